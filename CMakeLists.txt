@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.21)
+project(hexcast VERSION 0.1.0 LANGUAGES C)
+
+option(HEXCAST_COMPILER "Build the compiler and the hexcast command, not just the runtime" ON)
+option(HEXCAST_TESTS "Build the C tests" OFF)
+option(HEXCAST_WERROR "Treat warnings as errors" OFF)
+set(HEXCAST_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+include(cmake/flags.cmake)
+include(cmake/dependencies.cmake)
+
+# Adds every .c file directly in the given folders, which are relative to the calling CMakeLists.txt.
+function(hx_add_folders target)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/*.c")
+    target_sources(${target} PRIVATE ${sources})
+  endforeach()
+endfunction()
+
+# What an app links. It needs only libc, libm, pthreads and libdl.
+add_library(hexcast_runtime STATIC)
+set_target_properties(hexcast_runtime PROPERTIES OUTPUT_NAME hexcast)
+hx_add_folders(hexcast_runtime src/base src/ir src/reference src/program src/runtime)
+target_include_directories(hexcast_runtime PUBLIC include)
+target_link_libraries(hexcast_runtime PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(src/base/error.c PROPERTIES COMPILE_DEFINITIONS HX_VERSION="${PROJECT_VERSION}")
+# The interpreter's dot products are marked for vectorizing; this needs no OpenMP library.
+file(GLOB reference_sources src/reference/*.c)
+set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd")
+
+if(HEXCAST_COMPILER)
+  add_library(hexcast_compiler STATIC)
+  hx_add_folders(hexcast_compiler
+    src/compiler src/import src/import/archive src/import/rules src/passes src/quantize src/partition)
+  target_link_libraries(hexcast_compiler PUBLIC hexcast_runtime hx::json-c hx::zlib)
+endif()
+
+foreach(folder src/backends/cpu src/backends/qnn src/tensorio src/cli)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+if(HEXCAST_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

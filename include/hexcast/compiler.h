@@ -1,0 +1,115 @@
+/* Compiles exported PyTorch models to programs. Option structs follow the rules in runtime.h. */
+#ifndef HEXCAST_COMPILER_H
+#define HEXCAST_COMPILER_H
+
+#include "hexcast/base.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum hx_precision {
+    HX_PRECISION_DEFAULT = 0, /* fp32 for the CPU, fp16 for an SoC */
+    HX_PRECISION_FP32 = 1,
+    HX_PRECISION_FP16 = 2,
+    HX_PRECISION_W8A8 = 3,
+    HX_PRECISION_W8A16 = 4,
+    HX_PRECISION_W4A16 = 5,
+    HX_PRECISION_AUTO = 6
+} hx_precision;
+
+typedef struct hx_strings {
+    const char *const *items;
+    size_t count;
+} hx_strings;
+
+/* What is known of one call's worth of data. */
+typedef struct hx_sample_info {
+    bool starts_sequence; /* state is reset before this call */
+    int64_t rows;         /* how much of the batch is real data, the rest being repeats; 0 means all of it */
+} hx_sample_info;
+
+/* A method's inputs for a number of calls, readable in any order and any number of times. */
+typedef struct hx_samples {
+    size_t size;
+    void *user;
+    size_t count;
+    /* Fills one buffer for each of the method's inputs. */
+    hx_status (*read)(void *user, size_t index, void *const *inputs, hx_sample_info *out_info, hx_error *error);
+} hx_samples;
+
+/* How an image file becomes a tensor: resize the shorter side, crop the centre, scale to 0..1, normalize. */
+typedef struct hx_image_options {
+    size_t size;
+    int resize; /* 0: just enough to cover the crop */
+    int crop;   /* 0: the input's own height and width */
+    int channel_count; /* how many entries of mean and std are given: 0, 1 or 3 */
+    float mean[3], std[3];
+} hx_image_options;
+
+typedef struct hx_model {
+    size_t size;
+    const char *path;   /* a .pt2 file */
+    const char *method; /* NULL: "forward" */
+    /* Data from memory, in place of the options' paths. */
+    const hx_samples *calibration, *check;
+} hx_model;
+
+typedef struct hx_compile_options {
+    size_t size;
+    const hx_host *host;
+    const hx_model *const *models;
+    size_t model_count;
+    hx_strings shapes; /* each "[METHOD:]INPUT=1x3x224x224", for dynamic exports */
+    const char *output_path;
+    int threads;
+
+    const char *soc;                     /* NULL, with no soc_id either: compile for the CPU */
+    int soc_id, htp_version, vtcm_mb;    /* each overrides the table of SoCs, or stands in for it */
+    const char *qnn_dir;                 /* a folder of QNN libraries, or a QAIRT SDK root */
+    hx_strings skip_ops, skip_nodes;     /* PyTorch ops and nodes to keep on the CPU */
+    bool require_npu;                    /* fail rather than leave a node on the CPU */
+    bool cpu_twin;                       /* also store what the CPU needs to run everything */
+    int weight_sharing;                  /* between methods: 1 on, -1 off, 0 where the SoC allows */
+    double prepare_timeout_s;            /* for each attempt by Qualcomm's compiler */
+    const char *cache_dir;               /* of prepared graphs; NULL: the user's cache folder */
+    bool no_cache;
+
+    hx_precision precision;
+    hx_strings calibration_paths; /* each "[METHOD=]DATA" */
+    const hx_image_options *images;
+    const char *range_method;     /* "minmax", "percentile" or "mse"; NULL: the best of them */
+    int weight_block;             /* 4-bit weights per scale; -1: one scale for each channel */
+    hx_strings pins;              /* each "PATTERN=PRECISION", matched against module paths and node names */
+
+    hx_strings input_paths; /* each "[METHOD=]DATA" to verify on; none: the sample saved in the .pt2 */
+    hx_strings min_sqnr;    /* each "[OUTPUT=]DB" */
+    bool no_verify;
+} hx_compile_options;
+
+/* What a compile or an inspection found. */
+typedef struct hx_report hx_report;
+
+/* Writes the program, or on failure nothing. A missed SQNR threshold is no failure: ask the report. */
+HX_API hx_status hx_compile(const hx_compile_options *options, hx_report **out_report, hx_error *error);
+
+typedef struct hx_inspect_options {
+    size_t size;
+    const hx_host *host;
+    hx_strings shapes; /* as for compiling */
+    bool graph_text;   /* add each method's IR in text form */
+} hx_inspect_options;
+
+/* Describes a .pt2 or a program. Needs no QNN library. */
+HX_API hx_status hx_inspect(const char *path, const hx_inspect_options *options, hx_report **out_report,
+                            hx_error *error);
+
+/* One JSON object, as the command's --json prints it. Owned by the report. */
+HX_API const char *hx_report_json(const hx_report *report);
+HX_API bool hx_report_missed_threshold(const hx_report *report);
+HX_API void hx_report_destroy(hx_report *report);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,103 @@
+/* Loads and runs compiled programs.
+ *
+ * A program is immutable and may be shared between threads. A session holds one copy of the program's state and
+ * working memory; use it from one thread at a time, and destroy it before its program.
+ *
+ * Option structs start with their own size and mean "default" where they are zero. NULL means all defaults:
+ *     hx_session_options options = {.size = sizeof options, .threads = 2};
+ */
+#ifndef HEXCAST_RUNTIME_H
+#define HEXCAST_RUNTIME_H
+
+#include "hexcast/base.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct hx_program hx_program;
+typedef struct hx_session hx_session;
+
+typedef struct hx_load_options {
+    size_t size;
+    const hx_host *host;
+    const char *qnn_dir; /* a folder of QNN libraries, or a QAIRT SDK root */
+    bool check_data;     /* also checksum weights and NPU contexts, which reads the whole file */
+} hx_load_options;
+
+HX_API hx_status hx_program_load_file(const char *path, const hx_load_options *options, hx_program **out_program,
+                                      hx_error *error);
+/* `data` must outlive the program. It is used in place if aligned to 8 bytes, and copied otherwise. */
+HX_API hx_status hx_program_load_memory(const void *data, size_t bytes, const hx_load_options *options,
+                                        hx_program **out_program, hx_error *error);
+/* Maps part of an open file, such as an APK asset. The descriptor may be closed afterwards. */
+HX_API hx_status hx_program_load_descriptor(int descriptor, uint64_t offset, uint64_t bytes,
+                                            const hx_load_options *options, hx_program **out_program, hx_error *error);
+HX_API void hx_program_destroy(hx_program *program);
+
+typedef enum hx_engine {
+    HX_ENGINE_CPU = 0, /* no part runs on an NPU */
+    HX_ENGINE_EMULATOR = 1,
+    HX_ENGINE_DEVICE = 2
+} hx_engine;
+
+/* Where the program's NPU partitions run. */
+HX_API hx_engine hx_program_engine(const hx_program *program);
+/* Why a program compiled with a CPU twin is running on it, or NULL if it is not. */
+HX_API const char *hx_program_fallback_reason(const hx_program *program);
+
+/* Owned by the program: later releases may add members. */
+typedef struct hx_method_info {
+    const char *name;
+    size_t input_count, output_count;
+    const hx_tensor_info *const *inputs;
+    const hx_tensor_info *const *outputs; /* the model's results, then any inputs that it changes */
+    const char *input_tree, *output_tree; /* PyTorch's nesting of each, in its JSON form */
+} hx_method_info;
+
+HX_API size_t hx_program_method_count(const hx_program *program);
+HX_API const hx_method_info *hx_program_method(const hx_program *program, size_t method); /* NULL past the end */
+HX_API hx_status hx_program_find_method(const hx_program *program, const char *name, size_t *out_method,
+                                        hx_error *error);
+
+/* Variables are the tensors that a session owns, shared by all methods: state and trainable parameters. */
+HX_API size_t hx_program_variable_count(const hx_program *program);
+HX_API const hx_tensor_info *hx_program_variable(const hx_program *program, size_t variable); /* NULL past the end */
+
+typedef struct hx_session_options {
+    size_t size;
+    int threads; /* 0: one for each core that this process may use */
+} hx_session_options;
+
+HX_API hx_status hx_session_create(hx_program *program, const hx_session_options *options, hx_session **out_session,
+                                   hx_error *error);
+HX_API void hx_session_destroy(hx_session *session);
+
+/* Buffers are in PyTorch's layout and dtype, aligned to their element, and `bytes` is exactly the tensor's size. */
+typedef struct hx_input {
+    const void *data;
+    size_t bytes;
+} hx_input;
+
+typedef struct hx_output {
+    void *data; /* NULL discards the result */
+    size_t bytes;
+    int64_t length; /* set by the run: how many entries along the first axis hold results */
+} hx_output;
+
+/* Runs one method, without allocating. Outputs may not overlap each other or the inputs, except that an
+ * HX_TENSOR_UPDATED_INPUT output may be that input's own buffer. After a failure, reset the state. */
+HX_API hx_status hx_session_run(hx_session *session, size_t method, const hx_input *inputs, size_t input_count,
+                                hx_output *outputs, size_t output_count, hx_error *error);
+
+/* Returns all state to its saved values. Trainable parameters keep theirs. */
+HX_API void hx_session_reset_state(hx_session *session);
+HX_API hx_status hx_session_get_variable(const hx_session *session, const char *name, void *data, size_t bytes,
+                                         hx_error *error);
+HX_API hx_status hx_session_set_variable(hx_session *session, const char *name, const void *data, size_t bytes,
+                                         hx_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

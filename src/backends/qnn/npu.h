@@ -1,0 +1,19 @@
+/* Runs a module's NPU partitions: in this process on a device, and in the worker's emulator on a host. */
+#ifndef HX_BACKENDS_QNN_NPU_H
+#define HX_BACKENDS_QNN_NPU_H
+
+#include "hexcast/runtime.h"
+#include "ir/module.h"
+
+typedef struct hx_npu hx_npu;
+
+/* Finds the libraries, checks each context's stamps, restores the contexts, and binds every HX_OPAQUE_NPU node of
+ * every method. The module must outlive the result. `qnn_dir` may be NULL. */
+hx_status hx_npu_load(const hx_module *module, const char *qnn_dir, hx_npu **out_npu, hx_error *error);
+void hx_npu_unload(hx_npu *npu);
+hx_engine hx_npu_engine(const hx_npu *npu);
+
+/* Buffers have the types of the node's operands and results. Allocates nothing, and may be called from any thread. */
+hx_status hx_npu_run(hx_npu *npu, const hx_node *node, const void *const *in, void *const *out, hx_error *error);
+
+#endif

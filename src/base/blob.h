@@ -1,0 +1,34 @@
+/* Bulk bytes with shared ownership: weights, mapped files, NPU contexts. Immutable once shared. */
+#ifndef HX_BASE_BLOB_H
+#define HX_BASE_BLOB_H
+
+#include <stdatomic.h>
+
+#include "base/host.h"
+
+typedef struct hx_blob {
+    void *data;
+    size_t size;
+
+    const hx_host *host; /* must outlive the blob */
+    atomic_size_t references;
+    void *mapping;
+    size_t mapping_size;
+} hx_blob;
+
+/* Uninitialised and aligned to HX_ALIGNMENT. These two give NULL when out of memory. */
+hx_blob *hx_blob_create(const hx_host *host, size_t size);
+/* Refers to memory that outlives the blob. */
+hx_blob *hx_blob_borrow(const hx_host *host, const void *data, size_t size);
+
+/* Maps a regular file, read-only. Errors name the path. */
+hx_status hx_blob_map_file(const hx_host *host, const char *path, hx_blob **out_blob, hx_error *error);
+hx_status hx_blob_map_range(const hx_host *host, int descriptor, uint64_t offset, uint64_t size, hx_blob **out_blob,
+                            hx_error *error);
+/* Takes a range of a mapped file out of resident memory; reading it again pages it back. Ignores other blobs. */
+void hx_blob_page_out(const hx_blob *blob, const void *data, size_t size);
+
+hx_blob *hx_blob_retain(hx_blob *blob); /* both accept NULL */
+void hx_blob_release(hx_blob *blob);
+
+#endif

@@ -1,0 +1,49 @@
+/* One compile in progress, and its stages in the order in which hx_compile runs them.
+ * Each stage replaces the methods' graphs, and adds its own keys to the report. */
+#ifndef HX_COMPILER_COMPILATION_H
+#define HX_COMPILER_COMPILATION_H
+
+#include <json-c/json.h>
+
+#include "hexcast/compiler.h"
+#include "import/import.h"
+
+/* What the compiler knows of a method beyond what the program stores. */
+typedef struct hx_method_work {
+    hx_imported imported;   /* its graph is the one from import, kept while verification needs it */
+    hx_samples calibration; /* count is 0 without calibration data */
+    hx_samples check;       /* the user's inputs, else some calibration data, else the saved sample, else none */
+} hx_method_work;
+
+typedef struct hx_compilation {
+    hx_compile_options options; /* with the precision's default resolved */
+    const hx_host *host;
+    hx_module module;
+    hx_method_work *work; /* parallel to module.methods */
+    json_object *report;
+    struct hx_npu_target *target; /* NULL when compiling for the CPU */
+} hx_compilation;
+
+/* Adds to the report's "warnings". */
+void hx_warn(hx_compilation *c, const char *format, ...) HX_PRINTF(2);
+/* Adds a PyTorch node to the report's "cpu_nodes", unless it is there already. */
+void hx_report_cpu_node(hx_compilation *c, size_t method, const hx_source *source, const char *reason);
+/* The SQNR in dB that the user asked of an output, or NAN. */
+double hx_threshold_db(const hx_compilation *c, const hx_port *output);
+
+/* Resolves the SoC, starts the worker and sets c->target. It runs before import, so that slips show at once. */
+hx_status hx_npu_target_open(hx_compilation *c, hx_error *error);
+void hx_npu_target_close(hx_compilation *c);
+
+/* For an SoC: rewrites the simplified graphs into forms that HTP takes. */
+hx_status hx_stage_legalize(hx_compilation *c, hx_error *error);
+/* For a quantized precision, on either target: calibrates and encodes. */
+hx_status hx_stage_quantize(hx_compilation *c, hx_error *error);
+/* For an SoC: validates, partitions, prepares and recovers. Each partition becomes an HX_OPAQUE_NPU node, and each
+ * node left outside is reported with its reason. */
+hx_status hx_stage_place(hx_compilation *c, hx_error *error);
+/* For an SoC, when the program missed its SQNR on the emulator: looks for nodes that the emulator computes wrongly,
+ * and places the methods again without them. */
+hx_status hx_stage_repair(hx_compilation *c, bool *out_changed, hx_error *error);
+
+#endif

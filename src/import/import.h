@@ -1,0 +1,42 @@
+/* Turns a .pt2 archive into a method. Views, mutation, type promotion and negative axes end here. */
+#ifndef HX_IMPORT_IMPORT_H
+#define HX_IMPORT_IMPORT_H
+
+#include "ir/module.h"
+
+typedef struct hx_input_shape {
+    const char *input;
+    hx_shape shape;
+} hx_input_shape;
+
+typedef struct hx_import_options {
+    const hx_input_shape *shapes; /* for the inputs of a dynamic export; the rest keep the sample's */
+    size_t shape_count;
+    bool survey; /* succeed despite unsupported nodes, listing them; the method then has no usable graph */
+} hx_import_options;
+
+typedef struct hx_refusal {
+    const hx_source *source;
+    const char *reason;
+} hx_refusal;
+
+/* All but the graph and the sample's blobs is allocated in the hx_ir's arena. */
+typedef struct hx_imported {
+    hx_method method; /* without a name. The graph is the caller's; in a survey with refusals it is NULL */
+    const char *torch_version;
+    hx_blob **sample; /* dense contents for each input, or NULL if the file has none of the right shapes */
+    size_t input_count, output_count;
+    hx_tensor_info *inputs, *outputs; /* set in a survey too */
+    int64_t parameter_count;          /* in elements, tied ones counted once */
+    HX_LIST(const hx_source *) nodes; /* every node of the exported graph, in order */
+    HX_LIST(hx_refusal) refusals;
+    HX_LIST(const char *) warnings;
+} hx_imported;
+
+/* `file` holds the archive, which constants may go on referring into. Messages name it as `path`. */
+hx_status hx_import(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options, hx_imported *out,
+                    hx_error *error);
+/* Releases the sample, and the graph unless the caller took it and left NULL. Safe after a failed import. */
+void hx_imported_free(hx_imported *imported);
+
+#endif

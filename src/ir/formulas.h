@@ -1,0 +1,59 @@
+/* A builder function for each op. They skip what would change nothing, such as a reshape to the same shape, and
+ * merge a reshape or permute with one before it. Axes here may be negative, counting from the end. */
+#ifndef HX_IR_FORMULAS_H
+#define HX_IR_FORMULAS_H
+
+#include "ir/builder.h"
+
+hx_value *hx_scalar(hx_builder *b, hx_dtype dtype, double number);
+hx_value *hx_int_scalar(hx_builder *b, hx_dtype dtype, int64_t number);
+static inline hx_value *hx_f32(hx_builder *b, double number) { return hx_scalar(b, HX_F32, number); }
+hx_value *hx_full(hx_builder *b, hx_dtype dtype, hx_shape shape, double number);
+/* 0, 1, ..., count - 1. */
+hx_value *hx_iota(hx_builder *b, hx_dtype dtype, int64_t count);
+
+hx_value *hx_unary(hx_builder *b, hx_op op, hx_value *x);
+hx_value *hx_binary(hx_builder *b, hx_op op, hx_value *x, hx_value *y);
+/* With a scalar of x's own dtype on the right. */
+hx_value *hx_binary_number(hx_builder *b, hx_op op, hx_value *x, double number);
+static inline hx_value *hx_add(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_ADD, x, y); }
+static inline hx_value *hx_sub(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_SUB, x, y); }
+static inline hx_value *hx_mul(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_MUL, x, y); }
+static inline hx_value *hx_div(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_DIV, x, y); }
+static inline hx_value *hx_neg(hx_builder *b, hx_value *x) { return hx_binary_number(b, HX_OP_MUL, x, -1); }
+static inline hx_value *hx_not(hx_builder *b, hx_value *x) { return hx_binary_number(b, HX_OP_EQ, x, 0); }
+hx_value *hx_where(hx_builder *b, hx_value *condition, hx_value *if_true, hx_value *if_false);
+hx_value *hx_clamp(hx_builder *b, hx_value *x, float lowest, float highest);
+/* Dequantizes too. */
+hx_value *hx_cast(hx_builder *b, hx_value *x, hx_dtype dtype);
+/* Quantizes or requantizes. */
+hx_value *hx_encode(hx_builder *b, hx_value *x, const hx_quant *quant);
+
+hx_value *hx_reshape(hx_builder *b, hx_value *x, hx_shape shape);
+hx_value *hx_squeeze(hx_builder *b, hx_value *x, int axis);
+hx_value *hx_unsqueeze(hx_builder *b, hx_value *x, int axis); /* `axis` is the result's */
+/* Adds leading axes of length 1. */
+hx_value *hx_raise_rank(hx_builder *b, hx_value *x, int rank);
+hx_value *hx_permute(hx_builder *b, hx_value *x, const int *axes);
+hx_value *hx_transpose(hx_builder *b, hx_value *x, int axis_a, int axis_b);
+hx_value *hx_move_axis(hx_builder *b, hx_value *x, int from, int to);
+hx_value *hx_expand(hx_builder *b, hx_value *x, hx_shape shape);
+hx_value *hx_slice(hx_builder *b, hx_value *x, int axis, int64_t start, int64_t length, int64_t step);
+hx_value *hx_concat(hx_builder *b, hx_value *const *parts, int count, int axis);
+/* Constant padding of one axis. */
+hx_value *hx_pad(hx_builder *b, hx_value *x, int axis, int64_t before, int64_t after, double value);
+/* With indices that may not be negative. */
+hx_value *hx_gather(hx_builder *b, hx_value *x, hx_value *indices, int axis);
+
+/* `axes` has a bit for each axis. */
+hx_value *hx_reduce(hx_builder *b, hx_op op, hx_value *x, int axes);
+/* Any op whose attribute is one axis, or a reduction over one. */
+hx_value *hx_along(hx_builder *b, hx_op op, hx_value *x, int axis);
+/* `bias` may be NULL. */
+hx_value *hx_linear(hx_builder *b, hx_value *x, hx_value *weight, hx_value *bias);
+hx_value *hx_matmul(hx_builder *b, hx_value *x, hx_value *y, bool transpose_x, bool transpose_y);
+
+/* Writes an unquantized HX_COMPOSITE op in simpler ones, which may be composite themselves. */
+hx_value *hx_expand_op(hx_builder *b, hx_op op, hx_value *const *in, int input_count, const hx_attr *attr);
+
+#endif

@@ -1,0 +1,118 @@
+/* A graph is an immutable list of nodes in an order in which they can run, all of them needed by some result.
+ * It comes only from a builder. Ids index the graph's arrays, so passes keep their notes in plain arrays. */
+#ifndef HX_IR_GRAPH_H
+#define HX_IR_GRAPH_H
+
+#include "base/arena.h"
+#include "base/blob.h"
+#include "ir/op.h"
+#include "ir/origin.h"
+
+typedef struct hx_node hx_node;
+typedef struct hx_graph hx_graph;
+
+/* Computes a node whose operands are all constants. */
+typedef hx_status hx_fold_fn(const hx_host *host, const hx_node *node, void *const *results, hx_error *error);
+
+/* What outlives any one graph: names, origins, encodings and opaque nodes' bodies. Not for use from two threads. */
+typedef struct hx_ir {
+    hx_arena arena;   /* its host serves every graph */
+    hx_fold_fn *fold; /* hx_reference_fold, or NULL to fold nothing */
+    HX_LIST(hx_graph *) bodies;
+} hx_ir;
+
+void hx_ir_free(hx_ir *ir);
+/* Takes over a graph that is to be an opaque node's body. When out of memory, destroys it and returns false. */
+bool hx_ir_adopt(hx_ir *ir, hx_graph *body);
+
+typedef enum hx_role {
+    HX_COMPUTED,
+    HX_INPUT,
+    HX_CONSTANT,  /* the only role that is ever folded or merged */
+    HX_PARAMETER, /* trainable: a session owns a copy */
+    HX_STATE      /* a session owns a copy, which runs update */
+} hx_role;
+
+typedef struct hx_value {
+    size_t id;
+    hx_role role;
+    hx_type type;
+    const char *name;  /* of an input or variable, or of a constant that PyTorch named; else NULL */
+    hx_node *producer; /* of a computed value */
+    int result;        /* which of the producer's results */
+    /* A constant's contents or a variable's initial ones, aligned to the element. Only in a loaded program can it be
+     * NULL: for a constant that lives in an NPU context alone, and is then known by `content_hash`. */
+    const void *data;
+    hx_blob *blob; /* keeps `data` alive, unless that is in the graph's own arena */
+    uint64_t content_hash;
+    size_t use_count; /* as operand, output or update; set when the graph is finished */
+    const hx_origin *origins;
+} hx_value;
+
+typedef enum hx_opaque_kind { HX_OPAQUE_NPU } hx_opaque_kind;
+
+/* What an OPAQUE node stands for. Allocated in the hx_ir's arena. */
+typedef struct hx_opaque {
+    hx_opaque_kind kind;
+    const char *name;     /* NPU: the graph's name in its context */
+    size_t context;       /* NPU: index into the module's contexts */
+    const hx_graph *body; /* computes the same from the node's operands, with no variables; gives the result types */
+} hx_opaque;
+
+struct hx_node {
+    size_t id;
+    hx_op op;
+    int input_count, output_count;
+    hx_value **in, **out;
+    hx_attr attr;
+    const hx_opaque *opaque;
+    const hx_sources *sources; /* may be NULL: see hx_node_source */
+};
+
+/* A parameter or state, bound across methods by its value's name. Every read in a run sees the old contents. */
+typedef struct hx_variable {
+    hx_value *value;
+    hx_value *update; /* its contents after the run, or NULL if this graph leaves it alone */
+} hx_variable;
+
+struct hx_graph {
+    hx_ir *ir;
+    hx_arena arena;
+    hx_value **values, **inputs, **outputs; /* an output may be any value, and may repeat */
+    hx_node **nodes;
+    hx_variable *variables;
+    size_t value_count, input_count, output_count, node_count, variable_count;
+};
+
+void hx_graph_destroy(hx_graph *graph);
+/* Destroys *slot and puts `next` in its place. */
+void hx_graph_replace(hx_graph **slot, hx_graph *next);
+static inline const hx_host *hx_graph_host(const hx_graph *graph) { return graph->ir->arena.host; }
+
+/* Checks order, ids and roles, and every node against its shape rule. */
+hx_status hx_graph_verify(const hx_graph *graph, hx_error *error);
+
+/* The node's own PyTorch node, or one of empty strings. Never NULL. */
+const hx_source *hx_node_source(const hx_node *node);
+/* Puts the node's PyTorch name and source line before the message. */
+void hx_error_at_node(hx_error *error, const hx_node *node);
+/* Multiply-accumulates in contractions and attention, and in an opaque node's body. */
+double hx_node_macs(const hx_node *node);
+
+static inline bool hx_is_constant(const hx_value *value) { return value->role == HX_CONSTANT; }
+/* The value's producer if that is an `op`, else NULL. */
+static inline hx_node *hx_made_by(const hx_value *value, hx_op op) {
+    return value->producer && value->producer->op == op ? value->producer : NULL;
+}
+/* True for an unquantized constant with one element. */
+bool hx_as_scalar(const hx_value *value, double *out_number);
+
+static inline int hx_rank(const hx_value *value) { return value->type.shape.rank; }
+/* A negative axis counts from the end. */
+static inline int64_t hx_dim(const hx_value *value, int axis) {
+    return value->type.shape.dims[axis < 0 ? axis + hx_rank(value) : axis];
+}
+static inline int64_t hx_count(const hx_value *value) { return hx_shape_count(&value->type.shape); }
+static inline size_t hx_bytes(const hx_value *value) { return hx_type_bytes(&value->type); }
+
+#endif

@@ -1,0 +1,52 @@
+/* A whole program in memory: what the compiler works on, and what a .hxp file holds. */
+#ifndef HX_IR_MODULE_H
+#define HX_IR_MODULE_H
+
+#include "ir/graph.h"
+
+/* How callers know one of a graph's outputs. */
+typedef struct hx_port {
+    const char *name;  /* "output_2", or for HX_TENSOR_UPDATED_INPUT the input's name */
+    const char *alias; /* or NULL */
+    uint32_t flags;
+} hx_port;
+
+/* Everything but the graph is allocated in the hx_ir's arena. */
+typedef struct hx_method {
+    const char *name;
+    hx_graph *graph;
+    hx_port *outputs;
+    const char *input_tree, *output_tree; /* PyTorch's tree specs, as it serializes them */
+    uint64_t source_hash;                 /* hx_hash of the .pt2 file, with seed 0 */
+} hx_method;
+
+/* A QNN context binary, and the stamps that are checked before QNN sees it. */
+typedef struct hx_npu_context {
+    const char *soc; /* "SM8650" */
+    int soc_id, htp_version, vtcm_mb;
+    const char *qairt_version; /* "2.47.0" */
+    bool shares_weights;
+    const void *data;
+    size_t size;
+    hx_blob *blob; /* keeps `data` alive; the module holds one reference */
+} hx_npu_context;
+
+/* Text that the runtime carries without reading, such as the compile report. */
+typedef struct hx_note {
+    const char *key, *text;
+} hx_note;
+
+/* Graphs point at `ir`, so a module may not move. Start one with `hx_module module = {.ir.arena.host = host};`. */
+typedef struct hx_module {
+    hx_ir ir;
+    HX_LIST(hx_method) methods;
+    HX_LIST(hx_npu_context) contexts;
+    HX_LIST(hx_note) notes;
+    bool cpu_twin; /* the NPU partitions' bodies have all their constants, and may run when a context cannot */
+} hx_module;
+
+void hx_module_free(hx_module *module);
+/* NULL if there is none. */
+const char *hx_module_note(const hx_module *module, const char *key);
+
+#endif

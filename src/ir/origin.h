@@ -1,0 +1,42 @@
+/* How nodes and values lead back to PyTorch's graph. All of these are immutable lists in the hx_ir's arena, so that
+ * passes copy them by pointer. The builder and hx_rewrite keep them up to date. */
+#ifndef HX_IR_ORIGIN_H
+#define HX_IR_ORIGIN_H
+
+#include "ir/type.h"
+
+/* A node of the exported graph. Unknown parts are empty strings. */
+typedef struct hx_source {
+    const char *name;     /* "conv2d_3" */
+    const char *op;       /* "aten.conv2d.default" */
+    const char *module;   /* "layer1.0.conv1" */
+    const char *location; /* "resnet.py:92: out = self.conv1(x)" */
+} hx_source;
+
+/* The PyTorch nodes that an IR node works for: first its own, then those that it absorbed. */
+typedef struct hx_sources {
+    const hx_source *source;
+    const struct hx_sources *next;
+} hx_sources;
+
+typedef enum hx_step_kind { HX_STEP_RESHAPE, HX_STEP_PERMUTE, HX_STEP_SCALE } hx_step_kind;
+
+/* One step on the way from an IR value to PyTorch's tensor. */
+typedef struct hx_origin_step {
+    hx_step_kind kind;
+    hx_shape shape;        /* after the step */
+    int axes[HX_MAX_RANK]; /* PERMUTE: as the op's. SCALE: axes[0] is the axis */
+    const float *factors;  /* SCALE: multiply each index of that axis by its factor */
+    const struct hx_origin_step *next;
+} hx_origin_step;
+
+/* A PyTorch tensor that a value equals, after the steps. Origins never rest on the result of a RESHAPE or PERMUTE:
+ * they move to its operand and gain a step, so that cancelling layouts cannot lose them. */
+typedef struct hx_origin {
+    const hx_source *source;
+    int output; /* which of that node's results */
+    const hx_origin_step *steps;
+    const struct hx_origin *next;
+} hx_origin;
+
+#endif

@@ -1,0 +1,77 @@
+/* Tensor types: an element type, a static shape and, for quantized tensors, an encoding. All data is row-major. */
+#ifndef HX_IR_TYPE_H
+#define HX_IR_TYPE_H
+
+#include "base/error.h"
+#include "base/number.h"
+
+/* Bounds every axis and the product of the non-zero ones, so that index arithmetic cannot overflow. */
+#define HX_MAX_ELEMENTS ((int64_t)1 << 40)
+
+typedef struct hx_shape {
+    int rank;
+    int64_t dims[HX_MAX_RANK];
+} hx_shape;
+
+#define HX_SHAPE(...) ((hx_shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
+#define HX_SCALAR_SHAPE ((hx_shape){0, {0}})
+
+/* real = (stored - zero_point) * scale. Immutable, and allocated in the hx_ir's arena.
+ *
+ * Per tensor: axis is -1, with one scale. Per channel: one scale for each index of `axis`. Per block: axis is 0, and
+ * each channel's elements, flattened, are cut into runs of `block`; scales are then [channel][run]. */
+typedef struct hx_quant {
+    hx_dtype storage; /* U8, I8, U16, I16 or I32 */
+    int bits;         /* the storage's width, or 4 with I8: one value from -8 to 7 in each byte */
+    int axis;
+    int64_t block; /* 0 unless per block */
+    int32_t zero_point;
+    size_t scale_count;
+    const float *scales;
+} hx_quant;
+
+/* A quantized tensor's dtype is its encoding's storage, and ops treat it as the float32 that it stands for. */
+typedef struct hx_type {
+    hx_dtype dtype;
+    hx_shape shape;
+    const hx_quant *quant;
+} hx_type;
+
+bool hx_shape_is_valid(const hx_shape *shape);
+bool hx_shape_equal(const hx_shape *a, const hx_shape *b);
+/* The product of dims[first] up to dims[end - 1]. */
+int64_t hx_shape_span(const hx_shape *shape, int first, int end);
+static inline int64_t hx_shape_count(const hx_shape *shape) { return hx_shape_span(shape, 0, shape->rank); }
+/* In elements. */
+void hx_shape_strides(const hx_shape *shape, int64_t strides[HX_MAX_RANK]);
+/* NumPy's rule. False if the two do not broadcast. */
+bool hx_shape_broadcast(const hx_shape *a, const hx_shape *b, hx_shape *out);
+/* Strides that read `shape` as if it were broadcast to `target`, one for each of the target's axes. */
+void hx_broadcast_strides(const hx_shape *shape, const hx_shape *target, int64_t strides[HX_MAX_RANK]);
+
+static inline size_t hx_type_bytes(const hx_type *type) {
+    return (size_t)hx_shape_count(&type->shape) * hx_dtype_size(type->dtype);
+}
+/* The dtype that ops see. */
+static inline hx_dtype hx_real_dtype(const hx_type *type) { return type->quant ? HX_F32 : type->dtype; }
+bool hx_type_equal(const hx_type *a, const hx_type *b);
+hx_status hx_type_check(const hx_type *type, hx_error *error);
+
+bool hx_quant_equal(const hx_quant *a, const hx_quant *b); /* either may be NULL */
+void hx_quant_limits(const hx_quant *quant, int64_t *out_lowest, int64_t *out_highest);
+/* Between floats and the stored form of a quantized type. Rounds half to even, saturates, and takes NaN as zero. */
+void hx_quantize_data(const hx_type *type, const float *reals, void *stored);
+void hx_dequantize_data(const hx_type *type, const void *stored, float *reals);
+
+/* For messages: `hx_type_text(&type).text` is "float32[1,3,224,224]", valid until the statement ends. */
+typedef struct hx_short_text {
+    char text[160];
+} hx_short_text;
+
+hx_short_text hx_shape_text(const hx_shape *shape);
+hx_short_text hx_type_text(const hx_type *type);
+
+/* The public description of a tensor of this type. */
+hx_tensor_info hx_type_info(const hx_type *type, const char *name);
+
+#endif

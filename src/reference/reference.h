@@ -1,0 +1,33 @@
+/* The plain interpreter. It defines what each op means, folds constants, and is the oracle for everything else.
+ * The CPU back end also calls it for the nodes that it has no kernel for. */
+#ifndef HX_REFERENCE_REFERENCE_H
+#define HX_REFERENCE_REFERENCE_H
+
+#include "ir/graph.h"
+
+/* Bytes of working memory that hx_reference_node needs for this node. */
+size_t hx_reference_scratch_bytes(const hx_node *node);
+
+/* Computes any node but an opaque one, without allocating. No result may overlap another buffer. Quantized operands
+ * are dequantized, and the result is quantized from float32. Fails only on bad data, such as an index out of range. */
+hx_status hx_reference_node(const hx_node *node, const void *const *in, void *const *out, void *scratch,
+                            hx_error *error);
+
+hx_fold_fn hx_reference_fold;
+
+/* Sees the contents of a value, in its own type. They last until it returns. A failure ends the run. */
+typedef hx_status hx_observe_fn(void *user, const hx_value *value, const void *data, hx_error *error);
+
+typedef struct hx_reference_call {
+    const void *const *inputs;
+    void *const *outputs;   /* may be NULL, as may any entry */
+    void *const *variables; /* read, then updated; NULL: use the initial contents and drop the updates */
+    bool round_to_fp16;     /* every float32 operand and result, as an NPU would */
+    hx_observe_fn *observe; /* optional: called for each input and variable, then for each result of each node */
+    void *user;
+} hx_reference_call;
+
+/* Runs a whole graph. An opaque node runs as its body. */
+hx_status hx_reference_run(const hx_graph *graph, const hx_reference_call *call, hx_error *error);
+
+#endif

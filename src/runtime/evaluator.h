@@ -1,0 +1,27 @@
+/* Runs a bare graph on the CPU back end, owning all the buffers: for calibration, measuring ranges and tests. */
+#ifndef HX_RUNTIME_EVALUATOR_H
+#define HX_RUNTIME_EVALUATOR_H
+
+#include "backends/cpu/cpu.h"
+
+typedef struct hx_evaluator {
+    void **inputs; /* fill these before each run */
+    void **outputs, **variables;
+
+    const hx_graph *graph;
+    hx_arena buffers;
+    hx_cpu_plan *plan;
+    hx_cpu_pool *pool;
+    void *arena;
+} hx_evaluator;
+
+/* The graph has no opaque nodes, and outlives the evaluator. `options` may be NULL. Free it after a failure too. */
+hx_status hx_evaluator_init(hx_evaluator *evaluator, const hx_graph *graph, const hx_cpu_options *options, int threads,
+                            hx_error *error);
+/* `observe` sees the values that the options named, and may be NULL if there are none. */
+hx_status hx_evaluator_run(hx_evaluator *evaluator, hx_observe_fn *observe, void *user, hx_error *error);
+/* Returns the variables to their initial contents. */
+void hx_evaluator_reset(hx_evaluator *evaluator);
+void hx_evaluator_free(hx_evaluator *evaluator);
+
+#endif
