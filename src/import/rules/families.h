@@ -1,0 +1,26 @@
+/* The tables of rules, one for each file in this folder. No op may appear in two. */
+#ifndef HX_IMPORT_RULES_FAMILIES_H
+#define HX_IMPORT_RULES_FAMILIES_H
+
+#include "import/rule.h"
+
+/* clang-format off */
+#define HX_RULE_FAMILIES(X) \
+    X(attention) \
+    X(control) \
+    X(convolution) \
+    X(factory) \
+    X(indexing) \
+    X(layer) \
+    X(movement) \
+    X(mutation) \
+    X(norm) \
+    X(pool) \
+    X(symbolic) \
+    X(view)
+/* clang-format on */
+
+#define HX_DECLARE_RULES(family) extern const hx_rule hx_##family##_rules[];
+HX_RULE_FAMILIES(HX_DECLARE_RULES)
+
+#endif
