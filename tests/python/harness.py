@@ -1,0 +1,159 @@
+"""Drives the hexcast command, and turns PyTorch modules into cases for it.
+
+A case is a folder with model.pt2, inputs.safetensors and the expected.safetensors that PyTorch gave.
+"""
+
+import json
+import os
+import platform
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("HEXCAST_BUILD", ROOT / "build")).resolve()
+HEXCAST = BUILD / "hexcast"
+NPU = ("--soc", "SM8650")
+EXACT_DB = 999.0
+
+# Qualcomm ships its emulator for x86-64 Linux alone. There, a missing library fails the test.
+needs_emulator = pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="the HTP emulator needs x86-64 Linux"
+)
+
+
+def hexcast(*arguments, status=0, binary=HEXCAST, env=None, cwd=None, timeout=900):
+    """Runs the command and checks its exit status, unless that is None. `env` adds to the environment."""
+    command = [str(word) for word in (binary, *arguments)]
+    done = subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+        cwd=cwd,
+        timeout=timeout,
+        check=False,
+    )
+    assert status in (None, done.returncode), f"{' '.join(command)} exited {done.returncode}:\n{done.stderr}"
+    return done
+
+
+def hexcast_json(*arguments, **options):
+    """The object that the command prints under --json."""
+    return json.loads(hexcast(*arguments, "--json", **options).stdout)
+
+
+def hexcast_error(*arguments, status=1, **options):
+    """The `code` and `message` of a command that must fail."""
+    return hexcast_json(*arguments, status=status, **options)["error"]
+
+
+def sqnr_db(expected, actual):
+    """Shapes and dtypes must agree. Integers and non-finite values match exactly, or score -999."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    is_float = expected.dtype.kind == "f"
+    if np.array_equal(expected, actual, equal_nan=is_float):
+        return EXACT_DB
+    finite = np.isfinite(expected) & np.isfinite(actual)
+    if not is_float or not np.array_equal(expected[~finite], actual[~finite], equal_nan=True):
+        return -EXACT_DB
+    signal = expected[finite].astype(np.float64)
+    power = np.square(signal).sum()
+    return float(10 * np.log10(power / np.square(signal - actual[finite]).sum())) if power else -EXACT_DB
+
+
+def load_tensors(path):
+    """A safetensors file as NumPy arrays. NumPy has no bfloat16, so that is widened."""
+    try:
+        return load_file(path)
+    except TypeError:
+        import safetensors.torch
+        import torch
+
+        tensors = safetensors.torch.load_file(path)
+        return {name: (t.float() if t.dtype == torch.bfloat16 else t).numpy() for name, t in tensors.items()}
+
+
+def run_program(program, data, *flags):
+    """The outputs of `hexcast run`. `data` is None for a method without inputs."""
+    result = Path(program).with_suffix(".out.safetensors")
+    hexcast("run", program, *(("--input", data) if data else ()), "-o", result, *flags)
+    return load_tensors(result)
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+
+    @property
+    def model(self):
+        return self.folder / "model.pt2"
+
+    @property
+    def inputs(self):
+        return self.folder / "inputs.safetensors"
+
+    @property
+    def program(self):
+        return self.folder / "program.hxp"
+
+    @property
+    def expected(self):
+        return load_tensors(self.folder / "expected.safetensors")
+
+    def compile(self, *flags, status=0):
+        """Writes `program`, and returns the report."""
+        return hexcast_json("compile", self.model, "-o", self.program, *flags, status=status)
+
+    def run(self, *flags):
+        return run_program(self.program, self.inputs, *flags)
+
+    def check(self, *flags, min_db=80):
+        """Compiles with `flags`, runs, and holds every output to `min_db` against PyTorch. Returns the report."""
+        report = self.compile(*flags)
+        actual = self.run()
+        for name, expected in self.expected.items():
+            score = sqnr_db(expected, actual.pop(name))
+            assert score >= min_db, f"{name} scores {score:.1f} dB, under {min_db}"
+        extra = [name for name in actual if name.startswith("output_")]
+        assert not extra, f"PyTorch gave no {extra}"
+        return report
+
+
+def export_case(folder, module, args, kwargs=None, *, dynamic_shapes=None, decompose=False):
+    """Exports a module, as it is, or a plain function. Call .eval() first where that matters."""
+    import safetensors.torch
+    import torch
+    from torch.utils import _pytree as pytree
+
+    class Function(torch.nn.Module):
+        def forward(self, *x):
+            return module(*x)
+
+    def save(named_values, name):
+        tensors = {
+            key: value.detach().clone(memory_format=torch.contiguous_format)
+            for key, value in named_values
+            if isinstance(value, torch.Tensor)
+        }
+        safetensors.torch.save_file(tensors, case.folder / name)
+
+    case = Case(Path(folder))
+    case.folder.mkdir(parents=True, exist_ok=True)
+    model = module if isinstance(module, torch.nn.Module) else Function()
+    args, kwargs = (args,) if isinstance(args, torch.Tensor) else tuple(args), kwargs or {}
+    exported = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+    torch.export.save(exported.run_decompositions() if decompose else exported, case.model)
+
+    # The inputs are saved before the call, which may change them.
+    save(zip(exported.graph_signature.user_inputs, pytree.tree_leaves((args, kwargs)), strict=True), case.inputs.name)
+    with torch.no_grad():
+        results = pytree.tree_leaves(model(*args, **kwargs))
+    save(((f"output_{index}", value) for index, value in enumerate(results)), "expected.safetensors")
+    return case
