@@ -1,0 +1,22 @@
+/* What placement asks of the folders lower/ and legalize/. */
+#ifndef HX_BACKENDS_QNN_PREPARE_LOWERING_H
+#define HX_BACKENDS_QNN_PREPARE_LOWERING_H
+
+#include "backends/qnn/prepare/netlist.h"
+#include "ir/builder.h"
+
+typedef struct hx_htp_traits {
+    int version; /* 75 for V75 */
+    bool has_fp16;
+} hx_htp_traits;
+
+/* Fills an empty netlist, which then refers to the body's constants and encodings, and returns its status:
+ * HX_UNSUPPORTED, with the reason, for a node that has no QNN form. The body has no variables, reads each of its
+ * inputs, and has outputs that are computed and distinct. */
+hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlist *net);
+
+/* Builds another way to compute `node` from `in`, with results of the same types, for when QNN fails on the last one.
+ * Forms count from 1. False, with nothing built, when the node has no such form. */
+bool hx_qnn_equivalent_form(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, int form);
+
+#endif

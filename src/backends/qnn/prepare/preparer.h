@@ -1,0 +1,51 @@
+/* Qualcomm's compiler for one SoC, in a worker process that starts again whenever it has crashed or hung.
+ * HX_QNN_ERROR always means that QNN refused, crashed or ran out of time. Not for use from two threads. */
+#ifndef HX_BACKENDS_QNN_PREPARE_PREPARER_H
+#define HX_BACKENDS_QNN_PREPARE_PREPARER_H
+
+#include "backends/qnn/prepare/lowering.h"
+#include "backends/qnn/soc.h"
+
+typedef struct hx_preparer hx_preparer;
+
+typedef struct hx_preparer_options {
+    const hx_host *host;
+    const char *qnn_dir; /* may be NULL */
+    hx_soc soc;
+    double timeout_s;      /* for each prepare; 0: the default */
+    const char *cache_dir; /* NULL: no cache */
+} hx_preparer_options;
+
+hx_status hx_preparer_open(const hx_preparer_options *options, hx_preparer **out_preparer, hx_error *error);
+void hx_preparer_close(hx_preparer *preparer);
+const hx_htp_traits *hx_preparer_traits(const hx_preparer *preparer);
+const char *hx_preparer_qairt_version(const hx_preparer *preparer);
+
+/* Puts each op to the library's validator, and stops at the first refusal. Verdicts are remembered by content. */
+hx_status hx_preparer_validate(hx_preparer *preparer, const hx_netlist *net, hx_error *error);
+
+/* The compiler's own estimates for one run, in bytes. No spill and no fill means that the graph fits VTCM. */
+typedef struct hx_ddr_traffic {
+    uint64_t read, written, spilled, filled;
+} hx_ddr_traffic;
+
+typedef struct hx_named_netlist {
+    const char *name;
+    const hx_netlist *net;
+} hx_named_netlist;
+
+typedef struct hx_prepared {
+    hx_blob *binary; /* the caller releases it */
+    hx_ddr_traffic traffic;
+} hx_prepared;
+
+/* Makes one context binary. Several graphs in it share their weights. */
+hx_status hx_preparer_prepare(hx_preparer *preparer, const hx_named_netlist *graphs, size_t count, hx_prepared *out,
+                              hx_error *error);
+
+/* Lowers a body, validates and prepares it, and runs it once on the emulator. To see a value inside a partition, make
+ * it an output. */
+hx_status hx_preparer_emulate(hx_preparer *preparer, const hx_graph *body, const void *const *in, void *const *out,
+                              hx_error *error);
+
+#endif

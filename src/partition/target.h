@@ -1,0 +1,18 @@
+/* The SoC that a compile is for, and what other stages may ask about it. */
+#ifndef HX_PARTITION_TARGET_H
+#define HX_PARTITION_TARGET_H
+
+#include "backends/qnn/prepare/preparer.h"
+#include "compiler/compilation.h"
+
+typedef struct hx_npu_target {
+    hx_soc soc;
+    hx_preparer *preparer;
+} hx_npu_target;
+
+/* Whether --skip-op or --skip-node keeps the node on the CPU. */
+bool hx_npu_is_skipped(const hx_compilation *c, const hx_node *node);
+/* Lowers the node by itself, as it stands, and validates the result. HX_UNSUPPORTED or HX_QNN_ERROR is a refusal. */
+hx_status hx_npu_accepts(hx_npu_target *target, hx_ir *ir, const hx_node *node, hx_error *why_not);
+
+#endif
