@@ -15,7 +15,7 @@ typedef struct hx_builder {
     const hx_sources *sources; /* given to new nodes */
     bool verbatim;             /* neither fold nor reuse nodes: for graphs that are final */
 
-    hx_arena arena; /* becomes the graph's */
+    hx_arena arena;   /* becomes the graph's */
     hx_arena scratch; /* for the caller too: freed when the builder ends */
     HX_LIST(hx_value *) values, inputs, outputs;
     HX_LIST(hx_node *) nodes;
@@ -33,7 +33,12 @@ void hx_builder_discard(hx_builder *b);
 
 /* Fails the builder, unless it has failed already, and returns poison. */
 hx_value *hx_builder_fail(hx_builder *b, hx_status code, const char *format, ...) HX_PRINTF(3);
+static inline hx_value *hx_builder_fail_memory(hx_builder *b) {
+    return hx_builder_fail(b, HX_NO_MEMORY, "out of memory");
+}
 static inline bool hx_builder_ok(const hx_builder *b) { return b->status == HX_OK; }
+/* Zeroed memory that lasts until the builder ends. Fails the builder and gives NULL when there is none. */
+void *hx_builder_scratch(hx_builder *b, size_t count, size_t size);
 /* Forgets the failure, so that more faults can be collected. Poison values must not be used again. */
 static inline void hx_builder_recover(hx_builder *b) { b->status = HX_OK; }
 
@@ -44,7 +49,7 @@ void hx_add_output(hx_builder *b, hx_value *value);
 hx_value *hx_add_variable(hx_builder *b, hx_role role, const char *name, hx_type type, const void *data, hx_blob *blob);
 void hx_set_update(hx_builder *b, hx_value *variable, hx_value *update);
 
-/* `data` as for a variable. `name` may be NULL. Small constants with equal contents are one value. */
+/* `data` as for a variable. `name` may be NULL. Small unnamed constants with equal contents are one value. */
 hx_value *hx_add_constant(hx_builder *b, const char *name, hx_type type, const void *data, hx_blob *blob);
 /* A constant that the caller fills through *out_data before using it. On failure *out_data is NULL. */
 hx_value *hx_new_constant(hx_builder *b, hx_type type, void **out_data);
@@ -62,17 +67,25 @@ typedef struct hx_node_spec {
     const hx_opaque *opaque;
 } hx_node_spec;
 
+/* The same op, attributes and encoding as a node of any graph, on the given operands. */
+static inline hx_node_spec hx_spec_of(const hx_node *node, hx_value *const *in) {
+    const hx_quant *quant = node->opaque ? NULL : node->out[0]->type.quant;
+    return (hx_node_spec){node->op, in, node->input_count, &node->attr, quant, node->opaque};
+}
+
 /* `out` has room for HX_MAX_RESULTS, or for all of an opaque node's. Returns the number of results, 0 on failure. */
 int hx_emit_node(hx_builder *b, const hx_node_spec *spec, hx_value **out);
 /* For the usual case, one result that is given no encoding. */
 hx_value *hx_emit(hx_builder *b, hx_op op, hx_value *const *in, int input_count, const hx_attr *attr);
-/* The same op, attributes and encoding as a node of any graph, on new operands. */
+/* Emits hx_spec_of(node, in). */
 void hx_emit_like(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out);
 
 /* New nodes work for this PyTorch node, which must outlive the graph. */
 void hx_set_source(hx_builder *b, const hx_source *source);
 /* New nodes take `node`'s place, and absorb the current sources: a convolution absorbs its batch norm. */
 void hx_merge_sources(hx_builder *b, const hx_node *node);
+/* New nodes keep their own source, and absorb `node`'s: a convolution absorbs the pad before it. */
+void hx_absorb_sources(hx_builder *b, const hx_node *node);
 /* Records that `value` is result `output` of a PyTorch node. */
 void hx_add_origin(hx_builder *b, hx_value *value, const hx_source *source, int output);
 /* Records that `value`, after `step` if there is one, is all that `origins` lists. The step is copied. */

@@ -39,7 +39,7 @@ typedef struct hx_value {
     hx_type type;
     const char *name;  /* of an input or variable, or of a constant that PyTorch named; else NULL */
     hx_node *producer; /* of a computed value */
-    int result;        /* which of the producer's results */
+    int result;        /* which of the producer's results, or a variable's place among the graph's */
     /* A constant's contents or a variable's initial ones, aligned to the element. Only in a loaded program can it be
      * NULL: for a constant that lives in an NPU context alone, and is then known by `content_hash`. */
     const void *data;
@@ -98,6 +98,8 @@ const hx_source *hx_node_source(const hx_node *node);
 void hx_error_at_node(hx_error *error, const hx_node *node);
 /* Multiply-accumulates in contractions and attention, and in an opaque node's body. */
 double hx_node_macs(const hx_node *node);
+/* True if an operand or the first result has an encoding. */
+bool hx_node_is_quantized(const hx_node *node);
 
 static inline bool hx_is_constant(const hx_value *value) { return value->role == HX_CONSTANT; }
 /* The value's producer if that is an `op`, else NULL. */

@@ -1,0 +1,131 @@
+/* One expansion for each composite op. It is a back end's fallback, the op's gradient, and a check on the interpreter.
+ */
+#include <math.h>
+
+#include "ir/formulas.h"
+
+static hx_value *times(hx_builder *b, hx_value *x, double number) { return hx_binary_number(b, HX_OP_MUL, x, number); }
+static hx_value *plus(hx_builder *b, hx_value *x, double number) { return hx_binary_number(b, HX_OP_ADD, x, number); }
+
+/* tanh(x / 2) (e^x + 1), which cancels nothing near zero. */
+static hx_value *expand_expm1(hx_builder *b, hx_value *x) {
+    hx_value *tanh_of_half = hx_unary(b, HX_OP_TANH, times(b, x, 0.5));
+    return hx_mul(b, tanh_of_half, plus(b, hx_unary(b, HX_OP_EXP, x), 1));
+}
+
+/* log(1 + x), less what rounding the sum added. Far from zero the clamp makes that term vanish. */
+static hx_value *expand_log1p(hx_builder *b, hx_value *x) {
+    hx_value *near = hx_clamp(b, x, -0.5f, 1), *sum = plus(b, near, 1);
+    hx_value *excess = hx_div(b, hx_sub(b, plus(b, sum, -1), near), sum);
+    return hx_sub(b, hx_unary(b, HX_OP_LOG, plus(b, x, 1)), excess);
+}
+
+static hx_value *expand_gelu(hx_builder *b, hx_value *x, bool approximate) {
+    hx_value *gate;
+    if (approximate) {
+        double scale = sqrt(2 / M_PI);
+        gate = hx_unary(b, HX_OP_TANH, hx_mul(b, x, plus(b, times(b, hx_mul(b, x, x), 0.044715 * scale), scale)));
+    } else {
+        gate = hx_unary(b, HX_OP_ERF, times(b, x, M_SQRT1_2));
+    }
+    return hx_mul(b, x, plus(b, times(b, gate, 0.5), 0.5));
+}
+
+static hx_value *expand_softmax(hx_builder *b, hx_value *x, int axis, bool logarithm) {
+    if (hx_count(x) == 0) return x;
+    hx_value *shifted = hx_sub(b, x, hx_along(b, HX_OP_AMAX, x, axis));
+    hx_value *powers = hx_unary(b, HX_OP_EXP, shifted), *total = hx_along(b, HX_OP_SUM, powers, axis);
+    return logarithm ? hx_sub(b, shifted, hx_unary(b, HX_OP_LOG, total)) : hx_div(b, powers, total);
+}
+
+static hx_value *normalize(hx_builder *b, hx_value *x, int axes, bool centred, float epsilon) {
+    if (centred) x = hx_sub(b, x, hx_reduce(b, HX_OP_MEAN, x, axes));
+    hx_value *variance = hx_reduce(b, HX_OP_MEAN, hx_mul(b, x, x), axes);
+    return hx_mul(b, x, hx_unary(b, HX_OP_RSQRT, plus(b, variance, epsilon)));
+}
+
+static hx_value *expand_norm(hx_builder *b, hx_op op, hx_value *const *in, const hx_attr *attr) {
+    hx_value *x = in[0];
+    hx_shape shape = x->type.shape;
+    if (op == HX_OP_GROUP_NORM) {
+        int64_t groups = attr->norm.groups, pixels = hx_shape_span(&shape, 1, shape.rank - 1);
+        x = hx_reshape(b, x, HX_SHAPE(shape.dims[0], pixels, groups, hx_dim(x, -1) / groups));
+        x = hx_reshape(b, normalize(b, x, 1 << 1 | 1 << 3, true, attr->norm.epsilon), shape);
+    } else {
+        x = normalize(b, x, 1 << (shape.rank - 1), op == HX_OP_LAYER_NORM, attr->norm.epsilon);
+    }
+    x = hx_mul(b, x, in[1]);
+    return op == HX_OP_RMS_NORM ? x : hx_add(b, x, in[2]);
+}
+
+static hx_value *causal_mask(hx_builder *b, int64_t queries, int64_t keys) {
+    hx_value *query_positions = hx_unsqueeze(b, hx_iota(b, HX_I32, queries), 1);
+    hx_value *visible = hx_binary(b, HX_OP_LE, hx_iota(b, HX_I32, keys), query_positions);
+    hx_value *open = hx_f32(b, 0);
+    return hx_where(b, visible, open, hx_f32(b, -INFINITY));
+}
+
+static bool is_known_false(const hx_value *flags) {
+    if (!hx_is_constant(flags)) return false;
+    for (int64_t i = 0; i < hx_count(flags); i++)
+        if (hx_load_int(flags->type.dtype, flags->data, (size_t)i)) return false;
+    return true;
+}
+
+static hx_value *expand_attention(hx_builder *b, hx_value *const *in, hx_value *mask, const hx_attr *attr) {
+    int64_t batch = hx_dim(in[0], 0), heads = hx_dim(in[0], 1), queries = hx_dim(in[0], 2);
+    int64_t groups = hx_dim(in[1], 1), keys = hx_dim(in[1], 2), rows = heads / groups * queries;
+    hx_shape result_shape = HX_SHAPE(batch, heads, queries, hx_dim(in[2], 3));
+    if (keys == 0) return hx_full(b, HX_F32, result_shape, 0);
+
+    if (attr->attention.causal)
+        mask = mask ? hx_add(b, mask, causal_mask(b, queries, keys)) : causal_mask(b, queries, keys);
+    hx_value *blind = NULL; /* rows that see no key */
+    if (mask) {
+        mask = hx_raise_rank(b, mask, 1);
+        blind = hx_binary_number(b, HX_OP_EQ, hx_along(b, HX_OP_AMAX, mask, -1), -INFINITY);
+        if (is_known_false(blind))
+            blind = NULL;
+        else
+            mask = hx_where(b, blind, hx_f32(b, 0), mask);
+    }
+
+    /* Heads that share a key and value become more rows of one product. */
+    hx_value *query = attr->attention.scale == 1 ? in[0] : times(b, in[0], attr->attention.scale);
+    query = hx_reshape(b, query, HX_SHAPE(batch, groups, rows, hx_dim(in[0], 3)));
+    hx_value *scores = hx_matmul(b, query, in[1], false, true);
+    if (mask) scores = hx_add(b, hx_reshape(b, scores, HX_SHAPE(batch, heads, queries, keys)), mask);
+    hx_value *weights = hx_reshape(b, hx_along(b, HX_OP_SOFTMAX, scores, -1), HX_SHAPE(batch, groups, rows, keys));
+    hx_value *result = hx_reshape(b, hx_matmul(b, weights, in[2], false, false), result_shape);
+    return blind ? hx_where(b, blind, hx_f32(b, 0), result) : result;
+}
+
+static hx_value *expand_linear(hx_builder *b, hx_value *x, hx_value *weight, hx_value *bias) {
+    hx_value *product = hx_matmul(b, hx_raise_rank(b, x, 2), weight, false, true);
+    if (hx_rank(x) == 1) product = hx_squeeze(b, product, 0);
+    return bias ? hx_add(b, product, bias) : product;
+}
+
+hx_value *hx_expand_op(hx_builder *b, hx_op op, hx_value *const *in, int input_count, const hx_attr *attr) {
+    if (!hx_builder_ok(b)) return &b->poison;
+    hx_value *x = in[0];
+    switch (op) {
+    case HX_OP_EXPM1: return expand_expm1(b, x);
+    case HX_OP_LOG1P: return expand_log1p(b, x);
+    case HX_OP_GELU: return expand_gelu(b, x, attr && attr->gelu.approximate);
+    case HX_OP_SILU: return hx_mul(b, x, hx_unary(b, HX_OP_SIGMOID, x));
+    case HX_OP_HARDSWISH: return hx_mul(b, x, hx_clamp(b, plus(b, times(b, x, 1.0 / 6), 0.5), 0, 1));
+    case HX_OP_PRELU: {
+        hx_value *negative_part = hx_mul(b, hx_clamp(b, x, -INFINITY, 0), in[1]);
+        return hx_add(b, hx_clamp(b, x, 0, INFINITY), negative_part);
+    }
+    case HX_OP_LINEAR: return expand_linear(b, x, in[1], input_count > 2 ? in[2] : NULL);
+    case HX_OP_SOFTMAX:
+    case HX_OP_LOG_SOFTMAX: return expand_softmax(b, x, attr->axis, op == HX_OP_LOG_SOFTMAX);
+    case HX_OP_LAYER_NORM:
+    case HX_OP_RMS_NORM:
+    case HX_OP_GROUP_NORM: return expand_norm(b, op, in, attr);
+    case HX_OP_ATTENTION: return expand_attention(b, in, input_count > 3 ? in[3] : NULL, attr);
+    default: return hx_builder_fail(b, HX_INTERNAL, "%s has no expansion", hx_op_name(op));
+    }
+}

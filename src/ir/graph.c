@@ -1,0 +1,122 @@
+#include "ir/graph.h"
+
+#include "ir/infer.h"
+
+void hx_graph_destroy(hx_graph *graph) {
+    if (!graph) return;
+    for (size_t i = 0; i < graph->value_count; i++) hx_blob_release(graph->values[i]->blob);
+    hx_arena_free(&graph->arena);
+}
+
+void hx_graph_replace(hx_graph **slot, hx_graph *next) {
+    hx_graph_destroy(*slot);
+    *slot = next;
+}
+
+void hx_ir_free(hx_ir *ir) {
+    for (size_t i = 0; i < ir->bodies.count; i++) hx_graph_destroy(ir->bodies.items[i]);
+    hx_arena_free(&ir->arena);
+    *ir = (hx_ir){.arena = ir->arena, .fold = ir->fold};
+}
+
+bool hx_ir_adopt(hx_ir *ir, hx_graph *body) {
+    if (HX_PUSH(&ir->arena, &ir->bodies, body)) return true;
+    hx_graph_destroy(body);
+    return false;
+}
+
+static bool owns(const hx_graph *graph, const hx_value *value) {
+    return value->id < graph->value_count && graph->values[value->id] == value;
+}
+
+static hx_status verify_node(const hx_graph *graph, const hx_node *node, hx_error *error) {
+    for (int i = 0; i < node->input_count; i++)
+        if (!owns(graph, node->in[i]) || (node->in[i]->producer && node->in[i]->producer->id >= node->id))
+            return hx_fail(error, HX_INTERNAL, "operand %d of %s is not defined before it", i, hx_op_name(node->op));
+    hx_node_spec spec = hx_spec_of(node, node->in);
+    hx_inferred inferred;
+    HX_TRY(hx_infer(&spec, &inferred, error));
+    for (int i = 0; i < node->output_count; i++) {
+        const hx_value *result = node->out[i];
+        if (inferred.count != node->output_count || !owns(graph, result) || result->producer != node ||
+            result->result != i || !hx_type_equal(&result->type, hx_inferred_type(&spec, &inferred, i)))
+            return hx_fail(error, HX_INTERNAL, "result %d of %s breaks its shape rule", i, hx_op_name(node->op));
+    }
+    return HX_OK;
+}
+
+static bool is_consistent(const hx_graph *graph) {
+    bool good = true;
+    for (size_t i = 0; i < graph->value_count; i++) {
+        const hx_value *value = graph->values[i];
+        good &= value->id == i && (value->role == HX_COMPUTED) == (value->producer != NULL);
+    }
+    for (size_t i = 0; i < graph->node_count; i++) good &= graph->nodes[i]->id == i;
+    for (size_t i = 0; i < graph->input_count; i++)
+        good &= owns(graph, graph->inputs[i]) && graph->inputs[i]->role == HX_INPUT;
+    for (size_t i = 0; i < graph->output_count; i++) good &= owns(graph, graph->outputs[i]);
+    for (size_t i = 0; i < graph->variable_count; i++) {
+        const hx_value *value = graph->variables[i].value, *update = graph->variables[i].update;
+        good &= owns(graph, value) && (value->role == HX_STATE || value->role == HX_PARAMETER);
+        good &= !update || (owns(graph, update) && hx_type_equal(&update->type, &value->type));
+    }
+    return good;
+}
+
+hx_status hx_graph_verify(const hx_graph *graph, hx_error *error) {
+    if (!is_consistent(graph)) return hx_fail(error, HX_INTERNAL, "a graph holds a value that is not its own");
+    for (size_t i = 0; i < graph->node_count; i++) {
+        hx_status status = verify_node(graph, graph->nodes[i], error);
+        if (status == HX_OK) continue;
+        hx_error_at_node(error, graph->nodes[i]);
+        return status;
+    }
+    return HX_OK;
+}
+
+const hx_source *hx_node_source(const hx_node *node) {
+    static const hx_source unknown = {"", "", "", ""};
+    return node->sources ? node->sources->source : &unknown;
+}
+
+void hx_error_at_node(hx_error *error, const hx_node *node) {
+    const hx_source *source = hx_node_source(node);
+    if (*source->location)
+        hx_error_prefix(error, "%s (%s)", source->name, source->location);
+    else
+        hx_error_prefix(error, "%s", *source->name ? source->name : hx_op_name(node->op));
+}
+
+/* The length of one output channel's weights. */
+static double filter_size(const hx_value *weight) {
+    return (double)hx_shape_span(&weight->type.shape, 1, hx_rank(weight));
+}
+
+double hx_node_macs(const hx_node *node) {
+    hx_value *const *in = node->in;
+    double results = (double)hx_count(node->out[0]), total = 0;
+    switch (node->op) {
+    case HX_OP_CONV:
+    case HX_OP_LINEAR: return results * filter_size(in[1]);
+    case HX_OP_CONV_TRANSPOSE:
+        return (double)hx_shape_span(&in[0]->type.shape, 0, hx_rank(in[0]) - 1) * (double)hx_count(in[1]);
+    case HX_OP_MATMUL: return results * (double)hx_dim(in[0], node->attr.matmul.transpose_a ? -2 : -1);
+    case HX_OP_ATTENTION: return ((double)hx_count(in[0]) + results) * (double)hx_dim(in[1], 2);
+    case HX_OP_OPAQUE:
+        for (size_t i = 0; i < node->opaque->body->node_count; i++) total += hx_node_macs(node->opaque->body->nodes[i]);
+        return total;
+    default: return 0;
+    }
+}
+
+bool hx_node_is_quantized(const hx_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->in[i]->type.quant) return true;
+    return node->out[0]->type.quant != NULL;
+}
+
+bool hx_as_scalar(const hx_value *value, double *out_number) {
+    if (!hx_is_constant(value) || !value->data || value->type.quant || hx_count(value) != 1) return false;
+    *out_number = hx_load_real(value->type.dtype, value->data, 0);
+    return true;
+}

@@ -1,0 +1,16 @@
+#include "ir/module.h"
+
+#include <string.h>
+
+void hx_module_free(hx_module *module) {
+    for (size_t i = 0; i < module->methods.count; i++) hx_graph_destroy(module->methods.items[i].graph);
+    for (size_t i = 0; i < module->contexts.count; i++) hx_blob_release(module->contexts.items[i].blob);
+    hx_ir_free(&module->ir);
+    *module = (hx_module){.ir = module->ir};
+}
+
+const char *hx_module_note(const hx_module *module, const char *key) {
+    for (size_t i = 0; i < module->notes.count; i++)
+        if (strcmp(module->notes.items[i].key, key) == 0) return module->notes.items[i].text;
+    return NULL;
+}
