@@ -1,0 +1,32 @@
+/* Building the JSON that compiling, inspecting and comparing return. */
+#ifndef HX_COMPILER_REPORT_H
+#define HX_COMPILER_REPORT_H
+
+#include <json-c/json.h>
+
+#include "hexcast/compiler.h"
+#include "ir/origin.h"
+
+/* These take over `value` and return it, for more to be added. When either side is NULL, as it is after json-c ran
+ * out of memory, they return NULL. */
+json_object *hx_json_put(json_object *object, const char *key, json_object *value);
+json_object *hx_json_push(json_object *array, json_object *value);
+
+/* NULL text, and a number that is not finite, become null. */
+void hx_json_put_text(json_object *object, const char *key, const char *text);
+void hx_json_put_real(json_object *object, const char *key, double number);
+void hx_json_put_int(json_object *object, const char *key, int64_t number);
+void hx_json_put_bool(json_object *object, const char *key, bool flag);
+/* The array under `key`, which is added if it is missing. */
+json_object *hx_json_array(json_object *object, const char *key);
+
+/* An object with name, op, module and source. */
+json_object *hx_json_source(const hx_source *source);
+/* An object with name, alias if there is one, dtype and shape. */
+json_object *hx_json_tensor(const hx_tensor_info *tensor);
+
+/* Renders `json`, which stays the caller's. */
+hx_status hx_report_create(const hx_host *host, json_object *json, bool missed_threshold, hx_report **out_report,
+                           hx_error *error);
+
+#endif

@@ -1,0 +1,71 @@
+/* The interpreter's ops, by family. They see plain data of one dtype: node.c deals with encodings and empty results. */
+#ifndef HX_REFERENCE_KERNELS_H
+#define HX_REFERENCE_KERNELS_H
+
+#include "reference/reference.h"
+
+typedef struct hx_plain_call {
+    const hx_node *node;
+    const hx_attr *attr;
+    const void *const *in;
+    void *const *out;
+    hx_dtype dtype;        /* of the first operand, as `in` holds it */
+    hx_dtype result_dtype; /* of the first result, as `out` takes it */
+    const hx_type *stored; /* the quantized result's type, when a moving op works on the stored form */
+    void *scratch;
+    hx_error *error;
+} hx_plain_call;
+
+typedef hx_status hx_plain_fn(const hx_plain_call *call);
+
+hx_plain_fn hx_plain_pointwise;
+hx_plain_fn hx_plain_strided_copy, hx_plain_concat, hx_plain_pad, hx_plain_index;
+hx_plain_fn hx_plain_reduce, hx_plain_argmax, hx_plain_topk, hx_plain_cumsum;
+hx_plain_fn hx_plain_conv, hx_plain_linear, hx_plain_matmul, hx_plain_attention;
+hx_plain_fn hx_plain_pool, hx_plain_resize, hx_plain_grid_sample;
+hx_plain_fn hx_plain_softmax, hx_plain_norm;
+
+/* Binary ops on single elements. Integer division by zero is the caller's to refuse. */
+float hx_real_binary(hx_op op, float x, float y);
+int64_t hx_int_binary(hx_op op, int64_t x, int64_t y);
+
+/* A tensor seen as [outer, length, inner] around one axis. */
+typedef struct hx_lanes {
+    int64_t outer, length, inner;
+} hx_lanes;
+
+static inline hx_lanes hx_lanes_of(const hx_value *value, int axis) {
+    const hx_shape *shape = &value->type.shape;
+    return (hx_lanes){hx_shape_span(shape, 0, axis), shape->dims[axis], hx_shape_span(shape, axis + 1, shape->rank)};
+}
+
+/* Where element `position` of lane `lane` lies. There are outer * inner lanes. */
+static inline int64_t hx_lane_offset(const hx_lanes *lanes, int64_t lane, int64_t position) {
+    return (lane / lanes->inner * lanes->length + position) * lanes->inner + lane % lanes->inner;
+}
+
+/* Visits a shape in row-major order, a row at a time, tracking the offset into up to three strided operands.
+ * Fill in `strides`, and leave the rest zero. */
+typedef struct hx_walk {
+    int64_t strides[3][HX_MAX_RANK];
+    int64_t length, step[3], offset[3]; /* of the current row */
+    int rank;
+    int64_t dims[HX_MAX_RANK], index[HX_MAX_RANK];
+} hx_walk;
+
+void hx_walk_start(hx_walk *walk, const hx_shape *shape);
+void hx_walk_next(hx_walk *walk);
+
+/* A window sliding over 2 or 3 spatial axes. `anchors` counts its positions, and `pixels` what it slides over. */
+typedef struct hx_sliding {
+    const hx_window *window;
+    int axes;
+    const int64_t *kernel, *anchor_dims, *pixel_dims;
+    int64_t taps, anchors, pixels;
+} hx_sliding;
+
+hx_sliding hx_sliding_of(const hx_node *node);
+/* The pixel under a tap of the window at an anchor, all as flat positions; -1 in the padding. */
+int64_t hx_sliding_pixel(const hx_sliding *sliding, int64_t anchor, int64_t tap);
+
+#endif

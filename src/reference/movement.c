@@ -1,0 +1,140 @@
+#include <inttypes.h>
+#include <string.h>
+
+#include "reference/kernels.h"
+
+static void copy_row(char *to, const char *from, int64_t count, int64_t step, size_t size) {
+    if (step == 1) {
+        memcpy(to, from, count * size);
+    } else if (size == sizeof(float)) { /* weights are permuted this way, so it is worth a fixed size */
+        for (int64_t i = 0; i < count; i++) memcpy(to + i * 4, from + i * step * 4, 4);
+    } else {
+        for (int64_t i = 0; i < count; i++) memcpy(to + i * size, from + i * step * (int64_t)size, size);
+    }
+}
+
+hx_status hx_plain_strided_copy(const hx_plain_call *call) {
+    hx_op op = call->node->op;
+    const hx_shape *from = &call->node->in[0]->type.shape, *to = &call->node->out[0]->type.shape;
+    int64_t dense[HX_MAX_RANK], count = hx_shape_count(to);
+    hx_shape_strides(from, dense);
+    hx_walk row = {0};
+    if (op == HX_OP_RESHAPE) hx_shape_strides(to, row.strides[0]);
+    if (op == HX_OP_EXPAND) hx_broadcast_strides(from, to, row.strides[0]);
+    for (int i = 0; op == HX_OP_PERMUTE && i < to->rank; i++) row.strides[0][i] = dense[call->attr->permute.axes[i]];
+    for (int i = 0; op == HX_OP_SLICE && i < to->rank; i++) {
+        row.strides[0][i] = dense[i] * call->attr->slice.step[i];
+        row.offset[0] += dense[i] * call->attr->slice.start[i];
+    }
+    hx_walk_start(&row, to);
+    size_t size = hx_dtype_size(call->dtype);
+    for (int64_t first = 0; first < count; first += row.length, hx_walk_next(&row))
+        copy_row((char *)call->out[0] + first * size, (const char *)call->in[0] + row.offset[0] * size, row.length,
+                 row.step[0], size);
+    return HX_OK;
+}
+
+hx_status hx_plain_concat(const hx_plain_call *call) {
+    hx_lanes lanes = hx_lanes_of(call->node->out[0], call->attr->axis);
+    size_t slice_bytes = lanes.inner * hx_dtype_size(call->dtype);
+    char *to = call->out[0];
+    for (int64_t outer = 0; outer < lanes.outer; outer++) {
+        for (int part = 0; part < call->node->input_count; part++) {
+            size_t bytes = hx_dim(call->node->in[part], call->attr->axis) * slice_bytes;
+            if (bytes) memcpy(to, (const char *)call->in[part] + outer * bytes, bytes);
+            to += bytes;
+        }
+    }
+    return HX_OK;
+}
+
+/* The position that a padded one reads, or -1 for the constant. */
+static int64_t padded_source(int mode, int64_t position, int64_t length) {
+    if (position >= 0 && position < length) return position;
+    if (mode == HX_PAD_CONSTANT) return -1;
+    if (mode == HX_PAD_EDGE) return position < 0 ? 0 : length - 1;
+    return position < 0 ? -position : 2 * (length - 1) - position;
+}
+
+hx_status hx_plain_pad(const hx_plain_call *call) {
+    const hx_shape *from = &call->node->in[0]->type.shape, *to = &call->node->out[0]->type.shape;
+    size_t size = hx_dtype_size(call->dtype);
+    int padded_axes = to->rank; /* the axes after these are copied whole */
+    while (padded_axes > 0 && from->dims[padded_axes - 1] == to->dims[padded_axes - 1]) padded_axes--;
+    int64_t inner = hx_shape_span(to, padded_axes, to->rank), outer = hx_shape_span(to, 0, padded_axes);
+
+    for (int64_t row = 0; row < outer; row++) {
+        int64_t source = 0, stride = 1, rest = row;
+        for (int i = padded_axes - 1; i >= 0 && source >= 0; rest /= to->dims[i], stride *= from->dims[i], i--) {
+            int64_t position = rest % to->dims[i] - call->attr->pad.before[i];
+            position = padded_source(call->attr->pad.mode, position, from->dims[i]);
+            source = position < 0 ? -1 : source + position * stride;
+        }
+        char *target = (char *)call->out[0] + row * inner * size;
+        if (source >= 0) {
+            memcpy(target, (const char *)call->in[0] + source * inner * size, inner * size);
+            continue;
+        }
+        if (call->stored)
+            hx_quantize_data(&(hx_type){call->dtype, HX_SCALAR_SHAPE, call->stored->quant},
+                             &(float){(float)call->attr->pad.value}, target);
+        else
+            hx_store_real(call->dtype, target, 0, call->attr->pad.value);
+        copy_row(target + size, target, inner - 1, 0, size);
+    }
+    return HX_OK;
+}
+
+static hx_status read_index(const hx_plain_call *call, int64_t which, int64_t length, int64_t *out_index) {
+    int64_t index = hx_load_int(call->node->in[1]->type.dtype, call->in[1], which);
+    *out_index = index < 0 && call->attr->index.wraps ? index + length : index;
+    if (*out_index >= 0 && *out_index < length) return HX_OK;
+    return hx_fail(call->error, HX_BAD_INPUT, "index %" PRId64 " is out of range for an axis of length %" PRId64, index,
+                   length);
+}
+
+static void combine(const hx_plain_call *call, int64_t target, int64_t update, int64_t count) {
+    static const hx_op ops[] = {[HX_COMBINE_ADD] = HX_OP_ADD, HX_OP_MUL, HX_OP_MIN, HX_OP_MAX};
+    hx_dtype dtype = call->dtype;
+    hx_op op = ops[call->attr->index.combine];
+    size_t size = hx_dtype_size(dtype);
+    void *to = (char *)call->out[0] + target * size;
+    const void *from = (const char *)call->in[2] + update * size;
+    if (call->attr->index.combine == HX_COMBINE_SET) {
+        memcpy(to, from, count * size);
+    } else if (dtype == HX_F32) {
+        float *reals = to;
+        for (int64_t i = 0; i < count; i++) reals[i] = hx_real_binary(op, reals[i], ((const float *)from)[i]);
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            hx_store_int(dtype, to, i, hx_int_binary(op, hx_load_int(dtype, to, i), hx_load_int(dtype, from, i)));
+    }
+}
+
+/* All four pair each run of a compact tensor, the gathered result or the updates, with a run of the operand. */
+hx_status hx_plain_index(const hx_plain_call *call) {
+    const hx_node *node = call->node;
+    bool scatters = node->input_count == 3;
+    bool by_element = node->op == HX_OP_GATHER_ELEMENTS || node->op == HX_OP_SCATTER_ELEMENTS;
+    hx_lanes lanes = hx_lanes_of(node->in[0], call->attr->index.axis);
+    int64_t picks = by_element ? hx_dim(node->in[1], call->attr->index.axis) : hx_count(node->in[1]);
+    int64_t run = by_element ? 1 : lanes.inner, compact = 0;
+    size_t size = hx_dtype_size(call->dtype);
+    if (scatters) memcpy(call->out[0], call->in[0], hx_count(node->in[0]) * size);
+
+    for (int64_t outer = 0; outer < lanes.outer; outer++) {
+        for (int64_t pick = 0; pick < picks; pick++) {
+            for (int64_t inner = 0; inner < lanes.inner; inner += run, compact += run) {
+                int64_t index;
+                HX_TRY(read_index(call, by_element ? compact : pick, lanes.length, &index));
+                int64_t spread = (outer * lanes.length + index) * lanes.inner + inner;
+                if (scatters)
+                    combine(call, spread, compact, run);
+                else
+                    memcpy((char *)call->out[0] + compact * size, (const char *)call->in[0] + spread * size,
+                           run * size);
+            }
+        }
+    }
+    return HX_OK;
+}

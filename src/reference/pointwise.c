@@ -1,0 +1,153 @@
+#include <math.h>
+#include <string.h>
+
+#include "reference/kernels.h"
+
+static float clamp(float x, float lowest, float highest) {
+    x = x < lowest ? lowest : x;
+    return x > highest ? highest : x;
+}
+
+static float gelu(float x, bool approximate) {
+    if (!approximate) return 0.5f * x * erfcf(-x * (float)M_SQRT1_2);
+    return 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x)));
+}
+
+static float real_unary(hx_op op, const hx_attr *attr, float x) {
+    switch (op) {
+    case HX_OP_ABS: return fabsf(x);
+    case HX_OP_FLOOR: return floorf(x);
+    case HX_OP_ROUND: return nearbyintf(x);
+    case HX_OP_SQRT: return sqrtf(x);
+    case HX_OP_RSQRT: return 1 / sqrtf(x);
+    case HX_OP_EXP: return expf(x);
+    case HX_OP_EXPM1: return expm1f(x);
+    case HX_OP_LOG: return logf(x);
+    case HX_OP_LOG1P: return log1pf(x);
+    case HX_OP_SIN: return sinf(x);
+    case HX_OP_COS: return cosf(x);
+    case HX_OP_ATAN: return atanf(x);
+    case HX_OP_ERF: return erff(x);
+    case HX_OP_TANH: return tanhf(x);
+    case HX_OP_SIGMOID: return 1 / (1 + expf(-x));
+    case HX_OP_GELU: return gelu(x, attr->gelu.approximate);
+    case HX_OP_SILU: return x / (1 + expf(-x));
+    case HX_OP_HARDSWISH: return x * clamp(x + 3, 0, 6) / 6;
+    default: return clamp(x, attr->clamp.lowest, attr->clamp.highest);
+    }
+}
+
+float hx_real_binary(hx_op op, float x, float y) {
+    switch (op) {
+    case HX_OP_ADD: return x + y;
+    case HX_OP_SUB: return x - y;
+    case HX_OP_MUL: return x * y;
+    case HX_OP_DIV: return x / y;
+    case HX_OP_REM: return fmodf(x, y);
+    case HX_OP_POW: return powf(x, y);
+    case HX_OP_MIN: return x < y || isnan(x) ? x : y;
+    case HX_OP_MAX: return x > y || isnan(x) ? x : y;
+    case HX_OP_ATAN2: return atan2f(x, y);
+    case HX_OP_PRELU: return x > 0 ? x : x * y;
+    case HX_OP_EQ: return (float)(x == y);
+    case HX_OP_LT: return (float)(x < y);
+    default: return (float)(x <= y);
+    }
+}
+
+static int64_t int_power(int64_t base, int64_t exponent) {
+    if (exponent < 0) return base == 1 || base == -1 ? (exponent % 2 ? base : 1) : 0;
+    uint64_t result = 1, factor = (uint64_t)base;
+    for (; exponent; exponent /= 2, factor *= factor)
+        if (exponent % 2) result *= factor;
+    return (int64_t)result;
+}
+
+int64_t hx_int_binary(hx_op op, int64_t x, int64_t y) {
+    switch (op) {
+    case HX_OP_ADD: return (int64_t)((uint64_t)x + (uint64_t)y);
+    case HX_OP_SUB: return (int64_t)((uint64_t)x - (uint64_t)y);
+    case HX_OP_MUL: return (int64_t)((uint64_t)x * (uint64_t)y);
+    case HX_OP_DIV: return y == -1 ? (int64_t)(0 - (uint64_t)x) : x / y;
+    case HX_OP_REM: return y == -1 ? 0 : x % y;
+    case HX_OP_POW: return int_power(x, y);
+    case HX_OP_MIN: return HX_MIN(x, y);
+    case HX_OP_MAX: return HX_MAX(x, y);
+    case HX_OP_BIT_AND: return x & y;
+    case HX_OP_BIT_OR: return x | y;
+    case HX_OP_BIT_XOR: return x ^ y;
+    case HX_OP_EQ: return x == y;
+    case HX_OP_LT: return x < y;
+    default: return x <= y;
+    }
+}
+
+static void unary(const hx_plain_call *call, size_t count) {
+    hx_op op = call->node->op;
+    if (op == HX_OP_CAST || op == HX_OP_DETACH) {
+        hx_convert(call->result_dtype, call->out[0], call->dtype, call->in[0], count);
+    } else if (call->dtype == HX_F32) {
+        const float *x = call->in[0];
+        float *out = call->out[0];
+        for (size_t i = 0; i < count; i++) out[i] = real_unary(op, call->attr, x[i]);
+    } else { /* ABS */
+        for (size_t i = 0; i < count; i++) {
+            int64_t x = hx_load_int(call->dtype, call->in[0], i);
+            hx_store_int(call->dtype, call->out[0], i, x < 0 ? hx_int_binary(HX_OP_SUB, 0, x) : x);
+        }
+    }
+}
+
+static void real_row(const hx_plain_call *call, const hx_walk *row, int64_t first) {
+    const float *x = (const float *)call->in[0] + row->offset[0], *y = (const float *)call->in[1] + row->offset[1];
+    for (int64_t i = 0; i < row->length; i++) {
+        float result = hx_real_binary(call->node->op, x[i * row->step[0]], y[i * row->step[1]]);
+        if (call->result_dtype == HX_BOOL)
+            ((uint8_t *)call->out[0])[first + i] = result != 0;
+        else
+            ((float *)call->out[0])[first + i] = result;
+    }
+}
+
+static hx_status int_row(const hx_plain_call *call, const hx_walk *row, int64_t first) {
+    hx_op op = call->node->op;
+    for (int64_t i = 0; i < row->length; i++) {
+        int64_t x = hx_load_int(call->dtype, call->in[0], row->offset[0] + i * row->step[0]);
+        int64_t y = hx_load_int(call->dtype, call->in[1], row->offset[1] + i * row->step[1]);
+        if (y == 0 && (op == HX_OP_DIV || op == HX_OP_REM))
+            return hx_fail(call->error, HX_BAD_INPUT, "an integer is divided by zero");
+        hx_store_int(call->result_dtype, call->out[0], first + i, hx_int_binary(op, x, y));
+    }
+    return HX_OK;
+}
+
+static void where_row(const hx_plain_call *call, const hx_walk *row, int64_t first) {
+    size_t size = hx_dtype_size(call->result_dtype);
+    for (int64_t i = 0; i < row->length; i++) {
+        int chosen = ((const uint8_t *)call->in[0])[row->offset[0] + i * row->step[0]] ? 1 : 2;
+        const char *from = (const char *)call->in[chosen] + (row->offset[chosen] + i * row->step[chosen]) * size;
+        memcpy((char *)call->out[0] + (first + i) * size, from, size);
+    }
+}
+
+hx_status hx_plain_pointwise(const hx_plain_call *call) {
+    const hx_node *node = call->node;
+    const hx_shape *shape = &node->out[0]->type.shape;
+    int64_t count = hx_shape_count(shape);
+    if (node->input_count == 1) {
+        unary(call, (size_t)count);
+        return HX_OK;
+    }
+    hx_walk row = {0};
+    for (int i = 0; i < node->input_count; i++) hx_broadcast_strides(&node->in[i]->type.shape, shape, row.strides[i]);
+    hx_walk_start(&row, shape);
+    for (int64_t first = 0; first < count; first += row.length, hx_walk_next(&row)) {
+        if (node->op == HX_OP_WHERE)
+            where_row(call, &row, first);
+        else if (call->dtype == HX_F32)
+            real_row(call, &row, first);
+        else
+            HX_TRY(int_row(call, &row, first));
+    }
+    return HX_OK;
+}
