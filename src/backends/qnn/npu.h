@@ -10,6 +10,9 @@ typedef struct hx_npu hx_npu;
 /* Finds the libraries, checks each context's stamps, restores the contexts, and binds every HX_OPAQUE_NPU node of
  * every method. The module must outlive the result. `qnn_dir` may be NULL. */
 hx_status hx_npu_load(const hx_module *module, const char *qnn_dir, hx_npu **out_npu, hx_error *error);
+/* The same, with the engine given. HX_ENGINE_DEVICE keeps QNN in this process on any machine. */
+hx_status hx_npu_load_on(hx_engine engine, const hx_module *module, const char *qnn_dir, hx_npu **out_npu,
+                         hx_error *error);
 void hx_npu_unload(hx_npu *npu);
 hx_engine hx_npu_engine(const hx_npu *npu);
 

@@ -39,8 +39,9 @@ typedef struct hx_net_param {
 } hx_net_param;
 
 typedef struct hx_net_op {
-    const char *type; /* in the package qti.aisw, such as "Conv2d" */
-    size_t node;      /* the id of the IR node that it works for */
+    const char *type;  /* in the package qti.aisw, such as "Conv2d" */
+    size_t node;       /* the id of the IR node that it works for */
+    const char *label; /* starts its name in QNN's messages and profiles; the preparer sets it */
     HX_LIST(const hx_net_tensor *) in, out;
     HX_LIST(hx_net_param) params;
 } hx_net_op;

@@ -4,6 +4,7 @@
 #define HX_BACKENDS_QNN_PREPARE_PREPARER_H
 
 #include "backends/qnn/prepare/lowering.h"
+#include "backends/qnn/process.h"
 #include "backends/qnn/soc.h"
 
 typedef struct hx_preparer hx_preparer;
@@ -19,15 +20,21 @@ typedef struct hx_preparer_options {
 hx_status hx_preparer_open(const hx_preparer_options *options, hx_preparer **out_preparer, hx_error *error);
 void hx_preparer_close(hx_preparer *preparer);
 const hx_htp_traits *hx_preparer_traits(const hx_preparer *preparer);
-const char *hx_preparer_qairt_version(const hx_preparer *preparer);
+const hx_qnn_versions *hx_preparer_versions(const hx_preparer *preparer);
+
+typedef struct hx_preparer_tally {
+    size_t prepares, cache_hits;
+    double prepare_ms;
+    bool timed_out; /* the latest prepare did */
+} hx_preparer_tally;
+
+const hx_preparer_tally *hx_preparer_get_tally(const hx_preparer *preparer);
+
+/* Starts `net` and lowers a body into it. Free the netlist after a failure too. */
+hx_status hx_preparer_lower(const hx_preparer *preparer, const hx_graph *body, hx_netlist *net, hx_error *error);
 
 /* Puts each op to the library's validator, and stops at the first refusal. Verdicts are remembered by content. */
 hx_status hx_preparer_validate(hx_preparer *preparer, const hx_netlist *net, hx_error *error);
-
-/* The compiler's own estimates for one run, in bytes. No spill and no fill means that the graph fits VTCM. */
-typedef struct hx_ddr_traffic {
-    uint64_t read, written, spilled, filled;
-} hx_ddr_traffic;
 
 typedef struct hx_named_netlist {
     const char *name;
@@ -42,6 +49,9 @@ typedef struct hx_prepared {
 /* Makes one context binary. Several graphs in it share their weights. */
 hx_status hx_preparer_prepare(hx_preparer *preparer, const hx_named_netlist *graphs, size_t count, hx_prepared *out,
                               hx_error *error);
+
+/* Prepares and runs a tiny graph, past the cache, and checks its result. `run` needs the emulator or the SoC itself. */
+hx_status hx_preparer_self_test(hx_preparer *preparer, bool run, hx_error *error);
 
 /* Lowers a body, validates and prepares it, and runs it once on the emulator. To see a value inside a partition, make
  * it an output. */

@@ -1,0 +1,11 @@
+hx_add_folders(hexcast_runtime .)
+
+# Qualcomm's libraries live in this program on a host. It is found beside the program that needs it.
+add_executable(hexcast-qnn-worker)
+hx_add_folders(hexcast-qnn-worker worker)
+target_link_libraries(hexcast-qnn-worker PRIVATE hexcast_runtime)
+
+if(HEXCAST_COMPILER)
+  hx_add_folders(hexcast_compiler prepare lower legalize)
+  add_dependencies(hexcast_compiler hexcast-qnn-worker)
+endif()

@@ -1,0 +1,33 @@
+/* Qualcomm's libraries inside this process: on a device, and in the worker.
+ *
+ * QNN keeps process-wide state, and its log callback carries no pointer of ours, so there is one connection, counted.
+ * It is hexcast's only global. */
+#ifndef HX_BACKENDS_QNN_CONNECTION_H
+#define HX_BACKENDS_QNN_CONNECTION_H
+
+#include "backends/qnn/abi.h"
+#include "base/file.h"
+
+typedef struct hx_qnn_versions {
+    char qairt[32], api[32];
+} hx_qnn_versions;
+
+typedef struct hx_qnn {
+    const qnn_interface *api;
+    const qnn_system_interface *system;
+    qnn_handle log, backend, device;
+    hx_qnn_versions versions;
+    int htp_version, vtcm_mb; /* of a real chip; 0 on the emulator */
+} hx_qnn;
+
+/* `folder` is an hx_qnn_location's. `soc_id` is the chip to compile for or emulate, and 0 for a device's own. */
+hx_status hx_qnn_connect(const char *folder, int soc_id, const hx_qnn **out_qnn, hx_error *error);
+void hx_qnn_disconnect(void);
+
+/* Turns what a call returned into a status. A failure says "QNN could not `action`", with the code's meaning and what
+ * the library has logged since the last check. */
+hx_status hx_qnn_check(qnn_result result, const char *action, hx_error *error);
+
+static inline unsigned hx_qnn_code(qnn_result result) { return (unsigned)(result & 0xffff); }
+
+#endif

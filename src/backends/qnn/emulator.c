@@ -1,0 +1,49 @@
+#include "backends/qnn/emulator.h"
+
+#include <string.h>
+
+bool hx_qnn_signature_of(hx_arena *arena, const char *name, const hx_graph *body, hx_qnn_signature *out) {
+    uint64_t *bytes = HX_NEW(arena, uint64_t, body->input_count + body->output_count);
+    if (!bytes) return false;
+    for (size_t i = 0; i < body->input_count; i++) bytes[i] = hx_bytes(body->inputs[i]);
+    for (size_t i = 0; i < body->output_count; i++) bytes[body->input_count + i] = hx_bytes(body->outputs[i]);
+    *out = (hx_qnn_signature){name, body->input_count, body->output_count, bytes};
+    return true;
+}
+
+hx_status hx_emulator_load(hx_worker *worker, size_t slot, const void *binary, size_t bytes, hx_error *error) {
+    uint64_t fields[] = {slot, bytes};
+    hx_worker_begin(worker, HX_REQUEST_LOAD, sizeof fields + hx_wire_size(bytes), 0, NULL);
+    hx_worker_write(worker, fields, sizeof fields);
+    hx_worker_write(worker, binary, bytes);
+    return hx_worker_await(worker, NULL, error);
+}
+
+/* Emulation takes as long as the model is large, so it has no time limit; the progress callback can cancel it. */
+static void begin_call(hx_worker *worker, hx_request request, size_t slot, const hx_qnn_signature *signature,
+                       size_t input_bytes) {
+    hx_wire_call call = {slot, strlen(signature->graph) + 1, signature->input_count, signature->output_count};
+    size_t sizes_bytes = (call.input_count + call.output_count) * sizeof *signature->bytes;
+    hx_worker_begin(worker, request, sizeof call + hx_wire_size(call.name_bytes) + sizes_bytes + input_bytes, 0,
+                    "running on the emulator");
+    hx_worker_write(worker, &call, sizeof call);
+    hx_worker_write(worker, signature->graph, call.name_bytes);
+    hx_worker_write(worker, signature->bytes, sizes_bytes);
+}
+
+hx_status hx_emulator_bind(hx_worker *worker, size_t slot, const hx_qnn_signature *signature, hx_error *error) {
+    begin_call(worker, HX_REQUEST_BIND, slot, signature, 0);
+    return hx_worker_await(worker, NULL, error);
+}
+
+hx_status hx_emulator_execute(hx_worker *worker, size_t slot, const hx_qnn_signature *signature, const void *const *in,
+                              void *const *out, hx_error *error) {
+    size_t input_bytes = 0;
+    for (size_t i = 0; i < signature->input_count; i++) input_bytes += hx_wire_size(signature->bytes[i]);
+    begin_call(worker, HX_REQUEST_EXECUTE, slot, signature, input_bytes);
+    for (size_t i = 0; i < signature->input_count; i++) hx_worker_write(worker, in[i], signature->bytes[i]);
+    HX_TRY(hx_worker_await(worker, NULL, error));
+    for (size_t i = 0; i < signature->output_count; i++)
+        HX_TRY(hx_worker_read(worker, out[i], signature->bytes[signature->input_count + i], error));
+    return HX_OK;
+}

@@ -1,0 +1,18 @@
+/* Runs context binaries on the emulator in a worker. Each loaded binary has a slot; slots are used in order from 0. */
+#ifndef HX_BACKENDS_QNN_EMULATOR_H
+#define HX_BACKENDS_QNN_EMULATOR_H
+
+#include "backends/qnn/context.h"
+#include "backends/qnn/process.h"
+#include "ir/graph.h"
+
+/* Describes the QNN graph that a body was lowered to. False when out of memory. */
+bool hx_qnn_signature_of(hx_arena *arena, const char *name, const hx_graph *body, hx_qnn_signature *out);
+
+hx_status hx_emulator_load(hx_worker *worker, size_t slot, const void *binary, size_t bytes, hx_error *error);
+/* Checks that the slot has such a graph. */
+hx_status hx_emulator_bind(hx_worker *worker, size_t slot, const hx_qnn_signature *signature, hx_error *error);
+hx_status hx_emulator_execute(hx_worker *worker, size_t slot, const hx_qnn_signature *signature, const void *const *in,
+                              void *const *out, hx_error *error);
+
+#endif

@@ -1,0 +1,73 @@
+/* What passes between hexcast and its worker, over one stream socket.
+ *
+ * Every message is a header and then a series of items, each padded to 8 bytes. The worker speaks first, with a
+ * greeting, and then answers each request. A failed answer holds only the error's text. Both ends come from one build,
+ * so items are plain structs. */
+#ifndef HX_BACKENDS_QNN_PROTOCOL_H
+#define HX_BACKENDS_QNN_PROTOCOL_H
+
+#include "backends/qnn/connection.h"
+
+/* Raise this with any change here or in how the worker builds graphs: it is part of every cache key. */
+#define HX_WORKER_PROTOCOL 1
+#define HX_WORKER_SOCKET 3 /* its descriptor in the worker */
+#define HX_WIRE_ALIGNMENT 8
+#define HX_WIRE_NAME 96
+
+typedef enum hx_request {
+    HX_REQUEST_VALIDATE, /* a netlist -> nothing */
+    HX_REQUEST_PREPARE,  /* hx_wire_prepare, then its netlists -> hx_wire_prepared, the context binary */
+    HX_REQUEST_LOAD,     /* uint64 slot and size, a context binary that replaces the slot's -> nothing */
+    HX_REQUEST_BIND,     /* hx_wire_call, the graph's name, uint64 size of each port -> nothing */
+    HX_REQUEST_EXECUTE   /* the same, then each input -> each output */
+} hx_request;
+
+typedef struct hx_wire_header {
+    uint64_t kind; /* an hx_request, or an answer's hx_status */
+    uint64_t bytes;
+} hx_wire_header;
+
+typedef struct hx_wire_greeting {
+    uint64_t protocol;
+    hx_qnn_versions versions;
+} hx_wire_greeting;
+
+typedef struct hx_wire_call {
+    uint64_t slot, name_bytes, input_count, output_count;
+} hx_wire_call;
+
+typedef struct hx_wire_prepare {
+    uint32_t graph_count, vtcm_mb, has_fp16;
+} hx_wire_prepare;
+
+typedef struct hx_wire_prepared {
+    uint64_t htp_version; /* what the binary says, or 0 */
+    uint64_t binary_bytes;
+} hx_wire_prepared;
+
+/* Followed by the graph's name, its tensors and its ops. */
+typedef struct hx_wire_netlist {
+    uint32_t name_bytes, tensor_count, op_count;
+} hx_wire_netlist;
+
+/* Followed by `scale_count` floats, `multiplier_count` bytes, and the data. Unsent data reads as zeros. */
+typedef struct hx_wire_tensor {
+    uint32_t role, port, dtype, rank, dims[HX_MAX_RANK];
+    uint32_t encoding, bits, scale_count, multiplier_count;
+    int32_t axis, offset;
+    uint32_t data_bytes, data_is_sent;
+} hx_wire_tensor;
+
+/* Followed by the uint32 numbers of its inputs and outputs, and then its parameters. */
+typedef struct hx_wire_op {
+    char name[HX_WIRE_NAME], type[HX_WIRE_NAME];
+    uint32_t input_count, output_count, param_count;
+} hx_wire_op;
+
+typedef struct hx_wire_param {
+    char name[HX_WIRE_NAME];
+    uint32_t dtype; /* a scalar's, or QNN_NOT_GIVEN for a tensor */
+    uint32_t value; /* a scalar's bits, or the tensor's number */
+} hx_wire_param;
+
+#endif

@@ -1,0 +1,26 @@
+/* Finds Qualcomm's libraries, and hexcast's worker program. */
+#ifndef HX_BACKENDS_QNN_SEARCH_H
+#define HX_BACKENDS_QNN_SEARCH_H
+
+#include "base/file.h"
+
+#define HX_QNN_LIBRARY "libQnnHtp.so"
+
+/* Only Qualcomm's x86-64 library emulates. Anywhere else it drives a real NPU. */
+#ifdef __x86_64__
+#define HX_QNN_EMULATES true
+#else
+#define HX_QNN_EMULATES false
+#endif
+
+typedef struct hx_qnn_location {
+    char folder[HX_MAX_PATH]; /* absolute; on a device it may be empty, which leaves the search to dlopen */
+    const char *found_by;
+} hx_qnn_location;
+
+/* Takes `qnn_dir` if it is not NULL, else QNN_SDK_ROOT if that is set, else searches for the wheel and along
+ * LD_LIBRARY_PATH. A folder that was named and has no libraries is an error. */
+hx_status hx_qnn_find_libraries(const char *qnn_dir, hx_qnn_location *out, hx_error *error);
+hx_status hx_qnn_find_worker(char path[HX_MAX_PATH], hx_error *error);
+
+#endif

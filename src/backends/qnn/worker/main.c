@@ -1,0 +1,194 @@
+/* hexcast-qnn-worker FOLDER SOC_ID: holds Qualcomm's libraries for one SoC, and serves protocol.h to its parent. */
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "backends/qnn/context.h"
+#include "backends/qnn/worker/replay.h"
+
+typedef struct slot {
+    hx_qnn_context context;
+    char *request; /* holds the binary */
+} slot;
+
+typedef struct server {
+    const hx_qnn *qnn;
+    hx_arena arena;
+    HX_LIST(slot) slots;
+    char *request;
+    request_reader reader;
+    hx_error error;
+} server;
+
+/* Ends the process when the parent's end of the socket closes, whatever QNN is doing then. */
+static void *watch_parent(void *unused) {
+    (void)unused;
+    struct pollfd socket = {HX_WORKER_SOCKET, POLLRDHUP, 0};
+    while (poll(&socket, 1, -1) < 0 && errno == EINTR) {
+    }
+    _Exit(EXIT_SUCCESS);
+}
+
+static void receive(void *data, size_t bytes) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = recv(HX_WORKER_SOCKET, (char *)data + done, bytes - done, 0);
+        if (count > 0)
+            done += (size_t)count;
+        else if (count == 0 || errno != EINTR)
+            _Exit(EXIT_SUCCESS);
+    }
+}
+
+static void send_bytes(const void *data, size_t bytes) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = send(HX_WORKER_SOCKET, (const char *)data + done, bytes - done, MSG_NOSIGNAL);
+        if (count > 0)
+            done += (size_t)count;
+        else if (errno != EINTR)
+            _Exit(EXIT_SUCCESS);
+    }
+}
+
+static void send_item(const void *item, size_t bytes) {
+    static const char padding[HX_WIRE_ALIGNMENT] = {0};
+    send_bytes(item, bytes);
+    send_bytes(padding, hx_wire_size(bytes) - bytes);
+}
+
+/* What the library has printed must reach the parent before the answer does. */
+static void begin_answer(hx_status status, size_t bytes) {
+    fflush(NULL);
+    send_item(&(hx_wire_header){status, bytes}, sizeof(hx_wire_header));
+}
+
+static void answer_failure(hx_status status, const hx_error *error) {
+    size_t bytes = strlen(error->message) + 1;
+    begin_answer(status, hx_wire_size(bytes));
+    send_item(error->message, bytes);
+}
+
+/* Each of these answers if it succeeds. */
+
+static hx_status serve_validate(server *s) {
+    HX_TRY(replay_validate(s->qnn, &s->reader, &s->error));
+    begin_answer(HX_OK, 0);
+    return HX_OK;
+}
+
+static hx_status serve_prepare(server *s) {
+    void *binary = NULL;
+    uint64_t bytes = 0;
+    HX_TRY(replay_prepare(s->qnn, &s->reader, &binary, &bytes, &s->error));
+    hx_qnn_context context;
+    hx_status status = hx_qnn_context_open(&context, NULL, s->qnn, binary, bytes, &s->error);
+    hx_wire_prepared prepared = {(uint64_t)context.htp_version, bytes};
+    hx_qnn_context_close(&context);
+    HX_TRY(status);
+    begin_answer(HX_OK, sizeof prepared + hx_wire_size(bytes));
+    send_item(&prepared, sizeof prepared);
+    send_item(binary, bytes);
+    return HX_OK;
+}
+
+static hx_status serve_load(server *s) {
+    const uint64_t *fields = TAKE(&s->reader, uint64_t, 2);
+    uint64_t number = fields[0], bytes = fields[1];
+    const char *binary = TAKE(&s->reader, char, bytes);
+    if (number == s->slots.count && !HX_PUSH(&s->arena, &s->slots, (slot){0})) return hx_fail_memory(&s->error);
+    require(number < s->slots.count);
+    slot *chosen = &s->slots.items[number];
+    hx_qnn_context_close(&chosen->context);
+    hx_free(NULL, chosen->request);
+    chosen->request = s->request;
+    s->request = NULL;
+    HX_TRY(hx_qnn_context_open(&chosen->context, NULL, s->qnn, binary, bytes, &s->error));
+    HX_TRY(hx_qnn_contexts_load(&chosen->context, 1, &s->error));
+    begin_answer(HX_OK, 0);
+    return HX_OK;
+}
+
+static hx_status read_call(server *s, hx_qnn_signature *signature, hx_qnn_graph **out_graph) {
+    const hx_wire_call *call = TAKE(&s->reader, hx_wire_call, 1);
+    require(call->slot < s->slots.count);
+    *signature = (hx_qnn_signature){TAKE(&s->reader, char, call->name_bytes), call->input_count, call->output_count};
+    signature->bytes = TAKE(&s->reader, uint64_t, call->input_count + call->output_count);
+    return hx_qnn_find_graph(&s->slots.items[call->slot].context, signature, out_graph, &s->error);
+}
+
+static hx_status serve_bind(server *s) {
+    hx_qnn_signature signature;
+    hx_qnn_graph *graph;
+    HX_TRY(read_call(s, &signature, &graph));
+    begin_answer(HX_OK, 0);
+    return HX_OK;
+}
+
+static hx_status serve_execute(server *s) {
+    hx_qnn_signature signature;
+    hx_qnn_graph *graph;
+    HX_TRY(read_call(s, &signature, &graph));
+    const uint64_t *output_bytes = signature.bytes + signature.input_count;
+    const void **in = HX_NEW(&s->reader.arena, const void *, signature.input_count);
+    void **out = HX_NEW(&s->reader.arena, void *, signature.output_count);
+    if (!in || !out) return hx_fail_memory(&s->error);
+    for (size_t i = 0; i < signature.input_count; i++) in[i] = take_bytes(&s->reader, signature.bytes[i]);
+    size_t answer_bytes = 0;
+    for (size_t i = 0; i < signature.output_count; i++) {
+        out[i] = HX_NEW(&s->reader.arena, char, output_bytes[i]);
+        if (!out[i]) return hx_fail_memory(&s->error);
+        answer_bytes += hx_wire_size(output_bytes[i]);
+    }
+    HX_TRY(hx_qnn_check(hx_qnn_execute(s->qnn, graph, in, out), "run the graph", &s->error));
+    begin_answer(HX_OK, answer_bytes);
+    for (size_t i = 0; i < signature.output_count; i++) send_item(out[i], output_bytes[i]);
+    return HX_OK;
+}
+
+/* False if the request could not even be taken in, after which the stream is out of step. */
+static bool serve_request(server *s) {
+    static hx_status (*const handlers[])(server *) = {
+        [HX_REQUEST_VALIDATE] = serve_validate, [HX_REQUEST_PREPARE] = serve_prepare, [HX_REQUEST_LOAD] = serve_load,
+        [HX_REQUEST_BIND] = serve_bind,         [HX_REQUEST_EXECUTE] = serve_execute,
+    };
+    hx_wire_header header;
+    receive(&header, sizeof header);
+    require(header.kind < HX_COUNT(handlers) && header.bytes % HX_WIRE_ALIGNMENT == 0);
+    s->request = hx_alloc(NULL, header.bytes, 1);
+    if (!s->request) return false;
+    receive(s->request, header.bytes);
+    s->reader = (request_reader){s->request, s->request + header.bytes};
+    hx_status status = handlers[header.kind](s);
+    if (status != HX_OK) answer_failure(status, &s->error);
+    hx_arena_free(&s->reader.arena);
+    hx_free(NULL, s->request);
+    return true;
+}
+
+int main(int argc, char **argv) {
+    pthread_t watcher;
+    if (argc != 3 || pthread_create(&watcher, NULL, watch_parent, NULL) != 0) {
+        fputs("hexcast starts this program by itself; it is not for use by hand.\n", stderr);
+        return 2;
+    }
+    /* Crashes are expected and recovered from, so they leave no core file, and lose no printed line. */
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    setvbuf(stdout, NULL, _IOLBF, 0);
+
+    server s = {0};
+    hx_status status = hx_qnn_connect(argv[1], (int)strtol(argv[2], NULL, 10), &s.qnn, &s.error);
+    if (status != HX_OK) {
+        answer_failure(status, &s.error);
+        _Exit(EXIT_FAILURE);
+    }
+    begin_answer(HX_OK, sizeof(hx_wire_greeting));
+    send_item(&(hx_wire_greeting){HX_WORKER_PROTOCOL, s.qnn->versions}, sizeof(hx_wire_greeting));
+    while (serve_request(&s)) {
+    }
+    fputs("error: out of memory\n", stderr);
+    _Exit(EXIT_FAILURE);
+}
