@@ -6,17 +6,33 @@
 
 /* clang-format off */
 #define HX_RULE_FAMILIES(X) \
+    X(activation) \
+    X(arithmetic) \
     X(attention) \
     X(control) \
     X(convolution) \
+    X(distance) \
+    X(einsum) \
     X(factory) \
+    X(gather) \
     X(indexing) \
     X(layer) \
+    X(logic) \
+    X(matmul) \
     X(movement) \
     X(mutation) \
     X(norm) \
+    X(pad) \
     X(pool) \
+    X(recurrent) \
+    X(reduction) \
+    X(resize) \
+    X(scan) \
+    X(scatter) \
+    X(sort) \
     X(symbolic) \
+    X(triangle) \
+    X(unary) \
     X(view)
 /* clang-format on */
 
