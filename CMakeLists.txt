@@ -33,6 +33,8 @@ set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS "-fo
 
 if(HEXCAST_COMPILER)
   add_library(hexcast_compiler STATIC)
+  file(GLOB quantize_sources CONFIGURE_DEPENDS src/quantize/*.c)
+  set_source_files_properties(${quantize_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
   hx_add_folders(hexcast_compiler
     src/compiler src/import src/import/archive src/import/rules src/passes src/quantize src/partition)
   target_link_libraries(hexcast_compiler PUBLIC hexcast_runtime hx::json-c hx::zlib)

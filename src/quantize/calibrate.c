@@ -1,0 +1,136 @@
+/* Replays the calibration data, and keeps statistics whose size does not depend on how much of it there is. */
+#include <string.h>
+
+#include "quantize/quantizer.h"
+#include "runtime/evaluator.h"
+
+/* A softmax row whose maximum is below this is masked throughout. */
+#define MASKED_ROW (-5000.0f)
+/* Sums run in float32 for this many rows at a time. */
+#define ROWS_PER_SUM 256
+#define CHANNELS_PER_SUM 512
+
+static hx_status run_samples(const hx_quantizer *q, hx_evaluator *evaluator, const char *step, hx_observe_fn *observe,
+                             void *user, hx_error *error) {
+    for (size_t i = 0; i < q->samples.count; i++) {
+        HX_TRY(hx_progress(q->arena.host, step, i, q->samples.count, error));
+        hx_sample_info info = {0};
+        HX_TRY(q->samples.read(q->samples.user, i, evaluator->inputs, &info, error));
+        if (info.starts_sequence) hx_evaluator_reset(evaluator);
+        hx_status status = hx_evaluator_run(evaluator, observe, user, error);
+        if (status != HX_OK) {
+            hx_error_prefix(error, "calibration sample %zu", i);
+            return status;
+        }
+    }
+    return hx_progress(q->arena.host, step, q->samples.count, q->samples.count, error);
+}
+
+hx_status hx_replay(const hx_quantizer *q, const char *step, const bool *observed, hx_observe_fn *observe, void *user,
+                    hx_error *error) {
+    hx_evaluator evaluator;
+    hx_cpu_options options = {.observed = observed};
+    hx_status status = hx_evaluator_init(&evaluator, q->graph, &options, q->options.threads, error);
+    if (status == HX_OK) status = run_samples(q, &evaluator, step, observe, user, error);
+    hx_evaluator_free(&evaluator);
+    return status;
+}
+
+static void add_tile(hx_channel_statistics *channels, const float *data, int64_t rows, int64_t first, int64_t count) {
+    float sum[CHANNELS_PER_SUM], square_sum[CHANNELS_PER_SUM];
+    memset(sum, 0, (size_t)count * sizeof *sum);
+    memset(square_sum, 0, (size_t)count * sizeof *square_sum);
+    float *lowest = channels->lowest + first, *highest = channels->highest + first;
+    for (int64_t row = 0; row < rows; row++) {
+        const float *x = data + row * channels->count + first;
+#pragma omp simd
+        for (int64_t c = 0; c < count; c++) {
+            float number = x[c], low = lowest[c], high = highest[c];
+            lowest[c] = number < low ? number : low;
+            highest[c] = number > high ? number : high;
+            sum[c] += number;
+            square_sum[c] += number * number;
+        }
+    }
+    for (int64_t c = 0; c < count; c++) {
+        channels->sum[first + c] += sum[c];
+        channels->square_sum[first + c] += square_sum[c];
+    }
+}
+
+static void add_rows(hx_channel_statistics *channels, const float *data, int64_t rows) {
+    for (int64_t row = 0; row < rows; row += ROWS_PER_SUM)
+        for (int64_t first = 0; first < channels->count; first += CHANNELS_PER_SUM)
+            add_tile(channels, data + row * channels->count, HX_MIN(rows - row, ROWS_PER_SUM), first,
+                     HX_MIN(channels->count - first, CHANNELS_PER_SUM));
+    channels->rows += (double)rows;
+}
+
+static float lowest_peak(const hx_value *value, int axis, const float *data) {
+    const hx_shape *shape = &value->type.shape;
+    int64_t length = shape->dims[axis], inner = hx_shape_span(shape, axis + 1, shape->rank);
+    float lowest = INFINITY;
+    for (int64_t row = 0; row < hx_count(value) / length; row++) {
+        const float *x = data + row / inner * length * inner + row % inner;
+        float peak = -INFINITY;
+        for (int64_t i = 0; i < length; i++) peak = HX_MAX(x[i * inner], peak);
+        if (peak > MASKED_ROW) lowest = HX_MIN(lowest, peak);
+    }
+    return lowest;
+}
+
+static hx_status observe_channels(void *user, const hx_value *value, const void *data, hx_error *error) {
+    (void)error;
+    hx_value_notes *notes = hx_notes(user, value);
+    add_rows(&notes->channels, data, hx_count(value) / notes->channels.count);
+    if (notes->only_user && notes->only_user->op == HX_OP_SOFTMAX)
+        notes->lowest_peak = fminf(notes->lowest_peak, lowest_peak(value, notes->only_user->attr.axis, data));
+    return HX_OK;
+}
+
+static bool start_statistics(hx_arena *arena, hx_channel_statistics *channels, int64_t count) {
+    channels->lowest = HX_NEW(arena, float, (size_t)count);
+    channels->highest = HX_NEW(arena, float, (size_t)count);
+    channels->sum = HX_NEW(arena, double, (size_t)count);
+    channels->square_sum = HX_NEW(arena, double, (size_t)count);
+    if (!channels->lowest || !channels->highest || !channels->sum || !channels->square_sum) return false;
+    channels->count = count;
+    for (int64_t c = 0; c < count; c++) {
+        channels->lowest[c] = INFINITY;
+        channels->highest[c] = -INFINITY;
+    }
+    return true;
+}
+
+static hx_range range_seen(const hx_value *value, const hx_channel_statistics *channels) {
+    if (hx_is_constant(value) && hx_is_float(value)) return hx_range_of(value->data, (size_t)hx_count(value));
+    return (hx_range){hx_range_of(channels->lowest, (size_t)channels->count).lowest,
+                      hx_range_of(channels->highest, (size_t)channels->count).highest};
+}
+
+hx_status hx_observe_channels(hx_quantizer *q, hx_error *error) {
+    const hx_graph *graph = q->graph;
+    bool *observed = HX_NEW(&q->arena, bool, graph->value_count);
+    if (!observed) return hx_fail_memory(error);
+    for (size_t i = 0; i < graph->value_count; i++) {
+        const hx_value *value = graph->values[i];
+        q->values[i].lowest_peak = INFINITY;
+        observed[i] =
+            hx_is_float(value) && !hx_is_constant(value) && hx_count(value) > 0 && !hx_absorbed_clamp(q, value);
+        if (observed[i] && !start_statistics(&q->arena, &q->values[i].channels, hx_channel_count(value)))
+            return hx_fail_memory(error);
+    }
+    HX_TRY(hx_replay(q, "calibrating", observed, observe_channels, q, error));
+
+    for (size_t i = 0; i < graph->node_count; i++) {
+        /* An embedding is encoded as its table is, and most rows of that never occur in calibration. */
+        const hx_node *node = graph->nodes[i];
+        if (node->op != HX_OP_GATHER || !hx_is_constant(node->in[0]) || !observed[node->out[0]->id]) continue;
+        hx_channel_statistics *channels = &hx_notes(q, node->out[0])->channels;
+        if (node->attr.index.axis < hx_rank(node->in[0]) - 1)
+            add_rows(channels, node->in[0]->data, hx_count(node->in[0]) / channels->count);
+    }
+    for (size_t i = 0; i < graph->value_count; i++)
+        q->values[i].seen = range_seen(graph->values[i], &q->values[i].channels);
+    return HX_OK;
+}

@@ -1,0 +1,171 @@
+/* Chooses what each tensor's 8 bits cover. Clipping rare outliers takes a second pass over the data, for histograms. */
+#include <string.h>
+
+#include "quantize/quantizer.h"
+
+typedef struct survey {
+    const hx_quantizer *q;
+    hx_histogram *(*histograms)[HX_FORM_COUNT]; /* by value id; NULL where the full range is kept */
+    bool *observed, *feeds_norm, *keeps_peaks;
+    float *row; /* scratch */
+} survey;
+
+/* The value that `value` is a rearrangement or a selection of. */
+static const hx_value *encoding_source(const hx_value *value) {
+    while (value->producer && hx_rule_for(value->producer) == HX_RULE_KEEPS && !hx_is_constant(value->producer->in[0]))
+        value = value->producer->in[0];
+    return value;
+}
+
+/* In scores and in results, the largest numbers are the ones that matter most. */
+static bool passes_peaks(const survey *s, const hx_node *node) {
+    switch (node->op) {
+    case HX_OP_SOFTMAX:
+    case HX_OP_LOG_SOFTMAX:
+    case HX_OP_ARGMAX:
+    case HX_OP_TOPK: return true;
+    case HX_OP_ADD:
+    case HX_OP_WHERE: return isfinite(hx_notes(s->q, node->out[0])->limits.lowest) && s->keeps_peaks[node->out[0]->id];
+    default: return hx_op_has(node->op, HX_MOVES) && s->keeps_peaks[node->out[0]->id];
+    }
+}
+
+static void classify_values(survey *s) {
+    const hx_graph *graph = s->q->graph;
+    for (size_t i = 0; i < graph->value_count; i++) s->keeps_peaks[i] = s->q->values[i].is_result;
+    for (size_t i = graph->node_count; i-- > 0;) {
+        const hx_node *node = graph->nodes[i];
+        if (node->op == HX_OP_OPAQUE) continue;
+        bool normalizes = node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM;
+        bool passes_rows = (node->op == HX_OP_ADD || node->op == HX_OP_RESHAPE) && s->feeds_norm[node->out[0]->id];
+        for (int j = 0; j < node->input_count; j++) {
+            s->feeds_norm[node->in[j]->id] |= normalizes || passes_rows;
+            s->keeps_peaks[node->in[j]->id] |= passes_peaks(s, node);
+        }
+    }
+}
+
+static bool start_histograms(survey *s, hx_arena *arena, const hx_value *value) {
+    const hx_value_notes *notes = hx_notes(s->q, value);
+    if (!notes->channels.count || s->keeps_peaks[value->id] || value->role == HX_STATE) return true;
+    for (int form = 0; form < (notes->factors ? HX_FORM_COUNT : 1); form++) {
+        if (hx_range_span(notes->ranges[form]) < 1e-20f || hx_holds_mask(notes->ranges[form])) continue;
+        hx_histogram *histogram = HX_NEW(arena, hx_histogram, 1);
+        if (!histogram) return false;
+        histogram->range = notes->ranges[form];
+        s->histograms[value->id][form] = histogram;
+        s->observed[value->id] = true;
+    }
+    return true;
+}
+
+/* A norm divides each row by its size, and its errors with it. So the few huge rows of a transformer's residual
+ * stream count for little. Rows below the mean size count alike, since what is added to them may be larger. */
+static double row_weight(const hx_channel_statistics *channels, const float *row, double mean_energy) {
+    float energy = 0;
+#pragma omp simd reduction(+ : energy)
+    for (int64_t c = 0; c < channels->count; c++) energy += row[c] * row[c];
+    return energy > mean_energy ? mean_energy / energy : 1;
+}
+
+static hx_status observe_histograms(void *user, const hx_value *value, const void *data, hx_error *error) {
+    (void)error;
+    const survey *s = user;
+    const hx_value_notes *notes = hx_notes(s->q, value);
+    hx_histogram *plain = s->histograms[value->id][HX_PLAIN], *equalized = s->histograms[value->id][HX_EQUALIZED];
+    bool weighs_rows = s->feeds_norm[value->id] && s->q->options.range_method == HX_RANGE_MSE;
+    size_t total = (size_t)hx_count(value), length = weighs_rows || equalized ? (size_t)notes->channels.count : total;
+    double mean_energy = 0;
+    for (int64_t c = 0; c < notes->channels.count; c++)
+        mean_energy += notes->channels.square_sum[c] / notes->channels.rows;
+
+    for (const float *row = data; row < (const float *)data + total; row += length) {
+        double weight = weighs_rows ? row_weight(&notes->channels, row, mean_energy) : 1;
+        if (plain) hx_histogram_add(plain, row, length, weight);
+        if (!equalized) continue;
+#pragma omp simd
+        for (size_t c = 0; c < length; c++) s->row[c] = row[c] / notes->factors[c];
+        hx_histogram_add(equalized, s->row, length, weight);
+    }
+    return HX_OK;
+}
+
+static hx_status clip_outliers(hx_quantizer *q, hx_arena *arena, hx_error *error) {
+    const hx_graph *graph = q->graph;
+    size_t count = graph->value_count;
+    int64_t widest = 0;
+    for (size_t i = 0; i < count; i++) widest = HX_MAX(widest, q->values[i].channels.count);
+    survey s = {
+        .q = q,
+        .histograms = hx_arena_alloc(arena, count, sizeof *s.histograms),
+        .observed = HX_NEW(arena, bool, count),
+        .feeds_norm = HX_NEW(arena, bool, count),
+        .keeps_peaks = HX_NEW(arena, bool, count),
+        .row = HX_NEW(arena, float, (size_t)widest),
+    };
+    if (!s.histograms || !s.observed || !s.feeds_norm || !s.keeps_peaks || !s.row) return hx_fail_memory(error);
+    classify_values(&s);
+    for (size_t i = 0; i < count; i++)
+        if (!start_histograms(&s, arena, graph->values[i])) return hx_fail_memory(error);
+    HX_TRY(hx_replay(q, "choosing ranges", s.observed, observe_histograms, &s, error));
+    for (size_t i = 0; i < count; i++)
+        for (int form = 0; form < HX_FORM_COUNT; form++)
+            if (s.histograms[i][form])
+                q->values[i].ranges[form] = hx_histogram_choose(s.histograms[i][form], q->options.range_method);
+    return HX_OK;
+}
+
+static bool has_8_bit_activations(const hx_quantizer *q) {
+    for (size_t i = 0; i < q->graph->node_count; i++)
+        if (hx_activation_bits(q->plan[i]) == 8) return true;
+    return false;
+}
+
+hx_status hx_choose_ranges(hx_quantizer *q, hx_error *error) {
+    const hx_graph *graph = q->graph;
+    for (size_t i = 0; i < graph->value_count; i++)
+        for (int form = 0; form < HX_FORM_COUNT; form++)
+            q->values[i].ranges[form] = hx_full_range(q, graph->values[i], form);
+    /* With one encoding for reading and writing, what a run leaves alone comes back exactly. */
+    for (size_t i = 0; i < graph->variable_count; i++) {
+        const hx_variable *state = &graph->variables[i];
+        if (state->update && hx_notes(q, encoding_source(state->update))->channels.count)
+            hx_notes(q, state->value)->encoded_as = encoding_source(state->update);
+    }
+    if (q->options.range_method == HX_RANGE_MINMAX || !has_8_bit_activations(q)) return HX_OK;
+    hx_arena arena = {.host = q->arena.host};
+    hx_status status = clip_outliers(q, &arena, error);
+    hx_arena_free(&arena);
+    return status;
+}
+
+/* What one method saw of a piece of state, as it was read and as it was written. */
+static hx_range state_seen(const hx_quantizer *q, const char *name) {
+    hx_range seen = HX_EMPTY_RANGE;
+    for (size_t i = 0; i < q->graph->variable_count; i++) {
+        const hx_variable *state = &q->graph->variables[i];
+        if (strcmp(state->value->name, name) != 0) continue;
+        seen = hx_notes(q, state->value)->seen;
+        if (state->update) seen = hx_range_union(seen, hx_notes(q, state->update)->seen);
+    }
+    return seen;
+}
+
+static void widen(hx_quantizer *q, const hx_value *value, hx_range range) {
+    hx_value_notes *notes = hx_notes(q, value);
+    notes->seen = hx_range_union(notes->seen, range);
+    notes->ranges[HX_PLAIN] = notes->ranges[HX_EQUALIZED] = hx_full_range(q, value, HX_PLAIN);
+}
+
+void hx_share_state_ranges(hx_quantizer *methods, size_t count) {
+    for (hx_quantizer *q = methods; q < methods + count; q++) {
+        for (size_t i = 0; i < q->graph->variable_count; i++) {
+            const hx_value *state = q->graph->variables[i].value, *twin = hx_notes(q, state)->encoded_as;
+            hx_range seen = HX_EMPTY_RANGE;
+            for (size_t other = 0; other < count; other++)
+                seen = hx_range_union(seen, state_seen(&methods[other], state->name));
+            widen(q, state, seen);
+            if (twin) widen(q, twin, seen);
+        }
+    }
+}

@@ -1,0 +1,276 @@
+/* Builds the quantized graph for a plan.
+ *
+ * A quantized value in the new graph is in its equalized form, if it has one; a float value never is. Each node asks
+ * for its operands at its own width and in the form that it reads, and gets whatever casts and MULs that takes. */
+#include "quantize/quantizer.h"
+
+/* Calibration never sees the largest numbers that will occur. 16 bits can spare the room for them, and results need
+ * it at any width, since clipping two logits to the same value changes the answer. */
+#define HEADROOM_AT_16_BITS 1.5f
+#define HEADROOM_OF_RESULTS 1.25f
+
+typedef struct encoder {
+    const hx_quantizer *q;
+    const hx_precision *plan;
+    hx_builder *b;
+} encoder;
+
+static const hx_quant *new_quant(const encoder *e, hx_quant quant) {
+    hx_arena *arena = &e->b->ir->arena;
+    quant.scales = hx_arena_copy(arena, quant.scales, quant.scale_count, sizeof(float));
+    const hx_quant *kept = quant.scales ? hx_arena_copy(arena, &quant, 1, sizeof quant) : NULL;
+    if (!kept) hx_builder_fail_memory(e->b);
+    return kept;
+}
+
+static const hx_quant *unsigned_quant(const encoder *e, hx_affine affine, int bits) {
+    return new_quant(e, (hx_quant){bits == 8 ? HX_U8 : HX_U16, bits, -1, 0, affine.zero_point, 1, &affine.scale});
+}
+
+static int bits_of(const hx_value *value) { return value->type.quant ? value->type.quant->bits : 0; }
+static float scale_of(const hx_value *value) { return value->type.quant ? value->type.quant->scales[0] : 1; }
+static hx_range stretched(hx_range range, float by) { return (hx_range){range.lowest * by, range.highest * by}; }
+
+/* What the op that makes a value can never exceed. */
+static hx_range natural_bounds(const hx_value *value) {
+    const hx_node *node = value->producer;
+    while (node && hx_rule_for(node) == HX_RULE_KEEPS) node = node->in[0]->producer;
+    if (node && node->op == HX_OP_CLAMP)
+        return hx_range_with_zero((hx_range){node->attr.clamp.lowest, node->attr.clamp.highest});
+    bool is_unit = node && (node->op == HX_OP_SOFTMAX || hx_rule_for(node) == HX_RULE_FIXED);
+    return is_unit ? (hx_range){-1, 1} : HX_WHOLE_RANGE;
+}
+
+static hx_range range_at(const encoder *e, const hx_value *value, hx_form form, int bits) {
+    const hx_value_notes *notes = hx_notes(e->q, value);
+    if (notes->encoded_as && notes->encoded_as != value) return range_at(e, notes->encoded_as, form, bits);
+    hx_range range = bits == 16 ? stretched(hx_full_range(e->q, value, form), HEADROOM_AT_16_BITS)
+                                : stretched(notes->ranges[form], notes->is_result ? HEADROOM_OF_RESULTS : 1);
+    return hx_range_clip(range, natural_bounds(value));
+}
+
+static const hx_quant *quant_for(const encoder *e, const hx_value *value, hx_form form, int bits, bool symmetric) {
+    hx_range range = range_at(e, value, form, bits);
+    /* If calibration saw nothing but zeros, a clamp's bounds must still hold. */
+    if (hx_range_span(range) == 0) range = hx_range_clip((hx_range){-1, 1}, natural_bounds(value));
+    return unsigned_quant(e, hx_affine_for(range, bits, symmetric), bits);
+}
+
+static hx_value *constant_from(const encoder *e, const float *reals, hx_shape shape, const hx_quant *quant) {
+    if (!reals || !quant) return &e->b->poison;
+    hx_type type = {quant->storage, shape, quant};
+    void *data = NULL;
+    hx_value *constant = hx_new_constant(e->b, type, &data);
+    if (data) hx_quantize_data(&type, reals, data);
+    return constant;
+}
+
+/* A constant's numbers, clipped, and divided by a factor for each index of the last axis if there are factors. */
+static const float *stored_numbers(const encoder *e, const hx_value *constant, hx_range limits, const float *factors) {
+    if (!factors && hx_range_contains(limits, hx_notes(e->q, constant)->seen)) return constant->data;
+    int64_t channels = hx_channel_count(constant);
+    float *numbers = hx_builder_scratch(e->b, (size_t)hx_count(constant), sizeof *numbers);
+    for (int64_t i = 0; numbers && i < hx_count(constant); i++)
+        numbers[i] = hx_clip(((const float *)constant->data)[i], limits) / (factors ? factors[i % channels] : 1);
+    return numbers;
+}
+
+/* Without `quant`, the constant gets an encoding of its own. */
+static hx_value *encode_constant(const encoder *e, const hx_value *constant, const float *factors, int bits,
+                                 bool symmetric, const hx_quant *quant) {
+    hx_range limits = stretched(hx_notes(e->q, constant)->limits, bits == 16 ? HEADROOM_AT_16_BITS : 1);
+    const float *numbers = stored_numbers(e, constant, limits, factors);
+    if (numbers && !quant)
+        quant =
+            unsigned_quant(e, hx_affine_for(hx_range_of(numbers, (size_t)hx_count(constant)), bits, symmetric), bits);
+    return constant_from(e, numbers, constant->type.shape, quant);
+}
+
+static hx_value *quantized_product(const encoder *e, hx_value *x, const float *multipliers, hx_shape shape,
+                                   const hx_quant *quant) {
+    hx_affine affine = hx_affine_for(hx_range_of(multipliers, (size_t)hx_shape_count(&shape)), bits_of(x), false);
+    hx_value *in[] = {x, constant_from(e, multipliers, shape, unsigned_quant(e, affine, bits_of(x)))};
+    hx_value *out[HX_MAX_RESULTS];
+    hx_emit_node(e->b, &(hx_node_spec){HX_OP_MUL, in, 2, NULL, quant}, out);
+    return out[0];
+}
+
+static hx_value *float_factors(const encoder *e, const hx_value *old) {
+    hx_type type = {HX_F32, HX_SHAPE(hx_channel_count(old)), NULL};
+    return hx_add_constant(e->b, NULL, type, hx_notes(e->q, old)->factors, NULL);
+}
+
+static hx_value *as_float(const encoder *e, const hx_value *old, hx_value *value) {
+    if (!value->type.quant || old->type.quant) return value;
+    value = hx_cast(e->b, value, HX_F32);
+    return hx_notes(e->q, old)->factors ? hx_mul(e->b, value, float_factors(e, old)) : value;
+}
+
+/* Without `quant`, a value that is of the right width already keeps its encoding. */
+static hx_value *as_quantized(const encoder *e, const hx_value *old, hx_form form, int bits, const hx_quant *quant) {
+    hx_value *value = hx_mapped(e->b, old);
+    const float *factors = hx_notes(e->q, old)->factors;
+    if (factors && !value->type.quant && form == HX_EQUALIZED) value = hx_div(e->b, value, float_factors(e, old));
+    if (factors && value->type.quant && form == HX_PLAIN) {
+        int wider = HX_MAX(bits, bits_of(value));
+        if (bits_of(value) < wider) value = hx_encode(e->b, value, quant_for(e, old, HX_EQUALIZED, wider, false));
+        value = quantized_product(e, value, factors, HX_SHAPE(hx_channel_count(old)),
+                                  quant_for(e, old, form, wider, false));
+    }
+    if (!quant && bits_of(value) != bits) quant = quant_for(e, old, form, bits, false);
+    return quant && hx_builder_ok(e->b) ? hx_encode(e->b, value, quant) : value;
+}
+
+/* 0 if the node stays in float, as a clamp does with a producer that would have absorbed it. A node that only moves
+ * a quantized tensor takes it as it comes. */
+static int node_bits(const encoder *e, const hx_node *node, hx_value *const *in) {
+    int bits = e->q->nodes[node->id].needs_float ? 0 : hx_activation_bits(e->plan[node->id]);
+    bool has_floats = hx_is_float(node->out[0]);
+    for (int i = 0; i < node->input_count; i++) has_floats |= hx_is_float(node->in[i]);
+    if (!bits || !has_floats || hx_absorbed_clamp(e->q, node->in[0])) return 0;
+    return hx_rule_for(node) == HX_RULE_KEEPS && bits_of(in[0]) ? bits_of(in[0]) : bits;
+}
+
+static bool joins_equalized_parts(const encoder *e, const hx_node *node) {
+    return node->op == HX_OP_CONCAT && hx_notes(e->q, node->out[0])->factors && hx_form_read(e->q, node, 0) == HX_PLAIN;
+}
+
+/* The value whose encoding a result is made in: that of a concatenation which alone reads it, to save a rounding. */
+static const hx_value *encoding_target(const encoder *e, const hx_value *result, int bits) {
+    const hx_value *target = result;
+    for (const hx_node *user = hx_notes(e->q, result)->only_user; user;
+         user = hx_notes(e->q, user->out[0])->only_user) {
+        if (e->q->nodes[user->id].needs_float || hx_activation_bits(e->plan[user->id]) != bits) break;
+        if (hx_notes(e->q, user->out[0])->factors != hx_notes(e->q, result)->factors) break;
+        if (user->op == HX_OP_RESHAPE || user->op == HX_OP_PERMUTE) continue;
+        if (hx_rule_for(user) != HX_RULE_JOINS) break;
+        if (!hx_range_contains(natural_bounds(result), range_at(e, user->out[0], HX_EQUALIZED, bits))) break;
+        target = user->out[0];
+    }
+    return target;
+}
+
+/* Multiplying by a positive number can keep the stored integers, and change only their scale. */
+static bool only_rescales(const encoder *e, const hx_node *node, double *out_multiplier) {
+    if (node->op != HX_OP_MUL || !hx_as_scalar(node->in[1], out_multiplier)) return false;
+    if (*out_multiplier < 1e-6 || *out_multiplier > 1e6) return false;
+    const hx_value_notes *result = hx_notes(e->q, node->out[0]);
+    return result->channels.count && hx_range_contains(result->limits, result->seen);
+}
+
+/* For any rule but HX_RULE_KEEPS. `first` is the first operand, or NULL if that waits for the answer. */
+static const hx_quant *result_quant(const encoder *e, const hx_node *node, const hx_value *first, int bits) {
+    if (hx_rule_for(node) == HX_RULE_FIXED) return unsigned_quant(e, hx_fixed_encoding(node->op, bits), bits);
+    const hx_value *target = encoding_target(e, hx_clamped_result(e->q, node), bits);
+    double multiplier = 1;
+    if (first && first->type.quant && target == node->out[0] && only_rescales(e, node, &multiplier))
+        return unsigned_quant(e, (hx_affine){scale_of(first) * (float)multiplier, first->type.quant->zero_point}, bits);
+    return quant_for(e, target, HX_EQUALIZED, bits, false);
+}
+
+/* One part of a concatenation of channels, all of which have the same factor. */
+static hx_value *equalized_part(const encoder *e, const hx_node *node, int operand, int bits, const hx_quant *quant) {
+    const float *factors = hx_notes(e->q, node->out[0])->factors;
+    for (int i = 0; i < operand; i++) factors += hx_channel_count(node->in[i]);
+    const hx_value *old = node->in[operand];
+    if (hx_is_constant(old)) return encode_constant(e, old, factors, bits, false, quant);
+    if (factors[0] == 1) return as_quantized(e, old, HX_PLAIN, bits, quant);
+    hx_value *part = as_quantized(e, old, HX_PLAIN, bits, NULL);
+    return hx_builder_ok(e->b) ? quantized_product(e, part, &(float){1 / factors[0]}, HX_SCALAR_SHAPE, quant) : part;
+}
+
+/* `quant` is the encoding that the operand must have, or NULL. */
+static hx_value *encode_operand(const encoder *e, const hx_node *node, int operand, int bits, const hx_quant *quant) {
+    const hx_value *old = node->in[operand];
+    if (!hx_is_float(old)) return hx_mapped(e->b, old);
+    if (joins_equalized_parts(e, node)) return equalized_part(e, node, operand, bits, quant);
+    hx_form form = hx_form_read(e->q, node, operand);
+    bool symmetric = hx_needs_symmetry(node, operand, bits);
+    if (hx_is_constant(old)) {
+        const float *factors =
+            form == HX_EQUALIZED || (hx_is_norm(node) && operand) ? hx_notes(e->q, node->out[0])->factors : NULL;
+        return encode_constant(e, old, factors, bits, symmetric, quant);
+    }
+    return as_quantized(e, old, form, bits, symmetric ? quant_for(e, old, form, bits, true) : quant);
+}
+
+/* A bias's scale is the product of the input's and the weight's: one for each channel, or with `count` 1 for all. */
+static hx_value *encode_bias(const encoder *e, const float *bias, int64_t channels, const hx_value *input,
+                             const float *weight_scales, size_t count) {
+    float *scales = hx_builder_scratch(e->b, count, sizeof *scales);
+    if (!scales) return &e->b->poison;
+    for (size_t i = 0; i < count; i++) scales[i] = scale_of(input) * weight_scales[i];
+    int axis = (int64_t)count == channels ? 0 : -1;
+    return constant_from(e, bias, HX_SHAPE(channels), new_quant(e, (hx_quant){HX_I32, 32, axis, 0, 0, count, scales}));
+}
+
+/* Returns how many operands there are: a layer gains a bias, for the correction, if it had none. */
+static int encode_operands(const encoder *e, const hx_node *node, int bits, const hx_quant *shared, hx_value **in) {
+    const hx_rounded_weight *weight = e->q->nodes[node->id].weight;
+    bool has_bias = (hx_is_layer(node) || hx_is_norm(node)) && node->input_count == 3;
+    int plain_count = weight ? 1 : node->input_count - has_bias;
+    for (int i = 0; i < plain_count; i++) in[i] = encode_operand(e, node, i, bits, shared);
+    if (weight) {
+        const hx_value *old = node->in[1];
+        hx_type type = {HX_I8, old->type.shape, weight->quant};
+        in[1] = hx_add_constant(e->b, old->name, type, weight->values->data, weight->values);
+        in[2] = encode_bias(e, weight->bias, hx_dim(old, 0), in[0], weight->channel_scales, (size_t)hx_dim(old, 0));
+        return 3;
+    }
+    if (has_bias) {
+        const float *bias = stored_numbers(e, node->in[2], HX_WHOLE_RANGE, hx_notes(e->q, node->out[0])->factors);
+        in[2] = encode_bias(e, bias, hx_count(node->in[2]), in[0], &(float){scale_of(in[1])}, 1);
+    }
+    return node->input_count;
+}
+
+/* A value that saturates where its readers cannot tell no longer equals PyTorch's tensor, and gives up its origins. */
+static void hand_on_origins(const encoder *e, const hx_value *old, hx_value *value) {
+    const hx_value_notes *notes = hx_notes(e->q, old);
+    if (value->type.quant && !hx_range_contains(notes->limits, notes->seen)) return;
+    hx_origin_step step = {HX_STEP_SCALE, old->type.shape, {hx_rank(old) - 1}, notes->factors};
+    hx_inherit_origins(e->b, value, old->origins, value->type.quant && notes->factors ? &step : NULL);
+}
+
+static void encode_node(const encoder *e, const hx_node *node, int bits, hx_value **in, hx_value **out) {
+    hx_encoding_rule rule = hx_rule_for(node);
+    hx_node_spec spec = hx_spec_of(node, in);
+    if (rule == HX_RULE_JOINS) spec.quant = result_quant(e, node, NULL, bits);
+    spec.input_count = encode_operands(e, node, bits, spec.quant, in);
+    if (rule != HX_RULE_JOINS && hx_is_float(node->out[0]))
+        spec.quant = rule == HX_RULE_KEEPS ? in[0]->type.quant : result_quant(e, node, in[0], bits);
+    const hx_node *clamp = hx_absorbed_clamp(e->q, node->out[0]);
+    if (clamp) hx_absorb_sources(e->b, clamp);
+    hx_emit_node(e->b, &spec, out);
+}
+
+static bool rewrite_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+    encoder *e = user;
+    e->b = b;
+    hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count + 1, sizeof *operands);
+    if (!operands || node->input_count == 0) return false;
+    int bits = node_bits(e, node, in);
+    if (in[0]->type.quant && hx_absorbed_clamp(e->q, node->in[0])) {
+        out[0] = in[0];
+    } else if (bits) {
+        encode_node(e, node, bits, operands, out);
+        if (hx_absorbed_clamp(e->q, node->out[0])) return true;
+    } else {
+        for (int i = 0; i < node->input_count; i++) operands[i] = as_float(e, node->in[i], in[i]);
+        hx_emit_like(b, node, operands, out);
+    }
+    for (int i = 0; i < node->output_count; i++) hand_on_origins(e, node->out[i], out[i]);
+    return true;
+}
+
+static hx_value *leave(hx_builder *b, const hx_value *old, hx_value *mapped, void *user) {
+    encoder *e = user;
+    e->b = b;
+    return as_float(e, old, mapped);
+}
+
+hx_status hx_encode_graph(const hx_quantizer *q, const hx_precision *plan, hx_graph **out_graph, hx_error *error) {
+    encoder e = {.q = q, .plan = plan};
+    hx_rewriter rewriter = {.node = rewrite_node, .leave = leave, .user = &e, .own_origins = true};
+    return hx_rewrite(q->graph, &rewriter, out_graph, error);
+}

@@ -1,0 +1,106 @@
+/* Finds the nodes that no encoding would serve. They stay in float, whatever the precision. */
+#include "quantize/quantizer.h"
+
+/* The narrowest part of a concatenation may lose two of its bits to the widest. */
+#define UNLIKE_PARTS 4
+
+static bool can_be_encoded(const hx_quantizer *q, const hx_value *value) {
+    if (!hx_dtype_is_float(value->type.dtype)) return !value->type.quant;
+    if (!hx_is_float(value) || hx_count(value) == 0) return false;
+    return !hx_holds_mask(hx_full_range(q, value, HX_PLAIN));
+}
+
+static bool has_quantized_form(const hx_quantizer *q, const hx_node *node) {
+    if (hx_rule_for(node) == HX_RULE_NONE) return false;
+    for (int i = 0; i < node->input_count; i++)
+        if (!can_be_encoded(q, node->in[i])) return false;
+    return can_be_encoded(q, node->out[0]) && can_be_encoded(q, hx_clamped_result(q, node));
+}
+
+/* Ops that turn a small error in a large number, such as a position or an index, into a large error. */
+static bool needs_exact_operands(const hx_node *node) {
+    double number = 1;
+    switch (node->op) {
+    case HX_OP_SIN:
+    case HX_OP_COS:
+    case HX_OP_FLOOR:
+    case HX_OP_ROUND:
+    case HX_OP_REM: return true;
+    case HX_OP_CAST: return !hx_is_float(node->out[0]) && node->out[0]->type.dtype != HX_BOOL;
+    case HX_OP_EQ: return !((hx_as_scalar(node->in[0], &number) || hx_as_scalar(node->in[1], &number)) && number == 0);
+    default: return false;
+    }
+}
+
+/* Those ops stay in float, and so does whatever is computed for them alone, back to the nearest layer. */
+static void keep_exact_arithmetic(hx_quantizer *q, size_t *exact_uses) {
+    for (size_t i = q->graph->node_count; i-- > 0;) {
+        const hx_node *node = q->graph->nodes[i];
+        bool is_layer = hx_is_layer(node) && hx_dim(node->in[0], -1) > 1;
+        bool feeds_exact = !is_layer && node->output_count == 1 && hx_is_float(node->out[0]) &&
+                           exact_uses[node->out[0]->id] == node->out[0]->use_count;
+        if (!feeds_exact && !needs_exact_operands(node)) continue;
+        q->nodes[i].needs_float = true;
+        for (int j = 0; j < node->input_count; j++) exact_uses[node->in[j]->id]++;
+    }
+}
+
+/* A running sum or average would lose each small step to rounding, and outgrow any range that calibration saw. */
+static void keep_accumulator(hx_quantizer *q, const hx_variable *state, bool *follows_state, bool *feeds_update) {
+    const hx_graph *graph = q->graph;
+    for (size_t i = 0; i < graph->value_count; i++) follows_state[i] = graph->values[i] == state->value;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const hx_node *node = graph->nodes[i];
+        if (!hx_op_has(node->op, HX_POINTWISE) && node->op != HX_OP_RESHAPE) continue;
+        for (int j = 0; j < node->input_count; j++) follows_state[node->out[0]->id] |= follows_state[node->in[j]->id];
+    }
+    for (size_t i = 0; i < graph->value_count; i++) feeds_update[i] = graph->values[i] == state->update;
+    for (size_t i = graph->node_count; i-- > 0;) {
+        const hx_node *node = graph->nodes[i];
+        if (node->output_count != 1 || !feeds_update[node->out[0]->id] || !follows_state[node->out[0]->id]) continue;
+        q->nodes[i].needs_float = true;
+        for (int j = 0; j < node->input_count; j++) feeds_update[node->in[j]->id] = true;
+    }
+}
+
+static bool joins_unlike_parts(const hx_quantizer *q, const hx_node *node) {
+    if (node->op != HX_OP_CONCAT || !hx_is_float(node->out[0])) return false;
+    float whole = hx_range_span(hx_full_range(q, node->out[0], HX_PLAIN));
+    for (int i = 0; i < node->input_count; i++) {
+        float part = hx_range_span(hx_full_range(q, node->in[i], HX_PLAIN));
+        if (part > 0 && part * UNLIKE_PARTS < whole) return true;
+    }
+    return false;
+}
+
+/* Boxes beside scores cannot share an encoding. They stay in float if they are only returned, or taken apart again. */
+static void keep_unlike_parts(hx_quantizer *q, bool *computed_on, bool *mixed) {
+    const hx_graph *graph = q->graph;
+    for (size_t i = graph->node_count; i-- > 0;) {
+        const hx_node *node = graph->nodes[i];
+        bool passes_whole = hx_op_has(node->op, HX_MOVES) && node->op != HX_OP_SLICE;
+        bool computes = passes_whole ? computed_on[node->out[0]->id] : node->op != HX_OP_SLICE;
+        for (int j = 0; j < node->input_count; j++) computed_on[node->in[j]->id] |= computes;
+    }
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const hx_node *node = graph->nodes[i];
+        if (!hx_op_has(node->op, HX_MOVES) || (node->op != HX_OP_SLICE && computed_on[node->out[0]->id])) continue;
+        bool is_mixed = joins_unlike_parts(q, node);
+        for (int j = 0; j < node->input_count; j++) is_mixed |= mixed[node->in[j]->id];
+        mixed[node->out[0]->id] = is_mixed;
+        q->nodes[i].needs_float |= is_mixed;
+    }
+}
+
+hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error) {
+    const hx_graph *graph = q->graph;
+    size_t *exact_uses = HX_NEW(&q->arena, size_t, graph->value_count);
+    bool *marks = HX_NEW(&q->arena, bool, 2 * graph->value_count);
+    if (!exact_uses || !marks) return hx_fail_memory(error);
+    for (size_t i = 0; i < graph->node_count; i++) q->nodes[i].needs_float = !has_quantized_form(q, graph->nodes[i]);
+    keep_exact_arithmetic(q, exact_uses);
+    keep_unlike_parts(q, marks, marks + graph->value_count);
+    for (size_t i = 0; i < graph->variable_count; i++)
+        if (graph->variables[i].update) keep_accumulator(q, &graph->variables[i], marks, marks + graph->value_count);
+    return HX_OK;
+}

@@ -1,0 +1,59 @@
+/* Finds, from the outputs backwards, the limits beyond which a value may saturate with no effect on its readers.
+ * That is what keeps a mask's -inf out of the ranges, and the flat side of an activation function too. */
+#include "quantize/quantizer.h"
+
+/* Entries this far below a row's peak add up to under a thousandth of it, once ln(row length) is added. */
+#define NEGLIGIBLE_EXPONENT 7.0f
+
+static hx_range at_least(float lowest) { return (hx_range){lowest, INFINITY}; }
+
+static hx_range softmax_limits(const hx_quantizer *q, const hx_node *node) {
+    float peak = hx_notes(q, node->in[0])->lowest_peak;
+    if (!isfinite(peak)) return HX_WHOLE_RANGE;
+    return at_least(peak - NEGLIGIBLE_EXPONENT - logf((float)hx_dim(node->in[0], node->attr.axis)));
+}
+
+/* Only a mask's own limit matters here: raising it to this still takes the sum below the sum's limit. */
+static hx_range addend_limits(hx_range sum, hx_range other) { return at_least(sum.lowest - fmaxf(other.highest, 0)); }
+
+/* (1 - mask) * -10000, as older transformers write it. */
+static hx_range multiplier_limits(hx_range product, const hx_value *multiplier, hx_range own, hx_range other) {
+    bool is_mask = hx_is_constant(multiplier) && own.highest <= -1e4f && other.lowest >= 0 && other.highest == 1;
+    return is_mask ? at_least(product.lowest) : HX_WHOLE_RANGE;
+}
+
+/* The activation functions are within 1e-4 of their asymptotes beyond these limits. */
+static hx_range operand_limits(const hx_quantizer *q, const hx_node *node, int operand) {
+    hx_range result = hx_notes(q, node->out[0])->limits;
+    hx_range own = hx_notes(q, node->in[operand])->seen;
+    hx_range other = hx_notes(q, node->in[node->input_count - 1 - operand])->seen;
+    switch (node->op) {
+    case HX_OP_HARDSWISH: return at_least(-3);
+    case HX_OP_GELU: return at_least(-4.25f);
+    case HX_OP_SILU: return at_least(-12);
+    case HX_OP_SIGMOID: return (hx_range){-9.5f, 9.5f};
+    case HX_OP_TANH: return (hx_range){-5, 5};
+    case HX_OP_SOFTMAX: return softmax_limits(q, node);
+    case HX_OP_CLAMP: return hx_range_clip((hx_range){node->attr.clamp.lowest, node->attr.clamp.highest}, result);
+    case HX_OP_ADD: return addend_limits(result, other);
+    case HX_OP_MUL: return multiplier_limits(result, node->in[operand], own, other);
+    case HX_OP_CAST: return hx_is_float(node->out[0]) ? result : HX_WHOLE_RANGE;
+    case HX_OP_WHERE:
+    case HX_OP_MIN:
+    case HX_OP_MAX: return result;
+    default: return hx_op_has(node->op, HX_MOVES) ? result : HX_WHOLE_RANGE;
+    }
+}
+
+void hx_find_limits(hx_quantizer *q) {
+    const hx_graph *graph = q->graph;
+    for (size_t i = 0; i < graph->value_count; i++)
+        q->values[i].limits = q->values[i].is_result ? HX_WHOLE_RANGE : (hx_range){0, 0};
+    for (size_t i = graph->node_count; i-- > 0;) {
+        const hx_node *node = graph->nodes[i];
+        for (int j = 0; j < node->input_count; j++) {
+            hx_value_notes *notes = hx_notes(q, node->in[j]);
+            notes->limits = hx_range_union(notes->limits, operand_limits(q, node, j));
+        }
+    }
+}

@@ -1,0 +1,271 @@
+/* Rounds each layer's weight, once for all the nodes and methods that share it, and corrects the layer's bias. */
+#include <string.h>
+
+#include "quantize/quantizer.h"
+#include "quantize/weights.h"
+
+/* Covariances beyond this wait for another pass over the data. */
+#define COVARIANCE_BYTES ((size_t)1 << 30)
+/* Rows of input are collected, to add them to a covariance in fewer, larger products. */
+#define PENDING_ROWS 512
+/* A bias may take 2^30 steps of input scale times weight scale, at an input scale of range / 2^16. */
+#define BIAS_STEPS_PER_RANGE 16384.0f
+
+typedef struct stored_weight {
+    size_t uses;
+    const hx_rounded_weight *rounded[2]; /* at 8 bits, and at 4 */
+} stored_weight;
+
+/* The sum of the outer products of a value's rows. */
+typedef struct moments {
+    float *sums, *pending;
+    int64_t pending_rows;
+} moments;
+
+typedef struct batch {
+    hx_quantizer *q;
+    hx_multiplier multiplier;
+    hx_arena arena;
+    moments *inputs; /* by value id */
+    bool *observed;
+    float *product; /* room for the largest covariance */
+} batch;
+
+static bool has_weight(const hx_node *node) { return hx_is_weighted(node) && hx_count(node->in[1]) > 0; }
+
+static stored_weight *stored_weight_of(const hx_quantizer *q, const hx_node *node) { return q->nodes[node->id].stored; }
+
+hx_status hx_register_weights(hx_quantizer *q, hx_error *error) {
+    hx_weight_store *store = q->store;
+    store->by_contents.arena = &store->arena;
+    for (size_t i = 0; i < q->graph->node_count; i++) {
+        const hx_node *node = q->graph->nodes[i];
+        if (!has_weight(node)) continue;
+        const hx_value *weight = node->in[1];
+        int64_t layout[] = {node->op, hx_dim(weight, 0), hx_dim(weight, -1), hx_dim(node->in[0], -1)};
+        uint64_t key = hx_hash(weight->data, hx_bytes(weight), hx_hash(layout, sizeof layout, 0));
+        stored_weight *stored = hx_table_get(&store->by_contents, key);
+        if (!stored) stored = HX_NEW(&store->arena, stored_weight, 1);
+        if (!stored || !hx_table_put(&store->by_contents, key, stored)) return hx_fail_memory(error);
+        stored->uses++;
+        q->nodes[i].stored = stored;
+    }
+    return HX_OK;
+}
+
+bool hx_weight_is_shared(const hx_quantizer *q, const hx_node *node) {
+    return !has_weight(node) || stored_weight_of(q, node)->uses > 1;
+}
+
+void hx_weight_store_free(hx_weight_store *store) {
+    for (size_t i = 0; i < store->blobs.count; i++) hx_blob_release(store->blobs.items[i]);
+    hx_arena_free(&store->arena);
+}
+
+static const float *input_factors(const hx_quantizer *q, const hx_node *node) {
+    return hx_form_read(q, node, 0) == HX_EQUALIZED ? hx_notes(q, node->in[0])->factors : NULL;
+}
+
+static float factor_at(const float *factors, int64_t channel) { return factors ? factors[channel] : 1; }
+
+/* The weight that maps the input's stored form to the result's. */
+static void equalize_weight(const hx_quantizer *q, const hx_node *node, hx_weight_matrix *w, float *equalized) {
+    const float *in = input_factors(q, node), *out = hx_notes(q, node->out[0])->factors;
+    if (!in && !out) return;
+    for (int64_t run = 0; run < w->rows * w->taps; run++) {
+        int64_t row = run / w->taps, first = hx_first_input(w, row);
+        float inverse = 1 / factor_at(out, row);
+        for (int64_t k = 0; k < w->inputs; k++)
+            equalized[run * w->inputs + k] = w->data[run * w->inputs + k] * factor_at(in, first + k) * inverse;
+    }
+    w->data = equalized;
+}
+
+/* Gives `weight` its scales, and the nearest values. */
+static bool round_to_nearest(const hx_quantizer *q, const hx_node *node, const hx_weight_matrix *w,
+                             hx_rounded_weight *weight) {
+    int bits = hx_weight_bits(q->plan[node->id]);
+    int64_t block = q->options.weight_block;
+    if (bits == 8 || !block || !hx_is_matrix_product(node) || w->columns % block != 0) block = w->columns;
+    int64_t runs = w->columns / block;
+
+    hx_weight_store *store = q->store;
+    hx_quant *quant = HX_NEW(&q->graph->ir->arena, hx_quant, 1);
+    float *scales = HX_NEW(&q->graph->ir->arena, float, (size_t)(w->rows * runs));
+    weight->channel_scales = HX_NEW(&store->arena, float, (size_t)w->rows);
+    if (!quant || !scales || !weight->channel_scales || !HX_PUSH(&store->arena, &store->blobs, NULL)) return false;
+    weight->values = hx_blob_create(q->arena.host, (size_t)(w->rows * w->columns));
+    store->blobs.items[store->blobs.count - 1] = weight->values;
+    if (!weight->values) return false;
+    *quant = (hx_quant){HX_I8, bits, 0, runs > 1 ? block : 0, 0, (size_t)(w->rows * runs), scales};
+    weight->quant = quant;
+
+    /* A channel of tiny weights must not get a scale so small that its bias overflows. */
+    hx_range input = hx_notes(q, node->in[0])->ranges[hx_form_read(q, node, 0)];
+    float bias_room = hx_affine_for(input, 8, false).scale * 255 * BIAS_STEPS_PER_RANGE;
+    float highest = bits == 4 ? 7 : 127, lowest = bits == 4 ? -8 : -127;
+    for (int64_t row = 0; row < w->rows; row++)
+        weight->channel_scales[row] = hx_choose_row_scales(w->data + row * w->columns, w->columns, block, bits,
+                                                           fabsf(weight->bias[row]) / bias_room, scales + row * runs);
+    int8_t *values = weight->values->data;
+    for (int64_t run = 0; run < w->rows * runs; run++) {
+        const float *weights = w->data + run * block;
+        float scale = scales[run];
+#pragma omp simd
+        for (int64_t k = 0; k < block; k++)
+            values[run * block + k] = (int8_t)hx_nearest_level(weights[k] / scale, lowest, highest);
+    }
+    return true;
+}
+
+/* Rounding shifts each output by its weights' errors times the mean input. `means` is scratch, by input channel. */
+static void correct_bias(const hx_quantizer *q, const hx_node *node, const hx_weight_matrix *w,
+                         hx_rounded_weight *weight, float *means) {
+    const hx_channel_statistics *input = &hx_notes(q, node->in[0])->channels;
+    if (!input->count || node->op == HX_OP_CONV_TRANSPOSE) return;
+    const float *factors = input_factors(q, node);
+    for (int64_t k = 0; k < input->count; k++) means[k] = (float)(input->sum[k] / input->rows) / factor_at(factors, k);
+
+    const int8_t *values = weight->values->data;
+    int64_t block = weight->quant->block, length = block ? block : w->inputs;
+    for (int64_t row = 0; row < w->rows; row++) {
+        float shift = 0;
+        for (int64_t column = 0; column < w->columns; column += length) {
+            int64_t start = row * w->columns + column;
+            const float *mean = means + hx_first_input(w, row) + column % w->inputs;
+            float scale = weight->quant->scales[block ? start / block : row];
+#pragma omp simd reduction(+ : shift)
+            for (int64_t k = 0; k < length; k++)
+                shift += ((float)values[start + k] * scale - w->data[start + k]) * mean[k];
+        }
+        if (isfinite(shift)) weight->bias[row] -= shift;
+    }
+}
+
+/* Only the covariance is left to compensate for: the bias takes care of the mean. */
+static hx_status compensate(batch *t, const hx_node *node, const hx_weight_matrix *w, hx_rounded_weight *weight,
+                            hx_error *error) {
+    const hx_channel_statistics *input = &hx_notes(t->q, node->in[0])->channels;
+    const float *sums = t->inputs[node->in[0]->id].sums, *factors = input_factors(t->q, node);
+    int64_t n = input->count;
+    for (int64_t i = 0; i < n; i++) {
+        double mean = input->sum[i] / input->rows;
+        for (int64_t j = 0; j < n; j++)
+            t->product[i * n + j] =
+                (float)(sums[i * n + j] - mean * input->sum[j]) / (factor_at(factors, i) * factor_at(factors, j));
+    }
+    return hx_round_compensated(&t->multiplier, w, weight->quant, t->product, weight->values->data, error);
+}
+
+static const hx_rounded_weight **shared_slot(const hx_quantizer *q, const hx_node *node) {
+    return &stored_weight_of(q, node)->rounded[hx_weight_bits(q->plan[node->id]) == 4];
+}
+
+static bool needs_rounding(const hx_quantizer *q, const hx_node *node) {
+    return has_weight(node) && hx_activation_bits(q->plan[node->id]) && !q->nodes[node->id].needs_float;
+}
+
+static bool needs_covariance(const hx_quantizer *q, const hx_node *node) {
+    return needs_rounding(q, node) && hx_weight_bits(q->plan[node->id]) == 4 && hx_is_matrix_product(node) &&
+           !hx_is_constant(node->in[0]) && !*shared_slot(q, node);
+}
+
+/* `scratch` has room for the weight, and for a row of the input. */
+static hx_status round_layer(batch *t, const hx_node *node, float *scratch, hx_error *error) {
+    hx_quantizer *q = t->q;
+    hx_weight_matrix w = hx_weight_matrix_of(node);
+    equalize_weight(q, node, &w, scratch);
+    hx_rounded_weight *weight = HX_NEW(&q->store->arena, hx_rounded_weight, 1);
+    float *bias = HX_NEW(&q->store->arena, float, (size_t)w.rows);
+    if (!weight || !bias) return hx_fail_memory(error);
+    for (int64_t row = 0; row < w.rows && node->input_count > 2; row++)
+        bias[row] = ((const float *)node->in[2]->data)[row] / factor_at(hx_notes(q, node->out[0])->factors, row);
+
+    const hx_rounded_weight **shared = shared_slot(q, node);
+    if (*shared) *weight = **shared;
+    weight->bias = bias;
+    if (!*shared && !round_to_nearest(q, node, &w, weight)) return hx_fail_memory(error);
+    if (needs_covariance(q, node)) HX_TRY(compensate(t, node, &w, weight, error));
+    correct_bias(q, node, &w, weight, scratch + w.rows * w.columns);
+    *shared = q->nodes[node->id].weight = weight;
+    return HX_OK;
+}
+
+static hx_status flush_rows(batch *t, moments *m, int64_t channels, hx_error *error) {
+    HX_TRY(hx_multiply_columns(&t->multiplier, m->pending, m->pending, m->pending_rows, channels, channels, t->product,
+                               error));
+#pragma omp simd
+    for (int64_t i = 0; i < channels * channels; i++) m->sums[i] += t->product[i];
+    m->pending_rows = 0;
+    return HX_OK;
+}
+
+static hx_status observe_moments(void *user, const hx_value *value, const void *data, hx_error *error) {
+    batch *t = user;
+    moments *m = &t->inputs[value->id];
+    int64_t channels = hx_channel_count(value);
+    for (int64_t start = 0; start < hx_count(value); start += channels) {
+        memcpy(m->pending + m->pending_rows * channels, (const float *)data + start, (size_t)channels * sizeof(float));
+        if (++m->pending_rows == PENDING_ROWS) HX_TRY(flush_rows(t, m, channels, error));
+    }
+    return HX_OK;
+}
+
+/* Measures the inputs of as many layers from `first` on as memory allows. *out_end is the first one left out. */
+static hx_status measure_covariances(batch *t, size_t first, size_t *out_end, hx_error *error) {
+    const hx_graph *graph = t->q->graph;
+    t->inputs = HX_NEW(&t->arena, moments, graph->value_count);
+    t->observed = HX_NEW(&t->arena, bool, graph->value_count);
+    if (!t->inputs || !t->observed) return hx_fail_memory(error);
+    size_t bytes = 0, widest = 0, end = first;
+    for (; end < graph->node_count && bytes < COVARIANCE_BYTES; end++) {
+        const hx_node *node = graph->nodes[end];
+        if (!needs_covariance(t->q, node) || t->observed[node->in[0]->id]) continue;
+        size_t channels = (size_t)hx_channel_count(node->in[0]);
+        moments *m = &t->inputs[node->in[0]->id];
+        m->sums = HX_NEW(&t->arena, float, channels *channels);
+        m->pending = HX_NEW(&t->arena, float, channels *PENDING_ROWS);
+        if (!m->sums || !m->pending) return hx_fail_memory(error);
+        t->observed[node->in[0]->id] = true;
+        bytes += channels * (channels + PENDING_ROWS) * sizeof(float);
+        widest = HX_MAX(widest, channels);
+    }
+    *out_end = end;
+    if (!widest) return HX_OK;
+    t->product = HX_NEW(&t->arena, float, widest *widest);
+    if (!t->product) return hx_fail_memory(error);
+    HX_TRY(hx_replay(t->q, "measuring the inputs of 4-bit layers", t->observed, observe_moments, t, error));
+    for (size_t i = 0; i < graph->value_count; i++)
+        if (t->observed[i]) HX_TRY(flush_rows(t, &t->inputs[i], hx_channel_count(graph->values[i]), error));
+    return HX_OK;
+}
+
+static hx_status round_batch(batch *t, size_t *next, hx_error *error) {
+    const hx_graph *graph = t->q->graph;
+    size_t end = 0;
+    HX_TRY(measure_covariances(t, *next, &end, error));
+    for (; *next < end; ++*next) {
+        const hx_node *node = graph->nodes[*next];
+        if (!needs_rounding(t->q, node)) continue;
+        HX_TRY(hx_progress(t->arena.host, "rounding weights", *next, graph->node_count, error));
+        float *scratch =
+            hx_alloc(t->arena.host, (size_t)(hx_count(node->in[1]) + hx_dim(node->in[0], -1)), sizeof(float));
+        hx_status status = scratch ? round_layer(t, node, scratch, error) : hx_fail_memory(error);
+        hx_free(t->arena.host, scratch);
+        HX_TRY(status);
+    }
+    return HX_OK;
+}
+
+hx_status hx_round_weights(hx_quantizer *q, hx_error *error) {
+    hx_multiplier multiplier = {.host = q->arena.host};
+    HX_TRY(hx_cpu_pool_create(multiplier.host, q->options.threads, &multiplier.pool, error));
+    hx_status status = HX_OK;
+    for (size_t next = 0; next < q->graph->node_count && status == HX_OK;) {
+        batch t = {.q = q, .multiplier = multiplier, .arena.host = multiplier.host};
+        status = round_batch(&t, &next, error);
+        hx_arena_free(&t.arena);
+    }
+    hx_cpu_pool_destroy(multiplier.pool);
+    return status;
+}

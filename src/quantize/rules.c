@@ -1,0 +1,59 @@
+#include "quantize/rules.h"
+
+#include <math.h>
+
+bool hx_is_layer(const hx_node *node) {
+    return node->op == HX_OP_CONV || node->op == HX_OP_CONV_TRANSPOSE || node->op == HX_OP_LINEAR;
+}
+
+bool hx_is_norm(const hx_node *node) {
+    return node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM || node->op == HX_OP_GROUP_NORM;
+}
+
+static bool is_float_constant(const hx_value *value) { return hx_is_constant(value) && hx_is_float(value); }
+static bool has_constant_bias(const hx_node *node) { return node->input_count < 3 || is_float_constant(node->in[2]); }
+
+bool hx_is_weighted(const hx_node *node) {
+    return hx_is_layer(node) && is_float_constant(node->in[1]) && has_constant_bias(node);
+}
+
+bool hx_is_matrix_product(const hx_node *node) {
+    if (node->op == HX_OP_LINEAR) return true;
+    const hx_value *weight = node->in[1];
+    return node->op == HX_OP_CONV && hx_count(weight) == hx_dim(weight, 0) * hx_dim(node->in[0], -1) &&
+           node->attr.window.groups == 1;
+}
+
+hx_encoding_rule hx_rule_for(const hx_node *node) {
+    /* A bias is stored at the product of the other operands' scales, which only a constant can be. */
+    if (hx_is_layer(node) || hx_is_norm(node)) return has_constant_bias(node) ? HX_RULE_FREE : HX_RULE_NONE;
+    switch (node->op) {
+    case HX_OP_SIGMOID:
+    case HX_OP_TANH: return HX_RULE_FIXED;
+    case HX_OP_CONCAT: return HX_RULE_JOINS;
+    case HX_OP_PAD:
+        return node->attr.pad.mode == HX_PAD_CONSTANT && node->attr.pad.value != 0 ? HX_RULE_JOINS : HX_RULE_KEEPS;
+    case HX_OP_SCATTER:
+    case HX_OP_SCATTER_ELEMENTS: return node->attr.index.combine == HX_COMBINE_SET ? HX_RULE_JOINS : HX_RULE_NONE;
+    case HX_OP_MAX_POOL:
+    case HX_OP_AMAX:
+    case HX_OP_AMIN:
+    case HX_OP_TOPK:
+    case HX_OP_DETACH: return HX_RULE_KEEPS;
+    case HX_OP_PROD:
+    case HX_OP_ATAN2:
+    case HX_OP_GRID_SAMPLE:
+    case HX_OP_ATTENTION:
+    case HX_OP_OPAQUE: return HX_RULE_NONE;
+    default: return hx_op_has(node->op, HX_MOVES) ? HX_RULE_KEEPS : HX_RULE_FREE;
+    }
+}
+
+hx_affine hx_fixed_encoding(hx_op op, int bits) {
+    if (op == HX_OP_TANH) return (hx_affine){ldexpf(2, -bits), 1 << (bits - 1)};
+    return (hx_affine){ldexpf(1, -bits), 0};
+}
+
+bool hx_needs_symmetry(const hx_node *node, int operand, int bits) {
+    return bits == 16 && operand == 1 && (node->op == HX_OP_MATMUL || hx_is_layer(node));
+}
