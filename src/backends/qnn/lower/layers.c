@@ -1,0 +1,179 @@
+/* Convolutions, matrix products and the other spatial ops. */
+#include <string.h>
+
+#include "backends/qnn/lower/direct.h"
+#include "backends/qnn/lower/lower.h"
+
+enum { SAMPLE_BILINEAR = 0, SAMPLE_NEAREST = 1 };
+enum { SAMPLE_ZEROS = 0, SAMPLE_BORDER = 1, SAMPLE_REFLECTION = 2 };
+
+static int spatial_rank(const hx_node *node) { return hx_rank(node->in[0]) - 2; }
+
+static void add_stride_and_padding(hx_lowering *l, const hx_window *window, int spatial) {
+    int64_t amounts[HX_MAX_SPATIAL][2] = {{0}};
+    for (int axis = 0; axis < spatial; axis++) {
+        amounts[axis][0] = window->pad_before[axis];
+        amounts[axis][1] = HX_MAX(window->pad_after[axis], 0);
+    }
+    hx_net_param_uints(l->net, "stride", HX_SHAPE(spatial), window->stride);
+    hx_net_param_uints(l->net, "pad_amount", HX_SHAPE(spatial, 2), &amounts[0][0]);
+}
+
+static bool is_dilated(const hx_node *node) {
+    for (int axis = 0; axis < spatial_rank(node); axis++)
+        if (node->attr.window.dilation[axis] != 1) return true;
+    return false;
+}
+
+/* QNN takes its scale from the two sizes. Nearest must land on the very same pixel, which is sure only when one size
+ * is a multiple of the other. */
+static bool resizes_directly(const hx_node *node) {
+    int mode = node->attr.resize.mode;
+    bool aligned = node->attr.resize.coordinates == HX_ALIGN_CORNERS;
+    if (spatial_rank(node) != 2 || mode == HX_CUBIC || (mode == HX_NEAREST && aligned)) return false;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t in = hx_dim(node->in[0], 1 + axis);
+        int64_t out = node->attr.resize.size[axis];
+        if (!aligned && node->attr.resize.scale[axis] != (float)in / (float)out) return false;
+        if (mode == HX_NEAREST && (out == 0 || out % in != 0)) return false;
+    }
+    return true;
+}
+
+/* QNN's grouped form orders its filter differently, and its output padding is less than a stride. */
+static bool transposes_directly(const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    for (int axis = 0; axis < spatial_rank(node); axis++)
+        if (-window->pad_after[axis] >= window->stride[axis]) return false;
+    return window->groups == 1 && !is_dilated(node);
+}
+
+bool hx_qnn_has_direct_form(const hx_node *node) {
+    if (node->op == HX_OP_RESIZE) return resizes_directly(node);
+    if (node->op == HX_OP_CONV_TRANSPOSE) return transposes_directly(node);
+    return spatial_rank(node) == 2 && !is_dilated(node) && !node->attr.window.with_indices;
+}
+
+static void check_direct(hx_lowering *l, const hx_node *node) {
+    if (!hx_qnn_has_direct_form(node)) hx_refuse(l, "QNN has no %s with these attributes", hx_op_name(node->op));
+}
+
+/* [rows, columns] to [columns, rows], in bands that stay in the cache. */
+static inline void transpose(char *out, const char *in, size_t rows, size_t columns, size_t element_size) {
+    enum { BAND = 32 };
+    for (size_t band = 0; band < rows; band += BAND)
+        for (size_t column = 0; column < columns; column++)
+            for (size_t row = band; row < HX_MIN(band + BAND, rows); row++)
+                memcpy(out + (column * rows + row) * element_size, in + (row * columns + column) * element_size,
+                       element_size);
+}
+
+/* A weight [out, ...] as [..., out], in the given shape. */
+static hx_net_tensor *emit_filter(hx_lowering *l, const hx_value *weight, hx_shape shape) {
+    hx_lowered *lowered = &l->values[weight->id];
+    if (lowered->filter && hx_shape_equal(&lowered->filter->type.shape, &shape)) return lowered->filter;
+    hx_net_tensor *plain = hx_operand(l, weight);
+    if (!hx_net_ok(l->net)) return plain;
+    if (plain->role != HX_NET_STATIC) {
+        int axes[HX_MAX_RANK] = {0};
+        for (int axis = 0; axis + 1 < hx_rank(weight); axis++) axes[axis] = axis + 1;
+        return lowered->filter = hx_emit_reshape(l, hx_emit_transpose(l, plain, axes), shape);
+    }
+    hx_type type = hx_with_shape(plain->type, shape);
+    hx_quant *quant = hx_net_alloc(l->net, 1, sizeof *quant);
+    char *data = hx_net_alloc(l->net, 1, hx_type_bytes(&type));
+    if (!quant || !data) return &l->net->poison;
+    if (type.quant && type.quant->axis >= 0) {
+        *quant = *type.quant;
+        quant->axis = (quant->axis + shape.rank - 1) % shape.rank;
+        type.quant = quant;
+    }
+    size_t rows = (size_t)hx_dim(weight, 0);
+    size_t columns = (size_t)hx_count(weight) / rows;
+    if (hx_dtype_size(type.dtype) == 1)
+        transpose(data, plain->data, rows, columns, 1);
+    else
+        transpose(data, plain->data, rows, columns, 2);
+    return lowered->filter = hx_net_static(l->net, type, data);
+}
+
+static hx_net_tensor *emit_convolution(hx_lowering *l, const hx_node *node, const char *type) {
+    const hx_value *weight = node->in[1];
+    hx_shape filter = weight->type.shape;
+    for (int axis = 0; axis < filter.rank; axis++) filter.dims[axis] = hx_dim(weight, (axis + 1) % filter.rank);
+    hx_net_tensor *in[] = {hx_operand(l, node->in[0]), emit_filter(l, weight, filter),
+                           node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL};
+    hx_net_tensor *result = hx_net_emit(l->net, type, in, node->input_count, hx_inner_type(node->out[0]));
+    add_stride_and_padding(l, &node->attr.window, spatial_rank(node));
+    return result;
+}
+
+hx_net_tensor *hx_lower_conv(hx_lowering *l, const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    int spatial = spatial_rank(node);
+    bool depthwise = spatial == 2 && window->groups > 1 && window->groups == hx_dim(node->in[0], -1) &&
+                     window->groups == hx_dim(node->out[0], -1);
+    const char *dense = spatial == 2 ? "Conv2d" : "Conv3d";
+    hx_net_tensor *result = emit_convolution(l, node, depthwise ? "DepthWiseConv2d" : dense);
+    hx_net_param_uints(l->net, "dilation", HX_SHAPE(spatial), window->dilation);
+    if (!depthwise) hx_net_param_uint(l->net, "group", window->groups);
+    return result;
+}
+
+hx_net_tensor *hx_lower_conv_transpose(hx_lowering *l, const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    int spatial = spatial_rank(node);
+    check_direct(l, node);
+    int64_t extra[HX_MAX_SPATIAL] = {0};
+    for (int axis = 0; axis < spatial; axis++) extra[axis] = HX_MAX(-window->pad_after[axis], 0);
+    hx_net_tensor *result = emit_convolution(l, node, spatial == 2 ? "TransposeConv2d" : "TransposeConv3d");
+    hx_net_param_uints(l->net, "output_padding", HX_SHAPE(spatial), extra);
+    return result;
+}
+
+hx_net_tensor *hx_lower_linear(hx_lowering *l, const hx_node *node) {
+    const hx_value *x = node->in[0];
+    int64_t rows = hx_count(x) / hx_dim(x, -1);
+    hx_type result = hx_inner_type(node->out[0]);
+    hx_net_tensor *in[] = {hx_emit_reshape(l, hx_operand(l, x), HX_SHAPE(rows, hx_dim(x, -1))),
+                           hx_operand(l, node->in[1]), node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL};
+    hx_type flat = hx_with_shape(result, HX_SHAPE(rows, hx_dim(node->out[0], -1)));
+    return hx_emit_reshape(l, hx_net_emit(l->net, "FullyConnected", in, node->input_count, flat), result.shape);
+}
+
+hx_net_tensor *hx_lower_matmul(hx_lowering *l, const hx_node *node) {
+    hx_net_tensor *result = hx_emit_direct(l, node, "MatMul");
+    hx_net_param_bool(l->net, "transpose_in0", node->attr.matmul.transpose_a);
+    hx_net_param_bool(l->net, "transpose_in1", node->attr.matmul.transpose_b);
+    return result;
+}
+
+hx_net_tensor *hx_lower_pool(hx_lowering *l, const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    check_direct(l, node);
+    hx_net_tensor *result = hx_emit_direct(l, node, node->op == HX_OP_MAX_POOL ? "PoolMax2d" : "PoolAvg2d");
+    hx_net_param_uints(l->net, "filter_size", HX_SHAPE(2), window->kernel);
+    add_stride_and_padding(l, window, 2);
+    if (node->op == HX_OP_AVG_POOL) hx_net_param_bool(l->net, "count_pad_for_edges", window->counts_padding);
+    return result;
+}
+
+hx_net_tensor *hx_lower_resize(hx_lowering *l, const hx_node *node) {
+    check_direct(l, node);
+    bool nearest = node->attr.resize.mode == HX_NEAREST;
+    hx_net_tensor *result = hx_emit_direct(l, node, nearest ? "ResizeNearestNeighbor" : "ResizeBilinear");
+    hx_net_param_bool(l->net, "align_corners", node->attr.resize.coordinates == HX_ALIGN_CORNERS);
+    hx_net_param_bool(l->net, "half_pixel_centers", node->attr.resize.coordinates == HX_HALF_PIXEL);
+    return result;
+}
+
+hx_net_tensor *hx_lower_grid_sample(hx_lowering *l, const hx_node *node) {
+    static const int PADDINGS[] = {
+        [HX_PAD_CONSTANT] = SAMPLE_ZEROS, [HX_PAD_REFLECT] = SAMPLE_REFLECTION, [HX_PAD_EDGE] = SAMPLE_BORDER};
+    if (node->attr.sample.mode == HX_CUBIC) return hx_refuse(l, "QNN has no bicubic grid sample");
+    hx_net_tensor *result = hx_emit_direct(l, node, "GridSample");
+    hx_net_param_bool(l->net, "align_corners", node->attr.sample.align_corners);
+    hx_net_param_uint(l->net, "mode", node->attr.sample.mode == HX_NEAREST ? SAMPLE_NEAREST : SAMPLE_BILINEAR);
+    hx_net_param_uint(l->net, "padding_mode", PADDINGS[node->attr.sample.padding]);
+    return result;
+}

@@ -1,0 +1,61 @@
+/* Writes IR nodes as QNN ops. One function serves each family of ops, and may write several QNN ops for a node.
+ *
+ * Nothing here decides what HTP supports: the library's validator does. A lowering refuses a node only when QNN has
+ * no way to say it, or would take it and compute something else. Floats are float16 inside the graph, whatever their
+ * IR dtype, and are converted at its ports. */
+#ifndef HX_BACKENDS_QNN_LOWER_LOWER_H
+#define HX_BACKENDS_QNN_LOWER_LOWER_H
+
+#include "backends/qnn/prepare/lowering.h"
+
+#define HX_QNN_MAX_RANK 5
+
+/* The tensors that stand for one IR value. */
+typedef struct hx_lowered {
+    hx_net_tensor *tensor; /* as it was made, which is float32 at a port */
+    hx_net_tensor *half;   /* a float32 tensor's conversion, once something has needed it */
+    hx_net_tensor *filter; /* in Conv2d's or Conv3d's layout, likewise */
+    bool is_output;
+} hx_lowered;
+
+typedef struct hx_lowering {
+    hx_netlist *net;
+    const hx_htp_traits *htp;
+    hx_lowered *values; /* by id */
+} hx_lowering;
+
+/* Returns the node's first result. A second one goes to hx_set_lowered. */
+typedef hx_net_tensor *hx_lower_fn(hx_lowering *l, const hx_node *node);
+
+hx_lower_fn hx_lower_unary, hx_lower_clamp, hx_lower_cast, hx_lower_binary, hx_lower_prelu, hx_lower_where;
+hx_lower_fn hx_lower_reshape, hx_lower_permute, hx_lower_expand, hx_lower_slice, hx_lower_concat, hx_lower_pad;
+hx_lower_fn hx_lower_gather, hx_lower_scatter, hx_lower_scatter_elements;
+hx_lower_fn hx_lower_reduce, hx_lower_argmax, hx_lower_topk, hx_lower_cumsum;
+hx_lower_fn hx_lower_softmax, hx_lower_norm, hx_lower_group_norm;
+hx_lower_fn hx_lower_conv, hx_lower_conv_transpose, hx_lower_linear, hx_lower_matmul;
+hx_lower_fn hx_lower_pool, hx_lower_resize, hx_lower_grid_sample;
+
+/* The type that a value has inside the graph. Axes beyond QNN's rank are merged into the first. */
+hx_type hx_inner_type(const hx_value *value);
+/* The value as a tensor of that type. */
+hx_net_tensor *hx_operand(hx_lowering *l, const hx_value *value);
+/* The same, but a float32 tensor stays one. */
+hx_net_tensor *hx_wide_operand(hx_lowering *l, const hx_value *value);
+/* One element, of a plain dtype. */
+hx_net_tensor *hx_static_number(hx_lowering *l, hx_dtype dtype, double number);
+static inline void hx_set_lowered(hx_lowering *l, const hx_value *value, hx_net_tensor *tensor) {
+    l->values[value->id].tensor = tensor;
+}
+
+/* One QNN op on all of the node's operands, with the type of its first result. */
+hx_net_tensor *hx_emit_direct(hx_lowering *l, const hx_node *node, const char *type);
+/* These do nothing to a tensor that has the shape, or dtype, already. */
+hx_net_tensor *hx_emit_reshape(hx_lowering *l, hx_net_tensor *x, hx_shape shape);
+hx_net_tensor *hx_emit_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype);
+hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes);
+
+static inline hx_type hx_with_shape(hx_type type, hx_shape shape) { return (hx_type){type.dtype, shape, type.quant}; }
+
+#define hx_refuse(l, ...) hx_net_fail((l)->net, HX_UNSUPPORTED, __VA_ARGS__)
+
+#endif

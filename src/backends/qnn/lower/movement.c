@@ -1,0 +1,165 @@
+/* Ops that move elements, by shape or by index. */
+#include <math.h>
+
+#include "backends/qnn/lower/lower.h"
+
+enum { PAD_CONSTANT = 0, PAD_MIRROR_REFLECT = 2, PAD_EDGE = 3 };
+enum { REDUCTION_NONE = 0, REDUCTION_ADD = 1, REDUCTION_MUL = 2, REDUCTION_MAX = 3 };
+
+hx_net_tensor *hx_lower_reshape(hx_lowering *l, const hx_node *node) {
+    if (!hx_quant_equal(node->in[0]->type.quant, node->out[0]->type.quant)) return hx_emit_direct(l, node, "Reshape");
+    return hx_emit_reshape(l, hx_operand(l, node->in[0]), hx_inner_type(node->out[0]).shape);
+}
+
+hx_net_tensor *hx_lower_permute(hx_lowering *l, const hx_node *node) {
+    hx_net_tensor *result = hx_emit_transpose(l, hx_operand(l, node->in[0]), node->attr.permute.axes);
+    result->type.quant = node->out[0]->type.quant;
+    return result;
+}
+
+static hx_net_tensor *emit_tile(hx_lowering *l, hx_net_tensor *x, hx_type result) {
+    hx_shape raised = result.shape;
+    int64_t multiples[HX_MAX_RANK] = {0};
+    int added = result.shape.rank - x->type.shape.rank;
+    for (int axis = 0; axis < raised.rank; axis++) {
+        raised.dims[axis] = axis < added ? 1 : x->type.shape.dims[axis - added];
+        multiples[axis] = result.shape.dims[axis] / raised.dims[axis];
+    }
+    x = hx_emit_reshape(l, x, raised);
+    if (hx_type_equal(&x->type, &result)) return x;
+    hx_net_tensor *tiled = hx_net_emit(l->net, "Tile", &x, 1, result);
+    hx_net_param_uints(l->net, "multiples", HX_SHAPE(raised.rank), multiples);
+    return tiled;
+}
+
+hx_net_tensor *hx_lower_expand(hx_lowering *l, const hx_node *node) {
+    return emit_tile(l, hx_operand(l, node->in[0]), hx_inner_type(node->out[0]));
+}
+
+hx_net_tensor *hx_lower_slice(hx_lowering *l, const hx_node *node) {
+    int rank = hx_rank(node->in[0]);
+    int64_t ranges[HX_MAX_RANK][3] = {{0}}; /* begin, end and stride */
+    for (int axis = 0; axis < rank; axis++) {
+        int64_t start = node->attr.slice.start[axis];
+        int64_t length = node->attr.slice.length[axis];
+        int64_t step = length == 1 ? 1 : node->attr.slice.step[axis];
+        ranges[axis][0] = start;
+        ranges[axis][1] = start + (length - 1) * step + (step > 0 ? 1 : -1);
+        ranges[axis][2] = step;
+    }
+    hx_net_tensor *result = hx_emit_direct(l, node, "StridedSlice");
+    hx_net_param_ints(l->net, "ranges", HX_SHAPE(rank, 3), &ranges[0][0]);
+    return result;
+}
+
+hx_net_tensor *hx_lower_concat(hx_lowering *l, const hx_node *node) {
+    if (node->input_count == 1) return hx_lower_reshape(l, node);
+    hx_net_tensor *result = hx_emit_direct(l, node, "Concat");
+    hx_net_param_uint(l->net, "axis", node->attr.axis);
+    return result;
+}
+
+static void add_pad_value(hx_lowering *l, const hx_quant *quant, float value) {
+    if (!quant) {
+        hx_net_param_float(l->net, "pad_constant_value", fmaxf(fminf(value, HX_F16_MAX), -HX_F16_MAX));
+        return;
+    }
+    int32_t stored = 0;
+    hx_quantize_data(&(hx_type){quant->storage, HX_SCALAR_SHAPE, quant}, &value, &stored);
+    hx_net_param_int(l->net, "pad_constant_value", hx_load_int(quant->storage, &stored, 0));
+}
+
+hx_net_tensor *hx_lower_pad(hx_lowering *l, const hx_node *node) {
+    static const int SCHEMES[] = {
+        [HX_PAD_CONSTANT] = PAD_CONSTANT, [HX_PAD_REFLECT] = PAD_MIRROR_REFLECT, [HX_PAD_EDGE] = PAD_EDGE};
+    int rank = hx_rank(node->in[0]);
+    int64_t amounts[HX_MAX_RANK][2] = {{0}};
+    for (int axis = 0; axis < rank; axis++) {
+        amounts[axis][0] = node->attr.pad.before[axis];
+        amounts[axis][1] = node->attr.pad.after[axis];
+    }
+    hx_net_tensor *result = hx_emit_direct(l, node, "Pad");
+    hx_net_param_uint(l->net, "scheme", SCHEMES[node->attr.pad.mode]);
+    hx_net_param_uints(l->net, "pad_amount", HX_SHAPE(rank, 2), &amounts[0][0]);
+    if (node->attr.pad.mode == HX_PAD_CONSTANT) add_pad_value(l, node->in[0]->type.quant, (float)node->attr.pad.value);
+    return result;
+}
+
+static void check_indices(hx_lowering *l, const hx_node *node) {
+    if (node->attr.index.wraps) hx_refuse(l, "HTP takes no negative indices");
+}
+
+hx_net_tensor *hx_lower_gather(hx_lowering *l, const hx_node *node) {
+    int axis = node->attr.index.axis;
+    check_indices(l, node);
+    if (node->op == HX_OP_GATHER_ELEMENTS) {
+        hx_net_tensor *result = hx_emit_direct(l, node, "GatherElements");
+        hx_net_param_uint(l->net, "axis", axis);
+        return result;
+    }
+    hx_net_tensor *in[] = {hx_operand(l, node->in[0]), hx_operand(l, node->in[1])};
+    hx_type result = hx_inner_type(node->out[0]);
+    hx_type gathered = result;
+    if (hx_rank(node->in[1]) == 0) { /* QNN's index has an axis all the same */
+        gathered.shape = node->in[0]->type.shape;
+        gathered.shape.dims[axis] = 1;
+    }
+    hx_net_tensor *x = hx_net_emit(l->net, "Gather", in, 2, gathered);
+    hx_net_param_int(l->net, "axis", axis);
+    return hx_emit_reshape(l, x, result.shape);
+}
+
+static void add_reduction(hx_lowering *l, const hx_node *node) {
+    int reduction = REDUCTION_NONE;
+    switch (node->attr.index.combine) {
+    case HX_COMBINE_SET: break;
+    case HX_COMBINE_ADD: reduction = REDUCTION_ADD; break;
+    case HX_COMBINE_MUL: reduction = REDUCTION_MUL; break;
+    case HX_COMBINE_MAX: reduction = REDUCTION_MAX; break;
+    default: hx_refuse(l, "QNN has no scatter that keeps the minimum");
+    }
+    hx_net_param_uint(l->net, "reduction", reduction);
+}
+
+/* ScatterNd indexes the leading axes, so each index is paired with every position on the axes before its own.
+ * That leaves a large operand, such as a cache of keys, where it is. Gives [leading axes..., n, axis + 1]. */
+static hx_net_tensor *emit_index_tuples(hx_lowering *l, const hx_node *node) {
+    int axis = node->attr.index.axis;
+    int64_t count = hx_count(node->in[1]);
+    hx_type column = {HX_I32, node->in[2]->type.shape};
+    column.shape.rank = axis + 2;
+    column.shape.dims[axis + 1] = 1;
+    hx_net_tensor *indices = emit_tile(l, hx_emit_reshape(l, hx_operand(l, node->in[1]), HX_SHAPE(count, 1)), column);
+    if (axis == 0) return indices;
+
+    hx_type leading = column;
+    leading.shape.dims[axis + 1] = axis;
+    int64_t rows = hx_shape_count(&column.shape);
+    int32_t *positions = hx_net_alloc(l->net, (size_t)rows, (size_t)axis * sizeof *positions);
+    for (int64_t row = 0; positions && row < rows; row++) {
+        int64_t rest = row / count;
+        for (int i = axis - 1; i >= 0; rest /= column.shape.dims[i--])
+            positions[row * axis + i] = (int32_t)(rest % column.shape.dims[i]);
+    }
+    hx_net_tensor *parts[] = {hx_net_static(l->net, leading, positions), indices};
+    leading.shape.dims[axis + 1]++;
+    hx_net_tensor *tuples = hx_net_emit(l->net, "Concat", parts, 2, leading);
+    hx_net_param_uint(l->net, "axis", axis + 1);
+    return tuples;
+}
+
+hx_net_tensor *hx_lower_scatter(hx_lowering *l, const hx_node *node) {
+    check_indices(l, node);
+    hx_net_tensor *in[] = {hx_operand(l, node->in[0]), emit_index_tuples(l, node), hx_operand(l, node->in[2])};
+    hx_net_tensor *result = hx_net_emit(l->net, "ScatterNd", in, 3, hx_inner_type(node->out[0]));
+    add_reduction(l, node);
+    return result;
+}
+
+hx_net_tensor *hx_lower_scatter_elements(hx_lowering *l, const hx_node *node) {
+    check_indices(l, node);
+    hx_net_tensor *result = hx_emit_direct(l, node, "ScatterElements");
+    hx_net_param_uint(l->net, "axis", node->attr.index.axis);
+    add_reduction(l, node);
+    return result;
+}

@@ -1,0 +1,136 @@
+/* Unary and binary ops, selection and casts. The workarounds answer what QAIRT 2.51's emulator was seen to compute. */
+#include <math.h>
+
+#include "backends/qnn/lower/lower.h"
+
+static bool is_half(const hx_net_tensor *x) { return x->type.dtype == HX_F16; }
+
+static hx_net_tensor *emit_unary(hx_lowering *l, const char *type, hx_net_tensor *x) {
+    return hx_net_emit(l->net, type, &x, 1, x->type);
+}
+
+/* `y` broadcasts to `x`. */
+static hx_net_tensor *emit_binary(hx_lowering *l, const char *type, hx_net_tensor *x, hx_net_tensor *y,
+                                  hx_dtype result) {
+    return hx_net_emit(l->net, type, (hx_net_tensor *[]){x, y}, 2, (hx_type){result, x->type.shape});
+}
+
+static hx_net_tensor *emit_clamp(hx_lowering *l, hx_net_tensor *x, float lowest, float highest, hx_type result) {
+    if (lowest == 0 && highest == INFINITY) return hx_net_emit(l->net, "Relu", &x, 1, result);
+    float limit = HX_F16_MAX;
+    if (result.quant) limit = fmaxf(limit, ldexpf(result.quant->scales[0], result.quant->bits));
+    hx_net_tensor *clamped = hx_net_emit(l->net, "ReluMinMax", &x, 1, result);
+    hx_net_param_float(l->net, "min_value", fminf(fmaxf(lowest, -limit), highest));
+    hx_net_param_float(l->net, "max_value", fminf(highest, fmaxf(limit, lowest)));
+    return clamped;
+}
+
+/* HTP gives garbage between -182 and -88. Below -20 the float16 result is 0 anyway. */
+static hx_net_tensor *emit_half_exp(hx_lowering *l, hx_net_tensor *x) {
+    return emit_unary(l, "ElementWiseExp", emit_clamp(l, x, -20, INFINITY, x->type));
+}
+
+/* From 1024 up every float16 is whole, and HTP would move the odd ones. */
+static hx_net_tensor *emit_half_round(hx_lowering *l, hx_net_tensor *x) {
+    hx_net_tensor *size = emit_unary(l, "ElementWiseAbs", x);
+    hx_net_tensor *small = emit_binary(l, "ElementWiseLess", size, hx_static_number(l, HX_F16, 1024), HX_BOOL);
+    hx_net_tensor *choice[] = {small, emit_unary(l, "ElementWiseRound", x), x};
+    return hx_net_emit(l->net, "ElementWiseSelect", choice, 3, x->type);
+}
+
+hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
+    /* The two kinds of GELU differ by less than HTP's own does from either. */
+    static const char *const TYPES[HX_OP_COUNT] = {
+        [HX_OP_ABS] = "ElementWiseAbs",
+        [HX_OP_FLOOR] = "ElementWiseFloor",
+        [HX_OP_ROUND] = "ElementWiseRound",
+        [HX_OP_SQRT] = "ElementWiseSquareRoot",
+        [HX_OP_RSQRT] = "ElementWiseRsqrt",
+        [HX_OP_EXP] = "ElementWiseExp",
+        [HX_OP_LOG] = "ElementWiseLog",
+        [HX_OP_SIN] = "ElementWiseSin",
+        [HX_OP_COS] = "ElementWiseCos",
+        [HX_OP_ATAN] = "ElementWiseAtan",
+        [HX_OP_TANH] = "Tanh",
+        [HX_OP_SIGMOID] = "Sigmoid",
+        [HX_OP_GELU] = "Gelu",
+        [HX_OP_HARDSWISH] = "HardSwish",
+    };
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    if (node->op == HX_OP_EXP && is_half(x)) return emit_half_exp(l, x);
+    if (node->op == HX_OP_ROUND && is_half(x)) return emit_half_round(l, x);
+    return hx_emit_direct(l, node, TYPES[node->op]);
+}
+
+hx_net_tensor *hx_lower_clamp(hx_lowering *l, const hx_node *node) {
+    return emit_clamp(l, hx_operand(l, node->in[0]), node->attr.clamp.lowest, node->attr.clamp.highest,
+                      hx_inner_type(node->out[0]));
+}
+
+static hx_net_tensor *lower_logic(hx_lowering *l, const hx_node *node) {
+    double number = 1;
+    switch (node->op) {
+    case HX_OP_MIN: return hx_emit_direct(l, node, "ElementWiseAnd");
+    case HX_OP_MAX: return hx_emit_direct(l, node, "ElementWiseOr");
+    case HX_OP_EQ:
+        if (hx_as_scalar(node->in[1], &number) && number == 0 && hx_rank(node->in[1]) <= hx_rank(node->in[0]))
+            return emit_unary(l, "ElementWiseNot", hx_operand(l, node->in[0]));
+        return emit_unary(l, "ElementWiseNot", hx_emit_direct(l, node, "ElementWiseXor"));
+    default: return hx_refuse(l, "QNN has no %s of bool", hx_op_name(node->op));
+    }
+}
+
+hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
+    static const char *const TYPES[HX_OP_COUNT] = {
+        [HX_OP_ADD] = "ElementWiseAdd",      [HX_OP_SUB] = "ElementWiseSubtract", [HX_OP_MUL] = "ElementWiseMultiply",
+        [HX_OP_DIV] = "ElementWiseDivide",   [HX_OP_POW] = "ElementWisePower",    [HX_OP_MIN] = "ElementWiseMinimum",
+        [HX_OP_MAX] = "ElementWiseMaximum",  [HX_OP_EQ] = "ElementWiseEqual",     [HX_OP_LT] = "ElementWiseLess",
+        [HX_OP_LE] = "ElementWiseLessEqual",
+    };
+    if (node->in[0]->type.dtype == HX_BOOL) return lower_logic(l, node);
+    return hx_emit_direct(l, node, TYPES[node->op]);
+}
+
+hx_net_tensor *hx_lower_prelu(hx_lowering *l, const hx_node *node) { return hx_emit_direct(l, node, "Prelu"); }
+
+hx_net_tensor *hx_lower_where(hx_lowering *l, const hx_node *node) {
+    return hx_emit_direct(l, node, "ElementWiseSelect");
+}
+
+/* QNN's Cast to fixed point copies the number into the storage, ignoring the encoding. That is right for an encoding
+ * with steps of 1, which serves bytes even on a chip without float16. */
+static hx_net_tensor *emit_quantize(hx_lowering *l, hx_net_tensor *x, hx_type result) {
+    static const float ONE = 1;
+    static const hx_quant WHOLE_BYTES = {.storage = HX_U8, .bits = 8, .axis = -1, .scale_count = 1, .scales = &ONE};
+    if (!x->type.quant && hx_dtype_size(x->type.dtype) == 1)
+        x = hx_net_emit(l->net, "Cast", &x, 1, (hx_type){HX_U8, x->type.shape, &WHOLE_BYTES});
+    if (x->type.quant) return hx_net_emit(l->net, "Convert", &x, 1, result);
+    if (!hx_dtype_is_float(x->type.dtype)) x = hx_emit_cast(l, hx_emit_cast(l, x, HX_I32), HX_F32);
+    return hx_net_emit(l->net, "Quantize", &x, 1, result);
+}
+
+/* QNN's Cast saturates where the IR's wraps, and takes bool for a byte. */
+static hx_net_tensor *emit_plain_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype) {
+    if (x->type.dtype == dtype) return x;
+    if (x->type.dtype == HX_I64 && dtype != HX_I32) return hx_refuse(l, "HTP converts int64 only to int32");
+    if (hx_dtype_is_float(dtype)) return hx_emit_cast(l, x, dtype);
+    if (x->type.dtype == HX_F32) x = hx_emit_cast(l, x, HX_F16);
+    if (dtype != HX_BOOL || !is_half(x)) x = hx_emit_cast(l, x, HX_I32);
+    if (dtype == HX_BOOL) return emit_binary(l, "ElementWiseNotEqual", x, hx_static_number(l, x->type.dtype, 0), dtype);
+    if (dtype == HX_U8) x = emit_binary(l, "ElementWiseMod", x, hx_static_number(l, HX_I32, 256), HX_I32);
+    return hx_emit_cast(l, x, dtype);
+}
+
+hx_net_tensor *hx_lower_cast(hx_lowering *l, const hx_node *node) {
+    const hx_value *result = node->out[0];
+    hx_net_tensor *x = hx_wide_operand(l, node->in[0]);
+    hx_type type = hx_inner_type(result);
+    if (type.quant) return emit_quantize(l, x, type);
+    /* Straight to float32 for a port, which loses nothing and needs no float16 in the chip. */
+    if (l->values[result->id].is_output && result->type.dtype == HX_F32) type.dtype = HX_F32;
+    if (x->type.quant) {
+        hx_type real = {hx_dtype_is_float(type.dtype) ? type.dtype : HX_F16, type.shape};
+        x = hx_net_emit(l->net, "Dequantize", &x, 1, real);
+    }
+    return emit_plain_cast(l, x, type.dtype);
+}

@@ -1,0 +1,74 @@
+/* Ops that look along an axis: reductions, selections, softmax and the norms. */
+#include "backends/qnn/lower/lower.h"
+
+hx_net_tensor *hx_lower_reduce(hx_lowering *l, const hx_node *node) {
+    static const char *const TYPES[HX_OP_COUNT] = {
+        [HX_OP_SUM] = "ReduceSum", [HX_OP_MEAN] = "ReduceMean", [HX_OP_AMAX] = "ReduceMax", [HX_OP_AMIN] = "ReduceMin"};
+    int64_t axes[HX_MAX_RANK] = {0};
+    int count = 0;
+    for (int axis = 0; axis < hx_rank(node->in[0]); axis++)
+        if (node->attr.reduce.axes >> axis & 1) axes[count++] = axis;
+    if (count == 0) return hx_lower_reshape(l, node);
+    hx_net_tensor *result = hx_emit_direct(l, node, TYPES[node->op]);
+    hx_net_param_uints(l->net, "axes", HX_SHAPE(count), axes);
+    hx_net_param_bool(l->net, "keep_dims", true);
+    return result;
+}
+
+hx_net_tensor *hx_lower_argmax(hx_lowering *l, const hx_node *node) {
+    const hx_type *result = &node->out[0]->type;
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    const char *type = node->attr.select.smallest ? "Argmin" : "Argmax";
+    hx_net_tensor *indices = hx_net_emit(l->net, type, &x, 1, (hx_type){HX_I32, result->shape});
+    hx_net_param_uint(l->net, "axis", node->attr.select.axis);
+    hx_net_param_bool(l->net, "keep_dims", true);
+    return hx_emit_cast(l, indices, result->dtype);
+}
+
+hx_net_tensor *hx_lower_topk(hx_lowering *l, const hx_node *node) {
+    if (node->attr.select.axis != hx_rank(node->in[0]) - 1) return hx_refuse(l, "QNN's TopK takes only the last axis");
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    hx_type values = hx_inner_type(node->out[0]);
+    hx_net_tensor *out[] = {hx_net_computed(l->net, values), hx_net_computed(l->net, (hx_type){HX_I32, values.shape})};
+    hx_net_add_op(l->net, "TopK", &x, 1, out, 2);
+    hx_net_param_uint(l->net, "k", node->attr.select.k);
+    hx_net_param_bool(l->net, "largest", !node->attr.select.smallest);
+    hx_set_lowered(l, node->out[1], hx_emit_cast(l, out[1], node->out[1]->type.dtype));
+    return out[0];
+}
+
+hx_net_tensor *hx_lower_cumsum(hx_lowering *l, const hx_node *node) {
+    hx_net_tensor *result = hx_emit_direct(l, node, "CumulativeSum");
+    hx_net_param_uint(l->net, "axis", node->attr.axis);
+    hx_net_param_bool(l->net, "exclusive", false);
+    hx_net_param_bool(l->net, "reverse", false);
+    return result;
+}
+
+hx_net_tensor *hx_lower_softmax(hx_lowering *l, const hx_node *node) {
+    hx_net_tensor *result = hx_emit_direct(l, node, node->op == HX_OP_SOFTMAX ? "Softmax" : "LogSoftmax");
+    hx_net_param_uint(l->net, "axis", node->attr.axis);
+    hx_net_param_float(l->net, "beta", 1);
+    return result;
+}
+
+hx_net_tensor *hx_lower_norm(hx_lowering *l, const hx_node *node) {
+    hx_net_tensor *result = hx_emit_direct(l, node, node->op == HX_OP_LAYER_NORM ? "LayerNorm" : "RmsNorm");
+    hx_net_param_float(l->net, "epsilon", node->attr.norm.epsilon);
+    hx_net_param_uints(l->net, "axes", HX_SHAPE(1), (int64_t[]){hx_rank(node->in[0]) - 1});
+    return result;
+}
+
+hx_net_tensor *hx_lower_group_norm(hx_lowering *l, const hx_node *node) {
+    const hx_value *x = node->in[0];
+    int rank = hx_rank(x);
+    int64_t width = rank > 2 ? hx_dim(x, -2) : 1;
+    hx_shape image = HX_SHAPE(hx_dim(x, 0), hx_shape_span(&x->type.shape, 1, rank - 1) / width, width, hx_dim(x, -1));
+    hx_net_tensor *in[] = {hx_emit_reshape(l, hx_operand(l, x), image), hx_operand(l, node->in[1]),
+                           hx_operand(l, node->in[2])};
+    hx_type result = hx_inner_type(node->out[0]);
+    hx_net_tensor *normalized = hx_net_emit(l->net, "GroupNorm", in, 3, hx_with_shape(result, image));
+    hx_net_param_float(l->net, "epsilon", node->attr.norm.epsilon);
+    hx_net_param_uint(l->net, "group", node->attr.norm.groups);
+    return hx_emit_reshape(l, normalized, result.shape);
+}

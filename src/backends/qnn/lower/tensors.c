@@ -1,0 +1,91 @@
+/* The tensors that stand for IR values, and the few QNN ops that every family needs. */
+#include <math.h>
+
+#include "backends/qnn/lower/lower.h"
+
+#define HALF_SIGN 0x8000u
+#define HALF_INFINITY 0x7c00u
+
+hx_type hx_inner_type(const hx_value *value) {
+    hx_type type = value->type;
+    if (hx_dtype_is_float(type.dtype)) type.dtype = HX_F16;
+    if (type.shape.rank == 0) type.shape = HX_SHAPE(1);
+    int excess = type.shape.rank - HX_QNN_MAX_RANK;
+    if (excess > 0) {
+        type.shape = (hx_shape){HX_QNN_MAX_RANK, {hx_shape_span(&value->type.shape, 0, excess + 1)}};
+        for (int axis = 1; axis < HX_QNN_MAX_RANK; axis++) type.shape.dims[axis] = hx_dim(value, axis + excess);
+    }
+    return type;
+}
+
+/* Finite numbers stay finite, and a lone number stays non-zero: it is an epsilon, there to keep something from 0. */
+static const uint16_t *to_half(hx_lowering *l, const float *reals, size_t count) {
+    uint16_t *halves = hx_net_alloc(l->net, count, sizeof *halves);
+    if (!halves) return NULL;
+    hx_convert(HX_F16, halves, HX_F32, reals, count);
+    for (size_t i = 0; i < count; i++)
+        if ((halves[i] & ~HALF_SIGN) == HALF_INFINITY && isfinite(reals[i])) halves[i]--;
+    if (count == 1 && (halves[0] & ~HALF_SIGN) == 0 && reals[0] != 0) halves[0]++;
+    return halves;
+}
+
+static hx_net_tensor *lower_constant(hx_lowering *l, const hx_value *constant) {
+    const void *data = constant->data;
+    if (constant->type.dtype == HX_F32) data = to_half(l, data, (size_t)hx_count(constant));
+    return hx_net_static(l->net, hx_inner_type(constant), data);
+}
+
+hx_net_tensor *hx_static_number(hx_lowering *l, hx_dtype dtype, double number) {
+    void *data = hx_net_alloc(l->net, 1, hx_dtype_size(dtype));
+    if (data) hx_store_real(dtype, data, 0, number);
+    return hx_net_static(l->net, (hx_type){dtype, HX_SHAPE(1)}, data);
+}
+
+hx_net_tensor *hx_wide_operand(hx_lowering *l, const hx_value *value) {
+    hx_lowered *lowered = &l->values[value->id];
+    if (!lowered->tensor) lowered->tensor = lower_constant(l, value);
+    return lowered->tensor;
+}
+
+hx_net_tensor *hx_operand(hx_lowering *l, const hx_value *value) {
+    hx_net_tensor *tensor = hx_wide_operand(l, value);
+    if (tensor->type.dtype != HX_F32) return tensor;
+    hx_lowered *lowered = &l->values[value->id];
+    if (!lowered->half) {
+        size_t node = l->net->node;
+        l->net->node = HX_NET_BOUNDARY;
+        lowered->half = hx_emit_cast(l, tensor, HX_F16);
+        l->net->node = node;
+    }
+    return lowered->half;
+}
+
+hx_net_tensor *hx_emit_direct(hx_lowering *l, const hx_node *node, const char *type) {
+    hx_net_tensor **in = hx_net_alloc(l->net, (size_t)node->input_count, sizeof(hx_net_tensor *));
+    if (!in) return &l->net->poison;
+    for (int i = 0; i < node->input_count; i++) in[i] = hx_operand(l, node->in[i]);
+    return hx_net_emit(l->net, type, in, node->input_count, hx_inner_type(node->out[0]));
+}
+
+hx_net_tensor *hx_emit_reshape(hx_lowering *l, hx_net_tensor *x, hx_shape shape) {
+    if (hx_shape_equal(&x->type.shape, &shape)) return x;
+    return hx_net_emit(l->net, "Reshape", &x, 1, hx_with_shape(x->type, shape));
+}
+
+hx_net_tensor *hx_emit_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype) {
+    if (x->type.dtype == dtype) return x;
+    return hx_net_emit(l->net, "Cast", &x, 1, (hx_type){dtype, x->type.shape});
+}
+
+hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes) {
+    hx_type type = x->type;
+    int64_t order[HX_MAX_RANK] = {0};
+    if (!hx_net_ok(l->net)) return x;
+    for (int axis = 0; axis < type.shape.rank; axis++) {
+        order[axis] = axes[axis];
+        type.shape.dims[axis] = x->type.shape.dims[axes[axis]];
+    }
+    hx_net_tensor *result = hx_net_emit(l->net, "Transpose", &x, 1, type);
+    hx_net_param_uints(l->net, "perm", HX_SHAPE(type.shape.rank), order);
+    return result;
+}
