@@ -1,0 +1,120 @@
+/* HTP computes on floats and int32, and does little with bool. So each value is carried in one of those three wherever
+ * that is exact. A node casts its operands to what it needs, and results get their own dtypes back only as they leave
+ * the graph. Rounding to a narrower float inside the graph is dropped. */
+#include "backends/qnn/legalize/ranges.h"
+
+bool hx_is_data_operand(const hx_node *node, int index) {
+    switch (node->op) {
+    case HX_OP_WHERE: return index != 0;
+    case HX_OP_GATHER:
+    case HX_OP_GATHER_ELEMENTS:
+    case HX_OP_SCATTER:
+    case HX_OP_SCATTER_ELEMENTS:
+    case HX_OP_GRID_SAMPLE: return index != 1;
+    default: return true;
+    }
+}
+
+static bool is_integer(const hx_value *value) {
+    return !hx_dtype_is_float(value->type.dtype) && value->type.dtype != HX_BOOL;
+}
+
+static bool fits_int32(const hx_interval *interval) {
+    return interval->lowest >= INT32_MIN && interval->highest <= INT32_MAX;
+}
+
+/* Whether int32 gives the node the results that its own dtypes would. */
+static bool can_narrow(const hx_node *node, const hx_interval *intervals) {
+    for (int i = 0; i < node->input_count; i++)
+        if (hx_is_data_operand(node, i) && is_integer(node->in[i]) && !fits_int32(&intervals[node->in[i]->id]))
+            return false;
+    const hx_interval *result = &intervals[node->out[0]->id];
+    return !is_integer(node->out[0]) || (fits_int32(result) && !result->may_wrap);
+}
+
+static hx_dtype carrier_of_bool(const hx_node *node, const hx_value *carried) {
+    switch (node->op) {
+    case HX_OP_MIN:
+    case HX_OP_MAX:
+    case HX_OP_EQ: return HX_BOOL;
+    case HX_OP_CAST:
+    case HX_OP_RESHAPE:
+    case HX_OP_PERMUTE:
+    case HX_OP_EXPAND: return carried->type.dtype;
+    default: return HX_I32;
+    }
+}
+
+static hx_value *carry_data(hx_builder *b, const hx_node *node, const hx_value *old, bool narrow) {
+    hx_value *carried = hx_mapped(b, old);
+    if (old->type.dtype == HX_BOOL) return hx_cast(b, carried, carrier_of_bool(node, carried));
+    if (hx_dtype_is_float(old->type.dtype)) return hx_cast(b, carried, HX_F32);
+    return hx_cast(b, carried, narrow ? HX_I32 : old->type.dtype);
+}
+
+/* An index that the run accepts fits int32, whatever else is known of it. */
+static hx_value *carry_indices(hx_builder *b, const hx_node *node, const hx_interval *interval, hx_attr *attr) {
+    int64_t length = hx_dim(node->in[0], attr->index.axis);
+    hx_value *indices = hx_mapped(b, node->in[1]);
+    if (length > INT32_MAX) return hx_cast(b, indices, node->in[1]->type.dtype);
+    indices = hx_cast(b, indices, HX_I32);
+    if (attr->index.wraps && interval->lowest < 0) {
+        hx_value *negative = hx_binary_number(b, HX_OP_LT, indices, 0);
+        indices = hx_where(b, negative, hx_binary_number(b, HX_OP_ADD, indices, (double)length), indices);
+    }
+    attr->index.wraps = false;
+    return indices;
+}
+
+static hx_value *carry_cast(hx_builder *b, const hx_node *node, const hx_interval *intervals) {
+    const hx_value *old = node->in[0];
+    hx_dtype dtype = node->out[0]->type.dtype;
+    hx_value *x = carry_data(b, node, old, fits_int32(&intervals[old->id]));
+    if (hx_dtype_is_float(dtype)) return hx_cast(b, x, HX_F32);
+    return hx_cast(b, x, is_integer(node->out[0]) && can_narrow(node, intervals) ? HX_I32 : dtype);
+}
+
+static hx_value *restore(hx_builder *b, const hx_value *old, hx_value *mapped, void *user) {
+    (void)user;
+    return old->type.quant ? mapped : hx_cast(b, mapped, old->type.dtype);
+}
+
+static bool carry_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+    const hx_interval *intervals = user;
+    hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
+    if (!operands) return false;
+    if (node->opaque || hx_node_is_quantized(node)) {
+        for (int i = 0; i < node->input_count; i++) operands[i] = restore(b, node->in[i], in[i], NULL);
+        hx_emit_like(b, node, operands, out);
+        return true;
+    }
+    if (node->op == HX_OP_CAST) {
+        out[0] = carry_cast(b, node, intervals);
+        return true;
+    }
+    hx_attr attr = node->attr;
+    bool narrow = can_narrow(node, intervals);
+    for (int i = 0; i < node->input_count; i++) {
+        const hx_value *old = node->in[i];
+        if (hx_is_data_operand(node, i))
+            operands[i] = carry_data(b, node, old, narrow);
+        else if (is_integer(old))
+            operands[i] = carry_indices(b, node, &intervals[old->id], &attr);
+        else
+            operands[i] = restore(b, old, in[i], NULL);
+    }
+    if (node->op == HX_OP_ARGMAX || node->op == HX_OP_TOPK) attr.select.narrow |= hx_count(node->in[0]) <= INT32_MAX;
+    hx_emit_node(b, &(hx_node_spec){node->op, operands, node->input_count, &attr}, out);
+    return true;
+}
+
+hx_status hx_fit_dtypes(hx_graph **graph, const hx_samples *samples, hx_error *error) {
+    const hx_host *host = hx_graph_host(*graph);
+    hx_interval *intervals = hx_alloc_zeroed(host, (*graph)->value_count, sizeof *intervals);
+    if (!intervals) return hx_fail_memory(error);
+    hx_status status = hx_bound_integers(*graph, samples, intervals, error);
+    hx_rewriter rewriter = {.node = carry_node, .leave = restore, .user = intervals};
+    if (status == HX_OK) status = hx_rewrite_in_place(graph, &rewriter, error);
+    hx_free(host, intervals);
+    return status;
+}

@@ -1,0 +1,45 @@
+/* Rewrites a graph into forms that HTP takes and computes well, by rules that know ops and no models.
+ * The result has the same inputs, outputs and variables, and quantized nodes stay as they are. */
+#ifndef HX_BACKENDS_QNN_LEGALIZE_LEGALIZE_H
+#define HX_BACKENDS_QNN_LEGALIZE_LEGALIZE_H
+
+#include "hexcast/compiler.h"
+#include "ir/rewrite.h"
+
+/* The most axes that every HTP op takes. */
+#define HX_HTP_RANK 4
+
+typedef struct hx_legalize_options {
+    const hx_samples *samples; /* to measure on; with none, only the ranges of constants are known */
+    int threads;
+    bool for_half; /* floats will be float16, so rescale those that would leave its range */
+    /* Optional. Nodes that will run on the CPU, and are better left whole. */
+    bool (*stays_on_cpu)(const void *user, const hx_node *node);
+    const void *user;
+} hx_legalize_options;
+
+/* The first tensor that float16 cannot hold even after rescaling. */
+typedef struct hx_overflow {
+    float magnitude;      /* 0 if there is none; infinite if the tensor is not finite in float32 either */
+    const char *name;     /* of the PyTorch node, input or constant */
+    const char *location; /* its source line, or empty */
+} hx_overflow;
+
+/* Replaces *graph, which is still valid after a failure. `out_overflow` may be NULL. */
+hx_status hx_legalize(hx_graph **graph, const hx_legalize_options *options, hx_overflow *out_overflow, hx_error *error);
+
+/* Its steps, in order. */
+
+/* Writes ops that HTP lacks in ones that it has. */
+hx_status hx_apply_forms(hx_graph **graph, const hx_legalize_options *options, hx_error *error);
+/* Shrinks mask sentinels, and scales tensors by powers of two so that they stay inside float16. */
+hx_status hx_fit_half(hx_graph **graph, const hx_legalize_options *options, hx_overflow *out_overflow, hx_error *error);
+/* Carries values as float32, int32 or bool wherever that is exact, and makes indices non-negative. */
+hx_status hx_fit_dtypes(hx_graph **graph, const hx_samples *samples, hx_error *error);
+/* Brings ranks down to HX_HTP_RANK, and moves an axis last for the ops that need it there. */
+hx_status hx_fit_axes(hx_graph **graph, hx_error *error);
+
+/* Whether operand `index` holds elements that the op works on, rather than a condition, indices or a grid. */
+bool hx_is_data_operand(const hx_node *node, int index);
+
+#endif

@@ -1,0 +1,74 @@
+/* Measures the magnitudes of float values. */
+#include "backends/qnn/legalize/ranges.h"
+
+#include <math.h>
+
+#include "runtime/evaluator.h"
+
+static void note_unusual(hx_range *range, float magnitude) {
+    if (isnan(magnitude)) {
+        range->has_nan = true;
+    } else if (isinf(magnitude)) {
+        range->has_infinity = true;
+    } else {
+        range->largest = HX_MAX(range->largest, magnitude);
+        if (range->least_large == 0 || magnitude < range->least_large) range->least_large = magnitude;
+    }
+}
+
+static void scan(hx_range *range, const float *reals, size_t count) {
+    range->measured = true;
+    for (size_t i = 0; i < count && !range->has_other_than_0_and_1; i++)
+        range->has_other_than_0_and_1 = reals[i] != 0 && fabsf(reals[i]) != 1;
+    float largest_ordinary = 0;
+    for (size_t i = 0; i < count; i++) {
+        float magnitude = fabsf(reals[i]);
+        if (magnitude <= largest_ordinary) continue;
+        if (magnitude <= HX_LARGE)
+            largest_ordinary = magnitude;
+        else
+            note_unusual(range, magnitude);
+    }
+    range->largest = HX_MAX(range->largest, largest_ordinary);
+}
+
+static hx_status observe(void *ranges, const hx_value *value, const void *data, hx_error *error) {
+    (void)error;
+    scan((hx_range *)ranges + value->id, data, (size_t)hx_count(value));
+    return HX_OK;
+}
+
+static hx_status run_samples(hx_evaluator *evaluator, const hx_samples *samples, hx_range *ranges, hx_error *error) {
+    size_t count = HX_MIN(samples->count, HX_MEASURED_CALLS);
+    for (size_t i = 0; i < count; i++) {
+        hx_sample_info info = {0};
+        HX_TRY(hx_progress(hx_graph_host(evaluator->graph), "measuring ranges", i, count, error));
+        HX_TRY(samples->read(samples->user, i, evaluator->inputs, &info, error));
+        if (info.starts_sequence) hx_evaluator_reset(evaluator);
+        /* A saved sample may be noise, with an index out of range. That is for verification to report. */
+        hx_status status = hx_evaluator_run(evaluator, observe, ranges, error);
+        if (status != HX_OK && status != HX_BAD_INPUT) return status;
+    }
+    return HX_OK;
+}
+
+hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *options, hx_range *ranges,
+                            hx_error *error) {
+    bool *observed = hx_alloc(hx_graph_host(graph), graph->value_count, sizeof *observed);
+    if (!observed) return hx_fail_memory(error);
+    for (size_t i = 0; i < graph->value_count; i++) {
+        const hx_value *value = graph->values[i];
+        bool is_float = value->type.dtype == HX_F32;
+        observed[i] = is_float && !hx_is_constant(value);
+        if (is_float && hx_is_constant(value)) scan(&ranges[i], value->data, (size_t)hx_count(value));
+    }
+    hx_status status = HX_OK;
+    if (options->samples && options->samples->count) {
+        hx_evaluator evaluator;
+        status = hx_evaluator_init(&evaluator, graph, &(hx_cpu_options){.observed = observed}, options->threads, error);
+        if (status == HX_OK) status = run_samples(&evaluator, options->samples, ranges, error);
+        hx_evaluator_free(&evaluator);
+    }
+    hx_free(hx_graph_host(graph), observed);
+    return status;
+}

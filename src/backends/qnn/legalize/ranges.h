@@ -1,0 +1,45 @@
+/* What is known of the numbers in a graph's values. Each array is indexed by value id. */
+#ifndef HX_BACKENDS_QNN_LEGALIZE_RANGES_H
+#define HX_BACKENDS_QNN_LEGALIZE_RANGES_H
+
+#include "backends/qnn/legalize/legalize.h"
+
+/* Measuring runs the whole graph, so it stops after this many calls. */
+#define HX_MEASURED_CALLS 8
+
+/* Magnitudes above this are large: a quarter of float16's range, which leaves room for data that was not measured.
+ * It is also the largest divisor that HTP gets right, since it multiplies by a float16 reciprocal. */
+#define HX_LARGE 16384.0f
+
+/* The magnitudes seen in a float32 value. All zero if it was not measured. */
+typedef struct hx_range {
+    bool measured;
+    float largest;     /* of the finite ones */
+    float least_large; /* the smallest of the large ones, or 0 */
+    bool has_infinity, has_nan;
+    bool has_other_than_0_and_1;
+
+    /* Set by hx_find_sentinels. */
+    bool is_masked;   /* may hold a sentinel: a huge number that stands for "leave this out" */
+    bool is_absorbed; /* every use ends in an op that gives the same for any huge number */
+} hx_range;
+
+/* Scans the constants, and runs the graph on the first few samples. */
+hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *options, hx_range *ranges,
+                            hx_error *error);
+
+void hx_find_sentinels(const hx_graph *graph, hx_range *ranges);
+/* An input, constant or variable with its sentinels made small enough for float16, if that changes no result. */
+hx_value *hx_shrink_sentinels(hx_builder *b, hx_value *value, const hx_range *range);
+
+/* Bounds on an integer or bool value. */
+typedef struct hx_interval {
+    double lowest, highest;
+    bool may_wrap; /* the op that makes it may overflow its dtype, whose limits the bounds then are */
+} hx_interval;
+
+/* Proves bounds from constants and ops. Inputs and variables are taken to stay near what the samples and their initial
+ * contents show, on either side of zero; without samples, an input has its dtype's limits. */
+hx_status hx_bound_integers(const hx_graph *graph, const hx_samples *samples, hx_interval *intervals, hx_error *error);
+
+#endif

@@ -1,0 +1,212 @@
+/* Keeps tensors inside float16 by carrying them as multiples of a power of two, which rounds nothing.
+ *
+ * Each value has a shift: what the new graph holds is the real value times 2^-shift. Sums, products, roots, movement
+ * and the norms work on shifted operands, and the rest get theirs back at shift 0. So the squares inside a written-out
+ * norm, or a residual stream that outgrows 65504, are scaled down on the way in, and the scale cancels on the way out.
+ * In a graph whose tensors all fit, every shift is 0 and nothing changes. */
+#include <math.h>
+
+#include "backends/qnn/legalize/ranges.h"
+
+#define TINY 0x1p-12f        /* a tensor whose largest element is below this is mostly subnormal */
+#define LARGE_TARGET_LOG2 12 /* a large tensor is brought just below 2^12 */
+#define TINY_TARGET_LOG2 (-5)
+#define LARGEST_STEP 14 /* 2^14 and 2^-14 are both normal in float16 */
+
+typedef struct rescaling {
+    hx_range *ranges;
+    int *shifts;
+    bool enabled;
+    hx_overflow *overflow;
+} rescaling;
+
+/* The shifts at which a node takes its data operands, and at which its result then is. */
+typedef struct shift_plan {
+    int first, second, rest, result;
+} shift_plan;
+
+/* How much further a value would have to shift, were it at `shift`, to lie well inside float16. */
+static int excess(const rescaling *r, const hx_value *value, int shift) {
+    const hx_range *range = &r->ranges[value->id];
+    float largest = ldexpf(range->largest, -shift);
+    if (range->is_masked || largest == 0 || (largest >= TINY && largest <= HX_LARGE)) return 0;
+    return ilogbf(range->largest) - shift + 1 - (largest > HX_LARGE ? LARGE_TARGET_LOG2 : TINY_TARGET_LOG2);
+}
+
+/* A computed value that is tiny is not scaled up after the fact: its precision is gone already. */
+static int preferred_shift(const rescaling *r, const hx_value *value) {
+    int wanted = excess(r, value, 0);
+    int current = r->shifts[value->id];
+    if (hx_is_constant(value) || wanted == 0) return wanted;
+    return excess(r, value, current) == 0 ? current : HX_MAX(wanted, 0);
+}
+
+static shift_plan plan_common(const rescaling *r, const hx_node *node, bool scales_result) {
+    bool masked = r->ranges[node->out[0]->id].is_masked;
+    int shift = INT16_MIN;
+    for (int i = 0; i < node->input_count; i++) {
+        const hx_value *operand = node->in[i];
+        const hx_range *range = &r->ranges[operand->id];
+        masked |= range->is_masked;
+        bool is_zero = hx_is_constant(operand) && range->largest == 0;
+        if (hx_is_data_operand(node, i) && !is_zero) shift = HX_MAX(shift, preferred_shift(r, operand));
+    }
+    if (masked || shift == INT16_MIN) return (shift_plan){0};
+    if (scales_result) shift += HX_MAX(excess(r, node->out[0], shift), 0);
+    return (shift_plan){shift, shift, shift, scales_result ? shift : 0};
+}
+
+/* A bias, if there is one, joins at the result's shift. */
+static shift_plan plan_product(const rescaling *r, const hx_node *node) {
+    int first = preferred_shift(r, node->in[0]);
+    int second = preferred_shift(r, node->in[1]);
+    int missing = excess(r, node->out[0], first + second);
+    if (node->in[0] == node->in[1]) {
+        first = second += (missing + 1) / 2;
+    } else {
+        bool first_is_larger =
+            ldexpf(r->ranges[node->in[0]->id].largest, -first) > ldexpf(r->ranges[node->in[1]->id].largest, -second);
+        *(first_is_larger == (missing > 0) ? &first : &second) += missing;
+    }
+    return (shift_plan){first, second, first + second, first + second};
+}
+
+static shift_plan plan_shifts(const rescaling *r, const hx_node *node) {
+    if (node->in[node->op == HX_OP_WHERE]->type.dtype != HX_F32 || hx_node_is_quantized(node)) return (shift_plan){0};
+    int first = preferred_shift(r, node->in[0]);
+    switch (node->op) {
+    case HX_OP_MUL:
+    case HX_OP_MATMUL:
+    case HX_OP_LINEAR:
+    case HX_OP_CONV:
+    case HX_OP_CONV_TRANSPOSE: return plan_product(r, node);
+    case HX_OP_DIV: {
+        int second = preferred_shift(r, node->in[1]);
+        first += excess(r, node->out[0], first - second);
+        return (shift_plan){first, second, 0, first - second};
+    }
+    case HX_OP_SQRT:
+    case HX_OP_RSQRT:
+        first += first & 1;
+        return (shift_plan){first, .result = node->op == HX_OP_SQRT ? first / 2 : -first / 2};
+    case HX_OP_PRELU: return (shift_plan){first, .result = first};
+    case HX_OP_LOG:
+    case HX_OP_LAYER_NORM:
+    case HX_OP_RMS_NORM:
+    case HX_OP_GROUP_NORM: return (shift_plan){first};
+    case HX_OP_EQ:
+    case HX_OP_LT:
+    case HX_OP_LE:
+    case HX_OP_ARGMAX: return plan_common(r, node, false);
+    case HX_OP_SCATTER:
+    case HX_OP_SCATTER_ELEMENTS:
+        return node->attr.index.combine == HX_COMBINE_MUL ? (shift_plan){0} : plan_common(r, node, true);
+    case HX_OP_ABS:
+    case HX_OP_CLAMP:
+    case HX_OP_ADD:
+    case HX_OP_SUB:
+    case HX_OP_MIN:
+    case HX_OP_MAX:
+    case HX_OP_WHERE:
+    case HX_OP_SUM:
+    case HX_OP_MEAN:
+    case HX_OP_AMAX:
+    case HX_OP_AMIN:
+    case HX_OP_TOPK:
+    case HX_OP_CUMSUM:
+    case HX_OP_MAX_POOL:
+    case HX_OP_AVG_POOL:
+    case HX_OP_RESIZE:
+    case HX_OP_GRID_SAMPLE: return plan_common(r, node, true);
+    default: return hx_op_has(node->op, HX_MOVES) ? plan_common(r, node, true) : (shift_plan){0};
+    }
+}
+
+static void check_fits(rescaling *r, const hx_value *value, int shift) {
+    const hx_range *range = &r->ranges[value->id];
+    if (r->overflow->magnitude != 0) return;
+    bool too_large = ldexpf(range->largest, -shift) > HX_F16_MAX && !(range->is_masked && range->is_absorbed);
+    bool not_finite = range->has_nan || (range->has_infinity && !range->is_masked);
+    if (!too_large && !not_finite) return;
+    *r->overflow = (hx_overflow){not_finite ? INFINITY : range->largest, value->name ? value->name : "a constant", ""};
+    if (value->producer) {
+        r->overflow->name = hx_node_source(value->producer)->name;
+        r->overflow->location = hx_node_source(value->producer)->location;
+    }
+}
+
+static hx_value *at_shift(hx_builder *b, rescaling *r, const hx_value *old, int shift) {
+    hx_value *value = hx_mapped(b, old);
+    if (r->enabled) check_fits(r, old, shift);
+    for (int rest = r->shifts[old->id] - shift; rest != 0;) {
+        int step = HX_MAX(HX_MIN(rest, LARGEST_STEP), -LARGEST_STEP);
+        value = hx_binary_number(b, HX_OP_MUL, value, ldexp(1, step));
+        rest -= step;
+    }
+    return value;
+}
+
+static hx_attr shifted_attr(const hx_node *node, int shift) {
+    hx_attr attr = node->attr;
+    if (node->op == HX_OP_CLAMP) {
+        attr.clamp.lowest = ldexpf(attr.clamp.lowest, -shift);
+        attr.clamp.highest = ldexpf(attr.clamp.highest, -shift);
+    } else if (node->op == HX_OP_PAD) {
+        attr.pad.value = ldexp(attr.pad.value, -shift);
+    } else if (node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM || node->op == HX_OP_GROUP_NORM) {
+        attr.norm.epsilon = ldexpf(attr.norm.epsilon, -2 * shift);
+    }
+    return attr;
+}
+
+static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+    rescaling *r = user;
+    hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
+    if (!r->enabled || !operands || node->opaque) return false;
+    shift_plan plan = plan_shifts(r, node);
+    bool changed = plan.result != 0;
+    for (int i = 0; i < node->input_count; i++) {
+        int shift = i == 0 ? plan.first : plan.rest;
+        if (i == 1) shift = plan.second;
+        operands[i] = at_shift(b, r, node->in[i], hx_is_data_operand(node, i) ? shift : 0);
+        changed |= operands[i] != in[i] || shift != 0;
+    }
+    r->shifts[node->out[0]->id] = plan.result;
+    check_fits(r, node->out[0], plan.result);
+    if (!changed) return false;
+
+    hx_attr attr = shifted_attr(node, plan.first);
+    hx_emit_node(b, &(hx_node_spec){node->op, operands, node->input_count, &attr, node->out[0]->type.quant}, out);
+    if (node->op == HX_OP_LOG && plan.first != 0) out[0] = hx_binary_number(b, HX_OP_ADD, out[0], plan.first * M_LN2);
+    /* A shifted value is no longer PyTorch's tensor. */
+    for (int i = plan.result != 0; i < node->output_count; i++)
+        hx_inherit_origins(b, out[i], node->out[i]->origins, NULL);
+    return true;
+}
+
+static hx_value *enter(hx_builder *b, const hx_value *old, hx_value *copy, void *user) {
+    rescaling *r = user;
+    if (r->enabled && !hx_is_constant(old)) check_fits(r, old, 0);
+    return hx_shrink_sentinels(b, copy, &r->ranges[old->id]);
+}
+
+static hx_value *leave(hx_builder *b, const hx_value *old, hx_value *mapped, void *user) {
+    return old->producer ? at_shift(b, user, old, 0) : mapped;
+}
+
+hx_status hx_fit_half(hx_graph **graph, const hx_legalize_options *options, hx_overflow *out_overflow,
+                      hx_error *error) {
+    hx_arena arena = {.host = hx_graph_host(*graph)};
+    size_t count = (*graph)->value_count;
+    rescaling r = {HX_NEW(&arena, hx_range, count), HX_NEW(&arena, int, count), options->for_half, out_overflow};
+    *out_overflow = (hx_overflow){0};
+    hx_status status =
+        r.ranges && r.shifts ? hx_measure_ranges(*graph, options, r.ranges, error) : hx_fail_memory(error);
+    if (status == HX_OK) {
+        hx_find_sentinels(*graph, r.ranges);
+        hx_rewriter rewriter = {.node = rescale_node, .enter = enter, .leave = leave, .user = &r, .own_origins = true};
+        status = hx_rewrite_in_place(graph, &rewriter, error);
+    }
+    hx_arena_free(&arena);
+    return status;
+}

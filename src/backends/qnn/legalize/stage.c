@@ -1,0 +1,47 @@
+/* The order of the legalizer's steps, and its place in a compile. */
+#include <math.h>
+
+#include "backends/qnn/legalize/legalize.h"
+#include "partition/target.h"
+#include "passes/passes.h"
+
+hx_status hx_legalize(hx_graph **graph, const hx_legalize_options *options, hx_overflow *out_overflow,
+                      hx_error *error) {
+    hx_overflow ignored;
+    HX_TRY(hx_apply_forms(graph, options, error));
+    HX_TRY(hx_fit_half(graph, options, out_overflow ? out_overflow : &ignored, error));
+    HX_TRY(hx_fit_dtypes(graph, options->samples, error));
+    HX_TRY(hx_cancel_layouts(graph, error));
+    return hx_fit_axes(graph, error);
+}
+
+static bool is_skipped(const void *compilation, const hx_node *node) { return hx_npu_is_skipped(compilation, node); }
+
+static void warn_of_overflow(hx_compilation *c, const char *method, const hx_overflow *overflow) {
+    const char *at = *overflow->location ? " at " : "";
+    if (isfinite(overflow->magnitude))
+        hx_warn(c, "%s: %s%s%s reaches %.3g, beyond float16's 65504; keep it on the CPU with --skip-node, or use w8a16",
+                method, overflow->name, at, overflow->location, (double)overflow->magnitude);
+    else
+        hx_warn(c, "%s: %s%s%s is the first tensor that is not finite, and HTP does not carry infinity and NaN through",
+                method, overflow->name, at, overflow->location);
+}
+
+hx_status hx_stage_legalize(hx_compilation *c, hx_error *error) {
+    hx_precision precision = c->options.precision;
+    for (size_t i = 0; i < c->module.methods.count; i++) {
+        hx_method *method = &c->module.methods.items[i];
+        const hx_method_work *work = &c->work[i];
+        hx_legalize_options options = {
+            .samples = work->calibration.count ? &work->calibration : &work->check,
+            .threads = c->options.threads,
+            .for_half = precision == HX_PRECISION_FP16 || precision == HX_PRECISION_AUTO || c->options.pins.count,
+            .stays_on_cpu = is_skipped,
+            .user = c,
+        };
+        hx_overflow overflow;
+        HX_TRY(hx_legalize(&method->graph, &options, &overflow, error));
+        if (overflow.magnitude != 0) warn_of_overflow(c, method->name, &overflow);
+    }
+    return HX_OK;
+}
