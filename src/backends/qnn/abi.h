@@ -18,6 +18,7 @@ enum {
     QNN_HTP_BACKEND = 6,
     QNN_NOT_GIVEN = 0x7fffffff,
     QNN_LOG_ERRORS = 1,
+    QNN_LOG_INFO = 3,
     QNN_DSP_RESTARTED = 1007
 };
 

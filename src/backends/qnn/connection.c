@@ -14,6 +14,7 @@ static struct {
     size_t users;
     hx_qnn qnn;
     char folder[HX_MAX_PATH];
+    void (*on_remark)(const char *line);
 
     pthread_mutex_t log_lock;
     char log[600]; /* the first errors give the cause; later ones only pass it up */
@@ -22,7 +23,11 @@ static struct {
 static void keep_log_line(const char *format, uint32_t level, uint64_t time, va_list arguments) {
     (void)time;
     char line[300];
-    if (level != QNN_LOG_ERRORS || vsnprintf(line, sizeof line, format, arguments) < 0) return;
+    if (vsnprintf(line, sizeof line, format, arguments) < 0) return;
+    if (level != QNN_LOG_ERRORS) {
+        if (shared.on_remark) shared.on_remark(line);
+        return;
+    }
     const char *tag = strstr(line, "<E>");
     char *text = line + (tag ? tag - line + strlen("<E>") : 0);
     text += strspn(text, " \n");
@@ -129,7 +134,8 @@ static hx_status open_handles(hx_qnn *qnn, const char *folder, int soc_id, hx_er
     HX_TRY(load_backend(qnn, folder, error));
     HX_TRY(read_versions(qnn, error));
     HX_TRY(load_system(qnn, folder, error));
-    HX_TRY(hx_qnn_check(qnn->api->log_create(keep_log_line, QNN_LOG_ERRORS, &qnn->log), "start its log", error));
+    uint32_t level = shared.on_remark ? QNN_LOG_INFO : QNN_LOG_ERRORS;
+    HX_TRY(hx_qnn_check(qnn->api->log_create(keep_log_line, level, &qnn->log), "start its log", error));
     HX_TRY(hx_qnn_check(qnn->api->backend_create(qnn->log, NULL, &qnn->backend), "start", error));
     if (soc_id == 0) read_chip(qnn);
     offer_skel_folders(qnn, folder);
@@ -146,12 +152,14 @@ static void close_handles(hx_qnn *qnn) {
     *qnn = (hx_qnn){0};
 }
 
-hx_status hx_qnn_connect(const char *folder, int soc_id, const hx_qnn **out_qnn, hx_error *error) {
+hx_status hx_qnn_connect(const hx_qnn_settings *settings, const hx_qnn **out_qnn, hx_error *error) {
+    const char *folder = settings->folder;
     hx_status status = HX_OK;
     pthread_mutex_lock(&shared.lock);
     if (shared.users == 0) {
         snprintf(shared.folder, sizeof shared.folder, "%s", folder);
-        status = open_handles(&shared.qnn, folder, soc_id, error);
+        shared.on_remark = settings->on_remark;
+        status = open_handles(&shared.qnn, folder, settings->soc_id, error);
         if (status != HX_OK) close_handles(&shared.qnn);
     } else if (strcmp(shared.folder, folder) != 0) {
         status = hx_fail(error, HX_BAD_ARGUMENT,

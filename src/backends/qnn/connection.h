@@ -20,8 +20,13 @@ typedef struct hx_qnn {
     int htp_version, vtcm_mb; /* of a real chip; 0 on the emulator */
 } hx_qnn;
 
-/* `folder` is an hx_qnn_location's. `soc_id` is the chip to compile for or emulate, and 0 for a device's own. */
-hx_status hx_qnn_connect(const char *folder, int soc_id, const hx_qnn **out_qnn, hx_error *error);
+typedef struct hx_qnn_settings {
+    const char *folder;                  /* an hx_qnn_location's */
+    int soc_id;                          /* to compile for or emulate; 0: the device's own */
+    void (*on_remark)(const char *line); /* optional: is given what QNN logs besides errors */
+} hx_qnn_settings;
+
+hx_status hx_qnn_connect(const hx_qnn_settings *settings, const hx_qnn **out_qnn, hx_error *error);
 void hx_qnn_disconnect(void);
 
 /* Turns what a call returned into a status. A failure says "QNN could not `action`", with the code's meaning and what

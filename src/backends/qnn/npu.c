@@ -68,7 +68,7 @@ static hx_status load_on_emulator(hx_npu *npu, hx_error *error) {
 
 static hx_status open_on_device(hx_npu *npu, hx_error *error) {
     const hx_module *module = npu->module;
-    HX_TRY(hx_qnn_connect(npu->location.folder, 0, &npu->qnn, error));
+    HX_TRY(hx_qnn_connect(&(hx_qnn_settings){npu->location.folder}, &npu->qnn, error));
     const hx_qnn *qnn = npu->qnn;
     HX_TRY(check_stamps(module, &(hx_npu_platform){qnn->versions.qairt, qnn->htp_version, qnn->vtcm_mb}, error));
     npu->contexts = HX_NEW(&npu->arena, hx_qnn_context, module->contexts.count);

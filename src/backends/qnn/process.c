@@ -17,9 +17,9 @@
 
 enum { START_LIMIT_S = 120, PROGRESS_INTERVAL_MS = 200 };
 
-static void add_figure(const char *line, const char *key, uint64_t *total) {
-    const char *found = strstr(line, key);
-    if (found) *total += strtoull(found + strlen(key), NULL, 10);
+static void read_figure(const char *line, const char *key, uint64_t *figure) {
+    line += strspn(line, " ");
+    if (strncmp(line, key, strlen(key)) == 0) *figure = strtoull(line + strlen(key), NULL, 10);
 }
 
 static void end_line(hx_worker *worker) {
@@ -29,10 +29,10 @@ static void end_line(hx_worker *worker) {
     output->line_length = 0;
     if (!*line) return;
     hx_log(worker->host, HX_LOG_DEBUG, "QNN: %s", line);
-    add_figure(line, "read_total_bytes=", &output->traffic.read);
-    add_figure(line, "write_total_bytes=", &output->traffic.written);
-    add_figure(line, "spill_bytes=", &output->traffic.spilled);
-    add_figure(line, "fill_bytes=", &output->traffic.filled);
+    read_figure(line, "read_total_bytes=", &output->traffic.read);
+    read_figure(line, "write_total_bytes=", &output->traffic.written);
+    read_figure(line, "spill_bytes=", &output->traffic.spilled);
+    read_figure(line, "fill_bytes=", &output->traffic.filled);
 
     bool complains = strcasestr(line, "error") || strcasestr(line, "assert") || strcasestr(line, "exception");
     size_t used = strlen(output->complaints);

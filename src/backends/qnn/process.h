@@ -20,8 +20,8 @@ typedef struct hx_ddr_traffic {
 typedef struct hx_worker_output {
     char line[512];
     size_t line_length;
-    char complaints[600]; /* since the request began, like the traffic */
-    hx_ddr_traffic traffic;
+    char complaints[600];   /* since the request began */
+    hx_ddr_traffic traffic; /* of the last graph in the request */
 } hx_worker_output;
 
 typedef struct hx_worker {

@@ -9,7 +9,7 @@
 #include "backends/qnn/prepare/request.h"
 #include "backends/qnn/search.h"
 
-enum { DEFAULT_PREPARE_LIMIT_S = 900, TINY_COUNT = 8 };
+enum { DEFAULT_PREPARE_LIMIT_S = 900, FIRST_HTP_WITH_FP16 = 69, TINY_COUNT = 8 };
 #define CACHE_CAPACITY_BYTES ((uint64_t)4 << 30)
 
 struct hx_preparer {
@@ -63,7 +63,10 @@ static void build_tiny(hx_netlist *net, hx_dtype dtype, const hx_quant *quant) {
     hx_net_mark_output(net, 0, hx_net_emit(net, "ElementWiseAdd", (hx_net_tensor *[]){x, x}, 2, type));
 }
 
+/* fp16 goes by SoC, so the validator is asked. It accepts fp16 for some V68 chips too, which Qualcomm documents as
+ * having none, and the emulator is no evidence against that. */
 static hx_status probe_fp16(hx_preparer *p, hx_error *error) {
+    if (p->traits.version < FIRST_HTP_WITH_FP16) return HX_OK;
     hx_netlist net;
     hx_net_init(&net, p->options.host, error);
     build_tiny(&net, HX_F16, NULL);

@@ -169,6 +169,11 @@ static bool serve_request(server *s) {
     return true;
 }
 
+/* Some releases print their estimates of DDR traffic, and others log them. The parent reads what is printed. */
+static void print_figures(const char *line) {
+    if (strstr(line, "_bytes=")) puts(line);
+}
+
 int main(int argc, char **argv) {
     pthread_t watcher;
     if (argc != 3 || pthread_create(&watcher, NULL, watch_parent, NULL) != 0) {
@@ -180,7 +185,8 @@ int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
 
     server s = {0};
-    hx_status status = hx_qnn_connect(argv[1], (int)strtol(argv[2], NULL, 10), &s.qnn, &s.error);
+    hx_qnn_settings settings = {argv[1], (int)strtol(argv[2], NULL, 10), print_figures};
+    hx_status status = hx_qnn_connect(&settings, &s.qnn, &s.error);
     if (status != HX_OK) {
         answer_failure(status, &s.error);
         _Exit(EXIT_FAILURE);
