@@ -45,5 +45,7 @@ hx_status hx_stage_place(hx_compilation *c, hx_error *error);
 /* For an SoC, when the program missed its SQNR on the emulator: looks for nodes that the emulator computes wrongly,
  * and places the methods again without them. */
 hx_status hx_stage_repair(hx_compilation *c, bool *out_changed, hx_error *error);
+/* For an SoC, last of all: merges the methods' contexts so that they share weights, which the emulator cannot run. */
+hx_status hx_stage_share_weights(hx_compilation *c, hx_error *error);
 
 #endif

@@ -2,17 +2,25 @@
 #ifndef HX_PARTITION_TARGET_H
 #define HX_PARTITION_TARGET_H
 
-#include "backends/qnn/prepare/preparer.h"
 #include "compiler/compilation.h"
+#include "partition/placement.h"
+
+#define HX_FIRST_HTP_TO_SHARE_WEIGHTS 73
 
 typedef struct hx_npu_target {
     hx_soc soc;
     hx_preparer *preparer;
+    hx_placement *placements; /* one for each method, from hx_stage_place on */
+    size_t placement_count;
 } hx_npu_target;
 
 /* Whether --skip-op or --skip-node keeps the node on the CPU. */
 bool hx_npu_is_skipped(const hx_compilation *c, const hx_node *node);
 /* Lowers the node by itself, as it stands, and validates the result. HX_UNSUPPORTED or HX_QNN_ERROR is a refusal. */
 hx_status hx_npu_accepts(hx_npu_target *target, hx_ir *ir, const hx_node *node, hx_error *why_not);
+
+/* Gives the module the placements' contexts and graphs in place of its own, and reports on them. Partitions that hold
+ * the same binary get one context. */
+hx_status hx_npu_publish(hx_compilation *c, hx_error *error);
 
 #endif

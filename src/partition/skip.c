@@ -1,0 +1,74 @@
+#include "partition/skip.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+
+typedef bool match_fn(const char *pattern, const hx_source *source);
+
+/* "aten.conv2d.default" goes by that name, by "aten.conv2d", "aten::conv2d" and "conv2d", and so does its in-place
+ * form, "aten.conv2d_.default". */
+static bool matches_op(const char *pattern, const hx_source *source) {
+    if (hx_glob_match(pattern, source->op)) return true;
+    const char *dot = strchr(source->op, '.');
+    if (!dot) return false;
+    int space = (int)(dot - source->op), length = (int)strcspn(dot + 1, ".");
+    for (int shortest = length - (dot[length] == '_'); length >= shortest; length--) {
+        static const char *const separators[] = {".", "::"};
+        for (size_t i = 0; i < HX_COUNT(separators); i++) {
+            char name[256];
+            snprintf(name, sizeof name, "%.*s%s%.*s", space, source->op, separators[i], length, dot + 1);
+            if (hx_glob_match(pattern, name) ||
+                hx_glob_match(pattern, name + strlen(name) - strnlen(name, (size_t)length)))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool matches_node(const char *pattern, const hx_source *source) {
+    return hx_glob_match(pattern, source->name) || (*source->module && hx_glob_match(pattern, source->module));
+}
+
+static const hx_source *matching_source(const hx_node *node, const char *pattern, match_fn *matches) {
+    for (const hx_sources *link = node->sources; link; link = link->next)
+        if (matches(pattern, link->source)) return link->source;
+    return NULL;
+}
+
+static bool any_matches(const hx_node *node, hx_strings patterns, match_fn *matches) {
+    for (size_t i = 0; i < patterns.count; i++)
+        if (matching_source(node, patterns.items[i], matches)) return true;
+    return false;
+}
+
+bool hx_npu_is_skipped(const hx_compilation *c, const hx_node *node) {
+    return any_matches(node, c->options.skip_ops, matches_op) || any_matches(node, c->options.skip_nodes, matches_node);
+}
+
+static hx_status apply_pattern(hx_compilation *c, const char *flag, const char *pattern, match_fn *matches,
+                               hx_error *error) {
+    bool matched = false;
+    for (size_t m = 0; m < c->target->placement_count; m++) {
+        hx_placement *p = &c->target->placements[m];
+        for (size_t i = 0; i < p->graph->node_count; i++) {
+            const hx_source *source = matching_source(p->graph->nodes[i], pattern, matches);
+            if (!source) continue;
+            matched = true;
+            HX_TRY(hx_send_to_cpu(p, p->graph->nodes[i], error, "skipped by %s %s", flag, pattern));
+            hx_report_cpu_node(c, m, source, p->fates[i].cpu_reason);
+        }
+    }
+    if (!matched)
+        hx_warn(c, "%s %s matches nothing that is left to run; `hexcast inspect` lists the model's ops", flag, pattern);
+    return HX_OK;
+}
+
+hx_status hx_apply_skips(hx_compilation *c, hx_error *error) {
+    for (size_t i = 0; i < c->options.skip_ops.count; i++)
+        HX_TRY(apply_pattern(c, "--skip-op", c->options.skip_ops.items[i], matches_op, error));
+    for (size_t i = 0; i < c->options.skip_nodes.count; i++)
+        HX_TRY(apply_pattern(c, "--skip-node", c->options.skip_nodes.items[i], matches_node, error));
+    return HX_OK;
+}

@@ -1,0 +1,56 @@
+#include "partition/target.h"
+
+#include "backends/qnn/prepare/cache.h"
+#include "partition/settle.h"
+
+static hx_status open_preparer(hx_compilation *c, hx_error *error) {
+    const hx_compile_options *options = &c->options;
+    hx_npu_target *target = c->target;
+    hx_soc wanted = {options->soc, options->soc_id, options->htp_version, options->vtcm_mb};
+    HX_TRY(hx_soc_resolve(&wanted, &target->soc, error));
+    if (options->precision == HX_PRECISION_FP32)
+        return hx_fail(
+            error, HX_BAD_ARGUMENT,
+            "the NPU has no fp32 arithmetic. Use --precision fp16, or leave out --soc to compile for the CPU");
+    if (options->weight_sharing > 0 && target->soc.htp_version < HX_FIRST_HTP_TO_SHARE_WEIGHTS)
+        return hx_fail(error, HX_UNSUPPORTED, "--weight-sharing needs HTP V%d or later, and %s has V%d",
+                       HX_FIRST_HTP_TO_SHARE_WEIGHTS, target->soc.name, target->soc.htp_version);
+
+    char default_cache[HX_MAX_PATH];
+    hx_preparer_options settings = {c->host, options->qnn_dir, target->soc, options->prepare_timeout_s};
+    if (!options->no_cache) settings.cache_dir = options->cache_dir;
+    if (!options->no_cache && !options->cache_dir && hx_cache_default_folder(default_cache))
+        settings.cache_dir = default_cache;
+    HX_TRY(hx_preparer_open(&settings, &target->preparer, error));
+
+    if (options->precision == HX_PRECISION_FP16 && !hx_preparer_traits(target->preparer)->has_fp16)
+        return hx_fail(error, HX_UNSUPPORTED,
+                       "the NPU of %s has no fp16. Quantize the model: --precision w8a8 or w8a16, with --calib DATA",
+                       target->soc.name);
+    return HX_OK;
+}
+
+hx_status hx_npu_target_open(hx_compilation *c, hx_error *error) {
+    c->target = hx_alloc_zeroed(c->host, 1, sizeof *c->target);
+    if (!c->target) return hx_fail_memory(error);
+    hx_status status = open_preparer(c, error);
+    if (status != HX_OK) hx_npu_target_close(c);
+    return status;
+}
+
+void hx_npu_target_close(hx_compilation *c) {
+    if (!c->target) return;
+    for (size_t i = 0; i < c->target->placement_count; i++) hx_placement_free(&c->target->placements[i]);
+    hx_free(c->host, c->target->placements);
+    hx_preparer_close(c->target->preparer);
+    hx_free(c->host, c->target);
+    c->target = NULL;
+}
+
+hx_status hx_npu_accepts(hx_npu_target *target, hx_ir *ir, const hx_node *node, hx_error *why_not) {
+    hx_body body;
+    hx_status status = hx_body_extract(ir, (hx_node_run){&node, 1}, NULL, &body, why_not);
+    if (status == HX_OK) status = hx_validation_trial(target->preparer, &body, why_not);
+    hx_body_free(&body);
+    return status;
+}
