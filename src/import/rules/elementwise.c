@@ -80,6 +80,12 @@ hx_value *hx_trunc(hx_builder *b, hx_value *x) {
     return hx_where(b, hx_is_below(b, x, 0), hx_ceil(b, x), hx_unary(b, HX_OP_FLOOR, x));
 }
 
+hx_value *hx_sign(hx_builder *b, hx_value *x) {
+    hx_dtype dtype = x->type.dtype;
+    if (dtype == HX_BOOL) return x;
+    return hx_sub(b, hx_cast(b, hx_is_above(b, x, 0), dtype), hx_cast(b, hx_is_below(b, x, 0), dtype));
+}
+
 hx_value *hx_sign_bit(hx_builder *b, hx_value *x) {
     hx_value *negative = hx_is_below(b, x, 0);
     return hx_is_real(x) ? hx_max(b, negative, hx_is_below(b, hx_reciprocal(b, x), 0)) : negative;

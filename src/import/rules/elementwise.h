@@ -63,6 +63,8 @@ hx_value *hx_floor_divide(hx_builder *b, hx_value *x, hx_value *y);
 hx_value *hx_floor_remainder(hx_builder *b, hx_value *x, hx_value *y);
 hx_value *hx_ceil(hx_builder *b, hx_value *x);
 hx_value *hx_trunc(hx_builder *b, hx_value *x);
+/* -1, 0 or 1, and 0 for NaN. */
+hx_value *hx_sign(hx_builder *b, hx_value *x);
 /* True for negative numbers and -0. The sign of a NaN cannot be seen, and counts as positive. */
 hx_value *hx_sign_bit(hx_builder *b, hx_value *x);
 

@@ -18,18 +18,22 @@
     X(indexing) \
     X(layer) \
     X(logic) \
+    X(loss) \
     X(matmul) \
     X(movement) \
     X(mutation) \
     X(norm) \
     X(pad) \
+    X(patch) \
     X(pool) \
     X(recurrent) \
     X(reduction) \
     X(resize) \
     X(scan) \
     X(scatter) \
+    X(solve) \
     X(sort) \
+    X(special) \
     X(symbolic) \
     X(triangle) \
     X(unary) \

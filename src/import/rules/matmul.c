@@ -77,23 +77,6 @@ static void lower_chain(hx_call *call) {
     hx_yield(call, result);
 }
 
-static void lower_matrix_power(hx_call *call) {
-    hx_builder *b = call->b;
-    hx_value *square = operand(call, "self"), *result = NULL;
-    int64_t exponent = hx_arg_int(call, "n", 1);
-    if (exponent < 0) hx_refuse(call, "a negative power needs a matrix inverse, which is not supported");
-    if (!hx_needs_rank(call, square, 2, HX_MAX_RANK)) return;
-    if (exponent == 0) {
-        int last = hx_rank(square) - 1;
-        hx_value *identity =
-            hx_equal(b, hx_positions(b, square, last - 1, HX_I32), hx_positions(b, square, last, HX_I32));
-        result = hx_expand(b, hx_cast(b, identity, square->type.dtype), square->type.shape);
-    }
-    for (; exponent > 0; exponent /= 2, square = product(b, square, square))
-        if (exponent % 2) result = result ? product(b, result, square) : square;
-    hx_yield(call, result);
-}
-
 static hx_value *rotate_components(hx_builder *b, hx_value *x, int axis, int by) {
     return hx_concat(b, (hx_value *[]){hx_slice(b, x, axis, by, 3 - by, 1), hx_slice(b, x, axis, 0, by, 1)}, 2, axis);
 }
@@ -150,8 +133,6 @@ const hx_rule hx_matmul_rules[] = {
     {"linalg_vecdot", lower_vecdot},
     {"linalg_multi_dot", lower_chain},
     {"chain_matmul", lower_chain},
-    {"linalg_matrix_power", lower_matrix_power},
-    {"matrix_power", lower_matrix_power},
     {"cross", lower_cross, true},
     {"linalg_cross", lower_cross},
     {"kron", lower_kron},

@@ -176,6 +176,27 @@ static void lower_embedding_bag(hx_call *call) {
     hx_yield(call, hx_slice(b, bags, 0, 0, bag_count, 1));
 }
 
+/* Mixtures of experts count the tokens of each expert with this. */
+static void lower_histc(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_flatten(b, hx_real_self(call));
+    double bins = (double)hx_arg_int(call, "bins", 100), first = hx_arg_real(call, "min", 0),
+           last = hx_arg_real(call, "max", 0);
+    hx_value *low = hx_f32(b, first), *high = hx_f32(b, last);
+    if (first == last && hx_count(x) > 0) {
+        low = hx_along(b, HX_OP_AMIN, x, 0);
+        high = hx_along(b, HX_OP_AMAX, x, 0);
+    }
+    hx_value *widening = hx_cast(b, hx_equal(b, low, high), HX_F32);
+    low = hx_sub(b, low, widening);
+    high = hx_add(b, high, widening);
+    hx_value *inside = hx_min(b, hx_at_most(b, low, x), hx_at_most(b, x, high));
+    hx_value *places = hx_div(b, hx_times(b, hx_sub(b, x, low), bins), hx_sub(b, high, low));
+    places = hx_cast(b, hx_where(b, inside, hx_clamp(b, places, 0, (float)bins - 1), hx_f32(b, 0)), HX_I32);
+    hx_value *empty = hx_full(b, HX_F32, HX_SHAPE(hx_arg_int(call, "bins", 100)), 0);
+    hx_yield(call, hx_scatter_by(b, HX_OP_SCATTER, empty, places, hx_cast(b, inside, HX_F32), 0, HX_COMBINE_ADD));
+}
+
 const hx_rule hx_scatter_rules[] = {
     {"scatter", lower_scatter, HX_COMBINE_SET},
     {"scatter_add", lower_scatter, HX_COMBINE_ADD},
@@ -190,5 +211,6 @@ const hx_rule hx_scatter_rules[] = {
     {"embedding_bag", lower_embedding_bag, true},
     {"_embedding_bag", lower_embedding_bag},
     {"_embedding_bag_forward_only", lower_embedding_bag},
+    {"histc", lower_histc},
     {0},
 };

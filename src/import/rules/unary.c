@@ -10,19 +10,10 @@ static void lower_unary(hx_call *call) { hx_yield(call, hx_unary(call->b, call->
 
 static void lower_abs(hx_call *call) { hx_yield(call, hx_abs(call->b, hx_arg(call, "self"))); }
 static void lower_neg(hx_call *call) { hx_yield(call, hx_neg(call->b, hx_arg(call, "self"))); }
+static void lower_sign(hx_call *call) { hx_yield(call, hx_sign(call->b, hx_arg(call, "self"))); }
 
 static void lower_power(hx_call *call) {
     hx_yield(call, hx_power(call->b, hx_arg_as(call, "self", hx_result_dtype(call, 0)), call->variant));
-}
-
-static void lower_sign(hx_call *call) {
-    hx_builder *b = call->b;
-    hx_value *x = hx_arg(call, "self");
-    hx_dtype dtype = x->type.dtype;
-    if (dtype == HX_BOOL)
-        hx_yield(call, x);
-    else
-        hx_yield(call, hx_sub(b, hx_cast(b, hx_is_above(b, x, 0), dtype), hx_cast(b, hx_is_below(b, x, 0), dtype)));
 }
 
 static void lower_angle(hx_call *call) {
