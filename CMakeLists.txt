@@ -9,8 +9,8 @@ set(HEXCAST_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-include(cmake/flags.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/flags.cmake)
 
 # Adds every .c file directly in the given folders, which are relative to the calling CMakeLists.txt.
 function(hx_add_folders target)

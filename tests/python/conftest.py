@@ -13,15 +13,15 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and tests 
 def _session_cache_folder(tmp_path_factory):
     """Keeps fixtures that outlive a test out of the user's own cache."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HEXCAST_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
 
 
 @pytest.fixture(autouse=True)
 def cache_folder(tmp_path_factory, monkeypatch):
-    """An empty XDG_CACHE_HOME, so that no test reuses a graph that another prepared."""
+    """An empty HEXCAST_CACHE_DIR, so that no test reuses a graph that another prepared."""
     folder = tmp_path_factory.mktemp("cache")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    monkeypatch.setenv("HEXCAST_CACHE_DIR", str(folder))
     return folder
 
 

@@ -1,0 +1,69 @@
+# A thin layer over CMakePresets.json. Each target does its own set-up, by scripts/setup. `make help` lists them.
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+JOBS ?= $(shell nproc)
+WERROR ?= OFF
+
+configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $(CMAKE_FLAGS) >/dev/null
+build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
+pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
+
+.PHONY: release setup demo test test-c test-python test-slow sanitize aarch64 android lint format resnet50 clean help
+.NOTPARALLEL:
+
+release: ## build build/hexcast and build/hexcast-run (the default)
+	@scripts/setup build
+	@$(call build,release)
+
+setup: ## install the build's tools and libraries, and Qualcomm's QNN libraries
+	@scripts/setup build qnn
+
+demo: setup release ## compile a classifier for a Snapdragon, and run it on the emulator
+	@scripts/setup demo
+	@.venv/bin/python examples/fashion_mnist/demo.py
+
+resnet50: setup release ## the same with a pretrained ResNet-50 and real photographs
+	@scripts/setup models
+	@.venv-models/bin/python examples/resnet50/resnet50.py
+
+test: test-c test-python ## run the tests
+
+test-c: setup sanitize ## only those in C, under ASan and UBSan
+	@ctest --preset sanitize --parallel $(JOBS) && \
+	    echo "$$(grep -c '^\[ *OK \]' build/sanitize/Testing/Temporary/LastTest.log) C test cases passed"
+
+test-python: setup release aarch64 ## only those in Python; PYTEST_FLAGS='-k name' picks some
+	@scripts/setup test
+	@$(pytest)
+
+test-slow: setup release ## the long tests that `make test` leaves out
+	@scripts/setup test
+	@$(pytest) -m slow
+
+sanitize: ## build everything in build/sanitize, under ASan and UBSan
+	@scripts/setup build cmocka
+	@$(call build,sanitize)
+
+aarch64: ## build libhexcast and hexcast-run for Arm Linux boards, in build/aarch64
+	@scripts/setup build cross
+	@$(call build,aarch64)
+
+android: ## the same for Android, in build/android; needs ANDROID_NDK_HOME
+	@test -n "$$ANDROID_NDK_HOME" || { echo "Set ANDROID_NDK_HOME to an Android NDK, r26 or later." >&2; exit 1; }
+	@scripts/setup build
+	@$(call build,android)
+
+lint: ## check format, lint and types
+	@scripts/setup build cmocka lint
+	@$(call configure,sanitize)
+	@scripts/lint
+
+format: ## format all C and Python
+	@scripts/setup lint
+	@git ls-files --cached --others --exclude-standard '*.c' '*.h' | xargs clang-format -i
+	@.venv/bin/ruff format --quiet
+
+clean: ## remove build/
+	rm -rf build
+
+help: ## show this list
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
