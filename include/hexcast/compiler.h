@@ -41,8 +41,8 @@ typedef struct hx_samples {
 /* How an image file becomes a tensor: resize the shorter side, crop the centre, scale to 0..1, normalize. */
 typedef struct hx_image_options {
     size_t size;
-    int resize; /* 0: just enough to cover the crop */
-    int crop;   /* 0: the input's own height and width */
+    int resize;        /* 0: just enough to cover the crop */
+    int crop;          /* 0: the input's own height and width */
     int channel_count; /* how many entries of mean and std are given: 0, 1 or 3 */
     float mean[3], std[3];
 } hx_image_options;
@@ -64,27 +64,28 @@ typedef struct hx_compile_options {
     const char *output_path;
     int threads;
 
-    const char *soc;                     /* NULL, with no soc_id either: compile for the CPU */
-    int soc_id, htp_version, vtcm_mb;    /* each overrides the table of SoCs, or stands in for it */
-    const char *qnn_dir;                 /* a folder of QNN libraries, or a QAIRT SDK root */
-    hx_strings skip_ops, skip_nodes;     /* PyTorch ops and nodes to keep on the CPU */
-    bool require_npu;                    /* fail rather than leave a node on the CPU */
-    bool cpu_twin;                       /* also store what the CPU needs to run everything */
-    int weight_sharing;                  /* between methods: 1 on, -1 off, 0 where the SoC allows */
-    double prepare_timeout_s;            /* for each attempt by Qualcomm's compiler */
-    const char *cache_dir;               /* of prepared graphs; NULL: the user's cache folder */
+    const char *soc;                  /* NULL, with no soc_id either: compile for the CPU */
+    int soc_id, htp_version, vtcm_mb; /* each overrides the table of SoCs, or stands in for it */
+    const char *qnn_dir;              /* a folder of QNN libraries, or a QAIRT SDK root */
+    hx_strings skip_ops, skip_nodes;  /* PyTorch ops and nodes to keep on the CPU */
+    bool require_npu;                 /* fail rather than leave a node on the CPU */
+    bool cpu_twin;                    /* also store what the CPU needs to run everything */
+    int weight_sharing;               /* between methods: 1 on, -1 off, 0 where the SoC allows */
+    double prepare_timeout_s;         /* for each attempt by Qualcomm's compiler */
+    const char *cache_dir;            /* of prepared graphs; NULL: the user's cache folder */
     bool no_cache;
 
     hx_precision precision;
     hx_strings calibration_paths; /* each "[METHOD=]DATA" */
     const hx_image_options *images;
-    const char *range_method;     /* "minmax", "percentile" or "mse"; NULL: the best of them */
-    int weight_block;             /* 4-bit weights per scale; -1: one scale for each channel */
-    hx_strings pins;              /* each "PATTERN=PRECISION", matched against module paths and node names */
+    const char *range_method; /* "minmax", "percentile" or "mse"; NULL: the best of them */
+    int weight_block;         /* 4-bit weights per scale; -1: one scale for each channel */
+    hx_strings pins;          /* each "PATTERN=PRECISION", matched against module paths and node names */
 
     hx_strings input_paths; /* each "[METHOD=]DATA" to verify on; none: the sample saved in the .pt2 */
     hx_strings min_sqnr;    /* each "[OUTPUT=]DB" */
     bool no_verify;
+    int holdout; /* calls kept out of calibration, to verify on; 0: none, but a quarter for HX_PRECISION_AUTO */
 } hx_compile_options;
 
 /* What a compile or an inspection found. */

@@ -37,7 +37,8 @@ void hx_npu_target_close(hx_compilation *c);
 
 /* For an SoC: rewrites the simplified graphs into forms that HTP takes. */
 hx_status hx_stage_legalize(hx_compilation *c, hx_error *error);
-/* For a quantized precision, on either target: calibrates and encodes. */
+/* For every precision and target: adopts the encodings that a model came with, or else, if the options ask for any
+ * quantized node, calibrates and encodes. */
 hx_status hx_stage_quantize(hx_compilation *c, hx_error *error);
 /* For an SoC: validates, partitions, prepares and recovers. Each partition becomes an HX_OPAQUE_NPU node, and each
  * node left outside is reported with its reason. */

@@ -19,6 +19,7 @@ typedef struct hx_ir {
     hx_arena arena;   /* its host serves every graph */
     hx_fold_fn *fold; /* hx_reference_fold, or NULL to fold nothing */
     HX_LIST(hx_graph *) bodies;
+    HX_LIST(const hx_quant *) given_encodings; /* of the constants that a quantized model came with */
 } hx_ir;
 
 void hx_ir_free(hx_ir *ir);

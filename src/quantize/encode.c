@@ -2,6 +2,7 @@
  *
  * A quantized value in the new graph is in its equalized form, if it has one; a float value never is. Each node asks
  * for its operands at its own width and in the form that it reads, and gets whatever casts and MULs that takes. */
+#include "quantize/constants.h"
 #include "quantize/quantizer.h"
 
 /* Calibration never sees the largest numbers that will occur. 16 bits can spare the room for them, and results need
@@ -15,20 +16,12 @@ typedef struct encoder {
     hx_builder *b;
 } encoder;
 
-static const hx_quant *new_quant(const encoder *e, hx_quant quant) {
-    hx_arena *arena = &e->b->ir->arena;
-    quant.scales = hx_arena_copy(arena, quant.scales, quant.scale_count, sizeof(float));
-    const hx_quant *kept = quant.scales ? hx_arena_copy(arena, &quant, 1, sizeof quant) : NULL;
-    if (!kept) hx_builder_fail_memory(e->b);
-    return kept;
-}
-
 static const hx_quant *unsigned_quant(const encoder *e, hx_affine affine, int bits) {
-    return new_quant(e, (hx_quant){bits == 8 ? HX_U8 : HX_U16, bits, -1, 0, affine.zero_point, 1, &affine.scale});
+    return hx_keep_quant(e->b,
+                         (hx_quant){bits == 8 ? HX_U8 : HX_U16, bits, -1, 0, affine.zero_point, 1, &affine.scale});
 }
 
 static int bits_of(const hx_value *value) { return value->type.quant ? value->type.quant->bits : 0; }
-static float scale_of(const hx_value *value) { return value->type.quant ? value->type.quant->scales[0] : 1; }
 static hx_range stretched(hx_range range, float by) { return (hx_range){range.lowest * by, range.highest * by}; }
 
 /* What the op that makes a value can never exceed. */
@@ -56,15 +49,6 @@ static const hx_quant *quant_for(const encoder *e, const hx_value *value, hx_for
     return unsigned_quant(e, hx_affine_for(range, bits, symmetric), bits);
 }
 
-static hx_value *constant_from(const encoder *e, const float *reals, hx_shape shape, const hx_quant *quant) {
-    if (!reals || !quant) return &e->b->poison;
-    hx_type type = {quant->storage, shape, quant};
-    void *data = NULL;
-    hx_value *constant = hx_new_constant(e->b, type, &data);
-    if (data) hx_quantize_data(&type, reals, data);
-    return constant;
-}
-
 /* A constant's numbers, clipped, and divided by a factor for each index of the last axis if there are factors. */
 static const float *stored_numbers(const encoder *e, const hx_value *constant, hx_range limits, const float *factors) {
     if (!factors && hx_range_contains(limits, hx_notes(e->q, constant)->seen)) return constant->data;
@@ -83,13 +67,13 @@ static hx_value *encode_constant(const encoder *e, const hx_value *constant, con
     if (numbers && !quant)
         quant =
             unsigned_quant(e, hx_affine_for(hx_range_of(numbers, (size_t)hx_count(constant)), bits, symmetric), bits);
-    return constant_from(e, numbers, constant->type.shape, quant);
+    return hx_quantized_constant(e->b, numbers, constant->type.shape, quant);
 }
 
 static hx_value *quantized_product(const encoder *e, hx_value *x, const float *multipliers, hx_shape shape,
                                    const hx_quant *quant) {
     hx_affine affine = hx_affine_for(hx_range_of(multipliers, (size_t)hx_shape_count(&shape)), bits_of(x), false);
-    hx_value *in[] = {x, constant_from(e, multipliers, shape, unsigned_quant(e, affine, bits_of(x)))};
+    hx_value *in[] = {x, hx_quantized_constant(e->b, multipliers, shape, unsigned_quant(e, affine, bits_of(x)))};
     hx_value *out[HX_MAX_RESULTS];
     hx_emit_node(e->b, &(hx_node_spec){HX_OP_MUL, in, 2, NULL, quant}, out);
     return out[0];
@@ -164,7 +148,8 @@ static const hx_quant *result_quant(const encoder *e, const hx_node *node, const
     const hx_value *target = encoding_target(e, hx_clamped_result(e->q, node), bits);
     double multiplier = 1;
     if (first && first->type.quant && target == node->out[0] && only_rescales(e, node, &multiplier))
-        return unsigned_quant(e, (hx_affine){scale_of(first) * (float)multiplier, first->type.quant->zero_point}, bits);
+        return unsigned_quant(e, (hx_affine){hx_scale_of(first) * (float)multiplier, first->type.quant->zero_point},
+                              bits);
     return quant_for(e, target, HX_EQUALIZED, bits, false);
 }
 
@@ -194,16 +179,6 @@ static hx_value *encode_operand(const encoder *e, const hx_node *node, int opera
     return as_quantized(e, old, form, bits, symmetric ? quant_for(e, old, form, bits, true) : quant);
 }
 
-/* A bias's scale is the product of the input's and the weight's: one for each channel, or with `count` 1 for all. */
-static hx_value *encode_bias(const encoder *e, const float *bias, int64_t channels, const hx_value *input,
-                             const float *weight_scales, size_t count) {
-    float *scales = hx_builder_scratch(e->b, count, sizeof *scales);
-    if (!scales) return &e->b->poison;
-    for (size_t i = 0; i < count; i++) scales[i] = scale_of(input) * weight_scales[i];
-    int axis = (int64_t)count == channels ? 0 : -1;
-    return constant_from(e, bias, HX_SHAPE(channels), new_quant(e, (hx_quant){HX_I32, 32, axis, 0, 0, count, scales}));
-}
-
 /* Returns how many operands there are: a layer gains a bias, for the correction, if it had none. */
 static int encode_operands(const encoder *e, const hx_node *node, int bits, const hx_quant *shared, hx_value **in) {
     const hx_rounded_weight *weight = e->q->nodes[node->id].weight;
@@ -214,12 +189,13 @@ static int encode_operands(const encoder *e, const hx_node *node, int bits, cons
         const hx_value *old = node->in[1];
         hx_type type = {HX_I8, old->type.shape, weight->quant};
         in[1] = hx_add_constant(e->b, old->name, type, weight->values->data, weight->values);
-        in[2] = encode_bias(e, weight->bias, hx_dim(old, 0), in[0], weight->channel_scales, (size_t)hx_dim(old, 0));
+        in[2] = hx_quantized_bias(e->b, weight->bias, hx_dim(old, 0), in[0], weight->channel_scales,
+                                  (size_t)hx_dim(old, 0));
         return 3;
     }
     if (has_bias) {
         const float *bias = stored_numbers(e, node->in[2], HX_WHOLE_RANGE, hx_notes(e->q, node->out[0])->factors);
-        in[2] = encode_bias(e, bias, hx_count(node->in[2]), in[0], &(float){scale_of(in[1])}, 1);
+        in[2] = hx_quantized_bias(e->b, bias, hx_count(node->in[2]), in[0], &(float){hx_scale_of(in[1])}, 1);
     }
     return node->input_count;
 }

@@ -189,7 +189,7 @@ static double activation_noise(const choice *c, const hx_value *member, const fl
         amplitude += sqrt(c->importance[k] * mean_square(channels, k));
     }
     if (amplitude == 0) return 0;
-    double noise = rounding_noise(hx_range_span(range), hx_activation_bits(c->q->options.precision));
+    double noise = rounding_noise(hx_range_span(range), c->q->options.precision == HX_PRECISION_W8A8 ? 8 : 16);
     return noise * gain * (double)c->channels / (amplitude * amplitude);
 }
 

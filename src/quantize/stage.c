@@ -3,6 +3,7 @@
 
 #include "compiler/compilation.h"
 #include "compiler/report.h"
+#include "quantize/adopt.h"
 #include "quantize/quantizer.h"
 
 #define DEFAULT_WEIGHT_BLOCK 32
@@ -84,7 +85,29 @@ static hx_status quantize_methods(stage *s, hx_error *error) {
     return HX_OK;
 }
 
+static hx_status adopt_methods(hx_compilation *c, bool *out_adopted, hx_error *error) {
+    for (size_t i = 0; i < c->module.methods.count; i++) {
+        hx_graph **graph = &c->module.methods.items[i].graph;
+        if (!hx_graph_is_quantized(*graph)) continue;
+        *out_adopted = true;
+        HX_TRY(hx_adopt_encodings(graph, error));
+    }
+    return HX_OK;
+}
+
 hx_status hx_stage_quantize(hx_compilation *c, hx_error *error) {
+    bool adopted = false;
+    HX_TRY(adopt_methods(c, &adopted, error));
+    bool asked = c->options.precision >= HX_PRECISION_W8A8;
+    for (size_t i = 0; i < c->options.pins.count; i++) {
+        size_t length = 0;
+        hx_precision precision = HX_PRECISION_DEFAULT;
+        HX_TRY(hx_parse_pin(c->options.pins.items[i], &length, &precision, error));
+        asked |= hx_activation_bits(precision) != 0;
+    }
+    if (adopted && asked) hx_warn(c, "the model is quantized already: it keeps its own scales and precisions");
+    if (adopted || !asked) return HX_OK;
+
     stage s = {.c = c, .store.arena.host = c->host};
     HX_TRY(read_options(&c->options, &s.options, error));
     HX_TRY(require_calibration(c, error));

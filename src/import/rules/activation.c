@@ -151,25 +151,6 @@ static void lower_glu(hx_call *call) {
     hx_yield(call, hx_mul(b, hx_slice(b, x, axis, 0, half, 1), gate));
 }
 
-/* What quantization-aware training leaves in a model: x rounded to a grid, and still a float. */
-static void lower_fake_quantize(hx_call *call) {
-    hx_builder *b = call->b;
-    hx_value *x = hx_real_self(call);
-    hx_value *scale = hx_arg_as(call, "scale", HX_F32), *zero_point = hx_arg_as(call, "zero_point", HX_F32);
-    if (hx_has_arg(call, "axis")) {
-        int axis = hx_arg_axis(call, "axis", hx_rank(x), 0);
-        scale = hx_laid_along(b, scale, axis, hx_rank(x));
-        zero_point = hx_laid_along(b, zero_point, axis, hx_rank(x));
-    } else {
-        scale = hx_reshape(b, scale, HX_SCALAR_SHAPE);
-        zero_point = hx_reshape(b, zero_point, HX_SCALAR_SHAPE);
-    }
-    hx_value *steps = hx_unary(b, HX_OP_ROUND, hx_mul(b, x, hx_reciprocal(b, scale)));
-    hx_value *lowest = hx_sub(b, hx_arg_as(call, "quant_min", HX_F32), zero_point);
-    hx_value *highest = hx_sub(b, hx_arg_as(call, "quant_max", HX_F32), zero_point);
-    hx_yield(call, hx_mul(b, bounded(b, steps, lowest, highest), scale));
-}
-
 const hx_rule hx_activation_rules[] = {
     {"clamp", lower_clamp},
     {"clip", lower_clamp},
@@ -197,9 +178,5 @@ const hx_rule hx_activation_rules[] = {
     {"hardshrink", lower_hardshrink},
     {"softshrink", lower_softshrink},
     {"glu", lower_glu},
-    {"fake_quantize_per_tensor_affine", lower_fake_quantize},
-    {"fake_quantize_per_tensor_affine_cachemask", lower_fake_quantize},
-    {"fake_quantize_per_channel_affine", lower_fake_quantize},
-    {"fake_quantize_per_channel_affine_cachemask", lower_fake_quantize},
     {0},
 };

@@ -26,6 +26,7 @@
     X(pad) \
     X(patch) \
     X(pool) \
+    X(quantized) \
     X(recurrent) \
     X(reduction) \
     X(resize) \

@@ -1,0 +1,12 @@
+/* Models that come quantized already, by PT2E. Their scales are kept exactly, and nothing is calibrated. */
+#ifndef HX_QUANTIZE_ADOPT_H
+#define HX_QUANTIZE_ADOPT_H
+
+#include "ir/graph.h"
+
+bool hx_graph_is_quantized(const hx_graph *graph);
+
+/* Turns each float node between dequantizing and quantizing casts into a quantized node. */
+hx_status hx_adopt_encodings(hx_graph **graph, hx_error *error);
+
+#endif
