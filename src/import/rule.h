@@ -35,6 +35,11 @@ typedef struct hx_rule {
 static inline bool hx_ok(const hx_call *call) { return hx_builder_ok(call->b); }
 /* Refuses the node. The reason follows the op's name in the message: "mode 'area' is not supported". Returns poison. */
 hx_value *hx_refuse(hx_call *call, const char *format, ...) HX_PRINTF(2);
+#define HX_DATA_DEPENDENT_SHAPE                                                                                       \
+    "the result's shape depends on the data. Keep shapes fixed: mask with torch.where instead of selecting, or take " \
+    "a "                                                                                                              \
+    "fixed number of items with torch.topk"
+#define HX_LIVE_DROPOUT "dropout is on, as in training. Call model.eval() before export"
 /* Adds a warning about this node to the compile report. */
 void hx_caution(hx_call *call, const char *format, ...) HX_PRINTF(2);
 /* Zeroed, and alive until the import ends. NULL fails the call. */
@@ -103,6 +108,8 @@ hx_dtype hx_promoted(const hx_call *call, const char *const *names);
 
 /* Results count through the op's returns, with lists flattened. */
 int hx_result_count(const hx_call *call);
+/* False if the model has no use for it. */
+bool hx_result_is_needed(const hx_call *call, int index);
 /* The dtype that the file declares, which already reflects promotion and any `dtype` argument. */
 hx_dtype hx_result_dtype(const hx_call *call, int index);
 /* Gives the next result. NULL, or leaving out the last ones, refuses the node only if the model goes on to use them. */

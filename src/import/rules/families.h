@@ -21,7 +21,6 @@
     X(loss) \
     X(matmul) \
     X(movement) \
-    X(mutation) \
     X(norm) \
     X(pad) \
     X(patch) \
@@ -32,6 +31,7 @@
     X(resize) \
     X(scan) \
     X(scatter) \
+    X(slicing) \
     X(solve) \
     X(sort) \
     X(special) \

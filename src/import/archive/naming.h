@@ -1,0 +1,13 @@
+/* The names by which people know an exported program's nodes and results. */
+#ifndef HX_IMPORT_ARCHIVE_NAMING_H
+#define HX_IMPORT_ARCHIVE_NAMING_H
+
+#include "import/archive/json.h"
+
+/* Older files do not name their nodes, which then go by `first_result`, if they have one. NULL fails the reader. */
+const hx_source *hx_read_source(hx_json_reader *reader, hx_arena *lasting, json_object *node, const char *first_result);
+
+/* Sets the alias of each output that lies in a dict, named tuple or data class. */
+void hx_name_outputs(hx_json_reader *reader, hx_arena *lasting, json_object *tuple_fields, hx_exported *exported);
+
+#endif

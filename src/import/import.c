@@ -1,0 +1,188 @@
+#include "import/import.h"
+
+#include <string.h>
+
+#include "import/importer.h"
+
+static void add_output(hx_importer *importer, hx_tensor *tensor, hx_port port) {
+    hx_builder *b = &importer->builder;
+    hx_imported *out = importer->out;
+    if (!port.name) hx_builder_fail_memory(b);
+    hx_add_output(b, hx_cast(b, hx_tensor_read(b, tensor), tensor->dtype));
+    if (!hx_builder_ok(b)) return;
+    hx_tensor_info *info = &out->outputs[out->output_count];
+    *info = hx_type_info(&(hx_type){tensor->dtype, tensor->shape}, port.name);
+    info->alias = port.alias;
+    info->flags = port.flags;
+    out->method.outputs[out->output_count++] = port;
+}
+
+static void add_user_outputs(hx_importer *importer) {
+    hx_builder *b = &importer->builder;
+    const hx_exported *exported = &importer->archive->exported;
+    int position = 0;
+    for (int i = 0; hx_builder_ok(b) && i < exported->graph.outputs.count; i++) {
+        if (exported->outputs[i].kind != HX_PORT_USER) continue;
+        const hx_argument *output = &exported->graph.outputs.items[i];
+        hx_operand operand = hx_resolve(importer, output);
+        const char *name = hx_arena_printf(&b->ir->arena, "output_%d", position++);
+        if (operand.kind == HX_OPERAND_TENSOR)
+            add_output(importer, operand.tensor, (hx_port){name, exported->outputs[i].alias});
+        else if (output->kind == HX_ARGUMENT_VALUE && output->value->is_tensor && importer->first_refusal == HX_OK)
+            hx_builder_fail(b, HX_UNSUPPORTED, "output %d is a tensor of an unsupported kind", position - 1);
+    }
+}
+
+static hx_tensor *updated_tensor(const hx_importer *importer, const hx_weights *weights, const hx_exported_port *port) {
+    if (port->kind == HX_PORT_UPDATED_WEIGHT) {
+        const hx_weight *weight = hx_table_get_text(&weights->by_name, port->target);
+        return weight ? weight->tensor : NULL;
+    }
+    for (size_t i = 0; i < importer->out->input_count; i++)
+        if (strcmp(importer->out->inputs[i].name, port->target) == 0) return importer->inputs[i];
+    return NULL;
+}
+
+/* A functional graph returns what it would have written. All of it is read before any is written. */
+static void apply_returned_updates(hx_importer *importer, const hx_weights *weights) {
+    hx_builder *b = &importer->builder;
+    const hx_exported *exported = &importer->archive->exported;
+    int count = exported->graph.outputs.count;
+    hx_value **updates = hx_builder_scratch(&importer->builder, (size_t)count, sizeof(hx_value *));
+    for (int i = 0; updates && i < count; i++) {
+        hx_port_kind kind = exported->outputs[i].kind;
+        hx_operand operand = hx_resolve(importer, &exported->graph.outputs.items[i]);
+        if ((kind == HX_PORT_UPDATED_WEIGHT || kind == HX_PORT_UPDATED_INPUT) && operand.kind == HX_OPERAND_TENSOR)
+            updates[i] = hx_tensor_read(b, operand.tensor);
+    }
+    for (int i = 0; updates && i < count; i++) {
+        if (!updates[i]) continue;
+        hx_tensor *target = updated_tensor(importer, weights, &exported->outputs[i]);
+        if (target)
+            hx_tensor_write(b, target, hx_expand(b, updates[i], target->shape));
+        else
+            hx_builder_fail(b, HX_BAD_MODEL, "the graph updates %s, which it does not have",
+                            exported->outputs[i].target);
+    }
+}
+
+static void add_outputs(hx_importer *importer, const hx_weights *weights) {
+    hx_builder *b = &importer->builder;
+    hx_imported *out = importer->out;
+    size_t capacity = (size_t)importer->archive->exported.graph.outputs.count + out->input_count;
+    out->outputs = HX_NEW(&b->ir->arena, hx_tensor_info, capacity);
+    out->method.outputs = HX_NEW(&b->ir->arena, hx_port, capacity);
+    if (!out->outputs || !out->method.outputs) hx_builder_fail_memory(b);
+    add_user_outputs(importer);
+    apply_returned_updates(importer, weights);
+    for (size_t i = 0; hx_builder_ok(b) && i < out->input_count; i++)
+        if (importer->inputs[i]->version > 0)
+            add_output(importer, importer->inputs[i], (hx_port){out->inputs[i].name, NULL, HX_TENSOR_UPDATED_INPUT});
+}
+
+static void build(hx_importer *importer, hx_weights *weights, const hx_import_options *options) {
+    hx_builder *b = &importer->builder;
+    const hx_exported *exported = &importer->archive->exported;
+    importer->symbols.values.arena = &b->scratch;
+    importer->operands = hx_builder_scratch(&importer->builder, exported->value_count, sizeof(hx_operand));
+    importer->poison = hx_tensor_create(b, hx_f32(b, 0), HX_F32);
+    hx_index_rules(importer);
+    hx_bind_inputs(importer, options);
+    hx_bind_weights(importer, weights);
+    hx_walk(importer, &exported->graph);
+    if (hx_builder_ok(b)) add_outputs(importer, weights);
+    if (hx_builder_ok(b)) hx_update_state(b, weights);
+    if (importer->symbols.out_of_memory) hx_builder_fail_memory(b);
+}
+
+static bool is_same_refusal(const hx_refusal *a, const hx_refusal *b) {
+    return strcmp(a->source->op, b->source->op) == 0 && strcmp(a->reason, b->reason) == 0;
+}
+
+/* Lists each op and reason once, with its first node, for as long as the message has room. */
+static void describe_refusals(const hx_imported *imported, hx_status status, hx_error *error) {
+    enum { MOST_LISTED = 64 };
+    const hx_refusal *refusals = imported->refusals.items, *listed[MOST_LISTED];
+    size_t count = imported->refusals.count, listed_count = 0, repeats[MOST_LISTED] = {0};
+    for (size_t i = 0; i < count; i++) {
+        size_t group = 0;
+        while (group < listed_count && !is_same_refusal(listed[group], &refusals[i])) group++;
+        if (group < listed_count)
+            repeats[group]++;
+        else if (listed_count < MOST_LISTED)
+            listed[listed_count++] = &refusals[i];
+    }
+    hx_error_set(error, status, "%zu %s cannot be compiled:", count, count == 1 ? "node" : "nodes");
+    for (size_t group = 0; group < listed_count; group++) {
+        const hx_source *source = listed[group]->source;
+        hx_error_append(error, "\n  %s: %s\n    node %s", source->op, listed[group]->reason, source->name);
+        if (repeats[group]) hx_error_append(error, " and %zu more", repeats[group]);
+        if (source->module[0]) hx_error_append(error, ", in %s", source->module);
+        if (source->location[0]) hx_error_append(error, ", at %s", source->location);
+    }
+}
+
+static hx_status flag_unused_inputs(hx_arena *arena, hx_imported *out, hx_error *error) {
+    for (size_t i = 0; i < out->input_count; i++) {
+        if (out->method.graph->inputs[i]->use_count > 0) continue;
+        out->inputs[i].flags |= HX_TENSOR_UNUSED;
+        const char *warning = hx_arena_printf(arena, "the model never reads its input '%s'", out->inputs[i].name);
+        if (!warning || !HX_PUSH(arena, &out->warnings, warning)) return hx_fail_memory(error);
+    }
+    return HX_OK;
+}
+
+static hx_status finish(hx_importer *importer, bool survey, hx_error *error) {
+    hx_builder *b = &importer->builder;
+    hx_arena *arena = &b->ir->arena;
+    hx_imported *out = importer->out;
+    if (hx_builder_ok(b) && out->refusals.count > 0) {
+        hx_builder_discard(b);
+        if (survey) return HX_OK;
+        describe_refusals(out, importer->first_refusal, error);
+        return importer->first_refusal;
+    }
+    hx_status status = hx_builder_finish(b, &out->method.graph);
+    if (status != HX_OK) return hx_fail(error, status, "%s", importer->error.message);
+    return flag_unused_inputs(arena, out, error);
+}
+
+static hx_status import_archive(hx_ir *ir, hx_archive *archive, const hx_import_options *options, hx_imported *out,
+                                hx_error *error) {
+    hx_weights weights;
+    HX_TRY(hx_find_weights(archive, &weights, error));
+    hx_importer importer;
+    for (;;) {
+        *out = (hx_imported){.method.input_tree = archive->exported.input_tree,
+                             .method.output_tree = archive->exported.output_tree,
+                             .torch_version = archive->exported.torch_version,
+                             .parameter_count = hx_count_parameters(&weights)};
+        importer = (hx_importer){.archive = archive, .out = out};
+        hx_builder_init(&importer.builder, ir, &importer.error);
+        build(&importer, &weights, options);
+        if (!hx_builder_ok(&importer.builder) || !hx_discover_state(&weights)) break;
+        hx_builder_discard(&importer.builder);
+    }
+    HX_TRY(finish(&importer, options->survey, error));
+    return hx_copy_sample(archive, &ir->arena, out, error);
+}
+
+hx_status hx_import(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options, hx_imported *out,
+                    hx_error *error) {
+    *out = (hx_imported){0};
+    hx_archive archive;
+    hx_status status = hx_archive_open(file, &ir->arena, &archive, error);
+    uint64_t source_hash = status == HX_OK ? hx_hash(file->data, file->size, 0) : 0;
+    hx_blob_page_out(file, file->data, file->size);
+    if (status == HX_OK) status = import_archive(ir, &archive, options ? options : &(hx_import_options){0}, out, error);
+    hx_archive_close(&archive);
+    out->method.source_hash = source_hash;
+    if (status != HX_OK) hx_error_prefix(error, "%s", path);
+    return status;
+}
+
+void hx_imported_free(hx_imported *imported) {
+    for (size_t i = 0; imported->sample && i < imported->input_count; i++) hx_blob_release(imported->sample[i]);
+    imported->sample = NULL;
+    hx_graph_replace(&imported->method.graph, NULL);
+}

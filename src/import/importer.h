@@ -1,0 +1,109 @@
+/* One walk over an exported program, and the call to a rule within it. */
+#ifndef HX_IMPORT_IMPORTER_H
+#define HX_IMPORT_IMPORTER_H
+
+#include "import/alias.h"
+#include "import/archive/archive.h"
+#include "import/import.h"
+#include "import/symbols.h"
+
+typedef enum hx_operand_kind {
+    HX_OPERAND_MISSING, /* not yielded, or the result of a node that was refused */
+    HX_OPERAND_TENSOR,
+    HX_OPERAND_NUMBER
+} hx_operand_kind;
+
+/* What a name in the exported graph stands for. */
+typedef struct hx_operand {
+    hx_operand_kind kind;
+    hx_tensor *tensor;
+    hx_number number;
+} hx_operand;
+
+/* A stored tensor, under all the names that are tied to it. These outlast a walk. */
+typedef struct hx_weight {
+    const char *name;
+    const hx_stored *stored;
+    bool is_buffer, is_parameter, needed;
+    bool is_state;           /* an earlier walk saw it written */
+    struct hx_weight *cover; /* state that it is a view of, or NULL */
+    struct hx_weight *next_in_storage, *first_in_storage;
+    hx_tensor *tensor; /* these two belong to the current walk */
+    hx_value *variable;
+} hx_weight;
+
+typedef struct hx_weights {
+    HX_LIST(hx_weight *) all;
+    hx_table by_name;
+} hx_weights;
+
+/* Warnings that are given once, however many nodes deserve them. */
+enum hx_notice { HX_NOTICE_FLOAT64 = 1, HX_NOTICE_ASSERTION = 2, HX_NOTICE_STATISTICS = 4 };
+
+typedef struct hx_importer {
+    hx_builder builder;
+    hx_error error; /* the builder's */
+    const hx_archive *archive;
+    hx_imported *out;
+    hx_table rules;
+    hx_symbols symbols;
+    hx_operand *operands; /* by hx_declared.id */
+    hx_tensor **inputs;   /* parallel to out->inputs */
+    hx_tensor *poison;
+    hx_status first_refusal;
+    unsigned notices;
+} hx_importer;
+
+struct hx_call_state {
+    hx_importer *importer;
+    const hx_exported_node *node;
+    bool *consumed; /* for each argument */
+    hx_operand *results;
+    int yielded;
+};
+
+/* walk.c */
+
+/* Lowers each node. One that is refused is recorded, and the walk goes on: only a failure such as lack of memory is
+ * left in the builder. */
+void hx_walk(hx_importer *importer, const hx_exported_graph *graph);
+/* Gives a name its meaning, checking that against the file. */
+void hx_bind(hx_importer *importer, const hx_declared *name, hx_operand operand);
+/* The meaning of a literal number or a name. */
+hx_operand hx_resolve(const hx_importer *importer, const hx_argument *argument);
+void hx_importer_warn(hx_importer *importer, const char *format, ...) HX_PRINTF(2);
+/* True the first time. */
+bool hx_first_notice(hx_importer *importer, enum hx_notice notice);
+
+/* lookup.c */
+
+/* How a node's op is derived from the rule that was found for it. */
+typedef enum hx_derivation { HX_AS_WRITTEN, HX_IN_PLACE, HX_COPYING } hx_derivation;
+
+void hx_index_rules(hx_importer *importer);
+/* NULL if there is none. */
+const hx_rule *hx_find_rule(const hx_importer *importer, const char *op, hx_derivation *out_derivation);
+/* Why a node without a rule cannot be compiled, and what to do instead. */
+const char *hx_explain_missing_rule(const hx_importer *importer, const hx_exported_node *node);
+
+/* results.c */
+
+void hx_yield_operand(hx_call *call, hx_operand operand);
+
+/* inputs.c */
+
+/* Settles the shapes of the user's inputs, adds them to the graph, and describes them in `out`. */
+void hx_bind_inputs(hx_importer *importer, const hx_import_options *options);
+hx_status hx_copy_sample(const hx_archive *archive, hx_arena *arena, hx_imported *out, hx_error *error);
+
+/* weights.c */
+
+/* Finds the stored tensor behind each of the graph's parameters, buffers and constants. */
+hx_status hx_find_weights(hx_archive *archive, hx_weights *out, hx_error *error);
+int64_t hx_count_parameters(const hx_weights *weights);
+void hx_bind_weights(hx_importer *importer, hx_weights *weights);
+/* After the walk: makes state of the constants that were written. If there were any, the walk must be done again. */
+bool hx_discover_state(hx_weights *weights);
+void hx_update_state(hx_builder *b, const hx_weights *weights);
+
+#endif

@@ -1,0 +1,171 @@
+/* The user's inputs: their shapes, which in a dynamic export are ours to choose, and the sample saved with them. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "import/importer.h"
+
+/* Input `index` of the graph, if it is a tensor or symbolic number that the user passes. */
+static const hx_declared *user_input(const hx_exported *exported, int index) {
+    const hx_argument *argument = &exported->graph.inputs.items[index];
+    return exported->inputs[index].kind == HX_PORT_USER && argument->kind == HX_ARGUMENT_VALUE ? argument->value : NULL;
+}
+
+static const hx_declared *find_tensor_input(hx_importer *importer, const char *name) {
+    const hx_exported *exported = &importer->archive->exported;
+    for (int i = 0; i < exported->graph.inputs.count; i++) {
+        const hx_declared *input = user_input(exported, i);
+        if (input && input->is_tensor && strcmp(input->name, name) == 0) return input;
+    }
+    hx_builder_fail(&importer->builder, HX_BAD_ARGUMENT,
+                    "a shape is given for '%s', but the model's inputs are:", name);
+    for (int i = 0; i < exported->graph.inputs.count; i++) {
+        const hx_declared *input = user_input(exported, i);
+        if (input && input->is_tensor) hx_error_append(&importer->error, " %s", input->name);
+    }
+    return NULL;
+}
+
+static void apply_shape(hx_importer *importer, const hx_input_shape *given) {
+    hx_builder *b = &importer->builder;
+    const hx_declared *input = find_tensor_input(importer, given->input);
+    if (!input || input->unsupported) return;
+    hx_short_text text = hx_shape_text(&given->shape);
+    if (input->rank != given->shape.rank)
+        hx_builder_fail(b, HX_BAD_INPUT, "input '%s' cannot have the shape %s: it has %d axes", input->name, text.text,
+                        input->rank);
+    for (int axis = 0; hx_builder_ok(b) && axis < input->rank; axis++) {
+        hx_size size = input->sizes[axis];
+        if (hx_size_match(&importer->symbols, size, given->shape.dims[axis])) continue;
+        int64_t required = 0;
+        if (!size.expression)
+            hx_builder_fail(
+                b, HX_BAD_INPUT,
+                "input '%s' cannot have the shape %s: axis %d was exported with the fixed size %lld. Export "
+                "with that shape, or with dynamic_shapes",
+                input->name, text.text, axis, (long long)size.number);
+        else if (hx_size_value(&importer->symbols, size, &required))
+            hx_builder_fail(b, HX_BAD_INPUT,
+                            "input '%s' cannot have the shape %s: axis %d is tied to another size, which makes it %lld",
+                            input->name, text.text, axis, (long long)required);
+        else
+            hx_builder_fail(b, HX_BAD_INPUT, "input '%s' cannot have the shape %s: axis %d was exported as %s",
+                            input->name, text.text, axis, size.expression);
+    }
+}
+
+/* A size that no given shape has settled keeps its value in the sample. */
+static int64_t settle(hx_importer *importer, const hx_declared *input, hx_size size) {
+    int64_t value = size.number;
+    if (!hx_size_value(&importer->symbols, size, &value)) hx_size_match(&importer->symbols, size, value);
+    if (value < 0 && input->is_tensor)
+        hx_builder_fail(&importer->builder, HX_BAD_ARGUMENT,
+                        "the file has no sample size for input '%s'; give its shape with --shape", input->name);
+    return value;
+}
+
+static void check_range(hx_importer *importer, const hx_declared *input, int axis) {
+    const hx_exported *exported = &importer->archive->exported;
+    const char *expression = input->sizes[axis].expression;
+    for (size_t i = 0; expression && i < exported->ranges.count; i++) {
+        const hx_size_range *range = &exported->ranges.items[i];
+        char quoted[80];
+        snprintf(quoted, sizeof quoted, "'%s'", range->symbol);
+        if (!strstr(expression, quoted)) continue;
+        /* PyTorch traces as if sizes were at least 2, and then accepts 0 and 1 all the same. */
+        int64_t lowest = range->lowest > 2 ? range->lowest : 0;
+        double value = hx_evaluate(&importer->symbols, range->symbol);
+        if (value < (double)lowest || value > (double)range->highest)
+            hx_builder_fail(
+                &importer->builder, HX_BAD_INPUT,
+                "axis %d of input '%s' is outside its exported range: its Dim would be %.0f, but is at %s %lld", axis,
+                input->name, value, value < (double)lowest ? "least" : "most",
+                (long long)(value < (double)lowest ? lowest : range->highest));
+    }
+}
+
+/* What tracing assumed about the sizes. The sample meets it, but other shapes may take another path through the model.
+ */
+static void check_guards(hx_importer *importer) {
+    const hx_exported *exported = &importer->archive->exported;
+    for (size_t i = 0; i < exported->guards.count; i++) {
+        const char *guard = exported->guards.items[i];
+        double holds = hx_evaluate(&importer->symbols, guard);
+        if (holds == 0)
+            hx_builder_fail(&importer->builder, HX_BAD_INPUT,
+                            "the given shapes break an assumption made during export: %s. Export with these shapes",
+                            guard);
+        else if (isnan(holds))
+            hx_importer_warn(importer, "export assumed %s, which could not be checked for the given shapes", guard);
+    }
+}
+
+static void bind_tensor(hx_importer *importer, const hx_declared *input) {
+    hx_builder *b = &importer->builder;
+    if (input->unsupported)
+        hx_builder_fail(b, HX_UNSUPPORTED, "input '%s' is a %s tensor, which is not supported", input->name,
+                        input->unsupported);
+    hx_type type = {input->dtype, {input->rank}};
+    for (int axis = 0; axis < input->rank; axis++) {
+        type.shape.dims[axis] = settle(importer, input, input->sizes[axis]);
+        check_range(importer, input, axis);
+        char symbol[256];
+        snprintf(symbol, sizeof symbol, "%s.%d", input->name, axis);
+        hx_symbol_bind(&importer->symbols, symbol, (double)type.shape.dims[axis]);
+    }
+    hx_value *value = hx_add_input(b, input->name, type);
+    hx_bind(importer, input, (hx_operand){HX_OPERAND_TENSOR, hx_tensor_create(b, value, type.dtype)});
+    if (!hx_builder_ok(b)) return;
+    importer->inputs[importer->out->input_count] = importer->operands[input->id].tensor;
+    importer->out->inputs[importer->out->input_count++] = hx_type_info(&type, input->name);
+}
+
+static void bind_number(hx_importer *importer, const hx_declared *input) {
+    if (input->number.expression && !input->number.expression[0]) return;
+    int64_t value = settle(importer, input, input->number);
+    hx_bind(importer, input, (hx_operand){HX_OPERAND_NUMBER, .number = hx_int_number(value)});
+    hx_importer_warn(importer, "the integer input '%s' is fixed at %lld; pass it as a tensor to vary it", input->name,
+                     (long long)value);
+}
+
+void hx_bind_inputs(hx_importer *importer, const hx_import_options *options) {
+    hx_builder *b = &importer->builder;
+    const hx_exported *exported = &importer->archive->exported;
+    size_t capacity = (size_t)exported->graph.inputs.count;
+    importer->inputs = hx_builder_scratch(&importer->builder, capacity, sizeof(hx_tensor *));
+    importer->out->inputs = HX_NEW(&b->ir->arena, hx_tensor_info, capacity);
+    if (!importer->out->inputs) hx_builder_fail_memory(b);
+
+    for (size_t i = 0; hx_builder_ok(b) && i < options->shape_count; i++) apply_shape(importer, &options->shapes[i]);
+    for (int i = 0; hx_builder_ok(b) && i < exported->graph.inputs.count; i++) {
+        const hx_declared *input = user_input(exported, i);
+        if (input && input->is_tensor)
+            bind_tensor(importer, input);
+        else if (input)
+            bind_number(importer, input);
+    }
+    if (hx_builder_ok(b) && options->shape_count > 0) check_guards(importer);
+}
+
+static bool sample_fits(const hx_stored_list *sample, const hx_imported *imported) {
+    if (sample->count != imported->input_count) return false;
+    for (size_t i = 0; i < sample->count; i++) {
+        const hx_stored *stored = sample->items[i];
+        const hx_tensor_info *input = &imported->inputs[i];
+        if (stored->problem || stored->type.dtype != input->dtype || stored->type.shape.rank != input->rank ||
+            memcmp(stored->type.shape.dims, input->dims, (size_t)input->rank * sizeof(int64_t)) != 0)
+            return false;
+    }
+    return true;
+}
+
+hx_status hx_copy_sample(const hx_archive *archive, hx_arena *arena, hx_imported *out, hx_error *error) {
+    if (!sample_fits(&archive->sample, out)) return HX_OK;
+    out->sample = HX_NEW(arena, hx_blob *, out->input_count);
+    if (!out->sample) return hx_fail_memory(error);
+    for (size_t i = 0; i < out->input_count; i++) {
+        out->sample[i] = hx_stored_copy(archive->sample.items[i], arena->host);
+        if (!out->sample[i]) return hx_fail_memory(error);
+    }
+    return HX_OK;
+}

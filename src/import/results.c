@@ -1,0 +1,83 @@
+/* How rules answer: with results, warnings or a refusal. */
+#include "import/importer.h"
+
+hx_value *hx_refuse(hx_call *call, const char *format, ...) {
+    hx_error reason;
+    va_list arguments;
+    va_start(arguments, format);
+    hx_error_vset(&reason, HX_UNSUPPORTED, format, arguments);
+    va_end(arguments);
+    return hx_builder_fail(call->b, HX_UNSUPPORTED, "%s", reason.message);
+}
+
+void hx_caution(hx_call *call, const char *format, ...) {
+    hx_error warning;
+    va_list arguments;
+    va_start(arguments, format);
+    hx_error_vset(&warning, HX_OK, format, arguments);
+    va_end(arguments);
+    const hx_source *source = call->state->node->source;
+    hx_importer_warn(call->state->importer, "%s (%s): %s", source->name,
+                     source->location[0] ? source->location : source->op, warning.message);
+}
+
+void *hx_call_alloc(hx_call *call, size_t count, size_t size) { return hx_builder_scratch(call->b, count, size); }
+
+int hx_result_count(const hx_call *call) { return call->state->node->outputs.count; }
+
+/* A result that is no tensor reads as a float32 scalar. */
+static const hx_declared *declared_result(const hx_call *call, int index) {
+    static const hx_declared absent = {.dtype = HX_F32};
+    const hx_argument_list *outputs = &call->state->node->outputs;
+    return index < outputs->count && outputs->items[index].kind == HX_ARGUMENT_VALUE ? outputs->items[index].value
+                                                                                     : &absent;
+}
+
+bool hx_result_is_needed(const hx_call *call, int index) { return declared_result(call, index)->needed; }
+
+hx_dtype hx_result_dtype(const hx_call *call, int index) {
+    return hx_computed_dtype(declared_result(call, index)->dtype);
+}
+
+hx_dtype hx_result_torch_dtype(const hx_call *call) { return declared_result(call, 0)->dtype; }
+
+bool hx_result_size(const hx_call *call, int index, int axis, int64_t *out) {
+    const hx_declared *result = declared_result(call, index);
+    return axis < result->rank && hx_size_value(&call->state->importer->symbols, result->sizes[axis], out);
+}
+
+bool hx_result_is_placed_like(const hx_call *call, const hx_tensor *tensor) {
+    const hx_declared *result = declared_result(call, 0);
+    bool same =
+        result->dtype == tensor->dtype && result->on_cpu == tensor->on_cpu && result->rank == tensor->shape.rank;
+    for (int axis = 0; same && axis < result->rank; axis++) {
+        int64_t stride = tensor->layout.strides[axis];
+        hx_size_value(&call->state->importer->symbols, result->strides[axis], &stride);
+        same = tensor->shape.dims[axis] == 1 || stride == tensor->layout.strides[axis];
+    }
+    return same;
+}
+
+void hx_yield_operand(hx_call *call, hx_operand operand) {
+    struct hx_call_state *state = call->state;
+    /* An in-place node has a result to write even if the file lists none. */
+    if (hx_ok(call) && state->yielded < HX_MAX(hx_result_count(call), 1)) state->results[state->yielded++] = operand;
+}
+
+void hx_yield_tensor(hx_call *call, hx_tensor *tensor) {
+    hx_yield_operand(call, (hx_operand){HX_OPERAND_TENSOR, tensor});
+}
+
+void hx_yield_number(hx_call *call, hx_number number) {
+    hx_yield_operand(call, (hx_operand){HX_OPERAND_NUMBER, .number = number});
+}
+
+void hx_yield(hx_call *call, hx_value *value) {
+    const hx_declared *result = declared_result(call, call->state->yielded);
+    if (!value)
+        hx_yield_operand(call, (hx_operand){HX_OPERAND_MISSING});
+    else if (result->name && !result->is_tensor)
+        hx_yield_number(call, hx_number_of(call->b, value));
+    else
+        hx_yield_tensor(call, hx_tensor_create(call->b, value, result->name ? result->dtype : value->type.dtype));
+}

@@ -1,0 +1,129 @@
+/* Higher-order ops, whose subgraphs are inlined, and assertions. Their arguments go by position. */
+#include "import/importer.h"
+#include "import/rules/families.h"
+
+/* Consumes them all. */
+static hx_argument_list arguments_of(hx_call *call) {
+    hx_argument_list all = call->state->node->inputs;
+    for (int i = 0; i < all.count; i++) call->state->consumed[i] = true;
+    return all;
+}
+
+/* Walks a subgraph, and returns what its outputs stand for. NULL if the call has failed. */
+static hx_operand *run_subgraph(hx_call *call, const hx_argument *subgraph, hx_argument_list operands) {
+    hx_importer *importer = call->state->importer;
+    const hx_exported_graph *graph = subgraph->kind == HX_ARGUMENT_GRAPH ? subgraph->graph : NULL;
+    if (!graph || graph->inputs.count != operands.count || graph->outputs.count < hx_result_count(call)) {
+        hx_refuse(call, "its subgraph does not match its arguments and results");
+        return NULL;
+    }
+    for (int i = 0; i < operands.count; i++)
+        if (graph->inputs.items[i].kind == HX_ARGUMENT_VALUE)
+            hx_bind(importer, graph->inputs.items[i].value, hx_resolve(importer, &operands.items[i]));
+    hx_walk(importer, graph);
+    hx_set_source(call->b, call->state->node->source);
+    hx_operand *results = hx_call_alloc(call, (size_t)graph->outputs.count, sizeof *results);
+    for (int i = 0; results && i < graph->outputs.count; i++)
+        results[i] = hx_resolve(importer, &graph->outputs.items[i]);
+    return hx_ok(call) ? results : NULL;
+}
+
+enum { AS_IT_IS, WITH_GRAD_MODE };
+
+/* (settings..., subgraph, operands...). Autocast's settings show in the subgraph's declared dtypes. */
+static void inline_subgraph(hx_call *call) {
+    hx_argument_list all = arguments_of(call);
+    int at = 0;
+    while (at < all.count && all.items[at].kind != HX_ARGUMENT_GRAPH) at++;
+    if (at == all.count) {
+        hx_refuse(call, "it has no subgraph");
+        return;
+    }
+    hx_argument_list operands = {all.items + at + 1, all.count - at - 1};
+    if (operands.count > 0 && operands.items[0].kind == HX_ARGUMENT_TEXT) /* the name of a shared subgraph */
+        operands = (hx_argument_list){operands.items + 1, operands.count - 1};
+    bool detaches = call->variant == WITH_GRAD_MODE && all.items[0].kind == HX_ARGUMENT_BOOL && !all.items[0].integer;
+    hx_operand *results = run_subgraph(call, &all.items[at], operands);
+    for (int i = 0; results && i < hx_result_count(call); i++) {
+        if (detaches && results[i].kind == HX_OPERAND_TENSOR)
+            results[i].tensor = hx_view_detach(call->b, results[i].tensor);
+        hx_yield_operand(call, results[i]);
+    }
+}
+
+static size_t count_writes(const hx_call *call, hx_argument_list operands) {
+    size_t writes = 0;
+    for (int i = 0; i < operands.count; i++) {
+        hx_operand operand = hx_resolve(call->state->importer, &operands.items[i]);
+        if (operand.kind == HX_OPERAND_TENSOR) writes += operand.tensor->root->version;
+    }
+    return writes;
+}
+
+static hx_value *value_of(hx_builder *b, hx_operand operand) {
+    if (operand.kind == HX_OPERAND_TENSOR) return hx_tensor_read(b, operand.tensor);
+    return operand.kind == HX_OPERAND_NUMBER
+               ? hx_number_value(b, operand.number, hx_computed_dtype(operand.number.dtype))
+               : NULL;
+}
+
+/* (predicate, subgraph if true, subgraph if false, operands). Both are computed, unless the predicate is known. */
+static void cond(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_argument_list all = arguments_of(call);
+    hx_value *predicate = all.count == 4 ? value_of(b, hx_resolve(call->state->importer, &all.items[0])) : NULL;
+    if (!predicate || all.items[3].kind != HX_ARGUMENT_LIST) {
+        hx_refuse(call, "its arguments are not of the known form");
+        return;
+    }
+    hx_argument_list operands = all.items[3].list;
+    hx_number truth = hx_number_of(b, hx_cast(b, predicate, HX_BOOL));
+    size_t writes = count_writes(call, operands);
+    hx_operand *first = run_subgraph(call, &all.items[truth.value || truth.integer ? 1 : 2], operands);
+    hx_operand *second = truth.value ? run_subgraph(call, &all.items[2], operands) : first;
+    if (truth.value && count_writes(call, operands) != writes)
+        hx_refuse(call, "a branch writes to one of its operands. Return the new value from both branches instead");
+    for (int i = 0; first && second && i < hx_result_count(call); i++) {
+        hx_value *if_true = value_of(b, first[i]), *if_false = value_of(b, second[i]);
+        if (if_true && if_false && !hx_shape_equal(&if_true->type.shape, &if_false->type.shape))
+            hx_refuse(call, "its branches give different shapes. Pad their results to one shape");
+        hx_yield(call, !if_true || !if_false ? NULL
+                       : truth.value         ? hx_where(b, truth.value, if_true, if_false)
+                                             : if_true);
+    }
+}
+
+static void require(hx_call *call, hx_number holds, const char *message) {
+    if (!holds.value && holds.real == 0) hx_builder_fail(call->b, HX_BAD_INPUT, "an assertion fails: %s", message);
+    if (holds.value && hx_ok(call) && hx_first_notice(call->state->importer, HX_NOTICE_ASSERTION))
+        hx_caution(call, "this and other assertions about the data are not checked when the program runs");
+}
+
+static void assert_true(hx_call *call) {
+    require(call, hx_arg_number(call, "self", hx_bool_number(true)),
+            hx_arg_text(call, "assert_msg", "it has no message"));
+}
+
+static void assert_range(hx_call *call) {
+    hx_number size = hx_arg_number(call, "size", hx_int_number(0));
+    int64_t lowest = hx_arg_int(call, "min", INT64_MIN), highest = hx_arg_int(call, "max", INT64_MAX);
+    require(call, size.value ? size : hx_bool_number(size.integer >= lowest && size.integer <= highest),
+            "a size is out of range");
+}
+
+/* These restate what the file declares, which is checked for every tensor. */
+static void assert_metadata(hx_call *call) { arguments_of(call); }
+
+const hx_rule hx_control_rules[] = {
+    {"higher_order::wrap_with_set_grad_enabled", inline_subgraph, WITH_GRAD_MODE},
+    {"higher_order::wrap_with_autocast", inline_subgraph},
+    {"higher_order::invoke_subgraph", inline_subgraph},
+    {"higher_order::wrap", inline_subgraph},
+    {"higher_order::cond", cond},
+    {"_assert_scalar", assert_true},
+    {"_assert_async", assert_true},
+    {"sym_constrain_range", assert_range},
+    {"sym_constrain_range_for_size", assert_range},
+    {"_assert_tensor_metadata", assert_metadata},
+    {0},
+};

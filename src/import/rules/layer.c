@@ -1,0 +1,78 @@
+/* Linear layers, softmax and dropout. */
+#include <math.h>
+
+#include "import/alias.h"
+#include "import/rules/families.h"
+
+static void linear(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_arg(call, "input"), *weight = hx_arg(call, "weight"), *bias = hx_arg_optional(call, "bias");
+    hx_value *matrix = hx_raise_rank(b, weight, 2), *y = NULL;
+    bool fuses = x->type.dtype == HX_F32 && bias && hx_rank(weight) == 2 &&
+                 hx_shape_equal(&bias->type.shape, &HX_SHAPE(hx_dim(weight, 0)));
+    if (x->type.dtype == HX_F32) {
+        y = hx_linear(b, x, matrix, fuses ? bias : NULL);
+    } else {
+        y = hx_matmul(b, hx_raise_rank(b, x, 2), matrix, false, true);
+        if (hx_rank(x) == 1) y = hx_squeeze(b, y, 0);
+    }
+    if (hx_rank(weight) == 1) y = hx_squeeze(b, y, -1);
+    hx_yield(call, bias && !fuses ? hx_add(b, y, bias) : y);
+}
+
+static hx_value *read_scores(hx_call *call) {
+    /* Both only widen the input. */
+    hx_arg_dtype(call, "dtype", HX_F32);
+    hx_arg_irrelevant(call, "half_to_float");
+    return hx_arg_as(call, "self", HX_F32);
+}
+
+/* The variant is the IR op. */
+static void softmax(hx_call *call) {
+    hx_value *x = read_scores(call);
+    hx_value *y =
+        hx_along(call->b, (hx_op)call->variant, hx_raise_rank(call->b, x, 1), hx_arg_axis(call, "dim", hx_rank(x), -1));
+    hx_yield(call, hx_reshape(call->b, y, x->type.shape));
+}
+
+/* A row that is masked throughout gives zeros, not NaN. */
+static void safe_softmax(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *self = read_scores(call), *x = hx_raise_rank(b, self, 1);
+    int axis = hx_arg_axis(call, "dim", hx_rank(self), -1);
+    hx_value *y = hx_along(b, HX_OP_SOFTMAX, x, axis);
+    if (hx_count(x) > 0)
+        y = hx_where(b, hx_binary_number(b, HX_OP_EQ, hx_along(b, HX_OP_AMAX, x, axis), -INFINITY), hx_f32(b, 0), y);
+    hx_yield(call, hx_reshape(b, y, self->type.shape));
+}
+
+enum { ALIASING, WITH_MASK };
+
+static void dropout(hx_call *call) {
+    hx_tensor *x = hx_arg_tensor(call, hx_has_arg(call, "self") ? "self" : "input");
+    double probability = hx_arg_real(call, "p", 0.5);
+    if (hx_arg_bool(call, "train", true) && probability > 0) hx_refuse(call, HX_LIVE_DROPOUT);
+    if (call->variant == ALIASING) {
+        hx_yield_tensor(call, x);
+        return;
+    }
+    hx_yield(call, hx_tensor_read(call->b, x));
+    hx_yield(call, hx_full(call->b, HX_BOOL, x->shape, true));
+}
+
+const hx_rule hx_layer_rules[] = {
+    {"linear", linear},
+    {"softmax", softmax, HX_OP_SOFTMAX},
+    {"_softmax", softmax, HX_OP_SOFTMAX},
+    {"special_softmax", softmax, HX_OP_SOFTMAX},
+    {"log_softmax", softmax, HX_OP_LOG_SOFTMAX},
+    {"_log_softmax", softmax, HX_OP_LOG_SOFTMAX},
+    {"special_log_softmax", softmax, HX_OP_LOG_SOFTMAX},
+    {"_safe_softmax", safe_softmax},
+    {"dropout", dropout},
+    {"feature_dropout", dropout},
+    {"alpha_dropout", dropout},
+    {"feature_alpha_dropout", dropout},
+    {"native_dropout", dropout, WITH_MASK},
+    {0},
+};

@@ -1,0 +1,234 @@
+/* Lowers a graph node by node: finds the rule, calls it, and applies what its results mean for the names in the graph.
+ */
+#include <string.h>
+
+#include "import/importer.h"
+
+void hx_importer_warn(hx_importer *importer, const char *format, ...) {
+    hx_error warning;
+    va_list arguments;
+    va_start(arguments, format);
+    hx_error_vset(&warning, HX_OK, format, arguments);
+    va_end(arguments);
+    hx_arena *arena = &importer->builder.ir->arena;
+    const char *text = hx_arena_text(arena, warning.message, strlen(warning.message));
+    if (!text || !HX_PUSH(arena, &importer->out->warnings, text)) hx_builder_fail_memory(&importer->builder);
+}
+
+bool hx_first_notice(hx_importer *importer, enum hx_notice notice) {
+    bool first = !(importer->notices & notice);
+    importer->notices |= notice;
+    return first;
+}
+
+hx_operand hx_resolve(const hx_importer *importer, const hx_argument *argument) {
+    switch (argument->kind) {
+    case HX_ARGUMENT_VALUE: return importer->operands[argument->value->id];
+    case HX_ARGUMENT_INT: return (hx_operand){HX_OPERAND_NUMBER, .number = hx_int_number(argument->integer)};
+    case HX_ARGUMENT_REAL: return (hx_operand){HX_OPERAND_NUMBER, .number = hx_real_number(argument->real)};
+    case HX_ARGUMENT_BOOL: return (hx_operand){HX_OPERAND_NUMBER, .number = hx_bool_number(argument->integer)};
+    default: return (hx_operand){HX_OPERAND_MISSING};
+    }
+}
+
+/* Unknown sizes are -1, and then it returns false. */
+static bool declared_shape(const hx_importer *importer, const hx_declared *name, hx_shape *out) {
+    bool known = true;
+    *out = (hx_shape){name->rank};
+    for (int axis = 0; axis < name->rank; axis++) {
+        out->dims[axis] = -1;
+        known &= hx_size_value(&importer->symbols, name->sizes[axis], &out->dims[axis]);
+    }
+    return known;
+}
+
+static void place(const hx_importer *importer, const hx_declared *name, hx_tensor *tensor) {
+    tensor->is_placed = true;
+    tensor->on_cpu = name->on_cpu;
+    hx_shape_strides(&tensor->shape, tensor->layout.strides);
+    for (int axis = 0; axis < name->rank; axis++)
+        hx_size_value(&importer->symbols, name->strides[axis], &tensor->layout.strides[axis]);
+    if (!hx_size_value(&importer->symbols, name->offset, &tensor->layout.offset)) tensor->layout.offset = -1;
+}
+
+static bool fits(hx_importer *importer, const hx_declared *name, const hx_tensor *tensor) {
+    bool same = name->dtype == tensor->dtype && name->rank == tensor->shape.rank;
+    for (int axis = 0; same && axis < name->rank; axis++)
+        same = hx_size_match(&importer->symbols, name->sizes[axis], tensor->shape.dims[axis]);
+    return same;
+}
+
+void hx_bind(hx_importer *importer, const hx_declared *name, hx_operand operand) {
+    hx_builder *b = &importer->builder;
+    if (!hx_builder_ok(b)) return;
+    if (operand.kind == HX_OPERAND_TENSOR) {
+        if (!name->is_tensor || !fits(importer, name, operand.tensor)) {
+            hx_type declared = {name->dtype};
+            declared_shape(importer, name, &declared.shape);
+            hx_builder_fail(b, HX_BAD_MODEL, "%s comes out as %s, but the file declares %s", name->name,
+                            hx_type_text(&(hx_type){operand.tensor->dtype, operand.tensor->shape}).text,
+                            name->is_tensor ? hx_type_text(&declared).text : "a number");
+            return;
+        }
+        if (!operand.tensor->is_placed) place(importer, name, operand.tensor);
+    } else if (operand.kind == HX_OPERAND_NUMBER && name->is_tensor) {
+        hx_builder_fail(b, HX_BAD_MODEL, "%s comes out as a number, but the file declares a tensor", name->name);
+        return;
+    } else if (operand.kind == HX_OPERAND_NUMBER && operand.number.dtype == HX_I64 && !operand.number.value) {
+        hx_size_match(&importer->symbols, name->number, operand.number.integer);
+    }
+    importer->operands[name->id] = operand;
+}
+
+static bool lacks_operand(const hx_importer *importer, hx_argument_list list) {
+    for (int i = 0; i < list.count; i++) {
+        const hx_argument *argument = &list.items[i];
+        if (argument->kind == HX_ARGUMENT_LIST && lacks_operand(importer, argument->list)) return true;
+        if (argument->kind == HX_ARGUMENT_VALUE && hx_resolve(importer, argument).kind == HX_OPERAND_MISSING)
+            return true;
+    }
+    return false;
+}
+
+static void check_consumed(hx_call *call) {
+    const hx_argument_list *inputs = &call->state->node->inputs;
+    for (int i = 0; i < inputs->count; i++) {
+        const hx_argument *argument = &inputs->items[i];
+        if (call->state->consumed[i] || argument->kind == HX_ARGUMENT_NONE || argument->kind == HX_ARGUMENT_PLACEMENT ||
+            strcmp(argument->name, "pin_memory") == 0 || strcmp(argument->name, "non_blocking") == 0)
+            continue;
+        hx_refuse(call, "its argument '%s' is not supported", argument->name);
+    }
+}
+
+/* Puts the first result in the argument, which becomes the result. */
+static void write_result(hx_call *call, const hx_argument *argument) {
+    hx_importer *importer = call->state->importer;
+    hx_operand target = hx_resolve(importer, argument), *result = &call->state->results[0];
+    if (argument->kind != HX_ARGUMENT_VALUE || target.kind != HX_OPERAND_TENSOR || result->kind != HX_OPERAND_TENSOR) {
+        hx_refuse(call, "this in-place form is not supported");
+        return;
+    }
+    /* `transpose_` and its like only change how a name sees its storage, and an empty `out` is given a new one. */
+    if (result->tensor->root == target.tensor->root || hx_shape_count(&target.tensor->shape) == 0) {
+        importer->operands[argument->value->id] = *result;
+        return;
+    }
+    hx_tensor_write(call->b, target.tensor, hx_tensor_read(call->b, result->tensor));
+    *result = target;
+}
+
+static void copy_results(hx_call *call) {
+    for (int i = 0; i < hx_result_count(call); i++) {
+        hx_operand *result = &call->state->results[i];
+        if (result->kind == HX_OPERAND_TENSOR)
+            result->tensor = hx_tensor_create(call->b, hx_tensor_read(call->b, result->tensor), result->tensor->dtype);
+    }
+}
+
+static void bind_results(hx_call *call) {
+    hx_importer *importer = call->state->importer;
+    const hx_exported_node *node = call->state->node;
+    for (int i = 0; i < node->outputs.count && hx_ok(call); i++) {
+        if (node->outputs.items[i].kind != HX_ARGUMENT_VALUE) continue;
+        const hx_declared *name = node->outputs.items[i].value;
+        hx_operand result = call->state->results[i];
+        if (result.kind == HX_OPERAND_MISSING && name->needed)
+            hx_refuse(call, "using its result %d is not supported", i);
+        if (name->unsupported || (!name->needed && i > 0)) continue;
+        hx_bind(importer, name, result);
+        if (result.kind != HX_OPERAND_TENSOR || !hx_ok(call)) continue;
+        hx_value *value = hx_tensor_read(call->b, result.tensor);
+        if (hx_is_constant(value)) continue;
+        hx_add_origin(call->b, value, node->source, i);
+        if (name->dtype == HX_F64 && hx_first_notice(importer, HX_NOTICE_FLOAT64))
+            hx_caution(call, "this and all other float64 arithmetic is done in float32");
+    }
+}
+
+static void call_rule(hx_importer *importer, const hx_exported_node *node, const hx_rule *rule,
+                      hx_derivation derivation) {
+    struct hx_call_state state = {
+        importer, node, hx_builder_scratch(&importer->builder, (size_t)node->inputs.count, sizeof(bool)),
+        hx_builder_scratch(&importer->builder, (size_t)node->outputs.count + 1, sizeof(hx_operand))};
+    if (!state.consumed || !state.results) return;
+    const char *overload = strchr(strchr(node->source->op, '.') + 1, '.');
+    hx_call call = {&importer->builder, rule->variant, overload ? overload + 1 : "default", &state};
+
+    const hx_argument *target = derivation == HX_IN_PLACE && node->inputs.count > 0 ? &node->inputs.items[0] : NULL;
+    for (int i = 0; i < node->inputs.count; i++)
+        if (strcmp(node->inputs.items[i].name, "out") == 0 && node->inputs.items[i].kind == HX_ARGUMENT_VALUE) {
+            target = &node->inputs.items[i];
+            state.consumed[i] = true;
+        }
+    rule->lower(&call);
+    check_consumed(&call);
+    if (hx_ok(&call) && derivation == HX_COPYING) copy_results(&call);
+    if (hx_ok(&call) && target) write_result(&call, target);
+    bind_results(&call);
+}
+
+static const char *unsupported_result(const hx_exported_node *node) {
+    for (int i = 0; i < node->outputs.count; i++) {
+        const hx_argument *output = &node->outputs.items[i];
+        if (output->kind == HX_ARGUMENT_VALUE && output->value->unsupported && (i == 0 || output->value->needed))
+            return output->value->unsupported;
+    }
+    return NULL;
+}
+
+/* Lets the walk go on past a node that was not lowered, so that later ones are judged too. The graph is never used. */
+static void stand_in_for_results(hx_importer *importer, const hx_exported_node *node) {
+    hx_builder *b = &importer->builder;
+    for (int i = 0; i < node->outputs.count; i++) {
+        if (node->outputs.items[i].kind != HX_ARGUMENT_VALUE) continue;
+        const hx_declared *name = node->outputs.items[i].value;
+        hx_shape shape;
+        importer->operands[name->id] = (hx_operand){HX_OPERAND_MISSING};
+        if (!name->is_tensor || name->unsupported || !declared_shape(importer, name, &shape) ||
+            !hx_shape_is_valid(&shape))
+            continue;
+        hx_value *value = hx_add_input(b, name->name, (hx_type){name->dtype, shape});
+        hx_bind(importer, name, (hx_operand){HX_OPERAND_TENSOR, hx_tensor_create(b, value, name->dtype)});
+    }
+}
+
+static void record_refusal(hx_importer *importer, const hx_exported_node *node, hx_status status) {
+    hx_arena *arena = &importer->builder.ir->arena;
+    hx_refusal refusal = {node->source, hx_arena_text(arena, importer->error.message, strlen(importer->error.message))};
+    if (!refusal.reason || !HX_PUSH(arena, &importer->out->refusals, refusal))
+        hx_builder_fail_memory(&importer->builder);
+    if (importer->first_refusal == HX_OK) importer->first_refusal = status;
+}
+
+static void visit(hx_importer *importer, const hx_exported_node *node) {
+    hx_builder *b = &importer->builder;
+    if (!HX_PUSH(&b->ir->arena, &importer->out->nodes, node->source)) hx_builder_fail_memory(b);
+    hx_set_source(b, node->source);
+    hx_derivation derivation = HX_AS_WRITTEN;
+    const hx_rule *rule = hx_find_rule(importer, node->source->op, &derivation);
+    const char *unsupported = unsupported_result(node);
+    bool skipped = lacks_operand(importer, node->inputs);
+    if (unsupported)
+        hx_builder_fail(b, HX_UNSUPPORTED, "%s tensors are not supported", unsupported);
+    else if (!rule)
+        hx_builder_fail(b, HX_UNSUPPORTED, "%s", hx_explain_missing_rule(importer, node));
+    else if (!skipped)
+        call_rule(importer, node, rule, derivation);
+
+    hx_status status = b->status;
+    if ((status == HX_OK && !skipped) || status == HX_NO_MEMORY || status == HX_CANCELLED) return;
+    hx_builder_recover(b);
+    /* Export keeps nodes that nothing uses, such as the random number drawn for a layer drop that is turned off. */
+    if (!node->needed && (status == HX_OK || status == HX_UNSUPPORTED)) return;
+    if (status == HX_OK && importer->first_refusal == HX_OK)
+        status =
+            hx_fail(&importer->error, HX_UNSUPPORTED, "it takes a custom object, or a tensor of an unsupported kind");
+    if (status != HX_OK) record_refusal(importer, node, status);
+    stand_in_for_results(importer, node);
+}
+
+void hx_walk(hx_importer *importer, const hx_exported_graph *graph) {
+    for (size_t i = 0; i < graph->node_count && hx_builder_ok(&importer->builder); i++)
+        visit(importer, &graph->nodes[i]);
+}
