@@ -8,7 +8,8 @@
 typedef struct hx_cpu_plan hx_cpu_plan;
 typedef struct hx_cpu_pool hx_cpu_pool;
 
-/* `threads` counts the caller; 0 means one for each core that this process may use. */
+/* `threads` counts the caller; 0 means one for each core that this process may use. The host must outlive the pool,
+ * which serves one run at a time. */
 hx_status hx_cpu_pool_create(const hx_host *host, int threads, hx_cpu_pool **out_pool, hx_error *error);
 int hx_cpu_pool_threads(const hx_cpu_pool *pool);
 void hx_cpu_pool_destroy(hx_cpu_pool *pool);
@@ -25,6 +26,8 @@ hx_status hx_cpu_plan_create(const hx_graph *graph, const hx_cpu_options *option
                              hx_error *error);
 void hx_cpu_plan_destroy(hx_cpu_plan *plan);
 size_t hx_cpu_arena_bytes(const hx_cpu_plan *plan, int threads);
+/* Advice to the system, worth giving for a new arena: huge pages fault less often, and spare the TLB. */
+void hx_cpu_prefer_huge_pages(void *memory, size_t bytes);
 /* The name of the kernel set that a plan gets by default, such as "avx512". */
 const char *hx_cpu_best_isa(void);
 

@@ -2,8 +2,8 @@
  *
  * The planner offers each node, in order, to the families in plan.c; what none takes goes to the reference
  * interpreter. A family that declines must have changed nothing. One that accepts may absorb later nodes, and adds one
- * or more steps, which run where the last absorbed node stood. Before adding a step it names the memory that the step
- * touches, and gets slots, which become addresses during a run.
+ * or more steps, each of which runs where the last node absorbed before it stood. Before adding a step it names the
+ * memory that the step touches, and gets slots, which become addresses during a run.
  *
  * Reshapes, permutes, slices and expands are offered to nobody. A step may read through them as a view; they are
  * aliased or copied only if some step wants the dense value.
@@ -35,20 +35,27 @@ hx_cpu_slot hx_cpu_read(hx_cpu_planner *planner, const hx_value *value); /* NULL
 hx_cpu_slot hx_cpu_write(hx_cpu_planner *planner, const hx_value *value);
 /* For a step that can leave gaps between runs of the last axis, and so write straight into a concatenation. */
 hx_cpu_slot hx_cpu_write_rows(hx_cpu_planner *planner, const hx_value *value, int64_t *out_row_stride);
+/* Whether one of those two put `part` straight into this concatenation. */
+bool hx_cpu_is_inside(const hx_cpu_planner *planner, const hx_value *part, const hx_value *whole);
 /* Aligned memory that all threads share, and that lasts through all the steps of this family's node. */
 hx_cpu_slot hx_cpu_temporary(hx_cpu_planner *planner, size_t bytes);
 /* Says that the next step reads each element of `input` only before it writes the same element of `output`. */
 void hx_cpu_allow_in_place(hx_cpu_planner *planner, hx_cpu_slot output, hx_cpu_slot input);
 
-/* A value as a strided window on another. Read it through hx_cpu_read(planner, view.base). */
+/* A value as a strided window on another. */
 typedef struct hx_cpu_view {
     const hx_value *base;
     int64_t offset, strides[HX_MAX_RANK]; /* in elements; an axis of length 1 has stride 0 */
+    hx_cpu_slot slot;                     /* the base's, once hx_cpu_read_view has declared it */
 } hx_cpu_view;
 
 hx_cpu_view hx_cpu_dense_view(const hx_value *value);
 /* Looks through as many reshapes, permutes, slices and expands as strides can express. */
 hx_cpu_view hx_cpu_view_of(const hx_cpu_planner *planner, const hx_value *value);
+
+static inline void hx_cpu_read_view(hx_cpu_planner *planner, hx_cpu_view *view) {
+    view->slot = hx_cpu_read(planner, view->base);
+}
 
 /* A constant in the form that a kernel wants. It is made once planning is over, and the source is then paged out. */
 typedef struct hx_cpu_packing {

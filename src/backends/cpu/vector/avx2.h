@@ -7,8 +7,8 @@
 #define HX_LANES 8
 #define HX_REGISTERS 16
 
-typedef __m256 hx_floats;
-typedef __m256 hx_mask;
+typedef float hx_floats __attribute__((vector_size(32)));
+typedef hx_floats hx_mask;
 
 HX_INLINE __m256i hx_first_lanes(int count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
@@ -35,7 +35,6 @@ HX_INLINE bool hx_any(hx_mask mask) { return _mm256_movemask_ps(mask) != 0; }
 HX_INLINE hx_floats hx_round(hx_floats v) { return _mm256_round_ps(v, _MM_FROUND_TO_NEAREST_INT); }
 HX_INLINE hx_floats hx_floor(hx_floats v) { return _mm256_round_ps(v, _MM_FROUND_TO_NEG_INF); }
 HX_INLINE hx_floats hx_sqrt(hx_floats v) { return _mm256_sqrt_ps(v); }
-HX_INLINE hx_floats hx_reciprocal(hx_floats v) { return hx_splat(1) / v; }
 
 HX_INLINE hx_floats hx_power_of_two(__m256i power) {
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_add_epi32(power, _mm256_set1_epi32(127)), 23));

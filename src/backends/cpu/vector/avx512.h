@@ -7,7 +7,7 @@
 #define HX_LANES 16
 #define HX_REGISTERS 32
 
-typedef __m512 hx_floats;
+typedef float hx_floats __attribute__((vector_size(64)));
 typedef __mmask16 hx_mask;
 
 HX_INLINE hx_mask hx_first_lanes(int count) { return (hx_mask)((1U << count) - 1); }
@@ -33,10 +33,6 @@ HX_INLINE bool hx_any(hx_mask mask) { return mask != 0; }
 HX_INLINE hx_floats hx_round(hx_floats v) { return _mm512_roundscale_ps(v, _MM_FROUND_TO_NEAREST_INT); }
 HX_INLINE hx_floats hx_floor(hx_floats v) { return _mm512_roundscale_ps(v, _MM_FROUND_TO_NEG_INF); }
 HX_INLINE hx_floats hx_sqrt(hx_floats v) { return _mm512_sqrt_ps(v); }
-HX_INLINE hx_floats hx_reciprocal(hx_floats v) {
-    hx_floats guess = _mm512_rcp14_ps(v);
-    return hx_fma(_mm512_fnmadd_ps(v, guess, hx_splat(1)), guess, guess);
-}
 HX_INLINE hx_floats hx_scale_by_power(hx_floats v, hx_floats power) { return _mm512_scalef_ps(v, power); }
 
 HX_INLINE float hx_sum_lanes(hx_floats v) { return _mm512_reduce_add_ps(v); }

@@ -39,7 +39,6 @@ HX_INLINE hx_floats hx_at_most(hx_floats v, hx_floats bound) { return hx_select(
 static inline hx_floats hx_round(hx_floats v) { return HX_EACH_LANE(rintf, v); }
 static inline hx_floats hx_floor(hx_floats v) { return HX_EACH_LANE(floorf, v); }
 HX_INLINE hx_floats hx_sqrt(hx_floats v) { return HX_EACH_LANE(sqrtf, v); }
-HX_INLINE hx_floats hx_reciprocal(hx_floats v) { return hx_splat(1) / v; }
 
 /* In two halves, each of which a float's exponent can hold. */
 HX_INLINE hx_floats hx_scale_by_power(hx_floats v, hx_floats power) {

@@ -9,8 +9,7 @@
  *   hx_less(a, b), hx_equal(a, b), hx_is_nan(v)  give masks
  *   hx_select(mask, if_set, if_clear), hx_any(mask)
  *   hx_round(v), hx_floor(v), hx_sqrt(v)         rounding is half to even
- *   hx_reciprocal(v)                             within 2 ulp, for v from 1 to 2^126
- *   hx_scale_by_power(v, n)                      v * 2^n, for v from 0.5 to 2 and whole n from -160 to 160
+ *   hx_scale_by_power(v, n)                      v * 2^n, for v from 0.5 to 2 and whole n from -200 to 200
  *   hx_sum_lanes(v), hx_max_lanes(v)             the latter is for lanes without NaN
  *   hx_transpose_lanes(rows)                     HX_LANES vectors, in place */
 #ifndef HX_BACKENDS_CPU_VECTOR_VECTOR_H
@@ -56,6 +55,11 @@ HX_INLINE void hx_store_up_to(float *to, hx_floats v, int64_t left) {
     else
         hx_store_part(to, v, (int)left);
 }
+
+#define HX_CACHE_LINE 64
+
+/* Into the second-level cache. The address is a number, since it may lie beyond any object. */
+HX_INLINE void hx_prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 HX_INLINE hx_floats hx_zeros(void) { return hx_splat(0); }
 HX_INLINE hx_floats hx_abs(hx_floats v) { return (hx_floats)((hx_bits)v & 0x7fffffffU); }

@@ -1,0 +1,38 @@
+/* What the kernel sources share. Each build of them has its own names: see HX_FOR_ISA. */
+#ifndef HX_BACKENDS_CPU_KERNELS_INTERNAL_H
+#define HX_BACKENDS_CPU_KERNELS_INTERNAL_H
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/vector/math.h"
+
+/* A product's tile fills three quarters of the registers with sums. Narrower panels take more rows. */
+#define HX_PANEL_VECTORS (HX_REGISTERS / 8)
+#define HX_TILE_ROWS 6
+#define HX_NARROW_TILE_ROWS 8
+
+void HX_FOR_ISA(hx_multiply)(const hx_product *product);
+void HX_FOR_ISA(hx_map_unary)(hx_op op, const hx_attr *attributes, const hx_block *result, const hx_source_block *in);
+void HX_FOR_ISA(hx_map_binary)(hx_op op, const hx_block *result, const hx_source_block *in,
+                               const hx_source_block *other);
+void HX_FOR_ISA(hx_copy_block)(const hx_block *result, const hx_source_block *in);
+void HX_FOR_ISA(hx_transpose_block)(const hx_block *result, const hx_source_block *in);
+void HX_FOR_ISA(hx_slide_window)(const hx_window_row *row);
+void HX_FOR_ISA(hx_softmax)(const hx_softmax_rows *rows);
+void HX_FOR_ISA(hx_normalize)(const hx_norm_rows *rows);
+void HX_FOR_ISA(hx_reduce_rows)(const hx_reduction *reduction);
+void HX_FOR_ISA(hx_reduce_columns)(const hx_reduction *reduction);
+void HX_FOR_ISA(hx_transform_input)(const hx_winograd_input *input);
+void HX_FOR_ISA(hx_transform_filters)(const hx_winograd_filters *given);
+bool HX_FOR_ISA(hx_transform_output)(const hx_winograd_output *given);
+
+HX_INLINE hx_floats hx_within(hx_floats v, hx_bounds bounds) {
+    return hx_limit(v, hx_splat(bounds.lowest), hx_splat(bounds.highest));
+}
+
+/* Puts `filler` in the lanes from `left` on. */
+HX_INLINE hx_floats hx_fill_beyond(hx_floats v, int64_t left, float filler) {
+    static const float lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return left >= HX_LANES ? v : hx_select(hx_less(hx_load(lane_numbers), hx_splat((float)left)), v, hx_splat(filler));
+}
+
+#endif

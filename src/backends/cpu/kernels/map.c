@@ -1,0 +1,82 @@
+/* Pointwise ops over a block. */
+#include "backends/cpu/kernels/internal.h"
+
+HX_INLINE hx_floats read_operand(const hx_source_block *operand, int64_t row, int64_t column, int64_t left) {
+    const float *start = operand->data + row * operand->stride;
+    return operand->repeats ? hx_splat(*start) : hx_load_up_to(start + column, left);
+}
+
+#define FOR_EACH_VECTOR(out)                     \
+    for (int64_t row = 0; row < out.rows; row++) \
+        for (int64_t column = 0, left = out.columns; left > 0; column += HX_LANES, left -= HX_LANES)
+
+#define UNARY_CASE(name, formula)                                                \
+    case HX_OP_##name:                                                           \
+        FOR_EACH_VECTOR(out) {                                                   \
+            hx_floats x = read_operand(&first, row, column, left);               \
+            hx_store_up_to(out.data + row * out.stride + column, formula, left); \
+        }                                                                        \
+        break;
+
+#define BINARY_CASE(name, formula)                                               \
+    case HX_OP_##name:                                                           \
+        FOR_EACH_VECTOR(out) {                                                   \
+            hx_floats x = read_operand(&first, row, column, left);               \
+            hx_floats y = read_operand(&second, row, column, left);              \
+            hx_store_up_to(out.data + row * out.stride + column, formula, left); \
+        }                                                                        \
+        break;
+
+/* Arguments are copied, so that the compiler need not read them again after every store. */
+void HX_FOR_ISA(hx_map_unary)(hx_op op, const hx_attr *attributes, const hx_block *result, const hx_source_block *in) {
+    const hx_block out = *result;
+    const hx_source_block first = *in;
+    const hx_attr attr = *attributes;
+    switch (op) {
+        HX_UNARY_MAPS(UNARY_CASE)
+    default: break;
+    }
+}
+
+void HX_FOR_ISA(hx_map_binary)(hx_op op, const hx_block *result, const hx_source_block *in,
+                               const hx_source_block *other) {
+    const hx_block out = *result;
+    const hx_source_block first = *in, second = *other;
+    switch (op) {
+        HX_BINARY_MAPS(BINARY_CASE)
+    default: break;
+    }
+}
+
+void HX_FOR_ISA(hx_copy_block)(const hx_block *result, const hx_source_block *in) {
+    const hx_block out = *result;
+    const hx_source_block first = *in;
+    FOR_EACH_VECTOR(out) {
+        hx_floats x = first.data ? read_operand(&first, row, column, left) : hx_zeros();
+        hx_store_up_to(out.data + row * out.stride + column, x, left);
+    }
+}
+
+HX_INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows,
+                                int64_t columns) {
+    hx_floats square[HX_LANES];
+    HX_UNROLL for (int i = 0; i < HX_LANES; i++) {
+        square[i] = i < columns ? hx_load_up_to(from + i * from_stride, rows) : hx_zeros();
+    }
+    hx_transpose_lanes(square);
+    HX_UNROLL for (int i = 0; i < HX_LANES; i++) {
+        if (i < rows) hx_store_up_to(to + i * to_stride, square[i], columns);
+    }
+}
+
+void HX_FOR_ISA(hx_transpose_block)(const hx_block *result, const hx_source_block *in) {
+    const hx_block out = *result;
+    const hx_source_block source = *in;
+    for (int64_t row = 0; row < out.rows; row += HX_LANES) {
+        for (int64_t column = 0; column < out.columns; column += HX_LANES) {
+            transpose_square(out.data + row * out.stride + column, out.stride,
+                             source.data + column * source.stride + row, source.stride, out.rows - row,
+                             out.columns - column);
+        }
+    }
+}

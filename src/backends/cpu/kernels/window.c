@@ -1,0 +1,114 @@
+/* Depthwise convolutions and pools, one output row at a time, with channels in the lanes. Padding is skipped. */
+#include "backends/cpu/kernels/internal.h"
+
+/* Pixels that are computed together, so that each input is loaded once for all the taps that use it. */
+#define TILE_PIXELS 7
+#define WIDEST_KERNEL 7
+
+HX_INLINE hx_floats first_value(const hx_window_row *row, hx_window_op op, int64_t channel, int64_t left) {
+    if (op == HX_WINDOW_MAX) return hx_splat(-INFINITY);
+    return op == HX_WINDOW_CONVOLVE && row->bias ? hx_load_up_to(row->bias + channel, left) : hx_zeros();
+}
+
+HX_INLINE hx_floats combine(hx_window_op op, hx_floats total, hx_floats x, hx_floats weight) {
+    if (op == HX_WINDOW_CONVOLVE) return hx_fma(x, weight, total);
+    return op == HX_WINDOW_MAX ? hx_maximum(total, x) : total + x;
+}
+
+HX_INLINE void slide_any(const hx_window_row *given, hx_window_op op) {
+    const hx_window_row row = *given;
+    int64_t channels = row.out.columns;
+    for (int64_t pixel = 0; pixel < row.out.rows; pixel++) {
+        int64_t start = pixel * row.stride - row.pad_before, first_tap = 0, end_tap = row.kernel;
+        while (first_tap < end_tap && start + first_tap * row.dilation < 0) first_tap++;
+        while (first_tap < end_tap && start + (end_tap - 1) * row.dilation >= row.width) end_tap--;
+        for (int64_t channel = 0; channel < channels; channel += HX_LANES) {
+            int64_t left = channels - channel;
+            hx_floats total = first_value(&row, op, channel, left), weight = hx_zeros();
+            for (int64_t line = 0; line < row.line_count; line++) {
+                for (int64_t tap = first_tap; tap < end_tap; tap++) {
+                    const float *from = row.lines[line] + (start + tap * row.dilation) * row.pixel_stride + channel;
+                    if (op == HX_WINDOW_CONVOLVE) {
+                        weight = hx_load_up_to(row.weights + (line * row.kernel + tap) * channels + channel, left);
+                    }
+                    total = combine(op, total, hx_load_up_to(from, left), weight);
+                }
+            }
+            if (row.bounds.apply) total = hx_within(total, row.bounds);
+            hx_store_up_to(row.out.data + pixel * row.out.stride + channel, total, left);
+        }
+    }
+}
+
+/* `inside` has a bit for each input pixel under the tile, set unless that pixel is padding. */
+HX_INLINE void slide_tile(const hx_window_row *row, hx_window_op op, int kernel, int stride, int64_t pixel,
+                          int64_t channel, unsigned inside) {
+    hx_floats totals[TILE_PIXELS], weights[WIDEST_KERNEL] = {0};
+    hx_floats first = first_value(row, op, channel, HX_LANES);
+    HX_UNROLL for (int i = 0; i < TILE_PIXELS; i++) totals[i] = first;
+    int64_t start = (pixel * stride - row->pad_before) * row->pixel_stride + channel;
+    for (int64_t line = 0; line < row->line_count; line++) {
+        if (op == HX_WINDOW_CONVOLVE) {
+            const float *taps = row->weights + line * kernel * row->out.columns + channel;
+            HX_UNROLL for (int tap = 0; tap < kernel; tap++) weights[tap] = hx_load(taps + tap * row->out.columns);
+        }
+        const float *from = row->lines[line];
+        int64_t offset = start;
+        HX_UNROLL for (int at = 0; at < (TILE_PIXELS - 1) * stride + kernel; at++, offset += row->pixel_stride) {
+            if (__builtin_expect(!(inside >> at & 1), false)) continue;
+            hx_floats x = hx_load(from + offset);
+            HX_UNROLL for (int i = 0; i < TILE_PIXELS; i++) {
+                int tap = at - i * stride;
+                if (tap >= 0 && tap < kernel) totals[i] = combine(op, totals[i], x, weights[tap]);
+            }
+        }
+    }
+    if (row->bounds.apply) {
+        HX_UNROLL for (int i = 0; i < TILE_PIXELS; i++) totals[i] = hx_within(totals[i], row->bounds);
+    }
+    float *to = row->out.data + pixel * row->out.stride + channel;
+    HX_UNROLL for (int i = 0; i < TILE_PIXELS; i++) {
+        if (pixel + i < row->out.rows) hx_store(to + i * row->out.stride, totals[i]);
+    }
+}
+
+/* Needs a whole vector of channels: the last vector overlaps the one before it. */
+HX_INLINE void slide_tiles(const hx_window_row *given, hx_window_op op, int kernel, int stride) {
+    const hx_window_row row = *given;
+    const int span = (TILE_PIXELS - 1) * stride + kernel;
+    for (int64_t pixel = 0; pixel < row.out.rows; pixel += TILE_PIXELS) {
+        int64_t start = pixel * stride - row.pad_before;
+        int64_t first = HX_MIN(HX_MAX(-start, 0), span), end = HX_MIN(HX_MAX(row.width - start, first), span);
+        unsigned inside = (1U << end) - (1U << first);
+        for (int64_t channel = 0; channel < row.out.columns; channel += HX_LANES) {
+            slide_tile(&row, op, kernel, stride, pixel, HX_MIN(channel, row.out.columns - HX_LANES), inside);
+        }
+    }
+}
+
+/* X(op, kernel, stride) */
+#define TILED_WINDOWS(X) \
+    X(CONVOLVE, 3, 1) X(CONVOLVE, 3, 2) X(CONVOLVE, 5, 1) X(CONVOLVE, 5, 2) X(CONVOLVE, 7, 1) X(MAX, 3, 2) X(SUM, 3, 1)
+
+#define DEFINE_WINDOW(name, length, step)                                                                 \
+    static __attribute__((noinline)) void slide_##name##_##length##_by_##step(const hx_window_row *row) { \
+        slide_tiles(row, HX_WINDOW_##name, length, step);                                                 \
+    }
+#define TRY_WINDOW(name, length, step)                                                 \
+    if (row->op == HX_WINDOW_##name && row->kernel == length && row->stride == step) { \
+        slide_##name##_##length##_by_##step(row);                                      \
+        return;                                                                        \
+    }
+
+TILED_WINDOWS(DEFINE_WINDOW)
+
+void HX_FOR_ISA(hx_slide_window)(const hx_window_row *row) {
+    if (row->dilation == 1 && row->out.columns >= HX_LANES) {
+        TILED_WINDOWS(TRY_WINDOW)
+    }
+    switch (row->op) {
+    case HX_WINDOW_CONVOLVE: slide_any(row, HX_WINDOW_CONVOLVE); break;
+    case HX_WINDOW_MAX: slide_any(row, HX_WINDOW_MAX); break;
+    case HX_WINDOW_SUM: slide_any(row, HX_WINDOW_SUM); break;
+    }
+}

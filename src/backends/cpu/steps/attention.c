@@ -1,0 +1,146 @@
+/* Attention, a block of queries at a time, so that their scores never leave the cache. Queries, keys and values are
+ * read through their permutes, and the result is written through the permute that follows.
+ *
+ * A unit is one block of one head's queries. A call packs the keys and values of each head that it comes to. */
+#include "backends/cpu/steps/gemm.h"
+
+#define BLOCK_QUERIES 24
+
+typedef struct attention_step {
+    hx_cpu_view query, key, value, mask, out;
+    hx_cpu_panels keys, values;
+    int64_t heads, heads_per_key, queries, block_queries;
+    float scale;
+    bool is_causal;
+    int64_t values_offset, scores_offset, scores_stride; /* in scratch, after the keys */
+} attention_step;
+
+static float *row_of(const hx_cpu_worker *worker, const hx_cpu_view *view, int64_t batch, int64_t head, int64_t row) {
+    return hx_cpu_view_floats(worker, view) + batch * view->strides[0] + head * view->strides[1] +
+           row * view->strides[2];
+}
+
+/* out (+)= left * the steps of `packed` from `first_step` on, for the panels that reach into out's columns. */
+static void multiply_packed(const hx_cpu_panels *panels, const float *packed, int64_t first_step, int64_t depth,
+                            hx_source_block left, hx_block out) {
+    for (int64_t column = 0; column < out.columns; column += panels->width) {
+        panels->kernels->multiply(&(hx_product){
+            .out = {out.data + column, out.stride, out.rows, hx_cpu_panel_columns(panels, column)},
+            .depth = depth,
+            .left = left,
+            .addend = {first_step > 0 ? out.data + column : NULL, out.stride},
+            .panel = packed + column * panels->depth + first_step * hx_cpu_panel_pitch(panels, column),
+        });
+    }
+}
+
+static void attend(const attention_step *step, const hx_cpu_worker *worker, int64_t batch, int64_t head,
+                   int64_t first) {
+    const float *keys = worker->scratch, *values = keys + step->values_offset;
+    int64_t rows = HX_MIN(step->block_queries, step->queries - first), key_count = step->keys.columns;
+    /* The keys that any of these queries sees, and those that all of them see. */
+    int64_t seen = step->is_causal ? HX_MIN(first + rows, key_count) : key_count;
+    int64_t shared = step->is_causal ? HX_MIN(first + 1, key_count) : key_count;
+    hx_block scores = {(float *)worker->scratch + step->scores_offset, step->scores_stride, rows, seen};
+    hx_block out = {row_of(worker, &step->out, batch, head, first), step->out.strides[2], rows, step->values.columns};
+    hx_source_block queries = {row_of(worker, &step->query, batch, head, first), step->query.strides[2]};
+    multiply_packed(&step->keys, keys, 0, step->keys.depth, queries, scores);
+
+    int64_t rows_alike = seen == shared ? rows : 1;
+    for (int64_t row = 0; row < rows; row += rows_alike) {
+        float *weights = scores.data + row * scores.stride;
+        step->keys.kernels->softmax(&(hx_softmax_rows){
+            .out = {weights, scores.stride, rows_alike, HX_MIN(shared + row, seen)},
+            .in = {weights, scores.stride},
+            .mask = {step->mask.base ? row_of(worker, &step->mask, batch, head, first + row) : NULL,
+                     step->mask.strides[2]},
+            .scale = step->scale,
+            .zeroes_masked_rows = true,
+        });
+    }
+    multiply_packed(&step->values, values, 0, shared, (hx_source_block){scores.data, scores.stride}, out);
+    for (int64_t row = 1; row < rows && seen > shared; row++) {
+        multiply_packed(&step->values, values, shared, HX_MIN(row, seen - shared),
+                        (hx_source_block){scores.data + row * scores.stride + shared},
+                        (hx_block){out.data + row * out.stride, 0, 1, out.columns});
+    }
+}
+
+static void run_attention(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    const attention_step *step = state;
+    float *scratch = worker->scratch;
+    int64_t blocks = hx_ceil_div(step->queries, step->block_queries);
+    for (int64_t unit = first; unit < end; unit++) {
+        int64_t batch = unit / blocks / step->heads, head = unit / blocks % step->heads;
+        if (unit == first || unit % (blocks * step->heads_per_key) == 0) {
+            int64_t key_head = head / step->heads_per_key;
+            hx_cpu_pack_matrix(&step->keys, row_of(worker, &step->key, batch, key_head, 0), scratch);
+            hx_cpu_pack_matrix(&step->values, row_of(worker, &step->value, batch, key_head, 0),
+                               scratch + step->values_offset);
+        }
+        attend(step, worker, batch, head, unit % blocks * step->block_queries);
+    }
+}
+
+static hx_cpu_view write_result(hx_cpu_planner *planner, const hx_value *result) {
+    const hx_node *user = hx_cpu_only_user(planner, result);
+    if (!user || user->op != HX_OP_PERMUTE || user->attr.permute.axes[3] != 3 || !hx_cpu_is_float_node(user)) {
+        hx_cpu_view view = hx_cpu_dense_view(result);
+        view.slot = hx_cpu_write(planner, result);
+        return view;
+    }
+    hx_cpu_absorb(planner, user);
+    hx_cpu_view permuted = hx_cpu_dense_view(user->out[0]), view = {.slot = hx_cpu_write(planner, user->out[0])};
+    for (int axis = 0; axis < 4; axis++) view.strides[user->attr.permute.axes[axis]] = permuted.strides[axis];
+    return view;
+}
+
+bool hx_cpu_plan_attention(hx_cpu_planner *planner, const hx_node *node) {
+    if (node->op != HX_OP_ATTENTION) return false;
+    const hx_float_kernels *kernels = hx_cpu_floats(planner);
+    const hx_value *query = node->in[0], *key = node->in[1], *value = node->in[2];
+    int64_t key_count = hx_dim(key, 2), value_size = hx_dim(value, 3);
+    attention_step step = {
+        .query = hx_cpu_view_of_rows(planner, query),
+        .key = hx_cpu_view_of_rows(planner, key),
+        .value = hx_cpu_view_of_rows(planner, value),
+        .heads = hx_dim(query, 1),
+        .heads_per_key = hx_dim(query, 1) / hx_dim(key, 1),
+        .queries = hx_dim(query, 2),
+        .block_queries = hx_even_block(hx_dim(query, 2), BLOCK_QUERIES),
+        .scale = node->attr.attention.scale,
+        .is_causal = node->attr.attention.causal,
+        .scores_stride = hx_aligned_floats(key_count),
+    };
+    if (node->input_count > 3) {
+        const hx_value *mask = node->in[3];
+        if (hx_rank(mask) == 0 || hx_dim(mask, -1) != key_count) return false;
+        step.mask = hx_cpu_view_of_rows(planner, mask);
+        hx_strides_broadcast(step.mask.strides, &mask->type.shape, 4);
+    }
+    step.keys = (hx_cpu_panels){kernels, hx_dim(key, 3),     key_count, hx_cpu_panel_width(kernels, key_count),
+                                1,       step.key.strides[2]};
+    step.values = (hx_cpu_panels){
+        kernels, key_count, value_size, hx_cpu_panel_width(kernels, value_size), step.value.strides[2], 1};
+    step.values_offset = hx_aligned_floats(hx_cpu_packed_floats(&step.keys));
+    step.scores_offset = step.values_offset + hx_aligned_floats(hx_cpu_packed_floats(&step.values));
+    step.out = write_result(planner, node->out[0]);
+    hx_cpu_view *operands[] = {&step.query, &step.key, &step.value, &step.mask};
+    for (size_t i = 0; i < HX_COUNT(operands); i++) hx_cpu_read_view(planner, operands[i]);
+
+    const int packing_in_queries = 12; /* packing a head costs as much as this many of its queries */
+    int64_t blocks = hx_ceil_div(step.queries, step.block_queries);
+    hx_cpu_add_step(planner,
+                    &(hx_cpu_step){
+                        .kernel = "attention",
+                        .run = run_attention,
+                        .state = &step,
+                        .state_size = sizeof step,
+                        .units = hx_dim(query, 0) * step.heads * blocks,
+                        .grain = 2 * blocks,
+                        .cycles = hx_node_macs(node) / (double)step.queries *
+                                  (double)(step.queries + packing_in_queries) / kernels->lanes,
+                        .scratch_bytes = (step.scores_offset + step.block_queries * step.scores_stride) * sizeof(float),
+                    });
+    return true;
+}

@@ -1,0 +1,160 @@
+/* Runs a product block by block. A unit is one panel of one block of rows. */
+#include "backends/cpu/steps/gemm.h"
+
+/* Tuned with `make bench` on Zen 5, which has 1 MB of second-level cache. */
+#define SMALL_WEIGHT_FLOATS (64 * 1024) /* these stay in that cache, so short blocks of rows cost nothing */
+#define SHORT_BLOCK_ROWS 48
+#define TALL_BLOCK_ROWS 264
+#define BLOCK_DEPTH 384
+
+static bool gathers_left(const hx_cpu_gemm *gemm) { return gemm->left_form != HX_LEFT_ROWS || gemm->gate.base; }
+
+void hx_cpu_choose_blocks(hx_cpu_gemm *gemm) {
+    const hx_cpu_panels *panels = &gemm->panels;
+    bool is_small = gemm->is_packed && hx_cpu_packed_floats(panels) <= SMALL_WEIGHT_FLOATS;
+    gemm->block_rows = hx_even_block(gemm->rows, is_small ? SHORT_BLOCK_ROWS : TALL_BLOCK_ROWS);
+    /* A few rows stay in cache at any depth, and the weights are then read straight through. */
+    bool is_flat = gemm->is_packed && gemm->rows <= panels->kernels->tile_rows && !gathers_left(gemm);
+    gemm->block_depth = is_flat ? panels->depth : hx_even_block(panels->depth, BLOCK_DEPTH);
+}
+
+static int64_t gathered_floats(const hx_cpu_gemm *gemm) {
+    return gathers_left(gemm) ? gemm->block_rows * hx_aligned_floats(gemm->block_depth) : 0;
+}
+
+size_t hx_cpu_gemm_scratch_bytes(const hx_cpu_gemm *gemm) {
+    int64_t panel_floats = gemm->is_packed ? 0 : hx_aligned_floats(gemm->block_depth * gemm->panels.width);
+    return (size_t)(gathered_floats(gemm) + panel_floats) * sizeof(float);
+}
+
+double hx_cpu_gemm_cycles(const hx_cpu_gemm *gemm) {
+    const int loading_in_rows = 4; /* reading a weight costs as much as using it this often */
+    return (double)hx_shape_count(&gemm->batch) * (double)(gemm->rows + loading_in_rows) *
+           (double)hx_cpu_packed_floats(&gemm->panels) / (2 * gemm->panels.kernels->lanes);
+}
+
+static const float *batch_start(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_view *view,
+                                int64_t batch) {
+    return hx_cpu_view_floats(worker, view) + hx_strides_offset(&gemm->batch, gemm->batch.rank, view->strides, batch);
+}
+
+static hx_source_block left_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part,
+                                  int64_t first_step, int64_t depth) {
+    const hx_float_kernels *kernels = gemm->panels.kernels;
+    if (part->left) return (hx_source_block){part->left + first_step, gemm->panels.depth};
+    const float *left = batch_start(gemm, worker, &gemm->left, part->batch);
+    hx_block gathered = {part->scratch, hx_aligned_floats(depth), part->out.rows, depth};
+    hx_source_block block = {gathered.data, gathered.stride};
+    switch (gemm->left_form) {
+    case HX_LEFT_ROWS:
+        block = (hx_source_block){left + part->row * gemm->left_stride + first_step, gemm->left_stride};
+        break;
+    case HX_LEFT_TRANSPOSED:
+        kernels->transpose(&gathered,
+                           &(hx_source_block){left + first_step * gemm->left_stride + part->row, gemm->left_stride});
+        break;
+    case HX_LEFT_PATCHES: hx_cpu_gather_patches(kernels, &gemm->window, left, part->row, first_step, &gathered); break;
+    }
+    if (!gemm->gate.base) return block;
+    kernels->map_binary(HX_OP_MUL, &gathered, &block,
+                        &(hx_source_block){hx_cpu_view_floats(worker, &gemm->gate) + first_step});
+    return (hx_source_block){gathered.data, gathered.stride};
+}
+
+/* Sets the panel, and has the kernel fetch the one after it. After the last comes the next step's first. */
+static void use_packed_panel(const hx_cpu_gemm *gemm, const float *right, const hx_cpu_gemm_part *part, int64_t step,
+                             int64_t column, hx_product *product) {
+    const hx_cpu_panels *panels = &gemm->panels;
+    product->panel = right + column * panels->depth + step * hx_cpu_panel_pitch(panels, column);
+    int64_t next_column = column + panels->width, next_step = step, next_offset;
+    bool ends_row = next_column >= part->column + part->out.columns;
+    if (ends_row && step + product->depth == panels->depth) {
+        next_offset = (column + hx_cpu_panel_pitch(panels, column)) * panels->depth;
+    } else {
+        if (ends_row) next_column = part->column, next_step += product->depth;
+        next_offset = next_column * panels->depth + next_step * hx_cpu_panel_pitch(panels, next_column);
+    }
+    product->upcoming = right + next_offset;
+    product->upcoming_bytes = gemm->block_depth * panels->width * sizeof(float);
+}
+
+static void run_row_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part) {
+    const hx_cpu_panels *panels = &gemm->panels;
+    const hx_cpu_epilogue *epilogue = &gemm->epilogue;
+    const float *right = batch_start(gemm, worker, &gemm->right, part->batch);
+    int64_t result_row = part->row + (gemm->is_grouped ? 0 : part->batch * gemm->rows);
+    int64_t group_column = gemm->is_grouped ? part->batch * panels->columns : 0;
+
+    for (int64_t step = 0; step < panels->depth; step += gemm->block_depth) {
+        hx_product product = {.depth = HX_MIN(gemm->block_depth, panels->depth - step)};
+        product.left = left_block(gemm, worker, part, step, product.depth);
+        bool is_last = step + product.depth == panels->depth;
+        if (is_last) product.bounds = epilogue->bounds;
+        for (int64_t done = 0; done < part->out.columns; done += panels->width) {
+            int64_t column = part->column + done, result_column = group_column + column;
+            product.out = (hx_block){part->out.data + done, part->out.stride, part->out.rows,
+                                     hx_cpu_panel_columns(panels, column)};
+            product.bias = step == 0 ? hx_cpu_bias_from(&gemm->bias, worker, result_column) : NULL;
+            product.addend = step == 0 ? hx_cpu_addend_block(epilogue, worker, result_row, result_column)
+                                       : (hx_source_block){product.out.data, product.out.stride};
+            if (gemm->is_packed) {
+                use_packed_panel(gemm, right, part, step, column, &product);
+            } else {
+                float *panel = part->scratch + gathered_floats(gemm);
+                hx_cpu_pack_panel(panels, right + step * panels->depth_stride, column, product.depth, panel);
+                product.panel = panel;
+            }
+            panels->kernels->multiply(&product);
+            if (is_last) hx_cpu_finish_block(epilogue, worker, &product.out, result_row, result_column);
+        }
+    }
+}
+
+void hx_cpu_run_gemm_part(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part) {
+    int64_t block_rows = hx_even_block(part->out.rows, gemm->block_rows);
+    for (int64_t done = 0; done < part->out.rows; done += block_rows) {
+        hx_cpu_gemm_part block = *part;
+        block.row += done;
+        block.out.data += done * part->out.stride;
+        block.out.rows = HX_MIN(block_rows, part->out.rows - done);
+        if (part->left) block.left += done * gemm->panels.depth;
+        run_row_block(gemm, worker, &block);
+    }
+}
+
+static void run_gemm(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    const hx_cpu_gemm *gemm = state;
+    const hx_cpu_panels *panels = &gemm->panels;
+    int64_t across = hx_ceil_div(panels->columns, panels->width), down = hx_ceil_div(gemm->rows, gemm->block_rows);
+    for (int64_t unit = first, count; unit < end; unit += count) {
+        count = HX_MIN(across - unit % across, end - unit);
+        hx_cpu_gemm_part part = {
+            .batch = unit / across / down,
+            .row = unit / across % down * gemm->block_rows,
+            .column = unit % across * panels->width,
+            .scratch = worker->scratch,
+        };
+        part.out =
+            hx_cpu_result_block(&gemm->epilogue, worker, part.row + (gemm->is_grouped ? 0 : part.batch * gemm->rows),
+                                part.column + (gemm->is_grouped ? part.batch * panels->columns : 0),
+                                HX_MIN(gemm->block_rows, gemm->rows - part.row),
+                                HX_MIN(count * panels->width, panels->columns - part.column));
+        run_row_block(gemm, worker, &part);
+    }
+}
+
+void hx_cpu_add_gemm_step(hx_cpu_planner *planner, const hx_cpu_gemm *gemm) {
+    int64_t across = hx_ceil_div(gemm->panels.columns, gemm->panels.width);
+    hx_cpu_add_step(
+        planner,
+        &(hx_cpu_step){
+            .kernel = gemm->left_form == HX_LEFT_PATCHES ? "conv" : "gemm",
+            .run = run_gemm,
+            .state = gemm,
+            .state_size = sizeof *gemm,
+            .units = hx_shape_count(&gemm->batch) * hx_ceil_div(gemm->rows, gemm->block_rows) * across,
+            .grain = gathers_left(gemm) ? across : 4, /* a call gathers its own rows, and starts on a cold panel */
+            .cycles = hx_cpu_gemm_cycles(gemm),
+            .scratch_bytes = hx_cpu_gemm_scratch_bytes(gemm),
+        });
+}

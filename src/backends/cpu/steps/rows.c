@@ -1,0 +1,117 @@
+/* Softmax and the norms along the last axis, and reductions. */
+#include "backends/cpu/steps/chain.h"
+
+#define BLOCK_FLOATS 4096
+#define BLOCK_COLUMNS 64
+
+typedef struct rows_step {
+    const hx_node *node;
+    hx_cpu_slot in, scale, bias;
+    hx_cpu_epilogue epilogue;
+} rows_step;
+
+static void run_rows(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    const rows_step *step = state;
+    const hx_float_kernels *kernels = step->epilogue.kernels;
+    int64_t columns = step->epilogue.shape.dims[1], block_rows = hx_ceil_div(BLOCK_FLOATS, columns);
+    for (int64_t row = first; row < end; row += block_rows) {
+        hx_block out = hx_cpu_result_block(&step->epilogue, worker, row, 0, HX_MIN(block_rows, end - row), columns);
+        hx_source_block in = {(const float *)hx_cpu_address(worker, step->in) + row * columns, columns};
+        if (step->scale) {
+            kernels->normalize(&(hx_norm_rows){out, in, hx_cpu_address(worker, step->scale),
+                                               hx_cpu_address(worker, step->bias), step->node->attr.norm.epsilon});
+        } else {
+            kernels->softmax(
+                &(hx_softmax_rows){.out = out, .in = in, .scale = 1, .takes_log = step->node->op == HX_OP_LOG_SOFTMAX});
+        }
+        hx_cpu_finish_block(&step->epilogue, worker, &out, row, 0);
+    }
+}
+
+bool hx_cpu_plan_rows(hx_cpu_planner *planner, const hx_node *node) {
+    bool is_softmax = node->op == HX_OP_SOFTMAX || node->op == HX_OP_LOG_SOFTMAX;
+    if (is_softmax ? node->attr.axis != hx_rank(node->in[0]) - 1
+                   : node->op != HX_OP_LAYER_NORM && node->op != HX_OP_RMS_NORM) {
+        return false;
+    }
+    rows_step step = {.node = node};
+    hx_cpu_find_epilogue(planner, node->out[0], HX_ENDS_PLAIN, &step.epilogue);
+    hx_cpu_take_epilogue(planner, &step.epilogue, true);
+    step.in = hx_cpu_read(planner, node->in[0]);
+    step.scale = hx_cpu_read(planner, node->input_count > 1 ? node->in[1] : NULL);
+    step.bias = hx_cpu_read(planner, node->input_count > 2 ? node->in[2] : NULL);
+    hx_cpu_allow_in_place(planner, step.epilogue.out, step.in);
+    hx_cpu_add_step(planner, &(hx_cpu_step){
+                                 .kernel = is_softmax ? "softmax" : "norm",
+                                 .run = run_rows,
+                                 .state = &step,
+                                 .state_size = sizeof step,
+                                 .units = step.epilogue.shape.dims[0],
+                                 .grain = hx_ceil_div(BLOCK_FLOATS, step.epilogue.shape.dims[1]),
+                                 .cycles = (double)hx_count(node->out[0]) * 8 / step.epilogue.kernels->lanes,
+                             });
+    return true;
+}
+
+/* The operand is [outer][length][inner]. A unit is one outer index and a block of inner ones. */
+typedef struct reduction_step {
+    const hx_float_kernels *kernels;
+    hx_op op;
+    float scale;
+    int64_t length, inner;
+    hx_cpu_slot in, out;
+} reduction_step;
+
+static void run_reduction(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    const reduction_step *step = state;
+    const float *in = hx_cpu_address(worker, step->in);
+    float *out = hx_cpu_address(worker, step->out);
+    int64_t length = step->length, inner = step->inner, across = hx_ceil_div(inner, BLOCK_COLUMNS);
+    if (inner == 1) {
+        step->kernels->reduce_rows(&(hx_reduction){
+            step->op, {in + first * length, length}, end - first, length, NULL, step->scale, out + first});
+        return;
+    }
+    for (int64_t unit = first, count; unit < end; unit += count) {
+        count = HX_MIN(across - unit % across, end - unit);
+        int64_t outer = unit / across, column = unit % across * BLOCK_COLUMNS;
+        step->kernels->reduce_columns(&(hx_reduction){
+            .op = step->op,
+            .in = {in + outer * length * inner + column, inner},
+            .rows = length,
+            .columns = HX_MIN(count * BLOCK_COLUMNS, inner - column),
+            .scale = step->scale,
+            .out = out + outer * inner + column,
+        });
+    }
+}
+
+bool hx_cpu_plan_reduction(hx_cpu_planner *planner, const hx_node *node) {
+    if (!hx_op_has(node->op, HX_REDUCES) || node->op == HX_OP_PROD) return false;
+    const hx_value *in = node->in[0], *out = node->out[0];
+    int64_t outer = 1, length = 1, inner = 1;
+    for (int axis = 0; axis < hx_rank(in); axis++) {
+        bool is_reduced = hx_dim(out, axis) != hx_dim(in, axis);
+        if (is_reduced && inner > 1) return false;
+        *(is_reduced ? &length : length > 1 ? &inner : &outer) *= hx_dim(in, axis);
+    }
+    reduction_step step = {
+        .kernels = hx_cpu_floats(planner),
+        .op = node->op == HX_OP_MEAN ? HX_OP_SUM : node->op,
+        .scale = node->op == HX_OP_MEAN ? 1 / (float)length : 1,
+        .length = length,
+        .inner = inner,
+    };
+    step.in = hx_cpu_read(planner, in);
+    step.out = hx_cpu_write(planner, out);
+    hx_cpu_add_step(planner, &(hx_cpu_step){
+                                 .kernel = "reduce",
+                                 .run = run_reduction,
+                                 .state = &step,
+                                 .state_size = sizeof step,
+                                 .units = outer * hx_ceil_div(inner, BLOCK_COLUMNS),
+                                 .grain = 4,
+                                 .cycles = (double)hx_count(in) * 2 / step.kernels->lanes,
+                             });
+    return true;
+}
