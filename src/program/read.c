@@ -1,0 +1,173 @@
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+
+#include "program/layout.h"
+#include "program/program_file.h"
+#include "program/reader.h"
+
+bool hx_is_program_file(const void *data, size_t size) {
+    return size >= sizeof HX_PROGRAM_MAGIC - 1 && memcmp(data, HX_PROGRAM_MAGIC, sizeof HX_PROGRAM_MAGIC - 1) == 0;
+}
+
+static hx_status read_header(const hx_blob *file, hx_file_header *header, hx_error *error) {
+    if (!hx_is_program_file(file->data, file->size)) {
+        bool is_zip = file->size >= 4 && memcmp(file->data, "PK\3\4", 4) == 0;
+        return hx_fail(error, HX_BAD_FILE, "%s: make one with `hexcast compile MODEL.pt2 -o PROGRAM.hxp`",
+                       is_zip       ? "this is an archive such as a .pt2, not a hexcast program"
+                       : file->size ? "this is not a hexcast program"
+                                    : "the file is empty, so it is not a hexcast program");
+    }
+    if (file->size < sizeof *header)
+        return hx_fail(error, HX_BAD_FILE, "the program is truncated, within its header: copy or compile it again");
+    memcpy(header, file->data, sizeof *header);
+    if (header->version > HX_FORMAT_VERSION)
+        return hx_fail(error, HX_VERSION_SKEW,
+                       "the program has format version %" PRIu32 ", and hexcast %s reads up to %d: upgrade hexcast",
+                       header->version, hx_version(), HX_FORMAT_VERSION);
+    if (header->file_size > file->size)
+        return hx_fail(error, HX_BAD_FILE,
+                       "the program is truncated, with %zu of its %" PRIu64 " bytes: copy or compile it again",
+                       file->size, header->file_size);
+    if (header->data_offset > header->file_size || header->data_offset < sizeof *header ||
+        header->data_offset % HX_ALIGNMENT || header->structure_size > header->data_offset - sizeof *header ||
+        header->checksum != hx_structure_checksum(header, (const char *)file->data + sizeof *header))
+        return hx_fail(error, HX_BAD_FILE, "the program is corrupt (a checksum is wrong): copy or compile it again");
+    return HX_OK;
+}
+
+static void read_texts(hx_reader *r, size_t count) {
+    r->texts = (const char **)hx_reader_alloc(r, count, sizeof *r->texts);
+    for (; r->text_count < count && hx_reader_ok(r); r->text_count++) {
+        size_t length = hx_read_count(r);
+        const char *bytes = hx_read_bytes(r, length);
+        char *text = hx_reader_alloc(r, length + 1, 1);
+        if (bytes && text) memcpy(text, bytes, length);
+        r->texts[r->text_count] = text;
+    }
+}
+
+static void read_blobs(hx_reader *r, size_t count, const hx_file_header *header, bool check_data) {
+    uint64_t data_size = header->file_size - header->data_offset;
+    r->blobs = hx_reader_alloc(r, count, sizeof *r->blobs);
+    for (; r->blob_count < count && hx_reader_ok(r); r->blob_count++) {
+        hx_stored_blob *blob = &r->blobs[r->blob_count];
+        blob->size = hx_read_number(r, UINT64_MAX);
+        blob->hash = hx_read_number(r, UINT64_MAX);
+        uint64_t reference = hx_read_number(r, data_size + 1), offset = reference - 1;
+        if (!reference) continue;
+        if (!hx_reader_expect(r, offset % sizeof(int64_t) == 0 && blob->size <= data_size - offset,
+                              "data lies outside it"))
+            return;
+        blob->data = (const char *)r->file->data + header->data_offset + offset;
+        if (check_data && hx_hash(blob->data, blob->size, 0) != blob->hash)
+            r->status = hx_fail(r->error, HX_BAD_FILE,
+                                "the program's data is corrupt (a checksum is wrong): copy or compile it again");
+    }
+}
+
+static void read_encodings(hx_reader *r, size_t count) {
+    r->encodings = hx_reader_alloc(r, count, sizeof *r->encodings);
+    for (; r->encoding_count < count && hx_reader_ok(r); r->encoding_count++) {
+        hx_quant *quant = &r->encodings[r->encoding_count];
+        quant->storage = (hx_dtype)hx_read_number(r, HX_DTYPE_COUNT - 1);
+        quant->bits = (int)hx_read_number(r, 32);
+        quant->axis = (int)hx_read_signed(r, -1, HX_MAX_RANK - 1);
+        quant->block = (int64_t)hx_read_number(r, HX_MAX_ELEMENTS);
+        quant->zero_point = (int32_t)hx_read_signed(r, INT32_MIN, INT32_MAX);
+        quant->scale_count = hx_read_count(r);
+        quant->scales = hx_read_floats(r, quant->scale_count);
+    }
+}
+
+static void read_sources(hx_reader *r, size_t count) {
+    r->sources = hx_reader_alloc(r, count, sizeof *r->sources);
+    for (; r->source_count < count && hx_reader_ok(r); r->source_count++) {
+        hx_source *source = &r->sources[r->source_count];
+        source->name = hx_read_text(r);
+        source->op = hx_read_text(r);
+        source->module = hx_read_text(r);
+        source->location = hx_read_text(r);
+    }
+}
+
+static void read_contexts(hx_reader *r, size_t count) {
+    hx_module *module = r->module;
+    module->contexts.items = hx_reader_alloc(r, count, sizeof(hx_npu_context));
+    while (module->contexts.count < count && hx_reader_ok(r)) {
+        hx_npu_context *context = &module->contexts.items[module->contexts.count++];
+        context->soc = hx_read_text(r);
+        context->soc_id = (int)hx_read_number(r, INT_MAX);
+        context->htp_version = (int)hx_read_number(r, INT_MAX);
+        context->vtcm_mb = (int)hx_read_number(r, INT_MAX);
+        context->qairt_version = hx_read_text(r);
+        context->shares_weights = hx_read_number(r, 1);
+        hx_stored_blob blob = hx_read_blob(r);
+        hx_reader_expect(r, blob.data != NULL, "an NPU context is missing");
+        context->data = blob.data;
+        context->size = blob.size;
+        context->blob = hx_blob_retain(r->file);
+    }
+}
+
+static void read_methods(hx_reader *r, size_t count) {
+    hx_module *module = r->module;
+    module->methods.items = hx_reader_alloc(r, count, sizeof(hx_method));
+    while (module->methods.count < count && hx_reader_ok(r)) {
+        hx_method *method = &module->methods.items[module->methods.count++];
+        method->name = hx_read_text(r);
+        method->input_tree = hx_read_optional_text(r);
+        method->output_tree = hx_read_optional_text(r);
+        method->source_hash = hx_read_number(r, UINT64_MAX);
+        method->graph = hx_read_graph(r, false);
+        if (!method->graph) return;
+        method->outputs = hx_reader_alloc(r, method->graph->output_count, sizeof(hx_port));
+        for (size_t i = 0; method->outputs && i < method->graph->output_count; i++) {
+            method->outputs[i].name = hx_read_text(r);
+            method->outputs[i].alias = hx_read_optional_text(r);
+            method->outputs[i].flags = (uint32_t)hx_read_number(r, UINT32_MAX);
+        }
+    }
+}
+
+static void read_notes(hx_reader *r, size_t count) {
+    hx_module *module = r->module;
+    module->notes.items = hx_reader_alloc(r, count, sizeof(hx_note));
+    while (module->notes.count < count && hx_reader_ok(r)) {
+        hx_note *note = &module->notes.items[module->notes.count++];
+        note->key = hx_read_text(r);
+        note->text = hx_read_text(r);
+    }
+}
+
+hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_error *error) {
+    hx_file_header header;
+    HX_TRY(read_header(file, &header, error));
+    module->cpu_twin = header.flags & HX_FILE_CPU_TWIN;
+    const unsigned char *start = (const unsigned char *)file->data + sizeof header,
+                        *end = start + header.structure_size;
+    hx_reader r = {.next = start, .end = end, .error = error, .module = module, .file = file};
+
+    for (uint64_t last_id = 0; r.next < end && hx_reader_ok(&r); r.end = end) {
+        uint64_t id = hx_read_number(&r, UINT32_MAX);
+        size_t count = hx_read_count(&r), size = hx_read_count(&r);
+        const unsigned char *contents = hx_read_bytes(&r, size);
+        if (!contents || !hx_reader_expect(&r, id > last_id, "sections are out of order")) break;
+        last_id = id;
+        r.end = r.next;
+        r.next = contents;
+        switch (id) {
+        case HX_SECTION_TEXTS: read_texts(&r, count); break;
+        case HX_SECTION_BLOBS: read_blobs(&r, count, &header, check_data); break;
+        case HX_SECTION_ENCODINGS: read_encodings(&r, count); break;
+        case HX_SECTION_SOURCES: read_sources(&r, count); break;
+        case HX_SECTION_CONTEXTS: read_contexts(&r, count); break;
+        case HX_SECTION_METHODS: read_methods(&r, count); break;
+        case HX_SECTION_NOTES: read_notes(&r, count); break;
+        default: r.next = r.end; /* a later release's, which a program can run without */
+        }
+        hx_reader_expect(&r, r.next == r.end, "a section has bytes left over");
+    }
+    hx_reader_expect(&r, module->methods.count > 0, "it has no method");
+    return r.status;
+}

@@ -1,0 +1,196 @@
+/* Graphs are read through the builder, so a file can hold only what the shape rules accept. */
+#include <limits.h>
+
+#include "ir/builder.h"
+#include "program/reader.h"
+
+typedef struct graph_reader {
+    hx_reader *r;
+    hx_builder *b;
+    bool in_partition;
+    HX_LIST(hx_value *) defined;
+} graph_reader;
+
+/* Passes a failure of the builder on to the reader. */
+static bool is_good(graph_reader *g) {
+    if (hx_reader_ok(g->r) && !hx_builder_ok(g->b)) {
+        g->r->status = g->b->status == HX_NO_MEMORY ? HX_NO_MEMORY : HX_BAD_FILE;
+        if (g->r->error) hx_error_set(g->r->error, g->r->status, "cannot rebuild its graph: %s", g->r->error->message);
+    }
+    return hx_reader_ok(g->r);
+}
+
+static hx_shape read_shape(hx_reader *r) {
+    hx_shape shape = {(int)hx_read_number(r, HX_MAX_RANK)};
+    for (int i = 0; i < shape.rank; i++) shape.dims[i] = (int64_t)hx_read_number(r, HX_MAX_ELEMENTS);
+    return hx_reader_expect(r, hx_shape_is_valid(&shape), "a shape is too large") ? shape : HX_SCALAR_SHAPE;
+}
+
+static const hx_quant *read_encoding(hx_reader *r) {
+    uint64_t reference = hx_read_number(r, r->encoding_count);
+    return reference ? &r->encodings[reference - 1] : NULL;
+}
+
+static const hx_source *read_source(hx_reader *r) {
+    uint64_t reference = hx_read_number(r, r->source_count);
+    return reference ? &r->sources[reference - 1] : NULL;
+}
+
+/* Reads the rest of a step, and says whether it can follow a tensor of the given shape. */
+static bool read_step(hx_reader *r, const hx_shape *before, hx_origin_step *step) {
+    const hx_shape *after = &step->shape;
+    step->shape = read_shape(r);
+    if (step->kind == HX_STEP_RESHAPE) return hx_shape_count(before) == hx_shape_count(after);
+    if (after->rank != before->rank || after->rank == 0) return false;
+    if (step->kind == HX_STEP_SCALE) {
+        step->axes[0] = (int)hx_read_number(r, after->rank - 1);
+        step->factors = hx_read_floats(r, after->dims[step->axes[0]]);
+        return hx_shape_equal(before, after);
+    }
+    for (int i = 0, seen = 0; i < after->rank; i++) {
+        int axis = step->axes[i] = (int)hx_read_number(r, after->rank - 1);
+        if (seen >> axis & 1 || before->dims[axis] != after->dims[i]) return false;
+        seen |= 1 << axis;
+    }
+    return true;
+}
+
+static const hx_origin_step *read_steps(hx_reader *r, const hx_shape *shape) {
+    const hx_origin_step *first = NULL, **link = &first;
+    for (uint64_t kind = hx_read_number(r, HX_STEP_SCALE + 1); kind; kind = hx_read_number(r, HX_STEP_SCALE + 1)) {
+        hx_origin_step *step = hx_reader_alloc(r, 1, sizeof *step);
+        if (!step) break;
+        step->kind = (hx_step_kind)(kind - 1);
+        hx_reader_expect(r, read_step(r, shape, step), "an origin does not fit its value");
+        shape = &step->shape;
+        *link = step;
+        link = &step->next;
+    }
+    return first;
+}
+
+/* Numbers a value, and reads its origins. */
+static void define(graph_reader *g, hx_value *value) {
+    if (!HX_PUSH(&g->b->scratch, &g->defined, value)) hx_builder_fail_memory(g->b);
+    if (!is_good(g)) return;
+    const hx_origin **link = &value->origins;
+    for (const hx_source *source = read_source(g->r); source; source = read_source(g->r)) {
+        hx_origin *origin = hx_reader_alloc(g->r, 1, sizeof *origin);
+        if (!origin) break;
+        origin->source = source;
+        origin->output = (int)hx_read_number(g->r, INT_MAX);
+        origin->steps = read_steps(g->r, &value->type.shape);
+        *link = origin;
+        link = &origin->next;
+    }
+}
+
+static hx_value *read_optional_value(graph_reader *g) {
+    uint64_t reference = hx_read_number(g->r, g->defined.count);
+    return reference ? g->defined.items[reference - 1] : NULL;
+}
+
+static hx_value *read_value(graph_reader *g) {
+    hx_value *value = read_optional_value(g);
+    return hx_reader_expect(g->r, value != NULL, "an operand is missing") ? value : &g->b->poison;
+}
+
+static hx_value *read_leaf(graph_reader *g) {
+    hx_reader *r = g->r;
+    hx_role role = (hx_role)hx_read_number(r, HX_STATE);
+    const char *name = hx_read_optional_text(r);
+    hx_type type = {(hx_dtype)hx_read_number(r, HX_DTYPE_COUNT - 1)};
+    type.shape = read_shape(r);
+    type.quant = read_encoding(r);
+    if (!hx_reader_expect(r, role != HX_COMPUTED, "a value has no role") ||
+        !hx_reader_expect(r, name || role == HX_CONSTANT || g->in_partition, "a name is missing"))
+        return &g->b->poison;
+    if (role == HX_INPUT) return hx_add_input(g->b, name, type);
+
+    hx_stored_blob blob = hx_read_blob(r);
+    bool may_be_absent = role == HX_CONSTANT && g->in_partition && !r->module->cpu_twin;
+    if (!hx_reader_expect(r, blob.size == hx_type_bytes(&type) && (blob.data || may_be_absent), "some data is missing"))
+        return &g->b->poison;
+    if (!blob.data) return hx_add_absent_constant(g->b, name, type, blob.hash);
+    return role == HX_CONSTANT ? hx_add_constant(g->b, name, type, blob.data, r->file)
+                               : hx_add_variable(g->b, role, name, type, blob.data, r->file);
+}
+
+static void read_attributes(hx_reader *r, hx_op op, hx_attr *attr) {
+    const hx_field *field = hx_op_describe(op)->fields;
+    for (size_t left = hx_read_count(r); left && hx_reader_expect(r, field->name, "an unknown attribute");
+         left--, field++) {
+        int length = (int)hx_read_number(r, field->count);
+        for (int i = 0; i < length; i++) hx_field_set(field, attr, i, hx_read_signed(r, INT64_MIN, INT64_MAX));
+    }
+}
+
+static const hx_opaque *read_opaque(graph_reader *g) {
+    hx_reader *r = g->r;
+    hx_reader_expect(r, !g->in_partition, "a partition holds another");
+    hx_opaque *opaque = hx_reader_alloc(r, 1, sizeof *opaque);
+    if (!opaque) return NULL;
+    opaque->kind = (hx_opaque_kind)hx_read_number(r, HX_OPAQUE_NPU);
+    opaque->name = hx_read_text(r);
+    uint64_t context = hx_read_number(r, r->module->contexts.count);
+    hx_reader_expect(r, context != 0, "a partition has no context");
+    opaque->context = context - 1;
+    hx_graph *body = hx_read_graph(r, true);
+    if (body && !hx_ir_adopt(&r->module->ir, body)) r->status = hx_fail_memory(r->error);
+    opaque->body = body;
+    return hx_reader_ok(r) ? opaque : NULL;
+}
+
+static const hx_sources *read_sources(hx_reader *r) {
+    const hx_sources *first = NULL, **link = &first;
+    for (const hx_source *source = read_source(r); source; source = read_source(r)) {
+        hx_sources *entry = hx_reader_alloc(r, 1, sizeof *entry);
+        if (!entry) break;
+        entry->source = source;
+        *link = entry;
+        link = &entry->next;
+    }
+    return first;
+}
+
+static void read_node(graph_reader *g) {
+    hx_reader *r = g->r;
+    hx_attr attr = {.slice = {{0}}};
+    hx_node_spec spec = {(hx_op)hx_read_number(r, HX_OP_COUNT - 1), .attr = &attr};
+    size_t operands = hx_read_count(r);
+    spec.input_count = hx_reader_expect(r, operands <= HX_MANY, "too many operands") ? (int)operands : 0;
+    hx_value **in = (hx_value **)hx_builder_scratch(g->b, spec.input_count, sizeof *in);
+    for (int i = 0; in && i < spec.input_count; i++) in[i] = read_value(g);
+    spec.in = in;
+    read_attributes(r, spec.op, &attr);
+    if (spec.op == HX_OP_OPAQUE)
+        spec.opaque = read_opaque(g);
+    else
+        spec.quant = read_encoding(r);
+    g->b->sources = read_sources(r);
+
+    size_t most_results = spec.opaque ? spec.opaque->body->output_count : HX_MAX_RESULTS;
+    hx_value **out = (hx_value **)hx_builder_scratch(g->b, most_results, sizeof *out);
+    int results = in && out && is_good(g) ? hx_emit_node(g->b, &spec, out) : 0;
+    for (int i = 0; i < results; i++) define(g, out[i]);
+}
+
+hx_graph *hx_read_graph(hx_reader *r, bool in_partition) {
+    hx_builder b;
+    hx_builder_init(&b, &r->module->ir, r->error);
+    b.verbatim = true;
+    graph_reader g = {r, &b, in_partition};
+    for (size_t left = hx_read_count(r); left && is_good(&g); left--) define(&g, read_leaf(&g));
+    for (size_t left = hx_read_count(r); left && is_good(&g); left--) read_node(&g);
+    for (size_t left = hx_read_count(r); left && is_good(&g); left--) hx_add_output(&b, read_value(&g));
+    for (size_t i = 0; i < b.variables.count && is_good(&g); i++) {
+        hx_value *update = read_optional_value(&g);
+        if (update) hx_set_update(&b, b.variables.items[i].value, update);
+    }
+    hx_graph *graph = NULL;
+    if (is_good(&g))
+        r->status = hx_builder_finish(&b, &graph);
+    else
+        hx_builder_discard(&b);
+    return graph;
+}

@@ -1,0 +1,222 @@
+#include "runtime/program.h"
+
+#include <string.h>
+
+#include "ir/rewrite.h"
+#include "program/program_file.h"
+
+hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method_info *out, hx_error *error) {
+    const hx_graph *graph = method->graph;
+    size_t count = graph->input_count + graph->output_count;
+    hx_tensor_info *tensors = HX_NEW(arena, hx_tensor_info, count);
+    const hx_tensor_info **listed = HX_NEW(arena, const hx_tensor_info *, count);
+    if (!tensors || !listed) return hx_fail_memory(error);
+    for (size_t i = 0; i < count; i++) listed[i] = &tensors[i];
+    for (size_t i = 0; i < graph->input_count; i++) {
+        tensors[i] = hx_type_info(&graph->inputs[i]->type, graph->inputs[i]->name);
+        if (graph->inputs[i]->use_count == 0) tensors[i].flags = HX_TENSOR_UNUSED;
+    }
+    for (size_t i = 0; i < graph->output_count; i++) {
+        hx_tensor_info *tensor = &tensors[graph->input_count + i];
+        *tensor = hx_type_info(&graph->outputs[i]->type, method->outputs[i].name);
+        tensor->alias = method->outputs[i].alias;
+        tensor->flags = method->outputs[i].flags;
+    }
+    *out = (hx_method_info){
+        method->name,       graph->input_count, graph->output_count, listed, listed + graph->input_count,
+        method->input_tree, method->output_tree};
+    return HX_OK;
+}
+
+/* Variables of the same name are one. `first_seen` maps each name to its place, in the method that introduced it. */
+static hx_status bind_variables(hx_program *program, hx_loaded_method *method, hx_table *first_seen, hx_error *error) {
+    const hx_graph *graph = method->graph;
+    method->variables = HX_NEW(&program->arena, size_t, graph->variable_count);
+    if (!method->variables) return hx_fail_memory(error);
+    for (size_t i = 0; i < graph->variable_count; i++) {
+        const hx_value *value = graph->variables[i].value;
+        const size_t *place = hx_table_get_text(first_seen, value->name);
+        method->variables[i] = place ? *place : program->variables.count;
+        if (place) {
+            if (hx_type_equal(&program->variables.items[*place].value->type, &value->type)) continue;
+            return hx_fail(error, HX_BAD_FILE, "the methods disagree on the type of %s", value->name);
+        }
+        hx_program_variable_slot slot = {hx_type_info(&value->type, value->name), value};
+        if (value->role == HX_PARAMETER) slot.info.flags = HX_TENSOR_TRAINABLE;
+        if (!HX_PUSH(&program->arena, &program->variables, slot) ||
+            !hx_table_put_text(first_seen, value->name, &method->variables[i]))
+            return hx_fail_memory(error);
+    }
+    return HX_OK;
+}
+
+static hx_status connect_npu(hx_program *program, const char *qnn_dir, hx_error *error) {
+    if (program->module->contexts.count == 0) return HX_OK;
+    hx_error cause;
+    hx_status status = hx_npu_load(program->module, qnn_dir, &program->npu, &cause);
+    if (status == HX_OK) return HX_OK;
+    program->npu = NULL;
+    if (!program->loaded.cpu_twin || status == HX_NO_MEMORY || status == HX_CANCELLED)
+        return hx_fail(error, status, "%s", cause.message);
+    program->fallback_reason = hx_arena_text(&program->arena, cause.message, strlen(cause.message));
+    if (!program->fallback_reason) return hx_fail_memory(error);
+    hx_log(&program->host, HX_LOG_WARNING, "running on the CPU twin, not the NPU: %s", cause.message);
+    return HX_OK;
+}
+
+static hx_status prepare(hx_program *program, const char *qnn_dir, hx_error *error) {
+    size_t count = program->module->methods.count;
+    program->methods = HX_NEW(&program->arena, hx_loaded_method, count);
+    const hx_cpu_plan **plans = HX_NEW(&program->arena, const hx_cpu_plan *, count);
+    if (!program->methods || !plans) return hx_fail_memory(error);
+    HX_TRY(connect_npu(program, qnn_dir, error));
+
+    hx_table first_seen = {.arena = &program->arena};
+    for (size_t i = 0; i < count; i++) {
+        const hx_method *stored = &program->module->methods.items[i];
+        hx_loaded_method *method = &program->methods[i];
+        HX_TRY(hx_describe_method(&program->arena, stored, &method->info, error));
+        if (program->fallback_reason) HX_TRY(hx_inline_bodies(stored->graph, &method->twin, error));
+        method->graph = method->twin ? method->twin : stored->graph;
+        HX_TRY(bind_variables(program, method, &first_seen, error));
+        HX_TRY(hx_cpu_plan_create(method->graph, &(hx_cpu_options){.siblings = plans, .sibling_count = i},
+                                  &method->plan, error));
+        plans[i] = method->plan;
+    }
+    return HX_OK;
+}
+
+static hx_status create(const hx_host *application_host, hx_program **out_program, hx_error *error) {
+    if (!out_program) return hx_fail(error, HX_BAD_ARGUMENT, "out_program is NULL");
+    *out_program = NULL;
+    hx_host host;
+    HX_TRY(hx_host_copy(&host, application_host, error));
+    hx_program *program = hx_alloc_zeroed(&host, 1, sizeof *program);
+    if (!program) return hx_fail_memory(error);
+    program->host = host;
+    program->arena.host = program->loaded.ir.arena.host = &program->host;
+    program->module = &program->loaded;
+    *out_program = program;
+    return HX_OK;
+}
+
+static hx_status keep_if_good(hx_status status, hx_program **program) {
+    if (status == HX_OK) return HX_OK;
+    hx_program_destroy(*program);
+    *program = NULL;
+    return status;
+}
+
+hx_status hx_program_from_module(const hx_module *module, const char *qnn_dir, hx_program **out_program,
+                                 hx_error *error) {
+    HX_TRY(create(module->ir.arena.host, out_program, error));
+    (*out_program)->module = module;
+    return keep_if_good(prepare(*out_program, qnn_dir, error), out_program);
+}
+
+/* Exactly one way to the file is given. */
+typedef struct whereabouts {
+    const char *path;
+    const void *memory;
+    int descriptor;
+    uint64_t offset, bytes;
+} whereabouts;
+
+static hx_status open_file(const hx_host *host, const whereabouts *from, hx_blob **out_file, hx_error *error) {
+    if (from->path) return hx_blob_map_file(host, from->path, out_file, error);
+    if (from->memory)
+        *out_file = hx_blob_borrow(host, from->memory, from->bytes);
+    else
+        HX_TRY(hx_blob_map_range(host, from->descriptor, from->offset, from->bytes, out_file, error));
+    hx_blob *file = *out_file;
+    if (file && (uintptr_t)file->data % sizeof(int64_t)) {
+        *out_file = hx_blob_create(host, file->size);
+        if (*out_file) memcpy((*out_file)->data, file->data, file->size);
+        hx_blob_release(file);
+    }
+    return *out_file ? HX_OK : hx_fail_memory(error);
+}
+
+static hx_status load(const whereabouts *from, const hx_load_options *given, hx_program **out_program,
+                      hx_error *error) {
+    hx_load_options options;
+    if (out_program) *out_program = NULL;
+    HX_TRY(hx_options_copy(&options, sizeof options, given, error));
+    HX_TRY(create(options.host, out_program, error));
+    hx_program *program = *out_program;
+    hx_blob *file;
+    HX_TRY(keep_if_good(open_file(&program->host, from, &file, error), out_program));
+    hx_status status = hx_module_read(file, options.check_data, &program->loaded, error);
+    hx_blob_release(file);
+    if (status == HX_OK) status = prepare(program, options.qnn_dir, error);
+    if (status != HX_OK && from->path) hx_error_prefix(error, "%s", from->path);
+    return keep_if_good(status, out_program);
+}
+
+hx_status hx_program_load_file(const char *path, const hx_load_options *options, hx_program **out_program,
+                               hx_error *error) {
+    if (!path) return hx_fail(error, HX_BAD_ARGUMENT, "the program's path is NULL");
+    return load(&(whereabouts){.path = path}, options, out_program, error);
+}
+
+hx_status hx_program_load_memory(const void *data, size_t bytes, const hx_load_options *options,
+                                 hx_program **out_program, hx_error *error) {
+    if (!data) return hx_fail(error, HX_BAD_ARGUMENT, "the program's data is NULL");
+    return load(&(whereabouts){.memory = data, .bytes = bytes}, options, out_program, error);
+}
+
+hx_status hx_program_load_descriptor(int descriptor, uint64_t offset, uint64_t bytes, const hx_load_options *options,
+                                     hx_program **out_program, hx_error *error) {
+    return load(&(whereabouts){.descriptor = descriptor, .offset = offset, .bytes = bytes}, options, out_program,
+                error);
+}
+
+void hx_program_destroy(hx_program *program) {
+    if (!program) return;
+    /* Last first, since a plan may share the packed weights of earlier ones. */
+    for (size_t i = program->methods ? program->module->methods.count : 0; i-- > 0;) {
+        if (program->methods[i].plan) hx_cpu_plan_destroy(program->methods[i].plan);
+        hx_graph_destroy(program->methods[i].twin);
+    }
+    if (program->npu) hx_npu_unload(program->npu);
+    hx_module_free(&program->loaded);
+    hx_arena_free(&program->arena);
+    hx_host host = program->host;
+    hx_free(&host, program);
+}
+
+hx_engine hx_program_engine(const hx_program *program) {
+    return program->npu ? hx_npu_engine(program->npu) : HX_ENGINE_CPU;
+}
+
+const char *hx_program_fallback_reason(const hx_program *program) { return program->fallback_reason; }
+size_t hx_program_method_count(const hx_program *program) { return program->module->methods.count; }
+size_t hx_program_variable_count(const hx_program *program) { return program->variables.count; }
+
+const hx_method_info *hx_program_method(const hx_program *program, size_t method) {
+    return method < hx_program_method_count(program) ? &program->methods[method].info : NULL;
+}
+
+const hx_tensor_info *hx_program_variable(const hx_program *program, size_t variable) {
+    return variable < program->variables.count ? &program->variables.items[variable].info : NULL;
+}
+
+hx_status hx_program_find_method(const hx_program *program, const char *name, size_t *out_method, hx_error *error) {
+    size_t count = hx_program_method_count(program);
+    for (*out_method = 0; name && *out_method < count; ++*out_method)
+        if (strcmp(program->methods[*out_method].info.name, name) == 0) return HX_OK;
+    hx_error_set(error, HX_BAD_ARGUMENT, "the program has no method called %s; it has", name ? name : "NULL");
+    for (size_t i = 0; i < count; i++) hx_error_append(error, "%s %s", i ? "," : "", program->methods[i].info.name);
+    return HX_BAD_ARGUMENT;
+}
+
+hx_status hx_program_find_variable(const hx_program *program, const char *name, size_t *out_variable, hx_error *error) {
+    size_t count = program->variables.count;
+    for (*out_variable = 0; name && *out_variable < count; ++*out_variable)
+        if (strcmp(program->variables.items[*out_variable].info.name, name) == 0) return HX_OK;
+    hx_error_set(error, HX_BAD_ARGUMENT, "the program has no state or trainable parameter called %s; it has%s",
+                 name ? name : "NULL", count ? "" : " none");
+    for (size_t i = 0; i < count; i++)
+        hx_error_append(error, "%s %s", i ? "," : "", program->variables.items[i].info.name);
+    return HX_BAD_ARGUMENT;
+}

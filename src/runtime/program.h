@@ -1,0 +1,58 @@
+/* The inside of programs and sessions, for the parts of hexcast that build on the runtime. */
+#ifndef HX_RUNTIME_PROGRAM_H
+#define HX_RUNTIME_PROGRAM_H
+
+#include "backends/cpu/cpu.h"
+#include "backends/qnn/npu.h"
+
+typedef struct hx_loaded_method {
+    hx_method_info info;
+    const hx_graph *graph; /* the module's, or the twin */
+    hx_graph *twin;        /* with the partitions written out, when the NPU is not to be had */
+    hx_cpu_plan *plan;
+    size_t *variables; /* for each of the graph's variables, its place among the program's */
+} hx_loaded_method;
+
+typedef struct hx_program_variable_slot {
+    hx_tensor_info info;
+    const hx_value *value; /* in the first method that has it */
+} hx_program_variable_slot;
+
+struct hx_program {
+    hx_host host;
+    hx_arena arena;
+    const hx_module *module;
+    hx_module loaded; /* the module, if it came from a file */
+    hx_npu *npu;
+    const char *fallback_reason;
+    hx_loaded_method *methods;
+    HX_LIST(hx_program_variable_slot) variables;
+};
+
+typedef void hx_profile_fn(void *user, const hx_node *node, const char *kernel, double start_ms, double end_ms);
+
+struct hx_session {
+    hx_program *program;
+    hx_arena buffers;
+    hx_cpu_pool *pool;
+    void *arena;
+    char *spare;      /* for results that are discarded, or that replace an input */
+    void **variables; /* one for each of the program's */
+    /* What the CPU back end is handed; each is as long as the widest method needs. */
+    const void **bound_inputs;
+    void **bound_outputs, **bound_variables;
+
+    hx_profile_fn *profile; /* optional, as in hx_cpu_call */
+    void *profile_user;
+};
+
+/* A program over a module in memory, which must outlive it. It never falls back to a CPU twin. */
+hx_status hx_program_from_module(const hx_module *module, const char *qnn_dir, hx_program **out_program,
+                                 hx_error *error);
+
+/* The public description of a method. Everything is allocated in `arena`, or belongs to the method. */
+hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method_info *out, hx_error *error);
+
+hx_status hx_program_find_variable(const hx_program *program, const char *name, size_t *out_variable, hx_error *error);
+
+#endif

@@ -1,0 +1,194 @@
+#include <string.h>
+
+#include "runtime/program.h"
+
+static size_t spare_bytes(const hx_tensor_info *output) { return hx_round_up(output->bytes, HX_ALIGNMENT); }
+
+static hx_status allocate_buffers(hx_session *session, hx_error *error) {
+    const hx_program *program = session->program;
+    size_t arena_bytes = 0, most_spare = 0, widest = 0;
+    for (size_t m = 0; m < hx_program_method_count(program); m++) {
+        const hx_loaded_method *method = &program->methods[m];
+        size_t spare = 0;
+        for (size_t i = 0; i < method->info.output_count; i++)
+            if (__builtin_add_overflow(spare, spare_bytes(method->info.outputs[i]), &spare))
+                return hx_fail_memory(error);
+        most_spare = HX_MAX(most_spare, spare);
+        arena_bytes = HX_MAX(arena_bytes, hx_cpu_arena_bytes(method->plan, hx_cpu_pool_threads(session->pool)));
+        widest = HX_MAX(widest, method->info.input_count + method->info.output_count + method->graph->variable_count);
+    }
+    session->arena = hx_alloc(&program->host, 1, arena_bytes);
+    session->spare = hx_alloc(&program->host, 1, most_spare);
+    session->bound_inputs = HX_NEW(&session->buffers, const void *, widest);
+    session->bound_outputs = HX_NEW(&session->buffers, void *, widest);
+    session->bound_variables = HX_NEW(&session->buffers, void *, widest);
+    session->variables = HX_NEW(&session->buffers, void *, program->variables.count);
+    if (!session->arena || !session->spare || !session->bound_inputs || !session->bound_outputs ||
+        !session->bound_variables || !session->variables)
+        return hx_fail_memory(error);
+    for (size_t i = 0; i < program->variables.count; i++) {
+        const hx_value *variable = program->variables.items[i].value;
+        session->variables[i] = hx_arena_copy(&session->buffers, variable->data, 1, hx_bytes(variable));
+        if (!session->variables[i]) return hx_fail_memory(error);
+        hx_blob_page_out(variable->blob, variable->data, hx_bytes(variable));
+    }
+    return HX_OK;
+}
+
+hx_status hx_session_create(hx_program *program, const hx_session_options *given, hx_session **out_session,
+                            hx_error *error) {
+    if (!program || !out_session) return hx_fail(error, HX_BAD_ARGUMENT, "the program or out_session is NULL");
+    *out_session = NULL;
+    hx_session_options options;
+    HX_TRY(hx_options_copy(&options, sizeof options, given, error));
+    if (options.threads < 0) return hx_fail(error, HX_BAD_ARGUMENT, "threads is %d: give 0 or more", options.threads);
+    hx_session *session = hx_alloc(&program->host, 1, sizeof *session);
+    if (!session) return hx_fail_memory(error);
+    *session = (hx_session){.program = program, .buffers.host = &program->host};
+    hx_status status = hx_cpu_pool_create(&program->host, options.threads, &session->pool, error);
+    if (status == HX_OK) status = allocate_buffers(session, error);
+    if (status == HX_OK)
+        *out_session = session;
+    else
+        hx_session_destroy(session);
+    return status;
+}
+
+void hx_session_destroy(hx_session *session) {
+    if (!session) return;
+    const hx_host *host = &session->program->host;
+    if (session->pool) hx_cpu_pool_destroy(session->pool);
+    hx_free(host, session->arena);
+    hx_free(host, session->spare);
+    hx_arena_free(&session->buffers);
+    hx_free(host, session);
+}
+
+static hx_status check_buffer(const hx_tensor_info *tensor, const void *data, size_t bytes, hx_error *error) {
+    if (bytes != tensor->bytes) {
+        hx_type type = {tensor->dtype, {tensor->rank}};
+        memcpy(type.shape.dims, tensor->dims, sizeof tensor->dims);
+        return hx_fail(error, HX_BAD_INPUT, "%s is %s, which takes %zu bytes, but its buffer has %zu", tensor->name,
+                       hx_type_text(&type).text, tensor->bytes, bytes);
+    }
+    if (bytes && (!data || (uintptr_t)data % hx_dtype_size(tensor->dtype)))
+        return hx_fail(error, HX_BAD_ARGUMENT, "the buffer of %s is NULL, or not aligned to its elements",
+                       tensor->name);
+    return HX_OK;
+}
+
+static bool overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {
+    return a && b && a_bytes && b_bytes && (uintptr_t)a < (uintptr_t)b + b_bytes &&
+           (uintptr_t)b < (uintptr_t)a + a_bytes;
+}
+
+/* Says whether the result can be written straight into the caller's buffer. */
+static hx_status check_output(const hx_method_info *info, const hx_input *inputs, const hx_output *outputs,
+                              size_t index, bool *out_direct, hx_error *error) {
+    const hx_tensor_info *tensor = info->outputs[index], *clash = NULL;
+    const hx_output *output = &outputs[index];
+    *out_direct = output->data != NULL;
+    if (!output->data) return HX_OK;
+    HX_TRY(check_buffer(tensor, output->data, output->bytes, error));
+    for (size_t i = 0; i < info->input_count; i++) {
+        if (!overlap(output->data, output->bytes, inputs[i].data, inputs[i].bytes)) continue;
+        if (tensor->flags & HX_TENSOR_UPDATED_INPUT)
+            *out_direct = false;
+        else
+            clash = info->inputs[i];
+    }
+    for (size_t i = 0; i < index; i++)
+        if (overlap(output->data, output->bytes, outputs[i].data, outputs[i].bytes)) clash = info->outputs[i];
+    if (!clash) return HX_OK;
+    return hx_fail(error, HX_BAD_ARGUMENT, "the buffers of %s and %s overlap: give each its own", tensor->name,
+                   clash->name);
+}
+
+static hx_status bind_buffers(hx_session *session, const hx_loaded_method *method, const hx_input *inputs,
+                              const hx_output *outputs, hx_error *error) {
+    const hx_method_info *info = &method->info;
+    for (size_t i = 0; i < info->input_count; i++) {
+        HX_TRY(check_buffer(info->inputs[i], inputs[i].data, inputs[i].bytes, error));
+        session->bound_inputs[i] = inputs[i].bytes ? inputs[i].data : session->spare;
+    }
+    char *spare = session->spare;
+    for (size_t i = 0; i < info->output_count; i++) {
+        bool direct;
+        HX_TRY(check_output(info, inputs, outputs, i, &direct, error));
+        session->bound_outputs[i] = direct ? outputs[i].data : spare;
+        if (!direct) spare += spare_bytes(info->outputs[i]);
+    }
+    for (size_t i = 0; i < method->graph->variable_count; i++)
+        session->bound_variables[i] = session->variables[method->variables[i]];
+    return HX_OK;
+}
+
+static hx_status run_partition(void *user, const hx_node *node, const void *const *in, void *const *out,
+                               hx_error *error) {
+    const hx_session *session = user;
+    return hx_npu_run(session->program->npu, node, in, out, error);
+}
+
+static void forward_profile(void *user, const hx_node *node, const char *kernel, double start_ms, double end_ms) {
+    const hx_session *session = user;
+    session->profile(session->profile_user, node, kernel, start_ms, end_ms);
+}
+
+hx_status hx_session_run(hx_session *session, size_t method_index, const hx_input *inputs, size_t input_count,
+                         hx_output *outputs, size_t output_count, hx_error *error) {
+    const hx_method_info *info = session ? hx_program_method(session->program, method_index) : NULL;
+    if (!info) return hx_fail(error, HX_BAD_ARGUMENT, "there is no session, or it has no method %zu", method_index);
+    if (input_count != info->input_count || output_count != info->output_count || (input_count && !inputs) ||
+        (output_count && !outputs))
+        return hx_fail(error, HX_BAD_INPUT, "%s has %zu inputs and %zu outputs, but was given %zu and %zu", info->name,
+                       info->input_count, info->output_count, inputs ? input_count : 0, outputs ? output_count : 0);
+    const hx_loaded_method *method = &session->program->methods[method_index];
+    HX_TRY(bind_buffers(session, method, inputs, outputs, error));
+
+    hx_cpu_call call = {.pool = session->pool,
+                        .arena = session->arena,
+                        .inputs = session->bound_inputs,
+                        .outputs = session->bound_outputs,
+                        .variables = session->bound_variables,
+                        .run_opaque = run_partition,
+                        .profile = session->profile ? forward_profile : NULL,
+                        .user = session};
+    HX_TRY(hx_cpu_run(method->plan, &call, error));
+    for (size_t i = 0; i < output_count; i++) {
+        if (outputs[i].data && outputs[i].data != session->bound_outputs[i])
+            memcpy(outputs[i].data, session->bound_outputs[i], outputs[i].bytes);
+        outputs[i].length = info->outputs[i]->rank ? info->outputs[i]->dims[0] : 1;
+    }
+    return HX_OK;
+}
+
+void hx_session_reset_state(hx_session *session) {
+    for (size_t i = 0; i < session->program->variables.count; i++) {
+        const hx_value *variable = session->program->variables.items[i].value;
+        if (variable->role == HX_STATE) memcpy(session->variables[i], variable->data, hx_bytes(variable));
+    }
+}
+
+static hx_status find_contents(const hx_session *session, const char *name, const void *data, size_t bytes,
+                               void **out_contents, hx_error *error) {
+    size_t variable;
+    HX_TRY(hx_program_find_variable(session->program, name, &variable, error));
+    *out_contents = session->variables[variable];
+    return check_buffer(hx_program_variable(session->program, variable), data, bytes, error);
+}
+
+hx_status hx_session_get_variable(const hx_session *session, const char *name, void *data, size_t bytes,
+                                  hx_error *error) {
+    void *contents;
+    HX_TRY(find_contents(session, name, data, bytes, &contents, error));
+    if (bytes) memcpy(data, contents, bytes);
+    return HX_OK;
+}
+
+hx_status hx_session_set_variable(hx_session *session, const char *name, const void *data, size_t bytes,
+                                  hx_error *error) {
+    void *contents;
+    HX_TRY(find_contents(session, name, data, bytes, &contents, error));
+    if (bytes) memcpy(contents, data, bytes);
+    return HX_OK;
+}
