@@ -1,0 +1,18 @@
+/* Finds the files that a DATA path stands for. */
+#ifndef HX_TENSORIO_DATA_FILES_H
+#define HX_TENSORIO_DATA_FILES_H
+
+#include "base/arena.h"
+
+typedef HX_LIST(const char *) hx_path_list;
+
+typedef struct hx_data_files {
+    hx_path_list paths; /* at least one, in name order */
+    bool are_images;
+} hx_data_files;
+
+/* A folder is searched with its subfolders, by extension in any case. Hidden and stray files are passed over. Where
+ * images and tensor files are mixed, the commoner kind is the data, and the host gets a warning. */
+hx_status hx_data_files_find(hx_arena *arena, const char *path, hx_data_files *out_files, hx_error *error);
+
+#endif
