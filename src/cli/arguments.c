@@ -1,0 +1,149 @@
+#include "cli/arguments.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/number.h"
+#include "base/text.h"
+
+static bool names_match(const char *typed, const char *name) {
+    for (; *name; typed++, name++)
+        if ((*typed == '_' ? '-' : tolower((unsigned char)*typed)) != *name) return false;
+    return !*typed;
+}
+
+static const cli_option *nearest_option(const cli_context *cli, const char *typed) {
+    const cli_option *nearest = NULL;
+    size_t typed_length = strlen(typed);
+    int least = 2 + (int)typed_length / 4;
+    for (const cli_option *option = cli_options; option->name; option++) {
+        size_t shared = HX_MIN(typed_length, strlen(option->name));
+        bool is_prefix = shared >= 3 && strncmp(typed, option->name, shared) == 0;
+        int distance = HX_MIN(hx_edit_distance(typed, option->name), is_prefix ? 2 : least);
+        if (distance >= least || !cli_option_applies(cli, option)) continue;
+        least = distance;
+        nearest = option;
+    }
+    return nearest;
+}
+
+hx_status cli_find_option(const cli_context *cli, const char *name, const char *dashes, const cli_option **out_option,
+                          hx_error *error) {
+    bool exists = false;
+    for (const cli_option *option = cli_options; option->name; option++) {
+        if (!names_match(name, option->name)) continue;
+        exists = true;
+        *out_option = option;
+        if (cli_option_applies(cli, option)) return HX_OK;
+    }
+    if (exists)
+        return hx_fail(error, HX_BAD_ARGUMENT, "'%s%s' is not an option of `%s %s`", dashes, name, cli->program->name,
+                       cli->command->name);
+    hx_error_set(error, HX_BAD_ARGUMENT, "unknown option '%s%s'", dashes, name);
+    const cli_option *nearest = nearest_option(cli, name);
+    if (nearest) hx_error_append(error, "; did you mean '%s%s'?", dashes, nearest->name);
+    return HX_BAD_ARGUMENT;
+}
+
+static hx_status find_flag(cli_context *cli, const char *word, const cli_option **out_option, hx_error *error) {
+    size_t length = strcspn(word, "=");
+    for (const cli_option *option = cli_options; length == 2 && option->name; option++) {
+        *out_option = option;
+        if (option->letter == word[1] && cli_option_applies(cli, option)) return HX_OK;
+    }
+    size_t dash_count = word[1] == '-' ? 2 : 1;
+    const char *name = hx_arena_text(&cli->arena, word + dash_count, length - dash_count);
+    if (!name) return hx_fail_memory(error);
+    return cli_find_option(cli, name, length == 2 ? "-" : "--", out_option, error);
+}
+
+static bool is_number(const char *word) {
+    char *end;
+    (void)strtod(word, &end);
+    return end != word && strspn(end, ",") == strlen(end);
+}
+
+static bool is_flag(const char *word) { return word[0] == '-' && word[1] && !is_number(word); }
+
+/* Takes the flag at the cursor and its values. */
+static hx_status parse_flag(cli_context *cli, char ***cursor, hx_error *error) {
+    const char *word = *(*cursor)++, *equals = strchr(word, '=');
+    const cli_option *option;
+    HX_TRY(find_flag(cli, word, &option, error));
+    if (equals) return cli_set_option(cli, option, equals + 1, error);
+    if (option->kind == CLI_SWITCH) return cli_set_option(cli, option, "true", error);
+    if (!**cursor || is_flag(**cursor))
+        return hx_fail(error, HX_BAD_ARGUMENT, "%s needs a value: %s %s", word, word, option->value_name);
+    do HX_TRY(cli_set_option(cli, option, *(*cursor)++, error));
+    while (option->kind == CLI_CHANNELS && **cursor && is_number(**cursor));
+    return HX_OK;
+}
+
+static hx_status check_operands(const cli_context *cli, hx_error *error) {
+    const cli_command *command = cli->command;
+    const hx_strings *operands = &cli->settings.operands;
+    size_t least = command->operand ? 1 : 0;
+    if (operands->count < least) return hx_fail(error, HX_BAD_ARGUMENT, "%s needs %s", command->name, command->operand);
+    if (operands->count > least && !command->several_operands)
+        return hx_fail(error, HX_BAD_ARGUMENT, "unexpected argument '%s'", operands->items[least]);
+    return HX_OK;
+}
+
+/* Whether two paths name one regular file, or would once it is written. `b` may follow a "METHOD=". */
+static bool is_same_file(const char *a, const char *b) {
+    struct stat first, second;
+    if (stat(a, &first) != 0) return strcmp(a, b) == 0;
+    const char *equals = strchr(b, '=');
+    bool found = stat(b, &second) == 0 || (equals && stat(equals + 1, &second) == 0);
+    return found && S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+static hx_status check_overwrites(const cli_context *cli, const cli_argument *output, hx_error *error) {
+    bool clashes = false;
+    for (size_t i = 0; i < cli->settings.operands.count; i++)
+        clashes |= is_same_file(output->value, cli->settings.operands.items[i]);
+    for (size_t i = 0; i < cli->arguments.count; i++) {
+        const cli_argument *other = &cli->arguments.items[i];
+        if (other->option != output->option && other->option->flags & (CLI_READS_DATA | CLI_WRITES_FILE))
+            clashes |= is_same_file(output->value, other->value);
+    }
+    if (!clashes) return HX_OK;
+    return hx_fail(error, HX_BAD_ARGUMENT, "--%s would overwrite %s, which this command also uses; give another path",
+                   output->option->name, output->value);
+}
+
+static hx_status settle_normalization(cli_settings *settings, hx_error *error) {
+    const cli_channel_values *mean = &settings->mean, *std = &settings->std;
+    if (mean->count == 2 || std->count == 2)
+        return hx_fail(error, HX_BAD_ARGUMENT, "--mean and --std each take one number or three");
+    hx_image_options *images = &settings->images;
+    images->size = sizeof *images;
+    images->channel_count = HX_MAX(mean->count, std->count);
+    for (int channel = 0; channel < images->channel_count; channel++) {
+        images->mean[channel] = mean->count ? mean->values[channel % mean->count] : 0;
+        images->std[channel] = std->count ? std->values[channel % std->count] : 1;
+    }
+    return HX_OK;
+}
+
+hx_status cli_parse_arguments(cli_context *cli, char **words, hx_error *error) {
+    for (bool flags_ended = false; *words;) {
+        if (flags_ended || !is_flag(*words)) {
+            HX_TRY(cli_add_string(&cli->arena, &cli->settings.operands, *words++, error));
+        } else if (strcmp(*words, "--") == 0) {
+            flags_ended = true;
+            words++;
+        } else {
+            HX_TRY(parse_flag(cli, &words, error));
+        }
+    }
+    if (cli->settings.help) return HX_OK;
+    if (cli->settings.config) HX_TRY(cli_read_config(cli, error));
+    HX_TRY(check_operands(cli, error));
+    for (size_t i = 0; i < cli->arguments.count; i++)
+        if (cli->arguments.items[i].option->flags & CLI_WRITES_FILE)
+            HX_TRY(check_overwrites(cli, &cli->arguments.items[i], error));
+    return settle_normalization(&cli->settings, error);
+}

@@ -1,0 +1,85 @@
+/* The frame of a command-line program: hexcast and hexcast-run differ only in the cli_program that they pass to it.
+ *
+ * To add a flag, give it a member in cli_settings (or in hx_compile_options) and a row in options.c.
+ * To add a command, give it an id here, define its cli_command, and list that in a main.c. */
+#ifndef HX_CLI_CLI_H
+#define HX_CLI_CLI_H
+
+#include "base/arena.h"
+#include "base/buffer.h"
+#include "cli/console.h"
+#include "tensorio/dataset.h"
+
+typedef enum cli_command_id {
+    CLI_DOCTOR = 1 << 0,
+    CLI_COMPILE = 1 << 1,
+    CLI_INSPECT = 1 << 2,
+    CLI_RUN = 1 << 3,
+    CLI_BENCH = 1 << 4
+} cli_command_id;
+
+typedef struct cli_channel_values {
+    int count;
+    float values[3];
+} cli_channel_values;
+
+/* What the flags and the config file say. Zero means "not given". */
+typedef struct cli_settings {
+    hx_strings operands;
+    bool help, json, verbose;
+    const char *config, *output, *method, *qnn_dir;
+    int threads;
+
+    hx_compile_options compile;
+    hx_image_options images;
+    cli_channel_values mean, std;
+    bool graph_text;
+
+    const char *input, *state_in, *state_out;
+    bool updated_inputs, check_data;
+    int runs;
+} cli_settings;
+
+/* An option as it was written, on the command line or in the config file. */
+typedef struct cli_argument {
+    const struct cli_option *option;
+    const char *value;
+} cli_argument;
+
+typedef struct cli_context cli_context;
+
+typedef struct cli_command {
+    cli_command_id id;
+    const char *name, *synopsis, *summary, *example;
+    const char *operand; /* what the words that are no flags stand for; NULL if it takes none */
+    bool several_operands;
+    /* Leaves its result in `out`: text, or under --json one object. Text is shown after a failure too.
+     * HX_BAD_ARGUMENT means bad usage. */
+    hx_status (*run)(cli_context *cli, hx_error *error);
+} cli_command;
+
+typedef struct cli_program {
+    const char *name, *summary;
+    const cli_command *const *commands; /* ends with NULL */
+    const hx_data_formats *formats;
+    bool is_runner; /* it lacks the flags that need the host's libraries */
+} cli_program;
+
+struct cli_context {
+    const cli_program *program;
+    const cli_command *command;
+    HX_LIST(cli_argument) arguments;
+    cli_settings settings;
+    cli_console console;
+    hx_host host;
+    hx_arena arena;
+    hx_buffer out;
+    bool missed_threshold;
+};
+
+/* Gives the exit status. */
+int cli_main(const cli_program *program, int argc, char **argv);
+
+extern const cli_command cli_run_command, cli_bench_command;
+
+#endif

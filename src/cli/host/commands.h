@@ -1,0 +1,13 @@
+/* The commands that need the compiler, and so belong to hexcast alone. */
+#ifndef HX_CLI_HOST_COMMANDS_H
+#define HX_CLI_HOST_COMMANDS_H
+
+#include "cli/cli.h"
+
+extern const cli_command cli_doctor_command, cli_compile_command, cli_inspect_command;
+
+/* Sets the result of a compile or an inspection: the report's JSON, or a short text made from it. Its warnings go to
+ * standard error either way. Destroys the report. */
+hx_status cli_show_report(cli_context *cli, hx_report *report, hx_error *error);
+
+#endif

@@ -1,0 +1,51 @@
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/host/commands.h"
+
+/* A path may hold "=" too, as in runs/lr=0.1/model.pt2. */
+static hx_status parse_model(hx_arena *arena, const char *word, const hx_model **out_model, hx_error *error) {
+    hx_model *model = HX_NEW(arena, hx_model, 1);
+    if (!model) return hx_fail_memory(error);
+    *model = (hx_model){.size = sizeof *model, .path = word};
+    *out_model = model;
+    size_t name_length = strcspn(word, "=/");
+    if (name_length == 0 || word[name_length] != '=' || access(word, F_OK) == 0) return HX_OK;
+    model->path = word + name_length + 1;
+    model->method = hx_arena_text(arena, word, name_length);
+    return model->method ? HX_OK : hx_fail_memory(error);
+}
+
+static hx_status compile_command(cli_context *cli, hx_error *error) {
+    const cli_settings *settings = &cli->settings;
+    if (!settings->output) return hx_fail(error, HX_BAD_ARGUMENT, "compile needs -o PROGRAM.hxp");
+    const hx_model **models = HX_NEW(&cli->arena, const hx_model *, settings->operands.count);
+    if (!models) return hx_fail_memory(error);
+    for (size_t i = 0; i < settings->operands.count; i++)
+        HX_TRY(parse_model(&cli->arena, settings->operands.items[i], &models[i], error));
+
+    hx_compile_options options = settings->compile;
+    options.size = sizeof options;
+    options.host = &cli->host;
+    options.models = models;
+    options.model_count = settings->operands.count;
+    options.output_path = settings->output;
+    options.threads = settings->threads;
+    options.qnn_dir = settings->qnn_dir;
+    options.images = &settings->images;
+    hx_report *report;
+    HX_TRY(hx_compile(&options, &report, error));
+    cli->missed_threshold = hx_report_missed_threshold(report);
+    return cli_show_report(cli, report, error);
+}
+
+const cli_command cli_compile_command = {
+    .id = CLI_COMPILE,
+    .name = "compile",
+    .synopsis = "[METHOD=]MODEL.pt2... -o PROGRAM.hxp [OPTION...]",
+    .summary = "Compile models saved by torch.export.save, and check the result",
+    .example = "model.pt2 -o model.hxp --soc SM8650 --precision w8a8 --calib photos/",
+    .operand = "a model (.pt2)",
+    .several_operands = true,
+    .run = compile_command,
+};

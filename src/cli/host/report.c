@@ -1,0 +1,190 @@
+/* Puts the compiler's JSON report into a few lines of text. Each line appears only if the report has its keys. */
+#include <string.h>
+
+#include <json-c/json.h>
+
+#include "base/number.h"
+#include "cli/host/commands.h"
+
+enum { MAX_NODES_SHOWN = 20, EXACT_DB = 999 };
+
+static json_object *member(const json_object *object, const char *key) { return json_object_object_get(object, key); }
+static const char *text_of(const json_object *object, const char *key) {
+    return json_object_get_string(member(object, key));
+}
+static double number_of(const json_object *object, const char *key) {
+    return json_object_get_double(member(object, key));
+}
+static size_t length_of(const json_object *array) {
+    return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
+}
+static const char *plural(size_t count) { return count == 1 ? "" : "s"; }
+
+static void write_label(hx_buffer *out, const char *label) { hx_buffer_printf(out, "  %-10s", label); }
+
+/* As in "1.81 G", or with a unit "45.2 MB". */
+static void write_amount(hx_buffer *out, double amount, const char *unit) {
+    static const char *const prefixes[] = {"", "k", "M", "G", "T"};
+    size_t step = 0;
+    for (; amount >= 999.5 && step + 1 < HX_COUNT(prefixes); step++) amount /= 1000;
+    hx_buffer_printf(out, "%.3g%s%s%s", amount, step || *unit ? " " : "", prefixes[step], unit);
+}
+
+static void write_score(hx_buffer *out, double db) {
+    if (db >= EXACT_DB)
+        hx_buffer_printf(out, "exact");
+    else
+        hx_buffer_printf(out, "%.1f dB", db);
+}
+
+static void write_tensors(hx_buffer *out, const char *label, const json_object *tensors) {
+    size_t count = length_of(tensors);
+    for (size_t i = 0; i < HX_MIN(count, MAX_NODES_SHOWN); i++) {
+        const json_object *tensor = json_object_array_get_idx(tensors, i);
+        write_label(out, i ? "" : label);
+        hx_buffer_printf(out, "%s", text_of(tensor, "name"));
+        if (member(tensor, "alias")) hx_buffer_printf(out, " (%s)", text_of(tensor, "alias"));
+        hx_buffer_printf(out, "  %s%s", text_of(tensor, "dtype"),
+                         json_object_to_json_string_ext(member(tensor, "shape"), JSON_C_TO_STRING_PLAIN));
+        if (member(tensor, "sqnr_db")) {
+            hx_buffer_printf(out, "  ");
+            write_score(out, number_of(tensor, "sqnr_db"));
+        }
+        hx_buffer_printf(out, "\n");
+    }
+    if (count > MAX_NODES_SHOWN) hx_buffer_printf(out, "  %10sand %zu more\n", "", count - MAX_NODES_SHOWN);
+}
+
+static void write_op_counts(hx_buffer *out, json_object *counts) {
+    enum { LINE_LENGTH = 80 };
+    if (!json_object_is_type(counts, json_type_object) || json_object_object_length(counts) == 0) return;
+    size_t line_start = out->size;
+    const char *separator = "";
+    write_label(out, "ops");
+    json_object_object_foreach(counts, op, count) {
+        if (out->size - line_start > LINE_LENGTH) {
+            hx_buffer_printf(out, ",\n");
+            line_start = out->size;
+            write_label(out, separator = "");
+        }
+        hx_buffer_printf(out, "%s%s %s", separator, json_object_get_string(count), op);
+        separator = ", ";
+    }
+    hx_buffer_printf(out, "\n");
+}
+
+static void write_method(hx_buffer *out, const json_object *method, bool in_full) {
+    write_label(out, "method");
+    hx_buffer_printf(out, "%s", text_of(method, "name"));
+    if (number_of(method, "macs") > 0) {
+        hx_buffer_printf(out, ", ");
+        write_amount(out, number_of(method, "macs"), "MAC");
+    }
+    hx_buffer_printf(out, "\n");
+    write_tensors(out, "  in", member(method, "inputs"));
+    write_tensors(out, "  out", member(method, "outputs"));
+    if (in_full) write_op_counts(out, member(method, "op_counts"));
+}
+
+static void write_nodes(hx_buffer *out, const char *label, const json_object *nodes, size_t most) {
+    size_t count = length_of(nodes);
+    for (size_t i = 0; i < HX_MIN(count, most); i++) {
+        const json_object *node = json_object_array_get_idx(nodes, i);
+        const char *source = text_of(node, "source");
+        write_label(out, i ? "" : label);
+        hx_buffer_printf(out, "%s (%s)", text_of(node, "name"), text_of(node, "op"));
+        if (source && *source) hx_buffer_printf(out, " at %s", source);
+        hx_buffer_printf(out, ": %s\n", text_of(node, "reason"));
+    }
+    if (count > most) hx_buffer_printf(out, "  %10sand %zu more, which `hexcast inspect` lists\n", "", count - most);
+}
+
+static void write_ddr(hx_buffer *out, const json_object *ddr) {
+    static const char *const figures[][2] = {{"read_bytes", " read, "},
+                                             {"write_bytes", " written, "},
+                                             {"spill_bytes", " spilled, "},
+                                             {"fill_bytes", " filled"}};
+    write_label(out, "DDR");
+    for (size_t i = 0; i < HX_COUNT(figures); i++) {
+        write_amount(out, number_of(ddr, figures[i][0]), "B");
+        hx_buffer_printf(out, "%s", figures[i][1]);
+    }
+    hx_buffer_printf(out, " (QNN's estimate)\n");
+}
+
+static void write_placement(hx_buffer *out, const json_object *report, bool in_full) {
+    size_t partitions = (size_t)number_of(report, "npu_partitions"), on_cpu = length_of(member(report, "cpu_nodes"));
+    write_label(out, "NPU");
+    hx_buffer_printf(out, "%.1f%% of MACs in %zu partition%s; %zu node%s on the CPU\n",
+                     100 * number_of(report, "npu_mac_share"), partitions, plural(partitions), on_cpu, plural(on_cpu));
+    if (member(report, "ddr")) write_ddr(out, member(report, "ddr"));
+    write_nodes(out, "CPU", member(report, "cpu_nodes"), in_full ? SIZE_MAX : MAX_NODES_SHOWN);
+}
+
+static void write_verdict(hx_buffer *out, const json_object *report) {
+    write_label(out, "SQNR");
+    if (!json_object_get_boolean(member(report, "verified"))) {
+        hx_buffer_printf(out, "unverified\n");
+        return;
+    }
+    const char *engine = text_of(report, "verified_on");
+    write_score(out, number_of(report, "sqnr_db"));
+    hx_buffer_printf(out, " against the reference");
+    if (engine) hx_buffer_printf(out, ", on the %s", strcmp(engine, "cpu") == 0 ? "CPU" : engine);
+    hx_buffer_printf(out, "\n");
+}
+
+static void write_heading(hx_buffer *out, const char *path, const json_object *report, bool is_program) {
+    hx_buffer_printf(out, "%s: ", path);
+    if (is_program)
+        hx_buffer_printf(out, "%s for %s", text_of(report, "precision"),
+                         member(report, "soc") ? text_of(report, "soc") : "the CPU");
+    else
+        hx_buffer_printf(out, "an exported model");
+    if (member(report, "qnn_version")) hx_buffer_printf(out, ", QAIRT %s", text_of(report, "qnn_version"));
+    if (member(report, "parameters")) {
+        hx_buffer_printf(out, ", ");
+        write_amount(out, number_of(report, "parameters"), "");
+        hx_buffer_printf(out, " parameters");
+    }
+    if (member(report, "file_bytes")) {
+        hx_buffer_printf(out, ", ");
+        write_amount(out, number_of(report, "file_bytes"), "B");
+    }
+    hx_buffer_printf(out, "\n");
+}
+
+static void write_report(cli_context *cli, const json_object *report) {
+    hx_buffer *out = &cli->out;
+    bool in_full = cli->command->id == CLI_INSPECT, is_program = member(report, "precision");
+    const json_object *methods = member(report, "methods");
+    write_heading(out, in_full ? cli->settings.operands.items[0] : cli->settings.output, report, is_program);
+    for (size_t i = 0; i < length_of(methods); i++) write_method(out, json_object_array_get_idx(methods, i), in_full);
+    write_tensors(out, "state", member(report, "state"));
+    write_nodes(out, "refused", member(report, "unsupported"), SIZE_MAX);
+    if (member(report, "soc")) write_placement(out, report, in_full);
+    if (is_program) write_verdict(out, report);
+    for (size_t i = 0; i < length_of(methods); i++) {
+        const char *graph = text_of(json_object_array_get_idx(methods, i), "graph");
+        if (graph) hx_buffer_printf(out, "\n%s", graph);
+    }
+}
+
+static void log_warnings(const hx_host *host, const json_object *messages) {
+    for (size_t i = 0; i < length_of(messages); i++)
+        host->log(host->user, HX_LOG_WARNING, json_object_get_string(json_object_array_get_idx(messages, i)));
+}
+
+hx_status cli_show_report(cli_context *cli, hx_report *report, hx_error *error) {
+    const char *json = hx_report_json(report);
+    json_object *parsed = json_tokener_parse(json);
+    log_warnings(&cli->host, member(parsed, "warnings"));
+    if (cli->settings.json)
+        hx_buffer_printf(&cli->out, "%s", json);
+    else if (parsed)
+        write_report(cli, parsed);
+    hx_status status = parsed ? HX_OK : hx_fail(error, HX_INTERNAL, "the report is not valid JSON");
+    json_object_put(parsed);
+    hx_report_destroy(report);
+    return status;
+}

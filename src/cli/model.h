@@ -1,0 +1,35 @@
+/* What run and bench share: a loaded program, one of its methods, its data, and buffers for one call. */
+#ifndef HX_CLI_MODEL_H
+#define HX_CLI_MODEL_H
+
+#include "cli/cli.h"
+#include "hexcast/runtime.h"
+
+typedef struct cli_model {
+    hx_program *program;
+    hx_session *session;
+    double load_ms; /* of both */
+
+    size_t method_index;
+    const hx_method_info *method;
+    hx_dataset *data; /* NULL without --input */
+    void **input_buffers;
+    hx_input *inputs;
+    hx_output *outputs;
+    void **initial_state; /* from --state-in: one for each variable, or NULL where it gives none */
+} cli_model;
+
+/* The method is the one that --method names, or else the one that the data's shapes fit. Close the model whatever
+ * the result. */
+hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error);
+void cli_model_close(cli_model *model);
+
+hx_status cli_model_reset_state(cli_model *model, hx_error *error);
+hx_status cli_model_call(cli_model *model, hx_error *error);
+
+/* "cpu", "emulator" or "device". */
+const char *cli_engine_name(hx_engine engine);
+/* The same, to follow "on" in a sentence. */
+const char *cli_engine_phrase(hx_engine engine);
+
+#endif

@@ -1,0 +1,49 @@
+/* Every flag, in one table that drives parsing, config files and help. */
+#ifndef HX_CLI_OPTIONS_H
+#define HX_CLI_OPTIONS_H
+
+#include "cli/cli.h"
+
+/* Each kind fills a member of the type beside it. */
+typedef enum cli_kind {
+    CLI_SWITCH,  /* bool */
+    CLI_TEXT,    /* const char * */
+    CLI_NAME,    /* const char *, put in lower case */
+    CLI_LIST,    /* hx_strings: the flag may be repeated */
+    CLI_COUNT,   /* int: a positive number, or one of the choices */
+    CLI_CHOICE,  /* int, or an enum: one of the choices */
+    CLI_SECONDS, /* double */
+    CLI_CHANNELS /* cli_channel_values */
+} cli_kind;
+
+typedef struct cli_choice {
+    const char *name;
+    int value;
+} cli_choice;
+
+enum cli_option_flags {
+    CLI_HOST_ONLY = 1, /* hexcast-run lacks it */
+    CLI_READS_DATA = 2,
+    CLI_READS_FILE = 4,
+    CLI_WRITES_FILE = 8
+};
+
+typedef struct cli_option {
+    const char *name, *value_name;
+    unsigned commands; /* of cli_command_id */
+    cli_kind kind;
+    size_t offset; /* in cli_settings */
+    const char *help;
+    unsigned flags;
+    char letter;
+    const cli_choice *choices; /* ends with a NULL name */
+} cli_option;
+
+extern const cli_option cli_options[]; /* ends with a NULL name */
+
+bool cli_option_applies(const cli_context *cli, const cli_option *option);
+
+/* The help for the context's command, or for the program if it has none. */
+void cli_write_help(cli_context *cli);
+
+#endif

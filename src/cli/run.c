@@ -1,0 +1,205 @@
+/* Calls a method on each sample, and joins the results as the samples were joined. Results go to the file as they
+ * come, so memory does not grow with their number. */
+#include <string.h>
+
+#include "cli/model.h"
+#include "tensorio/batching.h"
+#include "tensorio/json.h"
+#include "tensorio/safetensors.h"
+
+enum { PREVIEW_VALUES = 6 };
+
+typedef struct result {
+    const hx_tensor_info *info;
+    const void *data;
+    bool follows_batch; /* its first axis is the batch, so a short call's padding can be cut from it */
+    double preview[PREVIEW_VALUES];
+    size_t preview_count;
+} result;
+
+typedef struct run {
+    cli_context *cli;
+    cli_model model;
+    hx_samples samples;
+    hx_dataset_layout layout;
+    size_t result_count;
+    result *results;
+    hx_saved_tensor *saved; /* parallel to the results */
+    hx_output_file file;
+} run;
+
+static hx_status join_shape(const run *r, const result *output, hx_shape *shape, hx_error *error) {
+    int64_t calls = (int64_t)r->samples.count;
+    if (output->follows_batch) {
+        shape->dims[0] = shape->dims[0] / r->layout.batch * r->layout.total_rows;
+    } else if (r->layout.stacked || (shape->rank == 0 && calls > 1)) {
+        if (shape->rank == HX_MAX_RANK)
+            return hx_fail(error, HX_UNSUPPORTED, "'%s' has too many axes to stack", output->info->name);
+        memmove(shape->dims + 1, shape->dims, (size_t)shape->rank++ * sizeof *shape->dims);
+        shape->dims[0] = calls;
+    } else if (shape->rank > 0) {
+        shape->dims[0] *= calls;
+    }
+    return HX_OK;
+}
+
+static hx_status plan_results(run *r, hx_error *error) {
+    const hx_method_info *method = r->model.method;
+    r->results = HX_NEW(&r->cli->arena, result, method->output_count);
+    r->saved = HX_NEW(&r->cli->arena, hx_saved_tensor, method->output_count);
+    if (!r->results || !r->saved) return hx_fail_memory(error);
+    for (size_t i = 0; i < method->output_count; i++) {
+        const hx_tensor_info *info = method->outputs[i];
+        if (info->flags & HX_TENSOR_UPDATED_INPUT && !r->cli->settings.updated_inputs) continue;
+        int64_t batch = r->layout.batch;
+        result *output = &r->results[r->result_count];
+        hx_saved_tensor *saved = &r->saved[r->result_count++];
+        *output = (result){info, r->model.outputs[i].data, batch && info->rank > 0 && info->dims[0] % batch == 0};
+        *saved = (hx_saved_tensor){info->name, hx_info_type(info)};
+        HX_TRY(join_shape(r, output, &saved->type.shape, error));
+        if (batch && !output->follows_batch)
+            hx_log(&r->cli->host, HX_LOG_WARNING,
+                   "a short batch is filled with repeats of its rows, and '%s' has no batch axis to cut them from",
+                   info->name);
+    }
+    return HX_OK;
+}
+
+static void keep_results(run *r, int64_t rows) {
+    for (size_t i = 0; i < r->result_count; i++) {
+        result *output = &r->results[i];
+        size_t bytes = output->info->bytes;
+        if (rows && output->follows_batch) bytes = bytes / (size_t)r->layout.batch * (size_t)rows;
+        if (r->cli->settings.output) hx_safetensors_append(&r->file, &r->saved[i], output->data, bytes);
+        size_t count = bytes / hx_dtype_size(output->info->dtype);
+        for (size_t j = 0; j < count && output->preview_count < PREVIEW_VALUES; j++)
+            output->preview[output->preview_count++] = hx_load_real(output->info->dtype, output->data, j);
+    }
+}
+
+static hx_status make_call(run *r, size_t call, hx_error *error) {
+    hx_sample_info info = {.starts_sequence = true};
+    HX_TRY(hx_progress(&r->cli->host, "Running", call, r->samples.count, error));
+    if (r->model.data) HX_TRY(r->samples.read(r->samples.user, call, r->model.input_buffers, &info, error));
+    if (info.starts_sequence) HX_TRY(cli_model_reset_state(&r->model, error));
+    hx_status status = cli_model_call(&r->model, error);
+    if (status == HX_OK) keep_results(r, info.rows);
+    if (status != HX_OK && r->samples.count > 1) hx_error_prefix(error, "call %zu of %zu", call + 1, r->samples.count);
+    return status;
+}
+
+static hx_status save_state(run *r, hx_error *error) {
+    cli_context *cli = r->cli;
+    size_t count = 0, largest = 0;
+    hx_saved_tensor *saved = HX_NEW(&cli->arena, hx_saved_tensor, hx_program_variable_count(r->model.program));
+    const hx_tensor_info *variable;
+    for (size_t i = 0; saved && (variable = hx_program_variable(r->model.program, i)); i++) {
+        if (variable->flags & HX_TENSOR_TRAINABLE) continue;
+        saved[count++] = (hx_saved_tensor){variable->name, hx_info_type(variable)};
+        largest = HX_MAX(largest, variable->bytes);
+    }
+    char *value = HX_NEW(&cli->arena, char, largest);
+    if (!saved || !value) return hx_fail_memory(error);
+    if (count == 0) hx_log(&cli->host, HX_LOG_WARNING, "the program has no state, so --state-out holds no tensors");
+
+    hx_output_file file;
+    HX_TRY(hx_safetensors_begin(&cli->host, &file, cli->settings.state_out, saved, count, error));
+    for (size_t i = 0; i < count; i++) {
+        size_t bytes = hx_type_bytes(&saved[i].type);
+        hx_status status = hx_session_get_variable(r->model.session, saved[i].name, value, bytes, error);
+        if (status != HX_OK) {
+            hx_output_discard(&file);
+            return status;
+        }
+        hx_safetensors_append(&file, &saved[i], value, bytes);
+    }
+    return hx_output_commit(&file, error);
+}
+
+static hx_status make_calls(run *r, hx_error *error) {
+    for (size_t call = 0; call < r->samples.count; call++) HX_TRY(make_call(r, call, error));
+    HX_TRY(hx_progress(&r->cli->host, "Running", r->samples.count, r->samples.count, error));
+    /* If the results could not be written, their commit is about to say so, and the state must stay as it was. */
+    return r->cli->settings.state_out && !r->file.failure ? save_state(r, error) : HX_OK;
+}
+
+static void write_json(const run *r, hx_buffer *out) {
+    hx_buffer_printf(out, "{\"method\":");
+    hx_json_write_string(out, r->model.method->name);
+    hx_buffer_printf(out, ",\"calls\":%zu,\"measured_on\":\"%s\",\"outputs\":[", r->samples.count,
+                     cli_engine_name(hx_program_engine(r->model.program)));
+    for (size_t i = 0; i < r->result_count; i++) {
+        const hx_tensor_info *info = r->results[i].info;
+        hx_buffer_printf(out, "%s{\"name\":", i ? "," : "");
+        hx_json_write_string(out, info->name);
+        hx_buffer_printf(out, ",\"alias\":%s", info->alias ? "" : "null");
+        if (info->alias) hx_json_write_string(out, info->alias);
+        hx_buffer_printf(out, ",\"dtype\":\"%s\",\"shape\":", hx_dtype_name(info->dtype));
+        hx_json_write_dims(out, r->saved[i].type.shape.dims, r->saved[i].type.shape.rank);
+        hx_buffer_printf(out, "}");
+    }
+    hx_buffer_printf(out, "]}");
+}
+
+static void write_text(const run *r, hx_buffer *out) {
+    hx_buffer_printf(out, "%zu call%s of %s on %s\n", r->samples.count, r->samples.count == 1 ? "" : "s",
+                     r->model.method->name, cli_engine_phrase(hx_program_engine(r->model.program)));
+    for (size_t i = 0; i < r->result_count; i++) {
+        const result *output = &r->results[i];
+        const hx_type *type = &r->saved[i].type;
+        hx_buffer_printf(out, "  %s", output->info->name);
+        if (output->info->alias) hx_buffer_printf(out, " (%s)", output->info->alias);
+        hx_buffer_printf(out, "  %s ", hx_type_text(type).text);
+        for (size_t j = 0; j < output->preview_count; j++)
+            hx_buffer_printf(out, hx_dtype_is_float(type->dtype) ? " %.5g" : " %.0f", output->preview[j]);
+        hx_buffer_printf(out, "%s\n", hx_shape_count(&type->shape) > PREVIEW_VALUES ? " ..." : "");
+    }
+}
+
+static hx_status require_no_inputs(const hx_method_info *method, hx_error *error) {
+    for (size_t i = 0; i < method->input_count; i++) {
+        if (method->inputs[i]->flags & HX_TENSOR_UNUSED) continue;
+        hx_error_set(error, HX_BAD_ARGUMENT, "give --input DATA, holding ");
+        hx_list_inputs(method->inputs, method->input_count, error);
+        return HX_BAD_ARGUMENT;
+    }
+    return HX_OK;
+}
+
+static hx_status run_model(run *r, hx_error *error) {
+    cli_context *cli = r->cli;
+    if (r->model.data) {
+        r->samples = hx_dataset_samples(r->model.data);
+        r->layout = hx_dataset_describe(r->model.data);
+    } else {
+        HX_TRY(require_no_inputs(r->model.method, error));
+        r->samples.count = 1;
+    }
+    HX_TRY(plan_results(r, error));
+
+    const char *path = cli->settings.output;
+    if (path) HX_TRY(hx_safetensors_begin(&cli->host, &r->file, path, r->saved, r->result_count, error));
+    hx_status status = make_calls(r, error);
+    if (path && status == HX_OK) HX_TRY(hx_output_commit(&r->file, error));
+    if (path && status != HX_OK) hx_output_discard(&r->file);
+    if (status == HX_OK) (cli->settings.json ? write_json : write_text)(r, &cli->out);
+    return status;
+}
+
+static hx_status run_command(cli_context *cli, hx_error *error) {
+    run r = {.cli = cli};
+    hx_status status = cli_model_open(cli, &r.model, error);
+    if (status == HX_OK) status = run_model(&r, error);
+    cli_model_close(&r.model);
+    return status;
+}
+
+const cli_command cli_run_command = {
+    .id = CLI_RUN,
+    .name = "run",
+    .synopsis = "PROGRAM.hxp [--input DATA] [-o OUT.safetensors] [OPTION...]",
+    .summary = "Run a program on tensor files or images",
+    .example = "model.hxp --input inputs.safetensors -o outputs.safetensors",
+    .operand = "a program (.hxp)",
+    .run = run_command,
+};
