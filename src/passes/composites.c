@@ -1,0 +1,204 @@
+/* Recognises activations, norms and attention that a model writes out step by step. Whole, they run in one pass, and
+ * keep their intermediates out of fp16 and out of 8 bits. Matching is on the old graph, which has use counts. */
+#include <math.h>
+
+#include "passes/rules.h"
+
+#define MOST_MATCHED 16
+
+typedef struct match {
+    const hx_node *nodes[MOST_MATCHED];
+    int count;
+} match;
+
+/* The value's producer if it is an `op`, noted as part of the match. */
+static const hx_node *take(match *found, const hx_value *value, hx_op op) {
+    const hx_node *node = value && found->count < MOST_MATCHED ? hx_plainly_made_by(value, op) : NULL;
+    if (node) found->nodes[found->count++] = node;
+    return node;
+}
+
+static void absorb(hx_builder *b, const match *found) {
+    for (int i = 0; i < found->count; i++) hx_absorb_sources(b, found->nodes[i]);
+}
+
+/* A binary node's other operand, if one is a scalar constant: on the right, unless the op commutes. */
+static const hx_value *beside_scalar(const hx_node *node, double *out_number) {
+    if (node && hx_as_scalar(node->in[1], out_number)) return node->in[0];
+    return node && hx_op_has(node->op, HX_COMMUTES) && hx_as_scalar(node->in[0], out_number) ? node->in[1] : NULL;
+}
+
+/* An activation is arithmetic on x and scalars around one of these gates. Models order that arithmetic in many ways,
+ * so it is identified by its values. */
+static bool is_gate(hx_op op) {
+    return op == HX_OP_SIGMOID || op == HX_OP_TANH || op == HX_OP_ERF || op == HX_OP_CLAMP;
+}
+static bool is_arithmetic(hx_op op) { return op == HX_OP_ADD || op == HX_OP_SUB || op == HX_OP_MUL || op == HX_OP_DIV; }
+
+/* Whether the value is a formula in x, with at most `*gates_left` gates. */
+static bool is_formula(const hx_value *value, const hx_value *x, match *found, int *gates_left) {
+    double number;
+    if (value == x || hx_as_scalar(value, &number)) return true;
+    const hx_node *node = value->producer ? take(found, value, value->producer->op) : NULL;
+    if (!node || !(is_arithmetic(node->op) || (is_gate(node->op) && (*gates_left)-- > 0))) return false;
+    for (int i = 0; i < node->input_count; i++)
+        if (!is_formula(node->in[i], x, found, gates_left)) return false;
+    return true;
+}
+
+static double evaluate(const hx_value *value, const hx_value *x, double at) {
+    if (value == x || hx_as_scalar(value, &at)) return at;
+    const hx_node *node = value->producer;
+    double first = evaluate(node->in[0], x, at), second = node->input_count > 1 ? evaluate(node->in[1], x, at) : 0;
+    switch (node->op) {
+    case HX_OP_ADD: return first + second;
+    case HX_OP_SUB: return first - second;
+    case HX_OP_MUL: return first * second;
+    case HX_OP_DIV: return first / second;
+    case HX_OP_SIGMOID: return 1 / (1 + exp(-first));
+    case HX_OP_TANH: return tanh(first);
+    case HX_OP_ERF: return erf(first);
+    default: return fmin(fmax(first, node->attr.clamp.lowest), node->attr.clamp.highest);
+    }
+}
+
+static double silu(double x) { return x / (1 + exp(-x)); }
+static double hardswish(double x) { return x * fmin(fmax(x + 3, 0), 6) / 6; }
+static double gelu(double x) { return x * (1 + erf(x * M_SQRT1_2)) / 2; }
+static double tanh_gelu(double x) { return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2; }
+
+static bool agrees(const hx_value *value, const hx_value *x, double (*function)(double)) {
+    for (int step = -48; step <= 48; step++) {
+        double at = sinh(step / 4.0); /* dense near zero, and reaching past fp16's range */
+        if (!(fabs(evaluate(value, x, at) - function(at)) <= 4e-7 * fabs(at))) return false;
+    }
+    return true;
+}
+
+static hx_value *activation_of(hx_builder *b, const hx_value *result, const hx_value *x) {
+    static const struct {
+        double (*function)(double);
+        hx_op op;
+        int approximate;
+    } known[] = {{silu, HX_OP_SILU}, {hardswish, HX_OP_HARDSWISH}, {gelu, HX_OP_GELU}, {tanh_gelu, HX_OP_GELU, 1}};
+    match found = {0};
+    int gates_left = 1;
+    if (!hx_shape_equal(&x->type.shape, &result->type.shape) || !is_formula(result, x, &found, &gates_left) ||
+        gates_left)
+        return NULL;
+    for (size_t i = 0; i < HX_COUNT(known); i++) {
+        if (!agrees(result, x, known[i].function)) continue;
+        absorb(b, &found);
+        return hx_emit(b, known[i].op, (hx_value *[]){hx_mapped(b, x)}, 1, &(hx_attr){.gelu = {known[i].approximate}});
+    }
+    return NULL;
+}
+
+/* x is a factor of the result, so it is a few products away. */
+static hx_value *activation(hx_builder *b, const hx_value *result, const hx_value *factor, int depth) {
+    const hx_node *node = factor->producer;
+    if (!depth || !node || (node->op != HX_OP_MUL && node->op != HX_OP_DIV)) return NULL;
+    hx_value *whole = NULL;
+    for (int i = 0; i < 2 && !whole; i++) {
+        whole = activation_of(b, result, node->in[i]);
+        if (!whole) whole = activation(b, result, node->in[i], depth - 1);
+    }
+    return whole;
+}
+
+static const hx_value *mean_operand(match *found, const hx_value *value) {
+    const hx_node *mean = take(found, value, HX_OP_MEAN);
+    return mean && mean->attr.reduce.axes == 1 << (hx_rank(value) - 1) ? mean->in[0] : NULL;
+}
+
+/* x divided by root(mean(x * x) + epsilon), where `root_op` says whether the root is inverted already. */
+static hx_value *norm(hx_builder *b, const hx_value *x, const hx_value *spread, hx_op root_op) {
+    match found = {0};
+    double epsilon;
+    const hx_node *root = take(&found, spread, root_op);
+    const hx_value *variance = root ? beside_scalar(take(&found, root->in[0], HX_OP_ADD), &epsilon) : NULL;
+    const hx_node *square = variance ? take(&found, mean_operand(&found, variance), HX_OP_MUL) : NULL;
+    if (!square || square->in[0] != x || square->in[1] != x || hx_rank(spread) != hx_rank(x)) return NULL;
+
+    match centring = {0};
+    const hx_node *difference = take(&centring, x, HX_OP_SUB);
+    bool centred = difference && mean_operand(&centring, difference->in[1]) == difference->in[0];
+    absorb(b, &found);
+    if (centred) absorb(b, &centring);
+    hx_shape channels = HX_SHAPE(hx_dim(x, -1));
+    hx_value *ones = hx_full(b, HX_F32, channels, 1);
+    hx_value *in[] = {hx_mapped(b, centred ? difference->in[0] : x), ones, hx_full(b, HX_F32, channels, 0)};
+    return hx_emit(b, centred ? HX_OP_LAYER_NORM : HX_OP_RMS_NORM, in, 2 + centred,
+                   &(hx_attr){.norm = {(float)epsilon}});
+}
+
+/* Attention as it was found: softmax(query . key * scale + the masks) . value. */
+typedef struct attention_parts {
+    match found;
+    const hx_value *masks[MOST_MATCHED];
+    int mask_count;
+    double scale;
+} attention_parts;
+
+static const hx_node *take_sole(match *found, const hx_value *value, hx_op op) {
+    return value && value->use_count == 1 ? take(found, value, op) : NULL;
+}
+
+static const hx_node *find_scores(attention_parts *parts, const hx_value *scores) {
+    const hx_node *sum = take_sole(&parts->found, scores, HX_OP_ADD);
+    if (sum) {
+        int side = hx_count(sum->in[0]) < hx_count(scores) || hx_is_constant(sum->in[0]);
+        parts->masks[parts->mask_count++] = sum->in[1 - side];
+        return hx_shape_equal(&sum->in[side]->type.shape, &scores->type.shape) ? find_scores(parts, sum->in[side])
+                                                                               : NULL;
+    }
+    const hx_node *scaling = take_sole(&parts->found, scores, HX_OP_MUL);
+    if (!scaling) scaling = take_sole(&parts->found, scores, HX_OP_DIV);
+    if (scaling) scores = beside_scalar(scaling, &parts->scale);
+    if (scaling && scaling->op == HX_OP_DIV) parts->scale = 1 / parts->scale;
+    return take_sole(&parts->found, scores, HX_OP_MATMUL);
+}
+
+static hx_value *as_heads(hx_builder *b, const hx_value *old, bool transposed) {
+    hx_value *x = hx_mapped(b, old);
+    return hx_raise_rank(b, transposed ? hx_transpose(b, x, -1, -2) : x, 4);
+}
+
+static bool has_batch_of(const hx_value *value, const hx_value *result) {
+    for (int i = 0; i < hx_rank(result) - 2; i++)
+        if (hx_rank(value) != hx_rank(result) || hx_dim(value, i) != hx_dim(result, i)) return false;
+    return true;
+}
+
+static hx_value *attention(hx_builder *b, const hx_node *node) {
+    attention_parts parts = {.scale = 1};
+    const hx_value *result = node->out[0];
+    const hx_node *softmax = take_sole(&parts.found, node->in[0], HX_OP_SOFTMAX);
+    if (!softmax || softmax->attr.axis != hx_rank(node->in[0]) - 1 || node->attr.matmul.transpose_a ||
+        hx_rank(result) > 4)
+        return NULL;
+    const hx_node *product = find_scores(&parts, softmax->in[0]);
+    if (!product || !(parts.scale > 0) || !isfinite(parts.scale) || !has_batch_of(product->in[0], result) ||
+        !has_batch_of(product->in[1], result) || !has_batch_of(node->in[1], result))
+        return NULL;
+
+    absorb(b, &parts.found);
+    hx_value *in[4] = {0};
+    in[0] = as_heads(b, product->in[0], product->attr.matmul.transpose_a);
+    in[1] = as_heads(b, product->in[1], !product->attr.matmul.transpose_b);
+    in[2] = as_heads(b, node->in[1], node->attr.matmul.transpose_b);
+    for (int i = 0; i < parts.mask_count; i++)
+        in[3] = i ? hx_add(b, in[3], hx_mapped(b, parts.masks[i])) : hx_mapped(b, parts.masks[i]);
+    hx_value *whole = hx_emit(b, HX_OP_ATTENTION, in, in[3] ? 4 : 3, &(hx_attr){.attention = {(float)parts.scale}});
+    return hx_reshape(b, whole, result->type.shape);
+}
+
+hx_value *hx_composite_rules(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    (void)in;
+    if (node->out[0]->type.dtype != HX_F32 || hx_count(node->out[0]) == 0) return NULL;
+    if (node->op == HX_OP_MATMUL) return attention(b, node);
+    if (node->op != HX_OP_MUL && node->op != HX_OP_DIV) return NULL;
+    hx_value *whole = norm(b, node->in[0], node->in[1], node->op == HX_OP_MUL ? HX_OP_RSQRT : HX_OP_SQRT);
+    if (!whole && node->op == HX_OP_MUL) whole = norm(b, node->in[1], node->in[0], HX_OP_RSQRT);
+    return whole ? whole : activation(b, node->out[0], node->out[0], 3);
+}

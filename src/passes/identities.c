@@ -1,0 +1,180 @@
+#include <math.h>
+#include <string.h>
+
+#include "passes/rules.h"
+
+/* Nested concatenations are joined up to this many parts, so that a long chain of them takes linear time. */
+#define MOST_JOINED_PARTS 64
+
+static bool is_uniform(const hx_value *value) {
+    if (!hx_is_constant(value) || !value->data || hx_count(value) == 0) return false;
+    size_t size = hx_dtype_size(value->type.dtype);
+    return memcmp(value->data, (const char *)value->data + size, hx_bytes(value) - size) == 0;
+}
+
+static bool is_all(const hx_value *value, double number) {
+    return is_uniform(value) && hx_load_real(value->type.dtype, value->data, 0) == number;
+}
+
+/* What a pointwise op may read in place of an operand that only repeats something smaller. */
+static hx_value *without_repeats(hx_builder *b, hx_value *x) {
+    const hx_node *expand = hx_plainly_made_by(x, HX_OP_EXPAND);
+    if (expand) x = expand->in[0];
+    return hx_rank(x) && is_uniform(x) ? hx_add_constant(b, NULL, (hx_type){x->type.dtype}, x->data, NULL) : x;
+}
+
+static bool widens(hx_dtype from, hx_dtype to) {
+    if (from == HX_BOOL) return true;
+    if (hx_dtype_is_float(from)) return to == HX_F64 || (to == HX_F32 && from != HX_F64);
+    return to == HX_I64 || (to == HX_I32 && from != HX_I64);
+}
+
+static hx_value *merge_casts(hx_builder *b, hx_value *x, hx_dtype dtype) {
+    const hx_node *inner = hx_plainly_made_by(x, HX_OP_CAST);
+    return hx_cast(b, inner && widens(inner->in[0]->type.dtype, x->type.dtype) ? inner->in[0] : x, dtype);
+}
+
+static hx_value *merge_clamps(hx_builder *b, hx_value *x, float lowest, float highest) {
+    if (lowest == -INFINITY && highest == INFINITY) return x;
+    const hx_node *inner = hx_plainly_made_by(x, HX_OP_CLAMP);
+    if (inner && fmaxf(lowest, inner->attr.clamp.lowest) <= fminf(highest, inner->attr.clamp.highest)) {
+        hx_merge_sources(b, inner);
+        return hx_clamp(b, inner->in[0], fmaxf(lowest, inner->attr.clamp.lowest),
+                        fminf(highest, inner->attr.clamp.highest));
+    }
+    return hx_clamp(b, x, lowest, highest);
+}
+
+/* PyTorch takes the same short cuts. */
+static hx_value *cheaper_power(hx_builder *b, hx_value *x, double exponent) {
+    if (exponent == 1) return x;
+    if (exponent == 2) return hx_mul(b, x, x);
+    if (exponent == 3) return hx_mul(b, hx_mul(b, x, x), x);
+    if (x->type.dtype != HX_F32) return NULL;
+    if (exponent == 0.5) return hx_unary(b, HX_OP_SQRT, x);
+    if (exponent == -0.5) return hx_unary(b, HX_OP_RSQRT, x);
+    return exponent == -1 ? hx_div(b, hx_f32(b, 1), x) : NULL;
+}
+
+static hx_value *with_scalar(hx_builder *b, hx_op op, hx_value *x, double number) {
+    bool is_real = x->type.dtype == HX_F32 && !isnan(number), is_flag = x->type.dtype == HX_BOOL;
+    switch (op) {
+    case HX_OP_ADD:
+    case HX_OP_SUB: return number == 0 ? x : NULL;
+    case HX_OP_MUL:
+    case HX_OP_DIV: return number == 1 ? x : NULL;
+    case HX_OP_POW: return cheaper_power(b, x, number);
+    case HX_OP_MAX: return is_real ? merge_clamps(b, x, (float)number, INFINITY) : is_flag && number == 0 ? x : NULL;
+    case HX_OP_MIN: return is_real ? merge_clamps(b, x, -INFINITY, (float)number) : is_flag && number == 1 ? x : NULL;
+    default: return NULL;
+    }
+}
+
+static hx_value *simpler_pointwise(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    double number;
+    switch (node->op) {
+    case HX_OP_DETACH: return in[0];
+    case HX_OP_CAST: return merge_casts(b, in[0], node->out[0]->type.dtype);
+    case HX_OP_CLAMP: return merge_clamps(b, in[0], node->attr.clamp.lowest, node->attr.clamp.highest);
+    case HX_OP_WHERE: return hx_as_scalar(in[0], &number) ? in[number != 0 ? 1 : 2] : in[1] == in[2] ? in[1] : NULL;
+    default:
+        if (node->input_count != 2) return NULL;
+        if (hx_as_scalar(in[1], &number)) return with_scalar(b, node->op, in[0], number);
+        if (hx_op_has(node->op, HX_COMMUTES) && hx_as_scalar(in[0], &number))
+            return with_scalar(b, node->op, in[1], number);
+        return NULL;
+    }
+}
+
+static hx_value *pointwise(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *compact[3] = {&b->poison, &b->poison, &b->poison};
+    for (int i = 0; i < node->input_count; i++) compact[i] = without_repeats(b, in[i]);
+    hx_value *result = simpler_pointwise(b, node, compact);
+    if (!result) result = hx_emit(b, node->op, compact, node->input_count, &node->attr);
+    return hx_expand(b, result, node->out[0]->type.shape);
+}
+
+/* Restates a slice of x as one of what x was cut or joined from, if it can. */
+static hx_value *look_through(hx_value *x, hx_attr *attr) {
+    const hx_node *inner = hx_plainly_made_by(x, HX_OP_SLICE);
+    for (int i = 0; inner && i < hx_rank(x); i++) {
+        attr->slice.start[i] = inner->attr.slice.start[i] + attr->slice.start[i] * inner->attr.slice.step[i];
+        attr->slice.step[i] *= inner->attr.slice.step[i];
+    }
+    if (inner) return inner->in[0];
+
+    inner = hx_plainly_made_by(x, HX_OP_CONCAT);
+    if (!inner || inner->input_count > MOST_JOINED_PARTS) return NULL;
+    int axis = inner->attr.axis;
+    int64_t first = attr->slice.start[axis], last = first + (attr->slice.length[axis] - 1) * attr->slice.step[axis];
+    for (int part = 0; part < inner->input_count && first >= 0 && last >= 0; part++) {
+        int64_t length = hx_dim(inner->in[part], axis);
+        if (first < length && last < length) {
+            attr->slice.start[axis] = first;
+            return inner->in[part];
+        }
+        first -= length;
+        last -= length;
+    }
+    return NULL;
+}
+
+static hx_value *slice(hx_builder *b, hx_value *x, hx_attr attr) {
+    for (int depth = 0; depth < MOST_JOINED_PARTS; depth++) {
+        hx_value *inner = look_through(x, &attr);
+        if (!inner) break;
+        x = inner;
+    }
+    bool whole = true;
+    for (int i = 0; i < hx_rank(x); i++) whole &= attr.slice.length[i] == hx_dim(x, i) && attr.slice.start[i] == 0;
+    return whole ? x : hx_emit(b, HX_OP_SLICE, &x, 1, &attr);
+}
+
+static hx_value *join_concats(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *parts[MOST_JOINED_PARTS];
+    int count = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        const hx_node *inner = hx_plainly_made_by(in[i], HX_OP_CONCAT);
+        bool joins = inner && inner->attr.axis == node->attr.axis && node->in[i]->use_count == 1;
+        if (count + (joins ? inner->input_count : 1) > MOST_JOINED_PARTS) return NULL;
+        if (joins) hx_absorb_sources(b, inner);
+        for (int j = 0; j < (joins ? inner->input_count : 1); j++) parts[count++] = joins ? inner->in[j] : in[i];
+    }
+    return hx_concat(b, parts, count, node->attr.axis);
+}
+
+/* Constant indices in equal, rising steps select a slice. */
+static hx_value *gather_as_slice(hx_builder *b, const hx_node *node, hx_value *x, const hx_value *indices) {
+    if (!hx_is_constant(indices) || !indices->data) return NULL;
+    int axis = node->attr.index.axis;
+    int64_t count = hx_count(indices), length = hx_dim(x, axis), first = 0, step = 1;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index = hx_load_int(indices->type.dtype, indices->data, i);
+        if (index < 0 && node->attr.index.wraps) index += length;
+        if (index < 0 || index >= length) return NULL;
+        if (i == 0) first = index;
+        if (i == 1) step = index - first;
+        if (step <= 0 || index != first + i * step) return NULL;
+    }
+    return hx_reshape(b, hx_slice(b, x, axis, first, count, step), node->out[0]->type.shape);
+}
+
+hx_value *hx_identity_rules(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    if (hx_count(node->out[0]) == 0) return NULL;
+    if (hx_op_has(node->op, HX_POINTWISE)) return pointwise(b, node, in);
+    if (hx_op_has(node->op, HX_REDUCES)) return hx_reduce(b, node->op, in[0], node->attr.reduce.axes);
+    switch (node->op) {
+    case HX_OP_RESHAPE: return hx_reshape(b, in[0], node->attr.shape);
+    case HX_OP_PERMUTE: return hx_permute(b, in[0], node->attr.permute.axes);
+    case HX_OP_EXPAND: return hx_expand(b, without_repeats(b, in[0]), node->attr.shape);
+    case HX_OP_SLICE: return slice(b, in[0], node->attr);
+    case HX_OP_CONCAT: return join_concats(b, node, in);
+    case HX_OP_PAD: return hx_count(in[0]) == hx_count(node->out[0]) ? in[0] : NULL;
+    case HX_OP_GATHER: return gather_as_slice(b, node, in[0], in[1]);
+    case HX_OP_ATTENTION:
+        if (node->input_count < 4) return NULL;
+        return hx_emit(b, node->op, (hx_value *[]){in[0], in[1], in[2], without_repeats(b, in[3])},
+                       is_all(in[3], 0) ? 3 : 4, &node->attr);
+    default: return NULL;
+    }
+}

@@ -1,0 +1,21 @@
+/* The stages of hx_simplify, beside hx_cancel_layouts. Each is a set of rules for nodes with one unquantized result. */
+#ifndef HX_PASSES_RULES_H
+#define HX_PASSES_RULES_H
+
+#include "ir/rewrite.h"
+
+/* Given an old node and its operands in the new graph, gives its new result, or NULL to leave it as it is. */
+typedef hx_value *hx_rule_fn(hx_builder *b, const hx_node *node, hx_value *const *in);
+
+hx_rule_fn hx_identity_rules; /* remove work, without changing any result */
+
+hx_rule_fn hx_composite_rules; /* recognise ops that were written out */
+hx_rule_fn hx_fusion_rules;    /* fold a node into its neighbour's weights or attributes */
+
+/* The `op` node that made the value, if no encoding is involved. */
+static inline const hx_node *hx_plainly_made_by(const hx_value *value, hx_op op) {
+    const hx_node *node = hx_made_by(value, op);
+    return node && !hx_node_is_quantized(node) ? node : NULL;
+}
+
+#endif

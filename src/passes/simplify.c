@@ -1,0 +1,21 @@
+#include "passes/passes.h"
+#include "passes/rules.h"
+
+static bool apply_rule(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+    hx_rule_fn *const *rules = (hx_rule_fn *const *)user;
+    if (node->opaque || node->output_count != 1 || hx_node_is_quantized(node)) return false;
+    out[0] = (*rules)(b, node, in);
+    return out[0] != NULL;
+}
+
+static hx_status apply_in_place(hx_graph **graph, hx_rule_fn *rules, hx_error *error) {
+    return hx_rewrite_in_place(graph, &(hx_rewriter){.node = apply_rule, .user = (void *)&rules}, error);
+}
+
+hx_status hx_simplify(hx_graph **graph, hx_error *error) {
+    HX_TRY(apply_in_place(graph, hx_identity_rules, error));
+    HX_TRY(hx_cancel_layouts(graph, error));
+    HX_TRY(apply_in_place(graph, hx_identity_rules, error));
+    HX_TRY(apply_in_place(graph, hx_composite_rules, error));
+    return apply_in_place(graph, hx_fusion_rules, error);
+}
