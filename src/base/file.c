@@ -96,3 +96,18 @@ hx_status hx_write_file(const char *path, const void *data, size_t size, hx_erro
     hx_output_write(&file, data, size);
     return hx_output_commit(&file, error);
 }
+
+hx_status hx_check_writable(const char *path, hx_error *error) {
+    struct stat existing;
+    if (stat(path, &existing) == 0 && S_ISFIFO(existing.st_mode)) return HX_OK; /* closing it would end its reader */
+    hx_output_file file;
+    HX_TRY(hx_output_open(&file, path, error));
+    hx_output_discard(&file);
+    return HX_OK;
+}
+
+bool hx_is_same_file(const char *path, const char *other_path) {
+    struct stat one, other;
+    return path && other_path && stat(path, &one) == 0 && stat(other_path, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}

@@ -24,4 +24,9 @@ void hx_output_discard(hx_output_file *file);
 
 hx_status hx_write_file(const char *path, const void *data, size_t size, hx_error *error);
 
+/* Fails as hx_output_open would, and leaves nothing behind: for finding out before long work. */
+hx_status hx_check_writable(const char *path, hx_error *error);
+/* False if either is NULL or does not exist. */
+bool hx_is_same_file(const char *path, const char *other_path);
+
 #endif

@@ -3,9 +3,8 @@
 #ifndef HX_COMPILER_COMPILATION_H
 #define HX_COMPILER_COMPILATION_H
 
-#include <json-c/json.h>
-
-#include "hexcast/compiler.h"
+#include "base/hash.h"
+#include "compiler/report.h"
 #include "import/import.h"
 
 /* What the compiler knows of a method beyond what the program stores. */
@@ -22,12 +21,21 @@ typedef struct hx_compilation {
     hx_method_work *work; /* parallel to module.methods */
     json_object *report;
     struct hx_npu_target *target; /* NULL when compiling for the CPU */
+
+    hx_table listed_cpu_nodes;
+    HX_LIST(struct hx_dataset *) datasets;
+    HX_LIST(struct hx_threshold) thresholds;
 } hx_compilation;
+
+/* The report's object for the times and cache hits of this one compile. The program does not keep it. */
+#define HX_PREPARE_KEY "prepare"
 
 /* Adds to the report's "warnings". */
 void hx_warn(hx_compilation *c, const char *format, ...) HX_PRINTF(2);
 /* Adds a PyTorch node to the report's "cpu_nodes", unless it is there already. */
 void hx_report_cpu_node(hx_compilation *c, size_t method, const hx_source *source, const char *reason);
+/* Empties that list, before the methods are placed again. */
+void hx_forget_cpu_nodes(hx_compilation *c);
 /* The SQNR in dB that the user asked of an output, or NAN. */
 double hx_threshold_db(const hx_compilation *c, const hx_port *output);
 

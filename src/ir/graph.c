@@ -1,5 +1,7 @@
 #include "ir/graph.h"
 
+#include <string.h>
+
 #include "ir/infer.h"
 
 void hx_graph_destroy(hx_graph *graph) {
@@ -72,6 +74,29 @@ hx_status hx_graph_verify(const hx_graph *graph, hx_error *error) {
         return status;
     }
     return HX_OK;
+}
+
+void **hx_buffers_for(hx_arena *arena, hx_value *const *values, size_t count) {
+    void **buffers = HX_NEW(arena, void *, count);
+    for (size_t i = 0; buffers && i < count; i++) {
+        buffers[i] = hx_arena_alloc(arena, 1, hx_bytes(values[i]));
+        if (!buffers[i]) return NULL;
+    }
+    return buffers;
+}
+
+void **hx_variable_buffers(hx_arena *arena, const hx_graph *graph) {
+    void **buffers = HX_NEW(arena, void *, graph->variable_count);
+    for (size_t i = 0; buffers && i < graph->variable_count; i++) {
+        buffers[i] = hx_arena_copy(arena, graph->variables[i].value->data, 1, hx_bytes(graph->variables[i].value));
+        if (!buffers[i]) return NULL;
+    }
+    return buffers;
+}
+
+void hx_reset_variables(const hx_graph *graph, void *const *buffers) {
+    for (size_t i = 0; i < graph->variable_count; i++)
+        memcpy(buffers[i], graph->variables[i].value->data, hx_bytes(graph->variables[i].value));
 }
 
 const hx_source *hx_node_source(const hx_node *node) {

@@ -93,6 +93,12 @@ static inline const hx_host *hx_graph_host(const hx_graph *graph) { return graph
 /* Checks order, ids and roles, and every node against its shape rule. */
 hx_status hx_graph_verify(const hx_graph *graph, hx_error *error);
 
+/* Zeroed room for the contents of each value, or NULL when out of memory. */
+void **hx_buffers_for(hx_arena *arena, hx_value *const *values, size_t count);
+/* The same for the graph's variables, holding their initial contents, which hx_reset_variables restores. */
+void **hx_variable_buffers(hx_arena *arena, const hx_graph *graph);
+void hx_reset_variables(const hx_graph *graph, void *const *buffers);
+
 /* The node's own PyTorch node, or one of empty strings. Never NULL. */
 const hx_source *hx_node_source(const hx_node *node);
 /* Puts the node's PyTorch name and source line before the message. */

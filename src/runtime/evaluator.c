@@ -1,16 +1,5 @@
 #include "runtime/evaluator.h"
 
-#include <string.h>
-
-static void **buffers_for(hx_arena *arena, hx_value *const *values, size_t count) {
-    void **buffers = HX_NEW(arena, void *, count);
-    for (size_t i = 0; buffers && i < count; i++) {
-        buffers[i] = hx_arena_alloc(arena, 1, hx_bytes(values[i]));
-        if (!buffers[i]) return NULL;
-    }
-    return buffers;
-}
-
 hx_status hx_evaluator_init(hx_evaluator *evaluator, const hx_graph *graph, const hx_cpu_options *options, int threads,
                             hx_error *error) {
     const hx_host *host = hx_graph_host(graph);
@@ -19,15 +8,11 @@ hx_status hx_evaluator_init(hx_evaluator *evaluator, const hx_graph *graph, cons
     HX_TRY(hx_cpu_pool_create(host, threads, &evaluator->pool, error));
     evaluator->arena = hx_alloc(host, 1, hx_cpu_arena_bytes(evaluator->plan, hx_cpu_pool_threads(evaluator->pool)));
 
-    hx_value **variables = HX_NEW(&evaluator->buffers, hx_value *, graph->variable_count);
-    if (!variables) return hx_fail_memory(error);
-    for (size_t i = 0; i < graph->variable_count; i++) variables[i] = graph->variables[i].value;
-    evaluator->inputs = buffers_for(&evaluator->buffers, graph->inputs, graph->input_count);
-    evaluator->outputs = buffers_for(&evaluator->buffers, graph->outputs, graph->output_count);
-    evaluator->variables = buffers_for(&evaluator->buffers, variables, graph->variable_count);
+    evaluator->inputs = hx_buffers_for(&evaluator->buffers, graph->inputs, graph->input_count);
+    evaluator->outputs = hx_buffers_for(&evaluator->buffers, graph->outputs, graph->output_count);
+    evaluator->variables = hx_variable_buffers(&evaluator->buffers, graph);
     if (!evaluator->arena || !evaluator->inputs || !evaluator->outputs || !evaluator->variables)
         return hx_fail_memory(error);
-    hx_evaluator_reset(evaluator);
     return HX_OK;
 }
 
@@ -42,12 +27,7 @@ hx_status hx_evaluator_run(hx_evaluator *evaluator, hx_observe_fn *observe, void
     return hx_cpu_run(evaluator->plan, &call, error);
 }
 
-void hx_evaluator_reset(hx_evaluator *evaluator) {
-    for (size_t i = 0; i < evaluator->graph->variable_count; i++) {
-        const hx_value *variable = evaluator->graph->variables[i].value;
-        memcpy(evaluator->variables[i], variable->data, hx_bytes(variable));
-    }
-}
+void hx_evaluator_reset(hx_evaluator *evaluator) { hx_reset_variables(evaluator->graph, evaluator->variables); }
 
 void hx_evaluator_free(hx_evaluator *evaluator) {
     if (evaluator->pool) hx_cpu_pool_destroy(evaluator->pool);

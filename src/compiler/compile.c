@@ -1,0 +1,147 @@
+/* The compile driver: runs the stages in order, and writes the program with its report. */
+#include <math.h>
+
+#include "compiler/stages.h"
+#include "passes/passes.h"
+
+/* Each round of repair moves the nodes that it caught, which may uncover more. */
+#define MOST_REPAIRS 3
+
+static const char *const PRECISIONS[] = {NULL, "fp32", "fp16", "w8a8", "w8a16", "w4a16", "auto"};
+
+static bool targets_npu(const hx_compile_options *options) { return options->soc || options->soc_id; }
+
+static hx_status settle_options(hx_compile_options *options, hx_error *error) {
+    if (!options->output_path) return hx_fail(error, HX_BAD_ARGUMENT, "no output path was given: add -o PROGRAM.hxp");
+    if ((size_t)options->precision >= HX_COUNT(PRECISIONS))
+        return hx_fail(error, HX_BAD_ARGUMENT, "there is no precision %d", options->precision);
+    bool npu = targets_npu(options);
+    if (options->precision == HX_PRECISION_DEFAULT) options->precision = npu ? HX_PRECISION_FP16 : HX_PRECISION_FP32;
+
+    if (!npu && options->precision == HX_PRECISION_FP16)
+        return hx_fail(error, HX_BAD_ARGUMENT, "fp16 is for the NPU: add --soc, or use fp32 for the CPU");
+    if (!npu && (options->require_npu || options->htp_version || options->vtcm_mb))
+        return hx_fail(error, HX_BAD_ARGUMENT, "%s needs an SoC: add --soc, such as --soc SM8650",
+                       options->require_npu ? "--require-npu" : "an HTP version or VTCM size");
+    return HX_OK;
+}
+
+static void start_report(hx_compilation *c) {
+    hx_json_put_text(c->report, "kind", "program");
+    hx_json_put_text(c->report, "hexcast_version", hx_version());
+    hx_json_put_text(c->report, "soc", NULL);
+    hx_json_put_text(c->report, "precision", PRECISIONS[c->options.precision]);
+    hx_json_put_text(c->report, "qnn_version", NULL);
+    hx_json_put_int(c->report, "npu_partitions", 0);
+    hx_json_put_real(c->report, "npu_mac_share", 0);
+    hx_json_array(c->report, "cpu_nodes");
+    hx_json_array(c->report, "warnings");
+}
+
+static void list_all_as_cpu_nodes(hx_compilation *c) {
+    for (size_t m = 0; m < c->module.methods.count; m++) {
+        const hx_graph *graph = c->module.methods.items[m].graph;
+        for (size_t i = 0; i < graph->node_count; i++)
+            if (graph->nodes[i]->sources) hx_report_cpu_node(c, m, hx_node_source(graph->nodes[i]), "no SoC was given");
+    }
+}
+
+static hx_status transform(hx_compilation *c, hx_error *error) {
+    for (size_t m = 0; m < c->module.methods.count; m++) {
+        HX_TRY(hx_progress(c->host, "simplifying", m, c->module.methods.count, error));
+        if (c->options.no_verify && !c->target) hx_graph_replace(&c->work[m].imported.method.graph, NULL);
+        HX_TRY(hx_simplify(&c->module.methods.items[m].graph, error));
+    }
+    if (c->target) HX_TRY(hx_stage_legalize(c, error));
+    HX_TRY(hx_stage_quantize(c, error));
+    if (c->target) return hx_stage_place(c, error);
+    list_all_as_cpu_nodes(c);
+    return HX_OK;
+}
+
+static hx_status verify_and_repair(hx_compilation *c, hx_verdict *verdict, hx_error *error) {
+    for (int repairs = 0;; repairs++) {
+        HX_TRY(hx_stage_verify(c, verdict, error));
+        bool looks_wrong = json_object_array_length(verdict->missed) || json_object_array_length(verdict->doubts);
+        bool changed = false;
+        if (looks_wrong && verdict->verified && verdict->engine == HX_ENGINE_EMULATOR && repairs < MOST_REPAIRS)
+            HX_TRY(hx_stage_repair(c, &changed, error));
+        if (!changed) return HX_OK;
+    }
+}
+
+static void report_verdict(hx_compilation *c, const hx_verdict *verdict) {
+    static const char *const engines[] = {"cpu", "emulator", "device"};
+    bool measured = verdict->missed && !isnan(verdict->worst_db);
+    hx_json_put_bool(c->report, "verified", verdict->verified);
+    hx_json_put_text(c->report, "verified_on", measured ? engines[verdict->engine] : NULL);
+    hx_json_put_real(c->report, "sqnr_db", measured ? verdict->worst_db : NAN);
+    hx_json_put(c->report, "missed", verdict->missed ? json_object_get(verdict->missed) : json_object_new_array());
+    for (size_t i = 0; verdict->doubts && i < json_object_array_length(verdict->doubts); i++)
+        hx_warn(c, "%s", json_object_get_string(json_object_array_get_idx(verdict->doubts, i)));
+}
+
+static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) {
+    start_report(c);
+
+    if (targets_npu(&c->options)) HX_TRY(hx_npu_target_open(c, error));
+    HX_TRY(hx_stage_import(c, false, error));
+    HX_TRY(hx_stage_parse_thresholds(c, error));
+    HX_TRY(hx_stage_open_data(c, error));
+    HX_TRY(hx_report_methods(&c->module, false, c->report, error));
+    HX_TRY(transform(c, error));
+    if (!c->options.no_verify) HX_TRY(verify_and_repair(c, verdict, error));
+    report_verdict(c, verdict);
+    return c->target ? hx_stage_share_weights(c, error) : HX_OK;
+}
+
+static hx_status write_program(hx_compilation *c, hx_output_file *file, bool missed, hx_report **out_report,
+                               hx_error *error) {
+    HX_TRY(hx_progress(c->host, "writing", 0, 0, error));
+    /* How this compile went is no part of the program, which the same input should give byte for byte. */
+    json_object *circumstances = json_object_get(json_object_object_get(c->report, HX_PREPARE_KEY));
+    json_object_object_del(c->report, HX_PREPARE_KEY);
+    hx_note note = {HX_REPORT_NOTE, json_object_to_json_string_ext(c->report, JSON_C_TO_STRING_PLAIN)};
+    if (circumstances) hx_json_put(c->report, HX_PREPARE_KEY, circumstances);
+    if (!note.text || !HX_PUSH(&c->module.ir.arena, &c->module.notes, note)) return hx_fail_memory(error);
+    HX_TRY(hx_module_write(&c->module, file, error));
+    hx_json_put_int(c->report, "file_bytes", (int64_t)file->size);
+    return hx_report_create(c->host, c->report, missed, out_report, error);
+}
+
+/* An output path that cannot be written should not cost a whole compile to find out. */
+static hx_status check_writable(const hx_compile_options *options, hx_error *error) {
+    for (size_t i = 0; options->models && i < options->model_count; i++)
+        if (options->models[i] && hx_is_same_file(options->models[i]->path, options->output_path))
+            return hx_fail(error, HX_BAD_ARGUMENT, "%s is the model itself: give the program another name",
+                           options->output_path);
+    return hx_check_writable(options->output_path, error);
+}
+
+static hx_status compile(hx_compilation *c, hx_verdict *verdict, hx_report **out_report, hx_error *error) {
+    HX_TRY(settle_options(&c->options, error));
+    HX_TRY(check_writable(&c->options, error));
+    HX_TRY(build(c, verdict, error));
+    hx_output_file file;
+    HX_TRY(hx_output_open(&file, c->options.output_path, error));
+    hx_status status =
+        write_program(c, &file, verdict->missed && json_object_array_length(verdict->missed), out_report, error);
+    if (status == HX_OK) return hx_output_commit(&file, error);
+    hx_output_discard(&file);
+    return status;
+}
+
+hx_status hx_compile(const hx_compile_options *options, hx_report **out_report, hx_error *error) {
+    hx_compilation c;
+    hx_host host;
+    hx_verdict verdict = {0};
+    hx_report *report = NULL;
+    hx_error cause;
+    hx_status status = hx_compilation_start(&c, options, &host, &cause);
+    if (status == HX_OK) status = compile(&c, &verdict, &report, &cause);
+    hx_verdict_free(&verdict);
+    hx_compilation_free(&c);
+    if (out_report) *out_report = status == HX_OK ? report : NULL;
+    if (!out_report || status != HX_OK) hx_report_destroy(report);
+    return status == HX_OK ? HX_OK : hx_fail(error, status, "%s", cause.message);
+}

@@ -1,0 +1,143 @@
+/* Describes models and programs. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler/stages.h"
+#include "ir/text.h"
+#include "runtime/program.h"
+
+static hx_status put_graph_text(const hx_graph *graph, json_object *entry, hx_error *error) {
+    hx_buffer text = {.host = hx_graph_host(graph)};
+    hx_graph_print(graph, &text);
+    hx_json_put_text(entry, "graph", hx_buffer_text(&text));
+    bool failed = text.failed;
+    hx_buffer_free(&text);
+    return failed ? hx_fail_memory(error) : HX_OK;
+}
+
+static hx_status put_method(hx_arena *arena, const hx_method *method, json_object *entry, hx_error *error) {
+    hx_method_info info;
+    HX_TRY(hx_describe_method(arena, method, &info, error));
+    json_object *inputs = hx_json_array(entry, "inputs"), *outputs = hx_json_array(entry, "outputs");
+    for (size_t i = 0; i < info.input_count; i++) hx_json_push(inputs, hx_json_tensor(info.inputs[i]));
+    for (size_t i = 0; i < info.output_count; i++) hx_json_push(outputs, hx_json_tensor(info.outputs[i]));
+    double macs = 0;
+    for (size_t i = 0; i < method->graph->node_count; i++) macs += hx_node_macs(method->graph->nodes[i]);
+    hx_json_put_int(entry, "macs", (int64_t)HX_MIN(macs, 0x1p62));
+    return outputs && json_object_array_length(outputs) == info.output_count ? HX_OK : hx_fail_memory(error);
+}
+
+static hx_status put_variables(const hx_graph *graph, hx_table *listed, json_object *report, hx_error *error) {
+    for (size_t i = 0; i < graph->variable_count; i++) {
+        hx_value *value = graph->variables[i].value;
+        if (hx_table_get_text(listed, value->name)) continue;
+        if (!hx_table_put_text(listed, value->name, value)) return hx_fail_memory(error);
+        hx_tensor_info info = hx_type_info(&value->type, value->name);
+        hx_json_push(hx_json_array(report, value->role == HX_STATE ? "state" : "trainable"), hx_json_tensor(&info));
+    }
+    return HX_OK;
+}
+
+hx_status hx_report_methods(const hx_module *module, bool graph_text, json_object *report, hx_error *error) {
+    hx_arena arena = {.host = module->ir.arena.host};
+    hx_table listed = {.arena = &arena};
+    json_object *methods = hx_json_array(report, "methods");
+    hx_json_array(report, "state");
+    hx_status status = HX_OK;
+    for (size_t m = 0; m < module->methods.count && status == HX_OK; m++) {
+        const hx_method *method = &module->methods.items[m];
+        json_object *entry = hx_json_push(methods, json_object_new_object());
+        hx_json_put_text(entry, "name", method->name);
+        if (!entry) status = hx_fail_memory(error);
+        if (!entry || !method->graph) continue;
+        status = put_method(&arena, method, entry, error);
+        if (status == HX_OK) status = put_variables(method->graph, &listed, report, error);
+        if (status == HX_OK && graph_text) status = put_graph_text(method->graph, entry, error);
+    }
+    hx_arena_free(&arena);
+    return status;
+}
+
+static void put_survey(const hx_imported *imported, json_object *entry, json_object *report) {
+    if (!imported->method.graph) {
+        for (size_t i = 0; i < imported->input_count; i++)
+            hx_json_push(hx_json_array(entry, "inputs"), hx_json_tensor(&imported->inputs[i]));
+        for (size_t i = 0; i < imported->output_count; i++)
+            hx_json_push(hx_json_array(entry, "outputs"), hx_json_tensor(&imported->outputs[i]));
+    }
+    json_object *counts = hx_json_put(entry, "op_counts", json_object_new_object());
+    for (size_t i = 0; i < imported->nodes.count; i++) {
+        const char *op = imported->nodes.items[i]->op;
+        hx_json_put_int(counts, op, json_object_get_int64(json_object_object_get(counts, op)) + 1);
+    }
+    json_object *unsupported = hx_json_array(report, "unsupported");
+    for (size_t i = 0; i < imported->refusals.count; i++) {
+        const hx_refusal *refusal = &imported->refusals.items[i];
+        hx_json_put_text(hx_json_push(unsupported, hx_json_source(refusal->source)), "reason", refusal->reason);
+    }
+}
+
+static hx_status inspect_model(hx_compilation *c, bool graph_text, hx_error *error) {
+    hx_json_put_text(c->report, "kind", "model");
+    hx_json_array(c->report, "warnings");
+    HX_TRY(hx_stage_import(c, true, error));
+    hx_json_put_text(c->report, "torch_version", c->work[0].imported.torch_version);
+    hx_json_put_int(c->report, "parameters", c->work[0].imported.parameter_count);
+    HX_TRY(hx_report_methods(&c->module, graph_text, c->report, error));
+    for (size_t m = 0; m < c->module.methods.count; m++)
+        put_survey(&c->work[m].imported, json_object_array_get_idx(hx_json_array(c->report, "methods"), m), c->report);
+    return HX_OK;
+}
+
+/* A program is described by the report of its compile. */
+static hx_status inspect_program(hx_blob *file, hx_module *module, bool graph_text, json_object **report,
+                                 hx_error *error) {
+    HX_TRY(hx_module_read(file, true, module, error));
+    const char *note = hx_module_note(module, HX_REPORT_NOTE);
+    json_object_put(*report);
+    *report = note ? json_tokener_parse(note) : NULL;
+    json_object *methods = json_object_object_get(*report, "methods");
+    if (!json_object_is_type(methods, json_type_array) || json_object_array_length(methods) != module->methods.count)
+        return hx_fail(error, HX_BAD_FILE, "the program holds no report of its compile: compile it again");
+    for (size_t m = 0; graph_text && m < module->methods.count; m++) {
+        json_object *entry = json_object_array_get_idx(methods, m);
+        if (json_object_is_type(entry, json_type_object))
+            HX_TRY(put_graph_text(module->methods.items[m].graph, entry, error));
+    }
+    return HX_OK;
+}
+
+static hx_status inspect(hx_compilation *c, const char *path, bool graph_text, hx_error *error) {
+    hx_blob *file;
+    HX_TRY(hx_blob_map_file(c->host, path, &file, error));
+    hx_status status;
+    if (hx_is_program_file(file->data, file->size)) {
+        hx_module module = {.ir.arena.host = c->host};
+        status = inspect_program(file, &module, graph_text, &c->report, error);
+        hx_module_free(&module);
+        if (status != HX_OK) hx_error_prefix(error, "%s", path);
+    } else {
+        status = inspect_model(c, graph_text, error);
+    }
+    if (status == HX_OK) hx_json_put_int(c->report, "file_bytes", (int64_t)file->size);
+    hx_blob_release(file);
+    return status;
+}
+
+hx_status hx_inspect(const char *path, const hx_inspect_options *given, hx_report **out_report, hx_error *error) {
+    if (!path || !out_report) return hx_fail(error, HX_BAD_ARGUMENT, "the path or out_report is NULL");
+    *out_report = NULL;
+    hx_inspect_options options;
+    HX_TRY(hx_options_copy(&options, sizeof options, given, error));
+    const hx_model model = {.size = sizeof model, .path = path}, *models[] = {&model};
+    hx_compile_options as_compile = {
+        .size = sizeof as_compile, .host = options.host, .models = models, .model_count = 1, .shapes = options.shapes};
+    hx_compilation c;
+    hx_host host;
+    hx_error cause;
+    hx_status status = hx_compilation_start(&c, &as_compile, &host, &cause);
+    if (status == HX_OK) status = inspect(&c, path, options.graph_text, &cause);
+    if (status == HX_OK) status = hx_report_create(c.host, c.report, false, out_report, &cause);
+    hx_compilation_free(&c);
+    return status == HX_OK ? HX_OK : hx_fail(error, status, "%s", cause.message);
+}

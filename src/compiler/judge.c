@@ -1,0 +1,138 @@
+#include "compiler/judge.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "ir/formulas.h"
+#include "reference/reference.h"
+
+/* How far back from an output its concatenations are sought, and how many pieces are told apart. */
+#define MOST_MOVES 12
+#define MOST_PIECES 256
+
+static bool carries_pieces(const hx_node *node) {
+    return node && (node->op == HX_OP_RESHAPE || node->op == HX_OP_PERMUTE || node->op == HX_OP_SLICE ||
+                    node->op == HX_OP_CONCAT || node->op == HX_OP_CAST || node->op == HX_OP_DETACH);
+}
+
+/* Builds the moves that made `value` again, on the numbers of the pieces in place of their contents. */
+static hx_value *label(hx_builder *b, const hx_value *value, int moves, size_t *piece_count) {
+    const hx_node *node = value->producer;
+    if (!moves || !carries_pieces(node) || *piece_count + node->input_count > MOST_PIECES)
+        return hx_full(b, HX_U16, value->type.shape, (double)(*piece_count)++);
+    hx_value **in = (hx_value **)hx_builder_scratch(b, node->input_count, sizeof *in);
+    if (!in) return &b->poison;
+    for (int i = 0; i < node->input_count; i++) in[i] = label(b, node->in[i], moves - 1, piece_count);
+    return hx_op_has(node->op, HX_POINTWISE) ? in[0] : hx_emit(b, node->op, in, node->input_count, &node->attr);
+}
+
+static hx_status find_pieces(hx_judge *judge, hx_judged *tensor, hx_error *error) {
+    hx_ir ir = {.arena.host = judge->arena.host};
+    hx_builder b;
+    hx_graph *labels;
+    hx_builder_init(&b, &ir, error);
+    hx_add_output(&b, label(&b, tensor->value, MOST_MOVES, &tensor->piece_count));
+    hx_status status = hx_builder_finish(&b, &labels);
+    if (status == HX_OK && tensor->piece_count > 1) {
+        void *piece_of = HX_NEW(&judge->arena, uint16_t, hx_count(tensor->value));
+        status = piece_of ? hx_reference_run(labels, &(hx_reference_call){.outputs = &piece_of}, error)
+                          : hx_fail_memory(error);
+        tensor->piece_of = piece_of;
+    }
+    hx_graph_destroy(labels);
+    hx_ir_free(&ir);
+    return status;
+}
+
+static hx_status add_tensor(hx_judge *judge, hx_judged tensor, hx_error *error) {
+    HX_TRY(find_pieces(judge, &tensor, error));
+    tensor.tallies = HX_NEW(&judge->arena, hx_sqnr, tensor.piece_count + 1);
+    return tensor.tallies && HX_PUSH(&judge->arena, &judge->tensors, tensor) ? HX_OK : hx_fail_memory(error);
+}
+
+typedef enum dependence {
+    NO_SELECTION,
+    IN_TAIL,       /* follows from selected indices, by steps that only arrange and adjust */
+    THROUGH_LAYERS /* the selection feeds more of the network, as in a decoder, so what precedes it proves little */
+} dependence;
+
+static void trace_selections(const hx_graph *graph, dependence *of_value) {
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const hx_node *node = graph->nodes[n];
+        dependence worst = NO_SELECTION;
+        for (int i = 0; i < node->input_count; i++) worst = HX_MAX(worst, of_value[node->in[i]->id]);
+        if (worst == IN_TAIL && hx_node_macs(node) > 0) worst = THROUGH_LAYERS;
+        for (int i = 0; i < node->output_count; i++) {
+            bool selects = node->op == HX_OP_ARGMAX || (node->op == HX_OP_TOPK && i == 1);
+            of_value[node->out[i]->id] = selects ? HX_MAX(worst, IN_TAIL) : worst;
+        }
+    }
+}
+
+/* Adds the computed floats that enter the output's tail. `reached` holds the output's number plus one. */
+static hx_status add_frontier(hx_judge *judge, const hx_graph *graph, size_t output, const dependence *of_value,
+                              size_t *reached, hx_error *error) {
+    reached[graph->outputs[output]->id] = output + 1;
+    for (size_t id = graph->outputs[output]->id + 1; id-- > 0;) {
+        const hx_value *value = graph->values[id];
+        if (reached[id] != output + 1 || !value->producer) continue;
+        if (of_value[id] == IN_TAIL)
+            for (int i = 0; i < value->producer->input_count; i++) reached[value->producer->in[i]->id] = output + 1;
+        else if (value->type.dtype == HX_F32)
+            HX_TRY(add_tensor(judge, (hx_judged){value, output, true}, error));
+    }
+    return HX_OK;
+}
+
+hx_status hx_judge_init(hx_judge *judge, const hx_graph *graph, hx_error *error) {
+    *judge = (hx_judge){.arena.host = hx_graph_host(graph)};
+    dependence *of_value = HX_NEW(&judge->arena, dependence, graph->value_count);
+    size_t *reached = HX_NEW(&judge->arena, size_t, graph->value_count);
+    if (!of_value || !reached) return hx_fail_memory(error);
+    trace_selections(graph, of_value);
+    for (size_t i = 0; i < graph->output_count; i++)
+        HX_TRY(add_tensor(judge, (hx_judged){graph->outputs[i], i}, error));
+    for (size_t i = 0; i < graph->output_count; i++)
+        if (of_value[graph->outputs[i]->id] == IN_TAIL) HX_TRY(add_frontier(judge, graph, i, of_value, reached, error));
+    return HX_OK;
+}
+
+void hx_judge_free(hx_judge *judge) { hx_arena_free(&judge->arena); }
+
+void hx_judge_add(hx_judge *judge, size_t index, const void *expected, const void *actual) {
+    hx_judged *tensor = &judge->tensors.items[index];
+    hx_dtype dtype = tensor->value->type.dtype;
+    size_t count = (size_t)hx_count(tensor->value), size = hx_dtype_size(dtype);
+    hx_sqnr_add(&tensor->tallies[tensor->piece_count], dtype, expected, actual, count);
+    for (size_t first = 0, end = 0; tensor->piece_of && first < count; first = end) {
+        while (end < count && tensor->piece_of[end] == tensor->piece_of[first]) end++;
+        hx_sqnr_add(&tensor->tallies[tensor->piece_of[first]], dtype, (const char *)expected + first * size,
+                    (const char *)actual + first * size, end - first);
+    }
+}
+
+void hx_judge_clear(hx_judge *judge) {
+    for (size_t i = 0; i < judge->tensors.count; i++)
+        memset(judge->tensors.items[i].tallies, 0, (judge->tensors.items[i].piece_count + 1) * sizeof(hx_sqnr));
+}
+
+/* A piece of zeros has no scale of its own, and counts only in the whole. */
+static double worst_piece_db(const hx_judged *tensor) {
+    double worst = hx_sqnr_db(&tensor->tallies[tensor->piece_count]);
+    for (size_t i = 0; i < tensor->piece_count; i++)
+        if (tensor->tallies[i].signal > 0) worst = fmin(worst, hx_sqnr_db(&tensor->tallies[i]));
+    return worst;
+}
+
+double hx_judge_output_db(const hx_judge *judge, size_t output) {
+    return worst_piece_db(&judge->tensors.items[output]);
+}
+
+double hx_judge_selection_db(const hx_judge *judge, size_t output) {
+    double worst = NAN;
+    for (size_t i = 0; i < judge->tensors.count; i++) {
+        const hx_judged *tensor = &judge->tensors.items[i];
+        if (tensor->before_selection && tensor->output == output) worst = fmin(worst, worst_piece_db(tensor));
+    }
+    return worst;
+}

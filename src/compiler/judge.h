@@ -1,0 +1,38 @@
+/* A measure of outputs that scale cannot fool. Boxes up to 640 would hide any error in the scores beside them, so each
+ * piece of a final concatenation is judged apart, and the worst counts. A near tie reorders all that follows a top-k
+ * or argmax, so for such outputs the judge also names the tensors just before the selection. */
+#ifndef HX_COMPILER_JUDGE_H
+#define HX_COMPILER_JUDGE_H
+
+#include "base/sqnr.h"
+#include "ir/graph.h"
+
+typedef struct hx_judged {
+    const hx_value *value;
+    size_t output;         /* the output that it is, or stands in for */
+    bool before_selection; /* it is not the output itself, but feeds the selection that the output comes from */
+
+    const uint16_t *piece_of; /* for each element, or NULL if it is all one piece */
+    size_t piece_count;
+    hx_sqnr *tallies; /* one for each piece, then one for the whole */
+} hx_judged;
+
+typedef struct hx_judge {
+    hx_arena arena;
+    HX_LIST(hx_judged) tensors; /* the graph's outputs in order, then those before selections */
+} hx_judge;
+
+/* The graph is unquantized, and outlives the judge. Free it after a failure too. */
+hx_status hx_judge_init(hx_judge *judge, const hx_graph *graph, hx_error *error);
+void hx_judge_free(hx_judge *judge);
+
+/* Adds one call's contents of tensors.items[tensor], both in its value's type. */
+void hx_judge_add(hx_judge *judge, size_t tensor, const void *expected, const void *actual);
+void hx_judge_clear(hx_judge *judge);
+
+/* The worst piece of the output itself. */
+double hx_judge_output_db(const hx_judge *judge, size_t output);
+/* The worst piece of the tensors before the output's selection, which must all have been added; NAN if it has none. */
+double hx_judge_selection_db(const hx_judge *judge, size_t output);
+
+#endif

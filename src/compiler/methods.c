@@ -1,0 +1,197 @@
+/* Turns the models and --shape options into named methods, and imports each. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler/stages.h"
+#include "ir/rewrite.h"
+
+typedef struct shape_option {
+    const char *method; /* NULL: any */
+    hx_input_shape shape;
+    size_t repeat; /* how many options before it give the same input of the same method */
+} shape_option;
+
+typedef struct method_plan {
+    const hx_model *model;
+    const char *name;
+    const char *stem; /* the name that --shape knows it by */
+    size_t repeat;
+} method_plan;
+
+typedef struct planner {
+    hx_arena *arena;
+    shape_option *shapes;
+    size_t shape_count;
+    HX_LIST(method_plan) plans;
+} planner;
+
+static bool same_name(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
+
+static bool parse_dims(const char *text, hx_shape *shape) {
+    for (char *end; *text >= '0' && *text <= '9' && shape->rank < HX_MAX_RANK; text = end + 1) {
+        shape->dims[shape->rank++] = strtoll(text, &end, 10);
+        if (!*end) return hx_shape_is_valid(shape);
+        if (!strchr("xX,", *end)) break;
+    }
+    return false;
+}
+
+static hx_status parse_shapes(planner *p, hx_strings texts, hx_error *error) {
+    p->shapes = HX_NEW(p->arena, shape_option, texts.count);
+    if (!p->shapes) return hx_fail_memory(error);
+    for (; p->shape_count < texts.count; p->shape_count++) {
+        shape_option *option = &p->shapes[p->shape_count];
+        const char *text = texts.items[p->shape_count], *equals = strrchr(text, '=');
+        if (!equals || equals == text || !parse_dims(equals + 1, &option->shape.shape))
+            return hx_fail(error, HX_BAD_ARGUMENT, "--shape takes [METHOD:]INPUT=1x3x224x224, not '%s'", text);
+        char *name = hx_arena_text(p->arena, text, equals - text), *colon = name ? strchr(name, ':') : NULL;
+        if (!name) return hx_fail_memory(error);
+        if (colon) *colon = '\0';
+        option->method = colon ? name : NULL;
+        option->shape.input = colon ? colon + 1 : name;
+        for (const shape_option *earlier = p->shapes; earlier < option; earlier++)
+            option->repeat +=
+                same_name(earlier->method, option->method) && same_name(earlier->shape.input, option->shape.input);
+    }
+    return HX_OK;
+}
+
+static bool applies(const shape_option *option, const char *stem) {
+    return !option->method || same_name(option->method, stem);
+}
+
+/* An input that is given several shapes makes as many methods: forward_0, forward_1 and so on. */
+static hx_status plan_method(planner *p, const hx_model *model, const char *stem, hx_error *error) {
+    if (!stem) return hx_fail_memory(error);
+    if (!*stem) return hx_fail(error, HX_BAD_ARGUMENT, "a method's name is empty");
+    size_t repeats = 0;
+    for (size_t i = 0; i < p->shape_count; i++)
+        if (applies(&p->shapes[i], stem)) repeats = HX_MAX(repeats, p->shapes[i].repeat);
+    for (size_t repeat = 0; repeat <= repeats; repeat++) {
+        const char *name =
+            repeats ? hx_arena_printf(p->arena, "%s_%zu", stem, repeat) : hx_arena_printf(p->arena, "%s", stem);
+        for (size_t i = 0; name && i < p->plans.count; i++)
+            if (same_name(p->plans.items[i].name, name))
+                return hx_fail(error, HX_BAD_ARGUMENT, "two methods are called %s: name each, as METHOD=MODEL.pt2",
+                               name);
+        if (!name || !HX_PUSH(p->arena, &p->plans, (method_plan){model, name, stem, repeat}))
+            return hx_fail_memory(error);
+    }
+    return HX_OK;
+}
+
+static const char *file_stem(hx_arena *arena, const char *path) {
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path, *dot = strrchr(name, '.');
+    return hx_arena_text(arena, name, dot && dot != name ? (size_t)(dot - name) : strlen(name));
+}
+
+/* A lone, unnamed model becomes each method that --shape names, or else `forward`. */
+static hx_status plan_lone_model(planner *p, const hx_model *model, hx_error *error) {
+    for (size_t i = 0; i < p->shape_count; i++) {
+        bool is_new = p->shapes[i].method != NULL;
+        for (size_t j = 0; j < i; j++) is_new &= !same_name(p->shapes[j].method, p->shapes[i].method);
+        if (is_new) HX_TRY(plan_method(p, model, p->shapes[i].method, error));
+    }
+    return p->plans.count ? HX_OK : plan_method(p, model, "forward", error);
+}
+
+static hx_status plan_methods(planner *p, const hx_compile_options *options, hx_error *error) {
+    if (!options->model_count || !options->models) return hx_fail(error, HX_BAD_ARGUMENT, "no model was given");
+    HX_TRY(parse_shapes(p, options->shapes, error));
+    for (size_t i = 0; i < options->model_count; i++) {
+        hx_model *model = HX_NEW(p->arena, hx_model, 1);
+        if (!model) return hx_fail_memory(error);
+        HX_TRY(hx_options_copy(model, sizeof *model, options->models[i], error));
+        if (!model->path) return hx_fail(error, HX_BAD_ARGUMENT, "model %zu has no path", i);
+        if (options->model_count == 1 && !model->method)
+            HX_TRY(plan_lone_model(p, model, error));
+        else
+            HX_TRY(plan_method(p, model, model->method ? model->method : file_stem(p->arena, model->path), error));
+    }
+    for (size_t i = 0; i < p->shape_count; i++) {
+        bool known = false;
+        for (size_t j = 0; j < p->plans.count; j++) known |= applies(&p->shapes[i], p->plans.items[j].stem);
+        if (!known) return hx_fail(error, HX_BAD_ARGUMENT, "--shape names %s, which is no method", p->shapes[i].method);
+    }
+    return HX_OK;
+}
+
+/* For each input, the option of this repeat, or else its last. One that names the method beats one that does not. */
+static size_t choose_shapes(const planner *p, const method_plan *plan, hx_input_shape *chosen) {
+    size_t count = 0;
+    for (int named = 0; named < 2; named++) {
+        for (size_t i = 0; i < p->shape_count; i++) {
+            const shape_option *option = &p->shapes[i];
+            if ((option->method != NULL) != named || !applies(option, plan->stem) || option->repeat > plan->repeat)
+                continue;
+            size_t slot = 0;
+            while (slot < count && !same_name(chosen[slot].input, option->shape.input)) slot++;
+            chosen[slot] = option->shape;
+            count += slot == count;
+        }
+    }
+    return count;
+}
+
+static hx_status copy_samples(hx_samples *ours, const hx_samples *theirs, hx_error *error) {
+    HX_TRY(hx_options_copy(ours, sizeof *ours, theirs, error));
+    return !ours->count || ours->read ? HX_OK : hx_fail(error, HX_BAD_ARGUMENT, "hx_samples has no `read` function");
+}
+
+static hx_status import_method(hx_compilation *c, const planner *p, const method_plan *plan, bool survey,
+                               hx_error *error) {
+    hx_input_shape *shapes = HX_NEW(p->arena, hx_input_shape, p->shape_count);
+    if (!shapes || !HX_PUSH(p->arena, &c->module.methods, (hx_method){0})) return hx_fail_memory(error);
+    hx_method *method = &c->module.methods.items[c->module.methods.count - 1];
+    hx_method_work *work = &c->work[c->module.methods.count - 1];
+    HX_TRY(copy_samples(&work->calibration, plan->model->calibration, error));
+    HX_TRY(copy_samples(&work->check, plan->model->check, error));
+
+    hx_blob *file;
+    HX_TRY(hx_blob_map_file(c->host, plan->model->path, &file, error));
+    hx_import_options options = {.shapes = shapes, .shape_count = choose_shapes(p, plan, shapes), .survey = survey};
+    hx_status status = hx_import(&c->module.ir, file, plan->model->path, &options, &work->imported, error);
+    hx_blob_release(file);
+    HX_TRY(status);
+    for (size_t i = 0; i < work->imported.warnings.count; i++) hx_warn(c, "%s", work->imported.warnings.items[i]);
+
+    *method = work->imported.method;
+    method->name = plan->name;
+    method->graph = NULL;
+    const hx_graph *graph = work->imported.method.graph;
+    return graph ? hx_rewrite(graph, &(hx_rewriter){0}, &method->graph, error) : HX_OK;
+}
+
+static hx_status check_shared_state(hx_compilation *c, hx_error *error) {
+    hx_table first_seen = {.arena = &c->module.ir.arena};
+    for (size_t m = 0; m < c->module.methods.count; m++) {
+        const hx_method *method = &c->module.methods.items[m];
+        for (size_t i = 0; method->graph && i < method->graph->variable_count; i++) {
+            hx_value *value = method->graph->variables[i].value;
+            const hx_value *first = hx_table_get_text(&first_seen, value->name);
+            if (!first && !hx_table_put_text(&first_seen, value->name, value)) return hx_fail_memory(error);
+            if (first && !hx_type_equal(&first->type, &value->type))
+                return hx_fail(error, HX_BAD_MODEL,
+                               "methods share state by name, but %s is %s in %s and %s in an earlier one: give it "
+                               "one shape and dtype, or compile the models apart",
+                               value->name, hx_type_text(&value->type).text, method->name,
+                               hx_type_text(&first->type).text);
+            if (first && memcmp(first->data, value->data, hx_bytes(value)) != 0)
+                hx_warn(c, "%s was saved with other contents for %s than for an earlier method, whose are used",
+                        value->name, method->name);
+        }
+    }
+    return HX_OK;
+}
+
+hx_status hx_stage_import(hx_compilation *c, bool survey, hx_error *error) {
+    planner p = {.arena = &c->module.ir.arena};
+    HX_TRY(plan_methods(&p, &c->options, error));
+    c->work = HX_NEW(p.arena, hx_method_work, p.plans.count);
+    if (!c->work) return hx_fail_memory(error);
+    for (size_t i = 0; i < p.plans.count; i++) {
+        HX_TRY(hx_progress(c->host, "importing", i, p.plans.count, error));
+        HX_TRY(import_method(c, &p, &p.plans.items[i], survey, error));
+    }
+    return check_shared_state(c, error);
+}

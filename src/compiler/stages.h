@@ -1,0 +1,38 @@
+/* The stages that the compile driver has to itself. */
+#ifndef HX_COMPILER_STAGES_H
+#define HX_COMPILER_STAGES_H
+
+#include "compiler/compilation.h"
+#include "hexcast/runtime.h"
+#include "program/program_file.h"
+
+/* The key of the note under which a program keeps its compile report. */
+#define HX_REPORT_NOTE "report"
+
+/* Imports the models, once for each set of shapes, as the module's methods. In a survey, unsupported nodes are no
+ * failure, and leave their method without a graph. */
+hx_status hx_stage_import(hx_compilation *c, bool survey, hx_error *error);
+/* Opens each method's data for calibrating and checking. */
+hx_status hx_stage_open_data(hx_compilation *c, hx_error *error);
+hx_status hx_stage_parse_thresholds(hx_compilation *c, hx_error *error);
+/* Adds "methods" and "state" to the report, from the methods' graphs as they stand. */
+hx_status hx_report_methods(const hx_module *module, bool graph_text, json_object *report, hx_error *error);
+
+typedef struct hx_verdict {
+    bool verified;   /* every method ran */
+    double worst_db; /* NAN if none did */
+    hx_engine engine;
+    json_object *missed,
+        *doubts; /* arrays of sentences: on thresholds that were missed, and on what else looks wrong */
+} hx_verdict;
+
+/* Runs the program against the imported graphs, and puts each output's SQNR in the report's "methods". The verdict
+ * starts as zero or as an earlier one; free it after a failure too. */
+hx_status hx_stage_verify(hx_compilation *c, hx_verdict *verdict, hx_error *error);
+void hx_verdict_free(hx_verdict *verdict);
+
+/* `host` receives the copy that everything then refers to. Free the compilation after a failure too. */
+hx_status hx_compilation_start(hx_compilation *c, const hx_compile_options *options, hx_host *host, hx_error *error);
+void hx_compilation_free(hx_compilation *c);
+
+#endif
