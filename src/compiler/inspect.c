@@ -19,8 +19,8 @@ static hx_status put_method(hx_arena *arena, const hx_method *method, json_objec
     hx_method_info info;
     HX_TRY(hx_describe_method(arena, method, &info, error));
     json_object *inputs = hx_json_array(entry, "inputs"), *outputs = hx_json_array(entry, "outputs");
-    for (size_t i = 0; i < info.input_count; i++) hx_json_push(inputs, hx_json_tensor(info.inputs[i]));
-    for (size_t i = 0; i < info.output_count; i++) hx_json_push(outputs, hx_json_tensor(info.outputs[i]));
+    for (size_t i = 0; i < info.input_count; i++) hx_json_push(inputs, hx_json_tensor_info(info.inputs[i]));
+    for (size_t i = 0; i < info.output_count; i++) hx_json_push(outputs, hx_json_tensor_info(info.outputs[i]));
     double macs = 0;
     for (size_t i = 0; i < method->graph->node_count; i++) macs += hx_node_macs(method->graph->nodes[i]);
     hx_json_put_int(entry, "macs", (int64_t)HX_MIN(macs, 0x1p62));
@@ -33,7 +33,8 @@ static hx_status put_variables(const hx_graph *graph, hx_table *listed, json_obj
         if (hx_table_get_text(listed, value->name)) continue;
         if (!hx_table_put_text(listed, value->name, value)) return hx_fail_memory(error);
         hx_tensor_info info = hx_type_info(&value->type, value->name);
-        hx_json_push(hx_json_array(report, value->role == HX_STATE ? "state" : "trainable"), hx_json_tensor(&info));
+        hx_json_push(hx_json_array(report, value->role == HX_STATE ? "state" : "trainable"),
+                     hx_json_tensor_info(&info));
     }
     return HX_OK;
 }
@@ -61,9 +62,9 @@ hx_status hx_report_methods(const hx_module *module, bool graph_text, json_objec
 static void put_survey(const hx_imported *imported, json_object *entry, json_object *report) {
     if (!imported->method.graph) {
         for (size_t i = 0; i < imported->input_count; i++)
-            hx_json_push(hx_json_array(entry, "inputs"), hx_json_tensor(&imported->inputs[i]));
+            hx_json_push(hx_json_array(entry, "inputs"), hx_json_tensor_info(&imported->inputs[i]));
         for (size_t i = 0; i < imported->output_count; i++)
-            hx_json_push(hx_json_array(entry, "outputs"), hx_json_tensor(&imported->outputs[i]));
+            hx_json_push(hx_json_array(entry, "outputs"), hx_json_tensor_info(&imported->outputs[i]));
     }
     json_object *counts = hx_json_put(entry, "op_counts", json_object_new_object());
     for (size_t i = 0; i < imported->nodes.count; i++) {

@@ -59,7 +59,7 @@ json_object *hx_json_source(const hx_source *source) {
     return entry;
 }
 
-json_object *hx_json_tensor(const hx_tensor_info *tensor) {
+json_object *hx_json_tensor_info(const hx_tensor_info *tensor) {
     json_object *entry = json_object_new_object();
     hx_json_put_text(entry, "name", tensor->name);
     if (tensor->alias) hx_json_put_text(entry, "alias", tensor->alias);

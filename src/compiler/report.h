@@ -23,7 +23,7 @@ json_object *hx_json_array(json_object *object, const char *key);
 /* An object with name, op, module and source. */
 json_object *hx_json_source(const hx_source *source);
 /* An object with name, alias if there is one, dtype and shape. */
-json_object *hx_json_tensor(const hx_tensor_info *tensor);
+json_object *hx_json_tensor_info(const hx_tensor_info *tensor);
 
 /* Renders `json`, which stays the caller's. */
 hx_status hx_report_create(const hx_host *host, json_object *json, bool missed_threshold, hx_report **out_report,
