@@ -79,24 +79,39 @@ static void arange(hx_call *call) {
 
 enum { EVENLY, AS_POWERS };
 
-static void linspace(hx_call *call) {
-    hx_dtype dtype = read_dtype(call);
-    double start = hx_arg_real(call, "start", 0), end = hx_arg_real(call, "end", 0);
-    double base = call->variant == AS_POWERS ? hx_arg_real(call, "base", 10) : 0;
-    int64_t count = hx_arg_int(call, "steps", 0);
-    if (dtype != HX_F32 && call->variant == EVENLY) {
+static hx_value *known_points(hx_builder *b, double start, double end, int64_t count, const double *base,
+                              hx_dtype dtype) {
+    if (dtype != HX_F32) {
         start = trunc(start);
         end = trunc(end);
     }
     void *data = NULL;
-    hx_value *result = hx_new_constant(call->b, (hx_type){dtype, HX_SHAPE(count)}, &data);
+    hx_value *points = hx_new_constant(b, (hx_type){dtype, HX_SHAPE(count)}, &data);
     double step = count > 1 ? (end - start) / (double)(count - 1) : 0;
     for (int64_t i = 0; data && i < count; i++) {
         /* Counting from the nearer end makes both ends exact. */
         double point = i < count / 2 || count == 1 ? start + step * (double)i : end - step * (double)(count - 1 - i);
-        hx_store_real(dtype, data, (size_t)i, call->variant == AS_POWERS ? pow(base, point) : point);
+        hx_store_real(dtype, data, (size_t)i, base ? pow(*base, point) : point);
     }
-    hx_yield(call, result);
+    return points;
+}
+
+static void linspace(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_dtype dtype = read_dtype(call);
+    hx_number start = hx_arg_number(call, "start", hx_int_number(0)),
+              end = hx_arg_number(call, "end", hx_int_number(0));
+    const double *base = call->variant == AS_POWERS ? &(double){hx_arg_real(call, "base", 10)} : NULL;
+    int64_t count = hx_arg_int(call, "steps", 0);
+    if (!start.value && !end.value) {
+        hx_yield(call, known_points(b, start.real, end.real, count, base, dtype));
+        return;
+    }
+    if (dtype != HX_F32) hx_refuse(call, "an integer result needs ends that are known when compiling");
+    hx_value *from_start = hx_mul(b, hx_number_value(b, start, HX_F32), known_points(b, 1, 0, count, NULL, HX_F32));
+    hx_value *points =
+        hx_add(b, from_start, hx_mul(b, hx_number_value(b, end, HX_F32), known_points(b, 0, 1, count, NULL, HX_F32)));
+    hx_yield(call, base ? hx_binary(b, HX_OP_POW, hx_f32(b, *base), points) : points);
 }
 
 static void eye(hx_call *call) {

@@ -1,4 +1,6 @@
 /* Advanced indexing. The indexed axes are brought together and merged, so that one gather or scatter serves. */
+#include "import/rules/axes.h"
+#include "import/rules/elementwise.h"
 #include "import/rules/families.h"
 
 typedef struct selection {
@@ -108,7 +110,7 @@ static hx_value *put_by_mask(hx_call *call, hx_value *x, hx_values given, hx_val
     for (int i = 0; i < after; i++) mask = hx_unsqueeze(b, mask, -1);
     for (int i = 1; hx_rank(values) > after && i < hx_rank(given.items[first]) && hx_ok(call); i++)
         values = hx_unsqueeze(b, values, -after - 1);
-    if (accumulates) values = hx_binary(b, x->type.dtype == HX_BOOL ? HX_OP_MAX : HX_OP_ADD, x, values);
+    if (accumulates) values = hx_any_sum(b, x, values);
     return hx_where(b, mask, values, x);
 }
 
@@ -120,8 +122,7 @@ static hx_value *put_by_indices(hx_call *call, hx_value *x, hx_values given, hx_
     hx_value *merged = merge_axes(b, &s, arranged), *indices = merge_indices(b, &s, &arranged->type.shape);
     hx_shape selected = gather_wrapping(b, merged, indices, s.first)->type.shape, flat = merged->type.shape;
     flat.dims[s.first] = hx_count(indices);
-    hx_value *in[] = {merged, hx_reshape(b, indices, HX_SHAPE(hx_count(indices))),
-                      hx_reshape(b, hx_expand(b, values, selected), flat)};
+    hx_value *in[] = {merged, hx_flatten(b, indices), hx_reshape(b, hx_expand(b, values, selected), flat)};
     int combine = !accumulates ? HX_COMBINE_SET : x->type.dtype == HX_BOOL ? HX_COMBINE_MAX : HX_COMBINE_ADD;
     hx_value *result = hx_emit(b, HX_OP_SCATTER, in, 3, &(hx_attr){.index = {s.first, true, combine}});
     int inverse[HX_MAX_RANK] = {0};
@@ -147,6 +148,18 @@ static void embedding(hx_call *call) {
     hx_yield(call, hx_gather(call->b, hx_arg(call, "weight"), hx_arg(call, "indices"), 0));
 }
 
+/* What an embedding with `max_norm` does to its table first: it shortens the rows that are about to be read. */
+static void limit_rows(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *table = hx_arg(call, "self"), *indices = hx_flatten(b, hx_arg(call, "indices"));
+    double limit = hx_arg_real(call, "max_norm", 1);
+    hx_value *rows = hx_gather(b, table, indices, 0);
+    hx_value *norms = hx_vector_norm(b, rows, hx_arg_real(call, "norm_type", 2), hx_last_axis(rows));
+    hx_value *shortened = hx_mul(b, rows, hx_div(b, hx_f32(b, limit), hx_plus(b, norms, 1e-7)));
+    rows = hx_where(b, hx_is_above(b, norms, limit), shortened, rows);
+    hx_yield(call, hx_scatter_by(b, HX_OP_SCATTER, table, indices, rows, 0, HX_COMBINE_SET));
+}
+
 const hx_rule hx_indexing_rules[] = {
     {"index", index_get},
     {"_unsafe_index", index_get},
@@ -154,5 +167,6 @@ const hx_rule hx_indexing_rules[] = {
     {"_index_put_impl", index_put},
     {"_unsafe_index_put", index_put},
     {"embedding", embedding},
+    {"embedding_renorm", limit_rows},
     {0},
 };

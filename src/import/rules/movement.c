@@ -1,5 +1,6 @@
 /* Ops that join, repeat or reorder elements into a new tensor. */
 #include "import/alias.h"
+#include "import/rules/axes.h"
 #include "import/rules/families.h"
 
 static hx_values read_parts(hx_call *call) {
@@ -91,7 +92,7 @@ static void repeat_interleave(hx_call *call) {
         return;
     }
     hx_value *x = hx_arg(call, "self"), *repeats = hx_arg(call, "repeats");
-    if (!hx_has_arg(call, "dim") || hx_rank(x) == 0) x = hx_reshape(b, x, HX_SHAPE(hx_count(x)));
+    if (!hx_has_arg(call, "dim") || hx_rank(x) == 0) x = hx_flatten(b, x);
     int axis = hx_arg_axis(call, "dim", hx_rank(x), 0);
     if (hx_count(repeats) == 1 && hx_is_constant(repeats)) {
         hx_arg_irrelevant(call, "output_size"); /* the result's shape is checked anyway */
@@ -137,7 +138,7 @@ static void roll(hx_call *call) {
     hx_value *self = hx_arg(call, "self");
     hx_ints shifts = hx_arg_ints(call, "shifts"), axes = hx_arg_ints(call, "dims");
     if (shifts.count != HX_MAX(axes.count, 1)) hx_refuse(call, "it has not one shift for each axis");
-    hx_value *x = axes.count ? self : hx_reshape(call->b, self, HX_SHAPE(hx_count(self)));
+    hx_value *x = axes.count ? self : hx_flatten(call->b, self);
     for (int i = 0; hx_ok(call) && i < shifts.count; i++)
         x = roll_axis(call->b, x, axes.count ? hx_wrap_axis(call, axes.items[i], hx_rank(x)) : 0, shifts.items[i]);
     hx_yield(call, hx_reshape(call->b, x, self->type.shape));

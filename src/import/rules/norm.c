@@ -2,6 +2,7 @@
 #include <float.h>
 
 #include "import/importer.h"
+#include "import/rules/axes.h"
 #include "import/rules/families.h"
 
 typedef struct moments {
@@ -17,12 +18,10 @@ static hx_value *inverse_deviation(hx_builder *b, hx_value *variance, double eps
     return hx_unary(b, HX_OP_RSQRT, hx_binary_number(b, HX_OP_ADD, variance, epsilon));
 }
 
-static hx_value *flat(hx_builder *b, hx_value *x) { return hx_reshape(b, x, HX_SHAPE(hx_count(x))); }
-
 /* A weight or bias as a vector, with `neutral` standing in for one that is absent. */
 static hx_value *read_vector(hx_call *call, const char *name, int64_t length, double neutral) {
     hx_value *given = hx_arg_optional(call, name);
-    return given ? flat(call->b, given) : hx_full(call->b, HX_F32, HX_SHAPE(length), neutral);
+    return given ? hx_flatten(call->b, given) : hx_full(call->b, HX_F32, HX_SHAPE(length), neutral);
 }
 
 static int axes_from(int first, int rank) { return (1 << rank) - (1 << first); }
@@ -30,16 +29,18 @@ static int axes_from(int first, int rank) { return (1 << rank) - (1 << first); }
 static hx_value *read_channeled_input(hx_call *call) {
     hx_value *x = hx_arg(call, "input");
     hx_arg_irrelevant(call, "cudnn_enabled");
-    return hx_rank(x) >= 2 ? x : hx_refuse(call, "its input has no channel axis");
+
+    hx_needs_rank(call, x, 2, HX_MAX_RANK);
+    return x;
 }
 
 /* One multiplication and one addition, which a later pass folds into a convolution. */
 static hx_value *normalize_channels(hx_call *call, hx_value *x, hx_value *mean, hx_value *inverse) {
     hx_builder *b = call->b;
-    hx_shape per_channel = {hx_rank(x) - 1, {hx_dim(x, 1), 1, 1, 1, 1, 1, 1}};
+
     hx_value *scale = hx_mul(b, inverse, read_vector(call, "weight", hx_dim(x, 1), 1));
     hx_value *shift = hx_sub(b, read_vector(call, "bias", hx_dim(x, 1), 0), hx_mul(b, mean, scale));
-    return hx_add(b, hx_mul(b, x, hx_reshape(b, scale, per_channel)), hx_reshape(b, shift, per_channel));
+    return hx_add(b, hx_mul(b, x, hx_laid_along(b, scale, 1, hx_rank(x))), hx_laid_along(b, shift, 1, hx_rank(x)));
 }
 
 /* The running statistics after a batch of these, each over `count` elements. */
@@ -71,7 +72,7 @@ static void batch_norm(hx_call *call) {
     moments running = {hx_arg_optional(call, "running_mean"), hx_arg_optional(call, "running_var")}, used = running;
     if (trains) {
         used = moments_of(b, x, axes_from(0, hx_rank(x)) & ~2);
-        used = (moments){flat(b, used.mean), flat(b, used.variance)};
+        used = (moments){hx_flatten(b, used.mean), hx_flatten(b, used.variance)};
         if (running.mean) running = blend_statistics(call, used, hx_count(x) / HX_MAX(hx_dim(x, 1), 1));
     } else if (!used.mean || !used.variance) {
         hx_refuse(call, "it has no running statistics");
@@ -112,8 +113,8 @@ static void instance_norm(hx_call *call) {
     hx_yield(call, normalize_groups(call, x, hx_dim(x, 1), hx_arg_real(call, "eps", 1e-5)));
     if (!hx_ok(call) || !hx_has_arg(call, "running_mean")) return;
     moments each = moments_of(b, x, axes_from(2, hx_rank(x)));
-    moments batch = {flat(b, hx_along(b, HX_OP_MEAN, each.mean, 0)),
-                     flat(b, hx_along(b, HX_OP_MEAN, each.variance, 0))};
+    moments batch = {hx_flatten(b, hx_along(b, HX_OP_MEAN, each.mean, 0)),
+                     hx_flatten(b, hx_along(b, HX_OP_MEAN, each.variance, 0))};
     store_statistics(call, blend_statistics(call, batch, hx_shape_span(&x->type.shape, 2, hx_rank(x))));
 }
 
@@ -164,7 +165,7 @@ static void weight_norm(hx_call *call) {
     hx_value *v = hx_arg(call, "v");
     int64_t kept = hx_arg_int(call, "dim", 0);
     int axes = axes_from(0, hx_rank(v)) & (kept == -1 ? ~0 : ~(1 << hx_wrap_axis(call, kept, hx_rank(v))));
-    hx_value *norm = hx_unary(b, HX_OP_SQRT, hx_reduce(b, HX_OP_SUM, hx_mul(b, v, v), axes));
+    hx_value *norm = hx_vector_norm(b, v, 2, axes);
     hx_yield(call, hx_mul(b, v, hx_div(b, hx_arg(call, "g"), norm)));
     hx_yield(call, norm);
 }

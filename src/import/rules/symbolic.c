@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "import/alias.h"
+#include "import/rules/elementwise.h"
 #include "import/rules/families.h"
 #include "import/symbols.h"
 
@@ -42,8 +43,8 @@ static hx_value *compute(hx_builder *b, hx_sym_operator which, hx_value *x, hx_v
     case HX_SYM_UNEQUAL: return hx_not(b, hx_binary(b, HX_OP_EQ, x, y));
     case HX_SYM_AT_LEAST: return hx_binary(b, HX_OP_LE, y, x);
     case HX_SYM_GREATER: return hx_binary(b, HX_OP_LT, y, x);
-    case HX_SYM_MODULO: return hx_binary(b, HX_OP_REM, hx_add(b, hx_binary(b, HX_OP_REM, x, y), y), y);
-    case HX_SYM_FLOOR_DIVIDE: return hx_div(b, hx_sub(b, x, compute(b, HX_SYM_MODULO, x, y)), y);
+    case HX_SYM_MODULO: return hx_floor_remainder(b, x, y);
+    case HX_SYM_FLOOR_DIVIDE: return hx_floor_divide(b, x, y);
     default: return hx_binary(b, ops[which], x, y);
     }
 }
