@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "import/archive/json.h"
+#include "import/archive/schema.h"
 
 static bool starts_with(hx_span bytes, size_t offset, const char *text) {
     return bytes.size >= offset + strlen(text) && memcmp(bytes.data + offset, text, strlen(text)) == 0;
@@ -34,7 +34,8 @@ static const char *describe_foreign_bytes(hx_span bytes) {
     if (bytes.size > 2 && bytes.data[0] == 0x80 && bytes.data[1] >= 2 && bytes.data[1] <= 5)
         return "a pickle, such as a state dict written by torch.save";
     /* A protobuf message that opens with a small ir_version, and goes on to another of ModelProto's fields. */
-    if (bytes.size > 3 && bytes.data[0] == 0x08 && bytes.data[1] < 32 && memchr("\x12\x1a\x22\x28\x32\x3a\x42", bytes.data[2], 7))
+    if (bytes.size > 3 && bytes.data[0] == 0x08 && bytes.data[1] < 32 &&
+        memchr("\x12\x1a\x22\x28\x32\x3a\x42", bytes.data[2], 7))
         return "an ONNX model";
     return "a file of some other kind";
 }
@@ -54,9 +55,9 @@ static hx_status read_pickled(const hx_zip *zip, hx_zip_entry *entry, hx_stored_
     return hx_read_saved_tensors(zip->owner, entry->contents, out, error);
 }
 
-static void describe_raw(hx_json_reader *reader, json_object *meta, hx_stored *stored) {
+static void describe_raw(hx_schema_reader *reader, json_object *meta, hx_stored *stored) {
     hx_declared declared = {0};
-    hx_json_tensor(reader, meta, &declared);
+    hx_schema_tensor(reader, meta, &declared);
     if (declared.unsupported) {
         stored->problem = "is of a kind of tensor that is not supported";
         return;
@@ -72,16 +73,16 @@ static void describe_raw(hx_json_reader *reader, json_object *meta, hx_stored *s
 
 static hx_status read_payload(const hx_zip *zip, const char *folder, const char *name, json_object *payload,
                               hx_stored_list *out, hx_error *error) {
-    hx_json_reader reader = {&zip->owner->arena, HX_OK, error};
-    json_object *meta = hx_json_optional(payload, "tensor_meta");
+    hx_schema_reader reader = {&zip->owner->arena, HX_OK, error};
+    json_object *meta = hx_schema_optional(payload, "tensor_meta");
     if (!meta) return HX_OK; /* a custom object */
-    const char *file = hx_json_text(hx_json_optional(payload, "path_name"));
+    const char *file = hx_schema_text(hx_schema_optional(payload, "path_name"));
     hx_zip_entry *entry = hx_zip_find(zip, "data/%s/%s", folder, file);
     if (!entry) return hx_fail(error, HX_BAD_FILE, "the archive is corrupt: it lacks %s, the data of %s", file, name);
     HX_TRY(hx_zip_read(zip, entry, error));
 
     hx_stored *stored = NULL;
-    if (json_object_get_boolean(hx_json_optional(payload, "use_pickle"))) {
+    if (json_object_get_boolean(hx_schema_optional(payload, "use_pickle"))) {
         hx_stored_list pickled = {0};
         HX_TRY(read_pickled(zip, entry, &pickled, error));
         if (pickled.count != 1) return hx_fail(error, HX_BAD_FILE, "the archive is corrupt: %s is no tensor", name);
@@ -102,9 +103,9 @@ static hx_status read_folder(const hx_zip *zip, const char *folder, const char *
     hx_zip_entry *index = hx_zip_find(zip, "data/%s/%s_%s_config.json", folder, model, folder);
     if (!index) return read_pickled(zip, hx_zip_find(zip, "data/%s/%s.pt", folder, model), out, error);
     HX_TRY(hx_zip_read(zip, index, error));
-    hx_json_reader reader = {&zip->owner->arena, HX_OK, error};
-    json_object *root = hx_json_parse(&reader, index->contents.data, index->contents.size);
-    json_object *payloads = hx_json_member(&reader, root, "config", json_type_object);
+    hx_schema_reader reader = {&zip->owner->arena, HX_OK, error};
+    json_object *root = hx_schema_parse(&reader, index->contents.data, index->contents.size);
+    json_object *payloads = hx_schema_member(&reader, root, "config", json_type_object);
     if (payloads) {
         json_object_iter member;
         json_object_object_foreachC(payloads, member) {
@@ -148,7 +149,8 @@ static hx_status check_lone_program(const hx_zip *zip, hx_error *error) {
     for (size_t i = 0; i < zip->entry_count; i++) count += hx_glob_match("models/*.json", zip->entries[i].name);
     if (count <= 1) return HX_OK;
     return hx_fail(error, HX_UNSUPPORTED,
-                   "the archive holds %zu programs; save each with torch.export.save, and pass them as METHOD=FILE", count);
+                   "the archive holds %zu programs; save each with torch.export.save, and pass them as METHOD=FILE",
+                   count);
 }
 
 hx_status hx_archive_open(hx_blob *file, hx_arena *lasting, hx_archive *out, hx_error *error) {

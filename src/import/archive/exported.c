@@ -2,14 +2,14 @@
 
 #include <string.h>
 
-#include "import/archive/json.h"
 #include "import/archive/naming.h"
+#include "import/archive/schema.h"
 
 enum { OLDEST_SCHEMA = 7, NEWEST_SCHEMA = 8 };
 
 /* One graph's names. */
 typedef struct scope {
-    hx_json_reader *reader;
+    hx_schema_reader *reader;
     hx_arena *lasting;
     hx_exported *exported;
     json_object *json;
@@ -19,22 +19,24 @@ typedef struct scope {
 static void read_graph(scope *outer, json_object *json, hx_exported_graph *graph);
 
 static hx_declared *declare(scope *s, json_object *name, bool is_tensor) {
-    hx_json_reader *reader = s->reader;
-    hx_declared *value = hx_json_allocated(reader, HX_NEW(reader->arena, hx_declared, 1));
+    hx_schema_reader *reader = s->reader;
+    hx_declared *value = hx_schema_allocated(reader, HX_NEW(reader->arena, hx_declared, 1));
     if (!value) return NULL;
     value->id = s->exported->value_count++;
-    value->name = hx_json_keep(reader, s->lasting, name);
-    json_object *table = hx_json_optional(s->json, is_tensor ? "tensor_values" : "sym_int_values");
-    json_object *meta = hx_json_optional(table, value->name);
-    if (is_tensor) hx_json_tensor(reader, meta, value);
-    else value->number = meta ? hx_json_size(reader, meta) : (hx_size){"", -1};
-    return hx_json_allocated(reader, hx_table_put_text(&s->values, value->name, value) ? value : NULL);
+    value->name = hx_schema_keep(reader, s->lasting, name);
+    json_object *table = hx_schema_optional(s->json, is_tensor ? "tensor_values" : "sym_int_values");
+    json_object *meta = hx_schema_optional(table, value->name);
+    if (is_tensor)
+        hx_schema_tensor(reader, meta, value);
+    else
+        value->number = meta ? hx_schema_size(reader, meta) : (hx_size){"", -1};
+    return hx_schema_allocated(reader, hx_table_put_text(&s->values, value->name, value) ? value : NULL);
 }
 
 static hx_argument read_name(scope *s, json_object *name, bool is_tensor, bool defines) {
-    hx_declared *value = defines ? declare(s, name, is_tensor) : hx_table_get_text(&s->values, hx_json_text(name));
+    hx_declared *value = defines ? declare(s, name, is_tensor) : hx_table_get_text(&s->values, hx_schema_text(name));
     if (value) return (hx_argument){"", HX_ARGUMENT_VALUE, .value = value};
-    hx_json_malformed(s->reader, hx_json_text(name));
+    hx_schema_malformed(s->reader, hx_schema_text(name));
     return (hx_argument){"", HX_ARGUMENT_NONE};
 }
 
@@ -42,14 +44,14 @@ static hx_argument read_variant(scope *s, const char *kind, json_object *json, b
 
 static hx_argument read_argument(scope *s, json_object *json, bool defines) {
     json_object *contents = NULL;
-    const char *kind = hx_json_variant(json, &contents);
+    const char *kind = hx_schema_variant(json, &contents);
     return read_variant(s, kind, contents, defines);
 }
 
 /* Items are of the given kind, or with none given are whole arguments. */
 static hx_argument_list read_list(scope *s, const char *kind, json_object *json, bool defines) {
-    size_t count = hx_json_length(json);
-    hx_argument *items = hx_json_allocated(s->reader, HX_NEW(s->reader->arena, hx_argument, count));
+    size_t count = hx_schema_length(json);
+    hx_argument *items = hx_schema_allocated(s->reader, HX_NEW(s->reader->arena, hx_argument, count));
     if (!items) return (hx_argument_list){0};
     for (size_t i = 0; i < count; i++) {
         json_object *item = json_object_array_get_idx(json, i);
@@ -59,9 +61,9 @@ static hx_argument_list read_list(scope *s, const char *kind, json_object *json,
 }
 
 static hx_argument read_subgraph(scope *s, json_object *json) {
-    hx_exported_graph *graph = hx_json_allocated(s->reader, HX_NEW(s->reader->arena, hx_exported_graph, 1));
+    hx_exported_graph *graph = hx_schema_allocated(s->reader, HX_NEW(s->reader->arena, hx_exported_graph, 1));
     if (!graph) return (hx_argument){"", HX_ARGUMENT_NONE};
-    read_graph(s, hx_json_member(s->reader, json, "graph", json_type_object), graph);
+    read_graph(s, hx_schema_member(s->reader, json, "graph", json_type_object), graph);
     return (hx_argument){"", HX_ARGUMENT_GRAPH, .graph = graph};
 }
 
@@ -74,7 +76,7 @@ static hx_argument read_variant(scope *s, const char *kind, json_object *json, b
                                            {"as_sym_floats", NULL},       {"as_sym_bools", NULL},
                                            {"as_optional_tensors", NULL}, {"as_nested_tensors", "as_tensors"},
                                            {"as_int_lists", "as_ints"},   {"as_float_lists", "as_floats"}};
-    if (is(kind, "as_tensor")) return read_name(s, hx_json_optional(json, "name"), true, defines);
+    if (is(kind, "as_tensor")) return read_name(s, hx_schema_optional(json, "name"), true, defines);
     if (is(kind, "as_name")) return read_name(s, json, false, defines);
     if (is(kind, "as_int")) return (hx_argument){"", HX_ARGUMENT_INT, .integer = json_object_get_int64(json)};
     if (is(kind, "as_bool")) return (hx_argument){"", HX_ARGUMENT_BOOL, .integer = json_object_get_boolean(json)};
@@ -87,7 +89,7 @@ static hx_argument read_variant(scope *s, const char *kind, json_object *json, b
     if (is(kind, "as_sym_int") || is(kind, "as_sym_float") || is(kind, "as_sym_bool") || is(kind, "as_optional_tensor"))
         return read_argument(s, json, defines);
     if (is(kind, "as_string") || is(kind, "as_operator"))
-        return (hx_argument){"", HX_ARGUMENT_TEXT, .text = hx_json_keep(s->reader, s->reader->arena, json)};
+        return (hx_argument){"", HX_ARGUMENT_TEXT, .text = hx_schema_keep(s->reader, s->reader->arena, json)};
     if (is(kind, "as_graph")) return read_subgraph(s, json);
     if (is(kind, "as_device") || is(kind, "as_memory_format") ||
         (is(kind, "as_layout") && json_object_get_int(json) == HX_STRIDED_LAYOUT))
@@ -95,34 +97,35 @@ static hx_argument read_variant(scope *s, const char *kind, json_object *json, b
 
     hx_dtype dtype;
     const char *unsupported;
-    if (is(kind, "as_scalar_type") && hx_json_dtype(json, &dtype, &unsupported))
+    if (is(kind, "as_scalar_type") && hx_schema_dtype(json, &dtype, &unsupported))
         return (hx_argument){"", HX_ARGUMENT_DTYPE, .dtype = dtype};
     return (hx_argument){"", HX_ARGUMENT_OTHER};
 }
 
-static hx_argument_list flattened(hx_json_reader *reader, hx_argument_list list) {
+static hx_argument_list flattened(hx_schema_reader *reader, hx_argument_list list) {
     HX_LIST(hx_argument) flat = {0};
     for (int i = 0; i < list.count; i++) {
         hx_argument_list part = {&list.items[i], 1};
         if (list.items[i].kind == HX_ARGUMENT_LIST) part = flattened(reader, list.items[i].list);
         for (int j = 0; j < part.count; j++)
-            if (!HX_PUSH(reader->arena, &flat, part.items[j])) hx_json_allocated(reader, NULL);
+            if (!HX_PUSH(reader->arena, &flat, part.items[j])) hx_schema_allocated(reader, NULL);
     }
     return (hx_argument_list){flat.items, (int)flat.count};
 }
 
 static void read_node(scope *s, json_object *json, hx_exported_node *node) {
-    hx_json_reader *reader = s->reader;
-    json_object *inputs = hx_json_member(reader, json, "inputs", json_type_array);
-    size_t count = hx_json_length(inputs);
-    node->inputs.items = hx_json_allocated(reader, HX_NEW(reader->arena, hx_argument, count));
+    hx_schema_reader *reader = s->reader;
+    json_object *inputs = hx_schema_member(reader, json, "inputs", json_type_array);
+    size_t count = hx_schema_length(inputs);
+    node->inputs.items = hx_schema_allocated(reader, HX_NEW(reader->arena, hx_argument, count));
     for (size_t i = 0; reader->status == HX_OK && i < count; i++) {
         json_object *input = json_object_array_get_idx(inputs, i);
-        hx_argument argument = read_argument(s, hx_json_member(reader, input, "arg", json_type_object), false);
-        argument.name = hx_json_keep(reader, reader->arena, hx_json_optional(input, "name"));
+        hx_argument argument = read_argument(s, hx_schema_member(reader, input, "arg", json_type_object), false);
+        argument.name = hx_schema_keep(reader, reader->arena, hx_schema_optional(input, "name"));
         node->inputs.items[node->inputs.count++] = argument;
     }
-    node->outputs = flattened(reader, read_list(s, NULL, hx_json_member(reader, json, "outputs", json_type_array), true));
+    node->outputs =
+        flattened(reader, read_list(s, NULL, hx_schema_member(reader, json, "outputs", json_type_array), true));
     bool has_result = node->outputs.count > 0 && node->outputs.items[0].kind == HX_ARGUMENT_VALUE;
     node->source = hx_read_source(reader, s->lasting, json, has_result ? node->outputs.items[0].value->name : NULL);
 }
@@ -166,15 +169,15 @@ static void find_needed(hx_exported_graph *graph) {
 }
 
 static void read_graph(scope *outer, json_object *json, hx_exported_graph *graph) {
-    hx_json_reader *reader = outer->reader;
+    hx_schema_reader *reader = outer->reader;
     scope s = {reader, outer->lasting, outer->exported, json, {.arena = reader->arena}};
-    graph->inputs = read_list(&s, NULL, hx_json_member(reader, json, "inputs", json_type_array), true);
-    json_object *nodes = hx_json_member(reader, json, "nodes", json_type_array);
-    graph->node_count = hx_json_length(nodes);
-    graph->nodes = hx_json_allocated(reader, HX_NEW(reader->arena, hx_exported_node, graph->node_count));
+    graph->inputs = read_list(&s, NULL, hx_schema_member(reader, json, "inputs", json_type_array), true);
+    json_object *nodes = hx_schema_member(reader, json, "nodes", json_type_array);
+    graph->node_count = hx_schema_length(nodes);
+    graph->nodes = hx_schema_allocated(reader, HX_NEW(reader->arena, hx_exported_node, graph->node_count));
     for (size_t i = 0; reader->status == HX_OK && i < graph->node_count; i++)
         read_node(&s, json_object_array_get_idx(nodes, i), &graph->nodes[i]);
-    graph->outputs = read_list(&s, NULL, hx_json_member(reader, json, "outputs", json_type_array), false);
+    graph->outputs = read_list(&s, NULL, hx_schema_member(reader, json, "outputs", json_type_array), false);
     if (reader->status == HX_OK) find_needed(graph);
 }
 
@@ -193,45 +196,46 @@ static hx_exported_port *read_ports(scope *s, json_object *signature, const char
                  {"buffer_mutation", "buffer_name", HX_PORT_UPDATED_WEIGHT},
                  {"parameter_mutation", "parameter_name", HX_PORT_UPDATED_WEIGHT},
                  {"user_input_mutation", "user_input_name", HX_PORT_UPDATED_INPUT}};
-    json_object *specs = hx_json_member(s->reader, signature, key, json_type_array);
-    if (hx_json_length(specs) != (size_t)count) hx_json_malformed(s->reader, key);
-    hx_exported_port *ports = hx_json_allocated(s->reader, HX_NEW(s->reader->arena, hx_exported_port, (size_t)count));
+    json_object *specs = hx_schema_member(s->reader, signature, key, json_type_array);
+    if (hx_schema_length(specs) != (size_t)count) hx_schema_malformed(s->reader, key);
+    hx_exported_port *ports = hx_schema_allocated(s->reader, HX_NEW(s->reader->arena, hx_exported_port, (size_t)count));
     for (int i = 0; s->reader->status == HX_OK && i < count; i++) {
         json_object *spec = NULL;
-        const char *variant = hx_json_variant(json_object_array_get_idx(specs, (size_t)i), &spec);
+        const char *variant = hx_schema_variant(json_object_array_get_idx(specs, (size_t)i), &spec);
         ports[i] = (hx_exported_port){HX_PORT_OTHER, ""};
         for (size_t k = 0; k < HX_COUNT(kinds); k++)
             if (is(variant, kinds[k].variant))
                 ports[i] = (hx_exported_port){
-                    kinds[k].kind, hx_json_keep(s->reader, s->lasting, hx_json_optional(spec, kinds[k].target))};
+                    kinds[k].kind, hx_schema_keep(s->reader, s->lasting, hx_schema_optional(spec, kinds[k].target))};
     }
     return ports;
 }
 
-static void read_constraints(hx_json_reader *reader, json_object *root, hx_exported *out) {
-    json_object *guards = hx_json_optional(root, "guards_code");
-    for (size_t i = 0; i < hx_json_length(guards); i++)
+static void read_constraints(hx_schema_reader *reader, json_object *root, hx_exported *out) {
+    json_object *guards = hx_schema_optional(root, "guards_code");
+    for (size_t i = 0; i < hx_schema_length(guards); i++)
         if (!HX_PUSH(reader->arena, &out->guards,
-                     hx_json_keep(reader, reader->arena, json_object_array_get_idx(guards, i))))
-            hx_json_allocated(reader, NULL);
+                     hx_schema_keep(reader, reader->arena, json_object_array_get_idx(guards, i))))
+            hx_schema_allocated(reader, NULL);
 
-    json_object *ranges = hx_json_member(reader, root, "range_constraints", json_type_object);
+    json_object *ranges = hx_schema_member(reader, root, "range_constraints", json_type_object);
     if (!ranges) return;
     json_object_iter member;
     json_object_object_foreachC(ranges, member) {
-        json_object *lowest = hx_json_optional(member.val, "min_val"), *highest = hx_json_optional(member.val, "max_val");
+        json_object *lowest = hx_schema_optional(member.val, "min_val"),
+                    *highest = hx_schema_optional(member.val, "max_val");
         hx_size_range range = {hx_arena_text(reader->arena, member.key, strlen(member.key)),
                                lowest ? json_object_get_int64(lowest) : INT64_MIN,
                                highest ? json_object_get_int64(highest) : INT64_MAX};
-        if (!range.symbol || !HX_PUSH(reader->arena, &out->ranges, range)) hx_json_allocated(reader, NULL);
+        if (!range.symbol || !HX_PUSH(reader->arena, &out->ranges, range)) hx_schema_allocated(reader, NULL);
     }
 }
 
-static void read_program(hx_json_reader *reader, hx_arena *lasting, json_object *root, hx_exported *out) {
-    json_object *version = hx_json_optional(root, "torch_version");
-    out->torch_version = version ? hx_json_keep(reader, lasting, version) : "2.4 or older";
-    json_object *schema = hx_json_member(reader, root, "schema_version", json_type_object);
-    int major = json_object_get_int(hx_json_member(reader, schema, "major", json_type_int));
+static void read_program(hx_schema_reader *reader, hx_arena *lasting, json_object *root, hx_exported *out) {
+    json_object *version = hx_schema_optional(root, "torch_version");
+    out->torch_version = version ? hx_schema_keep(reader, lasting, version) : "2.4 or older";
+    json_object *schema = hx_schema_member(reader, root, "schema_version", json_type_object);
+    int major = json_object_get_int(hx_schema_member(reader, schema, "major", json_type_int));
     if (reader->status == HX_OK && (major < OLDEST_SCHEMA || major > NEWEST_SCHEMA))
         reader->status = hx_fail(reader->error, HX_VERSION_SKEW,
                                  "PyTorch %s wrote it in export schema %d, and this hexcast reads schemas %d to %d; %s",
@@ -239,25 +243,26 @@ static void read_program(hx_json_reader *reader, hx_arena *lasting, json_object 
                                  major < OLDEST_SCHEMA ? "export it with PyTorch 2.5 or later" : "update hexcast");
 
     scope s = {reader, lasting, out};
-    json_object *module = hx_json_member(reader, root, "graph_module", json_type_object);
-    read_graph(&s, hx_json_member(reader, module, "graph", json_type_object), &out->graph);
-    json_object *signature = hx_json_member(reader, module, "signature", json_type_object);
+    json_object *module = hx_schema_member(reader, root, "graph_module", json_type_object);
+    read_graph(&s, hx_schema_member(reader, module, "graph", json_type_object), &out->graph);
+    json_object *signature = hx_schema_member(reader, module, "signature", json_type_object);
     out->inputs = read_ports(&s, signature, "input_specs", out->graph.inputs.count);
     out->outputs = read_ports(&s, signature, "output_specs", out->graph.outputs.count);
     read_constraints(reader, root, out);
 
-    json_object *calls = hx_json_optional(module, "module_call_graph");
-    json_object *trees = hx_json_length(calls) ? hx_json_optional(json_object_array_get_idx(calls, 0), "signature") : NULL;
-    out->input_tree = hx_json_keep(reader, lasting, hx_json_optional(trees, "in_spec"));
-    out->output_tree = hx_json_keep(reader, lasting, hx_json_optional(trees, "out_spec"));
+    json_object *calls = hx_schema_optional(module, "module_call_graph");
+    json_object *trees =
+        hx_schema_length(calls) ? hx_schema_optional(json_object_array_get_idx(calls, 0), "signature") : NULL;
+    out->input_tree = hx_schema_keep(reader, lasting, hx_schema_optional(trees, "in_spec"));
+    out->output_tree = hx_schema_keep(reader, lasting, hx_schema_optional(trees, "out_spec"));
     if (reader->status == HX_OK)
-        hx_name_outputs(reader, lasting, hx_json_optional(module, "treespec_namedtuple_fields"), out);
+        hx_name_outputs(reader, lasting, hx_schema_optional(module, "treespec_namedtuple_fields"), out);
 }
 
 hx_status hx_read_exported(hx_span json, hx_arena *arena, hx_arena *lasting, hx_exported *out, hx_error *error) {
     *out = (hx_exported){0};
-    hx_json_reader reader = {arena, HX_OK, error};
-    json_object *root = hx_json_parse(&reader, json.data, json.size);
+    hx_schema_reader reader = {arena, HX_OK, error};
+    json_object *root = hx_schema_parse(&reader, json.data, json.size);
     if (root) read_program(&reader, lasting, root, out);
     json_object_put(root);
     return reader.status;

@@ -12,7 +12,8 @@ static const char *module_path(hx_arena *arena, const char *stack) {
 }
 
 static bool is_inside_torch(const char *path, size_t length) {
-    static const char *const folders[] = {"/torch/nn/", "/torch/_", "/torch/functional.py", "/torch/utils/", "/torch/fx/"};
+    static const char *const folders[] = {"/torch/nn/", "/torch/_", "/torch/functional.py", "/torch/utils/",
+                                          "/torch/fx/"};
     for (size_t i = 0; i < HX_COUNT(folders); i++)
         if (memmem(path, length, folders[i], strlen(folders[i]))) return true;
     return path[0] == '<';
@@ -45,21 +46,22 @@ static const char *source_line(hx_arena *arena, const char *trace) {
                            strtol(path_end + strlen(closing), NULL, 10), length ? ": " : "", (int)length, code);
 }
 
-const hx_source *hx_read_source(hx_json_reader *reader, hx_arena *lasting, json_object *node, const char *first_result) {
+const hx_source *hx_read_source(hx_schema_reader *reader, hx_arena *lasting, json_object *node,
+                                const char *first_result) {
     static const char prefix[] = "torch.ops.";
-    json_object *metadata = hx_json_optional(node, "metadata"), *name = hx_json_optional(node, "name");
-    hx_source source = {
-        .op = hx_json_keep(reader, lasting, hx_json_member(reader, node, "target", json_type_string)),
-        .module = module_path(lasting, hx_json_text(hx_json_optional(metadata, "nn_module_stack"))),
-        .location = source_line(lasting, hx_json_text(hx_json_optional(metadata, "stack_trace")))};
+    json_object *metadata = hx_schema_optional(node, "metadata"), *name = hx_schema_optional(node, "name");
+    hx_source source = {.op =
+                            hx_schema_keep(reader, lasting, hx_schema_member(reader, node, "target", json_type_string)),
+                        .module = module_path(lasting, hx_schema_text(hx_schema_optional(metadata, "nn_module_stack"))),
+                        .location = source_line(lasting, hx_schema_text(hx_schema_optional(metadata, "stack_trace")))};
     if (strncmp(source.op, prefix, strlen(prefix)) == 0) source.op += strlen(prefix);
-    source.name = name ? hx_json_keep(reader, lasting, name) : first_result ? first_result : source.op;
-    return hx_json_allocated(reader,
-                             source.module && source.location ? hx_arena_copy(lasting, &source, 1, sizeof source) : NULL);
+    source.name = name ? hx_schema_keep(reader, lasting, name) : first_result ? first_result : source.op;
+    return hx_schema_allocated(
+        reader, source.module && source.location ? hx_arena_copy(lasting, &source, 1, sizeof source) : NULL);
 }
 
 typedef struct tree_walk {
-    hx_json_reader *reader;
+    hx_schema_reader *reader;
     hx_arena *lasting;
     json_object *tuple_fields;
     hx_exported_port *next, *end;
@@ -67,13 +69,14 @@ typedef struct tree_walk {
 
 /* The names of a container's children, or NULL. The caller puts the result. */
 static json_object *child_names(const tree_walk *walk, json_object *tree) {
-    json_object *context = hx_json_optional(tree, "context");
-    json_object *fields = hx_json_optional(hx_json_optional(walk->tuple_fields, hx_json_text(context)), "field_names");
+    json_object *context = hx_schema_optional(tree, "context");
+    json_object *fields =
+        hx_schema_optional(hx_schema_optional(walk->tuple_fields, hx_schema_text(context)), "field_names");
     if (fields) return json_object_get(fields);
-    json_object *names = json_object_is_type(context, json_type_string) ? json_tokener_parse(hx_json_text(context))
+    json_object *names = json_object_is_type(context, json_type_string) ? json_tokener_parse(hx_schema_text(context))
                                                                         : json_object_get(context);
     /* A data class lists the fields that it has, and then those that are None. */
-    json_object *first = hx_json_length(names) ? json_object_array_get_idx(names, 0) : NULL;
+    json_object *first = hx_schema_length(names) ? json_object_array_get_idx(names, 0) : NULL;
     if (!json_object_is_type(first, json_type_array)) return names;
     json_object_get(first);
     json_object_put(names);
@@ -81,29 +84,29 @@ static json_object *child_names(const tree_walk *walk, json_object *tree) {
 }
 
 static void name_leaves(tree_walk *walk, json_object *tree, const char *path, bool is_named) {
-    if (!hx_json_optional(tree, "type")) {
+    if (!hx_schema_optional(tree, "type")) {
         while (walk->next < walk->end && walk->next->kind != HX_PORT_USER) walk->next++;
         if (walk->next < walk->end) walk->next++->alias = is_named ? path : NULL;
         return;
     }
-    json_object *children = hx_json_optional(tree, "children_spec"), *names = child_names(walk, tree);
-    size_t count = hx_json_length(children);
+    json_object *children = hx_schema_optional(tree, "children_spec"), *names = child_names(walk, tree);
+    size_t count = hx_schema_length(children);
     for (size_t i = 0; i < count; i++) {
-        const char *name = hx_json_length(names) == count ? hx_json_text(json_object_array_get_idx(names, i)) : "";
+        const char *name = hx_schema_length(names) == count ? hx_schema_text(json_object_array_get_idx(names, i)) : "";
         const char *dot = path[0] ? "." : "";
         char *child = name[0] ? hx_arena_printf(walk->lasting, "%s%s%s", path, dot, name)
                               : hx_arena_printf(walk->lasting, "%s%s%zu", path, dot, i);
-        if (hx_json_allocated(walk->reader, child))
+        if (hx_schema_allocated(walk->reader, child))
             name_leaves(walk, json_object_array_get_idx(children, i), child, is_named || name[0]);
     }
     json_object_put(names);
 }
 
-void hx_name_outputs(hx_json_reader *reader, hx_arena *lasting, json_object *tuple_fields, hx_exported *exported) {
+void hx_name_outputs(hx_schema_reader *reader, hx_arena *lasting, json_object *tuple_fields, hx_exported *exported) {
     if (!exported->output_tree[0]) return;
-    json_object *spec = hx_json_parse(reader, exported->output_tree, strlen(exported->output_tree));
+    json_object *spec = hx_schema_parse(reader, exported->output_tree, strlen(exported->output_tree));
     tree_walk walk = {reader, lasting, tuple_fields, exported->outputs,
                       exported->outputs + exported->graph.outputs.count};
-    if (hx_json_length(spec) == 2) name_leaves(&walk, json_object_array_get_idx(spec, 1), "", false);
+    if (hx_schema_length(spec) == 2) name_leaves(&walk, json_object_array_get_idx(spec, 1), "", false);
     json_object_put(spec);
 }
