@@ -9,6 +9,7 @@ typedef struct hx_cpu_isa {
     const char *name;
     bool (*is_supported)(void);
     const struct hx_float_kernels *floats;
+    const struct hx_integer_kernels *integers;
 } hx_cpu_isa;
 
 /* The sets that this processor can run, best first. NULL past the last; there is always one. */

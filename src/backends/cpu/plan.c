@@ -13,7 +13,7 @@ static hx_cpu_family_fn *const float_families[] = {
 };
 
 /* These get any node without empty tensors. */
-static hx_cpu_family_fn *const general_families[] = {hx_cpu_plan_movement};
+static hx_cpu_family_fn *const general_families[] = {hx_cpu_plan_movement, hx_cpu_plan_quantized};
 
 static bool offer(hx_cpu_planner *planner, const hx_node *node, hx_cpu_family_fn *const *families, size_t count) {
     for (size_t i = 0; i < count; i++) {
@@ -221,11 +221,17 @@ hx_status hx_cpu_plan_create(const hx_graph *graph, const hx_cpu_options *option
     hx_cpu_plan *plan = planner.plan = hx_alloc(host, 1, sizeof *plan);
     if (!plan) return hx_fail_memory(error);
     *plan = (hx_cpu_plan){.arena = {.host = host}, .graph = graph, .weights = {.arena = &plan->arena}};
-    plan_graph(&planner);
+    hx_status status = hx_cpu_lower(graph, planner.options.observed, &plan->lowering, error);
+    if (plan->lowering.graph) {
+        plan->graph = plan->lowering.graph;
+        planner.options.observed = plan->lowering.observed;
+    }
+    if (status == HX_OK) plan_graph(&planner);
     hx_arena_free(&planner.scratch);
-    if (planner.out_of_memory) {
+    if (planner.out_of_memory) status = hx_fail_memory(error);
+    if (status != HX_OK) {
         hx_cpu_plan_destroy(plan);
-        return hx_fail_memory(error);
+        return status;
     }
     *out_plan = plan;
     return HX_OK;
@@ -235,6 +241,7 @@ void hx_cpu_plan_destroy(hx_cpu_plan *plan) {
     if (!plan) return;
     const hx_host *host = plan->arena.host;
     hx_free(host, plan->weight_memory);
+    hx_cpu_lowering_free(&plan->lowering);
     hx_arena_free(&plan->arena);
     hx_free(host, plan);
 }

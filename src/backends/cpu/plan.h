@@ -4,6 +4,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/planner.h"
+#include "backends/cpu/quantized/quantized.h"
 #include "base/hash.h"
 
 typedef enum hx_cpu_home {
@@ -44,7 +45,8 @@ typedef struct hx_cpu_weight {
 
 struct hx_cpu_plan {
     hx_arena arena;
-    const hx_graph *graph;
+    const hx_graph *graph; /* the lowering's, if it has one */
+    hx_cpu_lowering lowering;
     HX_LIST(hx_cpu_place) places;
     HX_LIST(hx_cpu_entry) entries;
     size_t address_bytes; /* the arena starts with the address of each slot */

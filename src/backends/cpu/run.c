@@ -42,11 +42,14 @@ static hx_status run_whole_node(const hx_node *node, const hx_cpu_call *call, ch
     return call->run_opaque(call->user, node, (const void *const *)in, out, error);
 }
 
-static hx_status run_entry(const hx_cpu_entry *entry, const hx_cpu_call *call, hx_error *error) {
+static hx_status run_entry(const hx_cpu_plan *plan, const hx_cpu_entry *entry, const hx_cpu_call *call,
+                           hx_error *error) {
     step_job job = {&entry->step, call->arena, (char *)call->arena + entry->scratch_offset};
     if (entry->action == HX_SHOW_VALUE) {
         const void *data = job.addresses[hx_cpu_slot_of(entry->shown)];
-        return call->observe ? call->observe(call->user, entry->shown, data, error) : HX_OK;
+        const hx_value *const *originals = plan->lowering.originals;
+        const hx_value *value = originals ? originals[entry->shown->id] : entry->shown;
+        return call->observe ? call->observe(call->user, value, data, error) : HX_OK;
     }
     if (entry->action == HX_RUN_NODE) return run_whole_node(entry->node, call, job.scratch, error);
     if (call->pool && hx_cpu_is_shared(entry))
@@ -89,7 +92,7 @@ hx_status hx_cpu_run(const hx_cpu_plan *plan, const hx_cpu_call *call, hx_error 
         bool is_timed = call->profile && entry->node && entry->action != HX_SHOW_VALUE;
         double start_ms = is_timed ? hx_now_ms() : 0;
         expose_only(plan, call, entry);
-        status = run_entry(entry, call, error);
+        status = run_entry(plan, entry, call, error);
         if (is_timed) call->profile(call->user, entry->node, entry->step.kernel, start_ms, hx_now_ms());
     }
     expose_only(plan, call, NULL);

@@ -32,6 +32,8 @@
 #include "backends/cpu/vector/avx512.h"
 #elif defined(__AVX2__) && defined(__FMA__)
 #include "backends/cpu/vector/avx2.h"
+#elif defined(__aarch64__)
+#include "backends/cpu/vector/neon.h"
 #else
 #include "backends/cpu/vector/portable.h"
 #endif

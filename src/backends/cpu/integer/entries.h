@@ -1,0 +1,29 @@
+/* The functions that table.c collects, under this instruction set's names. kernels.h describes them. */
+#ifndef HX_BACKENDS_CPU_INTEGER_ENTRIES_H
+#define HX_BACKENDS_CPU_INTEGER_ENTRIES_H
+
+#include "backends/cpu/integer/bytes.h"
+#include "backends/cpu/integer/kernels.h"
+
+#define HX_ENTRY(name) HX_FOR_ISA(hx_integer_##name)
+
+void HX_ENTRY(pack_panel)(const hx_panel_source *source, uint8_t *steps, int32_t *sums);
+void HX_ENTRY(arrange)(const hx_byte_rows *rows);
+void HX_ENTRY(multiply)(const hx_integer_product *product);
+void HX_ENTRY(multiply_wide)(const hx_integer_product *product);
+
+size_t HX_ENTRY(filter_bytes)(int64_t period, int taps);
+void HX_ENTRY(pack_filters)(const hx_filter_source *source, struct hx_filter *filters);
+void HX_ENTRY(depthwise)(const hx_integer_window *row);
+void HX_ENTRY(max_pool)(const hx_integer_window *row);
+void HX_ENTRY(sum_down)(const hx_byte_rows *rows, int32_t zero_point, float scale, float bias);
+void HX_ENTRY(sum_across)(const hx_byte_rows *rows, int32_t zero_point, int32_t factor, int32_t *sums);
+
+void HX_ENTRY(copy)(const hx_byte_rows *rows);
+void HX_ENTRY(split)(const hx_byte_rows *rows);
+void HX_ENTRY(look_up)(const hx_byte_rows *rows, const uint8_t table[256]);
+void HX_ENTRY(combine)(const hx_byte_rows *rows, const hx_bilinear *form);
+void HX_ENTRY(quantize)(void *stored, const float *reals, int64_t count, const hx_coding *coding);
+void HX_ENTRY(dequantize)(float *reals, const void *stored, int64_t count, const hx_coding *coding);
+
+#endif

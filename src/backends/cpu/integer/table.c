@@ -1,0 +1,26 @@
+#include "backends/cpu/integer/entries.h"
+#include "backends/cpu/integer/tile.h"
+
+const hx_integer_kernels HX_FOR_ISA(hx_integer_kernels) = {
+    .lanes = HX_LANES,
+    .panel_columns = HX_PANEL_COLUMNS,
+    .pack_panel = HX_ENTRY(pack_panel),
+#if HX_ARRANGED_SIZE
+    .arrange = HX_ENTRY(arrange),
+    .arranged_size = HX_ARRANGED_SIZE,
+#endif
+    .multiply = HX_ENTRY(multiply),
+    .multiply_wide = HX_ENTRY(multiply_wide),
+    .filter_bytes = HX_ENTRY(filter_bytes),
+    .pack_filters = HX_ENTRY(pack_filters),
+    .depthwise = HX_ENTRY(depthwise),
+    .max_pool = HX_ENTRY(max_pool),
+    .sum_down = HX_ENTRY(sum_down),
+    .sum_across = HX_ENTRY(sum_across),
+    .copy = HX_ENTRY(copy),
+    .split = HX_ENTRY(split),
+    .look_up = HX_ENTRY(look_up),
+    .combine = HX_ENTRY(combine),
+    .quantize = HX_ENTRY(quantize),
+    .dequantize = HX_ENTRY(dequantize),
+};
