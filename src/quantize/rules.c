@@ -40,6 +40,7 @@ hx_encoding_rule hx_rule_for(const hx_node *node) {
     case HX_OP_AMIN:
     case HX_OP_TOPK:
     case HX_OP_DETACH: return HX_RULE_KEEPS;
+    case HX_OP_POW: return hx_is_constant(node->in[1]) && hx_count(node->in[1]) == 1 ? HX_RULE_FREE : HX_RULE_NONE;
     case HX_OP_PROD:
     case HX_OP_ATAN2:
     case HX_OP_GRID_SAMPLE:
@@ -55,5 +56,5 @@ hx_affine hx_fixed_encoding(hx_op op, int bits) {
 }
 
 bool hx_needs_symmetry(const hx_node *node, int operand, int bits) {
-    return bits == 16 && operand == 1 && (node->op == HX_OP_MATMUL || hx_is_layer(node));
+    return bits == 16 && operand == 1 && (node->op == HX_OP_MATMUL || hx_is_layer(node) || hx_is_norm(node));
 }
