@@ -153,7 +153,10 @@ static int *axis_of(hx_op op, hx_attr *attr) {
     }
 }
 
-static bool needs_last_axis(hx_op op) { return op == HX_OP_SOFTMAX || op == HX_OP_LOG_SOFTMAX || op == HX_OP_TOPK; }
+/* The validator passes a CUMSUM along any axis, but in 8 bits HTP gets the middle ones wrong. */
+static bool needs_last_axis(hx_op op) {
+    return op == HX_OP_SOFTMAX || op == HX_OP_LOG_SOFTMAX || op == HX_OP_TOPK || op == HX_OP_CUMSUM;
+}
 
 static void fit_along_axis(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out) {
     hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
@@ -191,6 +194,9 @@ static hx_value *fit_middle_axes(hx_builder *b, const hx_node *node, hx_value *c
 static bool fits_already(const hx_node *node) {
     hx_attr attr = node->attr;
     if (node->opaque || hx_node_is_quantized(node) || hx_count(node->in[0]) == 0) return true;
+    /* HTP cannot reshape int64, and a cast ignores shapes. */
+    if (node->op == HX_OP_CAST && (node->in[0]->type.dtype == HX_I64 || node->out[0]->type.dtype == HX_I64))
+        return true;
     if (needs_last_axis(node->op) && *axis_of(node->op, &attr) != hx_rank(node->in[0]) - 1) return false;
     return hx_rank(node->in[0]) <= HX_HTP_RANK && hx_rank(node->out[0]) <= HX_HTP_RANK;
 }

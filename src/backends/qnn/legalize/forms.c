@@ -2,6 +2,7 @@
 #include "backends/qnn/legalize/forms.h"
 
 #include "backends/qnn/lower/direct.h"
+#include "backends/qnn/prepare/lowering.h"
 
 /* A form may use ops that have forms of their own, but no chain of them is longer than this. */
 #define MOST_ROUNDS 4
@@ -37,7 +38,8 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_PROD: return hx_form_product_tree;
     case HX_OP_EQ: return hx_form_infinity_test;
     case HX_OP_PRELU: return has_slope_by_channel(node) ? NULL : expand;
-    case HX_OP_PAD: return is_float(node) ? NULL : hx_form_pad_as_concat;
+    case HX_OP_PAD: return hx_qnn_has_direct_form(node) ? NULL : hx_form_pad_as_concat;
+    case HX_OP_SLICE: return hx_qnn_has_direct_form(node) ? NULL : hx_form_slice_as_gather;
     case HX_OP_SCATTER_ELEMENTS:
         return is_float(node) && node->attr.index.combine != HX_COMBINE_SET ? hx_form_flat_indices : NULL;
     case HX_OP_MATMUL: return is_float(node) ? hx_form_matmul_as_linear : hx_form_matmul_as_sum;

@@ -52,6 +52,10 @@ hx_value *hx_form_remainder(hx_builder *b, const hx_node *node, hx_value *const 
 /* Products and roots are faster and more exact than HTP's power, take integers, and can be rescaled. */
 hx_value *hx_form_constant_power(hx_builder *b, const hx_node *node, hx_value *const *in) {
     double exponent = 0;
+    double constant_base = 0;
+    if (in[0]->type.dtype == HX_F32 && hx_as_scalar(in[0], &constant_base) && constant_base > 0 &&
+        isfinite(constant_base))
+        return hx_unary(b, HX_OP_EXP, hx_mul(b, in[1], hx_unary(b, HX_OP_LOG, in[0])));
     if (!hx_as_scalar(in[1], &exponent) || exponent == 0) return NULL;
     bool is_float = in[0]->type.dtype == HX_F32;
     hx_value *base = hx_raise_rank(b, in[0], hx_rank(node->out[0]));

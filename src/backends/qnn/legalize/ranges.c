@@ -5,7 +5,7 @@
 
 #include "runtime/evaluator.h"
 
-static void note_unusual(hx_range *range, float magnitude) {
+static void note_unusual(hx_magnitudes *range, float magnitude) {
     if (isnan(magnitude)) {
         range->has_nan = true;
     } else if (isinf(magnitude)) {
@@ -16,7 +16,7 @@ static void note_unusual(hx_range *range, float magnitude) {
     }
 }
 
-static void scan(hx_range *range, const float *reals, size_t count) {
+static void scan(hx_magnitudes *range, const float *reals, size_t count) {
     range->measured = true;
     for (size_t i = 0; i < count && !range->has_other_than_0_and_1; i++)
         range->has_other_than_0_and_1 = reals[i] != 0 && fabsf(reals[i]) != 1;
@@ -34,11 +34,12 @@ static void scan(hx_range *range, const float *reals, size_t count) {
 
 static hx_status observe(void *ranges, const hx_value *value, const void *data, hx_error *error) {
     (void)error;
-    scan((hx_range *)ranges + value->id, data, (size_t)hx_count(value));
+    scan((hx_magnitudes *)ranges + value->id, data, (size_t)hx_count(value));
     return HX_OK;
 }
 
-static hx_status run_samples(hx_evaluator *evaluator, const hx_samples *samples, hx_range *ranges, hx_error *error) {
+static hx_status run_samples(hx_evaluator *evaluator, const hx_samples *samples, hx_magnitudes *ranges,
+                             hx_error *error) {
     size_t count = HX_MIN(samples->count, HX_MEASURED_CALLS);
     for (size_t i = 0; i < count; i++) {
         hx_sample_info info = {0};
@@ -52,7 +53,7 @@ static hx_status run_samples(hx_evaluator *evaluator, const hx_samples *samples,
     return HX_OK;
 }
 
-hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *options, hx_range *ranges,
+hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *options, hx_magnitudes *ranges,
                             hx_error *error) {
     bool *observed = hx_alloc(hx_graph_host(graph), graph->value_count, sizeof *observed);
     if (!observed) return hx_fail_memory(error);

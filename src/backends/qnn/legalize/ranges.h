@@ -12,7 +12,7 @@
 #define HX_LARGE 16384.0f
 
 /* The magnitudes seen in a float32 value. All zero if it was not measured. */
-typedef struct hx_range {
+typedef struct hx_magnitudes {
     bool measured;
     float largest;     /* of the finite ones */
     float least_large; /* the smallest of the large ones, or 0 */
@@ -22,15 +22,15 @@ typedef struct hx_range {
     /* Set by hx_find_sentinels. */
     bool is_masked;   /* may hold a sentinel: a huge number that stands for "leave this out" */
     bool is_absorbed; /* every use ends in an op that gives the same for any huge number */
-} hx_range;
+} hx_magnitudes;
 
 /* Scans the constants, and runs the graph on the first few samples. */
-hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *options, hx_range *ranges,
+hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *options, hx_magnitudes *ranges,
                             hx_error *error);
 
-void hx_find_sentinels(const hx_graph *graph, hx_range *ranges);
+void hx_find_sentinels(const hx_graph *graph, hx_magnitudes *ranges);
 /* An input, constant or variable with its sentinels made small enough for float16, if that changes no result. */
-hx_value *hx_shrink_sentinels(hx_builder *b, hx_value *value, const hx_range *range);
+hx_value *hx_shrink_sentinels(hx_builder *b, hx_value *value, const hx_magnitudes *range);
 
 /* Bounds on an integer or bool value. */
 typedef struct hx_interval {

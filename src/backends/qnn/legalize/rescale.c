@@ -14,7 +14,7 @@
 #define LARGEST_STEP 14 /* 2^14 and 2^-14 are both normal in float16 */
 
 typedef struct rescaling {
-    hx_range *ranges;
+    hx_magnitudes *ranges;
     int *shifts;
     bool enabled;
     hx_overflow *overflow;
@@ -27,7 +27,7 @@ typedef struct shift_plan {
 
 /* How much further a value would have to shift, were it at `shift`, to lie well inside float16. */
 static int excess(const rescaling *r, const hx_value *value, int shift) {
-    const hx_range *range = &r->ranges[value->id];
+    const hx_magnitudes *range = &r->ranges[value->id];
     float largest = ldexpf(range->largest, -shift);
     if (range->is_masked || largest == 0 || (largest >= TINY && largest <= HX_LARGE)) return 0;
     return ilogbf(range->largest) - shift + 1 - (largest > HX_LARGE ? LARGE_TARGET_LOG2 : TINY_TARGET_LOG2);
@@ -46,7 +46,7 @@ static shift_plan plan_common(const rescaling *r, const hx_node *node, bool scal
     int shift = INT16_MIN;
     for (int i = 0; i < node->input_count; i++) {
         const hx_value *operand = node->in[i];
-        const hx_range *range = &r->ranges[operand->id];
+        const hx_magnitudes *range = &r->ranges[operand->id];
         masked |= range->is_masked;
         bool is_zero = hx_is_constant(operand) && range->largest == 0;
         if (hx_is_data_operand(node, i) && !is_zero) shift = HX_MAX(shift, preferred_shift(r, operand));
@@ -123,7 +123,7 @@ static shift_plan plan_shifts(const rescaling *r, const hx_node *node) {
 }
 
 static void check_fits(rescaling *r, const hx_value *value, int shift) {
-    const hx_range *range = &r->ranges[value->id];
+    const hx_magnitudes *range = &r->ranges[value->id];
     if (r->overflow->magnitude != 0) return;
     bool too_large = ldexpf(range->largest, -shift) > HX_F16_MAX && !(range->is_masked && range->is_absorbed);
     bool not_finite = range->has_nan || (range->has_infinity && !range->is_masked);
@@ -198,7 +198,7 @@ hx_status hx_fit_half(hx_graph **graph, const hx_legalize_options *options, hx_o
                       hx_error *error) {
     hx_arena arena = {.host = hx_graph_host(*graph)};
     size_t count = (*graph)->value_count;
-    rescaling r = {HX_NEW(&arena, hx_range, count), HX_NEW(&arena, int, count), options->for_half, out_overflow};
+    rescaling r = {HX_NEW(&arena, hx_magnitudes, count), HX_NEW(&arena, int, count), options->for_half, out_overflow};
     *out_overflow = (hx_overflow){0};
     hx_status status =
         r.ranges && r.shifts ? hx_measure_ranges(*graph, options, r.ranges, error) : hx_fail_memory(error);

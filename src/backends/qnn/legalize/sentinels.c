@@ -9,11 +9,11 @@
 /* From here up, a number in a model is never a quantity. */
 #define SURE_SENTINEL 1e9f
 
-static bool is_ordinary(const hx_range *range) {
+static bool is_ordinary(const hx_magnitudes *range) {
     return range->measured && range->largest <= HX_LARGE && !range->has_infinity;
 }
 
-static bool is_surely_sentinel(const hx_range *range) {
+static bool is_surely_sentinel(const hx_magnitudes *range) {
     return range->least_large == 0 ? range->has_infinity : range->least_large >= SURE_SENTINEL;
 }
 
@@ -23,7 +23,7 @@ static bool is_selection(hx_op op) {
 }
 
 /* Whether a sentinel in the operand is still one in the result, with the other elements unharmed. */
-static bool passes_on(const hx_node *node, int operand, const hx_range *ranges) {
+static bool passes_on(const hx_node *node, int operand, const hx_magnitudes *ranges) {
     double number = 0;
     if (!hx_is_data_operand(node, operand)) return false;
     switch (node->op) {
@@ -45,8 +45,8 @@ static bool passes_on(const hx_node *node, int operand, const hx_range *ranges) 
     }
 }
 
-static bool absorbs(const hx_node *node, int operand, const hx_range *ranges) {
-    const hx_range *result = &ranges[node->out[0]->id];
+static bool absorbs(const hx_node *node, int operand, const hx_magnitudes *ranges) {
+    const hx_magnitudes *result = &ranges[node->out[0]->id];
     switch (node->op) {
     case HX_OP_SOFTMAX:
     case HX_OP_SIGMOID:
@@ -63,7 +63,7 @@ static bool absorbs(const hx_node *node, int operand, const hx_range *ranges) {
     }
 }
 
-static void find_absorbed(const hx_graph *graph, hx_range *ranges) {
+static void find_absorbed(const hx_graph *graph, hx_magnitudes *ranges) {
     for (size_t i = 0; i < graph->value_count; i++) ranges[i].is_absorbed = true;
     for (size_t i = 0; i < graph->output_count; i++) ranges[graph->outputs[i]->id].is_absorbed = false;
     for (size_t i = 0; i < graph->variable_count; i++)
@@ -76,18 +76,18 @@ static void find_absorbed(const hx_graph *graph, hx_range *ranges) {
 }
 
 /* Large numbers that differ are data, whatever absorbs them. */
-static bool holds_sentinel(const hx_range *range) {
+static bool holds_sentinel(const hx_magnitudes *range) {
     bool one_large_number = range->least_large != 0 && range->least_large == range->largest;
     return is_surely_sentinel(range) || (range->is_absorbed && one_large_number && range->largest > HX_F16_MAX / 2);
 }
 
-void hx_find_sentinels(const hx_graph *graph, hx_range *ranges) {
+void hx_find_sentinels(const hx_graph *graph, hx_magnitudes *ranges) {
     find_absorbed(graph, ranges);
     for (size_t i = 0; i < graph->value_count; i++)
         ranges[i].is_masked = !graph->values[i]->producer && holds_sentinel(&ranges[i]);
     for (size_t n = 0; n < graph->node_count; n++) {
         const hx_node *node = graph->nodes[n];
-        hx_range *result = &ranges[node->out[0]->id];
+        hx_magnitudes *result = &ranges[node->out[0]->id];
         if (is_selection(node->op) && is_ordinary(result)) continue;
         if (node->op == HX_OP_PAD) result->is_masked = fabs(node->attr.pad.value) >= SURE_SENTINEL;
         for (int i = 0; i < node->input_count; i++)
@@ -95,7 +95,7 @@ void hx_find_sentinels(const hx_graph *graph, hx_range *ranges) {
     }
 }
 
-hx_value *hx_shrink_sentinels(hx_builder *b, hx_value *value, const hx_range *range) {
+hx_value *hx_shrink_sentinels(hx_builder *b, hx_value *value, const hx_magnitudes *range) {
     if (!range->is_masked || !range->is_absorbed) return value;
     if (!hx_is_constant(value)) {
         float limit = range->has_infinity ? 2 * SENTINEL : SENTINEL;

@@ -4,7 +4,7 @@
 
 #include "ir/graph.h"
 
-/* For a transposed convolution, pool or resize: whether the parameters of QNN's op can say the node's attributes. */
+/* False if QNN's op of the same kind would not compute the node, given its attributes. The validator cannot tell. */
 bool hx_qnn_has_direct_form(const hx_node *node);
 
 #endif

@@ -1,4 +1,5 @@
 /* Walks a partition's body: its inputs, each node by its family's function, then its outputs. */
+#include "backends/qnn/lower/direct.h"
 #include "backends/qnn/lower/lower.h"
 
 static hx_lower_fn *lowering_of(hx_op op) {
@@ -97,6 +98,7 @@ static void lower_node(hx_lowering *l, const hx_node *node) {
         hx_refuse(l, "QNN has no op for %s", hx_op_name(node->op));
         return;
     }
+    if (!hx_qnn_has_direct_form(node)) hx_refuse(l, "QNN has no %s with these attributes", hx_op_name(node->op));
     for (int i = 0; i < node->input_count; i++) check_value(l, node, node->in[i]);
     for (int i = 0; i < node->output_count; i++) check_value(l, node, node->out[i]);
     if (!hx_net_ok(l->net)) return;

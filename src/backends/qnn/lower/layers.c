@@ -1,7 +1,6 @@
 /* Convolutions, matrix products and the other spatial ops. */
 #include <string.h>
 
-#include "backends/qnn/lower/direct.h"
 #include "backends/qnn/lower/lower.h"
 
 enum { SAMPLE_BILINEAR = 0, SAMPLE_NEAREST = 1 };
@@ -19,45 +18,6 @@ static void add_stride_and_padding(hx_lowering *l, const hx_window *window, int 
     hx_net_param_uints(l->net, "pad_amount", HX_SHAPE(spatial, 2), &amounts[0][0]);
 }
 
-static bool is_dilated(const hx_node *node) {
-    for (int axis = 0; axis < spatial_rank(node); axis++)
-        if (node->attr.window.dilation[axis] != 1) return true;
-    return false;
-}
-
-/* QNN takes its scale from the two sizes. Nearest must land on the very same pixel, which is sure only when one size
- * is a multiple of the other. */
-static bool resizes_directly(const hx_node *node) {
-    int mode = node->attr.resize.mode;
-    bool aligned = node->attr.resize.coordinates == HX_ALIGN_CORNERS;
-    if (spatial_rank(node) != 2 || mode == HX_CUBIC || (mode == HX_NEAREST && aligned)) return false;
-    for (int axis = 0; axis < 2; axis++) {
-        int64_t in = hx_dim(node->in[0], 1 + axis);
-        int64_t out = node->attr.resize.size[axis];
-        if (!aligned && node->attr.resize.scale[axis] != (float)in / (float)out) return false;
-        if (mode == HX_NEAREST && (out == 0 || out % in != 0)) return false;
-    }
-    return true;
-}
-
-/* QNN's grouped form orders its filter differently, and its output padding is less than a stride. */
-static bool transposes_directly(const hx_node *node) {
-    const hx_window *window = &node->attr.window;
-    for (int axis = 0; axis < spatial_rank(node); axis++)
-        if (-window->pad_after[axis] >= window->stride[axis]) return false;
-    return window->groups == 1 && !is_dilated(node);
-}
-
-bool hx_qnn_has_direct_form(const hx_node *node) {
-    if (node->op == HX_OP_RESIZE) return resizes_directly(node);
-    if (node->op == HX_OP_CONV_TRANSPOSE) return transposes_directly(node);
-    return spatial_rank(node) == 2 && !is_dilated(node) && !node->attr.window.with_indices;
-}
-
-static void check_direct(hx_lowering *l, const hx_node *node) {
-    if (!hx_qnn_has_direct_form(node)) hx_refuse(l, "QNN has no %s with these attributes", hx_op_name(node->op));
-}
-
 /* [rows, columns] to [columns, rows], in bands that stay in the cache. */
 static inline void transpose(char *out, const char *in, size_t rows, size_t columns, size_t element_size) {
     enum { BAND = 32 };
@@ -68,8 +28,8 @@ static inline void transpose(char *out, const char *in, size_t rows, size_t colu
                        element_size);
 }
 
-/* A weight [out, ...] as [..., out], in the given shape. */
-static hx_net_tensor *emit_filter(hx_lowering *l, const hx_value *weight, hx_shape shape) {
+/* A weight [out, ...] as [..., out], in the given shape. An op that takes no 4-bit weights gets them as bytes. */
+static hx_net_tensor *emit_filter(hx_lowering *l, const hx_value *weight, hx_shape shape, bool packs_nibbles) {
     hx_lowered *lowered = &l->values[weight->id];
     if (lowered->filter && hx_shape_equal(&lowered->filter->type.shape, &shape)) return lowered->filter;
     hx_net_tensor *plain = hx_operand(l, weight);
@@ -86,6 +46,7 @@ static hx_net_tensor *emit_filter(hx_lowering *l, const hx_value *weight, hx_sha
     if (type.quant && type.quant->axis >= 0) {
         *quant = *type.quant;
         quant->axis = (quant->axis + shape.rank - 1) % shape.rank;
+        if (quant->bits == 4 && !packs_nibbles) quant->bits = 8;
         type.quant = quant;
     }
     size_t rows = (size_t)hx_dim(weight, 0);
@@ -99,9 +60,10 @@ static hx_net_tensor *emit_filter(hx_lowering *l, const hx_value *weight, hx_sha
 
 static hx_net_tensor *emit_convolution(hx_lowering *l, const hx_node *node, const char *type) {
     const hx_value *weight = node->in[1];
+    bool is_plain_2d = node->op == HX_OP_CONV && spatial_rank(node) == 2 && node->attr.window.groups == 1;
     hx_shape filter = weight->type.shape;
     for (int axis = 0; axis < filter.rank; axis++) filter.dims[axis] = hx_dim(weight, (axis + 1) % filter.rank);
-    hx_net_tensor *in[] = {hx_operand(l, node->in[0]), emit_filter(l, weight, filter),
+    hx_net_tensor *in[] = {hx_operand(l, node->in[0]), emit_filter(l, weight, filter, is_plain_2d),
                            node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL};
     hx_net_tensor *result = hx_net_emit(l->net, type, in, node->input_count, hx_inner_type(node->out[0]));
     add_stride_and_padding(l, &node->attr.window, spatial_rank(node));
@@ -123,7 +85,6 @@ hx_net_tensor *hx_lower_conv(hx_lowering *l, const hx_node *node) {
 hx_net_tensor *hx_lower_conv_transpose(hx_lowering *l, const hx_node *node) {
     const hx_window *window = &node->attr.window;
     int spatial = spatial_rank(node);
-    check_direct(l, node);
     int64_t extra[HX_MAX_SPATIAL] = {0};
     for (int axis = 0; axis < spatial; axis++) extra[axis] = HX_MAX(-window->pad_after[axis], 0);
     hx_net_tensor *result = emit_convolution(l, node, spatial == 2 ? "TransposeConv2d" : "TransposeConv3d");
@@ -150,7 +111,6 @@ hx_net_tensor *hx_lower_matmul(hx_lowering *l, const hx_node *node) {
 
 hx_net_tensor *hx_lower_pool(hx_lowering *l, const hx_node *node) {
     const hx_window *window = &node->attr.window;
-    check_direct(l, node);
     hx_net_tensor *result = hx_emit_direct(l, node, node->op == HX_OP_MAX_POOL ? "PoolMax2d" : "PoolAvg2d");
     hx_net_param_uints(l->net, "filter_size", HX_SHAPE(2), window->kernel);
     add_stride_and_padding(l, window, 2);
@@ -159,7 +119,6 @@ hx_net_tensor *hx_lower_pool(hx_lowering *l, const hx_node *node) {
 }
 
 hx_net_tensor *hx_lower_resize(hx_lowering *l, const hx_node *node) {
-    check_direct(l, node);
     bool nearest = node->attr.resize.mode == HX_NEAREST;
     hx_net_tensor *result = hx_emit_direct(l, node, nearest ? "ResizeNearestNeighbor" : "ResizeBilinear");
     hx_net_param_bool(l->net, "align_corners", node->attr.resize.coordinates == HX_ALIGN_CORNERS);
@@ -170,7 +129,6 @@ hx_net_tensor *hx_lower_resize(hx_lowering *l, const hx_node *node) {
 hx_net_tensor *hx_lower_grid_sample(hx_lowering *l, const hx_node *node) {
     static const int PADDINGS[] = {
         [HX_PAD_CONSTANT] = SAMPLE_ZEROS, [HX_PAD_REFLECT] = SAMPLE_REFLECTION, [HX_PAD_EDGE] = SAMPLE_BORDER};
-    if (node->attr.sample.mode == HX_CUBIC) return hx_refuse(l, "QNN has no bicubic grid sample");
     hx_net_tensor *result = hx_emit_direct(l, node, "GridSample");
     hx_net_param_bool(l->net, "align_corners", node->attr.sample.align_corners);
     hx_net_param_uint(l->net, "mode", node->attr.sample.mode == HX_NEAREST ? SAMPLE_NEAREST : SAMPLE_BILINEAR);

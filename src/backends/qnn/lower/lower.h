@@ -52,6 +52,9 @@ hx_net_tensor *hx_emit_direct(hx_lowering *l, const hx_node *node, const char *t
 /* These do nothing to a tensor that has the shape, or dtype, already. */
 hx_net_tensor *hx_emit_reshape(hx_lowering *l, hx_net_tensor *x, hx_shape shape);
 hx_net_tensor *hx_emit_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype);
+/* Likewise to one that is not quantized, or that has the encoding. `quant` may be NULL if `x` has none. */
+hx_net_tensor *hx_emit_dequantize(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype);
+hx_net_tensor *hx_emit_quantize(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant);
 hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes);
 
 static inline hx_type hx_with_shape(hx_type type, hx_shape shape) { return (hx_type){type.dtype, shape, type.quant}; }

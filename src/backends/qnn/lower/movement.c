@@ -3,7 +3,7 @@
 
 #include "backends/qnn/lower/lower.h"
 
-enum { PAD_CONSTANT = 0, PAD_MIRROR_REFLECT = 2, PAD_EDGE = 3 };
+enum { PAD_CONSTANT = 0, PAD_MIRROR_REFLECT = 2 };
 enum { REDUCTION_NONE = 0, REDUCTION_ADD = 1, REDUCTION_MUL = 2, REDUCTION_MAX = 3 };
 
 hx_net_tensor *hx_lower_reshape(hx_lowering *l, const hx_node *node) {
@@ -70,8 +70,6 @@ static void add_pad_value(hx_lowering *l, const hx_quant *quant, float value) {
 }
 
 hx_net_tensor *hx_lower_pad(hx_lowering *l, const hx_node *node) {
-    static const int SCHEMES[] = {
-        [HX_PAD_CONSTANT] = PAD_CONSTANT, [HX_PAD_REFLECT] = PAD_MIRROR_REFLECT, [HX_PAD_EDGE] = PAD_EDGE};
     int rank = hx_rank(node->in[0]);
     int64_t amounts[HX_MAX_RANK][2] = {{0}};
     for (int axis = 0; axis < rank; axis++) {
@@ -79,7 +77,7 @@ hx_net_tensor *hx_lower_pad(hx_lowering *l, const hx_node *node) {
         amounts[axis][1] = node->attr.pad.after[axis];
     }
     hx_net_tensor *result = hx_emit_direct(l, node, "Pad");
-    hx_net_param_uint(l->net, "scheme", SCHEMES[node->attr.pad.mode]);
+    hx_net_param_uint(l->net, "scheme", node->attr.pad.mode == HX_PAD_REFLECT ? PAD_MIRROR_REFLECT : PAD_CONSTANT);
     hx_net_param_uints(l->net, "pad_amount", HX_SHAPE(rank, 2), &amounts[0][0]);
     if (node->attr.pad.mode == HX_PAD_CONSTANT) add_pad_value(l, node->in[0]->type.quant, (float)node->attr.pad.value);
     return result;
@@ -122,35 +120,35 @@ static void add_reduction(hx_lowering *l, const hx_node *node) {
 }
 
 /* ScatterNd indexes the leading axes, so each index is paired with every position on the axes before its own.
- * That leaves a large operand, such as a cache of keys, where it is. Gives [leading axes..., n, axis + 1]. */
-static hx_net_tensor *emit_index_tuples(hx_lowering *l, const hx_node *node) {
+ * That leaves a large operand, such as a cache of keys, where it is. Gives [rows, axis + 1]. */
+static hx_net_tensor *emit_index_tuples(hx_lowering *l, const hx_node *node, int64_t rows) {
     int axis = node->attr.index.axis;
     int64_t count = hx_count(node->in[1]);
-    hx_type column = {HX_I32, node->in[2]->type.shape};
-    column.shape.rank = axis + 2;
-    column.shape.dims[axis + 1] = 1;
-    hx_net_tensor *indices = emit_tile(l, hx_emit_reshape(l, hx_operand(l, node->in[1]), HX_SHAPE(count, 1)), column);
+    hx_net_tensor *indices = hx_emit_reshape(l, hx_operand(l, node->in[1]), HX_SHAPE(count, 1));
     if (axis == 0) return indices;
 
-    hx_type leading = column;
-    leading.shape.dims[axis + 1] = axis;
-    int64_t rows = hx_shape_count(&column.shape);
     int32_t *positions = hx_net_alloc(l->net, (size_t)rows, (size_t)axis * sizeof *positions);
     for (int64_t row = 0; positions && row < rows; row++) {
         int64_t rest = row / count;
-        for (int i = axis - 1; i >= 0; rest /= column.shape.dims[i--])
-            positions[row * axis + i] = (int32_t)(rest % column.shape.dims[i]);
+        for (int i = axis - 1; i >= 0; rest /= hx_dim(node->in[0], i--))
+            positions[row * axis + i] = (int32_t)(rest % hx_dim(node->in[0], i));
     }
-    hx_net_tensor *parts[] = {hx_net_static(l->net, leading, positions), indices};
-    leading.shape.dims[axis + 1]++;
-    hx_net_tensor *tuples = hx_net_emit(l->net, "Concat", parts, 2, leading);
-    hx_net_param_uint(l->net, "axis", axis + 1);
+    hx_net_tensor *parts[] = {hx_net_static(l->net, (hx_type){HX_I32, HX_SHAPE(rows, axis)}, positions),
+                              emit_tile(l, indices, (hx_type){HX_I32, HX_SHAPE(rows, 1)})};
+    hx_net_tensor *tuples = hx_net_emit(l->net, "Concat", parts, 2, (hx_type){HX_I32, HX_SHAPE(rows, axis + 1)});
+    hx_net_param_uint(l->net, "axis", 1);
     return tuples;
 }
 
 hx_net_tensor *hx_lower_scatter(hx_lowering *l, const hx_node *node) {
+    const hx_value *updates = node->in[2];
+    int axis = node->attr.index.axis;
+    hx_shape rows = {hx_rank(updates) - axis, {hx_shape_span(&updates->type.shape, 0, axis + 1)}};
+    for (int i = 1; i < rows.rank; i++) rows.dims[i] = hx_dim(updates, axis + i);
     check_indices(l, node);
-    hx_net_tensor *in[] = {hx_operand(l, node->in[0]), emit_index_tuples(l, node), hx_operand(l, node->in[2])};
+    hx_net_tensor *in[3] = {hx_operand(l, node->in[0])};
+    in[1] = emit_index_tuples(l, node, rows.dims[0]);
+    in[2] = hx_emit_reshape(l, hx_operand(l, updates), rows);
     hx_net_tensor *result = hx_net_emit(l->net, "ScatterNd", in, 3, hx_inner_type(node->out[0]));
     add_reduction(l, node);
     return result;

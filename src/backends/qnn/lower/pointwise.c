@@ -59,6 +59,10 @@ hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
     hx_net_tensor *x = hx_operand(l, node->in[0]);
     if (node->op == HX_OP_EXP && is_half(x)) return emit_half_exp(l, x);
     if (node->op == HX_OP_ROUND && is_half(x)) return emit_half_round(l, x);
+    /* The 16-bit logarithm is wrong for steps finer than about 1/1000. */
+    if (node->op == HX_OP_LOG && x->type.dtype == HX_U16)
+        return hx_emit_quantize(l, emit_unary(l, TYPES[node->op], hx_emit_dequantize(l, x, HX_F16)),
+                                node->out[0]->type.quant);
     return hx_emit_direct(l, node, TYPES[node->op]);
 }
 
@@ -99,14 +103,23 @@ hx_net_tensor *hx_lower_where(hx_lowering *l, const hx_node *node) {
 
 /* QNN's Cast to fixed point copies the number into the storage, ignoring the encoding. That is right for an encoding
  * with steps of 1, which serves bytes even on a chip without float16. */
-static hx_net_tensor *emit_quantize(hx_lowering *l, hx_net_tensor *x, hx_type result) {
+static hx_net_tensor *emit_cast_to_encoding(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant) {
     static const float ONE = 1;
     static const hx_quant WHOLE_BYTES = {.storage = HX_U8, .bits = 8, .axis = -1, .scale_count = 1, .scales = &ONE};
     if (!x->type.quant && hx_dtype_size(x->type.dtype) == 1)
         x = hx_net_emit(l->net, "Cast", &x, 1, (hx_type){HX_U8, x->type.shape, &WHOLE_BYTES});
-    if (x->type.quant) return hx_net_emit(l->net, "Convert", &x, 1, result);
-    if (!hx_dtype_is_float(x->type.dtype)) x = hx_emit_cast(l, hx_emit_cast(l, x, HX_I32), HX_F32);
-    return hx_net_emit(l->net, "Quantize", &x, 1, result);
+    if (!hx_dtype_is_float(hx_real_dtype(&x->type))) x = hx_emit_cast(l, hx_emit_cast(l, x, HX_I32), HX_F32);
+    return hx_emit_quantize(l, x, quant);
+}
+
+/* HTP merges a Cast with the next one, and then rounds or does nothing where the first would have truncated. */
+static hx_net_tensor *emit_truncate(hx_lowering *l, hx_net_tensor *x) {
+    hx_shape shape = x->type.shape;
+    if (shape.rank == HX_QNN_MAX_RANK) x = hx_emit_reshape(l, x, HX_SHAPE(hx_shape_count(&shape)));
+    hx_net_tensor *choice[3] = {emit_binary(l, "ElementWiseLess", x, hx_static_number(l, HX_F16, 0), HX_BOOL)};
+    choice[1] = emit_unary(l, "ElementWiseCeil", x);
+    choice[2] = emit_unary(l, "ElementWiseFloor", x);
+    return hx_emit_reshape(l, hx_net_emit(l->net, "ElementWiseSelect", choice, 3, x->type), shape);
 }
 
 /* QNN's Cast saturates where the IR's wraps, and takes bool for a byte. */
@@ -115,6 +128,7 @@ static hx_net_tensor *emit_plain_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype
     if (x->type.dtype == HX_I64 && dtype != HX_I32) return hx_refuse(l, "HTP converts int64 only to int32");
     if (hx_dtype_is_float(dtype)) return hx_emit_cast(l, x, dtype);
     if (x->type.dtype == HX_F32) x = hx_emit_cast(l, x, HX_F16);
+    if (dtype != HX_BOOL && is_half(x)) x = emit_truncate(l, x);
     if (dtype != HX_BOOL || !is_half(x)) x = hx_emit_cast(l, x, HX_I32);
     if (dtype == HX_BOOL) return emit_binary(l, "ElementWiseNotEqual", x, hx_static_number(l, x->type.dtype, 0), dtype);
     if (dtype == HX_U8) x = emit_binary(l, "ElementWiseMod", x, hx_static_number(l, HX_I32, 256), HX_I32);
@@ -125,12 +139,10 @@ hx_net_tensor *hx_lower_cast(hx_lowering *l, const hx_node *node) {
     const hx_value *result = node->out[0];
     hx_net_tensor *x = hx_wide_operand(l, node->in[0]);
     hx_type type = hx_inner_type(result);
-    if (type.quant) return emit_quantize(l, x, type);
+    if (type.dtype == HX_I64) x = hx_emit_reshape(l, x, type.shape);
+    if (type.quant) return emit_cast_to_encoding(l, x, type.quant);
     /* Straight to float32 for a port, which loses nothing and needs no float16 in the chip. */
     if (l->values[result->id].is_output && result->type.dtype == HX_F32) type.dtype = HX_F32;
-    if (x->type.quant) {
-        hx_type real = {hx_dtype_is_float(type.dtype) ? type.dtype : HX_F16, type.shape};
-        x = hx_net_emit(l->net, "Dequantize", &x, 1, real);
-    }
-    return emit_plain_cast(l, x, type.dtype);
+    x = hx_emit_dequantize(l, x, type.dtype == HX_F32 ? HX_F32 : HX_F16);
+    return hx_emit_reshape(l, emit_plain_cast(l, x, type.dtype), type.shape);
 }

@@ -45,18 +45,36 @@ hx_net_tensor *hx_lower_cumsum(hx_lowering *l, const hx_node *node) {
     return result;
 }
 
+/* HTP merges a quantized LogSoftmax with a product before it, and loses the factor. */
 hx_net_tensor *hx_lower_softmax(hx_lowering *l, const hx_node *node) {
-    hx_net_tensor *result = hx_emit_direct(l, node, node->op == HX_OP_SOFTMAX ? "Softmax" : "LogSoftmax");
+    bool is_log = node->op == HX_OP_LOG_SOFTMAX;
+    hx_type result = hx_inner_type(node->out[0]);
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    if (is_log) x = hx_emit_dequantize(l, x, HX_F16);
+    x = hx_net_emit(l->net, is_log ? "LogSoftmax" : "Softmax", &x, 1, is_log ? x->type : result);
     hx_net_param_uint(l->net, "axis", node->attr.axis);
     hx_net_param_float(l->net, "beta", 1);
-    return result;
+    return hx_emit_quantize(l, x, result.quant);
 }
 
-hx_net_tensor *hx_lower_norm(hx_lowering *l, const hx_node *node) {
-    hx_net_tensor *result = hx_emit_direct(l, node, node->op == HX_OP_LAYER_NORM ? "LayerNorm" : "RmsNorm");
+/* Normalizes `x` as a tensor of the given shape. The caller adds the op's other parameters, and reshapes back. */
+static hx_net_tensor *emit_norm(hx_lowering *l, const hx_node *node, const char *type, hx_shape shape) {
+    hx_net_tensor *in[3] = {hx_emit_reshape(l, hx_operand(l, node->in[0]), shape)};
+    for (int i = 1; i < node->input_count; i++) in[i] = hx_operand(l, node->in[i]);
+    hx_type result = hx_with_shape(hx_inner_type(node->out[0]), shape);
+    hx_net_tensor *normalized = hx_net_emit(l->net, type, in, node->input_count, result);
     hx_net_param_float(l->net, "epsilon", node->attr.norm.epsilon);
-    hx_net_param_uints(l->net, "axes", HX_SHAPE(1), (int64_t[]){hx_rank(node->in[0]) - 1});
-    return result;
+    return normalized;
+}
+
+/* HTP's RmsNorm is wrong when the third axis from the end is longer than 8, so it gets one list of rows. */
+hx_net_tensor *hx_lower_norm(hx_lowering *l, const hx_node *node) {
+    const hx_value *x = node->in[0];
+    bool is_rms = node->op == HX_OP_RMS_NORM;
+    hx_shape shape = is_rms ? HX_SHAPE(1, hx_count(x) / hx_dim(x, -1), hx_dim(x, -1)) : x->type.shape;
+    hx_net_tensor *normalized = emit_norm(l, node, is_rms ? "RmsNorm" : "LayerNorm", shape);
+    hx_net_param_uints(l->net, "axes", HX_SHAPE(1), (int64_t[]){shape.rank - 1});
+    return hx_emit_reshape(l, normalized, x->type.shape);
 }
 
 hx_net_tensor *hx_lower_group_norm(hx_lowering *l, const hx_node *node) {
@@ -64,11 +82,7 @@ hx_net_tensor *hx_lower_group_norm(hx_lowering *l, const hx_node *node) {
     int rank = hx_rank(x);
     int64_t width = rank > 2 ? hx_dim(x, -2) : 1;
     hx_shape image = HX_SHAPE(hx_dim(x, 0), hx_shape_span(&x->type.shape, 1, rank - 1) / width, width, hx_dim(x, -1));
-    hx_net_tensor *in[] = {hx_emit_reshape(l, hx_operand(l, x), image), hx_operand(l, node->in[1]),
-                           hx_operand(l, node->in[2])};
-    hx_type result = hx_inner_type(node->out[0]);
-    hx_net_tensor *normalized = hx_net_emit(l->net, "GroupNorm", in, 3, hx_with_shape(result, image));
-    hx_net_param_float(l->net, "epsilon", node->attr.norm.epsilon);
+    hx_net_tensor *normalized = emit_norm(l, node, "GroupNorm", image);
     hx_net_param_uint(l->net, "group", node->attr.norm.groups);
-    return hx_emit_reshape(l, normalized, result.shape);
+    return hx_emit_reshape(l, normalized, x->type.shape);
 }

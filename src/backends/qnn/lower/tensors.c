@@ -10,10 +10,12 @@ hx_type hx_inner_type(const hx_value *value) {
     hx_type type = value->type;
     if (hx_dtype_is_float(type.dtype)) type.dtype = HX_F16;
     if (type.shape.rank == 0) type.shape = HX_SHAPE(1);
-    int excess = type.shape.rank - HX_QNN_MAX_RANK;
+    /* HTP crashes on int64 with five axes. */
+    int most = type.dtype == HX_I64 ? HX_QNN_MAX_RANK - 1 : HX_QNN_MAX_RANK;
+    int excess = type.shape.rank - most;
     if (excess > 0) {
-        type.shape = (hx_shape){HX_QNN_MAX_RANK, {hx_shape_span(&value->type.shape, 0, excess + 1)}};
-        for (int axis = 1; axis < HX_QNN_MAX_RANK; axis++) type.shape.dims[axis] = hx_dim(value, axis + excess);
+        type.shape = (hx_shape){most, {hx_shape_span(&value->type.shape, 0, excess + 1)}};
+        for (int axis = 1; axis < most; axis++) type.shape.dims[axis] = hx_dim(value, axis + excess);
     }
     return type;
 }
@@ -75,6 +77,16 @@ hx_net_tensor *hx_emit_reshape(hx_lowering *l, hx_net_tensor *x, hx_shape shape)
 hx_net_tensor *hx_emit_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype) {
     if (x->type.dtype == dtype) return x;
     return hx_net_emit(l->net, "Cast", &x, 1, (hx_type){dtype, x->type.shape});
+}
+
+hx_net_tensor *hx_emit_dequantize(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype) {
+    return x->type.quant ? hx_net_emit(l->net, "Dequantize", &x, 1, (hx_type){dtype, x->type.shape}) : x;
+}
+
+hx_net_tensor *hx_emit_quantize(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant) {
+    if (!quant || hx_quant_equal(x->type.quant, quant)) return x;
+    hx_type result = {quant->storage, x->type.shape, quant};
+    return hx_net_emit(l->net, x->type.quant ? "Convert" : "Quantize", &x, 1, result);
 }
 
 hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes) {

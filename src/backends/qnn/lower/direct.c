@@ -1,0 +1,61 @@
+/* Attributes that QNN's ops cannot say, and those that its validator passes and HTP then gets wrong or cannot prepare,
+ * as seen on QAIRT 2.51's emulator. */
+#include "backends/qnn/lower/direct.h"
+
+static int spatial_rank(const hx_node *node) { return hx_rank(node->in[0]) - 2; }
+
+static bool is_dilated(const hx_node *node) {
+    for (int axis = 0; axis < spatial_rank(node); axis++)
+        if (node->attr.window.dilation[axis] != 1) return true;
+    return false;
+}
+
+/* QNN takes its scale from the two sizes. Nearest must land on the very same pixel, which is sure only when one size
+ * is a multiple of the other. */
+static bool resizes_directly(const hx_node *node) {
+    int mode = node->attr.resize.mode;
+    bool aligned = node->attr.resize.coordinates == HX_ALIGN_CORNERS;
+    if (spatial_rank(node) != 2 || mode == HX_CUBIC || (mode == HX_NEAREST && aligned)) return false;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t in = hx_dim(node->in[0], 1 + axis);
+        int64_t out = node->attr.resize.size[axis];
+        if (!aligned && node->attr.resize.scale[axis] != (float)in / (float)out) return false;
+        if (mode == HX_NEAREST && (in == 0 || out % in != 0)) return false;
+    }
+    return true;
+}
+
+/* QNN's grouped form orders its filter differently, and its output padding is less than a stride. In 3-D, padding
+ * comes out wrong. */
+static bool transposes_directly(const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    for (int axis = 0; axis < spatial_rank(node); axis++) {
+        if (-window->pad_after[axis] >= window->stride[axis]) return false;
+        if (spatial_rank(node) == 3 && (window->pad_before[axis] || window->pad_after[axis])) return false;
+    }
+    return window->groups == 1 && !is_dilated(node);
+}
+
+static bool has_unit_steps(const hx_node *slice) {
+    for (int axis = 0; axis < hx_rank(slice->in[0]); axis++)
+        if (slice->attr.slice.step[axis] != 1 && slice->attr.slice.length[axis] > 1) return false;
+    return true;
+}
+
+bool hx_qnn_has_direct_form(const hx_node *node) {
+    bool is_real = hx_dtype_is_float(hx_real_dtype(&node->out[0]->type));
+    switch (node->op) {
+    case HX_OP_RESIZE: return resizes_directly(node);
+    case HX_OP_CONV_TRANSPOSE: return transposes_directly(node);
+    case HX_OP_MAX_POOL:
+    case HX_OP_AVG_POOL: return spatial_rank(node) == 2 && !is_dilated(node) && !node->attr.window.with_indices;
+    case HX_OP_GRID_SAMPLE: return node->attr.sample.mode != HX_CUBIC;
+    /* Edge padding is wrong on the last axis, and on the width unless both sides are padded alike. */
+    case HX_OP_PAD: return is_real && node->attr.pad.mode != HX_PAD_EDGE;
+    /* Integer slices with steps do not prepare. */
+    case HX_OP_SLICE: return is_real || has_unit_steps(node);
+    /* A quantized power is right only for one constant exponent. */
+    case HX_OP_POW: return !node->in[0]->type.quant || (hx_is_constant(node->in[1]) && hx_count(node->in[1]) == 1);
+    default: return true;
+    }
+}
