@@ -22,7 +22,7 @@ void HX_FOR_ISA(hx_normalize)(const hx_norm_rows *rows);
 void HX_FOR_ISA(hx_reduce_rows)(const hx_reduction *reduction);
 void HX_FOR_ISA(hx_reduce_columns)(const hx_reduction *reduction);
 void HX_FOR_ISA(hx_transform_input)(const hx_winograd_input *input);
-void HX_FOR_ISA(hx_transform_filters)(const hx_winograd_filters *given);
+void HX_FOR_ISA(hx_multiply_points)(const hx_winograd_product *product);
 bool HX_FOR_ISA(hx_transform_output)(const hx_winograd_output *given);
 
 HX_INLINE hx_floats hx_within(hx_floats v, hx_bounds bounds) {

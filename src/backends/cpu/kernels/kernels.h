@@ -77,31 +77,34 @@ typedef struct hx_reduction {
     float *out;
 } hx_reduction;
 
-/* Winograd's F(4x4, 3x3) turns a 6x6 patch, or a 3x3 filter, into 36 points. */
+/* Winograd's F(4x4, 3x3) turns a 6x6 patch, or a 3x3 filter, into 36 points. Tiles are multiplied in groups. A group's
+ * points lie as [36][tile][lane], for each vector of channels in turn. */
 #define HX_WINOGRAD_TILE 4
 #define HX_WINOGRAD_PATCH 6
 #define HX_WINOGRAD_POINTS 36
+#define HX_WINOGRAD_TAPS 9
+#define HX_WINOGRAD_GROUP 4
 
 typedef struct hx_winograd_input {
     const float *pixels[HX_WINOGRAD_POINTS]; /* the patch, row by row */
     int64_t channels;
-    float *points; /* each has room for whole vectors */
-    int64_t point_stride;
+    float *points; /* this tile's first, in its group */
 } hx_winograd_input;
 
-/* Makes the six points of one row, for `count` floats of each of the nine taps: a whole number of vectors. */
-typedef struct hx_winograd_filters {
-    const float *taps;
-    int64_t tap_stride, count;
-    int row;
-    float *points;
-    int64_t point_stride;
-} hx_winograd_filters;
+/* Sums a group's points times the filters' over all input channels, for one vector of output channels. */
+typedef struct hx_winograd_product {
+    const float *points;
+    const float *filters; /* [channel][tap][lane], not transformed */
+    int64_t channels;
+    float *sums;
+    const void *upcoming; /* as in hx_product */
+    size_t upcoming_bytes;
+} hx_winograd_product;
 
-/* out = bounds(bias + addend + the tile), for its first `height` by `width` pixels and at most a panel of channels. */
+/* out = bounds(bias + addend + the tile), for its first `height` by `width` pixels and at most a vector of channels. */
 typedef struct hx_winograd_output {
-    const float *points; /* each has room for whole vectors */
-    int64_t point_stride, channels, height, width;
+    const float *sums; /* this tile's first, in its group */
+    int64_t channels, height, width;
     float *out;
     const float *addend, *bias;        /* either may be NULL */
     int64_t out_stride, addend_stride; /* between pixels */
@@ -130,7 +133,7 @@ typedef struct hx_float_kernels {
     void (*reduce_columns)(const hx_reduction *reduction); /* one for each column */
 
     void (*winograd_input)(const hx_winograd_input *input);
-    void (*winograd_filters)(const hx_winograd_filters *filters);
+    void (*winograd_multiply)(const hx_winograd_product *product);
     /* False, with nothing written, if any point is infinite or NaN: the transforms have then smeared it. */
     bool (*winograd_output)(const hx_winograd_output *output);
 } hx_float_kernels;

@@ -15,6 +15,6 @@ const hx_float_kernels HX_FOR_ISA(hx_float_kernels) = {
     .reduce_rows = HX_FOR_ISA(hx_reduce_rows),
     .reduce_columns = HX_FOR_ISA(hx_reduce_columns),
     .winograd_input = HX_FOR_ISA(hx_transform_input),
-    .winograd_filters = HX_FOR_ISA(hx_transform_filters),
+    .winograd_multiply = HX_FOR_ISA(hx_multiply_points),
     .winograd_output = HX_FOR_ISA(hx_transform_output),
 };

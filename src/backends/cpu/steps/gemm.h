@@ -77,7 +77,7 @@ typedef struct hx_cpu_gemm {
 
 /* False if the node is none of the three. Changes nothing in the planner. */
 bool hx_cpu_describe_gemm(const hx_cpu_planner *planner, const hx_node *node, hx_cpu_gemm *gemm);
-/* Declares all that it reads, and takes its epilogue. Clear the left view's base first if the step supplies that. */
+/* Declares all that it reads, and takes its epilogue. First clear the base of a side that the step supplies. */
 void hx_cpu_take_gemm(hx_cpu_planner *planner, hx_cpu_gemm *gemm, bool is_written);
 void hx_cpu_choose_blocks(hx_cpu_gemm *gemm);
 void hx_cpu_add_gemm_step(hx_cpu_planner *planner, const hx_cpu_gemm *gemm);

@@ -118,6 +118,7 @@ void hx_cpu_take_gemm(hx_cpu_planner *planner, hx_cpu_gemm *gemm, bool is_writte
     hx_cpu_read_view(planner, &gemm->left);
     hx_cpu_read_view(planner, &gemm->gate);
     hx_cpu_read_view(planner, &gemm->bias);
+    if (!gemm->right.base) return;
     if (gemm->is_packed) {
         gemm->right.slot = hx_cpu_pack_constant(planner, &gemm->panels, gemm->right.base);
         gemm->right.strides[0] = gemm->panels.matrices > 1 ? hx_cpu_packed_floats(&gemm->panels) : 0;

@@ -1,10 +1,10 @@
 /* 3x3 convolutions by Winograd's F(4x4, 3x3): 36 products for each tile of 16 pixels, in place of 144.
  *
- * Transformed filters are four times the size of plain ones. So they are not kept: a slice at a time is transformed
- * just before its products, from the same packed weights that the direct way uses. That costs no memory and no load
- * time, reads a quarter of the bytes, and leaves the direct way open for tiles that hold an infinity or NaN.
+ * Transformed filters are four times the size of plain ones. So they are never stored: the kernel transforms each in
+ * registers as it multiplies. That costs no memory and no load time, reads a quarter of the bytes, and leaves the plain
+ * filters at hand for tiles that hold an infinity or NaN.
  *
- * A unit is one panel of output channels for one block of tiles. */
+ * A unit is one vector of output channels for one block of tiles. */
 #include <string.h>
 
 #include "backends/cpu/steps/gemm.h"
@@ -12,18 +12,18 @@
 #define TILE HX_WINOGRAD_TILE
 #define PATCH HX_WINOGRAD_PATCH
 #define POINTS HX_WINOGRAD_POINTS
-#define TAPS 9
+#define TAPS HX_WINOGRAD_TAPS
+#define GROUP HX_WINOGRAD_GROUP
 
 /* Tuned with `make bench` on Zen 5. */
-#define BLOCK_TILES 32
-#define SLICE_CHANNELS 32
+#define BLOCK_FLOATS (160 * 1024) /* of transformed input */
+#define MOST_BLOCK_GROUPS 4
 
 typedef struct winograd_step {
-    hx_cpu_gemm gemm;
-    int64_t tiles, tiles_down, tiles_across, block_tiles, slice_channels;
-    int64_t input_pitch;                                             /* between tiles */
-    int64_t input_stride, filter_stride, output_stride;              /* between points */
-    int64_t input_offset, filter_offset, output_offset, gemm_offset; /* in scratch, after a pixel of zeros */
+    hx_cpu_gemm gemm; /* its panels are one vector wide, and go channel by channel, not tap by tap */
+    int64_t tiles, tiles_down, tiles_across, block_tiles;
+    int64_t group_floats;
+    int64_t points_offset, sums_offset, patch_offset; /* in scratch, after a pixel of zeros */
 } winograd_step;
 
 typedef struct tile_place {
@@ -35,62 +35,61 @@ static tile_place place_of(const winograd_step *step, int64_t tile) {
     return (tile_place){row / step->tiles_down, row % step->tiles_down * TILE, tile % step->tiles_across * TILE};
 }
 
-static void transform_inputs(const winograd_step *step, const hx_cpu_worker *worker, int64_t first_tile,
-                             int64_t tiles) {
+/* The pixels under the square of windows that starts at `place`, row by row. */
+static void find_pixels(const winograd_step *step, const hx_cpu_worker *worker, tile_place place, int side,
+                        const float **pixels) {
     const hx_cpu_window *window = &step->gemm.window;
-    const hx_cpu_sweep *height = &window->axes[1], *width = &window->axes[2];
-    const float *in = hx_cpu_view_floats(worker, &step->gemm.left);
-    float *zeros = worker->scratch;
-    memset(zeros, 0, window->channels * sizeof(float));
-    hx_winograd_input input = {.channels = window->channels, .point_stride = step->input_stride};
-    for (int64_t tile = 0; tile < tiles; tile++) {
-        tile_place place = place_of(step, first_tile + tile);
-        for (int i = 0; i < POINTS; i++) {
-            int64_t y = place.y + i / PATCH - height->pad_before, x = place.x + i % PATCH - width->pad_before;
-            bool is_inside = y >= 0 && y < height->length && x >= 0 && x < width->length;
-            input.pixels[i] =
-                is_inside ? in + ((place.image * height->length + y) * width->length + x) * window->channels : zeros;
+    const int64_t height = window->axes[1].length, width = window->axes[2].length, channels = window->channels;
+    const int64_t top = place.y - window->axes[1].pad_before, left = place.x - window->axes[2].pad_before;
+    const float *image = hx_cpu_view_floats(worker, &step->gemm.left), *zeros = worker->scratch;
+    for (int64_t y = top; y < top + side; y++) {
+        for (int64_t x = left; x < left + side; x++) {
+            bool is_inside = place.image < window->images && y >= 0 && y < height && x >= 0 && x < width;
+            *pixels++ = is_inside ? image + ((place.image * height + y) * width + x) * channels : zeros;
         }
-        input.points = zeros + step->input_offset + tile * step->input_pitch;
-        step->gemm.panels.kernels->winograd_input(&input);
     }
 }
 
-static void multiply_points(const winograd_step *step, const hx_cpu_worker *worker, int64_t tiles, int64_t column) {
+/* The tiles that fill up the last group lie past the last image, and so are zero. */
+static void transform_inputs(const winograd_step *step, const hx_cpu_worker *worker, int64_t first_tile,
+                             int64_t groups) {
+    const hx_float_kernels *kernels = step->gemm.panels.kernels;
+    float *points = (float *)worker->scratch + step->points_offset;
+    hx_winograd_input input = {.channels = step->gemm.window.channels};
+    for (int64_t tile = 0; tile < groups * GROUP; tile++) {
+        find_pixels(step, worker, place_of(step, first_tile + tile), PATCH, input.pixels);
+        input.points = points + tile / GROUP * step->group_floats + tile % GROUP * kernels->lanes;
+        kernels->winograd_input(&input);
+    }
+}
+
+static const float *filters_of(const winograd_step *step, const hx_cpu_worker *worker, int64_t column) {
+    return hx_cpu_view_floats(worker, &step->gemm.right) + column * step->gemm.panels.depth;
+}
+
+/* The slow way, in which an infinity or NaN reaches only the pixels whose windows hold it. */
+static void convolve_directly(const winograd_step *step, const hx_cpu_worker *worker, tile_place place, int64_t column,
+                              const hx_winograd_output *tile) {
     const hx_cpu_panels *panels = &step->gemm.panels;
-    const int64_t channels = step->gemm.window.channels, pitch = hx_cpu_panel_pitch(panels, column);
-    const float *panel = hx_cpu_view_floats(worker, &step->gemm.right) + column * panels->depth;
-    float *scratch = worker->scratch;
-    for (int64_t channel = 0; channel < channels; channel += step->slice_channels) {
-        int64_t depth = HX_MIN(step->slice_channels, channels - channel);
-        hx_winograd_filters filters = {panel + channel * pitch,       channels * pitch,   depth * pitch, 0,
-                                       scratch + step->filter_offset, step->filter_stride};
-        bool is_last = channel + depth == channels;
-        const float *upcoming = is_last ? panel + panels->depth * pitch : filters.taps + filters.count;
-        bool has_upcoming = !is_last || column + 2 * pitch <= panels->columns;
-        for (int point = 0; point < POINTS; point++) {
-            filters.row = point / PATCH;
-            if (point % PATCH == 0) panels->kernels->winograd_filters(&filters);
-            float *sums = scratch + step->output_offset + point * step->output_stride;
-            hx_product product = {
-                .out = {sums, pitch, tiles, pitch},
-                .depth = depth,
-                .left = {scratch + step->input_offset + point * step->input_stride + channel, step->input_pitch},
-                .addend = {channel > 0 ? sums : NULL, pitch},
-                .panel = filters.points + point % PATCH * step->filter_stride,
-            };
-            if (has_upcoming) { /* each point fetches its share of the next slice */
-                int64_t share = HX_MIN(step->slice_channels, is_last ? channels : channels - channel - depth) * pitch /
-                                (POINTS / TAPS);
-                product.upcoming = upcoming + point % TAPS * filters.tap_stride + point / TAPS * share;
-                product.upcoming_bytes = share * sizeof(float);
-            }
-            panels->kernels->multiply(&product);
-        }
+    float *patch = (float *)worker->scratch + step->patch_offset;
+    for (int64_t i = 0; i < tile->height * tile->width; i++) {
+        int64_t y = i / tile->width, x = i % tile->width, pixel = y * tile->image_width + x;
+        const float *taps[TAPS];
+        find_pixels(step, worker, (tile_place){place.image, place.y + y, place.x + x}, 3, taps);
+        for (int64_t at = 0; at < panels->depth; at++) patch[at] = taps[at % TAPS][at / TAPS];
+        panels->kernels->multiply(&(hx_product){
+            .out = {tile->out + pixel * tile->out_stride, 0, 1, tile->channels},
+            .depth = panels->depth,
+            .left = {patch},
+            .addend = {tile->addend ? tile->addend + pixel * tile->addend_stride : NULL},
+            .panel = filters_of(step, worker, column),
+            .bias = tile->bias,
+            .bounds = tile->bounds,
+        });
     }
 }
 
-static void finish_tile(const winograd_step *step, const hx_cpu_worker *worker, const float *points, tile_place place,
+static void finish_tile(const winograd_step *step, const hx_cpu_worker *worker, const float *sums, tile_place place,
                         int64_t column) {
     const hx_cpu_gemm *gemm = &step->gemm;
     int64_t height = gemm->window.axes[1].out_length, width = gemm->window.axes[2].out_length;
@@ -98,9 +97,8 @@ static void finish_tile(const winograd_step *step, const hx_cpu_worker *worker, 
     hx_block line = hx_cpu_result_block(&gemm->epilogue, worker, pixel, column, HX_MIN(TILE, width - place.x),
                                         hx_cpu_panel_columns(&gemm->panels, column));
     hx_source_block addend = hx_cpu_addend_block(&gemm->epilogue, worker, pixel, column);
-    hx_winograd_output output = {
-        .points = points,
-        .point_stride = step->output_stride,
+    hx_winograd_output tile = {
+        .sums = sums,
         .channels = line.columns,
         .height = HX_MIN(TILE, height - place.y),
         .width = line.rows,
@@ -112,32 +110,52 @@ static void finish_tile(const winograd_step *step, const hx_cpu_worker *worker, 
         .image_width = width,
         .bounds = gemm->epilogue.bounds,
     };
-    bool is_finite = gemm->panels.kernels->winograd_output(&output);
-    if (is_finite && gemm->epilogue.link_count == 0) return;
-    for (int64_t y = 0; y < output.height; y++, pixel += width) {
-        line.data = output.out + y * width * line.stride;
-        hx_cpu_gemm_part direct = {
-            .row = pixel, .column = column, .out = line, .scratch = (float *)worker->scratch + step->gemm_offset};
-        if (is_finite)
-            hx_cpu_finish_block(&gemm->epilogue, worker, &line, pixel, column);
-        else
-            hx_cpu_run_gemm_part(gemm, worker, &direct);
+    if (!gemm->panels.kernels->winograd_output(&tile)) convolve_directly(step, worker, place, column, &tile);
+    for (int64_t y = 0; y < tile.height && gemm->epilogue.link_count > 0; y++) {
+        line.data = tile.out + y * width * line.stride;
+        hx_cpu_finish_block(&gemm->epilogue, worker, &line, pixel + y * width, column);
     }
 }
 
 static void run_winograd(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const winograd_step *step = state;
     const hx_cpu_panels *panels = &step->gemm.panels;
-    int64_t across = hx_ceil_div(panels->columns, panels->width);
+    float *scratch = memset(worker->scratch, 0, step->gemm.window.channels * sizeof(float));
+    int64_t lanes = panels->width, across = hx_ceil_div(panels->columns, lanes);
     for (int64_t unit = first; unit < end; unit++) {
-        int64_t first_tile = unit / across * step->block_tiles, column = unit % across * panels->width;
-        int64_t tiles = HX_MIN(step->block_tiles, step->tiles - first_tile);
-        if (unit == first || column == 0) transform_inputs(step, worker, first_tile, tiles);
-        multiply_points(step, worker, tiles, column);
-        for (int64_t tile = 0; tile < tiles; tile++) {
-            const float *points =
-                (float *)worker->scratch + step->output_offset + tile * hx_cpu_panel_pitch(panels, column);
-            finish_tile(step, worker, points, place_of(step, first_tile + tile), column);
+        int64_t first_tile = unit / across * step->block_tiles, column = unit % across * lanes;
+        int64_t tiles = HX_MIN(step->block_tiles, step->tiles - first_tile), groups = hx_ceil_div(tiles, GROUP);
+        if (unit == first || column == 0) transform_inputs(step, worker, first_tile, groups);
+        const float *filters = filters_of(step, worker, column);
+        int64_t share = panels->depth * lanes / groups; /* of the next filters, for each group to fetch */
+        for (int64_t group = 0; group < groups; group++) {
+            panels->kernels->winograd_multiply(&(hx_winograd_product){
+                .points = scratch + step->points_offset + group * step->group_floats,
+                .filters = filters,
+                .channels = step->gemm.window.channels,
+                .sums = scratch + step->sums_offset,
+                .upcoming = filters_of(step, worker, (unit + 1) % across * lanes) + group * share,
+                .upcoming_bytes = share * sizeof(float),
+            });
+            for (int64_t tile = group * GROUP; tile < HX_MIN(tiles, (group + 1) * GROUP); tile++) {
+                finish_tile(step, worker, scratch + step->sums_offset + tile % GROUP * lanes,
+                            place_of(step, first_tile + tile), column);
+            }
+        }
+    }
+}
+
+static void pack_filters(const void *layout, const hx_value *source, void *packed) {
+    const hx_cpu_panels *panels = layout;
+    int64_t lanes = panels->width, channels = panels->depth / TAPS;
+    for (int64_t column = 0; column < panels->columns; column += lanes) {
+        const float *from = (const float *)source->data + column * panels->depth;
+        float *to = (float *)packed + column * panels->depth;
+        int64_t count = hx_cpu_panel_columns(panels, column);
+        if (count < lanes) memset(to, 0, panels->depth * lanes * sizeof(float));
+        for (int tap = 0; tap < TAPS; tap++) {
+            panels->kernels->transpose(&(hx_block){to + tap * lanes, TAPS * lanes, channels, count},
+                                       &(hx_source_block){from + tap * channels, panels->depth});
         }
     }
 }
@@ -147,16 +165,14 @@ static int64_t count_tiles(const hx_cpu_window *window) {
            hx_ceil_div(window->axes[2].out_length, TILE);
 }
 
-/* In cycles for each vector, as measured on Zen 5. */
 static double winograd_cycles(const hx_cpu_gemm *gemm) {
-    const double for_filter = 100, for_input = 150, for_output = 120, for_products = POINTS * 0.56;
-    int lanes = gemm->panels.kernels->lanes;
-    double tiles = (double)count_tiles(&gemm->window),
-           blocks = (double)hx_ceil_div(count_tiles(&gemm->window), BLOCK_TILES);
-    double inputs = (double)hx_ceil_div(gemm->window.channels, lanes),
-           outputs = (double)hx_ceil_div(gemm->panels.columns, lanes);
-    return (double)gemm->window.channels * outputs * (tiles * for_products + blocks * for_filter) +
-           tiles * (inputs * for_input + outputs * for_output);
+    const hx_float_kernels *kernels = gemm->panels.kernels;
+    /* For a tile and a vector, as measured on Zen 5. With few registers each filter is transformed three times. */
+    const double for_input = 150, for_output = 120, for_channel = kernels->panel_vectors > 2 ? 26 : 38;
+    double inputs = (double)hx_ceil_div(gemm->window.channels, kernels->lanes),
+           outputs = (double)hx_ceil_div(gemm->panels.columns, kernels->lanes);
+    return (double)hx_round_up(count_tiles(&gemm->window), GROUP) *
+           (inputs * for_input + outputs * (for_output + (double)gemm->window.channels * for_channel));
 }
 
 bool hx_cpu_suits_winograd(const hx_cpu_gemm *gemm) {
@@ -169,30 +185,29 @@ bool hx_cpu_suits_winograd(const hx_cpu_gemm *gemm) {
     return winograd_cycles(gemm) < hx_cpu_gemm_cycles(gemm);
 }
 
-/* An odd number of cache lines, so that things this far apart do not fight over one set of the cache. */
-static int64_t staggered(int64_t floats) { return hx_aligned_floats(floats) | hx_aligned_floats(1); }
-
 bool hx_cpu_plan_winograd(hx_cpu_planner *planner, const hx_node *node) {
     winograd_step step;
     hx_cpu_gemm *gemm = &step.gemm;
     if (!hx_cpu_describe_gemm(planner, node, gemm) || !hx_cpu_suits_winograd(gemm)) return false;
-    gemm->block_rows = TILE;
+    hx_cpu_panels *panels = &gemm->panels;
+    int64_t lanes = panels->width = panels->kernels->lanes, channels = gemm->window.channels;
+    gemm->right.base = NULL;
     hx_cpu_take_gemm(planner, gemm, true);
+    size_t filter_bytes = hx_cpu_packed_floats(panels) * sizeof(float);
+    gemm->right.slot =
+        hx_cpu_pack(planner, &(hx_cpu_packing){node->in[1], filter_bytes, pack_filters, panels, sizeof *panels});
 
-    int64_t channels = gemm->window.channels, across = hx_ceil_div(gemm->panels.columns, gemm->panels.width);
     step.tiles_down = hx_ceil_div(gemm->window.axes[1].out_length, TILE);
     step.tiles_across = hx_ceil_div(gemm->window.axes[2].out_length, TILE);
     step.tiles = count_tiles(&gemm->window);
-    step.block_tiles = hx_even_block(step.tiles, BLOCK_TILES);
-    step.slice_channels = hx_even_block(channels, SLICE_CHANNELS);
-    step.input_pitch = staggered(channels);
-    step.input_stride = staggered(step.block_tiles * step.input_pitch);
-    step.filter_stride = staggered(step.slice_channels * gemm->panels.width);
-    step.output_stride = staggered(step.block_tiles * gemm->panels.width);
-    step.input_offset = hx_aligned_floats(channels);
-    step.filter_offset = step.input_offset + POINTS * step.input_stride;
-    step.output_offset = step.filter_offset + PATCH * step.filter_stride;
-    step.gemm_offset = step.output_offset + POINTS * step.output_stride;
+    step.group_floats = (int64_t)hx_round_up(channels, lanes) * POINTS * GROUP;
+    int64_t block_groups =
+        hx_even_block(hx_ceil_div(step.tiles, GROUP), HX_MIN(BLOCK_FLOATS / step.group_floats, MOST_BLOCK_GROUPS));
+    step.block_tiles = block_groups * GROUP;
+    step.points_offset = hx_aligned_floats(channels);
+    step.sums_offset = step.points_offset + block_groups * step.group_floats;
+    step.patch_offset = step.sums_offset + POINTS * GROUP * lanes;
+    int64_t across = hx_ceil_div(panels->columns, lanes);
     hx_cpu_add_step(planner, &(hx_cpu_step){
                                  .kernel = "winograd",
                                  .run = run_winograd,
@@ -201,7 +216,7 @@ bool hx_cpu_plan_winograd(hx_cpu_planner *planner, const hx_node *node) {
                                  .units = hx_ceil_div(step.tiles, step.block_tiles) * across,
                                  .grain = across,
                                  .cycles = winograd_cycles(gemm),
-                                 .scratch_bytes = step.gemm_offset * sizeof(float) + hx_cpu_gemm_scratch_bytes(gemm),
+                                 .scratch_bytes = (step.patch_offset + panels->depth) * sizeof(float),
                              });
     return true;
 }
