@@ -12,6 +12,7 @@ typedef struct hx_method_work {
     hx_imported imported;   /* its graph is the one from import, kept while verification needs it */
     hx_samples calibration; /* count is 0 without calibration data */
     hx_samples check;       /* the user's inputs, else some calibration data, else the saved sample, else none */
+    bool check_is_given;
 } hx_method_work;
 
 typedef struct hx_compilation {

@@ -76,7 +76,8 @@ hx_status hx_stage_open_data(hx_compilation *c, hx_error *error) {
         HX_TRY(open_path(c, c->options.input_paths.items[i], false, error));
     for (size_t m = 0; m < c->module.methods.count; m++) {
         hx_method_work *work = &c->work[m];
-        if (work->check.count) continue;
+        work->check_is_given = work->check.count > 0;
+        if (work->check_is_given) continue;
         work->check = work->calibration;
         work->check.count = HX_MIN(work->check.count, CHECKED_CALIBRATION_SAMPLES);
         if (!work->check.count && (work->imported.sample || !work->imported.input_count))

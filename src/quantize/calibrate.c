@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "quantize/quantizer.h"
-#include "runtime/evaluator.h"
 
 /* A softmax row whose maximum is below this is masked throughout. */
 #define MASKED_ROW (-5000.0f)
@@ -10,18 +9,21 @@
 #define ROWS_PER_SUM 256
 #define CHANNELS_PER_SUM 512
 
+hx_status hx_run_sample(hx_evaluator *evaluator, const hx_samples *samples, size_t index, hx_observe_fn *observe,
+                        void *user, hx_error *error) {
+    hx_sample_info info = {0};
+    HX_TRY(samples->read(samples->user, index, evaluator->inputs, &info, error));
+    if (info.starts_sequence) hx_evaluator_reset(evaluator);
+    hx_status status = hx_evaluator_run(evaluator, observe, user, error);
+    if (status != HX_OK) hx_error_prefix(error, "calibration sample %zu", index);
+    return status;
+}
+
 static hx_status run_samples(const hx_quantizer *q, hx_evaluator *evaluator, const char *step, hx_observe_fn *observe,
                              void *user, hx_error *error) {
     for (size_t i = 0; i < q->samples.count; i++) {
         HX_TRY(hx_progress(q->arena.host, step, i, q->samples.count, error));
-        hx_sample_info info = {0};
-        HX_TRY(q->samples.read(q->samples.user, i, evaluator->inputs, &info, error));
-        if (info.starts_sequence) hx_evaluator_reset(evaluator);
-        hx_status status = hx_evaluator_run(evaluator, observe, user, error);
-        if (status != HX_OK) {
-            hx_error_prefix(error, "calibration sample %zu", i);
-            return status;
-        }
+        HX_TRY(hx_run_sample(evaluator, &q->samples, i, observe, user, error));
     }
     return hx_progress(q->arena.host, step, q->samples.count, q->samples.count, error);
 }

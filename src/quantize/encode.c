@@ -13,6 +13,7 @@
 typedef struct encoder {
     const hx_quantizer *q;
     const hx_precision *plan;
+    hx_value_list extra; /* until they are added */
     hx_builder *b;
 } encoder;
 
@@ -108,10 +109,8 @@ static hx_value *as_quantized(const encoder *e, const hx_value *old, hx_form for
 /* 0 if the node stays in float, as a clamp does with a producer that would have absorbed it. A node that only moves
  * a quantized tensor takes it as it comes. */
 static int node_bits(const encoder *e, const hx_node *node, hx_value *const *in) {
-    int bits = e->q->nodes[node->id].needs_float ? 0 : hx_activation_bits(e->plan[node->id]);
-    bool has_floats = hx_is_float(node->out[0]);
-    for (int i = 0; i < node->input_count; i++) has_floats |= hx_is_float(node->in[i]);
-    if (!bits || !has_floats || hx_absorbed_clamp(e->q, node->in[0])) return 0;
+    int bits = e->q->nodes[node->id].float_reason ? 0 : hx_activation_bits(e->plan[node->id]);
+    if (!bits || !hx_touches_floats(node) || hx_absorbed_clamp(e->q, node->in[0])) return 0;
     return hx_rule_for(node) == HX_RULE_KEEPS && bits_of(in[0]) ? bits_of(in[0]) : bits;
 }
 
@@ -124,7 +123,7 @@ static const hx_value *encoding_target(const encoder *e, const hx_value *result,
     const hx_value *target = result;
     for (const hx_node *user = hx_notes(e->q, result)->only_user; user;
          user = hx_notes(e->q, user->out[0])->only_user) {
-        if (e->q->nodes[user->id].needs_float || hx_activation_bits(e->plan[user->id]) != bits) break;
+        if (e->q->nodes[user->id].float_reason || hx_activation_bits(e->plan[user->id]) != bits) break;
         if (hx_notes(e->q, user->out[0])->factors != hx_notes(e->q, result)->factors) break;
         if (user->op == HX_OP_RESHAPE || user->op == HX_OP_PERMUTE) continue;
         if (hx_rule_for(user) != HX_RULE_JOINS) break;
@@ -242,11 +241,14 @@ static bool rewrite_node(hx_builder *b, const hx_node *node, hx_value *const *in
 static hx_value *leave(hx_builder *b, const hx_value *old, hx_value *mapped, void *user) {
     encoder *e = user;
     e->b = b;
+    for (; e->extra.count; e->extra.count--, e->extra.items++)
+        hx_add_output(b, as_float(e, *e->extra.items, hx_mapped(b, *e->extra.items)));
     return as_float(e, old, mapped);
 }
 
-hx_status hx_encode_graph(const hx_quantizer *q, const hx_precision *plan, hx_graph **out_graph, hx_error *error) {
-    encoder e = {.q = q, .plan = plan};
+hx_status hx_encode_graph(const hx_quantizer *q, const hx_precision *plan, hx_value_list extra, hx_graph **out_graph,
+                          hx_error *error) {
+    encoder e = {.q = q, .plan = plan, .extra = extra};
     hx_rewriter rewriter = {.node = rewrite_node, .leave = leave, .user = &e, .own_origins = true};
     return hx_rewrite(q->graph, &rewriter, out_graph, error);
 }

@@ -98,7 +98,7 @@ static bool joins_channels(const hx_node *node) {
 
 static bool can_be_divided(const hx_quantizer *q, const hx_value *value) {
     const hx_node *node = value->producer;
-    if (!node || hx_notes(q, value)->is_result || q->nodes[node->id].needs_float) return false;
+    if (!node || hx_notes(q, value)->is_result || q->nodes[node->id].float_reason) return false;
     if (hx_is_norm(node)) return hx_is_constant(node->in[1]);
     return commutes(node) || joins_channels(node) || has_own_weight(q, node);
 }

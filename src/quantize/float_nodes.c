@@ -4,17 +4,18 @@
 /* The narrowest part of a concatenation may lose two of its bits to the widest. */
 #define UNLIKE_PARTS 4
 
-static bool can_be_encoded(const hx_quantizer *q, const hx_value *value) {
-    if (!hx_dtype_is_float(value->type.dtype)) return !value->type.quant;
-    if (!hx_is_float(value) || hx_count(value) == 0) return false;
-    return !hx_holds_mask(hx_full_range(q, value, HX_PLAIN));
+static const char *why_not_encoded(const hx_quantizer *q, const hx_value *value) {
+    if (!hx_dtype_is_float(value->type.dtype)) return NULL;
+    if (!hx_is_float(value)) return "it works on a float type other than float32";
+    if (hx_count(value) == 0) return "it works on an empty tensor";
+    return hx_holds_mask(hx_full_range(q, value, HX_PLAIN)) ? "it must keep an infinity or a mask value" : NULL;
 }
 
-static bool has_quantized_form(const hx_quantizer *q, const hx_node *node) {
-    if (hx_rule_for(node) == HX_RULE_NONE) return false;
-    for (int i = 0; i < node->input_count; i++)
-        if (!can_be_encoded(q, node->in[i])) return false;
-    return can_be_encoded(q, node->out[0]) && can_be_encoded(q, hx_clamped_result(q, node));
+static const char *why_not_quantized(const hx_quantizer *q, const hx_node *node) {
+    if (hx_rule_for(node) == HX_RULE_NONE) return "the op has no quantized form";
+    const char *reason = why_not_encoded(q, hx_clamped_result(q, node));
+    for (int i = 0; i < node->input_count && !reason; i++) reason = why_not_encoded(q, node->in[i]);
+    return reason;
 }
 
 /* Ops that turn a small error in a large number, such as a position or an index, into a large error. */
@@ -40,7 +41,7 @@ static void keep_exact_arithmetic(hx_quantizer *q, size_t *exact_uses) {
         bool feeds_exact = !is_layer && node->output_count == 1 && hx_is_float(node->out[0]) &&
                            exact_uses[node->out[0]->id] == node->out[0]->use_count;
         if (!feeds_exact && !needs_exact_operands(node)) continue;
-        q->nodes[i].needs_float = true;
+        q->nodes[i].float_reason = "it computes positions or angles, which must be exact";
         for (int j = 0; j < node->input_count; j++) exact_uses[node->in[j]->id]++;
     }
 }
@@ -58,7 +59,7 @@ static void keep_accumulator(hx_quantizer *q, const hx_variable *state, bool *fo
     for (size_t i = graph->node_count; i-- > 0;) {
         const hx_node *node = graph->nodes[i];
         if (node->output_count != 1 || !feeds_update[node->out[0]->id] || !follows_state[node->out[0]->id]) continue;
-        q->nodes[i].needs_float = true;
+        q->nodes[i].float_reason = "it accumulates state";
         for (int j = 0; j < node->input_count; j++) feeds_update[node->in[j]->id] = true;
     }
 }
@@ -88,7 +89,7 @@ static void keep_unlike_parts(hx_quantizer *q, bool *computed_on, bool *mixed) {
         bool is_mixed = joins_unlike_parts(q, node);
         for (int j = 0; j < node->input_count; j++) is_mixed |= mixed[node->in[j]->id];
         mixed[node->out[0]->id] = is_mixed;
-        q->nodes[i].needs_float |= is_mixed;
+        if (is_mixed) q->nodes[i].float_reason = "it holds parts of unlike ranges";
     }
 }
 
@@ -97,7 +98,7 @@ hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error) {
     size_t *exact_uses = HX_NEW(&q->arena, size_t, graph->value_count);
     bool *marks = HX_NEW(&q->arena, bool, 2 * graph->value_count);
     if (!exact_uses || !marks) return hx_fail_memory(error);
-    for (size_t i = 0; i < graph->node_count; i++) q->nodes[i].needs_float = !has_quantized_form(q, graph->nodes[i]);
+    for (size_t i = 0; i < graph->node_count; i++) q->nodes[i].float_reason = why_not_quantized(q, graph->nodes[i]);
     keep_exact_arithmetic(q, exact_uses);
     keep_unlike_parts(q, marks, marks + graph->value_count);
     for (size_t i = 0; i < graph->variable_count; i++)

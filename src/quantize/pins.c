@@ -48,7 +48,8 @@ hx_status hx_follow_pins(hx_quantizer *q, bool *pin_used, hx_error *error) {
         for (size_t i = 0; i < graph->node_count; i++) {
             if (!matches(graph->nodes[i], pattern, inside_pattern)) continue;
             q->plan[i] = precision;
-            pin_used[pin] = true;
+            q->nodes[i].is_pinned = true;
+            if (pin_used) pin_used[pin] = true;
         }
     }
     return HX_OK;

@@ -8,7 +8,7 @@
 #include "ir/rewrite.h"
 #include "quantize/range.h"
 #include "quantize/rules.h"
-#include "reference/reference.h"
+#include "runtime/evaluator.h"
 
 /* Statistics for each index of a tensor's last axis. */
 typedef struct hx_channel_statistics {
@@ -42,7 +42,8 @@ typedef struct hx_rounded_weight {
 } hx_rounded_weight;
 
 typedef struct hx_node_notes {
-    bool needs_float;
+    bool is_pinned;
+    const char *float_reason;     /* why it stays in float at any precision, or NULL */
     struct stored_weight *stored; /* of a weighted node: its entry in the store */
     hx_rounded_weight *weight;    /* of a weighted node whose precision has one */
 } hx_node_notes;
@@ -53,6 +54,11 @@ typedef struct hx_weight_store {
     hx_table by_contents;
     HX_LIST(hx_blob *) blobs;
 } hx_weight_store;
+
+typedef struct hx_value_list {
+    hx_value *const *items;
+    size_t count;
+} hx_value_list;
 
 typedef struct hx_quantizer_options {
     hx_precision precision; /* of the nodes that no pin names */
@@ -94,7 +100,7 @@ hx_status hx_register_weights(hx_quantizer *q, hx_error *error);
 hx_status hx_observe_channels(hx_quantizer *q, hx_error *error);
 /* Sets `limits`. */
 void hx_find_limits(hx_quantizer *q);
-/* Sets `needs_float`. */
+/* Sets `float_reason`. */
 hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error);
 /* Sets `factors`. */
 hx_status hx_equalize(hx_quantizer *q, hx_error *error);
@@ -104,13 +110,17 @@ hx_status hx_choose_ranges(hx_quantizer *q, hx_error *error);
 void hx_share_state_ranges(hx_quantizer *methods, size_t count);
 /* Sets `weight`. */
 hx_status hx_round_weights(hx_quantizer *q, hx_error *error);
-/* `plan` may differ from the quantizer's own in its activations' widths, and in leaving nodes in float. */
-hx_status hx_encode_graph(const hx_quantizer *q, const hx_precision *plan, hx_graph **out_graph, hx_error *error);
+/* `plan` may differ from the quantizer's own in its activations' widths, and in leaving nodes in float. The
+ * `extra` values become outputs, before the graph's own. */
+hx_status hx_encode_graph(const hx_quantizer *q, const hx_precision *plan, hx_value_list extra, hx_graph **out_graph,
+                          hx_error *error);
 
 void hx_weight_store_free(hx_weight_store *store);
 /* Whether another node, of any method, has the same weight. */
 bool hx_weight_is_shared(const hx_quantizer *q, const hx_node *node);
 
+hx_status hx_run_sample(hx_evaluator *evaluator, const hx_samples *samples, size_t index, hx_observe_fn *observe,
+                        void *user, hx_error *error);
 /* Runs the float graph on every sample, showing the values marked in `observed`. */
 hx_status hx_replay(const hx_quantizer *q, const char *step, const bool *observed, hx_observe_fn *observe, void *user,
                     hx_error *error);

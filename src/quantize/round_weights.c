@@ -162,7 +162,7 @@ static const hx_rounded_weight **shared_slot(const hx_quantizer *q, const hx_nod
 }
 
 static bool needs_rounding(const hx_quantizer *q, const hx_node *node) {
-    return has_weight(node) && hx_activation_bits(q->plan[node->id]) && !q->nodes[node->id].needs_float;
+    return has_weight(node) && hx_activation_bits(q->plan[node->id]) && !q->nodes[node->id].float_reason;
 }
 
 static bool needs_covariance(const hx_quantizer *q, const hx_node *node) {

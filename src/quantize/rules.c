@@ -10,6 +10,12 @@ bool hx_is_norm(const hx_node *node) {
     return node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM || node->op == HX_OP_GROUP_NORM;
 }
 
+bool hx_touches_floats(const hx_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (hx_is_float(node->in[i])) return true;
+    return node->output_count && hx_is_float(node->out[0]);
+}
+
 static bool is_float_constant(const hx_value *value) { return hx_is_constant(value) && hx_is_float(value); }
 static bool has_constant_bias(const hx_node *node) { return node->input_count < 3 || is_float_constant(node->in[2]); }
 

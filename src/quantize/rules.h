@@ -25,6 +25,7 @@ bool hx_is_layer(const hx_node *node);
 /* One of those whose weight, and bias if any, are float constants. */
 bool hx_is_weighted(const hx_node *node);
 bool hx_is_norm(const hx_node *node);
+bool hx_touches_floats(const hx_node *node);
 /* Whether the weight may have a scale for each block, and is applied to each row of the input as one matrix. */
 bool hx_is_matrix_product(const hx_node *node);
 

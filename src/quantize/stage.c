@@ -4,16 +4,23 @@
 #include "compiler/compilation.h"
 #include "compiler/report.h"
 #include "quantize/adopt.h"
-#include "quantize/quantizer.h"
+#include "quantize/holdout.h"
+#include "quantize/search.h"
 
 #define DEFAULT_WEIGHT_BLOCK 32
+/* The automatic choice keeps out a quarter of the calls, or as many as fit this many multiply-accumulates. */
+#define HOLDOUT_MACS 2e11
+/* It aims this far above a threshold: it stops at the first plan that passes, which flatters that plan. */
+#define MARGIN_DB 1.0
 
 typedef struct stage {
     hx_compilation *c;
     hx_quantizer_options options;
     hx_weight_store store;
     hx_quantizer *methods;
+    size_t holdout;
     bool *pin_used;
+    HX_LIST(const char *) pins; /* the automatic ones, then the user's */
 } stage;
 
 static const char *const range_method_names[] = {
@@ -34,6 +41,9 @@ static hx_status read_options(const hx_compile_options *given, hx_quantizer_opti
         .weight_block = given->weight_block ? HX_MAX(given->weight_block, 0) : DEFAULT_WEIGHT_BLOCK,
         .threads = given->threads,
     };
+    if (given->precision == HX_PRECISION_AUTO && !given->min_sqnr.count)
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "--precision auto needs the accuracy to reach: add --min-sqnr, such as --min-sqnr 25");
     if (out->weight_block % 16 != 0)
         return hx_fail(error, HX_BAD_ARGUMENT, "a weight block of %d is not a multiple of 16", out->weight_block);
     return read_range_method(given->range_method, &out->range_method, error);
@@ -52,36 +62,161 @@ static hx_status require_calibration(const hx_compilation *c, hx_error *error) {
     return HX_OK;
 }
 
+static bool is_automatic(const stage *s) { return s->c->options.precision == HX_PRECISION_AUTO; }
+
+static bool updates_state(const hx_graph *graph) {
+    for (size_t i = 0; i < graph->variable_count; i++)
+        if (graph->variables[i].update) return true;
+    return false;
+}
+
+static size_t automatic_holdout(const hx_compilation *c) {
+    double count = 64;
+    for (size_t i = 0; i < c->module.methods.count; i++) {
+        if (c->work[i].check_is_given) continue;
+        double affordable = fmax(HOLDOUT_MACS / fmax(hx_graph_macs(c->module.methods.items[i].graph), 1), 4);
+        count = fmin(count, fmin(affordable, ceil((double)c->work[i].calibration.count / 4)));
+    }
+    return (size_t)count;
+}
+
+/* Data that the user gave to verify on is out of calibration already. */
+static hx_status hold_out(stage *s, hx_error *error) {
+    hx_compilation *c = s->c;
+    size_t count = c->options.holdout > 0 ? (size_t)c->options.holdout : is_automatic(s) ? automatic_holdout(c) : 0;
+    for (size_t i = 0; i < c->module.methods.count && count; i++) {
+        hx_method_work *work = &c->work[i];
+        if (work->check_is_given) continue;
+        if (count >= work->calibration.count)
+            return hx_fail(
+                error, HX_BAD_INPUT,
+                "keeping %zu of %zu calls out leaves none to calibrate on: give more data, or other data with --input",
+                count, work->calibration.count);
+        bool has_state = updates_state(c->module.methods.items[i].graph);
+        if (!hx_hold_out(&c->module.ir.arena, work->calibration, count, has_state, &work->calibration, &work->check))
+            return hx_fail_memory(error);
+        s->holdout = count;
+    }
+    return HX_OK;
+}
+
 static hx_status start_methods(stage *s, hx_error *error) {
     hx_compilation *c = s->c;
     for (size_t i = 0; i < c->module.methods.count; i++)
         HX_TRY(hx_quantizer_init(&s->methods[i], c->module.methods.items[i].graph, &s->options, &c->work[i].calibration,
                                  &s->store, s->pin_used, error));
     for (size_t i = 0; i < s->options.pins.count; i++)
-        if (!s->pin_used[i])
-            hx_warn(c, "the pin '%s' matches no module or node: `hexcast inspect --graph` lists them",
-                    s->options.pins.items[i]);
+        if (!s->pin_used[i]) hx_warn(c, "the pin '%s' matches no module or node", s->options.pins.items[i]);
     return HX_OK;
 }
 
-static void report(stage *s) {
+static hx_status search_method(stage *s, size_t method, hx_precision *plan, hx_error *error) {
+    hx_quantizer *q = &s->methods[method];
+    double *thresholds = HX_NEW(&q->arena, double, q->graph->output_count);
+    if (!thresholds) return hx_fail_memory(error);
+    for (size_t i = 0; i < q->graph->output_count; i++)
+        thresholds[i] = hx_threshold_db(s->c, &s->c->module.methods.items[method].outputs[i]) + MARGIN_DB;
+    hx_trials trials;
+    hx_status status = hx_trials_init(&trials, q, &s->c->work[method].check, thresholds, error);
+    if (status == HX_OK) status = hx_search_plan(&trials, plan, error);
+    hx_trials_free(&trials);
+    return status;
+}
+
+static bool add_pins(stage *s, hx_precision *const *plans, hx_precision precision) {
+    hx_arena *arena = &s->store.arena;
+    hx_table named = {.arena = arena};
+    for (size_t m = 0; m < s->c->module.methods.count; m++) {
+        const hx_quantizer *q = &s->methods[m];
+        for (size_t i = 0; i < q->graph->node_count; i++) {
+            const char *name = hx_node_source(q->graph->nodes[i])->name;
+            if (plans[m][i] != precision || q->nodes[i].is_pinned || hx_table_get_text(&named, name)) continue;
+            char *pin = hx_arena_printf(arena, "%s=%s", name, hx_precision_text(precision));
+            if (!pin || !hx_table_put_text(&named, name, pin) || !HX_PUSH(arena, &s->pins, pin)) return false;
+        }
+    }
+    return true;
+}
+
+/* The choice takes effect as pins, so that the same pins in a config give the same program. */
+static hx_status choose_pins(stage *s, hx_error *error) {
+    size_t count = s->c->module.methods.count;
+    hx_precision **plans = HX_NEW(&s->store.arena, hx_precision *, count);
+    if (!plans) return hx_fail_memory(error);
+    for (size_t m = 0; m < count; m++) {
+        plans[m] = HX_NEW(&s->store.arena, hx_precision, s->methods[m].graph->node_count);
+        if (!plans[m]) return hx_fail_memory(error);
+        HX_TRY(search_method(s, m, plans[m], error));
+    }
+    if (!add_pins(s, plans, HX_PRECISION_W8A16) || !add_pins(s, plans, HX_PRECISION_FP16)) return hx_fail_memory(error);
+    for (size_t i = 0; i < s->options.pins.count; i++)
+        if (!HX_PUSH(&s->store.arena, &s->pins, s->options.pins.items[i])) return hx_fail_memory(error);
+    s->options.pins = (hx_strings){s->pins.items, s->pins.count};
+    for (size_t m = 0; m < count; m++) {
+        s->methods[m].options.pins = s->options.pins;
+        HX_TRY(hx_follow_pins(&s->methods[m], NULL, error));
+    }
+    return HX_OK;
+}
+
+static void put_texts(json_object *object, const char *key, hx_strings texts) {
+    json_object *array = hx_json_array(object, key);
+    for (size_t i = 0; i < texts.count; i++) hx_json_push(array, json_object_new_string(texts.items[i]));
+}
+
+/* The flags that repeat the automatic choice. */
+static void report_config(const stage *s) {
+    json_object *config = hx_json_put(s->c->report, "config", json_object_new_object());
+    hx_json_put_text(config, "precision", hx_precision_text(s->options.precision));
+    hx_json_put_text(config, "range-method", range_method_names[s->options.range_method]);
+    if (s->c->options.weight_block > 0) hx_json_put_int(config, "weight-block", s->options.weight_block);
+    if (s->c->options.weight_block < 0) hx_json_put_text(config, "weight-block", "channel");
+    if (s->holdout) hx_json_put_int(config, "holdout", (int64_t)s->holdout);
+    put_texts(config, "min-sqnr", s->c->options.min_sqnr);
+    put_texts(config, "pin", s->options.pins);
+}
+
+static void report_summary(const stage *s) {
     json_object *summary = hx_json_put(s->c->report, "quantization", json_object_new_object());
+    json_object *kept_float = hx_json_array(summary, "kept_float");
+    int64_t counts[HX_PRECISION_AUTO] = {0}, calls = 0;
+    double cost = 0;
+    for (const hx_quantizer *q = s->methods; q < s->methods + s->c->module.methods.count; q++) {
+        calls += (int64_t)q->samples.count;
+        cost = fmax(cost, hx_relative_cost(q, q->plan));
+        for (size_t i = 0; i < q->graph->node_count; i++) {
+            const hx_node *node = q->graph->nodes[i];
+            const char *reason = q->nodes[i].float_reason;
+            if (!hx_touches_floats(node)) continue;
+            counts[reason || !hx_activation_bits(q->plan[i]) ? HX_PRECISION_FP32 : q->plan[i]]++;
+            if (reason)
+                hx_json_put_text(hx_json_push(kept_float, hx_json_source(hx_node_source(node))), "reason", reason);
+        }
+    }
     hx_json_put_text(summary, "range_method", range_method_names[s->options.range_method]);
+    hx_json_put_int(summary, "calibration_calls", calls);
+    hx_json_put_real(summary, "relative_cost", cost);
+    json_object *nodes = hx_json_put(summary, "nodes", json_object_new_object());
+    for (hx_precision precision = HX_PRECISION_W8A8; precision <= HX_PRECISION_W4A16; precision++)
+        hx_json_put_int(nodes, hx_precision_text(precision), counts[precision]);
+    hx_json_put_int(nodes, "float", counts[HX_PRECISION_FP32]);
 }
 
 static hx_status quantize_methods(stage *s, hx_error *error) {
     size_t count = s->c->module.methods.count;
+    HX_TRY(hold_out(s, error));
     HX_TRY(start_methods(s, error));
     for (size_t i = 0; i < count; i++) HX_TRY(hx_quantizer_calibrate(&s->methods[i], error));
     hx_share_state_ranges(s->methods, count);
+    for (size_t i = 0; i < count; i++) HX_TRY(hx_round_weights(&s->methods[i], error));
+    if (is_automatic(s)) HX_TRY(choose_pins(s, error));
     for (size_t i = 0; i < count; i++) {
-        hx_quantizer *q = &s->methods[i];
-        HX_TRY(hx_round_weights(q, error));
         hx_graph *encoded = NULL;
-        HX_TRY(hx_encode_graph(q, q->plan, &encoded, error));
+        HX_TRY(hx_encode_graph(&s->methods[i], s->methods[i].plan, (hx_value_list){0}, &encoded, error));
         hx_graph_replace(&s->c->module.methods.items[i].graph, encoded);
     }
-    report(s);
+    report_summary(s);
+    if (is_automatic(s)) report_config(s);
     return HX_OK;
 }
 

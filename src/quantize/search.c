@@ -1,0 +1,182 @@
+/* The graph is cut into layers. Each is quantized alone, with the rest in float, to measure the noise that it adds.
+ * Raising a layer is then a step with a gain and a cost. Steps are sorted by gain for cost, and bisection on real
+ * measurements finds how many of them are needed. */
+#include "quantize/search.h"
+
+#include <stdlib.h>
+
+/* What writing one element costs, in multiply-accumulates: a guess that only ranks layers without any. */
+#define MACS_PER_ELEMENT 32
+/* A layer's noise is measured on as many calls as fit this many multiply-accumulates. */
+#define PROBE_MACS 2e10
+#define NO_LAYER SIZE_MAX
+
+typedef struct step {
+    size_t layer;
+    hx_precision precision;
+    double gain_for_cost;
+} step;
+
+typedef struct search {
+    hx_trials *trials;
+    const hx_quantizer *q;
+    size_t *layer_of; /* by node id; NO_LAYER if its precision is settled */
+    size_t layer_count;
+    double *costs;            /* by layer, at w8a8 */
+    hx_precision *precisions; /* by layer */
+    hx_precision *plan;
+    step *steps;
+    size_t step_count;
+} search;
+
+double hx_graph_macs(const hx_graph *graph) {
+    double macs = 0;
+    for (size_t i = 0; i < graph->node_count; i++) macs += hx_node_macs(graph->nodes[i]);
+    return macs;
+}
+
+static double node_cost(const hx_node *node) {
+    if (node->op == HX_OP_RESHAPE || node->op == HX_OP_OPAQUE || !hx_is_float(node->out[0])) return 0;
+    return hx_node_macs(node) + MACS_PER_ELEMENT * (double)hx_count(node->out[0]);
+}
+
+/* The product of the two operands' widths, in bytes. Float is float16, as on the NPU. */
+static double cost_factor(hx_precision precision) {
+    int bits = hx_activation_bits(precision);
+    return bits ? bits * hx_weight_bits(precision) / 64.0 : 4;
+}
+
+double hx_relative_cost(const hx_quantizer *q, const hx_precision *plan) {
+    double cost = 0, least = 0;
+    for (size_t i = 0; i < q->graph->node_count; i++) {
+        const hx_node *node = q->graph->nodes[i];
+        if (q->nodes[i].float_reason) continue;
+        bool has_no_weight = plan[i] == HX_PRECISION_W4A16 && !hx_is_weighted(node);
+        cost += node_cost(node) * cost_factor(has_no_weight ? HX_PRECISION_W8A16 : plan[i]);
+        least += node_cost(node);
+    }
+    return least > 0 ? cost / least : 1;
+}
+
+/* The layer of the node's latest operand, if the node merely finishes that layer's work. */
+static size_t continued_layer(const search *s, const hx_node *node) {
+    if (hx_node_macs(node) > 0 || hx_is_norm(node)) return NO_LAYER;
+    const hx_node *latest = NULL;
+    int computed = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        const hx_node *producer = node->in[i]->producer;
+        if (!producer || !hx_is_float(node->in[i])) continue;
+        computed++;
+        if (!latest || producer->id > latest->id) latest = producer;
+    }
+    bool is_residual = node->op == HX_OP_ADD && computed == 2 && hx_count(node->in[0]) == hx_count(node->in[1]);
+    return latest && !is_residual ? s->layer_of[latest->id] : NO_LAYER;
+}
+
+static bool cut_into_layers(search *s) {
+    hx_table by_name = {.arena = &s->trials->arena};
+    for (size_t i = 0; i < s->q->graph->node_count; i++) {
+        const hx_node *node = s->q->graph->nodes[i];
+        const char *name = hx_node_source(node)->name;
+        s->layer_of[i] = NO_LAYER;
+        if (s->q->nodes[i].is_pinned || s->q->nodes[i].float_reason || !*name || !hx_touches_floats(node)) continue;
+        const size_t *known = hx_table_get_text(&by_name, name);
+        s->layer_of[i] = known ? *known : continued_layer(s, node);
+        if (s->layer_of[i] == NO_LAYER) s->layer_of[i] = s->layer_count++;
+        s->costs[s->layer_of[i]] += node_cost(node);
+        if (!known && !hx_table_put_text(&by_name, name, &s->layer_of[i])) return false;
+    }
+    return true;
+}
+
+static void set_all(search *s, hx_precision precision) {
+    for (size_t layer = 0; layer < s->layer_count; layer++) s->precisions[layer] = precision;
+}
+
+/* Nodes outside the layers keep their precision, unless the layers are to be measured `alone`. */
+static const hx_precision *current_plan(search *s, bool alone) {
+    for (size_t i = 0; i < s->q->graph->node_count; i++) {
+        hx_precision settled = alone ? HX_PRECISION_FP16 : s->q->plan[i];
+        s->plan[i] = s->layer_of[i] == NO_LAYER ? settled : s->precisions[s->layer_of[i]];
+    }
+    return s->plan;
+}
+
+static hx_status is_enough(search *s, bool *out_enough, hx_error *error) {
+    double noise = 0;
+    HX_TRY(hx_try_plan(s->trials, current_plan(s, false), SIZE_MAX, &noise, error));
+    *out_enough = noise <= 1;
+    return HX_OK;
+}
+
+static hx_status noise_alone(search *s, size_t layer, hx_precision precision, double *out_noise, hx_error *error) {
+    set_all(s, HX_PRECISION_FP16);
+    s->precisions[layer] = precision;
+    size_t calls = (size_t)fmin(ceil(PROBE_MACS / fmax(hx_graph_macs(s->q->graph), 1)), 16);
+    return hx_try_plan(s->trials, current_plan(s, true), calls, out_noise, error);
+}
+
+static int compare_steps(const void *left, const void *right) {
+    const step *a = left, *b = right;
+    if (a->gain_for_cost != b->gain_for_cost) return a->gain_for_cost > b->gain_for_cost ? -1 : 1;
+    if (a->layer != b->layer) return a->layer < b->layer ? -1 : 1;
+    return a->precision == HX_PRECISION_W8A16 ? -1 : 1;
+}
+
+static hx_status rank_steps(search *s, bool needs_float, hx_error *error) {
+    for (size_t layer = 0; layer < s->layer_count; layer++) {
+        HX_TRY(hx_progress(s->q->arena.host, "measuring each layer's sensitivity", layer, s->layer_count, error));
+        double at_8 = 0, at_16 = 0, cost = fmax(s->costs[layer], 1);
+        HX_TRY(noise_alone(s, layer, HX_PRECISION_W8A8, &at_8, error));
+        if (needs_float) HX_TRY(noise_alone(s, layer, HX_PRECISION_W8A16, &at_16, error));
+        s->steps[s->step_count++] = (step){layer, HX_PRECISION_W8A16, (at_8 - at_16) / cost};
+        /* Float adds twice the cost to 16 bits, and three times to 8. */
+        if (needs_float) s->steps[s->step_count++] = (step){layer, HX_PRECISION_FP16, fmin(at_16 / 2, at_8 / 3) / cost};
+    }
+    qsort(s->steps, s->step_count, sizeof *s->steps, compare_steps);
+    return HX_OK;
+}
+
+static void take_steps(search *s, size_t count) {
+    set_all(s, HX_PRECISION_W8A8);
+    for (const step *next = s->steps; next < s->steps + count; next++)
+        if (s->precisions[next->layer] != HX_PRECISION_FP16) s->precisions[next->layer] = next->precision;
+}
+
+static hx_status choose_precisions(search *s, hx_error *error) {
+    bool enough = false;
+    set_all(s, HX_PRECISION_W8A8);
+    HX_TRY(is_enough(s, &enough, error));
+    if (enough) return HX_OK;
+    set_all(s, HX_PRECISION_W8A16);
+    HX_TRY(is_enough(s, &enough, error));
+    HX_TRY(rank_steps(s, !enough, error));
+
+    size_t too_few = 0, sufficient = s->step_count;
+    while (too_few + 1 < sufficient) {
+        HX_TRY(hx_progress(s->q->arena.host, "choosing precisions", 0, 0, error));
+        size_t middle = (too_few + sufficient) / 2;
+        take_steps(s, middle);
+        HX_TRY(is_enough(s, &enough, error));
+        *(enough ? &sufficient : &too_few) = middle;
+    }
+    take_steps(s, sufficient);
+    return HX_OK;
+}
+
+hx_status hx_search_plan(hx_trials *trials, hx_precision *plan, hx_error *error) {
+    size_t count = trials->q->graph->node_count;
+    search s = {
+        .trials = trials,
+        .q = trials->q,
+        .layer_of = HX_NEW(&trials->arena, size_t, count),
+        .costs = HX_NEW(&trials->arena, double, count),
+        .precisions = HX_NEW(&trials->arena, hx_precision, count),
+        .plan = plan,
+        .steps = HX_NEW(&trials->arena, step, 2 * count),
+    };
+    if (!s.layer_of || !s.costs || !s.precisions || !s.steps || !cut_into_layers(&s)) return hx_fail_memory(error);
+    HX_TRY(choose_precisions(&s, error));
+    current_plan(&s, false);
+    return HX_OK;
+}
