@@ -81,6 +81,7 @@ static void report_nodes(hx_compilation *c) {
 
 static void report_preparer(hx_compilation *c) {
     const hx_preparer_tally *tally = hx_preparer_get_tally(c->target->preparer);
+    hx_json_put_text(c->report, "soc", c->target->soc.name);
     hx_json_put_text(c->report, "qnn_version", hx_preparer_versions(c->target->preparer)->qairt);
     json_object *prepare = hx_json_put(c->report, HX_PREPARE_KEY, json_object_new_object());
     hx_json_put_int(prepare, "runs", (int64_t)tally->prepares);

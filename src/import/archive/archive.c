@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "import/archive/schema.h"
+#include "program/program_file.h"
 
 static bool starts_with(hx_span bytes, size_t offset, const char *text) {
     return bytes.size >= offset + strlen(text) && memcmp(bytes.data + offset, text, strlen(text)) == 0;
@@ -26,6 +27,7 @@ static const char *describe_foreign_zip(const hx_zip *zip) {
 static const char *describe_foreign_bytes(hx_span bytes) {
     if (bytes.size == 0) return "an empty file";
     if (starts_with(bytes, 0, "version https://git-lfs")) return "a Git LFS pointer (run `git lfs pull`)";
+    if (hx_is_program_file(bytes.data, bytes.size)) return "a program (.hxp) that is already compiled";
     if (starts_with(bytes, 0, "GGUF")) return "a GGUF file";
     if (starts_with(bytes, 4, "TFL3")) return "a TensorFlow Lite model";
     if (starts_with(bytes, 4, "ET1")) return "an ExecuTorch program";

@@ -138,7 +138,8 @@ typedef struct hx_float_kernels {
     bool (*winograd_output)(const hx_winograd_output *output);
 } hx_float_kernels;
 
-extern const hx_float_kernels hx_float_kernels_portable, hx_float_kernels_avx2, hx_float_kernels_avx512;
+extern const hx_float_kernels hx_float_kernels_portable, hx_float_kernels_avx2, hx_float_kernels_avx512,
+    hx_float_kernels_neon;
 
 /* X(op, its formula in x and y). */
 #define HX_UNARY_MAPS(X)                                             \
