@@ -194,9 +194,7 @@ static hx_value *fit_middle_axes(hx_builder *b, const hx_node *node, hx_value *c
 static bool fits_already(const hx_node *node) {
     hx_attr attr = node->attr;
     if (node->opaque || hx_node_is_quantized(node) || hx_count(node->in[0]) == 0) return true;
-    /* HTP cannot reshape int64, and a cast ignores shapes. */
-    if (node->op == HX_OP_CAST && (node->in[0]->type.dtype == HX_I64 || node->out[0]->type.dtype == HX_I64))
-        return true;
+    if (node->op == HX_OP_CAST) return true; /* it ignores shapes, and HTP could not reshape an int64 for it */
     if (needs_last_axis(node->op) && *axis_of(node->op, &attr) != hx_rank(node->in[0]) - 1) return false;
     return hx_rank(node->in[0]) <= HX_HTP_RANK && hx_rank(node->out[0]) <= HX_HTP_RANK;
 }

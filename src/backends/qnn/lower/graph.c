@@ -2,6 +2,8 @@
 #include "backends/qnn/lower/direct.h"
 #include "backends/qnn/lower/lower.h"
 
+#define MOST_AXES 5
+
 static hx_lower_fn *lowering_of(hx_op op) {
     switch (op) {
     case HX_OP_ABS:
@@ -39,8 +41,8 @@ static hx_lower_fn *lowering_of(hx_op op) {
     case HX_OP_SLICE: return hx_lower_slice;
     case HX_OP_CONCAT: return hx_lower_concat;
     case HX_OP_PAD: return hx_lower_pad;
-    case HX_OP_GATHER:
-    case HX_OP_GATHER_ELEMENTS: return hx_lower_gather;
+    case HX_OP_GATHER: return hx_lower_gather;
+    case HX_OP_GATHER_ELEMENTS: return hx_lower_gather_elements;
     case HX_OP_SCATTER: return hx_lower_scatter;
     case HX_OP_SCATTER_ELEMENTS: return hx_lower_scatter_elements;
     case HX_OP_SUM:
@@ -87,8 +89,8 @@ static void check_value(hx_lowering *l, const hx_node *node, const hx_value *val
     bool ignores_shape = node->op == HX_OP_RESHAPE || node->op == HX_OP_CAST;
     if (hx_count(value) == 0) hx_refuse(l, "QNN has no empty tensors");
     if (hx_bytes(value) > UINT32_MAX) hx_refuse(l, "%s is larger than QNN's 4 GB", hx_type_text(&value->type).text);
-    if (hx_rank(value) > HX_QNN_MAX_RANK && !ignores_shape)
-        hx_refuse(l, "%s has more than QNN's %d axes", hx_type_text(&value->type).text, HX_QNN_MAX_RANK);
+    if (hx_rank(value) > MOST_AXES && !ignores_shape)
+        hx_refuse(l, "%s has more than QNN's %d axes", hx_type_text(&value->type).text, MOST_AXES);
     if (dtype == HX_BF16 || dtype == HX_F64) hx_refuse(l, "HTP takes no %s tensors", hx_dtype_name(dtype));
 }
 
@@ -107,12 +109,12 @@ static void lower_node(hx_lowering *l, const hx_node *node) {
 }
 
 static void lower_input(hx_lowering *l, size_t port, const hx_value *input) {
-    hx_type type = hx_with_shape(input->type, hx_inner_type(input).shape);
+    hx_type type = hx_with_shape(input->type, hx_port_shape(input));
     hx_set_lowered(l, input, hx_net_input(l->net, port, type));
 }
 
 static void lower_output(hx_lowering *l, size_t port, const hx_value *output) {
-    hx_net_tensor *tensor = hx_emit_cast(l, hx_wide_operand(l, output), output->type.dtype);
+    hx_net_tensor *tensor = hx_emit_cast(l, hx_elements(l, output), output->type.dtype);
     /* A node that needed no op hands on its operand's tensor, which may be a port already. */
     if (tensor->role != HX_NET_COMPUTED) tensor = hx_net_emit(l->net, "Reshape", &tensor, 1, tensor->type);
     hx_net_mark_output(l->net, port, tensor);

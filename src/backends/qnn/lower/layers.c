@@ -92,14 +92,26 @@ hx_net_tensor *hx_lower_conv_transpose(hx_lowering *l, const hx_node *node) {
     return result;
 }
 
+/* FullyConnected takes weights with a scale for each block, and computes something else. */
+static hx_net_tensor *emit_linear_as_conv(hx_lowering *l, const hx_node *node, int64_t rows) {
+    const hx_value *weight = node->in[1];
+    hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(1, 1, rows, hx_dim(weight, 1)))};
+    in[1] = emit_filter(l, weight, HX_SHAPE(1, 1, hx_dim(weight, 1), hx_dim(weight, 0)), true);
+    in[2] = node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL;
+    hx_type image = hx_with_shape(hx_inner_type(node->out[0]), HX_SHAPE(1, 1, rows, hx_dim(weight, 0)));
+    hx_net_tensor *result = hx_net_emit(l->net, "Conv2d", in, node->input_count, image);
+    add_stride_and_padding(l, &(hx_window){.stride = {1, 1}}, 2);
+    return result;
+}
+
 hx_net_tensor *hx_lower_linear(hx_lowering *l, const hx_node *node) {
-    const hx_value *x = node->in[0];
-    int64_t rows = hx_count(x) / hx_dim(x, -1);
-    hx_type result = hx_inner_type(node->out[0]);
-    hx_net_tensor *in[] = {hx_emit_reshape(l, hx_operand(l, x), HX_SHAPE(rows, hx_dim(x, -1))),
-                           hx_operand(l, node->in[1]), node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL};
-    hx_type flat = hx_with_shape(result, HX_SHAPE(rows, hx_dim(node->out[0], -1)));
-    return hx_emit_reshape(l, hx_net_emit(l->net, "FullyConnected", in, node->input_count, flat), result.shape);
+    const hx_value *weight = node->in[1];
+    int64_t rows = hx_count(node->in[0]) / hx_dim(weight, 1);
+    if (weight->type.quant && weight->type.quant->block) return emit_linear_as_conv(l, node, rows);
+    hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(rows, hx_dim(weight, 1)))};
+    for (int i = 1; i < node->input_count; i++) in[i] = hx_operand(l, node->in[i]);
+    hx_type matrix = hx_with_shape(hx_inner_type(node->out[0]), HX_SHAPE(rows, hx_dim(weight, 0)));
+    return hx_net_emit(l->net, "FullyConnected", in, node->input_count, matrix);
 }
 
 hx_net_tensor *hx_lower_matmul(hx_lowering *l, const hx_node *node) {

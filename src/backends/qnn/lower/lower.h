@@ -8,13 +8,12 @@
 
 #include "backends/qnn/prepare/lowering.h"
 
-#define HX_QNN_MAX_RANK 5
-
 /* The tensors that stand for one IR value. */
 typedef struct hx_lowered {
-    hx_net_tensor *tensor; /* as it was made, which is float32 at a port */
-    hx_net_tensor *half;   /* a float32 tensor's conversion, once something has needed it */
-    hx_net_tensor *filter; /* in Conv2d's or Conv3d's layout, likewise */
+    hx_net_tensor *elements; /* as they were made: in any shape, and float32 at a port */
+    /* Made from that when first needed. */
+    hx_net_tensor *half, *operand;
+    hx_net_tensor *filter; /* in a convolution's layout */
     bool is_output;
 } hx_lowered;
 
@@ -24,27 +23,30 @@ typedef struct hx_lowering {
     hx_lowered *values; /* by id */
 } hx_lowering;
 
-/* Returns the node's first result. A second one goes to hx_set_lowered. */
+/* Returns the node's first result, in any shape. A second one goes to hx_set_lowered. */
 typedef hx_net_tensor *hx_lower_fn(hx_lowering *l, const hx_node *node);
 
 hx_lower_fn hx_lower_unary, hx_lower_clamp, hx_lower_cast, hx_lower_binary, hx_lower_prelu, hx_lower_where;
 hx_lower_fn hx_lower_reshape, hx_lower_permute, hx_lower_expand, hx_lower_slice, hx_lower_concat, hx_lower_pad;
-hx_lower_fn hx_lower_gather, hx_lower_scatter, hx_lower_scatter_elements;
+hx_lower_fn hx_lower_gather, hx_lower_gather_elements, hx_lower_scatter, hx_lower_scatter_elements;
 hx_lower_fn hx_lower_reduce, hx_lower_argmax, hx_lower_topk, hx_lower_cumsum;
 hx_lower_fn hx_lower_softmax, hx_lower_norm, hx_lower_group_norm;
 hx_lower_fn hx_lower_conv, hx_lower_conv_transpose, hx_lower_linear, hx_lower_matmul;
 hx_lower_fn hx_lower_pool, hx_lower_resize, hx_lower_grid_sample;
 
-/* The type that a value has inside the graph. Axes beyond QNN's rank are merged into the first. */
+/* The type that a value has inside the graph. */
 hx_type hx_inner_type(const hx_value *value);
-/* The value as a tensor of that type. */
+/* Has four axes at most: HTP fails on some reshapes and casts with five, and a port's shape is free. */
+hx_shape hx_port_shape(const hx_value *value);
+/* A tensor of the value's elements. Reshapes wait until an op needs a shape, so most never reach QNN. */
+hx_net_tensor *hx_elements(hx_lowering *l, const hx_value *value);
+/* The value as a tensor of its inner type, or of that type in another shape. */
 hx_net_tensor *hx_operand(hx_lowering *l, const hx_value *value);
-/* The same, but a float32 tensor stays one. */
-hx_net_tensor *hx_wide_operand(hx_lowering *l, const hx_value *value);
+hx_net_tensor *hx_operand_as(hx_lowering *l, const hx_value *value, hx_shape shape);
 /* One element, of a plain dtype. */
 hx_net_tensor *hx_static_number(hx_lowering *l, hx_dtype dtype, double number);
 static inline void hx_set_lowered(hx_lowering *l, const hx_value *value, hx_net_tensor *tensor) {
-    l->values[value->id].tensor = tensor;
+    l->values[value->id].elements = tensor;
 }
 
 /* One QNN op on all of the node's operands, with the type of its first result. */

@@ -8,7 +8,7 @@ enum { REDUCTION_NONE = 0, REDUCTION_ADD = 1, REDUCTION_MUL = 2, REDUCTION_MAX =
 
 hx_net_tensor *hx_lower_reshape(hx_lowering *l, const hx_node *node) {
     if (!hx_quant_equal(node->in[0]->type.quant, node->out[0]->type.quant)) return hx_emit_direct(l, node, "Reshape");
-    return hx_emit_reshape(l, hx_operand(l, node->in[0]), hx_inner_type(node->out[0]).shape);
+    return hx_elements(l, node->in[0]);
 }
 
 hx_net_tensor *hx_lower_permute(hx_lowering *l, const hx_node *node) {
@@ -88,23 +88,30 @@ static void check_indices(hx_lowering *l, const hx_node *node) {
 }
 
 hx_net_tensor *hx_lower_gather(hx_lowering *l, const hx_node *node) {
+    const hx_value *x = node->in[0];
+    const hx_value *indices = node->in[1];
     int axis = node->attr.index.axis;
+    int64_t outer = hx_shape_span(&x->type.shape, 0, axis);
+    hx_shape shape = x->type.shape;
+    /* Along the last axis but one, HTP reads garbage for indices that come from a port. */
+    if (axis == shape.rank - 2 && outer > 1 && !hx_is_constant(indices)) {
+        shape = HX_SHAPE(outer, hx_dim(x, axis), 1, hx_dim(x, -1));
+        axis = 1;
+    }
     check_indices(l, node);
-    if (node->op == HX_OP_GATHER_ELEMENTS) {
-        hx_net_tensor *result = hx_emit_direct(l, node, "GatherElements");
-        hx_net_param_uint(l->net, "axis", axis);
-        return result;
-    }
-    hx_net_tensor *in[] = {hx_operand(l, node->in[0]), hx_operand(l, node->in[1])};
-    hx_type result = hx_inner_type(node->out[0]);
-    hx_type gathered = result;
-    if (hx_rank(node->in[1]) == 0) { /* QNN's index has an axis all the same */
-        gathered.shape = node->in[0]->type.shape;
-        gathered.shape.dims[axis] = 1;
-    }
-    hx_net_tensor *x = hx_net_emit(l->net, "Gather", in, 2, gathered);
+    hx_net_tensor *in[2] = {hx_operand_as(l, x, shape)};
+    in[1] = hx_operand_as(l, indices, HX_SHAPE(hx_count(indices)));
+    shape.dims[axis] = hx_count(indices);
+    hx_net_tensor *result = hx_net_emit(l->net, "Gather", in, 2, hx_with_shape(hx_inner_type(node->out[0]), shape));
     hx_net_param_int(l->net, "axis", axis);
-    return hx_emit_reshape(l, x, result.shape);
+    return result;
+}
+
+hx_net_tensor *hx_lower_gather_elements(hx_lowering *l, const hx_node *node) {
+    check_indices(l, node);
+    hx_net_tensor *result = hx_emit_direct(l, node, "GatherElements");
+    hx_net_param_uint(l->net, "axis", node->attr.index.axis);
+    return result;
 }
 
 static void add_reduction(hx_lowering *l, const hx_node *node) {
@@ -124,7 +131,7 @@ static void add_reduction(hx_lowering *l, const hx_node *node) {
 static hx_net_tensor *emit_index_tuples(hx_lowering *l, const hx_node *node, int64_t rows) {
     int axis = node->attr.index.axis;
     int64_t count = hx_count(node->in[1]);
-    hx_net_tensor *indices = hx_emit_reshape(l, hx_operand(l, node->in[1]), HX_SHAPE(count, 1));
+    hx_net_tensor *indices = hx_operand_as(l, node->in[1], HX_SHAPE(count, 1));
     if (axis == 0) return indices;
 
     int32_t *positions = hx_net_alloc(l->net, (size_t)rows, (size_t)axis * sizeof *positions);
@@ -148,7 +155,7 @@ hx_net_tensor *hx_lower_scatter(hx_lowering *l, const hx_node *node) {
     check_indices(l, node);
     hx_net_tensor *in[3] = {hx_operand(l, node->in[0])};
     in[1] = emit_index_tuples(l, node, rows.dims[0]);
-    in[2] = hx_emit_reshape(l, hx_operand(l, updates), rows);
+    in[2] = hx_operand_as(l, updates, rows);
     hx_net_tensor *result = hx_net_emit(l->net, "ScatterNd", in, 3, hx_inner_type(node->out[0]));
     add_reduction(l, node);
     return result;

@@ -114,12 +114,10 @@ static hx_net_tensor *emit_cast_to_encoding(hx_lowering *l, hx_net_tensor *x, co
 
 /* HTP merges a Cast with the next one, and then rounds or does nothing where the first would have truncated. */
 static hx_net_tensor *emit_truncate(hx_lowering *l, hx_net_tensor *x) {
-    hx_shape shape = x->type.shape;
-    if (shape.rank == HX_QNN_MAX_RANK) x = hx_emit_reshape(l, x, HX_SHAPE(hx_shape_count(&shape)));
     hx_net_tensor *choice[3] = {emit_binary(l, "ElementWiseLess", x, hx_static_number(l, HX_F16, 0), HX_BOOL)};
     choice[1] = emit_unary(l, "ElementWiseCeil", x);
     choice[2] = emit_unary(l, "ElementWiseFloor", x);
-    return hx_emit_reshape(l, hx_net_emit(l->net, "ElementWiseSelect", choice, 3, x->type), shape);
+    return hx_net_emit(l->net, "ElementWiseSelect", choice, 3, x->type);
 }
 
 /* QNN's Cast saturates where the IR's wraps, and takes bool for a byte. */
@@ -137,12 +135,12 @@ static hx_net_tensor *emit_plain_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype
 
 hx_net_tensor *hx_lower_cast(hx_lowering *l, const hx_node *node) {
     const hx_value *result = node->out[0];
-    hx_net_tensor *x = hx_wide_operand(l, node->in[0]);
+    hx_net_tensor *x = hx_elements(l, node->in[0]);
     hx_type type = hx_inner_type(result);
-    if (type.dtype == HX_I64) x = hx_emit_reshape(l, x, type.shape);
+    if (x->type.shape.rank > 4) x = hx_emit_reshape(l, x, hx_port_shape(result));
     if (type.quant) return emit_cast_to_encoding(l, x, type.quant);
     /* Straight to float32 for a port, which loses nothing and needs no float16 in the chip. */
     if (l->values[result->id].is_output && result->type.dtype == HX_F32) type.dtype = HX_F32;
     x = hx_emit_dequantize(l, x, type.dtype == HX_F32 ? HX_F32 : HX_F16);
-    return hx_emit_reshape(l, emit_plain_cast(l, x, type.dtype), type.shape);
+    return emit_plain_cast(l, x, type.dtype);
 }

@@ -57,9 +57,9 @@ hx_net_tensor *hx_lower_softmax(hx_lowering *l, const hx_node *node) {
     return hx_emit_quantize(l, x, result.quant);
 }
 
-/* Normalizes `x` as a tensor of the given shape. The caller adds the op's other parameters, and reshapes back. */
+/* Normalizes `x` as a tensor of the given shape. The caller adds the op's other parameters. */
 static hx_net_tensor *emit_norm(hx_lowering *l, const hx_node *node, const char *type, hx_shape shape) {
-    hx_net_tensor *in[3] = {hx_emit_reshape(l, hx_operand(l, node->in[0]), shape)};
+    hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], shape)};
     for (int i = 1; i < node->input_count; i++) in[i] = hx_operand(l, node->in[i]);
     hx_type result = hx_with_shape(hx_inner_type(node->out[0]), shape);
     hx_net_tensor *normalized = hx_net_emit(l->net, type, in, node->input_count, result);
@@ -74,7 +74,7 @@ hx_net_tensor *hx_lower_norm(hx_lowering *l, const hx_node *node) {
     hx_shape shape = is_rms ? HX_SHAPE(1, hx_count(x) / hx_dim(x, -1), hx_dim(x, -1)) : x->type.shape;
     hx_net_tensor *normalized = emit_norm(l, node, is_rms ? "RmsNorm" : "LayerNorm", shape);
     hx_net_param_uints(l->net, "axes", HX_SHAPE(1), (int64_t[]){shape.rank - 1});
-    return hx_emit_reshape(l, normalized, x->type.shape);
+    return normalized;
 }
 
 hx_net_tensor *hx_lower_group_norm(hx_lowering *l, const hx_node *node) {
@@ -84,5 +84,5 @@ hx_net_tensor *hx_lower_group_norm(hx_lowering *l, const hx_node *node) {
     hx_shape image = HX_SHAPE(hx_dim(x, 0), hx_shape_span(&x->type.shape, 1, rank - 1) / width, width, hx_dim(x, -1));
     hx_net_tensor *normalized = emit_norm(l, node, "GroupNorm", image);
     hx_net_param_uint(l->net, "group", node->attr.norm.groups);
-    return hx_emit_reshape(l, normalized, x->type.shape);
+    return normalized;
 }

@@ -10,14 +10,14 @@ hx_type hx_inner_type(const hx_value *value) {
     hx_type type = value->type;
     if (hx_dtype_is_float(type.dtype)) type.dtype = HX_F16;
     if (type.shape.rank == 0) type.shape = HX_SHAPE(1);
-    /* HTP crashes on int64 with five axes. */
-    int most = type.dtype == HX_I64 ? HX_QNN_MAX_RANK - 1 : HX_QNN_MAX_RANK;
-    int excess = type.shape.rank - most;
-    if (excess > 0) {
-        type.shape = (hx_shape){most, {hx_shape_span(&value->type.shape, 0, excess + 1)}};
-        for (int axis = 1; axis < most; axis++) type.shape.dims[axis] = hx_dim(value, axis + excess);
-    }
     return type;
+}
+
+hx_shape hx_port_shape(const hx_value *value) {
+    int rank = hx_rank(value);
+    if (rank <= 4) return value->type.shape;
+    return HX_SHAPE(hx_shape_span(&value->type.shape, 0, rank - 3), hx_dim(value, -3), hx_dim(value, -2),
+                    hx_dim(value, -1));
 }
 
 /* Finite numbers stay finite, and a lone number stays non-zero: it is an epsilon, there to keep something from 0. */
@@ -43,23 +43,28 @@ hx_net_tensor *hx_static_number(hx_lowering *l, hx_dtype dtype, double number) {
     return hx_net_static(l->net, (hx_type){dtype, HX_SHAPE(1)}, data);
 }
 
-hx_net_tensor *hx_wide_operand(hx_lowering *l, const hx_value *value) {
+hx_net_tensor *hx_elements(hx_lowering *l, const hx_value *value) {
     hx_lowered *lowered = &l->values[value->id];
-    if (!lowered->tensor) lowered->tensor = lower_constant(l, value);
-    return lowered->tensor;
+    if (!lowered->elements) lowered->elements = lower_constant(l, value);
+    return lowered->elements;
+}
+
+hx_net_tensor *hx_operand_as(hx_lowering *l, const hx_value *value, hx_shape shape) {
+    hx_lowered *lowered = &l->values[value->id];
+    if (lowered->operand && hx_shape_equal(&lowered->operand->type.shape, &shape)) return lowered->operand;
+    hx_net_tensor *tensor = hx_elements(l, value);
+    if (tensor->type.dtype == HX_F32) {
+        size_t node = l->net->node;
+        l->net->node = HX_NET_BOUNDARY;
+        if (!lowered->half) lowered->half = hx_emit_cast(l, tensor, HX_F16);
+        l->net->node = node;
+        tensor = lowered->half;
+    }
+    return lowered->operand = hx_emit_reshape(l, tensor, shape);
 }
 
 hx_net_tensor *hx_operand(hx_lowering *l, const hx_value *value) {
-    hx_net_tensor *tensor = hx_wide_operand(l, value);
-    if (tensor->type.dtype != HX_F32) return tensor;
-    hx_lowered *lowered = &l->values[value->id];
-    if (!lowered->half) {
-        size_t node = l->net->node;
-        l->net->node = HX_NET_BOUNDARY;
-        lowered->half = hx_emit_cast(l, tensor, HX_F16);
-        l->net->node = node;
-    }
-    return lowered->half;
+    return hx_operand_as(l, value, hx_inner_type(value).shape);
 }
 
 hx_net_tensor *hx_emit_direct(hx_lowering *l, const hx_node *node, const char *type) {
