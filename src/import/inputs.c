@@ -1,4 +1,5 @@
 /* The user's inputs: their shapes, which in a dynamic export are ours to choose, and the sample saved with them. */
+#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -64,14 +65,18 @@ static int64_t settle(hx_importer *importer, const hx_declared *input, hx_size s
     return value;
 }
 
+static bool mentions(const char *expression, const char *symbol) {
+    const char *at = symbol[0] ? strstr(expression, symbol) : NULL;
+    while (at && isdigit((unsigned char)at[strlen(symbol)])) at = strstr(at + 1, symbol);
+    return at != NULL;
+}
+
 static void check_range(hx_importer *importer, const hx_declared *input, int axis) {
     const hx_exported *exported = &importer->archive->exported;
     const char *expression = input->sizes[axis].expression;
     for (size_t i = 0; expression && i < exported->ranges.count; i++) {
         const hx_size_range *range = &exported->ranges.items[i];
-        char quoted[80];
-        snprintf(quoted, sizeof quoted, "'%s'", range->symbol);
-        if (!strstr(expression, quoted)) continue;
+        if (!mentions(expression, range->symbol)) continue;
         /* PyTorch traces as if sizes were at least 2, and then accepts 0 and 1 all the same. */
         int64_t lowest = range->lowest > 2 ? range->lowest : 0;
         double value = hx_evaluate(&importer->symbols, range->symbol);

@@ -84,13 +84,14 @@ const char *hx_explain_missing_rule(const hx_importer *importer, const hx_export
                                          "aten.cauchy*",
                                          "aten.log_normal*",
                                          NULL};
-    const char *op = node->source->op;
+    static const char *const own[] = {"aten.*", "prims.*", "higher_order.*", "torch.*", NULL};
+const char *op = node->source->op;
     if (matches_any(loops, op))
         return "loops in the graph are not supported. Write a Python loop of fixed length, which export unrolls, or "
                "export one step and call it from your own loop";
     if (matches_any(random, op))
         return "random numbers are not supported. Call model.eval() before export, or pass the noise in as an input";
     if (has_unknown_size(importer, node)) return HX_DATA_DEPENDENT_SHAPE;
-    if (hx_glob_match("aten.*", op) || hx_glob_match("higher_order.*", op)) return "hexcast has no rule for this op";
+    if (matches_any(own, op)) return "hexcast has no rule for this op. Saving program.run_decompositions() may replace it with ops that have one";
     return "hexcast has no rule for this custom op. Export the model with the op written in PyTorch's own ops";
 }

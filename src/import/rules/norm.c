@@ -30,8 +30,7 @@ static hx_value *read_channeled_input(hx_call *call) {
     hx_value *x = hx_arg(call, "input");
     hx_arg_irrelevant(call, "cudnn_enabled");
 
-    hx_needs_rank(call, x, 2, HX_MAX_RANK);
-    return x;
+    return hx_rank(x) >= 2 ? x : hx_refuse(call, "an input without a channel axis is not supported");
 }
 
 /* One multiplication and one addition, which a later pass folds into a convolution. */
