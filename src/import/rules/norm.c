@@ -29,6 +29,7 @@ static int axes_from(int first, int rank) { return (1 << rank) - (1 << first); }
 static hx_value *read_channeled_input(hx_call *call) {
     hx_value *x = hx_arg(call, "input");
     hx_arg_irrelevant(call, "cudnn_enabled");
+    if (hx_rank(x) == 1 && hx_count(x) == 0) return hx_reshape(call->b, x, HX_SHAPE(0, 0));
 
     return hx_rank(x) >= 2 ? x : hx_refuse(call, "an input without a channel axis is not supported");
 }
@@ -78,7 +79,7 @@ static void batch_norm(hx_call *call) {
         return;
     }
     hx_value *inverse = inverse_deviation(b, used.variance, hx_arg_real(call, "eps", 1e-5));
-    hx_yield(call, normalize_channels(call, x, used.mean, inverse));
+    hx_yield(call, hx_reshape(b, normalize_channels(call, x, used.mean, inverse), hx_arg(call, "input")->type.shape));
 
     /* Outside training, the CPU's kernel returns empty statistics, and CUDA's the running ones. */
     int64_t saved = 0;

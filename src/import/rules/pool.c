@@ -133,9 +133,7 @@ static void adaptive_average_pool(hx_call *call) {
 
 /* [out, widest]: the positions in each window along one axis. A narrow window repeats its last. */
 static hx_value *window_positions(hx_builder *b, int64_t in, int64_t out) {
-    int64_t widest = 1;
-    for (int64_t row = 0; row < out; row++)
-        widest = HX_MAX(widest, window_end(row, in, out) - window_start(row, in, out));
+    int64_t widest = out > 0 ? hx_ceil_div(in, out) + (in % out != 0) : 1;
     void *data = NULL;
     hx_value *positions = hx_new_constant(b, (hx_type){HX_I64, HX_SHAPE(out, widest)}, &data);
     for (int64_t i = 0; data && i < out * widest; i++)

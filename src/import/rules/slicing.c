@@ -126,6 +126,15 @@ static void split_evenly(hx_call *call, hx_tensor *self, int axis, int64_t secti
         yield_piece(call, self, axis, &start, size / sections + (i < size % sections));
 }
 
+static void split_by_tensor(hx_call *call, hx_tensor *self, int axis, const hx_value *given) {
+    if (!hx_ok(call) || !hx_is_constant(given) || hx_count(given) > hx_result_count(call))
+        hx_refuse(call, HX_DATA_DEPENDENT_SHAPE);
+    else if (hx_rank(given) == 0)
+        split_evenly(call, self, axis, hx_load_int(HX_I64, given->data, 0));
+    else
+        split_at(call, self, axis, (hx_ints){(int64_t *)given->data, (int)hx_count(given)});
+}
+
 /* The variant is the axis of hsplit and its kin. */
 static void tensor_split(hx_call *call) {
     hx_tensor *self = hx_arg_tensor(call, "self");
@@ -135,7 +144,7 @@ static void tensor_split(hx_call *call) {
     else if (hx_has_arg(call, "indices"))
         split_at(call, self, axis, hx_arg_ints(call, "indices"));
     else
-        hx_refuse(call, HX_DATA_DEPENDENT_SHAPE);
+        split_by_tensor(call, self, axis, hx_arg_as(call, "tensor_indices_or_sections", HX_I64));
 }
 
 static void diagonal(hx_call *call) {
