@@ -41,6 +41,8 @@ typedef enum hx_engine {
     HX_ENGINE_DEVICE = 2
 } hx_engine;
 
+HX_API const char *hx_engine_name(hx_engine engine); /* "cpu", "emulator" or "device" */
+
 /* Where the program's NPU partitions run. */
 HX_API hx_engine hx_program_engine(const hx_program *program);
 /* Why a program compiled with a CPU twin is running on it, or NULL if it is not. */

@@ -95,7 +95,7 @@ static void write_json(const cli_model *model, const timing *t, hx_buffer *out) 
                      ",\"runs\":%zu,\"min_ms\":%.6f,\"median_ms\":%.6f,\"p99_ms\":%.6f,\"load_ms\":%.3f,"
                      "\"peak_rss_mb\":%.1f,\"measured_on\":\"%s\"}",
                      t->runs, t->min_ms, t->median_ms, t->p99_ms, model->load_ms, t->peak_rss_mb,
-                     cli_engine_name(hx_program_engine(model->program)));
+                     hx_engine_name(hx_program_engine(model->program)));
 }
 
 static void write_text(const cli_model *model, const timing *t, hx_buffer *out) {

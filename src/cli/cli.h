@@ -8,6 +8,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "cli/console.h"
+#include "hexcast/compare.h"
 #include "tensorio/dataset.h"
 
 typedef enum cli_command_id {
@@ -15,7 +16,8 @@ typedef enum cli_command_id {
     CLI_COMPILE = 1 << 1,
     CLI_INSPECT = 1 << 2,
     CLI_RUN = 1 << 3,
-    CLI_BENCH = 1 << 4
+    CLI_BENCH = 1 << 4,
+    CLI_COMPARE = 1 << 5
 } cli_command_id;
 
 typedef struct cli_channel_values {
@@ -34,6 +36,7 @@ typedef struct cli_settings {
     hx_image_options images;
     cli_channel_values mean, std;
     bool graph_text;
+    hx_compare_options compare;
 
     const char *input, *state_in, *state_out;
     bool updated_inputs, check_data;

@@ -165,10 +165,6 @@ hx_status cli_model_call(cli_model *model, hx_error *error) {
                           model->outputs, model->method->output_count, error);
 }
 
-const char *cli_engine_name(hx_engine engine) {
-    return engine == HX_ENGINE_CPU ? "cpu" : engine == HX_ENGINE_EMULATOR ? "emulator" : "device";
-}
-
 const char *cli_engine_phrase(hx_engine engine) {
     return engine == HX_ENGINE_CPU ? "the CPU" : engine == HX_ENGINE_EMULATOR ? "the HTP emulator" : "the NPU";
 }

@@ -27,9 +27,7 @@ void cli_model_close(cli_model *model);
 hx_status cli_model_reset_state(cli_model *model, hx_error *error);
 hx_status cli_model_call(cli_model *model, hx_error *error);
 
-/* "cpu", "emulator" or "device". */
-const char *cli_engine_name(hx_engine engine);
-/* The same, to follow "on" in a sentence. */
+/* The engine, to follow "on" in a sentence. */
 const char *cli_engine_phrase(hx_engine engine);
 
 #endif

@@ -5,7 +5,11 @@
 #define AT(member) offsetof(cli_settings, member)
 #define EVERYWHERE UINT_MAX
 
-enum { RUNNING = CLI_RUN | CLI_BENCH, READS_IMAGES = CLI_COMPILE | RUNNING, TARGETS_SOC = CLI_COMPILE | CLI_DOCTOR };
+enum {
+    RUNNING = CLI_RUN | CLI_BENCH,
+    READS_IMAGES = CLI_COMPILE | CLI_COMPARE | RUNNING,
+    TARGETS_SOC = CLI_COMPILE | CLI_DOCTOR
+};
 
 static const cli_choice precisions[] = {{"fp32", HX_PRECISION_FP32},
                                         {"fp16", HX_PRECISION_FP16},
@@ -15,6 +19,8 @@ static const cli_choice precisions[] = {{"fp32", HX_PRECISION_FP32},
                                         {"auto", HX_PRECISION_AUTO},
                                         {0}};
 static const cli_choice on_off_auto[] = {{"on", 1}, {"off", -1}, {"auto", 0}, {0}};
+static const cli_choice references[] = {
+    {"original", HX_REFERENCE_ORIGINAL}, {"transformed", HX_REFERENCE_TRANSFORMED}, {0}};
 static const cli_choice whole_channel[] = {{"channel", -1}, {0}};
 
 // clang-format off
@@ -69,7 +75,7 @@ const cli_option cli_options[] = {
      "how much of the chip's VTCM to use"},
     {"weight-sharing", "on|off|auto", CLI_COMPILE, CLI_CHOICE, AT(compile.weight_sharing),
      "store NPU weights once for all methods", .choices = on_off_auto},
-    {"prepare-timeout", "SECONDS", CLI_COMPILE, CLI_SECONDS, AT(compile.prepare_timeout_s),
+    {"prepare-timeout", "SECONDS", CLI_COMPILE, CLI_POSITIVE, AT(compile.prepare_timeout_s),
      "the time allowed for each attempt by Qualcomm's compiler"},
     {"cache-dir", "DIR", CLI_COMPILE, CLI_TEXT, AT(compile.cache_dir),
      "where prepared graphs are kept (default: ~/.cache/hexcast)"},
@@ -83,6 +89,29 @@ const cli_option cli_options[] = {
     {"pin", "PATTERN=P", CLI_COMPILE, CLI_LIST, AT(compile.pins),
      "set the precision of the modules or nodes that match"},
 
+    {"input", "[METHOD=]DATA", CLI_COMPARE, CLI_LIST, AT(compare.input_paths),
+     "the samples to compare on (default: the one saved in the .pt2)", CLI_READS_DATA},
+    {"method", "NAME", CLI_COMPARE, CLI_TEXT, AT(compare.method),
+     "the method to compare (default: each that came from this model)"},
+    {"reference", "GRAPH", CLI_COMPARE, CLI_CHOICE, AT(compare.reference),
+     "original (the model in fp32), or transformed (the program's own graph)", .choices = references},
+    {"min-sqnr", "[OUTPUT=]DB", CLI_COMPARE, CLI_LIST, AT(compare.min_sqnr),
+     "exit with 3 if an output scores less (default: 20)"},
+    {"min-node-sqnr", "DB", CLI_COMPARE, CLI_POSITIVE, AT(compare.min_node_sqnr),
+     "a node fails if its accumulated error scores less (default: 10)"},
+    {"min-local-sqnr", "DB", CLI_COMPARE, CLI_POSITIVE, AT(compare.min_local_sqnr),
+     "or if its own error does (default: 15 for 8 bits, else 30)"},
+    {"tap-mb", "N", CLI_COMPARE, CLI_COUNT, AT(compare.tap_mb),
+     "how many MB of tensors to tap in one run (default: 256)"},
+    {"csv", "FILE", CLI_COMPARE, CLI_TEXT, AT(compare.csv_path),
+     "write a row for each node", CLI_WRITES_FILE},
+    {"html", "FILE", CLI_COMPARE, CLI_TEXT, AT(compare.html_path),
+     "write one page with charts, modules and the table", CLI_WRITES_FILE},
+    {"dot", "FILE", CLI_COMPARE, CLI_TEXT, AT(compare.dot_path),
+     "write the graph for Graphviz, coloured by result", CLI_WRITES_FILE},
+    {"dump", "FILE", CLI_COMPARE, CLI_TEXT, AT(compare.dump_path),
+     "write both sides of every tensor as safetensors", CLI_WRITES_FILE},
+
     {"resize", "N", READS_IMAGES, CLI_COUNT, AT(images.resize),
      "scale an image's shorter side to this (default: just cover the input)", CLI_HOST_ONLY},
     {"crop", "N", READS_IMAGES, CLI_COUNT, AT(images.crop),
@@ -92,9 +121,9 @@ const cli_option cli_options[] = {
     {"std", "R,G,B", READS_IMAGES, CLI_CHANNELS, AT(std),
      "and then divide them by this", CLI_HOST_ONLY},
 
-    {"threads", "N", CLI_COMPILE | RUNNING, CLI_COUNT, AT(threads),
+    {"threads", "N", CLI_COMPILE | CLI_COMPARE | RUNNING, CLI_COUNT, AT(threads),
      "CPU threads (default: one for each core)"},
-    {"qnn", "DIR", TARGETS_SOC | RUNNING, CLI_TEXT, AT(qnn_dir),
+    {"qnn", "DIR", TARGETS_SOC | CLI_COMPARE | RUNNING, CLI_TEXT, AT(qnn_dir),
      "a folder of QNN libraries, or a QAIRT SDK root"},
     {"config", "FILE", EVERYWHERE, CLI_TEXT, AT(config),
      "read options from a JSON file, by these names; flags win"},

@@ -6,14 +6,14 @@
 
 /* Each kind fills a member of the type beside it. */
 typedef enum cli_kind {
-    CLI_SWITCH,  /* bool */
-    CLI_TEXT,    /* const char * */
-    CLI_NAME,    /* const char *, put in lower case */
-    CLI_LIST,    /* hx_strings: the flag may be repeated */
-    CLI_COUNT,   /* int: a positive number, or one of the choices */
-    CLI_CHOICE,  /* int, or an enum: one of the choices */
-    CLI_SECONDS, /* double */
-    CLI_CHANNELS /* cli_channel_values */
+    CLI_SWITCH,   /* bool */
+    CLI_TEXT,     /* const char * */
+    CLI_NAME,     /* const char *, put in lower case */
+    CLI_LIST,     /* hx_strings: the flag may be repeated */
+    CLI_COUNT,    /* int: a positive number, or one of the choices */
+    CLI_CHOICE,   /* int, or an enum: one of the choices */
+    CLI_POSITIVE, /* double */
+    CLI_CHANNELS  /* cli_channel_values */
 } cli_kind;
 
 typedef struct cli_choice {

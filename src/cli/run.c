@@ -127,7 +127,7 @@ static void write_json(const run *r, hx_buffer *out) {
     hx_buffer_printf(out, "{\"method\":");
     hx_json_write_string(out, r->model.method->name);
     hx_buffer_printf(out, ",\"calls\":%zu,\"measured_on\":\"%s\",\"outputs\":[", r->samples.count,
-                     cli_engine_name(hx_program_engine(r->model.program)));
+                     hx_engine_name(hx_program_engine(r->model.program)));
     for (size_t i = 0; i < r->result_count; i++) {
         const hx_tensor_info *info = r->results[i].info;
         hx_buffer_printf(out, "%s{\"name\":", i ? "," : "");

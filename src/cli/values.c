@@ -44,7 +44,7 @@ static hx_status set_int(const cli_option *option, const char *value, int *membe
     return HX_OK;
 }
 
-static hx_status set_seconds(const cli_option *option, const char *value, double *member, hx_error *error) {
+static hx_status set_positive(const cli_option *option, const char *value, double *member, hx_error *error) {
     char *end;
     *member = strtod(value, &end);
     if (*end || !isfinite(*member) || *member <= 0) return fail_value(option, "a positive number", NULL, value, error);
@@ -96,7 +96,7 @@ hx_status cli_set_option(cli_context *cli, const cli_option *option, const char 
     case CLI_LIST: return cli_add_string(&cli->arena, member, value, error);
     case CLI_COUNT:
     case CLI_CHOICE: return set_int(option, value, member, error);
-    case CLI_SECONDS: return set_seconds(option, value, member, error);
+    case CLI_POSITIVE: return set_positive(option, value, member, error);
     case CLI_CHANNELS: return add_channels(option, value, member, error);
     case CLI_TEXT: break;
     }

@@ -74,6 +74,12 @@ double hx_threshold_db(const hx_compilation *c, const hx_port *output) {
     return isnan(named) ? general : named;
 }
 
+double hx_required_db(const hx_compilation *c, const hx_port *output) {
+    enum { POOR_DB = 20 };
+    double asked = hx_threshold_db(c, output);
+    return isnan(asked) ? POOR_DB : asked;
+}
+
 static hx_status check_output_name(const hx_module *module, const char *name, hx_error *error) {
     hx_error_set(error, HX_BAD_ARGUMENT, "--min-sqnr names %s, which is no output; there are", name);
     for (size_t m = 0; m < module->methods.count; m++) {

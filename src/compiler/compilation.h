@@ -39,6 +39,8 @@ void hx_report_cpu_node(hx_compilation *c, size_t method, const hx_source *sourc
 void hx_forget_cpu_nodes(hx_compilation *c);
 /* The SQNR in dB that the user asked of an output, or NAN. */
 double hx_threshold_db(const hx_compilation *c, const hx_port *output);
+/* The same, or else the SQNR below which any output is taken to be wrong. */
+double hx_required_db(const hx_compilation *c, const hx_port *output);
 
 /* Resolves the SoC, starts the worker and sets c->target. It runs before import, so that slips show at once. */
 hx_status hx_npu_target_open(hx_compilation *c, hx_error *error);

@@ -1,6 +1,7 @@
 /* The compile driver: runs the stages in order, and writes the program with its report. */
 #include <math.h>
 
+#include "compiler/recoverable.h"
 #include "compiler/stages.h"
 #include "passes/passes.h"
 
@@ -51,6 +52,7 @@ static hx_status transform(hx_compilation *c, hx_error *error) {
         HX_TRY(hx_progress(c->host, "simplifying", m, c->module.methods.count, error));
         if (c->options.no_verify && !c->target) hx_graph_replace(&c->work[m].imported.method.graph, NULL);
         HX_TRY(hx_simplify(&c->module.methods.items[m].graph, error));
+        if (c->target) HX_TRY(hx_note_recoverable(&c->module, c->module.methods.items[m].graph, error));
     }
     if (c->target) HX_TRY(hx_stage_legalize(c, error));
     HX_TRY(hx_stage_quantize(c, error));
@@ -71,10 +73,10 @@ static hx_status verify_and_repair(hx_compilation *c, hx_verdict *verdict, hx_er
 }
 
 static void report_verdict(hx_compilation *c, const hx_verdict *verdict) {
-    static const char *const engines[] = {"cpu", "emulator", "device"};
+
     bool measured = verdict->missed && !isnan(verdict->worst_db);
     hx_json_put_bool(c->report, "verified", verdict->verified);
-    hx_json_put_text(c->report, "verified_on", measured ? engines[verdict->engine] : NULL);
+    hx_json_put_text(c->report, "verified_on", measured ? hx_engine_name(verdict->engine) : NULL);
     hx_json_put_real(c->report, "sqnr_db", measured ? verdict->worst_db : NAN);
     hx_json_put(c->report, "missed", verdict->missed ? json_object_get(verdict->missed) : json_object_new_array());
     for (size_t i = 0; verdict->doubts && i < json_object_array_length(verdict->doubts); i++)

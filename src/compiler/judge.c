@@ -76,7 +76,8 @@ static hx_status add_frontier(hx_judge *judge, const hx_graph *graph, size_t out
     for (size_t id = graph->outputs[output]->id + 1; id-- > 0;) {
         const hx_value *value = graph->values[id];
         if (reached[id] != output + 1 || !value->producer) continue;
-        if (of_value[id] == IN_TAIL)
+        /* A reshape or permute has no origin of its own, by which a program's tensor could be found. */
+        if (of_value[id] == IN_TAIL || hx_made_by(value, HX_OP_RESHAPE) || hx_made_by(value, HX_OP_PERMUTE))
             for (int i = 0; i < value->producer->input_count; i++) reached[value->producer->in[i]->id] = output + 1;
         else if (value->type.dtype == HX_F32)
             HX_TRY(add_tensor(judge, (hx_judged){value, output, true}, error));

@@ -1,90 +1,38 @@
 /* Every compile ends by running its program beside the interpreter on the graph as it was imported. */
 #include <math.h>
-#include <string.h>
 
-#include "compiler/judge.h"
 #include "compiler/stages.h"
-#include "runtime/program.h"
+#include "compiler/trial.h"
+#include "partition/target.h"
 
-/* Below this an output is taken to be wrong, whatever the user asked for. */
-#define POOR_DB 20
-
-typedef struct checker {
-    hx_compilation *c;
-    hx_session *session;
-    size_t method;
-    const hx_graph *reference;
-    hx_arena buffers;
-    hx_judge judge;
-    void **inputs, **expected, **variables;
-    hx_input *given;
-    hx_output *actual;
-} checker;
-
-static hx_status allocate_buffers(checker *check, hx_error *error) {
-    const hx_graph *graph = check->reference;
-    hx_arena *arena = &check->buffers;
-    check->inputs = hx_buffers_for(arena, graph->inputs, graph->input_count);
-    check->expected = hx_buffers_for(arena, graph->outputs, graph->output_count);
-    check->variables = hx_variable_buffers(arena, graph);
-    void **actual = hx_buffers_for(arena, graph->outputs, graph->output_count);
-    check->given = HX_NEW(arena, hx_input, graph->input_count);
-    check->actual = HX_NEW(arena, hx_output, graph->output_count);
-    if (!check->inputs || !check->expected || !check->variables || !actual || !check->given || !check->actual)
-        return hx_fail_memory(error);
-    for (size_t i = 0; i < graph->input_count; i++)
-        check->given[i] = (hx_input){check->inputs[i], hx_bytes(graph->inputs[i])};
-    for (size_t i = 0; i < graph->output_count; i++)
-        check->actual[i] = (hx_output){actual[i], hx_bytes(graph->outputs[i])};
-    return HX_OK;
-}
-
-static hx_status check_sample(checker *check, size_t index, hx_error *error) {
-    const hx_graph *graph = check->reference;
-    const hx_samples *samples = &check->c->work[check->method].check;
-    hx_sample_info info = {0};
-    HX_TRY(hx_progress(check->c->host, "verifying", index, samples->count, error));
-    HX_TRY(samples->read(samples->user, index, check->inputs, &info, error));
-    if (index == 0 || info.starts_sequence) {
-        hx_session_reset_state(check->session);
-        hx_reset_variables(graph, check->variables);
-    }
-    hx_reference_call call = {(const void *const *)check->inputs, check->expected, check->variables};
-    HX_TRY(hx_reference_run(graph, &call, error));
-    HX_TRY(hx_session_run(check->session, check->method, check->given, graph->input_count, check->actual,
-                          graph->output_count, error));
-    for (size_t i = 0; i < graph->output_count; i++)
-        hx_judge_add(&check->judge, i, check->expected[i], check->actual[i].data);
-    return HX_OK;
-}
-
-static void report_output(const checker *check, size_t index, double db, hx_verdict *verdict) {
-    hx_compilation *c = check->c;
-    const hx_method *method = &c->module.methods.items[check->method];
-    const hx_port *port = &method->outputs[index];
-    json_object *entry = json_object_array_get_idx(hx_json_array(c->report, "methods"), check->method);
-    hx_json_put_real(json_object_array_get_idx(hx_json_array(entry, "outputs"), index), "sqnr_db", db);
+static void report_output(hx_compilation *c, const hx_method *method, const hx_port *port, double db,
+                          hx_verdict *verdict) {
     verdict->worst_db = fmin(verdict->worst_db, db);
-
+    if (db >= hx_required_db(c, port)) return;
     double threshold = hx_threshold_db(c, port);
-    bool several = c->module.methods.count > 1, missed = db < threshold, poor = isnan(threshold) && db < POOR_DB;
-    if (!missed && !poor) return;
+    bool several = c->module.methods.count > 1;
     hx_error text;
     hx_error_set(&text, HX_OK, "%s%s%s has an SQNR of %.1f dB, ", several ? method->name : "", several ? ": " : "",
                  port->alias ? port->alias : port->name, db);
-    if (missed)
-        hx_error_append(&text, "where %g dB was asked for", threshold);
-    else
+    if (isnan(threshold))
         hx_error_append(&text, "so it is probably wrong");
-    hx_json_push(missed ? verdict->missed : verdict->doubts, json_object_new_string(text.message));
+    else
+        hx_error_append(&text, "where %g dB was asked for", threshold);
+    hx_error_append(&text, "; `hexcast compare` finds the layer");
+    hx_json_push(isnan(threshold) ? verdict->doubts : verdict->missed, json_object_new_string(text.message));
 }
 
-static hx_status check_method(checker *check, hx_verdict *verdict, hx_error *error) {
-    HX_TRY(hx_judge_init(&check->judge, check->reference, error));
-    HX_TRY(allocate_buffers(check, error));
-    for (size_t i = 0; i < check->c->work[check->method].check.count; i++) HX_TRY(check_sample(check, i, error));
-    for (size_t i = 0; i < check->reference->output_count; i++)
-        report_output(check, i, hx_judge_output_db(&check->judge, i), verdict);
+static hx_status check_method(hx_compilation *c, hx_session *session, size_t index, hx_trial *trial,
+                              hx_verdict *verdict, hx_error *error) {
+    const hx_method *method = &c->module.methods.items[index];
+    hx_tap_options options = {c->target ? c->target->preparer : NULL, c->options.qnn_dir, c->options.threads};
+    HX_TRY(hx_trial_init(trial, c->work[index].imported.method.graph, &c->work[index].check, "verifying", error));
+    HX_TRY(hx_trial_judge(trial, c, session, index, &options, error));
+    json_object *entry = json_object_array_get_idx(hx_json_array(c->report, "methods"), index);
+    for (size_t i = 0; i < method->graph->output_count; i++) {
+        double db = hx_trial_report(trial, i, json_object_array_get_idx(hx_json_array(entry, "outputs"), i));
+        report_output(c, method, &method->outputs[i], db, verdict);
+    }
     return HX_OK;
 }
 
@@ -102,10 +50,9 @@ static hx_status check_methods(hx_compilation *c, hx_session *session, hx_verdic
                             "the .pt2 has no sample of its shapes; give one with --input", verdict);
             continue;
         }
-        checker check = {c, session, m, c->work[m].imported.method.graph, .buffers.host = c->host};
-        hx_status status = check_method(&check, verdict, error);
-        hx_judge_free(&check.judge);
-        hx_arena_free(&check.buffers);
+        hx_trial trial;
+        hx_status status = check_method(c, session, m, &trial, verdict, error);
+        hx_trial_free(&trial);
         if (status != HX_OK) {
             hx_error_prefix(error, "verifying %s", c->module.methods.items[m].name);
             return status;

@@ -2,6 +2,7 @@
 #ifndef HX_IR_MODULE_H
 #define HX_IR_MODULE_H
 
+#include "base/hash.h"
 #include "ir/graph.h"
 
 /* How callers know one of a graph's outputs. */
@@ -43,6 +44,9 @@ typedef struct hx_module {
     HX_LIST(hx_npu_context) contexts;
     HX_LIST(hx_note) notes;
     bool cpu_twin; /* the NPU partitions' bodies have all their constants, and may run when a context cannot */
+    /* The content hashes of constants that the .pt2 alone gives back. A file leaves out those that only NPU partitions
+     * read, since the contexts hold them already. */
+    hx_table recoverable;
 } hx_module;
 
 void hx_module_free(hx_module *module);

@@ -75,6 +75,7 @@ hx_status hx_rewrite(const hx_graph *graph, const hx_rewriter *rewriter, hx_grap
         for (size_t i = 0; i < graph->variable_count && hx_builder_ok(&b); i++)
             if (graph->variables[i].update)
                 hx_set_update(&b, b.variables.items[i].value, map_result(&b, graph->variables[i].update, rewriter));
+        if (rewriter->finish && hx_builder_ok(&b)) rewriter->finish(&b, rewriter->user);
     }
     HX_TRY(hx_builder_finish(&b, out_graph));
     hx_status status = hx_graph_verify(*out_graph, error);

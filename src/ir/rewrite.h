@@ -16,9 +16,11 @@ typedef struct hx_rewriter {
     hx_value *(*enter)(hx_builder *b, const hx_value *old, hx_value *copy, void *user);
     /* Optional. Turns what an output or update was mapped to into a value of its old type. */
     hx_value *(*leave)(hx_builder *b, const hx_value *old, hx_value *mapped, void *user);
+    /* Optional. Called last, when it may add outputs after the graph's own. */
+    void (*finish)(hx_builder *b, void *user);
     void *user;
-    bool verbatim;     /* as the builder's */
-    bool own_origins;  /* `node` hands origins on itself, whenever it returns true */
+    bool verbatim;    /* as the builder's */
+    bool own_origins; /* `node` hands origins on itself, whenever it returns true */
 } hx_rewriter;
 
 /* The result is verified, and has the old graph's inputs, outputs and variables. */

@@ -4,8 +4,8 @@
 #include "program/layout.h"
 #include "program/program_file.h"
 
-/* A float constant that only an NPU partition reads is in its context already. Beyond this size it is not repeated. */
-#define LARGEST_REPEATED_CONSTANT_BYTES 16384
+/* Mapped data beyond this size is let go of once it has been read, to keep the peak of memory low. */
+#define LARGEST_RESIDENT_BYTES 16384
 
 typedef struct section {
     hx_buffer bytes;
@@ -84,9 +84,11 @@ static hx_buffer *put_shared(writer *w, hx_buffer *out, enum hx_section which, c
     return is_new ? &table->bytes : NULL;
 }
 
+/* Data that is not `stored` already is stored all the same, unless it is recoverable. */
 static void put_bulk(writer *w, hx_buffer *out, bulk wanted) {
     section *blobs = &w->sections[HX_SECTION_BLOBS];
     if (wanted.data) wanted.hash = hx_hash(wanted.data, wanted.size, 0);
+    wanted.stored = wanted.data && (wanted.stored || !hx_table_get(&w->module->recoverable, wanted.hash));
     bulk *entry = hx_table_get(&blobs->known, wanted.hash);
     if (entry && entry->size == wanted.size && entry->data && wanted.data &&
         (entry->data == wanted.data || memcmp(entry->data, wanted.data, wanted.size) == 0)) {
@@ -97,7 +99,7 @@ static void put_bulk(writer *w, hx_buffer *out, bulk wanted) {
         w->failed |=
             !entry || !HX_PUSH(&w->arena, &w->bulks, entry) || !hx_table_put(&blobs->known, wanted.hash, entry);
     }
-    if (wanted.size > LARGEST_REPEATED_CONSTANT_BYTES) hx_blob_page_out(wanted.blob, wanted.data, wanted.size);
+    if (wanted.size > LARGEST_RESIDENT_BYTES) hx_blob_page_out(wanted.blob, wanted.data, wanted.size);
     put_number(out, entry ? entry->number : 0);
 }
 
@@ -146,14 +148,13 @@ static void put_leaf(writer *w, hx_buffer *out, const hx_value *value, bool in_p
     put_shape(out, &value->type.shape);
     put_encoding(w, out, value->type.quant);
     if (value->role != HX_INPUT) {
-        bool repeats = in_partition && !w->module->cpu_twin && !value->type.quant &&
-                       hx_bytes(value) > LARGEST_REPEATED_CONSTANT_BYTES;
+
         put_bulk(w, out,
                  (bulk){.data = value->data,
                         .blob = value->blob,
                         .size = hx_bytes(value),
                         .hash = value->content_hash,
-                        .stored = value->data && !repeats});
+                        .stored = !in_partition || w->module->cpu_twin});
     }
     put_origins(w, out, value->origins);
 }
@@ -292,7 +293,7 @@ static void write_file(const writer *w, const hx_buffer *structure, uint64_t dat
         const bulk *entry = w->bulks.items[i];
         if (!entry->stored) continue;
         write_padded(file, header.data_offset + entry->offset, entry->data, entry->size);
-        if (entry->size > LARGEST_REPEATED_CONSTANT_BYTES) hx_blob_page_out(entry->blob, entry->data, entry->size);
+        if (entry->size > LARGEST_RESIDENT_BYTES) hx_blob_page_out(entry->blob, entry->data, entry->size);
     }
 }
 

@@ -185,6 +185,10 @@ void hx_program_destroy(hx_program *program) {
     hx_free(&host, program);
 }
 
+const char *hx_engine_name(hx_engine engine) {
+    return engine == HX_ENGINE_CPU ? "cpu" : engine == HX_ENGINE_EMULATOR ? "emulator" : "device";
+}
+
 hx_engine hx_program_engine(const hx_program *program) {
     return program->npu ? hx_npu_engine(program->npu) : HX_ENGINE_CPU;
 }

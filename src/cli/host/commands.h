@@ -4,10 +4,15 @@
 
 #include "cli/cli.h"
 
-extern const cli_command cli_doctor_command, cli_compile_command, cli_inspect_command;
+extern const cli_command cli_doctor_command, cli_compile_command, cli_inspect_command, cli_compare_command;
 
-/* Sets the result of a compile or an inspection: the report's JSON, or a short text made from it. Its warnings go to
- * standard error either way. Destroys the report. */
+struct json_object;
+typedef void cli_summary_fn(cli_context *cli, const struct json_object *report);
+
+/* Sets a command's result: the report's JSON, or a short text made from it. Its warnings go to standard error either
+ * way. Destroys the report. */
+hx_status cli_show_summary(cli_context *cli, hx_report *report, cli_summary_fn *summarize, hx_error *error);
+/* The same, for a compile or an inspection. */
 hx_status cli_show_report(cli_context *cli, hx_report *report, hx_error *error);
 
 #endif

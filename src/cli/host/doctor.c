@@ -13,7 +13,7 @@ static void write_json(hx_buffer *out, const hx_qnn_diagnosis *qnn) {
         {"qnn_version", qnn->qairt_version},
         {"qnn_api_version", qnn->api_version},
         {"soc", qnn->soc},
-        {"measured_on", cli_engine_name(qnn->engine)},
+        {"measured_on", hx_engine_name(qnn->engine)},
     };
     for (size_t i = 0; i < HX_COUNT(members); i++) {
         hx_buffer_printf(out, "%c\"%s\":", i ? ',' : '{', members[i][0]);

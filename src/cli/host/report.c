@@ -1,24 +1,11 @@
 /* Puts the compiler's JSON report into a few lines of text. Each line appears only if the report has its keys. */
 #include <string.h>
 
-#include <json-c/json.h>
-
 #include "base/number.h"
 #include "cli/host/commands.h"
+#include "cli/host/summary.h"
 
-enum { MAX_NODES_SHOWN = 20, EXACT_DB = 999 };
-
-static json_object *member(const json_object *object, const char *key) { return json_object_object_get(object, key); }
-static const char *text_of(const json_object *object, const char *key) {
-    return json_object_get_string(member(object, key));
-}
-static double number_of(const json_object *object, const char *key) {
-    return json_object_get_double(member(object, key));
-}
-static size_t length_of(const json_object *array) {
-    return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
-}
-static const char *plural(size_t count) { return count == 1 ? "" : "s"; }
+enum { MAX_NODES_SHOWN = 20 };
 
 static void write_label(hx_buffer *out, const char *label) { hx_buffer_printf(out, "  %-10s", label); }
 
@@ -28,13 +15,6 @@ static void write_amount(hx_buffer *out, double amount, const char *unit) {
     size_t step = 0;
     for (; amount >= 999.5 && step + 1 < HX_COUNT(prefixes); step++) amount /= 1000;
     hx_buffer_printf(out, "%.3g%s%s%s", amount, step || *unit ? " " : "", prefixes[step], unit);
-}
-
-static void write_score(hx_buffer *out, double db) {
-    if (db >= EXACT_DB)
-        hx_buffer_printf(out, "exact");
-    else
-        hx_buffer_printf(out, "%.1f dB", db);
 }
 
 static void write_tensors(hx_buffer *out, const char *label, const json_object *tensors) {
@@ -175,16 +155,20 @@ static void log_warnings(const hx_host *host, const json_object *messages) {
         host->log(host->user, HX_LOG_WARNING, json_object_get_string(json_object_array_get_idx(messages, i)));
 }
 
-hx_status cli_show_report(cli_context *cli, hx_report *report, hx_error *error) {
+hx_status cli_show_summary(cli_context *cli, hx_report *report, cli_summary_fn *summarize, hx_error *error) {
     const char *json = hx_report_json(report);
     json_object *parsed = json_tokener_parse(json);
     log_warnings(&cli->host, member(parsed, "warnings"));
     if (cli->settings.json)
         hx_buffer_printf(&cli->out, "%s", json);
     else if (parsed)
-        write_report(cli, parsed);
+        summarize(cli, parsed);
     hx_status status = parsed ? HX_OK : hx_fail(error, HX_INTERNAL, "the report is not valid JSON");
     json_object_put(parsed);
     hx_report_destroy(report);
     return status;
+}
+
+hx_status cli_show_report(cli_context *cli, hx_report *report, hx_error *error) {
+    return cli_show_summary(cli, report, write_report, error);
 }

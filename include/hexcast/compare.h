@@ -1,0 +1,49 @@
+/* The debugger: compares every tensor of a compiled program with the model's. Structs follow the rules in runtime.h. */
+#ifndef HEXCAST_COMPARE_H
+#define HEXCAST_COMPARE_H
+
+#include "hexcast/compiler.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum hx_reference {
+    HX_REFERENCE_ORIGINAL = 0,   /* the model, in fp32 */
+    HX_REFERENCE_TRANSFORMED = 1 /* the program's own graph, quantized as it is, in the interpreter */
+} hx_reference;
+
+/* Sees one PyTorch tensor of one sample, as float32 in PyTorch's layout. `tensor->name` is the node's id.
+ * The report gives the mean of its results for each node, as "metric". */
+typedef double hx_metric_fn(void *user, const hx_tensor_info *tensor, const float *expected, const float *actual);
+
+typedef struct hx_compare_options {
+    size_t size;
+    const hx_host *host;
+    const char *model_path, *program_path;
+    const char *method; /* NULL: every method that was compiled from this model */
+    const char *qnn_dir;
+    int threads;
+
+    hx_strings input_paths; /* each "[METHOD=]DATA"; with none and no `samples`, the sample saved in the .pt2 */
+    const hx_samples *samples;
+    const hx_image_options *images;
+
+    hx_reference reference;
+    hx_strings min_sqnr;   /* each "[OUTPUT=]DB"; an output that none names needs 20 dB */
+    double min_node_sqnr;  /* for the error that a node has accumulated; 0: 10 dB */
+    double min_local_sqnr; /* for a node's own error; 0: 15 dB for an 8-bit result, and else 30 dB */
+    int tap_mb;            /* how much is tapped in one run; 0: 256 MB */
+    hx_metric_fn *metric;
+    void *metric_user;
+
+    const char *csv_path, *dot_path, *html_path, *dump_path; /* each optional */
+} hx_compare_options;
+
+/* An output that misses its threshold is no failure: ask the report. */
+HX_API hx_status hx_compare(const hx_compare_options *options, hx_report **out_report, hx_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,105 @@
+/* One method under comparison. A row is one of PyTorch's tensors; a site is one of the program's nodes. A row's error
+ * is what has accumulated up to it. A site's is its own: against the reference op applied to its tapped operands. */
+#ifndef HX_COMPARE_COMPARISON_H
+#define HX_COMPARE_COMPARISON_H
+
+#include "compiler/trial.h"
+#include "hexcast/compare.h"
+#include "tensorio/safetensors.h"
+
+#define HX_HISTOGRAM_BINS 32
+
+typedef struct hx_difference {
+    hx_sqnr sqnr;
+    double count, product, actual_energy, largest; /* the last is a square, as the noise is */
+    double *channel_noise;
+    int64_t channel_count;
+} hx_difference;
+
+/* Of the first sample, over the finite range of both sides. */
+typedef struct hx_histogram {
+    float lowest, highest;
+    int64_t expected[HX_HISTOGRAM_BINS], actual[HX_HISTOGRAM_BINS];
+} hx_histogram;
+
+typedef struct hx_own_error {
+    hx_sqnr actual;
+    hx_sqnr ideal; /* what a faultless back end would lose in the same number format */
+    double count, clipped_count, clipped_noise;
+    bool overflows; /* fp16 cannot hold what the node computes */
+} hx_own_error;
+
+typedef struct hx_site {
+    const hx_node *node;
+    bool on_npu;
+    size_t group;                         /* sites are tapped a group at a time */
+    struct hx_row *shown[HX_MAX_RESULTS]; /* the first row that each result is, if any */
+    struct hx_row *blamed;                /* where the error of a result that is no row goes */
+    hx_own_error own[HX_MAX_RESULTS];
+} hx_site;
+
+typedef struct hx_row {
+    const hx_source *source;
+    int output;
+    const char *id;
+    hx_match in_reference, in_program; /* both are set in a row that is compared */
+    const hx_site *site;               /* NULL for a view of an input or of state */
+    bool in_model;                     /* it depends on an input, and some output on it */
+    const struct hx_row *absorbed_by;
+    HX_LIST(struct hx_row *) inputs;
+    struct hx_row *next_output; /* of the same node */
+
+    hx_difference difference;
+    hx_histogram histogram;
+    double metric_total;
+    hx_saved_tensor *dumped; /* the reference's tensor, then the program's */
+
+    const hx_site *worst_site; /* of those that answer to this row, the one furthest below its threshold */
+    int worst_result;
+    bool passed, tainted; /* the second if it, or anything that it depends on, failed */
+    const char *verdict;
+} hx_row;
+
+typedef struct hx_comparison {
+    const hx_compare_options *options;
+    hx_arena *arena;
+    const hx_module *module; /* the program's */
+    size_t method;
+    const hx_imported *imported;
+    hx_graph *transformed; /* the reference, if that was asked for */
+    const hx_samples *samples;
+
+    HX_LIST(hx_row *) rows; /* in PyTorch's order */
+    hx_table rows_by_name;  /* each node's first row */
+    HX_LIST(hx_site) sites;
+    size_t group_count;
+    hx_output_file *dump;
+    double tap_db; /* the worst output of any tapped run, against the untapped program */
+} hx_comparison;
+
+static inline const hx_graph *hx_comparison_reference(const hx_comparison *comparison) {
+    return comparison->transformed ? comparison->transformed : comparison->imported->method.graph;
+}
+static inline bool hx_row_is_compared(const hx_row *row) { return row->in_program.value != NULL; }
+
+/* Lists the rows and sites, and ties them together. */
+hx_status hx_comparison_plan(hx_comparison *comparison, hx_error *error);
+/* NULL if there is none. */
+hx_row *hx_find_row(const hx_comparison *comparison, const char *node_name, int output);
+/* Taps each group, and measures its rows and sites on every sample. `untapped` runs the program as it is. */
+hx_status hx_comparison_measure(hx_comparison *comparison, hx_trial *trial, hx_session *untapped,
+                                const hx_tap_options *options, hx_error *error);
+
+/* Adds one sample to a row. Both tensors are in PyTorch's layout. */
+hx_status hx_measure_row(hx_arena *arena, hx_row *row, const float *expected, const float *actual, hx_error *error);
+/* Adds one sample to a site's result. `original` is the reference's tensor for its row, or NULL if it has none. */
+hx_status hx_measure_own_error(const hx_comparison *comparison, hx_site *site, int result, const hx_tap *tap,
+                               const float *original, hx_error *error);
+
+double hx_local_threshold_db(const hx_comparison *comparison, const hx_value *result);
+/* Gives each compared row its verdict. */
+void hx_comparison_diagnose(hx_comparison *comparison);
+/* Adds the rows to the report's "nodes", and sets "first_bad" and "fix" unless an earlier method has. */
+void hx_comparison_report(const hx_comparison *comparison, json_object *report);
+
+#endif

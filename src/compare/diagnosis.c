@@ -1,0 +1,180 @@
+/* Turns measures into verdicts, and rows into the report. */
+#include <math.h>
+#include <string.h>
+
+#include "compare/comparison.h"
+
+#define DEFAULT_NODE_DB 10
+#define DEFAULT_LOCAL_DB 30
+#define DEFAULT_8_BIT_LOCAL_DB 15
+/* A back end that is a step off everywhere has 11 dB more noise than one that rounds perfectly. */
+#define FAULT_MARGIN_DB 12
+
+static bool has_8_bits(const hx_value *value) { return value->type.quant && value->type.quant->bits <= 8; }
+
+double hx_local_threshold_db(const hx_comparison *comparison, const hx_value *result) {
+    if (comparison->options->min_local_sqnr != 0) return comparison->options->min_local_sqnr;
+    return has_8_bits(result) ? DEFAULT_8_BIT_LOCAL_DB : DEFAULT_LOCAL_DB;
+}
+
+static double local_margin_db(const hx_comparison *comparison, const hx_site *site, int result) {
+    return hx_sqnr_db(&site->own[result].actual) - hx_local_threshold_db(comparison, site->node->out[result]);
+}
+
+static void find_worst_sites(hx_comparison *comparison) {
+    for (size_t i = 0; i < comparison->sites.count; i++) {
+        const hx_site *site = &comparison->sites.items[i];
+        for (int k = 0; k < site->node->output_count; k++) {
+            hx_row *row = site->shown[k] ? site->shown[k] : site->node->out[k]->use_count ? site->blamed : NULL;
+            if (!row || (row->worst_site && local_margin_db(comparison, row->worst_site, row->worst_result) <=
+                                                local_margin_db(comparison, site, k)))
+                continue;
+            row->worst_site = site;
+            row->worst_result = k;
+        }
+    }
+}
+
+static const char *explain_own_error(const hx_site *site, int result) {
+    const hx_own_error *own = &site->own[result];
+    if (own->overflows) return "fp16_overflow";
+    if (hx_sqnr_db(&own->actual) < hx_sqnr_db(&own->ideal) - FAULT_MARGIN_DB) return "backend_fault";
+    if (!site->node->out[result]->type.quant) return "fp16_rounding";
+    return own->clipped_noise > own->ideal.noise / 2 ? "clipping" : "quantization";
+}
+
+/* Every node so far is sound, so the error is the sum of roundings in the coarsest format that they use. */
+static const char *explain_drift(const hx_comparison *comparison, const hx_row *row) {
+    const char *verdict = "fp32_rounding";
+    for (const hx_site *site = comparison->sites.items; row->site && site <= row->site; site++) {
+        if (hx_node_is_quantized(site->node)) return "quantization";
+        if (site->on_npu) verdict = "fp16_rounding";
+    }
+    return verdict;
+}
+
+void hx_comparison_diagnose(hx_comparison *comparison) {
+    double least_db = comparison->options->min_node_sqnr != 0 ? comparison->options->min_node_sqnr : DEFAULT_NODE_DB;
+    find_worst_sites(comparison);
+    for (size_t i = 0; i < comparison->rows.count; i++) {
+        hx_row *row = comparison->rows.items[i];
+        bool follows_failure = false;
+        for (size_t k = 0; k < row->inputs.count; k++) follows_failure |= row->inputs.items[k]->tainted;
+        row->tainted = follows_failure;
+        row->passed = true;
+        if (!hx_row_is_compared(row)) continue;
+        bool is_sound = !row->worst_site || local_margin_db(comparison, row->worst_site, row->worst_result) >= 0;
+        row->passed = is_sound && hx_sqnr_db(&row->difference.sqnr) >= least_db;
+        row->tainted |= !row->passed;
+        if (row->passed)
+            row->verdict = "ok";
+        else if (!is_sound)
+            row->verdict = explain_own_error(row->worst_site, row->worst_result);
+        else
+            row->verdict = follows_failure ? "inherited" : explain_drift(comparison, row);
+    }
+}
+
+static void put_histogram(const hx_histogram *histogram, json_object *entry) {
+    if (histogram->lowest > histogram->highest) return;
+    json_object *object = hx_json_put(entry, "histogram", json_object_new_object());
+    hx_json_put_real(object, "lowest", histogram->lowest);
+    hx_json_put_real(object, "highest", histogram->highest);
+    json_object *expected = hx_json_array(object, "reference"), *actual = hx_json_array(object, "program");
+    for (int i = 0; i < HX_HISTOGRAM_BINS; i++) {
+        hx_json_push(expected, json_object_new_int64(histogram->expected[i]));
+        hx_json_push(actual, json_object_new_int64(histogram->actual[i]));
+    }
+}
+
+static double cosine(const hx_difference *difference) {
+    double norms = sqrt(difference->sqnr.signal * difference->actual_energy);
+    return norms > 0 ? fmin(difference->product / norms, 1) : difference->sqnr.noise == 0;
+}
+
+static void put_measures(const hx_comparison *comparison, const hx_row *row, json_object *entry) {
+    const hx_difference *difference = &row->difference;
+    const hx_own_error *own = row->worst_site ? &row->worst_site->own[row->worst_result] : &(hx_own_error){0};
+    const hx_value *value = row->in_program.value;
+    int64_t worst = 0;
+    for (int64_t i = 1; i < difference->channel_count; i++)
+        if (difference->channel_noise[i] > difference->channel_noise[worst]) worst = i;
+
+    hx_json_put_text(entry, "backend", row->site && row->site->on_npu ? "npu" : "cpu");
+    bool in_fp16 = row->site && row->site->on_npu && value->type.dtype == HX_F32;
+    hx_json_put_text(entry, "dtype", hx_dtype_name(in_fp16 ? HX_F16 : value->type.dtype));
+    const hx_shape *shape = hx_pytorch_shape(&row->in_program);
+    json_object *dims = hx_json_array(entry, "shape");
+    for (int i = 0; i < shape->rank; i++) hx_json_push(dims, json_object_new_int64(shape->dims[i]));
+    hx_json_put_real(entry, "sqnr_db", hx_sqnr_db(&difference->sqnr));
+    hx_json_put_real(entry, "local_sqnr_db", hx_sqnr_db(&own->actual));
+    hx_json_put_real(entry, "cosine", cosine(difference));
+    hx_json_put_real(entry, "mse", difference->sqnr.noise / fmax(difference->count, 1));
+    hx_json_put_real(entry, "max_abs", sqrt(difference->largest));
+    hx_json_put_int(entry, "worst_channel", worst);
+    hx_json_put_real(entry, "clipped_share", own->clipped_count / fmax(own->count, 1));
+    if (comparison->options->metric)
+        hx_json_put_real(entry, "metric", row->metric_total / (double)comparison->samples->count);
+    hx_json_put_bool(entry, "passed", row->passed);
+    hx_json_put_text(entry, "verdict", row->verdict);
+    put_histogram(&row->histogram, entry);
+}
+
+static json_object *describe_row(const hx_comparison *comparison, const hx_row *row) {
+    json_object *entry = hx_json_source(row->source);
+    hx_json_put_text(entry, "id", row->id);
+    hx_json_put_text(entry, "method", comparison->module->methods.items[comparison->method].name);
+    hx_json_put_int(entry, "output", row->output);
+    json_object *inputs = hx_json_array(entry, "inputs");
+    for (size_t i = 0; i < row->inputs.count; i++)
+        hx_json_push(inputs, json_object_new_string(row->inputs.items[i]->id));
+    return entry;
+}
+
+static void add_pin(hx_arena *arena, json_object *pins, const hx_source *source, const char *precision) {
+    const char *pin = hx_arena_printf(arena, "%s=%s", source->name, precision);
+    if (pin) hx_json_push(pins, json_object_new_string(pin));
+}
+
+/* The config that should mend the row. A node that only drifts is mended with what feeds it, whose range is at fault.
+ */
+static json_object *suggest_fix(const hx_comparison *comparison, const hx_row *row) {
+    bool is_own = row->worst_site && local_margin_db(comparison, row->worst_site, row->worst_result) < 0;
+    const hx_site *site = is_own ? row->worst_site : row->site;
+    bool in_format = strcmp(row->verdict, "quantization") == 0 || strcmp(row->verdict, "clipping") == 0;
+    if (!site || (!in_format && !site->on_npu)) return NULL;
+    const hx_source *source = site->node->sources ? hx_node_source(site->node) : row->source;
+    json_object *fix = json_object_new_object();
+    if (!in_format) {
+        hx_json_push(hx_json_array(fix, "skip-node"), json_object_new_string(source->name));
+        return fix;
+    }
+    bool widens = strcmp(row->verdict, "quantization") == 0 && has_8_bits(site->node->out[0]);
+    const char *precision = widens ? "w8a16" : site->on_npu ? "fp16" : "fp32";
+    for (size_t i = 0; !is_own && i < row->inputs.count; i++)
+        add_pin(comparison->arena, hx_json_array(fix, "pin"), row->inputs.items[i]->source, precision);
+    add_pin(comparison->arena, hx_json_array(fix, "pin"), source, precision);
+    return fix;
+}
+
+void hx_comparison_report(const hx_comparison *comparison, json_object *report) {
+    json_object *nodes = hx_json_array(report, "nodes"), *others = hx_json_array(report, "not_compared");
+    for (size_t i = 0; i < comparison->rows.count; i++) {
+        const hx_row *row = comparison->rows.items[i];
+        json_object *entry = hx_json_push(hx_row_is_compared(row) ? nodes : others, describe_row(comparison, row));
+        if (hx_row_is_compared(row)) {
+            put_measures(comparison, row, entry);
+        } else {
+            hx_json_put_text(entry, "reason",
+                             !row->in_model     ? "constant_or_unused"
+                             : row->absorbed_by ? "absorbed"
+                                                : "removed");
+            hx_json_put_text(entry, "absorbed_by", row->absorbed_by ? row->absorbed_by->id : NULL);
+        }
+        if (row->passed || json_object_object_get(report, "first_bad")) continue;
+        hx_json_put_text(report, "first_bad", row->source->name);
+        hx_json_put_text(report, "first_bad_id", row->id);
+        hx_json_put_text(report, "verdict", row->verdict);
+        hx_json_put(report, "fix", suggest_fix(comparison, row));
+    }
+}

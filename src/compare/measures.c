@@ -1,0 +1,196 @@
+#include <math.h>
+
+#include "compare/comparison.h"
+
+typedef struct range {
+    float lowest, highest;
+} range;
+
+/* Models mask with -inf, the float minimum or -1e9. A narrower format holds something merely low in their place. */
+static bool is_mask(float value) { return value < -HX_F16_MAX; }
+
+static range widen(range bounds, const float *values, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        if (!isfinite(values[i]) || is_mask(values[i])) continue;
+        bounds.lowest = HX_MIN(bounds.lowest, values[i]);
+        bounds.highest = HX_MAX(bounds.highest, values[i]);
+    }
+    return bounds;
+}
+
+static const range NO_RANGE = {INFINITY, -INFINITY};
+
+/* HTP writes its largest number where the reference has an infinity. */
+static bool stands_for_infinity(float expected, float actual) {
+    return isinf(expected) && copysignf(1, expected) * actual >= HX_F16_MAX;
+}
+
+static void fill_bins(int64_t *bins, range bounds, const float *values, int64_t count) {
+    double width = ((double)bounds.highest - bounds.lowest) / HX_HISTOGRAM_BINS;
+    for (int64_t i = 0; i < count; i++)
+        if (values[i] >= bounds.lowest && values[i] <= bounds.highest)
+            bins[width > 0 ? HX_MIN((int)((values[i] - (double)bounds.lowest) / width), HX_HISTOGRAM_BINS - 1) : 0]++;
+}
+
+hx_status hx_measure_row(hx_arena *arena, hx_row *row, const float *expected, const float *actual, hx_error *error) {
+    const hx_shape *shape = hx_pytorch_shape(&row->in_reference);
+    int64_t count = hx_shape_count(shape);
+    int channel_axis = shape->rank >= 4 ? 1 : shape->rank - 1;
+    range ordinary = widen(NO_RANGE, expected, count);
+    hx_difference *difference = &row->difference;
+    if (!difference->channel_noise) {
+        difference->channel_count = shape->rank ? shape->dims[channel_axis] : 1;
+        difference->channel_noise = HX_NEW(arena, double, difference->channel_count);
+        if (!difference->channel_noise) return hx_fail_memory(error);
+        range both = widen(ordinary, actual, count);
+        row->histogram = (hx_histogram){both.lowest, both.highest};
+        fill_bins(row->histogram.expected, both, expected, count);
+        fill_bins(row->histogram.actual, both, actual, count);
+    }
+    int64_t run = hx_shape_span(shape, channel_axis + 1, shape->rank);
+    for (int64_t i = 0; i < count; i++) {
+        if (is_mask(expected[i]) && actual[i] < HX_MIN(ordinary.lowest, 0)) continue;
+        if (stands_for_infinity(expected[i], actual[i])) continue;
+        hx_sqnr one = {0};
+        hx_sqnr_add(&one, HX_F32, &expected[i], &actual[i], 1);
+        difference->sqnr.signal += one.signal;
+        difference->sqnr.noise += one.noise;
+        difference->largest = HX_MAX(difference->largest, one.noise);
+        difference->channel_noise[i / run % difference->channel_count] += one.noise;
+        if (!isfinite(expected[i]) || !isfinite(actual[i])) continue;
+        difference->product += (double)expected[i] * actual[i];
+        difference->actual_energy += (double)actual[i] * actual[i];
+    }
+    difference->count += (double)count;
+    return HX_OK;
+}
+
+static float *round_to_fp16(float *reals, int64_t count) {
+    for (int64_t i = 0; reals && i < count; i++) reals[i] = hx_f16_to_f32(hx_f32_to_f16(reals[i]));
+    return reals;
+}
+
+/* One result of the reference op on the tapped operands, with its own encoding left off. NULL on failure. */
+static float *recompute(hx_arena *arena, const hx_node *node, int result, const hx_tap *tap, bool fp16_operands,
+                        hx_error *error) {
+    hx_node plain = *node;
+    hx_value unencoded = {.type = {hx_real_dtype(&node->out[0]->type), node->out[0]->type.shape}};
+    hx_value *results[HX_MAX_RESULTS] = {&unencoded, node->out[node->output_count - 1]};
+    plain.out = results;
+    const void **in = HX_NEW(arena, const void *, node->input_count);
+    void **out = hx_buffers_for(arena, results, node->output_count);
+    void *scratch = hx_arena_alloc(arena, 1, hx_reference_scratch_bytes(&plain));
+    bool allocated = in && out && scratch;
+    for (int i = 0; allocated && i < node->input_count; i++) {
+        const hx_value *operand = node->in[i];
+        in[i] = hx_tap_data(tap, operand);
+        if (fp16_operands && operand->type.dtype == HX_F32)
+            in[i] = round_to_fp16(hx_reals_of(arena, &operand->type, in[i]), hx_count(operand));
+        allocated = in[i] != NULL;
+    }
+    if (allocated && hx_reference_node(&plain, in, out, scratch, error) != HX_OK) {
+        hx_error_at_node(error, node);
+        return NULL;
+    }
+    float *reals = allocated ? hx_reals_of(arena, &results[result]->type, out[result]) : NULL;
+    if (!reals) (void)hx_fail_memory(error);
+    return reals;
+}
+
+static bool exceeds(const float *values, int64_t count, float limit) {
+    for (int64_t i = 0; i < count; i++)
+        if (fabsf(values[i]) > limit && isfinite(values[i])) return true;
+    return false;
+}
+
+/* A norm overflows inside, where it squares its operand. */
+static bool overflows_fp16(const hx_node *node, const hx_tap *tap, const float *exact, int64_t count) {
+    bool squares = node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM || node->op == HX_OP_GROUP_NORM;
+    bool found = exceeds(exact, count, HX_F16_MAX);
+    for (int i = 0; i < node->input_count; i++)
+        if (node->in[i]->type.dtype == HX_F32)
+            found |=
+                exceeds(hx_tap_data(tap, node->in[i]), hx_count(node->in[i]), squares ? sqrtf(HX_F16_MAX) : HX_F16_MAX);
+    return found;
+}
+
+/* The same tensor three ways, and for a quantized one a flag for each element beyond its encoding's range. */
+typedef struct versions {
+    float *exact, *ideal, *actual, *saturated;
+} versions;
+
+static bool quantize_ideally(hx_arena *arena, const hx_type *type, versions *v) {
+    int64_t count = hx_shape_count(&type->shape);
+    void *stored = hx_arena_alloc(arena, 1, hx_type_bytes(type));
+    if (stored) hx_quantize_data(type, v->exact, stored);
+    v->ideal = stored ? hx_reals_of(arena, type, stored) : NULL;
+    v->saturated = HX_NEW(arena, float, count);
+    if (!v->ideal || !v->saturated) return false;
+    for (int64_t i = 0; i < count; i++) v->saturated[i] = fabsf(v->exact[i] - v->ideal[i]) > type->quant->scales[0];
+    return true;
+}
+
+static double sample_db(const float *expected, const float *actual, int64_t count) {
+    hx_sqnr sqnr = {0};
+    hx_sqnr_add(&sqnr, HX_F32, expected, actual, count);
+    return hx_sqnr_db(&sqnr);
+}
+
+/* Saturation is an error only where the original tensor goes further: an encoding also does the work of a ReLU. */
+static void tally(hx_own_error *own, const versions *v, const float *original, int64_t count) {
+    range bounds = {-INFINITY, INFINITY};
+    if (v->saturated) bounds = widen(original ? widen(NO_RANGE, original, count) : NO_RANGE, v->ideal, count);
+    for (int64_t i = 0; i < count; i++) {
+        float exact = v->exact[i] < bounds.lowest    ? bounds.lowest
+                      : v->exact[i] > bounds.highest ? bounds.highest
+                                                     : v->exact[i];
+        if (stands_for_infinity(exact, v->actual[i]) || isnan(exact)) continue;
+        hx_sqnr_add(&own->actual, HX_F32, &exact, &v->actual[i], 1);
+        hx_sqnr_add(&own->ideal, HX_F32, &exact, &v->ideal[i], 1);
+        if (!v->saturated || v->saturated[i] == 0 || exact == v->ideal[i]) continue;
+        own->clipped_count++;
+        own->clipped_noise += pow((double)exact - v->ideal[i], 2);
+    }
+    own->count += (double)count;
+}
+
+static hx_status measure(hx_arena *arena, const hx_comparison *comparison, hx_site *site, int result, const hx_tap *tap,
+                         const float *original, hx_error *error) {
+    const hx_node *node = site->node;
+    const hx_value *value = node->out[result];
+    int64_t count = hx_count(value);
+    versions v = {recompute(arena, node, result, tap, false, error), NULL,
+                  hx_reals_of(arena, &value->type, hx_tap_data(tap, value))};
+    if (!v.exact) return error->code;
+    if (!v.actual) return hx_fail_memory(error);
+
+    if (value->type.quant) {
+        if (!quantize_ideally(arena, &value->type, &v)) return hx_fail_memory(error);
+        v.saturated = hx_to_pytorch(arena, site->shown[result] ? &site->shown[result]->in_program : &(hx_match){value},
+                                    v.saturated);
+        if (!v.saturated) return hx_fail_memory(error);
+    } else {
+        /* Rounding the operands takes a second run, which is worth it only to explain a failure. */
+        bool needs_reason =
+            site->on_npu && sample_db(v.exact, v.actual, count) < hx_local_threshold_db(comparison, value);
+        v.ideal = needs_reason ? recompute(arena, node, result, tap, true, error)
+                               : hx_arena_copy(arena, v.exact, count, sizeof(float));
+        if (site->on_npu && value->type.dtype == HX_F32) round_to_fp16(v.ideal, count);
+        if (needs_reason) site->own[result].overflows |= overflows_fp16(node, tap, v.exact, count);
+    }
+    const hx_match *match = site->shown[result] ? &site->shown[result]->in_program : &(hx_match){value};
+    v.exact = hx_to_pytorch(arena, match, v.exact);
+    v.ideal = hx_to_pytorch(arena, match, v.ideal);
+    v.actual = hx_to_pytorch(arena, match, v.actual);
+    if (!v.exact || !v.ideal || !v.actual) return hx_fail_memory(error);
+    tally(&site->own[result], &v, original, count);
+    return HX_OK;
+}
+
+hx_status hx_measure_own_error(const hx_comparison *comparison, hx_site *site, int result, const hx_tap *tap,
+                               const float *original, hx_error *error) {
+    hx_arena arena = {.host = comparison->arena->host};
+    hx_status status = measure(&arena, comparison, site, result, tap, original, error);
+    hx_arena_free(&arena);
+    return status;
+}

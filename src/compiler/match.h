@@ -1,0 +1,24 @@
+/* Finds PyTorch's tensors in a graph by their origins, and returns them to PyTorch's layout and scale. */
+#ifndef HX_COMPILER_MATCH_H
+#define HX_COMPILER_MATCH_H
+
+#include "base/hash.h"
+#include "ir/graph.h"
+
+typedef struct hx_match {
+    const hx_value *value;
+    const hx_origin *origin; /* one of the value's; NULL leaves the value in its own layout */
+} hx_match;
+
+/* Fills a table with the first value for each PyTorch tensor, in the graph and in its partitions' bodies. */
+hx_status hx_index_origins(const hx_graph *graph, hx_table *index, hx_error *error);
+/* By name, so that a model and a program from a file can be matched. NULL if there is none. */
+const hx_match *hx_find_origin(const hx_table *index, const char *node_name, int output);
+
+const hx_shape *hx_pytorch_shape(const hx_match *match);
+/* A copy of the value's contents as real numbers. NULL when out of memory. */
+float *hx_reals_of(hx_arena *arena, const hx_type *type, const void *data);
+/* Takes real numbers from the value's layout and scale to PyTorch's, in place or in a copy. NULL gives NULL. */
+float *hx_to_pytorch(hx_arena *arena, const hx_match *match, float *reals);
+
+#endif

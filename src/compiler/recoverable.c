@@ -1,0 +1,50 @@
+#include "compiler/recoverable.h"
+
+#include "ir/rewrite.h"
+#include "passes/passes.h"
+
+#define LARGEST_REPEATED_CONSTANT_BYTES 16384
+
+static hx_status index_by_content(const hx_graph *graph, hx_table *index, hx_error *error) {
+    for (size_t i = 0; i < graph->value_count; i++) {
+        hx_value *value = graph->values[i];
+        if (!hx_is_constant(value) || !value->blob || hx_bytes(value) <= LARGEST_REPEATED_CONSTANT_BYTES) continue;
+        if (!hx_table_put(index, hx_hash(value->data, hx_bytes(value), 0), value)) return hx_fail_memory(error);
+    }
+    return HX_OK;
+}
+
+hx_status hx_note_recoverable(hx_module *module, const hx_graph *simplified, hx_error *error) {
+    module->recoverable.arena = &module->ir.arena;
+    return index_by_content(simplified, &module->recoverable, error);
+}
+
+static hx_status fill_in(const hx_graph *body, const hx_table *index, hx_error *error) {
+    for (size_t i = 0; i < body->value_count; i++) {
+        hx_value *value = body->values[i];
+        if (!hx_is_constant(value) || value->data) continue;
+        const hx_value *found = hx_table_get(index, value->content_hash);
+        if (!found || hx_bytes(found) != hx_bytes(value))
+            return hx_fail(error, HX_VERSION_SKEW,
+                           "the model no longer gives the program's NPU weights, as happens when another release of "
+                           "hexcast compiled it: compile it again");
+        value->data = found->data;
+        value->blob = hx_blob_retain(found->blob);
+    }
+    return HX_OK;
+}
+
+hx_status hx_recover_constants(hx_graph *loaded, const hx_graph *imported, hx_error *error) {
+    if (loaded->ir->bodies.count == 0) return HX_OK;
+    hx_arena arena = {.host = hx_graph_host(loaded)};
+    hx_table index = {.arena = &arena};
+    hx_graph *simplified;
+    HX_TRY(hx_rewrite(imported, &(hx_rewriter){0}, &simplified, error));
+    hx_status status = hx_simplify(&simplified, error);
+    if (status == HX_OK) status = index_by_content(simplified, &index, error);
+    for (size_t i = 0; i < loaded->node_count && status == HX_OK; i++)
+        if (loaded->nodes[i]->opaque) status = fill_in(loaded->nodes[i]->opaque->body, &index, error);
+    hx_graph_destroy(simplified);
+    hx_arena_free(&arena);
+    return status;
+}
