@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup demo test test-c test-python test-slow sanitize aarch64 android lint format resnet50 clean help
+.PHONY: release setup demo test test-c test-arm test-python test-slow sanitize aarch64 android lint format resnet50 clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -25,11 +25,17 @@ resnet50: setup release ## the same with a pretrained ResNet-50 and real photogr
 	@scripts/setup models
 	@.venv-models/bin/python examples/resnet50/resnet50.py
 
-test: test-c test-python ## run the tests
+test: test-c test-arm test-python ## run the tests
 
 test-c: setup sanitize ## only those in C, under ASan and UBSan
 	@ctest --preset sanitize --parallel $(JOBS) && \
 	    echo "$$(grep -c '^\[ *OK \]' build/sanitize/Testing/Temporary/LastTest.log) C test cases passed"
+
+test-arm: override CMAKE_FLAGS += -DHEXCAST_TESTS=ON
+test-arm: ## only the CPU back end's, built for Arm and run under QEMU
+	@scripts/setup build cross cross_cmocka
+	@$(call build,aarch64)
+	@ctest --test-dir build/aarch64 --output-on-failure --no-tests=error --parallel $(JOBS)
 
 test-python: setup release aarch64 ## only those in Python; PYTEST_FLAGS='-k name' picks some
 	@scripts/setup test

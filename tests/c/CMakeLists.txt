@@ -1,11 +1,18 @@
 # Each test_*.c here is one cmocka program.
 add_library(test_support STATIC)
-hx_add_folders(test_support support)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC hexcast_compiler hx::cmocka)
 target_compile_definitions(test_support PUBLIC TEST_CASES="${PROJECT_SOURCE_DIR}/tests/cases")
+if(HEXCAST_COMPILER)
+  hx_add_folders(test_support support)
+  target_link_libraries(test_support PUBLIC hexcast_compiler hx::cmocka)
+  file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
+else()
+  # A build for a device tests what differs there: the CPU back end.
+  target_sources(test_support PRIVATE support/support.c support/cpu_check.c support/quantized.c)
+  target_link_libraries(test_support PUBLIC hexcast_runtime hx::cmocka)
+  file(GLOB test_sources CONFIGURE_DEPENDS test_cpu_*.c)
+endif()
 
-file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
 foreach(source IN LISTS test_sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
