@@ -52,6 +52,14 @@ SEEDED_TEST(casts_equal_the_reference, 44) {
     test_check_quantized(t, hx_cast(&t->builder, y, HX_F32), (void *[]){data}, kernels);
 }
 
+SEEDED_TEST(images_are_quantized_channels_last, 12) {
+    hx_shape shape =
+        HX_SHAPE(2, 2 + (int64_t)seed % 3, test_random_int(t, 2, 9), seed < 10 ? test_random_int(t, 1, 40) : 3001);
+    hx_value *y =
+        hx_encode(&t->builder, test_input(t, HX_F32, shape), test_random_encoding(t, seed & 1 ? HX_U8 : HX_U16, 0.8F));
+    test_check_quantized(t, hx_move_axis(&t->builder, y, 1, 3), NULL, "quantize_image");
+}
+
 SEEDED_TEST(a_chain_of_unary_ops_is_one_table, 22) {
     const hx_op ops[] = {HX_OP_SIGMOID,   HX_OP_TANH, HX_OP_GELU, HX_OP_SILU,
                          HX_OP_HARDSWISH, HX_OP_EXP,  HX_OP_LOG,  HX_OP_RSQRT};
@@ -137,7 +145,19 @@ SEEDED_TEST(norms, 20) {
     hx_value *bias = seed & 2 ? test_encoded_constant(t, test_encoding(t, HX_I32, 0x1p-31F, 0), channels, NULL) : NULL;
     hx_value *y = test_emit_encoded(t, bias ? HX_OP_LAYER_NORM : HX_OP_RMS_NORM, test_random_encoding(t, storage, 2),
                                     &(hx_attr){.norm.epsilon = 1e-5F}, x, scale, bias);
-    test_check_quantized(t, y, NULL, "quantized_norm");
+    test_check_quantized(t, y, NULL, storage == HX_U8 ? "int8_norm" : "quantized_norm");
+}
+
+/* A variance that came from sums of floats would be lost here. */
+SEEDED_TEST(norms_of_nearly_constant_rows, 2) {
+    hx_shape channels = HX_SHAPE(seed ? 32768 : 100);
+    hx_value *x = test_encoded_input(t, test_encoding(t, HX_U8, 0.125F, 0), HX_SHAPE(3, channels.dims[0]));
+    uint8_t *data = test_random_data(t, &x->type);
+    for (int64_t i = 0; i < hx_count(x); i++) data[i] = i < channels.dims[0] ? UINT8_MAX : UINT8_MAX - (data[i] < 16);
+    hx_value *y =
+        test_emit_encoded(t, HX_OP_LAYER_NORM, test_random_encoding(t, HX_U8, 2), &(hx_attr){.norm.epsilon = 1e-12F}, x,
+                          test_random_constant(t, channels), test_random_constant(t, channels));
+    test_check_quantized(t, y, (void *[]){data}, "int8_norm");
 }
 
 SEEDED_TEST(softmax, 28) {
@@ -149,7 +169,7 @@ SEEDED_TEST(softmax, 28) {
         seed & 2 ? test_encoding(t, storage, 8 / (float)top, top) : test_encoding(t, storage, 0.97F / (float)top, 0);
     hx_value *y =
         test_emit_encoded(t, seed & 2 ? HX_OP_LOG_SOFTMAX : HX_OP_SOFTMAX, out, &(hx_attr){.axis = 1}, x, NULL, NULL);
-    test_check_quantized(t, y, NULL, "quantized_softmax");
+    test_check_quantized(t, y, NULL, seed % 4 == 1 ? "int8_softmax" : "quantized_softmax");
 }
 
 SEEDED_TEST(other_nodes_run_on_the_float_kernels, 2) {
@@ -167,6 +187,7 @@ SEEDED_TEST(other_nodes_run_on_the_float_kernels, 2) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(casts_equal_the_reference),
+        cmocka_unit_test(images_are_quantized_channels_last),
         cmocka_unit_test(a_chain_of_unary_ops_is_one_table),
         cmocka_unit_test(sums_and_products_of_equal_shapes),
         cmocka_unit_test(sums_and_products_that_broadcast),
@@ -174,6 +195,7 @@ int main(void) {
         cmocka_unit_test(pools),
         cmocka_unit_test(sums_and_means_over_pixels),
         cmocka_unit_test(norms),
+        cmocka_unit_test(norms_of_nearly_constant_rows),
         cmocka_unit_test(softmax),
         cmocka_unit_test(other_nodes_run_on_the_float_kernels),
     };

@@ -219,7 +219,7 @@ static void attention_reads_its_heads_in_place(void **state) {
     hx_value *weights = test_emit_encoded(&t, HX_OP_SOFTMAX, test_encoding(&t, HX_U8, 1.0F / 256, 0),
                                           &(hx_attr){.axis = 2}, matmul(&t, heads[0], heads[1], true), NULL, NULL);
     test_check_quantized(&t, matmul(&t, weights, heads[2], false), NULL,
-                         "int8_pack int8_matmul quantized_softmax int8_pack int8_matmul");
+                         "int8_pack int8_matmul int8_softmax int8_pack int8_matmul");
     test_end(&t);
 }
 

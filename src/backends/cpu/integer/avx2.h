@@ -47,6 +47,16 @@ HX_INLINE hx_u8s hx_in_order(hx_u8s v) {
     return (hx_u8s)_mm256_permutevar8x32_epi32((__m256i)v, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
+HX_INLINE hx_u8s hx_for_splitting(hx_u8s v) {
+    return (hx_u8s)_mm256_permutevar8x32_epi32((__m256i)v, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+}
+
+HX_INLINE int32_t hx_sum_ints(hx_ints v) {
+    __m128i four = _mm_add_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
+    __m128i two = _mm_hadd_epi32(four, four);
+    return _mm_cvtsi128_si32(_mm_hadd_epi32(two, two));
+}
+
 HX_INLINE hx_ints hx_nearest(hx_floats v) { return (hx_ints)_mm256_cvtps_epi32(v); }
 HX_INLINE hx_ints hx_widen_u8(const void *from) { return (hx_ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from)); }
 HX_INLINE hx_ints hx_widen_u16(const void *from) { return (hx_ints)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)); }

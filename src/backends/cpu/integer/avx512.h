@@ -6,17 +6,25 @@
 #define HX_DOT_OFFSET 0
 #define HX_HAS_BYTE_MASKS
 
-HX_INLINE __mmask64 hx_first_bytes(int64_t count) { return count >= 64 ? UINT64_MAX : ((uint64_t)1 << count) - 1; }
-
+/* The shortest register that will do: on Zen 5, bytes that are masked off still split cache lines and block loads. */
 HX_INLINE hx_u8s hx_load_bytes_up_to(const void *from, int64_t left) {
-    return (hx_u8s)(left >= HX_BYTES ? _mm512_loadu_si512(from) : _mm512_maskz_loadu_epi8(hx_first_bytes(left), from));
+    if (left >= HX_BYTES) return (hx_u8s)_mm512_loadu_si512(from);
+    uint64_t mask = ((uint64_t)1 << left) - 1;
+    if (left > 32) return (hx_u8s)_mm512_maskz_loadu_epi8(mask, from);
+    if (left > 16) return (hx_u8s)_mm512_zextsi256_si512(_mm256_maskz_loadu_epi8((__mmask32)mask, from));
+    return (hx_u8s)_mm512_zextsi128_si512(_mm_maskz_loadu_epi8((__mmask16)mask, from));
 }
 
 HX_INLINE void hx_store_bytes_up_to(void *to, hx_u8s v, int64_t left) {
+    uint64_t mask = ((uint64_t)1 << (left & (HX_BYTES - 1))) - 1;
     if (left >= HX_BYTES)
         _mm512_storeu_si512(to, (__m512i)v);
+    else if (left > 32)
+        _mm512_mask_storeu_epi8(to, mask, (__m512i)v);
+    else if (left > 16)
+        _mm256_mask_storeu_epi8(to, (__mmask32)mask, _mm512_castsi512_si256((__m512i)v));
     else
-        _mm512_mask_storeu_epi8(to, hx_first_bytes(left), (__m512i)v);
+        _mm_mask_storeu_epi8(to, (__mmask16)mask, _mm512_castsi512_si128((__m512i)v));
 }
 
 /* With the intrinsic, GCC 12 copies every accumulator on every turn of a loop, and spills them. */
@@ -44,6 +52,8 @@ HX_INLINE hx_u8s hx_in_order(hx_u8s v) {
     return (hx_u8s)_mm512_permutexvar_epi32(order, (__m512i)v);
 }
 
+HX_INLINE hx_u8s hx_for_splitting(hx_u8s v) { return hx_in_order(v); }
+HX_INLINE int32_t hx_sum_ints(hx_ints v) { return _mm512_reduce_add_epi32((__m512i)v); }
 HX_INLINE hx_ints hx_nearest(hx_floats v) { return (hx_ints)_mm512_cvtps_epi32(v); }
 HX_INLINE hx_ints hx_widen_u8(const void *from) { return (hx_ints)_mm512_cvtepu8_epi32(_mm_loadu_si128(from)); }
 HX_INLINE hx_ints hx_widen_u16(const void *from) { return (hx_ints)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)); }

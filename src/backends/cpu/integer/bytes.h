@@ -1,13 +1,15 @@
 /* What the integer kernels add to vector.h. An hx_u8s is HX_BYTES bytes; a quad is the four that share an int32 lane.
  *
- * Instructions that widen and narrow work within 16 bytes. Bytes widened into four vectors are therefore in "split
- * order", which hx_split_lane describes, and narrowing four vectors undoes it.
+ * On x86, instructions that widen and narrow work within 16 bytes. So bytes that are widened into four vectors are
+ * shuffled, into "split order", and narrowing four vectors undoes that.
  *
  * Each instruction set's header defines HX_PANEL_VECTORS, HX_DOT_OFFSET, and:
  *   hx_dot(sums, x, weights)      adds each quad's products with signed weights; x is from hx_centre. Never saturates
  *   hx_zip_bytes(a, b, high), hx_zip_pairs(a, b, high)   interleave one half of each 16 bytes, by 1 or 2 bytes
  *   hx_narrow(four)               saturates to bytes
  *   hx_in_order(v)                after narrowing four vectors that were in plain order
+ *   hx_for_splitting(v)           its inverse, before widening into plain order
+ *   hx_sum_ints(v)
  *   hx_nearest(v)                 rounds floats that fit an int32, half to even
  *   hx_widen_u8(p), hx_widen_u16(p), hx_narrow_u16(p, v)   load or store HX_LANES values; the last saturates
  *   hx_max_bytes(a, b), hx_look_up(v, table)
@@ -49,14 +51,18 @@ HX_INLINE hx_u8s hx_load_bytes(const void *from) {
 
 HX_INLINE void hx_store_bytes(void *to, hx_u8s v) { memcpy(to, &v, sizeof v); }
 
+/* Copies from `size` to twice as many bytes, as two moves of that constant size. */
+HX_INLINE void hx_copy_ends(uint8_t *to, const uint8_t *from, int64_t count, int size) {
+    memcpy(to, from, (size_t)size);
+    memcpy(to + count - size, from + count - size, (size_t)size);
+}
+
 #ifndef HX_HAS_BYTE_MASKS
-/* Fewer than HX_BYTES, as two moves of a constant size that overlap. */
+/* Fewer than HX_BYTES. */
 static inline void hx_copy_few(uint8_t *to, const uint8_t *from, int64_t count) {
     HX_UNROLL for (int power = 4; power >= 0; power--) {
-        int size = 1 << power;
-        if (size >= HX_BYTES || count < size) continue;
-        memcpy(to, from, (size_t)size);
-        memcpy(to + count - size, from + count - size, (size_t)size);
+        if (1 << power >= HX_BYTES || count < 1 << power) continue;
+        hx_copy_ends(to, from, count, 1 << power);
         return;
     }
 }
@@ -97,10 +103,6 @@ HX_INLINE hx_u8s hx_centre(hx_u8s v) { return v ^ HX_DOT_OFFSET; }
 HX_INLINE hx_ints hx_requantize(hx_ints sums, hx_floats scale, hx_floats bias) {
     return hx_nearest(hx_fma(hx_as_floats(sums), scale, bias));
 }
-
-/* Which of four vectors holds a byte, in split order, and in which lane. */
-HX_INLINE int hx_split_vector(int byte) { return byte % 16 / 4; }
-HX_INLINE int hx_split_lane(int byte) { return byte / 16 * 4 + byte % 4; }
 
 /* Makes a quad of each byte of a with the same byte of b, c and d, in split order. */
 HX_INLINE void hx_make_quads(hx_u8s a, hx_u8s b, hx_u8s c, hx_u8s d, hx_u8s quads[4]) {

@@ -14,10 +14,13 @@ void HX_ENTRY(multiply_wide)(const hx_integer_product *product);
 
 size_t HX_ENTRY(filter_bytes)(int64_t period, int taps);
 void HX_ENTRY(pack_filters)(const hx_filter_source *source, struct hx_filter *filters);
+void HX_ENTRY(stack)(uint8_t *quads, const uint8_t *const rows[HX_STACKED_ROWS], int64_t length);
 void HX_ENTRY(depthwise)(const hx_integer_window *row);
-void HX_ENTRY(max_pool)(const hx_integer_window *row);
+void HX_ENTRY(maximum)(const hx_integer_window *row);
 void HX_ENTRY(sum_down)(const hx_byte_rows *rows, int32_t zero_point, float scale, float bias);
 void HX_ENTRY(sum_across)(const hx_byte_rows *rows, int32_t zero_point, int32_t factor, int32_t *sums);
+void HX_ENTRY(normalize)(const hx_byte_rows *rows, const hx_integer_norm *norm);
+void HX_ENTRY(softmax)(const hx_byte_rows *rows, const hx_coding *from, const hx_coding *to, float *scratch);
 
 void HX_ENTRY(copy)(const hx_byte_rows *rows);
 void HX_ENTRY(split)(const hx_byte_rows *rows);

@@ -15,7 +15,8 @@ enum {
     HX_INTEGER_STEP = 8,          /* a product advances by this much depth at a time, and depths are padded to it */
     HX_INTEGER_MAX_DEPTH = 32768, /* so that depth * 255 * 255 fits an int32 */
     HX_NIBBLE_GAIN = 16,          /* a 4-bit weight is multiplied as the top half of a byte */
-    HX_TAP_GROUP = 4              /* a window's taps are padded to a multiple of this */
+    HX_STACKED_ROWS = 4,          /* a depthwise convolution multiplies this many of its rows at once */
+    HX_WIDEST_VECTOR = 64         /* bytes, and so the most columns in a panel */
 };
 
 /* A per-tensor encoding in 8 or 16 unsigned bits. */
@@ -56,23 +57,24 @@ typedef struct hx_integer_product {
     int64_t out_stride;
 } hx_integer_product;
 
-/* One row of a depthwise convolution or pool. Byte i of each period of `out` comes from in[taps[t] + i], and `in`
- * advances by `in_step` from one period to the next. Reads up to a vector beyond those bytes. */
+/* One row of a depthwise convolution or a maximum. Element i of each period of `out` comes from element i of every tap,
+ * and the taps advance by `in_step` bytes from one period to the next. For `depthwise` a tap's elements are the quads
+ * that `stack` makes, and it reads whole vectors of those. */
 typedef struct hx_integer_window {
-    const uint8_t *in;
-    const int32_t *taps;
-    int tap_groups;
+    const uint8_t *const *taps;
+    int tap_count;
     int64_t in_step, period, length;
     const struct hx_filter *filters; /* depthwise only */
     uint8_t *out;
 } hx_integer_window;
 
-/* The source of one period's filters. Byte i of the period belongs to channel i % channels. */
+/* The source of one period's filters, whose taps are [stack of rows][column]. Element i of the period belongs to
+ * channel i % channels. */
 typedef struct hx_filter_source {
-    const int8_t *weights; /* [channel][tap], or NULL for all ones */
+    const int8_t *weights; /* [channel][row][column], or NULL for all ones */
     const float *scales, *biases;
     int64_t channels, period;
-    int taps;
+    int height, width;
     int32_t zero_point;
 } hx_filter_source;
 
@@ -89,6 +91,14 @@ typedef struct hx_bilinear {
     float constant, of_x, of_y, of_both;
 } hx_bilinear;
 
+/* A layer norm or RMS norm. Each row is brought to a deviation of 1, and then requantized column by column. */
+typedef struct hx_integer_norm {
+    bool centres;
+    int32_t zero_point;
+    double epsilon;               /* in squared steps of the input */
+    const float *scales, *biases; /* padded to HX_WIDEST_VECTOR */
+} hx_integer_norm;
+
 typedef struct hx_integer_kernels {
     int lanes, panel_columns;
 
@@ -103,12 +113,19 @@ typedef struct hx_integer_kernels {
 
     size_t (*filter_bytes)(int64_t period, int taps);
     void (*pack_filters)(const hx_filter_source *source, struct hx_filter *filters); /* into zeroed, aligned memory */
+    /* Makes a quad of the bytes at each position of the rows. */
+    void (*stack)(uint8_t *quads, const uint8_t *const rows[HX_STACKED_ROWS], int64_t length);
     void (*depthwise)(const hx_integer_window *row);
-    void (*max_pool)(const hx_integer_window *row);
+    void (*maximum)(const hx_integer_window *row);
     /* Sums the rows of x into one. */
     void (*sum_down)(const hx_byte_rows *rows, int32_t zero_point, float scale, float bias);
     /* (x - zero_point) * factor, summed along each row. */
     void (*sum_across)(const hx_byte_rows *rows, int32_t zero_point, int32_t factor, int32_t *sums);
+
+    /* Rows are no longer than HX_INTEGER_MAX_DEPTH. */
+    void (*normalize)(const hx_byte_rows *rows, const hx_integer_norm *norm);
+    /* `scratch` has room for a row of floats, padded to HX_WIDEST_VECTOR. */
+    void (*softmax)(const hx_byte_rows *rows, const hx_coding *from, const hx_coding *to, float *scratch);
 
     void (*copy)(const hx_byte_rows *rows);
     /* Each row of `columns` 16-bit values becomes two, of the low bytes and of the high. */

@@ -4,17 +4,18 @@
 
 void HX_ENTRY(copy)(const hx_byte_rows *rows) {
     const hx_byte_rows r = *rows;
-    int64_t whole = r.columns / HX_BYTES * HX_BYTES, rest = r.columns - whole;
-    for (int64_t row = 0; row < r.rows; row++) {
+    HX_UNROLL for (int power = 0; power < 6; power++) {
+        if (1 << power >= HX_BYTES || r.columns >> power != 1) continue;
+        for (int64_t row = 0; row < r.rows; row++) {
+            hx_copy_ends(r.out + row * r.out_stride, r.x + row * r.x_stride, r.columns, 1 << power);
+        }
+    }
+    int64_t last = r.columns - HX_BYTES;
+    for (int64_t row = 0; last >= 0 && row < r.rows; row++) {
         uint8_t *to = r.out + row * r.out_stride;
         const uint8_t *from = r.x + row * r.x_stride;
-        for (int64_t i = 0; i < whole; i += HX_BYTES) hx_store_bytes(to + i, hx_load_bytes(from + i));
-        if (rest == 0) continue;
-#ifdef HX_HAS_BYTE_MASKS
-        hx_store_bytes_up_to(to + whole, hx_load_bytes_up_to(from + whole, rest), rest);
-#else
-        hx_copy_few(to + whole, from + whole, rest);
-#endif
+        for (int64_t i = 0; i < last; i += HX_BYTES) hx_store_bytes(to + i, hx_load_bytes(from + i));
+        hx_store_bytes(to + last, hx_load_bytes(from + last));
     }
 }
 

@@ -35,6 +35,8 @@ static inline hx_u8s hx_narrow(const hx_ints four[4]) {
 }
 
 HX_INLINE hx_u8s hx_in_order(hx_u8s v) { return v; }
+HX_INLINE hx_u8s hx_for_splitting(hx_u8s v) { return v; }
+HX_INLINE int32_t hx_sum_ints(hx_ints v) { return v[0] + v[1] + v[2] + v[3]; }
 HX_INLINE hx_ints hx_nearest(hx_floats v) { return __builtin_convertvector(hx_round(v), hx_ints); }
 
 HX_INLINE hx_ints hx_widen_u8(const void *from) {

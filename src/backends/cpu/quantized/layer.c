@@ -4,8 +4,6 @@
 #include "backends/cpu/quantized/product.h"
 #include "base/hash.h"
 
-enum { WIDEST_PANEL = 64 };
-
 typedef struct weight_layout {
     const hx_integer_kernels *kernels;
     int64_t groups, columns, depth, panel_bytes;
@@ -25,10 +23,10 @@ static void pack_wide_panel(const weight_layout *layout, const hx_quant *quant, 
     source.padded_columns = width;
     source.nibbles = layout->nibbles;
     source.depth /= layout->blocks;
-    double totals[WIDEST_PANEL] = {0};
+    double totals[HX_WIDEST_VECTOR] = {0};
     for (int64_t block = 0; block < layout->blocks; block++, source.data += source.depth) {
         float *scales = (float *)(panel + block * wide_block_bytes(layout)) + width;
-        int32_t sums[WIDEST_PANEL];
+        int32_t sums[HX_WIDEST_VECTOR];
         layout->kernels->pack_panel(&source, (uint8_t *)(scales + width), sums);
         for (int i = 0; i < width; i++) {
             int64_t index = quant->axis < 0 ? 0 : (first_channel + i) * layout->blocks + block;
@@ -89,7 +87,7 @@ static void plan_layer(hx_cpu_planner *planner, const hx_node *node) {
     plan_weights(planner, weight, &product);
 
     /* The kernel reads a whole panel's scales, and so some of the next group's, or of the spare ones at the end. */
-    size_t padded = (size_t)channels + WIDEST_PANEL;
+    size_t padded = (size_t)channels + HX_WIDEST_VECTOR;
     hx_panel_part *parts = hx_cpu_plan_memory(planner, (size_t)groups, sizeof *parts);
     float *scales = hx_cpu_plan_memory(planner, 2 * padded, sizeof(float));
     if (!parts || !scales) return;

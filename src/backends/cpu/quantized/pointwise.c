@@ -1,4 +1,4 @@
-/* Pointwise steps of their own: tails that follow nothing, sums and products that broadcast, and casts. */
+/* Pointwise steps of their own: tails that follow nothing, and sums and products that broadcast. */
 #include "backends/cpu/quantized/tail.h"
 #include "backends/cpu/strides.h"
 
@@ -56,19 +56,34 @@ typedef struct broadcast_step {
     int64_t y_strides[HX_MAX_RANK], repeats, columns;
 } broadcast_step;
 
+/* Short rows are joined into one, beside copies of y. */
+static void combine_repeats(const broadcast_step *step, hx_byte_rows rows, uint8_t *copies) {
+    int64_t count = rows.rows, joined = HX_MIN(PIECE / step->columns, count / 8);
+    if (joined > 1 && step->columns % HX_WIDEST_VECTOR) {
+        step->kernels->copy(
+            &(hx_byte_rows){copies, rows.y, .out_stride = step->columns, .rows = joined, .columns = step->columns});
+        int64_t length = joined * step->columns, done = count / joined * length;
+        step->kernels->combine(&(hx_byte_rows){rows.out, rows.x, copies, length, length, 0, count / joined, length},
+                               &step->form);
+        rows.out += done;
+        rows.x += done;
+        rows.rows %= joined;
+    }
+    step->kernels->combine(&rows, &step->form);
+}
+
 static void run_broadcast(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const broadcast_step *step = state;
     while (first < end) {
-        hx_byte_rows rows = {
-            .out = (uint8_t *)hx_cpu_address(worker, step->out) + first * step->columns,
-            .x = (const uint8_t *)hx_cpu_address(worker, step->x) + first * step->columns,
-            .y = (const uint8_t *)hx_cpu_address(worker, step->y) +
-                 hx_strides_offset(&step->outer, step->outer.rank, step->y_strides, first / step->repeats),
-            .out_stride = step->columns,
-            .x_stride = step->columns,
-            .rows = HX_MIN(end - first, step->repeats - first % step->repeats),
-            .columns = step->columns};
-        step->kernels->combine(&rows, &step->form);
+        int64_t y_offset = hx_strides_offset(&step->outer, step->outer.rank, step->y_strides, first / step->repeats);
+        hx_byte_rows rows = {.out = (uint8_t *)hx_cpu_address(worker, step->out) + first * step->columns,
+                             .x = (const uint8_t *)hx_cpu_address(worker, step->x) + first * step->columns,
+                             .y = (const uint8_t *)hx_cpu_address(worker, step->y) + y_offset,
+                             .out_stride = step->columns,
+                             .x_stride = step->columns,
+                             .rows = HX_MIN(end - first, step->repeats - first % step->repeats),
+                             .columns = step->columns};
+        combine_repeats(step, rows, worker->scratch);
         first += rows.rows;
     }
 }
@@ -104,59 +119,8 @@ static void plan_broadcast(hx_cpu_planner *planner, const hx_node *node) {
     step.out = hx_cpu_write(planner, node->out[0]);
     hx_cpu_allow_in_place(planner, step.out, step.x);
     hx_cpu_add_step(planner, &(hx_cpu_step){"int8_broadcast", run_broadcast, &step, sizeof step,
-                                            .units = hx_count(x) / step.columns, .cycles = (double)hx_count(x) / 5});
+                                            .units = hx_count(x) / step.columns, .cycles = (double)hx_count(x) / 5,
+                                            .scratch_bytes = PIECE});
 }
 
 const hx_integer_family hx_integer_broadcasts = {takes_broadcast, plan_broadcast};
-
-/* A coding of size 0 is float32. Floats that are only rounded, between two nodes that run in float32, never leave the
- * cache as integers. */
-typedef struct cast_step {
-    const hx_integer_kernels *kernels;
-    hx_cpu_slot in, out;
-    hx_coding from, to;
-    bool and_back;
-    int64_t count;
-} cast_step;
-
-static void run_cast(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
-    const cast_step *step = state;
-    const hx_integer_kernels *kernels = step->kernels;
-    void *in = hx_cpu_address(worker, step->in), *out = hx_cpu_address(worker, step->out);
-    int64_t last = HX_MIN(end * UNIT, step->count);
-    for (int64_t at = first * UNIT; at < last; at += PIECE) {
-        int64_t count = HX_MIN(last - at, PIECE);
-        float *reals = !step->from.size ? (float *)in + at : step->to.size ? worker->scratch : (float *)out + at;
-        if (step->from.size) kernels->dequantize(reals, (char *)in + at * step->from.size, count, &step->from);
-        void *stored = step->and_back ? worker->scratch : (char *)out + at * step->to.size;
-        if (step->to.size) kernels->quantize(stored, reals, count, &step->to);
-        if (step->and_back) kernels->dequantize((float *)out + at, stored, count, &step->to);
-    }
-}
-
-static bool takes_cast(const hx_node *node) {
-    if (node->op != HX_OP_CAST) return false;
-    const hx_value *in = node->in[0], *out = node->out[0];
-    int from = hx_coding_of(in).size, to = hx_coding_of(out).size;
-    return (from || to) && (from || in->type.dtype == HX_F32) && (to || out->type.dtype == HX_F32);
-}
-
-static void plan_cast(hx_cpu_planner *planner, const hx_node *node) {
-    const hx_value *in = node->in[0], *out = node->out[0];
-    cast_step step = {hx_integer_kernels_of(planner), .from = hx_coding_of(in), .to = hx_coding_of(out),
-                      .count = hx_count(out)};
-    const hx_node *user = step.from.size ? NULL : hx_cpu_only_user(planner, out);
-    if (user && user->op == HX_OP_CAST && user->out[0]->type.dtype == HX_F32) {
-        hx_cpu_absorb(planner, user);
-        out = user->out[0];
-        step.and_back = true;
-    }
-    step.in = hx_cpu_read(planner, in);
-    step.out = hx_cpu_write(planner, out);
-    if (hx_bytes(in) == hx_bytes(out)) hx_cpu_allow_in_place(planner, step.out, step.in);
-    const char *name = step.and_back ? "round" : step.to.size ? "quantize" : "dequantize";
-    hx_cpu_add_step(planner, &(hx_cpu_step){name, run_cast, &step, sizeof step, .units = hx_ceil_div(step.count, UNIT),
-                                            .cycles = (double)step.count / 3, .scratch_bytes = sizeof(float[PIECE])});
-}
-
-const hx_integer_family hx_integer_casts = {takes_cast, plan_cast};

@@ -69,4 +69,10 @@ HX_INLINE hx_floats hx_limit(hx_floats v, hx_floats lowest, hx_floats highest) {
     return hx_at_most(hx_at_least(v, lowest), highest);
 }
 
+/* Puts `filler` in the lanes from `left` on. */
+HX_INLINE hx_floats hx_fill_beyond(hx_floats v, int64_t left, float filler) {
+    static const float lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return left >= HX_LANES ? v : hx_select(hx_less(hx_load(lane_numbers), hx_splat((float)left)), v, hx_splat(filler));
+}
+
 #endif
