@@ -40,11 +40,13 @@ if(HEXCAST_COMPILER)
   target_link_libraries(hexcast_compiler PUBLIC hexcast_runtime hx::json-c hx::zlib)
 endif()
 
-foreach(folder src/backends/cpu src/backends/qnn src/compare src/tensorio src/cli)
+foreach(folder src/backends/cpu src/backends/qnn src/compare src/tensorio src/device src/cli)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+include(cmake/install.cmake)
 
 if(HEXCAST_TESTS)
   enable_testing()

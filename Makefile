@@ -38,7 +38,7 @@ test-arm: ## only the CPU back end's, built for Arm and run under QEMU
 	@ctest --test-dir build/aarch64 --output-on-failure --no-tests=error --parallel $(JOBS)
 
 test-python: setup release aarch64 ## only those in Python; PYTEST_FLAGS='-k name' picks some
-	@scripts/setup test
+	@scripts/setup test devices
 	@$(pytest)
 
 test-slow: setup release ## the long tests that `make test` leaves out

@@ -142,8 +142,11 @@ hx_status cli_parse_arguments(cli_context *cli, char **words, hx_error *error) {
     if (cli->settings.help) return HX_OK;
     if (cli->settings.config) HX_TRY(cli_read_config(cli, error));
     HX_TRY(check_operands(cli, error));
-    for (size_t i = 0; i < cli->arguments.count; i++)
-        if (cli->arguments.items[i].option->flags & CLI_WRITES_FILE)
-            HX_TRY(check_overwrites(cli, &cli->arguments.items[i], error));
+    for (size_t i = 0; i < cli->arguments.count; i++) {
+        const cli_option *option = cli->arguments.items[i].option;
+        if (option->flags & CLI_WRITES_FILE) HX_TRY(check_overwrites(cli, &cli->arguments.items[i], error));
+        if (option->flags & CLI_NEEDS_DEVICE && !cli->settings.device.address)
+            return hx_fail(error, HX_BAD_ARGUMENT, "--%s goes with --device", option->name);
+    }
     return settle_normalization(&cli->settings, error);
 }

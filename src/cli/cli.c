@@ -42,19 +42,20 @@ static hx_status dispatch(cli_context *cli, char **words, hx_error *error) {
         return HX_OK;
     }
     cli->console.verbose = cli->settings.verbose;
-    return cli->command->run(cli, error);
+    return (cli->settings.device.address ? cli->program->run_with_device : cli->command->run)(cli, error);
 }
 
 static hx_status print_result(const cli_context *cli, hx_error *error) {
     if (cli->out.failed) return hx_fail_memory(error);
+    const char *text = hx_buffer_text(&cli->out);
     bool printed =
-        printf("%s%s", hx_buffer_text(&cli->out), cli->settings.json ? "\n" : "") >= 0 && fflush(stdout) == 0;
+        printf("%s%s", text, *text && text[cli->out.size - 1] != '\n' ? "\n" : "") >= 0 && fflush(stdout) == 0;
     if (printed || errno == EPIPE) return HX_OK;
     return hx_fail(error, HX_IO_ERROR, "cannot write to standard output: %s", strerror(errno));
 }
 
 static void print_error(cli_context *cli, hx_status status, const char *message) {
-    fprintf(stderr, "error: %s\n", message);
+    cli_console_error(&cli->console, status, message);
     if (status == HX_BAD_ARGUMENT)
         fprintf(stderr, "See `%s %s%s--help`.\n", cli->program->name, cli->command ? cli->command->name : "",
                 cli->command ? " " : "");

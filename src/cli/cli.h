@@ -8,6 +8,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "cli/console.h"
+#include "device/options.h"
 #include "hexcast/compare.h"
 #include "tensorio/dataset.h"
 
@@ -35,12 +36,15 @@ typedef struct cli_settings {
     hx_compile_options compile;
     hx_image_options images;
     cli_channel_values mean, std;
+    const char *save_config;
     bool graph_text;
     hx_compare_options compare;
 
     const char *input, *state_in, *state_out;
     bool updated_inputs, check_data;
     int runs;
+
+    hx_device_options device;
 } cli_settings;
 
 /* An option as it was written, on the command line or in the config file. */
@@ -66,6 +70,7 @@ typedef struct cli_program {
     const cli_command *const *commands; /* ends with NULL */
     const hx_data_formats *formats;
     bool is_runner; /* it lacks the flags that need the host's libraries */
+    hx_status (*run_with_device)(cli_context *cli, hx_error *error); /* in the command's place, under --device */
 } cli_program;
 
 struct cli_context {

@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "device/relay.h"
+#include "tensorio/json.h"
 
 enum { QUIET_START_MS = 200, REDRAW_MS = 100, DEFAULT_COLUMNS = 80 };
 
@@ -36,11 +38,29 @@ void cli_console_clear(cli_console *console) {
     console->line_is_drawn = false;
 }
 
+static void relay(const char *kind, uint64_t first, uint64_t second, const char *text) {
+    hx_buffer line = {0};
+    hx_buffer_printf(&line, HX_RELAY_TAG "%s %" PRIu64 " %" PRIu64 " ", kind, first, second);
+    hx_json_write_string(&line, text);
+    if (fprintf(stderr, "\n%s\n", hx_buffer_text(&line)) < 0) interrupted = 1;
+    hx_buffer_free(&line);
+}
+
+void cli_console_error(cli_console *console, hx_status status, const char *message) {
+    if (console->relays)
+        relay("error", status, 0, message);
+    else
+        fprintf(stderr, "error: %s\n", message);
+}
+
 static void show_log(void *user, hx_log_level level, const char *message) {
     cli_console *console = user;
     if (level != HX_LOG_WARNING && !console->verbose) return;
     cli_console_clear(console);
-    fprintf(stderr, "%s%s\n", level == HX_LOG_WARNING ? "warning: " : "", message);
+    if (console->relays)
+        relay("log", level, 0, message);
+    else
+        fprintf(stderr, "%s%s\n", level == HX_LOG_WARNING ? "warning: " : "", message);
 }
 
 static void draw_line(const char *step, uint64_t done, uint64_t total, double seconds) {
@@ -54,14 +74,17 @@ static void draw_line(const char *step, uint64_t done, uint64_t total, double se
 
 static bool show_progress(void *user, const char *step, uint64_t done, uint64_t total) {
     cli_console *console = user;
-    if (!console->is_terminal) return !interrupted;
+    if (!*step || !(console->is_terminal || console->relays)) return !interrupted;
     /* A step that cannot count may not report again for a long time, so it shows at once. */
     double now = hx_now_ms();
     uint64_t step_hash = hx_hash_text(step);
     bool is_due = now - console->start_ms > QUIET_START_MS && now - console->drawn_ms > REDRAW_MS;
     if (is_due || (step_hash != console->step_hash && (total <= 1 || console->line_is_drawn))) {
-        draw_line(step, done, total, (now - console->start_ms) / 1000);
-        console->line_is_drawn = true;
+        if (console->relays)
+            relay("progress", done, total, step);
+        else
+            draw_line(step, done, total, (now - console->start_ms) / 1000);
+        console->line_is_drawn = !console->relays;
         console->drawn_ms = now;
     }
     console->step_hash = step_hash;
@@ -71,7 +94,9 @@ static bool show_progress(void *user, const char *step, uint64_t done, uint64_t 
 hx_host cli_console_open(cli_console *console) {
     const char *terminal = getenv("TERM");
     bool is_dumb = terminal && strcmp(terminal, "dumb") == 0;
-    *console = (cli_console){.is_terminal = isatty(STDERR_FILENO) && !is_dumb, .start_ms = hx_now_ms()};
+    *console = (cli_console){.is_terminal = isatty(STDERR_FILENO) && !is_dumb,
+                             .relays = getenv(HX_RELAY_VARIABLE) != NULL,
+                             .start_ms = hx_now_ms()};
     handle(SIGINT, note_interrupt, SA_RESETHAND);
     handle(SIGTERM, note_interrupt, SA_RESETHAND);
     handle(SIGHUP, note_interrupt, 0);

@@ -6,6 +6,7 @@
 
 typedef struct cli_console {
     bool verbose, is_terminal, line_is_drawn;
+    bool relays; /* to another hexcast, as device/relay.h describes */
     double start_ms, drawn_ms;
     uint64_t step_hash;
 } cli_console;
@@ -14,6 +15,7 @@ typedef struct cli_console {
  * so that it cleans up; a second one ends the process at once. */
 hx_host cli_console_open(cli_console *console);
 bool cli_console_is_interrupted(void);
+void cli_console_error(cli_console *console, hx_status status, const char *message);
 /* Removes the progress line. */
 void cli_console_clear(cli_console *console);
 

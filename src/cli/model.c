@@ -1,72 +1,8 @@
 #include "cli/model.h"
 
-#include <string.h>
-
+#include "cli/selection.h"
+#include "runtime/program.h"
 #include "tensorio/batching.h"
-
-static hx_status open_data(cli_context *cli, const hx_host *host, const hx_method_info *method, hx_dataset **out_data,
-                           hx_error *error) {
-    hx_dataset_options options = {host, cli->program->formats, method->inputs, method->input_count,
-                                  &cli->settings.images};
-    return hx_dataset_open(cli->settings.input, &options, out_data, error);
-}
-
-typedef enum fit { DOES_NOT_FIT, FITS_IN_BATCHES, FITS_EXACTLY } fit;
-
-static hx_status try_method(cli_context *cli, const hx_method_info *method, fit *out_fit, hx_error *error) {
-    if (!cli->settings.input) {
-        *out_fit = method->input_count ? DOES_NOT_FIT : FITS_EXACTLY;
-        return HX_OK;
-    }
-    hx_dataset *data;
-    hx_status status = open_data(cli, NULL, method, &data, error);
-    *out_fit = status != HX_OK ? DOES_NOT_FIT : hx_dataset_describe(data).exact ? FITS_EXACTLY : FITS_IN_BATCHES;
-    hx_dataset_close(data);
-    return status == HX_BAD_INPUT ? HX_OK : status;
-}
-
-static void list_methods(const hx_program *program, hx_error *error) {
-    const hx_method_info *method;
-    for (size_t m = 0; (method = hx_program_method(program, m)); m++) {
-        hx_error_append(error, "\n  %s(", method->name);
-        hx_list_inputs(method->inputs, method->input_count, error);
-        hx_error_append(error, ")");
-    }
-}
-
-static hx_status choose_by_shape(cli_context *cli, cli_model *model, hx_error *error) {
-    fit best = DOES_NOT_FIT;
-    bool is_tied = false;
-    for (size_t m = 0; m < hx_program_method_count(model->program); m++) {
-        fit found;
-        HX_TRY(try_method(cli, hx_program_method(model->program, m), &found, error));
-        if (found >= best) is_tied = found == best;
-        if (found > best) model->method_index = m;
-        best = HX_MAX(best, found);
-    }
-    if (!is_tied) return HX_OK;
-
-    const char *path = cli->settings.input;
-    hx_status status = path && best == DOES_NOT_FIT ? HX_BAD_INPUT : HX_BAD_ARGUMENT;
-    if (!path)
-        hx_error_set(error, status, "the program has several methods; choose one with --method:");
-    else if (best == DOES_NOT_FIT)
-        hx_error_set(error, status, "%s fits none of the program's methods (name one with --method to see why):", path);
-    else
-        hx_error_set(error, status, "%s fits several of the program's methods; choose one with --method:", path);
-    list_methods(model->program, error);
-    return status;
-}
-
-static hx_status choose_method(cli_context *cli, cli_model *model, hx_error *error) {
-    if (cli->settings.method)
-        HX_TRY(hx_program_find_method(model->program, cli->settings.method, &model->method_index, error));
-    else if (hx_program_method_count(model->program) > 1)
-        HX_TRY(choose_by_shape(cli, model, error));
-    model->method = hx_program_method(model->program, model->method_index);
-    if (!model->method) return hx_fail(error, HX_BAD_FILE, "the program has no methods");
-    return cli->settings.input ? open_data(cli, &cli->host, model->method, &model->data, error) : HX_OK;
-}
 
 /* On a cache line, as PyTorch's tensors are, so that times compare. */
 static void *aligned_buffer(hx_arena *arena, size_t bytes) {
@@ -94,13 +30,11 @@ static hx_status allocate_buffers(hx_arena *arena, cli_model *model, hx_error *e
 }
 
 static hx_status read_variable(hx_arena *arena, cli_model *model, const hx_stored_tensor *tensor, hx_error *error) {
-    const hx_tensor_info *variable;
-    size_t index = 0;
-    while ((variable = hx_program_variable(model->program, index)) && strcmp(variable->name, tensor->name) != 0)
-        index++;
-    if (!variable)
-        return hx_fail(error, HX_BAD_INPUT, "the program has no state named '%s'; --state-out writes what it has",
-                       tensor->name);
+    size_t index;
+    hx_error unknown;
+    if (hx_program_find_variable(model->program, tensor->name, &index, &unknown) != HX_OK)
+        return hx_fail(error, HX_BAD_INPUT, "%s", unknown.message);
+    const hx_tensor_info *variable = hx_program_variable(model->program, index);
     hx_type type = hx_info_type(variable);
     if (tensor->unreadable || !hx_shape_equal(&tensor->type.shape, &type.shape))
         return hx_fail(error, HX_BAD_INPUT, "'%s' is %s, but the program's is %s", tensor->name,
@@ -139,7 +73,11 @@ hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error) {
     HX_TRY(hx_session_create(model->program, &session, &model->session, error));
     model->load_ms = hx_now_ms() - start_ms;
 
-    HX_TRY(choose_method(cli, model, error));
+    cli_selection selection;
+    HX_TRY(cli_select(cli, model->program->module, &selection, error));
+    model->method_index = selection.index;
+    model->method = selection.method;
+    model->data = selection.data;
     HX_TRY(allocate_buffers(&cli->arena, model, error));
     return read_initial_state(cli, model, error);
 }

@@ -19,8 +19,7 @@ typedef struct cli_model {
     void **initial_state; /* from --state-in: one for each variable, or NULL where it gives none */
 } cli_model;
 
-/* The method is the one that --method names, or else the one that the data's shapes fit. Close the model whatever
- * the result. */
+/* Close the model whatever the result. */
 hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error);
 void cli_model_close(cli_model *model);
 

@@ -7,6 +7,7 @@
 
 enum {
     RUNNING = CLI_RUN | CLI_BENCH,
+    USES_DEVICE = CLI_DOCTOR | RUNNING,
     READS_IMAGES = CLI_COMPILE | CLI_COMPARE | RUNNING,
     TARGETS_SOC = CLI_COMPILE | CLI_DOCTOR
 };
@@ -30,7 +31,7 @@ const cli_option cli_options[] = {
     {"output", "FILE", CLI_COMPILE | CLI_RUN, CLI_TEXT, AT(output),
      "the file to write", CLI_WRITES_FILE, .letter = 'o'},
     {"method", "NAME", RUNNING, CLI_TEXT, AT(method),
-     "the method to call (default: the one that the data's shapes fit)"},
+     "the method to call (default: the one that the data's shapes fit)", CLI_NOT_FORWARDED},
     {"state-in", "FILE", RUNNING, CLI_TEXT, AT(state_in),
      "start each sequence from this state, not from the saved one", CLI_READS_FILE},
     {"state-out", "FILE", CLI_RUN, CLI_TEXT, AT(state_out),
@@ -43,7 +44,7 @@ const cli_option cli_options[] = {
      "how many calls to time (default: as many as fit in a second)"},
 
     {"soc", "NAME", TARGETS_SOC, CLI_TEXT, AT(compile.soc),
-     "the chip, such as SM8650; without one, a program is for the CPU"},
+     "the chip, such as SM8650, or auto to ask --device; none: the CPU"},
     {"precision", "P", CLI_COMPILE, CLI_CHOICE, AT(compile.precision),
      "fp32 (the CPU's default), fp16 (an SoC's), w8a8, w8a16, w4a16 or auto", .choices = precisions},
     {"calib", "[METHOD=]DATA", CLI_COMPILE, CLI_LIST, AT(compile.calibration_paths),
@@ -88,6 +89,10 @@ const cli_option cli_options[] = {
      "how many 4-bit weights share a scale", .choices = whole_channel},
     {"pin", "PATTERN=P", CLI_COMPILE, CLI_LIST, AT(compile.pins),
      "set the precision of the modules or nodes that match"},
+    {"holdout", "N", CLI_COMPILE, CLI_COUNT, AT(compile.holdout),
+     "keep this many calls of --calib out of calibration, and verify on them"},
+    {"save-config", "FILE", CLI_COMPILE, CLI_TEXT, AT(save_config),
+     "where --precision auto writes its choice (default: PROGRAM.config.json)", CLI_WRITES_FILE},
 
     {"input", "[METHOD=]DATA", CLI_COMPARE, CLI_LIST, AT(compare.input_paths),
      "the samples to compare on (default: the one saved in the .pt2)", CLI_READS_DATA},
@@ -121,12 +126,23 @@ const cli_option cli_options[] = {
     {"std", "R,G,B", READS_IMAGES, CLI_CHANNELS, AT(std),
      "and then divide them by this", CLI_HOST_ONLY},
 
+    {"device", "D", USES_DEVICE | CLI_COMPILE, CLI_TEXT, AT(device.address),
+     "a phone or a board: adb[:SERIAL] or ssh:[USER@]HOST[:PORT]", CLI_HOST_ONLY},
+    {"adb-server", "HOST[:PORT]", USES_DEVICE | CLI_COMPILE, CLI_TEXT, AT(device.adb_server),
+     "the adb server that has the device", CLI_HOST_ONLY | CLI_NEEDS_DEVICE},
+    {"device-dir", "DIR", USES_DEVICE | CLI_COMPILE, CLI_TEXT, AT(device.folder),
+     "hexcast's folder on the device", CLI_HOST_ONLY | CLI_NEEDS_DEVICE},
+    {"runner", "FILE", USES_DEVICE, CLI_TEXT, AT(device.runner),
+     "hexcast-run, built for the device", CLI_HOST_ONLY | CLI_NEEDS_DEVICE},
+    {"debug", NULL, USES_DEVICE, CLI_SWITCH, AT(device.debug),
+     "turn on the DSP's log, and show it if the run fails", CLI_HOST_ONLY | CLI_NEEDS_DEVICE},
+
     {"threads", "N", CLI_COMPILE | CLI_COMPARE | RUNNING, CLI_COUNT, AT(threads),
      "CPU threads (default: one for each core)"},
     {"qnn", "DIR", TARGETS_SOC | CLI_COMPARE | RUNNING, CLI_TEXT, AT(qnn_dir),
-     "a folder of QNN libraries, or a QAIRT SDK root"},
+     "a folder of QNN libraries, or a QAIRT SDK root", CLI_NOT_FORWARDED},
     {"config", "FILE", EVERYWHERE, CLI_TEXT, AT(config),
-     "read options from a JSON file, by these names; flags win"},
+     "read options from a JSON file, by these names; flags win", CLI_NOT_FORWARDED},
     {"json", NULL, EVERYWHERE, CLI_SWITCH, AT(json),
      "print the result, or the error, as one JSON object"},
     {"verbose", NULL, EVERYWHERE, CLI_SWITCH, AT(verbose),

@@ -25,7 +25,9 @@ enum cli_option_flags {
     CLI_HOST_ONLY = 1, /* hexcast-run lacks it */
     CLI_READS_DATA = 2,
     CLI_READS_FILE = 4,
-    CLI_WRITES_FILE = 8
+    CLI_WRITES_FILE = 8,
+    CLI_NEEDS_DEVICE = 16,
+    CLI_NOT_FORWARDED = 32 /* to hexcast-run on a device, as all others that it has are */
 };
 
 typedef struct cli_option {

@@ -100,11 +100,11 @@ hx_status cli_set_option(cli_context *cli, const cli_option *option, const char 
     case CLI_CHANNELS: return add_channels(option, value, member, error);
     case CLI_TEXT: break;
     }
-    /* With two paths, one would go unread. */
+    /* Of two paths, one would go unused. */
     const char **text = member;
-    if (*text && option->flags & CLI_READS_DATA)
-        return hx_fail(error, HX_BAD_ARGUMENT, "--%s is given twice; put all inputs in one file, under their names",
-                       option->name);
+    if (*text && option->flags & (CLI_READS_DATA | CLI_READS_FILE | CLI_WRITES_FILE))
+        return hx_fail(error, HX_BAD_ARGUMENT, "--%s is given twice%s", option->name,
+                       option->flags & CLI_READS_DATA ? "; put all inputs in one file, under their names" : "");
     *text = value;
     return HX_OK;
 }

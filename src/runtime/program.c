@@ -205,13 +205,17 @@ const hx_tensor_info *hx_program_variable(const hx_program *program, size_t vari
     return variable < program->variables.count ? &program->variables.items[variable].info : NULL;
 }
 
-hx_status hx_program_find_method(const hx_program *program, const char *name, size_t *out_method, hx_error *error) {
-    size_t count = hx_program_method_count(program);
+hx_status hx_module_find_method(const hx_module *module, const char *name, size_t *out_method, hx_error *error) {
+    size_t count = module->methods.count;
     for (*out_method = 0; name && *out_method < count; ++*out_method)
-        if (strcmp(program->methods[*out_method].info.name, name) == 0) return HX_OK;
+        if (strcmp(module->methods.items[*out_method].name, name) == 0) return HX_OK;
     hx_error_set(error, HX_BAD_ARGUMENT, "the program has no method called %s; it has", name ? name : "NULL");
-    for (size_t i = 0; i < count; i++) hx_error_append(error, "%s %s", i ? "," : "", program->methods[i].info.name);
+    for (size_t i = 0; i < count; i++) hx_error_append(error, "%s %s", i ? "," : "", module->methods.items[i].name);
     return HX_BAD_ARGUMENT;
+}
+
+hx_status hx_program_find_method(const hx_program *program, const char *name, size_t *out_method, hx_error *error) {
+    return hx_module_find_method(program->module, name, out_method, error);
 }
 
 hx_status hx_program_find_variable(const hx_program *program, const char *name, size_t *out_variable, hx_error *error) {

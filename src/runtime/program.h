@@ -56,6 +56,7 @@ hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method
 /* Room for each of a graph's outputs, or NULL when out of memory. */
 hx_output *hx_outputs_for(hx_arena *arena, const hx_graph *graph);
 
+hx_status hx_module_find_method(const hx_module *module, const char *name, size_t *out_method, hx_error *error);
 hx_status hx_program_find_variable(const hx_program *program, const char *name, size_t *out_variable, hx_error *error);
 
 #endif

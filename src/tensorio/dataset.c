@@ -89,6 +89,14 @@ static size_t file_of_call(const hx_dataset *d, size_t call) {
     return low;
 }
 
+/* Opens the file that holds a call, unless it is open. */
+static hx_status seek_file(hx_dataset *d, size_t call, hx_error *error) {
+    size_t index = file_of_call(d, call);
+    if (!d->file.mapping || index != d->file_index) HX_TRY(open_file(d, index, error));
+    if (d->first_calls[index] + (size_t)d->batching.calls == d->first_calls[index + 1]) return HX_OK;
+    return hx_fail(error, HX_BAD_INPUT, "%s: the file changed while it was in use", d->files.paths.items[index]);
+}
+
 static hx_status read_tensor(hx_dataset *d, size_t input_index, size_t call, void *out, hx_error *error) {
     const hx_tensor_info *input = d->options.inputs[input_index];
     const hx_stored_tensor *tensor = d->tensors[input_index];
@@ -105,18 +113,14 @@ static hx_status read_tensor(hx_dataset *d, size_t input_index, size_t call, voi
 
 static hx_status read_from_tensor_file(hx_dataset *d, size_t call, void *const *buffers, hx_sample_info *info,
                                        hx_error *error) {
-    size_t index = file_of_call(d, call), first_call = d->first_calls[index];
-    const char *path = d->files.paths.items[index];
-    if (!d->file.mapping || index != d->file_index) HX_TRY(open_file(d, index, error));
-    if (first_call + (size_t)d->batching.calls != d->first_calls[index + 1])
-        return hx_fail(error, HX_BAD_INPUT, "%s: the file changed while it was in use", path);
-
+    HX_TRY(seek_file(d, call, error));
+    size_t index = d->file_index, first_call = d->first_calls[index];
     for (size_t i = 0; i < d->options.input_count; i++) {
         const hx_tensor_info *input = d->options.inputs[i];
         if (!d->tensors[i]) continue;
         hx_status status = read_tensor(d, i, call - first_call, buffers[i], error);
         if (status != HX_OK) {
-            hx_error_prefix(error, "%s: input '%s'", path, input->name);
+            hx_error_prefix(error, "%s: input '%s'", d->files.paths.items[index], input->name);
             return status;
         }
     }
@@ -152,11 +156,15 @@ static hx_status index_images(hx_dataset *d, hx_error *error) {
     return HX_OK;
 }
 
+static size_t images_in_call(const hx_dataset *d, size_t call) {
+    return HX_MIN((size_t)d->image_batch, d->files.paths.count - call * (size_t)d->image_batch);
+}
+
 static hx_status read_from_images(hx_dataset *d, size_t call, void *const *buffers, hx_sample_info *info,
                                   hx_error *error) {
     const hx_tensor_info *input = d->options.inputs[d->image_input];
     size_t batch = (size_t)d->image_batch, first = call * batch, image_bytes = input->bytes / batch;
-    size_t count = HX_MIN(batch, d->files.paths.count - first);
+    size_t count = images_in_call(d, call);
     uint8_t *out = buffers[d->image_input];
     for (size_t i = 0; i < count; i++) {
         const char *path = d->files.paths.items[first + i];
@@ -237,3 +245,20 @@ hx_samples hx_dataset_samples(hx_dataset *dataset) {
 }
 
 hx_dataset_layout hx_dataset_describe(const hx_dataset *dataset) { return dataset->layout; }
+
+hx_status hx_dataset_sequence(hx_dataset *dataset, size_t first_call, hx_shape *out_shapes, size_t *out_calls,
+                              hx_error *error) {
+    if (dataset->files.are_images) {
+        hx_shape shape = hx_info_type(dataset->options.inputs[dataset->image_input]).shape;
+        if (shape.rank == 4) shape.dims[0] = (int64_t)images_in_call(dataset, first_call);
+        if (dataset->layout.stacked) shape = HX_SHAPE(1, shape.dims[0], shape.dims[1], shape.dims[2]);
+        out_shapes[dataset->image_input] = shape;
+        *out_calls = 1;
+        return HX_OK;
+    }
+    HX_TRY(seek_file(dataset, first_call, error));
+    for (size_t i = 0; i < dataset->options.input_count; i++)
+        if (dataset->tensors[i]) out_shapes[i] = dataset->tensors[i]->type.shape;
+    *out_calls = (size_t)dataset->batching.calls;
+    return HX_OK;
+}

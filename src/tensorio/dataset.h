@@ -8,6 +8,7 @@
 #define HX_TENSORIO_DATASET_H
 
 #include "hexcast/compiler.h"
+#include "ir/type.h"
 
 /* The kinds of file that can be read. The caller names them so that hexcast-run links no decoder. */
 typedef struct hx_data_formats hx_data_formats;
@@ -43,5 +44,9 @@ typedef struct hx_dataset_layout {
 } hx_dataset_layout;
 
 hx_dataset_layout hx_dataset_describe(const hx_dataset *dataset);
+
+/* The sequence that starts at this call: its length, and the shape in which it holds each input that is used. */
+hx_status hx_dataset_sequence(hx_dataset *dataset, size_t first_call, hx_shape *out_shapes, size_t *out_calls,
+                              hx_error *error);
 
 #endif

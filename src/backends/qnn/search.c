@@ -18,11 +18,9 @@ static const char *const library_places[] = {
 #if defined(__x86_64__)
     "lib/x86_64-linux-clang",
 #elif defined(__ANDROID__)
-    "lib/aarch64-android",
+    HX_QNN_ANDROID_FOLDERS,
 #else
-    "lib/aarch64-oe-linux-gcc11.2",
-    "lib/aarch64-ubuntu-gcc9.4",
-    "lib/aarch64-oe-linux-gcc9.3",
+    HX_QNN_ARM_LINUX_FOLDERS,
 #endif
     "onnxruntime_qnn",
 };

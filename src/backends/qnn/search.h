@@ -6,6 +6,11 @@
 
 #define HX_QNN_LIBRARY "libQnnHtp.so"
 
+/* Where an SDK keeps the libraries for devices, the best first. */
+#define HX_QNN_ANDROID_FOLDERS "lib/aarch64-android"
+#define HX_QNN_ARM_LINUX_FOLDERS \
+    "lib/aarch64-oe-linux-gcc11.2", "lib/aarch64-ubuntu-gcc9.4", "lib/aarch64-oe-linux-gcc9.3"
+
 /* Only Qualcomm's x86-64 library emulates. Anywhere else it drives a real NPU. */
 #ifdef __x86_64__
 #define HX_QNN_EMULATES true

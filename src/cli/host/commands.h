@@ -3,6 +3,7 @@
 #define HX_CLI_HOST_COMMANDS_H
 
 #include "cli/cli.h"
+#include "device/device.h"
 
 extern const cli_command cli_doctor_command, cli_compile_command, cli_inspect_command, cli_compare_command;
 
@@ -14,5 +15,11 @@ typedef void cli_summary_fn(cli_context *cli, const struct json_object *report);
 hx_status cli_show_summary(cli_context *cli, hx_report *report, cli_summary_fn *summarize, hx_error *error);
 /* The same, for a compile or an inspection. */
 hx_status cli_show_report(cli_context *cli, hx_report *report, hx_error *error);
+
+/* Opens what --device names. Close it whatever the result. */
+hx_status cli_open_device(cli_context *cli, hx_device *device, hx_error *error);
+hx_status cli_run_with_device(cli_context *cli, hx_error *error);
+/* Replaces "auto" with the name of the device's chip. */
+hx_status cli_resolve_auto_soc(cli_context *cli, const char **soc, hx_error *error);
 
 #endif

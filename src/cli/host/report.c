@@ -1,6 +1,7 @@
 /* Puts the compiler's JSON report into a few lines of text. Each line appears only if the report has its keys. */
 #include <string.h>
 
+#include "base/file.h"
 #include "base/number.h"
 #include "cli/host/commands.h"
 #include "cli/host/summary.h"
@@ -101,6 +102,17 @@ static void write_placement(hx_buffer *out, const json_object *report, bool in_f
     write_nodes(out, "CPU", member(report, "cpu_nodes"), in_full ? SIZE_MAX : MAX_NODES_SHOWN);
 }
 
+static void write_quantization(hx_buffer *out, const json_object *quantization, bool in_full) {
+    json_object *counts = member(quantization, "nodes");
+    if (!json_object_is_type(counts, json_type_object)) return;
+    write_label(out, "nodes");
+    json_object_object_foreach(counts, precision, count) if (json_object_get_int(count))
+        hx_buffer_printf(out, "%d %s, ", json_object_get_int(count), precision);
+    size_t calls = (size_t)number_of(quantization, "calibration_calls");
+    hx_buffer_printf(out, "calibrated on %zu call%s\n", calls, plural(calls));
+    write_nodes(out, "float", member(quantization, "kept_float"), in_full ? SIZE_MAX : MAX_NODES_SHOWN);
+}
+
 static void write_verdict(hx_buffer *out, const json_object *report) {
     write_label(out, "SQNR");
     if (!json_object_get_boolean(member(report, "verified"))) {
@@ -142,12 +154,34 @@ static void write_report(cli_context *cli, const json_object *report) {
     for (size_t i = 0; i < length_of(methods); i++) write_method(out, json_object_array_get_idx(methods, i), in_full);
     write_tensors(out, "state", member(report, "state"));
     write_nodes(out, "refused", member(report, "unsupported"), SIZE_MAX);
+    write_quantization(out, member(report, "quantization"), in_full);
     if (member(report, "soc")) write_placement(out, report, in_full);
     if (is_program) write_verdict(out, report);
     for (size_t i = 0; i < length_of(methods); i++) {
         const char *graph = text_of(json_object_array_get_idx(methods, i), "graph");
         if (graph) hx_buffer_printf(out, "\n%s", graph);
     }
+}
+
+/* --precision auto leaves its choice in the report, as a config. One that is in use may hold edits, and is kept. */
+static hx_status save_config(cli_context *cli, json_object *config, hx_error *error) {
+    const cli_settings *settings = &cli->settings;
+    const char *path = settings->save_config, *program = settings->output;
+    if (!config && path) hx_log(&cli->host, HX_LOG_WARNING, "%s is not written: only --precision auto chooses", path);
+    if (!config) return HX_OK;
+    if (!path) {
+        const char *dot = strrchr(program, '.');
+        int stem = (int)(dot && strcmp(dot, ".hxp") == 0 ? (size_t)(dot - program) : strlen(program));
+        if (!(path = hx_arena_printf(&cli->arena, "%.*s.config.json", stem, program))) return hx_fail_memory(error);
+        if (hx_is_same_file(path, settings->config)) return HX_OK;
+    }
+    const char *json = json_object_to_json_string_ext(config, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
+                                                                  JSON_C_TO_STRING_NOSLASHESCAPE);
+    const char *text = json ? hx_arena_printf(&cli->arena, "%s\n", json) : NULL;
+    if (!text) return hx_fail_memory(error);
+    HX_TRY(hx_write_file(path, text, strlen(text), error));
+    if (!settings->json) hx_buffer_printf(&cli->out, "  %-10s%s repeats this choice, as --config\n", "config", path);
+    return HX_OK;
 }
 
 static void log_warnings(const hx_host *host, const json_object *messages) {
@@ -159,11 +193,16 @@ hx_status cli_show_summary(cli_context *cli, hx_report *report, cli_summary_fn *
     const char *json = hx_report_json(report);
     json_object *parsed = json_tokener_parse(json);
     log_warnings(&cli->host, member(parsed, "warnings"));
+    log_warnings(&cli->host, member(parsed, "missed"));
     if (cli->settings.json)
         hx_buffer_printf(&cli->out, "%s", json);
     else if (parsed)
         summarize(cli, parsed);
     hx_status status = parsed ? HX_OK : hx_fail(error, HX_INTERNAL, "the report is not valid JSON");
+    /* The program is written by now, so this is no failure. */
+    hx_error cause;
+    if (cli->command->id == CLI_COMPILE && save_config(cli, member(parsed, "config"), &cause) != HX_OK)
+        hx_log(&cli->host, HX_LOG_WARNING, "%s", cause.message);
     json_object_put(parsed);
     hx_report_destroy(report);
     return status;

@@ -72,15 +72,23 @@ static int64_t crop_start(int64_t length, int64_t crop) {
     return length >= crop ? (int64_t)nearbyint((double)(length - crop) / 2) : -((crop - length) / 2);
 }
 
+static bool resample_rows(hx_arena *arena, hx_picture *picture, int64_t height, int64_t crop) {
+    *picture = hx_picture_transposed(*picture);
+    bool done = hx_picture_resample(arena, picture, height, crop_start(height, crop), crop);
+    *picture = hx_picture_transposed(*picture);
+    return done;
+}
+
 static bool resize_and_crop(hx_arena *arena, hx_picture *picture, frame f, int resize) {
     int64_t least_width = resize ? resize : f.width, least_height = resize ? resize : f.height;
     int64_t width = HX_MAX(least_width, least_height * picture->width / picture->height);
     int64_t height = HX_MAX(least_height, least_width * picture->height / picture->width);
+    /* Each pass rounds, so the order shows in the result. This is Pillow's. */
+    int64_t rows_lost = picture->height - height, columns_lost = picture->width - width;
+    bool rows_first = rows_lost > 0 && rows_lost > 2 * columns_lost;
+    if (rows_first && !resample_rows(arena, picture, height, f.height)) return false;
     if (!hx_picture_resample(arena, picture, width, crop_start(width, f.width), f.width)) return false;
-    *picture = hx_picture_transposed(*picture);
-    if (!hx_picture_resample(arena, picture, height, crop_start(height, f.height), f.height)) return false;
-    *picture = hx_picture_transposed(*picture);
-    return true;
+    return rows_first || resample_rows(arena, picture, height, f.height);
 }
 
 static float normalize(uint8_t sample, int channel, const hx_image_options *options) {

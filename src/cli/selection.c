@@ -1,0 +1,71 @@
+#include "cli/selection.h"
+
+#include "runtime/program.h"
+#include "tensorio/batching.h"
+
+typedef enum fit { DOES_NOT_FIT, FITS_IN_BATCHES, FITS_EXACTLY } fit;
+
+static hx_status open_data(cli_context *cli, const hx_host *host, const hx_method_info *method, hx_dataset **out_data,
+                           hx_error *error) {
+    hx_dataset_options options = {host, cli->program->formats, method->inputs, method->input_count,
+                                  &cli->settings.images};
+    return hx_dataset_open(cli->settings.input, &options, out_data, error);
+}
+
+static hx_status try_method(cli_context *cli, const hx_method_info *method, fit *out_fit, hx_error *error) {
+    if (!cli->settings.input) {
+        *out_fit = method->input_count ? DOES_NOT_FIT : FITS_EXACTLY;
+        return HX_OK;
+    }
+    hx_dataset *data;
+    hx_status status = open_data(cli, NULL, method, &data, error);
+    *out_fit = status != HX_OK ? DOES_NOT_FIT : hx_dataset_describe(data).exact ? FITS_EXACTLY : FITS_IN_BATCHES;
+    hx_dataset_close(data);
+    return status == HX_BAD_INPUT ? HX_OK : status;
+}
+
+static hx_status choose_by_shape(cli_context *cli, const hx_method_info *methods, size_t count, size_t *out_index,
+                                 hx_error *error) {
+    fit best = DOES_NOT_FIT;
+    bool is_tied = false;
+    for (size_t m = 0; m < count; m++) {
+        fit found;
+        HX_TRY(try_method(cli, &methods[m], &found, error));
+        if (found >= best) is_tied = found == best;
+        if (found > best) *out_index = m;
+        best = HX_MAX(best, found);
+    }
+    if (!is_tied) return HX_OK;
+
+    const char *path = cli->settings.input;
+    hx_status status = path && best == DOES_NOT_FIT ? HX_BAD_INPUT : HX_BAD_ARGUMENT;
+    if (!path)
+        hx_error_set(error, status, "the program has several methods; choose one with --method:");
+    else if (best == DOES_NOT_FIT)
+        hx_error_set(error, status, "%s fits none of the program's methods (name one with --method to see why):", path);
+    else
+        hx_error_set(error, status, "%s fits several of the program's methods; choose one with --method:", path);
+    for (size_t m = 0; m < count; m++) {
+        hx_error_append(error, "\n  %s(", methods[m].name);
+        hx_list_inputs(methods[m].inputs, methods[m].input_count, error);
+        hx_error_append(error, ")");
+    }
+    return status;
+}
+
+hx_status cli_select(cli_context *cli, const hx_module *module, cli_selection *out, hx_error *error) {
+    size_t count = module->methods.count;
+    *out = (cli_selection){0};
+    if (count == 0) return hx_fail(error, HX_BAD_FILE, "the program has no methods");
+    hx_method_info *methods = HX_NEW(&cli->arena, hx_method_info, count);
+    if (!methods) return hx_fail_memory(error);
+    for (size_t m = 0; m < count; m++)
+        HX_TRY(hx_describe_method(&cli->arena, &module->methods.items[m], &methods[m], error));
+
+    if (cli->settings.method)
+        HX_TRY(hx_module_find_method(module, cli->settings.method, &out->index, error));
+    else if (count > 1)
+        HX_TRY(choose_by_shape(cli, methods, count, &out->index, error));
+    out->method = &methods[out->index];
+    return cli->settings.input ? open_data(cli, &cli->host, out->method, &out->data, error) : HX_OK;
+}

@@ -1,0 +1,171 @@
+/* One run on a device: push what it lacks, run, pull the results, and clear up. */
+#include <inttypes.h>
+#include <sys/random.h>
+
+#include "device/kit.h"
+#include "device/relay.h"
+
+/* Where the DSP looks by default. Setting its search path replaces these, so they follow ours. */
+#define DSP_FOLDERS \
+    "/usr/lib/rfsa/adsp;/usr/lib/dsp/cdsp;/vendor/lib/rfsa/adsp;/vendor/dsp/cdsp;/system/lib/rfsa/adsp;/dsp"
+
+enum { RUNNER, LIBRARIES, FIRST_WORD };
+
+static const char log_script[] = "{ logcat -d -t 5000 || journalctl -q -n 2000 --no-pager || dmesg; } 2>/dev/null | "
+                                 "grep -iE 'qnn|adsprpc|fastrpc|cdsp|hexcast-run' | tail -n 40";
+
+typedef struct job {
+    hx_device *device;
+    const hx_word *words;
+    size_t word_count;
+    const char *name;      /* of its folder on the device */
+    hx_bundle *bundles;    /* the runner, the libraries, and then one for each word */
+    hx_output_file *files; /* one for each word; open where the path is set */
+} job;
+
+static bool is_open(const hx_output_file *file) { return *file->path; }
+
+static hx_status commit(hx_output_file *file, hx_error *error) {
+    hx_status status = hx_output_commit(file, error);
+    *file->path = '\0';
+    return status;
+}
+
+static hx_status gather_word(job *j, size_t index, hx_error *error) {
+    const hx_word *word = &j->words[index];
+    hx_bundle *bundle = &j->bundles[FIRST_WORD + index];
+    if (word->role == HX_WORD_OUTPUT) {
+        hx_output_file file;
+        HX_TRY(hx_output_open(&file, word->text, error));
+        j->files[index] = file;
+    }
+    bundle->kind = word->kind;
+    if (word->role == HX_WORD_FOLDER) return hx_bundle_add_folder(&j->device->arena, bundle, word->text, error);
+    return word->role == HX_WORD_FILE ? hx_bundle_add(&j->device->arena, bundle, word->text, word->kind, error) : HX_OK;
+}
+
+static hx_status gather(job *j, const hx_module *module, hx_error *error) {
+    j->bundles[RUNNER].kind = "runner";
+    j->bundles[LIBRARIES].kind = "libraries";
+    HX_TRY(hx_kit_runner(j->device, &j->bundles[RUNNER], error));
+    hx_error cause;
+    hx_status status = hx_kit_libraries(j->device, module, &j->bundles[LIBRARIES], &cause);
+    if (status != HX_OK && !module->cpu_twin) return hx_fail(error, status, "%s", cause.message);
+    if (status != HX_OK) {
+        hx_log(j->device->arena.host, HX_LOG_WARNING, "%s", cause.message);
+        hx_bundle_free(&j->bundles[LIBRARIES]);
+    }
+    for (size_t i = 0; i < j->word_count; i++) HX_TRY(gather_word(j, i, error));
+    return HX_OK;
+}
+
+static void write_word(const job *j, size_t index, hx_buffer *script) {
+    const hx_word *word = &j->words[index];
+    const char *place = j->bundles[FIRST_WORD + index].place;
+    switch (word->role) {
+    case HX_WORD_TEXT: hx_shell_quote(script, word->text); break;
+    case HX_WORD_FILE: hx_buffer_printf(script, " ../%s/%s", place, word->kind); break;
+    case HX_WORD_FOLDER: hx_buffer_printf(script, " ../%s", place); break;
+    case HX_WORD_OUTPUT: hx_buffer_printf(script, " %s", word->kind); break;
+    }
+}
+
+static void write_run_script(const job *j, hx_buffer *script) {
+    const char *libraries = j->bundles[LIBRARIES].place;
+    /* Unless there are results to pull, the job clears up after itself, even if the connection is gone by then. */
+    hx_buffer_printf(script, "mkdir \"$job\" && cd \"$job\" || exit 1; trap : HUP PIPE; ");
+    if (j->device->options.debug) hx_buffer_printf(script, "echo 0x1f >" HX_RUNNER_NAME ".farf; ");
+    if (libraries) hx_buffer_printf(script, "qnn=$folder/%s; ", libraries);
+    hx_buffer_printf(script, "env " HX_RELAY_VARIABLE "=1 ");
+    if (libraries) hx_buffer_printf(script, "LD_LIBRARY_PATH=\"$qnn${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\" ");
+    hx_buffer_printf(script, "ADSP_LIBRARY_PATH=\"%s$job;" DSP_FOLDERS "\" ../%s/" HX_RUNNER_NAME,
+                     libraries ? "$qnn;" : "", j->bundles[RUNNER].place);
+    for (size_t i = 0; i < j->word_count; i++) write_word(j, i, script);
+    if (libraries) hx_buffer_printf(script, " --qnn \"$qnn\"");
+    hx_buffer_printf(script,
+                     "; status=$?; rm -f " HX_RUNNER_NAME ".farf; cd ..; rmdir \"$job\" 2>/dev/null; exit $status");
+}
+
+/* A script in which $folder and $job are set. */
+static hx_buffer begin_script(const job *j) {
+    hx_buffer script = {.host = j->device->arena.host};
+    hx_shell_assign(&script, "folder", j->device->folder);
+    hx_buffer_printf(&script, "job=$folder/%s; ", j->name);
+    return script;
+}
+
+static hx_status finish_script(const job *j, hx_buffer *text, hx_script script, hx_error *error) {
+    hx_status status = hx_shell_run(&j->device->shell, text, &script, error);
+    hx_buffer_free(text);
+    return status;
+}
+
+static void append_device_log(const job *j, hx_error *error) {
+    hx_buffer script = begin_script(j), log = {.host = script.host};
+    hx_buffer_printf(&script, "%s", log_script);
+    if (finish_script(j, &script, (hx_script){"Reading the device's log", .output = &log}, NULL) == HX_OK)
+        hx_error_append(error, log.size ? "\nThe device's log:\n%s" : "\nThe device's log has nothing on QNN%s",
+                        hx_buffer_text(&log));
+    hx_buffer_free(&log);
+}
+
+static hx_status run(job *j, hx_buffer *output, hx_error *error) {
+    hx_buffer script = begin_script(j);
+    write_run_script(j, &script);
+    hx_status status = finish_script(j, &script, (hx_script){"Running", .output = output}, error);
+    if (status != HX_OK && j->device->options.debug) append_device_log(j, error);
+    if (status == HX_QNN_ERROR && !j->device->options.debug) hx_error_append(error, "\n--debug shows the DSP's log");
+    return status;
+}
+
+static hx_status pull_files(job *j, hx_error *error) {
+    for (size_t i = 0; i < j->word_count; i++) {
+        if (!is_open(&j->files[i])) continue;
+        hx_buffer script = begin_script(j);
+        hx_buffer_printf(&script, "cat \"$job/%s\"", j->words[i].kind);
+        HX_TRY(finish_script(j, &script, (hx_script){"Pulling the results", .output_file = &j->files[i]}, error));
+        if (j->files[i].failure) return commit(&j->files[i], error);
+    }
+    for (size_t i = 0; i < j->word_count; i++)
+        if (is_open(&j->files[i])) HX_TRY(commit(&j->files[i], error));
+    return HX_OK;
+}
+
+static hx_status pull(job *j, hx_error *error) {
+    bool has_results = false;
+    for (size_t i = 0; i < j->word_count; i++) has_results |= is_open(&j->files[i]);
+    if (!has_results) return HX_OK;
+    hx_status status = pull_files(j, error);
+    if (status != HX_OK) {
+        hx_error_append(error, "\nThe results are still on the device, in %s/%s", j->device->folder, j->name);
+        return status;
+    }
+    hx_buffer script = begin_script(j);
+    hx_buffer_printf(&script, "rm -rf \"$job\"");
+    finish_script(j, &script, (hx_script){"Clearing up"}, NULL); /* the results are safe, whatever becomes of this */
+    return HX_OK;
+}
+
+hx_status hx_device_run(hx_device *device, const hx_module *module, const hx_word *words, size_t word_count,
+                        hx_buffer *output, hx_error *error) {
+    hx_arena *arena = &device->arena;
+    uint64_t id;
+    if (getrandom(&id, sizeof id, 0) != sizeof id)
+        return hx_fail(error, HX_IO_ERROR, "the system has no random numbers");
+    job j = {device,
+             words,
+             word_count,
+             hx_arena_printf(arena, "hexcast-job-%016" PRIx64, id),
+             HX_NEW(arena, hx_bundle, FIRST_WORD + word_count),
+             HX_NEW(arena, hx_output_file, word_count)};
+    if (!j.name || !j.bundles || !j.files) return hx_fail_memory(error);
+
+    hx_status status = gather(&j, module, error);
+    if (status == HX_OK) status = hx_bundles_push(device, j.bundles, FIRST_WORD + word_count, error);
+    if (status == HX_OK) status = run(&j, output, error);
+    if (status == HX_OK) status = pull(&j, error);
+    for (size_t i = 0; i < FIRST_WORD + word_count; i++) hx_bundle_free(&j.bundles[i]);
+    for (size_t i = 0; i < word_count; i++)
+        if (is_open(&j.files[i])) hx_output_discard(&j.files[i]);
+    return status;
+}

@@ -1,0 +1,13 @@
+/* Saves a dataset again in the one format that hexcast-run reads whole. */
+#ifndef HX_TENSORIO_EXPORT_H
+#define HX_TENSORIO_EXPORT_H
+
+#include "hexcast/runtime.h"
+#include "tensorio/dataset.h"
+
+/* Fills a folder with one .safetensors file for each sequence. Read as DATA, it gives the same calls in the same
+ * layout. The dataset must be open for this method's inputs. */
+hx_status hx_dataset_export(const hx_host *host, hx_dataset *dataset, const hx_method_info *method, const char *folder,
+                            hx_error *error);
+
+#endif

@@ -1,0 +1,381 @@
+"""--device, against a real sshd and through the real adb client, both on loopback and set up here.
+
+The far side is this machine, with a few commands replaced to make it look like a phone or a board.
+"""
+
+import contextlib
+import getpass
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from adb_device import AdbDevice
+from harness import BUILD, NPU, ROOT, export_case, hexcast, load_tensors, needs_emulator, run_program, sqnr_db
+
+pytestmark = needs_emulator  # the stand-ins are x86-64 machines too
+
+AWKWARD = """it's "$(exit)" `x` é=;&*"""
+ARM_LIBRARY = b"\x7fELF".ljust(18, b"\0") + b"\xb7\0"
+SYSTEM_PATH = "/usr/bin:/bin"
+
+
+class Accumulator(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(3, 4, 3)
+        self.register_buffer("total", torch.zeros(2, 4, 6, 6))
+
+    def forward(self, x):
+        return self.total.add_(self.conv(x).relu()) * 2
+
+
+@pytest.fixture(scope="module")
+def case(tmp_path_factory):
+    torch.manual_seed(0)
+    case = export_case(tmp_path_factory.mktemp("case") / AWKWARD, Accumulator().eval(), (torch.randn(2, 3, 8, 8),))
+    hexcast("compile", case.model, "-o", case.folder / "npu.hxp", *NPU)
+    case.compile()
+    return case
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+def write_script(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
+@contextlib.contextmanager
+def serving(command, port, **options):
+    def listens():
+        assert server.poll() is None, f"{command[0]} exited"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, **options) as server:
+        try:
+            wait_until(listens)
+            yield
+        finally:
+            server.terminate()
+
+
+@dataclass
+class Device:
+    root: Path
+    address: str = ""
+    host_env: dict = field(default_factory=dict)
+
+    @property
+    def folder(self):
+        return self.root / AWKWARD.replace(";", "")
+
+    @property
+    def env(self):
+        return {"PATH": f"{self.root}/bin:{SYSTEM_PATH}", "HOME": str(self.root)}
+
+    def replace_command(self, name, body):
+        write_script(self.root / "bin" / name, body)
+
+    def pose_as(self, chip, android=""):
+        self.replace_command("getprop", f"case $1 in ro.soc.model) echo {chip};; *release) echo {android};; esac")
+
+    def pose_as_arm(self):
+        """hexcast starts the runner through env, so that is where QEMU comes in."""
+        self.replace_command("uname", "echo aarch64")
+        qemu = "qemu-aarch64 -L /usr/aarch64-linux-gnu"
+        self.replace_command("env", f'while [ "$1" != "${{1#*=}}" ]; do export "$1"; shift; done; exec {qemu} "$@"')
+
+    def hexcast(self, *arguments, **options):
+        flags = ["--device", self.address, "--device-dir", self.folder]
+        return hexcast(*arguments, *flags, env=self.host_env | {"QNN_SDK_ROOT": ""}, **options)
+
+    def json(self, *arguments, **options):
+        return json.loads(self.hexcast(*arguments, "--json", **options).stdout)
+
+    def failure(self, *arguments):
+        return self.json(*arguments, status=1)["error"]["message"]
+
+    def run(self, program, data, *flags):
+        result = self.root / f"{AWKWARD}.out"
+        self.hexcast("run", program, "--input", data, "-o", result, *flags)
+        return load_tensors(result)["output_0"]
+
+    def pushes(self, *arguments):
+        return re.findall(r"^Pushing the (.*)", self.hexcast(*arguments, "--verbose").stderr, re.MULTILINE)
+
+
+@pytest.fixture
+def board(tmp_path):
+    """A Linux machine behind an sshd that accepts one key, made for this test."""
+    device, port = Device(tmp_path), free_port()
+    for key in ("host_key", "user_key"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key], check=True)
+    (tmp_path / "known_hosts").write_text(f"[127.0.0.1]:{port} {(tmp_path / 'host_key.pub').read_text()}")
+    (tmp_path / ".bashrc").write_text("echo Welcome to this board\n")
+    client = f"-F none -i {tmp_path}/user_key -oIdentitiesOnly=yes -oIdentityAgent=none -oBatchMode=yes"
+    write_script(
+        tmp_path / "client" / "ssh",
+        f'exec {shutil.which("ssh")} {client} -oUserKnownHostsFile={tmp_path}/known_hosts "$@"',
+    )
+    device.address = f"ssh:{getpass.getuser()}@127.0.0.1:{port}"
+    device.host_env = {"PATH": f"{tmp_path}/client:{os.environ['PATH']}", "USER": ""}
+
+    sshd = Path(shutil.which("sshd", path=f"/usr/sbin:{ROOT}/.venv/openssh/usr/sbin") or pytest.fail("sshd is missing"))
+    settings = {
+        "ListenAddress": f"127.0.0.1:{port}",
+        "HostKey": tmp_path / "host_key",
+        "AuthorizedKeysFile": tmp_path / "user_key.pub",
+        "AuthenticationMethods": "publickey",
+        "StrictModes": "no",
+        "PidFile": "none",
+        "LogLevel": "ERROR",
+        "SetEnv": " ".join(f"{name}={value}" for name, value in device.env.items()),
+    }
+    for helper in ("Session", "Auth"):  # programs of their own from OpenSSH 9.8 and 10.0
+        if (path := sshd.parents[1] / "lib" / "openssh" / f"sshd-{helper.lower()}").exists():
+            settings[f"Sshd{helper}Path"] = path
+    if os.getuid() == 0:
+        Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)  # an empty folder that it insists on
+    with serving(
+        [sshd, "-D", "-e", "-f", os.devnull, *(f"-o{name}={value}" for name, value in settings.items())], port
+    ):
+        yield device
+
+
+class Phone(Device):
+    """What is behind an adb server of the test's own, which looks for no other device."""
+
+    def __init__(self, root):
+        self.port, self.plugged = free_port(), []
+        adb_env = {"ADB_EMU": "0", "ADB_MDNS": "0", "ADB_USB": "0", "HOME": str(root), "TMPDIR": str(root)}
+        adb_env |= {"ADB_SERVER_SOCKET": f"tcp:{self.port}", "ANDROID_ADB_SERVER_PORT": str(self.port)}
+        super().__init__(root, "adb", adb_env | {"ANDROID_USER_HOME": str(root)})
+
+    def plug_in(self, authorized=True):
+        device = AdbDevice(self.env, authorized)
+        self.plugged.append(device)
+        options = {"env": os.environ | self.host_env, "stdout": subprocess.DEVNULL}
+        with subprocess.Popen(["adb", "connect", device.serial], **options) as connecting:
+            listed = f"{device.serial}\t{'device' if authorized else 'unauthorized'}"
+            wait_until(lambda: listed in subprocess.check_output(["adb", "devices"], env=options["env"], text=True))
+            connecting.terminate()
+        return device
+
+
+@pytest.fixture
+def phone(tmp_path, monkeypatch):
+    monkeypatch.delenv("ANDROID_SERIAL", raising=False)
+    device = Phone(tmp_path)
+    with serving(["adb", "nodaemon", "server"], device.port, env=os.environ | device.host_env):
+        yield device
+    for plugged in device.plugged:
+        plugged.close()
+
+
+@pytest.fixture(params=["board", "phone"])
+def device(request):
+    device = request.getfixturevalue(request.param)
+    if request.param == "phone":
+        device.plug_in()
+    return device
+
+
+@pytest.fixture
+def sdk(tmp_path):
+    """The layout of a QAIRT SDK, with files that only look like its libraries."""
+    names = [f"aarch64-android/libQnn{name}.so" for name in ("Htp", "System", "HtpV73Stub", "HtpV75Stub", "HtpPrepare")]
+    for name in (*names, *(f"hexagon-v{v}/unsigned/libQnnHtpV{v}Skel.so" for v in (73, 75))):
+        path = tmp_path / "QAIRT 2.51" / "lib" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(ARM_LIBRARY)
+    return tmp_path / "QAIRT 2.51"
+
+
+def test_an_npu_program_runs_and_only_changes_are_pushed(device, case, tmp_path):
+    program = case.folder / "npu.hxp"
+    assert device.pushes("bench", program, "--runs", 1) == ["runner", "libraries", "program"]
+    np.testing.assert_array_equal(device.run(program, case.inputs), run_program(program, case.inputs)["output_0"])
+    assert device.pushes("run", program, "--input", case.inputs) == []
+
+    np.save(tmp_path / "other.npy", np.ones((2, 3, 8, 8), np.float32))
+    assert device.pushes("run", program, "--input", tmp_path / "other.npy") == ["input"]
+    next(device.folder.glob("*/libraries/*/libQnnSystem.so")).unlink()
+    assert device.pushes("run", program, "--input", case.inputs) == ["libraries"]
+    assert [path.name for path in device.folder.iterdir()] == ["hexcast-cache"]
+    shutil.rmtree(device.folder)
+
+
+def test_the_arm_runner_agrees_with_pytorch(board, case):
+    board.pose_as_arm()
+    assert sqnr_db(case.expected["output_0"], board.run(case.program, case.inputs)) > 80
+    (pushed,) = board.folder.glob("*/runner/*/hexcast-run")
+    assert pushed.read_bytes() == (BUILD / "aarch64" / "hexcast-run").read_bytes()
+
+
+def test_options_and_the_config_take_effect(device, case, tmp_path):
+    state, config = tmp_path / f"{AWKWARD}.state", tmp_path / "config.json"
+    config.write_text(json.dumps({"state-out": str(state), "threads": 1}))
+    first = device.run(case.program, case.inputs, "--config", config)
+    second = device.run(case.program, case.inputs, "--config", config, "--state-in", state)
+    np.testing.assert_array_equal(second, 2 * first)
+    np.testing.assert_array_equal(load_tensors(state)["total"], first)
+
+    config.write_text(json.dumps({"runs": 3}))
+    assert device.json("bench", case.program, "--config", config)["runs"] == 3
+
+
+def test_images_and_npz_are_converted_here(board, case, tmp_path):
+    random, flags = np.random.default_rng(0), ["--mean", 0.5, "--resize", 9]
+    for folder in ("images", "tensors"):
+        (tmp_path / folder).mkdir()
+    for index in range(3):
+        Image.fromarray(random.integers(0, 256, (12, 10, 3), np.uint8)).save(tmp_path / "images" / f"{index}.png")
+        np.savez_compressed(tmp_path / "tensors" / f"{index}.npz", random.random((index + 3, 3, 8, 8)))
+    np.save(tmp_path / "stacked.npy", random.random((3, 2, 3, 8, 8)))
+    for data in (tmp_path / "images", tmp_path / "tensors", tmp_path / "stacked.npy"):
+        expected = run_program(case.program, data, *flags)["output_0"]
+        np.testing.assert_array_equal(board.run(case.program, data, *flags), expected, strict=True)
+
+
+def test_a_method_name_stays_text(board, case, tmp_path):
+    name = AWKWARD.replace("=", "")
+    hexcast("compile", f"{name}={case.model}", f"other={case.model}", "-o", tmp_path / "two.hxp")
+    assert board.json("bench", tmp_path / "two.hxp", "--method", name, "--runs", 1)["method"] == name
+
+
+def test_old_files_are_dropped_and_the_users_own_are_not(board, case, tmp_path):
+    own = [board.folder / "weights.safetensors", board.folder / "hexcast-cache" / "input" / "notes"]
+    own[1].parent.mkdir(parents=True)
+    for path in own:
+        path.write_text("mine")
+    for value in range(6):
+        np.save(tmp_path / "x.npy", np.full((2, 3, 8, 8), value, np.float32))
+        board.run(case.program, tmp_path / "x.npy")
+    assert [path.read_text() for path in own] == ["mine", "mine"]
+    assert len(list(own[1].parent.iterdir())) == 1 + 4
+
+
+def test_soc_auto_and_doctor_ask_the_device(board, case, tmp_path):
+    command = ["compile", case.model, "-o", tmp_path / "p.hxp", "--soc", "AUTO", "--no-verify"]
+    board.pose_as("XY123")
+    assert "calls its chip 'XY123" in board.failure(*command)
+    board.pose_as("SM8550P")
+    assert board.json(*command)["soc"] == "SM8550"
+    report = board.json("doctor")
+    assert (report["soc"], report["machine"], report["measured_on"]) == ("SM8550", "x86_64", "emulator")
+    shutil.rmtree(board.folder)
+
+
+def test_a_program_for_another_chip_is_refused_before_any_push(board, case):
+    board.pose_as("SM8750")
+    assert re.search(r"SM8750.*SM8650.*V75.*V79.*--soc", board.failure("bench", case.folder / "npu.hxp"))
+    assert not board.folder.exists()
+
+
+def test_a_phone_gets_one_releases_libraries_and_its_log_is_shown(phone, case, sdk, tmp_path):
+    phone.plug_in()
+    phone.pose_as("SM8650", android=14)
+    phone.replace_command("uname", "echo aarch64")
+    phone.replace_command("logcat", "echo 'I wifi: scanning'; echo 'E adsprpc: cannot open the skel'")
+    write_script(
+        tmp_path / "runner",
+        f'{{ echo "$LD_LIBRARY_PATH"; echo "$ADSP_LIBRARY_PATH"; pwd; cat hexcast-run.farf; }} >{tmp_path}/seen; exit 7',
+    )
+    message = phone.failure("bench", case.folder / "npu.hxp", "--qnn", sdk, "--runner", tmp_path / "runner", "--debug")
+    assert "status 7" in message and "cannot open the skel" in message and "wifi" not in message
+
+    libraries, dsp_path, job, mask = (tmp_path / "seen").read_text().splitlines()
+    names = ["libQnnHtp.so", "libQnnHtpV75Skel.so", "libQnnHtpV75Stub.so", "libQnnSystem.so"]
+    assert sorted(path.name for path in Path(libraries).iterdir()) == names
+    assert (dsp_path.split(";")[:2], mask) == ([libraries, job], "0x1f")
+
+
+def test_what_a_device_lacks_is_named_with_its_source(phone, case, sdk, tmp_path):
+    phone.plug_in()
+    phone.pose_as("SM8650", android=14)
+    phone.replace_command("uname", "echo aarch64")
+    command = ["bench", case.folder / "npu.hxp"]
+    alone = shutil.copy(BUILD / "hexcast", tmp_path)
+    assert "`make android`" in phone.hexcast(*command, binary=alone, status=1).stderr
+
+    command += ["--runner", BUILD / "aarch64" / "hexcast-run"]
+    assert re.search("no libQnnHtp.so of its own.*QAIRT.*--qnn", phone.failure(*command))
+    assert "no libQnnHtp.so for Android" in phone.failure(*command, "--qnn", tmp_path)
+    (sdk / "lib/hexagon-v75/unsigned/libQnnHtpV75Skel.so").unlink()
+    assert "hexagon-v75/unsigned/libQnnHtpV75Skel.so is missing" in phone.failure(*command, "--qnn", sdk)
+
+
+def test_no_device_an_unauthorized_one_and_two(phone, case):
+    command = ["bench", case.program, "--runs", 1]
+    assert "turn on USB debugging" in phone.failure(*command)
+    phone.plug_in(authorized=False)
+    assert "accept its prompt" in phone.failure(*command)
+    second = phone.plug_in()
+    assert "--device adb:SERIAL" in phone.failure(*command)
+    phone.address = "adb:absent"
+    assert "lists the serials" in phone.failure(*command)
+
+    phone.address = f"adb:{second.serial}"
+    assert phone.json(*command, "--adb-server", f"127.0.0.1:{phone.port}")["runs"] == 1
+
+
+def test_an_ssh_key_that_is_not_accepted(board, case):
+    (board.root / "user_key.pub").write_text("")
+    assert "ssh-copy-id" in board.failure("bench", case.program)
+
+
+def test_a_full_disk_leaves_no_part_behind(device, case):
+    device.replace_command("tar", "head -c 1000 >fragment; head -c 1000 >/dev/full")
+    assert re.search("No space left.*--device-dir", device.failure("bench", case.program), re.DOTALL)
+    assert [path for path in device.folder.rglob("*") if path.is_file()] == []
+
+
+def test_a_connection_lost_while_pushing_is_made_good_by_the_next_run(phone, case):
+    cable = phone.plug_in()
+    cable.unplug_when = lambda data: cable.bytes_received > 100_000
+    phone.address = f"adb:{cable.serial}"
+    assert "was lost (Pushing the runner)" in phone.failure("bench", case.program)
+    phone.address = f"adb:{phone.plug_in().serial}"
+    assert sqnr_db(case.expected["output_0"], phone.run(case.program, case.inputs)) > 80
+
+
+def test_a_connection_lost_while_pulling_loses_nothing(phone, case, tmp_path):
+    phone.plug_in().unplug_when = lambda data: b'cat "$job' in data
+    (tmp_path / "out").write_text("earlier")
+    message = phone.failure("run", case.program, "--input", case.inputs, "-o", tmp_path / "out")
+    assert (tmp_path / "out").read_text() == "earlier"
+    kept = Path(message.split("still on the device, in ")[1]) / "output"
+    assert sqnr_db(case.expected["output_0"], load_tensors(kept)["output_0"]) > 80
+
+
+def test_the_runners_warnings_and_errors_arrive(board, export, tmp_path):
+    case = export(torch.nn.Embedding(4, 2), (torch.tensor([0]),))
+    case.compile()
+    done = board.hexcast("run", case.program, "--input", case.inputs, "--state-out", tmp_path / "state")
+    assert "warning: the program has no state" in done.stderr
+    np.save(tmp_path / "ids.npy", np.int64([0, 9]))
+    error = board.json("run", case.program, "--input", tmp_path / "ids.npy", status=1)["error"]
+    assert error["code"] == "bad_input" and "call 2 of 2" in error["message"]
