@@ -15,7 +15,7 @@ import torch
 
 from harness import BUILD, HEXCAST, NPU, ROOT, export_case, hexcast, hexcast_error, hexcast_json, needs_emulator
 
-COMMANDS = ["doctor", "compile", "inspect", "run", "bench"]
+COMMANDS = ["doctor", "compile", "inspect", "run", "bench", "compare"]
 PRECIOUS = b"an earlier result"
 
 
@@ -70,13 +70,22 @@ def one_clear_failure(*arguments, words, status=1, **options):
     return error
 
 
+def flags_in_help():
+    helps = "".join(hexcast(command, "--help").stdout for command in COMMANDS)
+    return {"--version", *re.findall(r"^  (?:-\w, )?(--[a-z-]+)", helps, re.MULTILINE)}
+
+
 def test_help_and_the_manual_list_the_same_flags():
     overview = hexcast("--help").stdout
     assert all(f"\n  {command} " in overview for command in COMMANDS)
-    helps = "".join(hexcast(command, "--help").stdout for command in COMMANDS)
-    documented = set(re.findall(r"`(--[a-z-]+)", (ROOT / "docs" / "cli.md").read_text()))
-    assert set(re.findall(r"^  (?:-\w, )?(--[a-z-]+)", helps, re.MULTILINE)) == documented - {"--version"}
+    assert flags_in_help() == set(re.findall(r"`(--[a-z-]+)", (ROOT / "docs" / "cli.md").read_text()))
     assert re.fullmatch(r"hexcast \d+\.\d+\.\d+\n", hexcast("--version").stdout)
+
+
+def test_messages_advise_only_flags_that_exist():
+    sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.c"))
+    advised = set(re.findall(r"[ \"(`'](--[a-z][a-z-]+[a-z])\b(?![.:\[]\w|->)", " ".join(re.findall(r'".*"', sources))))
+    assert advised - {"--no-pager"} <= flags_in_help()  # that one is journalctl's
 
 
 @pytest.mark.parametrize(
