@@ -75,6 +75,10 @@ hx_value *hx_gather_elements(hx_builder *b, hx_value *x, hx_value *indices, int 
     return hx_emit(b, HX_OP_GATHER_ELEMENTS, (hx_value *[]){x, indices}, 2, &(hx_attr){.index = {.axis = axis}});
 }
 
+hx_value *hx_gather_wrapping(hx_builder *b, hx_op op, hx_value *x, hx_value *indices, int axis) {
+    return hx_emit(b, op, (hx_value *[]){x, indices}, 2, &(hx_attr){.index = {.axis = axis, .wraps = true}});
+}
+
 hx_value *hx_scatter_by(hx_builder *b, hx_op op, hx_value *x, hx_value *indices, hx_value *updates, int axis,
                         enum hx_combine combine) {
     if (x->type.dtype == HX_BOOL && combine == HX_COMBINE_ADD) combine = HX_COMBINE_MAX;

@@ -41,6 +41,8 @@ hx_value *hx_scan(hx_builder *b, hx_value *x, int axis, hx_combine_fn *combine);
 hx_value *hx_varying_only_along(hx_builder *b, hx_value *x, int axis);
 /* torch.gather, with indices shaped as x off `axis`. */
 hx_value *hx_gather_elements(hx_builder *b, hx_value *x, hx_value *indices, int axis);
+/* GATHER or GATHER_ELEMENTS, with indices that count from the end if negative. */
+hx_value *hx_gather_wrapping(hx_builder *b, hx_op op, hx_value *x, hx_value *indices, int axis);
 /* SCATTER or SCATTER_ELEMENTS, with indices that may not be negative. */
 hx_value *hx_scatter_by(hx_builder *b, hx_op op, hx_value *x, hx_value *indices, hx_value *updates, int axis,
                         enum hx_combine combine);

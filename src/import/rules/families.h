@@ -36,6 +36,7 @@
     X(sort) \
     X(special) \
     X(symbolic) \
+    X(torchvision) \
     X(triangle) \
     X(unary) \
     X(view)

@@ -3,10 +3,6 @@
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
 
-static hx_value *gather_wrapping(hx_builder *b, hx_op op, hx_value *x, hx_value *indices, int axis) {
-    return hx_emit(b, op, (hx_value *[]){x, indices}, 2, &(hx_attr){.index = {.axis = axis, .wraps = true}});
-}
-
 static void lower_index_select(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "self"), *indices = hx_flatten(b, hx_arg(call, "index"));
@@ -34,7 +30,7 @@ static void lower_gather(hx_call *call) {
 
 static void lower_take(hx_call *call) {
     hx_value *x = hx_flatten(call->b, hx_arg(call, "self"));
-    hx_yield(call, gather_wrapping(call->b, HX_OP_GATHER, x, hx_arg(call, "index"), 0));
+    hx_yield(call, hx_gather_wrapping(call->b, HX_OP_GATHER, x, hx_arg(call, "index"), 0));
 }
 
 static void lower_take_along_dim(hx_call *call) {
@@ -55,17 +51,14 @@ static void lower_take_along_dim(hx_call *call) {
     indices = hx_expand(b, indices, shape);
     hx_value *vector = hx_varying_only_along(b, indices, axis);
     hx_yield(call,
-             gather_wrapping(b, vector ? HX_OP_GATHER : HX_OP_GATHER_ELEMENTS, x, vector ? vector : indices, axis));
+             hx_gather_wrapping(b, vector ? HX_OP_GATHER : HX_OP_GATHER_ELEMENTS, x, vector ? vector : indices, axis));
 }
 
 static void lower_one_hot(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *classes = hx_arg(call, "self");
     int64_t count = hx_arg_int(call, "num_classes", -1);
-    if (count < 0) {
-        hx_refuse(call, "its shape depends on the data: give num_classes");
-        return;
-    }
+    if (count < 0) hx_refuse(call, "its shape depends on the data: give num_classes");
     hx_yield(call, hx_equal(b, hx_unsqueeze(b, classes, -1), hx_iota(b, classes->type.dtype, count)));
 }
 

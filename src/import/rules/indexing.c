@@ -70,10 +70,6 @@ static hx_value *merge_axes(hx_builder *b, const selection *s, hx_value *arrange
     return hx_reshape(b, arranged, merged);
 }
 
-static hx_value *gather_wrapping(hx_builder *b, hx_value *x, hx_value *indices, int axis) {
-    return hx_emit(b, HX_OP_GATHER, (hx_value *[]){x, indices}, 2, &(hx_attr){.index = {.axis = axis, .wraps = true}});
-}
-
 /* Looking each index up in a table of offsets wraps it, scales it and checks its range, all in one node. */
 static hx_value *merge_indices(hx_builder *b, const selection *s, const hx_shape *arranged) {
     if (s->count == 1) return s->indices[s->order[s->first]];
@@ -81,7 +77,7 @@ static hx_value *merge_indices(hx_builder *b, const selection *s, const hx_shape
     for (int axis = s->first; axis < s->first + s->count; axis++) {
         hx_value *stride = hx_int_scalar(b, HX_I64, hx_shape_span(arranged, axis + 1, s->first + s->count));
         hx_value *table = hx_mul(b, hx_iota(b, HX_I64, arranged->dims[axis]), stride);
-        hx_value *offsets = gather_wrapping(b, table, s->indices[s->order[axis]], 0);
+        hx_value *offsets = hx_gather_wrapping(b, HX_OP_GATHER, table, s->indices[s->order[axis]], 0);
         merged = merged ? hx_add(b, merged, offsets) : offsets;
     }
     return merged;
@@ -93,8 +89,8 @@ static void index_get(hx_call *call) {
     selection s = select_axes(call, hx_arg_optional_list(call, "indices"), hx_rank(x));
     hx_value *arranged = hx_permute(b, x, s.order);
     if (hx_ok(call))
-        hx_yield(call,
-                 gather_wrapping(b, merge_axes(b, &s, arranged), merge_indices(b, &s, &arranged->type.shape), s.first));
+        hx_yield(call, hx_gather_wrapping(b, HX_OP_GATHER, merge_axes(b, &s, arranged),
+                                          merge_indices(b, &s, &arranged->type.shape), s.first));
 }
 
 /* `x[..., mask] = values` needs no shape that depends on the data, as long as each place gets the same values.
@@ -120,7 +116,8 @@ static hx_value *put_by_indices(hx_call *call, hx_value *x, hx_values given, hx_
     hx_value *arranged = hx_permute(b, x, s.order);
     if (!hx_ok(call)) return x;
     hx_value *merged = merge_axes(b, &s, arranged), *indices = merge_indices(b, &s, &arranged->type.shape);
-    hx_shape selected = gather_wrapping(b, merged, indices, s.first)->type.shape, flat = merged->type.shape;
+    hx_shape selected = hx_gather_wrapping(b, HX_OP_GATHER, merged, indices, s.first)->type.shape,
+             flat = merged->type.shape;
     flat.dims[s.first] = hx_count(indices);
     hx_value *in[] = {merged, hx_flatten(b, indices), hx_reshape(b, hx_expand(b, values, selected), flat)};
     int combine = !accumulates ? HX_COMBINE_SET : x->type.dtype == HX_BOOL ? HX_COMBINE_MAX : HX_COMBINE_ADD;

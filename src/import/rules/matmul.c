@@ -77,6 +77,24 @@ static void lower_chain(hx_call *call) {
     hx_yield(call, result);
 }
 
+/* A mixture of experts: consecutive runs of rows, which end at `offs`, each meet their own matrix. The runs depend on
+ * the data, so every row meets every matrix, and one result is kept. Rows after the last run are zero. */
+static void lower_grouped_product(hx_call *call) {
+    hx_builder *b = call->b;
+    bool is_fallback = call->variant;
+    hx_value *rows = operand(call, is_fallback ? "input" : "self"),
+             *experts = operand(call, is_fallback ? "weight" : "mat2");
+    if (hx_rank(rows) != 2 || hx_rank(experts) != 3)
+        hx_refuse(call, "only rows times a stack of matrices is supported");
+    hx_value *ends = hx_arg_as(call, "offs", HX_I32);
+    if (!hx_ok(call)) return;
+    hx_value *runs_before = hx_at_most(b, hx_laid_along(b, ends, 0, 3), hx_positions(b, rows, 0, HX_I32));
+    hx_value *choices =
+        hx_expand(b, hx_count_true(b, runs_before, 1 << 0, HX_I32), HX_SHAPE(1, hx_dim(rows, 0), hx_dim(experts, 2)));
+    hx_value *all = hx_pad(b, product(b, rows, experts), 0, 0, 1, 0);
+    hx_yield(call, hx_squeeze(b, hx_gather_elements(b, all, choices, 0), 0));
+}
+
 static hx_value *rotate_components(hx_builder *b, hx_value *x, int axis, int by) {
     return hx_concat(b, (hx_value *[]){hx_slice(b, x, axis, by, 3 - by, 1), hx_slice(b, x, axis, 0, by, 1)}, 2, axis);
 }
@@ -133,6 +151,8 @@ const hx_rule hx_matmul_rules[] = {
     {"linalg_vecdot", lower_vecdot},
     {"linalg_multi_dot", lower_chain},
     {"chain_matmul", lower_chain},
+    {"_grouped_mm", lower_grouped_product},
+    {"transformers::grouped_mm_fallback", lower_grouped_product, true},
     {"cross", lower_cross, true},
     {"linalg_cross", lower_cross},
     {"kron", lower_kron},

@@ -144,6 +144,29 @@ static void roll(hx_call *call) {
     hx_yield(call, hx_reshape(call->b, x, self->type.shape));
 }
 
+/* fftshift, or with a variant of -1 its inverse: rolls by half of each axis. */
+static void center_spectrum(hx_call *call) {
+    hx_value *x = hx_arg(call, "self");
+    int axes = hx_arg_axes(call, "dim", hx_rank(x));
+    for (int axis = 0; axis < hx_rank(x); axis++)
+        if (axes >> axis & 1) x = roll_axis(call->b, x, axis, call->variant * (hx_dim(x, axis) / 2));
+    hx_yield(call, x);
+}
+
+static void cartesian_product(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_values factors = hx_arg_list(call, "tensors");
+    if (factors.count > HX_MAX_RANK) hx_refuse(call, "more than %d factors are not supported", HX_MAX_RANK);
+    if (!hx_ok(call)) return;
+    hx_shape grid = {factors.count};
+    for (int i = 0; i < grid.rank; i++) grid.dims[i] = hx_count(factors.items[i]);
+    for (int i = 0; i < grid.rank; i++) {
+        hx_value *column = hx_flatten(b, hx_expand(b, hx_laid_along(b, factors.items[i], i, grid.rank), grid));
+        factors.items[i] = grid.rank == 1 ? column : hx_unsqueeze(b, column, 1);
+    }
+    hx_yield(call, hx_concat(b, factors.items, factors.count, -1));
+}
+
 enum { TO_SPACE, TO_CHANNELS };
 
 static void pixel_shuffle(hx_call *call) {
@@ -199,6 +222,9 @@ const hx_rule hx_movement_rules[] = {
     {"fliplr", flip_one, 1},
     {"rot90", rotate},
     {"roll", roll},
+    {"fft_fftshift", center_spectrum, 1},
+    {"fft_ifftshift", center_spectrum, -1},
+    {"cartesian_prod", cartesian_product},
     {"pixel_shuffle", pixel_shuffle, TO_SPACE},
     {"pixel_unshuffle", pixel_shuffle, TO_CHANNELS},
     {"channel_shuffle", channel_shuffle},

@@ -94,8 +94,7 @@ static bool read_cells(hx_call *call, stack *s) {
     if (s->cell_count == 0 || weights.count != (plain + projects) * s->cell_count)
         hx_builder_fail(call->b, HX_BAD_MODEL, "%d weights do not fit its layers", weights.count);
     double dropout = hx_arg_real(call, "dropout", 0);
-    if (hx_arg_bool(call, "train", false) && dropout > 0 && layer_count > 1)
-        hx_refuse(call, "dropout between its layers is live: call .eval() before export");
+    if (hx_arg_bool(call, "train", false) && dropout > 0 && layer_count > 1) hx_refuse(call, HX_LIVE_DROPOUT);
 
     s->cells = hx_call_alloc(call, s->cell_count, sizeof *s->cells);
     for (int i = 0; i < s->cell_count && hx_ok(call); i++) {

@@ -50,6 +50,16 @@ static hx_value *real_pixels(hx_call *call, hx_value *x) {
     return hx_is_real(x) ? x : hx_refuse(call, "interpolating integers is not supported: call .float() first");
 }
 
+/* PyTorch's CPU kernel for images of up to this height plus width ignores the factor of a nearest resize along an
+ * axis that keeps or doubles its length. */
+#define SMALL_IMAGE 128
+
+static bool ignores_factor(enum filter filter, const resizing *to, int64_t length, int64_t size) {
+    if (filter == LINEAR) return size == length;
+    bool is_small = to->axis_count == 2 && to->size[0] + to->size[1] <= SMALL_IMAGE;
+    return filter == NEAREST && is_small && (size == length || size == 2 * length);
+}
+
 static void lower_upsample(hx_call *call) {
     hx_builder *b = call->b;
     enum filter filter = call->variant;
@@ -66,7 +76,9 @@ static void lower_upsample(hx_call *call) {
     attr.resize.scale[0] = 1;
     for (int i = 0; i < to.axis_count; i++) {
         attr.resize.size[added + i] = to.size[i];
-        attr.resize.scale[added + i] = filter == LINEAR && to.size[i] == hx_dim(x, 2 + i) ? 1 : to.step[i];
+        int64_t length = hx_dim(x, 2 + i);
+        if (ignores_factor(filter, &to, length, to.size[i])) to.step[i] = (float)length / (float)to.size[i];
+        attr.resize.scale[added + i] = to.step[i];
     }
     x = filter >= LINEAR ? real_pixels(call, x) : hx_cast(b, x, HX_F32);
     x = hx_move_axis(b, added ? hx_unsqueeze(b, x, 2) : x, 1, -1);

@@ -38,8 +38,8 @@ static void lower_running_extreme(hx_call *call) {
 
 static void lower_vander(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_arg_as(call, "x", hx_result_dtype(call, 0));
-    if (!hx_needs_rank(call, x, 1, HX_MAX_RANK)) return;
+    hx_value *x = hx_with_an_axis(b, hx_arg_as(call, "x", hx_result_dtype(call, 0)));
+    if (!hx_ok(call)) return;
     hx_value *exponents = hx_iota(b, x->type.dtype, hx_arg_int(call, "N", hx_dim(x, -1)));
     if (!hx_arg_bool(call, "increasing", call->variant))
         exponents = hx_taken_from(b, (double)hx_count(exponents) - 1, exponents);

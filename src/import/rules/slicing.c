@@ -203,6 +203,18 @@ static void as_strided(hx_call *call) {
     yield_part(call, whole, hx_view_strided(call->b, whole, shape, &layout));
 }
 
+/* A dense window on the same storage. Growing it would bring in memory that nothing has set. */
+static void resize(hx_call *call) {
+    hx_tensor *self = hx_arg_tensor(call, "self");
+    hx_shape shape = hx_has_arg(call, "size") ? hx_arg_shape(call, "size") : hx_arg_tensor(call, "the_template")->shape;
+    if (!hx_shape_is_valid(&shape) || hx_shape_count(&shape) > hx_shape_count(&self->shape))
+        hx_refuse(call, "growing a tensor is not supported: pad it instead");
+    if (!hx_ok(call)) return;
+    hx_layout layout = {.offset = self->layout.offset};
+    hx_shape_strides(&shape, layout.strides);
+    hx_yield_tensor(call, hx_shape_equal(&shape, &self->shape) ? self : hx_view_strided(call->b, self, shape, &layout));
+}
+
 const hx_rule hx_slicing_rules[] = {
     {"slice", slice},
     {"slice_scatter", slice, AS_SCATTER},
@@ -226,5 +238,7 @@ const hx_rule hx_slicing_rules[] = {
     {"unfold", unfold},
     {"as_strided", as_strided},
     {"as_strided_scatter", as_strided, AS_SCATTER},
+    {"resize", resize},
+    {"resize_as", resize},
     {0},
 };

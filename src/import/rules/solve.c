@@ -61,14 +61,28 @@ static elimination eliminate(hx_builder *b, hx_value *matrix, hx_value *right_si
     return (elimination){rows, hx_concat(b, pivots, (int)HX_MAX(1, order), -1)};
 }
 
+static hx_value *pivots_of(hx_builder *b, hx_value *matrix) {
+    return eliminate(b, matrix, hx_slice(b, matrix, -1, 0, 0, 1)).pivots;
+}
+
 static hx_value *matrix_arg(hx_call *call) { return hx_arg(call, hx_has_arg(call, "A") ? "A" : "self"); }
 
-static void lower_inverse(hx_call *call) {
+/* The last result of an `_ex` op: the place of the first zero pivot, counting from 1, or else 0. */
+static void yield_info(hx_call *call, hx_value *matrix) {
     hx_builder *b = call->b;
-    hx_value *matrix = matrix_arg(call);
+    int last = hx_result_count(call) - 1;
     if (hx_arg_bool(call, "check_errors", false)) hx_refuse(call, "check_errors=True is not supported");
-    if (is_small_square(call, matrix))
-        hx_yield(call, eliminate(b, matrix, identity_matrix(b, HX_F32, hx_dim(matrix, -1))).solution);
+    if (last < 1 || !hx_result_is_needed(call, last) || !hx_ok(call)) return;
+    hx_value *is_zero = hx_pad(b, hx_is(b, pivots_of(b, matrix), 0), -1, 1, 0, false);
+    for (int i = 1; i < last; i++) hx_yield(call, NULL);
+    hx_yield(call, hx_squeeze(b, hx_squeeze(b, hx_along(b, HX_OP_ARGMAX, is_zero, -1), -1), -1));
+}
+
+static void lower_inverse(hx_call *call) {
+    hx_value *matrix = matrix_arg(call);
+    if (!is_small_square(call, matrix)) return;
+    hx_yield(call, eliminate(call->b, matrix, identity_matrix(call->b, HX_F32, hx_dim(matrix, -1))).solution);
+    yield_info(call, matrix);
 }
 
 /* Solves A X = B, or X A = B if `left` is false. */
@@ -83,7 +97,6 @@ static hx_value *solve(hx_call *call, hx_value *matrix, hx_value *right_sides) {
 static void lower_solve(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *matrix = matrix_arg(call), *right_sides = hx_arg(call, "B");
-    if (hx_arg_bool(call, "check_errors", false)) hx_refuse(call, "check_errors=True is not supported");
     if (!is_small_square(call, matrix)) return;
     hx_shape vectors = matrix->type.shape;
     vectors.rank--;
@@ -91,6 +104,33 @@ static void lower_solve(hx_call *call) {
         hx_yield(call, hx_squeeze(b, solve(call, matrix, hx_unsqueeze(b, right_sides, -1)), -1));
     else
         hx_yield(call, solve(call, matrix, right_sides));
+    yield_info(call, matrix);
+}
+
+/* Inverts the diagonal's elements, and then ever larger blocks along it, from the inverses of their two halves. That
+ * takes two products for each doubling, where substitution takes a step for each row. */
+static hx_value *triangular_inverse(hx_builder *b, hx_value *matrix, bool upper, bool unit_diagonal) {
+    int64_t order = hx_dim(matrix, -1);
+    hx_value *zero = hx_f32(b, 0), *inverse = identity_matrix(b, HX_F32, order);
+    if (!unit_diagonal) inverse = hx_where(b, hx_cast(b, inverse, HX_BOOL), hx_reciprocal(b, matrix), zero);
+    for (int64_t half = 1; half < order; half *= 2) {
+        hx_value *columns = hx_over(b, hx_iota(b, HX_I64, order), (double)half), *rows = hx_unsqueeze(b, columns, 1);
+        hx_value *in_one_block = hx_equal(b, hx_over(b, rows, 2), hx_over(b, columns, 2));
+        hx_value *joins_halves = hx_min(b, in_one_block, upper ? hx_less(b, rows, columns) : hx_less(b, columns, rows));
+        hx_value *joined = hx_matmul(b, inverse, hx_where(b, joins_halves, matrix, zero), false, false);
+        inverse = hx_sub(b, inverse, hx_matmul(b, joined, inverse, false, false));
+    }
+    return inverse;
+}
+
+static void lower_solve_triangular(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *matrix = hx_real_self(call), *right_sides = hx_arg(call, "B");
+    bool upper = hx_arg_bool(call, "upper", false), unit_diagonal = hx_arg_bool(call, "unitriangular", false);
+    if (!hx_needs_rank(call, matrix, 2, HX_MAX_RANK)) return;
+    hx_value *inverse = hx_expand(b, triangular_inverse(b, matrix, upper, unit_diagonal), matrix->type.shape);
+    bool left = hx_arg_bool(call, "left", true);
+    hx_yield(call, hx_matmul(b, left ? inverse : right_sides, left ? right_sides : inverse, false, false));
 }
 
 enum determinant { PLAIN, SIGN_AND_LOG, LOG };
@@ -99,7 +139,7 @@ static void lower_determinant(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *matrix = matrix_arg(call);
     if (!is_small_square(call, matrix)) return;
-    hx_value *pivots = eliminate(b, matrix, hx_slice(b, matrix, -1, 0, 0, 1)).pivots;
+    hx_value *pivots = pivots_of(b, matrix);
     if (!hx_ok(call)) return;
     int axes = 3 << (hx_rank(pivots) - 2);
     hx_value *sign = hx_drop_axes(b, hx_reduce(b, HX_OP_PROD, hx_sign(b, pivots), axes), axes);
@@ -135,6 +175,7 @@ const hx_rule hx_solve_rules[] = {
     {"linalg_solve", lower_solve},
     {"linalg_solve_ex", lower_solve},
     {"_linalg_solve_ex", lower_solve},
+    {"linalg_solve_triangular", lower_solve_triangular},
     {"det", lower_determinant, PLAIN},
     {"linalg_det", lower_determinant, PLAIN},
     {"_linalg_det", lower_determinant, PLAIN},
