@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup demo test test-c test-arm test-python test-slow sanitize aarch64 android lint format resnet50 clean help
+.PHONY: release setup demo test test-c test-arm test-python test-slow conformance sanitize aarch64 android lint format resnet50 clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -44,6 +44,11 @@ test-python: setup release aarch64 ## only those in Python; PYTEST_FLAGS='-k nam
 test-slow: setup release ## the long tests that `make test` leaves out
 	@scripts/setup test
 	@$(pytest) -m slow
+
+conformance: setup release ## check every op against PyTorch's OpInfo samples, and write docs/ops.md
+	@scripts/setup test
+	@PYTHONPATH=tests/python .venv/bin/python -m conformance build/hexcast --cache build/conformance --jobs $(JOBS) \
+	    --page docs/ops.md
 
 sanitize: ## build everything in build/sanitize, under ASan and UBSan
 	@scripts/setup build cmocka

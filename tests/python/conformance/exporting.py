@@ -1,0 +1,135 @@
+"""Exports calls of PyTorch ops, with their inputs and the results that eager PyTorch gives.
+
+torch.export is slow, so many calls share one program: a group. Each call is a submodule of its own, which lets the
+checker take a group apart again without PyTorch. Every tensor argument is an input of the program, so that nothing
+under test can be folded to a constant.
+"""
+
+import dataclasses
+import itertools
+import json
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch.utils import _pytree as pytree
+
+GROUP_SIZE = 48
+
+
+class Call(torch.nn.Module):
+    """One call of a function, as a module that takes the call's tensors and gives a flat list of tensors."""
+
+    def __init__(self, function: Callable, args: tuple, kwargs: dict):
+        super().__init__()
+        self.function = function
+        self.leaves, self.structure = pytree.tree_flatten((args, kwargs))
+
+    def tensors(self) -> list[torch.Tensor]:
+        """Fresh, dense copies, as a user's file would hold them."""
+        found = (leaf for leaf in self.leaves if isinstance(leaf, torch.Tensor))
+        return [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in found]
+
+    def describe(self) -> str:
+        def brief(tensor):
+            return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+
+        args, kwargs = self.arguments(map(brief, self.tensors()))
+        return ", ".join([*map(str, args), *(f"{name}={value}" for name, value in kwargs.items())])
+
+    def arguments(self, tensors: Iterable) -> tuple[tuple, dict]:
+        supply = iter(tensors)
+        leaves = [next(supply) if isinstance(leaf, torch.Tensor) else leaf for leaf in self.leaves]
+        return pytree.tree_unflatten(leaves, self.structure)
+
+    def forward(self, *tensors):
+        args, kwargs = self.arguments(tensors)
+        results = pytree.tree_leaves(self.function(*args, **kwargs))
+        return [result for result in results if isinstance(result, torch.Tensor)]
+
+
+@dataclasses.dataclass
+class Sample:
+    call: Call
+    inputs: list[torch.Tensor]
+    expected: list[torch.Tensor]
+
+
+class Group(torch.nn.Module):
+    def __init__(self, samples: list[Sample]):
+        super().__init__()
+        self.calls = torch.nn.ModuleList(sample.call for sample in samples)
+        self.input_counts = [len(sample.inputs) for sample in samples]
+
+    def forward(self, *x):
+        supply = iter(x)
+        calls = zip(self.calls, self.input_counts, strict=True)
+        return tuple(result for call, count in calls for result in call(*itertools.islice(supply, count)))
+
+
+def evaluate(call: Call) -> Sample | None:
+    """None if PyTorch itself rejects the call, or if it gives no tensor to compare."""
+    try:
+        inputs, expected = call.tensors(), call(*call.tensors())
+    except Exception:
+        return None
+    return Sample(call, inputs, expected) if expected else None
+
+
+def is_traceable(sample: Sample) -> bool:
+    try:
+        torch.export.export(sample.call, tuple(sample.call.tensors()))
+    except Exception:
+        return False
+    return True
+
+
+def save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
+    """Leaves out complex and sparse tensors. A program that needs one can then only be refused, or count as wrong."""
+    plain = {
+        name: tensor.detach().resolve_neg().clone(memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+        if tensor.layout == torch.strided and not tensor.is_complex()
+    }
+    safetensors.torch.save_file(plain, path)
+
+
+def write_group(samples: list[Sample], folder: Path, decompose: bool) -> dict:
+    inputs = [tensor for sample in samples for tensor in sample.inputs]
+    program = torch.export.export(Group(samples), tuple(tensor.clone() for tensor in inputs))
+    if decompose:
+        program = program.run_decompositions()
+    folder.mkdir(parents=True, exist_ok=True)
+    torch.export.save(program, folder / "model.pt2")
+
+    expected = [tensor for sample in samples for tensor in sample.expected]
+    save_tensors(dict(zip(program.graph_signature.user_inputs, inputs, strict=True)), folder / "inputs.safetensors")
+    save_tensors({f"output_{i}": tensor for i, tensor in enumerate(expected)}, folder / "expected.safetensors")
+    described = [{"arguments": sample.call.describe(), "outputs": len(sample.expected)} for sample in samples]
+    return {"folder": folder.name, "has_inputs": bool(inputs), "samples": described}
+
+
+def export_entry(name: str, calls: list[Call], cache: Path, *, decompose=False, values_defined=True) -> Path:
+    """Writes the folder of one entry. Its index, entry.json, comes last and so marks the folder as complete."""
+    folder = cache / name
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    samples = [sample for sample in map(evaluate, calls) if sample]
+    pending = [samples[first : first + GROUP_SIZE] for first in range(0, len(samples), GROUP_SIZE)]
+    groups = []
+    while pending:
+        members = pending.pop(0)
+        try:
+            groups.append(write_group(members, folder / str(len(groups)), decompose))
+        except Exception:
+            # One call that cannot be traced spoils the tracing of the next, so each has to be judged alone.
+            traceable = [sample for sample in members if is_traceable(sample)]
+            if len(traceable) < len(members):
+                pending += [traceable] if traceable else []
+            elif half := len(members) // 2:
+                pending += [members[:half], members[half:]]
+    index = {"name": name, "offered": len(calls), "values_defined": values_defined, "groups": groups}
+    (folder / "entry.json").write_text(json.dumps(index, indent=1))
+    return folder
