@@ -17,7 +17,7 @@ void HX_FOR_ISA(hx_map_binary)(hx_op op, const hx_block *result, const hx_source
 void HX_FOR_ISA(hx_copy_block)(const hx_block *result, const hx_source_block *in);
 void HX_FOR_ISA(hx_transpose_block)(const hx_block *result, const hx_source_block *in);
 void HX_FOR_ISA(hx_slide_window)(const hx_window_row *row);
-void HX_FOR_ISA(hx_softmax)(const hx_softmax_rows *rows);
+void HX_FOR_ISA(hx_softmax)(const hx_softmax_rows *given);
 void HX_FOR_ISA(hx_normalize)(const hx_norm_rows *rows);
 void HX_FOR_ISA(hx_reduce_rows)(const hx_reduction *reduction);
 void HX_FOR_ISA(hx_reduce_columns)(const hx_reduction *reduction);

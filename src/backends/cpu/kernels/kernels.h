@@ -56,7 +56,8 @@ typedef struct hx_softmax_rows {
     hx_source_block in, mask; /* the mask's data may be NULL */
     float scale;
     bool takes_log;
-    bool zeroes_masked_rows; /* a row that is all -inf gives zeros, not NaN */
+    /* For attention, or NULL. Each row is left undivided, and this gets its factor. One that is all -inf gives zeros. */
+    float *factors;
 } hx_softmax_rows;
 
 /* Layer norm along each row, or RMS norm if there is no bias. `in` may be `out`. */

@@ -69,9 +69,24 @@ HX_INLINE void transpose_square(float *to, int64_t to_stride, const float *from,
     }
 }
 
+static void copy_spaced(float *to, int64_t to_step, const float *from, int64_t from_step, int64_t count) {
+    _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, sizeof *to);
+}
+
 void HX_FOR_ISA(hx_transpose_block)(const hx_block *result, const hx_source_block *in) {
     const hx_block out = *result;
     const hx_source_block source = *in;
+    /* With a side as short as an image's three colours, most of each square would be empty. */
+    if (out.columns <= HX_LANES / 4 || out.rows <= HX_LANES / 4) {
+        bool by_column = out.columns < out.rows;
+        for (int64_t i = 0; i < HX_MIN(out.columns, out.rows); i++) {
+            if (by_column)
+                copy_spaced(out.data + i, out.stride, source.data + i * source.stride, 1, out.rows);
+            else
+                copy_spaced(out.data + i * out.stride, 1, source.data + i, source.stride, out.columns);
+        }
+        return;
+    }
     for (int64_t row = 0; row < out.rows; row += HX_LANES) {
         for (int64_t column = 0; column < out.columns; column += HX_LANES) {
             transpose_square(out.data + row * out.stride + column, out.stride,

@@ -7,42 +7,73 @@
 
 #define FOR_EACH_VECTOR(count) for (int64_t at = 0, left = (count); left > 0; at += HX_LANES, left -= HX_LANES)
 
-/* Writes the scores to `out`, and returns the largest that is not NaN. */
-static float write_scores(float *out, const float *in, const float *mask, float scale, int64_t count) {
-    hx_floats largest = hx_splat(-INFINITY);
-    FOR_EACH_VECTOR(count) {
-        hx_floats x = hx_load_up_to(in + at, left) * scale;
-        if (mask) x += hx_load_up_to(mask + at, left);
-        hx_store_up_to(out + at, x, left);
-        x = hx_fill_beyond(x, left, -INFINITY);
-        largest = hx_select(hx_less(largest, x), x, largest);
-    }
-    return hx_max_lanes(largest);
+/* A row's passes each wait for the one before. Taking this many rows through each pass together hides that. */
+#define SOFTMAX_ROWS 8
+
+typedef struct score_row {
+    const float *in, *mask;
+    float *out;
+    float scale;
+} score_row;
+
+HX_INLINE score_row row_at(const hx_softmax_rows *rows, int64_t row) {
+    const float *mask = rows->mask.data ? rows->mask.data + row * rows->mask.stride : NULL;
+    return (score_row){rows->in.data + row * rows->in.stride, mask, rows->out.data + row * rows->out.stride, rows->scale};
 }
 
-static void softmax_row(const hx_softmax_rows *rows, float *out, float largest) {
-    const int64_t count = rows->out.columns;
-    const bool takes_log = rows->takes_log, is_masked = rows->zeroes_masked_rows && largest == -INFINITY;
-    if (is_masked) largest = 0;
+/* Lanes beyond the row are -inf. */
+HX_INLINE hx_floats scores_at(score_row row, int64_t at, int64_t left) {
+    hx_floats x = hx_load_up_to(row.in + at, left) * row.scale;
+    return hx_fill_beyond(row.mask ? x + hx_load_up_to(row.mask + at, left) : x, left, -INFINITY);
+}
+
+/* A NaN may or may not count: the next pass spreads it anyway. */
+HX_INLINE float largest_score(score_row row, int64_t count) {
+    hx_floats largest = hx_splat(-INFINITY), other = largest;
+    int64_t at = 0;
+    for (; at + 2 * HX_LANES <= count; at += 2 * HX_LANES) {
+        largest = hx_at_least(largest, scores_at(row, at, HX_LANES));
+        other = hx_at_least(other, scores_at(row, at + HX_LANES, HX_LANES));
+    }
+    for (; at < count; at += HX_LANES) largest = hx_at_least(largest, scores_at(row, at, count - at));
+    return hx_max_lanes(hx_at_least(largest, other));
+}
+
+HX_INLINE hx_floats write_power(score_row row, int64_t at, int64_t left, float largest, bool takes_log) {
+    hx_floats x = scores_at(row, at, left) - largest;
+    hx_floats power = hx_exp2_in_range(hx_at_least(x * HX_LOG2_E, hx_splat(-200)));
+    hx_store_up_to(row.out + at, takes_log ? x : power, left);
+    return power;
+}
+
+HX_INLINE float write_powers(score_row row, int64_t count, float largest, bool takes_log) {
     hx_floats sums = hx_zeros();
-    FOR_EACH_VECTOR(count) {
-        hx_floats x = hx_load_up_to(out + at, left) - largest;
-        hx_floats power = hx_exp2_in_range(hx_limit(x * HX_LOG2_E, hx_splat(-200), hx_zeros()));
-        sums += hx_fill_beyond(power, left, 0);
-        hx_store_up_to(out + at, takes_log ? x : power, left);
-    }
-    float sum = hx_sum_lanes(sums);
-    if (is_masked && sum == 0) return;
-    hx_floats factor = hx_splat(takes_log ? 1 : 1 / sum), shift = hx_splat(takes_log ? -logf(sum) : 0);
-    FOR_EACH_VECTOR(count) hx_store_up_to(out + at, hx_fma(hx_load_up_to(out + at, left), factor, shift), left);
+    int64_t at = 0;
+    for (; at + HX_LANES <= count; at += HX_LANES) sums += write_power(row, at, HX_LANES, largest, takes_log);
+    if (at < count) sums += write_power(row, at, count - at, largest, takes_log);
+    return hx_sum_lanes(sums);
 }
 
-void HX_FOR_ISA(hx_softmax)(const hx_softmax_rows *rows) {
-    for (int64_t row = 0; row < rows->out.rows; row++) {
-        float *out = rows->out.data + row * rows->out.stride;
-        const float *mask = rows->mask.data ? rows->mask.data + row * rows->mask.stride : NULL;
-        softmax_row(rows, out,
-                    write_scores(out, rows->in.data + row * rows->in.stride, mask, rows->scale, rows->out.columns));
+void HX_FOR_ISA(hx_softmax)(const hx_softmax_rows *given) {
+    const hx_softmax_rows rows = *given;
+    const int64_t count = rows.out.columns;
+    for (int64_t first = 0; first < rows.out.rows; first += SOFTMAX_ROWS) {
+        const int64_t taken = HX_MIN(SOFTMAX_ROWS, rows.out.rows - first);
+        float largest[SOFTMAX_ROWS], sums[SOFTMAX_ROWS];
+        for (int64_t i = 0; i < taken; i++) largest[i] = largest_score(row_at(&rows, first + i), count);
+        for (int64_t i = 0; i < taken; i++) {
+            bool is_masked = rows.factors && largest[i] == -INFINITY;
+            sums[i] = write_powers(row_at(&rows, first + i), count, is_masked ? 0 : largest[i], rows.takes_log);
+        }
+        for (int64_t i = 0; i < taken; i++) {
+            if (rows.factors) {
+                rows.factors[first + i] = sums[i] == 0 ? 0 : 1 / sums[i];
+                continue;
+            }
+            float *out = row_at(&rows, first + i).out;
+            hx_floats factor = hx_splat(rows.takes_log ? 1 : 1 / sums[i]), shift = hx_splat(rows.takes_log ? -logf(sums[i]) : 0);
+            FOR_EACH_VECTOR(count) hx_store_up_to(out + at, hx_fma(hx_load_up_to(out + at, left), factor, shift), left);
+        }
     }
 }
 

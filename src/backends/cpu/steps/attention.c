@@ -46,6 +46,7 @@ static void attend(const attention_step *step, const hx_cpu_worker *worker, int6
     hx_source_block queries = {row_of(worker, &step->query, batch, head, first), step->query.strides[2]};
     multiply_packed(&step->keys, keys, 0, step->keys.depth, queries, scores);
 
+    float factors[BLOCK_QUERIES];
     int64_t rows_alike = seen == shared ? rows : 1;
     for (int64_t row = 0; row < rows; row += rows_alike) {
         float *weights = scores.data + row * scores.stride;
@@ -55,7 +56,7 @@ static void attend(const attention_step *step, const hx_cpu_worker *worker, int6
             .mask = {step->mask.base ? row_of(worker, &step->mask, batch, head, first + row) : NULL,
                      step->mask.strides[2]},
             .scale = step->scale,
-            .zeroes_masked_rows = true,
+            .factors = factors + row,
         });
     }
     multiply_packed(&step->values, values, 0, shared, (hx_source_block){scores.data, scores.stride}, out);
@@ -64,6 +65,7 @@ static void attend(const attention_step *step, const hx_cpu_worker *worker, int6
                         (hx_source_block){scores.data + row * scores.stride + shared},
                         (hx_block){out.data + row * out.stride, 0, 1, out.columns});
     }
+    step->keys.kernels->map_binary(HX_OP_MUL, &out, &(hx_source_block){out.data, out.stride}, &(hx_source_block){factors, 1, true});
 }
 
 static void run_attention(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {

@@ -5,12 +5,12 @@
  *   hx_splat(x)
  *   hx_load_part(p, n), hx_store_part(p, v, n)   touch only the first n lanes, 0 to HX_LANES; the others load as 0
  *   hx_fma(a, b, c)                              a * b + c
- *   hx_at_least(v, bound), hx_at_most(v, bound)  keep a NaN in v; `bound` must not be NaN
+ *   hx_at_least(v, bound), hx_at_most(v, bound)  keep a NaN in v; for one in `bound` they give either operand
  *   hx_less(a, b), hx_equal(a, b), hx_is_nan(v)  give masks
  *   hx_select(mask, if_set, if_clear), hx_any(mask)
  *   hx_round(v), hx_floor(v), hx_sqrt(v)         rounding is half to even
  *   hx_scale_by_power(v, n)                      v * 2^n, for v from 0.5 to 2 and whole n from -200 to 200
- *   hx_sum_lanes(v), hx_max_lanes(v)             the latter is for lanes without NaN
+ *   hx_sum_lanes(v), hx_max_lanes(v)             with a NaN among them, the latter gives any lane
  *   hx_transpose_lanes(rows)                     HX_LANES vectors, in place */
 #ifndef HX_BACKENDS_CPU_VECTOR_VECTOR_H
 #define HX_BACKENDS_CPU_VECTOR_VECTOR_H
