@@ -15,6 +15,16 @@ hx_status hx_reference_node(const hx_node *node, const void *const *in, void *co
 
 hx_fold_fn hx_reference_fold;
 
+/* The positions along one axis that an interpolated result reads, and their weights. A position of -1 reads zero. */
+typedef struct hx_taps {
+    int count;
+    int64_t position[4];
+    float weight[4];
+} hx_taps;
+
+/* For a RESIZE node and one of its spatial axes. All the positions lie inside the operand. */
+hx_taps hx_resize_taps(const hx_node *node, int axis, int64_t result_position);
+
 /* Sees the contents of a value, in its own type. They last until it returns. A failure ends the run. */
 typedef hx_status hx_observe_fn(void *user, const hx_value *value, const void *data, hx_error *error);
 

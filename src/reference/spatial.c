@@ -38,13 +38,6 @@ hx_status hx_plain_pool(const hx_plain_call *call) {
     return HX_OK;
 }
 
-/* The positions along one axis that a result reads, and their weights. A position of -1 reads zero. */
-typedef struct taps {
-    int count;
-    int64_t position[4];
-    float weight[4];
-} taps;
-
 static float cubic_weight(float distance) {
     const float a = -0.75f;
     if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
@@ -52,20 +45,20 @@ static float cubic_weight(float distance) {
 }
 
 /* Positions may lie outside the axis. One that is not finite is far outside it. */
-static taps taps_around(int mode, float coordinate) {
+static hx_taps taps_around(int mode, float coordinate) {
     if (!(fabsf(coordinate) < (float)HX_MAX_ELEMENTS)) coordinate = -100;
-    if (mode == HX_NEAREST) return (taps){1, {llrintf(coordinate)}, {1}};
+    if (mode == HX_NEAREST) return (hx_taps){1, {llrintf(coordinate)}, {1}};
     int64_t below = (int64_t)floorf(coordinate);
     float past = coordinate - (float)below;
-    if (mode == HX_LINEAR) return (taps){2, {below, below + 1}, {1 - past, past}};
-    return (taps){4,
-                  {below - 1, below, below + 1, below + 2},
-                  {cubic_weight(past + 1), cubic_weight(past), cubic_weight(1 - past), cubic_weight(2 - past)}};
+    if (mode == HX_LINEAR) return (hx_taps){2, {below, below + 1}, {1 - past, past}};
+    return (hx_taps){4,
+                     {below - 1, below, below + 1, below + 2},
+                     {cubic_weight(past + 1), cubic_weight(past), cubic_weight(1 - past), cubic_weight(2 - past)}};
 }
 
 /* Adds the weighted pixels that the taps of the remaining axes select. */
-static void blend(float *out, int64_t channels, const float *pixels, const int64_t *dims, const taps *along, int axes,
-                  float weight) {
+static void blend(float *out, int64_t channels, const float *pixels, const int64_t *dims, const hx_taps *along,
+                  int axes, float weight) {
     if (axes == 0) {
         for (int64_t c = 0; c < channels; c++) out[c] += weight * pixels[c];
         return;
@@ -78,7 +71,7 @@ static void blend(float *out, int64_t channels, const float *pixels, const int64
                   weight * along->weight[i]);
 }
 
-typedef taps taps_fn(const hx_plain_call *call, int64_t result_pixel, int axis, int64_t result_position);
+typedef hx_taps taps_fn(const hx_plain_call *call, int64_t result_pixel, int axis, int64_t result_position);
 
 static hx_status interpolate(const hx_plain_call *call, taps_fn *find_taps) {
     const hx_shape *from = &call->node->in[0]->type.shape, *to = &call->node->out[0]->type.shape;
@@ -86,7 +79,7 @@ static hx_status interpolate(const hx_plain_call *call, taps_fn *find_taps) {
     int64_t channels = from->dims[axes + 1], pixels = hx_shape_span(to, 0, axes + 1);
     memset(call->out[0], 0, pixels * channels * sizeof(float));
     for (int64_t pixel = 0; pixel < pixels; pixel++) {
-        taps along[HX_MAX_SPATIAL] = {{0}};
+        hx_taps along[HX_MAX_SPATIAL] = {{0}};
         int64_t rest = pixel;
         for (int i = axes - 1; i >= 0; rest /= to->dims[i + 1], i--)
             along[i] = find_taps(call, pixel, i, rest % to->dims[i + 1]);
@@ -96,20 +89,24 @@ static hx_status interpolate(const hx_plain_call *call, taps_fn *find_taps) {
     return HX_OK;
 }
 
-static taps resize_taps(const hx_plain_call *call, int64_t result_pixel, int axis, int64_t result_position) {
-    (void)result_pixel;
-    int mode = call->attr->resize.mode, coordinates = call->attr->resize.coordinates;
-    int64_t length = hx_dim(call->node->in[0], axis + 1), size = call->attr->resize.size[axis];
-    float scale = call->attr->resize.scale[axis], at = (float)result_position, coordinate;
+hx_taps hx_resize_taps(const hx_node *node, int axis, int64_t result_position) {
+    int mode = node->attr.resize.mode, coordinates = node->attr.resize.coordinates;
+    int64_t length = hx_dim(node->in[0], axis + 1), size = node->attr.resize.size[axis];
+    float scale = node->attr.resize.scale[axis], at = (float)result_position, coordinate;
     if (coordinates == HX_ALIGN_CORNERS) {
         coordinate = size > 1 ? at * ((float)(length - 1) / (float)(size - 1)) : 0;
     } else {
         float offset = coordinates == HX_HALF_PIXEL ? 0.5f : 0;
         coordinate = mode == HX_NEAREST ? floorf((at + offset) * scale) : (at + offset) * scale - offset;
     }
-    taps found = taps_around(mode, mode == HX_LINEAR ? HX_MAX(coordinate, 0) : coordinate);
+    hx_taps found = taps_around(mode, mode == HX_LINEAR ? HX_MAX(coordinate, 0) : coordinate);
     for (int i = 0; i < found.count; i++) found.position[i] = HX_MIN(HX_MAX(found.position[i], 0), length - 1);
     return found;
+}
+
+static hx_taps resize_taps(const hx_plain_call *call, int64_t result_pixel, int axis, int64_t result_position) {
+    (void)result_pixel;
+    return hx_resize_taps(call->node, axis, result_position);
 }
 
 static float bring_inside(const hx_attr *attr, float coordinate, int64_t length) {
@@ -122,14 +119,14 @@ static float bring_inside(const hx_attr *attr, float coordinate, int64_t length)
     return fminf(fmaxf(coordinate, 0), (float)(length - 1));
 }
 
-static taps grid_taps(const hx_plain_call *call, int64_t result_pixel, int axis, int64_t result_position) {
+static hx_taps grid_taps(const hx_plain_call *call, int64_t result_pixel, int axis, int64_t result_position) {
     (void)result_position;
     const hx_attr *attr = call->attr;
     int64_t axes = hx_rank(call->node->in[0]) - 2, length = hx_dim(call->node->in[0], axis + 1);
     float unit = ((const float *)call->in[1])[result_pixel * axes + axes - 1 - axis] + 1;
     float coordinate = attr->sample.align_corners ? unit / 2 * (float)(length - 1) : (unit * (float)length - 1) / 2;
     bool cubic = attr->sample.mode == HX_CUBIC; /* pads each tap, where the others pad the coordinate */
-    taps found = taps_around(attr->sample.mode, cubic ? coordinate : bring_inside(attr, coordinate, length));
+    hx_taps found = taps_around(attr->sample.mode, cubic ? coordinate : bring_inside(attr, coordinate, length));
     for (int i = 0; i < found.count; i++) {
         int64_t position = cubic ? (int64_t)bring_inside(attr, (float)found.position[i], length) : found.position[i];
         found.position[i] = position >= 0 && position < length ? position : -1;

@@ -166,6 +166,45 @@ static void test_convolutions(void **state) {
     }
 }
 
+static void test_widely_dilated_convolution(void **state) {
+    test_context *t = *state;
+    hx_builder *b = test_build(t);
+    hx_attr attr = {
+        .window = {.stride = {1, 1}, .dilation = {9, 4}, .pad_before = {9, 4}, .pad_after = {9, 4}, .groups = 1}};
+    hx_value *in[] = {input(t, HX_SHAPE(1, 6, 5, 300)), test_random_constant(t, HX_SHAPE(20, 3, 3, 300))};
+    expect_kernels(t, hx_clamp(b, hx_emit(b, HX_OP_CONV, in, 2, &attr), 0, 6), CLOSE_DB, "conv");
+}
+
+static void test_transposed_convolutions(void **state) {
+    test_context *t = *state;
+    for (int trial = 0; trial < 30; trial++) {
+        hx_builder *b = test_build(t);
+        hx_shape image, kernel;
+        hx_attr attr = random_window(t, 2, &image, &kernel);
+        attr.window.groups = 1;
+        for (int i = 0; i < 2; i++) {
+            attr.window.pad_before[i] /= 2;
+            attr.window.pad_after[i] = attr.window.pad_after[i] / 2 - pick(t, 0, 2);
+        }
+        kernel.dims[0] = pick(t, 1, 70);
+        kernel.dims[3] = image.dims[3] = pick(t, 1, 9);
+        hx_value *in[] = {input(t, image), test_random_constant(t, kernel), weight(t, HX_SHAPE(kernel.dims[0]))};
+        hx_value *y = hx_emit(b, HX_OP_CONV_TRANSPOSE, in, coin(t) ? 3 : 2, &attr);
+        expect_kernels(t, random_epilogue(t, y), CLOSE_DB, "conv_transpose");
+    }
+}
+
+static void test_resize(void **state) {
+    test_context *t = *state;
+    for (int trial = 0; trial < 27; trial++) {
+        hx_builder *b = test_build(t);
+        hx_value *x = input(t, HX_SHAPE(2, pick(t, 2, 9), pick(t, 2, 9), pick(t, 1, 40)));
+        hx_attr attr = {.resize = {trial % 3, trial / 3 % 3, {pick(t, 1, 30), pick(t, 10, 30)}}};
+        for (int i = 0; i < 2; i++) attr.resize.scale[i] = (float)hx_dim(x, i + 1) / (float)attr.resize.size[i];
+        expect_kernels(t, random_epilogue(t, hx_emit(b, HX_OP_RESIZE, &x, 1, &attr)), CLOSE_DB, "resize");
+    }
+}
+
 static void test_tiled_windows(void **state) {
     test_context *t = *state;
     for (int trial = 0; trial < 36; trial++) {
@@ -278,6 +317,15 @@ static void test_rows(void **state) {
     }
 }
 
+static void test_softmax_along_an_inner_axis(void **state) {
+    test_context *t = *state;
+    for (int axis = 0; axis < 2; axis++) {
+        hx_builder *b = test_build(t);
+        hx_value *y = hx_along(b, HX_OP_SOFTMAX, input(t, HX_SHAPE(3, 140, 83)), axis);
+        assert_string_equal(check_non_finite(t, y, CLOSE_DB).text, "softmax");
+    }
+}
+
 static void test_reductions(void **state) {
     test_context *t = *state;
     const hx_op ops[] = {HX_OP_SUM, HX_OP_MEAN, HX_OP_AMAX, HX_OP_AMIN};
@@ -359,6 +407,21 @@ static void test_broadcasting_chains(void **state) {
     }
 }
 
+static void test_compare_and_choose(void **state) {
+    test_context *t = *state;
+    const hx_op ops[] = {HX_OP_LT, HX_OP_LE, HX_OP_EQ};
+    for (int trial = 0; trial < 24; trial++) {
+        hx_builder *b = test_build(t);
+        hx_shape whole = HX_SHAPE(pick(t, 2, 40), pick(t, 2, 90)), per_row = HX_SHAPE(whole.dims[0], 1);
+        hx_value *x = input(t, trial % 4 ? whole : per_row), *y = input(t, per_row);
+        hx_value *holds =
+            hx_binary(b, ops[trial % HX_COUNT(ops)], hx_unary(b, HX_OP_ROUND, x), hx_unary(b, HX_OP_FLOOR, y));
+        hx_add_output(b, holds);
+        hx_value *chosen = hx_where(b, holds, input(t, whole), coin(t) ? x : hx_f32(b, -INFINITY));
+        assert_null(strstr(check_non_finite(t, hx_unary(b, HX_OP_ABS, chosen), EXACT_DB).text, "reference"));
+    }
+}
+
 static hx_value *random_move(test_context *t, hx_value *x) {
     hx_builder *b = &t->builder;
     int axis = (int)pick(t, 0, hx_rank(x) - 1);
@@ -397,6 +460,11 @@ int main(void) {
         TEST(test_products_of_many_blocks),
         TEST(test_matmul),
         TEST(test_convolutions),
+        TEST(test_widely_dilated_convolution),
+        TEST(test_transposed_convolutions),
+        TEST(test_resize),
+        TEST(test_softmax_along_an_inner_axis),
+        TEST(test_compare_and_choose),
         TEST(test_tiled_windows),
         TEST(test_pools),
         TEST(test_winograd),

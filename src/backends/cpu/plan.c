@@ -8,12 +8,15 @@
 
 /* These get only nodes on plain, non-empty float32 tensors. */
 static hx_cpu_family_fn *const float_families[] = {
-    hx_cpu_plan_band,      hx_cpu_plan_winograd, hx_cpu_plan_product,   hx_cpu_plan_attention,
-    hx_cpu_plan_pointwise, hx_cpu_plan_rows,     hx_cpu_plan_reduction, hx_cpu_plan_group_norm,
+    hx_cpu_plan_band,          hx_cpu_plan_winograd, hx_cpu_plan_product,
+    hx_cpu_plan_attention,     hx_cpu_plan_rows,     hx_cpu_plan_reduction,
+    hx_cpu_plan_group_norm,    hx_cpu_plan_resize,   hx_cpu_plan_transposed_conv,
+    hx_cpu_plan_inner_softmax,
 };
 
-/* These get any node without empty tensors. */
-static hx_cpu_family_fn *const general_families[] = {hx_cpu_plan_movement, hx_cpu_plan_quantized};
+/* These then get any node without empty tensors. */
+static hx_cpu_family_fn *const general_families[] = {hx_cpu_plan_movement, hx_cpu_plan_quantized,
+                                                     hx_cpu_plan_pointwise};
 
 static bool offer(hx_cpu_planner *planner, const hx_node *node, hx_cpu_family_fn *const *families, size_t count) {
     for (size_t i = 0; i < count; i++) {
@@ -59,8 +62,8 @@ static void plan_node(hx_cpu_planner *planner, const hx_node *node) {
     move_to(planner, node, node->id + 1);
     planner->is_planned[node->id] = true;
     if (node->op != HX_OP_OPAQUE && !has_empty_tensor(node)) {
-        if (offer(planner, node, general_families, HX_COUNT(general_families))) return;
         if (hx_cpu_is_float_node(node) && offer(planner, node, float_families, HX_COUNT(float_families))) return;
+        if (offer(planner, node, general_families, HX_COUNT(general_families))) return;
     }
     plan_whole_node(planner, node);
 }

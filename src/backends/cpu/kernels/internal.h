@@ -14,6 +14,11 @@ void HX_FOR_ISA(hx_multiply)(const hx_product *product);
 void HX_FOR_ISA(hx_map_unary)(hx_op op, const hx_attr *attributes, const hx_block *result, const hx_source_block *in);
 void HX_FOR_ISA(hx_map_binary)(hx_op op, const hx_block *result, const hx_source_block *in,
                                const hx_source_block *other);
+void HX_FOR_ISA(hx_compare)(hx_op op, const hx_block *size, const hx_flag_block *result, const hx_source_block *in,
+                            const hx_source_block *other);
+void HX_FOR_ISA(hx_choose)(const hx_block *result, const hx_flag_block *flags, const hx_source_block *if_set,
+                           const hx_source_block *if_clear);
+void HX_FOR_ISA(hx_blend)(const hx_block *result, const hx_source_block *in, const hx_taps *taps);
 void HX_FOR_ISA(hx_copy_block)(const hx_block *result, const hx_source_block *in);
 void HX_FOR_ISA(hx_transpose_block)(const hx_block *result, const hx_source_block *in);
 void HX_FOR_ISA(hx_slide_window)(const hx_window_row *row);

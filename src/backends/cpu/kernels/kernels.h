@@ -3,7 +3,7 @@
 #ifndef HX_BACKENDS_CPU_KERNELS_KERNELS_H
 #define HX_BACKENDS_CPU_KERNELS_KERNELS_H
 
-#include "ir/op.h"
+#include "reference/reference.h"
 
 /* A matrix to read. */
 typedef struct hx_source_block {
@@ -17,6 +17,13 @@ typedef struct hx_block {
     float *data;
     int64_t stride, rows, columns;
 } hx_block;
+
+/* Booleans, one to a byte. */
+typedef struct hx_flag_block {
+    uint8_t *data;
+    int64_t stride;
+    bool repeats;
+} hx_flag_block;
 
 typedef struct hx_bounds {
     bool apply;
@@ -41,9 +48,9 @@ typedef enum hx_window_op { HX_WINDOW_CONVOLVE, HX_WINDOW_MAX, HX_WINDOW_SUM } h
 typedef struct hx_window_row {
     hx_window_op op;
     hx_block out;
-    const float *const *lines; /* the input rows under the window, without those in the padding */
-    int64_t line_count;        /* may be 0 */
-    int64_t width, pixel_stride;
+    const float *const *lines;                    /* the input rows under the window, without those in the padding */
+    int64_t line_count;                           /* may be 0 */
+    int64_t offset, width, pixel_stride;          /* of the pixels in each line */
     int64_t kernel, stride, dilation, pad_before; /* along the row */
     const float *weights;                         /* [line][kernel][channels] */
     const float *bias;                            /* or NULL */
@@ -56,7 +63,8 @@ typedef struct hx_softmax_rows {
     hx_source_block in, mask; /* the mask's data may be NULL */
     float scale;
     bool takes_log;
-    /* For attention, or NULL. Each row is left undivided, and this gets its factor. One that is all -inf gives zeros. */
+    /* For attention, or NULL. Each row is left undivided, and this gets its factor. One that is all -inf gives zeros.
+     */
     float *factors;
 } hx_softmax_rows;
 
@@ -122,6 +130,14 @@ typedef struct hx_float_kernels {
     /* In both, `out` may be an operand that does not repeat. hx_has_map says which ops they take. */
     void (*map_unary)(hx_op op, const hx_attr *attr, const hx_block *out, const hx_source_block *x);
     void (*map_binary)(hx_op op, const hx_block *out, const hx_source_block *x, const hx_source_block *y);
+
+    /* LT, LE or EQ, into as many flags as `size` has elements. */
+    void (*compare)(hx_op op, const hx_block *size, const hx_flag_block *out, const hx_source_block *x,
+                    const hx_source_block *y);
+    void (*choose)(const hx_block *out, const hx_flag_block *flags, const hx_source_block *if_set,
+                   const hx_source_block *if_clear);
+    /* Row i of `out` is the sum of the rows of `in` that taps[i] weighs. */
+    void (*blend)(const hx_block *out, const hx_source_block *in, const hx_taps *taps);
 
     /* These two move any four-byte elements. To `copy`, NULL data means zeros. */
     void (*copy)(const hx_block *out, const hx_source_block *in);

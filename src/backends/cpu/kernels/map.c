@@ -1,4 +1,4 @@
-/* Pointwise ops over a block. */
+/* Pointwise ops, blends and copies over a block. */
 #include "backends/cpu/kernels/internal.h"
 
 HX_INLINE hx_floats read_operand(const hx_source_block *operand, int64_t row, int64_t column, int64_t left) {
@@ -48,6 +48,60 @@ void HX_FOR_ISA(hx_map_binary)(hx_op op, const hx_block *result, const hx_source
     }
 }
 
+typedef uint8_t lane_bytes __attribute__((vector_size(HX_LANES)));
+
+HX_INLINE void copy_flags(void *to, const void *from, int64_t left) {
+    if (left >= HX_LANES)
+        memcpy(to, from, HX_LANES);
+    else
+        memcpy(to, from, (size_t)left);
+}
+
+void HX_FOR_ISA(hx_compare)(hx_op op, const hx_block *size, const hx_flag_block *result, const hx_source_block *in,
+                            const hx_source_block *other) {
+    const hx_block out = *size;
+    const hx_flag_block flags = *result;
+    const hx_source_block first = *in, second = *other;
+    FOR_EACH_VECTOR(out) {
+        hx_floats x = read_operand(&first, row, column, left), y = read_operand(&second, row, column, left);
+        hx_ints holds = op == HX_OP_LT ? x < y : op == HX_OP_LE ? x <= y : x == y;
+        lane_bytes bytes = __builtin_convertvector(holds & 1, lane_bytes);
+        copy_flags(flags.data + row * flags.stride + column, &bytes, left);
+    }
+}
+
+void HX_FOR_ISA(hx_choose)(const hx_block *result, const hx_flag_block *flags, const hx_source_block *if_set,
+                           const hx_source_block *if_clear) {
+    const hx_block out = *result;
+    const hx_flag_block condition = *flags;
+    const hx_source_block first = *if_set, second = *if_clear;
+    FOR_EACH_VECTOR(out) {
+        const uint8_t *start = condition.data + row * condition.stride;
+        lane_bytes bytes = {0};
+        if (condition.repeats)
+            bytes += *start;
+        else
+            copy_flags(&bytes, start + column, left);
+        hx_bits is_set = (hx_bits)(__builtin_convertvector(bytes, hx_ints) != 0);
+        hx_bits x = (hx_bits)read_operand(&first, row, column, left),
+                y = (hx_bits)read_operand(&second, row, column, left);
+        hx_store_up_to(out.data + row * out.stride + column, (hx_floats)((x & is_set) | (y & ~is_set)), left);
+    }
+}
+
+void HX_FOR_ISA(hx_blend)(const hx_block *result, const hx_source_block *in, const hx_taps *taps) {
+    const hx_block out = *result;
+    const hx_source_block source = *in;
+    FOR_EACH_VECTOR(out) {
+        hx_floats sum = hx_zeros();
+        for (int i = 0; i < taps[row].count; i++) {
+            sum =
+                hx_fma(read_operand(&source, taps[row].position[i], column, left), hx_splat(taps[row].weight[i]), sum);
+        }
+        hx_store_up_to(out.data + row * out.stride + column, sum, left);
+    }
+}
+
 void HX_FOR_ISA(hx_copy_block)(const hx_block *result, const hx_source_block *in) {
     const hx_block out = *result;
     const hx_source_block first = *in;
@@ -70,7 +124,8 @@ HX_INLINE void transpose_square(float *to, int64_t to_stride, const float *from,
 }
 
 static void copy_spaced(float *to, int64_t to_step, const float *from, int64_t from_step, int64_t count) {
-    _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, sizeof *to);
+    _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * to_step, from + i * from_step, sizeof *to);
 }
 
 void HX_FOR_ISA(hx_transpose_block)(const hx_block *result, const hx_source_block *in) {

@@ -27,7 +27,8 @@ HX_INLINE void slide_any(const hx_window_row *given, hx_window_op op) {
             hx_floats total = first_value(&row, op, channel, left), weight = hx_zeros();
             for (int64_t line = 0; line < row.line_count; line++) {
                 for (int64_t tap = first_tap; tap < end_tap; tap++) {
-                    const float *from = row.lines[line] + (start + tap * row.dilation) * row.pixel_stride + channel;
+                    const float *from =
+                        row.lines[line] + row.offset + (start + tap * row.dilation) * row.pixel_stride + channel;
                     if (op == HX_WINDOW_CONVOLVE) {
                         weight = hx_load_up_to(row.weights + (line * row.kernel + tap) * channels + channel, left);
                     }
@@ -46,7 +47,7 @@ HX_INLINE void slide_tile(const hx_window_row *row, hx_window_op op, int kernel,
     hx_floats totals[TILE_PIXELS], weights[WIDEST_KERNEL] = {0};
     hx_floats first = first_value(row, op, channel, HX_LANES);
     HX_UNROLL for (int i = 0; i < TILE_PIXELS; i++) totals[i] = first;
-    int64_t start = (pixel * stride - row->pad_before) * row->pixel_stride + channel;
+    int64_t start = row->offset + (pixel * stride - row->pad_before) * row->pixel_stride + channel;
     for (int64_t line = 0; line < row->line_count; line++) {
         if (op == HX_WINDOW_CONVOLVE) {
             const float *taps = row->weights + line * kernel * row->out.columns + channel;
@@ -102,7 +103,7 @@ HX_INLINE void slide_tiles(const hx_window_row *given, hx_window_op op, int kern
 
 TILED_WINDOWS(DEFINE_WINDOW)
 
-void HX_FOR_ISA(hx_slide_window)(const hx_window_row *row) {
+static void slide(const hx_window_row *row) {
     if (row->dilation == 1 && row->out.columns >= HX_LANES) {
         TILED_WINDOWS(TRY_WINDOW)
     }
@@ -110,5 +111,26 @@ void HX_FOR_ISA(hx_slide_window)(const hx_window_row *row) {
     case HX_WINDOW_CONVOLVE: slide_any(row, HX_WINDOW_CONVOLVE); break;
     case HX_WINDOW_MAX: slide_any(row, HX_WINDOW_MAX); break;
     case HX_WINDOW_SUM: slide_any(row, HX_WINDOW_SUM); break;
+    }
+}
+
+/* At a stride of 1, a dilated window is an ordinary one on every so many pixels. */
+void HX_FOR_ISA(hx_slide_window)(const hx_window_row *row) {
+    const int64_t gap = row->dilation;
+    if (gap == 1 || row->stride > 1) {
+        slide(row);
+        return;
+    }
+    for (int64_t pixel = 0; pixel < HX_MIN(gap, row->out.rows); pixel++) {
+        hx_window_row phase = *row;
+        phase.dilation = 1;
+        phase.pad_before = hx_ceil_div(row->pad_before - pixel, gap);
+        int64_t first = pixel - row->pad_before + phase.pad_before * gap;
+        phase.offset += first * row->pixel_stride;
+        phase.width = hx_ceil_div(row->width - first, gap);
+        phase.pixel_stride *= gap;
+        phase.out = (hx_block){row->out.data + pixel * row->out.stride, row->out.stride * gap,
+                               hx_ceil_div(row->out.rows - pixel, gap), row->out.columns};
+        slide(&phase);
     }
 }

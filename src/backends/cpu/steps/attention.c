@@ -5,6 +5,7 @@
 #include "backends/cpu/steps/gemm.h"
 
 #define BLOCK_QUERIES 24
+#define MOST_PREFETCHED_KEYS 256 /* a longer head repays its misses, and leaves no room for the next */
 
 typedef struct attention_step {
     hx_cpu_view query, key, value, mask, out;
@@ -65,7 +66,32 @@ static void attend(const attention_step *step, const hx_cpu_worker *worker, int6
                         (hx_source_block){scores.data + row * scores.stride + shared},
                         (hx_block){out.data + row * out.stride, 0, 1, out.columns});
     }
-    step->keys.kernels->map_binary(HX_OP_MUL, &out, &(hx_source_block){out.data, out.stride}, &(hx_source_block){factors, 1, true});
+    step->keys.kernels->map_binary(HX_OP_MUL, &out, &(hx_source_block){out.data, out.stride},
+                                   &(hx_source_block){factors, 1, true});
+}
+
+/* A head's rows lie far apart, in short runs that the processor does not foresee. */
+static void prefetch_rows(const hx_cpu_worker *worker, const hx_cpu_view *view, int64_t batch, int64_t head,
+                          int64_t first, int64_t end, int64_t columns) {
+    for (int64_t row = first; row < end; row++) {
+        const float *start = row_of(worker, view, batch, head, row);
+        for (int64_t column = 0; column < columns; column += hx_aligned_floats(1))
+            __builtin_prefetch(start + column, 0, 2);
+    }
+}
+
+/* Asks for one block's share of the operands of the head after this one. */
+static void prefetch_next_head(const attention_step *step, const hx_cpu_worker *worker, int64_t unit, int64_t blocks) {
+    int64_t batch = (unit / blocks + 1) / step->heads, head = (unit / blocks + 1) % step->heads, block = unit % blocks;
+    int64_t first = block * step->block_queries, end = HX_MIN(first + step->block_queries, step->queries);
+    int64_t key_count = step->keys.columns, first_key = key_count * block / blocks,
+            end_key = key_count * (block + 1) / blocks;
+    prefetch_rows(worker, &step->query, batch, head, first, end, step->keys.depth);
+    prefetch_rows(worker, &step->key, batch, head / step->heads_per_key, first_key, end_key, step->keys.depth);
+    prefetch_rows(worker, &step->value, batch, head / step->heads_per_key, first_key, end_key, step->values.columns);
+    prefetch_rows(worker, &step->out, batch, head, first, end, step->values.columns);
+    if (step->mask.base && step->mask.strides[1])
+        prefetch_rows(worker, &step->mask, batch, head, first, end, key_count);
 }
 
 static void run_attention(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
@@ -80,6 +106,8 @@ static void run_attention(const void *state, const hx_cpu_worker *worker, int64_
             hx_cpu_pack_matrix(&step->values, row_of(worker, &step->value, batch, key_head, 0),
                                scratch + step->values_offset);
         }
+        if (unit + blocks < end && step->keys.columns <= MOST_PREFETCHED_KEYS)
+            prefetch_next_head(step, worker, unit, blocks);
         attend(step, worker, batch, head, unit % blocks * step->block_queries);
     }
 }

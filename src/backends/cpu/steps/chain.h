@@ -1,5 +1,5 @@
 /* Chains of pointwise nodes, each the only user of the one before. A chain runs block by block, in place in its
- * result, while the block is in cache: as a step of its own, or as the epilogue of the step that feeds it. */
+ * result, while the block is in cache: as the epilogue of the step that feeds it. */
 #ifndef HX_BACKENDS_CPU_STEPS_CHAIN_H
 #define HX_BACKENDS_CPU_STEPS_CHAIN_H
 
@@ -36,6 +36,8 @@ typedef enum hx_cpu_kernel_ending {
 /* Changes nothing in the planner. The matrix's rows are the runs of the source's last axis. */
 void hx_cpu_find_epilogue(const hx_cpu_planner *planner, const hx_value *source, hx_cpu_kernel_ending ending,
                           hx_cpu_epilogue *epilogue);
+/* The same, with links alone, and over the source's own shape. The caller writes the result. */
+void hx_cpu_find_chain(const hx_cpu_planner *planner, const hx_value *source, hx_cpu_epilogue *chain);
 /* Absorbs its nodes and declares what they read. Without `is_written` the result stays inside the step. */
 void hx_cpu_take_epilogue(hx_cpu_planner *planner, hx_cpu_epilogue *epilogue, bool is_written);
 
@@ -48,5 +50,11 @@ hx_source_block hx_cpu_addend_block(const hx_cpu_epilogue *epilogue, const hx_cp
 /* Runs the links on a block that holds this row and column first. */
 void hx_cpu_finish_block(const hx_cpu_epilogue *epilogue, const hx_cpu_worker *worker, const hx_block *block,
                          int64_t row, int64_t column);
+
+/* A view of `value` broadcast to `shape`, which steps by 0 or 1 along the innermost axis that is longer than 1. */
+hx_cpu_view hx_cpu_broadcast_view(const hx_cpu_planner *planner, const hx_value *value, const hx_shape *shape);
+/* The block of such a view whose first element has this row-major index. */
+hx_source_block hx_cpu_block_of(const hx_cpu_view *view, const hx_cpu_worker *worker, const hx_shape *shape,
+                                int64_t index);
 
 #endif

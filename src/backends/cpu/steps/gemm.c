@@ -38,8 +38,9 @@ static const float *batch_start(const hx_cpu_gemm *gemm, const hx_cpu_worker *wo
     return hx_cpu_view_floats(worker, view) + hx_strides_offset(&gemm->batch, gemm->batch.rank, view->strides, batch);
 }
 
+/* Sets *out_is_padding if the block holds nothing else, as is common under a widely dilated kernel. */
 static hx_source_block left_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part,
-                                  int64_t first_step, int64_t depth) {
+                                  int64_t first_step, int64_t depth, bool *out_is_padding) {
     const hx_float_kernels *kernels = gemm->panels.kernels;
     if (part->left) return (hx_source_block){part->left + first_step, gemm->panels.depth};
     const float *left = batch_start(gemm, worker, &gemm->left, part->batch);
@@ -53,7 +54,9 @@ static hx_source_block left_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *
         kernels->transpose(&gathered,
                            &(hx_source_block){left + first_step * gemm->left_stride + part->row, gemm->left_stride});
         break;
-    case HX_LEFT_PATCHES: hx_cpu_gather_patches(kernels, &gemm->window, left, part->row, first_step, &gathered); break;
+    case HX_LEFT_PATCHES:
+        *out_is_padding = !hx_cpu_gather_patches(kernels, &gemm->window, left, part->row, first_step, &gathered);
+        break;
     }
     if (!gemm->gate.base) return block;
     kernels->map_binary(HX_OP_MUL, &gathered, &block,
@@ -87,8 +90,9 @@ static void run_row_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
 
     for (int64_t step = 0; step < panels->depth; step += gemm->block_depth) {
         hx_product product = {.depth = HX_MIN(gemm->block_depth, panels->depth - step)};
-        product.left = left_block(gemm, worker, part, step, product.depth);
-        bool is_last = step + product.depth == panels->depth;
+        bool is_last = step + product.depth == panels->depth, is_padding = false;
+        product.left = left_block(gemm, worker, part, step, product.depth, &is_padding);
+        if (is_padding && step > 0 && !is_last) continue;
         if (is_last) product.bounds = epilogue->bounds;
         for (int64_t done = 0; done < part->out.columns; done += panels->width) {
             int64_t column = part->column + done, result_column = group_column + column;

@@ -23,8 +23,8 @@ hx_cpu_window hx_cpu_window_of(const hx_node *node);
 /* The taps from *out_first up to *out_end fall inside the input, at this position of the output. */
 void hx_cpu_taps_inside(const hx_cpu_sweep *sweep, int64_t position, int64_t *out_first, int64_t *out_end);
 /* Fills `out` with a part of the matrix that has a row for each output pixel: the pixel's patch, for the one group
- * whose first channel is at `image`. */
-void hx_cpu_gather_patches(const hx_float_kernels *kernels, const hx_cpu_window *window, const float *image,
+ * whose first channel is at `image`. False if that part is all padding. */
+bool hx_cpu_gather_patches(const hx_float_kernels *kernels, const hx_cpu_window *window, const float *image,
                            int64_t first_row, int64_t first_column, const hx_block *out);
 
 /* A matrix to be cut into panels. It is contiguous along its depth or along its columns. */

@@ -46,10 +46,10 @@ static void copy_pixels(const hx_float_kernels *kernels, const stretch *s, int64
     kernels->copy(&out, &(hx_source_block){s->line + s->start + pixel * s->step + first, s->step});
 }
 
-static void gather_stretch(const hx_float_kernels *kernels, const stretch *s) {
+static bool gather_stretch(const hx_float_kernels *kernels, const stretch *s) {
     if (!s->line) {
         kernels->copy(&s->out, &(hx_source_block){0});
-        return;
+        return false;
     }
     int64_t length = s->out.columns, first_whole = 0, end_whole = s->out.rows;
     while (first_whole < end_whole && s->start + first_whole * s->step < 0) first_whole++;
@@ -65,6 +65,7 @@ static void gather_stretch(const hx_float_kernels *kernels, const stretch *s) {
         int64_t first = HX_MAX(-start, 0), end = HX_MIN(s->line_length - start, length);
         if (first < end) copy_pixels(kernels, s, pixel, 1, first, end);
     }
+    return s->start < s->line_length && s->start + (s->out.rows - 1) * s->step + length > 0;
 }
 
 /* Where a tap reads along an axis, or -1 in the padding. */
@@ -74,7 +75,7 @@ static int64_t tap_position(const hx_cpu_sweep *sweep, int64_t position, int64_t
 }
 
 /* For pixels of one output row, from `x` on. Rows are counted through all the images. */
-static void gather_in_row(const hx_float_kernels *kernels, const hx_cpu_window *window, const float *image, int64_t row,
+static bool gather_in_row(const hx_float_kernels *kernels, const hx_cpu_window *window, const float *image, int64_t row,
                           int64_t x, int64_t first_column, const hx_block *out) {
     const hx_cpu_sweep *depth = &window->axes[0], *height = &window->axes[1], *width = &window->axes[2];
     int64_t y = row % height->out_length, z = row / height->out_length % depth->out_length;
@@ -86,6 +87,7 @@ static void gather_in_row(const hx_float_kernels *kernels, const hx_cpu_window *
     int64_t skipped = first_column % length, index = first_column / length;
     int64_t tap_x = index % per_line, tap_y = index / per_line % height->kernel,
             tap_z = index / per_line / height->kernel;
+    bool has_input = false;
     for (int64_t done = 0; done < out->columns; skipped = 0) {
         int64_t in_z = tap_position(depth, z, tap_z), in_y = tap_position(height, y, tap_y);
         stretch s = {
@@ -95,7 +97,7 @@ static void gather_in_row(const hx_float_kernels *kernels, const hx_cpu_window *
             .start = (x * width->stride + tap_x * width->dilation - width->pad_before) * window->channels + skipped,
             .step = width->stride * window->channels,
         };
-        gather_stretch(kernels, &s);
+        has_input |= gather_stretch(kernels, &s);
         done += s.out.columns;
         if (++tap_x < per_line) continue;
         tap_x = 0;
@@ -103,15 +105,18 @@ static void gather_in_row(const hx_float_kernels *kernels, const hx_cpu_window *
         tap_y = 0;
         tap_z++;
     }
+    return has_input;
 }
 
-void hx_cpu_gather_patches(const hx_float_kernels *kernels, const hx_cpu_window *window, const float *image,
+bool hx_cpu_gather_patches(const hx_float_kernels *kernels, const hx_cpu_window *window, const float *image,
                            int64_t first_row, int64_t first_column, const hx_block *out) {
     int64_t width = window->axes[2].out_length, row = first_row / width, x = first_row % width;
+    bool has_input = false;
     for (int64_t done = 0; done < out->rows; row++, x = 0) {
         hx_block pixels = {out->data + done * out->stride, out->stride, HX_MIN(width - x, out->rows - done),
                            out->columns};
-        gather_in_row(kernels, window, image, row, x, first_column, &pixels);
+        has_input |= gather_in_row(kernels, window, image, row, x, first_column, &pixels);
         done += pixels.rows;
     }
+    return has_input;
 }

@@ -1,4 +1,4 @@
-/* Softmax and the norms along the last axis, and reductions. */
+/* Softmax, the norms along the last axis, and reductions. */
 #include "backends/cpu/steps/chain.h"
 
 #define BLOCK_FLOATS 4096
@@ -49,6 +49,52 @@ bool hx_cpu_plan_rows(hx_cpu_planner *planner, const hx_node *node) {
                                  .units = step.epilogue.shape.dims[0],
                                  .grain = hx_ceil_div(BLOCK_FLOATS, step.epilogue.shape.dims[1]),
                                  .cycles = (double)hx_count(node->out[0]) * 8 / step.epilogue.kernels->lanes,
+                             });
+    return true;
+}
+
+/* Softmax along an axis that is not the last. The operand is [outer][length][inner], and a unit is one outer index and
+ * a block of inner ones. */
+typedef struct inner_softmax_step {
+    const hx_float_kernels *kernels;
+    int64_t length, inner;
+    hx_cpu_slot in, out;
+} inner_softmax_step;
+
+static void run_inner_softmax(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    const inner_softmax_step *step = state;
+    const hx_float_kernels *kernels = step->kernels;
+    int64_t inner = step->inner, across = hx_ceil_div(inner, BLOCK_COLUMNS);
+    for (int64_t unit = first; unit < end; unit++) {
+        int64_t column = unit % across * BLOCK_COLUMNS, offset = unit / across * step->length * inner + column;
+        hx_block out = {(float *)hx_cpu_address(worker, step->out) + offset, inner, step->length,
+                        HX_MIN(BLOCK_COLUMNS, inner - column)};
+        float figures[BLOCK_COLUMNS];
+        hx_source_block in = {(const float *)hx_cpu_address(worker, step->in) + offset, inner},
+                        so_far = {out.data, inner};
+        kernels->reduce_columns(&(hx_reduction){HX_OP_AMAX, in, out.rows, out.columns, NULL, 1, figures});
+        kernels->map_binary(HX_OP_SUB, &out, &in, &(hx_source_block){figures});
+        kernels->map_unary(HX_OP_EXP, &(hx_attr){0}, &out, &so_far);
+        kernels->reduce_columns(&(hx_reduction){HX_OP_SUM, so_far, out.rows, out.columns, NULL, 1, figures});
+        kernels->map_binary(HX_OP_DIV, &out, &so_far, &(hx_source_block){figures});
+    }
+}
+
+bool hx_cpu_plan_inner_softmax(hx_cpu_planner *planner, const hx_node *node) {
+    if (node->op != HX_OP_SOFTMAX) return false;
+    const hx_shape *shape = &node->in[0]->type.shape;
+    int axis = node->attr.axis;
+    inner_softmax_step step = {hx_cpu_floats(planner), shape->dims[axis], hx_shape_span(shape, axis + 1, shape->rank)};
+    step.in = hx_cpu_read(planner, node->in[0]);
+    step.out = hx_cpu_write(planner, node->out[0]);
+    hx_cpu_allow_in_place(planner, step.out, step.in);
+    hx_cpu_add_step(planner, &(hx_cpu_step){
+                                 .kernel = "softmax",
+                                 .run = run_inner_softmax,
+                                 .state = &step,
+                                 .state_size = sizeof step,
+                                 .units = hx_shape_span(shape, 0, axis) * hx_ceil_div(step.inner, BLOCK_COLUMNS),
+                                 .cycles = (double)hx_shape_count(shape) * 14 / step.kernels->lanes,
                              });
     return true;
 }
