@@ -69,8 +69,11 @@ test_kernel_names test_check_cpu(test_context *t, hx_graph *graph, void *const *
     if (!inputs) inputs = test_random_inputs(t, graph);
     void **expected = test_run_reference(t, graph, inputs);
     test_kernel_names kernels = {""};
+    bool is_quantized = false;
+    for (size_t i = 0; i < graph->node_count; i++) is_quantized |= hx_node_is_quantized(graph->nodes[i]);
     for (size_t set = 0; hx_cpu_isa_at(set); set++) {
         const char *isa = hx_cpu_isa_at(set)->name;
+        if (set > 0 && !is_quantized && hx_cpu_isa_at(set)->floats == hx_cpu_isa_at(set - 1)->floats) continue;
         hx_cpu_plan *plan;
         EXPECT_OK(t, hx_cpu_plan_create(graph, &(hx_cpu_options){.isa = isa}, &plan, &t->error));
         void **alone = test_run_plan(t, graph, plan, 1, inputs, NULL, set == 0 ? &kernels : NULL);
