@@ -48,6 +48,22 @@ HX_API hx_engine hx_program_engine(const hx_program *program);
 /* Why a program compiled with a CPU twin is running on it, or NULL if it is not. */
 HX_API const char *hx_program_fallback_reason(const hx_program *program);
 
+typedef enum hx_power_mode {
+    HX_POWER_DEFAULT = 0,   /* leaves the NPU's clocks to the system */
+    HX_POWER_BURST = 1,     /* the fastest, until the chip grows hot */
+    HX_POWER_SUSTAINED = 2, /* fast, for long runs */
+    HX_POWER_BALANCED = 3,
+    HX_POWER_SAVER = 4
+} hx_power_mode;
+
+/* Votes for the NPU's clocks, until the next call or the program's end. Only a device is affected. */
+HX_API hx_status hx_program_set_power(hx_program *program, hx_power_mode mode, hx_error *error);
+
+/* Memory for inputs and outputs that a device's NPU uses in place, where other memory is copied on every run.
+ * Elsewhere it is ordinary memory. Release it before destroying the program. */
+HX_API hx_status hx_program_allocate_buffer(hx_program *program, size_t bytes, void **out_buffer, hx_error *error);
+HX_API void hx_program_release_buffer(hx_program *program, void *buffer);
+
 /* Owned by the program: later releases may add members. */
 typedef struct hx_method_info {
     const char *name;

@@ -141,9 +141,11 @@ static hx_status tighten(settler *s, hx_node_run run, size_t *first, size_t *end
     return HX_OK;
 }
 
-/* Deals with everything in a failing run that is at fault, in about 2 log2(n) prepares for each fault. */
-static hx_status bisect(settler *s, hx_node_run run, const hx_error *failure, bool timed_out) {
+/* Deals with everything that is at fault in the run that has just failed, in about 2 log2(n) prepares for each fault.
+ */
+static hx_status bisect(settler *s, hx_node_run run, const hx_error *failure) {
     if (run.count == 1) return remedy(s, run, failure);
+    bool timed_out = hx_preparer_get_tally(s->preparer)->timed_out;
     size_t middle = run.count / 2;
     const hx_node_run halves[] = {hx_subrun(run, 0, middle), hx_subrun(run, middle, run.count)};
     bool found = false;
@@ -151,7 +153,7 @@ static hx_status bisect(settler *s, hx_node_run run, const hx_error *failure, bo
         bool fails;
         hx_error half_failure;
         HX_TRY(probe(s, halves[i], &fails, &half_failure));
-        if (fails) HX_TRY(bisect(s, halves[i], &half_failure, hx_preparer_get_tally(s->preparer)->timed_out));
+        if (fails) HX_TRY(bisect(s, halves[i], &half_failure));
         found |= fails;
     }
     if (found) return HX_OK;
@@ -165,16 +167,9 @@ static hx_status bisect(settler *s, hx_node_run run, const hx_error *failure, bo
 }
 
 static hx_status recover(settler *s, hx_node_run run, const hx_error *failure) {
-    const hx_preparer_tally *tally = hx_preparer_get_tally(s->preparer);
-    bool timed_out = tally->timed_out;
     hx_log(s->c->host, HX_LOG_INFO, "searching %zu nodes for the cause of: %s", run.count, failure->message);
-    /* If QNN can prepare nothing at all, every node would be blamed in turn. */
-    hx_status status = hx_preparer_self_test(s->preparer, false, s->error);
-    if (status == HX_QNN_ERROR)
-        hx_error_prefix(s->error, "even a graph of one addition fails for %s", s->c->target->soc.name);
-    HX_TRY(status);
     s->changed = true;
-    return bisect(s, run, failure, timed_out);
+    return bisect(s, run, failure);
 }
 
 /* A partition on its way through one round. */

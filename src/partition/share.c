@@ -98,6 +98,6 @@ hx_status hx_stage_share_weights(hx_compilation *c, hx_error *error) {
     }
     if (!changed) return HX_OK;
     hx_warn(c, "the methods share their weights, a form that the emulator cannot run, so any check was made on their "
-               "separate forms. Use --weight-sharing off for a program that also runs on a host");
+               "separate forms. Use --no-weight-sharing for a program that also runs on a host");
     return hx_npu_publish(c, error);
 }

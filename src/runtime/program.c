@@ -193,6 +193,23 @@ hx_engine hx_program_engine(const hx_program *program) {
     return program->npu ? hx_npu_engine(program->npu) : HX_ENGINE_CPU;
 }
 
+hx_status hx_program_set_power(hx_program *program, hx_power_mode mode, hx_error *error) {
+    if ((unsigned)mode > HX_POWER_SAVER) return hx_fail(error, HX_BAD_ARGUMENT, "there is no power mode %d", (int)mode);
+    return program->npu ? hx_npu_set_power(program->npu, mode, error) : HX_OK;
+}
+
+hx_status hx_program_allocate_buffer(hx_program *program, size_t bytes, void **out_buffer, hx_error *error) {
+    *out_buffer = program->npu ? hx_npu_allocate_buffer(program->npu, bytes) : hx_alloc(&program->host, bytes, 1);
+    return *out_buffer ? HX_OK : hx_fail_memory(error);
+}
+
+void hx_program_release_buffer(hx_program *program, void *buffer) {
+    if (program->npu)
+        hx_npu_release_buffer(program->npu, buffer);
+    else
+        hx_free(&program->host, buffer);
+}
+
 const char *hx_program_fallback_reason(const hx_program *program) { return program->fallback_reason; }
 size_t hx_program_method_count(const hx_program *program) { return program->module->methods.count; }
 size_t hx_program_variable_count(const hx_program *program) { return program->variables.count; }

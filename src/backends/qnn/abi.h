@@ -1,7 +1,7 @@
 /* The slice of QNN's binary interface that hexcast calls, for LP64 and core API 2.
  *
- * Qualcomm's headers cannot be redistributed, so the layouts are restated here. `make check-abi` compares them with an
- * SDK's. Members that hexcast never touches are `unused`. */
+ * Qualcomm's headers cannot be redistributed, so the layouts are restated here. tests/abi/check_abi.c compares
+ * them with an SDK's. Members that hexcast never touches are `unused`. */
 #ifndef HX_BACKENDS_QNN_ABI_H
 #define HX_BACKENDS_QNN_ABI_H
 
@@ -120,7 +120,7 @@ typedef struct qnn_config {
     uint64_t unused[2];
 } qnn_config;
 
-/* The value follows the option directly up to QAIRT 2.43, and is aligned to 8 bytes in 2.51. Each release ignores the
+/* The value follows the option directly in QAIRT 2.36, and is aligned to 8 bytes in 2.51. Each release ignores the
  * other's place, so both are filled. */
 typedef struct qnn_htp_soc_option {
     uint32_t option; /* 0 */
@@ -170,6 +170,58 @@ typedef struct qnn_platform {
     const qnn_hardware *devices;
 } qnn_platform;
 
+enum { QNN_POWER_CLOCKS = 1, QNN_POWER_RPC_LATENCY = 2, QNN_POWER_RPC_POLLING = 3 };
+enum { QNN_CLOCKS_FOLLOW_LOAD = 0x1, QNN_CLOCKS_SAVE_POWER = 0x4, QNN_CLOCKS_PERFORM = 0x10 };
+enum { QNN_CORNER_SVS = 0x40, QNN_CORNER_NOMINAL_PLUS = 0x70, QNN_CORNER_TURBO = 0x80, QNN_CORNER_HIGHEST = 0xa0 };
+
+typedef struct qnn_voltage_vote {
+    uint32_t is_set, lowest, target, highest;
+} qnn_voltage_vote;
+
+typedef struct qnn_power_option {
+    uint32_t option;
+    union {
+        struct {
+            uint32_t voter, sets_scaling, scales, policy, sets_wake_latency, wake_latency_us, unused[2];
+            qnn_voltage_vote bus, core;
+        } clocks;
+        uint32_t microseconds;
+    };
+} qnn_power_option;
+
+typedef struct qnn_power_interface {
+    uint32_t kind; /* 0 */
+    qnn_result (*voter_create)(uint32_t device, uint32_t core, uint32_t *out_voter);
+    qnn_result (*voter_free)(uint32_t voter);
+    qnn_result (*vote)(uint32_t voter, const qnn_power_option **options);
+} qnn_power_interface;
+
+enum { QNN_MEMORY_OF_HTP = 2, QNN_HTP_SHARED_BUFFER = 1 };
+
+typedef struct qnn_htp_memory {
+    uint32_t kind;
+    uint64_t buffer_bytes;
+    int32_t descriptor;
+    uint64_t offset;
+} qnn_htp_memory;
+
+typedef struct qnn_memory {
+    uint32_t rank;
+    const uint32_t *dims;
+    const char *unused;
+    uint32_t dtype, kind;
+    const qnn_htp_memory *htp;
+    uint64_t unused_end;
+} qnn_memory;
+
+enum { QNN_PROFILE_EACH_OP = 2, QNN_EVENT_OF_OP = 404, QNN_IN_CYCLES = 3 };
+
+typedef struct qnn_event {
+    uint32_t kind, unit;
+    uint64_t value;
+    const char *name;
+} qnn_event;
+
 typedef struct qnn_version {
     uint32_t major, minor, patch;
 } qnn_version;
@@ -208,10 +260,19 @@ typedef struct qnn_interface {
     qnn_result (*log_create)(qnn_log_fn *callback, uint32_t level, qnn_handle *out_log);
     qnn_unused_fn *unused_26;
     qnn_result (*log_free)(qnn_handle log);
-    qnn_unused_fn *unused_28[9];
+    qnn_result (*profile_create)(qnn_handle backend, uint32_t level, qnn_handle *out_profile);
+    qnn_unused_fn *unused_29;
+    qnn_result (*profile_events)(qnn_handle profile, const uint64_t **out_events, uint32_t *out_count);
+    qnn_result (*event_children)(uint64_t event, const uint64_t **out_events, uint32_t *out_count);
+    qnn_result (*event_read)(uint64_t event, qnn_event *out_event);
+    qnn_unused_fn *unused_33;
+    qnn_result (*profile_free)(qnn_handle profile);
+    qnn_result (*memory_register)(qnn_handle context, const qnn_memory *memories, uint32_t count,
+                                  qnn_handle *out_handles);
+    qnn_result (*memory_deregister)(const qnn_handle *handles, uint32_t count);
     qnn_result (*platform_get)(qnn_handle log, const qnn_platform **out_platform);
     qnn_result (*platform_free)(qnn_handle log, const qnn_platform *platform);
-    qnn_unused_fn *unused_39;
+    qnn_result (*power_interface)(const qnn_power_interface **out_interface);
     qnn_result (*device_create)(qnn_handle log, const qnn_config **config, qnn_handle *out_device);
     qnn_unused_fn *unused_41[2];
     qnn_result (*device_free)(qnn_handle device);
@@ -247,7 +308,7 @@ typedef struct qnn_binary_info {
     uint32_t version;
     union {
         struct {
-            uint64_t unused[13];
+            uint64_t unused[14];
             uint32_t graph_count;
             const qnn_graph_info *graphs;
         } before_3;
@@ -279,7 +340,8 @@ _Static_assert(sizeof(qnn_encoding) == 40, "QNN's layout");
 _Static_assert(sizeof(qnn_tensor) == 144 && offsetof(qnn_tensor, data) == 104, "QNN's layout");
 _Static_assert(sizeof(qnn_param) == 160 && sizeof(qnn_op) == 80, "QNN's layout");
 _Static_assert(sizeof(qnn_htp_graph_option) == 56 && sizeof(qnn_htp_context_option) == 24, "QNN's layout");
-_Static_assert(sizeof(qnn_graph_info) == 88, "QNN's layout");
+_Static_assert(sizeof(qnn_graph_info) == 88 && sizeof(qnn_power_option) == 68 && sizeof(qnn_memory) == 48,
+               "QNN's layout");
 _Static_assert(offsetof(qnn_interface, device_free) == 40 + 43 * 8, "QNN's layout");
 
 #endif

@@ -1,5 +1,6 @@
 #include "backends/qnn/context.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -146,9 +147,52 @@ hx_status hx_qnn_find_graph(hx_qnn_context *context, const hx_qnn_signature *sig
                    signature->graph);
 }
 
-qnn_result hx_qnn_execute(const hx_qnn *qnn, hx_qnn_graph *graph, const void *const *in, void *const *out) {
-    for (uint32_t i = 0; i < graph->input_count; i++) graph->inputs[i].data = (void *)in[graph->input_ports[i]];
-    for (uint32_t i = 0; i < graph->output_count; i++) graph->outputs[i].data = out[graph->output_ports[i]];
-    return qnn->api->graph_execute(graph->handle, graph->inputs, graph->input_count, graph->outputs,
-                                   graph->output_count, NULL, NULL);
+static void set_buffers(qnn_tensor *tensors, const uint32_t *ports, uint32_t count, const void *const *buffers) {
+    for (uint32_t i = 0; i < count; i++) {
+        tensors[i].memory_kind = 0;
+        tensors[i].data = (void *)buffers[ports[i]];
+    }
+}
+
+void hx_qnn_set_buffers(hx_qnn_graph *graph, const void *const *in, void *const *out) {
+    set_buffers(graph->inputs, graph->input_ports, graph->input_count, in);
+    set_buffers(graph->outputs, graph->output_ports, graph->output_count, (const void *const *)out);
+}
+
+/* An op that hexcast named "conv2d_3.17" is reported as "conv2d_3.17:OpId_40 (cycles)". QNN adds a few of its own. */
+static void report_op(const qnn_event *event, const hx_op_observer *observer) {
+    hx_op_cost cost = {.cycles = event->value};
+    snprintf(cost.label, sizeof cost.label, "%.*s", (int)strcspn(event->name, ": "), event->name);
+    char *number = strrchr(cost.label, '.');
+    if (number) *number = '\0';
+    observer->see(observer->user, &cost);
+}
+
+static void report_events(const qnn_interface *api, const uint64_t *events, uint32_t count,
+                          const hx_op_observer *observer) {
+    for (uint32_t i = 0; i < count; i++) {
+        qnn_event event = {0};
+        const uint64_t *children = NULL;
+        uint32_t child_count = 0;
+        if (api->event_read(events[i], &event) != 0) continue;
+        if (event.kind == QNN_EVENT_OF_OP && event.unit == QNN_IN_CYCLES && event.name)
+            report_op(&event, observer);
+        else if (api->event_children(events[i], &children, &child_count) == 0)
+            report_events(api, children, child_count, observer);
+    }
+}
+
+/* A library that cannot profile still runs the graph, and reports no ops. */
+qnn_result hx_qnn_execute(const hx_qnn *qnn, hx_qnn_graph *graph, const hx_op_observer *observer) {
+    const qnn_interface *api = qnn->api;
+    qnn_handle profile = NULL;
+    if (observer && api->profile_create(qnn->backend, QNN_PROFILE_EACH_OP, &profile) != 0) profile = NULL;
+    qnn_result result = api->graph_execute(graph->handle, graph->inputs, graph->input_count, graph->outputs,
+                                           graph->output_count, profile, NULL);
+    if (!observer || !profile) return result;
+    const uint64_t *events = NULL;
+    uint32_t count = 0;
+    if (result == 0 && api->profile_events(profile, &events, &count) == 0) report_events(api, events, count, observer);
+    api->profile_free(profile);
+    return result;
 }

@@ -3,6 +3,7 @@
 #define HX_BACKENDS_QNN_CONTEXT_H
 
 #include "backends/qnn/connection.h"
+#include "backends/qnn/op_cost.h"
 #include "base/arena.h"
 
 /* ExecuTorch's names, so that a context can go into a .pte as it is. The number is the port's position. */
@@ -47,7 +48,9 @@ typedef struct hx_qnn_signature {
 /* HX_BAD_FILE unless the context has just such a graph. */
 hx_status hx_qnn_find_graph(hx_qnn_context *context, const hx_qnn_signature *signature, hx_qnn_graph **out_graph,
                             hx_error *error);
-/* Buffers go by port. */
-qnn_result hx_qnn_execute(const hx_qnn *qnn, hx_qnn_graph *graph, const void *const *in, void *const *out);
+/* Points the graph's tensors at these buffers, which go by port. */
+void hx_qnn_set_buffers(hx_qnn_graph *graph, const void *const *in, void *const *out);
+/* `observer` may be NULL. */
+qnn_result hx_qnn_execute(const hx_qnn *qnn, hx_qnn_graph *graph, const hx_op_observer *observer);
 
 #endif

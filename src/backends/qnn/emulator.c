@@ -21,8 +21,9 @@ hx_status hx_emulator_load(hx_worker *worker, size_t slot, const void *binary, s
 
 /* Emulation takes as long as the model is large, so it has no time limit; the progress callback can cancel it. */
 static void begin_call(hx_worker *worker, hx_request request, size_t slot, const hx_qnn_signature *signature,
-                       size_t input_bytes) {
-    hx_wire_call call = {slot, strlen(signature->graph) + 1, signature->input_count, signature->output_count};
+                       size_t input_bytes, bool wants_costs) {
+    hx_wire_call call = {slot, strlen(signature->graph) + 1, signature->input_count, signature->output_count,
+                         wants_costs};
     size_t sizes_bytes = (call.input_count + call.output_count) * sizeof *signature->bytes;
     hx_worker_begin(worker, request, sizeof call + hx_wire_size(call.name_bytes) + sizes_bytes + input_bytes, 0,
                     "running on the emulator");
@@ -32,18 +33,26 @@ static void begin_call(hx_worker *worker, hx_request request, size_t slot, const
 }
 
 hx_status hx_emulator_bind(hx_worker *worker, size_t slot, const hx_qnn_signature *signature, hx_error *error) {
-    begin_call(worker, HX_REQUEST_BIND, slot, signature, 0);
+    begin_call(worker, HX_REQUEST_BIND, slot, signature, 0, false);
     return hx_worker_await(worker, NULL, error);
 }
 
 hx_status hx_emulator_execute(hx_worker *worker, size_t slot, const hx_qnn_signature *signature, const void *const *in,
-                              void *const *out, hx_error *error) {
+                              void *const *out, const hx_op_observer *observer, hx_error *error) {
     size_t input_bytes = 0;
     for (size_t i = 0; i < signature->input_count; i++) input_bytes += hx_wire_size(signature->bytes[i]);
-    begin_call(worker, HX_REQUEST_EXECUTE, slot, signature, input_bytes);
+    begin_call(worker, HX_REQUEST_EXECUTE, slot, signature, input_bytes, observer != NULL);
     for (size_t i = 0; i < signature->input_count; i++) hx_worker_write(worker, in[i], signature->bytes[i]);
-    HX_TRY(hx_worker_await(worker, NULL, error));
-    for (size_t i = 0; i < signature->output_count; i++)
-        HX_TRY(hx_worker_read(worker, out[i], signature->bytes[signature->input_count + i], error));
+    size_t bytes_left = 0;
+    HX_TRY(hx_worker_await(worker, &bytes_left, error));
+    for (size_t i = 0; i < signature->output_count; i++) {
+        size_t bytes = signature->bytes[signature->input_count + i];
+        HX_TRY(hx_worker_read(worker, out[i], bytes, error));
+        bytes_left -= hx_wire_size(bytes);
+    }
+    for (hx_op_cost cost; observer && bytes_left >= sizeof cost; bytes_left -= sizeof cost) {
+        HX_TRY(hx_worker_read(worker, &cost, sizeof cost, error));
+        observer->see(observer->user, &cost);
+    }
     return HX_OK;
 }

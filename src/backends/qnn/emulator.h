@@ -12,7 +12,8 @@ bool hx_qnn_signature_of(hx_arena *arena, const char *name, const hx_graph *body
 hx_status hx_emulator_load(hx_worker *worker, size_t slot, const void *binary, size_t bytes, hx_error *error);
 /* Checks that the slot has such a graph. */
 hx_status hx_emulator_bind(hx_worker *worker, size_t slot, const hx_qnn_signature *signature, hx_error *error);
+/* `observer` may be NULL. */
 hx_status hx_emulator_execute(hx_worker *worker, size_t slot, const hx_qnn_signature *signature, const void *const *in,
-                              void *const *out, hx_error *error);
+                              void *const *out, const hx_op_observer *observer, hx_error *error);
 
 #endif

@@ -4,7 +4,9 @@
 
 #include "backends/qnn/codes.h"
 #include "backends/qnn/emulator.h"
+#include "backends/qnn/power.h"
 #include "backends/qnn/search.h"
+#include "backends/qnn/shared_memory.h"
 
 typedef struct binding {
     const hx_opaque *partition;
@@ -18,6 +20,7 @@ struct hx_npu {
     hx_arena arena;
     hx_qnn_location location;
     HX_LIST(binding) bindings;
+    const hx_op_observer *observer;
     pthread_mutex_t lock; /* the NPU runs one graph at a time, and the contexts share a spill buffer */
     bool is_loaded;       /* false once the DSP has restarted or the worker has died: the next run loads again */
 
@@ -25,6 +28,8 @@ struct hx_npu {
 
     const hx_qnn *qnn; /* on a device */
     hx_qnn_context *contexts;
+    hx_power_vote power;
+    hx_shared_memory memory;
 };
 
 static hx_status list_partitions(hx_npu *npu, hx_error *error) {
@@ -69,7 +74,7 @@ static hx_status load_on_emulator(hx_npu *npu, hx_error *error) {
 static hx_status open_on_device(hx_npu *npu, hx_error *error) {
     const hx_module *module = npu->module;
     HX_TRY(hx_qnn_connect(&(hx_qnn_settings){npu->location.folder}, &npu->qnn, error));
-    const hx_qnn *qnn = npu->qnn;
+    const hx_qnn *qnn = npu->memory.qnn = npu->qnn;
     HX_TRY(check_stamps(module, &(hx_npu_platform){qnn->versions.qairt, qnn->htp_version, qnn->vtcm_mb}, error));
     npu->contexts = HX_NEW(&npu->arena, hx_qnn_context, module->contexts.count);
     if (!npu->contexts) return hx_fail_memory(error);
@@ -85,12 +90,13 @@ static hx_status open_on_device(hx_npu *npu, hx_error *error) {
 }
 
 static hx_status load_on_device(hx_npu *npu, hx_error *error) {
+    hx_shared_forget_registrations(&npu->memory);
     HX_TRY(hx_qnn_contexts_load(npu->contexts, npu->module->contexts.count, error));
     for (size_t i = 0; i < npu->module->contexts.count; i++) {
         const hx_npu_context *stored = &npu->module->contexts.items[i];
         hx_blob_page_out(stored->blob, stored->data, stored->size);
     }
-    return HX_OK;
+    return hx_power_vote_for(&npu->power, npu->qnn, npu->power.mode, error);
 }
 
 static hx_status ensure_loaded(hx_npu *npu, hx_error *error) {
@@ -118,7 +124,7 @@ hx_status hx_npu_load_on(hx_engine engine, const hx_module *module, const char *
     if (!npu) return hx_fail_memory(error);
     npu->module = module;
     npu->engine = engine;
-    npu->arena.host = host;
+    npu->arena.host = npu->memory.host = host;
     pthread_mutex_init(&npu->lock, NULL);
     hx_status status = open_npu(npu, qnn_dir, error);
     if (status == HX_OK)
@@ -136,6 +142,8 @@ void hx_npu_unload(hx_npu *npu) {
     if (!npu) return;
     const hx_host *host = npu->arena.host;
     hx_worker_stop(&npu->worker);
+    hx_shared_free(&npu->memory);
+    hx_power_vote_for(&npu->power, npu->qnn, HX_POWER_DEFAULT, NULL);
     for (size_t i = npu->contexts ? npu->module->contexts.count : 0; i-- > 0;) hx_qnn_context_close(&npu->contexts[i]);
     if (npu->qnn) hx_qnn_disconnect();
     pthread_mutex_destroy(&npu->lock);
@@ -145,15 +153,44 @@ void hx_npu_unload(hx_npu *npu) {
 
 hx_engine hx_npu_engine(const hx_npu *npu) { return npu->engine; }
 
+void hx_npu_observe_ops(hx_npu *npu, const hx_op_observer *observer) {
+    pthread_mutex_lock(&npu->lock);
+    npu->observer = observer;
+    pthread_mutex_unlock(&npu->lock);
+}
+
+hx_status hx_npu_set_power(hx_npu *npu, hx_power_mode mode, hx_error *error) {
+    if (npu->engine != HX_ENGINE_DEVICE) return HX_OK;
+    pthread_mutex_lock(&npu->lock);
+    hx_status status = hx_power_vote_for(&npu->power, npu->qnn, mode, error);
+    pthread_mutex_unlock(&npu->lock);
+    return status;
+}
+
+void *hx_npu_allocate_buffer(hx_npu *npu, size_t bytes) {
+    pthread_mutex_lock(&npu->lock);
+    void *buffer = hx_shared_allocate(&npu->memory, bytes);
+    pthread_mutex_unlock(&npu->lock);
+    return buffer;
+}
+
+void hx_npu_release_buffer(hx_npu *npu, void *buffer) {
+    pthread_mutex_lock(&npu->lock);
+    hx_shared_release(&npu->memory, buffer);
+    pthread_mutex_unlock(&npu->lock);
+}
+
 static hx_status execute(hx_npu *npu, const binding *bound, const void *const *in, void *const *out, hx_error *error) {
     HX_TRY(ensure_loaded(npu, error));
     if (npu->engine == HX_ENGINE_EMULATOR) {
-        hx_status status =
-            hx_emulator_execute(&npu->worker, bound->partition->context, &bound->signature, in, out, error);
+        hx_status status = hx_emulator_execute(&npu->worker, bound->partition->context, &bound->signature, in, out,
+                                               npu->observer, error);
         npu->is_loaded = npu->worker.pid != 0;
         return status;
     }
-    qnn_result result = hx_qnn_execute(npu->qnn, bound->graph, in, out);
+    hx_qnn_set_buffers(bound->graph, in, out);
+    hx_shared_use_handles(&npu->memory, &npu->contexts[bound->partition->context], bound->graph);
+    qnn_result result = hx_qnn_execute(npu->qnn, bound->graph, npu->observer);
     npu->is_loaded = hx_qnn_code(result) != QNN_DSP_RESTARTED;
     return hx_qnn_check(result, "run the graph", error);
 }

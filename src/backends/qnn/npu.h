@@ -2,6 +2,7 @@
 #ifndef HX_BACKENDS_QNN_NPU_H
 #define HX_BACKENDS_QNN_NPU_H
 
+#include "backends/qnn/op_cost.h"
 #include "hexcast/runtime.h"
 #include "ir/module.h"
 
@@ -15,6 +16,14 @@ hx_status hx_npu_load_on(hx_engine engine, const hx_module *module, const char *
                          hx_error *error);
 void hx_npu_unload(hx_npu *npu);
 hx_engine hx_npu_engine(const hx_npu *npu);
+
+/* Has QNN profile later runs, which slows them, and show each op to the observer. NULL ends that. */
+void hx_npu_observe_ops(hx_npu *npu, const hx_op_observer *observer);
+
+/* As the functions of runtime.h. These may be called from any thread. */
+hx_status hx_npu_set_power(hx_npu *npu, hx_power_mode mode, hx_error *error);
+void *hx_npu_allocate_buffer(hx_npu *npu, size_t bytes); /* NULL when out of memory */
+void hx_npu_release_buffer(hx_npu *npu, void *buffer);
 
 /* Buffers have the types of the node's operands and results. Allocates nothing, and may be called from any thread. */
 hx_status hx_npu_run(hx_npu *npu, const hx_node *node, const void *const *in, void *const *out, hx_error *error);

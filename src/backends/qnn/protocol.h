@@ -9,7 +9,7 @@
 #include "backends/qnn/connection.h"
 
 /* Raise this with any change here or in how the worker builds graphs: it is part of every cache key. */
-#define HX_WORKER_PROTOCOL 1
+#define HX_WORKER_PROTOCOL 2
 #define HX_WORKER_SOCKET 3 /* its descriptor in the worker */
 #define HX_WIRE_ALIGNMENT 8
 #define HX_WIRE_NAME 96
@@ -19,7 +19,7 @@ typedef enum hx_request {
     HX_REQUEST_PREPARE,  /* hx_wire_prepare, then its netlists -> hx_wire_prepared, the context binary */
     HX_REQUEST_LOAD,     /* uint64 slot and size, a context binary that replaces the slot's -> nothing */
     HX_REQUEST_BIND,     /* hx_wire_call, the graph's name, uint64 size of each port -> nothing */
-    HX_REQUEST_EXECUTE   /* the same, then each input -> each output */
+    HX_REQUEST_EXECUTE   /* the same, then each input -> each output, then an hx_op_cost for each op if asked */
 } hx_request;
 
 typedef struct hx_wire_header {
@@ -33,7 +33,7 @@ typedef struct hx_wire_greeting {
 } hx_wire_greeting;
 
 typedef struct hx_wire_call {
-    uint64_t slot, name_bytes, input_count, output_count;
+    uint64_t slot, name_bytes, input_count, output_count, wants_costs;
 } hx_wire_call;
 
 typedef struct hx_wire_prepare {

@@ -37,8 +37,8 @@ bool hx_cache_default_folder(char folder[HX_MAX_PATH]) {
 }
 
 static bool entry_path(const hx_cache *cache, hx_cache_key key, char *path) {
-    return snprintf(path, HX_MAX_PATH, "%s/%016" PRIx64 "%016" PRIx64 SUFFIX, cache->folder, key.halves[0],
-                    key.halves[1]) < HX_MAX_PATH;
+    return cache->folder && snprintf(path, HX_MAX_PATH, "%s/%016" PRIx64 "%016" PRIx64 SUFFIX, cache->folder,
+                                     key.halves[0], key.halves[1]) < HX_MAX_PATH;
 }
 
 bool hx_cache_get(const hx_cache *cache, hx_cache_key key, hx_outcome *out) {

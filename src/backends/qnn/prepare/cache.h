@@ -8,7 +8,7 @@
 
 typedef struct hx_cache {
     const hx_host *host;
-    const char *folder;
+    const char *folder;      /* NULL: nothing is kept */
     uint64_t capacity_bytes; /* beyond this, the entries that were used longest ago are removed */
 } hx_cache;
 

@@ -24,7 +24,7 @@ hx_status hx_qnn_diagnose(const hx_host *host, const char *qnn_dir, const char *
     snprintf(out->qairt_version, sizeof out->qairt_version, "%s", versions->qairt);
     snprintf(out->api_version, sizeof out->api_version, "%s", versions->api);
     out->soc = options.soc.name;
-    hx_status status = hx_preparer_self_test(preparer, true, error);
+    hx_status status = hx_preparer_self_test(preparer, error);
     if (status == HX_OK) out->engine = HX_QNN_EMULATES ? HX_ENGINE_EMULATOR : HX_ENGINE_DEVICE;
     hx_preparer_close(preparer);
     return status;

@@ -23,6 +23,7 @@ struct hx_preparer {
     hx_cache cache;
     hx_table verdicts; /* the validator's, as text: empty for an op that it accepts */
     hx_preparer_tally tally;
+    bool has_prepared;
 };
 
 static hx_status ensure_running(hx_preparer *p, hx_error *error) {
@@ -159,6 +160,7 @@ static hx_status ask_compiler(hx_preparer *p, const hx_request_body *request, hx
     double start_ms = hx_now_ms();
     hx_request_send(request, &p->worker, HX_REQUEST_PREPARE, p->options.timeout_s, "preparing for the NPU");
     hx_status status = receive_binary(p, out, error);
+    p->has_prepared |= status == HX_OK;
     p->tally.prepares++;
     p->tally.prepare_ms += hx_now_ms() - start_ms;
     p->tally.timed_out = p->worker.state == HX_WORKER_LATE;
@@ -167,22 +169,80 @@ static hx_status ask_compiler(hx_preparer *p, const hx_request_body *request, hx
     return status;
 }
 
+static void write_prepare_request(const hx_preparer *p, const hx_named_netlist *graphs, size_t count,
+                                  hx_request_body *request) {
+    hx_wire_prepare settings = {(uint32_t)count, (uint32_t)p->options.soc.vtcm_mb, p->traits.has_fp16};
+    hx_request_add_copy(request, &settings, sizeof settings);
+    for (size_t i = 0; i < count; i++) hx_request_add_graph(request, graphs[i].name, graphs[i].net);
+}
+
+/* Goes past the cache. With `in` NULL, only prepares. */
+static hx_status prepare_and_run(hx_preparer *p, const hx_netlist *net, const hx_qnn_signature *signature,
+                                 const void *const *in, void *const *out, hx_error *error) {
+    hx_request_body request = {.arena.host = p->options.host, .error = error};
+    write_prepare_request(p, &(hx_named_netlist){signature->graph, net}, 1, &request);
+    hx_prepared prepared = {0};
+    hx_status status = request.status == HX_OK ? ask_compiler(p, &request, &prepared, error) : request.status;
+    hx_arena_free(&request.arena);
+    HX_TRY(status);
+    if (in) status = hx_emulator_load(&p->worker, 0, prepared.binary->data, prepared.binary->size, error);
+    hx_blob_release(prepared.binary);
+    return status == HX_OK && in ? hx_emulator_execute(&p->worker, 0, signature, in, out, NULL, error) : status;
+}
+
+static hx_status double_bytes(hx_preparer *p, const void *const *in, void *const *out, hx_error *error) {
+    static const float scale = 1;
+    static const hx_quant bytes = {.storage = HX_U8, .bits = 8, .axis = -1, .scale_count = 1, .scales = &scale};
+    hx_qnn_signature signature = {"self_test", 1, 1, (uint64_t[]){TINY_COUNT, TINY_COUNT}};
+    hx_netlist net;
+    hx_net_init(&net, p->options.host, error);
+    build_tiny(&net, HX_U8, &bytes);
+    hx_status status = hx_net_ok(&net) ? prepare_and_run(p, &net, &signature, in, out, error) : net.status;
+    hx_net_free(&net);
+    return status;
+}
+
+hx_status hx_preparer_self_test(hx_preparer *p, hx_error *error) {
+    const uint8_t input[TINY_COUNT] = {0, 1, 2, 3, 5, 8, 13, 21};
+    uint8_t output[TINY_COUNT] = {0};
+    HX_TRY(double_bytes(p, (const void *[]){input}, (void *[]){output}, error));
+    for (int i = 0; i < TINY_COUNT; i++)
+        if (output[i] != 2 * input[i])
+            return hx_fail(error, HX_QNN_ERROR, "QNN computed %d + %d as %d", input[i], input[i], output[i]);
+    return HX_OK;
+}
+
+/* A failure is a verdict on the graph only if the library can prepare something. Else every node would be blamed. */
+static hx_status check_library_works(hx_preparer *p, hx_error *error) {
+    if (p->has_prepared) return HX_OK;
+    bool timed_out = p->tally.timed_out;
+    hx_error failure;
+    hx_status status = double_bytes(p, NULL, NULL, &failure);
+    p->tally.timed_out = timed_out;
+    if (status == HX_OK) return HX_OK;
+    return hx_fail(error, status == HX_QNN_ERROR ? HX_QNN_MISSING : status,
+                   "the libraries in '%s' cannot prepare even one addition for %s: %s", p->location.folder,
+                   p->options.soc.name, failure.message);
+}
+
+static hx_status recall(hx_preparer *p, const hx_outcome *outcome, hx_prepared *out, hx_error *error) {
+    p->tally.cache_hits++;
+    p->tally.timed_out = false;
+    if (outcome->succeeded) {
+        *out = (hx_prepared){outcome->contents, outcome->traffic};
+        return HX_OK;
+    }
+    hx_error_set(error, HX_QNN_ERROR, "%.*s", (int)outcome->contents->size, (const char *)outcome->contents->data);
+    hx_blob_release(outcome->contents);
+    return HX_QNN_ERROR;
+}
+
 /* A timeout is not remembered, since it may be the machine's doing. */
 static hx_status ask_cache_or_compiler(hx_preparer *p, const hx_request_body *request, hx_prepared *out,
                                        hx_error *error) {
     hx_cache_key key = {{hx_request_hash(request, p->identity), hx_request_hash(request, ~p->identity)}};
     hx_outcome outcome;
-    if (hx_cache_get(&p->cache, key, &outcome)) {
-        p->tally.cache_hits++;
-        p->tally.timed_out = false;
-        if (outcome.succeeded) {
-            *out = (hx_prepared){outcome.contents, outcome.traffic};
-            return HX_OK;
-        }
-        hx_error_set(error, HX_QNN_ERROR, "%.*s", (int)outcome.contents->size, (const char *)outcome.contents->data);
-        hx_blob_release(outcome.contents);
-        return HX_QNN_ERROR;
-    }
+    if (hx_cache_get(&p->cache, key, &outcome)) return recall(p, &outcome, out, error);
 
     hx_error failure;
     hx_status status = ask_compiler(p, request, out, &failure);
@@ -190,56 +250,18 @@ static hx_status ask_cache_or_compiler(hx_preparer *p, const hx_request_body *re
         hx_cache_put(&p->cache, key, &(hx_outcome){true, out->traffic, out->binary});
         return HX_OK;
     }
+    if (status == HX_QNN_ERROR) HX_TRY(check_library_works(p, error));
     hx_blob text = {.data = failure.message, .size = strlen(failure.message)};
     if (status == HX_QNN_ERROR && !p->tally.timed_out) hx_cache_put(&p->cache, key, &(hx_outcome){.contents = &text});
     return hx_fail(error, status, "%s", failure.message);
 }
 
-static hx_status prepare(hx_preparer *p, const hx_named_netlist *graphs, size_t count, bool use_cache, hx_prepared *out,
-                         hx_error *error) {
-    hx_request_body request = {.arena.host = p->options.host, .error = error};
-    hx_wire_prepare settings = {(uint32_t)count, (uint32_t)p->options.soc.vtcm_mb, p->traits.has_fp16};
-    hx_request_add_copy(&request, &settings, sizeof settings);
-    for (size_t i = 0; i < count; i++) hx_request_add_graph(&request, graphs[i].name, graphs[i].net);
-    hx_status status = request.status;
-    if (status == HX_OK) status = (use_cache ? ask_cache_or_compiler : ask_compiler)(p, &request, out, error);
-    hx_arena_free(&request.arena);
-    return status;
-}
-
 hx_status hx_preparer_prepare(hx_preparer *p, const hx_named_netlist *graphs, size_t count, hx_prepared *out,
                               hx_error *error) {
-    return prepare(p, graphs, count, p->cache.folder != NULL, out, error);
-}
-
-/* With `in` NULL, only prepares. */
-static hx_status prepare_and_run(hx_preparer *p, const hx_netlist *net, const hx_qnn_signature *signature,
-                                 const void *const *in, void *const *out, hx_error *error) {
-    hx_prepared prepared;
-    HX_TRY(prepare(p, &(hx_named_netlist){signature->graph, net}, 1, false, &prepared, error));
-    hx_status status =
-        in ? hx_emulator_load(&p->worker, 0, prepared.binary->data, prepared.binary->size, error) : HX_OK;
-    hx_blob_release(prepared.binary);
-    return status == HX_OK && in ? hx_emulator_execute(&p->worker, 0, signature, in, out, error) : status;
-}
-
-hx_status hx_preparer_self_test(hx_preparer *p, bool run, hx_error *error) {
-    static const float scale = 1;
-    static const hx_quant bytes = {.storage = HX_U8, .bits = 8, .axis = -1, .scale_count = 1, .scales = &scale};
-    const uint8_t input[TINY_COUNT] = {0, 1, 2, 3, 5, 8, 13, 21};
-    uint8_t output[TINY_COUNT] = {0};
-    hx_qnn_signature signature = {"self_test", 1, 1, (uint64_t[]){sizeof input, sizeof output}};
-
-    hx_netlist net;
-    hx_net_init(&net, p->options.host, error);
-    build_tiny(&net, HX_U8, &bytes);
-    hx_status status = net.status;
-    if (status == HX_OK)
-        status = prepare_and_run(p, &net, &signature, run ? (const void *[]){input} : NULL, (void *[]){output}, error);
-    hx_net_free(&net);
-    for (int i = 0; run && status == HX_OK && i < TINY_COUNT; i++)
-        if (output[i] != 2 * input[i])
-            status = hx_fail(error, HX_QNN_ERROR, "QNN computed %d + %d as %d", input[i], input[i], output[i]);
+    hx_request_body request = {.arena.host = p->options.host, .error = error};
+    write_prepare_request(p, graphs, count, &request);
+    hx_status status = request.status == HX_OK ? ask_cache_or_compiler(p, &request, out, error) : request.status;
+    hx_arena_free(&request.arena);
     return status;
 }
 

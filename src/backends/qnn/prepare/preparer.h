@@ -50,8 +50,8 @@ typedef struct hx_prepared {
 hx_status hx_preparer_prepare(hx_preparer *preparer, const hx_named_netlist *graphs, size_t count, hx_prepared *out,
                               hx_error *error);
 
-/* Prepares and runs a tiny graph, past the cache, and checks its result. `run` needs the emulator or the SoC itself. */
-hx_status hx_preparer_self_test(hx_preparer *preparer, bool run, hx_error *error);
+/* Prepares and runs a tiny graph, past the cache, and checks its result. */
+hx_status hx_preparer_self_test(hx_preparer *preparer, hx_error *error);
 
 /* Lowers a body, validates and prepares it, and runs it once on the emulator. To see a value inside a partition, make
  * it an output. */

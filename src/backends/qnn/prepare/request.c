@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "backends/qnn/op_cost.h"
 #include "base/hash.h"
 
 /* The validator reads shapes, axes and the like out of static tensors, but never weights. */
@@ -122,7 +123,7 @@ static void add_op(hx_request_body *body, const hx_net_op *op, const char *label
     hx_wire_op wire = {.input_count = (uint32_t)op->in.count,
                        .output_count = (uint32_t)op->out.count,
                        .param_count = (uint32_t)op->params.count};
-    snprintf(wire.name, sizeof wire.name, "%.64s.%zu", label, index);
+    snprintf(wire.name, sizeof wire.name, "%.*s.%zu", HX_LONGEST_OP_LABEL, label, index);
     snprintf(wire.type, sizeof wire.type, "%s", op->type);
     hx_request_add_copy(body, &wire, sizeof wire);
     size_t operand_count = op->in.count + op->out.count;

@@ -10,6 +10,7 @@
 
 #include "backends/qnn/context.h"
 #include "backends/qnn/worker/replay.h"
+#include "base/buffer.h"
 
 typedef struct slot {
     hx_qnn_context context;
@@ -22,6 +23,7 @@ typedef struct server {
     HX_LIST(slot) slots;
     char *request;
     request_reader reader;
+    hx_buffer costs; /* of the latest run */
     hx_error error;
 } server;
 
@@ -112,8 +114,7 @@ static hx_status serve_load(server *s) {
     return HX_OK;
 }
 
-static hx_status read_call(server *s, hx_qnn_signature *signature, hx_qnn_graph **out_graph) {
-    const hx_wire_call *call = TAKE(&s->reader, hx_wire_call, 1);
+static hx_status read_call(server *s, const hx_wire_call *call, hx_qnn_signature *signature, hx_qnn_graph **out_graph) {
     require(call->slot < s->slots.count);
     *signature = (hx_qnn_signature){TAKE(&s->reader, char, call->name_bytes), call->input_count, call->output_count};
     signature->bytes = TAKE(&s->reader, uint64_t, call->input_count + call->output_count);
@@ -123,15 +124,18 @@ static hx_status read_call(server *s, hx_qnn_signature *signature, hx_qnn_graph 
 static hx_status serve_bind(server *s) {
     hx_qnn_signature signature;
     hx_qnn_graph *graph;
-    HX_TRY(read_call(s, &signature, &graph));
+    HX_TRY(read_call(s, TAKE(&s->reader, hx_wire_call, 1), &signature, &graph));
     begin_answer(HX_OK, 0);
     return HX_OK;
 }
 
+static void keep_cost(void *costs, const hx_op_cost *cost) { hx_buffer_append(costs, cost, sizeof *cost); }
+
 static hx_status serve_execute(server *s) {
+    const hx_wire_call *call = TAKE(&s->reader, hx_wire_call, 1);
     hx_qnn_signature signature;
     hx_qnn_graph *graph;
-    HX_TRY(read_call(s, &signature, &graph));
+    HX_TRY(read_call(s, call, &signature, &graph));
     const uint64_t *output_bytes = signature.bytes + signature.input_count;
     const void **in = HX_NEW(&s->reader.arena, const void *, signature.input_count);
     void **out = HX_NEW(&s->reader.arena, void *, signature.output_count);
@@ -143,9 +147,15 @@ static hx_status serve_execute(server *s) {
         if (!out[i]) return hx_fail_memory(&s->error);
         answer_bytes += hx_wire_size(output_bytes[i]);
     }
-    HX_TRY(hx_qnn_check(hx_qnn_execute(s->qnn, graph, in, out), "run the graph", &s->error));
-    begin_answer(HX_OK, answer_bytes);
+    hx_qnn_set_buffers(graph, in, out);
+    s->costs.size = 0;
+    hx_op_observer observer = {keep_cost, &s->costs};
+    HX_TRY(
+        hx_qnn_check(hx_qnn_execute(s->qnn, graph, call->wants_costs ? &observer : NULL), "run the graph", &s->error));
+    if (s->costs.failed) return hx_fail_memory(&s->error);
+    begin_answer(HX_OK, answer_bytes + s->costs.size);
     for (size_t i = 0; i < signature.output_count; i++) send_item(out[i], output_bytes[i]);
+    send_item(s->costs.data, s->costs.size);
     return HX_OK;
 }
 

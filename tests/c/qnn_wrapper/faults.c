@@ -1,0 +1,78 @@
+/* The wrapper's entry point, and the ways in which it makes Qualcomm's compiler go wrong. */
+#include <fnmatch.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "wrapper.h"
+
+const qnn_interface *real;
+static unsigned missing_culprits; /* of the graph being built, a bit for each */
+
+static bool fault_is(const char *fault) {
+    const char *chosen = getenv("WRAPPER_FAULT");
+    return chosen && strcmp(chosen, fault) == 0;
+}
+
+/* The bits of the culprits that match, or of them all for NULL. */
+static unsigned culprits_matching(const char *text) {
+    const char *culprits = getenv("WRAPPER_CULPRITS");
+    unsigned found = 0;
+    char pattern[200];
+    int length = 0;
+    for (unsigned bit = 1; culprits && sscanf(culprits, "%199s%n", pattern, &length) == 1; bit <<= 1, culprits += length)
+        if (!text || fnmatch(pattern, text, 0) == 0) found |= bit;
+    return found;
+}
+
+static qnn_result graph_create(qnn_handle context, const char *name, const qnn_config **config, qnn_handle *out_graph) {
+    missing_culprits = culprits_matching(NULL);
+    return real->graph_create(context, name, config, out_graph);
+}
+
+static qnn_result graph_add(qnn_handle graph, qnn_op op) {
+    char text[256];
+    snprintf(text, sizeof text, "%s:%s", op.name, op.type);
+    unsigned matched = culprits_matching(text);
+    missing_culprits &= ~matched;
+    if (matched && fault_is("miscompute")) op.type = "ElementWiseCos";
+    return real->graph_add(graph, op);
+}
+
+static qnn_result graph_finalize(qnn_handle graph, qnn_handle profile, qnn_handle signal) {
+    record("finalize %d", (int)getpid());
+    if (missing_culprits == 0 && getenv("WRAPPER_FAULT") && !fault_is("miscompute")) {
+        puts("wrapper.cc:1:ERROR:met the culprit");
+        if (fault_is("crash")) abort();
+        while (fault_is("hang")) pause();
+        return 1002;
+    }
+    return real->graph_finalize(graph, profile, signal);
+}
+
+static qnn_result build_id(const char **out_id) {
+    *out_id = getenv("WRAPPER_BUILD_ID");
+    return *out_id ? 0 : real->backend_build_id(out_id);
+}
+
+EXPORTED qnn_providers_fn QnnInterface_getProviders;
+
+qnn_result QnnInterface_getProviders(const qnn_interface ***out_providers, uint32_t *out_count) {
+    static qnn_interface table;
+    static const qnn_interface *providers[] = {&table};
+    qnn_providers_fn *list;
+    find_real("libQnnHtp.so", "QnnInterface_getProviders", (void *)&list);
+    qnn_result result = list(out_providers, out_count);
+    if (result) return result;
+    real = **out_providers;
+    table = *real;
+    table.graph_create = graph_create;
+    table.graph_add = graph_add;
+    table.graph_finalize = graph_finalize;
+    table.backend_build_id = build_id;
+    if (getenv("WRAPPER_HTP")) pose_as_device(&table);
+    *out_providers = providers;
+    *out_count = 1;
+    return 0;
+}

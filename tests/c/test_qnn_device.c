@@ -1,0 +1,214 @@
+/* The runtime's device path, with QNN in this process behind tests/c/qnn_wrapper, which records the calls that only a
+ * device understands and runs the rest on the emulator. */
+#include "support/support.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "backends/qnn/npu.h"
+#include "backends/qnn/search.h"
+#include "partition/placement.h"
+
+typedef struct rig {
+    test_context t;
+    hx_module module;
+    hx_npu *npu;
+    char wrapper[HX_MAX_PATH];
+    int log;
+} rig;
+
+static hx_preparer *open_preparer(test_context *t, const char *soc, int vtcm_mb) {
+    hx_preparer_options options = {0};
+    hx_preparer *preparer = NULL;
+    EXPECT_OK(t, hx_soc_resolve(&(hx_soc){soc, .vtcm_mb = vtcm_mb}, &options.soc, &t->error));
+    EXPECT_OK(t, hx_preparer_open(&options, &preparer, &t->error));
+    return preparer;
+}
+
+static hx_graph *build_layer(test_context *t) {
+    hx_builder *b = test_build(t);
+    hx_value *x = test_input(t, HX_F32, HX_SHAPE(2, 8));
+    return test_finish(t, hx_linear(b, x, test_random_constant(t, HX_SHAPE(8, 8)), NULL));
+}
+
+/* A result that is needed twice, and is too large for 1 MB of VTCM. */
+static hx_graph *build_spilling_layers(test_context *t) {
+    hx_builder *b = test_build(t);
+    hx_value *x = hx_along(b, HX_OP_SOFTMAX, test_input(t, HX_F32, HX_SHAPE(1024, 512)), 1);
+    return test_finish(t, hx_sub(b, x, hx_along(b, HX_OP_MEAN, x, 0)));
+}
+
+/* Adds a method that is one partition, in a context of its own. */
+static void add_method(rig *r, hx_graph *graph, int vtcm_mb) {
+    test_context *t = &r->t;
+    hx_preparer *preparer = open_preparer(t, "SM8650", vtcm_mb);
+    hx_placement p;
+    hx_netlist net;
+    hx_prepared prepared = {0};
+    hx_method method = {"forward"};
+    EXPECT_OK(t, hx_placement_init(&p, method.name, graph, &t->error));
+    EXPECT_OK(t, hx_placement_group(&p, &t->error));
+    p.partitions.items[0].context = r->module.contexts.count;
+    EXPECT_OK(t, hx_placement_assemble(&p, &method.graph, &t->error));
+    EXPECT_OK(t, hx_preparer_lower(preparer, method.graph->nodes[0]->opaque->body, &net, &t->error));
+    EXPECT_OK(t, hx_preparer_prepare(preparer, &(hx_named_netlist){method.name, &net}, 1, &prepared, &t->error));
+    hx_blob *binary = prepared.binary;
+    hx_npu_context context = {"SM8650", 57, 75, vtcm_mb, "2.36.0", false, binary->data, binary->size, binary};
+    hx_arena *arena = &r->module.ir.arena;
+    assert_true(HX_PUSH(arena, &r->module.methods, method) && HX_PUSH(arena, &r->module.contexts, context));
+    hx_net_free(&net);
+    hx_placement_free(&p);
+    hx_preparer_close(preparer);
+}
+
+static int set_up(void **state) {
+    rig *r = *state = calloc(1, sizeof *r);
+    hx_qnn_location real;
+    if (!r || hx_qnn_find_libraries(NULL, &real, NULL) != HX_OK || !realpath("/proc/self/exe", r->wrapper)) return 1;
+    char *name = strrchr(r->wrapper, '/'), log_path[64];
+    snprintf(name, sizeof r->wrapper - (size_t)(name - r->wrapper), "/qnn_wrapper");
+    r->log = memfd_create("calls", 0);
+    snprintf(log_path, sizeof log_path, "/proc/self/fd/%d", r->log);
+    setenv("WRAPPED_QNN", real.folder, 1);
+    setenv("WRAPPER_LOG", log_path, 1);
+    setenv("WRAPPER_HTP", "75", 1);
+    test_begin(&r->t, 1);
+    add_method(r, build_layer(&r->t), 8);
+    return 0;
+}
+
+static int tear_down(void **state) {
+    rig *r = *state;
+    hx_npu_unload(r->npu);
+    hx_module_free(&r->module);
+    test_end(&r->t);
+    close(r->log);
+    free(r);
+    return 0;
+}
+
+static hx_status load(rig *r, hx_npu **out_npu) {
+    return hx_npu_load_on(HX_ENGINE_DEVICE, &r->module, r->wrapper, out_npu, &r->t.error);
+}
+
+/* Checks the calls since the last time. */
+static void expect_calls(const rig *r, const char *expected) {
+    char calls[1024] = "";
+    assert_true(read(r->log, calls, sizeof calls - 1) >= 0);
+    assert_string_equal(calls, expected);
+}
+
+static void run_in(rig *r, void *input, void *output) {
+    const hx_graph *graph = r->module.methods.items[0].graph;
+    memcpy(input, test_random_inputs(&r->t, graph)[0], hx_bytes(graph->inputs[0]));
+    EXPECT_OK(&r->t, hx_npu_run(r->npu, graph->nodes[0], (const void *[]){input}, &output, &r->t.error));
+    test_expect_outputs(graph, test_run_reference(&r->t, graph, &input), &output, 50);
+}
+
+static void run(rig *r) { run_in(r, (float[16]){0}, (float[16]){0}); }
+
+static void programs_share_one_connection(void **state) {
+    rig *r = *state;
+    hx_npu *first = NULL;
+    EXPECT_OK(&r->t, load(r, &first));
+    EXPECT_OK(&r->t, load(r, &r->npu));
+    hx_npu_unload(first);
+    run(r);
+    expect_calls(r, "open\nrestore\nrestore\nexecute handles 0\n");
+}
+
+static void another_chip_is_refused_before_qnn_sees_the_context(void **state) {
+    rig *r = *state;
+    setenv("WRAPPER_HTP", "73", 1);
+    assert_int_equal(load(r, &r->npu), HX_VERSION_SKEW);
+    expect_calls(r, "open\n");
+}
+
+static void a_context_that_does_not_fit_its_node_is_refused(void **state) {
+    rig *r = *state;
+    add_method(r, build_spilling_layers(&r->t), 1);
+    hx_npu_context *contexts = r->module.contexts.items, first = contexts[0];
+    contexts[0] = contexts[1];
+    contexts[1] = first;
+    assert_int_equal(load(r, &r->npu), HX_BAD_FILE);
+    assert_int_equal(hx_npu_load(&r->module, NULL, &r->npu, &r->t.error), HX_BAD_FILE);
+}
+
+static void contexts_share_one_spill_buffer(void **state) {
+    rig *r = *state;
+    add_method(r, build_spilling_layers(&r->t), 1);
+    EXPECT_OK(&r->t, load(r, &r->npu));
+    expect_calls(r, "open\nrestore making a spill buffer\nrestore joining a spill buffer\n");
+}
+
+static void a_power_vote_replaces_the_last(void **state) {
+    rig *r = *state;
+    EXPECT_OK(&r->t, load(r, &r->npu));
+    EXPECT_OK(&r->t, hx_npu_set_power(r->npu, HX_POWER_BURST, &r->t.error));
+    EXPECT_OK(&r->t, hx_npu_set_power(r->npu, HX_POWER_SAVER, &r->t.error));
+    hx_npu_unload(r->npu);
+    r->npu = NULL;
+    expect_calls(r, "open\nrestore\nvote corner a0 polling\nwithdraw\nvote corner 40\nwithdraw\n");
+}
+
+static void shared_buffers_are_registered_once(void **state) {
+    rig *r = *state;
+    EXPECT_OK(&r->t, load(r, &r->npu));
+    void *buffer = hx_npu_allocate_buffer(r->npu, 128);
+    run_in(r, buffer, (char *)buffer + 64);
+    run_in(r, buffer, (float[16]){0});
+    hx_npu_release_buffer(r->npu, buffer);
+    expect_calls(r, "open\nrestore\nrpcmem_alloc heap 25 flags 1\nregister offset 0\nregister offset 64\n"
+                    "execute handles 2\nexecute handles 1\nderegister offset 0\nderegister offset 64\nrpcmem_free\n");
+}
+
+static void a_dsp_restart_restores_contexts_votes_and_buffers(void **state) {
+    rig *r = *state;
+    EXPECT_OK(&r->t, load(r, &r->npu));
+    EXPECT_OK(&r->t, hx_npu_set_power(r->npu, HX_POWER_BALANCED, &r->t.error));
+    void *buffer = hx_npu_allocate_buffer(r->npu, 64);
+    expect_calls(r, "open\nrestore\nvote corner 70\nrpcmem_alloc heap 25 flags 1\n");
+    setenv("WRAPPER_RESTART", "1", 1);
+    run_in(r, buffer, (float[16]){0});
+    expect_calls(r, "register offset 0\nrestart\nderegister offset 0\nrestore\nwithdraw\nvote corner 70\n"
+                    "register offset 0\nexecute handles 1\n");
+}
+
+/* In this process QNN is global and set to one SoC for good. Preparing checks each binary's own HTP version. */
+static void qnn_in_this_process_does_not_disturb_compiling(void **state) {
+    rig *r = *state;
+    test_context *t = &r->t;
+    assert_non_null(dlopen(hx_arena_printf(&t->ir.arena, "%s/" HX_QNN_LIBRARY, getenv("WRAPPED_QNN")), RTLD_NOW | RTLD_GLOBAL));
+    EXPECT_OK(t, load(r, &r->npu));
+    run(r);
+    hx_graph *graph = build_layer(t);
+    hx_preparer *preparers[] = {open_preparer(t, "SM8450", 0), open_preparer(t, "SM8850", 0)};
+    for (size_t i = 0; i < HX_COUNT(preparers); i++) {
+        void **in = test_random_inputs(t, graph), **out = test_output_buffers(t, graph);
+        EXPECT_OK(t, hx_preparer_emulate(preparers[i], graph, (const void *const *)in, out, &t->error));
+        test_expect_outputs(graph, test_run_reference(t, graph, in), out, 50);
+        hx_preparer_close(preparers[i]);
+    }
+    hx_graph_destroy(graph);
+}
+
+#define RIGGED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        RIGGED(programs_share_one_connection),
+        RIGGED(another_chip_is_refused_before_qnn_sees_the_context),
+        RIGGED(a_context_that_does_not_fit_its_node_is_refused),
+        RIGGED(contexts_share_one_spill_buffer),
+        RIGGED(a_power_vote_replaces_the_last),
+        RIGGED(shared_buffers_are_registered_once),
+        RIGGED(a_dsp_restart_restores_contexts_votes_and_buffers),
+        RIGGED(qnn_in_this_process_does_not_disturb_compiling),
+    };
+    if (!HX_QNN_EMULATES) return puts("skipped: the HTP emulator needs x86-64") < 0;
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
