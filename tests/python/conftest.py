@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -35,3 +37,32 @@ def export(tmp_path):
     torch.manual_seed(0)
     numbers = itertools.count()
     return lambda *args, **options: export_case(tmp_path / f"case{next(numbers)}", *args, **options)
+
+
+@pytest.fixture(scope="session")
+def _wrapper_folder(tmp_path_factory):
+    from harness import ROOT, hexcast_json
+
+    folder = tmp_path_factory.mktemp("wrapper")
+    real = Path(hexcast_json("doctor")["qnn_folder"])
+    sources = (ROOT / "tests/c/qnn_wrapper").glob("*.c")
+    command = ["cc", "-shared", "-fPIC", "-fvisibility=hidden", "-I", ROOT / "src", *sources, "-ldl", "-o"]
+    subprocess.run([*command, folder / "libQnnHtp.so"], check=True)
+    (folder / "libQnnSystem.so").symlink_to(real / "libQnnSystem.so")
+    return folder, real
+
+
+@pytest.fixture
+def wrap_qnn(_wrapper_folder, monkeypatch, tmp_path):
+    """Puts tests/c/qnn_wrapper in QNN's place, with these settings. Returns its log: a line for each prepare."""
+
+    def apply(**settings):
+        monkeypatch.setenv("QNN_SDK_ROOT", str(_wrapper_folder[0]))
+        monkeypatch.setenv("WRAPPED_QNN", str(_wrapper_folder[1]))
+        log = tmp_path / "calls"
+        log.write_text("")
+        for name, value in (settings | {"log": log}).items():
+            monkeypatch.setenv(f"WRAPPER_{name.upper()}", str(value))
+        return log
+
+    return apply
