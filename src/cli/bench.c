@@ -6,7 +6,7 @@
 
 #include "base/hash.h"
 #include "base/number.h"
-#include "cli/model.h"
+#include "cli/profile.h"
 #include "tensorio/json.h"
 
 enum { WARM_UP_MS = 100, MEASURE_MS = 1000, MIN_RUNS = 10, MAX_RUNS = 100000 };
@@ -93,7 +93,7 @@ static void write_json(const cli_model *model, const timing *t, hx_buffer *out) 
     hx_json_write_string(out, model->method->name);
     hx_buffer_printf(out,
                      ",\"runs\":%zu,\"min_ms\":%.6f,\"median_ms\":%.6f,\"p99_ms\":%.6f,\"load_ms\":%.3f,"
-                     "\"peak_rss_mb\":%.1f,\"measured_on\":\"%s\"}",
+                     "\"peak_rss_mb\":%.1f,\"measured_on\":\"%s\"",
                      t->runs, t->min_ms, t->median_ms, t->p99_ms, model->load_ms, t->peak_rss_mb,
                      hx_engine_name(hx_program_engine(model->program)));
 }
@@ -115,6 +115,9 @@ static hx_status bench_command(cli_context *cli, hx_error *error) {
     if (status == HX_OK) status = fill_inputs(&model, error);
     if (status == HX_OK) status = measure(cli, &model, &t, error);
     if (status == HX_OK) (cli->settings.json ? write_json : write_text)(&model, &t, &cli->out);
+    if (status == HX_OK && (cli->settings.profile || cli->settings.trace))
+        status = cli_profile(cli, &model, t.runs, error);
+    if (cli->settings.json) hx_buffer_printf(&cli->out, "}");
     cli_model_close(&model);
     return status;
 }

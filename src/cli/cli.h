@@ -10,6 +10,7 @@
 #include "cli/console.h"
 #include "device/options.h"
 #include "hexcast/compare.h"
+#include "hexcast/runtime.h"
 #include "tensorio/dataset.h"
 
 typedef enum cli_command_id {
@@ -37,12 +38,15 @@ typedef struct cli_settings {
     hx_image_options images;
     cli_channel_values mean, std;
     const char *save_config;
-    bool graph_text;
+    bool weight_sharing, no_weight_sharing, graph_text;
     hx_compare_options compare;
 
     const char *input, *state_in, *state_out;
     bool updated_inputs, check_data;
     int runs;
+    bool profile;
+    const char *trace;
+    hx_power_mode power;
 
     hx_device_options device;
 } cli_settings;

@@ -72,6 +72,7 @@ hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error) {
     HX_TRY(hx_program_load_file(settings->operands.items[0], &load, &model->program, error));
     HX_TRY(hx_session_create(model->program, &session, &model->session, error));
     model->load_ms = hx_now_ms() - start_ms;
+    HX_TRY(hx_program_set_power(model->program, settings->power, error));
 
     cli_selection selection;
     HX_TRY(cli_select(cli, model->program->module, &selection, error));

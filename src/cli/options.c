@@ -19,9 +19,13 @@ static const cli_choice precisions[] = {{"fp32", HX_PRECISION_FP32},
                                         {"w4a16", HX_PRECISION_W4A16},
                                         {"auto", HX_PRECISION_AUTO},
                                         {0}};
-static const cli_choice on_off_auto[] = {{"on", 1}, {"off", -1}, {"auto", 0}, {0}};
 static const cli_choice references[] = {
     {"original", HX_REFERENCE_ORIGINAL}, {"transformed", HX_REFERENCE_TRANSFORMED}, {0}};
+static const cli_choice power_modes[] = {{"burst", HX_POWER_BURST},
+                                         {"sustained", HX_POWER_SUSTAINED},
+                                         {"balanced", HX_POWER_BALANCED},
+                                         {"saver", HX_POWER_SAVER},
+                                         {0}};
 static const cli_choice whole_channel[] = {{"channel", -1}, {0}};
 
 // clang-format off
@@ -42,6 +46,12 @@ const cli_option cli_options[] = {
      "checksum the program's weights and NPU contexts as it loads"},
     {"runs", "N", CLI_BENCH, CLI_COUNT, AT(runs),
      "how many calls to time (default: as many as fit in a second)"},
+    {"profile", NULL, CLI_BENCH, CLI_SWITCH, AT(profile),
+     "also show where the time goes, by node and by module"},
+    {"trace", "FILE", CLI_BENCH, CLI_TEXT, AT(trace),
+     "write one call as a trace that Perfetto opens", CLI_WRITES_FILE},
+    {"power", "MODE", RUNNING, CLI_CHOICE, AT(power),
+     "a device's NPU clocks: burst, sustained, balanced or saver", .choices = power_modes},
 
     {"soc", "NAME", TARGETS_SOC, CLI_TEXT, AT(compile.soc),
      "the chip, such as SM8650, or auto to ask --device; none: the CPU"},
@@ -74,8 +84,10 @@ const cli_option cli_options[] = {
      "the chip's HTP version, such as 75"},
     {"vtcm-mb", "N", CLI_COMPILE, CLI_COUNT, AT(compile.vtcm_mb),
      "how much of the chip's VTCM to use"},
-    {"weight-sharing", "on|off|auto", CLI_COMPILE, CLI_CHOICE, AT(compile.weight_sharing),
-     "store NPU weights once for all methods", .choices = on_off_auto},
+    {"weight-sharing", NULL, CLI_COMPILE, CLI_SWITCH, AT(weight_sharing),
+     "store NPU weights once for all methods (default: where that saves 8 MB)"},
+    {"no-weight-sharing", NULL, CLI_COMPILE, CLI_SWITCH, AT(no_weight_sharing),
+     "store them for each method, so that the emulator can run the program"},
     {"prepare-timeout", "SECONDS", CLI_COMPILE, CLI_POSITIVE, AT(compile.prepare_timeout_s),
      "the time allowed for each attempt by Qualcomm's compiler"},
     {"cache-dir", "DIR", CLI_COMPILE, CLI_TEXT, AT(compile.cache_dir),

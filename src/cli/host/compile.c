@@ -33,6 +33,7 @@ static hx_status compile_command(cli_context *cli, hx_error *error) {
     options.threads = settings->threads;
     options.qnn_dir = settings->qnn_dir;
     options.images = &settings->images;
+    options.weight_sharing = settings->no_weight_sharing ? -1 : settings->weight_sharing;
     HX_TRY(cli_resolve_auto_soc(cli, &options.soc, error));
     hx_report *report;
     HX_TRY(hx_compile(&options, &report, error));
