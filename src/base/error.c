@@ -14,9 +14,9 @@ const char *hx_status_name(hx_status status) {
 
 /* Cuts between characters, so that the message stays valid UTF-8. */
 static void mark_truncated(hx_error *error) {
-    size_t end = sizeof error->message - sizeof "...";
+    size_t last = sizeof error->message - 1, end = last - 3;
     while (end > 0 && ((unsigned char)error->message[end] & 0xC0) == 0x80) end--;
-    memcpy(error->message + end, "...", sizeof "...");
+    memset(error->message + end, '.', last - end); /* to the very end, so that nothing more can follow */
 }
 
 static void print_at(hx_error *error, size_t offset, const char *format, va_list arguments) {

@@ -161,6 +161,7 @@ static void read_node(graph_reader *g) {
     spec.input_count = hx_reader_expect(r, operands <= HX_MANY, "too many operands") ? (int)operands : 0;
     hx_value **in = (hx_value **)hx_builder_scratch(g->b, spec.input_count, sizeof *in);
     for (int i = 0; in && i < spec.input_count; i++) in[i] = read_value(g);
+    if (!is_good(g)) return;
     spec.in = in;
     read_attributes(r, spec.op, &attr);
     if (spec.op == HX_OP_OPAQUE)

@@ -21,10 +21,22 @@ typedef struct test_context {
     uint64_t random_state;
 } test_context;
 
-#define EXPECT_OK(t, call)                                          \
-    do {                                                            \
-        if ((call) != HX_OK) fail_msg("%s", (t)->error.message);    \
+#define EXPECT_OK(t, call)                                       \
+    do {                                                         \
+        if ((call) != HX_OK) fail_msg("%s", (t)->error.message); \
     } while (0)
+
+/* A cmocka test whose body has a seeded context `t`, and a builder `b` for its first graph. */
+#define GRAPH_TEST(name)                                     \
+    static void name##_body(test_context *t, hx_builder *b); \
+    static void name(void **state) {                         \
+        (void)state;                                         \
+        test_context t;                                      \
+        test_begin(&t, hx_hash_text(#name));                 \
+        name##_body(&t, test_build(&t));                     \
+        test_end(&t);                                        \
+    }                                                        \
+    static void name##_body(test_context *t, hx_builder *b)
 
 void test_begin(test_context *t, uint64_t seed);
 void test_end(test_context *t);
