@@ -13,6 +13,8 @@ import torch
 from safetensors.torch import load_file
 from torch.utils.flop_counter import FlopCounterMode
 
+from peers_int8 import quantize_for_xnnpack, quantize_onnx
+
 Inputs = dict[str, torch.Tensor]
 Writer = Callable[[torch.export.ExportedProgram, Inputs, Path], None]
 
@@ -33,8 +35,18 @@ def write_executorch(program: torch.export.ExportedProgram, inputs: Inputs, path
     path.write_bytes(lowered.to_executorch().buffer)
 
 
+def write_onnx_int8(program: torch.export.ExportedProgram, inputs: Inputs, path: Path) -> None:
+    write_onnx(program, inputs, path)
+    quantize_onnx(path, inputs)
+
+
+def write_executorch_int8(program: torch.export.ExportedProgram, inputs: Inputs, path: Path) -> None:
+    write_executorch(quantize_for_xnnpack(program, inputs), inputs, path)
+
+
 WRITERS: dict[str, dict[str, Writer]] = {
     "fp32": {"onnx": write_onnx, "pte": write_executorch},
+    "w8a8": {"onnx": write_onnx_int8, "pte": write_executorch_int8},
 }
 
 
