@@ -21,3 +21,12 @@ foreach(source IN LISTS test_sources)
 endforeach()
 
 add_subdirectory(qnn_wrapper)
+
+# QEMU plays a core of each generation, and faults on an instruction that the core lacks.
+if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES "^qemu-aarch64")
+  foreach(pair "cortex-a53;neon" "cortex-a76;dotprod" "max;i8mm")
+    list(POP_FRONT pair core kernels)
+    add_test(NAME kernels_on_${core} COMMAND test_cpu_choice)
+    set_tests_properties(kernels_on_${core} PROPERTIES ENVIRONMENT "QEMU_CPU=${core};TEST_BEST_KERNELS=${kernels}")
+  endforeach()
+endif()

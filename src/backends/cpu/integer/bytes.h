@@ -39,6 +39,8 @@ typedef uint8_t hx_u8s __attribute__((vector_size(HX_BYTES)));
  * every turn of a loop. */
 #if defined(__x86_64__)
 #define HX_PIN(vector) __asm__("" : "+v"(vector))
+#elif defined(__aarch64__)
+#define HX_PIN(vector) __asm__("" : "+w"(vector))
 #else
 #define HX_PIN(vector) (void)(vector)
 #endif
