@@ -40,7 +40,7 @@ if(HEXCAST_COMPILER)
   target_link_libraries(hexcast_compiler PUBLIC hexcast_runtime hx::json-c hx::zlib)
 endif()
 
-foreach(folder src/backends/cpu src/backends/qnn src/compare src/tensorio src/device src/cli bench/speed)
+foreach(folder src/backends/cpu src/backends/qnn src/compare src/tensorio src/device src/cli bench/speed bench/decode)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup demo test test-c test-arm test-python test-slow conformance sanitize aarch64 android lint format resnet50 clean help
+.PHONY: release setup demo test test-c test-arm test-python test-slow conformance sanitize aarch64 android lint format resnet50 bench-decode bench-arm clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -62,6 +62,12 @@ android: ## the same for Android, in build/android; needs ANDROID_NDK_HOME
 	@test -n "$$ANDROID_NDK_HOME" || { echo "Set ANDROID_NDK_HOME to an Android NDK, r26 or later." >&2; exit 1; }
 	@scripts/setup build
 	@$(call build,android)
+
+bench-decode: release ## measure one-row decoding against the memory's bandwidth
+	@cmake --build --preset release --target bench_decode && build/bench_decode
+
+bench-arm: aarch64 ## time the Arm inner loops in a model of the core; needs llvm-mca 19 or later
+	@python3 bench/arm/inner_loops.py --mca $(or $(LLVM_MCA),llvm-mca-19)
 
 lint: ## check format, lint and types
 	@scripts/setup build cmocka lint
