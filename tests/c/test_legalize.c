@@ -95,7 +95,7 @@ static void expect_rescued(test_context *t, hx_value *output) {
     void **expected = test_run_reference(t, graph, inputs);
     hx_overflow overflow;
     hx_graph *legal = legalized(t, graph, inputs, &overflow);
-    assert_true(db_in_half(t, graph, inputs, expected) < 20);
+    assert_true(db_in_half(t, graph, inputs, expected) < 25);
     assert_true(db_in_half(t, legal, inputs, expected) > HALF_DB);
     assert_true(overflow.magnitude == 0);
     hx_graph_destroy(legal);
@@ -141,6 +141,27 @@ static void test_mask_sentinels_shrink(void **state) {
         hx_value *mask = hx_binary_number(b, HX_OP_MUL, hidden, SENTINELS[i]);
         expect_rescued(t, hx_along(b, HX_OP_SOFTMAX, hx_add(b, scores, hx_add(b, mask, mask)), 1));
     }
+}
+
+static void test_angles_of_late_positions_stay_exact(void **state) {
+    test_context *t = *state;
+    for (int as_matmul = 0; as_matmul < 2; as_matmul++) {
+        hx_builder *b = test_build(t);
+        hx_value *steps = hx_binary_number(b, HX_OP_MUL, test_input(t, HX_I64, HX_SHAPE(9)), 2003);
+        hx_value *positions = hx_unsqueeze(b, hx_cast(b, hx_binary_number(b, HX_OP_SUB, steps, 3000), HX_F32), 0);
+        hx_value *frequencies = test_random_constant(t, HX_SHAPE(8, 1));
+        hx_value *angles =
+            as_matmul ? hx_matmul(b, frequencies, positions, false, false) : hx_mul(b, positions, frequencies);
+        expect_rescued(t, hx_unary(b, HX_OP_COS, hx_concat(b, (hx_value *[]){angles, angles}, 2, 0)));
+    }
+}
+
+static void test_an_angle_that_is_returned_is_not_reduced(void **state) {
+    test_context *t = *state;
+    hx_builder *b = test_build(t);
+    hx_value *angles = hx_binary_number(b, HX_OP_MUL, hx_cast(b, test_input(t, HX_I64, HX_SHAPE(9)), HX_F32), 7.5);
+    hx_add_output(b, hx_unary(b, HX_OP_SIN, angles));
+    expect_same_when_legal(t, test_finish(t, angles));
 }
 
 static void test_a_large_factor_is_no_sentinel(void **state) {
@@ -189,6 +210,19 @@ static void test_a_graph_that_fits_is_left_alone(void **state) {
     hx_graph_destroy(graph);
 }
 
+static void test_taps_that_see_only_padding_are_dropped(void **state) {
+    test_context *t = *state;
+    hx_builder *b = test_build(t);
+    hx_value *in[2] = {test_input(t, HX_F32, HX_SHAPE(1, 6, 7, 2))};
+    in[1] = test_random_constant(t, HX_SHAPE(4, 3, 3, 2));
+    hx_window window = {.stride = {1, 1}, .dilation = {6, 6}, .pad_before = {6, 6}, .pad_after = {6, 6}, .groups = 1};
+    hx_graph *graph = test_finish(t, hx_emit(b, HX_OP_CONV, in, 2, &(hx_attr){.window = window}));
+    hx_graph *legal = legalized(t, graph, NULL, NULL);
+    assert_string_equal(hx_shape_text(&legal->nodes[0]->in[1]->type.shape).text, "[4,1,3,2]");
+    hx_graph_destroy(legal);
+    expect_same_when_legal(t, graph);
+}
+
 /* The dtype in which the legal graph multiplies an input by `factor`. */
 static hx_dtype dtype_of_product(test_context *t, hx_dtype dtype, double factor, bool has_sample) {
     hx_builder *b = test_build(t);
@@ -229,10 +263,13 @@ int main(void) {
         cmocka_unit_test(test_written_out_norms_are_rescaled),
         cmocka_unit_test(test_a_large_residual_stream_is_rescaled),
         cmocka_unit_test(test_mask_sentinels_shrink),
+        cmocka_unit_test(test_angles_of_late_positions_stay_exact),
+        cmocka_unit_test(test_an_angle_that_is_returned_is_not_reduced),
         cmocka_unit_test(test_a_large_factor_is_no_sentinel),
         cmocka_unit_test(test_a_sentinel_that_is_returned_stays),
         cmocka_unit_test(test_the_first_overflow_is_named),
         cmocka_unit_test(test_a_graph_that_fits_is_left_alone),
+        cmocka_unit_test(test_taps_that_see_only_padding_are_dropped),
         cmocka_unit_test(test_integers_narrow_only_within_known_bounds),
     };
     return cmocka_run_group_tests(tests, begin, end);

@@ -1,4 +1,7 @@
 /* Every op, legalized, lowered, prepared and run on Qualcomm's emulator, against the reference interpreter. */
+#include <inttypes.h>
+#include <stdlib.h>
+
 #include "backends/qnn/legalize/legalize.h"
 #include "backends/qnn/prepare/preparer.h"
 #include "compiler/compilation.h"
@@ -10,6 +13,10 @@
 /* Against the same quantized graph. One step of 8 bits, in half of the elements, leaves about 35 dB. */
 #define BYTE_DB 28
 #define WORD_DB 40
+/* A chain may end in a sum that cancels. */
+#define CHAIN_DB 30
+#define RANDOM_GRAPHS 10
+#define CHAINS_IN_A_GRAPH 8
 
 static int open_emulator(void **state) {
     hx_preparer_options options = {0};
@@ -69,26 +76,6 @@ static bool take_form(hx_builder *b, const hx_node *node, hx_value *const *in, h
     return hx_qnn_equivalent_form(b, node, in, out, *(int *)form);
 }
 
-/* Form 0 is the node itself. */
-static void check_half(hx_preparer *emulator, int form) {
-    int misses = 0;
-    for (size_t i = 0; test_op_family_at(i); i++) {
-        test_context t;
-        test_begin(&t, i);
-        hx_graph *cases = test_build_family(&t, test_op_family_at(i));
-        void **inputs = half_inputs(&t, cases);
-        hx_samples samples = test_one_sample(&t, cases, inputs);
-        hx_graph *legal = legalized(&t, cases, &samples);
-        if (form) EXPECT_OK(&t, hx_rewrite_in_place(&legal, &(hx_rewriter){take_form, .user = &form}, &t.error));
-        misses += count_misses(&t, emulator, test_op_family_at(i)->name, cases, legal, inputs,
-                               test_run_reference(&t, cases, inputs), HALF_DB);
-        hx_graph_destroy(legal);
-        hx_graph_destroy(cases);
-        test_end(&t);
-    }
-    assert_int_equal(misses, 0);
-}
-
 static hx_graph *quantized(test_context *t, hx_graph *graph, const hx_samples *samples, hx_compile_options options) {
     hx_method method = {.name = "forward", .graph = graph};
     hx_method_work work = {.calibration = *samples};
@@ -102,43 +89,73 @@ static hx_graph *quantized(test_context *t, hx_graph *graph, const hx_samples *s
     return method.graph;
 }
 
-static void check_quantized(hx_preparer *emulator, hx_compile_options options, double min_db) {
+/* How a graph goes to the NPU. */
+typedef struct route {
+    hx_precision precision;
+    int weight_block;
+    int form; /* of every node; 0 is the node itself */
+    double min_db;
+} route;
+
+/* A quantized graph is held to what the reference makes of that same graph. Destroys `cases`. */
+static int run_cases(test_context *t, hx_preparer *emulator, const char *name, hx_graph *cases, route how) {
+    void **inputs = half_inputs(t, cases);
+    hx_samples samples = test_one_sample(t, cases, inputs);
+    hx_graph *legal = legalized(t, cases, &samples);
+    bool is_half = how.precision == HX_PRECISION_FP16;
+    if (how.form) EXPECT_OK(t, hx_rewrite_in_place(&legal, &(hx_rewriter){take_form, .user = &how.form}, &t->error));
+    if (!is_half)
+        legal = quantized(t, legal, &samples,
+                          (hx_compile_options){.precision = how.precision, .weight_block = how.weight_block});
+    void **expected = test_run_reference(t, is_half ? cases : legal, inputs);
+    int misses = count_misses(t, emulator, name, cases, legal, inputs, expected, how.min_db);
+    hx_graph_destroy(legal);
+    hx_graph_destroy(cases);
+    return misses;
+}
+
+static void check_families(hx_preparer *emulator, route how) {
     int misses = 0;
     for (size_t i = 0; test_op_family_at(i); i++) {
-        if (!test_op_family_at(i)->is_smooth) continue;
+        const test_op_family *family = test_op_family_at(i);
+        if (!family->is_smooth && how.precision != HX_PRECISION_FP16) continue;
         test_context t;
         test_begin(&t, i);
-        hx_graph *cases = test_build_family(&t, test_op_family_at(i));
-        void **inputs = half_inputs(&t, cases);
-        hx_samples samples = test_one_sample(&t, cases, inputs);
-        hx_graph *legal = quantized(&t, legalized(&t, cases, &samples), &samples, options);
-        misses += count_misses(&t, emulator, test_op_family_at(i)->name, cases, legal, inputs,
-                               test_run_reference(&t, legal, inputs), min_db);
-        hx_graph_destroy(legal);
-        hx_graph_destroy(cases);
+        misses += run_cases(&t, emulator, family->name, test_build_family(&t, family), how);
         test_end(&t);
     }
     assert_int_equal(misses, 0);
 }
 
-static void test_ops_in_fp16(void **state) { check_half(*state, 0); }
-static void test_first_equivalent_forms(void **state) { check_half(*state, 1); }
-static void test_second_equivalent_forms(void **state) { check_half(*state, 2); }
+static void test_ops_in_fp16(void **state) { check_families(*state, (route){HX_PRECISION_FP16, .min_db = HALF_DB}); }
+static void test_ops_in_w8a8(void **state) { check_families(*state, (route){HX_PRECISION_W8A8, .min_db = BYTE_DB}); }
+static void test_ops_in_w8a16(void **state) { check_families(*state, (route){HX_PRECISION_W8A16, .min_db = WORD_DB}); }
 
-static void test_ops_in_w8a8(void **state) {
-    check_quantized(*state, (hx_compile_options){.precision = HX_PRECISION_W8A8}, BYTE_DB);
+static void test_ops_in_w4a16(void **state) {
+    check_families(*state, (route){HX_PRECISION_W4A16, .weight_block = -1, .min_db = WORD_DB});
+    check_families(*state, (route){HX_PRECISION_W4A16, .weight_block = 32, .min_db = WORD_DB});
 }
 
-static void test_ops_in_w8a16(void **state) {
-    check_quantized(*state, (hx_compile_options){.precision = HX_PRECISION_W8A16}, WORD_DB);
+static void test_equivalent_forms(void **state) {
+    for (int form = 1; form <= 2; form++)
+        check_families(*state, (route){HX_PRECISION_FP16, .form = form, .min_db = HALF_DB});
 }
 
-static void test_ops_in_w4a16_by_channel(void **state) {
-    check_quantized(*state, (hx_compile_options){.precision = HX_PRECISION_W4A16, .weight_block = -1}, WORD_DB);
-}
-
-static void test_ops_in_w4a16_by_block(void **state) {
-    check_quantized(*state, (hx_compile_options){.precision = HX_PRECISION_W4A16, .weight_block = 32}, WORD_DB);
+/* HTP picks its kernels by shape, and some that validate are wrong. HEXCAST_NPU_SEEDS=N tries N graphs. */
+static void test_random_chains_in_fp16(void **state) {
+    const char *wanted = getenv("HEXCAST_NPU_SEEDS");
+    uint64_t graphs = wanted ? strtoull(wanted, NULL, 10) : RANDOM_GRAPHS;
+    int misses = 0;
+    for (uint64_t seed = 0; seed < graphs; seed++) {
+        test_context t;
+        test_begin(&t, seed);
+        hx_builder *b = test_build(&t);
+        for (int chain = 0; chain < CHAINS_IN_A_GRAPH; chain++) test_add_random_chain(&t, b, 2, 2000);
+        const char *name = hx_arena_printf(&t.ir.arena, "seed %" PRIu64, seed);
+        misses += run_cases(&t, *state, name, test_finish(&t, NULL), (route){HX_PRECISION_FP16, .min_db = CHAIN_DB});
+        test_end(&t);
+    }
+    assert_int_equal(misses, 0);
 }
 
 static void test_every_op_has_a_case_or_is_refused(void **state) {
@@ -168,12 +185,11 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_op_has_a_case_or_is_refused),
         cmocka_unit_test(test_ops_in_fp16),
-        cmocka_unit_test(test_first_equivalent_forms),
-        cmocka_unit_test(test_second_equivalent_forms),
+        cmocka_unit_test(test_equivalent_forms),
         cmocka_unit_test(test_ops_in_w8a8),
         cmocka_unit_test(test_ops_in_w8a16),
-        cmocka_unit_test(test_ops_in_w4a16_by_channel),
-        cmocka_unit_test(test_ops_in_w4a16_by_block),
+        cmocka_unit_test(test_ops_in_w4a16),
+        cmocka_unit_test(test_random_chains_in_fp16),
     };
     return cmocka_run_group_tests(tests, open_emulator, close_emulator);
 }

@@ -223,6 +223,8 @@ static void conv_cases(test_context *t, hx_builder *b) {
     }
     CASE(CONV, ATTR(.window = WINDOWS[4]), x, test_random_constant(t, HX_SHAPE(6, 3, 2, 1)));
     CASE(CONV, ATTR(.window = WINDOWS[1]), x, floats(t, HX_SHAPE(4, 2, 3, 6)), floats(t, HX_SHAPE(4)));
+    hx_window wide = {.stride = {1, 1}, .dilation = {5, 6}, .pad_before = {5, 6}, .pad_after = {5, 6}, .groups = 1};
+    CASE(CONV, ATTR(.window = wide), x, test_random_constant(t, HX_SHAPE(4, 3, 3, 6)));
     hx_window longer = {.stride = {2, 3}, .dilation = {1, 1}, .pad_before = {1, 0}, .pad_after = {0, -2}, .groups = 1};
     CASE(CONV_TRANSPOSE, ATTR(.window = longer), x, test_random_constant(t, HX_SHAPE(4, 3, 2, 6)));
 

@@ -72,6 +72,7 @@ static hx_value *random_window_op(test_context *t, hx_value *x) {
     int kind = pick(t, HX_COUNT(OPS));
     bool is_pool = kind >= 2;
     int64_t groups = pick(t, 2) ? 1 : hx_dim(x, -1);
+    bool may_dilate = !is_pool && (hx_rank(x) == 4 || groups == 1); /* else it has no form for the NPU */
     hx_attr attr = {.window = {.groups = is_pool ? 0 : groups, .counts_padding = kind == 3 && pick(t, 2)}};
     hx_shape weight = {hx_rank(x), {groups * (1 + pick(t, groups == 1 ? 40 : 2))}};
     weight.dims[weight.rank - 1] = hx_dim(x, -1) / groups;
@@ -80,7 +81,7 @@ static hx_value *random_window_op(test_context *t, hx_value *x) {
         weight.dims[i + 1] = kernel;
         attr.window.kernel[i] = is_pool ? kernel : 0;
         attr.window.stride[i] = 1 + pick(t, 3);
-        attr.window.dilation[i] = !is_pool && 2 * kernel <= hx_dim(x, i + 1) && pick(t, 4) == 0 ? 2 : 1;
+        attr.window.dilation[i] = may_dilate && 2 * kernel <= hx_dim(x, i + 1) && pick(t, 4) == 0 ? 2 : 1;
         attr.window.pad_before[i] = pick(t, kernel / 2 + 1);
         attr.window.pad_after[i] = pick(t, (kernel + 1) / 2);
     }

@@ -3,18 +3,6 @@
  * the graph. Rounding to a narrower float inside the graph is dropped. */
 #include "backends/qnn/legalize/ranges.h"
 
-bool hx_is_data_operand(const hx_node *node, int index) {
-    switch (node->op) {
-    case HX_OP_WHERE: return index != 0;
-    case HX_OP_GATHER:
-    case HX_OP_GATHER_ELEMENTS:
-    case HX_OP_SCATTER:
-    case HX_OP_SCATTER_ELEMENTS:
-    case HX_OP_GRID_SAMPLE: return index != 1;
-    default: return true;
-    }
-}
-
 static bool is_integer(const hx_value *value) {
     return !hx_dtype_is_float(value->type.dtype) && value->type.dtype != HX_BOOL;
 }

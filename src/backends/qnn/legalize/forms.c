@@ -46,7 +46,9 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_LINEAR:
         if (!hx_is_constant(node->in[1])) return expand;
         return has_computed_bias(node) ? add_bias_afterwards : NULL;
-    case HX_OP_CONV: return has_computed_bias(node) ? add_bias_afterwards : NULL;
+    case HX_OP_CONV:
+        if (!hx_qnn_has_direct_form(node)) return hx_form_conv_as_linear;
+        return has_computed_bias(node) ? add_bias_afterwards : hx_form_trimmed_conv;
     case HX_OP_CONV_TRANSPOSE:
         if (!hx_qnn_has_direct_form(node)) return hx_form_transposed_as_conv;
         return has_computed_bias(node) ? add_bias_afterwards : NULL;

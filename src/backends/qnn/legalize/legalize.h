@@ -30,6 +30,8 @@ hx_status hx_legalize(hx_graph **graph, const hx_legalize_options *options, hx_o
 
 /* Its steps, in order. */
 
+/* Takes integer multiples of constant frequencies modulo 2 pi, where only their sines and cosines are used. */
+hx_status hx_reduce_angles(hx_graph **graph, hx_error *error);
 /* Writes ops that HTP lacks in ones that it has. */
 hx_status hx_apply_forms(hx_graph **graph, const hx_legalize_options *options, hx_error *error);
 /* Shrinks mask sentinels, and scales tensors by powers of two so that they stay inside float16. */
@@ -39,6 +41,8 @@ hx_status hx_fit_dtypes(hx_graph **graph, const hx_samples *samples, hx_error *e
 /* Brings ranks down to HX_HTP_RANK, and moves an axis last for the ops that need it there. */
 hx_status hx_fit_axes(hx_graph **graph, hx_error *error);
 
+/* Whether the value is an output or an update. */
+bool hx_leaves_graph(const hx_graph *graph, const hx_value *value);
 /* Whether operand `index` holds elements that the op works on, rather than a condition, indices or a grid. */
 bool hx_is_data_operand(const hx_node *node, int index);
 

@@ -64,10 +64,7 @@ static bool absorbs(const hx_node *node, int operand, const hx_magnitudes *range
 }
 
 static void find_absorbed(const hx_graph *graph, hx_magnitudes *ranges) {
-    for (size_t i = 0; i < graph->value_count; i++) ranges[i].is_absorbed = true;
-    for (size_t i = 0; i < graph->output_count; i++) ranges[graph->outputs[i]->id].is_absorbed = false;
-    for (size_t i = 0; i < graph->variable_count; i++)
-        if (graph->variables[i].update) ranges[graph->variables[i].update->id].is_absorbed = false;
+    for (size_t i = 0; i < graph->value_count; i++) ranges[i].is_absorbed = !hx_leaves_graph(graph, graph->values[i]);
     for (size_t n = graph->node_count; n-- > 0;) {
         const hx_node *node = graph->nodes[n];
         for (int i = 0; i < node->input_count; i++)

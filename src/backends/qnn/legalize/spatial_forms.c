@@ -38,6 +38,28 @@ hx_value *hx_form_transposed_as_conv(hx_builder *b, const hx_node *node, hx_valu
     return result;
 }
 
+/* Drops the taps that only ever see padding, as a wide dilation on a small image has. HTP would lay all of that padding
+ * out in memory. */
+hx_value *hx_form_trimmed_conv(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
+    hx_attr attr = node->attr;
+    hx_window *window = &attr.window;
+    for (int i = 0; i < spatial_rank(node); i++) {
+        int64_t step = window->dilation[i];
+        int64_t travel = (hx_dim(node->out[0], i + 1) - 1) * window->stride[i];
+        int64_t first = 0;
+        int64_t taps = hx_dim(node->in[1], i + 1);
+        for (; taps > 1 && window->pad_before[i] >= step && window->pad_before[i] > travel; first++, taps--)
+            window->pad_before[i] -= step;
+        int64_t end = window->pad_before[i] + hx_dim(node->in[0], i + 1);
+        for (; taps > 1 && window->pad_after[i] >= step && (taps - 1) * step >= end; taps--)
+            window->pad_after[i] -= step;
+        if (taps == 1) window->dilation[i] = 1;
+        operands[1] = hx_slice(b, operands[1], i + 1, first, taps, 1);
+    }
+    return operands[1] == in[1] ? NULL : hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
+}
+
 static hx_value *pad_window(hx_builder *b, const hx_node *node, hx_value *x, int i, double value) {
     return hx_pad(b, x, i + 1, node->attr.window.pad_before[i], node->attr.window.pad_after[i], value);
 }

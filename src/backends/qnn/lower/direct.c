@@ -46,6 +46,7 @@ bool hx_qnn_has_direct_form(const hx_node *node) {
     bool is_real = hx_dtype_is_float(hx_real_dtype(&node->out[0]->type));
     switch (node->op) {
     case HX_OP_RESIZE: return resizes_directly(node);
+    case HX_OP_CONV: return spatial_rank(node) == 2 || !is_dilated(node);
     case HX_OP_CONV_TRANSPOSE: return transposes_directly(node);
     case HX_OP_MAX_POOL:
     case HX_OP_AVG_POOL: return spatial_rank(node) == 2 && !is_dilated(node) && !node->attr.window.with_indices;

@@ -120,13 +120,19 @@ static void lower_output(hx_lowering *l, size_t port, const hx_value *output) {
     hx_net_mark_output(l->net, port, tensor);
 }
 
+static void refuse_halves(hx_lowering *l) {
+    for (size_t i = 0; i < l->net->tensors.count; i++)
+        if (l->net->tensors.items[i]->type.dtype == HX_F16) hx_refuse(l, "this SoC's NPU has no float16");
+}
+
 hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlist *net) {
-    hx_lowering l = {net, htp, hx_net_alloc(net, body->value_count, sizeof(hx_lowered))};
+    hx_lowering l = {net, hx_net_alloc(net, body->value_count, sizeof(hx_lowered))};
     if (!l.values) return net->status;
     for (size_t i = 0; i < body->output_count; i++) l.values[body->outputs[i]->id].is_output = true;
     for (size_t i = 0; i < body->input_count; i++) lower_input(&l, i, body->inputs[i]);
     for (size_t i = 0; i < body->node_count && hx_net_ok(net); i++) lower_node(&l, body->nodes[i]);
     net->node = HX_NET_BOUNDARY;
     for (size_t i = 0; i < body->output_count && hx_net_ok(net); i++) lower_output(&l, i, body->outputs[i]);
+    if (!htp->has_fp16) refuse_halves(&l);
     return net->status;
 }

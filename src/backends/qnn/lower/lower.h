@@ -19,7 +19,6 @@ typedef struct hx_lowered {
 
 typedef struct hx_lowering {
     hx_netlist *net;
-    const hx_htp_traits *htp;
     hx_lowered *values; /* by id */
 } hx_lowering;
 
