@@ -63,12 +63,14 @@ static hx_status transform(hx_compilation *c, hx_error *error) {
 
 static hx_status verify_and_repair(hx_compilation *c, hx_verdict *verdict, hx_error *error) {
     for (int repairs = 0;; repairs++) {
-        HX_TRY(hx_stage_verify(c, verdict, error));
-        bool looks_wrong = json_object_array_length(verdict->missed) || json_object_array_length(verdict->doubts);
+        hx_status status = hx_stage_verify(c, verdict, error);
+        if (status != HX_OK && status != HX_QNN_ERROR) return status;
+        bool looks_wrong =
+            status != HX_OK || json_object_array_length(verdict->missed) || json_object_array_length(verdict->doubts);
         bool changed = false;
         if (looks_wrong && verdict->verified && verdict->engine == HX_ENGINE_EMULATOR && repairs < MOST_REPAIRS)
             HX_TRY(hx_stage_repair(c, &changed, error));
-        if (!changed) return HX_OK;
+        if (!changed) return status;
     }
 }
 

@@ -75,12 +75,9 @@ static void add_outputs(copier *c, hx_node_run run, hx_body *body) {
     HX_LIST(const hx_value *) results = {0};
     for (size_t i = 0; hx_builder_ok(&c->b) && i < run.count; i++) {
         const hx_node *node = run.nodes[i];
-        /* Uses are not yet counted in a graph that is being built. */
-        bool is_counted = false;
-        for (int k = 0; k < node->output_count; k++) is_counted |= node->out[k]->use_count > 0;
         for (int k = 0; k < node->output_count; k++) {
             const copied_value *entry = hx_table_get(&c->copies, node->out[k]->id);
-            if (is_counted && entry->uses == node->out[k]->use_count) continue;
+            if (entry->uses == node->out[k]->use_count) continue;
             hx_add_output(&c->b, entry->copy);
             if (!HX_PUSH(&body->arena, &results, node->out[k])) hx_builder_fail_memory(&c->b);
         }

@@ -1,5 +1,6 @@
-/* Finds nodes that the emulator computes wrongly. The reference interpreter walks the graph on one sample, and each NPU
- * node is run by itself on the emulator from the same operands, so that its own error shows and no other's. */
+/* Finds nodes that the emulator computes wrongly, or fails on. The reference interpreter walks the graph on one sample,
+ * and each NPU node is run by itself on the emulator from the same operands, so that its own error shows and no
+ * other's. */
 #include <math.h>
 
 #include "base/sqnr.h"
@@ -88,13 +89,18 @@ static hx_status emulation_trial(void *user, const hx_body *body, hx_error *erro
     return status;
 }
 
-/* A node that fails to run by itself did run in its partition, so that failure proves nothing. */
+/* A node that cannot be prepared by itself was prepared in its partition, so that failure proves nothing. */
 static hx_status examine(witness *w, const hx_node *node, hx_error *error) {
     hx_node_run alone = {&node, 1};
     hx_error fault;
+    const hx_preparer_tally *tally = hx_preparer_get_tally(w->c->target->preparer);
+    size_t failed_runs = tally->failed_runs;
     w->miscomputed = false;
     HX_TRY(hx_unless_fatal(hx_try_run(w->placement, alone, emulation_trial, w, &fault), &fault, error));
-    if (!w->miscomputed) return HX_OK;
+    if (tally->failed_runs > failed_runs)
+        hx_error_prefix(&fault, "it fails on the emulator");
+    else if (!w->miscomputed)
+        return HX_OK;
     bool found;
     HX_TRY(hx_find_form(w->placement, alone, node, emulation_trial, w, &found, error));
     if (!found && w->c->options.require_npu) {

@@ -43,7 +43,7 @@ hx_status hx_find_form(hx_placement *p, hx_node_run run, const hx_node *node, hx
     return hx_unless_fatal(status, &failure, error);
 }
 
-hx_status hx_validation_trial(void *preparer, const hx_body *body, hx_error *error) {
+static hx_status validation_trial(void *preparer, const hx_body *body, hx_error *error) {
     hx_netlist net;
     hx_status status = hx_preparer_lower(preparer, body->graph, &net, error);
     if (status == HX_OK) status = hx_preparer_validate(preparer, &net, error);
@@ -54,7 +54,7 @@ hx_status hx_validation_trial(void *preparer, const hx_body *body, hx_error *err
 /* Part of a partition may read only constants. QNN would refuse that for a reason that the whole does not have. */
 static hx_status prepare_trial(void *user, const hx_body *body, hx_error *error) {
     const settler *s = user;
-    if (body->graph->input_count == 0) return hx_validation_trial(s->preparer, body, error);
+    if (body->graph->input_count == 0) return validation_trial(s->preparer, body, error);
     hx_netlist net;
     hx_prepared prepared = {0};
     hx_status status = hx_preparer_lower(s->preparer, body->graph, &net, error);
@@ -70,7 +70,7 @@ void hx_warn_of_recovery(hx_compilation *c, const hx_node *node, const char *rem
     hx_warn(c, "%s (%s, at %s) %s: %s", source->name, source->op, source->location, remedy, cause);
 }
 
-hx_status hx_check_npu_requirement(const hx_compilation *c, const hx_placement *p, hx_error *error) {
+static hx_status check_npu_requirement(const hx_compilation *c, const hx_placement *p, hx_error *error) {
     const hx_source *last = NULL;
     for (size_t i = 0; c->options.require_npu && i < p->graph->node_count; i++) {
         const hx_source *source = hx_node_source(p->graph->nodes[i]);
@@ -89,11 +89,11 @@ static hx_status screen_nodes(settler *s, hx_node_run run) {
         HX_TRY(hx_progress(s->c->host, "validating", i, run.count, s->error));
         hx_node_run alone = hx_subrun(run, i, i + 1);
         hx_error refusal;
-        hx_status status = hx_try_run(s->placement, alone, hx_validation_trial, s->preparer, &refusal);
+        hx_status status = hx_try_run(s->placement, alone, validation_trial, s->preparer, &refusal);
         HX_TRY(hx_unless_fatal(status, &refusal, s->error));
         if (status == HX_OK) continue;
         bool found;
-        HX_TRY(hx_find_form(s->placement, alone, run.nodes[i], hx_validation_trial, s->preparer, &found, s->error));
+        HX_TRY(hx_find_form(s->placement, alone, run.nodes[i], validation_trial, s->preparer, &found, s->error));
         if (!found) HX_TRY(hx_send_to_cpu(s->placement, run.nodes[i], s->error, "%s", refusal.message));
         s->changed = true;
     }
@@ -145,7 +145,7 @@ static hx_status tighten(settler *s, hx_node_run run, size_t *first, size_t *end
  */
 static hx_status bisect(settler *s, hx_node_run run, const hx_error *failure) {
     if (run.count == 1) return remedy(s, run, failure);
-    bool timed_out = hx_preparer_get_tally(s->preparer)->timed_out;
+    bool ran_out = hx_preparer_get_tally(s->preparer)->ran_out;
     size_t middle = run.count / 2;
     const hx_node_run halves[] = {hx_subrun(run, 0, middle), hx_subrun(run, middle, run.count)};
     bool found = false;
@@ -157,8 +157,8 @@ static hx_status bisect(settler *s, hx_node_run run, const hx_error *failure) {
         found |= fails;
     }
     if (found) return HX_OK;
-    /* Most likely the run is just too large, and a search would wait out the time limit again and again. */
-    if (timed_out) return split_before(s, run.nodes[middle], failure);
+    /* Most likely the run is just too large, and a search would exhaust time or memory again and again. */
+    if (ran_out) return split_before(s, run.nodes[middle], failure);
 
     size_t first = 0, end = run.count;
     HX_TRY(tighten(s, run, &first, &end, &end, middle));
@@ -204,7 +204,7 @@ static hx_status run_round(settler *s) {
     hx_status status = HX_OK;
     for (size_t i = 0; i < count && status == HX_OK; i++)
         status = validate_partition(s, partitions[i].run, &attempts[i]);
-    if (status == HX_OK) status = hx_check_npu_requirement(s->c, s->placement, s->error);
+    if (status == HX_OK) status = check_npu_requirement(s->c, s->placement, s->error);
     bool all_valid = !s->changed;
     for (size_t i = 0; i < count; i++) {
         if (status == HX_OK && all_valid) status = prepare_partition(s, &partitions[i], &attempts[i]);

@@ -19,13 +19,9 @@ hx_status hx_try_run(const hx_placement *placement, hx_node_run run, hx_trial_fn
 /* Gives `node` the next of its forms with which the run passes the trial, if there is one. */
 hx_status hx_find_form(hx_placement *placement, hx_node_run run, const hx_node *node, hx_trial_fn *trial, void *user,
                        bool *out_found, hx_error *error);
-/* A trial whose `user` is an hx_preparer: lowers and validates. */
-hx_trial_fn hx_validation_trial;
 
 /* Warns of something that was done about a node, naming it and its source line. */
 void hx_warn_of_recovery(hx_compilation *c, const hx_node *node, const char *remedy, const char *cause);
-/* With --require-npu, fails and lists the nodes that are on the CPU, if there are any. */
-hx_status hx_check_npu_requirement(const hx_compilation *c, const hx_placement *placement, hx_error *error);
 
 hx_status hx_placement_settle(hx_compilation *c, hx_placement *placement, hx_error *error);
 

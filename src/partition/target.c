@@ -1,7 +1,6 @@
 #include "partition/target.h"
 
 #include "backends/qnn/prepare/cache.h"
-#include "partition/settle.h"
 
 static hx_status open_preparer(hx_compilation *c, hx_error *error) {
     const hx_compile_options *options = &c->options;
@@ -45,12 +44,4 @@ void hx_npu_target_close(hx_compilation *c) {
     hx_preparer_close(c->target->preparer);
     hx_free(c->host, c->target);
     c->target = NULL;
-}
-
-hx_status hx_npu_accepts(hx_npu_target *target, hx_ir *ir, const hx_node *node, hx_error *why_not) {
-    hx_body body;
-    hx_status status = hx_body_extract(ir, (hx_node_run){&node, 1}, NULL, &body, why_not);
-    if (status == HX_OK) status = hx_validation_trial(target->preparer, &body, why_not);
-    hx_body_free(&body);
-    return status;
 }

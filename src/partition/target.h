@@ -16,8 +16,6 @@ typedef struct hx_npu_target {
 
 /* Whether --skip-op or --skip-node keeps the node on the CPU. */
 bool hx_npu_is_skipped(const hx_compilation *c, const hx_node *node);
-/* Lowers the node by itself, as it stands, and validates the result. HX_UNSUPPORTED or HX_QNN_ERROR is a refusal. */
-hx_status hx_npu_accepts(hx_npu_target *target, hx_ir *ir, const hx_node *node, hx_error *why_not);
 
 /* Gives the module the placements' contexts and graphs in place of its own, and reports on them. Partitions that hold
  * the same binary get one context. */

@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -97,6 +98,20 @@ def test_a_miscomputed_node_is_found_by_the_emulator(short_chain, wrap_qnn):
     assert report["sqnr_db"] > 30
 
 
+def test_a_node_that_crashes_the_emulator_is_found(export, wrap_qnn):
+    wrap_qnn(fault="unrunnable", culprits="sin.*")
+    report = export(lambda x: torch.sin(x.tanh()) * x, torch.rand(3, 5) + 0.5).check(*NPU, min_db=30)
+    assert cpu_names(report) == ["sin"]
+    assert "it fails on the emulator: QNN crashed" in report["cpu_nodes"][0]["reason"]
+
+
+def test_being_killed_is_recovered_from_but_not_remembered(short_chain, wrap_qnn):
+    wrap_qnn(fault="kill", culprits="sin_3.*")
+    assert cpu_names(short_chain.compile(*NPU, "--no-verify")) == ["sin_3"]
+    wrap_qnn(culprits="nothing")
+    assert cpu_names(short_chain.compile(*NPU, "--no-verify")) == []
+
+
 def test_a_library_that_prepares_nothing_is_an_error(short_chain, wrap_qnn):
     log = wrap_qnn(fault="fail", culprits="*")
     error = hexcast_error("compile", short_chain.model, "-o", short_chain.program, *NPU)
@@ -126,13 +141,18 @@ def has_ended(pid):
         return True
 
 
-def test_a_hung_worker_dies_with_its_parent_and_leaves_no_files(short_chain, wrap_qnn, tmp_path):
+@pytest.mark.parametrize("ending", ["killed", "interrupted"])
+def test_a_hung_worker_ends_with_its_parent_and_leaves_no_files(short_chain, wrap_qnn, tmp_path, ending):
     log = wrap_qnn(fault="hang", culprits="*")
     (folder := tmp_path / "work").mkdir()
     command = [HEXCAST, "compile", short_chain.model, "-o", "p.hxp", *NPU]
-    with subprocess.Popen(command, cwd=folder, env=os.environ | {"TMPDIR": str(folder)}) as parent:
+    env = os.environ | {"TMPDIR": str(folder), "HEXCAST_CACHE_DIR": str(folder)}
+    with subprocess.Popen(command, cwd=folder, env=env, start_new_session=True) as parent:
         try:
             wait_until(lambda: log.read_text().endswith("\n"))
+            if ending == "interrupted":
+                os.killpg(parent.pid, signal.SIGINT)
+                parent.wait(60)
         finally:
             parent.kill()
     wait_until(lambda: has_ended(log.read_text().split()[1]))

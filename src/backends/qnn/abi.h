@@ -128,7 +128,7 @@ typedef struct qnn_htp_soc_option {
     uint32_t unused[13];
 } qnn_htp_soc_option;
 
-enum { QNN_GRAPH_OPTIMIZATION = 1, QNN_GRAPH_PRECISION = 2, QNN_GRAPH_VTCM_MB = 3, QNN_GRAPH_KEEP_RELU = 4 };
+enum { QNN_GRAPH_OPTIMIZATION = 1, QNN_GRAPH_PRECISION = 2, QNN_GRAPH_VTCM_MB = 3 };
 enum { QNN_OPTIMIZATION_LEVEL = 3, QNN_PRECISION_HALF = 1 };
 
 typedef struct qnn_htp_graph_option {

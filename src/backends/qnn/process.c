@@ -125,15 +125,23 @@ static void append_complaints(const hx_worker *worker, hx_error *error) {
     if (worker->output.complaints[0]) hx_error_append(error, ". It printed: %s", worker->output.complaints);
 }
 
+static bool is_fault(int number) {
+    return number == SIGSEGV || number == SIGABRT || number == SIGBUS || number == SIGFPE || number == SIGILL ||
+           number == SIGTRAP;
+}
+
 static hx_status check_alive(hx_worker *worker, hx_error *error) {
     if (worker->state == HX_WORKER_FINE) return HX_OK;
     if (!worker->pid) return hx_fail(error, HX_QNN_ERROR, "QNN's process has ended");
     int cause = end_process(worker);
     if (worker->state == HX_WORKER_CANCELLED) return hx_fail(error, HX_CANCELLED, "cancelled");
+    if (worker->state == HX_WORKER_GONE && WIFSIGNALED(cause) && !is_fault(WTERMSIG(cause)))
+        worker->state = HX_WORKER_KILLED;
     if (worker->state == HX_WORKER_LATE)
         hx_error_set(error, HX_QNN_ERROR, "QNN did not finish within %g s", worker->limit_s);
-    else if (WIFSIGNALED(cause) && WTERMSIG(cause) == SIGKILL)
-        return hx_fail(error, HX_NO_MEMORY, "QNN's process was killed, most likely for lack of memory");
+    else if (worker->state == HX_WORKER_KILLED)
+        hx_error_set(error, HX_QNN_ERROR, "QNN was stopped from outside (%s), as when memory runs out",
+                     strsignal(WTERMSIG(cause)));
     else if (WIFSIGNALED(cause))
         hx_error_set(error, HX_QNN_ERROR, "QNN crashed (%s)", strsignal(WTERMSIG(cause)));
     else

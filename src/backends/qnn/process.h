@@ -33,7 +33,7 @@ typedef struct hx_worker {
 
     const char *step; /* for the progress callback, or NULL */
     double limit_s, deadline_ms;
-    enum { HX_WORKER_FINE, HX_WORKER_GONE, HX_WORKER_LATE, HX_WORKER_CANCELLED } state;
+    enum { HX_WORKER_FINE, HX_WORKER_GONE, HX_WORKER_LATE, HX_WORKER_KILLED, HX_WORKER_CANCELLED } state;
     size_t staged;
     char staging[4096];
 } hx_worker;

@@ -2,8 +2,9 @@
  *
  *   WRAPPED_QNN        the folder of the real libraries
  *   WRAPPER_LOG        a file that gains a line for each call of interest
- *   WRAPPER_FAULT      fail, crash or hang in finalizing a graph that has the culprits; or miscompute,
- *                      which makes each culprit, an op of one operand and no parameters, a cosine
+ *   WRAPPER_FAULT      fail, crash, kill or hang in finalizing a graph that has the culprits; or miscompute,
+ *                      which makes each culprit, an op of one operand and no parameters, a cosine; or
+ *                      unrunnable, which makes it a negation, and crashes a run whose first result is negative
  *   WRAPPER_CULPRITS   globs over "NAME:TYPE" of a graph's ops, joined by spaces, each of which must match some op
  *   WRAPPER_BUILD_ID   the release to claim
  *   WRAPPER_HTP        to pose as a device, which is an SM8650 but claims this HTP version

@@ -163,7 +163,7 @@ static hx_status ask_compiler(hx_preparer *p, const hx_request_body *request, hx
     p->has_prepared |= status == HX_OK;
     p->tally.prepares++;
     p->tally.prepare_ms += hx_now_ms() - start_ms;
-    p->tally.timed_out = p->worker.state == HX_WORKER_LATE;
+    p->tally.ran_out = p->worker.state == HX_WORKER_LATE || p->worker.state == HX_WORKER_KILLED;
     /* A library that has failed once may be in any state, and must not taint the next verdict. */
     if (status != HX_OK) hx_worker_stop(&p->worker);
     return status;
@@ -187,7 +187,9 @@ static hx_status prepare_and_run(hx_preparer *p, const hx_netlist *net, const hx
     HX_TRY(status);
     if (in) status = hx_emulator_load(&p->worker, 0, prepared.binary->data, prepared.binary->size, error);
     hx_blob_release(prepared.binary);
-    return status == HX_OK && in ? hx_emulator_execute(&p->worker, 0, signature, in, out, NULL, error) : status;
+    if (in && status == HX_OK) status = hx_emulator_execute(&p->worker, 0, signature, in, out, NULL, error);
+    p->tally.failed_runs += status == HX_QNN_ERROR;
+    return status;
 }
 
 static hx_status double_bytes(hx_preparer *p, const void *const *in, void *const *out, hx_error *error) {
@@ -215,10 +217,10 @@ hx_status hx_preparer_self_test(hx_preparer *p, hx_error *error) {
 /* A failure is a verdict on the graph only if the library can prepare something. Else every node would be blamed. */
 static hx_status check_library_works(hx_preparer *p, hx_error *error) {
     if (p->has_prepared) return HX_OK;
-    bool timed_out = p->tally.timed_out;
+    bool ran_out = p->tally.ran_out;
     hx_error failure;
     hx_status status = double_bytes(p, NULL, NULL, &failure);
-    p->tally.timed_out = timed_out;
+    p->tally.ran_out = ran_out;
     if (status == HX_OK) return HX_OK;
     return hx_fail(error, status == HX_QNN_ERROR ? HX_QNN_MISSING : status,
                    "the libraries in '%s' cannot prepare even one addition for %s: %s", p->location.folder,
@@ -227,7 +229,7 @@ static hx_status check_library_works(hx_preparer *p, hx_error *error) {
 
 static hx_status recall(hx_preparer *p, const hx_outcome *outcome, hx_prepared *out, hx_error *error) {
     p->tally.cache_hits++;
-    p->tally.timed_out = false;
+    p->tally.ran_out = false;
     if (outcome->succeeded) {
         *out = (hx_prepared){outcome->contents, outcome->traffic};
         return HX_OK;
@@ -237,7 +239,7 @@ static hx_status recall(hx_preparer *p, const hx_outcome *outcome, hx_prepared *
     return HX_QNN_ERROR;
 }
 
-/* A timeout is not remembered, since it may be the machine's doing. */
+/* Running out of time or memory is not remembered, since it may be the machine's doing. */
 static hx_status ask_cache_or_compiler(hx_preparer *p, const hx_request_body *request, hx_prepared *out,
                                        hx_error *error) {
     hx_cache_key key = {{hx_request_hash(request, p->identity), hx_request_hash(request, ~p->identity)}};
@@ -252,7 +254,7 @@ static hx_status ask_cache_or_compiler(hx_preparer *p, const hx_request_body *re
     }
     if (status == HX_QNN_ERROR) HX_TRY(check_library_works(p, error));
     hx_blob text = {.data = failure.message, .size = strlen(failure.message)};
-    if (status == HX_QNN_ERROR && !p->tally.timed_out) hx_cache_put(&p->cache, key, &(hx_outcome){.contents = &text});
+    if (status == HX_QNN_ERROR && !p->tally.ran_out) hx_cache_put(&p->cache, key, &(hx_outcome){.contents = &text});
     return hx_fail(error, status, "%s", failure.message);
 }
 

@@ -25,7 +25,8 @@ const hx_qnn_versions *hx_preparer_versions(const hx_preparer *preparer);
 typedef struct hx_preparer_tally {
     size_t prepares, cache_hits;
     double prepare_ms;
-    bool timed_out; /* the latest prepare did */
+    bool ran_out;       /* the latest prepare was ended for its time or memory, which is no verdict on the graph */
+    size_t failed_runs; /* of graphs that had been prepared */
 } hx_preparer_tally;
 
 const hx_preparer_tally *hx_preparer_get_tally(const hx_preparer *preparer);

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -193,6 +194,8 @@ int main(int argc, char **argv) {
     /* Crashes are expected and recovered from, so they leave no core file, and lose no printed line. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     setvbuf(stdout, NULL, _IOLBF, 0);
+    /* Ctrl-C reaches the whole process group. What it means is for the parent to decide. */
+    signal(SIGINT, SIG_IGN);
 
     server s = {0};
     hx_qnn_settings settings = {argv[1], (int)strtol(argv[2], NULL, 10), print_figures};
