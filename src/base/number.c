@@ -17,15 +17,26 @@ typedef union float_bits {
     uint32_t bits;
 } float_bits;
 
-uint16_t hx_f32_to_f16(float value) {
-    uint32_t sign = (float_bits){value}.bits >> 16 & 0x8000;
+/* Chooses by masks, not branches, so that a loop over it vectorizes. */
+static inline uint16_t narrow_to_f16(float value) {
+    uint32_t bits = (float_bits){value}.bits;
     float_bits size = {fabsf(value)};
-    if (isnan(value)) return (uint16_t)(sign | 0x7E00);
-    if (size.real >= 65520.0f) return (uint16_t)(sign | 0x7C00);
     /* Beside 0.5, a float's last place is 2^-24, which is that of a subnormal half: the addition rounds. */
-    if (size.real < 0x1p-14f) return (uint16_t)(sign | ((float_bits){size.real + 0.5f}.bits & 0x7FF));
-    uint32_t rounded = size.bits + 0xFFF + (size.bits >> 13 & 1);
-    return (uint16_t)(sign | ((rounded >> 13) - ((127 - 15) << 10)));
+    uint32_t subnormal = (float_bits){size.real + 0.5f}.bits & 0x7FF;
+    uint32_t normal = ((size.bits + 0xFFF + (size.bits >> 13 & 1)) >> 13) - ((127 - 15) << 10);
+    uint32_t is_small = -(uint32_t)(size.real < 0x1p-14f), fits = -(uint32_t)(size.real < 65520.0f);
+    uint32_t beyond = 0x7C00 | (uint32_t)(size.bits > 0x7F800000) << 9; /* infinity, or NaN */
+    return (uint16_t)((bits >> 16 & 0x8000) | (subnormal & is_small) | (normal & fits & ~is_small) | (beyond & ~fits));
+}
+
+uint16_t hx_f32_to_f16(float value) { return narrow_to_f16(value); }
+
+static void narrow_all_to_f16(uint16_t *out, const float *in, size_t count) {
+    enum { BLOCK = 16 }; /* -O2 vectorizes only loops of a known length */
+    size_t i = 0;
+    for (; i + BLOCK <= count; i += BLOCK)
+        for (size_t k = 0; k < BLOCK; k++) out[i + k] = narrow_to_f16(in[i + k]);
+    for (; i < count; i++) out[i] = narrow_to_f16(in[i]);
 }
 
 float hx_f16_to_f32(uint16_t bits) {
@@ -106,7 +117,7 @@ void hx_convert(hx_dtype to, void *out, hx_dtype from, const void *in, size_t co
     if (to == from) {
         memmove(out, in, count * hx_dtype_size(to));
     } else if (to == HX_F16 && from == HX_F32) {
-        for (size_t i = 0; i < count; i++) ((uint16_t *)out)[i] = hx_f32_to_f16(((const float *)in)[i]);
+        narrow_all_to_f16(out, in, count);
     } else if (to == HX_F32 && from == HX_F16) {
         for (size_t i = 0; i < count; i++) ((float *)out)[i] = hx_f16_to_f32(((const uint16_t *)in)[i]);
     } else if (hx_dtype_is_float(from)) {

@@ -97,7 +97,7 @@ static void a_named_folder_is_the_only_place_searched(void **state) {
 
 static bool is_cached(const hx_cache *cache, uint64_t number) {
     hx_outcome outcome = {0};
-    bool found = hx_cache_get(cache, (hx_cache_key){{0, number}}, &outcome);
+    bool found = hx_cache_get(cache, number, &outcome);
     if (found) assert_true(outcome.contents->size == 1000 && outcome.traffic.spilled == number);
     hx_blob_release(outcome.contents);
     return found;
@@ -106,8 +106,8 @@ static bool is_cached(const hx_cache *cache, uint64_t number) {
 static void put(const hx_cache *cache, uint64_t number, char *out_path) {
     static char bytes[1000];
     hx_blob contents = {.data = bytes, .size = sizeof bytes};
-    hx_cache_put(cache, (hx_cache_key){{0, number}}, &(hx_outcome){true, {.spilled = number}, &contents});
-    snprintf(out_path, HX_MAX_PATH, "%s/%032x.prepared", cache->folder, (unsigned)number);
+    hx_cache_put(cache, number, &(hx_outcome){true, {.spilled = number}, &contents});
+    snprintf(out_path, HX_MAX_PATH, "%s/%016x.prepared", cache->folder, (unsigned)number);
 }
 
 static void a_damaged_entry_is_a_miss(void **state) {

@@ -12,13 +12,13 @@
 #include "base/hash.h"
 
 #define SUFFIX ".prepared"
-enum { KEY_DIGITS = 32 };
+enum { KEY_DIGITS = 16 };
 
 /* Follows the contents, so that those start at an aligned address when mapped. */
 typedef struct trailer {
     uint64_t succeeded;
     hx_ddr_traffic traffic;
-    hx_cache_key key;
+    uint64_t key;
     uint64_t checksum;
 } trailer;
 
@@ -36,12 +36,11 @@ bool hx_cache_default_folder(char folder[HX_MAX_PATH]) {
     return false;
 }
 
-static bool entry_path(const hx_cache *cache, hx_cache_key key, char *path) {
-    return cache->folder && snprintf(path, HX_MAX_PATH, "%s/%016" PRIx64 "%016" PRIx64 SUFFIX, cache->folder,
-                                     key.halves[0], key.halves[1]) < HX_MAX_PATH;
+static bool entry_path(const hx_cache *cache, uint64_t key, char *path) {
+    return cache->folder && snprintf(path, HX_MAX_PATH, "%s/%016" PRIx64 SUFFIX, cache->folder, key) < HX_MAX_PATH;
 }
 
-bool hx_cache_get(const hx_cache *cache, hx_cache_key key, hx_outcome *out) {
+bool hx_cache_get(const hx_cache *cache, uint64_t key, hx_outcome *out) {
     char path[HX_MAX_PATH];
     hx_blob *file;
     if (!entry_path(cache, key, path) || hx_blob_map_file(cache->host, path, &file, NULL) != HX_OK) return false;
@@ -49,7 +48,7 @@ bool hx_cache_get(const hx_cache *cache, hx_cache_key key, hx_outcome *out) {
         trailer end;
         file->size -= sizeof end;
         memcpy(&end, (const char *)file->data + file->size, sizeof end);
-        if (memcmp(&end.key, &key, sizeof key) == 0 && end.checksum == checksum(&end, file->data, file->size)) {
+        if (end.key == key && end.checksum == checksum(&end, file->data, file->size)) {
             utimensat(AT_FDCWD, path, NULL, 0);
             *out = (hx_outcome){end.succeeded != 0, end.traffic, file};
             return true;
@@ -105,7 +104,7 @@ static void make_parents(char *path) {
     }
 }
 
-void hx_cache_put(const hx_cache *cache, hx_cache_key key, const hx_outcome *outcome) {
+void hx_cache_put(const hx_cache *cache, uint64_t key, const hx_outcome *outcome) {
     char path[HX_MAX_PATH];
     if (!entry_path(cache, key, path)) return;
     make_parents(path);

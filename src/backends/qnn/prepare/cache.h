@@ -12,10 +12,6 @@ typedef struct hx_cache {
     uint64_t capacity_bytes; /* beyond this, the entries that were used longest ago are removed */
 } hx_cache;
 
-typedef struct hx_cache_key {
-    uint64_t halves[2];
-} hx_cache_key;
-
 typedef struct hx_outcome {
     bool succeeded;
     hx_ddr_traffic traffic;
@@ -26,7 +22,7 @@ typedef struct hx_outcome {
 bool hx_cache_default_folder(char folder[HX_MAX_PATH]);
 
 /* After a hit, the caller releases the contents. */
-bool hx_cache_get(const hx_cache *cache, hx_cache_key key, hx_outcome *out);
-void hx_cache_put(const hx_cache *cache, hx_cache_key key, const hx_outcome *outcome);
+bool hx_cache_get(const hx_cache *cache, uint64_t key, hx_outcome *out);
+void hx_cache_put(const hx_cache *cache, uint64_t key, const hx_outcome *outcome);
 
 #endif
