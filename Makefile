@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup demo test test-c test-arm test-python test-slow conformance sanitize aarch64 android lint format resnet50 bench-decode bench-arm clean help
+.PHONY: release setup demo test test-c test-arm test-threads test-python test-slow bench conformance sanitize aarch64 android lint format resnet50 bench-decode bench-arm clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -25,7 +25,7 @@ resnet50: setup release ## the same with a pretrained ResNet-50 and real photogr
 	@scripts/setup models
 	@.venv-models/bin/python examples/resnet50/resnet50.py
 
-test: test-c test-arm test-python ## run the tests
+test: test-c test-arm test-threads test-python ## run the tests
 
 test-c: setup sanitize ## only those in C, under ASan and UBSan
 	@ctest --preset sanitize --parallel $(JOBS) && \
@@ -36,6 +36,11 @@ test-arm: ## only the CPU back end's, built for Arm and run under QEMU
 	@scripts/setup build cross cross_cmocka
 	@$(call build,aarch64)
 	@ctest --test-dir build/aarch64 --output-on-failure --no-tests=error --parallel $(JOBS)
+
+test-threads: ## only the CPU back end's, under ThreadSanitizer
+	@scripts/setup build cmocka
+	@$(call build,threads)
+	@setarch -R ctest --test-dir build/threads --output-on-failure --no-tests=error --parallel $(JOBS)
 
 test-python: setup release aarch64 ## only those in Python; PYTEST_FLAGS='-k name' picks some
 	@scripts/setup test devices
@@ -49,6 +54,11 @@ conformance: setup release ## check every op against PyTorch's OpInfo samples, a
 	@scripts/setup test
 	@PYTHONPATH=tests/python .venv/bin/python -m conformance build/hexcast --cache build/conformance --jobs $(JOBS) \
 	    --page docs/ops.md
+
+bench: release ## time the CPU back end against ONNX Runtime and ExecuTorch; BENCH_FLAGS=--help lists the choices
+	@scripts/setup models
+	@cmake --build --preset release --target hexcast_bench
+	@.venv-models/bin/python bench/speed/speed.py $(BENCH_FLAGS)
 
 sanitize: ## build everything in build/sanitize, under ASan and UBSan
 	@scripts/setup build cmocka

@@ -13,12 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from runtimes import Hexcast, Inputs
 from safetensors.numpy import load_file
+
+from runtimes import Hexcast, Inputs
 from worker import Job, Worker
 
 MODELS = "mobilenet_v2 mobilenet_v3 efficientnet_b0 resnet18 resnet50 convnext_tiny vit_b_16 distilbert"
 PEERS = {"ONNX Runtime": "onnx", "ExecuTorch": "pte"}
+ZOO_SCRIPT = Path(__file__).parents[2] / "tests/cases/zoo.py"
 MIN_FP32_DB = 80
 TURN_SECONDS = 0.12
 
@@ -51,10 +53,12 @@ def sqnr_db(expected: np.ndarray, actual: np.ndarray) -> float:
 
 
 def prepare(name: str, precision: str, args: argparse.Namespace) -> Case:
-    """Compiles the model, and converts it for the peers unless the cache has that."""
+    """Compiles the model. It is exported, and converted for the peers, only the first time."""
     folder, stem = args.cases / name, args.cache / f"{name}.{precision}"
     files = {peer: Path(f"{stem}.{suffix}") for peer, suffix in PEERS.items()}
     facts_file = Path(f"{stem}.json")
+    if not (folder / "model.pt2").exists():
+        subprocess.run([sys.executable, ZOO_SCRIPT, args.cases, name], check=True, stdout=sys.stderr)
     if not facts_file.exists():
         convert = [sys.executable, Path(__file__).with_name("peers.py"), folder, precision, stem]
         subprocess.run(convert, check=True, stdout=sys.stderr)

@@ -116,7 +116,7 @@ static void test_every_tile_of_the_product(void **state) {
 
 static void test_products_of_many_blocks(void **state) {
     test_context *t = *state;
-    const int64_t sizes[][3] = {{300, 20, 130}, {7, 1100, 150}, {1, 1700, 70}, {270, 400, 170}};
+    const int64_t sizes[][3] = {{300, 20, 130}, {7, 1100, 150}, {1, 1700, 70}, {270, 400, 170}, {31, 160, 440}};
     for (size_t i = 0; i < HX_COUNT(sizes); i++) {
         hx_builder *b = test_build(t);
         hx_value *x = input(t, HX_SHAPE(sizes[i][0], sizes[i][1]));

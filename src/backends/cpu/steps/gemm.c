@@ -1,4 +1,4 @@
-/* Runs a product block by block. A unit is one panel of one block of rows. */
+/* Runs a product block by block. Threads share it by rows, or by panels if the weights outweigh the rows. */
 #include "backends/cpu/steps/gemm.h"
 
 /* Tuned with `make bench` on Zen 5, which has 1 MB of second-level cache. */
@@ -6,13 +6,18 @@
 #define SHORT_BLOCK_ROWS 48
 #define TALL_BLOCK_ROWS 264
 #define BLOCK_DEPTH 384
+#define FEWEST_SHARED_ROWS 24
+#define FEWEST_SHARED_PANELS 6
 
 static bool gathers_left(const hx_cpu_gemm *gemm) { return gemm->left_form != HX_LEFT_ROWS || gemm->gate.base; }
 
+static bool has_small_weights(const hx_cpu_gemm *gemm) {
+    return gemm->is_packed && hx_cpu_packed_floats(&gemm->panels) <= SMALL_WEIGHT_FLOATS;
+}
+
 void hx_cpu_choose_blocks(hx_cpu_gemm *gemm) {
     const hx_cpu_panels *panels = &gemm->panels;
-    bool is_small = gemm->is_packed && hx_cpu_packed_floats(panels) <= SMALL_WEIGHT_FLOATS;
-    gemm->block_rows = hx_even_block(gemm->rows, is_small ? SHORT_BLOCK_ROWS : TALL_BLOCK_ROWS);
+    gemm->block_rows = hx_even_block(gemm->rows, has_small_weights(gemm) ? SHORT_BLOCK_ROWS : TALL_BLOCK_ROWS);
     /* A few rows stay in cache at any depth, and the weights are then read straight through. */
     bool is_flat = gemm->is_packed && gemm->rows <= panels->kernels->tile_rows && !gathers_left(gemm);
     gemm->block_depth = is_flat ? panels->depth : hx_even_block(panels->depth, BLOCK_DEPTH);
@@ -126,39 +131,64 @@ void hx_cpu_run_gemm_part(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
     }
 }
 
-static void run_gemm(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+static void run_rectangle(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, int64_t batch, int64_t row,
+                          int64_t rows, int64_t column, int64_t columns) {
+    hx_cpu_gemm_part part = {.batch = batch, .row = row, .column = column, .scratch = worker->scratch};
+    part.out = hx_cpu_result_block(&gemm->epilogue, worker, row + (gemm->is_grouped ? 0 : batch * gemm->rows),
+                                   column + (gemm->is_grouped ? batch * gemm->panels.columns : 0), rows,
+                                   HX_MIN(columns, gemm->panels.columns - column));
+    hx_cpu_run_gemm_part(gemm, worker, &part);
+}
+
+/* A unit is one row, so a thread keeps the same pixels from layer to layer. */
+static void run_by_rows(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const hx_cpu_gemm *gemm = state;
-    const hx_cpu_panels *panels = &gemm->panels;
-    int64_t across = hx_ceil_div(panels->columns, panels->width), down = hx_ceil_div(gemm->rows, gemm->block_rows);
-    for (int64_t unit = first, count; unit < end; unit += count) {
-        count = HX_MIN(across - unit % across, end - unit);
-        hx_cpu_gemm_part part = {
-            .batch = unit / across / down,
-            .row = unit / across % down * gemm->block_rows,
-            .column = unit % across * panels->width,
-            .scratch = worker->scratch,
-        };
-        part.out =
-            hx_cpu_result_block(&gemm->epilogue, worker, part.row + (gemm->is_grouped ? 0 : part.batch * gemm->rows),
-                                part.column + (gemm->is_grouped ? part.batch * panels->columns : 0),
-                                HX_MIN(gemm->block_rows, gemm->rows - part.row),
-                                HX_MIN(count * panels->width, panels->columns - part.column));
-        run_row_block(gemm, worker, &part);
+    for (int64_t unit = first, rows; unit < end; unit += rows) {
+        rows = HX_MIN(gemm->rows - unit % gemm->rows, end - unit);
+        run_rectangle(gemm, worker, unit / gemm->rows, unit % gemm->rows, rows, 0, gemm->panels.columns);
+    }
+}
+
+/* An odd number of panels would leave one thread of two idle at the end, so each is then cut in half. */
+static int64_t units_per_panel(const hx_cpu_gemm *gemm) {
+    return hx_ceil_div(gemm->panels.columns, gemm->panels.width) % 2 && gemm->rows >= FEWEST_SHARED_ROWS ? 2 : 1;
+}
+
+/* A unit is a panel, so each weight is read by one thread alone. */
+static void run_by_panels(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    const hx_cpu_gemm *gemm = state;
+    int64_t width = gemm->panels.width, across = hx_ceil_div(gemm->panels.columns, width),
+            parts = units_per_panel(gemm);
+    for (int64_t unit = first; unit < end;) {
+        int64_t batch = unit / parts / across, panel = unit / parts % across, half = gemm->rows / 2;
+        int64_t whole = unit % parts ? 0 : HX_MIN(across - panel, (end - unit) / parts);
+        if (whole)
+            run_rectangle(gemm, worker, batch, 0, gemm->rows, panel * width, whole * width);
+        else
+            run_rectangle(gemm, worker, batch, unit % parts * half, unit % parts ? gemm->rows - half : half,
+                          panel * width, width);
+        unit += whole ? whole * parts : 1;
     }
 }
 
 void hx_cpu_add_gemm_step(hx_cpu_planner *planner, const hx_cpu_gemm *gemm) {
-    int64_t across = hx_ceil_div(gemm->panels.columns, gemm->panels.width);
-    hx_cpu_add_step(
-        planner,
-        &(hx_cpu_step){
-            .kernel = gemm->left_form == HX_LEFT_PATCHES ? "conv" : "gemm",
-            .run = run_gemm,
-            .state = gemm,
-            .state_size = sizeof *gemm,
-            .units = hx_shape_count(&gemm->batch) * hx_ceil_div(gemm->rows, gemm->block_rows) * across,
-            .grain = gathers_left(gemm) ? across : 4, /* a call gathers its own rows, and starts on a cold panel */
-            .cycles = hx_cpu_gemm_cycles(gemm),
-            .scratch_bytes = hx_cpu_gemm_scratch_bytes(gemm),
-        });
+    int64_t across = hx_ceil_div(gemm->panels.columns, gemm->panels.width), batches = hx_shape_count(&gemm->batch);
+    hx_cpu_step step = {
+        .kernel = gemm->left_form == HX_LEFT_PATCHES ? "conv" : "gemm",
+        .run = run_by_rows,
+        .state = gemm,
+        .state_size = sizeof *gemm,
+        .units = batches * gemm->rows,
+        .grain = gemm->block_rows,
+        .cycles = hx_cpu_gemm_cycles(gemm),
+        .scratch_bytes = hx_cpu_gemm_scratch_bytes(gemm),
+    };
+    bool has_wide_weights = !has_small_weights(gemm) && gemm->rows <= TALL_BLOCK_ROWS && across >= FEWEST_SHARED_PANELS;
+    if (has_wide_weights || gemm->rows < FEWEST_SHARED_ROWS) {
+        step.run = run_by_panels;
+        step.units = batches * across * units_per_panel(gemm);
+        /* A call gathers its own rows, and starts on a cold panel. */
+        step.grain = (gathers_left(gemm) ? across : FEWEST_SHARED_PANELS) * units_per_panel(gemm);
+    }
+    hx_cpu_add_step(planner, &step);
 }

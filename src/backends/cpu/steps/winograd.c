@@ -21,7 +21,7 @@
 
 typedef struct winograd_step {
     hx_cpu_gemm gemm; /* its panels are one vector wide, and go channel by channel, not tap by tap */
-    int64_t tiles, tiles_down, tiles_across, block_tiles;
+    int64_t tiles, tiles_down, tiles_across, groups, blocks;
     int64_t group_floats;
     int64_t points_offset, sums_offset, patch_offset; /* in scratch, after a pixel of zeros */
 } winograd_step;
@@ -123,8 +123,10 @@ static void run_winograd(const void *state, const hx_cpu_worker *worker, int64_t
     float *scratch = memset(worker->scratch, 0, step->gemm.window.channels * sizeof(float));
     int64_t lanes = panels->width, across = hx_ceil_div(panels->columns, lanes);
     for (int64_t unit = first; unit < end; unit++) {
-        int64_t first_tile = unit / across * step->block_tiles, column = unit % across * lanes;
-        int64_t tiles = HX_MIN(step->block_tiles, step->tiles - first_tile), groups = hx_ceil_div(tiles, GROUP);
+        int64_t block = unit / across, column = unit % across * lanes,
+                first_group = block * step->groups / step->blocks;
+        int64_t groups = (block + 1) * step->groups / step->blocks - first_group;
+        int64_t first_tile = first_group * GROUP, tiles = HX_MIN(groups * GROUP, step->tiles - first_tile);
         if (unit == first || column == 0) transform_inputs(step, worker, first_tile, groups);
         const float *filters = filters_of(step, worker, column);
         int64_t share = panels->depth * lanes / groups; /* of the next filters, for each group to fetch */
@@ -201,9 +203,9 @@ bool hx_cpu_plan_winograd(hx_cpu_planner *planner, const hx_node *node) {
     step.tiles_across = hx_ceil_div(gemm->window.axes[2].out_length, TILE);
     step.tiles = count_tiles(&gemm->window);
     step.group_floats = (int64_t)hx_round_up(channels, lanes) * POINTS * GROUP;
-    int64_t block_groups =
-        hx_even_block(hx_ceil_div(step.tiles, GROUP), HX_MIN(BLOCK_FLOATS / step.group_floats, MOST_BLOCK_GROUPS));
-    step.block_tiles = block_groups * GROUP;
+    step.groups = hx_ceil_div(step.tiles, GROUP);
+    int64_t block_groups = hx_even_block(step.groups, HX_MIN(BLOCK_FLOATS / step.group_floats, MOST_BLOCK_GROUPS));
+    step.blocks = hx_ceil_div(step.groups, block_groups);
     step.points_offset = hx_aligned_floats(channels);
     step.sums_offset = step.points_offset + block_groups * step.group_floats;
     step.patch_offset = step.sums_offset + POINTS * GROUP * lanes;
@@ -213,8 +215,8 @@ bool hx_cpu_plan_winograd(hx_cpu_planner *planner, const hx_node *node) {
                                  .run = run_winograd,
                                  .state = &step,
                                  .state_size = sizeof step,
-                                 .units = hx_ceil_div(step.tiles, step.block_tiles) * across,
-                                 .grain = across,
+                                 .units = step.blocks * across,
+                                 .grain = 2 * across,
                                  .cycles = winograd_cycles(gemm),
                                  .scratch_bytes = (step.patch_offset + panels->depth) * sizeof(float),
                              });
