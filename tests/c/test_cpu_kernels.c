@@ -166,6 +166,24 @@ static void test_convolutions(void **state) {
     }
 }
 
+static void test_images_are_read_as_they_come(void **state) {
+    test_context *t = *state;
+    for (int trial = 0; trial < 30; trial++) {
+        hx_builder *b = test_build(t);
+        hx_shape image, kernel;
+        hx_attr attr = random_window(t, 2, &image, &kernel);
+        attr.window.groups = 1;
+        int64_t channels = kernel.dims[3] = pick(t, 2, 4), width = pick(t, 90, 200);
+        kernel.dims[0] = pick(t, 1, 70);
+        hx_value *x = trial % 2
+                          ? hx_move_axis(b, input(t, HX_SHAPE(image.dims[0], channels, image.dims[1], width)), 1, 3)
+                          : input(t, HX_SHAPE(image.dims[0], image.dims[1], width, channels));
+        hx_value *in[] = {x, weight(t, kernel)};
+        test_kernel_names used = check_non_finite(t, hx_emit(b, HX_OP_CONV, in, 2, &attr), CLOSE_DB);
+        assert_null(strchr(used.text, ' '));
+    }
+}
+
 static void test_widely_dilated_convolution(void **state) {
     test_context *t = *state;
     hx_builder *b = test_build(t);
@@ -460,6 +478,7 @@ int main(void) {
         TEST(test_products_of_many_blocks),
         TEST(test_matmul),
         TEST(test_convolutions),
+        TEST(test_images_are_read_as_they_come),
         TEST(test_widely_dilated_convolution),
         TEST(test_transposed_convolutions),
         TEST(test_resize),

@@ -35,6 +35,7 @@ typedef struct hx_product {
     hx_block out;
     int64_t depth;
     hx_source_block left, addend; /* the addend's data may be NULL */
+    const int32_t *left_offsets;  /* of each step of depth within a row of `left`; NULL if they are contiguous */
     const float *panel;           /* [depth][columns, rounded up to whole vectors] */
     const float *bias;            /* or NULL */
     hx_bounds bounds;

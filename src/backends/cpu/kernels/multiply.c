@@ -47,6 +47,15 @@ HX_INLINE void store_sums(tile_sums sums, const hx_product *p, int64_t row, int 
     }
 }
 
+HX_INLINE void add_step(tile_sums sums, const float *left, int64_t stride, const float *panel, int rows, int vectors) {
+    hx_floats weights[HX_PANEL_VECTORS];
+    HX_UNROLL for (int v = 0; v < vectors; v++) weights[v] = hx_load(panel + v * HX_LANES);
+    HX_UNROLL for (int r = 0; r < rows; r++) {
+        hx_floats x = hx_splat(left[r * stride]);
+        HX_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = hx_fma(x, weights[v], sums[r][v]);
+    }
+}
+
 HX_INLINE void multiply_tiles(const hx_product *p, tile_run *run, int rows, int vectors) {
     uintptr_t upcoming = run->upcoming;
     const size_t upcoming_step = run->upcoming_step;
@@ -54,18 +63,20 @@ HX_INLINE void multiply_tiles(const hx_product *p, tile_run *run, int rows, int 
         tile_sums sums;
         start_sums(sums, p, row, rows, vectors);
         const int64_t stride = p->left.stride;
-        const float *left = p->left.data + row * stride, *panel = p->panel, *left_end = left + p->depth;
-        do {
-            hx_floats weights[HX_PANEL_VECTORS];
-            HX_UNROLL for (int v = 0; v < vectors; v++) weights[v] = hx_load(panel + v * HX_LANES);
-            hx_prefetch(upcoming);
-            HX_UNROLL for (int r = 0; r < rows; r++) {
-                hx_floats x = hx_splat(left[r * stride]);
-                HX_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = hx_fma(x, weights[v], sums[r][v]);
+        const float *left = p->left.data + row * stride, *panel = p->panel;
+        const float *panel_end = panel + p->depth * vectors * HX_LANES;
+        if (p->left_offsets) {
+            for (const int32_t *offset = p->left_offsets; panel < panel_end; panel += vectors * HX_LANES) {
+                const float *column = left + *offset++;
+                HX_HOLD_NUMBER(column);
+                add_step(sums, column, stride, panel, rows, vectors);
             }
-            panel += vectors * HX_LANES;
-            upcoming += upcoming_step;
-        } while (++left < left_end);
+        } else {
+            for (; panel < panel_end; panel += vectors * HX_LANES, upcoming += upcoming_step) {
+                hx_prefetch(upcoming);
+                add_step(sums, left++, stride, panel, rows, vectors);
+            }
+        }
         store_sums(sums, p, row, rows, vectors);
     }
     run->upcoming = upcoming;

@@ -47,17 +47,24 @@ HX_INLINE void slide_tile(const hx_window_row *row, hx_window_op op, int kernel,
     hx_floats totals[TILE_PIXELS], weights[WIDEST_KERNEL] = {0};
     hx_floats first = first_value(row, op, channel, HX_LANES);
     HX_UNROLL for (int i = 0; i < TILE_PIXELS; i++) totals[i] = first;
-    int64_t start = row->offset + (pixel * stride - row->pad_before) * row->pixel_stride + channel;
+    const int64_t start = row->offset + (pixel * stride - row->pad_before) * row->pixel_stride + channel;
+    const int64_t pixel_bytes = row->pixel_stride * (int64_t)sizeof(float);
+    int64_t tap_offset = channel;
     for (int64_t line = 0; line < row->line_count; line++) {
-        if (op == HX_WINDOW_CONVOLVE) {
-            const float *taps = row->weights + line * kernel * row->out.columns + channel;
-            HX_UNROLL for (int tap = 0; tap < kernel; tap++) weights[tap] = hx_load(taps + tap * row->out.columns);
+        HX_UNROLL for (int tap = 0; tap < kernel; tap++) {
+            if (op != HX_WINDOW_CONVOLVE) break;
+            weights[tap] = hx_load(row->weights + tap_offset);
+            tap_offset += row->out.columns;
+            HX_HOLD_NUMBER(tap_offset);
         }
-        const float *from = row->lines[line];
-        int64_t offset = start;
-        HX_UNROLL for (int at = 0; at < (TILE_PIXELS - 1) * stride + kernel; at++, offset += row->pixel_stride) {
+        const char *from = (const char *)row->lines[line];
+        int64_t offset = start * (int64_t)sizeof(float);
+        HX_HOLD_NUMBER(inside);
+        HX_UNROLL for (int at = 0; at < (TILE_PIXELS - 1) * stride + kernel; at++, offset += pixel_bytes) {
+            HX_HOLD_NUMBER(offset);
             if (__builtin_expect(!(inside >> at & 1), false)) continue;
-            hx_floats x = hx_load(from + offset);
+            hx_floats x = hx_load((const float *)(from + offset));
+            HX_HOLD_VECTOR(x);
             HX_UNROLL for (int i = 0; i < TILE_PIXELS; i++) {
                 int tap = at - i * stride;
                 if (tap >= 0 && tap < kernel) totals[i] = combine(op, totals[i], x, weights[tap]);
@@ -67,9 +74,11 @@ HX_INLINE void slide_tile(const hx_window_row *row, hx_window_op op, int kernel,
     if (row->bounds.apply) {
         HX_UNROLL for (int i = 0; i < TILE_PIXELS; i++) totals[i] = hx_within(totals[i], row->bounds);
     }
-    float *to = row->out.data + pixel * row->out.stride + channel;
-    HX_UNROLL for (int i = 0; i < TILE_PIXELS; i++) {
-        if (pixel + i < row->out.rows) hx_store(to + i * row->out.stride, totals[i]);
+    int64_t offset = pixel * row->out.stride + channel, pixels = row->out.rows - pixel;
+    HX_HOLD_NUMBER(pixels);
+    HX_UNROLL for (int i = 0; i < TILE_PIXELS; i++, offset += row->out.stride) {
+        HX_HOLD_NUMBER(offset);
+        if (__builtin_expect(i < pixels, true)) hx_store(row->out.data + offset, totals[i]);
     }
 }
 

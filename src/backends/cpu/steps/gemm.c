@@ -3,7 +3,7 @@
 
 /* Tuned with `make bench` on Zen 5, which has 1 MB of second-level cache. */
 #define SMALL_WEIGHT_FLOATS (64 * 1024) /* these stay in that cache, so short blocks of rows cost nothing */
-#define SHORT_BLOCK_ROWS 48
+#define SHORT_BLOCK_ROWS 64
 #define TALL_BLOCK_ROWS 264
 #define BLOCK_DEPTH 384
 #define FEWEST_SHARED_ROWS 24
@@ -21,9 +21,13 @@ void hx_cpu_choose_blocks(hx_cpu_gemm *gemm) {
     /* A few rows stay in cache at any depth, and the weights are then read straight through. */
     bool is_flat = gemm->is_packed && gemm->rows <= panels->kernels->tile_rows && !gathers_left(gemm);
     gemm->block_depth = is_flat ? panels->depth : hx_even_block(panels->depth, BLOCK_DEPTH);
+    if (gemm->left_form != HX_LEFT_LINES) return;
+    gemm->block_rows = hx_even_block(gemm->window.axes[2].out_length, HX_MOST_LINE_PIXELS);
+    gemm->block_depth = panels->depth;
 }
 
 static int64_t gathered_floats(const hx_cpu_gemm *gemm) {
+    if (gemm->left_form == HX_LEFT_LINES) return gemm->lines.planes * gemm->window.axes[1].kernel * gemm->lines.pitch;
     return gathers_left(gemm) ? gemm->block_rows * hx_aligned_floats(gemm->block_depth) : 0;
 }
 
@@ -59,6 +63,8 @@ static hx_source_block left_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *
         kernels->transpose(&gathered,
                            &(hx_source_block){left + first_step * gemm->left_stride + part->row, gemm->left_stride});
         break;
+    case HX_LEFT_LINES:
+        return hx_cpu_copy_lines(kernels, &gemm->window, &gemm->lines, left, part->row, part->out.rows, part->scratch);
     case HX_LEFT_PATCHES:
         *out_is_padding = !hx_cpu_gather_patches(kernels, &gemm->window, left, part->row, first_step, &gathered);
         break;
@@ -98,6 +104,7 @@ static void run_row_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
         bool is_last = step + product.depth == panels->depth, is_padding = false;
         product.left = left_block(gemm, worker, part, step, product.depth, &is_padding);
         if (is_padding && step > 0 && !is_last) continue;
+        product.left_offsets = gemm->lines.offsets;
         if (is_last) product.bounds = epilogue->bounds;
         for (int64_t done = 0; done < part->out.columns; done += panels->width) {
             int64_t column = part->column + done, result_column = group_column + column;
@@ -114,18 +121,22 @@ static void run_row_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
                 product.panel = panel;
             }
             panels->kernels->multiply(&product);
-            if (is_last) hx_cpu_finish_block(epilogue, worker, &product.out, result_row, result_column);
+            if (is_last && epilogue->link_count > 0)
+                hx_cpu_finish_block(epilogue, worker, &product.out, result_row, result_column);
         }
     }
 }
 
 void hx_cpu_run_gemm_part(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part) {
-    int64_t block_rows = hx_even_block(part->out.rows, gemm->block_rows);
-    for (int64_t done = 0; done < part->out.rows; done += block_rows) {
-        hx_cpu_gemm_part block = *part;
+    int64_t block_rows = hx_even_block(part->out.rows, gemm->block_rows), line = gemm->window.axes[2].out_length;
+    hx_cpu_gemm_part block;
+    for (int64_t done = 0; done < part->out.rows; done += block.out.rows) {
+        block = *part;
         block.row += done;
         block.out.data += done * part->out.stride;
-        block.out.rows = HX_MIN(block_rows, part->out.rows - done);
+        int64_t most =
+            gemm->left_form == HX_LEFT_LINES ? HX_MIN(gemm->block_rows, line - block.row % line) : block_rows;
+        block.out.rows = HX_MIN(most, part->out.rows - done);
         if (part->left) block.left += done * gemm->panels.depth;
         run_row_block(gemm, worker, &block);
     }
@@ -174,7 +185,7 @@ static void run_by_panels(const void *state, const hx_cpu_worker *worker, int64_
 void hx_cpu_add_gemm_step(hx_cpu_planner *planner, const hx_cpu_gemm *gemm) {
     int64_t across = hx_ceil_div(gemm->panels.columns, gemm->panels.width), batches = hx_shape_count(&gemm->batch);
     hx_cpu_step step = {
-        .kernel = gemm->left_form == HX_LEFT_PATCHES ? "conv" : "gemm",
+        .kernel = gemm->left_form == HX_LEFT_PATCHES || gemm->left_form == HX_LEFT_LINES ? "conv" : "gemm",
         .run = run_by_rows,
         .state = gemm,
         .state_size = sizeof *gemm,

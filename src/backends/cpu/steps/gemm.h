@@ -27,6 +27,25 @@ void hx_cpu_taps_inside(const hx_cpu_sweep *sweep, int64_t position, int64_t *ou
 bool hx_cpu_gather_patches(const hx_float_kernels *kernels, const hx_cpu_window *window, const float *image,
                            int64_t first_row, int64_t first_column, const hx_block *out);
 
+/* An image of a few channels has patches too short to be worth gathering. Instead the input lines under a run of
+ * pixels are copied with their padding, and a table says where each step of a patch lies. The channels may be
+ * interleaved or in planes, so PyTorch's own layout is read as it comes. */
+typedef struct hx_cpu_lines {
+    int64_t image_stride, line_stride, plane_stride; /* in the input */
+    int64_t planes, pixel_floats;                    /* one of the two is 1, and the other the channel count */
+    int64_t pitch;                                   /* between lines in the copy */
+    const int32_t *offsets;
+} hx_cpu_lines;
+
+/* False if the window or the view does not suit. Runs will have at most `most_pixels`. The offsets are left out. */
+bool hx_cpu_describe_lines(const hx_cpu_window *window, const hx_cpu_view *image, int64_t most_pixels,
+                           hx_cpu_lines *lines);
+void hx_cpu_make_line_offsets(hx_cpu_planner *planner, const hx_cpu_window *window, hx_cpu_lines *lines);
+/* For pixels of one output row. Gives the left matrix that the offsets go with. */
+hx_source_block hx_cpu_copy_lines(const hx_float_kernels *kernels, const hx_cpu_window *window,
+                                  const hx_cpu_lines *lines, const float *images, int64_t first_pixel, int64_t pixels,
+                                  float *copy);
+
 /* A matrix to be cut into panels. It is contiguous along its depth or along its columns. */
 typedef struct hx_cpu_panels {
     const hx_float_kernels *kernels;
@@ -48,13 +67,15 @@ static inline int64_t hx_cpu_panel_columns(const hx_cpu_panels *panels, int64_t 
 }
 /* Floats for each step of depth: in the panel that starts at `column`, and in all the panels. */
 static inline int64_t hx_cpu_panel_pitch(const hx_cpu_panels *panels, int64_t column) {
-    return (int64_t)hx_round_up(hx_cpu_panel_columns(panels, column), panels->kernels->lanes);
+    return (hx_cpu_panel_columns(panels, column) + panels->kernels->lanes - 1) & -(int64_t)panels->kernels->lanes;
 }
 static inline int64_t hx_cpu_packed_floats(const hx_cpu_panels *panels) {
     return panels->depth * (int64_t)hx_round_up(panels->columns, panels->kernels->lanes);
 }
 
-typedef enum hx_cpu_left_form { HX_LEFT_ROWS, HX_LEFT_TRANSPOSED, HX_LEFT_PATCHES } hx_cpu_left_form;
+typedef enum hx_cpu_left_form { HX_LEFT_ROWS, HX_LEFT_TRANSPOSED, HX_LEFT_PATCHES, HX_LEFT_LINES } hx_cpu_left_form;
+
+#define HX_MOST_LINE_PIXELS 128
 
 typedef struct hx_cpu_gemm {
     const hx_node *node;
@@ -65,8 +86,9 @@ typedef struct hx_cpu_gemm {
     hx_cpu_left_form left_form;
     hx_cpu_view left, right; /* their strides are over the batch */
     int64_t left_stride;     /* between rows, or if transposed between columns */
-    hx_cpu_window window;    /* for patches */
-    hx_cpu_view gate;        /* if it has a base: a factor for each column of the left matrix */
+    hx_cpu_window window;    /* for patches and lines */
+    hx_cpu_lines lines;
+    hx_cpu_view gate; /* if it has a base: a factor for each column of the left matrix */
     hx_cpu_panels panels;
     bool is_packed;
     hx_cpu_view bias; /* its base may be NULL */

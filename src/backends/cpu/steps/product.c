@@ -52,8 +52,13 @@ static void describe_conv(const hx_cpu_planner *planner, const hx_node *node, hx
         is_pointwise &=
             sweep->kernel == 1 && sweep->stride == 1 && sweep->out_length == sweep->length && sweep->pad_before == 0;
     }
+    hx_cpu_view image = hx_cpu_view_of(planner, node->in[0]);
     if (is_pointwise) {
         describe_flat_left(planner, node->in[0], gemm);
+    } else if (hx_rank(node->in[0]) == 4 &&
+               hx_cpu_describe_lines(&gemm->window, &image, HX_MOST_LINE_PIXELS, &gemm->lines)) {
+        gemm->left_form = HX_LEFT_LINES;
+        gemm->left = image;
     } else {
         gemm->left_form = HX_LEFT_PATCHES;
         gemm->left = (hx_cpu_view){.base = node->in[0], .strides = {gemm->window.group_channels}};
@@ -118,6 +123,7 @@ void hx_cpu_take_gemm(hx_cpu_planner *planner, hx_cpu_gemm *gemm, bool is_writte
     hx_cpu_read_view(planner, &gemm->left);
     hx_cpu_read_view(planner, &gemm->gate);
     hx_cpu_read_view(planner, &gemm->bias);
+    if (gemm->left_form == HX_LEFT_LINES) hx_cpu_make_line_offsets(planner, &gemm->window, &gemm->lines);
     if (!gemm->right.base) return;
     if (gemm->is_packed) {
         gemm->right.slot = hx_cpu_pack_constant(planner, &gemm->panels, gemm->right.base);

@@ -58,6 +58,15 @@ HX_INLINE void hx_store_up_to(float *to, hx_floats v, int64_t left) {
         hx_store_part(to, v, (int)left);
 }
 
+/* Makes the compiler forget what it knows of a variable. It then keeps a vector in its register, where it would have
+ * loaded it again for each use, and steps a pointer along, where it would have spilled a table of addresses. */
+#if defined(__x86_64__)
+#define HX_HOLD_VECTOR(v) __asm__("" : "+v"(v))
+#else
+#define HX_HOLD_VECTOR(v) (void)(v)
+#endif
+#define HX_HOLD_NUMBER(n) __asm__ volatile("" : "+r"(n))
+
 #define HX_CACHE_LINE 64
 
 /* Into the second-level cache. The address is a number, since it may lie beyond any object. */
