@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -13,6 +14,22 @@ _Static_assert(sizeof(hx_blob) <= HX_ALIGNMENT, "a blob's own data follows it, a
 hx_blob *hx_blob_create(const hx_host *host, size_t size) {
     hx_blob *blob = size < PTRDIFF_MAX ? hx_alloc(host, 1, HX_ALIGNMENT + size) : NULL;
     if (blob) *blob = (hx_blob){.data = (char *)blob + HX_ALIGNMENT, .size = size, .host = host, .references = 1};
+    return blob;
+}
+
+hx_blob *hx_blob_create_pageable(const hx_host *host, size_t size) {
+    FILE *file = tmpfile();
+    bool has_room = file && posix_fallocate(fileno(file), 0, (off_t)size) == 0;
+    void *mapping = has_room ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(file), 0) : MAP_FAILED;
+    if (file) fclose(file);
+    if (mapping == MAP_FAILED) return hx_blob_create(host, size);
+    hx_blob *blob = hx_blob_borrow(host, mapping, size);
+    if (!blob) {
+        munmap(mapping, size);
+        return NULL;
+    }
+    blob->mapping = mapping;
+    blob->mapping_size = size;
     return blob;
 }
 

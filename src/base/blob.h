@@ -16,8 +16,10 @@ typedef struct hx_blob {
     size_t mapping_size;
 } hx_blob;
 
-/* Uninitialised and aligned to HX_ALIGNMENT. These two give NULL when out of memory. */
+/* Uninitialised and aligned to HX_ALIGNMENT. These three give NULL when out of memory. */
 hx_blob *hx_blob_create(const hx_host *host, size_t size);
+/* The same in a temporary file, so that it can be paged out, or on the heap if no such file can be had. */
+hx_blob *hx_blob_create_pageable(const hx_host *host, size_t size);
 /* Refers to memory that outlives the blob. */
 hx_blob *hx_blob_borrow(const hx_host *host, const void *data, size_t size);
 

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "tensorio/batching.h"
 #include "tensorio/data_files.h"
 #include "tensorio/formats.h"
@@ -245,6 +246,12 @@ hx_samples hx_dataset_samples(hx_dataset *dataset) {
 }
 
 hx_dataset_layout hx_dataset_describe(const hx_dataset *dataset) { return dataset->layout; }
+
+bool hx_dataset_has_file(const hx_dataset *dataset, const char *path) {
+    for (size_t i = 0; i < dataset->files.paths.count; i++)
+        if (hx_is_same_file(path, dataset->files.paths.items[i])) return true;
+    return false;
+}
 
 hx_status hx_dataset_sequence(hx_dataset *dataset, size_t first_call, hx_shape *out_shapes, size_t *out_calls,
                               hx_error *error) {

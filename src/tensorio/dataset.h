@@ -45,6 +45,8 @@ typedef struct hx_dataset_layout {
 
 hx_dataset_layout hx_dataset_describe(const hx_dataset *dataset);
 
+bool hx_dataset_has_file(const hx_dataset *dataset, const char *path); /* `path` may be NULL */
+
 /* The sequence that starts at this call: its length, and the shape in which it holds each input that is used. */
 hx_status hx_dataset_sequence(hx_dataset *dataset, size_t first_call, hx_shape *out_shapes, size_t *out_calls,
                               hx_error *error);

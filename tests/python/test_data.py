@@ -168,6 +168,18 @@ def test_files_and_folders_that_hold_no_data(echo, tmp_path):
         assert name in message and cause in message
 
 
+def test_a_corrupt_npz_is_noticed(echo, tmp_path):
+    np.savez(tmp_path / "d.npz", np.ones((4, 3), np.float32))
+    (tmp_path / "d.npz").write_bytes((tmp_path / "d.npz").read_bytes().replace(b"\x80\x3f", b"\x80\x40"))
+    assert "checksum" in hexcast_error("run", echo, "--input", tmp_path / "d.npz")["message"]
+
+
+def test_an_earlier_result_is_not_taken_for_data(echo, tmp_path):
+    command = ["run", echo, "--input", saved(tmp_path / "x.safetensors", x=ramp(4, 3)).parent]
+    hexcast(*command, "-o", tmp_path / "out.safetensors")
+    assert "among the data" in hexcast_error(*command, "-o", tmp_path / "out.safetensors", status=2)["message"]
+
+
 def test_unscaled_bytes_get_a_warning(echo, tmp_path):
     np.save(tmp_path / "x.npy", ramp(4, 3, dtype=np.uint8))
     assert "without any scaling" in hexcast("run", echo, "--input", tmp_path / "x.npy").stderr
@@ -191,7 +203,9 @@ def test_state_runs_through_a_file_and_is_reset_between_files(counter, tmp_path)
     assert load_tensors(state)["total"].tolist() == [160]
 
 
-@pytest.mark.parametrize(("state", "cause"), [({"sum": ramp(1)}, "called sum; it has total"), ({"total": ramp(2)}, "[2]")])
+@pytest.mark.parametrize(
+    ("state", "cause"), [({"sum": ramp(1)}, "called sum; it has total"), ({"total": ramp(2)}, "[2]")]
+)
 def test_state_that_does_not_fit(counter, tmp_path, state, cause):
     data, state_file = saved(tmp_path / "x.safetensors", x=ramp(1)), saved(tmp_path / "s.safetensors", **state)
     message = hexcast_error("run", counter, "--input", data, "--state-in", state_file)["message"]
@@ -236,12 +250,12 @@ def peak_megabytes(*arguments):
     return int(subprocess.check_output([sys.executable, "-S", "-c", script, HEXCAST, *arguments])) / 1024
 
 
-@pytest.mark.parametrize("save", [np.save, np.savez])
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
 def test_memory_does_not_grow_with_the_number_of_samples(compiled, tmp_path, save):
     program, data = compiled(Echo(), torch.zeros(1, 1000)), tmp_path / "data"
     with data.open("wb") as file:
-        save(file, np.zeros((25_000, 1000), np.float32))
+        save(file, np.arange(25_000, dtype=np.float32).repeat(1000).reshape(-1, 1000))
     assert peak_megabytes("run", program, "--input", data, "-o", tmp_path / "out") < 40
-    assert (tmp_path / "out").stat().st_size > 100e6
+    np.testing.assert_array_equal(load_tensors(tmp_path / "out")["output_0"][:, -1], np.arange(25_000))
     data.unlink()
     (tmp_path / "out").unlink()

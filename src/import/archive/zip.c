@@ -11,6 +11,7 @@
 enum { LOCAL_HEADER_SIZE = 30, DIRECTORY_HEADER_SIZE = 46, END_SIZE = 22, LOCATOR_SIZE = 20, END64_SIZE = 56 };
 enum { METHOD_STORED = 0, METHOD_DEFLATED = 8 };
 enum { ZIP64_FIELD = 1, FLAG_ENCRYPTED = 1, MAX_NAME = 1024, MAX_DEFLATE_RATIO = 1032 };
+enum { CHUNK_SIZE = 4 << 20 }; /* how much of an entry is in memory at a time, while it is inflated or checked */
 
 void hx_unpacked_free(hx_unpacked *unpacked) {
     for (size_t i = 0; i < unpacked->inflated.count; i++) hx_blob_release(unpacked->inflated.items[i]);
@@ -154,7 +155,8 @@ static void zlib_free(void *host, void *memory) { hx_free(host, memory); }
 /* Replaces the packed bytes with what they stand for. */
 static hx_status inflate_entry(hx_unpacked *owner, const hx_zip_entry *entry, hx_span *bytes, hx_error *error) {
     if (entry->size / MAX_DEFLATE_RATIO > bytes->size) return damaged_entry(entry, "has an impossible size", error);
-    hx_blob *blob = hx_blob_create(owner->arena.host, entry->size);
+    bool spills = owner->saves_memory && entry->size > CHUNK_SIZE;
+    hx_blob *blob = (spills ? hx_blob_create_pageable : hx_blob_create)(owner->arena.host, entry->size);
     if (!blob || !HX_PUSH(&owner->arena, &owner->inflated, blob)) {
         hx_blob_release(blob);
         return hx_fail_memory(error);
@@ -167,8 +169,10 @@ static hx_status inflate_entry(hx_unpacked *owner, const hx_zip_entry *entry, hx
     int result = inflateInit2(&stream, -MAX_WBITS);
     while (result == Z_OK) {
         stream.avail_in = (uInt)HX_MIN(bytes->size - stream.total_in, UINT_MAX);
-        stream.avail_out = (uInt)HX_MIN(blob->size - stream.total_out, UINT_MAX);
+        stream.avail_out = (uInt)HX_MIN(blob->size - stream.total_out, CHUNK_SIZE);
         result = inflate(&stream, Z_NO_FLUSH);
+        hx_blob_page_out(bytes->blob, bytes->data, stream.total_in);
+        hx_blob_page_out(blob, blob->data, stream.total_out);
     }
     bool whole = result == Z_STREAM_END && stream.total_out == blob->size;
     inflateEnd(&stream);
@@ -176,6 +180,16 @@ static hx_status inflate_entry(hx_unpacked *owner, const hx_zip_entry *entry, hx
     if (!whole) return damaged_entry(entry, "does not decompress", error);
     *bytes = (hx_span){blob->data, blob->size, blob};
     return HX_OK;
+}
+
+static uLong checksum(hx_span bytes) {
+    uLong sum = 0;
+    for (size_t done = 0; done < bytes.size; done += CHUNK_SIZE) {
+        size_t size = HX_MIN(bytes.size - done, CHUNK_SIZE);
+        sum = crc32_z(sum, bytes.data + done, size);
+        hx_blob_page_out(bytes.blob, bytes.data + done, size);
+    }
+    return sum;
 }
 
 hx_status hx_zip_read(const hx_zip *zip, hx_zip_entry *entry, hx_error *error) {
@@ -187,16 +201,16 @@ hx_status hx_zip_read(const hx_zip *zip, hx_zip_entry *entry, hx_error *error) {
     if (!holds(zip->bytes, start, entry->packed_size)) return damaged_entry(entry, "runs past the end", error);
 
     hx_span bytes = {zip->bytes.data + start, entry->packed_size, zip->bytes.blob};
-    if (entry->method == METHOD_DEFLATED) HX_TRY(inflate_entry(zip->owner, entry, &bytes, error));
+    if (entry->method == METHOD_DEFLATED)
+        HX_TRY(inflate_entry(zip->owner, entry, &bytes, error));
     else if (entry->method != METHOD_STORED)
         return hx_fail(error, HX_BAD_FILE, "%s is compressed by zip method %u; only deflate can be read", entry->name,
                        entry->method);
     if (bytes.size != entry->size) return damaged_entry(entry, "has two different sizes", error);
 
     /* PyTorch writes zero when told not to compute checksums. */
-    if (zip->verifies && entry->checksum != 0 && crc32_z(0, bytes.data, bytes.size) != entry->checksum)
+    if (zip->verifies && entry->checksum != 0 && checksum(bytes) != entry->checksum)
         return damaged_entry(entry, "fails its checksum", error);
-    hx_blob_page_out(bytes.blob, bytes.data, bytes.size);
     entry->contents = bytes;
     return HX_OK;
 }

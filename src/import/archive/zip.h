@@ -16,6 +16,7 @@ typedef struct hx_span {
 typedef struct hx_unpacked {
     hx_arena arena;
     HX_LIST(hx_blob *) inflated;
+    bool saves_memory; /* inflate large entries into temporary files */
 } hx_unpacked;
 
 typedef struct hx_zip_entry {

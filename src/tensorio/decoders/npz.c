@@ -19,7 +19,6 @@ static hx_status add_array(hx_tensor_file *file, const hx_zip *zip, hx_zip_entry
 static hx_status add_arrays(hx_tensor_file *file, hx_unpacked *owner, hx_error *error) {
     hx_zip zip;
     HX_TRY(hx_zip_open(owner, (hx_span){file->mapping->data, file->mapping->size, file->mapping}, &zip, error));
-    zip.verifies = false; /* a checksum would bring all of a large array into memory */
     for (hx_zip_entry *entry = zip.entries; entry < zip.entries + zip.entry_count; entry++) {
         const char *extension = strrchr(entry->name, '.');
         if (extension && strcmp(extension, ".npy") == 0)
@@ -32,7 +31,7 @@ static hx_status add_arrays(hx_tensor_file *file, hx_unpacked *owner, hx_error *
 }
 
 hx_status hx_npz_parse(hx_tensor_file *file, hx_error *error) {
-    hx_unpacked owner = {.arena.host = file->arena.host};
+    hx_unpacked owner = {.arena.host = file->arena.host, .saves_memory = true};
     hx_status status = add_arrays(file, &owner, error);
     hx_unpacked_free(&owner);
     return status;
