@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "base/number.h"
 #include "base/text.h"
 
@@ -93,11 +94,10 @@ static hx_status check_operands(const cli_context *cli, hx_error *error) {
 
 /* Whether two paths name one regular file, or would once it is written. `b` may follow a "METHOD=". */
 static bool is_same_file(const char *a, const char *b) {
-    struct stat first, second;
-    if (stat(a, &first) != 0) return strcmp(a, b) == 0;
+    struct stat about;
+    if (stat(a, &about) != 0) return strcmp(a, b) == 0;
     const char *equals = strchr(b, '=');
-    bool found = stat(b, &second) == 0 || (equals && stat(equals + 1, &second) == 0);
-    return found && S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+    return S_ISREG(about.st_mode) && (hx_is_same_file(a, b) || (equals && hx_is_same_file(a, equals + 1)));
 }
 
 static hx_status check_overwrites(const cli_context *cli, const cli_argument *output, hx_error *error) {

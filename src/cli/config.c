@@ -76,7 +76,7 @@ hx_status cli_read_config(cli_context *cli, hx_error *error) {
     const char *path = cli->settings.config;
     hx_blob *file;
     HX_TRY(hx_blob_map_file(&cli->host, path, &file, error));
-    const char *text = file->size ? file->data : "";
+    const char *text = file->data;
     config c = {cli, {.arena = &cli->arena, .at = text, .end = text + file->size}, cli->arguments.count};
     hx_status status = read_object(&c, error);
     if (status != HX_OK) {

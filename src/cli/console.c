@@ -1,5 +1,6 @@
 #include "cli/console.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -66,7 +67,7 @@ static void show_log(void *user, hx_log_level level, const char *message) {
 static void draw_line(const char *step, uint64_t done, uint64_t total, double seconds) {
     char count[48] = "", line[256];
     if (total > 1) snprintf(count, sizeof count, " %" PRIu64 "/%" PRIu64, done, total);
-    snprintf(line, sizeof line, "[%.0f s] %s%s", seconds, step, count);
+    snprintf(line, sizeof line, "[%.0f s] %c%s%s", seconds, toupper((unsigned char)*step), step + 1, count);
     struct winsize size;
     int columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : DEFAULT_COLUMNS;
     fprintf(stderr, "\r%.*s\033[K", columns - 1, line);

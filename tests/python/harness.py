@@ -6,6 +6,9 @@ A case is a folder with model.pt2, inputs.safetensors and the expected.safetenso
 import json
 import os
 import platform
+import pty
+import re
+import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +55,26 @@ def hexcast_json(*arguments, **options):
 def hexcast_error(*arguments, status=1, **options):
     """The `code` and `message` of a command that must fail."""
     return hexcast_json(*arguments, status=status, **options)["error"]
+
+
+def interrupt_at(progress, *arguments, env=None):
+    """Runs the command on a terminal, presses Ctrl-C once that shows the pattern, and expects a clean stop."""
+    screen, terminal = pty.openpty()
+    with subprocess.Popen(
+        [HEXCAST, *map(str, arguments), "--json"],
+        stdout=subprocess.PIPE,
+        stderr=terminal,
+        env=os.environ | {"TERM": "xterm"} | (env or {}),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        while not re.search(progress, shown):
+            shown += os.read(screen, 1000)
+        process.send_signal(signal.SIGINT)
+        assert json.load(process.stdout)["error"]["code"] == "cancelled"
+    os.close(screen)
+    assert process.returncode == 1
 
 
 def sqnr_db(expected, actual):

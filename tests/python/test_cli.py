@@ -1,19 +1,27 @@
 """The command line's contract: usage, config files, exit statuses, errors, and what a failure leaves behind."""
 
 import json
-import os
-import pty
 import re
 import resource
 import shutil
-import signal
 import subprocess
 
 import numpy as np
 import pytest
 import torch
 
-from harness import BUILD, HEXCAST, NPU, ROOT, export_case, hexcast, hexcast_error, hexcast_json, needs_emulator
+from harness import (
+    BUILD,
+    HEXCAST,
+    NPU,
+    ROOT,
+    export_case,
+    hexcast,
+    hexcast_error,
+    hexcast_json,
+    interrupt_at,
+    needs_emulator,
+)
 
 COMMANDS = ["doctor", "compile", "inspect", "run", "bench", "compare"]
 PRECIOUS = b"an earlier result"
@@ -206,23 +214,7 @@ def test_a_full_disk_writes_nothing(case, output, command):
 
 def test_a_terminal_shows_progress_and_ctrl_c_cleans_up(case, tmp_path, output):
     np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (2_000_000, 512))  # sparse: it takes no space
-    screen, terminal = pty.openpty()
-    command = [HEXCAST, "run", case.program, "--input", tmp_path / "x.npy", "-o", output, "--json"]
-    with subprocess.Popen(
-        command,
-        stdout=subprocess.PIPE,
-        stderr=terminal,
-        env=os.environ | {"TERM": "xterm"},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        os.close(terminal)
-        shown = b""
-        while not re.search(rb"Running \d+/2000000", shown):
-            shown += os.read(screen, 1000)
-        process.send_signal(signal.SIGINT)
-        assert json.load(process.stdout)["error"]["code"] == "cancelled"
-    os.close(screen)
-    assert process.returncode == 1
+    interrupt_at(rb"Running \d+/2000000", "run", case.program, "--input", tmp_path / "x.npy", "-o", output)
 
 
 def test_a_missed_threshold_exits_with_3_and_still_writes(case, tmp_path):
@@ -247,6 +239,19 @@ def test_config_as_an_editor_on_windows_saves_it(case, tmp_path):
 
     report = hexcast_json("compile", case.model, "--precision", "w8a8", "--config", config, "--no-verify=false")
     assert (report["precision"], report["verified"]) == ("w8a8", True)
+
+
+def test_auto_writes_a_config_that_repeats_its_choice_and_keeps_edits(case, tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).standard_normal((16, 512)))
+    command, config = ["compile", case.model, "--calib", tmp_path / "x.npy"], tmp_path / "auto.config.json"
+    auto = ["-o", tmp_path / "auto.hxp", "--precision", "auto", "--min-sqnr", 40]
+    chosen = hexcast_json(*command, *auto)
+    repeated = hexcast_json(*command, "-o", tmp_path / "again.hxp", "--config", config)
+    assert repeated["sqnr_db"] == chosen["sqnr_db"] >= 40
+
+    config.write_text('{"threads": 1}')
+    hexcast(*command, *auto, "--config", config)
+    assert config.read_text() == '{"threads": 1}'
 
 
 def test_a_flag_replaces_a_list_in_the_config(case, tmp_path):

@@ -21,7 +21,18 @@ import torch
 from PIL import Image
 
 from adb_device import AdbDevice
-from harness import BUILD, NPU, ROOT, export_case, hexcast, load_tensors, needs_emulator, run_program, sqnr_db
+from harness import (
+    BUILD,
+    NPU,
+    ROOT,
+    export_case,
+    hexcast,
+    interrupt_at,
+    load_tensors,
+    needs_emulator,
+    run_program,
+    sqnr_db,
+)
 
 pytestmark = needs_emulator  # the stand-ins are x86-64 machines too
 
@@ -300,10 +311,8 @@ def test_a_phone_gets_one_releases_libraries_and_its_log_is_shown(phone, case, s
     phone.pose_as("SM8650", android=14)
     phone.replace_command("uname", "echo aarch64")
     phone.replace_command("logcat", "echo 'I wifi: scanning'; echo 'E adsprpc: cannot open the skel'")
-    write_script(
-        tmp_path / "runner",
-        f'{{ echo "$LD_LIBRARY_PATH"; echo "$ADSP_LIBRARY_PATH"; pwd; cat hexcast-run.farf; }} >{tmp_path}/seen; exit 7',
-    )
+    record = 'echo "$LD_LIBRARY_PATH"; echo "$ADSP_LIBRARY_PATH"; pwd; cat hexcast-run.farf'
+    write_script(tmp_path / "runner", f"({record}) >{tmp_path}/seen; exit 7")
     message = phone.failure("bench", case.folder / "npu.hxp", "--qnn", sdk, "--runner", tmp_path / "runner", "--debug")
     assert "status 7" in message and "cannot open the skel" in message and "wifi" not in message
 
@@ -369,6 +378,12 @@ def test_a_connection_lost_while_pulling_loses_nothing(phone, case, tmp_path):
     assert (tmp_path / "out").read_text() == "earlier"
     kept = Path(message.split("still on the device, in ")[1]) / "output"
     assert sqnr_db(case.expected["output_0"], load_tensors(kept)["output_0"]) > 80
+
+
+def test_progress_streams_back_and_ctrl_c_stops_the_runner(device, case):
+    command = ["bench", case.program, "--runs", 10**8, "--device", device.address, "--device-dir", device.folder]
+    interrupt_at(rb"Timing \d+/100000000", *command, env=device.host_env)
+    wait_until(lambda: not list(device.folder.glob("hexcast-job-*")))
 
 
 def test_the_runners_warnings_and_errors_arrive(board, export, tmp_path):

@@ -1,6 +1,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <json-c/json.h>
+
+#include "base/file.h"
 #include "cli/host/commands.h"
 
 /* A path may hold "=" too, as in runs/lr=0.1/model.pt2. */
@@ -14,6 +17,38 @@ static hx_status parse_model(hx_arena *arena, const char *word, const hx_model *
     model->path = word + name_length + 1;
     model->method = hx_arena_text(arena, word, name_length);
     return model->method ? HX_OK : hx_fail_memory(error);
+}
+
+/* --precision auto leaves its choice in the report, as a config. One that is in use may hold edits, and is kept. */
+static hx_status save_config(cli_context *cli, json_object *config, hx_error *error) {
+    const cli_settings *settings = &cli->settings;
+    const char *path = settings->save_config, *program = settings->output;
+    if (!config && path) hx_log(&cli->host, HX_LOG_WARNING, "%s is not written: only --precision auto chooses", path);
+    if (!config) return HX_OK;
+    if (!path) {
+        const char *dot = strrchr(program, '.');
+        int stem = (int)(dot && strcmp(dot, ".hxp") == 0 ? (size_t)(dot - program) : strlen(program));
+        if (!(path = hx_arena_printf(&cli->arena, "%.*s.config.json", stem, program))) return hx_fail_memory(error);
+        if (hx_is_same_file(path, settings->config)) return HX_OK;
+    }
+    const char *json = json_object_to_json_string_ext(config, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
+                                                                  JSON_C_TO_STRING_NOSLASHESCAPE);
+    const char *text = json ? hx_arena_printf(&cli->arena, "%s\n", json) : NULL;
+    if (!text) return hx_fail_memory(error);
+    HX_TRY(hx_write_file(path, text, strlen(text), error));
+    if (!settings->json) hx_buffer_printf(&cli->out, "  %-10s%s repeats this choice, as --config\n", "config", path);
+    return HX_OK;
+}
+
+static hx_status show_results(cli_context *cli, hx_report *report, hx_error *error) {
+    json_object *parsed = json_tokener_parse(hx_report_json(report));
+    cli->missed_threshold = hx_report_missed_threshold(report);
+    hx_status status = cli_show_report(cli, report, error);
+    hx_error cause; /* the program is written by now, so this is no failure */
+    if (save_config(cli, json_object_object_get(parsed, "config"), &cause) != HX_OK)
+        hx_log(&cli->host, HX_LOG_WARNING, "%s", cause.message);
+    json_object_put(parsed);
+    return status;
 }
 
 static hx_status compile_command(cli_context *cli, hx_error *error) {
@@ -35,10 +70,10 @@ static hx_status compile_command(cli_context *cli, hx_error *error) {
     options.images = &settings->images;
     options.weight_sharing = settings->no_weight_sharing ? -1 : settings->weight_sharing;
     HX_TRY(cli_resolve_auto_soc(cli, &options.soc, error));
+    if (settings->save_config) HX_TRY(hx_check_writable(settings->save_config, error));
     hx_report *report;
     HX_TRY(hx_compile(&options, &report, error));
-    cli->missed_threshold = hx_report_missed_threshold(report);
-    return cli_show_report(cli, report, error);
+    return show_results(cli, report, error);
 }
 
 const cli_command cli_compile_command = {

@@ -1,7 +1,6 @@
 /* Puts the compiler's JSON report into a few lines of text. Each line appears only if the report has its keys. */
 #include <string.h>
 
-#include "base/file.h"
 #include "base/number.h"
 #include "cli/host/commands.h"
 #include "cli/host/summary.h"
@@ -163,27 +162,6 @@ static void write_report(cli_context *cli, const json_object *report) {
     }
 }
 
-/* --precision auto leaves its choice in the report, as a config. One that is in use may hold edits, and is kept. */
-static hx_status save_config(cli_context *cli, json_object *config, hx_error *error) {
-    const cli_settings *settings = &cli->settings;
-    const char *path = settings->save_config, *program = settings->output;
-    if (!config && path) hx_log(&cli->host, HX_LOG_WARNING, "%s is not written: only --precision auto chooses", path);
-    if (!config) return HX_OK;
-    if (!path) {
-        const char *dot = strrchr(program, '.');
-        int stem = (int)(dot && strcmp(dot, ".hxp") == 0 ? (size_t)(dot - program) : strlen(program));
-        if (!(path = hx_arena_printf(&cli->arena, "%.*s.config.json", stem, program))) return hx_fail_memory(error);
-        if (hx_is_same_file(path, settings->config)) return HX_OK;
-    }
-    const char *json = json_object_to_json_string_ext(config, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
-                                                                  JSON_C_TO_STRING_NOSLASHESCAPE);
-    const char *text = json ? hx_arena_printf(&cli->arena, "%s\n", json) : NULL;
-    if (!text) return hx_fail_memory(error);
-    HX_TRY(hx_write_file(path, text, strlen(text), error));
-    if (!settings->json) hx_buffer_printf(&cli->out, "  %-10s%s repeats this choice, as --config\n", "config", path);
-    return HX_OK;
-}
-
 static void log_warnings(const hx_host *host, const json_object *messages) {
     for (size_t i = 0; i < length_of(messages); i++)
         host->log(host->user, HX_LOG_WARNING, json_object_get_string(json_object_array_get_idx(messages, i)));
@@ -199,10 +177,6 @@ hx_status cli_show_summary(cli_context *cli, hx_report *report, cli_summary_fn *
     else if (parsed)
         summarize(cli, parsed);
     hx_status status = parsed ? HX_OK : hx_fail(error, HX_INTERNAL, "the report is not valid JSON");
-    /* The program is written by now, so this is no failure. */
-    hx_error cause;
-    if (cli->command->id == CLI_COMPILE && save_config(cli, member(parsed, "config"), &cause) != HX_OK)
-        hx_log(&cli->host, HX_LOG_WARNING, "%s", cause.message);
     json_object_put(parsed);
     hx_report_destroy(report);
     return status;
