@@ -3,6 +3,11 @@
 
 #include "quantize/quantizer.h"
 
+/* Rounding errors average out in the next layer. Clipping errors all point one way, and hit the strongest features.
+ * Before a norm that is no worse, since it mostly shortens the row. Both were tuned on bench/quantization. */
+#define CLIPPING_COST 8
+#define CLIPPING_COST_BEFORE_NORM 1
+
 typedef struct survey {
     const hx_quantizer *q;
     hx_histogram *(*histograms)[HX_FORM_COUNT]; /* by value id; NULL where the full range is kept */
@@ -53,19 +58,25 @@ static bool start_histograms(survey *s, hx_arena *arena, const hx_value *value) 
         hx_histogram *histogram = HX_NEW(arena, hx_histogram, 1);
         if (!histogram) return false;
         histogram->range = notes->ranges[form];
+        histogram->clipping_cost = s->feeds_norm[value->id] ? CLIPPING_COST_BEFORE_NORM : CLIPPING_COST;
         s->histograms[value->id][form] = histogram;
         s->observed[value->id] = true;
     }
     return true;
 }
 
-/* A norm divides each row by its size, and its errors with it. So the few huge rows of a transformer's residual
- * stream count for little. Rows below the mean size count alike, since what is added to them may be larger. */
-static double row_weight(const hx_channel_statistics *channels, const float *row, double mean_energy) {
-    float energy = 0;
+static float energy_of(const float *row, size_t length) {
+    float energy = 1e-20f;
 #pragma omp simd reduction(+ : energy)
-    for (int64_t c = 0; c < channels->count; c++) energy += row[c] * row[c];
-    return energy > mean_energy ? mean_energy / energy : 1;
+    for (size_t c = 0; c < length; c++) energy += row[c] * row[c];
+    return energy;
+}
+
+/* The geometric mean, which a few huge rows hardly move. */
+static double typical_energy(const float *data, size_t total, size_t length) {
+    double sum = 0;
+    for (size_t start = 0; start < total; start += length) sum += log(energy_of(data + start, length));
+    return exp(sum * (double)length / (double)total);
 }
 
 static hx_status observe_histograms(void *user, const hx_value *value, const void *data, hx_error *error) {
@@ -75,12 +86,11 @@ static hx_status observe_histograms(void *user, const hx_value *value, const voi
     hx_histogram *plain = s->histograms[value->id][HX_PLAIN], *equalized = s->histograms[value->id][HX_EQUALIZED];
     bool weighs_rows = s->feeds_norm[value->id] && s->q->options.range_method == HX_RANGE_MSE;
     size_t total = (size_t)hx_count(value), length = weighs_rows || equalized ? (size_t)notes->channels.count : total;
-    double mean_energy = 0;
-    for (int64_t c = 0; c < notes->channels.count; c++)
-        mean_energy += notes->channels.square_sum[c] / notes->channels.rows;
-
+    double typical = weighs_rows ? typical_energy(data, total, length) : 0;
     for (const float *row = data; row < (const float *)data + total; row += length) {
-        double weight = weighs_rows ? row_weight(&notes->channels, row, mean_energy) : 1;
+        /* A norm divides each row by its size, and its errors with it, so the few huge rows of a residual stream count
+         * for little. Small rows count like typical ones, since what is added to them may be larger. */
+        double weight = weighs_rows ? 1 / fmax(energy_of(row, length), typical) : 1;
         if (plain) hx_histogram_add(plain, row, length, weight);
         if (!equalized) continue;
 #pragma omp simd

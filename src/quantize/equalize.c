@@ -6,11 +6,15 @@
  * this is cross-layer equalization, and after a norm it is outlier smoothing. It also scales a residual stream.
  *
  * Each factor is a power of its channel's share of the range. A model of the rounding noise picks the exponent. */
+#include <string.h>
+
 #include "quantize/quantizer.h"
 #include "quantize/weights.h"
 
 /* Factors are whole multiples of 1/255, which the restoring MUL's 8-bit constant holds exactly. */
 #define FACTOR_STEPS 255
+/* Factors fit the calibration data better than any other, so on it they must halve the noise. */
+#define LEAST_GAIN 2
 /* A restoring MUL costs time, so it must remove noise of this relative power (47 dB) to be worth having. */
 #define RESTORE_PENALTY 2e-5
 
@@ -133,10 +137,17 @@ static bool collect_groups(hx_quantizer *q, size_t *parents, group *groups) {
     return true;
 }
 
-static void measure_shares(choice *c) {
+/* Each tensor has an equal say, or with `by_size` the largest has most, which suits a stream that grows outliers. */
+static void measure_shares(choice *c, bool by_size) {
+    float largest = 0;
+    for (size_t i = 0; i < c->group->members.count && by_size; i++)
+        largest = fmaxf(largest, hx_range_peak(hx_notes(c->q, c->group->members.items[i])->seen));
+    for (int64_t k = 0; k < c->channels; k++) c->shares[k] = 0;
     for (size_t i = 0; i < c->group->members.count; i++) {
-        const hx_value_notes *notes = hx_notes(c->q, c->group->members.items[i]);
-        float peak = hx_range_peak(notes->seen);
+        const hx_value *member = c->group->members.items[i];
+        const hx_value_notes *notes = hx_notes(c->q, member);
+        const hx_node *clamp = hx_made_by(member, HX_OP_CLAMP);
+        float peak = fmaxf(hx_range_peak(notes->seen), clamp && isfinite(clamp->attr.clamp.highest) ? 0 : largest);
         for (int64_t k = 0; k < c->channels && peak > 0; k++) {
             hx_range channel = {notes->channels.lowest[k], notes->channels.highest[k]};
             c->shares[k] = fmaxf(c->shares[k], hx_range_peak(channel) / peak);
@@ -239,35 +250,28 @@ static void set_factors(const choice *c, float exponent, float *factors) {
         factors[k] = c->shares[k] > 0 ? ceilf(powf(c->shares[k], exponent) * FACTOR_STEPS) / FACTOR_STEPS : 1;
 }
 
-/* Below 1, the exponent leaves a narrow channel room for numbers that calibration did not see. */
-static float best_exponent(const choice *c, float *factors, float *scratch) {
-    int quarters = c->group->joins.count ? 4 : 3;
-    float best = 0;
-    double least = INFINITY;
-    for (int i = 0; i <= quarters; i++) {
-        float exponent = (float)i / 4;
-        set_factors(c, exponent, factors);
-        double noise = group_noise(c, factors, scratch);
-        if (i > 0 && c->group->restores) noise = 2 * noise + RESTORE_PENALTY * c->group->restores;
-        if (noise < least) {
-            least = noise;
-            best = exponent;
-        }
-    }
-    return best;
-}
-
 /* Sets *out_factors, which origins keep, only if equalizing pays. False when out of memory. */
 static bool choose_factors(hx_quantizer *q, const group *g, const float **out_factors) {
     size_t channels = (size_t)hx_channel_count(g->members.items[0]);
     choice c = {q, g, (int64_t)channels, HX_NEW(&q->arena, float, channels), HX_NEW(&q->arena, double, channels)};
-    float *factors = HX_NEW(&q->graph->ir->arena, float, channels), *scratch = HX_NEW(&q->arena, float, 2 * channels);
-    if (!c.shares || !c.importance || !factors || !scratch) return false;
-    measure_shares(&c);
+    float *best = HX_NEW(&q->graph->ir->arena, float, channels), *factors = HX_NEW(&q->arena, float, 3 * channels);
+    if (!c.shares || !c.importance || !best || !factors) return false;
     measure_importance(&c);
-    float exponent = best_exponent(&c, factors, scratch);
-    set_factors(&c, exponent, factors);
-    if (exponent > 0) *out_factors = factors;
+    set_factors(&c, 0, factors);
+    double least = group_noise(&c, factors, factors + channels);
+    /* An exponent below 1 leaves a narrow channel room for numbers that calibration did not see. */
+    int most_quarters = g->joins.count ? 4 : 3;
+    for (int by_size = 0; by_size <= (g->members.count > 1); by_size++) {
+        measure_shares(&c, by_size);
+        for (int quarters = 1; quarters <= most_quarters; quarters++) {
+            set_factors(&c, (float)quarters / 4, factors);
+            double noise = group_noise(&c, factors, factors + channels);
+            noise = LEAST_GAIN * noise + RESTORE_PENALTY * g->restores;
+            if (!(noise < least)) continue;
+            least = noise;
+            *out_factors = memcpy(best, factors, channels * sizeof *best);
+        }
+    }
     return true;
 }
 

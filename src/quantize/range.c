@@ -80,7 +80,7 @@ static int least_error_depth(const hx_histogram *histogram, bool from_top, int o
     int best = 0;
     for (int depth = 0; depth <= deepest && depth + other_depth < HX_HISTOGRAM_BINS; depth++) {
         double step = (HX_HISTOGRAM_BINS - depth - other_depth) / 255.0;
-        double error = clipping + total * step * step / 12;
+        double error = histogram->clipping_cost * clipping + total * step * step / 12;
         if (error < least) {
             least = error;
             best = depth;

@@ -50,9 +50,10 @@ typedef enum hx_range_method { HX_RANGE_MSE, HX_RANGE_MINMAX, HX_RANGE_PERCENTIL
 
 #define HX_HISTOGRAM_BINS 2048
 
-/* Set `range`, which must hold zero and more, and leave the rest zero. Numbers beyond it count in the outer bins. */
+/* `range` must hold zero and more, and `weights` start at zero. Numbers beyond it count in the outer bins. */
 typedef struct hx_histogram {
     hx_range range;
+    double clipping_cost; /* of a squared error from clipping, against one from rounding */
     double weights[HX_HISTOGRAM_BINS];
 } hx_histogram;
 
