@@ -98,6 +98,13 @@ def test_a_miscomputed_node_is_found_by_the_emulator(short_chain, wrap_qnn):
     assert report["sqnr_db"] > 30
 
 
+def test_what_overflows_fp16_moves_to_the_cpu(export):
+    case = export(lambda x: ((x.tanh() * 30).exp() + 1).log() * x, torch.rand(3, 5) + 1)
+    report = case.check(*NPU, min_db=30)
+    assert "exp" in cpu_names(report)
+    assert "tanh" not in cpu_names(report)
+
+
 def test_a_node_that_crashes_the_emulator_is_found(export, wrap_qnn):
     wrap_qnn(fault="unrunnable", culprits="sin.*")
     report = export(lambda x: torch.sin(x.tanh()) * x, torch.rand(3, 5) + 0.5).check(*NPU, min_db=30)

@@ -57,7 +57,8 @@ static qnn_result graph_execute(qnn_handle graph, const qnn_tensor *inputs, uint
         return QNN_DSP_RESTARTED;
     }
     qnn_tensor in[MOST_PORTS], out[MOST_PORTS];
-    record("execute handles %d", resolve_handles(inputs, input_count, in) + resolve_handles(outputs, output_count, out));
+    record("execute handles %d",
+           resolve_handles(inputs, input_count, in) + resolve_handles(outputs, output_count, out));
     return real->graph_execute(graph, in, input_count, out, output_count, profile, signal);
 }
 
@@ -83,7 +84,7 @@ static qnn_result voter_free(uint32_t voter) {
 
 static qnn_result vote(uint32_t voter, const qnn_power_option **options) {
     bool polls = false;
-    for (size_t i = 0; options[i]; i++) polls |= options[i]->option == QNN_POWER_RPC_POLLING;
+    for (size_t i = 1; options[i]; i++) polls |= options[i]->option == QNN_POWER_RPC_POLLING;
     record("vote corner %x%s", options[0]->clocks.core.target, polls ? " polling" : "");
     return voter == VOTER && options[0]->clocks.voter == VOTER ? 0 : 13001;
 }

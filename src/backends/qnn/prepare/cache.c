@@ -71,14 +71,19 @@ static int newest_first(const void *a, const void *b) {
 
 /* Only files that are named as entries are counted or removed. The newest always stays. */
 static void trim(const hx_cache *cache) {
-    DIR *listing = opendir(cache->folder);
-    if (!listing) return;
+    int folder = open(cache->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0) return;
+    DIR *listing = fdopendir(folder);
+    if (!listing) {
+        close(folder);
+        return;
+    }
     hx_arena arena = {.host = cache->host};
     HX_LIST(entry) entries = {0};
     for (const struct dirent *file; (file = readdir(listing));) {
         struct stat facts;
         if (strspn(file->d_name, "0123456789abcdef") != KEY_DIGITS || strcmp(file->d_name + KEY_DIGITS, SUFFIX) != 0 ||
-            fstatat(dirfd(listing), file->d_name, &facts, 0) != 0)
+            fstatat(folder, file->d_name, &facts, 0) != 0)
             continue;
         entry found = {.used_at = (double)facts.st_mtim.tv_sec + 1e-9 * (double)facts.st_mtim.tv_nsec,
                        .bytes = (uint64_t)facts.st_size};
@@ -89,7 +94,7 @@ static void trim(const hx_cache *cache) {
     uint64_t total = 0;
     for (size_t i = 0; i < entries.count; i++) {
         total += entries.items[i].bytes;
-        if (i > 0 && total > cache->capacity_bytes) unlinkat(dirfd(listing), entries.items[i].name, 0);
+        if (i > 0 && total > cache->capacity_bytes) unlinkat(folder, entries.items[i].name, 0);
     }
     closedir(listing);
     hx_arena_free(&arena);

@@ -52,7 +52,7 @@ static void send_bytes(const void *data, size_t bytes) {
         ssize_t count = send(HX_WORKER_SOCKET, (const char *)data + done, bytes - done, MSG_NOSIGNAL);
         if (count > 0)
             done += (size_t)count;
-        else if (errno != EINTR)
+        else if (count == 0 || errno != EINTR)
             _Exit(EXIT_SUCCESS);
     }
 }
