@@ -5,7 +5,9 @@
 
 enum {
     SHORT_TILE_ROWS = 2,
-    PREFETCH_TILES = 8 /* each of the first so many tiles fetches its share of the next panel */
+    PREFETCH_TILES = 8, /* each of the first so many tiles fetches its share of the next panel */
+    /* Decoding one row unpacks nibbles too slowly for its loads to run ahead by themselves. Tuned on Zen 5. */
+    STREAM_DISTANCE = 4096
 };
 
 HX_INLINE int64_t step_bytes(hx_tile_shape shape) { return (shape.nibbles ? 1 : 2) * shape.vectors * HX_BYTES; }
@@ -28,7 +30,12 @@ HX_INLINE void accumulate(hx_tile_shape shape, hx_tile_sums sums, const uint8_t 
     hx_swap_tile_form(shape, sums);
     int64_t step = first_step;
     do {
-        __builtin_prefetch(ahead + step * (step_bytes(shape) / PREFETCH_TILES), 0, 2);
+        if (shape.nibbles && shape.rows == SHORT_TILE_ROWS) {
+            HX_UNROLL for (int line = 0; line < step_bytes(shape); line += HX_CACHE_LINE)
+                hx_prefetch((uintptr_t)weights + STREAM_DISTANCE + line);
+        } else {
+            hx_prefetch((uintptr_t)(ahead + step * (step_bytes(shape) / PREFETCH_TILES)));
+        }
         hx_multiply_step(shape, sums, rows, step * HX_ROW_STEP, weights);
         weights += step_bytes(shape);
     } while (++step < first_step + steps);

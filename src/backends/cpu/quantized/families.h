@@ -37,7 +37,8 @@ bool hx_can_requantize(double largest, double scale, double bias);
 /* Layers: CONV and LINEAR nodes with constant, symmetric weights, and a constant bias or none. */
 
 bool hx_is_integer_layer(const hx_node *node);
-/* How one output channel requantizes. The scale leaves out the weights' if the activations have 16 bits. */
+/* How one output channel requantizes. The scale leaves out the weights' if the activations have 16 bits. These serve
+ * too for a product of 8-bit activations, and the bias for any node without one. */
 double hx_layer_scale(const hx_node *node, int64_t channel);
 double hx_layer_bias(const hx_node *node, int64_t channel);
 

@@ -1,5 +1,5 @@
 /* Copies the inputs that a convolution's output pixels see into rows, so that it becomes a product. With one byte for
- * each value this costs a few percent of the product, and it serves every stride, dilation, padding and grouping. */
+ * each value this costs little beside the product, and it serves every stride, dilation, padding and grouping. */
 #ifndef HX_BACKENDS_CPU_QUANTIZED_PATCHES_H
 #define HX_BACKENDS_CPU_QUANTIZED_PATCHES_H
 

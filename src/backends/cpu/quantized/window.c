@@ -93,7 +93,7 @@ static window_step describe_window(const hx_node *node) {
     return step;
 }
 
-/* Both of these average stored values, and have no weights. */
+/* Of a sum or average, which has no weights. */
 static double plain_scale(const hx_node *node, int64_t divisor) {
     return (double)hx_coding_of(node->in[0]).scale / hx_coding_of(node->out[0]).scale / (double)divisor;
 }
