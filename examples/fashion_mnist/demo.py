@@ -4,6 +4,7 @@ It needs no PyTorch: classifier.pt2 is committed, and train.py is what made it.
 """
 
 import argparse
+import json
 import os
 import platform
 import shlex
@@ -25,6 +26,13 @@ def run(*words: str | Path) -> None:
     print(f"\n$ {shlex.join(command)}", flush=True)
     if status := subprocess.run([words[0], *command[1:]], check=False).returncode:
         raise SystemExit(status)
+
+
+def why_no_emulator(hexcast: Path) -> str | None:
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        return "Qualcomm makes it only for x86-64 Linux"
+    error = json.loads(subprocess.run([hexcast, "doctor", "--json"], capture_output=True).stdout).get("error")
+    return error["message"] if error and error["code"] == "qnn_missing" else None
 
 
 def classify(hexcast: Path, program: Path, images: Path, *flags: str | Path) -> np.ndarray:
@@ -49,8 +57,8 @@ def main() -> None:
     np.save(calibration, fashion_mnist.load("train", CALIBRATION_IMAGES)[0])
 
     target, place = ["--soc", "SM8650", "--require-npu"], "for SM8650, on the HTP emulator"
-    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        print("Qualcomm's HTP emulator exists only for x86-64 Linux, so the 8-bit program runs on the CPU here.")
+    if reason := why_no_emulator(hexcast):
+        print(f"There is no HTP emulator here, so the 8-bit program runs on the CPU: {reason}.")
         target, place = [], "on the CPU"
 
     exact = classify(hexcast, folder / "fp32.hxp", test)

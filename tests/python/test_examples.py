@@ -13,14 +13,24 @@ EXAMPLES = ROOT / "examples"
 CLASSIFIER = EXAMPLES / "fashion_mnist" / "classifier.pt2"
 
 
+def run_demo(folder, **env):
+    demo = [EXAMPLES / "fashion_mnist" / "demo.py", "--images", 200, "--hexcast", HEXCAST, "--folder", folder]
+    return hexcast(*demo, binary=sys.executable, env=env).stdout
+
+
 @needs_emulator
 def test_the_demo_keeps_its_accuracy_without_pytorch(tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('the demo must not need PyTorch')")
-    demo = [EXAMPLES / "fashion_mnist" / "demo.py", "--images", 200, "--hexcast", HEXCAST, "--folder", tmp_path]
-    shown = hexcast(*demo, binary=sys.executable, env={"PYTHONPATH": tmp_path}).stdout
+    shown = run_demo(tmp_path, PYTHONPATH=tmp_path)
     exact, quantized = map(float, re.findall(r"([\d.]+)%  (?:fp32 on the CPU|w8a8 for SM8650, on the HTP emu)", shown))
     assert exact > 90 and quantized >= exact - 1.5
     assert "200 calls of forward on the HTP emulator" in shown
+
+
+def test_without_an_emulator_the_demo_says_so_and_uses_the_cpu(tmp_path):
+    shown = run_demo(tmp_path, QNN_SDK_ROOT=tmp_path)
+    assert "no HTP emulator here" in shown
+    assert float(re.findall(r"([\d.]+)%  w8a8 on the CPU", shown)[0]) > 90
 
 
 def test_the_committed_classifier_holds_no_absolute_path():
