@@ -72,6 +72,20 @@ static bool is_known_false(const hx_value *flags) {
     return true;
 }
 
+/* The booleans that a mask of 0 and -inf was made from, or NULL. Testing those leaves no use for the infinity itself.
+ */
+static hx_value *visible_keys(hx_builder *b, const hx_value *mask) {
+    const hx_node *node = mask->producer;
+    double shown = 0, hidden = 0;
+    if (hx_made_by(mask, HX_OP_RESHAPE) || hx_made_by(mask, HX_OP_EXPAND)) {
+        hx_value *visible = visible_keys(b, node->in[0]);
+        return visible ? hx_emit(b, node->op, &visible, 1, &node->attr) : NULL;
+    }
+    if (!hx_made_by(mask, HX_OP_WHERE) || !hx_as_scalar(node->in[1], &shown) || !hx_as_scalar(node->in[2], &hidden))
+        return NULL;
+    return shown == 0 && hidden == -INFINITY ? hx_reshape(b, node->in[0], mask->type.shape) : NULL;
+}
+
 static hx_value *expand_attention(hx_builder *b, hx_value *const *in, hx_value *mask, const hx_attr *attr) {
     int64_t batch = hx_dim(in[0], 0), heads = hx_dim(in[0], 1), queries = hx_dim(in[0], 2);
     int64_t groups = hx_dim(in[1], 1), keys = hx_dim(in[1], 2), rows = heads / groups * queries;
@@ -83,7 +97,9 @@ static hx_value *expand_attention(hx_builder *b, hx_value *const *in, hx_value *
     hx_value *blind = NULL; /* rows that see no key */
     if (mask) {
         mask = hx_raise_rank(b, mask, 1);
-        blind = hx_binary_number(b, HX_OP_EQ, hx_along(b, HX_OP_AMAX, mask, -1), -INFINITY);
+        hx_value *visible = visible_keys(b, mask);
+        blind = visible ? hx_not(b, hx_along(b, HX_OP_AMAX, visible, -1))
+                        : hx_binary_number(b, HX_OP_EQ, hx_along(b, HX_OP_AMAX, mask, -1), -INFINITY);
         if (is_known_false(blind))
             blind = NULL;
         else
