@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup demo test test-c test-arm test-threads test-python test-slow bench conformance sanitize aarch64 android lint format resnet50 bench-decode bench-arm clean help
+.PHONY: release setup demo test test-c test-arm test-threads test-python test-slow bench conformance sanitize aarch64 android lint format resnet50 bench-decode bench-arm bench-quantization clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -72,6 +72,10 @@ android: ## the same for Android, in build/android; needs ANDROID_NDK_HOME
 	@test -n "$$ANDROID_NDK_HOME" || { echo "Set ANDROID_NDK_HOME to an Android NDK, r26 or later." >&2; exit 1; }
 	@scripts/setup build
 	@$(call build,android)
+
+bench-quantization: setup release ## measure quantized accuracy against ExecuTorch and ONNX Runtime; takes half an hour
+	@scripts/setup models corpora
+	@.venv-models/bin/python bench/quantization/run.py $(BENCH_FLAGS)
 
 bench-decode: release ## measure one-row decoding against the memory's bandwidth
 	@cmake --build --preset release --target bench_decode && build/bench_decode

@@ -1,0 +1,149 @@
+"""The benchmark's models. Each is prepared once, as a folder that hexcast and its peers all read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors.torch import save_file
+from torch import nn
+
+import corpora
+import fashion
+
+Tensors = dict[str, torch.Tensor]
+
+TEXT_COUNT, TEXT_TOKENS = 128, 64
+WINDOW_TOKENS = 250
+
+
+@dataclass
+class Case:
+    model: nn.Module
+    calibration: Tensors
+    test: Tensors
+    batch_size: int = 1
+    labels: torch.Tensor | None = None
+
+
+class Wrapper(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+
+class ImageLogits(Wrapper):
+    def forward(self, pixel_values: torch.Tensor) -> Any:
+        return self.model(pixel_values).logits
+
+
+class TextLogits(Wrapper):
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Any:
+        return self.model(input_ids, attention_mask).logits
+
+
+class SentenceEmbedding(Wrapper):
+    """The mean of the real tokens' states, normalized, as sentence-transformers computes it."""
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        states = self.model(input_ids, attention_mask).last_hidden_state
+        weights = attention_mask.unsqueeze(-1).float()
+        return nn.functional.normalize((states * weights).sum(1) / weights.sum(1), dim=-1)
+
+
+class TokenLoss(nn.Module):
+    def forward(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return -logits.log_softmax(-1).gather(-1, targets.unsqueeze(-1))
+
+
+class NextTokenLoss(Wrapper):
+    """Returns each token's loss, since the logits of 20,000 tokens would fill 4 GB."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.loss = TokenLoss()
+
+    def forward(self, input_ids: torch.Tensor, targets: torch.Tensor) -> Any:
+        return self.loss(self.model(input_ids, use_cache=False).logits, targets)
+
+
+def fashion_case(build: Callable[[], nn.Module], epochs: int) -> Case:
+    images, labels = corpora.fashion_mnist("t10k")
+    calibration = corpora.fashion_mnist("train")[0][:500]
+    return Case(fashion.train(build(), epochs), {"input": calibration}, {"input": images}, 10, labels)
+
+
+def image_case(name: str, count: int) -> Case:
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    mean, std = (torch.tensor(values).reshape(3, 1, 1) for values in (processor.image_mean, processor.image_std))
+
+    def crops(split: corpora.Split) -> Tensors:
+        return {"pixel_values": (corpora.photograph_crops(split, count) - mean) / std}
+
+    model = ImageLogits(transformers.AutoModelForImageClassification.from_pretrained(name))
+    return Case(model, crops("calibration"), crops("test"))
+
+
+def text_case(name: str, loader: Any, wrapper: type[Wrapper]) -> Case:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+
+    def tokens(split: corpora.Split) -> Tensors:
+        texts = corpora.fortunes(split)[:TEXT_COUNT]
+        batch = tokenizer(texts, padding="max_length", truncation=True, max_length=TEXT_TOKENS, return_tensors="pt")
+        return {key: batch[key] for key in ("input_ids", "attention_mask")}
+
+    return Case(wrapper(loader.from_pretrained(name)), tokens("calibration"), tokens("test"))
+
+
+def language_case(name: str) -> Case:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+
+    def windows(split: corpora.Split, count: int) -> Tensors:
+        stream = torch.tensor(tokenizer("\n".join(corpora.fortunes(split)[:2000]))["input_ids"][: count + 1])
+        return {
+            "input_ids": stream[:-1].reshape(-1, WINDOW_TOKENS).clone(),
+            "targets": stream[1:].reshape(-1, WINDOW_TOKENS).clone(),
+        }
+
+    model = NextTokenLoss(transformers.AutoModelForCausalLM.from_pretrained(name))
+    return Case(model, windows("calibration", 8000), windows("test", 20000))
+
+
+CASES: dict[str, Callable[[], Case]] = {
+    "fashion-mobilenet": partial(fashion_case, fashion.mobile_net, 3),
+    "fashion-vit": partial(fashion_case, fashion.VisionTransformer, 5),
+    "resnet-50": partial(image_case, "microsoft/resnet-50", 40),
+    "vit-base": partial(image_case, "google/vit-base-patch16-224", 20),
+    "distilbert": partial(
+        text_case,
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        transformers.AutoModelForSequenceClassification,
+        TextLogits,
+    ),
+    "minilm": partial(text_case, "sentence-transformers/all-MiniLM-L6-v2", transformers.AutoModel, SentenceEmbedding),
+    "gpt2": partial(language_case, "openai-community/gpt2"),
+}
+
+
+def batches(data: Tensors, batch_size: int = 1) -> list[tuple[torch.Tensor, ...]]:
+    return list(zip(*(tensor.split(batch_size) for tensor in data.values()), strict=True))
+
+
+def prepare(name: str, folder: Path) -> None:
+    """Writes model.pt2, calibration.safetensors, test.safetensors and, last, PyTorch's expected.safetensors."""
+    torch.manual_seed(0)
+    case = CASES[name]()
+    model = case.model.eval()
+    folder.mkdir(parents=True, exist_ok=True)
+    sample = tuple(tensor.clone() for tensor in batches(case.calibration, case.batch_size)[0])
+    torch.export.save(torch.export.export(model, sample), folder / "model.pt2")
+    save_file(case.calibration, folder / "calibration.safetensors")
+    save_file(case.test, folder / "test.safetensors")
+    with torch.no_grad():
+        expected = {"output_0": torch.cat([model(*batch) for batch in batches(case.test, case.batch_size)])}
+    if case.labels is not None:
+        expected["labels"] = case.labels
+    save_file(expected, folder / "expected.safetensors")

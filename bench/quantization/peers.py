@@ -1,0 +1,112 @@
+"""Quantizes a prepared case with ExecuTorch's QnnQuantizer or ONNX Runtime's QNN configuration, and simulates it.
+
+Both get per-channel 8-bit weights, which is better than their defaults, and otherwise their default settings.
+"""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from safetensors.torch import load_file
+
+from cases import batches
+
+
+def load_batches(folder: Path, name: str, input_names: list[str]) -> list[tuple[torch.Tensor, ...]]:
+    data = load_file(folder / f"{name}.safetensors")
+    return batches({key: data[key] for key in input_names})
+
+
+def load_program(folder: Path) -> tuple[Any, list[str]]:
+    program = torch.export.load(folder / "model.pt2")
+    return program, [str(name) for name in program.graph_signature.user_inputs]
+
+
+@contextmanager
+def qnn_sdk_root() -> Iterator[None]:
+    """ExecuTorch downloads Qualcomm's SDK unless one is named, so the wheel's libraries are laid out as one."""
+    wheel = next(Path(__file__).parents[2].glob(".venv/lib/*/site-packages/onnxruntime_qnn"), None)
+    if not wheel:
+        raise FileNotFoundError("Qualcomm's libraries are missing: run `make setup`")
+    with tempfile.TemporaryDirectory() as root, patch.dict(os.environ, QNN_SDK_ROOT=root):
+        (Path(root) / "lib").mkdir()
+        (Path(root) / "lib/x86_64-linux-clang").symlink_to(wheel.resolve())
+        yield
+
+
+def executorch_quantize(
+    program: Any, precision: str, calibration: list[tuple[torch.Tensor, ...]], min_max: bool = False
+) -> tuple[Any, float]:
+    """Returns the converted model, and the CPU seconds that prepare, calibrate and convert took."""
+    with qnn_sdk_root():
+        from executorch.backends.qualcomm.quantizer.quantizer import QnnQuantizer, QuantDtype
+        from torchao.quantization.pt2e import MinMaxObserver, MovingAverageMinMaxObserver
+        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+        quantizer = QnnQuantizer()
+        quantizer.set_default_quant_config(
+            {"w8a8": QuantDtype.use_8a8w, "w8a16": QuantDtype.use_16a8w}[precision],
+            is_conv_per_channel=True,
+            is_linear_per_channel=True,
+            act_observer=MinMaxObserver if min_max else MovingAverageMinMaxObserver,
+        )
+        module = program.module(check_guards=False)
+        start = time.process_time()
+        prepared = prepare_pt2e(module, quantizer)
+        with torch.no_grad():
+            for batch in calibration:
+                prepared(*batch)
+        return convert_pt2e(prepared), time.process_time() - start
+
+
+def executorch(folder: Path, precision: str) -> torch.Tensor:
+    program, names = load_program(folder)
+    model, _ = executorch_quantize(program, precision, load_batches(folder, "calibration", names))
+    with torch.no_grad():
+        return torch.cat([model(*batch) for batch in load_batches(folder, "test", names)])
+
+
+def executorch_seconds(folder: Path, calibration: Path) -> float:
+    torch.set_num_threads(1)
+    return executorch_quantize(load_program(folder)[0], "w8a8", batches(load_file(calibration)), min_max=True)[1]
+
+
+def onnxruntime(folder: Path, precision: str) -> torch.Tensor:
+    import onnxruntime as ort
+    from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize
+    from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config, qnn_preprocess_model
+
+    program, names = load_program(folder)
+
+    def feeds(name: str) -> Iterator[dict[str, Any]]:
+        for batch in load_batches(folder, name, names):
+            yield {key: tensor.numpy() for key, tensor in zip(names, batch, strict=True)}
+
+    class Reader(CalibrationDataReader):  # type: ignore[misc]
+        remaining = feeds("calibration")
+
+        def get_next(self) -> dict[str, Any] | None:
+            return next(self.remaining, None)
+
+    with tempfile.TemporaryDirectory() as work:
+        exported, fused, quantized = (Path(work) / f"{name}.onnx" for name in ("exported", "fused", "quantized"))
+        torch.onnx.export(program, f=exported, external_data=False, verbose=False)
+        source = fused if qnn_preprocess_model(exported, fused, fuse_layernorm=True) else exported
+        activations = {"w8a8": QuantType.QUInt8, "w8a16": QuantType.QUInt16}[precision]
+        config = get_qnn_qdq_config(
+            source, Reader(), activation_type=activations, weight_type=QuantType.QInt8, per_channel=True
+        )
+        quantize(source, quantized, config)
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = ort.InferenceSession(quantized, options)
+        return torch.cat([torch.from_numpy(session.run(None, feed)[0]) for feed in feeds("test")])
+
+
+PEERS = {"ExecuTorch": executorch, "ONNX Runtime": onnxruntime}
