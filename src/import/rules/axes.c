@@ -113,15 +113,16 @@ static int64_t triangle_edge(int64_t row, int64_t columns, int64_t offset, bool 
 hx_value *hx_triangle_indices(hx_builder *b, int64_t rows, int64_t columns, int64_t offset, bool lower) {
     if (!hx_shape_is_valid(&HX_SHAPE(rows, columns)))
         return hx_builder_fail(b, HX_BAD_MODEL, "no matrix has that size");
+    if (rows > HX_MANY) return hx_builder_fail(b, HX_UNSUPPORTED, "more than %d rows are not supported", HX_MANY);
     int64_t count = 0;
-    for (int64_t row = 0; columns > 0 && row < rows; row++) {
+    for (int64_t row = 0; row < rows; row++) {
         int64_t edge = triangle_edge(row, columns, offset, lower);
         count += lower ? edge : columns - edge;
     }
     void *data;
     hx_value *indices = hx_new_constant(b, (hx_type){HX_I64, HX_SHAPE(2, count)}, &data);
     int64_t *next = data;
-    for (int64_t row = 0; data && count > 0 && row < rows; row++) {
+    for (int64_t row = 0; data && row < rows; row++) {
         int64_t edge = triangle_edge(row, columns, offset, lower);
         for (int64_t column = lower ? 0 : edge; column < (lower ? edge : columns); column++, next++) {
             next[0] = row;

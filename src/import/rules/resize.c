@@ -150,7 +150,8 @@ static void lower_affine_grid(hx_call *call) {
     hx_shape size = hx_arg_shape(call, "size");
     bool align_corners = hx_arg_bool(call, "align_corners", false);
     int count = size.rank - 2;
-    if (count != 2 && count != 3) hx_builder_fail(b, HX_BAD_MODEL, "the size must have 4 or 5 axes");
+    if ((count != 2 && count != 3) || !hx_shape_is_valid(&size))
+        hx_builder_fail(b, HX_BAD_MODEL, "the size must be a shape of 4 or 5 axes");
     if (!hx_ok(call)) return;
 
     hx_shape pixels = {.rank = count + 1}, grid = size;
