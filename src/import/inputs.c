@@ -133,6 +133,12 @@ static void bind_number(hx_importer *importer, const hx_declared *input) {
                      (long long)value);
 }
 
+static void bind_token(hx_importer *importer, const hx_argument *input) {
+    hx_builder *b = &importer->builder;
+    hx_tensor *empty = hx_tensor_create(b, hx_full(b, HX_F32, HX_SHAPE(0), 0), HX_F32);
+    if (input->kind == HX_ARGUMENT_VALUE) hx_bind(importer, input->value, (hx_operand){HX_OPERAND_TENSOR, empty});
+}
+
 void hx_bind_inputs(hx_importer *importer, const hx_import_options *options) {
     hx_builder *b = &importer->builder;
     const hx_exported *exported = &importer->archive->exported;
@@ -148,6 +154,8 @@ void hx_bind_inputs(hx_importer *importer, const hx_import_options *options) {
             bind_tensor(importer, input);
         else if (input)
             bind_number(importer, input);
+        else if (exported->inputs[i].kind == HX_PORT_TOKEN)
+            bind_token(importer, &exported->graph.inputs.items[i]);
     }
     if (hx_builder_ok(b) && options->shape_count > 0) check_guards(importer);
 }

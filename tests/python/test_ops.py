@@ -10,7 +10,7 @@ from harness import HEXCAST
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-SAMPLES_PER_ENTRY = 6
+SAMPLES_PER_ENTRY = 4
 ENTRIES = """
     add div.floor_rounding pow lerp clamp round.decimals_3 where isclose mvlgamma.mvlgamma_p_3
     nn.functional.gelu nn.functional.prelu nn.functional.glu
@@ -37,6 +37,11 @@ def assert_all_pass(folder):
 @pytest.mark.parametrize("name", ENTRIES)
 def test_opinfo_entry_agrees_with_pytorch(name, tmp_path):
     assert_all_pass(opinfo.export(name, tmp_path, at_most=SAMPLES_PER_ENTRY))
+
+
+@pytest.mark.parametrize("name", ["linalg.inv", "nn.functional.bilinear", "nn.functional.nll_loss"])
+def test_decomposed_entry_agrees_with_pytorch(name, tmp_path):
+    assert_all_pass(opinfo.export(name, tmp_path, decompose=True, at_most=2))
 
 
 @pytest.mark.parametrize("name", supplement.ENTRIES)

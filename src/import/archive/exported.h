@@ -78,7 +78,8 @@ typedef enum hx_port_kind {
     HX_PORT_CONSTANT,
     HX_PORT_UPDATED_WEIGHT, /* an output: the new contents of a buffer or parameter */
     HX_PORT_UPDATED_INPUT,
-    HX_PORT_OTHER /* a token, a custom object or a fixed argument */
+    HX_PORT_TOKEN, /* an empty tensor, which keeps ops with side effects in order */
+    HX_PORT_OTHER  /* a custom object or a fixed argument */
 } hx_port_kind;
 
 /* The part that one of the graph's inputs or outputs plays. */

@@ -1,4 +1,6 @@
 /* Higher-order ops, whose subgraphs are inlined, and assertions. Their arguments go by position. */
+#include <string.h>
+
 #include "import/importer.h"
 #include "import/rules/families.h"
 
@@ -93,10 +95,14 @@ static void cond(hx_call *call) {
     }
 }
 
+static void warn_of_unchecked_assertion(hx_call *call) {
+    if (hx_first_notice(call->state->importer, HX_NOTICE_ASSERTION))
+        hx_caution(call, "this and other assertions about the data are not checked when the program runs");
+}
+
 static void require(hx_call *call, hx_number holds, const char *message) {
     if (!holds.value && holds.real == 0) hx_builder_fail(call->b, HX_BAD_INPUT, "an assertion fails: %s", message);
-    if (holds.value && hx_ok(call) && hx_first_notice(call->state->importer, HX_NOTICE_ASSERTION))
-        hx_caution(call, "this and other assertions about the data are not checked when the program runs");
+    if (holds.value && hx_ok(call)) warn_of_unchecked_assertion(call);
 }
 
 static void assert_true(hx_call *call) {
@@ -111,6 +117,16 @@ static void assert_range(hx_call *call) {
             "a size is out of range");
 }
 
+/* (token, op, its arguments...). Decomposing linalg.inv or linalg.solve leaves its check for a singular matrix so. */
+static void with_effects(hx_call *call) {
+    hx_argument_list all = arguments_of(call);
+    const char *op = all.count > 2 && all.items[1].kind == HX_ARGUMENT_TEXT ? all.items[1].text : "its op";
+    if (strcmp(op, "torch.ops.aten._linalg_check_errors.default") != 0)
+        hx_refuse(call, "%s has side effects, which are not supported", op);
+    if (hx_ok(call)) warn_of_unchecked_assertion(call);
+    hx_yield(call, hx_full(call->b, HX_F32, HX_SHAPE(0), 0)); /* the next token */
+}
+
 /* These restate what the file declares, which is checked for every tensor. */
 static void assert_metadata(hx_call *call) { arguments_of(call); }
 
@@ -120,6 +136,7 @@ const hx_rule hx_control_rules[] = {
     {"higher_order::invoke_subgraph", inline_subgraph},
     {"higher_order::wrap", inline_subgraph},
     {"higher_order::cond", cond},
+    {"higher_order::with_effects", with_effects},
     {"_assert_scalar", assert_true},
     {"_assert_async", assert_true},
     {"sym_constrain_range", assert_range},

@@ -141,7 +141,8 @@ class GroupCheck:
         except CommandError:
             return {}
         owners = {node["name"]: sample_of(node) for node in self.nodes}
-        return {owners[item["name"]]: item["reason"] for item in reversed(listed) if item["name"] in owners}
+        named = (item for item in reversed(listed) if item["name"] in owners)
+        return {owners[item["name"]]: f"`{item['op']}`: {item['reason']}" for item in named}
 
     def check(self, samples: list[int]) -> list[Verdict]:
         if not samples:

@@ -28,9 +28,9 @@ program, so none is folded away. To check one model instead, run `hexcast inspec
 |---|---|---|
 {counts}
 
-The default export takes all {samples:,} samples that torch.export accepts; the decomposed one takes up to {at_most} of
+The default export takes all {samples:,} samples that torch.export accepts. The decomposed one takes up to {at_most} of
 each entry. Shapes, dtypes, integers, NaN and infinities must equal eager PyTorch's. A finite float may be off by
-{relative:g} of itself, plus {absolute:g} of the median size of its tensor's elements, or of 1 if that is more. The
+{relative:.0e} of itself, plus {absolute:.0e} of the median size of its tensor's elements, or of 1 if that is more. The
 contents of `empty` tensors are not compared. Where PyTorch leaves the choice among equal elements open, an index may
 point to any of them.
 
@@ -46,19 +46,22 @@ Core ATen has {core_count} overloads. Samples that pass hold {core_passed} of th
   division by zero.
 - `signbit` and `copysign` take every NaN as positive.
 - Inverses, determinants and `linalg.solve` take matrices of up to 64 rows.
+- A mixture of experts computes every expert for every token, since shapes are fixed.
 
 ## Entries that pass
 
 {passed}
 
 In-place, `out=` and `_copy` forms follow from these. Further samples cover what OpInfo lacks: LSTM, GRU and RNN layers
-and cells, `fold`, `affine_grid`, `one_hot`, antialiased bicubic resizing and fake quantization.
+and cells, `fold`, `affine_grid`, antialiased bicubic resizing, fake quantization, and the grouped product of a mixture
+of experts. torchvision's `deform_conv2d`, and its `roi_align` with a `sampling_ratio`, are tested where torchvision is
+installed.
 
 ## Entries that pass in part
 
 The other samples are refused when compiling.
 
-| Entry | Samples that pass | Why the others are refused |
+| Entry | Samples that pass | The commonest refusal |
 |---|---|---|
 {partly}
 
@@ -106,7 +109,7 @@ def listing(names) -> str:
 
 def partial_row(name: str, verdicts: list[Verdict]) -> str:
     reasons = collections.Counter(verdict.detail for verdict in verdicts if verdict.outcome == REFUSED)
-    commonest = reasons.most_common(1)[0][0].splitlines()[0].replace("|", "\\|")
+    commonest = reasons.most_common(1)[0][0].splitlines()[0].split(". ")[0].replace("|", "\\|")
     return f"| `{name}` | {len(verdicts) - reasons.total()} of {len(verdicts)} | {commonest} |"
 
 

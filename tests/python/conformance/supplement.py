@@ -207,3 +207,12 @@ def core_overloads():
     yield call(aten.div.Scalar_mode, whole, 2, rounding_mode="floor")
     yield call(lambda x, y: aten.atan2.out(x, y, out=torch.empty_like(x)), x, x.flip(0))
     yield call(aten.native_dropout.default, x, 0.5, False)
+    for op in (aten.bitwise_and, aten.bitwise_or, aten.bitwise_xor):
+        yield call(op.Scalar, whole, 6)
+    volume = torch.randn(2, 3, 4, 5)
+    for kind, axes in itertools.product(("reflection", "replication"), (1, 2, 3)):
+        yield call(getattr(aten, f"{kind}_pad{axes}d").default, volume[0] if axes == 1 else volume, [2, 1] * axes)
+    rows, offsets = torch.tensor([0, 2, 2, 1, 3]), torch.tensor([0, 2, 2])
+    for mode in range(3):
+        yield call(lambda *bag, mode=mode: aten._embedding_bag.default(*bag, mode=mode)[0], volume[0, 0], rows, offsets)
+    yield call(lambda x, y: x * aten._local_scalar_dense.default(y), x, torch.tensor(3))
