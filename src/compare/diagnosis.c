@@ -151,8 +151,12 @@ static json_object *suggest_fix(const hx_comparison *comparison, const hx_row *r
     }
     bool widens = strcmp(row->verdict, "quantization") == 0 && has_8_bits(site->node->out[0]);
     const char *precision = widens ? "w8a16" : site->on_npu ? "fp16" : "fp32";
-    for (size_t i = 0; !is_own && i < row->inputs.count; i++)
-        add_pin(comparison->arena, hx_json_array(fix, "pin"), row->inputs.items[i]->source, precision);
+    for (int i = 0; !is_own && i < site->node->input_count; i++) {
+        const hx_node *feeder = site->node->in[i]->producer;
+        while (feeder && hx_op_has(feeder->op, HX_MOVES)) feeder = feeder->in[0]->producer; /* these keep a range */
+        if (feeder && feeder->sources)
+            add_pin(comparison->arena, hx_json_array(fix, "pin"), hx_node_source(feeder), precision);
+    }
     add_pin(comparison->arena, hx_json_array(fix, "pin"), source, precision);
     return fix;
 }

@@ -183,7 +183,8 @@ static hx_status measure(hx_arena *arena, const hx_comparison *comparison, hx_si
     v.ideal = hx_to_pytorch(arena, match, v.ideal);
     v.actual = hx_to_pytorch(arena, match, v.actual);
     if (!v.exact || !v.ideal || !v.actual) return hx_fail_memory(error);
-    tally(&site->own[result], &v, original, count);
+    bool encodes_input = node->op == HX_OP_CAST && node->in[0]->role == HX_INPUT;
+    tally(&site->own[result], &v, encodes_input ? v.exact : original, count);
     return HX_OK;
 }
 
