@@ -23,20 +23,20 @@ endfunction()
 # What an app links. It needs only libc, libm, pthreads and libdl.
 add_library(hexcast_runtime STATIC)
 set_target_properties(hexcast_runtime PROPERTIES OUTPUT_NAME hexcast)
-hx_add_folders(hexcast_runtime src/base src/ir src/reference src/program src/runtime)
+hx_add_folders(hexcast_runtime src/base src/ir src/reference src/program src/runtime src/train)
 target_include_directories(hexcast_runtime PUBLIC include)
 target_link_libraries(hexcast_runtime PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(src/base/error.c PROPERTIES COMPILE_DEFINITIONS HX_VERSION="${PROJECT_VERSION}")
-# The interpreter's dot products are marked for vectorizing; this needs no OpenMP library.
-file(GLOB reference_sources src/reference/*.c)
-set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd")
+# These have loops that are marked for vectorizing, which needs no OpenMP library.
+file(GLOB vectorized_sources src/reference/*.c src/train/*.c)
+set_source_files_properties(${vectorized_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd")
 
 if(HEXCAST_COMPILER)
   add_library(hexcast_compiler STATIC)
   file(GLOB quantize_sources CONFIGURE_DEPENDS src/quantize/*.c)
   set_source_files_properties(${quantize_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
   hx_add_folders(hexcast_compiler
-    src/compiler src/import src/import/archive src/import/rules src/passes src/quantize src/partition)
+    src/autodiff src/compiler src/import src/import/archive src/import/rules src/passes src/quantize src/partition)
   target_link_libraries(hexcast_compiler PUBLIC hexcast_runtime hx::json-c hx::zlib)
 endif()
 

@@ -67,7 +67,8 @@ typedef struct hx_host {
 enum hx_tensor_flags {
     HX_TENSOR_UNUSED = 1,        /* an input that the model never reads */
     HX_TENSOR_UPDATED_INPUT = 2, /* an output holding the new value of the input of the same name */
-    HX_TENSOR_TRAINABLE = 4      /* a variable that is a parameter, not state */
+    HX_TENSOR_TRAINABLE = 4,     /* a variable that is a parameter, not state */
+    HX_TENSOR_GRADIENT = 8       /* an output holding the gradient of the parameter of the same name */
 };
 
 /* Describes a dense, row-major tensor. Owned by the library: later releases may add members. */

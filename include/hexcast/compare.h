@@ -21,7 +21,8 @@ typedef struct hx_compare_options {
     size_t size;
     const hx_host *host;
     const char *model_path, *program_path;
-    const char *method; /* NULL: every method that was compiled from this model */
+    const char *weights_path; /* as it was given when compiling */
+    const char *method;       /* NULL: every method that was compiled from this model */
     const char *qnn_dir;
     int threads;
 

@@ -2,7 +2,7 @@
 #ifndef HEXCAST_COMPILER_H
 #define HEXCAST_COMPILER_H
 
-#include "hexcast/base.h"
+#include "hexcast/train.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -86,6 +86,10 @@ typedef struct hx_compile_options {
     hx_strings min_sqnr;    /* each "[OUTPUT=]DB" */
     bool no_verify;
     int holdout; /* calls kept out of calibration, to verify on; 0: none, but a quarter for HX_PRECISION_AUTO */
+
+    const char *weights_path; /* a tensor file whose contents replace the model's weights of the same names */
+    hx_strings trainable;     /* patterns for parameter names; with any, the methods are `forward` and `train` */
+    hx_loss loss;
 } hx_compile_options;
 
 /* What a compile or an inspection found. */

@@ -1,6 +1,6 @@
 # The frame, and the commands that both programs have.
 add_library(hexcast_cli STATIC)
-hx_add_folders(hexcast_cli .)
+hx_add_folders(hexcast_cli . train)
 target_link_libraries(hexcast_cli PUBLIC hexcast_tensorio)
 
 add_executable(hexcast-run runner/main.c)

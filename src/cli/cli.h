@@ -19,13 +19,22 @@ typedef enum cli_command_id {
     CLI_INSPECT = 1 << 2,
     CLI_RUN = 1 << 3,
     CLI_BENCH = 1 << 4,
-    CLI_COMPARE = 1 << 5
+    CLI_COMPARE = 1 << 5,
+    CLI_TRAIN = 1 << 6
 } cli_command_id;
 
 typedef struct cli_channel_values {
     int count;
     float values[3];
 } cli_channel_values;
+
+typedef struct cli_train_settings {
+    hx_train_options options;
+    const char *data, *eval, *target;
+    int epochs, steps, accumulate, warmup, seed, log_every, checkpoint_every;
+    int cosine; /* the schedule */
+    bool no_shuffle, resume;
+} cli_train_settings;
 
 /* What the flags and the config file say. Zero means "not given". */
 typedef struct cli_settings {
@@ -41,13 +50,14 @@ typedef struct cli_settings {
     bool weight_sharing, no_weight_sharing, graph_text;
     hx_compare_options compare;
 
-    const char *input, *state_in, *state_out;
+    const char *input, *weights, *state_in, *state_out;
     bool updated_inputs, check_data;
     int runs;
     bool profile;
     const char *trace;
     hx_power_mode power;
 
+    cli_train_settings train;
     hx_device_options device;
 } cli_settings;
 
@@ -92,6 +102,6 @@ struct cli_context {
 /* Gives the exit status. */
 int cli_main(const cli_program *program, int argc, char **argv);
 
-extern const cli_command cli_run_command, cli_bench_command;
+extern const cli_command cli_run_command, cli_bench_command, cli_train_command;
 
 #endif

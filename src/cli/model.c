@@ -10,7 +10,7 @@ static void *aligned_buffer(hx_arena *arena, size_t bytes) {
     return memory ? memory + -(uintptr_t)memory % HX_ALIGNMENT : NULL;
 }
 
-static hx_status allocate_buffers(hx_arena *arena, cli_model *model, hx_error *error) {
+hx_status cli_model_allocate(hx_arena *arena, cli_model *model, hx_error *error) {
     const hx_method_info *method = model->method;
     model->input_buffers = HX_NEW(arena, void *, method->input_count);
     model->inputs = HX_NEW(arena, hx_input, method->input_count);
@@ -33,22 +33,16 @@ static hx_status read_variable(hx_arena *arena, cli_model *model, const hx_store
     size_t index;
     hx_error unknown;
     if (hx_program_find_variable(model->program, tensor->name, &index, &unknown) != HX_OK)
-        return hx_fail(error, HX_BAD_INPUT, "%s", unknown.message);
+        return hx_fail(error, HX_BAD_INPUT, "%s. Any other weight is replaced by `compile --weights`", unknown.message);
     const hx_tensor_info *variable = hx_program_variable(model->program, index);
     hx_type type = hx_info_type(variable);
-    if (tensor->unreadable || !hx_shape_equal(&tensor->type.shape, &type.shape))
-        return hx_fail(error, HX_BAD_INPUT, "'%s' is %s, but the program's is %s", tensor->name,
-                       tensor->unreadable ? tensor->unreadable : hx_type_text(&tensor->type).text,
-                       hx_type_text(&type).text);
+    HX_TRY(hx_stored_check_like(tensor, &type, error));
     void *value = model->initial_state[index] = aligned_buffer(arena, variable->bytes);
     if (!value) return hx_fail_memory(error);
     return hx_stored_read(tensor, 0, (size_t)hx_shape_count(&type.shape), type.dtype, value, error);
 }
 
-static hx_status read_initial_state(cli_context *cli, cli_model *model, hx_error *error) {
-    const char *path = cli->settings.state_in;
-    model->initial_state = HX_NEW(&cli->arena, void *, hx_program_variable_count(model->program));
-    if (!model->initial_state) return hx_fail_memory(error);
+static hx_status read_variables(cli_context *cli, cli_model *model, const char *path, hx_error *error) {
     if (!path) return HX_OK;
 
     hx_tensor_file file;
@@ -61,7 +55,7 @@ static hx_status read_initial_state(cli_context *cli, cli_model *model, hx_error
     return status;
 }
 
-hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error) {
+hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error) {
     const cli_settings *settings = &cli->settings;
     hx_load_options load = {sizeof load, &cli->host, settings->qnn_dir, settings->check_data};
     hx_session_options session = {sizeof session, settings->threads};
@@ -74,13 +68,21 @@ hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error) {
     model->load_ms = hx_now_ms() - start_ms;
     HX_TRY(hx_program_set_power(model->program, settings->power, error));
 
+    model->initial_state = HX_NEW(&cli->arena, void *, hx_program_variable_count(model->program));
+    if (!model->initial_state) return hx_fail_memory(error);
+    HX_TRY(read_variables(cli, model, settings->weights, error));
+    HX_TRY(read_variables(cli, model, settings->state_in, error));
+    return cli_model_reset_state(model, error);
+}
+
+hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error) {
+    HX_TRY(cli_model_load(cli, model, error));
     cli_selection selection;
     HX_TRY(cli_select(cli, model->program->module, &selection, error));
     model->method_index = selection.index;
     model->method = selection.method;
     model->data = selection.data;
-    HX_TRY(allocate_buffers(&cli->arena, model, error));
-    return read_initial_state(cli, model, error);
+    return cli_model_allocate(&cli->arena, model, error);
 }
 
 void cli_model_close(cli_model *model) {

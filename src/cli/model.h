@@ -16,11 +16,14 @@ typedef struct cli_model {
     void **input_buffers;
     hx_input *inputs;
     hx_output *outputs;
-    void **initial_state; /* from --state-in: one for each variable, or NULL where it gives none */
+    void **initial_state; /* from --weights and --state-in: one for each variable, or NULL where it gives none */
 } cli_model;
 
 /* Close the model whatever the result. */
 hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error);
+/* Its two ends: the program, its session and their variables; and buffers for `method`. */
+hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error);
+hx_status cli_model_allocate(hx_arena *arena, cli_model *model, hx_error *error);
 void cli_model_close(cli_model *model);
 
 hx_status cli_model_reset_state(cli_model *model, hx_error *error);

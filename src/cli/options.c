@@ -19,6 +19,12 @@ static const cli_choice precisions[] = {{"fp32", HX_PRECISION_FP32},
                                         {"w4a16", HX_PRECISION_W4A16},
                                         {"auto", HX_PRECISION_AUTO},
                                         {0}};
+static const cli_choice losses[] = {
+    {"mse", HX_LOSS_MSE}, {"cross-entropy", HX_LOSS_CROSS_ENTROPY}, {"model", HX_LOSS_MODEL}, {0}};
+static const cli_choice optimizers[] = {{"adamw", HX_OPTIMIZER_ADAMW}, {"sgd", HX_OPTIMIZER_SGD}, {0}};
+static const cli_choice schedules[] = {{"constant", false}, {"cosine", true}, {0}};
+static const cli_choice zero_is_default[] = {{"0", 0}, {0}};
+static const cli_choice zero_is_none[] = {{"0", -1}, {0}};
 static const cli_choice references[] = {
     {"original", HX_REFERENCE_ORIGINAL}, {"transformed", HX_REFERENCE_TRANSFORMED}, {0}};
 static const cli_choice power_modes[] = {{"burst", HX_POWER_BURST},
@@ -32,7 +38,7 @@ static const cli_choice whole_channel[] = {{"channel", -1}, {0}};
 const cli_option cli_options[] = {
     {"input", "DATA", RUNNING, CLI_TEXT, AT(input),
      "a .safetensors, .npz or .npy file, an image, or a folder of them", CLI_READS_DATA},
-    {"output", "FILE", CLI_COMPILE | CLI_RUN, CLI_TEXT, AT(output),
+    {"output", "FILE", CLI_COMPILE | CLI_TRAIN | CLI_RUN, CLI_TEXT, AT(output),
      "the file to write", CLI_WRITES_FILE, .letter = 'o'},
     {"method", "NAME", RUNNING, CLI_TEXT, AT(method),
      "the method to call (default: the one that the data's shapes fit)", CLI_NOT_FORWARDED},
@@ -129,6 +135,49 @@ const cli_option cli_options[] = {
     {"dump", "FILE", CLI_COMPARE, CLI_TEXT, AT(compare.dump_path),
      "write both sides of every tensor as safetensors", CLI_WRITES_FILE},
 
+    {"train", "GLOB", CLI_COMPILE, CLI_LIST, AT(compile.trainable),
+     "make the parameters that match trainable, such as '*' or 'head.*'"},
+    {"loss", "LOSS", CLI_COMPILE, CLI_CHOICE, AT(compile.loss),
+     "mse, cross-entropy, or model for its own first scalar output", .choices = losses},
+    {"weights", "FILE", CLI_COMPILE | CLI_COMPARE | CLI_TRAIN | RUNNING, CLI_TEXT, AT(weights),
+     "use these weights in place of those of the same names", CLI_READS_FILE},
+    {"data", "DATA", CLI_TRAIN, CLI_TEXT, AT(train.data),
+     "the inputs and targets to learn from", CLI_READS_DATA},
+    {"eval", "DATA", CLI_TRAIN, CLI_TEXT, AT(train.eval),
+     "measure loss and accuracy on these, before and after", CLI_READS_DATA},
+    {"target", "KEY", CLI_TRAIN, CLI_TEXT, AT(train.target),
+     "the targets' key in the data (default: target)"},
+    {"optimizer", "NAME", CLI_TRAIN, CLI_CHOICE, AT(train.options.optimizer),
+     "adamw (the default) or sgd", .choices = optimizers},
+    {"lr", "X", CLI_TRAIN, CLI_POSITIVE, AT(train.options.learning_rate),
+     "the learning rate (default: 0.001)"},
+    {"momentum", "X", CLI_TRAIN, CLI_POSITIVE, AT(train.options.momentum),
+     "SGD's momentum (default: 0), or AdamW's first beta (0.9)", .choices = zero_is_default},
+    {"weight-decay", "X", CLI_TRAIN, CLI_POSITIVE, AT(train.options.weight_decay),
+     "as in torch.optim (default: 0.01 for AdamW, 0 for SGD)", .choices = zero_is_none},
+    {"clip", "NORM", CLI_TRAIN, CLI_POSITIVE, AT(train.options.max_gradient_norm),
+     "scale the gradients down to this total norm"},
+    {"epochs", "N", CLI_TRAIN, CLI_COUNT, AT(train.epochs),
+     "how many passes over the data (default: 1)"},
+    {"steps", "N", CLI_TRAIN, CLI_COUNT, AT(train.steps),
+     "or how many optimizer steps"},
+    {"accumulate", "N", CLI_TRAIN, CLI_COUNT, AT(train.accumulate),
+     "batches in each step (default: 1)"},
+    {"warmup", "N", CLI_TRAIN, CLI_COUNT, AT(train.warmup),
+     "raise the rate from zero over this many steps", .choices = zero_is_default},
+    {"schedule", "NAME", CLI_TRAIN, CLI_CHOICE, AT(train.cosine),
+     "constant (the default), or cosine down to zero", .choices = schedules},
+    {"seed", "N", CLI_TRAIN, CLI_COUNT, AT(train.seed),
+     "of shuffling and dropout (default: 0)", .choices = zero_is_default},
+    {"no-shuffle", NULL, CLI_TRAIN, CLI_SWITCH, AT(train.no_shuffle),
+     "take the data in its own order"},
+    {"log-every", "N", CLI_TRAIN, CLI_COUNT, AT(train.log_every),
+     "steps in each reported mean loss (default: a twentieth of the run)"},
+    {"checkpoint-every", "N", CLI_TRAIN, CLI_COUNT, AT(train.checkpoint_every),
+     "steps between checkpoints (default: every 30 seconds)"},
+    {"resume", NULL, CLI_TRAIN, CLI_SWITCH, AT(train.resume),
+     "go on from the checkpoint beside the output, if there is one"},
+
     {"resize", "N", READS_IMAGES, CLI_COUNT, AT(images.resize),
      "scale an image's shorter side to this (default: just cover the input)", CLI_HOST_ONLY},
     {"crop", "N", READS_IMAGES, CLI_COUNT, AT(images.crop),
@@ -149,9 +198,9 @@ const cli_option cli_options[] = {
     {"debug", NULL, USES_DEVICE, CLI_SWITCH, AT(device.debug),
      "turn on the DSP's log, and show it if the run fails", CLI_HOST_ONLY | CLI_NEEDS_DEVICE},
 
-    {"threads", "N", CLI_COMPILE | CLI_COMPARE | RUNNING, CLI_COUNT, AT(threads),
+    {"threads", "N", CLI_COMPILE | CLI_TRAIN | CLI_COMPARE | RUNNING, CLI_COUNT, AT(threads),
      "CPU threads (default: one for each core)"},
-    {"qnn", "DIR", TARGETS_SOC | CLI_COMPARE | RUNNING, CLI_TEXT, AT(qnn_dir),
+    {"qnn", "DIR", TARGETS_SOC | CLI_TRAIN | CLI_COMPARE | RUNNING, CLI_TEXT, AT(qnn_dir),
      "a folder of QNN libraries, or a QAIRT SDK root", CLI_NOT_FORWARDED},
     {"config", "FILE", EVERYWHERE, CLI_TEXT, AT(config),
      "read options from a JSON file, by these names; flags win", CLI_NOT_FORWARDED},

@@ -12,7 +12,7 @@ typedef enum cli_kind {
     CLI_LIST,     /* hx_strings: the flag may be repeated */
     CLI_COUNT,    /* int: a positive number, or one of the choices */
     CLI_CHOICE,   /* int, or an enum: one of the choices */
-    CLI_POSITIVE, /* double */
+    CLI_POSITIVE, /* double: a positive number, or what the choice "0" gives */
     CLI_CHANNELS  /* cli_channel_values */
 } cli_kind;
 

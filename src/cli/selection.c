@@ -2,6 +2,7 @@
 
 #include "runtime/program.h"
 #include "tensorio/batching.h"
+#include "train/convention.h"
 
 typedef enum fit { DOES_NOT_FIT, FITS_IN_BATCHES, FITS_EXACTLY } fit;
 
@@ -64,6 +65,8 @@ hx_status cli_select(cli_context *cli, const hx_module *module, cli_selection *o
 
     if (cli->settings.method)
         HX_TRY(hx_module_find_method(module, cli->settings.method, &out->index, error));
+    else if (hx_module_note(module, HX_LOSS_NOTE) && count == 2)
+        out->index = 1; /* the one that does not train */
     else if (count > 1)
         HX_TRY(choose_by_shape(cli, methods, count, &out->index, error));
     out->method = &methods[out->index];

@@ -47,7 +47,11 @@ static hx_status set_int(const cli_option *option, const char *value, int *membe
 static hx_status set_positive(const cli_option *option, const char *value, double *member, hx_error *error) {
     char *end;
     *member = strtod(value, &end);
-    if (*end || !isfinite(*member) || *member <= 0) return fail_value(option, "a positive number", NULL, value, error);
+    const cli_choice *zero = !*end && *member == 0 ? find_choice(option->choices, "0") : NULL;
+    if (zero)
+        *member = zero->value;
+    else if (*end || !isfinite(*member) || *member <= 0)
+        return fail_value(option, "a positive number", option->choices, value, error);
     return HX_OK;
 }
 

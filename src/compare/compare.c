@@ -8,6 +8,7 @@
 #include "compiler/recoverable.h"
 #include "compiler/stages.h"
 #include "ir/rewrite.h"
+#include "train/convention.h"
 
 typedef struct debugger {
     hx_compare_options options;
@@ -38,22 +39,25 @@ static hx_status choose_methods(debugger *d, hx_error *error) {
     HX_TRY(hx_blob_map_file(&d->host, d->options.model_path, &file, error));
     uint64_t hash = hx_hash(file->data, file->size, 0);
     hx_blob_release(file);
-    bool is_known = !d->options.method;
+    HX_TRY(hx_source_hash(&d->c, hash, &hash, error));
+    bool is_known = !d->options.method, trains = hx_module_note(&d->module, HX_LOSS_NOTE);
+    if (trains) d->c.import_mode = HX_IMPORT_EVALUATION;
     for (size_t m = 0; m < d->module.methods.count; m++) {
         const hx_method *method = &d->module.methods.items[m];
         if (d->options.method && strcmp(method->name, d->options.method) != 0) continue;
+        if (trains && strcmp(method->name, HX_TRAIN_METHOD) == 0) continue; /* the model has no such graph */
         is_known = true;
         if (method->source_hash == hash &&
             !HX_PUSH(arena_of(d), &d->comparisons, (hx_comparison){&d->options, arena_of(d), &d->module, m}))
             return hx_fail_memory(error);
     }
     if (!is_known)
-        return hx_fail(error, HX_BAD_ARGUMENT, "%s has no method called %s: `hexcast inspect` lists them",
+        return hx_fail(error, HX_BAD_ARGUMENT, "%s has no method called %s to compare: `hexcast inspect` lists them",
                        d->options.program_path, d->options.method);
     if (d->comparisons.count) return HX_OK;
     return hx_fail(error, HX_BAD_INPUT,
                    "%s was compiled from another model, or another export of it: the hash that it records is not that "
-                   "of %s. Give the same .pt2 as when compiling, or compile this one",
+                   "of %s. Give the same .pt2 and --weights as when compiling, or compile this one",
                    d->options.program_path, d->options.model_path);
 }
 
@@ -253,7 +257,8 @@ hx_status hx_compare(const hx_compare_options *options, hx_report **out_report, 
                                      .host = d.options.host,
                                      .images = d.options.images,
                                      .input_paths = d.options.input_paths,
-                                     .min_sqnr = d.options.min_sqnr};
+                                     .min_sqnr = d.options.min_sqnr,
+                                     .weights_path = d.options.weights_path};
     hx_error cause;
     hx_status status = hx_compilation_start(&d.c, &as_compile, &d.host, &cause);
     if (status == HX_OK) status = compare(&d, out_report, &cause);

@@ -28,6 +28,7 @@ void hx_compilation_free(hx_compilation *c) {
     if (c->target) hx_npu_target_close(c);
     for (size_t i = 0; i < c->datasets.count; i++) hx_dataset_close(c->datasets.items[i]);
     for (size_t i = 0; i < c->module.methods.count; i++) hx_imported_free(&c->work[i].imported);
+    hx_tensor_file_close(&c->weights);
     hx_module_free(&c->module);
     json_object_put(c->report);
 }

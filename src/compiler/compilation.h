@@ -23,6 +23,8 @@ typedef struct hx_compilation {
     json_object *report;
     struct hx_npu_target *target; /* NULL when compiling for the CPU */
 
+    hx_import_mode import_mode; /* for models that are not to be trained */
+    hx_tensor_file weights;     /* of weights_path */
     hx_table listed_cpu_nodes;
     HX_LIST(struct hx_dataset *) datasets;
     HX_LIST(struct hx_threshold) thresholds;
@@ -51,6 +53,8 @@ hx_status hx_stage_legalize(hx_compilation *c, hx_error *error);
 /* For every precision and target: adopts the encodings that a model came with, or else, if the options ask for any
  * quantized node, calibrates and encodes. */
 hx_status hx_stage_quantize(hx_compilation *c, hx_error *error);
+/* In its place for a trainable program: rounds the weights that are not trained, if the precision has integer ones. */
+hx_status hx_stage_quantize_frozen(hx_compilation *c, hx_error *error);
 /* For an SoC: validates, partitions, prepares and recovers. Each partition becomes an HX_OPAQUE_NPU node, and each
  * node left outside is reported with its reason. */
 hx_status hx_stage_place(hx_compilation *c, hx_error *error);

@@ -16,6 +16,8 @@ static hx_status settle_options(hx_compile_options *options, hx_error *error) {
     if (!options->output_path) return hx_fail(error, HX_BAD_ARGUMENT, "no output path was given: add -o PROGRAM.hxp");
     if ((size_t)options->precision >= HX_COUNT(PRECISIONS))
         return hx_fail(error, HX_BAD_ARGUMENT, "there is no precision %d", options->precision);
+    if ((unsigned)options->loss > HX_LOSS_MODEL || !options->loss != !options->trainable.count)
+        return hx_fail(error, HX_BAD_ARGUMENT, "--train GLOB and --loss mse, cross-entropy or model go together");
     bool npu = targets_npu(options);
     if (options->precision == HX_PRECISION_DEFAULT) options->precision = npu ? HX_PRECISION_FP16 : HX_PRECISION_FP32;
 
@@ -48,14 +50,15 @@ static void list_all_as_cpu_nodes(hx_compilation *c) {
 }
 
 static hx_status transform(hx_compilation *c, hx_error *error) {
+    bool trains = c->options.trainable.count > 0;
     for (size_t m = 0; m < c->module.methods.count; m++) {
         HX_TRY(hx_progress(c->host, "simplifying", m, c->module.methods.count, error));
-        if (c->options.no_verify && !c->target) hx_graph_replace(&c->work[m].imported.method.graph, NULL);
+        if (c->options.no_verify && !c->target && !trains) hx_graph_replace(&c->work[m].imported.method.graph, NULL);
         HX_TRY(hx_simplify(&c->module.methods.items[m].graph, error));
-        if (c->target) HX_TRY(hx_note_recoverable(&c->module, c->module.methods.items[m].graph, error));
+        if (c->target && !trains) HX_TRY(hx_note_recoverable(&c->module, c->module.methods.items[m].graph, error));
     }
     if (c->target) HX_TRY(hx_stage_legalize(c, error));
-    HX_TRY(hx_stage_quantize(c, error));
+    HX_TRY(trains ? hx_stage_quantize_frozen(c, error) : hx_stage_quantize(c, error));
     if (c->target) return hx_stage_place(c, error);
     list_all_as_cpu_nodes(c);
     return HX_OK;
@@ -90,8 +93,9 @@ static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) 
 
     if (targets_npu(&c->options)) HX_TRY(hx_npu_target_open(c, error));
     HX_TRY(hx_stage_import(c, false, error));
-    HX_TRY(hx_stage_parse_thresholds(c, error));
     HX_TRY(hx_stage_open_data(c, error));
+    if (c->options.trainable.count) HX_TRY(hx_stage_differentiate(c, 0, error));
+    HX_TRY(hx_stage_parse_thresholds(c, error));
     HX_TRY(hx_report_methods(&c->module, false, c->report, error));
     HX_TRY(transform(c, error));
     if (!c->options.no_verify) HX_TRY(verify_and_repair(c, verdict, error));

@@ -28,7 +28,7 @@ static hx_status open_for_method(hx_compilation *c, size_t method, const char *p
     hx_dataset_options options = {.host = c->host,
                                   .formats = &hx_all_formats,
                                   .inputs = info.inputs,
-                                  .input_count = info.input_count,
+                                  .input_count = c->work[method].imported.input_count,
                                   .images = c->options.images,
                                   .refuse_nan = calibrates};
     hx_dataset *dataset;

@@ -137,3 +137,12 @@ double hx_judge_selection_db(const hx_judge *judge, size_t output) {
     }
     return worst;
 }
+
+double hx_judge_pooled_db(const hx_judge *judge, size_t first, size_t end) {
+    hx_sqnr pooled = {0};
+    for (const hx_judged *tensor = judge->tensors.items + first; tensor < judge->tensors.items + end; tensor++) {
+        pooled.signal += tensor->tallies[tensor->piece_count].signal;
+        pooled.noise += tensor->tallies[tensor->piece_count].noise;
+    }
+    return hx_sqnr_db(&pooled);
+}

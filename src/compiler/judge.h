@@ -26,12 +26,14 @@ typedef struct hx_judge {
 hx_status hx_judge_init(hx_judge *judge, const hx_graph *graph, hx_error *error);
 void hx_judge_free(hx_judge *judge);
 
-/* Adds one call's contents of tensors.items[tensor], both in its value's type. */
-void hx_judge_add(hx_judge *judge, size_t tensor, const void *expected, const void *actual);
+/* Adds one call's contents of tensors.items[index], both in its value's type. */
+void hx_judge_add(hx_judge *judge, size_t index, const void *expected, const void *actual);
 void hx_judge_clear(hx_judge *judge);
 
 /* The worst piece of the output itself. */
 double hx_judge_output_db(const hx_judge *judge, size_t output);
+/* The outputs from `first` to before `end`, as if they were one tensor. */
+double hx_judge_pooled_db(const hx_judge *judge, size_t first, size_t end);
 /* The worst piece of the tensors before the output's selection, which must all have been added; NAN if it has none. */
 double hx_judge_selection_db(const hx_judge *judge, size_t output);
 

@@ -4,6 +4,8 @@
 
 #include "compiler/stages.h"
 #include "ir/rewrite.h"
+#include "tensorio/dataset.h"
+#include "train/convention.h"
 
 typedef struct shape_option {
     const char *method; /* NULL: any */
@@ -103,7 +105,13 @@ static hx_status plan_methods(planner *p, const hx_compile_options *options, hx_
         if (!model) return hx_fail_memory(error);
         HX_TRY(hx_options_copy(model, sizeof *model, options->models[i], error));
         if (!model->path) return hx_fail(error, HX_BAD_ARGUMENT, "model %zu has no path", i);
-        if (options->model_count == 1 && !model->method)
+        if (options->trainable.count) {
+            if (options->model_count > 1 || model->method)
+                return hx_fail(error, HX_BAD_ARGUMENT, "--train takes one model, with no METHOD=");
+            HX_TRY(plan_method(p, model, HX_TRAIN_METHOD, error));
+            if (p->plans.count > 1) return hx_fail(error, HX_BAD_ARGUMENT, "training takes one shape for each input");
+            HX_TRY(plan_method(p, model, "forward", error));
+        } else if (options->model_count == 1 && !model->method)
             HX_TRY(plan_lone_model(p, model, error));
         else
             HX_TRY(plan_method(p, model, model->method ? model->method : file_stem(p->arena, model->path), error));
@@ -138,6 +146,27 @@ static hx_status copy_samples(hx_samples *ours, const hx_samples *theirs, hx_err
     return !ours->count || ours->read ? HX_OK : hx_fail(error, HX_BAD_ARGUMENT, "hx_samples has no `read` function");
 }
 
+static hx_status open_weights(hx_compilation *c, hx_error *error) {
+    if (!c->options.weights_path || c->weights.mapping) return HX_OK;
+    return hx_tensor_file_open(c->host, &hx_all_formats, c->options.weights_path, &c->weights, error);
+}
+
+hx_status hx_source_hash(hx_compilation *c, uint64_t model_hash, uint64_t *out_hash, hx_error *error) {
+    HX_TRY(open_weights(c, error));
+    *out_hash =
+        c->weights.mapping ? hx_hash(c->weights.mapping->data, c->weights.mapping->size, model_hash) : model_hash;
+    return HX_OK;
+}
+
+/* A trainable program's first method trains, and the others evaluate. */
+static void choose_mode(const hx_compilation *c, hx_import_options *options) {
+    bool is_first = c->module.methods.count == 1;
+    options->trainable = c->options.trainable;
+    options->mode = !options->trainable.count ? c->import_mode : is_first ? HX_IMPORT_TRAINING : HX_IMPORT_EVALUATION;
+    if (options->trainable.count && !is_first) options->trained = c->module.methods.items[0].graph;
+    if (c->weights.mapping) options->weights = &c->weights;
+}
+
 static hx_status import_method(hx_compilation *c, const planner *p, const method_plan *plan, bool survey,
                                hx_error *error) {
     hx_input_shape *shapes = HX_NEW(p->arena, hx_input_shape, p->shape_count);
@@ -150,6 +179,7 @@ static hx_status import_method(hx_compilation *c, const planner *p, const method
     hx_blob *file;
     HX_TRY(hx_blob_map_file(c->host, plan->model->path, &file, error));
     hx_import_options options = {.shapes = shapes, .shape_count = choose_shapes(p, plan, shapes), .survey = survey};
+    choose_mode(c, &options);
     hx_status status = hx_import(&c->module.ir, file, plan->model->path, &options, &work->imported, error);
     hx_blob_release(file);
     HX_TRY(status);
@@ -158,6 +188,7 @@ static hx_status import_method(hx_compilation *c, const planner *p, const method
     *method = work->imported.method;
     method->name = plan->name;
     method->graph = NULL;
+    HX_TRY(hx_source_hash(c, method->source_hash, &method->source_hash, error));
     const hx_graph *graph = work->imported.method.graph;
     return graph ? hx_rewrite(graph, &(hx_rewriter){0}, &method->graph, error) : HX_OK;
 }
@@ -187,6 +218,7 @@ static hx_status check_shared_state(hx_compilation *c, hx_error *error) {
 hx_status hx_stage_import(hx_compilation *c, bool survey, hx_error *error) {
     planner p = {.arena = &c->module.ir.arena};
     HX_TRY(plan_methods(&p, &c->options, error));
+    HX_TRY(open_weights(c, error));
     c->work = HX_NEW(p.arena, hx_method_work, p.plans.count);
     if (!c->work) return hx_fail_memory(error);
     for (size_t i = 0; i < p.plans.count; i++) {

@@ -31,8 +31,13 @@ static hx_status check_method(hx_compilation *c, hx_session *session, size_t ind
     json_object *entry = json_object_array_get_idx(hx_json_array(c->report, "methods"), index);
     for (size_t i = 0; i < method->graph->output_count; i++) {
         double db = hx_trial_report(trial, i, json_object_array_get_idx(hx_json_array(entry, "outputs"), i));
-        report_output(c, method, &method->outputs[i], db, verdict);
+        if (!(method->outputs[i].flags & HX_TENSOR_GRADIENT))
+            report_output(c, method, &method->outputs[i], db, verdict);
     }
+    /* A gradient that should be zero, as a bias's before a norm, is all noise. So they are judged together. */
+    size_t count = method->graph->output_count;
+    if (count && method->outputs[count - 1].flags & HX_TENSOR_GRADIENT)
+        report_output(c, method, &(hx_port){"the gradient"}, hx_judge_pooled_db(&trial->judge, 1, count), verdict);
     return HX_OK;
 }
 

@@ -91,7 +91,7 @@ static void build(hx_importer *importer, hx_weights *weights, const hx_import_op
     hx_bind_weights(importer, weights);
     hx_walk(importer, &exported->graph);
     if (hx_builder_ok(b)) add_outputs(importer, weights);
-    if (hx_builder_ok(b)) hx_update_state(b, weights);
+    if (hx_builder_ok(b)) hx_update_state(importer, weights);
     if (importer->symbols.out_of_memory) hx_builder_fail_memory(b);
 }
 
@@ -151,16 +151,17 @@ static hx_status import_archive(hx_ir *ir, hx_archive *archive, const hx_import_
                                 hx_error *error) {
     hx_weights weights;
     HX_TRY(hx_find_weights(archive, &weights, error));
+    HX_TRY(hx_choose_weights(&archive->exported, &weights, options, error));
     hx_importer importer;
     for (;;) {
         *out = (hx_imported){.method.input_tree = archive->exported.input_tree,
                              .method.output_tree = archive->exported.output_tree,
                              .torch_version = archive->exported.torch_version,
                              .parameter_count = hx_count_parameters(&weights)};
-        importer = (hx_importer){.archive = archive, .out = out};
+        importer = (hx_importer){.archive = archive, .options = options, .out = out};
         hx_builder_init(&importer.builder, ir, &importer.error);
         build(&importer, &weights, options);
-        if (!hx_builder_ok(&importer.builder) || !hx_discover_state(&weights)) break;
+        if (!hx_builder_ok(&importer.builder) || !hx_discover_state(&importer, &weights)) break;
         hx_builder_discard(&importer.builder);
     }
     HX_TRY(finish(&importer, options->survey, error));

@@ -2,17 +2,30 @@
 #ifndef HX_IMPORT_IMPORT_H
 #define HX_IMPORT_IMPORT_H
 
+#include "hexcast/compiler.h"
 #include "ir/module.h"
+#include "tensorio/tensor_file.h"
 
 typedef struct hx_input_shape {
     const char *input;
     hx_shape shape;
 } hx_input_shape;
 
+typedef enum hx_import_mode {
+    HX_IMPORT_AS_EXPORTED, /* live dropout is refused */
+    HX_IMPORT_TRAINING,  /* dropout takes noise from inputs that follow the model's; frozen norms keep their statistics
+                          */
+    HX_IMPORT_EVALUATION /* as if model.eval() had been called */
+} hx_import_mode;
+
 typedef struct hx_import_options {
     const hx_input_shape *shapes; /* for the inputs of a dynamic export; the rest keep the sample's */
     size_t shape_count;
     bool survey; /* succeed despite unsupported nodes, listing them; the method then has no usable graph */
+    hx_import_mode mode;
+    hx_strings trainable;          /* patterns for the names of the parameters that are not to be constants */
+    const hx_graph *trained;       /* optional: the training graph, whose state is state here too */
+    const hx_tensor_file *weights; /* optional: contents that replace the model's, by name */
 } hx_import_options;
 
 typedef struct hx_refusal {

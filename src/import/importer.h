@@ -24,7 +24,8 @@ typedef struct hx_operand {
 typedef struct hx_weight {
     const char *name;
     const hx_stored *stored;
-    bool is_buffer, is_parameter, needed;
+    const hx_stored_tensor *replacement; /* or NULL */
+    bool is_buffer, is_parameter, is_trainable, needed;
     bool is_state;           /* an earlier walk saw it written */
     struct hx_weight *cover; /* state that it is a view of, or NULL */
     struct hx_weight *next_in_storage, *first_in_storage;
@@ -44,6 +45,7 @@ typedef struct hx_importer {
     hx_builder builder;
     hx_error error; /* the builder's */
     const hx_archive *archive;
+    const hx_import_options *options;
     hx_imported *out;
     hx_table rules;
     hx_symbols symbols;
@@ -103,7 +105,14 @@ hx_status hx_find_weights(hx_archive *archive, hx_weights *out, hx_error *error)
 int64_t hx_count_parameters(const hx_weights *weights);
 void hx_bind_weights(hx_importer *importer, hx_weights *weights);
 /* After the walk: makes state of the constants that were written. If there were any, the walk must be done again. */
-bool hx_discover_state(hx_weights *weights);
-void hx_update_state(hx_builder *b, const hx_weights *weights);
+bool hx_discover_state(const hx_importer *importer, hx_weights *weights);
+void hx_update_state(hx_importer *importer, const hx_weights *weights);
+
+/* choose_weights.c */
+
+hx_status hx_choose_weights(const hx_exported *exported, hx_weights *weights, const hx_import_options *options,
+                            hx_error *error);
+/* After the walk: true for the batch counter of a norm that was kept from updating its statistics. */
+bool hx_is_idle_counter(const hx_importer *importer, const hx_weights *weights, const hx_weight *weight);
 
 #endif

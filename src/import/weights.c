@@ -78,19 +78,33 @@ int64_t hx_count_parameters(const hx_weights *weights) {
     return count;
 }
 
+static hx_value *read_contents(hx_builder *b, const hx_weight *weight) {
+    hx_type type = weight->stored->type;
+    if (weight->replacement) {
+        void *data;
+        if (weight->is_trainable) type.dtype = HX_F32;
+        hx_value *value = hx_new_constant(b, type, &data);
+        if (data)
+            b->status = hx_stored_read(weight->replacement, 0, (size_t)hx_count(value), type.dtype, data, b->error);
+        return value;
+    }
+    hx_span contents;
+    if (hx_stored_contents(weight->stored, b->ir->arena.host, &contents, NULL) != HX_OK)
+        return hx_builder_fail_memory(b);
+    hx_value *value = hx_add_constant(b, weight->name, type, contents.data, contents.blob);
+    hx_blob_release(contents.blob);
+    return value;
+}
+
 static void load(hx_importer *importer, hx_weight *weight) {
     hx_builder *b = &importer->builder;
     const hx_stored *stored = weight->stored;
-    hx_span contents;
-    if (hx_stored_contents(stored, b->ir->arena.host, &contents, NULL) != HX_OK) {
-        hx_builder_fail_memory(b);
-        return;
+    hx_value *value = read_contents(b, weight);
+    if (weight->is_trainable) value = hx_cast(b, value, HX_F32); /* small updates would be lost in anything less */
+    if (weight->is_trainable || weight->is_state) {
+        hx_role role = weight->is_trainable ? HX_PARAMETER : HX_STATE;
+        value = weight->variable = hx_add_variable(b, role, weight->name, value->type, value->data, value->blob);
     }
-    hx_value *value = weight->is_state
-                          ? hx_add_variable(b, HX_STATE, weight->name, stored->type, contents.data, contents.blob)
-                          : hx_add_constant(b, weight->name, stored->type, contents.data, contents.blob);
-    hx_blob_release(contents.blob);
-    weight->variable = weight->is_state ? value : NULL;
     weight->tensor = hx_tensor_create(b, value, stored->type.dtype);
     if (weight->tensor && weight->is_state) {
         weight->tensor->is_placed = weight->tensor->on_cpu = true;
@@ -103,6 +117,7 @@ void hx_bind_weights(hx_importer *importer, hx_weights *weights) {
     for (size_t i = 0; i < weights->all.count; i++) {
         hx_weight *weight = weights->all.items[i];
         weight->tensor = NULL;
+        weight->variable = NULL;
         if (hx_builder_ok(b) && weight->needed && !weight->cover) load(importer, weight);
     }
     const hx_exported *exported = &importer->archive->exported;
@@ -141,21 +156,26 @@ static void make_state(hx_weight *written) {
         if (other != cover && overlap(other, cover)) other->cover = cover;
 }
 
-bool hx_discover_state(hx_weights *weights) {
+bool hx_discover_state(const hx_importer *importer, hx_weights *weights) {
     bool found = false;
     for (size_t i = 0; i < weights->all.count; i++) {
         hx_weight *weight = weights->all.items[i];
         if (!weight->tensor || weight->tensor->version == 0 || weight->is_state || weight->cover) continue;
+        if (weight->is_trainable || hx_is_idle_counter(importer, weights, weight)) continue;
         make_state(weight);
         found = true;
     }
     return found;
 }
 
-void hx_update_state(hx_builder *b, const hx_weights *weights) {
+void hx_update_state(hx_importer *importer, const hx_weights *weights) {
+    hx_builder *b = &importer->builder;
     for (size_t i = 0; i < weights->all.count; i++) {
         const hx_weight *weight = weights->all.items[i];
-        if (weight->is_state && !weight->cover && weight->tensor->version > 0)
-            hx_set_update(b, weight->variable, hx_cast(b, weight->tensor->value, weight->tensor->dtype));
+        if (!weight->variable || weight->tensor->version == 0 || hx_is_idle_counter(importer, weights, weight))
+            continue;
+        if (weight->is_trainable)
+            hx_builder_fail(b, HX_UNSUPPORTED, "the model writes to %s, so that cannot be trained", weight->name);
+        hx_set_update(b, weight->variable, hx_cast(b, weight->tensor->value, weight->tensor->dtype));
     }
 }

@@ -72,8 +72,7 @@ static bool is_known_false(const hx_value *flags) {
     return true;
 }
 
-/* The booleans that a mask of 0 and -inf was made from, or NULL. Testing those leaves no use for the infinity itself.
- */
+/* The booleans that a mask of 0 and -inf was made from, or NULL. With those, the infinity itself is not needed. */
 static hx_value *visible_keys(hx_builder *b, const hx_value *mask) {
     const hx_node *node = mask->producer;
     double shown = 0, hidden = 0;
@@ -86,34 +85,41 @@ static hx_value *visible_keys(hx_builder *b, const hx_value *mask) {
     return shown == 0 && hidden == -INFINITY ? hx_reshape(b, node->in[0], mask->type.shape) : NULL;
 }
 
-static hx_value *expand_attention(hx_builder *b, hx_value *const *in, hx_value *mask, const hx_attr *attr) {
-    int64_t batch = hx_dim(in[0], 0), heads = hx_dim(in[0], 1), queries = hx_dim(in[0], 2);
-    int64_t groups = hx_dim(in[1], 1), keys = hx_dim(in[1], 2), rows = heads / groups * queries;
-    hx_shape result_shape = HX_SHAPE(batch, heads, queries, hx_dim(in[2], 3));
-    if (keys == 0) return hx_full(b, HX_F32, result_shape, 0);
-
+hx_value *hx_attention_weights(hx_builder *b, hx_value *query, hx_value *key, hx_value *mask, const hx_attr *attr,
+                               hx_value **out_blind) {
+    *out_blind = NULL;
+    if (!hx_builder_ok(b)) return query;
+    int64_t batch = hx_dim(query, 0), heads = hx_dim(query, 1), queries = hx_dim(query, 2);
+    int64_t groups = HX_MAX(hx_dim(key, 1), 1), keys = hx_dim(key, 2), rows = heads / groups * queries;
     if (attr->attention.causal)
         mask = mask ? hx_add(b, mask, causal_mask(b, queries, keys)) : causal_mask(b, queries, keys);
-    hx_value *blind = NULL; /* rows that see no key */
-    if (mask) {
+    if (mask && keys) {
         mask = hx_raise_rank(b, mask, 1);
         hx_value *visible = visible_keys(b, mask);
-        blind = visible ? hx_not(b, hx_along(b, HX_OP_AMAX, visible, -1))
-                        : hx_binary_number(b, HX_OP_EQ, hx_along(b, HX_OP_AMAX, mask, -1), -INFINITY);
-        if (is_known_false(blind))
-            blind = NULL;
-        else
-            mask = hx_where(b, blind, hx_f32(b, 0), mask);
+        hx_value *blind = visible ? hx_not(b, hx_along(b, HX_OP_AMAX, visible, -1))
+                                  : hx_binary_number(b, HX_OP_EQ, hx_along(b, HX_OP_AMAX, mask, -1), -INFINITY);
+        if (!is_known_false(blind)) *out_blind = blind;
+        if (*out_blind) mask = hx_where(b, blind, hx_f32(b, 0), mask);
     }
 
     /* Heads that share a key and value become more rows of one product. */
-    hx_value *query = attr->attention.scale == 1 ? in[0] : times(b, in[0], attr->attention.scale);
-    query = hx_reshape(b, query, HX_SHAPE(batch, groups, rows, hx_dim(in[0], 3)));
-    hx_value *scores = hx_matmul(b, query, in[1], false, true);
+    if (attr->attention.scale != 1) query = times(b, query, attr->attention.scale);
+    query = hx_reshape(b, query, HX_SHAPE(batch, groups, rows, hx_dim(key, 3)));
+    hx_value *scores = hx_matmul(b, query, key, false, true);
     if (mask) scores = hx_add(b, hx_reshape(b, scores, HX_SHAPE(batch, heads, queries, keys)), mask);
-    hx_value *weights = hx_reshape(b, hx_along(b, HX_OP_SOFTMAX, scores, -1), HX_SHAPE(batch, groups, rows, keys));
-    hx_value *result = hx_reshape(b, hx_matmul(b, weights, in[2], false, false), result_shape);
+    return hx_reshape(b, hx_along(b, HX_OP_SOFTMAX, scores, -1), HX_SHAPE(batch, groups, rows, keys));
+}
+
+hx_value *hx_attention_mix(hx_builder *b, hx_value *weights, const hx_value *query, hx_value *value, hx_value *blind) {
+    hx_shape shape = query->type.shape;
+    shape.dims[3] = value->type.shape.dims[3];
+    hx_value *result = hx_reshape(b, hx_matmul(b, weights, value, false, false), shape);
     return blind ? hx_where(b, blind, hx_f32(b, 0), result) : result;
+}
+
+static hx_value *expand_attention(hx_builder *b, hx_value *const *in, hx_value *mask, const hx_attr *attr) {
+    hx_value *blind, *weights = hx_attention_weights(b, in[0], in[1], mask, attr, &blind);
+    return hx_attention_mix(b, weights, in[0], in[2], blind);
 }
 
 static hx_value *expand_linear(hx_builder *b, hx_value *x, hx_value *weight, hx_value *bias) {

@@ -55,5 +55,10 @@ hx_value *hx_matmul(hx_builder *b, hx_value *x, hx_value *y, bool transpose_x, b
 
 /* Writes an unquantized HX_COMPOSITE op in simpler ones, which may be composite themselves. */
 hx_value *hx_expand_op(hx_builder *b, hx_op op, hx_value *const *in, int input_count, const hx_attr *attr);
+/* The two halves of attention's expansion, between which dropout goes. `mask` may be NULL. `blind` flags the rows that
+ * see no key, or is NULL if there can be none. */
+hx_value *hx_attention_weights(hx_builder *b, hx_value *query, hx_value *key, hx_value *mask, const hx_attr *attr,
+                               hx_value **out_blind);
+hx_value *hx_attention_mix(hx_builder *b, hx_value *weights, const hx_value *query, hx_value *value, hx_value *blind);
 
 #endif

@@ -16,7 +16,7 @@ typedef struct hx_rewriter {
     hx_value *(*enter)(hx_builder *b, const hx_value *old, hx_value *copy, void *user);
     /* Optional. Turns what an output or update was mapped to into a value of its old type. */
     hx_value *(*leave)(hx_builder *b, const hx_value *old, hx_value *mapped, void *user);
-    /* Optional. Called last, when it may add outputs after the graph's own. */
+    /* Optional. Called last, when it may add inputs and outputs, or replace the outputs. */
     void (*finish)(hx_builder *b, void *user);
     void *user;
     bool verbatim;    /* as the builder's */

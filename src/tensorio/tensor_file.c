@@ -132,3 +132,11 @@ hx_status hx_stored_read(const hx_stored_tensor *tensor, size_t first, size_t co
     }
     return HX_OK;
 }
+
+hx_status hx_stored_check_like(const hx_stored_tensor *tensor, const hx_type *type, hx_error *error) {
+    if (!tensor->unreadable && hx_shape_equal(&tensor->type.shape, &type->shape) &&
+        hx_dtype_is_float(tensor->type.dtype) == hx_dtype_is_float(type->dtype))
+        return HX_OK;
+    return hx_fail(error, HX_BAD_INPUT, "'%s' is %s, but the program's is %s", tensor->name,
+                   tensor->unreadable ? tensor->unreadable : hx_type_text(&tensor->type).text, hx_type_text(type).text);
+}

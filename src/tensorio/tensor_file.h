@@ -40,6 +40,9 @@ void hx_tensor_file_list(const hx_tensor_file *file, hx_error *error);
 hx_status hx_stored_read(const hx_stored_tensor *tensor, size_t first, size_t count, hx_dtype dtype, void *out,
                          hx_error *error);
 
+/* Checks that the tensor can be a weight of this type: the same shape, and floats just where that has floats. */
+hx_status hx_stored_check_like(const hx_stored_tensor *tensor, const hx_type *type, hx_error *error);
+
 /* The parsers. Each adds to the file's tensors, which point into `data`. */
 hx_status hx_safetensors_parse(hx_tensor_file *file, const uint8_t *data, size_t size, hx_error *error);
 hx_status hx_npy_parse(hx_tensor_file *file, const char *name, const uint8_t *data, size_t size, hx_error *error);

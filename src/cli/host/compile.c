@@ -65,6 +65,7 @@ static hx_status compile_command(cli_context *cli, hx_error *error) {
     options.models = models;
     options.model_count = settings->operands.count;
     options.output_path = settings->output;
+    options.weights_path = settings->weights;
     options.threads = settings->threads;
     options.qnn_dir = settings->qnn_dir;
     options.images = &settings->images;

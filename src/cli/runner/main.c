@@ -2,10 +2,10 @@
 #include "cli/cli.h"
 
 int main(int argc, char **argv) {
-    static const cli_command *const commands[] = {&cli_run_command, &cli_bench_command, NULL};
+    static const cli_command *const commands[] = {&cli_run_command, &cli_bench_command, &cli_train_command, NULL};
     static const cli_program program = {
         .name = "hexcast-run",
-        .summary = "Runs programs compiled by hexcast, on .safetensors and .npy files.",
+        .summary = "Runs and trains programs compiled by hexcast, on .safetensors and .npy files.",
         .commands = commands,
         .formats = &hx_plain_formats,
         .is_runner = true,

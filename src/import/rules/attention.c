@@ -1,6 +1,7 @@
 /* Scaled dot-product attention, and the fused forms of nn.MultiheadAttention and nn.TransformerEncoderLayer. */
 #include <math.h>
 
+#include "import/rules/dropout.h"
 #include "import/rules/families.h"
 
 static hx_value *attend(hx_builder *b, hx_value *const in[4], double scale, bool causal) {
@@ -27,11 +28,17 @@ static hx_value *with_heads(hx_builder *b, hx_value *x, int64_t heads) {
                       HX_SHAPE(hx_dim(x, 0), heads, hx_dim(x, 2), hx_dim(x, 3)));
 }
 
+static hx_value *attend_with_dropout(hx_call *call, hx_value *const in[4], hx_attr attr, double probability) {
+    hx_value *blind, *weights = hx_attention_weights(call->b, in[0], in[1], in[3], &attr, &blind);
+    return hx_attention_mix(call->b, hx_drop_out(call, weights, probability), in[0], in[2], blind);
+}
+
 static void scaled_dot_product(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *in[] = {hx_arg(call, "query"), hx_arg(call, "key"), hx_arg(call, "value"),
                       hx_arg_optional(call, hx_has_arg(call, "attn_bias") ? "attn_bias" : "attn_mask")};
-    if (hx_arg_real(call, "dropout_p", 0) > 0) hx_refuse(call, HX_LIVE_DROPOUT);
+    double dropout = hx_arg_real(call, "dropout_p", 0);
+    bool drops = hx_dropout_is_live(call, dropout);
     /* The shapes show grouped heads, and the other two ask for results that are refused if used. */
     hx_arg_irrelevant(call, "enable_gqa");
     hx_arg_irrelevant(call, "compute_log_sumexp");
@@ -55,7 +62,9 @@ static void scaled_dot_product(hx_call *call) {
     double scale = hx_arg_real(call, "scale", 1 / sqrt((double)HX_MAX(hx_dim(in[0], 3), 1)));
     hx_value *aligned[] = {with_heads(b, in[0], heads), with_heads(b, in[1], groups), with_heads(b, in[2], groups),
                            in[3]};
-    hx_value *y = attend(b, aligned, scale, hx_arg_bool(call, "is_causal", false));
+    bool causal = hx_arg_bool(call, "is_causal", false);
+    hx_value *y = drops ? attend_with_dropout(call, aligned, (hx_attr){.attention = {(float)scale, causal}}, dropout)
+                        : attend(b, aligned, scale, causal);
     if (!hx_ok(call)) return;
     for (int axis = batch.rank; axis < rank; axis++) batch.dims[batch.rank++] = hx_dim(y, axis - rank);
     hx_yield(call, hx_reshape(b, y, batch));

@@ -12,6 +12,7 @@
     X(control) \
     X(convolution) \
     X(distance) \
+    X(dropout) \
     X(einsum) \
     X(factory) \
     X(gather) \

@@ -139,10 +139,18 @@ static void index_put(hx_call *call) {
 
 static void embedding(hx_call *call) {
     /* These shape only the gradient. */
-    hx_arg_irrelevant(call, "padding_idx");
-    hx_arg_irrelevant(call, "scale_grad_by_freq");
+    int64_t padding = hx_arg_int(call, "padding_idx", -1);
+    bool scales = hx_arg_bool(call, "scale_grad_by_freq", false);
     hx_arg_irrelevant(call, "sparse");
-    hx_yield(call, hx_gather(call->b, hx_arg(call, "weight"), hx_arg(call, "indices"), 0));
+    hx_builder *b = call->b;
+    hx_value *table = hx_arg(call, "weight"), *indices = hx_arg(call, "indices"),
+             *rows = hx_gather(b, table, indices, 0);
+    if (table->role == HX_PARAMETER && scales) hx_refuse(call, "scale_grad_by_freq cannot be trained with");
+    if (table->role == HX_PARAMETER && padding >= 0) {
+        hx_value *is_padding = hx_unsqueeze(b, hx_binary_number(b, HX_OP_EQ, indices, (double)padding), -1);
+        rows = hx_where(b, is_padding, hx_unary(b, HX_OP_DETACH, rows), rows);
+    }
+    hx_yield(call, rows);
 }
 
 /* What an embedding with `max_norm` does to its table first: it shortens the rows that are about to be read. */

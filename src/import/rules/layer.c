@@ -1,7 +1,6 @@
-/* Linear layers, softmax and dropout. */
+/* Linear layers and softmax. */
 #include <math.h>
 
-#include "import/alias.h"
 #include "import/rules/families.h"
 
 static void linear(hx_call *call) {
@@ -46,20 +45,6 @@ static void safe_softmax(hx_call *call) {
     hx_yield(call, hx_reshape(b, y, self->type.shape));
 }
 
-enum { ALIASING, WITH_MASK };
-
-static void dropout(hx_call *call) {
-    hx_tensor *x = hx_arg_tensor(call, hx_has_arg(call, "self") ? "self" : "input");
-    double probability = hx_arg_real(call, "p", 0.5);
-    if (hx_arg_bool(call, "train", true) && probability > 0) hx_refuse(call, HX_LIVE_DROPOUT);
-    if (call->variant == ALIASING) {
-        hx_yield_tensor(call, x);
-        return;
-    }
-    hx_yield(call, hx_tensor_read(call->b, x));
-    hx_yield(call, hx_full(call->b, HX_BOOL, x->shape, true));
-}
-
 const hx_rule hx_layer_rules[] = {
     {"linear", linear},
     {"softmax", softmax, HX_OP_SOFTMAX},
@@ -69,10 +54,5 @@ const hx_rule hx_layer_rules[] = {
     {"_log_softmax", softmax, HX_OP_LOG_SOFTMAX},
     {"special_log_softmax", softmax, HX_OP_LOG_SOFTMAX},
     {"_safe_softmax", safe_softmax},
-    {"dropout", dropout},
-    {"feature_dropout", dropout},
-    {"alpha_dropout", dropout},
-    {"feature_alpha_dropout", dropout},
-    {"native_dropout", dropout, WITH_MASK},
     {0},
 };

@@ -47,7 +47,8 @@ static hx_value *normalize_channels(hx_call *call, hx_value *x, hx_value *mean, 
 static moments blend_statistics(hx_call *call, moments batch, int64_t count) {
     hx_builder *b = call->b;
     double momentum = hx_arg_real(call, "momentum", 0.1), unbiasing = (double)count / (double)(count - 1);
-    if (hx_first_notice(call->state->importer, HX_NOTICE_STATISTICS))
+    hx_importer *importer = call->state->importer;
+    if (importer->options->mode == HX_IMPORT_AS_EXPORTED && hx_first_notice(importer, HX_NOTICE_STATISTICS))
         hx_caution(call, "a norm is in training mode, and updates its statistics on every call. Unless that is meant, "
                          "call model.eval() before export");
     return (moments){hx_add(b, hx_binary_number(b, HX_OP_MUL, hx_arg(call, "running_mean"), 1 - momentum),
@@ -61,12 +62,20 @@ static void store_statistics(hx_call *call, moments running) {
     hx_tensor_write(call->b, hx_arg_tensor(call, "running_var"), running.variance);
 }
 
+/* In a trainable program, a norm uses its running statistics when evaluating, and always if it is frozen. */
+static bool keeps_statistics(hx_call *call) {
+    hx_import_mode mode = call->state->importer->options->mode;
+    if (mode == HX_IMPORT_AS_EXPORTED || !hx_has_arg(call, "running_mean")) return false;
+    const hx_value *weight = hx_arg_optional(call, "weight"), *bias = hx_arg_optional(call, "bias");
+    return mode == HX_IMPORT_EVALUATION || (weight && hx_is_constant(weight) && (!bias || hx_is_constant(bias)));
+}
+
 enum { TRAINS = 1, RETURNS_STATISTICS = 2, HAS_RESERVE = 4 };
 
 static void batch_norm(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = read_channeled_input(call), *nothing = hx_full(b, HX_F32, HX_SHAPE(0), 0);
-    bool trains = hx_arg_bool(call, "training", call->variant & TRAINS);
+    bool trains = hx_arg_bool(call, "training", call->variant & TRAINS) && !keeps_statistics(call);
     hx_arg_irrelevant(call, "momentum"); /* unless statistics are updated */
     if (!hx_ok(call)) return;
     moments running = {hx_arg_optional(call, "running_mean"), hx_arg_optional(call, "running_var")}, used = running;
@@ -103,7 +112,7 @@ static hx_value *normalize_groups(hx_call *call, hx_value *x, int64_t groups, do
 }
 
 static void instance_norm(hx_call *call) {
-    if (!hx_arg_bool(call, "use_input_stats", true)) {
+    if (!hx_arg_bool(call, "use_input_stats", true) || keeps_statistics(call)) {
         batch_norm(call);
         return;
     }

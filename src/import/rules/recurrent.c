@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "import/rules/axes.h"
+#include "import/rules/dropout.h"
 #include "import/rules/families.h"
 
 enum cell_kind { TANH_CELL, RELU_CELL, GRU_CELL, LSTM_CELL };
@@ -81,6 +82,7 @@ typedef struct stack {
     cell *cells;                    /* [layer][direction], as are the states */
     hx_value **hiddens, **memories; /* the initial ones, and after a cell has run, its last */
     hx_value **outputs;             /* room for one per step */
+    double dropout;                 /* between layers */
 } stack;
 
 static bool read_cells(hx_call *call, stack *s) {
@@ -94,7 +96,7 @@ static bool read_cells(hx_call *call, stack *s) {
     if (s->cell_count == 0 || weights.count != (plain + projects) * s->cell_count)
         hx_builder_fail(call->b, HX_BAD_MODEL, "%d weights do not fit its layers", weights.count);
     double dropout = hx_arg_real(call, "dropout", 0);
-    if (hx_arg_bool(call, "train", false) && dropout > 0 && layer_count > 1) hx_refuse(call, HX_LIVE_DROPOUT);
+    if (hx_arg_bool(call, "train", false) && layer_count > 1 && hx_dropout_is_live(call, dropout)) s->dropout = dropout;
 
     s->cells = hx_call_alloc(call, s->cell_count, sizeof *s->cells);
     for (int i = 0; i < s->cell_count && hx_ok(call); i++) {
@@ -147,6 +149,7 @@ static void lower_sequence(hx_call *call) {
     x = hx_reshape(b, x, HX_SHAPE(s.step_count * s.batch, hx_dim(x, 2)));
     for (int first = 0; first < s.cell_count && hx_ok(call); first += s.direction_count) {
         hx_value *directions[2];
+        if (first > 0 && s.dropout > 0) x = hx_drop_out(call, x, s.dropout);
         for (int i = 0; i < s.direction_count; i++) directions[i] = run_cell(b, &s, first + i, x);
         x = hx_concat(b, directions, s.direction_count, 1);
     }

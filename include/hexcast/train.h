@@ -1,0 +1,64 @@
+/* Trains a program that was compiled with `trainable`, step by step, from memory. Structs follow the rules in
+ * runtime.h.
+ *
+ * A trainer changes its session's parameters in place, so the session's `forward` method uses them at once, and
+ * hx_session_get_variable and hx_session_set_variable save and swap them. */
+#ifndef HEXCAST_TRAIN_H
+#define HEXCAST_TRAIN_H
+
+#include "hexcast/runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum hx_loss {
+    HX_LOSS_NONE = 0,
+    HX_LOSS_MSE = 1,           /* of the first output */
+    HX_LOSS_CROSS_ENTROPY = 2, /* of the first output, as logits with the classes along axis 1 */
+    HX_LOSS_MODEL = 3          /* the model's first output of one element */
+} hx_loss;
+
+typedef enum hx_optimizer { HX_OPTIMIZER_ADAMW = 0, HX_OPTIMIZER_SGD = 1 } hx_optimizer;
+
+/* The optimizers and their defaults are torch.optim's. */
+typedef struct hx_train_options {
+    size_t size;
+    hx_optimizer optimizer;
+    double learning_rate; /* 0: 0.001 */
+    double weight_decay;  /* 0: 0.01 for AdamW and none for SGD; negative: none */
+    double momentum;      /* SGD's, or AdamW's first beta, where 0 means 0.9 */
+    double max_gradient_norm;
+    int64_t warmup_steps; /* the rate rises in equal steps over this many */
+    int64_t cosine_steps; /* and falls along half a cosine, to reach zero after this many in all */
+    uint64_t seed;        /* of dropout */
+} hx_train_options;
+
+typedef struct hx_trainer hx_trainer;
+
+/* The session must outlive the trainer. */
+HX_API hx_status hx_trainer_create(hx_session *session, const hx_train_options *options, hx_trainer **out_trainer,
+                                   hx_error *error);
+HX_API void hx_trainer_destroy(hx_trainer *trainer);
+
+HX_API hx_loss hx_trainer_loss(const hx_trainer *trainer);
+/* What one batch holds: the model's inputs, then `target` unless the loss is the model's own. NULL past the end. */
+HX_API const hx_tensor_info *hx_trainer_input(const hx_trainer *trainer, size_t input);
+
+/* Computes a batch's loss, and adds its gradients to those since the last step. With `rows` other than 0, only that
+ * many entries along the first axis count; fill the rest with any real data. A loss or gradient that is not finite is
+ * an error, and changes nothing. */
+HX_API hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t input_count, int64_t rows,
+                                     double *out_loss, hx_error *error);
+/* Updates the parameters by the mean of the gradients added. `out_gradient_norm` may be NULL. */
+HX_API hx_status hx_trainer_step(hx_trainer *trainer, double *out_gradient_norm, hx_error *error);
+HX_API int64_t hx_trainer_step_count(const hx_trainer *trainer);
+
+/* The trainer's own state, as named tensors; NULL past the end. Save them with the session's variables after a step,
+ * and write them back through *out_data to go on exactly as if never stopped. */
+HX_API const hx_tensor_info *hx_trainer_state(hx_trainer *trainer, size_t index, void **out_data);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

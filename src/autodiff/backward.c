@@ -1,0 +1,94 @@
+/* Walks the builder's nodes backwards, summing each value's gradient over its uses. */
+#include "autodiff/rules.h"
+
+hx_value *hx_sum_to_shape(hx_builder *b, hx_value *g, hx_shape shape) {
+    g = hx_raise_rank(b, g, shape.rank);
+    int added = hx_rank(g) - shape.rank, axes = 0;
+    for (int i = 0; i < hx_rank(g); i++)
+        if (i < added || shape.dims[i - added] == 1) axes |= 1 << i;
+    return hx_reshape(b, hx_reduce(b, HX_OP_SUM, g, axes), shape);
+}
+
+static hx_gradient_fn *rule_for(hx_op op) {
+    if (hx_op_has(op, HX_POINTWISE)) return hx_pointwise_gradient;
+    if (hx_op_has(op, HX_REDUCES) || op == HX_OP_CUMSUM) return hx_reduction_gradient;
+    switch (op) {
+    case HX_OP_RESHAPE:
+    case HX_OP_PERMUTE:
+    case HX_OP_EXPAND:
+    case HX_OP_SLICE:
+    case HX_OP_CONCAT:
+    case HX_OP_PAD: return hx_movement_gradient;
+    case HX_OP_GATHER:
+    case HX_OP_SCATTER:
+    case HX_OP_GATHER_ELEMENTS:
+    case HX_OP_SCATTER_ELEMENTS:
+    case HX_OP_TOPK: return hx_index_gradient;
+    case HX_OP_LINEAR:
+    case HX_OP_MATMUL: return hx_product_gradient;
+    case HX_OP_CONV:
+    case HX_OP_CONV_TRANSPOSE: return hx_conv_gradient;
+    case HX_OP_MAX_POOL:
+    case HX_OP_AVG_POOL: return hx_pool_gradient;
+    case HX_OP_RESIZE: return hx_resize_gradient;
+    case HX_OP_SOFTMAX:
+    case HX_OP_LOG_SOFTMAX: return hx_softmax_gradient;
+    case HX_OP_LAYER_NORM:
+    case HX_OP_RMS_NORM:
+    case HX_OP_GROUP_NORM: return hx_norm_gradient;
+    default: return NULL;
+    }
+}
+
+static bool passes_gradients(const hx_node *node) {
+    bool is_flat = node->op == HX_OP_DETACH || node->op == HX_OP_FLOOR || node->op == HX_OP_ROUND;
+    return !is_flat && hx_dtype_is_float(hx_real_dtype(&node->out[0]->type));
+}
+
+typedef struct tape {
+    hx_builder *b;
+    bool *varies; /* by value id: it depends on a wanted value */
+    hx_value **gradients;
+} tape;
+
+static void propagate(tape *t, const hx_node *node, hx_value *g) {
+    hx_builder *b = t->b;
+    hx_gradient_fn *rule = rule_for(node->op);
+    b->sources = node->sources;
+    for (int i = 0; i < node->input_count && hx_builder_ok(b); i++) {
+        const hx_value *operand = node->in[i];
+        if (!t->varies[operand->id] || hx_count(operand) == 0) continue;
+        hx_value *term = rule ? rule(b, node, i, g) : NULL, **total = &t->gradients[operand->id];
+        if (!term) {
+            hx_builder_fail(b, HX_UNSUPPORTED,
+                            "%s has no gradient here. Put it under torch.no_grad(), or train only what follows it",
+                            *hx_node_source(node)->op ? hx_node_source(node)->op : hx_op_name(node->op));
+            break;
+        }
+        term = hx_sum_to_shape(b, term, operand->type.shape);
+        *total = *total ? hx_add(b, *total, term) : term;
+    }
+    if (!hx_builder_ok(b)) hx_error_at_node(b->error, node);
+}
+
+void hx_differentiate(hx_builder *b, hx_value *result, hx_value *seed, hx_value *const *wanted, size_t count,
+                      hx_value **gradients) {
+    size_t node_count = b->nodes.count;
+    tape t = {b, hx_builder_scratch(b, b->values.count, sizeof(bool)),
+              hx_builder_scratch(b, b->values.count, sizeof(hx_value *))};
+    for (size_t i = 0; i < count; i++) gradients[i] = NULL;
+    if (!t.varies || !t.gradients || !hx_builder_ok(b)) return;
+
+    for (size_t i = 0; i < count; i++) t.varies[wanted[i]->id] = true;
+    for (size_t n = 0; n < node_count; n++) {
+        const hx_node *node = b->nodes.items[n];
+        for (int i = 0; i < node->input_count && passes_gradients(node); i++)
+            t.varies[node->out[0]->id] |= t.varies[node->in[i]->id];
+    }
+    if (t.varies[result->id]) t.gradients[result->id] = hx_expand(b, seed, result->type.shape);
+    for (size_t n = node_count; n-- > 0 && hx_builder_ok(b);) {
+        const hx_node *node = b->nodes.items[n];
+        if (t.gradients[node->out[0]->id]) propagate(&t, node, t.gradients[node->out[0]->id]);
+    }
+    for (size_t i = 0; i < count; i++) gradients[i] = t.gradients[wanted[i]->id];
+}

@@ -1,0 +1,28 @@
+/* Gradient rules. Given the gradient `g` of a node's first result, each builds that of operand `operand`. A pointwise
+ * rule may leave it in the result's shape. NULL means that the op has no gradient. */
+#ifndef HX_AUTODIFF_RULES_H
+#define HX_AUTODIFF_RULES_H
+
+#include "autodiff/autodiff.h"
+
+typedef hx_value *hx_gradient_fn(hx_builder *b, const hx_node *node, int operand, hx_value *g);
+
+hx_gradient_fn hx_pointwise_gradient, hx_movement_gradient, hx_index_gradient, hx_reduction_gradient;
+hx_gradient_fn hx_product_gradient, hx_conv_gradient, hx_pool_gradient, hx_resize_gradient;
+hx_gradient_fn hx_softmax_gradient, hx_norm_gradient;
+
+/* Sums over the axes along which a value of this shape was broadcast. */
+hx_value *hx_sum_to_shape(hx_builder *b, hx_value *g, hx_shape shape);
+
+static inline hx_value *hx_times(hx_builder *b, hx_value *x, double number) {
+    return hx_binary_number(b, HX_OP_MUL, x, number);
+}
+static inline hx_value *hx_plus(hx_builder *b, hx_value *x, double number) {
+    return hx_binary_number(b, HX_OP_ADD, x, number);
+}
+/* g where the condition holds, and else zero. */
+static inline hx_value *hx_only_where(hx_builder *b, hx_value *condition, hx_value *g) {
+    return hx_where(b, condition, g, hx_f32(b, 0));
+}
+
+#endif

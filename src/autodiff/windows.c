@@ -1,0 +1,188 @@
+/* Gradients of convolutions, pools and resizing. They use slices, pads and products, which any back end runs well,
+ * and no scatter. A tap is one position in a kernel, numbered in row-major order. */
+#include <math.h>
+
+#include "autodiff/rules.h"
+
+typedef struct sliding {
+    const hx_window *window;
+    int axes;
+    const int64_t *kernel;
+    const hx_shape *pixels, *anchors; /* what the window slides over, and its positions */
+    int64_t taps;
+} sliding;
+
+static sliding sliding_of(const hx_node *node) {
+    bool transposed = node->op == HX_OP_CONV_TRANSPOSE;
+    const hx_shape *operand = &node->in[0]->type.shape, *result = &node->out[0]->type.shape;
+    sliding s = {&node->attr.window,
+                 operand->rank - 2,
+                 node->input_count == 1 ? node->attr.window.kernel : node->in[1]->type.shape.dims + 1,
+                 transposed ? result : operand,
+                 transposed ? operand : result,
+                 1};
+    for (int i = 0; i < s.axes; i++) s.taps *= s.kernel[i];
+    return s;
+}
+
+static int64_t reach(const sliding *s, int axis) { return (s->kernel[axis] - 1) * s->window->dilation[axis] + 1; }
+
+static int64_t covered_length(const sliding *s, int axis) {
+    return (s->anchors->dims[axis + 1] - 1) * s->window->stride[axis] + reach(s, axis);
+}
+
+static int64_t tap_offset(const sliding *s, int64_t tap, int axis) {
+    for (int i = s->axes - 1; i > axis; i--) tap /= s->kernel[i];
+    return tap % s->kernel[axis] * s->window->dilation[axis];
+}
+
+static hx_value *pad_pixels(hx_builder *b, const sliding *s, hx_value *x, double value) {
+    hx_attr attr = {.pad = {.value = value}};
+    for (int i = 0; i < s->axes; i++) {
+        attr.pad.before[i + 1] = s->window->pad_before[i];
+        attr.pad.after[i + 1] = HX_MAX(covered_length(s, i) - s->window->pad_before[i] - s->pixels->dims[i + 1], 0);
+    }
+    return hx_emit(b, HX_OP_PAD, &x, 1, &attr);
+}
+
+/* The pixel under one tap at each of the window's positions. */
+static hx_value *take_tap(hx_builder *b, const sliding *s, hx_value *padded, int64_t tap) {
+    for (int i = 0; i < s->axes; i++)
+        padded = hx_slice(b, padded, i + 1, tap_offset(s, tap, i), s->anchors->dims[i + 1], s->window->stride[i]);
+    return padded;
+}
+
+/* The transpose of take_tap, summed over the taps of the axes from `axis` on. Taps that are a whole number of strides
+ * apart overlap and are added; those phases are then interleaved. */
+static hx_value *spread_taps(hx_builder *b, const sliding *s, hx_value *const *parts, int64_t count, int axis) {
+    if (axis == s->axes) return parts[0];
+    int64_t stride = s->window->stride[axis], per_tap = count / s->kernel[axis], anchors = s->anchors->dims[axis + 1];
+    int64_t start = s->window->pad_before[axis], length = s->pixels->dims[axis + 1];
+    int64_t steps = hx_ceil_div(HX_MAX(covered_length(s, axis), start + length), stride);
+    hx_value **phases = (hx_value **)hx_builder_scratch(b, stride, sizeof *phases);
+    for (int64_t k = 0; phases && k < s->kernel[axis]; k++) {
+        int64_t offset = k * s->window->dilation[axis], shift = offset / stride;
+        hx_value *part = spread_taps(b, s, parts + k * per_tap, per_tap, axis + 1), **phase = &phases[offset % stride];
+        part = hx_pad(b, part, axis + 1, shift, steps - anchors - shift, 0);
+        *phase = *phase ? hx_add(b, *phase, part) : part;
+    }
+    if (!phases || !hx_builder_ok(b)) return &b->poison;
+    hx_shape shape = phases[0]->type.shape;
+    hx_shape rows = HX_SHAPE(hx_shape_span(&shape, 0, axis + 2), hx_shape_span(&shape, axis + 2, shape.rank));
+    for (int64_t i = 0; i < stride; i++)
+        phases[i] = phases[i] ? hx_reshape(b, phases[i], rows) : hx_full(b, HX_F32, rows, 0);
+    shape.dims[axis + 1] *= stride;
+    return hx_slice(b, hx_reshape(b, hx_concat(b, phases, (int)stride, 1), shape), axis + 1, start, length, 1);
+}
+
+/* How many pixels each window averages. */
+static hx_value *divisors(hx_builder *b, const hx_node *node, const sliding *s) {
+    if (s->window->counts_padding) return hx_f32(b, (double)s->taps);
+    hx_shape image = *s->pixels;
+    image.dims[0] = image.dims[image.rank - 1] = 1;
+    hx_attr attr = node->attr;
+    attr.window.counts_padding = true;
+    hx_value *share = hx_emit(b, HX_OP_AVG_POOL, (hx_value *[]){hx_full(b, HX_F32, image, 1)}, 1, &attr);
+    return hx_clamp(b, hx_times(b, share, (double)s->taps), 1, INFINITY);
+}
+
+hx_value *hx_pool_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
+    sliding s = sliding_of(node);
+    hx_value **parts = (hx_value **)hx_builder_scratch(b, s.taps, sizeof *parts);
+    if (!parts) return &b->poison;
+    bool averages = node->op == HX_OP_AVG_POOL;
+    hx_value *padded = averages ? NULL : pad_pixels(b, &s, node->in[operand], -INFINITY);
+    if (averages) g = hx_div(b, g, divisors(b, node, &s));
+    for (int64_t tap = 0; tap < s.taps; tap++) {
+        parts[tap] = g;
+        if (averages || tap == s.taps - 1) continue;
+        /* The first of equal maxima takes all of it, and the last tap whatever is left. */
+        hx_value *is_maximum = hx_binary(b, HX_OP_EQ, take_tap(b, &s, padded, tap), node->out[0]);
+        parts[tap] = hx_only_where(b, is_maximum, g);
+        g = hx_where(b, is_maximum, hx_f32(b, 0), g);
+    }
+    return spread_taps(b, &s, parts, s.taps, 0);
+}
+
+/* [out, taps..., in / groups] becomes [in, taps..., out / groups]. */
+static hx_value *swap_channels(hx_builder *b, hx_value *weight, int64_t groups, int64_t taps, bool mirrors) {
+    if (!hx_builder_ok(b)) return weight;
+    hx_shape swapped = weight->type.shape;
+    int64_t out = hx_dim(weight, 0) / groups, in = hx_dim(weight, -1);
+    swapped.dims[0] = in * groups;
+    swapped.dims[swapped.rank - 1] = out;
+    weight = hx_reshape(b, weight, HX_SHAPE(groups, out, taps, in));
+    if (mirrors) weight = hx_slice(b, weight, 2, taps - 1, taps, -1);
+    return hx_reshape(b, hx_transpose(b, weight, 1, 3), swapped);
+}
+
+/* Each kind of convolution is the other's transpose. At stride 1 a plain one with a mirrored kernel is too. */
+static hx_value *operand_gradient(hx_builder *b, const hx_node *node, const sliding *s, hx_value *g) {
+    hx_attr attr = node->attr;
+    bool was_transposed = node->op == HX_OP_CONV_TRANSPOSE, mirrors = !was_transposed;
+    for (int i = 0; i < s->axes; i++) {
+        attr.window.pad_after[i] = covered_length(s, i) - attr.window.pad_before[i] - s->pixels->dims[i + 1];
+        mirrors &=
+            attr.window.stride[i] == 1 && HX_MAX(attr.window.pad_before[i], attr.window.pad_after[i]) < reach(s, i);
+    }
+    for (int i = 0; i < s->axes; i++) {
+        if (mirrors) {
+            attr.window.pad_before[i] = reach(s, i) - 1 - attr.window.pad_before[i];
+            attr.window.pad_after[i] = reach(s, i) - 1 - attr.window.pad_after[i];
+        } else if (was_transposed && attr.window.pad_after[i] < 0) { /* output padding, which no window reaches */
+            g = hx_slice(b, g, i + 1, 0, s->pixels->dims[i + 1] + attr.window.pad_after[i], 1);
+            attr.window.pad_after[i] = 0;
+        }
+    }
+    hx_value *in[] = {g, swap_channels(b, node->in[1], attr.window.groups, s->taps, mirrors)};
+    return hx_emit(b, mirrors || was_transposed ? HX_OP_CONV : HX_OP_CONV_TRANSPOSE, in, 2, &attr);
+}
+
+/* Sums, over all positions, the products of an anchor's channels with those under each tap. The result is
+ * [anchor channels, taps..., pixel channels / groups]. */
+static hx_value *correlate(hx_builder *b, const sliding *s, hx_value *at_anchors, hx_value *at_pixels) {
+    int64_t groups = s->window->groups, positions = hx_shape_span(s->anchors, 0, s->axes + 1);
+    int64_t outer = s->anchors->dims[s->axes + 1] / groups, inner = s->pixels->dims[s->axes + 1] / groups;
+    hx_shape filters = {s->axes + 2, {outer * groups}};
+    for (int i = 0; i < s->axes; i++) filters.dims[i + 1] = s->kernel[i];
+    filters.dims[s->axes + 1] = inner;
+    hx_value **parts = (hx_value **)hx_builder_scratch(b, s->taps, sizeof *parts);
+    if (!parts) return &b->poison;
+
+    bool is_depthwise = inner == 1 && groups > 1;
+    hx_value *padded = pad_pixels(b, s, at_pixels, 0);
+    hx_value *rows = hx_reshape(b, at_anchors, HX_SHAPE(positions, groups, outer));
+    for (int64_t tap = 0; tap < s->taps; tap++) {
+        parts[tap] = hx_reshape(b, take_tap(b, s, padded, tap), HX_SHAPE(positions, groups, inner));
+        if (is_depthwise) parts[tap] = hx_along(b, HX_OP_SUM, hx_mul(b, rows, parts[tap]), 0);
+    }
+    if (is_depthwise) return hx_reshape(b, hx_move_axis(b, hx_concat(b, parts, (int)s->taps, 0), 0, -1), filters);
+    hx_value *patches = hx_transpose(b, hx_concat(b, parts, (int)s->taps, 2), 0, 1);
+    return hx_reshape(b, hx_matmul(b, hx_transpose(b, rows, 0, 1), patches, true, false), filters);
+}
+
+hx_value *hx_conv_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
+    sliding s = sliding_of(node);
+    if (operand == 2) return g;
+    if (operand == 0) return operand_gradient(b, node, &s, g);
+    if (node->op == HX_OP_CONV) return correlate(b, &s, g, node->in[0]);
+    return swap_channels(b, correlate(b, &s, node->in[0], g), s.window->groups, s.taps, false);
+}
+
+/* Resizing is one matrix for each axis, which is what it makes of the identity. */
+hx_value *hx_resize_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
+    const hx_value *x = node->in[operand];
+    for (int axis = 1; axis < hx_rank(x) - 1; axis++) {
+        int64_t length = hx_dim(x, axis), size = node->attr.resize.size[axis - 1];
+        hx_attr attr = {.resize = {node->attr.resize.mode,
+                                   node->attr.resize.coordinates,
+                                   {size, 1},
+                                   {node->attr.resize.scale[axis - 1], 1}}};
+        hx_value *positions = hx_iota(b, HX_I32, length);
+        hx_value *identity =
+            hx_cast(b, hx_binary(b, HX_OP_EQ, hx_reshape(b, positions, HX_SHAPE(1, length, 1, 1)), positions), HX_F32);
+        hx_value *matrix = hx_reshape(b, hx_emit(b, HX_OP_RESIZE, &identity, 1, &attr), HX_SHAPE(size, length));
+        g = hx_move_axis(b, hx_matmul(b, hx_move_axis(b, g, axis, -1), matrix, false, false), -1, axis);
+    }
+    return g;
+}

@@ -1,0 +1,122 @@
+/* The weights file holds the session's variables under PyTorch's names. The checkpoint beside it holds those, the
+ * trainer's state, and what identifies the run. Each is replaced whole, the checkpoint first. */
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/train/training.h"
+#include "runtime/program.h"
+#include "tensorio/safetensors.h"
+#include "tensorio/tensor_file.h"
+
+#define RUN_KEY "trainer.run"
+
+/* What decides which batch comes next. A checkpoint fits only a run that has the same. */
+typedef struct run_identity {
+    int64_t version, model_hash, items, per_batch, accumulate, seed, no_shuffle;
+} run_identity;
+
+typedef struct contents {
+    hx_arena arena;
+    HX_LIST(hx_saved_tensor) tensors;
+    HX_LIST(void *) data;
+    run_identity run;
+} contents;
+
+static bool add(contents *all, const char *name, hx_type type, void *data) {
+    return HX_PUSH(&all->arena, &all->tensors, (hx_saved_tensor){name, type}) && HX_PUSH(&all->arena, &all->data, data);
+}
+
+static hx_status list_contents(const cli_training *training, contents *all, hx_error *error) {
+    const cli_train_settings *settings = training->settings;
+    const hx_program *program = training->model.program;
+    *all = (contents){.arena.host = &training->cli->host};
+    all->run = (run_identity){1,
+                              (int64_t)program->module->methods.items[0].source_hash,
+                              (int64_t)training->batches.items.count,
+                              (int64_t)training->batches.per_batch,
+                              HX_MAX(settings->accumulate, 1),
+                              settings->seed,
+                              settings->no_shuffle};
+    bool listed = true;
+    const hx_tensor_info *tensor;
+    void *data;
+    for (size_t i = 0; (tensor = hx_program_variable(program, i)); i++)
+        listed &= add(all, tensor->name, hx_info_type(tensor), training->model.session->variables[i]);
+    for (size_t i = 0; (tensor = hx_trainer_state(training->trainer, i, &data)); i++)
+        listed &= add(all, tensor->name, hx_info_type(tensor), data);
+    listed &= add(all, RUN_KEY, (hx_type){HX_I64, HX_SHAPE(sizeof all->run / sizeof(int64_t))}, &all->run);
+    return listed ? HX_OK : hx_fail_memory(error);
+}
+
+static hx_status write_tensors(const char *path, contents *all, size_t count, hx_error *error) {
+    hx_output_file file;
+    HX_TRY(hx_safetensors_begin(all->arena.host, &file, path, all->tensors.items, count, error));
+    for (size_t i = 0; i < count; i++)
+        hx_safetensors_append(&file, &all->tensors.items[i], all->data.items[i],
+                              hx_type_bytes(&all->tensors.items[i].type));
+    return hx_output_commit(&file, error);
+}
+
+hx_status cli_save_training(cli_training *training, hx_error *error) {
+    contents all;
+    hx_status status = list_contents(training, &all, error);
+    if (status == HX_OK) status = write_tensors(training->checkpoint_path, &all, all.tensors.count, error);
+    if (status == HX_OK)
+        status = write_tensors(training->cli->settings.output, &all, hx_program_variable_count(training->model.program),
+                               error);
+    hx_arena_free(&all.arena);
+    return status;
+}
+
+static hx_status read_tensor(const hx_tensor_file *file, const hx_saved_tensor *wanted, void *data, hx_error *error) {
+    const hx_stored_tensor *stored = hx_tensor_file_find(file, wanted->name);
+    if (!stored)
+        return hx_fail(error, HX_BAD_INPUT, "it lacks '%s', so it is no checkpoint of this program and optimizer",
+                       wanted->name);
+    HX_TRY(hx_stored_check_like(stored, &wanted->type, error));
+    return hx_stored_read(stored, 0, (size_t)hx_shape_count(&wanted->type.shape), wanted->type.dtype, data, error);
+}
+
+static hx_status restore(const hx_tensor_file *file, contents *all, hx_error *error) {
+    run_identity saved;
+    size_t last = all->tensors.count - 1;
+    HX_TRY(read_tensor(file, &all->tensors.items[last], &saved, error));
+    if (saved.version != all->run.version)
+        return hx_fail(error, HX_VERSION_SKEW, "a later release of hexcast wrote it");
+    if (saved.model_hash != all->run.model_hash)
+        return hx_fail(error, HX_BAD_INPUT, "it is a checkpoint of another model");
+    if (memcmp(&saved, &all->run, sizeof saved) != 0)
+        return hx_fail(error, HX_BAD_INPUT,
+                       "that run had another amount of data, batch size, --accumulate, --seed or --no-shuffle");
+    for (size_t i = 0; i < last; i++) HX_TRY(read_tensor(file, &all->tensors.items[i], all->data.items[i], error));
+    if (file->tensors.count == all->tensors.count) return HX_OK;
+    return hx_fail(error, HX_BAD_INPUT, "that run had another optimizer, or trained other parameters");
+}
+
+hx_status cli_resume_training(cli_training *training, hx_error *error) {
+    cli_context *cli = training->cli;
+    if (access(training->checkpoint_path, F_OK) != 0) {
+        if (access(cli->settings.output, F_OK) == 0)
+            return hx_fail(error, HX_BAD_INPUT,
+                           "cannot resume: %s is missing. To train on from the weights alone, use --weights",
+                           training->checkpoint_path);
+        hx_log(&cli->host, HX_LOG_WARNING, "there is no checkpoint yet, so training starts from the beginning");
+        return HX_OK;
+    }
+    contents all;
+    hx_tensor_file file = {0};
+    hx_status status = list_contents(training, &all, error);
+    if (status == HX_OK)
+        status = hx_tensor_file_open(&cli->host, cli->program->formats, training->checkpoint_path, &file, error);
+    if (status == HX_OK && (status = restore(&file, &all, error)) != HX_OK)
+        hx_error_prefix(error, "%s", training->checkpoint_path);
+    if (status == HX_OK && hx_trainer_step_count(training->trainer) < 0)
+        status = hx_fail(error, HX_BAD_FILE, "%s is corrupt", training->checkpoint_path);
+    if (status != HX_OK) {
+        hx_error_prefix(error, "cannot resume");
+        hx_error_append(error, ". Repeat that run's options, or drop --resume to start again");
+    }
+    hx_tensor_file_close(&file);
+    hx_arena_free(&all.arena);
+    return status;
+}

@@ -1,0 +1,42 @@
+/* One run of the train command. */
+#ifndef HX_CLI_TRAIN_TRAINING_H
+#define HX_CLI_TRAIN_TRAINING_H
+
+#include "cli/model.h"
+#include "tensorio/batching.h"
+
+/* The data as batches, in an order that depends on the seed and the epoch alone, so that a run can resume anywhere. */
+typedef struct cli_batches {
+    hx_dataset *data;
+    hx_samples items; /* single rows, or whole batches where the inputs share no first axis */
+    size_t per_batch; /* items */
+    size_t count;     /* batches in an epoch */
+    size_t input_count;
+    hx_input *inputs;
+    void **buffers, **item_buffers;
+} cli_batches;
+
+typedef struct cli_training {
+    cli_context *cli;
+    const cli_train_settings *settings;
+    cli_model model;
+    hx_trainer *trainer;
+    cli_batches batches;
+    const char *checkpoint_path;
+} cli_training;
+
+hx_status cli_batches_open(cli_training *training, hx_error *error);
+/* Fills `inputs`. A last batch that is not full is filled from the epoch's start, and *out_rows says what counts. */
+hx_status cli_batches_read(cli_training *training, size_t epoch, size_t batch, int64_t *out_rows, hx_error *error);
+
+/* Writes the checkpoint, and then the weights. */
+hx_status cli_save_training(cli_training *training, hx_error *error);
+hx_status cli_resume_training(cli_training *training, hx_error *error);
+
+typedef struct cli_evaluation {
+    double loss, accuracy; /* the second is NAN but for cross-entropy */
+} cli_evaluation;
+
+hx_status cli_evaluate(cli_training *training, cli_evaluation *out, hx_error *error);
+
+#endif

@@ -1,0 +1,158 @@
+/* Turns the training method's graph into the joint forward and backward graph that train/convention.h describes. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "autodiff/autodiff.h"
+#include "compiler/stages.h"
+#include "ir/rewrite.h"
+#include "passes/passes.h"
+#include "train/convention.h"
+
+typedef struct joiner {
+    hx_compilation *c;
+    bool *trained; /* by old value id: it depends on a parameter */
+    HX_LIST(hx_port) ports;
+} joiner;
+
+static bool expand_where_trained(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+    bool *trained = ((joiner *)user)->trained, depends = false;
+    for (int i = 0; i < node->input_count; i++)
+        depends |= node->in[i]->role == HX_PARAMETER || trained[node->in[i]->id];
+    trained[node->out[0]->id] = depends;
+    if (depends && hx_differentiates_expanded(node->op)) out[0] = hx_expand_for_gradient(b, node, in);
+    return out[0] != NULL;
+}
+
+static void add_note(hx_builder *b, hx_module *module, const char *key, const char *text) {
+    if (!text || !HX_PUSH(&module->ir.arena, &module->notes, (hx_note){key, text})) hx_builder_fail_memory(b);
+}
+
+static hx_value *squared_errors(hx_builder *b, hx_value *prediction) {
+    hx_shape rows = prediction->type.shape;
+    for (int i = 1; i < rows.rank; i++) rows.dims[i] = 1;
+    hx_value *miss = hx_sub(b, prediction, hx_add_input(b, HX_TARGET_INPUT, prediction->type));
+    hx_value *weights = hx_add_input(b, HX_WEIGHTS_INPUT, (hx_type){HX_F32, rows});
+    return hx_mul(b, hx_mul(b, miss, weights), miss);
+}
+
+/* Labels are compared with each class, which needs no gather and leaves an ignored label matching none. */
+static hx_value *cross_entropies(hx_builder *b, hx_module *module, hx_value *logits) {
+    if (hx_rank(logits) < 2)
+        return hx_builder_fail(b, HX_BAD_MODEL,
+                               "cross-entropy needs logits [batch, classes, ...] as the first output, not %s",
+                               hx_type_text(&logits->type).text);
+    logits = hx_move_axis(b, logits, 1, -1);
+    int64_t classes = hx_builder_ok(b) ? hx_dim(logits, -1) : 0;
+    hx_shape shape = logits->type.shape;
+    shape.rank--;
+    hx_value *labels =
+        hx_unsqueeze(b, hx_cast(b, hx_add_input(b, HX_TARGET_INPUT, (hx_type){HX_I64, shape}), HX_I32), -1);
+    hx_value *weights = hx_add_input(b, HX_WEIGHTS_INPUT, (hx_type){HX_F32, shape});
+    hx_value *is_label = hx_binary(b, HX_OP_EQ, labels, hx_iota(b, HX_I32, classes));
+    hx_value *log_probabilities = hx_along(b, HX_OP_LOG_SOFTMAX, logits, -1);
+    hx_value *chosen = hx_along(b, HX_OP_SUM, hx_where(b, is_label, log_probabilities, hx_f32(b, 0)), -1);
+    add_note(b, module, HX_CLASSES_NOTE, hx_arena_printf(&module->ir.arena, "%" PRId64, classes));
+    return hx_mul(b, hx_squeeze(b, chosen, -1), hx_neg(b, weights));
+}
+
+static hx_value *loss_terms(hx_builder *b, hx_compilation *c) {
+    static const hx_source source = {"loss", "hexcast.loss", "", ""};
+    hx_loss loss = c->options.loss;
+    hx_set_source(b, &source);
+    add_note(b, &c->module, HX_LOSS_NOTE, hx_loss_name(loss));
+    for (size_t i = 0; i < b->inputs.count; i++)
+        if (loss != HX_LOSS_MODEL && strcmp(b->inputs.items[i]->name, HX_TARGET_INPUT) == 0)
+            return hx_builder_fail(
+                b, HX_BAD_MODEL, "the model has an input called '%s': rename it, or use --loss model", HX_TARGET_INPUT);
+    for (size_t i = 0; i < b->outputs.count; i++) {
+        hx_value *output = b->outputs.items[i];
+        bool fits = hx_dtype_is_float(output->type.dtype) && (loss == HX_LOSS_MODEL ? hx_count(output) == 1 : i == 0);
+        if (!fits) continue;
+        output = hx_cast(b, output, HX_F32);
+        return loss == HX_LOSS_MODEL ? output
+               : loss == HX_LOSS_MSE ? squared_errors(b, output)
+                                     : cross_entropies(b, &c->module, output);
+    }
+    return hx_builder_fail(b, HX_BAD_MODEL, "%s",
+                           loss == HX_LOSS_MODEL
+                               ? "no output is a single number, to be the loss: export the model with its "
+                                 "labels, or use --loss mse or cross-entropy"
+                               : "the first output is not floating-point, so it has no loss");
+}
+
+static void add_port(hx_builder *b, joiner *j, hx_value *value, hx_port port) {
+    hx_add_output(b, value);
+    if (!HX_PUSH(&b->ir->arena, &j->ports, port)) hx_builder_fail_memory(b);
+}
+
+static void add_loss_and_gradients(hx_builder *b, void *user) {
+    joiner *j = user;
+    hx_value *terms = loss_terms(b, j->c), *scale = hx_add_input(b, HX_SCALE_INPUT, (hx_type){HX_F32});
+    hx_value **parameters = (hx_value **)hx_builder_scratch(b, 2 * b->variables.count, sizeof *parameters);
+    if (!parameters) return;
+    b->outputs.count = 0;
+    hx_value *loss = hx_reshape(b, hx_reduce(b, HX_OP_MEAN, terms, (1 << hx_rank(terms)) - 1), HX_SCALAR_SHAPE);
+    add_port(b, j, loss, (hx_port){"loss"});
+
+    size_t count = 0;
+    for (size_t i = 0; i < b->variables.count; i++)
+        if (b->variables.items[i].value->role == HX_PARAMETER) parameters[count++] = b->variables.items[i].value;
+    hx_value **gradients = parameters + count;
+    hx_differentiate(b, terms, scale, parameters, count, gradients);
+    for (size_t i = 0; i < count && hx_builder_ok(b); i++) {
+        if (gradients[i])
+            add_port(b, j, gradients[i], (hx_port){parameters[i]->name, NULL, HX_TENSOR_GRADIENT});
+        else
+            hx_warn(j->c, "the loss does not depend on %s, which will not change", parameters[i]->name);
+    }
+    if (j->ports.count == 1)
+        hx_builder_fail(b, HX_BAD_MODEL, "the loss depends on none of the parameters that --train matches");
+}
+
+/* The model's own samples, with a made-up target and noise: enough to measure ranges on, and to check against. */
+typedef struct joint_samples {
+    hx_samples model;
+    const hx_graph *graph;
+    size_t model_inputs;
+} joint_samples;
+
+static hx_status read_joint_sample(void *user, size_t index, void *const *inputs, hx_sample_info *info,
+                                   hx_error *error) {
+    const joint_samples *samples = user;
+    for (size_t i = samples->model_inputs; i < samples->graph->input_count; i++) {
+        const hx_value *input = samples->graph->inputs[i];
+        size_t count = (size_t)hx_count(input);
+        if (strncmp(input->name, HX_NOISE_PREFIX, strlen(HX_NOISE_PREFIX)) == 0)
+            hx_fill_noise(inputs[i], count, i);
+        else
+            for (size_t k = 0; k < count; k++)
+                hx_store_int(input->type.dtype, inputs[i], k, strcmp(input->name, HX_TARGET_INPUT) != 0);
+    }
+    return samples->model.read(samples->model.user, index, inputs, info, error);
+}
+
+hx_status hx_stage_differentiate(hx_compilation *c, size_t index, hx_error *error) {
+    hx_arena *arena = &c->module.ir.arena;
+    hx_method *method = &c->module.methods.items[index];
+    hx_method_work *work = &c->work[index];
+    HX_TRY(hx_cancel_layouts(&method->graph, error));
+    joiner j = {c, HX_NEW(arena, bool, method->graph->value_count)};
+    joint_samples *samples = HX_NEW(arena, joint_samples, 1);
+    if (!j.trained || !samples) return hx_fail_memory(error);
+
+    hx_graph *joint;
+    hx_rewriter rewriter = {.node = expand_where_trained, .finish = add_loss_and_gradients, .user = &j};
+    HX_TRY(hx_rewrite(method->graph, &rewriter, &joint, error));
+    hx_graph_replace(&work->imported.method.graph, joint); /* it is what the program is checked against */
+    hx_graph_replace(&method->graph, NULL);
+    HX_TRY(hx_rewrite(joint, &(hx_rewriter){0}, &method->graph, error));
+    method->outputs = j.ports.items;
+    method->input_tree = method->output_tree = NULL;
+
+    *samples =
+        (joint_samples){work->calibration.count ? work->calibration : work->check, joint, work->imported.input_count};
+    size_t count = HX_MIN(samples->model.count, work->check.count);
+    work->check = (hx_samples){sizeof(hx_samples), samples, count, read_joint_sample};
+    work->calibration.count = 0;
+    return HX_OK;
+}

@@ -1,0 +1,53 @@
+/* Applies the options that pick out weights by name: which are trained, which are state, and which are replaced. */
+#include <string.h>
+
+#include "base/text.h"
+#include "import/importer.h"
+
+static hx_status choose_trainable(const hx_exported *exported, hx_weights *weights, const char *pattern,
+                                  hx_error *error) {
+    hx_error unmatched;
+    hx_error_set(&unmatched, HX_BAD_ARGUMENT, "--train '%s' matches no floating-point parameter; there are", pattern);
+    bool matched = false;
+    for (int i = 0, listed = 0; i < exported->graph.inputs.count; i++) {
+        const hx_exported_port *port = &exported->inputs[i];
+        hx_weight *weight = port->kind == HX_PORT_PARAMETER ? hx_table_get_text(&weights->by_name, port->target) : NULL;
+        if (!weight || weight->stored->problem || !hx_dtype_is_float(weight->stored->type.dtype)) continue;
+        hx_error_append(&unmatched, "%s %s", listed++ ? "," : "", port->target);
+        if (hx_glob_match(pattern, port->target)) matched = weight->is_trainable = weight->needed = true;
+    }
+    return matched ? HX_OK : hx_fail(error, HX_BAD_ARGUMENT, "%s", unmatched.message);
+}
+
+static hx_status choose_replacement(hx_weights *weights, const hx_stored_tensor *tensor, hx_error *error) {
+    hx_weight *weight = hx_table_get_text(&weights->by_name, tensor->name);
+    if (!weight)
+        return hx_fail(error, HX_BAD_INPUT, "--weights holds '%s', and the model has no weight of that name",
+                       tensor->name);
+    weight->replacement = tensor;
+    return hx_stored_check_like(tensor, &weight->stored->type, error);
+}
+
+hx_status hx_choose_weights(const hx_exported *exported, hx_weights *weights, const hx_import_options *options,
+                            hx_error *error) {
+    for (size_t i = 0; i < options->trainable.count; i++)
+        HX_TRY(choose_trainable(exported, weights, options->trainable.items[i], error));
+    for (size_t i = 0; options->weights && i < options->weights->tensors.count; i++)
+        HX_TRY(choose_replacement(weights, &options->weights->tensors.items[i], error));
+    for (size_t i = 0; options->trained && i < options->trained->variable_count; i++) {
+        const hx_value *variable = options->trained->variables[i].value;
+        hx_weight *weight = hx_table_get_text(&weights->by_name, variable->name);
+        if (weight && variable->role == HX_STATE) weight->is_state = true;
+    }
+    return HX_OK;
+}
+
+bool hx_is_idle_counter(const hx_importer *importer, const hx_weights *weights, const hx_weight *weight) {
+    static const char counter[] = "num_batches_tracked";
+    size_t length = strlen(weight->name), stem = length - (sizeof counter - 1);
+    if (importer->options->mode == HX_IMPORT_AS_EXPORTED || stem > length || strcmp(weight->name + stem, counter) != 0)
+        return false;
+    const char *name = hx_arena_printf(weights->by_name.arena, "%.*srunning_mean", (int)stem, weight->name);
+    const hx_weight *mean = name ? hx_table_get_text(&weights->by_name, name) : NULL;
+    return mean && (!mean->tensor || mean->tensor->version == 0);
+}

@@ -1,0 +1,41 @@
+/* In a trainable program only frozen weights are quantized. Activations and gradients stay in floating point, so no
+ * calibration is needed. */
+#include "compiler/compilation.h"
+#include "ir/rewrite.h"
+#include "quantize/weights.h"
+
+#define DEFAULT_BLOCK 32
+
+static hx_value *round_weight(hx_builder *b, const hx_node *layer, const hx_compile_options *options) {
+    hx_weight_matrix w = hx_weight_matrix_of(layer);
+    int bits = options->precision == HX_PRECISION_W4A16 ? 4 : 8;
+    int64_t block = options->weight_block ? options->weight_block : DEFAULT_BLOCK;
+    if (bits == 8 || layer->op != HX_OP_LINEAR || block < 0 || w.columns % block) block = w.columns;
+    size_t per_row = (size_t)(w.columns / block), count = per_row * (size_t)w.rows;
+    float *scales = HX_NEW(&b->ir->arena, float, count);
+    hx_quant *quant = HX_NEW(&b->ir->arena, hx_quant, 1);
+    if (!scales || !quant) return hx_builder_fail_memory(b);
+    for (int64_t row = 0; row < w.rows; row++)
+        hx_choose_row_scales(w.data + row * w.columns, w.columns, block, bits, 0x1p-24f, scales + row * per_row);
+    *quant = (hx_quant){HX_I8, bits, 0, per_row > 1 ? block : 0, 0, count, scales};
+    void *stored;
+    hx_value *weight = hx_new_constant(b, (hx_type){HX_I8, layer->in[1]->type.shape, quant}, &stored);
+    if (stored) hx_quantize_data(&weight->type, w.data, stored);
+    return weight;
+}
+
+static bool round_frozen_layer(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+    bool is_layer = node->op == HX_OP_LINEAR || node->op == HX_OP_CONV;
+    if (!is_layer || !hx_is_constant(in[1]) || hx_count(in[1]) == 0 || hx_node_is_quantized(node)) return false;
+    hx_emit_like(b, node, (hx_value *[]){in[0], round_weight(b, node, user), in[node->input_count - 1]}, out);
+    return true;
+}
+
+hx_status hx_stage_quantize_frozen(hx_compilation *c, hx_error *error) {
+    if (c->options.precision == HX_PRECISION_AUTO || c->options.pins.count)
+        return hx_fail(error, HX_BAD_ARGUMENT, "--train takes neither --precision auto nor --pin: give one precision");
+    hx_rewriter rewriter = {.node = round_frozen_layer, .user = &c->options};
+    for (size_t m = 0; c->options.precision >= HX_PRECISION_W8A8 && m < c->module.methods.count; m++)
+        HX_TRY(hx_rewrite_in_place(&c->module.methods.items[m].graph, &rewriter, error));
+    return HX_OK;
+}

@@ -1,0 +1,183 @@
+/* Runs batches and steps. On an NPU the gradients are computed in fp16, under a scale that follows their size. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "train/trainer.h"
+
+/* HTP saturates where others overflow, so gradients near its limit are distrusted, and kept well below it. */
+#define OVERFLOWING_GRADIENT 32768.0f
+#define QUIET_GRADIENT 128.0f
+#define QUIET_BATCHES_TO_GROW 20
+#define LOWEST_SCALE_EXPONENT (-14)
+#define HIGHEST_SCALE_EXPONENT 14
+
+void hx_fill_noise(float *noise, size_t count, uint64_t seed) {
+    enum { BITS = 11, PER_WORD = 64 / BITS };
+    for (size_t first = 0; first < count; first += PER_WORD) {
+        uint64_t bits = hx_hash(&(uint64_t){first}, sizeof(uint64_t), seed);
+        for (size_t i = first; i < HX_MIN(first + PER_WORD, count); i++, bits >>= BITS)
+            noise[i] = (float)(bits % (1 << BITS)) / (1 << BITS);
+    }
+}
+
+hx_status hx_check_label(int64_t label, int64_t classes, hx_error *error) {
+    if (label >= 0 && label < classes) return HX_OK;
+    return hx_fail(error, HX_BAD_INPUT,
+                   "the label %" PRId64 " is out of range: the model has %" PRId64 " classes, from 0", label, classes);
+}
+
+static void *own_input(const hx_trainer *trainer, size_t input) {
+    return trainer->own_inputs[input - trainer->model_inputs];
+}
+
+/* Gives each loss term its weight of 1 or 0. Returns how many terms count, and how many there are. */
+static hx_status weigh_terms(hx_trainer *trainer, int64_t rows, double *out_counted, double *out_terms,
+                             hx_error *error) {
+    *out_counted = *out_terms = 1;
+    if (trainer->loss == HX_LOSS_MODEL) return HX_OK;
+    size_t target = trainer->model_inputs + trainer->noise_inputs;
+    const hx_tensor_info *info = trainer->method->inputs[target];
+    int64_t all_rows = info->rank ? info->dims[0] : 1,
+            count = (int64_t)(trainer->inputs[target + 1].bytes / sizeof(float));
+    if (rows < 0 || rows > all_rows)
+        return hx_fail(error, HX_BAD_ARGUMENT, "a batch has %" PRId64 " rows, not %" PRId64, all_rows, rows);
+    if (!trainer->inputs[target].data || trainer->inputs[target].bytes != info->bytes)
+        return hx_fail(error, HX_BAD_INPUT, "the target takes %zu bytes, not %zu", info->bytes,
+                       trainer->inputs[target].bytes);
+
+    const int64_t *labels = trainer->loss == HX_LOSS_CROSS_ENTROPY ? trainer->inputs[target].data : NULL;
+    float *weights = own_input(trainer, target + 1);
+    int64_t counted = 0, end = rows ? count / all_rows * rows : count;
+    for (int64_t i = 0; i < count; i++) {
+        bool counts = i < end && !(labels && labels[i] == HX_IGNORED_LABEL);
+        if (counts && labels) HX_TRY(hx_check_label(labels[i], trainer->classes, error));
+        weights[i] = counts;
+        counted += counts;
+    }
+    *out_terms = (double)info->bytes / (double)hx_dtype_size(info->dtype);
+    *out_counted = *out_terms * (double)counted / (double)count;
+    return HX_OK;
+}
+
+static void copy_state(hx_trainer *trainer, bool restores) {
+    hx_session *session = trainer->session;
+    for (size_t i = 0; i < session->program->variables.count; i++) {
+        void *saved = trainer->saved_state[i], *live = session->variables[i];
+        if (saved)
+            memcpy(restores ? live : saved, restores ? saved : live, hx_program_variable(session->program, i)->bytes);
+    }
+}
+
+/* Infinite if any is not finite. */
+static float largest_gradient(const hx_trainer *trainer) {
+    float largest = 0, zero_if_finite = 0;
+    for (size_t p = 0; p < trainer->parameter_count; p++) {
+        const float *fresh = trainer->parameters[p].fresh;
+#pragma omp simd reduction(max : largest) reduction(+ : zero_if_finite)
+        for (size_t i = 0; i < trainer->parameters[p].count; i++) {
+            largest = HX_MAX(largest, fabsf(fresh[i]));
+            zero_if_finite += fresh[i] * 0;
+        }
+    }
+    return zero_if_finite == 0 ? largest : INFINITY;
+}
+
+static void adapt_scale(hx_train_counters *counters, float largest) {
+    counters->quiet_batches = largest < QUIET_GRADIENT ? counters->quiet_batches + 1 : 0;
+    if (counters->quiet_batches < QUIET_BATCHES_TO_GROW) return;
+    counters->quiet_batches = 0;
+    counters->scale_exponent = HX_MIN(counters->scale_exponent + 1, HIGHEST_SCALE_EXPONENT);
+}
+
+/* A batch whose gradients overflow runs again under a smaller scale, so no batch is lost. */
+static hx_status run_batch(hx_trainer *trainer, float *out_scale, hx_error *error) {
+    const hx_method_info *method = trainer->method;
+    hx_train_counters *counters = &trainer->counters;
+    bool in_fp16 = trainer->session->program->npu != NULL;
+    int exponent =
+        in_fp16 ? (int)HX_MIN(HX_MAX(counters->scale_exponent, LOWEST_SCALE_EXPONENT), HIGHEST_SCALE_EXPONENT) : 0;
+    for (;; exponent -= 2, copy_state(trainer, true)) {
+        *out_scale = *(float *)own_input(trainer, method->input_count - 1) = ldexpf(1, exponent);
+        HX_TRY(hx_session_run(trainer->session, trainer->method_index, trainer->inputs, method->input_count,
+                              trainer->outputs, method->output_count, error));
+        float loss = *(const float *)trainer->outputs[0].data, largest = largest_gradient(trainer);
+        bool has_loss = in_fp16 ? fabsf(loss) < HX_F16_MAX : isfinite(loss);
+        if (has_loss && (in_fp16 ? largest < OVERFLOWING_GRADIENT : isfinite(largest))) {
+            counters->scale_exponent = exponent;
+            if (in_fp16) adapt_scale(counters, largest);
+            return HX_OK;
+        }
+        if (!has_loss || !in_fp16 || exponent - 2 < LOWEST_SCALE_EXPONENT)
+            return hx_fail(error, HX_BAD_INPUT,
+                           "the %s is not finite at step %" PRId64
+                           ": check the data for NaN, or lower the learning rate",
+                           has_loss ? "gradient" : "loss", counters->steps + 1);
+    }
+}
+
+static void add_gradients(hx_trainer *trainer, float factor) {
+    bool is_first = trainer->gradient_weight == 0;
+    for (size_t p = 0; p < trainer->parameter_count; p++) {
+        const float *fresh = trainer->parameters[p].fresh;
+        float *sum = trainer->parameters[p].gradient;
+        if (is_first) memset(sum, 0, trainer->parameters[p].count * sizeof *sum);
+#pragma omp simd
+        for (size_t i = 0; i < trainer->parameters[p].count; i++) sum[i] += fresh[i] * factor;
+    }
+}
+
+hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t input_count, int64_t rows,
+                              double *out_loss, hx_error *error) {
+    size_t expected = trainer->model_inputs + (trainer->loss != HX_LOSS_MODEL);
+    if (input_count != expected || (expected && !batch))
+        return hx_fail(error, HX_BAD_INPUT, "a batch holds %zu tensors, not %zu", expected, batch ? input_count : 0);
+    for (size_t i = 0; i < expected; i++)
+        trainer->inputs[i < trainer->model_inputs ? i : i + trainer->noise_inputs] = batch[i];
+    double counted, terms;
+    HX_TRY(weigh_terms(trainer, rows, &counted, &terms, error));
+    for (size_t i = trainer->model_inputs; i < trainer->model_inputs + trainer->noise_inputs; i++) {
+        uint64_t seed =
+            hx_hash((uint64_t[]){trainer->counters.batches, i}, 2 * sizeof(uint64_t), trainer->options.seed);
+        hx_fill_noise(own_input(trainer, i), trainer->inputs[i].bytes / sizeof(float), seed);
+    }
+
+    float scale;
+    copy_state(trainer, false);
+    hx_status status = run_batch(trainer, &scale, error);
+    if (status != HX_OK) {
+        copy_state(trainer, true);
+        return status;
+    }
+    add_gradients(trainer, 1 / scale);
+    trainer->gradient_weight += counted;
+    trainer->counters.batches++;
+    trainer->has_gradients = true;
+    if (out_loss) *out_loss = counted > 0 ? *(const float *)trainer->outputs[0].data * terms / counted : 0;
+    return HX_OK;
+}
+
+static double gradient_norm(const hx_trainer *trainer) {
+    double squares = 0;
+    for (size_t p = 0; p < trainer->parameter_count; p++) {
+        const float *gradient = trainer->parameters[p].gradient;
+#pragma omp simd reduction(+ : squares)
+        for (size_t i = 0; i < trainer->parameters[p].count; i++) squares += (double)gradient[i] * gradient[i];
+    }
+    return sqrt(squares);
+}
+
+hx_status hx_trainer_step(hx_trainer *trainer, double *out_gradient_norm, hx_error *error) {
+    if (!trainer->has_gradients)
+        return hx_fail(error, HX_BAD_ARGUMENT, "there are no gradients: call hx_trainer_backward first");
+    double factor = 1 / fmax(trainer->gradient_weight, 1), most = trainer->options.max_gradient_norm;
+    double norm = most > 0 || out_gradient_norm ? gradient_norm(trainer) * factor : 0;
+    if (most > 0) factor *= fmin(most / (norm + 1e-6), 1);
+    if (out_gradient_norm) *out_gradient_norm = norm;
+    trainer->counters.steps++;
+    for (size_t p = 0; p < trainer->parameter_count; p++)
+        hx_update_parameter(&trainer->options, trainer->counters.steps, (float)factor, &trainer->parameters[p]);
+    trainer->gradient_weight = 0;
+    trainer->has_gradients = false;
+    return HX_OK;
+}

@@ -1,0 +1,54 @@
+/* The inside of a trainer. */
+#ifndef HX_TRAIN_TRAINER_H
+#define HX_TRAIN_TRAINER_H
+
+#include "runtime/program.h"
+#include "train/convention.h"
+
+typedef struct hx_parameter {
+    size_t count;
+    float *values;      /* the session's */
+    const float *fresh; /* the last batch's gradient, still scaled */
+    float *gradient;    /* summed since the last step */
+    float *first_moment, *second_moment;
+} hx_parameter;
+
+typedef struct hx_trainer_tensor {
+    hx_tensor_info info;
+    void *data;
+} hx_trainer_tensor;
+
+typedef struct hx_train_counters {
+    int64_t steps, batches;
+    int64_t scale_exponent, quiet_batches; /* of dynamic loss scaling */
+} hx_train_counters;
+
+struct hx_trainer {
+    hx_session *session;
+    hx_arena arena;
+    hx_train_options options; /* with the defaults filled in */
+    hx_loss loss;
+    int64_t classes;
+    size_t method_index;
+    const hx_method_info *method;
+    size_t model_inputs, noise_inputs;
+
+    hx_input *inputs;
+    void **own_inputs; /* buffers for the inputs that follow the model's */
+    hx_output *outputs;
+    void **saved_state; /* by variable: state as it was before the batch */
+
+    hx_parameter *parameters; /* those that have a gradient, in the order of the outputs */
+    size_t parameter_count;
+    double gradient_weight; /* the count of loss terms behind the summed gradients */
+    bool has_gradients;
+    hx_train_counters counters;
+    HX_LIST(hx_trainer_tensor) state;
+};
+
+/* Checks the options, and fills in their defaults. */
+hx_status hx_settle_train_options(hx_train_options *options, hx_error *error);
+/* One step of the optimizer, for gradients that are to be multiplied by `factor`. `step` counts from 1. */
+void hx_update_parameter(const hx_train_options *options, int64_t step, float factor, hx_parameter *parameter);
+
+#endif
