@@ -129,6 +129,7 @@ typedef struct qnn_htp_soc_option {
 } qnn_htp_soc_option;
 
 enum { QNN_GRAPH_OPTIMIZATION = 1, QNN_GRAPH_PRECISION = 2, QNN_GRAPH_VTCM_MB = 3 };
+enum { QNN_GRAPH_FUSE_ACTIVATIONS = 15 }; /* newer than the headers of QAIRT 2.36 */
 enum { QNN_OPTIMIZATION_LEVEL = 3, QNN_PRECISION_HALF = 1 };
 
 typedef struct qnn_htp_graph_option {

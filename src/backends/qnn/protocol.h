@@ -38,6 +38,7 @@ typedef struct hx_wire_call {
 
 typedef struct hx_wire_prepare {
     uint32_t graph_count, vtcm_mb, has_fp16;
+    uint32_t exact_activations; /* not fused into the layer before them, which costs float16 20 to 40 dB */
 } hx_wire_prepare;
 
 typedef struct hx_wire_prepared {

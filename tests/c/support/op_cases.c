@@ -70,6 +70,9 @@ static void stepwise_cases(test_context *t, hx_builder *b) {
     CASE(EXP, NULL, scaled(b, whole, -50, 1));
     CASE(REM, NULL, wide, hx_f32(b, -2));
     CASE(REM, NULL, scaled(b, whole, 3, 1), hx_f32(b, 7));
+    CASE(DIV, NULL, scaled(b, x, 1e4, 0), scaled(b, y, 1e4, 4e4));
+    hx_value *faint = hx_binary_number(b, HX_OP_MUL, test_random_constant(t, HX_SHAPE(64, 64)), 0.002);
+    CASE(TANH, NULL, hx_linear(b, floats(t, HX_SHAPE(32, 64)), faint, NULL));
     CASE(ATAN2, NULL, x, y);
     CASE(EQ, NULL, whole, hx_f32(b, 2));
     CASE(LT, NULL, x, y);
@@ -95,6 +98,7 @@ static void integer_cases(test_context *t, hx_builder *b) {
     for (size_t i = 0; i < HX_COUNT(OPS); i++) hx_add_output(b, hx_binary(b, OPS[i], x, y));
     for (size_t i = 0; i < HX_COUNT(REDUCTIONS); i++) hx_add_output(b, hx_along(b, REDUCTIONS[i], x, 2));
     CASE(ABS, NULL, x);
+    hx_add_output(b, hx_slice(b, x, 1, 0, 2, 2));
     CASE(POW, NULL, small, hx_scalar(b, HX_I32, 3));
     CASE(PROD, ATTR(.reduce.axes = 2), small);
     CASE(MATMUL, ATTR(.matmul.transpose_b = 1), small, test_input(t, HX_I32, HX_SHAPE(3, 6)));
@@ -200,7 +204,11 @@ static void norm_cases(test_context *t, hx_builder *b) {
     CASE(LAYER_NORM, ATTR(.norm.epsilon = 0.1f), x, scale, bias);
     CASE(LAYER_NORM, ATTR(.norm.epsilon = 1e-5f), floats(t, HX_SHAPE(5, 6)), floats(t, HX_SHAPE(6)),
          floats(t, HX_SHAPE(6)));
+    hx_value *sum = hx_add(b, floats(t, HX_SHAPE(2, 16, 64)), floats(t, HX_SHAPE(1, 16, 64)));
+    CASE(LAYER_NORM, ATTR(.norm.epsilon = 1e-5f), sum, test_random_constant(t, HX_SHAPE(64)),
+         test_random_constant(t, HX_SHAPE(64)));
     CASE(RMS_NORM, ATTR(.norm.epsilon = 0.1f), x, scale);
+    CASE(RMS_NORM, ATTR(.norm.epsilon = 1e-5f), floats(t, HX_SHAPE(1, 9, 5, 6)), scale);
     CASE(GROUP_NORM, ATTR(.norm = {0.1f, 2}), x, scale, bias);
     CASE(GROUP_NORM, ATTR(.norm = {1e-5f, 6}), floats(t, HX_SHAPE(2, 9, 6)), scale, bias);
     CASE(GROUP_NORM, ATTR(.norm = {1e-5f, 3}), floats(t, VOLUME), scale, bias);
@@ -225,6 +233,8 @@ static void conv_cases(test_context *t, hx_builder *b) {
     CASE(CONV, ATTR(.window = WINDOWS[1]), x, floats(t, HX_SHAPE(4, 2, 3, 6)), floats(t, HX_SHAPE(4)));
     hx_window wide = {.stride = {1, 1}, .dilation = {5, 6}, .pad_before = {5, 6}, .pad_after = {5, 6}, .groups = 1};
     CASE(CONV, ATTR(.window = wide), x, test_random_constant(t, HX_SHAPE(4, 3, 3, 6)));
+    hx_window row = {.stride = {1, 1}, .dilation = {1, 1}, .pad_before = {0, 3}, .pad_after = {0, 3}, .groups = 1};
+    CASE(CONV, ATTR(.window = row), floats(t, HX_SHAPE(1, 1, 16, 32)), test_random_constant(t, HX_SHAPE(32, 1, 7, 32)));
     hx_window longer = {.stride = {2, 3}, .dilation = {1, 1}, .pad_before = {1, 0}, .pad_after = {0, -2}, .groups = 1};
     CASE(CONV_TRANSPOSE, ATTR(.window = longer), x, test_random_constant(t, HX_SHAPE(4, 3, 2, 6)));
 

@@ -37,6 +37,7 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_POW: return hx_form_constant_power;
     case HX_OP_PROD: return hx_form_product_tree;
     case HX_OP_EQ: return hx_form_infinity_test;
+    case HX_OP_LAYER_NORM: return hx_form_norm_of_full_sum;
     case HX_OP_PRELU: return has_slope_by_channel(node) ? NULL : expand;
     case HX_OP_PAD: return hx_qnn_has_direct_form(node) ? NULL : hx_form_pad_as_concat;
     case HX_OP_SLICE: return hx_qnn_has_direct_form(node) ? NULL : hx_form_slice_as_gather;
@@ -47,7 +48,8 @@ static hx_form_fn *required_form(const hx_node *node) {
         if (!hx_is_constant(node->in[1])) return expand;
         return has_computed_bias(node) ? add_bias_afterwards : NULL;
     case HX_OP_CONV:
-        if (!hx_qnn_has_direct_form(node)) return hx_form_conv_as_linear;
+        if (!hx_qnn_has_direct_form(node))
+            return hx_rank(node->in[0]) == 4 ? hx_form_upright_conv : hx_form_conv_as_linear;
         return has_computed_bias(node) ? add_bias_afterwards : hx_form_trimmed_conv;
     case HX_OP_CONV_TRANSPOSE:
         if (!hx_qnn_has_direct_form(node)) return hx_form_transposed_as_conv;

@@ -36,6 +36,15 @@ static bool transposes_directly(const hx_node *node) {
     return window->groups == 1 && !is_dilated(node);
 }
 
+/* HTP folds a single row into eight, and gets the padding wrong if that is wider than one of them. */
+static bool convolves_directly(const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    int64_t width = hx_dim(node->in[0], 2);
+    if (spatial_rank(node) == 3) return !is_dilated(node);
+    return hx_dim(node->in[0], 1) != 1 || width % 8 != 0 ||
+           width / 8 >= HX_MAX(window->pad_before[1], window->pad_after[1]);
+}
+
 static bool has_unit_steps(const hx_node *slice) {
     for (int axis = 0; axis < hx_rank(slice->in[0]); axis++)
         if (slice->attr.slice.step[axis] != 1 && slice->attr.slice.length[axis] > 1) return false;
@@ -46,7 +55,7 @@ bool hx_qnn_has_direct_form(const hx_node *node) {
     bool is_real = hx_dtype_is_float(hx_real_dtype(&node->out[0]->type));
     switch (node->op) {
     case HX_OP_RESIZE: return resizes_directly(node);
-    case HX_OP_CONV: return spatial_rank(node) == 2 || !is_dilated(node);
+    case HX_OP_CONV: return convolves_directly(node);
     case HX_OP_CONV_TRANSPOSE: return transposes_directly(node);
     case HX_OP_MAX_POOL:
     case HX_OP_AVG_POOL: return spatial_rank(node) == 2 && !is_dilated(node) && !node->attr.window.with_indices;
