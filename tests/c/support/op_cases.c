@@ -205,6 +205,7 @@ static void norm_cases(test_context *t, hx_builder *b) {
     CASE(LAYER_NORM, ATTR(.norm.epsilon = 1e-5f), floats(t, HX_SHAPE(5, 6)), floats(t, HX_SHAPE(6)),
          floats(t, HX_SHAPE(6)));
     hx_value *sum = hx_add(b, floats(t, HX_SHAPE(2, 16, 64)), floats(t, HX_SHAPE(1, 16, 64)));
+    sum = hx_add(b, sum, floats(t, HX_SHAPE(2, 16, 64)));
     CASE(LAYER_NORM, ATTR(.norm.epsilon = 1e-5f), sum, test_random_constant(t, HX_SHAPE(64)),
          test_random_constant(t, HX_SHAPE(64)));
     CASE(RMS_NORM, ATTR(.norm.epsilon = 0.1f), x, scale);

@@ -37,7 +37,6 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_POW: return hx_form_constant_power;
     case HX_OP_PROD: return hx_form_product_tree;
     case HX_OP_EQ: return hx_form_infinity_test;
-    case HX_OP_LAYER_NORM: return hx_form_norm_of_full_sum;
     case HX_OP_PRELU: return has_slope_by_channel(node) ? NULL : expand;
     case HX_OP_PAD: return hx_qnn_has_direct_form(node) ? NULL : hx_form_pad_as_concat;
     case HX_OP_SLICE: return hx_qnn_has_direct_form(node) ? NULL : hx_form_slice_as_gather;

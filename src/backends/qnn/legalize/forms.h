@@ -11,7 +11,7 @@ typedef hx_value *hx_form_fn(hx_builder *b, const hx_node *node, hx_value *const
 hx_form_fn hx_form_erf, hx_form_atan2, hx_form_remainder, hx_form_constant_power, hx_form_product_tree;
 hx_form_fn hx_form_infinity_test, hx_form_matmul_as_linear, hx_form_matmul_as_sum, hx_form_plain_matmul;
 hx_form_fn hx_form_bounded_norm, hx_form_full_operands, hx_form_blend, hx_form_clamp_as_bounds;
-hx_form_fn hx_form_cumsum_as_matmul, hx_form_norm_of_full_sum;
+hx_form_fn hx_form_cumsum_as_matmul;
 
 /* index_forms.c */
 hx_form_fn hx_form_pad_as_concat, hx_form_flat_indices, hx_form_slice_as_gather, hx_form_reduce_rows;

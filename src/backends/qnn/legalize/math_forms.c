@@ -168,18 +168,6 @@ hx_value *hx_form_full_operands(hx_builder *b, const hx_node *node, hx_value *co
     return changed ? hx_emit(b, node->op, full, node->input_count, &node->attr) : NULL;
 }
 
-/* HTP fuses a LayerNorm with the sum before it, and then misreads an addend that is broadcast over rows, as a position
- * embedding is over a batch. */
-hx_value *hx_form_norm_of_full_sum(hx_builder *b, const hx_node *node, hx_value *const *in) {
-    const hx_node *reshape = hx_made_by(in[0], HX_OP_RESHAPE);
-    const hx_node *sum = hx_made_by(reshape ? reshape->in[0] : in[0], HX_OP_ADD);
-    if (!sum || hx_node_is_quantized(sum)) return NULL;
-    int64_t smaller = HX_MIN(hx_count(sum->in[0]), hx_count(sum->in[1]));
-    if (smaller == hx_count(in[0]) || smaller <= hx_dim(in[0], -1)) return NULL;
-    hx_value *operands[] = {hx_reshape(b, hx_form_full_operands(b, sum, sum->in), in[0]->type.shape), in[1], in[2]};
-    return hx_emit(b, node->op, operands, 3, &node->attr);
-}
-
 /* WHERE as two products, which is exact for finite operands. */
 hx_value *hx_form_blend(hx_builder *b, const hx_node *node, hx_value *const *in) {
     (void)node;

@@ -94,6 +94,17 @@ static void check_value(hx_lowering *l, const hx_node *node, const hx_value *val
     if (dtype == HX_BF16 || dtype == HX_F64) hx_refuse(l, "HTP takes no %s tensors", hx_dtype_name(dtype));
 }
 
+static bool follows_broadcast(const hx_lowering *l, const hx_node *node) {
+    if (node->op != HX_OP_ADD && node->op != HX_OP_MUL && node->op != HX_OP_RESHAPE) return false;
+    for (int i = 0; i < node->input_count; i++) {
+        const hx_value *operand = node->in[i];
+        bool is_by_channel = hx_rank(operand) == 0 || hx_count(operand) == hx_dim(operand, -1);
+        if (l->values[operand->id].follows_broadcast) return true;
+        if (!is_by_channel && hx_count(operand) < hx_count(node->out[0])) return true;
+    }
+    return false;
+}
+
 static void lower_node(hx_lowering *l, const hx_node *node) {
     hx_lower_fn *lower = lowering_of(node->op);
     if (!lower) {
@@ -106,6 +117,7 @@ static void lower_node(hx_lowering *l, const hx_node *node) {
     if (!hx_net_ok(l->net)) return;
     l->net->node = node->id;
     hx_set_lowered(l, node->out[0], lower(l, node));
+    l->values[node->out[0]->id].follows_broadcast = follows_broadcast(l, node);
 }
 
 static void lower_input(hx_lowering *l, size_t port, const hx_value *input) {

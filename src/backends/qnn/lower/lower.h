@@ -15,6 +15,7 @@ typedef struct hx_lowered {
     hx_net_tensor *half, *operand;
     hx_net_tensor *filter; /* in a convolution's layout */
     bool is_output;
+    bool follows_broadcast; /* comes by sums, products and reshapes from one whose operand repeats over rows */
 } hx_lowered;
 
 typedef struct hx_lowering {

@@ -67,12 +67,19 @@ static hx_net_tensor *emit_norm(hx_lowering *l, const hx_node *node, const char 
     return normalized;
 }
 
-/* HTP's RmsNorm is wrong when the third axis from the end is longer than 8, so it gets one list of rows. */
-hx_net_tensor *hx_lower_norm(hx_lowering *l, const hx_node *node) {
+/* HTP's RmsNorm is wrong when the third axis from the end is longer than 8, so it gets one list of rows. LayerNorm
+ * regroups its rows by 8, and the sums and products before it too, wrongly if they broadcast. So that is done here. */
+static hx_shape norm_shape(const hx_lowering *l, const hx_node *node) {
     const hx_value *x = node->in[0];
-    bool is_rms = node->op == HX_OP_RMS_NORM;
-    hx_shape shape = is_rms ? HX_SHAPE(1, hx_count(x) / hx_dim(x, -1), hx_dim(x, -1)) : x->type.shape;
-    hx_net_tensor *normalized = emit_norm(l, node, is_rms ? "RmsNorm" : "LayerNorm", shape);
+    int64_t rows = hx_count(x) / hx_dim(x, -1);
+    if (node->op == HX_OP_RMS_NORM) return HX_SHAPE(1, rows, hx_dim(x, -1));
+    if (l->values[x->id].follows_broadcast && rows % 8 == 0) return HX_SHAPE(1, 8, rows / 8, hx_dim(x, -1));
+    return x->type.shape;
+}
+
+hx_net_tensor *hx_lower_norm(hx_lowering *l, const hx_node *node) {
+    hx_shape shape = norm_shape(l, node);
+    hx_net_tensor *normalized = emit_norm(l, node, node->op == HX_OP_RMS_NORM ? "RmsNorm" : "LayerNorm", shape);
     hx_net_param_uints(l->net, "axes", HX_SHAPE(1), (int64_t[]){shape.rank - 1});
     return normalized;
 }
