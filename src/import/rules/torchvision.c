@@ -69,8 +69,10 @@ static void lower_roi_align(hx_call *call) {
 static hx_value *regular_taps(hx_call *call, const hx_value *weight, const hx_value *offsets, int axis) {
     static const char *const names[2][3] = {{"stride_h", "dilation_h", "pad_h"}, {"stride_w", "dilation_w", "pad_w"}};
     hx_builder *b = call->b;
-    hx_value *places = hx_times(b, hx_positions(b, offsets, 2 + axis, HX_F32), (double)side_arg(call, names[axis][0], 1));
-    hx_value *taps = hx_times(b, hx_iota(b, HX_F32, hx_dim(weight, 2 + axis)), (double)side_arg(call, names[axis][1], 1));
+    hx_value *places =
+        hx_times(b, hx_positions(b, offsets, 2 + axis, HX_F32), (double)side_arg(call, names[axis][0], 1));
+    hx_value *taps =
+        hx_times(b, hx_iota(b, HX_F32, hx_dim(weight, 2 + axis)), (double)side_arg(call, names[axis][1], 1));
     taps = hx_laid_along(b, hx_plus(b, taps, (double)-side_arg(call, names[axis][2], 0)), axis, 4);
     hx_shape all = HX_SHAPE(hx_dim(weight, 2), hx_dim(weight, 3), hx_dim(offsets, 2), hx_dim(offsets, 3));
     hx_shape flat = HX_SHAPE(hx_shape_span(&all, 0, 2), hx_shape_span(&all, 2, 4));
@@ -83,14 +85,16 @@ static void lower_deform_conv(hx_call *call) {
     hx_value *x = hx_arg(call, "input"), *weight = hx_arg(call, "weight"), *offsets = hx_arg(call, "offset");
     hx_value *mask = hx_arg(call, "mask");
     int64_t groups = side_arg(call, "offset_groups", 1);
-    if (!hx_needs_rank(call, x, 4, 4) || !hx_needs_rank(call, weight, 4, 4) || !hx_needs_rank(call, offsets, 4, 4)) return;
+    if (!hx_needs_rank(call, x, 4, 4) || !hx_needs_rank(call, weight, 4, 4) || !hx_needs_rank(call, offsets, 4, 4))
+        return;
     int64_t batch = hx_dim(x, 0), channels = hx_dim(x, 1), outputs = hx_dim(weight, 0);
     int64_t taps = hx_dim(weight, 2) * hx_dim(weight, 3), places = hx_dim(offsets, 2) * hx_dim(offsets, 3);
 
     hx_shape points = HX_SHAPE(batch * groups, taps, places);
     hx_value *pairs = hx_reshape(b, offsets, HX_SHAPE(batch * groups, taps, 2, places)), *moved[2];
     for (int axis = 0; axis < 2; axis++)
-        moved[axis] = hx_add(b, hx_squeeze(b, hx_slice(b, pairs, 2, axis, 1, 1), 2), regular_taps(call, weight, offsets, axis));
+        moved[axis] =
+            hx_add(b, hx_squeeze(b, hx_slice(b, pairs, 2, axis, 1, 1), 2), regular_taps(call, weight, offsets, axis));
     x = hx_reshape(b, x, HX_SHAPE(batch * groups, channels / groups, hx_dim(x, 2), hx_dim(x, 3)));
     x = sample_at(b, hx_move_axis(b, x, 1, -1), moved[0], moved[1], points);
     if (hx_arg_bool(call, "use_mask", false)) x = hx_mul(b, x, hx_unsqueeze(b, hx_reshape(b, mask, points), -1));
@@ -101,7 +105,8 @@ static void lower_deform_conv(hx_call *call) {
                       hx_reshape(b, hx_move_axis(b, weight, 1, -1), HX_SHAPE(outputs, taps, 1, hx_dim(weight, 1))),
                       hx_arg(call, "bias")};
     hx_attr attr = {.window = {.stride = {1, 1}, .dilation = {1, 1}, .groups = hx_arg_int(call, "groups", 1)}};
-    x = hx_reshape(b, hx_emit(b, HX_OP_CONV, in, 3, &attr), HX_SHAPE(batch, hx_dim(offsets, 2), hx_dim(offsets, 3), outputs));
+    x = hx_reshape(b, hx_emit(b, HX_OP_CONV, in, 3, &attr),
+                   HX_SHAPE(batch, hx_dim(offsets, 2), hx_dim(offsets, 3), outputs));
     hx_yield(call, hx_move_axis(b, x, -1, 1));
 }
 
