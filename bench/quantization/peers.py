@@ -88,7 +88,7 @@ def onnxruntime(folder: Path, precision: str) -> torch.Tensor:
         for batch in load_batches(folder, name, names):
             yield {key: tensor.numpy() for key, tensor in zip(names, batch, strict=True)}
 
-    class Reader(CalibrationDataReader):  # type: ignore[misc]
+    class Reader(CalibrationDataReader):
         remaining = feeds("calibration")
 
         def get_next(self) -> dict[str, Any] | None:

@@ -98,9 +98,9 @@ def test_auto_raises_only_what_it_must_and_its_config_repeats_it(export, tmp_pat
     assert report["sqnr_db"] >= 25
     assert 1 < report["quantization"]["relative_cost"] < 1.5
     assert json.loads(config.read_text())["pin"]
-    chosen = case.program.read_bytes(), case.run()["output_0"]
+    chosen = case.run()["output_0"]
     assert case.compile("--config", config, *data)["sqnr_db"] == report["sqnr_db"]
-    assert (case.run()["output_0"] == chosen[1]).all()
+    assert (case.run()["output_0"] == chosen).all()
 
     assert case.compile("--precision", "auto", *data, "--min-sqnr", -20)["quantization"]["relative_cost"] == 1
     assert case.compile("--precision", "auto", *data, "--min-sqnr", 70)["quantization"]["nodes"]["float"] > 0
@@ -133,15 +133,15 @@ class Converted(nn.Module):
 
     SCALES = (0.03125, 0.0171, 0.0093)
 
-    def __init__(self, dtype):
+    def __init__(self, dtype, relu_zero_point=0):
         import torch.ao.quantization.fx._decomposed
 
         super().__init__()
-        self.dtype = dtype
+        self.dtype, self.relu_zero_point = dtype, relu_zero_point
         self.register_buffer("kernel", torch.randint(-100, 100, (8, 3, 3, 3), dtype=torch.int8))
         self.register_buffer("kernel_scales", torch.linspace(0.001, 0.003, 8))
         self.register_buffer("matrix", torch.randint(-100, 100, (16, 72), dtype=torch.int8))
-        self.register_buffer("bias", torch.zeros(8))
+        self.register_buffer("bias", -16000 * self.SCALES[0] * self.kernel_scales * (torch.arange(8) % 2))
 
     def rounded(self, x, scale, zero_point):
         limits = torch.iinfo(self.dtype)
@@ -152,8 +152,8 @@ class Converted(nn.Module):
         kernel = quantized.dequantize_per_channel(self.kernel, self.kernel_scales, None, 0, -127, 127, torch.int8)
         matrix = quantized.dequantize_per_tensor(self.matrix, 0.0007, 0, -127, 127, torch.int8)
         x = self.rounded(x, self.SCALES[0], 120)
-        x = self.rounded(torch.conv2d(x, kernel, self.bias).relu(), self.SCALES[1], 0)
-        x = self.rounded(torch.max_pool2d(x, 2), self.SCALES[1], 0)
+        x = self.rounded(torch.conv2d(x, kernel, self.bias).relu(), self.SCALES[1], self.relu_zero_point)
+        x = self.rounded(torch.max_pool2d(x, 2), self.SCALES[1], self.relu_zero_point)
         return self.rounded(nn.functional.linear(x.flatten(1), matrix), self.SCALES[2], 131)
 
 
@@ -169,6 +169,9 @@ def test_a_pt2e_model_keeps_its_scales(export, dtype):
 
 
 @needs_emulator
-def test_a_pt2e_model_is_one_npu_graph(export):
-    case = export(Converted(torch.int8), (torch.randn(2, 3, 8, 8),))
-    assert case.check(*NPU, "--require-npu", min_db=35)["npu_partitions"] == 1
+@pytest.mark.parametrize("relu_zero_point", [0, 100])
+def test_a_pt2e_model_is_one_npu_graph(export, relu_zero_point):
+    case = export(Converted(torch.int8, relu_zero_point), (torch.randn(2, 3, 8, 8),))
+    assert case.compile(*NPU, "--require-npu")["npu_partitions"] == 1
+    steps_off = (case.run()["output_0"] - case.expected["output_0"]) / Converted.SCALES[2]
+    assert abs(steps_off).round().max() <= 1

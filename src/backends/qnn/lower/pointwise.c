@@ -66,9 +66,24 @@ hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
     return hx_emit_direct(l, node, TYPES[node->op]);
 }
 
+/* `type` is ElementWiseMaximum or ElementWiseMinimum. A bound at or beyond `end` of the encoding needs no op. */
+static hx_net_tensor *emit_bound(hx_lowering *l, const char *type, hx_net_tensor *x, float bound, int64_t end) {
+    hx_type one = {x->type.dtype, HX_SHAPE(1), x->type.quant};
+    void *stored = hx_net_alloc(l->net, 1, hx_dtype_size(one.dtype));
+    if (!stored) return x;
+    hx_quantize_data(&one, &bound, stored);
+    if (hx_load_int(one.dtype, stored, 0) == end) return x;
+    return hx_net_emit(l->net, type, (hx_net_tensor *[]){x, hx_net_static(l->net, one, stored)}, 2, x->type);
+}
+
 hx_net_tensor *hx_lower_clamp(hx_lowering *l, const hx_node *node) {
-    return emit_clamp(l, hx_operand(l, node->in[0]), node->attr.clamp.lowest, node->attr.clamp.highest,
-                      hx_inner_type(node->out[0]));
+    float lowest = node->attr.clamp.lowest, highest = node->attr.clamp.highest;
+    hx_net_tensor *y = emit_clamp(l, hx_operand(l, node->in[0]), lowest, highest, hx_inner_type(node->out[0]));
+    if (!y->type.quant) return y;
+    /* After a convolution HTP drops the clamp, trusting the encoding to end at the bounds. One from PT2E may not. */
+    int64_t first = 0, last = 0;
+    hx_quant_limits(y->type.quant, &first, &last);
+    return emit_bound(l, "ElementWiseMinimum", emit_bound(l, "ElementWiseMaximum", y, lowest, first), highest, last);
 }
 
 static hx_net_tensor *lower_logic(hx_lowering *l, const hx_node *node) {
