@@ -120,7 +120,7 @@ hx_status hx_plain_index(const hx_plain_call *call) {
     int64_t picks = by_element ? hx_dim(node->in[1], call->attr->index.axis) : hx_count(node->in[1]);
     int64_t run = by_element ? 1 : lanes.inner, compact = 0;
     size_t size = hx_dtype_size(call->dtype);
-    if (scatters) memcpy(call->out[0], call->in[0], hx_count(node->in[0]) * size);
+    if (scatters && call->out[0] != call->in[0]) memcpy(call->out[0], call->in[0], hx_count(node->in[0]) * size);
 
     for (int64_t outer = 0; outer < lanes.outer; outer++) {
         for (int64_t pick = 0; pick < picks; pick++) {

@@ -143,32 +143,60 @@ static void test_residual_blocks_need_two_tensors(void **state) {
     test_check_cpu(t, graph, NULL, CLOSE_DB);
 }
 
-static void test_every_read_sees_the_old_state(void **state) {
-    test_context *t = *state;
-    hx_builder *b = test_build(t);
+static hx_value *random_state(test_context *t, const char *name) {
     hx_type type = {HX_F32, HX_SHAPE(ROWS, COLUMNS)};
-    const char *names[] = {"left", "right", "sum"};
-    hx_value *states[3];
-    void *expected[3], *actual[3];
-    for (int i = 0; i < 3; i++) {
-        expected[i] = test_random_data(t, &type);
+    return hx_add_variable(&t->builder, HX_STATE, name, type, test_random_data(t, &type), NULL);
+}
+
+/* Over a few runs, outputs and state must match the reference's. Destroys the graph, and returns its arena's size. */
+static size_t check_state(test_context *t, hx_graph *graph) {
+    void **expected = HX_NEW(&t->ir.arena, void *, graph->variable_count);
+    void **actual = HX_NEW(&t->ir.arena, void *, graph->variable_count);
+    for (size_t i = 0; i < graph->variable_count; i++) {
+        expected[i] = hx_arena_copy(&t->ir.arena, graph->variables[i].value->data, 1, TENSOR_BYTES);
         actual[i] = hx_arena_copy(&t->ir.arena, expected[i], 1, TENSOR_BYTES);
-        states[i] = hx_add_variable(b, HX_STATE, names[i], type, expected[i], NULL);
     }
-    hx_set_update(b, states[0], states[1]);
-    hx_set_update(b, states[1], states[0]);
-    hx_set_update(b, states[2], hx_add(b, states[2], states[0]));
-    hx_graph *graph = test_finish(t, states[2]);
     hx_cpu_plan *plan = plan_of(t, graph, NULL);
-    for (int run = 0; run < 3; run++) {
-        void **outputs = test_output_buffers(t, graph);
-        EXPECT_OK(t,
-                  hx_reference_run(graph, &(hx_reference_call){.outputs = outputs, .variables = expected}, &t->error));
-        test_expect_outputs(graph, outputs, test_run_plan(t, graph, plan, 2, NULL, actual, NULL), 999);
-        for (int i = 0; i < 3; i++) assert_memory_equal(expected[i], actual[i], TENSOR_BYTES);
+    for (int run = 0; run < 2; run++) {
+        void **inputs = test_random_inputs(t, graph), **outputs = test_output_buffers(t, graph);
+        hx_reference_call call = {.inputs = (const void *const *)inputs, .outputs = outputs, .variables = expected};
+        EXPECT_OK(t, hx_reference_run(graph, &call, &t->error));
+        test_expect_outputs(graph, outputs, test_run_plan(t, graph, plan, 1, inputs, actual, NULL), CLOSE_DB);
+        for (size_t i = 0; i < graph->variable_count; i++) {
+            assert_true(test_sqnr_db(&graph->variables[i].value->type, expected[i], actual[i]) >= CLOSE_DB);
+        }
     }
+    size_t arena_bytes = hx_cpu_arena_bytes(plan, 1);
     hx_cpu_plan_destroy(plan);
     hx_graph_destroy(graph);
+    return arena_bytes;
+}
+
+static void test_every_read_sees_the_old_state(void **state) {
+    test_context *t = *state;
+    const char *names[] = {"first", "second", "third"};
+    for (int trial = 0; trial < 300; trial++) {
+        hx_builder *b = test_build(t);
+        hx_value *values[7];
+        const int64_t states = HX_COUNT(names), count = HX_COUNT(values);
+        for (int64_t i = 0; i < count; i++) {
+            values[i] =
+                i < states ? random_state(t, names[i])
+                           : random_node(t, values[test_random_int(t, 0, i - 1)], values[test_random_int(t, 0, i - 1)]);
+        }
+        for (int64_t i = 0; i < states; i++) hx_set_update(b, values[i], values[test_random_int(t, 0, count - 1)]);
+        check_state(t, test_finish(t, values[test_random_int(t, 0, count - 1)]));
+    }
+}
+
+static void test_cache_is_written_in_place(void **state) {
+    test_context *t = *state;
+    hx_builder *b = test_build(t);
+    hx_value *cache = random_state(t, "cache"), *position = test_input(t, HX_I64, HX_SHAPE(1));
+    hx_value *row = test_input(t, HX_F32, HX_SHAPE(1, COLUMNS));
+    hx_value *updated = hx_emit(b, HX_OP_SCATTER, (hx_value *[]){cache, position, row}, 3, NULL);
+    hx_set_update(b, cache, updated);
+    assert_true(check_state(t, test_finish(t, hx_along(b, HX_OP_SUM, updated, 0))) < TENSOR_BYTES / 4);
 }
 
 typedef struct observations {
@@ -354,6 +382,7 @@ int main(void) {
         TEST(test_views_and_concatenations_copy_nothing),
         TEST(test_residual_blocks_need_two_tensors),
         TEST(test_every_read_sees_the_old_state),
+        TEST(test_cache_is_written_in_place),
         TEST(test_observed_values_are_shown_whole_and_in_order),
         TEST(test_siblings_share_packed_weights),
         TEST(test_planning_survives_exhaustion_and_running_allocates_nothing),

@@ -43,6 +43,9 @@ bool hx_cpu_is_float_node(const hx_node *node) {
 static void plan_whole_node(hx_cpu_planner *planner, const hx_node *node) {
     for (int i = 0; i < node->input_count; i++) hx_cpu_read(planner, node->in[i]);
     for (int i = 0; i < node->output_count; i++) hx_cpu_write(planner, node->out[i]);
+    if (node->op == HX_OP_SCATTER || node->op == HX_OP_SCATTER_ELEMENTS) {
+        hx_cpu_allow_in_place(planner, hx_cpu_slot_of(node->out[0]), hx_cpu_slot_of(node->in[0]));
+    }
     bool is_opaque = node->op == HX_OP_OPAQUE;
     size_t scratch_bytes = hx_cpu_operand_table_bytes(node) + (is_opaque ? 0 : hx_reference_scratch_bytes(node));
     hx_cpu_add_entry(planner,
@@ -132,12 +135,41 @@ static void plan_output(hx_cpu_planner *planner, size_t index) {
     }
 }
 
-/* Variables change last, when nothing can fail any more. An update that is itself a variable is first set aside. */
+/* True if the step that makes the update may overwrite the variable, and is the last to need its old contents. */
+static bool updates_in_place(const hx_cpu_planner *planner, const hx_variable *variable) {
+    const hx_cpu_plan *plan = planner->plan;
+    hx_cpu_slot old = hx_cpu_slot_of(variable->value), update = hx_cpu_root(planner, hx_cpu_slot_of(variable->update));
+    const hx_cpu_place *place = &plan->places.items[update];
+    if (place->home != HX_HOME_ARENA || place->bytes != hx_bytes(variable->value)) return false;
+    for (size_t i = 0; i < plan->graph->variable_count; i++) {
+        const hx_value *other = plan->graph->variables[i].update;
+        if (other && hx_cpu_root(planner, hx_cpu_slot_of(other)) == old) return false;
+    }
+    const hx_cpu_touch *last = NULL;
+    size_t last_position = 0, touches_there = 0;
+    for (const hx_cpu_touch *touch = planner->touches.items; touch < planner->touches.items + planner->touches.count;
+         touch++) {
+        if (hx_cpu_root(planner, touch->slot) != old) continue;
+        size_t position = plan->entries.items[touch->serial].position;
+        if (position < last_position) continue;
+        touches_there = position == last_position ? touches_there + 1 : 1;
+        last_position = position;
+        last = touch;
+    }
+    return touches_there == 1 && last->may_become == update && plan->places.items[last->slot].bytes == place->bytes;
+}
+
+/* The other variables change last. An update that is itself a variable is first set aside. */
 static void plan_updates(hx_cpu_planner *planner) {
     const hx_graph *graph = planner->plan->graph;
-    for (size_t i = 0; i < graph->variable_count; i++) {
+    for (size_t i = 0; i < graph->variable_count && !planner->out_of_memory; i++) {
         const hx_value *update = graph->variables[i].update;
         if (!update || hx_bytes(update) == 0) continue;
+        if (updates_in_place(planner, &graph->variables[i])) {
+            hx_cpu_nest(planner, hx_cpu_root(planner, hx_cpu_slot_of(update)),
+                        hx_cpu_slot_of(graph->variables[i].value), 0);
+            continue;
+        }
         move_to(planner, NULL, graph->node_count + 1);
         hx_cpu_slot from = hx_cpu_read(planner, update);
         if (planner->plan->places.items[hx_cpu_root(planner, from)].home == HX_HOME_VARIABLE) {
@@ -189,8 +221,8 @@ static void plan_graph(hx_cpu_planner *planner) {
     move_to(planner, NULL, graph->node_count + 1);
     for (size_t i = 0; i < graph->output_count; i++) plan_output(planner, i);
     plan_updates(planner);
-    if (!planner->out_of_memory) hx_cpu_lay_out(planner);
     if (!planner->out_of_memory) hx_cpu_pack_weights(planner);
+    if (!planner->out_of_memory) hx_cpu_lay_out(planner);
 }
 
 static hx_status choose_isa(const char *name, const hx_cpu_isa **out_isa, hx_error *error) {

@@ -114,7 +114,7 @@ bool hx_cpu_is_view_node(const hx_node *node);
 /* layout.c: orders the entries, and gives every slot its final place. */
 void hx_cpu_lay_out(hx_cpu_planner *planner);
 
-/* weights.c: makes the packings that were asked for. */
+/* weights.c: makes the packings that were asked for. It may move constants, so it comes before the layout. */
 void hx_cpu_pack_weights(hx_cpu_planner *planner);
 
 #endif

@@ -5,6 +5,7 @@
 #include "backends/cpu/plan.h"
 
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
+#define SMALL_CONSTANT_BYTES 32768
 
 static uint64_t packing_key(const hx_cpu_packing *packing) {
     return hx_hash(packing->layout, packing->layout_size, (uintptr_t)packing->source->data ^ (uintptr_t)packing->pack);
@@ -47,11 +48,40 @@ void hx_cpu_prefer_huge_pages(void *memory, size_t bytes) {
     madvise((char *)memory + skipped, (bytes - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
 }
 
+/* Reading a bias from the mapped file would bring back the weights around it, since pages are mapped in runs. */
+static bool is_worth_moving(const hx_cpu_planner *planner, const hx_value *value) {
+    return hx_is_constant(value) && value->blob && value->blob->mapping && hx_bytes(value) > 0 &&
+           hx_bytes(value) <= SMALL_CONSTANT_BYTES && planner->usages.items[hx_cpu_slot_of(value)].is_read;
+}
+
+/* Returns the end of what it wrote. */
+static char *move_small_constants(hx_cpu_planner *planner, char *next) {
+    const hx_graph *graph = planner->plan->graph;
+    for (size_t i = 0; i < graph->value_count; i++) {
+        const hx_value *value = graph->values[i];
+        if (!is_worth_moving(planner, value)) continue;
+        planner->plan->places.items[hx_cpu_slot_of(value)].data = memcpy(next, value->data, hx_bytes(value));
+        next += hx_round_up(hx_bytes(value), HX_ALIGNMENT);
+    }
+    return next;
+}
+
+static void page_out_constants(const hx_graph *graph) {
+    for (size_t i = 0; i < graph->value_count; i++) {
+        const hx_value *value = graph->values[i];
+        if (hx_is_constant(value)) hx_blob_page_out(value->blob, value->data, hx_bytes(value));
+    }
+}
+
 void hx_cpu_pack_weights(hx_cpu_planner *planner) {
     hx_cpu_plan *plan = planner->plan;
     size_t total = 0;
     for (size_t i = 0; i < planner->weights.count; i++) {
         total += hx_round_up(planner->weights.items[i]->packing.bytes, HX_ALIGNMENT);
+    }
+    for (size_t i = 0; i < plan->graph->value_count; i++) {
+        const hx_value *value = plan->graph->values[i];
+        if (is_worth_moving(planner, value)) total += hx_round_up(hx_bytes(value), HX_ALIGNMENT);
     }
     char *next = plan->weight_memory = hx_alloc(plan->arena.host, total, 1);
     if (!next) {
@@ -59,12 +89,15 @@ void hx_cpu_pack_weights(hx_cpu_planner *planner) {
         return;
     }
     hx_cpu_prefer_huge_pages(next, total);
+    next = move_small_constants(planner, next);
+    page_out_constants(plan->graph);
     for (size_t i = 0; i < planner->weights.count; i++) {
         hx_cpu_weight *weight = planner->weights.items[i];
         const hx_value *source = weight->packing.source;
         weight->packing.pack(weight->packing.layout, source, next);
-        if (source->blob) hx_blob_page_out(source->blob, source->data, hx_bytes(source));
+        hx_blob_page_out(source->blob, source->data, hx_bytes(source));
         plan->places.items[weight->slot].data = weight->packed = next;
         next += hx_round_up(weight->packing.bytes, HX_ALIGNMENT);
     }
+    page_out_constants(plan->graph);
 }
