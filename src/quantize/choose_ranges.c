@@ -139,8 +139,9 @@ hx_status hx_choose_ranges(hx_quantizer *q, hx_error *error) {
     /* With one encoding for reading and writing, what a run leaves alone comes back exactly. */
     for (size_t i = 0; i < graph->variable_count; i++) {
         const hx_variable *state = &graph->variables[i];
-        if (state->update && hx_notes(q, encoding_source(state->update))->channels.count)
-            hx_notes(q, state->value)->encoded_as = encoding_source(state->update);
+        const hx_value *source = state->update ? encoding_source(state->update) : NULL;
+        if (source && source->producer && hx_notes(q, source)->channels.count)
+            hx_notes(q, state->value)->encoded_as = source;
     }
     if (q->options.range_method == HX_RANGE_MINMAX || !has_8_bit_activations(q)) return HX_OK;
     hx_arena arena = {.host = q->arena.host};

@@ -35,11 +35,18 @@ static hx_range natural_bounds(const hx_value *value) {
     return is_unit ? (hx_range){-1, 1} : HX_WHOLE_RANGE;
 }
 
+static bool becomes_result(const encoder *e, const hx_value *value) {
+    const hx_value_notes *notes = hx_notes(e->q, value);
+    while (notes->only_user && hx_rule_for(notes->only_user) == HX_RULE_KEEPS)
+        notes = hx_notes(e->q, notes->only_user->out[0]);
+    return notes->is_result;
+}
+
 static hx_range range_at(const encoder *e, const hx_value *value, hx_form form, int bits) {
     const hx_value_notes *notes = hx_notes(e->q, value);
-    if (notes->encoded_as && notes->encoded_as != value) return range_at(e, notes->encoded_as, form, bits);
+    if (notes->encoded_as) return range_at(e, notes->encoded_as, form, bits);
     hx_range range = bits == 16 ? stretched(hx_full_range(e->q, value, form), HEADROOM_AT_16_BITS)
-                                : stretched(notes->ranges[form], notes->is_result ? HEADROOM_OF_RESULTS : 1);
+                                : stretched(notes->ranges[form], becomes_result(e, value) ? HEADROOM_OF_RESULTS : 1);
     return hx_range_clip(range, natural_bounds(value));
 }
 

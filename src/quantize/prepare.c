@@ -1,4 +1,4 @@
-/* Float rewrites that leave the results as they are, and give each tensor that needs an encoding a value of its own. */
+/* Rewrites of the float graph, into forms that quantize well. */
 #include "quantize/quantizer.h"
 
 /* Multipliers further apart than this lose too many of their 8 bits to a shared scale. */
@@ -57,11 +57,24 @@ static hx_value *prepare_add(hx_builder *b, const hx_node *add) {
     return affine_as_convolution(b, product->producer, add);
 }
 
+/* A half-precision model rounds to its own type after every op, which would keep each of them in float. This gives
+ * the value in float32 without that rounding, which is no coarser than the encodings to come. */
+static hx_value *unrounded(hx_builder *b, hx_value *value) {
+    const hx_node *node = value->producer;
+    if (hx_is_float(value) || !hx_dtype_is_float(value->type.dtype)) return value;
+    if (node && node->op == HX_OP_CAST) return hx_cast(b, unrounded(b, node->in[0]), HX_F32);
+    if (!node || !hx_op_has(node->op, HX_MOVES)) return hx_cast(b, value, HX_F32);
+    hx_value **in = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *in);
+    for (int i = 0; in && i < node->input_count; i++) in[i] = unrounded(b, node->in[i]);
+    return in ? hx_emit(b, node->op, in, node->input_count, &node->attr) : &b->poison;
+}
+
 static bool prepare_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     (void)user;
     if (node->op == HX_OP_OPAQUE || hx_count(node->out[0]) == 0) return false;
     switch (node->op) {
     case HX_OP_ATTENTION: out[0] = hx_expand_op(b, node->op, in, node->input_count, &node->attr); break;
+    case HX_OP_CAST: out[0] = hx_is_float(node->out[0]) ? hx_cast(b, unrounded(b, in[0]), HX_F32) : NULL; break;
     case HX_OP_MATMUL: out[0] = matmul_as_linear(b, node, in); break;
     case HX_OP_MUL: out[0] = affine_as_convolution(b, node, NULL); break;
     case HX_OP_ADD: out[0] = prepare_add(b, node); break;

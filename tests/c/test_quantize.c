@@ -154,6 +154,14 @@ static void each_precision_is_as_accurate_as_its_widths_allow(void **state) {
     EXPECT_ABOVE(sqnr_of(f), 20);
 }
 
+static void a_half_precision_model_is_quantized_throughout(void **state) {
+    fixture *f = *state;
+    hx_value *half = hx_cast(f->b, dense(f, input(f, HX_SHAPE(8, 16)), 16), HX_F16);
+    finish(f, dense(f, hx_cast(f->b, hx_transpose(f->b, half, 0, 1), HX_F32), 8));
+    assert_int_equal(test_count_op(f->quantized, HX_OP_CAST), 2);
+    EXPECT_ABOVE(sqnr_of(f), 33);
+}
+
 static void htp_gets_fixed_and_symmetric_encodings(void **state) {
     fixture *f = *state;
     f->options.precision = HX_PRECISION_W8A16;
@@ -345,6 +353,17 @@ static void a_running_sum_keeps_its_small_steps(void **state) {
     EXPECT_ABOVE(sqnr_of_part(f, 1, 1), 30);
 }
 
+static void two_pieces_of_state_may_swap(void **state) {
+    fixture *f = *state;
+    hx_type type = {HX_F32, HX_SHAPE(2)};
+    hx_value *front = hx_add_variable(f->b, HX_STATE, "front", type, (float[]){1, 2}, NULL);
+    hx_value *back = hx_add_variable(f->b, HX_STATE, "back", type, (float[]){-3, 4}, NULL);
+    hx_set_update(f->b, front, back);
+    hx_set_update(f->b, back, front);
+    finish(f, hx_add(f->b, front, input(f, type.shape)));
+    EXPECT_ABOVE(sqnr_of(f), 35);
+}
+
 static float positions(size_t input_index, int64_t index, float noise) {
     (void)input_index;
     (void)index;
@@ -482,6 +501,7 @@ static void memory_does_not_grow_with_the_samples(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CASE(each_precision_is_as_accurate_as_its_widths_allow),
+        CASE(a_half_precision_model_is_quantized_throughout),
         CASE(htp_gets_fixed_and_symmetric_encodings),
         CASE(masks_do_not_take_over_a_range),
         CASE(a_mask_that_reaches_the_output_stays_infinite),
@@ -497,6 +517,7 @@ int main(void) {
         CASE(channels_of_zero_range),
         CASE(a_cache_survives_and_its_old_rows_do_not_drift),
         CASE(a_running_sum_keeps_its_small_steps),
+        CASE(two_pieces_of_state_may_swap),
         CASE(angles_from_positions_stay_exact),
         CASE(equalizing_saves_narrow_channels_and_keeps_origins),
         CASE(a_norms_outlier_channels_are_smoothed),
