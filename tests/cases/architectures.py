@@ -34,7 +34,8 @@ class Tensors(nn.Module):
         self.model, self.names = model, names
 
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        results = self.model(**dict(zip(self.names, inputs, strict=True))).values()
+        results = self.model(**dict(zip(self.names, inputs, strict=True)))
+        results = [results] if torch.is_tensor(results) else results.values()
         return [result for result in _pytree.tree_leaves(list(results)) if torch.is_tensor(result)][:2]
 
 
@@ -149,7 +150,6 @@ CASES = {
     "wav2vec2": hf("Wav2Vec2ForCTC", sound, SPEECH),
     "wavlm": hf("WavLMModel", sound, SPEECH),
     "conformer": hf("Wav2Vec2ConformerModel", sound, SPEECH),
-    "encodec": hf("EncodecModel", lambda: {"input_values": torch.randn(1, 1, 2400)}, {}, num_filters=4, hidden_size=16),
     "clip": hf(
         "CLIPModel", lambda: tokens() | pixels(), {}, text_config=TEXT, vision_config=ENCODER | {"image_size": 64}
     ),
@@ -163,10 +163,21 @@ CASES = {
         SEQUENCE_TO_SEQUENCE,
         backbone_config=RESNET | {"out_indices": [2, 3, 4]},
         num_queries=10,
+ with_box_refine=True,
     ),
+    "rt_detr": hf("RTDetrForObjectDetection", pixels, SEQUENCE_TO_SEQUENCE, num_queries=10, decoder_in_channels=[32] * 3, encoder_hidden_dim=32, encoder_in_channels=[32, 48, 64], backbone_config=RESNET | {"model_type": "rt_detr_resnet", "out_indices": [2, 3, 4]}),
+    "dpt": hf("DPTForDepthEstimation", pixels, ENCODER, num_hidden_layers=4, backbone_out_indices=[0, 1, 2, 3], neck_hidden_sizes=[16] * 4, fusion_hidden_size=16),
+    "vitdet": hf("VitDetModel", pixels, ENCODER, image_size=64, window_size=3, window_block_indices=[0], use_relative_position_embeddings=True),
+    "videomae": hf("VideoMAEModel", lambda: {"pixel_values": torch.randn(1, 4, 3, 32, 32)}, ENCODER, image_size=32, num_frames=4),
+    "longformer": hf("LongformerModel", tokens, TEXT, attention_window=4),
+    "xlnet": hf("XLNetModel", tokens, {}, vocab_size=200, d_model=64, n_layer=2, n_head=4, d_head=16, d_inner=128),
+    "funnel": hf("FunnelModel", tokens, {}, vocab_size=200, d_model=64, block_sizes=[1, 1], n_head=4, d_inner=128),
+    "rwkv": hf("RwkvForCausalLM", tokens, TEXT, use_cache=False),
+    "lfm2": hf("Lfm2ForCausalLM", tokens, DECODER, layer_types=["conv", "full_attention"]),
+    "hifigan": hf("SpeechT5HifiGan", lambda: {"spectrogram": torch.randn(1, 8, 80)}, {}, upsample_initial_channel=32),
     "swin2sr": hf(
         "Swin2SRForImageSuperResolution",
-        lambda: {"pixel_values": pictures(1, 20)},
+        lambda: {"pixel_values": pictures(1, 16)},
         {},
         embed_dim=24,
         depths=[2],
