@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup demo test test-c test-arm test-threads test-python test-slow bench conformance sanitize aarch64 android lint format resnet50 bench-decode bench-arm bench-quantization clean help
+.PHONY: release setup demo test test-c test-arm test-threads test-python test-slow test-models bench conformance sanitize aarch64 android lint format resnet50 bench-decode bench-arm bench-quantization clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -59,6 +59,12 @@ bench: release ## time the CPU back end against ONNX Runtime and ExecuTorch; BEN
 	@scripts/setup models
 	@cmake --build --preset release --target hexcast_bench
 	@.venv-models/bin/python bench/speed/speed.py $(BENCH_FLAGS)
+
+test-models: release ## the zoo and further architectures against PyTorch, and the cost of compiling
+	@scripts/setup models
+	@for set in zoo architectures; do .venv-models/bin/python tests/cases/$$set.py build/cases/$$set || exit 1; done
+	@.venv-models/bin/python tests/cases/check.py build/hexcast build/cases --min-sqnr 80
+	@.venv-models/bin/python tests/cases/limits.py build/hexcast build/cases/zoo
 
 sanitize: ## build everything in build/sanitize, under ASan and UBSan
 	@scripts/setup build cmocka

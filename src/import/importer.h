@@ -54,6 +54,7 @@ typedef struct hx_importer {
     hx_tensor *poison;
     hx_status first_refusal;
     unsigned notices;
+    bool doubts_shapes; /* the file is known to declare some wrongly from here on */
 } hx_importer;
 
 struct hx_call_state {

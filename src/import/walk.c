@@ -46,13 +46,13 @@ static void place(const hx_importer *importer, const hx_declared *name, hx_tenso
     tensor->is_placed = true;
     tensor->on_cpu = name->on_cpu;
     hx_shape_strides(&tensor->shape, tensor->layout.strides);
-    for (int axis = 0; axis < name->rank; axis++)
+    for (int axis = 0; name->rank == tensor->shape.rank && axis < name->rank; axis++)
         hx_size_value(&importer->symbols, name->strides[axis], &tensor->layout.strides[axis]);
     if (!hx_size_value(&importer->symbols, name->offset, &tensor->layout.offset)) tensor->layout.offset = -1;
 }
 
-static bool fits(hx_importer *importer, const hx_declared *name, const hx_tensor *tensor) {
-    bool same = name->dtype == tensor->dtype && name->rank == tensor->shape.rank;
+static bool has_declared_shape(hx_importer *importer, const hx_declared *name, const hx_tensor *tensor) {
+    bool same = name->rank == tensor->shape.rank;
     for (int axis = 0; same && axis < name->rank; axis++)
         same = hx_size_match(&importer->symbols, name->sizes[axis], tensor->shape.dims[axis]);
     return same;
@@ -62,7 +62,8 @@ void hx_bind(hx_importer *importer, const hx_declared *name, hx_operand operand)
     hx_builder *b = &importer->builder;
     if (!hx_builder_ok(b)) return;
     if (operand.kind == HX_OPERAND_TENSOR) {
-        if (!name->is_tensor || !fits(importer, name, operand.tensor)) {
+        bool as_declared = has_declared_shape(importer, name, operand.tensor);
+        if (!name->is_tensor || name->dtype != operand.tensor->dtype || (!as_declared && !importer->doubts_shapes)) {
             hx_type declared = {name->dtype};
             declared_shape(importer, name, &declared.shape);
             hx_builder_fail(b, HX_BAD_MODEL, "%s comes out as %s, but the file declares %s", name->name,
@@ -136,6 +137,8 @@ static void bind_results(hx_call *call) {
         if (result.kind == HX_OPERAND_MISSING && name->needed)
             hx_refuse(call, "using its result %d is not supported", i);
         if (name->unsupported || (!name->needed && i > 0)) continue;
+        /* Older releases trace an LSTM's final states with an extra axis, which running the graph does not give. */
+        importer->doubts_shapes |= name->rank == 4 && strcmp(node->source->op, "aten.lstm.input") == 0;
         hx_bind(importer, name, result);
         if (result.kind != HX_OPERAND_TENSOR || !hx_ok(call)) continue;
         hx_value *value = hx_tensor_read(call->b, result.tensor);

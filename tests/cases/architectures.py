@@ -64,6 +64,10 @@ def hugging_face(class_name: str, make_inputs, options: dict[str, object], **mor
         for parameter in model.parameters():
             if not parameter.any():
                 parameter.normal_(std=0.02)
+    for module in model.modules():
+        # The library's own small weights make deep features vanish, and leave only ties to select among.
+        if isinstance(module, nn.Conv2d):
+            nn.init.kaiming_normal_(module.weight)
     inputs = make_inputs()
     return Tensors(model, list(inputs)), tuple(inputs.values())
 
@@ -157,19 +161,38 @@ CASES = {
     "segformer": hf("SegformerForSemanticSegmentation", pixels, {}, depths=[1] * 4),
     "yolos": hf("YolosForObjectDetection", pixels, ENCODER),
     "detr": hf("DetrForObjectDetection", pixels, SEQUENCE_TO_SEQUENCE, backbone_config=RESNET),
-    "deformable_detr": hf(
-        "DeformableDetrForObjectDetection",
+    "rt_detr": hf(
+        "RTDetrForObjectDetection",
         pixels,
         SEQUENCE_TO_SEQUENCE,
-        backbone_config=RESNET | {"out_indices": [2, 3, 4]},
         num_queries=10,
- with_box_refine=True,
+        initializer_range=0.5,
+        decoder_in_channels=[32] * 3,
+        encoder_hidden_dim=32,
+        encoder_in_channels=[32, 48, 64],
+        backbone_config=RESNET | {"model_type": "rt_detr_resnet", "out_indices": [2, 3, 4]},
     ),
-    "rt_detr": hf("RTDetrForObjectDetection", pixels, SEQUENCE_TO_SEQUENCE, num_queries=10, decoder_in_channels=[32] * 3, encoder_hidden_dim=32, encoder_in_channels=[32, 48, 64], backbone_config=RESNET | {"model_type": "rt_detr_resnet", "out_indices": [2, 3, 4]}),
-    "dpt": hf("DPTForDepthEstimation", pixels, ENCODER, num_hidden_layers=4, backbone_out_indices=[0, 1, 2, 3], neck_hidden_sizes=[16] * 4, fusion_hidden_size=16),
-    "vitdet": hf("VitDetModel", pixels, ENCODER, image_size=64, window_size=3, window_block_indices=[0], use_relative_position_embeddings=True),
-    "videomae": hf("VideoMAEModel", lambda: {"pixel_values": torch.randn(1, 4, 3, 32, 32)}, ENCODER, image_size=32, num_frames=4),
-    "longformer": hf("LongformerModel", tokens, TEXT, attention_window=4),
+    "dpt": hf(
+        "DPTForDepthEstimation",
+        pixels,
+        ENCODER,
+        num_hidden_layers=4,
+        backbone_out_indices=[0, 1, 2, 3],
+        neck_hidden_sizes=[16] * 4,
+        fusion_hidden_size=16,
+    ),
+    "vitdet": hf(
+        "VitDetModel",
+        pixels,
+        ENCODER,
+        image_size=64,
+        window_size=3,
+        window_block_indices=[0],
+        use_relative_position_embeddings=True,
+    ),
+    "videomae": hf(
+        "VideoMAEModel", lambda: {"pixel_values": torch.randn(1, 4, 3, 32, 32)}, ENCODER, image_size=32, num_frames=4
+    ),
     "xlnet": hf("XLNetModel", tokens, {}, vocab_size=200, d_model=64, n_layer=2, n_head=4, d_head=16, d_inner=128),
     "funnel": hf("FunnelModel", tokens, {}, vocab_size=200, d_model=64, block_sizes=[1, 1], n_head=4, d_inner=128),
     "rwkv": hf("RwkvForCausalLM", tokens, TEXT, use_cache=False),

@@ -34,7 +34,7 @@ def case(tmp_path):
 
 
 def repack(model, edit=lambda name, data: data, method=zipfile.ZIP_STORED):
-    """Rewrites each entry, with zip64 headers and no alignment. An entry that `edit` makes None is left out."""
+    """Rewrites each entry, without alignment. An entry that `edit` makes None is left out."""
     with zipfile.ZipFile(io.BytesIO(model.read_bytes())) as old, zipfile.ZipFile(model, "w", method) as new:
         for name in old.namelist():
             if (data := edit(name, old.read(name))) is not None:
@@ -74,6 +74,22 @@ def test_repacked_archive(case, method, monkeypatch):
 
 def test_cuda_tag_is_no_obstacle(case):
     repack(case.model, replacing(b'"type": "cpu", "index": null', b'"type": "cuda", "index": 0'))
+    case.check()
+
+
+def test_lstm_state_that_older_releases_declare_with_an_extra_axis(export):
+    def add_axis(name, data):
+        if not name.endswith("model.json"):
+            return data
+        program = json.loads(data)
+        graph = program["graph_module"]["graph"]
+        for output in graph["outputs"][1:]:
+            for key in ("sizes", "strides"):
+                graph["tensor_values"][output["as_tensor"]["name"]][key].insert(1, {"as_int": 1})
+        return json.dumps(program)
+
+    case = export(nn.LSTM(3, 4), (torch.randn(2, 5, 3),))
+    repack(case.model, add_axis)
     case.check()
 
 

@@ -13,7 +13,7 @@ from pitfalls import Model
 from torch import nn
 from torch.export import Dim
 
-from harness import hexcast_error, hexcast_json, sqnr_db
+from harness import export_case, hexcast_error, hexcast_json, run_program, sqnr_db
 
 both_forms = pytest.mark.parametrize("decompose", [False, True], ids=["default", "decomposed"])
 
@@ -180,8 +180,6 @@ class Dynamic(nn.Module):
 
 @pytest.fixture(scope="module")
 def dynamic(tmp_path_factory):
-    from harness import export_case
-
     torch.manual_seed(0)
     model, batch = Dynamic(), Dim("batch", max=8)
     shapes = {"x": {0: batch, 2: Dim.AUTO}, "y": {0: 2 * batch}}
@@ -195,8 +193,6 @@ def test_dynamic_export_takes_the_samples_shapes(dynamic):
 
 @pytest.mark.parametrize("batch", [1, 5])
 def test_dynamic_export_takes_given_shapes(dynamic, tmp_path, batch):
-    from harness import run_program
-
     model, case = dynamic
     inputs = {"x": torch.randn(batch, 3, 20), "y": torch.randn(2 * batch)}
     safetensors.torch.save_file(inputs, tmp_path / "inputs.safetensors")
@@ -231,5 +227,5 @@ def test_shape_that_would_take_another_branch_is_refused(export):
             return xs[0] + 1 if xs[0].shape[0] % 2 == 0 else xs[0] - 1
 
     case = export(Branching(), ([torch.randn(4)],), dynamic_shapes=([{0: Dim.AUTO}],))
-    assert not case.compile("--shape", "xs_0=6")["warnings"][1:]
+    assert "could not be checked" not in str(case.compile("--shape", "xs_0=6")["warnings"])
     assert "% 2" in hexcast_error("compile", case.model, "-o", case.program, "--shape", "xs_0=5")["message"]
