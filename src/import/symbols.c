@@ -105,7 +105,8 @@ static double look_up(parser *p, const char *name) {
 static void read_word(parser *p, const char *ends, char name[MAX_NAME]) {
     size_t length = strlen(name);
     for (; *p->next && !strchr(ends, *p->next) && length + 1 < MAX_NAME; p->next++)
-        if (*p->next != '\'') name[length++] = isalnum((unsigned char)*p->next) ? (char)tolower(*p->next) : '_';
+        if (*p->next != '\'')
+            name[length++] = isalnum((unsigned char)*p->next) ? (char)tolower((unsigned char)*p->next) : '_';
     name[length] = '\0';
 }
 

@@ -112,6 +112,18 @@ static void load(hx_importer *importer, hx_weight *weight) {
     }
 }
 
+static void view_cover(hx_importer *importer, hx_weight *weight) {
+    const hx_weight *cover = weight->cover;
+    while (cover->cover) cover = cover->cover;
+    weight->tensor =
+        hx_view_strided(&importer->builder, cover->tensor, weight->stored->type.shape, &weight->stored->layout);
+    if (importer->builder.status == HX_UNSUPPORTED)
+        hx_error_set(&importer->error, HX_UNSUPPORTED,
+                     "%s and %s share memory that the model writes, and neither contains the other. Clone one of them "
+                     "before export",
+                     weight->name, cover->name);
+}
+
 void hx_bind_weights(hx_importer *importer, hx_weights *weights) {
     hx_builder *b = &importer->builder;
     for (size_t i = 0; i < weights->all.count; i++) {
@@ -126,9 +138,7 @@ void hx_bind_weights(hx_importer *importer, hx_weights *weights) {
         if (!is_weight(exported->inputs[i].kind) || input->kind != HX_ARGUMENT_VALUE) continue;
         hx_weight *weight = hx_table_get_text(&weights->by_name, exported->inputs[i].target);
         if (!weight->needed) continue;
-        if (!weight->tensor)
-            weight->tensor =
-                hx_view_strided(b, weight->cover->tensor, weight->stored->type.shape, &weight->stored->layout);
+        if (!weight->tensor) view_cover(importer, weight);
         hx_bind(importer, input->value, (hx_operand){HX_OPERAND_TENSOR, weight->tensor});
     }
 }

@@ -150,6 +150,14 @@ def test_attention_broadcasts_and_groups(export):
     export(body, (q, k, v, torch.rand(2, 1, 1, 5, 7) > 0.3)).check()
 
 
+def test_windows(export):
+    def body(x):
+        windows = torch.hann_window(8), torch.hamming_window(8, False, 0.6, 0.3), torch.blackman_window(8)
+        return [x * window for window in (*windows, torch.hamming_window(1))]
+
+    export(body, (torch.randn(8),)).check()
+
+
 def test_advanced_indexing(export):
     def body(x, i, j):
         y = x.clone()

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 from pitfalls import Model
 
-from harness import hexcast_json, run_program, sqnr_db
+from harness import hexcast_error, hexcast_json, run_program, sqnr_db
 
 both_forms = pytest.mark.parametrize("decompose", [False, True], ids=["default", "decomposed"])
 
@@ -155,6 +155,12 @@ def test_buffers_that_overlap_see_each_others_writes(export):
         return Model(body, row=whole[1], whole=whole, same=whole.view(3, 4), column=whole[:, 2])
 
     check_calls(export, make_model, [[torch.randn(4)] for _ in range(3)])
+
+
+def test_written_buffers_that_overlap_in_part_are_refused(export):
+    whole = torch.zeros(4)
+    case = export(Model(lambda m, x: m.left.add_(x) + m.right, left=whole[:3], right=whole[1:]), (torch.ones(3),))
+    assert "share memory" in hexcast_error("compile", case.model, "-o", case.program)["message"]
 
 
 def test_position_from_the_data_indexes_a_cache(export):

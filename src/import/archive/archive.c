@@ -36,8 +36,9 @@ static const char *describe_foreign_bytes(hx_span bytes) {
     if (bytes.size > 2 && bytes.data[0] == 0x80 && bytes.data[1] >= 2 && bytes.data[1] <= 5)
         return "a pickle, such as a state dict written by torch.save";
     /* A protobuf message that opens with a small ir_version, and goes on to another of ModelProto's fields. */
+    static const uint8_t onnx_fields[] = {0x12, 0x1a, 0x22, 0x28, 0x32, 0x3a, 0x42};
     if (bytes.size > 3 && bytes.data[0] == 0x08 && bytes.data[1] < 32 &&
-        memchr("\x12\x1a\x22\x28\x32\x3a\x42", bytes.data[2], 7))
+        memchr(onnx_fields, bytes.data[2], sizeof onnx_fields))
         return "an ONNX model";
     return "a file of some other kind";
 }

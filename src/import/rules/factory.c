@@ -122,6 +122,24 @@ static void eye(hx_call *call) {
     hx_yield(call, hx_cast(b, diagonal, read_dtype(call)));
 }
 
+enum { HANN, HAMMING, BLACKMAN };
+
+static void cosine_window(hx_call *call) {
+    static const double terms[][3] = {[HANN] = {0.5, 0.5}, [HAMMING] = {0.54, 0.46}, [BLACKMAN] = {0.42, 0.5, 0.08}};
+    const double *term = terms[call->variant];
+    double level = hx_arg_real(call, "alpha", term[0]), swing = hx_arg_real(call, "beta", term[1]);
+    int64_t length = hx_arg_int(call, "window_length", 0);
+    double period = (double)length - !hx_arg_bool(call, "periodic", true);
+    hx_dtype dtype = read_dtype(call);
+    void *data = NULL;
+    hx_value *window = hx_new_constant(call->b, (hx_type){dtype, HX_SHAPE(length)}, &data);
+    for (int64_t i = 0; data && i < length; i++) {
+        double angle = 2 * M_PI * (double)i / period;
+        hx_store_real(dtype, data, (size_t)i, length == 1 ? 1 : level - swing * cos(angle) + term[2] * cos(2 * angle));
+    }
+    hx_yield(call, window);
+}
+
 const hx_rule hx_factory_rules[] = {
     {"zeros", constant, 0},
     {"zeros_like", constant, 0},
@@ -147,5 +165,8 @@ const hx_rule hx_factory_rules[] = {
     {"linspace", linspace, EVENLY},
     {"logspace", linspace, AS_POWERS},
     {"eye", eye},
+    {"hann_window", cosine_window, HANN},
+    {"hamming_window", cosine_window, HAMMING},
+    {"blackman_window", cosine_window, BLACKMAN},
     {0},
 };

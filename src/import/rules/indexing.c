@@ -49,14 +49,12 @@ static selection select_axes(hx_call *call, hx_values given, int rank) {
     }
     if (s.count == 0) hx_refuse(call, "it has no index");
     if (last - s.first + 1 != s.count) s.first = 0;
-    for (int axis = 0, indexed = 0, other = 0; axis < rank; axis++) {
-        if (s.indices[axis]) {
-            s.order[s.first + indexed++] = axis;
-        } else {
-            s.order[other < s.first ? other : other + s.count] = axis;
-            other++;
-        }
-    }
+    int placed = 0;
+    for (int axis = 0; axis < s.first; axis++) s.order[placed++] = axis;
+    for (int axis = 0; axis < rank; axis++)
+        if (s.indices[axis]) s.order[placed++] = axis;
+    for (int axis = 0; axis < rank; axis++)
+        if (!s.indices[axis] && axis >= s.first) s.order[placed++] = axis;
     return s;
 }
 

@@ -174,9 +174,11 @@ static void pixel_shuffle(hx_call *call) {
     hx_value *x = hx_arg(call, "self");
     bool to_space = call->variant == TO_SPACE;
     int64_t factor = hx_arg_int(call, to_space ? "upscale_factor" : "downscale_factor", 1);
-    if (hx_rank(x) < 3 || factor < 1 || factor > INT16_MAX) hx_refuse(call, "its input or factor is out of range");
-    if (!hx_ok(call)) return;
     hx_shape shape = x->type.shape;
+    if (shape.rank < 3 || shape.rank > HX_MAX_RANK || factor < 1 || factor > INT16_MAX) {
+        hx_refuse(call, "its input or factor is out of range");
+        return;
+    }
     int64_t *dims = &shape.dims[shape.rank - 3], batch = hx_shape_span(&shape, 0, shape.rank - 3);
     if (to_space) {
         dims[0] /= factor * factor;

@@ -151,8 +151,10 @@ static void trailing_norm(hx_call *call) {
     double epsilon = hx_arg_real(call, "eps", is_rms ? rms_epsilon : 1e-5);
     int first = hx_rank(x) - hx_arg_shape(call, "normalized_shape").rank;
     hx_arg_irrelevant(call, "cudnn_enable");
-    if (first < 0 || first == hx_rank(x)) hx_refuse(call, "its normalized shape does not fit its input");
-    if (!hx_ok(call)) return;
+    if (first < 0 || first >= hx_rank(x)) {
+        hx_refuse(call, "its normalized shape does not fit its input");
+        return;
+    }
 
     hx_shape merged = x->type.shape;
     int64_t length = merged.dims[first] = hx_shape_span(&merged, first, merged.rank);
