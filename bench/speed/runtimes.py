@@ -19,8 +19,8 @@ class Input(ctypes.Structure):
     _fields_ = (("data", ctypes.c_void_p), ("bytes", ctypes.c_size_t))
 
 
-class Output(Input):
-    _fields_ = (("length", ctypes.c_int64),)
+class Output(ctypes.Structure):
+    _fields_ = (*Input._fields_, ("length", ctypes.c_int64))
 
 
 class SessionOptions(ctypes.Structure):

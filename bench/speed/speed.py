@@ -60,7 +60,7 @@ def prepare(name: str, precision: str, args: argparse.Namespace) -> Case:
     if not (folder / "model.pt2").exists():
         subprocess.run([sys.executable, ZOO_SCRIPT, args.cases, name], check=True, stdout=sys.stderr)
     if not facts_file.exists():
-        convert = [sys.executable, Path(__file__).with_name("peers.py"), folder, precision, stem]
+        convert: list[str | Path] = [sys.executable, Path(__file__).with_name("peers.py"), folder, precision, stem]
         subprocess.run(convert, check=True, stdout=sys.stderr)
     facts = json.loads(facts_file.read_text())
 

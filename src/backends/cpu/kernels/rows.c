@@ -18,7 +18,8 @@ typedef struct score_row {
 
 HX_INLINE score_row row_at(const hx_softmax_rows *rows, int64_t row) {
     const float *mask = rows->mask.data ? rows->mask.data + row * rows->mask.stride : NULL;
-    return (score_row){rows->in.data + row * rows->in.stride, mask, rows->out.data + row * rows->out.stride, rows->scale};
+    return (score_row){rows->in.data + row * rows->in.stride, mask, rows->out.data + row * rows->out.stride,
+                       rows->scale};
 }
 
 /* Lanes beyond the row are -inf. */
@@ -71,7 +72,8 @@ void HX_FOR_ISA(hx_softmax)(const hx_softmax_rows *given) {
                 continue;
             }
             float *out = row_at(&rows, first + i).out;
-            hx_floats factor = hx_splat(rows.takes_log ? 1 : 1 / sums[i]), shift = hx_splat(rows.takes_log ? -logf(sums[i]) : 0);
+            hx_floats factor = hx_splat(rows.takes_log ? 1 : 1 / sums[i]),
+                      shift = hx_splat(rows.takes_log ? -logf(sums[i]) : 0);
             FOR_EACH_VECTOR(count) hx_store_up_to(out + at, hx_fma(hx_load_up_to(out + at, left), factor, shift), left);
         }
     }

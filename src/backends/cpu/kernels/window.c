@@ -82,14 +82,14 @@ HX_INLINE void slide_tile(const hx_window_row *row, hx_window_op op, int kernel,
     }
 }
 
+HX_INLINE unsigned first_bits(int64_t count) { return count <= 0 ? 0 : count >= 32 ? ~0U : (1U << count) - 1; }
+
 /* Needs a whole vector of channels: the last vector overlaps the one before it. */
 HX_INLINE void slide_tiles(const hx_window_row *given, hx_window_op op, int kernel, int stride) {
     const hx_window_row row = *given;
-    const int span = (TILE_PIXELS - 1) * stride + kernel;
     for (int64_t pixel = 0; pixel < row.out.rows; pixel += TILE_PIXELS) {
         int64_t start = pixel * stride - row.pad_before;
-        int64_t first = HX_MIN(HX_MAX(-start, 0), span), end = HX_MIN(HX_MAX(row.width - start, first), span);
-        unsigned inside = (1U << end) - (1U << first);
+        unsigned inside = first_bits(row.width - start) & ~first_bits(-start);
         for (int64_t channel = 0; channel < row.out.columns; channel += HX_LANES) {
             slide_tile(&row, op, kernel, stride, pixel, HX_MIN(channel, row.out.columns - HX_LANES), inside);
         }

@@ -61,7 +61,8 @@ void hx_cpu_find_epilogue(const hx_cpu_planner *planner, const hx_value *source,
     };
     for (const hx_value *chain = source; epilogue->link_count < HX_MAX_LINKS;) {
         const hx_node *node = hx_cpu_only_user(planner, chain);
-        bool is_reshape = node && node->op == HX_OP_RESHAPE && hx_cpu_is_float_node(node);
+        if (!node) return;
+        bool is_reshape = node->op == HX_OP_RESHAPE && hx_cpu_is_float_node(node);
         if (!is_reshape && !(continues_chain(node, chain) && add_to_epilogue(planner, epilogue, ending, node, chain)))
             return;
         chain = node->out[0];
