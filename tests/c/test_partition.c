@@ -1,7 +1,6 @@
 /* Grouping nodes into partitions and putting the graph together again, with no QNN involved. */
 #include "support/support.h"
 
-
 #include "partition/placement.h"
 
 enum { WIDTH = 4 };

@@ -182,7 +182,8 @@ static void a_dsp_restart_restores_contexts_votes_and_buffers(void **state) {
 static void qnn_in_this_process_does_not_disturb_compiling(void **state) {
     rig *r = *state;
     test_context *t = &r->t;
-    assert_non_null(dlopen(hx_arena_printf(&t->ir.arena, "%s/" HX_QNN_LIBRARY, getenv("WRAPPED_QNN")), RTLD_NOW | RTLD_GLOBAL));
+    assert_non_null(
+        dlopen(hx_arena_printf(&t->ir.arena, "%s/" HX_QNN_LIBRARY, getenv("WRAPPED_QNN")), RTLD_NOW | RTLD_GLOBAL));
     EXPECT_OK(t, load(r, &r->npu));
     run(r);
     hx_graph *graph = build_layer(t);

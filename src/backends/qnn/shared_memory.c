@@ -43,7 +43,8 @@ void *hx_shared_allocate(hx_shared_memory *memory, size_t bytes) {
     if (!added) return NULL;
     added->bytes = bytes;
     added->is_mapped = bytes > 0 && bytes <= INT_MAX && has_rpc(memory);
-    added->data = added->is_mapped ? memory->rpc.allocate(SYSTEM_HEAP, CACHED, (int)bytes) : hx_alloc(memory->host, bytes, 1);
+    added->data =
+        added->is_mapped ? memory->rpc.allocate(SYSTEM_HEAP, CACHED, (int)bytes) : hx_alloc(memory->host, bytes, 1);
     if (!added->data) {
         hx_free(memory->host, added);
         return NULL;
@@ -89,7 +90,8 @@ static qnn_handle handle_for(const hx_shared_memory *memory, buffer *shared, qnn
     if (shared->registration_count == MOST_TENSORS_IN_A_BUFFER) return NULL;
 
     qnn_htp_memory place = {QNN_HTP_SHARED_BUFFER, shared->bytes, memory->rpc.descriptor(shared->data), offset};
-    qnn_memory described = {tensor->rank, tensor->dims, .dtype = tensor->dtype, .kind = QNN_MEMORY_OF_HTP, .htp = &place};
+    qnn_memory described = {tensor->rank, tensor->dims, .dtype = tensor->dtype, .kind = QNN_MEMORY_OF_HTP,
+                            .htp = &place};
     qnn_handle handle = NULL;
     hx_error error;
     if (hx_qnn_check(memory->qnn->api->memory_register(context, &described, 1, &handle), "share a buffer", &error)) {

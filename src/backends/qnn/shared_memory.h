@@ -5,7 +5,8 @@
 
 #include "backends/qnn/context.h"
 
-/* Start one with its host, and with `qnn` on a device. Without that, or without FastRPC, buffers are ordinary memory. */
+/* Start one with its host, and with `qnn` on a device. Without that, or without FastRPC, buffers are ordinary memory.
+ */
 typedef struct hx_shared_memory {
     const hx_host *host;
     const hx_qnn *qnn;
