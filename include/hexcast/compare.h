@@ -39,6 +39,7 @@ typedef struct hx_compare_options {
     void *metric_user;
 
     const char *csv_path, *dot_path, *html_path, *dump_path; /* each optional */
+    hx_strings op_bodies;                                    /* as they were given when compiling */
 } hx_compare_options;
 
 /* An output that misses its threshold is no failure: ask the report. */

@@ -90,6 +90,8 @@ typedef struct hx_compile_options {
     const char *weights_path; /* a tensor file whose contents replace the model's weights of the same names */
     hx_strings trainable;     /* patterns for parameter names; with any, the methods are `forward` and `train` */
     hx_loss loss;
+
+    hx_strings op_bodies; /* each "NAMESPACE::OP=BODY.pt2": an exported graph that computes a custom op */
 } hx_compile_options;
 
 /* What a compile or an inspection found. */
@@ -101,8 +103,9 @@ HX_API hx_status hx_compile(const hx_compile_options *options, hx_report **out_r
 typedef struct hx_inspect_options {
     size_t size;
     const hx_host *host;
-    hx_strings shapes; /* as for compiling */
-    bool graph_text;   /* add each method's IR in text form */
+    hx_strings shapes;    /* as for compiling */
+    bool graph_text;      /* add each method's IR in text form */
+    hx_strings op_bodies; /* as for compiling */
 } hx_inspect_options;
 
 /* Describes a .pt2 or a program. Needs no QNN library. */

@@ -258,7 +258,8 @@ hx_status hx_compare(const hx_compare_options *options, hx_report **out_report, 
                                      .images = d.options.images,
                                      .input_paths = d.options.input_paths,
                                      .min_sqnr = d.options.min_sqnr,
-                                     .weights_path = d.options.weights_path};
+                                     .weights_path = d.options.weights_path,
+                                     .op_bodies = d.options.op_bodies};
     hx_error cause;
     hx_status status = hx_compilation_start(&d.c, &as_compile, &d.host, &cause);
     if (status == HX_OK) status = compare(&d, out_report, &cause);

@@ -131,8 +131,12 @@ hx_status hx_inspect(const char *path, const hx_inspect_options *given, hx_repor
     hx_inspect_options options;
     HX_TRY(hx_options_copy(&options, sizeof options, given, error));
     const hx_model model = {.size = sizeof model, .path = path}, *models[] = {&model};
-    hx_compile_options as_compile = {
-        .size = sizeof as_compile, .host = options.host, .models = models, .model_count = 1, .shapes = options.shapes};
+    hx_compile_options as_compile = {.size = sizeof as_compile,
+                                     .host = options.host,
+                                     .models = models,
+                                     .model_count = 1,
+                                     .shapes = options.shapes,
+                                     .op_bodies = options.op_bodies};
     hx_compilation c;
     hx_host host;
     hx_error cause;

@@ -179,6 +179,7 @@ static hx_status import_method(hx_compilation *c, const planner *p, const method
     hx_blob *file;
     HX_TRY(hx_blob_map_file(c->host, plan->model->path, &file, error));
     hx_import_options options = {.shapes = shapes, .shape_count = choose_shapes(p, plan, shapes), .survey = survey};
+    options.op_bodies = c->options.op_bodies;
     choose_mode(c, &options);
     hx_status status = hx_import(&c->module.ir, file, plan->model->path, &options, &work->imported, error);
     hx_blob_release(file);

@@ -43,7 +43,9 @@ static hx_dtype torch_dtype(hx_operand operand) {
     return operand.kind == HX_OPERAND_TENSOR ? operand.tensor->dtype : operand.number.dtype;
 }
 
-hx_dtype hx_arg_torch_dtype(const hx_call *call, const char *name) { return torch_dtype(resolve(call, find(call, name))); }
+hx_dtype hx_arg_torch_dtype(const hx_call *call, const char *name) {
+    return torch_dtype(resolve(call, find(call, name)));
+}
 
 void hx_arg_irrelevant(hx_call *call, const char *name) { consume(call, name); }
 
@@ -70,13 +72,17 @@ static hx_value *as_own_value(hx_call *call, const char *name, hx_operand operan
     return as_value(call, name, operand, hx_computed_dtype(torch_dtype(operand)));
 }
 
-hx_value *hx_arg(hx_call *call, const char *name) { return as_own_value(call, name, resolve(call, consume(call, name))); }
+hx_value *hx_arg(hx_call *call, const char *name) {
+    return as_own_value(call, name, resolve(call, consume(call, name)));
+}
 
 hx_value *hx_arg_as(hx_call *call, const char *name, hx_dtype dtype) {
     return as_value(call, name, resolve(call, consume(call, name)), dtype);
 }
 
-hx_value *hx_arg_optional(hx_call *call, const char *name) { return hx_has_arg(call, name) ? hx_arg(call, name) : NULL; }
+hx_value *hx_arg_optional(hx_call *call, const char *name) {
+    return hx_has_arg(call, name) ? hx_arg(call, name) : NULL;
+}
 
 static hx_tensor *as_tensor(hx_call *call, const char *name, hx_operand operand) {
     if (operand.kind == HX_OPERAND_TENSOR) return operand.tensor;
@@ -84,7 +90,9 @@ static hx_tensor *as_tensor(hx_call *call, const char *name, hx_operand operand)
     return call->state->importer->poison;
 }
 
-hx_tensor *hx_arg_tensor(hx_call *call, const char *name) { return as_tensor(call, name, resolve(call, consume(call, name))); }
+hx_tensor *hx_arg_tensor(hx_call *call, const char *name) {
+    return as_tensor(call, name, resolve(call, consume(call, name)));
+}
 
 static hx_number as_number(hx_call *call, const char *name, hx_operand operand) {
     if (operand.kind == HX_OPERAND_NUMBER) return operand.number;
@@ -153,7 +161,8 @@ hx_reals hx_arg_reals(hx_call *call, const char *name) {
     hx_argument_list list = consume_list(call, name);
     hx_reals reals = {hx_call_alloc(call, (size_t)list.count, sizeof(double))};
     for (; reals.items && reals.count < list.count; reals.count++)
-        reals.items[reals.count] = known_real(call, name, as_number(call, name, resolve(call, &list.items[reals.count])));
+        reals.items[reals.count] =
+            known_real(call, name, as_number(call, name, resolve(call, &list.items[reals.count])));
     return reals;
 }
 
@@ -236,7 +245,9 @@ hx_dtype hx_promoted(const hx_call *call, const char *const *names) {
         for (int i = 0; i < list.count; i++) {
             hx_operand operand = resolve(call, &list.items[i]);
             if (operand.kind == HX_OPERAND_MISSING) continue;
-            int standing = operand.kind == HX_OPERAND_NUMBER ? NUMBERS : operand.tensor->shape.rank ? WITH_AXES : WITHOUT_AXES;
+            int standing = operand.kind == HX_OPERAND_NUMBER ? NUMBERS
+                           : operand.tensor->shape.rank      ? WITH_AXES
+                                                             : WITHOUT_AXES;
             best[standing] = hx_promote_types(best[standing], torch_dtype(operand));
         }
     }

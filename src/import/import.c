@@ -147,8 +147,8 @@ static hx_status finish(hx_importer *importer, bool survey, hx_error *error) {
     return flag_unused_inputs(arena, out, error);
 }
 
-static hx_status import_archive(hx_ir *ir, hx_archive *archive, const hx_import_options *options, hx_imported *out,
-                                hx_error *error) {
+hx_status hx_import_archive(hx_ir *ir, hx_archive *archive, const hx_import_options *options,
+                            const hx_definitions *definitions, hx_imported *out, hx_error *error) {
     hx_weights weights;
     HX_TRY(hx_find_weights(archive, &weights, error));
     HX_TRY(hx_choose_weights(&archive->exported, &weights, options, error));
@@ -158,7 +158,7 @@ static hx_status import_archive(hx_ir *ir, hx_archive *archive, const hx_import_
                              .method.output_tree = archive->exported.output_tree,
                              .torch_version = archive->exported.torch_version,
                              .parameter_count = hx_count_parameters(&weights)};
-        importer = (hx_importer){.archive = archive, .options = options, .out = out};
+        importer = (hx_importer){.archive = archive, .options = options, .definitions = definitions, .out = out};
         hx_builder_init(&importer.builder, ir, &importer.error);
         build(&importer, &weights, options);
         if (!hx_builder_ok(&importer.builder) || !hx_discover_state(&importer, &weights)) break;
@@ -168,17 +168,28 @@ static hx_status import_archive(hx_ir *ir, hx_archive *archive, const hx_import_
     return hx_copy_sample(archive, &ir->arena, out, error);
 }
 
-hx_status hx_import(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options, hx_imported *out,
-                    hx_error *error) {
-    *out = (hx_imported){0};
+static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options,
+                             const hx_definitions *definitions, hx_imported *out, hx_error *error) {
     hx_archive archive;
     hx_status status = hx_archive_open(file, &ir->arena, &archive, error);
     uint64_t source_hash = status == HX_OK ? hx_hash(file->data, file->size, 0) : 0;
     hx_blob_page_out(file, file->data, file->size);
-    if (status == HX_OK) status = import_archive(ir, &archive, options ? options : &(hx_import_options){0}, out, error);
+    if (status == HX_OK) status = hx_import_archive(ir, &archive, options, definitions, out, error);
     hx_archive_close(&archive);
     out->method.source_hash = source_hash;
     if (status != HX_OK) hx_error_prefix(error, "%s", path);
+    return status;
+}
+
+hx_status hx_import(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options, hx_imported *out,
+                    hx_error *error) {
+    static const hx_import_options defaults;
+    *out = (hx_imported){0};
+    if (!options) options = &defaults;
+    hx_definitions definitions;
+    hx_status status = hx_open_definitions(ir, options->op_bodies, &definitions, error);
+    if (status == HX_OK) status = import_file(ir, file, path, options, &definitions, out, error);
+    hx_close_definitions(&definitions);
     return status;
 }
 

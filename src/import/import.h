@@ -26,6 +26,7 @@ typedef struct hx_import_options {
     hx_strings trainable;          /* patterns for the names of the parameters that are not to be constants */
     const hx_graph *trained;       /* optional: the training graph, whose state is state here too */
     const hx_tensor_file *weights; /* optional: contents that replace the model's, by name */
+    hx_strings op_bodies;          /* each "NAMESPACE::OP=BODY.pt2" */
 } hx_import_options;
 
 typedef struct hx_refusal {

@@ -38,6 +38,20 @@ typedef struct hx_weights {
     hx_table by_name;
 } hx_weights;
 
+/* An op that the user defines by an exported graph. */
+typedef struct hx_definition {
+    const char *op; /* "my_ops.mul3", with or without an overload */
+    const char *path;
+    hx_blob *file;
+    hx_archive archive;
+    bool is_used;
+} hx_definition;
+
+typedef struct hx_definitions {
+    hx_definition *items;
+    size_t count;
+} hx_definitions;
+
 /* Warnings that are given once, however many nodes deserve them. */
 enum hx_notice { HX_NOTICE_FLOAT64 = 1, HX_NOTICE_ASSERTION = 2, HX_NOTICE_STATISTICS = 4 };
 
@@ -46,6 +60,7 @@ typedef struct hx_importer {
     hx_error error; /* the builder's */
     const hx_archive *archive;
     const hx_import_options *options;
+    const hx_definitions *definitions;
     hx_imported *out;
     hx_table rules;
     hx_symbols symbols;
@@ -64,6 +79,21 @@ struct hx_call_state {
     hx_operand *results;
     int yielded;
 };
+
+/* import.c */
+
+hx_status hx_import_archive(hx_ir *ir, hx_archive *archive, const hx_import_options *options,
+                            const hx_definitions *definitions, hx_imported *out, hx_error *error);
+
+/* definitions.c */
+
+/* Close them after a failure too. */
+hx_status hx_open_definitions(hx_ir *ir, hx_strings texts, hx_definitions *out, hx_error *error);
+void hx_close_definitions(hx_definitions *definitions);
+/* NULL if the user has not defined the op. */
+const hx_rule *hx_find_definition(const hx_importer *importer, const char *op);
+/* Adds a sentence with the node's arguments to the builder's failure. */
+void hx_append_call(hx_importer *importer, const hx_exported_node *node);
 
 /* walk.c */
 
@@ -86,8 +116,8 @@ typedef enum hx_derivation { HX_AS_WRITTEN, HX_IN_PLACE, HX_COPYING } hx_derivat
 void hx_index_rules(hx_importer *importer);
 /* NULL if there is none. */
 const hx_rule *hx_find_rule(const hx_importer *importer, const char *op, hx_derivation *out_derivation);
-/* Why a node without a rule cannot be compiled, and what to do instead. */
-const char *hx_explain_missing_rule(const hx_importer *importer, const hx_exported_node *node);
+/* Fails the builder, saying why a node without a rule cannot be compiled, and what to do instead. */
+void hx_refuse_without_rule(hx_importer *importer, const hx_exported_node *node);
 
 /* results.c */
 

@@ -71,7 +71,8 @@ static bool matches_any(const char *const *patterns, const char *op) {
     return *patterns != NULL;
 }
 
-const char *hx_explain_missing_rule(const hx_importer *importer, const hx_exported_node *node) {
+/* NULL for a custom op. */
+static const char *explain_missing_rule(const hx_importer *importer, const hx_exported_node *node) {
     static const char *const loops[] = {"higher_order.while_loop*", "higher_order.*scan", "higher_order.map*", NULL};
     static const char *const random[] = {"aten.rand*",
                                          "aten.bernoulli*",
@@ -85,13 +86,28 @@ const char *hx_explain_missing_rule(const hx_importer *importer, const hx_export
                                          "aten.log_normal*",
                                          NULL};
     static const char *const own[] = {"aten.*", "prims.*", "higher_order.*", "torch.*", NULL};
-const char *op = node->source->op;
+    const char *op = node->source->op;
     if (matches_any(loops, op))
         return "loops in the graph are not supported. Write a Python loop of fixed length, which export unrolls, or "
                "export one step and call it from your own loop";
     if (matches_any(random, op))
         return "random numbers are not supported. Call model.eval() before export, or pass the noise in as an input";
     if (has_unknown_size(importer, node)) return HX_DATA_DEPENDENT_SHAPE;
-    if (matches_any(own, op)) return "hexcast has no rule for this op. Saving program.run_decompositions() may replace it with ops that have one";
-    return "hexcast has no rule for this custom op. Export the model with the op written in PyTorch's own ops";
+    if (matches_any(own, op))
+        return "hexcast has no rule for this op. Saving program.run_decompositions() may replace it with ops that have "
+               "one";
+    return NULL;
+}
+
+void hx_refuse_without_rule(hx_importer *importer, const hx_exported_node *node) {
+    const char *reason = explain_missing_rule(importer, node), *op = node->source->op;
+    hx_builder_fail(&importer->builder, HX_UNSUPPORTED, "%s", reason ? reason : "this custom op has no definition");
+    if (reason) return;
+    hx_append_call(importer, node);
+    int space = (int)strcspn(op, ".");
+    const char *name = op + space + (op[space] == '.');
+    hx_error_append(
+        &importer->error,
+        ". Export a module that computes it from the same arguments, and pass --define-op %.*s::%.*s=BODY.pt2", space,
+        op, (int)strcspn(name, "."), name);
 }

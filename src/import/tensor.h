@@ -23,7 +23,7 @@ typedef struct hx_tensor {
     hx_value *indices; /* of a GATHER */
     bool may_repeat;   /* an element of the root can appear twice */
     hx_value *value;
-    size_t version; /* a root's counts writes; a view's is the root's when `value` was made */
+    size_t version;           /* a root's counts writes; a view's is the root's when `value` was made */
     struct hx_tensor *toward; /* scratch: the next view on a path from the root */
 } hx_tensor;
 

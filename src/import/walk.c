@@ -209,13 +209,14 @@ static void visit(hx_importer *importer, const hx_exported_node *node) {
     if (!HX_PUSH(&b->ir->arena, &importer->out->nodes, node->source)) hx_builder_fail_memory(b);
     hx_set_source(b, node->source);
     hx_derivation derivation = HX_AS_WRITTEN;
-    const hx_rule *rule = hx_find_rule(importer, node->source->op, &derivation);
+    const hx_rule *rule = hx_find_definition(importer, node->source->op);
+    if (!rule) rule = hx_find_rule(importer, node->source->op, &derivation);
     const char *unsupported = unsupported_result(node);
     bool skipped = lacks_operand(importer, node->inputs);
     if (unsupported)
         hx_builder_fail(b, HX_UNSUPPORTED, "%s tensors are not supported", unsupported);
     else if (!rule)
-        hx_builder_fail(b, HX_UNSUPPORTED, "%s", hx_explain_missing_rule(importer, node));
+        hx_refuse_without_rule(importer, node);
     else if (!skipped)
         call_rule(importer, node, rule, derivation);
 

@@ -100,6 +100,7 @@ static hx_status compare_command(cli_context *cli, hx_error *error) {
     options.model_path = settings->operands.items[0];
     options.program_path = settings->operands.items[1];
     options.weights_path = settings->weights;
+    options.op_bodies = settings->compile.op_bodies;
     options.threads = settings->threads;
     options.qnn_dir = settings->qnn_dir;
     options.images = &settings->images;

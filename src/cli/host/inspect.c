@@ -5,6 +5,7 @@ static hx_status inspect_command(cli_context *cli, hx_error *error) {
     hx_inspect_options options = {.size = sizeof options,
                                   .host = &cli->host,
                                   .shapes = settings->compile.shapes,
+                                  .op_bodies = settings->compile.op_bodies,
                                   .graph_text = settings->graph_text};
     hx_report *report;
     HX_TRY(hx_inspect(settings->operands.items[0], &options, &report, error));

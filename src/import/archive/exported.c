@@ -191,6 +191,7 @@ static hx_exported_port *read_ports(scope *s, json_object *signature, const char
                  {"gradient_to_parameter", "", HX_PORT_USER},
                  {"gradient_to_user_input", "", HX_PORT_USER},
                  {"token", "", HX_PORT_TOKEN},
+                 {"constant_input", "name", HX_PORT_FIXED},
                  {"parameter", "parameter_name", HX_PORT_PARAMETER},
                  {"buffer", "buffer_name", HX_PORT_BUFFER},
                  {"tensor_constant", "tensor_constant_name", HX_PORT_CONSTANT},

@@ -79,7 +79,8 @@ typedef enum hx_port_kind {
     HX_PORT_UPDATED_WEIGHT, /* an output: the new contents of a buffer or parameter */
     HX_PORT_UPDATED_INPUT,
     HX_PORT_TOKEN, /* an empty tensor, which keeps ops with side effects in order */
-    HX_PORT_OTHER  /* a custom object or a fixed argument */
+    HX_PORT_FIXED, /* an argument that is no tensor, and that export has fixed */
+    HX_PORT_OTHER  /* a custom object */
 } hx_port_kind;
 
 /* The part that one of the graph's inputs or outputs plays. */

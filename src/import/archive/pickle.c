@@ -129,7 +129,8 @@ static void push_text(machine *m, uint64_t size) {
 
 static void push_name(machine *m, bool from_stack) {
     const char *first = from_stack ? pop(m)->text : take_line(m), *second = from_stack ? pop(m)->text : take_line(m);
-    const char *name = hx_arena_printf(m->arena, "%.200s.%.200s", from_stack ? second : first, from_stack ? first : second);
+    const char *name =
+        hx_arena_printf(m->arena, "%.200s.%.200s", from_stack ? second : first, from_stack ? first : second);
     if (require(m, name != NULL, HX_NO_MEMORY)) push_new(m, (hx_pickled){HX_PICKLED_NAME, .text = name});
 }
 

@@ -1,4 +1,5 @@
-/* Reads a Python pickle as data. Nothing is imported or called: a call is kept as a record of its callee and arguments. */
+/* Reads a Python pickle as data. Nothing is imported or called: a call is kept as a record of its callee and arguments.
+ */
 #ifndef HX_IMPORT_ARCHIVE_PICKLE_H
 #define HX_IMPORT_ARCHIVE_PICKLE_H
 

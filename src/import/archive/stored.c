@@ -20,7 +20,8 @@ void hx_stored_check(hx_stored *stored) {
         valid = stride >= 0 && !__builtin_mul_overflow(stride, shape->dims[axis] - 1, &reach) &&
                 !__builtin_add_overflow(last, reach, &last);
     }
-    if (stored->storage->size == 0) stored->problem = HX_NO_DATA_PROBLEM;
+    if (stored->storage->size == 0)
+        stored->problem = HX_NO_DATA_PROBLEM;
     else if (!valid || (uint64_t)last >= stored->storage->size / hx_dtype_size(stored->type.dtype))
         stored->problem = "reaches beyond its data: the file is corrupt";
 }
@@ -174,7 +175,8 @@ static hx_status collect(saved_reader *reader, const hx_pickled *object, const c
         return hx_fail(reader->error, HX_BAD_FILE, "a pickle is nested too deeply");
     if (is_tensor(object)) return add_tensor(reader, object, name);
     for (size_t i = 0; i < object->items.count; i++)
-        HX_TRY(collect(reader, object->items.items[i], object->keys.count ? object->keys.items[i]->text : "", depth + 1));
+        HX_TRY(
+            collect(reader, object->items.items[i], object->keys.count ? object->keys.items[i]->text : "", depth + 1));
     /* A named tuple has its fields in its arguments, and a data class in its state. */
     const hx_pickled *fields = object->state ? object->state : object->arguments;
     if (object->kind != HX_PICKLED_CALL || object->items.count > 0) return HX_OK;

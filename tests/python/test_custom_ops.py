@@ -1,0 +1,120 @@
+"""--define-op: custom ops computed by exported bodies."""
+
+import runpy
+
+import pytest
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from harness import NPU, ROOT, hexcast_error, hexcast_json, needs_emulator
+
+example = runpy.run_path(str(ROOT / "examples" / "custom_op" / "export.py"))
+
+
+def mixed(xs, gain, power, axes, mode):
+    total = (xs[0] - xs[1] * gain) ** power
+    return total, total.sum(axes) if mode == "sum" else total.mean(axes)
+
+
+@torch.library.custom_op("tests::mix", mutates_args=())
+def mix(xs: list[Tensor], gain: float, power: int, axes: list[int], mode: str) -> tuple[Tensor, Tensor]:
+    return mixed(xs, gain, power, axes, mode)
+
+
+mix.register_fake(mixed)
+
+
+@torch.library.custom_op("tests::accumulate", mutates_args=["total"])
+def accumulate(total: Tensor, x: Tensor) -> None:
+    total += x
+
+
+class MixBody(nn.Module):
+    def forward(self, xs, gain, power, axes, mode):
+        return mixed(xs, gain, power, axes, mode)
+
+
+def pair(*shape, dtype=torch.float32):
+    return [torch.randn(shape, dtype=dtype), torch.randn(shape, dtype=dtype)]
+
+
+@pytest.fixture
+def define(tmp_path):
+    def save(op, body, *arguments, **options):
+        path = tmp_path / f"body{len(list(tmp_path.glob('body*')))}.pt2"
+        torch.export.save(torch.export.export(body, arguments, **options), path)
+        return "--define-op", f"{op}={path}"
+
+    return save
+
+
+@needs_emulator
+@pytest.mark.parametrize(("precision", "min_db"), [("fp16", 50), ("w8a8", 25)])
+def test_mul3_on_the_npu(export, define, precision, min_db):
+    x = torch.randn(1, 32, 28, 28)
+    case, body = export(example["Model"](), (x,)), define("my_ops::mul3", example["Mul3Body"](), x)
+    calibration = ("--calib", case.inputs) if precision == "w8a8" else ()
+    case.check(*NPU, "--require-npu", "--precision", precision, *calibration, *body, min_db=min_db)
+
+
+def test_inspect_compare_and_training_see_the_body(export, define):
+    x = torch.randn(1, 32, 2, 2)
+    case, body = export(example["Model"](), (x,)), define("my_ops::mul3", example["Mul3Body"](), x)
+    assert hexcast_json("inspect", case.model)["unsupported"]
+    assert not hexcast_json("inspect", case.model, *body)["unsupported"]
+    case.check(*body)
+    comparison = hexcast_json("compare", case.model, case.program, *body)
+    assert comparison["first_bad"] is None
+    assert "my_ops.mul3.default" in [node["op"] for node in comparison["nodes"]]
+    assert case.compile(*body, "--train", "conv.*", "--loss", "mse")["trainable"]
+
+
+def test_each_call_takes_the_body_with_its_arguments(export, define):
+    def model(a, b):
+        first, sums = mix([a, b], 0.5, 2, [0, 2], "sum")
+        return sums, *mix([first[:2], b[:2]], 0.5, 2, [0, 2], "sum"), *mix([b, a], 0.5, 3, [1], "mean")
+
+    rows = {0: Dim("rows")}
+    shapes = ([rows, rows], None, None, [None, None], None)
+    summing = define("tests::mix", MixBody(), pair(5, 4, 2), 0.5, 2, [0, 2], "sum", dynamic_shapes=shapes)
+    averaging = define("tests::mix", MixBody(), pair(3, 4, 2), 0.5, 3, [1], "mean")
+    export(model, pair(3, 4, 2)).check(*averaging, *summing)
+
+
+def test_body_for_other_arguments_is_refused(export, define):
+    case = export(lambda a, b: mix([a, b], 0.5, 2, [0], "sum"), pair(3, 2))
+    for arguments, words in [
+        ((pair(3, 2), 0.25, 2, [0], "sum"), "other arguments"),
+        ((pair(3, 2), 0.5, 2, [1], "sum"), "other arguments"),
+        ((pair(3, 2), 0.5, 2, [0], "mean"), "other arguments"),
+        ((pair(3, 2, dtype=torch.float64), 0.5, 2, [0], "sum"), "other arguments"),
+        ((pair(4, 2), 0.5, 2, [0], "sum"), "fixed size 4"),
+    ]:
+        body = define("tests::mix", MixBody(), *arguments)
+        message = hexcast_error("compile", case.model, "-o", case.program, *body)["message"]
+        assert words in message
+        assert "(xs=[float32[3,2], float32[3,2]], gain=0.5, power=2, axes=[0], mode='sum')" in message
+    assert "--define-op tests::mix=BODY.pt2" in hexcast_error("compile", case.model, "-o", case.program)["message"]
+    error = hexcast_error("compile", case.model, "-o", case.program, "--define-op", "mix", status=None)
+    assert "NAMESPACE::OP=BODY.pt2" in error["message"]
+
+
+def test_op_that_writes_its_argument(export, define):
+    class Body(nn.Module):
+        def forward(self, total, x):
+            total += x
+
+    class Swapped(nn.Module):
+        def forward(self, x, total):
+            total += x
+
+    def model(x):
+        y = x * 2
+        accumulate(y[0], x[1])
+        return y
+
+    case = export(model, (torch.randn(2, 3),))
+    case.check(*define("tests::accumulate", Body(), *pair(3)))
+    swapped = define("tests::accumulate", Swapped(), *pair(3))
+    assert "in order" in hexcast_error("compile", case.model, "-o", case.program, *swapped)["message"]
