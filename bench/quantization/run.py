@@ -7,7 +7,6 @@ import argparse
 import json
 import math
 import multiprocessing
-import os
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -53,6 +52,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 @dataclass
+class Usage:
+    cpu_seconds: float
+    peak_mb: float
+
+
+@dataclass
 class Bench:
     hexcast: Path
     data: Path
@@ -71,18 +76,17 @@ class Bench:
             save_file({"output_0": in_own_process(peers.PEERS[peer], self.folder(name), precision)}, path)
         return load_file(path)["output_0"]
 
-    def command(self, *arguments: str | Path) -> tuple[Any, Any]:
-        """Runs hexcast on one thread, and returns its report and its resource usage."""
-        with subprocess.Popen(
-            [self.hexcast, *arguments, "--json", "--threads", "1"], stdout=subprocess.PIPE
-        ) as process:
-            report = json.load(process.stdout) if process.stdout else {}
-            usage = os.wait4(process.pid, 0)[2]
+    def command(self, *arguments: str | Path) -> tuple[Any, Usage]:
+        """Runs hexcast on one thread, under GNU time: a direct child would inherit this process's peak memory."""
+        usage = self.data / "usage.txt"
+        timed = ["/usr/bin/time", "-q", "-f", "%U %S %M", "-o", usage, self.hexcast, *arguments, "--threads", "1"]
+        report = json.loads(subprocess.run([*map(str, timed), "--json"], stdout=subprocess.PIPE, check=False).stdout)
         if "error" in report:
             raise RuntimeError(report["error"]["message"])
-        return report, usage
+        user, system, peak_kb = map(float, usage.read_text().split())
+        return report, Usage(user + system, peak_kb / 1024)
 
-    def compile(self, name: str, calibration: Path, *flags: str) -> tuple[Any, Any]:
+    def compile(self, name: str, calibration: Path, *flags: str) -> tuple[Any, Usage]:
         model, program = self.folder(name) / "model.pt2", self.data / "program.hxp"
         return self.command("compile", model, "-o", program, "--calib", calibration, *flags)
 
@@ -179,19 +183,17 @@ def speed_table(bench: Bench) -> None:
         images = bench.data / "images.safetensors"
         save_file({"pixel_values": corpora.photograph_crops("calibration", count)}, images)
         usage = bench.compile("resnet-50", images, "--precision", "w8a8", "--range-method", "minmax", "--no-verify")[1]
-        ours, theirs = (
-            usage.ru_utime + usage.ru_stime,
-            in_own_process(peers.executorch_seconds, bench.folder("resnet-50"), images),
-        )
+        ours = usage.cpu_seconds
+        theirs = in_own_process(peers.executorch_seconds, bench.folder("resnet-50"), images)
         return [
             str(count),
             f"{ours:.1f} s",
-            f"{usage.ru_maxrss / 1024:.0f} MB",
+            f"{usage.peak_mb:.0f} MB",
             f"{theirs:.1f} s",
             f"{theirs / ours:.1f}x",
         ]
 
-    print_table(["Images", "hexcast", "Peak memory", "ExecuTorch", "Ratio"], map(row, [10, 100]))
+    print_table(["Images", "hexcast", "Peak memory", "ExecuTorch", "Ratio"], map(row, [40, 100]))
 
 
 TABLES = {
