@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup demo test test-c test-arm test-threads test-python test-slow test-models bench conformance sanitize aarch64 android lint format resnet50 bench-decode bench-arm bench-quantization clean help
+.PHONY: release setup demo test test-c test-arm test-threads test-python test-slow test-models bench conformance sanitize aarch64 android lint format resnet50 bench-training bench-decode bench-arm bench-quantization clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -82,6 +82,12 @@ android: ## the same for Android, in build/android; needs ANDROID_NDK_HOME
 bench-quantization: setup release ## measure quantized accuracy against ExecuTorch and ONNX Runtime; takes half an hour
 	@scripts/setup models corpora
 	@.venv-models/bin/python bench/quantization/run.py $(BENCH_FLAGS)
+
+bench-training: release ## check whole models' gradients, and race PyTorch at training a CNN and LoRA adapters
+	@scripts/setup models demo
+	@.venv-models/bin/python tests/cases/gradients.py build/hexcast
+	@.venv-models/bin/python examples/fashion_mnist/learn.py $(BENCH_FLAGS)
+	@.venv-models/bin/python examples/lora/lora.py
 
 bench-decode: release ## measure one-row decoding against the memory's bandwidth
 	@cmake --build --preset release --target bench_decode && build/bench_decode

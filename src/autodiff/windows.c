@@ -138,6 +138,19 @@ static hx_value *operand_gradient(hx_builder *b, const hx_node *node, const slid
     return hx_emit(b, mirrors || was_transposed ? HX_OP_CONV : HX_OP_CONV_TRANSPOSE, in, 2, &attr);
 }
 
+/* All the taps of each window, side by side along the channels. */
+static hx_value *gather_patches(hx_builder *b, const sliding *s, hx_value *padded) {
+    for (int axis = s->axes - 1; axis >= 0; axis--) {
+        hx_value **parts = (hx_value **)hx_builder_scratch(b, s->kernel[axis], sizeof *parts);
+        if (!parts) break;
+        for (int64_t k = 0; k < s->kernel[axis]; k++)
+            parts[k] = hx_slice(b, padded, axis + 1, k * s->window->dilation[axis], s->anchors->dims[axis + 1],
+                                s->window->stride[axis]);
+        padded = hx_concat(b, parts, (int)s->kernel[axis], -1);
+    }
+    return padded;
+}
+
 /* Sums, over all positions, the products of an anchor's channels with those under each tap. The result is
  * [anchor channels, taps..., pixel channels / groups]. */
 static hx_value *correlate(hx_builder *b, const sliding *s, hx_value *at_anchors, hx_value *at_pixels) {
@@ -146,19 +159,21 @@ static hx_value *correlate(hx_builder *b, const sliding *s, hx_value *at_anchors
     hx_shape filters = {s->axes + 2, {outer * groups}};
     for (int i = 0; i < s->axes; i++) filters.dims[i + 1] = s->kernel[i];
     filters.dims[s->axes + 1] = inner;
-    hx_value **parts = (hx_value **)hx_builder_scratch(b, s->taps, sizeof *parts);
-    if (!parts) return &b->poison;
-
-    bool is_depthwise = inner == 1 && groups > 1;
     hx_value *padded = pad_pixels(b, s, at_pixels, 0);
     hx_value *rows = hx_reshape(b, at_anchors, HX_SHAPE(positions, groups, outer));
-    for (int64_t tap = 0; tap < s->taps; tap++) {
-        parts[tap] = hx_reshape(b, take_tap(b, s, padded, tap), HX_SHAPE(positions, groups, inner));
-        if (is_depthwise) parts[tap] = hx_along(b, HX_OP_SUM, hx_mul(b, rows, parts[tap]), 0);
+    if (inner > 1 || groups == 1) {
+        hx_value *patches = hx_reshape(b, gather_patches(b, s, padded), HX_SHAPE(positions, s->taps, groups, inner));
+        patches = hx_reshape(b, hx_move_axis(b, patches, 2, 0), HX_SHAPE(groups, positions, s->taps * inner));
+        return hx_reshape(b, hx_matmul(b, hx_transpose(b, rows, 0, 1), patches, true, false), filters);
     }
-    if (is_depthwise) return hx_reshape(b, hx_move_axis(b, hx_concat(b, parts, (int)s->taps, 0), 0, -1), filters);
-    hx_value *patches = hx_transpose(b, hx_concat(b, parts, (int)s->taps, 2), 0, 1);
-    return hx_reshape(b, hx_matmul(b, hx_transpose(b, rows, 0, 1), patches, true, false), filters);
+    /* A depthwise convolution's products would be too thin. */
+    hx_value **sums = (hx_value **)hx_builder_scratch(b, s->taps, sizeof *sums);
+    if (!sums) return &b->poison;
+    for (int64_t tap = 0; tap < s->taps; tap++) {
+        hx_value *under_tap = hx_reshape(b, take_tap(b, s, padded, tap), HX_SHAPE(positions, groups, 1));
+        sums[tap] = hx_along(b, HX_OP_SUM, hx_mul(b, rows, under_tap), 0);
+    }
+    return hx_reshape(b, hx_move_axis(b, hx_concat(b, sums, (int)s->taps, 0), 0, -1), filters);
 }
 
 hx_value *hx_conv_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {

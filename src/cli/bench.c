@@ -1,8 +1,6 @@
 /* Times one call of a method. Every call starts from the same state, which is restored outside the timing. */
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/hash.h"
 #include "base/number.h"
@@ -43,18 +41,6 @@ static hx_status time_call(cli_model *model, double *out_ms, hx_error *error) {
     return status;
 }
 
-/* Not getrusage, whose peak carries over from the process that started this one. */
-static double peak_rss_mb(void) {
-    static const char key[] = "VmHWM:";
-    double kilobytes = 0;
-    FILE *status = fopen("/proc/self/status", "r");
-    if (!status) return 0;
-    for (char line[256]; fgets(line, sizeof line, status);)
-        if (strncmp(line, key, strlen(key)) == 0) kilobytes = strtod(line + strlen(key), NULL);
-    fclose(status);
-    return kilobytes / 1024;
-}
-
 static int compare_times(const void *a, const void *b) {
     double first = *(const double *)a, second = *(const double *)b;
     return (first > second) - (first < second);
@@ -76,7 +62,7 @@ static hx_status measure(cli_context *cli, cli_model *model, timing *out, hx_err
         double elapsed_ms;
         HX_TRY(hx_progress(&cli->host, "Timing", times.count, asked, error));
         HX_TRY(time_call(model, &elapsed_ms, error));
-        if (times.count + 1 == least) out->peak_rss_mb = peak_rss_mb(); /* before the list of times adds to it */
+        if (times.count + 1 == least) out->peak_rss_mb = cli_peak_rss_mb(); /* before the list of times adds to it */
         if (!HX_PUSH(&cli->arena, &times, elapsed_ms)) return hx_fail_memory(error);
     } while (times.count < least || (times.count < most && hx_now_ms() < end_ms));
 

@@ -1,5 +1,9 @@
 #include "cli/model.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
 #include "cli/selection.h"
 #include "runtime/program.h"
 #include "tensorio/batching.h"
@@ -108,4 +112,16 @@ hx_status cli_model_call(cli_model *model, hx_error *error) {
 
 const char *cli_engine_phrase(hx_engine engine) {
     return engine == HX_ENGINE_CPU ? "the CPU" : engine == HX_ENGINE_EMULATOR ? "the HTP emulator" : "the NPU";
+}
+
+/* Not getrusage, whose peak carries over from the process that started this one. */
+double cli_peak_rss_mb(void) {
+    static const char key[] = "VmHWM:";
+    double kilobytes = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    if (!status) return 0;
+    for (char line[256]; fgets(line, sizeof line, status);)
+        if (strncmp(line, key, strlen(key)) == 0) kilobytes = strtod(line + strlen(key), NULL);
+    fclose(status);
+    return kilobytes / 1024;
 }

@@ -29,6 +29,7 @@ void cli_model_close(cli_model *model);
 hx_status cli_model_reset_state(cli_model *model, hx_error *error);
 hx_status cli_model_call(cli_model *model, hx_error *error);
 
+double cli_peak_rss_mb(void);
 /* The engine, to follow "on" in a sentence. */
 const char *cli_engine_phrase(hx_engine engine);
 

@@ -14,12 +14,12 @@ typedef struct joiner {
     HX_LIST(hx_port) ports;
 } joiner;
 
-static bool expand_where_trained(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+static bool reform_where_trained(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     bool *trained = ((joiner *)user)->trained, depends = false;
     for (int i = 0; i < node->input_count; i++)
         depends |= node->in[i]->role == HX_PARAMETER || trained[node->in[i]->id];
     trained[node->out[0]->id] = depends;
-    if (depends && hx_differentiates_expanded(node->op)) out[0] = hx_expand_for_gradient(b, node, in);
+    if (depends) out[0] = hx_form_for_gradient(b, node, in);
     return out[0] != NULL;
 }
 
@@ -141,7 +141,7 @@ hx_status hx_stage_differentiate(hx_compilation *c, size_t index, hx_error *erro
     if (!j.trained || !samples) return hx_fail_memory(error);
 
     hx_graph *joint;
-    hx_rewriter rewriter = {.node = expand_where_trained, .finish = add_loss_and_gradients, .user = &j};
+    hx_rewriter rewriter = {.node = reform_where_trained, .finish = add_loss_and_gradients, .user = &j};
     HX_TRY(hx_rewrite(method->graph, &rewriter, &joint, error));
     hx_graph_replace(&work->imported.method.graph, joint); /* it is what the program is checked against */
     hx_graph_replace(&method->graph, NULL);

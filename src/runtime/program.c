@@ -87,7 +87,6 @@ static hx_status prepare(hx_program *program, const char *qnn_dir, hx_error *err
 }
 
 static hx_status create(const hx_host *application_host, hx_program **out_program, hx_error *error) {
-    if (!out_program) return hx_fail(error, HX_BAD_ARGUMENT, "out_program is NULL");
     *out_program = NULL;
     hx_host host;
     HX_TRY(hx_host_copy(&host, application_host, error));
@@ -140,7 +139,8 @@ static hx_status open_file(const hx_host *host, const whereabouts *from, hx_blob
 static hx_status load(const whereabouts *from, const hx_load_options *given, hx_program **out_program,
                       hx_error *error) {
     hx_load_options options;
-    if (out_program) *out_program = NULL;
+    if (!out_program) return hx_fail(error, HX_BAD_ARGUMENT, "out_program is NULL");
+    *out_program = NULL;
     HX_TRY(hx_options_copy(&options, sizeof options, given, error));
     HX_TRY(create(options.host, out_program, error));
     hx_program *program = *out_program;

@@ -74,6 +74,7 @@ LAYERS = {
     "transposed": (lambda x, w, b: F.conv_transpose2d(x, w, b, (2, 3), (1, 0), (1, 2), 2), IMAGE, (4, 3, 3, 2), (6,)),
     "max_pool": (lambda x: F.max_pool2d(coarse(x), 2), IMAGE),
     "max_pool_overlapping": (lambda x: F.max_pool2d(coarse(x), 3, 2, 1, ceil_mode=True), IMAGE),
+    "max_pool_of_relu": (lambda x: F.max_pool2d(F.relu6(coarse(4 * x)), 2), IMAGE),
     "max_pool3d": (lambda x: F.max_pool3d(x, 2, 1, dilation=(1, 2, 1)), VOLUME),
     "avg_pool": (lambda x: F.avg_pool2d(x, 3, 2, 1) + F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), IMAGE),
     **{

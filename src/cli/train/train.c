@@ -102,7 +102,7 @@ static void write_result(const cli_training *training, const progress *run) {
         else
             hx_buffer_printf(out, "  step %-7" PRId64 " loss %.5g\n", entry->step, entry->loss);
     }
-    if (as_json) hx_buffer_printf(out, "]");
+    if (as_json) hx_buffer_printf(out, "],\"peak_rss_mb\":%.1f", cli_peak_rss_mb());
     if (training->settings->eval) {
         write_evaluation(out, as_json, "before", &run->before);
         write_evaluation(out, as_json, "after", &run->after);

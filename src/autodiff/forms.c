@@ -1,4 +1,5 @@
-/* Attention and grid sampling are differentiated in their written-out forms, whose intermediates the gradient needs. */
+/* Forms that a node takes before it is differentiated. Attention and grid sampling are written out, since their
+ * gradients need the intermediates. */
 #include "autodiff/rules.h"
 
 /* Along one axis: the positions that a sample reads, as floats inside the axis, and their weights. */
@@ -73,9 +74,19 @@ static hx_value *expand_grid_sample(hx_builder *b, const hx_attr *attr, hx_value
     return blend(b, pixels, image, along, 0, batch);
 }
 
-bool hx_differentiates_expanded(hx_op op) { return op == HX_OP_ATTENTION || op == HX_OP_GRID_SAMPLE; }
+/* A clamp gives the same results and gradients after a max pool as before it, on fewer elements. */
+static hx_value *clamp_after_pooling(hx_builder *b, const hx_node *node, hx_value *x) {
+    const hx_node *clamp = hx_made_by(x, HX_OP_CLAMP);
+    if (!clamp || node->in[0]->use_count > 1 || node->output_count > 1) return NULL;
+    return hx_emit(b, HX_OP_CLAMP, (hx_value *[]){hx_emit(b, HX_OP_MAX_POOL, clamp->in, 1, &node->attr)}, 1,
+                   &clamp->attr);
+}
 
-hx_value *hx_expand_for_gradient(hx_builder *b, const hx_node *node, hx_value *const *in) {
-    if (node->op == HX_OP_GRID_SAMPLE) return expand_grid_sample(b, &node->attr, in[0], in[1]);
-    return hx_expand_op(b, node->op, in, node->input_count, &node->attr);
+hx_value *hx_form_for_gradient(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    switch (node->op) {
+    case HX_OP_GRID_SAMPLE: return expand_grid_sample(b, &node->attr, in[0], in[1]);
+    case HX_OP_ATTENTION: return hx_expand_op(b, node->op, in, node->input_count, &node->attr);
+    case HX_OP_MAX_POOL: return clamp_after_pooling(b, node, in[0]);
+    default: return NULL;
+    }
 }
