@@ -72,47 +72,39 @@ static void choose_taps(capture *run) {
 }
 
 /* Tapping changes what QNN can fuse, and so the numbers. */
-static hx_status compare_with_untapped(capture *run, hx_session *untapped, hx_output *outputs, bool reset,
-                                       hx_error *error) {
-    hx_comparison *comparison = run->comparison;
+static void compare_with_untapped(capture *run, const hx_output *untapped) {
     const hx_graph *graph = run->tap.method->graph;
-    if (reset) hx_session_reset_state(untapped);
-    HX_TRY(hx_session_run(untapped, comparison->method, run->tap.inputs, graph->input_count, outputs,
-                          graph->output_count, error));
     for (size_t i = 0; i < graph->output_count; i++) {
         hx_sqnr sqnr = {0};
-        hx_sqnr_add(&sqnr, graph->outputs[i]->type.dtype, outputs[i].data, run->tap.outputs[i].data,
+        hx_sqnr_add(&sqnr, graph->outputs[i]->type.dtype, untapped[i].data, run->tap.outputs[i].data,
                     hx_count(graph->outputs[i]));
-        comparison->tap_db = fmin(comparison->tap_db, hx_sqnr_db(&sqnr));
+        run->comparison->tap_db = fmin(run->comparison->tap_db, hx_sqnr_db(&sqnr));
     }
-    return HX_OK;
 }
 
-static hx_status measure_group(capture *run, hx_trial *trial, hx_session *untapped, const hx_tap_options *options,
-                               hx_error *error) {
+static hx_status measure_group(capture *run, hx_trial *trial, const hx_tap_options *options, hx_error *error) {
     choose_taps(run);
     HX_TRY(hx_tap_open(&run->tap, options, error));
-    hx_output *outputs = hx_outputs_for(&run->tap.arena, run->tap.method->graph);
-    if (!outputs) return hx_fail_memory(error);
+
     for (size_t sample = 0; sample < trial->samples->count; sample++) {
         bool reset;
         HX_TRY(hx_trial_read(trial, sample, &reset, error));
         HX_TRY(hx_tap_run(&run->tap, trial->inputs, reset, error));
-        if (sample == 0) HX_TRY(compare_with_untapped(run, untapped, outputs, reset, error));
+        if (sample == 0) compare_with_untapped(run, trial->first_results);
         HX_TRY(measure_unshown_results(run, error));
         HX_TRY(hx_trial_run_reference(trial, observe_reference, run, error));
     }
     return HX_OK;
 }
 
-hx_status hx_comparison_measure(hx_comparison *comparison, hx_trial *trial, hx_session *untapped,
-                                const hx_tap_options *options, hx_error *error) {
+hx_status hx_comparison_measure(hx_comparison *comparison, hx_trial *trial, const hx_tap_options *options,
+                                hx_error *error) {
     comparison->tap_db = HX_EXACT_DB;
     for (size_t group = 0; group < comparison->group_count; group++) {
         HX_TRY(hx_progress(comparison->arena->host, "tapping", group, comparison->group_count, error));
         capture run = {comparison, group};
         hx_tap_init(&run.tap, comparison->module, comparison->method);
-        hx_status status = measure_group(&run, trial, untapped, options, error);
+        hx_status status = measure_group(&run, trial, options, error);
         hx_tap_free(&run.tap);
         HX_TRY(status);
     }

@@ -188,7 +188,7 @@ static hx_status run_comparison(debugger *d, hx_comparison *comparison, hx_error
     hx_status status =
         hx_trial_init(&trial, hx_comparison_reference(comparison), comparison->samples, "comparing", error);
     if (status == HX_OK) status = hx_trial_judge(&trial, &d->c, d->session, comparison->method, &d->taps, error);
-    if (status == HX_OK) status = hx_comparison_measure(comparison, &trial, d->session, &d->taps, error);
+    if (status == HX_OK) status = hx_comparison_measure(comparison, &trial, &d->taps, error);
     if (status == HX_OK) {
         hx_comparison_diagnose(comparison);
         report_method(d, comparison, &trial);

@@ -86,9 +86,9 @@ static inline bool hx_row_is_compared(const hx_row *row) { return row->in_progra
 hx_status hx_comparison_plan(hx_comparison *comparison, hx_error *error);
 /* NULL if there is none. */
 hx_row *hx_find_row(const hx_comparison *comparison, const char *node_name, int output);
-/* Taps each group, and measures its rows and sites on every sample. `untapped` runs the program as it is. */
-hx_status hx_comparison_measure(hx_comparison *comparison, hx_trial *trial, hx_session *untapped,
-                                const hx_tap_options *options, hx_error *error);
+/* Taps each group, and measures its rows and sites on every sample. The trial has judged the untapped program. */
+hx_status hx_comparison_measure(hx_comparison *comparison, hx_trial *trial, const hx_tap_options *options,
+                                hx_error *error);
 
 /* Adds one sample to a row. Both tensors are in PyTorch's layout. */
 hx_status hx_measure_row(hx_arena *arena, hx_row *row, const float *expected, const float *actual, hx_error *error);

@@ -36,8 +36,10 @@ static hx_status judge_outputs(hx_trial *trial, hx_session *session, size_t meth
     const hx_graph *graph = trial->reference;
 
     hx_input *inputs = HX_NEW(&trial->arena, hx_input, graph->input_count);
-    hx_output *outputs = hx_outputs_for(&trial->arena, graph);
-    if (!inputs || !outputs) return hx_fail_memory(error);
+    hx_output *first = hx_outputs_for(&trial->arena, graph);
+    hx_output *later = trial->samples->count > 1 ? hx_outputs_for(&trial->arena, graph) : first;
+    trial->first_results = first;
+    if (!inputs || !first || !later) return hx_fail_memory(error);
     for (size_t i = 0; i < graph->input_count; i++)
         inputs[i] = (hx_input){trial->inputs[i], hx_bytes(graph->inputs[i])};
 
@@ -45,6 +47,7 @@ static hx_status judge_outputs(hx_trial *trial, hx_session *session, size_t meth
         bool reset;
         HX_TRY(hx_trial_read(trial, sample, &reset, error));
         HX_TRY(hx_trial_run_reference(trial, NULL, NULL, error));
+        hx_output *outputs = sample ? later : first;
         if (reset) hx_session_reset_state(session);
         HX_TRY(hx_session_run(session, method, inputs, graph->input_count, outputs, graph->output_count, error));
         for (size_t i = 0; i < graph->output_count; i++)

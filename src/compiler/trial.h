@@ -13,7 +13,8 @@ typedef struct hx_trial {
     const char *step; /* for progress */
     hx_arena arena;
     void **inputs, **expected, **variables;
-    hx_judge judge; /* on the reference's outputs */
+    const hx_output *first_results; /* the session's, for the first sample, once it is judged */
+    hx_judge judge;                 /* on the reference's outputs */
     bool judged_selections;
 } hx_trial;
 
