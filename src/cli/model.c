@@ -82,11 +82,11 @@ hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error) {
 hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error) {
     HX_TRY(cli_model_load(cli, model, error));
     cli_selection selection;
-    HX_TRY(cli_select(cli, model->program->module, &selection, error));
+    hx_status status = cli_select(cli, model->program->module, &selection, error);
     model->method_index = selection.index;
     model->method = selection.method;
     model->data = selection.data;
-    return cli_model_allocate(&cli->arena, model, error);
+    return status == HX_OK ? cli_model_allocate(&cli->arena, model, error) : status;
 }
 
 void cli_model_close(cli_model *model) {

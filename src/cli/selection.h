@@ -9,7 +9,7 @@
 typedef struct cli_selection {
     size_t index;
     const hx_method_info *method;
-    hx_dataset *data; /* NULL without --input; the caller closes it */
+    hx_dataset *data; /* NULL without --input; the caller closes it, after a failure too */
 } cli_selection;
 
 /* The method is the one that --method names, or else the one that the data's shapes fit. */

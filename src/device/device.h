@@ -42,13 +42,17 @@ typedef enum hx_word_role {
     HX_WORD_TEXT,
     HX_WORD_FILE,   /* a file here, which is pushed */
     HX_WORD_FOLDER, /* likewise a folder of files */
-    HX_WORD_OUTPUT  /* a file here, which is pulled */
+    HX_WORD_OUTPUT, /* a file here, which is pulled */
+    /* An output that is no argument, since the runner derives its name. If the run breaks off it stays on the device,
+     * where a run that resumes finds it for as long as the file here is unchanged. Failing that, it gets that file. */
+    HX_WORD_CHECKPOINT
 } hx_word_role;
 
 typedef struct hx_word {
     const char *text;
     hx_word_role role;
     const char *kind; /* of a path: its name on the device, a plain word such as "program" */
+    bool resumes;     /* from this checkpoint */
 } hx_word;
 
 /* Runs hexcast-run with these arguments, and with the libraries that `module`, the program among them, needs.

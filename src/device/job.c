@@ -1,7 +1,9 @@
 /* One run on a device: push what it lacks, run, pull the results, and clear up. */
 #include <inttypes.h>
 #include <sys/random.h>
+#include <unistd.h>
 
+#include "base/hash.h"
 #include "device/kit.h"
 #include "device/relay.h"
 
@@ -18,9 +20,10 @@ typedef struct job {
     hx_device *device;
     const hx_word *words;
     size_t word_count;
-    const char *name;      /* of its folder on the device */
-    hx_bundle *bundles;    /* the runner, the libraries, and then one for each word */
-    hx_output_file *files; /* one for each word; open where the path is set */
+    hx_bundle *bundles;        /* the runner, the libraries, and then one for each word */
+    hx_output_file *files;     /* one for each word; open where the path is set */
+    const hx_word *checkpoint; /* among the words, or NULL */
+    const char *name;          /* of its folder on the device */
 } job;
 
 static bool is_open(const hx_output_file *file) { return *file->path; }
@@ -34,14 +37,15 @@ static hx_status commit(hx_output_file *file, hx_error *error) {
 static hx_status gather_word(job *j, size_t index, hx_error *error) {
     const hx_word *word = &j->words[index];
     hx_bundle *bundle = &j->bundles[FIRST_WORD + index];
-    if (word->role == HX_WORD_OUTPUT) {
+    if (word->role == HX_WORD_OUTPUT || word->role == HX_WORD_CHECKPOINT) {
         hx_output_file file;
         HX_TRY(hx_output_open(&file, word->text, error));
         j->files[index] = file;
     }
     bundle->kind = word->kind;
     if (word->role == HX_WORD_FOLDER) return hx_bundle_add_folder(&j->device->arena, bundle, word->text, error);
-    return word->role == HX_WORD_FILE ? hx_bundle_add(&j->device->arena, bundle, word->text, word->kind, error) : HX_OK;
+    bool is_pushed = word->role == HX_WORD_FILE || (word->resumes && access(word->text, F_OK) == 0);
+    return is_pushed ? hx_bundle_add(&j->device->arena, bundle, word->text, word->kind, error) : HX_OK;
 }
 
 static hx_status gather(job *j, const hx_module *module, hx_error *error) {
@@ -67,13 +71,27 @@ static void write_word(const job *j, size_t index, hx_buffer *script) {
     case HX_WORD_FILE: hx_buffer_printf(script, " ../%s/%s", place, word->kind); break;
     case HX_WORD_FOLDER: hx_buffer_printf(script, " ../%s", place); break;
     case HX_WORD_OUTPUT: hx_buffer_printf(script, " %s", word->kind); break;
+    case HX_WORD_CHECKPOINT: break;
     }
+}
+
+/* Ends in the job's folder. What an earlier run left there is resumed, or else set aside. */
+static void write_entry(const job *j, hx_buffer *script) {
+    const hx_word *checkpoint = j->checkpoint;
+    if (checkpoint && !checkpoint->resumes)
+        hx_buffer_printf(script, "[ ! -d \"$job\" ] || mv \"$job\" \"$job-$$\" || exit 1; ");
+    hx_buffer_printf(script, "mkdir -p \"$job\" && cd \"$job\" || exit 1; ");
+    const char *pushed = checkpoint ? j->bundles[FIRST_WORD + (checkpoint - j->words)].place : NULL;
+    if (pushed)
+        hx_buffer_printf(script, "name=%s; [ -f $name ] || { cp ../%s/$name .copy && mv .copy $name; } || exit 1; ",
+                         checkpoint->kind, pushed);
 }
 
 static void write_run_script(const job *j, hx_buffer *script) {
     const char *libraries = j->bundles[LIBRARIES].place;
+    write_entry(j, script);
     /* Unless there are results to pull, the job clears up after itself, even if the connection is gone by then. */
-    hx_buffer_printf(script, "mkdir \"$job\" && cd \"$job\" || exit 1; trap : HUP PIPE; ");
+    hx_buffer_printf(script, "trap : HUP PIPE; ");
     if (j->device->options.debug) hx_buffer_printf(script, "echo 0x1f >" HX_RUNNER_NAME ".farf; ");
     if (libraries) hx_buffer_printf(script, "qnn=$folder/%s; ", libraries);
     hx_buffer_printf(script, "env " HX_RELAY_VARIABLE "=1 ");
@@ -113,6 +131,8 @@ static hx_status run(job *j, hx_buffer *output, hx_error *error) {
     hx_buffer script = begin_script(j);
     write_run_script(j, &script);
     hx_status status = finish_script(j, &script, (hx_script){"Running", .output = output}, error);
+    if (status != HX_OK && j->checkpoint)
+        hx_error_append(error, "\nAny checkpoint that it made is still on the device, and --resume goes on from there");
     if (status != HX_OK && j->device->options.debug) append_device_log(j, error);
     if (status == HX_QNN_ERROR && !j->device->options.debug) hx_error_append(error, "\n--debug shows the DSP's log");
     return status;
@@ -146,19 +166,37 @@ static hx_status pull(job *j, hx_error *error) {
     return HX_OK;
 }
 
+/* The same for every run that starts from this machine's checkpoint as it is now. */
+static uint64_t identify_checkpoint(const hx_host *host, const char *path) {
+    char place[2][HX_MAX_PATH] = {"", ""};
+    if (gethostname(place[0], HX_MAX_PATH - 1) != 0 || (*path != '/' && !getcwd(place[1], HX_MAX_PATH)))
+        *place[1] = '\0';
+    uint64_t id = hx_hash(place, sizeof place, hx_hash_text(path));
+    hx_blob *contents;
+    if (hx_blob_map_file(host, path, &contents, NULL) == HX_OK) id = hx_hash(contents->data, contents->size, id);
+    hx_blob_release(contents);
+    return id;
+}
+
+static hx_status name_job(job *j, hx_error *error) {
+    for (size_t i = 0; i < j->word_count; i++)
+        if (j->words[i].role == HX_WORD_CHECKPOINT) j->checkpoint = &j->words[i];
+    uint64_t id;
+    if (j->checkpoint)
+        id = identify_checkpoint(j->device->arena.host, j->checkpoint->text);
+    else if (getrandom(&id, sizeof id, 0) != sizeof id)
+        return hx_fail(error, HX_IO_ERROR, "the system has no random numbers");
+    j->name = hx_arena_printf(&j->device->arena, "hexcast-job-%016" PRIx64, id);
+    return j->name ? HX_OK : hx_fail_memory(error);
+}
+
 hx_status hx_device_run(hx_device *device, const hx_module *module, const hx_word *words, size_t word_count,
                         hx_buffer *output, hx_error *error) {
     hx_arena *arena = &device->arena;
-    uint64_t id;
-    if (getrandom(&id, sizeof id, 0) != sizeof id)
-        return hx_fail(error, HX_IO_ERROR, "the system has no random numbers");
-    job j = {device,
-             words,
-             word_count,
-             hx_arena_printf(arena, "hexcast-job-%016" PRIx64, id),
-             HX_NEW(arena, hx_bundle, FIRST_WORD + word_count),
+    job j = {device, words, word_count, HX_NEW(arena, hx_bundle, FIRST_WORD + word_count),
              HX_NEW(arena, hx_output_file, word_count)};
-    if (!j.name || !j.bundles || !j.files) return hx_fail_memory(error);
+    if (!j.bundles || !j.files) return hx_fail_memory(error);
+    HX_TRY(name_job(&j, error));
 
     hx_status status = gather(&j, module, error);
     if (status == HX_OK) status = hx_bundles_push(device, j.bundles, FIRST_WORD + word_count, error);

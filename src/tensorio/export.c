@@ -2,8 +2,9 @@
 
 #include <stdio.h>
 
-#include "base/arena.h"
+#include "tensorio/data_files.h"
 #include "tensorio/safetensors.h"
+#include "tensorio/tensor_file.h"
 
 typedef struct exporter {
     const hx_host *host;
@@ -15,6 +16,20 @@ typedef struct exporter {
 } exporter;
 
 static bool is_used(const hx_tensor_info *input) { return !(input->flags & HX_TENSOR_UNUSED); }
+
+/* Names sort as the numbers do. */
+static hx_status begin_file(const hx_host *host, hx_output_file *file, const char *folder, size_t number,
+                            hx_saved_tensor *saved, size_t count, hx_error *error) {
+    char path[HX_MAX_PATH + 32];
+    snprintf(path, sizeof path, "%s/%012zu.safetensors", folder, number);
+    return hx_safetensors_begin(host, file, path, saved, count, error);
+}
+
+static hx_status end_file(hx_output_file *file, hx_status status, hx_error *error) {
+    if (status == HX_OK) return hx_output_commit(file, error);
+    hx_output_discard(file);
+    return status;
+}
 
 /* A last call's padding is what goes beyond the tensor's size. */
 static hx_status write_calls(exporter *e, size_t first, size_t count, hx_output_file *file, hx_error *error) {
@@ -40,14 +55,9 @@ static hx_status write_sequence(exporter *e, const char *folder, size_t first, s
         const hx_tensor_info *input = e->method->inputs[i];
         if (is_used(input)) e->saved[saved_count++] = (hx_saved_tensor){input->name, {input->dtype, e->shapes[i]}};
     }
-    char path[HX_MAX_PATH + 32];
-    snprintf(path, sizeof path, "%s/%012zu.safetensors", folder, first);
     hx_output_file file;
-    HX_TRY(hx_safetensors_begin(e->host, &file, path, e->saved, saved_count, error));
-    hx_status status = write_calls(e, first, *out_calls, &file, error);
-    if (status == HX_OK) return hx_output_commit(&file, error);
-    hx_output_discard(&file);
-    return status;
+    HX_TRY(begin_file(e->host, &file, folder, first, e->saved, saved_count, error));
+    return end_file(&file, write_calls(e, first, *out_calls, &file, error), error);
 }
 
 static hx_status write_sequences(exporter *e, hx_arena *arena, const char *folder, hx_error *error) {
@@ -67,6 +77,55 @@ hx_status hx_dataset_export(const hx_host *host, hx_dataset *dataset, const hx_m
                             hx_error *error) {
     hx_arena arena = {.host = host};
     hx_status status = write_sequences(&(exporter){host, dataset, method}, &arena, folder, error);
+    hx_arena_free(&arena);
+    return status;
+}
+
+static hx_status copy_tensors(hx_tensor_file *source, hx_output_file *file, hx_saved_tensor *saved, hx_error *error) {
+    enum { CHUNK_ELEMENTS = 1 << 18 };
+    void *chunk = HX_NEW(&source->arena, double, CHUNK_ELEMENTS);
+    if (!chunk) return hx_fail_memory(error);
+    for (size_t i = 0; i < source->tensors.count; i++) {
+        const hx_stored_tensor *tensor = &source->tensors.items[i];
+        if (tensor->unreadable) continue;
+        size_t count = (size_t)hx_shape_count(&saved->type.shape);
+        for (size_t first = 0; first < count; first += CHUNK_ELEMENTS) {
+            size_t length = HX_MIN(count - first, CHUNK_ELEMENTS);
+            HX_TRY(hx_progress(source->arena.host, "Converting the data", 0, 0, error));
+            HX_TRY(hx_stored_read(tensor, first, length, saved->type.dtype, chunk, error));
+            hx_safetensors_append(file, saved, chunk, length * hx_dtype_size(saved->type.dtype));
+            hx_tensor_file_page_out(source);
+        }
+        saved++;
+    }
+    return HX_OK;
+}
+
+static hx_status copy_file(hx_tensor_file *source, const char *folder, size_t number, hx_error *error) {
+    hx_saved_tensor *saved = HX_NEW(&source->arena, hx_saved_tensor, source->tensors.count);
+    if (!saved) return hx_fail_memory(error);
+    size_t count = 0;
+    for (size_t i = 0; i < source->tensors.count; i++) {
+        const hx_stored_tensor *tensor = &source->tensors.items[i];
+        hx_type type = {tensor->is_unsigned ? HX_I64 : tensor->type.dtype, tensor->type.shape};
+        if (!tensor->unreadable) saved[count++] = (hx_saved_tensor){tensor->name, type};
+    }
+    hx_output_file file;
+    HX_TRY(begin_file(source->arena.host, &file, folder, number, saved, count, error));
+    return end_file(&file, copy_tensors(source, &file, saved, error), error);
+}
+
+hx_status hx_tensor_files_export(const hx_host *host, const hx_data_formats *formats, const char *path,
+                                 const char *folder, hx_error *error) {
+    hx_arena arena = {.host = host};
+    hx_data_files files;
+    hx_status status = hx_data_files_find(&arena, path, &files, error);
+    for (size_t i = 0; status == HX_OK && i < files.paths.count; i++) {
+        hx_tensor_file source;
+        status = hx_tensor_file_open(host, formats, files.paths.items[i], &source, error);
+        if (status == HX_OK) status = copy_file(&source, folder, i, error);
+        hx_tensor_file_close(&source);
+    }
     hx_arena_free(&arena);
     return status;
 }

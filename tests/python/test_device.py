@@ -386,6 +386,52 @@ def test_progress_streams_back_and_ctrl_c_stops_the_runner(device, case):
     wait_until(lambda: not list(device.folder.glob("hexcast-job-*")))
 
 
+@pytest.fixture(scope="module")
+def trainable(tmp_path_factory):
+    torch.manual_seed(0)
+    case = export_case(tmp_path_factory.mktemp("trainable"), torch.nn.Linear(6, 3), (torch.randn(8, 6),))
+    case.compile("--train", "*", "--loss", "cross-entropy")
+    x = np.random.default_rng(0).standard_normal((27, 6))
+    np.savez_compressed(case.folder / "data.npz", input=x, target=x[:, :3].argmax(1).astype("u4"), note=["text"])
+    return case
+
+
+def train_command(case, weights, steps):
+    data = case.folder / "data.npz"
+    return ["train", case.program, "--data", data, "--eval", data, "-o", weights, "--lr", 0.05, "--steps", steps]
+
+
+def test_train_then_infer_then_resume(phone, trainable, tmp_path):
+    phone.plug_in()
+    here, there = tmp_path / "here", tmp_path / AWKWARD.replace("*", "")
+    hexcast(*train_command(trainable, here, 20))
+    assert phone.json(*train_command(trainable, there, 20))["after"]["accuracy"] > 0.8
+    expected = run_program(trainable.program, trainable.inputs, "--weights", here)["output_0"]
+    np.testing.assert_array_equal(phone.run(trainable.program, trainable.inputs, "--weights", there), expected)
+    assert there.read_bytes() == here.read_bytes()
+
+    hexcast(*train_command(trainable, here, 30))
+    assert phone.json(*train_command(trainable, there, 30), "--resume")["resumed_from"] == 20
+    assert there.read_bytes() == here.read_bytes()
+    assert not list(phone.folder.glob("hexcast-job-*"))
+
+
+def test_training_that_was_never_pulled_is_resumed_and_never_wiped(phone, trainable, tmp_path):
+    def train_and_lose_the_connection():
+        cable = phone.plug_in()
+        cable.unplug_when, phone.address = lambda data: b'cat "$job' in data, f"adb:{cable.serial}"
+        assert "still on the device" in phone.failure(*train_command(trainable, tmp_path / "weights", 20))
+
+    train_and_lose_the_connection()
+    train_and_lose_the_connection()
+    phone.address = f"adb:{phone.plug_in().serial}"
+    phone.run(trainable.program, trainable.inputs)
+    assert len(list(phone.folder.glob("hexcast-job-*/output.checkpoint"))) == 2
+    assert phone.json(*train_command(trainable, tmp_path / "weights", 20), "--resume")["resumed_from"] == 20
+    hexcast(*train_command(trainable, tmp_path / "here", 20))
+    assert (tmp_path / "weights").read_bytes() == (tmp_path / "here").read_bytes()
+
+
 def test_the_runners_warnings_and_errors_arrive(board, export, tmp_path):
     case = export(torch.nn.Embedding(4, 2), (torch.tensor([0]),))
     case.compile()

@@ -1,4 +1,4 @@
-/* --device. run and bench become the same command to hexcast-run there, with their paths pushed and pulled. */
+/* --device. run, bench and train become the same command to hexcast-run there, with their paths pushed and pulled. */
 #include <errno.h>
 #include <string.h>
 #include <strings.h>
@@ -7,6 +7,7 @@
 #include "cli/host/commands.h"
 #include "cli/options.h"
 #include "cli/selection.h"
+#include "cli/train/training.h"
 #include "device/device.h"
 #include "program/program_file.h"
 #include "tensorio/export.h"
@@ -34,10 +35,12 @@ static hx_status add_flag(remote_run *r, const char *name, const char *value, hx
 }
 
 /* Images and .npz files, which the runner cannot read, become safetensors here. So does all other data. */
-static hx_status stage_data(remote_run *r, const char **out_folder, hx_error *error) {
-    HX_TRY(hx_device_scratch_path(&r->device, "data", out_folder, error));
+static hx_status stage_data(remote_run *r, const cli_argument *argument, const char **out_folder, hx_error *error) {
+    HX_TRY(hx_device_scratch_path(&r->device, argument->option->name, out_folder, error));
     if (mkdir(*out_folder, S_IRWXU) != 0)
         return hx_fail(error, HX_IO_ERROR, "cannot create %s: %s", *out_folder, strerror(errno));
+    if (!r->selection.data)
+        return hx_tensor_files_export(&r->cli->host, r->cli->program->formats, argument->value, *out_folder, error);
     return hx_dataset_export(&r->cli->host, r->selection.data, r->selection.method, *out_folder, error);
 }
 
@@ -50,21 +53,28 @@ static hx_status forward(remote_run *r, const cli_argument *argument, hx_error *
     hx_word path = {argument->value, option->flags & CLI_WRITES_FILE ? HX_WORD_OUTPUT : HX_WORD_FILE, option->name};
     if (option->flags & CLI_READS_DATA) {
         path.role = HX_WORD_FOLDER;
-        HX_TRY(stage_data(r, &path.text, error));
+        HX_TRY(stage_data(r, argument, &path.text, error));
     }
     HX_TRY(add_word(r, (hx_word){hx_arena_printf(&r->cli->arena, "--%s", option->name)}, error));
     return add_word(r, path, error);
 }
 
-/* All that can be wrong with the files here is found before the device is asked anything. */
+/* What is wrong with the program, or with data for one of its methods, is found before the device is asked anything. */
 static hx_status read_files(remote_run *r, const char *program, hx_error *error) {
     hx_blob *file;
     HX_TRY(hx_blob_map_file(&r->cli->host, program, &file, error));
     hx_status status = hx_module_read(file, false, &r->module, error);
     hx_blob_release(file);
-    if (status == HX_OK) return cli_select(r->cli, &r->module, &r->selection, error);
-    hx_error_prefix(error, "%s", program);
-    return status;
+    if (status != HX_OK) hx_error_prefix(error, "%s", program);
+    if (status != HX_OK || r->cli->command->id == CLI_TRAIN) return status;
+    return cli_select(r->cli, &r->module, &r->selection, error);
+}
+
+static hx_status add_checkpoint(remote_run *r, hx_error *error) {
+    const char *path;
+    HX_TRY(cli_train_checkpoint_path(r->cli, &path, error));
+    return add_word(
+        r, (hx_word){path, HX_WORD_CHECKPOINT, "output" CLI_CHECKPOINT_SUFFIX, r->cli->settings.train.resume}, error);
 }
 
 static hx_status run_there(remote_run *r, hx_error *error) {
@@ -74,14 +84,14 @@ static hx_status run_there(remote_run *r, hx_error *error) {
     HX_TRY(cli_open_device(cli, &r->device, error));
     HX_TRY(add_word(r, (hx_word){cli->command->name}, error));
     HX_TRY(add_word(r, (hx_word){program, HX_WORD_FILE, "program"}, error));
-    HX_TRY(add_flag(r, "method", r->selection.method->name, error));
+    HX_TRY(r->selection.method ? add_flag(r, "method", r->selection.method->name, error) : add_checkpoint(r, error));
     for (size_t i = 0; i < cli->arguments.count; i++) HX_TRY(forward(r, &cli->arguments.items[i], error));
     if (!cli->settings.json) hx_buffer_printf(&cli->out, "%s: ", cli->settings.device.address);
     return hx_device_run(&r->device, &r->module, r->words.items, r->words.count, &cli->out, error);
 }
 
 hx_status cli_run_with_device(cli_context *cli, hx_error *error) {
-    if (!(cli->command->id & (CLI_RUN | CLI_BENCH))) return cli->command->run(cli, error);
+    if (!(cli->command->id & (CLI_RUN | CLI_BENCH | CLI_TRAIN))) return cli->command->run(cli, error);
     remote_run r = {cli, .module.ir.arena.host = &cli->host};
     hx_status status = run_there(&r, error);
     if (status != HX_OK) hx_buffer_free(&cli->out);

@@ -93,13 +93,20 @@ static hx_status restore(const hx_tensor_file *file, contents *all, hx_error *er
     return hx_fail(error, HX_BAD_INPUT, "that run had another optimizer, or trained other parameters");
 }
 
+hx_status cli_train_checkpoint_path(cli_context *cli, const char **out_path, hx_error *error) {
+    const cli_settings *settings = &cli->settings;
+    if (!settings->train.data || !settings->output)
+        return hx_fail(error, HX_BAD_ARGUMENT, "train needs --data DATA and -o WEIGHTS.safetensors");
+    *out_path = hx_arena_printf(&cli->arena, "%s" CLI_CHECKPOINT_SUFFIX, settings->output);
+    if (!*out_path) return hx_fail_memory(error);
+    if (!settings->train.resume || access(*out_path, F_OK) == 0 || access(settings->output, F_OK) != 0) return HX_OK;
+    return hx_fail(error, HX_BAD_INPUT,
+                   "cannot resume: %s is missing. To train on from the weights alone, use --weights", *out_path);
+}
+
 hx_status cli_resume_training(cli_training *training, hx_error *error) {
     cli_context *cli = training->cli;
     if (access(training->checkpoint_path, F_OK) != 0) {
-        if (access(cli->settings.output, F_OK) == 0)
-            return hx_fail(error, HX_BAD_INPUT,
-                           "cannot resume: %s is missing. To train on from the weights alone, use --weights",
-                           training->checkpoint_path);
         hx_log(&cli->host, HX_LOG_WARNING, "there is no checkpoint yet, so training starts from the beginning");
         return HX_OK;
     }

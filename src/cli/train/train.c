@@ -143,13 +143,11 @@ static hx_status train(cli_training *training, hx_error *error) {
 
 static hx_status train_command(cli_context *cli, hx_error *error) {
     const cli_train_settings *settings = &cli->settings.train;
-    if (!settings->data || !cli->settings.output)
-        return hx_fail(error, HX_BAD_ARGUMENT, "train needs --data DATA and -o WEIGHTS.safetensors");
     if (settings->epochs && settings->steps)
         return hx_fail(error, HX_BAD_ARGUMENT, "give --epochs or --steps, not both");
-    cli_training training = {cli, settings,
-                             .checkpoint_path = hx_arena_printf(&cli->arena, "%s.checkpoint", cli->settings.output)};
-    hx_status status = training.checkpoint_path ? train(&training, error) : hx_fail_memory(error);
+    cli_training training = {cli, settings};
+    HX_TRY(cli_train_checkpoint_path(cli, &training.checkpoint_path, error));
+    hx_status status = train(&training, error);
     hx_dataset_close(training.batches.data);
     hx_trainer_destroy(training.trainer);
     cli_model_close(&training.model);

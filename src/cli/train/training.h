@@ -29,6 +29,11 @@ hx_status cli_batches_open(cli_training *training, hx_error *error);
 /* Fills `inputs`. A last batch that is not full is filled from the epoch's start, and *out_rows says what counts. */
 hx_status cli_batches_read(cli_training *training, size_t epoch, size_t batch, int64_t *out_rows, hx_error *error);
 
+#define CLI_CHECKPOINT_SUFFIX ".checkpoint"
+
+/* The weights' path with that suffix. Fails if a file is not named, or if --resume would start over on trained weights.
+ */
+hx_status cli_train_checkpoint_path(cli_context *cli, const char **out_path, hx_error *error);
 /* Writes the checkpoint, and then the weights. */
 hx_status cli_save_training(cli_training *training, hx_error *error);
 hx_status cli_resume_training(cli_training *training, hx_error *error);
