@@ -2,6 +2,7 @@
  * taking turns with a plain read of as many bytes as its weights and scales hold. One thread does both. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "backends/cpu/vector/vector.h"
 #include "ir/formulas.h"
@@ -40,15 +41,18 @@ static hx_status build_chain(hx_ir *ir, scheme s, hx_graph **out_graph, size_t *
     return hx_builder_finish(&b, out_graph);
 }
 
+/* Unlike the time of day, this leaves out the turns of other programs. */
+static double processor_ms(void) { return 1000.0 * (double)clock() / CLOCKS_PER_SEC; }
+
 static double time_read(const float *memory, size_t count) {
-    double start_ms = hx_now_ms();
+    double start_ms = processor_ms();
     hx_bits seen = {0};
     for (size_t i = 0; i + UNROLLED * HX_LANES <= count; i += UNROLLED * HX_LANES) {
         HX_UNROLL for (int v = 0; v < UNROLLED; v++) seen |= (hx_bits)hx_load(memory + i + v * HX_LANES);
     }
     volatile float used = hx_sum_lanes((hx_floats)seen);
     (void)used;
-    return hx_now_ms() - start_ms;
+    return processor_ms() - start_ms;
 }
 
 static int compare_times(const void *a, const void *b) {
@@ -69,15 +73,16 @@ static hx_status print_row(scheme s, hx_evaluator *evaluator, size_t bytes, hx_e
     double chain_ms[TURNS], read_ms[TURNS];
     hx_status status = HX_OK;
     for (int turn = 0; turn < TURNS && status == HX_OK; turn++) {
-        double start_ms = hx_now_ms();
+        double start_ms = processor_ms();
         status = hx_evaluator_run(evaluator, NULL, NULL, error);
-        chain_ms[turn] = hx_now_ms() - start_ms;
+        chain_ms[turn] = processor_ms() - start_ms;
         read_ms[turn] = time_read(plain, bytes / sizeof *plain);
     }
     hx_free(NULL, plain);
     HX_TRY(status);
     double mb = (double)bytes / 1e6, chain = median(chain_ms), read = median(read_ms);
-    printf("| %s | %.0f | %.1f | %.1f | %.1f | %.0f%% |\n", s.name, mb, chain, mb / chain, mb / read, 100 * read / chain);
+    printf("| %s | %.0f | %.1f | %.1f | %.1f | %.0f%% |\n", s.name, mb, chain, mb / chain, mb / read,
+           100 * read / chain);
     return HX_OK;
 }
 
