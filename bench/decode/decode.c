@@ -67,7 +67,6 @@ static double median(double times[TURNS]) {
 static hx_status print_row(scheme s, hx_evaluator *evaluator, size_t bytes, hx_error *error) {
     float *plain = hx_alloc(NULL, bytes, 1);
     if (!plain) return hx_fail_memory(error);
-    hx_cpu_prefer_huge_pages(plain, bytes);
     memset(plain, 1, bytes);
     memset(evaluator->inputs[0], 0, sizeof(float[WIDTH]));
     double chain_ms[TURNS], read_ms[TURNS];

@@ -1,5 +1,6 @@
 """One runtime with one model, in a process of its own, so that its memory and its threads are its own too."""
 
+import ctypes
 import multiprocessing
 import os
 import re
@@ -39,6 +40,7 @@ def serve(job: Job, channel: Connection) -> None:
         with job.model_file.open("rb") as file:  # every runtime starts with its file in the page cache
             while file.read(1 << 20):
                 pass
+        ctypes.CDLL(None).malloc_trim(0)  # or what importing freed would hide what loading takes
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         baseline_mb, start = memory_mb("VmRSS"), time.perf_counter()
         infer = runtime.load(job.model_file, job.threads, job.inputs, job.expected)

@@ -26,7 +26,6 @@ static hx_status allocate_buffers(hx_session *session, hx_error *error) {
     if (!session->arena || !session->spare || !session->bound_inputs || !session->bound_outputs ||
         !session->bound_variables || !session->variables)
         return hx_fail_memory(error);
-    hx_cpu_prefer_huge_pages(session->arena, arena_bytes);
     for (size_t i = 0; i < program->variables.count; i++) {
         const hx_value *variable = program->variables.items[i].value;
         session->variables[i] = hx_arena_copy(&session->buffers, variable->data, 1, hx_bytes(variable));

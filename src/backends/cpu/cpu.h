@@ -26,8 +26,6 @@ hx_status hx_cpu_plan_create(const hx_graph *graph, const hx_cpu_options *option
                              hx_error *error);
 void hx_cpu_plan_destroy(hx_cpu_plan *plan);
 size_t hx_cpu_arena_bytes(const hx_cpu_plan *plan, int threads);
-/* Advice to the system, worth giving for a new arena: huge pages fault less often, and spare the TLB. */
-void hx_cpu_prefer_huge_pages(void *memory, size_t bytes);
 /* The name of the kernel set that a plan gets by default, such as "avx512". */
 const char *hx_cpu_best_isa(void);
 

@@ -1,10 +1,11 @@
 /* Packed weights. A plan's all lie in one block, in the order of their first use. */
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "backends/cpu/plan.h"
 
-#define HUGE_PAGE_BYTES ((size_t)2 << 20)
+#define MAPPED_RUN_BYTES ((size_t)2 << 20)
 #define SMALL_CONSTANT_BYTES 32768
 
 static uint64_t packing_key(const hx_cpu_packing *packing) {
@@ -42,10 +43,22 @@ hx_cpu_slot hx_cpu_pack(hx_cpu_planner *planner, const hx_cpu_packing *packing) 
     return weight->slot;
 }
 
-void hx_cpu_prefer_huge_pages(void *memory, size_t bytes) {
-    size_t skipped = hx_round_up((uintptr_t)memory, HUGE_PAGE_BYTES) - (uintptr_t)memory;
-    if (bytes < skipped + HUGE_PAGE_BYTES) return;
-    madvise((char *)memory + skipped, (bytes - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+/* One call costs far less than a fault for each page. Older systems refuse it, which does no harm. */
+static void fault_in(char *memory, size_t bytes) {
+#if defined(MADV_POPULATE_WRITE)
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = hx_round_up((uintptr_t)memory, page) - (uintptr_t)memory;
+    if (bytes >= skipped + page) (void)madvise(memory + skipped, (bytes - skipped) / page * page, MADV_POPULATE_WRITE);
+#else
+    (void)memory, (void)bytes;
+#endif
+}
+
+/* Reading a page maps its neighbours too, and those before a weight were most likely packed already. */
+static void page_out_up_to(const hx_value *source) {
+    const hx_blob *blob = source->blob;
+    if (!blob || !blob->mapping) return;
+    size_t before = HX_MIN((size_t)((const char *)source->data - (const char *)blob->data), MAPPED_RUN_BYTES);
+    hx_blob_page_out(blob, (const char *)source->data - before, before + hx_bytes(source));
 }
 
 /* Reading a bias from the mapped file would bring back the weights around it, since pages are mapped in runs. */
@@ -61,6 +74,7 @@ static char *move_small_constants(hx_cpu_planner *planner, char *next) {
         const hx_value *value = graph->values[i];
         if (!is_worth_moving(planner, value)) continue;
         planner->plan->places.items[hx_cpu_slot_of(value)].data = memcpy(next, value->data, hx_bytes(value));
+        page_out_up_to(value);
         next += hx_round_up(hx_bytes(value), HX_ALIGNMENT);
     }
     return next;
@@ -88,14 +102,13 @@ void hx_cpu_pack_weights(hx_cpu_planner *planner) {
         planner->out_of_memory = true;
         return;
     }
-    hx_cpu_prefer_huge_pages(next, total);
     next = move_small_constants(planner, next);
-    page_out_constants(plan->graph);
     for (size_t i = 0; i < planner->weights.count; i++) {
         hx_cpu_weight *weight = planner->weights.items[i];
         const hx_value *source = weight->packing.source;
+        fault_in(next, weight->packing.bytes);
         weight->packing.pack(weight->packing.layout, source, next);
-        hx_blob_page_out(source->blob, source->data, hx_bytes(source));
+        page_out_up_to(source);
         plan->places.items[weight->slot].data = weight->packed = next;
         next += hx_round_up(weight->packing.bytes, HX_ALIGNMENT);
     }
