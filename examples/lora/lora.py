@@ -68,18 +68,18 @@ def train_in_pytorch(folder: Path, steps: int) -> None:
     print(f"PyTorch: peak memory {memory_mb('VmHWM'):.0f} MB, of which {baseline:.0f} MB before loading the model")
 
 
-def train_in_hexcast(hexcast: Path, folder: Path, precision: str, steps: int) -> None:
-    flags = ["--train", "*.lora_*", "--loss", "model", "--precision", precision]
+def train_in_hexcast(hexcast: Path, folder: Path, steps: int) -> None:
+    flags = ["--train", "*.lora_*", "--loss", "model"]
     subprocess.run(
         [hexcast, "compile", "model.pt2", "-o", "lora.hxp", "--json", *flags],
         cwd=folder,
         check=True,
         stdout=subprocess.DEVNULL,
     )
-    files = ["--data", "train.safetensors", "--eval", "held_out.safetensors", "-o", f"adapters_{precision}.safetensors"]
+    files = ["--data", "train.safetensors", "--eval", "held_out.safetensors", "-o", "adapters.safetensors"]
     command = [hexcast, "train", "lora.hxp", *files, "--lr", str(RATE), "--steps", str(steps), "--json"]
     result = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)
-    print(f"hexcast, frozen weights in {precision}: peak memory {result['peak_rss_mb']:.0f} MB,", end=" ")
+    print(f"hexcast: peak memory {result['peak_rss_mb']:.0f} MB,", end=" ")
     print(f"held-out loss from {result['before']['loss']:.3f} to {result['after']['loss']:.3f}", flush=True)
 
 
@@ -96,8 +96,7 @@ def main() -> None:
     args.folder.mkdir(parents=True, exist_ok=True)
     if not (args.folder / "model.pt2").exists():
         prepare(args.folder)
-    for precision in ("fp32", "w8a16"):
-        train_in_hexcast(args.hexcast.resolve(), args.folder, precision, args.steps)
+    train_in_hexcast(args.hexcast.resolve(), args.folder, args.steps)
     os.execv(sys.executable, [sys.executable, *sys.argv, "--pytorch"])
 
 

@@ -51,6 +51,7 @@ static void list_all_as_cpu_nodes(hx_compilation *c) {
 
 static hx_status transform(hx_compilation *c, hx_error *error) {
     bool trains = c->options.trainable.count > 0;
+    c->module.ir.keeps_weights = trains && c->options.precision == HX_PRECISION_FP32;
     for (size_t m = 0; m < c->module.methods.count; m++) {
         HX_TRY(hx_progress(c->host, "simplifying", m, c->module.methods.count, error));
         if (c->options.no_verify && !c->target && !trains) hx_graph_replace(&c->work[m].imported.method.graph, NULL);

@@ -16,8 +16,9 @@ typedef hx_status hx_fold_fn(const hx_host *host, const hx_node *node, void *con
 
 /* What outlives any one graph: names, origins, encodings and opaque nodes' bodies. Not for use from two threads. */
 typedef struct hx_ir {
-    hx_arena arena;   /* its host serves every graph */
-    hx_fold_fn *fold; /* hx_reference_fold, or NULL to fold nothing */
+    hx_arena arena;     /* its host serves every graph */
+    hx_fold_fn *fold;   /* hx_reference_fold, or NULL to fold nothing */
+    bool keeps_weights; /* passes make no transposed copy of one, since a backward pass reads it the other way too */
     HX_LIST(hx_graph *) bodies;
     HX_LIST(const hx_quant *) given_encodings; /* of the constants that a quantized model came with */
 } hx_ir;

@@ -67,7 +67,7 @@ static hx_value *untransposed(hx_builder *b, hx_value *x, int *transposed) {
 static hx_value *simpler_product(hx_builder *b, const hx_node *node, hx_value *const *in) {
     int flip_left = node->attr.matmul.transpose_a, flip_right = node->attr.matmul.transpose_b;
     bool has_weight = hx_is_constant(in[1]) && hx_count(in[1]) == hx_dim(in[1], -1) * hx_dim(in[1], -2);
-    if (has_weight && !flip_left && in[1]->type.dtype == HX_F32) {
+    if (has_weight && !flip_left && (flip_right || !b->ir->keeps_weights) && in[1]->type.dtype == HX_F32) {
         hx_value *weight = hx_reshape(b, in[1], HX_SHAPE(hx_dim(in[1], -2), hx_dim(in[1], -1)));
         hx_value *product = hx_linear(b, in[0], flip_right ? weight : hx_transpose(b, weight, 0, 1), NULL);
         return hx_reshape(b, product, node->out[0]->type.shape);

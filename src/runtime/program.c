@@ -4,6 +4,7 @@
 
 #include "ir/rewrite.h"
 #include "program/program_file.h"
+#include "train/convention.h"
 
 hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method_info *out, hx_error *error) {
     const hx_graph *graph = method->graph;
@@ -71,6 +72,7 @@ static hx_status prepare(hx_program *program, const char *qnn_dir, hx_error *err
     if (!program->methods || !plans) return hx_fail_memory(error);
     HX_TRY(connect_npu(program, qnn_dir, error));
 
+    bool is_trainable = hx_module_note(program->module, HX_LOSS_NOTE);
     hx_table first_seen = {.arena = &program->arena};
     for (size_t i = 0; i < count; i++) {
         const hx_method *stored = &program->module->methods.items[i];
@@ -79,8 +81,8 @@ static hx_status prepare(hx_program *program, const char *qnn_dir, hx_error *err
         if (program->fallback_reason) HX_TRY(hx_inline_bodies(stored->graph, &method->twin, error));
         method->graph = method->twin ? method->twin : stored->graph;
         HX_TRY(bind_variables(program, method, &first_seen, error));
-        HX_TRY(hx_cpu_plan_create(method->graph, &(hx_cpu_options){.siblings = plans, .sibling_count = i},
-                                  &method->plan, error));
+        hx_cpu_options options = {.siblings = plans, .sibling_count = i, .maps_weights = is_trainable};
+        HX_TRY(hx_cpu_plan_create(method->graph, &options, &method->plan, error));
         plans[i] = method->plan;
     }
     return HX_OK;

@@ -19,6 +19,7 @@ typedef struct hx_cpu_options {
     const bool *observed; /* by value id, or NULL: values that must exist whole, to be shown to `observe` */
     const hx_cpu_plan *const *siblings; /* plans that outlive this one, whose packed weights it may share */
     size_t sibling_count;
+    bool maps_weights; /* matrices are read where they lie, not packed at load: slower, but one copy serves every use */
 } hx_cpu_options;
 
 /* The graph must outlive the plan. `options` may be NULL. */

@@ -1,4 +1,5 @@
 /* Reads LINEAR, MATMUL and CONV nodes as products. */
+#include "backends/cpu/plan.h"
 #include "backends/cpu/steps/gemm.h"
 
 /* Sets the left matrix from a view's two strides. False if it is contiguous neither way. */
@@ -111,6 +112,7 @@ bool hx_cpu_describe_gemm(const hx_cpu_planner *planner, const hx_node *node, hx
         describe_layer(node, 1, gemm);
         describe_flat_left(planner, node->in[0], gemm);
     }
+    if (node->op != HX_OP_CONV && planner->options.maps_weights) gemm->is_packed = false;
     gemm->panels.width = hx_cpu_panel_width(gemm->panels.kernels, gemm->panels.columns);
     hx_cpu_find_epilogue(planner, node->out[0], HX_ENDS_WITH_ADDEND_AND_BOUNDS, &gemm->epilogue);
     hx_cpu_choose_blocks(gemm);
