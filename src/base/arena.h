@@ -27,9 +27,9 @@ void hx_arena_free(hx_arena *arena);
     }
 
 /* Appends, or yields false when out of memory. Growth moves the items. */
-#define HX_PUSH(arena, list, ...)                                                                              \
+#define HX_PUSH(arena, list, ...)                                                                            \
     (hx_list_reserve(arena, (void *)&(list)->items, (list)->count, &(list)->capacity, sizeof *(list)->items) \
-         ? ((list)->items[(list)->count] = (__VA_ARGS__), (list)->count++, true)                               \
+         ? ((list)->items[(list)->count] = (__VA_ARGS__), (list)->count++, true)                             \
          : false)
 
 bool hx_list_reserve(hx_arena *arena, void *items_address, size_t count, size_t *capacity, size_t item_size);

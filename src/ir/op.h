@@ -146,23 +146,62 @@ typedef struct hx_window {
 
 /* Flags and enums are `int`, so that one table of fields can print, compare and store them all. Leave the rest zero. */
 typedef union hx_attr {
-    struct { int approximate; } gelu; /* by tanh */
-    struct { float lowest, highest; } clamp; /* min(max(x, lowest), highest), passing NaN on */
-    struct { int dtype; } cast; /* the real dtype: HX_F32 for a quantized result */
+    struct {
+        int approximate;
+    } gelu; /* by tanh */
+    struct {
+        float lowest, highest;
+    } clamp; /* min(max(x, lowest), highest), passing NaN on */
+    struct {
+        int dtype;
+    } cast; /* the real dtype: HX_F32 for a quantized result */
     hx_shape shape;
-    struct { int axes[HX_MAX_RANK]; } permute; /* result axis i is input axis axes[i] */
-    struct { int64_t start[HX_MAX_RANK], step[HX_MAX_RANK], length[HX_MAX_RANK]; } slice; /* any step but 0 */
+    struct {
+        int axes[HX_MAX_RANK];
+    } permute; /* result axis i is input axis axes[i] */
+    struct {
+        int64_t start[HX_MAX_RANK], step[HX_MAX_RANK], length[HX_MAX_RANK];
+    } slice; /* any step but 0 */
     int axis;
-    struct { int64_t before[HX_MAX_RANK], after[HX_MAX_RANK]; int mode; double value; } pad; /* none negative */
-    struct { int axis; int wraps; /* -1 means the last, and so on */ int combine; } index;
-    struct { int axes; } reduce; /* bit i stands for axis i */
-    struct { int axis; int smallest; int64_t k; /* TOPK only */ int narrow; /* int32 indices, not int64 */ } select;
+    struct {
+        int64_t before[HX_MAX_RANK], after[HX_MAX_RANK];
+        int mode;
+        double value;
+    } pad; /* none negative */
+    struct {
+        int axis;
+        int wraps; /* -1 means the last, and so on */
+        int combine;
+    } index;
+    struct {
+        int axes;
+    } reduce; /* bit i stands for axis i */
+    struct {
+        int axis;
+        int smallest;
+        int64_t k;  /* TOPK only */
+        int narrow; /* int32 indices, not int64 */
+    } select;
     hx_window window;
-    struct { int transpose_a, transpose_b; } matmul;
-    struct { int mode, coordinates; int64_t size[HX_MAX_SPATIAL]; float scale[HX_MAX_SPATIAL]; } resize;
-    struct { int mode, padding /* an hx_pad_mode; the constant is 0 */, align_corners; } sample;
-    struct { float epsilon; int64_t groups; } norm;
-    struct { float scale; int causal; /* query i sees keys 0 to i */ } attention;
+    struct {
+        int transpose_a, transpose_b;
+    } matmul;
+    struct {
+        int mode, coordinates;
+        int64_t size[HX_MAX_SPATIAL];
+        float scale[HX_MAX_SPATIAL];
+    } resize;
+    struct {
+        int mode, padding /* an hx_pad_mode; the constant is 0 */, align_corners;
+    } sample;
+    struct {
+        float epsilon;
+        int64_t groups;
+    } norm;
+    struct {
+        float scale;
+        int causal; /* query i sees keys 0 to i */
+    } attention;
 } hx_attr;
 
 typedef enum hx_field_kind { HX_FIELD_INT, HX_FIELD_INT64, HX_FIELD_FLOAT, HX_FIELD_DOUBLE } hx_field_kind;

@@ -61,8 +61,8 @@ HX_INLINE void hx_multiply_pair(hx_ints *first, hx_ints *second, int8x16_t pair,
     int32x4_t a = (int32x4_t)*first, b = (int32x4_t)*second;
     *first = (hx_ints)(half ? vdotq_laneq_s32(a, weights, pair, 1) : vdotq_laneq_s32(a, weights, pair, 0));
     *second = (hx_ints)(half ? vdotq_laneq_s32(b, weights, pair, 3) : vdotq_laneq_s32(b, weights, pair, 2));
- HX_PIN(*first);
- HX_PIN(*second);
+    HX_PIN(*first);
+    HX_PIN(*second);
 }
 #endif
 
