@@ -92,7 +92,6 @@ hx_net_tensor *hx_lower_conv_transpose(hx_lowering *l, const hx_node *node) {
     return result;
 }
 
-/* FullyConnected takes weights with a scale for each block, and computes something else. */
 static hx_net_tensor *emit_linear_as_conv(hx_lowering *l, const hx_node *node, int64_t rows) {
     const hx_value *weight = node->in[1];
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(1, 1, rows, hx_dim(weight, 1)))};
@@ -107,7 +106,9 @@ static hx_net_tensor *emit_linear_as_conv(hx_lowering *l, const hx_node *node, i
 hx_net_tensor *hx_lower_linear(hx_lowering *l, const hx_node *node) {
     const hx_value *weight = node->in[1];
     int64_t rows = hx_count(node->in[0]) / hx_dim(weight, 1);
-    if (weight->type.quant && weight->type.quant->block) return emit_linear_as_conv(l, node, rows);
+    /* FullyConnected is wrong for a scale by block, and a narrow one between two reshapes may not prepare. */
+    bool is_narrow = HX_MAX(hx_dim(weight, 0), hx_dim(weight, 1)) < 32;
+    if (is_narrow || (weight->type.quant && weight->type.quant->block)) return emit_linear_as_conv(l, node, rows);
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(rows, hx_dim(weight, 1)))};
     for (int i = 1; i < node->input_count; i++) in[i] = hx_operand(l, node->in[i]);
     hx_type matrix = hx_with_shape(hx_inner_type(node->out[0]), HX_SHAPE(rows, hx_dim(weight, 0)));

@@ -169,16 +169,19 @@ static hx_status ask_compiler(hx_preparer *p, const hx_request_body *request, hx
     return status;
 }
 
-static bool has_half_weights(const hx_netlist *net) {
-    for (size_t i = 0; i < net->tensors.count; i++)
-        if (net->tensors.items[i]->role == HX_NET_STATIC && net->tensors.items[i]->type.dtype == HX_F16) return true;
+static bool has_half_activation(const hx_netlist *net) {
+    for (size_t i = 0; i < net->ops.count; i++) {
+        const hx_net_op *op = &net->ops.items[i];
+        bool is_curve = !strcmp(op->type, "Tanh") || !strcmp(op->type, "Sigmoid") || !strcmp(op->type, "Gelu");
+        if (is_curve && op->out.items[0]->type.dtype == HX_F16) return true;
+    }
     return false;
 }
 
 static void write_prepare_request(const hx_preparer *p, const hx_named_netlist *graphs, size_t count,
                                   hx_request_body *request) {
     hx_wire_prepare settings = {(uint32_t)count, (uint32_t)p->options.soc.vtcm_mb, p->traits.has_fp16};
-    for (size_t i = 0; i < count; i++) settings.exact_activations |= has_half_weights(graphs[i].net);
+    for (size_t i = 0; i < count; i++) settings.exact_activations |= has_half_activation(graphs[i].net);
     hx_request_add_copy(request, &settings, sizeof settings);
     for (size_t i = 0; i < count; i++) hx_request_add_graph(request, graphs[i].name, graphs[i].net);
 }
