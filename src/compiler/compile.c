@@ -100,6 +100,8 @@ static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) 
     HX_TRY(hx_report_methods(&c->module, false, c->report, error));
     HX_TRY(transform(c, error));
     if (!c->options.no_verify) HX_TRY(verify_and_repair(c, verdict, error));
+    if (c->options.no_verify && c->thresholds.count)
+        hx_warn(c, "under --no-verify, the program is not checked against --min-sqnr");
     report_verdict(c, verdict);
     return c->target ? hx_stage_share_weights(c, error) : HX_OK;
 }

@@ -75,3 +75,13 @@ def test_npu_weights_are_stored_once_and_the_debugger_gets_them_back(export):
     twin = case.compile(*NPU, "--cpu-twin")["file_bytes"]
     assert case.compile(*NPU)["file_bytes"] <= twin - 512 * 512 * 4 + 1024
     assert hexcast_json("compare", case.model, case.program)["nodes"][0]["local_sqnr_db"] > 50
+
+
+@pytest.mark.parametrize("target", [(), pytest.param(NPU, marks=needs_emulator)], ids=["cpu", "npu"])
+def test_a_saved_sample_that_cannot_run_leaves_the_program_unverified(export, target):
+    model = nn.Sequential(nn.Embedding(4, 8), nn.Linear(8, 8))
+    case = export(model, torch.tensor([1, 2]))
+    torch.export.save(torch.export.export(model, (torch.tensor([1, 99]),)), case.model)
+    report = case.check(*target, min_db=30)
+    assert not report["verified"]
+    assert any("index 99 is out of range" in warning for warning in report["warnings"])
