@@ -1,4 +1,4 @@
-"""Trains a small CNN for one epoch with hexcast and with eager PyTorch, taking turns, and compares speed and accuracy."""
+"""Trains a small CNN for one epoch with hexcast and with eager PyTorch, and compares their speed and accuracy."""
 
 import argparse
 import copy

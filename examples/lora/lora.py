@@ -1,4 +1,4 @@
-"""Tunes LoRA adapters on DistilGPT-2, on the text of Python's own help pages, and measures peak memory beside PyTorch's."""
+"""Tunes LoRA adapters on DistilGPT-2, on Python's own help pages, and measures peak memory beside PyTorch's."""
 
 import argparse
 import json
@@ -77,7 +77,7 @@ def train_in_hexcast(hexcast: Path, folder: Path, steps: int) -> None:
         stdout=subprocess.DEVNULL,
     )
     files = ["--data", "train.safetensors", "--eval", "held_out.safetensors", "-o", "adapters.safetensors"]
-    command = [hexcast, "train", "lora.hxp", *files, "--lr", str(RATE), "--steps", str(steps), "--json"]
+    command = [str(hexcast), "train", "lora.hxp", *files, "--lr", str(RATE), "--steps", str(steps), "--json"]
     result = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)
     print(f"hexcast: peak memory {result['peak_rss_mb']:.0f} MB,", end=" ")
     print(f"held-out loss from {result['before']['loss']:.3f} to {result['after']['loss']:.3f}", flush=True)

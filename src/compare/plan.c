@@ -1,6 +1,8 @@
 #include "compare/comparison.h"
 
 #define DEFAULT_TAP_MB 256
+/* Qualcomm's compiler slows out of all proportion on a graph with a thousand outputs. */
+#define MOST_NPU_TAPS 300
 
 hx_row *hx_find_row(const hx_comparison *comparison, const char *node_name, int output) {
     hx_row *row = hx_table_get_text(&comparison->rows_by_name, node_name);
@@ -146,15 +148,17 @@ static hx_status tie_sites_to_rows(hx_comparison *comparison, hx_error *error) {
 static void form_groups(hx_comparison *comparison) {
     size_t budget = (size_t)(comparison->options->tap_mb ? comparison->options->tap_mb : DEFAULT_TAP_MB) << 20,
            used = 0;
+    size_t npu_taps = 0;
     comparison->group_count = 1;
     for (size_t i = 0; i < comparison->sites.count; i++) {
         hx_site *site = &comparison->sites.items[i];
         size_t bytes = 0;
         for (int k = 0; k < site->node->output_count; k++) bytes += hx_bytes(site->node->out[k]);
-        if (used && used + bytes > budget) {
+        if ((used && used + bytes > budget) || (site->on_npu && npu_taps == MOST_NPU_TAPS)) {
             comparison->group_count++;
-            used = 0;
+            used = npu_taps = 0;
         }
+        npu_taps += site->on_npu;
         used += bytes;
         site->group = comparison->group_count - 1;
     }

@@ -16,8 +16,8 @@ hx_status hx_stage_import(hx_compilation *c, bool survey, hx_error *error);
 hx_status hx_source_hash(hx_compilation *c, uint64_t model_hash, uint64_t *out_hash, hx_error *error);
 /* Opens each method's data for calibrating and checking. */
 hx_status hx_stage_open_data(hx_compilation *c, hx_error *error);
-/* Gives a method its loss and gradients. */
-hx_status hx_stage_differentiate(hx_compilation *c, size_t method, hx_error *error);
+/* Gives the method at `index` its loss and gradients. */
+hx_status hx_stage_differentiate(hx_compilation *c, size_t index, hx_error *error);
 hx_status hx_stage_parse_thresholds(hx_compilation *c, hx_error *error);
 /* Adds "methods" and "state" to the report, from the methods' graphs as they stand. */
 hx_status hx_report_methods(const hx_module *module, bool graph_text, json_object *report, hx_error *error);

@@ -9,7 +9,6 @@ import torch
 import torchvision
 import transformers
 from safetensors.torch import load_file, save_file
-
 from zoo import pictures
 
 MIN_DB = 50
