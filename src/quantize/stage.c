@@ -12,6 +12,8 @@
 #define HOLDOUT_MACS 2e11
 /* It aims this far above a threshold: it stops at the first plan that passes, which flatters that plan. */
 #define MARGIN_DB 1.0
+/* What w8a16 throughout costs, relative to w8a8. */
+#define WIDE_COST 2
 
 typedef struct stage {
     hx_compilation *c;
@@ -110,14 +112,20 @@ static hx_status start_methods(stage *s, hx_error *error) {
     return HX_OK;
 }
 
-static hx_status search_method(stage *s, size_t method, hx_precision *plan, hx_error *error) {
+/* Free the trials after a failure too. */
+static hx_status start_trials(stage *s, size_t method, hx_trials *trials, hx_error *error) {
+    *trials = (hx_trials){0};
     hx_quantizer *q = &s->methods[method];
     double *thresholds = HX_NEW(&q->arena, double, q->graph->output_count);
     if (!thresholds) return hx_fail_memory(error);
     for (size_t i = 0; i < q->graph->output_count; i++)
         thresholds[i] = hx_threshold_db(s->c, &s->c->module.methods.items[method].outputs[i]) + MARGIN_DB;
+    return hx_trials_init(trials, q, &s->c->work[method].check, thresholds, error);
+}
+
+static hx_status search_method(stage *s, size_t method, hx_precision *plan, hx_error *error) {
     hx_trials trials;
-    hx_status status = hx_trials_init(&trials, q, &s->c->work[method].check, thresholds, error);
+    hx_status status = start_trials(s, method, &trials, error);
     if (status == HX_OK) status = hx_search_plan(&trials, plan, error);
     hx_trials_free(&trials);
     return status;
@@ -176,14 +184,19 @@ static void report_config(const stage *s) {
     put_texts(config, "pin", s->options.pins);
 }
 
+static double relative_cost(const stage *s) {
+    double cost = 0;
+    for (const hx_quantizer *q = s->methods; q < s->methods + s->c->module.methods.count; q++)
+        cost = fmax(cost, hx_relative_cost(q, q->plan));
+    return cost;
+}
+
 static void report_summary(const stage *s) {
     json_object *summary = hx_json_put(s->c->report, "quantization", json_object_new_object());
     json_object *kept_float = hx_json_array(summary, "kept_float");
     int64_t counts[HX_PRECISION_AUTO] = {0}, calls = 0;
-    double cost = 0;
     for (const hx_quantizer *q = s->methods; q < s->methods + s->c->module.methods.count; q++) {
         calls += (int64_t)q->samples.count;
-        cost = fmax(cost, hx_relative_cost(q, q->plan));
         for (size_t i = 0; i < q->graph->node_count; i++) {
             const hx_node *node = q->graph->nodes[i];
             const char *reason = q->nodes[i].float_reason;
@@ -195,22 +208,65 @@ static void report_summary(const stage *s) {
     }
     hx_json_put_text(summary, "range_method", range_method_names[s->options.range_method]);
     hx_json_put_int(summary, "calibration_calls", calls);
-    hx_json_put_real(summary, "relative_cost", cost);
+    hx_json_put_real(summary, "relative_cost", relative_cost(s));
     json_object *nodes = hx_json_put(summary, "nodes", json_object_new_object());
     for (hx_precision precision = HX_PRECISION_W8A8; precision <= HX_PRECISION_W4A16; precision++)
         hx_json_put_int(nodes, hx_precision_text(precision), counts[precision]);
     hx_json_put_int(nodes, "float", counts[HX_PRECISION_FP32]);
 }
 
-static hx_status quantize_methods(stage *s, hx_error *error) {
+/* Free the stage after a failure too. */
+static hx_status calibrate_methods(stage *s, hx_error *error) {
     size_t count = s->c->module.methods.count;
-    HX_TRY(hold_out(s, error));
+    s->methods = HX_NEW(&s->store.arena, hx_quantizer, count);
+    s->pin_used = HX_NEW(&s->store.arena, bool, s->options.pins.count);
+    if (!s->methods || !s->pin_used) return hx_fail_memory(error);
     HX_TRY(start_methods(s, error));
     for (size_t i = 0; i < count; i++) HX_TRY(hx_quantizer_calibrate(&s->methods[i], error));
     hx_share_state_ranges(s->methods, count);
     for (size_t i = 0; i < count; i++) HX_TRY(hx_round_weights(&s->methods[i], error));
-    if (is_automatic(s)) HX_TRY(choose_pins(s, error));
-    for (size_t i = 0; i < count; i++) {
+    return HX_OK;
+}
+
+static void free_stage(stage *s) {
+    for (size_t i = 0; s->methods && i < s->c->module.methods.count; i++) hx_quantizer_free(&s->methods[i]);
+    hx_weight_store_free(&s->store);
+}
+
+static hx_status meets_thresholds(stage *s, bool *out_meets, hx_error *error) {
+    double noise = 0;
+    hx_status status = HX_OK;
+    for (size_t m = 0; m < s->c->module.methods.count && noise <= 1 && status == HX_OK; m++) {
+        hx_trials trials;
+        status = start_trials(s, m, &trials, error);
+        if (status == HX_OK) status = hx_try_plan(&trials, s->methods[m].plan, trials.samples.count, &noise, error);
+        hx_trials_free(&trials);
+    }
+    *out_meets = noise <= 1;
+    return status;
+}
+
+/* The search works on a model that was equalized for 8 bits, which costs its 16-bit layers some accuracy. So where it
+ * has to raise nearly everything, plain w8a16 may do for less. */
+static hx_status choose_automatically(stage *narrow, stage *wide, stage **out_chosen, hx_error *error) {
+    wide->options = narrow->options;
+    wide->options.precision = HX_PRECISION_W8A16;
+    wide->holdout = narrow->holdout;
+    HX_TRY(choose_pins(narrow, error));
+    if (relative_cost(narrow) <= WIDE_COST) return HX_OK;
+    bool meets = false;
+    HX_TRY(calibrate_methods(wide, error));
+    if (relative_cost(wide) < relative_cost(narrow)) HX_TRY(meets_thresholds(wide, &meets, error));
+    if (meets) *out_chosen = wide;
+    return HX_OK;
+}
+
+/* `spare` is an empty stage, for the automatic choice to use. */
+static hx_status quantize_methods(stage *s, stage *spare, hx_error *error) {
+    HX_TRY(hold_out(s, error));
+    HX_TRY(calibrate_methods(s, error));
+    if (is_automatic(s)) HX_TRY(choose_automatically(s, spare, &s, error));
+    for (size_t i = 0; i < s->c->module.methods.count; i++) {
         hx_graph *encoded = NULL;
         HX_TRY(hx_encode_graph(&s->methods[i], s->methods[i].plan, (hx_value_list){0}, &encoded, error));
         hx_graph_replace(&s->c->module.methods.items[i].graph, encoded);
@@ -243,13 +299,11 @@ hx_status hx_stage_quantize(hx_compilation *c, hx_error *error) {
     if (adopted && asked) hx_warn(c, "the model is quantized already: it keeps its own scales and precisions");
     if (adopted || !asked) return HX_OK;
 
-    stage s = {.c = c, .store.arena.host = c->host};
+    stage s = {.c = c, .store.arena.host = c->host}, spare = s;
     HX_TRY(read_options(&c->options, &s.options, error));
     HX_TRY(require_calibration(c, error));
-    s.methods = HX_NEW(&s.store.arena, hx_quantizer, c->module.methods.count);
-    s.pin_used = HX_NEW(&s.store.arena, bool, s.options.pins.count);
-    hx_status status = s.methods && s.pin_used ? quantize_methods(&s, error) : hx_fail_memory(error);
-    for (size_t i = 0; s.methods && i < c->module.methods.count; i++) hx_quantizer_free(&s.methods[i]);
-    hx_weight_store_free(&s.store);
+    hx_status status = quantize_methods(&s, &spare, error);
+    free_stage(&s);
+    free_stage(&spare);
     return status;
 }
