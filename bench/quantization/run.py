@@ -24,7 +24,7 @@ PRETRAINED = ["resnet-50", "vit-base", "distilbert", "minilm"]
 PRECISIONS = ["w8a8", "w8a16"]
 SOC = ("--soc", "SM8650", "--require-npu")
 TARGET_DB = 25
-EMULATED_SAMPLES = {"resnet-50": 3, "vit-base": 1, "distilbert": 12, "minilm": 8}
+EMULATED_SAMPLES = {"resnet-50": 3, "vit-base": 1, "distilbert": 64, "minilm": 8}
 
 
 def in_own_process(function: Callable[..., Any], *arguments: Any) -> Any:
