@@ -77,7 +77,7 @@ def main() -> None:
         print(f"{threads} threads, on the CPU: {their_time / our_time:.2f} times as fast as PyTorch")
         print(f"  PyTorch {their_time:5.1f} s, {in_pytorch:.2%}")
         print(f"  hexcast {our_time:5.1f} s, {result['after']['accuracy']:.2%}", end="")
-        print(f", and {accuracy(model, data['t10k']):.2%} with its weights loaded into PyTorch")
+        print(f", and {accuracy(model, data['test']):.2%} with its weights loaded into PyTorch")
 
 
 if __name__ == "__main__":
