@@ -12,8 +12,8 @@ static hx_value *bring_inside(hx_builder *b, const hx_attr *attr, hx_value *at, 
     double low = attr->sample.align_corners ? 0 : -0.5, span = (double)(length - (attr->sample.align_corners != 0));
     if (attr->sample.padding == HX_PAD_CONSTANT) return at;
     if (attr->sample.padding == HX_PAD_REFLECT && span > 0) {
-        hx_value *phase = hx_binary_number(b, HX_OP_REM, hx_unary(b, HX_OP_ABS, hx_plus(b, at, -low)), 2 * span);
-        at = hx_sub(b, hx_f32(b, low + span), hx_unary(b, HX_OP_ABS, hx_plus(b, phase, -span)));
+        hx_value *phase = hx_binary_number(b, HX_OP_REM, hx_unary(b, HX_OP_ABS, hx_add_number(b, at, -low)), 2 * span);
+        at = hx_sub(b, hx_f32(b, low + span), hx_unary(b, HX_OP_ABS, hx_add_number(b, phase, -span)));
     }
     return hx_clamp(b, at, 0, (float)(length - 1));
 }
@@ -22,22 +22,22 @@ static hx_value *bring_inside(hx_builder *b, const hx_attr *attr, hx_value *at, 
 static hx_value *cubic_weight(hx_builder *b, hx_value *distance, bool is_near) {
     static const double coefficients[2][4] = {{-0.75, 3.75, -6, 3}, {1.25, -2.25, 0, 1}};
     hx_value *sum = hx_f32(b, coefficients[is_near][0]);
-    for (int i = 1; i < 4; i++) sum = hx_plus(b, hx_mul(b, sum, distance), coefficients[is_near][i]);
+    for (int i = 1; i < 4; i++) sum = hx_add_number(b, hx_mul(b, sum, distance), coefficients[is_near][i]);
     return sum;
 }
 
 static taps taps_along(hx_builder *b, const hx_attr *attr, hx_value *unit, int64_t length) {
     int mode = attr->sample.mode;
     double half_span = (double)(length - (attr->sample.align_corners != 0)) / 2;
-    hx_value *at = hx_plus(b, hx_times(b, unit, half_span), (double)(length - 1) / 2);
+    hx_value *at = hx_add_number(b, hx_mul_number(b, unit, half_span), (double)(length - 1) / 2);
     if (mode != HX_CUBIC) at = bring_inside(b, attr, at, length);
     hx_value *base = hx_unary(b, mode == HX_NEAREST ? HX_OP_ROUND : HX_OP_FLOOR, at), *past = hx_sub(b, at, base);
 
     taps found = {mode == HX_NEAREST ? 1 : mode == HX_LINEAR ? 2 : 4};
     for (int i = 0; i < found.count; i++) {
         int offset = i - (mode == HX_CUBIC);
-        hx_value *position = hx_plus(b, base, offset), *weight = hx_f32(b, 1);
-        hx_value *distance = offset <= 0 ? hx_plus(b, past, -offset) : hx_sub(b, hx_f32(b, offset), past);
+        hx_value *position = hx_add_number(b, base, offset), *weight = hx_f32(b, 1);
+        hx_value *distance = offset <= 0 ? hx_add_number(b, past, -offset) : hx_sub(b, hx_f32(b, offset), past);
         if (mode == HX_LINEAR) weight = hx_sub(b, weight, distance);
         if (mode == HX_CUBIC) {
             weight = cubic_weight(b, distance, offset == 0 || offset == 1);
@@ -53,7 +53,7 @@ static taps taps_along(hx_builder *b, const hx_attr *attr, hx_value *unit, int64
 static hx_value *blend(hx_builder *b, hx_value *pixels, const hx_value *image, const taps *along, int axis,
                        hx_value *row) {
     if (axis == hx_rank(image) - 2) return hx_gather(b, pixels, hx_squeeze(b, row, -1), 0);
-    hx_value *sum = NULL, *first = hx_times(b, row, (double)hx_dim(image, axis + 1));
+    hx_value *sum = NULL, *first = hx_mul_number(b, row, (double)hx_dim(image, axis + 1));
     for (int i = 0; i < along[axis].count; i++) {
         hx_value *next = hx_add(b, first, hx_cast(b, along[axis].position[i], HX_I32));
         hx_value *term = hx_mul(b, blend(b, pixels, image, along, axis + 1, next), along[axis].weight[i]);

@@ -44,8 +44,8 @@ hx_value *hx_norm_gradient(hx_builder *b, const hx_node *node, int operand, hx_v
     bool centres = node->op != HX_OP_RMS_NORM;
     x = hx_reshape(b, x, grouped);
     if (centres) x = hx_sub(b, x, hx_reduce(b, HX_OP_MEAN, x, axes));
-    hx_value *inverse =
-        hx_unary(b, HX_OP_RSQRT, hx_plus(b, hx_reduce(b, HX_OP_MEAN, hx_mul(b, x, x), axes), node->attr.norm.epsilon));
+    hx_value *inverse = hx_unary(
+        b, HX_OP_RSQRT, hx_add_number(b, hx_reduce(b, HX_OP_MEAN, hx_mul(b, x, x), axes), node->attr.norm.epsilon));
     hx_value *normal = hx_mul(b, x, inverse);
     if (operand == 1) return hx_mul(b, g, hx_reshape(b, normal, whole));
 

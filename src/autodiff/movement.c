@@ -115,7 +115,7 @@ hx_value *hx_reduction_gradient(hx_builder *b, const hx_node *node, int operand,
     int axes = node->attr.reduce.axes, axis = node->attr.axis;
     switch (node->op) {
     case HX_OP_SUM: return hx_expand(b, g, x->type.shape);
-    case HX_OP_MEAN: return hx_expand(b, hx_times(b, g, (double)hx_count(g) / (double)hx_count(x)), x->type.shape);
+    case HX_OP_MEAN: return hx_expand(b, hx_mul_number(b, g, (double)hx_count(g) / (double)hx_count(x)), x->type.shape);
     case HX_OP_PROD: return hx_mul(b, g, product_slope(b, x, axes));
     case HX_OP_CUMSUM: return flip(b, hx_along(b, HX_OP_CUMSUM, flip(b, g, axis), axis), axis);
     default: /* ties share it */

@@ -14,23 +14,24 @@ static hx_value *gelu_slope(hx_builder *b, hx_value *x, bool approximate) {
     if (approximate) {
         double scale = sqrt(2 / M_PI), cubic = 0.044715 * scale;
         hx_value *bounded = hx_clamp(b, x, -10, 10); /* the gate is flat beyond, and the cube could overflow fp16 */
-        gate = hx_unary(b, HX_OP_TANH, hx_mul(b, bounded, hx_plus(b, hx_times(b, square(b, bounded), cubic), scale)));
-        gate_slope =
-            hx_mul(b, one_minus(b, square(b, gate)), hx_plus(b, hx_times(b, square(b, bounded), 3 * cubic), scale));
+        gate = hx_unary(b, HX_OP_TANH,
+                        hx_mul(b, bounded, hx_add_number(b, hx_mul_number(b, square(b, bounded), cubic), scale)));
+        gate_slope = hx_mul(b, one_minus(b, square(b, gate)),
+                            hx_add_number(b, hx_mul_number(b, square(b, bounded), 3 * cubic), scale));
     } else {
-        gate = hx_unary(b, HX_OP_ERF, hx_times(b, x, M_SQRT1_2));
-        gate_slope = hx_times(b, hx_unary(b, HX_OP_EXP, hx_times(b, square(b, x), -0.5)), sqrt(2 / M_PI));
+        gate = hx_unary(b, HX_OP_ERF, hx_mul_number(b, x, M_SQRT1_2));
+        gate_slope = hx_mul_number(b, hx_unary(b, HX_OP_EXP, hx_mul_number(b, square(b, x), -0.5)), sqrt(2 / M_PI));
     }
-    return hx_times(b, hx_plus(b, hx_add(b, gate, hx_mul(b, x, gate_slope)), 1), 0.5);
+    return hx_mul_number(b, hx_add_number(b, hx_add(b, gate, hx_mul(b, x, gate_slope)), 1), 0.5);
 }
 
 static hx_value *silu_slope(hx_builder *b, hx_value *x) {
     hx_value *gate = hx_unary(b, HX_OP_SIGMOID, x);
-    return hx_mul(b, gate, hx_plus(b, hx_mul(b, x, one_minus(b, gate)), 1));
+    return hx_mul(b, gate, hx_add_number(b, hx_mul(b, x, one_minus(b, gate)), 1));
 }
 
 static hx_value *hardswish_slope(hx_builder *b, hx_value *x) {
-    hx_value *curved = hx_only_where(b, above(b, x, -3), hx_plus(b, hx_times(b, x, 1.0 / 3), 0.5));
+    hx_value *curved = hx_only_where(b, above(b, x, -3), hx_add_number(b, hx_mul_number(b, x, 1.0 / 3), 0.5));
     return hx_where(b, below(b, x, 3), curved, hx_f32(b, 1));
 }
 
@@ -56,16 +57,16 @@ static hx_value *unary_gradient(hx_builder *b, const hx_node *node, hx_value *g)
     hx_value *x = node->in[0], *y = node->out[0];
     switch (node->op) {
     case HX_OP_ABS: return hx_where(b, below(b, x, 0), hx_neg(b, g), hx_only_where(b, above(b, x, 0), g));
-    case HX_OP_SQRT: return hx_div(b, hx_times(b, g, 0.5), y);
-    case HX_OP_RSQRT: return hx_mul(b, hx_mul(b, hx_mul(b, hx_times(b, g, -0.5), y), y), y);
+    case HX_OP_SQRT: return hx_div(b, hx_mul_number(b, g, 0.5), y);
+    case HX_OP_RSQRT: return hx_mul(b, hx_mul(b, hx_mul(b, hx_mul_number(b, g, -0.5), y), y), y);
     case HX_OP_EXP: return hx_mul(b, g, y);
-    case HX_OP_EXPM1: return hx_mul(b, g, hx_plus(b, y, 1));
+    case HX_OP_EXPM1: return hx_mul(b, g, hx_add_number(b, y, 1));
     case HX_OP_LOG: return hx_div(b, g, x);
-    case HX_OP_LOG1P: return hx_div(b, g, hx_plus(b, x, 1));
+    case HX_OP_LOG1P: return hx_div(b, g, hx_add_number(b, x, 1));
     case HX_OP_SIN: return hx_mul(b, g, hx_unary(b, HX_OP_COS, x));
     case HX_OP_COS: return hx_mul(b, hx_neg(b, g), hx_unary(b, HX_OP_SIN, x));
-    case HX_OP_ATAN: return hx_div(b, g, hx_plus(b, square(b, x), 1));
-    case HX_OP_ERF: return hx_mul(b, hx_times(b, g, M_2_SQRTPI), hx_unary(b, HX_OP_EXP, hx_neg(b, square(b, x))));
+    case HX_OP_ATAN: return hx_div(b, g, hx_add_number(b, square(b, x), 1));
+    case HX_OP_ERF: return hx_mul(b, hx_mul_number(b, g, M_2_SQRTPI), hx_unary(b, HX_OP_EXP, hx_neg(b, square(b, x))));
     case HX_OP_TANH: return hx_mul(b, g, one_minus(b, square(b, y)));
     case HX_OP_SIGMOID: return hx_mul(b, g, hx_mul(b, y, one_minus(b, y)));
     case HX_OP_GELU: return hx_mul(b, g, gelu_slope(b, x, node->attr.gelu.approximate));
@@ -81,7 +82,7 @@ static hx_value *power_slope(hx_builder *b, const hx_node *node, int operand) {
     hx_value *base = node->in[0], *exponent = node->in[1],
              *vanishes = hx_binary_number(b, HX_OP_EQ, node->in[1 - operand], 0);
     hx_value *slope = operand ? hx_mul(b, node->out[0], hx_unary(b, HX_OP_LOG, base))
-                              : hx_mul(b, exponent, hx_binary(b, HX_OP_POW, base, hx_plus(b, exponent, -1)));
+                              : hx_mul(b, exponent, hx_binary(b, HX_OP_POW, base, hx_add_number(b, exponent, -1)));
     return hx_where(b, vanishes, hx_f32(b, 0), slope);
 }
 
@@ -97,7 +98,7 @@ static hx_value *binary_gradient(hx_builder *b, const hx_node *node, int operand
     case HX_OP_POW: return hx_mul(b, g, power_slope(b, node, operand));
     case HX_OP_MIN:
     case HX_OP_MAX:
-        g = hx_where(b, hx_binary(b, HX_OP_EQ, x, y), hx_times(b, g, 0.5), g);
+        g = hx_where(b, hx_binary(b, HX_OP_EQ, x, y), hx_mul_number(b, g, 0.5), g);
         return hx_only_where(b, hx_binary(b, HX_OP_EQ, own, node->out[0]), g);
     case HX_OP_ATAN2: return hx_div(b, hx_mul(b, g, operand ? hx_neg(b, x) : y), hx_add(b, square(b, x), square(b, y)));
     case HX_OP_PRELU: return hx_where(b, above(b, x, 0), operand ? hx_f32(b, 0) : g, hx_mul(b, g, other));

@@ -14,12 +14,6 @@ hx_gradient_fn hx_softmax_gradient, hx_norm_gradient;
 /* Sums over the axes along which a value of this shape was broadcast. */
 hx_value *hx_sum_to_shape(hx_builder *b, hx_value *g, hx_shape shape);
 
-static inline hx_value *hx_times(hx_builder *b, hx_value *x, double number) {
-    return hx_binary_number(b, HX_OP_MUL, x, number);
-}
-static inline hx_value *hx_plus(hx_builder *b, hx_value *x, double number) {
-    return hx_binary_number(b, HX_OP_ADD, x, number);
-}
 /* g where the condition holds, and else zero. */
 static inline hx_value *hx_only_where(hx_builder *b, hx_value *condition, hx_value *g) {
     return hx_where(b, condition, g, hx_f32(b, 0));

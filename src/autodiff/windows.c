@@ -83,7 +83,7 @@ static hx_value *divisors(hx_builder *b, const hx_node *node, const sliding *s) 
     hx_attr attr = node->attr;
     attr.window.counts_padding = true;
     hx_value *share = hx_emit(b, HX_OP_AVG_POOL, (hx_value *[]){hx_full(b, HX_F32, image, 1)}, 1, &attr);
-    return hx_clamp(b, hx_times(b, share, (double)s->taps), 1, INFINITY);
+    return hx_clamp(b, hx_mul_number(b, share, (double)s->taps), 1, INFINITY);
 }
 
 hx_value *hx_pool_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {

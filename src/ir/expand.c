@@ -4,31 +4,29 @@
 
 #include "ir/formulas.h"
 
-static hx_value *times(hx_builder *b, hx_value *x, double number) { return hx_binary_number(b, HX_OP_MUL, x, number); }
-static hx_value *plus(hx_builder *b, hx_value *x, double number) { return hx_binary_number(b, HX_OP_ADD, x, number); }
-
 /* tanh(x / 2) (e^x + 1), which cancels nothing near zero. */
 static hx_value *expand_expm1(hx_builder *b, hx_value *x) {
-    hx_value *tanh_of_half = hx_unary(b, HX_OP_TANH, times(b, x, 0.5));
-    return hx_mul(b, tanh_of_half, plus(b, hx_unary(b, HX_OP_EXP, x), 1));
+    hx_value *tanh_of_half = hx_unary(b, HX_OP_TANH, hx_mul_number(b, x, 0.5));
+    return hx_mul(b, tanh_of_half, hx_add_number(b, hx_unary(b, HX_OP_EXP, x), 1));
 }
 
 /* log(1 + x), less what rounding the sum added. Far from zero the clamp makes that term vanish. */
 static hx_value *expand_log1p(hx_builder *b, hx_value *x) {
-    hx_value *near = hx_clamp(b, x, -0.5f, 1), *sum = plus(b, near, 1);
-    hx_value *excess = hx_div(b, hx_sub(b, plus(b, sum, -1), near), sum);
-    return hx_sub(b, hx_unary(b, HX_OP_LOG, plus(b, x, 1)), excess);
+    hx_value *near = hx_clamp(b, x, -0.5f, 1), *sum = hx_add_number(b, near, 1);
+    hx_value *excess = hx_div(b, hx_sub(b, hx_add_number(b, sum, -1), near), sum);
+    return hx_sub(b, hx_unary(b, HX_OP_LOG, hx_add_number(b, x, 1)), excess);
 }
 
 static hx_value *expand_gelu(hx_builder *b, hx_value *x, bool approximate) {
     hx_value *gate;
     if (approximate) {
         double scale = sqrt(2 / M_PI);
-        gate = hx_unary(b, HX_OP_TANH, hx_mul(b, x, plus(b, times(b, hx_mul(b, x, x), 0.044715 * scale), scale)));
+        gate = hx_unary(b, HX_OP_TANH,
+                        hx_mul(b, x, hx_add_number(b, hx_mul_number(b, hx_mul(b, x, x), 0.044715 * scale), scale)));
     } else {
-        gate = hx_unary(b, HX_OP_ERF, times(b, x, M_SQRT1_2));
+        gate = hx_unary(b, HX_OP_ERF, hx_mul_number(b, x, M_SQRT1_2));
     }
-    return hx_mul(b, x, plus(b, times(b, gate, 0.5), 0.5));
+    return hx_mul(b, x, hx_add_number(b, hx_mul_number(b, gate, 0.5), 0.5));
 }
 
 static hx_value *expand_softmax(hx_builder *b, hx_value *x, int axis, bool logarithm) {
@@ -41,7 +39,7 @@ static hx_value *expand_softmax(hx_builder *b, hx_value *x, int axis, bool logar
 static hx_value *normalize(hx_builder *b, hx_value *x, int axes, bool centred, float epsilon) {
     if (centred) x = hx_sub(b, x, hx_reduce(b, HX_OP_MEAN, x, axes));
     hx_value *variance = hx_reduce(b, HX_OP_MEAN, hx_mul(b, x, x), axes);
-    return hx_mul(b, x, hx_unary(b, HX_OP_RSQRT, plus(b, variance, epsilon)));
+    return hx_mul(b, x, hx_unary(b, HX_OP_RSQRT, hx_add_number(b, variance, epsilon)));
 }
 
 static hx_value *expand_norm(hx_builder *b, hx_op op, hx_value *const *in, const hx_attr *attr) {
@@ -103,7 +101,7 @@ hx_value *hx_attention_weights(hx_builder *b, hx_value *query, hx_value *key, hx
     }
 
     /* Heads that share a key and value become more rows of one product. */
-    if (attr->attention.scale != 1) query = times(b, query, attr->attention.scale);
+    if (attr->attention.scale != 1) query = hx_mul_number(b, query, attr->attention.scale);
     query = hx_reshape(b, query, HX_SHAPE(batch, groups, rows, hx_dim(key, 3)));
     hx_value *scores = hx_matmul(b, query, key, false, true);
     if (mask) scores = hx_add(b, hx_reshape(b, scores, HX_SHAPE(batch, heads, queries, keys)), mask);
@@ -136,7 +134,7 @@ hx_value *hx_expand_op(hx_builder *b, hx_op op, hx_value *const *in, int input_c
     case HX_OP_LOG1P: return expand_log1p(b, x);
     case HX_OP_GELU: return expand_gelu(b, x, attr && attr->gelu.approximate);
     case HX_OP_SILU: return hx_mul(b, x, hx_unary(b, HX_OP_SIGMOID, x));
-    case HX_OP_HARDSWISH: return hx_mul(b, x, hx_clamp(b, plus(b, times(b, x, 1.0 / 6), 0.5), 0, 1));
+    case HX_OP_HARDSWISH: return hx_mul(b, x, hx_clamp(b, hx_add_number(b, hx_mul_number(b, x, 1.0 / 6), 0.5), 0, 1));
     case HX_OP_PRELU: {
         hx_value *negative_part = hx_mul(b, hx_clamp(b, x, -INFINITY, 0), in[1]);
         return hx_add(b, hx_clamp(b, x, 0, INFINITY), negative_part);

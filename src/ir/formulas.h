@@ -20,6 +20,12 @@ static inline hx_value *hx_add(hx_builder *b, hx_value *x, hx_value *y) { return
 static inline hx_value *hx_sub(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_SUB, x, y); }
 static inline hx_value *hx_mul(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_MUL, x, y); }
 static inline hx_value *hx_div(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_DIV, x, y); }
+static inline hx_value *hx_add_number(hx_builder *b, hx_value *x, double number) {
+    return hx_binary_number(b, HX_OP_ADD, x, number);
+}
+static inline hx_value *hx_mul_number(hx_builder *b, hx_value *x, double number) {
+    return hx_binary_number(b, HX_OP_MUL, x, number);
+}
 static inline hx_value *hx_neg(hx_builder *b, hx_value *x) { return hx_binary_number(b, HX_OP_MUL, x, -1); }
 static inline hx_value *hx_not(hx_builder *b, hx_value *x) { return hx_binary_number(b, HX_OP_EQ, x, 0); }
 hx_value *hx_where(hx_builder *b, hx_value *condition, hx_value *if_true, hx_value *if_false);

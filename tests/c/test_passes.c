@@ -37,8 +37,6 @@ static hx_value *conv(test_context *t, hx_value *x, int64_t channels) {
 }
 
 static hx_value *image(test_context *t) { return test_input(t, HX_F32, HX_SHAPE(2, 4, 5, 6)); }
-static hx_value *times(hx_builder *b, hx_value *x, double number) { return hx_binary_number(b, HX_OP_MUL, x, number); }
-static hx_value *plus(hx_builder *b, hx_value *x, double number) { return hx_binary_number(b, HX_OP_ADD, x, number); }
 
 static hx_value *batch_norm(test_context *t, hx_value *x) {
     hx_value *scaled = hx_mul(&t->builder, x, test_random_constant(t, HX_SHAPE(hx_dim(x, 1), 1, 1)));
@@ -66,7 +64,7 @@ GRAPH_TEST(only_what_is_per_channel_and_unshared_is_folded) {
     expect_ops(t, hx_mul(b, x, test_random_constant(t, HX_SHAPE(6))), "permute conv mul permute");
     x = conv(t, image(t), 4);
     expect_ops(t, hx_sub(b, batch_norm(t, x), x), "permute conv mul add sub permute");
-    expect_ops(t, plus(b, conv(t, image(t), 4), -INFINITY), "permute conv add permute");
+    expect_ops(t, hx_add_number(b, conv(t, image(t), 4), -INFINITY), "permute conv add permute");
     expect_ops(t, conv(t, hx_pad(b, image(t), 2, 1, 0, 0.5), 3), "pad permute conv permute");
     x = hx_matmul(b, image(t), test_random_constant(t, HX_SHAPE(6, 3)), false, false);
     expect_ops(t, hx_sub(b, hx_binary_number(b, HX_OP_DIV, x, 3), test_random_constant(t, HX_SHAPE(3))), "linear");
@@ -74,7 +72,7 @@ GRAPH_TEST(only_what_is_per_channel_and_unshared_is_folded) {
 }
 
 GRAPH_TEST(identities_go) {
-    hx_value *x = image(t), *y = hx_unary(b, HX_OP_DETACH, times(b, plus(b, x, 0), 1));
+    hx_value *x = image(t), *y = hx_unary(b, HX_OP_DETACH, hx_mul_number(b, hx_add_number(b, x, 0), 1));
     expect_ops(t, hx_cast(b, hx_cast(b, y, HX_F64), HX_F32), "");
     expect_ops(t, hx_cast(b, hx_cast(b, image(t), HX_F16), HX_F32), "cast cast");
     expect_ops(t, hx_clamp(b, hx_binary_number(b, HX_OP_MAX, image(t), -0.5), -1, 0.5f), "clamp");
@@ -91,7 +89,7 @@ static hx_value *written_out_norm(test_context *t, bool centred, int axis) {
     hx_builder *b = &t->builder;
     hx_value *x = image(t);
     if (centred) x = hx_sub(b, x, hx_along(b, HX_OP_MEAN, x, axis));
-    hx_value *variance = plus(b, hx_along(b, HX_OP_MEAN, hx_binary_number(b, HX_OP_POW, x, 2), axis), 1e-3);
+    hx_value *variance = hx_add_number(b, hx_along(b, HX_OP_MEAN, hx_binary_number(b, HX_OP_POW, x, 2), axis), 1e-3);
     hx_value *normal =
         centred ? hx_div(b, x, hx_unary(b, HX_OP_SQRT, variance)) : hx_mul(b, x, hx_unary(b, HX_OP_RSQRT, variance));
     return hx_mul(b, test_random_constant(t, HX_SHAPE(6)), normal);
@@ -99,9 +97,10 @@ static hx_value *written_out_norm(test_context *t, bool centred, int axis) {
 
 static hx_value *written_out_gelu(test_context *t, double cubic) {
     hx_builder *b = &t->builder;
-    hx_value *x = image(t), *half = times(b, x, 0.5);
-    hx_value *inner = times(b, hx_add(b, x, times(b, hx_binary_number(b, HX_OP_POW, x, 3), cubic)), sqrt(2 / M_PI));
-    return hx_mul(b, half, plus(b, hx_unary(b, HX_OP_TANH, inner), 1));
+    hx_value *x = image(t), *half = hx_mul_number(b, x, 0.5);
+    hx_value *inner =
+        hx_mul_number(b, hx_add(b, x, hx_mul_number(b, hx_binary_number(b, HX_OP_POW, x, 3), cubic)), sqrt(2 / M_PI));
+    return hx_mul(b, half, hx_add_number(b, hx_unary(b, HX_OP_TANH, inner), 1));
 }
 
 static hx_value *written_out_attention(test_context *t, bool returns_weights) {
@@ -120,11 +119,12 @@ GRAPH_TEST(written_out_ops_are_recognised_and_near_misses_are_not) {
     expect_ops(t, written_out_gelu(t, 0.044715), "gelu");
     expect_ops(t, written_out_gelu(t, 0.0447), "mul mul mul mul add mul tanh add mul");
     hx_value *x = image(t);
-    expect_ops(t, hx_binary_number(b, HX_OP_DIV, hx_mul(b, x, hx_clamp(b, plus(b, x, 3), 0, 6)), 6), "hardswish");
+    expect_ops(t, hx_binary_number(b, HX_OP_DIV, hx_mul(b, x, hx_clamp(b, hx_add_number(b, x, 3), 0, 6)), 6),
+               "hardswish");
     x = image(t);
     expect_ops(t, hx_mul(b, hx_unary(b, HX_OP_SIGMOID, x), x), "silu");
     x = image(t);
-    expect_ops(t, hx_mul(b, hx_unary(b, HX_OP_SIGMOID, times(b, x, 1.702)), x), "mul sigmoid mul");
+    expect_ops(t, hx_mul(b, hx_unary(b, HX_OP_SIGMOID, hx_mul_number(b, x, 1.702)), x), "mul sigmoid mul");
     expect_ops(t, written_out_attention(t, false), "attention");
     expect_ops(t, written_out_attention(t, true), "matmul div add softmax matmul");
     hx_builder_discard(b);

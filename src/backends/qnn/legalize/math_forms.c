@@ -8,8 +8,6 @@
 #define LARGEST_HELPER (1 << 20)
 #define LARGEST_UNROLLED_POWER 16
 
-static hx_value *times(hx_builder *b, hx_value *x, double number) { return hx_binary_number(b, HX_OP_MUL, x, number); }
-static hx_value *plus(hx_builder *b, hx_value *x, double number) { return hx_binary_number(b, HX_OP_ADD, x, number); }
 static hx_value *is_negative(hx_builder *b, hx_value *x) { return hx_binary_number(b, HX_OP_LT, x, 0); }
 
 /* tanh of a minimax polynomial: within 3.7e-5 of erf, a tenth of float16's step near 1. */
@@ -17,7 +15,8 @@ hx_value *hx_form_erf(hx_builder *b, const hx_node *node, hx_value *const *in) {
     (void)node;
     hx_value *x = hx_clamp(b, in[0], -4, 4);
     hx_value *square = hx_mul(b, x, x);
-    hx_value *factor = plus(b, hx_mul(b, square, plus(b, times(b, square, -0.00178647), 0.10408119)), 1.12814338);
+    hx_value *factor = hx_add_number(
+        b, hx_mul(b, square, hx_add_number(b, hx_mul_number(b, square, -0.00178647), 0.10408119)), 1.12814338);
     return hx_unary(b, HX_OP_TANH, hx_mul(b, x, factor));
 }
 
