@@ -1,7 +1,7 @@
 # What `cmake --install` puts in place: the runtime with its headers, and the programs.
 include(GNUInstallDirs)
 install(TARGETS hexcast_runtime hexcast-run)
-install(FILES include/hexcast/base.h include/hexcast/runtime.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/hexcast)
+install(FILES include/hexcast/base.h include/hexcast/plugin.h include/hexcast/runtime.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/hexcast)
 if(HEXCAST_COMPILER)
   install(TARGETS hexcast)
 endif()

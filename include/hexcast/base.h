@@ -50,6 +50,11 @@ typedef enum hx_dtype {
     HX_I64 = 10
 } hx_dtype;
 
+typedef struct hx_strings {
+    const char *const *items;
+    size_t count;
+} hx_strings;
+
 typedef enum hx_log_level { HX_LOG_WARNING = 1, HX_LOG_INFO = 2, HX_LOG_DEBUG = 3 } hx_log_level;
 
 /* The application's services. Any member may be NULL: hexcast then uses the C heap, and stays silent.

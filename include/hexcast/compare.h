@@ -40,6 +40,7 @@ typedef struct hx_compare_options {
 
     const char *csv_path, *dot_path, *html_path, *dump_path; /* each optional */
     hx_strings op_bodies;                                    /* as they were given when compiling */
+    const hx_custom_ops *custom_ops;
 } hx_compare_options;
 
 /* An output that misses its threshold is no failure: ask the report. */

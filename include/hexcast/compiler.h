@@ -18,11 +18,6 @@ typedef enum hx_precision {
     HX_PRECISION_AUTO = 6
 } hx_precision;
 
-typedef struct hx_strings {
-    const char *const *items;
-    size_t count;
-} hx_strings;
-
 /* What is known of one call's worth of data. */
 typedef struct hx_sample_info {
     bool starts_sequence; /* state is reset before this call */
@@ -92,6 +87,8 @@ typedef struct hx_compile_options {
     hx_loss loss;
 
     hx_strings op_bodies; /* each "NAMESPACE::OP=BODY.pt2": an exported graph that computes a custom op */
+    const hx_custom_ops *custom_ops;
+    hx_strings qnn_ops; /* each "NAMESPACE::OP=PACKAGE::TYPE": the op of a QNN op package that runs a custom op */
 } hx_compile_options;
 
 /* What a compile or an inspection found. */
@@ -106,6 +103,7 @@ typedef struct hx_inspect_options {
     hx_strings shapes;    /* as for compiling */
     bool graph_text;      /* add each method's IR in text form */
     hx_strings op_bodies; /* as for compiling */
+    const hx_custom_ops *custom_ops;
 } hx_inspect_options;
 
 /* Describes a .pt2 or a program. Needs no QNN library. */

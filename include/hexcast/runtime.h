@@ -9,7 +9,7 @@
 #ifndef HEXCAST_RUNTIME_H
 #define HEXCAST_RUNTIME_H
 
-#include "hexcast/base.h"
+#include "hexcast/plugin.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -23,6 +23,7 @@ typedef struct hx_load_options {
     const hx_host *host;
     const char *qnn_dir; /* a folder of QNN libraries, or a QAIRT SDK root */
     bool check_data;     /* also checksum weights and NPU contexts, which reads the whole file */
+    const hx_custom_ops *custom_ops;
 } hx_load_options;
 
 HX_API hx_status hx_program_load_file(const char *path, const hx_load_options *options, hx_program **out_program,
