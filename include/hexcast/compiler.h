@@ -89,6 +89,9 @@ typedef struct hx_compile_options {
     hx_strings op_bodies; /* each "NAMESPACE::OP=BODY.pt2": an exported graph that computes a custom op */
     const hx_custom_ops *custom_ops;
     hx_strings qnn_ops; /* each "NAMESPACE::OP=PACKAGE::TYPE": the op of a QNN op package that runs a custom op */
+
+    /* Each "[METHOD:]INPUT=OUTPUT": the two become state called INPUT, which starts as zeros. */
+    hx_strings states;
 } hx_compile_options;
 
 /* What a compile or an inspection found. */

@@ -36,6 +36,7 @@ static hx_gradient_fn *rule_for(hx_op op) {
     case HX_OP_LAYER_NORM:
     case HX_OP_RMS_NORM:
     case HX_OP_GROUP_NORM: return hx_norm_gradient;
+    case HX_OP_FFT: return hx_fft_gradient;
     default: return NULL;
     }
 }

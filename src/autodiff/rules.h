@@ -9,7 +9,7 @@ typedef hx_value *hx_gradient_fn(hx_builder *b, const hx_node *node, int operand
 
 hx_gradient_fn hx_pointwise_gradient, hx_movement_gradient, hx_index_gradient, hx_reduction_gradient;
 hx_gradient_fn hx_product_gradient, hx_conv_gradient, hx_pool_gradient, hx_resize_gradient;
-hx_gradient_fn hx_softmax_gradient, hx_norm_gradient;
+hx_gradient_fn hx_softmax_gradient, hx_norm_gradient, hx_fft_gradient;
 
 /* Sums over the axes along which a value of this shape was broadcast. */
 hx_value *hx_sum_to_shape(hx_builder *b, hx_value *g, hx_shape shape);

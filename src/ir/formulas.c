@@ -222,3 +222,7 @@ hx_value *hx_linear(hx_builder *b, hx_value *x, hx_value *weight, hx_value *bias
 hx_value *hx_matmul(hx_builder *b, hx_value *x, hx_value *y, bool transpose_x, bool transpose_y) {
     return hx_emit(b, HX_OP_MATMUL, (hx_value *[]){x, y}, 2, &(hx_attr){.matmul = {transpose_x, transpose_y}});
 }
+
+hx_value *hx_fft(hx_builder *b, hx_value *x, enum hx_fft_kind kind, int64_t length) {
+    return hx_emit(b, HX_OP_FFT, &x, 1, &(hx_attr){.fft = {kind, length}});
+}

@@ -58,6 +58,7 @@ hx_value *hx_along(hx_builder *b, hx_op op, hx_value *x, int axis);
 /* `bias` may be NULL. */
 hx_value *hx_linear(hx_builder *b, hx_value *x, hx_value *weight, hx_value *bias);
 hx_value *hx_matmul(hx_builder *b, hx_value *x, hx_value *y, bool transpose_x, bool transpose_y);
+hx_value *hx_fft(hx_builder *b, hx_value *x, enum hx_fft_kind kind, int64_t length);
 
 /* Writes an unquantized HX_COMPOSITE op in simpler ones, which may be composite themselves. */
 hx_value *hx_expand_op(hx_builder *b, hx_op op, hx_value *const *in, int input_count, const hx_attr *attr);

@@ -26,6 +26,8 @@ typedef struct rule {
 
 /* Bounds strides, dilations and pads of windows, so that their products with lengths cannot overflow. */
 #define LARGEST_WINDOW_STEP ((int64_t)1 << 20)
+/* Bounds the tables that are made for a transform. */
+#define LONGEST_FFT ((int64_t)1 << 26)
 
 #define ZERO_FROM(array, first) memset((array) + (first), 0, sizeof(array) - (size_t)(first) * sizeof((array)[0]))
 
@@ -271,6 +273,22 @@ static const char *cumsum_rule(const rule *r) {
 static const char *softmax_rule(const rule *r) {
     ALSO(all_float(r));
     return cumsum_rule(r);
+}
+
+static const char *fft_rule(const rule *r) {
+    ALSO(all_float(r));
+    int kind = r->attr->fft.kind, first = kind != HX_FFT_FROM_REAL, rank = hx_rank(r->in[0]) - first;
+    int64_t length = r->attr->fft.length, bins = length / 2 + 1;
+    NEED(within(kind, HX_FFT_COMPLEX, HX_FFT_TO_REAL), "a known kind");
+    NEED(within(length, 1, LONGEST_FFT), "a length from 1 to 2^26");
+    NEED(within(rank, 1, HX_MAX_RANK - 1), "from 1 to 7 axes, beside that of a complex operand's parts");
+    NEED(!first || hx_dim(r->in[0], 0) == 2, "a complex operand, whose first axis is 2");
+    NEED(hx_dim(r->in[0], -1) == (kind == HX_FFT_TO_REAL ? bins : length), "a last axis that fits its length");
+    hx_shape *result = &r->result->shape;
+    *result = kind == HX_FFT_TO_REAL ? HX_SCALAR_SHAPE : HX_SHAPE(2);
+    for (int i = 0; i < rank - 1; i++) result->dims[result->rank++] = hx_dim(r->in[0], first + i);
+    result->dims[result->rank++] = kind == HX_FFT_FROM_REAL ? bins : length;
+    return NULL;
 }
 
 static const char *spatial_operand(const rule *r) {

@@ -38,6 +38,7 @@ static const hx_field sample_fields[] = {
     FIELD(sample, mode, INT), FIELD(sample, padding, INT), FIELD(sample, align_corners, INT), {0}};
 static const hx_field norm_fields[] = {FIELD(norm, epsilon, FLOAT), FIELD(norm, groups, INT64), {0}};
 static const hx_field attention_fields[] = {FIELD(attention, scale, FLOAT), FIELD(attention, causal, INT), {0}};
+static const hx_field fft_fields[] = {FIELD(fft, kind, INT), FIELD(fft, length, INT64), {0}};
 /* clang-format on */
 
 #define AS_INFO(name, id, text, fewest, most, layout, rule, traits) \

@@ -113,7 +113,9 @@ enum hx_op_trait {
      * added to the scores). G divides H. A row whose scores are all -inf gives zeros. */ \
     X(ATTENTION,       69, "attention",        3, 4, attention, attention,     HX_COMPOSITE) \
     /* Runs elsewhere: see hx_opaque. */ \
-    X(OPAQUE,          70, "opaque",           0, HX_MANY, none, opaque,       0)
+    X(OPAQUE,          70, "opaque",           0, HX_MANY, none, opaque,       0) \
+    /* The discrete Fourier transform along the last axis, not normalized: see hx_fft_kind. */ \
+    X(FFT,             71, "fft",              1, 1, fft,       fft,           0)
 /* clang-format on */
 
 #define HX_MANY (1 << 20)
@@ -133,6 +135,14 @@ enum hx_coordinates {
     HX_HALF_PIXEL,   /* (i + 0.5) * scale - 0.5 */
     HX_ASYMMETRIC,   /* i * scale */
     HX_ALIGN_CORNERS /* i * (in - 1) / (out - 1) */
+};
+
+/* A complex tensor has a first axis of 2: its real parts, then its imaginary ones. Swapping the two, before and after,
+ * gives the inverse of HX_FFT_COMPLEX. */
+enum hx_fft_kind {
+    HX_FFT_COMPLEX,   /* [2, ..., length] to the same */
+    HX_FFT_FROM_REAL, /* [..., length] to [2, ..., length / 2 + 1] */
+    HX_FFT_TO_REAL    /* its inverse, times the length. Imaginary parts that no real signal has are ignored */
 };
 
 typedef struct hx_window {
@@ -202,6 +212,10 @@ typedef union hx_attr {
         float scale;
         int causal; /* query i sees keys 0 to i */
     } attention;
+    struct {
+        int kind;
+        int64_t length;
+    } fft;
 } hx_attr;
 
 typedef enum hx_field_kind { HX_FIELD_INT, HX_FIELD_INT64, HX_FIELD_FLOAT, HX_FIELD_DOUBLE } hx_field_kind;

@@ -17,6 +17,7 @@ typedef struct hx_source {
 typedef struct hx_sources {
     const hx_source *source;
     const struct hx_sources *next;
+    const char *fp32_reason; /* in the first entry, while compiling: why no narrower type will do for the node */
 } hx_sources;
 
 typedef enum hx_step_kind { HX_STEP_RESHAPE, HX_STEP_PERMUTE, HX_STEP_SCALE } hx_step_kind;

@@ -32,6 +32,7 @@ static hx_plain_fn *plain_form(hx_op op) {
     case HX_OP_LAYER_NORM:
     case HX_OP_RMS_NORM:
     case HX_OP_GROUP_NORM: return hx_plain_norm;
+    case HX_OP_FFT: return hx_plain_fft;
     default: return NULL;
     }
 }
@@ -52,6 +53,7 @@ static size_t real_copy_bytes(const hx_value *value) {
 }
 
 static size_t plain_scratch_bytes(const hx_node *node) {
+    if (node->op == HX_OP_FFT) return hx_plain_fft_bytes(node);
     int64_t words = 0;
     if (node->op == HX_OP_TOPK) words = hx_dim(node->in[0], node->attr.select.axis);
     if (node->op == HX_OP_MATMUL) words = hx_dim(node->in[0], node->attr.matmul.transpose_a ? -2 : -1);

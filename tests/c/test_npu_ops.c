@@ -158,6 +158,12 @@ static void test_random_chains_in_fp16(void **state) {
     assert_int_equal(misses, 0);
 }
 
+static hx_value *refused_case(test_context *t, hx_builder *b, hx_op op) {
+    if (op == HX_OP_FFT) return hx_fft(b, test_input(t, HX_F32, HX_SHAPE(4)), HX_FFT_FROM_REAL, 4);
+    assert_in_range(op, HX_OP_BIT_AND, HX_OP_BIT_XOR);
+    return hx_binary_number(b, op, test_input(t, HX_I32, HX_SHAPE(4)), 5);
+}
+
 static void test_every_op_has_a_case_or_is_refused(void **state) {
     bool has_case[HX_OP_COUNT] = {[HX_OP_OPAQUE] = true};
     test_context t;
@@ -169,9 +175,7 @@ static void test_every_op_has_a_case_or_is_refused(void **state) {
     }
     for (hx_op op = 0; op < HX_OP_COUNT; op++) {
         if (has_case[op]) continue;
-        assert_in_range(op, HX_OP_BIT_AND, HX_OP_BIT_XOR);
-        hx_builder *b = test_build(&t);
-        hx_graph *graph = test_finish(&t, hx_binary_number(b, op, test_input(&t, HX_I32, HX_SHAPE(4)), 5));
+        hx_graph *graph = test_finish(&t, refused_case(&t, test_build(&t), op));
         hx_netlist net;
         hx_net_init(&net, NULL, &t.error);
         assert_int_equal(hx_qnn_lower(graph, hx_preparer_traits(*state), &net), HX_UNSUPPORTED);

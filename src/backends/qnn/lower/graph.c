@@ -78,6 +78,7 @@ static hx_lower_fn *lowering_of(hx_op op) {
     case HX_OP_BIT_AND:
     case HX_OP_BIT_OR:
     case HX_OP_BIT_XOR:
+    case HX_OP_FFT:
     case HX_OP_OPAQUE:
     case HX_OP_COUNT: break;
     }
