@@ -22,9 +22,11 @@ endfunction()
 
 # What an app links. It needs only libc, libm, pthreads and libdl.
 add_library(hexcast_runtime STATIC)
-set_target_properties(hexcast_runtime PROPERTIES OUTPUT_NAME hexcast)
+add_library(hexcast::runtime_static ALIAS hexcast_runtime)
+set_target_properties(hexcast_runtime PROPERTIES OUTPUT_NAME hexcast EXPORT_NAME runtime_static)
 hx_add_folders(hexcast_runtime src/base src/ir src/reference src/program src/runtime src/train)
-target_include_directories(hexcast_runtime PUBLIC include)
+set(hx_public_headers $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(hexcast_runtime PUBLIC ${hx_public_headers})
 target_link_libraries(hexcast_runtime PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(src/base/error.c PROPERTIES COMPILE_DEFINITIONS HX_VERSION="${PROJECT_VERSION}")
 # These have loops that are marked for vectorizing, which needs no OpenMP library.
@@ -46,7 +48,14 @@ foreach(folder src/backends/cpu src/backends/qnn src/compare src/tensorio src/de
   endif()
 endforeach()
 
-include(cmake/install.cmake)
+# Under a sanitizer, a shared library would have its symbols undefined.
+if(NOT HEXCAST_SANITIZE)
+  include(cmake/shared.cmake)
+  # A Python wheel has a layout of its own, and a project that holds this one installs what it likes.
+  if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+    include(cmake/install.cmake)
+  endif()
+endif()
 
 if(HEXCAST_TESTS)
   enable_testing()

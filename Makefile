@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup demo test test-c test-arm test-threads test-python test-slow test-models bench conformance sanitize aarch64 android lint format resnet50 bench-training bench-decode bench-arm bench-quantization clean help
+.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-models bench conformance sanitize aarch64 android lint format resnet50 bench-training bench-decode bench-arm bench-quantization clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -16,6 +16,10 @@ release: ## build build/hexcast and build/hexcast-run (the default)
 
 setup: ## install the build's tools and libraries, and Qualcomm's QNN libraries
 	@scripts/setup build qnn
+
+deb: release ## make a Debian package of the commands, libraries and headers, in build/
+	@scripts/setup package
+	@cd build && cpack
 
 demo: setup release ## compile a classifier for a Snapdragon, and run it on the emulator
 	@scripts/setup demo
@@ -43,7 +47,7 @@ test-threads: ## only the CPU back end's, under ThreadSanitizer
 	@setarch -R ctest --test-dir build/threads --output-on-failure --no-tests=error --parallel $(JOBS)
 
 test-python: setup release aarch64 ## only those in Python; PYTEST_FLAGS='-k name' picks some
-	@scripts/setup test devices
+	@scripts/setup test devices package
 	@$(pytest)
 
 test-slow: setup release ## the long tests that `make test` leaves out

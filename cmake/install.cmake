@@ -1,11 +1,49 @@
-# What `cmake --install` puts in place: the runtime with its headers, and the programs.
+# What `cmake --install` puts in place, under any prefix, and the Debian package that `cpack` makes of the same.
+include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
-install(TARGETS hexcast_runtime hexcast-run)
-install(FILES include/hexcast/base.h include/hexcast/plugin.h include/hexcast/runtime.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/hexcast)
+
+function(hx_install_pkg_config name description)
+  file(RELATIVE_PATH include_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(cmake/hexcast.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+install(TARGETS hexcast_runtime hexcast_shared EXPORT hexcast-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS hexcast-run)
+hx_install_pkg_config(hexcast "Runs PyTorch models on the Hexagon NPU and the CPU")
+
+file(GLOB headers include/hexcast/*.h)
 if(HEXCAST_COMPILER)
+  install(TARGETS hexcast_compiler_shared EXPORT hexcast-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(TARGETS hexcast)
+  hx_install_pkg_config(hexcast-compiler "Compiles and runs PyTorch models for the Hexagon NPU and the CPU")
+else()
+  list(FILTER headers EXCLUDE REGEX "/(compiler|compare)\\.h$")
 endif()
+install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/hexcast)
+
 # On a device, QNN lives in the process that uses it.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" OR HEXCAST_COMPILER)
   install(TARGETS hexcast-qnn-worker)
 endif()
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/hexcast)
+write_basic_package_version_file(hexcast-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(EXPORT hexcast-targets NAMESPACE hexcast:: DESTINATION ${package_folder})
+install(FILES cmake/hexcast-config.cmake ${PROJECT_BINARY_DIR}/hexcast-config-version.cmake DESTINATION ${package_folder})
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The hexcast authors")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Compiler and runtime for PyTorch models on the Hexagon NPU")
+set(CPACK_PACKAGE_DESCRIPTION "The hexcast command, the C libraries and their headers. Qualcomm's libraries are not included.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+if(CMAKE_CROSSCOMPILING)
+  set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE arm64)
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS libc6)
+else()
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+endif()
+include(CPack)

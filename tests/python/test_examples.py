@@ -1,13 +1,10 @@
-"""The demo and the embedding example, run as their readers run them."""
+"""The demo, run as its readers run it."""
 
 import re
-import subprocess
 import sys
 import zipfile
 
-import numpy as np
-
-from harness import BUILD, HEXCAST, ROOT, hexcast, needs_emulator, run_program
+from harness import HEXCAST, ROOT, hexcast, needs_emulator
 
 EXAMPLES = ROOT / "examples"
 CLASSIFIER = EXAMPLES / "fashion_mnist" / "classifier.pt2"
@@ -38,19 +35,3 @@ def test_the_committed_classifier_holds_no_absolute_path():
         graph = next(archive.read(name) for name in archive.namelist() if name.endswith("models/model.json"))
     files = re.findall(rb'File \\"(.*?)\\"', graph)
     assert b"train.py" in files and not [file for file in files if file.startswith(b"/")]
-
-
-def test_an_app_builds_against_the_installed_runtime(tmp_path):
-    app, program = tmp_path / "top_class", tmp_path / "classifier.hxp"
-    subprocess.run(["cmake", "--install", BUILD, "--prefix", tmp_path], check=True, capture_output=True)
-    library = next(tmp_path.rglob("libhexcast.a"))
-    flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", f"-I{tmp_path}/include", "-lm", "-lpthread", "-ldl"]
-    subprocess.run(["cc", EXAMPLES / "embed" / "top_class.c", library, *flags, "-o", app], check=True)
-
-    hexcast("compile", CLASSIFIER, "-o", program, binary=tmp_path / "bin" / "hexcast")
-    images = np.zeros((3, 1, 28, 28), np.float32)
-    images[0, :, 12:20, 2:26] = images[1, :, 2:26, 10:18] = images[2, :, 8:24, 4:24] = 0.8
-    np.save(tmp_path / "images.npy", images)
-    expected = run_program(program, tmp_path / "images.npy")["output_0"].argmax(axis=1).tolist()
-    assert len(set(expected)) > 1
-    assert [int(subprocess.check_output([app, program], input=image.tobytes())) for image in images] == expected
