@@ -12,7 +12,7 @@ install(TARGETS hexcast_runtime hexcast_shared EXPORT hexcast-targets INCLUDES D
 install(TARGETS hexcast-run)
 hx_install_pkg_config(hexcast "Runs PyTorch models on the Hexagon NPU and the CPU")
 
-file(GLOB headers include/hexcast/*.h)
+file(GLOB headers CONFIGURE_DEPENDS include/hexcast/*.h)
 if(HEXCAST_COMPILER)
   install(TARGETS hexcast_compiler_shared EXPORT hexcast-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(TARGETS hexcast)
