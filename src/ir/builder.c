@@ -249,7 +249,7 @@ int hx_emit_node(hx_builder *b, const hx_node_spec *spec, hx_value **out) {
     }
     bool has_indices =
         spec->op == HX_OP_TOPK || (spec->op == HX_OP_MAX_POOL && spec->attr && spec->attr->window.with_indices);
-    size_t count = spec->opaque ? spec->opaque->body->output_count : 1u + has_indices;
+    size_t count = spec->opaque ? hx_opaque_result_count(spec->opaque) : 1u + has_indices;
     for (size_t i = 0; i < count; i++) out[i] = &b->poison;
     return 0;
 }

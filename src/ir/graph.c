@@ -128,7 +128,8 @@ double hx_node_macs(const hx_node *node) {
     case HX_OP_MATMUL: return results * (double)hx_dim(in[0], node->attr.matmul.transpose_a ? -2 : -1);
     case HX_OP_ATTENTION: return ((double)hx_count(in[0]) + results) * (double)hx_dim(in[1], 2);
     case HX_OP_OPAQUE:
-        for (size_t i = 0; i < node->opaque->body->node_count; i++) total += hx_node_macs(node->opaque->body->nodes[i]);
+        for (size_t i = 0; node->opaque->body && i < node->opaque->body->node_count; i++)
+            total += hx_node_macs(node->opaque->body->nodes[i]);
         return total;
     default: return 0;
     }
@@ -137,7 +138,9 @@ double hx_node_macs(const hx_node *node) {
 bool hx_node_is_quantized(const hx_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (node->in[i]->type.quant) return true;
-    return node->out[0]->type.quant != NULL;
+    for (int i = 0; i < node->output_count; i++)
+        if (node->out[i]->type.quant) return true;
+    return false;
 }
 
 bool hx_as_scalar(const hx_value *value, double *out_number) {

@@ -51,14 +51,19 @@ typedef struct hx_value {
     const hx_origin *origins;
 } hx_value;
 
-typedef enum hx_opaque_kind { HX_OPAQUE_NPU } hx_opaque_kind;
+typedef enum hx_opaque_kind { HX_OPAQUE_NPU, HX_OPAQUE_CUSTOM } hx_opaque_kind;
 
 /* What an OPAQUE node stands for. Allocated in the hx_ir's arena. */
 typedef struct hx_opaque {
     hx_opaque_kind kind;
-    const char *name;     /* NPU: the graph's name in its context */
+    const char *name;     /* NPU: the graph's name in its context. Custom: the op's */
     size_t context;       /* NPU: index into the module's contexts */
-    const hx_graph *body; /* computes the same from the node's operands, with no variables; gives the result types */
+    const hx_graph *body; /* computes the same from the node's operands, with no variables; may be NULL */
+    /* The operands' types and then the results'. If NULL, they are the body's. A custom op's are always here, with
+     * its operands in real terms. */
+    const hx_type *types;
+    int operand_count, result_count;
+    const struct hx_custom_op *custom; /* see custom_op.h */
 } hx_opaque;
 
 struct hx_node {
@@ -106,8 +111,18 @@ const hx_source *hx_node_source(const hx_node *node);
 void hx_error_at_node(hx_error *error, const hx_node *node);
 /* Multiply-accumulates in contractions and attention, and in an opaque node's body. */
 double hx_node_macs(const hx_node *node);
-/* True if an operand or the first result has an encoding. */
+/* True if an operand or a result has an encoding. */
 bool hx_node_is_quantized(const hx_node *node);
+static inline size_t hx_opaque_result_count(const hx_opaque *opaque) {
+    return opaque->types ? (size_t)opaque->result_count : opaque->body->output_count;
+}
+/* These give NULL for any other node. */
+static inline const struct hx_custom_op *hx_custom_op_of(const hx_node *node) {
+    return node->opaque ? node->opaque->custom : NULL;
+}
+static inline const hx_graph *hx_partition_body(const hx_node *node) {
+    return node->opaque && !node->opaque->custom ? node->opaque->body : NULL;
+}
 
 static inline bool hx_is_constant(const hx_value *value) { return value->role == HX_CONSTANT; }
 /* The value's producer if that is an `op`, else NULL. */

@@ -443,13 +443,44 @@ static const char *opaque_rule(const rule *r) {
 
 static const char *check_body(const hx_node_spec *spec, hx_inferred *out) {
     const hx_graph *body = spec->opaque->body;
-    NEED(spec->op == HX_OP_OPAQUE && !spec->quant, "no body");
     NEED(body->variable_count == 0 && within((int64_t)body->output_count, 1, HX_MANY), "results, and no variables");
     NEED(body->input_count == (size_t)spec->input_count, "one operand for each of its body's inputs");
     for (int i = 0; i < spec->input_count; i++)
         NEED(hx_type_equal(&spec->in[i]->type, &body->inputs[i]->type), "operands of its body's types");
     out->count = (int)body->output_count;
     return NULL;
+}
+
+/* In real terms, a custom op has the types of its body, and no floats but float32. */
+static const char *check_custom_op(const hx_opaque *opaque) {
+    const hx_graph *body = opaque->body;
+    int operands = opaque->operand_count;
+    NEED(!body || (body->variable_count == 0 && body->input_count == (size_t)operands &&
+                   body->output_count == (size_t)opaque->result_count),
+         "a body with its operands and results, and no variables");
+    for (int i = 0; i < operands + opaque->result_count; i++) {
+        hx_type real = hx_real_type(&opaque->types[i]);
+        NEED(real.dtype == HX_F32 || !hx_dtype_is_float(real.dtype), "float32 for its floats");
+        NEED(!body || hx_type_equal(&real, &(i < operands ? body->inputs[i] : body->outputs[i - operands])->type),
+             "a body of its own types");
+    }
+    return NULL;
+}
+
+static const char *check_opaque(const hx_node_spec *spec, hx_inferred *out) {
+    const hx_opaque *opaque = spec->opaque;
+    NEED(spec->op == HX_OP_OPAQUE && !spec->quant, "no body");
+    if (!opaque->types) return check_body(spec, out);
+    NEED(opaque->operand_count == spec->input_count && within(opaque->result_count, 1, HX_MANY),
+         "its own number of operands, and results");
+    for (int i = 0; i < spec->input_count; i++) {
+        hx_type type = opaque->custom ? hx_real_type(&spec->in[i]->type) : spec->in[i]->type;
+        NEED(hx_type_equal(&type, &opaque->types[i]), "operands of the types that it was made for");
+    }
+    out->count = opaque->result_count;
+    for (int i = 0; i < out->count; i++)
+        NEED(hx_type_check(hx_inferred_type(spec, out, i), NULL) == HX_OK, "valid types for its results");
+    return opaque->custom ? check_custom_op(opaque) : NULL;
 }
 
 /* The per-tensor encoding that a moving op's data operands share, if they do. */
@@ -466,7 +497,7 @@ static const char *apply_rule(const hx_node_spec *spec, hx_inferred *out) {
     static const char *(*const rules[HX_OP_COUNT])(const rule *) = {HX_OPS(AS_RULE)};
     const hx_op_info *info = hx_op_describe(spec->op);
     NEED(within(spec->input_count, info->min_inputs, info->max_inputs), "another number of operands");
-    if (spec->opaque) return check_body(spec, out);
+    if (spec->opaque) return check_opaque(spec, out);
 
     for (const hx_field *field = info->fields; spec->attr && field->name; field++)
         for (int i = 0; i < field->count; i++) hx_field_set(field, &out->attr, i, hx_field_get(field, spec->attr, i));

@@ -11,11 +11,13 @@ typedef struct hx_inferred {
     hx_attr attr;
 } hx_inferred;
 
-/* For an opaque node it checks the operands against the body, and gives the count of results but not their types. */
+/* For an opaque node it checks the operands against the opaque, and gives the count of results but not their types. */
 hx_status hx_infer(const hx_node_spec *spec, hx_inferred *out, hx_error *error);
 
 static inline const hx_type *hx_inferred_type(const hx_node_spec *spec, const hx_inferred *inferred, int result) {
-    return spec->opaque ? &spec->opaque->body->outputs[result]->type : &inferred->types[result];
+    const hx_opaque *opaque = spec->opaque;
+    if (!opaque) return &inferred->types[result];
+    return opaque->types ? &opaque->types[opaque->operand_count + result] : &opaque->body->outputs[result]->type;
 }
 
 #endif

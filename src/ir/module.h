@@ -32,6 +32,17 @@ typedef struct hx_npu_context {
     hx_blob *blob; /* keeps `data` alive; the module holds one reference */
 } hx_npu_context;
 
+/* A library of custom ops for QNN, as the user named it. No file holds one. */
+typedef struct hx_op_package {
+    const char *library, *provider;
+    bool is_for_dsp; /* else for the process that calls QNN */
+} hx_op_package;
+
+typedef struct hx_op_packages {
+    const hx_op_package *items;
+    size_t count;
+} hx_op_packages;
+
 /* Text that the runtime carries without reading, such as the compile report. */
 typedef struct hx_note {
     const char *key, *text;
@@ -47,6 +58,8 @@ typedef struct hx_module {
     /* The content hashes of constants that the .pt2 alone gives back. A file leaves out those that only NPU partitions
      * read, since the contexts hold them already. */
     hx_table recoverable;
+    HX_LIST(struct hx_custom_op *) custom_ops; /* those read from a file, to be given their kernels */
+    hx_op_packages op_packages;                /* to register before the contexts are restored */
 } hx_module;
 
 void hx_module_free(hx_module *module);

@@ -106,8 +106,9 @@ void hx_inline(hx_builder *b, const hx_graph *body, hx_value *const *in, hx_valu
 
 static bool inline_body(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     (void)user;
-    if (node->opaque) hx_inline(b, node->opaque->body, in, out);
-    return node->opaque != NULL;
+    const hx_graph *body = hx_partition_body(node);
+    if (body) hx_inline(b, body, in, out);
+    return body != NULL;
 }
 
 hx_status hx_inline_bodies(const hx_graph *graph, hx_graph **out_graph, hx_error *error) {

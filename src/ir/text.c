@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "ir/custom_op.h"
+
 static void print_operand(const hx_value *value, hx_buffer *out) {
     double number;
     if (hx_as_scalar(value, &number))
@@ -26,7 +28,9 @@ static void print_entry(const hx_field *field, const hx_attr *attr, int index, h
 }
 
 static void print_attributes(const hx_node *node, hx_buffer *out) {
-    if (node->opaque) hx_buffer_printf(out, " npu=%s", node->opaque->name);
+    if (node->opaque) hx_buffer_printf(out, " %s=%s", node->opaque->custom ? "op" : "npu", node->opaque->name);
+    if (hx_is_package_op(node))
+        hx_buffer_printf(out, " qnn=%s::%s", node->opaque->custom->package, node->opaque->custom->type);
     if (node->op == HX_OP_RESHAPE || node->op == HX_OP_EXPAND || node->op == HX_OP_CAST) return; /* the type says it */
     for (const hx_field *field = hx_op_describe(node->op)->fields; field->name; field++) {
         int length = node->op == HX_OP_PERMUTE ? hx_rank(node->in[0]) : hx_field_length(field, &node->attr);
@@ -67,7 +71,7 @@ static void print_indented(const hx_graph *graph, int indent, hx_buffer *out) {
         for (const hx_sources *entry = node->sources; entry; entry = entry->next)
             hx_buffer_printf(out, "%s %s", entry == node->sources ? "  #" : ",", entry->source->name);
         hx_buffer_printf(out, "\n");
-        if (node->opaque) print_indented(node->opaque->body, indent + 4, out);
+        if (node->opaque && node->opaque->body) print_indented(node->opaque->body, indent + 4, out);
     }
     for (size_t i = 0; i < graph->variable_count; i++) {
         if (!graph->variables[i].update) continue;

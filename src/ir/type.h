@@ -54,6 +54,7 @@ static inline size_t hx_type_bytes(const hx_type *type) {
 }
 /* The dtype that ops see. */
 static inline hx_dtype hx_real_dtype(const hx_type *type) { return type->quant ? HX_F32 : type->dtype; }
+static inline hx_type hx_real_type(const hx_type *type) { return (hx_type){hx_real_dtype(type), type->shape, NULL}; }
 bool hx_type_equal(const hx_type *a, const hx_type *b);
 hx_status hx_type_check(const hx_type *type, hx_error *error);
 

@@ -119,7 +119,7 @@ static void read_methods(hx_reader *r, size_t count) {
         method->input_tree = hx_read_optional_text(r);
         method->output_tree = hx_read_optional_text(r);
         method->source_hash = hx_read_number(r, UINT64_MAX);
-        method->graph = hx_read_graph(r, false);
+        method->graph = hx_read_graph(r, HX_METHOD_GRAPH);
         if (!method->graph) return;
         method->outputs = hx_reader_alloc(r, method->graph->output_count, sizeof(hx_port));
         for (size_t i = 0; method->outputs && i < method->graph->output_count; i++) {

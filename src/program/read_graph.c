@@ -7,7 +7,7 @@
 typedef struct graph_reader {
     hx_reader *r;
     hx_builder *b;
-    bool in_partition;
+    hx_graph_kind kind;
     HX_LIST(hx_value *) defined;
 } graph_reader;
 
@@ -29,6 +29,13 @@ static hx_shape read_shape(hx_reader *r) {
 static const hx_quant *read_encoding(hx_reader *r) {
     uint64_t reference = hx_read_number(r, r->encoding_count);
     return reference ? &r->encodings[reference - 1] : NULL;
+}
+
+static hx_type read_type(hx_reader *r) {
+    hx_type type = {(hx_dtype)hx_read_number(r, HX_DTYPE_COUNT - 1)};
+    type.shape = read_shape(r);
+    type.quant = read_encoding(r);
+    return type;
 }
 
 static const hx_source *read_source(hx_reader *r) {
@@ -99,16 +106,14 @@ static hx_value *read_leaf(graph_reader *g) {
     hx_reader *r = g->r;
     hx_role role = (hx_role)hx_read_number(r, HX_STATE);
     const char *name = hx_read_optional_text(r);
-    hx_type type = {(hx_dtype)hx_read_number(r, HX_DTYPE_COUNT - 1)};
-    type.shape = read_shape(r);
-    type.quant = read_encoding(r);
+    hx_type type = read_type(r);
     if (!hx_reader_expect(r, role != HX_COMPUTED, "a value has no role") ||
-        !hx_reader_expect(r, name || role == HX_CONSTANT || g->in_partition, "a name is missing"))
+        !hx_reader_expect(r, name || role == HX_CONSTANT || g->kind != HX_METHOD_GRAPH, "a name is missing"))
         return &g->b->poison;
     if (role == HX_INPUT) return hx_add_input(g->b, name, type);
 
     hx_stored_blob blob = hx_read_blob(r);
-    bool may_be_absent = role == HX_CONSTANT && g->in_partition && !r->module->cpu_twin;
+    bool may_be_absent = role == HX_CONSTANT && g->kind == HX_PARTITION_BODY && !r->module->cpu_twin;
     if (!hx_reader_expect(r, blob.size == hx_type_bytes(&type) && (blob.data || may_be_absent), "some data is missing"))
         return &g->b->poison;
     if (!blob.data) return hx_add_absent_constant(g->b, name, type, blob.hash);
@@ -125,19 +130,50 @@ static void read_attributes(hx_reader *r, hx_op op, hx_attr *attr) {
     }
 }
 
-static const hx_opaque *read_opaque(graph_reader *g) {
-    hx_reader *r = g->r;
-    hx_reader_expect(r, !g->in_partition, "a partition holds another");
-    hx_opaque *opaque = hx_reader_alloc(r, 1, sizeof *opaque);
-    if (!opaque) return NULL;
-    opaque->kind = (hx_opaque_kind)hx_read_number(r, HX_OPAQUE_NPU);
-    opaque->name = hx_read_text(r);
+static const hx_graph *read_body(hx_reader *r, hx_graph_kind kind) {
+    hx_graph *body = hx_read_graph(r, kind);
+    if (!body || hx_ir_adopt(&r->module->ir, body)) return body;
+    r->status = hx_fail_memory(r->error);
+    return NULL;
+}
+
+static void read_partition(hx_reader *r, hx_opaque *opaque) {
     uint64_t context = hx_read_number(r, r->module->contexts.count);
     hx_reader_expect(r, context != 0, "a partition has no context");
     opaque->context = context - 1;
-    hx_graph *body = hx_read_graph(r, true);
-    if (body && !hx_ir_adopt(&r->module->ir, body)) r->status = hx_fail_memory(r->error);
-    opaque->body = body;
+    opaque->body = read_body(r, HX_PARTITION_BODY);
+}
+
+static void read_types(hx_reader *r, const hx_node_spec *spec, hx_opaque *opaque) {
+    size_t results = hx_read_count(r);
+    hx_reader_expect(r, results <= HX_MANY, "too many results");
+    hx_type *types = hx_reader_alloc(r, spec->input_count + results, sizeof *types);
+    if (!types) return;
+    opaque->types = types;
+    opaque->operand_count = spec->input_count;
+    opaque->result_count = (int)results;
+    for (int i = 0; i < spec->input_count; i++) types[i] = hx_real_type(&spec->in[i]->type);
+    for (size_t i = 0; i < results; i++) types[spec->input_count + i] = read_type(r);
+}
+
+static void read_custom_op(hx_reader *r, const hx_node_spec *spec, hx_opaque *opaque) {
+    read_types(r, spec, opaque);
+    opaque->custom = hx_read_custom_op(r, opaque);
+    if (hx_read_number(r, 1)) opaque->body = read_body(r, HX_CUSTOM_OP_BODY);
+}
+
+static const hx_opaque *read_opaque(graph_reader *g, const hx_node_spec *spec) {
+    hx_reader *r = g->r;
+    hx_opaque_kind kind = (hx_opaque_kind)hx_read_number(r, HX_OPAQUE_CUSTOM);
+    hx_reader_expect(r, g->kind < (kind == HX_OPAQUE_CUSTOM ? HX_CUSTOM_OP_BODY : HX_PARTITION_BODY),
+                     "a body holds another");
+    hx_opaque *opaque = hx_reader_alloc(r, 1, sizeof *opaque);
+    if (!opaque) return NULL;
+    *opaque = (hx_opaque){kind, hx_read_text(r)};
+    if (kind == HX_OPAQUE_CUSTOM)
+        read_custom_op(r, spec, opaque);
+    else
+        read_partition(r, opaque);
     return hx_reader_ok(r) ? opaque : NULL;
 }
 
@@ -165,22 +201,22 @@ static void read_node(graph_reader *g) {
     spec.in = in;
     read_attributes(r, spec.op, &attr);
     if (spec.op == HX_OP_OPAQUE)
-        spec.opaque = read_opaque(g);
+        spec.opaque = read_opaque(g, &spec);
     else
         spec.quant = read_encoding(r);
     g->b->sources = read_sources(r);
 
-    size_t most_results = spec.opaque ? spec.opaque->body->output_count : HX_MAX_RESULTS;
+    size_t most_results = spec.opaque ? hx_opaque_result_count(spec.opaque) : HX_MAX_RESULTS;
     hx_value **out = (hx_value **)hx_builder_scratch(g->b, most_results, sizeof *out);
     int results = in && out && is_good(g) ? hx_emit_node(g->b, &spec, out) : 0;
     for (int i = 0; i < results; i++) define(g, out[i]);
 }
 
-hx_graph *hx_read_graph(hx_reader *r, bool in_partition) {
+hx_graph *hx_read_graph(hx_reader *r, hx_graph_kind kind) {
     hx_builder b;
     hx_builder_init(&b, &r->module->ir, r->error);
     b.verbatim = true;
-    graph_reader g = {r, &b, in_partition};
+    graph_reader g = {r, &b, kind};
     for (size_t left = hx_read_count(r); left && is_good(&g); left--) define(&g, read_leaf(&g));
     for (size_t left = hx_read_count(r); left && is_good(&g); left--) read_node(&g);
     for (size_t left = hx_read_count(r); left && is_good(&g); left--) hx_add_output(&b, read_value(&g));

@@ -42,7 +42,12 @@ const char *hx_read_optional_text(hx_reader *r);
 const char *hx_read_text(hx_reader *r);
 hx_stored_blob hx_read_blob(hx_reader *r);
 
-/* NULL on failure. */
-hx_graph *hx_read_graph(hx_reader *r, bool in_partition);
+/* Each may hold only those after it. */
+typedef enum hx_graph_kind { HX_METHOD_GRAPH, HX_PARTITION_BODY, HX_CUSTOM_OP_BODY } hx_graph_kind;
+
+/* These give NULL on failure. */
+hx_graph *hx_read_graph(hx_reader *r, hx_graph_kind kind);
+/* For an opaque whose name and types have been read. */
+const struct hx_custom_op *hx_read_custom_op(hx_reader *r, const hx_opaque *opaque);
 
 #endif

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "ir/custom_op.h"
 #include "program/layout.h"
 #include "program/program_file.h"
 
@@ -115,6 +116,12 @@ static void put_encoding(writer *w, hx_buffer *out, const hx_quant *quant) {
     hx_buffer_append(entry, quant->scales, quant->scale_count * sizeof(float));
 }
 
+static void put_type(writer *w, hx_buffer *out, const hx_type *type) {
+    put_number(out, type->dtype);
+    put_shape(out, &type->shape);
+    put_encoding(w, out, type->quant);
+}
+
 static void put_source(writer *w, hx_buffer *out, const hx_source *source) {
     hx_buffer *entry = put_shared(w, out, HX_SECTION_SOURCES, source);
     if (!entry) return;
@@ -144,9 +151,7 @@ static void put_origins(writer *w, hx_buffer *out, const hx_origin *origin) {
 static void put_leaf(writer *w, hx_buffer *out, const hx_value *value, bool in_partition) {
     put_number(out, value->role);
     put_text(w, out, value->name);
-    put_number(out, value->type.dtype);
-    put_shape(out, &value->type.shape);
-    put_encoding(w, out, value->type.quant);
+    put_type(w, out, &value->type);
     if (value->role != HX_INPUT) {
 
         put_bulk(w, out,
@@ -173,19 +178,58 @@ static void put_attributes(hx_buffer *out, const hx_node *node) {
 
 static void put_graph(writer *w, hx_buffer *out, const hx_graph *graph, bool in_partition);
 
+static void put_arguments(writer *w, hx_buffer *out, const hx_op_arg *const *args, size_t count) {
+    put_number(out, count);
+    for (size_t i = 0; i < count; i++) {
+        const hx_op_arg *arg = args[i];
+        uint64_t bits;
+        memcpy(&bits, &arg->real, sizeof bits);
+        put_text(w, out, arg->name);
+        put_number(out, arg->kind);
+        switch (arg->kind) {
+        case HX_ARG_NONE: break;
+        case HX_ARG_STRING: put_text(w, out, arg->text); break;
+        case HX_ARG_LIST: put_arguments(w, out, arg->items, arg->item_count); break;
+        case HX_ARG_FLOAT: put_number(out, bits); break;
+        default: put_signed(out, arg->integer);
+        }
+    }
+}
+
+static void put_custom_op(writer *w, hx_buffer *out, const hx_node *node) {
+    const hx_custom_op *custom = node->opaque->custom;
+    put_number(out, node->output_count);
+    for (int i = 0; i < node->output_count; i++) put_type(w, out, &node->out[i]->type);
+    put_arguments(w, out, custom->call.args, custom->call.arg_count);
+    put_text(w, out, custom->writes);
+    put_number(out, custom->written_count);
+    for (size_t i = 0; i < custom->written_count; i++) put_signed(out, (int64_t)custom->written[i]);
+    put_text(w, out, custom->package);
+    if (custom->package) put_text(w, out, custom->type);
+    put_number(out, node->opaque->body != NULL);
+    if (node->opaque->body) put_graph(w, out, node->opaque->body, false);
+}
+
+static void put_opaque(writer *w, hx_buffer *out, const hx_node *node) {
+    put_number(out, node->opaque->kind);
+    put_text(w, out, node->opaque->name);
+    if (node->opaque->custom) {
+        put_custom_op(w, out, node);
+    } else {
+        put_number(out, node->opaque->context + 1);
+        put_graph(w, out, node->opaque->body, true);
+    }
+}
+
 static void put_node(writer *w, hx_buffer *out, const hx_node *node, const size_t *references) {
     put_number(out, node->op);
     put_number(out, node->input_count);
     for (int i = 0; i < node->input_count; i++) put_number(out, references[node->in[i]->id]);
     put_attributes(out, node);
-    if (node->opaque) {
-        put_number(out, node->opaque->kind);
-        put_text(w, out, node->opaque->name);
-        put_number(out, node->opaque->context + 1);
-        put_graph(w, out, node->opaque->body, true);
-    } else {
+    if (node->opaque)
+        put_opaque(w, out, node);
+    else
         put_encoding(w, out, node->out[0]->type.quant);
-    }
     for (const hx_sources *entry = node->sources; entry; entry = entry->next) put_source(w, out, entry->source);
     put_number(out, 0);
     for (int i = 0; i < node->output_count; i++) put_origins(w, out, node->out[i]->origins);

@@ -31,6 +31,16 @@ size_t hx_plain_fft_bytes(const hx_node *node); /* of scratch */
 float hx_real_binary(hx_op op, float x, float y);
 int64_t hx_int_binary(hx_op op, int64_t x, int64_t y);
 
+/* The scratch that a value takes while it is dequantized. */
+static inline size_t hx_real_copy_bytes(const hx_value *value) {
+    return value->type.quant ? hx_round_up((size_t)hx_count(value) * sizeof(float), sizeof(int64_t)) : 0;
+}
+
+/* hx_reference_scratch_bytes and hx_reference_node, for a custom op. */
+size_t hx_custom_op_scratch_bytes(const hx_node *node);
+hx_status hx_run_custom_op(const hx_node *node, const void *const *in, void *const *out, void *scratch,
+                           hx_error *error);
+
 /* A tensor seen as [outer, length, inner] around one axis. */
 typedef struct hx_lanes {
     int64_t outer, length, inner;

@@ -48,10 +48,6 @@ static bool moves_stored_form(const hx_node *node) {
 
 static bool converts(const hx_node *node) { return hx_node_is_quantized(node) && !moves_stored_form(node); }
 
-static size_t real_copy_bytes(const hx_value *value) {
-    return value->type.quant ? hx_round_up((size_t)hx_count(value) * sizeof(float), sizeof(int64_t)) : 0;
-}
-
 static size_t plain_scratch_bytes(const hx_node *node) {
     if (node->op == HX_OP_FFT) return hx_plain_fft_bytes(node);
     int64_t words = 0;
@@ -62,10 +58,11 @@ static size_t plain_scratch_bytes(const hx_node *node) {
 }
 
 size_t hx_reference_scratch_bytes(const hx_node *node) {
+    if (hx_custom_op_of(node)) return hx_custom_op_scratch_bytes(node);
     size_t bytes = plain_scratch_bytes(node);
     if (node->opaque || !converts(node)) return bytes;
-    for (int i = 0; i < node->input_count; i++) bytes += sizeof(void *) + real_copy_bytes(node->in[i]);
-    return bytes + real_copy_bytes(node->out[0]);
+    for (int i = 0; i < node->input_count; i++) bytes += sizeof(void *) + hx_real_copy_bytes(node->in[i]);
+    return bytes + hx_real_copy_bytes(node->out[0]);
 }
 
 static hx_status run_in_real_terms(hx_plain_fn *run, hx_plain_call call) {
@@ -75,7 +72,7 @@ static hx_status run_in_real_terms(hx_plain_fn *run, hx_plain_call call) {
     for (int i = 0; i < node->input_count; i++) {
         real_in[i] = node->in[i]->type.quant ? spare : call.in[i];
         if (node->in[i]->type.quant) hx_dequantize_data(&node->in[i]->type, call.in[i], (float *)spare);
-        spare += real_copy_bytes(node->in[i]);
+        spare += hx_real_copy_bytes(node->in[i]);
     }
     const hx_type *result = &node->out[0]->type;
     void *stored = call.out[0];
@@ -91,6 +88,7 @@ static hx_status run_in_real_terms(hx_plain_fn *run, hx_plain_call call) {
 
 hx_status hx_reference_node(const hx_node *node, const void *const *in, void *const *out, void *scratch,
                             hx_error *error) {
+    if (hx_custom_op_of(node)) return hx_run_custom_op(node, in, out, scratch, error);
     hx_plain_fn *run = plain_form(node->op);
     if (!run) return hx_fail(error, HX_INTERNAL, "the interpreter cannot compute %s by itself", hx_op_name(node->op));
     const hx_type *result = &node->out[0]->type;

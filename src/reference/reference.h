@@ -8,9 +8,9 @@
 /* Bytes of working memory that hx_reference_node needs for this node. */
 size_t hx_reference_scratch_bytes(const hx_node *node);
 
-/* Computes any node but an opaque one, without allocating. No result may overlap another buffer, except that a
- * scatter's may be its first operand. Quantized operands are dequantized, and the result is quantized from float32.
- * Fails only on bad data, such as an index out of range. */
+/* Computes any node but an NPU partition, allocating only for a custom op's body. No result may overlap another buffer,
+ * except that a scatter's may be its first operand. Quantized operands are dequantized, and the result is quantized
+ * from float32. Fails only on bad data, such as an index out of range. */
 hx_status hx_reference_node(const hx_node *node, const void *const *in, void *const *out, void *scratch,
                             hx_error *error);
 
@@ -38,7 +38,7 @@ typedef struct hx_reference_call {
     void *user;
 } hx_reference_call;
 
-/* Runs a whole graph. An opaque node runs as its body. */
+/* Runs a whole graph. An NPU partition runs as its body. */
 hx_status hx_reference_run(const hx_graph *graph, const hx_reference_call *call, hx_error *error);
 
 #endif

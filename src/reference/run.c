@@ -58,7 +58,7 @@ static hx_status compute(interpreter *run, const hx_node *node) {
     for (int i = 0; i < node->input_count; i++) in[i] = run->slots[node->in[i]->id].data;
     for (int i = 0; i < node->output_count; i++) out[i] = run->slots[node->out[i]->id].owned;
     hx_status status;
-    if (node->opaque) {
+    if (hx_partition_body(node)) {
         hx_reference_call inner = {.inputs = in, .outputs = out, .round_to_fp16 = run->call->round_to_fp16};
         status = hx_reference_run(node->opaque->body, &inner, run->error);
     } else {

@@ -15,7 +15,7 @@ typedef struct hx_evaluator {
     void *arena;
 } hx_evaluator;
 
-/* The graph has no opaque nodes, and outlives the evaluator. `options` may be NULL. Free it after a failure too. */
+/* The graph has no NPU partitions, and outlives the evaluator. `options` may be NULL. Free it after a failure too. */
 hx_status hx_evaluator_init(hx_evaluator *evaluator, const hx_graph *graph, const hx_cpu_options *options, int threads,
                             hx_error *error);
 /* `observe` sees the values that the options named, and may be NULL if there are none. */

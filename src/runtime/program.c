@@ -80,6 +80,7 @@ static hx_status prepare(hx_program *program, const char *qnn_dir, hx_error *err
         HX_TRY(hx_describe_method(&program->arena, stored, &method->info, error));
         if (program->fallback_reason) HX_TRY(hx_inline_bodies(stored->graph, &method->twin, error));
         method->graph = method->twin ? method->twin : stored->graph;
+        HX_TRY(hx_check_kernels(method->graph, error));
         HX_TRY(bind_variables(program, method, &first_seen, error));
         hx_cpu_options options = {.siblings = plans, .sibling_count = i, .maps_weights = is_trainable};
         HX_TRY(hx_cpu_plan_create(method->graph, &options, &method->plan, error));
@@ -150,6 +151,8 @@ static hx_status load(const whereabouts *from, const hx_load_options *given, hx_
     HX_TRY(keep_if_good(open_file(&program->host, from, &file, error), out_program));
     hx_status status = hx_module_read(file, options.check_data, &program->loaded, error);
     hx_blob_release(file);
+    if (status == HX_OK) status = hx_plugins_open(&program->plugins, &program->host, options.custom_ops, error);
+    if (status == HX_OK) status = hx_plugins_attach(&program->plugins, &program->loaded, error);
     if (status == HX_OK) status = prepare(program, options.qnn_dir, error);
     if (status != HX_OK && from->path) hx_error_prefix(error, "%s", from->path);
     return keep_if_good(status, out_program);
@@ -182,6 +185,7 @@ void hx_program_destroy(hx_program *program) {
     }
     if (program->npu) hx_npu_unload(program->npu);
     hx_module_free(&program->loaded);
+    hx_plugins_close(&program->plugins);
     hx_arena_free(&program->arena);
     hx_host host = program->host;
     hx_free(&host, program);

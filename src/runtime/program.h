@@ -4,6 +4,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "backends/qnn/npu.h"
+#include "runtime/plugins.h"
 
 typedef struct hx_loaded_method {
     hx_method_info info;
@@ -23,6 +24,7 @@ struct hx_program {
     hx_arena arena;
     const hx_module *module;
     hx_module loaded; /* the module, if it came from a file */
+    hx_plugins plugins;
     hx_npu *npu;
     const char *fallback_reason;
     hx_loaded_method *methods;

@@ -46,13 +46,12 @@ static void plan_whole_node(hx_cpu_planner *planner, const hx_node *node) {
     if (node->op == HX_OP_SCATTER || node->op == HX_OP_SCATTER_ELEMENTS) {
         hx_cpu_allow_in_place(planner, hx_cpu_slot_of(node->out[0]), hx_cpu_slot_of(node->in[0]));
     }
-    bool is_opaque = node->op == HX_OP_OPAQUE;
-    size_t scratch_bytes = hx_cpu_operand_table_bytes(node) + (is_opaque ? 0 : hx_reference_scratch_bytes(node));
-    hx_cpu_add_entry(planner,
-                     (hx_cpu_entry){
-                         .action = HX_RUN_NODE,
-                         .step = {.kernel = is_opaque ? "opaque" : "reference", .scratch_bytes = scratch_bytes},
-                     });
+    const char *kernel = hx_custom_op_of(node) ? "plugin" : node->opaque ? "opaque" : "reference";
+    size_t scratch_bytes = hx_cpu_operand_table_bytes(node) + hx_reference_scratch_bytes(node);
+    hx_cpu_add_entry(planner, (hx_cpu_entry){
+                                  .action = HX_RUN_NODE,
+                                  .step = {.kernel = kernel, .scratch_bytes = scratch_bytes},
+                              });
 }
 
 static void move_to(hx_cpu_planner *planner, const hx_node *node, size_t position) {

@@ -1,4 +1,5 @@
-/* Writes out the quantized nodes that have no integer step, so that they run on the float32 kernels. */
+/* Writes out the quantized nodes that have no integer step, so that they run on the float32 kernels.
+ * A custom op with a body becomes that body likewise. */
 #include "backends/cpu/quantized/families.h"
 #include "backends/cpu/quantized/quantized.h"
 #include "backends/cpu/strides.h"
@@ -10,6 +11,7 @@ typedef struct lowering_pass {
 } lowering_pass;
 
 static bool runs_as_it_is(const hx_node *node) {
+    if (hx_custom_op_of(node)) return !node->opaque->body;
     if (node->op == HX_OP_OPAQUE || !hx_node_is_quantized(node) || hx_integer_family_of(node)) return true;
     const hx_type *in = &node->in[0]->type, *out = &node->out[0]->type;
     if (node->op == HX_OP_CAST) return in->dtype == HX_F32 || out->dtype == HX_F32;
@@ -32,13 +34,23 @@ static hx_value *real_form(hx_builder *b, lowering_pass *pass, const hx_value *o
     return *real;
 }
 
+/* A body may return an operand, or one value twice, and each result must be a value of its own. */
+static void emit_body(hx_builder *b, const hx_node *node, hx_value *const *reals, hx_value **out) {
+    hx_inline(b, node->opaque->body, reals, out);
+    for (int i = 0; i < node->output_count; i++)
+        out[i] = hx_emit(b, HX_OP_RESHAPE, &out[i], 1, &(hx_attr){.shape = node->out[i]->type.shape});
+}
+
 static void emit_in_float(hx_builder *b, lowering_pass *pass, const hx_node *node, hx_value **out) {
     hx_value **reals = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *reals);
     if (!reals) return;
     for (int i = 0; i < node->input_count; i++) reals[i] = real_form(b, pass, node->in[i]);
-    hx_emit_node(b, &(hx_node_spec){node->op, reals, node->input_count, &node->attr}, out);
-    const hx_quant *quant = node->out[0]->type.quant;
-    if (quant) out[0] = hx_encode(b, out[0], quant);
+    if (node->opaque)
+        emit_body(b, node, reals, out);
+    else
+        hx_emit_node(b, &(hx_node_spec){node->op, reals, node->input_count, &node->attr}, out);
+    for (int i = 0; i < node->output_count; i++)
+        if (node->out[i]->type.quant) out[i] = hx_encode(b, out[i], node->out[i]->type.quant);
 }
 
 static bool lower_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
@@ -56,13 +68,18 @@ static hx_value *note_copy(hx_builder *b, const hx_value *old, hx_value *copy, v
     return ((lowering_pass *)user)->copies[old->id] = copy;
 }
 
+/* What only a body's unused results needed is not. */
+static bool is_kept(const hx_graph *graph, const hx_value *value) {
+    return value->id < graph->value_count && graph->values[value->id] == value;
+}
+
 static hx_status map_observed(const hx_graph *graph, const lowering_pass *pass, hx_cpu_lowering *lowering,
                               hx_error *error) {
     lowering->observed = HX_NEW(&lowering->ir.arena, bool, lowering->graph->value_count);
     lowering->originals = HX_NEW(&lowering->ir.arena, const hx_value *, lowering->graph->value_count);
     if (!lowering->observed || !lowering->originals) return hx_fail_memory(error);
     for (size_t i = 0; i < graph->value_count; i++) {
-        if (!pass->observed[i]) continue;
+        if (!pass->observed[i] || !is_kept(lowering->graph, pass->copies[i])) continue;
         lowering->observed[pass->copies[i]->id] = true;
         lowering->originals[pass->copies[i]->id] = graph->values[i];
     }
