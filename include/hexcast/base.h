@@ -73,7 +73,8 @@ enum hx_tensor_flags {
     HX_TENSOR_UNUSED = 1,        /* an input that the model never reads */
     HX_TENSOR_UPDATED_INPUT = 2, /* an output holding the new value of the input of the same name */
     HX_TENSOR_TRAINABLE = 4,     /* a variable that is a parameter, not state */
-    HX_TENSOR_GRADIENT = 8       /* an output holding the gradient of the parameter of the same name */
+    HX_TENSOR_GRADIENT = 8,      /* an output holding the gradient of the parameter of the same name */
+    HX_TENSOR_BOUNDED = 16       /* an output whose length along one axis depends on the data: see hx_output */
 };
 
 /* Describes a dense, row-major tensor. Owned by the library: later releases may add members. */
@@ -85,6 +86,7 @@ typedef struct hx_tensor_info {
     int64_t dims[HX_MAX_RANK];
     size_t bytes;
     uint32_t flags;
+    int bounded_axis; /* with HX_TENSOR_BOUNDED: the axis for which `dims` gives a capacity; else 0 */
 } hx_tensor_info;
 
 HX_API const char *hx_version(void);

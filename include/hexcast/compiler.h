@@ -92,6 +92,9 @@ typedef struct hx_compile_options {
 
     /* Each "[METHOD:]INPUT=OUTPUT": the two become state called INPUT, which starts as zeros. */
     hx_strings states;
+
+    hx_strings capacities; /* each "[NODE=]N": room for what a mask or NMS selects; by default, for all that it could */
+    hx_strings frame_inputs; /* image inputs that are to take uint8 NHWC frames, normalized as `images` says */
 } hx_compile_options;
 
 /* What a compile or an inspection found. */

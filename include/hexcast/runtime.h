@@ -98,10 +98,12 @@ typedef struct hx_input {
     size_t bytes;
 } hx_input;
 
+/* An HX_TENSOR_BOUNDED output needs a buffer of its full capacity. After the run, that starts with a dense tensor that
+ * has `length` entries along the bounded axis, and the rest of it is zero. */
 typedef struct hx_output {
     void *data; /* NULL discards the result */
     size_t bytes;
-    int64_t length; /* set by the run: how many entries along the first axis hold results */
+    int64_t length; /* set by the run: the length of the bounded axis, or else of the first */
 } hx_output;
 
 /* Runs one method, without allocating. Outputs may not overlap each other or the inputs, except that an

@@ -75,6 +75,10 @@ const cli_option cli_options[] = {
      "fix a dynamic input's shape; each METHOD named becomes a method"},
     {"define-op", "OP=BODY.pt2", CLI_COMPILE | CLI_INSPECT | CLI_COMPARE, CLI_LIST, AT(compile.op_bodies),
      "compute a custom op, such as my_ops::mul3, by an exported graph"},
+    {"capacity", "[NODE=]N", CLI_COMPILE, CLI_LIST, AT(compile.capacities),
+     "room for what a mask or NMS selects; more fails the run (default: all)"},
+    {"frame-input", "INPUT", CLI_COMPILE, CLI_LIST, AT(compile.frame_inputs),
+     "take this image as uint8 NHWC, and apply --mean and --std in the program"},
     {"graph", NULL, CLI_INSPECT, CLI_SWITCH, AT(graph_text),
      "print each method's IR"},
 

@@ -436,6 +436,49 @@ static const char *attention_rule(const rule *r) {
     return NULL;
 }
 
+static bool is_scalar_of(const rule *r, int index, hx_dtype dtype) {
+    return dtype_of(r, index) == dtype && hx_rank(r->in[index]) == 0;
+}
+
+/* Operand `index` holds boxes, and the last says how many. */
+static const char *counted_boxes(const rule *r, int index, int64_t columns) {
+    NEED(dtype_of(r, 0) == HX_F32 && dtype_of(r, 1) == HX_F32, "float32 operands");
+    NEED(hx_rank(r->in[index]) == 2 && hx_dim(r->in[index], 1) == columns, "one row of coordinates for each box");
+    return is_scalar_of(r, 2, HX_I64) ? NULL : "an int64 count of boxes";
+}
+
+static const char *give_positions(const rule *r) {
+    NEED(within(r->attr->selection.capacity, 1, hx_dim(r->in[0], 0)), "a capacity from 1 to the number of items");
+    *r->result = (hx_type){HX_I64, HX_SHAPE(r->attr->selection.capacity)};
+    r->all->types[r->all->count++] = (hx_type){HX_I64};
+    return NULL;
+}
+
+static const char *nonzero_rule(const rule *r) {
+    NEED(dtype_of(r, 0) == HX_BOOL && hx_rank(r->in[0]) == 1, "a bool vector");
+    r->attr->selection.threshold = 0;
+    return give_positions(r);
+}
+
+static const char *nms_rule(const rule *r) {
+    ALSO(counted_boxes(r, 0, 4));
+    NEED(is_vector(r->in[1], hx_dim(r->in[0], 0)) && hx_count(r->in[1]) <= INT32_MAX, "one score for each box");
+    return give_positions(r);
+}
+
+static const char *roi_align_rule(const rule *r) {
+    ALSO(counted_boxes(r, 1, 5));
+    NEED(hx_rank(r->in[0]) == 4 && hx_shape_span(shape_of(r, 0), 1, 3) > 0, "images with pixels to read");
+    NEED(within(r->attr->roi.samples, 0, LARGEST_WINDOW_STEP), "a number of samples from 0 to 2^20");
+    r->result->shape = HX_SHAPE(hx_dim(r->in[1], 0), r->attr->roi.size[0], r->attr->roi.size[1], hx_dim(r->in[0], 3));
+    return NULL;
+}
+
+static const char *check_rule(const rule *r) {
+    NEED(dtype_of(r, 0) == HX_I64 && is_scalar_of(r, 1, HX_BOOL), "an int64 operand and a bool scalar");
+    return within(r->attr->check.what, HX_CHECK_INDEX, HX_CHECK_LENGTH) ? NULL : "a known subject";
+}
+
 static const char *opaque_rule(const rule *r) {
     (void)r;
     return "a body";

@@ -39,6 +39,11 @@ static const hx_field sample_fields[] = {
 static const hx_field norm_fields[] = {FIELD(norm, epsilon, FLOAT), FIELD(norm, groups, INT64), {0}};
 static const hx_field attention_fields[] = {FIELD(attention, scale, FLOAT), FIELD(attention, causal, INT), {0}};
 static const hx_field fft_fields[] = {FIELD(fft, kind, INT), FIELD(fft, length, INT64), {0}};
+static const hx_field selection_fields[] = {
+    FIELD(selection, capacity, INT64), FIELD(selection, stops, INT), FIELD(selection, threshold, FLOAT), {0}};
+static const hx_field roi_fields[] = {
+    FIELD(roi, size, INT64), FIELD(roi, samples, INT64), FIELD(roi, scale, FLOAT), FIELD(roi, aligned, INT), {0}};
+static const hx_field check_fields[] = {FIELD(check, what, INT), {0}};
 /* clang-format on */
 
 #define AS_INFO(name, id, text, fewest, most, layout, rule, traits) \

@@ -11,9 +11,10 @@
 enum hx_op_trait {
     HX_POINTWISE = 1, /* each result comes from the same position of the broadcast operands */
     HX_COMMUTES = 2,
-    HX_MOVES = 4,     /* copies elements without computing: takes any dtype, and can keep a per-tensor encoding */
-    HX_REDUCES = 8,   /* uses attr.reduce */
-    HX_COMPOSITE = 16 /* hx_expand_op can write it in simpler ops */
+    HX_MOVES = 4,      /* copies elements without computing: takes any dtype, and can keep a per-tensor encoding */
+    HX_REDUCES = 8,    /* uses attr.reduce */
+    HX_COMPOSITE = 16, /* hx_expand_op can write it in simpler ops */
+    HX_SELECTS = 32    /* uses attr.selection */
 };
 
 /* X(name, id in files, text, fewest inputs, most inputs, attribute layout, shape rule, traits). Ids never change. */
@@ -115,7 +116,16 @@ enum hx_op_trait {
     /* Runs elsewhere: see hx_opaque. */ \
     X(OPAQUE,          70, "opaque",           0, HX_MANY, none, opaque,       0) \
     /* The discrete Fourier transform along the last axis, not normalized: see hx_fft_kind. */ \
-    X(FFT,             71, "fft",              1, 1, fft,       fft,           0)
+    X(FFT,             71, "fft",              1, 1, fft,       fft,           0) \
+    /* Selections give int64 positions [capacity], 0 past the last, and then how many there are: see attr.selection. \
+     * NONZERO(bool [n]) gives those that are true. NMS(boxes [n, 4], scores [n], int64 count) is torchvision's, on \
+     * the first `count` boxes. */ \
+    X(NONZERO,         72, "nonzero",          1, 1, selection, nonzero,       HX_SELECTS) \
+    X(NMS,             73, "nms",              3, 3, selection, nms,           HX_SELECTS) \
+    /* ROI_ALIGN(x, boxes [n, 5], int64 count) is torchvision's too. Boxes past the first `count` give zeros. */ \
+    X(ROI_ALIGN,       74, "roi_align",        3, 3, roi,       roi_align,     0) \
+    /* CHECK(int64 x, bool scalar) gives x, and fails the run if the scalar is false. */ \
+    X(CHECK,           75, "check",            2, 2, check,     check,         0)
 /* clang-format on */
 
 #define HX_MANY (1 << 20)
@@ -127,6 +137,7 @@ typedef enum hx_op { HX_OPS(HX_OP_AS_ENUM) HX_OP_COUNT } hx_op;
 
 enum hx_pad_mode { HX_PAD_CONSTANT, HX_PAD_REFLECT, HX_PAD_EDGE };
 enum hx_combine { HX_COMBINE_SET, HX_COMBINE_ADD, HX_COMBINE_MUL, HX_COMBINE_MIN, HX_COMBINE_MAX };
+enum hx_checked { HX_CHECK_INDEX, HX_CHECK_LENGTH };
 enum hx_interpolation { HX_NEAREST, HX_LINEAR, HX_CUBIC };
 
 /* Where output position i reads, for a `scale` of input steps per output step. Nearest takes floor(i * scale) when
@@ -216,6 +227,20 @@ typedef union hx_attr {
         int kind;
         int64_t length;
     } fft;
+    struct {
+        int64_t capacity;
+        int stops;       /* once it is full; otherwise finding more fails the run */
+        float threshold; /* NMS only: a box goes if its IoU with a kept one is above this */
+    } selection;
+    struct {
+        int64_t size[2];
+        int64_t samples; /* along each side of a bin; 0: as many as it has pixels, rounded up */
+        float scale;
+        int aligned;
+    } roi;
+    struct {
+        int what; /* an hx_checked, for the message */
+    } check;
 } hx_attr;
 
 typedef enum hx_field_kind { HX_FIELD_INT, HX_FIELD_INT64, HX_FIELD_FLOAT, HX_FIELD_DOUBLE } hx_field_kind;

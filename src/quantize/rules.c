@@ -52,6 +52,8 @@ hx_encoding_rule hx_rule_for(const hx_node *node) {
     case HX_OP_GRID_SAMPLE:
     case HX_OP_ATTENTION:
     case HX_OP_FFT:
+    case HX_OP_NMS:
+    case HX_OP_ROI_ALIGN:
     case HX_OP_OPAQUE: return HX_RULE_NONE;
     default: return hx_op_has(node->op, HX_MOVES) ? HX_RULE_KEEPS : HX_RULE_FREE;
     }

@@ -33,6 +33,10 @@ static hx_plain_fn *plain_form(hx_op op) {
     case HX_OP_RMS_NORM:
     case HX_OP_GROUP_NORM: return hx_plain_norm;
     case HX_OP_FFT: return hx_plain_fft;
+    case HX_OP_NONZERO: return hx_plain_nonzero;
+    case HX_OP_NMS: return hx_plain_nms;
+    case HX_OP_ROI_ALIGN: return hx_plain_roi_align;
+    case HX_OP_CHECK: return hx_plain_check;
     default: return NULL;
     }
 }
@@ -53,6 +57,8 @@ static size_t plain_scratch_bytes(const hx_node *node) {
     int64_t words = 0;
     if (node->op == HX_OP_TOPK) words = hx_dim(node->in[0], node->attr.select.axis);
     if (node->op == HX_OP_MATMUL) words = hx_dim(node->in[0], node->attr.matmul.transpose_a ? -2 : -1);
+    if (node->op == HX_OP_NMS) words = hx_count(node->in[0]); /* for each box, a key and five floats */
+    if (node->op == HX_OP_ROI_ALIGN) words = hx_dim(node->in[0], 1) + hx_dim(node->in[0], 2);
     if (node->op == HX_OP_ATTENTION) words = hx_dim(node->in[1], 2);
     return (size_t)words * sizeof(int64_t);
 }

@@ -160,6 +160,19 @@ static void test_random_chains_in_fp16(void **state) {
 
 static hx_value *refused_case(test_context *t, hx_builder *b, hx_op op) {
     if (op == HX_OP_FFT) return hx_fft(b, test_input(t, HX_F32, HX_SHAPE(4)), HX_FFT_FROM_REAL, 4);
+    hx_value *three = hx_int_scalar(b, HX_I64, 3);
+    hx_attr two = {.selection.capacity = 2};
+    if (op == HX_OP_NONZERO) return hx_emit(b, op, (hx_value *[]){test_input(t, HX_BOOL, HX_SHAPE(3))}, 1, &two);
+    if (op == HX_OP_NMS) {
+        hx_value *in[] = {test_input(t, HX_F32, HX_SHAPE(3, 4)), test_input(t, HX_F32, HX_SHAPE(3)), three};
+        return hx_emit(b, op, in, 3, &two);
+    }
+    if (op == HX_OP_ROI_ALIGN) {
+        hx_value *in[] = {test_input(t, HX_F32, HX_SHAPE(1, 4, 4, 2)), test_input(t, HX_F32, HX_SHAPE(3, 5)), three};
+        return hx_emit(b, op, in, 3, &(hx_attr){.roi = {{2, 2}}});
+    }
+    if (op == HX_OP_CHECK)
+        return hx_emit(b, op, (hx_value *[]){three, test_input(t, HX_BOOL, HX_SCALAR_SHAPE)}, 2, NULL);
     assert_in_range(op, HX_OP_BIT_AND, HX_OP_BIT_XOR);
     return hx_binary_number(b, op, test_input(t, HX_I32, HX_SHAPE(4)), 5);
 }

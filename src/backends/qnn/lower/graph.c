@@ -79,6 +79,10 @@ static hx_lower_fn *lowering_of(hx_op op) {
     case HX_OP_BIT_OR:
     case HX_OP_BIT_XOR:
     case HX_OP_FFT:
+    case HX_OP_NONZERO:
+    case HX_OP_NMS:
+    case HX_OP_ROI_ALIGN:
+    case HX_OP_CHECK:
     case HX_OP_OPAQUE:
     case HX_OP_COUNT: break;
     }
