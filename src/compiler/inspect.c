@@ -66,6 +66,7 @@ static void put_survey(const hx_imported *imported, json_object *entry, json_obj
         for (size_t i = 0; i < imported->output_count; i++)
             hx_json_push(hx_json_array(entry, "outputs"), hx_json_tensor_info(&imported->outputs[i]));
     }
+    hx_json_put_text(entry, "input_tree", imported->method.input_tree);
     json_object *counts = hx_json_put(entry, "op_counts", json_object_new_object());
     for (size_t i = 0; i < imported->nodes.count; i++) {
         const char *op = imported->nodes.items[i]->op;

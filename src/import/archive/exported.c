@@ -4,6 +4,7 @@
 
 #include "import/archive/naming.h"
 #include "import/archive/schema.h"
+#include "import/archive/trees.h"
 
 enum { OLDEST_SCHEMA = 7, NEWEST_SCHEMA = 8 };
 
@@ -257,8 +258,10 @@ static void read_program(hx_schema_reader *reader, hx_arena *lasting, json_objec
         hx_schema_length(calls) ? hx_schema_optional(json_object_array_get_idx(calls, 0), "signature") : NULL;
     out->input_tree = hx_schema_keep(reader, lasting, hx_schema_optional(trees, "in_spec"));
     out->output_tree = hx_schema_keep(reader, lasting, hx_schema_optional(trees, "out_spec"));
-    if (reader->status == HX_OK)
-        hx_name_outputs(reader, lasting, hx_schema_optional(module, "treespec_namedtuple_fields"), out);
+    if (reader->status != HX_OK) return;
+    json_object *tuple_fields = hx_schema_optional(module, "treespec_namedtuple_fields");
+    hx_name_outputs(reader, lasting, tuple_fields, out);
+    hx_annotate_trees(reader, lasting, tuple_fields, hx_schema_optional(trees, "forward_arg_names"), out);
 }
 
 hx_status hx_read_exported(hx_span json, hx_arena *arena, hx_arena *lasting, hx_exported *out, hx_error *error) {

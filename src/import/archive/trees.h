@@ -1,0 +1,12 @@
+/* PyTorch's tree specs say how a call's arguments and results nest, and no more. This adds what a caller needs to use
+ * them without the model: docs/format.md lists the keys. */
+#ifndef HX_IMPORT_ARCHIVE_TREES_H
+#define HX_IMPORT_ARCHIVE_TREES_H
+
+#include "import/archive/schema.h"
+
+/* Replaces both of the export's trees, in `lasting`. `tuple_fields` and `argument_names` may be NULL. */
+void hx_annotate_trees(hx_schema_reader *reader, hx_arena *lasting, json_object *tuple_fields,
+                       json_object *argument_names, hx_exported *exported);
+
+#endif
