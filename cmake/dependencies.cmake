@@ -75,7 +75,11 @@ function(hx_build_stb_image)
 endfunction()
 
 if(HEXCAST_COMPILER)
-  hx_find_library(json-c json-c/json.h json-c)
+  if(SKBUILD) # a wheel cannot count on a shared json-c, as it can on zlib
+    hx_find_library(json-c json-c/json.h libjson-c.a)
+  else()
+    hx_find_library(json-c json-c/json.h json-c)
+  endif()
   if(NOT TARGET hx::json-c)
     hx_build_json_c()
   endif()

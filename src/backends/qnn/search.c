@@ -62,12 +62,13 @@ static bool probe_beside(const char *file, probe_fn *probe, char *found) {
     return probe(folder, found);
 }
 
-/* Probes the running program's folder, then that of the shared library that holds this code. */
+/* Probes the folder of the shared library that holds this code, then the running program's. That may be Python's,
+ * beside another installation of hexcast. */
 static bool probe_own_folders(probe_fn *probe, char *found) {
     Dl_info self;
-    return probe_beside("/proc/self/exe", probe, found) ||
-           (dladdr(library_places, &self) && self.dli_fname && self.dli_fname[0] == '/' &&
-            probe_beside(self.dli_fname, probe, found));
+    return (dladdr(library_places, &self) && self.dli_fname && self.dli_fname[0] == '/' &&
+            probe_beside(self.dli_fname, probe, found)) ||
+           probe_beside("/proc/self/exe", probe, found);
 }
 
 /* `prefix` is the root of a Python installation or virtual environment. */
