@@ -1,63 +1,45 @@
 /* Gradients of convolutions, pools and resizing. They use slices, pads and products, which any back end runs well,
- * and no scatter. A tap is one position in a kernel, numbered in row-major order. */
+ * and no scatter. */
 #include <math.h>
 
 #include "autodiff/rules.h"
+#include "ir/sliding.h"
 
-typedef struct sliding {
-    const hx_window *window;
-    int axes;
-    const int64_t *kernel;
-    const hx_shape *pixels, *anchors; /* what the window slides over, and its positions */
-    int64_t taps;
-} sliding;
+static int64_t reach(const hx_sliding *s, int axis) { return (s->kernel[axis] - 1) * s->window->dilation[axis] + 1; }
 
-static sliding sliding_of(const hx_node *node) {
-    bool transposed = node->op == HX_OP_CONV_TRANSPOSE;
-    const hx_shape *operand = &node->in[0]->type.shape, *result = &node->out[0]->type.shape;
-    sliding s = {&node->attr.window,
-                 operand->rank - 2,
-                 node->input_count == 1 ? node->attr.window.kernel : node->in[1]->type.shape.dims + 1,
-                 transposed ? result : operand,
-                 transposed ? operand : result,
-                 1};
-    for (int i = 0; i < s.axes; i++) s.taps *= s.kernel[i];
-    return s;
+static int64_t covered_length(const hx_sliding *s, int axis) {
+    return (s->anchor_shape->dims[axis + 1] - 1) * s->window->stride[axis] + reach(s, axis);
 }
 
-static int64_t reach(const sliding *s, int axis) { return (s->kernel[axis] - 1) * s->window->dilation[axis] + 1; }
-
-static int64_t covered_length(const sliding *s, int axis) {
-    return (s->anchors->dims[axis + 1] - 1) * s->window->stride[axis] + reach(s, axis);
-}
-
-static int64_t tap_offset(const sliding *s, int64_t tap, int axis) {
+static int64_t tap_offset(const hx_sliding *s, int64_t tap, int axis) {
     for (int i = s->axes - 1; i > axis; i--) tap /= s->kernel[i];
     return tap % s->kernel[axis] * s->window->dilation[axis];
 }
 
-static hx_value *pad_pixels(hx_builder *b, const sliding *s, hx_value *x, double value) {
+static hx_value *pad_pixels(hx_builder *b, const hx_sliding *s, hx_value *x, double value) {
     hx_attr attr = {.pad = {.value = value}};
     for (int i = 0; i < s->axes; i++) {
         attr.pad.before[i + 1] = s->window->pad_before[i];
-        attr.pad.after[i + 1] = HX_MAX(covered_length(s, i) - s->window->pad_before[i] - s->pixels->dims[i + 1], 0);
+        attr.pad.after[i + 1] =
+            HX_MAX(covered_length(s, i) - s->window->pad_before[i] - s->pixel_shape->dims[i + 1], 0);
     }
     return hx_emit(b, HX_OP_PAD, &x, 1, &attr);
 }
 
 /* The pixel under one tap at each of the window's positions. */
-static hx_value *take_tap(hx_builder *b, const sliding *s, hx_value *padded, int64_t tap) {
+static hx_value *take_tap(hx_builder *b, const hx_sliding *s, hx_value *padded, int64_t tap) {
     for (int i = 0; i < s->axes; i++)
-        padded = hx_slice(b, padded, i + 1, tap_offset(s, tap, i), s->anchors->dims[i + 1], s->window->stride[i]);
+        padded = hx_slice(b, padded, i + 1, tap_offset(s, tap, i), s->anchor_shape->dims[i + 1], s->window->stride[i]);
     return padded;
 }
 
 /* The transpose of take_tap, summed over the taps of the axes from `axis` on. Taps that are a whole number of strides
  * apart overlap and are added; those phases are then interleaved. */
-static hx_value *spread_taps(hx_builder *b, const sliding *s, hx_value *const *parts, int64_t count, int axis) {
+static hx_value *spread_taps(hx_builder *b, const hx_sliding *s, hx_value *const *parts, int64_t count, int axis) {
     if (axis == s->axes) return parts[0];
-    int64_t stride = s->window->stride[axis], per_tap = count / s->kernel[axis], anchors = s->anchors->dims[axis + 1];
-    int64_t start = s->window->pad_before[axis], length = s->pixels->dims[axis + 1];
+    int64_t stride = s->window->stride[axis], per_tap = count / s->kernel[axis],
+            anchors = s->anchor_shape->dims[axis + 1];
+    int64_t start = s->window->pad_before[axis], length = s->pixel_shape->dims[axis + 1];
     int64_t steps = hx_ceil_div(HX_MAX(covered_length(s, axis), start + length), stride);
     hx_value **phases = (hx_value **)hx_builder_scratch(b, stride, sizeof *phases);
     for (int64_t k = 0; phases && k < s->kernel[axis]; k++) {
@@ -76,9 +58,9 @@ static hx_value *spread_taps(hx_builder *b, const sliding *s, hx_value *const *p
 }
 
 /* How many pixels each window averages. */
-static hx_value *divisors(hx_builder *b, const hx_node *node, const sliding *s) {
+static hx_value *divisors(hx_builder *b, const hx_node *node, const hx_sliding *s) {
     if (s->window->counts_padding) return hx_f32(b, (double)s->taps);
-    hx_shape image = *s->pixels;
+    hx_shape image = *s->pixel_shape;
     image.dims[0] = image.dims[image.rank - 1] = 1;
     hx_attr attr = node->attr;
     attr.window.counts_padding = true;
@@ -87,7 +69,7 @@ static hx_value *divisors(hx_builder *b, const hx_node *node, const sliding *s) 
 }
 
 hx_value *hx_pool_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
-    sliding s = sliding_of(node);
+    hx_sliding s = hx_sliding_of(node);
     hx_value **parts = (hx_value **)hx_builder_scratch(b, s.taps, sizeof *parts);
     if (!parts) return &b->poison;
     bool averages = node->op == HX_OP_AVG_POOL;
@@ -117,11 +99,11 @@ static hx_value *swap_channels(hx_builder *b, hx_value *weight, int64_t groups, 
 }
 
 /* Each kind of convolution is the other's transpose. At stride 1 a plain one with a mirrored kernel is too. */
-static hx_value *operand_gradient(hx_builder *b, const hx_node *node, const sliding *s, hx_value *g) {
+static hx_value *operand_gradient(hx_builder *b, const hx_node *node, const hx_sliding *s, hx_value *g) {
     hx_attr attr = node->attr;
     bool was_transposed = node->op == HX_OP_CONV_TRANSPOSE, mirrors = !was_transposed;
     for (int i = 0; i < s->axes; i++) {
-        attr.window.pad_after[i] = covered_length(s, i) - attr.window.pad_before[i] - s->pixels->dims[i + 1];
+        attr.window.pad_after[i] = covered_length(s, i) - attr.window.pad_before[i] - s->pixel_shape->dims[i + 1];
         mirrors &=
             attr.window.stride[i] == 1 && HX_MAX(attr.window.pad_before[i], attr.window.pad_after[i]) < reach(s, i);
     }
@@ -130,7 +112,7 @@ static hx_value *operand_gradient(hx_builder *b, const hx_node *node, const slid
             attr.window.pad_before[i] = reach(s, i) - 1 - attr.window.pad_before[i];
             attr.window.pad_after[i] = reach(s, i) - 1 - attr.window.pad_after[i];
         } else if (was_transposed && attr.window.pad_after[i] < 0) { /* output padding, which no window reaches */
-            g = hx_slice(b, g, i + 1, 0, s->pixels->dims[i + 1] + attr.window.pad_after[i], 1);
+            g = hx_slice(b, g, i + 1, 0, s->pixel_shape->dims[i + 1] + attr.window.pad_after[i], 1);
             attr.window.pad_after[i] = 0;
         }
     }
@@ -139,12 +121,12 @@ static hx_value *operand_gradient(hx_builder *b, const hx_node *node, const slid
 }
 
 /* All the taps of each window, side by side along the channels. */
-static hx_value *gather_patches(hx_builder *b, const sliding *s, hx_value *padded) {
+static hx_value *gather_patches(hx_builder *b, const hx_sliding *s, hx_value *padded) {
     for (int axis = s->axes - 1; axis >= 0; axis--) {
         hx_value **parts = (hx_value **)hx_builder_scratch(b, s->kernel[axis], sizeof *parts);
         if (!parts) break;
         for (int64_t k = 0; k < s->kernel[axis]; k++)
-            parts[k] = hx_slice(b, padded, axis + 1, k * s->window->dilation[axis], s->anchors->dims[axis + 1],
+            parts[k] = hx_slice(b, padded, axis + 1, k * s->window->dilation[axis], s->anchor_shape->dims[axis + 1],
                                 s->window->stride[axis]);
         padded = hx_concat(b, parts, (int)s->kernel[axis], -1);
     }
@@ -153,9 +135,9 @@ static hx_value *gather_patches(hx_builder *b, const sliding *s, hx_value *padde
 
 /* Sums, over all positions, the products of an anchor's channels with those under each tap. The result is
  * [anchor channels, taps..., pixel channels / groups]. */
-static hx_value *correlate(hx_builder *b, const sliding *s, hx_value *at_anchors, hx_value *at_pixels) {
-    int64_t groups = s->window->groups, positions = hx_shape_span(s->anchors, 0, s->axes + 1);
-    int64_t outer = s->anchors->dims[s->axes + 1] / groups, inner = s->pixels->dims[s->axes + 1] / groups;
+static hx_value *correlate(hx_builder *b, const hx_sliding *s, hx_value *at_anchors, hx_value *at_pixels) {
+    int64_t groups = s->window->groups, positions = hx_shape_span(s->anchor_shape, 0, s->axes + 1);
+    int64_t outer = s->anchor_shape->dims[s->axes + 1] / groups, inner = s->pixel_shape->dims[s->axes + 1] / groups;
     hx_shape filters = {s->axes + 2, {outer * groups}};
     for (int i = 0; i < s->axes; i++) filters.dims[i + 1] = s->kernel[i];
     filters.dims[s->axes + 1] = inner;
@@ -177,7 +159,7 @@ static hx_value *correlate(hx_builder *b, const sliding *s, hx_value *at_anchors
 }
 
 hx_value *hx_conv_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
-    sliding s = sliding_of(node);
+    hx_sliding s = hx_sliding_of(node);
     if (operand == 2) return g;
     if (operand == 0) return operand_gradient(b, node, &s, g);
     if (node->op == HX_OP_CONV) return correlate(b, &s, g, node->in[0]);

@@ -2,6 +2,7 @@
 #ifndef HX_REFERENCE_KERNELS_H
 #define HX_REFERENCE_KERNELS_H
 
+#include "ir/sliding.h"
 #include "reference/reference.h"
 
 typedef struct hx_plain_call {
@@ -68,17 +69,5 @@ typedef struct hx_walk {
 
 void hx_walk_start(hx_walk *walk, const hx_shape *shape);
 void hx_walk_next(hx_walk *walk);
-
-/* A window sliding over 2 or 3 spatial axes. `anchors` counts its positions, and `pixels` what it slides over. */
-typedef struct hx_sliding {
-    const hx_window *window;
-    int axes;
-    const int64_t *kernel, *anchor_dims, *pixel_dims;
-    int64_t taps, anchors, pixels;
-} hx_sliding;
-
-hx_sliding hx_sliding_of(const hx_node *node);
-/* The pixel under a tap of the window at an anchor, all as flat positions; -1 in the padding. */
-int64_t hx_sliding_pixel(const hx_sliding *sliding, int64_t anchor, int64_t tap);
 
 #endif

@@ -41,6 +41,11 @@ def test_model_in_another_float_type(export, dtype, min_db):
     assert any("float64" in warning for warning in report["warnings"]) == (dtype == torch.float64)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_number_is_compared_in_the_tensors_narrow_type(export, dtype):
+    export(lambda x: (x == 0.1, x < 0.1, x > 0.3, x <= 0.7), (torch.tensor([0.1, 0.3, 0.7], dtype=dtype),)).check()
+
+
 def test_cast_to_half_rounds(export):
     export(lambda x: (x - x.half(), x - x.bfloat16().float()), (torch.randn(16),)).check(min_db=140)
 

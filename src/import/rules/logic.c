@@ -7,10 +7,18 @@
 
 enum comparison { EQUAL, UNEQUAL, LESS, AT_MOST, GREATER, AT_LEAST };
 
+/* PyTorch compares a 16-bit float with a number in that narrow type, so 0.1 equals the half nearest to it. */
+static hx_value *compared(hx_call *call, const char *name, const char *other_name, hx_dtype dtype) {
+    hx_value *value = hx_arg_as(call, name, dtype);
+    hx_dtype narrow = hx_arg_torch_dtype(call, other_name);
+    if (hx_arg_is_tensor(call, name) || (narrow != HX_F16 && narrow != HX_BF16)) return value;
+    return hx_cast(call->b, hx_cast(call->b, value, narrow), dtype);
+}
+
 static void lower_compare(hx_call *call) {
     hx_builder *b = call->b;
     hx_dtype dtype = HX_PROMOTED(call, "self", "other");
-    hx_value *x = hx_arg_as(call, "self", dtype), *y = hx_arg_as(call, "other", dtype);
+    hx_value *x = hx_arg_as(call, "self", dtype), *y = compared(call, "other", "self", dtype);
     switch ((enum comparison)call->variant) {
     case EQUAL: hx_yield(call, hx_equal(b, x, y)); break;
     case UNEQUAL: hx_yield(call, hx_not(b, hx_equal(b, x, y))); break;
