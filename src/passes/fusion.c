@@ -76,6 +76,30 @@ static hx_value *simpler_product(hx_builder *b, const hx_node *node, hx_value *c
     return hx_matmul(b, left, right, flip_left, flip_right);
 }
 
+/* Keys or values [B, H, S, D] whose heads are each repeated, without the repeats. Else as they are. */
+static hx_value *distinct_heads(hx_builder *b, hx_value *x) {
+    const hx_node *reshape = hx_plainly_made_by(x, HX_OP_RESHAPE);
+    const hx_node *expand = hx_plainly_made_by(reshape ? reshape->in[0] : x, HX_OP_EXPAND);
+    if (!expand) return x;
+    const hx_shape *spread = &expand->attr.shape;
+    hx_shape compact = hx_raise_rank(b, expand->in[0], spread->rank)->type.shape, shape = x->type.shape;
+    int axis = 0;
+    while (axis < spread->rank - 1 && compact.dims[axis] == spread->dims[axis]) axis++;
+    int64_t repeats = spread->dims[axis];
+    bool repeats_heads = hx_shape_span(spread, axis + 1, spread->rank) == hx_shape_span(&shape, 2, 4) &&
+                         hx_count(expand->in[0]) * repeats == hx_count(x) && shape.dims[1] % repeats == 0;
+    if (!repeats_heads) return x;
+    shape.dims[1] /= repeats;
+    return hx_reshape(b, expand->in[0], shape);
+}
+
+/* Attention shares keys among heads by itself. */
+static hx_value *grouped_attention(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *operands[] = {in[0], distinct_heads(b, in[1]), distinct_heads(b, in[2]), in[node->input_count - 1]};
+    if (operands[1] == in[1] || hx_dim(operands[1], 1) != hx_dim(operands[2], 1)) return NULL;
+    return hx_emit(b, node->op, operands, node->input_count, &node->attr);
+}
+
 hx_value *hx_fusion_rules(hx_builder *b, const hx_node *node, hx_value *const *in) {
     if (hx_count(node->out[0]) == 0) return NULL;
     switch (node->op) {
@@ -85,6 +109,7 @@ hx_value *hx_fusion_rules(hx_builder *b, const hx_node *node, hx_value *const *i
     case HX_OP_DIV: return fold_affine(b, node, in, 0);
     case HX_OP_CONV: return fold_padding(b, node, in);
     case HX_OP_MATMUL: return simpler_product(b, node, in);
+    case HX_OP_ATTENTION: return grouped_attention(b, node, in);
     case HX_OP_RESHAPE: return hx_reshape(b, in[0], node->attr.shape);
     default: return NULL;
     }

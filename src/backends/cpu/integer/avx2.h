@@ -12,6 +12,8 @@ HX_INLINE hx_ints hx_dot(hx_ints sums, hx_u8s x, hx_u8s weights) {
     return sums;
 }
 #else
+#define HX_HAS_LONE_ROW
+
 /* The byte multiply, vpmaddubsw, saturates at 16 bits. So even and odd bytes are widened and multiplied apart. */
 HX_INLINE __m256i hx_unsigned_half(hx_u8s v, bool odd) {
     return odd ? _mm256_srli_epi16((__m256i)v, 8) : _mm256_and_si256((__m256i)v, _mm256_set1_epi16(0xff));

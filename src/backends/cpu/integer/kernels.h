@@ -15,6 +15,7 @@ enum {
     HX_INTEGER_STEP = 8,          /* a product advances by this much depth at a time, and depths are padded to it */
     HX_INTEGER_MAX_DEPTH = 32768, /* so that depth * 255 * 255 fits an int32 */
     HX_NIBBLE_GAIN = 16,          /* a 4-bit weight is multiplied as the top half of a byte */
+    HX_LONE_RUN = 32,             /* a lone row is staged and multiplied this much depth at a time */
     HX_STACKED_ROWS = 4,          /* a depthwise convolution multiplies this many of its rows at once */
     HX_WIDEST_VECTOR = 64         /* bytes, and so the most columns in a panel */
 };
@@ -56,6 +57,12 @@ typedef struct hx_integer_product {
     uint8_t *out;
     int64_t out_stride;
 } hx_integer_product;
+
+/* Part of a lone row of 16-bit values, staged. */
+typedef struct hx_lone_run {
+    int8_t steps[HX_LONE_RUN / HX_INTEGER_STEP][2 * HX_INTEGER_STEP]; /* the low bytes, then the high */
+    int32_t offset;                                                   /* of each column's sum */
+} hx_lone_run;
 
 /* One row of a depthwise convolution or a maximum. Element i of each period of `out` comes from element i of every tap,
  * and the taps advance by `in_step` bytes from one period to the next. For `depthwise` a tap's elements are the quads
@@ -110,6 +117,10 @@ typedef struct hx_integer_kernels {
     int arranged_size;
     void (*multiply)(const hx_integer_product *product);
     void (*multiply_wide)(const hx_integer_product *product);
+    /* A faster multiply_wide for one row, nibbles, and blocks of whole runs. Its `rows` are the staged runs. Both are
+     * NULL where there is none. */
+    void (*stage_lone_row)(const uint8_t *row, int64_t depth, hx_lone_run *runs);
+    void (*multiply_lone_row)(const hx_integer_product *product);
 
     size_t (*filter_bytes)(int64_t period, int taps);
     void (*pack_filters)(const hx_filter_source *source, struct hx_filter *filters); /* into zeroed, aligned memory */

@@ -97,7 +97,7 @@ void HX_ENTRY(multiply)(const hx_integer_product *product) {
     }
 }
 
-static void store_wide_row(const hx_integer_product *p, int64_t row, const hx_floats totals[HX_PANEL_VECTORS]) {
+void HX_ENTRY(store_wide_row)(const hx_integer_product *p, int64_t row, const hx_floats totals[HX_PANEL_VECTORS]) {
     uint8_t *to = p->out + row * p->out_stride;
     uint16_t part[HX_PANEL_COLUMNS];
     bool whole = p->columns == HX_PANEL_COLUMNS;
@@ -138,7 +138,7 @@ HX_INLINE void wide_tile(hx_tile_shape shape, const hx_integer_product *p, int64
         }
         floats = (const float *)(weights + p->steps * step_bytes(shape));
     }
-    for (int r = 0; r < shape.rows / 2; r++) store_wide_row(p, first / 2 + r, totals[r]);
+    for (int r = 0; r < shape.rows / 2; r++) HX_ENTRY(store_wide_row)(p, first / 2 + r, totals[r]);
 }
 
 HX_INLINE void wide_panel(bool nibbles, const hx_integer_product *p) {

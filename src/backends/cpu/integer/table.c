@@ -11,6 +11,10 @@ const hx_integer_kernels HX_FOR_ISA(hx_integer_kernels) = {
 #endif
     .multiply = HX_ENTRY(multiply),
     .multiply_wide = HX_ENTRY(multiply_wide),
+#ifdef HX_HAS_LONE_ROW
+    .stage_lone_row = HX_ENTRY(stage_lone_row),
+    .multiply_lone_row = HX_ENTRY(multiply_lone_row),
+#endif
     .filter_bytes = HX_ENTRY(filter_bytes),
     .pack_filters = HX_ENTRY(pack_filters),
     .stack = HX_ENTRY(stack),

@@ -11,6 +11,9 @@
 #define HX_NARROW_TILE_ROWS 8
 
 void HX_FOR_ISA(hx_multiply)(const hx_product *product);
+void HX_FOR_ISA(hx_multiply_by_rows)(const hx_thin_product *product);
+void HX_FOR_ISA(hx_multiply_by_columns)(const hx_thin_product *product);
+int64_t HX_FOR_ISA(hx_trim_below)(const float *row, int64_t count, float bound);
 void HX_FOR_ISA(hx_map_unary)(hx_op op, const hx_attr *attributes, const hx_block *result, const hx_source_block *in);
 void HX_FOR_ISA(hx_map_binary)(hx_op op, const hx_block *result, const hx_source_block *in,
                                const hx_source_block *other);

@@ -43,6 +43,13 @@ typedef struct hx_product {
     size_t upcoming_bytes;
 } hx_product;
 
+/* A product of a few rows with a matrix that is not packed. */
+typedef struct hx_thin_product {
+    hx_block out;
+    int64_t depth;
+    hx_source_block left, right;
+} hx_thin_product;
+
 typedef enum hx_window_op { HX_WINDOW_CONVOLVE, HX_WINDOW_MAX, HX_WINDOW_SUM } hx_window_op;
 
 /* One row of a depthwise convolution or a pool. A block's rows are pixels, and its columns channels. */
@@ -127,6 +134,10 @@ typedef struct hx_float_kernels {
     int panel_vectors; /* a product's widest panel */
     int tile_rows;     /* and how many rows it then takes at once */
     void (*multiply)(const hx_product *product);
+    void (*multiply_by_rows)(const hx_thin_product *product);    /* out = left * right transposed */
+    void (*multiply_by_columns)(const hx_thin_product *product); /* out = left * right */
+    /* How much of a row remains without the numbers at its end that are at most `bound`. */
+    int64_t (*trim_below)(const float *row, int64_t count, float bound);
 
     /* In both, `out` may be an operand that does not repeat. hx_has_map says which ops they take. */
     void (*map_unary)(hx_op op, const hx_attr *attr, const hx_block *out, const hx_source_block *x);

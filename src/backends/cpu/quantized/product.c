@@ -16,6 +16,8 @@ typedef struct product_step {
     hx_tail tail;
     int64_t block_rows, row_blocks;
     int64_t padded_depth;
+    bool is_lone_row;
+    void (*multiply)(const hx_integer_product *product);
     size_t gathered_bytes, split_bytes, arranged_bytes; /* the parts of the scratch memory, each 0 if unused */
 } product_step;
 
@@ -59,6 +61,11 @@ static void stage_rows(const product_step *step, const hx_cpu_worker *worker, co
         else
             p->kernels->copy(&rows);
         read_back(&rows);
+    }
+    if (step->is_lone_row) {
+        p->kernels->stage_lone_row(rows.x, p->depth, (hx_lone_run *)scratch);
+        call->rows = scratch;
+        return;
     }
     if (p->weight_offset) {
         int32_t *offsets = (int32_t *)(scratch + step->arranged_bytes);
@@ -106,7 +113,7 @@ static void run_block(const product_step *step, const hx_cpu_worker *worker, int
         call.scales = p->scales + part->scale + column;
         call.biases = p->biases + part->scale + column;
         call.out = out + column * size;
-        (size == 1 ? p->kernels->multiply : p->kernels->multiply_wide)(&call);
+        step->multiply(&call);
     }
 
     int64_t column = first_panel * width;
@@ -141,6 +148,15 @@ static void choose_blocks(product_step *step) {
     step->arranged_bytes = bytes * (size_t)p->kernels->arranged_size;
 }
 
+/* A lone row's runs fit where the two halves of a block of rows would go. */
+static void choose_kernel(product_step *step) {
+    const hx_panel_product *p = &step->product;
+    step->is_lone_row =
+        p->kernels->multiply_lone_row && p->rows == 1 && p->nibbles && p->depth / p->blocks % HX_LONE_RUN == 0;
+    step->multiply = p->coding.size == 1 ? p->kernels->multiply : p->kernels->multiply_wide;
+    if (step->is_lone_row) step->multiply = p->kernels->multiply_lone_row;
+}
+
 void hx_add_panel_product(hx_cpu_planner *planner, const hx_node *node, const hx_panel_product *product,
                           const char *name) {
     product_step step = {*product, .out_columns = hx_dim(node->out[0], -1),
@@ -148,6 +164,7 @@ void hx_add_panel_product(hx_cpu_planner *planner, const hx_node *node, const hx
     const hx_value *out = hx_tail_extend(planner, &step.tail, node->out[0]);
     step.out = hx_cpu_write_rows(planner, out, &step.out_stride);
     choose_blocks(&step);
+    choose_kernel(&step);
 
     int64_t panels = hx_panel_count(product);
     double rows = (double)product->part_count * (double)HX_MAX(product->rows, 8); /* few rows wait for the weights */

@@ -1,0 +1,48 @@
+#include "ir/cache.h"
+
+/* No model puts more nodes than this between a cache and its use. The bound keeps a search of every node linear. */
+#define MOST_STEPS 16
+
+static bool is_scatter(const hx_node *node) {
+    return node && (node->op == HX_OP_SCATTER || node->op == HX_OP_SCATTER_ELEMENTS);
+}
+
+static const hx_value *before_casts(const hx_value *value) {
+    while (hx_made_by(value, HX_OP_CAST)) value = value->producer->in[0];
+    return value;
+}
+
+/* A cast to or from an integer would change the positions that are not written. */
+static bool only_carries(const hx_value *value, const hx_value *state) {
+    return hx_dtype_is_float(hx_real_dtype(&value->type)) == hx_dtype_is_float(state->type.dtype);
+}
+
+const hx_node *hx_cache_write(const hx_variable *variable) {
+    const hx_node *node = variable->update ? before_casts(variable->update)->producer : NULL;
+    if (variable->value->role != HX_STATE || !is_scatter(node) || node->attr.index.combine != HX_COMBINE_SET)
+        return NULL;
+    return before_casts(node->in[0]) == variable->value && only_carries(node->out[0], variable->value) ? node : NULL;
+}
+
+const hx_node *hx_first_cache_write(const hx_graph *graph) {
+    const hx_node *write = NULL;
+    for (size_t i = 0; i < graph->variable_count && !write; i++) write = hx_cache_write(&graph->variables[i]);
+    return write;
+}
+
+static bool shows_operand(const hx_node *node) {
+    return node && (node->op == HX_OP_CAST || (hx_op_has(node->op, HX_MOVES) && node->input_count == 1));
+}
+
+bool hx_scatters_into_state(const hx_node *node) {
+    if (!is_scatter(node)) return false;
+    const hx_value *value = node->in[0];
+    for (int step = 0; step < MOST_STEPS && (shows_operand(value->producer) || is_scatter(value->producer)); step++)
+        value = value->producer->in[0];
+    return value->role == HX_STATE;
+}
+
+bool hx_shows_cache(const hx_value *value) {
+    for (int step = 0; step < MOST_STEPS && shows_operand(value->producer); step++) value = value->producer->in[0];
+    return hx_scatters_into_state(value->producer);
+}
