@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "compiler/recoverable.h"
+#include "compiler/sequences.h"
 #include "compiler/stages.h"
 #include "passes/passes.h"
 
@@ -95,6 +96,7 @@ static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) 
     if (targets_npu(&c->options)) HX_TRY(hx_npu_target_open(c, error));
     HX_TRY(hx_stage_import(c, false, error));
     HX_TRY(hx_stage_open_data(c, error));
+    HX_TRY(hx_stage_link_sequences(c, error));
     if (c->options.trainable.count) HX_TRY(hx_stage_differentiate(c, 0, error));
     HX_TRY(hx_stage_parse_thresholds(c, error));
     HX_TRY(hx_report_methods(&c->module, false, c->report, error));

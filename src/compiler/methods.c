@@ -4,6 +4,7 @@
 
 #include "compiler/stages.h"
 #include "ir/rewrite.h"
+#include "passes/passes.h"
 #include "tensorio/dataset.h"
 #include "train/convention.h"
 
@@ -185,6 +186,7 @@ static hx_status import_method(hx_compilation *c, const planner *p, const method
     hx_blob_release(file);
     HX_TRY(status);
     for (size_t i = 0; i < work->imported.warnings.count; i++) hx_warn(c, "%s", work->imported.warnings.items[i]);
+    if (work->imported.method.graph) HX_TRY(hx_widen_caches(&work->imported.method.graph, c->target != NULL, error));
 
     *method = work->imported.method;
     method->name = plan->name;

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "compiler/sequences.h"
+
 hx_status hx_trial_init(hx_trial *trial, const hx_graph *reference, const hx_samples *samples, const char *step,
                         hx_error *error) {
     *trial = (hx_trial){reference, samples, step, .arena.host = hx_graph_host(reference)};
@@ -32,6 +34,12 @@ hx_status hx_trial_run_reference(hx_trial *trial, hx_observe_fn *observe, void *
     return hx_reference_run(trial->reference, &call, error);
 }
 
+static hx_status start_sequence(hx_trial *trial, size_t sample, hx_session *session, hx_error *error) {
+    hx_session_reset_state(session);
+    HX_TRY(hx_lead_into_variables(trial->samples, sample, trial->reference, trial->variables, error));
+    return hx_lead_into_session(trial->samples, sample, session, error);
+}
+
 static hx_status judge_outputs(hx_trial *trial, hx_session *session, size_t method, hx_error *error) {
     const hx_graph *graph = trial->reference;
 
@@ -46,9 +54,9 @@ static hx_status judge_outputs(hx_trial *trial, hx_session *session, size_t meth
     for (size_t sample = 0; sample < trial->samples->count; sample++) {
         bool reset;
         HX_TRY(hx_trial_read(trial, sample, &reset, error));
+        if (reset) HX_TRY(start_sequence(trial, sample, session, error));
         HX_TRY(hx_trial_run_reference(trial, NULL, NULL, error));
         hx_output *outputs = sample ? later : first;
-        if (reset) hx_session_reset_state(session);
         HX_TRY(hx_session_run(session, method, inputs, graph->input_count, outputs, graph->output_count, error));
         for (size_t i = 0; i < graph->output_count; i++)
             hx_judge_add(&trial->judge, i, trial->expected[i], outputs[i].data);

@@ -59,7 +59,7 @@ static hx_status check_methods(hx_compilation *c, hx_session *session, hx_verdic
         hx_status status = check_method(c, session, m, &trial, verdict, error);
         hx_trial_free(&trial);
         /* Export never computes on its sample, which may hold indices that are out of range. */
-        if (status == HX_BAD_INPUT && c->work[m].check.user == &c->work[m].imported) {
+        if (status == HX_BAD_INPUT && !c->work[m].check_is_given && !c->work[m].calibration.count) {
             hx_error_prefix(error, "give data with --input, since the sample saved in the .pt2 does not run");
             note_unverified(c, &c->module.methods.items[m], error->message, verdict);
         } else if (status != HX_OK) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "import/importer.h"
+#include "ir/cache.h"
 
 /* Input `index` of the graph, if it is a tensor or symbolic number that the user passes. */
 static const hx_declared *user_input(const hx_exported *exported, int index) {
@@ -162,14 +163,43 @@ void hx_bind_inputs(hx_importer *importer, const hx_import_options *options) {
 
 static bool sample_fits(const hx_stored_list *sample, const hx_imported *imported) {
     if (sample->count != imported->input_count) return false;
+    /* A decoder is exported once for all its lengths, and any run of tokens is a fair sample. */
+    bool may_resize = imported->method.graph && hx_first_cache_write(imported->method.graph);
     for (size_t i = 0; i < sample->count; i++) {
         const hx_stored *stored = sample->items[i];
         const hx_tensor_info *input = &imported->inputs[i];
-        if (stored->problem || stored->type.dtype != input->dtype || stored->type.shape.rank != input->rank ||
-            memcmp(stored->type.shape.dims, input->dims, (size_t)input->rank * sizeof(int64_t)) != 0)
+        if (stored->problem || stored->type.dtype != input->dtype || stored->type.shape.rank != input->rank)
             return false;
+        if (may_resize && hx_shape_count(&stored->type.shape) > 0) continue;
+        if (memcmp(stored->type.shape.dims, input->dims, (size_t)input->rank * sizeof(int64_t)) != 0) return false;
     }
     return true;
+}
+
+static bool counts_up(const hx_type *type, const void *data) {
+    bool counts = type->dtype == HX_I32 || type->dtype == HX_I64;
+    for (int64_t i = 0; counts && i < hx_shape_count(&type->shape); i++)
+        counts = hx_load_int(type->dtype, data, (size_t)i) == i;
+    return counts;
+}
+
+/* Each axis is cut short, or repeated. Positions that count up from 0 go on counting. NULL when out of memory. */
+static hx_blob *resized_copy(const hx_stored *stored, const hx_tensor_info *input, const hx_host *host) {
+    const hx_type *type = &stored->type;
+    hx_blob *saved = hx_stored_copy(stored, host);
+    if (!saved || memcmp(type->shape.dims, input->dims, (size_t)input->rank * sizeof(int64_t)) == 0) return saved;
+    hx_blob *resized = hx_blob_create(host, input->bytes);
+    size_t size = hx_dtype_size(type->dtype);
+    bool counts = counts_up(type, saved->data);
+    for (int64_t i = 0; resized && i < (int64_t)(input->bytes / size); i++) {
+        int64_t source = 0, stride = 1, rest = i;
+        for (int axis = input->rank; axis-- > 0; stride *= type->shape.dims[axis], rest /= input->dims[axis])
+            source += rest % input->dims[axis] % type->shape.dims[axis] * stride;
+        memcpy((char *)resized->data + i * size, (const char *)saved->data + source * size, size);
+        if (counts) hx_store_int(type->dtype, resized->data, (size_t)i, i);
+    }
+    hx_blob_release(saved);
+    return resized;
 }
 
 hx_status hx_copy_sample(const hx_archive *archive, hx_arena *arena, hx_imported *out, hx_error *error) {
@@ -177,7 +207,7 @@ hx_status hx_copy_sample(const hx_archive *archive, hx_arena *arena, hx_imported
     out->sample = HX_NEW(arena, hx_blob *, out->input_count);
     if (!out->sample) return hx_fail_memory(error);
     for (size_t i = 0; i < out->input_count; i++) {
-        out->sample[i] = hx_stored_copy(archive->sample.items[i], arena->host);
+        out->sample[i] = resized_copy(archive->sample.items[i], &out->inputs[i], arena->host);
         if (!out->sample[i]) return hx_fail_memory(error);
     }
     return HX_OK;

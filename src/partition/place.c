@@ -1,5 +1,6 @@
 /* The placement stage, and what it leaves in the module and the report. */
 #include "compiler/report.h"
+#include "partition/caches.h"
 #include "partition/settle.h"
 #include "partition/skip.h"
 
@@ -69,6 +70,7 @@ static void report_nodes(hx_compilation *c) {
         for (size_t i = 0; i < p->graph->node_count; i++) {
             const hx_node *node = p->graph->nodes[i];
             const char *reason = p->fates[i].cpu_reason;
+            if (p->fates[i].is_upkeep) continue;
             if (reason) hx_report_cpu_node(c, m, hx_node_source(node), reason);
             macs += hx_node_macs(node);
             npu_macs += reason ? 0 : hx_node_macs(node);
@@ -114,9 +116,11 @@ hx_status hx_stage_place(hx_compilation *c, hx_error *error) {
     if (!target->placements) return hx_fail_memory(error);
     for (size_t m = 0; m < c->module.methods.count; m++) {
         hx_method *method = &c->module.methods.items[m];
+        HX_TRY(hx_separate_cache_upkeep(&method->graph, error));
         hx_graph *graph = method->graph;
         method->graph = NULL;
         HX_TRY(hx_placement_init(&target->placements[target->placement_count++], method->name, graph, error));
+        hx_place_cache_upkeep(&target->placements[m]);
     }
     HX_TRY(hx_apply_skips(c, error));
     for (size_t m = 0; m < target->placement_count; m++) HX_TRY(hx_placement_settle(c, &target->placements[m], error));

@@ -74,7 +74,7 @@ static hx_status check_npu_requirement(const hx_compilation *c, const hx_placeme
     const hx_source *last = NULL;
     for (size_t i = 0; c->options.require_npu && i < p->graph->node_count; i++) {
         const hx_source *source = hx_node_source(p->graph->nodes[i]);
-        if (!p->fates[i].cpu_reason || source == last) continue;
+        if (!p->fates[i].cpu_reason || p->fates[i].is_upkeep || source == last) continue;
         if (!last) hx_error_set(error, HX_NOT_ON_NPU, "--require-npu was given, but these would run on the CPU:");
         hx_error_append(error, "\n  %s (%s, at %s): %s", source->name, source->op, source->location,
                         p->fates[i].cpu_reason);

@@ -1,6 +1,7 @@
 /* Replays the calibration data, and keeps statistics whose size does not depend on how much of it there is. */
 #include <string.h>
 
+#include "compiler/sequences.h"
 #include "quantize/quantizer.h"
 
 /* A softmax row whose maximum is below this is masked throughout. */
@@ -13,7 +14,7 @@ hx_status hx_run_sample(hx_evaluator *evaluator, const hx_samples *samples, size
                         void *user, hx_error *error) {
     hx_sample_info info = {0};
     HX_TRY(samples->read(samples->user, index, evaluator->inputs, &info, error));
-    if (info.starts_sequence) hx_evaluator_reset(evaluator);
+    if (info.starts_sequence) HX_TRY(hx_start_sequence(evaluator, samples, index, error));
     hx_status status = hx_evaluator_run(evaluator, observe, user, error);
     if (status != HX_OK) hx_error_prefix(error, "calibration sample %zu", index);
     return status;

@@ -1,4 +1,5 @@
 /* Rewrites of the float graph, into forms that quantize well. */
+#include "ir/cache.h"
 #include "quantize/quantizer.h"
 
 /* Multipliers further apart than this lose too many of their 8 bits to a shared scale. */
@@ -70,10 +71,13 @@ static hx_value *unrounded(hx_builder *b, hx_value *value) {
 }
 
 static bool prepare_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
-    (void)user;
+    const hx_quantizer_options *options = user;
     if (node->op == HX_OP_OPAQUE || hx_count(node->out[0]) == 0) return false;
     switch (node->op) {
-    case HX_OP_ATTENTION: out[0] = hx_expand_op(b, node->op, in, node->input_count, &node->attr); break;
+    case HX_OP_ATTENTION:
+        if (options->keeps_caches_in_float && hx_shows_cache(in[1])) return false;
+        out[0] = hx_expand_op(b, node->op, in, node->input_count, &node->attr);
+        break;
     case HX_OP_CAST: out[0] = hx_is_float(node->out[0]) ? hx_cast(b, unrounded(b, in[0]), HX_F32) : NULL; break;
     case HX_OP_MATMUL: out[0] = matmul_as_linear(b, node, in); break;
     case HX_OP_MUL: out[0] = affine_as_convolution(b, node, NULL); break;
@@ -83,6 +87,7 @@ static bool prepare_node(hx_builder *b, const hx_node *node, hx_value *const *in
     return out[0] != NULL;
 }
 
-hx_status hx_prepare_for_quantizing(const hx_graph *graph, hx_graph **out_graph, hx_error *error) {
-    return hx_rewrite(graph, &(hx_rewriter){.node = prepare_node}, out_graph, error);
+hx_status hx_prepare_for_quantizing(const hx_graph *graph, const hx_quantizer_options *options, hx_graph **out_graph,
+                                    hx_error *error) {
+    return hx_rewrite(graph, &(hx_rewriter){.node = prepare_node, .user = (void *)options}, out_graph, error);
 }

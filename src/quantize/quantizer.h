@@ -66,6 +66,7 @@ typedef struct hx_quantizer_options {
     hx_range_method range_method;
     int weight_block; /* 0: one scale for each channel */
     int threads;
+    bool keeps_caches_in_float; /* and attention over them: the CPU then reads them in place */
 } hx_quantizer_options;
 
 typedef struct hx_quantizer {
@@ -92,7 +93,8 @@ void hx_quantizer_free(hx_quantizer *q);
 hx_status hx_quantizer_calibrate(hx_quantizer *q, hx_error *error);
 
 /* Rewrites what would quantize badly as it stands. */
-hx_status hx_prepare_for_quantizing(const hx_graph *graph, hx_graph **out_graph, hx_error *error);
+hx_status hx_prepare_for_quantizing(const hx_graph *graph, const hx_quantizer_options *options, hx_graph **out_graph,
+                                    hx_error *error);
 hx_status hx_follow_pins(hx_quantizer *q, bool *pin_used, hx_error *error);
 /* Counts the uses of each of the graph's weights. */
 hx_status hx_register_weights(hx_quantizer *q, hx_error *error);

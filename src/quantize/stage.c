@@ -301,6 +301,7 @@ hx_status hx_stage_quantize(hx_compilation *c, hx_error *error) {
 
     stage s = {.c = c, .store.arena.host = c->host}, spare = s;
     HX_TRY(read_options(&c->options, &s.options, error));
+    s.options.keeps_caches_in_float = !c->target;
     HX_TRY(require_calibration(c, error));
     hx_status status = quantize_methods(&s, &spare, error);
     free_stage(&s);

@@ -89,8 +89,9 @@ static hx_status read_index(const hx_plain_call *call, int64_t which, int64_t le
     int64_t index = hx_load_int(call->node->in[1]->type.dtype, call->in[1], which);
     *out_index = index < 0 && call->attr->index.wraps ? index + length : index;
     if (*out_index >= 0 && *out_index < length) return HX_OK;
-    return hx_fail(call->error, HX_BAD_INPUT, "index %" PRId64 " is out of range for an axis of length %" PRId64, index,
-                   length);
+    const char *name = call->node->in[0]->name;
+    return hx_fail(call->error, HX_BAD_INPUT, "index %" PRId64 " is out of range for an axis of length %" PRId64 "%s%s",
+                   index, length, name && *name ? ", in " : "", name ? name : "");
 }
 
 static void combine(const hx_plain_call *call, int64_t target, int64_t update, int64_t count) {
@@ -120,6 +121,9 @@ hx_status hx_plain_index(const hx_plain_call *call) {
     int64_t picks = by_element ? hx_dim(node->in[1], call->attr->index.axis) : hx_count(node->in[1]);
     int64_t run = by_element ? 1 : lanes.inner, compact = 0;
     size_t size = hx_dtype_size(call->dtype);
+    /* A scatter may work on state in place, which a failed run must not leave half written. */
+    for (int64_t i = 0, index; scatters && i < hx_count(node->in[1]); i++)
+        HX_TRY(read_index(call, i, lanes.length, &index));
     if (scatters && call->out[0] != call->in[0]) memcpy(call->out[0], call->in[0], hx_count(node->in[0]) * size);
 
     for (int64_t outer = 0; outer < lanes.outer; outer++) {

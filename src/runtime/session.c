@@ -28,8 +28,9 @@ static hx_status allocate_buffers(hx_session *session, hx_error *error) {
         return hx_fail_memory(error);
     for (size_t i = 0; i < program->variables.count; i++) {
         const hx_value *variable = program->variables.items[i].value;
-        session->variables[i] = hx_arena_copy(&session->buffers, variable->data, 1, hx_bytes(variable));
-        if (!session->variables[i]) return hx_fail_memory(error);
+        /* The NPU reads these buffers where they lie, so no run copies a cache to it. */
+        HX_TRY(hx_program_allocate_buffer(session->program, hx_bytes(variable), &session->variables[i], error));
+        if (hx_bytes(variable)) memcpy(session->variables[i], variable->data, hx_bytes(variable));
         hx_blob_page_out(variable->blob, variable->data, hx_bytes(variable));
     }
     return HX_OK;
@@ -58,6 +59,8 @@ void hx_session_destroy(hx_session *session) {
     if (!session) return;
     const hx_host *host = &session->program->host;
     if (session->pool) hx_cpu_pool_destroy(session->pool);
+    for (size_t i = 0; session->variables && i < session->program->variables.count; i++)
+        hx_program_release_buffer(session->program, session->variables[i]);
     hx_free(host, session->arena);
     hx_free(host, session->spare);
     hx_arena_free(&session->buffers);

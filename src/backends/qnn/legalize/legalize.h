@@ -34,6 +34,8 @@ hx_status hx_legalize(hx_graph **graph, const hx_legalize_options *options, hx_o
 hx_status hx_reduce_angles(hx_graph **graph, hx_error *error);
 /* Writes ops that HTP lacks in ones that it has. */
 hx_status hx_apply_forms(hx_graph **graph, const hx_legalize_options *options, hx_error *error);
+/* Has products with a few rows read a cache as it was, and its new rows beside it. */
+hx_status hx_read_around_scatters(hx_graph **graph, hx_error *error);
 /* Shrinks mask sentinels, and scales tensors by powers of two so that they stay inside float16. */
 hx_status hx_fit_half(hx_graph **graph, const hx_legalize_options *options, hx_overflow *out_overflow, hx_error *error);
 /* Carries values as float32, int32 or bool wherever that is exact, and makes indices non-negative. */

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "compiler/sequences.h"
 #include "runtime/evaluator.h"
 
 static void note_unusual(hx_magnitudes *range, float magnitude) {
@@ -45,9 +46,9 @@ static hx_status run_samples(hx_evaluator *evaluator, const hx_samples *samples,
         hx_sample_info info = {0};
         HX_TRY(hx_progress(hx_graph_host(evaluator->graph), "measuring ranges", i, count, error));
         HX_TRY(samples->read(samples->user, i, evaluator->inputs, &info, error));
-        if (info.starts_sequence) hx_evaluator_reset(evaluator);
+        hx_status status = info.starts_sequence ? hx_start_sequence(evaluator, samples, i, error) : HX_OK;
         /* A saved sample may be noise, with an index out of range. That is for verification to report. */
-        hx_status status = hx_evaluator_run(evaluator, observe, ranges, error);
+        if (status == HX_OK) status = hx_evaluator_run(evaluator, observe, ranges, error);
         if (status != HX_OK && status != HX_BAD_INPUT) return status;
     }
     return HX_OK;
