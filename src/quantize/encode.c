@@ -2,6 +2,7 @@
  *
  * A quantized value in the new graph is in its equalized form, if it has one; a float value never is. Each node asks
  * for its operands at its own width and in the form that it reads, and gets whatever casts and MULs that takes. */
+#include "ir/custom_op.h"
 #include "quantize/constants.h"
 #include "quantize/quantizer.h"
 
@@ -226,6 +227,16 @@ static void encode_node(const encoder *e, const hx_node *node, int bits, hx_valu
     hx_emit_node(e->b, &spec, out);
 }
 
+/* Each float result of a QNN package's op has an encoding of its own. */
+static void encode_package_op(const encoder *e, const hx_node *node, int bits, hx_value **in, hx_value **out) {
+    const hx_quant **quants = (const hx_quant **)hx_builder_scratch(e->b, (size_t)node->output_count, sizeof *quants);
+    if (!quants) return;
+    for (int i = 0; i < node->input_count; i++) in[i] = encode_operand(e, node, i, bits, NULL);
+    for (int i = 0; i < node->output_count; i++)
+        if (hx_is_float(node->out[i])) quants[i] = quant_for(e, node->out[i], HX_PLAIN, bits, false);
+    hx_emit_custom_op(e->b, node, in, quants, out);
+}
+
 static bool rewrite_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     encoder *e = user;
     e->b = b;
@@ -234,6 +245,8 @@ static bool rewrite_node(hx_builder *b, const hx_node *node, hx_value *const *in
     int bits = node_bits(e, node, in);
     if (in[0]->type.quant && hx_absorbed_clamp(e->q, node->in[0])) {
         out[0] = in[0];
+    } else if (bits && node->opaque) {
+        encode_package_op(e, node, bits, operands, out);
     } else if (bits) {
         encode_node(e, node, bits, operands, out);
         if (hx_absorbed_clamp(e->q, node->out[0])) return true;
@@ -241,7 +254,7 @@ static bool rewrite_node(hx_builder *b, const hx_node *node, hx_value *const *in
         for (int i = 0; i < node->input_count; i++) operands[i] = as_float(e, node->in[i], in[i]);
         hx_emit_like(b, node, operands, out);
     }
-    for (int i = 0; i < node->output_count; i++) hand_on_origins(e, node->out[i], out[i]);
+    for (int i = 0; i < node->output_count && hx_builder_ok(b); i++) hand_on_origins(e, node->out[i], out[i]);
     return true;
 }
 

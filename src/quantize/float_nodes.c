@@ -1,5 +1,6 @@
 /* Finds the nodes that no encoding would serve. They stay in float, whatever the precision. */
 #include "ir/cache.h"
+#include "ir/custom_op.h"
 #include "quantize/quantizer.h"
 
 /* The narrowest part of a concatenation may lose two of its bits to the widest. */
@@ -16,8 +17,10 @@ static const char *why_not_quantized(const hx_quantizer *q, const hx_node *node)
     const hx_value *cached = node->op == HX_OP_ATTENTION ? node->in[1] : node->out[0];
     if (q->options.keeps_caches_in_float && hx_is_float(cached) && hx_shows_cache(cached))
         return "the CPU reads and writes a cache where it lies";
-    if (hx_rule_for(node) == HX_RULE_NONE) return "the op has no quantized form";
+    if (hx_rule_for(node) == HX_RULE_NONE && !hx_is_package_op(node))
+        return hx_custom_op_of(node) ? "a plug-in's kernel takes floats" : "the op has no quantized form";
     const char *reason = why_not_encoded(q, hx_clamped_result(q, node));
+    for (int i = 1; i < node->output_count && !reason; i++) reason = why_not_encoded(q, node->out[i]);
     for (int i = 0; i < node->input_count && !reason; i++) reason = why_not_encoded(q, node->in[i]);
     return reason;
 }

@@ -13,7 +13,9 @@ bool hx_is_norm(const hx_node *node) {
 bool hx_touches_floats(const hx_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (hx_is_float(node->in[i])) return true;
-    return node->output_count && hx_is_float(node->out[0]);
+    for (int i = 0; i < node->output_count; i++)
+        if (hx_is_float(node->out[i])) return true;
+    return false;
 }
 
 static bool is_float_constant(const hx_value *value) { return hx_is_constant(value) && hx_is_float(value); }
