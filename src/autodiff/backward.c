@@ -41,9 +41,10 @@ static hx_gradient_fn *rule_for(hx_op op) {
     }
 }
 
-static bool passes_gradients(const hx_node *node) {
-    bool is_flat = node->op == HX_OP_DETACH || node->op == HX_OP_FLOOR || node->op == HX_OP_ROUND;
-    return !is_flat && hx_dtype_is_float(hx_real_dtype(&node->out[0]->type));
+static bool takes_gradients(const hx_value *result) {
+    hx_op op = result->producer->op;
+    bool is_flat = op == HX_OP_DETACH || op == HX_OP_FLOOR || op == HX_OP_ROUND;
+    return !is_flat && hx_dtype_is_float(hx_real_dtype(&result->type));
 }
 
 typedef struct tape {
@@ -64,6 +65,7 @@ static void propagate(tape *t, const hx_node *node, hx_value *g) {
             hx_builder_fail(b, HX_UNSUPPORTED,
                             "%s has no gradient here. Put it under torch.no_grad(), or train only what follows it",
                             *hx_node_source(node)->op ? hx_node_source(node)->op : hx_op_name(node->op));
+            if (hx_custom_op_of(node)) hx_error_append(b->error, ". A body given with --define-op has one");
             break;
         }
         term = hx_sum_to_shape(b, term, operand->type.shape);
@@ -83,13 +85,17 @@ void hx_differentiate(hx_builder *b, hx_value *result, hx_value *seed, hx_value 
     for (size_t i = 0; i < count; i++) t.varies[wanted[i]->id] = true;
     for (size_t n = 0; n < node_count; n++) {
         const hx_node *node = b->nodes.items[n];
-        for (int i = 0; i < node->input_count && passes_gradients(node); i++)
-            t.varies[node->out[0]->id] |= t.varies[node->in[i]->id];
+        bool varies = false;
+        for (int i = 0; i < node->input_count; i++) varies |= t.varies[node->in[i]->id];
+        for (int k = 0; k < node->output_count; k++)
+            t.varies[node->out[k]->id] |= varies && takes_gradients(node->out[k]);
     }
     if (t.varies[result->id]) t.gradients[result->id] = hx_expand(b, seed, result->type.shape);
     for (size_t n = node_count; n-- > 0 && hx_builder_ok(b);) {
         const hx_node *node = b->nodes.items[n];
-        if (t.gradients[node->out[0]->id]) propagate(&t, node, t.gradients[node->out[0]->id]);
+        /* Only a custom op has floats among its later results. */
+        for (int k = 0; k < node->output_count; k++)
+            if (t.gradients[node->out[k]->id] && hx_builder_ok(b)) propagate(&t, node, t.gradients[node->out[k]->id]);
     }
     for (size_t i = 0; i < count; i++) gradients[i] = t.gradients[wanted[i]->id];
 }

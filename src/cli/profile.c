@@ -49,10 +49,11 @@ static void see_step(void *user, const hx_node *node, const char *kernel, double
     recording *r = user;
     span step = {hx_node_source(node), kernel ? kernel : "", .start_ms = start_ms - r->start_ms,
                  .ms = end_ms - start_ms};
-    if (node->opaque) step = (span){&partition, "qnn", true, r->ops.count > 0, 0, step.start_ms, step.ms};
+    if (node->opaque && !hx_custom_op_of(node))
+        step = (span){&partition, "qnn", true, r->ops.count > 0, 0, step.start_ms, step.ms};
     for (size_t i = 0; i < r->ops.count; i++) step.cycles += r->ops.items[i].cycles;
     add_span(r, step);
-    for (size_t i = 0; node->opaque && i < r->ops.count; i++) {
+    for (size_t i = 0; hx_partition_body(node) && i < r->ops.count; i++) {
         const hx_op_cost *op = &r->ops.items[i];
         double ms = step.ms * (double)op->cycles / (double)step.cycles;
         add_span(

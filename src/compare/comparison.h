@@ -32,10 +32,10 @@ typedef struct hx_own_error {
 typedef struct hx_site {
     const hx_node *node;
     bool on_npu;
-    size_t group;                         /* sites are tapped a group at a time */
-    struct hx_row *shown[HX_MAX_RESULTS]; /* the first row that each result is, if any */
-    struct hx_row *blamed;                /* where the error of a result that is no row goes */
-    hx_own_error own[HX_MAX_RESULTS];
+    size_t group;          /* sites are tapped a group at a time */
+    struct hx_row **shown; /* the first row that each result is, if any */
+    struct hx_row *blamed; /* where the error of a result that is no row goes */
+    hx_own_error *own;     /* of each result */
 } hx_site;
 
 typedef struct hx_row {

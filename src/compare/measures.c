@@ -74,8 +74,15 @@ static float *round_to_fp16(float *reals, int64_t count) {
 static float *recompute(hx_arena *arena, const hx_node *node, int result, const hx_tap *tap, bool fp16_operands,
                         hx_error *error) {
     hx_node plain = *node;
-    hx_value unencoded = {.type = {hx_real_dtype(&node->out[0]->type), node->out[0]->type.shape}};
-    hx_value *results[HX_MAX_RESULTS] = {&unencoded, node->out[node->output_count - 1]};
+    int encoded = node->opaque ? result : 0; /* of other ops, only the first result can be */
+    hx_value unencoded = {.type = hx_real_type(&node->out[encoded]->type)};
+    hx_value **results =
+        (hx_value **)hx_arena_copy(arena, (const void *)node->out, node->output_count, sizeof *results);
+    if (!results) {
+        (void)hx_fail_memory(error);
+        return NULL;
+    }
+    results[encoded] = &unencoded;
     plain.out = results;
     const void **in = HX_NEW(arena, const void *, node->input_count);
     void **out = hx_buffers_for(arena, results, node->output_count);

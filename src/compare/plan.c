@@ -115,9 +115,13 @@ static hx_status find_absorbers(hx_comparison *comparison, hx_error *error) {
 static hx_status list_sites(hx_comparison *comparison, const hx_graph *graph, bool on_npu, hx_error *error) {
     for (size_t i = 0; i < graph->node_count; i++) {
         const hx_node *node = graph->nodes[i];
-        if (node->opaque)
+        if (hx_partition_body(node)) {
             HX_TRY(list_sites(comparison, node->opaque->body, true, error));
-        else if (!HX_PUSH(comparison->arena, &comparison->sites, (hx_site){node, on_npu}))
+            continue;
+        }
+        hx_site site = {node, on_npu, .shown = HX_NEW(comparison->arena, hx_row *, node->output_count),
+                        .own = HX_NEW(comparison->arena, hx_own_error, node->output_count)};
+        if (!site.shown || !site.own || !HX_PUSH(comparison->arena, &comparison->sites, site))
             return hx_fail_memory(error);
     }
     return HX_OK;

@@ -19,7 +19,7 @@ static hx_status index_value(const hx_value *value, hx_table *index, hx_error *e
 hx_status hx_index_origins(const hx_graph *graph, hx_table *index, hx_error *error) {
     for (size_t i = 0; i < graph->value_count; i++) {
         const hx_value *value = graph->values[i];
-        if (value->producer && value->producer->opaque && value->result == 0)
+        if (value->producer && hx_partition_body(value->producer) && value->result == 0)
             HX_TRY(hx_index_origins(value->producer->opaque->body, index, error));
         HX_TRY(index_value(value, index, error));
     }

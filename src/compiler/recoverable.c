@@ -43,7 +43,7 @@ hx_status hx_recover_constants(hx_graph *loaded, const hx_graph *imported, hx_er
     hx_status status = hx_simplify(&simplified, error);
     if (status == HX_OK) status = index_by_content(simplified, &index, error);
     for (size_t i = 0; i < loaded->node_count && status == HX_OK; i++)
-        if (loaded->nodes[i]->opaque) status = fill_in(loaded->nodes[i]->opaque->body, &index, error);
+        if (hx_partition_body(loaded->nodes[i])) status = fill_in(loaded->nodes[i]->opaque->body, &index, error);
     hx_graph_destroy(simplified);
     hx_arena_free(&arena);
     return status;

@@ -18,6 +18,7 @@ typedef struct tapper {
 void hx_tap_init(hx_tap *tap, const hx_module *module, size_t method) {
     const hx_host *host = module->ir.arena.host;
     *tap = (hx_tap){module, &module->methods.items[method], .arena.host = host, .module.ir.arena.host = host};
+    tap->module.op_packages = module->op_packages;
     tap->wanted.arena = tap->buffers.arena = &tap->arena;
 }
 
@@ -78,7 +79,7 @@ static hx_status tap_body(tapper *inner, hx_opaque *opaque, hx_error *error) {
 }
 
 static bool tap_partition(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
-    if (!node->opaque) return false;
+    if (!hx_partition_body(node)) return false;
     tapper *t = user, inner = {t->tap, t->options, node->opaque->body};
     hx_opaque *opaque = hx_arena_copy(&t->tap->arena, node->opaque, 1, sizeof *opaque);
     b->status = opaque ? tap_body(&inner, opaque, b->error) : hx_fail_memory(b->error);

@@ -18,8 +18,11 @@ static bool reform_where_trained(hx_builder *b, const hx_node *node, hx_value *c
     bool *trained = ((joiner *)user)->trained, depends = false;
     for (int i = 0; i < node->input_count; i++)
         depends |= node->in[i]->role == HX_PARAMETER || trained[node->in[i]->id];
-    trained[node->out[0]->id] = depends;
-    if (depends) out[0] = hx_form_for_gradient(b, node, in);
+    for (int k = 0; k < node->output_count; k++) trained[node->out[k]->id] = depends;
+    if (depends && node->opaque && node->opaque->body)
+        hx_inline(b, node->opaque->body, in, out);
+    else if (depends)
+        out[0] = hx_form_for_gradient(b, node, in);
     return out[0] != NULL;
 }
 

@@ -2,6 +2,7 @@
  * No edge leads back to an earlier stage, so partitions have no cycles, and no order has fewer changes of side. */
 #include <string.h>
 
+#include "ir/custom_op.h"
 #include "partition/placement.h"
 
 /* A trip to the NPU costs about as much as this many passes over a tensor on the CPU. An estimate, not a measurement.
@@ -25,7 +26,11 @@ hx_status hx_placement_init(hx_placement *p, const char *method, hx_graph *graph
     *p = (hx_placement){.method = method, .graph = graph, .arena.host = hx_graph_host(graph)};
     p->fates = HX_NEW(&p->arena, hx_fate, graph->node_count);
     p->order = HX_NEW(&p->arena, const hx_node *, graph->node_count);
-    return p->fates && p->order ? HX_OK : hx_fail_memory(error);
+    if (!p->fates || !p->order) return hx_fail_memory(error);
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (hx_custom_op_of(graph->nodes[i]) && !hx_is_package_op(graph->nodes[i]))
+            p->fates[i].cpu_reason = "a plug-in's kernel computes it";
+    return HX_OK;
 }
 
 void hx_placement_free(hx_placement *p) {
@@ -84,7 +89,7 @@ static const char *why_trivial(const staging *s, size_t stage) {
     size_t computing = 0;
     for (size_t i = 0; i < run.count; i++) {
         const hx_node *node = run.nodes[i];
-        multiplies |= hx_node_macs(node) > 0;
+        multiplies |= hx_node_macs(node) > 0 || hx_is_package_op(node);
         computing += !hx_op_has(node->op, HX_MOVES) && node->op != HX_OP_CAST;
         for (int k = 0; k < node->input_count; k++) {
             const hx_node *producer = node->in[k]->producer;

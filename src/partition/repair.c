@@ -115,8 +115,9 @@ static hx_status examine(witness *w, const hx_node *node, hx_error *error) {
 
 static hx_status compute(witness *w, const hx_node *node, hx_error *error) {
     const hx_host *host = w->c->host;
-    const void **in = (const void **)hx_alloc(host, (size_t)node->input_count, sizeof *in);
-    void *out[HX_MAX_RESULTS], *scratch = hx_alloc(host, hx_reference_scratch_bytes(node), 1);
+    const void **in = (const void **)hx_alloc(host, (size_t)node->input_count + node->output_count, sizeof *in);
+    void **out = in ? (void **)in + node->input_count : NULL,
+         *scratch = hx_alloc(host, hx_reference_scratch_bytes(node), 1);
     bool allocated = in && scratch;
     for (int k = 0; allocated && k < node->input_count; k++) in[k] = contents(w, node->in[k]);
     for (int k = 0; allocated && k < node->output_count; k++)

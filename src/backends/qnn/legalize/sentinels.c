@@ -56,6 +56,7 @@ static bool absorbs(const hx_node *node, int operand, const hx_magnitudes *range
     case HX_OP_LT:
     case HX_OP_LE:
     case HX_OP_ARGMAX: return true;
+    case HX_OP_OPAQUE: return false;
     default:
         if (node->out[0]->type.dtype == HX_BOOL) return true;
         if (is_selection(node->op) && is_ordinary(result)) return true;
