@@ -17,6 +17,7 @@ static hx_status open_preparer(hx_compilation *c, hx_error *error) {
 
     char default_cache[HX_MAX_PATH];
     hx_preparer_options settings = {c->host, options->qnn_dir, target->soc, options->prepare_timeout_s};
+    settings.op_packages = c->module.op_packages;
     if (!options->no_cache) settings.cache_dir = options->cache_dir;
     if (!options->no_cache && !options->cache_dir && hx_cache_default_folder(default_cache))
         settings.cache_dir = default_cache;

@@ -19,7 +19,8 @@ enum {
     QNN_NOT_GIVEN = 0x7fffffff,
     QNN_LOG_ERRORS = 1,
     QNN_LOG_INFO = 3,
-    QNN_DSP_RESTARTED = 1007
+    QNN_DSP_RESTARTED = 1007,
+    QNN_PACKAGE_IS_REGISTERED = 4009
 };
 
 /* An element type is its class plus its width, whose decimal digits are written as hexadecimal ones. */
@@ -29,7 +30,8 @@ enum {
     QNN_FLOAT = 0x200,
     QNN_SIGNED_FIXED = 0x300,
     QNN_UNSIGNED_FIXED = 0x400,
-    QNN_BOOL = 0x500
+    QNN_BOOL = 0x500,
+    QNN_STRING = 0x600
 };
 #define QNN_DTYPE(class, bits) ((uint32_t)(class) | (uint32_t)(bits) / 10 << 4 | (uint32_t)(bits) % 10)
 #define QNN_DTYPE_BITS(dtype) (((dtype) >> 4 & 0xf) * 10 + ((dtype) & 0xf))
@@ -96,7 +98,10 @@ typedef struct qnn_param {
     union {
         struct {
             uint32_t dtype;
-            uint64_t bits;
+            union {
+                uint64_t bits;
+                const char *text;
+            };
         } scalar;
         qnn_tensor tensor;
     };
@@ -238,7 +243,8 @@ typedef struct qnn_interface {
     qnn_result (*backend_create)(qnn_handle log, const qnn_config **config, qnn_handle *out_backend);
     qnn_unused_fn *unused_2[2];
     qnn_result (*backend_build_id)(const char **out_id);
-    qnn_unused_fn *unused_5[2];
+    qnn_result (*package_register)(qnn_handle backend, const char *library, const char *provider, const char *target);
+    qnn_unused_fn *unused_6;
     qnn_result (*backend_validate)(qnn_handle backend, qnn_op op);
     qnn_result (*backend_free)(qnn_handle backend);
     qnn_result (*context_create)(qnn_handle backend, qnn_handle device, const qnn_config **config,

@@ -179,3 +179,17 @@ void hx_qnn_disconnect(void) {
     if (--shared.users == 0) close_handles(&shared.qnn);
     pthread_mutex_unlock(&shared.lock);
 }
+
+bool hx_has_op_package(hx_op_packages packages, bool for_dsp) {
+    for (size_t i = 0; i < packages.count; i++)
+        if (packages.items[i].is_for_dsp == for_dsp) return true;
+    return false;
+}
+
+hx_status hx_qnn_register(const hx_qnn *qnn, const hx_op_package *package, hx_error *error) {
+    char action[HX_MAX_PATH];
+    snprintf(action, sizeof action, "register the op package %s:%s", package->library, package->provider);
+    qnn_result result = qnn->api->package_register(qnn->backend, package->library, package->provider,
+                                                   package->is_for_dsp ? "HTP" : "CPU");
+    return hx_qnn_check(hx_qnn_code(result) == QNN_PACKAGE_IS_REGISTERED ? 0 : result, action, error);
+}

@@ -7,6 +7,7 @@
 
 #include "backends/qnn/abi.h"
 #include "base/file.h"
+#include "ir/module.h"
 
 typedef struct hx_qnn_versions {
     char qairt[32], api[32];
@@ -28,6 +29,9 @@ typedef struct hx_qnn_settings {
 
 hx_status hx_qnn_connect(const hx_qnn_settings *settings, const hx_qnn **out_qnn, hx_error *error);
 void hx_qnn_disconnect(void);
+bool hx_has_op_package(hx_op_packages packages, bool for_dsp);
+/* It stays registered as long as the connection lasts, and registering it again is no failure. */
+hx_status hx_qnn_register(const hx_qnn *qnn, const hx_op_package *package, hx_error *error);
 
 /* Turns what a call returned into a status. A failure says "QNN could not `action`", with the code's meaning and what
  * the library has logged since the last check. */

@@ -11,6 +11,23 @@ bool hx_qnn_signature_of(hx_arena *arena, const char *name, const hx_graph *body
     return true;
 }
 
+hx_status hx_worker_register(hx_worker *worker, hx_op_packages packages, hx_error *error) {
+    enum { LIMIT_S = 120 };
+    for (const hx_op_package *package = packages.items; packages.count-- > 0; package++) {
+        if (package->is_for_dsp) continue;
+        uint64_t sizes[] = {strlen(package->library) + 1, strlen(package->provider) + 1};
+        hx_worker_begin(worker, HX_REQUEST_REGISTER, sizeof sizes + hx_wire_size(sizes[0]) + hx_wire_size(sizes[1]),
+                        LIMIT_S, NULL);
+        hx_worker_write(worker, sizes, sizeof sizes);
+        hx_worker_write(worker, package->library, sizes[0]);
+        hx_worker_write(worker, package->provider, sizes[1]);
+        hx_status status = hx_worker_await(worker, NULL, error);
+        if (status != HX_OK && !worker->pid) hx_error_prefix(error, "registering the op package %s", package->library);
+        HX_TRY(status);
+    }
+    return HX_OK;
+}
+
 hx_status hx_emulator_load(hx_worker *worker, size_t slot, const void *binary, size_t bytes, hx_error *error) {
     uint64_t fields[] = {slot, bytes};
     hx_worker_begin(worker, HX_REQUEST_LOAD, sizeof fields + hx_wire_size(bytes), 0, NULL);

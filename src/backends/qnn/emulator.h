@@ -9,6 +9,8 @@
 /* Describes the QNN graph that a body was lowered to. False when out of memory. */
 bool hx_qnn_signature_of(hx_arena *arena, const char *name, const hx_graph *body, hx_qnn_signature *out);
 
+/* For preparing too. Those for the DSP are passed over, since the worker has none. */
+hx_status hx_worker_register(hx_worker *worker, hx_op_packages packages, hx_error *error);
 hx_status hx_emulator_load(hx_worker *worker, size_t slot, const void *binary, size_t bytes, hx_error *error);
 /* Checks that the slot has such a graph. */
 hx_status hx_emulator_bind(hx_worker *worker, size_t slot, const hx_qnn_signature *signature, hx_error *error);

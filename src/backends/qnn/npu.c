@@ -7,6 +7,7 @@
 #include "backends/qnn/power.h"
 #include "backends/qnn/search.h"
 #include "backends/qnn/shared_memory.h"
+#include "ir/custom_op.h"
 
 typedef struct binding {
     const hx_opaque *partition;
@@ -48,6 +49,26 @@ static hx_status list_partitions(hx_npu *npu, hx_error *error) {
     return HX_OK;
 }
 
+/* Without this, QNN would refuse the context with a bare number. */
+static hx_status check_packages(const hx_npu *npu, hx_error *error) {
+    hx_op_packages named = npu->module->op_packages;
+    bool is_device = npu->engine == HX_ENGINE_DEVICE;
+    if (hx_has_op_package(named, is_device)) return HX_OK;
+    for (size_t i = 0; i < npu->bindings.count; i++) {
+        const hx_graph *body = npu->bindings.items[i].partition->body;
+        for (size_t n = 0; body && n < body->node_count; n++) {
+            if (!hx_is_package_op(body->nodes[n])) continue;
+            const hx_custom_op *custom = body->nodes[n]->opaque->custom;
+            return hx_fail(error, HX_UNSUPPORTED,
+                           "the custom op %s needs the QNN op package %s: name its build for %s with --op-package "
+                           "LIBRARY.so:PROVIDER%s, or in the options' custom_ops",
+                           custom->call.op, custom->package, is_device ? "the DSP" : "this machine",
+                           is_device ? ":HTP" : "");
+        }
+    }
+    return HX_OK;
+}
+
 static hx_status check_stamps(const hx_module *module, const hx_npu_platform *platform, hx_error *error) {
     for (size_t i = 0; i < module->contexts.count; i++)
         HX_TRY(hx_npu_check_stamps(&module->contexts.items[i], platform, error));
@@ -60,6 +81,7 @@ static hx_status load_on_emulator(hx_npu *npu, hx_error *error) {
     HX_TRY(hx_worker_start(&npu->worker, npu->arena.host, npu->location.folder, contexts->soc_id, error));
     hx_npu_platform platform = {npu->worker.versions.qairt, contexts->htp_version, .is_emulator = true};
     HX_TRY(check_stamps(npu->module, &platform, error));
+    HX_TRY(hx_worker_register(&npu->worker, npu->module->op_packages, error));
     for (size_t i = 0; i < npu->module->contexts.count; i++) {
         HX_TRY(hx_emulator_load(&npu->worker, i, contexts[i].data, contexts[i].size, error));
         hx_blob_page_out(contexts[i].blob, contexts[i].data, contexts[i].size);
@@ -91,6 +113,8 @@ static hx_status open_on_device(hx_npu *npu, hx_error *error) {
 
 static hx_status load_on_device(hx_npu *npu, hx_error *error) {
     hx_shared_forget_registrations(&npu->memory);
+    hx_op_packages packages = npu->module->op_packages;
+    for (size_t i = 0; i < packages.count; i++) HX_TRY(hx_qnn_register(npu->qnn, &packages.items[i], error));
     HX_TRY(hx_qnn_contexts_load(npu->contexts, npu->module->contexts.count, error));
     for (size_t i = 0; i < npu->module->contexts.count; i++) {
         const hx_npu_context *stored = &npu->module->contexts.items[i];
@@ -112,6 +136,7 @@ static hx_status open_npu(hx_npu *npu, const char *qnn_dir, hx_error *error) {
         npu->engine = HX_ENGINE_CPU;
         return HX_OK;
     }
+    HX_TRY(check_packages(npu, error));
     HX_TRY(hx_qnn_find_libraries(qnn_dir, &npu->location, error));
     if (npu->engine == HX_ENGINE_DEVICE) HX_TRY(open_on_device(npu, error));
     return ensure_loaded(npu, error);

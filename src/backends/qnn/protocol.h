@@ -9,12 +9,13 @@
 #include "backends/qnn/connection.h"
 
 /* Raise this with any change here or in how the worker builds graphs: it is part of every cache key. */
-#define HX_WORKER_PROTOCOL 2
+#define HX_WORKER_PROTOCOL 3
 #define HX_WORKER_SOCKET 3 /* its descriptor in the worker */
 #define HX_WIRE_ALIGNMENT 8
 #define HX_WIRE_NAME 96
 
 typedef enum hx_request {
+    HX_REQUEST_REGISTER, /* uint64 sizes of an op package's library and provider, then those two -> nothing */
     HX_REQUEST_VALIDATE, /* a netlist -> nothing */
     HX_REQUEST_PREPARE,  /* hx_wire_prepare, then its netlists -> hx_wire_prepared, the context binary */
     HX_REQUEST_LOAD,     /* uint64 slot and size, a context binary that replaces the slot's -> nothing */
@@ -61,14 +62,14 @@ typedef struct hx_wire_tensor {
 
 /* Followed by the uint32 numbers of its inputs and outputs, and then its parameters. */
 typedef struct hx_wire_op {
-    char name[HX_WIRE_NAME], type[HX_WIRE_NAME];
+    char name[HX_WIRE_NAME], package[HX_WIRE_NAME], type[HX_WIRE_NAME];
     uint32_t input_count, output_count, param_count;
 } hx_wire_op;
 
 typedef struct hx_wire_param {
     char name[HX_WIRE_NAME];
     uint32_t dtype; /* a scalar's, or QNN_NOT_GIVEN for a tensor */
-    uint32_t value; /* a scalar's bits, or the tensor's number */
+    uint32_t value; /* a scalar's bits, the tensor's number, or the size of a string, which follows */
 } hx_wire_param;
 
 #endif

@@ -65,6 +65,7 @@ static hx_lower_fn *lowering_of(hx_op op) {
     case HX_OP_LAYER_NORM:
     case HX_OP_RMS_NORM: return hx_lower_norm;
     case HX_OP_GROUP_NORM: return hx_lower_group_norm;
+    case HX_OP_OPAQUE: return hx_lower_package_op;
     /* The legalizer writes these in other ops. */
     case HX_OP_EXPM1:
     case HX_OP_LOG1P:
@@ -83,7 +84,6 @@ static hx_lower_fn *lowering_of(hx_op op) {
     case HX_OP_NMS:
     case HX_OP_ROI_ALIGN:
     case HX_OP_CHECK:
-    case HX_OP_OPAQUE:
     case HX_OP_COUNT: break;
     }
     return NULL;

@@ -33,6 +33,7 @@ hx_lower_fn hx_lower_reduce, hx_lower_argmax, hx_lower_topk, hx_lower_cumsum;
 hx_lower_fn hx_lower_softmax, hx_lower_norm, hx_lower_group_norm;
 hx_lower_fn hx_lower_conv, hx_lower_conv_transpose, hx_lower_linear, hx_lower_matmul;
 hx_lower_fn hx_lower_pool, hx_lower_resize, hx_lower_grid_sample;
+hx_lower_fn hx_lower_package_op;
 
 /* The type that a value has inside the graph. */
 hx_type hx_inner_type(const hx_value *value);

@@ -64,7 +64,7 @@ void hx_net_mark_output(hx_netlist *net, size_t port, hx_net_tensor *tensor) {
 
 void hx_net_add_op(hx_netlist *net, const char *type, hx_net_tensor *const *in, int input_count,
                    hx_net_tensor *const *out, int output_count) {
-    hx_net_op op = {.type = type, .node = net->node};
+    hx_net_op op = {.package = "qti.aisw", .type = type, .node = net->node};
     bool stored = hx_net_ok(net);
     for (int i = 0; stored && i < input_count; i++) stored = HX_PUSH(&net->arena, &op.in, in[i]);
     for (int i = 0; stored && i < output_count; i++) stored = HX_PUSH(&net->arena, &op.out, out[i]);
@@ -106,6 +106,14 @@ void hx_net_param_bool(hx_netlist *net, const char *name, bool value) {
     add_param(net, (hx_net_param){name, HX_PARAM_BOOL, value});
 }
 
+void hx_net_param_text(hx_netlist *net, const char *name, const char *text) {
+    add_param(net, (hx_net_param){name, HX_PARAM_TEXT, (uint32_t)strlen(text) + 1, .text = text});
+}
+
+void hx_net_param_tensor(hx_netlist *net, const char *name, const hx_net_tensor *tensor) {
+    add_param(net, (hx_net_param){name, HX_PARAM_TENSOR, .tensor = tensor});
+}
+
 static void add_tensor_param(hx_netlist *net, const char *name, hx_shape shape, const int64_t *values,
                              bool is_unsigned) {
     size_t count = (size_t)hx_shape_count(&shape);
@@ -113,7 +121,7 @@ static void add_tensor_param(hx_netlist *net, const char *name, hx_shape shape, 
     if (!data) return;
     for (size_t i = 0; i < count; i++) data[i] = narrow(net, name, values[i], is_unsigned);
     hx_net_tensor fields = {.role = HX_NET_STATIC, .type = {HX_I32, shape}, .is_unsigned = is_unsigned, .data = data};
-    add_param(net, (hx_net_param){name, HX_PARAM_TENSOR, .tensor = add_tensor(net, fields)});
+    hx_net_param_tensor(net, name, add_tensor(net, fields));
 }
 
 void hx_net_param_uints(hx_netlist *net, const char *name, hx_shape shape, const int64_t *values) {

@@ -28,6 +28,7 @@ typedef enum hx_net_param_kind {
     HX_PARAM_INT,
     HX_PARAM_FLOAT,
     HX_PARAM_BOOL,
+    HX_PARAM_TEXT,
     HX_PARAM_TENSOR
 } hx_net_param_kind;
 
@@ -36,12 +37,14 @@ typedef struct hx_net_param {
     hx_net_param_kind kind;
     uint32_t bits; /* a scalar's */
     const hx_net_tensor *tensor;
+    const char *text;
 } hx_net_param;
 
 typedef struct hx_net_op {
-    const char *type;  /* in the package qti.aisw, such as "Conv2d" */
-    size_t node;       /* the id of the IR node that it works for */
-    const char *label; /* starts its name in QNN's messages and profiles; the preparer sets it */
+    const char *package; /* QNN's own, unless it is set after the op is added */
+    const char *type;    /* such as "Conv2d" */
+    size_t node;         /* the id of the IR node that it works for */
+    const char *label;   /* starts its name in QNN's messages and profiles; the preparer sets it */
     HX_LIST(const hx_net_tensor *) in, out;
     HX_LIST(hx_net_param) params;
 } hx_net_op;
@@ -84,6 +87,8 @@ void hx_net_param_uint(hx_netlist *net, const char *name, int64_t value);
 void hx_net_param_int(hx_netlist *net, const char *name, int64_t value);
 void hx_net_param_float(hx_netlist *net, const char *name, float value);
 void hx_net_param_bool(hx_netlist *net, const char *name, bool value);
+void hx_net_param_text(hx_netlist *net, const char *name, const char *text);
+void hx_net_param_tensor(hx_netlist *net, const char *name, const hx_net_tensor *tensor);
 /* Tensors of uint32 and of int32. The values are copied. */
 void hx_net_param_uints(hx_netlist *net, const char *name, hx_shape shape, const int64_t *values);
 void hx_net_param_ints(hx_netlist *net, const char *name, hx_shape shape, const int64_t *values);

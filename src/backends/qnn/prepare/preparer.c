@@ -28,7 +28,10 @@ struct hx_preparer {
 
 static hx_status ensure_running(hx_preparer *p, hx_error *error) {
     if (p->worker.pid) return HX_OK;
-    return hx_worker_start(&p->worker, p->options.host, p->location.folder, p->options.soc.id, error);
+    HX_TRY(hx_worker_start(&p->worker, p->options.host, p->location.folder, p->options.soc.id, error));
+    hx_status status = hx_worker_register(&p->worker, p->options.op_packages, error);
+    if (status != HX_OK) hx_worker_stop(&p->worker);
+    return status;
 }
 
 static hx_status ask_validator(hx_preparer *p, const hx_request_body *request, hx_error *error) {
@@ -87,6 +90,22 @@ static uint64_t identify(const hx_preparer *p) {
     return hx_hash(facts, sizeof facts, hx_hash_text(p->versions.qairt));
 }
 
+/* A package's code decides what its ops compile to. One that only the system's search can find has no known contents,
+ * so nothing is cached with it. */
+static void identify_packages(hx_preparer *p) {
+    for (size_t i = 0; i < p->options.op_packages.count; i++) {
+        const hx_op_package *package = &p->options.op_packages.items[i];
+        hx_blob *file;
+        if (package->is_for_dsp) continue;
+        if (hx_blob_map_file(p->options.host, package->library, &file, NULL) != HX_OK) {
+            p->cache.folder = NULL;
+            return;
+        }
+        p->identity = hx_hash(file->data, file->size, p->identity ^ hx_hash_text(package->provider));
+        hx_blob_release(file);
+    }
+}
+
 static hx_status start(hx_preparer *p, hx_error *error) {
     if (p->options.cache_dir) {
         p->cache =
@@ -97,6 +116,7 @@ static hx_status start(hx_preparer *p, hx_error *error) {
     HX_TRY(ensure_running(p, error));
     p->versions = p->worker.versions;
     p->identity = identify(p);
+    identify_packages(p);
     return probe_fp16(p, error);
 }
 

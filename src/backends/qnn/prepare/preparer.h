@@ -13,8 +13,9 @@ typedef struct hx_preparer_options {
     const hx_host *host;
     const char *qnn_dir; /* may be NULL */
     hx_soc soc;
-    double timeout_s;      /* for each prepare; 0: the default */
-    const char *cache_dir; /* NULL: no cache */
+    double timeout_s;           /* for each prepare; 0: the default */
+    const char *cache_dir;      /* NULL: no cache */
+    hx_op_packages op_packages; /* these must outlive the preparer */
 } hx_preparer_options;
 
 hx_status hx_preparer_open(const hx_preparer_options *options, hx_preparer **out_preparer, hx_error *error);

@@ -115,15 +115,15 @@ static const hx_net_tensor *slot_tensor(const hx_net_op *op, size_t slot) {
 /* `numbers` has the number that each slot's tensor is sent under. */
 static void add_op(hx_request_body *body, const hx_net_op *op, const char *label, size_t index,
                    const uint32_t *numbers) {
-    static const uint32_t dtypes[] = {[HX_PARAM_UINT] = QNN_DTYPE(QNN_UINT, 32),
-                                      [HX_PARAM_INT] = QNN_DTYPE(QNN_INT, 32),
-                                      [HX_PARAM_FLOAT] = QNN_DTYPE(QNN_FLOAT, 32),
-                                      [HX_PARAM_BOOL] = QNN_DTYPE(QNN_BOOL, 8),
-                                      [HX_PARAM_TENSOR] = QNN_NOT_GIVEN};
+    static const uint32_t dtypes[] = {
+        [HX_PARAM_UINT] = QNN_DTYPE(QNN_UINT, 32),   [HX_PARAM_INT] = QNN_DTYPE(QNN_INT, 32),
+        [HX_PARAM_FLOAT] = QNN_DTYPE(QNN_FLOAT, 32), [HX_PARAM_BOOL] = QNN_DTYPE(QNN_BOOL, 8),
+        [HX_PARAM_TEXT] = QNN_DTYPE(QNN_STRING, 8),  [HX_PARAM_TENSOR] = QNN_NOT_GIVEN};
     hx_wire_op wire = {.input_count = (uint32_t)op->in.count,
                        .output_count = (uint32_t)op->out.count,
                        .param_count = (uint32_t)op->params.count};
     snprintf(wire.name, sizeof wire.name, "%.*s.%zu", HX_LONGEST_OP_LABEL, label, index);
+    snprintf(wire.package, sizeof wire.package, "%s", op->package);
     snprintf(wire.type, sizeof wire.type, "%s", op->type);
     hx_request_add_copy(body, &wire, sizeof wire);
     size_t operand_count = op->in.count + op->out.count;
@@ -134,6 +134,7 @@ static void add_op(hx_request_body *body, const hx_net_op *op, const char *label
                               .value = param->tensor ? numbers[operand_count + i] : param->bits};
         snprintf(sent.name, sizeof sent.name, "%s", param->name);
         hx_request_add_copy(body, &sent, sizeof sent);
+        if (param->text) add_item(body, param->text, param->bits);
     }
 }
 

@@ -77,6 +77,15 @@ static void answer_failure(hx_status status, const hx_error *error) {
 
 /* Each of these answers if it succeeds. */
 
+static hx_status serve_register(server *s) {
+    const uint64_t *sizes = TAKE(&s->reader, uint64_t, 2);
+    hx_op_package package = {TAKE(&s->reader, char, sizes[0])};
+    package.provider = TAKE(&s->reader, char, sizes[1]);
+    HX_TRY(hx_qnn_register(s->qnn, &package, &s->error));
+    begin_answer(HX_OK, 0);
+    return HX_OK;
+}
+
 static hx_status serve_validate(server *s) {
     HX_TRY(replay_validate(s->qnn, &s->reader, &s->error));
     begin_answer(HX_OK, 0);
@@ -163,7 +172,8 @@ static hx_status serve_execute(server *s) {
 /* False if the request could not even be taken in, after which the stream is out of step. */
 static bool serve_request(server *s) {
     static hx_status (*const handlers[])(server *) = {
-        [HX_REQUEST_VALIDATE] = serve_validate, [HX_REQUEST_PREPARE] = serve_prepare, [HX_REQUEST_LOAD] = serve_load,
+        [HX_REQUEST_REGISTER] = serve_register, [HX_REQUEST_VALIDATE] = serve_validate,
+        [HX_REQUEST_PREPARE] = serve_prepare,   [HX_REQUEST_LOAD] = serve_load,
         [HX_REQUEST_BIND] = serve_bind,         [HX_REQUEST_EXECUTE] = serve_execute,
     };
     hx_wire_header header;

@@ -108,11 +108,12 @@ static hx_status read_op(replay *r) {
         } else {
             params[i].scalar.dtype = param->dtype;
             params[i].scalar.bits = param->value;
+            if (param->dtype == QNN_DTYPE(QNN_STRING, 8)) params[i].scalar.text = TAKE(r->reader, char, param->value);
         }
     }
     qnn_op op = {.version = 1,
                  .name = wire->name,
-                 .package = "qti.aisw",
+                 .package = wire->package,
                  .type = wire->type,
                  .param_count = wire->param_count,
                  .params = params,
