@@ -20,6 +20,8 @@ hx_status hx_compilation_start(hx_compilation *c, const hx_compile_options *opti
     HX_TRY(hx_options_copy(&c->options, sizeof c->options, options, error));
     HX_TRY(hx_host_copy(host, c->options.host, error));
     c->options.host = host;
+    HX_TRY(hx_plugins_open(&c->plugins, host, c->options.custom_ops, error));
+    HX_TRY(hx_plugins_attach(&c->plugins, &c->module, error));
     c->report = json_object_new_object();
     return c->report ? HX_OK : hx_fail_memory(error);
 }
@@ -30,6 +32,7 @@ void hx_compilation_free(hx_compilation *c) {
     for (size_t i = 0; i < c->module.methods.count; i++) hx_imported_free(&c->work[i].imported);
     hx_tensor_file_close(&c->weights);
     hx_module_free(&c->module);
+    hx_plugins_close(&c->plugins);
     json_object_put(c->report);
 }
 

@@ -25,6 +25,8 @@ typedef struct hx_compilation {
 
     hx_import_mode import_mode; /* for models that are not to be trained */
     hx_tensor_file weights;     /* of weights_path */
+    hx_plugins plugins;         /* of custom_ops */
+    hx_qnn_ops qnn_ops;
     hx_table listed_cpu_nodes;
     HX_LIST(struct hx_dataset *) datasets;
     HX_LIST(struct hx_threshold) thresholds;

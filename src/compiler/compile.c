@@ -1,6 +1,7 @@
 /* The compile driver: runs the stages in order, and writes the program with its report. */
 #include <math.h>
 
+#include "compiler/custom_ops.h"
 #include "compiler/recoverable.h"
 #include "compiler/sequences.h"
 #include "compiler/stages.h"
@@ -94,7 +95,9 @@ static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) 
     start_report(c);
 
     if (targets_npu(&c->options)) HX_TRY(hx_npu_target_open(c, error));
+    HX_TRY(hx_parse_qnn_ops(c, error));
     HX_TRY(hx_stage_import(c, false, error));
+    HX_TRY(hx_note_custom_ops(c, error));
     HX_TRY(hx_stage_open_data(c, error));
     HX_TRY(hx_stage_link_sequences(c, error));
     if (c->options.trainable.count) HX_TRY(hx_stage_differentiate(c, 0, error));

@@ -181,6 +181,8 @@ static hx_status import_method(hx_compilation *c, const planner *p, const method
     HX_TRY(hx_blob_map_file(c->host, plan->model->path, &file, error));
     hx_import_options options = {.shapes = shapes, .shape_count = choose_shapes(p, plan, shapes), .survey = survey};
     options.op_bodies = c->options.op_bodies;
+    options.plugins = &c->plugins;
+    options.qnn_ops = c->qnn_ops;
     choose_mode(c, &options);
     hx_status status = hx_import(&c->module.ir, file, plan->model->path, &options, &work->imported, error);
     hx_blob_release(file);

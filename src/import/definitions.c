@@ -1,6 +1,8 @@
-/* Ops that the user defines by an exported graph, the body. A body is imported anew for each call, at that call's
- * shapes, and its nodes take the call's place. Export fixes every argument that is no tensor, so a body serves only the
- * calls that pass the same ones. An op may have several bodies. */
+/* Ops that the user defines: by exported graphs, the bodies, or else by a plug-in's kernel.
+ *
+ * A body is imported anew for each call, at that call's shapes, and its nodes take the call's place. Export fixes every
+ * argument that is no tensor, so a body serves only the calls that pass the same ones. An op may have several bodies.
+ * An op that is mapped to a QNN package stays one node, for which the body or the kernel is the reference. */
 #include <math.h>
 #include <string.h>
 
@@ -10,11 +12,11 @@ static hx_status open_definition(hx_ir *ir, const char *text, hx_definition *out
     const char *equals = strchr(text, '='), *colons = strstr(text, "::");
     if (!equals || !equals[1] || !colons || colons == text || colons + 2 >= equals)
         return hx_fail(error, HX_BAD_ARGUMENT, "--define-op takes NAMESPACE::OP=BODY.pt2, not '%s'", text);
-    out->op =
-        hx_arena_printf(&ir->arena, "%.*s.%.*s", (int)(colons - text), text, (int)(equals - colons - 2), colons + 2);
+    out->op = hx_arena_text(&ir->arena, text, (size_t)(equals - text));
     out->path = equals + 1;
     if (!out->op) return hx_fail_memory(error);
     HX_TRY(hx_blob_map_file(ir->arena.host, out->path, &out->file, error));
+    out->hash = hx_hash(out->file->data, out->file->size, 0);
     hx_status status = hx_archive_open(out->file, &ir->arena, &out->archive, error);
     if (status != HX_OK) hx_error_prefix(error, "the body %s", out->path);
     return status;
@@ -37,39 +39,11 @@ void hx_close_definitions(hx_definitions *definitions) {
     }
 }
 
-/* A name without an overload takes them all. */
-static bool defines(const hx_definition *definition, const char *op) {
-    size_t length = strlen(definition->op);
-    return strncmp(op, definition->op, length) == 0 && (op[length] == '.' || op[length] == '\0');
-}
-
-static void describe_argument(const hx_importer *importer, const hx_argument *argument, hx_error *out) {
-    hx_operand operand = hx_resolve(importer, argument);
-    if (operand.kind == HX_OPERAND_TENSOR) {
-        hx_error_append(out, "%s", hx_type_text(&(hx_type){operand.tensor->dtype, operand.tensor->shape}).text);
-    } else if (operand.kind == HX_OPERAND_NUMBER && !operand.number.value) {
-        hx_error_append(out, "%.15g", operand.number.real);
-    } else if (argument->kind == HX_ARGUMENT_TEXT) {
-        hx_error_append(out, "'%s'", argument->text);
-    } else if (argument->kind == HX_ARGUMENT_LIST) {
-        hx_error_append(out, "[");
-        for (int i = 0; i < argument->list.count; i++) {
-            if (i > 0) hx_error_append(out, ", ");
-            describe_argument(importer, &argument->list.items[i], out);
-        }
-        hx_error_append(out, "]");
-    } else {
-        hx_error_append(out, argument->kind == HX_ARGUMENT_NONE ? "None" : "?");
-    }
-}
-
-void hx_append_call(hx_importer *importer, const hx_exported_node *node) {
-    hx_error_append(&importer->error, ". It is called with (");
-    for (int i = 0; i < node->inputs.count; i++) {
-        hx_error_append(&importer->error, "%s%s=", i ? ", " : "", node->inputs.items[i].name);
-        describe_argument(importer, &node->inputs.items[i], &importer->error);
-    }
-    hx_error_append(&importer->error, ")");
+static const hx_qnn_op *find_qnn_op(const hx_importer *importer, const char *op) {
+    const hx_qnn_ops *mapped = &importer->options->qnn_ops;
+    for (size_t i = 0; i < mapped->count; i++)
+        if (hx_names_op(mapped->items[i].op, op)) return &mapped->items[i];
+    return NULL;
 }
 
 typedef HX_LIST(hx_argument) arguments;
@@ -119,31 +93,43 @@ static bool accepts(const hx_call *call, const hx_argument *parameter, const hx_
     return fixed.number.real == operand.number.real || (isnan(fixed.number.real) && isnan(operand.number.real));
 }
 
-/* The body's nodes work for the call, and leave their own origins behind. */
-static void inline_body(hx_call *call, const hx_imported *body, hx_tensor *const *inputs) {
-    hx_builder *b = call->b;
-    const hx_graph *graph = body->method.graph;
-    hx_value **mapped = (hx_value **)hx_call_alloc(call, graph->value_count, sizeof *mapped);
+void hx_emit_body(hx_builder *b, const hx_graph *body, hx_value *const *in, hx_value **out) {
+    hx_value **mapped = (hx_value **)hx_builder_scratch(b, body->value_count, sizeof *mapped);
     if (!mapped) return;
-    for (size_t i = 0; i < graph->value_count; i++)
-        if (hx_is_constant(graph->values[i]))
-            mapped[i] =
-                hx_add_constant(b, NULL, graph->values[i]->type, graph->values[i]->data, graph->values[i]->blob);
-    for (size_t i = 0; i < graph->input_count; i++)
-        mapped[graph->inputs[i]->id] = hx_cast(b, hx_tensor_read(b, inputs[i]), inputs[i]->dtype);
-    for (size_t n = 0; n < graph->node_count; n++) {
-        const hx_node *node = graph->nodes[n];
-        hx_value **in = (hx_value **)hx_call_alloc(call, (size_t)node->input_count, sizeof *in), *out[HX_MAX_RESULTS];
-        if (!in) return;
-        for (int i = 0; i < node->input_count; i++) in[i] = mapped[node->in[i]->id];
-        hx_emit_like(b, node, in, out);
-        for (int i = 0; i < node->output_count; i++) mapped[node->out[i]->id] = out[i];
+    for (size_t i = 0; i < body->value_count; i++)
+        if (hx_is_constant(body->values[i]))
+            mapped[i] = hx_add_constant(b, NULL, body->values[i]->type, body->values[i]->data, body->values[i]->blob);
+    for (size_t i = 0; i < body->input_count; i++)
+        mapped[body->inputs[i]->id] = hx_cast(b, in[i], body->inputs[i]->type.dtype);
+    for (size_t n = 0; n < body->node_count; n++) {
+        const hx_node *node = body->nodes[n];
+        hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
+        hx_value *results[HX_MAX_RESULTS];
+        if (!operands) return;
+        for (int i = 0; i < node->input_count; i++) operands[i] = mapped[node->in[i]->id];
+        hx_emit_like(b, node, operands, results);
+        for (int i = 0; i < node->output_count; i++) mapped[node->out[i]->id] = results[i];
     }
-    for (size_t i = 0; i < graph->output_count; i++) {
-        hx_value *result = mapped[graph->outputs[i]->id];
-        if (!(body->outputs[i].flags & HX_TENSOR_UPDATED_INPUT)) hx_yield(call, result);
-        for (size_t j = 0; body->outputs[i].flags & HX_TENSOR_UPDATED_INPUT && j < graph->input_count; j++)
-            if (strcmp(body->inputs[j].name, body->outputs[i].name) == 0) hx_tensor_write(b, inputs[j], result);
+    for (size_t i = 0; i < body->output_count; i++) out[i] = mapped[body->outputs[i]->id];
+}
+
+size_t hx_updated_input(const hx_imported *body, size_t output) {
+    size_t input = 0;
+    while (strcmp(body->inputs[input].name, body->outputs[output].name) != 0) input++;
+    return input;
+}
+
+static void inline_body(hx_call *call, const hx_imported *body, hx_tensor *const *inputs) {
+    hx_value **in = (hx_value **)hx_call_alloc(call, body->input_count + body->output_count, sizeof *in);
+    if (!in) return;
+    hx_value **out = in + body->input_count;
+    for (size_t i = 0; i < body->input_count; i++) in[i] = hx_tensor_read(call->b, inputs[i]);
+    hx_emit_body(call->b, body->method.graph, in, out);
+    for (size_t i = 0; i < body->output_count && hx_ok(call); i++) {
+        if (body->outputs[i].flags & HX_TENSOR_UPDATED_INPUT)
+            hx_tensor_write(call->b, inputs[hx_updated_input(body, i)], out[i]);
+        else
+            hx_yield(call, out[i]);
     }
 }
 
@@ -160,7 +146,7 @@ static void check_body(hx_call *call, const hx_imported *body, const char *path)
 }
 
 /* False if the body is not for this call, with the reason in `why_not`. */
-static bool try_body(hx_call *call, hx_definition *definition, arguments given, hx_error *why_not) {
+static bool try_body(hx_call *call, const char *op, hx_definition *definition, arguments given, hx_error *why_not) {
     hx_importer *importer = call->state->importer;
     arguments parameters = parameters_of(call, &definition->archive.exported);
     hx_input_shape *shapes = hx_call_alloc(call, given.count, sizeof *shapes);
@@ -183,7 +169,10 @@ static bool try_body(hx_call *call, hx_definition *definition, arguments given, 
     if (status == HX_NO_MEMORY) hx_builder_fail_memory(call->b);
     if (status == HX_OK) {
         check_body(call, &body, definition->path);
-        inline_body(call, &body, inputs);
+        const hx_qnn_op *qnn_op = find_qnn_op(importer, op);
+        if (hx_ok(call) && qnn_op) hx_lower_custom_op(call, op, NULL, &body, qnn_op);
+        if (hx_ok(call) && !qnn_op) inline_body(call, &body, inputs);
+        importer->out->bodies_hash = hx_hash(&definition->hash, sizeof definition->hash, importer->out->bodies_hash);
         for (size_t i = 0; !definition->is_used && i < body.warnings.count; i++)
             hx_importer_warn(importer, "%s: %s", definition->path, body.warnings.items[i]);
         definition->is_used = true;
@@ -200,21 +189,32 @@ static void lower_defined(hx_call *call) {
         add_argument(call, &given, node->inputs.items[i], node->inputs.items[i].name);
         call->state->consumed[i] = true;
     }
+    const hx_definitions *definitions = importer->definitions;
+    hx_short_text op = hx_op_name_of(node);
     hx_error reasons = {HX_OK}, reason;
-    for (size_t i = 0; i < importer->definitions->count; i++) {
-        hx_definition *definition = &importer->definitions->items[i];
-        if (!defines(definition, node->source->op)) continue;
-        if (try_body(call, definition, trimmed(given), &reason)) return;
+    for (size_t i = 0; i < definitions->count; i++) {
+        hx_definition *definition = &definitions->items[i];
+        if (!hx_names_op(definition->op, op.text)) continue;
+        if (try_body(call, op.text, definition, trimmed(given), &reason)) return;
         hx_error_append(&reasons, ". %s: %s", definition->path, reason.message);
     }
-    hx_refuse(call, "no body fits");
+    const hx_op_kernel *kernel = hx_find_kernel(importer->options->plugins, op.text);
+    if (kernel) {
+        hx_lower_custom_op(call, op.text, kernel, NULL, find_qnn_op(importer, op.text));
+        return;
+    }
+    hx_refuse(call, *reasons.message ? "no body fits"
+                                     : "an op of a QNN package needs a reference, to calibrate and check it by: give "
+                                       "one with --define-op or --plugin");
     hx_append_call(importer, node);
     hx_error_append(&importer->error, "%s", reasons.message);
 }
 
-const hx_rule *hx_find_definition(const hx_importer *importer, const char *op) {
+const hx_rule *hx_find_definition(const hx_importer *importer, const hx_exported_node *node) {
     static const hx_rule rule = {"", lower_defined};
-    for (size_t i = 0; i < importer->definitions->count; i++)
-        if (defines(&importer->definitions->items[i], op)) return &rule;
-    return NULL;
+    const hx_definitions *definitions = importer->definitions;
+    hx_short_text op = hx_op_name_of(node);
+    for (size_t i = 0; i < definitions->count; i++)
+        if (hx_names_op(definitions->items[i].op, op.text)) return &rule;
+    return hx_find_kernel(importer->options->plugins, op.text) || find_qnn_op(importer, op.text) ? &rule : NULL;
 }

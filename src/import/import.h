@@ -4,6 +4,7 @@
 
 #include "hexcast/compiler.h"
 #include "ir/module.h"
+#include "runtime/plugins.h"
 #include "tensorio/tensor_file.h"
 
 typedef struct hx_input_shape {
@@ -18,6 +19,13 @@ typedef enum hx_import_mode {
     HX_IMPORT_EVALUATION /* as if model.eval() had been called */
 } hx_import_mode;
 
+/* A custom op that the user has mapped to an op of a QNN package. The texts are in the hx_ir's arena, or outlive it. */
+typedef struct hx_qnn_op {
+    const char *op, *package, *type;
+} hx_qnn_op;
+
+typedef HX_LIST(hx_qnn_op) hx_qnn_ops;
+
 typedef struct hx_import_options {
     const hx_input_shape *shapes; /* for the inputs of a dynamic export; the rest keep the sample's */
     size_t shape_count;
@@ -27,6 +35,8 @@ typedef struct hx_import_options {
     const hx_graph *trained;       /* optional: the training graph, whose state is state here too */
     const hx_tensor_file *weights; /* optional: contents that replace the model's, by name */
     hx_strings op_bodies;          /* each "NAMESPACE::OP=BODY.pt2" */
+    const hx_plugins *plugins;     /* optional; they must outlive the graph's use */
+    hx_qnn_ops qnn_ops;
 } hx_import_options;
 
 typedef struct hx_refusal {
@@ -43,6 +53,7 @@ typedef struct hx_imported {
     hx_tensor_info *inputs, *outputs; /* set in a survey too */
     int64_t parameter_count;          /* in elements, tied ones counted once */
     HX_LIST(const hx_source *) nodes; /* every node of the exported graph, in order */
+    uint64_t bodies_hash;             /* of the files that stood in for ops, call by call; 0 if none did */
     HX_LIST(hx_refusal) refusals;
     HX_LIST(const char *) warnings;
 } hx_imported;

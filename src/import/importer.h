@@ -40,9 +40,10 @@ typedef struct hx_weights {
 
 /* An op that the user defines by an exported graph. */
 typedef struct hx_definition {
-    const char *op; /* "my_ops.mul3", with or without an overload */
+    const char *op; /* "my_ops::mul3", with or without an overload */
     const char *path;
     hx_blob *file;
+    uint64_t hash;
     hx_archive archive;
     bool is_used;
 } hx_definition;
@@ -91,9 +92,26 @@ hx_status hx_import_archive(hx_ir *ir, hx_archive *archive, const hx_import_opti
 hx_status hx_open_definitions(hx_ir *ir, hx_strings texts, hx_definitions *out, hx_error *error);
 void hx_close_definitions(hx_definitions *definitions);
 /* NULL if the user has not defined the op. */
-const hx_rule *hx_find_definition(const hx_importer *importer, const char *op);
+const hx_rule *hx_find_definition(const hx_importer *importer, const hx_exported_node *node);
+/* Builds a body's nodes for the builder's own sources, on operands of its computed dtypes. */
+void hx_emit_body(hx_builder *b, const hx_graph *body, hx_value *const *in, hx_value **out);
+/* Which of a body's inputs an HX_TENSOR_UPDATED_INPUT output is for. */
+size_t hx_updated_input(const hx_imported *body, size_t output);
+
+/* custom_op.c */
+
+/* The body computes the op if there is one, and else the kernel. `qnn_op` may be NULL. */
+void hx_lower_custom_op(hx_call *call, const char *op, const hx_op_kernel *kernel, const hx_imported *body,
+                        const hx_qnn_op *qnn_op);
+
+/* describe.c */
+
+/* As in an hx_op_call. */
+hx_short_text hx_op_name_of(const hx_exported_node *node);
 /* Adds a sentence with the node's arguments to the builder's failure. */
 void hx_append_call(hx_importer *importer, const hx_exported_node *node);
+/* Fails the builder with the op's schema, and the ways to define it. */
+void hx_refuse_undefined(hx_importer *importer, const hx_exported_node *node);
 
 /* walk.c */
 
@@ -111,7 +129,12 @@ bool hx_first_notice(hx_importer *importer, enum hx_notice notice);
 /* lookup.c */
 
 /* How a node's op is derived from the rule that was found for it. */
-typedef enum hx_derivation { HX_AS_WRITTEN, HX_IN_PLACE, HX_COPYING } hx_derivation;
+typedef enum hx_derivation {
+    HX_AS_WRITTEN,
+    HX_IN_PLACE,
+    HX_COPYING,
+    HX_DEFINED /* by the user, to whom an argument called `out` is like any other */
+} hx_derivation;
 
 void hx_index_rules(hx_importer *importer);
 /* NULL if there is none. */

@@ -100,14 +100,9 @@ static const char *explain_missing_rule(const hx_importer *importer, const hx_ex
 }
 
 void hx_refuse_without_rule(hx_importer *importer, const hx_exported_node *node) {
-    const char *reason = explain_missing_rule(importer, node), *op = node->source->op;
-    hx_builder_fail(&importer->builder, HX_UNSUPPORTED, "%s", reason ? reason : "this custom op has no definition");
-    if (reason) return;
-    hx_append_call(importer, node);
-    int space = (int)strcspn(op, ".");
-    const char *name = op + space + (op[space] == '.');
-    hx_error_append(
-        &importer->error,
-        ". Export a module that computes it from the same arguments, and pass --define-op %.*s::%.*s=BODY.pt2", space,
-        op, (int)strcspn(name, "."), name);
+    const char *reason = explain_missing_rule(importer, node);
+    if (reason)
+        hx_builder_fail(&importer->builder, HX_UNSUPPORTED, "%s", reason);
+    else
+        hx_refuse_undefined(importer, node);
 }

@@ -159,7 +159,7 @@ static void call_rule(hx_importer *importer, const hx_exported_node *node, const
     hx_call call = {&importer->builder, rule->variant, overload ? overload + 1 : "default", &state};
 
     const hx_argument *target = derivation == HX_IN_PLACE && node->inputs.count > 0 ? &node->inputs.items[0] : NULL;
-    for (int i = 0; i < node->inputs.count; i++)
+    for (int i = 0; derivation != HX_DEFINED && i < node->inputs.count; i++)
         if (strcmp(node->inputs.items[i].name, "out") == 0 && node->inputs.items[i].kind == HX_ARGUMENT_VALUE) {
             target = &node->inputs.items[i];
             state.consumed[i] = true;
@@ -209,7 +209,8 @@ static void visit(hx_importer *importer, const hx_exported_node *node) {
     if (!HX_PUSH(&b->ir->arena, &importer->out->nodes, node->source)) hx_builder_fail_memory(b);
     hx_set_source(b, node->source);
     hx_derivation derivation = HX_AS_WRITTEN;
-    const hx_rule *rule = hx_find_definition(importer, node->source->op);
+    const hx_rule *rule = hx_find_definition(importer, node);
+    if (rule) derivation = HX_DEFINED;
     if (!rule) rule = hx_find_rule(importer, node->source->op, &derivation);
     const char *unsupported = unsupported_result(node);
     bool skipped = lacks_operand(importer, node->inputs);

@@ -11,7 +11,7 @@
 /* Allocated in the hx_ir's arena. */
 typedef struct hx_custom_op {
     hx_op_call call;       /* without buffers */
-    const char *writes;    /* as the kernel declared them, or "" */
+    const char *writes;    /* as the kernel declared them, or ""; NULL if the node has a body instead */
     const size_t *written; /* the operands of which the last results are the new contents */
     size_t written_count;
     const char *package, *type; /* of the QNN op, or NULL */

@@ -35,7 +35,7 @@ static const hx_op_arg *const *read_arguments(hx_reader *r, int operand_count, i
 }
 
 static void read_writes(hx_reader *r, const hx_opaque *opaque, hx_custom_op *custom) {
-    custom->writes = hx_read_text(r);
+    custom->writes = hx_read_optional_text(r);
     size_t count = hx_read_number(r, (uint64_t)opaque->result_count);
     size_t *written = hx_reader_alloc(r, count, sizeof *written);
     const hx_type *updates = opaque->types + opaque->operand_count + opaque->result_count - count;

@@ -100,7 +100,7 @@ hx_status hx_plugins_attach(const hx_plugins *plugins, hx_module *module, hx_err
     for (size_t i = 0; i < module->custom_ops.count; i++) {
         hx_custom_op *custom = module->custom_ops.items[i];
         const hx_op_kernel *kernel = hx_find_kernel(plugins, custom->call.op);
-        if (!kernel) continue;
+        if (!kernel || !custom->writes) continue;
         if (strcmp(kernel->writes, custom->writes) != 0)
             return hx_fail(
                 error, HX_VERSION_SKEW,
