@@ -44,6 +44,7 @@ static bool any_matches(const hx_node *node, hx_strings patterns, match_fn *matc
 }
 
 bool hx_npu_is_skipped(const hx_compilation *c, const hx_node *node) {
+    if (node->sources && node->sources->fp32_reason) return true;
     return any_matches(node, c->options.skip_ops, matches_op) || any_matches(node, c->options.skip_nodes, matches_node);
 }
 
@@ -65,7 +66,33 @@ static hx_status apply_pattern(hx_compilation *c, const char *flag, const char *
     return HX_OK;
 }
 
+/* Passes make moves and casts in the name of whichever node asks first. So one of those goes with the nodes around it,
+ * since it must not cut the network in two. */
+static const char *why_float32(const hx_placement *p, const hx_node *node, const char *readers_reason) {
+    const char *reason = node->sources ? node->sources->fp32_reason : NULL;
+    if (node->op != HX_OP_RESHAPE && node->op != HX_OP_PERMUTE && node->op != HX_OP_CAST) return reason;
+    const hx_node *producer = node->in[0]->producer;
+    if (producer && !p->fates[producer->id].cpu_reason) return NULL;
+    return reason ? reason : readers_reason;
+}
+
+static hx_status keep_float32(hx_placement *p, hx_error *error) {
+    const hx_graph *graph = p->graph;
+    const char **readers = HX_NEW(&p->arena, const char *, graph->value_count); /* the reason of one that has one */
+    if (!readers) return hx_fail_memory(error);
+    for (size_t n = graph->node_count; n-- > 0;) {
+        const hx_node *node = graph->nodes[n];
+        for (int i = 0; i < node->input_count && node->sources && node->sources->fp32_reason; i++)
+            readers[node->in[i]->id] = node->sources->fp32_reason;
+    }
+    for (size_t n = 0; n < graph->node_count; n++)
+        if (!p->fates[n].cpu_reason)
+            p->fates[n].cpu_reason = why_float32(p, graph->nodes[n], readers[graph->nodes[n]->out[0]->id]);
+    return HX_OK;
+}
+
 hx_status hx_apply_skips(hx_compilation *c, hx_error *error) {
+    for (size_t m = 0; m < c->target->placement_count; m++) HX_TRY(keep_float32(&c->target->placements[m], error));
     for (size_t i = 0; i < c->options.skip_ops.count; i++)
         HX_TRY(apply_pattern(c, "--skip-op", c->options.skip_ops.items[i], matches_op, error));
     for (size_t i = 0; i < c->options.skip_nodes.count; i++)

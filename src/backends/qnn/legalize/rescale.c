@@ -16,7 +16,7 @@
 typedef struct rescaling {
     hx_magnitudes *ranges;
     int *shifts;
-    bool enabled;
+    const hx_legalize_options *options;
     hx_overflow *overflow;
 } rescaling;
 
@@ -24,6 +24,10 @@ typedef struct rescaling {
 typedef struct shift_plan {
     int first, second, rest, result;
 } shift_plan;
+
+static bool stays_on_cpu(const rescaling *r, const hx_node *node) {
+    return node && r->options->stays_on_cpu && r->options->stays_on_cpu(r->options->user, node);
+}
 
 /* How much further a value would have to shift, were it at `shift`, to lie well inside float16. */
 static int excess(const rescaling *r, const hx_value *value, int shift) {
@@ -137,12 +141,15 @@ static void check_fits(rescaling *r, const hx_value *value, int shift) {
 
 static hx_value *at_shift(hx_builder *b, rescaling *r, const hx_value *old, int shift) {
     hx_value *value = hx_mapped(b, old);
-    if (r->enabled) check_fits(r, old, shift);
+    /* What comes from the CPU is scaled there, before it has to fit. */
+    const hx_sources *sources = b->sources;
+    if (r->shifts[old->id] < shift && stays_on_cpu(r, old->producer)) b->sources = old->producer->sources;
     for (int rest = r->shifts[old->id] - shift; rest != 0;) {
         int step = HX_MAX(HX_MIN(rest, LARGEST_STEP), -LARGEST_STEP);
         value = hx_binary_number(b, HX_OP_MUL, value, ldexp(1, step));
         rest -= step;
     }
+    b->sources = sources;
     return value;
 }
 
@@ -162,17 +169,22 @@ static hx_attr shifted_attr(const hx_node *node, int shift) {
 static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     rescaling *r = user;
     hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
-    if (!r->enabled || !operands || node->opaque) return false;
-    shift_plan plan = plan_shifts(r, node);
+    if (!r->options->for_half || !operands || node->opaque) return false;
+    bool is_half = !stays_on_cpu(r, node);
+    shift_plan plan = is_half ? plan_shifts(r, node) : (shift_plan){0};
     bool changed = plan.result != 0;
     for (int i = 0; i < node->input_count; i++) {
         int shift = i == 0 ? plan.first : plan.rest;
         if (i == 1) shift = plan.second;
-        operands[i] = at_shift(b, r, node->in[i], hx_is_data_operand(node, i) ? shift : 0);
-        changed |= operands[i] != in[i] || shift != 0;
+        changed |= shift != 0;
+        if (!hx_is_data_operand(node, i)) shift = 0;
+        /* An input or a variable arrives as it is. */
+        if (is_half) check_fits(r, node->in[i], node->in[i]->producer || hx_is_constant(node->in[i]) ? shift : 0);
+        operands[i] = at_shift(b, r, node->in[i], shift);
+        changed |= operands[i] != in[i];
     }
     r->shifts[node->out[0]->id] = plan.result;
-    check_fits(r, node->out[0], plan.result);
+    if (is_half) check_fits(r, node->out[0], plan.result);
     if (!changed) return false;
 
     hx_attr attr = shifted_attr(node, plan.first);
@@ -185,20 +197,22 @@ static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in
 }
 
 static hx_value *enter(hx_builder *b, const hx_value *old, hx_value *copy, void *user) {
-    rescaling *r = user;
-    if (r->enabled && !hx_is_constant(old)) check_fits(r, old, 0);
+    const rescaling *r = user;
     return hx_shrink_sentinels(b, copy, &r->ranges[old->id]);
 }
 
 static hx_value *leave(hx_builder *b, const hx_value *old, hx_value *mapped, void *user) {
-    return old->producer ? at_shift(b, user, old, 0) : mapped;
+    rescaling *r = user;
+    if (!old->producer) return mapped;
+    if (r->options->for_half && !stays_on_cpu(r, old->producer)) check_fits(r, old, 0);
+    return at_shift(b, r, old, 0);
 }
 
 hx_status hx_fit_half(hx_graph **graph, const hx_legalize_options *options, hx_overflow *out_overflow,
                       hx_error *error) {
     hx_arena arena = {.host = hx_graph_host(*graph)};
     size_t count = (*graph)->value_count;
-    rescaling r = {HX_NEW(&arena, hx_magnitudes, count), HX_NEW(&arena, int, count), options->for_half, out_overflow};
+    rescaling r = {HX_NEW(&arena, hx_magnitudes, count), HX_NEW(&arena, int, count), options, out_overflow};
     *out_overflow = (hx_overflow){0};
     hx_status status =
         r.ranges && r.shifts ? hx_measure_ranges(*graph, options, r.ranges, error) : hx_fail_memory(error);
