@@ -39,7 +39,8 @@ static void map_nodes(hx_builder *b, const hx_graph *graph, const hx_rewriter *r
 
 static void map_leaves(hx_builder *b, const hx_graph *graph, const hx_rewriter *rewriter) {
     for (size_t i = 0; i < graph->input_count; i++)
-        b->mapped[graph->inputs[i]->id] = hx_add_input(b, graph->inputs[i]->name, graph->inputs[i]->type);
+        if (!rewriter->dropped_inputs || !rewriter->dropped_inputs[i])
+            b->mapped[graph->inputs[i]->id] = hx_add_input(b, graph->inputs[i]->name, graph->inputs[i]->type);
     for (size_t i = 0; i < graph->variable_count; i++) {
         const hx_value *old = graph->variables[i].value;
         b->mapped[old->id] = hx_add_variable(b, old->role, old->name, old->type, old->data, old->blob);
@@ -48,8 +49,10 @@ static void map_leaves(hx_builder *b, const hx_graph *graph, const hx_rewriter *
         const hx_value *old = graph->values[i];
         if (old->producer) continue;
         if (hx_is_constant(old)) b->mapped[i] = hx_copy_constant(b, old);
-        copy_origins(b, old, b->mapped[i]);
-        if (rewriter->enter) b->mapped[i] = rewriter->enter(b, old, b->mapped[i], rewriter->user);
+        hx_value *copy = b->mapped[i];
+        if (copy) copy_origins(b, old, copy);
+        if (rewriter->enter) b->mapped[i] = rewriter->enter(b, old, copy, rewriter->user);
+        if (!copy) copy_origins(b, old, b->mapped[i]);
     }
 }
 

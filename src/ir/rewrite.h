@@ -19,8 +19,9 @@ typedef struct hx_rewriter {
     /* Optional. Called last, when it may add inputs and outputs, or replace the outputs. */
     void (*finish)(hx_builder *b, void *user);
     void *user;
-    bool verbatim;    /* as the builder's */
-    bool own_origins; /* `node` hands origins on itself, whenever it returns true */
+    const bool *dropped_inputs; /* optional, by input: the new graph lacks these, and `enter` gets NULL for them */
+    bool verbatim;              /* as the builder's */
+    bool own_origins;           /* `node` hands origins on itself, whenever it returns true */
 } hx_rewriter;
 
 /* The result is verified, and has the old graph's inputs, outputs and variables. */
