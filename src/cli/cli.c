@@ -68,7 +68,7 @@ static void print_error(cli_context *cli, hx_status status, const char *message)
 }
 
 int cli_main(const cli_program *program, int argc, char **argv) {
-    cli_context cli = {.program = program};
+    cli_context cli = {.program = program, .settings.custom_ops.size = sizeof(hx_custom_ops)};
     cli.host = cli_console_open(&cli.console);
     cli.arena.host = cli.out.host = &cli.host;
     /* Looked for early, so that an error in an earlier flag is JSON too. */

@@ -43,6 +43,7 @@ typedef struct cli_settings {
     const char *config, *output, *method, *qnn_dir;
     int threads;
 
+    hx_custom_ops custom_ops;
     hx_compile_options compile;
     hx_image_options images;
     cli_channel_values mean, std;

@@ -79,6 +79,12 @@ const cli_option cli_options[] = {
      "room for what a mask or NMS selects; more fails the run (default: all)"},
     {"frame-input", "INPUT", CLI_COMPILE, CLI_LIST, AT(compile.frame_inputs),
      "take this image as uint8 NHWC, and apply --mean and --std in the program"},
+    {"plugin", "LIBRARY", CLI_COMPILE | CLI_INSPECT | CLI_COMPARE | CLI_TRAIN | RUNNING, CLI_LIST,
+     AT(custom_ops.libraries), "load a shared library of C kernels for custom ops", CLI_NOT_FORWARDED},
+    {"op-package", "LIB:PROVIDER[:HTP]", CLI_COMPILE | CLI_COMPARE | CLI_TRAIN | RUNNING, CLI_LIST,
+     AT(custom_ops.op_packages), "register a QNN op package; HTP marks its build for the DSP", CLI_NOT_FORWARDED},
+    {"qnn-op", "OP=PACKAGE::TYPE", CLI_COMPILE, CLI_LIST, AT(compile.qnn_ops),
+     "run a custom op on the NPU as this op of a QNN op package"},
     {"graph", NULL, CLI_INSPECT, CLI_SWITCH, AT(graph_text),
      "print each method's IR"},
 

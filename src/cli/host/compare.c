@@ -103,6 +103,7 @@ static hx_status compare_command(cli_context *cli, hx_error *error) {
     options.op_bodies = settings->compile.op_bodies;
     options.threads = settings->threads;
     options.qnn_dir = settings->qnn_dir;
+    options.custom_ops = &settings->custom_ops;
     options.images = &settings->images;
     hx_report *report;
     HX_TRY(hx_compare(&options, &report, error));

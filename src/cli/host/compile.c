@@ -68,6 +68,7 @@ static hx_status compile_command(cli_context *cli, hx_error *error) {
     options.weights_path = settings->weights;
     options.threads = settings->threads;
     options.qnn_dir = settings->qnn_dir;
+    options.custom_ops = &settings->custom_ops;
     options.images = &settings->images;
     options.weight_sharing = settings->no_weight_sharing ? -1 : settings->weight_sharing;
     HX_TRY(cli_resolve_auto_soc(cli, &options.soc, error));

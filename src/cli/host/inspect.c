@@ -6,6 +6,7 @@ static hx_status inspect_command(cli_context *cli, hx_error *error) {
                                   .host = &cli->host,
                                   .shapes = settings->compile.shapes,
                                   .op_bodies = settings->compile.op_bodies,
+                                  .custom_ops = &settings->custom_ops,
                                   .graph_text = settings->graph_text};
     hx_report *report;
     HX_TRY(hx_inspect(settings->operands.items[0], &options, &report, error));
