@@ -76,6 +76,7 @@ static shift_plan plan_product(const rescaling *r, const hx_node *node) {
 }
 
 static shift_plan plan_shifts(const rescaling *r, const hx_node *node) {
+    if (node->opaque) return (shift_plan){0};
     if (node->in[node->op == HX_OP_WHERE]->type.dtype != HX_F32 || hx_node_is_quantized(node)) return (shift_plan){0};
     int first = preferred_shift(r, node->in[0]);
     switch (node->op) {
@@ -169,7 +170,7 @@ static hx_attr shifted_attr(const hx_node *node, int shift) {
 static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     rescaling *r = user;
     hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
-    if (!r->options->for_half || !operands || node->opaque) return false;
+    if (!r->options->for_half || !operands) return false;
     bool is_half = !stays_on_cpu(r, node);
     shift_plan plan = is_half ? plan_shifts(r, node) : (shift_plan){0};
     bool changed = plan.result != 0;
@@ -188,7 +189,9 @@ static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in
     if (!changed) return false;
 
     hx_attr attr = shifted_attr(node, plan.first);
-    hx_emit_node(b, &(hx_node_spec){node->op, operands, node->input_count, &attr, node->out[0]->type.quant}, out);
+    hx_node_spec spec = hx_spec_of(node, operands);
+    spec.attr = &attr;
+    hx_emit_node(b, &spec, out);
     if (node->op == HX_OP_LOG && plan.first != 0) out[0] = hx_binary_number(b, HX_OP_ADD, out[0], plan.first * M_LN2);
     /* A shifted value is no longer PyTorch's tensor. */
     for (int i = plan.result != 0; i < node->output_count; i++)
