@@ -3,13 +3,13 @@
  * A step's scratch goes above the buffers that are alive during it, so it mostly costs no memory of its own. */
 #include <stdlib.h>
 
+#include "backends/cpu/occupancy.h"
 #include "backends/cpu/plan.h"
 
 typedef struct buffer {
     hx_cpu_place *place; /* NULL unless the slot is a buffer in the arena */
     size_t first, last;  /* indices of entries */
     size_t touches_at_last;
-    struct buffer *above; /* the next in order of offset, among those placed */
 } buffer;
 
 static int compare_sizes(size_t a, size_t b) { return (a > b) - (a < b); }
@@ -83,38 +83,29 @@ static void reuse_dying_operands(hx_cpu_planner *planner, buffer *buffers) {
     }
 }
 
-static size_t end_of(const buffer *placed) {
-    return placed->place->offset + hx_round_up(placed->place->bytes, HX_ALIGNMENT);
-}
-
-static void place_buffer(hx_cpu_plan *plan, buffer **lowest, buffer *next) {
-    size_t offset = plan->address_bytes;
-    for (const buffer *other = *lowest; other && other->place->offset < offset + next->place->bytes;
-         other = other->above) {
-        if (other->first <= next->last && next->first <= other->last) offset = HX_MAX(offset, end_of(other));
-    }
-    next->place->offset = offset;
-    while (*lowest && (*lowest)->place->offset < offset) lowest = &(*lowest)->above;
-    next->above = *lowest;
-    *lowest = next;
-
-    plan->tensor_bytes = HX_MAX(plan->tensor_bytes, end_of(next));
-    for (size_t i = next->first; i <= next->last; i++) {
-        hx_cpu_entry *entry = &plan->entries.items[i];
-        entry->scratch_offset = HX_MAX(entry->scratch_offset, end_of(next));
-    }
-}
-
-static void place_buffers(hx_cpu_plan *plan, buffer *buffers, buffer **order) {
-    plan->tensor_bytes = plan->address_bytes = hx_round_up(plan->places.count * sizeof(void *), HX_ALIGNMENT);
-    for (size_t i = 0; i < plan->entries.count; i++) plan->entries.items[i].scratch_offset = plan->address_bytes;
+static bool place_buffers(hx_cpu_planner *planner, buffer *buffers, buffer **order) {
+    hx_cpu_plan *plan = planner->plan;
     size_t count = 0;
     for (size_t slot = 0; slot < plan->places.count; slot++) {
         if (buffers[slot].place) order[count++] = &buffers[slot];
     }
     qsort(order, count, sizeof *order, compare_largest_first);
-    buffer *lowest = NULL;
-    for (size_t i = 0; i < count; i++) place_buffer(plan, &lowest, order[i]);
+
+    size_t base = plan->address_bytes = hx_round_up(plan->places.count * sizeof(void *), HX_ALIGNMENT);
+    hx_occupancy occupancy;
+    if (!hx_occupancy_start(&occupancy, &planner->scratch, plan->entries.count)) return false;
+    for (size_t i = 0; i < count; i++) {
+        hx_cpu_place *place = order[i]->place;
+        size_t bytes = hx_round_up(place->bytes, HX_ALIGNMENT);
+        if (!hx_occupancy_take(&occupancy, order[i]->first, order[i]->last, bytes, &place->offset)) return false;
+        place->offset += base;
+    }
+    plan->tensor_bytes = base;
+    for (size_t i = 0; i < plan->entries.count; i++) {
+        size_t top = plan->entries.items[i].scratch_offset = base + hx_occupancy_top(&occupancy, i);
+        plan->tensor_bytes = HX_MAX(plan->tensor_bytes, top);
+    }
+    return true;
 }
 
 /* Gives a nested slot the home of its root. */
@@ -140,7 +131,7 @@ void hx_cpu_lay_out(hx_cpu_planner *planner) {
     }
     find_lifetimes(planner, buffers, lists);
     reuse_dying_operands(planner, buffers);
-    place_buffers(plan, buffers, order);
+    if (!place_buffers(planner, buffers, order)) planner->out_of_memory = true;
     for (size_t slot = 0; slot < plan->places.count; slot++) resolve(planner, slot);
 }
 
