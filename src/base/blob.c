@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/limits.h"
+
 _Static_assert(sizeof(hx_blob) <= HX_ALIGNMENT, "a blob's own data follows it, aligned");
 
 hx_blob *hx_blob_create(const hx_host *host, size_t size) {
@@ -59,6 +61,9 @@ hx_status hx_blob_map_range(const hx_host *host, int descriptor, uint64_t offset
     if (offset > file_size || size > file_size - offset)
         return hx_fail(error, HX_BAD_FILE, "%" PRIu64 " bytes at offset %" PRIu64 " lie beyond the file's %" PRIu64,
                        size, offset, file_size);
+    if (size > HX_MAX_FILE_BYTES)
+        return hx_fail(error, HX_UNSUPPORTED, "it is over the limit of %" PRIu64 " GB for one file",
+                       HX_MAX_FILE_BYTES / HX_MEGABYTE / 1024);
     hx_blob *blob = hx_blob_create(host, 0);
     if (!blob) return hx_fail_memory(error);
     if (size) {

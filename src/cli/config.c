@@ -65,6 +65,7 @@ static hx_status read_object(config *c, hx_error *error) {
     const char *name;
     for (size_t i = 0; (name = hx_json_next_key(reader, i)); i++) HX_TRY(read_member(c, name, error));
     if (reader->out_of_memory) return hx_fail_memory(error);
+    if (reader->too_deep) return hx_json_fail_nesting(error);
     if (!hx_json_peek(reader) && !reader->failed && reader->at == reader->end) return HX_OK;
     return hx_fail(error, HX_BAD_ARGUMENT,
                    "%s. A config is one JSON object, such as {\"threads\": 2}, with double quotes, no comments, no "

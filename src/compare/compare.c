@@ -243,10 +243,10 @@ static hx_status compare(debugger *d, hx_report **out_report, hx_error *error) {
 
     d->is_dumping = false;
     if (d->options.dump_path) HX_TRY(hx_output_commit(&d->dump, error));
+    HX_TRY(hx_report_create(&d->host, d->c.report, d->missed, out_report, error)); /* which finds any part missing */
     HX_TRY(write_rendered(d, d->options.csv_path, hx_render_csv, error));
     HX_TRY(write_rendered(d, d->options.dot_path, hx_render_dot, error));
-    HX_TRY(write_rendered(d, d->options.html_path, hx_render_html, error));
-    return out_report ? hx_report_create(&d->host, d->c.report, d->missed, out_report, error) : HX_OK;
+    return write_rendered(d, d->options.html_path, hx_render_html, error);
 }
 
 hx_status hx_compare(const hx_compare_options *options, hx_report **out_report, hx_error *error) {
@@ -262,7 +262,12 @@ hx_status hx_compare(const hx_compare_options *options, hx_report **out_report, 
                                      .op_bodies = d.options.op_bodies};
     hx_error cause;
     hx_status status = hx_compilation_start(&d.c, &as_compile, &d.host, &cause);
-    if (status == HX_OK) status = compare(&d, out_report, &cause);
+    hx_report *report = NULL;
+    if (status == HX_OK) status = compare(&d, &report, &cause);
+    if (out_report && status == HX_OK)
+        *out_report = report;
+    else
+        hx_report_destroy(report);
 
     if (d.is_dumping) hx_output_discard(&d.dump);
     if (d.taps.preparer) hx_preparer_close(d.taps.preparer);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "compiler/report.h"
+
 /* page.html, with a terminator. */
 extern const unsigned char hx_compare_page[];
 
@@ -34,11 +36,11 @@ static void write_csv_text(const char *text, hx_buffer *out) {
 static void write_csv_row(json_object *node, hx_buffer *out) {
     for (size_t i = 0; i < HX_COUNT(CSV_COLUMNS); i++) {
         if (i) hx_buffer_printf(out, ",");
-        const char *text = text_of(node, CSV_COLUMNS[i]);
-        if (json_object_is_type(json_object_object_get(node, CSV_COLUMNS[i]), json_type_string))
-            write_csv_text(text, out);
-        else
-            hx_buffer_printf(out, "%s", text);
+        json_object *cell = json_object_object_get(node, CSV_COLUMNS[i]);
+        if (json_object_is_type(cell, json_type_string))
+            write_csv_text(json_object_get_string(cell), out);
+        else if (cell)
+            hx_json_write(out, cell);
     }
     hx_buffer_printf(out, "\r\n");
 }
@@ -102,9 +104,12 @@ void hx_render_dot(json_object *report, hx_buffer *out) {
 void hx_render_html(json_object *report, hx_buffer *out) {
     static const char marker[] = "{/*report*/}";
     const char *page = (const char *)hx_compare_page, *slot = strstr(page, marker);
-    const char *json = json_object_to_json_string_ext(report, JSON_C_TO_STRING_PLAIN);
-    out->failed |= !json || !slot;
-    if (!json || !slot) return;
+    out->failed |= !slot;
+    if (!slot) return;
+    hx_buffer text = {.host = out->host};
+    hx_json_write(&text, report);
+    out->failed |= text.failed;
+    const char *json = hx_buffer_text(&text);
     hx_buffer_append(out, page, (size_t)(slot - page));
     while (*json) { /* with no "<" in it, no name can end the script element */
         size_t plain = strcspn(json, "<");
@@ -113,4 +118,5 @@ void hx_render_html(json_object *report, hx_buffer *out) {
         if (*json) hx_buffer_printf(out, "\\u%04x", (unsigned)*json++);
     }
     hx_buffer_printf(out, "%s", slot + sizeof marker - 1);
+    hx_buffer_free(&text);
 }

@@ -87,7 +87,7 @@ static hx_status inspect_model(hx_compilation *c, bool graph_text, hx_error *err
     hx_json_put_int(c->report, "parameters", c->work[0].imported.parameter_count);
     HX_TRY(hx_report_methods(&c->module, graph_text, c->report, error));
     for (size_t m = 0; m < c->module.methods.count; m++)
-        put_survey(&c->work[m].imported, json_object_array_get_idx(hx_json_array(c->report, "methods"), m), c->report);
+        put_survey(&c->work[m].imported, hx_json_entry(c->report, "methods", m), c->report);
     return HX_OK;
 }
 
@@ -96,13 +96,14 @@ static hx_status inspect_program(hx_blob *file, hx_module *module, bool graph_te
                                  hx_error *error) {
     HX_TRY(hx_module_read(file, true, module, error));
     const char *note = hx_module_note(module, HX_REPORT_NOTE);
-    json_object_put(*report);
-    *report = note ? json_tokener_parse(note) : NULL;
-    json_object *methods = json_object_object_get(*report, "methods");
-    if (!json_object_is_type(methods, json_type_array) || json_object_array_length(methods) != module->methods.count)
+    const hx_json *stored = NULL;
+    if (note) HX_TRY(hx_json_parse(&module->ir.arena, note, strlen(note), &stored, error));
+    if (hx_json_length(hx_json_member(stored, "methods")) != module->methods.count)
         return hx_fail(error, HX_BAD_FILE, "the program holds no report of its compile: compile it again");
+    json_object_put(*report);
+    *report = hx_json_copy(stored);
     for (size_t m = 0; graph_text && m < module->methods.count; m++) {
-        json_object *entry = json_object_array_get_idx(methods, m);
+        json_object *entry = hx_json_entry(*report, "methods", m);
         if (json_object_is_type(entry, json_type_object))
             HX_TRY(put_graph_text(module->methods.items[m].graph, entry, error));
     }

@@ -1,40 +1,40 @@
 #include "compiler/report.h"
 
+#include <float.h>
+#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
-#include "base/host.h"
+#include "tensorio/json.h"
 
-json_object *hx_json_put(json_object *object, const char *key, json_object *value) {
-    if (object && value && json_object_object_add(object, key, value) == 0) return value;
-    json_object_put(value);
+static json_object *mark_incomplete(json_object *container, json_object *dropped) {
+    if (container) json_object_set_userdata(container, container, NULL);
+    json_object_put(dropped);
     return NULL;
 }
 
+bool hx_json_is_incomplete(json_object *container) { return json_object_get_userdata(container) == container; }
+
+json_object *hx_json_put(json_object *object, const char *key, json_object *value) {
+    return object && value && json_object_object_add(object, key, value) == 0 ? value : mark_incomplete(object, value);
+}
+
 json_object *hx_json_push(json_object *array, json_object *value) {
-    if (array && value && json_object_array_add(array, value) == 0) return value;
-    json_object_put(value);
-    return NULL;
+    return array && value && json_object_array_add(array, value) == 0 ? value : mark_incomplete(array, value);
 }
 
 void hx_json_put_text(json_object *object, const char *key, const char *text) {
     if (text)
         hx_json_put(object, key, json_object_new_string(text));
-    else if (object)
-        json_object_object_add(object, key, NULL);
+    else if (object && json_object_object_add(object, key, NULL) != 0)
+        mark_incomplete(object, NULL);
 }
 
 void hx_json_put_real(json_object *object, const char *key, double number) {
-    if (!isfinite(number)) {
+    if (isfinite(number))
+        hx_json_put(object, key, json_object_new_double(number));
+    else
         hx_json_put_text(object, key, NULL);
-        return;
-    }
-    char digits[32];
-    (void)snprintf(digits, sizeof digits, "%.9g", number);
-    char *comma = strchr(digits, ','); /* the application's locale may write one */
-    if (comma) *comma = '.';
-    hx_json_put(object, key, json_object_new_double_s(number, digits));
 }
 
 void hx_json_put_int(json_object *object, const char *key, int64_t number) {
@@ -48,6 +48,33 @@ void hx_json_put_bool(json_object *object, const char *key, bool flag) {
 json_object *hx_json_array(json_object *object, const char *key) {
     json_object *array = json_object_object_get(object, key);
     return json_object_is_type(array, json_type_array) ? array : hx_json_put(object, key, json_object_new_array());
+}
+
+json_object *hx_json_entry(json_object *object, const char *key, size_t index) {
+    json_object *array = hx_json_array(object, key);
+    return array ? json_object_array_get_idx(array, index) : NULL;
+}
+
+json_object *hx_json_copy(const hx_json *json) {
+    switch (json->kind) {
+    case HX_JSON_NULL: return NULL;
+    case HX_JSON_BOOL: return json_object_new_boolean(json->integer != 0);
+    case HX_JSON_INT: return json_object_new_int64(json->integer);
+    case HX_JSON_REAL: return json_object_new_double(json->real);
+    case HX_JSON_TEXT: return json_object_new_string(json->text);
+    default: break;
+    }
+    json_object *copy = json->kind == HX_JSON_ARRAY ? json_object_new_array() : json_object_new_object();
+    for (size_t i = 0; copy && i < json->count; i++) {
+        const hx_json *item = &json->items[i];
+        if (item->key && item->kind == HX_JSON_NULL)
+            hx_json_put_text(copy, item->key, NULL);
+        else if (item->key)
+            hx_json_put(copy, item->key, hx_json_copy(item));
+        else if (item->kind != HX_JSON_NULL)
+            hx_json_push(copy, hx_json_copy(item));
+    }
+    return copy;
 }
 
 json_object *hx_json_source(const hx_source *source) {
@@ -69,6 +96,41 @@ json_object *hx_json_tensor_info(const hx_tensor_info *tensor) {
     return entry;
 }
 
+static void write_array(hx_buffer *out, json_object *array) {
+    hx_buffer_append(out, "[", 1);
+    for (size_t i = 0; i < json_object_array_length(array); i++) {
+        if (i) hx_buffer_append(out, ",", 1);
+        hx_json_write(out, json_object_array_get_idx(array, i));
+    }
+    hx_buffer_append(out, "]", 1);
+}
+
+static void write_object(hx_buffer *out, json_object *object) {
+    hx_buffer_append(out, "{", 1);
+    size_t start = out->size;
+    json_object_iter member;
+    json_object_object_foreachC(object, member) {
+        if (out->size > start) hx_buffer_append(out, ",", 1);
+        hx_json_write_string(out, member.key);
+        hx_buffer_append(out, ":", 1);
+        hx_json_write(out, member.val);
+    }
+    hx_buffer_append(out, "}", 1);
+}
+
+void hx_json_write(hx_buffer *out, json_object *json) {
+    out->failed |= json && hx_json_is_incomplete(json);
+    switch (json_object_get_type(json)) {
+    case json_type_null: hx_buffer_printf(out, "null"); break;
+    case json_type_boolean: hx_buffer_printf(out, json_object_get_boolean(json) ? "true" : "false"); break;
+    case json_type_int: hx_buffer_printf(out, "%" PRId64, json_object_get_int64(json)); break;
+    case json_type_double: hx_json_write_real(out, json_object_get_double(json), FLT_DECIMAL_DIG); break;
+    case json_type_string: hx_json_write_string(out, json_object_get_string(json)); break;
+    case json_type_array: write_array(out, json); break;
+    case json_type_object: write_object(out, json); break;
+    }
+}
+
 struct hx_report {
     hx_host host;
     bool missed_threshold;
@@ -77,14 +139,14 @@ struct hx_report {
 
 hx_status hx_report_create(const hx_host *host, json_object *json, bool missed_threshold, hx_report **out_report,
                            hx_error *error) {
-    int style = JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE;
-    size_t length = 0;
-    const char *text = json ? json_object_to_json_string_length(json, style, &length) : NULL;
-    hx_report *report = text ? hx_alloc(host, 1, sizeof *report + length + 1) : NULL;
+    hx_buffer text = {.host = host};
+    hx_json_write(&text, json);
+    hx_report *report = json && !text.failed ? hx_alloc(host, 1, sizeof *report + text.size + 1) : NULL;
+    if (report) memcpy(report->json, text.data, text.size + 1);
+    hx_buffer_free(&text);
     if (!report) return hx_fail_memory(error);
     report->host = host ? *host : (hx_host){0};
     report->missed_threshold = missed_threshold;
-    memcpy(report->json, text, length + 1);
     *out_report = report;
     return HX_OK;
 }

@@ -4,11 +4,13 @@
 
 #include <json-c/json.h>
 
+#include "base/buffer.h"
 #include "hexcast/compiler.h"
 #include "ir/origin.h"
+#include "tensorio/json_tree.h"
 
 /* These take over `value` and return it, for more to be added. When either side is NULL, as it is after json-c ran
- * out of memory, they return NULL. */
+ * out of memory, they return NULL. The container then counts as incomplete, which fails its rendering. */
 json_object *hx_json_put(json_object *object, const char *key, json_object *value);
 json_object *hx_json_push(json_object *array, json_object *value);
 
@@ -19,12 +21,19 @@ void hx_json_put_int(json_object *object, const char *key, int64_t number);
 void hx_json_put_bool(json_object *object, const char *key, bool flag);
 /* The array under `key`, which is added if it is missing. */
 json_object *hx_json_array(json_object *object, const char *key);
+/* An item of that array, or NULL. */
+json_object *hx_json_entry(json_object *object, const char *key, size_t index);
+json_object *hx_json_copy(const hx_json *json);
+/* Whether something could not be added to this container itself. */
+bool hx_json_is_incomplete(json_object *container);
 
 /* An object with name, op, module and source. */
 json_object *hx_json_source(const hx_source *source);
 /* An object with name, alias if there is one, dtype and shape. */
 json_object *hx_json_tensor_info(const hx_tensor_info *tensor);
 
+/* Fails the buffer if any part is incomplete. json-c's own writer drops text silently when memory runs out. */
+void hx_json_write(hx_buffer *out, json_object *json);
 /* Renders `json`, which stays the caller's. */
 hx_status hx_report_create(const hx_host *host, json_object *json, bool missed_threshold, hx_report **out_report,
                            hx_error *error);

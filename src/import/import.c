@@ -147,6 +147,14 @@ static hx_status finish(hx_importer *importer, bool survey, hx_error *error) {
     return flag_unused_inputs(arena, out, error);
 }
 
+/* With strides of 0, a sample may be far larger than its data. It is only a convenience, so it is then left out. */
+static uint64_t sample_bytes(const hx_archive *archive) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < archive->sample.count; i++)
+        if (!archive->sample.items[i]->problem) bytes += hx_type_bytes(&archive->sample.items[i]->type);
+    return bytes;
+}
+
 hx_status hx_import_archive(hx_ir *ir, hx_archive *archive, const hx_import_options *options,
                             const hx_definitions *definitions, hx_imported *out, hx_error *error) {
     hx_weights weights;
@@ -160,12 +168,16 @@ hx_status hx_import_archive(hx_ir *ir, hx_archive *archive, const hx_import_opti
                              .parameter_count = hx_count_parameters(&weights)};
         importer = (hx_importer){.archive = archive, .options = options, .definitions = definitions, .out = out};
         hx_builder_init(&importer.builder, ir, &importer.error);
+        importer.builder.most_constant_bytes =
+            HX_MAX_FOLDED_BYTES + HX_MAX_FOLDED_GROWTH * archive->unpacked.entry_bytes;
         build(&importer, &weights, options);
         if (!hx_builder_ok(&importer.builder) || !hx_discover_state(&importer, &weights)) break;
         hx_builder_discard(&importer.builder);
     }
     HX_TRY(finish(&importer, options->survey, error));
-    return hx_copy_sample(archive, &ir->arena, out, error);
+    return sample_bytes(archive) > archive->unpacked.entry_bytes + HX_MAX_UNPACKED_BYTES
+               ? HX_OK
+               : hx_copy_sample(archive, &ir->arena, out, error);
 }
 
 static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options,

@@ -88,6 +88,7 @@ static hx_value *read_contents(hx_builder *b, const hx_weight *weight) {
             b->status = hx_stored_read(weight->replacement, 0, (size_t)hx_count(value), type.dtype, data, b->error);
         return value;
     }
+    if (!hx_builder_afford(b, &type)) return &b->poison; /* with a stride of 0, it may be far larger than its data */
     hx_span contents;
     if (hx_stored_contents(weight->stored, b->ir->arena.host, &contents, NULL) != HX_OK)
         return hx_builder_fail_memory(b);

@@ -1,5 +1,6 @@
 #include "ir/builder.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "ir/infer.h"
@@ -36,6 +37,17 @@ static void *allocate(hx_builder *b, hx_arena *arena, size_t count, size_t size)
 
 void *hx_builder_scratch(hx_builder *b, size_t count, size_t size) { return allocate(b, &b->scratch, count, size); }
 
+bool hx_builder_afford(hx_builder *b, const hx_type *type) {
+    if (b->most_constant_bytes && hx_type_bytes(type) > b->most_constant_bytes - b->constant_bytes)
+        hx_builder_fail(b, HX_UNSUPPORTED,
+                        "a constant of %s takes the model's folded constants over the limit of %" PRIu64
+                        " MB; store it in a buffer",
+                        hx_type_text(type).text, b->most_constant_bytes / HX_MEGABYTE);
+    else
+        b->constant_bytes += hx_type_bytes(type);
+    return hx_builder_ok(b);
+}
+
 /* NULL if the builder has failed, now or before. */
 static hx_value *new_value(hx_builder *b, hx_role role, const char *name, const hx_type *type) {
     if (hx_builder_ok(b)) b->status = hx_type_check(type, b->error);
@@ -51,6 +63,7 @@ static hx_value *new_value(hx_builder *b, hx_role role, const char *name, const 
 
 /* Gives the value room for its contents, which are not initialised. */
 static void *add_storage(hx_builder *b, hx_value *value) {
+    if (!hx_builder_afford(b, &value->type)) return NULL;
     void *data = NULL;
     if (hx_bytes(value) <= SMALL_CONSTANT_BYTES) {
         data = allocate(b, &b->arena, 1, hx_bytes(value));
@@ -155,6 +168,11 @@ static bool is_same_node(const hx_node *node, const hx_node_spec *spec, const hx
 
 /* Its results are not yet tied to it, nor is it in the graph. NULL on failure. */
 static hx_node *new_node(hx_builder *b, const hx_node_spec *spec, const hx_inferred *inferred) {
+    if (++b->made_nodes > HX_MAX_NODES) {
+        hx_builder_fail(b, HX_UNSUPPORTED, "the graph grows over the limit of %d nodes; export the model in parts",
+                        HX_MAX_NODES);
+        return NULL;
+    }
     hx_node *node = allocate(b, &b->arena, 1, sizeof *node);
     hx_value **ends = (hx_value **)allocate(b, &b->arena, (size_t)spec->input_count + inferred->count, sizeof *ends);
     if (!node || !ends) return NULL;

@@ -12,11 +12,14 @@ typedef struct hx_builder {
     hx_ir *ir;
     hx_status status;
     hx_error *error;
-    const hx_sources *sources; /* given to new nodes */
-    bool verbatim;             /* neither fold nor reuse nodes: for graphs that are final */
+    const hx_sources *sources;    /* given to new nodes */
+    bool verbatim;                /* neither fold nor reuse nodes: for graphs that are final */
+    uint64_t most_constant_bytes; /* that it may make in all; 0 for no limit */
 
-    hx_arena arena;   /* becomes the graph's */
-    hx_arena scratch; /* for the caller too: freed when the builder ends */
+    uint64_t constant_bytes;
+    size_t made_nodes; /* folded ones too */
+    hx_arena arena;    /* becomes the graph's */
+    hx_arena scratch;  /* for the caller too: freed when the builder ends */
     HX_LIST(hx_value *) values, inputs, outputs;
     HX_LIST(hx_node *) nodes;
     HX_LIST(hx_variable) variables;
@@ -39,6 +42,8 @@ static inline hx_value *hx_builder_fail_memory(hx_builder *b) {
 static inline bool hx_builder_ok(const hx_builder *b) { return b->status == HX_OK; }
 /* Zeroed memory that lasts until the builder ends. Fails the builder and gives NULL when there is none. */
 void *hx_builder_scratch(hx_builder *b, size_t count, size_t size);
+/* Counts a constant that is about to be made. Past most_constant_bytes, fails the builder and gives false. */
+bool hx_builder_afford(hx_builder *b, const hx_type *type);
 /* Forgets the failure, so that more faults can be collected. Poison values must not be used again. */
 static inline void hx_builder_recover(hx_builder *b) { b->status = HX_OK; }
 

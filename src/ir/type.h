@@ -3,10 +3,8 @@
 #define HX_IR_TYPE_H
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/number.h"
-
-/* Bounds every axis and the product of the non-zero ones, so that index arithmetic cannot overflow. */
-#define HX_MAX_ELEMENTS ((int64_t)1 << 40)
 
 typedef struct hx_shape {
     int rank;

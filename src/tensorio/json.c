@@ -2,9 +2,11 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
 #include <string.h>
 
-enum { MAX_NESTING = 32 };
+#include "base/limits.h"
 
 static const char *give_up(hx_json_reader *reader) {
     reader->failed = true;
@@ -17,10 +19,11 @@ static const char *give_up_for_memory(hx_json_reader *reader) {
 }
 
 static bool is_one_of(char c, const char *set) { return c && strchr(set, c); }
+static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
 
 char hx_json_peek(hx_json_reader *reader) {
     if (reader->failed) return 0;
-    while (reader->at < reader->end && is_one_of(*reader->at, " \t\r\n")) reader->at++;
+    while (reader->at < reader->end && is_space(*reader->at)) reader->at++;
     return reader->at < reader->end ? *reader->at : 0;
 }
 
@@ -61,7 +64,7 @@ static int32_t read_unit(hx_json_reader *reader) {
     return unit;
 }
 
-/* The code point of the escape at the cursor. Not positive if there is none, or a C string cannot hold it. */
+/* The code point of the escape at the cursor. -1 if there is none, and 0 if a C string cannot hold it. */
 static int32_t read_escape(hx_json_reader *reader) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
     char letter = reader->at[1];
@@ -72,7 +75,7 @@ static int32_t read_escape(hx_json_reader *reader) {
     int32_t high = read_unit(reader);
     if (high < 0xD800 || high > 0xDFFF) return high;
     int32_t low = read_unit(reader);
-    if (high > 0xDBFF || low < 0xDC00 || low > 0xDFFF) return -1;
+    if (high > 0xDBFF || low < 0xDC00 || low > 0xDFFF) return 0;
     return 0x10000 + (high - 0xD800) * 0x400 + (low - 0xDC00);
 }
 
@@ -100,6 +103,7 @@ const char *hx_json_read_string(hx_json_reader *reader) {
             continue;
         }
         int32_t code = read_escape(reader);
+        if (code == 0 && reader->is_from_python) code = '?';
         if (code <= 0) return give_up(reader);
         out = put_utf8(out, code);
     }
@@ -108,14 +112,15 @@ const char *hx_json_read_string(hx_json_reader *reader) {
 }
 
 const char *hx_json_read_word(hx_json_reader *reader) {
-    if (!is_one_of(hx_json_peek(reader), "-0123456789tfn")) return give_up(reader);
+    if (!is_one_of(hx_json_peek(reader), reader->is_from_python ? "-0123456789tfnIN" : "-0123456789tfn"))
+        return give_up(reader);
     const char *start = reader->at;
     while (reader->at < reader->end && (isalnum((unsigned char)*reader->at) || is_one_of(*reader->at, "+-.")))
         reader->at++;
     const char *word = hx_arena_text(reader->arena, start, (size_t)(reader->at - start));
     if (!word) return give_up_for_memory(reader);
     bool is_literal = strcmp(word, "true") == 0 || strcmp(word, "false") == 0 || strcmp(word, "null") == 0;
-    return is_literal || !isalpha((unsigned char)*word) ? word : give_up(reader);
+    return is_literal || !islower((unsigned char)*word) ? word : give_up(reader);
 }
 
 int64_t hx_json_read_count(hx_json_reader *reader) {
@@ -127,14 +132,24 @@ int64_t hx_json_read_count(hx_json_reader *reader) {
     return reader->failed ? 0 : count;
 }
 
+bool hx_json_may_nest(hx_json_reader *reader, int depth) {
+    if (depth >= HX_MAX_NESTING) reader->failed = reader->too_deep = true;
+    return !reader->failed;
+}
+
+hx_status hx_json_fail_nesting(hx_error *error) {
+    return hx_fail(error, HX_UNSUPPORTED, "its JSON is nested over the limit of %d levels", HX_MAX_NESTING);
+}
+
 static void skip_nested(hx_json_reader *reader, int depth) {
-    if (depth > MAX_NESTING) give_up(reader);
     switch (hx_json_peek(reader)) {
     case '{':
-        for (size_t i = 0; hx_json_next_key(reader, i); i++) skip_nested(reader, depth + 1);
+        for (size_t i = 0; hx_json_may_nest(reader, depth) && hx_json_next_key(reader, i); i++)
+            skip_nested(reader, depth + 1);
         break;
     case '[':
-        for (size_t i = 0; hx_json_next_item(reader, i); i++) skip_nested(reader, depth + 1);
+        for (size_t i = 0; hx_json_may_nest(reader, depth) && hx_json_next_item(reader, i); i++)
+            skip_nested(reader, depth + 1);
         break;
     case '"': hx_json_read_string(reader); break;
     default: hx_json_read_word(reader);
@@ -157,10 +172,14 @@ static size_t utf8_length(const unsigned char *text) {
     return length;
 }
 
+static bool is_plain(unsigned char c) { return c >= ' ' && c < 0x80 && c != '"' && c != '\\'; }
+
 void hx_json_write_string(hx_buffer *out, const char *text) {
-    hx_buffer_printf(out, "\"");
+    hx_buffer_append(out, "\"", 1);
     for (const unsigned char *at = (const unsigned char *)text; *at;) {
         size_t length = utf8_length(at);
+        if (is_plain(*at))
+            while (is_plain(at[length])) length++;
         if (*at == '"' || *at == '\\')
             hx_buffer_printf(out, "\\%c", *at);
         else if (*at == '\n')
@@ -171,7 +190,15 @@ void hx_json_write_string(hx_buffer *out, const char *text) {
             hx_buffer_append(out, at, length);
         at += length ? length : 1;
     }
-    hx_buffer_printf(out, "\"");
+    hx_buffer_append(out, "\"", 1);
+}
+
+void hx_json_write_real(hx_buffer *out, double number, int digits) {
+    char text[40];
+    (void)snprintf(text, sizeof text, "%.*g", digits, number);
+    char *comma = strchr(text, ',');
+    if (comma) *comma = '.';
+    hx_buffer_printf(out, "%s", isfinite(number) ? text : "null");
 }
 
 void hx_json_write_dims(hx_buffer *out, const int64_t *dims, int rank) {

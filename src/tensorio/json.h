@@ -1,4 +1,4 @@
-/* Just enough JSON for safetensors headers, config files and results, where json-c is not at hand. */
+/* Just enough JSON for safetensors headers, config files and results. json_tree.h reads a whole text. */
 #ifndef HX_TENSORIO_JSON_H
 #define HX_TENSORIO_JSON_H
 
@@ -10,7 +10,8 @@
 typedef struct hx_json_reader {
     hx_arena *arena;
     const char *at, *end;
-    bool failed, out_of_memory;
+    bool is_from_python; /* Infinity and NaN are numbers, and what a C string cannot hold becomes '?' */
+    bool failed, out_of_memory, too_deep;
 } hx_json_reader;
 
 /* The first character of the next token, or 0 at the end. */
@@ -25,9 +26,14 @@ const char *hx_json_read_word(hx_json_reader *reader);
 /* A whole number that is not negative. */
 int64_t hx_json_read_count(hx_json_reader *reader);
 void hx_json_skip_value(hx_json_reader *reader);
+/* Whether a container may lie inside `depth` others. If not, sets `too_deep`, which hx_json_fail_nesting explains. */
+bool hx_json_may_nest(hx_json_reader *reader, int depth);
+hx_status hx_json_fail_nesting(hx_error *error);
 
 /* In quotes. Bytes that are not UTF-8 become U+FFFD. */
 void hx_json_write_string(hx_buffer *out, const char *text);
+/* To that many significant digits, whatever the locale. One that is not finite is null. */
+void hx_json_write_real(hx_buffer *out, double number, int digits);
 void hx_json_write_dims(hx_buffer *out, const int64_t *dims, int rank);
 
 #endif

@@ -84,6 +84,7 @@ hx_status hx_safetensors_parse(hx_tensor_file *file, const uint8_t *data, size_t
         if (!HX_PUSH(&file->arena, &file->tensors, tensor)) return hx_fail_memory(error);
     }
     if (reader.out_of_memory) return hx_fail_memory(error);
+    if (reader.too_deep) return hx_json_fail_nesting(error);
     if (hx_json_peek(&reader) || reader.failed)
         return hx_fail(error, HX_BAD_FILE, "the file is corrupt: byte %td of its header is wrong", reader.at - header);
     return HX_OK;

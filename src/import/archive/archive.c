@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/limits.h"
 #include "base/text.h"
 #include "import/archive/schema.h"
 #include "program/program_file.h"
@@ -58,7 +59,7 @@ static hx_status read_pickled(const hx_zip *zip, hx_zip_entry *entry, hx_stored_
     return hx_read_saved_tensors(zip->owner, entry->contents, out, error);
 }
 
-static void describe_raw(hx_schema_reader *reader, json_object *meta, hx_stored *stored) {
+static void describe_raw(hx_schema_reader *reader, const hx_json *meta, hx_stored *stored) {
     hx_declared declared = {0};
     hx_schema_tensor(reader, meta, &declared);
     if (declared.unsupported) {
@@ -74,18 +75,19 @@ static void describe_raw(hx_schema_reader *reader, json_object *meta, hx_stored 
     hx_stored_check(stored);
 }
 
-static hx_status read_payload(const hx_zip *zip, const char *folder, const char *name, json_object *payload,
-                              hx_stored_list *out, hx_error *error) {
+static hx_status read_payload(const hx_zip *zip, const char *folder, const hx_json *payload, hx_stored_list *out,
+                              hx_error *error) {
     hx_schema_reader reader = {&zip->owner->arena, HX_OK, error};
-    json_object *meta = hx_schema_optional(payload, "tensor_meta");
+    const char *name = payload->key;
+    const hx_json *meta = hx_json_member(payload, "tensor_meta");
     if (!meta) return HX_OK; /* a custom object */
-    const char *file = hx_schema_text(hx_schema_optional(payload, "path_name"));
+    const char *file = hx_json_text(hx_json_member(payload, "path_name"));
     hx_zip_entry *entry = hx_zip_find(zip, "data/%s/%s", folder, file);
     if (!entry) return hx_fail(error, HX_BAD_FILE, "the archive is corrupt: it lacks %s, the data of %s", file, name);
     HX_TRY(hx_zip_read(zip, entry, error));
 
     hx_stored *stored = NULL;
-    if (json_object_get_boolean(hx_schema_optional(payload, "use_pickle"))) {
+    if (hx_json_int(hx_json_member(payload, "use_pickle"))) {
         hx_stored_list pickled = {0};
         HX_TRY(read_pickled(zip, entry, &pickled, error));
         if (pickled.count != 1) return hx_fail(error, HX_BAD_FILE, "the archive is corrupt: %s is no tensor", name);
@@ -97,25 +99,20 @@ static hx_status read_payload(const hx_zip *zip, const char *folder, const char 
         describe_raw(&reader, meta, stored);
         HX_TRY(reader.status);
     }
-    stored->name = hx_arena_text(reader.arena, name, strlen(name));
-    return stored->name && HX_PUSH(reader.arena, out, stored) ? HX_OK : hx_fail_memory(error);
+    stored->name = name;
+    return HX_PUSH(reader.arena, out, stored) ? HX_OK : hx_fail_memory(error);
 }
 
 static hx_status read_folder(const hx_zip *zip, const char *folder, const char *model, hx_stored_list *out,
                              hx_error *error) {
     hx_zip_entry *index = hx_zip_find(zip, "data/%s/%s_%s_config.json", folder, model, folder);
     if (!index) return read_pickled(zip, hx_zip_find(zip, "data/%s/%s.pt", folder, model), out, error);
-    HX_TRY(hx_zip_read(zip, index, error));
+    HX_TRY(hx_zip_read_within(zip, index, HX_MAX_JSON_BYTES, error));
     hx_schema_reader reader = {&zip->owner->arena, HX_OK, error};
-    json_object *root = hx_schema_parse(&reader, index->contents.data, index->contents.size);
-    json_object *payloads = hx_schema_member(&reader, root, "config", json_type_object);
-    if (payloads) {
-        json_object_iter member;
-        json_object_object_foreachC(payloads, member) {
-            if (reader.status == HX_OK) reader.status = read_payload(zip, folder, member.key, member.val, out, error);
-        }
-    }
-    json_object_put(root);
+    const hx_json *root = hx_schema_parse(&reader, reader.arena, index->contents.data, index->contents.size);
+    const hx_json *payloads = hx_schema_member(&reader, root, "config", HX_JSON_OBJECT);
+    for (size_t i = 0; reader.status == HX_OK && i < payloads->count; i++)
+        reader.status = read_payload(zip, folder, &payloads->items[i], out, error);
     return reader.status;
 }
 
@@ -156,6 +153,17 @@ static hx_status check_lone_program(const hx_zip *zip, hx_error *error) {
                    count);
 }
 
+/* Every node has one "target". Counting those takes far less time and memory than parsing. */
+static hx_status check_node_count(hx_span json, hx_error *error) {
+    static const char key[] = "\"target\":";
+    size_t count = 0;
+    for (const uint8_t *at = json.data; (at = memmem(at, json.size - (size_t)(at - json.data), key, strlen(key))); at++)
+        if (++count > HX_MAX_NODES)
+            return hx_fail(error, HX_UNSUPPORTED, "the graph is over the limit of %d nodes; export the model in parts",
+                           HX_MAX_NODES);
+    return HX_OK;
+}
+
 hx_status hx_archive_open(hx_blob *file, hx_arena *lasting, hx_archive *out, hx_error *error) {
     *out = (hx_archive){.unpacked.arena.host = lasting->host};
     hx_span bytes = {file->data, file->size, file};
@@ -166,7 +174,8 @@ hx_status hx_archive_open(hx_blob *file, hx_arena *lasting, hx_archive *out, hx_
     hx_zip_entry *graph = flat ? flat : find_matching(&zip, "models/*.json");
     if (!graph) return refuse_foreign(describe_foreign_zip(&zip), error);
     HX_TRY(check_lone_program(&zip, error));
-    HX_TRY(hx_zip_read(&zip, graph, error));
+    HX_TRY(hx_zip_read_within(&zip, graph, HX_MAX_JSON_BYTES, error));
+    HX_TRY(check_node_count(graph->contents, error));
     HX_TRY(hx_read_exported(graph->contents, &out->unpacked.arena, lasting, &out->exported, error));
     return flat ? read_flat_tensors(&zip, out, error) : read_foldered_tensors(&zip, graph, out, error);
 }

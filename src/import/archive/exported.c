@@ -13,20 +13,20 @@ typedef struct scope {
     hx_schema_reader *reader;
     hx_arena *lasting;
     hx_exported *exported;
-    json_object *json;
+    const hx_json *json;
     hx_table values;
 } scope;
 
-static void read_graph(scope *outer, json_object *json, hx_exported_graph *graph);
+static void read_graph(scope *outer, const hx_json *json, hx_exported_graph *graph);
 
-static hx_declared *declare(scope *s, json_object *name, bool is_tensor) {
+static hx_declared *declare(scope *s, const hx_json *name, bool is_tensor) {
     hx_schema_reader *reader = s->reader;
     hx_declared *value = hx_schema_allocated(reader, HX_NEW(reader->arena, hx_declared, 1));
     if (!value) return NULL;
     value->id = s->exported->value_count++;
     value->name = hx_schema_keep(reader, s->lasting, name);
-    json_object *table = hx_schema_optional(s->json, is_tensor ? "tensor_values" : "sym_int_values");
-    json_object *meta = hx_schema_optional(table, value->name);
+    const hx_json *table = hx_json_member(s->json, is_tensor ? "tensor_values" : "sym_int_values");
+    const hx_json *meta = hx_json_member(table, value->name);
     if (is_tensor)
         hx_schema_tensor(reader, meta, value);
     else
@@ -34,55 +34,55 @@ static hx_declared *declare(scope *s, json_object *name, bool is_tensor) {
     return hx_schema_allocated(reader, hx_table_put_text(&s->values, value->name, value) ? value : NULL);
 }
 
-static hx_argument read_name(scope *s, json_object *name, bool is_tensor, bool defines) {
-    hx_declared *value = defines ? declare(s, name, is_tensor) : hx_table_get_text(&s->values, hx_schema_text(name));
+static hx_argument read_name(scope *s, const hx_json *name, bool is_tensor, bool defines) {
+    hx_declared *value = defines ? declare(s, name, is_tensor) : hx_table_get_text(&s->values, hx_json_text(name));
     if (value) return (hx_argument){"", HX_ARGUMENT_VALUE, .value = value};
-    hx_schema_malformed(s->reader, hx_schema_text(name));
+    hx_schema_malformed(s->reader, hx_json_text(name));
     return (hx_argument){"", HX_ARGUMENT_NONE};
 }
 
-static hx_argument read_variant(scope *s, const char *kind, json_object *json, bool defines);
+static hx_argument read_variant(scope *s, const char *kind, const hx_json *json, bool defines);
 
-static hx_argument read_argument(scope *s, json_object *json, bool defines) {
-    json_object *contents = NULL;
+static hx_argument read_argument(scope *s, const hx_json *json, bool defines) {
+    const hx_json *contents = NULL;
     const char *kind = hx_schema_variant(json, &contents);
     return read_variant(s, kind, contents, defines);
 }
 
 /* Items are of the given kind, or with none given are whole arguments. */
-static hx_argument_list read_list(scope *s, const char *kind, json_object *json, bool defines) {
-    size_t count = hx_schema_length(json);
+static hx_argument_list read_list(scope *s, const char *kind, const hx_json *json, bool defines) {
+    size_t count = hx_json_length(json);
     hx_argument *items = hx_schema_allocated(s->reader, HX_NEW(s->reader->arena, hx_argument, count));
     if (!items) return (hx_argument_list){0};
     for (size_t i = 0; i < count; i++) {
-        json_object *item = json_object_array_get_idx(json, i);
+        const hx_json *item = hx_json_item(json, i);
         items[i] = kind ? read_variant(s, kind, item, defines) : read_argument(s, item, defines);
     }
     return (hx_argument_list){items, (int)count};
 }
 
-static hx_argument read_subgraph(scope *s, json_object *json) {
+static hx_argument read_subgraph(scope *s, const hx_json *json) {
     hx_exported_graph *graph = hx_schema_allocated(s->reader, HX_NEW(s->reader->arena, hx_exported_graph, 1));
     if (!graph) return (hx_argument){"", HX_ARGUMENT_NONE};
-    read_graph(s, hx_schema_member(s->reader, json, "graph", json_type_object), graph);
+    read_graph(s, hx_schema_member(s->reader, json, "graph", HX_JSON_OBJECT), graph);
     return (hx_argument){"", HX_ARGUMENT_GRAPH, .graph = graph};
 }
 
 static bool is(const char *kind, const char *name) { return strcmp(kind, name) == 0; }
 
-static hx_argument read_variant(scope *s, const char *kind, json_object *json, bool defines) {
+static hx_argument read_variant(scope *s, const char *kind, const hx_json *json, bool defines) {
     static const char *const lists[][2] = {{"as_tensors", "as_tensor"},   {"as_ints", "as_int"},
                                            {"as_floats", "as_float"},     {"as_bools", "as_bool"},
                                            {"as_strings", "as_string"},   {"as_sym_ints", NULL},
                                            {"as_sym_floats", NULL},       {"as_sym_bools", NULL},
                                            {"as_optional_tensors", NULL}, {"as_nested_tensors", "as_tensors"},
                                            {"as_int_lists", "as_ints"},   {"as_float_lists", "as_floats"}};
-    if (is(kind, "as_tensor")) return read_name(s, hx_schema_optional(json, "name"), true, defines);
+    if (is(kind, "as_tensor")) return read_name(s, hx_json_member(json, "name"), true, defines);
     if (is(kind, "as_name")) return read_name(s, json, false, defines);
-    if (is(kind, "as_int")) return (hx_argument){"", HX_ARGUMENT_INT, .integer = json_object_get_int64(json)};
-    if (is(kind, "as_bool")) return (hx_argument){"", HX_ARGUMENT_BOOL, .integer = json_object_get_boolean(json)};
-    /* Newer releases write infinities and NaN as strings, which json-c converts. */
-    if (is(kind, "as_float")) return (hx_argument){"", HX_ARGUMENT_REAL, .real = json_object_get_double(json)};
+    if (is(kind, "as_int")) return (hx_argument){"", HX_ARGUMENT_INT, .integer = hx_json_int(json)};
+    if (is(kind, "as_bool")) return (hx_argument){"", HX_ARGUMENT_BOOL, .integer = hx_json_int(json) != 0};
+    /* Newer releases write infinities and NaN as strings. */
+    if (is(kind, "as_float")) return (hx_argument){"", HX_ARGUMENT_REAL, .real = hx_json_real(json)};
     if (is(kind, "as_none")) return (hx_argument){"", HX_ARGUMENT_NONE};
     for (size_t i = 0; i < HX_COUNT(lists); i++)
         if (is(kind, lists[i][0]))
@@ -93,7 +93,7 @@ static hx_argument read_variant(scope *s, const char *kind, json_object *json, b
         return (hx_argument){"", HX_ARGUMENT_TEXT, .text = hx_schema_keep(s->reader, s->reader->arena, json)};
     if (is(kind, "as_graph")) return read_subgraph(s, json);
     if (is(kind, "as_device") || is(kind, "as_memory_format") ||
-        (is(kind, "as_layout") && json_object_get_int(json) == HX_STRIDED_LAYOUT))
+        (is(kind, "as_layout") && hx_json_int(json) == HX_STRIDED_LAYOUT))
         return (hx_argument){"", HX_ARGUMENT_PLACEMENT};
 
     hx_dtype dtype;
@@ -114,19 +114,19 @@ static hx_argument_list flattened(hx_schema_reader *reader, hx_argument_list lis
     return (hx_argument_list){flat.items, (int)flat.count};
 }
 
-static void read_node(scope *s, json_object *json, hx_exported_node *node) {
+static void read_node(scope *s, const hx_json *json, hx_exported_node *node) {
     hx_schema_reader *reader = s->reader;
-    json_object *inputs = hx_schema_member(reader, json, "inputs", json_type_array);
-    size_t count = hx_schema_length(inputs);
+    const hx_json *inputs = hx_schema_member(reader, json, "inputs", HX_JSON_ARRAY);
+    size_t count = hx_json_length(inputs);
     node->inputs.items = hx_schema_allocated(reader, HX_NEW(reader->arena, hx_argument, count));
     for (size_t i = 0; reader->status == HX_OK && i < count; i++) {
-        json_object *input = json_object_array_get_idx(inputs, i);
-        hx_argument argument = read_argument(s, hx_schema_member(reader, input, "arg", json_type_object), false);
-        argument.name = hx_schema_keep(reader, reader->arena, hx_schema_optional(input, "name"));
+        const hx_json *input = hx_json_item(inputs, i);
+        hx_argument argument = read_argument(s, hx_schema_member(reader, input, "arg", HX_JSON_OBJECT), false);
+        argument.name = hx_schema_keep(reader, reader->arena, hx_json_member(input, "name"));
         node->inputs.items[node->inputs.count++] = argument;
     }
     node->outputs =
-        flattened(reader, read_list(s, NULL, hx_schema_member(reader, json, "outputs", json_type_array), true));
+        flattened(reader, read_list(s, NULL, hx_schema_member(reader, json, "outputs", HX_JSON_ARRAY), true));
     bool has_result = node->outputs.count > 0 && node->outputs.items[0].kind == HX_ARGUMENT_VALUE;
     node->source = hx_read_source(reader, s->lasting, json, has_result ? node->outputs.items[0].value->name : NULL);
 }
@@ -169,20 +169,20 @@ static void find_needed(hx_exported_graph *graph) {
     }
 }
 
-static void read_graph(scope *outer, json_object *json, hx_exported_graph *graph) {
+static void read_graph(scope *outer, const hx_json *json, hx_exported_graph *graph) {
     hx_schema_reader *reader = outer->reader;
     scope s = {reader, outer->lasting, outer->exported, json, {.arena = reader->arena}};
-    graph->inputs = read_list(&s, NULL, hx_schema_member(reader, json, "inputs", json_type_array), true);
-    json_object *nodes = hx_schema_member(reader, json, "nodes", json_type_array);
-    graph->node_count = hx_schema_length(nodes);
+    graph->inputs = read_list(&s, NULL, hx_schema_member(reader, json, "inputs", HX_JSON_ARRAY), true);
+    const hx_json *nodes = hx_schema_member(reader, json, "nodes", HX_JSON_ARRAY);
+    graph->node_count = hx_json_length(nodes);
     graph->nodes = hx_schema_allocated(reader, HX_NEW(reader->arena, hx_exported_node, graph->node_count));
     for (size_t i = 0; reader->status == HX_OK && i < graph->node_count; i++)
-        read_node(&s, json_object_array_get_idx(nodes, i), &graph->nodes[i]);
-    graph->outputs = read_list(&s, NULL, hx_schema_member(reader, json, "outputs", json_type_array), false);
+        read_node(&s, hx_json_item(nodes, i), &graph->nodes[i]);
+    graph->outputs = read_list(&s, NULL, hx_schema_member(reader, json, "outputs", HX_JSON_ARRAY), false);
     if (reader->status == HX_OK) find_needed(graph);
 }
 
-static hx_exported_port *read_ports(scope *s, json_object *signature, const char *key, int count) {
+static hx_exported_port *read_ports(scope *s, const hx_json *signature, const char *key, int count) {
     static const struct {
         const char *variant, *target;
         hx_port_kind kind;
@@ -199,46 +199,43 @@ static hx_exported_port *read_ports(scope *s, json_object *signature, const char
                  {"buffer_mutation", "buffer_name", HX_PORT_UPDATED_WEIGHT},
                  {"parameter_mutation", "parameter_name", HX_PORT_UPDATED_WEIGHT},
                  {"user_input_mutation", "user_input_name", HX_PORT_UPDATED_INPUT}};
-    json_object *specs = hx_schema_member(s->reader, signature, key, json_type_array);
-    if (hx_schema_length(specs) != (size_t)count) hx_schema_malformed(s->reader, key);
+    const hx_json *specs = hx_schema_member(s->reader, signature, key, HX_JSON_ARRAY);
+    if (hx_json_length(specs) != (size_t)count) hx_schema_malformed(s->reader, key);
     hx_exported_port *ports = hx_schema_allocated(s->reader, HX_NEW(s->reader->arena, hx_exported_port, (size_t)count));
     for (int i = 0; s->reader->status == HX_OK && i < count; i++) {
-        json_object *spec = NULL;
-        const char *variant = hx_schema_variant(json_object_array_get_idx(specs, (size_t)i), &spec);
+        const hx_json *spec = NULL;
+        const char *variant = hx_schema_variant(hx_json_item(specs, (size_t)i), &spec);
         ports[i] = (hx_exported_port){HX_PORT_OTHER, ""};
         for (size_t k = 0; k < HX_COUNT(kinds); k++)
             if (is(variant, kinds[k].variant))
                 ports[i] = (hx_exported_port){
-                    kinds[k].kind, hx_schema_keep(s->reader, s->lasting, hx_schema_optional(spec, kinds[k].target))};
+                    kinds[k].kind, hx_schema_keep(s->reader, s->lasting, hx_json_member(spec, kinds[k].target))};
     }
     return ports;
 }
 
-static void read_constraints(hx_schema_reader *reader, json_object *root, hx_exported *out) {
-    json_object *guards = hx_schema_optional(root, "guards_code");
-    for (size_t i = 0; i < hx_schema_length(guards); i++)
-        if (!HX_PUSH(reader->arena, &out->guards,
-                     hx_schema_keep(reader, reader->arena, json_object_array_get_idx(guards, i))))
+static void read_constraints(hx_schema_reader *reader, const hx_json *root, hx_exported *out) {
+    const hx_json *guards = hx_json_member(root, "guards_code");
+    for (size_t i = 0; i < hx_json_length(guards); i++)
+        if (!HX_PUSH(reader->arena, &out->guards, hx_schema_keep(reader, reader->arena, hx_json_item(guards, i))))
             hx_schema_allocated(reader, NULL);
 
-    json_object *ranges = hx_schema_member(reader, root, "range_constraints", json_type_object);
+    const hx_json *ranges = hx_schema_member(reader, root, "range_constraints", HX_JSON_OBJECT);
     if (!ranges) return;
-    json_object_iter member;
-    json_object_object_foreachC(ranges, member) {
-        json_object *lowest = hx_schema_optional(member.val, "min_val"),
-                    *highest = hx_schema_optional(member.val, "max_val");
-        hx_size_range range = {hx_arena_text(reader->arena, member.key, strlen(member.key)),
-                               lowest ? json_object_get_int64(lowest) : INT64_MIN,
-                               highest ? json_object_get_int64(highest) : INT64_MAX};
+    for (size_t i = 0; i < ranges->count; i++) {
+        const hx_json *member = &ranges->items[i];
+        const hx_json *lowest = hx_json_member(member, "min_val"), *highest = hx_json_member(member, "max_val");
+        hx_size_range range = {hx_arena_text(reader->arena, member->key, strlen(member->key)),
+                               lowest ? hx_json_int(lowest) : INT64_MIN, highest ? hx_json_int(highest) : INT64_MAX};
         if (!range.symbol || !HX_PUSH(reader->arena, &out->ranges, range)) hx_schema_allocated(reader, NULL);
     }
 }
 
-static void read_program(hx_schema_reader *reader, hx_arena *lasting, json_object *root, hx_exported *out) {
-    json_object *version = hx_schema_optional(root, "torch_version");
+static void read_program(hx_schema_reader *reader, hx_arena *lasting, const hx_json *root, hx_exported *out) {
+    const hx_json *version = hx_json_member(root, "torch_version");
     out->torch_version = version ? hx_schema_keep(reader, lasting, version) : "2.4 or older";
-    json_object *schema = hx_schema_member(reader, root, "schema_version", json_type_object);
-    int major = json_object_get_int(hx_schema_member(reader, schema, "major", json_type_int));
+    const hx_json *schema = hx_schema_member(reader, root, "schema_version", HX_JSON_OBJECT);
+    int major = (int)hx_json_int(hx_schema_member(reader, schema, "major", HX_JSON_INT));
     if (reader->status == HX_OK && (major < OLDEST_SCHEMA || major > NEWEST_SCHEMA))
         reader->status = hx_fail(reader->error, HX_VERSION_SKEW,
                                  "PyTorch %s wrote it in export schema %d, and this hexcast reads schemas %d to %d; %s",
@@ -246,29 +243,29 @@ static void read_program(hx_schema_reader *reader, hx_arena *lasting, json_objec
                                  major < OLDEST_SCHEMA ? "export it with PyTorch 2.5 or later" : "update hexcast");
 
     scope s = {reader, lasting, out};
-    json_object *module = hx_schema_member(reader, root, "graph_module", json_type_object);
-    read_graph(&s, hx_schema_member(reader, module, "graph", json_type_object), &out->graph);
-    json_object *signature = hx_schema_member(reader, module, "signature", json_type_object);
+    const hx_json *module = hx_schema_member(reader, root, "graph_module", HX_JSON_OBJECT);
+    read_graph(&s, hx_schema_member(reader, module, "graph", HX_JSON_OBJECT), &out->graph);
+    const hx_json *signature = hx_schema_member(reader, module, "signature", HX_JSON_OBJECT);
     out->inputs = read_ports(&s, signature, "input_specs", out->graph.inputs.count);
     out->outputs = read_ports(&s, signature, "output_specs", out->graph.outputs.count);
     read_constraints(reader, root, out);
 
-    json_object *calls = hx_schema_optional(module, "module_call_graph");
-    json_object *trees =
-        hx_schema_length(calls) ? hx_schema_optional(json_object_array_get_idx(calls, 0), "signature") : NULL;
-    out->input_tree = hx_schema_keep(reader, lasting, hx_schema_optional(trees, "in_spec"));
-    out->output_tree = hx_schema_keep(reader, lasting, hx_schema_optional(trees, "out_spec"));
+    const hx_json *calls = hx_json_member(module, "module_call_graph");
+    const hx_json *trees = hx_json_length(calls) ? hx_json_member(hx_json_item(calls, 0), "signature") : NULL;
+    out->input_tree = hx_schema_keep(reader, lasting, hx_json_member(trees, "in_spec"));
+    out->output_tree = hx_schema_keep(reader, lasting, hx_json_member(trees, "out_spec"));
     if (reader->status != HX_OK) return;
-    json_object *tuple_fields = hx_schema_optional(module, "treespec_namedtuple_fields");
+    const hx_json *tuple_fields = hx_json_member(module, "treespec_namedtuple_fields");
     hx_name_outputs(reader, lasting, tuple_fields, out);
-    hx_annotate_trees(reader, lasting, tuple_fields, hx_schema_optional(trees, "forward_arg_names"), out);
+    hx_annotate_trees(reader, lasting, tuple_fields, hx_json_member(trees, "forward_arg_names"), out);
 }
 
 hx_status hx_read_exported(hx_span json, hx_arena *arena, hx_arena *lasting, hx_exported *out, hx_error *error) {
     *out = (hx_exported){0};
     hx_schema_reader reader = {arena, HX_OK, error};
-    json_object *root = hx_schema_parse(&reader, json.data, json.size);
-    if (root) read_program(&reader, lasting, root, out);
-    json_object_put(root);
+    hx_arena tree = {.host = arena->host};
+    const hx_json *root = hx_schema_parse(&reader, &tree, json.data, json.size);
+    if (reader.status == HX_OK) read_program(&reader, lasting, root, out);
+    hx_arena_free(&tree);
     return reader.status;
 }

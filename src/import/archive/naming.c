@@ -46,14 +46,13 @@ static const char *source_line(hx_arena *arena, const char *trace) {
                            strtol(path_end + strlen(closing), NULL, 10), length ? ": " : "", (int)length, code);
 }
 
-const hx_source *hx_read_source(hx_schema_reader *reader, hx_arena *lasting, json_object *node,
+const hx_source *hx_read_source(hx_schema_reader *reader, hx_arena *lasting, const hx_json *node,
                                 const char *first_result) {
     static const char prefix[] = "torch.ops.";
-    json_object *metadata = hx_schema_optional(node, "metadata"), *name = hx_schema_optional(node, "name");
-    hx_source source = {.op =
-                            hx_schema_keep(reader, lasting, hx_schema_member(reader, node, "target", json_type_string)),
-                        .module = module_path(lasting, hx_schema_text(hx_schema_optional(metadata, "nn_module_stack"))),
-                        .location = source_line(lasting, hx_schema_text(hx_schema_optional(metadata, "stack_trace")))};
+    const hx_json *metadata = hx_json_member(node, "metadata"), *name = hx_json_member(node, "name");
+    hx_source source = {.op = hx_schema_keep(reader, lasting, hx_schema_member(reader, node, "target", HX_JSON_TEXT)),
+                        .module = module_path(lasting, hx_json_text(hx_json_member(metadata, "nn_module_stack"))),
+                        .location = source_line(lasting, hx_json_text(hx_json_member(metadata, "stack_trace")))};
     if (strncmp(source.op, prefix, strlen(prefix)) == 0) source.op += strlen(prefix);
     source.name = name ? hx_schema_keep(reader, lasting, name) : first_result ? first_result : source.op;
     return hx_schema_allocated(
@@ -63,50 +62,44 @@ const hx_source *hx_read_source(hx_schema_reader *reader, hx_arena *lasting, jso
 typedef struct tree_walk {
     hx_schema_reader *reader;
     hx_arena *lasting;
-    json_object *tuple_fields;
+    const hx_json *tuple_fields;
     hx_exported_port *next, *end;
 } tree_walk;
 
-/* The names of a container's children, or NULL. The caller puts the result. */
-static json_object *child_names(const tree_walk *walk, json_object *tree) {
-    json_object *context = hx_schema_optional(tree, "context");
-    json_object *fields =
-        hx_schema_optional(hx_schema_optional(walk->tuple_fields, hx_schema_text(context)), "field_names");
-    if (fields) return json_object_get(fields);
-    json_object *names = json_object_is_type(context, json_type_string) ? json_tokener_parse(hx_schema_text(context))
-                                                                        : json_object_get(context);
+/* The names of a container's children, or NULL. */
+static const hx_json *child_names(const tree_walk *walk, const hx_json *tree) {
+    const hx_json *names = hx_json_member(tree, "context");
+    const char *text = hx_json_text(names);
+    const hx_json *fields = hx_json_member(hx_json_member(walk->tuple_fields, text), "field_names");
+    if (fields) return fields;
+    if (*text && hx_json_parse(walk->reader->arena, text, strlen(text), &names, NULL) == HX_NO_MEMORY)
+        hx_schema_allocated(walk->reader, NULL);
     /* A data class lists the fields that it has, and then those that are None. */
-    json_object *first = hx_schema_length(names) ? json_object_array_get_idx(names, 0) : NULL;
-    if (!json_object_is_type(first, json_type_array)) return names;
-    json_object_get(first);
-    json_object_put(names);
-    return first;
+    return hx_json_is(hx_json_item(names, 0), HX_JSON_ARRAY) ? hx_json_item(names, 0) : names;
 }
 
-static void name_leaves(tree_walk *walk, json_object *tree, const char *path, bool is_named) {
-    if (!hx_schema_optional(tree, "type")) {
+static void name_leaves(tree_walk *walk, const hx_json *tree, const char *path, bool is_named) {
+    if (!hx_json_member(tree, "type")) {
         while (walk->next < walk->end && walk->next->kind != HX_PORT_USER) walk->next++;
         if (walk->next < walk->end) walk->next++->alias = is_named ? path : NULL;
         return;
     }
-    json_object *children = hx_schema_optional(tree, "children_spec"), *names = child_names(walk, tree);
-    size_t count = hx_schema_length(children);
+    const hx_json *children = hx_json_member(tree, "children_spec"), *names = child_names(walk, tree);
+    size_t count = hx_json_length(children);
     for (size_t i = 0; i < count; i++) {
-        const char *name = hx_schema_length(names) == count ? hx_schema_text(json_object_array_get_idx(names, i)) : "";
+        const char *name = hx_json_length(names) == count ? hx_json_text(hx_json_item(names, i)) : "";
         const char *dot = path[0] ? "." : "";
         char *child = name[0] ? hx_arena_printf(walk->lasting, "%s%s%s", path, dot, name)
                               : hx_arena_printf(walk->lasting, "%s%s%zu", path, dot, i);
         if (hx_schema_allocated(walk->reader, child))
-            name_leaves(walk, json_object_array_get_idx(children, i), child, is_named || name[0]);
+            name_leaves(walk, hx_json_item(children, i), child, is_named || name[0]);
     }
-    json_object_put(names);
 }
 
-void hx_name_outputs(hx_schema_reader *reader, hx_arena *lasting, json_object *tuple_fields, hx_exported *exported) {
+void hx_name_outputs(hx_schema_reader *reader, hx_arena *lasting, const hx_json *tuple_fields, hx_exported *exported) {
     if (!exported->output_tree[0]) return;
-    json_object *spec = hx_schema_parse(reader, exported->output_tree, strlen(exported->output_tree));
+    const hx_json *spec = hx_schema_parse(reader, reader->arena, exported->output_tree, strlen(exported->output_tree));
     tree_walk walk = {reader, lasting, tuple_fields, exported->outputs,
                       exported->outputs + exported->graph.outputs.count};
-    if (hx_schema_length(spec) == 2) name_leaves(&walk, json_object_array_get_idx(spec, 1), "", false);
-    json_object_put(spec);
+    if (hx_json_length(spec) == 2) name_leaves(&walk, hx_json_item(spec, 1), "", false);
 }

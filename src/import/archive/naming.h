@@ -5,10 +5,10 @@
 #include "import/archive/schema.h"
 
 /* Older files do not name their nodes, which then go by `first_result`, if they have one. NULL fails the reader. */
-const hx_source *hx_read_source(hx_schema_reader *reader, hx_arena *lasting, json_object *node,
+const hx_source *hx_read_source(hx_schema_reader *reader, hx_arena *lasting, const hx_json *node,
                                 const char *first_result);
 
 /* Sets the alias of each output that lies in a dict, named tuple or data class. */
-void hx_name_outputs(hx_schema_reader *reader, hx_arena *lasting, json_object *tuple_fields, hx_exported *exported);
+void hx_name_outputs(hx_schema_reader *reader, hx_arena *lasting, const hx_json *tuple_fields, hx_exported *exported);
 
 #endif

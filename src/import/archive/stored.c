@@ -2,9 +2,10 @@
 
 #include <string.h>
 
+#include "base/limits.h"
 #include "import/archive/pickle.h"
 
-enum { MAX_NESTING = 64 };
+enum { MOST_REPEATED_VISITS = 100000 };
 
 void hx_stored_check(hx_stored *stored) {
     const hx_shape *shape = &stored->type.shape;
@@ -171,8 +172,10 @@ static hx_status add_tensor(saved_reader *reader, const hx_pickled *call, const 
 }
 
 static hx_status collect(saved_reader *reader, const hx_pickled *object, const char *name, int depth) {
-    if (depth > MAX_NESTING || reader->visits_left-- == 0)
-        return hx_fail(reader->error, HX_BAD_FILE, "a pickle is nested too deeply");
+    if (depth > HX_MAX_NESTING || reader->visits_left-- == 0)
+        return hx_fail(reader->error, HX_UNSUPPORTED,
+                       "a pickle is nested over the limit of %d levels, or repeats its parts endlessly",
+                       HX_MAX_NESTING);
     if (is_tensor(object)) return add_tensor(reader, object, name);
     for (size_t i = 0; i < object->items.count; i++)
         HX_TRY(
@@ -190,9 +193,9 @@ hx_status hx_read_saved_tensors(hx_unpacked *owner, hx_span bytes, hx_stored_lis
     reader.zip.verifies = false; /* the archive around it has done so */
     hx_zip_entry *pickle = hx_zip_find(&reader.zip, "data.pkl");
     if (!pickle) return hx_fail(error, HX_BAD_FILE, "the archive is corrupt: saved tensors lack their data.pkl");
-    HX_TRY(hx_zip_read(&reader.zip, pickle, error));
+    HX_TRY(hx_zip_read_within(&reader.zip, pickle, HX_MAX_PICKLE_BYTES, error));
     const hx_pickled *root = NULL;
     HX_TRY(hx_unpickle(&owner->arena, pickle->contents, &root, error));
-    reader.visits_left = MAX_NESTING * pickle->contents.size;
+    reader.visits_left = pickle->contents.size + MOST_REPEATED_VISITS;
     return collect(&reader, root, "", 0);
 }

@@ -2,76 +2,94 @@
 
 #include <string.h>
 
-/* The leaves are, in order, those of the graph's inputs or outputs that the user sees. */
+#include "tensorio/json.h"
+
+/* Writes a tree anew. Its leaves are, in order, those of the graph's inputs or outputs that the user sees. */
 typedef struct annotator {
     hx_schema_reader *reader;
-    json_object *tuple_fields;
+    const hx_json *tuple_fields;
     const hx_exported_port *ports;
     hx_argument_list arguments;
     bool names_tensors;
     int next;
+    hx_buffer out;
 } annotator;
 
-/* Takes `value`, for which NULL is JSON's null. */
-static void put(const annotator *a, json_object *node, const char *key, json_object *value) {
-    if (json_object_object_add(node, key, value) == 0) return;
-    json_object_put(value);
-    hx_schema_allocated(a->reader, NULL);
+/* Members after the first have a comma before them. */
+static void put_key(annotator *a, const char *key) {
+    if (!a->out.failed && a->out.data[a->out.size - 1] != '{') hx_buffer_append(&a->out, ",", 1);
+    hx_json_write_string(&a->out, key);
+    hx_buffer_append(&a->out, ":", 1);
 }
 
-static void put_new(const annotator *a, json_object *node, const char *key, json_object *value) {
-    if (hx_schema_allocated(a->reader, value)) put(a, node, key, value);
+static void put(annotator *a, const char *key, hx_json value) {
+    put_key(a, key);
+    hx_json_print(&a->out, &value);
 }
 
-static void annotate_leaf(const annotator *a, json_object *leaf, const hx_argument *argument) {
+static void annotate_leaf(annotator *a, const hx_argument *argument) {
     switch (argument->kind) {
-    case HX_ARGUMENT_NONE: put(a, leaf, "value", NULL); break;
-    case HX_ARGUMENT_BOOL: put_new(a, leaf, "value", json_object_new_boolean(argument->integer != 0)); break;
-    case HX_ARGUMENT_INT: put_new(a, leaf, "value", json_object_new_int64(argument->integer)); break;
-    case HX_ARGUMENT_REAL: put_new(a, leaf, "value", json_object_new_double(argument->real)); break;
-    case HX_ARGUMENT_TEXT: put_new(a, leaf, "value", json_object_new_string(argument->text)); break;
+    case HX_ARGUMENT_NONE: put(a, "value", (hx_json){HX_JSON_NULL}); break;
+    case HX_ARGUMENT_BOOL: put(a, "value", (hx_json){HX_JSON_BOOL, .integer = argument->integer}); break;
+    case HX_ARGUMENT_INT: put(a, "value", (hx_json){HX_JSON_INT, .integer = argument->integer}); break;
+    case HX_ARGUMENT_REAL: put(a, "value", (hx_json){HX_JSON_REAL, .real = argument->real}); break;
+    case HX_ARGUMENT_TEXT: put(a, "value", (hx_json){HX_JSON_TEXT, .text = argument->text}); break;
     case HX_ARGUMENT_VALUE:
         if (!a->names_tensors) break;
         if (argument->value->is_tensor)
-            put_new(a, leaf, "name", json_object_new_string(argument->value->name));
+            put(a, "name", (hx_json){HX_JSON_TEXT, .text = argument->value->name});
         else if (argument->value->number.number >= 0) /* a symbolic integer, which keeps the sample's value */
-            put_new(a, leaf, "value", json_object_new_int64(argument->value->number.number));
+            put(a, "value", (hx_json){HX_JSON_INT, .integer = argument->value->number.number});
         break;
     default: break;
     }
 }
 
-static void annotate_node(annotator *a, json_object *node) {
-    if (!json_object_is_type(node, json_type_object)) return;
-    if (!hx_schema_optional(node, "type")) {
-        while (a->next < a->arguments.count && a->ports[a->next].kind != HX_PORT_USER &&
-               a->ports[a->next].kind != HX_PORT_FIXED)
-            a->next++;
-        if (a->next < a->arguments.count) annotate_leaf(a, node, &a->arguments.items[a->next++]);
-        return;
+static void annotate_next_leaf(annotator *a) {
+    while (a->next < a->arguments.count && a->ports[a->next].kind != HX_PORT_USER &&
+           a->ports[a->next].kind != HX_PORT_FIXED)
+        a->next++;
+    if (a->next < a->arguments.count) annotate_leaf(a, &a->arguments.items[a->next++]);
+}
+
+/* `names` may be NULL. */
+static void write_node(annotator *a, const hx_json *node, const hx_json *names) {
+    const hx_json *children = hx_json_member(node, "children_spec");
+    hx_buffer_append(&a->out, "{", 1);
+    for (size_t m = 0; hx_json_is(node, HX_JSON_OBJECT) && m < node->count; m++)
+        if (&node->items[m] != children) put(a, node->items[m].key, node->items[m]);
+    put_key(a, "children_spec");
+    hx_buffer_append(&a->out, "[", 1);
+    for (size_t i = 0; i < hx_json_length(children); i++) {
+        if (i) hx_buffer_append(&a->out, ",", 1);
+        write_node(a, hx_json_item(children, i), NULL);
     }
-    json_object *tuple = hx_schema_optional(a->tuple_fields, hx_schema_text(hx_schema_optional(node, "context")));
-    json_object *fields = hx_schema_optional(tuple, "field_names");
-    if (fields) put(a, node, "names", json_object_get(fields));
-    json_object *children = hx_schema_optional(node, "children_spec");
-    for (size_t i = 0; i < hx_schema_length(children); i++) annotate_node(a, json_object_array_get_idx(children, i));
+    hx_buffer_append(&a->out, "]", 1);
+    if (!hx_json_member(node, "type")) annotate_next_leaf(a);
+    const hx_json *tuple = hx_json_member(a->tuple_fields, hx_json_text(hx_json_member(node, "context")));
+    if (!names) names = hx_json_member(tuple, "field_names");
+    if (names) put(a, "names", *names);
+    hx_buffer_append(&a->out, "}", 1);
 }
 
 /* A spec is the pair of a version and the root. */
-static const char *annotated(annotator a, hx_arena *lasting, const char *tree, json_object *root_names) {
-    if (!tree[0]) return tree;
-    json_object *spec = hx_schema_parse(a.reader, tree, strlen(tree));
-    json_object *root = hx_schema_length(spec) == 2 ? json_object_array_get_idx(spec, 1) : NULL;
-    annotate_node(&a, root);
-    if (root_names && json_object_is_type(root, json_type_object)) put(&a, root, "names", json_object_get(root_names));
-    const char *text = json_object_to_json_string_ext(spec, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
-    const char *kept = hx_schema_allocated(a.reader, text ? hx_arena_text(lasting, text, strlen(text)) : NULL);
-    json_object_put(spec);
+static const char *annotated(annotator a, hx_arena *lasting, const char *tree, const hx_json *root_names) {
+    const hx_json *spec = tree[0] ? hx_schema_parse(a.reader, a.reader->arena, tree, strlen(tree)) : NULL;
+    if (hx_json_length(spec) != 2) return tree;
+    a.out.host = lasting->host;
+    hx_buffer_append(&a.out, "[", 1);
+    hx_json_print(&a.out, &spec->items[0]);
+    hx_buffer_append(&a.out, ",", 1);
+    write_node(&a, &spec->items[1], root_names);
+    hx_buffer_append(&a.out, "]", 1);
+    const char *kept =
+        hx_schema_allocated(a.reader, a.out.failed ? NULL : hx_arena_text(lasting, a.out.data, a.out.size));
+    hx_buffer_free(&a.out);
     return kept ? kept : "";
 }
 
-void hx_annotate_trees(hx_schema_reader *reader, hx_arena *lasting, json_object *tuple_fields,
-                       json_object *argument_names, hx_exported *exported) {
+void hx_annotate_trees(hx_schema_reader *reader, hx_arena *lasting, const hx_json *tuple_fields,
+                       const hx_json *argument_names, hx_exported *exported) {
     annotator inputs = {reader, tuple_fields, exported->inputs, exported->graph.inputs, .names_tensors = true};
     annotator outputs = {reader, tuple_fields, exported->outputs, exported->graph.outputs};
     exported->input_tree = annotated(inputs, lasting, exported->input_tree, argument_names);

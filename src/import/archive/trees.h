@@ -6,7 +6,7 @@
 #include "import/archive/schema.h"
 
 /* Replaces both of the export's trees, in `lasting`. `tuple_fields` and `argument_names` may be NULL. */
-void hx_annotate_trees(hx_schema_reader *reader, hx_arena *lasting, json_object *tuple_fields,
-                       json_object *argument_names, hx_exported *exported);
+void hx_annotate_trees(hx_schema_reader *reader, hx_arena *lasting, const hx_json *tuple_fields,
+                       const hx_json *argument_names, hx_exported *exported);
 
 #endif

@@ -1,11 +1,13 @@
 #include "import/archive/zip.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include "base/limits.h"
 #include "base/number.h"
 
 enum { LOCAL_HEADER_SIZE = 30, DIRECTORY_HEADER_SIZE = 46, END_SIZE = 22, LOCATOR_SIZE = 20, END64_SIZE = 56 };
@@ -118,6 +120,21 @@ static size_t common_folder_length(const hx_zip *zip) {
     return length;
 }
 
+/* Entries may overlap, or be archives themselves, so all that are ever listed count against the outermost file. */
+static hx_status check_expansion(const hx_zip *zip, hx_error *error) {
+    hx_unpacked *owner = zip->owner;
+    if (!owner->file_size) owner->file_size = zip->bytes.size;
+    for (size_t i = 0; i < zip->entry_count; i++) {
+        owner->entry_bytes += HX_MIN(zip->entries[i].size, UINT64_MAX / 2);
+        if (owner->entry_bytes > HX_MAX_UNPACKED_BYTES + HX_MAX_EXPANSION * owner->file_size)
+            return hx_fail(error, HX_UNSUPPORTED,
+                           "the archive unpacks to over the limit of %" PRIu64
+                           " MB and %d times its size; save it without compression",
+                           HX_MAX_UNPACKED_BYTES / HX_MEGABYTE, HX_MAX_EXPANSION);
+    }
+    return HX_OK;
+}
+
 hx_status hx_zip_open(hx_unpacked *owner, hx_span bytes, hx_zip *out, hx_error *error) {
     *out = (hx_zip){.owner = owner, .bytes = bytes, .by_name.arena = &owner->arena, .verifies = true};
     uint64_t offset = 0, count = 0;
@@ -126,6 +143,7 @@ hx_status hx_zip_open(hx_unpacked *owner, hx_span bytes, hx_zip *out, hx_error *
     if (!out->entries) return hx_fail_memory(error);
     for (; out->entry_count < count; out->entry_count++)
         HX_TRY(read_directory_entry(out, &offset, &out->entries[out->entry_count], error));
+    HX_TRY(check_expansion(out, error));
 
     size_t folder = common_folder_length(out);
     for (size_t i = 0; i < count; i++) {
@@ -157,7 +175,10 @@ static hx_status inflate_entry(hx_unpacked *owner, const hx_zip_entry *entry, hx
     if (entry->size / MAX_DEFLATE_RATIO > bytes->size) return damaged_entry(entry, "has an impossible size", error);
     bool spills = owner->saves_memory && entry->size > CHUNK_SIZE;
     hx_blob *blob = (spills ? hx_blob_create_pageable : hx_blob_create)(owner->arena.host, entry->size);
-    if (!blob || !HX_PUSH(&owner->arena, &owner->inflated, blob)) {
+    if (!blob)
+        return hx_fail(error, HX_NO_MEMORY, "out of memory: %s unpacks to %" PRIu64 " MB", entry->name,
+                       entry->size / HX_MEGABYTE);
+    if (!HX_PUSH(&owner->arena, &owner->inflated, blob)) {
         hx_blob_release(blob);
         return hx_fail_memory(error);
     }
@@ -213,4 +234,10 @@ hx_status hx_zip_read(const hx_zip *zip, hx_zip_entry *entry, hx_error *error) {
         return damaged_entry(entry, "fails its checksum", error);
     entry->contents = bytes;
     return HX_OK;
+}
+
+hx_status hx_zip_read_within(const hx_zip *zip, hx_zip_entry *entry, uint64_t most_bytes, hx_error *error) {
+    if (entry->size <= most_bytes) return hx_zip_read(zip, entry, error);
+    return hx_fail(error, HX_UNSUPPORTED, "%s is over the limit of %" PRIu64 " MB; export the model in parts",
+                   entry->name, most_bytes / HX_MEGABYTE);
 }

@@ -16,7 +16,8 @@ typedef struct hx_span {
 typedef struct hx_unpacked {
     hx_arena arena;
     HX_LIST(hx_blob *) inflated;
-    bool saves_memory; /* inflate large entries into temporary files */
+    bool saves_memory;               /* inflate large entries into temporary files */
+    uint64_t file_size, entry_bytes; /* of the outermost archive, and of all entries listed so far */
 } hx_unpacked;
 
 typedef struct hx_zip_entry {
@@ -47,5 +48,7 @@ hx_status hx_zip_open(hx_unpacked *owner, hx_span bytes, hx_zip *out, hx_error *
 hx_zip_entry *hx_zip_find(const hx_zip *zip, const char *format, ...) HX_PRINTF(2);
 /* Sets entry->contents, which for a stored entry lie in the archive itself. */
 hx_status hx_zip_read(const hx_zip *zip, hx_zip_entry *entry, hx_error *error);
+/* The same, refusing an entry over `most_bytes` before any of it is read. */
+hx_status hx_zip_read_within(const hx_zip *zip, hx_zip_entry *entry, uint64_t most_bytes, hx_error *error);
 
 #endif
