@@ -1,0 +1,10 @@
+#ifndef HX_FUZZ_TENSORS_H
+#define HX_FUZZ_TENSORS_H
+
+#include "support/fuzz.h"
+#include "tensorio/tensor_file.h"
+
+/* Reads both ends of every tensor, as every dtype. */
+void fuzz_read_tensors(const hx_tensor_file *file);
+
+#endif
