@@ -76,6 +76,12 @@ hx_status hx_device_scratch_path(hx_device *device, const char *name, const char
     return *out_path ? HX_OK : hx_fail_memory(error);
 }
 
+hx_status hx_device_scratch_folder(hx_device *device, const char *name, const char **out_path, hx_error *error) {
+    HX_TRY(hx_device_scratch_path(device, name, out_path, error));
+    if (mkdir(*out_path, S_IRWXU) == 0) return HX_OK;
+    return hx_fail(error, HX_IO_ERROR, "cannot create %s: %s", *out_path, strerror(errno));
+}
+
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
     (void)status, (void)kind, (void)place;
     return remove(path);

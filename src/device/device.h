@@ -33,6 +33,9 @@ void hx_device_close(hx_device *device);
 /* A path on this machine, for a file or folder that lasts until the device is closed. */
 hx_status hx_device_scratch_path(hx_device *device, const char *name, const char **out_path, hx_error *error);
 
+/* The same, for a new folder, which it creates. */
+hx_status hx_device_scratch_folder(hx_device *device, const char *name, const char **out_path, hx_error *error);
+
 /* An x86-64 machine has no NPU, and runs Qualcomm's emulator. */
 bool hx_device_emulates(const hx_device *device);
 /* Fails, saying what to do, unless the chip is known. */
@@ -40,9 +43,11 @@ hx_status hx_device_require_soc(const hx_device *device, hx_error *error);
 
 typedef enum hx_word_role {
     HX_WORD_TEXT,
-    HX_WORD_FILE,   /* a file here, which is pushed */
-    HX_WORD_FOLDER, /* likewise a folder of files */
-    HX_WORD_OUTPUT, /* a file here, which is pulled */
+    HX_WORD_FILE,        /* a file here, which is pushed */
+    HX_WORD_FOLDER,      /* likewise a folder of files */
+    HX_WORD_LIBRARY,     /* a file that keeps its own name there */
+    HX_WORD_DSP_LIBRARY, /* likewise, and is given by that name alone, with its folder in the DSP's search path */
+    HX_WORD_OUTPUT,      /* a file here, which is pulled */
     /* An output that is no argument, since the runner derives its name. If the run breaks off it stays on the device,
      * where a run that resumes finds it for as long as the file here is unchanged. Failing that, it gets that file. */
     HX_WORD_CHECKPOINT
@@ -51,9 +56,12 @@ typedef enum hx_word_role {
 typedef struct hx_word {
     const char *text;
     hx_word_role role;
-    const char *kind; /* of a path: its name on the device, a plain word such as "program" */
-    bool resumes;     /* from this checkpoint */
+    const char *kind;   /* of a path: its name on the device, a plain word such as "program" */
+    bool resumes;       /* from this checkpoint */
+    const char *suffix; /* follows a library's path */
 } hx_word;
+
+typedef HX_LIST(hx_word) hx_words;
 
 /* Runs hexcast-run with these arguments, and with the libraries that `module`, the program among them, needs.
  * Adds what it prints to `output`, unless that is NULL. After a failure, no file here has changed. */

@@ -44,6 +44,8 @@ static hx_status gather_word(job *j, size_t index, hx_error *error) {
     }
     bundle->kind = word->kind;
     if (word->role == HX_WORD_FOLDER) return hx_bundle_add_folder(&j->device->arena, bundle, word->text, error);
+    if (word->role == HX_WORD_LIBRARY || word->role == HX_WORD_DSP_LIBRARY)
+        return hx_bundle_add(&j->device->arena, bundle, word->text, NULL, error);
     bool is_pushed = word->role == HX_WORD_FILE || (word->resumes && access(word->text, F_OK) == 0);
     return is_pushed ? hx_bundle_add(&j->device->arena, bundle, word->text, word->kind, error) : HX_OK;
 }
@@ -63,6 +65,15 @@ static hx_status gather(job *j, const hx_module *module, hx_error *error) {
     return HX_OK;
 }
 
+static void write_library(const hx_word *word, const hx_bundle *bundle, hx_buffer *script) {
+    hx_buffer path = {.host = script->host};
+    if (word->role == HX_WORD_LIBRARY) hx_buffer_printf(&path, "../%s/", bundle->place);
+    hx_buffer_printf(&path, "%s%s", bundle->files.items->name, word->suffix);
+    hx_shell_quote(script, hx_buffer_text(&path));
+    script->failed |= path.failed;
+    hx_buffer_free(&path);
+}
+
 static void write_word(const job *j, size_t index, hx_buffer *script) {
     const hx_word *word = &j->words[index];
     const char *place = j->bundles[FIRST_WORD + index].place;
@@ -70,6 +81,8 @@ static void write_word(const job *j, size_t index, hx_buffer *script) {
     case HX_WORD_TEXT: hx_shell_quote(script, word->text); break;
     case HX_WORD_FILE: hx_buffer_printf(script, " ../%s/%s", place, word->kind); break;
     case HX_WORD_FOLDER: hx_buffer_printf(script, " ../%s", place); break;
+    case HX_WORD_LIBRARY:
+    case HX_WORD_DSP_LIBRARY: write_library(word, &j->bundles[FIRST_WORD + index], script); break;
     case HX_WORD_OUTPUT: hx_buffer_printf(script, " %s", word->kind); break;
     case HX_WORD_CHECKPOINT: break;
     }
@@ -96,8 +109,11 @@ static void write_run_script(const job *j, hx_buffer *script) {
     if (libraries) hx_buffer_printf(script, "qnn=$folder/%s; ", libraries);
     hx_buffer_printf(script, "env " HX_RELAY_VARIABLE "=1 ");
     if (libraries) hx_buffer_printf(script, "LD_LIBRARY_PATH=\"$qnn${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\" ");
-    hx_buffer_printf(script, "ADSP_LIBRARY_PATH=\"%s$job;" DSP_FOLDERS "\" ../%s/" HX_RUNNER_NAME,
-                     libraries ? "$qnn;" : "", j->bundles[RUNNER].place);
+    hx_buffer_printf(script, "ADSP_LIBRARY_PATH=\"%s", libraries ? "$qnn;" : "");
+    for (size_t i = 0; i < j->word_count; i++)
+        if (j->words[i].role == HX_WORD_DSP_LIBRARY)
+            hx_buffer_printf(script, "$folder/%s;", j->bundles[FIRST_WORD + i].place);
+    hx_buffer_printf(script, "$job;" DSP_FOLDERS "\" ../%s/" HX_RUNNER_NAME, j->bundles[RUNNER].place);
     for (size_t i = 0; i < j->word_count; i++) write_word(j, i, script);
     if (libraries) hx_buffer_printf(script, " --qnn \"$qnn\"");
     hx_buffer_printf(script,

@@ -25,13 +25,20 @@ static bool HX_PRINTF(2) exists(path *out, const char *format, ...) {
     return length < (int)sizeof out->text && access(out->text, F_OK) == 0;
 }
 
-static bool is_arm_library(const char *file) {
-    enum { MACHINE_OFFSET = 18, ELF_AARCH64 = 183 };
+hx_status hx_library_machine(const char *file, const char **out_machine, hx_error *error) {
+    enum { MACHINE_OFFSET = 18, ELF_X86_64 = 62, ELF_AARCH64 = 183 };
     hx_blob *blob;
-    if (hx_blob_map_file(NULL, file, &blob, NULL) != HX_OK) return false;
-    bool is_arm = blob->size > MACHINE_OFFSET && ((const uint8_t *)blob->data)[MACHINE_OFFSET] == ELF_AARCH64;
+    HX_TRY(hx_blob_map_file(NULL, file, &blob, error));
+    bool is_elf = blob->size > MACHINE_OFFSET && memcmp(blob->data, "\177ELF", 4) == 0;
+    int machine = is_elf ? ((const uint8_t *)blob->data)[MACHINE_OFFSET] : 0;
+    *out_machine = machine == ELF_AARCH64 ? "aarch64" : machine == ELF_X86_64 ? "x86_64" : "";
     hx_blob_release(blob);
-    return is_arm;
+    return HX_OK;
+}
+
+static bool is_arm_library(const char *file) {
+    const char *machine;
+    return hx_library_machine(file, &machine, NULL) == HX_OK && strcmp(machine, "aarch64") == 0;
 }
 
 static hx_status find_built_runner(const hx_device *device, path *out, hx_error *error) {

@@ -2,6 +2,7 @@
 #include "compiler/stages.h"
 #include "device/device.h"
 #include "ir/formulas.h"
+#include "program/program_file.h"
 #include "tensorio/dataset.h"
 #include "tensorio/safetensors.h"
 
@@ -31,12 +32,7 @@ static hx_status write_program(hx_compilation *c, const char *path, hx_error *er
     HX_TRY(hx_npu_target_open(c, error));
     HX_TRY(build_method(c, error));
     HX_TRY(hx_stage_place(c, error));
-    hx_output_file file;
-    HX_TRY(hx_output_open(&file, path, error));
-    hx_status status = hx_module_write(&c->module, &file, error);
-    if (status == HX_OK) return hx_output_commit(&file, error);
-    hx_output_discard(&file);
-    return status;
+    return hx_module_save(&c->module, path, error);
 }
 
 static hx_status write_input(const hx_host *host, const char *path, hx_error *error) {

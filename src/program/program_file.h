@@ -13,5 +13,7 @@ hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_e
 
 /* Equal constants are stored once. Write errors are left for the file's commit to report. */
 hx_status hx_module_write(const hx_module *module, hx_output_file *file, hx_error *error);
+/* The same, from opening the file to its commit. */
+hx_status hx_module_save(const hx_module *module, const char *path, hx_error *error);
 
 #endif

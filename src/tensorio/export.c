@@ -1,6 +1,7 @@
 #include "tensorio/export.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "tensorio/data_files.h"
 #include "tensorio/safetensors.h"
@@ -8,7 +9,8 @@
 
 typedef struct exporter {
     const hx_host *host;
-    hx_dataset *dataset;
+    hx_dataset *dataset; /* may be NULL */
+    hx_samples samples;
     const hx_method_info *method;
     void **buffers; /* these three have one entry for each input */
     hx_shape *shapes;
@@ -33,10 +35,9 @@ static hx_status end_file(hx_output_file *file, hx_status status, hx_error *erro
 
 /* A last call's padding is what goes beyond the tensor's size. */
 static hx_status write_calls(exporter *e, size_t first, size_t count, hx_output_file *file, hx_error *error) {
-    hx_samples samples = hx_dataset_samples(e->dataset);
     for (size_t call = 0; call < count; call++) {
-        HX_TRY(hx_progress(e->host, "Converting the data", first + call, samples.count, error));
-        HX_TRY(samples.read(samples.user, first + call, e->buffers, NULL, error));
+        HX_TRY(hx_progress(e->host, "Converting the data", first + call, e->samples.count, error));
+        HX_TRY(e->samples.read(e->samples.user, first + call, e->buffers, &(hx_sample_info){0}, error));
         hx_saved_tensor *saved = e->saved;
         for (size_t i = 0; i < e->method->input_count; i++) {
             const hx_tensor_info *input = e->method->inputs[i];
@@ -48,8 +49,26 @@ static hx_status write_calls(exporter *e, size_t first, size_t count, hx_output_
     return HX_OK;
 }
 
+/* As hx_dataset_sequence, for samples that come from anywhere. */
+static hx_status stack_sequence(exporter *e, size_t first, size_t *out_calls, hx_error *error) {
+    for (*out_calls = 1; first + *out_calls < e->samples.count; ++*out_calls) {
+        hx_sample_info info = {0};
+        HX_TRY(e->samples.read(e->samples.user, first + *out_calls, e->buffers, &info, error));
+        if (info.starts_sequence) break;
+    }
+    for (size_t i = 0; i < e->method->input_count; i++) {
+        const hx_tensor_info *input = e->method->inputs[i];
+        if (input->rank == HX_MAX_RANK)
+            return hx_fail(error, HX_UNSUPPORTED, "'%s' has too many axes to stack", input->name);
+        e->shapes[i] = (hx_shape){input->rank + 1, {(int64_t)*out_calls}};
+        memcpy(e->shapes[i].dims + 1, input->dims, (size_t)input->rank * sizeof *input->dims);
+    }
+    return HX_OK;
+}
+
 static hx_status write_sequence(exporter *e, const char *folder, size_t first, size_t *out_calls, hx_error *error) {
-    HX_TRY(hx_dataset_sequence(e->dataset, first, e->shapes, out_calls, error));
+    HX_TRY(e->dataset ? hx_dataset_sequence(e->dataset, first, e->shapes, out_calls, error)
+                      : stack_sequence(e, first, out_calls, error));
     size_t saved_count = 0;
     for (size_t i = 0; i < e->method->input_count; i++) {
         const hx_tensor_info *input = e->method->inputs[i];
@@ -68,17 +87,26 @@ static hx_status write_sequences(exporter *e, hx_arena *arena, const char *folde
     if (!e->buffers || !e->shapes || !e->saved) return hx_fail_memory(error);
     for (size_t i = 0; i < input_count; i++)
         if (!(e->buffers[i] = HX_NEW(arena, char, e->method->inputs[i]->bytes))) return hx_fail_memory(error);
-    for (size_t first = 0, calls = 0; first < hx_dataset_samples(e->dataset).count; first += calls)
+    for (size_t first = 0, calls = 0; first < e->samples.count; first += calls)
         HX_TRY(write_sequence(e, folder, first, &calls, error));
     return HX_OK;
 }
 
-hx_status hx_dataset_export(const hx_host *host, hx_dataset *dataset, const hx_method_info *method, const char *folder,
-                            hx_error *error) {
-    hx_arena arena = {.host = host};
-    hx_status status = write_sequences(&(exporter){host, dataset, method}, &arena, folder, error);
+static hx_status export_calls(exporter e, const char *folder, hx_error *error) {
+    hx_arena arena = {.host = e.host};
+    hx_status status = write_sequences(&e, &arena, folder, error);
     hx_arena_free(&arena);
     return status;
+}
+
+hx_status hx_dataset_export(const hx_host *host, hx_dataset *dataset, const hx_method_info *method, const char *folder,
+                            hx_error *error) {
+    return export_calls((exporter){host, dataset, hx_dataset_samples(dataset), method}, folder, error);
+}
+
+hx_status hx_samples_export(const hx_host *host, const hx_samples *samples, const hx_method_info *method,
+                            const char *folder, hx_error *error) {
+    return export_calls((exporter){host, NULL, *samples, method}, folder, error);
 }
 
 static hx_status copy_tensors(hx_tensor_file *source, hx_output_file *file, hx_saved_tensor *saved, hx_error *error) {

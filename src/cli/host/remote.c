@@ -1,14 +1,11 @@
 /* --device. run, bench and train become the same command to hexcast-run there, with their paths pushed and pulled. */
-#include <errno.h>
-#include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
 
 #include "cli/host/commands.h"
 #include "cli/options.h"
 #include "cli/selection.h"
 #include "cli/train/training.h"
-#include "device/device.h"
+#include "device/custom_ops.h"
 #include "program/program_file.h"
 #include "tensorio/export.h"
 
@@ -17,7 +14,7 @@ typedef struct remote_run {
     hx_device device;
     hx_module module;
     cli_selection selection;
-    HX_LIST(hx_word) words;
+    hx_words words;
 } remote_run;
 
 hx_status cli_open_device(cli_context *cli, hx_device *device, hx_error *error) {
@@ -27,7 +24,7 @@ hx_status cli_open_device(cli_context *cli, hx_device *device, hx_error *error) 
 }
 
 static hx_status add_word(remote_run *r, hx_word word, hx_error *error) {
-    return word.text && HX_PUSH(&r->cli->arena, &r->words, word) ? HX_OK : hx_fail_memory(error);
+    return word.text && HX_PUSH(&r->device.arena, &r->words, word) ? HX_OK : hx_fail_memory(error);
 }
 
 static hx_status add_flag(remote_run *r, const char *name, const char *value, hx_error *error) {
@@ -36,9 +33,7 @@ static hx_status add_flag(remote_run *r, const char *name, const char *value, hx
 
 /* Images and .npz files, which the runner cannot read, become safetensors here. So does all other data. */
 static hx_status stage_data(remote_run *r, const cli_argument *argument, const char **out_folder, hx_error *error) {
-    HX_TRY(hx_device_scratch_path(&r->device, argument->option->name, out_folder, error));
-    if (mkdir(*out_folder, S_IRWXU) != 0)
-        return hx_fail(error, HX_IO_ERROR, "cannot create %s: %s", *out_folder, strerror(errno));
+    HX_TRY(hx_device_scratch_folder(&r->device, argument->option->name, out_folder, error));
     if (!r->selection.data)
         return hx_tensor_files_export(&r->cli->host, r->cli->program->formats, argument->value, *out_folder, error);
     return hx_dataset_export(&r->cli->host, r->selection.data, r->selection.method, *out_folder, error);
@@ -86,6 +81,7 @@ static hx_status run_there(remote_run *r, hx_error *error) {
     HX_TRY(add_word(r, (hx_word){program, HX_WORD_FILE, "program"}, error));
     HX_TRY(r->selection.method ? add_flag(r, "method", r->selection.method->name, error) : add_checkpoint(r, error));
     for (size_t i = 0; i < cli->arguments.count; i++) HX_TRY(forward(r, &cli->arguments.items[i], error));
+    HX_TRY(hx_add_custom_op_words(&r->device, &cli->settings.custom_ops, &r->words, error));
     if (!cli->settings.json) hx_buffer_printf(&cli->out, "%s: ", cli->settings.device.address);
     return hx_device_run(&r->device, &r->module, r->words.items, r->words.count, &cli->out, error);
 }
