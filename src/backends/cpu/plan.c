@@ -11,7 +11,7 @@ static hx_cpu_family_fn *const float_families[] = {
     hx_cpu_plan_band,          hx_cpu_plan_winograd, hx_cpu_plan_product,
     hx_cpu_plan_attention,     hx_cpu_plan_rows,     hx_cpu_plan_reduction,
     hx_cpu_plan_group_norm,    hx_cpu_plan_resize,   hx_cpu_plan_transposed_conv,
-    hx_cpu_plan_inner_softmax,
+    hx_cpu_plan_inner_softmax, hx_cpu_plan_fourier,
 };
 
 /* These then get any node without empty tensors. */

@@ -29,6 +29,7 @@ void HX_FOR_ISA(hx_softmax)(const hx_softmax_rows *given);
 void HX_FOR_ISA(hx_normalize)(const hx_norm_rows *rows);
 void HX_FOR_ISA(hx_reduce_rows)(const hx_reduction *reduction);
 void HX_FOR_ISA(hx_reduce_columns)(const hx_reduction *reduction);
+void HX_FOR_ISA(hx_transform_rows)(const hx_fourier_rows *job);
 void HX_FOR_ISA(hx_transform_input)(const hx_winograd_input *input);
 void HX_FOR_ISA(hx_multiply_points)(const hx_winograd_product *product);
 bool HX_FOR_ISA(hx_transform_output)(const hx_winograd_output *given);

@@ -3,6 +3,7 @@
 #ifndef HX_BACKENDS_CPU_KERNELS_KERNELS_H
 #define HX_BACKENDS_CPU_KERNELS_KERNELS_H
 
+#include "backends/cpu/kernels/fourier.h"
 #include "reference/reference.h"
 
 /* A matrix to read. */
@@ -160,6 +161,7 @@ typedef struct hx_float_kernels {
     void (*normalize)(const hx_norm_rows *rows);
     void (*reduce_rows)(const hx_reduction *reduction);    /* one result for each row */
     void (*reduce_columns)(const hx_reduction *reduction); /* one for each column */
+    void (*fourier)(const hx_fourier_rows *rows);
 
     void (*winograd_input)(const hx_winograd_input *input);
     void (*winograd_multiply)(const hx_winograd_product *product);

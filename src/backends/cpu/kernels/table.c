@@ -20,6 +20,7 @@ const hx_float_kernels HX_FOR_ISA(hx_float_kernels) = {
     .normalize = HX_FOR_ISA(hx_normalize),
     .reduce_rows = HX_FOR_ISA(hx_reduce_rows),
     .reduce_columns = HX_FOR_ISA(hx_reduce_columns),
+    .fourier = HX_FOR_ISA(hx_transform_rows),
     .winograd_input = HX_FOR_ISA(hx_transform_input),
     .winograd_multiply = HX_FOR_ISA(hx_multiply_points),
     .winograd_output = HX_FOR_ISA(hx_transform_output),
