@@ -142,6 +142,11 @@ const hx_rule *hx_find_rule(const hx_importer *importer, const char *op, hx_deri
 /* Fails the builder, saying why a node without a rule cannot be compiled, and what to do instead. */
 void hx_refuse_without_rule(hx_importer *importer, const hx_exported_node *node);
 
+/* by_parts.c */
+
+/* Calls the rule, or if the node has complex tensors, lowers it through their parts. */
+void hx_lower_by_rule(hx_call *call, const hx_rule *rule);
+
 /* results.c */
 
 void hx_yield_operand(hx_call *call, hx_operand operand);

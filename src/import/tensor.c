@@ -16,6 +16,10 @@ hx_tensor *hx_tensor_create(hx_builder *b, hx_value *value, hx_dtype dtype) {
     return tensor;
 }
 
+static hx_value *conjugate(hx_builder *b, hx_value *pairs) {
+    return hx_mul(b, pairs, hx_add_constant(b, NULL, (hx_type){HX_F32, HX_SHAPE(2)}, (float[]){1, -1}, NULL));
+}
+
 /* Takes a value shaped as the view's base to one shaped as the view. */
 static hx_value *apply_step(hx_builder *b, const hx_tensor *view, hx_value *x) {
     const hx_attr *attr = &view->attr;
@@ -26,6 +30,7 @@ static hx_value *apply_step(hx_builder *b, const hx_tensor *view, hx_value *x) {
     case HX_OP_SLICE:
         return hx_slice(b, x, view->axis, attr->slice.start[0], attr->slice.length[0], attr->slice.step[0]);
     case HX_OP_GATHER: return hx_emit(b, HX_OP_GATHER, (hx_value *[]){x, view->indices}, 2, attr);
+    case HX_OP_MUL: return conjugate(b, x);
     default: return x->type.dtype == HX_F32 && !hx_is_constant(x) ? hx_unary(b, HX_OP_DETACH, x) : x;
     }
 }
@@ -60,6 +65,7 @@ static hx_value *undo_step(hx_builder *b, const hx_tensor *view, hx_value *x) {
         return hx_permute(b, x, inverse);
     case HX_OP_SLICE: return replace_slice(b, view, view->base->value, x);
     case HX_OP_GATHER: return scatter(b, view->base->value, view->axis, view->indices, x);
+    case HX_OP_MUL: return conjugate(b, x);
     default: return hx_reshape(b, x, view->base->shape);
     }
 }
@@ -169,6 +175,10 @@ hx_tensor *hx_view_gather(hx_builder *b, hx_tensor *base, int axis, hx_value *in
                                 .attr.index = {.axis = axis, .wraps = true},
                                 .indices = indices,
                                 .may_repeat = may_repeat});
+}
+
+hx_tensor *hx_view_conjugate(hx_builder *b, hx_tensor *base) {
+    return add_view(b, base, (hx_tensor){.step = HX_OP_MUL});
 }
 
 hx_tensor *hx_view_detach(hx_builder *b, hx_tensor *base) {

@@ -45,6 +45,8 @@ hx_tensor *hx_view_expand(hx_builder *b, hx_tensor *base, hx_shape shape);
 hx_tensor *hx_view_slice(hx_builder *b, hx_tensor *base, int axis, int64_t start, int64_t length, int64_t step);
 /* Indices may be negative. */
 hx_tensor *hx_view_gather(hx_builder *b, hx_tensor *base, int axis, hx_value *indices, bool may_repeat);
+/* Of a complex tensor's pairs. */
+hx_tensor *hx_view_conjugate(hx_builder *b, hx_tensor *base);
 hx_tensor *hx_view_detach(hx_builder *b, hx_tensor *base);
 /* torch.as_strided: any window on the storage of `base`, whose root must be placed. */
 hx_tensor *hx_view_strided(hx_builder *b, hx_tensor *base, hx_shape shape, const hx_layout *layout);

@@ -164,7 +164,7 @@ static void call_rule(hx_importer *importer, const hx_exported_node *node, const
             target = &node->inputs.items[i];
             state.consumed[i] = true;
         }
-    rule->lower(&call);
+    hx_lower_by_rule(&call, rule);
     check_consumed(&call);
     if (hx_ok(&call) && derivation == HX_COPYING) copy_results(&call);
     if (hx_ok(&call) && target) write_result(&call, target);

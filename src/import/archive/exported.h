@@ -17,8 +17,9 @@ typedef struct hx_declared {
     size_t id; /* unique across subgraphs */
     const char *name;
     bool is_tensor, on_cpu;
+    bool is_complex;         /* the rest describes its torch.view_as_real */
     bool needed;             /* by an output, or by a node that has an effect */
-    const char *unsupported; /* what kind of tensor it is, if hexcast has no such kind: "complex" */
+    const char *unsupported; /* what kind of tensor it is, if hexcast has no such kind: "sparse" */
     hx_dtype dtype;
     int rank;
     hx_size *sizes, *strides, offset;
@@ -30,6 +31,7 @@ typedef enum hx_argument_kind {
     HX_ARGUMENT_VALUE,
     HX_ARGUMENT_INT,
     HX_ARGUMENT_REAL,
+    HX_ARGUMENT_COMPLEX,
     HX_ARGUMENT_BOOL,
     HX_ARGUMENT_TEXT,
     HX_ARGUMENT_DTYPE,
@@ -50,7 +52,7 @@ typedef struct hx_argument {
     union {
         hx_declared *value;
         int64_t integer; /* a bool too */
-        double real;
+        double real, parts[2];
         const char *text;
         hx_dtype dtype;
         hx_argument_list list;

@@ -26,7 +26,8 @@ const char *hx_schema_keep(hx_schema_reader *reader, hx_arena *arena, const hx_j
 /* The one member that is set in a union such as {"as_int": 3}. Returns its key, or "". */
 const char *hx_schema_variant(const hx_json *object, const hx_json **out_contents);
 
-/* False, with the kind of tensor in *out_unsupported, if hexcast has no such dtype. */
+/* False, with the kind of tensor in *out_unsupported, if hexcast has no such dtype. A complex one gives that of its
+ * parts. */
 bool hx_schema_dtype(const hx_json *code, hx_dtype *out, const char **out_unsupported);
 hx_size hx_schema_size(hx_schema_reader *reader, const hx_json *size);
 void hx_schema_tensor(hx_schema_reader *reader, const hx_json *meta, hx_declared *out);

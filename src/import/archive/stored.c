@@ -117,6 +117,22 @@ static bool read_dtype(const hx_pickled *name, hx_dtype *out) {
     return false;
 }
 
+static bool read_complex_dtype(const hx_pickled *name, hx_dtype *out) {
+    *out = strcmp(name->text, "torch.ComplexFloatStorage") == 0 ? HX_F32 : HX_F64;
+    return *out == HX_F32 || strcmp(name->text, "torch.ComplexDoubleStorage") == 0;
+}
+
+/* A number too large to double becomes one that the check refuses. */
+static void view_as_real(hx_stored *stored) {
+    hx_shape *shape = &stored->type.shape;
+    stored->layout.strides[shape->rank] = 1;
+    for (int axis = -1; axis < shape->rank; axis++) {
+        int64_t *number = axis < 0 ? &stored->layout.offset : &stored->layout.strides[axis];
+        if (__builtin_mul_overflow(*number, 2, number)) *number = -1;
+    }
+    shape->dims[shape->rank++] = 2;
+}
+
 static bool read_numbers(const hx_pickled *sequence, size_t count, int64_t *out) {
     if (sequence->kind != HX_PICKLED_SEQUENCE || sequence->items.count != count || count > HX_MAX_RANK) return false;
     for (size_t i = 0; i < count; i++) {
@@ -130,9 +146,12 @@ static bool read_numbers(const hx_pickled *sequence, size_t count, int64_t *out)
 static hx_status read_strided(saved_reader *reader, const hx_pickled *call, bool names_dtype, hx_stored *stored) {
     const hx_pickled *storage = argument(call, 0), *sizes = argument(call, 2);
     hx_zip_entry *entry = hx_zip_find(&reader->zip, "data/%s", argument(storage, 2)->text);
-    if (!read_dtype(names_dtype ? argument(call, 6) : argument(storage, 1), &stored->type.dtype)) {
+    const hx_pickled *dtype = names_dtype ? argument(call, 6) : argument(storage, 1);
+    bool is_complex = read_complex_dtype(dtype, &stored->type.dtype);
+    if (!is_complex && !read_dtype(dtype, &stored->type.dtype)) {
         stored->problem = "has a dtype that is not supported";
-    } else if (!entry || !read_numbers(sizes, sizes->items.count, stored->type.shape.dims) ||
+    } else if (!entry || sizes->items.count + is_complex > HX_MAX_RANK ||
+               !read_numbers(sizes, sizes->items.count, stored->type.shape.dims) ||
                !read_numbers(argument(call, 3), sizes->items.count, stored->layout.strides)) {
         stored->problem = "is malformed, or has too many axes";
     } else {
@@ -140,6 +159,7 @@ static hx_status read_strided(saved_reader *reader, const hx_pickled *call, bool
         stored->storage = entry;
         stored->type.shape.rank = (int)sizes->items.count;
         stored->layout.offset = argument(call, 1)->integer;
+        if (is_complex) view_as_real(stored);
         hx_stored_check(stored);
     }
     return HX_OK;

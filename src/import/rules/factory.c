@@ -122,22 +122,36 @@ static void eye(hx_call *call) {
     hx_yield(call, hx_cast(b, diagonal, read_dtype(call)));
 }
 
-enum { HANN, HAMMING, BLACKMAN };
+enum { HANN, HAMMING, BLACKMAN, BARTLETT, KAISER };
 
-static void cosine_window(hx_call *call) {
-    static const double terms[][3] = {[HANN] = {0.5, 0.5}, [HAMMING] = {0.54, 0.46}, [BLACKMAN] = {0.42, 0.5, 0.08}};
-    const double *term = terms[call->variant];
-    double level = hx_arg_real(call, "alpha", term[0]), swing = hx_arg_real(call, "beta", term[1]);
+/* The modified Bessel function of the first kind, by its series. */
+static double bessel_i0(double x) {
+    double sum = 1, term = 1;
+    for (int k = 1; term > 1e-17 * sum; k++) sum += term *= x * x / (4.0 * k * k);
+    return sum;
+}
+
+/* `place` goes from -1 to 1. */
+static double window_height(int kind, double place, double alpha, double beta) {
+    if (kind == BARTLETT) return 1 - fabs(place);
+    if (kind == KAISER) return bessel_i0(beta * sqrt(fmax(1 - place * place, 0))) / bessel_i0(beta);
+    return alpha + beta * cos(M_PI * place) + (kind == BLACKMAN ? 0.08 * cos(2 * M_PI * place) : 0);
+}
+
+static void window(hx_call *call) {
+    static const double defaults[][2] = {
+        [HANN] = {0.5, 0.5}, [HAMMING] = {0.54, 0.46}, [BLACKMAN] = {0.42, 0.5}, [KAISER] = {0, 12}};
+    double alpha = hx_arg_real(call, "alpha", defaults[call->variant][0]);
+    double beta = hx_arg_real(call, "beta", defaults[call->variant][1]);
     int64_t length = hx_arg_int(call, "window_length", 0);
     double period = (double)length - !hx_arg_bool(call, "periodic", true);
     hx_dtype dtype = read_dtype(call);
     void *data = NULL;
-    hx_value *window = hx_new_constant(call->b, (hx_type){dtype, HX_SHAPE(length)}, &data);
-    for (int64_t i = 0; data && i < length; i++) {
-        double angle = 2 * M_PI * (double)i / period;
-        hx_store_real(dtype, data, (size_t)i, length == 1 ? 1 : level - swing * cos(angle) + term[2] * cos(2 * angle));
-    }
-    hx_yield(call, window);
+    hx_value *result = hx_new_constant(call->b, (hx_type){dtype, HX_SHAPE(length)}, &data);
+    for (int64_t i = 0; data && i < length; i++)
+        hx_store_real(dtype, data, (size_t)i,
+                      length == 1 ? 1 : window_height(call->variant, 2 * (double)i / period - 1, alpha, beta));
+    hx_yield(call, result);
 }
 
 const hx_rule hx_factory_rules[] = {
@@ -165,8 +179,10 @@ const hx_rule hx_factory_rules[] = {
     {"linspace", linspace, EVENLY},
     {"logspace", linspace, AS_POWERS},
     {"eye", eye},
-    {"hann_window", cosine_window, HANN},
-    {"hamming_window", cosine_window, HAMMING},
-    {"blackman_window", cosine_window, BLACKMAN},
+    {"hann_window", window, HANN},
+    {"hamming_window", window, HAMMING},
+    {"blackman_window", window, BLACKMAN},
+    {"bartlett_window", window, BARTLETT},
+    {"kaiser_window", window, KAISER},
     {0},
 };

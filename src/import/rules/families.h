@@ -9,12 +9,14 @@
     X(activation) \
     X(arithmetic) \
     X(attention) \
+    X(complex) \
     X(control) \
     X(convolution) \
     X(distance) \
     X(dropout) \
     X(einsum) \
     X(factory) \
+    X(fourier) \
     X(gather) \
     X(indexing) \
     X(layer) \
