@@ -4,6 +4,7 @@
 #include "compiler/custom_ops.h"
 #include "compiler/recoverable.h"
 #include "compiler/sequences.h"
+#include "compiler/signals.h"
 #include "compiler/stages.h"
 #include "passes/passes.h"
 
@@ -60,6 +61,7 @@ static hx_status transform(hx_compilation *c, hx_error *error) {
         HX_TRY(hx_simplify(&c->module.methods.items[m].graph, error));
         if (c->target && !trains) HX_TRY(hx_note_recoverable(&c->module, c->module.methods.items[m].graph, error));
     }
+    HX_TRY(hx_stage_keep_signals(c, error));
     if (c->target) HX_TRY(hx_stage_legalize(c, error));
     HX_TRY(trains ? hx_stage_quantize_frozen(c, error) : hx_stage_quantize(c, error));
     if (c->target) return hx_stage_place(c, error);

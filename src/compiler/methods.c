@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/stages.h"
+#include "compiler/states.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 #include "tensorio/dataset.h"
@@ -26,6 +27,7 @@ typedef struct planner {
     shape_option *shapes;
     size_t shape_count;
     HX_LIST(method_plan) plans;
+    bool *used_states;
 } planner;
 
 static bool same_name(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
@@ -188,6 +190,7 @@ static hx_status import_method(hx_compilation *c, const planner *p, const method
     hx_blob_release(file);
     HX_TRY(status);
     for (size_t i = 0; i < work->imported.warnings.count; i++) hx_warn(c, "%s", work->imported.warnings.items[i]);
+    HX_TRY(hx_adopt_states(c, plan->name, plan->stem, &work->imported, p->used_states, error));
     if (work->imported.method.graph) HX_TRY(hx_widen_caches(&work->imported.method.graph, c->target != NULL, error));
 
     *method = work->imported.method;
@@ -225,10 +228,12 @@ hx_status hx_stage_import(hx_compilation *c, bool survey, hx_error *error) {
     HX_TRY(plan_methods(&p, &c->options, error));
     HX_TRY(open_weights(c, error));
     c->work = HX_NEW(p.arena, hx_method_work, p.plans.count);
-    if (!c->work) return hx_fail_memory(error);
+    p.used_states = HX_NEW(p.arena, bool, c->options.states.count);
+    if (!c->work || !p.used_states) return hx_fail_memory(error);
     for (size_t i = 0; i < p.plans.count; i++) {
         HX_TRY(hx_progress(c->host, "importing", i, p.plans.count, error));
         HX_TRY(import_method(c, &p, &p.plans.items[i], survey, error));
     }
+    HX_TRY(hx_check_states(c, p.used_states, error));
     return check_shared_state(c, error);
 }

@@ -1,0 +1,169 @@
+#include "compiler/states.h"
+
+#include <string.h>
+
+#include "ir/rewrite.h"
+
+typedef struct state_option {
+    const char *method; /* NULL: each that has the input */
+    const char *input, *output;
+} state_option;
+
+typedef struct pairing {
+    const hx_graph *graph;
+    const hx_port *ports;
+    const hx_port **updated_by; /* these two go by input */
+    bool *is_state;
+} pairing;
+
+static hx_status parse(hx_arena *arena, const char *text, state_option *out, hx_error *error) {
+    char *copy = hx_arena_text(arena, text, strlen(text));
+    if (!copy) return hx_fail_memory(error);
+    char *equals = strchr(copy, '=');
+    if (equals) *equals = '\0';
+    char *colon = strrchr(copy, ':');
+    if (colon) *colon = '\0';
+    *out = (state_option){colon ? copy : NULL, colon ? colon + 1 : copy, equals ? equals + 1 : ""};
+    if (*out->input && *out->output) return HX_OK;
+    return hx_fail(error, HX_BAD_ARGUMENT, "--state takes [METHOD:]INPUT=OUTPUT, such as hidden=output_1, not '%s'",
+                   text);
+}
+
+static bool is_named(const hx_port *port, const char *name) {
+    return strcmp(port->name, name) == 0 || (port->alias && strcmp(port->alias, name) == 0);
+}
+
+static hx_status pair_up(pairing *p, const char *method, size_t input, const char *name, hx_error *error) {
+    const hx_graph *graph = p->graph;
+    const hx_value *state = graph->inputs[input];
+    size_t output = 0;
+    while (output < graph->output_count && !is_named(&p->ports[output], name)) output++;
+    if (output == graph->output_count) {
+        hx_error_set(error, HX_BAD_ARGUMENT, "--state names the output '%s', but those of %s are:", name, method);
+        for (size_t i = 0; i < graph->output_count; i++) {
+            hx_error_append(error, " %s", p->ports[i].name);
+            if (p->ports[i].alias) hx_error_append(error, " (%s)", p->ports[i].alias);
+        }
+        return HX_BAD_ARGUMENT;
+    }
+    if (p->is_state[input]) return hx_fail(error, HX_BAD_ARGUMENT, "--state names the input '%s' twice", state->name);
+    if (!hx_type_equal(&state->type, &graph->outputs[output]->type))
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "%s is %s, and so cannot be the next %s, which is %s. State keeps one shape and dtype", name,
+                       hx_type_text(&graph->outputs[output]->type).text, state->name, hx_type_text(&state->type).text);
+    for (size_t i = 0; i < graph->variable_count; i++)
+        if (strcmp(graph->variables[i].value->name, state->name) == 0)
+            return hx_fail(error, HX_BAD_ARGUMENT, "the model has a buffer called %s too: rename the argument",
+                           state->name);
+    p->is_state[input] = true;
+    p->updated_by[input] = &p->ports[output];
+    return HX_OK;
+}
+
+/* An input that the model also writes to has an output for that, which goes with it. */
+static bool is_dropped(const pairing *p, size_t output) {
+    const hx_port *port = &p->ports[output];
+    for (size_t i = 0; i < p->graph->input_count; i++) {
+        bool shows_input = port->flags & HX_TENSOR_UPDATED_INPUT && strcmp(port->name, p->graph->inputs[i]->name) == 0;
+        if (p->is_state[i] && (p->updated_by[i] == port || shows_input)) return true;
+    }
+    return false;
+}
+
+static hx_value *enter(hx_builder *b, const hx_value *old, hx_value *copy, void *user) {
+    (void)user;
+    if (copy) return copy;
+    void *data = NULL;
+    const hx_value *zeros = hx_new_constant(b, old->type, &data);
+    if (data) memset(data, 0, hx_bytes(old));
+    return hx_add_variable(b, HX_STATE, old->name, old->type, data, zeros->blob);
+}
+
+static void finish(hx_builder *b, void *user) {
+    const pairing *p = user;
+    for (size_t i = 0; i < p->graph->input_count; i++)
+        if (p->is_state[i])
+            hx_set_update(b, hx_mapped(b, p->graph->inputs[i]), b->outputs.items[p->updated_by[i] - p->ports]);
+    b->outputs.count = 0;
+    for (size_t i = 0; i < p->graph->output_count; i++)
+        if (!is_dropped(p, i)) b->outputs.items[b->outputs.count++] = b->outputs.items[i];
+}
+
+/* The trees stay as they are, and the other outputs keep their numbers. */
+static hx_status drop_ports(hx_arena *arena, const pairing *p, hx_imported *imported, hx_error *error) {
+    hx_port *ports = HX_NEW(arena, hx_port, imported->output_count);
+    if (!ports) return hx_fail_memory(error);
+    size_t inputs = 0, outputs = 0;
+    for (size_t i = 0; i < imported->input_count; i++) {
+        if (imported->sample && p->is_state[i]) hx_blob_release(imported->sample[i]);
+        if (p->is_state[i]) continue;
+        if (imported->sample) imported->sample[inputs] = imported->sample[i];
+        imported->inputs[inputs++] = imported->inputs[i];
+    }
+    for (size_t i = 0; i < imported->output_count; i++) {
+        if (is_dropped(p, i)) continue;
+        ports[outputs] = p->ports[i];
+        imported->outputs[outputs++] = imported->outputs[i];
+    }
+    imported->input_count = inputs;
+    imported->output_count = outputs;
+    imported->method.outputs = ports;
+    return HX_OK;
+}
+
+static hx_status add_note(hx_module *module, const char *method, const state_option *option, hx_error *error) {
+    hx_arena *arena = &module->ir.arena;
+    hx_note note = {HX_STATE_NOTE, hx_arena_printf(arena, "%s:%s=%s", method, option->input, option->output)};
+    return note.text && HX_PUSH(arena, &module->notes, note) ? HX_OK : hx_fail_memory(error);
+}
+
+hx_status hx_adopt_states(hx_compilation *c, const char *method, const char *stem, hx_imported *imported, bool *used,
+                          hx_error *error) {
+    hx_arena *arena = &c->module.ir.arena;
+    const hx_graph *graph = imported->method.graph;
+    if (!c->options.states.count || !graph) return HX_OK;
+    pairing p = {graph, imported->method.outputs, HX_NEW(arena, const hx_port *, graph->input_count),
+                 HX_NEW(arena, bool, graph->input_count)};
+    if (!p.updated_by || !p.is_state) return hx_fail_memory(error);
+    for (size_t i = 0; i < c->options.states.count; i++) {
+        state_option option;
+        HX_TRY(parse(arena, c->options.states.items[i], &option, error));
+        if (option.method && strcmp(option.method, method) != 0 && strcmp(option.method, stem) != 0) continue;
+        for (size_t input = 0; input < imported->input_count; input++) {
+            if (strcmp(imported->inputs[input].name, option.input) != 0) continue;
+            HX_TRY(pair_up(&p, method, input, option.output, error));
+            HX_TRY(add_note(&c->module, method, &option, error));
+            used[i] = true;
+        }
+    }
+    hx_graph *next;
+    hx_rewriter rewriter = {.enter = enter, .finish = finish, .user = &p, .dropped_inputs = p.is_state};
+    HX_TRY(hx_rewrite(graph, &rewriter, &next, error));
+    hx_status status = drop_ports(arena, &p, imported, error);
+    hx_graph_replace(&imported->method.graph, next);
+    return status;
+}
+
+hx_status hx_check_states(const hx_compilation *c, const bool *used, hx_error *error) {
+    for (size_t i = 0; i < c->options.states.count; i++) {
+        if (used[i]) continue;
+        hx_error_set(error, HX_BAD_ARGUMENT, "--state %s names no input. They are:", c->options.states.items[i]);
+        for (size_t m = 0; m < c->module.methods.count; m++)
+            for (size_t k = 0; k < c->work[m].imported.input_count; k++)
+                hx_error_append(error, " %s:%s", c->module.methods.items[m].name, c->work[m].imported.inputs[k].name);
+        return HX_BAD_ARGUMENT;
+    }
+    return HX_OK;
+}
+
+static const char *after(const char *text, const char *name, char end) {
+    size_t length = strlen(name);
+    return strncmp(text, name, length) == 0 && text[length] == end ? text + length + 1 : NULL;
+}
+
+const hx_value *hx_noted_state(const hx_note *note, const hx_method *method) {
+    const char *rest = strcmp(note->key, HX_STATE_NOTE) == 0 ? after(note->text, method->name, ':') : NULL;
+    for (size_t i = 0; rest && i < method->graph->variable_count; i++)
+        if (after(rest, method->graph->variables[i].value->name, '=')) return method->graph->variables[i].value;
+    return NULL;
+}
