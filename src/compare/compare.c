@@ -109,6 +109,10 @@ static hx_status plan_comparison(debugger *d, size_t index, hx_error *error) {
     if (!comparison->samples->count)
         return hx_fail(error, HX_BAD_INPUT, "%s holds no sample for %s: give data with --input", d->options.model_path,
                        method->name);
+    for (size_t i = 0; i < program->node_count; i++)
+        if (program->nodes[i]->opaque && !hx_custom_op_of(program->nodes[i]) && !hx_partition_body(program->nodes[i]))
+            return hx_fail(error, HX_UNSUPPORTED, "%s has a context from ExecuTorch, with no graph to compare",
+                           method->name);
     HX_TRY(hx_recover_constants(method->graph, model, error));
     if (d->options.reference == HX_REFERENCE_TRANSFORMED)
         HX_TRY(hx_inline_bodies(program, &comparison->transformed, error));

@@ -6,6 +6,19 @@
 
 #include "base/number.h"
 
+/* hexcast's names hold their ports' numbers. Under any others, ports go in the binary's order. */
+static void number_ports(const qnn_tensor *tensors, uint32_t count, const char *prefix, uint32_t *ports, bool *seen) {
+    bool numbered = true;
+    for (uint32_t i = 0; numbered && i < count; i++) {
+        bool named = strncmp(tensors[i].name, prefix, strlen(prefix)) == 0;
+        unsigned long port = named ? strtoul(tensors[i].name + strlen(prefix), NULL, 10) : count;
+        numbered = port < count && !seen[port];
+        if (numbered) seen[port] = true;
+        ports[i] = (uint32_t)port;
+    }
+    for (uint32_t i = 0; !numbered && i < count; i++) ports[i] = i;
+}
+
 /* Keeps what execution needs of the reader's tensors. Encodings are left out unless they are per tensor. */
 static hx_status copy_ports(hx_arena *arena, const qnn_tensor *tensors, uint32_t count, const char *prefix,
                             qnn_tensor **out_tensors, uint32_t **out_ports, hx_error *error) {
@@ -13,15 +26,9 @@ static hx_status copy_ports(hx_arena *arena, const qnn_tensor *tensors, uint32_t
     uint32_t *ports = *out_ports = HX_NEW(arena, uint32_t, count);
     bool *seen = HX_NEW(arena, bool, count);
     if (!copies || !ports || !seen) return hx_fail_memory(error);
+    number_ports(tensors, count, prefix, ports, seen);
     for (uint32_t i = 0; i < count; i++) {
         const qnn_tensor *tensor = &tensors[i];
-        bool named = strncmp(tensor->name, prefix, strlen(prefix)) == 0;
-        unsigned long port = named ? strtoul(tensor->name + strlen(prefix), NULL, 10) : count;
-        if (port >= count || seen[port])
-            return hx_fail(error, HX_BAD_FILE, "an NPU graph has the unexpected tensor '%s'", tensor->name);
-        seen[port] = true;
-        ports[i] = (uint32_t)port;
-
         copies[i] = (qnn_tensor){
             .version = 1,
             .id = tensor->id,

@@ -9,7 +9,7 @@
 #include "backends/qnn/connection.h"
 
 /* Raise this with any change here or in how the worker builds graphs: it is part of every cache key. */
-#define HX_WORKER_PROTOCOL 3
+#define HX_WORKER_PROTOCOL 4
 #define HX_WORKER_SOCKET 3 /* its descriptor in the worker */
 #define HX_WIRE_ALIGNMENT 8
 #define HX_WIRE_NAME 96
@@ -18,6 +18,7 @@ typedef enum hx_request {
     HX_REQUEST_REGISTER, /* uint64 sizes of an op package's library and provider, then those two -> nothing */
     HX_REQUEST_VALIDATE, /* a netlist -> nothing */
     HX_REQUEST_PREPARE,  /* hx_wire_prepare, then its netlists -> hx_wire_prepared, the context binary */
+    HX_REQUEST_DESCRIBE, /* uint64 sizes of a graph's name and a context binary, then those -> hx_wire_description */
     HX_REQUEST_LOAD,     /* uint64 slot and size, a context binary that replaces the slot's -> nothing */
     HX_REQUEST_BIND,     /* hx_wire_call, the graph's name, uint64 size of each port -> nothing */
     HX_REQUEST_EXECUTE   /* the same, then each input -> each output, then an hx_op_cost for each op if asked */
@@ -46,6 +47,16 @@ typedef struct hx_wire_prepared {
     uint64_t htp_version; /* what the binary says, or 0 */
     uint64_t binary_bytes;
 } hx_wire_prepared;
+
+/* Followed by the graph's name, and an hx_wire_port for each input and each output, in the binary's order. */
+typedef struct hx_wire_description {
+    uint32_t graph_count, name_bytes, input_count, output_count;
+} hx_wire_description;
+
+typedef struct hx_wire_port {
+    char name[HX_WIRE_NAME];
+    uint32_t port, dtype, rank, dims[HX_MAX_RANK];
+} hx_wire_port;
 
 /* Followed by the graph's name, its tensors and its ops. */
 typedef struct hx_wire_netlist {

@@ -31,6 +31,7 @@ static const char *describe_foreign_bytes(hx_span bytes) {
     if (hx_is_program_file(bytes.data, bytes.size)) return "a program (.hxp) that is already compiled";
     if (starts_with(bytes, 0, "GGUF")) return "a GGUF file";
     if (starts_with(bytes, 4, "TFL3")) return "a TensorFlow Lite model";
+    if (starts_with(bytes, 4, "FT0")) return "the weights of an ExecuTorch program (.ptd)";
     if (starts_with(bytes, 4, "ET1")) return "an ExecuTorch program";
     if (starts_with(bytes, 8, "{\"") && hx_little_endian(bytes.data, 8) < bytes.size)
         return "a safetensors file, which holds tensors but no graph";

@@ -52,12 +52,16 @@ static void annotate_next_leaf(annotator *a) {
     if (a->next < a->arguments.count) annotate_leaf(a, &a->arguments.items[a->next++]);
 }
 
+/* The tree in a .pte that hexcast wrote has these already. */
+static bool is_annotation(const char *key) { return strcmp(key, "name") == 0 || strcmp(key, "value") == 0; }
+
 /* `names` may be NULL. */
 static void write_node(annotator *a, const hx_json *node, const hx_json *names) {
     const hx_json *children = hx_json_member(node, "children_spec");
     hx_buffer_append(&a->out, "{", 1);
     for (size_t m = 0; hx_json_is(node, HX_JSON_OBJECT) && m < node->count; m++)
-        if (&node->items[m] != children) put(a, node->items[m].key, node->items[m]);
+        if (&node->items[m] != children && !is_annotation(node->items[m].key))
+            put(a, node->items[m].key, node->items[m]);
     put_key(a, "children_spec");
     hx_buffer_append(&a->out, "[", 1);
     for (size_t i = 0; i < hx_json_length(children); i++) {
@@ -86,6 +90,19 @@ static const char *annotated(annotator a, hx_arena *lasting, const char *tree, c
         hx_schema_allocated(a.reader, a.out.failed ? NULL : hx_arena_text(lasting, a.out.data, a.out.size));
     hx_buffer_free(&a.out);
     return kept ? kept : "";
+}
+
+static void collect_leaves(hx_schema_reader *reader, const hx_json *node, hx_tree_leaves *out) {
+    if (!hx_json_member(node, "type") && !HX_PUSH(reader->arena, out, node)) hx_schema_allocated(reader, NULL);
+    const hx_json *children = hx_json_member(node, "children_spec");
+    for (size_t i = 0; i < hx_json_length(children); i++) collect_leaves(reader, hx_json_item(children, i), out);
+}
+
+hx_tree_leaves hx_read_leaves(hx_schema_reader *reader, const char *tree) {
+    const hx_json *spec = tree && tree[0] ? hx_schema_parse(reader, reader->arena, tree, strlen(tree)) : NULL;
+    hx_tree_leaves leaves = {0};
+    if (hx_json_length(spec) == 2) collect_leaves(reader, hx_json_item(spec, 1), &leaves);
+    return leaves;
 }
 
 void hx_annotate_trees(hx_schema_reader *reader, hx_arena *lasting, const hx_json *tuple_fields,

@@ -9,4 +9,9 @@
 void hx_annotate_trees(hx_schema_reader *reader, hx_arena *lasting, const hx_json *tuple_fields,
                        const hx_json *argument_names, hx_exported *exported);
 
+typedef HX_LIST(const hx_json *) hx_tree_leaves;
+
+/* A tree that is NULL or empty has none. */
+hx_tree_leaves hx_read_leaves(hx_schema_reader *reader, const char *tree);
+
 #endif

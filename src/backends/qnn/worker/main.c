@@ -107,6 +107,41 @@ static hx_status serve_prepare(server *s) {
     return HX_OK;
 }
 
+static void send_ports(const qnn_tensor *tensors, const uint32_t *ports, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        hx_wire_port wire = {.port = ports[i], .dtype = tensors[i].dtype, .rank = tensors[i].rank};
+        snprintf(wire.name, sizeof wire.name, "%s", tensors[i].name);
+        memcpy(wire.dims, tensors[i].dims, HX_MIN(wire.rank, HX_MAX_RANK) * sizeof *wire.dims);
+        send_item(&wire, sizeof wire);
+    }
+}
+
+static hx_status describe_graph(const hx_qnn_context *context, const char *name, hx_error *error) {
+    const hx_qnn_graph *graph = context->graph_count == 1 ? context->graphs : NULL;
+    for (size_t i = 0; i < context->graph_count; i++)
+        if (strcmp(context->graphs[i].name, name) == 0) graph = &context->graphs[i];
+    if (!graph) return hx_fail(error, HX_BAD_FILE, "the NPU context has no graph '%s'", name);
+    hx_wire_description wire = {(uint32_t)context->graph_count, (uint32_t)strlen(graph->name), graph->input_count,
+                                graph->output_count};
+    size_t ports_bytes = ((size_t)wire.input_count + wire.output_count) * hx_wire_size(sizeof(hx_wire_port));
+    begin_answer(HX_OK, sizeof wire + hx_wire_size(wire.name_bytes) + ports_bytes);
+    send_item(&wire, sizeof wire);
+    send_item(graph->name, wire.name_bytes);
+    send_ports(graph->inputs, graph->input_ports, graph->input_count);
+    send_ports(graph->outputs, graph->output_ports, graph->output_count);
+    return HX_OK;
+}
+
+static hx_status serve_describe(server *s) {
+    const uint64_t *sizes = TAKE(&s->reader, uint64_t, 2);
+    const char *name = TAKE(&s->reader, char, sizes[0]), *binary = TAKE(&s->reader, char, sizes[1]);
+    hx_qnn_context context;
+    hx_status status = hx_qnn_context_open(&context, NULL, s->qnn, binary, sizes[1], &s->error);
+    if (status == HX_OK) status = describe_graph(&context, name, &s->error);
+    hx_qnn_context_close(&context);
+    return status;
+}
+
 static hx_status serve_load(server *s) {
     const uint64_t *fields = TAKE(&s->reader, uint64_t, 2);
     uint64_t number = fields[0], bytes = fields[1];
@@ -173,8 +208,9 @@ static hx_status serve_execute(server *s) {
 static bool serve_request(server *s) {
     static hx_status (*const handlers[])(server *) = {
         [HX_REQUEST_REGISTER] = serve_register, [HX_REQUEST_VALIDATE] = serve_validate,
-        [HX_REQUEST_PREPARE] = serve_prepare,   [HX_REQUEST_LOAD] = serve_load,
-        [HX_REQUEST_BIND] = serve_bind,         [HX_REQUEST_EXECUTE] = serve_execute,
+        [HX_REQUEST_PREPARE] = serve_prepare,   [HX_REQUEST_DESCRIBE] = serve_describe,
+        [HX_REQUEST_LOAD] = serve_load,         [HX_REQUEST_BIND] = serve_bind,
+        [HX_REQUEST_EXECUTE] = serve_execute,
     };
     hx_wire_header header;
     receive(&header, sizeof header);
