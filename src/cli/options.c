@@ -73,6 +73,8 @@ const cli_option cli_options[] = {
      "do not check the program against the reference"},
     {"shape", "[METHOD:]INPUT=1x3x8", CLI_COMPILE | CLI_INSPECT, CLI_LIST, AT(compile.shapes),
      "fix a dynamic input's shape; each METHOD named becomes a method"},
+    {"state", "[METHOD:]INPUT=OUTPUT", CLI_COMPILE, CLI_LIST, AT(compile.states),
+     "keep an output inside the program, as the next call's input"},
     {"define-op", "OP=BODY.pt2", CLI_COMPILE | CLI_INSPECT | CLI_COMPARE, CLI_LIST, AT(compile.op_bodies),
      "compute a custom op, such as my_ops::mul3, by an exported graph"},
     {"capacity", "[NODE=]N", CLI_COMPILE, CLI_LIST, AT(compile.capacities),
