@@ -2,6 +2,7 @@
 #include "backends/qnn/legalize/ranges.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "compiler/sequences.h"
 #include "runtime/evaluator.h"
@@ -17,18 +18,34 @@ static void note_unusual(hx_magnitudes *range, float magnitude) {
     }
 }
 
+/* NaN if there is one. Magnitudes are in the order of their bits, and a loop over those vectorizes. */
+static float largest_magnitude(const float *reals, size_t count) {
+    int32_t largest = 0;
+#pragma omp simd reduction(max : largest)
+    for (size_t i = 0; i < count; i++) {
+        int32_t bits;
+        memcpy(&bits, &reals[i], sizeof bits);
+        largest = HX_MAX(largest, bits & INT32_MAX);
+    }
+    float magnitude;
+    memcpy(&magnitude, &largest, sizeof magnitude);
+    return magnitude;
+}
+
 static void scan(hx_magnitudes *range, const float *reals, size_t count) {
     range->measured = true;
     for (size_t i = 0; i < count && !range->has_other_than_0_and_1; i++)
         range->has_other_than_0_and_1 = reals[i] != 0 && fabsf(reals[i]) != 1;
-    float largest_ordinary = 0;
-    for (size_t i = 0; i < count; i++) {
-        float magnitude = fabsf(reals[i]);
-        if (magnitude <= largest_ordinary) continue;
-        if (magnitude <= HX_LARGE)
-            largest_ordinary = magnitude;
-        else
-            note_unusual(range, magnitude);
+    float largest_ordinary = largest_magnitude(reals, count);
+    if (!(largest_ordinary <= HX_LARGE)) {
+        largest_ordinary = 0;
+        for (size_t i = 0; i < count; i++) {
+            float magnitude = fabsf(reals[i]);
+            if (magnitude <= HX_LARGE)
+                largest_ordinary = HX_MAX(largest_ordinary, magnitude);
+            else
+                note_unusual(range, magnitude);
+        }
     }
     range->largest = HX_MAX(range->largest, largest_ordinary);
 }
@@ -54,6 +71,28 @@ static hx_status run_samples(hx_evaluator *evaluator, const hx_samples *samples,
     return HX_OK;
 }
 
+static hx_status scan_inputs(const hx_graph *graph, const hx_samples *samples, hx_magnitudes *ranges, hx_error *error) {
+    hx_arena arena = {.host = hx_graph_host(graph)};
+    void **inputs = hx_buffers_for(&arena, graph->inputs, graph->input_count);
+    hx_status status = inputs ? HX_OK : hx_fail_memory(error);
+    for (size_t call = 0; status == HX_OK && call < HX_MIN(samples->count, HX_MEASURED_CALLS); call++) {
+        status = samples->read(samples->user, call, inputs, &(hx_sample_info){0}, error);
+        for (size_t i = 0; status == HX_OK && i < graph->input_count; i++) {
+            const hx_value *input = graph->inputs[i];
+            if (input->type.dtype == HX_F32) scan(&ranges[input->id], inputs[i], (size_t)hx_count(input));
+        }
+    }
+    hx_arena_free(&arena);
+    return status;
+}
+
+/* Only what enters a graph can be a sentinel. State is not known without running it. */
+static bool may_have_sentinels(const hx_graph *graph, const hx_magnitudes *ranges) {
+    for (size_t i = 0; i < graph->value_count; i++)
+        if (ranges[i].least_large != 0 || ranges[i].has_infinity) return true;
+    return graph->variable_count > 0;
+}
+
 hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *options, hx_magnitudes *ranges,
                             hx_error *error) {
     bool *observed = hx_alloc(hx_graph_host(graph), graph->value_count, sizeof *observed);
@@ -64,8 +103,9 @@ hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *op
         observed[i] = is_float && !hx_is_constant(value);
         if (is_float && hx_is_constant(value)) scan(&ranges[i], value->data, (size_t)hx_count(value));
     }
-    hx_status status = HX_OK;
-    if (options->samples && options->samples->count) {
+    bool has_samples = options->samples && options->samples->count;
+    hx_status status = has_samples && !options->for_half ? scan_inputs(graph, options->samples, ranges, error) : HX_OK;
+    if (status == HX_OK && has_samples && (options->for_half || may_have_sentinels(graph, ranges))) {
         hx_evaluator evaluator;
         status = hx_evaluator_init(&evaluator, graph, &(hx_cpu_options){.observed = observed}, options->threads, error);
         if (status == HX_OK) status = run_samples(&evaluator, options->samples, ranges, error);

@@ -24,7 +24,7 @@ typedef struct hx_magnitudes {
     bool is_absorbed; /* every use ends in an op that gives the same for any huge number */
 } hx_magnitudes;
 
-/* Scans the constants, and runs the graph on the first few samples. */
+/* Scans the constants, and runs the graph on the first few samples, unless it is to be quantized and has no masks. */
 hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *options, hx_magnitudes *ranges,
                             hx_error *error);
 

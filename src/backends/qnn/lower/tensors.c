@@ -25,7 +25,10 @@ static const uint16_t *to_half(hx_lowering *l, const float *reals, size_t count)
     uint16_t *halves = hx_net_alloc(l->net, count, sizeof *halves);
     if (!halves) return NULL;
     hx_convert(HX_F16, halves, HX_F32, reals, count);
-    for (size_t i = 0; i < count; i++)
+    uint16_t overflows = 0;
+#pragma omp simd reduction(| : overflows)
+    for (size_t i = 0; i < count; i++) overflows |= (halves[i] & ~HALF_SIGN) == HALF_INFINITY;
+    for (size_t i = 0; overflows && i < count; i++)
         if ((halves[i] & ~HALF_SIGN) == HALF_INFINITY && isfinite(reals[i])) halves[i]--;
     if (count == 1 && (halves[0] & ~HALF_SIGN) == 0 && reals[0] != 0) halves[0]++;
     return halves;

@@ -272,7 +272,7 @@ static hx_status recall(hx_preparer *p, const hx_outcome *outcome, hx_prepared *
 /* Running out of time or memory is not remembered, since it may be the machine's doing. */
 static hx_status ask_cache_or_compiler(hx_preparer *p, const hx_request_body *request, hx_prepared *out,
                                        hx_error *error) {
-    uint64_t key = hx_request_hash(request, p->identity);
+    uint64_t key = p->cache.folder ? hx_request_hash(request, p->identity) : 0;
     hx_outcome outcome;
     if (hx_cache_get(&p->cache, key, &outcome)) return recall(p, &outcome, out, error);
 
