@@ -2,6 +2,7 @@
 
 #include "ir/rewrite.h"
 #include "passes/passes.h"
+#include "quantize/weights.h"
 
 #define LARGEST_REPEATED_CONSTANT_BYTES 16384
 
@@ -19,17 +20,38 @@ hx_status hx_note_recoverable(hx_module *module, const hx_graph *simplified, hx_
     return index_by_content(simplified, &module->recoverable, error);
 }
 
+static hx_status fail_skew(hx_error *error) {
+    return hx_fail(error, HX_VERSION_SKEW,
+                   "the model no longer gives the program's NPU weights, as happens when another release of hexcast "
+                   "compiled it: compile it again");
+}
+
+static hx_status round_again(const hx_ir *ir, hx_value *value, const hx_table *index, hx_error *error) {
+    size_t size = hx_bytes(value);
+    for (size_t i = 0; i < ir->roundings.count; i++) {
+        const hx_rounding *rounding = &ir->roundings.items[i];
+        const hx_value *source = hx_table_get(index, rounding->source_hash);
+        if (rounding->rounded_hash != value->content_hash || rounding->count != (int64_t)size) continue;
+        if (!source || hx_bytes(source) != size * sizeof(float)) continue;
+        value->blob = hx_repeat_rounding(ir->arena.host, rounding, source->data);
+        if (!value->blob) return hx_fail_memory(error);
+        value->data = value->blob->data;
+        return hx_hash(value->data, size, 0) == value->content_hash ? HX_OK : fail_skew(error);
+    }
+    return fail_skew(error);
+}
+
 static hx_status fill_in(const hx_graph *body, const hx_table *index, hx_error *error) {
     for (size_t i = 0; i < body->value_count; i++) {
         hx_value *value = body->values[i];
         if (!hx_is_constant(value) || value->data) continue;
         const hx_value *found = hx_table_get(index, value->content_hash);
-        if (!found || hx_bytes(found) != hx_bytes(value))
-            return hx_fail(error, HX_VERSION_SKEW,
-                           "the model no longer gives the program's NPU weights, as happens when another release of "
-                           "hexcast compiled it: compile it again");
-        value->data = found->data;
-        value->blob = hx_blob_retain(found->blob);
+        if (found && hx_bytes(found) == hx_bytes(value)) {
+            value->data = found->data;
+            value->blob = hx_blob_retain(found->blob);
+        } else {
+            HX_TRY(round_again(body->ir, value, index, error));
+        }
     }
     return HX_OK;
 }

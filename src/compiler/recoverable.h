@@ -1,5 +1,5 @@
 /* A program keeps its NPU weights only in their context. The debugger needs them in the clear, and gets them back by
- * simplifying the same .pt2 again. */
+ * simplifying the same .pt2 again, and rounding those of 8 bits again. */
 #ifndef HX_COMPILER_RECOVERABLE_H
 #define HX_COMPILER_RECOVERABLE_H
 

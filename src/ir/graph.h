@@ -14,6 +14,15 @@ typedef struct hx_graph hx_graph;
 /* Computes a node whose operands are all constants. */
 typedef hx_status hx_fold_fn(const hx_host *host, const hx_node *node, void *const *results, hx_error *error);
 
+/* How a layer's int8 weight came from its float one, both known by their hashes: each number was multiplied by its
+ * input channel's factor, divided by its output channel's, and rounded to the nearest step of its row's scale. */
+typedef struct hx_rounding {
+    uint64_t rounded_hash, source_hash;
+    const hx_quant *quant;
+    int64_t count, groups, inputs;               /* of numbers; of groups; of input channels in each group */
+    const float *input_factors, *output_factors; /* NULL: all 1 */
+} hx_rounding;
+
 /* What outlives any one graph: names, origins, encodings and opaque nodes' bodies. Not for use from two threads. */
 typedef struct hx_ir {
     hx_arena arena;     /* its host serves every graph */
@@ -21,6 +30,7 @@ typedef struct hx_ir {
     bool keeps_weights; /* passes make no transposed copy of one, since a backward pass reads it the other way too */
     HX_LIST(hx_graph *) bodies;
     HX_LIST(const hx_quant *) given_encodings; /* of the constants that a quantized model came with */
+    HX_LIST(hx_rounding) roundings;
 } hx_ir;
 
 void hx_ir_free(hx_ir *ir);

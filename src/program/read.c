@@ -140,6 +140,35 @@ static void read_notes(hx_reader *r, size_t count) {
     }
 }
 
+static const float *read_factors(hx_reader *r, uint64_t channels) {
+    size_t count = hx_read_count(r);
+    hx_reader_expect(r, count == 0 || count == channels, "a weight's factors do not fit it");
+    return count ? hx_read_floats(r, count) : NULL;
+}
+
+static void read_roundings(hx_reader *r, size_t count) {
+    hx_ir *ir = &r->module->ir;
+    ir->roundings.items = hx_reader_alloc(r, count, sizeof(hx_rounding));
+    while (ir->roundings.count < count && hx_reader_ok(r)) {
+        hx_rounding *rounding = &ir->roundings.items[ir->roundings.count++];
+        hx_stored_blob weight = hx_read_blob(r);
+        rounding->rounded_hash = weight.hash;
+        rounding->source_hash = hx_read_number(r, UINT64_MAX);
+        uint64_t encoding = hx_read_number(r, r->encoding_count);
+        uint64_t groups = hx_read_number(r, INT32_MAX), inputs = hx_read_number(r, INT32_MAX);
+        uint64_t rows = encoding ? r->encodings[encoding - 1].scale_count : 0;
+        bool fits = rows && groups && inputs && rows % groups == 0 && weight.size % rows == 0 &&
+                    weight.size / rows % inputs == 0;
+        if (!hx_reader_expect(r, fits, "a rounding does not fit its weight") || !fits) return;
+        rounding->quant = &r->encodings[encoding - 1];
+        rounding->count = (int64_t)weight.size;
+        rounding->groups = (int64_t)groups;
+        rounding->inputs = (int64_t)inputs;
+        rounding->input_factors = read_factors(r, groups * inputs);
+        rounding->output_factors = read_factors(r, rows);
+    }
+}
+
 hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_error *error) {
     hx_file_header header;
     HX_TRY(read_header(file, &header, error));
@@ -164,6 +193,7 @@ hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_e
         case HX_SECTION_CONTEXTS: read_contexts(&r, count); break;
         case HX_SECTION_METHODS: read_methods(&r, count); break;
         case HX_SECTION_NOTES: read_notes(&r, count); break;
+        case HX_SECTION_ROUNDINGS: read_roundings(&r, count); break;
         default: r.next = r.end; /* a later release's, which a program can run without */
         }
         hx_reader_expect(&r, r.next == r.end, "a section has bytes left over");

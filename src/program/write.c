@@ -85,11 +85,19 @@ static hx_buffer *put_shared(writer *w, hx_buffer *out, enum hx_section which, c
     return is_new ? &table->bytes : NULL;
 }
 
+static bool is_recoverable(const hx_module *module, uint64_t hash) {
+    for (size_t i = 0; i < module->ir.roundings.count; i++) {
+        const hx_rounding *rounding = &module->ir.roundings.items[i];
+        if (rounding->rounded_hash == hash && hx_table_get(&module->recoverable, rounding->source_hash)) return true;
+    }
+    return hx_table_get(&module->recoverable, hash);
+}
+
 /* Data that is not `stored` already is stored all the same, unless it is recoverable. */
 static void put_bulk(writer *w, hx_buffer *out, bulk wanted) {
     section *blobs = &w->sections[HX_SECTION_BLOBS];
     if (wanted.data) wanted.hash = hx_hash(wanted.data, wanted.size, 0);
-    wanted.stored = wanted.data && (wanted.stored || !hx_table_get(&w->module->recoverable, wanted.hash));
+    wanted.stored = wanted.data && (wanted.stored || !is_recoverable(w->module, wanted.hash));
     bulk *entry = hx_table_get(&blobs->known, wanted.hash);
     if (entry && entry->size == wanted.size && entry->data && wanted.data &&
         (entry->data == wanted.data || memcmp(entry->data, wanted.data, wanted.size) == 0)) {
@@ -288,6 +296,25 @@ static void put_method(writer *w, const hx_method *method) {
     }
 }
 
+static void put_factors(hx_buffer *out, const float *factors, size_t count) {
+    put_number(out, factors ? count : 0);
+    if (factors) hx_buffer_append(out, factors, count * sizeof(float));
+}
+
+/* Only a weight that the file leaves out needs one. */
+static void put_rounding(writer *w, const hx_rounding *rounding) {
+    const bulk *weight = hx_table_get(&w->sections[HX_SECTION_BLOBS].known, rounding->rounded_hash);
+    if (!weight || weight->stored) return;
+    hx_buffer *out = next_entry(w, HX_SECTION_ROUNDINGS);
+    put_number(out, weight->number);
+    put_number(out, rounding->source_hash);
+    put_encoding(w, out, rounding->quant);
+    put_number(out, rounding->groups);
+    put_number(out, rounding->inputs);
+    put_factors(out, rounding->input_factors, rounding->groups * rounding->inputs);
+    put_factors(out, rounding->output_factors, rounding->quant->scale_count);
+}
+
 /* Places the bulk data, and returns its size. */
 static uint64_t put_blobs(writer *w) {
     hx_buffer *out = &w->sections[HX_SECTION_BLOBS].bytes;
@@ -353,6 +380,7 @@ hx_status hx_module_write(const hx_module *module, hx_output_file *file, hx_erro
         put_text(&w, out, module->notes.items[i].key);
         put_text(&w, out, module->notes.items[i].text);
     }
+    for (size_t i = 0; i < module->ir.roundings.count; i++) put_rounding(&w, &module->ir.roundings.items[i]);
     uint64_t data_size = put_blobs(&w);
     hx_buffer structure = {.host = host};
     join_sections(&w, &structure);

@@ -13,6 +13,7 @@
 
 typedef struct stored_weight {
     size_t uses;
+    uint64_t hash;
     const hx_rounded_weight *rounded[2]; /* at 8 bits, and at 4 */
 } stored_weight;
 
@@ -43,11 +44,12 @@ hx_status hx_register_weights(hx_quantizer *q, hx_error *error) {
         if (!has_weight(node)) continue;
         const hx_value *weight = node->in[1];
         int64_t layout[] = {node->op, hx_dim(weight, 0), hx_dim(weight, -1), hx_dim(node->in[0], -1)};
-        uint64_t key = hx_hash(weight->data, hx_bytes(weight), hx_hash(layout, sizeof layout, 0));
+        uint64_t hash = hx_hash(weight->data, hx_bytes(weight), 0), key = hx_hash(layout, sizeof layout, hash);
         stored_weight *stored = hx_table_get(&store->by_contents, key);
         if (!stored) stored = HX_NEW(&store->arena, stored_weight, 1);
         if (!stored || !hx_table_put(&store->by_contents, key, stored)) return hx_fail_memory(error);
         stored->uses++;
+        stored->hash = hash;
         q->nodes[i].stored = stored;
     }
     return HX_OK;
@@ -67,19 +69,6 @@ static const float *input_factors(const hx_quantizer *q, const hx_node *node) {
 }
 
 static float factor_at(const float *factors, int64_t channel) { return factors ? factors[channel] : 1; }
-
-/* The weight that maps the input's stored form to the result's. */
-static void equalize_weight(const hx_quantizer *q, const hx_node *node, hx_weight_matrix *w, float *equalized) {
-    const float *in = input_factors(q, node), *out = hx_notes(q, node->out[0])->factors;
-    if (!in && !out) return;
-    for (int64_t run = 0; run < w->rows * w->taps; run++) {
-        int64_t row = run / w->taps, first = hx_first_input(w, row);
-        float inverse = 1 / factor_at(out, row);
-        for (int64_t k = 0; k < w->inputs; k++)
-            equalized[run * w->inputs + k] = w->data[run * w->inputs + k] * factor_at(in, first + k) * inverse;
-    }
-    w->data = equalized;
-}
 
 /* Gives `weight` its scales, and the nearest values. */
 static bool round_to_nearest(const hx_quantizer *q, const hx_node *node, const hx_weight_matrix *w,
@@ -103,19 +92,33 @@ static bool round_to_nearest(const hx_quantizer *q, const hx_node *node, const h
     /* A channel of tiny weights must not get a scale so small that its bias overflows. */
     hx_range input = hx_notes(q, node->in[0])->ranges[hx_form_read(q, node, 0)];
     float bias_room = hx_affine_for(input, 8, false).scale * 255 * BIAS_STEPS_PER_RANGE;
-    float highest = bits == 4 ? 7 : 127, lowest = bits == 4 ? -8 : -127;
     for (int64_t row = 0; row < w->rows; row++)
         weight->channel_scales[row] = hx_choose_row_scales(w->data + row * w->columns, w->columns, block, bits,
                                                            fabsf(weight->bias[row]) / bias_room, scales + row * runs);
-    int8_t *values = weight->values->data;
-    for (int64_t run = 0; run < w->rows * runs; run++) {
-        const float *weights = w->data + run * block;
-        float scale = scales[run];
-#pragma omp simd
-        for (int64_t k = 0; k < block; k++)
-            values[run * block + k] = (int8_t)hx_nearest_level(weights[k] / scale, lowest, highest);
-    }
+    hx_round_to_nearest(w, quant, weight->values->data);
     return true;
+}
+
+static bool keep_factors(hx_ir *ir, const float **factors, int64_t count) {
+    if (!*factors) return true;
+    *factors = hx_arena_copy(&ir->arena, *factors, (size_t)count, sizeof(float));
+    return *factors != NULL;
+}
+
+/* Lets a file leave the weight out. */
+static bool note_rounding(const hx_quantizer *q, const hx_node *node, const hx_weight_matrix *w,
+                          const hx_rounded_weight *weight) {
+    hx_ir *ir = q->graph->ir;
+    hx_rounding rounding = {.rounded_hash = hx_hash(weight->values->data, weight->values->size, 0),
+                            .source_hash = stored_weight_of(q, node)->hash,
+                            .quant = weight->quant,
+                            .count = w->rows * w->columns,
+                            .groups = w->rows / w->rows_per_group,
+                            .inputs = w->inputs,
+                            .input_factors = input_factors(q, node),
+                            .output_factors = hx_notes(q, node->out[0])->factors};
+    return keep_factors(ir, &rounding.input_factors, rounding.groups * w->inputs) &&
+           keep_factors(ir, &rounding.output_factors, w->rows) && HX_PUSH(&ir->arena, &ir->roundings, rounding);
 }
 
 /* Rounding shifts each output by its weights' errors times the mean input. `means` is scratch, by input channel. */
@@ -174,7 +177,7 @@ static bool needs_covariance(const hx_quantizer *q, const hx_node *node) {
 static hx_status round_layer(batch *t, const hx_node *node, float *scratch, hx_error *error) {
     hx_quantizer *q = t->q;
     hx_weight_matrix w = hx_weight_matrix_of(node);
-    equalize_weight(q, node, &w, scratch);
+    hx_equalize_weight(&w, input_factors(q, node), hx_notes(q, node->out[0])->factors, scratch);
     hx_rounded_weight *weight = HX_NEW(&q->store->arena, hx_rounded_weight, 1);
     float *bias = HX_NEW(&q->store->arena, float, (size_t)w.rows);
     if (!weight || !bias) return hx_fail_memory(error);
@@ -185,6 +188,7 @@ static hx_status round_layer(batch *t, const hx_node *node, float *scratch, hx_e
     if (*shared) *weight = **shared;
     weight->bias = bias;
     if (!*shared && !round_to_nearest(q, node, &w, weight)) return hx_fail_memory(error);
+    if (!*shared && weight->quant->bits == 8 && !note_rounding(q, node, &w, weight)) return hx_fail_memory(error);
     if (needs_covariance(q, node)) HX_TRY(compensate(t, node, &w, weight, error));
     correct_bias(q, node, &w, weight, scratch + w.rows * w.columns);
     *shared = q->nodes[node->id].weight = weight;

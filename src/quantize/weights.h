@@ -28,6 +28,14 @@ static inline float hx_nearest_level(float number, float lowest, float highest) 
  * the result, the channel's own scale, which is at least `smallest`. */
 float hx_choose_row_scales(const float *row, int64_t count, int64_t block, int bits, float smallest, float *scales);
 
+/* Multiplies by each input channel's factor and divides by each output channel's, into `equalized`, which becomes the
+ * matrix's data. A NULL list of factors is all 1. */
+void hx_equalize_weight(hx_weight_matrix *w, const float *input_factors, const float *output_factors, float *equalized);
+/* The nearest values in the encoding, which has a scale for each row or block. */
+void hx_round_to_nearest(const hx_weight_matrix *w, const hx_quant *quant, int8_t *values);
+/* Makes a weight again from its source, or gives NULL when out of memory. */
+hx_blob *hx_repeat_rounding(const hx_host *host, const hx_rounding *rounding, const float *source);
+
 /* Dense float32 products on the CPU back end. */
 typedef struct hx_multiplier {
     const hx_host *host;

@@ -77,6 +77,20 @@ def test_npu_weights_are_stored_once_and_the_debugger_gets_them_back(export):
     assert hexcast_json("compare", case.model, case.program)["nodes"][0]["local_sqnr_db"] > 50
 
 
+@needs_emulator
+def test_8_bit_weights_are_stored_once_and_the_debugger_rounds_them_again(export):
+    layers = [nn.Conv2d(8, 64, 3), nn.Conv2d(64, 64, 3, groups=2), nn.Conv2d(64, 96, 1)]
+    with torch.no_grad():  # uneven channels, which the quantizer evens out by factors
+        for layer in layers[:2]:
+            layer.weight *= torch.logspace(-1, 1, 64)[:, None, None, None]
+    case = export(nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2]), torch.randn(1, 8, 8, 8))
+    flags = (*NPU, "--precision", "w8a8", "--calib", case.inputs, "--no-verify")
+    twin = case.compile(*flags, "--cpu-twin")["file_bytes"]
+    with_weights = hexcast_json("compare", case.model, case.program)["nodes"]
+    assert case.compile(*flags)["file_bytes"] <= twin - sum(layer.weight.numel() for layer in layers) + 2048
+    assert hexcast_json("compare", case.model, case.program)["nodes"] == with_weights
+
+
 @pytest.mark.parametrize("target", [(), pytest.param(NPU, marks=needs_emulator)], ids=["cpu", "npu"])
 def test_a_saved_sample_that_cannot_run_leaves_the_program_unverified(export, target):
     model = nn.Sequential(nn.Embedding(4, 8), nn.Linear(8, 8))
