@@ -42,7 +42,8 @@ if(HEXCAST_COMPILER)
   target_link_libraries(hexcast_compiler PUBLIC hexcast_runtime hx::json-c hx::zlib)
 endif()
 
-foreach(folder src/backends/cpu src/backends/qnn src/compare src/tensorio src/device src/cli bench/speed bench/decode)
+foreach(folder src/backends/cpu src/backends/qnn src/compare src/tensorio src/device src/cli bench/speed bench/decode
+               bench/npu)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

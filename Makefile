@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-models bench conformance sanitize aarch64 android lint format resnet50 bench-training bench-decode bench-arm bench-quantization clean help
+.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-models bench conformance sanitize aarch64 android lint format resnet50 bench-training bench-decode bench-arm bench-quantization bench-npu clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -86,6 +86,11 @@ android: ## the same for Android, in build/android; needs ANDROID_NDK_HOME
 bench-quantization: setup release ## measure quantized accuracy against ExecuTorch and ONNX Runtime; takes half an hour
 	@scripts/setup models corpora
 	@.venv-models/bin/python bench/quantization/run.py $(BENCH_FLAGS)
+
+bench-npu: setup release ## compile the zoo for the NPU beside ExecuTorch and ONNX Runtime; takes two hours the first time
+	@scripts/setup models
+	@cmake --build --preset release --target qnn_recorder
+	@.venv-models/bin/python bench/npu/run.py $(BENCH_FLAGS)
 
 bench-training: release ## check whole models' gradients, and race PyTorch at training a CNN and LoRA adapters
 	@scripts/setup models demo

@@ -13,6 +13,7 @@ from torch import nn
 
 import corpora
 import fashion
+from peers import batches
 
 Tensors = dict[str, torch.Tensor]
 
@@ -126,10 +127,6 @@ CASES: dict[str, Callable[[], Case]] = {
     "minilm": partial(text_case, "sentence-transformers/all-MiniLM-L6-v2", transformers.AutoModel, SentenceEmbedding),
     "gpt2": partial(language_case, "openai-community/gpt2"),
 }
-
-
-def batches(data: Tensors, batch_size: int = 1) -> list[tuple[torch.Tensor, ...]]:
-    return list(zip(*(tensor.split(batch_size) for tensor in data.values()), strict=True))
 
 
 def prepare(name: str, folder: Path) -> None:

@@ -15,7 +15,9 @@ from unittest.mock import patch
 import torch
 from safetensors.torch import load_file
 
-from cases import batches
+
+def batches(data: dict[str, torch.Tensor], batch_size: int = 1) -> list[tuple[torch.Tensor, ...]]:
+    return list(zip(*(tensor.split(batch_size) for tensor in data.values()), strict=True))
 
 
 def load_batches(folder: Path, name: str, input_names: list[str]) -> list[tuple[torch.Tensor, ...]]:
@@ -77,36 +79,47 @@ def executorch_seconds(folder: Path, calibration: Path) -> float:
     return executorch_quantize(load_program(folder)[0], "w8a8", batches(load_file(calibration)), min_max=True)[1]
 
 
-def onnxruntime(folder: Path, precision: str) -> torch.Tensor:
-    import onnxruntime as ort
+def onnx_feeds(names: list[str], calls: list[tuple[torch.Tensor, ...]]) -> Iterator[dict[str, Any]]:
+    for batch in calls:
+        yield {key: tensor.numpy() for key, tensor in zip(names, batch, strict=True)}
+
+
+def onnxruntime_quantize(
+    exported: Path, precision: str, names: list[str], calibration: list[tuple[torch.Tensor, ...]]
+) -> Path:
+    """Returns the quantized model, which it writes beside the exported one."""
     from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize
     from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config, qnn_preprocess_model
 
-    program, names = load_program(folder)
-
-    def feeds(name: str) -> Iterator[dict[str, Any]]:
-        for batch in load_batches(folder, name, names):
-            yield {key: tensor.numpy() for key, tensor in zip(names, batch, strict=True)}
-
     class Reader(CalibrationDataReader):
-        remaining = feeds("calibration")
+        remaining = onnx_feeds(names, calibration)
 
         def get_next(self) -> dict[str, Any] | None:
             return next(self.remaining, None)
 
+    fused, quantized = exported.with_stem("fused"), exported.with_stem("quantized")
+    source = fused if qnn_preprocess_model(exported, fused, fuse_layernorm=True) else exported
+    activations = {"w8a8": QuantType.QUInt8, "w8a16": QuantType.QUInt16}[precision]
+    config = get_qnn_qdq_config(
+        source, Reader(), activation_type=activations, weight_type=QuantType.QInt8, per_channel=True
+    )
+    quantize(source, quantized, config)
+    return quantized
+
+
+def onnxruntime(folder: Path, precision: str) -> torch.Tensor:
+    import onnxruntime as ort
+
+    program, names = load_program(folder)
     with tempfile.TemporaryDirectory() as work:
-        exported, fused, quantized = (Path(work) / f"{name}.onnx" for name in ("exported", "fused", "quantized"))
+        exported = Path(work) / "exported.onnx"
         torch.onnx.export(program, f=exported, external_data=False, verbose=False)
-        source = fused if qnn_preprocess_model(exported, fused, fuse_layernorm=True) else exported
-        activations = {"w8a8": QuantType.QUInt8, "w8a16": QuantType.QUInt16}[precision]
-        config = get_qnn_qdq_config(
-            source, Reader(), activation_type=activations, weight_type=QuantType.QInt8, per_channel=True
-        )
-        quantize(source, quantized, config)
+        quantized = onnxruntime_quantize(exported, precision, names, load_batches(folder, "calibration", names))
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
         session = ort.InferenceSession(quantized, options)
-        return torch.cat([torch.from_numpy(session.run(None, feed)[0]) for feed in feeds("test")])
+        feeds = onnx_feeds(names, load_batches(folder, "test", names))
+        return torch.cat([torch.from_numpy(session.run(None, feed)[0]) for feed in feeds])
 
 
 PEERS = {"ExecuTorch": executorch, "ONNX Runtime": onnxruntime}

@@ -1,0 +1,129 @@
+"""Compiles a case for the NPU with a peer, as its documentation advises, or runs the result on the emulator."""
+
+import argparse
+import ctypes
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._dynamo  # the peers import it on first use, which would be timed
+from safetensors.torch import save_file
+
+from peers import executorch_quantize, load_batches, load_program, onnxruntime_quantize
+
+SOC, SOC_ID, HTP_VERSION, VTCM_MB = "SM8650", 57, 75, 8
+
+
+class ExecuTorch:
+    def __init__(self, libraries: Path) -> None:
+        ctypes.CDLL(str(libraries / "libQnnHtp.so"))  # it asks by bare name, and gets the first that was loaded
+        import executorch.backends.qualcomm.quantizer.quantizer  # noqa: F401  (so that importing is not timed)
+        from executorch.backends.qualcomm.utils import utils
+
+        self.api = utils
+
+    def compile(self, case: Path, precision: str, output: Path) -> dict[str, int]:
+        program, names = load_program(case)
+        if precision == "fp16":
+            module = program.module(check_guards=False)
+        else:
+            module, _ = executorch_quantize(program, precision, load_batches(case, "calibration", names))
+        options = self.api.generate_htp_compiler_spec(use_fp16=precision == "fp16")
+        spec = self.api.generate_qnn_executorch_compiler_spec(self.api.get_soc_to_chipset_map()[SOC], options)
+        lowered = self.api.to_edge_transform_and_lower_to_qnn(module, load_batches(case, "inputs", names)[0], spec)
+        result = lowered.to_executorch()
+        with output.open("wb") as file:
+            result.write_to_file(file)
+        (plan,) = result.executorch_program.execution_plan
+        kinds = [type(step.instr_args).__name__ for chain in plan.chains for step in chain.instructions]
+        return {"graphs": kinds.count("DelegateCall"), "cpu_nodes": kinds.count("KernelCall")}
+
+    def run(self, program: Path, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        from executorch.runtime import Runtime
+
+        return Runtime.get().load_program(program).load_method("forward").execute(list(inputs.values()))[0]
+
+
+class OnnxRuntime:
+    PROVIDER = "QNNExecutionProvider"
+
+    def __init__(self, libraries: Path) -> None:
+        import onnxruntime
+        import onnxruntime.quantization
+        import onnxscript  # noqa: F401  (so that importing is not timed)
+
+        self.api, self.libraries = onnxruntime, libraries
+        plugin = (libraries / "libonnxruntime_providers_qnn.so").resolve()
+        onnxruntime.register_execution_provider_library(self.PROVIDER, str(plugin))
+
+    def open(self, model: Path, config: dict[str, str]) -> Any:
+        options = self.api.SessionOptions()
+        options.intra_op_num_threads = 1
+        for key, value in config.items():
+            options.add_session_config_entry(key, value)
+        devices = [device for device in self.api.get_ep_devices() if device.ep_name == self.PROVIDER]
+        settings = {
+            "backend_path": self.libraries / "libQnnHtp.so",
+            "soc_model": SOC_ID,
+            "htp_arch": HTP_VERSION,
+            "vtcm_mb": VTCM_MB,
+            "htp_graph_finalization_optimization_mode": 3,
+            "enable_htp_fp16_precision": 1,
+            "offload_graph_io_quantization": 0,
+        }
+        options.add_provider_for_devices(devices, {key: str(value) for key, value in settings.items()})
+        return self.api.InferenceSession(model, options, enable_fallback=False)
+
+    def compile(self, case: Path, precision: str, output: Path) -> dict[str, int]:
+        import onnx
+
+        program, names = load_program(case)
+        with tempfile.TemporaryDirectory(dir=output.parent) as work:
+            model = Path(work) / "model.onnx"
+            torch.onnx.export(program, f=model, input_names=names, external_data=False, verbose=False)
+            if precision != "fp16":
+                model = onnxruntime_quantize(model, precision, names, load_batches(case, "calibration", names))
+            saving = {"ep.context_enable": "1", "ep.context_embed_mode": "1", "ep.context_file_path": str(output)}
+            self.open(model, saving)
+        kinds = [node.op_type for node in onnx.load(output).graph.node]
+        return {"graphs": kinds.count("EPContext"), "cpu_nodes": len(kinds) - kinds.count("EPContext")}
+
+    def run(self, program: Path, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        feed = {name: tensor.numpy() for name, tensor in inputs.items()}
+        return torch.from_numpy(self.open(program, {}).run(None, feed)[0])
+
+
+def cpu_seconds() -> float:
+    return sum(os.times()[:4])
+
+
+def main() -> None:
+    peers: dict[str, Any] = {"executorch": ExecuTorch, "onnxruntime": OnnxRuntime}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=peers)
+    parser.add_argument("action", choices=["compile", "run"])
+    parser.add_argument("case", type=Path)
+    parser.add_argument("precision")
+    parser.add_argument("program", type=Path)
+    parser.add_argument("result", type=Path, help="for the compile's figures, or the run's output")
+    parser.add_argument("--qnn", type=Path, required=True, help="the folder of libraries")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    peer = peers[args.peer](args.qnn)
+    if args.action == "compile":
+        cpu_start, wall_start = cpu_seconds(), time.perf_counter()
+        figures = peer.compile(args.case, args.precision, args.program)
+        figures |= {"cpu_s": cpu_seconds() - cpu_start, "wall_s": time.perf_counter() - wall_start}
+        args.result.write_text(json.dumps(figures))
+    else:
+        (inputs,) = load_batches(args.case, "inputs", names := load_program(args.case)[1])
+        output = peer.run(args.program, dict(zip(names, inputs, strict=True)))
+        save_file({"output_0": output.contiguous()}, args.result)
+
+
+if __name__ == "__main__":
+    main()

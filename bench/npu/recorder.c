@@ -1,0 +1,163 @@
+/* A libQnnHtp.so that hands out the real one, RECORDER_REAL, and prints what a compiler asks of it to RECORDER_FILE:
+ * each graph's options, ports, ops and DDR traffic, and the time spent in Qualcomm's code. So every contender is
+ * measured alike. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "backends/qnn/abi.h"
+
+__attribute__((visibility("default"))) qnn_providers_fn QnnInterface_getProviders;
+
+static qnn_interface real;
+static FILE *record;
+static qnn_log_fn *client_log;
+static uint32_t client_level;
+static double cpu_seconds, wall_seconds; /* since the last report */
+
+static double seconds_on(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static void start_timing(void) {
+    cpu_seconds -= seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+    wall_seconds -= seconds_on(CLOCK_MONOTONIC);
+}
+
+static qnn_result stop_timing(qnn_result result) {
+    cpu_seconds += seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+    wall_seconds += seconds_on(CLOCK_MONOTONIC);
+    return result;
+}
+
+#define TIMED(call) (start_timing(), stop_timing(real.call))
+
+static qnn_result report_time(qnn_result result) {
+    fprintf(record, "seconds %f %f\n", cpu_seconds, wall_seconds);
+    fflush(record);
+    cpu_seconds = wall_seconds = 0;
+    return result;
+}
+
+static void print_type(const qnn_tensor *tensor) {
+    static const char *const classes[] = {"i", "u", "f", "qi", "qu", "bool"};
+    uint32_t class = tensor->dtype >> 8;
+    fprintf(record, "%s%u[", class < 6 ? classes[class] : "?", QNN_DTYPE_BITS(tensor->dtype));
+    for (uint32_t i = 0; i < tensor->rank; i++) fprintf(record, i ? ",%u" : "%u", tensor->dims[i]);
+    fputc(']', record);
+}
+
+static void print_tensors(const qnn_tensor *tensors, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        fprintf(record, " %s:", tensors[i].role == QNN_STATIC ? "const" : tensors[i].name);
+        print_type(&tensors[i]);
+    }
+}
+
+static void log_line(const char *format, uint32_t level, uint64_t time, va_list arguments) {
+    char line[256];
+    va_list copy;
+    va_copy(copy, arguments);
+    vsnprintf(line, sizeof line, format, copy);
+    va_end(copy);
+    if (strstr(line, "_bytes=")) fprintf(record, "log %s\n", line);
+    if (client_log && level <= client_level) client_log(format, level, time, arguments);
+}
+
+/* The traffic is logged only at a level that the peers do not ask for. */
+static qnn_result log_create(qnn_log_fn *callback, uint32_t level, qnn_handle *out_log) {
+    client_log = callback;
+    client_level = level;
+    return real.log_create(log_line, QNN_LOG_INFO, out_log);
+}
+
+/* ExecuTorch's wheel was built for QAIRT 2.37, and puts the SoC's id where 2.51 no longer looks. */
+static qnn_result device_create(qnn_handle log, const qnn_config **config, qnn_handle *out_device) {
+    for (size_t i = 0; config && config[i]; i++) {
+        qnn_htp_soc_option *soc = config[i]->option ? NULL : (qnn_htp_soc_option *)config[i]->htp_option;
+        if (soc && !soc->option && !soc->aligned_soc_id) soc->aligned_soc_id = soc->soc_id;
+    }
+    return real.device_create(log, config, out_device);
+}
+
+static qnn_result graph_create(qnn_handle context, const char *name, const qnn_config **config, qnn_handle *out_graph) {
+    fputs("graph", record);
+    for (size_t i = 0; config && config[i]; i++) {
+        if (config[i]->option) continue;
+        const qnn_htp_graph_option *option = config[i]->htp_option;
+        fprintf(record, " %u:%u", option->option, option->value & 0xff);
+        if (option->option == QNN_GRAPH_OPTIMIZATION) fprintf(record, "=%g", (double)option->setting);
+    }
+    fputc('\n', record);
+    return TIMED(graph_create(context, name, config, out_graph));
+}
+
+static qnn_result tensor_create(qnn_handle graph, qnn_tensor *tensor) {
+    if (tensor->role == QNN_GRAPH_INPUT || tensor->role == QNN_GRAPH_OUTPUT) {
+        fputs(tensor->role == QNN_GRAPH_INPUT ? "input " : "output ", record);
+        print_type(tensor);
+        fputc('\n', record);
+    }
+    return TIMED(tensor_create(graph, tensor));
+}
+
+static qnn_result graph_add(qnn_handle graph, qnn_op op) {
+    fprintf(record, "op %s", op.type);
+    print_tensors(op.inputs, op.input_count);
+    fputs(" ->", record);
+    print_tensors(op.outputs, op.output_count);
+    fputc('\n', record);
+    return TIMED(graph_add(graph, op));
+}
+
+static qnn_result graph_finalize(qnn_handle graph, qnn_handle profile, qnn_handle signal) {
+    return report_time(TIMED(graph_finalize(graph, profile, signal)));
+}
+
+static qnn_result context_binary_size(qnn_handle context, uint64_t *out_bytes) {
+    return TIMED(context_binary_size(context, out_bytes));
+}
+
+static qnn_result context_binary(qnn_handle context, void *buffer, uint64_t capacity, uint64_t *out_bytes) {
+    return TIMED(context_binary(context, buffer, capacity, out_bytes));
+}
+
+static qnn_result context_free(qnn_handle context, qnn_handle profile) {
+    return report_time(TIMED(context_free(context, profile)));
+}
+
+/* In place, because the table is longer than the part of it that abi.h declares. */
+static void intercept(qnn_interface *table) {
+    real = *table;
+    table->log_create = log_create;
+    table->device_create = device_create;
+    table->graph_create = graph_create;
+    table->tensor_create = tensor_create;
+    table->graph_add = graph_add;
+    table->graph_finalize = graph_finalize;
+    table->context_binary_size = context_binary_size;
+    table->context_binary = context_binary;
+    table->context_free = context_free;
+}
+
+qnn_result QnnInterface_getProviders(const qnn_interface ***out_providers, uint32_t *out_count) {
+    static const qnn_interface **providers;
+    static uint32_t count;
+    if (!record) {
+        const char *real_path = getenv("RECORDER_REAL"), *record_path = getenv("RECORDER_FILE");
+        void *library = real_path && record_path ? dlopen(real_path, RTLD_NOW | RTLD_LOCAL) : NULL;
+        qnn_providers_fn *get_providers = NULL;
+        if (library) *(void **)&get_providers = dlsym(library, "QnnInterface_getProviders");
+        if (!get_providers || get_providers(&providers, &count) || !count) return 1;
+        record = fopen(record_path, "ae");
+        if (!record) return 1;
+        intercept((qnn_interface *)providers[0]);
+    }
+    *out_providers = providers;
+    *out_count = count;
+    return 0;
+}
