@@ -1,0 +1,34 @@
+"""Compiles PyTorch models for the Hexagon NPU and the CPU, and runs them.
+
+    program = hexcast.compile(model.eval(), (x,), soc="SM8650")
+    y = program(x)
+    program.save("model.hxp")
+
+Only exporting a module needs PyTorch, which is imported no earlier.
+"""
+
+from hexcast._c import lib as _lib
+from hexcast._compare import Comparison, compare
+from hexcast._compile import compile, inspect
+from hexcast._errors import AccuracyError, Error, HexcastWarning, InputError
+from hexcast._program import Method, Program, load
+from hexcast._tensors import TensorInfo
+from hexcast._train import train
+
+__version__: str = _lib.hx_version().decode()
+
+__all__ = [
+    "AccuracyError",
+    "Comparison",
+    "Error",
+    "HexcastWarning",
+    "InputError",
+    "Method",
+    "Program",
+    "TensorInfo",
+    "compare",
+    "compile",
+    "inspect",
+    "load",
+    "train",
+]

@@ -1,0 +1,313 @@
+"""The C API as ctypes sees it, under the headers' own names. A test has the C compiler check every line."""
+
+import ctypes
+import sys
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_bool,
+    c_char,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+HX_MAX_RANK = 8
+HX_PLUGIN_VERSION = 1
+
+HX_OK = 0
+HX_BAD_ARGUMENT = 1
+HX_BAD_INPUT = 7
+HX_CANCELLED = 12
+
+HX_LOG_WARNING = 1
+HX_LOG_INFO = 2
+
+HX_TENSOR_UNUSED = 1
+HX_TENSOR_UPDATED_INPUT = 2
+HX_TENSOR_TRAINABLE = 4
+HX_TENSOR_BOUNDED = 16
+
+HX_ENGINE_EMULATOR = 1
+
+# Each is named by the prefix that its members have in C.
+HX_ARG = IntEnum("HX_ARG", "NONE TENSOR BOOL INT FLOAT STRING DTYPE LIST", start=0)
+HX_LOSS = IntEnum("HX_LOSS", "MSE CROSS_ENTROPY MODEL")
+HX_OPTIMIZER = IntEnum("HX_OPTIMIZER", "ADAMW SGD", start=0)
+HX_POWER = IntEnum("HX_POWER", "BURST SUSTAINED BALANCED SAVER")
+HX_PRECISION = IntEnum("HX_PRECISION", "FP32 FP16 W8A8 W8A16 W4A16 AUTO")
+HX_REFERENCE = IntEnum("HX_REFERENCE", "ORIGINAL TRANSFORMED", start=0)
+
+c_enum = ctypes.c_uint
+
+
+def _struct(name: str, /, **members: Any) -> Any:
+    """With no members it is opaque."""
+    return type(name, (Structure,), {"_fields_": list(members.items())} if members else {})
+
+
+hx_program = _struct("hx_program")
+hx_session = _struct("hx_session")
+hx_trainer = _struct("hx_trainer")
+hx_report = _struct("hx_report")
+hx_samples = _struct("hx_samples")
+
+hx_error = _struct("hx_error", code=c_enum, message=c_char * 8192)
+hx_strings = _struct("hx_strings", items=POINTER(c_char_p), count=c_size_t)
+hx_tensor_info = _struct(
+    "hx_tensor_info",
+    name=c_char_p,
+    alias=c_char_p,
+    dtype=c_enum,
+    rank=c_int,
+    dims=c_int64 * HX_MAX_RANK,
+    bytes=c_size_t,
+    flags=c_uint32,
+    bounded_axis=c_int,
+)
+_error = POINTER(hx_error)
+_info = POINTER(hx_tensor_info)
+
+log_fn = CFUNCTYPE(None, c_void_p, c_enum, c_char_p)
+progress_fn = CFUNCTYPE(c_bool, c_void_p, c_char_p, c_uint64, c_uint64)
+hx_host = _struct(
+    "hx_host",
+    size=c_size_t,
+    user=c_void_p,
+    allocate=CFUNCTYPE(c_void_p, c_void_p, c_size_t, c_size_t),
+    release=CFUNCTYPE(None, c_void_p, c_void_p),
+    log=log_fn,
+    progress=progress_fn,
+)
+
+hx_op_arg = _struct("hx_op_arg")
+_args = POINTER(POINTER(hx_op_arg))
+hx_op_arg._fields_ = [
+    ("name", c_char_p),
+    ("kind", c_enum),
+    ("integer", c_int64),
+    ("real", c_double),
+    ("text", c_char_p),
+    ("items", _args),
+    ("item_count", c_size_t),
+]
+hx_op_call = _struct(
+    "hx_op_call",
+    op=c_char_p,
+    args=_args,
+    arg_count=c_size_t,
+    input_count=c_size_t,
+    output_count=c_size_t,
+    input_info=POINTER(_info),
+    output_info=POINTER(_info),
+    inputs=POINTER(c_void_p),
+    outputs=POINTER(c_void_p),
+)
+kernel_fn = CFUNCTYPE(c_enum, c_void_p, POINTER(hx_op_call), _error)
+hx_op_kernel = _struct("hx_op_kernel", op=c_char_p, run=kernel_fn, user=c_void_p, writes=c_char_p)
+hx_plugin = _struct("hx_plugin", version=c_int, kernels=POINTER(hx_op_kernel), kernel_count=c_size_t)
+hx_custom_ops = _struct(
+    "hx_custom_ops",
+    size=c_size_t,
+    plugins=POINTER(POINTER(hx_plugin)),
+    plugin_count=c_size_t,
+    libraries=hx_strings,
+    op_packages=hx_strings,
+)
+
+hx_load_options = _struct(
+    "hx_load_options",
+    size=c_size_t,
+    host=POINTER(hx_host),
+    qnn_dir=c_char_p,
+    check_data=c_bool,
+    custom_ops=POINTER(hx_custom_ops),
+)
+hx_method_info = _struct(
+    "hx_method_info",
+    name=c_char_p,
+    input_count=c_size_t,
+    output_count=c_size_t,
+    inputs=POINTER(_info),
+    outputs=POINTER(_info),
+    input_tree=c_char_p,
+    output_tree=c_char_p,
+)
+hx_session_options = _struct("hx_session_options", size=c_size_t, threads=c_int)
+hx_input = _struct("hx_input", data=c_void_p, bytes=c_size_t)
+hx_output = _struct("hx_output", data=c_void_p, bytes=c_size_t, length=c_int64)
+
+hx_train_options = _struct(
+    "hx_train_options",
+    size=c_size_t,
+    optimizer=c_enum,
+    learning_rate=c_double,
+    weight_decay=c_double,
+    momentum=c_double,
+    max_gradient_norm=c_double,
+    warmup_steps=c_int64,
+    cosine_steps=c_int64,
+    seed=c_uint64,
+)
+
+hx_image_options = _struct(
+    "hx_image_options", size=c_size_t, resize=c_int, crop=c_int, channel_count=c_int, mean=c_float * 3, std=c_float * 3
+)
+hx_model = _struct(
+    "hx_model",
+    size=c_size_t,
+    path=c_char_p,
+    method=c_char_p,
+    calibration=POINTER(hx_samples),
+    check=POINTER(hx_samples),
+)
+hx_compile_options = _struct(
+    "hx_compile_options",
+    size=c_size_t,
+    host=POINTER(hx_host),
+    models=POINTER(POINTER(hx_model)),
+    model_count=c_size_t,
+    shapes=hx_strings,
+    output_path=c_char_p,
+    threads=c_int,
+    soc=c_char_p,
+    soc_id=c_int,
+    htp_version=c_int,
+    vtcm_mb=c_int,
+    qnn_dir=c_char_p,
+    skip_ops=hx_strings,
+    skip_nodes=hx_strings,
+    require_npu=c_bool,
+    cpu_twin=c_bool,
+    weight_sharing=c_int,
+    prepare_timeout_s=c_double,
+    cache_dir=c_char_p,
+    no_cache=c_bool,
+    precision=c_enum,
+    calibration_paths=hx_strings,
+    images=POINTER(hx_image_options),
+    range_method=c_char_p,
+    weight_block=c_int,
+    pins=hx_strings,
+    input_paths=hx_strings,
+    min_sqnr=hx_strings,
+    no_verify=c_bool,
+    holdout=c_int,
+    weights_path=c_char_p,
+    trainable=hx_strings,
+    loss=c_enum,
+    op_bodies=hx_strings,
+    custom_ops=POINTER(hx_custom_ops),
+    qnn_ops=hx_strings,
+    states=hx_strings,
+    capacities=hx_strings,
+    frame_inputs=hx_strings,
+)
+hx_inspect_options = _struct(
+    "hx_inspect_options",
+    size=c_size_t,
+    host=POINTER(hx_host),
+    shapes=hx_strings,
+    graph_text=c_bool,
+    op_bodies=hx_strings,
+    custom_ops=POINTER(hx_custom_ops),
+)
+
+metric_fn = CFUNCTYPE(c_double, c_void_p, _info, POINTER(c_float), POINTER(c_float))
+hx_compare_options = _struct(
+    "hx_compare_options",
+    size=c_size_t,
+    host=POINTER(hx_host),
+    model_path=c_char_p,
+    program_path=c_char_p,
+    weights_path=c_char_p,
+    method=c_char_p,
+    qnn_dir=c_char_p,
+    threads=c_int,
+    input_paths=hx_strings,
+    samples=POINTER(hx_samples),
+    images=POINTER(hx_image_options),
+    reference=c_enum,
+    min_sqnr=hx_strings,
+    min_node_sqnr=c_double,
+    min_local_sqnr=c_double,
+    tap_mb=c_int,
+    metric=metric_fn,
+    metric_user=c_void_p,
+    csv_path=c_char_p,
+    dot_path=c_char_p,
+    html_path=c_char_p,
+    dump_path=c_char_p,
+    op_bodies=hx_strings,
+    custom_ops=POINTER(hx_custom_ops),
+)
+
+_program, _session, _trainer, _report = map(POINTER, (hx_program, hx_session, hx_trainer, hx_report))
+
+# The result's type, then the arguments'.
+FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "hx_version": (c_char_p,),
+    "hx_status_name": (c_char_p, c_enum),
+    "hx_dtype_name": (c_char_p, c_enum),
+    "hx_engine_name": (c_char_p, c_enum),
+    "hx_program_load_file": (c_enum, c_char_p, POINTER(hx_load_options), POINTER(_program), _error),
+    "hx_program_destroy": (None, _program),
+    "hx_program_engine": (c_enum, _program),
+    "hx_program_set_power": (c_enum, _program, c_enum, _error),
+    "hx_program_method": (POINTER(hx_method_info), _program, c_size_t),
+    "hx_program_variable": (_info, _program, c_size_t),
+    "hx_session_create": (c_enum, _program, POINTER(hx_session_options), POINTER(_session), _error),
+    "hx_session_destroy": (None, _session),
+    "hx_session_run": (c_enum, _session, c_size_t, POINTER(hx_input), c_size_t, POINTER(hx_output), c_size_t, _error),
+    "hx_session_reset_state": (None, _session),
+    "hx_session_get_variable": (c_enum, _session, c_char_p, c_void_p, c_size_t, _error),
+    "hx_session_set_variable": (c_enum, _session, c_char_p, c_void_p, c_size_t, _error),
+    "hx_trainer_create": (c_enum, _session, POINTER(hx_train_options), POINTER(_trainer), _error),
+    "hx_trainer_destroy": (None, _trainer),
+    "hx_trainer_loss": (c_enum, _trainer),
+    "hx_trainer_input": (_info, _trainer, c_size_t),
+    "hx_trainer_backward": (c_enum, _trainer, POINTER(hx_input), c_size_t, c_int64, POINTER(c_double), _error),
+    "hx_trainer_step": (c_enum, _trainer, POINTER(c_double), _error),
+    "hx_trainer_step_count": (c_int64, _trainer),
+    "hx_trainer_state": (_info, _trainer, c_size_t, POINTER(c_void_p)),
+    "hx_compile": (c_enum, POINTER(hx_compile_options), POINTER(_report), _error),
+    "hx_inspect": (c_enum, c_char_p, POINTER(hx_inspect_options), POINTER(_report), _error),
+    "hx_compare": (c_enum, POINTER(hx_compare_options), POINTER(_report), _error),
+    "hx_report_json": (c_char_p, _report),
+    "hx_report_destroy": (None, _report),
+}
+
+
+def _find_library() -> Path:
+    """An installed package holds it. In a source tree it is in build/."""
+    folders = [*map(Path, sys.modules["hexcast"].__path__), Path(__file__).resolve().parent.parent.parent / "build"]
+    for folder in folders:
+        if (path := folder.absolute() / "libhexcast-compiler.so").exists():
+            return path
+    raise ImportError("hexcast's C library is missing: install the package with pip, or in a source tree run `make`")
+
+
+LIBRARY_PATH = _find_library()
+lib = ctypes.CDLL(str(LIBRARY_PATH))
+for _name, (_result, *_arguments) in FUNCTIONS.items():
+    getattr(lib, _name).restype = _result
+    getattr(lib, _name).argtypes = _arguments
+
+
+def sized(struct: Any, /, **members: Any) -> Any:
+    """An options struct, which starts with its own size. It keeps alive whatever its members point to."""
+    return struct(size=ctypes.sizeof(struct), **members)
+
+
+def decode(text: bytes | None) -> str:
+    return (text or b"").decode(errors="replace")

@@ -1,0 +1,63 @@
+"""Samples from Python, for calibrating, verifying and comparing.
+
+The library reads its samples many times and in any order, which an iterator does not allow. So batches go to files,
+where they need no memory and get the command's own rules for batching and conversion.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from hexcast._errors import InputError
+from hexcast._files import Scratch, is_path, write_tensors
+from hexcast._options import listed
+from hexcast._tensors import is_tensor
+from hexcast._trees import Parameters
+
+# A path, a batch, any iterable of batches, or a mapping from methods' names to those.
+Data = Any
+
+
+def as_batches(data: Data, most_items: int) -> Iterable[Any]:
+    """A lone batch is a tensor, a mapping, or a tuple with a tensor among no more than `most_items` items."""
+    is_arguments = isinstance(data, tuple) and len(data) <= most_items and any(map(is_tensor, data))
+    return [data] if is_arguments or is_tensor(data) or isinstance(data, Mapping) else data
+
+
+def _is_paths(data: Data) -> bool:
+    return is_path(data) or (isinstance(data, tuple | list) and bool(data) and all(map(is_path, data)))
+
+
+def _write_batches(data: Data, keyword: str, parameters: Parameters, scratch: Scratch) -> str:
+    folder, count = scratch.new(keyword), 0
+    folder.mkdir()
+    for count, batch in enumerate(as_batches(data, len(parameters)), 1):
+        try:
+            inputs = parameters.bind_batch(batch)[0]
+            if not inputs:
+                raise InputError(f"it holds none of the arguments {parameters}. Yield tuples, or dicts by those names")
+            write_tensors(folder / f"batch-{count - 1:07}.safetensors", inputs)
+        except InputError as error:
+            raise InputError(f"{keyword}, batch {count - 1}: {error}") from None
+    if not count:
+        raise InputError(f"{keyword} yields no batches. A generator can be used only once")
+    return str(folder)
+
+
+def data_paths(
+    data: Data,
+    keyword: str,
+    methods: Iterable[str],
+    parameters_of: Callable[[str | None], Parameters],
+    scratch: Scratch,
+) -> list[str]:
+    """Each "[METHOD=]DATA". `parameters_of` is given None for data that names no method."""
+
+    def paths_for(method: str | None, part: Data) -> list[str]:
+        paths = listed(part) if _is_paths(part) else [_write_batches(part, keyword, parameters_of(method), scratch)]
+        return [f"{method}={path}" if method else path for path in paths]
+
+    if data is None:
+        return []
+    if isinstance(data, Mapping) and (set(data) <= set(methods) or all(map(_is_paths, data.values()))):
+        return [path for method, part in data.items() for path in paths_for(method, part)]
+    return paths_for(None, data)

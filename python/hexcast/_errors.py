@@ -1,0 +1,61 @@
+"""Exceptions and warnings."""
+
+from __future__ import annotations
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hexcast._program import Program
+
+
+class Error(Exception):
+    """A failure, with the library's message. `code` is the one that --json gives, such as "bad_file"."""
+
+    def __init__(self, message: str, code: str = "internal") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class InputError(Error, ValueError):
+    """An option is wrong ("bad_argument"), or data does not fit the program ("bad_input")."""
+
+    def __init__(self, message: str, code: str = "bad_input") -> None:
+        super().__init__(message, code)
+
+
+class AccuracyError(Error):
+    """The compile missed `min_sqnr`. Its result is still there to use or to debug, as `program`."""
+
+    program: Program
+
+    def __reduce__(self) -> tuple[type[AccuracyError], tuple[str, str]]:
+        return AccuracyError, (str(self), self.code)  # a program cannot cross to another process
+
+
+class HexcastWarning(UserWarning):
+    """Something that the command would print as a warning, or nodes left on the CPU."""
+
+
+def error_for(code: str, message: str) -> Error:
+    return (InputError if code in ("bad_argument", "bad_input") else Error)(message, code)
+
+
+def bad_argument(message: str) -> InputError:
+    return InputError(message, "bad_argument")
+
+
+def suggestion(word: object, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(word), list(known), n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def warn(message: str) -> None:
+    """Blames the nearest line outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__package__") == "hexcast":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, HexcastWarning, stacklevel=level)

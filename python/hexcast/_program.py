@@ -1,0 +1,219 @@
+"""Compiled programs, called like the modules that they came from."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, NoReturn, Self
+
+import numpy as np
+
+from hexcast import _c, _options
+from hexcast._errors import InputError, bad_argument, warn
+from hexcast._files import HeldFile, StrPath, read_tensors, replacing
+from hexcast._kernels import CustomOps, Plugins
+from hexcast._options import Repeated
+from hexcast._session import Loaded, LoadOptions, Session, Signature
+from hexcast._sources import Sources, describe_file
+from hexcast._tensors import TensorInfo
+
+
+class Method:
+    """One of a program's methods. Call it as the program is called."""
+
+    def __init__(self, program: Program, signature: Signature) -> None:
+        self._program, self._signature = program, signature
+        self.name: str = signature.name
+        self.inputs: tuple[TensorInfo, ...] = signature.inputs
+        self.outputs: tuple[TensorInfo, ...] = signature.outputs
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._program._open().run(self._signature, *self._signature.bind(args, kwargs))
+
+    def __repr__(self) -> str:
+        return f"<hexcast.Method {self._signature}>"
+
+
+class Program:
+    """A compiled program with one copy of its state, as `compile` and `load` give it.
+
+    Threads may share it, and then take turns. It is freed with its last reference, or by `close`.
+    """
+
+    def __init__(
+        self, file: HeldFile, options: LoadOptions, report: dict[str, Any] | None = None, sources: Sources | None = None
+    ) -> None:
+        self._file: HeldFile | None = file
+        self._options, self._report, self._sources = options, report, sources
+        self._session: Session | None = None
+        self._lock = threading.Lock()
+
+    def _path(self) -> Path:
+        if (file := self._file) is None:
+            raise bad_argument("the program is closed")
+        return file.path
+
+    def _open(self) -> Session:
+        """Loading waits until it is needed, since a host can compile programs that it cannot run."""
+        session = self._session
+        if session and session.process == os.getpid():
+            return session
+        with self._lock:
+            if not self._session:
+                self._session = Session(Loaded(self._path(), self._options))
+            elif self._session.process != os.getpid():
+                self._session = self._session.after_fork(self._path())
+            return self._session
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the method that the arguments fit. Results are torch tensors if any argument is, and else arrays."""
+        session = self._open()
+        trains = bool(session.loaded.trainable)
+        candidates = [s for s in session.loaded.signatures.values() if not (trains and s.name == "train")]
+        if len(candidates) == 1:
+            return session.run(candidates[0], *candidates[0].bind(args, kwargs))
+        fits, reasons = [], ""
+        for signature in candidates:
+            try:
+                fits.append((signature, *signature.bind(args, kwargs)))
+            except InputError as error:
+                reasons += f"\n  {signature}: {error}"
+        if not fits:
+            raise InputError(f"the arguments fit none of the program's methods:{reasons}")
+        if len(fits) > 1:
+            names = [signature.name for signature, *_ in fits]
+            raise bad_argument(f"the arguments fit the methods {names}: choose one, as in program.{names[0]}(...)")
+        return session.run(*fits[0])
+
+    @property
+    def methods(self) -> dict[str, Method]:
+        """By name. Each is also an attribute, as in `program.decode(token)`."""
+        return {name: Method(self, signature) for name, signature in self._open().loaded.signatures.items()}
+
+    def _method_names(self) -> list[str]:
+        return [method["name"] for method in self.report["methods"]]
+
+    def __getattr__(self, name: str) -> Method:
+        # Tools probe for attributes, which should load nothing.
+        may_exist = name[:1] != "_" and self._file and (self._session or name in self._method_names())
+        if may_exist and name in (methods := self.methods):
+            return methods[name]
+        raise AttributeError(f"the program has no method or attribute called {name!r}")
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """What `hexcast compile --json` prints, such as `sqnr_db`, `npu_mac_share` and `cpu_nodes`."""
+        if self._report is None:
+            self._report = describe_file(self._path())
+        return self._report
+
+    @property
+    def engine(self) -> str:
+        """Where the program runs: "cpu", "emulator" or "device"."""
+        return _c.decode(_c.lib.hx_engine_name(self._open().loaded.engine))
+
+    def save(self, path: StrPath) -> None:
+        """Writes the program as it was compiled, whole or not at all."""
+        source = self._path()
+        if (Path(path).suffix == ".pte") != self._is_pte():
+            raise bad_argument(f"save does not convert between .hxp and .pte: compile with output={os.fspath(path)!r}")
+        with replacing(path) as temporary:
+            shutil.copyfile(source, temporary)
+        if self._session and self._session.has_own_weights:
+            warn(
+                f"{path} has the weights that it was compiled with, not those trained or loaded since. "
+                "Give state_dict() to compile(weights=...), or save it for load(weights=...)"
+            )
+
+    def _is_pte(self) -> bool:
+        with self._path().open("rb") as file:
+            return file.read(6)[4:] == b"ET"
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """A copy of the state and the trainable parameters, under PyTorch's names."""
+        return self._open().get_variables()
+
+    def load_state_dict(self, values: Mapping[str, Any] | StrPath, strict: bool = True) -> None:
+        """Sets those that are given, from tensors or a safetensors file. Unless `strict`, other names are ignored."""
+        self._open().set_variables(values if isinstance(values, Mapping) else read_tensors(values), strict)
+
+    def reset_state(self) -> None:
+        """Returns the state to its saved values. Trainable parameters keep theirs."""
+        self._open().reset_state()
+
+    def clone(self) -> Program:
+        """A program that shares this one's constants, starts from a copy of its state, and runs beside it."""
+        session, twin = self._open(), object.__new__(Program)
+        vars(twin).update(vars(self), _session=session.copy(session.loaded), _lock=threading.Lock())
+        return twin
+
+    def close(self) -> None:
+        """Frees the program now, or when the calls under way have ended."""
+        with self._lock:
+            self._file = self._session = self._sources = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __copy__(self) -> Program:
+        return self.clone()
+
+    def __deepcopy__(self, _memo: object) -> Program:
+        return self.clone()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a program cannot be pickled: save it, and load it in the other process")
+
+    def __repr__(self) -> str:
+        if self._file is None:
+            return "<hexcast.Program, closed>"
+        report = self.report
+        facts = [f"{report.get('precision')} for {report.get('soc') or 'the CPU'}"]
+        if report.get("soc"):
+            facts.append(f"{report['npu_mac_share']:.1%} of MACs on the NPU, {len(report['cpu_nodes'])} CPU nodes")
+        if report.get("sqnr_db") is not None:
+            facts.append(f"{report['sqnr_db']:.1f} dB on the {report['verified_on']}")
+        return f"<hexcast.Program {', '.join(self._method_names())}: {'; '.join(facts)}>"
+
+
+_LOAD_KEYWORDS: dict[str, tuple[str, _options.Converter]] = {
+    "threads": ("threads", _options.count),
+    "check_data": ("check_data", _options.switch),
+    "power": ("power", _options.choice(_c.HX_POWER)),
+}
+
+
+def load(
+    path: StrPath,
+    *,
+    weights: Mapping[str, Any] | StrPath | None = None,
+    threads: int | None = None,
+    qnn: StrPath | None = None,
+    check_data: bool = False,
+    power: Literal["burst", "sustained", "balanced", "saver"] | None = None,
+    plugin: Plugins = None,
+    op_package: Repeated | None = None,
+    define_op: Mapping[Any, Any] | None = None,
+) -> Program:
+    """Loads a program. The keywords are the flags of `hexcast run`.
+
+    `plugin` also takes a mapping from custom ops to functions of NumPy arrays, and `define_op` one to functions of
+    torch tensors: those that `compile` could not export.
+    """
+    members = _options.members(locals(), _LOAD_KEYWORDS)
+    _options.checked("the path", path, _options.text)
+    if define_op:
+        from hexcast import _export  # noqa: F401 (its kernels need PyTorch)
+    functions = {op: function for op, function in (define_op or {}).items() if callable(function)}
+    options = LoadOptions(CustomOps(plugin, op_package, functions), _options.qnn_folder(qnn), **members)
+    program = Program(HeldFile(path), options)
+    program._open()
+    if weights is not None:
+        program.load_state_dict(weights)
+    return program

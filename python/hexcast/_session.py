@@ -1,0 +1,169 @@
+"""The library's program and session, with the methods and variables that they describe."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hexcast import _c
+from hexcast._c import lib
+from hexcast._calls import HOST, Owned, invoke
+from hexcast._errors import InputError, bad_argument, suggestion
+from hexcast._kernels import CustomOps
+from hexcast._tensors import TensorInfo, as_structs, describe, from_buffer, is_torch, new_buffer, to_buffer, trimmed
+from hexcast._trees import Parameters, Results
+
+
+def each(getter: Callable[..., Any], handle: Any) -> Iterator[Any]:
+    """What a getter gives for each index, until NULL."""
+    return takewhile(bool, (getter(handle, index) for index in count()))
+
+
+class Signature:
+    def __init__(self, index: int, info: Any) -> None:
+        self.index, self.name = index, _c.decode(info.name)
+        self.inputs = tuple(describe(info.inputs[i]) for i in range(info.input_count))
+        self.outputs = tuple(describe(info.outputs[i]) for i in range(info.output_count))
+        self.updated = [output.name for output in self.outputs if output._flags & _c.HX_TENSOR_UPDATED_INPUT]
+        self.parameters = Parameters(_c.decode(info.input_tree), [tensor.name for tensor in self.inputs])
+        self.results = Results(
+            _c.decode(info.output_tree), [t.name for t in self.outputs if t.name not in self.updated]
+        )
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.inputs))})"
+
+    def value_of(self, tensor: TensorInfo, given: Mapping[str, Any]) -> Any:
+        if tensor.name in given:
+            return given[tensor.name]
+        if tensor._flags & _c.HX_TENSOR_UNUSED:
+            return from_buffer(np.zeros_like(new_buffer(tensor)), tensor)
+        raise InputError(f"{tensor.name!r} is missing: {self.name} takes {self.parameters}")
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], list[np.ndarray]]:
+        """The tensors that were given, by name, and a buffer for each input."""
+        given = self.parameters.bind(args, kwargs)
+        for name in given.keys() - {tensor.name for tensor in self.inputs}:
+            raise InputError(f"{name!r} is the program's own state: pass None or nothing, or use load_state_dict")
+        for name in given.keys() & self.updated:
+            if not (is_torch(given[name]) or (isinstance(given[name], np.ndarray) and given[name].flags.writeable)):
+                raise InputError(f"the model changes {name!r} in place, so it must be a tensor that can be written")
+        return given, [to_buffer(self.value_of(tensor, given), tensor) for tensor in self.inputs]
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    custom_ops: CustomOps
+    qnn_dir: bytes | None = None
+    threads: int = 0
+    check_data: bool = False
+    power: int = 0
+
+
+class Loaded:
+    """An hx_program, which any number of sessions share."""
+
+    def __init__(self, path: Path, options: LoadOptions) -> None:
+        self.options = options
+        self.handle = Owned(_c.hx_program, lib.hx_program_destroy, needs=options.custom_ops)
+        program = self.handle.pointer
+        members = {
+            "qnn_dir": options.qnn_dir,
+            "check_data": options.check_data,
+            "custom_ops": options.custom_ops.pointer,
+        }
+        invoke(lib.hx_program_load_file, os.fsencode(path), _c.sized(_c.hx_load_options, host=HOST, **members), program)
+        if options.power:
+            invoke(lib.hx_program_set_power, program, options.power)
+        signatures = [Signature(i, info.contents) for i, info in enumerate(each(lib.hx_program_method, program))]
+        self.signatures = {signature.name: signature for signature in signatures}
+        self.variables = {tensor.name: tensor for tensor in map(describe, each(lib.hx_program_variable, program))}
+        self.trainable = {name for name, tensor in self.variables.items() if tensor._flags & _c.HX_TENSOR_TRAINABLE}
+        self.engine: int = lib.hx_program_engine(program)
+        self.calls_back = self.engine == _c.HX_ENGINE_EMULATOR or options.custom_ops.calls_back
+
+
+class Session:
+    """An hx_session, which threads take turns to use. Hold `lock` to make several calls one turn."""
+
+    def __init__(self, loaded: Loaded) -> None:
+        self.loaded, self.process = loaded, os.getpid()
+        self.handle = Owned(_c.hx_session, lib.hx_session_destroy, needs=loaded.handle)
+        options = _c.sized(_c.hx_session_options, threads=loaded.options.threads)
+        invoke(lib.hx_session_create, loaded.handle.pointer, options, self.handle.pointer)
+        self.has_own_weights = False  # trained or loaded, and so not those in the file
+        self.optimizer_state: dict[str, np.ndarray] = {}
+        self.lock = threading.RLock()
+        self._is_running = False
+
+    def invoke(self, function: Any, *arguments: Any, calls_back: bool = False) -> None:
+        """Calls a function that uses the session."""
+        with self.lock:
+            if self._is_running:
+                raise bad_argument("a program cannot be used from inside its own call: give the kernel a clone")
+            try:
+                self._is_running = True
+                invoke(function, *arguments, calls_back=calls_back)
+            finally:
+                self._is_running = False
+
+    def run(self, signature: Signature, given: dict[str, Any], inputs: list[np.ndarray]) -> Any:
+        buffers = [new_buffer(tensor) for tensor in signature.outputs]
+        outputs = as_structs(_c.hx_output, buffers)
+        arguments = (signature.index, as_structs(_c.hx_input, inputs), len(inputs), outputs, len(outputs))
+        self.invoke(lib.hx_session_run, self.handle.pointer, *arguments, calls_back=self.loaded.calls_back)
+
+        as_torch, results = any(map(is_torch, given.values())), {}
+        for tensor, buffer, output in zip(signature.outputs, buffers, outputs, strict=True):
+            if not tensor._flags & _c.HX_TENSOR_UPDATED_INPUT:
+                results[tensor.name] = from_buffer(trimmed(buffer, tensor, output.length), tensor, as_torch)
+            elif is_torch(target := given.get(tensor.name)):
+                with sys.modules["torch"].no_grad():
+                    target.copy_(from_buffer(buffer, tensor, True))  # type: ignore[union-attr]
+            elif target is not None:
+                target[...] = from_buffer(buffer, tensor)
+        return signature.results.build(results, as_torch)
+
+    def reset_state(self) -> None:
+        self.invoke(lambda _error: lib.hx_session_reset_state(self.handle.pointer) or _c.HX_OK)
+
+    def _transfer(self, function: Any, buffers: Mapping[str, np.ndarray]) -> None:
+        with self.lock:
+            for name, buffer in buffers.items():
+                self.invoke(function, self.handle.pointer, name.encode(), buffer.ctypes.data, buffer.nbytes)
+
+    def get_variables(self) -> dict[str, np.ndarray]:
+        buffers = {name: new_buffer(tensor) for name, tensor in self.loaded.variables.items()}
+        self._transfer(lib.hx_session_get_variable, buffers)
+        return {name: from_buffer(buffer, self.loaded.variables[name]) for name, buffer in buffers.items()}
+
+    def set_variables(self, values: Mapping[str, Any], strict: bool) -> None:
+        """Sets all of them or none."""
+        known = self.loaded.variables
+        for name in (name for name in values if strict and name not in known):
+            raise InputError(
+                f"the program has no state or trainable parameter called {name!r}{suggestion(name, known) or '.'} "
+                "Any other weight is replaced by compile(weights=...), or passed over with strict=False"
+            )
+        buffers = {name: to_buffer(value, known[name]) for name, value in values.items() if name in known}
+        self._transfer(lib.hx_session_set_variable, buffers)
+        self.has_own_weights |= not self.loaded.trainable.isdisjoint(buffers)
+
+    def copy(self, loaded: Loaded) -> Session:
+        twin = Session(loaded)
+        twin.set_variables(self.get_variables(), strict=True)
+        twin.has_own_weights, twin.optimizer_state = self.has_own_weights, self.optimizer_state
+        return twin
+
+    def after_fork(self, path: Path) -> Session:
+        """A child has neither the session's threads nor its worker, but it can still read the variables."""
+        self.lock, self._is_running = threading.RLock(), False
+        return self.copy(Loaded(path, self.loaded.options))

@@ -1,0 +1,115 @@
+"""What the library compiles from, as files: the models, their replacement weights and their custom ops' bodies."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hexcast import _c, _options
+from hexcast._calls import HOST, invoke_for_report
+from hexcast._errors import Error, bad_argument, warn
+from hexcast._files import Scratch, StrPath, is_path, write_tensors
+from hexcast._kernels import CustomOps, op_name
+from hexcast._trees import Parameters
+
+
+def describe_file(path: StrPath, **members: Any) -> dict[str, Any]:
+    options = _c.sized(_c.hx_inspect_options, host=HOST, **members)
+    return invoke_for_report(_c.lib.hx_inspect, _options.checked("the path", path, _options.text), options)
+
+
+class Sources:
+    """A program keeps these for `compare`. Whatever had to be written lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self.scratch = Scratch()
+        self.models: dict[str | None, Path] = {}  # by method; None leaves the naming to the library
+        self.weights: Path | None = None
+        self.bodies: list[str] = []  # each "OP=BODY.pt2"
+        self.torch_kernels: dict[str, Any] = {}  # the definitions that could not be bodies
+        self.flags: dict[str, Any] = {}  # those of the compile that `compare` has too
+        self._exported: dict[Path, Any] = {}
+
+    def _save(self, exported: Any, stem: str) -> Path:
+        from hexcast import _export
+
+        path = self.scratch.new(stem, ".pt2")
+        _export.save(exported, path)
+        return path
+
+    def add_model(self, method: str | None, model: Any, inputs: Any, keywords: Any, dynamic_shapes: Any) -> None:
+        has_examples = any(part is not None for part in (inputs, keywords, dynamic_shapes))
+        if not is_path(model):
+            from hexcast import _export
+
+            if not _export.is_exported(model):
+                model, has_examples = _export.export(model, inputs, keywords, dynamic_shapes), False
+        if has_examples:
+            raise bad_argument(
+                "the model is exported already, so it takes no example inputs. To verify on other data give `input`, "
+                "and to fix a dynamic size give `shape`"
+            )
+        if is_path(model):
+            self.models[method] = Path(model).absolute()
+        else:
+            self.models[method] = path = self._save(model, "model")
+            self._exported[path] = model
+
+    def set_weights(self, weights: StrPath | Mapping[str, Any] | None) -> None:
+        if isinstance(weights, Mapping):
+            self.weights = self.scratch.new("weights", ".safetensors")
+            write_tensors(self.weights, weights)
+        elif weights is not None:
+            self.weights = Path(weights).absolute()
+
+    def _bodies_of(self, op: str, function: Any) -> list[Path]:
+        from hexcast import _export
+
+        models = [self._exported.get(path) or _export.load(path) for path in dict.fromkeys(self.models.values())]
+        paths = [self._save(body, "body") for body in _export.export_bodies(function, op, models)]
+        for refusal in (refusal for path in paths for refusal in describe_file(path)["unsupported"]):
+            raise Error(f"{refusal['op']}: {refusal['reason']}", "unsupported")
+        return paths
+
+    def _define(self, op: str, definition: Any) -> None:
+        if is_path(definition):
+            self.bodies.append(f"{op}={Path(definition).absolute()}")
+            return
+        from hexcast import _export
+
+        if _export.is_exported(definition):
+            self._define(op, self._save(definition, "body"))
+            return
+        if not callable(definition):
+            raise bad_argument(f"{op} is defined by a function, an ExportedProgram or a path, not {definition!r}")
+        try:
+            paths = self._bodies_of(op, definition)
+        except Exception as error:  # tracing runs the user's code, and can raise anything
+            cause = f"{type(error).__name__}: {str(error).strip().partition(os.linesep)[0]}"
+            warn(f"{op} runs in Python on the CPU, and `load` will need it too: it does not export as a body ({cause})")
+            self.torch_kernels[op] = definition
+            return
+        if not paths:
+            warn(f"{op} is defined, but the model never calls it")
+        self.bodies += [f"{op}={path}" for path in paths]
+
+    def define_ops(self, definitions: Any) -> None:
+        """Call it after the models have been added. It lets go of their weights."""
+        if isinstance(definitions, Mapping):
+            for op, given in definitions.items():
+                for definition in given if isinstance(given, tuple | list) else [given]:
+                    self._define(op_name(op), definition)
+        else:
+            self.bodies += _options.listed(definitions)
+        self._exported.clear()
+
+    def parameters(self, method: str | None, custom_ops: CustomOps) -> Parameters:
+        """Of a method's model. Several models must agree, if no method is named."""
+        paths = [self.models[method]] if method in self.models else self.models.values()
+        bodies, found = _options.strings(self.bodies), {}
+        for path in paths:
+            described = describe_file(path, op_bodies=bodies, custom_ops=custom_ops.pointer)["methods"][0]
+            found[described.get("input_tree")] = [tensor["name"] for tensor in described.get("inputs", [])]
+        if len(found) > 1:
+            raise bad_argument(f"the methods take different arguments: give data as a dict by {list(self.models)}")
+        return Parameters(*found.popitem())

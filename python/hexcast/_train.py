@@ -1,0 +1,196 @@
+"""`hexcast train`, as a function over any iterable of batches."""
+
+import ctypes
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from itertools import count, islice
+from typing import Any, Literal
+
+import numpy as np
+
+from hexcast import _c, _options
+from hexcast._c import lib
+from hexcast._calls import Owned
+from hexcast._data import Data, as_batches
+from hexcast._errors import InputError, bad_argument, warn
+from hexcast._files import StrPath, check_writable, is_path, replacing, write_tensors
+from hexcast._options import also, choice, positive
+from hexcast._program import Program
+from hexcast._session import Session, each
+from hexcast._tensors import as_structs, buffer_at, describe, to_array, to_buffer
+
+_PLAIN: dict[str, tuple[str, _options.Converter]] = {
+    "optimizer": ("optimizer", choice(_c.HX_OPTIMIZER)),
+    "lr": ("learning_rate", positive),
+    "momentum": ("momentum", also(0, 0, positive)),
+    "weight_decay": ("weight_decay", also(0, -1, positive)),
+    "clip": ("max_gradient_norm", positive),
+    "warmup": ("warmup_steps", also(0, 0, _options.count)),
+    "seed": ("seed", also(0, 0, _options.count)),
+}
+
+# One call's buffers, and how many of their rows are real.
+_Piece = tuple[list[np.ndarray], int]
+
+
+class _Trainer:
+    """An hx_trainer, which goes on from the session's last one if that had the same optimizer."""
+
+    def __init__(self, session: Session, members: Mapping[str, Any], target: str) -> None:
+        self._session, self._target = session, target
+        self._handle = Owned(_c.hx_trainer, lib.hx_trainer_destroy, needs=session.handle)
+        self._pointer = self._handle.pointer
+        options = _c.sized(_c.hx_train_options, **members)
+        session.invoke(lib.hx_trainer_create, session.handle.pointer, options, self._pointer)
+        self.signature = session.loaded.signatures["forward"]
+        self._inputs = [describe(info) for info in each(lib.hx_trainer_input, self._pointer)]
+        self._has_target = lib.hx_trainer_loss(self._pointer) != _c.HX_LOSS.MODEL
+        if (state := self._state()).keys() == session.optimizer_state.keys():
+            for name, live in state.items():
+                live[...] = session.optimizer_state[name]
+
+    def _state(self) -> dict[str, np.ndarray]:
+        address = ctypes.c_void_p()
+        infos = map(describe, each(lambda *at: lib.hx_trainer_state(*at, address), self._pointer))
+        return {info.name: buffer_at(address, info) for info in infos}
+
+    def keep_state(self) -> None:
+        self._session.optimizer_state = {name: live.copy() for name, live in self._state().items()}
+
+    @property
+    def step_count(self) -> int:
+        return int(lib.hx_trainer_step_count(self._pointer))
+
+    def _arrays_of(self, batch: Any) -> list[np.ndarray]:
+        given, rest = self.signature.parameters.bind_batch(batch)
+        if self._has_target:
+            if not (self._target in rest if isinstance(rest, Mapping) else rest):
+                raise InputError(f"there is no target: yield it after the inputs, or under the key {self._target!r}")
+            given[self._inputs[-1].name] = rest[self._target] if isinstance(rest, Mapping) else rest[0]
+        return [to_array(self.signature.value_of(tensor, given), tensor.name) for tensor in self._inputs]
+
+    def pieces_of(self, batch: Any) -> list[_Piece]:
+        """A batch of any size, as calls of the compiled size. The last is filled with the batch's first rows."""
+        pairs = list(zip(self._arrays_of(batch), self._inputs, strict=True))
+        sizes = {(len(a), t.shape[0]) for a, t in pairs if a.ndim and t.shape and len(a) != t.shape[0]}
+        (rows, full), *others = sizes or [(0, 0)]
+        is_uneven = any(a.shape[:1] == (full,) and not t._flags & _c.HX_TENSOR_UNUSED for a, t in pairs)
+        if sizes and (others or is_uneven or not rows):
+            shapes = ", ".join(f"{tensor.name!r} has {list(array.shape)}" for array, tensor in pairs)
+            raise InputError(f"the tensors must have one number of rows, and not 0, but {shapes}")
+        if not sizes:
+            return [([to_buffer(array, tensor).copy() for array, tensor in pairs], 0)]
+        pieces = []
+        for first in range(0, rows, full):
+            chosen = np.arange(first, first + full) % rows
+            buffers = [
+                to_buffer(a[chosen] if a.shape[:1] == (rows,) and t.shape[:1] == (full,) else a.copy(), t)
+                for a, t in pairs
+            ]
+            pieces.append((buffers, min(full, rows - first)))
+        return pieces
+
+    def take_step(self, pieces: list[_Piece]) -> float:
+        """Returns the mean loss."""
+        session, loss, total, weight = self._session, ctypes.c_double(), 0.0, 0
+        full = self._inputs[-1].shape[0] if self._inputs and self._inputs[-1].shape else 1
+        with session.lock:
+            for buffers, rows in pieces:
+                arguments = (self._pointer, as_structs(_c.hx_input, buffers), len(buffers), rows, loss)
+                session.invoke(lib.hx_trainer_backward, *arguments, calls_back=session.loaded.calls_back)
+                total, weight = total + loss.value * (rows or full), weight + (rows or full)
+            session.has_own_weights = True
+            session.invoke(lib.hx_trainer_step, self._pointer, None)
+        return total / weight
+
+
+def _converted(trainer: _Trainer, batches: Iterable[Any]) -> Iterator[list[_Piece]]:
+    for index, batch in enumerate(batches):
+        try:
+            yield trainer.pieces_of(batch)
+        except InputError as error:
+            raise InputError(f"batch {index}: {error}") from None
+
+
+def _steps(trainer: _Trainer, data: Iterable[Any], epochs: int | None, accumulate: int) -> Iterator[list[_Piece]]:
+    """Each step's pieces, without end if `epochs` is None. A step never takes batches from two epochs."""
+    # An iterator is spent after one pass, so where more are asked for, its batches are kept.
+    kept: list[list[_Piece]] | None = [] if isinstance(data, Iterator) and epochs and epochs > 1 else None
+    for epoch in range(epochs) if epochs else count():
+        batches, is_empty = iter(kept) if kept else _converted(trainer, data), True
+        while group := list(islice(batches, accumulate)):
+            if kept is not None and epoch == 0:
+                kept += group
+            is_empty = False
+            yield [piece for pieces in group for piece in pieces]
+        if is_empty and epoch == 0:
+            raise InputError("the data yields no batches. A generator can be used only once")
+        if is_empty:
+            warn(f"training ends early: the data yields no batches in pass {epoch + 1}")
+            return
+
+
+def _checked_count(name: str, value: int | None) -> int | None:
+    return None if value is None else int(_options.checked(name, value, _options.count))
+
+
+def train(
+    program: Program,
+    data: Data,
+    *,
+    epochs: int | None = None,
+    steps: int | None = None,
+    optimizer: Literal["adamw", "sgd"] = "adamw",
+    lr: float = 0.001,
+    momentum: float | None = None,
+    weight_decay: float | None = None,
+    clip: float | None = None,
+    accumulate: int = 1,
+    warmup: int = 0,
+    schedule: Literal["constant", "cosine"] = "constant",
+    seed: int = 0,
+    target: str = "target",
+    output: StrPath | None = None,
+    on_step: Callable[[int, float], object] | None = None,
+) -> list[float]:
+    """Trains a program that was compiled with `train=`, in place, and returns each step's loss.
+
+    `data` is any iterable of batches, of any sizes, in the order to use them: `(*inputs, target)`, or dicts. The
+    keywords are the flags of `hexcast train`. `on_step(step, loss)` is called after each step, and may use the program.
+
+    An exception, Ctrl-C included, keeps the steps that were finished. A later call goes on with the optimizer's state
+    and its count of steps.
+    """
+    members = _options.members(locals(), _PLAIN)
+    epochs, steps = _checked_count("epochs", epochs), _checked_count("steps", steps)
+    accumulate = _checked_count("accumulate", accumulate) or 1
+    if epochs and steps:
+        raise bad_argument("give epochs or steps, not both")
+    if schedule not in ("constant", "cosine"):
+        raise bad_argument(f"schedule takes 'constant' or 'cosine', not {schedule!r}")
+    if is_path(data):
+        raise bad_argument("data is an iterable of batches. To train from files, use the command `hexcast train`")
+    if output is not None:
+        check_writable(output)
+
+    session = program._open()
+    trainer = _Trainer(session, members, target)
+    batches = as_batches(data, len(trainer.signature.parameters) + 1)
+    if schedule == "cosine":
+        if not steps and not isinstance(batches, Sized):
+            raise bad_argument("the cosine schedule needs to know its end: give steps, or data that has a len()")
+        total = steps or (epochs or 1) * math.ceil(len(batches) / accumulate)  # type: ignore[arg-type]
+        trainer = _Trainer(session, members | {"cosine_steps": trainer.step_count + total}, target)
+
+    losses: list[float] = []
+    try:
+        for pieces in islice(_steps(trainer, batches, None if steps else epochs or 1, accumulate), steps):
+            losses.append(trainer.take_step(pieces))
+            if on_step:
+                on_step(trainer.step_count, losses[-1])
+    finally:
+        trainer.keep_state()
+    if output is not None:
+        with replacing(output) as temporary:
+            write_tensors(temporary, session.get_variables())
+    return losses
