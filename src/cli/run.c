@@ -1,5 +1,5 @@
 /* Calls a method on each sample, and joins the results as the samples were joined. Results go to the file as they
- * come, so memory does not grow with their number. */
+ * come, so memory does not grow with their number, unless the file's header has to wait for a bounded one's length. */
 #include <string.h>
 
 #include "cli/model.h"
@@ -11,10 +11,12 @@ enum { PREVIEW_VALUES = 6 };
 
 typedef struct result {
     const hx_tensor_info *info;
-    const void *data;
     bool follows_batch; /* its first axis is the batch, so a short call's padding can be cut from it */
     double preview[PREVIEW_VALUES];
     size_t preview_count;
+    const hx_output *output;
+    int64_t *lengths; /* of a bounded one, for each call */
+    hx_buffer held;   /* all its calls, while the file waits */
 } result;
 
 typedef struct run {
@@ -24,13 +26,16 @@ typedef struct run {
     hx_dataset_layout layout;
     size_t result_count;
     result *results;
-    hx_saved_tensor *saved; /* parallel to the results */
+    hx_saved_tensor *saved; /* parallel to the results, with room for as many more */
+    bool holds_results, is_open;
     hx_output_file file;
 } run;
 
 static hx_status join_shape(const run *r, const result *output, hx_shape *shape, hx_error *error) {
     int64_t calls = (int64_t)r->samples.count;
-    if (output->follows_batch) {
+    if (output->lengths) {
+        shape->dims[output->info->bounded_axis] = 0; /* each call adds to it */
+    } else if (output->follows_batch) {
         shape->dims[0] = shape->dims[0] / r->layout.batch * r->layout.total_rows;
     } else if (r->layout.stacked || (shape->rank == 0 && calls > 1)) {
         if (shape->rank == HX_MAX_RANK)
@@ -46,7 +51,7 @@ static hx_status join_shape(const run *r, const result *output, hx_shape *shape,
 static hx_status plan_results(run *r, hx_error *error) {
     const hx_method_info *method = r->model.method;
     r->results = HX_NEW(&r->cli->arena, result, method->output_count);
-    r->saved = HX_NEW(&r->cli->arena, hx_saved_tensor, method->output_count);
+    r->saved = HX_NEW(&r->cli->arena, hx_saved_tensor, 2 * method->output_count);
     if (!r->results || !r->saved) return hx_fail_memory(error);
     for (size_t i = 0; i < method->output_count; i++) {
         const hx_tensor_info *info = method->outputs[i];
@@ -54,7 +59,12 @@ static hx_status plan_results(run *r, hx_error *error) {
         int64_t batch = r->layout.batch;
         result *output = &r->results[r->result_count];
         hx_saved_tensor *saved = &r->saved[r->result_count++];
-        *output = (result){info, r->model.outputs[i].data, batch && info->rank > 0 && info->dims[0] % batch == 0};
+        bool is_bounded = info->flags & HX_TENSOR_BOUNDED;
+        *output = (result){info, batch && !is_bounded && info->rank > 0 && info->dims[0] % batch == 0,
+                           .output = &r->model.outputs[i], .held.host = &r->cli->host};
+        if (is_bounded && !(output->lengths = HX_NEW(&r->cli->arena, int64_t, r->samples.count)))
+            return hx_fail_memory(error);
+        r->holds_results |= is_bounded && r->cli->settings.output;
         *saved = (hx_saved_tensor){info->name, hx_info_type(info)};
         HX_TRY(join_shape(r, output, &saved->type.shape, error));
         if (batch && !output->follows_batch)
@@ -65,15 +75,24 @@ static hx_status plan_results(run *r, hx_error *error) {
     return HX_OK;
 }
 
-static void keep_results(run *r, int64_t rows) {
+static void keep_results(run *r, size_t call, int64_t rows) {
     for (size_t i = 0; i < r->result_count; i++) {
         result *output = &r->results[i];
         size_t bytes = output->info->bytes;
         if (rows && output->follows_batch) bytes = bytes / (size_t)r->layout.batch * (size_t)rows;
-        if (r->cli->settings.output) hx_safetensors_append(&r->file, &r->saved[i], output->data, bytes);
+        if (output->lengths) {
+            int axis = output->info->bounded_axis;
+            r->saved[i].type.shape.dims[axis] += output->lengths[call] = output->output->length;
+            bytes = bytes ? bytes / (size_t)output->info->dims[axis] * (size_t)output->lengths[call] : 0;
+        }
+        const void *data = output->output->data;
+        if (r->holds_results)
+            hx_buffer_append(&output->held, data, bytes);
+        else if (r->cli->settings.output)
+            hx_safetensors_append(&r->file, &r->saved[i], data, bytes);
         size_t count = bytes / hx_dtype_size(output->info->dtype);
         for (size_t j = 0; j < count && output->preview_count < PREVIEW_VALUES; j++)
-            output->preview[output->preview_count++] = hx_load_real(output->info->dtype, output->data, j);
+            output->preview[output->preview_count++] = hx_load_real(output->info->dtype, data, j);
     }
 }
 
@@ -83,7 +102,7 @@ static hx_status make_call(run *r, size_t call, hx_error *error) {
     if (r->model.data) HX_TRY(r->samples.read(r->samples.user, call, r->model.input_buffers, &info, error));
     if (info.starts_sequence) HX_TRY(cli_model_reset_state(&r->model, error));
     hx_status status = cli_model_call(&r->model, error);
-    if (status == HX_OK) keep_results(r, info.rows);
+    if (status == HX_OK) keep_results(r, call, info.rows);
     if (status != HX_OK && r->samples.count > 1) hx_error_prefix(error, "call %zu of %zu", call + 1, r->samples.count);
     return status;
 }
@@ -116,9 +135,51 @@ static hx_status save_state(run *r, hx_error *error) {
     return hx_output_commit(&file, error);
 }
 
+/* Calls are joined along the bounded axis, so each has a piece of every row that comes before that. */
+static void write_held(run *r, const result *output, hx_saved_tensor *saved) {
+    const hx_shape *shape = &saved->type.shape;
+    int axis = output->info->bounded_axis;
+    if (!output->held.size) return;
+    if (!output->lengths) {
+        hx_safetensors_append(&r->file, saved, output->held.data, output->held.size);
+        return;
+    }
+    size_t rows = (size_t)hx_shape_span(shape, 0, axis),
+           entry_bytes = output->held.size / rows / (size_t)shape->dims[axis];
+    for (size_t row = 0; row < rows; row++) {
+        const char *call_data = output->held.data;
+        for (size_t call = 0; call < r->samples.count; call++) {
+            size_t bytes = entry_bytes * (size_t)output->lengths[call];
+            hx_safetensors_append(&r->file, saved, call_data + row * bytes, bytes);
+            call_data += rows * bytes;
+        }
+    }
+}
+
+/* With several calls, `lengths.NAME` says how much of a bounded result came from each. */
+static hx_status write_held_results(run *r, hx_error *error) {
+    size_t count = r->result_count, calls = r->samples.count;
+    for (size_t i = 0; i < r->result_count; i++) {
+        if (r->results[i].held.failed) return hx_fail_memory(error);
+        if (!r->results[i].lengths || calls == 1) continue;
+        const char *name = hx_arena_printf(&r->cli->arena, "lengths.%s", r->saved[i].name);
+        if (!name) return hx_fail_memory(error);
+        r->saved[count++] = (hx_saved_tensor){name, {HX_I64, HX_SHAPE((int64_t)calls)}};
+    }
+    HX_TRY(hx_safetensors_begin(&r->cli->host, &r->file, r->cli->settings.output, r->saved, count, error));
+    r->is_open = true;
+    for (size_t i = 0, next = r->result_count; i < r->result_count; i++) {
+        write_held(r, &r->results[i], &r->saved[i]);
+        if (r->results[i].lengths && calls > 1)
+            hx_safetensors_append(&r->file, &r->saved[next++], r->results[i].lengths, calls * sizeof(int64_t));
+    }
+    return HX_OK;
+}
+
 static hx_status make_calls(run *r, hx_error *error) {
     for (size_t call = 0; call < r->samples.count; call++) HX_TRY(make_call(r, call, error));
     HX_TRY(hx_progress(&r->cli->host, "Running", r->samples.count, r->samples.count, error));
+    if (r->holds_results) HX_TRY(write_held_results(r, error));
     /* If the results could not be written, their commit is about to say so, and the state must stay as it was. */
     return r->cli->settings.state_out && !r->file.failure ? save_state(r, error) : HX_OK;
 }
@@ -136,6 +197,10 @@ static void write_json(const run *r, hx_buffer *out) {
         if (info->alias) hx_json_write_string(out, info->alias);
         hx_buffer_printf(out, ",\"dtype\":\"%s\",\"shape\":", hx_dtype_name(info->dtype));
         hx_json_write_dims(out, r->saved[i].type.shape.dims, r->saved[i].type.shape.rank);
+        const int64_t *lengths = r->results[i].lengths;
+        if (lengths) hx_buffer_printf(out, ",\"bounded_axis\":%d,\"lengths\":[", info->bounded_axis);
+        for (size_t call = 0; lengths && call < r->samples.count; call++)
+            hx_buffer_printf(out, "%lld%s", (long long)lengths[call], call + 1 < r->samples.count ? "," : "]");
         hx_buffer_printf(out, "}");
     }
     hx_buffer_printf(out, "]}");
@@ -178,10 +243,14 @@ static hx_status run_model(run *r, hx_error *error) {
     HX_TRY(plan_results(r, error));
 
     const char *path = cli->settings.output;
-    if (path) HX_TRY(hx_safetensors_begin(&cli->host, &r->file, path, r->saved, r->result_count, error));
+    if (r->holds_results)
+        HX_TRY(hx_check_writable(path, error));
+    else if (path)
+        HX_TRY(hx_safetensors_begin(&cli->host, &r->file, path, r->saved, r->result_count, error));
+    r->is_open = path && !r->holds_results;
     hx_status status = make_calls(r, error);
-    if (path && status == HX_OK) HX_TRY(hx_output_commit(&r->file, error));
-    if (path && status != HX_OK) hx_output_discard(&r->file);
+    if (r->is_open && status == HX_OK) HX_TRY(hx_output_commit(&r->file, error));
+    if (r->is_open && status != HX_OK) hx_output_discard(&r->file);
     if (status == HX_OK) (cli->settings.json ? write_json : write_text)(r, &cli->out);
     return status;
 }
@@ -190,6 +259,7 @@ static hx_status run_command(cli_context *cli, hx_error *error) {
     run r = {.cli = cli};
     hx_status status = cli_model_open(cli, &r.model, error);
     if (status == HX_OK) status = run_model(&r, error);
+    for (size_t i = 0; i < r.result_count; i++) hx_buffer_free(&r.results[i].held);
     cli_model_close(&r.model);
     return status;
 }

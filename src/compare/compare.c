@@ -5,6 +5,8 @@
 #include "backends/qnn/prepare/cache.h"
 #include "compare/comparison.h"
 #include "compare/render.h"
+#include "compiler/frames.h"
+#include "compiler/import_notes.h"
 #include "compiler/recoverable.h"
 #include "compiler/stages.h"
 #include "ir/rewrite.h"
@@ -61,9 +63,11 @@ static hx_status choose_methods(debugger *d, hx_error *error) {
                    d->options.program_path, d->options.model_path);
 }
 
-static const char *shape_option(hx_arena *arena, const char *method, const hx_value *input) {
-    hx_short_text dims = hx_shape_text(&input->type.shape);
-    return hx_arena_printf(arena, "%s:%s=%.*s", method, input->name, (int)strlen(dims.text) - 2, dims.text + 1);
+static const char *shape_option(debugger *d, const char *method, const hx_value *input) {
+    hx_shape shape =
+        hx_is_frame_input(&d->c, input->name) ? hx_shape_before_frames(&input->type.shape) : input->type.shape;
+    hx_short_text dims = hx_shape_text(&shape);
+    return hx_arena_printf(arena_of(d), "%s:%s=%.*s", method, input->name, (int)strlen(dims.text) - 2, dims.text + 1);
 }
 
 /* Imports the model with each method's own shapes. */
@@ -78,7 +82,7 @@ static hx_status import_model(debugger *d, hx_error *error) {
         if (!model || !HX_PUSH(arena, &models, model)) return hx_fail_memory(error);
         for (size_t k = 0; k < method->graph->input_count; k++) {
             if (hx_rank(method->graph->inputs[k]) == 0) continue;
-            const char *shape = shape_option(arena, method->name, method->graph->inputs[k]);
+            const char *shape = shape_option(d, method->name, method->graph->inputs[k]);
             if (!shape || !HX_PUSH(arena, &shapes, shape)) return hx_fail_memory(error);
         }
     }
@@ -175,7 +179,7 @@ static void report_method(debugger *d, const hx_comparison *comparison, const hx
     hx_json_put_int(entry, "tap_groups", (int64_t)comparison->group_count);
     hx_json_put_real(entry, "tap_sqnr_db", comparison->tap_db);
     json_object *outputs = hx_json_array(entry, "outputs");
-    for (size_t i = 0; i < method->graph->output_count; i++) {
+    for (size_t i = 0; i < hx_method_result_count(method); i++) {
         json_object *output =
             hx_json_push(outputs, hx_json_tensor_info(hx_program_method(d->program, comparison->method)->outputs[i]));
         double required = hx_required_db(&d->c, &method->outputs[i]);
@@ -239,6 +243,7 @@ static hx_status compare(debugger *d, hx_report **out_report, hx_error *error) {
     start_report(d);
     HX_TRY(read_program(d, error));
     HX_TRY(choose_methods(d, error));
+    HX_TRY(hx_read_import_notes(&d->c, &d->module, error));
     HX_TRY(import_model(d, error));
     for (size_t i = 0; i < d->comparisons.count; i++) HX_TRY(plan_comparison(d, i, error));
     HX_TRY(open_back_ends(d, error));

@@ -88,7 +88,7 @@ static hx_status check_output_name(const hx_module *module, const char *name, hx
     hx_error_set(error, HX_BAD_ARGUMENT, "--min-sqnr names %s, which is no output; there are", name);
     for (size_t m = 0; m < module->methods.count; m++) {
         const hx_method *method = &module->methods.items[m];
-        for (size_t i = 0; i < method->graph->output_count; i++) {
+        for (size_t i = 0; i < hx_method_result_count(method); i++) {
             if (names_port(name, &method->outputs[i])) return HX_OK;
             hx_error_append(error, "%s %s", m || i ? "," : "", method->outputs[i].name);
             if (method->outputs[i].alias) hx_error_append(error, " (%s)", method->outputs[i].alias);

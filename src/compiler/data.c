@@ -1,6 +1,7 @@
 /* Gives each method its samples: from the user's paths, or the one saved in the .pt2. */
 #include <string.h>
 
+#include "compiler/frames.h"
 #include "compiler/stages.h"
 #include "runtime/program.h"
 #include "tensorio/dataset.h"
@@ -25,11 +26,16 @@ static hx_status open_for_method(hx_compilation *c, size_t method, const char *p
     hx_arena *arena = &c->module.ir.arena;
     hx_method_info info;
     HX_TRY(hx_describe_method(arena, &c->module.methods.items[method], &info, error));
+    hx_image_options images;
+    HX_TRY(hx_options_copy(&images, sizeof images, c->options.images, error));
+    images.size = sizeof images;
+    for (size_t i = 0; i < info.input_count; i++)
+        if (hx_is_frame_input(c, info.inputs[i]->name)) images.channel_count = 0; /* the program normalizes */
     hx_dataset_options options = {.host = c->host,
                                   .formats = &hx_all_formats,
                                   .inputs = info.inputs,
                                   .input_count = c->work[method].imported.input_count,
-                                  .images = c->options.images,
+                                  .images = &images,
                                   .refuse_nan = calibrates};
     hx_dataset *dataset;
     HX_TRY(hx_dataset_open(path, &options, &dataset, error));

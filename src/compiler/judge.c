@@ -15,9 +15,16 @@ static bool carries_pieces(const hx_node *node) {
                     node->op == HX_OP_CONCAT || node->op == HX_OP_CAST || node->op == HX_OP_DETACH);
 }
 
+static bool clears_padding(const hx_node *node) {
+    double number;
+    return node && node->op == HX_OP_WHERE && hx_as_scalar(node->in[2], &number) && number == 0 &&
+           hx_shape_equal(&node->in[1]->type.shape, &node->out[0]->type.shape);
+}
+
 /* Builds the moves that made `value` again, on the numbers of the pieces in place of their contents. */
 static hx_value *label(hx_builder *b, const hx_value *value, int moves, size_t *piece_count) {
     const hx_node *node = value->producer;
+    if (moves && clears_padding(node)) return label(b, node->in[1], moves - 1, piece_count);
     if (!moves || !carries_pieces(node) || *piece_count + node->input_count > MOST_PIECES)
         return hx_full(b, HX_U16, value->type.shape, (double)(*piece_count)++);
     hx_value **in = (hx_value **)hx_builder_scratch(b, node->input_count, sizeof *in);
@@ -63,7 +70,8 @@ static void trace_selections(const hx_graph *graph, dependence *of_value) {
         for (int i = 0; i < node->input_count; i++) worst = HX_MAX(worst, of_value[node->in[i]->id]);
         if (worst == IN_TAIL && hx_node_macs(node) > 0) worst = THROUGH_LAYERS;
         for (int i = 0; i < node->output_count; i++) {
-            bool selects = node->op == HX_OP_ARGMAX || (node->op == HX_OP_TOPK && i == 1);
+            bool selects =
+                node->op == HX_OP_ARGMAX || (node->op == HX_OP_TOPK && i == 1) || hx_op_has(node->op, HX_SELECTS);
             of_value[node->out[i]->id] = selects ? HX_MAX(worst, IN_TAIL) : worst;
         }
     }
@@ -76,8 +84,10 @@ static hx_status add_frontier(hx_judge *judge, const hx_graph *graph, size_t out
     for (size_t id = graph->outputs[output]->id + 1; id-- > 0;) {
         const hx_value *value = graph->values[id];
         if (reached[id] != output + 1 || !value->producer) continue;
-        /* A reshape or permute has no origin of its own, by which a program's tensor could be found. */
-        if (of_value[id] == IN_TAIL || hx_made_by(value, HX_OP_RESHAPE) || hx_made_by(value, HX_OP_PERMUTE))
+        /* A reshape or permute has no origin of its own, by which a program's tensor could be found, and a
+         * mask is judged by what it compares. */
+        if (of_value[id] == IN_TAIL || value->type.dtype == HX_BOOL || hx_made_by(value, HX_OP_RESHAPE) ||
+            hx_made_by(value, HX_OP_PERMUTE))
             for (int i = 0; i < value->producer->input_count; i++) reached[value->producer->in[i]->id] = output + 1;
         else if (value->type.dtype == HX_F32)
             HX_TRY(add_tensor(judge, (hx_judged){value, output, true}, error));

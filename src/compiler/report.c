@@ -93,6 +93,7 @@ json_object *hx_json_tensor_info(const hx_tensor_info *tensor) {
     hx_json_put_text(entry, "dtype", hx_dtype_name(tensor->dtype));
     json_object *shape = hx_json_array(entry, "shape");
     for (int i = 0; i < tensor->rank; i++) hx_json_push(shape, json_object_new_int64(tensor->dims[i]));
+    if (tensor->flags & HX_TENSOR_BOUNDED) hx_json_put_int(entry, "bounded_axis", tensor->bounded_axis);
     return entry;
 }
 

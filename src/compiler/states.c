@@ -47,6 +47,8 @@ static hx_status pair_up(pairing *p, const char *method, size_t input, const cha
         return HX_BAD_ARGUMENT;
     }
     if (p->is_state[input]) return hx_fail(error, HX_BAD_ARGUMENT, "--state names the input '%s' twice", state->name);
+    if (p->ports[output].flags & HX_TENSOR_BOUNDED)
+        return hx_fail(error, HX_BAD_ARGUMENT, "the length of %s depends on the data, and state keeps one shape", name);
     if (!hx_type_equal(&state->type, &graph->outputs[output]->type))
         return hx_fail(error, HX_BAD_ARGUMENT,
                        "%s is %s, and so cannot be the next %s, which is %s. State keeps one shape and dtype", name,
@@ -91,7 +93,7 @@ static void finish(hx_builder *b, void *user) {
 
 /* The trees stay as they are, and the other outputs keep their numbers. */
 static hx_status drop_ports(hx_arena *arena, const pairing *p, hx_imported *imported, hx_error *error) {
-    hx_port *ports = HX_NEW(arena, hx_port, imported->output_count);
+    hx_port *ports = HX_NEW(arena, hx_port, p->graph->output_count);
     if (!ports) return hx_fail_memory(error);
     size_t inputs = 0, outputs = 0;
     for (size_t i = 0; i < imported->input_count; i++) {
@@ -105,6 +107,8 @@ static hx_status drop_ports(hx_arena *arena, const pairing *p, hx_imported *impo
         ports[outputs] = p->ports[i];
         imported->outputs[outputs++] = imported->outputs[i];
     }
+    size_t lengths = p->graph->output_count - imported->output_count; /* of the bounded outputs, which stay */
+    memcpy(ports + outputs, p->ports + imported->output_count, lengths * sizeof *ports);
     imported->input_count = inputs;
     imported->output_count = outputs;
     imported->method.outputs = ports;

@@ -124,15 +124,22 @@ static hx_status check_selections(selection_check *check, const hx_tap_options *
     return HX_OK;
 }
 
+/* Finding nothing in a sample of noise, as the reference did, proves little. */
+static bool is_empty(const hx_trial *trial, size_t output) {
+    const hx_judged *tensor = &trial->judge.tensors.items[output];
+    return trial->ports[output].flags & HX_TENSOR_BOUNDED && tensor->tallies[tensor->piece_count].signal == 0;
+}
+
 hx_status hx_trial_judge(hx_trial *trial, const hx_compilation *c, hx_session *session, size_t method,
                          const hx_tap_options *options, hx_error *error) {
     HX_TRY(judge_outputs(trial, session, method, error));
     const hx_module *module = session->program->module;
+    trial->ports = module->methods.items[method].outputs;
     bool in_doubt = false;
     for (size_t i = trial->reference->output_count; i < trial->judge.tensors.count; i++) {
         size_t output = trial->judge.tensors.items[i].output;
-        in_doubt |= hx_judge_output_db(&trial->judge, output) <
-                    hx_required_db(c, &module->methods.items[method].outputs[output]);
+        in_doubt |= is_empty(trial, output) ||
+                    hx_judge_output_db(&trial->judge, output) < hx_required_db(c, &trial->ports[output]);
     }
     if (!in_doubt) return HX_OK;
     selection_check check = {trial};
@@ -145,6 +152,7 @@ hx_status hx_trial_judge(hx_trial *trial, const hx_compilation *c, hx_session *s
 double hx_trial_report(const hx_trial *trial, size_t output, json_object *entry) {
     double db = hx_judge_output_db(&trial->judge, output);
     double before = trial->judged_selections ? hx_judge_selection_db(&trial->judge, output) : NAN;
+    if (before < db && is_empty(trial, output)) db = before;
     hx_json_put_real(entry, "sqnr_db", fmax(db, before));
     if (before > db) hx_json_put_real(entry, "sqnr_after_selection_db", db);
     return fmax(db, before);

@@ -15,6 +15,7 @@ typedef struct hx_trial {
     void **inputs, **expected, **variables;
     const hx_output *first_results; /* the session's, for the first sample, once it is judged */
     hx_judge judge;                 /* on the reference's outputs */
+    const hx_port *ports;           /* the method's, once it is judged */
     bool judged_selections;
 } hx_trial;
 

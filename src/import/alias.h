@@ -35,6 +35,7 @@ void hx_yield_number(hx_call *call, hx_number number);
 
 /* The first result's dtype as PyTorch has it. */
 hx_dtype hx_result_torch_dtype(const hx_call *call);
+int hx_result_rank(const hx_call *call, int index);
 /* False if a result's size along this axis depends on the data. */
 bool hx_result_size(const hx_call *call, int index, int axis, int64_t *out);
 /* Whether the first result has the dtype, device and strides of `tensor`, whose shape it has. */

@@ -4,8 +4,7 @@
 
 #include "import/importer.h"
 
-/* NULL if it is absent or None. */
-static const hx_argument *find(const hx_call *call, const char *name) {
+const hx_argument *hx_find_argument(const hx_call *call, const char *name) {
     const hx_argument_list *inputs = &call->state->node->inputs;
     for (int i = 0; i < inputs->count; i++)
         if (strcmp(inputs->items[i].name, name) == 0)
@@ -14,7 +13,7 @@ static const hx_argument *find(const hx_call *call, const char *name) {
 }
 
 static const hx_argument *consume(hx_call *call, const char *name) {
-    const hx_argument *argument = find(call, name);
+    const hx_argument *argument = hx_find_argument(call, name);
     if (argument) call->state->consumed[argument - call->state->node->inputs.items] = true;
     return argument;
 }
@@ -25,7 +24,9 @@ static hx_argument_list consume_list(hx_call *call, const char *name) {
     return (hx_argument_list){(hx_argument *)argument, argument ? 1 : 0};
 }
 
-static hx_operand resolve(const hx_call *call, const hx_argument *argument) {
+hx_operand hx_call_operand(const hx_call *call, const hx_argument *argument) {
+    for (size_t i = call->state->substitutes.count; i-- > 0;)
+        if (call->state->substitutes.items[i].argument == argument) return call->state->substitutes.items[i].operand;
     return argument ? hx_resolve(call->state->importer, argument) : (hx_operand){HX_OPERAND_MISSING};
 }
 
@@ -33,10 +34,10 @@ static hx_value *refuse_kind(hx_call *call, const char *name, const char *expect
     return hx_refuse(call, "its argument '%s' is not %s", name, expected);
 }
 
-bool hx_has_arg(const hx_call *call, const char *name) { return find(call, name) != NULL; }
+bool hx_has_arg(const hx_call *call, const char *name) { return hx_find_argument(call, name) != NULL; }
 
 bool hx_arg_is_tensor(const hx_call *call, const char *name) {
-    return resolve(call, find(call, name)).kind == HX_OPERAND_TENSOR;
+    return hx_call_operand(call, hx_find_argument(call, name)).kind == HX_OPERAND_TENSOR;
 }
 
 static hx_dtype torch_dtype(hx_operand operand) {
@@ -44,7 +45,7 @@ static hx_dtype torch_dtype(hx_operand operand) {
 }
 
 hx_dtype hx_arg_torch_dtype(const hx_call *call, const char *name) {
-    return torch_dtype(resolve(call, find(call, name)));
+    return torch_dtype(hx_call_operand(call, hx_find_argument(call, name)));
 }
 
 void hx_arg_irrelevant(hx_call *call, const char *name) { consume(call, name); }
@@ -73,11 +74,11 @@ static hx_value *as_own_value(hx_call *call, const char *name, hx_operand operan
 }
 
 hx_value *hx_arg(hx_call *call, const char *name) {
-    return as_own_value(call, name, resolve(call, consume(call, name)));
+    return as_own_value(call, name, hx_call_operand(call, consume(call, name)));
 }
 
 hx_value *hx_arg_as(hx_call *call, const char *name, hx_dtype dtype) {
-    return as_value(call, name, resolve(call, consume(call, name)), dtype);
+    return as_value(call, name, hx_call_operand(call, consume(call, name)), dtype);
 }
 
 hx_value *hx_arg_optional(hx_call *call, const char *name) {
@@ -91,7 +92,7 @@ static hx_tensor *as_tensor(hx_call *call, const char *name, hx_operand operand)
 }
 
 hx_tensor *hx_arg_tensor(hx_call *call, const char *name) {
-    return as_tensor(call, name, resolve(call, consume(call, name)));
+    return as_tensor(call, name, hx_call_operand(call, consume(call, name)));
 }
 
 static hx_number as_number(hx_call *call, const char *name, hx_operand operand) {
@@ -104,7 +105,7 @@ static hx_number as_number(hx_call *call, const char *name, hx_operand operand) 
 
 hx_number hx_arg_number(hx_call *call, const char *name, hx_number fallback) {
     const hx_argument *argument = consume(call, name);
-    return argument ? as_number(call, name, resolve(call, argument)) : fallback;
+    return argument ? as_number(call, name, hx_call_operand(call, argument)) : fallback;
 }
 
 static double known_real(hx_call *call, const char *name, hx_number number) {
@@ -153,7 +154,8 @@ hx_ints hx_arg_ints(hx_call *call, const char *name) {
     hx_argument_list list = consume_list(call, name);
     hx_ints ints = {hx_call_alloc(call, (size_t)list.count, sizeof(int64_t))};
     for (; ints.items && ints.count < list.count; ints.count++)
-        ints.items[ints.count] = known_int(call, name, as_number(call, name, resolve(call, &list.items[ints.count])));
+        ints.items[ints.count] =
+            known_int(call, name, as_number(call, name, hx_call_operand(call, &list.items[ints.count])));
     return ints;
 }
 
@@ -162,7 +164,7 @@ hx_reals hx_arg_reals(hx_call *call, const char *name) {
     hx_reals reals = {hx_call_alloc(call, (size_t)list.count, sizeof(double))};
     for (; reals.items && reals.count < list.count; reals.count++)
         reals.items[reals.count] =
-            known_real(call, name, as_number(call, name, resolve(call, &list.items[reals.count])));
+            known_real(call, name, as_number(call, name, hx_call_operand(call, &list.items[reals.count])));
     return reals;
 }
 
@@ -172,7 +174,7 @@ static hx_values read_values(hx_call *call, const char *name, bool optional) {
     for (; values.items && values.count < list.count; values.count++) {
         const hx_argument *item = &list.items[values.count];
         if (!optional || item->kind != HX_ARGUMENT_NONE)
-            values.items[values.count] = as_own_value(call, name, resolve(call, item));
+            values.items[values.count] = as_own_value(call, name, hx_call_operand(call, item));
     }
     return values;
 }
@@ -184,7 +186,7 @@ hx_tensors hx_arg_tensors(hx_call *call, const char *name) {
     hx_argument_list list = consume_list(call, name);
     hx_tensors tensors = {hx_call_alloc(call, (size_t)list.count, sizeof(hx_tensor *))};
     for (; tensors.items && tensors.count < list.count; tensors.count++)
-        tensors.items[tensors.count] = as_tensor(call, name, resolve(call, &list.items[tensors.count]));
+        tensors.items[tensors.count] = as_tensor(call, name, hx_call_operand(call, &list.items[tensors.count]));
     return tensors;
 }
 
@@ -238,12 +240,12 @@ hx_dtype hx_promoted(const hx_call *call, const char *const *names) {
     enum { WITH_AXES, WITHOUT_AXES, NUMBERS, STANDINGS };
     hx_dtype best[STANDINGS] = {HX_BOOL, HX_BOOL, HX_BOOL};
     for (; *names; names++) {
-        const hx_argument *argument = find(call, *names);
+        const hx_argument *argument = hx_find_argument(call, *names);
         if (!argument) continue;
         hx_argument_list list = {(hx_argument *)argument, 1};
         if (argument->kind == HX_ARGUMENT_LIST) list = argument->list;
         for (int i = 0; i < list.count; i++) {
-            hx_operand operand = resolve(call, &list.items[i]);
+            hx_operand operand = hx_call_operand(call, &list.items[i]);
             if (operand.kind == HX_OPERAND_MISSING) continue;
             int standing = operand.kind == HX_OPERAND_NUMBER ? NUMBERS
                            : operand.tensor->shape.rank      ? WITH_AXES

@@ -65,13 +65,21 @@ typedef struct hx_importer {
     hx_imported *out;
     hx_table rules;
     hx_symbols symbols;
-    hx_operand *operands; /* by hx_declared.id */
-    hx_tensor **inputs;   /* parallel to out->inputs */
+    hx_table selections;       /* by the mask that each was made from */
+    hx_operand *operands;      /* by hx_declared.id */
+    hx_tensor **inputs;        /* parallel to out->inputs */
+    hx_value **output_lengths; /* parallel to out->outputs; NULL unless bounded */
     hx_tensor *poison;
     hx_status first_refusal;
     unsigned notices;
     bool doubts_shapes; /* the file is known to declare some wrongly from here on */
 } hx_importer;
+
+/* What a rule is to see in place of one of its node's arguments. */
+typedef struct hx_substitute {
+    const hx_argument *argument;
+    hx_operand operand;
+} hx_substitute;
 
 struct hx_call_state {
     hx_importer *importer;
@@ -79,6 +87,7 @@ struct hx_call_state {
     bool *consumed; /* for each argument */
     hx_operand *results;
     int yielded;
+    HX_LIST(hx_substitute) substitutes; /* the last for an argument counts */
 };
 
 /* import.c */
@@ -146,6 +155,20 @@ void hx_refuse_without_rule(hx_importer *importer, const hx_exported_node *node)
 
 /* Calls the rule, or if the node has complex tensors, lowers it through their parts. */
 void hx_lower_by_rule(hx_call *call, const hx_rule *rule);
+
+/* arguments.c */
+
+/* NULL if it is absent or None. */
+const hx_argument *hx_find_argument(const hx_call *call, const char *name);
+/* What the rule is to see for an argument, or an item of one, which may be NULL. */
+hx_operand hx_call_operand(const hx_call *call, const hx_argument *argument);
+
+/* bounded/adapters.c */
+
+/* Whether any of these arguments has an axis whose length depends on the data. */
+bool hx_has_bounded(const hx_call *call, hx_argument_list list);
+/* Calls the rule, by way of an adapter if any length depends on the data. */
+void hx_lower_adapted(hx_call *call, const hx_rule *rule);
 
 /* results.c */
 

@@ -41,6 +41,8 @@ hx_dtype hx_result_dtype(const hx_call *call, int index) {
 
 hx_dtype hx_result_torch_dtype(const hx_call *call) { return declared_result(call, 0)->dtype; }
 
+int hx_result_rank(const hx_call *call, int index) { return declared_result(call, index)->rank; }
+
 bool hx_result_size(const hx_call *call, int index, int axis, int64_t *out) {
     const hx_declared *result = declared_result(call, index);
     return axis < result->rank && hx_size_value(&call->state->importer->symbols, result->sizes[axis], out);

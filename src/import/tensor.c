@@ -182,7 +182,9 @@ hx_tensor *hx_view_conjugate(hx_builder *b, hx_tensor *base) {
 }
 
 hx_tensor *hx_view_detach(hx_builder *b, hx_tensor *base) {
-    return add_view(b, base, (hx_tensor){.step = HX_OP_DETACH});
+    hx_tensor view = {.step = HX_OP_DETACH};
+    memcpy((void *)view.lengths, (const void *)base->lengths, sizeof view.lengths);
+    return add_view(b, base, view);
 }
 
 /* The row-major position in `root` of the element at a place in its storage, or -1 if it has none there. */

@@ -12,6 +12,7 @@
 typedef struct hx_tensor {
     hx_dtype dtype; /* PyTorch's. Values have hx_computed_dtype of it */
     hx_shape shape;
+    hx_value *lengths[HX_MAX_RANK]; /* of the axes for which `shape` gives only a capacity: see bounded/lengths.h */
     /* As the file declares them, once the tensor has a name. They decide whether an op aliases or copies. */
     bool is_placed, on_cpu;
     hx_layout layout;

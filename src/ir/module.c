@@ -14,3 +14,10 @@ const char *hx_module_note(const hx_module *module, const char *key) {
         if (strcmp(module->notes.items[i].key, key) == 0) return module->notes.items[i].text;
     return NULL;
 }
+
+size_t hx_method_result_count(const hx_method *method) {
+    size_t count = method->graph->output_count;
+    for (size_t i = 0; i < method->graph->output_count; i++)
+        count -= (method->outputs[i].flags & HX_TENSOR_BOUNDED) != 0;
+    return count;
+}

@@ -10,6 +10,7 @@ typedef struct hx_port {
     const char *name;  /* "output_2", or for HX_TENSOR_UPDATED_INPUT the input's name */
     const char *alias; /* or NULL */
     uint32_t flags;
+    int bounded_axis; /* with HX_TENSOR_BOUNDED */
 } hx_port;
 
 /* Everything but the graph is allocated in the hx_ir's arena. */
@@ -20,6 +21,10 @@ typedef struct hx_method {
     const char *input_tree, *output_tree; /* PyTorch's tree specs, as it serializes them */
     uint64_t source_hash;                 /* hx_hash of the .pt2 file, with seed 0 */
 } hx_method;
+
+/* How many of the graph's outputs callers see. After those comes, for each bounded one in turn, its length as an int64
+ * scalar. In the graph a bounded output has its full capacity, with zeros past that length. */
+size_t hx_method_result_count(const hx_method *method);
 
 /* A QNN context binary, and the stamps that are checked before QNN sees it. */
 typedef struct hx_npu_context {

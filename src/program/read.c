@@ -110,6 +110,17 @@ static void read_contexts(hx_reader *r, size_t count) {
     }
 }
 
+static bool has_its_lengths(const hx_method *method) {
+    const hx_graph *graph = method->graph;
+    size_t results = hx_method_result_count(method);
+    for (size_t i = 0; i < graph->output_count; i++) {
+        const hx_port *port = &method->outputs[i];
+        if (port->flags & HX_TENSOR_BOUNDED && port->bounded_axis >= hx_rank(graph->outputs[i])) return false;
+        if (i >= results && !hx_type_equal(&graph->outputs[i]->type, &(hx_type){HX_I64})) return false;
+    }
+    return true;
+}
+
 static void read_methods(hx_reader *r, size_t count) {
     hx_module *module = r->module;
     module->methods.items = hx_reader_alloc(r, count, sizeof(hx_method));
@@ -126,7 +137,11 @@ static void read_methods(hx_reader *r, size_t count) {
             method->outputs[i].name = hx_read_text(r);
             method->outputs[i].alias = hx_read_optional_text(r);
             method->outputs[i].flags = (uint32_t)hx_read_number(r, UINT32_MAX);
+            if (method->outputs[i].flags & HX_TENSOR_BOUNDED)
+                method->outputs[i].bounded_axis = (int)hx_read_number(r, HX_MAX_RANK);
         }
+        if (hx_reader_ok(r))
+            hx_reader_expect(r, has_its_lengths(method), "an output lacks its bounded axis or its length");
     }
 }
 

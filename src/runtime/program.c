@@ -22,9 +22,10 @@ hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method
         *tensor = hx_type_info(&graph->outputs[i]->type, method->outputs[i].name);
         tensor->alias = method->outputs[i].alias;
         tensor->flags = method->outputs[i].flags;
+        tensor->bounded_axis = method->outputs[i].bounded_axis;
     }
     *out = (hx_method_info){
-        method->name,       graph->input_count, graph->output_count, listed, listed + graph->input_count,
+        method->name,       graph->input_count, hx_method_result_count(method), listed, listed + graph->input_count,
         method->input_tree, method->output_tree};
     return HX_OK;
 }
@@ -78,6 +79,7 @@ static hx_status prepare(hx_program *program, const char *qnn_dir, hx_error *err
         const hx_method *stored = &program->module->methods.items[i];
         hx_loaded_method *method = &program->methods[i];
         HX_TRY(hx_describe_method(&program->arena, stored, &method->info, error));
+        if (program->module != &program->loaded) method->info.output_count = stored->graph->output_count;
         if (program->fallback_reason) HX_TRY(hx_inline_bodies(stored->graph, &method->twin, error));
         method->graph = method->twin ? method->twin : stored->graph;
         HX_TRY(hx_check_kernels(method->graph, error));

@@ -43,12 +43,14 @@ struct hx_session {
     /* What the CPU back end is handed; each is as long as the widest method needs. */
     const void **bound_inputs;
     void **bound_outputs, **bound_variables;
+    int64_t *lengths; /* of the bounded outputs */
 
     hx_profile_fn *profile; /* optional, as in hx_cpu_call */
     void *profile_user;
 };
 
-/* A program over a module in memory, which must outlive it. It never falls back to a CPU twin. */
+/* A program over a module in memory, which must outlive it. It never falls back to a CPU twin. Its outputs are
+ * those of the graphs, as they are: bounded ones keep their padding, and their lengths follow. */
 hx_status hx_program_from_module(const hx_module *module, const char *qnn_dir, hx_program **out_program,
                                  hx_error *error);
 

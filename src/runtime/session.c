@@ -15,16 +15,17 @@ static hx_status allocate_buffers(hx_session *session, hx_error *error) {
                 return hx_fail_memory(error);
         most_spare = HX_MAX(most_spare, spare);
         arena_bytes = HX_MAX(arena_bytes, hx_cpu_arena_bytes(method->plan, hx_cpu_pool_threads(session->pool)));
-        widest = HX_MAX(widest, method->info.input_count + method->info.output_count + method->graph->variable_count);
+        widest = HX_MAX(widest, method->info.input_count + method->graph->output_count + method->graph->variable_count);
     }
     session->arena = hx_alloc(&program->host, 1, arena_bytes);
     session->spare = hx_alloc(&program->host, 1, most_spare);
     session->bound_inputs = HX_NEW(&session->buffers, const void *, widest);
     session->bound_outputs = HX_NEW(&session->buffers, void *, widest);
     session->bound_variables = HX_NEW(&session->buffers, void *, widest);
+    session->lengths = HX_NEW(&session->buffers, int64_t, widest);
     session->variables = HX_NEW(&session->buffers, void *, program->variables.count);
     if (!session->arena || !session->spare || !session->bound_inputs || !session->bound_outputs ||
-        !session->bound_variables || !session->variables)
+        !session->bound_variables || !session->lengths || !session->variables)
         return hx_fail_memory(error);
     for (size_t i = 0; i < program->variables.count; i++) {
         const hx_value *variable = program->variables.items[i].value;
@@ -129,6 +130,8 @@ static hx_status bind_buffers(hx_session *session, const hx_loaded_method *metho
         session->bound_outputs[i] = direct ? outputs[i].data : spare;
         if (!direct) spare += spare_bytes(info->outputs[i]);
     }
+    for (size_t i = info->output_count; i < method->graph->output_count; i++)
+        session->bound_outputs[i] = &session->lengths[i - info->output_count];
     for (size_t i = 0; i < method->graph->variable_count; i++)
         session->bound_variables[i] = session->variables[method->variables[i]];
     return HX_OK;
@@ -143,6 +146,23 @@ static hx_status run_partition(void *user, const hx_node *node, const void *cons
 static void forward_profile(void *user, const hx_node *node, const char *kernel, double start_ms, double end_ms) {
     const hx_session *session = user;
     session->profile(session->profile_user, node, kernel, start_ms, end_ms);
+}
+
+/* Closes the gaps that padding leaves between rows, where the bounded axis is not the first. */
+static hx_status cut_to_length(const hx_tensor_info *tensor, int64_t length, hx_output *output, hx_error *error) {
+    int64_t capacity = tensor->dims[tensor->bounded_axis];
+    if (length < 0 || length > capacity)
+        return hx_fail(error, HX_BAD_INPUT, "%s has room for %lld entries, not %lld", tensor->name, (long long)capacity,
+                       (long long)length);
+    output->length = length;
+    size_t rows = 1;
+    for (int axis = 0; axis < tensor->bounded_axis; axis++) rows *= (size_t)tensor->dims[axis];
+    if (!output->data || !tensor->bytes || rows == 1) return HX_OK;
+    size_t padded = tensor->bytes / rows, kept = padded / (size_t)capacity * (size_t)length;
+    char *data = output->data;
+    for (size_t row = 1; row < rows; row++) memmove(data + row * kept, data + row * padded, kept);
+    memset(data + rows * kept, 0, tensor->bytes - rows * kept);
+    return HX_OK;
 }
 
 hx_status hx_session_run(hx_session *session, size_t method_index, const hx_input *inputs, size_t input_count,
@@ -165,10 +185,13 @@ hx_status hx_session_run(hx_session *session, size_t method_index, const hx_inpu
                         .profile = session->profile ? forward_profile : NULL,
                         .user = session};
     HX_TRY(hx_cpu_run(method->plan, &call, error));
+    const int64_t *length = method->graph->output_count > output_count ? session->lengths : NULL;
     for (size_t i = 0; i < output_count; i++) {
         if (outputs[i].data && outputs[i].data != session->bound_outputs[i])
             memcpy(outputs[i].data, session->bound_outputs[i], outputs[i].bytes);
         outputs[i].length = info->outputs[i]->rank ? info->outputs[i]->dims[0] : 1;
+        if (length && info->outputs[i]->flags & HX_TENSOR_BOUNDED)
+            HX_TRY(cut_to_length(info->outputs[i], *length++, &outputs[i], error));
     }
     return HX_OK;
 }

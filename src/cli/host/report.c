@@ -26,6 +26,7 @@ static void write_tensors(hx_buffer *out, const char *label, const json_object *
         if (member(tensor, "alias")) hx_buffer_printf(out, " (%s)", text_of(tensor, "alias"));
         hx_buffer_printf(out, "  %s%s", text_of(tensor, "dtype"),
                          json_object_to_json_string_ext(member(tensor, "shape"), JSON_C_TO_STRING_PLAIN));
+        if (member(tensor, "bounded_axis")) hx_buffer_printf(out, " at most");
         if (member(tensor, "sqnr_db")) {
             hx_buffer_printf(out, "  ");
             write_score(out, number_of(tensor, "sqnr_db"));

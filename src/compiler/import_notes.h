@@ -1,0 +1,12 @@
+/* --capacity and --frame-input change the graph that a model is imported as. A program keeps them as notes, so that the
+ * debugger can import its model in the same way. */
+#ifndef HX_COMPILER_IMPORT_NOTES_H
+#define HX_COMPILER_IMPORT_NOTES_H
+
+#include "compiler/compilation.h"
+
+hx_status hx_write_import_notes(hx_compilation *c, hx_error *error);
+/* Sets the options that `program`, which must outlive them, was compiled with. */
+hx_status hx_read_import_notes(hx_compilation *c, const hx_module *program, hx_error *error);
+
+#endif

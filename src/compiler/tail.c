@@ -1,0 +1,59 @@
+/* QNN has no selections, so the tail starts on the CPU, and it is too little work to go back for. A layer after it, as
+ * in a two-stage detector, starts a network again. */
+#include "compiler/tail.h"
+
+#include "ir/rewrite.h"
+#include "quantize/rules.h"
+
+static const char *const SELECTS = "how much it selects depends on the data, which QNN's graphs cannot express";
+static const char *const FOLLOWS = "it works on the results of a mask or NMS, which are on the CPU";
+/* Class offsets of thousands of pixels, as batched NMS adds them, would leave float16 no digits for the boxes. */
+static const char *const PREPARES = "it serves only a mask or NMS, whose comparisons need float32";
+
+static bool is_network(const hx_node *node) { return hx_is_layer(node) || node->op == HX_OP_ATTENTION || node->opaque; }
+
+/* `deciding_uses` is zero for each value. */
+static bool find_tail(const hx_graph *graph, const char **reasons, size_t *deciding_uses) {
+    bool found = false;
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const hx_node *node = graph->nodes[n];
+        for (int i = 0; i < node->input_count && !is_network(node); i++)
+            if (node->in[i]->producer && reasons[node->in[i]->producer->id]) reasons[n] = FOLLOWS;
+        if (hx_op_has(node->op, HX_SELECTS)) reasons[n] = SELECTS;
+        found |= reasons[n] != NULL;
+    }
+    for (size_t n = graph->node_count; found && n-- > 0;) {
+        const hx_node *node = graph->nodes[n];
+        /* What cuts its operand down is better done before the trip. */
+        bool decides = !is_network(node) && hx_node_macs(node) == 0 &&
+                       (hx_count(node->in[0]) <= hx_count(node->out[0]) || hx_count(node->out[0]) == 1);
+        for (int i = 0; i < node->output_count; i++)
+            decides &= deciding_uses[node->out[i]->id] == node->out[i]->use_count;
+        if (decides && !reasons[n]) reasons[n] = PREPARES;
+        for (int i = 0; (decides || reasons[n] == SELECTS) && i < node->input_count; i++)
+            deciding_uses[node->in[i]->id]++;
+    }
+    return found;
+}
+
+static bool mark_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+    const char *reason = ((const char **)user)[node->id];
+    if (!reason) return false;
+    hx_sources marked = node->sources ? *node->sources : (hx_sources){hx_node_source(node)};
+    marked.fp32_reason = reason;
+    b->sources = hx_arena_copy(&b->ir->arena, &marked, 1, sizeof marked);
+    if (!b->sources) hx_builder_fail_memory(b);
+    hx_emit_like(b, node, in, out);
+    return true;
+}
+
+hx_status hx_mark_tail(hx_graph **graph, hx_error *error) {
+    hx_arena arena = {.host = hx_graph_host(*graph)};
+    const char **reasons = HX_NEW(&arena, const char *, (*graph)->node_count);
+    size_t *deciding_uses = HX_NEW(&arena, size_t, (*graph)->value_count);
+    hx_status status = reasons && deciding_uses ? HX_OK : hx_fail_memory(error);
+    if (status == HX_OK && find_tail(*graph, reasons, deciding_uses))
+        status = hx_rewrite_in_place(graph, &(hx_rewriter){.node = mark_node, .user = (void *)reasons}, error);
+    hx_arena_free(&arena);
+    return status;
+}
