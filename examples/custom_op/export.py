@@ -1,28 +1,14 @@
-"""Exports a model that calls a custom op, and a body that defines the op for hexcast."""
+"""Exports a model that calls two custom ops, a body for each, and inputs to calibrate and run it on."""
 
 import argparse
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-
-@torch.library.custom_op("my_ops::mul3", mutates_args=())
-def mul3(x: Tensor) -> Tensor:
-    """Stands for a kernel that export cannot see into."""
-    return torch.from_numpy(x.detach().numpy() * 3)
-
-
-mul3.register_fake(torch.empty_like)
-
-
-class Model(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.conv = nn.Conv2d(32, 32, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return mul3(self.conv(x).relu())
+SHAPE = (1, 32, 28, 28)
+CLIP_ARGUMENTS = (-1, 0.75, [2, 3], "mean")
 
 
 class Mul3Body(nn.Module):
@@ -30,15 +16,50 @@ class Mul3Body(nn.Module):
         return x * 3
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where model.pt2 and mul3.pt2 are written")
-    folder = parser.parse_args().folder
+class ClipAndReduceBody(nn.Module):
+    def forward(self, x: Tensor, low: int, high: float, axes: list[int], mode: str) -> tuple[Tensor, Tensor]:
+        return x.clamp(low, high), x.amax(axes, keepdim=True) if mode == "max" else x.mean(axes, keepdim=True)
+
+
+# These two stand for kernels that export cannot see into.
+@torch.library.custom_op("my_ops::mul3", mutates_args=())
+def mul3(x: Tensor) -> Tensor:
+    return torch.from_numpy(x.detach().numpy() * 3)
+
+
+@torch.library.custom_op("my_ops::clip_and_reduce", mutates_args=())
+def clip_and_reduce(x: Tensor, low: int, high: float, axes: list[int], mode: str) -> tuple[Tensor, Tensor]:
+    array = x.detach().numpy()
+    reduced = array.max(tuple(axes), keepdims=True) if mode == "max" else array.mean(tuple(axes), keepdims=True)
+    return torch.from_numpy(array.clip(low, high)), torch.from_numpy(reduced)
+
+
+mul3.register_fake(torch.empty_like)
+clip_and_reduce.register_fake(ClipAndReduceBody().forward)
+
+
+class Model(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem, self.middle, self.head = (nn.Conv2d(32, 32, 1) for _ in range(3))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        clipped, means = clip_and_reduce(self.middle(mul3(self.stem(x).relu())), *CLIP_ARGUMENTS)
+        return self.head(clipped), means
+
+
+def export(folder: Path) -> Model:
+    torch.manual_seed(0)
+    model, x = Model().eval(), torch.randn(SHAPE)
     folder.mkdir(parents=True, exist_ok=True)
-    sample = (torch.randn(1, 32, 28, 28),)
-    torch.export.save(torch.export.export(Model().eval(), sample), folder / "model.pt2")
-    torch.export.save(torch.export.export(Mul3Body(), sample), folder / "mul3.pt2")
+    torch.export.save(torch.export.export(model, (x,)), folder / "model.pt2")
+    torch.export.save(torch.export.export(Mul3Body(), (x,)), folder / "mul3.pt2")
+    torch.export.save(torch.export.export(ClipAndReduceBody(), (x, *CLIP_ARGUMENTS)), folder / "clip_and_reduce.pt2")
+    np.save(folder / "inputs.npy", torch.randn(4, *SHAPE[1:]).numpy())
+    return model
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where the files are written")
+    export(parser.parse_args().folder)

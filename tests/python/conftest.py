@@ -46,6 +46,14 @@ def export(tmp_path):
 
 
 @pytest.fixture(scope="session")
+def example(tmp_path_factory):
+    """examples/custom_op, exported, with its plug-in built."""
+    from custom_ops import export_example
+
+    return export_example(tmp_path_factory.mktemp("example"))
+
+
+@pytest.fixture(scope="session")
 def _wrapper_folder(tmp_path_factory):
     from harness import ROOT, hexcast_json
 

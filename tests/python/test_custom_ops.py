@@ -1,15 +1,11 @@
-"""--define-op: custom ops computed by exported bodies."""
-
-import runpy
+"""--define-op: custom ops computed by exported bodies; and the example, by those and by its plug-in."""
 
 import pytest
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from harness import NPU, ROOT, hexcast_error, hexcast_json, needs_emulator
-
-example = runpy.run_path(str(ROOT / "examples" / "custom_op" / "export.py"))
+from harness import NPU, hexcast_error, hexcast_json, needs_emulator
 
 
 def mixed(xs, gain, power, axes, mode):
@@ -51,23 +47,47 @@ def define(tmp_path):
 
 @needs_emulator
 @pytest.mark.parametrize(("precision", "min_db"), [("fp16", 50), ("w8a8", 25)])
-def test_mul3_on_the_npu(export, define, precision, min_db):
-    x = torch.randn(1, 32, 28, 28)
-    case, body = export(example["Model"](), (x,)), define("my_ops::mul3", example["Mul3Body"](), x)
-    calibration = ("--calib", case.inputs) if precision == "w8a8" else ()
-    case.check(*NPU, "--require-npu", "--precision", precision, *calibration, *body, min_db=min_db)
+@pytest.mark.parametrize(("way", "partitions"), [("bodies", 1), ("plugin", 3)])
+def test_the_example_on_the_npu(example, way, partitions, precision, min_db):
+    calibration = ("--calib", example.inputs) if precision == "w8a8" else ()
+    report = example.compile(*NPU, "--precision", precision, *calibration, *getattr(example, way))
+    assert (report["npu_partitions"], report["verified_on"], report["warnings"]) == (partitions, "emulator", [])
+    assert [node["name"] for node in report["cpu_nodes"]] == (["mul3", "clip_and_reduce"] if way == "plugin" else [])
+    assert example.worst_db(*(example.plugin if way == "plugin" else ())) >= min_db
 
 
-def test_inspect_compare_and_training_see_the_body(export, define):
-    x = torch.randn(1, 32, 2, 2)
-    case, body = export(example["Model"](), (x,)), define("my_ops::mul3", example["Mul3Body"](), x)
-    assert hexcast_json("inspect", case.model)["unsupported"]
-    assert not hexcast_json("inspect", case.model, *body)["unsupported"]
-    case.check(*body)
-    comparison = hexcast_json("compare", case.model, case.program, *body)
+def test_inspect_compare_and_training_see_the_bodies(example):
+    assert hexcast_json("inspect", example.model)["unsupported"]
+    assert not hexcast_json("inspect", example.model, *example.bodies)["unsupported"]
+    example.compile(*example.bodies)
+    assert example.worst_db() > 80
+    comparison = hexcast_json("compare", example.model, example.program, *example.bodies)
     assert comparison["first_bad"] is None
     assert "my_ops.mul3.default" in [node["op"] for node in comparison["nodes"]]
-    assert case.compile(*body, "--train", "conv.*", "--loss", "mse")["trainable"]
+    assert example.compile(*example.bodies, "--train", "stem.*", "--loss", "mse")["trainable"]
+
+
+def test_compare_refuses_other_bodies(example, define):
+    other = define("my_ops::mul3", nn.Tanh(), torch.randn(1, 32, 28, 28))
+    example.compile(*example.bodies)
+    for flags in [(*other, *example.bodies), (example.bodies[1], *example.plugin)]:
+        assert "other bodies" in hexcast_error("compare", example.model, example.program, *flags)["message"]
+
+
+def test_the_kernel_takes_the_calls_that_no_body_fits(example, define):
+    too_small = define("my_ops::mul3", nn.Tanh(), torch.randn(1))
+    example.compile(*too_small, example.bodies[1], *example.plugin)
+    graph = hexcast_json("inspect", example.program, "--graph")["methods"][0]["graph"]
+    assert "op=my_ops::mul3" in graph and "op=my_ops::clip_and_reduce" not in graph
+    assert example.worst_db(*example.plugin) > 80
+
+
+def test_an_op_without_a_definition_is_reported_with_its_schema_and_the_three_ways(example):
+    message = hexcast_error("compile", example.model, "-o", example.program)["message"]
+    assert "my_ops::mul3(Tensor x) -> Tensor" in message
+    assert "my_ops::clip_and_reduce(Tensor x, int low, float high, int[] axes, str mode) -> (Tensor, Tensor)" in message
+    for way in ("--define-op my_ops::mul3=BODY.pt2", "--plugin LIBRARY.so", "--qnn-op my_ops::mul3=PACKAGE::TYPE"):
+        assert way in message
 
 
 def test_each_call_takes_the_body_with_its_arguments(export, define):
@@ -95,7 +115,6 @@ def test_body_for_other_arguments_is_refused(export, define):
         message = hexcast_error("compile", case.model, "-o", case.program, *body)["message"]
         assert words in message
         assert "(xs=[float32[3,2], float32[3,2]], gain=0.5, power=2, axes=[0], mode='sum')" in message
-    assert "--define-op tests::mix=BODY.pt2" in hexcast_error("compile", case.model, "-o", case.program)["message"]
     error = hexcast_error("compile", case.model, "-o", case.program, "--define-op", "mix", status=None)
     assert "NAMESPACE::OP=BODY.pt2" in error["message"]
 

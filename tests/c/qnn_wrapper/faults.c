@@ -86,6 +86,7 @@ qnn_result QnnInterface_getProviders(const qnn_interface ***out_providers, uint3
     table.backend_build_id = build_id;
     if (fault_is("unrunnable")) table.graph_execute = crash_on_marked_results;
     if (getenv("WRAPPER_HTP")) pose_as_device(&table);
+    play_op_package(&table);
     *out_providers = providers;
     *out_count = 1;
     return 0;

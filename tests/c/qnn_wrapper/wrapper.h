@@ -23,5 +23,6 @@ void record(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 extern const qnn_interface *real;
 void pose_as_device(qnn_interface *table);
+void play_op_package(qnn_interface *table);
 
 #endif
