@@ -5,6 +5,7 @@
 #include "backends/qnn/prepare/cache.h"
 #include "compare/comparison.h"
 #include "compare/render.h"
+#include "compiler/custom_ops.h"
 #include "compiler/frames.h"
 #include "compiler/import_notes.h"
 #include "compiler/recoverable.h"
@@ -32,6 +33,7 @@ static hx_status read_program(debugger *d, hx_error *error) {
     HX_TRY(hx_blob_map_file(&d->host, d->options.program_path, &file, error));
     hx_status status = hx_module_read(file, true, &d->module, error);
     hx_blob_release(file);
+    if (status == HX_OK) status = hx_plugins_attach(&d->c.plugins, &d->module, error);
     if (status != HX_OK) hx_error_prefix(error, "%s", d->options.program_path);
     return status;
 }
@@ -89,6 +91,7 @@ static hx_status import_model(debugger *d, hx_error *error) {
     d->c.options.models = models.items;
     d->c.options.model_count = models.count;
     d->c.options.shapes = (hx_strings){shapes.items, shapes.count};
+    HX_TRY(hx_repeat_qnn_ops(&d->c, &d->module, error));
     HX_TRY(hx_stage_import(&d->c, false, error));
     HX_TRY(hx_stage_parse_thresholds(&d->c, error));
     return hx_stage_open_data(&d->c, error);
@@ -106,6 +109,11 @@ static hx_status plan_comparison(debugger *d, size_t index, hx_error *error) {
     const hx_graph *model = d->c.work[index].imported.method.graph, *program = method->graph;
     comparison->imported = &d->c.work[index].imported;
     comparison->samples = &d->c.work[index].check;
+    if (!hx_has_same_bodies(&d->module, method->name, comparison->imported))
+        return hx_fail(error, HX_BAD_INPUT,
+                       "%s was compiled with other bodies for its ops, or other exports of them. Give the same "
+                       "--define-op as when compiling, or compile it with these",
+                       d->options.program_path);
     if (!same_types(model->inputs, model->input_count, program->inputs, program->input_count) ||
         !same_types(model->outputs, model->output_count, program->outputs, program->output_count))
         return hx_fail(error, HX_UNSUPPORTED,
@@ -166,6 +174,7 @@ static hx_status open_back_ends(debugger *d, hx_error *error) {
     const hx_npu_context *context = d->module.contexts.items;
     hx_preparer_options options = {
         &d->host, d->options.qnn_dir, {context->soc, context->soc_id, context->htp_version, context->vtcm_mb}};
+    options.op_packages = d->module.op_packages;
     char cache[HX_MAX_PATH];
     if (hx_cache_default_folder(cache)) options.cache_dir = cache;
     return hx_preparer_open(&options, &d->taps.preparer, error);
@@ -268,7 +277,8 @@ hx_status hx_compare(const hx_compare_options *options, hx_report **out_report, 
                                      .input_paths = d.options.input_paths,
                                      .min_sqnr = d.options.min_sqnr,
                                      .weights_path = d.options.weights_path,
-                                     .op_bodies = d.options.op_bodies};
+                                     .op_bodies = d.options.op_bodies,
+                                     .custom_ops = d.options.custom_ops};
     hx_error cause;
     hx_status status = hx_compilation_start(&d.c, &as_compile, &d.host, &cause);
     hx_report *report = NULL;
