@@ -179,6 +179,7 @@ void hx_comparison_report(const hx_comparison *comparison, json_object *report) 
         hx_json_put_text(report, "first_bad", row->source->name);
         hx_json_put_text(report, "first_bad_id", row->id);
         hx_json_put_text(report, "verdict", row->verdict);
-        hx_json_put(report, "fix", suggest_fix(comparison, row));
+        json_object *fix = suggest_fix(comparison, row);
+        if (fix) hx_json_put(report, "fix", fix);
     }
 }
