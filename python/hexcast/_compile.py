@@ -117,7 +117,7 @@ def _warn_of_cpu_nodes(report: Mapping[str, Any]) -> None:
     lines = [f"\n  {n['name']} ({n['op']}){n['source'] and ' at '}{n['source']}: {n['reason']}" for n in nodes]
     rest = "\n  and more, which program.report['cpu_nodes'] lists" if len(nodes) > _MOST_NODES_NAMED else ""
     warn(
-        f"{len(nodes)} {'node runs' if len(nodes) == 1 else 'nodes run'} on the CPU, and "
+        f"{len(nodes)} {'node runs' if len(nodes) == 1 else 'nodes run'} on the CPU, leaving "
         f"{report['npu_mac_share']:.1%} of MACs on the NPU:{''.join(lines[:_MOST_NODES_NAMED])}{rest}"
     )
 

@@ -39,13 +39,19 @@ def _fresh(value: Any) -> Any:
     return value.detach().clone(memory_format=torch.contiguous_format) if isinstance(value, torch.Tensor) else value
 
 
-def _name_tuples(spec: Any) -> None:
-    """torch.export.save refuses a named tuple that has not been registered."""
-    own_class = spec.context
-    if pytree.is_namedtuple_class(own_class) and own_class not in pytree.SUPPORTED_SERIALIZED_TYPES:
-        pytree._register_namedtuple(own_class, serialized_type_name=f"{own_class.__module__}.{own_class.__qualname__}")
+def _name_containers(spec: Any) -> None:
+    """torch.export.save refuses a container whose class has no registered name, even the one that `x.max(0)` gives."""
+    own_class = spec.context if pytree.is_namedtuple_class(spec.context) else spec.type
+    if own_class is None:
+        return
+    name, known = f"{own_class.__module__}.{own_class.__qualname__}", pytree.SUPPORTED_SERIALIZED_TYPES.get(own_class)
+    if known is None:
+        pytree._register_namedtuple(own_class, serialized_type_name=name)
+    elif known.serialized_type_name == pytree.NO_SERIALIZED_TYPE_NAME_FOUND:
+        pytree.SUPPORTED_SERIALIZED_TYPES[own_class] = known._replace(serialized_type_name=name)
+        pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[name] = own_class
     for child in spec.children() if hasattr(spec, "children") else spec.children_specs:
-        _name_tuples(child)
+        _name_containers(child)
 
 
 def _arguments(module: Any, inputs: Any, keywords: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -71,7 +77,7 @@ def export(model: Any, inputs: Any, keywords: Mapping[str, Any] | None, dynamic_
 
 def save(exported: Any, path: Path) -> None:
     for spec in exported.call_spec:
-        _name_tuples(spec)
+        _name_containers(spec)
     torch.export.save(exported, path)
 
 
@@ -84,7 +90,7 @@ def _example_of(argument: Any, dynamic: Any) -> Any:
     if isinstance(value, tuple | list):
         return [_example_of(item, dynamic) for item in value]
     if isinstance(value, torch.SymInt):
-        return value.node.require_hint()
+        return value.node.hint
     if not isinstance(value, torch.Tensor):
         return value
     tensor = torch.zeros(_example_of(value.shape, dynamic), dtype=value.dtype)

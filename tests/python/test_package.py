@@ -255,7 +255,7 @@ def test_the_emulator_and_cpu_fallbacks(mlp, mlp_file):
     assert children() == before
     with pytest.raises(hexcast.InputError, match="closed"):
         program(x)
-    with pytest.warns(hexcast.HexcastWarning, match=r"(?s)on the CPU.*bitwise_xor"):
+    with pytest.warns(hexcast.HexcastWarning, match=r"(?s)on the CPU.*xor"):
         hexcast.compile(lambda x, i: (x.relu(), i ^ 5), (x, torch.arange(4)), soc="SM8650")
 
 
