@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-models bench conformance sanitize aarch64 android lint format resnet50 bench-training bench-decode bench-arm bench-quantization bench-npu clean help
+.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-wheel test-models bench conformance sanitize aarch64 android lint format resnet50 bench-training bench-decode bench-arm bench-quantization bench-npu clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -53,6 +53,10 @@ test-python: setup release aarch64 ## only those in Python; PYTEST_FLAGS='-k nam
 test-slow: setup release ## the long tests that `make test` leaves out
 	@scripts/setup test
 	@$(pytest) -m slow
+
+test-wheel: setup ## install the Python package from a wheel and from git, in new virtual environments, and use it
+	@scripts/setup test
+	@.venv/bin/python -m pytest -q tests/wheel
 
 conformance: setup release ## check every op against PyTorch's OpInfo samples, and write docs/ops.md
 	@scripts/setup test

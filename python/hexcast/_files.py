@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from hexcast._calls import finalize
 from hexcast._errors import Error
-from hexcast._tensors import to_array
+from hexcast._tensors import as_real, to_array
 
 StrPath = str | os.PathLike[str]
 
@@ -98,7 +98,7 @@ def replacing(path: StrPath) -> Iterator[Path]:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Any]) -> None:
-    arrays = {name: np.require(to_array(value, name), requirements="C") for name, value in tensors.items()}
+    arrays = {name: np.require(to_array(as_real(value), name), requirements="C") for name, value in tensors.items()}
     path.write_bytes(safetensors.numpy.save(arrays))
 
 

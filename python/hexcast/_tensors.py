@@ -66,6 +66,22 @@ def to_array(value: Any, name: str) -> np.ndarray:
     return array
 
 
+def as_real(value: Any) -> Any:
+    """A complex tensor as the library takes it, with a last axis of two. It is a view where it can be."""
+    if is_torch(value):
+        return sys.modules["torch"].view_as_real(value.resolve_conj()) if value.is_complex() else value
+    return (
+        value[..., None].view(value.real.dtype) if isinstance(value, np.ndarray) and value.dtype.kind == "c" else value
+    )
+
+
+def as_complex(pairs: Any) -> Any:
+    if is_torch(pairs):
+        return sys.modules["torch"].view_as_complex(pairs)
+    pairs = pairs.astype(np.promote_types(pairs.dtype, np.float32), copy=False)
+    return pairs.view(np.promote_types(pairs.dtype, np.complex64))[..., 0]
+
+
 def _storage_dtype(info: TensorInfo) -> np.dtype:
     return np.dtype("uint16" if info.dtype == "bfloat16" else info.dtype)
 
@@ -91,11 +107,11 @@ def _round_to_bfloat16(array: np.ndarray) -> np.ndarray:
 
 def _convert(array: np.ndarray, dtype: np.dtype, info: TensorInfo) -> np.ndarray:
     """Floats round. Any other change of a value is refused."""
-    if array.dtype.kind == "c" and dtype.kind != "c":
+    if array.dtype.kind == "c":
         raise InputError(f"{info.name!r} is complex, but the program takes {info.dtype}")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-        lost = np.isinf(converted) & np.isfinite(array) if dtype.kind in "fc" else converted != array
+        lost = np.isinf(converted) & np.isfinite(array) if dtype.kind == "f" else converted != array
     if lost.any():
         raise InputError(f"{info.name!r} holds {array[lost].flat[0]}, which does not fit the program's {info.dtype}")
     return converted

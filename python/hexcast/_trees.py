@@ -9,13 +9,13 @@ import json
 import sys
 from collections import OrderedDict, deque, namedtuple
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from itertools import chain, count
 from typing import Any
 
 from hexcast._errors import Error, InputError, suggestion
-from hexcast._tensors import is_tensor
+from hexcast._tensors import as_complex, as_real, is_tensor
 
 _NAMED_TUPLE = "collections.namedtuple"
 _SEQUENCES: dict[str, Any] = {"builtins.tuple": tuple, "builtins.list": list, "collections.deque": deque}
@@ -44,7 +44,8 @@ class Tree:
     keys: Sequence[Any] | None = None  # of the children
     context: Any = None  # whatever else PyTorch needs to rebuild the container
     name: str | None = None  # of the input or output that a leaf is
-    value: Any = field(default=_NOT_FIXED)
+    value: Any = _NOT_FIXED
+    is_complex: bool = False
 
     def names(self) -> list[str]:
         return [self.name] if self.name else [name for child in self.children for name in child.names()]
@@ -61,7 +62,8 @@ def _keys_in(context: Any, length: int) -> list[Any] | None:
 
 def _read(node: dict[str, Any], default_names: Iterator[str | None]) -> Tree:
     if node["type"] is None:
-        return Tree(name=node.get("name", next(default_names)), value=node.get("value", _NOT_FIXED))
+        name = node.get("name", next(default_names))
+        return Tree(name=name, value=node.get("value", _NOT_FIXED), is_complex="complex" in node)
     children = [_read(child, default_names) for child in node["children_spec"]]
     try:
         context = json.loads(node["context"])
@@ -114,7 +116,7 @@ def _gather(tree: Tree, value: Any, path: str, strict: bool, found: dict[str, An
         for label, child, item in zip(labels, tree.children, _children_of(tree, value, path, strict), strict=False):
             _gather(child, item, f"{path}[{label!r}]", strict, found)
     elif tree.name:
-        found[tree.name] = value
+        found[tree.name] = as_real(value) if tree.is_complex else value
     elif tree.value is not _NOT_FIXED and not _is_same(value, tree.value):
         given = "a tensor" if is_tensor(value) else repr(value)
         raise InputError(f"{path} was fixed at {tree.value!r} by the export, but is given {given}. Export it again")
@@ -211,7 +213,9 @@ def _in_own_class(tree: Tree, items: list[Any]) -> Any:
 
 def _build(tree: Tree, outputs: Mapping[str, Any], as_torch: bool) -> Any:
     if tree.kind is None:
-        return outputs.get(str(tree.name), None if tree.value is _NOT_FIXED else tree.value)
+        if tree.name in outputs:
+            return as_complex(outputs[tree.name]) if tree.is_complex else outputs[tree.name]
+        return None if tree.value is _NOT_FIXED else tree.value
     items = [_build(child, outputs, as_torch) for child in tree.children]
     if tree.kind in _SEQUENCES:
         return _SEQUENCES[tree.kind](items)

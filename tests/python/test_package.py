@@ -172,6 +172,43 @@ def test_an_input_that_the_model_changes_is_changed():
         program(np.broadcast_to(array[0], (2, 3)))
 
 
+def test_complex_arguments_and_results():
+    def model(z, x):
+        return z * torch.fft.rfft(x), z.abs()
+
+    z, x = torch.randn(5, 2, dtype=torch.complex64).t(), torch.randn(2, 8)
+    program = hexcast.compile(model, (z, x), input=[(z, x)])
+    assert_close(program(z.conj(), x), model(z.conj(), x))
+    assert_close(program(z.numpy().astype(np.complex128), x.numpy()), [r.numpy() for r in model(z, x)])
+
+
+def test_results_have_their_actual_length():
+    def model(x):
+        return x[x[:, 0] > 0], x[:, x[0] > 0]
+
+    program = hexcast.compile(model, torch.randn(4, 3))
+    for x in (torch.randn(4, 3), torch.ones(4, 3), -torch.ones(4, 3)):
+        assert_close(program(x), model(x))
+
+
+def test_frames_are_normalized_in_the_program():
+    model, mean, std = nn.Conv2d(3, 2, 3).eval(), [0.4, 0.5, 0.6], 0.25
+    frame = torch.randint(256, (1, 5, 6, 3), dtype=torch.uint8)
+    x = ((frame / 255 - torch.tensor(mean)) / std).permute(0, 3, 1, 2)
+    program = hexcast.compile(model, x, frame_input="input", mean=mean, std=std, input=frame)
+    assert_close(program(frame), model(x))
+    assert hexcast.compare(program, frame).first_bad is None
+
+
+def test_an_argument_and_a_result_become_state():
+    program = hexcast.compile(lambda x, h: (x + h, x + h * 2), (torch.ones(2), torch.ones(2)), state={"h": "output_1"})
+    assert_close([program(torch.ones(2)), program(torch.ones(2), None)], [(torch.ones(2) * n, None) for n in (1, 2)])
+    assert program.state_dict()["h"].tolist() == [3, 3]
+    with pytest.raises(hexcast.InputError, match="own state"):
+        program(torch.ones(2), torch.ones(2))
+    assert hexcast.compare(program).first_bad is None
+
+
 def test_a_method_is_chosen_by_shape(mlp):
     dynamic = ({0: torch.export.Dim("batch")},)
     shapes = {"small": {"input": (2, 8)}, "large": {"input": torch.Size([5, 8])}}

@@ -35,6 +35,7 @@ static void annotate_leaf(annotator *a, const hx_argument *argument) {
     case HX_ARGUMENT_REAL: put(a, "value", (hx_json){HX_JSON_REAL, .real = argument->real}); break;
     case HX_ARGUMENT_TEXT: put(a, "value", (hx_json){HX_JSON_TEXT, .text = argument->text}); break;
     case HX_ARGUMENT_VALUE:
+        if (argument->value->is_complex) put(a, "complex", (hx_json){HX_JSON_BOOL, .integer = true});
         if (!a->names_tensors) break;
         if (argument->value->is_tensor)
             put(a, "name", (hx_json){HX_JSON_TEXT, .text = argument->value->name});
@@ -53,7 +54,9 @@ static void annotate_next_leaf(annotator *a) {
 }
 
 /* The tree in a .pte that hexcast wrote has these already. */
-static bool is_annotation(const char *key) { return strcmp(key, "name") == 0 || strcmp(key, "value") == 0; }
+static bool is_annotation(const char *key) {
+    return strcmp(key, "name") == 0 || strcmp(key, "value") == 0 || strcmp(key, "complex") == 0;
+}
 
 /* `names` may be NULL. */
 static void write_node(annotator *a, const hx_json *node, const hx_json *names) {
