@@ -42,7 +42,7 @@ static hx_status dispatch(cli_context *cli, char **words, hx_error *error) {
         return HX_OK;
     }
     cli->console.verbose = cli->settings.verbose;
-    return (cli->settings.device.address ? cli->program->run_with_device : cli->command->run)(cli, error);
+    return (cli->program->run ? cli->program->run : cli->command->run)(cli, error);
 }
 
 static hx_status print_result(const cli_context *cli, hx_error *error) {

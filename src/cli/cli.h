@@ -84,8 +84,8 @@ typedef struct cli_program {
     const char *name, *summary;
     const cli_command *const *commands; /* ends with NULL */
     const hx_data_formats *formats;
-    bool is_runner; /* it lacks the flags that need the host's libraries */
-    hx_status (*run_with_device)(cli_context *cli, hx_error *error); /* in the command's place, under --device */
+    bool is_runner;                                      /* it lacks the flags that need the host's libraries */
+    hx_status (*run)(cli_context *cli, hx_error *error); /* optional: in each command's place */
 } cli_program;
 
 struct cli_context {

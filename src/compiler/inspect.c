@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/stages.h"
+#include "executorch/stages.h"
 #include "ir/text.h"
 #include "runtime/program.h"
 
@@ -86,6 +87,7 @@ static hx_status inspect_model(hx_compilation *c, bool graph_text, hx_error *err
     hx_json_put_text(c->report, "torch_version", c->work[0].imported.torch_version);
     hx_json_put_int(c->report, "parameters", c->work[0].imported.parameter_count);
     HX_TRY(hx_report_methods(&c->module, graph_text, c->report, error));
+    if (hx_has_adopted_contexts(c)) hx_report_adopted_contexts(c);
     for (size_t m = 0; m < c->module.methods.count; m++)
         put_survey(&c->work[m].imported, hx_json_entry(c->report, "methods", m), c->report);
     return HX_OK;
@@ -121,6 +123,7 @@ static hx_status inspect(hx_compilation *c, const char *path, bool graph_text, h
         if (status != HX_OK) hx_error_prefix(error, "%s", path);
     } else {
         status = inspect_model(c, graph_text, error);
+        if (hx_is_pte_file(file->data, file->size)) hx_json_put_text(c->report, "kind", "executorch");
     }
     if (status == HX_OK) hx_json_put_int(c->report, "file_bytes", (int64_t)file->size);
     hx_blob_release(file);

@@ -4,6 +4,7 @@
 
 #include "compiler/stages.h"
 #include "compiler/states.h"
+#include "executorch/stages.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 #include "tensorio/dataset.h"
@@ -20,6 +21,7 @@ typedef struct method_plan {
     const char *name;
     const char *stem; /* the name that --shape knows it by */
     size_t repeat;
+    size_t pte_method;
 } method_plan;
 
 typedef struct planner {
@@ -100,6 +102,32 @@ static hx_status plan_lone_model(planner *p, const hx_model *model, hx_error *er
     return p->plans.count ? HX_OK : plan_method(p, model, "forward", error);
 }
 
+/* An ExecuTorch program brings all its methods, unless METHOD= picks one, or renames its only one. */
+static hx_status plan_pte_methods(planner *p, const hx_model *model, hx_pte_names names, hx_error *error) {
+    size_t count_before = p->plans.count;
+    for (size_t i = 0; i < names.count; i++) {
+        if (model->method && names.count > 1 && !same_name(model->method, names.items[i])) continue;
+        size_t first = p->plans.count;
+        HX_TRY(plan_method(p, model, model->method ? model->method : names.items[i], error));
+        while (first < p->plans.count) p->plans.items[first++].pte_method = i;
+    }
+    if (p->plans.count > count_before) return HX_OK;
+    hx_error_set(error, HX_BAD_ARGUMENT, "%s has no method %s; there are:", model->path, model->method);
+    for (size_t i = 0; i < names.count; i++) hx_error_append(error, " %s", names.items[i]);
+    return HX_BAD_ARGUMENT;
+}
+
+/* Any other file has none. One that cannot be opened is left for its import to report. */
+static hx_status read_pte_names(hx_arena *arena, const char *path, hx_pte_names *out, hx_error *error) {
+    hx_blob *file;
+    *out = (hx_pte_names){0};
+    if (hx_blob_map_file(arena->host, path, &file, NULL) != HX_OK) return HX_OK;
+    hx_status status = hx_is_pte_file(file->data, file->size) ? hx_pte_read_names(file, arena, out, error) : HX_OK;
+    hx_blob_release(file);
+    if (status != HX_OK) hx_error_prefix(error, "%s", path);
+    return status;
+}
+
 static hx_status plan_methods(planner *p, const hx_compile_options *options, hx_error *error) {
     if (!options->model_count || !options->models) return hx_fail(error, HX_BAD_ARGUMENT, "no model was given");
     HX_TRY(parse_shapes(p, options->shapes, error));
@@ -108,13 +136,17 @@ static hx_status plan_methods(planner *p, const hx_compile_options *options, hx_
         if (!model) return hx_fail_memory(error);
         HX_TRY(hx_options_copy(model, sizeof *model, options->models[i], error));
         if (!model->path) return hx_fail(error, HX_BAD_ARGUMENT, "model %zu has no path", i);
+        hx_pte_names names;
+        HX_TRY(read_pte_names(p->arena, model->path, &names, error));
         if (options->trainable.count) {
             if (options->model_count > 1 || model->method)
                 return hx_fail(error, HX_BAD_ARGUMENT, "--train takes one model, with no METHOD=");
             HX_TRY(plan_method(p, model, HX_TRAIN_METHOD, error));
             if (p->plans.count > 1) return hx_fail(error, HX_BAD_ARGUMENT, "training takes one shape for each input");
             HX_TRY(plan_method(p, model, "forward", error));
-        } else if (options->model_count == 1 && !model->method)
+        } else if (names.count)
+            HX_TRY(plan_pte_methods(p, model, names, error));
+        else if (options->model_count == 1 && !model->method)
             HX_TRY(plan_lone_model(p, model, error));
         else
             HX_TRY(plan_method(p, model, model->method ? model->method : file_stem(p->arena, model->path), error));
@@ -185,8 +217,13 @@ static hx_status import_method(hx_compilation *c, const planner *p, const method
     options.op_bodies = c->options.op_bodies;
     options.plugins = &c->plugins;
     options.qnn_ops = c->qnn_ops;
+    options.pte_method = plan->pte_method;
+    hx_adopter adopter;
+    hx_adopter_start(&adopter, c, survey);
+    options.delegates = &adopter.binder;
     choose_mode(c, &options);
     hx_status status = hx_import(&c->module.ir, file, plan->model->path, &options, &work->imported, error);
+    hx_adopter_stop(&adopter);
     hx_blob_release(file);
     HX_TRY(status);
     for (size_t i = 0; i < work->imported.warnings.count; i++) hx_warn(c, "%s", work->imported.warnings.items[i]);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "import/importer.h"
+#include "import/pte/translator.h"
 
 static void add_output(hx_importer *importer, hx_tensor *tensor, hx_port port) {
     hx_builder *b = &importer->builder;
@@ -183,7 +184,9 @@ hx_status hx_import_archive(hx_ir *ir, hx_archive *archive, const hx_import_opti
 static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options,
                              const hx_definitions *definitions, hx_imported *out, hx_error *error) {
     hx_archive archive;
-    hx_status status = hx_archive_open(file, &ir->arena, &archive, error);
+    hx_status status = hx_is_pte_file(file->data, file->size)
+                           ? hx_pte_open_archive(file, &ir->arena, options, &archive, error)
+                           : hx_archive_open(file, &ir->arena, &archive, error);
     uint64_t source_hash = status == HX_OK ? hx_hash(file->data, file->size, 0) : 0;
     hx_blob_page_out(file, file->data, file->size);
     if (status == HX_OK) status = hx_import_archive(ir, &archive, options, definitions, out, error);

@@ -1,4 +1,5 @@
-/* Turns a .pt2 archive into a method. Views, mutation, type promotion and negative axes end here. */
+/* Turns a .pt2 archive, or part of a .pte, into a method. Views, mutation, type promotion and negative axes end here.
+ */
 #ifndef HX_IMPORT_IMPORT_H
 #define HX_IMPORT_IMPORT_H
 
@@ -37,6 +38,8 @@ typedef struct hx_import_options {
     hx_strings op_bodies;          /* each "NAMESPACE::OP=BODY.pt2" */
     const hx_plugins *plugins;     /* optional; they must outlive the graph's use */
     hx_qnn_ops qnn_ops;
+    size_t pte_method;                          /* which of an ExecuTorch program's */
+    const struct hx_delegate_binder *delegates; /* without one, its delegates are refused */
 } hx_import_options;
 
 typedef struct hx_refusal {

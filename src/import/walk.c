@@ -214,7 +214,9 @@ static void visit(hx_importer *importer, const hx_exported_node *node) {
     if (!rule) rule = hx_find_rule(importer, node->source->op, &derivation);
     const char *unsupported = unsupported_result(node);
     bool skipped = lacks_operand(importer, node->inputs);
-    if (unsupported)
+    if (node->refusal)
+        hx_builder_fail(b, HX_UNSUPPORTED, "%s", node->refusal);
+    else if (unsupported)
         hx_builder_fail(b, HX_UNSUPPORTED, "%s tensors are not supported", unsupported);
     else if (!rule)
         hx_refuse_without_rule(importer, node);

@@ -2,6 +2,7 @@
  * fate for good, to a later form, a new partition or the CPU, so the rounds come to an end. */
 #include "partition/settle.h"
 
+#include "executorch/stages.h"
 #include "partition/target.h"
 
 typedef struct settler {
@@ -75,7 +76,10 @@ static hx_status check_npu_requirement(const hx_compilation *c, const hx_placeme
     for (size_t i = 0; c->options.require_npu && i < p->graph->node_count; i++) {
         const hx_source *source = hx_node_source(p->graph->nodes[i]);
         if (!p->fates[i].cpu_reason || p->fates[i].is_upkeep || source == last) continue;
-        if (!last) hx_error_set(error, HX_NOT_ON_NPU, "--require-npu was given, but these would run on the CPU:");
+        if (!last)
+            hx_error_set(error, HX_NOT_ON_NPU, "%s, but these would run on the CPU:",
+                         hx_writes_pte(&c->options) ? "a .pte runs on the NPU alone (a .hxp need not)"
+                                                    : "--require-npu was given");
         hx_error_append(error, "\n  %s (%s, at %s): %s", source->name, source->op, source->location,
                         p->fates[i].cpu_reason);
         last = source;

@@ -37,4 +37,7 @@ static inline uint64_t hx_structure_checksum(const hx_file_header *header, const
     return hx_hash(structure, header->structure_size, hx_hash(header, offsetof(hx_file_header, checksum), 0));
 }
 
+/* The kind under which an NPU partition without a body is stored. The others are hx_opaque_kind's. */
+#define HX_FOREIGN_PARTITION 2
+
 #endif

@@ -2,6 +2,7 @@
 #include <limits.h>
 
 #include "ir/builder.h"
+#include "program/layout.h"
 #include "program/reader.h"
 
 typedef struct graph_reader {
@@ -137,10 +138,14 @@ static const hx_graph *read_body(hx_reader *r, hx_graph_kind kind) {
     return NULL;
 }
 
-static void read_partition(hx_reader *r, hx_opaque *opaque) {
+static void read_context(hx_reader *r, hx_opaque *opaque) {
     uint64_t context = hx_read_number(r, r->module->contexts.count);
     hx_reader_expect(r, context != 0, "a partition has no context");
     opaque->context = context - 1;
+}
+
+static void read_partition(hx_reader *r, hx_opaque *opaque) {
+    read_context(r, opaque);
     opaque->body = read_body(r, HX_PARTITION_BODY);
 }
 
@@ -156,6 +161,14 @@ static void read_types(hx_reader *r, const hx_node_spec *spec, hx_opaque *opaque
     for (size_t i = 0; i < results; i++) types[spec->input_count + i] = read_type(r);
 }
 
+static void read_foreign_partition(hx_reader *r, const hx_node_spec *spec, hx_opaque *opaque) {
+    hx_reader_expect(r, !r->module->cpu_twin, "a partition has no twin");
+    read_context(r, opaque);
+    read_types(r, spec, opaque);
+    for (int i = 0; i < spec->input_count; i++)
+        hx_reader_expect(r, !spec->in[i]->type.quant, "a partition without a body reads an encoded tensor");
+}
+
 static void read_custom_op(hx_reader *r, const hx_node_spec *spec, hx_opaque *opaque) {
     read_types(r, spec, opaque);
     opaque->custom = hx_read_custom_op(r, opaque);
@@ -164,7 +177,8 @@ static void read_custom_op(hx_reader *r, const hx_node_spec *spec, hx_opaque *op
 
 static const hx_opaque *read_opaque(graph_reader *g, const hx_node_spec *spec) {
     hx_reader *r = g->r;
-    hx_opaque_kind kind = (hx_opaque_kind)hx_read_number(r, HX_OPAQUE_CUSTOM);
+    uint64_t stored_kind = hx_read_number(r, HX_FOREIGN_PARTITION);
+    hx_opaque_kind kind = stored_kind == HX_OPAQUE_CUSTOM ? HX_OPAQUE_CUSTOM : HX_OPAQUE_NPU;
     hx_reader_expect(r, g->kind < (kind == HX_OPAQUE_CUSTOM ? HX_CUSTOM_OP_BODY : HX_PARTITION_BODY),
                      "a body holds another");
     hx_opaque *opaque = hx_reader_alloc(r, 1, sizeof *opaque);
@@ -172,6 +186,8 @@ static const hx_opaque *read_opaque(graph_reader *g, const hx_node_spec *spec) {
     *opaque = (hx_opaque){kind, hx_read_text(r)};
     if (kind == HX_OPAQUE_CUSTOM)
         read_custom_op(r, spec, opaque);
+    else if (stored_kind == HX_FOREIGN_PARTITION)
+        read_foreign_partition(r, spec, opaque);
     else
         read_partition(r, opaque);
     return hx_reader_ok(r) ? opaque : NULL;

@@ -204,10 +204,14 @@ static void put_arguments(writer *w, hx_buffer *out, const hx_op_arg *const *arg
     }
 }
 
-static void put_custom_op(writer *w, hx_buffer *out, const hx_node *node) {
-    const hx_custom_op *custom = node->opaque->custom;
+static void put_result_types(writer *w, hx_buffer *out, const hx_node *node) {
     put_number(out, node->output_count);
     for (int i = 0; i < node->output_count; i++) put_type(w, out, &node->out[i]->type);
+}
+
+static void put_custom_op(writer *w, hx_buffer *out, const hx_node *node) {
+    const hx_custom_op *custom = node->opaque->custom;
+    put_result_types(w, out, node);
     put_arguments(w, out, custom->call.args, custom->call.arg_count);
     put_text(w, out, custom->writes);
     put_number(out, custom->written_count);
@@ -219,14 +223,18 @@ static void put_custom_op(writer *w, hx_buffer *out, const hx_node *node) {
 }
 
 static void put_opaque(writer *w, hx_buffer *out, const hx_node *node) {
-    put_number(out, node->opaque->kind);
+    bool is_foreign = node->opaque->kind == HX_OPAQUE_NPU && !node->opaque->body;
+    put_number(out, is_foreign ? HX_FOREIGN_PARTITION : node->opaque->kind);
     put_text(w, out, node->opaque->name);
     if (node->opaque->custom) {
         put_custom_op(w, out, node);
-    } else {
-        put_number(out, node->opaque->context + 1);
-        put_graph(w, out, node->opaque->body, true);
+        return;
     }
+    put_number(out, node->opaque->context + 1);
+    if (is_foreign)
+        put_result_types(w, out, node);
+    else
+        put_graph(w, out, node->opaque->body, true);
 }
 
 static void put_node(writer *w, hx_buffer *out, const hx_node *node, const size_t *references) {

@@ -2,12 +2,13 @@
 
 #include <string.h>
 
-bool hx_qnn_signature_of(hx_arena *arena, const char *name, const hx_graph *body, hx_qnn_signature *out) {
-    uint64_t *bytes = HX_NEW(arena, uint64_t, body->input_count + body->output_count);
+bool hx_qnn_signature_of(hx_arena *arena, const char *name, hx_value *const *in, size_t input_count,
+                         hx_value *const *out, size_t output_count, hx_qnn_signature *out_signature) {
+    uint64_t *bytes = HX_NEW(arena, uint64_t, input_count + output_count);
     if (!bytes) return false;
-    for (size_t i = 0; i < body->input_count; i++) bytes[i] = hx_bytes(body->inputs[i]);
-    for (size_t i = 0; i < body->output_count; i++) bytes[body->input_count + i] = hx_bytes(body->outputs[i]);
-    *out = (hx_qnn_signature){name, body->input_count, body->output_count, bytes};
+    for (size_t i = 0; i < input_count; i++) bytes[i] = hx_bytes(in[i]);
+    for (size_t i = 0; i < output_count; i++) bytes[input_count + i] = hx_bytes(out[i]);
+    *out_signature = (hx_qnn_signature){name, input_count, output_count, bytes};
     return true;
 }
 

@@ -6,8 +6,9 @@
 #include "backends/qnn/process.h"
 #include "ir/graph.h"
 
-/* Describes the QNN graph that a body was lowered to. False when out of memory. */
-bool hx_qnn_signature_of(hx_arena *arena, const char *name, const hx_graph *body, hx_qnn_signature *out);
+/* Describes the QNN graph that computes `out` from `in`. False when out of memory. */
+bool hx_qnn_signature_of(hx_arena *arena, const char *name, hx_value *const *in, size_t input_count,
+                         hx_value *const *out, size_t output_count, hx_qnn_signature *out_signature);
 
 /* For preparing too. Those for the DSP are passed over, since the worker has none. */
 hx_status hx_worker_register(hx_worker *worker, hx_op_packages packages, hx_error *error);

@@ -37,11 +37,13 @@ static hx_status list_partitions(hx_npu *npu, hx_error *error) {
     for (size_t m = 0; m < npu->module->methods.count; m++) {
         const hx_graph *graph = npu->module->methods.items[m].graph;
         for (size_t i = 0; i < graph->node_count; i++) {
-            binding bound = {graph->nodes[i]->opaque};
+            const hx_node *node = graph->nodes[i];
+            binding bound = {node->opaque};
             if (!bound.partition || bound.partition->kind != HX_OPAQUE_NPU) continue;
             if (bound.partition->context >= npu->module->contexts.count)
                 return hx_fail(error, HX_BAD_FILE, "an NPU partition names a context that the program lacks");
-            if (!hx_qnn_signature_of(&npu->arena, bound.partition->name, bound.partition->body, &bound.signature) ||
+            if (!hx_qnn_signature_of(&npu->arena, bound.partition->name, node->in, (size_t)node->input_count, node->out,
+                                     (size_t)node->output_count, &bound.signature) ||
                 !HX_PUSH(&npu->arena, &npu->bindings, bound))
                 return hx_fail_memory(error);
         }

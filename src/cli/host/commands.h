@@ -16,6 +16,11 @@ hx_status cli_show_summary(cli_context *cli, hx_report *report, cli_summary_fn *
 /* The same, for a compile or an inspection. */
 hx_status cli_show_report(cli_context *cli, hx_report *report, hx_error *error);
 
+void cli_log_warnings(cli_context *cli, const hx_report *report);
+
+/* Runs the command, on a device if there is one, and on a .pte's conversion in that file's place. */
+hx_status cli_run_on_host(cli_context *cli, hx_error *error);
+
 /* Opens what --device names. Close it whatever the result. */
 hx_status cli_open_device(cli_context *cli, hx_device *device, hx_error *error);
 hx_status cli_run_with_device(cli_context *cli, hx_error *error);

@@ -9,7 +9,7 @@ int main(int argc, char **argv) {
         .summary = "Compiles PyTorch models for Qualcomm's Hexagon NPU and for the CPU, and runs them.",
         .commands = commands,
         .formats = &hx_all_formats,
-        .run_with_device = cli_run_with_device,
+        .run = cli_run_on_host,
     };
     return cli_main(&program, argc, argv);
 }

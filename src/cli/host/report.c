@@ -96,8 +96,10 @@ static void write_ddr(hx_buffer *out, const json_object *ddr) {
 static void write_placement(hx_buffer *out, const json_object *report, bool in_full) {
     size_t partitions = (size_t)number_of(report, "npu_partitions"), on_cpu = length_of(member(report, "cpu_nodes"));
     write_label(out, "NPU");
-    hx_buffer_printf(out, "%.1f%% of MACs in %zu partition%s; %zu node%s on the CPU\n",
-                     100 * number_of(report, "npu_mac_share"), partitions, plural(partitions), on_cpu, plural(on_cpu));
+    if (member(report, "npu_mac_share"))
+        hx_buffer_printf(out, "%.1f%% of MACs in ", 100 * number_of(report, "npu_mac_share"));
+    hx_buffer_printf(out, "%zu partition%s; %zu node%s on the CPU\n", partitions, plural(partitions), on_cpu,
+                     plural(on_cpu));
     if (member(report, "ddr")) write_ddr(out, member(report, "ddr"));
     write_nodes(out, "CPU", member(report, "cpu_nodes"), in_full ? SIZE_MAX : MAX_NODES_SHOWN);
 }
@@ -131,6 +133,9 @@ static void write_heading(hx_buffer *out, const char *path, const json_object *r
     if (is_program)
         hx_buffer_printf(out, "%s for %s", text_of(report, "precision"),
                          member(report, "soc") ? text_of(report, "soc") : "the CPU");
+    else if (strcmp(text_of(report, "kind"), "executorch") == 0)
+        hx_buffer_printf(out, "an ExecuTorch program%s%s", member(report, "soc") ? " for " : "",
+                         member(report, "soc") ? text_of(report, "soc") : "");
     else
         hx_buffer_printf(out, "an exported model");
     if (member(report, "qnn_version")) hx_buffer_printf(out, ", QAIRT %s", text_of(report, "qnn_version"));
@@ -168,11 +173,17 @@ static void log_warnings(const hx_host *host, const json_object *messages) {
         host->log(host->user, HX_LOG_WARNING, json_object_get_string(json_object_array_get_idx(messages, i)));
 }
 
+void cli_log_warnings(cli_context *cli, const hx_report *report) {
+    json_object *parsed = json_tokener_parse(hx_report_json(report));
+    log_warnings(&cli->host, member(parsed, "warnings"));
+    log_warnings(&cli->host, member(parsed, "missed"));
+    json_object_put(parsed);
+}
+
 hx_status cli_show_summary(cli_context *cli, hx_report *report, cli_summary_fn *summarize, hx_error *error) {
     const char *json = hx_report_json(report);
     json_object *parsed = json_tokener_parse(json);
-    log_warnings(&cli->host, member(parsed, "warnings"));
-    log_warnings(&cli->host, member(parsed, "missed"));
+    cli_log_warnings(cli, report);
     if (cli->settings.json)
         hx_buffer_printf(&cli->out, "%s", json);
     else if (parsed)

@@ -158,7 +158,7 @@ static bool has_effect(const hx_exported_node *node) {
            node->outputs.items[0].value->is_tensor;
 }
 
-static void find_needed(hx_exported_graph *graph) {
+void hx_find_needed(hx_exported_graph *graph) {
     mark_needed(graph->outputs);
     for (size_t i = graph->node_count; i-- > 0;) {
         hx_exported_node *node = &graph->nodes[i];
@@ -179,7 +179,7 @@ static void read_graph(scope *outer, const hx_json *json, hx_exported_graph *gra
     for (size_t i = 0; reader->status == HX_OK && i < graph->node_count; i++)
         read_node(&s, hx_json_item(nodes, i), &graph->nodes[i]);
     graph->outputs = read_list(&s, NULL, hx_schema_member(reader, json, "outputs", HX_JSON_ARRAY), false);
-    if (reader->status == HX_OK) find_needed(graph);
+    if (reader->status == HX_OK) hx_find_needed(graph);
 }
 
 static hx_exported_port *read_ports(scope *s, const hx_json *signature, const char *key, int count) {

@@ -37,6 +37,7 @@ typedef enum hx_argument_kind {
     HX_ARGUMENT_DTYPE,
     HX_ARGUMENT_LIST,
     HX_ARGUMENT_GRAPH,
+    HX_ARGUMENT_OPAQUE,    /* a delegate of an ExecuTorch program */
     HX_ARGUMENT_PLACEMENT, /* a device, a memory format or the strided layout: no bearing on values */
     HX_ARGUMENT_OTHER
 } hx_argument_kind;
@@ -57,6 +58,7 @@ typedef struct hx_argument {
         hx_dtype dtype;
         hx_argument_list list;
         struct hx_exported_graph *graph;
+        const struct hx_opaque *opaque;
     };
 } hx_argument;
 
@@ -65,6 +67,7 @@ typedef struct hx_exported_node {
     hx_argument_list inputs;
     hx_argument_list outputs; /* with lists flattened */
     bool needed;
+    const char *refusal; /* why the reader knows that it cannot be lowered, or NULL */
 } hx_exported_node;
 
 typedef struct hx_exported_graph {
@@ -108,6 +111,9 @@ typedef struct hx_exported {
 
 /* Sources, the names of the graph's inputs and ports, trees and the version go in `lasting`; the rest in `arena`. */
 hx_status hx_read_exported(hx_span json, hx_arena *arena, hx_arena *lasting, hx_exported *out, hx_error *error);
+
+/* Sets `needed`, once a graph and its subgraphs' are read. */
+void hx_find_needed(hx_exported_graph *graph);
 
 /* Whether the node writes to its first argument: `add_`, `__iand__`. */
 bool hx_op_is_in_place(const char *op);

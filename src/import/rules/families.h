@@ -12,6 +12,7 @@
     X(complex) \
     X(control) \
     X(convolution) \
+    X(delegate) \
     X(distance) \
     X(dropout) \
     X(einsum) \

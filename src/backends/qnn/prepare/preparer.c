@@ -303,7 +303,9 @@ hx_status hx_preparer_emulate(hx_preparer *p, const hx_graph *body, const void *
     hx_qnn_signature signature;
     hx_status status = hx_preparer_lower(p, body, &net, error);
     if (status == HX_OK) status = hx_preparer_validate(p, &net, error);
-    if (status == HX_OK && !hx_qnn_signature_of(&net.arena, "body", body, &signature)) status = hx_fail_memory(error);
+    if (status == HX_OK && !hx_qnn_signature_of(&net.arena, "body", body->inputs, body->input_count, body->outputs,
+                                                body->output_count, &signature))
+        status = hx_fail_memory(error);
     if (status == HX_OK) status = prepare_and_run(p, &net, &signature, in, out, error);
     hx_net_free(&net);
     return status;

@@ -1,0 +1,58 @@
+/* run and bench take an ExecuTorch program too, by compiling it to a temporary program first. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/host/commands.h"
+#include "import/pte/program.h"
+
+/* What is wrong with a file that cannot be read is for the command to say. */
+static bool is_pte(cli_context *cli, const char *path) {
+    hx_blob *file;
+    if (hx_blob_map_file(&cli->host, path, &file, NULL) != HX_OK) return false;
+    bool found = hx_is_pte_file(file->data, file->size);
+    hx_blob_release(file);
+    return found;
+}
+
+static hx_status convert(cli_context *cli, const char *program, hx_error *error) {
+    const hx_model model = {.size = sizeof model, .path = cli->settings.operands.items[0]}, *models[] = {&model};
+    hx_compile_options options = {.size = sizeof options,
+                                  .host = &cli->host,
+                                  .models = models,
+                                  .model_count = 1,
+                                  .output_path = program,
+                                  .threads = cli->settings.threads,
+                                  .qnn_dir = cli->settings.qnn_dir,
+                                  .no_verify = true};
+    hx_report *report;
+    HX_TRY(hx_compile(&options, &report, error));
+    cli_log_warnings(cli, report);
+    hx_report_destroy(report);
+    return HX_OK;
+}
+
+static hx_status run_here_or_there(cli_context *cli, hx_error *error) {
+    return (cli->settings.device.address ? cli_run_with_device : cli->command->run)(cli, error);
+}
+
+hx_status cli_run_on_host(cli_context *cli, hx_error *error) {
+    hx_strings operands = cli->settings.operands;
+    if (!(cli->command->id & (CLI_RUN | CLI_BENCH)) || !is_pte(cli, operands.items[0]))
+        return run_here_or_there(cli, error);
+
+    const char *named = getenv("TMPDIR"), *parent = named && *named ? named : "/tmp";
+    char *folder = hx_arena_printf(&cli->arena, "%s/hexcast-XXXXXX", parent);
+    if (!folder) return hx_fail_memory(error);
+    if (!mkdtemp(folder))
+        return hx_fail(error, HX_IO_ERROR, "cannot create a folder in %s: %s", parent, strerror(errno));
+    const char *program = hx_arena_printf(&cli->arena, "%s/converted.hxp", folder);
+    hx_status status = program ? convert(cli, program, error) : hx_fail_memory(error);
+    cli->settings.operands.items = &program;
+    if (status == HX_OK) status = run_here_or_there(cli, error);
+    cli->settings.operands = operands;
+    if (program) unlink(program);
+    rmdir(folder);
+    return status;
+}

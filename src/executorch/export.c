@@ -1,0 +1,61 @@
+/* Readies a compile for a .pte, which has no kernels of ours: all that it computes, it computes on the NPU. */
+#include <string.h>
+#include <strings.h>
+
+#include "executorch/stages.h"
+#include "ir/rewrite.h"
+
+bool hx_writes_pte(const hx_compile_options *options) {
+    const char *suffix = options->output_path ? strrchr(options->output_path, '.') : NULL;
+    return suffix && strcasecmp(suffix, ".pte") == 0;
+}
+
+hx_status hx_settle_pte_options(hx_compile_options *options, hx_error *error) {
+    if (!options->soc && !options->soc_id)
+        return hx_fail(error, HX_BAD_ARGUMENT, "a .pte is for the NPU: add --soc, or write a .hxp for the CPU");
+    if (options->trainable.count || options->cpu_twin)
+        return hx_fail(error, HX_BAD_ARGUMENT, "%s needs hexcast's runtime: write a .hxp",
+                       options->cpu_twin ? "--cpu-twin" : "--train");
+    options->require_npu = true;
+    return HX_OK;
+}
+
+static hx_status check_unshared(const hx_module *module, const hx_method *writer, const char *state, hx_error *error) {
+    for (const hx_method *other = module->methods.items; other < module->methods.items + module->methods.count; other++)
+        for (size_t i = 0; other != writer && i < other->graph->variable_count; i++)
+            if (strcmp(other->graph->variables[i].value->name, state) == 0)
+                return hx_fail(error, HX_UNSUPPORTED,
+                               "%s and %s share the state %s, but ExecuTorch gives each method its own. Pass it as an "
+                               "input and an output, or write a .hxp",
+                               writer->name, other->name, state);
+    return HX_OK;
+}
+
+hx_status hx_check_pte_state(hx_compilation *c, hx_error *error) {
+    for (size_t m = 0; m < c->module.methods.count; m++) {
+        const hx_method *method = &c->module.methods.items[m];
+        for (size_t i = 0; i < method->graph->variable_count; i++) {
+            const hx_variable *variable = &method->graph->variables[i];
+            if (variable->update) HX_TRY(check_unshared(&c->module, method, variable->value->name, error));
+        }
+    }
+    return HX_OK;
+}
+
+static void copy_borrowed_updates(hx_builder *b, void *user) {
+    (void)user;
+    b->sources = NULL;
+    for (size_t i = 0; i < b->variables.count; i++) {
+        hx_variable variable = b->variables.items[i];
+        if (!variable.update || variable.update == variable.value) continue;
+        bool is_borrowed = variable.update->role != HX_COMPUTED;
+        for (size_t j = 0; j < i; j++) is_borrowed |= b->variables.items[j].update == variable.update;
+        hx_attr same = {.shape = variable.update->type.shape};
+        if (is_borrowed) hx_set_update(b, variable.value, hx_emit(b, HX_OP_RESHAPE, &variable.update, 1, &same));
+    }
+}
+
+hx_status hx_separate_updates(hx_graph **graph, hx_error *error) {
+    if (!(*graph)->variable_count) return HX_OK;
+    return hx_rewrite_in_place(graph, &(hx_rewriter){.finish = copy_borrowed_updates, .verbatim = true}, error);
+}
