@@ -141,7 +141,8 @@ hx_status hx_inspect(const char *path, const hx_inspect_options *given, hx_repor
                                      .models = models,
                                      .model_count = 1,
                                      .shapes = options.shapes,
-                                     .op_bodies = options.op_bodies};
+                                     .op_bodies = options.op_bodies,
+                                     .custom_ops = options.custom_ops};
     hx_compilation c;
     hx_host host;
     hx_error cause;
