@@ -10,6 +10,7 @@
 #include "compiler/import_notes.h"
 #include "compiler/recoverable.h"
 #include "compiler/stages.h"
+#include "compiler/states.h"
 #include "ir/rewrite.h"
 #include "train/convention.h"
 
@@ -72,25 +73,37 @@ static const char *shape_option(debugger *d, const char *method, const hx_value 
     return hx_arena_printf(arena_of(d), "%s:%s=%.*s", method, input->name, (int)strlen(dims.text) - 2, dims.text + 1);
 }
 
-/* Imports the model with each method's own shapes. */
+typedef HX_LIST(const char *) texts;
+
+static bool add_shape(debugger *d, texts *shapes, const hx_method *method, const hx_value *input) {
+    if (hx_rank(input) == 0) return true;
+    const char *shape = shape_option(d, method->name, input);
+    return shape && HX_PUSH(arena_of(d), shapes, shape);
+}
+
+/* Imports the model with each method's own shapes and state. */
 static hx_status import_model(debugger *d, hx_error *error) {
     hx_arena *arena = arena_of(d);
     HX_LIST(const hx_model *) models = {0};
-    HX_LIST(const char *) shapes = {0};
+    texts shapes = {0}, states = {0};
     for (size_t i = 0; i < d->comparisons.count; i++) {
         const hx_method *method = &d->module.methods.items[d->comparisons.items[i].method];
         hx_model fields = {sizeof fields, d->options.model_path, method->name, .check = d->options.samples};
         const hx_model *model = hx_arena_copy(arena, &fields, 1, sizeof fields);
         if (!model || !HX_PUSH(arena, &models, model)) return hx_fail_memory(error);
-        for (size_t k = 0; k < method->graph->input_count; k++) {
-            if (hx_rank(method->graph->inputs[k]) == 0) continue;
-            const char *shape = shape_option(d, method->name, method->graph->inputs[k]);
-            if (!shape || !HX_PUSH(arena, &shapes, shape)) return hx_fail_memory(error);
+        for (size_t k = 0; k < method->graph->input_count; k++)
+            if (!add_shape(d, &shapes, method, method->graph->inputs[k])) return hx_fail_memory(error);
+        for (size_t k = 0; k < d->module.notes.count; k++) {
+            const hx_note *note = &d->module.notes.items[k];
+            const hx_value *state = hx_noted_state(note, method);
+            if (state && !(add_shape(d, &shapes, method, state) && HX_PUSH(arena, &states, note->text)))
+                return hx_fail_memory(error);
         }
     }
     d->c.options.models = models.items;
     d->c.options.model_count = models.count;
     d->c.options.shapes = (hx_strings){shapes.items, shapes.count};
+    d->c.options.states = (hx_strings){states.items, states.count};
     HX_TRY(hx_repeat_qnn_ops(&d->c, &d->module, error));
     HX_TRY(hx_stage_import(&d->c, false, error));
     HX_TRY(hx_stage_parse_thresholds(&d->c, error));

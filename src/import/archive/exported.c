@@ -83,6 +83,10 @@ static hx_argument read_variant(scope *s, const char *kind, const hx_json *json,
     if (is(kind, "as_bool")) return (hx_argument){"", HX_ARGUMENT_BOOL, .integer = hx_json_int(json) != 0};
     /* Newer releases write infinities and NaN as strings. */
     if (is(kind, "as_float")) return (hx_argument){"", HX_ARGUMENT_REAL, .real = hx_json_real(json)};
+    if (is(kind, "as_complex"))
+        return (hx_argument){
+            "", HX_ARGUMENT_COMPLEX,
+            .parts = {hx_json_real(hx_json_member(json, "real")), hx_json_real(hx_json_member(json, "imag"))}};
     if (is(kind, "as_none")) return (hx_argument){"", HX_ARGUMENT_NONE};
     for (size_t i = 0; i < HX_COUNT(lists); i++)
         if (is(kind, lists[i][0]))
