@@ -206,13 +206,16 @@ static bool builds_spectrum(const hx_node *node) {
 
 /* Back to the inputs where no layer is on the way, and else to the network's last layer or activation. */
 static void keep_what_feeds_them(survey *s) {
-    for (size_t i = 0; i < s->graph->value_count; i++) s->places[i].has_free_reader = false;
+    for (value_place *place = s->places; place < s->places + s->graph->value_count; place++)
+        *place = (value_place){place->follows_layer, place->precedes_layer};
     for (size_t n = s->graph->node_count; n-- > 0;) {
         const hx_node *node = s->graph->nodes[n];
         const value_place *result = &s->places[node->out[0]->id];
         bool belongs = !result->follows_layer || s->signals[node->out[0]->id].scales ||
                        (!result->has_free_reader && builds_spectrum(node));
         if (!s->causes[n] && result->reader_cause && belongs) keep_beside(s, node, result->reader_cause, "feeds");
+        /* Moving data into the first layer's layout is that layer's work. */
+        if (!result->reader_cause && result->precedes_layer && hx_op_has(node->op, HX_MOVES)) s->causes[n] = NULL;
         for (int i = 0; i < node->input_count; i++) {
             value_place *operand = &s->places[node->in[i]->id];
             operand->has_free_reader |= !s->causes[n];
@@ -243,7 +246,7 @@ static void keep_what_follows_them(survey *s) {
 
 static bool mark(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     const survey *s = user;
-    if (!s->reasons[node->id] || !node->sources) return false;
+    if (!s->causes[node->id] || !node->sources) return false;
     hx_sources marked = *node->sources;
     marked.fp32_reason = s->reasons[node->id];
     b->sources = hx_arena_copy(s->lasting, &marked, 1, sizeof marked);
