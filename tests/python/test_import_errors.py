@@ -150,7 +150,7 @@ def test_all_unsupported_ops_are_listed_with_their_lines(tmp_path):
     class Exotic(nn.Module):
         def forward(self, x):
             first = mystery(mystery(x)).relu()
-            second = torch.fft.rfft(first).real
+            second = torch.fft.rfft(first).prod().real
             return second, torch.rand_like(first)
 
     model = saved(tmp_path, Exotic(), torch.randn(4))
@@ -159,7 +159,7 @@ def test_all_unsupported_ops_are_listed_with_their_lines(tmp_path):
     assert "tests.mystery.default" in message
     assert "node mystery and 1 more" in message
     assert f"test_import_errors.py:{line + 1}: first = mystery(mystery(x)).relu()" in message
-    assert "aten.fft_rfft.default: complex tensors are not supported" in message
+    assert "aten.prod.default: this op is not supported for complex tensors" in message
     assert "aten.rand_like.default: random numbers" in message
     assert f"test_import_errors.py:{line + 3}" in message
     assert "aten.relu" not in message

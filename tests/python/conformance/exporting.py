@@ -86,12 +86,16 @@ def is_traceable(sample: Sample) -> bool:
     return True
 
 
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 def save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
-    """Leaves out complex and sparse tensors. A program that needs one can then only be refused, or count as wrong."""
+    """Saves complex tensors as pairs, and leaves out sparse ones. A program that needs one of those is refused, or wrong."""
     plain = {
-        name: tensor.detach().resolve_neg().clone(memory_format=torch.contiguous_format)
+        name: as_real(tensor.detach()).resolve_neg().clone(memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
-        if tensor.layout == torch.strided and not tensor.is_complex()
+        if tensor.layout == torch.strided
     }
     safetensors.torch.save_file(plain, path)
 

@@ -11,7 +11,6 @@ PARTLY, UNEXPORTED = "partly", "unexported"
 # Core ATen ops outside hexcast's scope, by what their names hold.
 OUT_OF_SCOPE = {
     "_backward": "a backward op",
-    "_fft_": "complex numbers",
     "rand": "random",
     "sym_": "a query of the shape, which a static export answers while tracing",
     "nonzero": "its shape depends on the data",
