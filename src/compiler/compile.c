@@ -119,7 +119,10 @@ static hx_status write_program(hx_compilation *c, hx_output_file *file, bool mis
     /* How this compile went is no part of the program, which the same input should give byte for byte. */
     json_object *circumstances = json_object_get(json_object_object_get(c->report, HX_PREPARE_KEY));
     json_object_object_del(c->report, HX_PREPARE_KEY);
-    hx_note note = {HX_REPORT_NOTE, json_object_to_json_string_ext(c->report, JSON_C_TO_STRING_PLAIN)};
+    hx_buffer text = {.host = c->host};
+    hx_json_write(&text, c->report);
+    hx_note note = {HX_REPORT_NOTE, text.failed ? NULL : hx_arena_text(&c->module.ir.arena, text.data, text.size)};
+    hx_buffer_free(&text);
     if (circumstances) hx_json_put(c->report, HX_PREPARE_KEY, circumstances);
     if (!note.text || !HX_PUSH(&c->module.ir.arena, &c->module.notes, note)) return hx_fail_memory(error);
     HX_TRY(hx_module_write(&c->module, file, error));

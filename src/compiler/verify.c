@@ -28,9 +28,9 @@ static hx_status check_method(hx_compilation *c, hx_session *session, size_t ind
     hx_tap_options options = {c->target ? c->target->preparer : NULL, c->options.qnn_dir, c->options.threads};
     HX_TRY(hx_trial_init(trial, c->work[index].imported.method.graph, &c->work[index].check, "verifying", error));
     HX_TRY(hx_trial_judge(trial, c, session, index, &options, error));
-    json_object *entry = json_object_array_get_idx(hx_json_array(c->report, "methods"), index);
+    json_object *entry = hx_json_entry(c->report, "methods", index);
     for (size_t i = 0; i < method->graph->output_count; i++) {
-        double db = hx_trial_report(trial, i, json_object_array_get_idx(hx_json_array(entry, "outputs"), i));
+        double db = hx_trial_report(trial, i, hx_json_entry(entry, "outputs", i));
         if (!(method->outputs[i].flags & HX_TENSOR_GRADIENT))
             report_output(c, method, &method->outputs[i], db, verdict);
     }
@@ -89,7 +89,7 @@ hx_status hx_stage_verify(hx_compilation *c, hx_verdict *verdict, hx_error *erro
     if (status == HX_OK) status = check_methods(c, session, verdict, error);
     hx_session_destroy(session);
     hx_program_destroy(program);
-    return status;
+    return status == HX_OK && hx_json_is_incomplete(verdict->doubts) ? hx_fail_memory(error) : status;
 }
 
 void hx_verdict_free(hx_verdict *verdict) {

@@ -351,6 +351,8 @@ static const char *pool_rule(const rule *r) {
     hx_window *window = &r->attr->window;
     ALSO(spatial_operand(r));
     ALSO(slide_window(r, window->kernel));
+    NEED(hx_shape_is_valid(&HX_SHAPE(window->kernel[0], window->kernel[1], window->kernel[2])),
+         "a kernel of at most 2^40 elements");
     window->groups = 0;
     if (r->op == HX_OP_MAX_POOL)
         window->counts_padding = 0;
