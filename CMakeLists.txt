@@ -38,7 +38,7 @@ if(HEXCAST_COMPILER)
   file(GLOB quantize_sources CONFIGURE_DEPENDS src/quantize/*.c)
   set_source_files_properties(${quantize_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
   hx_add_folders(hexcast_compiler
-    src/autodiff src/compiler src/import src/import/archive src/import/rules src/import/pte src/passes
+    src/autodiff src/compiler src/import src/import/archive src/import/bounded src/import/rules src/import/pte src/passes
     src/quantize src/partition src/executorch)
   target_link_libraries(hexcast_compiler PUBLIC hexcast_runtime hx::json-c hx::zlib)
 endif()

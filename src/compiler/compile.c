@@ -2,10 +2,12 @@
 #include <math.h>
 
 #include "compiler/custom_ops.h"
+#include "compiler/import_notes.h"
 #include "compiler/recoverable.h"
 #include "compiler/sequences.h"
 #include "compiler/signals.h"
 #include "compiler/stages.h"
+#include "compiler/tail.h"
 #include "passes/passes.h"
 
 /* Each round of repair moves the nodes that it caught, which may uncover more. */
@@ -62,6 +64,7 @@ static hx_status transform(hx_compilation *c, hx_error *error) {
         if (c->target && !trains) HX_TRY(hx_note_recoverable(&c->module, c->module.methods.items[m].graph, error));
     }
     HX_TRY(hx_stage_keep_signals(c, error));
+    for (size_t m = 0; m < c->module.methods.count; m++) HX_TRY(hx_mark_tail(&c->module.methods.items[m].graph, error));
     if (c->target) HX_TRY(hx_stage_legalize(c, error));
     HX_TRY(trains ? hx_stage_quantize_frozen(c, error) : hx_stage_quantize(c, error));
     if (c->target) return hx_stage_place(c, error);
@@ -100,6 +103,7 @@ static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) 
     HX_TRY(hx_parse_qnn_ops(c, error));
     HX_TRY(hx_stage_import(c, false, error));
     HX_TRY(hx_note_custom_ops(c, error));
+    HX_TRY(hx_write_import_notes(c, error));
     HX_TRY(hx_stage_open_data(c, error));
     HX_TRY(hx_stage_link_sequences(c, error));
     if (c->options.trainable.count) HX_TRY(hx_stage_differentiate(c, 0, error));

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/frames.h"
 #include "compiler/stages.h"
 #include "compiler/states.h"
 #include "executorch/stages.h"
@@ -28,6 +29,7 @@ typedef struct planner {
     hx_arena *arena;
     shape_option *shapes;
     size_t shape_count;
+    hx_capacity *capacities; /* parallel to the options */
     HX_LIST(method_plan) plans;
     bool *used_states;
 } planner;
@@ -59,6 +61,22 @@ static hx_status parse_shapes(planner *p, hx_strings texts, hx_error *error) {
         for (const shape_option *earlier = p->shapes; earlier < option; earlier++)
             option->repeat +=
                 same_name(earlier->method, option->method) && same_name(earlier->shape.input, option->shape.input);
+    }
+    return HX_OK;
+}
+
+static hx_status parse_capacities(planner *p, hx_strings texts, hx_error *error) {
+    p->capacities = HX_NEW(p->arena, hx_capacity, texts.count);
+    if (!p->capacities) return hx_fail_memory(error);
+    for (size_t i = 0; i < texts.count; i++) {
+        const char *text = texts.items[i], *equals = strrchr(text, '=');
+        hx_shape number = {0};
+        if (equals == text || !parse_dims(equals ? equals + 1 : text, &number) || number.rank != 1 ||
+            number.dims[0] < 1)
+            return hx_fail(error, HX_BAD_ARGUMENT, "--capacity takes N or NODE=N, such as 1000 or nms=100, not '%s'",
+                           text);
+        p->capacities[i] = (hx_capacity){equals ? hx_arena_text(p->arena, text, equals - text) : NULL, number.dims[0]};
+        if (equals && !p->capacities[i].pattern) return hx_fail_memory(error);
     }
     return HX_OK;
 }
@@ -131,6 +149,7 @@ static hx_status read_pte_names(hx_arena *arena, const char *path, hx_pte_names 
 static hx_status plan_methods(planner *p, const hx_compile_options *options, hx_error *error) {
     if (!options->model_count || !options->models) return hx_fail(error, HX_BAD_ARGUMENT, "no model was given");
     HX_TRY(parse_shapes(p, options->shapes, error));
+    HX_TRY(parse_capacities(p, options->capacities, error));
     for (size_t i = 0; i < options->model_count; i++) {
         hx_model *model = HX_NEW(p->arena, hx_model, 1);
         if (!model) return hx_fail_memory(error);
@@ -215,6 +234,8 @@ static hx_status import_method(hx_compilation *c, const planner *p, const method
     HX_TRY(hx_blob_map_file(c->host, plan->model->path, &file, error));
     hx_import_options options = {.shapes = shapes, .shape_count = choose_shapes(p, plan, shapes), .survey = survey};
     options.op_bodies = c->options.op_bodies;
+    options.capacities = p->capacities;
+    options.capacity_count = c->options.capacities.count;
     options.plugins = &c->plugins;
     options.qnn_ops = c->qnn_ops;
     options.pte_method = plan->pte_method;
@@ -227,6 +248,7 @@ static hx_status import_method(hx_compilation *c, const planner *p, const method
     hx_blob_release(file);
     HX_TRY(status);
     for (size_t i = 0; i < work->imported.warnings.count; i++) hx_warn(c, "%s", work->imported.warnings.items[i]);
+    HX_TRY(hx_take_frames(c, &work->imported, error));
     HX_TRY(hx_adopt_states(c, plan->name, plan->stem, &work->imported, p->used_states, error));
     if (work->imported.method.graph) HX_TRY(hx_widen_caches(&work->imported.method.graph, c->target != NULL, error));
 
@@ -271,6 +293,10 @@ hx_status hx_stage_import(hx_compilation *c, bool survey, hx_error *error) {
         HX_TRY(hx_progress(c->host, "importing", i, p.plans.count, error));
         HX_TRY(import_method(c, &p, &p.plans.items[i], survey, error));
     }
+    for (size_t i = 0; i < c->options.capacities.count; i++)
+        if (!p.capacities[i].is_used)
+            hx_warn(c, "--capacity %s matches no mask or NMS", c->options.capacities.items[i]);
+    HX_TRY(hx_check_frame_inputs(c, error));
     HX_TRY(hx_check_states(c, p.used_states, error));
     return check_shared_state(c, error);
 }

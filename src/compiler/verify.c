@@ -29,7 +29,7 @@ static hx_status check_method(hx_compilation *c, hx_session *session, size_t ind
     HX_TRY(hx_trial_init(trial, c->work[index].imported.method.graph, &c->work[index].check, "verifying", error));
     HX_TRY(hx_trial_judge(trial, c, session, index, &options, error));
     json_object *entry = hx_json_entry(c->report, "methods", index);
-    for (size_t i = 0; i < method->graph->output_count; i++) {
+    for (size_t i = 0; i < hx_method_result_count(method); i++) {
         double db = hx_trial_report(trial, i, hx_json_entry(entry, "outputs", i));
         if (!(method->outputs[i].flags & HX_TENSOR_GRADIENT))
             report_output(c, method, &method->outputs[i], db, verdict);

@@ -228,8 +228,15 @@ static bool has_complex(hx_argument_list list) {
 
 void hx_lower_by_rule(hx_call *call, const hx_rule *rule) {
     const char *name = rule->name;
-    if ((!has_complex(call->state->node->inputs) && !has_complex(call->state->node->outputs)) ||
-        takes_pairs(call, name)) {
+    if (!has_complex(call->state->node->inputs) && !has_complex(call->state->node->outputs)) {
+        hx_lower_adapted(call, rule);
+        return;
+    }
+    if (hx_has_bounded(call, call->state->node->inputs)) {
+        hx_refuse(call, "complex tensors cannot have a length that depends on the data. " HX_SELECT_LATER);
+        return;
+    }
+    if (takes_pairs(call, name)) {
         rule->lower(call);
         return;
     }

@@ -139,6 +139,9 @@ static void check_body(hx_call *call, const hx_imported *body, const char *path)
     for (int i = 0; i < results->count; i++)
         expected += results->count > 1 || results->items[i].kind != HX_ARGUMENT_NONE;
     for (size_t i = 0; i < body->output_count; i++) returned += !(body->outputs[i].flags & HX_TENSOR_UPDATED_INPUT);
+    for (size_t i = 0; i < body->output_count; i++)
+        if (body->outputs[i].flags & HX_TENSOR_BOUNDED)
+            hx_refuse(call, "its body %s returns a length that depends on the data", path);
     if (returned != expected)
         hx_refuse(call, "it returns %zu tensors, but its body %s returns %zu", expected, path, returned);
     if (body->method.graph->variable_count > 0)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "import/bounded/selection.h"
 #include "import/importer.h"
 #include "import/pte/translator.h"
 
@@ -9,12 +10,24 @@ static void add_output(hx_importer *importer, hx_tensor *tensor, hx_port port) {
     hx_builder *b = &importer->builder;
     hx_imported *out = importer->out;
     if (!port.name) hx_builder_fail_memory(b);
-    hx_add_output(b, hx_cast(b, hx_tensor_read(b, tensor), tensor->dtype));
+    int bounded = hx_bounded_axes(tensor);
+    if (bounded & (bounded - 1))
+        hx_builder_fail(
+            b, HX_UNSUPPORTED,
+            "%s has several axes whose length depends on the data, and may have one: pad the others to a fixed size",
+            port.name);
+    hx_add_output(b, hx_cast(b, hx_read_padded(b, tensor, bounded, hx_f32(b, 0)), tensor->dtype));
     if (!hx_builder_ok(b)) return;
+    if (bounded) {
+        port.flags |= HX_TENSOR_BOUNDED;
+        port.bounded_axis = __builtin_ctz((unsigned)bounded);
+        importer->output_lengths[out->output_count] = tensor->lengths[port.bounded_axis];
+    }
     hx_tensor_info *info = &out->outputs[out->output_count];
     *info = hx_type_info(&(hx_type){tensor->dtype, tensor->shape}, port.name);
     info->alias = port.alias;
     info->flags = port.flags;
+    info->bounded_axis = port.bounded_axis;
     out->method.outputs[out->output_count++] = port;
 }
 
@@ -72,19 +85,25 @@ static void add_outputs(hx_importer *importer, const hx_weights *weights) {
     hx_imported *out = importer->out;
     size_t capacity = (size_t)importer->archive->exported.graph.outputs.count + out->input_count;
     out->outputs = HX_NEW(&b->ir->arena, hx_tensor_info, capacity);
-    out->method.outputs = HX_NEW(&b->ir->arena, hx_port, capacity);
+    out->method.outputs = HX_NEW(&b->ir->arena, hx_port, 2 * capacity);
+    importer->output_lengths = (hx_value **)hx_builder_scratch(b, capacity, sizeof(hx_value *));
     if (!out->outputs || !out->method.outputs) hx_builder_fail_memory(b);
     add_user_outputs(importer);
     apply_returned_updates(importer, weights);
     for (size_t i = 0; hx_builder_ok(b) && i < out->input_count; i++)
         if (importer->inputs[i]->version > 0)
             add_output(importer, importer->inputs[i], (hx_port){out->inputs[i].name, NULL, HX_TENSOR_UPDATED_INPUT});
+    for (size_t i = 0; hx_builder_ok(b) && i < out->output_count; i++) {
+        if (!importer->output_lengths[i]) continue;
+        out->method.outputs[b->outputs.count] = (hx_port){out->outputs[i].name};
+        hx_add_output(b, importer->output_lengths[i]);
+    }
 }
 
 static void build(hx_importer *importer, hx_weights *weights, const hx_import_options *options) {
     hx_builder *b = &importer->builder;
     const hx_exported *exported = &importer->archive->exported;
-    importer->symbols.values.arena = &b->scratch;
+    importer->symbols.values.arena = importer->selections.arena = &b->scratch;
     importer->operands = hx_builder_scratch(&importer->builder, exported->value_count, sizeof(hx_operand));
     importer->poison = hx_tensor_create(b, hx_f32(b, 0), HX_F32);
     hx_index_rules(importer);
@@ -145,6 +164,7 @@ static hx_status finish(hx_importer *importer, bool survey, hx_error *error) {
     }
     hx_status status = hx_builder_finish(b, &out->method.graph);
     if (status != HX_OK) return hx_fail(error, status, "%s", importer->error.message);
+    HX_TRY(hx_narrow_selections(&out->method.graph, error));
     return flag_unused_inputs(arena, out, error);
 }
 

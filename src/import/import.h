@@ -13,6 +13,13 @@ typedef struct hx_input_shape {
     hx_shape shape;
 } hx_input_shape;
 
+/* The room for what the masks and NMS nodes that match may select. */
+typedef struct hx_capacity {
+    const char *pattern; /* for a node's name or module; NULL: any that no other pattern matches */
+    int64_t capacity;
+    bool is_used; /* set by the import */
+} hx_capacity;
+
 typedef enum hx_import_mode {
     HX_IMPORT_AS_EXPORTED, /* live dropout is refused */
     HX_IMPORT_TRAINING,  /* dropout takes noise from inputs that follow the model's; frozen norms keep their statistics
@@ -40,6 +47,8 @@ typedef struct hx_import_options {
     hx_qnn_ops qnn_ops;
     size_t pte_method;                          /* which of an ExecuTorch program's */
     const struct hx_delegate_binder *delegates; /* without one, its delegates are refused */
+    hx_capacity *capacities;
+    size_t capacity_count;
 } hx_import_options;
 
 typedef struct hx_refusal {

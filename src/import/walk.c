@@ -2,6 +2,7 @@
  */
 #include <string.h>
 
+#include "import/bounded/lengths.h"
 #include "import/importer.h"
 
 void hx_importer_warn(hx_importer *importer, const char *format, ...) {
@@ -54,7 +55,7 @@ static void place(const hx_importer *importer, const hx_declared *name, hx_tenso
 static bool has_declared_shape(hx_importer *importer, const hx_declared *name, const hx_tensor *tensor) {
     bool same = name->rank == tensor->shape.rank;
     for (int axis = 0; same && axis < name->rank; axis++)
-        same = hx_size_match(&importer->symbols, name->sizes[axis], tensor->shape.dims[axis]);
+        same = tensor->lengths[axis] || hx_size_match(&importer->symbols, name->sizes[axis], tensor->shape.dims[axis]);
     return same;
 }
 
@@ -115,7 +116,7 @@ static void write_result(hx_call *call, const hx_argument *argument) {
         importer->operands[argument->value->id] = *result;
         return;
     }
-    hx_tensor_write(call->b, target.tensor, hx_tensor_read(call->b, result->tensor));
+    hx_write_unpadded(call->b, target.tensor, hx_tensor_read(call->b, result->tensor));
     *result = target;
 }
 
@@ -123,7 +124,8 @@ static void copy_results(hx_call *call) {
     for (int i = 0; i < hx_result_count(call); i++) {
         hx_operand *result = &call->state->results[i];
         if (result->kind == HX_OPERAND_TENSOR)
-            result->tensor = hx_tensor_create(call->b, hx_tensor_read(call->b, result->tensor), result->tensor->dtype);
+            result->tensor =
+                hx_tensor_like(call->b, result->tensor, hx_tensor_read(call->b, result->tensor), result->tensor->dtype);
     }
 }
 

@@ -301,6 +301,7 @@ static void put_method(writer *w, const hx_method *method) {
         put_text(w, out, method->outputs[i].name);
         put_text(w, out, method->outputs[i].alias);
         put_number(out, method->outputs[i].flags);
+        if (method->outputs[i].flags & HX_TENSOR_BOUNDED) put_number(out, (uint64_t)method->outputs[i].bounded_axis);
     }
 }
 

@@ -101,14 +101,40 @@ static void keep_unlike_parts(hx_quantizer *q, bool *computed_on, bool *mixed) {
     }
 }
 
+/* A detector's head turns its last layers into boxes and scores. In 8 bits a box would move by pixels, and its scores,
+ * on the same scale, would be lost. */
+static void keep_decoding(hx_quantizer *q, bool *is_selected, bool *feeds_selected, bool *feeds_layer) {
+    const hx_graph *graph = q->graph;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const hx_node *node = graph->nodes[i];
+        is_selected[i] = hx_op_has(node->op, HX_SELECTS);
+        for (int j = 0; j < node->input_count && hx_node_macs(node) == 0; j++)
+            is_selected[i] |= node->in[j]->producer && is_selected[node->in[j]->producer->id];
+    }
+    for (size_t i = graph->node_count; i-- > 0;) {
+        const hx_node *node = graph->nodes[i];
+        bool reaches_layer = !is_selected[i] && (feeds_layer[i] || hx_node_macs(node) > 0);
+        bool decodes = feeds_selected[i] && !reaches_layer;
+        if (decodes && !q->nodes[i].float_reason)
+            q->nodes[i].float_reason = "it computes what a mask or NMS selects from";
+        for (int j = 0; j < node->input_count; j++) {
+            const hx_node *producer = node->in[j]->producer;
+            if (producer) feeds_selected[producer->id] |= is_selected[i] || decodes;
+            if (producer) feeds_layer[producer->id] |= reaches_layer;
+        }
+    }
+}
+
 hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error) {
     const hx_graph *graph = q->graph;
     size_t *exact_uses = HX_NEW(&q->arena, size_t, graph->value_count);
     bool *marks = HX_NEW(&q->arena, bool, 2 * graph->value_count);
-    if (!exact_uses || !marks) return hx_fail_memory(error);
+    bool *by_node = HX_NEW(&q->arena, bool, 3 * graph->node_count);
+    if (!exact_uses || !marks || !by_node) return hx_fail_memory(error);
     for (size_t i = 0; i < graph->node_count; i++) q->nodes[i].float_reason = why_not_quantized(q, graph->nodes[i]);
     keep_exact_arithmetic(q, exact_uses);
     keep_unlike_parts(q, marks, marks + graph->value_count);
+    keep_decoding(q, by_node, by_node + graph->node_count, by_node + 2 * graph->node_count);
     for (size_t i = 0; i < graph->variable_count; i++)
         if (graph->variables[i].update) keep_accumulator(q, &graph->variables[i], marks, marks + graph->value_count);
     return HX_OK;

@@ -1,6 +1,7 @@
 /* Higher-order ops, whose subgraphs are inlined, and assertions. Their arguments go by position. */
 #include <string.h>
 
+#include "import/bounded/lengths.h"
 #include "import/importer.h"
 #include "import/rules/families.h"
 
@@ -69,6 +70,10 @@ static hx_value *value_of(hx_builder *b, hx_operand operand) {
                : NULL;
 }
 
+static bool is_bounded(hx_operand operand) {
+    return operand.kind == HX_OPERAND_TENSOR && hx_bounded_axes(operand.tensor);
+}
+
 /* (predicate, subgraph if true, subgraph if false, operands). Both are computed, unless the predicate is known. */
 static void cond(hx_call *call) {
     hx_builder *b = call->b;
@@ -87,6 +92,8 @@ static void cond(hx_call *call) {
         hx_refuse(call, "a branch writes to one of its operands. Return the new value from both branches instead");
     for (int i = 0; first && second && i < hx_result_count(call); i++) {
         hx_value *if_true = value_of(b, first[i]), *if_false = value_of(b, second[i]);
+        if (is_bounded(first[i]) || is_bounded(second[i]))
+            hx_refuse(call, "a branch gives a length that depends on the data. Select outside the branches instead");
         if (if_true && if_false && !hx_shape_equal(&if_true->type.shape, &if_false->type.shape))
             hx_refuse(call, "its branches give different shapes. Pad their results to one shape");
         hx_yield(call, !if_true || !if_false ? NULL
@@ -102,7 +109,7 @@ static void warn_of_unchecked_assertion(hx_call *call) {
 
 static void require(hx_call *call, hx_number holds, const char *message) {
     if (!holds.value && holds.real == 0) hx_builder_fail(call->b, HX_BAD_INPUT, "an assertion fails: %s", message);
-    if (holds.value && hx_ok(call)) warn_of_unchecked_assertion(call);
+    if (holds.value && hx_ok(call) && hx_limits_of(holds.value).lowest <= 0) warn_of_unchecked_assertion(call);
 }
 
 static void assert_true(hx_call *call) {
@@ -113,8 +120,12 @@ static void assert_true(hx_call *call) {
 static void assert_range(hx_call *call) {
     hx_number size = hx_arg_number(call, "size", hx_int_number(0));
     int64_t lowest = hx_arg_int(call, "min", INT64_MIN), highest = hx_arg_int(call, "max", INT64_MAX);
-    require(call, size.value ? size : hx_bool_number(size.integer >= lowest && size.integer <= highest),
-            "a size is out of range");
+    hx_limits limits = size.value ? hx_limits_of(size.value) : (hx_limits){size.real, size.real};
+    bool holds = limits.lowest >= (double)lowest && limits.highest <= (double)highest;
+    if (size.value && !holds)
+        warn_of_unchecked_assertion(call);
+    else
+        require(call, hx_bool_number(holds), "a size is out of range");
 }
 
 /* (token, op, its arguments...). Decomposing linalg.inv or linalg.solve leaves its check for a singular matrix so. */

@@ -35,6 +35,7 @@
     X(resize) \
     X(scan) \
     X(scatter) \
+    X(selection) \
     X(slicing) \
     X(solve) \
     X(sort) \

@@ -1,4 +1,6 @@
-/* torchvision's own ops that read an image between its pixels. Each is one GRID_SAMPLE and a layer after it. */
+/* torchvision's own ops that read an image between its pixels. Where the number of points is fixed, each is one
+ * GRID_SAMPLE and a layer after it, which the NPU takes. */
+#include "import/bounded/adapters.h"
 #include "import/rules/axes.h"
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
@@ -44,11 +46,21 @@ static int64_t side_arg(hx_call *call, const char *name, int64_t least) {
 static void lower_roi_align(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_move_axis(b, hx_arg(call, "input"), 1, -1), *boxes = hx_arg(call, "rois");
-    if (hx_arg_int(call, "sampling_ratio", 0) <= 0)
-        hx_refuse(call, "the number of points that it samples depends on the data: give a sampling_ratio, such as 2");
-    int64_t ratio = side_arg(call, "sampling_ratio", 1);
+    int64_t ratio = hx_arg_int(call, "sampling_ratio", 0) > 0 ? side_arg(call, "sampling_ratio", 1) : 0;
     int64_t rows = side_arg(call, "pooled_height", 1), columns = side_arg(call, "pooled_width", 1);
     if (!hx_needs_rank(call, x, 4, 4) || !hx_needs_rank(call, boxes, 2, 2)) return;
+    const hx_tensor *listed = hx_arg_tensor(call, "rois");
+    if (hx_bounded_axes(hx_arg_tensor(call, "input")) || listed->lengths[1])
+        hx_refuse(call, "only its number of boxes may depend on the data");
+    if (ratio == 0 || listed->lengths[0]) {
+        hx_attr attr = {.roi = {{rows, columns},
+                                ratio,
+                                (float)hx_arg_real(call, "spatial_scale", 1),
+                                hx_arg_bool(call, "aligned", false)}};
+        hx_value *in[] = {x, boxes, hx_extent_of(b, listed, 0).length};
+        hx_yield(call, hx_move_axis(b, hx_emit(b, HX_OP_ROI_ALIGN, in, 3, &attr), -1, 1));
+        return;
+    }
     int64_t height = hx_dim(x, 1), width = hx_dim(x, 2), channels = hx_dim(x, 3), count = hx_dim(boxes, 0);
 
     /* The images are laid one below another, and each box is moved down to its own. */

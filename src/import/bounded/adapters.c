@@ -1,0 +1,229 @@
+/* Chooses a node's adapter, and squares the lengths of its results with the sizes that the file declares. */
+#include "import/bounded/adapters.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "import/rules/families.h"
+
+/* For ops that never mix positions along an axis whose size they keep, and those that know of lengths themselves. */
+static void adapt_nothing(hx_call *call, const hx_rule *rule, int setting) {
+    (void)setting;
+    rule->lower(call);
+}
+
+static void refuse_any_of(hx_call *call, int axes) {
+    if (axes) hx_refuse_bounded_axis(call, __builtin_ctz((unsigned)axes));
+}
+
+static void adapt_broadcast(hx_call *call, const hx_rule *rule, int kind) {
+    hx_extents extents = hx_align_broadcast(call, hx_list_tensor_args(call, NULL));
+    /* Dividing integers by zero fails the run. */
+    if (kind == HX_DIVIDES && hx_result_dtype(call, 0) != HX_F32)
+        hx_substitute_padding(call, "other", ~0, hx_f32(call->b, 1));
+    rule->lower(call);
+    for (int axis = 0; axis < extents.rank; axis++) hx_bound_results(call, axis, extents.axes[axis].length);
+}
+
+/* For ops that work along `dim`, which must not be bounded. The setting is its default. */
+static void adapt_other_axes(hx_call *call, const hx_rule *rule, int fallback) {
+    const hx_tensor *self = hx_arg_tensor(call, "self");
+    const char *name = hx_has_arg(call, "dims") ? "dims" : "dim";
+    int rank = self->shape.rank;
+    int axes = hx_has_arg(call, name) || fallback == HX_EVERY_AXIS ? hx_arg_axes(call, name, rank)
+                                                                   : 1 << hx_wrap_axis(call, fallback, rank);
+    refuse_any_of(call, axes & hx_bounded_axes(self));
+    rule->lower(call);
+}
+
+/* For layers, which treat each item of a batch apart. The setting is how many arguments have that axis. */
+static void adapt_batch(hx_call *call, const hx_rule *rule, int batched) {
+    hx_tensor_args args = hx_list_tensor_args(call, NULL);
+    bool mixes_items = strstr(rule->name, "batch_norm") && hx_arg_bool(call, "training", false);
+    for (int i = 0; i < args.count; i++)
+        refuse_any_of(call, hx_bounded_axes(args.items[i].tensor) & (i < batched && !mixes_items ? ~1 : ~0));
+    rule->lower(call);
+}
+
+typedef struct adapter {
+    const char *names; /* patterns for the names of rules, with spaces between */
+    hx_adapter_fn *adapt;
+    int setting;
+} adapter;
+
+/* The first match counts. Other rules of the pointwise families broadcast. */
+static const adapter ADAPTERS[] = {
+    {"nonzero nonzero_numpy argwhere where.default masked_select torchvision::nms torchvision::roi_align "
+     "higher_order::wrap* higher_order::invoke_subgraph higher_order::cond _assert_* "
+     "unsqueeze squeeze atleast_?d permute transpose swapaxes swapdims t mT numpy_T movedim moveaxis meshgrid "
+     "alias positive detach clone lift_fresh contiguous to type_as _to_copy view.dtype dropout "
+     "zero zeros_like ones_like empty_like full_like one_hot prelu _prelu_kernel tril triu "
+     "layer_norm native_layer_norm rms_norm cumsum cumprod cummax cummin logcumsumexp",
+     adapt_nothing},
+    {"div divide floor_divide fmod remainder", adapt_broadcast, HX_DIVIDES},
+    {"copy fill expand_as broadcast_tensors", adapt_broadcast, HX_MAPS},
+    {"unbind split split_with_sizes chunk tensor_split narrow select_scatter", adapt_other_axes, 0},
+    {"glu kthvalue mode diff", adapt_other_axes, -1},
+    {"roll median nanmedian", adapt_other_axes, HX_EVERY_AXIS},
+    {"conv* _convolution *_pool?d* *upsample_* batch_norm _native_batch_norm_legit_no_training group_norm "
+     "pixel_*shuffle isin",
+     adapt_batch, 1},
+    {"grid_sampler*", adapt_batch, 2},
+    {"scaled_dot_product_attention", adapt_batch, 3},
+
+    {"sym_size.int sym_numel", hx_adapt_size},
+    {"zeros ones empty full new_zeros new_ones new_empty new_full expand broadcast_to repeat tile", hx_adapt_factory},
+    {"arange", hx_adapt_arange},
+    {"view _unsafe_view reshape view_as reshape_as flatten ravel unflatten", hx_adapt_reshape},
+    {"slice", hx_adapt_slice, HX_READS},
+    {"slice_scatter", hx_adapt_slice, HX_WRITES},
+    {"select", hx_adapt_select},
+    {"flip", hx_adapt_flip},
+    {"cat concat concatenate", hx_adapt_join, HX_JOIN_ALONG_DIM},
+    {"vstack row_stack", hx_adapt_join, HX_JOIN_AS_ROWS},
+    {"hstack", hx_adapt_join, HX_JOIN_AS_COLUMNS},
+    {"stack column_stack", hx_adapt_join, HX_JOIN_ON_NEW_AXIS},
+    {"pad constant_pad_nd", hx_adapt_pad},
+
+    {"sum nansum any count_nonzero", hx_adapt_reduction, HX_NEUTRAL_ZERO},
+    {"prod all", hx_adapt_reduction, HX_NEUTRAL_ONE},
+    {"amax max.default max.dim logsumexp", hx_adapt_reduction, HX_NEUTRAL_LOWEST},
+    {"amin min.default min.dim", hx_adapt_reduction, HX_NEUTRAL_HIGHEST},
+    {"nanmean", hx_adapt_reduction, HX_NEUTRAL_NAN},
+    {"argmax", hx_adapt_index_of_extreme, HX_NEUTRAL_LOWEST},
+    {"argmin", hx_adapt_index_of_extreme, HX_NEUTRAL_HIGHEST},
+    {"mean", hx_adapt_mean},
+    {"var var_mean", hx_adapt_spread, false},
+    {"std std_mean", hx_adapt_spread, true},
+    {"norm linalg_vector_norm", hx_adapt_norm},
+    {"*softmax", hx_adapt_softmax},
+    {"sort argsort", hx_adapt_sort},
+    {"topk", hx_adapt_topk},
+    {"linear matmul mm bmm mv dot addmm", hx_adapt_product, false},
+    {"einsum outer", hx_adapt_product, true},
+
+    {"index _unsafe_index", hx_adapt_subscript, HX_READS},
+    {"index_put _index_put_impl _unsafe_index_put", hx_adapt_subscript, HX_WRITES},
+    {"index_select gather take_along_dim", hx_adapt_indices_along, HX_READS},
+    {"scatter scatter_add scatter_reduce index_add index_copy index_fill index_reduce", hx_adapt_indices_along,
+     HX_WRITES},
+    {"embedding", hx_adapt_embedding},
+};
+
+static bool matches_one(const char *patterns, const char *name) {
+    for (char pattern[64]; *patterns; patterns += strspn(patterns, " ")) {
+        patterns += snprintf(pattern, sizeof pattern, "%.*s", (int)strcspn(patterns, " "), patterns);
+        if (hx_glob_match(pattern, name)) return true;
+    }
+    return false;
+}
+
+static const adapter *find_adapter(const hx_rule *rule) {
+    static const adapter pointwise = {"", adapt_broadcast, HX_MAPS};
+    static const hx_rule *const families[] = {hx_activation_rules, hx_arithmetic_rules, hx_logic_rules,
+                                              hx_special_rules, hx_unary_rules};
+    for (size_t i = 0; rule->name && i < HX_COUNT(ADAPTERS); i++)
+        if (matches_one(ADAPTERS[i].names, rule->name)) return &ADAPTERS[i];
+    for (size_t i = 0; i < HX_COUNT(families); i++)
+        for (const hx_rule *member = families[i]; member->name; member++)
+            if (member == rule) return &pointwise;
+    return NULL;
+}
+
+/* NULL if the size is a plain number. */
+static const char *declared_size(const hx_argument *argument, int axis) {
+    return argument->kind == HX_ARGUMENT_VALUE && axis < argument->value->rank ? argument->value->sizes[axis].expression
+                                                                               : NULL;
+}
+
+/* The first of the arguments' axes for which the file declares this size. `length` is NULL if there is none. */
+static hx_extent extent_declared_as(hx_builder *b, hx_tensor_args args, const char *size) {
+    for (int i = 0; size && i < args.count; i++)
+        for (int axis = 0; axis < args.items[i].tensor->shape.rank; axis++) {
+            const char *other = declared_size(args.items[i].argument, axis);
+            if (other && strcmp(other, size) == 0) return hx_extent_of(b, args.items[i].tensor, axis);
+        }
+    return (hx_extent){0};
+}
+
+static void align_equal_sizes(hx_call *call, hx_tensor_args args) {
+    for (int i = 1; i < args.count; i++)
+        for (int axis = 0; axis < args.items[i].tensor->shape.rank; axis++) {
+            hx_tensor_arg *arg = &args.items[i];
+            hx_extent first =
+                extent_declared_as(call->b, (hx_tensor_args){args.items, i}, declared_size(arg->argument, axis));
+            if (first.length) hx_substitute_tensor(call, arg, hx_conform(call->b, arg->tensor, axis, first));
+        }
+}
+
+/* `args` are empty unless one of them is bounded. Then no size that is unknown may be left without a length. */
+static void settle_axis(hx_call *call, hx_tensor_args args, int index, int axis) {
+    hx_builder *b = call->b;
+    hx_tensor *result = hx_yielded_tensor(call, index);
+    const char *declared = declared_size(&call->state->node->outputs.items[index], axis);
+    int64_t size;
+    bool is_known = hx_result_size(call, index, axis, &size);
+    if (!is_known && !result->lengths[axis] && args.count) {
+        hx_extent extent = extent_declared_as(b, args, declared);
+        if (!extent.length || extent.capacity != result->shape.dims[axis])
+            hx_refuse(call,
+                      "the length of its result along axis %d depends on the data in a way that is not "
+                      "supported. " HX_SELECT_LATER,
+                      axis);
+        result->lengths[axis] = extent.length;
+    }
+    if (!result->lengths[axis]) return;
+    /* Export has learnt the size from how the tensor is used later, or it turns out to be no matter of the data. */
+    hx_limits limits = hx_limits_of(result->lengths[axis]);
+    if (!is_known && limits.lowest == limits.highest)
+        size = (int64_t)limits.highest;
+    else if (!is_known && result->shape.dims[axis] == 0)
+        size = 0;
+    else if (!is_known)
+        return;
+    result = hx_conform(b, result, axis, (hx_extent){size, hx_int_scalar(b, HX_I64, size)});
+    result->lengths[axis] = NULL;
+    call->state->results[index].tensor = result;
+}
+
+static bool has_unknown_size(const hx_call *call) {
+    const hx_argument_list *outputs = &call->state->node->outputs;
+    int64_t size;
+    for (int i = 0; i < outputs->count; i++)
+        for (int axis = 0; axis < HX_MAX_RANK; axis++)
+            if (declared_size(&outputs->items[i], axis) && !hx_result_size(call, i, axis, &size)) return true;
+    return false;
+}
+
+bool hx_has_bounded(const hx_call *call, hx_argument_list list) {
+    for (int i = 0; i < list.count; i++) {
+        hx_operand operand = hx_call_operand(call, &list.items[i]);
+        if (operand.kind == HX_OPERAND_TENSOR && hx_bounded_axes(operand.tensor)) return true;
+        if (list.items[i].kind == HX_ARGUMENT_LIST && hx_has_bounded(call, list.items[i].list)) return true;
+    }
+    return false;
+}
+
+void hx_lower_adapted(hx_call *call, const hx_rule *rule) {
+    bool is_bounded = hx_has_bounded(call, call->state->node->inputs);
+    /* A mask selects even where export has learnt how much. */
+    bool may_bound =
+        is_bounded || has_unknown_size(call) || (rule->name && matches_one("index _unsafe_index", rule->name));
+    const adapter *found = may_bound ? find_adapter(rule) : NULL;
+    hx_tensor_args args = is_bounded ? hx_list_tensor_args(call, NULL) : (hx_tensor_args){0};
+    /* A subgraph's own nodes are adapted, and may write to its operands. */
+    if (found && strncmp(rule->name, "higher_order", strlen("higher_order")) != 0) align_equal_sizes(call, args);
+    if (found)
+        found->adapt(call, rule, found->setting);
+    else if (is_bounded)
+        hx_refuse(call, "it cannot take a tensor whose length depends on the data. " HX_SELECT_LATER);
+    else
+        rule->lower(call);
+
+    for (int i = 0; i < HX_MIN(call->state->yielded, hx_result_count(call)); i++) {
+        if (call->state->node->outputs.items[i].kind != HX_ARGUMENT_VALUE) continue;
+        for (int axis = 0; hx_yielded_tensor(call, i) && axis < hx_yielded_tensor(call, i)->shape.rank; axis++)
+            settle_axis(call, args, i, axis);
+    }
+}

@@ -1,0 +1,121 @@
+/* Adapters for ops that combine or compare the items along an axis. Padding becomes a number that changes nothing. */
+#include <math.h>
+
+#include "import/bounded/adapters.h"
+#include "import/rules/elementwise.h"
+
+static hx_value *neutral_for(hx_builder *b, hx_dtype dtype, int neutral) {
+    if (neutral == HX_NEUTRAL_ZERO || neutral == HX_NEUTRAL_ONE) return hx_f32(b, neutral == HX_NEUTRAL_ONE);
+    if (hx_dtype_is_float(dtype))
+        return hx_f32(b, neutral == HX_NEUTRAL_NAN ? NAN : neutral == HX_NEUTRAL_LOWEST ? -INFINITY : INFINITY);
+    bool is_signed = dtype != HX_BOOL && dtype != HX_U8 && dtype != HX_U16;
+    int64_t highest = dtype == HX_BOOL ? 1 : (int64_t)(UINT64_MAX >> (64 - 8 * hx_dtype_size(dtype) + is_signed));
+    return hx_int_scalar(b, dtype, neutral != HX_NEUTRAL_LOWEST ? highest : is_signed ? -highest - 1 : 0);
+}
+
+static void neutralize(hx_call *call, int axes, int neutral) {
+    hx_substitute_padding(call, "self", axes, neutral_for(call->b, hx_arg_torch_dtype(call, "self"), neutral));
+}
+
+static int reduced_axes(hx_call *call) { return hx_arg_axes(call, "dim", hx_arg_tensor(call, "self")->shape.rank); }
+static int lane_axis(hx_call *call) { return hx_arg_axis(call, "dim", hx_arg_tensor(call, "self")->shape.rank, -1); }
+
+void hx_adapt_reduction(hx_call *call, const hx_rule *rule, int neutral) {
+    neutralize(call, reduced_axes(call), neutral);
+    rule->lower(call);
+}
+
+void hx_adapt_index_of_extreme(hx_call *call, const hx_rule *rule, int neutral) {
+    /* A flat index would count the padding of any axis but the first. */
+    int inner = hx_bounded_axes(hx_arg_tensor(call, "self")) & ~1;
+    if (!hx_has_arg(call, "dim") && inner) hx_refuse_bounded_axis(call, __builtin_ctz((unsigned)inner));
+    hx_adapt_reduction(call, rule, neutral);
+}
+
+/* What turns a sum divided by its capacity, less a correction, into one divided by its actual count, less the same. */
+static hx_value *recount(hx_builder *b, const hx_tensor *x, int axes, double correction) {
+    double capacity = 1;
+    for (int axis = 0; axis < x->shape.rank; axis++) capacity *= axes >> axis & 1 ? (double)x->shape.dims[axis] : 1;
+    hx_value *count = hx_plus(b, hx_cast(b, hx_actual_count(b, x, axes), HX_F32), -correction);
+    return hx_div(b, hx_f32(b, fmax(capacity - correction, 0)), hx_clamp(b, count, 0, INFINITY));
+}
+
+static void scale_result(hx_call *call, hx_value *factor) {
+    hx_tensor *result = hx_yielded_tensor(call, 0);
+    if (result) hx_tensor_write(call->b, result, hx_mul(call->b, hx_tensor_read(call->b, result), factor));
+}
+
+void hx_adapt_mean(hx_call *call, const hx_rule *rule, int setting) {
+    (void)setting;
+    const hx_tensor *self = hx_arg_tensor(call, "self");
+    int axes = reduced_axes(call);
+    hx_adapt_reduction(call, rule, HX_NEUTRAL_ZERO);
+    if (axes & hx_bounded_axes(self)) scale_result(call, recount(call->b, self, axes, 0));
+}
+
+/* Padding that equals the mean moves neither it nor the sum of squares about it. */
+void hx_adapt_spread(hx_call *call, const hx_rule *rule, int is_rooted) {
+    hx_builder *b = call->b;
+    hx_tensor *self = hx_arg_tensor(call, "self");
+    int axes = reduced_axes(call);
+    if (!(axes & hx_bounded_axes(self))) {
+        rule->lower(call);
+        return;
+    }
+    hx_value *mean = hx_reduce(b, HX_OP_MEAN, hx_read_padded(b, self, axes, hx_f32(b, 0)), axes);
+    hx_substitute_padding(call, "self", axes, hx_mul(b, mean, recount(b, self, axes, 0)));
+    rule->lower(call);
+    hx_value *factor = recount(b, self, axes, hx_arg_real(call, "correction", hx_arg_bool(call, "unbiased", true)));
+    scale_result(call, is_rooted ? hx_sqrt(b, factor) : factor);
+}
+
+void hx_adapt_norm(hx_call *call, const hx_rule *rule, int setting) {
+    (void)setting;
+    double order = hx_arg_real(call, hx_has_arg(call, "p") ? "p" : "ord", 2);
+    hx_adapt_reduction(call, rule, order < 0 ? HX_NEUTRAL_HIGHEST : HX_NEUTRAL_ZERO);
+}
+
+void hx_adapt_softmax(hx_call *call, const hx_rule *rule, int setting) {
+    (void)setting;
+    neutralize(call, 1 << lane_axis(call), HX_NEUTRAL_LOWEST);
+    rule->lower(call);
+}
+
+/* Sorting is stable and takes NaN for the largest, so this padding stays last. */
+static void rank_padding_last(hx_call *call, bool descending) {
+    neutralize(call, 1 << lane_axis(call), descending ? HX_NEUTRAL_LOWEST : HX_NEUTRAL_NAN);
+}
+
+void hx_adapt_sort(hx_call *call, const hx_rule *rule, int setting) {
+    (void)setting;
+    rank_padding_last(call, hx_arg_bool(call, "descending", false));
+    rule->lower(call);
+}
+
+void hx_adapt_topk(hx_call *call, const hx_rule *rule, int setting) {
+    (void)setting;
+    hx_builder *b = call->b;
+    int axis = lane_axis(call);
+    const hx_tensor *self = hx_arg_tensor(call, "self");
+    hx_value *k = hx_number_value(b, hx_arg_number(call, "k", hx_int_number(1)), HX_I64), *length = NULL;
+    if (self->lengths[axis] || (self->shape.rank > 0 && !hx_is_constant(k))) {
+        hx_extent extent = hx_extent_of(b, self, axis);
+        double most = fmin(hx_limits_of(k).highest, (double)extent.capacity);
+        hx_substitute_int(call, hx_find_argument(call, "k"), (int64_t)most);
+        length =
+            hx_checked(b, k, hx_min(b, hx_at_most(b, hx_int_scalar(b, HX_I64, 0), k), hx_at_most(b, k, extent.length)),
+                       HX_CHECK_LENGTH);
+    }
+    rank_padding_last(call, hx_arg_bool(call, "largest", true));
+    rule->lower(call);
+    hx_bound_results(call, axis, length);
+}
+
+/* Zeros add nothing to a sum of products. A matrix product needs them only where its inner axis is bounded. */
+void hx_adapt_product(hx_call *call, const hx_rule *rule, int sums_any_axis) {
+    const char *left = hx_has_arg(call, "mat1") ? "mat1" : hx_has_arg(call, "input") ? "input" : "self";
+    const hx_tensor *x = sums_any_axis ? NULL : hx_arg_tensor(call, left);
+    if (!x || (x->shape.rank > 0 && x->lengths[x->shape.rank - 1]))
+        hx_substitute_padding(call, NULL, ~0, hx_f32(call->b, 0));
+    rule->lower(call);
+}
