@@ -8,6 +8,7 @@
 #include "compiler/signals.h"
 #include "compiler/stages.h"
 #include "compiler/tail.h"
+#include "executorch/stages.h"
 #include "passes/passes.h"
 
 /* Each round of repair moves the nodes that it caught, which may uncover more. */
@@ -23,6 +24,7 @@ static hx_status settle_options(hx_compile_options *options, hx_error *error) {
         return hx_fail(error, HX_BAD_ARGUMENT, "there is no precision %d", options->precision);
     if ((unsigned)options->loss > HX_LOSS_MODEL || !options->loss != !options->trainable.count)
         return hx_fail(error, HX_BAD_ARGUMENT, "--train GLOB and --loss mse, cross-entropy or model go together");
+    if (hx_writes_pte(options)) HX_TRY(hx_settle_pte_options(options, error));
     bool npu = targets_npu(options);
     if (options->precision == HX_PRECISION_DEFAULT) options->precision = npu ? HX_PRECISION_FP16 : HX_PRECISION_FP32;
 
@@ -68,7 +70,7 @@ static hx_status transform(hx_compilation *c, hx_error *error) {
     if (c->target) HX_TRY(hx_stage_legalize(c, error));
     HX_TRY(trains ? hx_stage_quantize_frozen(c, error) : hx_stage_quantize(c, error));
     if (c->target) return hx_stage_place(c, error);
-    list_all_as_cpu_nodes(c);
+    (hx_has_adopted_contexts(c) ? hx_report_adopted_contexts : list_all_as_cpu_nodes)(c);
     return HX_OK;
 }
 
@@ -102,6 +104,7 @@ static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) 
     if (targets_npu(&c->options)) HX_TRY(hx_npu_target_open(c, error));
     HX_TRY(hx_parse_qnn_ops(c, error));
     HX_TRY(hx_stage_import(c, false, error));
+    c->options.no_verify |= hx_has_adopted_contexts(c); /* there is no graph to check them against */
     HX_TRY(hx_note_custom_ops(c, error));
     HX_TRY(hx_write_import_notes(c, error));
     HX_TRY(hx_stage_open_data(c, error));
@@ -109,6 +112,7 @@ static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) 
     if (c->options.trainable.count) HX_TRY(hx_stage_differentiate(c, 0, error));
     HX_TRY(hx_stage_parse_thresholds(c, error));
     HX_TRY(hx_report_methods(&c->module, false, c->report, error));
+    if (hx_writes_pte(&c->options)) HX_TRY(hx_check_pte_state(c, error));
     HX_TRY(transform(c, error));
     if (!c->options.no_verify) HX_TRY(verify_and_repair(c, verdict, error));
     if (c->options.no_verify && c->thresholds.count)
@@ -129,7 +133,7 @@ static hx_status write_program(hx_compilation *c, hx_output_file *file, bool mis
     hx_buffer_free(&text);
     if (circumstances) hx_json_put(c->report, HX_PREPARE_KEY, circumstances);
     if (!note.text || !HX_PUSH(&c->module.ir.arena, &c->module.notes, note)) return hx_fail_memory(error);
-    HX_TRY(hx_module_write(&c->module, file, error));
+    HX_TRY(hx_writes_pte(&c->options) ? hx_stage_write_pte(c, file, error) : hx_module_write(&c->module, file, error));
     hx_json_put_int(c->report, "file_bytes", (int64_t)file->size);
     return hx_report_create(c->host, c->report, missed, out_report, error);
 }
