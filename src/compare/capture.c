@@ -84,7 +84,7 @@ static void compare_with_untapped(capture *run, const hx_output *untapped) {
 
 static hx_status measure_group(capture *run, hx_trial *trial, const hx_tap_options *options, hx_error *error) {
     choose_taps(run);
-    HX_TRY(hx_tap_open(&run->tap, options, error));
+    HX_TRY(hx_tap_open(&run->tap, options, trial->samples, error));
 
     for (size_t sample = 0; sample < trial->samples->count; sample++) {
         bool reset;

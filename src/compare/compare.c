@@ -4,6 +4,7 @@
 
 #include "backends/qnn/prepare/cache.h"
 #include "compare/comparison.h"
+#include "compare/remote.h"
 #include "compare/render.h"
 #include "compiler/custom_ops.h"
 #include "compiler/frames.h"
@@ -175,14 +176,21 @@ static hx_status begin_dump(debugger *d, hx_error *error) {
     return HX_OK;
 }
 
-static hx_status open_back_ends(debugger *d, hx_error *error) {
-    d->taps = (hx_tap_options){NULL, d->options.qnn_dir, d->options.threads};
+static hx_status open_session(debugger *d, hx_error *error) {
     hx_status status = hx_program_from_module(&d->module, d->options.qnn_dir, &d->program, error);
     if (status != HX_OK) hx_error_prefix(error, "%s", d->options.program_path);
     HX_TRY(status);
-    HX_TRY(hx_session_create(d->program, &(hx_session_options){sizeof(hx_session_options), d->options.threads},
-                             &d->session, error));
-    hx_json_put_text(d->c.report, "measured_on", hx_engine_name(hx_program_engine(d->program)));
+    return hx_session_create(d->program, &(hx_session_options){sizeof(hx_session_options), d->options.threads},
+                             &d->session, error);
+}
+
+static hx_status open_back_ends(debugger *d, hx_error *error) {
+    const hx_remote *remote = d->taps.remote;
+    if (!remote) HX_TRY(open_session(d, error));
+    hx_engine engine = !remote                    ? hx_program_engine(d->program)
+                       : d->module.contexts.count ? remote->npu_engine
+                                                  : HX_ENGINE_CPU;
+    hx_json_put_text(d->c.report, "measured_on", hx_engine_name(engine));
     if (d->module.contexts.count == 0) return HX_OK;
     const hx_npu_context *context = d->module.contexts.items;
     hx_preparer_options options = {
@@ -193,8 +201,10 @@ static hx_status open_back_ends(debugger *d, hx_error *error) {
     return hx_preparer_open(&options, &d->taps.preparer, error);
 }
 
-static void report_method(debugger *d, const hx_comparison *comparison, const hx_trial *trial) {
+static hx_status report_method(debugger *d, const hx_comparison *comparison, const hx_trial *trial, hx_error *error) {
     const hx_method *method = &d->module.methods.items[comparison->method];
+    hx_method_info info;
+    HX_TRY(hx_describe_method(arena_of(d), method, &info, error));
     json_object *entry = hx_json_push(hx_json_array(d->c.report, "methods"), json_object_new_object());
     hx_json_put_text(entry, "name", method->name);
     hx_json_put_int(entry, "samples", (int64_t)comparison->samples->count);
@@ -202,8 +212,7 @@ static void report_method(debugger *d, const hx_comparison *comparison, const hx
     hx_json_put_real(entry, "tap_sqnr_db", comparison->tap_db);
     json_object *outputs = hx_json_array(entry, "outputs");
     for (size_t i = 0; i < hx_method_result_count(method); i++) {
-        json_object *output =
-            hx_json_push(outputs, hx_json_tensor_info(hx_program_method(d->program, comparison->method)->outputs[i]));
+        json_object *output = hx_json_push(outputs, hx_json_tensor_info(info.outputs[i]));
         double required = hx_required_db(&d->c, &method->outputs[i]);
         bool passed = hx_trial_report(trial, i, output) >= required;
         hx_json_put_real(output, "min_sqnr_db", required);
@@ -211,18 +220,23 @@ static void report_method(debugger *d, const hx_comparison *comparison, const hx
         d->missed |= !passed;
     }
     hx_comparison_report(comparison, d->c.report);
+    return HX_OK;
 }
 
 static hx_status run_comparison(debugger *d, hx_comparison *comparison, hx_error *error) {
     hx_trial trial;
+    hx_execution execution = {&d->module, comparison->method, d->session};
     hx_status status =
         hx_trial_init(&trial, hx_comparison_reference(comparison), comparison->samples, "comparing", error);
-    if (status == HX_OK) status = hx_trial_judge(&trial, &d->c, d->session, comparison->method, &d->taps, error);
+    if (status == HX_OK && d->taps.remote)
+        status = hx_execution_fetch(&execution, d->taps.remote, comparison->samples, error);
+    if (status == HX_OK) status = hx_trial_judge(&trial, &d->c, &execution, &d->taps, error);
     if (status == HX_OK) status = hx_comparison_measure(comparison, &trial, &d->taps, error);
     if (status == HX_OK) {
         hx_comparison_diagnose(comparison);
-        report_method(d, comparison, &trial);
+        status = report_method(d, comparison, &trial, error);
     }
+    hx_execution_free(&execution);
     hx_trial_free(&trial);
     return status;
 }
@@ -280,10 +294,12 @@ static hx_status compare(debugger *d, hx_report **out_report, hx_error *error) {
     return write_rendered(d, d->options.html_path, hx_render_html, error);
 }
 
-hx_status hx_compare(const hx_compare_options *options, hx_report **out_report, hx_error *error) {
+hx_status hx_compare_on(const hx_remote *remote, const hx_compare_options *options, hx_report **out_report,
+                        hx_error *error) {
     if (out_report) *out_report = NULL;
     debugger d = {.module.ir.arena.host = &d.host};
     HX_TRY(hx_options_copy(&d.options, sizeof d.options, options, error));
+    d.taps = (hx_tap_options){NULL, d.options.qnn_dir, d.options.threads, remote};
     hx_compile_options as_compile = {.size = sizeof as_compile,
                                      .host = d.options.host,
                                      .images = d.options.images,
@@ -309,4 +325,8 @@ hx_status hx_compare(const hx_compare_options *options, hx_report **out_report, 
     hx_module_free(&d.module);
     hx_compilation_free(&d.c);
     return status == HX_OK ? HX_OK : hx_fail(error, status, "%s", cause.message);
+}
+
+hx_status hx_compare(const hx_compare_options *options, hx_report **out_report, hx_error *error) {
+    return hx_compare_on(NULL, options, out_report, error);
 }

@@ -122,7 +122,7 @@ static hx_status allocate_ports(const tapper *t, hx_method *method, hx_error *er
     return HX_OK;
 }
 
-hx_status hx_tap_open(hx_tap *tap, const hx_tap_options *options, hx_error *error) {
+hx_status hx_tap_open(hx_tap *tap, const hx_tap_options *options, const hx_samples *samples, hx_error *error) {
     if (tap->failed || !HX_PUSH(&tap->module.ir.arena, &tap->module.methods, *tap->method))
         return hx_fail_memory(error);
     hx_method *method = tap->module.methods.items;
@@ -131,13 +131,16 @@ hx_status hx_tap_open(hx_tap *tap, const hx_tap_options *options, hx_error *erro
     hx_rewriter rewriter = {.node = tap_partition, .finish = expose_values, .user = &t, .verbatim = true};
     HX_TRY(hx_rewrite(t.graph, &rewriter, &method->graph, error));
     HX_TRY(allocate_ports(&t, method, error));
+    tap->execution.module = &tap->module;
+    if (options->remote) return hx_execution_fetch(&tap->execution, options->remote, samples, error);
     HX_TRY(hx_program_from_module(&tap->module, options->qnn_dir, &tap->program, error));
     return hx_session_create(tap->program, &(hx_session_options){sizeof(hx_session_options), options->threads},
-                             &tap->session, error);
+                             &tap->execution.session, error);
 }
 
 void hx_tap_free(hx_tap *tap) {
-    hx_session_destroy(tap->session);
+    hx_session_destroy(tap->execution.session);
+    hx_execution_free(&tap->execution);
     hx_program_destroy(tap->program);
     hx_module_free(&tap->module);
     hx_arena_free(&tap->arena);
@@ -145,9 +148,9 @@ void hx_tap_free(hx_tap *tap) {
 
 hx_status hx_tap_run(hx_tap *tap, void *const *inputs, bool reset_state, hx_error *error) {
     const hx_graph *graph = tap->module.methods.items->graph;
-    if (reset_state) hx_session_reset_state(tap->session);
     for (size_t i = 0; i < graph->input_count; i++) tap->inputs[i] = (hx_input){inputs[i], hx_bytes(graph->inputs[i])};
-    return hx_session_run(tap->session, 0, tap->inputs, graph->input_count, tap->outputs, graph->output_count, error);
+    if (reset_state) hx_execution_reset(&tap->execution);
+    return hx_execution_next(&tap->execution, tap->inputs, tap->outputs, error);
 }
 
 const void *hx_tap_data(const hx_tap *tap, const hx_value *value) {

@@ -4,12 +4,13 @@
 #define HX_COMPILER_TAP_H
 
 #include "backends/qnn/prepare/preparer.h"
-#include "runtime/program.h"
+#include "compiler/execution.h"
 
 typedef struct hx_tap_options {
     hx_preparer *preparer; /* for the method's SoC; may be NULL if it has no partition */
     const char *qnn_dir;
     int threads;
+    const hx_remote *remote; /* NULL: it runs here */
 } hx_tap_options;
 
 /* Start one with hx_tap_init, say what is wanted, and open it. Free it after a failure too. */
@@ -22,7 +23,7 @@ typedef struct hx_tap {
 
     hx_module module;
     hx_program *program;
-    hx_session *session;
+    hx_execution execution;
     hx_input *inputs;
     hx_output *outputs; /* the method's own come first */
 } hx_tap;
@@ -30,7 +31,8 @@ typedef struct hx_tap {
 void hx_tap_init(hx_tap *tap, const hx_module *module, size_t method);
 /* Any value of the method's graph or of a partition's body. */
 void hx_tap_want(hx_tap *tap, const hx_value *value);
-hx_status hx_tap_open(hx_tap *tap, const hx_tap_options *options, hx_error *error);
+/* It is then run on each of the samples, in order. */
+hx_status hx_tap_open(hx_tap *tap, const hx_tap_options *options, const hx_samples *samples, hx_error *error);
 void hx_tap_free(hx_tap *tap);
 
 hx_status hx_tap_run(hx_tap *tap, void *const *inputs, bool reset_state, hx_error *error);

@@ -34,13 +34,14 @@ hx_status hx_trial_run_reference(hx_trial *trial, hx_observe_fn *observe, void *
     return hx_reference_run(trial->reference, &call, error);
 }
 
-static hx_status start_sequence(hx_trial *trial, size_t sample, hx_session *session, hx_error *error) {
-    hx_session_reset_state(session);
+static hx_status start_sequence(hx_trial *trial, size_t sample, hx_execution *execution, hx_error *error) {
+    hx_execution_reset(execution);
     HX_TRY(hx_lead_into_variables(trial->samples, sample, trial->reference, trial->variables, error));
-    return hx_lead_into_session(trial->samples, sample, session, error);
+    /* Only a compile's samples have leads, and those run here. */
+    return execution->session ? hx_lead_into_session(trial->samples, sample, execution->session, error) : HX_OK;
 }
 
-static hx_status judge_outputs(hx_trial *trial, hx_session *session, size_t method, hx_error *error) {
+static hx_status judge_outputs(hx_trial *trial, hx_execution *execution, hx_error *error) {
     const hx_graph *graph = trial->reference;
 
     hx_input *inputs = HX_NEW(&trial->arena, hx_input, graph->input_count);
@@ -54,10 +55,10 @@ static hx_status judge_outputs(hx_trial *trial, hx_session *session, size_t meth
     for (size_t sample = 0; sample < trial->samples->count; sample++) {
         bool reset;
         HX_TRY(hx_trial_read(trial, sample, &reset, error));
-        if (reset) HX_TRY(start_sequence(trial, sample, session, error));
+        if (reset) HX_TRY(start_sequence(trial, sample, execution, error));
         HX_TRY(hx_trial_run_reference(trial, NULL, NULL, error));
         hx_output *outputs = sample ? later : first;
-        HX_TRY(hx_session_run(session, method, inputs, graph->input_count, outputs, graph->output_count, error));
+        HX_TRY(hx_execution_next(execution, inputs, outputs, error));
         for (size_t i = 0; i < graph->output_count; i++)
             hx_judge_add(&trial->judge, i, trial->expected[i], outputs[i].data);
     }
@@ -114,7 +115,7 @@ static hx_status check_selections(selection_check *check, const hx_tap_options *
         if (!match_tensor(check, &index, i)) return HX_OK;
     trial->judged_selections = true;
 
-    HX_TRY(hx_tap_open(&check->tap, options, error));
+    HX_TRY(hx_tap_open(&check->tap, options, trial->samples, error));
     for (size_t sample = 0; sample < trial->samples->count; sample++) {
         bool reset;
         HX_TRY(hx_trial_read(trial, sample, &reset, error));
@@ -130,10 +131,11 @@ static bool is_empty(const hx_trial *trial, size_t output) {
     return trial->ports[output].flags & HX_TENSOR_BOUNDED && tensor->tallies[tensor->piece_count].signal == 0;
 }
 
-hx_status hx_trial_judge(hx_trial *trial, const hx_compilation *c, hx_session *session, size_t method,
+hx_status hx_trial_judge(hx_trial *trial, const hx_compilation *c, hx_execution *execution,
                          const hx_tap_options *options, hx_error *error) {
-    HX_TRY(judge_outputs(trial, session, method, error));
-    const hx_module *module = session->program->module;
+    HX_TRY(judge_outputs(trial, execution, error));
+    const hx_module *module = execution->module;
+    size_t method = execution->method;
     trial->ports = module->methods.items[method].outputs;
     bool in_doubt = false;
     for (size_t i = trial->reference->output_count; i < trial->judge.tensors.count; i++) {

@@ -29,9 +29,9 @@ hx_status hx_trial_read(hx_trial *trial, size_t index, bool *out_reset, hx_error
 /* Runs the reference on them, into `expected`. `observe` may be NULL. */
 hx_status hx_trial_run_reference(hx_trial *trial, hx_observe_fn *observe, void *user, hx_error *error);
 
-/* Runs a session's method on every sample, and judges its outputs. Where one that follows a selection scores less than
+/* Runs the method on every sample, and judges its outputs. Where one that follows a selection scores less than
  * the compilation requires, it taps and judges the tensors before the selection too. */
-hx_status hx_trial_judge(hx_trial *trial, const hx_compilation *c, hx_session *session, size_t method,
+hx_status hx_trial_judge(hx_trial *trial, const hx_compilation *c, hx_execution *execution,
                          const hx_tap_options *options, hx_error *error);
 /* Puts an output's figures in its JSON entry, and returns the SQNR that counts. */
 double hx_trial_report(const hx_trial *trial, size_t output, json_object *entry);

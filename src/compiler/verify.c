@@ -27,7 +27,7 @@ static hx_status check_method(hx_compilation *c, hx_session *session, size_t ind
     const hx_method *method = &c->module.methods.items[index];
     hx_tap_options options = {c->target ? c->target->preparer : NULL, c->options.qnn_dir, c->options.threads};
     HX_TRY(hx_trial_init(trial, c->work[index].imported.method.graph, &c->work[index].check, "verifying", error));
-    HX_TRY(hx_trial_judge(trial, c, session, index, &options, error));
+    HX_TRY(hx_trial_judge(trial, c, &(hx_execution){&c->module, index, session}, &options, error));
     json_object *entry = hx_json_entry(c->report, "methods", index);
     for (size_t i = 0; i < hx_method_result_count(method); i++) {
         double db = hx_trial_report(trial, i, hx_json_entry(entry, "outputs", i));

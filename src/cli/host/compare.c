@@ -2,6 +2,9 @@
 
 #include "cli/host/commands.h"
 #include "cli/host/summary.h"
+#include "compare/remote.h"
+#include "device/custom_ops.h"
+#include "device/remote.h"
 
 enum { WORST_SHOWN = 5, OUTPUTS_SHOWN = 20 };
 
@@ -82,12 +85,28 @@ static void summarize(cli_context *cli, const json_object *report) {
     hx_buffer *out = &cli->out;
     const json_object *methods = member(report, "methods");
     const char *engine = text_of(report, "measured_on");
+    if (cli->settings.device.address) hx_buffer_printf(out, "%s: ", cli->settings.device.address);
     hx_buffer_printf(out, "%s on the %s, against the %s graph of %s\n", text_of(report, "program"),
                      strcmp(engine, "cpu") == 0 ? "CPU" : engine, text_of(report, "reference"),
                      text_of(report, "model"));
     for (size_t i = 0; i < length_of(methods); i++) write_method(out, json_object_array_get_idx(methods, i));
     write_first_bad(out, report, member(report, "nodes"));
     write_worst(out, member(report, "nodes"));
+}
+
+static hx_status compare_on_device(cli_context *cli, hx_compare_options options, hx_report **out_report,
+                                   hx_error *error) {
+    hx_custom_ops here = cli->settings.custom_ops;
+    options.custom_ops = &here;
+    HX_TRY(hx_keep_local_custom_ops(&cli->arena, &here, error));
+    hx_device device;
+    hx_device_remote there;
+    hx_status status = cli_open_device(cli, &device, error);
+    if (status == HX_OK)
+        status = hx_device_remote_init(&there, &device, &cli->settings.custom_ops, options.threads, error);
+    if (status == HX_OK) status = hx_compare_on(&there.remote, &options, out_report, error);
+    hx_device_close(&device);
+    return status;
 }
 
 static hx_status compare_command(cli_context *cli, hx_error *error) {
@@ -106,7 +125,8 @@ static hx_status compare_command(cli_context *cli, hx_error *error) {
     options.custom_ops = &settings->custom_ops;
     options.images = &settings->images;
     hx_report *report;
-    HX_TRY(hx_compare(&options, &report, error));
+    HX_TRY(settings->device.address ? compare_on_device(cli, options, &report, error)
+                                    : hx_compare(&options, &report, error));
     cli->missed_threshold = hx_report_missed_threshold(report);
     return cli_show_summary(cli, report, summarize, error);
 }

@@ -1,0 +1,90 @@
+#include "device/remote.h"
+
+#include "device/custom_ops.h"
+#include "program/program_file.h"
+#include "tensorio/export.h"
+
+/* The runner reads a partition's constants from its context, so the file leaves them out. */
+static bool leave_out_constants(const hx_graph *graph, hx_table *recoverable) {
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const hx_graph *body = hx_partition_body(graph->nodes[n]);
+        for (size_t i = 0; body && i < body->value_count; i++) {
+            hx_value *value = body->values[i];
+            if (value->data && !hx_table_put(recoverable, hx_hash(value->data, hx_bytes(value), 0), value))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* The method alone, with every output a plain one, so that `run` writes them all whole. It has no CPU twin to fall back
+ * on, which would be measured in the NPU's place. */
+static hx_status write_program(hx_arena *arena, const hx_module *module, size_t index, const char *path,
+                               hx_error *error) {
+    hx_method method = module->methods.items[index];
+    method.outputs = HX_NEW(arena, hx_port, method.graph->output_count);
+    for (size_t i = 0; method.outputs && i < method.graph->output_count; i++)
+        if (!(method.outputs[i].name = hx_arena_printf(arena, "output_%zu", i))) return hx_fail_memory(error);
+    hx_module sent = *module;
+    sent.methods.items = &method;
+    sent.methods.count = 1;
+    sent.cpu_twin = false;
+    sent.recoverable = (hx_table){.arena = arena};
+    if (!method.outputs || !leave_out_constants(method.graph, &sent.recoverable)) return hx_fail_memory(error);
+    return hx_module_save(&sent, path, error);
+}
+
+static hx_status stage_inputs(hx_device_remote *r, hx_arena *arena, const hx_method *method, const hx_samples *samples,
+                              hx_error *error) {
+    if (r->staged == samples) return HX_OK;
+    hx_method_info info;
+    HX_TRY(hx_describe_method(arena, method, &info, error));
+    const char *name = hx_arena_printf(arena, "input%d", r->staged_count++);
+    if (!name) return hx_fail_memory(error);
+    HX_TRY(hx_device_scratch_folder(r->device, name, &r->inputs, error));
+    HX_TRY(hx_samples_export(arena->host, samples, &info, r->inputs, error));
+    r->staged = samples;
+    return HX_OK;
+}
+
+static hx_status run_in(hx_arena *arena, hx_device_remote *r, const hx_module *module, size_t index,
+                        const hx_samples *samples, hx_tensor_file *out_results, hx_error *error) {
+    const hx_method *method = &module->methods.items[index];
+    const char *program, *results;
+    HX_TRY(hx_device_scratch_path(r->device, "program", &program, error));
+    HX_TRY(hx_device_scratch_path(r->device, "results", &results, error));
+    HX_TRY(write_program(arena, module, index, program, error));
+    bool has_inputs = method->graph->input_count > 0;
+    if (has_inputs) HX_TRY(stage_inputs(r, arena, method, samples, error));
+
+    /* A kind of its own, so that many tapped programs do not push the user's out of the device's cache. */
+    const hx_word command[] = {{"run"},     {program, HX_WORD_FILE, "compared"},
+                               {"-o"},      {results, HX_WORD_OUTPUT, "output"},
+                               {"--input"}, {r->inputs, HX_WORD_FOLDER, "input"}};
+    size_t own_count = HX_COUNT(command) - (has_inputs ? 0 : 2), count = own_count + r->flags.count;
+    hx_word *words = HX_NEW(arena, hx_word, count);
+    if (!words) return hx_fail_memory(error);
+    for (size_t i = 0; i < count; i++) words[i] = i < own_count ? command[i] : r->flags.items[i - own_count];
+    hx_module needs = *module;
+    needs.cpu_twin = false;
+    HX_TRY(hx_device_run(r->device, &needs, words, count, NULL, error));
+    return hx_tensor_file_open(arena->host, &hx_plain_formats, results, out_results, error);
+}
+
+static hx_status run(void *user, const hx_module *module, size_t method, const hx_samples *samples,
+                     hx_tensor_file *out_results, hx_error *error) {
+    hx_device_remote *r = user;
+    hx_arena arena = {.host = r->device->arena.host};
+    hx_status status = run_in(&arena, r, module, method, samples, out_results, error);
+    hx_arena_free(&arena);
+    return status;
+}
+
+hx_status hx_device_remote_init(hx_device_remote *remote, hx_device *device, const hx_custom_ops *custom_ops,
+                                int threads, hx_error *error) {
+    hx_engine engine = hx_device_emulates(device) ? HX_ENGINE_EMULATOR : HX_ENGINE_DEVICE;
+    *remote = (hx_device_remote){{remote, engine, run}, device};
+    hx_word flag = {hx_arena_printf(&device->arena, "--threads=%d", threads)};
+    if (threads && (!flag.text || !HX_PUSH(&device->arena, &remote->flags, flag))) return hx_fail_memory(error);
+    return hx_add_custom_op_words(device, custom_ops, &remote->flags, error);
+}
