@@ -66,12 +66,14 @@ static void report_partitions(hx_compilation *c) {
 /* A model that multiplies nothing is measured in nodes. */
 static void report_nodes(hx_compilation *c) {
     double macs = 0, npu_macs = 0, nodes = 0, npu_nodes = 0;
+    hx_forget_cpu_nodes(c);
     for (size_t m = 0; m < c->target->placement_count; m++) {
         const hx_placement *p = &c->target->placements[m];
         for (size_t i = 0; i < p->graph->node_count; i++) {
             const hx_node *node = p->graph->nodes[i];
             const char *reason = p->fates[i].cpu_reason;
             if (p->fates[i].is_upkeep) continue;
+            hx_report_skips(c, m, node);
             if (reason) hx_report_cpu_node(c, m, hx_node_source(node), reason);
             macs += hx_node_macs(node);
             npu_macs += reason ? 0 : hx_node_macs(node);

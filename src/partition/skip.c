@@ -54,11 +54,9 @@ static hx_status apply_pattern(hx_compilation *c, const char *flag, const char *
     for (size_t m = 0; m < c->target->placement_count; m++) {
         hx_placement *p = &c->target->placements[m];
         for (size_t i = 0; i < p->graph->node_count; i++) {
-            const hx_source *source = matching_source(p->graph->nodes[i], pattern, matches);
-            if (!source) continue;
+            if (!matching_source(p->graph->nodes[i], pattern, matches)) continue;
             matched = true;
             HX_TRY(hx_send_to_cpu(p, p->graph->nodes[i], error, "skipped by %s %s", flag, pattern));
-            hx_report_cpu_node(c, m, source, p->fates[i].cpu_reason);
         }
     }
     if (!matched)
@@ -98,4 +96,18 @@ hx_status hx_apply_skips(hx_compilation *c, hx_error *error) {
     for (size_t i = 0; i < c->options.skip_nodes.count; i++)
         HX_TRY(apply_pattern(c, "--skip-node", c->options.skip_nodes.items[i], matches_node, error));
     return HX_OK;
+}
+
+static void report_matches(hx_compilation *c, size_t method, const hx_node *node, hx_strings patterns,
+                           match_fn *matches) {
+    const char *reason = c->target->placements[method].fates[node->id].cpu_reason;
+    for (size_t i = 0; reason && i < patterns.count; i++) {
+        const hx_source *source = matching_source(node, patterns.items[i], matches);
+        if (source) hx_report_cpu_node(c, method, source, reason);
+    }
+}
+
+void hx_report_skips(hx_compilation *c, size_t method, const hx_node *node) {
+    report_matches(c, method, node, c->options.skip_ops, matches_op);
+    report_matches(c, method, node, c->options.skip_nodes, matches_node);
 }
