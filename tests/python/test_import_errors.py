@@ -168,7 +168,7 @@ def test_all_unsupported_ops_are_listed_with_their_lines(tmp_path):
 
 class Selects(nn.Module):
     def forward(self, x):
-        return x[x > 0].sum() + x.nonzero().sum()
+        return x[x > 0].median() + x.unique().sum()
 
 
 class Cuts(nn.Module):
@@ -184,7 +184,7 @@ class Loops(nn.Module):
 @pytest.mark.parametrize(
     ("module", "words"),
     [
-        (Selects(), ["2 nodes", "aten.index.Tensor", "aten.nonzero", "torch.where", "x[x > 0]"]),
+        (Selects(), ["2 nodes", "aten.median", "unique", "torch.where", "x[x > 0]"]),
         (Cuts(), ["aten.ones", "depends on the data", "torch.ones(x.argmax().item())"]),
         (Loops(), ["while_loop", "fixed length", "test_import_errors.py"]),
         (nn.Sequential(nn.Dropout()), ["aten.dropout", "model.eval()"]),

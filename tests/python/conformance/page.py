@@ -13,7 +13,6 @@ OUT_OF_SCOPE = {
     "_backward": "a backward op",
     "rand": "random",
     "sym_": "a query of the shape, which a static export answers while tracing",
-    "nonzero": "its shape depends on the data",
 }
 
 PAGE = """\
@@ -53,7 +52,7 @@ Core ATen has {core_count} overloads. Samples that pass hold {core_passed} of th
 
 In-place, `out=` and `_copy` forms follow from these. Further samples cover what OpInfo lacks: LSTM, GRU and RNN layers
 and cells, `fold`, `affine_grid`, antialiased bicubic resizing, fake quantization, and the grouped product of a mixture
-of experts. torchvision's `deform_conv2d`, and its `roi_align` with a `sampling_ratio`, are tested where torchvision is
+of experts. torchvision's `deform_conv2d`, `roi_align`, `nms` and `batched_nms` are tested where torchvision is
 installed.
 
 ## Entries that pass in part

@@ -67,11 +67,16 @@ static hx_value *restore(hx_builder *b, const hx_value *old, hx_value *mapped, v
     return old->type.quant ? mapped : hx_cast(b, mapped, old->type.dtype);
 }
 
+static bool is_for_cpu(const hx_node *node) {
+    return hx_op_has(node->op, HX_SELECTS) || node->op == HX_OP_ROI_ALIGN || node->op == HX_OP_CHECK ||
+           (node->sources && node->sources->fp32_reason);
+}
+
 static bool carry_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     const hx_interval *intervals = user;
     hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
     if (!operands) return false;
-    if (node->opaque || hx_node_is_quantized(node)) {
+    if (node->opaque || hx_node_is_quantized(node) || is_for_cpu(node)) {
         for (int i = 0; i < node->input_count; i++) operands[i] = restore(b, node->in[i], in[i], NULL);
         hx_emit_like(b, node, operands, out);
         return true;

@@ -182,6 +182,8 @@ static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in
         /* An input or a variable arrives as it is. */
         if (is_half) check_fits(r, node->in[i], node->in[i]->producer || hx_is_constant(node->in[i]) ? shift : 0);
         operands[i] = at_shift(b, r, node->in[i], shift);
+        if (!is_half && hx_is_constant(node->in[i]) && r->ranges[node->in[i]->id].is_masked)
+            operands[i] = hx_copy_constant(b, node->in[i]); /* float32 needs no smaller sentinel */
         changed |= operands[i] != in[i];
     }
     r->shifts[node->out[0]->id] = plan.result;
