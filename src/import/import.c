@@ -207,6 +207,8 @@ static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const h
     hx_status status = hx_is_pte_file(file->data, file->size)
                            ? hx_pte_open_archive(file, &ir->arena, options, &archive, error)
                            : hx_archive_open(file, &ir->arena, &archive, error);
+    /* A .pte has no entries: it is its own data. */
+    archive.unpacked.entry_bytes = HX_MAX(archive.unpacked.entry_bytes, file->size);
     uint64_t source_hash = status == HX_OK ? hx_hash(file->data, file->size, 0) : 0;
     hx_blob_page_out(file, file->data, file->size);
     if (status == HX_OK) status = hx_import_archive(ir, &archive, options, definitions, out, error);
