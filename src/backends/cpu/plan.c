@@ -134,37 +134,51 @@ static void plan_output(hx_cpu_planner *planner, size_t index) {
     }
 }
 
-/* True if the step that makes the update may overwrite the variable, and is the last to need its old contents. */
-static bool updates_in_place(const hx_cpu_planner *planner, const hx_variable *variable) {
+/* The last step to touch any part of a slot. */
+typedef struct last_use {
+    hx_cpu_touch touch;
+    size_t position, touch_count;
+    bool is_update; /* of a variable */
+} last_use;
+
+/* By slot. NULL when out of memory. */
+static last_use *find_last_uses(hx_cpu_planner *planner) {
     const hx_cpu_plan *plan = planner->plan;
-    hx_cpu_slot old = hx_cpu_slot_of(variable->value), update = hx_cpu_root(planner, hx_cpu_slot_of(variable->update));
-    const hx_cpu_place *place = &plan->places.items[update];
-    if (place->home != HX_HOME_ARENA || place->bytes != hx_bytes(variable->value)) return false;
+    last_use *uses = HX_NEW(&planner->scratch, last_use, plan->places.count);
+    planner->out_of_memory |= !uses;
+    if (planner->out_of_memory) return NULL;
+    for (size_t i = 0; i < planner->touches.count; i++) {
+        hx_cpu_touch touch = planner->touches.items[i];
+        last_use *use = &uses[hx_cpu_root(planner, touch.slot)];
+        size_t position = plan->entries.items[touch.serial].position;
+        if (position < use->position) continue;
+        *use = (last_use){touch, position, position == use->position ? use->touch_count + 1 : 1};
+    }
     for (size_t i = 0; i < plan->graph->variable_count; i++) {
-        const hx_value *other = plan->graph->variables[i].update;
-        if (other && hx_cpu_root(planner, hx_cpu_slot_of(other)) == old) return false;
+        const hx_value *update = plan->graph->variables[i].update;
+        if (update) uses[hx_cpu_root(planner, hx_cpu_slot_of(update))].is_update = true;
     }
-    const hx_cpu_touch *last = NULL;
-    size_t last_position = 0, touches_there = 0;
-    for (const hx_cpu_touch *touch = planner->touches.items; touch < planner->touches.items + planner->touches.count;
-         touch++) {
-        if (hx_cpu_root(planner, touch->slot) != old) continue;
-        size_t position = plan->entries.items[touch->serial].position;
-        if (position < last_position) continue;
-        touches_there = position == last_position ? touches_there + 1 : 1;
-        last_position = position;
-        last = touch;
-    }
-    return touches_there == 1 && last->may_become == update && plan->places.items[last->slot].bytes == place->bytes;
+    return uses;
+}
+
+/* True if the step that makes the update may overwrite the variable, and is the last to need its old contents. */
+static bool updates_in_place(const hx_cpu_planner *planner, const hx_variable *variable, const last_use *uses) {
+    const hx_cpu_place *places = planner->plan->places.items;
+    hx_cpu_slot update = hx_cpu_root(planner, hx_cpu_slot_of(variable->update));
+    const last_use *old = &uses[hx_cpu_slot_of(variable->value)];
+    size_t bytes = hx_bytes(variable->value);
+    return places[update].home == HX_HOME_ARENA && places[update].bytes == bytes && !old->is_update &&
+           old->touch_count == 1 && old->touch.may_become == update && places[old->touch.slot].bytes == bytes;
 }
 
 /* The other variables change last. An update that is itself a variable is first set aside. */
 static void plan_updates(hx_cpu_planner *planner) {
     const hx_graph *graph = planner->plan->graph;
-    for (size_t i = 0; i < graph->variable_count && !planner->out_of_memory; i++) {
+    const last_use *uses = graph->variable_count ? find_last_uses(planner) : NULL;
+    for (size_t i = 0; uses && i < graph->variable_count && !planner->out_of_memory; i++) {
         const hx_value *update = graph->variables[i].update;
         if (!update || hx_bytes(update) == 0) continue;
-        if (updates_in_place(planner, &graph->variables[i])) {
+        if (updates_in_place(planner, &graph->variables[i], uses)) {
             hx_cpu_nest(planner, hx_cpu_root(planner, hx_cpu_slot_of(update)),
                         hx_cpu_slot_of(graph->variables[i].value), 0);
             continue;
@@ -178,6 +192,17 @@ static void plan_updates(hx_cpu_planner *planner) {
         }
         planner->position++;
         copy_whole(planner, from, hx_cpu_slot_of(graph->variables[i].value), hx_bytes(update));
+    }
+}
+
+static void note_user(hx_cpu_planner *planner, const hx_node *node) {
+    /* The interpreter will have a concatenation with an empty part. */
+    bool joins = node->op == HX_OP_CONCAT && hx_cpu_only_moves(node) && !has_empty_tensor(node);
+    int64_t start = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        hx_cpu_usage *usage = &planner->usages.items[hx_cpu_slot_of(node->in[i])];
+        *usage = (hx_cpu_usage){.user = node, .fits_concat = joins, .start = start};
+        if (joins) start += hx_dim(node->in[i], node->attr.axis);
     }
 }
 
@@ -200,10 +225,7 @@ static void add_value_slots(hx_cpu_planner *planner) {
         place->home = HX_HOME_VARIABLE;
         place->index = i;
     }
-    for (size_t i = 0; i < graph->node_count; i++) {
-        const hx_node *node = graph->nodes[i];
-        for (int j = 0; j < node->input_count; j++) planner->usages.items[hx_cpu_slot_of(node->in[j])].user = node;
-    }
+    for (size_t i = 0; i < graph->node_count; i++) note_user(planner, graph->nodes[i]);
 }
 
 static void plan_graph(hx_cpu_planner *planner) {

@@ -60,6 +60,8 @@ typedef struct hx_cpu_usage {
     hx_cpu_slot parent; /* it lies inside this slot, at its place's offset */
     bool is_read;
     const hx_node *user; /* of a value: the last node that takes it */
+    bool fits_concat;    /* that node is a concatenation, which may have it in place */
+    int64_t start;       /* there, along the axis */
 } hx_cpu_usage;
 
 typedef struct hx_cpu_touch {

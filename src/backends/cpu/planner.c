@@ -52,18 +52,14 @@ hx_cpu_slot hx_cpu_read(hx_cpu_planner *planner, const hx_value *value) {
 static int64_t place_in_concat(hx_cpu_planner *planner, const hx_value *value, bool allow_gaps) {
     int64_t row_length = hx_rank(value) ? hx_dim(value, -1) : 1;
     const hx_node *concat = hx_cpu_only_user(planner, value);
-    if (!concat || concat->op != HX_OP_CONCAT || !hx_cpu_only_moves(concat)) return row_length;
-    for (int i = 0; i < concat->input_count; i++) {
-        if (hx_count(concat->in[i]) == 0) return row_length; /* the interpreter will have that one */
-    }
+    const hx_cpu_usage *usage = &planner->usages.items[hx_cpu_slot_of(value)];
+    if (!concat || !usage->fits_concat) return row_length;
     const hx_value *whole = concat->out[0];
     int axis = concat->attr.axis;
     bool is_dense = hx_shape_span(&whole->type.shape, 0, axis) == 1;
     if (!is_dense && !(allow_gaps && axis == hx_rank(whole) - 1)) return row_length;
 
-    int64_t start = 0;
-    for (int i = 0; concat->in[i] != value; i++) start += hx_dim(concat->in[i], axis);
-    start *= hx_shape_span(&whole->type.shape, axis + 1, hx_rank(whole));
+    int64_t start = usage->start * hx_shape_span(&whole->type.shape, axis + 1, hx_rank(whole));
     hx_cpu_nest(planner, hx_cpu_slot_of(value), hx_cpu_slot_of(whole), start * hx_dtype_size(whole->type.dtype));
     return is_dense ? row_length : hx_dim(whole, -1);
 }
