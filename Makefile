@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-wheel test-models bench conformance sanitize aarch64 android lint format resnet50 bench-training bench-decode bench-arm bench-quantization bench-npu clean help
+.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-wheel test-models bench conformance fuzz sanitize aarch64 android lint format resnet50 bench-training bench-decode bench-arm bench-quantization bench-npu clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -50,13 +50,19 @@ test-python: setup release aarch64 ## only those in Python; PYTEST_FLAGS='-k nam
 	@scripts/setup test devices package
 	@$(pytest)
 
-test-slow: setup release ## the long tests that `make test` leaves out
+test-slow: setup release sanitize ## the long tests that `make test` leaves out
 	@scripts/setup test
 	@$(pytest) -m slow
+	@cd build/sanitize && ./test_exhaustion --all
 
 test-wheel: setup ## install the Python package from a wheel and from git, in new virtual environments, and use it
 	@scripts/setup test
 	@.venv/bin/python -m pytest -q tests/wheel
+
+fuzz: setup release ## fuzz each parser for FUZZ_SECONDS (600); FUZZERS='pt2 hxp' picks some
+	@scripts/setup cmocka test clang
+	@$(call build,fuzz)
+	@scripts/fuzz $(or $(FUZZ_SECONDS),600) $(FUZZERS)
 
 conformance: setup release ## check every op against PyTorch's OpInfo samples, and write docs/ops.md
 	@scripts/setup test

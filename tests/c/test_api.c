@@ -6,7 +6,6 @@
 
 #include "hexcast/compare.h"
 #include "hexcast/train.h"
-#include "support/allocator.h"
 #include "support/support.h"
 
 #define MODEL TEST_CASES "/torch_versions/torch_2.13/model.pt2"
@@ -54,9 +53,9 @@ static double count_calls(void *user, const hx_tensor_info *tensor, const float 
     return strcmp(tensor->name, "forward/softmax:0") == 0 ? 10 * ++*(int *)user : 0;
 }
 
-static hx_status compare(fixture *f, const hx_host *host, int *calls, hx_report **out_report) {
+static hx_status compare(fixture *f, int *calls, hx_report **out_report) {
     hx_compare_options options = {
-        sizeof options,      host, MODEL, f->program, .threads = 1, .samples = &SAMPLES, .metric = count_calls,
+        sizeof options,      NULL, MODEL, f->program, .threads = 1, .samples = &SAMPLES, .metric = count_calls,
         .metric_user = calls};
     return hx_compare(&options, out_report, &f->error);
 }
@@ -66,7 +65,7 @@ static void a_metric_of_ones_own_is_averaged_over_samples_from_memory(void **sta
     int calls = 0;
     hx_report *report;
     EXPECT_OK(f, compile(f, (hx_compile_options){.precision = HX_PRECISION_W8A8}));
-    EXPECT_OK(f, compare(f, NULL, &calls, &report));
+    EXPECT_OK(f, compare(f, &calls, &report));
     assert_int_equal(calls, SAMPLES.count);
     assert_non_null(strstr(hx_report_json(report), "\"metric\":20,"));
     hx_report_destroy(report);
@@ -123,32 +122,10 @@ static void an_app_trains_and_swaps_weights_without_files(void **state) {
     hx_program_destroy(program);
 }
 
-/* Under ASan each small object is an allocation of its own, so only a sample of them is failed. */
-static void running_out_of_memory_is_an_error_and_leaks_nothing(void **state) {
-    enum { FAILURES = 150 };
-    fixture *f = *state;
-    test_allocator allocator;
-    hx_host host = test_counting_host(&allocator);
-    hx_compile_options options = TRAINABLE;
-    options.host = &host;
-    for (int compares = 0; compares < 2; compares++) {
-        for (size_t trial = 0, total = 0; trial < FAILURES; trial++) {
-            int calls = 0;
-            allocator = (test_allocator){.failing = total * trial / FAILURES};
-            hx_status status = compares ? compare(f, &host, &calls, NULL) : compile(f, options);
-            if (trial == 0) total = allocator.made;
-            /* A few allocations, such as one that only keeps a list free of repeats, may fail harmlessly. */
-            if (status != HX_OK && (trial == 0 || status != HX_NO_MEMORY)) fail_msg("%s", f->error.message);
-            assert_int_equal(allocator.alive, 0);
-        }
-    }
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_metric_of_ones_own_is_averaged_over_samples_from_memory),
         cmocka_unit_test(an_app_trains_and_swaps_weights_without_files),
-        cmocka_unit_test(running_out_of_memory_is_an_error_and_leaks_nothing),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

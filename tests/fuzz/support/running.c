@@ -1,7 +1,6 @@
 #include "support/running.h"
 
 #include "hexcast/train.h"
-#include "import/import.h"
 #include "passes/passes.h"
 #include "reference/reference.h"
 #include "runtime/program.h"
@@ -10,7 +9,8 @@ enum { MOST_WORK = 1 << 22, MOST_BYTES = 4 << 20 };
 
 /* A valid program may take any time, which is no fault of the runtime's. */
 static double work_of(const hx_node *node) {
-    double taps = 1;
+    double taps = node->op == HX_OP_FFT ? (double)node->attr.fft.length : 1; /* as for a prime length */
+    if (node->op == HX_OP_ROI_ALIGN) taps += (double)node->attr.roi.samples + (double)hx_count(node->in[0]);
     for (int axis = 0; axis < hx_rank(node->out[0]) - 2 && (node->op == HX_OP_MAX_POOL || node->op == HX_OP_AVG_POOL);
          axis++)
         taps *= (double)node->attr.window.kernel[axis];
@@ -99,13 +99,13 @@ static hx_status simplify_and_run(hx_module *module, hx_method *method, uint64_t
     return HX_OK;
 }
 
-void fuzz_run_model(const uint8_t *data, size_t size) {
+void fuzz_run_model(const uint8_t *data, size_t size, const hx_import_options *options) {
     const hx_host *host = fuzz_begin(MOST_BYTES);
     hx_module module = {.ir = {.arena.host = host, .fold = fold_if_quick}};
     hx_blob *file = hx_blob_borrow(host, data, size);
     hx_imported imported;
     hx_error error = {0};
-    if (fuzz_succeeded(hx_import(&module.ir, file, "model", NULL, &imported, &error), &error))
+    if (fuzz_succeeded(hx_import(&module.ir, file, "model", options, &imported, &error), &error))
         fuzz_succeeded(simplify_and_run(&module, &imported.method, size, &error), &error);
     hx_imported_free(&imported);
     hx_module_free(&module);

@@ -1,0 +1,244 @@
+/* Fails one allocation at a time, hx_host's and the C heap's, which json-c uses. Each call must then say that memory
+ * ran out, or give what it gives otherwise, and leak nothing.
+ *
+ * Under ASan every small object is an allocation, so by default only the first from each place in the code fails.
+ * With --all, each does. Models named on the command line take the corpus's place. */
+#include <execinfo.h>
+#include <glob.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "hexcast/compare.h"
+#include "runtime/program.h"
+#include "support/support.h"
+
+#define MODEL TEST_CASES "/torch_versions/torch_2.13/model.pt2"
+#define CORPUS TEST_CASES "/../fuzz/corpus/"
+
+enum { MOST_ALLOCATIONS = 1 << 20, PLACE_FRAMES = 9, PIXELS = 3 * 6 * 9 };
+
+static struct {
+    bool is_counting, fails_all;
+    size_t made, alive, failing; /* the last counts from 1; with 0, the places are noted */
+    uint64_t places[MOST_ALLOCATIONS];
+    hx_table tried;
+} heap;
+
+static char program_path[] = "exhaustion-XXXXXX";
+static char **given_models;
+static hx_error error;
+
+/* ASan calls the allocator before it can check anything. */
+#define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
+
+UNCHECKED static bool may_allocate(void) {
+    if (!heap.is_counting) return true;
+    if (++heap.made < MOST_ALLOCATIONS && !heap.failing) {
+        void *frames[PLACE_FRAMES] = {0};
+        heap.is_counting = false;
+        backtrace(frames, PLACE_FRAMES);
+        heap.places[heap.made] = hx_hash((const void *)frames, sizeof frames, 0);
+        heap.is_counting = true;
+    }
+    return heap.made != heap.failing;
+}
+
+#ifdef __SANITIZE_ADDRESS__
+// NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp, readability-*)
+void *__interceptor_malloc(size_t bytes);
+void *__interceptor_calloc(size_t count, size_t size);
+void *__interceptor_realloc(void *memory, size_t bytes);
+char *__interceptor_strdup(const char *text);
+
+HX_API UNCHECKED void *malloc(size_t bytes) { return may_allocate() ? __interceptor_malloc(bytes) : NULL; }
+HX_API UNCHECKED void *calloc(size_t count, size_t size) {
+    return may_allocate() ? __interceptor_calloc(count, size) : NULL;
+}
+HX_API UNCHECKED void *realloc(void *memory, size_t bytes) {
+    return may_allocate() ? __interceptor_realloc(memory, bytes) : NULL;
+}
+HX_API UNCHECKED char *strdup(const char *text) { return may_allocate() ? __interceptor_strdup(text) : NULL; }
+// NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp, readability-*)
+#endif
+
+static void *allocate(void *user, size_t bytes, size_t alignment) {
+    (void)user;
+    void *memory;
+    if (!may_allocate() || posix_memalign(&memory, alignment, bytes) != 0) return NULL;
+    heap.alive++;
+    return memory;
+}
+
+static void release(void *user, void *memory) {
+    (void)user;
+    heap.alive--;
+    free(memory);
+}
+
+static const hx_host HOST = {sizeof HOST, NULL, allocate, release};
+
+/* Does some work, and sums up its results in a hash. */
+typedef hx_status work_fn(const void *argument, uint64_t *out_hash);
+
+static hx_status attempt(work_fn *work, const void *argument, size_t failing, uint64_t *out_hash) {
+    heap.made = 0;
+    heap.failing = failing;
+    heap.is_counting = true;
+    hx_status status = work(argument, out_hash);
+    heap.is_counting = false;
+    if (heap.alive) fail_msg("failing allocation %zu leaks", failing);
+    return status;
+}
+
+static void exhaust(work_fn *work, const void *argument) {
+    uint64_t expected = 0;
+    if (attempt(work, argument, 0, &expected) != HX_OK) fail_msg("%s", error.message);
+    size_t total = heap.made, tried = 0;
+    assert_in_range(total, 1, MOST_ALLOCATIONS - 1);
+    for (size_t failing = 1; failing <= total; failing++) {
+        if (!heap.fails_all && hx_table_get(&heap.tried, heap.places[failing])) continue;
+        assert_true(hx_table_put(&heap.tried, heap.places[failing], &heap));
+        uint64_t actual = 0;
+        hx_status status = attempt(work, argument, failing, &actual);
+        if (status == HX_OK ? actual != expected : status != HX_NO_MEMORY || error.code != status)
+            fail_msg("failing allocation %zu gives: %s", failing, status ? error.message : "another result");
+        tried++;
+    }
+    print_message("failed %zu of %zu allocations\n", tried, total);
+}
+
+static hx_status hash_report(hx_status status, hx_report *const *report, uint64_t *out_hash) {
+    if (status == HX_OK) *out_hash = hx_hash_text(hx_report_json(*report)) + hx_report_missed_threshold(*report);
+    hx_report_destroy(*report);
+    return status;
+}
+
+static hx_status read_pixels(void *user, size_t index, void *const *inputs, hx_sample_info *info, hx_error *unused) {
+    (void)user, (void)info, (void)unused;
+    for (size_t i = 0; i < PIXELS; i++) ((float *)inputs[0])[i] = sinf((float)(i * (index + 1)));
+    return HX_OK;
+}
+
+static const hx_samples SAMPLES = {sizeof SAMPLES, NULL, 2, read_pixels};
+
+typedef struct compile_job {
+    const char *path;
+    hx_compile_options options;
+} compile_job;
+
+static hx_status compile(const void *argument, uint64_t *out_hash) {
+    const compile_job *job = argument;
+    hx_compile_options options = job->options;
+    const hx_model model = {sizeof model, job->path, .calibration = options.precision ? &SAMPLES : NULL};
+    options.size = sizeof options;
+    options.host = &HOST;
+    options.models = (const hx_model *const[]){&model};
+    options.model_count = options.threads = 1;
+    options.output_path = program_path;
+    hx_report *report;
+    unlink(program_path); /* replacing a file waits for the disk */
+    return hash_report(hx_compile(&options, &report, &error), &report, out_hash);
+}
+
+static hx_status inspect(const void *path, uint64_t *out_hash) {
+    hx_inspect_options options = {sizeof options, &HOST, .graph_text = true};
+    hx_report *report;
+    return hash_report(hx_inspect(path, &options, &report, &error), &report, out_hash);
+}
+
+static hx_status compare(const void *unused, uint64_t *out_hash) {
+    (void)unused;
+    hx_compare_options options = {
+        sizeof options,          &HOST, MODEL, program_path, .threads = 1, .samples = &SAMPLES, .csv_path = "/dev/null",
+        .html_path = "/dev/null"};
+    hx_report *report;
+    return hash_report(hx_compare(&options, &report, &error), &report, out_hash);
+}
+
+static hx_status take_step(hx_session *session, uint64_t *out_hash) {
+    static const float pixels[PIXELS] = {1, 2, 3}, target[5] = {1};
+    const hx_input batch[] = {{pixels, sizeof pixels}, {target, sizeof target}};
+    hx_trainer *trainer;
+    HX_TRY(hx_trainer_create(session, NULL, &trainer, &error));
+    double norm = 0;
+    hx_status status = hx_trainer_backward(trainer, batch, HX_COUNT(batch), 0, NULL, &error);
+    if (status == HX_OK) status = hx_trainer_step(trainer, &norm, &error);
+    hx_trainer_destroy(trainer);
+    *out_hash = hx_hash(&norm, sizeof norm, 0);
+    return status;
+}
+
+/* `trains` is NULL, or anything else. */
+static hx_status load(const void *trains, uint64_t *out_hash) {
+    hx_program *program;
+    hx_session *session;
+    HX_TRY(hx_program_load_file(program_path, &(hx_load_options){sizeof(hx_load_options), &HOST}, &program, &error));
+    hx_status status =
+        hx_session_create(program, &(hx_session_options){sizeof(hx_session_options), 1}, &session, &error);
+    if (status == HX_OK && trains) status = take_step(session, out_hash);
+    hx_session_destroy(session);
+    hx_program_destroy(program);
+    return status;
+}
+
+/* Leaves the program behind. */
+static void exhaust_compile(compile_job job) {
+    exhaust(compile, &job);
+    assert_int_equal(compile(&job, &(uint64_t){0}), HX_OK);
+}
+
+static void compiling_and_inspecting(void **state) {
+    (void)state;
+    exhaust(inspect, MODEL);
+    exhaust(inspect, TEST_CASES "/torch_versions/torch_2.5/model.pt2");
+    exhaust_compile((compile_job){MODEL, {.min_sqnr = {(const char *const[]){"900"}, 1}}});
+    exhaust(inspect, program_path);
+}
+
+static void quantizing_and_comparing(void **state) {
+    (void)state;
+    exhaust_compile((compile_job){MODEL, {.precision = HX_PRECISION_W8A8}});
+    exhaust(compare, NULL);
+    exhaust_compile((compile_job){MODEL, {.precision = HX_PRECISION_W4A16}});
+    exhaust_compile(
+        (compile_job){MODEL, {.precision = HX_PRECISION_AUTO, .min_sqnr = {(const char *const[]){"40"}, 1}}});
+}
+
+static void training(void **state) {
+    (void)state;
+    exhaust_compile((compile_job){MODEL, {.trainable = {(const char *const[]){"*"}, 1}, .loss = HX_LOSS_MSE}});
+    exhaust(load, "trains");
+}
+
+static void other_kinds_of_model(void **state) {
+    (void)state;
+    glob_t corpus;
+    assert_int_equal(glob(CORPUS "pt[2e]/model_*", 0, NULL, &corpus), 0);
+    for (char **path = *given_models ? given_models : corpus.gl_pathv; *path; path++) {
+        print_message("%s\n", *path);
+        exhaust_compile((compile_job){*path});
+        exhaust(load, NULL);
+    }
+    globfree(&corpus);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(compiling_and_inspecting),
+        cmocka_unit_test(quantizing_and_comparing),
+        cmocka_unit_test(training),
+        cmocka_unit_test(other_kinds_of_model),
+    };
+    hx_arena arena = {0};
+    heap.tried.arena = &arena;
+    heap.fails_all = argc > 1 && strcmp(argv[1], "--all") == 0;
+    given_models = argv + 1 + heap.fails_all;
+    if (*given_models) cmocka_set_test_filter("other_kinds_of_model");
+    close(mkstemp(program_path));
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    unlink(program_path);
+    hx_arena_free(&arena);
+    return failures;
+}
