@@ -153,6 +153,18 @@ static const signature QUANTIZED[] = {
      "dequantize_per_tensor dequantize_per_tensor.Tensor_out"},
     {"input scales zero_points axis quant_min quant_max dtype", "quantize_per_channel"},
     {"input scales zero_points axis quant_min quant_max dtype out_dtype", "dequantize_per_channel"},
+    {"input quant_min quant_max eps dtype", "choose_qparams.Tensor_out"},
+    {"input dtype", "choose_qparams_per_token_asymmetric"},
+    {"input scales zero_points quant_min quant_max dtype", "quantize_per_token"},
+    {"input scales zero_points quant_min quant_max dtype output_dtype", "dequantize_per_token"},
+    {"weight weight_scales weight_zero_points weight_quant_min weight_quant_max indices",
+     "embedding_byte embedding_4bit embedding_2bit"},
+    {"weight weight_scales weight_zero_points weight_quant_min weight_quant_max indices dtype",
+     "embedding_byte.dtype_out embedding_4bit.dtype_out embedding_2bit.dtype_out"},
+    {"input weight weight_scales weight_zero_points", "mixed_mm"},
+    {"input weight weight_scales weight_zero_points dtype", "mixed_linear"},
+    {"a a_scale a_zero_point a_quant_min a_quant_max b b_scale b_zero_point b_quant_min b_quant_max out_scale "
+     "out_zero_point out_quant_min out_quant_max", "add"},
     {0},
 };
 /* clang-format on */

@@ -30,6 +30,7 @@
     X(patch) \
     X(pool) \
     X(quantized) \
+    X(quantized_kernels) \
     X(recurrent) \
     X(reduction) \
     X(resize) \
