@@ -185,17 +185,28 @@ def many_nodes(folder: Path) -> list:
     return write_graph(folder, '{"nodes": [' + '{"target": "sin"},' * 500_000 + '{"target": "sin"}]}')
 
 
-@refused_with("limit of 500000 nodes")
-def many_unrolled_steps(folder: Path) -> list:
+def write_recurrent(folder: Path, step_count: int, layer_count: int) -> list:
     def build(nodes: Nodes) -> dict:
-        steps, weight, no = (1_000_000, 1, 1), nodes.ones(1, 1), {"as_bool": False}
+        shape, weight = (step_count, 1, 1), nodes.ones(1, 1)
         x = nodes.add(
-            "expand.default", steps, self=nodes.add("sum.default", (), self=nodes.input), size={"as_ints": steps}
+            "expand.default", shape, self=nodes.add("sum.default", (), self=nodes.input), size={"as_ints": shape}
         )
-        layer = {"input": x, "hx": nodes.ones(1, 1, 1), "params": listed(weight, weight), "has_biases": no}
-        return nodes.mix_in(nodes.add("rnn_tanh.input", steps, **layer))
+        layer = {"hx": nodes.ones(1, 1, 1), "params": listed(weight, weight), "has_biases": {"as_bool": False}}
+        for _ in range(layer_count):
+            x = nodes.add("rnn_tanh.input", shape, input=x, **layer)
+        return nodes.mix_in(x)
 
     return compiling(write_with_nodes(folder / "model.pt2", build))
+
+
+@refused_with("steps are over the limit of 500000 nodes")
+def many_steps(folder: Path) -> list:
+    return write_recurrent(folder, 1_000_000, 1)
+
+
+@refused_with("grows over the limit of 500000 nodes")
+def many_unrolled_layers(folder: Path) -> list:
+    return write_recurrent(folder, 1000, 200)
 
 
 @refused_with("rank 9 or higher")

@@ -122,10 +122,16 @@ static hx_value *run_cell(hx_builder *b, stack *s, int index, hx_value *sequence
     const cell *c = &s->cells[index];
     cell_state state = {s->hiddens[index], s->memories[index]};
     hx_value *from_inputs = input_gates(b, c, sequence);
-    for (int64_t i = 0; i < s->step_count; i++) {
+    for (int64_t i = 0; i < s->step_count && hx_builder_ok(b); i++) {
+        size_t before = b->made_nodes;
         int64_t time = index % s->direction_count ? s->step_count - 1 - i : i;
         state = step(b, c, hx_slice(b, from_inputs, 0, time * s->batch, s->batch, 1), state);
         s->outputs[time] = state.hidden;
+        if (i == 1 && (b->made_nodes - before) * (size_t)s->step_count * (size_t)s->cell_count > HX_MAX_NODES)
+            hx_builder_fail(b, HX_UNSUPPORTED,
+                            "unrolled, its %lld steps are over the limit of %d nodes; export a shorter sequence, and "
+                            "carry the state from call to call",
+                            (long long)s->step_count, HX_MAX_NODES);
     }
     s->hiddens[index] = state.hidden;
     s->memories[index] = state.memory;
