@@ -11,11 +11,10 @@ from typing import Any, Literal
 import numpy as np
 
 from hexcast import _c, _options
-from hexcast._calls import HOST, Progress, callback, invoke_for_report
+from hexcast._calls import Progress, callback, invoke_for_report
 from hexcast._data import Data, data_paths
 from hexcast._errors import bad_argument, warn
 from hexcast._files import Scratch, StrPath
-from hexcast._kernels import CustomOps
 from hexcast._options import Repeated, choice, count, positive, strings, text
 from hexcast._program import Program
 from hexcast._sources import Sources
@@ -124,27 +123,24 @@ def compare(
         raise bad_argument("compare takes the program first, as in compare(program, data, model='model.pt2')")
     sources = _sources_of(program, model, weights, define_op)
     model_path, loaded = _model_for(sources, method), program._options
-    custom_ops: CustomOps = loaded.custom_ops
     with Scratch() as scratch, scratch.unnamed_in_errors(), sources.scratch.unnamed_in_errors():
         flags = _options.with_config(flags, sources.flags) | {"html": html or scratch.new("report", ".html")}
         members = _options.members(flags, _PLAIN)
         owner = next(name for name, path in sources.models.items() if path == model_path)
         names = program._method_names()
-        paths = data_paths(input, "input", names, lambda _: sources.parameters(owner, custom_ops), scratch)
+        paths = data_paths(input, "input", names, lambda _: sources.parameters(owner, loaded.custom_ops), scratch)
         if metric:
             members["metric"] = callback(_c.metric_fn, partial(_measure, metric), math.nan)
         options = _c.sized(
             _c.hx_compare_options,
-            host=HOST,
             model_path=os.fsencode(model_path),
             program_path=os.fsencode(program._path()),
             weights_path=sources.weights and os.fsencode(sources.weights),
-            qnn_dir=loaded.qnn_dir,
             threads=loaded.threads,
             input_paths=strings(paths),
             images=_options.image_options(flags),
             op_bodies=strings(sources.bodies),
-            custom_ops=custom_ops.pointer,
+            **loaded.common_members(),
             **members,
         )
         report = invoke_for_report(_c.lib.hx_compare, options, progress=progress, verbose=verbose)

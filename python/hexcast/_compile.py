@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from hexcast import _c, _options
-from hexcast._calls import HOST, Progress, invoke_for_report
+from hexcast._calls import Progress, invoke_for_report
 from hexcast._command import run_command
 from hexcast._data import Data, data_paths
 from hexcast._errors import AccuracyError, bad_argument, warn
@@ -89,12 +89,10 @@ def _compile_here(sources: Sources, flags: Mapping[str, Any], options: LoadOptio
     members = _options.members(flags, _PLAIN) | ({"weight_sharing": -1} if flags["no_weight_sharing"] else {})
     struct = _c.sized(
         _c.hx_compile_options,
-        host=HOST,
         models=(ctypes.POINTER(_c.hx_model) * len(models))(*models),
         model_count=len(models),
-        qnn_dir=options.qnn_dir,
         images=_options.image_options(flags),
-        custom_ops=options.custom_ops.pointer,
+        **options.common_members(),
         **members,
     )
     return invoke_for_report(_c.lib.hx_compile, struct, progress=progress, verbose=bool(flags["verbose"]))

@@ -23,6 +23,14 @@ def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
+def is_pte(path: Path) -> bool:
+    """Whether it is an ExecuTorch program. What is wrong with anything else is for the library to say."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(7)[4:] == b"ET1"
+
+
 class Scratch:
     """A temporary folder that lasts as long as this object, or until the end of its `with`."""
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from hexcast import _c, _options
 from hexcast._errors import InputError, bad_argument, warn
-from hexcast._files import HeldFile, StrPath, read_tensors, replacing
+from hexcast._files import HeldFile, StrPath, is_pte, read_tensors, replacing
 from hexcast._kernels import CustomOps, Plugins
 from hexcast._options import Repeated
 from hexcast._session import Loaded, LoadOptions, Session, Signature
@@ -118,7 +118,7 @@ class Program:
     def save(self, path: StrPath) -> None:
         """Writes the program as it was compiled, whole or not at all."""
         source = self._path()
-        if (Path(path).suffix == ".pte") != self._is_pte():
+        if Path(path).suffix == (".hxp" if is_pte(source) else ".pte"):
             raise bad_argument(f"save does not convert between .hxp and .pte: compile with output={os.fspath(path)!r}")
         with replacing(path) as temporary:
             shutil.copyfile(source, temporary)
@@ -127,10 +127,6 @@ class Program:
                 f"{path} has the weights that it was compiled with, not those trained or loaded since. "
                 "Give state_dict() to compile(weights=...), or save it for load(weights=...)"
             )
-
-    def _is_pte(self) -> bool:
-        with self._path().open("rb") as file:
-            return file.read(6)[4:] == b"ET"
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the state and the trainable parameters, under PyTorch's names."""
@@ -174,8 +170,8 @@ class Program:
         if self._file is None:
             return "<hexcast.Program, closed>"
         report = self.report
-        facts = [f"{report.get('precision')} for {report.get('soc') or 'the CPU'}"]
-        if report.get("soc"):
+        facts = [f"{report.get('precision', report['kind'])} for {report.get('soc') or 'the CPU'}"]
+        if report.get("soc") and "precision" in report:
             facts.append(f"{report['npu_mac_share']:.1%} of MACs on the NPU, {len(report['cpu_nodes'])} CPU nodes")
         if report.get("sqnr_db") is not None:
             facts.append(f"{report['sqnr_db']:.1f} dB on the {report['verified_on']}")
@@ -201,7 +197,7 @@ def load(
     op_package: Repeated | None = None,
     define_op: Mapping[Any, Any] | None = None,
 ) -> Program:
-    """Loads a program. The keywords are the flags of `hexcast run`.
+    """Loads a program, or an ExecuTorch .pte. The keywords are the flags of `hexcast run`.
 
     `plugin` also takes a mapping from custom ops to functions of NumPy arrays, and `define_op` one to functions of
     torch tensors: those that `compile` could not export.

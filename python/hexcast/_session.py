@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
@@ -15,8 +17,9 @@ import numpy as np
 
 from hexcast import _c
 from hexcast._c import lib
-from hexcast._calls import HOST, Owned, invoke
-from hexcast._errors import InputError, bad_argument, suggestion
+from hexcast._calls import HOST, Owned, invoke, invoke_for_report
+from hexcast._errors import InputError, bad_argument, suggestion, warn
+from hexcast._files import Scratch, is_pte
 from hexcast._kernels import CustomOps
 from hexcast._tensors import TensorInfo, as_structs, describe, from_buffer, is_torch, new_buffer, to_buffer, trimmed
 from hexcast._trees import Parameters, Results
@@ -67,6 +70,26 @@ class LoadOptions:
     check_data: bool = False
     power: int = 0
 
+    def common_members(self) -> dict[str, Any]:
+        """What the options for loading, compiling and comparing all have."""
+        return {"host": HOST, "qnn_dir": self.qnn_dir, "custom_ops": self.custom_ops.pointer}
+
+
+def _convert_pte(pte: Path, program: Path, options: LoadOptions) -> Path:
+    """The runtime opens only its own format."""
+    struct = _c.sized(
+        _c.hx_compile_options,
+        models=ctypes.pointer(ctypes.pointer(_c.sized(_c.hx_model, path=os.fsencode(pte)))),
+        model_count=1,
+        output_path=os.fsencode(program),
+        threads=options.threads,
+        no_verify=True,
+        **options.common_members(),
+    )
+    for message in invoke_for_report(lib.hx_compile, struct)["warnings"]:
+        warn(message)
+    return program
+
 
 class Loaded:
     """An hx_program, which any number of sessions share."""
@@ -75,12 +98,10 @@ class Loaded:
         self.options = options
         self.handle = Owned(_c.hx_program, lib.hx_program_destroy, needs=options.custom_ops)
         program = self.handle.pointer
-        members = {
-            "qnn_dir": options.qnn_dir,
-            "check_data": options.check_data,
-            "custom_ops": options.custom_ops.pointer,
-        }
-        invoke(lib.hx_program_load_file, os.fsencode(path), _c.sized(_c.hx_load_options, host=HOST, **members), program)
+        with Scratch() if is_pte(path) else nullcontext() as scratch:
+            runnable = _convert_pte(path, scratch.new("converted", ".hxp"), options) if scratch else path
+            struct = _c.sized(_c.hx_load_options, check_data=options.check_data, **options.common_members())
+            invoke(lib.hx_program_load_file, os.fsencode(runnable), struct, program)
         if options.power:
             invoke(lib.hx_program_set_power, program, options.power)
         signatures = [Signature(i, info.contents) for i, info in enumerate(each(lib.hx_program_method, program))]

@@ -296,6 +296,21 @@ def test_the_emulator_and_cpu_fallbacks(mlp, mlp_file):
         hexcast.compile(lambda x, i: (x.relu(), i ^ 5), (x, torch.arange(4)), soc="SM8650")
 
 
+@needs_emulator
+def test_a_pte_is_written_and_loaded(tmp_path):
+    def model(x, *, y):
+        return {"sum": x + y, "rest": (x * y, None)}
+
+    x, y = torch.rand(2, 3) + 1
+    program = hexcast.compile(model, x, example_kwargs={"y": y}, soc="SM8650", output=tmp_path / "a.pte")
+    program.save(tmp_path / "b.pte")
+    for each in (program, hexcast.load(tmp_path / "b.pte")):
+        assert_close(each(x, y=y), model(x, y=y), rtol=2e-3, atol=0)
+        assert each.engine == "emulator" and "SM8650" in repr(each)
+    with pytest.raises(hexcast.InputError, match="does not convert"):
+        program.save(tmp_path / "c.hxp")
+
+
 # State, threads and lifetimes
 
 
