@@ -94,5 +94,6 @@ def test_a_wheel_built_here(folder):
 
 
 def test_a_git_url(folder):
-    pip(folder, "install", f"hexcast[qnn] @ git+{ROOT.as_uri()}", sources=folder.parent)
+    url = ROOT.as_uri().replace("file://", "git+file://localhost")  # an older pip wants a host
+    pip(folder, "install", f"hexcast[qnn] @ {url}", sources=folder.parent)
     check_installation(folder)
