@@ -53,7 +53,26 @@ static const char *explain_drift(const hx_comparison *comparison, const hx_row *
     return verdict;
 }
 
+/* By value id: the masks that select, and all that follows a selection. One near tie shifts every row of these, so
+ * only their own errors say anything. NULL when out of memory. */
+static const bool *find_chosen(hx_arena *arena, const hx_graph *graph) {
+    bool *chosen = HX_NEW(arena, bool, graph->value_count);
+    for (size_t n = 0; chosen && n < graph->node_count; n++) {
+        const hx_node *node = graph->nodes[n];
+        bool follows = hx_op_has(node->op, HX_SELECTS);
+        for (int i = 0; i < node->input_count; i++) follows |= chosen[node->in[i]->id];
+        for (int i = 0; i < node->output_count; i++) chosen[node->out[i]->id] = follows;
+    }
+    for (size_t n = graph->node_count; chosen && n-- > 0;) {
+        const hx_node *node = graph->nodes[n];
+        for (int i = 0; i < node->input_count; i++)
+            chosen[node->in[i]->id] |= chosen[node->out[0]->id] && node->in[i]->type.dtype == HX_BOOL;
+    }
+    return chosen;
+}
+
 void hx_comparison_diagnose(hx_comparison *comparison) {
+    const bool *chosen = find_chosen(comparison->arena, hx_comparison_reference(comparison));
     double least_db = comparison->options->min_node_sqnr != 0 ? comparison->options->min_node_sqnr : DEFAULT_NODE_DB;
     find_worst_sites(comparison);
     for (size_t i = 0; i < comparison->rows.count; i++) {
@@ -64,7 +83,8 @@ void hx_comparison_diagnose(hx_comparison *comparison) {
         row->passed = true;
         if (!hx_row_is_compared(row)) continue;
         bool is_sound = !row->worst_site || local_margin_db(comparison, row->worst_site, row->worst_result) >= 0;
-        row->passed = is_sound && hx_sqnr_db(&row->difference.sqnr) >= least_db;
+        bool may_differ = chosen && chosen[row->in_reference.value->id];
+        row->passed = is_sound && (may_differ || hx_sqnr_db(&row->difference.sqnr) >= least_db);
         row->tainted |= !row->passed;
         if (row->passed)
             row->verdict = "ok";

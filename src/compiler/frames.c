@@ -80,14 +80,14 @@ static hx_value *enter_frame(hx_builder *b, const hx_value *old, hx_value *copy,
 
     copy->type = (hx_type){HX_U8, frame_shape(old->type.shape)}; /* nothing reads it yet */
     copy->origins = NULL;
-    float means[MOST_CHANNELS], factors[MOST_CHANNELS];
+    float offsets[MOST_CHANNELS], factors[MOST_CHANNELS];
     hx_type per_channel = {HX_F32, HX_SHAPE(f->images.channel_count > 1 ? hx_dim(copy, -1) : 1)};
     for (int64_t channel = 0; channel < per_channel.shape.dims[0]; channel++) {
-        means[channel] = mean_of(&f->images, channel);
+        offsets[channel] = -mean_of(&f->images, channel) / std_of(&f->images, channel);
         factors[channel] = 1 / std_of(&f->images, channel);
     }
-    hx_value *x = hx_sub(b, hx_cast(b, copy, HX_F32), hx_add_constant(b, NULL, per_channel, means, NULL));
-    x = hx_mul(b, x, hx_add_constant(b, NULL, per_channel, factors, NULL));
+    hx_value *x = hx_mul(b, hx_cast(b, copy, HX_F32), hx_add_constant(b, NULL, per_channel, factors, NULL));
+    x = hx_add(b, x, hx_add_constant(b, NULL, per_channel, offsets, NULL));
     return hx_cast(b, hx_move_axis(b, x, -1, -3), old->type.dtype);
 }
 

@@ -25,6 +25,10 @@ static bool clears_padding(const hx_node *node) {
 static hx_value *label(hx_builder *b, const hx_value *value, int moves, size_t *piece_count) {
     const hx_node *node = value->producer;
     if (moves && clears_padding(node)) return label(b, node->in[1], moves - 1, piece_count);
+    /* Whichever rows are chosen, they have the same columns. */
+    if (moves && hx_made_by(value, HX_OP_GATHER) && !hx_is_constant(node->in[0]) && hx_count(node->in[0]) > 0)
+        return hx_gather(b, label(b, node->in[0], moves - 1, piece_count),
+                         hx_full(b, HX_I32, node->in[1]->type.shape, 0), node->attr.index.axis);
     if (!moves || !carries_pieces(node) || *piece_count + node->input_count > MOST_PIECES)
         return hx_full(b, HX_U16, value->type.shape, (double)(*piece_count)++);
     hx_value **in = (hx_value **)hx_builder_scratch(b, node->input_count, sizeof *in);

@@ -52,7 +52,8 @@ static hx_range range_at(const encoder *e, const hx_value *value, hx_form form, 
 }
 
 static const hx_quant *quant_for(const encoder *e, const hx_value *value, hx_form form, int bits, bool symmetric) {
-    hx_range range = range_at(e, value, form, bits);
+    bool is_exact = hx_is_pixels(value) && !hx_notes(e->q, value)->factors;
+    hx_range range = is_exact ? (hx_range){0, UINT8_MAX} : range_at(e, value, form, bits);
     /* If calibration saw nothing but zeros, a clamp's bounds must still hold. */
     if (hx_range_span(range) == 0) range = hx_range_clip((hx_range){-1, 1}, natural_bounds(value));
     return unsigned_quant(e, hx_affine_for(range, bits, symmetric), bits);

@@ -36,7 +36,7 @@ static bool are_unlike(const hx_value *multipliers) {
  * multiplier, a 32-bit bias, and one rounding instead of two. `add` may be NULL. */
 static hx_value *affine_as_convolution(hx_builder *b, const hx_node *multiply, const hx_node *add) {
     int constant = 0, axis = channel_axis(multiply, &constant);
-    if (axis < 0 || !are_unlike(multiply->in[constant])) return NULL;
+    if (axis < 0 || !(are_unlike(multiply->in[constant]) || hx_is_pixels(multiply->in[!constant]))) return NULL;
     int offset = 0;
     if (add && channel_axis(add, &offset) != axis) return NULL;
 

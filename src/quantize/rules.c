@@ -2,6 +2,11 @@
 
 #include <math.h>
 
+bool hx_is_pixels(const hx_value *value) {
+    const hx_node *cast = hx_made_by(value, HX_OP_CAST);
+    return cast && hx_is_float(value) && hx_real_dtype(&cast->in[0]->type) == HX_U8;
+}
+
 bool hx_is_layer(const hx_node *node) {
     return node->op == HX_OP_CONV || node->op == HX_OP_CONV_TRANSPOSE || node->op == HX_OP_LINEAR;
 }

@@ -112,6 +112,22 @@ static void combine(const hx_plain_call *call, int64_t target, int64_t update, i
     }
 }
 
+/* Picking single words from many rows, each index is worth checking only once. */
+static hx_status gather_words(const hx_plain_call *call, hx_lanes lanes, int64_t picks) {
+    enum { AT_A_TIME = 512, WORD = 4 };
+    int64_t indices[AT_A_TIME];
+    for (int64_t first = 0; first < picks; first += AT_A_TIME) {
+        int64_t count = HX_MIN(picks - first, AT_A_TIME);
+        for (int64_t i = 0; i < count; i++) HX_TRY(read_index(call, first + i, lanes.length, &indices[i]));
+        for (int64_t outer = 0; outer < lanes.outer; outer++) {
+            const char *from = (const char *)call->in[0] + outer * lanes.length * WORD;
+            char *to = (char *)call->out[0] + (outer * picks + first) * WORD;
+            for (int64_t i = 0; i < count; i++) memcpy(to + i * WORD, from + indices[i] * WORD, WORD);
+        }
+    }
+    return HX_OK;
+}
+
 /* All four pair each run of a compact tensor, the gathered result or the updates, with a run of the operand. */
 hx_status hx_plain_index(const hx_plain_call *call) {
     const hx_node *node = call->node;
@@ -121,6 +137,7 @@ hx_status hx_plain_index(const hx_plain_call *call) {
     int64_t picks = by_element ? hx_dim(node->in[1], call->attr->index.axis) : hx_count(node->in[1]);
     int64_t run = by_element ? 1 : lanes.inner, compact = 0;
     size_t size = hx_dtype_size(call->dtype);
+    if (node->op == HX_OP_GATHER && run * size == sizeof(float)) return gather_words(call, lanes, picks);
     /* A scatter may work on state in place, which a failed run must not leave half written. */
     for (int64_t i = 0, index; scatters && i < hx_count(node->in[1]); i++)
         HX_TRY(read_index(call, i, lanes.length, &index));

@@ -15,7 +15,7 @@ static hx_cpu_family_fn *const float_families[] = {
 };
 
 /* These then get any node without empty tensors. */
-static hx_cpu_family_fn *const general_families[] = {hx_cpu_plan_movement, hx_cpu_plan_quantized,
+static hx_cpu_family_fn *const general_families[] = {hx_cpu_plan_movement, hx_cpu_plan_argmax, hx_cpu_plan_quantized,
                                                      hx_cpu_plan_pointwise};
 
 static bool offer(hx_cpu_planner *planner, const hx_node *node, hx_cpu_family_fn *const *families, size_t count) {

@@ -107,9 +107,18 @@ static void warn_of_unchecked_assertion(hx_call *call) {
         hx_caution(call, "this and other assertions about the data are not checked when the program runs");
 }
 
+/* torchvision tells export that NMS keeps two boxes or more, which the model itself never assumes. */
+static bool is_said_of_every_nms(const hx_value *holds) {
+    const hx_node *comparison = hx_made_by(holds, HX_OP_LE);
+    double least;
+    return comparison && hx_as_scalar(comparison->in[0], &least) && least == 2 &&
+           hx_made_by(comparison->in[1], HX_OP_NMS);
+}
+
 static void require(hx_call *call, hx_number holds, const char *message) {
     if (!holds.value && holds.real == 0) hx_builder_fail(call->b, HX_BAD_INPUT, "an assertion fails: %s", message);
-    if (holds.value && hx_ok(call) && hx_limits_of(holds.value).lowest <= 0) warn_of_unchecked_assertion(call);
+    if (holds.value && hx_ok(call) && hx_limits_of(holds.value).lowest <= 0 && !is_said_of_every_nms(holds.value))
+        warn_of_unchecked_assertion(call);
 }
 
 static void assert_true(hx_call *call) {

@@ -8,7 +8,7 @@
 
 hx_cpu_family_fn hx_cpu_plan_movement, hx_cpu_plan_band, hx_cpu_plan_winograd, hx_cpu_plan_product,
     hx_cpu_plan_attention, hx_cpu_plan_pointwise, hx_cpu_plan_rows, hx_cpu_plan_reduction, hx_cpu_plan_group_norm,
-    hx_cpu_plan_resize, hx_cpu_plan_transposed_conv, hx_cpu_plan_inner_softmax, hx_cpu_plan_fourier;
+    hx_cpu_plan_resize, hx_cpu_plan_transposed_conv, hx_cpu_plan_argmax, hx_cpu_plan_inner_softmax, hx_cpu_plan_fourier;
 
 /* True for a node with one result, whose tensors are all plain float32 and not empty. */
 bool hx_cpu_is_float_node(const hx_node *node);
