@@ -21,12 +21,14 @@ import torch
 from PIL import Image
 
 from adb_device import AdbDevice
+from custom_ops import EXAMPLE, PROVIDER, build_plugin
 from harness import (
     BUILD,
     NPU,
     ROOT,
     export_case,
     hexcast,
+    hexcast_json,
     interrupt_at,
     load_tensors,
     needs_emulator,
@@ -277,6 +279,67 @@ def test_a_method_name_stays_text(board, case, tmp_path):
     assert board.json("bench", tmp_path / "two.hxp", "--method", name, "--runs", 1)["method"] == name
 
 
+def test_compare_finds_there_what_it_finds_here(device, case, tmp_path):
+    """Two sequences of a model with state, the first of two calls."""
+    (tmp_path / "data").mkdir()
+    for name, calls in (("a", 2), ("b", 1)):
+        np.save(tmp_path / "data" / f"{name}.npy", np.random.default_rng(calls).random((2 * calls, 3, 8, 8)))
+    command = ["compare", case.model, case.folder / "npu.hxp", "--input", tmp_path / "data", "--threads", 1]
+    report = device.json(*command, "--csv", tmp_path / f"{AWKWARD}.csv")
+    assert report == hexcast_json(*command)
+    assert (report["measured_on"], report["methods"][0]["samples"]) == ("emulator", 3)
+    assert "npu" in [node["backend"] for node in report["nodes"]]
+    assert (tmp_path / f"{AWKWARD}.csv").exists() and list(device.folder.glob("*/compared/*"))
+    shutil.rmtree(device.folder)
+
+
+def test_each_side_gets_the_plugin_that_is_built_for_it(board, example, tmp_path):
+    board.pose_as_arm()
+    example.compile(*example.plugin, "--precision", "w8a8", "--calib", example.inputs)
+    assert re.search(
+        "is aarch64.*kernels.so is built for another", board.failure("bench", example.program, *example.plugin)
+    )
+
+    arm = build_plugin(EXAMPLE / "kernels.c", tmp_path / f"{AWKWARD}.so", compiler="aarch64-linux-gnu-gcc")
+    (tmp_path / "config.json").write_text(json.dumps({"plugin": [str(example.plugin[1]), str(arm)]}))
+    both = "--config", tmp_path / "config.json"
+    assert sqnr_db(example.expected["output_0"], board.run(example.program, example.inputs, *both)) > 25
+    assert [path.read_bytes() for path in board.folder.glob("*/plugin-*/*/*")] == [arm.read_bytes()]
+    report = board.json("compare", example.model, example.program, *both)
+    assert (report["measured_on"], report["first_bad"]) == ("cpu", None)
+
+
+def test_op_packages_are_pushed_and_found(phone, case, sdk, tmp_path):
+    phone.plug_in()
+    phone.pose_as("SM8650", android=14)
+    phone.replace_command("uname", "echo aarch64")
+    flags = ["--qnn", sdk, "--runner", tmp_path / "runner"]
+    builds = {"x86": (BUILD / "hexcast").read_bytes()[:64], "arm": ARM_LIBRARY, "dsp": b"for Hexagon"}
+    for name, contents in builds.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "my ops.so").write_bytes(contents)
+        flags += ["--op-package", f"{tmp_path}/{name}/my ops.so:{PROVIDER}{':HTP' if name == 'dsp' else ''}"]
+    write_script(tmp_path / "runner", f'printf "%s\\n" "$ADSP_LIBRARY_PATH" "$@" >{tmp_path}/seen')
+    phone.hexcast("bench", case.folder / "npu.hxp", *flags)
+
+    dsp_path, *words = (tmp_path / "seen").read_text().splitlines()
+    arm, dsp = (words[index + 1] for index, word in enumerate(words) if word == "--op-package")
+    assert (phone.folder / arm.removeprefix("../").removesuffix(f":{PROVIDER}:CPU")).read_bytes() == builds["arm"]
+    assert dsp == f"my ops.so:{PROVIDER}:HTP"
+    assert (Path(dsp_path.split(";")[1]) / "my ops.so").read_bytes() == builds["dsp"]
+
+
+def test_a_board_with_its_own_libraries_gets_none(board, case, tmp_path):
+    board.pose_as("SM8650")
+    board.replace_command("uname", "echo aarch64")
+    own = "/usr/lib/libQnnHtp.so /usr/lib/libQnnHtpV75Stub.so /dsp/libQnnHtpV75Skel.so"
+    board.replace_command("ls", f'case $1 in /usr/lib/libQnn*) echo {own};; *) exec /bin/ls "$@";; esac')
+    write_script(tmp_path / "runner", f'echo "$ADSP_LIBRARY_PATH $*" >{tmp_path}/seen')
+    assert board.pushes("bench", case.folder / "npu.hxp", "--runner", tmp_path / "runner") == ["runner", "program"]
+    seen = (tmp_path / "seen").read_text()
+    assert ";/dsp " in seen and "--qnn" not in seen
+
+
 def test_old_files_are_dropped_and_the_users_own_are_not(board, case, tmp_path):
     own = [board.folder / "weights.safetensors", board.folder / "hexcast-cache" / "input" / "notes"]
     own[1].parent.mkdir(parents=True)
@@ -430,6 +493,15 @@ def test_training_that_was_never_pulled_is_resumed_and_never_wiped(phone, traina
     assert phone.json(*train_command(trainable, tmp_path / "weights", 20), "--resume")["resumed_from"] == 20
     hexcast(*train_command(trainable, tmp_path / "here", 20))
     assert (tmp_path / "weights").read_bytes() == (tmp_path / "here").read_bytes()
+
+
+def test_training_takes_its_plugin_along(board, example, tmp_path):
+    example.compile(*example.plugin, "--train", "head.*", "--loss", "mse")
+    np.savez(tmp_path / "data.npz", x=np.load(example.inputs), target=np.load(example.inputs))
+    command = ["train", example.program, "--data", tmp_path / "data.npz", "--steps", 2, *example.plugin, "-o"]
+    hexcast(*command, tmp_path / "here")
+    board.hexcast(*command, tmp_path / "there")
+    assert (tmp_path / "there").read_bytes() == (tmp_path / "here").read_bytes()
 
 
 def test_the_runners_warnings_and_errors_arrive(board, export, tmp_path):

@@ -4,7 +4,7 @@
 
 #include "wrapper.h"
 
-enum { SM8650 = 57, MOST_PORTS = 8, DESCRIPTOR = 77, VOTER = 5 };
+enum { SM8650 = 57, MOST_PORTS = 32, DESCRIPTOR = 77, VOTER = 5 };
 
 static char *shared_block; /* the latest from rpcmem_alloc */
 
