@@ -11,6 +11,7 @@
 
 #include "backends/qnn/npu.h"
 #include "backends/qnn/search.h"
+#include "ir/custom_op.h"
 #include "partition/placement.h"
 
 typedef struct rig {
@@ -178,6 +179,40 @@ static void a_dsp_restart_restores_contexts_votes_and_buffers(void **state) {
                     "register offset 0\nexecute handles 1\n");
 }
 
+static void op_packages_are_registered_before_every_restore(void **state) {
+    rig *r = *state;
+    const hx_op_package packages[] = {{"/dev/null", "MyOpsInterfaceProvider"},
+                                      {"dsp.so", "MyOpsInterfaceProvider", true}};
+    r->module.op_packages = (hx_op_packages){packages, HX_COUNT(packages)};
+#define LOADING "package /dev/null MyOpsInterfaceProvider CPU\npackage dsp.so MyOpsInterfaceProvider HTP\nrestore\n"
+    EXPECT_OK(&r->t, load(r, &r->npu));
+    setenv("WRAPPER_RESTART", "1", 1);
+    run(r);
+    expect_calls(r, "open\n" LOADING "restart\n" LOADING "execute handles 0\n");
+}
+
+static void an_op_of_a_package_needs_its_build_for_the_dsp(void **state) {
+    rig *r = *state;
+    const hx_type types[] = {{HX_F32, HX_SHAPE(8)}, {HX_F32, HX_SHAPE(8)}};
+    const hx_custom_op custom = {{"my_ops::mul3"}, .package = "MyOps", .type = "Mul3"};
+    const hx_opaque mul3 = {HX_OPAQUE_CUSTOM, custom.call.op, .types = types, 1, 1, &custom};
+    hx_builder *b = test_build(&r->t);
+    hx_value *x = test_input(&r->t, HX_F32, types->shape), *y;
+    hx_emit_node(b, &(hx_node_spec){HX_OP_OPAQUE, &x, 1, .opaque = &mul3}, &y);
+    hx_placement p;
+    hx_method method = {"packaged"};
+    EXPECT_OK(&r->t, hx_placement_init(&p, method.name, test_finish(&r->t, y), &r->t.error));
+    EXPECT_OK(&r->t, hx_placement_group(&p, &r->t.error));
+    EXPECT_OK(&r->t, hx_placement_assemble(&p, &method.graph, &r->t.error));
+    assert_true(HX_PUSH(&r->module.ir.arena, &r->module.methods, method));
+    hx_placement_free(&p);
+
+    r->module.op_packages = (hx_op_packages){&(hx_op_package){"/dev/null", "MyOpsInterfaceProvider"}, 1};
+    assert_int_equal(load(r, &r->npu), HX_UNSUPPORTED);
+    assert_non_null(strstr(r->t.error.message, "MyOps: name its build for the DSP"));
+    expect_calls(r, "");
+}
+
 /* In this process QNN is global and set to one SoC for good. Preparing checks each binary's own HTP version. */
 static void qnn_in_this_process_does_not_disturb_compiling(void **state) {
     rig *r = *state;
@@ -208,6 +243,8 @@ int main(void) {
         RIGGED(a_power_vote_replaces_the_last),
         RIGGED(shared_buffers_are_registered_once),
         RIGGED(a_dsp_restart_restores_contexts_votes_and_buffers),
+        RIGGED(op_packages_are_registered_before_every_restore),
+        RIGGED(an_op_of_a_package_needs_its_build_for_the_dsp),
         RIGGED(qnn_in_this_process_does_not_disturb_compiling),
     };
     if (!HX_QNN_EMULATES) return puts("skipped: the HTP emulator needs x86-64") < 0;
