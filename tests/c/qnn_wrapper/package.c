@@ -36,9 +36,9 @@ static qnn_result backend_validate(qnn_handle backend, qnn_op op) {
 }
 
 static float float_of(const qnn_param *param) {
-    float real;
-    memcpy(&real, &param->scalar.bits, sizeof real);
-    return real;
+    float number;
+    memcpy(&number, &param->scalar.bits, sizeof number);
+    return number;
 }
 
 static void print_param(FILE *line, const qnn_param *param) {
@@ -98,9 +98,9 @@ static qnn_result add_mul3(qnn_handle graph, qnn_op op) {
         graph, (qnn_op){1, op.name, "qti.aisw", "ElementWiseMultiply", 0, NULL, 2, operands, 1, op.outputs});
 }
 
-static qnn_param float_param(const char *name, float real) {
+static qnn_param float_param(const char *name, float number) {
     qnn_param param = {.name = name, .scalar.dtype = QNN_DTYPE(QNN_FLOAT, 32)};
-    memcpy(&param.scalar.bits, &real, sizeof real);
+    memcpy(&param.scalar.bits, &number, sizeof number);
     return param;
 }
 
