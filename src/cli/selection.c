@@ -25,18 +25,25 @@ static hx_status try_method(cli_context *cli, const hx_method_info *method, fit 
     return status == HX_BAD_INPUT ? HX_OK : status;
 }
 
-static hx_status choose_by_shape(cli_context *cli, const hx_method_info *methods, size_t count, size_t *out_index,
-                                 hx_error *error) {
+/* A method that only returns constants, as a .pte has for its settings, runs only when it is named. */
+static bool is_setting(const hx_graph *graph) {
+    return graph->input_count == 0 && graph->node_count == 0 && graph->variable_count == 0;
+}
+
+static hx_status choose_by_shape(cli_context *cli, const hx_module *module, const hx_method_info *methods,
+                                 size_t *out_index, hx_error *error) {
+    size_t count = module->methods.count, candidates = 0;
     fit best = DOES_NOT_FIT;
     bool is_tied = false;
     for (size_t m = 0; m < count; m++) {
+        if (is_setting(module->methods.items[m].graph)) continue;
         fit found;
         HX_TRY(try_method(cli, &methods[m], &found, error));
         if (found >= best) is_tied = found == best;
-        if (found > best) *out_index = m;
+        if (candidates++ == 0 || found > best) *out_index = m;
         best = HX_MAX(best, found);
     }
-    if (!is_tied) return HX_OK;
+    if (candidates == 1 || (candidates > 1 && !is_tied)) return HX_OK;
 
     const char *path = cli->settings.input;
     hx_status status = path && best == DOES_NOT_FIT ? HX_BAD_INPUT : HX_BAD_ARGUMENT;
@@ -68,7 +75,7 @@ hx_status cli_select(cli_context *cli, const hx_module *module, cli_selection *o
     else if (hx_module_note(module, HX_LOSS_NOTE) && count == 2)
         out->index = 1; /* the one that does not train */
     else if (count > 1)
-        HX_TRY(choose_by_shape(cli, methods, count, &out->index, error));
+        HX_TRY(choose_by_shape(cli, module, methods, &out->index, error));
     out->method = &methods[out->index];
     if (!cli->settings.input) return HX_OK;
     HX_TRY(open_data(cli, &cli->host, out->method, &out->data, error));

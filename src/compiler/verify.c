@@ -52,7 +52,7 @@ static hx_status check_methods(hx_compilation *c, hx_session *session, hx_verdic
     for (size_t m = 0; m < c->module.methods.count; m++) {
         if (!c->work[m].check.count) {
             note_unverified(c, &c->module.methods.items[m],
-                            "the .pt2 has no sample of its shapes; give one with --input", verdict);
+                            "the model's file has no sample of its shapes; give one with --input", verdict);
             continue;
         }
         hx_trial trial;

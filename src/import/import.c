@@ -212,6 +212,8 @@ static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const h
     uint64_t source_hash = status == HX_OK ? hx_hash(file->data, file->size, 0) : 0;
     hx_blob_page_out(file, file->data, file->size);
     if (status == HX_OK) status = hx_import_archive(ir, &archive, options, definitions, out, error);
+    if (status == HX_OK && hx_is_pte_file(file->data, file->size))
+        status = hx_pte_warn_of_bounds(&archive, options, &ir->arena, out, error);
     hx_archive_close(&archive);
     out->method.source_hash = source_hash;
     if (status != HX_OK) hx_error_prefix(error, "%s", path);

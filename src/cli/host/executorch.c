@@ -25,6 +25,7 @@ static hx_status convert(cli_context *cli, const char *program, hx_error *error)
                                   .output_path = program,
                                   .threads = cli->settings.threads,
                                   .qnn_dir = cli->settings.qnn_dir,
+                                  .custom_ops = &cli->settings.custom_ops,
                                   .no_verify = true};
     hx_report *report;
     HX_TRY(hx_compile(&options, &report, error));

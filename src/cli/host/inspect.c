@@ -17,8 +17,8 @@ const cli_command cli_inspect_command = {
     .id = CLI_INSPECT,
     .name = "inspect",
     .synopsis = "FILE [OPTION...]",
-    .summary = "Describe a model (.pt2) or a program (.hxp)",
+    .summary = "Describe a model (.pt2) or a program (.hxp or .pte)",
     .example = "model.pt2 --graph",
-    .operand = "a model (.pt2) or a program (.hxp)",
+    .operand = "a model (.pt2) or a program (.hxp or .pte)",
     .run = inspect_command,
 };

@@ -214,6 +214,13 @@ static void translate(hx_translator *t) {
     t->status = reader.status;
 }
 
+hx_status hx_pte_warn_of_bounds(const hx_archive *archive, const hx_import_options *options, hx_arena *lasting,
+                                hx_imported *out, hx_error *error) {
+    if (archive->exported.ranges.count == 0 || options->shape_count > 0) return HX_OK;
+    const char *warning = "dynamic inputs are fixed at their upper bounds; `hexcast compile --shape` chooses others";
+    return HX_PUSH(lasting, &out->warnings, warning) ? HX_OK : hx_fail_memory(error);
+}
+
 hx_status hx_pte_open_archive(hx_blob *file, hx_arena *lasting, const hx_import_options *options, hx_archive *out,
                               hx_error *error) {
     *out = (hx_archive){.unpacked.arena.host = lasting->host};

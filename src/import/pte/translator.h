@@ -62,6 +62,10 @@ typedef struct hx_translator {
 hx_status hx_pte_open_archive(hx_blob *file, hx_arena *lasting, const hx_import_options *options, hx_archive *out,
                               hx_error *error);
 
+/* After the import: warns if there are dynamic inputs, and no shape was given. */
+hx_status hx_pte_warn_of_bounds(const hx_archive *archive, const hx_import_options *options, hx_arena *lasting,
+                                hx_imported *out, hx_error *error);
+
 /* nodes.c */
 
 static inline bool hx_translating(const hx_translator *t) { return t->status == HX_OK; }
