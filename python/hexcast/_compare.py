@@ -70,7 +70,7 @@ def _sources_of(program: Program, model: StrPath | None, weights: Any, define_op
     if model is None:
         raise bad_argument("give model=, the .pt2 that the program was compiled from, with any weights= and define_op=")
     sources = Sources()
-    sources.add_model(None, Path(model), None, None, None)
+    sources.add_model(None, Path(model))
     sources.set_weights(weights)
     sources.define_ops(define_op)
     return sources

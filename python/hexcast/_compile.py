@@ -18,6 +18,7 @@ from hexcast._options import Repeated, also, choice, count, listed, lower_case, 
 from hexcast._program import Program
 from hexcast._session import LoadOptions
 from hexcast._sources import Sources, describe_file
+from hexcast._tensors import to_array
 
 _MOST_NODES_NAMED = 5
 
@@ -73,6 +74,17 @@ def _gather_sources(model: Any, examples: Sequence[Any], flags: Mapping[str, Any
     sources.set_weights(flags["weights"])
     sources.define_ops(flags["define_op"])
     return sources
+
+
+def _apply_examples(flags: dict[str, Any], examples: Mapping[str | None, Mapping[str, Any]]) -> None:
+    """They do for an exported model what they would have done in its export, unless a keyword says otherwise."""
+    if flags["shape"] or not examples:
+        return
+    for method, tensors in examples.items():
+        shapes = {name: shape for name, value in tensors.items() if (shape := to_array(value, name).shape)}
+        flags["shape"] += _options.listed_shapes({method: shapes} if method else shapes)
+    if flags["input"] is None and flags["calib"] is None and not flags["frame_input"]:
+        flags["input"] = examples.get(None, examples)
 
 
 def _method_names(sources: Sources, shapes: list[str]) -> set[str]:
@@ -223,6 +235,7 @@ def compile(
     options = LoadOptions(
         custom_ops, _options.qnn_folder(flags["qnn"]), count(flags["threads"]) if flags["threads"] else 0
     )
+    _apply_examples(flags, sources.take_examples(custom_ops))
     flags |= {"weights": sources.weights, "define_op": sources.bodies}
     flags["output"] = flags["output"] or sources.scratch.new("program", ".hxp")
     with Scratch() as batches, batches.unnamed_in_errors(), sources.scratch.unnamed_in_errors():
@@ -258,7 +271,7 @@ def inspect(
 ) -> dict[str, Any]:
     """What `hexcast inspect --json` prints for a .pt2 or a program."""
     sources = Sources()
-    sources.add_model(None, Path(path), None, None, None)
+    sources.add_model(None, Path(path))
     sources.define_ops(define_op)
     return describe_file(
         path,

@@ -5,9 +5,9 @@ where they need no memory and get the command's own rules for batching and conve
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
-from hexcast._errors import InputError
+from hexcast._errors import InputError, bad_argument
 from hexcast._files import Scratch, is_path, write_tensors
 from hexcast._options import listed
 from hexcast._tensors import is_tensor
@@ -20,7 +20,11 @@ Data = Any
 def as_batches(data: Data, most_items: int) -> Iterable[Any]:
     """A lone batch is a tensor, a mapping, or a tuple with a tensor among no more than `most_items` items."""
     is_arguments = isinstance(data, tuple) and len(data) <= most_items and any(map(is_tensor, data))
-    return [data] if is_arguments or is_tensor(data) or isinstance(data, Mapping) else data
+    if is_arguments or is_tensor(data) or isinstance(data, Mapping):
+        return [data]
+    if not isinstance(data, Iterable) and not hasattr(data, "__getitem__"):
+        raise bad_argument(f"data is a batch or an iterable of batches, not {type(data).__name__}")
+    return cast("Iterable[Any]", data)
 
 
 def _is_paths(data: Data) -> bool:

@@ -23,7 +23,7 @@ def _as_module(model: Any) -> Any:
     if not callable(model):
         raise bad_argument(f"a model is a module, a function, an ExportedProgram or a path, not {type(model).__name__}")
     module = torch.nn.Module()
-    module.forward = model
+    module.forward = (lambda *args, **kwargs: model(*args, **kwargs)) if inspect.isbuiltin(model) else model
     owner = getattr(model, "__self__", None)
     if isinstance(owner, torch.nn.Module):
         # The very same tables, so that weights and state keep their names, by which methods share them.
@@ -54,25 +54,19 @@ def _name_containers(spec: Any) -> None:
         _name_containers(child)
 
 
-def _arguments(module: Any, inputs: Any, keywords: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """As many as can be are made positional, so that the program takes them either way."""
-    if isinstance(inputs, Mapping):
-        inputs, keywords = (), {**inputs, **(keywords or {})}
-    args = () if inputs is None else tuple(inputs) if type(inputs) in (tuple, list) else (inputs,)
-    try:
-        bound = inspect.signature(module.forward).bind(*args, **(keywords or {}))
-    except TypeError as error:
-        raise bad_argument(f"example_inputs do not fit the model: {error}") from None
-    return pytree.tree_map(_fresh, bound.args), pytree.tree_map(_fresh, bound.kwargs)
-
-
 def is_exported(model: object) -> bool:
     return isinstance(model, torch.export.ExportedProgram)
 
 
-def export(model: Any, inputs: Any, keywords: Mapping[str, Any] | None, dynamic_shapes: Any) -> Any:
+def export(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], dynamic_shapes: Any) -> Any:
+    """As many arguments as can be are made positional, so that the program takes them either way."""
     module = _as_module(model)
-    return torch.export.export(module, *_arguments(module, inputs, keywords), dynamic_shapes=dynamic_shapes)
+    try:
+        bound = inspect.signature(module.forward).bind(*args, **kwargs)
+    except TypeError as error:
+        raise bad_argument(f"example_inputs do not fit the model: {error}") from None
+    args, kwargs = pytree.tree_map(_fresh, (bound.args, bound.kwargs))
+    return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
 def save(exported: Any, path: Path) -> None:

@@ -174,7 +174,7 @@ class Program:
         if report.get("soc") and "precision" in report:
             facts.append(f"{report['npu_mac_share']:.1%} of MACs on the NPU, {len(report['cpu_nodes'])} CPU nodes")
         if report.get("sqnr_db") is not None:
-            facts.append(f"{report['sqnr_db']:.1f} dB on the {report['verified_on']}")
+            facts.append(f"{report['sqnr_db']:.1f} dB on the {report['verified_on'].replace('cpu', 'CPU')}")
         return f"<hexcast.Program {', '.join(self._method_names())}: {'; '.join(facts)}>"
 
 

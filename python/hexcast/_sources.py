@@ -18,6 +18,12 @@ def describe_file(path: StrPath, **members: Any) -> dict[str, Any]:
     return invoke_for_report(_c.lib.hx_inspect, _options.checked("the path", path, _options.text), options)
 
 
+def _split_arguments(inputs: Any, keywords: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(inputs, Mapping):
+        return (), {**inputs, **(keywords or {})}
+    return () if inputs is None else tuple(inputs) if type(inputs) in (tuple, list) else (inputs,), dict(keywords or {})
+
+
 class Sources:
     """A program keeps these for `compare`. Whatever had to be written lasts as long as this object."""
 
@@ -29,6 +35,7 @@ class Sources:
         self.torch_kernels: dict[str, Any] = {}  # the definitions that could not be bodies
         self.flags: dict[str, Any] = {}  # those of the compile that `compare` has too
         self._exported: dict[Path, Any] = {}
+        self._examples: dict[str | None, tuple[tuple[Any, ...], dict[str, Any]]] = {}
 
     def _save(self, exported: Any, stem: str) -> Path:
         from hexcast import _export
@@ -37,23 +44,30 @@ class Sources:
         _export.save(exported, path)
         return path
 
-    def add_model(self, method: str | None, model: Any, inputs: Any, keywords: Any, dynamic_shapes: Any) -> None:
-        has_examples = any(part is not None for part in (inputs, keywords, dynamic_shapes))
+    def add_model(
+        self, method: str | None, model: Any, inputs: Any = None, keywords: Any = None, dynamic_shapes: Any = None
+    ) -> None:
+        args, kwargs = _split_arguments(inputs, keywords)
         if not is_path(model):
             from hexcast import _export
 
             if not _export.is_exported(model):
-                model, has_examples = _export.export(model, inputs, keywords, dynamic_shapes), False
-        if has_examples:
-            raise bad_argument(
-                "the model is exported already, so it takes no example inputs. To verify on other data give `input`, "
-                "and to fix a dynamic size give `shape`"
-            )
+                model = _export.export(model, args, kwargs, dynamic_shapes)
+                args, kwargs, dynamic_shapes = (), {}, None
+        if dynamic_shapes is not None:
+            raise bad_argument("the model is exported already, so it is too late for dynamic_shapes")
+        if args or kwargs:
+            self._examples[method] = (args, kwargs)
         if is_path(model):
             self.models[method] = Path(model).absolute()
         else:
             self.models[method] = path = self._save(model, "model")
             self._exported[path] = model
+
+    def take_examples(self, custom_ops: CustomOps) -> dict[str | None, dict[str, Any]]:
+        """The tensors, by method and by input, that came with models which were exported already."""
+        examples, self._examples = self._examples, {}
+        return {method: self.parameters(method, custom_ops).bind(*call) for method, call in examples.items()}
 
     def set_weights(self, weights: StrPath | Mapping[str, Any] | None) -> None:
         if isinstance(weights, Mapping):

@@ -53,8 +53,7 @@ def is_tensor(value: object) -> bool:
 def to_array(value: Any, name: str) -> np.ndarray:
     """Shares memory where it can. NumPy has no bfloat16, so that is widened."""
     if is_torch(value):
-        value = value.detach()
-        return (value.float() if value.dtype == sys.modules["torch"].bfloat16 else value).numpy(force=True)
+        value = (value.float() if value.dtype == sys.modules["torch"].bfloat16 else value).numpy(force=True)
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -213,7 +213,7 @@ def _in_own_class(tree: Tree, items: list[Any]) -> Any:
 
 def _build(tree: Tree, outputs: Mapping[str, Any], as_torch: bool) -> Any:
     if tree.kind is None:
-        if tree.name in outputs:
+        if tree.name and tree.name in outputs:
             return as_complex(outputs[tree.name]) if tree.is_complex else outputs[tree.name]
         return None if tree.value is _NOT_FIXED else tree.value
     items = [_build(child, outputs, as_torch) for child in tree.children]

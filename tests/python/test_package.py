@@ -65,7 +65,7 @@ def children():
 
 def test_modules_exports_and_paths_all_compile(mlp, mlp_file):
     x = torch.randn(4, 8)
-    for given in [(mlp, (x,)), (mlp, x.numpy()), (torch.export.export(mlp, (x,)),), (str(mlp_file),)]:
+    for given in [(mlp, (x,)), (mlp, x.numpy()), (torch.export.export(mlp, (x,)),), (str(mlp_file), x)]:
         program = hexcast.compile(*given)
         assert program.report["verified"] and program.engine == "cpu"
         assert_close(program(x), mlp(x))
@@ -161,6 +161,7 @@ def test_wrong_arguments_are_named(nested):
 def test_keywords_in_another_order_than_the_signature():
     a, b = torch.randn(2, 3)
     assert_close(hexcast.compile(lambda a, b: a - b, {"b": b, "a": a})(a, b), a - b)
+    assert_close(hexcast.compile(torch.sub, (a, b))(a, b), a - b)
 
 
 def test_an_input_that_the_model_changes_is_changed():
@@ -224,6 +225,14 @@ def test_a_method_is_chosen_by_shape(mlp):
         assert_close(program(x), mlp(x))
     with pytest.raises(hexcast.InputError, match=r"(?s)fit none.*small.*large"):
         program(torch.randn(3, 8))
+
+
+def test_examples_give_a_dynamic_export_its_sizes(mlp):
+    exported = torch.export.export(mlp, (torch.randn(3, 8),), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    examples = {"one": torch.randn(1, 8), "six": torch.randn(6, 8)}
+    program = hexcast.compile(dict.fromkeys(examples, exported), examples)
+    assert program.report["verified"]
+    assert_close([program(x) for x in examples.values()], [mlp(x) for x in examples.values()])
 
 
 def test_errors_carry_the_librarys_message_and_code(mlp_file, tmp_path):
