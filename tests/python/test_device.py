@@ -352,6 +352,17 @@ def test_old_files_are_dropped_and_the_users_own_are_not(board, case, tmp_path):
     assert len(list(own[1].parent.iterdir())) == 1 + 4
 
 
+def test_soc_auto_from_python(board, case, monkeypatch):
+    import hexcast as package
+
+    for name, value in board.host_env.items():
+        monkeypatch.setenv(name, value)
+    board.pose_as("SM8550P")
+    options = {"soc": "auto", "device": board.address, "device_dir": board.folder, "no_verify": True}
+    report = package.compile(case.model, precision="w8a8", calibration=[torch.randn(4, 3, 8, 8)], **options).report
+    assert (report["soc"], report["quantization"]["calibration_calls"]) == ("SM8550", 2)
+
+
 def test_soc_auto_and_doctor_ask_the_device(board, case, tmp_path):
     command = ["compile", case.model, "-o", tmp_path / "p.hxp", "--soc", "AUTO", "--no-verify"]
     board.pose_as("XY123")
