@@ -60,18 +60,19 @@ static void blocks_have_scales_of_their_own(void **state) {
     (void)state;
     for (int64_t block = 8; block <= 128; block *= 2) {
         check_linear(w4a16, 1 + block % 7, 3 * block, 67, block);
+        check_linear(w4a16, 1, 5 * block, 35, block);
         check_linear(w8a16, 7, 2 * block, 9, block);
     }
 }
 
 /* Where a byte multiply that saturates at 16 bits, or a sum that overflows, would show. */
-static void check_extremes(precision p, int64_t depth, int weight_value, bool input_is_high) {
+static void check_extremes(precision p, int64_t rows, int64_t depth, int weight_value, bool input_is_high) {
     test_context t;
     test_begin(&t, 1);
     test_build(&t);
     int top = p.activations == HX_U8 ? UINT8_MAX : UINT16_MAX;
     const hx_quant *in = test_encoding(&t, p.activations, 1 / (float)top, input_is_high ? 0 : top);
-    hx_value *x = test_encoded_input(&t, in, HX_SHAPE(2, depth));
+    hx_value *x = test_encoded_input(&t, in, HX_SHAPE(rows, depth));
     hx_shape shape = HX_SHAPE(3, depth);
     void *weights, *data = test_random_data(&t, &x->type);
     hx_value *weight = test_encoded_constant(&t, test_weight_encoding(&t, shape, p.bits, 0), shape, &weights);
@@ -85,9 +86,9 @@ static void check_extremes(precision p, int64_t depth, int weight_value, bool in
 static void extreme_values_do_not_saturate_sums(void **state) {
     (void)state;
     for (int i = 0; i < 4; i++) {
-        check_extremes(w8a8, 32768, i & 1 ? INT8_MIN : INT8_MAX, i & 2);
-        check_extremes(w8a16, 32768, i & 1 ? INT8_MIN : INT8_MAX, i & 2);
-        check_extremes(w4a16, 32768, i & 1 ? -8 : 7, i & 2);
+        check_extremes(w8a8, 2, 32768, i & 1 ? INT8_MIN : INT8_MAX, i & 2);
+        check_extremes(w8a16, 2, 32768, i & 1 ? INT8_MIN : INT8_MAX, i & 2);
+        for (int rows = 1; rows <= 2; rows++) check_extremes(w4a16, rows, 32768, i & 1 ? -8 : 7, i & 2);
     }
 }
 

@@ -81,6 +81,11 @@ static void expose_only(const hx_cpu_plan *plan, const hx_cpu_call *call, const 
 #endif
 }
 
+/* Where weights stream past, as in decoding, no step finds its own description still in the cache. */
+static void prefetch_state(const hx_cpu_step *step) {
+    for (size_t at = 0; at < step->state_size; at += HX_ALIGNMENT) __builtin_prefetch((const char *)step->state + at);
+}
+
 hx_status hx_cpu_run(const hx_cpu_plan *plan, const hx_cpu_call *call, hx_error *error) {
     void **addresses = call->arena;
     for (size_t slot = 0; slot < plan->places.count; slot++)
@@ -91,6 +96,7 @@ hx_status hx_cpu_run(const hx_cpu_plan *plan, const hx_cpu_call *call, hx_error 
         const hx_cpu_entry *entry = &plan->entries.items[i];
         bool is_timed = call->profile && entry->node && entry->action != HX_SHOW_VALUE;
         double start_ms = is_timed ? hx_now_ms() : 0;
+        if (i + 1 < plan->entries.count) prefetch_state(&entry[1].step);
         expose_only(plan, call, entry);
         status = run_entry(plan, entry, call, error);
         if (is_timed) call->profile(call->user, entry->node, entry->step.kernel, start_ms, hx_now_ms());

@@ -1,9 +1,8 @@
 /* Packed weights. A plan's all lie in one block, in the order of their first use. */
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "backends/cpu/plan.h"
+#include "base/pages.h"
 
 #define MAPPED_RUN_BYTES ((size_t)2 << 20)
 #define SMALL_CONSTANT_BYTES 32768
@@ -41,16 +40,6 @@ hx_cpu_slot hx_cpu_pack(hx_cpu_planner *planner, const hx_cpu_packing *packing) 
         planner->out_of_memory = true;
     }
     return weight->slot;
-}
-
-/* One call costs far less than a fault for each page. Older systems refuse it, which does no harm. */
-static void fault_in(char *memory, size_t bytes) {
-#if defined(MADV_POPULATE_WRITE)
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = hx_round_up((uintptr_t)memory, page) - (uintptr_t)memory;
-    if (bytes >= skipped + page) (void)madvise(memory + skipped, (bytes - skipped) / page * page, MADV_POPULATE_WRITE);
-#else
-    (void)memory, (void)bytes;
-#endif
 }
 
 /* Reading a page maps its neighbours too, and those before a weight were most likely packed already. */
@@ -102,11 +91,12 @@ void hx_cpu_pack_weights(hx_cpu_planner *planner) {
         planner->out_of_memory = true;
         return;
     }
+    hx_prefer_huge_pages(next, total);
     next = move_small_constants(planner, next);
     for (size_t i = 0; i < planner->weights.count; i++) {
         hx_cpu_weight *weight = planner->weights.items[i];
         const hx_value *source = weight->packing.source;
-        fault_in(next, weight->packing.bytes);
+        hx_fault_in(next, weight->packing.bytes);
         weight->packing.pack(weight->packing.layout, source, next);
         page_out_up_to(source);
         plan->places.items[weight->slot].data = weight->packed = next;

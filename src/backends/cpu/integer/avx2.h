@@ -13,6 +13,7 @@ HX_INLINE hx_ints hx_dot(hx_ints sums, hx_u8s x, hx_u8s weights) {
 }
 #else
 #define HX_HAS_LONE_ROW
+#define HX_NIBBLE_FLIPS 0x88 /* which makes nibbles unsigned, for that kernel */
 
 /* The byte multiply, vpmaddubsw, saturates at 16 bits. So even and odd bytes are widened and multiplied apart. */
 HX_INLINE __m256i hx_unsigned_half(hx_u8s v, bool odd) {

@@ -14,7 +14,8 @@ void HX_ENTRY(multiply_wide)(const hx_integer_product *product);
 void HX_ENTRY(stage_lone_row)(const uint8_t *row, int64_t depth, hx_lone_run *runs);
 void HX_ENTRY(multiply_lone_row)(const hx_integer_product *product);
 /* Not in the table: how both kinds of 16-bit product end. */
-void HX_ENTRY(store_wide_row)(const hx_integer_product *p, int64_t row, const hx_floats totals[HX_PANEL_VECTORS]);
+void HX_ENTRY(store_wide_row)(const hx_integer_product *p, int64_t row, int64_t column,
+                              const hx_floats totals[HX_PANEL_VECTORS]);
 
 size_t HX_ENTRY(filter_bytes)(int64_t period, int taps);
 void HX_ENTRY(pack_filters)(const hx_filter_source *source, struct hx_filter *filters);

@@ -117,8 +117,8 @@ typedef struct hx_integer_kernels {
     int arranged_size;
     void (*multiply)(const hx_integer_product *product);
     void (*multiply_wide)(const hx_integer_product *product);
-    /* A faster multiply_wide for one row, nibbles, and blocks of whole runs. Its `rows` are the staged runs. Both are
-     * NULL where there is none. */
+    /* A faster multiply_wide for one row, nibbles, and blocks of whole runs. Its `rows` are the staged runs, and its
+     * `columns` may span many panels. Both are NULL where there is none. */
     void (*stage_lone_row)(const uint8_t *row, int64_t depth, hx_lone_run *runs);
     void (*multiply_lone_row)(const hx_integer_product *product);
 

@@ -1,6 +1,7 @@
 /* One row of 16-bit values times 4-bit weights, as in decoding, for AVX2 without VNNI. Its byte multiply saturates at
  * 16 bits, so other products widen their operands first. Nibbles are small enough to sum 32 deep without that. */
 #include "backends/cpu/integer/entries.h"
+#include "base/number.h"
 
 #ifdef HX_HAS_LONE_ROW
 
@@ -8,8 +9,17 @@ enum {
     RUN_STEPS = HX_LONE_RUN / HX_INTEGER_STEP,
     NIBBLE_OFFSET = 8, /* the unsigned operand is the weight plus this */
     BYTE_OFFSET = 128, /* and the signed one is a byte of the row less this */
-    STREAM_DISTANCE = 2048
+    STEP_BYTES = HX_PANEL_VECTORS * HX_BYTES,
+    SCALE_BYTES = sizeof(float[HX_PANEL_COLUMNS]),
+    PAIR = 2, /* of panels, which share the loads of the row */
+    /* A core draws a third more from memory through several streams than through one. Both tuned on Zen 3. */
+    STREAMS = 4,
+    STREAM_DISTANCE = 960
 };
+
+HX_INLINE void prefetch_ahead(const uint8_t *at) {
+    __builtin_prefetch((const void *)((uintptr_t)at + STREAM_DISTANCE));
+}
 
 void HX_ENTRY(stage_lone_row)(const uint8_t *row, int64_t depth, hx_lone_run *runs) {
     const __m256i by_byte =
@@ -25,53 +35,79 @@ void HX_ENTRY(stage_lone_row)(const uint8_t *row, int64_t depth, hx_lone_run *ru
     }
 }
 
-/* The sums of one run's products, in which the row counts as less 257 * BYTE_OFFSET. */
-HX_INLINE void multiply_run(const hx_lone_run *run, const uint8_t *weights, hx_ints out[HX_PANEL_VECTORS]) {
-    __m256i sums[HX_PANEL_VECTORS][2] = {0}; /* of the low bytes and the high */
-    HX_UNROLL for (int step = 0; step < RUN_STEPS; step++, weights += HX_PANEL_VECTORS * HX_BYTES) {
-        __builtin_prefetch((const void *)((uintptr_t)weights + STREAM_DISTANCE));
+typedef hx_floats panel_totals[HX_PANEL_VECTORS];
+
+/* Adds one run of each of `count` panels, `apart` bytes from each other. The row counts as less 257 * BYTE_OFFSET. */
+HX_INLINE void multiply_run(const hx_lone_run *run, const uint8_t *weights, const uint8_t *scales, int64_t apart,
+                            int count, panel_totals *totals) {
+    __m256i sums[PAIR * HX_PANEL_VECTORS][2] = {0}; /* of the low bytes and the high */
+    HX_UNROLL for (int step = 0; step < RUN_STEPS; step++, weights += STEP_BYTES) {
+        HX_UNROLL for (int i = 0; i < count; i++) prefetch_ahead(weights + i * apart);
         HX_UNROLL for (int half = 0; half < 2; half++) {
-            HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
-                hx_bits both = (hx_bits)(hx_load_bytes(weights + v * HX_BYTES) ^ 0x88);
+            const uint8_t *quads = (const uint8_t *)run->steps[step] + 4 * half;
+            const __m256i x[2] = {(__m256i)hx_splat_quad(quads), (__m256i)hx_splat_quad(quads + HX_INTEGER_STEP)};
+            HX_UNROLL for (int k = 0; k < count * HX_PANEL_VECTORS; k++) {
+                hx_bits both =
+                    (hx_bits)hx_load_bytes(weights + k / HX_PANEL_VECTORS * apart + k % HX_PANEL_VECTORS * HX_BYTES);
                 __m256i nibbles = (__m256i)((half ? both >> 4 : both) & 0x0f0f0f0fU);
-                HX_UNROLL for (int byte = 0; byte < 2; byte++) {
-                    __m256i x = (__m256i)hx_splat_quad((const uint8_t *)run->steps[step] + 8 * byte + 4 * half);
-                    sums[v][byte] = _mm256_add_epi16(sums[v][byte], _mm256_maddubs_epi16(nibbles, x));
-                    HX_PIN(sums[v][byte]);
-                }
+                HX_UNROLL for (int byte = 0; byte < 2; byte++) sums[k][byte] =
+                    _mm256_add_epi16(sums[k][byte], _mm256_maddubs_epi16(nibbles, x[byte]));
+                /* Keeps the compiler from gathering the products first, for which there are no registers. */
+                __asm__ volatile("" : "+x"(sums[k][0]), "+x"(sums[k][1]) : : "memory");
             }
         }
     }
-    HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
-        out[v] = (hx_ints)_mm256_madd_epi16(sums[v][0], _mm256_set1_epi16(1)) +
-                 (hx_ints)_mm256_madd_epi16(sums[v][1], _mm256_set1_epi16(256)) + run->offset;
+    HX_UNROLL for (int i = 0; i < count; i++) {
+        prefetch_ahead(scales + i * apart);
+        HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
+            const __m256i *bytes = sums[i * HX_PANEL_VECTORS + v];
+            hx_ints sum = (hx_ints)_mm256_madd_epi16(bytes[0], _mm256_set1_epi16(1)) +
+                          (hx_ints)_mm256_madd_epi16(bytes[1], _mm256_set1_epi16(256)) + run->offset;
+            totals[i][v] =
+                hx_fma(hx_as_floats(sum), (hx_floats)hx_load_bytes(scales + i * apart + v * HX_BYTES), totals[i][v]);
+        }
+    }
+}
+
+/* `count` panels from `first` on, `spacing` from each other, a run of each in turn. */
+static void multiply_panels(const hx_integer_product *p, int64_t first, int64_t spacing, int count) {
+    const int64_t runs = p->steps / RUN_STEPS,
+                  panel_bytes = SCALE_BYTES + p->blocks * (SCALE_BYTES + p->steps * STEP_BYTES);
+    const int64_t apart = spacing * panel_bytes;
+    const uint8_t *panel = p->panel + first * panel_bytes, *next = panel + SCALE_BYTES;
+    panel_totals totals[STREAMS];
+    for (int i = 0; i < count; i++) {
+        for (int at = first ? STREAM_DISTANCE : 0; at <= STREAM_DISTANCE; at += HX_CACHE_LINE)
+            __builtin_prefetch((const void *)((uintptr_t)(panel + i * apart) + at));
+        __builtin_prefetch(p->scales + (first + i * spacing + 1) * HX_PANEL_COLUMNS - 1);
+        __builtin_prefetch(p->biases + (first + i * spacing + 1) * HX_PANEL_COLUMNS - 1);
+        HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) totals[i][v] = hx_zeros();
+    }
+    const hx_lone_run *run = (const hx_lone_run *)p->rows;
+    for (int64_t block = p->blocks; block > 0; block--) {
+        const uint8_t *scales = next;
+        next += SCALE_BYTES;
+        for (const hx_lone_run *end = run + runs; run < end; run++, next += RUN_STEPS * STEP_BYTES) {
+            int i = 0;
+            for (; i + PAIR <= count; i += PAIR)
+                multiply_run(run, next + i * apart, scales + i * apart, apart, PAIR, totals + i);
+            if (i < count) multiply_run(run, next + i * apart, scales + i * apart, apart, 1, totals + i);
+        }
+    }
+    const hx_floats uncentred = hx_splat((float)(257 * BYTE_OFFSET - p->zero_point));
+    for (int i = 0; i < count; i++) {
+        HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
+            hx_floats weight_sums = (hx_floats)hx_load_bytes(panel + i * apart + v * HX_BYTES);
+            totals[i][v] = hx_fma(weight_sums, uncentred, totals[i][v] * HX_NIBBLE_GAIN);
+        }
+        HX_ENTRY(store_wide_row)(p, 0, (first + i * spacing) * HX_PANEL_COLUMNS, totals[i]);
     }
 }
 
 void HX_ENTRY(multiply_lone_row)(const hx_integer_product *product) {
-    const hx_lone_run *run = (const hx_lone_run *)product->rows;
-    const float *floats = (const float *)product->panel;
-    const int64_t blocks = product->blocks, runs = product->steps / RUN_STEPS;
-    hx_floats totals[HX_PANEL_VECTORS] = {0};
-    for (int64_t block = 0; block < blocks; block++) {
-        const float *scales = floats + HX_PANEL_COLUMNS;
-        __builtin_prefetch((const void *)((uintptr_t)scales + STREAM_DISTANCE));
-        const uint8_t *weights = (const uint8_t *)(scales + HX_PANEL_COLUMNS);
-        for (int64_t i = 0; i < runs; i++, run++, weights += RUN_STEPS * HX_PANEL_VECTORS * HX_BYTES) {
-            hx_ints sums[HX_PANEL_VECTORS];
-            multiply_run(run, weights, sums);
-            HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
-                totals[v] = hx_fma(hx_as_floats(sums[v]), hx_load(scales + v * HX_LANES), totals[v]);
-            }
-        }
-        floats = (const float *)weights - HX_PANEL_COLUMNS;
-    }
-    HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
-        hx_floats weight_sums = hx_load((const float *)product->panel + v * HX_LANES);
-        totals[v] =
-            hx_fma(weight_sums, hx_splat((float)(257 * BYTE_OFFSET - product->zero_point)), totals[v] * HX_NIBBLE_GAIN);
-    }
-    HX_ENTRY(store_wide_row)(product, 0, totals);
+    int64_t panels = hx_ceil_div(product->columns, HX_PANEL_COLUMNS), spacing = hx_ceil_div(panels, STREAMS);
+    for (int64_t first = 0; first < spacing; first++)
+        multiply_panels(product, first, spacing, (int)hx_ceil_div(panels - first, spacing));
 }
 
 #endif

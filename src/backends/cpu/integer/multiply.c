@@ -97,16 +97,18 @@ void HX_ENTRY(multiply)(const hx_integer_product *product) {
     }
 }
 
-void HX_ENTRY(store_wide_row)(const hx_integer_product *p, int64_t row, const hx_floats totals[HX_PANEL_VECTORS]) {
-    uint8_t *to = p->out + row * p->out_stride;
+void HX_ENTRY(store_wide_row)(const hx_integer_product *p, int64_t row, int64_t column,
+                              const hx_floats totals[HX_PANEL_VECTORS]) {
+    uint8_t *to = p->out + row * p->out_stride + column * sizeof(uint16_t);
     uint16_t part[HX_PANEL_COLUMNS];
-    bool whole = p->columns == HX_PANEL_COLUMNS;
+    bool whole = p->columns - column >= HX_PANEL_COLUMNS;
     HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
-        hx_floats value = hx_fma(totals[v], hx_load(p->scales + v * HX_LANES), hx_load(p->biases + v * HX_LANES));
+        hx_floats value =
+            hx_fma(totals[v], hx_load(p->scales + column + v * HX_LANES), hx_load(p->biases + column + v * HX_LANES));
         hx_narrow_u16((whole ? to : (uint8_t *)part) + v * sizeof(uint16_t[HX_LANES]),
                       hx_nearest(hx_limit(value, hx_zeros(), hx_splat(UINT16_MAX))));
     }
-    if (!whole) memcpy(to, part, (size_t)p->columns * sizeof *part);
+    if (!whole) memcpy(to, part, (size_t)(p->columns - column) * sizeof *part);
 }
 
 /* Blocks are summed in float32. The zero point is taken off there too, which costs less than the rounding of the rows
@@ -138,7 +140,7 @@ HX_INLINE void wide_tile(hx_tile_shape shape, const hx_integer_product *p, int64
         }
         floats = (const float *)(weights + p->steps * step_bytes(shape));
     }
-    for (int r = 0; r < shape.rows / 2; r++) HX_ENTRY(store_wide_row)(p, first / 2 + r, totals[r]);
+    for (int r = 0; r < shape.rows / 2; r++) HX_ENTRY(store_wide_row)(p, first / 2 + r, 0, totals[r]);
 }
 
 HX_INLINE void wide_panel(bool nibbles, const hx_integer_product *p) {

@@ -54,7 +54,8 @@ void HX_ENTRY(pack_panel)(const hx_panel_source *source, uint8_t *steps, int32_t
                 hx_order_step(halves);
                 uint8_t *step = to + (depth / HX_INTEGER_STEP + i / 2) * step_bytes;
                 if (source->nibbles) {
-                    hx_store_bytes(step, (halves[0] & 15) | (hx_u8s)((hx_bits)(halves[1] & 15) << 4));
+                    hx_store_bytes(step,
+                                   ((halves[0] & 15) | (hx_u8s)((hx_bits)(halves[1] & 15) << 4)) ^ HX_NIBBLE_FLIPS);
                 } else {
                     hx_store_bytes(step, halves[0]);
                     hx_store_bytes(step + half_bytes, halves[1]);

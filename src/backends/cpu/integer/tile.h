@@ -13,6 +13,11 @@
 #include "backends/cpu/integer/bytes.h"
 #include "backends/cpu/integer/kernels.h"
 
+/* These bits of each byte of nibbles are stored inverted. */
+#ifndef HX_NIBBLE_FLIPS
+#define HX_NIBBLE_FLIPS 0
+#endif
+
 /* All but the sums are constants wherever a tile is used. */
 typedef struct hx_tile_shape {
     int rows, vectors;
@@ -23,7 +28,7 @@ typedef hx_ints hx_tile_sums[HX_INTEGER_TILE_ROWS][HX_PANEL_VECTORS];
 
 HX_INLINE hx_u8s hx_step_weights(hx_tile_shape shape, const uint8_t *step, int half, int vector) {
     if (!shape.nibbles) return hx_load_bytes(step + (half * shape.vectors + vector) * HX_BYTES);
-    hx_bits both = (hx_bits)hx_load_bytes(step + vector * HX_BYTES);
+    hx_bits both = (hx_bits)(hx_load_bytes(step + vector * HX_BYTES) ^ HX_NIBBLE_FLIPS);
     return (hx_u8s)((half ? both : both << 4) & 0xf0f0f0f0U);
 }
 

@@ -105,11 +105,12 @@ static void run_block(const product_step *step, const hx_cpu_worker *worker, int
     int64_t out_row = part->out_row + first;
     uint8_t *out = (uint8_t *)hx_cpu_address(worker, step->out) + out_row * call.out_stride + part->out_column * size;
     const uint8_t *panels = (const uint8_t *)hx_cpu_address(worker, p->panels) + part->panel * p->panel_bytes;
-    for (int64_t panel = first_panel; panel < end_panel; panel++) {
+    int64_t together = step->is_lone_row ? end_panel - first_panel : 1;
+    for (int64_t panel = first_panel; panel < end_panel; panel += together) {
         int64_t column = panel * width;
         call.panel = panels + panel * p->panel_bytes;
         call.next_panel = column + width < p->columns ? call.panel + p->panel_bytes : call.panel;
-        call.columns = (int)HX_MIN(width, p->columns - column);
+        call.columns = (int)HX_MIN(together * width, p->columns - column);
         call.scales = p->scales + part->scale + column;
         call.biases = p->biases + part->scale + column;
         call.out = out + column * size;
