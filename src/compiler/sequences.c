@@ -6,50 +6,56 @@
 #include "ir/rewrite.h"
 #include "runtime/program.h"
 
+#define MOST_OPENINGS 4
+
 typedef struct sequences {
     hx_samples samples;
     HX_LIST(size_t) starts; /* and then the number of samples */
     size_t longest;
 } sequences;
 
-/* One of a method's sets of samples. Its sequences follow the lead's in turn, going round if there are more. */
+/* One of a method's sets of samples. Its sequences follow the lead's in turn, going round if there are more.
+ *
+ * Before them come the openings: the first calls of some, moved to position 0 of an empty cache. A language model's
+ * first position has activations many times those of any other, and a short prompt goes to decode from its start. */
 typedef struct led_samples {
     sequences own, lead;
-    size_t lead_method;
-    const hx_graph *lead_graph; /* without outputs */
+    size_t openings, lead_method;
+    const hx_graph *graph, *lead_graph; /* without outputs */
+    bool *places_rows;                  /* by id in `graph` */
+    int64_t moved_to; /* the position of a saved sample, which is not made to follow anything; else 0 */
     int threads;
 } led_samples;
 
-/* The sample saved in the .pt2, in two calls: after the lead's positions, and then at its own. */
-typedef struct moved_sample {
-    hx_samples saved;
-    const hx_graph *graph;
-    const bool *places_rows; /* by value id */
-    int64_t distance;
-} moved_sample;
+static bool is_run_of_positions(const hx_value *input, const void *data) {
+    bool is_run = input->type.dtype == HX_I32 || input->type.dtype == HX_I64;
+    for (size_t i = 1; is_run && i < (size_t)hx_count(input); i++)
+        is_run = hx_load_real(input->type.dtype, data, i) == hx_load_real(input->type.dtype, data, 0) + (double)i;
+    return is_run;
+}
+
+static void move_positions(const led_samples *led, void *const *inputs, int64_t first) {
+    for (size_t i = 0; i < led->graph->input_count; i++) {
+        const hx_value *input = led->graph->inputs[i];
+        if (!led->places_rows[input->id] || !is_run_of_positions(input, inputs[i])) continue;
+        for (int64_t k = 0; k < hx_count(input); k++) hx_store_int(input->type.dtype, inputs[i], (size_t)k, first + k);
+    }
+}
 
 static hx_status read_led(void *user, size_t index, void *const *inputs, hx_sample_info *info, hx_error *error) {
-    const hx_samples *own = &((const led_samples *)user)->own.samples;
-    return own->read(own->user, index, inputs, info, error);
-}
-
-static bool counts_from_zero(const hx_value *input, const void *data) {
-    for (int64_t i = 0; i < hx_count(input); i++)
-        if (hx_load_real(input->type.dtype, data, (size_t)i) != (double)i) return false;
-    return input->type.dtype == HX_I32 || input->type.dtype == HX_I64;
-}
-
-static hx_status read_moved(void *user, size_t index, void *const *inputs, hx_sample_info *info, hx_error *error) {
-    const moved_sample *moved = user;
-    HX_TRY(moved->saved.read(moved->saved.user, 0, inputs, info, error));
-    info->starts_sequence = index == 0;
-    for (size_t i = 0; index == 0 && i < moved->graph->input_count; i++) {
-        const hx_value *input = moved->graph->inputs[i];
-        if (!moved->places_rows[input->id] || !counts_from_zero(input, inputs[i])) continue;
-        for (int64_t k = 0; k < hx_count(input); k++)
-            hx_store_int(input->type.dtype, inputs[i], (size_t)k, moved->distance + k);
-    }
+    const led_samples *led = user;
+    const hx_samples *own = &led->own.samples;
+    bool opens = index < led->openings;
+    HX_TRY(own->read(own->user, opens ? led->own.starts.items[index] : index - led->openings, inputs, info, error));
+    info->starts_sequence |= index <= led->openings;
+    if (opens || led->moved_to) move_positions(led, inputs, opens ? 0 : led->moved_to);
     return HX_OK;
+}
+
+/* NULL for a sample that follows nothing. */
+static const led_samples *lead_of(const hx_samples *samples, size_t index) {
+    const led_samples *led = samples->read == read_led ? samples->user : NULL;
+    return led && index >= led->openings ? led : NULL;
 }
 
 static const hx_variable *find_variable(const hx_graph *graph, const char *name) {
@@ -62,8 +68,8 @@ static int64_t rows_written(const hx_node *write) { return write ? hx_dim(write-
 
 /* How two methods write the cache that they share. */
 typedef struct pairing {
-    size_t own, lead;
-    const hx_node *write, *lead_write; /* NULL if the method has no lead */
+    size_t own, lead, variable;
+    int64_t lead_rows; /* in one call; 0 if the method has no lead */
 } pairing;
 
 static pairing find_lead(const hx_compilation *c, size_t method) {
@@ -74,10 +80,10 @@ static pairing find_lead(const hx_compilation *c, size_t method) {
         for (size_t m = 0; write && m < c->module.methods.count; m++) {
             const hx_variable *theirs = find_variable(c->module.methods.items[m].graph, own->value->name);
             const hx_node *lead_write = theirs && c->work[m].check.count ? hx_cache_write(theirs) : NULL;
-            if (rows_written(lead_write) > HX_MAX(rows_written(write), rows_written(found.lead_write)))
-                found = (pairing){method, m, write, lead_write};
+            if (rows_written(lead_write) > HX_MAX(rows_written(write), found.lead_rows))
+                found = (pairing){method, m, (size_t)own->value->result, rows_written(lead_write)};
         }
-        if (found.write) break;
+        if (found.lead_rows) break;
     }
     return found;
 }
@@ -119,30 +125,30 @@ static hx_status keep_copy(const hx_graph *graph, const hx_graph **out_copy, hx_
     return hx_ir_adopt(graph->ir, copy) ? HX_OK : hx_fail_memory(error);
 }
 
-static hx_status link_samples(hx_compilation *c, pairing pair, hx_samples *samples, hx_samples lead, bool is_saved,
+typedef enum purpose { CALIBRATING, CHECKING, CHECKING_SAVED_SAMPLE } purpose;
+
+static hx_status link_samples(hx_compilation *c, pairing pair, hx_samples *samples, hx_samples lead, purpose use,
                               hx_error *error) {
     hx_arena *arena = &c->module.ir.arena;
-    const hx_graph *graph = c->module.methods.items[pair.own].graph;
-    led_samples *led =
-        hx_arena_copy(arena, &(led_samples){{*samples}, {lead}, pair.lead, NULL, c->options.threads}, 1, sizeof *led);
-    moved_sample *moved = HX_NEW(arena, moved_sample, 1);
-    bool *places_rows = HX_NEW(arena, bool, graph->value_count);
-    if (!led || !moved || !places_rows) return hx_fail_memory(error);
+    led_samples *led = HX_NEW(arena, led_samples, 1);
+    if (!led) return hx_fail_memory(error);
+    *led = (led_samples){{*samples}, {lead}, .lead_method = pair.lead, .threads = c->options.threads};
+    HX_TRY(keep_copy(c->module.methods.items[pair.own].graph, &led->graph, error));
     HX_TRY(keep_copy(c->module.methods.items[pair.lead].graph, &led->lead_graph, error));
+    HX_TRY(list_sequences(arena, led->graph, &led->own, error));
     HX_TRY(list_sequences(arena, led->lead_graph, &led->lead, error));
+    led->places_rows = HX_NEW(arena, bool, led->graph->value_count);
+    if (!led->places_rows) return hx_fail_memory(error);
 
-    int64_t length = hx_dim(pair.write->in[0], pair.write->attr.index.axis), rows = rows_written(pair.write);
-    int64_t filled = (int64_t)led->lead.longest * rows_written(pair.lead_write);
-    bool counts_in_state = trace_positions(graph, pair.write, places_rows);
-    if (is_saved) {
-        *moved = (moved_sample){*samples, NULL, places_rows, HX_MIN(filled, length - rows)};
-        HX_TRY(keep_copy(graph, &moved->graph, error));
-        led->own.samples = (hx_samples){sizeof *samples, moved, 2, read_moved};
-    }
-    HX_TRY(list_sequences(arena, graph, &led->own, error));
+    const hx_node *write = hx_cache_write(&led->graph->variables[pair.variable]);
+    int64_t length = hx_dim(write->in[0], write->attr.index.axis), rows = rows_written(write);
+    int64_t filled = (int64_t)led->lead.longest * pair.lead_rows;
+    bool counts_in_state = trace_positions(led->graph, write, led->places_rows);
     /* Data that a fresh counter has room for must not fail for coming second. */
-    if (!counts_in_state || filled + (int64_t)led->own.longest * rows <= length)
-        *samples = (hx_samples){sizeof *samples, led, led->own.samples.count, read_led};
+    if (counts_in_state && filled + (int64_t)led->own.longest * rows > length) return HX_OK;
+    if (use != CHECKING) led->openings = HX_MIN(led->own.starts.count - 1, MOST_OPENINGS);
+    if (use == CHECKING_SAVED_SAMPLE) led->moved_to = HX_MIN(filled, length - rows);
+    *samples = (hx_samples){sizeof *samples, led, led->openings + samples->count, read_led};
     return HX_OK;
 }
 
@@ -150,17 +156,18 @@ static hx_status link_method(hx_compilation *c, pairing pair, hx_error *error) {
     hx_method_work *work = &c->work[pair.own];
     const hx_method_work *lead = &c->work[pair.lead];
     hx_samples lead_calibration = lead->calibration.count ? lead->calibration : lead->check;
-    bool is_saved = !work->check_is_given && !work->calibration.count;
-    if (work->calibration.count) HX_TRY(link_samples(c, pair, &work->calibration, lead_calibration, false, error));
+    purpose check = work->check_is_given || work->calibration.count ? CHECKING : CHECKING_SAVED_SAMPLE;
+    if (work->calibration.count)
+        HX_TRY(link_samples(c, pair, &work->calibration, lead_calibration, CALIBRATING, error));
     if (!work->check.count) return HX_OK;
     bool follows_check = work->check_is_given && lead->check_is_given;
-    return link_samples(c, pair, &work->check, follows_check ? lead->check : lead_calibration, is_saved, error);
+    return link_samples(c, pair, &work->check, follows_check ? lead->check : lead_calibration, check, error);
 }
 
 hx_status hx_stage_link_sequences(hx_compilation *c, hx_error *error) {
     for (size_t m = 0; m < c->module.methods.count && !c->options.trainable.count; m++) {
         pairing pair = find_lead(c, m);
-        if (pair.write) HX_TRY(link_method(c, pair, error));
+        if (pair.lead_rows) HX_TRY(link_method(c, pair, error));
     }
     return HX_OK;
 }
@@ -171,7 +178,7 @@ typedef hx_status call_fn(void *user, const led_samples *led, hx_error *error);
 static hx_status run_lead(const led_samples *led, size_t index, void *const *inputs, call_fn *call, void *user,
                           hx_error *error) {
     size_t sequence = 0;
-    while (led->own.starts.items[sequence + 1] <= index) sequence++;
+    while (led->own.starts.items[sequence + 1] <= index - led->openings) sequence++;
     const size_t *bounds = led->lead.starts.items + sequence % (led->lead.starts.count - 1);
     hx_status status = HX_OK;
     for (size_t i = bounds[0]; i < bounds[1] && status == HX_OK; i++) {
@@ -189,8 +196,8 @@ static hx_status call_evaluator(void *evaluator, const led_samples *led, hx_erro
 
 hx_status hx_lead_into_variables(const hx_samples *samples, size_t index, const hx_graph *graph, void *const *variables,
                                  hx_error *error) {
-    if (samples->read != read_led) return HX_OK;
-    const led_samples *led = samples->user;
+    const led_samples *led = lead_of(samples, index);
+    if (!led) return HX_OK;
     hx_evaluator lead;
     hx_status status =
         hx_evaluator_init(&lead, led->lead_graph, &(hx_cpu_options){.maps_weights = true}, led->threads, error);
@@ -222,8 +229,8 @@ static hx_status call_session(void *user, const led_samples *led, hx_error *erro
 }
 
 hx_status hx_lead_into_session(const hx_samples *samples, size_t index, hx_session *session, hx_error *error) {
-    if (samples->read != read_led) return HX_OK;
-    const led_samples *led = samples->user;
+    const led_samples *led = lead_of(samples, index);
+    if (!led) return HX_OK;
     const hx_graph *graph = led->lead_graph;
     hx_arena arena = {.host = hx_graph_host(graph)};
     size_t output_count = hx_program_method(session->program, led->lead_method)->output_count;

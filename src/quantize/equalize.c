@@ -24,6 +24,8 @@ typedef struct group {
     HX_LIST(const hx_node *) joins;    /* concatenations of channels that produce it */
     int restores;
     bool is_fixed;
+    bool spans_methods;          /* another method has one of its weights */
+    const float *const *earlier; /* the factors that such a method chose */
 } group;
 
 /* A group while its factors are chosen. All arrays are by channel. */
@@ -135,6 +137,28 @@ static bool collect_groups(hx_quantizer *q, size_t *parents, group *groups) {
         }
     }
     return true;
+}
+
+static void follow_other_methods(const hx_quantizer *q, size_t *parents, group *groups) {
+    for (size_t i = 0; i < q->graph->node_count; i++) {
+        const hx_node *node = q->graph->nodes[i];
+        if (!hx_weight_spans_methods(q, node) || !has_own_weight(q, node)) continue;
+        group *in = &groups[find_root(parents, node->in[0]->id)], *out = &groups[find_root(parents, node->out[0]->id)];
+        in->spans_methods = out->spans_methods = true;
+        const hx_weight_factors *earlier = hx_earlier_factors(q, node);
+        if (!earlier) continue;
+        in->earlier = &earlier->in;
+        out->earlier = &earlier->out;
+    }
+}
+
+/* Whether any factors would compute the same, and not only those that suit this method's ranges and concatenations. */
+static bool takes_any_factors(const group *g) {
+    for (size_t i = 0; i < g->members.count; i++) {
+        const hx_node *clamp = hx_made_by(g->members.items[i], HX_OP_CLAMP);
+        if (clamp && isfinite(clamp->attr.clamp.highest)) return false;
+    }
+    return g->joins.count == 0;
 }
 
 /* Each tensor has an equal say, or with `by_size` the largest has most, which suits a stream that grows outliers. */
@@ -282,11 +306,16 @@ hx_status hx_equalize(hx_quantizer *q, hx_error *error) {
     if (!parents || !groups) return hx_fail_memory(error);
     link_values(q, parents);
     if (!collect_groups(q, parents, groups)) return hx_fail_memory(error);
+    follow_other_methods(q, parents, groups);
     for (size_t i = 0; i < count; i++) {
         const group *g = &groups[i];
         /* Two concatenations may cut the channels at different places. */
         if (g->is_fixed || !g->members.count || g->joins.count > 1) continue;
-        if (!choose_factors(q, g, &q->values[i].factors)) return hx_fail_memory(error);
+        if (g->spans_methods && !takes_any_factors(g)) continue;
+        if (g->earlier)
+            q->values[i].factors = *g->earlier;
+        else if (!choose_factors(q, g, &q->values[i].factors))
+            return hx_fail_memory(error);
     }
     for (size_t i = 0; i < count; i++) q->values[i].factors = q->values[find_root(parents, i)].factors;
     return HX_OK;

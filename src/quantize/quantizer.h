@@ -52,8 +52,14 @@ typedef struct hx_node_notes {
 typedef struct hx_weight_store {
     hx_arena arena;
     hx_table by_contents;
+    size_t methods, weights, pairs; /* the last counts each weight once for each method that has it */
     HX_LIST(hx_blob *) blobs;
 } hx_weight_store;
+
+/* How a weight's input and output channels are equalized. Either may be NULL. */
+typedef struct hx_weight_factors {
+    const float *in, *out;
+} hx_weight_factors;
 
 typedef struct hx_value_list {
     hx_value *const *items;
@@ -106,6 +112,8 @@ void hx_find_limits(hx_quantizer *q);
 hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error);
 /* Sets `factors`. */
 hx_status hx_equalize(hx_quantizer *q, hx_error *error);
+/* Tells later methods those factors. */
+hx_status hx_register_factors(hx_quantizer *q, hx_error *error);
 /* Sets `ranges` and `encoded_as`. */
 hx_status hx_choose_ranges(hx_quantizer *q, hx_error *error);
 /* Widens the range of each piece of state to what any of the methods saw. */
@@ -118,8 +126,12 @@ hx_status hx_encode_graph(const hx_quantizer *q, const hx_precision *plan, hx_va
                           hx_error *error);
 
 void hx_weight_store_free(hx_weight_store *store);
-/* Whether another node, of any method, has the same weight. */
+/* Whether another node has the same weight, so that it must not be equalized. Methods that all have the same weights,
+ * as one model's at several shapes do, are equalized alike instead. */
 bool hx_weight_is_shared(const hx_quantizer *q, const hx_node *node);
+bool hx_weight_spans_methods(const hx_quantizer *q, const hx_node *node);
+/* NULL unless an earlier method has equalized the node's weight, or chosen not to. */
+const hx_weight_factors *hx_earlier_factors(const hx_quantizer *q, const hx_node *node);
 
 hx_status hx_run_sample(hx_evaluator *evaluator, const hx_samples *samples, size_t index, hx_observe_fn *observe,
                         void *user, hx_error *error);

@@ -12,7 +12,10 @@
 #define BIAS_STEPS_PER_RANGE 16384.0f
 
 typedef struct stored_weight {
-    size_t uses;
+    size_t uses, methods; /* how many nodes have it, and how many methods */
+    size_t last_method;
+    bool has_factors; /* a method has been equalized, with these */
+    hx_weight_factors factors;
     uint64_t hash;
     const hx_rounded_weight *rounded[2]; /* at 8 bits, and at 4 */
 } stored_weight;
@@ -39,6 +42,7 @@ static stored_weight *stored_weight_of(const hx_quantizer *q, const hx_node *nod
 hx_status hx_register_weights(hx_quantizer *q, hx_error *error) {
     hx_weight_store *store = q->store;
     store->by_contents.arena = &store->arena;
+    store->methods++;
     for (size_t i = 0; i < q->graph->node_count; i++) {
         const hx_node *node = q->graph->nodes[i];
         if (!has_weight(node)) continue;
@@ -48,7 +52,10 @@ hx_status hx_register_weights(hx_quantizer *q, hx_error *error) {
         stored_weight *stored = hx_table_get(&store->by_contents, key);
         if (!stored) stored = HX_NEW(&store->arena, stored_weight, 1);
         if (!stored || !hx_table_put(&store->by_contents, key, stored)) return hx_fail_memory(error);
-        stored->uses++;
+        store->weights += stored->uses++ == 0;
+        store->pairs += stored->last_method != store->methods;
+        stored->methods += stored->last_method != store->methods;
+        stored->last_method = store->methods;
         stored->hash = hash;
         q->nodes[i].stored = stored;
     }
@@ -56,7 +63,19 @@ hx_status hx_register_weights(hx_quantizer *q, hx_error *error) {
 }
 
 bool hx_weight_is_shared(const hx_quantizer *q, const hx_node *node) {
-    return !has_weight(node) || stored_weight_of(q, node)->uses > 1;
+    if (!has_weight(node)) return true;
+    const stored_weight *stored = stored_weight_of(q, node);
+    bool methods_are_alike = q->store->pairs == q->store->weights * q->store->methods;
+    return stored->uses > (methods_are_alike ? stored->methods : 1);
+}
+
+bool hx_weight_spans_methods(const hx_quantizer *q, const hx_node *node) {
+    return has_weight(node) && stored_weight_of(q, node)->methods > 1;
+}
+
+const hx_weight_factors *hx_earlier_factors(const hx_quantizer *q, const hx_node *node) {
+    const stored_weight *stored = stored_weight_of(q, node);
+    return stored && stored->has_factors ? &stored->factors : NULL;
 }
 
 void hx_weight_store_free(hx_weight_store *store) {
@@ -66,6 +85,22 @@ void hx_weight_store_free(hx_weight_store *store) {
 
 static const float *input_factors(const hx_quantizer *q, const hx_node *node) {
     return hx_form_read(q, node, 0) == HX_EQUALIZED ? hx_notes(q, node->in[0])->factors : NULL;
+}
+
+hx_status hx_register_factors(hx_quantizer *q, hx_error *error) {
+    for (size_t i = 0; i < q->graph->node_count; i++) {
+        const hx_node *node = q->graph->nodes[i];
+        if (hx_weight_is_shared(q, node)) continue;
+        stored_weight *stored = stored_weight_of(q, node);
+        hx_weight_factors own = {input_factors(q, node), hx_notes(q, node->out[0])->factors};
+        /* A method that could not follow an earlier one's factors needs a copy of its own. */
+        if (stored->has_factors && (stored->factors.in != own.in || stored->factors.out != own.out))
+            stored = q->nodes[i].stored = hx_arena_copy(&q->store->arena, stored, 1, sizeof *stored);
+        if (!stored) return hx_fail_memory(error);
+        stored->has_factors = true;
+        stored->factors = own;
+    }
+    return HX_OK;
 }
 
 static float factor_at(const float *factors, int64_t channel) { return factors ? factors[channel] : 1; }

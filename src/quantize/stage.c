@@ -215,6 +215,17 @@ static void report_summary(const stage *s) {
     hx_json_put_int(nodes, "float", counts[HX_PRECISION_FP32]);
 }
 
+static size_t busiest_method(const stage *s) {
+    size_t busiest = 0;
+    double most = 0;
+    for (size_t i = 0; i < s->c->module.methods.count; i++) {
+        double macs = hx_graph_macs(s->methods[i].graph) * (double)s->methods[i].samples.count;
+        if (macs > most) busiest = i;
+        most = fmax(most, macs);
+    }
+    return busiest;
+}
+
 /* Free the stage after a failure too. */
 static hx_status calibrate_methods(stage *s, hx_error *error) {
     size_t count = s->c->module.methods.count;
@@ -222,9 +233,11 @@ static hx_status calibrate_methods(stage *s, hx_error *error) {
     s->pin_used = HX_NEW(&s->store.arena, bool, s->options.pins.count);
     if (!s->methods || !s->pin_used) return hx_fail_memory(error);
     HX_TRY(start_methods(s, error));
-    for (size_t i = 0; i < count; i++) HX_TRY(hx_quantizer_calibrate(&s->methods[i], error));
+    /* The first method to come to a weight decides for all, so it is the one that has seen the most data. */
+    size_t first = busiest_method(s);
+    for (size_t i = 0; i < count; i++) HX_TRY(hx_quantizer_calibrate(&s->methods[(first + i) % count], error));
     hx_share_state_ranges(s->methods, count);
-    for (size_t i = 0; i < count; i++) HX_TRY(hx_round_weights(&s->methods[i], error));
+    for (size_t i = 0; i < count; i++) HX_TRY(hx_round_weights(&s->methods[(first + i) % count], error));
     return HX_OK;
 }
 
