@@ -470,6 +470,23 @@ static void test_movement(void **state) {
     }
 }
 
+static void test_pads_that_repeat_the_data(void **state) {
+    test_context *t = *state;
+    for (int trial = 0; trial < 60; trial++) {
+        hx_builder *b = test_build(t);
+        hx_value *x =
+            test_input(t, trial % 3 ? HX_F32 : HX_U8, HX_SHAPE(pick(t, 1, 3), pick(t, 1, 20), pick(t, 1, 40)));
+        if (coin(t)) x = hx_transpose(b, x, 1, 2);
+        hx_attr attr = {.pad.mode = coin(t) ? HX_PAD_REFLECT : HX_PAD_EDGE};
+        for (int axis = 0; axis < hx_rank(x); axis++) {
+            int64_t most = attr.pad.mode == HX_PAD_EDGE ? 5 : hx_dim(x, axis) - 1;
+            attr.pad.before[axis] = coin(t) ? pick(t, 0, most) : 0;
+            attr.pad.after[axis] = coin(t) ? pick(t, 0, most) : 0;
+        }
+        expect_no_interpreter(t, hx_emit(b, HX_OP_PAD, &x, 1, &attr), EXACT_DB);
+    }
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -496,6 +513,7 @@ int main(void) {
         TEST(test_maps),
         TEST(test_broadcasting_chains),
         TEST(test_movement),
+        TEST(test_pads_that_repeat_the_data),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -159,11 +159,39 @@ static void plan_pad(hx_cpu_planner *planner, const hx_node *node) {
     copy_part(planner, node->in[0], node->out[0], offset);
 }
 
+/* Each axis's borders are copied from what the result holds by then, which gives the corners too. */
+static void plan_repeating_pad(hx_cpu_planner *planner, const hx_node *node) {
+    const hx_value *out = node->out[0];
+    const int64_t *before = node->attr.pad.before, *after = node->attr.pad.after;
+    hx_cpu_view filled = hx_cpu_dense_view(out);
+    hx_shape shape = node->in[0]->type.shape;
+    for (int axis = 0; axis < shape.rank; axis++) filled.offset += before[axis] * filled.strides[axis];
+    copy_part(planner, node->in[0], out, filled.offset);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int64_t length = shape.dims[axis], stride = filled.strides[axis];
+        int64_t step = node->attr.pad.mode == HX_PAD_REFLECT ? -stride : 0;
+        for (int is_after = 0; is_after < 2; is_after++) {
+            shape.dims[axis] = is_after ? after[axis] : before[axis];
+            if (shape.dims[axis] == 0) continue;
+            filled.slot = hx_cpu_write(planner, out);
+            hx_cpu_view from = filled, to = filled;
+            from.strides[axis] = step;
+            from.offset += is_after ? (length - 1) * stride + step : -before[axis] * step;
+            to.offset += (is_after ? length : -before[axis]) * stride;
+            hx_cpu_add_copy(planner, shape, hx_dtype_size(out->type.dtype), from, to);
+        }
+        shape.dims[axis] = hx_dim(out, axis);
+        filled.offset -= before[axis] * stride;
+    }
+}
+
 bool hx_cpu_plan_movement(hx_cpu_planner *planner, const hx_node *node) {
     if (node->op == HX_OP_CONCAT && hx_cpu_only_moves(node))
         plan_concat(planner, node);
     else if (node->op == HX_OP_PAD && node->attr.pad.mode == HX_PAD_CONSTANT && hx_cpu_only_moves(node))
         plan_pad(planner, node);
+    else if (node->op == HX_OP_PAD && hx_cpu_only_moves(node))
+        plan_repeating_pad(planner, node);
     else
         return false;
     return true;
