@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-wheel test-models bench conformance fuzz sanitize aarch64 android lint format resnet50 bench-training bench-decode bench-arm bench-quantization bench-npu clean help
+.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-wheel test-models bench conformance fuzz sanitize aarch64 android lint format resnet50 audio whisper bench-fourier bench-training bench-decode bench-arm bench-quantization bench-npu clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -28,6 +28,14 @@ demo: setup release ## compile a classifier for a Snapdragon, and run it on the 
 resnet50: setup release ## the same with a pretrained ResNet-50 and real photographs
 	@scripts/setup models
 	@.venv-models/bin/python examples/resnet50/resnet50.py
+
+audio: setup release ## a streaming denoiser, on the CPU and with its network on the emulator
+	@scripts/setup test
+	@.venv/bin/python examples/audio/denoiser.py
+
+whisper: setup release ## Whisper's encoder with its front end; WHISPER_FLAGS='--on emulator' runs it in fp16
+	@scripts/setup models speech
+	@.venv-models/bin/python examples/audio/whisper.py $(WHISPER_FLAGS)
 
 test: test-c test-arm test-threads test-python ## run the tests
 
@@ -110,6 +118,10 @@ bench-training: release ## check whole models' gradients, and race PyTorch at tr
 
 bench-decode: release ## measure one-row decoding against the memory's bandwidth
 	@cmake --build --preset release --target bench_decode && build/bench_decode
+
+bench-fourier: release ## time Fourier transforms and a log-mel front end against PyTorch
+	@scripts/setup test
+	@.venv/bin/python bench/fourier/fourier.py
 
 bench-arm: aarch64 ## time the Arm inner loops in a model of the core; needs llvm-mca 19 or later
 	@python3 bench/arm/inner_loops.py --mca $(or $(LLVM_MCA),llvm-mca-19)

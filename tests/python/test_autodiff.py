@@ -92,7 +92,7 @@ LAYERS = {
     "batch_norm": (lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True), IMAGE, (4,), (4,)),
     "fft": (lambda x, y: torch.view_as_real(torch.fft.ifft(torch.complex(x, y), dim=0) * 2j), M, M),
     "rfft": (lambda x: torch.fft.rfft2(x, (5, 7)).abs() + torch.fft.rfft(x.mT, 8)[1:, :4].angle(), M),
-    "irfft": (lambda x, y: torch.fft.irfft(torch.polar(x, y), 9) * torch.fft.hfft(x * 1j + y)[:, 1:], M, M),
+    "irfft": (lambda x, y: torch.fft.irfft(torch.polar(x * x, y), 9) * torch.fft.hfft(x * 1j + y)[:, 1:], M, M),
     "spectrum_of_silence": (lambda x: torch.fft.rfft(x - x.detach()).abs() + x[:, :4], M),
     "attention": (F.scaled_dot_product_attention, IMAGE, (2, 4, 5, 6), (2, 4, 5, 3), (7, 5)),
     "attention_grouped": (

@@ -91,7 +91,7 @@ def as_real(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
-    """Saves complex tensors as pairs, and leaves out sparse ones. A program that needs one of those is refused, or wrong."""
+    """Saves complex tensors as pairs, and leaves out sparse ones, whose programs can only be refused or wrong."""
     plain = {
         name: as_real(tensor.detach()).resolve_neg().clone(memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
