@@ -89,7 +89,19 @@ static hx_status keep_float32(hx_placement *p, hx_error *error) {
     return HX_OK;
 }
 
+/* QNN passes such a reshape alone, but after another node it would need a float16 tensor, and split the graph. */
+static void keep_float_reshapes(hx_placement *p) {
+    for (size_t n = 0; n < p->graph->node_count; n++) {
+        const hx_node *node = p->graph->nodes[n];
+        if (node->op == HX_OP_RESHAPE && node->out[0]->type.dtype == HX_F32 && node->in[0]->producer &&
+            !p->fates[n].cpu_reason)
+            p->fates[n].cpu_reason = "this SoC's NPU has no float16";
+    }
+}
+
 hx_status hx_apply_skips(hx_compilation *c, hx_error *error) {
+    for (size_t m = 0; m < c->target->placement_count && !hx_preparer_traits(c->target->preparer)->has_fp16; m++)
+        keep_float_reshapes(&c->target->placements[m]);
     for (size_t m = 0; m < c->target->placement_count; m++) HX_TRY(keep_float32(&c->target->placements[m], error));
     for (size_t i = 0; i < c->options.skip_ops.count; i++)
         HX_TRY(apply_pattern(c, "--skip-op", c->options.skip_ops.items[i], matches_op, error));

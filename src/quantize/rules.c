@@ -4,6 +4,7 @@
 
 bool hx_is_pixels(const hx_value *value) {
     const hx_node *cast = hx_made_by(value, HX_OP_CAST);
+    if (cast && cast->in[0]->type.dtype == HX_I32) cast = hx_made_by(cast->in[0], HX_OP_CAST); /* as legalized */
     return cast && hx_is_float(value) && hx_real_dtype(&cast->in[0]->type) == HX_U8;
 }
 

@@ -55,6 +55,10 @@ hx_tensor *hx_tensor_like(hx_builder *b, hx_tensor *like, hx_value *value, hx_dt
 
 void hx_write_unpadded(hx_builder *b, hx_tensor *tensor, hx_value *value) {
     hx_value *filled = tensor->base ? hx_is_filled(b, tensor, ~0) : NULL;
+    if (filled && tensor->may_repeat)
+        hx_builder_fail(
+            b, HX_UNSUPPORTED,
+            "it cannot write through this view of a tensor whose length depends on the data. Write to a clone");
     if (filled)
         value = hx_where(b, filled, hx_cast(b, value, hx_computed_dtype(tensor->dtype)), hx_tensor_read(b, tensor));
     hx_tensor_write(b, tensor, value);

@@ -75,7 +75,42 @@ void hx_adapt_arange(hx_call *call, const hx_rule *rule, int setting) {
     hx_bound_results(call, 0, length);
 }
 
-/* The one bounded axis may merge with the axes after it, or split, since its padding then stays at the end. */
+static bool is_contiguous(const hx_tensor *tensor) {
+    bool contiguous = true;
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        contiguous &= tensor->shape.dims[axis] == 1 ||
+                      tensor->layout.strides[axis] == hx_shape_span(&tensor->shape, axis + 1, tensor->shape.rank);
+    return contiguous;
+}
+
+/* With other axes before the bounded one than there were, each element is found by its place among those that are no
+ * padding. `shape` has 1 for its bounded axis. */
+static void yield_regrouped(hx_call *call, const hx_rule *rule, hx_tensor *self, int from, hx_shape shape, int to) {
+    hx_builder *b = call->b;
+    int64_t count = hx_shape_count(&self->shape), others = hx_shape_count(&shape), rows = hx_shape_span(&shape, 0, to);
+    hx_value *actual = hx_actual_count(b, self, ~0), *length = hx_over(b, actual, (double)others);
+    length = hx_checked(b, length, hx_not(b, hx_binary_number(b, HX_OP_REM, actual, (double)others)), HX_CHECK_LENGTH);
+    shape.dims[to] = count / others;
+
+    hx_value *starts = hx_mul(b, hx_iota(b, HX_I64, rows), hx_over(b, actual, (double)rows));
+    hx_value *places = hx_add(b, hx_unsqueeze(b, starts, 1), hx_iota(b, HX_I64, hx_shape_count(&shape) / rows));
+    hx_value *old_row = hx_max(b, hx_actual_count(b, self, -(1 << from)), int64(b, 1));
+    hx_value *positions =
+        hx_times(b, hx_div(b, places, old_row), (double)hx_shape_span(&self->shape, from, self->shape.rank));
+    positions = hx_min(b, hx_add(b, positions, hx_binary(b, HX_OP_REM, places, old_row)), int64(b, count - 1));
+    hx_tensor *view =
+        hx_view_gather(b, hx_view_reshape(b, self, HX_SHAPE(count)), 0, hx_reshape(b, positions, shape), true);
+
+    for (int i = 0; i < call->state->node->inputs.count; i++)
+        call->state->consumed[i] = true; /* the result says it all */
+    if (strstr(rule->name, "view") || is_contiguous(self))
+        hx_yield_tensor(call, view);
+    else
+        hx_yield(call, hx_tensor_read(b, view));
+    hx_bound_results(call, to, length);
+}
+
+/* A bounded axis that merges with the axes after it, or splits, keeps its padding at the end. */
 void hx_adapt_reshape(hx_call *call, const hx_rule *rule, int setting) {
     (void)setting;
     hx_builder *b = call->b;
@@ -94,9 +129,12 @@ void hx_adapt_reshape(hx_call *call, const hx_rule *rule, int setting) {
         unknown++;
     }
     if (axes != 1 << from || unknown != 1 || !hx_shape_is_valid(&shape) || hx_shape_count(&shape) == 0 ||
-        hx_shape_span(&shape, 0, to) != hx_shape_span(&self->shape, 0, from)) {
-        hx_refuse(call, "an axis whose length depends on the data can merge only with the axes after it. Move it to "
-                        "the front first");
+        hx_shape_count(&self->shape) == 0) {
+        hx_refuse(call, "it needs just one axis whose length depends on the data, before and after. " HX_SELECT_LATER);
+        return;
+    }
+    if (hx_shape_span(&shape, 0, to) != hx_shape_span(&self->shape, 0, from)) {
+        yield_regrouped(call, rule, self, from, shape, to);
         return;
     }
 

@@ -57,9 +57,7 @@ static hx_value *carry_indices(hx_builder *b, const hx_node *node, const hx_inte
 static hx_value *carry_cast(hx_builder *b, const hx_node *node, const hx_interval *intervals) {
     const hx_value *old = node->in[0];
     hx_dtype dtype = node->out[0]->type.dtype;
-    /* A camera's frame is too large to go by way of int32. */
-    if (old->role == HX_INPUT && old->type.dtype == HX_U8 && hx_dtype_is_float(dtype))
-        return hx_cast(b, hx_mapped(b, old), HX_F32);
+    /* uint8 goes by way of int32 too: HTP's direct cast to float16 is wrong when its result leaves the graph. */
     hx_value *x = carry_data(b, node, old, fits_int32(&intervals[old->id]));
     if (hx_dtype_is_float(dtype)) return hx_cast(b, x, HX_F32);
     return hx_cast(b, x, is_integer(node->out[0]) && can_narrow(node, intervals) ? HX_I32 : dtype);
