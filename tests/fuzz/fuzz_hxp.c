@@ -37,24 +37,23 @@ static void put_number(hx_buffer *out, uint64_t number) {
     hx_buffer_append(out, &(uint8_t){(uint8_t)number}, 1);
 }
 
-/* Replaces one number with a near one or an extreme one. */
+/* Replaces one number with a near one or an extreme one. At times its equals change too, as an axis's length must. */
 static void change_number(hx_buffer *out, const uint8_t *bytes, size_t size, uint64_t *random) {
     size_t start = fuzz_random(random, size);
     while (start > 0 && bytes[start - 1] >= 0x80) start--;
-    hx_reader r = {bytes + start, bytes + size};
-    uint64_t old = hx_read_number(&r, UINT64_MAX);
-    uint64_t choices[] = {old + 1,
-                          old - 1,
-                          old + 2,
-                          old - 2,
-                          old * 2,
-                          0,
-                          fuzz_random(random, 8),
-                          fuzz_random(random, 128),
-                          ((uint64_t)1 << fuzz_random(random, 64)) - fuzz_random(random, 3)};
-    hx_buffer_append(out, bytes, start);
-    put_number(out, choices[fuzz_random(random, HX_COUNT(choices))]);
-    hx_buffer_append(out, r.next, (size_t)(r.end - r.next));
+    uint64_t old = hx_read_number(&(hx_reader){bytes + start, bytes + size}, UINT64_MAX);
+    uint64_t extreme = ((uint64_t)1 << fuzz_random(random, 64)) - fuzz_random(random, 3);
+    uint64_t choices[] = {old + 1, old - 1, old + 2, old - 2, old * 2, 0, 1, fuzz_random(random, 128), extreme};
+    uint64_t chosen = choices[fuzz_random(random, HX_COUNT(choices))];
+    bool spreads = old > 2 && fuzz_random(random, 4) == 0;
+    for (hx_reader r = {bytes, bytes + size}; r.next < r.end && hx_reader_ok(&r);) {
+        const uint8_t *at = r.next;
+        bool changes = hx_read_number(&r, UINT64_MAX) == old && (spreads || at == bytes + start);
+        if (changes)
+            put_number(out, chosen);
+        else
+            hx_buffer_append(out, at, (size_t)(r.next - at));
+    }
 }
 
 static void put_section(hx_buffer *out, const uint8_t *bytes, size_t size, bool changes, uint64_t *random) {

@@ -65,6 +65,19 @@ static int64_t changed_number(mutator *m, int64_t number) {
     }
 }
 
+/* At times its equals change too, as an axis's length must. */
+static void change_number(mutator *m, json_object *root, site at) {
+    int64_t old = json_object_get_int64(at.value), chosen = changed_number(m, old);
+    json_object_set_int64(at.value, chosen);
+    if (old < 2 || pick(m, 4)) return;
+    m->sites.count = 0;
+    collect(m, root, "");
+    for (const site *other = m->sites.items; other < m->sites.items + m->sites.count; other++)
+        if (json_object_is_type(other->value, json_type_int) && json_object_get_int64(other->value) == old &&
+            strcmp(other->key, at.key) == 0)
+            json_object_set_int64(other->value, chosen);
+}
+
 static void change_text(mutator *m, site at) {
     char text[512];
     json_object *other = pick(m, 4) ? find_like(m, at) : NULL;
@@ -94,18 +107,22 @@ static void change_object(mutator *m, site at) {
     json_object_object_add(at.value, lh_entry_k(member), copy_of(lh_entry_v(member)));
 }
 
-static void change_value(mutator *m, json_object *root) {
+static bool is_number(json_object *value) {
+    return json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double) ||
+           json_object_is_type(value, json_type_boolean);
+}
+
+static void change_value(mutator *m, json_object *root, bool wants_number) {
     static const double reals[] = {0, -1, 0.5, 1e-30, 1e9, 1e19, -1e19, 1e300, -1e300};
     json_object *graph = json_object_object_get(json_object_object_get(root, "graph_module"), "graph");
     json_object *part = json_object_object_get(graph, pick(m, 4) ? "nodes" : "tensor_values");
     m->sites.count = 0;
     collect(m, part && pick(m, 8) ? part : root, "");
     site at = m->sites.items[pick(m, m->sites.count)];
-    /* Numbers are few, and lead further than names do. */
-    for (size_t tries = pick(m, 2) * 50; tries > 0 && !json_object_is_type(at.value, json_type_int); tries--)
+    for (int tries = 0; wants_number && tries < 100 && !is_number(at.value); tries++)
         at = m->sites.items[pick(m, m->sites.count)];
     switch (json_object_get_type(at.value)) {
-    case json_type_int: json_object_set_int64(at.value, changed_number(m, json_object_get_int64(at.value))); break;
+    case json_type_int: change_number(m, root, at); break;
     case json_type_double: json_object_set_double(at.value, reals[pick(m, HX_COUNT(reals))]); break;
     case json_type_boolean: json_object_set_boolean(at.value, !json_object_get_boolean(at.value)); break;
     case json_type_string: change_text(m, at); break;
@@ -118,7 +135,9 @@ static void change_entry(mutator *m, hx_zip_entry *entry) {
     char *text = hx_arena_text(m->arena, (const char *)entry->contents.data, entry->contents.size);
     json_object *root = hx_glob_match("*.json", entry->name) ? json_tokener_parse(text) : NULL;
     if (root) {
-        for (size_t left = 1 + pick(m, 4); left > 0; left--) change_value(m, root);
+        /* The importer goes on past a node that it refuses, so one run can try many numbers. A bad name stops it. */
+        bool wants_numbers = pick(m, 3);
+        for (size_t left = 1 + pick(m, wants_numbers ? 8 : 3); left > 0; left--) change_value(m, root, wants_numbers);
         const char *changed = json_object_to_json_string_length(root, JSON_C_TO_STRING_PLAIN, &entry->contents.size);
         text = hx_arena_text(m->arena, changed, entry->contents.size);
         json_object_put(root);

@@ -50,6 +50,44 @@ def branch(_, x):
     return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
 
 
+def filter_signal(_, x):
+    window = torch.hann_window(8)
+    spectrum = torch.stft(x, 8, 4, window=window, return_complex=True)
+    return torch.fft.irfft(spectrum * spectrum.abs(), dim=1)
+
+
+def select(_, x):
+    return x[x[:, 0] > 0] * 2, x.T[:, x[:, 1] < 0], (x > 1).nonzero()
+
+
+def detect(_, x):
+    boxes = x[0, 0, :, :4].cumsum(1)
+    kept = torch.ops.torchvision.nms(boxes, x[0, 1, :, 0], 0.5)
+    return torch.ops.torchvision.roi_align(x, F.pad(boxes[kept], (1, 0)), 1.0, 2, 3, 2, True)
+
+
+def decode(self, x):
+    position = x[0, 0, :1, 0].abs().clamp(max=3).long()
+    cache = self.state.index_copy_(2, position, x[:, :, :1])
+    return F.scaled_dot_product_attention(x[:, :, 1:2], cache, cache, (torch.arange(4) <= position)[None])
+
+
+def declare_vision_ops():
+    """Exporting them takes only their shapes, and not torchvision."""
+    torch.library.define("torchvision::nms", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+    torch.library.define(
+        "torchvision::roi_align",
+        "(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, SymInt pooled_width, "
+        "int sampling_ratio, bool aligned) -> Tensor",
+    )
+    torch.library.register_fake(
+        "torchvision::nms", lambda x, *_: x.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+    )
+    torch.library.register_fake(
+        "torchvision::roi_align", lambda x, rois, _, high, wide, *__: x.new_empty(rois.shape[0], x.shape[1], high, wide)
+    )
+
+
 def networks():
     image = (1, 4, 6, 5)
     return {
@@ -66,6 +104,10 @@ def networks():
         "attention": Network(attend, (1, 5, 8), nn.Linear(8, 8), nn.LayerNorm(8)),
         "state": Network(remember, (4, 4), nn.Embedding(4, 4)),
         "branch": Network(branch, (2, 3)),
+        "signal": Network(filter_signal, (1, 24)),
+        "select": Network(select, (5, 3)),
+        "detect": Network(detect, image),
+        "decode": Network(decode, (1, 2, 4, 8)),
     }
 
 
@@ -101,35 +143,43 @@ def write_calls(samples, path):
             write_calls(samples[half:], path.with_stem(path.stem + "b"))
 
 
-def main():
-    binary, folder = sys.argv[1], Path(sys.argv[2])
-    for name in ("pt2", "hxp"):
-        (folder / name).mkdir(parents=True, exist_ok=True)
+def compile_seed(binary, model, suffix, *flags):
+    """Some models hold an op that is refused. They seed the importer alone."""
+    program = model.parents[1] / "hxp" / f"{model.stem}{suffix}.hxp"
+    subprocess.run([binary, "compile", model, "-o", program, "--no-verify", *flags], capture_output=True, check=False)
 
-    def compile_seed(model, suffix, *flags):
-        """Some models hold an op that is refused. They seed the importer alone."""
-        command = [binary, "compile", model, "-o", folder / "hxp" / f"{model.stem}{suffix}.hxp", "--no-verify", *flags]
-        subprocess.run(command, capture_output=True, check=False)
 
-    torch.manual_seed(0)
+def write_networks(binary, folder):
+    declare_vision_ops()
     for name, network in networks().items():
-        model, x = folder / "pt2" / f"{name}.pt2", torch.randn(network.shape)
+        model, x = folder / f"{name}.pt2", torch.randn(network.shape)
         dynamic = [{0: torch.export.Dim("rows")}] if name == "dense" else None
         save(torch.export.export(network.eval(), (x,), dynamic_shapes=dynamic), model, keep_sample=bool(dynamic))
-        compile_seed(model, "_trainable", "--train", "*", "--loss", "mse")
+        compile_seed(binary, model, "_trainable", "--train", "*", "--loss", "mse")
         with tempfile.NamedTemporaryFile(suffix=".safetensors") as data:
             safetensors.torch.save_file({"x": x}, data.name)
             for precision in QUANTIZED:
-                compile_seed(model, f"_{precision}", "--precision", precision, "--calib", data.name)
-    compile_seed(folder / "pt2" / "conv.pt2", "_npu", "--soc", "SM8650", "--cpu-twin", "--no-cache")
+                compile_seed(binary, model, f"_{precision}", "--precision", precision, "--calib", data.name)
+    compile_seed(binary, folder / "conv.pt2", "_npu", "--soc", "SM8650", "--cpu-twin", "--no-cache")
 
+
+def write_ops(folder):
     calls = [fullest_sample(name) for name in opinfo.ENTRIES]
     calls += [call for entry in supplement.ENTRIES.values() for call in itertools.islice(entry(), 3)]
     samples = [sample for call in calls if call and (sample := evaluate(call))]
     for first in range(0, len(samples), CALLS_PER_MODEL):
-        write_calls(samples[first : first + CALLS_PER_MODEL], folder / "pt2" / f"ops_{first}.pt2")
+        write_calls(samples[first : first + CALLS_PER_MODEL], folder / f"ops_{first}.pt2")
+
+
+def main():
+    binary, folder = sys.argv[1], Path(sys.argv[2])
+    for name in ("pt2", "hxp"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    torch.manual_seed(0)
+    write_networks(binary, folder / "pt2")
+    write_ops(folder / "pt2")
     for model in sorted((folder / "pt2").iterdir()):
-        compile_seed(model, "")
+        compile_seed(binary, model, "")
 
 
 if __name__ == "__main__":
