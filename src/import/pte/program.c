@@ -5,7 +5,7 @@
 #include "import/pte/flat.h"
 #include "import/pte/slots.h"
 
-enum { MAGIC_WIDTH = 4, MOST_METHODS = 1024, MAX_CODE_LENGTH = 160 };
+enum { MAGIC_WIDTH = 4, MOST_METHODS = 1024, MAX_CODE_LENGTH = 160, MAX_CALLEE_LENGTH = 255 };
 
 static const int DTYPE_CODES[HX_DTYPE_COUNT] = {[HX_U8] = 0,    [HX_I8] = 1,    [HX_I16] = 2, [HX_I32] = 3,
                                                 [HX_I64] = 4,   [HX_F16] = 5,   [HX_F32] = 6, [HX_F64] = 7,
@@ -213,14 +213,22 @@ static hx_pte_value read_value(parser *p, hx_flat_table holder) {
     return value;
 }
 
+/* Each call repeats such a name, so a long one would take memory in the square of the file's size. */
+static const char *read_callee(parser *p, hx_flat_table table, int slot) {
+    const char *name = read_text(p, table, slot);
+    expect(p, strlen(name) <= MAX_CALLEE_LENGTH, "a kernel's or delegate's name is far too long");
+    return name;
+}
+
 static const char *read_kernel(parser *p, hx_flat_table table) {
-    const char *name = read_text(p, table, PTE_OPERATOR_NAME), *overload = read_text(p, table, PTE_OPERATOR_OVERLOAD);
+    const char *name = read_callee(p, table, PTE_OPERATOR_NAME),
+               *overload = read_callee(p, table, PTE_OPERATOR_OVERLOAD);
     expect(p, strstr(name, "::") != NULL, "a kernel's name has no namespace");
     return kept(p, hx_arena_printf(p->arena, "%s.%s", name, overload[0] ? overload : "default"));
 }
 
 static hx_pte_delegate read_delegate(parser *p, hx_flat_table table) {
-    hx_pte_delegate delegate = {read_text(p, table, PTE_DELEGATE_ID)};
+    hx_pte_delegate delegate = {read_callee(p, table, PTE_DELEGATE_ID)};
     hx_flat_table data = hx_flat_child(table, PTE_DELEGATE_DATA);
     uint64_t index = hx_flat_number(data, PTE_DATA_INDEX, 4);
     delegate.data = hx_flat_number(data, PTE_DATA_IS_IN_SEGMENT, 1)
