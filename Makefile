@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-wheel test-models bench conformance fuzz sanitize aarch64 android lint format resnet50 audio whisper bench-fourier bench-training bench-decode bench-arm bench-quantization bench-npu clean help
+.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-wheel test-models test-executorch bench conformance fuzz sanitize aarch64 android lint format resnet50 audio whisper bench-fourier bench-training bench-decode bench-arm bench-quantization bench-npu clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -87,6 +87,11 @@ test-models: release ## the zoo and further architectures against PyTorch, and t
 	@for set in zoo architectures; do .venv-models/bin/python tests/cases/$$set.py build/cases/$$set || exit 1; done
 	@.venv-models/bin/python tests/cases/check.py build/hexcast build/cases --min-sqnr 80
 	@.venv-models/bin/python tests/cases/limits.py build/hexcast build/cases/zoo
+
+test-executorch: setup release ## .pte files, both ways, against ExecuTorch's own runtime
+	@scripts/setup models
+	@cmake --build --preset release --target qnn_recorder
+	@.venv-models/bin/python tests/cases/pte_check.py build/hexcast build/recorder/libQnnHtp.so build/cases-pte
 
 sanitize: ## build everything in build/sanitize, under ASan and UBSan
 	@scripts/setup build cmocka
