@@ -84,9 +84,11 @@ class OnnxRuntime:
         program, names = load_program(case)
         with tempfile.TemporaryDirectory(dir=output.parent) as work:
             model = Path(work) / "model.onnx"
-            torch.onnx.export(program, f=model, input_names=names, external_data=False, verbose=False)
+            exported = torch.onnx.export(program, f=model, input_names=names, external_data=False, verbose=False)
             if precision != "fp16":
-                model = onnxruntime_quantize(model, precision, names, load_batches(case, "calibration", names))
+                # HTP refuses a norm whose weight is signed, as weights by channel would make it.
+                norms = [node.inputs[1].name for node in exported.model.graph if node.op_type == "LayerNormalization"]
+                model = onnxruntime_quantize(model, precision, names, load_batches(case, "calibration", names), norms)
             saving = {"ep.context_enable": "1", "ep.context_embed_mode": "1", "ep.context_file_path": str(output)}
             self.open(model, saving)
         kinds = [node.op_type for node in onnx.load(output).graph.node]

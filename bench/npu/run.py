@@ -5,9 +5,11 @@ measured again only when its contender, model or libraries change.
 """
 
 import argparse
+import io
 import statistics
 import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from measure import ROOT, SUFFIXES, Bench, Cell, Figures
@@ -146,6 +148,22 @@ def judge_targets(rows: Rows) -> bool:
     return all(verdicts)
 
 
+def report(rows: Rows) -> bool:
+    print("Cells hold hexcast / ExecuTorch / ONNX Runtime. `-` did not compile, and `?` was not measured.")
+    print_table(rows, GRAPH_COLUMNS)
+    print_table(rows, COST_COLUMNS)
+    print_failures(rows)
+    return judge_targets(rows)
+
+
+def replace_results(page: Path, results: str) -> None:
+    before, heading, rest = page.read_text().partition("## Results\n")
+    if not heading:
+        sys.exit(f"{page} has no section named Results")
+    _, next_heading, after = rest.partition("\n## ")
+    page.write_text(f"{before}{heading}\n{results}{next_heading}{after}")
+
+
 def measure(cells: list[Cell], emulates: bool) -> None:
     """Emulating is slow, so it waits until everything is compiled."""
     for cell in cells:
@@ -170,6 +188,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=Path("build"), help="holds hexcast and recorder/")
     parser.add_argument("--cases", type=Path, default=Path("build/zoo"), help="holds a folder for each model")
     parser.add_argument("--cache", type=Path, default=Path("build/npu-cache"), help="for programs, logs and results")
+    parser.add_argument("--page", type=Path, help="a page, such as docs/peers.md, whose Results section is replaced")
     return parser.parse_args()
 
 
@@ -194,11 +213,12 @@ def main() -> int:
         row = rows.setdefault(f"{cell.model} {cell.precision}", {})
         if figures := cell.kept():
             row[cell.contender] = figures
-    print("Cells hold hexcast / ExecuTorch / ONNX Runtime. - did not compile, and ? was not measured.")
-    print_table(rows, GRAPH_COLUMNS)
-    print_table(rows, COST_COLUMNS)
-    print_failures(rows)
-    return 0 if judge_targets(rows) else 1
+    with redirect_stdout(io.StringIO()) as results:
+        all_met = report(rows)
+    print(results.getvalue(), end="")
+    if args.page:
+        replace_results(args.page, results.getvalue())
+    return 0 if all_met else 1
 
 
 if __name__ == "__main__":

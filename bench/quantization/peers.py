@@ -6,7 +6,7 @@ Both get per-channel 8-bit weights, which is better than their defaults, and oth
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -85,7 +85,11 @@ def onnx_feeds(names: list[str], calls: list[tuple[torch.Tensor, ...]]) -> Itera
 
 
 def onnxruntime_quantize(
-    exported: Path, precision: str, names: list[str], calibration: list[tuple[torch.Tensor, ...]]
+    exported: Path,
+    precision: str,
+    names: list[str],
+    calibration: list[tuple[torch.Tensor, ...]],
+    unsigned_weights: Iterable[str] = (),
 ) -> Path:
     """Returns the quantized model, which it writes beside the exported one."""
     from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize
@@ -100,8 +104,14 @@ def onnxruntime_quantize(
     fused, quantized = exported.with_stem("fused"), exported.with_stem("quantized")
     source = fused if qnn_preprocess_model(exported, fused, fuse_layernorm=True) else exported
     activations = {"w8a8": QuantType.QUInt8, "w8a16": QuantType.QUInt16}[precision]
+    unsigned = {name: [{"quant_type": QuantType.QUInt8, "symmetric": False}] for name in unsigned_weights}
     config = get_qnn_qdq_config(
-        source, Reader(), activation_type=activations, weight_type=QuantType.QInt8, per_channel=True
+        source,
+        Reader(),
+        activation_type=activations,
+        weight_type=QuantType.QInt8,
+        per_channel=True,
+        init_overrides=unsigned,
     )
     quantize(source, quantized, config)
     return quantized
