@@ -31,6 +31,25 @@ def test_rotary_embedding_at_a_late_position(export):
     export(rotate, (torch.randn(1, 3, 32), torch.tensor([[0, 2049, 40001]]))).check(*WHOLE, min_db=45)
 
 
+def test_packed_attention_is_not_prepared_once_for_each_token(export):
+    layer = torch.nn.TransformerEncoderLayer(64, 2, 64, batch_first=True).eval()
+    (partition,) = export(layer, torch.randn(1, 200, 64)).check(*WHOLE, min_db=45)["partitions"]
+    assert partition["context_bytes"] < 150_000  # the weights are 50 kB; with a batch of 200 it was 184 kB
+
+
+@pytest.mark.parametrize("precision", ["fp16", "w8a8"])
+def test_batched_slices_and_permutes_keep_their_elements(export, precision):
+    def rearrange(x, y):
+        heads, planes = x.tanh().view(6, 4, 3, 5), y.tanh().view(6, 4, 3, 5)
+        runs = [heads[:, 1:3] * 2, heads[2:5], heads[:, :, 1], heads[:, ::2], heads[1:, 1:], heads[..., 1:4]]
+        runs += [planes[2:4], planes[1:4], planes[:, :, 1:] - 1, planes[:, 3]]
+        turned = [x.view(6, 1, 12, 5).permute(2, 1, 0, 3), x.view(1, 6, 12, 5).permute(3, 0, 1, 2)]
+        return (*runs, *turned, y.view(8, 1, 45, 1).permute(3, 2, 1, 0))
+
+    case = export(rearrange, (torch.randn(6, 60), torch.randn(3, 8, 15)))
+    case.check(*WHOLE, "--precision", precision, "--calib", case.inputs, min_db=30)
+
+
 def test_an_overflow_is_named_with_its_line(export):
     class Overflowing(torch.nn.Module):
         def forward(self, x):

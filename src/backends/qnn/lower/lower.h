@@ -44,6 +44,11 @@ hx_net_tensor *hx_elements(hx_lowering *l, const hx_value *value);
 /* The value as a tensor of its inner type, or of that type in another shape. */
 hx_net_tensor *hx_operand(hx_lowering *l, const hx_value *value);
 hx_net_tensor *hx_operand_as(hx_lowering *l, const hx_value *value, hx_shape shape);
+/* HTP tiles the last three of four axes, and repeats an op for each index of the first. So a long first axis, which in
+ * a transformer is often no more than the way that a reshape was written, is slow to prepare and splits the work. */
+static inline bool hx_is_batched(const hx_shape *shape) { return shape->rank == 4 && shape->dims[0] > 1; }
+/* The shape that a batched value was made in, if that is not batched; else its own. */
+hx_shape hx_unbatched_shape(hx_lowering *l, const hx_value *value);
 /* One element, of a plain dtype. */
 hx_net_tensor *hx_static_number(hx_lowering *l, hx_dtype dtype, double number);
 static inline void hx_set_lowered(hx_lowering *l, const hx_value *value, hx_net_tensor *tensor) {

@@ -11,8 +11,33 @@ hx_net_tensor *hx_lower_reshape(hx_lowering *l, const hx_node *node) {
     return hx_elements(l, node->in[0]);
 }
 
+/* The same permutation of four axes, with those of length 1 first on both sides. */
+static void put_unit_axes_first(hx_shape *shape, int *axes) {
+    hx_shape old = *shape;
+    int places[4] = {0}, old_axes[4] = {0}, units = 0;
+    for (int axis = 0; axis < 4; axis++) {
+        old_axes[axis] = axes[axis];
+        units += old.dims[axis] == 1;
+    }
+    for (int axis = 0; axis < units; axis++) {
+        shape->dims[axis] = 1;
+        axes[axis] = axis;
+    }
+    for (int axis = 0, next = units; axis < 4; axis++) {
+        if (old.dims[axis] == 1) continue;
+        shape->dims[next] = old.dims[axis];
+        places[axis] = next++;
+    }
+    for (int axis = 0, next = units; axis < 4; axis++)
+        if (old.dims[old_axes[axis]] != 1) axes[next++] = places[old_axes[axis]];
+}
+
 hx_net_tensor *hx_lower_permute(hx_lowering *l, const hx_node *node) {
-    hx_net_tensor *result = hx_emit_transpose(l, hx_operand(l, node->in[0]), node->attr.permute.axes);
+    hx_shape shape = hx_inner_type(node->in[0]).shape;
+    hx_attr attr = node->attr;
+    if (hx_is_batched(&shape) || hx_is_batched(&node->out[0]->type.shape))
+        put_unit_axes_first(&shape, attr.permute.axes);
+    hx_net_tensor *result = hx_emit_transpose(l, hx_operand_as(l, node->in[0], shape), attr.permute.axes);
     result->type.quant = node->out[0]->type.quant;
     return result;
 }
@@ -36,7 +61,52 @@ hx_net_tensor *hx_lower_expand(hx_lowering *l, const hx_node *node) {
     return emit_tile(l, hx_operand(l, node->in[0]), hx_inner_type(node->out[0]));
 }
 
+/* The one axis from which a slice takes a run, or -1 if it does anything else. */
+static int only_cut_axis(const hx_node *node) {
+    int cut = -1;
+    for (int axis = 0; axis < hx_rank(node->in[0]); axis++) {
+        int64_t length = node->attr.slice.length[axis];
+        if (length > 1 && node->attr.slice.step[axis] != 1) return -1;
+        if (length == hx_dim(node->in[0], axis)) continue;
+        if (cut >= 0) return -1;
+        cut = axis;
+    }
+    return cut;
+}
+
+/* Takes the same run from the operand in another shape, as when q, k and v are cut from one product. Gives NULL if
+ * the run does not lie along one of that shape's axes. */
+static hx_net_tensor *emit_slice_in_shape(hx_lowering *l, const hx_node *node, hx_shape shape) {
+    const hx_shape *own = &node->in[0]->type.shape;
+    int cut = only_cut_axis(node);
+    if (cut < 0) return NULL;
+    int64_t inner = hx_shape_span(own, cut + 1, own->rank);
+    int64_t start = node->attr.slice.start[cut] * inner, length = node->attr.slice.length[cut] * inner;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int64_t stride = hx_shape_span(&shape, axis + 1, shape.rank);
+        if (hx_shape_span(&shape, 0, axis) != hx_shape_span(own, 0, cut) || start % stride || length % stride) continue;
+        int64_t ranges[HX_MAX_RANK][3] = {{0}};
+        hx_type result = hx_with_shape(hx_inner_type(node->out[0]), shape);
+        result.shape.dims[axis] = length / stride;
+        for (int i = 0; i < shape.rank; i++) {
+            ranges[i][0] = i == axis ? start / stride : 0;
+            ranges[i][1] = ranges[i][0] + result.shape.dims[i];
+            ranges[i][2] = 1;
+        }
+        hx_net_tensor *x = hx_operand_as(l, node->in[0], shape),
+                      *run = hx_net_emit(l->net, "StridedSlice", &x, 1, result);
+        hx_net_param_ints(l->net, "ranges", HX_SHAPE(shape.rank, 3), &ranges[0][0]);
+        return run;
+    }
+    return NULL;
+}
+
 hx_net_tensor *hx_lower_slice(hx_lowering *l, const hx_node *node) {
+    hx_shape unbatched = hx_unbatched_shape(l, node->in[0]);
+    if (hx_is_batched(&node->in[0]->type.shape) && !hx_is_batched(&unbatched)) {
+        hx_net_tensor *run = emit_slice_in_shape(l, node, unbatched);
+        if (run) return run;
+    }
     int rank = hx_rank(node->in[0]);
     int64_t ranges[HX_MAX_RANK][3] = {{0}}; /* begin, end and stride */
     for (int axis = 0; axis < rank; axis++) {

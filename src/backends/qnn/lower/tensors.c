@@ -70,6 +70,11 @@ hx_net_tensor *hx_operand(hx_lowering *l, const hx_value *value) {
     return hx_operand_as(l, value, hx_inner_type(value).shape);
 }
 
+hx_shape hx_unbatched_shape(hx_lowering *l, const hx_value *value) {
+    hx_shape own = hx_inner_type(value).shape, made = hx_elements(l, value)->type.shape;
+    return hx_net_ok(l->net) && hx_is_batched(&own) && made.rank <= 4 && !hx_is_batched(&made) ? made : own;
+}
+
 hx_net_tensor *hx_emit_direct(hx_lowering *l, const hx_node *node, const char *type) {
     hx_net_tensor **in = hx_net_alloc(l->net, (size_t)node->input_count, sizeof(hx_net_tensor *));
     if (!in) return &l->net->poison;
