@@ -6,6 +6,7 @@ seeds.py build/hexcast FOLDER
 import io
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -173,8 +174,10 @@ def write_ops(folder):
 
 def main():
     binary, folder = sys.argv[1], Path(sys.argv[2])
-    for name in ("pt2", "hxp"):
+    for name in ("pt2", "hxp", "pte"):
         (folder / name).mkdir(parents=True, exist_ok=True)
+    for model in Path(__file__).parents[1].glob("cases/pte/*/model.pte"):
+        shutil.copyfile(model, folder / "pte" / f"{model.parent.name}.pte")
     torch.manual_seed(0)
     write_networks(binary, folder / "pt2")
     write_ops(folder / "pt2")
