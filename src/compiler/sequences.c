@@ -75,7 +75,8 @@ typedef struct pairing {
 static pairing find_lead(const hx_compilation *c, size_t method) {
     pairing found = {method};
     const hx_graph *graph = c->module.methods.items[method].graph;
-    for (const hx_variable *own = graph->variables; own < graph->variables + graph->variable_count; own++) {
+    for (size_t i = 0; i < graph->variable_count; i++) {
+        const hx_variable *own = &graph->variables[i];
         const hx_node *write = hx_cache_write(own);
         for (size_t m = 0; write && m < c->module.methods.count; m++) {
             const hx_variable *theirs = find_variable(c->module.methods.items[m].graph, own->value->name);
