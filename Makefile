@@ -7,7 +7,7 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-wheel test-models test-executorch bench conformance fuzz sanitize aarch64 android lint format resnet50 audio whisper bench-fourier bench-training bench-decode bench-arm bench-quantization bench-npu clean help
+.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-wheel test-models test-executorch bench conformance fuzz sanitize aarch64 android lint format resnet50 decoder audio whisper bench-fourier bench-training bench-decode bench-arm bench-quantization bench-npu clean help
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -36,6 +36,16 @@ audio: setup release ## a streaming denoiser, on the CPU and with its network on
 whisper: setup release ## Whisper's encoder with its front end; WHISPER_FLAGS='--on emulator' runs it in fp16
 	@scripts/setup models speech
 	@.venv-models/bin/python examples/audio/whisper.py $(WHISPER_FLAGS)
+
+build/decoder/decoder.pt2: examples/decoder/export.py
+	@scripts/setup models
+	@.venv-models/bin/python $< build/decoder
+
+build/generate: examples/decoder/generate.c release
+	@$(CC) -O2 -Iinclude $< build/libhexcast.a -lm -lpthread -ldl -o $@
+
+decoder: setup build/generate build/decoder/decoder.pt2 ## generate text with SmolLM2, on the CPU and on the emulator
+	@.venv-models/bin/python examples/decoder/decoder.py build/decoder
 
 test: test-c test-arm test-threads test-python ## run the tests
 
@@ -121,8 +131,10 @@ bench-training: release ## check whole models' gradients, and race PyTorch at tr
 	@.venv-models/bin/python examples/fashion_mnist/learn.py $(BENCH_FLAGS)
 	@.venv-models/bin/python examples/lora/lora.py
 
-bench-decode: release ## measure one-row decoding against the memory's bandwidth
-	@cmake --build --preset release --target bench_decode && build/bench_decode
+bench-decode: build/generate build/decoder/decoder.pt2 ## measure decoding against the memory's bandwidth
+	@.venv-models/bin/python examples/decoder/decoder.py build/decoder --npu
+	@cmake --build --preset release --target bench_decode
+	@build/bench_decode && build/bench_decode build/decoder/cpu-w4a16.hxp build/decoder/cpu-fp32.hxp
 
 bench-fourier: release ## time Fourier transforms and a log-mel front end against PyTorch
 	@scripts/setup test
