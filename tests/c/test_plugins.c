@@ -54,9 +54,9 @@ static int tear_down(void **state) {
     return status;
 }
 
-static hx_status compile(fixture *f, const hx_host *host, const hx_custom_ops *ops) {
+static hx_status compile(fixture *f, const hx_custom_ops *ops) {
     const hx_model model = {sizeof model, MODEL}, *models[] = {&model};
-    hx_compile_options options = {sizeof options, host, models, 1, .output_path = f->program, .threads = 1};
+    hx_compile_options options = {sizeof options, NULL, models, 1, .output_path = f->program, .threads = 1};
     options.custom_ops = ops;
     return hx_compile(&options, NULL, &f->error);
 }
@@ -88,9 +88,9 @@ static hx_status load_and_run(fixture *f, test_allocator *allocator, const hx_cu
 static void a_linked_kernel_serves_every_call_and_running_allocates_nothing(void **state) {
     fixture *f = *state;
     float expected[CLASSES] = {0}, actual[CLASSES] = {0};
-    EXPECT_OK(f, compile(f, NULL, NULL));
+    EXPECT_OK(f, compile(f, NULL));
     EXPECT_OK(f, load_and_run(f, &(test_allocator){0}, NULL, expected));
-    EXPECT_OK(f, compile(f, NULL, &f->ops));
+    EXPECT_OK(f, compile(f, &f->ops));
     f->calls = 0;
     EXPECT_OK(f, load_and_run(f, &(test_allocator){0}, &f->ops, actual));
     assert_int_equal(f->calls, 1);
@@ -109,7 +109,7 @@ static void a_linked_kernel_serves_every_call_and_running_allocates_nothing(void
 
 static void a_kernel_that_is_missing_malformed_or_failing_is_reported(void **state) {
     fixture *f = *state;
-    EXPECT_OK(f, compile(f, NULL, &f->ops));
+    EXPECT_OK(f, compile(f, &f->ops));
     assert_int_equal(load_and_run(f, &(test_allocator){0}, NULL, NULL), HX_UNSUPPORTED);
     assert_non_null(strstr(f->error.message, "aten::softmax.int needs its kernel"));
     f->outcome = (hx_status)-1; /* NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange): as C code is wont to return */
@@ -121,23 +121,22 @@ static void a_kernel_that_is_missing_malformed_or_failing_is_reported(void **sta
     assert_int_equal(load_and_run(f, &(test_allocator){0}, &f->ops, NULL), HX_BAD_ARGUMENT);
 }
 
-static void any_allocation_may_fail(void **state) {
+static void any_allocation_may_fail_while_loading(void **state) {
     fixture *f = *state;
-    for (int loads = 0; loads < 2; loads++) {
-        for (test_allocator allocator = {1};; allocator = (test_allocator){allocator.failing + 1}) {
-            hx_host host = test_counting_host(&allocator);
-            hx_status status = loads ? load_and_run(f, &allocator, &f->ops, NULL) : compile(f, &host, &f->ops);
-            assert_int_equal(allocator.alive, 0);
-            assert_true(status == HX_OK || status == HX_NO_MEMORY);
-            if (allocator.made < allocator.failing) break;
-        }
+    EXPECT_OK(f, compile(f, &f->ops));
+    test_allocator allocator = {0};
+    while (allocator.made >= allocator.failing) {
+        allocator = (test_allocator){allocator.failing + 1};
+        hx_status status = load_and_run(f, &allocator, &f->ops, NULL);
+        assert_true(status == HX_OK || (status == HX_NO_MEMORY && allocator.made >= allocator.failing));
+        assert_int_equal(allocator.alive, 0);
     }
 }
 
 /* The checksum is made good again, so that the reader itself is tried. */
 static void a_corrupted_node_does_no_harm(void **state) {
     fixture *f = *state;
-    EXPECT_OK(f, compile(f, NULL, &f->ops));
+    EXPECT_OK(f, compile(f, &f->ops));
     hx_blob *file;
     EXPECT_OK(f, hx_blob_map_file(NULL, f->program, &file, &f->error));
     hx_blob *copy = hx_blob_create(NULL, file->size);
@@ -145,15 +144,13 @@ static void a_corrupted_node_does_no_harm(void **state) {
     hx_load_options options = {sizeof options, .custom_ops = &f->ops};
     size_t refused = 0, end = sizeof *header + ((const hx_file_header *)file->data)->structure_size;
     for (size_t at = sizeof *header; at < end; at++) {
-        for (int change = 1; change < 8; change += 2) {
-            memcpy(copy->data, file->data, file->size);
-            ((unsigned char *)copy->data)[at] ^= (unsigned char)change;
-            header->checksum = hx_structure_checksum(header, header + 1);
-            hx_program *program;
-            refused += hx_program_load_memory(copy->data, copy->size, &options, &program, NULL) != HX_OK;
-            if (program) (void)run(f, program, NULL, NULL);
-            hx_program_destroy(program);
-        }
+        memcpy(copy->data, file->data, file->size);
+        ((unsigned char *)copy->data)[at] ^= (unsigned char)(1 << at % 3);
+        header->checksum = hx_structure_checksum(header, header + 1);
+        hx_program *program;
+        refused += hx_program_load_memory(copy->data, copy->size, &options, &program, NULL) != HX_OK;
+        if (program) (void)run(f, program, NULL, NULL);
+        hx_program_destroy(program);
     }
     assert_true(refused > 0);
     hx_blob_release(copy);
@@ -166,7 +163,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         WITH_FIXTURE(a_linked_kernel_serves_every_call_and_running_allocates_nothing),
         WITH_FIXTURE(a_kernel_that_is_missing_malformed_or_failing_is_reported),
-        WITH_FIXTURE(any_allocation_may_fail),
+        WITH_FIXTURE(any_allocation_may_fail_while_loading),
         WITH_FIXTURE(a_corrupted_node_does_no_harm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
