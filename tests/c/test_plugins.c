@@ -76,7 +76,9 @@ static hx_status run(fixture *f, hx_program *program, const test_allocator *allo
 }
 
 static hx_status load_and_run(fixture *f, test_allocator *allocator, const hx_custom_ops *ops, float *scores) {
+    size_t failing = allocator->failing;
     hx_host host = test_counting_host(allocator);
+    allocator->failing = failing;
     hx_program *program;
     hx_load_options options = {sizeof options, &host, .custom_ops = ops};
     HX_TRY(hx_program_load_file(f->program, &options, &program, &f->error));
@@ -124,11 +126,11 @@ static void a_kernel_that_is_missing_malformed_or_failing_is_reported(void **sta
 static void any_allocation_may_fail_while_loading(void **state) {
     fixture *f = *state;
     EXPECT_OK(f, compile(f, &f->ops));
-    test_allocator allocator = {0};
-    while (allocator.made >= allocator.failing) {
-        allocator = (test_allocator){allocator.failing + 1};
-        hx_status status = load_and_run(f, &allocator, &f->ops, NULL);
-        assert_true(status == HX_OK || (status == HX_NO_MEMORY && allocator.made >= allocator.failing));
+    hx_status status = HX_NO_MEMORY;
+    for (size_t failing = 1; status != HX_OK; failing++) {
+        test_allocator allocator = {failing};
+        status = load_and_run(f, &allocator, &f->ops, NULL);
+        assert_int_equal(status, allocator.made < failing ? HX_OK : HX_NO_MEMORY);
         assert_int_equal(allocator.alive, 0);
     }
 }
