@@ -13,6 +13,7 @@ typedef struct hx_method_work {
     hx_samples calibration; /* count is 0 without calibration data */
     hx_samples check;       /* the user's inputs, else some calibration data, else the saved sample, else none */
     bool check_is_given;
+    hx_samples tone; /* at full scale, for a method that takes a spectrum of its input; else count is 0 */
 } hx_method_work;
 
 typedef struct hx_compilation {

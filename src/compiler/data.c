@@ -3,11 +3,15 @@
 
 #include "compiler/frames.h"
 #include "compiler/stages.h"
+#include "quantize/search.h"
 #include "runtime/program.h"
 #include "tensorio/dataset.h"
 
 /* With no --input, this many calibration samples are checked. They are real data, where the saved one may be noise. */
 #define CHECKED_CALIBRATION_SAMPLES 4
+/* A stream often starts in silence, and state takes time to fill. So with state, more are checked if they are cheap. */
+#define MOST_CHECKED_STEPS 32
+#define CHECKED_STEPS_MACS 1e8
 
 static hx_status read_joined(void *user, size_t index, void *const *inputs, hx_sample_info *info, hx_error *error) {
     const hx_samples *parts = user;
@@ -75,6 +79,11 @@ static hx_status read_saved(void *user, size_t index, void *const *inputs, hx_sa
     return HX_OK;
 }
 
+static size_t calls_to_check(const hx_graph *graph) {
+    double steps = graph->variable_count ? CHECKED_STEPS_MACS / HX_MAX(hx_graph_macs(graph), 1) : 0;
+    return (size_t)HX_MAX(HX_MIN(steps, MOST_CHECKED_STEPS), CHECKED_CALIBRATION_SAMPLES);
+}
+
 hx_status hx_stage_open_data(hx_compilation *c, hx_error *error) {
     for (size_t i = 0; i < c->options.calibration_paths.count; i++)
         HX_TRY(open_path(c, c->options.calibration_paths.items[i], true, error));
@@ -85,7 +94,7 @@ hx_status hx_stage_open_data(hx_compilation *c, hx_error *error) {
         work->check_is_given = work->check.count > 0;
         if (work->check_is_given) continue;
         work->check = work->calibration;
-        work->check.count = HX_MIN(work->check.count, CHECKED_CALIBRATION_SAMPLES);
+        work->check.count = HX_MIN(work->check.count, calls_to_check(c->module.methods.items[m].graph));
         if (!work->check.count && (work->imported.sample || !work->imported.input_count))
             work->check = (hx_samples){sizeof(hx_samples), &work->imported, 1, read_saved};
     }

@@ -257,7 +257,7 @@ static bool mark(hx_builder *b, const hx_node *node, hx_value *const *in, hx_val
 
 static hx_status keep_signals(hx_compilation *c, size_t method, hx_arena *scratch, hx_error *error) {
     hx_graph **graph = &c->module.methods.items[method].graph;
-    const hx_method_work *work = &c->work[method];
+    hx_method_work *work = &c->work[method];
     size_t values = (*graph)->value_count, nodes = (*graph)->node_count;
     survey s = {.graph = *graph,
                 .lasting = &c->module.ir.arena,
@@ -269,7 +269,7 @@ static hx_status keep_signals(hx_compilation *c, size_t method, hx_arena *scratc
     if (!s.signals || !s.places || !s.causes || !s.reasons) return hx_fail_memory(error);
     trace_signals(&s);
     const hx_samples *samples = work->calibration.count ? &work->calibration : &work->check;
-    HX_TRY(hx_measure_signals(*graph, samples, c->options.threads, s.signals, error));
+    HX_TRY(hx_measure_signals(*graph, samples, c->options.threads, s.signals, &work->tone, error));
     keep_for_their_own_sake(&s);
     size_t first = 0;
     while (first < nodes && !s.causes[first]) first++;

@@ -187,6 +187,27 @@ def test_a_transform_inside_a_network_takes_no_layer_with_it(export):
 
 
 @needs_emulator
+def test_a_spectrum_that_enters_the_network_is_scaled_for_a_tone_that_the_sample_lacks(export):
+    layer = nn.Linear(257, 16).requires_grad_(False)
+
+    def levels(x):
+        return F.layer_norm(layer(torch.fft.rfft(x).abs() ** 2), (16,))
+
+    case, tone = export(levels, torch.randn(1, 512)), 2 * torch.cos(torch.pi / 4 * torch.arange(512.0))[None]
+    assert case.compile(*NPU)["npu_mac_share"] == 1
+    save_file({"x": tone.numpy()}, case.inputs)
+    assert sqnr_db(levels(tone).numpy(), case.run()["output_0"]) > 50
+
+
+def test_verification_goes_on_past_the_silence_that_starts_a_stream(tmp_path):
+    layer = nn.Linear(4, 4).requires_grad_(False)
+    case = export_case(tmp_path, lambda x, h: (x * layer(h), x.tanh()), (torch.randn(1, 4), torch.randn(1, 4)))
+    save_file({"x_0": torch.cat([torch.zeros(10, 4), torch.randn(10, 4)]).numpy()}, case.inputs)
+    assert 20 < case.compile("--state", "x_1=output_1", "--precision", "w8a8", "--calib", case.inputs)["sqnr_db"] < 80
+
+
+@pytest.mark.slow
+@needs_emulator
 def test_the_denoiser_matches_pytorch_over_200_frames(tmp_path):
     example = ROOT / "examples" / "audio" / "denoiser.py"
     shown = hexcast(example, "--hexcast", HEXCAST, "--folder", tmp_path, binary=sys.executable).stdout

@@ -16,6 +16,7 @@ typedef struct hx_legalize_options {
     /* Optional. Nodes that will run on the CPU, and are better left whole. */
     bool (*stays_on_cpu)(const void *user, const hx_node *node);
     const void *user;
+    const hx_samples *extremes; /* optional: more calls to measure on, beyond what the samples reach */
 } hx_legalize_options;
 
 /* The first tensor that float16 cannot hold even after rescaling. */

@@ -109,6 +109,7 @@ hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *op
         hx_evaluator evaluator;
         status = hx_evaluator_init(&evaluator, graph, &(hx_cpu_options){.observed = observed}, options->threads, error);
         if (status == HX_OK) status = run_samples(&evaluator, options->samples, ranges, error);
+        if (status == HX_OK && options->extremes) status = run_samples(&evaluator, options->extremes, ranges, error);
         hx_evaluator_free(&evaluator);
     }
     hx_free(hx_graph_host(graph), observed);

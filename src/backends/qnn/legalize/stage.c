@@ -40,6 +40,7 @@ hx_status hx_stage_legalize(hx_compilation *c, hx_error *error) {
             .for_half = precision == HX_PRECISION_FP16 || precision == HX_PRECISION_AUTO || c->options.pins.count,
             .stays_on_cpu = is_skipped,
             .user = c,
+            .extremes = &work->tone,
         };
         hx_overflow overflow;
         HX_TRY(hx_legalize(&method->graph, &options, &overflow, error));
