@@ -42,6 +42,13 @@ hx_status hx_check_pte_state(hx_compilation *c, hx_error *error) {
     return HX_OK;
 }
 
+/* HTP does nothing with int64 but cast it. */
+static hx_value *copy_on_npu(hx_builder *b, hx_value *x) {
+    if (x->type.dtype != HX_I64) return hx_emit(b, HX_OP_RESHAPE, &x, 1, &(hx_attr){.shape = x->type.shape});
+    hx_value *narrow = hx_cast(b, hx_made_by(x, HX_OP_CAST) ? x->producer->in[0] : x, HX_I32);
+    return hx_emit(b, HX_OP_CAST, &narrow, 1, &(hx_attr){.cast.dtype = HX_I64});
+}
+
 static void copy_borrowed_updates(hx_builder *b, void *user) {
     (void)user;
     b->sources = NULL;
@@ -50,8 +57,7 @@ static void copy_borrowed_updates(hx_builder *b, void *user) {
         if (!variable.update || variable.update == variable.value) continue;
         bool is_borrowed = variable.update->role != HX_COMPUTED;
         for (size_t j = 0; j < i; j++) is_borrowed |= b->variables.items[j].update == variable.update;
-        hx_attr same = {.shape = variable.update->type.shape};
-        if (is_borrowed) hx_set_update(b, variable.value, hx_emit(b, HX_OP_RESHAPE, &variable.update, 1, &same));
+        if (is_borrowed) hx_set_update(b, variable.value, copy_on_npu(b, variable.update));
     }
 }
 

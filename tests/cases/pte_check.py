@@ -31,7 +31,9 @@ Tensors = dict[str, torch.Tensor]
 def export(example: Example, prepare: Callable[[Any, list[models.Call]], Any] | None = None) -> dict[str, Any]:
     programs = {}
     for name, (module, calls) in example.methods.items():
-        trace = partial(torch.export.export, args=calls[0], dynamic_shapes=example.dynamic_shapes)
+        trace = partial(
+            torch.export.export, args=calls[0], dynamic_shapes=example.dynamic_shapes, strict=example.strict
+        )
         programs[name] = trace(copy.deepcopy(module))
         if prepare:
             programs[name] = trace(prepare(programs[name].module(check_guards=False), calls))

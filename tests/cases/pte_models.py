@@ -17,15 +17,16 @@ class Example:
     methods: dict[str, tuple[nn.Module, list[Call]]]  # a method's calls are one sequence
     constants: dict[str, Any] = field(default_factory=dict)  # further methods, which only return these
     dynamic_shapes: Any = None
+    strict: bool = False
 
 
-def lone(module: nn.Module | Callable[..., Any], *calls: Call, dynamic_shapes: Any = None) -> Example:
+def lone(module: nn.Module | Callable[..., Any], *calls: Call, **options: Any) -> Example:
     class Function(nn.Module):
         def forward(self, *x: Any) -> Any:
             return module(*x)
 
     model = module if isinstance(module, nn.Module) else Function()
-    return Example({"forward": (model.eval(), list(calls))}, dynamic_shapes=dynamic_shapes)
+    return Example({"forward": (model.eval(), list(calls))}, **options)
 
 
 def small_cnn() -> nn.Module:
@@ -178,7 +179,7 @@ def decoder() -> Example:
         def forward(self, token: Tensor, position: Tensor) -> Tensor:
             return self.model(input_ids=token, cache_position=position)
 
-    return lone(Step(), *[(torch.randint(64, (1, 1)), torch.tensor([step])) for step in range(4)])
+    return lone(Step(), *[(torch.randint(64, (1, 1)), torch.tensor([step])) for step in range(4)], strict=True)
 
 
 def branches() -> Example:
