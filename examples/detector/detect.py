@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import statistics
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,7 @@ def agreement(expected: list[Tensor], actual: list[Tensor]) -> dict[str, float]:
         "expected": sum(map(len, expected)),
         "found": len(box_errors),
         "extra": sum(map(len, actual)) - len(box_errors),
+        "median_box_error": statistics.median(box_errors or [0]),
         "box_error": max(box_errors, default=0),
         "score_error": max(score_errors, default=0),
     }
@@ -85,7 +87,8 @@ def main() -> None:
         result = measure(arguments.hexcast.resolve(), arguments.folder, flags, expected)
         print(
             f"{name}: {result['found']} of {result['expected']} detections and {result['extra']} more, "
-            f"boxes within {result['box_error']:.2g} px, scores within {result['score_error']:.2g}, "
+            f"boxes off by {result['median_box_error']:.2g} px (median) and {result['box_error']:.2g} (most), "
+            f"scores within {result['score_error']:.2g}, "
             f"NPU graphs: {result['report']['npu_partitions']}"
         )
 

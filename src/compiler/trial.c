@@ -151,11 +151,23 @@ hx_status hx_trial_judge(hx_trial *trial, const hx_compilation *c, hx_execution 
     return status;
 }
 
+/* Where nothing is selected every score is near zero, and has no scale to be judged by but that of the boxes. */
+static double pooled_selection_db(const hx_judge *judge, size_t output) {
+    size_t first = 0, end = 0;
+    for (size_t i = 0; i < judge->tensors.count; i++) {
+        if (!judge->tensors.items[i].before_selection || judge->tensors.items[i].output != output) continue;
+        if (!end) first = i;
+        end = i + 1;
+    }
+    return hx_judge_pooled_db(judge, first, end);
+}
+
 double hx_trial_report(const hx_trial *trial, size_t output, json_object *entry) {
     double db = hx_judge_output_db(&trial->judge, output);
     double before = trial->judged_selections ? hx_judge_selection_db(&trial->judge, output) : NAN;
-    if (before < db && is_empty(trial, output)) db = before;
-    hx_json_put_real(entry, "sqnr_db", fmax(db, before));
-    if (before > db) hx_json_put_real(entry, "sqnr_after_selection_db", db);
-    return fmax(db, before);
+    double counted = fmax(db, before);
+    if (!isnan(before) && is_empty(trial, output)) counted = pooled_selection_db(&trial->judge, output);
+    hx_json_put_real(entry, "sqnr_db", counted);
+    if (counted != db) hx_json_put_real(entry, "sqnr_after_selection_db", db);
+    return counted;
 }
