@@ -72,6 +72,16 @@ SEEDED_TEST(a_chain_of_unary_ops_is_one_table, 22) {
 
 static const hx_op arithmetic[] = {HX_OP_ADD, HX_OP_SUB, HX_OP_MUL};
 
+SEEDED_TEST(a_pointwise_node_on_16_bits_is_one_step, 30) {
+    int64_t columns = test_random_int(t, 32, 700), rows = seed < 28 ? test_random_int(t, 1, 5) : 200;
+    const hx_shape shapes[] = {HX_SHAPE(2, rows, columns), HX_SHAPE(1, rows, columns), HX_SHAPE(columns), HX_SHAPE(1)};
+    hx_value *in[] = {random_input(t, HX_U16, shapes[0]), random_input(t, HX_U16, shapes[seed % 4])};
+    hx_value *y = test_emit_encoded(t, arithmetic[seed % 3], test_random_encoding(t, HX_U16, 2), NULL, in[seed / 4 % 2],
+                                    in[1 - seed / 4 % 2], NULL);
+    y = test_emit_encoded(t, HX_OP_SILU, test_random_encoding(t, HX_U16, 2), NULL, y, NULL, NULL);
+    test_check_quantized(t, y, NULL, "int16_map int16_map");
+}
+
 SEEDED_TEST(sums_and_products_of_equal_shapes, 33) {
     hx_shape shape = HX_SHAPE(some_length(t, seed, 30) + 1);
     hx_value *x = random_input(t, HX_U8, shape), *y = random_input(t, HX_U8, shape);
@@ -189,6 +199,7 @@ int main(void) {
         cmocka_unit_test(casts_equal_the_reference),
         cmocka_unit_test(images_are_quantized_channels_last),
         cmocka_unit_test(a_chain_of_unary_ops_is_one_table),
+        cmocka_unit_test(a_pointwise_node_on_16_bits_is_one_step),
         cmocka_unit_test(sums_and_products_of_equal_shapes),
         cmocka_unit_test(sums_and_products_that_broadcast),
         cmocka_unit_test(depthwise_convolutions),

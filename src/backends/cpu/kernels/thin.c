@@ -6,9 +6,11 @@
 /* The matrix comes from memory, and its reader pauses too often for the processor to run ahead by itself. */
 #define PREFETCHED_ROWS 16
 
-HX_INLINE void prefetch_row(const hx_source_block *matrix, int64_t row, int64_t columns) {
-    uintptr_t start = (uintptr_t)matrix->data + (uintptr_t)(row * matrix->stride) * sizeof(float);
-    for (size_t at = 0; at < (size_t)columns * sizeof(float); at += HX_CACHE_LINE) hx_prefetch(start + at);
+HX_INLINE void prefetch_rows(const hx_source_block *matrix, int64_t first, int64_t end, int64_t columns) {
+    for (int64_t row = first; row < end; row++) {
+        for (int64_t at = 0; at < columns; at += HX_CACHE_LINE / sizeof(float))
+            __builtin_prefetch(matrix->data + row * matrix->stride + at);
+    }
 }
 
 /* Lane i is the dot product of `left` with rights[i]. */
@@ -40,7 +42,8 @@ void HX_FOR_ISA(hx_multiply_by_rows)(const hx_thin_product *product) {
         HX_UNROLL for (int i = 0; i < HX_LANES; i++) {
             rights[i] = p.right.data + HX_MIN(column + i, p.out.columns - 1) * p.right.stride;
         }
-        for (int i = 0; i < HX_LANES; i++) prefetch_row(&p.right, column + i + PREFETCHED_ROWS, p.depth);
+        int64_t ahead = column + PREFETCHED_ROWS;
+        prefetch_rows(&p.right, column ? ahead : 0, HX_MIN(ahead + HX_LANES, p.out.columns), p.depth);
         for (int64_t row = 0; row < p.out.rows; row++) {
             hx_store_up_to(p.out.data + row * p.out.stride + column,
                            dot_products(p.left.data + row * p.left.stride, rights, p.depth), p.out.columns - column);
@@ -57,7 +60,9 @@ HX_INLINE void mix_tile(const hx_thin_product *p, int64_t first, int64_t column,
         HX_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = hx_zeros();
     }
     for (int64_t k = 0; k < p->depth; k++) {
-        if (first == 0 && column == 0) prefetch_row(&p->right, k + PREFETCHED_ROWS, p->out.columns);
+        int64_t ahead = k + PREFETCHED_ROWS;
+        if (first == 0 && column == 0)
+            prefetch_rows(&p->right, k ? ahead : 0, HX_MIN(ahead + 1, p->depth), p->out.columns);
         HX_UNROLL for (int v = 0; v < vectors; v++) {
             hx_floats x = hx_load_up_to(p->right.data + k * p->right.stride + column + v * HX_LANES, left);
             HX_UNROLL for (int r = 0; r < THIN_ROWS; r++) sums[r][v] = hx_fma(hx_splat(weights[r][k]), x, sums[r][v]);

@@ -5,9 +5,9 @@
 #include "backends/cpu/quantized/quantized.h"
 
 const hx_integer_family *hx_integer_family_of(const hx_node *node) {
-    static const hx_integer_family *const families[] = {&hx_integer_maps,    &hx_integer_broadcasts, &hx_integer_casts,
-                                                        &hx_integer_windows, &hx_integer_sums,       &hx_integer_layers,
-                                                        &hx_integer_matmuls, &hx_integer_rows};
+    static const hx_integer_family *const families[] = {
+        &hx_integer_maps,   &hx_integer_broadcasts, &hx_integer_casts, &hx_integer_windows,  &hx_integer_sums,
+        &hx_integer_layers, &hx_integer_matmuls,    &hx_integer_rows,  &hx_integer_wide_maps};
     if (node->op == HX_OP_OPAQUE || node->output_count != 1) return NULL;
     for (size_t i = 0; i < HX_COUNT(families); i++) {
         if (families[i]->takes(node)) return families[i];

@@ -14,7 +14,7 @@ typedef struct hx_integer_family {
 } hx_integer_family;
 
 extern const hx_integer_family hx_integer_maps, hx_integer_broadcasts, hx_integer_casts, hx_integer_windows,
-    hx_integer_sums, hx_integer_layers, hx_integer_matmuls, hx_integer_rows;
+    hx_integer_sums, hx_integer_layers, hx_integer_matmuls, hx_integer_rows, hx_integer_wide_maps;
 
 /* NULL if there is none. */
 const hx_integer_family *hx_integer_family_of(const hx_node *node);
