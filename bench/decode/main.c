@@ -71,8 +71,8 @@ static hx_status take_turns(const bench_job *job, const float *plain, hx_error *
     }
     for (int way = 0; way < WAYS; way++) limit = HX_MAX(limit, median(read_rates[way]));
     double rate = median(step_rates);
-    printf("| %s | %.0f | %.2f | %.1f | %.1f | %.0f%% |\n", job->name, median(mb), median(step_ms), rate, limit,
-           100 * rate / limit);
+    printf("| %s | %.0f | %.2f | %.1f | %.1f | %.1f | %.0f%% |\n", job->name, median(mb), median(step_ms), rate,
+           median(read_rates[ONE_STREAM]), limit, 100 * rate / limit);
     return HX_OK;
 }
 
@@ -87,7 +87,8 @@ hx_status bench_race(const bench_job *job, hx_error *error) {
 }
 
 int main(int argc, char **argv) {
-    puts("| decoding | MB | median ms | GB/s | the best plain read's GB/s | share |\n|---|---|---|---|---|---|");
+    puts("| decoding | MB | median ms | GB/s | one stream's GB/s | the best read's GB/s | share of that "
+         "|\n|---|---|---|---|---|---|---|");
     hx_error error;
     hx_status status = argc > 1 ? HX_OK : bench_layers(&error);
     for (int i = 1; i < argc && status == HX_OK; i++) status = bench_model(argv[i], &error);

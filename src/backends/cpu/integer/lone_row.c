@@ -79,7 +79,7 @@ static void multiply_panels(const hx_integer_product *p, int64_t first, int64_t 
     for (int i = 0; i < count; i++) {
         for (int at = first ? STREAM_DISTANCE : 0; at <= STREAM_DISTANCE; at += HX_CACHE_LINE)
             __builtin_prefetch((const void *)((uintptr_t)(panel + i * apart) + at));
-        __builtin_prefetch(p->scales + (first + i * spacing + 1) * HX_PANEL_COLUMNS - 1);
+        __builtin_prefetch(p->biases + (first + i * spacing) * HX_PANEL_COLUMNS);
         __builtin_prefetch(p->biases + (first + i * spacing + 1) * HX_PANEL_COLUMNS - 1);
         HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) totals[i][v] = hx_zeros();
     }

@@ -97,14 +97,14 @@ void HX_ENTRY(multiply)(const hx_integer_product *product) {
     }
 }
 
+/* The weights' scales are in the panel, which leaves one scale for all columns. */
 void HX_ENTRY(store_wide_row)(const hx_integer_product *p, int64_t row, int64_t column,
                               const hx_floats totals[HX_PANEL_VECTORS]) {
     uint8_t *to = p->out + row * p->out_stride + column * sizeof(uint16_t);
     uint16_t part[HX_PANEL_COLUMNS];
     bool whole = p->columns - column >= HX_PANEL_COLUMNS;
     HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
-        hx_floats value =
-            hx_fma(totals[v], hx_load(p->scales + column + v * HX_LANES), hx_load(p->biases + column + v * HX_LANES));
+        hx_floats value = hx_fma(totals[v], hx_splat(p->scales[0]), hx_load(p->biases + column + v * HX_LANES));
         hx_narrow_u16((whole ? to : (uint8_t *)part) + v * sizeof(uint16_t[HX_LANES]),
                       hx_nearest(hx_limit(value, hx_zeros(), hx_splat(UINT16_MAX))));
     }
