@@ -16,7 +16,11 @@ def lines_of(log, word):
 
 @pytest.mark.parametrize(
     ("reference", "precision", "dtype", "min_db"),
-    [("bodies", "fp16", "216", 50), ("plugin", "w8a8", "408", 25), ("bodies", "w8a16", "416", 35)],
+    [
+        ("bodies", "fp16", "216", 50),
+        ("plugin", "w8a8", "408", 25),
+        pytest.param("bodies", "w8a16", "416", 35, marks=pytest.mark.slow),
+    ],
 )
 def test_the_example_runs_whole_on_the_npu(example, wrap_qnn, reference, precision, dtype, min_db):
     log, defined = wrap_qnn(htp=75), (*getattr(example, reference), *example.package)
@@ -63,7 +67,7 @@ def test_a_changed_package_is_not_served_from_the_cache(example, wrap_qnn, tmp_p
     assert hits == [0, 1, 0]
 
 
-@pytest.mark.parametrize("reference", ["bodies", "plugin"])
+@pytest.mark.parametrize("reference", ["bodies", pytest.param("plugin", marks=pytest.mark.slow)])
 def test_an_op_that_qnn_refuses_runs_as_its_reference(example, wrap_qnn, reference):
     wrap_qnn()
     mapping = "--qnn-op", "my_ops::mul3=MyOps::Mul3", "--qnn-op", "my_ops::clip_and_reduce=MyOps::Unknown"
@@ -73,6 +77,7 @@ def test_an_op_that_qnn_refuses_runs_as_its_reference(example, wrap_qnn, referen
     assert example.worst_db(*example.package, *(example.plugin if reference == "plugin" else ())) >= 25
 
 
+@pytest.mark.slow
 def test_training_goes_through_the_body(example, wrap_qnn):
     log = wrap_qnn()
     flags = *NPU, *example.bodies, *example.package, *example.mapping, "--no-verify"

@@ -97,7 +97,7 @@ class Fanning(nn.Module):
         ((), 80),
         (("--precision", "w8a8"), 25),
         pytest.param(NPU, 50, marks=needs_emulator),
-        pytest.param((*NPU, "--precision", "w8a16"), 35, marks=needs_emulator),
+        pytest.param((*NPU, "--precision", "w8a16"), 35, marks=[needs_emulator, pytest.mark.slow]),
     ],
 )
 def test_many_results_and_no_operands(export, plugin, flags, min_db):
