@@ -16,6 +16,9 @@ hx_status hx_settle_pte_options(hx_compile_options *options, hx_error *error) {
     if (options->trainable.count || options->cpu_twin)
         return hx_fail(error, HX_BAD_ARGUMENT, "%s needs hexcast's runtime: write a .hxp",
                        options->cpu_twin ? "--cpu-twin" : "--train");
+    if (options->qnn_ops.count)
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "hexcast does not record op packages in a .pte: write a .hxp, or leave out --qnn-op");
     options->require_npu = true;
     return HX_OK;
 }

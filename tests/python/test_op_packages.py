@@ -94,6 +94,12 @@ def test_slips_are_explained(example):
 
     assert "needs an SoC" in message(*example.mapping, *example.package)
     assert "add --op-package" in message(*NPU, *example.mapping, "--op-package", "lib.so:Provider:HTP")
+    assert (
+        "write a .hxp"
+        in hexcast_error("compile", example.model, "-o", example.folder / "p.pte", *NPU, *example.mapping, status=2)[
+            "message"
+        ]
+    )
     assert "OP=PACKAGE::TYPE" in message(*NPU, "--qnn-op", "my_ops::mul3=Mul3")
     assert "LIBRARY:PROVIDER" in message(*NPU, "--op-package", "lib.so:HTP")
     assert "could not register the op package" in message(*NPU, *example.package, status=1)
