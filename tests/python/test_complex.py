@@ -82,6 +82,7 @@ def test_short_time_transforms(export):
     check(export, SHORT_TIME, *random_inputs(2, 160))
 
 
+@pytest.mark.slow
 def test_decomposed_short_time_transforms(export):
     check(export, {name: SHORT_TIME[name] for name in ("hann", "inverse")}, *random_inputs(2, 160), decompose=True)
 
@@ -106,7 +107,7 @@ ARITHMETIC = {
 }
 
 
-@pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_arithmetic_and_movement(export, decompose):
     check(export, ARITHMETIC, *random_inputs(3, 5, 6), decompose=decompose)
 
