@@ -51,8 +51,8 @@ void hx_warn(hx_compilation *c, const char *format, ...) {
 void hx_report_cpu_node(hx_compilation *c, size_t method, const hx_source *source, const char *reason) {
     uint64_t key = hx_hash((const void *)&source, sizeof(void *), method);
     if (hx_table_get(&c->listed_cpu_nodes, key)) return;
-    (void)hx_table_put(&c->listed_cpu_nodes, key, c); /* without memory for this, the node may be listed twice */
-    json_object *entry = hx_json_push(hx_json_array(c->report, "cpu_nodes"), hx_json_source(source));
+    bool is_noted = hx_table_put(&c->listed_cpu_nodes, key, c);
+    json_object *entry = hx_json_push(hx_json_array(c->report, "cpu_nodes"), is_noted ? hx_json_source(source) : NULL);
     hx_json_put_text(entry, "reason", reason);
     hx_json_put_text(entry, "method", c->module.methods.items[method].name);
 }

@@ -94,18 +94,18 @@ static hx_status inspect_model(hx_compilation *c, bool graph_text, hx_error *err
 }
 
 /* A program is described by the report of its compile. */
-static hx_status inspect_program(hx_blob *file, hx_module *module, bool graph_text, json_object **report,
+static hx_status inspect_program(hx_compilation *c, hx_blob *file, hx_module *module, bool graph_text,
                                  hx_error *error) {
     HX_TRY(hx_module_read(file, true, module, error));
     const char *note = hx_module_note(module, HX_REPORT_NOTE);
     const hx_json *stored = NULL;
-    if (note) HX_TRY(hx_json_parse(&module->ir.arena, note, strlen(note), &stored, error));
+    if (note) HX_TRY(hx_json_parse(&c->module.ir.arena, note, strlen(note), &stored, error));
     if (hx_json_length(hx_json_member(stored, "methods")) != module->methods.count)
         return hx_fail(error, HX_BAD_FILE, "the program holds no report of its compile: compile it again");
-    json_object_put(*report);
-    *report = hx_json_copy(stored);
+    json_object_put(c->report);
+    c->report = hx_json_copy(stored);
     for (size_t m = 0; graph_text && m < module->methods.count; m++) {
-        json_object *entry = hx_json_entry(*report, "methods", m);
+        json_object *entry = hx_json_entry(c->report, "methods", m);
         if (json_object_is_type(entry, json_type_object))
             HX_TRY(put_graph_text(module->methods.items[m].graph, entry, error));
     }
@@ -118,7 +118,7 @@ static hx_status inspect(hx_compilation *c, const char *path, bool graph_text, h
     hx_status status;
     if (hx_is_program_file(file->data, file->size)) {
         hx_module module = {.ir.arena.host = c->host};
-        status = inspect_program(file, &module, graph_text, &c->report, error);
+        status = inspect_program(c, file, &module, graph_text, error);
         hx_module_free(&module);
         if (status != HX_OK) hx_error_prefix(error, "%s", path);
     } else {

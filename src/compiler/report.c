@@ -15,8 +15,13 @@ static json_object *mark_incomplete(json_object *container, json_object *dropped
 
 bool hx_json_is_incomplete(json_object *container) { return json_object_get_userdata(container) == container; }
 
+/* json-c leaks its copy of a key when it then runs out of memory, so it makes none. */
+static bool add_member(json_object *object, const char *key, json_object *value) {
+    return json_object_object_add_ex(object, key, value, JSON_C_OBJECT_KEY_IS_CONSTANT) == 0;
+}
+
 json_object *hx_json_put(json_object *object, const char *key, json_object *value) {
-    return object && value && json_object_object_add(object, key, value) == 0 ? value : mark_incomplete(object, value);
+    return object && value && add_member(object, key, value) ? value : mark_incomplete(object, value);
 }
 
 json_object *hx_json_push(json_object *array, json_object *value) {
@@ -26,7 +31,7 @@ json_object *hx_json_push(json_object *array, json_object *value) {
 void hx_json_put_text(json_object *object, const char *key, const char *text) {
     if (text)
         hx_json_put(object, key, json_object_new_string(text));
-    else if (object && json_object_object_add(object, key, NULL) != 0)
+    else if (object && !add_member(object, key, NULL))
         mark_incomplete(object, NULL);
 }
 

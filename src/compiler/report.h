@@ -1,4 +1,5 @@
-/* Building the JSON that compiling, inspecting and comparing return. */
+/* Building the JSON that compiling, inspecting and comparing return. Keys are not copied, and must last until it is
+ * rendered. */
 #ifndef HX_COMPILER_REPORT_H
 #define HX_COMPILER_REPORT_H
 

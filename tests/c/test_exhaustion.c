@@ -1,7 +1,7 @@
 /* Fails one allocation at a time, hx_host's and the C heap's, which json-c uses. Each call must then say that memory
  * ran out, or give what it gives otherwise, and leak nothing.
  *
- * Under ASan every small object is an allocation, so by default only the first from each place in the code fails.
+ * Under ASan every small object is an allocation, so by default only the first beneath each call in the code fails.
  * With --all, each does. Models named on the command line take the corpus's place. */
 #include <execinfo.h>
 #include <glob.h>
@@ -17,13 +17,13 @@
 #define MODEL TEST_CASES "/torch_versions/torch_2.13/model.pt2"
 #define CORPUS TEST_CASES "/../fuzz/corpus/"
 
-enum { MOST_ALLOCATIONS = 1 << 20, PLACE_FRAMES = 9, PIXELS = 3 * 6 * 9 };
+enum { MOST_ALLOCATIONS = 1 << 20, MOST_FRAMES = 64, PIXELS = 3 * 6 * 9 };
 
 static struct {
     bool is_counting, fails_all;
-    size_t made, alive, failing; /* the last counts from 1; with 0, the places are noted */
-    uint64_t places[MOST_ALLOCATIONS];
-    hx_table tried;
+    size_t made, alive, failing; /* the last counts from 1; with 0, those that are to fail are chosen */
+    bool is_chosen[MOST_ALLOCATIONS];
+    hx_table calls;
 } heap;
 
 static char program_path[] = "exhaustion-XXXXXX";
@@ -33,19 +33,28 @@ static hx_error error;
 /* ASan calls the allocator before it can check anything. */
 #define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
 
+/* Whether the stack holds a call that no earlier allocation lay beneath. */
+static bool is_beneath_new_call(void) {
+    void *frames[MOST_FRAMES];
+    size_t known = heap.calls.count;
+    for (int i = backtrace(frames, MOST_FRAMES); i-- > 0;)
+        assert_true(hx_table_put(&heap.calls, (uintptr_t)frames[i], &heap));
+    return heap.calls.count > known;
+}
+
 UNCHECKED static bool may_allocate(void) {
     if (!heap.is_counting) return true;
     if (++heap.made < MOST_ALLOCATIONS && !heap.failing) {
-        void *frames[PLACE_FRAMES] = {0};
         heap.is_counting = false;
-        backtrace(frames, PLACE_FRAMES);
-        heap.places[heap.made] = hx_hash((const void *)frames, sizeof frames, 0);
+        heap.is_chosen[heap.made] = heap.fails_all || is_beneath_new_call();
         heap.is_counting = true;
     }
     return heap.made != heap.failing;
 }
 
 #ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+
 // NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp, readability-*)
 void *__interceptor_malloc(size_t bytes);
 void *__interceptor_calloc(size_t count, size_t size);
@@ -98,8 +107,7 @@ static void exhaust(work_fn *work, const void *argument) {
     size_t total = heap.made, tried = 0;
     assert_in_range(total, 1, MOST_ALLOCATIONS - 1);
     for (size_t failing = 1; failing <= total; failing++) {
-        if (!heap.fails_all && hx_table_get(&heap.tried, heap.places[failing])) continue;
-        assert_true(hx_table_put(&heap.tried, heap.places[failing], &heap));
+        if (!heap.is_chosen[failing]) continue;
         uint64_t actual = 0;
         hx_status status = attempt(work, argument, failing, &actual);
         if (status == HX_OK ? actual != expected : status != HX_NO_MEMORY || error.code != status)
@@ -231,8 +239,14 @@ int main(int argc, char **argv) {
         cmocka_unit_test(training),
         cmocka_unit_test(other_kinds_of_model),
     };
+#ifdef __SANITIZE_ADDRESS__
+    /* This loads a library for good, which the allocator above makes look like a leak. */
+    __lsan_disable();
+    backtrace(&(void *){NULL}, 1);
+    __lsan_enable();
+#endif
     hx_arena arena = {0};
-    heap.tried.arena = &arena;
+    heap.calls.arena = &arena;
     heap.fails_all = argc > 1 && strcmp(argv[1], "--all") == 0;
     given_models = argv + 1 + heap.fails_all;
     if (*given_models) cmocka_set_test_filter("other_kinds_of_model");

@@ -3,7 +3,7 @@
     limits.py build/hexcast ZOO [--only zoo refusals nodes bytes]
 
 Times are CPU times, user and system, so that other work on the machine counts for little. `bytes` needs 9 GB of
-temporary space and 5 GB of memory.
+temporary space and as much memory.
 """
 
 import argparse

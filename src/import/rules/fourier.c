@@ -21,6 +21,7 @@ static hx_complex swapped(hx_complex z) { return (hx_complex){z.imag, z.real}; }
 
 /* Crops the last axis, or pads it with zeros. */
 static hx_value *fitted(hx_builder *b, hx_value *x, int64_t length) {
+    if (!hx_builder_ok(b)) return x; /* which may be poison, and have no axis */
     int64_t has = hx_dim(x, -1);
     return length <= has ? hx_slice(b, x, -1, 0, length, 1) : hx_pad(b, x, -1, 0, length - has, 0);
 }
@@ -199,7 +200,7 @@ static hx_value *overlap_add(hx_builder *b, hx_value *frames, const framing *f) 
 
 static hx_value *with_margins(hx_call *call, hx_value *x, int64_t margin, const char *mode) {
     hx_builder *b = call->b;
-    if (margin == 0) return x;
+    if (margin == 0 || !hx_ok(call)) return x;
     if (!strcmp(mode, "circular")) {
         hx_value *end = hx_slice(b, x, -1, hx_dim(x, -1) - margin, margin, 1);
         return hx_concat(b, (hx_value *[]){end, x, hx_slice(b, x, -1, 0, margin, 1)}, 3, -1);
