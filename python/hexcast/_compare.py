@@ -51,7 +51,8 @@ class Comparison(list[dict[str, Any]]):
 
     def __repr__(self) -> str:
         finding = f"first bad node {self.first_bad} ({self.report['verdict']})" if self.first_bad else "all pass"
-        return f"<hexcast.Comparison of {len(self)} tensors on the {self.report['measured_on']}: {finding}>"
+        engine = self.report["measured_on"].replace("cpu", "CPU")
+        return f"<hexcast.Comparison of {len(self)} tensors on the {engine}: {finding}>"
 
     def _repr_html_(self) -> str:
         # In a frame, the page's script runs, and neither it nor its style can reach the notebook.

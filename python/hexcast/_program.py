@@ -172,7 +172,7 @@ class Program:
         report = self.report
         facts = [f"{report.get('precision', report['kind'])} for {report.get('soc') or 'the CPU'}"]
         if report.get("soc") and "precision" in report:
-            facts.append(f"{report['npu_mac_share']:.1%} of MACs on the NPU, {len(report['cpu_nodes'])} CPU nodes")
+            facts.append(f"{report['npu_mac_share']:.1%} of MACs on the NPU, CPU nodes: {len(report['cpu_nodes'])}")
         if report.get("sqnr_db") is not None:
             facts.append(f"{report['sqnr_db']:.1f} dB on the {report['verified_on'].replace('cpu', 'CPU')}")
         return f"<hexcast.Program {', '.join(self._method_names())}: {'; '.join(facts)}>"

@@ -559,6 +559,15 @@ def test_a_function_becomes_a_body_for_each_call(tmp_path):
     assert hexcast.compare(program, (x, y)).first_bad is None
 
 
+@needs_emulator
+def test_a_body_runs_on_the_npu():
+    x, y = torch.randn(2, 4, 3)
+    program = hexcast.compile(
+        mixer, (x, y), define_op={torch.ops.package_test.mix: mix}, soc="SM8650", require_npu=True
+    )
+    assert_close(program(x, y), mixer(x, y), rtol=0, atol=0.02)
+
+
 def test_a_function_that_does_not_export_becomes_a_kernel(tmp_path):
     def through_numpy(x, others, scale, *, mode):
         return [torch.from_numpy(r) for r in mix(x.numpy(), [other.numpy() for other in others], scale, mode=mode)]
@@ -600,14 +609,33 @@ def bump(x: torch.Tensor, counts: torch.Tensor) -> None:
     counts += x
 
 
-def test_a_kernel_may_write_its_arguments():
-    def model(x):
-        counts = x * 2
-        bump(x, counts)
-        return counts + 1
+def bumper(x):
+    counts = x * 2
+    bump(x, counts)
+    return counts + 1
 
+
+def test_a_kernel_may_write_its_arguments():
     def kernel(x, counts):
         counts += x
 
     x = torch.randn(3)
-    assert_close(hexcast.compile(model, x, plugin={torch.ops.package_test.bump: kernel})(x), model(x))
+    assert_close(hexcast.compile(bumper, x, plugin={torch.ops.package_test.bump: kernel})(x), bumper(x))
+
+
+def test_a_c_plugin_by_its_path(tmp_path):
+    source = """
+#include "hexcast/plugin.h"
+static hx_status bump(void *user, const hx_op_call *call, hx_error *error) {
+    *(float *)call->outputs[0] += *(const float *)call->inputs[0];
+    return HX_OK;
+}
+static const hx_op_kernel kernel = {.op = "package_test::bump", .run = bump, .writes = "counts"};
+const hx_plugin hexcast_plugin = {HX_PLUGIN_VERSION, &kernel, 1};
+"""
+    library = tmp_path / "bump.so"
+    command = ["cc", "-shared", "-fPIC", "-I", harness.ROOT / "include", "-o", library, "-xc", "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+    x = torch.randn(1)
+    hexcast.compile(bumper, x, plugin=library, output=tmp_path / "p.hxp")
+    assert_close(hexcast.load(tmp_path / "p.hxp", plugin=[library])(x), bumper(x))
