@@ -47,8 +47,8 @@ hx_net_tensor *hx_operand_as(hx_lowering *l, const hx_value *value, hx_shape sha
 /* HTP tiles the last three of four axes, and repeats an op for each index of the first. So a long first axis, which in
  * a transformer is often no more than the way that a reshape was written, is slow to prepare and splits the work. */
 static inline bool hx_is_batched(const hx_shape *shape) { return shape->rank == 4 && shape->dims[0] > 1; }
-/* The shape that a batched value was made in, if that is not batched; else its own. */
-hx_shape hx_unbatched_shape(hx_lowering *l, const hx_value *value);
+/* The same elements in the same order, with the axes of length 1 first. */
+hx_shape hx_unit_axes_first(hx_shape shape);
 /* One element, of a plain dtype. */
 hx_net_tensor *hx_static_number(hx_lowering *l, hx_dtype dtype, double number);
 static inline void hx_set_lowered(hx_lowering *l, const hx_value *value, hx_net_tensor *tensor) {

@@ -11,32 +11,24 @@ hx_net_tensor *hx_lower_reshape(hx_lowering *l, const hx_node *node) {
     return hx_elements(l, node->in[0]);
 }
 
-/* The same permutation of four axes, with those of length 1 first on both sides. */
-static void put_unit_axes_first(hx_shape *shape, int *axes) {
-    hx_shape old = *shape;
-    int places[4] = {0}, old_axes[4] = {0}, units = 0;
-    for (int axis = 0; axis < 4; axis++) {
-        old_axes[axis] = axes[axis];
-        units += old.dims[axis] == 1;
-    }
-    for (int axis = 0; axis < units; axis++) {
-        shape->dims[axis] = 1;
-        axes[axis] = axis;
-    }
-    for (int axis = 0, next = units; axis < 4; axis++) {
-        if (old.dims[axis] == 1) continue;
-        shape->dims[next] = old.dims[axis];
-        places[axis] = next++;
-    }
-    for (int axis = 0, next = units; axis < 4; axis++)
-        if (old.dims[old_axes[axis]] != 1) axes[next++] = places[old_axes[axis]];
+/* Rewrites a permutation of `shape` as one of hx_unit_axes_first(shape). */
+static void permute_behind_unit_axes(const hx_shape *shape, int *axes) {
+    int places[HX_MAX_RANK] = {0}, next = shape->rank;
+    for (int axis = shape->rank; axis-- > 0;)
+        if (shape->dims[axis] != 1) places[axis] = --next;
+    next = shape->rank;
+    for (int axis = shape->rank; axis-- > 0;)
+        if (shape->dims[axes[axis]] != 1) axes[--next] = places[axes[axis]];
+    while (next-- > 0) axes[next] = next;
 }
 
 hx_net_tensor *hx_lower_permute(hx_lowering *l, const hx_node *node) {
     hx_shape shape = hx_inner_type(node->in[0]).shape;
     hx_attr attr = node->attr;
-    if (hx_is_batched(&shape) || hx_is_batched(&node->out[0]->type.shape))
-        put_unit_axes_first(&shape, attr.permute.axes);
+    if (hx_is_batched(&shape) || hx_is_batched(&node->out[0]->type.shape)) {
+        permute_behind_unit_axes(&shape, attr.permute.axes);
+        shape = hx_unit_axes_first(shape);
+    }
     hx_net_tensor *result = hx_emit_transpose(l, hx_operand_as(l, node->in[0], shape), attr.permute.axes);
     result->type.quant = node->out[0]->type.quant;
     return result;
@@ -102,9 +94,9 @@ static hx_net_tensor *emit_slice_in_shape(hx_lowering *l, const hx_node *node, h
 }
 
 hx_net_tensor *hx_lower_slice(hx_lowering *l, const hx_node *node) {
-    hx_shape unbatched = hx_unbatched_shape(l, node->in[0]);
-    if (hx_is_batched(&node->in[0]->type.shape) && !hx_is_batched(&unbatched)) {
-        hx_net_tensor *run = emit_slice_in_shape(l, node, unbatched);
+    hx_shape made = hx_elements(l, node->in[0])->type.shape;
+    if (hx_is_batched(&node->in[0]->type.shape) && made.rank <= 4 && !hx_is_batched(&made)) {
+        hx_net_tensor *run = emit_slice_in_shape(l, node, made);
         if (run) return run;
     }
     int rank = hx_rank(node->in[0]);

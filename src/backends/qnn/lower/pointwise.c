@@ -109,7 +109,7 @@ hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     if (node->in[0]->type.dtype == HX_BOOL) return lower_logic(l, node);
     hx_type result = hx_inner_type(node->out[0]);
     if (!hx_is_batched(&result.shape) || hx_count(node->in[1]) != 1) return hx_emit_direct(l, node, TYPES[node->op]);
-    result.shape = hx_unbatched_shape(l, node->in[0]);
+    result.shape = hx_unit_axes_first(result.shape);
     hx_net_tensor *in[] = {hx_operand_as(l, node->in[0], result.shape), hx_operand_as(l, node->in[1], HX_SHAPE(1))};
     return hx_net_emit(l->net, TYPES[node->op], in, 2, result);
 }

@@ -70,9 +70,12 @@ hx_net_tensor *hx_operand(hx_lowering *l, const hx_value *value) {
     return hx_operand_as(l, value, hx_inner_type(value).shape);
 }
 
-hx_shape hx_unbatched_shape(hx_lowering *l, const hx_value *value) {
-    hx_shape own = hx_inner_type(value).shape, made = hx_elements(l, value)->type.shape;
-    return hx_net_ok(l->net) && hx_is_batched(&own) && made.rank <= 4 && !hx_is_batched(&made) ? made : own;
+hx_shape hx_unit_axes_first(hx_shape shape) {
+    int next = shape.rank;
+    for (int axis = shape.rank; axis-- > 0;)
+        if (shape.dims[axis] != 1) shape.dims[--next] = shape.dims[axis];
+    while (next > 0) shape.dims[--next] = 1;
+    return shape;
 }
 
 hx_net_tensor *hx_emit_direct(hx_lowering *l, const hx_node *node, const char *type) {
