@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 
-from harness import NPU, ROOT, hexcast_error, hexcast_json, needs_emulator
+from harness import NPU, ROOT, hexcast_error, hexcast_json, load_tensors, needs_emulator
 
 sys.path.append(str(ROOT / "examples" / "detector"))
 import torchvision_ops
@@ -186,7 +186,12 @@ def writes(x):
     )
 
 
-GROUPS = [selections, suppression, pointwise, shapes, reductions, writes]
+GROUPS = [
+    selections,
+    suppression,
+    reductions,
+    *(pytest.param(f, marks=pytest.mark.slow) for f in (pointwise, shapes, writes)),
+]
 
 
 @pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -205,6 +210,25 @@ def test_one_call_gives_pytorchs_shapes_and_no_warning(export):
             ([ROWS, 6], 0),
             ([6, ROWS], 1),
         ]
+
+
+def test_a_bounded_result_goes_with_state_and_an_updated_input(export):
+    class Counter(torch.nn.Module):
+        def forward(self, x, seen, scratch):
+            with torch.no_grad():
+                y = chosen(x)
+            scratch += 1
+            return y, seen + y.shape[0], y[:, :2].T
+
+    x = rows_with(5)
+    case = export(Counter(), (x, torch.zeros(1), torch.zeros(2)))
+    case.compile("--state", "seen=output_1")
+    save_file({"x": torch.stack([x, x]), "scratch": torch.zeros(2, 2)}, case.inputs)
+    actual = case.run("--updated-inputs", "--state-out", case.folder / "state.safetensors")
+    assert np.array_equal(actual["output_0"], chosen(x).repeat(2, 1))
+    assert np.array_equal(actual["output_2"], chosen(x)[:, :2].T.repeat(1, 2))
+    assert actual["scratch"].tolist() == [[1, 1], [1, 1]]
+    assert load_tensors(case.folder / "state.safetensors")["seen"].tolist() == [10]
 
 
 def test_nms_breaks_ties_and_meets_its_threshold_as_torchvision_does(export):

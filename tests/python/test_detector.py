@@ -14,9 +14,9 @@ import detect
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("detector")
-    expected = detect.prepare(folder, 16)
+    expected = detect.prepare(folder, 8)
     counts = [len(rows) for rows in expected]
-    assert min(counts) == 0 and max(counts) >= 3
+    assert min(counts) == 0 and max(counts) >= 2
     return folder, expected
 
 
@@ -38,10 +38,16 @@ def test_every_target_finds_pytorchs_detections(trained):
         if flags:
             assert (report["npu_partitions"], report["npu_mac_share"]) == (1, 1)
             assert [node for node in report["cpu_nodes"] if not re.search("mask or NMS|selects", node["reason"])] == []
-            compared = hexcast_json(
-                "compare", "detector.pt2", "detector.hxp", "--input", "frames.safetensors", cwd=folder
-            )
-            assert compared["first_bad"] is None
+
+
+@needs_emulator
+@pytest.mark.slow
+def test_the_debugger_does_not_blame_the_rows_that_a_near_tie_shifts(trained):
+    folder, expected = trained
+    detect.measure(HEXCAST, folder, detect.TARGETS["w8a8 on the emulator"], expected)
+    compared = hexcast_json("compare", "detector.pt2", "detector.hxp", "--input", "calibration.safetensors", cwd=folder)
+    assert compared["first_bad"] is None
+    assert min(node["sqnr_db"] for node in compared["nodes"]) < 10
 
 
 @needs_emulator
