@@ -7,7 +7,8 @@ configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: release setup deb demo test test-c test-arm test-threads test-python test-slow test-wheel test-models test-executorch bench conformance fuzz sanitize aarch64 android lint format resnet50 decoder audio whisper bench-fourier bench-training bench-decode bench-arm bench-quantization bench-npu clean help
+# Every target with a plain name is a command, not a file.
+.PHONY: $(shell awk -F : '/^[a-z0-9-]+:/ { print $$1 }' Makefile)
 .NOTPARALLEL:
 
 release: ## build build/hexcast and build/hexcast-run (the default)
@@ -28,6 +29,10 @@ demo: setup release ## compile a classifier for a Snapdragon, and run it on the 
 resnet50: setup release ## the same with a pretrained ResNet-50 and real photographs
 	@scripts/setup models
 	@.venv-models/bin/python examples/resnet50/resnet50.py
+
+detector: setup release ## train a small detector with NMS, and run it on the CPU and on the emulator
+	@scripts/setup test
+	@.venv/bin/python examples/detector/detect.py
 
 audio: setup release ## a streaming denoiser, on the CPU and with its network on the emulator
 	@scripts/setup test
@@ -72,6 +77,14 @@ test-slow: setup release sanitize ## the long tests that `make test` leaves out
 	@scripts/setup test
 	@$(pytest) -m slow
 	@cd build/sanitize && ./test_exhaustion --all
+
+coverage: setup aarch64 ## run the tests on an instrumented build, and fail if they miss over 10% of the lines in src/
+	@scripts/setup cmocka test devices package
+	@$(call build,coverage)
+	@find build/coverage -name '*.gcda' -delete && ln -sfn ../aarch64 build/coverage/aarch64
+	@ctest --test-dir build/coverage --output-on-failure --parallel $(JOBS)
+	@HEXCAST_BUILD=build/coverage $(pytest) -k 'not test_install and not test_embedding and not test_layers'
+	@.venv/bin/gcovr build/coverage -j $(JOBS) --txt
 
 test-wheel: setup ## install the Python package from a wheel and from git, in new virtual environments, and use it
 	@scripts/setup test
@@ -157,4 +170,4 @@ clean: ## remove build/
 	rm -rf build
 
 help: ## show this list
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-18s %s\n", $$1, $$2 }' Makefile
