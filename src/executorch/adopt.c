@@ -68,6 +68,7 @@ void hx_report_adopted_contexts(hx_compilation *c) {
         }
     }
     hx_json_put_text(c->report, "soc", c->module.contexts.items[0].soc);
+    if (c->options.output_path) hx_json_put_text(c->report, "precision", "as delegated");
     hx_json_put_int(c->report, "npu_partitions", partitions);
     hx_json_put_real(c->report, "npu_mac_share", NAN); /* a context does not tell its MACs */
 }

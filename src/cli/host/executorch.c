@@ -34,6 +34,13 @@ static hx_status convert(cli_context *cli, const char *program, hx_error *error)
     return HX_OK;
 }
 
+/* The user knows nothing of the temporary program. */
+static void rename_in_error(hx_error *error, const char *program, const char *pte) {
+    if (strncmp(error->message, program, strlen(program)) != 0) return;
+    hx_error cause = *error;
+    hx_error_set(error, cause.code, "%s%s", pte, cause.message + strlen(program));
+}
+
 static hx_status run_here_or_there(cli_context *cli, hx_error *error) {
     return (cli->settings.device.address ? cli_run_with_device : cli->command->run)(cli, error);
 }
@@ -53,6 +60,7 @@ hx_status cli_run_on_host(cli_context *cli, hx_error *error) {
     cli->settings.operands.items = &program;
     if (status == HX_OK) status = run_here_or_there(cli, error);
     cli->settings.operands = operands;
+    if (status != HX_OK && program) rename_in_error(error, program, operands.items[0]);
     if (program) unlink(program);
     rmdir(folder);
     return status;
