@@ -44,8 +44,8 @@ typedef struct hx_image_options {
 
 typedef struct hx_model {
     size_t size;
-    const char *path;   /* a .pt2 file */
-    const char *method; /* NULL: "forward" */
+    const char *path;   /* a .pt2 file, or an ExecuTorch .pte */
+    const char *method; /* NULL: "forward", or every method of a .pte */
     /* Data from memory, in place of the options' paths. */
     const hx_samples *calibration, *check;
 } hx_model;
@@ -56,7 +56,7 @@ typedef struct hx_compile_options {
     const hx_model *const *models;
     size_t model_count;
     hx_strings shapes; /* each "[METHOD:]INPUT=1x3x224x224", for dynamic exports */
-    const char *output_path;
+    const char *output_path; /* one that ends in .pte is written for ExecuTorch */
     int threads;
 
     const char *soc;                  /* NULL, with no soc_id either: compile for the CPU */
@@ -112,7 +112,7 @@ typedef struct hx_inspect_options {
     const hx_custom_ops *custom_ops;
 } hx_inspect_options;
 
-/* Describes a .pt2 or a program. Needs no QNN library. */
+/* Describes a .pt2, a .pte or a program. Needs no QNN library, except to see into the delegates of a .pte. */
 HX_API hx_status hx_inspect(const char *path, const hx_inspect_options *options, hx_report **out_report,
                             hx_error *error);
 
