@@ -38,16 +38,14 @@ if(HEXCAST_COMPILER)
   file(GLOB quantize_sources CONFIGURE_DEPENDS src/quantize/*.c)
   set_source_files_properties(${quantize_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
   hx_add_folders(hexcast_compiler
-    src/autodiff src/compiler src/import src/import/archive src/import/bounded src/import/rules src/import/pte src/passes
-    src/quantize src/partition src/executorch)
+    src/autodiff src/compilation src/compiler src/executorch src/import src/import/archive src/import/bounded
+    src/import/pte src/import/rules src/partition src/passes src/quantize)
   target_link_libraries(hexcast_compiler PUBLIC hexcast_runtime hx::json-c hx::zlib)
 endif()
 
 foreach(folder src/backends/cpu src/backends/qnn src/compare src/tensorio src/device src/cli bench/speed bench/decode
                bench/npu)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
 
 # Under a sanitizer, a shared library would have its symbols undefined.

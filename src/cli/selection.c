@@ -1,8 +1,8 @@
 #include "cli/selection.h"
 
+#include "program/training.h"
 #include "runtime/program.h"
 #include "tensorio/batching.h"
-#include "train/convention.h"
 
 typedef enum fit { DOES_NOT_FIT, FITS_IN_BATCHES, FITS_EXACTLY } fit;
 

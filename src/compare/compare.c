@@ -6,6 +6,7 @@
 #include "compare/comparison.h"
 #include "compare/remote.h"
 #include "compare/render.h"
+#include "compilation/thresholds.h"
 #include "compiler/custom_ops.h"
 #include "compiler/frames.h"
 #include "compiler/import_notes.h"
@@ -13,7 +14,7 @@
 #include "compiler/stages.h"
 #include "compiler/states.h"
 #include "ir/rewrite.h"
-#include "train/convention.h"
+#include "program/training.h"
 
 typedef struct debugger {
     hx_compare_options options;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "compiler/report.h"
+#include "compilation/report.h"
 
 /* page.html, with a terminator. */
 extern const unsigned char hx_compare_page[];

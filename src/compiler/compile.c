@@ -1,15 +1,19 @@
 /* The compile driver: runs the stages in order, and writes the program with its report. */
 #include <math.h>
 
+#include "backends/qnn/legalize/stage.h"
+#include "compilation/sequences.h"
+#include "compilation/thresholds.h"
 #include "compiler/custom_ops.h"
 #include "compiler/import_notes.h"
 #include "compiler/recoverable.h"
-#include "compiler/sequences.h"
 #include "compiler/signals.h"
 #include "compiler/stages.h"
 #include "compiler/tail.h"
 #include "executorch/stages.h"
+#include "partition/stages.h"
 #include "passes/passes.h"
+#include "quantize/stages.h"
 
 /* Each round of repair moves the nodes that it caught, which may uncover more. */
 #define MOST_REPAIRS 3

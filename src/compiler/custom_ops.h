@@ -2,7 +2,7 @@
 #ifndef HX_COMPILER_CUSTOM_OPS_H
 #define HX_COMPILER_CUSTOM_OPS_H
 
-#include "compiler/compilation.h"
+#include "compilation/compilation.h"
 
 /* Before import, and once the target is open: sets qnn_ops. */
 hx_status hx_parse_qnn_ops(hx_compilation *c, hx_error *error);

@@ -2,7 +2,7 @@
 #ifndef HX_COMPILER_FRAMES_H
 #define HX_COMPILER_FRAMES_H
 
-#include "compiler/compilation.h"
+#include "compilation/compilation.h"
 
 bool hx_is_frame_input(const hx_compilation *c, const char *name);
 /* Puts the conversion of its frame inputs at the head of an imported graph, and turns its sample into frames. */

@@ -3,7 +3,7 @@
 #ifndef HX_COMPILER_IMPORT_NOTES_H
 #define HX_COMPILER_IMPORT_NOTES_H
 
-#include "compiler/compilation.h"
+#include "compilation/compilation.h"
 
 hx_status hx_write_import_notes(hx_compilation *c, hx_error *error);
 /* Sets the options that `program`, which must outlive them, was compiled with. */

@@ -8,8 +8,8 @@
 #include "executorch/stages.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
+#include "program/training.h"
 #include "tensorio/dataset.h"
-#include "train/convention.h"
 
 typedef struct shape_option {
     const char *method; /* NULL: any */

@@ -3,7 +3,7 @@
 #ifndef HX_COMPILER_SIGNALS_H
 #define HX_COMPILER_SIGNALS_H
 
-#include "compiler/compilation.h"
+#include "compilation/compilation.h"
 
 /* What is known of one value. */
 typedef struct hx_signal {

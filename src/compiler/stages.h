@@ -2,7 +2,7 @@
 #ifndef HX_COMPILER_STAGES_H
 #define HX_COMPILER_STAGES_H
 
-#include "compiler/compilation.h"
+#include "compilation/compilation.h"
 #include "hexcast/runtime.h"
 #include "program/program_file.h"
 
@@ -18,7 +18,6 @@ hx_status hx_source_hash(hx_compilation *c, uint64_t model_hash, uint64_t *out_h
 hx_status hx_stage_open_data(hx_compilation *c, hx_error *error);
 /* Gives the method at `index` its loss and gradients. */
 hx_status hx_stage_differentiate(hx_compilation *c, size_t index, hx_error *error);
-hx_status hx_stage_parse_thresholds(hx_compilation *c, hx_error *error);
 /* Adds "methods" and "state" to the report, from the methods' graphs as they stand. */
 hx_status hx_report_methods(const hx_module *module, bool graph_text, json_object *report, hx_error *error);
 

@@ -2,7 +2,7 @@
 #ifndef HX_COMPILER_STATES_H
 #define HX_COMPILER_STATES_H
 
-#include "compiler/compilation.h"
+#include "compilation/compilation.h"
 
 /* A program has a note of this key for each such state of each method, "METHOD:INPUT=OUTPUT". */
 #define HX_STATE_NOTE "state"

@@ -1,4 +1,4 @@
-/* Turns the training method's graph into the joint forward and backward graph that train/convention.h describes. */
+/* Turns the training method's graph into the joint forward and backward graph that program/training.h describes. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -6,7 +6,8 @@
 #include "compiler/stages.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
-#include "train/convention.h"
+#include "program/training.h"
+#include "train/batch.h"
 
 typedef struct joiner {
     hx_compilation *c;

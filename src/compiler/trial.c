@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-#include "compiler/sequences.h"
+#include "compilation/sequences.h"
+#include "compilation/thresholds.h"
 
 hx_status hx_trial_init(hx_trial *trial, const hx_graph *reference, const hx_samples *samples, const char *step,
                         hx_error *error) {

@@ -2,8 +2,8 @@
 #ifndef HX_COMPILER_TRIAL_H
 #define HX_COMPILER_TRIAL_H
 
-#include "compiler/compilation.h"
-#include "compiler/judge.h"
+#include "compilation/compilation.h"
+#include "compilation/judge.h"
 #include "compiler/match.h"
 #include "compiler/tap.h"
 

@@ -1,6 +1,7 @@
 /* Every compile ends by running its program beside the interpreter on the graph as it was imported. */
 #include <math.h>
 
+#include "compilation/thresholds.h"
 #include "compiler/stages.h"
 #include "compiler/trial.h"
 #include "partition/target.h"

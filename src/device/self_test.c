@@ -2,6 +2,7 @@
 #include "compiler/stages.h"
 #include "device/device.h"
 #include "ir/formulas.h"
+#include "partition/stages.h"
 #include "program/program_file.h"
 #include "tensorio/dataset.h"
 #include "tensorio/safetensors.h"

@@ -4,7 +4,7 @@
 
 #include "backends/qnn/prepare/describe.h"
 #include "base/file.h"
-#include "compiler/compilation.h"
+#include "compilation/compilation.h"
 #include "import/pte/delegate.h"
 
 /* adopt.c */

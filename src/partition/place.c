@@ -1,9 +1,10 @@
 /* The placement stage, and what it leaves in the module and the report. */
-#include "compiler/report.h"
+#include "compilation/report.h"
 #include "executorch/stages.h"
 #include "partition/caches.h"
 #include "partition/settle.h"
 #include "partition/skip.h"
+#include "partition/stages.h"
 
 static hx_status add_context(hx_compilation *c, hx_partition *partition, hx_error *error) {
     hx_module *module = &c->module;

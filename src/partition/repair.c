@@ -5,6 +5,7 @@
 
 #include "base/sqnr.h"
 #include "partition/settle.h"
+#include "partition/stages.h"
 #include "partition/target.h"
 #include "reference/reference.h"
 

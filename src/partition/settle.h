@@ -2,7 +2,7 @@
 #ifndef HX_PARTITION_SETTLE_H
 #define HX_PARTITION_SETTLE_H
 
-#include "compiler/compilation.h"
+#include "compilation/compilation.h"
 #include "partition/placement.h"
 
 /* The statuses by which lowering or QNN turns something down. Any other failure ends the compile. */

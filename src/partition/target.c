@@ -1,6 +1,7 @@
 #include "partition/target.h"
 
 #include "backends/qnn/prepare/cache.h"
+#include "partition/stages.h"
 
 static hx_status open_preparer(hx_compilation *c, hx_error *error) {
     const hx_compile_options *options = &c->options;

@@ -2,7 +2,7 @@
 #ifndef HX_PARTITION_TARGET_H
 #define HX_PARTITION_TARGET_H
 
-#include "compiler/compilation.h"
+#include "compilation/compilation.h"
 #include "partition/placement.h"
 
 #define HX_FIRST_HTP_TO_SHARE_WEIGHTS 73

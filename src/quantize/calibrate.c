@@ -1,7 +1,7 @@
 /* Replays the calibration data, and keeps statistics whose size does not depend on how much of it there is. */
 #include <string.h>
 
-#include "compiler/sequences.h"
+#include "compilation/sequences.h"
 #include "quantize/quantizer.h"
 
 /* A softmax row whose maximum is below this is masked throughout. */

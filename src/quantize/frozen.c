@@ -1,7 +1,8 @@
 /* In a trainable program only frozen weights are quantized. Activations and gradients stay in floating point, so no
  * calibration is needed. */
-#include "compiler/compilation.h"
+#include "compilation/compilation.h"
 #include "ir/rewrite.h"
+#include "quantize/stages.h"
 #include "quantize/weights.h"
 
 #define DEFAULT_BLOCK 32

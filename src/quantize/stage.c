@@ -1,11 +1,13 @@
 /* The compile stage: checks the options, quantizes every method, and reports what was done. */
 #include <string.h>
 
-#include "compiler/compilation.h"
-#include "compiler/report.h"
+#include "compilation/compilation.h"
+#include "compilation/report.h"
+#include "compilation/thresholds.h"
 #include "quantize/adopt.h"
 #include "quantize/holdout.h"
 #include "quantize/search.h"
+#include "quantize/stages.h"
 
 #define DEFAULT_WEIGHT_BLOCK 32
 /* The automatic choice keeps out a quarter of the calls, or as many as fit this many multiply-accumulates. */

@@ -4,7 +4,7 @@
 
 #include "ir/rewrite.h"
 #include "program/program_file.h"
-#include "train/convention.h"
+#include "program/training.h"
 
 hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method_info *out, hx_error *error) {
     const hx_graph *graph = method->graph;

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "train/batch.h"
 #include "train/trainer.h"
 
 /* HTP saturates where others overflow, so gradients near its limit are distrusted, and kept well below it. */

@@ -2,8 +2,8 @@
 #ifndef HX_TRAIN_TRAINER_H
 #define HX_TRAIN_TRAINER_H
 
+#include "program/training.h"
 #include "runtime/program.h"
-#include "train/convention.h"
 
 typedef struct hx_parameter {
     size_t count;

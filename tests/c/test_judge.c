@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "compiler/judge.h"
+#include "compilation/judge.h"
 #include "support/support.h"
 
 GRAPH_TEST(large_boxes_do_not_hide_lost_scores) {

@@ -4,8 +4,9 @@
 
 #include "backends/qnn/legalize/legalize.h"
 #include "backends/qnn/prepare/preparer.h"
-#include "compiler/compilation.h"
+#include "compilation/compilation.h"
 #include "ir/text.h"
+#include "quantize/stages.h"
 #include "support/op_cases.h"
 
 /* Rounding to float16 once leaves about 70 dB, and HTP's approximations of smooth functions 55 dB or more. */

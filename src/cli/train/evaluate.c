@@ -2,7 +2,8 @@
 #include <math.h>
 
 #include "cli/train/training.h"
-#include "train/convention.h"
+#include "program/training.h"
+#include "train/batch.h"
 
 typedef struct tally {
     double loss, right, count;

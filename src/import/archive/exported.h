@@ -3,8 +3,8 @@
 #ifndef HX_IMPORT_ARCHIVE_EXPORTED_H
 #define HX_IMPORT_ARCHIVE_EXPORTED_H
 
-#include "import/archive/zip.h"
 #include "ir/origin.h"
+#include "tensorio/decoders/zip.h"
 
 /* A size, stride or offset. */
 typedef struct hx_size {

@@ -3,7 +3,7 @@
 #ifndef HX_IMPORT_ARCHIVE_PICKLE_H
 #define HX_IMPORT_ARCHIVE_PICKLE_H
 
-#include "import/archive/zip.h"
+#include "tensorio/decoders/zip.h"
 
 typedef enum hx_pickled_kind {
     HX_PICKLED_OTHER, /* None, floats, bytes and whatever else no tensor is made of */

@@ -2,8 +2,8 @@
 #ifndef HX_IMPORT_ARCHIVE_STORED_H
 #define HX_IMPORT_ARCHIVE_STORED_H
 
-#include "import/archive/zip.h"
 #include "ir/type.h"
+#include "tensorio/decoders/zip.h"
 
 /* Where a tensor's elements lie in its storage, counted in elements. */
 typedef struct hx_layout {

@@ -3,7 +3,7 @@
 
 #include "import/importer.h"
 #include "import/rules/families.h"
-#include "train/convention.h"
+#include "program/training.h"
 
 bool hx_dropout_is_live(hx_call *call, double probability) {
     hx_import_mode mode = call->state->importer->options->mode;

@@ -1,8 +1,8 @@
 /* A .npz is a zip archive of .npy files. */
 #include <string.h>
 
-#include "import/archive/zip.h"
 #include "tensorio/decoders/decoders.h"
+#include "tensorio/decoders/zip.h"
 
 static hx_status add_array(hx_tensor_file *file, const hx_zip *zip, hx_zip_entry *entry, size_t name_length,
                            hx_error *error) {

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "compiler/sequences.h"
+#include "compilation/sequences.h"
 #include "runtime/evaluator.h"
 
 static void note_unusual(hx_magnitudes *range, float magnitude) {

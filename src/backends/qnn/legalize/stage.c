@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backends/qnn/legalize/legalize.h"
+#include "backends/qnn/legalize/stage.h"
 #include "partition/target.h"
 #include "passes/passes.h"
 

@@ -1,4 +1,4 @@
-#include "compiler/report.h"
+#include "compilation/report.h"
 
 #include <float.h>
 #include <inttypes.h>

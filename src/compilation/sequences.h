@@ -1,9 +1,9 @@
 /* Samples for methods that share a cache. A decoder's step means little on an empty one. So where another method, its
  * lead, writes more of that cache in a call, each sequence starts from the state that one of the lead's leaves. */
-#ifndef HX_COMPILER_SEQUENCES_H
-#define HX_COMPILER_SEQUENCES_H
+#ifndef HX_COMPILATION_SEQUENCES_H
+#define HX_COMPILATION_SEQUENCES_H
 
-#include "compiler/compilation.h"
+#include "compilation/compilation.h"
 #include "hexcast/runtime.h"
 #include "runtime/evaluator.h"
 

@@ -1,7 +1,7 @@
 /* Building the JSON that compiling, inspecting and comparing return. Keys are not copied, and must last until it is
  * rendered. */
-#ifndef HX_COMPILER_REPORT_H
-#define HX_COMPILER_REPORT_H
+#ifndef HX_COMPILATION_REPORT_H
+#define HX_COMPILATION_REPORT_H
 
 #include <json-c/json.h>
 

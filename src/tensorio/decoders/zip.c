@@ -1,4 +1,4 @@
-#include "import/archive/zip.h"
+#include "tensorio/decoders/zip.h"
 
 #include <inttypes.h>
 #include <limits.h>

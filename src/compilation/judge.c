@@ -1,4 +1,4 @@
-#include "compiler/judge.h"
+#include "compilation/judge.h"
 
 #include <math.h>
 #include <string.h>

@@ -3,8 +3,8 @@
  * The method "train" takes the model's inputs; then uniform noise for each dropout; then, unless the model computes its
  * own loss, the target and a weight for each of its terms; and last the scale. It gives the loss, which is the weighted
  * mean of the terms, and then the gradient of scale * (their weighted sum) for each parameter that has one. */
-#ifndef HX_TRAIN_CONVENTION_H
-#define HX_TRAIN_CONVENTION_H
+#ifndef HX_PROGRAM_TRAINING_H
+#define HX_PROGRAM_TRAINING_H
 
 #include "hexcast/train.h"
 
@@ -23,10 +23,5 @@
 static inline const char *hx_loss_name(hx_loss loss) {
     return loss == HX_LOSS_MSE ? "mse" : loss == HX_LOSS_CROSS_ENTROPY ? "cross-entropy" : "model";
 }
-
-hx_status hx_check_label(int64_t label, int64_t classes, hx_error *error);
-
-/* Fills a noise input. Each multiple of 2^-11 in 0..1 is equally likely, and fp16 holds them all. */
-void hx_fill_noise(float *noise, size_t count, uint64_t seed);
 
 #endif

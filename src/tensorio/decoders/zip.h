@@ -1,6 +1,6 @@
 /* Reads zip archives in memory: zip64 too, with entries stored or deflated. */
-#ifndef HX_IMPORT_ARCHIVE_ZIP_H
-#define HX_IMPORT_ARCHIVE_ZIP_H
+#ifndef HX_TENSORIO_DECODERS_ZIP_H
+#define HX_TENSORIO_DECODERS_ZIP_H
 
 #include "base/blob.h"
 #include "base/hash.h"

@@ -1,4 +1,4 @@
-#include "compiler/sequences.h"
+#include "compilation/sequences.h"
 
 #include <string.h>
 

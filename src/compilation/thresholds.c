@@ -1,66 +1,13 @@
-/* The state that the stages share. */
+#include "compilation/thresholds.h"
+
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "compiler/stages.h"
-#include "reference/reference.h"
-#include "tensorio/dataset.h"
 
 struct hx_threshold {
     const char *output; /* NULL: every output that no other threshold names */
     double db;
 };
-
-hx_status hx_compilation_start(hx_compilation *c, const hx_compile_options *options, hx_host *host, hx_error *error) {
-    *c = (hx_compilation){.host = host, .module.ir = {.arena.host = host, .fold = hx_reference_fold}};
-    *host = (hx_host){0};
-    c->listed_cpu_nodes.arena = &c->module.ir.arena;
-    HX_TRY(hx_options_copy(&c->options, sizeof c->options, options, error));
-    HX_TRY(hx_host_copy(host, c->options.host, error));
-    c->options.host = host;
-    HX_TRY(hx_plugins_open(&c->plugins, host, c->options.custom_ops, error));
-    HX_TRY(hx_plugins_attach(&c->plugins, &c->module, error));
-    c->report = json_object_new_object();
-    return c->report ? HX_OK : hx_fail_memory(error);
-}
-
-void hx_compilation_free(hx_compilation *c) {
-    if (c->target) hx_npu_target_close(c);
-    for (size_t i = 0; i < c->datasets.count; i++) hx_dataset_close(c->datasets.items[i]);
-    for (size_t i = 0; i < c->module.methods.count; i++) hx_imported_free(&c->work[i].imported);
-    hx_tensor_file_close(&c->weights);
-    hx_module_free(&c->module);
-    hx_plugins_close(&c->plugins);
-    json_object_put(c->report);
-}
-
-void hx_warn(hx_compilation *c, const char *format, ...) {
-    hx_error text;
-    va_list arguments;
-    va_start(arguments, format);
-    hx_error_vset(&text, HX_OK, format, arguments);
-    va_end(arguments);
-    json_object *warnings = hx_json_array(c->report, "warnings");
-    for (size_t i = 0; warnings && i < json_object_array_length(warnings); i++)
-        if (strcmp(json_object_get_string(json_object_array_get_idx(warnings, i)), text.message) == 0) return;
-    hx_json_push(warnings, json_object_new_string(text.message));
-}
-
-void hx_report_cpu_node(hx_compilation *c, size_t method, const hx_source *source, const char *reason) {
-    uint64_t key = hx_hash((const void *)&source, sizeof(void *), method);
-    if (hx_table_get(&c->listed_cpu_nodes, key)) return;
-    bool is_noted = hx_table_put(&c->listed_cpu_nodes, key, c);
-    json_object *entry = hx_json_push(hx_json_array(c->report, "cpu_nodes"), is_noted ? hx_json_source(source) : NULL);
-    hx_json_put_text(entry, "reason", reason);
-    hx_json_put_text(entry, "method", c->module.methods.items[method].name);
-}
-
-void hx_forget_cpu_nodes(hx_compilation *c) {
-    c->listed_cpu_nodes = (hx_table){.arena = &c->module.ir.arena};
-    hx_json_put(c->report, "cpu_nodes", json_object_new_array());
-}
 
 static bool names_port(const char *name, const hx_port *port) {
     return strcmp(name, port->name) == 0 || (port->alias && strcmp(name, port->alias) == 0);

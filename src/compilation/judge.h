@@ -1,8 +1,8 @@
 /* A measure of outputs that scale cannot fool. Boxes up to 640 would hide any error in the scores beside them, so each
  * piece of a final concatenation is judged apart, and the worst counts. A near tie reorders all that follows a top-k
  * or argmax, so for such outputs the judge also names the tensors just before the selection. */
-#ifndef HX_COMPILER_JUDGE_H
-#define HX_COMPILER_JUDGE_H
+#ifndef HX_COMPILATION_JUDGE_H
+#define HX_COMPILATION_JUDGE_H
 
 #include "base/sqnr.h"
 #include "ir/graph.h"

@@ -1,0 +1,29 @@
+#include "compilation/compilation.h"
+
+#include <string.h>
+
+void hx_warn(hx_compilation *c, const char *format, ...) {
+    hx_error text;
+    va_list arguments;
+    va_start(arguments, format);
+    hx_error_vset(&text, HX_OK, format, arguments);
+    va_end(arguments);
+    json_object *warnings = hx_json_array(c->report, "warnings");
+    for (size_t i = 0; warnings && i < json_object_array_length(warnings); i++)
+        if (strcmp(json_object_get_string(json_object_array_get_idx(warnings, i)), text.message) == 0) return;
+    hx_json_push(warnings, json_object_new_string(text.message));
+}
+
+void hx_report_cpu_node(hx_compilation *c, size_t method, const hx_source *source, const char *reason) {
+    uint64_t key = hx_hash((const void *)&source, sizeof(void *), method);
+    if (hx_table_get(&c->listed_cpu_nodes, key)) return;
+    bool is_noted = hx_table_put(&c->listed_cpu_nodes, key, c);
+    json_object *entry = hx_json_push(hx_json_array(c->report, "cpu_nodes"), is_noted ? hx_json_source(source) : NULL);
+    hx_json_put_text(entry, "reason", reason);
+    hx_json_put_text(entry, "method", c->module.methods.items[method].name);
+}
+
+void hx_forget_cpu_nodes(hx_compilation *c) {
+    c->listed_cpu_nodes = (hx_table){.arena = &c->module.ir.arena};
+    hx_json_put(c->report, "cpu_nodes", json_object_new_array());
+}
