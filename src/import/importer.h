@@ -148,6 +148,8 @@ typedef enum hx_derivation {
 void hx_index_rules(hx_importer *importer);
 /* NULL if there is none. */
 const hx_rule *hx_find_rule(const hx_importer *importer, const char *op, hx_derivation *out_derivation);
+/* Whether the size of some result depends on the data. */
+bool hx_has_unknown_size(const hx_importer *importer, const hx_exported_node *node);
 /* Fails the builder, saying why a node without a rule cannot be compiled, and what to do instead. */
 void hx_refuse_without_rule(hx_importer *importer, const hx_exported_node *node);
 

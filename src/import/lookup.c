@@ -56,7 +56,7 @@ const hx_rule *hx_find_rule(const hx_importer *importer, const char *op, hx_deri
     return find_named(importer, name, overload);
 }
 
-static bool has_unknown_size(const hx_importer *importer, const hx_exported_node *node) {
+bool hx_has_unknown_size(const hx_importer *importer, const hx_exported_node *node) {
     for (int i = 0; i < node->outputs.count; i++) {
         const hx_argument *output = &node->outputs.items[i];
         int64_t size;
@@ -92,7 +92,7 @@ static const char *explain_missing_rule(const hx_importer *importer, const hx_ex
                "export one step and call it from your own loop";
     if (matches_any(random, op))
         return "random numbers are not supported. Call model.eval() before export, or pass the noise in as an input";
-    if (has_unknown_size(importer, node)) return HX_DATA_DEPENDENT_SHAPE;
+    if (hx_has_unknown_size(importer, node)) return HX_DATA_DEPENDENT_SHAPE;
     if (matches_any(own, op))
         return "hexcast has no rule for this op. Saving program.run_decompositions() may replace it with ops that have "
                "one";

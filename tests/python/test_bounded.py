@@ -310,11 +310,20 @@ def test_what_would_read_padding_is_refused_by_name(export):
             y.quantile(0.5),
             y.repeat(2, 1),
             y.T.argmax(),
+            F.scaled_dot_product_attention(x, y, y),
         )
 
     case = export(function, rows_with(5))
     refused = {node["op"].split(".")[1]: node["reason"] for node in hexcast_json("inspect", case.model)["unsupported"]}
-    assert set(refused) == {"median", "diag_embed", "reshape", "quantile", "repeat", "argmax"}
+    assert set(refused) == {
+        "median",
+        "diag_embed",
+        "reshape",
+        "quantile",
+        "repeat",
+        "argmax",
+        "scaled_dot_product_attention",
+    }
     assert all("depends on the data" in reason for reason in refused.values())
     square = export(lambda x: chosen(x) @ chosen(x).T, rows_with(5))
     assert "several axes" in hexcast_error("compile", square.model, "-o", square.program)["message"]

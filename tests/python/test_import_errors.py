@@ -72,6 +72,24 @@ def test_repacked_archive(case, method, monkeypatch):
     case.check()
 
 
+def test_archive_that_macos_compressed(case):
+    with zipfile.ZipFile(case.model, "a") as archive:
+        archive.writestr("__MACOSX/model/models/._model.json", b"\0\5\26\7")
+    case.check()
+
+
+def test_out_with_several_results_is_not_taken_for_unused(tmp_path):
+    class WritesRows(nn.Module):
+        def forward(self, x):
+            rows, indices = torch.zeros(4, 3), torch.zeros(3, dtype=torch.long)
+            torch.max(x, 1, out=(rows[0], indices))
+            torch.sort(x[0], out=(rows[1], indices))
+            torch.aminmax(x, dim=1, out=(rows[2], rows[3]))
+            return rows
+
+    assert "3 nodes cannot be compiled" in refusal(saved(tmp_path, WritesRows(), torch.randn(3, 3)))
+
+
 def test_cuda_tag_is_no_obstacle(case):
     repack(case.model, replacing(b'"type": "cpu", "index": null', b'"type": "cuda", "index": 0'))
     case.check()

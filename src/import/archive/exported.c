@@ -152,12 +152,21 @@ static void mark_needed(hx_argument_list list) {
 
 static bool updates_statistics(const char *op) { return strstr(op, "batch_norm") || strstr(op, "instance_norm"); }
 
+/* An `out=` form with several results takes them last, under names of its own: sort's are `values` and `indices`. */
+static bool may_take_its_results(const hx_exported_node *node) {
+    if (node->outputs.count < 2 || node->inputs.count <= node->outputs.count) return false;
+    for (int i = node->inputs.count - node->outputs.count; i < node->inputs.count; i++)
+        if (node->inputs.items[i].kind != HX_ARGUMENT_VALUE || !node->inputs.items[i].value->is_tensor) return false;
+    return true;
+}
+
 /* Whether the node may do more than give its results. Outside ATen, a name does not tell. */
 static bool has_effect(const hx_exported_node *node) {
     const char *op = node->source->op;
     for (int i = 0; i < node->inputs.count; i++)
         if (strcmp(node->inputs.items[i].name, "out") == 0) return true;
-    if (strncmp(op, "aten.", 5) == 0) return hx_op_is_in_place(op) || updates_statistics(op);
+    if (strncmp(op, "aten.", 5) == 0)
+        return hx_op_is_in_place(op) || updates_statistics(op) || may_take_its_results(node);
     return node->outputs.count == 0 || node->outputs.items[0].kind != HX_ARGUMENT_VALUE ||
            node->outputs.items[0].value->is_tensor;
 }

@@ -41,8 +41,12 @@ static void adapt_other_axes(hx_call *call, const hx_rule *rule, int fallback) {
 static void adapt_batch(hx_call *call, const hx_rule *rule, int batched) {
     hx_tensor_args args = hx_list_tensor_args(call, NULL);
     bool mixes_items = strstr(rule->name, "batch_norm") && hx_arg_bool(call, "training", false);
-    for (int i = 0; i < args.count; i++)
-        refuse_any_of(call, hx_bounded_axes(args.items[i].tensor) & (i < batched && !mixes_items ? ~1 : ~0));
+    int least_rank = strstr(rule->name, "attention") ? 3 : 1; /* below that, its first axis is the sequence */
+    for (int i = 0; i < args.count; i++) {
+        const hx_tensor *x = args.items[i].tensor;
+        bool has_batch = i < batched && !mixes_items && x->shape.rank >= least_rank;
+        refuse_any_of(call, hx_bounded_axes(x) & (has_batch ? ~1 : ~0));
+    }
     rule->lower(call);
 }
 
@@ -187,15 +191,6 @@ static void settle_axis(hx_call *call, hx_tensor_args args, int index, int axis)
     call->state->results[index].tensor = result;
 }
 
-static bool has_unknown_size(const hx_call *call) {
-    const hx_argument_list *outputs = &call->state->node->outputs;
-    int64_t size;
-    for (int i = 0; i < outputs->count; i++)
-        for (int axis = 0; axis < HX_MAX_RANK; axis++)
-            if (declared_size(&outputs->items[i], axis) && !hx_result_size(call, i, axis, &size)) return true;
-    return false;
-}
-
 bool hx_has_bounded(const hx_call *call, hx_argument_list list) {
     for (int i = 0; i < list.count; i++) {
         hx_operand operand = hx_call_operand(call, &list.items[i]);
@@ -208,8 +203,8 @@ bool hx_has_bounded(const hx_call *call, hx_argument_list list) {
 void hx_lower_adapted(hx_call *call, const hx_rule *rule) {
     bool is_bounded = hx_has_bounded(call, call->state->node->inputs);
     /* A mask selects even where export has learnt how much. */
-    bool may_bound =
-        is_bounded || has_unknown_size(call) || (rule->name && matches_one("index _unsafe_index", rule->name));
+    bool may_bound = is_bounded || hx_has_unknown_size(call->state->importer, call->state->node) ||
+                     (rule->name && matches_one("index _unsafe_index", rule->name));
     const adapter *found = may_bound ? find_adapter(rule) : NULL;
     hx_tensor_args args = is_bounded ? hx_list_tensor_args(call, NULL) : (hx_tensor_args){0};
     /* A subgraph's own nodes are adapted, and may write to its operands. */

@@ -110,6 +110,11 @@ static hx_status read_directory_entry(hx_zip *zip, uint64_t *offset, hx_zip_entr
     return widen_entry(entry, name + name_size, extra_size) ? HX_OK : damaged_directory(error);
 }
 
+/* macOS adds a folder of its own to what it compresses, with a file named after each real one. */
+static bool is_finder_metadata(const hx_zip_entry *entry) {
+    return strncmp(entry->name, "__MACOSX/", strlen("__MACOSX/")) == 0;
+}
+
 /* PyTorch puts everything in a folder named after the file, as it was called when saved. */
 static size_t common_folder_length(const hx_zip *zip) {
     const char *first = zip->entry_count ? zip->entries[0].name : "", *slash = strchr(first, '/');
@@ -141,12 +146,15 @@ hx_status hx_zip_open(hx_unpacked *owner, hx_span bytes, hx_zip *out, hx_error *
     HX_TRY(find_directory(bytes, &offset, &count, error));
     out->entries = HX_NEW(&owner->arena, hx_zip_entry, count);
     if (!out->entries) return hx_fail_memory(error);
-    for (; out->entry_count < count; out->entry_count++)
-        HX_TRY(read_directory_entry(out, &offset, &out->entries[out->entry_count], error));
+    for (uint64_t i = 0; i < count; i++) {
+        hx_zip_entry *entry = &out->entries[out->entry_count];
+        HX_TRY(read_directory_entry(out, &offset, entry, error));
+        out->entry_count += !is_finder_metadata(entry);
+    }
     HX_TRY(check_expansion(out, error));
 
     size_t folder = common_folder_length(out);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < out->entry_count; i++) {
         hx_zip_entry *entry = &out->entries[i];
         entry->name += folder;
         if (!hx_table_put_text(&out->by_name, entry->name, entry)) return hx_fail_memory(error);
