@@ -37,8 +37,7 @@ static inline bool hx_ok(const hx_call *call) { return hx_builder_ok(call->b); }
 hx_value *hx_refuse(hx_call *call, const char *format, ...) HX_PRINTF(2);
 #define HX_DATA_DEPENDENT_SHAPE                                                                                       \
     "the result's shape depends on the data. Keep shapes fixed: mask with torch.where instead of selecting, or take " \
-    "a "                                                                                                              \
-    "fixed number of items with torch.topk"
+    "a fixed number of items with torch.topk"
 #define HX_SELECT_LATER "Do this before selecting, or mask with torch.where instead"
 /* Adds a warning about this node to the compile report. */
 void hx_caution(hx_call *call, const char *format, ...) HX_PRINTF(2);

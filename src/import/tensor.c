@@ -16,6 +16,14 @@ hx_tensor *hx_tensor_create(hx_builder *b, hx_value *value, hx_dtype dtype) {
     return tensor;
 }
 
+bool hx_tensor_is_contiguous(const hx_tensor *tensor) {
+    bool contiguous = true;
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        contiguous &= tensor->shape.dims[axis] == 1 ||
+                      tensor->layout.strides[axis] == hx_shape_span(&tensor->shape, axis + 1, tensor->shape.rank);
+    return contiguous;
+}
+
 static hx_value *conjugate(hx_builder *b, hx_value *pairs) {
     return hx_mul(b, pairs, hx_add_constant(b, NULL, (hx_type){HX_F32, HX_SHAPE(2)}, (float[]){1, -1}, NULL));
 }

@@ -33,6 +33,8 @@ static inline hx_dtype hx_computed_dtype(hx_dtype dtype) { return hx_dtype_is_fl
 /* A new root, in b->scratch. `value` is cast as needed. NULL fails the builder. */
 hx_tensor *hx_tensor_create(hx_builder *b, hx_value *value, hx_dtype dtype);
 hx_value *hx_tensor_read(hx_builder *b, hx_tensor *tensor);
+/* By the strides that the file declares. */
+bool hx_tensor_is_contiguous(const hx_tensor *tensor);
 /* `value` has the tensor's shape, and is cast as needed. */
 void hx_tensor_write(hx_builder *b, hx_tensor *tensor, hx_value *value);
 

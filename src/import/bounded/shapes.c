@@ -75,14 +75,6 @@ void hx_adapt_arange(hx_call *call, const hx_rule *rule, int setting) {
     hx_bound_results(call, 0, length);
 }
 
-static bool is_contiguous(const hx_tensor *tensor) {
-    bool contiguous = true;
-    for (int axis = 0; axis < tensor->shape.rank; axis++)
-        contiguous &= tensor->shape.dims[axis] == 1 ||
-                      tensor->layout.strides[axis] == hx_shape_span(&tensor->shape, axis + 1, tensor->shape.rank);
-    return contiguous;
-}
-
 /* With other axes before the bounded one than there were, each element is found by its place among those that are no
  * padding. `shape` has 1 for its bounded axis. */
 static void yield_regrouped(hx_call *call, const hx_rule *rule, hx_tensor *self, int from, hx_shape shape, int to) {
@@ -103,7 +95,7 @@ static void yield_regrouped(hx_call *call, const hx_rule *rule, hx_tensor *self,
 
     for (int i = 0; i < call->state->node->inputs.count; i++)
         call->state->consumed[i] = true; /* the result says it all */
-    if (strstr(rule->name, "view") || is_contiguous(self))
+    if (strstr(rule->name, "view") || hx_tensor_is_contiguous(self))
         hx_yield_tensor(call, view);
     else
         hx_yield(call, hx_tensor_read(b, view));

@@ -1,6 +1,4 @@
 /* Between a complex tensor's pairs and its two parts. */
-#include <string.h>
-
 #include "import/rules/complex.h"
 
 /* How many moves are looked through. */
@@ -64,11 +62,8 @@ bool hx_is_complex_argument(const hx_argument *argument) {
 }
 
 static const hx_argument *complex_argument(const hx_call *call, const char *name) {
-    const hx_argument_list *inputs = &call->state->node->inputs;
-    for (int i = 0; i < inputs->count; i++)
-        if (strcmp(inputs->items[i].name, name) == 0 && hx_is_complex_argument(&inputs->items[i]))
-            return &inputs->items[i];
-    return NULL;
+    const hx_argument *argument = hx_find_argument(call, name);
+    return argument && hx_is_complex_argument(argument) ? argument : NULL;
 }
 
 bool hx_arg_is_complex(const hx_call *call, const char *name) { return complex_argument(call, name) != NULL; }

@@ -89,12 +89,8 @@ static void flatten(hx_call *call) {
 
 static void ravel(hx_call *call) {
     hx_tensor *self = hx_arg_tensor(call, "self");
-    bool is_contiguous = true;
-    for (int axis = 0; axis < self->shape.rank; axis++)
-        is_contiguous &= self->shape.dims[axis] == 1 ||
-                         self->layout.strides[axis] == hx_shape_span(&self->shape, axis + 1, self->shape.rank);
     hx_tensor *flat = hx_view_reshape(call->b, self, HX_SHAPE(hx_shape_count(&self->shape)));
-    if (is_contiguous)
+    if (hx_tensor_is_contiguous(self))
         hx_yield_tensor(call, flat);
     else
         yield_copy(call, flat);
