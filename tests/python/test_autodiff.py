@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.numpy import save_file
-from torch import nn
+from torch import nn, special
 
 from harness import hexcast_error, run_program, sqnr_db
 
@@ -18,6 +18,11 @@ INDICES = torch.tensor([[2, 0, 2], [3, 1, 0]])
 def coarse(x):
     """Has many ties and zeros, and the gradient of the identity."""
     return x + (x.round() - x).detach()
+
+
+def zeroed(x):
+    """Zeros, with the gradient of the identity."""
+    return x - x.detach()
 
 
 def sampler(mode, padding, corners):
@@ -102,6 +107,27 @@ LAYERS = {
         (2, 2, 7, 6),
     ),
 }
+LABELS = (torch.arange(24).reshape(M) % 5 < 2).float()
+BLIND_ROW = torch.tensor([[0], [-torch.inf], [0], [0]])
+# Ops that are lowered to several pieces, at the points where those meet or where one that is not taken has a pole.
+SEAMS = {
+    **{f.__name__: (lambda x, f=f: f(coarse(x)), M) for f in (F.elu, F.selu, F.celu, F.softplus, F.mish)},
+    **{f.__name__: (lambda x, f=f: f(coarse(x)), M) for f in (torch.asinh, torch.sinc, torch.erfc)},
+    **{f.__name__: (lambda x, f=f: f(coarse(x)), M) for f in (special.erfcx, special.ndtr, special.log_ndtr)},
+    **{f.__name__: (lambda x, f=f: f(coarse(x) ** 2 + 1), M) for f in (torch.log2, torch.lgamma, torch.digamma)},
+    "erfinv": (lambda x: (coarse(x) / 8).erfinv() + special.ndtri(coarse(x) / 16 + 0.5), M),
+    "softshrink": (lambda x: F.softshrink(coarse(x), 1.0), M),
+    "norms": (lambda x: zeroed(x).norm(dim=1) + zeroed(x).std(1) + x.norm(dim=1) + x.std(1), M),
+    "normalize": (lambda x: F.normalize(zeroed(x), eps=0.1) + zeroed(x).renorm(2, 0, 1), M),
+    "cosine": (lambda x: F.cosine_similarity(zeroed(x), LABELS, eps=0.1), M),
+    "self_distance": (lambda x: torch.cdist(x, x), M),
+    "saturated_bce": (lambda x: F.binary_cross_entropy((200 * x).sigmoid(), LABELS, reduction="none"), M),
+    "soft_bce": (lambda x, y: F.binary_cross_entropy(x.sigmoid(), y.sigmoid(), reduction="none"), M, M),
+    "blind_softmax": (lambda x: torch.ops.aten._safe_softmax(x + BLIND_ROW, 1), M),
+    "inverse_of_identity": (lambda x: (torch.eye(4) + zeroed(x)).inverse(), (4, 4)),
+    "triangular": (lambda x: torch.linalg.solve_triangular(x.triu() + 5 * torch.eye(4), LABELS, upper=True), (4, 4)),
+    "scaled_embedding": (lambda x: F.embedding(INDICES, 2 * x, padding_idx=1), M),
+}
 
 
 class Formulas(nn.Module):
@@ -126,7 +152,9 @@ def gradients_of(case, **inputs):
     return run_program(case.program, data, "--method", "train")
 
 
-@pytest.mark.parametrize("formulas", [POINTWISE, MOVEMENT, LAYERS], ids=["pointwise", "movement", "layers"])
+@pytest.mark.parametrize(
+    "formulas", [POINTWISE, MOVEMENT, LAYERS, SEAMS], ids=["pointwise", "movement", "layers", "seams"]
+)
 def test_gradients_match_autograd(export, formulas):
     torch.manual_seed(1)
     model, phase = Formulas(formulas), torch.tensor(0.3)
@@ -183,3 +211,10 @@ def test_an_op_with_no_gradient_is_named(export):
     )
     message = hexcast_error("compile", case.model, "-o", case.program, "--train", "*", "--loss", "model")["message"]
     assert re.search(r"scatter_reduce.*test_autodiff\.py:\d+.*has no gradient", message)
+
+
+@pytest.mark.parametrize("embed", [F.embedding, F.embedding_bag])
+def test_scaling_by_frequency_is_refused(export, embed):
+    case = export(Formulas({"rows": (lambda x: embed(INDICES, x, scale_grad_by_freq=True), M)}), torch.tensor(0.3))
+    message = hexcast_error("compile", case.model, "-o", case.program, "--train", "*", "--loss", "model")["message"]
+    assert "scale_grad_by_freq cannot be trained with" in message

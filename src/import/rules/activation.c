@@ -6,6 +6,7 @@
 #include "import/rules/axes.h"
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/slopes.h"
 
 /* A bound that is absent leaves *out alone. */
 static bool is_fixed_bound(const hx_value *bound, double *out) {
@@ -72,24 +73,27 @@ static void lower_prelu(hx_call *call) {
     hx_yield(call, hx_binary(b, HX_OP_PRELU, x, slope));
 }
 
-static hx_value *elu(hx_builder *b, hx_value *x, double alpha, double scale, double input_scale) {
-    hx_value *curve = hx_unary(b, HX_OP_EXPM1, hx_times(b, hx_clamp(b, x, -INFINITY, 0), input_scale));
+static hx_value *elu(hx_call *call, double alpha, double scale, double input_scale) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_real_self(call);
+    /* Neither clamp has a gradient at zero, where a layer that starts as zeros would then stay. */
+    hx_value *negative =
+        hx_will_differentiate(call) ? hx_replace(b, x, hx_is_above(b, x, 0), 0) : hx_clamp(b, x, -INFINITY, 0);
+    hx_value *curve = hx_unary(b, HX_OP_EXPM1, hx_times(b, negative, input_scale));
     return hx_times(b, hx_add(b, hx_clamp(b, x, 0, INFINITY), hx_times(b, curve, alpha)), scale);
 }
 
 static void lower_elu(hx_call *call) {
     double alpha = hx_arg_real(call, "alpha", 1), scale = hx_arg_real(call, "scale", 1);
-    hx_yield(call, elu(call->b, hx_real_self(call), alpha, scale, hx_arg_real(call, "input_scale", 1)));
+    hx_yield(call, elu(call, alpha, scale, hx_arg_real(call, "input_scale", 1)));
 }
 
 static void lower_celu(hx_call *call) {
     double alpha = hx_arg_real(call, "alpha", 1);
-    hx_yield(call, elu(call->b, hx_real_self(call), alpha, 1, 1 / alpha));
+    hx_yield(call, elu(call, alpha, 1, 1 / alpha));
 }
 
-static void lower_selu(hx_call *call) {
-    hx_yield(call, elu(call->b, hx_real_self(call), 1.6732632423543772, 1.0507009873554805, 1));
-}
+static void lower_selu(hx_call *call) { hx_yield(call, elu(call, 1.6732632423543772, 1.0507009873554805, 1)); }
 
 static void lower_gelu(hx_call *call) {
     const char *form = hx_arg_text(call, "approximate", "none");
@@ -136,9 +140,11 @@ static void lower_hardshrink(hx_call *call) {
 }
 
 static void lower_softshrink(hx_call *call) {
+    hx_builder *b = call->b;
     hx_value *x = hx_real_self(call);
     float width = (float)hx_arg_real(call, "lambd", 0.5);
-    hx_yield(call, hx_sub(call->b, x, hx_clamp(call->b, x, -width, width)));
+    hx_value *slope = hx_cast(b, hx_is_above(b, hx_abs(b, x), width), HX_F32);
+    hx_yield(call, hx_with_slope(call, hx_sub(b, x, hx_clamp(b, x, -width, width)), x, slope));
 }
 
 static void lower_glu(hx_call *call) {

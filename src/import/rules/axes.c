@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "import/rules/elementwise.h"
+#include "import/rules/slopes.h"
 
 bool hx_needs_rank(hx_call *call, const hx_value *x, int lowest, int highest) {
     if (hx_rank(x) < lowest || hx_rank(x) > highest)
@@ -48,12 +49,13 @@ hx_value *hx_reduce_truth(hx_builder *b, hx_op op, hx_value *x, int axes) {
     return hx_full(b, HX_BOOL, hx_count_true(b, x, axes, HX_I32)->type.shape, op == HX_OP_AMIN);
 }
 
-hx_value *hx_vector_norm(hx_builder *b, hx_value *x, double order, int axes) {
+hx_value *hx_vector_norm(hx_call *call, hx_value *x, double order, int axes) {
+    hx_builder *b = call->b;
     if (order == 0) return hx_count_true(b, hx_cast(b, x, HX_BOOL), axes, HX_F32);
     if (hx_reduced_count(x, axes) == 0) return hx_reduce(b, HX_OP_SUM, x, axes);
     if (isinf(order)) return hx_reduce(b, order > 0 ? HX_OP_AMAX : HX_OP_AMIN, hx_abs(b, x), axes);
     hx_value *powers = hx_power(b, order == 2 ? x : hx_abs(b, x), order);
-    return hx_power(b, hx_reduce(b, HX_OP_SUM, powers, axes), 1 / order);
+    return hx_root(call, hx_reduce(b, HX_OP_SUM, powers, axes), order);
 }
 
 hx_value *hx_arg_extreme(hx_builder *b, hx_value *x, int axis, bool smallest) {

@@ -29,7 +29,7 @@ int64_t hx_reduced_count(const hx_value *x, int axes);
 hx_value *hx_reduce_truth(hx_builder *b, hx_op op, hx_value *x, int axes);
 /* How many elements of a bool tensor are true. */
 hx_value *hx_count_true(hx_builder *b, hx_value *mask, int axes, hx_dtype dtype);
-hx_value *hx_vector_norm(hx_builder *b, hx_value *x, double order, int axes);
+hx_value *hx_vector_norm(hx_call *call, hx_value *x, double order, int axes);
 /* The int64 index of the first largest or smallest element. */
 hx_value *hx_arg_extreme(hx_builder *b, hx_value *x, int axis, bool smallest);
 

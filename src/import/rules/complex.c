@@ -7,6 +7,7 @@
 
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/slopes.h"
 
 /* Whole powers up to this are products, which is exact at zero and on the axes. */
 #define LARGEST_MULTIPLIED_POWER 8
@@ -40,21 +41,13 @@ hx_complex hx_complex_quotient(hx_builder *b, hx_complex x, hx_complex y) {
     return with_real(b, HX_OP_DIV, scaled, power_of(b, y));
 }
 
-static bool will_differentiate(const hx_call *call) { return call->state->importer->options->trainable.count > 0; }
+hx_value *hx_magnitude(hx_call *call, hx_complex z) { return hx_root(call, power_of(call->b, z), 2); }
 
-/* At zero, PyTorch gives the magnitude and the angle a gradient of zero, where their formulas' would be NaN. */
-hx_value *hx_magnitude(hx_call *call, hx_complex z) {
-    hx_builder *b = call->b;
-    hx_value *power = power_of(b, z);
-    if (!will_differentiate(call)) return hx_sqrt(b, power);
-    hx_value *is_zero = hx_is(b, power, 0);
-    return hx_replace(b, hx_sqrt(b, hx_replace(b, power, is_zero, 1)), is_zero, 0);
-}
-
+/* At zero, PyTorch gives it a gradient of zero, where the formula's would be NaN. */
 static hx_value *angle_of(hx_call *call, hx_complex z) {
     hx_builder *b = call->b;
     hx_value *imag = hx_imag_part(b, z);
-    if (!will_differentiate(call)) return hx_binary(b, HX_OP_ATAN2, imag, z.real);
+    if (!hx_will_differentiate(call)) return hx_binary(b, HX_OP_ATAN2, imag, z.real);
     hx_value *is_zero = hx_is(b, power_of(b, z), 0);
     return hx_replace(b, hx_binary(b, HX_OP_ATAN2, imag, hx_replace(b, z.real, is_zero, 1)), is_zero, 0);
 }

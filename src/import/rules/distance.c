@@ -11,7 +11,7 @@ static hx_value *measured_self(hx_call *call) { return hx_arg_as(call, "self", h
 static void yield_vector_norm(hx_call *call, double order) {
     hx_value *x = measured_self(call);
     int axes = hx_arg_axes(call, "dim", hx_rank(x));
-    hx_yield_reduced(call, hx_vector_norm(call->b, x, order, axes), axes);
+    hx_yield_reduced(call, hx_vector_norm(call, x, order, axes), axes);
 }
 
 static void lower_norm(hx_call *call) { yield_vector_norm(call, hx_arg_real(call, "p", 2)); }
@@ -20,7 +20,6 @@ static void lower_vector_norm(hx_call *call) { yield_vector_norm(call, hx_arg_re
 static bool order_is_named(const hx_call *call) { return strstr(call->overload, "str") != NULL; }
 
 static void lower_matrix_norm(hx_call *call) {
-    hx_builder *b = call->b;
     hx_value *x = measured_self(call);
     int64_t given[2] = {-2, -1};
     if (hx_has_arg(call, "dim")) hx_arg_per_axis(call, "dim", 2, 0, given);
@@ -28,11 +27,11 @@ static void lower_matrix_norm(hx_call *call) {
     double order = order_is_named(call) ? 0 : hx_arg_real(call, "ord", 0);
     hx_value *norm;
     if (order_is_named(call) && !strcmp(hx_arg_text(call, "ord", "fro"), "fro")) {
-        norm = hx_vector_norm(b, x, 2, rows | columns);
+        norm = hx_vector_norm(call, x, 2, rows | columns);
     } else if (fabs(order) == 1 || isinf(order)) {
         int summed = isinf(order) ? columns : rows;
-        norm =
-            hx_vector_norm(b, hx_vector_norm(b, x, 1, summed), copysign(INFINITY, order), (rows | columns) & ~summed);
+        norm = hx_vector_norm(call, hx_vector_norm(call, x, 1, summed), copysign(INFINITY, order),
+                              (rows | columns) & ~summed);
     } else {
         norm = hx_refuse(call, "this norm needs singular values, which are not supported");
     }
@@ -52,14 +51,14 @@ static void lower_renorm(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call), *limit = hx_arg_as(call, "maxnorm", HX_F32);
     int others = hx_all_axes(x) & ~(1 << hx_arg_axis(call, "dim", hx_rank(x), 0));
-    hx_value *norm = hx_vector_norm(b, x, hx_arg_real(call, "p", 2), others);
+    hx_value *norm = hx_vector_norm(call, x, hx_arg_real(call, "p", 2), others);
     hx_value *factor = hx_where(b, hx_less(b, limit, norm), hx_div(b, limit, hx_plus(b, norm, 1e-7)), hx_f32(b, 1));
     hx_yield(call, hx_mul(b, x, factor));
 }
 
 /* The norm of `gaps` over `axes`, of the order that the argument `p` gives. */
 static void yield_distance(hx_call *call, hx_value *gaps, int axes) {
-    hx_yield_reduced(call, hx_vector_norm(call->b, gaps, hx_arg_real(call, "p", 2), axes), axes);
+    hx_yield_reduced(call, hx_vector_norm(call, gaps, hx_arg_real(call, "p", 2), axes), axes);
 }
 
 static void lower_dist(hx_call *call) {
@@ -105,12 +104,13 @@ static void lower_pdist(hx_call *call) {
     yield_distance(call, gaps, 1 << 0 | 1 << 2);
 }
 
-static hx_value *unit_vectors(hx_builder *b, hx_value *x, const hx_shape *shape, int axis, float shortest) {
+static hx_value *unit_vectors(hx_call *call, hx_value *x, const hx_shape *shape, int axis, float shortest) {
+    hx_builder *b = call->b;
     /* An operand that is broadcast along the axis has the length of all its copies. */
     x = hx_raise_rank(b, x, shape->rank);
     if (!hx_builder_ok(b)) return x;
     double copies = shape->rank && hx_dim(x, axis) == 1 ? (double)shape->dims[axis] : 1;
-    hx_value *length = hx_times(b, hx_vector_norm(b, x, 2, 1 << axis & hx_all_axes(x)), sqrt(copies));
+    hx_value *length = hx_times(b, hx_vector_norm(call, x, 2, 1 << axis & hx_all_axes(x)), sqrt(copies));
     return hx_div(b, x, hx_clamp(b, length, shortest, INFINITY));
 }
 
@@ -120,7 +120,8 @@ static void lower_cosine_similarity(hx_call *call) {
     const hx_shape *shape = &hx_mul(b, x, y)->type.shape;
     int axis = hx_arg_axis(call, "dim", shape->rank, 1);
     float shortest = (float)hx_arg_real(call, "eps", 1e-8);
-    hx_value *terms = hx_mul(b, unit_vectors(b, x, shape, axis, shortest), unit_vectors(b, y, shape, axis, shortest));
+    hx_value *terms =
+        hx_mul(b, unit_vectors(call, x, shape, axis, shortest), unit_vectors(call, y, shape, axis, shortest));
     int axes = 1 << axis & hx_all_axes(terms);
     hx_yield_reduced(call, hx_reduce(b, HX_OP_SUM, terms, axes), axes);
 }

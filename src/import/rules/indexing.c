@@ -2,6 +2,7 @@
 #include "import/rules/axes.h"
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/slopes.h"
 
 typedef struct selection {
     hx_value *indices[HX_MAX_RANK]; /* for each axis of the tensor; NULL takes all of it */
@@ -143,8 +144,9 @@ static void embedding(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *table = hx_arg(call, "weight"), *indices = hx_arg(call, "indices"),
              *rows = hx_gather(b, table, indices, 0);
-    if (table->role == HX_PARAMETER && scales) hx_refuse(call, "scale_grad_by_freq cannot be trained with");
-    if (table->role == HX_PARAMETER && padding >= 0) {
+    bool is_trained = hx_will_differentiate(call) && !hx_is_constant(table);
+    if (is_trained && scales) hx_refuse(call, "scale_grad_by_freq cannot be trained with");
+    if (is_trained && padding >= 0) {
         hx_value *is_padding = hx_unsqueeze(b, hx_binary_number(b, HX_OP_EQ, indices, (double)padding), -1);
         rows = hx_where(b, is_padding, hx_unary(b, HX_OP_DETACH, rows), rows);
     }
@@ -157,7 +159,7 @@ static void limit_rows(hx_call *call) {
     hx_value *table = hx_arg(call, "self"), *indices = hx_flatten(b, hx_arg(call, "indices"));
     double limit = hx_arg_real(call, "max_norm", 1);
     hx_value *rows = hx_gather(b, table, indices, 0);
-    hx_value *norms = hx_vector_norm(b, rows, hx_arg_real(call, "norm_type", 2), hx_last_axis(rows));
+    hx_value *norms = hx_vector_norm(call, rows, hx_arg_real(call, "norm_type", 2), hx_last_axis(rows));
     hx_value *shortened = hx_mul(b, rows, hx_div(b, hx_f32(b, limit), hx_plus(b, norms, 1e-7)));
     rows = hx_where(b, hx_is_above(b, norms, limit), shortened, rows);
     hx_yield(call, hx_scatter_by(b, HX_OP_SCATTER, table, indices, rows, 0, HX_COMBINE_SET));

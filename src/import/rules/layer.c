@@ -1,7 +1,9 @@
 /* Linear layers and softmax. */
 #include <math.h>
 
+#include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/slopes.h"
 
 static void linear(hx_call *call) {
     hx_builder *b = call->b;
@@ -39,9 +41,13 @@ static void safe_softmax(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *self = read_scores(call), *x = hx_raise_rank(b, self, 1);
     int axis = hx_arg_axis(call, "dim", hx_rank(self), -1);
-    hx_value *y = hx_along(b, HX_OP_SOFTMAX, x, axis);
-    if (hx_count(x) > 0)
-        y = hx_where(b, hx_binary_number(b, HX_OP_EQ, hx_along(b, HX_OP_AMAX, x, axis), -INFINITY), hx_f32(b, 0), y);
+    if (hx_count(x) == 0) {
+        hx_yield(call, self);
+        return;
+    }
+    hx_value *is_masked = hx_is(b, hx_along(b, HX_OP_AMAX, x, axis), -INFINITY);
+    if (hx_will_differentiate(call)) x = hx_replace(b, x, is_masked, 0); /* or the NaN would return in the gradient */
+    hx_value *y = hx_replace(b, hx_along(b, HX_OP_SOFTMAX, x, axis), is_masked, 0);
     hx_yield(call, hx_reshape(b, y, self->type.shape));
 }
 

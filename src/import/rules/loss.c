@@ -4,6 +4,7 @@
 #include "import/rules/axes.h"
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/slopes.h"
 
 enum reduction { NONE, MEAN, SUM };
 
@@ -64,12 +65,16 @@ static void lower_smooth_l1(hx_call *call) {
 
 /* PyTorch bounds the logarithms, so that a sure and wrong answer has a finite loss. */
 #define LOWEST_LOGARITHM (-100)
+#define LEAST_VARIANCE 1e-12f /* the same for the divisor in its gradient */
 
 static void lower_binary_cross_entropy(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *p = hx_real_self(call), *target = real_arg(call, "target");
     hx_value *log_yes = hx_clamp(b, hx_ln(b, p), LOWEST_LOGARITHM, INFINITY);
     hx_value *log_no = hx_clamp(b, hx_log1p(b, hx_neg(b, p)), LOWEST_LOGARITHM, INFINITY);
+    hx_value *q = hx_taken_from(b, 1, p), *variance = hx_clamp(b, hx_mul(b, p, q), LEAST_VARIANCE, INFINITY);
+    log_yes = hx_with_slope(call, log_yes, p, hx_div(b, q, variance));
+    log_no = hx_with_slope(call, log_no, p, hx_div(b, hx_neg(b, p), variance));
     hx_value *losses = hx_sub(b, hx_mul(b, hx_plus(b, target, -1), log_no), hx_mul(b, target, log_yes));
     yield_loss(call, weighted(call, losses, "weight"));
 }
@@ -216,7 +221,8 @@ static void lower_cosine_embedding(hx_call *call) {
 static hx_value *triplet_distance(hx_call *call, const char *from, const char *to) {
     hx_builder *b = call->b;
     hx_value *gaps = hx_plus(b, hx_sub(b, real_arg(call, from), real_arg(call, to)), hx_arg_real(call, "eps", 1e-6));
-    return hx_drop_axes(b, hx_vector_norm(b, gaps, hx_arg_real(call, "p", 2), hx_last_axis(gaps)), hx_last_axis(gaps));
+    return hx_drop_axes(b, hx_vector_norm(call, gaps, hx_arg_real(call, "p", 2), hx_last_axis(gaps)),
+                        hx_last_axis(gaps));
 }
 
 static void lower_triplet_margin(hx_call *call) {

@@ -176,7 +176,7 @@ static void weight_norm(hx_call *call) {
     hx_value *v = hx_arg(call, "v");
     int64_t kept = hx_arg_int(call, "dim", 0);
     int axes = axes_from(0, hx_rank(v)) & (kept == -1 ? ~0 : ~(1 << hx_wrap_axis(call, kept, hx_rank(v))));
-    hx_value *norm = hx_vector_norm(b, v, 2, axes);
+    hx_value *norm = hx_vector_norm(call, v, 2, axes);
     hx_yield(call, hx_mul(b, v, hx_div(b, hx_arg(call, "g"), norm)));
     hx_yield(call, norm);
 }

@@ -4,6 +4,7 @@
 #include "import/rules/axes.h"
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/slopes.h"
 
 /* The operand in the dtype that it is summed in, which the result's declared dtype already reflects. */
 static hx_value *accumulated_self(hx_call *call) {
@@ -101,7 +102,7 @@ static void lower_variance(hx_call *call) {
     hx_value *mean = hx_reduce(b, HX_OP_MEAN, x, axes);
     hx_value *variance = hx_reduce(b, HX_OP_MEAN, hx_square(b, hx_sub(b, x, mean)), axes);
     variance = hx_times(b, variance, count / fmax(0, count - correction));
-    hx_yield_reduced(call, call->variant & ROOTED ? hx_sqrt(b, variance) : variance, axes);
+    hx_yield_reduced(call, call->variant & ROOTED ? hx_root(call, variance, 2) : variance, axes);
     if (call->variant & WITH_MEAN) hx_yield_reduced(call, mean, axes);
 }
 

@@ -4,6 +4,7 @@
 #include "import/rules/axes.h"
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/slopes.h"
 
 typedef struct scattering {
     hx_op op; /* SCATTER or SCATTER_ELEMENTS */
@@ -152,7 +153,8 @@ static void lower_embedding_bag(hx_call *call) {
     hx_value *offsets = hx_arg(call, "offsets"), *scales = hx_arg_optional(call, "per_sample_weights");
     int64_t mode = hx_arg_int(call, "mode", SUM),
             bag_count = hx_count(offsets) - hx_arg_bool(call, "include_last_offset", false);
-    hx_arg_irrelevant(call, "scale_grad_by_freq");
+    if (hx_arg_bool(call, "scale_grad_by_freq", false) && hx_will_differentiate(call) && !hx_is_constant(weight))
+        hx_refuse(call, "scale_grad_by_freq cannot be trained with");
     hx_arg_irrelevant(call, "sparse");
     if (mode < SUM || mode > MAX) hx_refuse(call, "its mode is not supported");
     if (!hx_needs_rank(call, weight, 2, 2)) return;

@@ -39,8 +39,9 @@ static hx_value *eliminate_column(hx_builder *b, hx_value *rows, int64_t done, h
 
     rows = hx_where(b, hx_equal(b, places, best), displaced, rows);
     hx_value *factors = hx_slice(b, rows, -1, 0, 1, 1);
-    /* Leaving alone the rows that need nothing keeps a zero pivot from spoiling the later ones. */
-    rows = hx_where(b, hx_is(b, factors, 0), rows, hx_sub(b, rows, hx_mul(b, factors, scaled)));
+    /* A zero pivot must not spoil the later ones. With any other, even a factor of zero has a gradient. */
+    rows = hx_where(b, hx_min(b, hx_is(b, factors, 0), hx_is(b, pivot, 0)), rows,
+                    hx_sub(b, rows, hx_mul(b, factors, scaled)));
     return hx_slice(b, hx_where(b, hx_is(b, places, (double)done), scaled, rows), -1, 1, width - 1, 1);
 }
 
@@ -112,7 +113,8 @@ static void lower_solve(hx_call *call) {
 static hx_value *triangular_inverse(hx_builder *b, hx_value *matrix, bool upper, bool unit_diagonal) {
     int64_t order = hx_dim(matrix, -1);
     hx_value *zero = hx_f32(b, 0), *inverse = identity_matrix(b, HX_F32, order);
-    if (!unit_diagonal) inverse = hx_where(b, hx_cast(b, inverse, HX_BOOL), hx_reciprocal(b, matrix), zero);
+    hx_value *on_diagonal = hx_cast(b, inverse, HX_BOOL);
+    if (!unit_diagonal) inverse = hx_div(b, inverse, hx_where(b, on_diagonal, matrix, hx_f32(b, 1)));
     for (int64_t half = 1; half < order; half *= 2) {
         hx_value *columns = hx_over(b, hx_iota(b, HX_I64, order), (double)half), *rows = hx_unsqueeze(b, columns, 1);
         hx_value *in_one_block = hx_equal(b, hx_over(b, rows, 2), hx_over(b, columns, 2));

@@ -4,6 +4,7 @@
 
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/slopes.h"
 
 /* For the ops that the IR has as they are. */
 static void lower_unary(hx_call *call) { hx_yield(call, hx_unary(call->b, call->variant, hx_real_self(call))); }
@@ -86,7 +87,8 @@ static void lower_log_base(hx_call *call) {
     hx_value *x = hx_real_self(call), *base = hx_f32(b, call->variant);
     hx_value *quotient = hx_over(b, hx_ln(b, x), log(call->variant));
     hx_value *nearest = hx_unary(b, HX_OP_ROUND, quotient);
-    hx_yield(call, hx_where(b, hx_equal(b, hx_binary(b, HX_OP_POW, base, nearest), x), nearest, quotient));
+    hx_value *result = hx_where(b, hx_equal(b, hx_binary(b, HX_OP_POW, base, nearest), x), nearest, quotient);
+    hx_yield(call, hx_with_slope(call, result, x, hx_div(b, hx_f32(b, 1 / log(call->variant)), x)));
 }
 
 static void lower_logit(hx_call *call) {
@@ -108,8 +110,9 @@ static void lower_tan(hx_call *call) {
 
 static void lower_sinc(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_real_self(call), *angle = hx_times(b, x, HX_PI);
-    hx_yield(call, hx_replace(b, hx_div(b, hx_unary(b, HX_OP_SIN, angle), angle), hx_is(b, x, 0), 1));
+    hx_value *x = hx_real_self(call), *is_zero = hx_is(b, x, 0);
+    hx_value *angle = hx_times(b, hx_will_differentiate(call) ? hx_replace(b, x, is_zero, 1) : x, HX_PI);
+    hx_yield(call, hx_replace(b, hx_div(b, hx_unary(b, HX_OP_SIN, angle), angle), is_zero, 1));
 }
 
 /* The angle whose sine or cosine, as the variant says, is x. */
@@ -141,7 +144,8 @@ static void lower_asinh(hx_call *call) {
     hx_value *x = hx_real_self(call), *size = hx_abs(b, x), *inverse = hx_reciprocal(b, size);
     hx_value *divisor = hx_add(b, inverse, hx_sqrt(b, hx_plus(b, hx_square(b, inverse), 1)));
     hx_value *result = hx_log1p(b, hx_add(b, size, hx_div(b, size, divisor)));
-    hx_yield(call, hx_where(b, hx_is_below(b, x, 0), hx_neg(b, result), result));
+    result = hx_where(b, hx_is_below(b, x, 0), hx_neg(b, result), result);
+    hx_yield(call, hx_with_slope(call, result, x, hx_unary(b, HX_OP_RSQRT, hx_plus(b, hx_square(b, x), 1))));
 }
 
 static void lower_acosh(hx_call *call) {

@@ -1,0 +1,21 @@
+#include "import/rules/slopes.h"
+
+#include "import/importer.h"
+#include "import/rules/elementwise.h"
+
+bool hx_will_differentiate(const hx_call *call) { return call->state->importer->options->mode == HX_IMPORT_TRAINING; }
+
+hx_value *hx_with_slope(hx_call *call, hx_value *y, hx_value *x, hx_value *slope) {
+    hx_builder *b = call->b;
+    if (!hx_will_differentiate(call) || hx_is_constant(x)) return y;
+    /* Zero, unless x or the slope is not finite. */
+    hx_value *term = hx_mul(b, hx_sub(b, x, hx_unary(b, HX_OP_DETACH, x)), hx_unary(b, HX_OP_DETACH, slope));
+    return hx_add(b, hx_unary(b, HX_OP_DETACH, y), hx_replace(b, term, hx_is_nan(b, term), 0));
+}
+
+hx_value *hx_root(hx_call *call, hx_value *x, double order) {
+    hx_builder *b = call->b;
+    if (!hx_will_differentiate(call) || order <= 1) return hx_power(b, x, 1 / order);
+    hx_value *is_zero = hx_is(b, x, 0);
+    return hx_replace(b, hx_power(b, hx_replace(b, x, is_zero, 1), 1 / order), is_zero, 0);
+}
