@@ -51,7 +51,7 @@ class Decoder:
         for method in ("prefill", "decode") if precision != "fp32" else ():
             flags += ["--calib", f"{method}={self.folder / 'calibration' / method}"]
         # The emulator cannot run methods that share their weights. For a device, leave that flag out.
-        flags += ["--soc", soc, "--require-npu", "--no-weight-sharing"] if soc else []
+        flags += ["--soc", soc, "--require-npu", "--weight-sharing", "never"] if soc else []
         model = self.folder / "decoder.pt2"
         command = [self.build / "hexcast", "compile", model, "-o", program, "--precision", precision, *flags]
         report = json.loads(run(*command, "--no-verify", "--json"))

@@ -21,13 +21,15 @@ typedef struct hx_compare_options {
     size_t size;
     const hx_host *host;
     const char *model_path, *program_path;
-    const char *weights_path; /* as it was given when compiling */
-    const char *method;       /* NULL: every method that was compiled from this model */
+    const char *weights_path; /* these two as they were given when compiling */
+    hx_strings op_bodies;
+    const hx_custom_ops *custom_ops;
+    const char *method; /* NULL: every method that was compiled from this model */
     const char *qnn_dir;
     int threads;
 
-    hx_strings input_paths; /* each "[METHOD=]DATA"; with none and no `samples`, the sample saved in the .pt2 */
-    const hx_samples *samples;
+    hx_strings input_paths; /* each "[METHOD=]DATA"; with none and no `inputs`, the sample saved in the .pt2 */
+    const hx_samples *inputs;
     const hx_image_options *images;
 
     hx_reference reference;
@@ -39,11 +41,9 @@ typedef struct hx_compare_options {
     void *metric_user;
 
     const char *csv_path, *dot_path, *html_path, *dump_path; /* each optional */
-    hx_strings op_bodies;                                    /* as they were given when compiling */
-    const hx_custom_ops *custom_ops;
 } hx_compare_options;
 
-/* An output that misses its threshold is no failure: ask the report. */
+/* An output that misses its threshold is no failure: ask the report. `out_report` may be NULL. */
 HX_API hx_status hx_compare(const hx_compare_options *options, hx_report **out_report, hx_error *error);
 
 #ifdef __cplusplus

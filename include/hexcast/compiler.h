@@ -18,7 +18,21 @@ typedef enum hx_precision {
     HX_PRECISION_AUTO = 6
 } hx_precision;
 
-/* What is known of one call's worth of data. */
+/* How the range of an 8-bit activation is chosen from the calibration data. */
+typedef enum hx_range_method {
+    HX_RANGE_MSE = 0, /* for the least squared error */
+    HX_RANGE_MINMAX = 1,
+    HX_RANGE_PERCENTILE = 2
+} hx_range_method;
+
+/* Whether methods share one copy of their NPU weights, a form that the emulator cannot run. */
+typedef enum hx_weight_sharing {
+    HX_SHARING_AUTO = 0, /* where the SoC can, and it saves enough */
+    HX_SHARING_ALWAYS = 1,
+    HX_SHARING_NEVER = 2
+} hx_weight_sharing;
+
+/* What is known of one call's worth of data. Owned by the library, which zeroes it: later releases may add members. */
 typedef struct hx_sample_info {
     bool starts_sequence; /* state is reset before this call */
     int64_t rows;         /* how much of the batch is real data, the rest being repeats; 0 means all of it */
@@ -45,9 +59,9 @@ typedef struct hx_image_options {
 typedef struct hx_model {
     size_t size;
     const char *path;   /* a .pt2 file, or an ExecuTorch .pte */
-    const char *method; /* NULL: "forward", or every method of a .pte */
-    /* Data from memory, in place of the options' paths. */
-    const hx_samples *calibration, *check;
+    const char *method; /* NULL: "forward" for a lone model, the file's stem for several, or every method of a .pte */
+    /* Data from memory, as the options' calibration_paths and input_paths give it from files. */
+    const hx_samples *calibration, *inputs;
 } hx_model;
 
 typedef struct hx_compile_options {
@@ -55,7 +69,7 @@ typedef struct hx_compile_options {
     const hx_host *host;
     const hx_model *const *models;
     size_t model_count;
-    hx_strings shapes; /* each "[METHOD:]INPUT=1x3x224x224", for dynamic exports */
+    hx_strings shapes;       /* each "[METHOD:]INPUT=1x3x224x224", for dynamic exports */
     const char *output_path; /* one that ends in .pte is written for ExecuTorch */
     int threads;
 
@@ -65,17 +79,17 @@ typedef struct hx_compile_options {
     hx_strings skip_ops, skip_nodes;  /* PyTorch ops and nodes to keep on the CPU */
     bool require_npu;                 /* fail rather than leave a node on the CPU */
     bool cpu_twin;                    /* also store what the CPU needs to run everything */
-    int weight_sharing;               /* between methods: 1 on, -1 off, 0 where the SoC allows */
-    double prepare_timeout_s;         /* for each attempt by Qualcomm's compiler */
-    const char *cache_dir;            /* of prepared graphs; NULL: the user's cache folder */
+    hx_weight_sharing weight_sharing;
+    double prepare_timeout_s; /* for each attempt by Qualcomm's compiler */
+    const char *cache_dir;    /* of prepared graphs; NULL: the user's cache folder */
     bool no_cache;
 
     hx_precision precision;
     hx_strings calibration_paths; /* each "[METHOD=]DATA" */
     const hx_image_options *images;
-    const char *range_method; /* "minmax", "percentile" or "mse"; NULL: the best of them */
-    int weight_block;         /* 4-bit weights per scale; -1: one scale for each channel */
-    hx_strings pins;          /* each "PATTERN=PRECISION", matched against module paths and node names */
+    hx_range_method range_method;
+    int weight_block; /* 4-bit weights per scale; -1: one scale for each channel */
+    hx_strings pins;  /* each "PATTERN=PRECISION", matched against module paths and node names */
 
     hx_strings input_paths; /* each "[METHOD=]DATA" to verify on; none: the sample saved in the .pt2 */
     hx_strings min_sqnr;    /* each "[OUTPUT=]DB" */
@@ -97,18 +111,20 @@ typedef struct hx_compile_options {
     hx_strings frame_inputs; /* image inputs that are to take uint8 NHWC frames, normalized as `images` says */
 } hx_compile_options;
 
-/* What a compile or an inspection found. */
+/* What a compile, an inspection or a comparison found. */
 typedef struct hx_report hx_report;
 
-/* Writes the program, or on failure nothing. A missed SQNR threshold is no failure: ask the report. */
+/* Writes the program, or on failure nothing. A missed SQNR threshold is no failure: ask the report.
+ * `out_report` may be NULL. */
 HX_API hx_status hx_compile(const hx_compile_options *options, hx_report **out_report, hx_error *error);
 
 typedef struct hx_inspect_options {
     size_t size;
     const hx_host *host;
-    hx_strings shapes;    /* as for compiling */
-    bool graph_text;      /* add each method's IR in text form */
-    hx_strings op_bodies; /* as for compiling */
+    bool graph_text; /* add each method's IR in text form */
+    /* As for compiling. */
+    const char *qnn_dir;
+    hx_strings shapes, op_bodies;
     const hx_custom_ops *custom_ops;
 } hx_inspect_options;
 

@@ -25,13 +25,13 @@ typedef enum hx_optimizer { HX_OPTIMIZER_ADAMW = 0, HX_OPTIMIZER_SGD = 1 } hx_op
 typedef struct hx_train_options {
     size_t size;
     hx_optimizer optimizer;
-    double learning_rate; /* 0: 0.001 */
-    double weight_decay;  /* 0: 0.01 for AdamW and none for SGD; negative: none */
-    double momentum;      /* SGD's, or AdamW's first beta, where 0 means 0.9 */
-    double max_gradient_norm;
-    int64_t warmup_steps; /* the rate rises in equal steps over this many */
-    int64_t cosine_steps; /* and falls along half a cosine, to reach zero after this many in all */
-    uint64_t seed;        /* of dropout */
+    double learning_rate;     /* 0: 0.001 */
+    double weight_decay;      /* 0: 0.01 for AdamW and none for SGD; negative: none */
+    double momentum;          /* for AdamW, its first beta. 0: 0.9 for AdamW and none for SGD; negative: none */
+    double max_gradient_norm; /* 0: no clipping */
+    int64_t warmup_steps;     /* the rate rises in equal steps over this many */
+    int64_t cosine_steps;     /* and falls along half a cosine, to reach zero after this many in all */
+    uint64_t seed;            /* of dropout */
 } hx_train_options;
 
 typedef struct hx_trainer hx_trainer;

@@ -46,7 +46,9 @@ HX_LOSS = IntEnum("HX_LOSS", "MSE CROSS_ENTROPY MODEL")
 HX_OPTIMIZER = IntEnum("HX_OPTIMIZER", "ADAMW SGD", start=0)
 HX_POWER = IntEnum("HX_POWER", "BURST SUSTAINED BALANCED SAVER")
 HX_PRECISION = IntEnum("HX_PRECISION", "FP32 FP16 W8A8 W8A16 W4A16 AUTO")
+HX_RANGE = IntEnum("HX_RANGE", "MSE MINMAX PERCENTILE", start=0)
 HX_REFERENCE = IntEnum("HX_REFERENCE", "ORIGINAL TRANSFORMED", start=0)
+HX_SHARING = IntEnum("HX_SHARING", "AUTO ALWAYS NEVER", start=0)
 
 c_enum = ctypes.c_uint
 
@@ -169,7 +171,7 @@ hx_model = _struct(
     path=c_char_p,
     method=c_char_p,
     calibration=POINTER(hx_samples),
-    check=POINTER(hx_samples),
+    inputs=POINTER(hx_samples),
 )
 hx_compile_options = _struct(
     "hx_compile_options",
@@ -189,14 +191,14 @@ hx_compile_options = _struct(
     skip_nodes=hx_strings,
     require_npu=c_bool,
     cpu_twin=c_bool,
-    weight_sharing=c_int,
+    weight_sharing=c_enum,
     prepare_timeout_s=c_double,
     cache_dir=c_char_p,
     no_cache=c_bool,
     precision=c_enum,
     calibration_paths=hx_strings,
     images=POINTER(hx_image_options),
-    range_method=c_char_p,
+    range_method=c_enum,
     weight_block=c_int,
     pins=hx_strings,
     input_paths=hx_strings,
@@ -217,8 +219,9 @@ hx_inspect_options = _struct(
     "hx_inspect_options",
     size=c_size_t,
     host=POINTER(hx_host),
-    shapes=hx_strings,
     graph_text=c_bool,
+    qnn_dir=c_char_p,
+    shapes=hx_strings,
     op_bodies=hx_strings,
     custom_ops=POINTER(hx_custom_ops),
 )
@@ -231,11 +234,13 @@ hx_compare_options = _struct(
     model_path=c_char_p,
     program_path=c_char_p,
     weights_path=c_char_p,
+    op_bodies=hx_strings,
+    custom_ops=POINTER(hx_custom_ops),
     method=c_char_p,
     qnn_dir=c_char_p,
     threads=c_int,
     input_paths=hx_strings,
-    samples=POINTER(hx_samples),
+    inputs=POINTER(hx_samples),
     images=POINTER(hx_image_options),
     reference=c_enum,
     min_sqnr=hx_strings,
@@ -248,8 +253,6 @@ hx_compare_options = _struct(
     dot_path=c_char_p,
     html_path=c_char_p,
     dump_path=c_char_p,
-    op_bodies=hx_strings,
-    custom_ops=POINTER(hx_custom_ops),
 )
 
 _program, _session, _trainer, _report = map(POINTER, (hx_program, hx_session, hx_trainer, hx_report))

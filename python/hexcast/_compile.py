@@ -14,7 +14,7 @@ from hexcast._data import Data, data_paths
 from hexcast._errors import AccuracyError, bad_argument, warn
 from hexcast._files import HeldFile, Scratch, StrPath, check_writable, replacing
 from hexcast._kernels import CustomOps, Plugins
-from hexcast._options import Repeated, also, choice, count, listed, lower_case, positive, strings, switch, text
+from hexcast._options import Repeated, also, choice, count, listed, positive, strings, switch, text
 from hexcast._program import Program
 from hexcast._session import LoadOptions
 from hexcast._sources import Sources, describe_file
@@ -35,13 +35,13 @@ _PLAIN: dict[str, tuple[str, _options.Converter]] = {
     "skip_node": ("skip_nodes", strings),
     "require_npu": ("require_npu", switch),
     "cpu_twin": ("cpu_twin", switch),
-    "weight_sharing": ("weight_sharing", switch),
+    "weight_sharing": ("weight_sharing", choice(_c.HX_SHARING)),
     "prepare_timeout": ("prepare_timeout_s", positive),
     "cache_dir": ("cache_dir", text),
     "no_cache": ("no_cache", switch),
     "precision": ("precision", choice(_c.HX_PRECISION)),
     "calib": ("calibration_paths", strings),
-    "range_method": ("range_method", lower_case),
+    "range_method": ("range_method", choice(_c.HX_RANGE)),
     "weight_block": ("weight_block", also("channel", -1, count)),
     "pin": ("pins", strings),
     "input": ("input_paths", strings),
@@ -98,14 +98,13 @@ def _compile_here(sources: Sources, flags: Mapping[str, Any], options: LoadOptio
         ctypes.pointer(_c.sized(_c.hx_model, path=os.fsencode(path), method=method and method.encode()))
         for method, path in sources.models.items()
     ]
-    members = _options.members(flags, _PLAIN) | ({"weight_sharing": -1} if flags["no_weight_sharing"] else {})
     struct = _c.sized(
         _c.hx_compile_options,
         models=(ctypes.POINTER(_c.hx_model) * len(models))(*models),
         model_count=len(models),
         images=_options.image_options(flags),
         **options.common_members(),
-        **members,
+        **_options.members(flags, _PLAIN),
     )
     return invoke_for_report(_c.lib.hx_compile, struct, progress=progress, verbose=bool(flags["verbose"]))
 
@@ -140,17 +139,13 @@ def _save_config(report: Mapping[str, Any], path: StrPath) -> None:
         temporary.write_text(json.dumps(report["config"], indent=2) + "\n", encoding="utf-8")
 
 
-def _settle(flags: dict[str, Any], calibration: Data, config: Any) -> dict[str, Any]:
+def _settle(flags: dict[str, Any], config: Any) -> dict[str, Any]:
     """The flags with the config's, checked as far as they can be before the export, which takes time."""
-    if calibration is not None and flags["calib"] is not None:
-        raise bad_argument("calib is short for calibration: give one of them")
-    flags = _options.with_config(flags | ({} if calibration is None else {"calib": calibration}), config)
+    flags = _options.with_config(flags, config)
     flags["shape"] = _options.listed_shapes(flags["shape"])
     for name, (_, converter) in _PLAIN.items():
         if converter is strings and name not in _WRITTEN_FIRST:
             flags[name] = listed(flags[name])
-    if flags["weight_sharing"] is False and flags["no_weight_sharing"] is None:
-        flags["no_weight_sharing"] = True
     _options.members({name: value for name, value in flags.items() if name not in _WRITTEN_FIRST}, _PLAIN)
     _options.image_options(flags)
     return flags
@@ -166,7 +161,6 @@ def compile(
     soc: str | None = None,
     precision: Literal["fp32", "fp16", "w8a8", "w8a16", "w4a16", "auto"] | None = None,
     calibration: Data = None,
-    calib: Data = None,
     input: Data = None,
     min_sqnr: Repeated | None = None,
     no_verify: bool | None = None,
@@ -188,8 +182,7 @@ def compile(
     soc_id: int | None = None,
     htp_version: int | None = None,
     vtcm_mb: int | None = None,
-    weight_sharing: bool | None = None,
-    no_weight_sharing: bool | None = None,
+    weight_sharing: Literal["auto", "always", "never"] | None = None,
     prepare_timeout: float | None = None,
     cache_dir: StrPath | None = None,
     no_cache: bool | None = None,
@@ -217,16 +210,17 @@ def compile(
     `dynamic_shapes`; or an ExportedProgram; or the path of a .pt2. For several methods, give each of those as a dict by
     the methods' names.
 
-    The other keywords are the flags of `hexcast compile`, and `calibration` is `calib`. Where a flag takes a file of
-    tensors, the keyword also takes tensors, or any iterable of batches. `define_op` and `plugin` also take functions.
-    `progress(step, done, total)` is called as the work goes on.
+    The other keywords are the flags of `hexcast compile`, with `calibration` for `--calib`. Where a flag takes a file
+    of tensors, the keyword also takes tensors, or any iterable of batches. `define_op` and `plugin` also take
+    functions. `progress(step, done, total)` is called as the work goes on.
 
     A missed `min_sqnr` raises AccuracyError. Nodes that are left on the CPU give a HexcastWarning.
     """
     flags = dict(locals())
-    for name in ("model", "example_inputs", "example_kwargs", "dynamic_shapes", "calibration", "config", "progress"):
+    for name in ("model", "example_inputs", "example_kwargs", "dynamic_shapes", "config", "progress"):
         del flags[name]
-    flags = _settle(flags, calibration, config)
+    flags["calib"] = flags.pop("calibration")
+    flags = _settle(flags, config)
     if (config_path := flags.pop("save_config")) is not None:
         check_writable(config_path)
 
@@ -268,13 +262,15 @@ def inspect(
     shape: Repeated | None = None,
     define_op: Repeated | None = None,
     plugin: Plugins = None,
+    qnn: StrPath | None = None,
 ) -> dict[str, Any]:
-    """What `hexcast inspect --json` prints for a .pt2 or a program."""
+    """What `hexcast inspect --json` prints for a .pt2, a .pte or a program."""
     sources = Sources()
     sources.add_model(None, Path(path))
     sources.define_ops(define_op)
     return describe_file(
         path,
+        qnn,
         graph_text=graph,
         shapes=strings(_options.listed_shapes(shape)),
         op_bodies=strings(sources.bodies),

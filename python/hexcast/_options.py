@@ -30,10 +30,6 @@ def text(value: Any) -> bytes:
     return encoded
 
 
-def lower_case(value: Any) -> bytes:
-    return text(value).lower()
-
-
 def switch(value: Any) -> bool:
     if value not in (True, False):
         raise ValueError("True or False")

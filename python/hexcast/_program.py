@@ -107,7 +107,8 @@ class Program:
     def report(self) -> dict[str, Any]:
         """What `hexcast compile --json` prints, such as `sqnr_db`, `npu_mac_share` and `cpu_nodes`."""
         if self._report is None:
-            self._report = describe_file(self._path())
+            qnn = self._options.qnn_dir
+            self._report = describe_file(self._path(), os.fsdecode(qnn) if qnn else None)
         return self._report
 
     @property

@@ -13,8 +13,8 @@ from hexcast._kernels import CustomOps, op_name
 from hexcast._trees import Parameters
 
 
-def describe_file(path: StrPath, **members: Any) -> dict[str, Any]:
-    options = _c.sized(_c.hx_inspect_options, host=HOST, **members)
+def describe_file(path: StrPath, qnn: StrPath | None = None, **members: Any) -> dict[str, Any]:
+    options = _c.sized(_c.hx_inspect_options, host=HOST, qnn_dir=_options.qnn_folder(qnn), **members)
     return invoke_for_report(_c.lib.hx_inspect, _options.checked("the path", path, _options.text), options)
 
 

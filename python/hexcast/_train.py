@@ -22,7 +22,7 @@ from hexcast._tensors import as_structs, buffer_at, describe, to_array, to_buffe
 _PLAIN: dict[str, tuple[str, _options.Converter]] = {
     "optimizer": ("optimizer", choice(_c.HX_OPTIMIZER)),
     "lr": ("learning_rate", positive),
-    "momentum": ("momentum", also(0, 0, positive)),
+    "momentum": ("momentum", also(0, -1, positive)),
     "weight_decay": ("weight_decay", also(0, -1, positive)),
     "clip": ("max_gradient_norm", positive),
     "warmup": ("warmup_steps", also(0, 0, _options.count)),

@@ -48,7 +48,7 @@ typedef struct cli_settings {
     hx_image_options images;
     cli_channel_values mean, std;
     const char *save_config;
-    bool weight_sharing, no_weight_sharing, graph_text;
+    bool graph_text;
     hx_compare_options compare;
 
     const char *input, *weights, *state_in, *state_out;

@@ -32,6 +32,10 @@ static const cli_choice power_modes[] = {{"burst", HX_POWER_BURST},
                                          {"balanced", HX_POWER_BALANCED},
                                          {"saver", HX_POWER_SAVER},
                                          {0}};
+static const cli_choice range_methods[] = {
+    {"mse", HX_RANGE_MSE}, {"minmax", HX_RANGE_MINMAX}, {"percentile", HX_RANGE_PERCENTILE}, {0}};
+static const cli_choice sharings[] = {
+    {"auto", HX_SHARING_AUTO}, {"always", HX_SHARING_ALWAYS}, {"never", HX_SHARING_NEVER}, {0}};
 static const cli_choice whole_channel[] = {{"channel", -1}, {0}};
 
 // clang-format off
@@ -104,10 +108,8 @@ const cli_option cli_options[] = {
      "the chip's HTP version, such as 75"},
     {"vtcm-mb", "N", CLI_COMPILE, CLI_COUNT, AT(compile.vtcm_mb),
      "how much of the chip's VTCM to use"},
-    {"weight-sharing", NULL, CLI_COMPILE, CLI_SWITCH, AT(weight_sharing),
-     "store NPU weights once for all methods (default: where that saves 8 MB)"},
-    {"no-weight-sharing", NULL, CLI_COMPILE, CLI_SWITCH, AT(no_weight_sharing),
-     "store them for each method, so that the emulator can run the program"},
+    {"weight-sharing", "WHEN", CLI_COMPILE, CLI_CHOICE, AT(compile.weight_sharing),
+     "store NPU weights once for all methods: auto (to save 8 MB), always or never", .choices = sharings},
     {"prepare-timeout", "SECONDS", CLI_COMPILE, CLI_POSITIVE, AT(compile.prepare_timeout_s),
      "the time allowed for each attempt by Qualcomm's compiler"},
     {"cache-dir", "DIR", CLI_COMPILE, CLI_TEXT, AT(compile.cache_dir),
@@ -115,8 +117,8 @@ const cli_option cli_options[] = {
     {"no-cache", NULL, CLI_COMPILE, CLI_SWITCH, AT(compile.no_cache),
      "neither reuse nor keep prepared graphs"},
 
-    {"range-method", "NAME", CLI_COMPILE, CLI_NAME, AT(compile.range_method),
-     "how activation ranges are chosen: minmax, percentile or mse"},
+    {"range-method", "NAME", CLI_COMPILE, CLI_CHOICE, AT(compile.range_method),
+     "how activation ranges are chosen: mse (the default), minmax or percentile", .choices = range_methods},
     {"weight-block", "N|channel", CLI_COMPILE, CLI_COUNT, AT(compile.weight_block),
      "how many 4-bit weights share a scale", .choices = whole_channel},
     {"pin", "PATTERN=P", CLI_COMPILE, CLI_LIST, AT(compile.pins),
@@ -166,7 +168,7 @@ const cli_option cli_options[] = {
     {"lr", "X", CLI_TRAIN, CLI_POSITIVE, AT(train.options.learning_rate),
      "the learning rate (default: 0.001)"},
     {"momentum", "X", CLI_TRAIN, CLI_POSITIVE, AT(train.options.momentum),
-     "SGD's momentum (default: 0), or AdamW's first beta (0.9)", .choices = zero_is_default},
+     "SGD's momentum (default: 0), or AdamW's first beta (0.9)", .choices = zero_is_none},
     {"weight-decay", "X", CLI_TRAIN, CLI_POSITIVE, AT(train.options.weight_decay),
      "as in torch.optim (default: 0.01 for AdamW, 0 for SGD)", .choices = zero_is_none},
     {"clip", "NORM", CLI_TRAIN, CLI_POSITIVE, AT(train.options.max_gradient_norm),
@@ -209,12 +211,12 @@ const cli_option cli_options[] = {
      "hexcast's folder on the device", CLI_HOST_ONLY | CLI_NEEDS_DEVICE},
     {"runner", "FILE", USES_DEVICE, CLI_TEXT, AT(device.runner),
      "hexcast-run, built for the device", CLI_HOST_ONLY | CLI_NEEDS_DEVICE},
-    {"debug", NULL, USES_DEVICE, CLI_SWITCH, AT(device.debug),
+    {"dsp-log", NULL, USES_DEVICE, CLI_SWITCH, AT(device.dsp_log),
      "turn on the DSP's log, and show it if the run fails", CLI_HOST_ONLY | CLI_NEEDS_DEVICE},
 
     {"threads", "N", CLI_COMPILE | CLI_TRAIN | CLI_COMPARE | RUNNING, CLI_COUNT, AT(threads),
      "CPU threads (default: one for each core)"},
-    {"qnn", "DIR", TARGETS_SOC | CLI_TRAIN | CLI_COMPARE | RUNNING, CLI_TEXT, AT(qnn_dir),
+    {"qnn", "DIR", EVERYWHERE, CLI_TEXT, AT(qnn_dir),
      "a folder of QNN libraries, or a QAIRT SDK root", CLI_NOT_FORWARDED},
     {"config", "FILE", EVERYWHERE, CLI_TEXT, AT(config),
      "read options from a JSON file, by these names; flags win", CLI_NOT_FORWARDED},

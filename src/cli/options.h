@@ -8,7 +8,6 @@
 typedef enum cli_kind {
     CLI_SWITCH,   /* bool */
     CLI_TEXT,     /* const char * */
-    CLI_NAME,     /* const char *, put in lower case */
     CLI_LIST,     /* hx_strings: the flag may be repeated */
     CLI_COUNT,    /* int: a positive number, or one of the choices */
     CLI_CHOICE,   /* int, or an enum: one of the choices */

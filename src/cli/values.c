@@ -1,5 +1,4 @@
 /* Turns an option's text into its member of cli_settings. */
-#include <ctype.h>
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
@@ -69,14 +68,6 @@ static hx_status add_channels(const cli_option *option, const char *value, cli_c
     return HX_OK;
 }
 
-static hx_status set_name(hx_arena *arena, const char *value, const char **member, hx_error *error) {
-    char *name = hx_arena_printf(arena, "%s", value);
-    if (!name) return hx_fail_memory(error);
-    for (char *c = name; *c; c++) *c = (char)tolower((unsigned char)*c);
-    *member = name;
-    return HX_OK;
-}
-
 hx_status cli_add_string(hx_arena *arena, hx_strings *strings, const char *value, hx_error *error) {
     /* The capacity need not be stored: it is the next power of two. */
     const char **items = (const char **)strings->items;
@@ -96,7 +87,6 @@ hx_status cli_set_option(cli_context *cli, const cli_option *option, const char 
     void *member = (char *)&cli->settings + option->offset;
     switch (option->kind) {
     case CLI_SWITCH: return set_switch(option, value, member, error);
-    case CLI_NAME: return set_name(&cli->arena, value, member, error);
     case CLI_LIST: return cli_add_string(&cli->arena, member, value, error);
     case CLI_COUNT:
     case CLI_CHOICE: return set_int(option, value, member, error);

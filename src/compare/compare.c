@@ -90,7 +90,7 @@ static hx_status import_model(debugger *d, hx_error *error) {
     texts shapes = {0}, states = {0};
     for (size_t i = 0; i < d->comparisons.count; i++) {
         const hx_method *method = &d->module.methods.items[d->comparisons.items[i].method];
-        hx_model fields = {sizeof fields, d->options.model_path, method->name, .check = d->options.samples};
+        hx_model fields = {sizeof fields, d->options.model_path, method->name, .inputs = d->options.inputs};
         const hx_model *model = hx_arena_copy(arena, &fields, 1, sizeof fields);
         if (!model || !HX_PUSH(arena, &models, model)) return hx_fail_memory(error);
         for (size_t k = 0; k < method->graph->input_count; k++)

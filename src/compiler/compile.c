@@ -26,6 +26,8 @@ static hx_status settle_options(hx_compile_options *options, hx_error *error) {
     if (!options->output_path) return hx_fail(error, HX_BAD_ARGUMENT, "no output path was given: add -o PROGRAM.hxp");
     if ((size_t)options->precision >= HX_COUNT(PRECISIONS))
         return hx_fail(error, HX_BAD_ARGUMENT, "there is no precision %d", options->precision);
+    if ((unsigned)options->range_method > HX_RANGE_PERCENTILE || (unsigned)options->weight_sharing > HX_SHARING_NEVER)
+        return hx_fail(error, HX_BAD_ARGUMENT, "range_method or weight_sharing is no member of its enum");
     if ((unsigned)options->loss > HX_LOSS_MODEL || !options->loss != !options->trainable.count)
         return hx_fail(error, HX_BAD_ARGUMENT, "--train GLOB and --loss mse, cross-entropy or model go together");
     if (hx_writes_pte(options)) HX_TRY(hx_settle_pte_options(options, error));
@@ -92,7 +94,6 @@ static hx_status verify_and_repair(hx_compilation *c, hx_verdict *verdict, hx_er
 }
 
 static void report_verdict(hx_compilation *c, const hx_verdict *verdict) {
-
     bool measured = verdict->missed && !isnan(verdict->worst_db);
     hx_json_put_bool(c->report, "verified", verdict->verified);
     hx_json_put_text(c->report, "verified_on", measured ? hx_engine_name(verdict->engine) : NULL);
@@ -104,7 +105,6 @@ static void report_verdict(hx_compilation *c, const hx_verdict *verdict) {
 
 static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) {
     start_report(c);
-
     if (targets_npu(&c->options)) HX_TRY(hx_npu_target_open(c, error));
     HX_TRY(hx_parse_qnn_ops(c, error));
     HX_TRY(hx_stage_import(c, false, error));

@@ -140,6 +140,7 @@ hx_status hx_inspect(const char *path, const hx_inspect_options *given, hx_repor
                                      .host = options.host,
                                      .models = models,
                                      .model_count = 1,
+                                     .qnn_dir = options.qnn_dir,
                                      .shapes = options.shapes,
                                      .op_bodies = options.op_bodies,
                                      .custom_ops = options.custom_ops};

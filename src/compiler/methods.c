@@ -228,7 +228,7 @@ static hx_status import_method(hx_compilation *c, const planner *p, const method
     hx_method *method = &c->module.methods.items[c->module.methods.count - 1];
     hx_method_work *work = &c->work[c->module.methods.count - 1];
     HX_TRY(copy_samples(&work->calibration, plan->model->calibration, error));
-    HX_TRY(copy_samples(&work->check, plan->model->check, error));
+    HX_TRY(copy_samples(&work->check, plan->model->inputs, error));
 
     hx_blob *file;
     HX_TRY(hx_blob_map_file(c->host, plan->model->path, &file, error));

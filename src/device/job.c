@@ -105,7 +105,7 @@ static void write_run_script(const job *j, hx_buffer *script) {
     write_entry(j, script);
     /* Unless there are results to pull, the job clears up after itself, even if the connection is gone by then. */
     hx_buffer_printf(script, "trap : HUP PIPE; ");
-    if (j->device->options.debug) hx_buffer_printf(script, "echo 0x1f >" HX_RUNNER_NAME ".farf; ");
+    if (j->device->options.dsp_log) hx_buffer_printf(script, "echo 0x1f >" HX_RUNNER_NAME ".farf; ");
     if (libraries) hx_buffer_printf(script, "qnn=$folder/%s; ", libraries);
     hx_buffer_printf(script, "env " HX_RELAY_VARIABLE "=1 ");
     if (libraries) hx_buffer_printf(script, "LD_LIBRARY_PATH=\"$qnn${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\" ");
@@ -149,8 +149,9 @@ static hx_status run(job *j, hx_buffer *output, hx_error *error) {
     hx_status status = finish_script(j, &script, (hx_script){"Running", .output = output}, error);
     if (status != HX_OK && j->checkpoint)
         hx_error_append(error, "\nAny checkpoint that it made is still on the device, and --resume goes on from there");
-    if (status != HX_OK && j->device->options.debug) append_device_log(j, error);
-    if (status == HX_QNN_ERROR && !j->device->options.debug) hx_error_append(error, "\n--debug shows the DSP's log");
+    if (status != HX_OK && j->device->options.dsp_log) append_device_log(j, error);
+    if (status == HX_QNN_ERROR && !j->device->options.dsp_log)
+        hx_error_append(error, "\n--dsp-log shows the DSP's log");
     return status;
 }
 

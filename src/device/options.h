@@ -9,7 +9,7 @@ typedef struct hx_device_options {
     const char *folder;               /* on the device; NULL: the usual one */
     const char *runner;               /* a hexcast-run built for the device; NULL: the one in the build folder */
     const char *qnn_dir;              /* a QAIRT SDK root; NULL: QNN_SDK_ROOT, else the device's own libraries */
-    bool debug;                       /* turn on the DSP's log, and show it after a failure */
+    bool dsp_log;                     /* turn on the DSP's log, and show it after a failure */
 } hx_device_options;
 
 #endif

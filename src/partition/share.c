@@ -58,7 +58,7 @@ static hx_status count_repeated_bytes(group *g, size_t *out_bytes, hx_error *err
 static hx_status share(hx_compilation *c, group *g, bool *changed, hx_error *error) {
     size_t repeated_bytes;
     HX_TRY(count_repeated_bytes(g, &repeated_bytes, error));
-    bool was_asked = c->options.weight_sharing > 0;
+    bool was_asked = c->options.weight_sharing == HX_SHARING_ALWAYS;
     if (g->count < 2 || (!was_asked && repeated_bytes < LEAST_DEFAULT_SAVING_BYTES)) return HX_OK;
 
     hx_prepared shared;
@@ -81,7 +81,7 @@ static hx_status share(hx_compilation *c, group *g, bool *changed, hx_error *err
 
 hx_status hx_stage_share_weights(hx_compilation *c, hx_error *error) {
     const hx_npu_target *target = c->target;
-    if (c->options.weight_sharing < 0 || target->placement_count < 2 ||
+    if (c->options.weight_sharing == HX_SHARING_NEVER || target->placement_count < 2 ||
         target->soc.htp_version < HX_FIRST_HTP_TO_SHARE_WEIGHTS)
         return HX_OK;
     bool changed = false;
@@ -99,6 +99,6 @@ hx_status hx_stage_share_weights(hx_compilation *c, hx_error *error) {
     }
     if (!changed) return HX_OK;
     hx_warn(c, "the methods share their weights, a form that the emulator cannot run, so any check was made on their "
-               "separate forms. Use --no-weight-sharing for a program that also runs on a host");
+               "separate forms. Use --weight-sharing never for a program that also runs on a host");
     return hx_npu_publish(c, error);
 }

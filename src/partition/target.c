@@ -12,8 +12,8 @@ static hx_status open_preparer(hx_compilation *c, hx_error *error) {
         return hx_fail(
             error, HX_BAD_ARGUMENT,
             "the NPU has no fp32 arithmetic. Use --precision fp16, or leave out --soc to compile for the CPU");
-    if (options->weight_sharing > 0 && target->soc.htp_version < HX_FIRST_HTP_TO_SHARE_WEIGHTS)
-        return hx_fail(error, HX_UNSUPPORTED, "--weight-sharing needs HTP V%d or later, and %s has V%d",
+    if (options->weight_sharing == HX_SHARING_ALWAYS && target->soc.htp_version < HX_FIRST_HTP_TO_SHARE_WEIGHTS)
+        return hx_fail(error, HX_UNSUPPORTED, "sharing weights needs HTP V%d or later, and %s has V%d",
                        HX_FIRST_HTP_TO_SHARE_WEIGHTS, target->soc.name, target->soc.htp_version);
 
     char default_cache[HX_MAX_PATH];

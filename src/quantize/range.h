@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/number.h"
+#include "hexcast/compiler.h"
 
 typedef struct hx_range {
     float lowest, highest;
@@ -45,8 +46,6 @@ typedef struct hx_affine {
 
 /* Covers the range and zero, which it represents exactly. The scale is always a positive, normal number. */
 hx_affine hx_affine_for(hx_range range, int bits, bool symmetric);
-
-typedef enum hx_range_method { HX_RANGE_MSE, HX_RANGE_MINMAX, HX_RANGE_PERCENTILE } hx_range_method;
 
 #define HX_HISTOGRAM_BINS 2048
 

@@ -30,19 +30,12 @@ typedef struct stage {
 static const char *const range_method_names[] = {
     [HX_RANGE_MSE] = "mse", [HX_RANGE_MINMAX] = "minmax", [HX_RANGE_PERCENTILE] = "percentile"};
 
-static hx_status read_range_method(const char *name, hx_range_method *out_method, hx_error *error) {
-    for (size_t i = 0; i < HX_COUNT(range_method_names); i++) {
-        *out_method = (hx_range_method)i;
-        if (!name || strcmp(name, range_method_names[i]) == 0) return HX_OK;
-    }
-    return hx_fail(error, HX_BAD_ARGUMENT, "unknown range method '%s': use mse, minmax or percentile", name);
-}
-
 static hx_status read_options(const hx_compile_options *given, hx_quantizer_options *out, hx_error *error) {
     *out = (hx_quantizer_options){
         .precision = given->precision == HX_PRECISION_AUTO ? HX_PRECISION_W8A8 : given->precision,
         .pins = given->pins,
         .weight_block = given->weight_block ? HX_MAX(given->weight_block, 0) : DEFAULT_WEIGHT_BLOCK,
+        .range_method = given->range_method,
         .threads = given->threads,
     };
     if (given->precision == HX_PRECISION_AUTO && !given->min_sqnr.count)
@@ -50,7 +43,7 @@ static hx_status read_options(const hx_compile_options *given, hx_quantizer_opti
                        "--precision auto needs the accuracy to reach: add --min-sqnr, such as --min-sqnr 25");
     if (out->weight_block % 16 != 0)
         return hx_fail(error, HX_BAD_ARGUMENT, "a weight block of %d is not a multiple of 16", out->weight_block);
-    return read_range_method(given->range_method, &out->range_method, error);
+    return HX_OK;
 }
 
 static hx_status require_calibration(const hx_compilation *c, hx_error *error) {

@@ -9,7 +9,7 @@ hx_status hx_settle_train_options(hx_train_options *options, hx_error *error) {
     bool is_adamw = options->optimizer == HX_OPTIMIZER_ADAMW;
     if (!is_adamw && options->optimizer != HX_OPTIMIZER_SGD)
         return hx_fail(error, HX_BAD_ARGUMENT, "there is no optimizer %d", options->optimizer);
-    if (!(options->momentum >= 0 && options->momentum < 1))
+    if (!(options->momentum < 1))
         return hx_fail(error, HX_BAD_ARGUMENT, "the momentum is %g: give one from 0 to below 1", options->momentum);
     if (!isfinite(options->learning_rate + options->weight_decay + options->max_gradient_norm) ||
         options->learning_rate < 0 || options->max_gradient_norm < 0 || options->warmup_steps < 0 ||
@@ -18,6 +18,7 @@ hx_status hx_settle_train_options(hx_train_options *options, hx_error *error) {
     if (options->learning_rate == 0) options->learning_rate = 1e-3;
     if (is_adamw && options->momentum == 0) options->momentum = 0.9;
     if (is_adamw && options->weight_decay == 0) options->weight_decay = 0.01;
+    options->momentum = fmax(options->momentum, 0);
     options->weight_decay = fmax(options->weight_decay, 0);
     return HX_OK;
 }

@@ -55,7 +55,7 @@ static double count_calls(void *user, const hx_tensor_info *tensor, const float 
 
 static hx_status compare(fixture *f, int *calls, hx_report **out_report) {
     hx_compare_options options = {
-        sizeof options,      NULL, MODEL, f->program, .threads = 1, .samples = &SAMPLES, .metric = count_calls,
+        sizeof options,      NULL, MODEL, f->program, .threads = 1, .inputs = &SAMPLES, .metric = count_calls,
         .metric_user = calls};
     return hx_compare(&options, out_report, &f->error);
 }

@@ -82,7 +82,7 @@ static hx_graph *quantized(test_context *t, hx_graph *graph, const hx_samples *s
     hx_method_work work = {.calibration = *samples};
     hx_compilation c = {.options = options, .work = &work, .report = json_object_new_object()};
     c.options.threads = 1;
-    c.options.range_method = "minmax";
+    c.options.range_method = HX_RANGE_MINMAX;
     c.module.methods.items = &method;
     c.module.methods.count = 1;
     EXPECT_OK(t, hx_stage_quantize(&c, &t->error));

@@ -387,7 +387,9 @@ def test_a_phone_gets_one_releases_libraries_and_its_log_is_shown(phone, case, s
     phone.replace_command("logcat", "echo 'I wifi: scanning'; echo 'E adsprpc: cannot open the skel'")
     record = 'echo "$LD_LIBRARY_PATH"; echo "$ADSP_LIBRARY_PATH"; pwd; cat hexcast-run.farf'
     write_script(tmp_path / "runner", f"({record}) >{tmp_path}/seen; exit 7")
-    message = phone.failure("bench", case.folder / "npu.hxp", "--qnn", sdk, "--runner", tmp_path / "runner", "--debug")
+    message = phone.failure(
+        "bench", case.folder / "npu.hxp", "--qnn", sdk, "--runner", tmp_path / "runner", "--dsp-log"
+    )
     assert "status 7" in message and "cannot open the skel" in message and "wifi" not in message
 
     libraries, dsp_path, job, mask = (tmp_path / "seen").read_text().splitlines()

@@ -189,7 +189,7 @@ def test_signatures_follow_the_contents(export, tmp_path):
 @needs_emulator
 def test_methods_that_share_weights_share_one_context(export, tmp_path):
     models = [f"{method}={case.model}" for method, case in export_example(export, "methods").items()]
-    hexcast("compile", *models, *NPU, "--weight-sharing", "--no-verify", "-o", tmp_path / "model.pte")
+    hexcast("compile", *models, *NPU, "--weight-sharing=always", "--no-verify", "-o", tmp_path / "model.pte")
     assert (tmp_path / "model.pte").read_bytes().count(DELEGATE_MAGIC) == 1
     message = hexcast_error("bench", tmp_path / "model.pte", "--method", "encode")["message"]
     assert message.startswith(f"{tmp_path / 'model.pte'}: the program's methods share their weights")

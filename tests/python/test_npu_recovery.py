@@ -238,10 +238,10 @@ def test_methods_share_weights_when_asked(export, tmp_path):
     one, many = export(layer, torch.randn(1, 512)), export(layer, torch.randn(8, 512))
     models = (f"one={one.model}", f"many={many.model}")
     shared, separate = tmp_path / "shared.hxp", tmp_path / "separate.hxp"
-    assert hexcast_json("compile", *models, "-o", shared, *NPU, "--weight-sharing")["verified"]
-    hexcast("compile", *models, "-o", separate, *NPU, "--no-weight-sharing")
+    assert hexcast_json("compile", *models, "-o", shared, *NPU, "--weight-sharing=always")["verified"]
+    hexcast("compile", *models, "-o", separate, *NPU, "--weight-sharing=never")
     assert shared.stat().st_size < 0.6 * separate.stat().st_size
 
     run = ("--method", "one", "--input", one.inputs)
     hexcast("run", separate, *run)
-    assert "--no-weight-sharing" in hexcast_error("run", shared, *run)["message"]
+    assert "--weight-sharing never" in hexcast_error("run", shared, *run)["message"]

@@ -104,4 +104,4 @@ def test_every_compile_flag_is_a_keyword():
     flags = set(re.findall(r"^ +(?:-\w, )?--([\w-]+)", harness.hexcast("compile", "--help").stdout, re.MULTILINE))
     assert {"soc", "output", "threads"} <= flags
     keywords = {name.replace("_", "-") for name in inspect.signature(hexcast.compile).parameters}
-    assert flags - keywords == {"help", "json"}
+    assert flags - keywords == {"calib", "help", "json"} and "calibration" in keywords

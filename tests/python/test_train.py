@@ -98,6 +98,7 @@ def warm_cosine(step):
             {},
         ),
         ("--lr 0.01", lambda p: torch.optim.AdamW(p, 0.01), {}),
+        ("--lr 0.01 --momentum 0", lambda p: torch.optim.AdamW(p, 0.01, (0.0, 0.999)), {}),
         (
             "--lr 0.01 --weight-decay 0 --accumulate 3",
             lambda p: torch.optim.AdamW(p, 0.01, weight_decay=0),
@@ -109,7 +110,7 @@ def warm_cosine(step):
             {"clip": 0.1, "rate": warm_cosine},
         ),
     ],
-    ids=["sgd", "momentum", "adamw", "accumulated", "clipped and scheduled"],
+    ids=["sgd", "momentum", "adamw", "no first beta", "accumulated", "clipped and scheduled"],
 )
 def test_twenty_steps_match_torch_optim(classifier, flags, optimizer, options):
     result = classifier.train("--steps", 20, "--no-shuffle", "--eval", classifier.data, *flags.split())
@@ -305,7 +306,7 @@ def test_an_mlp_trains_on_the_emulator_as_in_pytorch(tmp_path):
         32,
         *flags,
         *NPU,
-        "--no-weight-sharing",
+        "--weight-sharing=never",
     )
     assert (run.report["npu_partitions"], run.report["cpu_nodes"]) == (2, [])  # one for each method
     result = run.train(
@@ -319,7 +320,7 @@ def test_an_mlp_trains_on_the_emulator_as_in_pytorch(tmp_path):
         for given in ((), ("--weights", run.weights))
     ]
     assert errors[1] < errors[0] / 4
-    for sharing in ("--weight-sharing", "--no-weight-sharing"):
+    for sharing in ("--weight-sharing=always", "--weight-sharing=never"):
         assert run.case.compile(*flags, "--soc", "SM8850", sharing, "--no-verify")["cpu_nodes"] == []
 
 

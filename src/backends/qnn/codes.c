@@ -87,6 +87,6 @@ hx_status hx_npu_check_stamps(const hx_npu_context *context, const hx_npu_platfo
     if (platform->is_emulator && context->shares_weights)
         return hx_fail(error, HX_UNSUPPORTED,
                        "the program's methods share their weights, a form that only a device can run. To run it on "
-                       "the emulator, compile with --no-weight-sharing");
+                       "the emulator, compile with --weight-sharing never");
     return HX_OK;
 }

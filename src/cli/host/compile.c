@@ -70,7 +70,6 @@ static hx_status compile_command(cli_context *cli, hx_error *error) {
     options.qnn_dir = settings->qnn_dir;
     options.custom_ops = &settings->custom_ops;
     options.images = &settings->images;
-    options.weight_sharing = settings->no_weight_sharing ? -1 : settings->weight_sharing;
     HX_TRY(cli_resolve_auto_soc(cli, &options.soc, error));
     if (settings->save_config) HX_TRY(hx_check_writable(settings->save_config, error));
     hx_report *report;

@@ -4,6 +4,7 @@ static hx_status inspect_command(cli_context *cli, hx_error *error) {
     const cli_settings *settings = &cli->settings;
     hx_inspect_options options = {.size = sizeof options,
                                   .host = &cli->host,
+                                  .qnn_dir = settings->qnn_dir,
                                   .shapes = settings->compile.shapes,
                                   .op_bodies = settings->compile.op_bodies,
                                   .custom_ops = &settings->custom_ops,
