@@ -9,7 +9,7 @@
 #include "base/number.h"
 #include "base/text.h"
 
-static bool names_match(const char *typed, const char *name) {
+bool cli_names_match(const char *typed, const char *name) {
     for (; *name; typed++, name++)
         if ((*typed == '_' ? '-' : tolower((unsigned char)*typed)) != *name) return false;
     return !*typed;
@@ -34,7 +34,7 @@ hx_status cli_find_option(const cli_context *cli, const char *name, const char *
                           hx_error *error) {
     bool exists = false;
     for (const cli_option *option = cli_options; option->name; option++) {
-        if (!names_match(name, option->name)) continue;
+        if (!cli_names_match(name, option->name)) continue;
         exists = true;
         *out_option = option;
         if (cli_option_applies(cli, option)) return HX_OK;
@@ -92,7 +92,7 @@ static hx_status check_operands(const cli_context *cli, hx_error *error) {
     return HX_OK;
 }
 
-/* Whether two paths name one regular file, or would once it is written. `b` may follow a "METHOD=". */
+/* Whether two paths name one regular file, or would once it is written. `b` may follow a "NAME=". */
 static bool is_same_file(const char *a, const char *b) {
     struct stat about;
     if (stat(a, &about) != 0) return strcmp(a, b) == 0;
@@ -106,8 +106,9 @@ static hx_status check_overwrites(const cli_context *cli, const cli_argument *ou
         clashes |= is_same_file(output->value, cli->settings.operands.items[i]);
     for (size_t i = 0; i < cli->arguments.count; i++) {
         const cli_argument *other = &cli->arguments.items[i];
-        if (other->option != output->option && other->option->flags & (CLI_READS_DATA | CLI_WRITES_FILE))
-            clashes |= is_same_file(output->value, other->value);
+        const char *updates = output->option->updates;
+        if (other->option == output->option || (updates && strcmp(updates, other->option->name) == 0)) continue;
+        if (other->option->flags & CLI_NAMES_PATH) clashes |= is_same_file(output->value, other->value);
     }
     if (!clashes) return HX_OK;
     return hx_fail(error, HX_BAD_ARGUMENT, "--%s would overwrite %s, which this command also uses; give another path",

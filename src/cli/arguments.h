@@ -7,7 +7,9 @@
 /* Fills the settings from the words after the command's name, and then from --config. */
 hx_status cli_parse_arguments(cli_context *cli, char **words, hx_error *error);
 
-/* Finds one of the command's options, in any case and with _ for -. `dashes` goes before names in the message. */
+/* A name may be typed in any case, and with _ for -. */
+bool cli_names_match(const char *typed, const char *name);
+/* Finds one of the command's options. `dashes` goes before names in the message. */
 hx_status cli_find_option(const cli_context *cli, const char *name, const char *dashes, const cli_option **out_option,
                           hx_error *error);
 /* `value` must outlive the context. */

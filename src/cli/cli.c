@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "cli/arguments.h"
 #include "tensorio/json.h"
@@ -19,6 +20,14 @@ static hx_status find_command(cli_context *cli, const char *name, hx_error *erro
     if (near) return hx_fail(error, HX_BAD_ARGUMENT, "unknown command '%s'; did you mean '%s'?", name, near);
     return hx_fail(error, HX_BAD_ARGUMENT, name[0] == '-' ? "a command must come before '%s'" : "unknown command '%s'",
                    name);
+}
+
+/* A path that cannot be written should not cost the whole command to find out. */
+static hx_status check_outputs(const cli_context *cli, hx_error *error) {
+    for (size_t i = 0; i < cli->arguments.count; i++)
+        if (cli->arguments.items[i].option->flags & CLI_WRITES_FILE)
+            HX_TRY(hx_check_writable(cli->arguments.items[i].value, error));
+    return HX_OK;
 }
 
 static hx_status dispatch(cli_context *cli, char **words, hx_error *error) {
@@ -41,6 +50,7 @@ static hx_status dispatch(cli_context *cli, char **words, hx_error *error) {
         cli_write_help(cli);
         return HX_OK;
     }
+    HX_TRY(check_outputs(cli, error));
     cli->console.verbose = cli->settings.verbose;
     return (cli->program->run ? cli->program->run : cli->command->run)(cli, error);
 }

@@ -25,6 +25,7 @@ enum cli_option_flags {
     CLI_READS_DATA = 2,
     CLI_READS_FILE = 4,
     CLI_WRITES_FILE = 8,
+    CLI_NAMES_PATH = CLI_READS_DATA | CLI_READS_FILE | CLI_WRITES_FILE,
     CLI_NEEDS_DEVICE = 16,
     CLI_NOT_FORWARDED = 32 /* to hexcast-run on a device, as all others that it has are */
 };
@@ -38,6 +39,7 @@ typedef struct cli_option {
     unsigned flags;
     char letter;
     const cli_choice *choices; /* ends with a NULL name */
+    const char *updates;       /* the one option whose file it may overwrite */
 } cli_option;
 
 extern const cli_option cli_options[]; /* ends with a NULL name */

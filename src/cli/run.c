@@ -243,11 +243,8 @@ static hx_status run_model(run *r, hx_error *error) {
     HX_TRY(plan_results(r, error));
 
     const char *path = cli->settings.output;
-    if (r->holds_results)
-        HX_TRY(hx_check_writable(path, error));
-    else if (path)
-        HX_TRY(hx_safetensors_begin(&cli->host, &r->file, path, r->saved, r->result_count, error));
     r->is_open = path && !r->holds_results;
+    if (r->is_open) HX_TRY(hx_safetensors_begin(&cli->host, &r->file, path, r->saved, r->result_count, error));
     hx_status status = make_calls(r, error);
     if (r->is_open && status == HX_OK) HX_TRY(hx_output_commit(&r->file, error));
     if (r->is_open && status != HX_OK) hx_output_discard(&r->file);

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "cli/arguments.h"
 
@@ -11,7 +10,7 @@ static const cli_choice truth_values[] = {{"true", 1}, {"false", 0}, {0}};
 
 static const cli_choice *find_choice(const cli_choice *choices, const char *name) {
     for (; choices && choices->name; choices++)
-        if (strcasecmp(choices->name, name) == 0) return choices;
+        if (cli_names_match(name, choices->name)) return choices;
     return NULL;
 }
 
@@ -96,7 +95,7 @@ hx_status cli_set_option(cli_context *cli, const cli_option *option, const char 
     }
     /* Of two paths, one would go unused. */
     const char **text = member;
-    if (*text && option->flags & (CLI_READS_DATA | CLI_READS_FILE | CLI_WRITES_FILE))
+    if (*text && option->flags & CLI_NAMES_PATH)
         return hx_fail(error, HX_BAD_ARGUMENT, "--%s is given twice%s", option->name,
                        option->flags & CLI_READS_DATA ? "; put all inputs in one file, under their names" : "");
     *text = value;

@@ -116,6 +116,11 @@ def test_messages_advise_only_flags_that_exist():
         (["run", "p.hxp", "--threads", "2x"], ["'2x'"]),
         (["run", "p.hxp", "--mean", "0,5"], ["one number or three"]),
         (["run", "p.hxp", "-o", "same", "--state-out", "same"], ["would overwrite same"]),
+        (["run", "p.hxp", "-o", "same", "--weights", "same"], ["would overwrite same"]),
+        (["run", "p.hxp", "-o", "same", "--state-in", "same"], ["would overwrite same"]),
+        (["compile", "m.pt2", "-o", "same", "--weights", "same"], ["would overwrite same"]),
+        (["run", "p.hxp", "--config", "a", "--config", "b"], ["given twice"]),
+        (["compile", "m.pt2", "--loss", "Cross_Entropy"], ["needs -o"]),
     ],
 )
 def test_bad_usage_exits_with_2(arguments, words):
@@ -129,6 +134,11 @@ def test_run_without_data_says_what_to_give(case):
 def test_an_output_may_not_replace_an_input(case):
     one_clear_failure("compile", case.model, "-o", case.model, words=["would overwrite"], status=2)
     one_clear_failure("run", case.program, "--input", case.inputs, "-o", case.inputs, words=["overwrite"], status=2)
+
+
+@pytest.mark.parametrize(("command", "flag"), [("run", "--state-out"), ("bench", "--trace")])
+def test_an_output_that_cannot_be_written_is_found_before_any_work(tmp_path, command, flag):
+    one_clear_failure(command, "missing.hxp", flag, tmp_path / "no" / "file", words=[f"cannot write {tmp_path}/no"])
 
 
 def test_a_path_may_hold_an_equals_sign(case, tmp_path):

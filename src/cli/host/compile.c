@@ -71,7 +71,6 @@ static hx_status compile_command(cli_context *cli, hx_error *error) {
     options.custom_ops = &settings->custom_ops;
     options.images = &settings->images;
     HX_TRY(cli_resolve_auto_soc(cli, &options.soc, error));
-    if (settings->save_config) HX_TRY(hx_check_writable(settings->save_config, error));
     hx_report *report;
     HX_TRY(hx_compile(&options, &report, error));
     return show_results(cli, report, error);

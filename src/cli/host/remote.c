@@ -42,8 +42,7 @@ static hx_status stage_data(remote_run *r, const cli_argument *argument, const c
 static hx_status forward(remote_run *r, const cli_argument *argument, hx_error *error) {
     const cli_option *option = argument->option;
     if (option->flags & (CLI_HOST_ONLY | CLI_NOT_FORWARDED)) return HX_OK;
-    if (!(option->flags & (CLI_READS_DATA | CLI_READS_FILE | CLI_WRITES_FILE)))
-        return add_flag(r, option->name, argument->value, error);
+    if (!(option->flags & CLI_NAMES_PATH)) return add_flag(r, option->name, argument->value, error);
 
     hx_word path = {argument->value, option->flags & CLI_WRITES_FILE ? HX_WORD_OUTPUT : HX_WORD_FILE, option->name};
     if (option->flags & CLI_READS_DATA) {

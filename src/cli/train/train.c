@@ -2,7 +2,6 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "base/file.h"
 #include "cli/train/training.h"
 
 #define CHECKPOINT_MS 30000
@@ -130,7 +129,6 @@ static hx_status start(cli_training *training, progress *run, hx_error *error) {
 
 static hx_status train(cli_training *training, hx_error *error) {
     progress run = {0};
-    HX_TRY(hx_check_writable(training->cli->settings.output, error));
     HX_TRY(start(training, &run, error));
     if (training->settings->resume) HX_TRY(cli_resume_training(training, error));
     run.first_step = hx_trainer_step_count(training->trainer);
