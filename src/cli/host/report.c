@@ -74,7 +74,7 @@ static void write_nodes(hx_buffer *out, const char *label, const json_object *no
         const char *source = text_of(node, "source");
         write_label(out, i ? "" : label);
         hx_buffer_printf(out, "%s (%s)", text_of(node, "name"), text_of(node, "op"));
-        if (source && *source) hx_buffer_printf(out, " at %s", source);
+        if (*source) hx_buffer_printf(out, " at %s", source);
         hx_buffer_printf(out, ": %s\n", text_of(node, "reason"));
     }
     if (count > most) hx_buffer_printf(out, "  %10sand %zu more, which `hexcast inspect` lists\n", "", count - most);
@@ -124,7 +124,7 @@ static void write_verdict(hx_buffer *out, const json_object *report) {
     const char *engine = text_of(report, "verified_on");
     write_score(out, number_of(report, "sqnr_db"));
     hx_buffer_printf(out, " against the reference");
-    if (engine) hx_buffer_printf(out, ", on the %s", strcmp(engine, "cpu") == 0 ? "CPU" : engine);
+    if (*engine) hx_buffer_printf(out, ", on the %s", strcmp(engine, "cpu") == 0 ? "CPU" : engine);
     hx_buffer_printf(out, "\n");
 }
 
@@ -164,26 +164,29 @@ static void write_report(cli_context *cli, const json_object *report) {
     if (is_program) write_verdict(out, report);
     for (size_t i = 0; i < length_of(methods); i++) {
         const char *graph = text_of(json_object_array_get_idx(methods, i), "graph");
-        if (graph) hx_buffer_printf(out, "\n%s", graph);
+        if (*graph) hx_buffer_printf(out, "\n%s", graph);
     }
 }
 
-static void log_warnings(const hx_host *host, const json_object *messages) {
-    for (size_t i = 0; i < length_of(messages); i++)
-        host->log(host->user, HX_LOG_WARNING, json_object_get_string(json_object_array_get_idx(messages, i)));
+static void log_warnings(const hx_host *host, const json_object *report) {
+    static const char *const keys[] = {"warnings", "missed"};
+    for (size_t k = 0; k < HX_COUNT(keys); k++) {
+        const json_object *messages = member(report, keys[k]);
+        for (size_t i = 0; i < length_of(messages); i++)
+            host->log(host->user, HX_LOG_WARNING, json_object_get_string(json_object_array_get_idx(messages, i)));
+    }
 }
 
 void cli_log_warnings(cli_context *cli, const hx_report *report) {
     json_object *parsed = json_tokener_parse(hx_report_json(report));
-    log_warnings(&cli->host, member(parsed, "warnings"));
-    log_warnings(&cli->host, member(parsed, "missed"));
+    log_warnings(&cli->host, parsed);
     json_object_put(parsed);
 }
 
 hx_status cli_show_summary(cli_context *cli, hx_report *report, cli_summary_fn *summarize, hx_error *error) {
     const char *json = hx_report_json(report);
     json_object *parsed = json_tokener_parse(json);
-    cli_log_warnings(cli, report);
+    log_warnings(&cli->host, parsed);
     if (cli->settings.json)
         hx_buffer_printf(&cli->out, "%s", json);
     else if (parsed)

@@ -10,8 +10,10 @@
 static inline json_object *member(const json_object *object, const char *key) {
     return json_object_object_get(object, key);
 }
+/* "" if it is missing, as any key may be from the report that a file holds. */
 static inline const char *text_of(const json_object *object, const char *key) {
-    return json_object_get_string(member(object, key));
+    const char *text = json_object_get_string(member(object, key));
+    return text ? text : "";
 }
 static inline double number_of(const json_object *object, const char *key) {
     return json_object_get_double(member(object, key));
