@@ -147,6 +147,8 @@ def _settle(flags: dict[str, Any], config: Any) -> dict[str, Any]:
         if converter is strings and name not in _WRITTEN_FIRST:
             flags[name] = listed(flags[name])
     _options.members({name: value for name, value in flags.items() if name not in _WRITTEN_FIRST}, _PLAIN)
+    for name in ("mean", "std"):  # as lists, which a config can hold
+        flags[name] = None if flags[name] is None else _options.checked(name, flags[name], _options.channels)
     _options.image_options(flags)
     return flags
 

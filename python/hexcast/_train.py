@@ -166,7 +166,7 @@ def train(
     accumulate = _checked_count("accumulate", accumulate) or 1
     if epochs and steps:
         raise bad_argument("give epochs or steps, not both")
-    if schedule not in ("constant", "cosine"):
+    if str(schedule).lower() not in ("constant", "cosine"):
         raise bad_argument(f"schedule takes 'constant' or 'cosine', not {schedule!r}")
     if is_path(data):
         raise bad_argument("data is an iterable of batches. To train from files, use the command `hexcast train`")
@@ -176,7 +176,7 @@ def train(
     session = program._open()
     trainer = _Trainer(session, members, target)
     batches = as_batches(data, len(trainer.signature.parameters) + 1)
-    if schedule == "cosine":
+    if schedule.lower() == "cosine":
         if not steps and not isinstance(batches, Sized):
             raise bad_argument("the cosine schedule needs to know its end: give steps, or data that has a len()")
         total = steps or (epochs or 1) * math.ceil(len(batches) / accumulate)  # type: ignore[arg-type]

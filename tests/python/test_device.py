@@ -359,6 +359,7 @@ def test_soc_auto_from_python(board, case, monkeypatch):
         monkeypatch.setenv(name, value)
     board.pose_as("SM8550P")
     options = {"soc": "auto", "device": board.address, "device_dir": board.folder, "no_verify": True}
+    options["mean"] = torch.tensor([0.4, 0.5, 0.6])
     report = package.compile(case.model, precision="w8a8", calibration=[torch.randn(4, 3, 8, 8)], **options).report
     assert (report["soc"], report["quantization"]["calibration_calls"]) == ("SM8550", 2)
 
