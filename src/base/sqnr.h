@@ -2,7 +2,9 @@
 #ifndef HX_BASE_SQNR_H
 #define HX_BASE_SQNR_H
 
-#include "hexcast/base.h"
+#include <math.h>
+
+#include "base/number.h"
 
 #define HX_EXACT_DB 999.0
 
@@ -14,5 +16,10 @@ typedef struct hx_sqnr {
 void hx_sqnr_add(hx_sqnr *sqnr, hx_dtype dtype, const void *expected, const void *actual, size_t count);
 /* From -HX_EXACT_DB, for a mismatch that is not finite or where zeros were expected, to HX_EXACT_DB. */
 double hx_sqnr_db(const hx_sqnr *sqnr);
+
+/* HTP writes float16's largest number where the reference has an infinity. */
+static inline bool hx_stands_for_infinity(double expected, double actual) {
+    return isinf(expected) && copysign(1, expected) * actual >= HX_F16_MAX;
+}
 
 #endif

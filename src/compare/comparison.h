@@ -7,7 +7,7 @@
 #include "hexcast/compare.h"
 #include "tensorio/safetensors.h"
 
-#define HX_HISTOGRAM_BINS 32
+#define HX_CHART_BINS 32
 
 typedef struct hx_difference {
     hx_sqnr sqnr;
@@ -16,11 +16,11 @@ typedef struct hx_difference {
     int64_t channel_count;
 } hx_difference;
 
-/* Of the first sample, over the finite range of both sides. */
-typedef struct hx_histogram {
+/* A histogram of the first sample, over the finite range of both sides. */
+typedef struct hx_chart {
     float lowest, highest;
-    int64_t expected[HX_HISTOGRAM_BINS], actual[HX_HISTOGRAM_BINS];
-} hx_histogram;
+    int64_t expected[HX_CHART_BINS], actual[HX_CHART_BINS];
+} hx_chart;
 
 typedef struct hx_own_error {
     hx_sqnr actual;
@@ -50,7 +50,7 @@ typedef struct hx_row {
     struct hx_row *next_output; /* of the same node */
 
     hx_difference difference;
-    hx_histogram histogram;
+    hx_chart histogram;
     double metric_total;
     hx_saved_tensor *dumped; /* the reference's tensor, then the program's */
 

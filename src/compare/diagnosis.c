@@ -95,13 +95,13 @@ void hx_comparison_diagnose(hx_comparison *comparison) {
     }
 }
 
-static void put_histogram(const hx_histogram *histogram, json_object *entry) {
+static void put_histogram(const hx_chart *histogram, json_object *entry) {
     if (histogram->lowest > histogram->highest) return;
     json_object *object = hx_json_put(entry, "histogram", json_object_new_object());
     hx_json_put_real(object, "lowest", histogram->lowest);
     hx_json_put_real(object, "highest", histogram->highest);
     json_object *expected = hx_json_array(object, "reference"), *actual = hx_json_array(object, "program");
-    for (int i = 0; i < HX_HISTOGRAM_BINS; i++) {
+    for (int i = 0; i < HX_CHART_BINS; i++) {
         hx_json_push(expected, json_object_new_int64(histogram->expected[i]));
         hx_json_push(actual, json_object_new_int64(histogram->actual[i]));
     }

@@ -20,16 +20,11 @@ static range widen(range bounds, const float *values, int64_t count) {
 
 static const range NO_RANGE = {INFINITY, -INFINITY};
 
-/* HTP writes its largest number where the reference has an infinity. */
-static bool stands_for_infinity(float expected, float actual) {
-    return isinf(expected) && copysignf(1, expected) * actual >= HX_F16_MAX;
-}
-
 static void fill_bins(int64_t *bins, range bounds, const float *values, int64_t count) {
-    double width = ((double)bounds.highest - bounds.lowest) / HX_HISTOGRAM_BINS;
+    double width = ((double)bounds.highest - bounds.lowest) / HX_CHART_BINS;
     for (int64_t i = 0; i < count; i++)
         if (values[i] >= bounds.lowest && values[i] <= bounds.highest)
-            bins[width > 0 ? HX_MIN((int)((values[i] - (double)bounds.lowest) / width), HX_HISTOGRAM_BINS - 1) : 0]++;
+            bins[width > 0 ? HX_MIN((int)((values[i] - (double)bounds.lowest) / width), HX_CHART_BINS - 1) : 0]++;
 }
 
 hx_status hx_measure_row(hx_arena *arena, hx_row *row, const float *expected, const float *actual, hx_error *error) {
@@ -43,14 +38,14 @@ hx_status hx_measure_row(hx_arena *arena, hx_row *row, const float *expected, co
         difference->channel_noise = HX_NEW(arena, double, difference->channel_count);
         if (!difference->channel_noise) return hx_fail_memory(error);
         range both = widen(ordinary, actual, count);
-        row->histogram = (hx_histogram){both.lowest, both.highest};
+        row->histogram = (hx_chart){both.lowest, both.highest};
         fill_bins(row->histogram.expected, both, expected, count);
         fill_bins(row->histogram.actual, both, actual, count);
     }
     int64_t run = hx_shape_span(shape, channel_axis + 1, shape->rank);
     for (int64_t i = 0; i < count; i++) {
         if (is_mask(expected[i]) && actual[i] < HX_MIN(ordinary.lowest, 0)) continue;
-        if (stands_for_infinity(expected[i], actual[i])) continue;
+        if (hx_stands_for_infinity(expected[i], actual[i])) continue;
         hx_sqnr one = {0};
         hx_sqnr_add(&one, HX_F32, &expected[i], &actual[i], 1);
         difference->sqnr.signal += one.signal;
@@ -151,7 +146,7 @@ static void tally(hx_own_error *own, const versions *v, const float *original, i
         float exact = v->exact[i] < bounds.lowest    ? bounds.lowest
                       : v->exact[i] > bounds.highest ? bounds.highest
                                                      : v->exact[i];
-        if (stands_for_infinity(exact, v->actual[i]) || isnan(exact)) continue;
+        if (hx_stands_for_infinity(exact, v->actual[i]) || isnan(exact)) continue;
         hx_sqnr_add(&own->actual, HX_F32, &exact, &v->actual[i], 1);
         hx_sqnr_add(&own->ideal, HX_F32, &exact, &v->ideal[i], 1);
         if (!v->saturated || v->saturated[i] == 0 || exact == v->ideal[i]) continue;

@@ -42,4 +42,10 @@ void hx_warn(hx_compilation *c, const char *format, ...) HX_PRINTF(2);
 void hx_report_cpu_node(hx_compilation *c, size_t method, const hx_source *source, const char *reason);
 /* Empties that list, before the methods are placed again. */
 void hx_forget_cpu_nodes(hx_compilation *c);
+
+/* An option may call an output by its name or by its alias. */
+bool hx_names_port(const char *name, const hx_port *port);
+/* Appends both to a message. */
+void hx_list_ports(const hx_port *ports, size_t count, hx_error *error);
+
 #endif

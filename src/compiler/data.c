@@ -32,7 +32,6 @@ static hx_status open_for_method(hx_compilation *c, size_t method, const char *p
     HX_TRY(hx_describe_method(arena, &c->module.methods.items[method], &info, error));
     hx_image_options images;
     HX_TRY(hx_options_copy(&images, sizeof images, c->options.images, error));
-    images.size = sizeof images;
     for (size_t i = 0; i < info.input_count; i++)
         if (hx_is_frame_input(c, info.inputs[i]->name)) images.channel_count = 0; /* the program normalizes */
     hx_dataset_options options = {.host = c->host,

@@ -53,7 +53,6 @@ hx_status hx_read_import_notes(hx_compilation *c, const hx_module *program, hx_e
     if (!c->options.frame_inputs.count) return HX_OK;
 
     HX_TRY(hx_options_copy(images, sizeof *images, c->options.images, error));
-    images->size = sizeof *images;
     images->channel_count = (int)HX_MIN(channels.count, HX_COUNT(images->mean));
     for (int i = 0; i < images->channel_count; i++) {
         char *rest;

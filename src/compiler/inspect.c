@@ -1,10 +1,11 @@
 /* Describes models and programs. */
-#include <stdlib.h>
+#include <math.h>
 #include <string.h>
 
 #include "compiler/stages.h"
 #include "executorch/stages.h"
 #include "ir/text.h"
+#include "quantize/search.h"
 #include "runtime/program.h"
 
 static hx_status put_graph_text(const hx_graph *graph, json_object *entry, hx_error *error) {
@@ -22,9 +23,7 @@ static hx_status put_method(hx_arena *arena, const hx_method *method, json_objec
     json_object *inputs = hx_json_array(entry, "inputs"), *outputs = hx_json_array(entry, "outputs");
     for (size_t i = 0; i < info.input_count; i++) hx_json_push(inputs, hx_json_tensor_info(info.inputs[i]));
     for (size_t i = 0; i < info.output_count; i++) hx_json_push(outputs, hx_json_tensor_info(info.outputs[i]));
-    double macs = 0;
-    for (size_t i = 0; i < method->graph->node_count; i++) macs += hx_node_macs(method->graph->nodes[i]);
-    hx_json_put_int(entry, "macs", (int64_t)HX_MIN(macs, 0x1p62));
+    hx_json_put_int(entry, "macs", (int64_t)fmin(hx_graph_macs(method->graph), 0x1p62));
     return outputs && json_object_array_length(outputs) == info.output_count ? HX_OK : hx_fail_memory(error);
 }
 

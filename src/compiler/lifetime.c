@@ -18,7 +18,7 @@ hx_status hx_compilation_start(hx_compilation *c, const hx_compile_options *opti
 }
 
 void hx_compilation_free(hx_compilation *c) {
-    if (c->target) hx_npu_target_close(c);
+    hx_npu_target_close(c);
     for (size_t i = 0; i < c->datasets.count; i++) hx_dataset_close(c->datasets.items[i]);
     for (size_t i = 0; i < c->module.methods.count; i++) hx_imported_free(&c->work[i].imported);
     hx_tensor_file_close(&c->weights);

@@ -29,21 +29,14 @@ static hx_status parse(hx_arena *arena, const char *text, state_option *out, hx_
                    text);
 }
 
-static bool is_named(const hx_port *port, const char *name) {
-    return strcmp(port->name, name) == 0 || (port->alias && strcmp(port->alias, name) == 0);
-}
-
 static hx_status pair_up(pairing *p, const char *method, size_t input, const char *name, hx_error *error) {
     const hx_graph *graph = p->graph;
     const hx_value *state = graph->inputs[input];
     size_t output = 0;
-    while (output < graph->output_count && !is_named(&p->ports[output], name)) output++;
+    while (output < graph->output_count && !hx_names_port(name, &p->ports[output])) output++;
     if (output == graph->output_count) {
         hx_error_set(error, HX_BAD_ARGUMENT, "--state names the output '%s', but those of %s are:", name, method);
-        for (size_t i = 0; i < graph->output_count; i++) {
-            hx_error_append(error, " %s", p->ports[i].name);
-            if (p->ports[i].alias) hx_error_append(error, " (%s)", p->ports[i].alias);
-        }
+        hx_list_ports(p->ports, graph->output_count, error);
         return HX_BAD_ARGUMENT;
     }
     if (p->is_state[input]) return hx_fail(error, HX_BAD_ARGUMENT, "--state names the input '%s' twice", state->name);

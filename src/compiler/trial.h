@@ -1,4 +1,4 @@
-/* Runs a tapped method and a reference graph side by side on the same samples, and judges the outputs. */
+/* Runs a compiled method and a reference graph side by side on the same samples, and judges the outputs. */
 #ifndef HX_COMPILER_TRIAL_H
 #define HX_COMPILER_TRIAL_H
 

@@ -1,11 +1,11 @@
 #include "device/device.h"
 
 #include <errno.h>
-#include <ftw.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
+
+#include "device/scratch.h"
 
 /* Prints one line for each fact, in the order in which read_facts takes them. `folder` is set before it. */
 static const char probe_script[] =
@@ -65,13 +65,7 @@ hx_status hx_device_open(hx_device *device, const hx_host *host, const hx_device
 }
 
 hx_status hx_device_scratch_path(hx_device *device, const char *name, const char **out_path, hx_error *error) {
-    if (!device->scratch) {
-        const char *named = getenv("TMPDIR"), *parent = named && *named ? named : "/tmp";
-        char *folder = hx_arena_printf(&device->arena, "%s/hexcast-XXXXXX", parent);
-        if (!folder) return hx_fail_memory(error);
-        if (!(device->scratch = mkdtemp(folder)))
-            return hx_fail(error, HX_IO_ERROR, "cannot create a folder in %s: %s", parent, strerror(errno));
-    }
+    if (!device->scratch) HX_TRY(hx_scratch_create(&device->arena, &device->scratch, error));
     *out_path = hx_arena_printf(&device->arena, "%s/%s", device->scratch, name);
     return *out_path ? HX_OK : hx_fail_memory(error);
 }
@@ -82,14 +76,8 @@ hx_status hx_device_scratch_folder(hx_device *device, const char *name, const ch
     return hx_fail(error, HX_IO_ERROR, "cannot create %s: %s", *out_path, strerror(errno));
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
-    return remove(path);
-}
-
 void hx_device_close(hx_device *device) {
-    enum { OPEN_FOLDERS = 4 };
-    if (device->scratch) nftw(device->scratch, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+    hx_scratch_remove(device->scratch);
     hx_shell_close(&device->shell);
     hx_arena_free(&device->arena);
 }

@@ -23,7 +23,7 @@ typedef struct hx_device {
     const char *folder;  /* absolute */
     const char *own_qnn; /* the paths of the QNN libraries that it came with, separated by spaces */
 
-    char *scratch; /* a temporary folder on this machine, once one is needed */
+    const char *scratch; /* a temporary folder on this machine, once one is needed */
 } hx_device;
 
 /* Connects, and asks the device what it is. The device may not move. Close it whatever the result. */

@@ -40,12 +40,12 @@ static void round_significands(const hx_value *value, void *data) {
     }
 }
 
-/* HTP writes its largest number where the reference has an infinity, and NaN has no promised form. */
+/* NaN has no promised form on HTP. */
 static hx_status compare_floats(const hx_type *type, const void *expected, const void *actual, hx_error *error) {
     hx_sqnr sqnr = {0};
     for (size_t i = 0; i < (size_t)hx_shape_count(&type->shape); i++) {
         double want = hx_load_real(type->dtype, expected, i), got = hx_load_real(type->dtype, actual, i);
-        if (isnan(want) || (isinf(want) && copysign(1, want) * got >= HX_F16_MAX)) continue;
+        if (isnan(want) || hx_stands_for_infinity(want, got)) continue;
         hx_sqnr_add(&sqnr, HX_F64, &want, &got, 1);
     }
     if (hx_sqnr_db(&sqnr) >= WRONG_BELOW_DB) return HX_OK;

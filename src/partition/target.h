@@ -14,7 +14,7 @@ typedef struct hx_npu_target {
     size_t placement_count;
 } hx_npu_target;
 
-/* Whether --skip-op or --skip-node keeps the node on the CPU. */
+/* Whether --skip-op, --skip-node or a need for float32 keeps the node on the CPU. */
 bool hx_npu_is_skipped(const hx_compilation *c, const hx_node *node);
 
 /* Gives the module the placements' contexts and graphs in place of its own, and reports on them. Partitions that hold

@@ -17,13 +17,12 @@ typedef struct parser {
     HX_LIST(hx_json) pending; /* the items so far of every container that is open */
 } parser;
 
-/* The application's locale may have another decimal point. False unless the whole text is a number. */
-static bool parse_real(const char *text, double *out) {
+bool hx_parse_real(const char *text, double *out) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     char *end = NULL;
     *out = plain ? strtod_l(text, &end, plain) : 0;
     if (plain) freelocale(plain);
-    return end && !*end;
+    return end && end != text && !*end;
 }
 
 static hx_json read_word(hx_json_reader *reader) {
@@ -34,7 +33,7 @@ static hx_json read_word(hx_json_reader *reader) {
     hx_json number = {HX_JSON_INT, .integer = strtoll(word, &end, 10)};
     if (*end) {
         number.kind = HX_JSON_REAL;
-        reader->failed |= !parse_real(word, &number.real);
+        reader->failed |= !hx_parse_real(word, &number.real);
     }
     return number;
 }
@@ -154,6 +153,6 @@ int64_t hx_json_int(const hx_json *number) {
 
 double hx_json_real(const hx_json *number) {
     double real;
-    if (hx_json_is(number, HX_JSON_TEXT) && parse_real(number->text, &real)) return real;
+    if (hx_json_is(number, HX_JSON_TEXT) && hx_parse_real(number->text, &real)) return real;
     return hx_json_is(number, HX_JSON_REAL) ? number->real : (double)hx_json_int(number);
 }

@@ -28,6 +28,9 @@ typedef struct hx_json {
     const hx_table *by_key; /* of a large object */
 } hx_json;
 
+/* As strtod, whatever the decimal point of the application's locale. False unless the whole text is a number. */
+bool hx_parse_real(const char *text, double *out);
+
 hx_status hx_json_parse(hx_arena *arena, const void *text, size_t size, const hx_json **out_root, hx_error *error);
 /* Without spaces, and so that Python reads the same values back. */
 void hx_json_print(hx_buffer *out, const hx_json *json);

@@ -1,10 +1,8 @@
 /* run and bench take an ExecuTorch program too, by compiling it to a temporary program first. */
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "cli/host/commands.h"
+#include "device/scratch.h"
 #include "import/pte/program.h"
 
 /* What is wrong with a file that cannot be read is for the command to say. */
@@ -50,18 +48,14 @@ hx_status cli_run_on_host(cli_context *cli, hx_error *error) {
     if (!(cli->command->id & (CLI_RUN | CLI_BENCH)) || !is_pte(cli, operands.items[0]))
         return run_here_or_there(cli, error);
 
-    const char *named = getenv("TMPDIR"), *parent = named && *named ? named : "/tmp";
-    char *folder = hx_arena_printf(&cli->arena, "%s/hexcast-XXXXXX", parent);
-    if (!folder) return hx_fail_memory(error);
-    if (!mkdtemp(folder))
-        return hx_fail(error, HX_IO_ERROR, "cannot create a folder in %s: %s", parent, strerror(errno));
+    const char *folder;
+    HX_TRY(hx_scratch_create(&cli->arena, &folder, error));
     const char *program = hx_arena_printf(&cli->arena, "%s/converted.hxp", folder);
     hx_status status = program ? convert(cli, program, error) : hx_fail_memory(error);
     cli->settings.operands.items = &program;
     if (status == HX_OK) status = run_here_or_there(cli, error);
     cli->settings.operands = operands;
     if (status != HX_OK && program) rename_in_error(error, program, operands.items[0]);
-    if (program) unlink(program);
-    rmdir(folder);
+    hx_scratch_remove(folder);
     return status;
 }
