@@ -93,8 +93,10 @@ static const char *why_trivial(const staging *s, size_t stage) {
         computing += !hx_op_has(node->op, HX_MOVES) && node->op != HX_OP_CAST;
         for (int k = 0; k < node->input_count; k++) {
             const hx_node *producer = node->in[k]->producer;
-            follows_cpu |= producer && s->stages[producer->id] != stage;
-            has_input |= !producer && !hx_is_constant(node->in[k]);
+            /* What the runtime has checked is as good as an input: a check sends nothing else to the CPU. */
+            bool is_leaf = !producer || s->placement->fates[producer->id].is_upkeep;
+            follows_cpu |= !is_leaf && s->stages[producer->id] != stage;
+            has_input |= is_leaf && !hx_is_constant(node->in[k]);
         }
     }
     bool precedes_cpu = stage + 1 < s->stage_count;

@@ -1,10 +1,10 @@
 /* The placement stage, and what it leaves in the module and the report. */
 #include "compilation/report.h"
 #include "executorch/stages.h"
-#include "partition/caches.h"
 #include "partition/settle.h"
 #include "partition/skip.h"
 #include "partition/stages.h"
+#include "partition/upkeep.h"
 
 static hx_status add_context(hx_compilation *c, hx_partition *partition, hx_error *error) {
     hx_module *module = &c->module;
@@ -121,11 +121,11 @@ hx_status hx_stage_place(hx_compilation *c, hx_error *error) {
     for (size_t m = 0; m < c->module.methods.count; m++) {
         hx_method *method = &c->module.methods.items[m];
         bool is_for_pte = hx_writes_pte(&c->options); /* whose runtime does no upkeep */
-        HX_TRY((is_for_pte ? hx_separate_updates : hx_separate_cache_upkeep)(&method->graph, error));
+        HX_TRY((is_for_pte ? hx_separate_updates : hx_separate_upkeep)(&method->graph, error));
         hx_graph *graph = method->graph;
         method->graph = NULL;
         HX_TRY(hx_placement_init(&target->placements[target->placement_count++], method->name, graph, error));
-        if (!is_for_pte) hx_place_cache_upkeep(&target->placements[m]);
+        if (!is_for_pte) hx_place_upkeep(&target->placements[m]);
     }
     HX_TRY(hx_apply_skips(c, error));
     for (size_t m = 0; m < target->placement_count; m++) HX_TRY(hx_placement_settle(c, &target->placements[m], error));

@@ -8,7 +8,7 @@
 typedef struct hx_fate {
     const char *cpu_reason; /* NULL: the NPU may have it */
     int form;               /* for hx_qnn_equivalent_form; 0: the node as it is */
-    bool is_upkeep;         /* the runtime's own work on a cache, which is not reported as a CPU node */
+    bool is_upkeep;         /* the runtime's own work, as in upkeep.h, which is not reported as a CPU node */
     bool starts_partition;  /* QNN cannot prepare it in one graph with the nodes before it */
 } hx_fate;
 

@@ -4,10 +4,11 @@ import re
 
 import pitfalls
 import pytest
+import safetensors.torch
 import torch
 from case import write_case
 
-from harness import NPU, ROOT, Case, needs_emulator
+from harness import NPU, ROOT, Case, hexcast_error, needs_emulator
 
 pytestmark = needs_emulator
 WHOLE = (*NPU, "--require-npu", "--no-verify")
@@ -29,6 +30,34 @@ def test_rotary_embedding_at_a_late_position(export):
         return x * angles.cos() + x.roll(16, -1) * angles.sin()
 
     export(rotate, (torch.randn(1, 3, 32), torch.tensor([[0, 2049, 40001]]))).check(*WHOLE, min_db=45)
+
+
+class Lookup(torch.nn.Embedding):
+    def __init__(self, pick):
+        super().__init__(10, 8)
+        self.pick = pick
+
+    def forward(self, tokens):
+        return self.pick(super().forward, self.weight, tokens)
+
+
+@pytest.mark.parametrize(
+    ("pick", "good", "bad"),
+    [
+        (lambda embed, table, tokens: embed(tokens), [0, 9], {10: 10, -1: -1, 2**32 + 1: 2**32 + 1}),
+        (lambda embed, table, tokens: embed(tokens + 2).tanh(), [-2, 7], {8: 10, -3: -1}),
+        (lambda embed, table, tokens: table[tokens] * 2, [-10, 9], {10: 10, -11: -1}),
+    ],
+    ids=["embedding", "offset", "from_the_end"],
+)
+def test_an_index_from_an_input_is_checked_before_the_npu_runs(export, pick, good, bad):
+    case = export(Lookup(pick), torch.tensor([good]))
+    report = case.check(*NPU, "--require-npu", min_db=45)
+    assert (report["npu_partitions"], report["cpu_nodes"]) == (1, [])
+    for token, index in bad.items():
+        safetensors.torch.save_file({"tokens": torch.tensor([[0, token]])}, case.inputs)
+        message = hexcast_error("run", case.program, "--input", case.inputs)["message"]
+        assert f"index {index} is out of range for an axis of length 10, in the positions of weight" in message
 
 
 def test_packed_attention_is_not_prepared_once_for_each_token(export):

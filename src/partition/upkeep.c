@@ -1,4 +1,4 @@
-#include "partition/caches.h"
+#include "partition/upkeep.h"
 
 #include <string.h>
 
@@ -48,17 +48,24 @@ static hx_value *table_for(hx_builder *b, separation *s, const hx_value *indexed
     return name && hx_table_put(&s->tables, (uint64_t)length, table) ? table : hx_builder_fail_memory(b);
 }
 
-static bool takes_indices(const hx_node *node) {
-    return node->op == HX_OP_GATHER || node->op == HX_OP_GATHER_ELEMENTS || node->op == HX_OP_SCATTER ||
-           node->op == HX_OP_SCATTER_ELEMENTS;
+/* The indices to check before the node runs, or NULL. An int64 input is taken before the cast that would wrap it. */
+static const hx_value *indices_to_check(const hx_node *node, const bool *is_early) {
+    bool takes_indices = node->op == HX_OP_GATHER || node->op == HX_OP_GATHER_ELEMENTS || node->op == HX_OP_SCATTER ||
+                         node->op == HX_OP_SCATTER_ELEMENTS;
+    if (!takes_indices || hx_is_constant(node->in[1])) return NULL;
+    int64_t length = hx_dim(node->in[0], node->attr.index.axis);
+    if (length == 0 || length > INT32_MAX) return NULL;
+    const hx_value *indices = node->in[1];
+    const hx_node *cast = hx_made_by(indices, HX_OP_CAST);
+    if (cast && cast->in[0]->role == HX_INPUT && cast->in[0]->type.dtype == HX_I64) indices = cast->in[0];
+    return indices->role == HX_INPUT || is_known_early(indices, is_early) ? indices : NULL;
 }
 
 static bool check_indices(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     separation *s = user;
-    if (!takes_indices(node) || hx_is_constant(in[1]) || !is_known_early(node->in[1], s->is_early)) return false;
-    int64_t length = hx_dim(in[0], node->attr.index.axis);
-    if (length == 0 || length > INT32_MAX) return false;
-    hx_value *lookup[] = {table_for(b, s, node->in[0], length), in[1]};
+    const hx_value *indices = indices_to_check(node, s->is_early);
+    if (!indices) return false;
+    hx_value *lookup[] = {table_for(b, s, node->in[0], hx_dim(in[0], node->attr.index.axis)), hx_mapped(b, indices)};
     hx_value *checked = hx_emit(b, HX_OP_GATHER, lookup, 2, &(hx_attr){.index.wraps = node->attr.index.wraps});
     hx_emit_like(b, node, (hx_value *[]){in[0], checked, in[node->input_count - 1]}, out);
     return true;
@@ -81,16 +88,16 @@ static void write_rows(hx_builder *b, void *user) {
     }
 }
 
-hx_status hx_separate_cache_upkeep(hx_graph **graph, hx_error *error) {
-    bool has_cache = false;
-    for (size_t i = 0; i < (*graph)->node_count; i++) has_cache |= hx_scatters_into_state((*graph)->nodes[i]);
-    if (!has_cache) return HX_OK;
+hx_status hx_separate_upkeep(hx_graph **graph, hx_error *error) {
     const hx_host *host = hx_graph_host(*graph);
     separation s = {*graph, hx_alloc_zeroed(host, (*graph)->value_count, sizeof(bool))};
     if (!s.is_early) return hx_fail_memory(error);
     find_early_values(*graph, s.is_early);
-    hx_status status =
-        hx_rewrite_in_place(graph, &(hx_rewriter){check_indices, .finish = write_rows, .user = &s}, error);
+    bool has_upkeep = hx_first_cache_write(*graph) != NULL;
+    for (size_t i = 0; i < (*graph)->node_count; i++)
+        has_upkeep |= indices_to_check((*graph)->nodes[i], s.is_early) != NULL;
+    hx_rewriter rewriter = {check_indices, .finish = write_rows, .user = &s};
+    hx_status status = has_upkeep ? hx_rewrite_in_place(graph, &rewriter, error) : HX_OK;
     hx_free(host, s.is_early);
     return status;
 }
@@ -100,8 +107,8 @@ static bool is_check(const hx_node *node) {
     return name && strncmp(name, TABLE_NAME, strlen(TABLE_NAME)) == 0;
 }
 
-void hx_place_cache_upkeep(hx_placement *placement) {
-    static const hx_fate upkeep = {"the runtime keeps the cache", .is_upkeep = true};
+void hx_place_upkeep(hx_placement *placement) {
+    static const hx_fate upkeep = {"the runtime checks indices and keeps caches", .is_upkeep = true};
     const hx_graph *graph = placement->graph;
     for (size_t i = graph->node_count; i-- > 0;) {
         const hx_node *node = graph->nodes[i];

@@ -1,0 +1,14 @@
+/* The part of a method that the runtime does around the NPU. Before a run it checks the indices that are known by then,
+ * since HTP reports none out of range. Afterwards it puts a cache's new rows in place, so that they are all the NPU
+ * returns. */
+#ifndef HX_PARTITION_UPKEEP_H
+#define HX_PARTITION_UPKEEP_H
+
+#include "partition/placement.h"
+
+/* Adds the nodes for that, which no later pass may merge with others. Replaces *graph. */
+hx_status hx_separate_upkeep(hx_graph **graph, hx_error *error);
+/* Gives those nodes their fate. */
+void hx_place_upkeep(hx_placement *placement);
+
+#endif
