@@ -10,6 +10,8 @@
 /* Folding may make a constant this large out of smaller ones, as for a mask. Beyond it, computing is cheaper. */
 #define LARGEST_GROWN_CONSTANT_BYTES ((size_t)16 << 20)
 #define LARGEST_EXPANDED_CONSTANT_BYTES ((size_t)4 << 20)
+/* A larger mapped operand is paged out once it has been folded. */
+#define LARGEST_RESIDENT_OPERAND_BYTES ((size_t)256 << 10)
 
 void hx_builder_init(hx_builder *b, hx_ir *ir, hx_error *error) {
     static const float zero = 0;
@@ -221,7 +223,7 @@ static void fold(hx_builder *b, hx_node *node) {
     if (!hx_builder_ok(b) || hx_count(first) == 0) return;
     b->status = b->ir->fold(b->arena.host, node, results, b->error);
     for (int i = 0; i < node->input_count; i++)
-        if (hx_bytes(node->in[i]) > LARGEST_EXPANDED_CONSTANT_BYTES / 16)
+        if (hx_bytes(node->in[i]) > LARGEST_RESIDENT_OPERAND_BYTES)
             hx_blob_page_out(node->in[i]->blob, node->in[i]->data, hx_bytes(node->in[i]));
 }
 

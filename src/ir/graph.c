@@ -27,20 +27,16 @@ bool hx_ir_adopt(hx_ir *ir, hx_graph *body) {
     return false;
 }
 
-static bool owns(const hx_graph *graph, const hx_value *value) {
-    return value->id < graph->value_count && graph->values[value->id] == value;
-}
-
 static hx_status verify_node(const hx_graph *graph, const hx_node *node, hx_error *error) {
     for (int i = 0; i < node->input_count; i++)
-        if (!owns(graph, node->in[i]) || (node->in[i]->producer && node->in[i]->producer->id >= node->id))
+        if (!hx_graph_owns(graph, node->in[i]) || (node->in[i]->producer && node->in[i]->producer->id >= node->id))
             return hx_fail(error, HX_INTERNAL, "operand %d of %s is not defined before it", i, hx_op_name(node->op));
     hx_node_spec spec = hx_spec_of(node, node->in);
     hx_inferred inferred;
     HX_TRY(hx_infer(&spec, &inferred, error));
     for (int i = 0; i < node->output_count; i++) {
         const hx_value *result = node->out[i];
-        if (inferred.count != node->output_count || !owns(graph, result) || result->producer != node ||
+        if (inferred.count != node->output_count || !hx_graph_owns(graph, result) || result->producer != node ||
             result->result != i || !hx_type_equal(&result->type, hx_inferred_type(&spec, &inferred, i)))
             return hx_fail(error, HX_INTERNAL, "result %d of %s breaks its shape rule", i, hx_op_name(node->op));
     }
@@ -55,12 +51,12 @@ static bool is_consistent(const hx_graph *graph) {
     }
     for (size_t i = 0; i < graph->node_count; i++) good &= graph->nodes[i]->id == i;
     for (size_t i = 0; i < graph->input_count; i++)
-        good &= owns(graph, graph->inputs[i]) && graph->inputs[i]->role == HX_INPUT;
-    for (size_t i = 0; i < graph->output_count; i++) good &= owns(graph, graph->outputs[i]);
+        good &= hx_graph_owns(graph, graph->inputs[i]) && graph->inputs[i]->role == HX_INPUT;
+    for (size_t i = 0; i < graph->output_count; i++) good &= hx_graph_owns(graph, graph->outputs[i]);
     for (size_t i = 0; i < graph->variable_count; i++) {
         const hx_value *value = graph->variables[i].value, *update = graph->variables[i].update;
-        good &= owns(graph, value) && (value->role == HX_STATE || value->role == HX_PARAMETER);
-        good &= !update || (owns(graph, update) && hx_type_equal(&update->type, &value->type));
+        good &= hx_graph_owns(graph, value) && (value->role == HX_STATE || value->role == HX_PARAMETER);
+        good &= !update || (hx_graph_owns(graph, update) && hx_type_equal(&update->type, &value->type));
     }
     return good;
 }

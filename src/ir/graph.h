@@ -37,12 +37,13 @@ void hx_ir_free(hx_ir *ir);
 /* Takes over a graph that is to be an opaque node's body. When out of memory, destroys it and returns false. */
 bool hx_ir_adopt(hx_ir *ir, hx_graph *body);
 
+/* Files store these numbers. */
 typedef enum hx_role {
-    HX_COMPUTED,
-    HX_INPUT,
-    HX_CONSTANT,  /* the only role that is ever folded or merged */
-    HX_PARAMETER, /* trainable: a session owns a copy */
-    HX_STATE      /* a session owns a copy, which runs update */
+    HX_COMPUTED = 0,
+    HX_INPUT = 1,
+    HX_CONSTANT = 2,  /* the only role that is ever folded or merged */
+    HX_PARAMETER = 3, /* trainable: a session owns a copy */
+    HX_STATE = 4      /* a session owns a copy, which runs update */
 } hx_role;
 
 typedef struct hx_value {
@@ -106,6 +107,10 @@ void hx_graph_destroy(hx_graph *graph);
 void hx_graph_replace(hx_graph **slot, hx_graph *next);
 static inline const hx_host *hx_graph_host(const hx_graph *graph) { return graph->ir->arena.host; }
 
+static inline bool hx_graph_owns(const hx_graph *graph, const hx_value *value) {
+    return value->id < graph->value_count && graph->values[value->id] == value;
+}
+
 /* Checks order, ids and roles, and every node against its shape rule. */
 hx_status hx_graph_verify(const hx_graph *graph, hx_error *error);
 
@@ -143,9 +148,11 @@ static inline hx_node *hx_made_by(const hx_value *value, hx_op op) {
 bool hx_as_scalar(const hx_value *value, double *out_number);
 
 static inline int hx_rank(const hx_value *value) { return value->type.shape.rank; }
-/* A negative axis counts from the end. */
+/* A negative axis counts from the end. One before the first has length 1, as in broadcasting, so a lowering may go on
+ * measuring the builder's poison. */
 static inline int64_t hx_dim(const hx_value *value, int axis) {
-    return value->type.shape.dims[axis < 0 ? axis + hx_rank(value) : axis];
+    if (axis < 0) axis += hx_rank(value);
+    return axis < 0 ? 1 : value->type.shape.dims[axis];
 }
 static inline int64_t hx_count(const hx_value *value) { return hx_shape_count(&value->type.shape); }
 static inline size_t hx_bytes(const hx_value *value) { return hx_type_bytes(&value->type); }

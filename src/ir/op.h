@@ -135,25 +135,26 @@ enum hx_op_trait {
 #define HX_OP_AS_ENUM(name, id, ...) HX_OP_##name = (id),
 typedef enum hx_op { HX_OPS(HX_OP_AS_ENUM) HX_OP_COUNT } hx_op;
 
-enum hx_pad_mode { HX_PAD_CONSTANT, HX_PAD_REFLECT, HX_PAD_EDGE };
-enum hx_combine { HX_COMBINE_SET, HX_COMBINE_ADD, HX_COMBINE_MUL, HX_COMBINE_MIN, HX_COMBINE_MAX };
-enum hx_checked { HX_CHECK_INDEX, HX_CHECK_LENGTH };
-enum hx_interpolation { HX_NEAREST, HX_LINEAR, HX_CUBIC };
+/* The values of attributes. Files store these numbers. */
+enum hx_pad_mode { HX_PAD_CONSTANT = 0, HX_PAD_REFLECT = 1, HX_PAD_EDGE = 2 };
+enum hx_combine { HX_COMBINE_SET = 0, HX_COMBINE_ADD = 1, HX_COMBINE_MUL = 2, HX_COMBINE_MIN = 3, HX_COMBINE_MAX = 4 };
+enum hx_checked { HX_CHECK_INDEX = 0, HX_CHECK_LENGTH = 1 };
+enum hx_interpolation { HX_NEAREST = 0, HX_LINEAR = 1, HX_CUBIC = 2 };
 
 /* Where output position i reads, for a `scale` of input steps per output step. Nearest takes floor(i * scale) when
  * asymmetric, and floor((i + 0.5) * scale) at half pixels. */
 enum hx_coordinates {
-    HX_HALF_PIXEL,   /* (i + 0.5) * scale - 0.5 */
-    HX_ASYMMETRIC,   /* i * scale */
-    HX_ALIGN_CORNERS /* i * (in - 1) / (out - 1) */
+    HX_HALF_PIXEL = 0,   /* (i + 0.5) * scale - 0.5 */
+    HX_ASYMMETRIC = 1,   /* i * scale */
+    HX_ALIGN_CORNERS = 2 /* i * (in - 1) / (out - 1) */
 };
 
 /* A complex tensor has a first axis of 2: its real parts, then its imaginary ones. Swapping the two, before and after,
  * gives the inverse of HX_FFT_COMPLEX. */
 enum hx_fft_kind {
-    HX_FFT_COMPLEX,   /* [2, ..., length] to the same */
-    HX_FFT_FROM_REAL, /* [..., length] to [2, ..., length / 2 + 1] */
-    HX_FFT_TO_REAL    /* its inverse, times the length. Imaginary parts that no real signal has are ignored */
+    HX_FFT_COMPLEX = 0,   /* [2, ..., length] to the same */
+    HX_FFT_FROM_REAL = 1, /* [..., length] to [2, ..., length / 2 + 1] */
+    HX_FFT_TO_REAL = 2    /* its inverse, times the length. Imaginary parts that no real signal has are ignored */
 };
 
 typedef struct hx_window {

@@ -20,7 +20,8 @@ typedef struct hx_sources {
     const char *fp32_reason; /* in the first entry, while compiling: why no narrower type will do for the node */
 } hx_sources;
 
-typedef enum hx_step_kind { HX_STEP_RESHAPE, HX_STEP_PERMUTE, HX_STEP_SCALE } hx_step_kind;
+/* Files store these numbers. */
+typedef enum hx_step_kind { HX_STEP_RESHAPE = 0, HX_STEP_PERMUTE = 1, HX_STEP_SCALE = 2 } hx_step_kind;
 
 /* One step on the way from an IR value to PyTorch's tensor. */
 typedef struct hx_origin_step {

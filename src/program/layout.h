@@ -6,6 +6,10 @@
 
 #define HX_PROGRAM_MAGIC "\x89HXP\r\n\x1a\n"
 #define HX_FORMAT_VERSION 1
+#define HX_BULK_ALIGNMENT 64 /* of the bulk data, and of each blob that is at least this large */
+#define HX_BLOB_ALIGNMENT 8  /* of the others */
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the header, floats and weights are used as they are stored");
 
 /* The structure follows the header, and the bulk data starts at `data_offset`. */
 typedef struct hx_file_header {
@@ -23,21 +27,21 @@ enum hx_file_flag { HX_FILE_CPU_TWIN = 1 };
 /* In the order in which they appear. Each refers only to those before it. */
 enum hx_section {
     HX_SECTION_TEXTS = 1,
-    HX_SECTION_BLOBS,
-    HX_SECTION_ENCODINGS,
-    HX_SECTION_SOURCES,
-    HX_SECTION_CONTEXTS,
-    HX_SECTION_METHODS,
-    HX_SECTION_NOTES,
-    HX_SECTION_ROUNDINGS,
-    HX_SECTION_END
+    HX_SECTION_BLOBS = 2,
+    HX_SECTION_ENCODINGS = 3,
+    HX_SECTION_SOURCES = 4,
+    HX_SECTION_CONTEXTS = 5,
+    HX_SECTION_METHODS = 6,
+    HX_SECTION_NOTES = 7,
+    HX_SECTION_ROUNDINGS = 8,
+    HX_SECTION_END = 9
 };
 
 static inline uint64_t hx_structure_checksum(const hx_file_header *header, const void *structure) {
     return hx_hash(structure, header->structure_size, hx_hash(header, offsetof(hx_file_header, checksum), 0));
 }
 
-/* The kind under which an NPU partition without a body is stored. The others are hx_opaque_kind's. */
-#define HX_FOREIGN_PARTITION 2
+/* What an opaque node is. A foreign partition is one without a body. */
+enum hx_stored_opaque { HX_STORED_PARTITION = 0, HX_STORED_CUSTOM_OP = 1, HX_STORED_FOREIGN_PARTITION = 2 };
 
 #endif

@@ -30,7 +30,7 @@ static hx_status read_header(const hx_blob *file, hx_file_header *header, hx_err
                        "the program is truncated, with %zu of its %" PRIu64 " bytes: copy or compile it again",
                        file->size, header->file_size);
     if (header->data_offset > header->file_size || header->data_offset < sizeof *header ||
-        header->data_offset % HX_ALIGNMENT || header->structure_size > header->data_offset - sizeof *header ||
+        header->data_offset % HX_BULK_ALIGNMENT || header->structure_size > header->data_offset - sizeof *header ||
         header->checksum != hx_structure_checksum(header, (const char *)file->data + sizeof *header))
         return hx_fail(error, HX_BAD_FILE, "the program is corrupt (a checksum is wrong): copy or compile it again");
     return HX_OK;
@@ -56,7 +56,7 @@ static void read_blobs(hx_reader *r, size_t count, const hx_file_header *header,
         blob->hash = hx_read_number(r, UINT64_MAX);
         uint64_t reference = hx_read_number(r, data_size + 1), offset = reference - 1;
         if (!reference) continue;
-        if (!hx_reader_expect(r, offset % sizeof(int64_t) == 0 && blob->size <= data_size - offset,
+        if (!hx_reader_expect(r, offset % HX_BLOB_ALIGNMENT == 0 && blob->size <= data_size - offset,
                               "data lies outside it"))
             return;
         blob->data = (const char *)r->file->data + header->data_offset + offset;

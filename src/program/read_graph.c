@@ -177,8 +177,8 @@ static void read_custom_op(hx_reader *r, const hx_node_spec *spec, hx_opaque *op
 
 static const hx_opaque *read_opaque(graph_reader *g, const hx_node_spec *spec) {
     hx_reader *r = g->r;
-    uint64_t stored_kind = hx_read_number(r, HX_FOREIGN_PARTITION);
-    hx_opaque_kind kind = stored_kind == HX_OPAQUE_CUSTOM ? HX_OPAQUE_CUSTOM : HX_OPAQUE_NPU;
+    uint64_t stored_kind = hx_read_number(r, HX_STORED_FOREIGN_PARTITION);
+    hx_opaque_kind kind = stored_kind == HX_STORED_CUSTOM_OP ? HX_OPAQUE_CUSTOM : HX_OPAQUE_NPU;
     hx_reader_expect(r, g->kind < (kind == HX_OPAQUE_CUSTOM ? HX_CUSTOM_OP_BODY : HX_PARTITION_BODY),
                      "a body holds another");
     hx_opaque *opaque = hx_reader_alloc(r, 1, sizeof *opaque);
@@ -186,7 +186,7 @@ static const hx_opaque *read_opaque(graph_reader *g, const hx_node_spec *spec) {
     *opaque = (hx_opaque){kind, hx_read_text(r)};
     if (kind == HX_OPAQUE_CUSTOM)
         read_custom_op(r, spec, opaque);
-    else if (stored_kind == HX_FOREIGN_PARTITION)
+    else if (stored_kind == HX_STORED_FOREIGN_PARTITION)
         read_foreign_partition(r, spec, opaque);
     else
         read_partition(r, opaque);

@@ -223,10 +223,10 @@ static void put_custom_op(writer *w, hx_buffer *out, const hx_node *node) {
 }
 
 static void put_opaque(writer *w, hx_buffer *out, const hx_node *node) {
-    bool is_foreign = node->opaque->kind == HX_OPAQUE_NPU && !node->opaque->body;
-    put_number(out, is_foreign ? HX_FOREIGN_PARTITION : node->opaque->kind);
+    bool is_custom = node->opaque->kind == HX_OPAQUE_CUSTOM, is_foreign = !is_custom && !node->opaque->body;
+    put_number(out, is_custom ? HX_STORED_CUSTOM_OP : is_foreign ? HX_STORED_FOREIGN_PARTITION : HX_STORED_PARTITION);
     put_text(w, out, node->opaque->name);
-    if (node->opaque->custom) {
+    if (is_custom) {
         put_custom_op(w, out, node);
         return;
     }
@@ -331,7 +331,7 @@ static uint64_t put_blobs(writer *w) {
     for (size_t i = 0; i < w->bulks.count; i++) {
         bulk *entry = w->bulks.items[i];
         if (entry->stored) {
-            entry->offset = hx_round_up(end, entry->size < HX_ALIGNMENT ? sizeof(int64_t) : HX_ALIGNMENT);
+            entry->offset = hx_round_up(end, entry->size < HX_BULK_ALIGNMENT ? HX_BLOB_ALIGNMENT : HX_BULK_ALIGNMENT);
             end = entry->offset + entry->size;
         }
         put_number(out, entry->size);
@@ -354,7 +354,7 @@ static void join_sections(writer *w, hx_buffer *structure) {
 }
 
 static void write_padded(hx_output_file *file, uint64_t offset, const void *data, size_t size) {
-    static const char zeros[HX_ALIGNMENT];
+    static const char zeros[HX_BULK_ALIGNMENT];
     hx_output_write(file, zeros, offset - file->size);
     hx_output_write(file, data, size);
 }
@@ -363,7 +363,7 @@ static void write_file(const writer *w, const hx_buffer *structure, uint64_t dat
     hx_file_header header = {.version = HX_FORMAT_VERSION, .flags = w->module->cpu_twin ? HX_FILE_CPU_TWIN : 0};
     memcpy(header.magic, HX_PROGRAM_MAGIC, sizeof header.magic);
     header.structure_size = structure->size;
-    header.data_offset = hx_round_up(sizeof header + structure->size, HX_ALIGNMENT);
+    header.data_offset = hx_round_up(sizeof header + structure->size, HX_BULK_ALIGNMENT);
     header.file_size = header.data_offset + data_size;
     header.checksum = hx_structure_checksum(&header, structure->data);
     hx_output_write(file, &header, sizeof header);
