@@ -57,6 +57,9 @@ hx_status hx_program_from_module(const hx_module *module, const char *qnn_dir, h
 /* The public description of a method. Everything is allocated in `arena`, or belongs to the method. */
 hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method_info *out, hx_error *error);
 
+/* Fails unless a caller's buffer has the tensor's size, and is aligned to its elements. */
+hx_status hx_check_buffer(const hx_tensor_info *tensor, const void *data, size_t bytes, hx_error *error);
+
 /* Room for each of a graph's outputs, or NULL when out of memory. */
 hx_output *hx_outputs_for(hx_arena *arena, const hx_graph *graph);
 

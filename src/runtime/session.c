@@ -76,7 +76,7 @@ hx_output *hx_outputs_for(hx_arena *arena, const hx_graph *graph) {
     return outputs;
 }
 
-static hx_status check_buffer(const hx_tensor_info *tensor, const void *data, size_t bytes, hx_error *error) {
+hx_status hx_check_buffer(const hx_tensor_info *tensor, const void *data, size_t bytes, hx_error *error) {
     if (bytes != tensor->bytes) {
         hx_type type = {tensor->dtype, {tensor->rank}};
         memcpy(type.shape.dims, tensor->dims, sizeof tensor->dims);
@@ -101,7 +101,7 @@ static hx_status check_output(const hx_method_info *info, const hx_input *inputs
     const hx_output *output = &outputs[index];
     *out_direct = output->data != NULL;
     if (!output->data) return HX_OK;
-    HX_TRY(check_buffer(tensor, output->data, output->bytes, error));
+    HX_TRY(hx_check_buffer(tensor, output->data, output->bytes, error));
     for (size_t i = 0; i < info->input_count; i++) {
         if (!overlap(output->data, output->bytes, inputs[i].data, inputs[i].bytes)) continue;
         if (tensor->flags & HX_TENSOR_UPDATED_INPUT)
@@ -120,7 +120,7 @@ static hx_status bind_buffers(hx_session *session, const hx_loaded_method *metho
                               const hx_output *outputs, hx_error *error) {
     const hx_method_info *info = &method->info;
     for (size_t i = 0; i < info->input_count; i++) {
-        HX_TRY(check_buffer(info->inputs[i], inputs[i].data, inputs[i].bytes, error));
+        HX_TRY(hx_check_buffer(info->inputs[i], inputs[i].data, inputs[i].bytes, error));
         session->bound_inputs[i] = inputs[i].bytes ? inputs[i].data : session->spare;
     }
     char *spare = session->spare;
@@ -208,7 +208,7 @@ static hx_status find_contents(const hx_session *session, const char *name, cons
     size_t variable;
     HX_TRY(hx_program_find_variable(session->program, name, &variable, error));
     *out_contents = session->variables[variable];
-    return check_buffer(hx_program_variable(session->program, variable), data, bytes, error);
+    return hx_check_buffer(hx_program_variable(session->program, variable), data, bytes, error);
 }
 
 hx_status hx_session_get_variable(const hx_session *session, const char *name, void *data, size_t bytes,

@@ -43,9 +43,7 @@ static hx_status weigh_terms(hx_trainer *trainer, int64_t rows, double *out_coun
             count = (int64_t)(trainer->inputs[target + 1].bytes / sizeof(float));
     if (rows < 0 || rows > all_rows)
         return hx_fail(error, HX_BAD_ARGUMENT, "a batch has %" PRId64 " rows, not %" PRId64, all_rows, rows);
-    if (!trainer->inputs[target].data || trainer->inputs[target].bytes != info->bytes)
-        return hx_fail(error, HX_BAD_INPUT, "the target takes %zu bytes, not %zu", info->bytes,
-                       trainer->inputs[target].bytes);
+    HX_TRY(hx_check_buffer(info, trainer->inputs[target].data, trainer->inputs[target].bytes, error));
 
     const int64_t *labels = trainer->loss == HX_LOSS_CROSS_ENTROPY ? trainer->inputs[target].data : NULL;
     float *weights = own_input(trainer, target + 1);
