@@ -4,7 +4,7 @@ hx_sliding hx_sliding_of(const hx_node *node) {
     bool transposed = node->op == HX_OP_CONV_TRANSPOSE, pools = node->input_count == 1;
     const hx_shape *operand = &node->in[0]->type.shape, *result = &node->out[0]->type.shape;
     hx_sliding sliding = {.window = &node->attr.window,
-                          .axes = hx_rank(node->in[0]) - 2,
+                          .axes = hx_spatial_rank(node),
                           .kernel = pools ? node->attr.window.kernel : node->in[1]->type.shape.dims + 1,
                           .anchor_shape = transposed ? operand : result,
                           .pixel_shape = transposed ? result : operand,

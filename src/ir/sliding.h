@@ -4,6 +4,8 @@
 
 #include "ir/graph.h"
 
+static inline int hx_spatial_rank(const hx_node *node) { return hx_rank(node->in[0]) - 2; }
+
 /* A window sliding over 2 or 3 spatial axes. `anchors` counts its positions, and `pixels` what it slides over. */
 typedef struct hx_sliding {
     const hx_window *window;

@@ -11,6 +11,22 @@ bool hx_cpu_only_moves(const hx_node *node) {
     return true;
 }
 
+bool hx_cpu_normalizes_rows(const hx_node *node) {
+    if (node->op == HX_OP_SOFTMAX || node->op == HX_OP_LOG_SOFTMAX) return node->attr.axis == hx_rank(node->in[0]) - 1;
+    return node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM;
+}
+
+bool hx_cpu_split_reduction(const hx_node *node, int64_t *out_outer, int64_t *out_length, int64_t *out_inner) {
+    *out_outer = *out_length = *out_inner = 1;
+    for (int axis = 0; axis < hx_rank(node->in[0]); axis++) {
+        int64_t length = hx_dim(node->in[0], axis);
+        bool is_reduced = length != hx_dim(node->out[0], axis);
+        if (is_reduced && *out_inner > 1) return false;
+        *(is_reduced ? out_length : *out_length > 1 ? out_inner : out_outer) *= length;
+    }
+    return true;
+}
+
 bool hx_strides_are_dense(const hx_shape *shape, const int64_t *strides) {
     int64_t expected = 1;
     for (int axis = shape->rank - 1; axis >= 0; axis--) {

@@ -7,6 +7,11 @@
 /* True if every operand has the result's encoding, and that is per tensor or none: the node just copies bytes. */
 bool hx_cpu_only_moves(const hx_node *node);
 
+/* True for a softmax or a norm along the last axis. */
+bool hx_cpu_normalizes_rows(const hx_node *node);
+/* Sees a reduction's operand as [outer][length][inner]. False unless the reduced axes are neighbours. */
+bool hx_cpu_split_reduction(const hx_node *node, int64_t *out_outer, int64_t *out_length, int64_t *out_inner);
+
 bool hx_strides_are_dense(const hx_shape *shape, const int64_t *strides);
 /* Changes strides over `from` to read the same elements in the shape `to`. False, with no change, if none can. */
 bool hx_strides_reshape(int64_t strides[HX_MAX_RANK], const hx_shape *from, const hx_shape *to);

@@ -68,18 +68,14 @@ static hx_value *note_copy(hx_builder *b, const hx_value *old, hx_value *copy, v
     return ((lowering_pass *)user)->copies[old->id] = copy;
 }
 
-/* What only a body's unused results needed is not. */
-static bool is_kept(const hx_graph *graph, const hx_value *value) {
-    return value->id < graph->value_count && graph->values[value->id] == value;
-}
-
 static hx_status map_observed(const hx_graph *graph, const lowering_pass *pass, hx_cpu_lowering *lowering,
                               hx_error *error) {
     lowering->observed = HX_NEW(&lowering->ir.arena, bool, lowering->graph->value_count);
     lowering->originals = HX_NEW(&lowering->ir.arena, const hx_value *, lowering->graph->value_count);
     if (!lowering->observed || !lowering->originals) return hx_fail_memory(error);
     for (size_t i = 0; i < graph->value_count; i++) {
-        if (!pass->observed[i] || !is_kept(lowering->graph, pass->copies[i])) continue;
+        /* A value that only a body's unused results needed is gone. */
+        if (!pass->observed[i] || !hx_graph_owns(lowering->graph, pass->copies[i])) continue;
         lowering->observed[pass->copies[i]->id] = true;
         lowering->originals[pass->copies[i]->id] = graph->values[i];
     }

@@ -6,13 +6,7 @@ hx_patches hx_patches_plan(hx_cpu_planner *planner, const hx_node *convolution) 
     hx_cpu_window window = hx_cpu_window_of(convolution);
     hx_patches patches = {window.axes[0], window.axes[1], window.axes[2], window.channels * coding.size,
                           window.group_channels * coding.size};
-    bool pointwise = true;
-    for (int i = 0; i < HX_MAX_SPATIAL; i++) {
-        const hx_cpu_sweep *axis = &window.axes[i];
-        pointwise = pointwise && axis->kernel == 1 && axis->stride == 1 && axis->pad_before == 0 &&
-                    axis->length == axis->out_length;
-    }
-    if (pointwise) return patches;
+    if (hx_cpu_window_is_pointwise(&window)) return patches;
 
     size_t count = (size_t)(patches.width.kernel * window.group_channels);
     uint8_t *padding = hx_cpu_plan_memory(planner, count, (size_t)coding.size);
@@ -74,12 +68,6 @@ static void copy_strip(const strip *s, int64_t end) {
     copy_tap_by_tap(s, leaves, end);
 }
 
-/* -1 in the padding. */
-static int64_t position(const hx_cpu_sweep *axis, int64_t out, int64_t tap) {
-    int64_t at = out * axis->stride + tap * axis->dilation - axis->pad_before;
-    return at >= 0 && at < axis->length ? at : -1;
-}
-
 void hx_patches_gather(const hx_patches *patches, const hx_integer_kernels *kernels, const hx_byte_rows *rows,
                        int64_t first) {
     const hx_cpu_sweep *depth = &patches->depth, *height = &patches->height, *width = &patches->width;
@@ -93,9 +81,9 @@ void hx_patches_gather(const hx_patches *patches, const hx_integer_kernels *kern
                    (first + done) % width->out_length};
         int64_t end = HX_MIN(width->out_length, s.first + rows->rows - done);
         for (int64_t tap_z = 0; tap_z < depth->kernel; tap_z++) {
-            int64_t z = position(depth, plane % depth->out_length, tap_z), image = plane / depth->out_length;
+            int64_t z = hx_cpu_tap_position(depth, plane % depth->out_length, tap_z), image = plane / depth->out_length;
             for (int64_t tap_y = 0; tap_y < height->kernel; tap_y++, s.out += width->kernel * patches->tap_bytes) {
-                int64_t y = position(height, line % height->out_length, tap_y);
+                int64_t y = hx_cpu_tap_position(height, line % height->out_length, tap_y);
                 if (z < 0 || y < 0) {
                     copy_taps(&s, s.first, end, 0, width->kernel, false);
                     continue;

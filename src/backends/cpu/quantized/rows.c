@@ -4,6 +4,7 @@
 
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/quantized/families.h"
+#include "backends/cpu/strides.h"
 
 enum { PIECE = 4096 /* elements */ };
 
@@ -55,11 +56,7 @@ static void run_in_bytes(const void *state, const hx_cpu_worker *worker, int64_t
 }
 
 static bool takes_rows(const hx_node *node) {
-    bool is_softmax = node->op == HX_OP_SOFTMAX || node->op == HX_OP_LOG_SOFTMAX;
-    if (is_softmax ? node->attr.axis != hx_rank(node->in[0]) - 1
-                   : node->op != HX_OP_LAYER_NORM && node->op != HX_OP_RMS_NORM) {
-        return false;
-    }
+    if (!hx_cpu_normalizes_rows(node)) return false;
     for (int i = 1; i < node->input_count; i++) {
         if (!hx_is_channel_constant(node->in[i])) return false;
     }

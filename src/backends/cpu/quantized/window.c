@@ -206,13 +206,7 @@ static void run_sum(const void *state, const hx_cpu_worker *worker, int64_t firs
 
 /* False unless the reduced axes are neighbours, with some columns after them. */
 static bool describe_sum(const hx_node *node, sum_step *step) {
-    step->outer = step->rows = step->columns = 1;
-    for (int axis = 0; axis < hx_rank(node->in[0]); axis++) {
-        int64_t length = hx_dim(node->in[0], axis);
-        bool reduced = length != hx_dim(node->out[0], axis);
-        if (reduced && step->columns > 1) return false;
-        *(reduced ? &step->rows : step->rows > 1 ? &step->columns : &step->outer) *= length;
-    }
+    if (!hx_cpu_split_reduction(node, &step->outer, &step->rows, &step->columns)) return false;
     int64_t divisor = node->op == HX_OP_MEAN ? step->rows : 1;
     step->zero_point = hx_coding_of(node->in[0]).zero_point;
     step->scale = (float)plain_scale(node, divisor);

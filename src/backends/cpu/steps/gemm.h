@@ -20,6 +20,15 @@ typedef struct hx_cpu_window {
 } hx_cpu_window;
 
 hx_cpu_window hx_cpu_window_of(const hx_node *node);
+/* True if each output pixel sees just the input pixel at its own position. */
+bool hx_cpu_window_is_pointwise(const hx_cpu_window *window);
+
+/* Where a tap reads at this position of the output, or -1 in the padding. */
+static inline int64_t hx_cpu_tap_position(const hx_cpu_sweep *sweep, int64_t position, int64_t tap) {
+    int64_t at = position * sweep->stride + tap * sweep->dilation - sweep->pad_before;
+    return at >= 0 && at < sweep->length ? at : -1;
+}
+
 /* The taps from *out_first up to *out_end fall inside the input, at this position of the output. */
 void hx_cpu_taps_inside(const hx_cpu_sweep *sweep, int64_t position, int64_t *out_first, int64_t *out_end);
 /* Fills `out` with a part of the matrix that has a row for each output pixel: the pixel's patch, for the one group

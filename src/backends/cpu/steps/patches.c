@@ -23,6 +23,14 @@ hx_cpu_window hx_cpu_window_of(const hx_node *node) {
     return window;
 }
 
+bool hx_cpu_window_is_pointwise(const hx_cpu_window *window) {
+    for (const hx_cpu_sweep *sweep = window->axes; sweep < window->axes + HX_MAX_SPATIAL; sweep++) {
+        if (sweep->kernel != 1 || sweep->stride != 1 || sweep->pad_before || sweep->out_length != sweep->length)
+            return false;
+    }
+    return true;
+}
+
 void hx_cpu_taps_inside(const hx_cpu_sweep *sweep, int64_t position, int64_t *out_first, int64_t *out_end) {
     int64_t start = position * sweep->stride - sweep->pad_before, first = 0, end = sweep->kernel;
     while (first < end && start + first * sweep->dilation < 0) first++;
@@ -68,12 +76,6 @@ static bool gather_stretch(const hx_float_kernels *kernels, const stretch *s) {
     return s->start < s->line_length && s->start + (s->out.rows - 1) * s->step + length > 0;
 }
 
-/* Where a tap reads along an axis, or -1 in the padding. */
-static int64_t tap_position(const hx_cpu_sweep *sweep, int64_t position, int64_t tap) {
-    int64_t at = position * sweep->stride + tap * sweep->dilation - sweep->pad_before;
-    return at >= 0 && at < sweep->length ? at : -1;
-}
-
 /* For pixels of one output row, from `x` on. Rows are counted through all the images. */
 static bool gather_in_row(const hx_float_kernels *kernels, const hx_cpu_window *window, const float *image, int64_t row,
                           int64_t x, int64_t first_column, const hx_block *out) {
@@ -89,7 +91,7 @@ static bool gather_in_row(const hx_float_kernels *kernels, const hx_cpu_window *
             tap_z = index / per_line / height->kernel;
     bool has_input = false;
     for (int64_t done = 0; done < out->columns; skipped = 0) {
-        int64_t in_z = tap_position(depth, z, tap_z), in_y = tap_position(height, y, tap_y);
+        int64_t in_z = hx_cpu_tap_position(depth, z, tap_z), in_y = hx_cpu_tap_position(height, y, tap_y);
         stretch s = {
             .out = {out->data + done, out->stride, out->rows, HX_MIN(length - skipped, out->columns - done)},
             .line = in_z < 0 || in_y < 0 ? NULL : image + (in_z * height->length + in_y) * line_length,

@@ -47,14 +47,8 @@ static void describe_layer(const hx_node *node, int64_t groups, hx_cpu_gemm *gem
 static void describe_conv(const hx_cpu_planner *planner, const hx_node *node, hx_cpu_gemm *gemm) {
     describe_layer(node, node->attr.window.groups, gemm);
     gemm->window = hx_cpu_window_of(node);
-    bool is_pointwise = node->attr.window.groups == 1;
-    for (int axis = 0; axis < HX_MAX_SPATIAL; axis++) {
-        const hx_cpu_sweep *sweep = &gemm->window.axes[axis];
-        is_pointwise &=
-            sweep->kernel == 1 && sweep->stride == 1 && sweep->out_length == sweep->length && sweep->pad_before == 0;
-    }
     hx_cpu_view image = hx_cpu_view_of(planner, node->in[0]);
-    if (is_pointwise) {
+    if (node->attr.window.groups == 1 && hx_cpu_window_is_pointwise(&gemm->window)) {
         describe_flat_left(planner, node->in[0], gemm);
     } else if (hx_rank(node->in[0]) == 4 &&
                hx_cpu_describe_lines(&gemm->window, &image, HX_MOST_LINE_PIXELS, &gemm->lines)) {

@@ -29,11 +29,7 @@ static void run_rows(const void *state, const hx_cpu_worker *worker, int64_t fir
 }
 
 bool hx_cpu_plan_rows(hx_cpu_planner *planner, const hx_node *node) {
-    bool is_softmax = node->op == HX_OP_SOFTMAX || node->op == HX_OP_LOG_SOFTMAX;
-    if (is_softmax ? node->attr.axis != hx_rank(node->in[0]) - 1
-                   : node->op != HX_OP_LAYER_NORM && node->op != HX_OP_RMS_NORM) {
-        return false;
-    }
+    if (!hx_cpu_normalizes_rows(node)) return false;
     rows_step step = {.node = node};
     hx_cpu_find_epilogue(planner, node->out[0], HX_ENDS_PLAIN, &step.epilogue);
     hx_cpu_take_epilogue(planner, &step.epilogue, true);
@@ -42,7 +38,7 @@ bool hx_cpu_plan_rows(hx_cpu_planner *planner, const hx_node *node) {
     step.bias = hx_cpu_read(planner, node->input_count > 2 ? node->in[2] : NULL);
     hx_cpu_allow_in_place(planner, step.epilogue.out, step.in);
     hx_cpu_add_step(planner, &(hx_cpu_step){
-                                 .kernel = is_softmax ? "softmax" : "norm",
+                                 .kernel = step.scale ? "norm" : "softmax",
                                  .run = run_rows,
                                  .state = &step,
                                  .state_size = sizeof step,
@@ -135,12 +131,8 @@ static void run_reduction(const void *state, const hx_cpu_worker *worker, int64_
 bool hx_cpu_plan_reduction(hx_cpu_planner *planner, const hx_node *node) {
     if (!hx_op_has(node->op, HX_REDUCES) || node->op == HX_OP_PROD) return false;
     const hx_value *in = node->in[0], *out = node->out[0];
-    int64_t outer = 1, length = 1, inner = 1;
-    for (int axis = 0; axis < hx_rank(in); axis++) {
-        bool is_reduced = hx_dim(out, axis) != hx_dim(in, axis);
-        if (is_reduced && inner > 1) return false;
-        *(is_reduced ? &length : length > 1 ? &inner : &outer) *= hx_dim(in, axis);
-    }
+    int64_t outer, length, inner;
+    if (!hx_cpu_split_reduction(node, &outer, &length, &inner)) return false;
     reduction_step step = {
         .kernels = hx_cpu_floats(planner),
         .op = node->op == HX_OP_MEAN ? HX_OP_SUM : node->op,

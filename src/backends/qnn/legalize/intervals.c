@@ -105,13 +105,9 @@ static void bound_result(const hx_node *node, int result, hx_interval *intervals
 
 static hx_status bound_inputs(const hx_graph *graph, const hx_samples *samples, hx_arena *arena, hx_interval *intervals,
                               hx_error *error) {
-    void **buffers = HX_NEW(arena, void *, graph->input_count);
+    void **buffers = hx_buffers_for(arena, graph->inputs, graph->input_count);
     if (!buffers) return hx_fail_memory(error);
-    for (size_t i = 0; i < graph->input_count; i++) {
-        buffers[i] = hx_arena_alloc(arena, 1, hx_bytes(graph->inputs[i]));
-        if (!buffers[i]) return hx_fail_memory(error);
-        intervals[graph->inputs[i]->id] = exactly(0);
-    }
+    for (size_t i = 0; i < graph->input_count; i++) intervals[graph->inputs[i]->id] = exactly(0);
     for (size_t call = 0; call < HX_MIN(samples->count, HX_MEASURED_CALLS); call++) {
         hx_sample_info info = {0};
         HX_TRY(samples->read(samples->user, call, buffers, &info, error));

@@ -2,10 +2,9 @@
 #include <math.h>
 
 #include "backends/qnn/legalize/forms.h"
+#include "ir/sliding.h"
 
 #define MOST_TAPS 64
-
-static int spatial_rank(const hx_node *node) { return hx_rank(node->in[0]) - 2; }
 
 /* Follows each element with stride - 1 zeros. */
 static hx_value *spread(hx_builder *b, hx_value *x, int axis, int64_t stride) {
@@ -21,7 +20,7 @@ hx_value *hx_form_transposed_as_conv(hx_builder *b, const hx_node *node, hx_valu
     hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
     hx_attr attr = {.window.groups = window->groups};
     int64_t cropped[HX_MAX_SPATIAL] = {0};
-    for (int i = 0; i < spatial_rank(node); i++) {
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
         int64_t taps = hx_dim(node->in[1], i + 1);
         int64_t reach = (taps - 1) * window->dilation[i];
         operands[0] = spread(b, operands[0], i + 1, window->stride[i]);
@@ -33,7 +32,7 @@ hx_value *hx_form_transposed_as_conv(hx_builder *b, const hx_node *node, hx_valu
         cropped[i] = HX_MAX(window->pad_before[i] - reach, 0);
     }
     hx_value *result = hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
-    for (int i = 0; i < spatial_rank(node); i++)
+    for (int i = 0; i < hx_spatial_rank(node); i++)
         result = hx_slice(b, result, i + 1, cropped[i], hx_dim(node->out[0], i + 1), 1);
     return result;
 }
@@ -44,7 +43,7 @@ hx_value *hx_form_trimmed_conv(hx_builder *b, const hx_node *node, hx_value *con
     hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
     hx_attr attr = node->attr;
     hx_window *window = &attr.window;
-    for (int i = 0; i < spatial_rank(node); i++) {
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
         int64_t step = window->dilation[i];
         int64_t travel = (hx_dim(node->out[0], i + 1) - 1) * window->stride[i];
         int64_t first = 0;
@@ -90,7 +89,7 @@ hx_value *hx_form_conv_as_linear(hx_builder *b, const hx_node *node, hx_value *c
     const hx_value *weight = node->in[1];
     if (node->attr.window.groups != 1) return NULL;
     hx_value *x = in[0];
-    for (int i = spatial_rank(node) - 1; i >= 0; i--) {
+    for (int i = hx_spatial_rank(node) - 1; i >= 0; i--) {
         hx_value *taps[MOST_TAPS];
         int64_t count = hx_dim(weight, i + 1);
         if (count > MOST_TAPS) return NULL;
@@ -105,7 +104,7 @@ hx_value *hx_form_conv_as_linear(hx_builder *b, const hx_node *node, hx_value *c
 hx_value *hx_form_global_pool(hx_builder *b, const hx_node *node, hx_value *const *in) {
     const hx_window *window = &node->attr.window;
     int axes = 0;
-    for (int i = 0; i < spatial_rank(node); i++) {
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
         if (window->kernel[i] != hx_dim(in[0], i + 1) || window->pad_before[i] || window->pad_after[i]) return NULL;
         axes |= 2 << i;
     }
@@ -132,7 +131,7 @@ static hx_value *average_taps(hx_builder *b, const hx_node *node, hx_value *x, i
 /* Pools are separable, so this takes the sum of the kernel's lengths in steps, not their product. */
 hx_value *hx_form_pool_by_slices(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *x = in[0];
-    for (int i = spatial_rank(node) - 1; i >= 0; i--)
+    for (int i = hx_spatial_rank(node) - 1; i >= 0; i--)
         x = node->op == HX_OP_MAX_POOL ? combine_taps(b, node, HX_OP_MAX, x, i) : average_taps(b, node, x, i);
     return x;
 }
@@ -143,7 +142,7 @@ hx_value *hx_form_pool_indices(hx_builder *b, const hx_node *node, hx_value *con
     plane.dims[0] = plane.dims[plane.rank - 1] = 1;
     hx_value *best = in[0];
     hx_value *positions = hx_reshape(b, hx_iota(b, HX_I64, hx_shape_count(&plane)), plane);
-    for (int i = spatial_rank(node) - 1; i >= 0; i--) {
+    for (int i = hx_spatial_rank(node) - 1; i >= 0; i--) {
         hx_value *padded = pad_window(b, node, best, i, -INFINITY);
         hx_value *padded_positions = pad_window(b, node, positions, i, 0);
         best = tap_of(b, node, padded, i, 0);
@@ -172,7 +171,7 @@ static hx_value *resize_table(hx_builder *b, const hx_node *node, int i, hx_valu
 hx_value *hx_form_resize_by_axis(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *x = in[0];
     hx_shape shape = x->type.shape;
-    for (int i = 0; i < spatial_rank(node); i++) {
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
         int64_t length = shape.dims[i + 1];
         if (length == node->attr.resize.size[i] && node->attr.resize.scale[i] == 1) continue;
         hx_value *positions = hx_iota(b, HX_I32, length);

@@ -2,10 +2,10 @@
  * as seen on QAIRT 2.51's emulator. */
 #include "backends/qnn/lower/direct.h"
 
-static int spatial_rank(const hx_node *node) { return hx_rank(node->in[0]) - 2; }
+#include "ir/sliding.h"
 
 static bool is_dilated(const hx_node *node) {
-    for (int axis = 0; axis < spatial_rank(node); axis++)
+    for (int axis = 0; axis < hx_spatial_rank(node); axis++)
         if (node->attr.window.dilation[axis] != 1) return true;
     return false;
 }
@@ -15,7 +15,7 @@ static bool is_dilated(const hx_node *node) {
 static bool resizes_directly(const hx_node *node) {
     int mode = node->attr.resize.mode;
     bool aligned = node->attr.resize.coordinates == HX_ALIGN_CORNERS;
-    if (spatial_rank(node) != 2 || mode == HX_CUBIC || (mode == HX_NEAREST && aligned)) return false;
+    if (hx_spatial_rank(node) != 2 || mode == HX_CUBIC || (mode == HX_NEAREST && aligned)) return false;
     for (int axis = 0; axis < 2; axis++) {
         int64_t in = hx_dim(node->in[0], 1 + axis);
         int64_t out = node->attr.resize.size[axis];
@@ -29,9 +29,9 @@ static bool resizes_directly(const hx_node *node) {
  * comes out wrong. */
 static bool transposes_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
-    for (int axis = 0; axis < spatial_rank(node); axis++) {
+    for (int axis = 0; axis < hx_spatial_rank(node); axis++) {
         if (-window->pad_after[axis] >= window->stride[axis]) return false;
-        if (spatial_rank(node) == 3 && (window->pad_before[axis] || window->pad_after[axis])) return false;
+        if (hx_spatial_rank(node) == 3 && (window->pad_before[axis] || window->pad_after[axis])) return false;
     }
     return window->groups == 1 && !is_dilated(node);
 }
@@ -40,7 +40,7 @@ static bool transposes_directly(const hx_node *node) {
 static bool convolves_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
     int64_t width = hx_dim(node->in[0], 2);
-    if (spatial_rank(node) == 3) return !is_dilated(node);
+    if (hx_spatial_rank(node) == 3) return !is_dilated(node);
     return hx_dim(node->in[0], 1) != 1 || width % 8 != 0 ||
            width / 8 >= HX_MAX(window->pad_before[1], window->pad_after[1]);
 }
@@ -58,7 +58,7 @@ bool hx_qnn_has_direct_form(const hx_node *node) {
     case HX_OP_CONV: return convolves_directly(node);
     case HX_OP_CONV_TRANSPOSE: return transposes_directly(node);
     case HX_OP_MAX_POOL:
-    case HX_OP_AVG_POOL: return spatial_rank(node) == 2 && !is_dilated(node) && !node->attr.window.with_indices;
+    case HX_OP_AVG_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && !node->attr.window.with_indices;
     case HX_OP_GRID_SAMPLE: return node->attr.sample.mode != HX_CUBIC;
     /* Edge padding is wrong on the last axis, and on the width unless both sides are padded alike. */
     case HX_OP_PAD: return is_real && node->attr.pad.mode != HX_PAD_EDGE;

@@ -2,11 +2,10 @@
 #include <string.h>
 
 #include "backends/qnn/lower/lower.h"
+#include "ir/sliding.h"
 
 enum { SAMPLE_BILINEAR = 0, SAMPLE_NEAREST = 1 };
 enum { SAMPLE_ZEROS = 0, SAMPLE_BORDER = 1, SAMPLE_REFLECTION = 2 };
-
-static int spatial_rank(const hx_node *node) { return hx_rank(node->in[0]) - 2; }
 
 static void add_stride_and_padding(hx_lowering *l, const hx_window *window, int spatial) {
     int64_t amounts[HX_MAX_SPATIAL][2] = {{0}};
@@ -60,19 +59,19 @@ static hx_net_tensor *emit_filter(hx_lowering *l, const hx_value *weight, hx_sha
 
 static hx_net_tensor *emit_convolution(hx_lowering *l, const hx_node *node, const char *type) {
     const hx_value *weight = node->in[1];
-    bool is_plain_2d = node->op == HX_OP_CONV && spatial_rank(node) == 2 && node->attr.window.groups == 1;
+    bool is_plain_2d = node->op == HX_OP_CONV && hx_spatial_rank(node) == 2 && node->attr.window.groups == 1;
     hx_shape filter = weight->type.shape;
     for (int axis = 0; axis < filter.rank; axis++) filter.dims[axis] = hx_dim(weight, (axis + 1) % filter.rank);
     hx_net_tensor *in[] = {hx_operand(l, node->in[0]), emit_filter(l, weight, filter, is_plain_2d),
                            node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL};
     hx_net_tensor *result = hx_net_emit(l->net, type, in, node->input_count, hx_inner_type(node->out[0]));
-    add_stride_and_padding(l, &node->attr.window, spatial_rank(node));
+    add_stride_and_padding(l, &node->attr.window, hx_spatial_rank(node));
     return result;
 }
 
 hx_net_tensor *hx_lower_conv(hx_lowering *l, const hx_node *node) {
     const hx_window *window = &node->attr.window;
-    int spatial = spatial_rank(node);
+    int spatial = hx_spatial_rank(node);
     bool depthwise = spatial == 2 && window->groups > 1 && window->groups == hx_dim(node->in[0], -1) &&
                      window->groups == hx_dim(node->out[0], -1);
     const char *dense = spatial == 2 ? "Conv2d" : "Conv3d";
@@ -84,7 +83,7 @@ hx_net_tensor *hx_lower_conv(hx_lowering *l, const hx_node *node) {
 
 hx_net_tensor *hx_lower_conv_transpose(hx_lowering *l, const hx_node *node) {
     const hx_window *window = &node->attr.window;
-    int spatial = spatial_rank(node);
+    int spatial = hx_spatial_rank(node);
     int64_t extra[HX_MAX_SPATIAL] = {0};
     for (int axis = 0; axis < spatial; axis++) extra[axis] = HX_MAX(-window->pad_after[axis], 0);
     hx_net_tensor *result = emit_convolution(l, node, spatial == 2 ? "TransposeConv2d" : "TransposeConv3d");
