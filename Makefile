@@ -111,6 +111,12 @@ test-models: release ## the zoo and further architectures against PyTorch, and t
 	@.venv-models/bin/python tests/cases/check.py build/hexcast build/cases --min-sqnr 80
 	@.venv-models/bin/python tests/cases/limits.py build/hexcast build/cases/zoo
 
+test-models-npu: setup release ## the zoo in fp16 on the emulator, each model as one NPU graph
+	@scripts/setup models
+	@.venv-models/bin/python tests/cases/zoo.py build/cases/zoo
+	@.venv-models/bin/python tests/cases/check.py build/hexcast build/cases/zoo --min-sqnr 30 --min-whole 15 \
+	    -- --soc SM8650 --no-verify
+
 test-executorch: setup release ## .pte files, both ways, against ExecuTorch's own runtime
 	@scripts/setup models
 	@cmake --build --preset release --target qnn_recorder
