@@ -5,6 +5,8 @@ The git URL gives the last commit, and the wheel the working tree.
 
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -39,12 +41,12 @@ def run(*command, **options):
     return done.stdout
 
 
-def pip(folder, *arguments, sources=None):
+def pip(folder, *arguments, sources=None, cwd=None):
     """`sources` is above the source tree. With paths relative to it, ccache serves one build from the other."""
     settings = {"TMPDIR": str(folder.parent), "SKBUILD_BUILD_DIR": "build/wheel"}
     if sources and shutil.which("ccache"):
         settings |= {"CMAKE_C_COMPILER_LAUNCHER": "ccache", "CCACHE_BASEDIR": str(sources)}
-    run(folder / "venv/bin/pip", *arguments, cwd=folder, env=os.environ | settings)
+    run(folder / "venv/bin/pip", *arguments, cwd=cwd or folder, env=os.environ | settings)
 
 
 @pytest.fixture
@@ -90,6 +92,13 @@ def test_a_wheel_built_here(folder):
     }
 
     pip(folder, "install", f"{wheel}[qnn]")
+    check_installation(folder)
+
+
+def test_the_command_in_the_docs(folder):
+    page = (ROOT / "docs/python.md").read_text()
+    [arguments] = re.findall(r"<!-- run by tests/wheel/test_wheel.py -->\n```sh\npip (.*)\n```", page)
+    pip(folder, *shlex.split(arguments), sources=ROOT, cwd=ROOT)
     check_installation(folder)
 
 
