@@ -32,6 +32,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("example
 BLOCK = re.compile(r"^(?:<!-- (?P<mark>[^\n]*) -->\n)?```(?P<language>\w*)\n(?P<code>.*?)^```$", re.M | re.S)
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 COMMANDS = ("doctor", "compile", "inspect", "run", "bench", "compare", "train")
+OTHER_FLAGS = {"--version", "--no-sqnr"}  # the second is bench/npu/run.py's
 ANDROID_HEADER = """
 #include <unistd.h>
 typedef struct AAsset { int descriptor; } AAsset;
@@ -256,6 +257,8 @@ def test_each_command_has_the_flags_that_a_page_gives_it(page):
     text = page.read_text().replace("\\\n", "")
     for command, rest in re.findall(rf"(?:hexcast |`)({'|'.join(COMMANDS)}) ([^`#\n]*)", text):
         assert set(FLAG.findall(rest)) <= flags_of(command), command + " " + rest
+    lone = {flag for span in re.findall(r"`(--[^`]*)`", text) for flag in FLAG.findall(span)}
+    assert lone <= OTHER_FLAGS.union(*map(flags_of, COMMANDS))
 
 
 def test_the_reference_lists_every_flag_and_no_other():
