@@ -13,8 +13,10 @@ import contextlib
 import ctypes
 import functools
 import json
+import multiprocessing
 import os
 import re
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -115,7 +117,18 @@ def readers_files(tmp_path_factory):
     return folder
 
 
+def run_script(*arguments):
+    sys.argv = list(arguments)
+    runpy.run_path(arguments[0], run_name="__main__")
+
+
 def run_shell(code, names):
+    if script := re.fullmatch(r"python ([\w./ ]+)\n", code):  # a fork saves importing PyTorch again
+        child = multiprocessing.get_context("fork").Process(target=run_script, args=script[1].split())
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+        return
     assert not re.search(r"^[^#\n]*(--device|\badb\b|\bssh\b)", code, re.M), "mark it as needing hardware"
     search = [str(BUILD), str(Path(sys.executable).parent), os.environ["PATH"]]
     env = {"PATH": os.pathsep.join(search), "CHECKOUT": ROOT, "MAKEFLAGS": ""}
