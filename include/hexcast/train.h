@@ -46,8 +46,8 @@ HX_API hx_loss hx_trainer_loss(const hx_trainer *trainer);
 HX_API const hx_tensor_info *hx_trainer_input(const hx_trainer *trainer, size_t input);
 
 /* Computes a batch's loss, and adds its gradients to those since the last step. With `rows` other than 0, only that
- * many entries along the first axis count; fill the rest with any real data. A loss or gradient that is not finite is
- * an error, and changes nothing. */
+ * many entries along the first axis count, unless the loss is the model's own; fill the rest with any real data.
+ * A loss or gradient that is not finite is an error, and changes nothing. */
 HX_API hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t input_count, int64_t rows,
                                      double *out_loss, hx_error *error);
 /* Updates the parameters by the mean of the gradients added. `out_gradient_norm` may be NULL. */
