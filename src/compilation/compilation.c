@@ -1,6 +1,12 @@
 #include "compilation/compilation.h"
 
 #include <string.h>
+#include <strings.h>
+
+bool hx_writes_pte(const hx_compile_options *options) {
+    const char *suffix = options->output_path ? strrchr(options->output_path, '.') : NULL;
+    return suffix && strcasecmp(suffix, ".pte") == 0;
+}
 
 void hx_warn(hx_compilation *c, const char *format, ...) {
     hx_error text;

@@ -36,6 +36,8 @@ typedef struct hx_compilation {
 /* The report's object for the times and cache hits of this one compile. The program does not keep it. */
 #define HX_PREPARE_KEY "prepare"
 
+bool hx_writes_pte(const hx_compile_options *options);
+
 /* Adds to the report's "warnings". */
 void hx_warn(hx_compilation *c, const char *format, ...) HX_PRINTF(2);
 /* Adds a PyTorch node to the report's "cpu_nodes", unless it is there already. */

@@ -1,7 +1,6 @@
 /* The compile driver: runs the stages in order, and writes the program with its report. */
 #include <math.h>
 
-#include "backends/qnn/legalize/stage.h"
 #include "compilation/sequences.h"
 #include "compilation/thresholds.h"
 #include "compiler/custom_ops.h"
@@ -75,6 +74,7 @@ static hx_status transform(hx_compilation *c, hx_error *error) {
     for (size_t m = 0; m < c->module.methods.count; m++) HX_TRY(hx_mark_tail(&c->module.methods.items[m].graph, error));
     if (c->target) HX_TRY(hx_stage_legalize(c, error));
     HX_TRY(trains ? hx_stage_quantize_frozen(c, error) : hx_stage_quantize(c, error));
+    if (hx_writes_pte(&c->options)) HX_TRY(hx_stage_separate_updates(c, error));
     if (c->target) return hx_stage_place(c, error);
     (hx_has_adopted_contexts(c) ? hx_report_adopted_contexts : list_all_as_cpu_nodes)(c);
     return HX_OK;

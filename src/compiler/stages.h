@@ -18,6 +18,8 @@ hx_status hx_source_hash(hx_compilation *c, uint64_t model_hash, uint64_t *out_h
 hx_status hx_stage_open_data(hx_compilation *c, hx_error *error);
 /* Gives the method at `index` its loss and gradients. */
 hx_status hx_stage_differentiate(hx_compilation *c, size_t index, hx_error *error);
+/* For an SoC: rewrites the simplified graphs into forms that HTP takes. */
+hx_status hx_stage_legalize(hx_compilation *c, hx_error *error);
 /* Adds "methods" and "state" to the report, from the methods' graphs as they stand. */
 hx_status hx_report_methods(const hx_module *module, bool graph_text, json_object *report, hx_error *error);
 

@@ -1,14 +1,8 @@
 /* Readies a compile for a .pte, which has no kernels of ours: all that it computes, it computes on the NPU. */
 #include <string.h>
-#include <strings.h>
 
 #include "executorch/stages.h"
 #include "ir/rewrite.h"
-
-bool hx_writes_pte(const hx_compile_options *options) {
-    const char *suffix = options->output_path ? strrchr(options->output_path, '.') : NULL;
-    return suffix && strcasecmp(suffix, ".pte") == 0;
-}
 
 hx_status hx_settle_pte_options(hx_compile_options *options, hx_error *error) {
     if (!options->soc && !options->soc_id)
@@ -64,7 +58,10 @@ static void copy_borrowed_updates(hx_builder *b, void *user) {
     }
 }
 
-hx_status hx_separate_updates(hx_graph **graph, hx_error *error) {
-    if (!(*graph)->variable_count) return HX_OK;
-    return hx_rewrite_in_place(graph, &(hx_rewriter){.finish = copy_borrowed_updates, .verbatim = true}, error);
+hx_status hx_stage_separate_updates(hx_compilation *c, hx_error *error) {
+    const hx_rewriter rewriter = {.finish = copy_borrowed_updates, .verbatim = true};
+    for (hx_method *method = c->module.methods.items; method < c->module.methods.items + c->module.methods.count;
+         method++)
+        if (method->graph->variable_count) HX_TRY(hx_rewrite_in_place(&method->graph, &rewriter, error));
+    return HX_OK;
 }

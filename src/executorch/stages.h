@@ -27,13 +27,12 @@ void hx_report_adopted_contexts(hx_compilation *c);
 
 /* export.c */
 
-bool hx_writes_pte(const hx_compile_options *options);
 /* Refuses options that a .pte cannot honour, and requires the NPU. */
 hx_status hx_settle_pte_options(hx_compile_options *options, hx_error *error);
 /* After import. */
 hx_status hx_check_pte_state(hx_compilation *c, hx_error *error);
 /* Before placement: makes each state's update a result of its own. */
-hx_status hx_separate_updates(hx_graph **graph, hx_error *error);
+hx_status hx_stage_separate_updates(hx_compilation *c, hx_error *error);
 
 /* plan.c */
 

@@ -1,4 +1,5 @@
 /* Cuts runs of nodes out of a graph, and puts the graph together again around them. */
+#include "backends/qnn/legalize/legalize.h"
 #include "ir/rewrite.h"
 #include "partition/placement.h"
 

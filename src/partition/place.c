@@ -1,6 +1,5 @@
 /* The placement stage, and what it leaves in the module and the report. */
 #include "compilation/report.h"
-#include "executorch/stages.h"
 #include "partition/settle.h"
 #include "partition/skip.h"
 #include "partition/stages.h"
@@ -121,7 +120,7 @@ hx_status hx_stage_place(hx_compilation *c, hx_error *error) {
     for (size_t m = 0; m < c->module.methods.count; m++) {
         hx_method *method = &c->module.methods.items[m];
         bool is_for_pte = hx_writes_pte(&c->options); /* whose runtime does no upkeep */
-        HX_TRY((is_for_pte ? hx_separate_updates : hx_separate_upkeep)(&method->graph, error));
+        if (!is_for_pte) HX_TRY(hx_separate_upkeep(&method->graph, error));
         hx_graph *graph = method->graph;
         method->graph = NULL;
         HX_TRY(hx_placement_init(&target->placements[target->placement_count++], method->name, graph, error));

@@ -2,7 +2,6 @@
  * fate for good, to a later form, a new partition or the CPU, so the rounds come to an end. */
 #include "partition/settle.h"
 
-#include "executorch/stages.h"
 #include "partition/target.h"
 
 typedef struct settler {

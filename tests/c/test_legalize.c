@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "backends/qnn/legalize/legalize.h"
-#include "backends/qnn/prepare/lowering.h"
+#include "backends/qnn/lower/lowering.h"
 #include "support/op_cases.h"
 
 /* The least exact form is erf's, which is within 4e-5. */

@@ -2,7 +2,6 @@
 #include "backends/qnn/legalize/forms.h"
 
 #include "backends/qnn/lower/direct.h"
-#include "backends/qnn/prepare/lowering.h"
 
 /* A form may use ops that have forms of their own, but no chain of them is longer than this. */
 #define MOST_ROUNDS 4

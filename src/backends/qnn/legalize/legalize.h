@@ -44,6 +44,10 @@ hx_status hx_fit_dtypes(hx_graph **graph, const hx_samples *samples, hx_error *e
 /* Brings ranks down to HX_HTP_RANK, and moves an axis last for the ops that need it there. */
 hx_status hx_fit_axes(hx_graph **graph, hx_error *error);
 
+/* Builds another way to compute `node` from `in`, with results of the same types, for when QNN fails on the last one.
+ * Forms count from 1. False, with nothing built, when the node has no such form. */
+bool hx_qnn_equivalent_form(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, int form);
+
 /* Whether the value is an output or an update. */
 bool hx_leaves_graph(const hx_graph *graph, const hx_value *value);
 /* Whether operand `index` holds elements that the op works on, rather than a condition, indices or a grid. */

@@ -6,7 +6,7 @@
 #ifndef HX_BACKENDS_QNN_LOWER_LOWER_H
 #define HX_BACKENDS_QNN_LOWER_LOWER_H
 
-#include "backends/qnn/prepare/lowering.h"
+#include "backends/qnn/lower/lowering.h"
 
 /* The tensors that stand for one IR value. */
 typedef struct hx_lowered {

@@ -3,7 +3,7 @@
 #ifndef HX_BACKENDS_QNN_PREPARE_PREPARER_H
 #define HX_BACKENDS_QNN_PREPARE_PREPARER_H
 
-#include "backends/qnn/prepare/lowering.h"
+#include "backends/qnn/lower/lowering.h"
 #include "backends/qnn/process.h"
 #include "backends/qnn/soc.h"
 

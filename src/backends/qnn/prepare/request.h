@@ -2,7 +2,7 @@
 #ifndef HX_BACKENDS_QNN_PREPARE_REQUEST_H
 #define HX_BACKENDS_QNN_PREPARE_REQUEST_H
 
-#include "backends/qnn/prepare/netlist.h"
+#include "backends/qnn/lower/netlist.h"
 #include "backends/qnn/process.h"
 
 typedef struct hx_request_item {

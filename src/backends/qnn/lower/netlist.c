@@ -1,4 +1,4 @@
-#include "backends/qnn/prepare/netlist.h"
+#include "backends/qnn/lower/netlist.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* One QNN graph as plain data: what lowering writes, the cache hashes, and the worker replays against the library.
  *
  * As with the IR's builder, the first failure sticks, and later calls do nothing and return a harmless tensor. */
-#ifndef HX_BACKENDS_QNN_PREPARE_NETLIST_H
-#define HX_BACKENDS_QNN_PREPARE_NETLIST_H
+#ifndef HX_BACKENDS_QNN_LOWER_NETLIST_H
+#define HX_BACKENDS_QNN_LOWER_NETLIST_H
 
 #include "base/arena.h"
 #include "ir/type.h"
