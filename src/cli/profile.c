@@ -53,11 +53,11 @@ static void see_step(void *user, const hx_node *node, const char *kernel, double
         step = (span){&partition, "qnn", true, r->ops.count > 0, 0, step.start_ms, step.ms};
     for (size_t i = 0; i < r->ops.count; i++) step.cycles += r->ops.items[i].cycles;
     add_span(r, step);
-    for (size_t i = 0; hx_partition_body(node) && i < r->ops.count; i++) {
+    const hx_graph *body = hx_partition_body(node);
+    for (size_t i = 0; body && i < r->ops.count; i++) {
         const hx_op_cost *op = &r->ops.items[i];
         double ms = step.ms * (double)op->cycles / (double)step.cycles;
-        add_span(
-            r, (span){source_named(node->opaque->body, op->label), "qnn", true, false, op->cycles, step.start_ms, ms});
+        add_span(r, (span){source_named(body, op->label), "qnn", true, false, op->cycles, step.start_ms, ms});
         step.start_ms += ms;
     }
     r->ops.count = 0;

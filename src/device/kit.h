@@ -7,7 +7,7 @@
 #define HX_RUNNER_NAME "hexcast-run"
 
 /* The processor that a shared library is built for, as `uname -m` would print it; "" if it is none that is known. */
-hx_status hx_library_machine(const char *path, const char **out_machine, hx_error *error);
+hx_status hx_library_machine(const char *file, const char **out_machine, hx_error *error);
 
 hx_status hx_kit_runner(hx_device *device, hx_bundle *runner, hx_error *error);
 

@@ -18,7 +18,7 @@ hx_status hx_qnn_delegate_wrap(const hx_npu_context *context, bool has_fp16, hx_
 hx_status hx_qnn_delegate_unwrap(const hx_pte_delegate *delegate, hx_qnn_delegate *out, hx_error *error);
 
 /* Fills in all but the graph's `context`. */
-hx_status hx_qnn_delegate_match(const hx_qnn_description *description, bool keeps_input_order, hx_arena *arena,
+hx_status hx_qnn_delegate_match(const hx_qnn_description *graph, bool keeps_input_order, hx_arena *arena,
                                 hx_delegate_graph *out, hx_error *error);
 
 #endif

@@ -80,7 +80,7 @@ static hx_tensor *stand_in_for(real_call *c, hx_tensor *pairs, bool is_imaginary
     hx_value *value = c->reading == AS_MAGNITUDE ? hx_magnitude(c->outer, z) : is_imaginary ? z.imag : z.real;
     hx_tensor *part = hx_tensor_create(b, value, pairs->dtype);
     if (!part || !HX_PUSH(&b->scratch, &c->stand_ins, (stand_in){part, pairs})) hx_builder_fail_memory(b);
-    if (!hx_builder_ok(b)) return pairs;
+    if (!part || !hx_builder_ok(b)) return pairs;
     part->is_placed = pairs->is_placed;
     part->layout.offset = pairs->layout.offset < 0 ? -1 : pairs->layout.offset / 2;
     for (int axis = 0; axis < part->shape.rank; axis++) part->layout.strides[axis] = pairs->layout.strides[axis] / 2;

@@ -18,9 +18,9 @@ static bool only_carries(const hx_value *value, const hx_value *state) {
 }
 
 const hx_node *hx_cache_write(const hx_variable *variable) {
-    const hx_node *node = variable->update ? before_casts(variable->update)->producer : NULL;
-    if (variable->value->role != HX_STATE || !is_scatter(node) || node->attr.index.combine != HX_COMBINE_SET)
-        return NULL;
+    if (!variable->update || variable->value->role != HX_STATE) return NULL;
+    const hx_node *node = before_casts(variable->update)->producer;
+    if (!is_scatter(node) || node->attr.index.combine != HX_COMBINE_SET) return NULL;
     return before_casts(node->in[0]) == variable->value && only_carries(node->out[0], variable->value) ? node : NULL;
 }
 

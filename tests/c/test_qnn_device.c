@@ -207,7 +207,8 @@ static void an_op_of_a_package_needs_its_build_for_the_dsp(void **state) {
     assert_true(HX_PUSH(&r->module.ir.arena, &r->module.methods, method));
     hx_placement_free(&p);
 
-    r->module.op_packages = (hx_op_packages){&(hx_op_package){"/dev/null", "MyOpsInterfaceProvider"}, 1};
+    static const hx_op_package package = {"/dev/null", "MyOpsInterfaceProvider"};
+    r->module.op_packages = (hx_op_packages){&package, 1};
     assert_int_equal(load(r, &r->npu), HX_UNSUPPORTED);
     assert_non_null(strstr(r->t.error.message, "MyOps: name its build for the DSP"));
     expect_calls(r, "");

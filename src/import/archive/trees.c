@@ -82,7 +82,7 @@ static void write_node(annotator *a, const hx_json *node, const hx_json *names) 
 /* A spec is the pair of a version and the root. */
 static const char *annotated(annotator a, hx_arena *lasting, const char *tree, const hx_json *root_names) {
     const hx_json *spec = tree[0] ? hx_schema_parse(a.reader, a.reader->arena, tree, strlen(tree)) : NULL;
-    if (hx_json_length(spec) != 2) return tree;
+    if (!spec || hx_json_length(spec) != 2) return tree;
     a.out.host = lasting->host;
     hx_buffer_append(&a.out, "[", 1);
     hx_json_print(&a.out, &spec->items[0]);

@@ -107,8 +107,9 @@ static void embed(hx_call *call) {
 
 /* The variant says whether the weight is a linear layer's, with a row for each output. */
 static void multiply_by_stored(hx_call *call) {
-    hx_value *weight = dequantize_rows(call, hx_arg_as(call, "weight", HX_F32), hx_arg_as(call, "weight_scales", HX_F32),
-                                       float_or_zero(call, "weight_zero_points"));
+    hx_value *weight =
+        dequantize_rows(call, hx_arg_as(call, "weight", HX_F32), hx_arg_as(call, "weight_scales", HX_F32),
+                        float_or_zero(call, "weight_zero_points"));
     IGNORE(call, "dtype");
     hx_yield(call, hx_matmul(call->b, hx_arg_as(call, "input", HX_F32), weight, false, call->variant));
 }
