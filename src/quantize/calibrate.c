@@ -82,10 +82,27 @@ static float lowest_peak(const hx_value *value, int axis, const float *data) {
     return lowest;
 }
 
+float hx_energy_of(const float *numbers, size_t count) {
+    float energy = 0;
+#pragma omp simd reduction(+ : energy)
+    for (size_t i = 0; i < count; i++) energy += numbers[i] * numbers[i];
+    return energy;
+}
+
+static void add_row_sizes(hx_row_statistics *rows, const float *data, int64_t total, int64_t length) {
+    for (const float *row = data; row < data + total; row += length) {
+        float energy = hx_energy_of(row, (size_t)length);
+        if (energy == 0) continue;
+        rows->db_sum += 10 * log10f(energy / (float)length);
+        rows->count++;
+    }
+}
+
 static hx_status observe_channels(void *user, const hx_value *value, const void *data, hx_error *error) {
     (void)error;
     hx_value_notes *notes = hx_notes(user, value);
     add_rows(&notes->channels, data, hx_count(value) / notes->channels.count);
+    if (notes->rows.wanted) add_row_sizes(&notes->rows, data, hx_count(value), notes->channels.count);
     if (notes->only_user && notes->only_user->op == HX_OP_SOFTMAX)
         notes->lowest_peak = fminf(notes->lowest_peak, lowest_peak(value, notes->only_user->attr.axis, data));
     return HX_OK;
@@ -123,6 +140,8 @@ hx_status hx_observe_channels(hx_quantizer *q, hx_error *error) {
         if (observed[i] && !start_statistics(&q->arena, &q->values[i].channels, hx_channel_count(value)))
             return hx_fail_memory(error);
     }
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (hx_is_norm(graph->nodes[i])) hx_notes(q, graph->nodes[i]->in[0])->rows.wanted = true;
     HX_TRY(hx_replay(q, "calibrating", observed, observe_channels, q, error));
 
     for (size_t i = 0; i < graph->node_count; i++) {

@@ -65,12 +65,7 @@ static bool start_histograms(survey *s, hx_arena *arena, const hx_value *value) 
     return true;
 }
 
-static float energy_of(const float *row, size_t length) {
-    float energy = 1e-20f;
-#pragma omp simd reduction(+ : energy)
-    for (size_t c = 0; c < length; c++) energy += row[c] * row[c];
-    return energy;
-}
+static float energy_of(const float *row, size_t length) { return hx_energy_of(row, length) + 1e-20f; }
 
 /* The geometric mean, which a few huge rows hardly move. */
 static double typical_energy(const float *data, size_t total, size_t length) {

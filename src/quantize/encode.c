@@ -6,9 +6,7 @@
 #include "quantize/constants.h"
 #include "quantize/quantizer.h"
 
-/* Calibration never sees the largest numbers that will occur. 16 bits can spare the room for them, and results need
- * it at any width, since clipping two logits to the same value changes the answer. */
-#define HEADROOM_AT_16_BITS 1.5f
+/* Results need headroom at any width, since clipping two logits to the same value changes the answer. */
 #define HEADROOM_OF_RESULTS 1.25f
 
 typedef struct encoder {
@@ -46,7 +44,7 @@ static bool becomes_result(const encoder *e, const hx_value *value) {
 static hx_range range_at(const encoder *e, const hx_value *value, hx_form form, int bits) {
     const hx_value_notes *notes = hx_notes(e->q, value);
     if (notes->encoded_as) return range_at(e, notes->encoded_as, form, bits);
-    hx_range range = bits == 16 ? stretched(hx_full_range(e->q, value, form), HEADROOM_AT_16_BITS)
+    hx_range range = bits == 16 ? stretched(hx_full_range(e->q, value, form), HX_HEADROOM_AT_16_BITS)
                                 : stretched(notes->ranges[form], becomes_result(e, value) ? HEADROOM_OF_RESULTS : 1);
     return hx_range_clip(range, natural_bounds(value));
 }
@@ -72,7 +70,7 @@ static const float *stored_numbers(const encoder *e, const hx_value *constant, h
 /* Without `quant`, the constant gets an encoding of its own. */
 static hx_value *encode_constant(const encoder *e, const hx_value *constant, const float *factors, int bits,
                                  bool symmetric, const hx_quant *quant) {
-    hx_range limits = stretched(hx_notes(e->q, constant)->limits, bits == 16 ? HEADROOM_AT_16_BITS : 1);
+    hx_range limits = stretched(hx_notes(e->q, constant)->limits, bits == 16 ? HX_HEADROOM_AT_16_BITS : 1);
     const float *numbers = stored_numbers(e, constant, limits, factors);
     if (numbers && !quant)
         quant =

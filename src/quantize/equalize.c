@@ -208,11 +208,6 @@ static double mean_square(const hx_channel_statistics *channels, int64_t k) {
     return channels->square_sum[k] / channels->rows;
 }
 
-static double rounding_noise(double span, int bits) {
-    double step = span / ((1 << bits) - 1);
-    return step * step / 12;
-}
-
 /* The signal is taken from the mean amplitude, so that a few huge channels cannot hide the loss of all the others. */
 static double activation_noise(const choice *c, const hx_value *member, const float *factors) {
     const hx_channel_statistics *channels = &hx_notes(c->q, member)->channels;
@@ -224,7 +219,7 @@ static double activation_noise(const choice *c, const hx_value *member, const fl
         amplitude += sqrt(c->importance[k] * mean_square(channels, k));
     }
     if (amplitude == 0) return 0;
-    double noise = rounding_noise(hx_range_span(range), c->q->options.precision == HX_PRECISION_W8A8 ? 8 : 16);
+    double noise = hx_rounding_noise(hx_range_span(range), c->q->options.precision == HX_PRECISION_W8A8 ? 8 : 16);
     return noise * gain * (double)c->channels / (amplitude * amplitude);
 }
 
@@ -250,7 +245,7 @@ static double weight_noise(const choice *c, const hx_node *reader, const float *
                 gain += stored_power[first + k];
             }
         }
-        if (w.columns > 1) noise += rounding_noise(2 * peak, hx_weight_bits(c->q->plan[reader->id])) * gain;
+        if (w.columns > 1) noise += hx_rounding_noise(2 * peak, hx_weight_bits(c->q->plan[reader->id])) * gain;
         signal += row_signal;
     }
     return signal > 0 ? noise / signal : 0;

@@ -5,6 +5,8 @@
 
 /* The narrowest part of a concatenation may lose two of its bits to the widest. */
 #define UNLIKE_PARTS 4
+/* What 16 bits must leave of a norm's operand. A deep model has dozens of norms, and their noise adds up. */
+#define LEAST_NORM_DB 45
 
 static const char *why_not_encoded(const hx_quantizer *q, const hx_value *value) {
     if (!hx_dtype_is_float(value->type.dtype)) return NULL;
@@ -138,4 +140,27 @@ hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error) {
     for (size_t i = 0; i < graph->variable_count; i++)
         if (graph->variables[i].update) keep_accumulator(q, &graph->variables[i], marks, marks + graph->value_count);
     return HX_OK;
+}
+
+static bool drowns_typical_rows(const hx_value_notes *notes) {
+    float peak = hx_range_peak(notes->seen) * HX_HEADROOM_AT_16_BITS;
+    double noise = hx_rounding_noise(hx_range_span(notes->seen) * HX_HEADROOM_AT_16_BITS, 16);
+    return notes->rows.count && peak <= HX_F16_MAX &&
+           notes->rows.db_sum / notes->rows.count - 10 * log10(noise) < LEAST_NORM_DB;
+}
+
+/* A language model's first token is thousands of times the others, in a few channels. Equalizing can hide that along
+ * the residual stream, but a norm needs the channels restored, and integers would then lose all that was gained. */
+void hx_find_float_norms(hx_quantizer *q) {
+    static const char reason[] = "a few huge numbers would leave too little of 16 bits to the rest";
+    for (size_t i = 0; i < q->graph->node_count && !q->options.lacks_float; i++) {
+        const hx_node *node = q->graph->nodes[i];
+        if (!hx_is_norm(node) || hx_activation_bits(q->plan[i]) != 16 || q->nodes[i].is_pinned) continue;
+        const hx_value_notes *operand = hx_notes(q, node->in[0]);
+        if (!drowns_typical_rows(operand)) continue;
+        const hx_node *sum = operand->factors ? NULL : hx_made_by(node->in[0], HX_OP_ADD);
+        if (!operand->factors && (!sum || q->nodes[sum->id].is_pinned)) continue;
+        if (sum) q->nodes[sum->id].float_reason = reason;
+        q->nodes[i].float_reason = reason;
+    }
 }

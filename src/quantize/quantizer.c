@@ -35,6 +35,7 @@ hx_status hx_quantizer_calibrate(hx_quantizer *q, hx_error *error) {
     hx_find_limits(q);
     HX_TRY(hx_find_float_nodes(q, error));
     HX_TRY(hx_equalize(q, error));
+    hx_find_float_norms(q);
     HX_TRY(hx_register_factors(q, error));
     return hx_choose_ranges(q, error);
 }

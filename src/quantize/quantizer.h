@@ -10,6 +10,9 @@
 #include "quantize/rules.h"
 #include "runtime/evaluator.h"
 
+/* Calibration never sees the largest numbers that will occur, and 16 bits can spare the room for them. */
+#define HX_HEADROOM_AT_16_BITS 1.5f
+
 /* Statistics for each index of a tensor's last axis. */
 typedef struct hx_channel_statistics {
     int64_t count;
@@ -18,6 +21,12 @@ typedef struct hx_channel_statistics {
     double rows;
 } hx_channel_statistics;
 
+/* The mean squares of a tensor's rows, apart from those that are zero. */
+typedef struct hx_row_statistics {
+    bool wanted;
+    double db_sum, count;
+} hx_row_statistics;
+
 /* An equalized tensor is stored with each channel divided by a factor, and restored for nodes that cannot absorb it. */
 typedef enum hx_form { HX_PLAIN, HX_EQUALIZED, HX_FORM_COUNT } hx_form;
 
@@ -25,6 +34,7 @@ typedef struct hx_value_notes {
     const hx_node *only_user;       /* NULL unless exactly one operand reads it, and it is no output or update */
     bool is_result;                 /* an output or an update */
     hx_channel_statistics channels; /* count is 0 if the value is not observed */
+    hx_row_statistics rows;         /* of a norm's operand */
     hx_range seen;                  /* in calibration, infinities included */
     float lowest_peak;              /* of a softmax's operand: the least maximum of any row that is not all masked */
     hx_range limits;                /* no reader can tell a number beyond these from the limit itself */
@@ -73,6 +83,7 @@ typedef struct hx_quantizer_options {
     int weight_block; /* 0: one scale for each channel */
     int threads;
     bool keeps_caches_in_float; /* and attention over them: the CPU then reads them in place */
+    bool lacks_float;           /* the target does, so a node in float would leave it */
 } hx_quantizer_options;
 
 typedef struct hx_quantizer {
@@ -104,7 +115,7 @@ hx_status hx_prepare_for_quantizing(const hx_graph *graph, const hx_quantizer_op
 hx_status hx_follow_pins(hx_quantizer *q, bool *pin_used, hx_error *error);
 /* Counts the uses of each of the graph's weights. */
 hx_status hx_register_weights(hx_quantizer *q, hx_error *error);
-/* Sets `channels`, `seen` and `lowest_peak`. */
+/* Sets `channels`, `rows`, `seen` and `lowest_peak`. */
 hx_status hx_observe_channels(hx_quantizer *q, hx_error *error);
 /* Sets `limits`. */
 void hx_find_limits(hx_quantizer *q);
@@ -112,7 +123,9 @@ void hx_find_limits(hx_quantizer *q);
 hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error);
 /* Sets `factors`. */
 hx_status hx_equalize(hx_quantizer *q, hx_error *error);
-/* Tells later methods those factors. */
+/* Sets `float_reason` of the norms that would undo them. */
+void hx_find_float_norms(hx_quantizer *q);
+/* Tells later methods the factors. */
 hx_status hx_register_factors(hx_quantizer *q, hx_error *error);
 /* Sets `ranges` and `encoded_as`. */
 hx_status hx_choose_ranges(hx_quantizer *q, hx_error *error);
@@ -139,6 +152,13 @@ hx_status hx_run_sample(hx_evaluator *evaluator, const hx_samples *samples, size
 hx_status hx_replay(const hx_quantizer *q, const char *step, const bool *observed, hx_observe_fn *observe, void *user,
                     hx_error *error);
 
+/* The mean squared error of rounding a range of this length. */
+static inline double hx_rounding_noise(double span, int bits) {
+    double step = span / ((1 << bits) - 1);
+    return step * step / 12;
+}
+/* The sum of their squares. */
+float hx_energy_of(const float *numbers, size_t count);
 static inline hx_value_notes *hx_notes(const hx_quantizer *q, const hx_value *value) { return &q->values[value->id]; }
 /* The CLAMP that `value`'s encoding can stand in for, by saturating, or NULL. */
 const hx_node *hx_absorbed_clamp(const hx_quantizer *q, const hx_value *value);

@@ -20,9 +20,9 @@ hx_affine hx_fixed_encoding(hx_op op, int bits);
 /* Whether the operand's zero point must be the middle of its range. */
 bool hx_needs_symmetry(const hx_node *node, int operand, int bits);
 
-/* A convolution or linear layer, whatever its weight is. */
 /* True for uint8 data cast to float, which 8 bits hold exactly. */
 bool hx_is_pixels(const hx_value *value);
+/* A convolution or linear layer, whatever its weight is. */
 bool hx_is_layer(const hx_node *node);
 /* One of those whose weight, and bias if any, are float constants. */
 bool hx_is_weighted(const hx_node *node);

@@ -89,6 +89,32 @@ def test_the_cpu_predicts_the_emulator(export, build, shape, precision, least_db
     assert on_npu["sqnr_db"] == pytest.approx(on_cpu["sqnr_db"], abs=2)
 
 
+class Stream(nn.Module):
+    """Like a language model's residual stream: the first row is huge in two channels."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Linear(64, 64), nn.Linear(64, 16)
+        self.blocks = nn.ModuleList(nn.Sequential(nn.RMSNorm(64), nn.Linear(64, 64)) for _ in range(2))
+        self.norm = nn.RMSNorm(64)
+        self.register_buffer("sink", torch.zeros(1, 8, 64))
+        self.sink[0, 0, :2] = torch.tensor([30000, -9000])
+
+    def forward(self, input):
+        x = self.embed(input) + self.sink
+        for block in self.blocks:
+            x = x + block(x)
+        return self.head(self.norm(x))
+
+
+@pytest.mark.parametrize("target", [(), pytest.param((*NPU, "--require-npu"), marks=needs_emulator)])
+def test_a_stream_with_huge_channels_stays_in_float(export, target):
+    case = export(Stream(), (torch.randn(1, 8, 64),))
+    report = case.check("--precision", "w8a16", *calibration(case, 16, 8, 64), *target, min_db=30)
+    kept = [node["name"] for node in report["quantization"]["kept_float"]]
+    assert kept == ["add", "rms_norm", "add_1", "rms_norm_1", "add_2", "rms_norm_2"]
+
+
 def test_auto_raises_only_what_it_must_and_its_config_repeats_it(export, tmp_path):
     case = export(Difference(), (torch.randn(4, 32),))
     data, config = calibration(case, 256, 32), tmp_path / "chosen.json"
