@@ -62,7 +62,6 @@ GRAPH_COLUMNS: dict[str, Callable[[Figures], str]] = {
 COST_COLUMNS: dict[str, Callable[[Figures], str]] = {
     "CPU s outside prepare": lambda f: seconds(outside_prepare_s(f)),
     "CPU s in prepare": lambda f: seconds(f.prepare_cpu_s),
-    "Wall s": lambda f: seconds(f.wall_s),
     "Peak MB": lambda f: f"{f.peak_mb:.0f}",
 }
 

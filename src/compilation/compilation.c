@@ -3,6 +3,13 @@
 #include <string.h>
 #include <strings.h>
 
+const char *hx_precision_text(hx_precision precision) {
+    static const char *const names[] = {[HX_PRECISION_FP32] = "fp32",   [HX_PRECISION_FP16] = "fp16",
+                                        [HX_PRECISION_W8A8] = "w8a8",   [HX_PRECISION_W8A16] = "w8a16",
+                                        [HX_PRECISION_W4A16] = "w4a16", [HX_PRECISION_AUTO] = "auto"};
+    return names[precision];
+}
+
 bool hx_writes_pte(const hx_compile_options *options) {
     const char *suffix = options->output_path ? strrchr(options->output_path, '.') : NULL;
     return suffix && strcasecmp(suffix, ".pte") == 0;

@@ -23,6 +23,7 @@ typedef struct hx_compilation {
     hx_method_work *work; /* parallel to module.methods */
     json_object *report;
     struct hx_npu_target *target; /* NULL when compiling for the CPU */
+    bool target_lacks_float;
 
     hx_import_mode import_mode; /* for models that are not to be trained */
     hx_tensor_file weights;     /* of weights_path */
@@ -37,6 +38,9 @@ typedef struct hx_compilation {
 #define HX_PREPARE_KEY "prepare"
 
 bool hx_writes_pte(const hx_compile_options *options);
+
+/* Of any precision but HX_PRECISION_DEFAULT. */
+const char *hx_precision_text(hx_precision precision);
 
 /* Adds to the report's "warnings". */
 void hx_warn(hx_compilation *c, const char *format, ...) HX_PRINTF(2);

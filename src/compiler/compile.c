@@ -17,18 +17,18 @@
 /* Each round of repair moves the nodes that it caught, which may uncover more. */
 #define MOST_REPAIRS 3
 
-static const char *const PRECISIONS[] = {NULL, "fp32", "fp16", "w8a8", "w8a16", "w4a16", "auto"};
-
 static bool targets_npu(const hx_compile_options *options) { return options->soc || options->soc_id; }
 
 static hx_status settle_options(hx_compile_options *options, hx_error *error) {
     if (!options->output_path) return hx_fail(error, HX_BAD_ARGUMENT, "no output path was given: add -o PROGRAM.hxp");
-    if ((size_t)options->precision >= HX_COUNT(PRECISIONS))
+    if ((unsigned)options->precision > HX_PRECISION_AUTO)
         return hx_fail(error, HX_BAD_ARGUMENT, "there is no precision %d", options->precision);
     if ((unsigned)options->range_method > HX_RANGE_PERCENTILE || (unsigned)options->weight_sharing > HX_SHARING_NEVER)
         return hx_fail(error, HX_BAD_ARGUMENT, "range_method or weight_sharing is no member of its enum");
     if ((unsigned)options->loss > HX_LOSS_MODEL || !options->loss != !options->trainable.count)
         return hx_fail(error, HX_BAD_ARGUMENT, "--train GLOB and --loss mse, cross-entropy or model go together");
+    if (options->weight_block > 0 && options->weight_block % 16 != 0)
+        return hx_fail(error, HX_BAD_ARGUMENT, "a weight block of %d is not a multiple of 16", options->weight_block);
     if (hx_writes_pte(options)) HX_TRY(hx_settle_pte_options(options, error));
     bool npu = targets_npu(options);
     if (options->precision == HX_PRECISION_DEFAULT) options->precision = npu ? HX_PRECISION_FP16 : HX_PRECISION_FP32;
@@ -45,7 +45,7 @@ static void start_report(hx_compilation *c) {
     hx_json_put_text(c->report, "kind", "program");
     hx_json_put_text(c->report, "hexcast_version", hx_version());
     hx_json_put_text(c->report, "soc", NULL);
-    hx_json_put_text(c->report, "precision", PRECISIONS[c->options.precision]);
+    hx_json_put_text(c->report, "precision", hx_precision_text(c->options.precision));
     hx_json_put_text(c->report, "qnn_version", NULL);
     hx_json_put_int(c->report, "npu_partitions", 0);
     hx_json_put_real(c->report, "npu_mac_share", 0);

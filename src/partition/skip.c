@@ -100,7 +100,7 @@ static void keep_float_reshapes(hx_placement *p) {
 }
 
 hx_status hx_apply_skips(hx_compilation *c, hx_error *error) {
-    for (size_t m = 0; m < c->target->placement_count && !hx_preparer_traits(c->target->preparer)->has_fp16; m++)
+    for (size_t m = 0; m < c->target->placement_count && c->target_lacks_float; m++)
         keep_float_reshapes(&c->target->placements[m]);
     for (size_t m = 0; m < c->target->placement_count; m++) HX_TRY(keep_float32(&c->target->placements[m], error));
     for (size_t i = 0; i < c->options.skip_ops.count; i++)

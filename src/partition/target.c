@@ -24,7 +24,8 @@ static hx_status open_preparer(hx_compilation *c, hx_error *error) {
         settings.cache_dir = default_cache;
     HX_TRY(hx_preparer_open(&settings, &target->preparer, error));
 
-    if (options->precision == HX_PRECISION_FP16 && !hx_preparer_traits(target->preparer)->has_fp16)
+    c->target_lacks_float = !hx_preparer_traits(target->preparer)->has_fp16;
+    if (options->precision == HX_PRECISION_FP16 && c->target_lacks_float)
         return hx_fail(error, HX_UNSUPPORTED,
                        "the NPU of %s has no fp16. Quantize the model: --precision w8a8 or w8a16, with --calib DATA",
                        target->soc.name);

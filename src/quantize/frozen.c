@@ -2,16 +2,15 @@
  * calibration is needed. */
 #include "compilation/compilation.h"
 #include "ir/rewrite.h"
+#include "quantize/rules.h"
 #include "quantize/stages.h"
 #include "quantize/weights.h"
 
-#define DEFAULT_BLOCK 32
-
 static hx_value *round_weight(hx_builder *b, const hx_node *layer, const hx_compile_options *options) {
     hx_weight_matrix w = hx_weight_matrix_of(layer);
-    int bits = options->precision == HX_PRECISION_W4A16 ? 4 : 8;
-    int64_t block = options->weight_block ? options->weight_block : DEFAULT_BLOCK;
-    if (bits == 8 || layer->op != HX_OP_LINEAR || block < 0 || w.columns % block) block = w.columns;
+    int bits = hx_weight_bits(options->precision);
+    int64_t block = hx_weight_block(options);
+    if (bits == 8 || layer->op != HX_OP_LINEAR || !block || w.columns % block) block = w.columns;
     size_t per_row = (size_t)(w.columns / block), count = per_row * (size_t)w.rows;
     float *scales = HX_NEW(&b->ir->arena, float, count);
     hx_quant *quant = HX_NEW(&b->ir->arena, hx_quant, 1);

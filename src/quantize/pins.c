@@ -1,24 +1,15 @@
 /* Gives each node its precision: the options' own, or that of the last pin that matches it. */
 #include <string.h>
+#include <strings.h>
 
 #include "base/text.h"
+#include "compilation/compilation.h"
 #include "quantize/quantizer.h"
-
-const char *hx_precision_text(hx_precision precision) {
-    switch (precision) {
-    case HX_PRECISION_FP16: return "fp16";
-    case HX_PRECISION_W8A8: return "w8a8";
-    case HX_PRECISION_W8A16: return "w8a16";
-    case HX_PRECISION_W4A16: return "w4a16";
-    case HX_PRECISION_AUTO: return "auto";
-    default: return "fp32";
-    }
-}
 
 hx_status hx_parse_pin(const char *pin, size_t *out_pattern_length, hx_precision *out_precision, hx_error *error) {
     const char *equals = strrchr(pin, '=');
     for (hx_precision precision = HX_PRECISION_FP32; equals && precision <= HX_PRECISION_W4A16; precision++) {
-        if (equals == pin || strcmp(equals + 1, hx_precision_text(precision)) != 0) continue;
+        if (equals == pin || strcasecmp(equals + 1, hx_precision_text(precision)) != 0) continue;
         *out_pattern_length = (size_t)(equals - pin);
         *out_precision = precision;
         return HX_OK;

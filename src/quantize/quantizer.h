@@ -99,7 +99,6 @@ typedef struct hx_quantizer {
 
 /* A node's precision comes from the last pin that matches it. `*out_pattern_length` is where the pattern ends. */
 hx_status hx_parse_pin(const char *pin, size_t *out_pattern_length, hx_precision *out_precision, hx_error *error);
-const char *hx_precision_text(hx_precision precision);
 
 /* Prepares a copy of `graph`, and follows the pins. `pin_used` has an entry for each pin, set if it matches a node.
  * Free the quantizer after a failure too. */

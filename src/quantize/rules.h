@@ -34,6 +34,10 @@ bool hx_is_matrix_product(const hx_node *node);
 static inline bool hx_is_float(const hx_value *value) { return value->type.dtype == HX_F32; }
 static inline int64_t hx_channel_count(const hx_value *value) { return hx_rank(value) ? hx_dim(value, -1) : 1; }
 
+/* How many 4-bit weights share a scale; 0 for a whole channel. */
+static inline int hx_weight_block(const hx_compile_options *options) {
+    return options->weight_block ? HX_MAX(options->weight_block, 0) : 32;
+}
 /* 0 for the float precisions. */
 static inline int hx_activation_bits(hx_precision precision) {
     if (precision == HX_PRECISION_W8A8) return 8;

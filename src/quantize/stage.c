@@ -9,7 +9,6 @@
 #include "quantize/search.h"
 #include "quantize/stages.h"
 
-#define DEFAULT_WEIGHT_BLOCK 32
 /* The automatic choice keeps out a quarter of the calls, or as many as fit this many multiply-accumulates. */
 #define HOLDOUT_MACS 2e11
 /* It aims this far above a threshold: it stops at the first plan that passes, which flatters that plan. */
@@ -34,15 +33,13 @@ static hx_status read_options(const hx_compile_options *given, hx_quantizer_opti
     *out = (hx_quantizer_options){
         .precision = given->precision == HX_PRECISION_AUTO ? HX_PRECISION_W8A8 : given->precision,
         .pins = given->pins,
-        .weight_block = given->weight_block ? HX_MAX(given->weight_block, 0) : DEFAULT_WEIGHT_BLOCK,
+        .weight_block = hx_weight_block(given),
         .range_method = given->range_method,
         .threads = given->threads,
     };
     if (given->precision == HX_PRECISION_AUTO && !given->min_sqnr.count)
         return hx_fail(error, HX_BAD_ARGUMENT,
                        "--precision auto needs the accuracy to reach: add --min-sqnr, such as --min-sqnr 25");
-    if (out->weight_block % 16 != 0)
-        return hx_fail(error, HX_BAD_ARGUMENT, "a weight block of %d is not a multiple of 16", out->weight_block);
     return HX_OK;
 }
 
@@ -310,6 +307,7 @@ hx_status hx_stage_quantize(hx_compilation *c, hx_error *error) {
     stage s = {.c = c, .store.arena.host = c->host}, spare = s;
     HX_TRY(read_options(&c->options, &s.options, error));
     s.options.keeps_caches_in_float = !c->target;
+    s.options.lacks_float = c->target_lacks_float;
     HX_TRY(require_calibration(c, error));
     hx_status status = quantize_methods(&s, &spare, error);
     free_stage(&s);

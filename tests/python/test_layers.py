@@ -70,5 +70,10 @@ def test_every_function_is_public_or_used():
     texts = [path.read_text() for folder in ("include", "bench", "tests") for path in (ROOT / folder).rglob("*.[ch]")]
     defined, taken = symbols()
     used = set(re.findall(r"\w+", " ".join(texts))).union(*taken.values())
-    unused = {name: source for name, source in defined.items() if name not in used}
-    assert [name for name, source in unused.items() if len(re.findall(rf"\b{name}\b", source.read_text())) < 2] == []
+    used_in_some_isa = {(defined[name], name.rpartition("_")[0]) for name in used & defined.keys()}
+
+    def is_used_at_home(name, source):
+        mentions = len(re.findall(rf"\b{name}\b", source.read_text()))
+        return mentions > 1 if mentions else (source, name.rpartition("_")[0]) in used_in_some_isa
+
+    assert [name for name, source in defined.items() if name not in used and not is_used_at_home(name, source)] == []

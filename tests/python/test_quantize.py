@@ -75,6 +75,7 @@ def test_slips_in_the_options_are_named(export):
     ]:
         assert expected in hexcast_error(*command, *flags, status=None)["message"]
     assert "haed=fp32" in hexcast_json(*command, "w8a8", "--pin", "haed=fp32")["warnings"][0]
+    assert hexcast_json(*command, "w8a8", "--pin", "0=W8A16")["quantization"]["nodes"]["w8a16"] == 1
 
 
 @needs_emulator

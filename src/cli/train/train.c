@@ -26,14 +26,17 @@ static hx_status take_step(cli_training *training, const progress *run, double *
     size_t accumulate = (size_t)HX_MAX(training->settings->accumulate, 1),
            first = (size_t)(step % run->steps_per_epoch) * accumulate;
     size_t end = HX_MIN(first + accumulate, batches->count);
-    *out_loss = 0;
+    double sum = 0, weight = 0;
     for (size_t batch = first; batch < end; batch++) {
         int64_t rows;
         double loss;
         HX_TRY(cli_batches_read(training, (size_t)(step / run->steps_per_epoch), batch, &rows, error));
         HX_TRY(hx_trainer_backward(training->trainer, batches->inputs, batches->input_count, rows, &loss, error));
-        *out_loss += loss / (double)(end - first);
+        double share = rows && batches->per_batch > 1 ? (double)rows / (double)batches->per_batch : 1;
+        sum += share * loss;
+        weight += share;
     }
+    *out_loss = sum / weight;
     return hx_trainer_step(training->trainer, NULL, error);
 }
 
