@@ -1,0 +1,97 @@
+"""The two promises: what was written against a release keeps working, and what was stored with one still opens.
+
+No line of tests/releases/interface.txt, and no file in a format's folder, may be changed or removed.
+"""
+
+import shutil
+
+import pytest
+
+import interface
+from harness import ROOT, hexcast, hexcast_error, hexcast_json, load_tensors, needs_emulator, sqnr_db
+
+RELEASES = ROOT / "tests/releases"
+
+
+@pytest.fixture(params=sorted(folder.name for folder in RELEASES.glob("format_*")))
+def stored(request, tmp_path):
+    return shutil.copytree(RELEASES / request.param, tmp_path / "stored")
+
+
+def assert_close(expected_file, actual_file, min_db):
+    expected, actual = load_tensors(expected_file), load_tensors(actual_file)
+    assert expected and expected.keys() == {name for name in actual if not name.startswith("lengths.")}
+    assert {name: db for name in expected if (db := sqnr_db(expected[name], actual[name])) < min_db} == {}
+
+
+def run(folder, *flags, **options):
+    program, inputs = folder / "program.hxp", folder / "inputs.safetensors"
+    return hexcast_json(
+        "run", program, "--check-data", "--input", inputs, "-o", folder / "out.safetensors", *flags, **options
+    )
+
+
+@pytest.mark.parametrize("kind", ["c", "python", "flag", pytest.param("json", marks=needs_emulator)])
+def test_the_interface_is_the_promised_one(kind):
+    promised = {line for line in (RELEASES / "interface.txt").read_text().splitlines() if line.split()[0] == kind}
+    present = set(interface.KINDS[kind]())
+    assert sorted(promised - present) == [], "programs written against a release may use these: bring them back"
+    assert sorted(present - promised) == [], "if these are to be kept for ever, add them to interface.txt"
+
+
+@pytest.mark.parametrize(
+    ("name", "min_db", "engine"),
+    [
+        ("cpu", 80, "cpu"),
+        ("quantized", 20, "cpu"),
+        ("selecting", 80, "cpu"),
+        ("stateful", 80, "cpu"),
+        ("trainable", 80, "cpu"),
+        pytest.param("npu", 40, "emulator", marks=needs_emulator),
+        pytest.param("npu_quantized", 20, "emulator", marks=needs_emulator),
+    ],
+)
+def test_a_stored_program_gives_pytorchs_results(stored, name, min_db, engine):
+    assert run(stored / name, "--method", "forward")["measured_on"] == engine
+    assert_close(stored / name / "expected.safetensors", stored / name / "out.safetensors", min_db)
+    assert hexcast_json("inspect", stored / name / "program.hxp")["verified"]
+
+
+def test_a_stored_cpu_twin_runs_without_qnn(stored):
+    assert run(stored / "npu", env={"QNN_SDK_ROOT": stored})["measured_on"] == "cpu"
+    assert_close(stored / "npu/expected.safetensors", stored / "npu/out.safetensors", 80)
+
+
+def test_a_stored_program_calls_its_plugin(stored, example):
+    run(stored / "custom_op", *example.plugin)
+    assert_close(stored / "custom_op/expected.safetensors", stored / "custom_op/out.safetensors", 80)
+
+
+def test_stored_state_goes_on(stored):
+    folder = stored / "stateful"
+    assert run(folder, "--state-in", folder / "state.safetensors")["outputs"][0]["alias"] == "scaled"
+    assert_close(folder / "second_call.safetensors", folder / "out.safetensors", 80)
+
+
+def test_a_stored_checkpoint_and_config_resume(stored):
+    folder = stored / "trainable"
+    report = hexcast_json("train", "program.hxp", "--config", "config.json", "--steps", 4, "--resume", cwd=folder)
+    assert report["resumed_from"] == 2
+    assert_close(folder / "after_four_steps.safetensors", folder / "weights.safetensors", 80)
+
+
+@pytest.mark.parametrize("command", ["inspect", "bench"])
+def test_a_newer_format_is_refused(stored, command):
+    program = stored / "cpu/program.hxp"
+    contents = bytearray(program.read_bytes())
+    contents[8] = len(list(RELEASES.glob("format_*"))) + 1
+    program.write_bytes(contents)
+    error = hexcast_error(command, program)
+    assert error["code"] == "version_skew"
+    assert f"format version {contents[8]}" in error["message"] and "upgrade hexcast" in error["message"]
+
+
+def test_the_version_that_is_written_has_stored_files(tmp_path):
+    hexcast("compile", interface.MODEL / "model.pt2", "-o", tmp_path / "p.hxp")
+    version = int.from_bytes((tmp_path / "p.hxp").read_bytes()[8:12], "little")
+    assert (RELEASES / f"format_{version}").is_dir()

@@ -1,0 +1,165 @@
+"""Stores what a user of this release would have on disk, with PyTorch's results, for later releases to open.
+
+Run it once for each new format version, with tests/python in PYTHONPATH and a new folder. An earlier version's folder
+is never written again.
+"""
+
+import argparse
+import json
+import re
+import runpy
+import shutil
+import tempfile
+from pathlib import Path
+
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from custom_ops import EXAMPLE, build_plugin, load_example
+from harness import NPU, ROOT, export_case, hexcast
+
+
+class EveryOp(nn.Module):
+    """Holds the IR's ops and their attributes, whose numbers and order are part of the format."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.up = nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 0), (1, 2), 2), nn.ConvTranspose2d(4, 2, 3, 2, 1, 1)
+        self.linear, self.prelu = nn.Linear(6, 3), nn.PReLU(4)
+        self.norms = nn.ModuleList([nn.LayerNorm(6, 0.1), nn.RMSNorm(6, 0.2), nn.GroupNorm(2, 4, 0.3)])
+
+    def forward(self, x, y, index):
+        size, row, spread = y.abs() + 0.5, index.flatten()[:2], index.expand(1, 4, 5, 3)
+        unary = "abs floor round exp expm1 sin cos atan erf tanh sigmoid".split()  # noqa: SIM905
+        pointwise = [
+            *(getattr(torch, name)(x) for name in unary),
+            *(function(size) for function in (torch.sqrt, torch.rsqrt, torch.log, torch.log1p)),
+            *(function(x) for function in (F.gelu, F.silu, F.hardswish, self.prelu)),
+            *(function(x, size) for function in (torch.add, torch.sub, torch.mul, torch.div, torch.fmod, torch.atan2)),
+            *(function(x, y) for function in (torch.minimum, torch.maximum, torch.lt, torch.le)),
+            *(function(index, 3) for function in (torch.bitwise_and, torch.bitwise_or, torch.bitwise_xor, torch.eq)),
+            *(F.gelu(x, approximate="tanh"), x.clamp(-0.3, 0.7), size**x, torch.where(x < y, x, size), x.half()),
+        ]
+        movement = [
+            *(x.permute(3, 0, 2, 1).flatten(), x[:, 1:, ::2], x.flip(2), torch.cat([x, y], 2), spread),
+            *(F.pad(x, (1, 2, 0, 1), mode) for mode in ("reflect", "replicate")),
+            *(F.pad(x, (1, 2), value=0.5), x[:, row - 3], x.index_add(2, row, y[:, :, :2])),
+            *(x.gather(3, y.argsort(3)), x.scatter_add(3, spread, y), x.scatter_reduce(3, spread, y, "amax")),
+        ]
+        reductions = [
+            *(x.sum((1, 3)), x.mean(2), x.prod(1), x.amax(3), x.amin(1), x.argmax(2), x.argmin(1), x.cumsum(2)),
+            *(*x.topk(2, 2, largest=False), x.softmax(1), x.log_softmax(3), *(norm(x) for norm in self.norms)),
+        ]
+        layers = [
+            *(self.conv(x), self.up(x), self.linear(x), x @ y.mT, *F.max_pool2d(x, 2, (1, 2), 1, return_indices=True)),
+            *(F.avg_pool2d(x, 3, 2, 1, count_include_pad=counts) for counts in (False, True)),
+            *(F.interpolate(x, (7, 4), mode=mode) for mode in ("nearest", "bilinear", "bicubic")),
+            F.grid_sample(x, y[..., :2], padding_mode="border", align_corners=True),
+            F.scaled_dot_product_attention(x, y, size, is_causal=True, scale=0.3),
+        ]
+        return *pointwise, *movement, *reductions, *layers
+
+
+class Selecting(nn.Module):
+    """The ops for signals and for results of bounded length."""
+
+    def forward(self, x, boxes):
+        scores = x[0, 0, 0]
+        kept = torch.ops.torchvision.nms(boxes, scores, 0.3)
+        regions = torch.ops.torchvision.roi_align(x, F.pad(boxes, (1, 0)), 0.5, 2, 3, 0, True)
+        spectrum = torch.fft.rfft(x)
+        return kept, scores[scores > 0][1], regions, spectrum.abs(), torch.fft.irfft(spectrum * 1j)
+
+
+class Running(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+        self.register_buffer("total", torch.ones(1, 4))
+
+    def forward(self, x):
+        return {"scaled": self.total.add_(self.linear(x)) * 2}
+
+
+class Custom(nn.Module):
+    def forward(self, x):
+        example = load_example()
+        return example["clip_and_reduce"](example["mul3"](x), *example["CLIP_ARGUMENTS"])
+
+
+def classifier():
+    features = nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten()
+    return nn.Sequential(*features, nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 4)).eval()
+
+
+def store(folder, name, module, inputs, *flags):
+    with tempfile.TemporaryDirectory() as scratch:
+        case = export_case(scratch, module, inputs)
+        case.compile("--no-cache", *(case.inputs if flag == "INPUTS" else flag for flag in flags))
+        (folder / name).mkdir(parents=True)
+        for file in (case.program, case.inputs, case.folder / "expected.safetensors"):
+            shutil.copyfile(file, folder / name / file.name)
+    return folder / name
+
+
+def store_training(folder):
+    """A checkpoint after two steps, and the weights that PyTorch has after four."""
+    model, x, target = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2)), torch.randn(4, 4), torch.randn(4, 2)
+    stored = store(folder, "trainable", model, (x,), "--train", "*", "--loss", "mse")
+    data = stored / "data.safetensors"
+    safetensors.torch.save_file({"input": x, "target": target}, data)
+    (stored / "config.json").write_text(
+        json.dumps({"data": data.name, "output": "weights.safetensors", "lr": 0.05}) + "\n"
+    )
+    hexcast("train", "program.hxp", "--config", "config.json", "--steps", 2, cwd=stored)
+    optimizer = torch.optim.AdamW(model.parameters(), 0.05)
+    for _ in range(4):
+        optimizer.zero_grad()
+        F.mse_loss(model(x), target).backward()
+        optimizer.step()
+    safetensors.torch.save_file(model.state_dict(), stored / "after_four_steps.safetensors")
+
+
+def store_state(folder):
+    """The state after one call, and PyTorch's result of the second."""
+    model, x = Running(), torch.randn(1, 4)
+    stored = store(folder, "stateful", model, (x,))
+    inputs, state = stored / "inputs.safetensors", stored / "state.safetensors"
+    hexcast("run", stored / "program.hxp", "--input", inputs, "--state-out", state)
+    safetensors.torch.save_file({"output_0": model(x)["scaled"].detach()}, stored / "second_call.safetensors")
+
+
+def store_custom_op(folder):
+    load_example()
+    with tempfile.TemporaryDirectory() as scratch:
+        plugin = build_plugin(EXAMPLE / "kernels.c", Path(scratch, "kernels.so"))
+        store(folder, "custom_op", Custom(), (torch.randn(1, 2, 3, 4),), "--plugin", plugin)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    runpy.run_path(ROOT / "examples/detector/torchvision_ops.py")["define"]()
+    torch.manual_seed(0)
+    index = torch.tensor([2, 0, 1]).view(1, 1, 1, 3)
+    store(folder, "cpu", EveryOp(), (torch.randn(1, 4, 5, 6), torch.randn(1, 4, 5, 6), index))
+    corners = torch.rand(6, 2) * 4
+    store(folder, "selecting", Selecting(), (torch.rand(1, 2, 5, 6) - 0.3, torch.cat([corners, corners + 4], 1)))
+    store_custom_op(folder)
+    image, calibrated = (torch.randn(1, 3, 8, 8),), ("--calib", "INPUTS")
+    store(folder, "quantized", classifier(), image, *calibrated, "--precision", "w8a8", "--pin", "4=w4a16")
+    store(folder, "npu", classifier(), image, *NPU, "--cpu-twin")
+    store(folder, "npu_quantized", classifier(), image, *NPU, *calibrated, "--precision", "w8a8")
+    store_state(folder)
+    store_training(folder)
+
+    graphs = "".join(hexcast("inspect", program, "--graph").stdout for program in folder.glob("*/program.hxp"))
+    ops = re.findall(r'X\(\w+, +\d+, "(\w+)"', (ROOT / "src/ir/op.h").read_text())
+    print("Ops that no stored program holds:", [op for op in ops if not re.search(rf"= {op}\b", graphs)])
+
+
+if __name__ == "__main__":
+    main()
