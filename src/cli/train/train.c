@@ -44,7 +44,7 @@ static hx_status run_steps(cli_training *training, progress *run, hx_error *erro
     cli_context *cli = training->cli;
     const cli_train_settings *settings = training->settings;
     int64_t log_every = settings->log_every ? settings->log_every : hx_ceil_div(run->total_steps, DEFAULT_LOG_ENTRIES);
-    double start_ms = hx_now_ms(), saved_ms = start_ms, loss_sum = 0, losses = 0, step_loss;
+    double start_ms = hx_now_ms(), saved_ms = start_ms, loss_sum = 0, losses = 0, step_loss = 0;
     char label[64] = "Training";
     for (int64_t step = run->first_step + 1; step <= run->total_steps; step++) {
         HX_TRY(hx_progress(&cli->host, label, (uint64_t)step - 1, (uint64_t)run->total_steps, error));
