@@ -77,8 +77,14 @@ hx_value *hx_arg(hx_call *call, const char *name) {
     return as_own_value(call, name, hx_call_operand(call, consume(call, name)));
 }
 
+static bool outgrows_float32(hx_dtype dtype) { return dtype == HX_I32 || dtype == HX_I64; }
+
 hx_value *hx_arg_as(hx_call *call, const char *name, hx_dtype dtype) {
-    return as_value(call, name, hx_call_operand(call, consume(call, name)), dtype);
+    hx_operand operand = hx_call_operand(call, consume(call, name));
+    if (dtype == HX_F32 && operand.kind == HX_OPERAND_TENSOR && outgrows_float32(torch_dtype(operand)) &&
+        outgrows_float32(hx_result_dtype(call, 0)))
+        hx_caution(call, "the integers of '%s' are computed in float32, which is exact only up to 2^24", name);
+    return as_value(call, name, operand, dtype);
 }
 
 hx_value *hx_arg_optional(hx_call *call, const char *name) {

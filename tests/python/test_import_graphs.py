@@ -41,6 +41,14 @@ def test_model_in_another_float_type(export, dtype, min_db):
     assert any("float64" in warning for warning in report["warnings"]) == (dtype == torch.float64)
 
 
+@pytest.mark.parametrize(
+    "layer", [lambda x: F.max_pool2d(x, 2), lambda x: F.avg_pool2d(x, 2), lambda x: F.conv2d(x, x[..., :2, :2])]
+)
+def test_wide_integers_that_pass_through_float32_get_a_warning(export, layer):
+    report = export(layer, (4 * torch.arange(16).reshape(1, 1, 4, 4),)).check()
+    assert any("exact only up to 2^24" in warning for warning in report["warnings"])
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_a_number_is_compared_in_the_tensors_narrow_type(export, dtype):
     export(lambda x: (x == 0.1, x < 0.1, x > 0.3, x <= 0.7), (torch.tensor([0.1, 0.3, 0.7], dtype=dtype),)).check()
