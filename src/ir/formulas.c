@@ -64,6 +64,17 @@ hx_value *hx_binary_number(hx_builder *b, hx_op op, hx_value *x, double number) 
     return hx_binary(b, op, x, hx_scalar(b, hx_real_dtype(&x->type), number));
 }
 
+hx_value *hx_cheap_power(hx_builder *b, hx_value *x, double exponent) {
+    if (exponent == 1) return x;
+    if (exponent == 2) return hx_mul(b, x, x);
+    if (exponent == 3) return hx_mul(b, hx_mul(b, x, x), x);
+    if (x->type.dtype != HX_F32) return NULL;
+    if (exponent == 0.5) return hx_unary(b, HX_OP_SQRT, x);
+    if (exponent == -0.5) return hx_unary(b, HX_OP_RSQRT, x);
+    if (exponent != -1 && exponent != -2) return NULL;
+    return hx_div(b, hx_f32(b, 1), exponent == -1 ? x : hx_mul(b, x, x));
+}
+
 hx_value *hx_where(hx_builder *b, hx_value *condition, hx_value *if_true, hx_value *if_false) {
     return hx_emit(b, HX_OP_WHERE, (hx_value *[]){condition, if_true, if_false}, 3, NULL);
 }

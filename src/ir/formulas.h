@@ -28,6 +28,8 @@ static inline hx_value *hx_mul_number(hx_builder *b, hx_value *x, double number)
 }
 static inline hx_value *hx_neg(hx_builder *b, hx_value *x) { return hx_binary_number(b, HX_OP_MUL, x, -1); }
 static inline hx_value *hx_not(hx_builder *b, hx_value *x) { return hx_binary_number(b, HX_OP_EQ, x, 0); }
+/* By products and square roots, for the exponents for which PyTorch uses them. NULL for any other. */
+hx_value *hx_cheap_power(hx_builder *b, hx_value *x, double exponent);
 hx_value *hx_where(hx_builder *b, hx_value *condition, hx_value *if_true, hx_value *if_false);
 hx_value *hx_clamp(hx_builder *b, hx_value *x, float lowest, float highest);
 /* Dequantizes too. */

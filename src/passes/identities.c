@@ -45,17 +45,6 @@ static hx_value *merge_clamps(hx_builder *b, hx_value *x, float lowest, float hi
     return hx_clamp(b, x, lowest, highest);
 }
 
-/* PyTorch takes the same short cuts. */
-static hx_value *cheaper_power(hx_builder *b, hx_value *x, double exponent) {
-    if (exponent == 1) return x;
-    if (exponent == 2) return hx_mul(b, x, x);
-    if (exponent == 3) return hx_mul(b, hx_mul(b, x, x), x);
-    if (x->type.dtype != HX_F32) return NULL;
-    if (exponent == 0.5) return hx_unary(b, HX_OP_SQRT, x);
-    if (exponent == -0.5) return hx_unary(b, HX_OP_RSQRT, x);
-    return exponent == -1 ? hx_div(b, hx_f32(b, 1), x) : NULL;
-}
-
 static hx_value *with_scalar(hx_builder *b, hx_op op, hx_value *x, double number) {
     bool is_real = x->type.dtype == HX_F32 && !isnan(number), is_flag = x->type.dtype == HX_BOOL;
     switch (op) {
@@ -63,7 +52,7 @@ static hx_value *with_scalar(hx_builder *b, hx_op op, hx_value *x, double number
     case HX_OP_SUB: return number == 0 ? x : NULL;
     case HX_OP_MUL:
     case HX_OP_DIV: return number == 1 ? x : NULL;
-    case HX_OP_POW: return cheaper_power(b, x, number);
+    case HX_OP_POW: return hx_cheap_power(b, x, number);
     case HX_OP_MAX: return is_real ? merge_clamps(b, x, (float)number, INFINITY) : is_flag && number == 0 ? x : NULL;
     case HX_OP_MIN: return is_real ? merge_clamps(b, x, -INFINITY, (float)number) : is_flag && number == 1 ? x : NULL;
     default: return NULL;

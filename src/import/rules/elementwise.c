@@ -23,15 +23,8 @@ hx_value *hx_over(hx_builder *b, hx_value *x, double number) {
 }
 
 hx_value *hx_power(hx_builder *b, hx_value *x, double exponent) {
-    if (exponent == 1) return x;
-    if (exponent == 2) return hx_square(b, x);
-    if (exponent == 3) return hx_mul(b, hx_square(b, x), x);
-    if (hx_is_real(x)) {
-        if (exponent == 0.5) return hx_sqrt(b, x);
-        if (exponent == -0.5) return hx_unary(b, HX_OP_RSQRT, x);
-        if (exponent == -1 || exponent == -2) return hx_reciprocal(b, hx_power(b, x, -exponent));
-    }
-    return hx_binary_number(b, HX_OP_POW, x, exponent);
+    hx_value *cheap = hx_cheap_power(b, x, exponent);
+    return cheap ? cheap : hx_binary_number(b, HX_OP_POW, x, exponent);
 }
 
 hx_value *hx_any_sum(hx_builder *b, hx_value *x, hx_value *y) {

@@ -51,7 +51,6 @@ hx_value *hx_over(hx_builder *b, hx_value *x, double number);
 static inline hx_value *hx_taken_from(hx_builder *b, double number, hx_value *x) {
     return hx_sub(b, hx_number_like(b, x, number), x);
 }
-/* Uses products and square roots for the usual exponents, as PyTorch does. */
 hx_value *hx_power(hx_builder *b, hx_value *x, double exponent);
 /* Adding and multiplying as PyTorch defines them for any dtype, bool included. */
 hx_value *hx_any_sum(hx_builder *b, hx_value *x, hx_value *y);
