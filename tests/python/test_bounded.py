@@ -1,5 +1,6 @@
 """Results whose length depends on the data, against PyTorch on inputs that select nothing, one row, some and all."""
 
+import re
 import sys
 
 import numpy as np
@@ -297,7 +298,8 @@ def test_what_fails_in_pytorch_fails_the_run(export, function, message):
     wrong = rows_with(3)
     wrong[:, 5] = 9
     save_file({"x": wrong}, case.inputs)
-    assert message in hexcast_error("run", case.program, "--input", case.inputs)["message"]
+    shown = hexcast_error("run", case.program, "--input", case.inputs)["message"]
+    assert re.match(rf"\w+ \(\w+\.py:\d+: .*{message}", shown), "the error starts with the node and its line"
 
 
 def test_what_would_read_padding_is_refused_by_name(export):

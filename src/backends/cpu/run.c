@@ -36,7 +36,10 @@ static hx_status run_whole_node(const hx_node *node, const hx_cpu_call *call, ch
     for (int i = 0; i < node->input_count; i++) in[i] = addresses[hx_cpu_slot_of(node->in[i])];
     for (int i = 0; i < node->output_count; i++) out[i] = addresses[hx_cpu_slot_of(node->out[i])];
     if (!node->opaque || node->opaque->custom) {
-        return hx_reference_node(node, (const void *const *)in, out, scratch + hx_cpu_operand_table_bytes(node), error);
+        void *rest = scratch + hx_cpu_operand_table_bytes(node);
+        hx_status status = hx_reference_node(node, (const void *const *)in, out, rest, error);
+        if (status != HX_OK) hx_error_at_node(error, node);
+        return status;
     }
     if (!call->run_opaque) return hx_fail(error, HX_INTERNAL, "nothing was given to run an opaque node");
     return call->run_opaque(call->user, node, (const void *const *)in, out, error);
