@@ -1,4 +1,5 @@
-/* What the runtime and the compiler share: statuses, errors, element types and the host's services. */
+/* What the runtime and the compiler share: statuses, errors, element types and the host's services.
+ * Throughout the API, a pointer may be NULL only where its comment says so, and in the functions that destroy. */
 #ifndef HEXCAST_BASE_H
 #define HEXCAST_BASE_H
 

@@ -41,7 +41,8 @@ static const cli_choice whole_channel[] = {{"channel", -1}, {0}};
 // clang-format off
 const cli_option cli_options[] = {
     {"input", "DATA", RUNNING, CLI_TEXT, AT(input),
-     "a .safetensors, .npz or .npy file, an image, or a folder of them", CLI_READS_DATA},
+     "a .safetensors, .npz or .npy file, an image, or a folder of them", CLI_READS_DATA,
+     .runner_help = "a .safetensors or .npy file, or a folder of them"},
     {"output", "FILE", CLI_COMPILE | CLI_RUN, CLI_TEXT, AT(output),
      "the file to write", CLI_WRITES_FILE, .letter = 'o'},
     {"output", "FILE", CLI_TRAIN, CLI_TEXT, AT(output),

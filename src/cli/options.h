@@ -40,6 +40,7 @@ typedef struct cli_option {
     char letter;
     const cli_choice *choices; /* ends with a NULL name */
     const char *updates;       /* the one option whose file it may overwrite */
+    const char *runner_help;   /* where hexcast-run takes less */
 } cli_option;
 
 extern const cli_option cli_options[]; /* ends with a NULL name */

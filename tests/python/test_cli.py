@@ -330,6 +330,11 @@ def test_bench_gives_the_promised_keys(case, binary):
     assert report["load_ms"] > 0 and report["peak_rss_mb"] > 1
 
 
+def test_the_runner_offers_no_images():
+    assert "image" in hexcast("run", "--help").stdout
+    assert "image" not in hexcast("run", "--help", binary=BUILD / "hexcast-run").stdout
+
+
 def test_the_runner_needs_only_the_c_library():
     listing = subprocess.check_output(["readelf", "--dynamic", BUILD / "hexcast-run"], text=True)
     assert set(re.findall(r"NEEDED.*\[lib(\w+)", listing)) <= {"c", "m", "pthread", "dl"}
