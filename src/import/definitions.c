@@ -133,7 +133,7 @@ static void inline_body(hx_call *call, const hx_imported *body, hx_tensor *const
     }
 }
 
-static void check_body(hx_call *call, const hx_imported *body, const char *path) {
+static void check_body(hx_call *call, const hx_imported *body, const char *path, size_t tensor_count) {
     const hx_argument_list *results = &call->state->node->outputs;
     size_t expected = 0, returned = 0;
     for (int i = 0; i < results->count; i++)
@@ -144,6 +144,8 @@ static void check_body(hx_call *call, const hx_imported *body, const char *path)
             hx_refuse(call, "its body %s returns a length that depends on the data", path);
     if (returned != expected)
         hx_refuse(call, "it returns %zu tensors, but its body %s returns %zu", expected, path, returned);
+    if (body->method.graph->input_count > tensor_count)
+        hx_refuse(call, "its body %s draws random numbers. Apply dropout outside the op", path);
     if (body->method.graph->variable_count > 0)
         hx_refuse(call, "its body %s writes to its own buffers. Pass them to the op as arguments", path);
 }
@@ -158,7 +160,7 @@ static bool try_body(hx_call *call, const char *op, hx_definition *definition, a
     hx_error_set(why_not, HX_UNSUPPORTED,
                  "it was exported with other arguments or dtypes. Export a body with exactly this call's, in order");
     if (parameters.count != given.count) return false;
-    hx_import_options options = {.shapes = shapes};
+    hx_import_options options = {.shapes = shapes, .mode = importer->options->mode};
     for (size_t i = 0; i < given.count; i++) {
         if (!accepts(call, &parameters.items[i], &given.items[i])) return false;
         if (parameters.items[i].kind != HX_ARGUMENT_VALUE) continue;
@@ -171,7 +173,7 @@ static bool try_body(hx_call *call, const char *op, hx_definition *definition, a
         hx_import_archive(call->b->ir, &definition->archive, &options, &(hx_definitions){0}, &body, why_not);
     if (status == HX_NO_MEMORY) hx_builder_fail_memory(call->b);
     if (status == HX_OK) {
-        check_body(call, &body, definition->path);
+        check_body(call, &body, definition->path, options.shape_count);
         const hx_qnn_op *qnn_op = find_qnn_op(importer, op);
         if (hx_ok(call) && qnn_op) hx_lower_custom_op(call, op, NULL, &body, qnn_op);
         if (hx_ok(call) && !qnn_op) inline_body(call, &body, inputs);

@@ -2,10 +2,12 @@
 
 import pytest
 import torch
+from pitfalls import Model
+from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.export import Dim
 
-from harness import NPU, hexcast_error, hexcast_json, needs_emulator
+from harness import NPU, hexcast_error, hexcast_json, needs_emulator, run_program, sqnr_db
 
 
 def mixed(xs, gain, power, axes, mode):
@@ -24,6 +26,14 @@ mix.register_fake(mixed)
 @torch.library.custom_op("tests::accumulate", mutates_args=["total"])
 def accumulate(total: Tensor, x: Tensor) -> None:
     total += x
+
+
+@torch.library.custom_op("tests::ripple", mutates_args=())
+def ripple(x: Tensor) -> Tensor:
+    return torch.sinc(x)
+
+
+ripple.register_fake(torch.sinc)
 
 
 class MixBody(nn.Module):
@@ -117,6 +127,28 @@ def test_body_for_other_arguments_is_refused(export, define):
         assert "(xs=[float32[3,2], float32[3,2]], gain=0.5, power=2, axes=[0], mode='sum')" in message
     error = hexcast_error("compile", case.model, "-o", case.program, "--define-op", "mix", status=None)
     assert "NAMESPACE::OP=BODY.pt2" in error["message"]
+
+
+class Ripple(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor([0.0, 0.25, 1.5]))
+
+    def forward(self, x):
+        return ripple(self.weight * x).sum()
+
+
+def test_a_body_has_the_gradient_that_its_ops_have_in_the_model(export, define):
+    model, x = Ripple(), torch.ones(3)
+    case, training = export(model, x), ("--train", "*", "--loss", "model")
+    case.compile(*training, *define("tests::ripple", Model(lambda _, x: torch.sinc(x)), x))
+    save_file({"x": x, "train.scale": torch.ones(())}, case.inputs)
+    actual = run_program(case.program, case.inputs, "--method", "train")["weight"]
+    torch.sinc(model.weight).sum().backward()
+    assert sqnr_db(model.weight.grad.numpy(), actual) > 80
+
+    noisy = define("tests::ripple", nn.Dropout().train(), x)
+    assert "random numbers" in hexcast_error("compile", case.model, "-o", case.program, *training, *noisy)["message"]
 
 
 def test_op_that_writes_its_argument(export, define):
