@@ -116,7 +116,9 @@ static void a_kernel_that_is_missing_malformed_or_failing_is_reported(void **sta
     assert_non_null(strstr(f->error.message, "aten::softmax.int needs its kernel"));
     f->outcome = (hx_status)-1; /* NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange): as C code is wont to return */
     assert_int_equal(load_and_run(f, &(test_allocator){0}, &f->ops, NULL), HX_BAD_INPUT);
-    assert_string_equal(f->error.message, "the kernel of aten::softmax.int failed: it gave no reason");
+    assert_string_equal(f->error.message,
+                        "softmax (net.py:15: return scores.masked_fill(scores > 9, float(\"-inf\"))"
+                        ".softmax(-1), features[:, 1:]): the kernel of aten::softmax.int failed: it gave no reason");
     f->kernel.op = "aten::softmax.default";
     assert_int_equal(load_and_run(f, &(test_allocator){0}, &f->ops, NULL), HX_UNSUPPORTED);
     f->kernel.run = NULL;

@@ -78,7 +78,8 @@ def test_every_kind_of_argument_survives_the_file(export, plugin):
     )
     case.compile(*plugin, "--no-verify")
     error = hexcast_error("run", case.program, "--input", case.inputs, *plugin)
-    assert (error["code"], error["message"]) == ("bad_input", expected)
+    assert error["code"] == "bad_input"
+    assert re.fullmatch(rf"echo \(\w+\.py:\d+: return module\(\*x\)\): {re.escape(expected)}", error["message"])
 
 
 class Fanning(nn.Module):
