@@ -66,6 +66,22 @@ def test_packed_attention_is_not_prepared_once_for_each_token(export):
     assert partition["context_bytes"] < 150_000  # the weights are 50 kB; with a batch of 200 it was 184 kB
 
 
+@pytest.mark.parametrize(("precision", "min_db"), [("fp16", 50), ("w8a8", 25)])
+def test_long_rows_do_not_spill(export, precision, min_db):
+    nn = torch.nn
+    model = nn.Sequential(
+        nn.Conv1d(8, 64, 3, padding=1),
+        nn.MaxPool1d(3, 2, 1),
+        nn.Conv1d(64, 64, 5, padding=4, dilation=2, groups=64),
+        nn.Conv1d(64, 64, 4, stride=2, padding=1),
+        nn.ConvTranspose1d(64, 64, 4, 2, 1),
+        nn.AvgPool1d(5, 4, 2, count_include_pad=False),
+    )
+    case = export(model, torch.randn(1, 8, 8000))
+    report = case.check(*WHOLE, "--precision", precision, "--calib", case.inputs, min_db=min_db)
+    assert report["partitions"][0]["ddr"]["spill_bytes"] == 0
+
+
 @pytest.mark.parametrize("precision", ["fp16", "w8a8"])
 def test_batched_slices_and_permutes_keep_their_elements(export, precision):
     def rearrange(x, y):

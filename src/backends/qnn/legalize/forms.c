@@ -6,6 +6,7 @@
 /* A form may use ops that have forms of their own, but no chain of them is longer than this. */
 #define MOST_ROUNDS 4
 #define MOST_ALTERNATIVES 2
+#define LONG_ROW_ELEMENTS 65536 /* padded to eight rows, that is 1 MB of halves */
 
 static hx_value *expand(hx_builder *b, const hx_node *node, hx_value *const *in) {
     return hx_expand_op(b, node->op, in, node->input_count, &node->attr);
@@ -46,8 +47,7 @@ static hx_form_fn *required_form(const hx_node *node) {
         if (!hx_is_constant(node->in[1])) return expand;
         return has_computed_bias(node) ? add_bias_afterwards : NULL;
     case HX_OP_CONV:
-        if (!hx_qnn_has_direct_form(node))
-            return hx_rank(node->in[0]) == 4 ? hx_form_upright_conv : hx_form_conv_as_linear;
+        if (!hx_qnn_has_direct_form(node)) return hx_rank(node->in[0]) == 4 ? hx_form_upright : hx_form_conv_as_linear;
         return has_computed_bias(node) ? add_bias_afterwards : hx_form_trimmed_conv;
     case HX_OP_CONV_TRANSPOSE:
         if (!hx_qnn_has_direct_form(node)) return hx_form_transposed_as_conv;
@@ -59,15 +59,38 @@ static hx_form_fn *required_form(const hx_node *node) {
     }
 }
 
+/* A convolution or pool along one axis, as audio models have, that is large enough to spill. */
+static bool is_long_row(const hx_node *node) {
+    hx_op op = node->op;
+    if (op != HX_OP_CONV && op != HX_OP_CONV_TRANSPOSE && op != HX_OP_MAX_POOL && op != HX_OP_AVG_POOL) return false;
+    const hx_value *in = node->in[0], *out = node->out[0];
+    if (hx_rank(in) != 4 || hx_dim(in, 1) != 1 || hx_dim(out, 1) != 1) return false;
+    return HX_MAX(hx_dim(in, 2), hx_dim(out, 2)) > 8 &&
+           HX_MAX(hx_dim(in, 2) * hx_dim(in, 3), hx_dim(out, 2) * hx_dim(out, 3)) > LONG_ROW_ELEMENTS;
+}
+
+/* HTP folds a row into eight if a convolution keeps its length and that divides. Any other it pads to eight, and spills
+ * whole, whereas it works through a column in tiles. Going between the two spills too, so one choice serves a graph. */
+static bool prefers_columns(const hx_graph *graph) {
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const hx_node *node = graph->nodes[i];
+        if (!is_long_row(node)) continue;
+        int64_t length = hx_dim(node->in[0], 2);
+        if (node->op != HX_OP_CONV || hx_dim(node->out[0], 2) != length || length % 8 != 0) return true;
+    }
+    return false;
+}
+
 typedef struct form_round {
     const hx_legalize_options *options;
-    bool changed;
+    bool changed, prefers_columns;
 } form_round;
 
 static bool apply_form(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     form_round *round = user;
     const hx_legalize_options *options = round->options;
-    hx_form_fn *form = required_form(node);
+    bool stands_up = round->prefers_columns && is_long_row(node) && hx_qnn_has_direct_form(node);
+    hx_form_fn *form = stands_up ? hx_form_upright : required_form(node);
     if (!form || hx_node_is_quantized(node) || hx_count(node->in[0]) == 0) return false;
     if (options->stays_on_cpu && options->stays_on_cpu(options->user, node)) return false;
     out[0] = form(b, node, in);
@@ -78,7 +101,7 @@ static bool apply_form(hx_builder *b, const hx_node *node, hx_value *const *in, 
 }
 
 hx_status hx_apply_forms(hx_graph **graph, const hx_legalize_options *options, hx_error *error) {
-    form_round round = {options, true};
+    form_round round = {options, true, prefers_columns(*graph)};
     for (int i = 0; i < MOST_ROUNDS && round.changed; i++) {
         round.changed = false;
         HX_TRY(hx_rewrite_in_place(graph, &(hx_rewriter){.node = apply_form, .user = &round}, error));

@@ -59,19 +59,20 @@ hx_value *hx_form_trimmed_conv(hx_builder *b, const hx_node *node, hx_value *con
     return operands[1] == in[1] ? NULL : hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
 }
 
-/* In 2-D, with height and width exchanged. For a single row that moves no data. */
-hx_value *hx_form_upright_conv(hx_builder *b, const hx_node *node, hx_value *const *in) {
+/* A 2-D convolution or pool, with height and width exchanged. For a single row that moves no data. */
+hx_value *hx_form_upright(hx_builder *b, const hx_node *node, hx_value *const *in) {
     const hx_window *window = &node->attr.window;
     hx_attr attr = node->attr;
     hx_value *operands[3] = {NULL, NULL, node->input_count > 2 ? in[2] : NULL};
     for (int i = 0; i < 2; i++) {
-        operands[i] = hx_transpose(b, in[i], 1, 2);
+        if (i < node->input_count) operands[i] = hx_transpose(b, in[i], 1, 2);
+        attr.window.kernel[i] = window->kernel[1 - i];
         attr.window.stride[i] = window->stride[1 - i];
         attr.window.dilation[i] = window->dilation[1 - i];
         attr.window.pad_before[i] = window->pad_before[1 - i];
         attr.window.pad_after[i] = window->pad_after[1 - i];
     }
-    return hx_transpose(b, hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr), 1, 2);
+    return hx_transpose(b, hx_emit(b, node->op, operands, node->input_count, &attr), 1, 2);
 }
 
 static hx_value *pad_window(hx_builder *b, const hx_node *node, hx_value *x, int i, double value) {
