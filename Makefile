@@ -83,7 +83,8 @@ coverage: setup aarch64 ## run the tests on an instrumented build, and fail if t
 	@$(call build,coverage)
 	@find build/coverage -name '*.gcda' -delete && ln -sfn ../aarch64 build/coverage/aarch64
 	@ctest --test-dir build/coverage --output-on-failure --parallel $(JOBS)
-	@HEXCAST_BUILD=build/coverage $(pytest) -k 'not test_install and not test_embedding and not test_layers'
+	@HEXCAST_BUILD=build/coverage LDFLAGS=--coverage $(pytest) \
+	    -k 'not test_install and not test_embedding and not test_layers'
 	@.venv/bin/gcovr build/coverage -j $(JOBS) --txt
 
 test-wheel: setup ## install the Python package from a wheel and from git, in new virtual environments, and use it

@@ -1,6 +1,7 @@
 """Decoders with a KV cache: a tiny one, written in each of the ways that real ones are."""
 
 import math
+import os
 import re
 import subprocess
 from dataclasses import dataclass
@@ -275,7 +276,8 @@ def test_state_files_hold_the_cache(decoder, tmp_path):
 def test_the_example_generates_pytorchs_tokens_until_the_cache_is_full(decoder, tmp_path):
     generate = tmp_path / "generate"
     sources = ["-I", ROOT / "include", ROOT / "examples/decoder/generate.c", BUILD / "libhexcast.a"]
-    subprocess.run(["cc", *sources, "-lm", "-lpthread", "-ldl", "-o", generate], check=True)
+    linking = ["-lm", "-lpthread", "-ldl", *os.environ.get("LDFLAGS", "").split()]
+    subprocess.run(["cc", *sources, *linking, "-o", generate], check=True)
     program, _ = decoder().compile(tmp_path)
     prompt = TOKENS[: CHUNK + 2].tolist()
     tokens = prompt.copy()
