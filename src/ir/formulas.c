@@ -189,6 +189,7 @@ hx_value *hx_slice(hx_builder *b, hx_value *x, int axis, int64_t start, int64_t 
 }
 
 hx_value *hx_concat(hx_builder *b, hx_value *const *parts, int count, int axis) {
+    if (!hx_builder_ok(b)) return &b->poison; /* a loop that stopped at the failure has left parts unset */
     if (count < 1) return hx_builder_fail(b, HX_BAD_MODEL, "there is nothing to concatenate");
     hx_value **filled = (hx_value **)hx_builder_scratch(b, (size_t)count, sizeof *filled);
     if (!filled || !settle_axis(b, &axis, hx_rank(parts[0]))) return &b->poison;
