@@ -140,7 +140,7 @@ bench-quantization: setup release ## measure quantized accuracy against ExecuTor
 	@scripts/setup models corpora
 	@.venv-models/bin/python bench/quantization/run.py $(BENCH_FLAGS)
 
-bench-npu: setup release ## compile the zoo for the NPU beside ExecuTorch and ONNX Runtime; takes two hours the first time
+bench-npu: setup release ## compile the zoo for the NPU beside ExecuTorch and ONNX Runtime; takes an hour the first time
 	@scripts/setup models
 	@cmake --build --preset release --target qnn_recorder
 	@.venv-models/bin/python bench/npu/run.py $(BENCH_FLAGS)
