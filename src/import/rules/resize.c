@@ -33,8 +33,8 @@ static bool read_resizing(hx_call *call, const hx_value *x, resizing *out) {
         double factor = factors.count ? factors.items[i] : hx_arg_real(call, name, 0);
         int64_t length = hx_dim(x, 2 + i);
         double size = sizes.count ? (double)sizes.items[i] : floor((double)length * factor);
-        if (!(size >= 1 && size <= (double)HX_MAX_ELEMENTS)) {
-            hx_builder_fail(call->b, HX_BAD_MODEL, "cannot resize an axis to %g", size);
+        if (length == 0 || !(size >= 1 && size <= (double)HX_MAX_ELEMENTS)) {
+            hx_builder_fail(call->b, HX_BAD_MODEL, "cannot resize an axis of %lld to %g", (long long)length, size);
             return false;
         }
         out->size[i] = (int64_t)size;
