@@ -197,6 +197,7 @@ hx_tensor *hx_view_detach(hx_builder *b, hx_tensor *base) {
 
 /* The row-major position in `root` of the element at a place in its storage, or -1 if it has none there. */
 static int64_t position_in_root(const hx_tensor *root, const int *axes_by_stride, int64_t place) {
+    if (root->layout.offset < 0) return -1; /* unknown, or damaged */
     int64_t position = 0, rest = place - root->layout.offset;
     for (int i = 0; i < root->shape.rank && rest > 0; i++) {
         int axis = axes_by_stride[i];
