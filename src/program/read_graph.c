@@ -233,9 +233,10 @@ hx_graph *hx_read_graph(hx_reader *r, hx_graph_kind kind) {
     hx_builder_init(&b, &r->module->ir, r->error);
     b.verbatim = true;
     graph_reader g = {r, &b, kind};
-    for (size_t left = hx_read_count(r); left && is_good(&g); left--) define(&g, read_leaf(&g));
-    for (size_t left = hx_read_count(r); left && is_good(&g); left--) read_node(&g);
-    for (size_t left = hx_read_count(r); left && is_good(&g); left--) hx_add_output(&b, read_value(&g));
+    /* A failure is passed on even after a list's last item, since it leaves bytes unread. */
+    for (size_t left = hx_read_count(r); is_good(&g) && left; left--) define(&g, read_leaf(&g));
+    for (size_t left = hx_read_count(r); is_good(&g) && left; left--) read_node(&g);
+    for (size_t left = hx_read_count(r); is_good(&g) && left; left--) hx_add_output(&b, read_value(&g));
     for (size_t i = 0; i < b.variables.count && is_good(&g); i++) {
         hx_value *update = read_optional_value(&g);
         if (update) hx_set_update(&b, b.variables.items[i].value, update);

@@ -191,6 +191,14 @@ static hx_status load(const void *trains, uint64_t *out_hash) {
     return status;
 }
 
+/* Loading is quick, and is what apps do, so every allocation fails. */
+static void exhaust_load(const void *trains) {
+    bool failed_all = heap.fails_all;
+    heap.fails_all = true;
+    exhaust(load, trains);
+    heap.fails_all = failed_all;
+}
+
 /* Leaves the program behind. */
 static void exhaust_compile(compile_job job) {
     exhaust(compile, &job);
@@ -217,7 +225,7 @@ static void quantizing_and_comparing(void **state) {
 static void training(void **state) {
     (void)state;
     exhaust_compile((compile_job){MODEL, {.trainable = {(const char *const[]){"*"}, 1}, .loss = HX_LOSS_MSE}});
-    exhaust(load, "trains");
+    exhaust_load("trains");
 }
 
 static void other_kinds_of_model(void **state) {
@@ -227,7 +235,7 @@ static void other_kinds_of_model(void **state) {
     for (char **path = *given_models ? given_models : corpus.gl_pathv; *path; path++) {
         print_message("%s\n", *path);
         exhaust_compile((compile_job){*path});
-        exhaust(load, NULL);
+        exhaust_load(NULL);
     }
     globfree(&corpus);
 }
