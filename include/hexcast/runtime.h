@@ -22,8 +22,10 @@ typedef struct hx_load_options {
     size_t size;
     const hx_host *host;
     const char *qnn_dir; /* a folder of QNN libraries, or a QAIRT SDK root */
-    bool check_data;     /* also checksum weights and NPU contexts, which reads the whole file */
+    bool check_data;     /* has no effect: data is checked unless `skip_data_check` is set */
     const hx_custom_ops *custom_ops;
+    bool skip_data_check;  /* do not checksum weights and NPU contexts, as for a file that is signed and checked */
+    bool skip_input_check; /* run on inputs and state outside the ranges in which the program is right */
 } hx_load_options;
 
 HX_API hx_status hx_program_load_file(const char *path, const hx_load_options *options, hx_program **out_program,

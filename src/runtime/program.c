@@ -151,7 +151,7 @@ static hx_status load(const whereabouts *from, const hx_load_options *given, hx_
     hx_program *program = *out_program;
     hx_blob *file;
     HX_TRY(keep_if_good(open_file(&program->host, from, &file, error), out_program));
-    hx_status status = hx_module_read(file, options.check_data, &program->loaded, error);
+    hx_status status = hx_module_read(file, !options.skip_data_check, &program->loaded, error);
     hx_blob_release(file);
     if (status == HX_OK) status = hx_plugins_open(&program->plugins, &program->host, options.custom_ops, error);
     if (status == HX_OK) status = hx_plugins_attach(&program->plugins, &program->loaded, error);
