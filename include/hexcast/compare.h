@@ -41,6 +41,9 @@ typedef struct hx_compare_options {
     void *metric_user;
 
     const char *csv_path, *dot_path, *html_path, *dump_path; /* each optional */
+
+    const char *cache_dir; /* of prepared graphs; NULL: the user's cache folder */
+    bool no_cache;
 } hx_compare_options;
 
 /* An output that misses its threshold is no failure: ask the report. `out_report` may be NULL. */

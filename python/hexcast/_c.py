@@ -253,6 +253,8 @@ hx_compare_options = _struct(
     dot_path=c_char_p,
     html_path=c_char_p,
     dump_path=c_char_p,
+    cache_dir=c_char_p,
+    no_cache=c_bool,
 )
 
 _program, _session, _trainer, _report = map(POINTER, (hx_program, hx_session, hx_trainer, hx_report))

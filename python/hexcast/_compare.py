@@ -15,7 +15,7 @@ from hexcast._calls import Progress, callback, invoke_for_report
 from hexcast._data import Data, data_paths
 from hexcast._errors import bad_argument, warn
 from hexcast._files import Scratch, StrPath
-from hexcast._options import Repeated, choice, count, positive, strings, text
+from hexcast._options import Repeated, choice, count, positive, strings, switch, text
 from hexcast._program import Program
 from hexcast._sources import Sources
 from hexcast._tensors import buffer_at, describe
@@ -33,6 +33,8 @@ _PLAIN: dict[str, tuple[str, _options.Converter]] = {
     "html": ("html_path", text),
     "dot": ("dot_path", text),
     "dump": ("dump_path", text),
+    "cache_dir": ("cache_dir", text),
+    "no_cache": ("no_cache", switch),
 }
 
 
@@ -108,6 +110,8 @@ def compare(
     crop: int | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
+    cache_dir: StrPath | None = None,
+    no_cache: bool | None = None,
     verbose: bool = False,
     progress: Progress | None = None,
 ) -> Comparison:

@@ -216,7 +216,8 @@ def compile(
     of tensors, the keyword also takes tensors, or any iterable of batches. `define_op` and `plugin` also take
     functions. `progress(step, done, total)` is called as the work goes on.
 
-    A missed `min_sqnr` raises AccuracyError. Nodes that are left on the CPU give a HexcastWarning.
+    An output that scores under `min_sqnr` raises AccuracyError. The default is 30 dB, or 20 dB if the program is
+    quantized. Nodes that are left on the CPU give a HexcastWarning.
     """
     flags = dict(locals())
     for name in ("model", "example_inputs", "example_kwargs", "dynamic_shapes", "config", "progress"):
@@ -243,7 +244,7 @@ def compile(
         else:
             report = _compile_here(sources, flags, options, progress)
 
-    sources.flags = {name: flags[name] for name in ("resize", "crop", "mean", "std")}
+    sources.flags = {name: flags[name] for name in ("resize", "crop", "mean", "std", "cache_dir", "no_cache")}
     program = Program(HeldFile(flags["output"]), options, report, sources)
     if config_path is not None:
         _save_config(report, config_path)

@@ -28,7 +28,7 @@ class InputError(Error, ValueError):
 
 
 class AccuracyError(Error):
-    """The compile missed `min_sqnr`. Its result is still there to use or to debug, as `program`."""
+    """An output scored under `min_sqnr`, or under its default. The result is there to use or debug, as `program`."""
 
     program: Program
 

@@ -120,6 +120,8 @@ static hx_status compare_command(cli_context *cli, hx_error *error) {
     options.program_path = settings->operands.items[1];
     options.weights_path = settings->weights;
     options.op_bodies = settings->compile.op_bodies;
+    options.cache_dir = settings->compile.cache_dir;
+    options.no_cache = settings->compile.no_cache;
     options.threads = settings->threads;
     options.qnn_dir = settings->qnn_dir;
     options.custom_ops = &settings->custom_ops;
