@@ -70,6 +70,7 @@ typedef struct hx_importer {
     hx_tensor **inputs;        /* parallel to out->inputs */
     hx_value **output_lengths; /* parallel to out->outputs; NULL unless bounded */
     hx_tensor *poison;
+    HX_LIST(bool) is_trained; /* by value id, as far as has been needed: see hx_takes_gradient */
     hx_status first_refusal;
     unsigned notices;
     bool doubts_shapes; /* the file is known to declare some wrongly from here on */
@@ -134,6 +135,11 @@ hx_operand hx_resolve(const hx_importer *importer, const hx_argument *argument);
 void hx_importer_warn(hx_importer *importer, const char *format, ...) HX_PRINTF(2);
 /* True the first time. */
 bool hx_first_notice(hx_importer *importer, enum hx_notice notice);
+
+/* trained.c */
+
+/* Whether a gradient could pass from any of these arguments to a trainable parameter. */
+bool hx_takes_gradient(hx_importer *importer, hx_argument_list list);
 
 /* lookup.c */
 

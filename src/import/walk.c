@@ -216,7 +216,13 @@ static void visit(hx_importer *importer, const hx_exported_node *node) {
     if (!rule) rule = hx_find_rule(importer, node->source->op, &derivation);
     const char *unsupported = unsupported_result(node);
     bool skipped = lacks_operand(importer, node->inputs);
-    if (node->refusal)
+    bool loses_backward = node->has_own_backward && importer->options->mode == HX_IMPORT_TRAINING &&
+                          hx_takes_gradient(importer, node->inputs);
+    if (loses_backward)
+        hx_builder_fail(b, HX_UNSUPPORTED,
+                        "export drops the backward of an autograd.Function or a hook, so the gradient would be wrong. "
+                        "Write it with detach(), as in x + (x.round() - x).detach(), or train only what follows it");
+    else if (node->refusal)
         hx_builder_fail(b, HX_UNSUPPORTED, "%s", node->refusal);
     else if (unsupported)
         hx_builder_fail(b, HX_UNSUPPORTED, "%s tensors are not supported", unsupported);
@@ -229,7 +235,7 @@ static void visit(hx_importer *importer, const hx_exported_node *node) {
     if ((status == HX_OK && !skipped) || status == HX_NO_MEMORY || status == HX_CANCELLED) return;
     hx_builder_recover(b);
     /* Export keeps nodes that nothing uses, such as the random number drawn for a layer drop that is turned off. */
-    if (!node->needed && (status == HX_OK || status == HX_UNSUPPORTED)) return;
+    if (!node->needed && !loses_backward && (status == HX_OK || status == HX_UNSUPPORTED)) return;
     if (status == HX_OK && importer->first_refusal == HX_OK)
         status =
             hx_fail(&importer->error, HX_UNSUPPORTED, "it takes a custom object, or a tensor of an unsupported kind");

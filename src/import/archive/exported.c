@@ -132,6 +132,7 @@ static void read_node(scope *s, const hx_json *json, hx_exported_node *node) {
     node->outputs =
         flattened(reader, read_list(s, NULL, hx_schema_member(reader, json, "outputs", HX_JSON_ARRAY), true));
     bool has_result = node->outputs.count > 0 && node->outputs.items[0].kind == HX_ARGUMENT_VALUE;
+    node->has_own_backward = hx_is_in_autograd_function(json);
     node->source = hx_read_source(reader, s->lasting, json, has_result ? node->outputs.items[0].value->name : NULL);
 }
 

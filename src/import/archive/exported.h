@@ -67,7 +67,8 @@ typedef struct hx_exported_node {
     hx_argument_list inputs;
     hx_argument_list outputs; /* with lists flattened */
     bool needed;
-    const char *refusal; /* why the reader knows that it cannot be lowered, or NULL */
+    bool has_own_backward; /* it is part of an autograd.Function, whose backward the file lacks */
+    const char *refusal;   /* why the reader knows that it cannot be lowered, or NULL */
 } hx_exported_node;
 
 typedef struct hx_exported_graph {

@@ -46,6 +46,22 @@ static const char *source_line(hx_arena *arena, const char *trace) {
                            strtol(path_end + strlen(closing), NULL, 10), length ? ": " : "", (int)length, code);
 }
 
+static int count_occurrences(const char *text, const char *part) {
+    int count = 0;
+    for (text = strstr(text, part); text; text = strstr(text + 1, part)) count++;
+    return count;
+}
+
+/* A traceback has a frame for each `forward`: a module's or a Function's. So a Function shows as a call of `apply` with
+ * a frame beneath it, and more frames than modules. The Python package leaves a mark that needs no such reasoning. */
+bool hx_is_in_autograd_function(const hx_json *node) {
+    const hx_json *metadata = hx_json_member(node, "metadata");
+    const char *trace = hx_json_text(hx_json_member(metadata, "stack_trace")), *call = strstr(trace, ".apply(");
+    int modules = 1 + count_occurrences(hx_json_text(hx_json_member(metadata, "nn_module_stack")), ";");
+    if (strstr(trace, "_BackwardMark.apply(")) return true;
+    return call && strstr(call, ", in forward\n") && count_occurrences(trace, ", in forward\n") > modules;
+}
+
 const hx_source *hx_read_source(hx_schema_reader *reader, hx_arena *lasting, const hx_json *node,
                                 const char *first_result) {
     static const char prefix[] = "torch.ops.";

@@ -11,4 +11,7 @@ const hx_source *hx_read_source(hx_schema_reader *reader, hx_arena *lasting, con
 /* Sets the alias of each output that lies in a dict, named tuple or data class. */
 void hx_name_outputs(hx_schema_reader *reader, hx_arena *lasting, const hx_json *tuple_fields, hx_exported *exported);
 
+/* Whether the node's traceback shows it inside the forward of a torch.autograd.Function. */
+bool hx_is_in_autograd_function(const hx_json *node);
+
 #endif
