@@ -38,8 +38,8 @@ if(HEXCAST_COMPILER)
   file(GLOB quantize_sources CONFIGURE_DEPENDS src/quantize/*.c)
   set_source_files_properties(${quantize_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
   hx_add_folders(hexcast_compiler
-    src/autodiff src/compilation src/compiler src/executorch src/import src/import/archive src/import/bounded
-    src/import/pte src/import/rules src/partition src/passes src/quantize)
+    src/autodiff src/compilation src/compiler src/data src/executorch src/import src/import/archive src/import/bounded
+    src/import/pte src/import/rules src/partition src/passes src/quantize src/verify)
   target_link_libraries(hexcast_compiler PUBLIC hexcast_runtime hx::json-c hx::zlib)
 endif()
 

@@ -123,7 +123,7 @@ static hx_status plan_comparison(debugger *d, size_t index, hx_error *error) {
     const hx_method *method = &d->module.methods.items[comparison->method];
     const hx_graph *model = d->c.work[index].imported.method.graph, *program = method->graph;
     comparison->imported = &d->c.work[index].imported;
-    comparison->samples = &d->c.work[index].check;
+    comparison->samples = &d->c.work[index].samples.check;
     if (!hx_has_same_bodies(&d->module, method->name, comparison->imported))
         return hx_fail(error, HX_BAD_INPUT,
                        "%s was compiled with other bodies for its ops, or other exports of them. Give the same "

@@ -67,7 +67,7 @@ typedef struct hx_comparison {
     size_t method;
     const hx_imported *imported;
     hx_graph *transformed; /* the reference, if that was asked for */
-    const hx_samples *samples;
+    const hx_sample_set *samples;
 
     HX_LIST(hx_row *) rows; /* in PyTorch's order */
     hx_table rows_by_name;  /* each node's first row */

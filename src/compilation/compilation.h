@@ -5,15 +5,14 @@
 
 #include "base/hash.h"
 #include "compilation/report.h"
+#include "data/state_flow.h"
 #include "import/import.h"
 
 /* What the compiler knows of a method beyond what the program stores. */
 typedef struct hx_method_work {
-    hx_imported imported;   /* its graph is the one from import, kept while verification needs it */
-    hx_samples calibration; /* count is 0 without calibration data */
-    hx_samples check;       /* the user's inputs, else some calibration data, else the saved sample, else none */
-    bool check_is_given;
-    hx_samples tone; /* at full scale, for a method that takes a spectrum of its input; else count is 0 */
+    hx_imported imported; /* its graph is the one from import, kept while verification needs it */
+    hx_method_samples samples;
+    hx_sample_set tone; /* at full scale, for a method that takes a spectrum of its input; else count is 0 */
 } hx_method_work;
 
 typedef struct hx_compilation {

@@ -1,7 +1,6 @@
 /* The compile driver: runs the stages in order, and writes the program with its report. */
 #include <math.h>
 
-#include "compilation/sequences.h"
 #include "compilation/thresholds.h"
 #include "compiler/custom_ops.h"
 #include "compiler/import_notes.h"
@@ -103,6 +102,18 @@ static void report_verdict(hx_compilation *c, const hx_verdict *verdict) {
         hx_warn(c, "%s", json_object_get_string(json_object_array_get_idx(verdict->doubts, i)));
 }
 
+static hx_status link_methods(hx_compilation *c, hx_error *error) {
+    size_t count = c->module.methods.count;
+    const hx_graph **graphs = HX_NEW(&c->module.ir.arena, const hx_graph *, count);
+    hx_method_samples **samples = HX_NEW(&c->module.ir.arena, hx_method_samples *, count);
+    if (!graphs || !samples) return hx_fail_memory(error);
+    for (size_t m = 0; m < count; m++) {
+        graphs[m] = c->module.methods.items[m].graph;
+        samples[m] = &c->work[m].samples;
+    }
+    return hx_link_methods(&c->module.ir, graphs, samples, count, c->options.threads, error);
+}
+
 static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) {
     start_report(c);
     if (targets_npu(&c->options)) HX_TRY(hx_npu_target_open(c, error));
@@ -112,8 +123,7 @@ static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) 
     HX_TRY(hx_note_custom_ops(c, error));
     HX_TRY(hx_write_import_notes(c, error));
     HX_TRY(hx_stage_open_data(c, error));
-    HX_TRY(hx_stage_link_sequences(c, error));
-    if (c->options.trainable.count) HX_TRY(hx_stage_differentiate(c, 0, error));
+    HX_TRY(c->options.trainable.count ? hx_stage_differentiate(c, 0, error) : link_methods(c, error));
     HX_TRY(hx_stage_parse_thresholds(c, error));
     HX_TRY(hx_report_methods(&c->module, false, c->report, error));
     if (hx_writes_pte(&c->options)) HX_TRY(hx_check_pte_state(c, error));

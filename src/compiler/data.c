@@ -3,7 +3,6 @@
 
 #include "compiler/frames.h"
 #include "compiler/stages.h"
-#include "quantize/search.h"
 #include "runtime/program.h"
 #include "tensorio/dataset.h"
 
@@ -19,10 +18,11 @@ static hx_status read_joined(void *user, size_t index, void *const *inputs, hx_s
     return parts[1].read(parts[1].user, index - parts[0].count, inputs, info, error);
 }
 
-static hx_status append_samples(hx_arena *arena, hx_samples *samples, hx_samples more, hx_error *error) {
-    hx_samples *parts = hx_arena_copy(arena, (hx_samples[]){*samples, more}, 2, sizeof more);
+static hx_status append_samples(hx_arena *arena, hx_sample_set *samples, hx_samples more, hx_error *error) {
+    hx_samples *parts = hx_arena_copy(arena, (hx_samples[]){samples->source, more}, 2, sizeof more);
     if (!parts) return hx_fail_memory(error);
-    *samples = samples->count ? (hx_samples){sizeof more, parts, samples->count + more.count, read_joined} : more;
+    hx_samples joined = {sizeof joined, parts, samples->count + more.count, read_joined};
+    *samples = hx_sample_set_of(samples->count ? joined : more);
     return HX_OK;
 }
 
@@ -47,7 +47,8 @@ static hx_status open_for_method(hx_compilation *c, size_t method, const char *p
         return hx_fail_memory(error);
     }
     hx_method_work *work = &c->work[method];
-    return append_samples(arena, calibrates ? &work->calibration : &work->check, hx_dataset_samples(dataset), error);
+    return append_samples(arena, calibrates ? &work->samples.calibration : &work->samples.check,
+                          hx_dataset_samples(dataset), error);
 }
 
 /* Data that names no method goes to each that it fits. */
@@ -90,12 +91,12 @@ hx_status hx_stage_open_data(hx_compilation *c, hx_error *error) {
         HX_TRY(open_path(c, c->options.input_paths.items[i], false, error));
     for (size_t m = 0; m < c->module.methods.count; m++) {
         hx_method_work *work = &c->work[m];
-        work->check_is_given = work->check.count > 0;
-        if (work->check_is_given) continue;
-        work->check = work->calibration;
-        work->check.count = HX_MIN(work->check.count, calls_to_check(c->module.methods.items[m].graph));
-        if (!work->check.count && (work->imported.sample || !work->imported.input_count))
-            work->check = (hx_samples){sizeof(hx_samples), &work->imported, 1, read_saved};
+        work->samples.check_is_given = work->samples.check.count > 0;
+        if (work->samples.check_is_given) continue;
+        work->samples.check = work->samples.calibration;
+        work->samples.check.count = HX_MIN(work->samples.check.count, calls_to_check(c->module.methods.items[m].graph));
+        if (!work->samples.check.count && (work->imported.sample || !work->imported.input_count))
+            work->samples.check = hx_sample_set_of((hx_samples){sizeof(hx_samples), &work->imported, 1, read_saved});
     }
     return HX_OK;
 }

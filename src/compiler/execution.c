@@ -6,10 +6,11 @@ static const hx_graph *graph_of(const hx_execution *execution) {
     return execution->module->methods.items[execution->method].graph;
 }
 
-hx_status hx_execution_fetch(hx_execution *execution, const hx_remote *remote, const hx_samples *samples,
+hx_status hx_execution_fetch(hx_execution *execution, const hx_remote *remote, const hx_sample_set *samples,
                              hx_error *error) {
     const hx_graph *graph = graph_of(execution);
-    HX_TRY(remote->run(remote->user, execution->module, execution->method, samples, &execution->results, error));
+    hx_samples calls = hx_sample_set_calls(samples);
+    HX_TRY(remote->run(remote->user, execution->module, execution->method, &calls, &execution->results, error));
     bool is_whole = execution->results.tensors.count == graph->output_count;
     for (size_t i = 0; is_whole && i < graph->output_count; i++) {
         const hx_stored_tensor *result = &execution->results.tensors.items[i];

@@ -2,7 +2,7 @@
 #ifndef HX_COMPILER_EXECUTION_H
 #define HX_COMPILER_EXECUTION_H
 
-#include "hexcast/compiler.h"
+#include "data/sample_set.h"
 #include "runtime/program.h"
 #include "tensorio/tensor_file.h"
 
@@ -24,7 +24,7 @@ typedef struct hx_execution {
 } hx_execution;
 
 /* Makes all the calls on the other machine. Free the execution after a failure too. */
-hx_status hx_execution_fetch(hx_execution *execution, const hx_remote *remote, const hx_samples *samples,
+hx_status hx_execution_fetch(hx_execution *execution, const hx_remote *remote, const hx_sample_set *samples,
                              hx_error *error);
 void hx_execution_free(hx_execution *execution);
 

@@ -23,7 +23,7 @@ hx_status hx_stage_legalize(hx_compilation *c, hx_error *error) {
         hx_method *method = &c->module.methods.items[i];
         const hx_method_work *work = &c->work[i];
         hx_legalize_options options = {
-            .samples = work->calibration.count ? &work->calibration : &work->check,
+            .samples = work->samples.calibration.count ? &work->samples.calibration : &work->samples.check,
             .threads = c->options.threads,
             .for_half = precision == HX_PRECISION_FP16 || precision == HX_PRECISION_AUTO || c->options.pins.count,
             .stays_on_cpu = is_skipped,

@@ -195,9 +195,11 @@ static size_t choose_shapes(const planner *p, const method_plan *plan, hx_input_
     return count;
 }
 
-static hx_status copy_samples(hx_samples *ours, const hx_samples *theirs, hx_error *error) {
-    HX_TRY(hx_options_copy(ours, sizeof *ours, theirs, error));
-    return !ours->count || ours->read ? HX_OK : hx_fail(error, HX_BAD_ARGUMENT, "hx_samples has no `read` function");
+static hx_status copy_samples(hx_sample_set *ours, const hx_samples *theirs, hx_error *error) {
+    HX_TRY(hx_options_copy(&ours->source, sizeof ours->source, theirs, error));
+    ours->count = ours->source.count;
+    return !ours->count || ours->source.read ? HX_OK
+                                             : hx_fail(error, HX_BAD_ARGUMENT, "hx_samples has no `read` function");
 }
 
 static hx_status open_weights(hx_compilation *c, hx_error *error) {
@@ -213,22 +215,19 @@ hx_status hx_source_hash(hx_compilation *c, uint64_t model_hash, uint64_t *out_h
 }
 
 /* A trainable program's first method trains, and the others evaluate. */
-static void choose_mode(const hx_compilation *c, hx_import_options *options) {
-    bool is_first = c->module.methods.count == 1;
-    options->trainable = c->options.trainable;
-    options->mode = !options->trainable.count ? c->import_mode : is_first ? HX_IMPORT_TRAINING : HX_IMPORT_EVALUATION;
-    if (options->trainable.count && !is_first) options->trained = c->module.methods.items[0].graph;
-    if (c->weights.mapping) options->weights = &c->weights;
+static hx_import_mode choose_mode(const hx_compilation *c, size_t index) {
+    return !c->options.trainable.count ? c->import_mode : index == 0 ? HX_IMPORT_TRAINING : HX_IMPORT_EVALUATION;
 }
 
-static hx_status import_method(hx_compilation *c, const planner *p, const method_plan *plan, bool survey,
+static hx_status import_method(hx_compilation *c, const planner *p, size_t index, hx_shared_state state, bool survey,
                                hx_error *error) {
+    const method_plan *plan = &p->plans.items[index];
+    hx_method *method = &c->module.methods.items[index];
+    hx_method_work *work = &c->work[index];
     hx_input_shape *shapes = HX_NEW(p->arena, hx_input_shape, p->shape_count);
-    if (!shapes || !HX_PUSH(p->arena, &c->module.methods, (hx_method){0})) return hx_fail_memory(error);
-    hx_method *method = &c->module.methods.items[c->module.methods.count - 1];
-    hx_method_work *work = &c->work[c->module.methods.count - 1];
-    HX_TRY(copy_samples(&work->calibration, plan->model->calibration, error));
-    HX_TRY(copy_samples(&work->check, plan->model->inputs, error));
+    if (!shapes) return hx_fail_memory(error);
+    HX_TRY(copy_samples(&work->samples.calibration, plan->model->calibration, error));
+    HX_TRY(copy_samples(&work->samples.check, plan->model->inputs, error));
 
     hx_blob *file;
     HX_TRY(hx_blob_map_file(c->host, plan->model->path, &file, error));
@@ -242,7 +241,10 @@ static hx_status import_method(hx_compilation *c, const planner *p, const method
     hx_adopter adopter;
     hx_adopter_start(&adopter, c, survey);
     options.delegates = &adopter.binder;
-    choose_mode(c, &options);
+    options.trainable = c->options.trainable;
+    options.mode = choose_mode(c, index);
+    options.shared_state = state;
+    options.weights = c->weights.mapping ? &c->weights : NULL;
     hx_status status = hx_import(&c->module.ir, file, plan->model->path, &options, &work->imported, error);
     hx_adopter_stop(&adopter);
     hx_blob_release(file);
@@ -258,6 +260,34 @@ static hx_status import_method(hx_compilation *c, const planner *p, const method
     HX_TRY(hx_source_hash(c, method->source_hash, &method->source_hash, error));
     const hx_graph *graph = work->imported.method.graph;
     return graph ? hx_rewrite(graph, &(hx_rewriter){0}, &method->graph, error) : HX_OK;
+}
+
+/* Lists the state of the other methods that this one took for constants, since it never writes to it. */
+static hx_status find_frozen_state(const hx_compilation *c, const planner *p, size_t index, hx_shared_state *out,
+                                   hx_error *error) {
+    for (size_t m = 0; m < c->module.methods.count; m++) {
+        const hx_graph *graph = m == index ? NULL : c->module.methods.items[m].graph;
+        for (size_t i = 0; graph && i < graph->variable_count; i++) {
+            const hx_value *state = graph->variables[i].value;
+            bool is_frozen = state->role == HX_STATE && hx_holds_as_constant(&c->work[index].imported, state->name);
+            if (is_frozen && !HX_PUSH(p->arena, out, state)) return hx_fail_memory(error);
+        }
+    }
+    return HX_OK;
+}
+
+/* State belongs to the program: a buffer that any method writes is state in the methods that only read it. Which those
+ * are is known only once all have been imported, so they are imported again. */
+static hx_status share_state(hx_compilation *c, const planner *p, bool survey, hx_error *error) {
+    for (size_t m = 0; m < c->module.methods.count; m++) {
+        hx_shared_state frozen = {0};
+        HX_TRY(find_frozen_state(c, p, m, &frozen, error));
+        if (!frozen.count) continue;
+        hx_imported_free(&c->work[m].imported);
+        hx_graph_replace(&c->module.methods.items[m].graph, NULL);
+        HX_TRY(import_method(c, p, m, frozen, survey, error));
+    }
+    return HX_OK;
 }
 
 static hx_status check_shared_state(hx_compilation *c, hx_error *error) {
@@ -291,8 +321,10 @@ hx_status hx_stage_import(hx_compilation *c, bool survey, hx_error *error) {
     if (!c->work || !p.used_states) return hx_fail_memory(error);
     for (size_t i = 0; i < p.plans.count; i++) {
         HX_TRY(hx_progress(c->host, "importing", i, p.plans.count, error));
-        HX_TRY(import_method(c, &p, &p.plans.items[i], survey, error));
+        if (!HX_PUSH(p.arena, &c->module.methods, (hx_method){0})) return hx_fail_memory(error);
+        HX_TRY(import_method(c, &p, i, (hx_shared_state){0}, survey, error));
     }
+    HX_TRY(share_state(c, &p, survey, error));
     for (size_t i = 0; i < c->options.capacities.count; i++)
         if (!p.capacities[i].is_used)
             hx_warn(c, "--capacity %s matches no mask or NMS", c->options.capacities.items[i]);

@@ -22,7 +22,7 @@ typedef struct tone_input {
 
 /* Inputs that cannot be audio keep the data's first call. */
 typedef struct tone {
-    hx_samples data;
+    hx_sample_set data;
     tone_input *inputs;
     size_t input_count;
 } tone;
@@ -41,7 +41,7 @@ static size_t audio_count(const hx_type *type) {
 static hx_status read_at_level(const tone *t, double level, size_t index, void *const *inputs, hx_sample_info *info,
                                hx_error *error) {
     for (size_t i = 0; i < t->input_count; i++) memset(inputs[i], 0, hx_type_bytes(&t->inputs[i].type));
-    if (t->data.count) HX_TRY(t->data.read(t->data.user, 0, inputs, info, error));
+    if (t->data.count) HX_TRY(hx_read_sample(&t->data, 0, inputs, info, error));
     for (size_t i = 0; i < t->input_count; i++) {
         const tone_input *input = &t->inputs[i];
         for (size_t k = 0, count = audio_count(&input->type); k < count; k++)
@@ -61,7 +61,7 @@ static hx_status read_silence(void *user, size_t index, void *const *inputs, hx_
 }
 
 /* Full scale is 1 for floats, until the data shows more. NULL when out of memory. */
-static tone *new_tone(const hx_graph *graph, const hx_samples *data) {
+static tone *new_tone(const hx_graph *graph, const hx_sample_set *data) {
     tone *t = HX_NEW(&graph->ir->arena, tone, 1);
     tone_input *inputs = HX_NEW(&graph->ir->arena, tone_input, graph->input_count);
     if (!t || !inputs) return NULL;
@@ -105,11 +105,9 @@ static void note_magnitudes(const measuring *m) {
     }
 }
 
-static hx_status run_samples(measuring *m, const hx_samples *samples, hx_error *error) {
+static hx_status run_samples(measuring *m, const hx_sample_set *samples, hx_error *error) {
     for (size_t index = 0; index < HX_MIN(samples->count, MOST_SAMPLES); index++) {
-        hx_sample_info info = {0};
-        HX_TRY(samples->read(samples->user, index, m->evaluator.inputs, &info, error));
-        if (info.starts_sequence) hx_evaluator_reset(&m->evaluator);
+        HX_TRY(hx_load_sample(samples, index, &m->evaluator, error));
         raise_tone_to_data(m);
         /* A saved sample may be noise, with an index out of range. That is for verification to report. */
         hx_status status = hx_evaluator_run(&m->evaluator, NULL, NULL, error);
@@ -119,8 +117,8 @@ static hx_status run_samples(measuring *m, const hx_samples *samples, hx_error *
     return HX_OK;
 }
 
-hx_status hx_measure_signals(const hx_graph *graph, const hx_samples *samples, int threads, hx_signal *signals,
-                             hx_samples *out_tone, hx_error *error) {
+hx_status hx_measure_signals(const hx_graph *graph, const hx_sample_set *samples, int threads, hx_signal *signals,
+                             hx_sample_set *out_tone, hx_error *error) {
     bool watches = false, has_spectrum = false;
     for (size_t i = 0; i < graph->value_count; i++) {
         signals[i].least = INFINITY;
@@ -130,14 +128,16 @@ hx_status hx_measure_signals(const hx_graph *graph, const hx_samples *samples, i
     if (!watches && !has_spectrum) return HX_OK;
     measuring m = {graph, signals, .tone = new_tone(graph, samples)};
     if (!m.tone) return hx_fail_memory(error);
-    hx_samples loud = {sizeof loud, m.tone, graph->variable_count ? TONE_CALLS : 1, read_tone};
+    hx_sample_set loud =
+        hx_sample_set_of((hx_samples){.user = m.tone, graph->variable_count ? TONE_CALLS : 1, read_tone});
+    hx_sample_set silence = hx_sample_set_of((hx_samples){.user = m.tone, 1, read_silence});
     if (has_spectrum) *out_tone = loud;
 
     hx_graph *part;
     HX_TRY(hx_rewrite(graph, &(hx_rewriter){.finish = give_watched_values, .user = &m}, &part, error));
     hx_status status = hx_evaluator_init(&m.evaluator, part, NULL, threads, error);
     if (status == HX_OK) status = run_samples(&m, samples, error);
-    if (status == HX_OK) status = run_samples(&m, &(hx_samples){sizeof loud, m.tone, 1, read_silence}, error);
+    if (status == HX_OK) status = run_samples(&m, &silence, error);
     if (status == HX_OK) status = run_samples(&m, &loud, error);
     hx_evaluator_free(&m.evaluator);
     hx_graph_destroy(part);

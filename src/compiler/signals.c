@@ -268,7 +268,7 @@ static hx_status keep_signals(hx_compilation *c, size_t method, hx_arena *scratc
                 .reasons = HX_NEW(scratch, const char *, nodes)};
     if (!s.signals || !s.places || !s.causes || !s.reasons) return hx_fail_memory(error);
     trace_signals(&s);
-    const hx_samples *samples = work->calibration.count ? &work->calibration : &work->check;
+    const hx_sample_set *samples = work->samples.calibration.count ? &work->samples.calibration : &work->samples.check;
     HX_TRY(hx_measure_signals(*graph, samples, c->options.threads, s.signals, &work->tone, error));
     keep_for_their_own_sake(&s);
     size_t first = 0;

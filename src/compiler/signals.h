@@ -18,8 +18,8 @@ typedef struct hx_signal {
 
 /* Measures the watched values on the samples, on silence and on a full-scale tone. `signals` goes by value id. If any
  * is a spectrum, *out_tone gets that tone, which lasts as long as the hx_ir. */
-hx_status hx_measure_signals(const hx_graph *graph, const hx_samples *samples, int threads, hx_signal *signals,
-                             hx_samples *out_tone, hx_error *error);
+hx_status hx_measure_signals(const hx_graph *graph, const hx_sample_set *samples, int threads, hx_signal *signals,
+                             hx_sample_set *out_tone, hx_error *error);
 
 /* signals.c */
 

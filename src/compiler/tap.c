@@ -122,7 +122,7 @@ static hx_status allocate_ports(const tapper *t, hx_method *method, hx_error *er
     return HX_OK;
 }
 
-hx_status hx_tap_open(hx_tap *tap, const hx_tap_options *options, const hx_samples *samples, hx_error *error) {
+hx_status hx_tap_open(hx_tap *tap, const hx_tap_options *options, const hx_sample_set *samples, hx_error *error) {
     if (tap->failed || !HX_PUSH(&tap->module.ir.arena, &tap->module.methods, *tap->method))
         return hx_fail_memory(error);
     hx_method *method = tap->module.methods.items;

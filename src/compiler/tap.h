@@ -32,7 +32,7 @@ void hx_tap_init(hx_tap *tap, const hx_module *module, size_t method);
 /* Any value of the method's graph or of a partition's body. */
 void hx_tap_want(hx_tap *tap, const hx_value *value);
 /* It is then run on each of the samples, in order. */
-hx_status hx_tap_open(hx_tap *tap, const hx_tap_options *options, const hx_samples *samples, hx_error *error);
+hx_status hx_tap_open(hx_tap *tap, const hx_tap_options *options, const hx_sample_set *samples, hx_error *error);
 void hx_tap_free(hx_tap *tap);
 
 hx_status hx_tap_run(hx_tap *tap, void *const *inputs, bool reset_state, hx_error *error);

@@ -115,7 +115,7 @@ static void add_loss_and_gradients(hx_builder *b, void *user) {
 
 /* The model's own samples, with a made-up target and noise: enough to measure ranges on, and to check against. */
 typedef struct joint_samples {
-    hx_samples model;
+    hx_sample_set model;
     const hx_graph *graph;
     size_t model_inputs;
 } joint_samples;
@@ -132,7 +132,7 @@ static hx_status read_joint_sample(void *user, size_t index, void *const *inputs
             for (size_t k = 0; k < count; k++)
                 hx_store_int(input->type.dtype, inputs[i], k, strcmp(input->name, HX_TARGET_INPUT) != 0);
     }
-    return samples->model.read(samples->model.user, index, inputs, info, error);
+    return hx_read_sample(&samples->model, index, inputs, info, error);
 }
 
 hx_status hx_stage_differentiate(hx_compilation *c, size_t index, hx_error *error) {
@@ -153,10 +153,10 @@ hx_status hx_stage_differentiate(hx_compilation *c, size_t index, hx_error *erro
     method->outputs = j.ports.items;
     method->input_tree = method->output_tree = NULL;
 
-    *samples =
-        (joint_samples){work->calibration.count ? work->calibration : work->check, joint, work->imported.input_count};
-    size_t count = HX_MIN(samples->model.count, work->check.count);
-    work->check = (hx_samples){sizeof(hx_samples), samples, count, read_joint_sample};
-    work->calibration.count = 0;
+    *samples = (joint_samples){work->samples.calibration.count ? work->samples.calibration : work->samples.check, joint,
+                               work->imported.input_count};
+    size_t count = HX_MIN(samples->model.count, work->samples.check.count);
+    work->samples.check = hx_sample_set_of((hx_samples){sizeof(hx_samples), samples, count, read_joint_sample});
+    work->samples.calibration.count = 0;
     return HX_OK;
 }

@@ -2,10 +2,10 @@
 
 #include <math.h>
 
-#include "compilation/sequences.h"
 #include "compilation/thresholds.h"
+#include "data/sample_set.h"
 
-hx_status hx_trial_init(hx_trial *trial, const hx_graph *reference, const hx_samples *samples, const char *step,
+hx_status hx_trial_init(hx_trial *trial, const hx_graph *reference, const hx_sample_set *samples, const char *step,
                         hx_error *error) {
     *trial = (hx_trial){reference, samples, step, .arena.host = hx_graph_host(reference)};
     trial->inputs = hx_buffers_for(&trial->arena, reference->inputs, reference->input_count);
@@ -23,9 +23,9 @@ void hx_trial_free(hx_trial *trial) {
 hx_status hx_trial_read(hx_trial *trial, size_t index, bool *out_reset, hx_error *error) {
     hx_sample_info info = {0};
     HX_TRY(hx_progress(trial->arena.host, trial->step, index, trial->samples->count, error));
-    HX_TRY(trial->samples->read(trial->samples->user, index, trial->inputs, &info, error));
+    HX_TRY(hx_read_sample(trial->samples, index, trial->inputs, &info, error));
     *out_reset = index == 0 || info.starts_sequence;
-    if (*out_reset) hx_reset_variables(trial->reference, trial->variables);
+    if (*out_reset) HX_TRY(hx_start_sequence(trial->samples, index, trial->reference, trial->variables, error));
     return HX_OK;
 }
 
@@ -35,11 +35,13 @@ hx_status hx_trial_run_reference(hx_trial *trial, hx_observe_fn *observe, void *
     return hx_reference_run(trial->reference, &call, error);
 }
 
-static hx_status start_sequence(hx_trial *trial, size_t sample, hx_execution *execution, hx_error *error) {
+static hx_status start_sequence(hx_trial *trial, hx_execution *execution, hx_error *error) {
     hx_execution_reset(execution);
-    HX_TRY(hx_lead_into_variables(trial->samples, sample, trial->reference, trial->variables, error));
-    /* Only a compile's samples have leads, and those run here. */
-    return execution->session ? hx_lead_into_session(trial->samples, sample, execution->session, error) : HX_OK;
+    for (size_t i = 0; execution->session && trial->samples->prelude && i < trial->reference->variable_count; i++) {
+        const hx_value *value = trial->reference->variables[i].value;
+        HX_TRY(hx_session_set_variable(execution->session, value->name, trial->variables[i], hx_bytes(value), error));
+    }
+    return HX_OK;
 }
 
 static hx_status judge_outputs(hx_trial *trial, hx_execution *execution, hx_error *error) {
@@ -56,7 +58,7 @@ static hx_status judge_outputs(hx_trial *trial, hx_execution *execution, hx_erro
     for (size_t sample = 0; sample < trial->samples->count; sample++) {
         bool reset;
         HX_TRY(hx_trial_read(trial, sample, &reset, error));
-        if (reset) HX_TRY(start_sequence(trial, sample, execution, error));
+        if (reset) HX_TRY(start_sequence(trial, execution, error));
         HX_TRY(hx_trial_run_reference(trial, NULL, NULL, error));
         hx_output *outputs = sample ? later : first;
         HX_TRY(hx_execution_next(execution, inputs, outputs, error));

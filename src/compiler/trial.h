@@ -9,7 +9,7 @@
 
 typedef struct hx_trial {
     const hx_graph *reference;
-    const hx_samples *samples;
+    const hx_sample_set *samples;
     const char *step; /* for progress */
     hx_arena arena;
     void **inputs, **expected, **variables;
@@ -20,7 +20,7 @@ typedef struct hx_trial {
 } hx_trial;
 
 /* Free it after a failure too. */
-hx_status hx_trial_init(hx_trial *trial, const hx_graph *reference, const hx_samples *samples, const char *step,
+hx_status hx_trial_init(hx_trial *trial, const hx_graph *reference, const hx_sample_set *samples, const char *step,
                         hx_error *error);
 void hx_trial_free(hx_trial *trial);
 

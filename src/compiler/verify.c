@@ -27,7 +27,8 @@ static hx_status check_method(hx_compilation *c, hx_session *session, size_t ind
                               hx_verdict *verdict, hx_error *error) {
     const hx_method *method = &c->module.methods.items[index];
     hx_tap_options options = {c->target ? c->target->preparer : NULL, c->options.qnn_dir, c->options.threads};
-    HX_TRY(hx_trial_init(trial, c->work[index].imported.method.graph, &c->work[index].check, "verifying", error));
+    HX_TRY(
+        hx_trial_init(trial, c->work[index].imported.method.graph, &c->work[index].samples.check, "verifying", error));
     HX_TRY(hx_trial_judge(trial, c, &(hx_execution){&c->module, index, session}, &options, error));
     json_object *entry = hx_json_entry(c->report, "methods", index);
     for (size_t i = 0; i < hx_method_result_count(method); i++) {
@@ -51,7 +52,7 @@ static void note_unverified(const hx_compilation *c, const hx_method *method, co
 
 static hx_status check_methods(hx_compilation *c, hx_session *session, hx_verdict *verdict, hx_error *error) {
     for (size_t m = 0; m < c->module.methods.count; m++) {
-        if (!c->work[m].check.count) {
+        if (!c->work[m].samples.check.count) {
             note_unverified(c, &c->module.methods.items[m],
                             "the model's file has no sample of its shapes; give one with --input", verdict);
             continue;
@@ -60,7 +61,7 @@ static hx_status check_methods(hx_compilation *c, hx_session *session, hx_verdic
         hx_status status = check_method(c, session, m, &trial, verdict, error);
         hx_trial_free(&trial);
         /* Export never computes on its sample, which may hold indices that are out of range. */
-        if (status == HX_BAD_INPUT && !c->work[m].check_is_given && !c->work[m].calibration.count) {
+        if (status == HX_BAD_INPUT && !c->work[m].samples.check_is_given && !c->work[m].samples.calibration.count) {
             hx_error_prefix(error, "give data with --input, since the sample saved in the .pt2 does not run");
             note_unverified(c, &c->module.methods.items[m], error->message, verdict);
         } else if (status != HX_OK) {

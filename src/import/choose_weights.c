@@ -28,17 +28,25 @@ static hx_status choose_replacement(hx_weights *weights, const hx_stored_tensor 
     return hx_stored_check_like(tensor, &weight->stored->type, error);
 }
 
+/* A weight of another shape or dtype belongs to another model, and only happens to have the name. The other method
+ * may have widened a 16-bit cache to float32, though. */
+static void choose_state(hx_weights *weights, const hx_value *state) {
+    hx_weight *weight = hx_table_get_text(&weights->by_name, state->name);
+    if (!weight || !hx_shape_equal(&weight->stored->type.shape, &state->type.shape)) return;
+    hx_dtype dtype = weight->stored->type.dtype;
+    weight->is_widened = state->type.dtype == HX_F32 && (dtype == HX_F16 || dtype == HX_BF16);
+    if (dtype != state->type.dtype && !weight->is_widened) return;
+    weight->name = state->name;
+    hx_make_state(weight);
+}
+
 hx_status hx_choose_weights(const hx_exported *exported, hx_weights *weights, const hx_import_options *options,
                             hx_error *error) {
     for (size_t i = 0; i < options->trainable.count; i++)
         HX_TRY(choose_trainable(exported, weights, options->trainable.items[i], error));
     for (size_t i = 0; options->weights && i < options->weights->tensors.count; i++)
         HX_TRY(choose_replacement(weights, &options->weights->tensors.items[i], error));
-    for (size_t i = 0; options->trained && i < options->trained->variable_count; i++) {
-        const hx_value *variable = options->trained->variables[i].value;
-        hx_weight *weight = hx_table_get_text(&weights->by_name, variable->name);
-        if (weight && variable->role == HX_STATE) weight->is_state = true;
-    }
+    for (size_t i = 0; i < options->shared_state.count; i++) choose_state(weights, options->shared_state.items[i]);
     return HX_OK;
 }
 

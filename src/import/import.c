@@ -196,6 +196,8 @@ hx_status hx_import_archive(hx_ir *ir, hx_archive *archive, const hx_import_opti
         hx_builder_discard(&importer.builder);
     }
     HX_TRY(finish(&importer, options->survey, error));
+    out->constant_weights.arena = &ir->arena;
+    HX_TRY(hx_list_constant_weights(&archive->exported, &weights, &out->constant_weights, error));
     return sample_bytes(archive) > archive->unpacked.entry_bytes + HX_MAX_UNPACKED_BYTES
                ? HX_OK
                : hx_copy_sample(archive, &ir->arena, out, error);

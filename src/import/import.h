@@ -34,13 +34,16 @@ typedef struct hx_qnn_op {
 
 typedef HX_LIST(hx_qnn_op) hx_qnn_ops;
 
+/* Variables of other methods. A weight of the same name and shape is state in this one too, written or not. */
+typedef HX_LIST(const hx_value *) hx_shared_state;
+
 typedef struct hx_import_options {
     const hx_input_shape *shapes; /* for the inputs of a dynamic export; the rest keep the sample's */
     size_t shape_count;
     bool survey; /* succeed despite unsupported nodes, listing them; the method then has no usable graph */
     hx_import_mode mode;
-    hx_strings trainable;          /* patterns for the names of the parameters that are not to be constants */
-    const hx_graph *trained;       /* optional: the training graph, whose state is state here too */
+    hx_strings trainable; /* patterns for the names of the parameters that are not to be constants */
+    hx_shared_state shared_state;
     const hx_tensor_file *weights; /* optional: contents that replace the model's, by name */
     hx_strings op_bodies;          /* each "NAMESPACE::OP=BODY.pt2" */
     const hx_plugins *plugins;     /* optional; they must outlive the graph's use */
@@ -66,6 +69,7 @@ typedef struct hx_imported {
     int64_t parameter_count;          /* in elements, tied ones counted once */
     HX_LIST(const hx_source *) nodes; /* every node of the exported graph, in order */
     uint64_t bodies_hash;             /* of the files that stood in for ops, call by call; 0 if none did */
+    hx_table constant_weights;        /* the names of the weights that were taken as constants */
     HX_LIST(hx_refusal) refusals;
     HX_LIST(const char *) warnings;
 } hx_imported;
@@ -73,6 +77,9 @@ typedef struct hx_imported {
 /* `file` holds the archive, which constants may go on referring into. Messages name it as `path`. */
 hx_status hx_import(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options, hx_imported *out,
                     hx_error *error);
+static inline bool hx_holds_as_constant(const hx_imported *imported, const char *weight) {
+    return hx_table_get_text(&imported->constant_weights, weight) != NULL;
+}
 /* Releases the sample, and the graph unless the caller took it and left NULL. Safe after a failed import. */
 void hx_imported_free(hx_imported *imported);
 

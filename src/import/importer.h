@@ -26,7 +26,8 @@ typedef struct hx_weight {
     const hx_stored *stored;
     const hx_stored_tensor *replacement; /* or NULL */
     bool is_buffer, is_parameter, is_trainable, needed;
-    bool is_state;           /* an earlier walk saw it written */
+    bool is_state;           /* an earlier walk saw it written, or another method writes it */
+    bool is_widened;         /* as state it is float32, like that other method's */
     struct hx_weight *cover; /* state that it is a view of, or NULL */
     struct hx_weight *next_in_storage, *first_in_storage;
     hx_tensor *tensor; /* these two belong to the current walk */
@@ -196,6 +197,9 @@ int64_t hx_count_parameters(const hx_weights *weights);
 void hx_bind_weights(hx_importer *importer, hx_weights *weights);
 /* After the walk: makes state of the constants that were written. If there were any, the walk must be done again. */
 bool hx_discover_state(const hx_importer *importer, hx_weights *weights);
+void hx_make_state(hx_weight *written);
+hx_status hx_list_constant_weights(const hx_exported *exported, const hx_weights *weights, hx_table *names,
+                                   hx_error *error);
 void hx_update_state(hx_importer *importer, const hx_weights *weights);
 
 /* choose_weights.c */

@@ -101,7 +101,8 @@ static void load(hx_importer *importer, hx_weight *weight) {
     hx_builder *b = &importer->builder;
     const hx_stored *stored = weight->stored;
     hx_value *value = read_contents(b, weight);
-    if (weight->is_trainable) value = hx_cast(b, value, HX_F32); /* small updates would be lost in anything less */
+    /* Training's small updates would be lost in anything less. */
+    if (weight->is_trainable || weight->is_widened) value = hx_cast(b, value, HX_F32);
     if (weight->is_trainable || weight->is_state) {
         hx_role role = weight->is_trainable ? HX_PARAMETER : HX_STATE;
         value = weight->variable = hx_add_variable(b, role, weight->name, value->type, value->data, value->blob);
@@ -152,7 +153,7 @@ static bool overlap(const hx_weight *a, const hx_weight *b) {
 }
 
 /* Weights that overlap a written one must see the write: the largest becomes the state, and the rest views of it. */
-static void make_state(hx_weight *written) {
+void hx_make_state(hx_weight *written) {
     hx_weight *cover = written;
     bool is_shared = false;
     for (hx_weight *other = written->first_in_storage; other; other = other->next_in_storage) {
@@ -173,10 +174,28 @@ bool hx_discover_state(const hx_importer *importer, hx_weights *weights) {
         hx_weight *weight = weights->all.items[i];
         if (!weight->tensor || weight->tensor->version == 0 || weight->is_state || weight->cover) continue;
         if (weight->is_trainable || hx_is_idle_counter(importer, weights, weight)) continue;
-        make_state(weight);
+        hx_make_state(weight);
         found = true;
     }
     return found;
+}
+
+/* Export makes up names for the tensors that belong to no module, so those mean nothing to another method. */
+hx_status hx_list_constant_weights(const hx_exported *exported, const hx_weights *weights, hx_table *names,
+                                   hx_error *error) {
+    static const char made_up[] = "lifted_tensor";
+    for (int i = 0; i < exported->graph.inputs.count; i++) {
+        const hx_exported_port *port = &exported->inputs[i];
+        const hx_weight *weight = is_weight(port->kind) ? hx_table_get_text(&weights->by_name, port->target) : NULL;
+        if (!weight || weight->is_state || weight->cover || weight->is_trainable || weight->stored->problem) continue;
+        bool is_read = false;
+        for (const hx_weight *other = weight->first_in_storage; other && !is_read; other = other->next_in_storage)
+            is_read = other->needed && overlap(other, weight);
+        if (!is_read || strncmp(port->target, made_up, sizeof made_up - 1) == 0) continue;
+        char *name = hx_arena_text(names->arena, port->target, strlen(port->target));
+        if (!name || !hx_table_put_text(names, name, name)) return hx_fail_memory(error);
+    }
+    return HX_OK;
 }
 
 void hx_update_state(hx_importer *importer, const hx_weights *weights) {

@@ -115,7 +115,7 @@ static double filter_size(const hx_value *weight) {
 
 double hx_node_macs(const hx_node *node) {
     hx_value *const *in = node->in;
-    double results = (double)hx_count(node->out[0]), total = 0;
+    double results = (double)hx_count(node->out[0]);
     switch (node->op) {
     case HX_OP_CONV:
     case HX_OP_LINEAR: return results * filter_size(in[1]);
@@ -123,10 +123,7 @@ double hx_node_macs(const hx_node *node) {
         return (double)hx_shape_span(&in[0]->type.shape, 0, hx_rank(in[0]) - 1) * (double)hx_count(in[1]);
     case HX_OP_MATMUL: return results * (double)hx_dim(in[0], node->attr.matmul.transpose_a ? -2 : -1);
     case HX_OP_ATTENTION: return ((double)hx_count(in[0]) + results) * (double)hx_dim(in[1], 2);
-    case HX_OP_OPAQUE:
-        for (size_t i = 0; node->opaque->body && i < node->opaque->body->node_count; i++)
-            total += hx_node_macs(node->opaque->body->nodes[i]);
-        return total;
+    case HX_OP_OPAQUE: return node->opaque->body ? hx_graph_macs(node->opaque->body) : 0;
     default: return 0;
     }
 }
@@ -136,6 +133,20 @@ bool hx_node_is_quantized(const hx_node *node) {
         if (node->in[i]->type.quant) return true;
     for (int i = 0; i < node->output_count; i++)
         if (node->out[i]->type.quant) return true;
+    return false;
+}
+
+double hx_graph_macs(const hx_graph *graph) {
+    double macs = 0;
+    for (size_t i = 0; i < graph->node_count; i++) macs += hx_node_macs(graph->nodes[i]);
+    return macs;
+}
+
+bool hx_graph_is_quantized(const hx_graph *graph) {
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const hx_graph *body = hx_partition_body(graph->nodes[i]);
+        if (hx_node_is_quantized(graph->nodes[i]) || (body && hx_graph_is_quantized(body))) return true;
+    }
     return false;
 }
 

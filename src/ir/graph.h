@@ -128,6 +128,9 @@ void hx_error_at_node(hx_error *error, const hx_node *node);
 double hx_node_macs(const hx_node *node);
 /* True if an operand or a result has an encoding. */
 bool hx_node_is_quantized(const hx_node *node);
+/* These two count the nodes inside NPU partitions too. */
+double hx_graph_macs(const hx_graph *graph);
+bool hx_graph_is_quantized(const hx_graph *graph);
 static inline size_t hx_opaque_result_count(const hx_opaque *opaque) {
     return opaque->types ? (size_t)opaque->result_count : opaque->body->output_count;
 }

@@ -130,7 +130,7 @@ static hx_status compute(witness *w, const hx_node *node, hx_error *error) {
     return status;
 }
 
-static hx_status read_sample(witness *w, const hx_samples *samples, hx_error *error) {
+static hx_status read_sample(witness *w, const hx_sample_set *samples, hx_error *error) {
     const hx_graph *graph = w->placement->graph;
     void **inputs = (void **)hx_alloc(w->c->host, graph->input_count, sizeof *inputs);
     bool allocated = inputs != NULL;
@@ -139,13 +139,13 @@ static hx_status read_sample(witness *w, const hx_samples *samples, hx_error *er
         allocated = (inputs[i] = w->data[input->id] = hx_alloc(w->c->host, hx_bytes(input), 1)) != NULL;
     }
     hx_sample_info info = {0};
-    hx_status status = allocated ? samples->read(samples->user, 0, inputs, &info, error) : hx_fail_memory(error);
+    hx_status status = allocated ? hx_read_sample(samples, 0, inputs, &info, error) : hx_fail_memory(error);
     for (size_t i = 0; status == HX_OK && i < graph->input_count; i++) round_significands(graph->inputs[i], inputs[i]);
     hx_free(w->c->host, (void *)inputs);
     return status;
 }
 
-static hx_status walk(witness *w, const hx_samples *samples, hx_error *error) {
+static hx_status walk(witness *w, const hx_sample_set *samples, hx_error *error) {
     const hx_graph *graph = w->placement->graph;
     HX_TRY(read_sample(w, samples, error));
     for (size_t i = 0; i < graph->value_count; i++) w->uses_left[i] = graph->values[i]->use_count;
@@ -169,7 +169,7 @@ static hx_status repair_method(hx_compilation *c, size_t method, bool *changed, 
     size_t count = placement->graph->value_count;
     hx_arena arena = {.host = c->host};
     witness w = {c, placement, HX_NEW(&arena, void *, count), HX_NEW(&arena, size_t, count)};
-    hx_status status = w.data && w.uses_left ? walk(&w, &c->work[method].check, error) : hx_fail_memory(error);
+    hx_status status = w.data && w.uses_left ? walk(&w, &c->work[method].samples.check, error) : hx_fail_memory(error);
     for (size_t i = 0; w.data && i < count; i++) hx_free(c->host, w.data[i]);
     hx_arena_free(&arena);
     *changed |= w.changed;
@@ -179,7 +179,7 @@ static hx_status repair_method(hx_compilation *c, size_t method, bool *changed, 
 hx_status hx_stage_repair(hx_compilation *c, bool *out_changed, hx_error *error) {
     *out_changed = false;
     for (size_t m = 0; m < c->target->placement_count; m++)
-        if (c->work[m].check.count > 0 && c->target->placements[m].partitions.count > 0)
+        if (c->work[m].samples.check.count > 0 && c->target->placements[m].partitions.count > 0)
             HX_TRY(repair_method(c, m, out_changed, error));
     return *out_changed ? hx_npu_publish(c, error) : HX_OK;
 }

@@ -69,6 +69,9 @@ static hx_status apply_pattern(hx_compilation *c, const char *flag, const char *
 static const char *why_float32(const hx_placement *p, const hx_node *node, const char *readers_reason) {
     const char *reason = node->sources ? node->sources->fp32_reason : NULL;
     if (node->op != HX_OP_RESHAPE && node->op != HX_OP_PERMUTE && node->op != HX_OP_CAST) return reason;
+    /* An index above 2048 would be rounded on its way to float32. */
+    bool makes_float = !hx_dtype_is_float(hx_real_dtype(&node->in[0]->type)) && node->out[0]->type.dtype == HX_F32;
+    if (reason && makes_float) return reason;
     const hx_node *producer = node->in[0]->producer;
     if (producer && !p->fates[producer->id].cpu_reason) return NULL;
     return reason ? reason : readers_reason;

@@ -6,12 +6,6 @@
 #include "quantize/constants.h"
 #include "quantize/rules.h"
 
-bool hx_graph_is_quantized(const hx_graph *graph) {
-    for (size_t i = 0; i < graph->node_count; i++)
-        if (hx_node_is_quantized(graph->nodes[i])) return true;
-    return false;
-}
-
 /* The least and greatest multiples of the scales that make up a constant, or an empty range if it is off that grid.
  * Scales repeat along the first axis, as they do for the groups of a transposed convolution. */
 static hx_range levels_on(const hx_value *constant, const hx_quant *given) {

@@ -4,8 +4,6 @@
 
 #include "ir/graph.h"
 
-bool hx_graph_is_quantized(const hx_graph *graph);
-
 /* Turns each float node between dequantizing and quantizing casts into a quantized node. */
 hx_status hx_adopt_encodings(hx_graph **graph, hx_error *error);
 

@@ -1,7 +1,7 @@
 /* Replays the calibration data, and keeps statistics whose size does not depend on how much of it there is. */
 #include <string.h>
 
-#include "compilation/sequences.h"
+#include "data/sample_set.h"
 #include "quantize/quantizer.h"
 
 /* A softmax row whose maximum is below this is masked throughout. */
@@ -10,11 +10,9 @@
 #define ROWS_PER_SUM 256
 #define CHANNELS_PER_SUM 512
 
-hx_status hx_run_sample(hx_evaluator *evaluator, const hx_samples *samples, size_t index, hx_observe_fn *observe,
+hx_status hx_run_sample(hx_evaluator *evaluator, const hx_sample_set *samples, size_t index, hx_observe_fn *observe,
                         void *user, hx_error *error) {
-    hx_sample_info info = {0};
-    HX_TRY(samples->read(samples->user, index, evaluator->inputs, &info, error));
-    if (info.starts_sequence) HX_TRY(hx_start_sequence(evaluator, samples, index, error));
+    HX_TRY(hx_load_sample(samples, index, evaluator, error));
     hx_status status = hx_evaluator_run(evaluator, observe, user, error);
     if (status != HX_OK) hx_error_prefix(error, "calibration sample %zu", index);
     return status;

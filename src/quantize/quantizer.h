@@ -4,6 +4,7 @@
 #ifndef HX_QUANTIZE_QUANTIZER_H
 #define HX_QUANTIZE_QUANTIZER_H
 
+#include "data/sample_set.h"
 #include "hexcast/compiler.h"
 #include "ir/rewrite.h"
 #include "quantize/range.h"
@@ -88,7 +89,7 @@ typedef struct hx_quantizer_options {
 
 typedef struct hx_quantizer {
     hx_quantizer_options options;
-    hx_samples samples;
+    hx_sample_set samples;
     hx_weight_store *store;
     hx_arena arena;
     hx_graph *graph;
@@ -103,7 +104,7 @@ hx_status hx_parse_pin(const char *pin, size_t *out_pattern_length, hx_precision
 /* Prepares a copy of `graph`, and follows the pins. `pin_used` has an entry for each pin, set if it matches a node.
  * Free the quantizer after a failure too. */
 hx_status hx_quantizer_init(hx_quantizer *q, const hx_graph *graph, const hx_quantizer_options *options,
-                            const hx_samples *samples, hx_weight_store *store, bool *pin_used, hx_error *error);
+                            const hx_sample_set *samples, hx_weight_store *store, bool *pin_used, hx_error *error);
 void hx_quantizer_free(hx_quantizer *q);
 /* Runs the steps from hx_observe_channels to hx_choose_ranges. */
 hx_status hx_quantizer_calibrate(hx_quantizer *q, hx_error *error);
@@ -145,7 +146,7 @@ bool hx_weight_spans_methods(const hx_quantizer *q, const hx_node *node);
 /* NULL unless an earlier method has equalized the node's weight, or chosen not to. */
 const hx_weight_factors *hx_earlier_factors(const hx_quantizer *q, const hx_node *node);
 
-hx_status hx_run_sample(hx_evaluator *evaluator, const hx_samples *samples, size_t index, hx_observe_fn *observe,
+hx_status hx_run_sample(hx_evaluator *evaluator, const hx_sample_set *samples, size_t index, hx_observe_fn *observe,
                         void *user, hx_error *error);
 /* Runs the float graph on every sample, showing the values marked in `observed`. */
 hx_status hx_replay(const hx_quantizer *q, const char *step, const bool *observed, hx_observe_fn *observe, void *user,

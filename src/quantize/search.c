@@ -29,12 +29,6 @@ typedef struct search {
     size_t step_count;
 } search;
 
-double hx_graph_macs(const hx_graph *graph) {
-    double macs = 0;
-    for (size_t i = 0; i < graph->node_count; i++) macs += hx_node_macs(graph->nodes[i]);
-    return macs;
-}
-
 static double node_cost(const hx_node *node) {
     if (node->op == HX_OP_RESHAPE || node->op == HX_OP_OPAQUE || !hx_is_float(node->out[0])) return 0;
     return hx_node_macs(node) + MACS_PER_ELEMENT * (double)hx_count(node->out[0]);

@@ -8,7 +8,7 @@
 /* Measures plans against the float graph, whose results it keeps. */
 typedef struct hx_trials {
     const hx_quantizer *q;
-    hx_samples samples;
+    hx_sample_set samples;
     const double *thresholds_db; /* by output; NAN where any accuracy will do */
     hx_arena arena;
     hx_judge judge;
@@ -17,7 +17,7 @@ typedef struct hx_trials {
 } hx_trials;
 
 /* Free it after a failure too. */
-hx_status hx_trials_init(hx_trials *trials, const hx_quantizer *q, const hx_samples *samples,
+hx_status hx_trials_init(hx_trials *trials, const hx_quantizer *q, const hx_sample_set *samples,
                          const double *thresholds_db, hx_error *error);
 void hx_trials_free(hx_trials *trials);
 /* The worst output's noise over the first `calls` samples, as a multiple of what its threshold allows. */
@@ -27,7 +27,6 @@ hx_status hx_try_plan(hx_trials *trials, const hx_precision *plan, size_t calls,
  * together, so that pins can say the same. If even float misses the thresholds, everything is raised to it. */
 hx_status hx_search_plan(hx_trials *trials, hx_precision *plan, hx_error *error);
 
-double hx_graph_macs(const hx_graph *graph);
 /* Work, as a multiple of the same graph's at w8a8. */
 double hx_relative_cost(const hx_quantizer *q, const hx_precision *plan);
 

@@ -4,8 +4,8 @@
 #include "compilation/compilation.h"
 #include "compilation/report.h"
 #include "compilation/thresholds.h"
+#include "data/holdout.h"
 #include "quantize/adopt.h"
-#include "quantize/holdout.h"
 #include "quantize/search.h"
 #include "quantize/stages.h"
 
@@ -45,7 +45,7 @@ static hx_status read_options(const hx_compile_options *given, hx_quantizer_opti
 
 static hx_status require_calibration(const hx_compilation *c, hx_error *error) {
     for (size_t i = 0; i < c->module.methods.count; i++) {
-        if (c->work[i].calibration.count) continue;
+        if (c->work[i].samples.calibration.count) continue;
         const char *name = c->module.methods.items[i].name;
         bool is_lone = c->module.methods.count == 1;
         return hx_fail(error, HX_BAD_ARGUMENT,
@@ -58,18 +58,12 @@ static hx_status require_calibration(const hx_compilation *c, hx_error *error) {
 
 static bool is_automatic(const stage *s) { return s->c->options.precision == HX_PRECISION_AUTO; }
 
-static bool updates_state(const hx_graph *graph) {
-    for (size_t i = 0; i < graph->variable_count; i++)
-        if (graph->variables[i].update) return true;
-    return false;
-}
-
 static size_t automatic_holdout(const hx_compilation *c) {
     double count = 64;
     for (size_t i = 0; i < c->module.methods.count; i++) {
-        if (c->work[i].check_is_given) continue;
+        if (c->work[i].samples.check_is_given) continue;
         double affordable = fmax(HOLDOUT_MACS / fmax(hx_graph_macs(c->module.methods.items[i].graph), 1), 4);
-        count = fmin(count, fmin(affordable, ceil((double)c->work[i].calibration.count / 4)));
+        count = fmin(count, fmin(affordable, ceil((double)c->work[i].samples.calibration.count / 4)));
     }
     return (size_t)count;
 }
@@ -80,15 +74,13 @@ static hx_status hold_out(stage *s, hx_error *error) {
     size_t count = c->options.holdout > 0 ? (size_t)c->options.holdout : is_automatic(s) ? automatic_holdout(c) : 0;
     for (size_t i = 0; i < c->module.methods.count && count; i++) {
         hx_method_work *work = &c->work[i];
-        if (work->check_is_given) continue;
-        if (count >= work->calibration.count)
+        if (work->samples.check_is_given) continue;
+        if (count >= work->samples.calibration.count)
             return hx_fail(
                 error, HX_BAD_INPUT,
                 "keeping %zu of %zu calls out leaves none to calibrate on: give more data, or other data with --input",
-                count, work->calibration.count);
-        bool has_state = updates_state(c->module.methods.items[i].graph);
-        if (!hx_hold_out(&c->module.ir.arena, work->calibration, count, has_state, &work->calibration, &work->check))
-            return hx_fail_memory(error);
+                count, work->samples.calibration.count);
+        HX_TRY(hx_hold_out(&work->samples, c->module.methods.items[i].graph, count, error));
         s->holdout = count;
     }
     return HX_OK;
@@ -97,8 +89,8 @@ static hx_status hold_out(stage *s, hx_error *error) {
 static hx_status start_methods(stage *s, hx_error *error) {
     hx_compilation *c = s->c;
     for (size_t i = 0; i < c->module.methods.count; i++)
-        HX_TRY(hx_quantizer_init(&s->methods[i], c->module.methods.items[i].graph, &s->options, &c->work[i].calibration,
-                                 &s->store, s->pin_used, error));
+        HX_TRY(hx_quantizer_init(&s->methods[i], c->module.methods.items[i].graph, &s->options,
+                                 &c->work[i].samples.calibration, &s->store, s->pin_used, error));
     for (size_t i = 0; i < s->options.pins.count; i++)
         if (!s->pin_used[i]) hx_warn(c, "the pin '%s' matches no module or node", s->options.pins.items[i]);
     return HX_OK;
@@ -112,7 +104,7 @@ static hx_status start_trials(stage *s, size_t method, hx_trials *trials, hx_err
     if (!thresholds) return hx_fail_memory(error);
     for (size_t i = 0; i < q->graph->output_count; i++)
         thresholds[i] = hx_threshold_db(s->c, &s->c->module.methods.items[method].outputs[i]) + MARGIN_DB;
-    return hx_trials_init(trials, q, &s->c->work[method].check, thresholds, error);
+    return hx_trials_init(trials, q, &s->c->work[method].samples.check, thresholds, error);
 }
 
 static hx_status search_method(stage *s, size_t method, hx_precision *plan, hx_error *error) {

@@ -24,9 +24,11 @@ static void judge_result(hx_trials *trials, size_t call, size_t judged, const vo
 }
 
 static hx_status run_calls(hx_trials *trials, hx_evaluator *evaluator, size_t calls, take_fn *take, hx_error *error) {
-    for (size_t call = 0; call < HX_MIN(calls, trials->samples.count); call++) {
+    size_t warm_ups = trials->samples.warm_up_count;
+    for (size_t call = 0; call < trials->samples.count && call < warm_ups + HX_MIN(calls, trials->samples.count);
+         call++) {
         HX_TRY(hx_run_sample(evaluator, &trials->samples, call, NULL, NULL, error));
-        for (size_t i = 0; i < trials->judge.tensors.count; i++)
+        for (size_t i = 0; call >= warm_ups && i < trials->judge.tensors.count; i++)
             take(trials, call, i, evaluator->outputs[output_of(trials, i)]);
     }
     return HX_OK;
@@ -43,7 +45,7 @@ static hx_status run_plan(hx_trials *trials, const hx_precision *plan, size_t ca
     return status;
 }
 
-hx_status hx_trials_init(hx_trials *trials, const hx_quantizer *q, const hx_samples *samples,
+hx_status hx_trials_init(hx_trials *trials, const hx_quantizer *q, const hx_sample_set *samples,
                          const double *thresholds_db, hx_error *error) {
     *trials = (hx_trials){.q = q, .samples = *samples, .thresholds_db = thresholds_db, .arena.host = q->arena.host};
     HX_TRY(hx_judge_init(&trials->judge, q->graph, error));
@@ -56,10 +58,10 @@ hx_status hx_trials_init(hx_trials *trials, const hx_quantizer *q, const hx_samp
         bytes += hx_bytes(values[i]);
     }
     trials->extra = (hx_value_list){values + q->graph->output_count, count - q->graph->output_count};
-    trials->samples.count = HX_MIN(samples->count, EXPECTED_BYTES / bytes + 1);
+    trials->samples.count = HX_MIN(samples->count, samples->warm_up_count + EXPECTED_BYTES / bytes + 1);
     trials->expected = HX_NEW(&trials->arena, void **, trials->samples.count);
     if (!trials->expected) return hx_fail_memory(error);
-    for (size_t call = 0; call < trials->samples.count; call++) {
+    for (size_t call = samples->warm_up_count; call < trials->samples.count; call++) {
         trials->expected[call] = hx_buffers_for(&trials->arena, values, count);
         if (!trials->expected[call]) return hx_fail_memory(error);
     }

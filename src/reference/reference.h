@@ -29,12 +29,17 @@ hx_taps hx_resize_taps(const hx_node *node, int axis, int64_t result_position);
 /* Sees the contents of a value, in its own type. They last until it returns. A failure ends the run. */
 typedef hx_status hx_observe_fn(void *user, const hx_value *value, const void *data, hx_error *error);
 
+/* May change the results of a node that has just been computed. */
+typedef hx_status hx_adjust_fn(void *user, const hx_node *node, const void *const *in, void *const *out,
+                               hx_error *error);
+
 typedef struct hx_reference_call {
     const void *const *inputs;
     void *const *outputs;   /* may be NULL, as may any entry */
     void *const *variables; /* read, then updated; NULL: use the initial contents and drop the updates */
     bool round_to_fp16;     /* every float32 operand and result, as an NPU would */
     hx_observe_fn *observe; /* optional: called for each input and variable, then for each result of each node */
+    hx_adjust_fn *adjust;   /* optional: called for each node, before its results are observed */
     void *user;
 } hx_reference_call;
 

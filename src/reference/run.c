@@ -65,6 +65,7 @@ static hx_status compute(interpreter *run, const hx_node *node) {
         status = hx_reference_node(node, in, out, (void *)(buffers + ends), run->error);
         if (status != HX_OK) hx_error_at_node(run->error, node);
     }
+    if (status == HX_OK && run->call->adjust) status = run->call->adjust(run->call->user, node, in, out, run->error);
     hx_free(run->host, (void *)buffers);
     return status;
 }

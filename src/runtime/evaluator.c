@@ -22,12 +22,12 @@ hx_status hx_evaluator_run(hx_evaluator *evaluator, hx_observe_fn *observe, void
                         .inputs = (const void *const *)evaluator->inputs,
                         .outputs = evaluator->outputs,
                         .variables = evaluator->variables,
+                        .run_opaque = evaluator->run_partition,
+                        .opaque_user = evaluator->partition_user,
                         .observe = observe,
                         .user = user};
     return hx_cpu_run(evaluator->plan, &call, error);
 }
-
-void hx_evaluator_reset(hx_evaluator *evaluator) { hx_reset_variables(evaluator->graph, evaluator->variables); }
 
 void hx_evaluator_free(hx_evaluator *evaluator) {
     if (evaluator->pool) hx_cpu_pool_destroy(evaluator->pool);

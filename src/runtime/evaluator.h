@@ -7,6 +7,8 @@
 typedef struct hx_evaluator {
     void **inputs; /* fill these before each run */
     void **outputs, **variables;
+    hx_run_opaque_fn *run_partition; /* set these two if the graph has NPU partitions */
+    void *partition_user;
 
     const hx_graph *graph;
     hx_arena buffers;
@@ -15,13 +17,11 @@ typedef struct hx_evaluator {
     void *arena;
 } hx_evaluator;
 
-/* The graph has no NPU partitions, and outlives the evaluator. `options` may be NULL. Free it after a failure too. */
+/* The graph outlives the evaluator. `options` may be NULL. Free it after a failure too. */
 hx_status hx_evaluator_init(hx_evaluator *evaluator, const hx_graph *graph, const hx_cpu_options *options, int threads,
                             hx_error *error);
 /* `observe` sees the values that the options named, and may be NULL if there are none. */
 hx_status hx_evaluator_run(hx_evaluator *evaluator, hx_observe_fn *observe, void *user, hx_error *error);
-/* Returns the variables to their initial contents. */
-void hx_evaluator_reset(hx_evaluator *evaluator);
 void hx_evaluator_free(hx_evaluator *evaluator);
 
 #endif

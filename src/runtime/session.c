@@ -182,6 +182,7 @@ hx_status hx_session_run(hx_session *session, size_t method_index, const hx_inpu
                         .outputs = session->bound_outputs,
                         .variables = session->bound_variables,
                         .run_opaque = run_partition,
+                        .opaque_user = session,
                         .profile = session->profile ? forward_profile : NULL,
                         .user = session};
     HX_TRY(hx_cpu_run(method->plan, &call, error));

@@ -13,7 +13,7 @@
 #define RANDOM_ELEMENTS 400
 
 static hx_graph *legalized(test_context *t, const hx_graph *graph, void **inputs, hx_overflow *out_overflow) {
-    hx_samples samples = inputs ? test_one_sample(t, graph, inputs) : (hx_samples){0};
+    hx_sample_set samples = inputs ? test_one_sample(t, graph, inputs) : (hx_sample_set){0};
     hx_graph *legal = NULL;
     EXPECT_OK(t, hx_rewrite(graph, &(hx_rewriter){0}, &legal, &t->error));
     EXPECT_OK(t, hx_legalize(&legal, &(hx_legalize_options){&samples, 1, true}, out_overflow, &t->error));

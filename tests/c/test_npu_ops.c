@@ -44,7 +44,7 @@ static void **half_inputs(test_context *t, const hx_graph *graph) {
     return inputs;
 }
 
-static hx_graph *legalized(test_context *t, const hx_graph *graph, const hx_samples *samples) {
+static hx_graph *legalized(test_context *t, const hx_graph *graph, const hx_sample_set *samples) {
     hx_graph *legal = NULL;
     EXPECT_OK(t, hx_rewrite(graph, &(hx_rewriter){0}, &legal, &t->error));
     EXPECT_OK(t, hx_legalize(&legal, &(hx_legalize_options){samples, 1, true}, NULL, &t->error));
@@ -77,9 +77,9 @@ static bool take_form(hx_builder *b, const hx_node *node, hx_value *const *in, h
     return hx_qnn_equivalent_form(b, node, in, out, *(int *)form);
 }
 
-static hx_graph *quantized(test_context *t, hx_graph *graph, const hx_samples *samples, hx_compile_options options) {
+static hx_graph *quantized(test_context *t, hx_graph *graph, const hx_sample_set *samples, hx_compile_options options) {
     hx_method method = {.name = "forward", .graph = graph};
-    hx_method_work work = {.calibration = *samples};
+    hx_method_work work = {.samples.calibration = *samples};
     hx_compilation c = {.options = options, .work = &work, .report = json_object_new_object()};
     c.options.threads = 1;
     c.options.range_method = HX_RANGE_MINMAX;
@@ -101,7 +101,7 @@ typedef struct route {
 /* A quantized graph is held to what the reference makes of that same graph. Destroys `cases`. */
 static int run_cases(test_context *t, hx_preparer *emulator, const char *name, hx_graph *cases, route how) {
     void **inputs = half_inputs(t, cases);
-    hx_samples samples = test_one_sample(t, cases, inputs);
+    hx_sample_set samples = test_one_sample(t, cases, inputs);
     hx_graph *legal = legalized(t, cases, &samples);
     bool is_half = how.precision == HX_PRECISION_FP16;
     if (how.form) EXPECT_OK(t, hx_rewrite_in_place(&legal, &(hx_rewriter){take_form, .user = &how.form}, &t->error));

@@ -58,7 +58,7 @@ static hx_status read_sample(void *user, size_t index, void *const *inputs, hx_s
 
 static void quantize(fixture *f) {
     hx_weight_store store = {0};
-    hx_samples samples = {sizeof samples, f, f->calls, read_sample};
+    hx_sample_set samples = hx_sample_set_of((hx_samples){sizeof(hx_samples), f, f->calls, read_sample});
     hx_quantizer q;
     bool pin_used[4];
     EXPECT_OK(&f->t, hx_quantizer_init(&q, f->graph, &f->options, &samples, &store, pin_used, &f->t.error));

@@ -30,13 +30,18 @@ size_t hx_cpu_arena_bytes(const hx_cpu_plan *plan, int threads);
 /* The name of the kernel set that a plan gets by default, such as "avx512". */
 const char *hx_cpu_best_isa(void);
 
+/* Computes an NPU partition. */
+typedef hx_status hx_run_opaque_fn(void *user, const hx_node *node, const void *const *in, void *const *out,
+                                   hx_error *error);
+
 typedef struct hx_cpu_call {
     hx_cpu_pool *pool;
     void *arena; /* aligned to HX_ALIGNMENT; its contents need not survive between runs */
     const void *const *inputs;
     void *const *outputs;   /* none NULL, and overlapping nothing; aligned to their element, like the inputs */
     void *const *variables; /* one for each of the graph's, updated in place */
-    hx_status (*run_opaque)(void *user, const hx_node *node, const void *const *in, void *const *out, hx_error *error);
+    hx_run_opaque_fn *run_opaque;
+    void *opaque_user;
     hx_observe_fn *observe; /* called on the calling thread, in graph order, for each observed value */
     /* Optional. Called after each step of the plan, with the node that leads it and the kernel's name. */
     void (*profile)(void *user, const hx_node *node, const char *kernel, double start_ms, double end_ms);

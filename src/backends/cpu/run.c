@@ -42,7 +42,7 @@ static hx_status run_whole_node(const hx_node *node, const hx_cpu_call *call, ch
         return status;
     }
     if (!call->run_opaque) return hx_fail(error, HX_INTERNAL, "nothing was given to run an opaque node");
-    return call->run_opaque(call->user, node, (const void *const *)in, out, error);
+    return call->run_opaque(call->opaque_user, node, (const void *const *)in, out, error);
 }
 
 static hx_status run_entry(const hx_cpu_plan *plan, const hx_cpu_entry *entry, const hx_cpu_call *call,

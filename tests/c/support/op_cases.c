@@ -355,11 +355,11 @@ static hx_status read_call(void *user, size_t index, void *const *inputs, hx_sam
     return HX_OK;
 }
 
-hx_samples test_one_sample(test_context *t, const hx_graph *graph, void *const *inputs) {
+hx_sample_set test_one_sample(test_context *t, const hx_graph *graph, void *const *inputs) {
     one_call *call = HX_NEW(&t->ir.arena, one_call, 1);
     assert_non_null(call);
     *call = (one_call){graph->input_count, HX_NEW(&t->ir.arena, size_t, graph->input_count), inputs};
     assert_non_null(call->bytes);
     for (size_t i = 0; i < graph->input_count; i++) call->bytes[i] = hx_bytes(graph->inputs[i]);
-    return (hx_samples){sizeof(hx_samples), call, 1, read_call};
+    return hx_sample_set_of((hx_samples){sizeof(hx_samples), call, 1, read_call});
 }

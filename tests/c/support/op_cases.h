@@ -4,7 +4,7 @@
 #ifndef HX_TESTS_OP_CASES_H
 #define HX_TESTS_OP_CASES_H
 
-#include "hexcast/compiler.h"
+#include "data/sample_set.h"
 #include "support/support.h"
 
 typedef struct test_op_family {
@@ -19,6 +19,6 @@ hx_graph *test_build_family(test_context *t, const test_op_family *family);
 /* Adds inputs, a chain of random ops on tensors of about `elements`, and its end as an output. */
 void test_add_random_chain(test_context *t, hx_builder *b, int steps, int64_t elements);
 /* One call, with the given inputs. */
-hx_samples test_one_sample(test_context *t, const hx_graph *graph, void *const *inputs);
+hx_sample_set test_one_sample(test_context *t, const hx_graph *graph, void *const *inputs);
 
 #endif

@@ -102,7 +102,7 @@ static bool carry_node(hx_builder *b, const hx_node *node, hx_value *const *in, 
     return true;
 }
 
-hx_status hx_fit_dtypes(hx_graph **graph, const hx_samples *samples, hx_error *error) {
+hx_status hx_fit_dtypes(hx_graph **graph, const hx_sample_set *samples, hx_error *error) {
     const hx_host *host = hx_graph_host(*graph);
     hx_interval *intervals = hx_alloc_zeroed(host, (*graph)->value_count, sizeof *intervals);
     if (!intervals) return hx_fail_memory(error);

@@ -103,14 +103,13 @@ static void bound_result(const hx_node *node, int result, hx_interval *intervals
     intervals[value->id] = limits.may_wrap ? limits : interval;
 }
 
-static hx_status bound_inputs(const hx_graph *graph, const hx_samples *samples, hx_arena *arena, hx_interval *intervals,
-                              hx_error *error) {
+static hx_status bound_inputs(const hx_graph *graph, const hx_sample_set *samples, hx_arena *arena,
+                              hx_interval *intervals, hx_error *error) {
     void **buffers = hx_buffers_for(arena, graph->inputs, graph->input_count);
     if (!buffers) return hx_fail_memory(error);
     for (size_t i = 0; i < graph->input_count; i++) intervals[graph->inputs[i]->id] = exactly(0);
     for (size_t call = 0; call < HX_MIN(samples->count, HX_MEASURED_CALLS); call++) {
-        hx_sample_info info = {0};
-        HX_TRY(samples->read(samples->user, call, buffers, &info, error));
+        HX_TRY(hx_read_sample(samples, call, buffers, NULL, error));
         for (size_t i = 0; i < graph->input_count; i++) {
             const hx_value *input = graph->inputs[i];
             if (is_integer(input)) intervals[input->id] = join(intervals[input->id], allowance(input, buffers[i]));
@@ -119,7 +118,8 @@ static hx_status bound_inputs(const hx_graph *graph, const hx_samples *samples, 
     return HX_OK;
 }
 
-hx_status hx_bound_integers(const hx_graph *graph, const hx_samples *samples, hx_interval *intervals, hx_error *error) {
+hx_status hx_bound_integers(const hx_graph *graph, const hx_sample_set *samples, hx_interval *intervals,
+                            hx_error *error) {
     bool has_integer_input = false;
     for (size_t i = 0; i < graph->value_count; i++) {
         const hx_value *value = graph->values[i];

@@ -3,20 +3,20 @@
 #ifndef HX_BACKENDS_QNN_LEGALIZE_LEGALIZE_H
 #define HX_BACKENDS_QNN_LEGALIZE_LEGALIZE_H
 
-#include "hexcast/compiler.h"
+#include "data/sample_set.h"
 #include "ir/rewrite.h"
 
 /* The most axes that every HTP op takes. */
 #define HX_HTP_RANK 4
 
 typedef struct hx_legalize_options {
-    const hx_samples *samples; /* to measure on; with none, only the ranges of constants are known */
+    const hx_sample_set *samples; /* to measure on; with none, only the ranges of constants are known */
     int threads;
     bool for_half; /* floats will be float16, so rescale those that would leave its range */
     /* Optional. Nodes that will run on the CPU, and are better left whole. */
     bool (*stays_on_cpu)(const void *user, const hx_node *node);
     const void *user;
-    const hx_samples *extremes; /* optional: more calls to measure on, beyond what the samples reach */
+    const hx_sample_set *extremes; /* optional: more calls to measure on, beyond what the samples reach */
 } hx_legalize_options;
 
 /* The first tensor that float16 cannot hold even after rescaling. */
@@ -40,7 +40,7 @@ hx_status hx_read_around_scatters(hx_graph **graph, hx_error *error);
 /* Shrinks mask sentinels, and scales tensors by powers of two so that they stay inside float16. */
 hx_status hx_fit_half(hx_graph **graph, const hx_legalize_options *options, hx_overflow *out_overflow, hx_error *error);
 /* Carries values as float32, int32 or bool wherever that is exact, and makes indices non-negative. */
-hx_status hx_fit_dtypes(hx_graph **graph, const hx_samples *samples, hx_error *error);
+hx_status hx_fit_dtypes(hx_graph **graph, const hx_sample_set *samples, hx_error *error);
 /* Brings ranks down to HX_HTP_RANK, and moves an axis last for the ops that need it there. */
 hx_status hx_fit_axes(hx_graph **graph, hx_error *error);
 

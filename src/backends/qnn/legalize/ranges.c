@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "compilation/sequences.h"
+#include "data/sample_set.h"
 #include "runtime/evaluator.h"
 
 static void note_unusual(hx_magnitudes *range, float magnitude) {
@@ -56,14 +56,12 @@ static hx_status observe(void *ranges, const hx_value *value, const void *data, 
     return HX_OK;
 }
 
-static hx_status run_samples(hx_evaluator *evaluator, const hx_samples *samples, hx_magnitudes *ranges,
+static hx_status run_samples(hx_evaluator *evaluator, const hx_sample_set *samples, hx_magnitudes *ranges,
                              hx_error *error) {
     size_t count = HX_MIN(samples->count, HX_MEASURED_CALLS);
     for (size_t i = 0; i < count; i++) {
-        hx_sample_info info = {0};
         HX_TRY(hx_progress(hx_graph_host(evaluator->graph), "measuring ranges", i, count, error));
-        HX_TRY(samples->read(samples->user, i, evaluator->inputs, &info, error));
-        hx_status status = info.starts_sequence ? hx_start_sequence(evaluator, samples, i, error) : HX_OK;
+        hx_status status = hx_load_sample(samples, i, evaluator, error);
         /* A saved sample may be noise, with an index out of range. That is for verification to report. */
         if (status == HX_OK) status = hx_evaluator_run(evaluator, observe, ranges, error);
         if (status != HX_OK && status != HX_BAD_INPUT) return status;
@@ -71,12 +69,13 @@ static hx_status run_samples(hx_evaluator *evaluator, const hx_samples *samples,
     return HX_OK;
 }
 
-static hx_status scan_inputs(const hx_graph *graph, const hx_samples *samples, hx_magnitudes *ranges, hx_error *error) {
+static hx_status scan_inputs(const hx_graph *graph, const hx_sample_set *samples, hx_magnitudes *ranges,
+                             hx_error *error) {
     hx_arena arena = {.host = hx_graph_host(graph)};
     void **inputs = hx_buffers_for(&arena, graph->inputs, graph->input_count);
     hx_status status = inputs ? HX_OK : hx_fail_memory(error);
     for (size_t call = 0; status == HX_OK && call < HX_MIN(samples->count, HX_MEASURED_CALLS); call++) {
-        status = samples->read(samples->user, call, inputs, &(hx_sample_info){0}, error);
+        status = hx_read_sample(samples, call, inputs, NULL, error);
         for (size_t i = 0; status == HX_OK && i < graph->input_count; i++) {
             const hx_value *input = graph->inputs[i];
             if (input->type.dtype == HX_F32) scan(&ranges[input->id], inputs[i], (size_t)hx_count(input));

@@ -40,6 +40,7 @@ typedef struct hx_interval {
 
 /* Proves bounds from constants and ops. Inputs and variables are taken to stay near what the samples and their initial
  * contents show, on either side of zero; without samples, an input has its dtype's limits. */
-hx_status hx_bound_integers(const hx_graph *graph, const hx_samples *samples, hx_interval *intervals, hx_error *error);
+hx_status hx_bound_integers(const hx_graph *graph, const hx_sample_set *samples, hx_interval *intervals,
+                            hx_error *error);
 
 #endif

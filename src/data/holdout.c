@@ -1,0 +1,35 @@
+#include "data/holdout.h"
+
+static hx_status find_sequence_start(const hx_sample_set *all, const hx_graph *graph, size_t *call, hx_error *error) {
+    hx_arena scratch = {.host = hx_graph_host(graph)};
+    void **inputs = hx_buffers_for(&scratch, graph->inputs, graph->input_count);
+    hx_sample_info info;
+    hx_status status = inputs ? hx_read_sample(all, *call, inputs, &info, error) : hx_fail_memory(error);
+    while (status == HX_OK && !info.starts_sequence) status = hx_read_sample(all, --*call, inputs, &info, error);
+    hx_arena_free(&scratch);
+    return status;
+}
+
+hx_status hx_hold_out(hx_method_samples *samples, const hx_graph *graph, size_t count, hx_error *error) {
+    hx_sample_set all = samples->calibration, *kept = &samples->calibration, *held = &samples->check;
+    size_t *picks = HX_NEW(&graph->ir->arena, size_t, all.count);
+    if (!picks) return hx_fail_memory(error);
+    *held = all;
+    kept->count = all.count - count;
+    if (hx_carries_state(graph)) {
+        size_t first = kept->count;
+        HX_TRY(find_sequence_start(&all, graph, &first, error));
+        for (size_t i = first; i < all.count; i++) picks[i - first] = i;
+        held->picks = picks;
+        held->count = all.count - first;
+        held->warm_up_count = held->count - count;
+        return HX_OK;
+    }
+    /* Call i is held out when (i + 1) * count / all.count passes a whole number. */
+    for (size_t i = 0, next_kept = 0, next_held = kept->count; i < all.count; i++)
+        picks[(i + 1) * count / all.count > i * count / all.count ? next_held++ : next_kept++] = i;
+    kept->picks = picks;
+    held->picks = picks + kept->count;
+    held->count = count;
+    return HX_OK;
+}

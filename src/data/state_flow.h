@@ -1,0 +1,22 @@
+/* Finds the order in which state flows between a program's methods, and gives their samples preludes to match. */
+#ifndef HX_DATA_STATE_FLOW_H
+#define HX_DATA_STATE_FLOW_H
+
+#include "data/sample_set.h"
+
+/* What a method has to run on. A set without calls has a count of 0. */
+typedef struct hx_method_samples {
+    hx_sample_set calibration;
+    hx_sample_set check; /* the user's inputs, else some calibration data, else the sample saved with the model */
+    bool check_is_given;
+} hx_method_samples;
+
+static inline bool hx_has_only_saved_sample(const hx_method_samples *samples) {
+    return !samples->check_is_given && !samples->calibration.count;
+}
+
+/* Both arrays go by method. The graphs have no NPU partitions, and are copied. The preludes last as long as `ir`. */
+hx_status hx_link_methods(hx_ir *ir, const hx_graph *const *graphs, hx_method_samples *const *samples, size_t count,
+                          int threads, hx_error *error);
+
+#endif
