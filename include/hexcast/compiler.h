@@ -126,6 +126,7 @@ typedef struct hx_inspect_options {
     const char *qnn_dir;
     hx_strings shapes, op_bodies;
     const hx_custom_ops *custom_ops;
+    const char *calls_of; /* an op, as "my_ops::mul3": report only a .pt2's calls of it, with their arguments */
 } hx_inspect_options;
 
 /* Describes a .pt2, a .pte or a program. Needs no QNN library, except to see into the delegates of a .pte. */

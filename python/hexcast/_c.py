@@ -224,6 +224,7 @@ hx_inspect_options = _struct(
     shapes=hx_strings,
     op_bodies=hx_strings,
     custom_ops=POINTER(hx_custom_ops),
+    calls_of=c_char_p,
 )
 
 metric_fn = CFUNCTYPE(c_double, c_void_p, _info, POINTER(c_float), POINTER(c_float))

@@ -1,14 +1,18 @@
 """Modules and functions as .pt2 files. The only part of the package that imports PyTorch."""
 
 import inspect
+import struct
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import wraps
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 from hexcast._errors import Error, bad_argument
-from hexcast._kernels import call_by_schema, op_name
+from hexcast._kernels import call_with_arguments
 
 try:
     import torch
@@ -54,6 +58,47 @@ def _name_containers(spec: Any) -> None:
         _name_containers(child)
 
 
+class _BackwardMark(torch.autograd.Function):
+    @staticmethod
+    def forward(_context: Any, x: Any) -> Any:
+        return x.view_as(x)
+
+
+def _marked(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Export records only the frames that are named `forward`. The importer looks in them for `_BackwardMark`."""
+
+    @wraps(function)
+    def forward(*arguments: Any, **keywords: Any) -> Any:
+        for x in () if torch.compiler.is_dynamo_compiling() else arguments:
+            if isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()):
+                _BackwardMark.apply(x)  # type: ignore[no-untyped-call]
+        return function(*arguments, **keywords)
+
+    return forward
+
+
+def _subclasses(base: type) -> set[type]:
+    return {found for child in base.__subclasses__() for found in (child, *_subclasses(child))}
+
+
+@contextmanager
+def _marking_custom_backwards() -> Iterator[None]:
+    """Export keeps an autograd.Function's forward and drops its backward, as it drops backward hooks. This leaves an
+    unused node on each tensor that enters one, so that the compiler can refuse to train through it."""
+    with ExitStack() as patches:
+        for function in _subclasses(torch.autograd.Function) - {_BackwardMark}:
+            # PyTorch's own, such as checkpointing, give their forward's gradient. One of them runs modules' hooks.
+            is_faithful = function.__module__.startswith("torch.") and function.__name__ != "BackwardHookFunction"
+            if "forward" in vars(function) and not is_faithful:
+                marked = staticmethod(_marked(function.forward))  # type: ignore[attr-defined]
+                patches.enter_context(mock.patch.object(function, "forward", marked))
+        register_hook, mark = torch.Tensor.register_hook, _marked(lambda _x: None)
+        patches.enter_context(
+            mock.patch.object(torch.Tensor, "register_hook", lambda x, hook: mark(x) or register_hook(x, hook))
+        )
+        yield
+
+
 def is_exported(model: object) -> bool:
     return isinstance(model, torch.export.ExportedProgram)
 
@@ -66,7 +111,8 @@ def export(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], dynamic
     except TypeError as error:
         raise bad_argument(f"example_inputs do not fit the model: {error}") from None
     args, kwargs = pytree.tree_map(_fresh, (bound.args, bound.kwargs))
-    return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    with _marking_custom_backwards():
+        return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
 def save(exported: Any, path: Path) -> None:
@@ -75,47 +121,34 @@ def save(exported: Any, path: Path) -> None:
     torch.export.save(exported, path)
 
 
-def load(path: Path) -> Any:
-    return torch.export.load(path)
-
-
 def _example_of(argument: Any, dynamic: Any) -> Any:
-    value = argument.meta["val"] if isinstance(argument, torch.fx.Node) else argument
-    if isinstance(value, tuple | list):
-        return [_example_of(item, dynamic) for item in value]
-    if isinstance(value, torch.SymInt):
-        return value.node.hint
-    if not isinstance(value, torch.Tensor):
-        return value
-    tensor = torch.zeros(_example_of(value.shape, dynamic), dtype=value.dtype)
-    if axes := [axis for axis, size in enumerate(value.shape) if isinstance(size, torch.SymInt)]:
-        dynamic[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
+    """`argument` is as the library describes it: see hx_report_op_calls."""
+    if isinstance(argument, list):
+        return [_example_of(item, dynamic) for item in argument]
+    if not isinstance(argument, dict):
+        return argument
+    if "float_bits" in argument:
+        return struct.unpack("d", struct.pack("q", argument["float_bits"]))[0]
+    dtype = getattr(torch, argument["dtype"]) if argument else None
+    if "shape" not in argument:
+        return dtype
+    tensor = torch.zeros(argument["shape"], dtype=dtype)
+    tensor = torch.view_as_complex(tensor).clone() if argument["complex"] else tensor
+    if argument["dynamic_axes"]:
+        dynamic[tensor] = dict.fromkeys(argument["dynamic_axes"], torch.export.Dim.AUTO)
     return tensor
 
 
-def _calls_of(exported: Any, op: str) -> Iterator[Any]:
-    graphs = [module.graph for module in exported.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
-    for node in (node for graph in graphs for node in graph.nodes):
-        if isinstance(node.target, torch._ops.OpOverload) and f"{op_name(node.target)}.".startswith(f"{op}."):
-            yield node
-
-
-def _export_body(function: Callable[..., Any], schema: Any, given: dict[str, Any], dynamic: Any) -> Any:
+def _export_body(function: Callable[..., Any], call: Mapping[str, Any]) -> Any:
+    dynamic = torch.export.ShapesCollection()
+    given = {name: _example_of(argument, dynamic) for name, argument in call["arguments"].items()}
     module = torch.nn.Module()
     module.function = function  # if it is a module, that makes its weights this one's
-    module.forward = lambda *arguments: call_by_schema(function, schema, dict(zip(given, arguments, strict=True)))
-    return torch.export.export(module, tuple(given.values()), dynamic_shapes=dynamic if len(dynamic) else None)
+    module.forward = lambda *values: call_with_arguments(function, call["op"], dict(zip(given, values, strict=True)))
+    with _marking_custom_backwards():
+        return torch.export.export(module, tuple(given.values()), dynamic_shapes=dynamic if len(dynamic) else None)
 
 
-def export_bodies(function: Callable[..., Any], op: str, models: list[Any]) -> Iterator[Any]:
-    """One for each distinct set of arguments with which the exported models call the op."""
-    seen = set()
-    for node in (node for exported in models for node in _calls_of(exported, op)):
-        schema, dynamic = node.target._schema, torch.export.ShapesCollection()
-        names = [argument.name for argument in schema.arguments]
-        passed = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-        given = {name: _example_of(passed[name], dynamic) for name in names if name in passed}
-        types = pytree.tree_map_only(torch.Tensor, lambda tensor: (tensor.dtype, tensor.shape), given)
-        if (key := f"{schema}{types}{len(dynamic)}") not in seen:
-            seen.add(key)
-            yield _export_body(function, schema, given, dynamic)
+def export_bodies(function: Callable[..., Any], calls: list[Mapping[str, Any]]) -> list[Any]:
+    """One for each distinct call."""
+    return [_export_body(function, call) for call in {repr(call): call for call in calls}.values()]

@@ -40,7 +40,7 @@ def _written_arguments(op: str) -> list[str]:
     return [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write] if schema else []
 
 
-def call_by_schema(function: Callable[..., Any], schema: Any, given: Mapping[str, Any]) -> Any:
+def _call_by_schema(function: Callable[..., Any], schema: Any, given: Mapping[str, Any]) -> Any:
     """Passes every argument, so that the function need repeat neither the op's names nor its defaults."""
     values = [(argument, given.get(argument.name, argument.default_value)) for argument in schema.arguments]
     return function(
@@ -49,9 +49,9 @@ def call_by_schema(function: Callable[..., Any], schema: Any, given: Mapping[str
     )
 
 
-def _call(function: Callable[..., Any], op: str, given: dict[str, Any]) -> Any:
+def call_with_arguments(function: Callable[..., Any], op: str, given: dict[str, Any]) -> Any:
     if schema := _schema_of(op):
-        return call_by_schema(function, schema, given)
+        return _call_by_schema(function, schema, given)
     # A call may leave out an argument in the middle, so names are the safer way where the function has them.
     try:
         inspect.signature(function).bind(**given)
@@ -94,7 +94,9 @@ def _run(function: Callable[..., Any], as_torch: bool, pointer: Any, _error: Any
     arguments = [call.args[i].contents for i in range(call.arg_count)]
     given = {_c.decode(argument.name): _value_of(argument, tensors, as_torch) for argument in arguments}
     with sys.modules["torch"].no_grad() if as_torch else nullcontext():
-        results = _flattened([_call(function, op, given), [given.get(name) for name in _written_arguments(op)]])
+        results = _flattened(
+            [call_with_arguments(function, op, given), [given.get(name) for name in _written_arguments(op)]]
+        )
     if len(results) != call.output_count:
         raise InputError(f"the kernel of {op} gives {len(results)} tensors, but the op has {call.output_count}")
     for index, result in enumerate(results):

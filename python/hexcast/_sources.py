@@ -34,7 +34,6 @@ class Sources:
         self.bodies: list[str] = []  # each "OP=BODY.pt2"
         self.torch_kernels: dict[str, Any] = {}  # the definitions that could not be bodies
         self.flags: dict[str, Any] = {}  # those of the compile that `compare` has too
-        self._exported: dict[Path, Any] = {}
         self._examples: dict[str | None, tuple[tuple[Any, ...], dict[str, Any]]] = {}
 
     def _save(self, exported: Any, stem: str) -> Path:
@@ -61,8 +60,7 @@ class Sources:
         if is_path(model):
             self.models[method] = Path(model).absolute()
         else:
-            self.models[method] = path = self._save(model, "model")
-            self._exported[path] = model
+            self.models[method] = self._save(model, "model")
 
     def take_examples(self, custom_ops: CustomOps) -> dict[str | None, dict[str, Any]]:
         """The tensors, by method and by input, that came with models which were exported already."""
@@ -79,8 +77,9 @@ class Sources:
     def _bodies_of(self, op: str, function: Any) -> list[Path]:
         from hexcast import _export
 
-        models = [self._exported.get(path) or _export.load(path) for path in dict.fromkeys(self.models.values())]
-        paths = [self._save(body, "body") for body in _export.export_bodies(function, op, models)]
+        models = dict.fromkeys(self.models.values())
+        calls = [call for path in models for call in describe_file(path, calls_of=op.encode())["calls"]]
+        paths = [self._save(body, "body") for body in _export.export_bodies(function, calls)]
         for refusal in (refusal for path in paths for refusal in describe_file(path)["unsupported"]):
             raise Error(f"{refusal['op']}: {refusal['reason']}", "unsupported")
         return paths
@@ -108,14 +107,13 @@ class Sources:
         self.bodies += [f"{op}={path}" for path in paths]
 
     def define_ops(self, definitions: Any) -> None:
-        """Call it after the models have been added. It lets go of their weights."""
+        """Call it after the models have been added."""
         if isinstance(definitions, Mapping):
             for op, given in definitions.items():
                 for definition in given if isinstance(given, tuple | list) else [given]:
                     self._define(op_name(op), definition)
         else:
             self.bodies += _options.listed(definitions)
-        self._exported.clear()
 
     def parameters(self, method: str | None, custom_ops: CustomOps) -> Parameters:
         """Of a method's model. Several models must agree, if no method is named."""

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "compiler/op_calls.h"
 #include "compiler/stages.h"
 #include "executorch/stages.h"
 #include "ir/text.h"
@@ -111,11 +112,13 @@ static hx_status inspect_program(hx_compilation *c, hx_blob *file, hx_module *mo
     return HX_OK;
 }
 
-static hx_status inspect(hx_compilation *c, const char *path, bool graph_text, hx_error *error) {
+static hx_status inspect(hx_compilation *c, const char *path, bool graph_text, const char *calls_of, hx_error *error) {
     hx_blob *file;
     HX_TRY(hx_blob_map_file(c->host, path, &file, error));
     hx_status status;
-    if (hx_is_program_file(file->data, file->size)) {
+    if (calls_of) {
+        status = hx_report_op_calls(c, file, calls_of, error);
+    } else if (hx_is_program_file(file->data, file->size)) {
         hx_module module = {.ir.arena.host = c->host};
         status = inspect_program(c, file, &module, graph_text, error);
         hx_module_free(&module);
@@ -147,7 +150,7 @@ hx_status hx_inspect(const char *path, const hx_inspect_options *given, hx_repor
     hx_host host;
     hx_error cause;
     hx_status status = hx_compilation_start(&c, &as_compile, &host, &cause);
-    if (status == HX_OK) status = inspect(&c, path, options.graph_text, &cause);
+    if (status == HX_OK) status = inspect(&c, path, options.graph_text, options.calls_of, &cause);
     if (status == HX_OK) status = hx_report_create(c.host, c.report, false, out_report, &cause);
     hx_compilation_free(&c);
     return status == HX_OK ? HX_OK : hx_fail(error, status, "%s", cause.message);
