@@ -134,6 +134,8 @@ hx_load_options = _struct(
     qnn_dir=c_char_p,
     check_data=c_bool,
     custom_ops=POINTER(hx_custom_ops),
+    skip_data_check=c_bool,
+    skip_input_check=c_bool,
 )
 hx_method_info = _struct(
     "hx_method_info",

@@ -181,7 +181,8 @@ class Program:
 
 _LOAD_KEYWORDS: dict[str, tuple[str, _options.Converter]] = {
     "threads": ("threads", _options.count),
-    "check_data": ("check_data", _options.switch),
+    "skip_data_check": ("skip_data_check", _options.switch),
+    "skip_input_check": ("skip_input_check", _options.switch),
     "power": ("power", _options.choice(_c.HX_POWER)),
 }
 
@@ -193,6 +194,8 @@ def load(
     threads: int | None = None,
     qnn: StrPath | None = None,
     check_data: bool = False,
+    skip_data_check: bool = False,
+    skip_input_check: bool = False,
     power: Literal["burst", "sustained", "balanced", "saver"] | None = None,
     plugin: Plugins = None,
     op_package: Repeated | None = None,
@@ -201,7 +204,7 @@ def load(
     """Loads a program, or an ExecuTorch .pte. The keywords are the flags of `hexcast run`.
 
     `plugin` also takes a mapping from custom ops to functions of NumPy arrays, and `define_op` one to functions of
-    torch tensors: those that `compile` could not export.
+    torch tensors: those that `compile` could not export. `check_data` has no effect: the check is made by default.
     """
     members = _options.members(locals(), _LOAD_KEYWORDS)
     _options.checked("the path", path, _options.text)

@@ -67,7 +67,8 @@ class LoadOptions:
     custom_ops: CustomOps
     qnn_dir: bytes | None = None
     threads: int = 0
-    check_data: bool = False
+    skip_data_check: bool = False
+    skip_input_check: bool = False
     power: int = 0
 
     def common_members(self) -> dict[str, Any]:
@@ -100,7 +101,12 @@ class Loaded:
         program = self.handle.pointer
         with Scratch() if is_pte(path) else nullcontext() as scratch:
             runnable = _convert_pte(path, scratch.new("converted", ".hxp"), options) if scratch else path
-            struct = _c.sized(_c.hx_load_options, check_data=options.check_data, **options.common_members())
+            struct = _c.sized(
+                _c.hx_load_options,
+                skip_data_check=options.skip_data_check,
+                skip_input_check=options.skip_input_check,
+                **options.common_members(),
+            )
             invoke(lib.hx_program_load_file, os.fsencode(runnable), struct, program)
         if options.power:
             invoke(lib.hx_program_set_power, program, options.power)

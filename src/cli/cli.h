@@ -52,7 +52,7 @@ typedef struct cli_settings {
     hx_compare_options compare;
 
     const char *input, *weights, *state_in, *state_out;
-    bool updated_inputs, check_data;
+    bool updated_inputs, check_data, skip_data_check, skip_input_check;
     int runs;
     bool profile;
     const char *trace;

@@ -61,7 +61,12 @@ static hx_status read_variables(cli_context *cli, cli_model *model, const char *
 
 hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error) {
     const cli_settings *settings = &cli->settings;
-    hx_load_options load = {sizeof load, &cli->host, settings->qnn_dir, settings->check_data, &settings->custom_ops};
+    hx_load_options load = {.size = sizeof load,
+                            .host = &cli->host,
+                            .qnn_dir = settings->qnn_dir,
+                            .custom_ops = &settings->custom_ops,
+                            .skip_data_check = settings->skip_data_check,
+                            .skip_input_check = settings->skip_input_check};
     hx_session_options session = {sizeof session, settings->threads};
     *model = (cli_model){0};
 
