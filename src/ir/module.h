@@ -13,6 +13,15 @@ typedef struct hx_port {
     int bounded_axis; /* with HX_TENSOR_BOUNDED */
 } hx_port;
 
+/* The numbers on which a method is right, for one of its inputs or variables. A run on others fails. */
+typedef struct hx_guard {
+    bool is_checked; /* if false, any number will do, and the other members mean nothing */
+    bool takes_nan, takes_infinity;
+    bool is_clipped; /* the tensor is quantized, and a few numbers may lie outside the range, as a tail's do */
+    double lowest, highest;
+    double least_peak; /* unless all numbers are zero, the largest magnitude must reach this */
+} hx_guard;
+
 /* Everything but the graph is allocated in the hx_ir's arena. */
 typedef struct hx_method {
     const char *name;
@@ -20,7 +29,14 @@ typedef struct hx_method {
     hx_port *outputs;
     const char *input_tree, *output_tree; /* PyTorch's tree specs, as it serializes them */
     uint64_t source_hash;                 /* hx_hash of the .pt2 file, with seed 0 */
+    hx_guard *guards;                     /* one for each input and then each variable, or NULL for none */
 } hx_method;
+
+/* A graph's inputs and then its variables, in the order of a method's guards. */
+static inline size_t hx_guarded_count(const hx_graph *graph) { return graph->input_count + graph->variable_count; }
+static inline const hx_value *hx_guarded_value(const hx_graph *graph, size_t index) {
+    return index < graph->input_count ? graph->inputs[index] : graph->variables[index - graph->input_count].value;
+}
 
 /* How many of the graph's outputs callers see. After those comes, for each bounded one in turn, its length as an int64
  * scalar. In the graph a bounded output has its full capacity, with zeros past that length. */

@@ -5,7 +5,7 @@
 #include "base/hash.h"
 
 #define HX_PROGRAM_MAGIC "\x89HXP\r\n\x1a\n"
-#define HX_FORMAT_VERSION 1
+#define HX_FORMAT_VERSION 2
 #define HX_BULK_ALIGNMENT 64 /* of the bulk data, and of each blob that is at least this large */
 #define HX_BLOB_ALIGNMENT 8  /* of the others */
 
@@ -34,8 +34,11 @@ enum hx_section {
     HX_SECTION_METHODS = 6,
     HX_SECTION_NOTES = 7,
     HX_SECTION_ROUNDINGS = 8,
-    HX_SECTION_END = 9
+    HX_SECTION_GUARDS = 9,
+    HX_SECTION_END = 10
 };
+
+enum hx_guard_flag { HX_GUARD_CHECKED = 1, HX_GUARD_NAN = 2, HX_GUARD_INFINITY = 4, HX_GUARD_CLIPPED = 8 };
 
 static inline uint64_t hx_structure_checksum(const hx_file_header *header, const void *structure) {
     return hx_hash(structure, header->structure_size, hx_hash(header, offsetof(hx_file_header, checksum), 0));

@@ -184,6 +184,33 @@ static void read_roundings(hx_reader *r, size_t count) {
     }
 }
 
+static hx_guard read_guard(hx_reader *r) {
+    uint64_t flags = hx_read_number(r, UINT32_MAX);
+    double bounds[3] = {0};
+    const void *stored = flags & HX_GUARD_CHECKED ? hx_read_bytes(r, sizeof bounds) : NULL;
+    if (stored) memcpy(bounds, stored, sizeof bounds);
+    hx_reader_expect(r, bounds[0] <= 0 && bounds[1] >= 0 && bounds[2] >= 0, "an input's range leaves out zero");
+    return (hx_guard){.is_checked = flags & HX_GUARD_CHECKED,
+                      .takes_nan = flags & HX_GUARD_NAN,
+                      .takes_infinity = flags & HX_GUARD_INFINITY,
+                      .is_clipped = flags & HX_GUARD_CLIPPED,
+                      .lowest = bounds[0],
+                      .highest = bounds[1],
+                      .least_peak = bounds[2]};
+}
+
+static void read_guards(hx_reader *r, size_t count) {
+    hx_reader_expect(r, count == r->module->methods.count, "the guards do not fit the methods");
+    for (size_t m = 0; m < count && hx_reader_ok(r); m++) {
+        hx_method *method = &r->module->methods.items[m];
+        size_t guard_count = hx_read_count(r);
+        if (!guard_count) continue;
+        hx_reader_expect(r, guard_count == hx_guarded_count(method->graph), "the guards do not fit a method");
+        method->guards = hx_reader_alloc(r, guard_count, sizeof *method->guards);
+        for (size_t i = 0; method->guards && i < guard_count; i++) method->guards[i] = read_guard(r);
+    }
+}
+
 hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_error *error) {
     hx_file_header header;
     HX_TRY(read_header(file, &header, error));
@@ -209,6 +236,7 @@ hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_e
         case HX_SECTION_METHODS: read_methods(&r, count); break;
         case HX_SECTION_NOTES: read_notes(&r, count); break;
         case HX_SECTION_ROUNDINGS: read_roundings(&r, count); break;
+        case HX_SECTION_GUARDS: read_guards(&r, count); break;
         default: r.next = r.end; /* a later release's, which a program can run without */
         }
         hx_reader_expect(&r, r.next == r.end, "a section has bytes left over");

@@ -305,6 +305,20 @@ static void put_method(writer *w, const hx_method *method) {
     }
 }
 
+static void put_guards(writer *w, const hx_method *method) {
+    hx_buffer *out = next_entry(w, HX_SECTION_GUARDS);
+    size_t count = method->guards ? hx_guarded_count(method->graph) : 0;
+    put_number(out, count);
+    for (size_t i = 0; i < count; i++) {
+        const hx_guard *guard = &method->guards[i];
+        put_number(out, (guard->is_checked ? HX_GUARD_CHECKED : 0) | (guard->takes_nan ? HX_GUARD_NAN : 0) |
+                            (guard->takes_infinity ? HX_GUARD_INFINITY : 0) |
+                            (guard->is_clipped ? HX_GUARD_CLIPPED : 0));
+        const double bounds[] = {guard->lowest, guard->highest, guard->least_peak};
+        if (guard->is_checked) hx_buffer_append(out, bounds, sizeof bounds);
+    }
+}
+
 static void put_factors(hx_buffer *out, const float *factors, size_t count) {
     put_number(out, factors ? count : 0);
     if (factors) hx_buffer_append(out, factors, count * sizeof(float));
@@ -384,6 +398,7 @@ hx_status hx_module_write(const hx_module *module, hx_output_file *file, hx_erro
 
     for (size_t i = 0; i < module->contexts.count; i++) put_context(&w, &module->contexts.items[i]);
     for (size_t i = 0; i < module->methods.count; i++) put_method(&w, &module->methods.items[i]);
+    for (size_t i = 0; i < module->methods.count; i++) put_guards(&w, &module->methods.items[i]);
     for (size_t i = 0; i < module->notes.count; i++) {
         hx_buffer *out = next_entry(&w, HX_SECTION_NOTES);
         put_text(&w, out, module->notes.items[i].key);

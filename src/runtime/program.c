@@ -156,6 +156,8 @@ static hx_status load(const whereabouts *from, const hx_load_options *given, hx_
     if (status == HX_OK) status = hx_plugins_open(&program->plugins, &program->host, options.custom_ops, error);
     if (status == HX_OK) status = hx_plugins_attach(&program->plugins, &program->loaded, error);
     if (status == HX_OK) status = prepare(program, options.qnn_dir, error);
+    for (size_t i = 0; status == HX_OK && !options.skip_input_check && i < program->loaded.methods.count; i++)
+        program->methods[i].guards = program->loaded.methods.items[i].guards;
     if (status != HX_OK && from->path) hx_error_prefix(error, "%s", from->path);
     return keep_if_good(status, out_program);
 }

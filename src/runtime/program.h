@@ -11,7 +11,8 @@ typedef struct hx_loaded_method {
     const hx_graph *graph; /* the module's, or the twin */
     hx_graph *twin;        /* with the partitions written out, when the NPU is not to be had */
     hx_cpu_plan *plan;
-    size_t *variables; /* for each of the graph's variables, its place among the program's */
+    size_t *variables;      /* for each of the graph's variables, its place among the program's */
+    const hx_guard *guards; /* the stored method's, or NULL if runs are not checked */
 } hx_loaded_method;
 
 typedef struct hx_program_variable_slot {
@@ -43,14 +44,15 @@ struct hx_session {
     /* What the CPU back end is handed; each is as long as the widest method needs. */
     const void **bound_inputs;
     void **bound_outputs, **bound_variables;
-    int64_t *lengths; /* of the bounded outputs */
+    int64_t *lengths;  /* of the bounded outputs */
+    bool *is_in_range; /* by method, then by the program's variable: checked, and not written since */
 
     hx_profile_fn *profile; /* optional, as in hx_cpu_call */
     void *profile_user;
 };
 
-/* A program over a module in memory, which must outlive it. It never falls back to a CPU twin. Its outputs are
- * those of the graphs, as they are: bounded ones keep their padding, and their lengths follow. */
+/* A program over a module in memory, which must outlive it. It has no guards, and never falls back to a CPU twin.
+ * Its outputs are those of the graphs, as they are: bounded ones keep their padding, and their lengths follow. */
 hx_status hx_program_from_module(const hx_module *module, const char *qnn_dir, hx_program **out_program,
                                  hx_error *error);
 

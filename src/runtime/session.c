@@ -1,5 +1,7 @@
 #include <string.h>
 
+#include "ir/cache.h"
+#include "runtime/guard.h"
 #include "runtime/program.h"
 
 static size_t spare_bytes(const hx_tensor_info *output) { return hx_round_up(output->bytes, HX_ALIGNMENT); }
@@ -24,8 +26,9 @@ static hx_status allocate_buffers(hx_session *session, hx_error *error) {
     session->bound_variables = HX_NEW(&session->buffers, void *, widest);
     session->lengths = HX_NEW(&session->buffers, int64_t, widest);
     session->variables = HX_NEW(&session->buffers, void *, program->variables.count);
-    if (!session->arena || !session->spare || !session->bound_inputs || !session->bound_outputs ||
-        !session->bound_variables || !session->lengths || !session->variables)
+    session->is_in_range = HX_NEW(&session->buffers, bool, hx_program_method_count(program) * program->variables.count);
+    if (!session->is_in_range || !session->arena || !session->spare || !session->bound_inputs ||
+        !session->bound_outputs || !session->bound_variables || !session->lengths || !session->variables)
         return hx_fail_memory(error);
     for (size_t i = 0; i < program->variables.count; i++) {
         const hx_value *variable = program->variables.items[i].value;
@@ -137,6 +140,31 @@ static hx_status bind_buffers(hx_session *session, const hx_loaded_method *metho
     return HX_OK;
 }
 
+static void note_write(hx_session *session, size_t variable) {
+    for (size_t m = 0; m < hx_program_method_count(session->program); m++)
+        session->is_in_range[m * session->program->variables.count + variable] = false;
+}
+
+/* State is checked only after it has been set or replaced. A cache that gains a few rows is not read again: the method
+ * made them from inputs that were checked. */
+static hx_status check_ranges(hx_session *session, size_t method_index, hx_error *error) {
+    const hx_loaded_method *method = &session->program->methods[method_index];
+    const hx_graph *graph = method->graph;
+    bool *is_in_range = session->is_in_range + method_index * session->program->variables.count;
+    for (size_t i = 0; method->guards && i < graph->input_count; i++)
+        HX_TRY(hx_guard_check(&method->guards[i], graph->inputs[i], session->bound_inputs[i], error));
+    for (size_t i = 0; method->guards && i < graph->variable_count; i++) {
+        if (is_in_range[method->variables[i]]) continue;
+        HX_TRY(hx_guard_check(&method->guards[graph->input_count + i], graph->variables[i].value,
+                              session->bound_variables[i], error));
+        is_in_range[method->variables[i]] = true;
+    }
+    for (size_t i = 0; i < graph->variable_count; i++)
+        if (graph->variables[i].update && !hx_cache_write(&graph->variables[i]))
+            note_write(session, method->variables[i]);
+    return HX_OK;
+}
+
 static hx_status run_partition(void *user, const hx_node *node, const void *const *in, void *const *out,
                                hx_error *error) {
     const hx_session *session = user;
@@ -175,6 +203,7 @@ hx_status hx_session_run(hx_session *session, size_t method_index, const hx_inpu
                        info->input_count, info->output_count, inputs ? input_count : 0, outputs ? output_count : 0);
     const hx_loaded_method *method = &session->program->methods[method_index];
     HX_TRY(bind_buffers(session, method, inputs, outputs, error));
+    HX_TRY(check_ranges(session, method_index, error));
 
     hx_cpu_call call = {.pool = session->pool,
                         .arena = session->arena,
@@ -204,26 +233,25 @@ void hx_session_reset_state(hx_session *session) {
     }
 }
 
-static hx_status find_contents(const hx_session *session, const char *name, const void *data, size_t bytes,
-                               void **out_contents, hx_error *error) {
-    size_t variable;
-    HX_TRY(hx_program_find_variable(session->program, name, &variable, error));
-    *out_contents = session->variables[variable];
-    return hx_check_buffer(hx_program_variable(session->program, variable), data, bytes, error);
+static hx_status find_variable(const hx_session *session, const char *name, const void *data, size_t bytes,
+                               size_t *out_variable, hx_error *error) {
+    HX_TRY(hx_program_find_variable(session->program, name, out_variable, error));
+    return hx_check_buffer(hx_program_variable(session->program, *out_variable), data, bytes, error);
 }
 
 hx_status hx_session_get_variable(const hx_session *session, const char *name, void *data, size_t bytes,
                                   hx_error *error) {
-    void *contents;
-    HX_TRY(find_contents(session, name, data, bytes, &contents, error));
-    if (bytes) memcpy(data, contents, bytes);
+    size_t variable;
+    HX_TRY(find_variable(session, name, data, bytes, &variable, error));
+    if (bytes) memcpy(data, session->variables[variable], bytes);
     return HX_OK;
 }
 
 hx_status hx_session_set_variable(hx_session *session, const char *name, const void *data, size_t bytes,
                                   hx_error *error) {
-    void *contents;
-    HX_TRY(find_contents(session, name, data, bytes, &contents, error));
-    if (bytes) memcpy(contents, data, bytes);
+    size_t variable;
+    HX_TRY(find_variable(session, name, data, bytes, &variable, error));
+    if (bytes) memcpy(session->variables[variable], data, bytes);
+    note_write(session, variable);
     return HX_OK;
 }

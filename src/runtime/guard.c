@@ -1,0 +1,52 @@
+#include "runtime/guard.h"
+
+#include "base/span.h"
+
+/* Clipping may take this share of a quantized tensor's energy. That is 20 dB, the least that a compile accepts. */
+#define MOST_CLIPPED_SHARE 0.01
+
+static const char *role_of(const hx_value *value) { return value->role == HX_INPUT ? "input" : "state"; }
+
+/* How far the number lies outside the range. */
+static double excess_of(const hx_guard *guard, double number) {
+    if (isinf(number) && guard->takes_infinity) return 0;
+    if (number < guard->lowest) return guard->lowest - number;
+    return number > guard->highest ? number - guard->highest : 0;
+}
+
+/* For a tensor with numbers outside the range: passes if they are allowed infinities, or a tail that may be clipped. */
+static hx_status check_outliers(const hx_guard *guard, const hx_value *value, const void *data, hx_error *error) {
+    double energy = 0, clipped = 0, worst_excess = 0, worst = 0;
+    for (size_t i = 0, count = (size_t)hx_count(value); i < count; i++) {
+        double number = hx_load_real(value->type.dtype, data, i), excess = excess_of(guard, number);
+        bool is_mask = number < 0 && isinf(guard->lowest);
+        if (isfinite(number) && !is_mask) energy += number * number;
+        clipped += excess * excess;
+        if (excess > worst_excess) worst_excess = excess, worst = number;
+    }
+    if (worst_excess == 0 || (guard->is_clipped && isfinite(clipped) && clipped <= MOST_CLIPPED_SHARE * energy))
+        return HX_OK;
+    int digits = hx_dtype_is_float(value->type.dtype) ? 4 : 16;
+    return hx_fail(error, HX_BAD_INPUT,
+                   "%s %s holds %.*g, and the program is right only from %.*g to %.*g: check the data's scale, or "
+                   "compile with data like it as --calib",
+                   role_of(value), value->name, digits, worst, digits, guard->lowest, digits, guard->highest);
+}
+
+hx_status hx_guard_check(const hx_guard *guard, const hx_value *value, const void *data, hx_error *error) {
+    if (!guard->is_checked) return HX_OK;
+    hx_span span = hx_span_of(value->type.dtype, data, (size_t)hx_count(value));
+    if (span.has_nan && !guard->takes_nan)
+        return hx_fail(error, HX_BAD_INPUT,
+                       "%s %s holds NaN, which this program would turn into a number: replace it, or compile in fp32 "
+                       "for the CPU",
+                       role_of(value), value->name);
+    double peak = hx_span_peak(span);
+    if (peak > 0 && peak < guard->least_peak)
+        return hx_fail(error, HX_BAD_INPUT,
+                       "%s %s reaches only %.4g, and the program underflows below %.4g: check the data's scale, or "
+                       "compile with data like it as --calib",
+                       role_of(value), value->name, peak, guard->least_peak);
+    bool is_inside = span.lowest >= guard->lowest && span.highest <= guard->highest;
+    return is_inside ? HX_OK : check_outliers(guard, value, data, error);
+}
