@@ -20,6 +20,9 @@ typedef struct hx_cpu_options {
     const hx_cpu_plan *const *siblings; /* plans that outlive this one, whose packed weights it may share */
     size_t sibling_count;
     bool maps_weights; /* matrices are read where they lie, not packed at load: slower, but one copy serves every use */
+    /* Optional. Called just before a constant is packed or copied, so that one trip from memory serves both. */
+    void (*before_reading)(void *user, const hx_value *constant);
+    void *user;
 } hx_cpu_options;
 
 /* The graph must outlive the plan. `options` may be NULL. */

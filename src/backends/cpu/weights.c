@@ -56,12 +56,17 @@ static bool is_worth_moving(const hx_cpu_planner *planner, const hx_value *value
            hx_bytes(value) <= SMALL_CONSTANT_BYTES && planner->usages.items[hx_cpu_slot_of(value)].is_read;
 }
 
+static void announce(const hx_cpu_planner *planner, const hx_value *constant) {
+    if (planner->options.before_reading) planner->options.before_reading(planner->options.user, constant);
+}
+
 /* Returns the end of what it wrote. */
 static char *move_small_constants(hx_cpu_planner *planner, char *next) {
     const hx_graph *graph = planner->plan->graph;
     for (size_t i = 0; i < graph->value_count; i++) {
         const hx_value *value = graph->values[i];
         if (!is_worth_moving(planner, value)) continue;
+        announce(planner, value);
         planner->plan->places.items[hx_cpu_slot_of(value)].data = memcpy(next, value->data, hx_bytes(value));
         page_out_up_to(value);
         next += hx_round_up(hx_bytes(value), HX_ALIGNMENT);
@@ -97,6 +102,7 @@ void hx_cpu_pack_weights(hx_cpu_planner *planner) {
         hx_cpu_weight *weight = planner->weights.items[i];
         const hx_value *source = weight->packing.source;
         hx_fault_in(next, weight->packing.bytes);
+        announce(planner, source);
         weight->packing.pack(weight->packing.layout, source, next);
         page_out_up_to(source);
         plan->places.items[weight->slot].data = weight->packed = next;
