@@ -57,6 +57,7 @@ static void propagate(tape *t, const hx_node *node, hx_value *g) {
     hx_builder *b = t->b;
     hx_gradient_fn *rule = rule_for(node->op);
     b->sources = node->sources;
+    b->real = hx_node_has_float64(node) ? HX_F64 : HX_F32;
     for (int i = 0; i < node->input_count && hx_builder_ok(b); i++) {
         const hx_value *operand = node->in[i];
         if (!t->varies[operand->id] || hx_count(operand) == 0) continue;
@@ -69,8 +70,10 @@ static void propagate(tape *t, const hx_node *node, hx_value *g) {
             break;
         }
         term = hx_sum_to_shape(b, term, operand->type.shape);
+        if (b->real == HX_F64) term = hx_cast(b, term, operand->type.dtype == HX_F64 ? HX_F64 : HX_F32);
         *total = *total ? hx_add(b, *total, term) : term;
     }
+    b->real = HX_F32;
     if (!hx_builder_ok(b)) hx_error_at_node(b->error, node);
 }
 

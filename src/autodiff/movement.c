@@ -67,7 +67,7 @@ hx_value *hx_movement_gradient(hx_builder *b, const hx_node *node, int operand, 
     }
 }
 
-static hx_value *zeros_like(hx_builder *b, const hx_value *x) { return hx_full(b, HX_F32, x->type.shape, 0); }
+static hx_value *zeros_like(hx_builder *b, const hx_value *x) { return hx_full(b, b->real, x->type.shape, 0); }
 
 static hx_value *scatter(hx_builder *b, hx_op op, hx_value *x, hx_value *indices, hx_value *updates, hx_attr attr,
                          int combine) {
@@ -104,7 +104,7 @@ hx_value *hx_index_gradient(hx_builder *b, const hx_node *node, int operand, hx_
 
 /* The product of the others, without dividing by a zero. */
 static hx_value *product_slope(hx_builder *b, hx_value *x, int axes) {
-    hx_value *is_zero = hx_binary_number(b, HX_OP_EQ, x, 0), *zeros = hx_cast(b, is_zero, HX_F32);
+    hx_value *is_zero = hx_binary_number(b, HX_OP_EQ, x, 0), *zeros = hx_cast(b, is_zero, b->real);
     hx_value *factors = hx_add(b, x, zeros),
              *others_are_not_zero = hx_binary(b, HX_OP_EQ, hx_reduce(b, HX_OP_SUM, zeros, axes), zeros);
     return hx_only_where(b, others_are_not_zero, hx_div(b, hx_reduce(b, HX_OP_PROD, factors, axes), factors));
@@ -120,6 +120,6 @@ hx_value *hx_reduction_gradient(hx_builder *b, const hx_node *node, int operand,
     case HX_OP_CUMSUM: return flip(b, hx_along(b, HX_OP_CUMSUM, flip(b, g, axis), axis), axis);
     default: /* ties share it */
         is_chosen = hx_binary(b, HX_OP_EQ, x, node->out[0]);
-        return hx_only_where(b, is_chosen, hx_div(b, g, hx_reduce(b, HX_OP_SUM, hx_cast(b, is_chosen, HX_F32), axes)));
+        return hx_only_where(b, is_chosen, hx_div(b, g, hx_reduce(b, HX_OP_SUM, hx_cast(b, is_chosen, b->real), axes)));
     }
 }

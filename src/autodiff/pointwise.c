@@ -4,9 +4,9 @@
 #include "autodiff/rules.h"
 
 static hx_value *less(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_LT, x, y); }
-static hx_value *above(hx_builder *b, hx_value *x, double number) { return less(b, hx_f32(b, number), x); }
-static hx_value *below(hx_builder *b, hx_value *x, double number) { return less(b, x, hx_f32(b, number)); }
-static hx_value *one_minus(hx_builder *b, hx_value *x) { return hx_sub(b, hx_f32(b, 1), x); }
+static hx_value *above(hx_builder *b, hx_value *x, double number) { return less(b, hx_real(b, number), x); }
+static hx_value *below(hx_builder *b, hx_value *x, double number) { return less(b, x, hx_real(b, number)); }
+static hx_value *one_minus(hx_builder *b, hx_value *x) { return hx_sub(b, hx_real(b, 1), x); }
 static hx_value *square(hx_builder *b, hx_value *x) { return hx_mul(b, x, x); }
 
 static hx_value *gelu_slope(hx_builder *b, hx_value *x, bool approximate) {
@@ -32,7 +32,7 @@ static hx_value *silu_slope(hx_builder *b, hx_value *x) {
 
 static hx_value *hardswish_slope(hx_builder *b, hx_value *x) {
     hx_value *curved = hx_only_where(b, above(b, x, -3), hx_add_number(b, hx_mul_number(b, x, 1.0 / 3), 0.5));
-    return hx_where(b, below(b, x, 3), curved, hx_f32(b, 1));
+    return hx_where(b, below(b, x, 3), curved, hx_real(b, 1));
 }
 
 /* Tests the result, so that the operand need not be kept. On a bound the gradient is zero, as it is for a ReLU. */
@@ -48,7 +48,7 @@ static hx_value *cast_gradient(hx_builder *b, const hx_node *node, hx_value *g) 
     if (!quant || quant->axis >= 0) return g;
     int64_t lowest, highest;
     hx_quant_limits(quant, &lowest, &highest);
-    hx_value *x = hx_cast(b, node->in[0], HX_F32);
+    hx_value *x = hx_cast(b, node->in[0], b->real);
     g = hx_only_where(b, above(b, x, ((double)(lowest - quant->zero_point) - 0.5) * quant->scales[0]), g);
     return hx_only_where(b, below(b, x, ((double)(highest - quant->zero_point) + 0.5) * quant->scales[0]), g);
 }
@@ -83,7 +83,7 @@ static hx_value *power_slope(hx_builder *b, const hx_node *node, int operand) {
              *vanishes = hx_binary_number(b, HX_OP_EQ, node->in[1 - operand], 0);
     hx_value *slope = operand ? hx_mul(b, node->out[0], hx_unary(b, HX_OP_LOG, base))
                               : hx_mul(b, exponent, hx_binary(b, HX_OP_POW, base, hx_add_number(b, exponent, -1)));
-    return hx_where(b, vanishes, hx_f32(b, 0), slope);
+    return hx_where(b, vanishes, hx_real(b, 0), slope);
 }
 
 static hx_value *binary_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
@@ -101,7 +101,7 @@ static hx_value *binary_gradient(hx_builder *b, const hx_node *node, int operand
         g = hx_where(b, hx_binary(b, HX_OP_EQ, x, y), hx_mul_number(b, g, 0.5), g);
         return hx_only_where(b, hx_binary(b, HX_OP_EQ, own, node->out[0]), g);
     case HX_OP_ATAN2: return hx_div(b, hx_mul(b, g, operand ? hx_neg(b, x) : y), hx_add(b, square(b, x), square(b, y)));
-    case HX_OP_PRELU: return hx_where(b, above(b, x, 0), operand ? hx_f32(b, 0) : g, hx_mul(b, g, other));
+    case HX_OP_PRELU: return hx_where(b, above(b, x, 0), operand ? hx_real(b, 0) : g, hx_mul(b, g, other));
     default: return NULL;
     }
 }
@@ -109,5 +109,5 @@ static hx_value *binary_gradient(hx_builder *b, const hx_node *node, int operand
 hx_value *hx_pointwise_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
     if (node->input_count == 1) return unary_gradient(b, node, g);
     if (node->input_count == 2) return binary_gradient(b, node, operand, g);
-    return operand == 1 ? hx_only_where(b, node->in[0], g) : hx_where(b, node->in[0], hx_f32(b, 0), g);
+    return operand == 1 ? hx_only_where(b, node->in[0], g) : hx_where(b, node->in[0], hx_real(b, 0), g);
 }

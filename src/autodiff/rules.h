@@ -16,7 +16,7 @@ hx_value *hx_sum_to_shape(hx_builder *b, hx_value *g, hx_shape shape);
 
 /* g where the condition holds, and else zero. */
 static inline hx_value *hx_only_where(hx_builder *b, hx_value *condition, hx_value *g) {
-    return hx_where(b, condition, g, hx_f32(b, 0));
+    return hx_where(b, condition, g, hx_real(b, 0));
 }
 
 #endif

@@ -1,9 +1,10 @@
 /* Gradients of convolutions, pools and resizing. They use slices, pads and products, which any back end runs well,
- * and no scatter. */
+ * and a scatter only to undo the resizing of a long axis. */
 #include <math.h>
 
 #include "autodiff/rules.h"
 #include "ir/sliding.h"
+#include "reference/reference.h"
 
 static int64_t reach(const hx_sliding *s, int axis) { return (s->kernel[axis] - 1) * s->window->dilation[axis] + 1; }
 
@@ -166,11 +167,42 @@ hx_value *hx_conv_gradient(hx_builder *b, const hx_node *node, int operand, hx_v
     return swap_channels(b, correlate(b, &s, node->in[0], g), s.window->groups, s.taps, false);
 }
 
+/* Beyond this length, the matrices below would cost more than a scatter does. */
+#define LONGEST_RESIZED_BY_MATRIX 1024
+
+/* Adds each result's gradient to the positions that it read, along one axis. */
+static hx_value *scatter_taps(hx_builder *b, const hx_node *node, int axis, hx_value *g) {
+    int64_t size = hx_dim(g, axis), count = hx_resize_taps(node, axis - 1, 0).count;
+    void *positions, *weights;
+    hx_value *table = hx_new_constant(b, (hx_type){HX_I64, HX_SHAPE(size * count)}, &positions);
+    hx_value *factors = hx_new_constant(b, (hx_type){HX_F32, HX_SHAPE(size, count, 1)}, &weights);
+    if (!positions || !weights) return &b->poison;
+    for (int64_t i = 0; i < size; i++) {
+        hx_taps taps = hx_resize_taps(node, axis - 1, i);
+        for (int64_t k = 0; k < count; k++) {
+            ((int64_t *)positions)[i * count + k] = taps.position[k];
+            ((float *)weights)[i * count + k] = taps.weight[k];
+        }
+    }
+    hx_shape shape = g->type.shape;
+    int64_t outer = hx_shape_span(&shape, 0, axis), inner = hx_shape_span(&shape, axis + 1, shape.rank);
+    hx_value *terms = hx_mul(b, hx_reshape(b, g, HX_SHAPE(outer, size, 1, inner)), factors);
+    shape.dims[axis] = hx_dim(node->in[0], axis);
+    hx_value *in[] = {hx_full(b, HX_F32, HX_SHAPE(outer, shape.dims[axis], inner), 0), table,
+                      hx_reshape(b, terms, HX_SHAPE(outer, size * count, inner))};
+    return hx_reshape(b, hx_emit(b, HX_OP_SCATTER, in, 3, &(hx_attr){.index = {.axis = 1, .combine = HX_COMBINE_ADD}}),
+                      shape);
+}
+
 /* Resizing is one matrix for each axis, which is what it makes of the identity. */
 hx_value *hx_resize_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
     const hx_value *x = node->in[operand];
     for (int axis = 1; axis < hx_rank(x) - 1; axis++) {
         int64_t length = hx_dim(x, axis), size = node->attr.resize.size[axis - 1];
+        if (length > LONGEST_RESIZED_BY_MATRIX) {
+            g = scatter_taps(b, node, axis, g);
+            continue;
+        }
         hx_attr attr = {.resize = {node->attr.resize.mode,
                                    node->attr.resize.coordinates,
                                    {size, 1},

@@ -54,7 +54,7 @@ hx_number hx_number_of(hx_builder *b, hx_value *value) {
     value = hx_reshape(b, value, HX_SCALAR_SHAPE);
     hx_dtype dtype = value->type.dtype, kind = dtype == HX_BOOL ? HX_BOOL : hx_dtype_is_float(dtype) ? HX_F64 : HX_I64;
     if (!hx_builder_ok(b) || !hx_is_constant(value))
-        return (hx_number){kind, .value = hx_cast(b, value, hx_computed_dtype(kind))};
+        return (hx_number){kind, .value = hx_cast(b, value, kind == HX_F64 ? hx_computed_dtype(dtype) : kind)};
     return (hx_number){kind, hx_load_int(dtype, value->data, 0), hx_load_real(dtype, value->data, 0)};
 }
 
@@ -70,21 +70,15 @@ static hx_value *as_value(hx_call *call, const char *name, hx_operand operand, h
 }
 
 static hx_value *as_own_value(hx_call *call, const char *name, hx_operand operand) {
-    return as_value(call, name, operand, hx_computed_dtype(torch_dtype(operand)));
+    return as_value(call, name, operand, hx_working_dtype(call->b, torch_dtype(operand)));
 }
 
 hx_value *hx_arg(hx_call *call, const char *name) {
     return as_own_value(call, name, hx_call_operand(call, consume(call, name)));
 }
 
-static bool outgrows_float32(hx_dtype dtype) { return dtype == HX_I32 || dtype == HX_I64; }
-
 hx_value *hx_arg_as(hx_call *call, const char *name, hx_dtype dtype) {
-    hx_operand operand = hx_call_operand(call, consume(call, name));
-    if (dtype == HX_F32 && operand.kind == HX_OPERAND_TENSOR && outgrows_float32(torch_dtype(operand)) &&
-        outgrows_float32(hx_result_dtype(call, 0)))
-        hx_caution(call, "the integers of '%s' are computed in float32, which is exact only up to 2^24", name);
-    return as_value(call, name, operand, dtype);
+    return as_value(call, name, hx_call_operand(call, consume(call, name)), dtype);
 }
 
 hx_value *hx_arg_optional(hx_call *call, const char *name) {
@@ -234,33 +228,60 @@ int hx_arg_axes(hx_call *call, const char *name, int rank) {
 /* Bool, integer, float. */
 static int category(hx_dtype dtype) { return dtype == HX_BOOL ? 0 : hx_dtype_is_float(dtype) ? 2 : 1; }
 
-hx_dtype hx_promote_types(hx_dtype a, hx_dtype b) {
-    if (category(a) != category(b)) return hx_computed_dtype(category(a) > category(b) ? a : b);
-    if (a == b || hx_dtype_is_float(a)) return hx_computed_dtype(a);
+/* Between two tensors of equal standing. */
+static hx_dtype promote_types(hx_dtype a, hx_dtype b) {
+    if (category(a) != category(b)) return category(a) > category(b) ? a : b;
+    if (a == b) return a;
+    if (hx_dtype_is_float(a)) return a == HX_F64 || b == HX_F64 ? HX_F64 : HX_F32;
     hx_dtype wider = hx_dtype_size(a) >= hx_dtype_size(b) ? a : b;
     if (hx_dtype_size(wider) > 2) return wider;
     return a == HX_U16 || b == HX_U16 ? HX_I32 : HX_I16;
 }
 
-hx_dtype hx_promoted(const hx_call *call, const char *const *names) {
-    enum { WITH_AXES, WITHOUT_AXES, NUMBERS, STANDINGS };
-    hx_dtype best[STANDINGS] = {HX_BOOL, HX_BOOL, HX_BOOL};
-    for (; *names; names++) {
-        const hx_argument *argument = hx_find_argument(call, *names);
-        if (!argument) continue;
-        hx_argument_list list = {(hx_argument *)argument, 1};
-        if (argument->kind == HX_ARGUMENT_LIST) list = argument->list;
-        for (int i = 0; i < list.count; i++) {
-            hx_operand operand = hx_call_operand(call, &list.items[i]);
-            if (operand.kind == HX_OPERAND_MISSING) continue;
-            int standing = operand.kind == HX_OPERAND_NUMBER ? NUMBERS
-                           : operand.tensor->shape.rank      ? WITH_AXES
-                                                             : WITHOUT_AXES;
-            best[standing] = hx_promote_types(best[standing], torch_dtype(operand));
-        }
-    }
+/* Numbers and tensors of rank 0 raise the dtype only to a higher category. */
+enum { WITH_AXES, WITHOUT_AXES, NUMBERS, STANDINGS };
+
+static void promote_with(const hx_call *call, const hx_argument *argument, hx_dtype best[STANDINGS]) {
+    for (int i = 0; argument && argument->kind == HX_ARGUMENT_LIST && i < argument->list.count; i++)
+        promote_with(call, &argument->list.items[i], best);
+    hx_operand operand = hx_call_operand(call, argument);
+    if (operand.kind == HX_OPERAND_MISSING) return;
+    int standing = operand.kind == HX_OPERAND_NUMBER ? NUMBERS : operand.tensor->shape.rank ? WITH_AXES : WITHOUT_AXES;
+    hx_dtype dtype = torch_dtype(operand);
+    /* A Python float counts as float32, unless it was taken from float64 data. */
+    if (standing == NUMBERS && dtype == HX_F64)
+        dtype = operand.number.value ? operand.number.value->type.dtype : HX_F32;
+    best[standing] = promote_types(best[standing], dtype);
+}
+
+static hx_dtype settle_promotion(const hx_dtype best[STANDINGS]) {
     hx_dtype result = best[WITH_AXES];
     for (int standing = WITHOUT_AXES; standing < STANDINGS; standing++)
         if (category(best[standing]) > category(result)) result = best[standing];
     return result;
+}
+
+hx_dtype hx_promoted(const hx_call *call, const char *const *names) {
+    hx_dtype best[STANDINGS] = {HX_BOOL, HX_BOOL, HX_BOOL};
+    for (; *names; names++) promote_with(call, hx_find_argument(call, *names), best);
+    return settle_promotion(best);
+}
+
+hx_dtype hx_real_dtype_for(const hx_call *call) {
+    const hx_exported_node *node = call->state->node;
+    /* Quantizing ops hold their scales in float64, and compute in float32. */
+    if (strstr(node->source->op, "quantize")) return HX_F32;
+    for (int i = 0; i < node->outputs.count; i++) {
+        const hx_argument *result = &node->outputs.items[i];
+        if (result->kind == HX_ARGUMENT_VALUE && result->value->is_tensor && hx_dtype_is_float(result->value->dtype))
+            return hx_computed_dtype(result->value->dtype);
+    }
+    hx_dtype best[STANDINGS] = {HX_BOOL, HX_BOOL, HX_BOOL};
+    for (int i = 0; i < node->inputs.count; i++) promote_with(call, &node->inputs.items[i], best);
+    return settle_promotion(best) == HX_F64 ? HX_F64 : HX_F32;
+}
+
+hx_value *hx_arg_rounded(hx_call *call, const char *name, hx_dtype dtype) {
+    hx_dtype computed = hx_computed_dtype(dtype);
+    return hx_cast(call->b, hx_cast(call->b, hx_arg_as(call, name, computed), dtype), computed);
 }

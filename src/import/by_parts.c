@@ -112,7 +112,7 @@ static hx_argument real_argument(real_call *c, const hx_argument *argument, cons
     if (is_complex && operand.kind == HX_OPERAND_TENSOR) {
         operand.tensor = stand_in_for(c, operand.tensor, is_imaginary);
     } else if (c->reading == AS_LINEAR && is_data && is_imaginary && operand.kind == HX_OPERAND_TENSOR) {
-        operand.tensor = hx_tensor_create(b, hx_full(b, HX_F32, operand.tensor->shape, 0), HX_F32);
+        operand.tensor = hx_tensor_create(b, hx_full(b, b->real, operand.tensor->shape, 0), b->real);
     } else if (c->reading == AS_LINEAR && is_data && is_imaginary && operand.kind == HX_OPERAND_NUMBER) {
         return (hx_argument){argument->name, HX_ARGUMENT_REAL, .real = 0};
     }

@@ -144,6 +144,9 @@ static void emit(draft *d) {
     hx_builder *b = d->call->b;
     size_t operands = d->operands.count, results = d->types.count - operands;
     if (results == 0) hx_refuse(d->call, "it returns nothing, so its kernel must name what it changes in `writes`");
+    for (size_t i = 0; i < d->types.count; i++)
+        if (d->types.items[i].dtype == HX_F64)
+            hx_refuse(d->call, "a kernel takes and gives float32, not float64: call .float() first, or give it a body");
     d->opaque->types = d->types.items;
     d->opaque->operand_count = (int)operands;
     d->opaque->result_count = (int)results;

@@ -55,7 +55,7 @@ typedef struct hx_definitions {
 } hx_definitions;
 
 /* Warnings that are given once, however many nodes deserve them. */
-enum hx_notice { HX_NOTICE_FLOAT64 = 1, HX_NOTICE_ASSERTION = 2, HX_NOTICE_STATISTICS = 4 };
+enum hx_notice { HX_NOTICE_STATISTICS = 1 };
 
 typedef struct hx_importer {
     hx_builder builder;
@@ -171,6 +171,9 @@ void hx_lower_by_rule(hx_call *call, const hx_rule *rule);
 const hx_argument *hx_find_argument(const hx_call *call, const char *name);
 /* What the rule is to see for an argument, or an item of one, which may be NULL. */
 hx_operand hx_call_operand(const hx_call *call, const hx_argument *argument);
+
+/* HX_F64 if PyTorch computes the node in float64, and else HX_F32. */
+hx_dtype hx_real_dtype_for(const hx_call *call);
 
 /* bounded/adapters.c */
 

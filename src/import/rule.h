@@ -5,8 +5,8 @@
  * Reading an argument consumes it, and a node with an argument left over is refused: none is ever ignored. The
  * importer itself consumes None, `device`, `pin_memory`, `non_blocking`, `memory_format` and a strided `layout`.
  *
- * Rules see every floating-point tensor as float32, and every dtype argument likewise. Each result is cast to the dtype
- * that the file declares, and its shape is checked against the file's.
+ * Rules see every floating-point tensor as b->real, which is float32 unless the node works in float64. Each result is
+ * cast to the dtype that the file declares, and its shape is checked against the file's.
  *
  * Rules are functional. `add_`, `__iand__`, `add.out` and `slice_copy` are derived from `add`, `__and__` and `slice`.
  * Rules for ops that alias an argument, or write one in another way, use alias.h. */
@@ -47,7 +47,7 @@ void *hx_call_alloc(hx_call *call, size_t count, size_t size);
 /* These three do not consume. An argument that is None counts as absent, here and below. */
 bool hx_has_arg(const hx_call *call, const char *name);
 bool hx_arg_is_tensor(const hx_call *call, const char *name);
-/* A tensor's dtype as PyTorch has it, for limits such as finfo's: this alone may be float16, bfloat16 or float64. */
+/* A tensor's dtype as PyTorch has it, for limits such as finfo's: this may be float16 or bfloat16. */
 hx_dtype hx_arg_torch_dtype(const hx_call *call, const char *name);
 /* Consumes an argument that cannot change any result, such as `sparse_grad` or `cudnn_enable`. */
 void hx_arg_irrelevant(hx_call *call, const char *name);
@@ -55,6 +55,8 @@ void hx_arg_irrelevant(hx_call *call, const char *name);
 /* A tensor, or a number as a rank-0 float32, int64 or bool. Its absence fails the call. */
 hx_value *hx_arg(hx_call *call, const char *name);
 hx_value *hx_arg_as(hx_call *call, const char *name, hx_dtype dtype);
+/* Rounded to one of PyTorch's dtypes, as a comparison needs it. Arithmetic leaves 16-bit floats unrounded. */
+hx_value *hx_arg_rounded(hx_call *call, const char *name, hx_dtype dtype);
 /* NULL if absent. */
 hx_value *hx_arg_optional(hx_call *call, const char *name);
 
@@ -98,10 +100,8 @@ int hx_arg_axis(hx_call *call, const char *name, int rank, int64_t fallback);
 /* A bit for each listed axis; for all of them if the list is absent or empty. Rank 0 gives 0. */
 int hx_arg_axes(hx_call *call, const char *name, int rank);
 
-/* PyTorch's type promotion between two tensors of equal standing. */
-hx_dtype hx_promote_types(hx_dtype a, hx_dtype b);
 /* torch.result_type of the named arguments, in which numbers and rank-0 tensors count for less. It skips absent ones,
- * looks into lists, and consumes nothing: HX_PROMOTED(call, "self", "other"). */
+ * looks into lists, and consumes nothing. It may be a 16-bit float: HX_PROMOTED(call, "self", "other"). */
 #define HX_PROMOTED(call, ...) hx_promoted(call, (const char *const[]){__VA_ARGS__, NULL})
 hx_dtype hx_promoted(const hx_call *call, const char *const *names);
 

@@ -25,7 +25,8 @@ bool hx_tensor_is_contiguous(const hx_tensor *tensor) {
 }
 
 static hx_value *conjugate(hx_builder *b, hx_value *pairs) {
-    return hx_mul(b, pairs, hx_add_constant(b, NULL, (hx_type){HX_F32, HX_SHAPE(2)}, (float[]){1, -1}, NULL));
+    hx_value *signs = hx_add_constant(b, NULL, (hx_type){HX_F32, HX_SHAPE(2)}, (float[]){1, -1}, NULL);
+    return hx_mul(b, pairs, hx_cast(b, signs, pairs->type.dtype));
 }
 
 /* Takes a value shaped as the view's base to one shaped as the view. */
@@ -39,7 +40,7 @@ static hx_value *apply_step(hx_builder *b, const hx_tensor *view, hx_value *x) {
         return hx_slice(b, x, view->axis, attr->slice.start[0], attr->slice.length[0], attr->slice.step[0]);
     case HX_OP_GATHER: return hx_emit(b, HX_OP_GATHER, (hx_value *[]){x, view->indices}, 2, attr);
     case HX_OP_MUL: return conjugate(b, x);
-    default: return x->type.dtype == HX_F32 && !hx_is_constant(x) ? hx_unary(b, HX_OP_DETACH, x) : x;
+    default: return hx_dtype_is_float(x->type.dtype) && !hx_is_constant(x) ? hx_unary(b, HX_OP_DETACH, x) : x;
     }
 }
 

@@ -28,7 +28,13 @@ typedef struct hx_tensor {
     struct hx_tensor *toward; /* scratch: the next view on a path from the root */
 } hx_tensor;
 
-static inline hx_dtype hx_computed_dtype(hx_dtype dtype) { return hx_dtype_is_float(dtype) ? HX_F32 : dtype; }
+static inline hx_dtype hx_computed_dtype(hx_dtype dtype) {
+    return dtype == HX_F16 || dtype == HX_BF16 ? HX_F32 : dtype;
+}
+/* The dtype in which the current rule sees a value: all its floats are of one type. */
+static inline hx_dtype hx_working_dtype(const hx_builder *b, hx_dtype dtype) {
+    return hx_dtype_is_float(dtype) ? b->real : dtype;
+}
 
 /* A new root, in b->scratch. `value` is cast as needed. NULL fails the builder. */
 hx_tensor *hx_tensor_create(hx_builder *b, hx_value *value, hx_dtype dtype);

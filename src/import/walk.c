@@ -144,10 +144,7 @@ static void bind_results(hx_call *call) {
         hx_bind(importer, name, result);
         if (result.kind != HX_OPERAND_TENSOR || !hx_ok(call)) continue;
         hx_value *value = hx_tensor_read(call->b, result.tensor);
-        if (hx_is_constant(value)) continue;
-        hx_add_origin(call->b, value, node->source, i);
-        if (name->dtype == HX_F64 && hx_first_notice(importer, HX_NOTICE_FLOAT64))
-            hx_caution(call, "this and all other float64 arithmetic is done in float32");
+        if (!hx_is_constant(value)) hx_add_origin(call->b, value, node->source, i);
     }
 }
 
@@ -166,7 +163,10 @@ static void call_rule(hx_importer *importer, const hx_exported_node *node, const
             target = &node->inputs.items[i];
             state.consumed[i] = true;
         }
+    hx_dtype outer_real = call.b->real;
+    call.b->real = hx_real_dtype_for(&call);
     hx_lower_by_rule(&call, rule);
+    call.b->real = outer_real;
     check_consumed(&call);
     if (hx_ok(&call) && derivation == HX_COPYING) copy_results(&call);
     if (hx_ok(&call) && target) write_result(&call, target);

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "ir/guard.h"
 #include "ir/infer.h"
+#include "ir/wide.h"
 
 /* Constants up to this size live in the graph's arena, and are merged when equal. */
 #define SMALL_CONSTANT_BYTES 256
@@ -15,7 +17,8 @@
 
 void hx_builder_init(hx_builder *b, hx_ir *ir, hx_error *error) {
     static const float zero = 0;
-    *b = (hx_builder){.ir = ir, .error = error, .arena.host = ir->arena.host, .scratch.host = ir->arena.host};
+    *b = (hx_builder){
+        .ir = ir, .real = HX_F32, .error = error, .arena.host = ir->arena.host, .scratch.host = ir->arena.host};
     b->known_nodes.arena = b->known_constants.arena = &b->scratch;
     b->poison = (hx_value){.role = HX_CONSTANT, .type.dtype = HX_F32, .data = &zero};
 }
@@ -262,7 +265,11 @@ static const hx_node *find_or_add_node(hx_builder *b, const hx_node_spec *spec) 
 }
 
 int hx_emit_node(hx_builder *b, const hx_node_spec *spec, hx_value **out) {
-    const hx_node *node = find_or_add_node(b, spec);
+    hx_node_spec adapted = *spec;
+    if (b->guard && hx_builder_ok(b)) hx_guard_operands(b, &adapted);
+    int expanded = b->real == HX_F64 && hx_builder_ok(b) ? hx_adapt_to_float64(b, &adapted, out) : 0;
+    if (expanded && hx_builder_ok(b)) return expanded;
+    const hx_node *node = find_or_add_node(b, &adapted);
     if (node) {
         for (int i = 0; i < node->output_count; i++) out[i] = node->out[i];
         return node->output_count;
@@ -275,8 +282,9 @@ int hx_emit_node(hx_builder *b, const hx_node_spec *spec, hx_value **out) {
 }
 
 hx_value *hx_emit(hx_builder *b, hx_op op, hx_value *const *in, int input_count, const hx_attr *attr) {
-    const hx_node *node = find_or_add_node(b, &(hx_node_spec){op, in, input_count, attr});
-    return node ? node->out[0] : &b->poison;
+    hx_value *out[HX_MAX_RESULTS];
+    hx_emit_node(b, &(hx_node_spec){op, in, input_count, attr}, out);
+    return out[0];
 }
 
 void hx_emit_like(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out) {
@@ -284,11 +292,11 @@ void hx_emit_like(hx_builder *b, const hx_node *node, hx_value *const *in, hx_va
     hx_emit_node(b, &spec, out);
 }
 
-/* A node is live if any of its results is used, so one sweep from the end settles them all. */
+/* A node is live if it is an assertion or any of its results is used, so one sweep from the end settles them all. */
 static bool is_live(const hx_node *node) {
     for (int i = 0; i < node->output_count; i++)
         if (node->out[i]->use_count) return true;
-    return false;
+    return hx_is_assertion(node);
 }
 
 static void count_uses(hx_builder *b) {

@@ -59,8 +59,8 @@ static hx_value *expand_norm(hx_builder *b, hx_op op, hx_value *const *in, const
 static hx_value *causal_mask(hx_builder *b, int64_t queries, int64_t keys) {
     hx_value *query_positions = hx_unsqueeze(b, hx_iota(b, HX_I32, queries), 1);
     hx_value *visible = hx_binary(b, HX_OP_LE, hx_iota(b, HX_I32, keys), query_positions);
-    hx_value *open = hx_f32(b, 0);
-    return hx_where(b, visible, open, hx_f32(b, -INFINITY));
+    hx_value *open = hx_real(b, 0);
+    return hx_where(b, visible, open, hx_real(b, -INFINITY));
 }
 
 static bool is_known_false(const hx_value *flags) {
@@ -97,7 +97,7 @@ hx_value *hx_attention_weights(hx_builder *b, hx_value *query, hx_value *key, hx
         hx_value *blind = visible ? hx_not(b, hx_along(b, HX_OP_AMAX, visible, -1))
                                   : hx_binary_number(b, HX_OP_EQ, hx_along(b, HX_OP_AMAX, mask, -1), -INFINITY);
         if (!is_known_false(blind)) *out_blind = blind;
-        if (*out_blind) mask = hx_where(b, blind, hx_f32(b, 0), mask);
+        if (*out_blind) mask = hx_where(b, blind, hx_real(b, 0), mask);
     }
 
     /* Heads that share a key and value become more rows of one product. */
@@ -112,7 +112,7 @@ hx_value *hx_attention_mix(hx_builder *b, hx_value *weights, const hx_value *que
     hx_shape shape = query->type.shape;
     shape.dims[3] = value->type.shape.dims[3];
     hx_value *result = hx_reshape(b, hx_matmul(b, weights, value, false, false), shape);
-    return blind ? hx_where(b, blind, hx_f32(b, 0), result) : result;
+    return blind ? hx_where(b, blind, hx_real(b, 0), result) : result;
 }
 
 static hx_value *expand_attention(hx_builder *b, hx_value *const *in, hx_value *mask, const hx_attr *attr) {

@@ -68,11 +68,11 @@ hx_value *hx_cheap_power(hx_builder *b, hx_value *x, double exponent) {
     if (exponent == 1) return x;
     if (exponent == 2) return hx_mul(b, x, x);
     if (exponent == 3) return hx_mul(b, hx_mul(b, x, x), x);
-    if (x->type.dtype != HX_F32) return NULL;
+    if (!hx_dtype_is_float(x->type.dtype)) return NULL;
     if (exponent == 0.5) return hx_unary(b, HX_OP_SQRT, x);
     if (exponent == -0.5) return hx_unary(b, HX_OP_RSQRT, x);
     if (exponent != -1 && exponent != -2) return NULL;
-    return hx_div(b, hx_f32(b, 1), exponent == -1 ? x : hx_mul(b, x, x));
+    return hx_div(b, hx_scalar(b, x->type.dtype, 1), exponent == -1 ? x : hx_mul(b, x, x));
 }
 
 hx_value *hx_where(hx_builder *b, hx_value *condition, hx_value *if_true, hx_value *if_false) {

@@ -8,6 +8,8 @@
 hx_value *hx_scalar(hx_builder *b, hx_dtype dtype, double number);
 hx_value *hx_int_scalar(hx_builder *b, hx_dtype dtype, int64_t number);
 static inline hx_value *hx_f32(hx_builder *b, double number) { return hx_scalar(b, HX_F32, number); }
+/* In the type that the builder computes in. */
+static inline hx_value *hx_real(hx_builder *b, double number) { return hx_scalar(b, b->real, number); }
 hx_value *hx_full(hx_builder *b, hx_dtype dtype, hx_shape shape, double number);
 /* 0, 1, ..., count - 1. */
 hx_value *hx_iota(hx_builder *b, hx_dtype dtype, int64_t count);

@@ -155,3 +155,9 @@ bool hx_as_scalar(const hx_value *value, double *out_number) {
     *out_number = hx_load_real(value->type.dtype, value->data, 0);
     return true;
 }
+
+bool hx_node_has_float64(const hx_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->in[i]->type.dtype == HX_F64) return true;
+    return node->out[0]->type.dtype == HX_F64;
+}

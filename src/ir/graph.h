@@ -1,5 +1,5 @@
-/* A graph is an immutable list of nodes in an order in which they can run, all of them needed by some result.
- * It comes only from a builder. Ids index the graph's arrays, so passes keep their notes in plain arrays. */
+/* A graph is an immutable list of nodes in an order in which they can run, each an assertion or needed by one, or by
+ * a result. It comes only from a builder. Ids index the graph's arrays, so passes keep their notes in plain arrays. */
 #ifndef HX_IR_GRAPH_H
 #define HX_IR_GRAPH_H
 
@@ -131,6 +131,11 @@ bool hx_node_is_quantized(const hx_node *node);
 /* These two count the nodes inside NPU partitions too. */
 double hx_graph_macs(const hx_graph *graph);
 bool hx_graph_is_quantized(const hx_graph *graph);
+/* True if an operand or a result is float64. */
+bool hx_node_has_float64(const hx_node *node);
+static inline bool hx_is_assertion(const hx_node *node) {
+    return node->op == HX_OP_CHECK && node->attr.check.what == HX_CHECK_ASSERTION;
+}
 static inline size_t hx_opaque_result_count(const hx_opaque *opaque) {
     return opaque->types ? (size_t)opaque->result_count : opaque->body->output_count;
 }

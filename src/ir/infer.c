@@ -35,7 +35,8 @@ static hx_dtype dtype_of(const rule *r, int index) { return hx_real_dtype(&r->in
 static const hx_shape *shape_of(const rule *r, int index) { return &r->in[index]->type.shape; }
 static bool within(int64_t value, int64_t lowest, int64_t highest) { return value >= lowest && value <= highest; }
 static bool is_integer(hx_dtype dtype) { return dtype > HX_BOOL; }
-static bool is_number(hx_dtype dtype) { return dtype == HX_F32 || is_integer(dtype); }
+static bool is_real(hx_dtype dtype) { return dtype == HX_F32 || dtype == HX_F64; }
+static bool is_number(hx_dtype dtype) { return is_real(dtype) || is_integer(dtype); }
 static bool is_computable(hx_dtype dtype) { return dtype == HX_BOOL || is_number(dtype); }
 static bool has_axis(const rule *r, int axis) { return within(axis, 0, hx_rank(r->in[0]) - 1); }
 
@@ -49,7 +50,7 @@ static const char *same_rule(const rule *r) {
     return NULL;
 }
 
-static const char *float_unary_rule(const rule *r) { return all_float(r); }
+static const char *float_unary_rule(const rule *r) { return is_real(dtype_of(r, 0)) ? NULL : "float32 operands"; }
 
 static const char *number_unary_rule(const rule *r) {
     return is_number(dtype_of(r, 0)) ? NULL : "float32 or integer operands";
@@ -79,7 +80,7 @@ static const char *any_binary_rule(const rule *r) {
 }
 
 static const char *float_binary_rule(const rule *r) {
-    ALSO(all_float(r));
+    ALSO(float_unary_rule(r));
     return broadcast_operands(r);
 }
 
@@ -233,7 +234,7 @@ static const char *scatter_elements_rule(const rule *r) {
 static const char *reduce_rule(const rule *r) {
     bool extreme = r->op == HX_OP_AMAX || r->op == HX_OP_AMIN;
     if (r->op == HX_OP_MEAN)
-        ALSO(all_float(r));
+        ALSO(float_unary_rule(r));
     else if (!extreme || dtype_of(r, 0) != HX_BOOL)
         ALSO(number_unary_rule(r));
     NEED(within(r->attr->reduce.axes, 0, (1 << hx_rank(r->in[0])) - 1), "axes of the operand");
@@ -276,7 +277,7 @@ static const char *softmax_rule(const rule *r) {
 }
 
 static const char *fft_rule(const rule *r) {
-    ALSO(all_float(r));
+    ALSO(float_unary_rule(r));
     int kind = r->attr->fft.kind, first = kind != HX_FFT_FROM_REAL, rank = hx_rank(r->in[0]) - first;
     int64_t length = r->attr->fft.length, bins = length / 2 + 1;
     NEED(within(kind, HX_FFT_COMPLEX, HX_FFT_TO_REAL), "a known kind");
@@ -477,8 +478,10 @@ static const char *roi_align_rule(const rule *r) {
 }
 
 static const char *check_rule(const rule *r) {
-    NEED(dtype_of(r, 0) == HX_I64 && is_scalar_of(r, 1, HX_BOOL), "an int64 operand and a bool scalar");
-    return within(r->attr->check.what, HX_CHECK_INDEX, HX_CHECK_LENGTH) ? NULL : "a known subject";
+    NEED(within(r->attr->check.what, HX_CHECK_INDEX, HX_CHECK_ASSERTION), "a known subject");
+    NEED(is_scalar_of(r, 1, HX_BOOL), "a bool scalar");
+    if (r->attr->check.what != HX_CHECK_ASSERTION) return dtype_of(r, 0) == HX_I64 ? NULL : "an int64 operand";
+    return dtype_of(r, 0) == HX_U8 && hx_count(r->in[0]) > 0 ? NULL : "a message";
 }
 
 static const char *opaque_rule(const rule *r) {

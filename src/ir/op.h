@@ -1,8 +1,9 @@
 /* The closed set of ops, their attributes and their meaning. The reference interpreter is the full definition.
  *
- * Floating-point ops compute in float32. The other float types appear only around CAST and movement ops. Operands of
- * one op share a dtype, unless said otherwise; nothing is promoted. Axes are never negative. Spatial ops are
- * channels-last, [N, H, W, C] or [N, D, H, W, C], and index their per-axis attributes by spatial axis from 0. */
+ * Floating-point ops compute in float32. Pointwise ops, reductions, MATMUL, FFT and those that index or rank take
+ * float64 too, which only the interpreter computes. The 16-bit floats appear only around CAST and movement ops.
+ * Operands of one op share a dtype, unless said otherwise; nothing is promoted. Axes are never negative. Spatial ops
+ * are channels-last, [N, H, W, C] or [N, D, H, W, C], and index their per-axis attributes by spatial axis from 0. */
 #ifndef HX_IR_OP_H
 #define HX_IR_OP_H
 
@@ -124,7 +125,8 @@ enum hx_op_trait {
     X(NMS,             73, "nms",              3, 3, selection, nms,           HX_SELECTS) \
     /* ROI_ALIGN(x, boxes [n, 5], int64 count) is torchvision's too. Boxes past the first `count` give zeros. */ \
     X(ROI_ALIGN,       74, "roi_align",        3, 3, roi,       roi_align,     0) \
-    /* CHECK(int64 x, bool scalar) gives x, and fails the run if the scalar is false. */ \
+    /* CHECK(int64 x, bool scalar) gives x, and fails the run if the scalar is false. In an assertion, x is the \
+     * message, as uint8 text, and the node stays although nothing uses its result. */ \
     X(CHECK,           75, "check",            2, 2, check,     check,         0)
 /* clang-format on */
 
@@ -138,7 +140,7 @@ typedef enum hx_op { HX_OPS(HX_OP_AS_ENUM) HX_OP_COUNT } hx_op;
 /* The values of attributes. Files store these numbers. */
 enum hx_pad_mode { HX_PAD_CONSTANT = 0, HX_PAD_REFLECT = 1, HX_PAD_EDGE = 2 };
 enum hx_combine { HX_COMBINE_SET = 0, HX_COMBINE_ADD = 1, HX_COMBINE_MUL = 2, HX_COMBINE_MIN = 3, HX_COMBINE_MAX = 4 };
-enum hx_checked { HX_CHECK_INDEX = 0, HX_CHECK_LENGTH = 1 };
+enum hx_checked { HX_CHECK_INDEX = 0, HX_CHECK_LENGTH = 1, HX_CHECK_ASSERTION = 2 };
 enum hx_interpolation { HX_NEAREST = 0, HX_LINEAR = 1, HX_CUBIC = 2 };
 
 /* Where output position i reads, for a `scale` of input steps per output step. Nearest takes floor(i * scale) when

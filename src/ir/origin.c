@@ -80,3 +80,10 @@ void hx_inherit_origins(hx_builder *b, hx_value *value, const hx_origin *origins
         attach(b, value, origin);
     }
 }
+
+void hx_set_fp32_reason(hx_builder *b, const hx_node *node, const char *reason) {
+    hx_sources marked = node->sources ? *node->sources : (hx_sources){hx_node_source(node)};
+    marked.fp32_reason = reason;
+    b->sources = hx_arena_copy(&b->ir->arena, &marked, 1, sizeof marked);
+    if (!b->sources) hx_builder_fail_memory(b);
+}

@@ -9,8 +9,12 @@ typedef hx_value *hx_rule_fn(hx_builder *b, const hx_node *node, hx_value *const
 
 hx_rule_fn hx_identity_rules; /* remove work, without changing any result */
 
+hx_rule_fn hx_narrowing_rules; /* compute in float32 what is float64 for no good reason */
 hx_rule_fn hx_composite_rules; /* recognise ops that were written out */
 hx_rule_fn hx_fusion_rules;    /* fold a node into its neighbour's weights or attributes */
+
+/* Marks the float64 nodes, so that no later stage rounds them. */
+hx_status hx_keep_float64_on_cpu(hx_graph **graph, hx_error *error);
 
 /* The `op` node that made the value, if no encoding is involved. */
 static inline const hx_node *hx_plainly_made_by(const hx_value *value, hx_op op) {

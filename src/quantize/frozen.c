@@ -24,9 +24,20 @@ static hx_value *round_weight(hx_builder *b, const hx_node *layer, const hx_comp
     return weight;
 }
 
-static bool round_frozen_layer(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+static bool is_frozen_layer(const hx_node *node) {
     bool is_layer = node->op == HX_OP_LINEAR || node->op == HX_OP_CONV;
-    if (!is_layer || !hx_is_constant(in[1]) || hx_count(in[1]) == 0 || hx_node_is_quantized(node)) return false;
+    return is_layer && hx_is_constant(node->in[1]) && hx_count(node->in[1]) > 0;
+}
+
+static bool has_frozen_layer(const hx_module *module) {
+    for (size_t m = 0; m < module->methods.count; m++)
+        for (size_t i = 0; i < module->methods.items[m].graph->node_count; i++)
+            if (is_frozen_layer(module->methods.items[m].graph->nodes[i])) return true;
+    return false;
+}
+
+static bool round_frozen_layer(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+    if (!is_frozen_layer(node) || hx_node_is_quantized(node)) return false;
     hx_emit_like(b, node, (hx_value *[]){in[0], round_weight(b, node, user), in[node->input_count - 1]}, out);
     return true;
 }
@@ -34,8 +45,15 @@ static bool round_frozen_layer(hx_builder *b, const hx_node *node, hx_value *con
 hx_status hx_stage_quantize_frozen(hx_compilation *c, hx_error *error) {
     if (c->options.precision == HX_PRECISION_AUTO || c->options.pins.count)
         return hx_fail(error, HX_BAD_ARGUMENT, "--train takes neither --precision auto nor --pin: give one precision");
+    if (c->options.precision < HX_PRECISION_W8A8) return HX_OK;
+    if (c->options.precision == HX_PRECISION_W8A8)
+        return hx_fail(error, HX_BAD_ARGUMENT, "--train never quantizes activations: give --precision w8a16, not w8a8");
+    if (!has_frozen_layer(&c->module))
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "with --train, --precision %s rounds only frozen layers, and there are none: leave it out",
+                       hx_precision_text(c->options.precision));
     hx_rewriter rewriter = {.node = round_frozen_layer, .user = &c->options};
-    for (size_t m = 0; c->options.precision >= HX_PRECISION_W8A8 && m < c->module.methods.count; m++)
+    for (size_t m = 0; m < c->module.methods.count; m++)
         HX_TRY(hx_rewrite_in_place(&c->module.methods.items[m].graph, &rewriter, error));
     return HX_OK;
 }

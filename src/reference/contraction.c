@@ -7,8 +7,11 @@
 /* Output channels taken at a time, so that their weights stay in cache. */
 #define CHANNEL_BLOCK 64
 
-/* sums[i] += x . rows[i], for rows that lie `row_stride` apart. */
-static void add_dots(float *sums, int64_t count, const float *x, const float *rows, int64_t row_stride, int64_t depth) {
+/* A float32 sum drifts as it grows. So terms are added in runs of this many, and the runs in double precision. */
+#define RUN_LENGTH 1024
+
+static void add_short_dots(float *sums, int64_t count, const float *x, const float *rows, int64_t row_stride,
+                           int64_t depth) {
     int64_t i = 0;
     for (; i + 4 <= count; i += 4) {
         const float *row = rows + i * row_stride;
@@ -32,9 +35,43 @@ static void add_dots(float *sums, int64_t count, const float *x, const float *ro
     }
 }
 
-static void add_scaled(float *sums, int64_t count, float factor, const float *row) {
+/* sums[i] += x . rows[i], for rows that lie `row_stride` apart. */
+static void add_dots(float *sums, int64_t count, const float *x, const float *rows, int64_t row_stride, int64_t depth) {
+    if (depth <= RUN_LENGTH) {
+        add_short_dots(sums, count, x, rows, row_stride, depth);
+        return;
+    }
+    for (int64_t first = 0; first < count; first += CHANNEL_BLOCK) {
+        int64_t taken = HX_MIN(CHANNEL_BLOCK, count - first);
+        double totals[CHANNEL_BLOCK] = {0};
+        for (int64_t k = 0; k < depth; k += RUN_LENGTH) {
+            float run[CHANNEL_BLOCK] = {0};
+            add_short_dots(run, taken, x + k, rows + first * row_stride + k, row_stride, HX_MIN(RUN_LENGTH, depth - k));
+            for (int64_t i = 0; i < taken; i++) totals[i] += run[i];
+        }
+        for (int64_t i = 0; i < taken; i++) sums[first + i] += (float)totals[i];
+    }
+}
+
+/* out = factors * matrix, for a matrix [depth, columns]. */
+static void mix_rows(float *out, int64_t columns, const float *factors, int64_t depth, const float *matrix) {
+    enum { COLUMN_BLOCK = 512 };
+    for (int64_t first = 0; first < columns; first += COLUMN_BLOCK) {
+        int64_t taken = HX_MIN(COLUMN_BLOCK, columns - first);
+        float *run = out + first;
+        double totals[COLUMN_BLOCK];
+        memset(totals, 0, taken * sizeof *totals);
+        for (int64_t start = 0; start < depth; start += RUN_LENGTH) {
+            memset(run, 0, taken * sizeof *run);
+            for (int64_t k = start; k < HX_MIN(start + RUN_LENGTH, depth); k++) {
+                const float *row = matrix + k * columns + first, factor = factors[k];
 #pragma omp simd
-    for (int64_t i = 0; i < count; i++) sums[i] += factor * row[i];
+                for (int64_t i = 0; i < taken; i++) run[i] += factor * row[i];
+            }
+            for (int64_t i = 0; i < taken; i++) totals[i] += run[i];
+        }
+        for (int64_t i = 0; i < taken; i++) run[i] = (float)totals[i];
+    }
 }
 
 static void start_from_bias(const hx_plain_call *call) {
@@ -47,6 +84,26 @@ static void start_from_bias(const hx_plain_call *call) {
             memcpy(out + first, call->in[2], channels * sizeof *out);
 }
 
+/* For a kernel of very many taps, such as a long filter: each result is summed by itself, in double precision. */
+static void convolve_by_result(const hx_plain_call *call, const hx_sliding *sliding) {
+    const hx_node *node = call->node;
+    int64_t groups = call->attr->window.groups, depth = hx_dim(node->in[1], -1), channels = hx_dim(node->in[1], 0);
+    for (int64_t at = 0; at < hx_count(node->out[0]); at++) {
+        int64_t channel = at % channels, anchor = at / channels % sliding->anchors,
+                group = channel / (channels / groups);
+        int64_t first_pixel = at / channels / sliding->anchors * sliding->pixels;
+        const float *weights = (const float *)call->in[1] + channel * sliding->taps * depth;
+        double total = 0;
+        for (int64_t tap = 0; tap < sliding->taps; tap++, weights += depth) {
+            int64_t pixel = hx_sliding_pixel(sliding, anchor, tap);
+            if (pixel < 0) continue;
+            const float *x = (const float *)call->in[0] + ((first_pixel + pixel) * groups + group) * depth;
+            for (int64_t k = 0; k < depth; k++) total += (double)x[k] * weights[k];
+        }
+        ((float *)call->out[0])[at] += (float)total;
+    }
+}
+
 hx_status hx_plain_conv(const hx_plain_call *call) {
     const hx_node *node = call->node;
     hx_sliding sliding = hx_sliding_of(node);
@@ -54,6 +111,10 @@ hx_status hx_plain_conv(const hx_plain_call *call) {
     int64_t groups = call->attr->window.groups, depth = hx_dim(node->in[1], -1);
     int64_t channels = hx_dim(node->in[1], 0), per_group = channels / groups, filter = sliding.taps * depth;
     start_from_bias(call);
+    if (sliding.taps > HX_MOST_FLOAT_TERMS && !transposed) {
+        convolve_by_result(call, &sliding);
+        return HX_OK;
+    }
     for (int64_t image = 0; image < hx_dim(node->in[0], 0); image++) {
         for (int64_t tap = 0; tap < sliding.taps; tap++) {
             for (int64_t anchor = 0; anchor < sliding.anchors; anchor++) {
@@ -91,6 +152,15 @@ static void multiply_row(const hx_plain_call *call, int64_t first, int64_t left,
     int64_t columns = hx_dim(node->out[0], -1), depth = hx_dim(node->in[0], flip_left ? -2 : -1);
     int64_t left_step = flip_left ? hx_dim(node->out[0], -2) : 1;
     int64_t depth_step = flip_right ? 1 : columns, column_step = flip_right ? depth : 1;
+    if (call->dtype == HX_F64) {
+        const double *x = (const double *)call->in[0] + left, *y = (const double *)call->in[1] + right;
+        for (int64_t column = 0; column < columns; column++) {
+            double sum = 0;
+            for (int64_t k = 0; k < depth; k++) sum += x[k * left_step] * y[k * depth_step + column * column_step];
+            ((double *)call->out[0])[first + column] = sum;
+        }
+        return;
+    }
     if (call->dtype != HX_F32) {
         for (int64_t column = 0; column < columns; column++) {
             uint64_t sum = 0;
@@ -108,7 +178,7 @@ static void multiply_row(const hx_plain_call *call, int64_t first, int64_t left,
     if (flip_right)
         add_dots(out, columns, row, matrix, depth, depth);
     else
-        for (int64_t k = 0; k < depth; k++) add_scaled(out, columns, row[k], matrix + k * columns);
+        mix_rows(out, columns, row, depth, matrix);
 }
 
 hx_status hx_plain_matmul(const hx_plain_call *call) {
@@ -139,7 +209,8 @@ static void attend(float *out, int64_t width, float *scores, int64_t keys, const
         scores[key] = expf(scores[key] - largest);
         total += scores[key];
     }
-    for (int64_t key = 0; key < keys; key++) add_scaled(out, width, (float)(scores[key] / total), values + key * width);
+    for (int64_t key = 0; key < keys; key++) scores[key] = (float)(scores[key] / total);
+    mix_rows(out, width, scores, keys, values);
 }
 
 hx_status hx_plain_attention(const hx_plain_call *call) {

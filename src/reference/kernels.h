@@ -31,7 +31,13 @@ size_t hx_plain_fft_bytes(const hx_node *node); /* of scratch */
 
 /* Binary ops on single elements. Integer division by zero is the caller's to refuse. */
 float hx_real_binary(hx_op op, float x, float y);
+double hx_double_binary(hx_op op, double x, double y);
 int64_t hx_int_binary(hx_op op, int64_t x, int64_t y);
+
+/* Element `index` of float32 or float64 data. */
+static inline double hx_real_at(hx_dtype dtype, const void *data, int64_t index) {
+    return dtype == HX_F32 ? ((const float *)data)[index] : ((const double *)data)[index];
+}
 
 /* The scratch that a value takes while it is dequantized. */
 static inline size_t hx_real_copy_bytes(const hx_value *value) {

@@ -106,6 +106,9 @@ static void combine(const hx_plain_call *call, int64_t target, int64_t update, i
     } else if (dtype == HX_F32) {
         float *reals = to;
         for (int64_t i = 0; i < count; i++) reals[i] = hx_real_binary(op, reals[i], ((const float *)from)[i]);
+    } else if (dtype == HX_F64) {
+        double *reals = to;
+        for (int64_t i = 0; i < count; i++) reals[i] = hx_double_binary(op, reals[i], ((const double *)from)[i]);
     } else {
         for (int64_t i = 0; i < count; i++)
             hx_store_int(dtype, to, i, hx_int_binary(op, hx_load_int(dtype, to, i), hx_load_int(dtype, from, i)));

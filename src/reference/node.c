@@ -59,6 +59,7 @@ static size_t plain_scratch_bytes(const hx_node *node) {
     if (node->op == HX_OP_MATMUL) words = hx_dim(node->in[0], node->attr.matmul.transpose_a ? -2 : -1);
     if (node->op == HX_OP_NMS) words = hx_count(node->in[0]); /* for each box, a key and five floats */
     if (node->op == HX_OP_ROI_ALIGN) words = hx_dim(node->in[0], 1) + hx_dim(node->in[0], 2);
+    if (node->op == HX_OP_AVG_POOL) words = hx_dim(node->in[0], -1);
     if (node->op == HX_OP_ATTENTION) words = hx_dim(node->in[1], 2);
     return (size_t)words * sizeof(int64_t);
 }

@@ -3,57 +3,18 @@
 
 #include "reference/kernels.h"
 
-static float clamp(float x, float lowest, float highest) {
-    x = x < lowest ? lowest : x;
-    return x > highest ? highest : x;
-}
+#define REAL float
+#define MATH(name) name##f
+#define NAMED(name) float_##name
+#include "reference/real_math.h"
 
-static float gelu(float x, bool approximate) {
-    if (!approximate) return 0.5f * x * erfcf(-x * (float)M_SQRT1_2);
-    return 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x)));
-}
+#define REAL double
+#define MATH(name) name
+#define NAMED(name) double_##name
+#include "reference/real_math.h"
 
-static float real_unary(hx_op op, const hx_attr *attr, float x) {
-    switch (op) {
-    case HX_OP_ABS: return fabsf(x);
-    case HX_OP_FLOOR: return floorf(x);
-    case HX_OP_ROUND: return nearbyintf(x);
-    case HX_OP_SQRT: return sqrtf(x);
-    case HX_OP_RSQRT: return 1 / sqrtf(x);
-    case HX_OP_EXP: return expf(x);
-    case HX_OP_EXPM1: return expm1f(x);
-    case HX_OP_LOG: return logf(x);
-    case HX_OP_LOG1P: return log1pf(x);
-    case HX_OP_SIN: return sinf(x);
-    case HX_OP_COS: return cosf(x);
-    case HX_OP_ATAN: return atanf(x);
-    case HX_OP_ERF: return erff(x);
-    case HX_OP_TANH: return tanhf(x);
-    case HX_OP_SIGMOID: return 1 / (1 + expf(-x));
-    case HX_OP_GELU: return gelu(x, attr->gelu.approximate);
-    case HX_OP_SILU: return x / (1 + expf(-x));
-    case HX_OP_HARDSWISH: return x * clamp(x + 3, 0, 6) / 6;
-    default: return clamp(x, attr->clamp.lowest, attr->clamp.highest);
-    }
-}
-
-float hx_real_binary(hx_op op, float x, float y) {
-    switch (op) {
-    case HX_OP_ADD: return x + y;
-    case HX_OP_SUB: return x - y;
-    case HX_OP_MUL: return x * y;
-    case HX_OP_DIV: return x / y;
-    case HX_OP_REM: return fmodf(x, y);
-    case HX_OP_POW: return powf(x, y);
-    case HX_OP_MIN: return x < y || isnan(x) ? x : y;
-    case HX_OP_MAX: return x > y || isnan(x) ? x : y;
-    case HX_OP_ATAN2: return atan2f(x, y);
-    case HX_OP_PRELU: return x > 0 ? x : x * y;
-    case HX_OP_EQ: return (float)(x == y);
-    case HX_OP_LT: return (float)(x < y);
-    default: return (float)(x <= y);
-    }
-}
+float hx_real_binary(hx_op op, float x, float y) { return float_binary(op, x, y); }
+double hx_double_binary(hx_op op, double x, double y) { return double_binary(op, x, y); }
 
 static int64_t int_power(int64_t base, int64_t exponent) {
     if (exponent < 0) return base == 1 || base == -1 ? (exponent % 2 ? base : 1) : 0;
@@ -89,7 +50,10 @@ static void unary(const hx_plain_call *call, size_t count) {
     } else if (call->dtype == HX_F32) {
         const float *x = call->in[0];
         float *out = call->out[0];
-        for (size_t i = 0; i < count; i++) out[i] = real_unary(op, call->attr, x[i]);
+        for (size_t i = 0; i < count; i++) out[i] = float_unary(op, call->attr, x[i]);
+    } else if (call->dtype == HX_F64) {
+        for (size_t i = 0; i < count; i++)
+            ((double *)call->out[0])[i] = double_unary(op, call->attr, ((const double *)call->in[0])[i]);
     } else { /* ABS */
         for (size_t i = 0; i < count; i++) {
             int64_t x = hx_load_int(call->dtype, call->in[0], i);
@@ -114,6 +78,13 @@ static void real_row(const hx_plain_call *call, const hx_walk *row, int64_t firs
         else
             ((float *)call->out[0])[first + i] = result;
     }
+}
+
+static void double_row(const hx_plain_call *call, const hx_walk *row, int64_t first) {
+    const double *x = (const double *)call->in[0] + row->offset[0], *y = (const double *)call->in[1] + row->offset[1];
+    for (int64_t i = 0; i < row->length; i++)
+        hx_store_real(call->result_dtype, call->out[0], first + i,
+                      double_binary(call->node->op, x[i * row->step[0]], y[i * row->step[1]]));
 }
 
 static hx_status int_row(const hx_plain_call *call, const hx_walk *row, int64_t first) {
@@ -153,6 +124,8 @@ hx_status hx_plain_pointwise(const hx_plain_call *call) {
             where_row(call, &row, first);
         else if (call->dtype == HX_F32)
             real_row(call, &row, first);
+        else if (call->dtype == HX_F64)
+            double_row(call, &row, first);
         else
             HX_TRY(int_row(call, &row, first));
     }

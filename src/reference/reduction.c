@@ -11,17 +11,17 @@ static hx_op step_of(hx_op reduction) {
     }
 }
 
-static double reduce_reals(hx_op step, const float *x, hx_walk row, int64_t count) {
-    double total = step == HX_OP_ADD ? 0 : step == HX_OP_MUL ? 1 : x[0];
+static double reduce_reals(hx_op step, hx_dtype dtype, const void *x, hx_walk row, int64_t count) {
+    double total = step == HX_OP_ADD ? 0 : step == HX_OP_MUL ? 1 : hx_real_at(dtype, x, 0);
     for (int64_t first = 0; first < count; first += row.length, hx_walk_next(&row)) {
         for (int64_t i = 0; i < row.length; i++) {
-            float next = x[row.offset[0] + i * row.step[0]];
+            double next = hx_real_at(dtype, x, row.offset[0] + i * row.step[0]);
             if (step == HX_OP_ADD)
                 total += next;
             else if (step == HX_OP_MUL)
                 total *= next;
             else
-                total = hx_real_binary(step, (float)total, next);
+                total = hx_double_binary(step, total, next);
         }
     }
     return total;
@@ -53,12 +53,12 @@ hx_status hx_plain_reduce(const hx_plain_call *call) {
         for (int64_t i = 0; i < results.length; i++) {
             int64_t offset = count ? results.offset[0] + i * results.step[0] : 0;
             const void *x = (const char *)call->in[0] + offset * hx_dtype_size(call->dtype);
-            if (call->dtype != HX_F32) {
+            if (!hx_dtype_is_float(call->dtype)) {
                 hx_store_int(call->dtype, call->out[0], first + i, reduce_ints(step, call->dtype, x, terms, count));
                 continue;
             }
-            double total = reduce_reals(step, x, terms, count);
-            ((float *)call->out[0])[first + i] = (float)(node->op == HX_OP_MEAN ? total / (double)count : total);
+            double total = reduce_reals(step, call->dtype, x, terms, count);
+            hx_store_real(call->dtype, call->out[0], first + i, node->op == HX_OP_MEAN ? total / (double)count : total);
         }
     }
     return HX_OK;
@@ -70,9 +70,9 @@ hx_status hx_plain_cumsum(const hx_plain_call *call) {
         double real_total = 0;
         int64_t int_total = 0, at = hx_lane_offset(&lanes, lane, 0);
         for (int64_t i = 0; i < lanes.length; i++, at += lanes.inner) {
-            if (call->dtype == HX_F32) {
-                real_total += ((const float *)call->in[0])[at];
-                ((float *)call->out[0])[at] = (float)real_total;
+            if (hx_dtype_is_float(call->dtype)) {
+                real_total += hx_real_at(call->dtype, call->in[0], at);
+                hx_store_real(call->dtype, call->out[0], at, real_total);
             } else {
                 int_total = hx_int_binary(HX_OP_ADD, int_total, hx_load_int(call->dtype, call->in[0], at));
                 hx_store_int(call->dtype, call->out[0], at, int_total);
@@ -85,11 +85,11 @@ hx_status hx_plain_cumsum(const hx_plain_call *call) {
 /* Whether the element at offset `a` is chosen ahead of the one at `b`. */
 static bool ranks_ahead(const hx_plain_call *call, int64_t a, int64_t b) {
     bool smallest = call->attr->select.smallest;
-    if (call->dtype != HX_F32) {
+    if (!hx_dtype_is_float(call->dtype)) {
         int64_t x = hx_load_int(call->dtype, call->in[0], a), y = hx_load_int(call->dtype, call->in[0], b);
         return x == y ? a < b : (x < y) == smallest;
     }
-    float x = ((const float *)call->in[0])[a], y = ((const float *)call->in[0])[b];
+    double x = hx_real_at(call->dtype, call->in[0], a), y = hx_real_at(call->dtype, call->in[0], b);
     if (x == y || (isnan(x) && isnan(y))) return a < b;
     if (isnan(x) || isnan(y)) return (bool)isnan(x) == (call->node->op == HX_OP_ARGMAX || !smallest);
     return (x < y) == smallest;
@@ -127,8 +127,8 @@ hx_status hx_plain_topk(const hx_plain_call *call) {
         for (int64_t i = left / 2 - 1; i >= 0; i--) sift_down(call, heap, left, i);
         for (int64_t rank = 0; rank < chosen.length; rank++) {
             int64_t at = hx_lane_offset(&chosen, lane, rank);
-            if (call->dtype == HX_F32)
-                ((float *)call->out[0])[at] = ((const float *)call->in[0])[heap[0]];
+            if (hx_dtype_is_float(call->dtype))
+                hx_store_real(call->dtype, call->out[0], at, hx_real_at(call->dtype, call->in[0], heap[0]));
             else
                 hx_store_int(call->dtype, call->out[0], at, hx_load_int(call->dtype, call->in[0], heap[0]));
             hx_store_int(node->out[1]->type.dtype, call->out[1], at, (heap[0] - start) / lanes.inner);

@@ -5,6 +5,9 @@
 
 #include "ir/graph.h"
 
+/* A sum of up to this many terms may be made one by one in float32. Its error then stays below about 1e-4. */
+#define HX_MOST_FLOAT_TERMS 8192
+
 /* Bytes of working memory that hx_reference_node needs for this node. */
 size_t hx_reference_scratch_bytes(const hx_node *node);
 

@@ -190,6 +190,10 @@ hx_status hx_plain_check(const hx_plain_call *call) {
     static const char *const failures[] = {
         [HX_CHECK_INDEX] = "an index is out of range for the number of items that were selected",
         [HX_CHECK_LENGTH] = "the number of items that were selected does not fit what is done with them"};
+    if (!*(const uint8_t *)call->in[1] && hx_is_assertion(call->node))
+        return hx_fail(call->error, HX_BAD_INPUT, "an assertion fails: %.*s",
+                       (int)HX_MIN(hx_count(call->node->in[0]), (int64_t)sizeof call->error->message),
+                       (const char *)call->in[0]);
     if (!*(const uint8_t *)call->in[1])
         return hx_fail(call->error, HX_BAD_INPUT, "%s", failures[call->attr->check.what]);
     memcpy(call->out[0], call->in[0], hx_bytes(call->node->out[0]));

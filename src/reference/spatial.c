@@ -9,7 +9,9 @@ static void pool_window(const hx_plain_call *call, const hx_sliding *sliding, co
     bool averages = call->node->op == HX_OP_AVG_POOL;
     float *out = (float *)call->out[0] + position * channels;
     int64_t *indices = call->attr->window.with_indices ? (int64_t *)call->out[1] + position * channels : NULL;
-    for (int64_t c = 0; c < channels; c++) out[c] = averages ? 0 : -INFINITY;
+    double *sums = call->scratch;
+    if (averages) memset(sums, 0, channels * sizeof *sums);
+    for (int64_t c = 0; c < channels; c++) out[c] = -INFINITY;
     if (indices) memset(indices, 0, channels * sizeof *indices);
 
     for (int64_t tap = 0; tap < sliding->taps; tap++) {
@@ -18,7 +20,7 @@ static void pool_window(const hx_plain_call *call, const hx_sliding *sliding, co
         const float *x = image + pixel * channels;
         for (int64_t c = 0; c < channels; c++) {
             if (averages) {
-                out[c] += x[c];
+                sums[c] += x[c];
             } else if (inside == 0 || x[c] > out[c] || isnan(x[c])) {
                 out[c] = x[c];
                 if (indices) indices[c] = pixel;
@@ -27,7 +29,7 @@ static void pool_window(const hx_plain_call *call, const hx_sliding *sliding, co
         inside++;
     }
     int64_t divisor = call->attr->window.counts_padding ? sliding->taps : HX_MAX(inside, 1);
-    for (int64_t c = 0; averages && c < channels; c++) out[c] /= (float)divisor;
+    for (int64_t c = 0; averages && c < channels; c++) out[c] = (float)(sums[c] / (double)divisor);
 }
 
 hx_status hx_plain_pool(const hx_plain_call *call) {

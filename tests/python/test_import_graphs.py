@@ -34,19 +34,10 @@ def test_strided_tied_and_narrow_weights(export):
 
 
 # PyTorch rounds after every op, and hexcast only at the end: they agree to the dtype's own precision.
-@pytest.mark.parametrize(("dtype", "min_db"), [(torch.float16, 55), (torch.bfloat16, 38), (torch.float64, 120)])
+@pytest.mark.parametrize(("dtype", "min_db"), [(torch.float16, 55), (torch.bfloat16, 38), (torch.float64, 220)])
 def test_model_in_another_float_type(export, dtype, min_db):
     model = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.LayerNorm(16)).to(dtype)
-    report = export(model, (torch.randn(4, 8, dtype=dtype),)).check(min_db=min_db)
-    assert any("float64" in warning for warning in report["warnings"]) == (dtype == torch.float64)
-
-
-@pytest.mark.parametrize(
-    "layer", [lambda x: F.max_pool2d(x, 2), lambda x: F.avg_pool2d(x, 2), lambda x: F.conv2d(x, x[..., :2, :2])]
-)
-def test_wide_integers_that_pass_through_float32_get_a_warning(export, layer):
-    report = export(layer, (4 * torch.arange(16).reshape(1, 1, 4, 4),)).check()
-    assert any("exact only up to 2^24" in warning for warning in report["warnings"])
+    export(model, (torch.randn(4, 8, dtype=dtype),)).check(min_db=min_db)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -123,8 +114,7 @@ def test_numbers_taken_from_the_data(export):
         n = count.item()
         return x * scale.item() + (n // 4 - n % 4) + torch.sym_max(n, 2), torch.full((2,), -n)
 
-    report = export(body, (torch.randn(3), torch.tensor(1.5), torch.tensor(-7))).check()
-    assert any("not checked" in warning for warning in report["warnings"])
+    export(body, (torch.randn(3), torch.tensor(1.5), torch.tensor(-7))).check()
 
 
 def test_unused_unsupported_node_is_no_obstacle(export):

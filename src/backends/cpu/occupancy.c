@@ -6,6 +6,9 @@
 
 #include "base/number.h"
 
+/* For one buffer. A search through every gap would make the layout quadratic in a graph with many long-lived values. */
+#define MOST_RANGES_SEARCHED 1024
+
 typedef struct range {
     size_t start, end;
 } range;
@@ -56,9 +59,13 @@ static size_t first_reaching(const range_set *set, size_t offset) {
     return low;
 }
 
-static size_t first_gap(const range_set *set, size_t offset, size_t bytes) {
-    for (size_t i = first_reaching(set, offset + 1); i < set->count && set->items[i].start < offset + bytes; i++)
+/* Each range that is stepped over takes one from *patience. Without any, the gaps are given up for the set's end. */
+static size_t first_gap(const range_set *set, size_t offset, size_t bytes, int *patience) {
+    for (size_t i = first_reaching(set, offset + 1); i < set->count && set->items[i].start < offset + bytes; i++) {
+        if (*patience == 0) return set->items[set->count - 1].end;
+        --*patience;
         offset = set->items[i].end;
+    }
     return offset;
 }
 
@@ -89,9 +96,11 @@ bool hx_occupancy_take(hx_occupancy *occupancy, size_t first, size_t last, size_
     find_parts(occupancy, &life, 1, 0, occupancy->leaf_count);
 
     size_t offset = 0;
+    int patience = MOST_RANGES_SEARCHED;
     for (size_t i = 0, agreeing = 0; agreeing < life.count; i = (i + 1) % life.count) {
         const struct hx_period *period = life.parts[i].period;
-        size_t gap = first_gap(life.parts[i].is_covered ? &period->at_times : &period->throughout, offset, bytes);
+        size_t gap =
+            first_gap(life.parts[i].is_covered ? &period->at_times : &period->throughout, offset, bytes, &patience);
         agreeing = gap == offset ? agreeing + 1 : 1;
         offset = gap;
     }

@@ -153,6 +153,10 @@ static void mark_needed(hx_argument_list list) {
 
 static bool updates_statistics(const char *op) { return strstr(op, "batch_norm") || strstr(op, "instance_norm"); }
 
+static bool is_assertion(const char *op) {
+    return strstr(op, "._assert_async.") || strstr(op, "._assert_scalar.") || strstr(op, ".sym_constrain_range");
+}
+
 /* An `out=` form with several results takes them last, under names of its own: sort's are `values` and `indices`. */
 static bool may_take_its_results(const hx_exported_node *node) {
     if (node->outputs.count < 2 || node->inputs.count <= node->outputs.count) return false;
@@ -167,7 +171,7 @@ static bool has_effect(const hx_exported_node *node) {
     for (int i = 0; i < node->inputs.count; i++)
         if (strcmp(node->inputs.items[i].name, "out") == 0) return true;
     if (strncmp(op, "aten.", 5) == 0)
-        return hx_op_is_in_place(op) || updates_statistics(op) || may_take_its_results(node);
+        return hx_op_is_in_place(op) || is_assertion(op) || updates_statistics(op) || may_take_its_results(node);
     return node->outputs.count == 0 || node->outputs.items[0].kind != HX_ARGUMENT_VALUE ||
            node->outputs.items[0].value->is_tensor;
 }

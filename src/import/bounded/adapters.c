@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "import/bounded/assumed.h"
 #include "import/rules/families.h"
 
 /* For ops that never mix positions along an axis whose size they keep, and those that know of lengths themselves. */
@@ -20,8 +21,8 @@ static void refuse_any_of(hx_call *call, int axes) {
 static void adapt_broadcast(hx_call *call, const hx_rule *rule, int kind) {
     hx_extents extents = hx_align_broadcast(call, hx_list_tensor_args(call, NULL));
     /* Dividing integers by zero fails the run. */
-    if (kind == HX_DIVIDES && hx_result_dtype(call, 0) != HX_F32)
-        hx_substitute_padding(call, "other", ~0, hx_f32(call->b, 1));
+    if (kind == HX_DIVIDES && !hx_dtype_is_float(hx_result_dtype(call, 0)))
+        hx_substitute_padding(call, "other", ~0, hx_real(call->b, 1));
     rule->lower(call);
     for (int axis = 0; axis < extents.rank; axis++) hx_bound_results(call, axis, extents.axes[axis].length);
 }
@@ -115,7 +116,7 @@ static const adapter ADAPTERS[] = {
     {"embedding", hx_adapt_embedding},
 };
 
-static bool matches_one(const char *patterns, const char *name) {
+bool hx_matches_one(const char *patterns, const char *name) {
     for (char pattern[64]; *patterns; patterns += strspn(patterns, " ")) {
         patterns += snprintf(pattern, sizeof pattern, "%.*s", (int)strcspn(patterns, " "), patterns);
         if (hx_glob_match(pattern, name)) return true;
@@ -128,7 +129,7 @@ static const adapter *find_adapter(const hx_rule *rule) {
     static const hx_rule *const families[] = {hx_activation_rules, hx_arithmetic_rules, hx_logic_rules,
                                               hx_special_rules, hx_unary_rules};
     for (size_t i = 0; rule->name && i < HX_COUNT(ADAPTERS); i++)
-        if (matches_one(ADAPTERS[i].names, rule->name)) return &ADAPTERS[i];
+        if (hx_matches_one(ADAPTERS[i].names, rule->name)) return &ADAPTERS[i];
     for (size_t i = 0; i < HX_COUNT(families); i++)
         for (const hx_rule *member = families[i]; member->name; member++)
             if (member == rule) return &pointwise;
@@ -177,7 +178,7 @@ static void settle_axis(hx_call *call, hx_tensor_args args, int index, int axis)
                       axis);
         result->lengths[axis] = extent.length;
     }
-    if (!result->lengths[axis]) return;
+    if (!result->lengths[axis] || (is_known && hx_outlives_declared_size(result, axis, size))) return;
     /* Export has learnt the size from how the tensor is used later, or it turns out to be no matter of the data. */
     hx_limits limits = hx_limits_of(result->lengths[axis]);
     if (!is_known && limits.lowest == limits.highest)
@@ -201,10 +202,15 @@ bool hx_has_bounded(const hx_call *call, hx_argument_list list) {
 }
 
 void hx_lower_adapted(hx_call *call, const hx_rule *rule) {
+    hx_value *assumed_length = NULL;
+    if (rule->name && hx_has_bounded(call, call->state->node->inputs)) {
+        const adapter *own = find_adapter(rule);
+        assumed_length = hx_settle_assumed_lengths(call, rule, own && own->adapt == adapt_broadcast);
+    }
     bool is_bounded = hx_has_bounded(call, call->state->node->inputs);
     /* A mask selects even where export has learnt how much. */
     bool may_bound = is_bounded || hx_has_unknown_size(call->state->importer, call->state->node) ||
-                     (rule->name && matches_one("index _unsafe_index", rule->name));
+                     (rule->name && hx_matches_one("index _unsafe_index", rule->name));
     const adapter *found = may_bound ? find_adapter(rule) : NULL;
     hx_tensor_args args = is_bounded ? hx_list_tensor_args(call, NULL) : (hx_tensor_args){0};
     /* A subgraph's own nodes are adapted, and may write to its operands. */
@@ -216,6 +222,7 @@ void hx_lower_adapted(hx_call *call, const hx_rule *rule) {
     else
         rule->lower(call);
 
+    hx_bound_results(call, 0, assumed_length);
     for (int i = 0; i < HX_MIN(call->state->yielded, hx_result_count(call)); i++) {
         if (call->state->node->outputs.items[i].kind != HX_ARGUMENT_VALUE) continue;
         for (int axis = 0; hx_yielded_tensor(call, i) && axis < hx_yielded_tensor(call, i)->shape.rank; axis++)

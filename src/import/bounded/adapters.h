@@ -69,4 +69,7 @@ hx_adapter_fn hx_adapt_subscript, hx_adapt_indices_along, hx_adapt_embedding;
 /* Indices into an axis of this extent: wrapped by its length, checked against it, and with `padding` as padding. */
 hx_tensor *hx_indices_within(hx_builder *b, hx_tensor *indices, hx_extent extent, int64_t padding);
 
+/* Whether a rule's name matches one of the patterns, which have spaces between them. */
+bool hx_matches_one(const char *patterns, const char *name);
+
 #endif

@@ -68,7 +68,7 @@ static void add_mask(hx_call *call, subscripts *s, const hx_tensor *self, hx_ten
     hx_selection found =
         access == HX_READS
             ? hx_select_true(call, mask)
-            : hx_select_all_true(b, hx_flatten(b, hx_cast(b, hx_read_padded(b, mask, ~0, hx_f32(b, 0)), HX_BOOL)));
+            : hx_select_all_true(b, hx_flatten(b, hx_cast(b, hx_read_padded(b, mask, ~0, hx_real(b, 0)), HX_BOOL)));
     for (int axis = 0; axis < mask->shape.rank; axis++) {
         hx_tensor *index = hx_tensor_create(b, hx_coordinates_along(b, found.positions, &mask->shape, axis), HX_I64);
         if (!hx_ok(call)) return;

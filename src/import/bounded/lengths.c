@@ -64,6 +64,14 @@ void hx_write_unpadded(hx_builder *b, hx_tensor *tensor, hx_value *value) {
     hx_tensor_write(b, tensor, value);
 }
 
+void hx_assert(hx_builder *b, hx_value *condition, const char *message) {
+    condition = hx_reshape(b, condition, HX_SCALAR_SHAPE);
+    if (!*message) message = "it has no message";
+    if (hx_limits_of(condition).lowest > 0) return;
+    hx_value *text = hx_add_constant(b, NULL, (hx_type){HX_U8, HX_SHAPE((int64_t)strlen(message))}, message, NULL);
+    hx_emit(b, HX_OP_CHECK, (hx_value *[]){text, condition}, 2, &(hx_attr){.check = {HX_CHECK_ASSERTION}});
+}
+
 hx_value *hx_checked(hx_builder *b, hx_value *x, hx_value *condition, enum hx_checked what) {
     condition = hx_reshape(b, condition, HX_SCALAR_SHAPE);
     if (hx_limits_of(condition).lowest > 0) return x;

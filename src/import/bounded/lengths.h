@@ -26,6 +26,8 @@ hx_tensor *hx_tensor_like(hx_builder *b, hx_tensor *like, hx_value *value, hx_dt
 /* hx_tensor_write, but a view's padding, which may be data of its root, stays as it is. */
 void hx_write_unpadded(hx_builder *b, hx_tensor *tensor, hx_value *value);
 
+/* Fails the run unless the condition, of one element, holds. One that is known costs nothing, or fails the builder. */
+void hx_assert(hx_builder *b, hx_value *condition, const char *message);
 /* `x`, once the run has checked the condition. */
 hx_value *hx_checked(hx_builder *b, hx_value *x, hx_value *condition, enum hx_checked what);
 /* A view in which the axis has this extent. The run fails unless the lengths are equal. */

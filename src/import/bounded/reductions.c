@@ -5,9 +5,9 @@
 #include "import/rules/elementwise.h"
 
 static hx_value *neutral_for(hx_builder *b, hx_dtype dtype, int neutral) {
-    if (neutral == HX_NEUTRAL_ZERO || neutral == HX_NEUTRAL_ONE) return hx_f32(b, neutral == HX_NEUTRAL_ONE);
+    if (neutral == HX_NEUTRAL_ZERO || neutral == HX_NEUTRAL_ONE) return hx_real(b, neutral == HX_NEUTRAL_ONE);
     if (hx_dtype_is_float(dtype))
-        return hx_f32(b, neutral == HX_NEUTRAL_NAN ? NAN : neutral == HX_NEUTRAL_LOWEST ? -INFINITY : INFINITY);
+        return hx_real(b, neutral == HX_NEUTRAL_NAN ? NAN : neutral == HX_NEUTRAL_LOWEST ? -INFINITY : INFINITY);
     bool is_signed = dtype != HX_BOOL && dtype != HX_U8 && dtype != HX_U16;
     int64_t highest = dtype == HX_BOOL ? 1 : (int64_t)(UINT64_MAX >> (64 - 8 * hx_dtype_size(dtype) + is_signed));
     return hx_int_scalar(b, dtype, neutral != HX_NEUTRAL_LOWEST ? highest : is_signed ? -highest - 1 : 0);
@@ -36,8 +36,8 @@ void hx_adapt_index_of_extreme(hx_call *call, const hx_rule *rule, int neutral) 
 static hx_value *recount(hx_builder *b, const hx_tensor *x, int axes, double correction) {
     double capacity = 1;
     for (int axis = 0; axis < x->shape.rank; axis++) capacity *= axes >> axis & 1 ? (double)x->shape.dims[axis] : 1;
-    hx_value *count = hx_plus(b, hx_cast(b, hx_actual_count(b, x, axes), HX_F32), -correction);
-    return hx_div(b, hx_f32(b, fmax(capacity - correction, 0)), hx_clamp(b, count, 0, INFINITY));
+    hx_value *count = hx_plus(b, hx_cast(b, hx_actual_count(b, x, axes), b->real), -correction);
+    return hx_div(b, hx_real(b, fmax(capacity - correction, 0)), hx_clamp(b, count, 0, INFINITY));
 }
 
 static void scale_result(hx_call *call, hx_value *factor) {
@@ -62,7 +62,7 @@ void hx_adapt_spread(hx_call *call, const hx_rule *rule, int is_rooted) {
         rule->lower(call);
         return;
     }
-    hx_value *mean = hx_reduce(b, HX_OP_MEAN, hx_read_padded(b, self, axes, hx_f32(b, 0)), axes);
+    hx_value *mean = hx_reduce(b, HX_OP_MEAN, hx_read_padded(b, self, axes, hx_real(b, 0)), axes);
     hx_substitute_padding(call, "self", axes, hx_mul(b, mean, recount(b, self, axes, 0)));
     rule->lower(call);
     hx_value *factor = recount(b, self, axes, hx_arg_real(call, "correction", hx_arg_bool(call, "unbiased", true)));
@@ -116,6 +116,6 @@ void hx_adapt_product(hx_call *call, const hx_rule *rule, int sums_any_axis) {
     const char *left = hx_has_arg(call, "mat1") ? "mat1" : hx_has_arg(call, "input") ? "input" : "self";
     const hx_tensor *x = sums_any_axis ? NULL : hx_arg_tensor(call, left);
     if (!x || (x->shape.rank > 0 && x->lengths[x->shape.rank - 1]))
-        hx_substitute_padding(call, NULL, ~0, hx_f32(call->b, 0));
+        hx_substitute_padding(call, NULL, ~0, hx_real(call->b, 0));
     rule->lower(call);
 }

@@ -17,7 +17,7 @@ static bool is_fixed_bound(const hx_value *bound, double *out) {
 static hx_value *bounded(hx_builder *b, hx_value *x, hx_value *lowest, hx_value *highest) {
     double low = -INFINITY, high = INFINITY;
     if (hx_is_real(x) && is_fixed_bound(lowest, &low) && is_fixed_bound(highest, &high))
-        return hx_clamp(b, x, (float)HX_MIN(low, high), (float)high);
+        return hx_between(b, x, HX_MIN(low, high), high);
     if (lowest) x = hx_max(b, x, lowest);
     return highest ? hx_min(b, x, highest) : x;
 }
@@ -27,8 +27,11 @@ static hx_value *bound_arg(hx_call *call, const char *name) {
 }
 
 static void lower_clamp(hx_call *call) {
+    hx_builder *b = call->b;
     hx_value *x = hx_arg_as(call, "self", hx_result_dtype(call, 0));
-    hx_yield(call, bounded(call->b, x, bound_arg(call, "min"), bound_arg(call, "max")));
+    hx_value *lowest = bound_arg(call, "min"), *highest = bound_arg(call, "max"), *y = bounded(b, x, lowest, highest);
+    /* Unlike relu and hardtanh, it passes the whole gradient to a value that is exactly on a bound. */
+    hx_yield(call, hx_will_differentiate(call) ? hx_where(b, hx_equal(b, x, y), x, y) : y);
 }
 
 static void lower_hardtanh(hx_call *call) {
@@ -64,7 +67,7 @@ static void lower_rrelu(hx_call *call) {
 
 static void lower_prelu(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_real_self(call), *slope = hx_arg_as(call, "weight", HX_F32);
+    hx_value *x = hx_real_self(call), *slope = hx_arg_as(call, "weight", b->real);
     bool is_shaped = call->variant;
     if (hx_count(slope) == 1)
         slope = hx_reshape(b, slope, HX_SCALAR_SHAPE);
@@ -111,8 +114,9 @@ static void lower_softplus(hx_call *call) {
     double beta = hx_arg_real(call, "beta", 1), threshold = hx_arg_real(call, "threshold", 20);
     hx_value *x = hx_real_self(call), *scaled = hx_times(b, x, beta);
     hx_value *result = hx_over(b, hx_softplus(b, scaled), beta);
-    hx_yield(call,
-             threshold >= SOFTPLUS_IS_LINEAR ? result : hx_where(b, hx_is_above(b, scaled, threshold), x, result));
+    hx_yield(call, threshold >= SOFTPLUS_IS_LINEAR && b->real == HX_F32
+                       ? result
+                       : hx_where(b, hx_is_above(b, scaled, threshold), x, result));
 }
 
 static void lower_mish(hx_call *call) {
@@ -129,22 +133,23 @@ static void lower_log_sigmoid(hx_call *call) {
 static void lower_threshold(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "self");
-    hx_value *is_low = hx_at_most(b, x, hx_arg_as(call, "threshold", x->type.dtype));
+    hx_dtype dtype = hx_arg_torch_dtype(call, "self");
+    hx_value *is_low = hx_at_most(b, hx_arg_rounded(call, "self", dtype), hx_arg_as(call, "threshold", x->type.dtype));
     hx_yield(call, hx_where(b, is_low, hx_arg_as(call, "value", x->type.dtype), x));
 }
 
 static void lower_hardshrink(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call);
-    hx_yield(call, hx_replace(b, x, hx_at_most(b, hx_abs(b, x), hx_f32(b, hx_arg_real(call, "lambd", 0.5))), 0));
+    hx_yield(call, hx_replace(b, x, hx_at_most(b, hx_abs(b, x), hx_real(b, hx_arg_real(call, "lambd", 0.5))), 0));
 }
 
 static void lower_softshrink(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call);
-    float width = (float)hx_arg_real(call, "lambd", 0.5);
-    hx_value *slope = hx_cast(b, hx_is_above(b, hx_abs(b, x), width), HX_F32);
-    hx_yield(call, hx_with_slope(call, hx_sub(b, x, hx_clamp(b, x, -width, width)), x, slope));
+    double width = hx_arg_real(call, "lambd", 0.5);
+    hx_value *slope = hx_cast(b, hx_is_above(b, hx_abs(b, x), width), b->real);
+    hx_yield(call, hx_with_slope(call, hx_sub(b, x, hx_between(b, x, -width, width)), x, slope));
 }
 
 static void lower_glu(hx_call *call) {

@@ -59,16 +59,16 @@ static void lower_pow(hx_call *call) {
 
 static void lower_ldexp(hx_call *call) {
     hx_builder *b = call->b;
-    hx_yield(call, hx_mul(b, hx_real_self(call), hx_binary(b, HX_OP_POW, hx_f32(b, 2), operand(call, "other"))));
+    hx_yield(call, hx_mul(b, hx_real_self(call), hx_binary(b, HX_OP_POW, hx_real(b, 2), operand(call, "other"))));
 }
 
-/* fmin and fmax pass over a NaN. */
+/* fmin and fmax pass over a NaN, and give a tie's gradient to the first operand. */
 static void lower_nan_extreme(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = operand(call, "self"), *y = operand(call, "other");
-    hx_value *result = hx_binary(b, call->variant, x, y);
-    if (hx_is_real(x)) result = hx_where(b, hx_equal(b, x, x), hx_where(b, hx_equal(b, y, y), result, x), y);
-    hx_yield(call, result);
+    hx_value *x_wins = call->variant == HX_OP_MAX ? hx_at_most(b, y, x) : hx_at_most(b, x, y);
+    hx_yield(call,
+             hx_is_real(x) ? hx_where(b, hx_max(b, x_wins, hx_is_nan(b, y)), x, y) : hx_binary(b, call->variant, x, y));
 }
 
 static void lower_add_combined(hx_call *call) {

@@ -5,11 +5,13 @@
 #include "import/rules/families.h"
 
 static hx_value *attend(hx_builder *b, hx_value *const in[4], double scale, bool causal) {
+    if (b->real == HX_F64 && scale != 1) /* the attribute is a float */
+        return attend(b, (hx_value *[]){hx_mul_number(b, in[0], scale), in[1], in[2], in[3]}, 1, causal);
     return hx_emit(b, HX_OP_ATTENTION, in, in[3] ? 4 : 3, &(hx_attr){.attention = {(float)scale, causal}});
 }
 
 static hx_value *additive_mask(hx_builder *b, hx_value *keeps) {
-    return hx_where(b, keeps, hx_f32(b, 0), hx_f32(b, -INFINITY));
+    return hx_where(b, keeps, hx_real(b, 0), hx_real(b, -INFINITY));
 }
 
 /* Broadcasts all axes but the last three to `batch`, and merges them into one. */

@@ -51,7 +51,7 @@ hx_value *hx_reduce_truth(hx_builder *b, hx_op op, hx_value *x, int axes) {
 
 hx_value *hx_vector_norm(hx_call *call, hx_value *x, double order, int axes) {
     hx_builder *b = call->b;
-    if (order == 0) return hx_count_true(b, hx_cast(b, x, HX_BOOL), axes, HX_F32);
+    if (order == 0) return hx_count_true(b, hx_cast(b, x, HX_BOOL), axes, b->real);
     if (hx_reduced_count(x, axes) == 0) return hx_reduce(b, HX_OP_SUM, x, axes);
     if (isinf(order)) return hx_reduce(b, order > 0 ? HX_OP_AMAX : HX_OP_AMIN, hx_abs(b, x), axes);
     hx_value *powers = hx_power(b, order == 2 ? x : hx_abs(b, x), order);

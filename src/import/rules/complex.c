@@ -1,5 +1,4 @@
-/* Complex arithmetic in which the two parts mix. Squares are taken directly, so magnitudes must lie within about
- * 1e-19 to 1e19, or be zero. */
+/* Complex arithmetic in which the two parts mix. */
 #include "import/rules/complex.h"
 
 #include <math.h>
@@ -20,7 +19,7 @@ static hx_complex with_real(hx_builder *b, hx_op op, hx_complex z, hx_value *x) 
 }
 
 hx_complex hx_complex_times(hx_builder *b, hx_complex z, double number) {
-    return number == 1 ? z : with_real(b, HX_OP_MUL, z, hx_f32(b, number));
+    return number == 1 ? z : with_real(b, HX_OP_MUL, z, hx_real(b, number));
 }
 
 hx_complex hx_complex_product(hx_builder *b, hx_complex x, hx_complex y) {
@@ -35,13 +34,37 @@ static hx_value *power_of(hx_builder *b, hx_complex z) {
     return z.imag ? hx_add(b, power, hx_square(b, z.imag)) : power;
 }
 
-hx_complex hx_complex_quotient(hx_builder *b, hx_complex x, hx_complex y) {
-    if (!y.imag) return with_real(b, HX_OP_DIV, x, y.real);
-    hx_complex scaled = hx_complex_product(b, x, hx_conjugate(b, y));
-    return with_real(b, HX_OP_DIV, scaled, power_of(b, y));
+/* Whether a Fourier transform lies a few steps back. */
+static bool is_spectrum(const hx_value *x) {
+    enum { MOST_STEPS = 16 };
+    for (int step = 0; step < MOST_STEPS && x->producer && x->producer->input_count > 0; step++, x = x->producer->in[0])
+        if (x->producer->op == HX_OP_FFT) return true;
+    return false;
 }
 
-hx_value *hx_magnitude(hx_call *call, hx_complex z) { return hx_root(call, power_of(call->b, z), 2); }
+/* Divides z by its larger part, so that its squares can neither overflow nor vanish, and returns that divisor. A
+ * spectrum is left as it is, with NULL: its power is what front ends want, and what the NPU's ranges are judged by. */
+static hx_value *scale_down(hx_builder *b, hx_complex *z) {
+    if (is_spectrum(z->real)) return NULL;
+    hx_value *larger = hx_max(b, hx_abs(b, z->real), hx_abs(b, hx_imag_part(b, *z)));
+    hx_value *is_usable = hx_min(b, hx_is_above(b, larger, 0), hx_is_below(b, larger, INFINITY));
+    hx_value *scale = hx_unary(b, HX_OP_DETACH, hx_where(b, is_usable, larger, hx_real(b, 1)));
+    *z = with_real(b, HX_OP_DIV, *z, scale);
+    return scale;
+}
+
+hx_complex hx_complex_quotient(hx_builder *b, hx_complex x, hx_complex y) {
+    if (!y.imag) return with_real(b, HX_OP_DIV, x, y.real);
+    hx_value *scale = scale_down(b, &y);
+    hx_complex inverse = with_real(b, HX_OP_DIV, hx_conjugate(b, y), power_of(b, y));
+    hx_complex quotient = hx_complex_product(b, x, inverse);
+    return scale ? with_real(b, HX_OP_DIV, quotient, scale) : quotient;
+}
+
+hx_value *hx_magnitude(hx_call *call, hx_complex z) {
+    hx_value *scale = scale_down(call->b, &z), *magnitude = hx_root(call, power_of(call->b, z), 2);
+    return scale ? hx_mul(call->b, magnitude, scale) : magnitude;
+}
 
 /* At zero, PyTorch gives it a gradient of zero, where the formula's would be NaN. */
 static hx_value *angle_of(hx_call *call, hx_complex z) {
@@ -58,20 +81,21 @@ static hx_complex from_polar(hx_builder *b, hx_value *magnitude, hx_value *angle
 }
 
 static hx_complex logarithm(hx_call *call, hx_complex z) {
-    hx_value *real = hx_times(call->b, hx_ln(call->b, power_of(call->b, z)), 0.5);
-    return (hx_complex){real, angle_of(call, z)};
+    hx_builder *b = call->b;
+    hx_value *angle = angle_of(call, z), *scale = scale_down(b, &z), *real = hx_times(b, hx_ln(b, power_of(b, z)), 0.5);
+    return (hx_complex){scale ? hx_add(b, real, hx_ln(b, scale)) : real, angle};
 }
 
 static hx_complex real_power(hx_call *call, hx_complex z, double exponent) {
     hx_builder *b = call->b;
-    if (exponent == 0) return (hx_complex){hx_full(b, HX_F32, z.real->type.shape, 1)};
+    if (exponent == 0) return (hx_complex){hx_full(b, b->real, z.real->type.shape, 1)};
     if (exponent != trunc(exponent) || fabs(exponent) > LARGEST_MULTIPLIED_POWER) {
         hx_value *magnitude = hx_power(b, hx_magnitude(call, z), exponent);
         return from_polar(b, magnitude, hx_times(b, angle_of(call, z), exponent));
     }
     hx_complex result = z;
     for (int i = 1; i < abs((int)exponent); i++) result = hx_complex_product(b, result, z);
-    return exponent > 0 ? result : hx_complex_quotient(b, (hx_complex){hx_f32(b, 1)}, result);
+    return exponent > 0 ? result : hx_complex_quotient(b, (hx_complex){hx_real(b, 1)}, result);
 }
 
 static hx_complex self(hx_call *call) { return hx_arg_complex(call, "self"); }

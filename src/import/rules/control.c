@@ -3,7 +3,10 @@
 
 #include "import/bounded/lengths.h"
 #include "import/importer.h"
+#include "import/rules/axes.h"
+#include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/slopes.h"
 
 /* Consumes them all. */
 static hx_argument_list arguments_of(hx_call *call) {
@@ -12,8 +15,10 @@ static hx_argument_list arguments_of(hx_call *call) {
     return all;
 }
 
-/* Walks a subgraph, and returns what its outputs stand for. NULL if the call has failed. */
-static hx_operand *run_subgraph(hx_call *call, const hx_argument *subgraph, hx_argument_list operands) {
+/* Walks a subgraph, and returns what its outputs stand for. NULL if the call has failed. If `given` is not NULL, it is
+ * what the operands stand for. */
+static hx_operand *run_subgraph(hx_call *call, const hx_argument *subgraph, hx_argument_list operands,
+                                hx_operand *given) {
     hx_importer *importer = call->state->importer;
     const hx_exported_graph *graph = subgraph->kind == HX_ARGUMENT_GRAPH ? subgraph->graph : NULL;
     if (!graph || graph->inputs.count != operands.count || graph->outputs.count < hx_result_count(call)) {
@@ -22,7 +27,8 @@ static hx_operand *run_subgraph(hx_call *call, const hx_argument *subgraph, hx_a
     }
     for (int i = 0; i < operands.count; i++)
         if (graph->inputs.items[i].kind == HX_ARGUMENT_VALUE)
-            hx_bind(importer, graph->inputs.items[i].value, hx_resolve(importer, &operands.items[i]));
+            hx_bind(importer, graph->inputs.items[i].value,
+                    given ? given[i] : hx_resolve(importer, &operands.items[i]));
     hx_walk(importer, graph);
     hx_set_source(call->b, call->state->node->source);
     hx_operand *results = hx_call_alloc(call, (size_t)graph->outputs.count, sizeof *results);
@@ -46,7 +52,7 @@ static void inline_subgraph(hx_call *call) {
     if (operands.count > 0 && operands.items[0].kind == HX_ARGUMENT_TEXT) /* the name of a shared subgraph */
         operands = (hx_argument_list){operands.items + 1, operands.count - 1};
     bool detaches = call->variant == WITH_GRAD_MODE && all.items[0].kind == HX_ARGUMENT_BOOL && !all.items[0].integer;
-    hx_operand *results = run_subgraph(call, &all.items[at], operands);
+    hx_operand *results = run_subgraph(call, &all.items[at], operands, NULL);
     for (int i = 0; results && i < hx_result_count(call); i++) {
         if (detaches && results[i].kind == HX_OPERAND_TENSOR)
             results[i].tensor = hx_view_detach(call->b, results[i].tensor);
@@ -54,19 +60,45 @@ static void inline_subgraph(hx_call *call) {
     }
 }
 
-static size_t count_writes(const hx_call *call, hx_argument_list operands) {
+static size_t count_writes(const hx_operand *operands, int count) {
     size_t writes = 0;
-    for (int i = 0; i < operands.count; i++) {
-        hx_operand operand = hx_resolve(call->state->importer, &operands.items[i]);
-        if (operand.kind == HX_OPERAND_TENSOR) writes += operand.tensor->root->version;
-    }
+    for (int i = 0; i < count; i++)
+        if (operands[i].kind == HX_OPERAND_TENSOR) writes += operands[i].tensor->root->version;
     return writes;
+}
+
+/* A gradient of zero times an infinite slope would be NaN, so none leaves a branch that is not taken. */
+static hx_tensor *enter_branch(hx_call *call, hx_tensor *tensor, hx_value *is_taken) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_tensor_read(b, tensor); /* here, or a view would keep a value that was made under the guard */
+    if (!hx_will_differentiate(call) || !hx_is_real(x) || hx_is_constant(x)) return tensor;
+    return hx_tensor_like(b, tensor, hx_where(b, is_taken, x, hx_unary(b, HX_OP_DETACH, x)), tensor->dtype);
+}
+
+/* Walks a branch that is computed whether or not it is taken. */
+static hx_operand *run_branch(hx_call *call, const hx_argument *subgraph, hx_argument_list operands,
+                              hx_value *is_taken) {
+    hx_builder *b = call->b;
+    hx_operand *given = hx_call_alloc(call, (size_t)operands.count, sizeof *given);
+    if (!given) return NULL;
+    for (int i = 0; i < operands.count; i++) {
+        given[i] = hx_resolve(call->state->importer, &operands.items[i]);
+        if (given[i].kind == HX_OPERAND_TENSOR) given[i].tensor = enter_branch(call, given[i].tensor, is_taken);
+    }
+    size_t writes = count_writes(given, operands.count);
+    hx_value *outer_guard = b->guard;
+    b->guard = outer_guard ? hx_min(b, outer_guard, is_taken) : is_taken;
+    hx_operand *results = run_subgraph(call, subgraph, operands, given);
+    b->guard = outer_guard;
+    if (count_writes(given, operands.count) != writes)
+        hx_refuse(call, "a branch writes to one of its operands. Return the new value from both branches instead");
+    return results;
 }
 
 static hx_value *value_of(hx_builder *b, hx_operand operand) {
     if (operand.kind == HX_OPERAND_TENSOR) return hx_tensor_read(b, operand.tensor);
     return operand.kind == HX_OPERAND_NUMBER
-               ? hx_number_value(b, operand.number, hx_computed_dtype(operand.number.dtype))
+               ? hx_number_value(b, operand.number, hx_working_dtype(b, operand.number.dtype))
                : NULL;
 }
 
@@ -85,11 +117,9 @@ static void cond(hx_call *call) {
     }
     hx_argument_list operands = all.items[3].list;
     hx_number truth = hx_number_of(b, hx_cast(b, predicate, HX_BOOL));
-    size_t writes = count_writes(call, operands);
-    hx_operand *first = run_subgraph(call, &all.items[truth.value || truth.integer ? 1 : 2], operands);
-    hx_operand *second = truth.value ? run_subgraph(call, &all.items[2], operands) : first;
-    if (truth.value && count_writes(call, operands) != writes)
-        hx_refuse(call, "a branch writes to one of its operands. Return the new value from both branches instead");
+    hx_operand *first = truth.value ? run_branch(call, &all.items[1], operands, truth.value)
+                                    : run_subgraph(call, &all.items[truth.integer ? 1 : 2], operands, NULL);
+    hx_operand *second = truth.value ? run_branch(call, &all.items[2], operands, hx_not(b, truth.value)) : first;
     for (int i = 0; first && second && i < hx_result_count(call); i++) {
         hx_value *if_true = value_of(b, first[i]), *if_false = value_of(b, second[i]);
         if (is_bounded(first[i]) || is_bounded(second[i]))
@@ -102,11 +132,6 @@ static void cond(hx_call *call) {
     }
 }
 
-static void warn_of_unchecked_assertion(hx_call *call) {
-    if (hx_first_notice(call->state->importer, HX_NOTICE_ASSERTION))
-        hx_caution(call, "this and other assertions about the data are not checked when the program runs");
-}
-
 /* torchvision tells export that NMS keeps two boxes or more, which the model itself never assumes. */
 static bool is_said_of_every_nms(const hx_value *holds) {
     const hx_node *comparison = hx_made_by(holds, HX_OP_LE);
@@ -115,36 +140,41 @@ static bool is_said_of_every_nms(const hx_value *holds) {
            hx_made_by(comparison->in[1], HX_OP_NMS);
 }
 
-static void require(hx_call *call, hx_number holds, const char *message) {
-    if (!holds.value && holds.real == 0) hx_builder_fail(call->b, HX_BAD_INPUT, "an assertion fails: %s", message);
-    if (holds.value && hx_ok(call) && hx_limits_of(holds.value).lowest <= 0 && !is_said_of_every_nms(holds.value))
-        warn_of_unchecked_assertion(call);
-}
-
 static void assert_true(hx_call *call) {
-    require(call, hx_arg_number(call, "self", hx_bool_number(true)),
-            hx_arg_text(call, "assert_msg", "it has no message"));
+    hx_value *holds = hx_arg_as(call, "self", HX_BOOL);
+    const char *message = hx_arg_text(call, "assert_msg", "");
+    if (!is_said_of_every_nms(holds)) hx_assert(call->b, holds, message);
 }
 
 static void assert_range(hx_call *call) {
-    hx_number size = hx_arg_number(call, "size", hx_int_number(0));
-    int64_t lowest = hx_arg_int(call, "min", INT64_MIN), highest = hx_arg_int(call, "max", INT64_MAX);
-    hx_limits limits = size.value ? hx_limits_of(size.value) : (hx_limits){size.real, size.real};
-    bool holds = limits.lowest >= (double)lowest && limits.highest <= (double)highest;
-    if (size.value && !holds)
-        warn_of_unchecked_assertion(call);
-    else
-        require(call, hx_bool_number(holds), "a size is out of range");
+    hx_builder *b = call->b;
+    hx_value *size = hx_arg_as(call, "size", HX_I64);
+    for (int is_upper = 0; is_upper < 2; is_upper++) {
+        const char *name = is_upper ? "max" : "min";
+        if (!hx_has_arg(call, name)) continue;
+        hx_value *bound = hx_arg_as(call, name, HX_I64);
+        hx_value *holds = is_upper ? hx_at_most(b, size, bound) : hx_at_most(b, bound, size);
+        if (!is_said_of_every_nms(holds)) hx_assert(b, holds, "a size is out of range");
+    }
+}
+
+/* `info` is zero for each matrix that could be inverted. */
+static void assert_invertible(hx_builder *b, hx_value *info) {
+    hx_assert(b, hx_reduce_truth(b, HX_OP_AMIN, hx_is(b, info, 0), hx_all_axes(info)), "a matrix is singular");
 }
 
 /* (token, op, its arguments...). Decomposing linalg.inv or linalg.solve leaves its check for a singular matrix so. */
 static void with_effects(hx_call *call) {
+    hx_builder *b = call->b;
     hx_argument_list all = arguments_of(call);
     const char *op = all.count > 2 && all.items[1].kind == HX_ARGUMENT_TEXT ? all.items[1].text : "its op";
-    if (strcmp(op, "torch.ops.aten._linalg_check_errors.default") != 0)
+    bool is_check = strcmp(op, "torch.ops.aten._linalg_check_errors.default") == 0;
+    hx_value *info = is_check ? value_of(b, hx_resolve(call->state->importer, &all.items[2])) : NULL;
+    if (info)
+        assert_invertible(b, info);
+    else
         hx_refuse(call, "%s has side effects, which are not supported", op);
-    if (hx_ok(call)) warn_of_unchecked_assertion(call);
-    hx_yield(call, hx_full(call->b, HX_F32, HX_SHAPE(0), 0)); /* the next token */
+    hx_yield(call, hx_full(b, HX_F32, HX_SHAPE(0), 0)); /* the next token */
 }
 
 /* These restate what the file declares, which is checked for every tensor. */

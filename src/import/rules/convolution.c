@@ -3,6 +3,7 @@
 
 #include "import/rules/families.h"
 #include "import/rules/spatial.h"
+#include "ir/wide.h"
 
 enum { PLAIN, TRANSPOSED };
 
@@ -30,8 +31,9 @@ static void read_padding(hx_call *call, hx_spatial spatial, const hx_value *weig
 
 static void convolution(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_arg_as(call, "input", HX_F32), *weight = hx_arg_as(call, "weight", HX_F32);
-    hx_value *bias = hx_has_arg(call, "bias") ? hx_arg_as(call, "bias", HX_F32) : NULL;
+    hx_dtype dtype = hx_result_dtype(call, 0);
+    hx_value *x = hx_arg_as(call, "input", dtype), *weight = hx_arg_as(call, "weight", dtype);
+    hx_value *bias = hx_has_arg(call, "bias") ? hx_arg_as(call, "bias", dtype) : NULL;
     bool transposed = hx_arg_bool(call, "transposed", call->variant == TRANSPOSED);
     hx_spatial spatial = hx_spatial_of(call, x, hx_rank(weight) - 2);
     hx_attr attr = {.window.groups = hx_arg_int(call, "groups", 1)};
@@ -49,8 +51,9 @@ static void convolution(hx_call *call) {
     for (int axis = 0; transposed && axis < HX_MAX_SPATIAL; axis++) attr.window.pad_after[axis] -= output_padding[axis];
 
     hx_value *in[] = {hx_to_channels_last(b, spatial, x), weight, bias};
-    hx_value *y = hx_emit(b, transposed ? HX_OP_CONV_TRANSPOSE : HX_OP_CONV, in, bias ? 3 : 2, &attr);
-    hx_yield(call, hx_from_channels_last(b, spatial, y));
+    hx_value *out[HX_MAX_RESULTS];
+    hx_emit_window(b, &(hx_node_spec){transposed ? HX_OP_CONV_TRANSPOSE : HX_OP_CONV, in, bias ? 3 : 2, &attr}, out);
+    hx_yield(call, hx_from_channels_last(b, spatial, out[0]));
 }
 
 static void convolution_with_hints(hx_call *call) {

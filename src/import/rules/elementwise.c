@@ -67,6 +67,13 @@ hx_value *hx_floor_remainder(hx_builder *b, hx_value *x, hx_value *y) {
     return hx_where(b, rounded_up(b, remainder, y), hx_add(b, remainder, y), remainder);
 }
 
+hx_value *hx_between(hx_builder *b, hx_value *x, double lowest, double highest) {
+    if (x->type.dtype != HX_F64 || ((float)lowest == lowest && (float)highest == highest))
+        return hx_clamp(b, x, (float)lowest, (float)highest);
+    return hx_replace(b, hx_replace(b, x, hx_at_most(b, x, hx_real(b, lowest)), lowest),
+                      hx_at_most(b, hx_real(b, highest), x), highest);
+}
+
 hx_value *hx_ceil(hx_builder *b, hx_value *x) { return hx_neg(b, hx_unary(b, HX_OP_FLOOR, hx_neg(b, x))); }
 
 hx_value *hx_trunc(hx_builder *b, hx_value *x) {
@@ -96,5 +103,7 @@ hx_value *hx_log_add_exp(hx_builder *b, hx_value *x, hx_value *y) {
 }
 
 hx_value *hx_x_log_y(hx_builder *b, hx_value *x, hx_value *y, hx_value *logarithm) {
-    return hx_replace(b, hx_mul(b, x, logarithm), hx_min(b, hx_is(b, x, 0), hx_equal(b, y, y)), 0);
+    hx_value *vanishes = hx_min(b, hx_is(b, x, 0), hx_equal(b, y, y));
+    /* A finite logarithm stays, since it is the slope along x. */
+    return hx_mul(b, x, hx_replace(b, logarithm, hx_min(b, vanishes, hx_not(b, hx_is_finite(b, logarithm))), 0));
 }

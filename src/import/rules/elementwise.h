@@ -7,11 +7,11 @@
 #define HX_PI 3.14159265358979323846
 #define HX_LN2 0.69314718055994530942
 
-static inline bool hx_is_real(const hx_value *x) { return x->type.dtype == HX_F32; }
+static inline bool hx_is_real(const hx_value *x) { return hx_dtype_is_float(x->type.dtype); }
 static inline hx_value *hx_number_like(hx_builder *b, const hx_value *x, double number) {
     return hx_scalar(b, x->type.dtype, number);
 }
-static inline hx_value *hx_real_self(hx_call *call) { return hx_arg_as(call, "self", HX_F32); }
+static inline hx_value *hx_real_self(hx_call *call) { return hx_arg_as(call, "self", call->b->real); }
 
 static inline hx_value *hx_abs(hx_builder *b, hx_value *x) { return hx_unary(b, HX_OP_ABS, x); }
 static inline hx_value *hx_exp(hx_builder *b, hx_value *x) { return hx_unary(b, HX_OP_EXP, x); }
@@ -19,7 +19,7 @@ static inline hx_value *hx_ln(hx_builder *b, hx_value *x) { return hx_unary(b, H
 static inline hx_value *hx_log1p(hx_builder *b, hx_value *x) { return hx_unary(b, HX_OP_LOG1P, x); }
 static inline hx_value *hx_sqrt(hx_builder *b, hx_value *x) { return hx_unary(b, HX_OP_SQRT, x); }
 static inline hx_value *hx_square(hx_builder *b, hx_value *x) { return hx_mul(b, x, x); }
-static inline hx_value *hx_reciprocal(hx_builder *b, hx_value *x) { return hx_div(b, hx_f32(b, 1), x); }
+static inline hx_value *hx_reciprocal(hx_builder *b, hx_value *x) { return hx_div(b, hx_real(b, 1), x); }
 /* On bool these are "and" and "or". */
 static inline hx_value *hx_min(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_MIN, x, y); }
 static inline hx_value *hx_max(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_MAX, x, y); }
@@ -60,6 +60,8 @@ hx_value *hx_scaled_by_arg(hx_call *call, hx_value *x, const char *name);
 /* Python's // and %, for floats and integers alike: the remainder takes the divisor's sign. */
 hx_value *hx_floor_divide(hx_builder *b, hx_value *x, hx_value *y);
 hx_value *hx_floor_remainder(hx_builder *b, hx_value *x, hx_value *y);
+/* hx_clamp, with bounds that float64 keeps whole. */
+hx_value *hx_between(hx_builder *b, hx_value *x, double lowest, double highest);
 hx_value *hx_ceil(hx_builder *b, hx_value *x);
 hx_value *hx_trunc(hx_builder *b, hx_value *x);
 /* -1, 0 or 1, and 0 for NaN. */

@@ -65,7 +65,7 @@ static void arange(hx_call *call) {
         else
             length = (int64_t)steps;
     }
-    if (dtype != HX_F32 || start.value || step.value) {
+    if (!hx_dtype_is_float(dtype) || start.value || step.value) {
         hx_value *offsets = hx_mul(b, hx_iota(b, dtype, length), hx_number_value(b, step, dtype));
         hx_yield(call, hx_add(b, offsets, hx_number_value(b, start, dtype)));
         return;
@@ -81,7 +81,7 @@ enum { EVENLY, AS_POWERS };
 
 static hx_value *known_points(hx_builder *b, double start, double end, int64_t count, const double *base,
                               hx_dtype dtype) {
-    if (dtype != HX_F32) {
+    if (!hx_dtype_is_float(dtype)) {
         start = trunc(start);
         end = trunc(end);
     }
@@ -107,11 +107,11 @@ static void linspace(hx_call *call) {
         hx_yield(call, known_points(b, start.real, end.real, count, base, dtype));
         return;
     }
-    if (dtype != HX_F32) hx_refuse(call, "an integer result needs ends that are known when compiling");
-    hx_value *from_start = hx_mul(b, hx_number_value(b, start, HX_F32), known_points(b, 1, 0, count, NULL, HX_F32));
+    if (!hx_dtype_is_float(dtype)) hx_refuse(call, "an integer result needs ends that are known when compiling");
+    hx_value *from_start = hx_mul(b, hx_number_value(b, start, b->real), known_points(b, 1, 0, count, NULL, b->real));
     hx_value *points =
-        hx_add(b, from_start, hx_mul(b, hx_number_value(b, end, HX_F32), known_points(b, 0, 1, count, NULL, HX_F32)));
-    hx_yield(call, base ? hx_binary(b, HX_OP_POW, hx_f32(b, *base), points) : points);
+        hx_add(b, from_start, hx_mul(b, hx_number_value(b, end, b->real), known_points(b, 0, 1, count, NULL, b->real)));
+    hx_yield(call, base ? hx_binary(b, HX_OP_POW, hx_real(b, *base), points) : points);
 }
 
 static void eye(hx_call *call) {

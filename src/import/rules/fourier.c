@@ -129,13 +129,15 @@ static void lower_decomposed(hx_call *call) {
 static void lower_frequencies(hx_call *call) {
     int64_t length = hx_arg_int(call, "n", 0);
     double spacing = hx_arg_real(call, "d", 1);
-    hx_arg_dtype(call, "dtype", HX_F32);
+    hx_arg_dtype(call, "dtype", call->b->real);
     if (!needs_length(call, "n", length, 0)) return;
     bool is_real = call->variant == HX_FFT_FROM_REAL;
     void *data = NULL;
-    hx_value *result = hx_new_constant(call->b, (hx_type){HX_F32, HX_SHAPE(is_real ? length / 2 + 1 : length)}, &data);
+    hx_value *result =
+        hx_new_constant(call->b, (hx_type){call->b->real, HX_SHAPE(is_real ? length / 2 + 1 : length)}, &data);
     for (int64_t k = 0; data && k < hx_count(result); k++)
-        ((float *)data)[k] = (float)((double)(is_real || 2 * k < length ? k : k - length) / ((double)length * spacing));
+        hx_store_real(call->b->real, data, (size_t)k,
+                      (double)(is_real || 2 * k < length ? k : k - length) / ((double)length * spacing));
     hx_yield(call, result);
 }
 
@@ -156,7 +158,8 @@ static framing read_framing(hx_call *call) {
         !needs_length(call, "win_length", f.window_length, 1))
         return f;
     hx_shape shape = HX_SHAPE(f.window_length);
-    f.window = hx_has_arg(call, "window") ? hx_arg_complex(call, "window") : (hx_complex){hx_full(b, HX_F32, shape, 1)};
+    f.window =
+        hx_has_arg(call, "window") ? hx_arg_complex(call, "window") : (hx_complex){hx_full(b, b->real, shape, 1)};
     if (f.window_length > f.size || !hx_shape_equal(&f.window.real->type.shape, &shape))
         hx_builder_fail(b, HX_BAD_MODEL, "its window must have win_length elements, and no more than n_fft");
     int64_t before = (f.size - f.window_length) / 2, after = f.size - f.window_length - before;

@@ -160,7 +160,7 @@ static void limit_rows(hx_call *call) {
     double limit = hx_arg_real(call, "max_norm", 1);
     hx_value *rows = hx_gather(b, table, indices, 0);
     hx_value *norms = hx_vector_norm(call, rows, hx_arg_real(call, "norm_type", 2), hx_last_axis(rows));
-    hx_value *shortened = hx_mul(b, rows, hx_div(b, hx_f32(b, limit), hx_plus(b, norms, 1e-7)));
+    hx_value *shortened = hx_mul(b, rows, hx_div(b, hx_real(b, limit), hx_plus(b, norms, 1e-7)));
     rows = hx_where(b, hx_is_above(b, norms, limit), shortened, rows);
     hx_yield(call, hx_scatter_by(b, HX_OP_SCATTER, table, indices, rows, 0, HX_COMBINE_SET));
 }

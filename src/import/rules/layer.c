@@ -9,9 +9,9 @@ static void linear(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "input"), *weight = hx_arg(call, "weight"), *bias = hx_arg_optional(call, "bias");
     hx_value *matrix = hx_raise_rank(b, weight, 2), *y = NULL;
-    bool fuses = x->type.dtype == HX_F32 && bias && hx_rank(weight) == 2 &&
+    bool fuses = hx_dtype_is_float(x->type.dtype) && bias && hx_rank(weight) == 2 &&
                  hx_shape_equal(&bias->type.shape, &HX_SHAPE(hx_dim(weight, 0)));
-    if (x->type.dtype == HX_F32) {
+    if (hx_dtype_is_float(x->type.dtype)) {
         y = hx_linear(b, x, matrix, fuses ? bias : NULL);
     } else {
         y = hx_matmul(b, hx_raise_rank(b, x, 2), matrix, false, true);
@@ -23,9 +23,9 @@ static void linear(hx_call *call) {
 
 static hx_value *read_scores(hx_call *call) {
     /* Both only widen the input. */
-    hx_arg_dtype(call, "dtype", HX_F32);
+    hx_arg_dtype(call, "dtype", call->b->real);
     hx_arg_irrelevant(call, "half_to_float");
-    return hx_arg_as(call, "self", HX_F32);
+    return hx_arg_as(call, "self", call->b->real);
 }
 
 /* The variant is the IR op. */

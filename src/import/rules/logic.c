@@ -4,21 +4,15 @@
 #include "import/rules/axes.h"
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/search.h"
 
 enum comparison { EQUAL, UNEQUAL, LESS, AT_MOST, GREATER, AT_LEAST };
 
-/* PyTorch compares a 16-bit float with a number in that narrow type, so 0.1 equals the half nearest to it. */
-static hx_value *compared(hx_call *call, const char *name, const char *other_name, hx_dtype dtype) {
-    hx_value *value = hx_arg_as(call, name, dtype);
-    hx_dtype narrow = hx_arg_torch_dtype(call, other_name);
-    if (hx_arg_is_tensor(call, name) || (narrow != HX_F16 && narrow != HX_BF16)) return value;
-    return hx_cast(call->b, hx_cast(call->b, value, narrow), dtype);
-}
-
+/* PyTorch compares in the promoted dtype, so 0.1 equals the half nearest to it. */
 static void lower_compare(hx_call *call) {
     hx_builder *b = call->b;
     hx_dtype dtype = HX_PROMOTED(call, "self", "other");
-    hx_value *x = hx_arg_as(call, "self", dtype), *y = compared(call, "other", "self", dtype);
+    hx_value *x = hx_arg_rounded(call, "self", dtype), *y = hx_arg_rounded(call, "other", dtype);
     switch ((enum comparison)call->variant) {
     case EQUAL: hx_yield(call, hx_equal(b, x, y)); break;
     case UNEQUAL: hx_yield(call, hx_not(b, hx_equal(b, x, y))); break;
@@ -31,7 +25,7 @@ static void lower_compare(hx_call *call) {
 
 static void lower_isclose(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_real_self(call), *y = hx_arg_as(call, "other", HX_F32);
+    hx_value *x = hx_real_self(call), *y = hx_arg_as(call, "other", b->real);
     hx_value *allowed = hx_times(b, hx_abs(b, y), hx_arg_real(call, "rtol", 1e-5));
     allowed = hx_plus(b, allowed, hx_arg_real(call, "atol", 1e-8));
     hx_value *gap = hx_abs(b, hx_sub(b, x, y));
@@ -45,9 +39,9 @@ static void lower_isin(hx_call *call) {
     const char *sought = hx_has_arg(call, "element") ? "element" : "elements";
     const char *set = hx_has_arg(call, "test_element") ? "test_element" : "test_elements";
     hx_dtype dtype = HX_PROMOTED(call, sought, set);
-    hx_value *x = hx_arg_as(call, sought, dtype);
-    hx_value *matches = hx_equal(b, hx_unsqueeze(b, hx_flatten(b, x), 1), hx_flatten(b, hx_arg_as(call, set, dtype)));
-    hx_value *found = hx_reshape(b, hx_reduce_truth(b, HX_OP_AMAX, matches, 1 << 1), x->type.shape);
+    hx_value *x = hx_arg_rounded(call, sought, dtype);
+    hx_value *found = hx_is_among(b, hx_flatten(b, x), hx_flatten(b, hx_arg_rounded(call, set, dtype)));
+    found = hx_reshape(b, found, x->type.shape);
     hx_arg_irrelevant(call, "assume_unique");
     hx_yield(call, hx_arg_bool(call, "invert", false) ? hx_not(b, found) : found);
 }

@@ -8,7 +8,7 @@
 
 enum reduction { NONE, MEAN, SUM };
 
-static hx_value *real_arg(hx_call *call, const char *name) { return hx_arg_as(call, name, HX_F32); }
+static hx_value *real_arg(hx_call *call, const char *name) { return hx_arg_as(call, name, call->b->real); }
 static hx_value *positive_part(hx_builder *b, hx_value *x) { return hx_clamp(b, x, 0, INFINITY); }
 
 static hx_value *over_all(hx_builder *b, hx_op op, hx_value *x) {
@@ -47,7 +47,7 @@ static void lower_l1(hx_call *call) { yield_loss(call, hx_abs(call->b, residuals
 
 /* Quadratic up to `bend`, and linear beyond. */
 static hx_value *huber(hx_builder *b, hx_value *residual, double bend) {
-    hx_value *inner = hx_clamp(b, residual, (float)-bend, (float)bend);
+    hx_value *inner = hx_between(b, residual, -bend, bend);
     return hx_mul(b, inner, hx_sub(b, residual, hx_times(b, inner, 0.5)));
 }
 
@@ -106,7 +106,7 @@ static void lower_poisson_nll(hx_call *call) {
     if (hx_arg_bool(call, "full", false)) {
         hx_value *stirling = hx_add(b, hx_mul(b, target, hx_plus(b, hx_ln(b, target), -1)),
                                     hx_times(b, hx_ln(b, hx_times(b, target, 2 * HX_PI)), 0.5));
-        losses = hx_add(b, losses, hx_replace(b, stirling, hx_at_most(b, target, hx_f32(b, 1)), 0));
+        losses = hx_add(b, losses, hx_replace(b, stirling, hx_at_most(b, target, hx_real(b, 1)), 0));
     }
     yield_loss(call, losses);
 }
@@ -140,7 +140,7 @@ static void yield_negative_log_likelihood(hx_call *call, const class_scores *sco
     if (hx_rank(scores->values) == 1) target = hx_reshape(b, target, HX_SCALAR_SHAPE);
     hx_value *ignored = hx_equal(b, target, hx_int_scalar(b, HX_I64, hx_arg_int(call, "ignore_index", -100)));
     hx_value *classes = hx_replace(b, target, ignored, 0);
-    hx_value *weights = scores->weights ? hx_gather(b, scores->weights, classes, 0) : hx_f32(b, 1);
+    hx_value *weights = scores->weights ? hx_gather(b, scores->weights, classes, 0) : hx_real(b, 1);
     hx_value *likelihood = score_of(b, scores, classes);
     if (scores->weights) likelihood = hx_mul(b, likelihood, weights);
     if (smoothing > 0) {
@@ -152,7 +152,7 @@ static void yield_negative_log_likelihood(hx_call *call, const class_scores *sco
     yield_weighted_loss(call, hx_replace(b, hx_neg(b, likelihood), ignored, 0), total_weight);
     if (hx_result_count(call) == 1) return;
     bool is_summed = hx_arg_int(call, "reduction", MEAN) != NONE || hx_rank(scores->values) == 1;
-    hx_yield(call, is_summed ? total_weight : hx_f32(b, 0));
+    hx_yield(call, is_summed ? total_weight : hx_real(b, 0));
 }
 
 static void lower_nll(hx_call *call) {
@@ -214,7 +214,7 @@ static void lower_cosine_embedding(hx_call *call) {
                                hx_plus(b, over_last_axis(b, HX_OP_SUM, hx_square(b, y)), 1e-12));
     hx_value *cosine = hx_div(b, over_last_axis(b, HX_OP_SUM, hx_mul(b, x, y)), hx_sqrt(b, squares));
     hx_value *too_near = positive_part(b, hx_plus(b, cosine, -hx_arg_real(call, "margin", 0)));
-    hx_value *if_unlike = hx_where(b, hx_is(b, target, -1), too_near, hx_f32(b, 0));
+    hx_value *if_unlike = hx_where(b, hx_is(b, target, -1), too_near, hx_real(b, 0));
     yield_loss(call, hx_where(b, hx_is(b, target, 1), hx_taken_from(b, 1, cosine), if_unlike));
 }
 

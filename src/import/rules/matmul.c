@@ -70,11 +70,22 @@ static void lower_vecdot(hx_call *call) {
     hx_yield_reduced(call, hx_reduce(call->b, HX_OP_SUM, terms, axes), axes);
 }
 
+static double product_cost(const hx_value *x, const hx_value *y) {
+    return (double)hx_count(x) * (double)(hx_rank(y) == 1 ? 1 : hx_dim(y, -1));
+}
+
 static void lower_chain(hx_call *call) {
     hx_values factors = hx_arg_list(call, hx_has_arg(call, "matrices") ? "matrices" : "tensors");
-    hx_value *result = NULL;
-    for (int i = 0; i < factors.count; i++) result = i ? product(call->b, result, factors.items[i]) : factors.items[i];
-    hx_yield(call, result);
+    hx_value **items = factors.items;
+    /* The cheapest product goes first, so that A @ B @ v multiplies no two matrices. */
+    for (int count = factors.count; count > 1 && hx_ok(call); count--) {
+        int best = 0;
+        for (int i = 1; i < count - 1; i++)
+            if (product_cost(items[i], items[i + 1]) < product_cost(items[best], items[best + 1])) best = i;
+        items[best] = product(call->b, items[best], items[best + 1]);
+        for (int i = best + 1; i < count - 1; i++) items[i] = items[i + 1];
+    }
+    hx_yield(call, factors.count ? items[0] : NULL);
 }
 
 /* A mixture of experts: consecutive runs of rows, which end at `offs`, each meet their own matrix. The runs depend on

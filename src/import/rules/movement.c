@@ -2,6 +2,7 @@
 #include "import/alias.h"
 #include "import/rules/axes.h"
 #include "import/rules/families.h"
+#include "import/rules/search.h"
 
 static hx_values read_parts(hx_call *call) {
     hx_values parts = hx_arg_list(call, "tensors");
@@ -72,8 +73,8 @@ static hx_value *repeated_indices(hx_call *call, hx_value *repeats, int axis) {
     int64_t length = hx_arg_int(call, "output_size", 0), count = hx_count(totals);
     if (!hx_ok(call) || !hx_is_constant(totals)) {
         if (!hx_result_size(call, 0, axis, &length)) return hx_refuse(call, HX_DATA_DEPENDENT_SHAPE);
-        hx_value *reached = hx_binary(b, HX_OP_LE, totals, hx_unsqueeze(b, hx_iota(b, HX_I64, length), 1));
-        return hx_squeeze(b, hx_along(b, HX_OP_SUM, hx_cast(b, reached, HX_I64), 1), 1);
+        hx_value *places = hx_unsqueeze(b, hx_iota(b, HX_I64, length), 0);
+        return hx_cast(b, hx_flatten(b, hx_search_rows(b, hx_unsqueeze(b, totals, 0), places, count, true)), HX_I64);
     }
     const int64_t *ends = totals->data;
     void *data = NULL;

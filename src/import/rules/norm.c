@@ -21,7 +21,7 @@ static hx_value *inverse_deviation(hx_builder *b, hx_value *variance, double eps
 /* A weight or bias as a vector, with `neutral` standing in for one that is absent. */
 static hx_value *read_vector(hx_call *call, const char *name, int64_t length, double neutral) {
     hx_value *given = hx_arg_optional(call, name);
-    return given ? hx_flatten(call->b, given) : hx_full(call->b, HX_F32, HX_SHAPE(length), neutral);
+    return given ? hx_flatten(call->b, given) : hx_full(call->b, call->b->real, HX_SHAPE(length), neutral);
 }
 
 static int axes_from(int first, int rank) { return (1 << rank) - (1 << first); }
@@ -74,7 +74,7 @@ enum { TRAINS = 1, RETURNS_STATISTICS = 2, HAS_RESERVE = 4 };
 
 static void batch_norm(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = read_channeled_input(call), *nothing = hx_full(b, HX_F32, HX_SHAPE(0), 0);
+    hx_value *x = read_channeled_input(call), *nothing = hx_full(b, b->real, HX_SHAPE(0), 0);
     bool trains = hx_arg_bool(call, "training", call->variant & TRAINS) && !keeps_statistics(call);
     hx_arg_irrelevant(call, "momentum"); /* unless statistics are updated */
     if (!hx_ok(call)) return;

@@ -45,12 +45,12 @@ hx_complex hx_split_pairs(hx_builder *b, hx_value *pairs) {
 }
 
 hx_value *hx_imag_part(hx_builder *b, hx_complex z) {
-    return z.imag ? z.imag : hx_full(b, HX_F32, z.real->type.shape, 0);
+    return z.imag ? z.imag : hx_full(b, b->real, z.real->type.shape, 0);
 }
 
 hx_value *hx_join_pairs(hx_builder *b, hx_complex z) {
     hx_value *parts[] = {z.real, hx_imag_part(b, z)};
-    for (int i = 0; i < 2; i++) parts[i] = hx_unsqueeze(b, hx_cast(b, parts[i], HX_F32), -1);
+    for (int i = 0; i < 2; i++) parts[i] = hx_unsqueeze(b, hx_cast(b, parts[i], b->real), -1);
     return hx_concat(b, parts, 2, -1);
 }
 
@@ -77,9 +77,9 @@ bool hx_result_is_complex(const hx_call *call) {
 
 hx_complex hx_arg_complex(hx_call *call, const char *name) {
     const hx_argument *argument = complex_argument(call, name);
-    if (!argument) return (hx_complex){hx_arg_as(call, name, HX_F32)};
-    if (argument->kind != HX_ARGUMENT_COMPLEX) return hx_split_pairs(call->b, hx_arg_as(call, name, HX_F32));
+    if (!argument) return (hx_complex){hx_arg_as(call, name, call->b->real)};
+    if (argument->kind != HX_ARGUMENT_COMPLEX) return hx_split_pairs(call->b, hx_arg_as(call, name, call->b->real));
     hx_arg_irrelevant(call, name);
-    hx_value *real = hx_f32(call->b, argument->parts[0]);
-    return (hx_complex){real, hx_f32(call->b, argument->parts[1])};
+    hx_value *real = hx_real(call->b, argument->parts[0]);
+    return (hx_complex){real, hx_real(call->b, argument->parts[1])};
 }

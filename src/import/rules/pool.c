@@ -1,8 +1,12 @@
 /* Max and average pooling, fixed and adaptive. The variant is the number of spatial axes. */
 #include <string.h>
 
+#include "import/rules/axes.h"
+#include "import/rules/banded.h"
 #include "import/rules/families.h"
+#include "import/rules/slopes.h"
 #include "import/rules/spatial.h"
+#include "ir/wide.h"
 
 /* Ceil mode becomes more padding at the end. `x` is channels-last. */
 static hx_window read_window(hx_call *call, hx_spatial spatial, const hx_value *x) {
@@ -25,27 +29,35 @@ static hx_window read_window(hx_call *call, hx_spatial spatial, const hx_value *
     return window;
 }
 
+/* float32 holds any narrower integer, and its maximum has a kernel on every back end. */
+static hx_value *pooled_self(hx_call *call) {
+    hx_dtype dtype = hx_result_dtype(call, 0);
+    return hx_arg_as(call, "self", hx_dtype_size(dtype) < sizeof(float) ? HX_F32 : dtype);
+}
+
 static void yield_max_pool(hx_call *call, hx_spatial spatial, hx_value *x, hx_window window) {
     hx_value *out[HX_MAX_RESULTS];
     window.with_indices = hx_result_is_needed(call, 1);
-    int count = hx_emit_node(call->b, &(hx_node_spec){HX_OP_MAX_POOL, &x, 1, &(hx_attr){.window = window}}, out);
+    int count = hx_emit_window(call->b, &(hx_node_spec){HX_OP_MAX_POOL, &x, 1, &(hx_attr){.window = window}}, out);
     for (int i = 0; i < count; i++) hx_yield(call, hx_from_channels_last(call->b, spatial, out[i]));
 }
 
 static void max_pool(hx_call *call) {
-    hx_value *self = hx_arg_as(call, "self", HX_F32);
+    hx_value *self = pooled_self(call);
     hx_spatial spatial = hx_spatial_of(call, self, call->variant);
     hx_value *x = hx_to_channels_last(call->b, spatial, self);
     yield_max_pool(call, spatial, x, read_window(call, spatial, x));
 }
 
 static hx_value *average(hx_builder *b, hx_value *x, hx_window window) {
-    return hx_emit(b, HX_OP_AVG_POOL, &x, 1, &(hx_attr){.window = window});
+    hx_value *out[HX_MAX_RESULTS];
+    hx_emit_window(b, &(hx_node_spec){HX_OP_AVG_POOL, &x, 1, &(hx_attr){.window = window}}, out);
+    return out[0];
 }
 
 static void average_pool(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *self = hx_arg_as(call, "self", HX_F32);
+    hx_value *self = pooled_self(call);
     hx_spatial spatial = hx_spatial_of(call, self, call->variant);
     hx_value *x = hx_to_channels_last(b, spatial, self);
     hx_window window = read_window(call, spatial, x);
@@ -63,9 +75,13 @@ static void average_pool(hx_call *call) {
         window.pad_after[axis] -= window.pad_before[axis];
         window.pad_before[axis] = 0;
     }
-    x = average(b, x, window);
-    hx_yield(call,
-             hx_from_channels_last(b, spatial, divisor != 0 ? hx_binary_number(b, HX_OP_MUL, x, area / divisor) : x));
+    if (divisor == 0)
+        x = average(b, x, window);
+    else if (hx_dtype_is_float(x->type.dtype))
+        x = hx_mul_number(b, average(b, x, window), area / divisor);
+    else /* only the last division may truncate */
+        x = hx_binary_number(b, HX_OP_DIV, average(b, hx_mul_number(b, x, area), window), divisor);
+    hx_yield(call, hx_from_channels_last(b, spatial, x));
 }
 
 typedef struct adaptive {
@@ -77,7 +93,7 @@ typedef struct adaptive {
 } adaptive;
 
 static adaptive read_adaptive(hx_call *call) {
-    hx_value *self = hx_arg_as(call, "self", HX_F32);
+    hx_value *self = pooled_self(call);
     adaptive pool = {hx_spatial_of(call, self, call->variant), .is_even = true};
     pool.x = hx_to_channels_last(call->b, pool.spatial, self);
     hx_arg_window(call, "output_size", pool.spatial, 1, pool.sizes);
@@ -95,20 +111,24 @@ static adaptive read_adaptive(hx_call *call) {
 static int64_t window_start(int64_t index, int64_t in, int64_t out) { return index * in / out; }
 static int64_t window_end(int64_t index, int64_t in, int64_t out) { return hx_ceil_div((index + 1) * in, out); }
 
-/* Uneven windows along one axis, as a product with a constant matrix. */
+static int64_t band_start(const hx_band *band, int64_t row) { return window_start(row, band->columns, band->rows); }
+
+static double band_weight(const hx_band *band, int64_t row, int64_t column) {
+    return column < window_end(row, band->columns, band->rows);
+}
+
+static int64_t widest_window(int64_t in, int64_t out) { return out > 0 ? hx_ceil_div(in, out) + (in % out != 0) : 1; }
+
+/* Uneven windows along one axis. */
 static hx_value *average_along(hx_builder *b, hx_value *x, int axis, int64_t out) {
     hx_shape shape = x->type.shape;
     int64_t in = shape.dims[axis];
     if (in == out) return x;
-    void *data = NULL;
-    hx_value *shares = hx_new_constant(b, (hx_type){HX_F32, HX_SHAPE(out, in)}, &data);
-    for (int64_t row = 0; data && row < out; row++) {
-        int64_t start = window_start(row, in, out), end = window_end(row, in, out);
-        for (int64_t i = start; i < end; i++) ((float *)data)[row * in + i] = 1 / (float)(end - start);
-    }
+    hx_band band = {out, in, widest_window(in, out), band_start, band_weight};
     x = hx_reshape(b, x, HX_SHAPE(hx_shape_span(&shape, 0, axis), in, hx_shape_span(&shape, axis + 1, shape.rank)));
     shape.dims[axis] = out;
-    return hx_reshape(b, hx_matmul(b, shares, x, false, false), shape);
+    if (hx_band_is_sparse(&band)) return hx_reshape(b, hx_band_product(b, &band, x, 1), shape);
+    return hx_reshape(b, hx_matmul(b, hx_band_matrix(b, &band), x, false, false), shape);
 }
 
 static void adaptive_average_pool(hx_call *call) {
@@ -133,7 +153,7 @@ static void adaptive_average_pool(hx_call *call) {
 
 /* [out, widest]: the positions in each window along one axis. A narrow window repeats its last. */
 static hx_value *window_positions(hx_builder *b, int64_t in, int64_t out) {
-    int64_t widest = out > 0 ? hx_ceil_div(in, out) + (in % out != 0) : 1;
+    int64_t widest = widest_window(in, out);
     void *data = NULL;
     hx_value *positions = hx_new_constant(b, (hx_type){HX_I64, HX_SHAPE(out, widest)}, &data);
     for (int64_t i = 0; data && i < out * widest; i++)
@@ -167,7 +187,8 @@ static void adaptive_max_pool(hx_call *call) {
     hx_value *places[] = {hx_expand(b, hx_unsqueeze(b, table, 2), windows->type.shape),
                           hx_along(b, HX_OP_ARGMAX, windows, 2)};
     hx_value *indices = hx_emit(b, HX_OP_GATHER_ELEMENTS, places, 2, &(hx_attr){.index.axis = 2});
-    hx_yield(call, hx_from_channels_last(b, pool.spatial, hx_reshape(b, hx_along(b, HX_OP_AMAX, windows, 2), shape)));
+    hx_yield(call, hx_from_channels_last(b, pool.spatial,
+                                         hx_reshape(b, hx_first_extreme(call, HX_OP_AMAX, windows, 2), shape)));
     hx_yield(call, hx_from_channels_last(b, pool.spatial, hx_reshape(b, indices, shape)));
 }
 

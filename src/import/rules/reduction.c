@@ -29,10 +29,10 @@ static void lower_accumulate_numbers(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "self"), *is_number = hx_equal(b, x, x);
     int axes = reduced_axes(call, x);
-    if (hx_is_real(x)) x = hx_where(b, is_number, x, hx_f32(b, 0));
+    if (hx_is_real(x)) x = hx_where(b, is_number, x, hx_real(b, 0));
     hx_value *sum =
         accumulate(b, HX_OP_SUM, hx_cast(b, x, hx_arg_dtype(call, "dtype", hx_result_dtype(call, 0))), axes);
-    if (call->variant == HX_OP_MEAN) sum = hx_div(b, sum, hx_count_true(b, is_number, axes, HX_F32));
+    if (call->variant == HX_OP_MEAN) sum = hx_div(b, sum, hx_count_true(b, is_number, axes, b->real));
     hx_yield_reduced(call, sum, axes);
 }
 
@@ -81,7 +81,9 @@ static void lower_extreme(hx_call *call) { yield_extreme(call, call->variant); }
 static void lower_index_of_extreme(hx_call *call) { yield_index_of_extreme(call, call->variant); }
 
 static void lower_extreme_with_index(hx_call *call) {
-    yield_extreme(call, call->variant);
+    hx_value *x = hx_arg(call, "self");
+    int axis = hx_arg_axis(call, "dim", hx_rank(x), 0);
+    hx_yield_reduced(call, hx_first_extreme(call, call->variant, x, axis), 1 << axis);
     yield_index_of_extreme(call, call->variant);
 }
 
@@ -108,7 +110,7 @@ static void lower_variance(hx_call *call) {
 
 static void lower_logsumexp(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_real_self(call), *shift = hx_f32(b, 0);
+    hx_value *x = hx_real_self(call), *shift = hx_real(b, 0);
     int axes = reduced_axes(call, x);
     if (hx_count(x) > 0) {
         hx_value *largest = hx_reduce(b, HX_OP_AMAX, x, axes);

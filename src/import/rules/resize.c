@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "import/rules/axes.h"
+#include "import/rules/banded.h"
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
 
@@ -80,7 +81,7 @@ static void lower_upsample(hx_call *call) {
         if (ignores_factor(filter, &to, length, to.size[i])) to.step[i] = (float)length / (float)to.size[i];
         attr.resize.scale[added + i] = to.step[i];
     }
-    x = filter >= LINEAR ? real_pixels(call, x) : hx_cast(b, x, HX_F32);
+    x = filter >= LINEAR ? real_pixels(call, x) : hx_cast(b, x, b->real);
     x = hx_move_axis(b, added ? hx_unsqueeze(b, x, 2) : x, 1, -1);
     x = hx_move_axis(b, hx_emit(b, HX_OP_RESIZE, &x, 1, &attr), -1, 1);
     hx_yield(call, added ? hx_squeeze(b, x, 2) : x);
@@ -93,20 +94,29 @@ static double filter_weight(enum filter filter, double distance) {
     return distance < 2 ? -0.5 * (((distance - 5) * distance + 8) * distance - 4) : 0;
 }
 
-/* [size, length]: each row is the filter, widened when shrinking and normalized over the pixels that exist. */
-static hx_value *antialias_matrix(hx_builder *b, enum filter filter, int64_t length, int64_t size, double step) {
-    void *data;
-    hx_value *matrix = hx_new_constant(b, (hx_type){HX_F32, HX_SHAPE(size, length)}, &data);
-    for (int64_t i = 0; data && i < size; i++) {
-        float *row = (float *)data + i * length;
-        double center = step * ((double)i + 0.5), total = 0;
-        for (int64_t j = 0; j < length; j++) {
-            row[j] = (float)filter_weight(filter, fabs((double)j + 0.5 - center) / fmax(step, 1));
-            total += row[j];
-        }
-        for (int64_t j = 0; total != 0 && j < length; j++) row[j] = (float)(row[j] / total);
-    }
-    return matrix;
+typedef struct antialias {
+    enum filter filter;
+    double step, stretch; /* the filter is widened when shrinking */
+} antialias;
+
+static double reach_of(const antialias *a) { return a->stretch * (a->filter == LINEAR ? 1 : 2); }
+
+static int64_t antialias_start(const hx_band *band, int64_t row) {
+    const antialias *a = band->user;
+    return (int64_t)fmin(fmax(a->step * ((double)row + 0.5) - 0.5 - reach_of(a), 0), (double)band->columns);
+}
+
+static double antialias_weight(const hx_band *band, int64_t row, int64_t column) {
+    const antialias *a = band->user;
+    return filter_weight(a->filter, fabs((double)column + 0.5 - a->step * ((double)row + 0.5)) / a->stretch);
+}
+
+static hx_value *antialias_last_axis(hx_builder *b, hx_value *x, enum filter filter, int64_t size, double step) {
+    antialias a = {filter, step, fmax(step, 1)};
+    int64_t length = hx_dim(x, -1), width = (int64_t)fmin(2 * reach_of(&a) + 2, (double)length);
+    hx_band band = {size, length, width, antialias_start, antialias_weight, &a};
+    if (hx_band_is_sparse(&band)) return hx_band_product(b, &band, x, hx_rank(x) - 1);
+    return hx_linear(b, x, hx_band_matrix(b, &band), NULL);
 }
 
 static void lower_antialiased(hx_call *call) {
@@ -114,13 +124,11 @@ static void lower_antialiased(hx_call *call) {
     hx_value *x = real_pixels(call, resized_operand(call));
     resizing to;
     if (!hx_needs_rank(call, x, 4, 4) || !read_resizing(call, x, &to)) return;
-    int64_t height = hx_dim(x, 2), width = hx_dim(x, 3);
-    if (to.size[1] != width)
-        x = hx_linear(b, x, antialias_matrix(b, call->variant, width, to.size[1], to.step[1]), NULL);
-    if (to.size[0] != height) {
-        hx_value *matrix = antialias_matrix(b, call->variant, height, to.size[0], to.step[0]);
-        x = hx_transpose(b, hx_linear(b, hx_transpose(b, x, 2, 3), matrix, NULL), 2, 3);
-    }
+    if (b->real == HX_F64 && !hx_is_constant(x)) hx_refuse(call, "it is not supported in float64: call .float() first");
+    if (to.size[1] != hx_dim(x, 3)) x = antialias_last_axis(b, x, call->variant, to.size[1], to.step[1]);
+    if (hx_ok(call) && to.size[0] != hx_dim(x, 2))
+        x = hx_transpose(b, antialias_last_axis(b, hx_transpose(b, x, 2, 3), call->variant, to.size[0], to.step[0]), 2,
+                         3);
     hx_yield(call, x);
 }
 
@@ -140,7 +148,7 @@ static void lower_grid_sampler(hx_call *call) {
 
 /* The centers of `count` pixels, on the scale from -1 to 1. */
 static hx_value *pixel_centers(hx_builder *b, int64_t count, bool align_corners) {
-    hx_value *centered = hx_plus(b, hx_times(b, hx_iota(b, HX_F32, count), 2), (double)(1 - count));
+    hx_value *centered = hx_plus(b, hx_times(b, hx_iota(b, b->real, count), 2), (double)(1 - count));
     return hx_over(b, centered, (double)HX_MAX(1, count - align_corners));
 }
 
@@ -163,7 +171,7 @@ static void lower_affine_grid(hx_call *call) {
         hx_value *centers = hx_laid_along(b, pixel_centers(b, pixels.dims[i], align_corners), i, pixels.rank);
         coordinates[count - 1 - i] = hx_expand(b, centers, pixels);
     }
-    coordinates[count] = hx_full(b, HX_F32, pixels, 1);
+    coordinates[count] = hx_full(b, b->real, pixels, 1);
     hx_value *points = hx_concat(b, coordinates, count + 1, -1);
     points = hx_reshape(b, points, HX_SHAPE(hx_count(coordinates[count]), count + 1));
     hx_yield(call, hx_reshape(b, hx_matmul(b, points, theta, false, true), grid));

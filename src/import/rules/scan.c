@@ -2,6 +2,7 @@
 #include "import/rules/axes.h"
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/slopes.h"
 
 static hx_value *scanned_self(hx_call *call, int *out_axis) {
     hx_value *x = hx_arg_as(call, "self", hx_arg_dtype(call, "dtype", hx_result_dtype(call, 0)));
@@ -31,9 +32,10 @@ static void lower_running_extreme(hx_call *call) {
     hx_value *x = scanned_self(call, &axis);
     hx_value *extremes = hx_scan(b, x, axis, call->variant == HX_OP_MAX ? hx_max : hx_min);
     hx_value *is_record = hx_max(b, hx_equal(b, x, extremes), hx_is_nan(b, x)), *zero = hx_scalar(b, HX_I32, 0);
-    hx_yield(call, extremes);
-    hx_yield(call, hx_scan(b, hx_where(b, is_record, hx_rank(x) ? hx_positions(b, x, axis, HX_I32) : zero, zero), axis,
-                           hx_max));
+    hx_value *indices =
+        hx_scan(b, hx_where(b, is_record, hx_rank(x) ? hx_positions(b, x, axis, HX_I32) : zero, zero), axis, hx_max);
+    hx_yield(call, hx_will_differentiate(call) && hx_rank(x) ? hx_gather_elements(b, x, indices, axis) : extremes);
+    hx_yield(call, indices);
 }
 
 static void lower_vander(hx_call *call) {
@@ -71,11 +73,11 @@ static void lower_diff(hx_call *call) {
 /* The variant sums the strips, all at once or cumulatively. */
 static void lower_trapezoid(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *heights = hx_arg_as(call, "y", HX_F32), *widths = hx_f32(b, hx_arg_real(call, "dx", 1));
+    hx_value *heights = hx_arg_as(call, "y", b->real), *widths = hx_real(b, hx_arg_real(call, "dx", 1));
     int rank = hx_rank(heights), axis = hx_arg_axis(call, "dim", rank, -1);
     if (!hx_needs_rank(call, heights, 1, HX_MAX_RANK)) return;
     if (hx_has_arg(call, "x")) {
-        hx_value *x = hx_arg_as(call, "x", HX_F32);
+        hx_value *x = hx_arg_as(call, "x", b->real);
         x = hx_raise_rank(b, hx_rank(x) == 1 ? hx_laid_along(b, x, axis, rank) : x, HX_MAX(rank, hx_rank(x)));
         widths = with_previous(b, HX_OP_SUB, x, axis);
     }

@@ -174,7 +174,7 @@ static void lower_embedding_bag(hx_call *call) {
         if (padding < 0 && wraps) padding += hx_dim(weight, 0);
         s.indices = hx_replace(b, s.indices, hx_is(b, indices, (double)padding), (double)bag_count);
     }
-    hx_value *bags = scatter_reduced(b, &s, hx_full(b, HX_F32, HX_SHAPE(bag_count + 1, hx_dim(weight, 1)), 0));
+    hx_value *bags = scatter_reduced(b, &s, hx_full(b, b->real, HX_SHAPE(bag_count + 1, hx_dim(weight, 1)), 0));
     hx_yield(call, hx_slice(b, bags, 0, 0, bag_count, 1));
 }
 
@@ -184,19 +184,19 @@ static void lower_histc(hx_call *call) {
     hx_value *x = hx_flatten(b, hx_real_self(call));
     double bins = (double)hx_arg_int(call, "bins", 100), first = hx_arg_real(call, "min", 0),
            last = hx_arg_real(call, "max", 0);
-    hx_value *low = hx_f32(b, first), *high = hx_f32(b, last);
+    hx_value *low = hx_real(b, first), *high = hx_real(b, last);
     if (first == last && hx_count(x) > 0) {
         low = hx_along(b, HX_OP_AMIN, x, 0);
         high = hx_along(b, HX_OP_AMAX, x, 0);
     }
-    hx_value *widening = hx_cast(b, hx_equal(b, low, high), HX_F32);
+    hx_value *widening = hx_cast(b, hx_equal(b, low, high), b->real);
     low = hx_sub(b, low, widening);
     high = hx_add(b, high, widening);
     hx_value *inside = hx_min(b, hx_at_most(b, low, x), hx_at_most(b, x, high));
     hx_value *places = hx_div(b, hx_times(b, hx_sub(b, x, low), bins), hx_sub(b, high, low));
-    places = hx_cast(b, hx_where(b, inside, hx_clamp(b, places, 0, (float)bins - 1), hx_f32(b, 0)), HX_I32);
-    hx_value *empty = hx_full(b, HX_F32, HX_SHAPE(hx_arg_int(call, "bins", 100)), 0);
-    hx_yield(call, hx_scatter_by(b, HX_OP_SCATTER, empty, places, hx_cast(b, inside, HX_F32), 0, HX_COMBINE_ADD));
+    places = hx_cast(b, hx_where(b, inside, hx_clamp(b, places, 0, (float)bins - 1), hx_real(b, 0)), HX_I32);
+    hx_value *empty = hx_full(b, b->real, HX_SHAPE(hx_arg_int(call, "bins", 100)), 0);
+    hx_yield(call, hx_scatter_by(b, HX_OP_SCATTER, empty, places, hx_cast(b, inside, b->real), 0, HX_COMBINE_ADD));
 }
 
 const hx_rule hx_scatter_rules[] = {

@@ -12,5 +12,7 @@ hx_value *hx_with_slope(hx_call *call, hx_value *y, hx_value *x, hx_value *slope
 
 /* x to the power of 1 / order. As for PyTorch's norms, the gradient at zero is zero. */
 hx_value *hx_root(hx_call *call, hx_value *x, double order);
+/* AMAX or AMIN along an axis, with all the gradient going to the first of equal elements, where theirs is shared. */
+hx_value *hx_first_extreme(hx_call *call, hx_op op, hx_value *x, int axis);
 
 #endif

@@ -82,7 +82,7 @@ static void yield_info(hx_call *call, hx_value *matrix) {
 static void lower_inverse(hx_call *call) {
     hx_value *matrix = matrix_arg(call);
     if (!is_small_square(call, matrix)) return;
-    hx_yield(call, eliminate(call->b, matrix, identity_matrix(call->b, HX_F32, hx_dim(matrix, -1))).solution);
+    hx_yield(call, eliminate(call->b, matrix, identity_matrix(call->b, call->b->real, hx_dim(matrix, -1))).solution);
     yield_info(call, matrix);
 }
 
@@ -112,9 +112,9 @@ static void lower_solve(hx_call *call) {
  * takes two products for each doubling, where substitution takes a step for each row. */
 static hx_value *triangular_inverse(hx_builder *b, hx_value *matrix, bool upper, bool unit_diagonal) {
     int64_t order = hx_dim(matrix, -1);
-    hx_value *zero = hx_f32(b, 0), *inverse = identity_matrix(b, HX_F32, order);
+    hx_value *zero = hx_real(b, 0), *inverse = identity_matrix(b, b->real, order);
     hx_value *on_diagonal = hx_cast(b, inverse, HX_BOOL);
-    if (!unit_diagonal) inverse = hx_div(b, inverse, hx_where(b, on_diagonal, matrix, hx_f32(b, 1)));
+    if (!unit_diagonal) inverse = hx_div(b, inverse, hx_where(b, on_diagonal, matrix, hx_real(b, 1)));
     for (int64_t half = 1; half < order; half *= 2) {
         hx_value *columns = hx_over(b, hx_iota(b, HX_I64, order), (double)half), *rows = hx_unsqueeze(b, columns, 1);
         hx_value *in_one_block = hx_equal(b, hx_over(b, rows, 2), hx_over(b, columns, 2));
@@ -125,14 +125,40 @@ static hx_value *triangular_inverse(hx_builder *b, hx_value *matrix, bool upper,
     return inverse;
 }
 
+/* Solves A X = B. A large matrix is halved, since inverting it would cost the cube of its order. */
+static hx_value *substitute(hx_builder *b, hx_value *matrix, hx_value *right_sides, bool upper, bool unit_diagonal) {
+    int64_t order = hx_dim(matrix, -1), half = order / 2;
+    if (order <= LARGEST_ORDER || !hx_builder_ok(b)) {
+        hx_value *inverse = hx_expand(b, triangular_inverse(b, matrix, upper, unit_diagonal), matrix->type.shape);
+        return hx_matmul(b, inverse, right_sides, false, false);
+    }
+    int64_t starts[] = {0, half}, lengths[] = {half, order - half};
+    hx_value *solved[2] = {NULL, NULL};
+    for (int step = 0; step < 2; step++) {
+        int own = step != upper, other = !own;
+        hx_value *rows = hx_slice(b, matrix, -2, starts[own], lengths[own], 1);
+        hx_value *rest = hx_slice(b, right_sides, -2, starts[own], lengths[own], 1);
+        if (solved[other])
+            rest = hx_sub(
+                b, rest,
+                hx_matmul(b, hx_slice(b, rows, -1, starts[other], lengths[other], 1), solved[other], false, false));
+        solved[own] = substitute(b, hx_slice(b, rows, -1, starts[own], lengths[own], 1), rest, upper, unit_diagonal);
+    }
+    return hx_concat(b, solved, 2, -2);
+}
+
 static void lower_solve_triangular(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *matrix = hx_real_self(call), *right_sides = hx_arg(call, "B");
     bool upper = hx_arg_bool(call, "upper", false), unit_diagonal = hx_arg_bool(call, "unitriangular", false);
     if (!hx_needs_rank(call, matrix, 2, HX_MAX_RANK)) return;
-    hx_value *inverse = hx_expand(b, triangular_inverse(b, matrix, upper, unit_diagonal), matrix->type.shape);
-    bool left = hx_arg_bool(call, "left", true);
-    hx_yield(call, hx_matmul(b, left ? inverse : right_sides, left ? right_sides : inverse, false, false));
+    if (hx_arg_bool(call, "left", true)) {
+        hx_yield(call, substitute(b, matrix, right_sides, upper, unit_diagonal));
+        return;
+    }
+    matrix = hx_transpose(b, matrix, -1, -2);
+    hx_yield(call, hx_transpose(b, substitute(b, matrix, hx_transpose(b, right_sides, -1, -2), !upper, unit_diagonal),
+                                -1, -2));
 }
 
 enum determinant { PLAIN, SIGN_AND_LOG, LOG };

@@ -1,9 +1,12 @@
 /* Sorting, order statistics and searching. All sort by TOPK, which is stable and puts NaN last. */
+#include <math.h>
 #include <string.h>
 
 #include "import/rules/axes.h"
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/search.h"
+#include "import/rules/slopes.h"
 
 typedef struct ranking {
     hx_value *values, *indices;
@@ -101,7 +104,13 @@ static void lower_median(hx_call *call) {
     hx_value *count = count_numbers(b, &in, HX_I32);
     hx_value *places = call->variant ? hx_over(b, hx_plus(b, count, -1), 2)
                                      : hx_replace(b, count, hx_is(b, count, (double)in.length), (double)middle);
-    yield_chosen(call, &in, at_places(b, sorted, in.axis, places));
+    ranking median = at_places(b, sorted, in.axis, places);
+    if (hx_will_differentiate(call) && !hx_has_arg(call, "dim")) {
+        /* Over a whole tensor, equal elements share the gradient, as they do for AMAX. */
+        hx_value *equals = hx_where(b, hx_equal(b, in.x, median.values), in.x, hx_real(b, -INFINITY));
+        median.values = hx_where(b, hx_is_nan(b, median.values), median.values, hx_along(b, HX_OP_AMAX, equals, 0));
+    }
+    yield_chosen(call, &in, median);
 }
 
 /* The end of the first longest run of equal values in sorted order. */
@@ -138,11 +147,11 @@ static hx_value *interpolate_sorted(hx_call *call, hx_value *sorted, hx_value *p
 
 static void lower_quantile(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_arg(call, "self"), *fractions = hx_arg_as(call, "q", HX_F32);
+    hx_value *x = hx_arg(call, "self"), *fractions = hx_arg_as(call, "q", b->real);
     bool along_axis = hx_has_arg(call, "dim");
     lanes in = along_axis ? read_lanes(call, 0) : all_elements(call);
     hx_value *sorted = hx_move_axis(b, ascending(b, &in).values, in.axis, -1);
-    hx_value *count = hx_move_axis(b, count_numbers(b, &in, HX_F32), in.axis, -1);
+    hx_value *count = hx_move_axis(b, count_numbers(b, &in, b->real), in.axis, -1);
     hx_value *places = hx_mul(b, hx_flatten(b, fractions), hx_clamp(b, hx_plus(b, count, -1), 0, (float)in.length));
     if (!call->variant) /* a lane with a NaN gives its last value, which is one */
         places = hx_replace(b, places, hx_is_below(b, count, (double)in.length), (double)in.length - 1);
@@ -158,35 +167,11 @@ static void lower_quantile(hx_call *call) {
     hx_yield(call, hx_reshape(b, result, shape));
 }
 
-/* Whether the search for x goes on past `boundary`. Written with a negation so that NaN sorts last. */
-static hx_value *goes_past(hx_builder *b, hx_value *boundary, hx_value *x, bool right) {
-    return hx_not(b, right ? hx_less(b, x, boundary) : hx_at_most(b, x, boundary));
-}
-
-/* Up to this many boundaries, comparing with them all is cheaper than the gathers of a binary search. */
-#define FEW_BOUNDARIES 64
-
-/* boundaries [rows, length] and x [rows, count]. */
-static hx_value *search_rows(hx_builder *b, hx_value *boundaries, hx_value *x, int64_t length, bool right) {
-    if (length <= FEW_BOUNDARIES) {
-        hx_value *passed = goes_past(b, hx_unsqueeze(b, boundaries, 1), hx_unsqueeze(b, x, 2), right);
-        return hx_count_true(b, passed, 1 << 2, HX_I32);
-    }
-    hx_value *first = hx_full(b, HX_I32, x->type.shape, 0);
-    while (length > 0) {
-        int64_t half = (length + 1) / 2;
-        hx_value *middle = hx_gather_elements(b, boundaries, hx_plus(b, first, (double)half - 1), 1);
-        first = hx_where(b, goes_past(b, middle, x, right), hx_plus(b, first, (double)half), first);
-        length -= half;
-    }
-    return first;
-}
-
 static void lower_searchsorted(hx_call *call) {
     hx_builder *b = call->b;
     const char *sequence = hx_has_arg(call, "boundaries") ? "boundaries" : "sorted_sequence";
     hx_dtype dtype = HX_PROMOTED(call, sequence, "self");
-    hx_value *boundaries = hx_arg_as(call, sequence, dtype), *x = hx_arg_as(call, "self", dtype);
+    hx_value *boundaries = hx_arg_rounded(call, sequence, dtype), *x = hx_arg_rounded(call, "self", dtype);
     hx_value *order = hx_arg_optional(call, "sorter");
     bool right = hx_arg_bool(call, "right", false);
     if (!strcmp(hx_arg_text(call, "side", "left"), "right")) right = true;
@@ -195,7 +180,7 @@ static void lower_searchsorted(hx_call *call) {
     if (!hx_needs_rank(call, boundaries, 1, HX_MAX_RANK)) return;
     int64_t length = hx_dim(boundaries, -1), rows = hx_shape_span(&boundaries->type.shape, 0, hx_rank(boundaries) - 1);
     hx_value *sought = hx_reshape(b, x, HX_SHAPE(rows, rows ? hx_count(x) / rows : 0));
-    hx_value *places = search_rows(b, hx_reshape(b, boundaries, HX_SHAPE(rows, length)), sought, length, right);
+    hx_value *places = hx_search_rows(b, hx_reshape(b, boundaries, HX_SHAPE(rows, length)), sought, length, right);
     hx_yield(call, hx_reshape(b, places, x->type.shape));
 }
 

@@ -13,14 +13,16 @@
 #define POLYNOMIAL(b, x, ...) polynomial(b, x, (const double[]){__VA_ARGS__}, HX_COUNT(((const double[]){__VA_ARGS__})))
 
 static hx_value *polynomial(hx_builder *b, hx_value *x, const double *coefficients, size_t count) {
-    hx_value *sum = hx_f32(b, coefficients[0]);
+    if (x->type.dtype == HX_F64 && !hx_is_constant(x))
+        return hx_builder_fail(b, HX_UNSUPPORTED, "it is not supported in float64: call .float() first");
+    hx_value *sum = hx_real(b, coefficients[0]);
     for (size_t i = 1; i < count; i++) sum = hx_plus(b, hx_mul(b, x, sum), coefficients[i]);
     return sum;
 }
 
 /* exp(x^2) * erfc(|x|), to 1.3e-7. */
 static hx_value *scaled_tail(hx_builder *b, hx_value *x) {
-    hx_value *t = hx_div(b, hx_f32(b, 2), hx_plus(b, hx_abs(b, x), 2));
+    hx_value *t = hx_div(b, hx_real(b, 2), hx_plus(b, hx_abs(b, x), 2));
     return hx_mul(b, t,
                   POLYNOMIAL(b, t, 0.0431954334, -0.234733593, 0.493694933, -0.45497399, 0.132177045, -0.0592113582,
                              0.0934624345, 0.175315976, 0.246884575, 0.282093754, 0.282094795));
@@ -96,7 +98,7 @@ static void lower_entr(hx_call *call) {
  * others are kept off the poles for the gradient's sake. */
 static hx_value *reduced_angle(hx_call *call, hx_value *x) {
     hx_builder *b = call->b;
-    if (hx_will_differentiate(call)) x = hx_where(b, hx_is_below(b, x, 0), x, hx_f32(b, 0.5));
+    if (hx_will_differentiate(call)) x = hx_where(b, hx_is_below(b, x, 0), x, hx_real(b, 0.5));
     return hx_times(b, hx_sub(b, x, hx_unary(b, HX_OP_ROUND, x)), HX_PI);
 }
 
@@ -119,7 +121,7 @@ static void lower_mvlgamma(hx_call *call) {
     hx_builder *b = call->b;
     int64_t order = hx_arg_int(call, "p", 1);
     hx_value *arguments =
-        hx_sub(b, hx_unsqueeze(b, hx_real_self(call), -1), hx_times(b, hx_iota(b, HX_F32, order), 0.5));
+        hx_sub(b, hx_unsqueeze(b, hx_real_self(call), -1), hx_times(b, hx_iota(b, b->real, order), 0.5));
     hx_value *sum = hx_squeeze(b, hx_along(b, HX_OP_SUM, log_gamma(call, arguments), -1), -1);
     hx_yield(call, hx_plus(b, sum, (double)order * ((double)order - 1) * log(HX_PI) / 4));
 }

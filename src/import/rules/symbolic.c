@@ -60,7 +60,7 @@ static void binary(hx_call *call) {
         hx_op op = which == HX_SYM_AND ? HX_OP_BIT_AND : HX_OP_BIT_OR;
         hx_yield(call, hx_binary(b, op, hx_number_value(b, x, HX_I64), hx_number_value(b, y, HX_I64)));
     } else if (x.value || y.value) {
-        hx_dtype dtype = is_logical ? HX_BOOL : is_real ? HX_F32 : HX_I64;
+        hx_dtype dtype = is_logical ? HX_BOOL : is_real ? b->real : HX_I64;
         hx_yield(call, compute(b, which, hx_number_value(b, x, dtype), hx_number_value(b, y, dtype)));
     } else {
         yield_known(call,
@@ -90,7 +90,7 @@ static void convert(hx_call *call) {
     hx_number x = read_number(call);
     hx_dtype dtype = (hx_dtype)call->variant;
     if (x.value)
-        hx_yield(call, hx_cast(call->b, x.value, hx_computed_dtype(dtype)));
+        hx_yield(call, hx_cast(call->b, x.value, hx_working_dtype(call->b, dtype)));
     else
         yield_known(call, dtype, dtype == HX_F64 ? x.real : trunc(x.real));
 }
@@ -106,7 +106,7 @@ static void negate_truth(hx_call *call) {
 static void square_root(hx_call *call) {
     hx_number x = read_number(call);
     if (x.value)
-        hx_yield(call, hx_unary(call->b, HX_OP_SQRT, hx_number_value(call->b, x, HX_F32)));
+        hx_yield(call, hx_unary(call->b, HX_OP_SQRT, hx_number_value(call->b, x, call->b->real)));
     else
         yield_known(call, HX_F64, sqrt(x.real));
 }
@@ -120,7 +120,7 @@ static void round_toward(hx_call *call) {
         return;
     }
     hx_value *floored =
-        hx_unary(b, HX_OP_FLOOR, hx_binary_number(b, HX_OP_MUL, hx_number_value(b, x, HX_F32), call->variant));
+        hx_unary(b, HX_OP_FLOOR, hx_binary_number(b, HX_OP_MUL, hx_number_value(b, x, b->real), call->variant));
     hx_yield(call, hx_cast(b, hx_binary_number(b, HX_OP_MUL, floored, call->variant), HX_I64));
 }
 
@@ -128,7 +128,7 @@ static void choose(hx_call *call) {
     hx_builder *b = call->b;
     hx_number none = hx_int_number(0), truth = hx_arg_number(call, "b", none);
     hx_number if_true = hx_arg_number(call, "t", none), if_false = hx_arg_number(call, "f", none);
-    hx_dtype dtype = hx_computed_dtype(if_true.dtype);
+    hx_dtype dtype = hx_working_dtype(b, if_true.dtype);
     if (truth.value)
         hx_yield(call,
                  hx_where(b, truth.value, hx_number_value(b, if_true, dtype), hx_number_value(b, if_false, dtype)));

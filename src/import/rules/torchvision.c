@@ -24,7 +24,7 @@ static hx_value *across_boxes(hx_call *call, hx_value *boxes, int column, int64_
     hx_value *edges = hx_times(b, hx_slice(b, boxes, 1, column, 2, 2), hx_arg_real(call, "spatial_scale", 1));
     hx_value *start = hx_slice(b, edges, 1, 0, 1, 1), *extent = hx_sub(b, hx_slice(b, edges, 1, 1, 1, 1), start);
     if (!aligned) extent = hx_binary_number(b, HX_OP_MAX, extent, 1);
-    hx_value *fractions = hx_over(b, hx_plus(b, hx_iota(b, HX_F32, count), 0.5), (double)count);
+    hx_value *fractions = hx_over(b, hx_plus(b, hx_iota(b, b->real, count), 0.5), (double)count);
     return hx_add(b, hx_plus(b, start, aligned ? -0.5 : 0), hx_mul(b, extent, fractions));
 }
 
@@ -67,7 +67,7 @@ static void lower_roi_align(hx_call *call) {
     hx_value *image = hx_reshape(b, x, HX_SHAPE(1, hx_dim(x, 0) * height, width, channels));
     hx_value *top = hx_times(b, hx_slice(b, boxes, 1, 0, 1, 1), (double)height);
     hx_value *down = hx_unsqueeze(b, onto_image(b, across_boxes(call, boxes, 2, rows * ratio), height, top), 2);
-    hx_value *across = onto_image(b, across_boxes(call, boxes, 1, columns * ratio), width, hx_f32(b, 0));
+    hx_value *across = onto_image(b, across_boxes(call, boxes, 1, columns * ratio), width, hx_real(b, 0));
     across = hx_expand(b, hx_unsqueeze(b, across, 1), HX_SHAPE(count, rows * ratio, columns * ratio));
     if (!hx_ok(call)) return;
     hx_shape points = HX_SHAPE(1, count * rows * ratio, columns * ratio);
@@ -82,9 +82,9 @@ static hx_value *regular_taps(hx_call *call, const hx_value *weight, const hx_va
     static const char *const names[2][3] = {{"stride_h", "dilation_h", "pad_h"}, {"stride_w", "dilation_w", "pad_w"}};
     hx_builder *b = call->b;
     hx_value *places =
-        hx_times(b, hx_positions(b, offsets, 2 + axis, HX_F32), (double)side_arg(call, names[axis][0], 1));
+        hx_times(b, hx_positions(b, offsets, 2 + axis, b->real), (double)side_arg(call, names[axis][0], 1));
     hx_value *taps =
-        hx_times(b, hx_iota(b, HX_F32, hx_dim(weight, 2 + axis)), (double)side_arg(call, names[axis][1], 1));
+        hx_times(b, hx_iota(b, b->real, hx_dim(weight, 2 + axis)), (double)side_arg(call, names[axis][1], 1));
     taps = hx_laid_along(b, hx_plus(b, taps, (double)-side_arg(call, names[axis][2], 0)), axis, 4);
     hx_shape all = HX_SHAPE(hx_dim(weight, 2), hx_dim(weight, 3), hx_dim(offsets, 2), hx_dim(offsets, 3));
     hx_shape flat = HX_SHAPE(hx_shape_span(&all, 0, 2), hx_shape_span(&all, 2, 4));

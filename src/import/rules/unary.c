@@ -20,7 +20,7 @@ static void lower_power(hx_call *call) {
 static void lower_angle(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call);
-    hx_yield(call, hx_replace(b, hx_replace(b, x, hx_at_most(b, hx_f32(b, 0), x), 0), hx_is_below(b, x, 0), HX_PI));
+    hx_yield(call, hx_replace(b, hx_replace(b, x, hx_at_most(b, hx_real(b, 0), x), 0), hx_is_below(b, x, 0), HX_PI));
 }
 
 enum rounding { DOWN, UP, TO_ZERO };
@@ -55,6 +55,7 @@ static void lower_frac(hx_call *call) {
 
 static double largest_finite(hx_dtype dtype) {
     if (dtype == HX_F16) return HX_F16_MAX;
+    if (dtype == HX_F64) return DBL_MAX;
     return dtype == HX_BF16 ? hx_bf16_to_f32(0x7f7f) : FLT_MAX;
 }
 
@@ -66,10 +67,10 @@ static void lower_nan_to_num(hx_call *call) {
     hx_value *x = hx_arg(call, "self"), *result = x;
     if (hx_is_real(x)) {
         if (above == largest && below == -largest)
-            result = hx_clamp(b, x, (float)below, (float)above);
+            result = hx_between(b, x, below, above);
         else
             result = hx_replace(b, hx_replace(b, x, hx_is(b, x, INFINITY), above), hx_is(b, x, -INFINITY), below);
-        result = hx_where(b, hx_equal(b, x, x), result, hx_f32(b, nan));
+        result = hx_where(b, hx_equal(b, x, x), result, hx_real(b, nan));
     }
     hx_yield(call, result);
 }
@@ -78,27 +79,28 @@ static void lower_deg2rad(hx_call *call) { hx_yield(call, hx_times(call->b, hx_r
 static void lower_rad2deg(hx_call *call) { hx_yield(call, hx_times(call->b, hx_real_self(call), 180 / HX_PI)); }
 
 static void lower_exp2(hx_call *call) {
-    hx_yield(call, hx_binary(call->b, HX_OP_POW, hx_f32(call->b, 2), hx_real_self(call)));
+    hx_yield(call, hx_binary(call->b, HX_OP_POW, hx_real(call->b, 2), hx_real_self(call)));
 }
 
 /* Models take floor(log2(x)), so a power of the base must give a whole number exactly, which the quotient may miss. */
 static void lower_log_base(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_real_self(call), *base = hx_f32(b, call->variant);
+    hx_value *x = hx_real_self(call), *base = hx_real(b, call->variant);
     hx_value *quotient = hx_over(b, hx_ln(b, x), log(call->variant));
     hx_value *nearest = hx_unary(b, HX_OP_ROUND, quotient);
     hx_value *result = hx_where(b, hx_equal(b, hx_binary(b, HX_OP_POW, base, nearest), x), nearest, quotient);
-    hx_yield(call, hx_with_slope(call, result, x, hx_div(b, hx_f32(b, 1 / log(call->variant)), x)));
+    hx_yield(call, hx_with_slope(call, result, x, hx_div(b, hx_real(b, 1 / log(call->variant)), x)));
 }
 
 static void lower_logit(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call);
-    float epsilon = (float)hx_arg_real(call, "eps", -1);
-    if (epsilon > 0.5f) /* the bounds cross, and the lower one wins */
-        x = hx_replace(b, hx_clamp(b, x, -INFINITY, 1 - epsilon), hx_is_below(b, x, epsilon), epsilon);
+    double epsilon = hx_arg_real(call, "eps", -1);
+    if (b->real == HX_F32) epsilon = (float)epsilon;
+    if (epsilon > 0.5) /* the bounds cross, and the lower one wins */
+        x = hx_replace(b, hx_between(b, x, -INFINITY, 1 - epsilon), hx_is_below(b, x, epsilon), epsilon);
     else if (epsilon >= 0)
-        x = hx_clamp(b, x, epsilon, 1 - epsilon);
+        x = hx_between(b, x, epsilon, 1 - epsilon);
     hx_yield(call, hx_ln(b, hx_div(b, x, hx_taken_from(b, 1, x))));
 }
 
@@ -124,34 +126,52 @@ static void lower_arc(hx_call *call) {
     hx_yield(call, hx_binary(b, HX_OP_ATAN2, is_sine ? x : other_leg, is_sine ? other_leg : x));
 }
 
-/* Half of f(x) - f(-x). */
-static hx_value *odd_part(hx_builder *b, hx_op function, hx_value *x) {
-    return hx_times(b, hx_sub(b, hx_unary(b, function, x), hx_unary(b, function, hx_neg(b, x))), 0.5);
-}
-
-static void lower_sinh(hx_call *call) { hx_yield(call, odd_part(call->b, HX_OP_EXPM1, hx_real_self(call))); }
-static void lower_atanh(hx_call *call) { hx_yield(call, odd_part(call->b, HX_OP_LOG1P, hx_real_self(call))); }
-
-static void lower_cosh(hx_call *call) {
+static void lower_atanh(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call);
-    hx_yield(call, hx_times(b, hx_add(b, hx_exp(b, x), hx_exp(b, hx_neg(b, x))), 0.5));
+    hx_yield(call, hx_times(b, hx_sub(b, hx_log1p(b, x), hx_log1p(b, hx_neg(b, x))), 0.5));
+}
+
+enum hyperbolic { SINE, COSINE };
+
+/* From half the argument, since e^x overflows before these do. */
+static void lower_hyperbolic(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *half = hx_times(b, hx_real_self(call), 0.5);
+    hx_value *rising = hx_unary(b, HX_OP_EXPM1, half), *falling = hx_unary(b, HX_OP_EXPM1, hx_neg(b, half));
+    hx_value *twice_sine = hx_sub(b, rising, falling), *sine = hx_times(b, twice_sine, 0.5);
+    if (call->variant == SINE)
+        hx_yield(call, hx_mul(b, sine, hx_plus(b, hx_add(b, rising, falling), 2)));
+    else
+        hx_yield(call, hx_plus(b, hx_mul(b, sine, twice_sine), 1));
+}
+
+/* From here up, asinh and acosh grow as the logarithm does, to the last digit. Their formulas would overflow. */
+static float logarithmic_from(const hx_builder *b) { return b->real == HX_F64 ? 0x1p28f : 0x1p12f; }
+
+static hx_value *logarithmic_growth(hx_builder *b, hx_value *x) {
+    return hx_ln(b, hx_clamp(b, hx_over(b, x, logarithmic_from(b)), 1, INFINITY));
 }
 
 /* log1p(a + a / (1/a + sqrt(1/a^2 + 1))) for a = |x|, which squares nothing large. */
 static void lower_asinh(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_real_self(call), *size = hx_abs(b, x), *inverse = hx_reciprocal(b, size);
+    hx_value *x = hx_real_self(call), *size = hx_clamp(b, hx_abs(b, x), 0, logarithmic_from(b));
+    hx_value *inverse = hx_reciprocal(b, size);
     hx_value *divisor = hx_add(b, inverse, hx_sqrt(b, hx_plus(b, hx_square(b, inverse), 1)));
     hx_value *result = hx_log1p(b, hx_add(b, size, hx_div(b, size, divisor)));
+    result = hx_add(b, result, logarithmic_growth(b, hx_abs(b, x)));
     result = hx_where(b, hx_is_below(b, x, 0), hx_neg(b, result), result);
     hx_yield(call, hx_with_slope(call, result, x, hx_unary(b, HX_OP_RSQRT, hx_plus(b, hx_square(b, x), 1))));
 }
 
 static void lower_acosh(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_real_self(call), *excess = hx_plus(b, x, -1);
-    hx_yield(call, hx_log1p(b, hx_add(b, excess, hx_mul(b, hx_sqrt(b, excess), hx_sqrt(b, hx_plus(b, x, 1))))));
+    hx_value *x = hx_real_self(call), *near = hx_clamp(b, x, -INFINITY, logarithmic_from(b)),
+             *excess = hx_plus(b, near, -1);
+    hx_value *result = hx_log1p(b, hx_add(b, excess, hx_mul(b, hx_sqrt(b, excess), hx_sqrt(b, hx_plus(b, near, 1)))));
+    result = hx_add(b, result, logarithmic_growth(b, x));
+    hx_yield(call, hx_with_slope(call, result, x, hx_unary(b, HX_OP_RSQRT, hx_plus(b, hx_square(b, x), -1))));
 }
 
 const hx_rule hx_unary_rules[] = {
@@ -203,8 +223,8 @@ const hx_rule hx_unary_rules[] = {
     {"arccos", lower_arc, HX_OP_COS},
     {"atan", lower_unary, HX_OP_ATAN},
     {"arctan", lower_unary, HX_OP_ATAN},
-    {"sinh", lower_sinh},
-    {"cosh", lower_cosh},
+    {"sinh", lower_hyperbolic, SINE},
+    {"cosh", lower_hyperbolic, COSINE},
     {"tanh", lower_unary, HX_OP_TANH},
     {"asinh", lower_asinh},
     {"arcsinh", lower_asinh},

@@ -57,7 +57,7 @@ static void reshape_alias(hx_call *call) {
 
 static void view_as_dtype(hx_call *call) {
     hx_tensor *self = hx_arg_tensor(call, "self");
-    hx_arg_dtype(call, "dtype", HX_F32);
+    hx_arg_dtype(call, "dtype", call->b->real);
     if (hx_result_torch_dtype(call) != self->dtype)
         hx_refuse(call, "viewing a tensor's bits as another dtype is not supported");
     hx_yield_tensor(call, self);

@@ -6,6 +6,9 @@
 #include "backends/cpu/kernels/fourier.h"
 #include "reference/reference.h"
 
+/* A sum of more than HX_MOST_FLOAT_TERMS is made in runs of this many, which are then added up. */
+#define HX_RUN_TERMS 1024
+
 /* A matrix to read. */
 typedef struct hx_source_block {
     const float *data;
@@ -40,6 +43,7 @@ typedef struct hx_product {
     const float *panel;           /* [depth][columns, rounded up to whole vectors] */
     const float *bias;            /* or NULL */
     hx_bounds bounds;
+    bool adds_last;       /* the addend is a long sum so far, whose size would round each term that was added to it */
     const void *upcoming; /* memory to draw into the cache meanwhile, at an even pace */
     size_t upcoming_bytes;
 } hx_product;

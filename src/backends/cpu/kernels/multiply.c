@@ -16,13 +16,15 @@ HX_INLINE int64_t lanes_in(int vector, int vectors, int64_t columns) {
     return vector < vectors - 1 ? HX_LANES : columns - vector * HX_LANES;
 }
 
-HX_INLINE void start_sums(tile_sums sums, const hx_product *p, int64_t row, int rows, int vectors) {
+HX_INLINE void start_sums(tile_sums sums, const hx_product *p, int rows, int vectors) {
     HX_UNROLL for (int v = 0; v < vectors; v++) {
         int64_t lanes = lanes_in(v, vectors, p->out.columns);
         hx_floats bias = p->bias ? hx_load_up_to(p->bias + v * HX_LANES, lanes) : hx_zeros();
         HX_UNROLL for (int r = 0; r < rows; r++) sums[r][v] = bias;
     }
-    if (!p->addend.data) return;
+}
+
+HX_INLINE void add_addend(tile_sums sums, const hx_product *p, int64_t row, int rows, int vectors) {
     const float *addend = p->addend.data + row * p->addend.stride;
     HX_UNROLL for (int r = 0; r < rows; r++) {
         HX_UNROLL for (int v = 0; v < vectors; v++) {
@@ -61,7 +63,8 @@ HX_INLINE void multiply_tiles(const hx_product *p, tile_run *run, int rows, int 
     const size_t upcoming_step = run->upcoming_step;
     for (int64_t row = run->first_row, end = row + run->count * rows; row < end; row += rows) {
         tile_sums sums;
-        start_sums(sums, p, row, rows, vectors);
+        start_sums(sums, p, rows, vectors);
+        if (p->addend.data && !p->adds_last) add_addend(sums, p, row, rows, vectors);
         const int64_t stride = p->left.stride;
         const float *left = p->left.data + row * stride, *panel = p->panel;
         const float *panel_end = panel + p->depth * vectors * HX_LANES;
@@ -77,6 +80,7 @@ HX_INLINE void multiply_tiles(const hx_product *p, tile_run *run, int rows, int 
                 add_step(sums, left++, stride, panel, rows, vectors);
             }
         }
+        if (p->adds_last) add_addend(sums, p, row, rows, vectors);
         store_sums(sums, p, row, rows, vectors);
     }
     run->upcoming = upcoming;
@@ -103,7 +107,7 @@ ALL_TILES(DEFINE_TILES)
 
 static tiles_fn *const tile_functions[HX_PANEL_VECTORS][HX_NARROW_TILE_ROWS] = {ALL_TILES(LIST_TILES)};
 
-void HX_FOR_ISA(hx_multiply)(const hx_product *product) {
+static void multiply_run(const hx_product *product) {
     int64_t vectors = hx_ceil_div(product->out.columns, HX_LANES), rows = product->out.rows;
     int64_t tiles =
         vectors == HX_PANEL_VECTORS ? hx_ceil_div(rows, HX_TILE_ROWS) : hx_ceil_div(rows, HX_NARROW_TILE_ROWS);
@@ -119,4 +123,27 @@ void HX_FOR_ISA(hx_multiply)(const hx_product *product) {
     }
     run.count = tiles - taller;
     tile_functions[vectors - 1][height - 1](product, &run);
+}
+
+void HX_FOR_ISA(hx_multiply)(const hx_product *product) {
+    if (product->depth <= HX_MOST_FLOAT_TERMS) {
+        multiply_run(product);
+        return;
+    }
+    hx_product run = *product;
+    for (int64_t done = 0; done < product->depth; done += HX_RUN_TERMS) {
+        run.depth = HX_MIN(HX_RUN_TERMS, product->depth - done);
+        run.panel = product->panel + done * (int64_t)hx_round_up(run.out.columns, HX_LANES);
+        if (product->left_offsets)
+            run.left_offsets = product->left_offsets + done;
+        else
+            run.left.data = product->left.data + done;
+        bool is_last = done + run.depth == product->depth;
+        run.bounds.apply = product->bounds.apply && is_last;
+        run.upcoming_bytes = is_last ? product->upcoming_bytes : 0;
+        multiply_run(&run);
+        run.bias = NULL;
+        run.addend = (hx_source_block){run.out.data, run.out.stride};
+        run.adds_last = true;
+    }
 }

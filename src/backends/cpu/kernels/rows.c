@@ -48,11 +48,16 @@ HX_INLINE hx_floats write_power(score_row row, int64_t at, int64_t left, float l
 }
 
 HX_INLINE float write_powers(score_row row, int64_t count, float largest, bool takes_log) {
-    hx_floats sums = hx_zeros();
-    int64_t at = 0;
-    for (; at + HX_LANES <= count; at += HX_LANES) sums += write_power(row, at, HX_LANES, largest, takes_log);
-    if (at < count) sums += write_power(row, at, count - at, largest, takes_log);
-    return hx_sum_lanes(sums);
+    hx_floats total = hx_zeros();
+    for (int64_t at = 0; at < count;) {
+        const int64_t end = HX_MIN(count, at + HX_RUN_TERMS * HX_LANES);
+        hx_floats sums = hx_zeros();
+        for (; at + HX_LANES <= end; at += HX_LANES) sums += write_power(row, at, HX_LANES, largest, takes_log);
+        if (at < end) sums += write_power(row, at, end - at, largest, takes_log);
+        total += sums;
+        at = end;
+    }
+    return hx_sum_lanes(total);
 }
 
 void HX_FOR_ISA(hx_softmax)(const hx_softmax_rows *given) {

@@ -51,8 +51,8 @@ void HX_FOR_ISA(hx_multiply_by_rows)(const hx_thin_product *product) {
     }
 }
 
-/* `left` columns remain from `column` on. Rows beyond the last repeat it. */
-HX_INLINE void mix_tile(const hx_thin_product *p, int64_t first, int64_t column, int vectors, int64_t left) {
+/* `left` columns remain from `column` on. Rows beyond the last repeat it. With `adds`, the sums are added to `out`. */
+HX_INLINE void mix_tile(const hx_thin_product *p, int64_t first, int64_t column, int vectors, int64_t left, bool adds) {
     hx_floats sums[THIN_ROWS][THIN_VECTORS];
     const float *weights[THIN_ROWS];
     HX_UNROLL for (int r = 0; r < THIN_ROWS; r++) {
@@ -71,18 +71,31 @@ HX_INLINE void mix_tile(const hx_thin_product *p, int64_t first, int64_t column,
     HX_UNROLL for (int r = 0; r < THIN_ROWS; r++) {
         if (first + r >= p->out.rows) break;
         float *out = p->out.data + (first + r) * p->out.stride + column;
-        HX_UNROLL for (int v = 0; v < vectors; v++) hx_store_up_to(out + v * HX_LANES, sums[r][v], left);
+        HX_UNROLL for (int v = 0; v < vectors; v++) {
+            if (adds) sums[r][v] += hx_load_up_to(out + v * HX_LANES, left);
+            hx_store_up_to(out + v * HX_LANES, sums[r][v], left);
+        }
+    }
+}
+
+static void mix_run(const hx_thin_product p, bool adds) {
+    for (int64_t row = 0; row < p.out.rows; row += THIN_ROWS) {
+        int64_t column = 0;
+        for (; column + THIN_VECTORS * HX_LANES <= p.out.columns; column += THIN_VECTORS * HX_LANES)
+            mix_tile(&p, row, column, THIN_VECTORS, HX_LANES, adds);
+        for (; column < p.out.columns; column += HX_LANES) mix_tile(&p, row, column, 1, p.out.columns - column, adds);
     }
 }
 
 void HX_FOR_ISA(hx_multiply_by_columns)(const hx_thin_product *product) {
-    const hx_thin_product p = *product;
-    for (int64_t row = 0; row < p.out.rows; row += THIN_ROWS) {
-        int64_t column = 0;
-        for (; column + THIN_VECTORS * HX_LANES <= p.out.columns; column += THIN_VECTORS * HX_LANES)
-            mix_tile(&p, row, column, THIN_VECTORS, HX_LANES);
-        for (; column < p.out.columns; column += HX_LANES) mix_tile(&p, row, column, 1, p.out.columns - column);
-    }
+    int64_t length = product->depth > HX_MOST_FLOAT_TERMS ? HX_RUN_TERMS : product->depth, done = 0;
+    do {
+        hx_thin_product run = *product;
+        run.depth = HX_MIN(length, product->depth - done);
+        run.left.data += done;
+        run.right.data += done * run.right.stride;
+        mix_run(run, done > 0);
+    } while ((done += length) < product->depth);
 }
 
 int64_t HX_FOR_ISA(hx_trim_below)(const float *row, int64_t count, float bound) {

@@ -89,6 +89,7 @@ static void multiply_packed(const hx_cpu_panels *panels, const float *packed, in
             .depth = depth,
             .left = left,
             .addend = {first_step > 0 ? out.data + column : NULL, out.stride},
+            .adds_last = first_step > HX_MOST_FLOAT_TERMS,
             .panel = packed + column * panels->depth + first_step * hx_cpu_panel_pitch(panels, column),
         });
     }

@@ -105,6 +105,7 @@ static void run_row_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
         product.left = left_block(gemm, worker, part, step, product.depth, &is_padding);
         if (is_padding && step > 0 && !is_last) continue;
         product.left_offsets = gemm->lines.offsets;
+        product.adds_last = step > 0 && panels->depth > HX_MOST_FLOAT_TERMS;
         if (is_last) product.bounds = epilogue->bounds;
         for (int64_t done = 0; done < part->out.columns; done += panels->width) {
             int64_t column = part->column + done, result_column = group_column + column;

@@ -1,0 +1,107 @@
+/* Only the interpreter computes float64. Often, though, a model has it only because a table came from NumPy, and rounds
+ * to float32 soon after. Where float32 is then as good, it takes the place of the float64 nodes. */
+#include <float.h>
+#include <math.h>
+
+#include "passes/rules.h"
+
+/* How many nodes are looked at, behind one cast. */
+enum { MOST_VISITS = 64 };
+
+/* What a float32 value must be, to stand in for a float64 one. */
+typedef enum demand {
+    EXACT,   /* equal: it is a term, and the sum may cancel */
+    FACTOR,  /* as good as rounded, and no product, since a chain of those could overflow on the way */
+    ROUNDED, /* as good as rounded */
+} demand;
+
+typedef struct narrowing {
+    hx_builder *b;
+    int visits;
+} narrowing;
+
+static bool fits_float32(const hx_value *constant, demand wanted) {
+    for (int64_t i = 0; wanted != ROUNDED && i < hx_count(constant); i++) {
+        double number = ((const double *)constant->data)[i];
+        bool in_range = fabs(number) <= FLT_MAX && fabs(number) >= FLT_MIN;
+        if ((float)number != number && (wanted == EXACT || !in_range)) return false;
+    }
+    return true;
+}
+
+static hx_value *narrow(narrowing *n, hx_value *x, demand wanted);
+
+/* The same node on narrowed operands, or NULL if one of them cannot be. */
+static hx_value *rebuild(narrowing *n, const hx_node *node, demand wanted) {
+    hx_value **in = (hx_value **)hx_builder_scratch(n->b, (size_t)node->input_count, sizeof *in);
+    if (!in) return NULL;
+    for (int i = 0; i < node->input_count; i++) {
+        in[i] = node->in[i]->type.dtype == HX_F64 ? narrow(n, node->in[i], wanted) : node->in[i];
+        if (!in[i]) return NULL;
+    }
+    return hx_emit(n->b, node->op, in, node->input_count, &node->attr);
+}
+
+static bool is_table(const hx_value *x) { return hx_is_constant(x) && hx_count(x) > 1; }
+
+static bool involves_table(const hx_value *x) {
+    const hx_node *product = hx_made_by(x, HX_OP_MUL);
+    return is_table(x) || (product && (is_table(product->in[0]) || is_table(product->in[1])));
+}
+
+/* A constant is added in two parts, its float32 and the rest, so that nothing is lost where the sum cancels. */
+static hx_value *narrow_sum(narrowing *n, const hx_node *sum) {
+    hx_builder *b = n->b;
+    hx_value *result = rebuild(n, sum, EXACT);
+    int side = hx_is_constant(sum->in[1]);
+    hx_value *constant = sum->in[side];
+    hx_value *x = !result && hx_is_constant(constant) ? narrow(n, sum->in[!side], EXACT) : NULL;
+    if (x && fits_float32(constant, FACTOR)) {
+        hx_value *high = hx_cast(b, constant, HX_F32), *rounded = hx_cast(b, high, HX_F64);
+        hx_value *low = hx_where(b, hx_binary(b, HX_OP_EQ, constant, rounded), hx_f32(b, 0),
+                                 hx_cast(b, hx_sub(b, constant, rounded), HX_F32));
+        return side ? hx_binary(b, sum->op, hx_binary(b, sum->op, x, high), low)
+                    : hx_add(b, hx_binary(b, sum->op, high, x), low);
+    }
+    /* As in x * cos + y * sin: the error is what rounding x and y to float32 has caused already. */
+    if (!result && involves_table(sum->in[0]) && involves_table(sum->in[1])) return rebuild(n, sum, ROUNDED);
+    return result;
+}
+
+/* NULL if float32 will not do. */
+static hx_value *narrow(narrowing *n, hx_value *x, demand wanted) {
+    const hx_node *node = x->producer;
+    if (++n->visits > MOST_VISITS) return NULL;
+    if (hx_is_constant(x)) return x->data && fits_float32(x, wanted) ? hx_cast(n->b, x, HX_F32) : NULL;
+    if (!node || node->opaque) return NULL;
+    if (node->op == HX_OP_CAST) {
+        hx_dtype from = hx_real_dtype(&node->in[0]->type);
+        bool is_exact = from == HX_F32 || hx_dtype_size(from) < sizeof(float);
+        return is_exact || wanted != EXACT ? hx_cast(n->b, node->in[0], HX_F32) : NULL;
+    }
+    bool only_picks =
+        node->op == HX_OP_WHERE || node->op == HX_OP_MIN || node->op == HX_OP_MAX || node->op == HX_OP_CLAMP;
+    if (hx_op_has(node->op, HX_MOVES) || only_picks) return rebuild(n, node, wanted);
+    if (wanted == EXACT) return NULL;
+    if (node->op == HX_OP_ADD || node->op == HX_OP_SUB) return narrow_sum(n, node);
+    if (wanted == FACTOR) return NULL;
+    if (node->op == HX_OP_MUL || node->op == HX_OP_DIV) return rebuild(n, node, FACTOR);
+    return hx_op_has(node->op, HX_POINTWISE) ? rebuild(n, node, EXACT) : NULL;
+}
+
+hx_value *hx_narrowing_rules(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    bool narrows = node->op == HX_OP_CAST && in[0]->type.dtype == HX_F64 && node->out[0]->type.dtype == HX_F32;
+    return narrows ? narrow(&(narrowing){b}, in[0], ROUNDED) : NULL;
+}
+
+static bool mark_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+    (void)user;
+    if (!hx_node_has_float64(node)) return false;
+    hx_set_fp32_reason(b, node, "it works in float64, which only the CPU has. Call .float() first, if that will do");
+    hx_emit_like(b, node, in, out);
+    return true;
+}
+
+hx_status hx_keep_float64_on_cpu(hx_graph **graph, hx_error *error) {
+    return hx_rewrite_in_place(graph, &(hx_rewriter){.node = mark_node}, error);
+}
