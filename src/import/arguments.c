@@ -36,10 +36,6 @@ static hx_value *refuse_kind(hx_call *call, const char *name, const char *expect
 
 bool hx_has_arg(const hx_call *call, const char *name) { return hx_find_argument(call, name) != NULL; }
 
-bool hx_arg_is_tensor(const hx_call *call, const char *name) {
-    return hx_call_operand(call, hx_find_argument(call, name)).kind == HX_OPERAND_TENSOR;
-}
-
 static hx_dtype torch_dtype(hx_operand operand) {
     return operand.kind == HX_OPERAND_TENSOR ? operand.tensor->dtype : operand.number.dtype;
 }

@@ -44,9 +44,8 @@ void hx_caution(hx_call *call, const char *format, ...) HX_PRINTF(2);
 /* Zeroed, and alive until the import ends. NULL fails the call. */
 void *hx_call_alloc(hx_call *call, size_t count, size_t size);
 
-/* These three do not consume. An argument that is None counts as absent, here and below. */
+/* These two do not consume. An argument that is None counts as absent, here and below. */
 bool hx_has_arg(const hx_call *call, const char *name);
-bool hx_arg_is_tensor(const hx_call *call, const char *name);
 /* A tensor's dtype as PyTorch has it, for limits such as finfo's: this may be float16 or bfloat16. */
 hx_dtype hx_arg_torch_dtype(const hx_call *call, const char *name);
 /* Consumes an argument that cannot change any result, such as `sparse_grad` or `cudnn_enable`. */

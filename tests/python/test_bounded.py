@@ -288,7 +288,7 @@ def test_more_than_the_capacity_fails_the_run_unless_the_model_drops_it(export):
     [
         (lambda x: chosen(x)[torch.tensor([3])], "an index is out of range"),
         (lambda x: chosen(x).view(4, 6) + x[:4], "does not fit"),
-        (lambda x: chosen(x) + x[x[:, 4].flip(0) > 0.5][x[x[:, 4].flip(0) > 0.5][:, 5] < 5], "does not fit"),
+        (lambda x: chosen(x) + x[x[:, 4].flip(0) > 0.5][x[x[:, 4].flip(0) > 0.5][:, 5] < 5], "an assertion fails"),
     ],
 )
 def test_what_fails_in_pytorch_fails_the_run(export, function, message):

@@ -30,8 +30,7 @@ static void lower_clamp(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg_as(call, "self", hx_result_dtype(call, 0));
     hx_value *lowest = bound_arg(call, "min"), *highest = bound_arg(call, "max"), *y = bounded(b, x, lowest, highest);
-    /* Unlike relu and hardtanh, it passes the whole gradient to a value that is exactly on a bound. */
-    hx_yield(call, hx_will_differentiate(call) ? hx_where(b, hx_equal(b, x, y), x, y) : y);
+    hx_yield(call, hx_has_old_tie_gradients(call) ? hx_with_closed_bounds(call, y, x) : y);
 }
 
 static void lower_hardtanh(hx_call *call) {

@@ -4,6 +4,7 @@
 
 #include "import/rules/elementwise.h"
 #include "import/rules/families.h"
+#include "import/rules/slopes.h"
 
 static hx_value *operand(hx_call *call, const char *name) { return hx_arg_as(call, name, hx_result_dtype(call, 0)); }
 
@@ -62,13 +63,14 @@ static void lower_ldexp(hx_call *call) {
     hx_yield(call, hx_mul(b, hx_real_self(call), hx_binary(b, HX_OP_POW, hx_real(b, 2), operand(call, "other"))));
 }
 
-/* fmin and fmax pass over a NaN, and give a tie's gradient to the first operand. */
+/* fmin and fmax pass over a NaN. */
 static void lower_nan_extreme(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = operand(call, "self"), *y = operand(call, "other");
-    hx_value *x_wins = call->variant == HX_OP_MAX ? hx_at_most(b, y, x) : hx_at_most(b, x, y);
-    hx_yield(call,
-             hx_is_real(x) ? hx_where(b, hx_max(b, x_wins, hx_is_nan(b, y)), x, y) : hx_binary(b, call->variant, x, y));
+    hx_value *result = hx_binary(b, call->variant, x, y);
+    if (hx_has_old_tie_gradients(call)) result = hx_with_closed_bounds(call, result, x);
+    if (hx_is_real(x)) result = hx_where(b, hx_equal(b, x, x), hx_where(b, hx_equal(b, y, y), result, x), y);
+    hx_yield(call, result);
 }
 
 static void lower_add_combined(hx_call *call) {

@@ -9,7 +9,11 @@
 enum reduction { NONE, MEAN, SUM };
 
 static hx_value *real_arg(hx_call *call, const char *name) { return hx_arg_as(call, name, call->b->real); }
-static hx_value *positive_part(hx_builder *b, hx_value *x) { return hx_clamp(b, x, 0, INFINITY); }
+
+static hx_value *positive_part(hx_call *call, hx_value *x) {
+    hx_value *y = hx_clamp(call->b, x, 0, INFINITY);
+    return hx_has_old_tie_gradients(call) ? hx_with_closed_bounds(call, y, x) : y;
+}
 
 static hx_value *over_all(hx_builder *b, hx_op op, hx_value *x) {
     return hx_reshape(b, hx_reduce(b, op, x, hx_all_axes(x)), HX_SCALAR_SHAPE);
@@ -181,7 +185,7 @@ static void lower_multi_margin(hx_call *call) {
     hx_value *classes = hx_unsqueeze(b, hx_flatten(b, target), 1);
     if (!hx_needs_rank(call, x, 2, 2)) return;
     hx_value *gaps = hx_plus(b, hx_sub(b, x, hx_gather_elements(b, x, classes, 1)), hx_arg_real(call, "margin", 1));
-    hx_value *terms = hx_power(b, positive_part(b, gaps), hx_arg_real(call, "p", 1));
+    hx_value *terms = hx_power(b, hx_clamp(b, gaps, 0, INFINITY), hx_arg_real(call, "p", 1));
     if (hx_has_arg(call, "weight"))
         terms = hx_mul(b, terms, hx_gather(b, hx_flatten(b, hx_arg(call, "weight")), classes, 0));
     terms = hx_replace(b, terms, hx_equal(b, classes, hx_positions(b, x, 1, HX_I64)), 0);
@@ -196,13 +200,13 @@ static void lower_soft_margin(hx_call *call) {
 static void lower_margin_ranking(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *lead = hx_mul(b, real_arg(call, "target"), hx_sub(b, real_arg(call, "input1"), real_arg(call, "input2")));
-    yield_loss(call, positive_part(b, hx_taken_from(b, hx_arg_real(call, "margin", 0), lead)));
+    yield_loss(call, positive_part(call, hx_taken_from(b, hx_arg_real(call, "margin", 0), lead)));
 }
 
 static void lower_hinge_embedding(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call), *target = real_arg(call, "target");
-    hx_value *too_near = positive_part(b, hx_taken_from(b, hx_arg_real(call, "margin", 1), x));
+    hx_value *too_near = positive_part(call, hx_taken_from(b, hx_arg_real(call, "margin", 1), x));
     yield_loss(call,
                hx_add(b, hx_replace(b, too_near, hx_is(b, target, 1), 0), hx_replace(b, x, hx_is(b, target, -1), 0)));
 }
@@ -213,7 +217,7 @@ static void lower_cosine_embedding(hx_call *call) {
     hx_value *squares = hx_mul(b, hx_plus(b, over_last_axis(b, HX_OP_SUM, hx_square(b, x)), 1e-12),
                                hx_plus(b, over_last_axis(b, HX_OP_SUM, hx_square(b, y)), 1e-12));
     hx_value *cosine = hx_div(b, over_last_axis(b, HX_OP_SUM, hx_mul(b, x, y)), hx_sqrt(b, squares));
-    hx_value *too_near = positive_part(b, hx_plus(b, cosine, -hx_arg_real(call, "margin", 0)));
+    hx_value *too_near = positive_part(call, hx_plus(b, cosine, -hx_arg_real(call, "margin", 0)));
     hx_value *if_unlike = hx_where(b, hx_is(b, target, -1), too_near, hx_real(b, 0));
     yield_loss(call, hx_where(b, hx_is(b, target, 1), hx_taken_from(b, 1, cosine), if_unlike));
 }
@@ -229,7 +233,7 @@ static void lower_triplet_margin(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *near = triplet_distance(call, "anchor", "positive"), *far = triplet_distance(call, "anchor", "negative");
     if (hx_arg_bool(call, "swap", false)) far = hx_min(b, far, triplet_distance(call, "positive", "negative"));
-    yield_loss(call, positive_part(b, hx_sub(b, hx_plus(b, near, hx_arg_real(call, "margin", 1)), far)));
+    yield_loss(call, positive_part(call, hx_sub(b, hx_plus(b, near, hx_arg_real(call, "margin", 1)), far)));
 }
 
 const hx_rule hx_loss_rules[] = {

@@ -1,3 +1,5 @@
+#include <stdlib.h>
+
 #include "import/rules/slopes.h"
 
 #include "import/importer.h"
@@ -5,6 +7,16 @@
 #include "import/rules/elementwise.h"
 
 bool hx_will_differentiate(const hx_call *call) { return call->state->importer->options->mode == HX_IMPORT_TRAINING; }
+
+bool hx_has_old_tie_gradients(const hx_call *call) {
+    char *rest;
+    long major = strtol(call->state->importer->archive->exported.torch_version, &rest, 10);
+    return hx_will_differentiate(call) && major == 2 && *rest == '.' && strtol(rest + 1, NULL, 10) < 14;
+}
+
+hx_value *hx_with_closed_bounds(hx_call *call, hx_value *y, hx_value *x) {
+    return hx_will_differentiate(call) ? hx_where(call->b, hx_equal(call->b, x, y), x, y) : y;
+}
 
 hx_value *hx_with_slope(hx_call *call, hx_value *y, hx_value *x, hx_value *slope) {
     hx_builder *b = call->b;

@@ -100,7 +100,7 @@ static void lower_logit(hx_call *call) {
     if (epsilon > 0.5) /* the bounds cross, and the lower one wins */
         x = hx_replace(b, hx_between(b, x, -INFINITY, 1 - epsilon), hx_is_below(b, x, epsilon), epsilon);
     else if (epsilon >= 0)
-        x = hx_between(b, x, epsilon, 1 - epsilon);
+        x = hx_with_closed_bounds(call, hx_between(b, x, epsilon, 1 - epsilon), x);
     hx_yield(call, hx_ln(b, hx_div(b, x, hx_taken_from(b, 1, x))));
 }
 
