@@ -109,6 +109,8 @@ typedef struct hx_compile_options {
 
     hx_strings capacities; /* each "[NODE=]N": room for what a mask or NMS selects; by default, for all that it could */
     hx_strings frame_inputs; /* image inputs that are to take uint8 NHWC frames, normalized as `images` says */
+
+    double emulator_budget_s; /* roughly how long the check may emulate each method; 0: 90 */
 } hx_compile_options;
 
 /* What a compile, an inspection or a comparison found. */

@@ -6,6 +6,7 @@
 #ifndef HEXCAST_TRAIN_H
 #define HEXCAST_TRAIN_H
 
+#include "hexcast/batch.h"
 #include "hexcast/runtime.h"
 
 #ifdef __cplusplus
@@ -44,9 +45,11 @@ HX_API void hx_trainer_destroy(hx_trainer *trainer);
 HX_API hx_loss hx_trainer_loss(const hx_trainer *trainer);
 /* What one batch holds: the model's inputs, then `target` unless the loss is the model's own. NULL past the end. */
 HX_API const hx_tensor_info *hx_trainer_input(const hx_trainer *trainer, size_t input);
+/* Where those inputs hold their rows, and whether a batch may be short. It describes no outputs. */
+HX_API const hx_batch *hx_trainer_batch(const hx_trainer *trainer);
 
 /* Computes a batch's loss, and adds its gradients to those since the last step. With `rows` other than 0, only that
- * many entries along the first axis count, unless the loss is the model's own; fill the rest with any real data.
+ * many rows along the batch axis count; fill the rest with any real data. That needs HX_BATCH_INDEPENDENT.
  * A loss or gradient that is not finite is an error, and changes nothing. */
 HX_API hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t input_count, int64_t rows,
                                      double *out_loss, hx_error *error);

@@ -42,6 +42,7 @@ HX_ENGINE_EMULATOR = 1
 
 # Each is named by the prefix that its members have in C.
 HX_ARG = IntEnum("HX_ARG", "NONE TENSOR BOOL INT FLOAT STRING DTYPE LIST", start=0)
+HX_BATCH = IntEnum("HX_BATCH", "NONE POOLED INDEPENDENT", start=0)
 HX_LOSS = IntEnum("HX_LOSS", "MSE CROSS_ENTROPY MODEL")
 HX_OPTIMIZER = IntEnum("HX_OPTIMIZER", "ADAMW SGD", start=0)
 HX_POWER = IntEnum("HX_POWER", "BURST SUSTAINED BALANCED SAVER")
@@ -151,6 +152,16 @@ hx_session_options = _struct("hx_session_options", size=c_size_t, threads=c_int)
 hx_input = _struct("hx_input", data=c_void_p, bytes=c_size_t)
 hx_output = _struct("hx_output", data=c_void_p, bytes=c_size_t, length=c_int64)
 
+hx_batch_axis = _struct("hx_batch_axis", axis=c_int, outer=c_int64)
+hx_batch = _struct(
+    "hx_batch",
+    kind=c_enum,
+    rows=c_int64,
+    inputs=POINTER(hx_batch_axis),
+    outputs=POINTER(hx_batch_axis),
+    carries_state=c_bool,
+    reason=c_char_p,
+)
 hx_train_options = _struct(
     "hx_train_options",
     size=c_size_t,
@@ -216,6 +227,7 @@ hx_compile_options = _struct(
     states=hx_strings,
     capacities=hx_strings,
     frame_inputs=hx_strings,
+    emulator_budget_s=c_double,
 )
 hx_inspect_options = _struct(
     "hx_inspect_options",
@@ -284,6 +296,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "hx_trainer_destroy": (None, _trainer),
     "hx_trainer_loss": (c_enum, _trainer),
     "hx_trainer_input": (_info, _trainer, c_size_t),
+    "hx_trainer_batch": (POINTER(hx_batch), _trainer),
     "hx_trainer_backward": (c_enum, _trainer, POINTER(hx_input), c_size_t, c_int64, POINTER(c_double), _error),
     "hx_trainer_step": (c_enum, _trainer, POINTER(c_double), _error),
     "hx_trainer_step_count": (c_int64, _trainer),

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from hexcast import _c, _options
+from hexcast._batches import Piece, Splitter
 from hexcast._c import lib
 from hexcast._calls import Owned
 from hexcast._data import Data, as_batches
@@ -17,7 +18,7 @@ from hexcast._files import StrPath, check_writable, is_path, replacing, write_te
 from hexcast._options import also, choice, positive
 from hexcast._program import Program
 from hexcast._session import Session, each
-from hexcast._tensors import as_structs, buffer_at, describe, to_array, to_buffer
+from hexcast._tensors import as_structs, buffer_at, describe, to_array
 
 _PLAIN: dict[str, tuple[str, _options.Converter]] = {
     "optimizer": ("optimizer", choice(_c.HX_OPTIMIZER)),
@@ -29,14 +30,11 @@ _PLAIN: dict[str, tuple[str, _options.Converter]] = {
     "seed": ("seed", also(0, 0, _options.count)),
 }
 
-# One call's buffers, and how many of their rows are real.
-_Piece = tuple[list[np.ndarray], int]
-
 
 class _Trainer:
     """An hx_trainer, which goes on from the session's last one if that had the same optimizer."""
 
-    def __init__(self, session: Session, members: Mapping[str, Any], target: str) -> None:
+    def __init__(self, session: Session, members: Mapping[str, Any], target: str, drop_last: bool) -> None:
         self._session, self._target = session, target
         self._handle = Owned(_c.hx_trainer, lib.hx_trainer_destroy, needs=session.handle)
         self._pointer = self._handle.pointer
@@ -44,6 +42,7 @@ class _Trainer:
         session.invoke(lib.hx_trainer_create, session.handle.pointer, options, self._pointer)
         self.signature = session.loaded.signatures["forward"]
         self._inputs = [describe(info) for info in each(lib.hx_trainer_input, self._pointer)]
+        self._splitter = Splitter(lib.hx_trainer_batch(self._pointer).contents, self._inputs, drop_last)
         self._has_target = lib.hx_trainer_loss(self._pointer) != _c.HX_LOSS.MODEL
         if (state := self._state()).keys() == session.optimizer_state.keys():
             for name, live in state.items():
@@ -69,31 +68,13 @@ class _Trainer:
             given[self._inputs[-1].name] = rest[self._target] if isinstance(rest, Mapping) else rest[0]
         return [to_array(self.signature.value_of(tensor, given), tensor.name) for tensor in self._inputs]
 
-    def pieces_of(self, batch: Any) -> list[_Piece]:
-        """A batch of any size, as calls of the compiled size. The last is filled with the batch's first rows."""
-        pairs = list(zip(self._arrays_of(batch), self._inputs, strict=True))
-        sizes = {(len(a), t.shape[0]) for a, t in pairs if a.ndim and t.shape and len(a) != t.shape[0]}
-        (rows, full), *others = sizes or [(0, 0)]
-        is_uneven = any(a.shape[:1] == (full,) and not t._flags & _c.HX_TENSOR_UNUSED for a, t in pairs)
-        if sizes and (others or is_uneven or not rows):
-            shapes = ", ".join(f"{tensor.name!r} has {list(array.shape)}" for array, tensor in pairs)
-            raise InputError(f"the tensors must have one number of rows, and not 0, but {shapes}")
-        if not sizes:
-            return [([to_buffer(array, tensor).copy() for array, tensor in pairs], 0)]
-        pieces = []
-        for first in range(0, rows, full):
-            chosen = np.arange(first, first + full) % rows
-            buffers = [
-                to_buffer(a[chosen] if a.shape[:1] == (rows,) and t.shape[:1] == (full,) else a.copy(), t)
-                for a, t in pairs
-            ]
-            pieces.append((buffers, min(full, rows - first)))
-        return pieces
+    def pieces_of(self, batch: Any) -> list[Piece]:
+        return self._splitter.split(self._arrays_of(batch))
 
-    def take_step(self, pieces: list[_Piece]) -> float:
+    def take_step(self, pieces: list[Piece]) -> float:
         """Returns the mean loss."""
         session, loss, total, weight = self._session, ctypes.c_double(), 0.0, 0
-        full = self._inputs[-1].shape[0] if self._inputs and self._inputs[-1].shape else 1
+        full = self._splitter.rows or 1
         with session.lock:
             for buffers, rows in pieces:
                 arguments = (self._pointer, as_structs(_c.hx_input, buffers), len(buffers), rows, loss)
@@ -104,18 +85,19 @@ class _Trainer:
         return total / weight
 
 
-def _converted(trainer: _Trainer, batches: Iterable[Any]) -> Iterator[list[_Piece]]:
+def _converted(trainer: _Trainer, batches: Iterable[Any]) -> Iterator[list[Piece]]:
     for index, batch in enumerate(batches):
         try:
-            yield trainer.pieces_of(batch)
+            if pieces := trainer.pieces_of(batch):
+                yield pieces
         except InputError as error:
             raise InputError(f"batch {index}: {error}") from None
 
 
-def _steps(trainer: _Trainer, data: Iterable[Any], epochs: int | None, accumulate: int) -> Iterator[list[_Piece]]:
+def _steps(trainer: _Trainer, data: Iterable[Any], epochs: int | None, accumulate: int) -> Iterator[list[Piece]]:
     """Each step's pieces, without end if `epochs` is None. A step never takes batches from two epochs."""
     # An iterator is spent after one pass, so where more are asked for, its batches are kept.
-    kept: list[list[_Piece]] | None = [] if isinstance(data, Iterator) and epochs and epochs > 1 else None
+    kept: list[list[Piece]] | None = [] if isinstance(data, Iterator) and epochs and epochs > 1 else None
     for epoch in range(epochs) if epochs else count():
         batches, is_empty = iter(kept) if kept else _converted(trainer, data), True
         while group := list(islice(batches, accumulate)):
@@ -149,13 +131,14 @@ def train(
     warmup: int = 0,
     schedule: Literal["constant", "cosine"] = "constant",
     seed: int = 0,
+    drop_last: bool = False,
     target: str = "target",
     output: StrPath | None = None,
     on_step: Callable[[int, float], object] | None = None,
 ) -> list[float]:
     """Trains a program that was compiled with `train=`, in place, and returns each step's loss.
 
-    `data` is any iterable of batches, of any sizes, in the order to use them: `(*inputs, target)`, or dicts. The
+    `data` is any iterable of batches, in the order to use them: `(*inputs, target)`, or dicts. The
     keywords are the flags of `hexcast train`. `on_step(step, loss)` is called after each step, and may use the program.
 
     An exception, Ctrl-C included, keeps the steps that were finished. A later call goes on with the optimizer's state
@@ -174,13 +157,13 @@ def train(
         check_writable(output)
 
     session = program._open()
-    trainer = _Trainer(session, members, target)
+    trainer = _Trainer(session, members, target, drop_last)
     batches = as_batches(data, len(trainer.signature.parameters) + 1)
     if schedule.lower() == "cosine":
         if not steps and not isinstance(batches, Sized):
             raise bad_argument("the cosine schedule needs to know its end: give steps, or data that has a len()")
         total = steps or (epochs or 1) * math.ceil(len(batches) / accumulate)  # type: ignore[arg-type]
-        trainer = _Trainer(session, members | {"cosine_steps": trainer.step_count + total}, target)
+        trainer = _Trainer(session, members | {"cosine_steps": trainer.step_count + total}, target, drop_last)
 
     losses: list[float] = []
     try:

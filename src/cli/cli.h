@@ -33,7 +33,7 @@ typedef struct cli_train_settings {
     const char *data, *eval, *target;
     int epochs, steps, accumulate, warmup, seed, log_every, checkpoint_every;
     int cosine; /* the schedule */
-    bool no_shuffle, resume;
+    bool no_shuffle, drop_last, resume;
 } cli_train_settings;
 
 /* What the flags and the config file say. Zero means "not given". */

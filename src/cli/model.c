@@ -91,6 +91,7 @@ hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error) {
     model->method_index = selection.index;
     model->method = selection.method;
     model->data = selection.data;
+    model->batch = selection.batch;
     return status == HX_OK ? cli_model_allocate(&cli->arena, model, error) : status;
 }
 

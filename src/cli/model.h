@@ -13,6 +13,7 @@ typedef struct cli_model {
     size_t method_index;
     const hx_method_info *method;
     hx_dataset *data; /* NULL without --input */
+    hx_batch batch;   /* set with the data */
     void **input_buffers;
     hx_input *inputs;
     hx_output *outputs;

@@ -7,13 +7,13 @@
 #include "tensorio/json.h"
 #include "tensorio/safetensors.h"
 
-enum { PREVIEW_VALUES = 6 };
+enum { PREVIEW_VALUES = 6, PREVIEW_FILES = 6 };
 
 typedef struct result {
     const hx_tensor_info *info;
-    bool follows_batch; /* its first axis is the batch, so a short call's padding can be cut from it */
+    hx_batch_axis batch; /* along which calls are joined, and filler is cut; with none, whole calls are joined */
     double preview[PREVIEW_VALUES];
-    size_t preview_count;
+    size_t kept_count; /* of elements so far, in each of the `batch.outer` pieces */
     const hx_output *output;
     int64_t *lengths; /* of a bounded one, for each call */
     hx_buffer held;   /* all its calls, while the file waits */
@@ -24,6 +24,8 @@ typedef struct run {
     cli_model model;
     hx_samples samples;
     hx_dataset_layout layout;
+    const hx_data_source *sources; /* the files of a folder */
+    size_t source_count;
     size_t result_count;
     result *results;
     hx_saved_tensor *saved; /* parallel to the results, with room for as many more */
@@ -35,8 +37,9 @@ static hx_status join_shape(const run *r, const result *output, hx_shape *shape,
     int64_t calls = (int64_t)r->samples.count;
     if (output->lengths) {
         shape->dims[output->info->bounded_axis] = 0; /* each call adds to it */
-    } else if (output->follows_batch) {
-        shape->dims[0] = shape->dims[0] / r->layout.batch * r->layout.total_rows;
+    } else if (output->batch.axis >= 0) {
+        int64_t *length = &shape->dims[output->batch.axis];
+        *length = *length / r->model.batch.rows * r->layout.total_rows;
     } else if (r->layout.stacked || (shape->rank == 0 && calls > 1)) {
         if (shape->rank == HX_MAX_RANK)
             return hx_fail(error, HX_UNSUPPORTED, "'%s' has too many axes to stack", output->info->name);
@@ -56,43 +59,70 @@ static hx_status plan_results(run *r, hx_error *error) {
     for (size_t i = 0; i < method->output_count; i++) {
         const hx_tensor_info *info = method->outputs[i];
         if (info->flags & HX_TENSOR_UPDATED_INPUT && !r->cli->settings.updated_inputs) continue;
-        int64_t batch = r->layout.batch;
         result *output = &r->results[r->result_count];
         hx_saved_tensor *saved = &r->saved[r->result_count++];
         bool is_bounded = info->flags & HX_TENSOR_BOUNDED;
-        *output = (result){info, batch && !is_bounded && info->rank > 0 && info->dims[0] % batch == 0,
-                           .output = &r->model.outputs[i], .held.host = &r->cli->host};
+        *output =
+            (result){info, r->layout.total_rows && !is_bounded ? r->model.batch.outputs[i] : (hx_batch_axis){-1, 1},
+                     .output = &r->model.outputs[i], .held.host = &r->cli->host};
         if (is_bounded && !(output->lengths = HX_NEW(&r->cli->arena, int64_t, r->samples.count)))
             return hx_fail_memory(error);
         r->holds_results |= is_bounded && r->cli->settings.output;
         *saved = (hx_saved_tensor){info->name, hx_info_type(info)};
         HX_TRY(join_shape(r, output, &saved->type.shape, error));
-        if (batch && !output->follows_batch)
-            hx_log(&r->cli->host, HX_LOG_WARNING,
-                   "a short batch is filled with repeats of its rows, and '%s' has no batch axis to cut them from",
-                   info->name);
     }
     return HX_OK;
+}
+
+static void write_sources(const run *r, hx_buffer *out) {
+    for (size_t i = 0; i < r->source_count; i++) {
+        hx_buffer_printf(out, "%s{\"path\":", i ? "," : "[");
+        hx_json_write_string(out, r->sources[i].path);
+        hx_buffer_printf(out, ",\"rows\":%lld}%s", (long long)r->sources[i].rows, i + 1 == r->source_count ? "]" : "");
+    }
+}
+
+static hx_status begin_file(run *r, size_t tensor_count, hx_error *error) {
+    const hx_host *host = &r->cli->host;
+    hx_buffer sources = {.host = host};
+    write_sources(r, &sources);
+    hx_status status =
+        sources.failed ? hx_fail_memory(error) : hx_output_open(&r->file, r->cli->settings.output, error);
+    if (status == HX_OK)
+        status = hx_safetensors_write_header(host, &r->file, r->saved, tensor_count,
+                                             (hx_metadata){"files", sources.data}, error);
+    hx_buffer_free(&sources);
+    r->is_open = status == HX_OK;
+    return status;
+}
+
+/* Keeps those of a call's values that come first in the joined tensor. Each piece of the call has `count` of them. */
+static void keep_preview(result *output, const hx_saved_tensor *saved, size_t count) {
+    size_t pieces = (size_t)output->batch.outer, joined_piece = (size_t)hx_shape_count(&saved->type.shape) / pieces;
+    size_t call_piece = output->info->bytes / hx_dtype_size(output->info->dtype) / pieces;
+    for (size_t piece = 0; piece < HX_MIN(pieces, PREVIEW_VALUES); piece++) {
+        size_t place = piece * joined_piece + output->kept_count;
+        for (size_t j = 0; j < count && place + j < PREVIEW_VALUES; j++)
+            output->preview[place + j] =
+                hx_load_real(output->info->dtype, output->output->data, piece * call_piece + j);
+    }
+    output->kept_count += count;
 }
 
 static void keep_results(run *r, size_t call, int64_t rows) {
     for (size_t i = 0; i < r->result_count; i++) {
         result *output = &r->results[i];
-        size_t bytes = output->info->bytes;
-        if (rows && output->follows_batch) bytes = bytes / (size_t)r->layout.batch * (size_t)rows;
+        size_t pieces = (size_t)output->batch.outer, bytes = output->info->bytes / pieces;
+        if (rows && output->batch.axis >= 0) bytes = bytes / (size_t)r->model.batch.rows * (size_t)rows;
         if (output->lengths) {
             int axis = output->info->bounded_axis;
             r->saved[i].type.shape.dims[axis] += output->lengths[call] = output->output->length;
             bytes = bytes ? bytes / (size_t)output->info->dims[axis] * (size_t)output->lengths[call] : 0;
         }
         const void *data = output->output->data;
-        if (r->holds_results)
-            hx_buffer_append(&output->held, data, bytes);
-        else if (r->cli->settings.output)
-            hx_safetensors_append(&r->file, &r->saved[i], data, bytes);
-        size_t count = bytes / hx_dtype_size(output->info->dtype);
-        for (size_t j = 0; j < count && output->preview_count < PREVIEW_VALUES; j++)
-            output->preview[output->preview_count++] = hx_load_real(output->info->dtype, data, j);
+        if (r->holds_results) hx_buffer_append(&output->held, data, pieces * bytes);
+        if (r->is_open) hx_safetensors_append_pieces(&r->file, &r->saved[i], data, output->info->bytes, pieces, bytes);
+        keep_preview(output, &r->saved[i], bytes / hx_dtype_size(output->info->dtype));
     }
 }
 
@@ -135,24 +165,18 @@ static hx_status save_state(run *r, hx_error *error) {
     return hx_output_commit(&file, error);
 }
 
-/* Calls are joined along the bounded axis, so each has a piece of every row that comes before that. */
+/* Only a method with a batch of one, or with none, has bounded results. So each call of any other result is whole. */
 static void write_held(run *r, const result *output, hx_saved_tensor *saved) {
     const hx_shape *shape = &saved->type.shape;
     int axis = output->info->bounded_axis;
     if (!output->held.size) return;
-    if (!output->lengths) {
-        hx_safetensors_append(&r->file, saved, output->held.data, output->held.size);
-        return;
-    }
-    size_t rows = (size_t)hx_shape_span(shape, 0, axis),
-           entry_bytes = output->held.size / rows / (size_t)shape->dims[axis];
-    for (size_t row = 0; row < rows; row++) {
-        const char *call_data = output->held.data;
-        for (size_t call = 0; call < r->samples.count; call++) {
-            size_t bytes = entry_bytes * (size_t)output->lengths[call];
-            hx_safetensors_append(&r->file, saved, call_data + row * bytes, bytes);
-            call_data += rows * bytes;
-        }
+    size_t pieces = (size_t)(output->lengths ? hx_shape_span(shape, 0, axis) : output->batch.outer);
+    size_t entry_bytes = output->held.size / (output->lengths ? (size_t)shape->dims[axis] : r->samples.count);
+    const char *data = output->held.data;
+    for (size_t call = 0; call < r->samples.count; call++) {
+        size_t bytes = entry_bytes * (output->lengths ? (size_t)output->lengths[call] : 1);
+        hx_safetensors_append_pieces(&r->file, saved, data, bytes, pieces, bytes / pieces);
+        data += bytes;
     }
 }
 
@@ -166,8 +190,7 @@ static hx_status write_held_results(run *r, hx_error *error) {
         if (!name) return hx_fail_memory(error);
         r->saved[count++] = (hx_saved_tensor){name, {HX_I64, HX_SHAPE((int64_t)calls)}};
     }
-    HX_TRY(hx_safetensors_begin(&r->cli->host, &r->file, r->cli->settings.output, r->saved, count, error));
-    r->is_open = true;
+    HX_TRY(begin_file(r, count, error));
     for (size_t i = 0, next = r->result_count; i < r->result_count; i++) {
         write_held(r, &r->results[i], &r->saved[i]);
         if (r->results[i].lengths && calls > 1)
@@ -203,7 +226,9 @@ static void write_json(const run *r, hx_buffer *out) {
             hx_buffer_printf(out, "%lld%s", (long long)lengths[call], call + 1 < r->samples.count ? "," : "]");
         hx_buffer_printf(out, "}");
     }
-    hx_buffer_printf(out, "]}");
+    hx_buffer_printf(out, r->source_count ? "],\"files\":" : "]");
+    if (r->source_count) write_sources(r, out);
+    hx_buffer_printf(out, "}");
 }
 
 static void write_text(const run *r, hx_buffer *out) {
@@ -215,10 +240,15 @@ static void write_text(const run *r, hx_buffer *out) {
         hx_buffer_printf(out, "  %s", output->info->name);
         if (output->info->alias) hx_buffer_printf(out, " (%s)", output->info->alias);
         hx_buffer_printf(out, "  %s ", hx_type_text(type).text);
-        for (size_t j = 0; j < output->preview_count; j++)
+        for (size_t j = 0; j < HX_MIN((size_t)hx_shape_count(&type->shape), PREVIEW_VALUES); j++)
             hx_buffer_printf(out, hx_dtype_is_float(type->dtype) ? " %.5g" : " %.0f", output->preview[j]);
         hx_buffer_printf(out, "%s\n", hx_shape_count(&type->shape) > PREVIEW_VALUES ? " ..." : "");
     }
+    for (size_t i = 0; i < HX_MIN(r->source_count, PREVIEW_FILES); i++)
+        hx_buffer_printf(out, "%s%s", i ? ", " : "  from ", r->sources[i].path);
+    if (r->source_count > PREVIEW_FILES)
+        hx_buffer_printf(out, " and %zu more, which --json and the output's metadata list",
+                         r->source_count - PREVIEW_FILES);
 }
 
 static hx_status require_no_inputs(const hx_method_info *method, hx_error *error) {
@@ -236,15 +266,14 @@ static hx_status run_model(run *r, hx_error *error) {
     if (r->model.data) {
         r->samples = hx_dataset_samples(r->model.data);
         r->layout = hx_dataset_describe(r->model.data);
+        r->sources = hx_dataset_sources(r->model.data, &r->source_count);
     } else {
         HX_TRY(require_no_inputs(r->model.method, error));
         r->samples.count = 1;
     }
     HX_TRY(plan_results(r, error));
 
-    const char *path = cli->settings.output;
-    r->is_open = path && !r->holds_results;
-    if (r->is_open) HX_TRY(hx_safetensors_begin(&cli->host, &r->file, path, r->saved, r->result_count, error));
+    if (cli->settings.output && !r->holds_results) HX_TRY(begin_file(r, r->result_count, error));
     hx_status status = make_calls(r, error);
     if (r->is_open && status == HX_OK) HX_TRY(hx_output_commit(&r->file, error));
     if (r->is_open && status != HX_OK) hx_output_discard(&r->file);

@@ -1,27 +1,34 @@
 #include "cli/selection.h"
 
+#include "program/batch_note.h"
 #include "program/training.h"
 #include "runtime/program.h"
 #include "tensorio/batching.h"
 
 typedef enum fit { DOES_NOT_FIT, FITS_IN_BATCHES, FITS_EXACTLY } fit;
 
-static hx_status open_data(cli_context *cli, const hx_host *host, const hx_method_info *method, hx_dataset **out_data,
+/* Sets the selection's batch and data. */
+static hx_status open_data(cli_context *cli, const hx_host *host, const hx_module *module, cli_selection *selection,
                            hx_error *error) {
-    hx_dataset_options options = {host, cli->program->formats, method->inputs, method->input_count,
-                                  &cli->settings.images};
-    return hx_dataset_open(cli->settings.input, &options, out_data, error);
+    HX_TRY(hx_method_batch(&cli->arena, module, &module->methods.items[selection->index], &selection->batch, error));
+    hx_dataset_options options = {.host = host,
+                                  .formats = cli->program->formats,
+                                  .inputs = selection->method->inputs,
+                                  .input_count = selection->method->input_count,
+                                  .batch = &selection->batch,
+                                  .images = &cli->settings.images};
+    return hx_dataset_open(cli->settings.input, &options, &selection->data, error);
 }
 
-static hx_status try_method(cli_context *cli, const hx_method_info *method, fit *out_fit, hx_error *error) {
+static hx_status try_method(cli_context *cli, const hx_module *module, cli_selection trial, fit *out_fit,
+                            hx_error *error) {
     if (!cli->settings.input) {
-        *out_fit = method->input_count ? DOES_NOT_FIT : FITS_EXACTLY;
+        *out_fit = trial.method->input_count ? DOES_NOT_FIT : FITS_EXACTLY;
         return HX_OK;
     }
-    hx_dataset *data;
-    hx_status status = open_data(cli, NULL, method, &data, error);
-    *out_fit = status != HX_OK ? DOES_NOT_FIT : hx_dataset_describe(data).exact ? FITS_EXACTLY : FITS_IN_BATCHES;
-    hx_dataset_close(data);
+    hx_status status = open_data(cli, NULL, module, &trial, error);
+    *out_fit = status != HX_OK ? DOES_NOT_FIT : hx_dataset_describe(trial.data).exact ? FITS_EXACTLY : FITS_IN_BATCHES;
+    hx_dataset_close(trial.data);
     return status == HX_BAD_INPUT ? HX_OK : status;
 }
 
@@ -38,7 +45,7 @@ static hx_status choose_by_shape(cli_context *cli, const hx_module *module, cons
     for (size_t m = 0; m < count; m++) {
         if (is_setting(module->methods.items[m].graph)) continue;
         fit found;
-        HX_TRY(try_method(cli, &methods[m], &found, error));
+        HX_TRY(try_method(cli, module, (cli_selection){m, &methods[m]}, &found, error));
         if (found >= best) is_tied = found == best;
         if (candidates++ == 0 || found > best) *out_index = m;
         best = HX_MAX(best, found);
@@ -78,7 +85,7 @@ hx_status cli_select(cli_context *cli, const hx_module *module, cli_selection *o
         HX_TRY(choose_by_shape(cli, module, methods, &out->index, error));
     out->method = &methods[out->index];
     if (!cli->settings.input) return HX_OK;
-    HX_TRY(open_data(cli, &cli->host, out->method, &out->data, error));
+    HX_TRY(open_data(cli, &cli->host, module, out, error));
     if (!hx_dataset_has_file(out->data, cli->settings.output)) return HX_OK;
     return hx_fail(error, HX_BAD_ARGUMENT, "the output %s is among the data: move it out of %s", cli->settings.output,
                    cli->settings.input);

@@ -9,6 +9,7 @@
 typedef struct cli_selection {
     size_t index;
     const hx_method_info *method;
+    hx_batch batch;   /* only with --input */
     hx_dataset *data; /* NULL without --input; the caller closes it, after a failure too */
 } cli_selection;
 

@@ -3,6 +3,7 @@
 
 #include "compiler/frames.h"
 #include "compiler/stages.h"
+#include "program/batch_note.h"
 #include "runtime/program.h"
 #include "tensorio/dataset.h"
 
@@ -30,6 +31,8 @@ static hx_status open_for_method(hx_compilation *c, size_t method, const char *p
     hx_arena *arena = &c->module.ir.arena;
     hx_method_info info;
     HX_TRY(hx_describe_method(arena, &c->module.methods.items[method], &info, error));
+    hx_batch batch;
+    HX_TRY(hx_method_batch(arena, &c->module, &c->module.methods.items[method], &batch, error));
     hx_image_options images;
     HX_TRY(hx_options_copy(&images, sizeof images, c->options.images, error));
     for (size_t i = 0; i < info.input_count; i++)
@@ -38,6 +41,7 @@ static hx_status open_for_method(hx_compilation *c, size_t method, const char *p
                                   .formats = &hx_all_formats,
                                   .inputs = info.inputs,
                                   .input_count = c->work[method].imported.input_count,
+                                  .batch = &batch,
                                   .images = &images,
                                   .refuse_nan = calibrates};
     hx_dataset *dataset;

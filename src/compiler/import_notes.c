@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/host.h"
+#include "program/batch_note.h"
 
 #define CAPACITY_NOTE "capacity"
 #define FRAME_INPUT_NOTE "frame_input"
@@ -18,6 +19,9 @@ static bool add_notes(hx_module *module, const char *key, hx_strings texts) {
 }
 
 hx_status hx_write_import_notes(hx_compilation *c, hx_error *error) {
+    size_t first = c->options.trainable.count ? 1 : 0; /* the training method gets its note with its loss */
+    for (size_t m = first; m < c->module.methods.count; m++)
+        HX_TRY(hx_write_batch_note(&c->module, &c->module.methods.items[m], error));
     hx_image_options images;
     HX_TRY(hx_options_copy(&images, sizeof images, c->options.images, error));
     const char *channels[HX_COUNT(images.mean)];

@@ -6,6 +6,7 @@
 #include "compiler/stages.h"
 #include "executorch/stages.h"
 #include "ir/text.h"
+#include "program/batch_note.h"
 #include "quantize/search.h"
 #include "runtime/program.h"
 
@@ -18,12 +19,29 @@ static hx_status put_graph_text(const hx_graph *graph, json_object *entry, hx_er
     return failed ? hx_fail_memory(error) : HX_OK;
 }
 
-static hx_status put_method(hx_arena *arena, const hx_method *method, json_object *entry, hx_error *error) {
+static void push_tensor(json_object *tensors, const hx_tensor_info *tensor, hx_batch_axis batch) {
+    json_object *entry = hx_json_push(tensors, hx_json_tensor_info(tensor));
+    if (batch.axis >= 0) hx_json_put_int(entry, "batch_axis", batch.axis);
+}
+
+static void put_batch(const hx_batch *batch, json_object *method) {
+    static const char *const kinds[] = {"none", "pooled", "independent"};
+    json_object *entry = hx_json_put(method, "batch", json_object_new_object());
+    hx_json_put_text(entry, "kind", kinds[batch->kind]);
+    hx_json_put_int(entry, "rows", batch->rows);
+    hx_json_put_text(entry, "reason", *batch->reason ? batch->reason : NULL);
+}
+
+static hx_status put_method(hx_arena *arena, const hx_module *module, const hx_method *method, json_object *entry,
+                            hx_error *error) {
     hx_method_info info;
+    hx_batch batch;
+    HX_TRY(hx_method_batch(arena, module, method, &batch, error));
     HX_TRY(hx_describe_method(arena, method, &info, error));
     json_object *inputs = hx_json_array(entry, "inputs"), *outputs = hx_json_array(entry, "outputs");
-    for (size_t i = 0; i < info.input_count; i++) hx_json_push(inputs, hx_json_tensor_info(info.inputs[i]));
-    for (size_t i = 0; i < info.output_count; i++) hx_json_push(outputs, hx_json_tensor_info(info.outputs[i]));
+    for (size_t i = 0; i < info.input_count; i++) push_tensor(inputs, info.inputs[i], batch.inputs[i]);
+    for (size_t i = 0; i < info.output_count; i++) push_tensor(outputs, info.outputs[i], batch.outputs[i]);
+    put_batch(&batch, entry);
     hx_json_put_int(entry, "macs", (int64_t)fmin(hx_graph_macs(method->graph), 0x1p62));
     return outputs && json_object_array_length(outputs) == info.output_count ? HX_OK : hx_fail_memory(error);
 }
@@ -52,7 +70,7 @@ hx_status hx_report_methods(const hx_module *module, bool graph_text, json_objec
         hx_json_put_text(entry, "name", method->name);
         if (!entry) status = hx_fail_memory(error);
         if (!entry || !method->graph) continue;
-        status = put_method(&arena, method, entry, error);
+        status = put_method(&arena, module, method, entry, error);
         if (status == HX_OK) status = put_variables(method->graph, &listed, report, error);
         if (status == HX_OK && graph_text) status = put_graph_text(method->graph, entry, error);
     }

@@ -6,6 +6,7 @@
 #include "compiler/stages.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
+#include "program/batch_note.h"
 #include "program/training.h"
 #include "train/batch.h"
 
@@ -32,10 +33,8 @@ static void add_note(hx_builder *b, hx_module *module, const char *key, const ch
 }
 
 static hx_value *squared_errors(hx_builder *b, hx_value *prediction) {
-    hx_shape rows = prediction->type.shape;
-    for (int i = 1; i < rows.rank; i++) rows.dims[i] = 1;
     hx_value *miss = hx_sub(b, prediction, hx_add_input(b, HX_TARGET_INPUT, prediction->type));
-    hx_value *weights = hx_add_input(b, HX_WEIGHTS_INPUT, (hx_type){HX_F32, rows});
+    hx_value *weights = hx_add_input(b, HX_WEIGHTS_INPUT, prediction->type);
     return hx_mul(b, hx_mul(b, miss, weights), miss);
 }
 
@@ -152,6 +151,7 @@ hx_status hx_stage_differentiate(hx_compilation *c, size_t index, hx_error *erro
     HX_TRY(hx_rewrite(joint, &(hx_rewriter){0}, &method->graph, error));
     method->outputs = j.ports.items;
     method->input_tree = method->output_tree = NULL;
+    HX_TRY(hx_write_batch_note(&c->module, method, error));
 
     *samples = (joint_samples){work->samples.calibration.count ? work->samples.calibration : work->samples.check, joint,
                                work->imported.input_count};

@@ -1,6 +1,9 @@
 #include "device/remote.h"
 
+#include <string.h>
+
 #include "device/custom_ops.h"
+#include "program/batch_note.h"
 #include "program/program_file.h"
 #include "tensorio/export.h"
 
@@ -17,6 +20,17 @@ static bool leave_out_constants(const hx_graph *graph, hx_table *recoverable) {
     return true;
 }
 
+/* A tapped method has other outputs than those that its note describes. */
+static bool leave_out_batch_notes(hx_arena *arena, const hx_module *module, hx_module *sent) {
+    memset(&sent->notes, 0, sizeof sent->notes);
+    for (size_t i = 0; i < module->notes.count; i++) {
+        hx_note note = module->notes.items[i];
+        bool is_kept = strncmp(note.key, HX_BATCH_NOTE_PREFIX, strlen(HX_BATCH_NOTE_PREFIX)) != 0;
+        if (is_kept && !HX_PUSH(arena, &sent->notes, note)) return false;
+    }
+    return true;
+}
+
 /* The method alone, with every output a plain one, so that `run` writes them all whole. It has no CPU twin to fall back
  * on, which would be measured in the NPU's place. */
 static hx_status write_program(hx_arena *arena, const hx_module *module, size_t index, const char *path,
@@ -25,12 +39,15 @@ static hx_status write_program(hx_arena *arena, const hx_module *module, size_t 
     method.outputs = HX_NEW(arena, hx_port, method.graph->output_count);
     for (size_t i = 0; method.outputs && i < method.graph->output_count; i++)
         if (!(method.outputs[i].name = hx_arena_printf(arena, "output_%zu", i))) return hx_fail_memory(error);
+    method.guards = NULL;
     hx_module sent = *module;
     sent.methods.items = &method;
     sent.methods.count = 1;
     sent.cpu_twin = false;
     sent.recoverable = (hx_table){.arena = arena};
-    if (!method.outputs || !leave_out_constants(method.graph, &sent.recoverable)) return hx_fail_memory(error);
+    if (!method.outputs || !leave_out_constants(method.graph, &sent.recoverable) ||
+        !leave_out_batch_notes(arena, module, &sent))
+        return hx_fail_memory(error);
     return hx_module_save(&sent, path, error);
 }
 

@@ -100,6 +100,6 @@ hx_status hx_data_files_find(hx_arena *arena, const char *path, hx_data_files *o
     warn_of_unused(arena->host, &s.found[are_images ? TENSORS : IMAGE],
                    are_images ? "the folder is one of images" : "the folder is one of tensor files");
     qsort(paths.items, paths.count, sizeof *paths.items, compare_paths);
-    *out_files = (hx_data_files){paths, are_images};
+    *out_files = (hx_data_files){paths, are_images, strlen(path) + (path[strlen(path) - 1] != '/')};
     return HX_OK;
 }

@@ -9,6 +9,7 @@ typedef HX_LIST(const char *) hx_path_list;
 typedef struct hx_data_files {
     hx_path_list paths; /* at least one, in name order */
     bool are_images;
+    size_t folder_length; /* of the start of each path that is the folder and its slash; 0 for a lone file */
 } hx_data_files;
 
 /* A folder is searched with its subfolders, by extension in any case. Hidden and stray files are passed over. Where

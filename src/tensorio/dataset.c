@@ -1,5 +1,6 @@
 #include "tensorio/dataset.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -7,16 +8,19 @@
 #include "tensorio/batching.h"
 #include "tensorio/data_files.h"
 #include "tensorio/formats.h"
+#include "tensorio/json.h"
 
 enum { MAX_RESIDENT_BYTES = 4 << 20 };
 
 struct hx_dataset {
     hx_arena arena;
     hx_dataset_options options;
+    hx_batch batch;
     hx_image_options images;
     hx_data_files files;
     hx_dataset_layout layout;
     size_t call_count;
+    HX_LIST(hx_data_source) sources;
 
     size_t image_input;
     int64_t image_batch;
@@ -25,14 +29,9 @@ struct hx_dataset {
     /* The one tensor file that is open, if it has a mapping. */
     hx_tensor_file file;
     size_t file_index, resident_bytes;
-    const hx_stored_tensor **tensors;
+    hx_matched_tensor *tensors;
     hx_batching batching;
 };
-
-/* Pads a short batch with its own rows, which leaves the range of its values as it is. */
-static void repeat_to_fill(uint8_t *data, size_t filled, size_t size) {
-    for (size_t at = filled; at < size; at += filled) memcpy(data + at, data, HX_MIN(filled, size - at));
-}
 
 static hx_status open_file(hx_dataset *d, size_t index, hx_error *error) {
     const hx_dataset_options *options = &d->options;
@@ -40,8 +39,7 @@ static hx_status open_file(hx_dataset *d, size_t index, hx_error *error) {
     hx_tensor_file_close(&d->file);
     d->file_index = index;
     HX_TRY(hx_tensor_file_open(options->host, options->formats, path, &d->file, error));
-    hx_status status =
-        hx_batching_match(&d->file, options->inputs, options->input_count, d->tensors, &d->batching, error);
+    hx_status status = hx_batching_match(&d->file, options, d->tensors, &d->batching, error);
     if (status != HX_OK) {
         hx_error_prefix(error, "%s", path);
         hx_tensor_file_close(&d->file);
@@ -52,32 +50,53 @@ static hx_status open_file(hx_dataset *d, size_t index, hx_error *error) {
 static void warn_of_unscaled_pixels(const hx_dataset *d) {
     for (size_t i = 0; i < d->options.input_count; i++) {
         const hx_tensor_info *input = d->options.inputs[i];
-        if (d->tensors[i] && d->tensors[i]->type.dtype == HX_U8 && hx_dtype_is_float(input->dtype))
+        if (d->tensors[i].tensor && d->tensors[i].tensor->type.dtype == HX_U8 && hx_dtype_is_float(input->dtype))
             hx_log(d->options.host, HX_LOG_WARNING, "%s: input '%s' is uint8, and becomes %s without any scaling",
                    d->files.paths.items[d->file_index], input->name, hx_dtype_name(input->dtype));
     }
 }
 
+static bool add_source(hx_dataset *d, size_t file, int64_t rows) {
+    const char *path = d->files.paths.items[file] + d->files.folder_length;
+    return !d->files.folder_length || HX_PUSH(&d->arena, &d->sources, (hx_data_source){path, rows});
+}
+
+/* A file that was converted for a device stands for the files that it came from: one, or several images. */
+static bool add_open_source(hx_dataset *d) {
+    int64_t rows = d->batch.rows ? d->batching.rows : d->batching.calls;
+    const char *paths = d->file.staged_from;
+    if (!paths) return add_source(d, d->file_index, rows);
+    size_t first = d->sources.count;
+    hx_json_reader reader = {.arena = &d->arena, .at = paths, .end = paths + strlen(paths)};
+    for (size_t i = 0; hx_json_next_item(&reader, i); i++) {
+        const char *path = hx_json_read_string(&reader);
+        if (!reader.failed && !HX_PUSH(&d->arena, &d->sources, (hx_data_source){path, 1})) return false;
+    }
+    if (d->sources.count == first + 1) d->sources.items[first].rows = rows;
+    return !reader.out_of_memory;
+}
+
 static hx_status index_tensor_files(hx_dataset *d, hx_error *error) {
     size_t file_count = d->files.paths.count;
     d->first_calls = HX_NEW(&d->arena, size_t, file_count + 1);
-    d->tensors = HX_NEW(&d->arena, const hx_stored_tensor *, d->options.input_count);
+    d->tensors = HX_NEW(&d->arena, hx_matched_tensor, d->options.input_count);
     if (!d->first_calls || !d->tensors) return hx_fail_memory(error);
 
-    bool packings[HX_PACKED_STACKED + 1] = {false};
-    int64_t missing_rows = 0;
+    hx_packing packing = HX_PACKED_EXACT;
+    int64_t rows = 0;
     for (size_t i = 0; i < file_count; i++) {
         HX_TRY(hx_progress(d->options.host, "Reading data", i, file_count, error));
         HX_TRY(open_file(d, i, error));
         if (i == 0) warn_of_unscaled_pixels(d);
-        packings[d->batching.packing] = true;
+        packing = HX_MAX(packing, d->batching.packing);
         d->first_calls[i + 1] = d->call_count += (size_t)d->batching.calls;
-        d->layout.batch = HX_MAX(d->layout.batch, d->batching.batch);
-        missing_rows += d->batching.batch - d->batching.last_rows;
+        rows += d->batching.rows;
+        if (!add_open_source(d)) return hx_fail_memory(error);
     }
-    d->layout.exact = !packings[HX_PACKED_JOINED] && !packings[HX_PACKED_STACKED];
-    d->layout.stacked = !packings[HX_PACKED_JOINED] && packings[HX_PACKED_STACKED];
-    d->layout.total_rows = (int64_t)d->call_count * d->layout.batch - missing_rows;
+    bool is_stacked = packing == HX_PACKED_STACKED;
+    d->layout = (hx_dataset_layout){packing == HX_PACKED_EXACT, is_stacked, is_stacked ? 0 : rows};
+    for (size_t i = 0; is_stacked && d->batch.rows && i < d->sources.count; i++)
+        d->sources.items[i].rows = hx_ceil_div(d->sources.items[i].rows, d->batch.rows);
     return HX_OK;
 }
 
@@ -98,16 +117,32 @@ static hx_status seek_file(hx_dataset *d, size_t call, hx_error *error) {
     return hx_fail(error, HX_BAD_INPUT, "%s: the file changed while it was in use", d->files.paths.items[index]);
 }
 
-static hx_status read_tensor(hx_dataset *d, size_t input_index, size_t call, void *out, hx_error *error) {
-    const hx_tensor_info *input = d->options.inputs[input_index];
-    const hx_stored_tensor *tensor = d->tensors[input_index];
-    size_t width = hx_dtype_size(input->dtype), per_call = input->bytes / width, first = call * per_call;
-    size_t count = HX_MIN(per_call, (size_t)hx_shape_count(&tensor->type.shape) - first);
-    HX_TRY(hx_stored_read(tensor, first, count, input->dtype, out, error));
-    for (size_t i = 0; d->options.refuse_nan && hx_dtype_is_float(input->dtype) && i < count; i++)
-        if (isnan(hx_load_real(input->dtype, out, i)))
+/* A call is one run of the tensor's memory, or one for each index of the axes that come before the batch. */
+static size_t piece_count(const hx_dataset *d, size_t input) {
+    return d->tensors[input].batching.packing == HX_PACKED_BATCHED ? (size_t)d->batch.inputs[input].outer : 1;
+}
+
+static hx_status read_piece(const hx_dataset *d, const hx_stored_tensor *tensor, size_t first, size_t count,
+                            hx_dtype dtype, void *out, hx_error *error) {
+    HX_TRY(hx_stored_read(tensor, first, count, dtype, out, error));
+    for (size_t i = 0; d->options.refuse_nan && hx_dtype_is_float(dtype) && i < count; i++)
+        if (isnan(hx_load_real(dtype, out, i)))
             return hx_fail(error, HX_BAD_INPUT, "element %zu is NaN, from which no range can be measured", first + i);
-    repeat_to_fill(out, count * width, input->bytes);
+    return HX_OK;
+}
+
+static hx_status read_tensor(hx_dataset *d, size_t input_index, size_t call, char *out, hx_error *error) {
+    const hx_tensor_info *input = d->options.inputs[input_index];
+    const hx_matched_tensor *matched = &d->tensors[input_index];
+    size_t pieces = piece_count(d, input_index), width = hx_dtype_size(input->dtype);
+    size_t piece_bytes = input->bytes / pieces,
+           stored_count = (size_t)hx_shape_count(&matched->tensor->type.shape) / pieces;
+    size_t first = matched->batching.packing == HX_PACKED_EXACT ? 0 : call * (piece_bytes / width);
+    size_t count = HX_MIN(piece_bytes / width, stored_count - first);
+    for (size_t piece = 0; piece < pieces; piece++, out += piece_bytes) {
+        HX_TRY(read_piece(d, matched->tensor, piece * stored_count + first, count, input->dtype, out, error));
+        hx_repeat_to_fill(out, count * width, piece_bytes);
+    }
     d->resident_bytes += input->bytes;
     return HX_OK;
 }
@@ -118,7 +153,7 @@ static hx_status read_from_tensor_file(hx_dataset *d, size_t call, void *const *
     size_t index = d->file_index, first_call = d->first_calls[index];
     for (size_t i = 0; i < d->options.input_count; i++) {
         const hx_tensor_info *input = d->options.inputs[i];
-        if (!d->tensors[i]) continue;
+        if (!d->tensors[i].tensor) continue;
         hx_status status = read_tensor(d, i, call - first_call, buffers[i], error);
         if (status != HX_OK) {
             hx_error_prefix(error, "%s: input '%s'", d->files.paths.items[index], input->name);
@@ -129,7 +164,8 @@ static hx_status read_from_tensor_file(hx_dataset *d, size_t call, void *const *
         hx_tensor_file_page_out(&d->file);
         d->resident_bytes = 0;
     }
-    *info = (hx_sample_info){call == first_call, call + 1 == d->first_calls[index + 1] ? d->batching.last_rows : 0};
+    bool ends_batches = call + 1 == d->first_calls[index + 1] && d->batch.rows;
+    *info = (hx_sample_info){call == first_call, ends_batches ? d->batching.rows % d->batch.rows : 0};
     return HX_OK;
 }
 
@@ -150,10 +186,18 @@ static hx_status index_images(hx_dataset *d, hx_error *error) {
     const hx_tensor_info *input = options->inputs[d->image_input];
     HX_TRY(options->formats->plan_images(input, &d->images, &d->image_batch, error));
     int64_t image_count = (int64_t)d->files.paths.count;
+    bool is_batch = input->rank == 4 && d->batch.inputs[d->image_input].axis == 0 && d->batch.rows == d->image_batch;
+    if (image_count % d->image_batch && !(is_batch && d->batch.kind == HX_BATCH_INDEPENDENT)) {
+        hx_error_set(error, HX_BAD_INPUT, "each call takes %" PRId64 " images, and this is %" PRId64, d->image_batch,
+                     image_count);
+        hx_explain_whole_calls(options, error);
+        return HX_BAD_INPUT;
+    }
     d->call_count = (size_t)hx_ceil_div(image_count, d->image_batch);
-    d->layout.stacked = input->rank < 4 && image_count > 1;
-    if (image_count % d->image_batch)
-        d->layout = (hx_dataset_layout){.batch = d->image_batch, .total_rows = image_count};
+    d->layout =
+        (hx_dataset_layout){.stacked = input->rank < 4 && image_count > 1, .total_rows = is_batch ? image_count : 0};
+    for (size_t i = 0; i < d->files.paths.count; i++)
+        if (!add_source(d, i, 1)) return hx_fail_memory(error);
     return HX_OK;
 }
 
@@ -178,7 +222,7 @@ static hx_status read_from_images(hx_dataset *d, size_t call, void *const *buffe
             return status;
         }
     }
-    repeat_to_fill(out, count * image_bytes, input->bytes);
+    hx_repeat_to_fill(out, count * image_bytes, input->bytes);
     *info = (hx_sample_info){.starts_sequence = true, .rows = (int64_t)(count % batch)};
     return HX_OK;
 }
@@ -210,8 +254,22 @@ static hx_status copy_inputs(hx_dataset *d, hx_error *error) {
     return HX_OK;
 }
 
+static hx_status copy_batch(hx_dataset *d, hx_error *error) {
+    const hx_batch *given = d->options.batch;
+    d->batch = given ? *given : (hx_batch){.reason = ""};
+    d->batch.inputs = HX_NEW(&d->arena, hx_batch_axis, d->options.input_count);
+    d->batch.outputs = NULL;
+    d->batch.reason = hx_arena_printf(&d->arena, "%s", d->batch.reason);
+    if (!d->batch.inputs || !d->batch.reason) return hx_fail_memory(error);
+    for (size_t i = 0; i < d->options.input_count; i++)
+        d->batch.inputs[i] = given ? given->inputs[i] : (hx_batch_axis){-1, 1};
+    d->options.batch = &d->batch;
+    return HX_OK;
+}
+
 static hx_status build_index(hx_dataset *d, const char *path, hx_error *error) {
     HX_TRY(copy_inputs(d, error));
+    HX_TRY(copy_batch(d, error));
     HX_TRY(hx_options_copy(&d->images, sizeof d->images, d->options.images, error));
     HX_TRY(hx_data_files_find(&d->arena, path, &d->files, error));
     if (!d->files.are_images) return index_tensor_files(d, error);
@@ -253,19 +311,33 @@ bool hx_dataset_has_file(const hx_dataset *dataset, const char *path) {
     return false;
 }
 
-hx_status hx_dataset_sequence(hx_dataset *dataset, size_t first_call, hx_shape *out_shapes, size_t *out_calls,
-                              hx_error *error) {
+const hx_data_source *hx_dataset_sources(const hx_dataset *dataset, size_t *out_count) {
+    *out_count = dataset->sources.count;
+    return dataset->sources.items;
+}
+
+static void set_sources(const hx_dataset *d, size_t first_file, size_t count, hx_sequence *out) {
+    out->source_count = d->sources.count == d->files.paths.count ? count : 0;
+    out->sources = out->source_count ? d->sources.items + first_file : NULL;
+}
+
+hx_status hx_dataset_sequence(hx_dataset *dataset, size_t first_call, hx_sequence *out, hx_error *error) {
     if (dataset->files.are_images) {
+        size_t count = images_in_call(dataset, first_call);
         hx_shape shape = hx_info_type(dataset->options.inputs[dataset->image_input]).shape;
-        if (shape.rank == 4) shape.dims[0] = (int64_t)images_in_call(dataset, first_call);
+        if (shape.rank == 4) shape.dims[0] = (int64_t)count;
         if (dataset->layout.stacked) shape = HX_SHAPE(1, shape.dims[0], shape.dims[1], shape.dims[2]);
-        out_shapes[dataset->image_input] = shape;
-        *out_calls = 1;
+        out->inputs[dataset->image_input] = (hx_sequence_input){shape, 1};
+        out->calls = 1;
+        set_sources(dataset, first_call * (size_t)dataset->image_batch, count, out);
         return HX_OK;
     }
     HX_TRY(seek_file(dataset, first_call, error));
-    for (size_t i = 0; i < dataset->options.input_count; i++)
-        if (dataset->tensors[i]) out_shapes[i] = dataset->tensors[i]->type.shape;
-    *out_calls = (size_t)dataset->batching.calls;
+    for (size_t i = 0; i < dataset->options.input_count; i++) {
+        const hx_stored_tensor *tensor = dataset->tensors[i].tensor;
+        if (tensor) out->inputs[i] = (hx_sequence_input){tensor->type.shape, (int64_t)piece_count(dataset, i)};
+    }
+    out->calls = (size_t)dataset->batching.calls;
+    set_sources(dataset, dataset->file_index, 1, out);
     return HX_OK;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tensorio/data_files.h"
+#include "tensorio/json.h"
 #include "tensorio/safetensors.h"
 #include "tensorio/tensor_file.h"
 
@@ -12,19 +13,20 @@ typedef struct exporter {
     hx_dataset *dataset; /* may be NULL */
     hx_samples samples;
     const hx_method_info *method;
-    void **buffers; /* these three have one entry for each input */
-    hx_shape *shapes;
+    void **buffers;         /* one for each input */
     hx_saved_tensor *saved; /* of the inputs that are used */
+    hx_sequence sequence;   /* the one being written */
 } exporter;
 
 static bool is_used(const hx_tensor_info *input) { return !(input->flags & HX_TENSOR_UNUSED); }
 
 /* Names sort as the numbers do. */
 static hx_status begin_file(const hx_host *host, hx_output_file *file, const char *folder, size_t number,
-                            hx_saved_tensor *saved, size_t count, hx_error *error) {
+                            hx_saved_tensor *saved, size_t count, hx_metadata metadata, hx_error *error) {
     char path[HX_MAX_PATH + 32];
     snprintf(path, sizeof path, "%s/%012zu.safetensors", folder, number);
-    return hx_safetensors_begin(host, file, path, saved, count, error);
+    HX_TRY(hx_output_open(file, path, error));
+    return hx_safetensors_write_header(host, file, saved, count, metadata, error);
 }
 
 static hx_status end_file(hx_output_file *file, hx_status status, hx_error *error) {
@@ -42,53 +44,71 @@ static hx_status write_calls(exporter *e, size_t first, size_t count, hx_output_
         for (size_t i = 0; i < e->method->input_count; i++) {
             const hx_tensor_info *input = e->method->inputs[i];
             if (!is_used(input)) continue;
-            size_t bytes_left = hx_type_bytes(&saved->type) - call * input->bytes;
-            hx_safetensors_append(file, saved++, e->buffers[i], HX_MIN(input->bytes, bytes_left));
+            size_t pieces = (size_t)e->sequence.inputs[i].pieces, saved_bytes = hx_type_bytes(&saved->type);
+            size_t bytes_left = saved_bytes - HX_MIN(call * input->bytes, saved_bytes);
+            hx_safetensors_append_pieces(file, saved++, e->buffers[i], input->bytes, pieces,
+                                         HX_MIN(input->bytes, bytes_left) / pieces);
         }
     }
     return HX_OK;
 }
 
 /* As hx_dataset_sequence, for samples that come from anywhere. */
-static hx_status stack_sequence(exporter *e, size_t first, size_t *out_calls, hx_error *error) {
-    for (*out_calls = 1; first + *out_calls < e->samples.count; ++*out_calls) {
+static hx_status stack_sequence(exporter *e, size_t first, hx_error *error) {
+    hx_sequence *sequence = &e->sequence;
+    for (sequence->calls = 1; first + sequence->calls < e->samples.count; sequence->calls++) {
         hx_sample_info info = {0};
-        HX_TRY(e->samples.read(e->samples.user, first + *out_calls, e->buffers, &info, error));
+        HX_TRY(e->samples.read(e->samples.user, first + sequence->calls, e->buffers, &info, error));
         if (info.starts_sequence) break;
     }
     for (size_t i = 0; i < e->method->input_count; i++) {
         const hx_tensor_info *input = e->method->inputs[i];
         if (input->rank == HX_MAX_RANK)
             return hx_fail(error, HX_UNSUPPORTED, "'%s' has too many axes to stack", input->name);
-        e->shapes[i] = (hx_shape){input->rank + 1, {(int64_t)*out_calls}};
-        memcpy(e->shapes[i].dims + 1, input->dims, (size_t)input->rank * sizeof *input->dims);
+        sequence->inputs[i] = (hx_sequence_input){{input->rank + 1, {(int64_t)sequence->calls}}, 1};
+        memcpy(sequence->inputs[i].shape.dims + 1, input->dims, (size_t)input->rank * sizeof *input->dims);
     }
     return HX_OK;
 }
 
-static hx_status write_sequence(exporter *e, const char *folder, size_t first, size_t *out_calls, hx_error *error) {
-    HX_TRY(e->dataset ? hx_dataset_sequence(e->dataset, first, e->shapes, out_calls, error)
-                      : stack_sequence(e, first, out_calls, error));
+static void write_source_paths(const hx_sequence *sequence, hx_buffer *out) {
+    hx_buffer_printf(out, "[");
+    for (size_t i = 0; i < sequence->source_count; i++) {
+        hx_buffer_printf(out, "%s", i ? "," : "");
+        hx_json_write_string(out, sequence->sources[i].path);
+    }
+    hx_buffer_printf(out, "]");
+}
+
+static hx_status write_sequence(exporter *e, const char *folder, size_t first, hx_error *error) {
+    HX_TRY(e->dataset ? hx_dataset_sequence(e->dataset, first, &e->sequence, error) : stack_sequence(e, first, error));
     size_t saved_count = 0;
     for (size_t i = 0; i < e->method->input_count; i++) {
         const hx_tensor_info *input = e->method->inputs[i];
-        if (is_used(input)) e->saved[saved_count++] = (hx_saved_tensor){input->name, {input->dtype, e->shapes[i]}};
+        if (is_used(input))
+            e->saved[saved_count++] = (hx_saved_tensor){input->name, {input->dtype, e->sequence.inputs[i].shape}};
     }
+    hx_buffer paths = {.host = e->host};
+    write_source_paths(&e->sequence, &paths);
+    hx_metadata metadata = {HX_STAGED_FROM_KEY, paths.data};
     hx_output_file file;
-    HX_TRY(begin_file(e->host, &file, folder, first, e->saved, saved_count, error));
-    return end_file(&file, write_calls(e, first, *out_calls, &file, error), error);
+    hx_status status = paths.failed ? hx_fail_memory(error)
+                                    : begin_file(e->host, &file, folder, first, e->saved, saved_count, metadata, error);
+    hx_buffer_free(&paths);
+    HX_TRY(status);
+    return end_file(&file, write_calls(e, first, e->sequence.calls, &file, error), error);
 }
 
 static hx_status write_sequences(exporter *e, hx_arena *arena, const char *folder, hx_error *error) {
     size_t input_count = e->method->input_count;
     e->buffers = HX_NEW(arena, void *, input_count);
-    e->shapes = HX_NEW(arena, hx_shape, input_count);
+    e->sequence.inputs = HX_NEW(arena, hx_sequence_input, input_count);
     e->saved = HX_NEW(arena, hx_saved_tensor, input_count);
-    if (!e->buffers || !e->shapes || !e->saved) return hx_fail_memory(error);
+    if (!e->buffers || !e->sequence.inputs || !e->saved) return hx_fail_memory(error);
     for (size_t i = 0; i < input_count; i++)
         if (!(e->buffers[i] = HX_NEW(arena, char, e->method->inputs[i]->bytes))) return hx_fail_memory(error);
-    for (size_t first = 0, calls = 0; first < e->samples.count; first += calls)
-        HX_TRY(write_sequence(e, folder, first, &calls, error));
+    for (size_t first = 0; first < e->samples.count; first += e->sequence.calls)
+        HX_TRY(write_sequence(e, folder, first, error));
     return HX_OK;
 }
 
@@ -139,7 +159,7 @@ static hx_status copy_file(hx_tensor_file *source, const char *folder, size_t nu
         if (!tensor->unreadable) saved[count++] = (hx_saved_tensor){tensor->name, type};
     }
     hx_output_file file;
-    HX_TRY(begin_file(source->arena.host, &file, folder, number, saved, count, error));
+    HX_TRY(begin_file(source->arena.host, &file, folder, number, saved, count, (hx_metadata){0}, error));
     return end_file(&file, copy_tensors(source, &file, saved, error), error);
 }
 

@@ -65,6 +65,20 @@ static hx_status read_entry(hx_json_reader *reader, size_t data_size, hx_stored_
     return HX_OK;
 }
 
+static void read_metadata(hx_json_reader *reader, hx_tensor_file *file) {
+    if (hx_json_peek(reader) != '{') {
+        hx_json_skip_value(reader);
+        return;
+    }
+    const char *key;
+    for (size_t i = 0; (key = hx_json_next_key(reader, i)); i++) {
+        if (strcmp(key, HX_STAGED_FROM_KEY) == 0)
+            file->staged_from = hx_json_read_string(reader);
+        else
+            hx_json_skip_value(reader);
+    }
+}
+
 hx_status hx_safetensors_parse(hx_tensor_file *file, const uint8_t *data, size_t size, hx_error *error) {
     uint64_t header_size = UINT64_MAX;
     if (size >= sizeof header_size) memcpy(&header_size, data, sizeof header_size);
@@ -76,7 +90,7 @@ hx_status hx_safetensors_parse(hx_tensor_file *file, const uint8_t *data, size_t
     hx_json_reader reader = {.arena = &file->arena, .at = header, .end = header + header_size};
     for (size_t i = 0; (name = hx_json_next_key(&reader, i)); i++) {
         if (strcmp(name, "__metadata__") == 0) {
-            hx_json_skip_value(&reader);
+            read_metadata(&reader, file);
             continue;
         }
         hx_stored_tensor tensor = {.name = name};
@@ -102,11 +116,17 @@ static void lay_out(hx_saved_tensor *tensors, size_t count) {
     }
 }
 
-static void write_header(hx_buffer *header, const hx_saved_tensor *tensors, size_t count) {
+static void write_header(hx_buffer *header, const hx_saved_tensor *tensors, size_t count, hx_metadata metadata) {
     hx_buffer_printf(header, "{");
+    if (metadata.text) {
+        /* Hugging Face's loaders refuse metadata that names no format. */
+        hx_buffer_printf(header, "\"__metadata__\":{\"format\":\"pt\",\"%s\":", metadata.key);
+        hx_json_write_string(header, metadata.text);
+        hx_buffer_printf(header, "}");
+    }
     for (size_t i = 0; i < count; i++) {
         const hx_saved_tensor *tensor = &tensors[i];
-        hx_buffer_printf(header, "%s", i ? "," : "");
+        hx_buffer_printf(header, "%s", i || metadata.text ? "," : "");
         hx_json_write_string(header, tensor->name);
         hx_buffer_printf(header, ":{\"dtype\":\"%s\",\"shape\":", dtype_names[tensor->type.dtype]);
         hx_json_write_dims(header, tensor->type.shape.dims, tensor->type.shape.rank);
@@ -117,23 +137,42 @@ static void write_header(hx_buffer *header, const hx_saved_tensor *tensors, size
     hx_buffer_printf(header, "%*s", (int)(hx_round_up(header->size, sizeof(double)) - header->size), "");
 }
 
-hx_status hx_safetensors_begin(const hx_host *host, hx_output_file *file, const char *path, hx_saved_tensor *tensors,
-                               size_t count, hx_error *error) {
+hx_status hx_safetensors_write_header(const hx_host *host, hx_output_file *file, hx_saved_tensor *tensors, size_t count,
+                                      hx_metadata metadata, hx_error *error) {
     hx_buffer header = {.host = host};
     lay_out(tensors, count);
-    write_header(&header, tensors, count);
-    hx_status status = header.failed ? hx_fail_memory(error) : hx_output_open(file, path, error);
+    write_header(&header, tensors, count, metadata);
+    hx_status status = header.failed ? hx_fail_memory(error) : HX_OK;
+    if (header.size > MAX_HEADER_BYTES)
+        status = hx_fail(error, HX_UNSUPPORTED, "%s would list more names than a .safetensors file can: split the data",
+                         file->path);
     if (status == HX_OK) {
         uint64_t header_size = header.size;
         hx_output_write(file, &header_size, sizeof header_size);
         hx_output_write(file, header.data, header.size);
         for (size_t i = 0; i < count; i++) tensors[i].position += file->size;
+    } else {
+        hx_output_discard(file);
     }
     hx_buffer_free(&header);
     return status;
 }
 
+hx_status hx_safetensors_begin(const hx_host *host, hx_output_file *file, const char *path, hx_saved_tensor *tensors,
+                               size_t count, hx_error *error) {
+    HX_TRY(hx_output_open(file, path, error));
+    return hx_safetensors_write_header(host, file, tensors, count, (hx_metadata){0}, error);
+}
+
 void hx_safetensors_append(hx_output_file *file, hx_saved_tensor *tensor, const void *data, size_t bytes) {
-    hx_output_write_at(file, tensor->position, data, bytes);
-    tensor->position += bytes;
+    hx_safetensors_append_pieces(file, tensor, data, bytes, 1, bytes);
+}
+
+void hx_safetensors_append_pieces(hx_output_file *file, hx_saved_tensor *tensor, const void *data, size_t data_bytes,
+                                  size_t pieces, size_t piece_bytes) {
+    size_t tensor_bytes = hx_type_bytes(&tensor->type);
+    for (size_t i = 0; piece_bytes && i < pieces; i++)
+        hx_output_write_at(file, tensor->position + i * (tensor_bytes / pieces),
+                           (const char *)data + i * (data_bytes / pieces), piece_bytes);
+    tensor->position += piece_bytes;
 }

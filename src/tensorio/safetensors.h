@@ -12,9 +12,26 @@ typedef struct hx_saved_tensor {
     uint64_t position; /* in the file, of its next piece */
 } hx_saved_tensor;
 
+/* One member of the header's "__metadata__". */
+typedef struct hx_metadata {
+    const char *key, *text;
+} hx_metadata;
+
+/* The JSON array of the files that this one was converted from, for a device. */
+#define HX_STAGED_FROM_KEY "hexcast.staged_from"
+
 /* Opens the file, writes the header and sets each position. Once every tensor is whole, commit the file. */
 hx_status hx_safetensors_begin(const hx_host *host, hx_output_file *file, const char *path, hx_saved_tensor *tensors,
                                size_t count, hx_error *error);
+/* The same for a file that is open, and with metadata unless that has no text. On failure the file is discarded. */
+hx_status hx_safetensors_write_header(const hx_host *host, hx_output_file *file, hx_saved_tensor *tensors, size_t count,
+                                      hx_metadata metadata, hx_error *error);
+
 void hx_safetensors_append(hx_output_file *file, hx_saved_tensor *tensor, const void *data, size_t bytes);
+/* Extends a tensor along an axis other than its first. Both the tensor and the `data_bytes` of `data` consist of
+ * `pieces` equal parts, one for each index of the axes before that one. Each part of the tensor gets the first
+ * `piece_bytes` of its part of the data. */
+void hx_safetensors_append_pieces(hx_output_file *file, hx_saved_tensor *tensor, const void *data, size_t data_bytes,
+                                  size_t pieces, size_t piece_bytes);
 
 #endif

@@ -22,6 +22,7 @@ typedef struct hx_tensor_file {
     hx_blob *mapping;
     HX_LIST(hx_blob *) unpacked; /* what holds the members of an archive */
     HX_LIST(hx_stored_tensor) tensors;
+    const char *staged_from; /* the metadata under HX_STAGED_FROM_KEY, or NULL */
 } hx_tensor_file;
 
 /* Tells the format by the contents. Errors name the path. Closing a zeroed or closed file does nothing. */

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "program/batch_note.h"
 #include "train/trainer.h"
 
 /* A model's own loss is a mean, whose small gradients start out scaled by 2 to this power. */
@@ -40,6 +41,18 @@ static hx_status read_signature(hx_trainer *trainer, hx_error *error) {
     }
     while (is_input(method, end - trainer->noise_inputs - 1, HX_NOISE_PREFIX, HX_F32)) trainer->noise_inputs++;
     trainer->model_inputs = end - trainer->noise_inputs;
+    return HX_OK;
+}
+
+static hx_status read_batch(hx_trainer *trainer, hx_error *error) {
+    const hx_module *module = trainer->session->program->module;
+    hx_batch *batch = &trainer->batch;
+    HX_TRY(hx_method_batch(&trainer->arena, module, &module->methods.items[trainer->method_index], batch, error));
+    batch->outputs = NULL;
+    if (trainer->loss == HX_LOSS_MODEL) return HX_OK;
+    size_t target = trainer->model_inputs + trainer->noise_inputs;
+    trainer->weights_outer = batch->inputs[target + 1].outer;
+    batch->inputs[trainer->model_inputs] = batch->inputs[target];
     return HX_OK;
 }
 
@@ -114,6 +127,7 @@ hx_status hx_trainer_create(hx_session *session, const hx_train_options *given, 
     if (!trainer) return hx_fail_memory(error);
     *trainer = (hx_trainer){session, {.host = &session->program->host}, options};
     hx_status status = read_signature(trainer, error);
+    if (status == HX_OK) status = read_batch(trainer, error);
     if (status == HX_OK) status = allocate(trainer, error);
     if (session->program->npu && trainer->loss == HX_LOSS_MODEL)
         trainer->counters.scale_exponent = FIRST_MODEL_SCALE_EXPONENT;
@@ -131,6 +145,7 @@ void hx_trainer_destroy(hx_trainer *trainer) {
 }
 
 hx_loss hx_trainer_loss(const hx_trainer *trainer) { return trainer->loss; }
+const hx_batch *hx_trainer_batch(const hx_trainer *trainer) { return &trainer->batch; }
 int64_t hx_trainer_step_count(const hx_trainer *trainer) { return trainer->counters.steps; }
 
 const hx_tensor_info *hx_trainer_input(const hx_trainer *trainer, size_t input) {

@@ -32,6 +32,20 @@ static void *own_input(const hx_trainer *trainer, size_t input) {
     return trainer->own_inputs[input - trainer->model_inputs];
 }
 
+/* Sets *rows to 0 if the batch is full. */
+static hx_status check_rows(const hx_trainer *trainer, int64_t *rows, hx_error *error) {
+    const hx_batch *batch = &trainer->batch;
+    const hx_tensor_info *last = hx_trainer_input(trainer, trainer->model_inputs - (trainer->loss == HX_LOSS_MODEL));
+    int64_t full = batch->rows ? batch->rows : last && last->rank ? last->dims[0] : 1;
+    if (*rows < 0 || *rows > full)
+        return hx_fail(error, HX_BAD_ARGUMENT, "a batch has %" PRId64 " rows, not %" PRId64, full, *rows);
+    if (*rows == full) *rows = 0;
+    if (*rows == 0 || batch->kind == HX_BATCH_INDEPENDENT) return HX_OK;
+    return hx_fail(error, HX_BAD_INPUT,
+                   "a batch of %" PRId64 " rows cannot be filled up to %" PRId64 ", since %s. Leave it out", *rows,
+                   full, batch->reason);
+}
+
 /* Gives each loss term its weight of 1 or 0. Returns how many terms count, and how many there are. */
 static hx_status weigh_terms(hx_trainer *trainer, int64_t rows, double *out_counted, double *out_terms,
                              hx_error *error) {
@@ -39,17 +53,15 @@ static hx_status weigh_terms(hx_trainer *trainer, int64_t rows, double *out_coun
     if (trainer->loss == HX_LOSS_MODEL) return HX_OK;
     size_t target = trainer->model_inputs + trainer->noise_inputs;
     const hx_tensor_info *info = trainer->method->inputs[target];
-    int64_t all_rows = info->rank ? info->dims[0] : 1,
-            count = (int64_t)(trainer->inputs[target + 1].bytes / sizeof(float));
-    if (rows < 0 || rows > all_rows)
-        return hx_fail(error, HX_BAD_ARGUMENT, "a batch has %" PRId64 " rows, not %" PRId64, all_rows, rows);
+    int64_t count = (int64_t)(trainer->inputs[target + 1].bytes / sizeof(float));
     HX_TRY(hx_check_buffer(info, trainer->inputs[target].data, trainer->inputs[target].bytes, error));
 
     const int64_t *labels = trainer->loss == HX_LOSS_CROSS_ENTROPY ? trainer->inputs[target].data : NULL;
     float *weights = own_input(trainer, target + 1);
-    int64_t counted = 0, end = rows ? count / all_rows * rows : count;
+    int64_t counted = 0, piece = count / trainer->weights_outer,
+            end = rows ? piece / trainer->batch.rows * rows : piece;
     for (int64_t i = 0; i < count; i++) {
-        bool counts = i < end && !(labels && labels[i] == HX_IGNORED_LABEL);
+        bool counts = i % piece < end && !(labels && labels[i] == HX_IGNORED_LABEL);
         if (counts && labels) HX_TRY(hx_check_label(labels[i], trainer->classes, error));
         weights[i] = counts;
         counted += counts;
@@ -134,6 +146,7 @@ hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t
     for (size_t i = 0; i < expected; i++)
         trainer->inputs[i < trainer->model_inputs ? i : i + trainer->noise_inputs] = batch[i];
     double counted, terms;
+    HX_TRY(check_rows(trainer, &rows, error));
     HX_TRY(weigh_terms(trainer, rows, &counted, &terms, error));
     for (size_t i = trainer->model_inputs; i < trainer->model_inputs + trainer->noise_inputs; i++) {
         uint64_t seed =

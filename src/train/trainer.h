@@ -32,6 +32,8 @@ struct hx_trainer {
     size_t method_index;
     const hx_method_info *method;
     size_t model_inputs, noise_inputs;
+    hx_batch batch;        /* of the model's inputs and the target */
+    int64_t weights_outer; /* of the loss terms' weights, as in hx_batch_axis */
 
     hx_input *inputs;
     void **own_inputs; /* buffers for the inputs that follow the model's */

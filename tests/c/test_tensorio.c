@@ -142,7 +142,8 @@ static hx_status write_and_read(const hx_host *host, const char *path, float *la
     HX_TRY(hx_output_commit(&file, error));
 
     hx_tensor_info input = hx_type_info(&(hx_type){HX_F32, HX_SHAPE(2)}, "x");
-    hx_dataset_options options = {host, &hx_plain_formats, (const hx_tensor_info *[]){&input}, 1};
+    hx_batch batch = {HX_BATCH_INDEPENDENT, 2, &(hx_batch_axis){0, 1}, .reason = ""};
+    hx_dataset_options options = {host, &hx_plain_formats, (const hx_tensor_info *[]){&input}, 1, &batch};
     hx_dataset *dataset;
     HX_TRY(hx_dataset_open(path, &options, &dataset, error));
     hx_samples samples = hx_dataset_samples(dataset);

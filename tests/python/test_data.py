@@ -18,7 +18,7 @@ class Echo(torch.nn.Module):
 
 class Mixed(torch.nn.Module):
     def forward(self, x, ids, scale, ignored):
-        return x * scale, ids.clone(), x.sum()
+        return x * scale, ids.clone(), scale + 1
 
 
 class Counter(torch.nn.Module):
@@ -89,6 +89,11 @@ def test_npz_with_other_arrays_beside_the_input(echo, tmp_path, save):
     np.testing.assert_array_equal(run_program(echo, tmp_path / "d.npz")["output_0"], ramp(6, 3))
 
 
+def test_npz_names_keep_their_folder(mixed, tmp_path):
+    np.savez(tmp_path / "d.npz", **{"old/x": ramp(2, 3), "old/ids": ramp(2), "old/scale": np.float32(1)})
+    assert "'old/x'" in hexcast_error("run", mixed, "--input", tmp_path / "d.npz")["message"]
+
+
 def test_a_lone_tensor_fits_a_lone_input(echo, tmp_path):
     save_file({"données": ramp(4, 3)}, tmp_path / "d.safetensors", metadata={"format": "pt"})
     np.testing.assert_array_equal(run_program(echo, tmp_path / "d.safetensors")["output_0"], ramp(4, 3))
@@ -108,12 +113,11 @@ def test_a_folder_is_read_in_name_order_without_its_strays(echo, tmp_path):
 def test_several_inputs_with_a_short_last_batch(mixed, tmp_path):
     x, ids, scale = ramp(5, 3), ramp(5, dtype=np.int64), np.float32([1, 2, 3])
     data, result = saved(tmp_path / "in.safetensors", x=x, ids=ids, scale=scale), tmp_path / "out.safetensors"
-    done = hexcast("run", mixed, "--input", data, "-o", result)
+    hexcast("run", mixed, "--input", data, "-o", result)
     outputs = load_tensors(result)
     np.testing.assert_array_equal(outputs["output_0"], x * scale.repeat(2)[:5, None])
     np.testing.assert_array_equal(outputs["output_1"], ids.astype(np.int32), strict=True)
-    np.testing.assert_array_equal(outputs["output_2"][:2], [x[:2].sum(), x[2:4].sum()])
-    assert "'output_2' has no batch axis" in done.stderr
+    np.testing.assert_array_equal(outputs["output_2"], scale + 1)
 
 
 @pytest.mark.parametrize(

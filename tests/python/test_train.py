@@ -218,7 +218,7 @@ def test_killed_and_resumed_gives_the_same_bytes(tmp_path):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(6, 32), nn.BatchNorm1d(32), nn.Dropout(0.2), nn.Linear(32, 2))
     run = Run(tmp_path, model, torch.randn(50, 6), torch.randn(50, 2), 8, "--train", "*", "--loss", "mse")
-    flags = ("--steps", 3000, "--accumulate", 2, "--schedule", "cosine", "--threads", 1)
+    flags = ("--steps", 3000, "--accumulate", 2, "--schedule", "cosine", "--drop-last", "--threads", 1)
     whole = tmp_path / "whole.safetensors"
     hexcast(*run.words(*flags, output=whole))
 

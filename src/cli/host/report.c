@@ -27,6 +27,8 @@ static void write_tensors(hx_buffer *out, const char *label, const json_object *
         hx_buffer_printf(out, "  %s%s", text_of(tensor, "dtype"),
                          json_object_to_json_string_ext(member(tensor, "shape"), JSON_C_TO_STRING_PLAIN));
         if (member(tensor, "bounded_axis")) hx_buffer_printf(out, " at most");
+        if (number_of(tensor, "batch_axis") > 0)
+            hx_buffer_printf(out, ", batch along axis %s", text_of(tensor, "batch_axis"));
         if (member(tensor, "sqnr_db")) {
             hx_buffer_printf(out, "  ");
             write_score(out, number_of(tensor, "sqnr_db"));
@@ -54,6 +56,16 @@ static void write_op_counts(hx_buffer *out, json_object *counts) {
     hx_buffer_printf(out, "\n");
 }
 
+static void write_batch(hx_buffer *out, const json_object *method) {
+    const json_object *batch = member(method, "batch");
+    if (!batch) return;
+    write_label(out, "  batch");
+    size_t rows = (size_t)number_of(batch, "rows");
+    if (rows) hx_buffer_printf(out, "%zu row%s%s", rows, plural(rows), member(batch, "reason") ? "; " : "");
+    if (member(batch, "reason")) hx_buffer_printf(out, "whole calls only, since %s", text_of(batch, "reason"));
+    hx_buffer_printf(out, "\n");
+}
+
 static void write_method(hx_buffer *out, const json_object *method, bool in_full) {
     write_label(out, "method");
     hx_buffer_printf(out, "%s", text_of(method, "name"));
@@ -64,6 +76,7 @@ static void write_method(hx_buffer *out, const json_object *method, bool in_full
     hx_buffer_printf(out, "\n");
     write_tensors(out, "  in", member(method, "inputs"));
     write_tensors(out, "  out", member(method, "outputs"));
+    if (in_full) write_batch(out, method);
     if (in_full) write_op_counts(out, member(method, "op_counts"));
 }
 

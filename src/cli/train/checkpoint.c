@@ -12,7 +12,8 @@
 
 /* What decides which batch comes next. A checkpoint fits only a run that has the same. */
 typedef struct run_identity {
-    int64_t version, model_hash, items, per_batch, accumulate, seed, no_shuffle;
+    int64_t version, model_hash, items, per_batch, accumulate, seed;
+    int64_t order; /* 1 for --no-shuffle, plus 2 for --drop-last */
 } run_identity;
 
 typedef struct contents {
@@ -36,7 +37,7 @@ static hx_status list_contents(const cli_training *training, contents *all, hx_e
                               (int64_t)training->batches.per_batch,
                               HX_MAX(settings->accumulate, 1),
                               settings->seed,
-                              settings->no_shuffle};
+                              settings->no_shuffle + 2 * settings->drop_last};
     bool listed = true;
     const hx_tensor_info *tensor;
     void *data;
@@ -86,8 +87,9 @@ static hx_status restore(const hx_tensor_file *file, contents *all, hx_error *er
     if (saved.model_hash != all->run.model_hash)
         return hx_fail(error, HX_BAD_INPUT, "it is a checkpoint of another model");
     if (memcmp(&saved, &all->run, sizeof saved) != 0)
-        return hx_fail(error, HX_BAD_INPUT,
-                       "that run had another amount of data, batch size, --accumulate, --seed or --no-shuffle");
+        return hx_fail(
+            error, HX_BAD_INPUT,
+            "that run had another amount of data, batch size, --accumulate, --seed, --no-shuffle or --drop-last");
     for (size_t i = 0; i < last; i++) HX_TRY(read_tensor(file, &all->tensors.items[i], all->data.items[i], error));
     if (file->tensors.count == all->tensors.count) return HX_OK;
     return hx_fail(error, HX_BAD_INPUT, "that run had another optimizer, or trained other parameters");

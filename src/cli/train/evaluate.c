@@ -2,24 +2,32 @@
 #include <math.h>
 
 #include "cli/train/training.h"
+#include "program/batch_note.h"
 #include "program/training.h"
+#include "runtime/program.h"
 #include "train/batch.h"
 
 typedef struct tally {
     double loss, right, count;
 } tally;
 
+/* Some consecutive elements of the target. */
+typedef struct terms {
+    int64_t first, end;
+} terms;
+
 static void add_squared_errors(tally *total, const hx_tensor_info *output, const void *predicted, const float *target,
-                               int64_t count) {
-    for (int64_t i = 0; i < count; i++) total->loss += pow(hx_load_real(output->dtype, predicted, i) - target[i], 2);
-    total->count += (double)count;
+                               terms counted) {
+    for (int64_t i = counted.first; i < counted.end; i++)
+        total->loss += pow(hx_load_real(output->dtype, predicted, i) - target[i], 2);
+    total->count += (double)(counted.end - counted.first);
 }
 
 static hx_status add_cross_entropies(tally *total, const hx_tensor_info *output, const void *logits,
-                                     const int64_t *labels, int64_t count, hx_error *error) {
+                                     const int64_t *labels, terms counted, hx_error *error) {
     hx_shape shape = hx_info_type(output).shape;
     int64_t classes = shape.dims[1], inner = hx_shape_span(&shape, 2, shape.rank);
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = counted.first; i < counted.end; i++) {
         if (labels[i] == HX_IGNORED_LABEL) continue;
         HX_TRY(hx_check_label(labels[i], classes, error));
         int64_t first = i / inner * classes * inner + i % inner, best = 0;
@@ -60,39 +68,86 @@ static hx_tensor_info target_for(const cli_training *training, const hx_tensor_i
     return hx_type_info(&type, training->settings->target ? training->settings->target : HX_TARGET_INPUT);
 }
 
-static hx_status measure(cli_training *training, cli_model *model, hx_arena *arena, tally *total, hx_error *error) {
+/* The target has the output's axes, but for that of the classes. */
+static hx_batch_axis target_axis(hx_loss loss, const hx_tensor_info *output, hx_batch_axis axis) {
+    if (loss != HX_LOSS_CROSS_ENTROPY || axis.axis <= 0) return axis;
+    return axis.axis == 1 ? (hx_batch_axis){-1, 1} : (hx_batch_axis){axis.axis - 1, axis.outer / output->dims[1]};
+}
+
+/* The forward method's inputs, followed by the target of one of its outputs. */
+typedef struct held_out {
+    size_t output;
+    hx_tensor_info target;
+    hx_batch batch;
+    void **buffers;
+} held_out;
+
+static hx_status open_held_out(cli_training *training, cli_model *model, hx_arena *arena, held_out *out,
+                               hx_error *error) {
     cli_context *cli = training->cli;
+    const hx_module *module = model->program->module;
     hx_loss loss = hx_trainer_loss(training->trainer);
-    size_t index, count = model->method->input_count;
-    HX_TRY(find_output(model->method, loss, &index, error));
-    const hx_tensor_info *output = model->method->outputs[index], target = target_for(training, output);
+    size_t count = model->method->input_count;
+    HX_TRY(find_output(model->method, loss, &out->output, error));
+    HX_TRY(hx_method_batch(arena, module, &module->methods.items[model->method_index], &out->batch, error));
+    const hx_tensor_info *output = model->method->outputs[out->output];
+    out->target = target_for(training, output);
+
     const hx_tensor_info **inputs = HX_NEW(arena, const hx_tensor_info *, count + 1);
-    void **buffers = HX_NEW(arena, void *, count + 1);
-    if (!inputs || !buffers || !(buffers[count] = hx_arena_alloc(arena, 1, target.bytes))) return hx_fail_memory(error);
+    hx_batch_axis *axes = HX_NEW(arena, hx_batch_axis, count + 1);
+    out->buffers = HX_NEW(arena, void *, count + 1);
+    if (!inputs || !axes || !out->buffers || !(out->buffers[count] = hx_arena_alloc(arena, 1, out->target.bytes)))
+        return hx_fail_memory(error);
     for (size_t i = 0; i < count; i++) {
         inputs[i] = model->method->inputs[i];
-        buffers[i] = model->input_buffers[i];
+        axes[i] = out->batch.inputs[i];
+        out->buffers[i] = model->input_buffers[i];
     }
-    inputs[count] = &target;
-    hx_dataset_options options = {&cli->host, cli->program->formats, inputs, count + (loss != HX_LOSS_MODEL)};
-    HX_TRY(hx_dataset_open(training->settings->eval, &options, &model->data, error));
+    inputs[count] = &out->target;
+    axes[count] = target_axis(loss, output, out->batch.outputs[out->output]);
+    out->batch.inputs = axes;
+    hx_dataset_options options = {.host = &cli->host,
+                                  .formats = cli->program->formats,
+                                  .inputs = inputs,
+                                  .input_count = count + (loss != HX_LOSS_MODEL),
+                                  .batch = &out->batch,
+                                  .drops_last =
+                                      training->settings->drop_last && out->batch.kind != HX_BATCH_INDEPENDENT,
+                                  .may_drop = true};
+    return hx_dataset_open(training->settings->eval, &options, &model->data, error);
+}
 
+/* Adds the terms of the call that was just made, but for those of its filler rows. */
+static hx_status add_call(tally *total, hx_loss loss, const cli_model *model, const held_out *data, int64_t rows,
+                          hx_error *error) {
+    const hx_tensor_info *output = model->method->outputs[data->output];
+    const void *result = model->outputs[data->output].data, *target = data->buffers[model->method->input_count];
+    if (loss == HX_LOSS_MODEL) {
+        *total = (tally){total->loss + hx_load_real(output->dtype, result, 0), 0, total->count + 1};
+        return HX_OK;
+    }
+    hx_batch_axis axis = data->batch.inputs[model->method->input_count];
+    int64_t count = (int64_t)(data->target.bytes / hx_dtype_size(data->target.dtype)), piece = count / axis.outer;
+    int64_t real = rows && axis.axis >= 0 ? piece / data->batch.rows * rows : piece;
+    for (int64_t first = 0; first < count; first += piece) {
+        if (loss == HX_LOSS_MSE)
+            add_squared_errors(total, output, result, target, (terms){first, first + real});
+        else
+            HX_TRY(add_cross_entropies(total, output, result, target, (terms){first, first + real}, error));
+    }
+    return HX_OK;
+}
+
+static hx_status measure(cli_training *training, cli_model *model, hx_arena *arena, tally *total, hx_error *error) {
+    held_out data;
+    HX_TRY(open_held_out(training, model, arena, &data, error));
     hx_samples samples = hx_dataset_samples(model->data);
-    int64_t full_rows = hx_dataset_describe(model->data).batch,
-            terms = (int64_t)(target.bytes / hx_dtype_size(target.dtype));
     for (size_t call = 0; call < samples.count; call++) {
         hx_sample_info info = {0};
-        HX_TRY(hx_progress(&cli->host, "Evaluating", call, samples.count, error));
-        HX_TRY(samples.read(samples.user, call, buffers, &info, error));
+        HX_TRY(hx_progress(&training->cli->host, "Evaluating", call, samples.count, error));
+        HX_TRY(samples.read(samples.user, call, data.buffers, &info, error));
         HX_TRY(cli_model_call(model, error));
-        double share = info.rows && full_rows ? (double)info.rows / (double)full_rows : 1;
-        const void *result = model->outputs[index].data;
-        if (loss == HX_LOSS_MSE)
-            add_squared_errors(total, output, result, buffers[count], llround(share * (double)terms));
-        if (loss == HX_LOSS_CROSS_ENTROPY)
-            HX_TRY(add_cross_entropies(total, output, result, buffers[count], llround(share * (double)terms), error));
-        if (loss == HX_LOSS_MODEL)
-            *total = (tally){total->loss + share * hx_load_real(output->dtype, result, 0), 0, total->count + share};
+        HX_TRY(add_call(total, hx_trainer_loss(training->trainer), model, &data, info.rows, error));
     }
     return HX_OK;
 }

@@ -32,7 +32,7 @@ static hx_status take_step(cli_training *training, const progress *run, double *
         double loss;
         HX_TRY(cli_batches_read(training, (size_t)(step / run->steps_per_epoch), batch, &rows, error));
         HX_TRY(hx_trainer_backward(training->trainer, batches->inputs, batches->input_count, rows, &loss, error));
-        double share = rows && batches->per_batch > 1 ? (double)rows / (double)batches->per_batch : 1;
+        double share = rows ? (double)rows / (double)hx_trainer_batch(training->trainer)->rows : 1;
         sum += share * loss;
         weight += share;
     }

@@ -8,12 +8,13 @@
 /* The data as batches, in an order that depends on the seed and the epoch alone, so that a run can resume anywhere. */
 typedef struct cli_batches {
     hx_dataset *data;
-    hx_samples items; /* single rows, or whole batches where the inputs share no first axis */
+    hx_samples items; /* single rows, or whole batches where not every input has a batch axis */
     size_t per_batch; /* items */
     size_t count;     /* batches in an epoch */
+    bool shuffles;
     size_t input_count;
     hx_input *inputs;
-    void **buffers, **item_buffers;
+    void **buffers, **item_buffers; /* for a batch, and for one item */
 } cli_batches;
 
 typedef struct cli_training {

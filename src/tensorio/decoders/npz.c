@@ -8,11 +8,11 @@ static hx_status add_array(hx_tensor_file *file, const hx_zip *zip, hx_zip_entry
                            hx_error *error) {
     HX_TRY(hx_zip_read(zip, entry, error));
     hx_span contents = entry->contents;
-    const char *name = hx_arena_text(&file->arena, entry->name, name_length);
+    const char *name = hx_arena_text(&file->arena, entry->path, name_length);
     if (!name || !HX_PUSH(&file->arena, &file->unpacked, contents.blob)) return hx_fail_memory(error);
     hx_blob_retain(contents.blob);
     hx_status status = hx_npy_parse(file, name, contents.data, contents.size, error);
-    if (status != HX_OK) hx_error_prefix(error, "%s", entry->name);
+    if (status != HX_OK) hx_error_prefix(error, "%s", entry->path);
     return status;
 }
 
@@ -20,9 +20,9 @@ static hx_status add_arrays(hx_tensor_file *file, hx_unpacked *owner, hx_error *
     hx_zip zip;
     HX_TRY(hx_zip_open(owner, (hx_span){file->mapping->data, file->mapping->size, file->mapping}, &zip, error));
     for (hx_zip_entry *entry = zip.entries; entry < zip.entries + zip.entry_count; entry++) {
-        const char *extension = strrchr(entry->name, '.');
+        const char *extension = strrchr(entry->path, '.');
         if (extension && strcmp(extension, ".npy") == 0)
-            HX_TRY(add_array(file, &zip, entry, (size_t)(extension - entry->name), error));
+            HX_TRY(add_array(file, &zip, entry, (size_t)(extension - entry->path), error));
     }
     if (file->tensors.count || zip.entry_count == 0) return HX_OK;
     return hx_fail(error, HX_BAD_FILE,

@@ -156,6 +156,7 @@ hx_status hx_zip_open(hx_unpacked *owner, hx_span bytes, hx_zip *out, hx_error *
     size_t folder = common_folder_length(out);
     for (size_t i = 0; i < out->entry_count; i++) {
         hx_zip_entry *entry = &out->entries[i];
+        entry->path = entry->name;
         entry->name += folder;
         if (!hx_table_put_text(&out->by_name, entry->name, entry)) return hx_fail_memory(error);
     }

@@ -21,6 +21,7 @@ typedef struct hx_unpacked {
 } hx_unpacked;
 
 typedef struct hx_zip_entry {
+    const char *path; /* as the archive has it */
     const char *name; /* without the folder that holds all entries, if there is one */
     uint64_t header_offset, packed_size, size;
     uint32_t checksum;
