@@ -1,9 +1,10 @@
-# Third-party libraries, as the targets hx::json-c, hx::zlib, hx::stb-image and hx::cmocka. The runtime uses none.
-# Each is the system's if it has one, and else a pinned release, fetched and linked statically. This file comes before
-# flags.cmake, so that hexcast's warnings do not apply to them.
+# Third-party libraries, as the targets hx::json-c, hx::zlib, hx::jpeg, hx::png, hx::webp and hx::cmocka. The runtime
+# uses none. Each is the system's if it has one, and else a pinned release, fetched and linked statically. This file
+# comes before flags.cmake, so that hexcast's warnings do not apply to them.
+include(ExternalProject)
 include(FetchContent)
 find_package(Threads REQUIRED)
-option(HEXCAST_SYSTEM_LIBRARIES "Use the system's json-c, zlib, stb and cmocka where it has them" ON)
+option(HEXCAST_SYSTEM_LIBRARIES "Use the system's copy of each third-party library that it has" ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # Sets `source` to the folder of a commit's files.
@@ -59,19 +60,44 @@ function(hx_build_cmocka)
   hx_define_library(cmocka cmocka ${source}/include)
 endfunction()
 
-# A header that holds its own implementation, compiled here with only the decoders that hexcast offers.
-function(hx_build_stb_image)
-  find_path(stb_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
-  set(source ${stb_INCLUDE_DIR})
-  if(NOT HEXCAST_SYSTEM_LIBRARIES OR NOT source)
-    hx_fetch(stb https://github.com/nothings/stb 31c1ad37456438565541f4919958214b6e762fb4) # stb_image 2.30
-  endif()
-  set(implementation ${PROJECT_BINARY_DIR}/_deps/stb_image.c)
-  configure_file(${source}/stb_image.h ${implementation} COPYONLY)
-  add_library(stb_image STATIC ${implementation})
-  target_compile_definitions(stb_image PRIVATE
-    STB_IMAGE_IMPLEMENTATION STBI_ONLY_JPEG STBI_ONLY_PNG STBI_ONLY_BMP STBI_NO_STDIO STBI_NO_LINEAR)
-  hx_define_library(stb-image stb_image ${source})
+# libjpeg-turbo refuses to be part of another project, so it is built as one of its own.
+function(hx_build_jpeg)
+  hx_fetch(jpeg https://github.com/libjpeg-turbo/libjpeg-turbo 9217719d3a58633923b096af4c1d50d304768a64) # 3.1.4.1
+  set(built ${PROJECT_BINARY_DIR}/_deps/jpeg-built)
+  file(MAKE_DIRECTORY ${built})
+  ExternalProject_Add(libjpeg-turbo SOURCE_DIR ${source} BINARY_DIR ${built} EXCLUDE_FROM_ALL ON
+    CMAKE_ARGS -DCMAKE_C_COMPILER=${CMAKE_C_COMPILER} -DCMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE}
+               -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} -DCMAKE_BUILD_TYPE=Release
+               -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DENABLE_SHARED=OFF -DWITH_TURBOJPEG=OFF
+    BUILD_COMMAND ${CMAKE_COMMAND} --build . --target jpeg-static
+    BUILD_BYPRODUCTS ${built}/libjpeg.a INSTALL_COMMAND "")
+  hx_define_library(jpeg ${built}/libjpeg.a ${built} ${source}/src)
+  add_dependencies(hx::jpeg libjpeg-turbo)
+endfunction()
+
+# From its sources, since its own build cannot be given a zlib that is not installed.
+function(hx_build_png)
+  hx_fetch(png https://github.com/pnggroup/libpng 3061454d980de7d53608f594194cfac722721d2a) # 1.6.58
+  set(configured ${PROJECT_BINARY_DIR}/_deps/png-include)
+  configure_file(${source}/scripts/pnglibconf.h.prebuilt ${configured}/pnglibconf.h COPYONLY)
+  file(GLOB sources ${source}/png*.c)
+  list(FILTER sources EXCLUDE REGEX "pngtest\\.c$")
+  add_library(png STATIC ${sources})
+  target_include_directories(png PRIVATE ${configured})
+  target_compile_definitions(png PRIVATE PNG_ARM_NEON_OPT=0)
+  target_link_libraries(png PRIVATE hx::zlib m)
+  hx_define_library(png png ${source} ${configured})
+endfunction()
+
+function(hx_build_webp)
+  hx_fetch(webp https://github.com/webmproject/libwebp 4fa21912338357f89e4fd51cf2368325b59e9bd9) # 1.6.0
+  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+  set(BUILD_SHARED_LIBS OFF)
+  foreach(part ANIM_UTILS CWEBP DWEBP EXTRAS GIF2WEBP IMG2WEBP LIBWEBPMUX VWEBP WEBPINFO WEBPMUX)
+    set(WEBP_BUILD_${part} OFF)
+  endforeach()
+  add_subdirectory(${source} ${PROJECT_BINARY_DIR}/_deps/webp-built EXCLUDE_FROM_ALL)
+  hx_define_library(webp webpdecoder ${source}/src)
 endfunction()
 
 if(HEXCAST_COMPILER)
@@ -87,7 +113,18 @@ if(HEXCAST_COMPILER)
   if(NOT TARGET hx::zlib)
     hx_build_zlib()
   endif()
-  hx_build_stb_image()
+  hx_find_library(jpeg jpeglib.h jpeg)
+  if(NOT TARGET hx::jpeg)
+    hx_build_jpeg()
+  endif()
+  hx_find_library(png png.h png)
+  if(NOT TARGET hx::png)
+    hx_build_png()
+  endif()
+  hx_find_library(webp webp/decode.h webp)
+  if(NOT TARGET hx::webp)
+    hx_build_webp()
+  endif()
 endif()
 
 if(HEXCAST_TESTS)

@@ -2,6 +2,7 @@
 #ifndef HEXCAST_COMPILER_H
 #define HEXCAST_COMPILER_H
 
+#include "hexcast/image.h"
 #include "hexcast/train.h"
 
 #ifdef __cplusplus
@@ -47,14 +48,10 @@ typedef struct hx_samples {
     hx_status (*read)(void *user, size_t index, void *const *inputs, hx_sample_info *out_info, hx_error *error);
 } hx_samples;
 
-/* How an image file becomes a tensor: resize the shorter side, crop the centre, scale to 0..1, normalize. */
-typedef struct hx_image_options {
-    size_t size;
-    int resize;        /* 0: just enough to cover the crop */
-    int crop;          /* 0: the input's own height and width */
-    int channel_count; /* how many entries of mean and std are given: 0, 1 or 3 */
-    float mean[3], std[3];
-} hx_image_options;
+/* Reads a JPEG, PNG, WebP or BMP file for an input of the program, by the program's image options with any `options`
+ * laid over them. `data` takes one image: the input's bytes, divided by the first axis if it has four. */
+HX_API hx_status hx_image_load(const hx_program *program, const hx_tensor_info *input, const char *path,
+                               const hx_image_options *options, void *data, size_t bytes, hx_error *error);
 
 typedef struct hx_model {
     size_t size;
@@ -85,8 +82,8 @@ typedef struct hx_compile_options {
     bool no_cache;
 
     hx_precision precision;
-    hx_strings calibration_paths; /* each "[METHOD=]DATA" */
-    const hx_image_options *images;
+    hx_strings calibration_paths;   /* each "[METHOD=]DATA" */
+    const hx_image_options *images; /* the program keeps them */
     hx_range_method range_method;
     int weight_block; /* 4-bit weights per scale; -1: one scale for each channel */
     hx_strings pins;  /* each "PATTERN=PRECISION", matched against module paths and node names */

@@ -43,6 +43,8 @@ HX_ENGINE_EMULATOR = 1
 # Each is named by the prefix that its members have in C.
 HX_ARG = IntEnum("HX_ARG", "NONE TENSOR BOOL INT FLOAT STRING DTYPE LIST", start=0)
 HX_BATCH = IntEnum("HX_BATCH", "NONE POOLED INDEPENDENT", start=0)
+HX_CHANNELS = IntEnum("HX_CHANNELS", "RGB BGR")
+HX_FIT = IntEnum("HX_FIT", "CROP STRETCH LETTERBOX")
 HX_LOSS = IntEnum("HX_LOSS", "MSE CROSS_ENTROPY MODEL")
 HX_OPTIMIZER = IntEnum("HX_OPTIMIZER", "ADAMW SGD", start=0)
 HX_POWER = IntEnum("HX_POWER", "BURST SUSTAINED BALANCED SAVER")
@@ -176,7 +178,16 @@ hx_train_options = _struct(
 )
 
 hx_image_options = _struct(
-    "hx_image_options", size=c_size_t, resize=c_int, crop=c_int, channel_count=c_int, mean=c_float * 3, std=c_float * 3
+    "hx_image_options",
+    size=c_size_t,
+    resize=c_int,
+    crop=c_int,
+    channel_count=c_int,
+    mean=c_float * 3,
+    std=c_float * 3,
+    fill=c_int64,
+    fit=c_enum,
+    channel_order=c_enum,
 )
 hx_model = _struct(
     "hx_model",
@@ -301,6 +312,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "hx_trainer_step": (c_enum, _trainer, POINTER(c_double), _error),
     "hx_trainer_step_count": (c_int64, _trainer),
     "hx_trainer_state": (_info, _trainer, c_size_t, POINTER(c_void_p)),
+    "hx_image_load": (c_enum, _program, _info, c_char_p, POINTER(hx_image_options), c_void_p, c_size_t, _error),
     "hx_compile": (c_enum, POINTER(hx_compile_options), POINTER(_report), _error),
     "hx_inspect": (c_enum, c_char_p, POINTER(hx_inspect_options), POINTER(_report), _error),
     "hx_compare": (c_enum, POINTER(hx_compare_options), POINTER(_report), _error),

@@ -195,6 +195,9 @@ def compile(
     pin: Repeated | None = None,
     holdout: int | None = None,
     save_config: StrPath | None = None,
+    fit: Literal["crop", "stretch", "letterbox"] | None = None,
+    fill: int | None = None,
+    channel_order: Literal["rgb", "bgr"] | None = None,
     resize: int | None = None,
     crop: int | None = None,
     mean: float | Sequence[float] | None = None,
@@ -246,7 +249,7 @@ def compile(
         else:
             report = _compile_here(sources, flags, options, progress)
 
-    sources.flags = {name: flags[name] for name in ("resize", "crop", "mean", "std", "cache_dir", "no_cache")}
+    sources.flags = {name: flags[name] for name in ("cache_dir", "no_cache")}
     program = Program(HeldFile(flags["output"]), options, report, sources)
     if config_path is not None:
         _save_config(report, config_path)

@@ -137,10 +137,18 @@ def channels(value: Any) -> list[float]:
 
 
 def image_options(keywords: Mapping[str, Any]) -> Any:
-    table = {"resize": count, "crop": count, "mean": channels, "std": channels}
+    table = {
+        "resize": count,
+        "crop": count,
+        "mean": channels,
+        "std": channels,
+        "fill": also(0, -1, count),
+        "fit": choice(_c.HX_FIT),
+        "channel_order": choice(_c.HX_CHANNELS),
+    }
     given = members(keywords, {name: (name, converter) for name, converter in table.items()})
     if "mean" in given or "std" in given:
-        mean, std = given.get("mean", [0]), given.get("std", [1])
+        mean, std = given.get("mean", [math.nan]), given.get("std", [math.nan])  # NaN means not given
         given |= {"channel_count": max(len(mean), len(std)), "mean": (*mean * 3,)[:3], "std": (*std * 3,)[:3]}
     return ctypes.pointer(_c.sized(_c.hx_image_options, **given))
 

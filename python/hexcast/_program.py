@@ -12,13 +12,14 @@ from typing import Any, Literal, NoReturn, Self
 import numpy as np
 
 from hexcast import _c, _options
+from hexcast._calls import invoke
 from hexcast._errors import InputError, bad_argument, warn
 from hexcast._files import HeldFile, StrPath, is_pte, read_tensors, replacing
 from hexcast._kernels import CustomOps, Plugins
 from hexcast._options import Repeated
 from hexcast._session import Loaded, LoadOptions, Session, Signature
 from hexcast._sources import Sources, describe_file
-from hexcast._tensors import TensorInfo
+from hexcast._tensors import TensorInfo, from_buffer, new_buffer
 
 
 class Method:
@@ -32,6 +33,22 @@ class Method:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._program._open().run(self._signature, *self._signature.bind(args, kwargs))
+
+    def read_image(self, path: StrPath, input: str | None = None) -> np.ndarray:
+        """An image file, prepared by the program's image options for the input of that name, or else the first.
+
+        For an input of four axes, the first has length 1.
+        """
+        names = [tensor.name for tensor in self.inputs]
+        if not names or (input is not None and input not in names):
+            raise bad_argument(f"{self.name} has no input {input!r}: it takes {names}")
+        index, program = names.index(input) if input else 0, self._program._open().loaded.handle
+        tensor, info = self.inputs[index], _c.lib.hx_program_method(program.pointer, self._signature.index).contents
+        image = new_buffer(tensor)
+        image = image[:1].copy() if image.ndim == 4 else image
+        arguments = (info.inputs[index], _options.checked("the path", path, _options.text), None)
+        invoke(_c.lib.hx_image_load, program.pointer, *arguments, image.ctypes.data, image.nbytes)
+        return np.asarray(from_buffer(image, tensor))
 
     def __repr__(self) -> str:
         return f"<hexcast.Method {self._signature}>"

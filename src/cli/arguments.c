@@ -1,6 +1,7 @@
 #include "cli/arguments.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -121,10 +122,11 @@ static hx_status settle_normalization(cli_settings *settings, hx_error *error) {
         return hx_fail(error, HX_BAD_ARGUMENT, "--mean and --std each take one number or three");
     hx_image_options *images = &settings->images;
     images->size = sizeof *images;
+    images->fill = settings->fill;
     images->channel_count = HX_MAX(mean->count, std->count);
     for (int channel = 0; channel < images->channel_count; channel++) {
-        images->mean[channel] = mean->count ? mean->values[channel % mean->count] : 0;
-        images->std[channel] = std->count ? std->values[channel % std->count] : 1;
+        images->mean[channel] = mean->count ? mean->values[channel % mean->count] : NAN;
+        images->std[channel] = std->count ? std->values[channel % std->count] : NAN;
     }
     return HX_OK;
 }

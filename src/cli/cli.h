@@ -47,6 +47,7 @@ typedef struct cli_settings {
     hx_compile_options compile;
     hx_image_options images;
     cli_channel_values mean, std;
+    int fill;
     const char *save_config;
     bool graph_text;
     hx_compare_options compare;
@@ -98,6 +99,7 @@ struct cli_context {
     hx_arena arena;
     hx_buffer out;
     bool missed_threshold;
+    bool runs_pte; /* the program is a .pte's temporary conversion */
 };
 
 /* Gives the exit status. */

@@ -36,6 +36,9 @@ static const cli_choice range_methods[] = {
     {"mse", HX_RANGE_MSE}, {"minmax", HX_RANGE_MINMAX}, {"percentile", HX_RANGE_PERCENTILE}, {0}};
 static const cli_choice sharings[] = {
     {"auto", HX_SHARING_AUTO}, {"always", HX_SHARING_ALWAYS}, {"never", HX_SHARING_NEVER}, {0}};
+static const cli_choice fits[] = {
+    {"crop", HX_FIT_CROP}, {"stretch", HX_FIT_STRETCH}, {"letterbox", HX_FIT_LETTERBOX}, {0}};
+static const cli_choice channel_orders[] = {{"rgb", HX_CHANNELS_RGB}, {"bgr", HX_CHANNELS_BGR}, {0}};
 static const cli_choice whole_channel[] = {{"channel", -1}, {0}};
 
 // clang-format off
@@ -206,6 +209,12 @@ const cli_option cli_options[] = {
     {"resume", NULL, CLI_TRAIN, CLI_SWITCH, AT(train.resume),
      "go on from the checkpoint beside the output, if there is one"},
 
+    {"fit", "HOW", READS_IMAGES, CLI_CHOICE, AT(images.fit),
+     "how an image gets the input's size: crop, stretch or letterbox", CLI_HOST_ONLY, .choices = fits},
+    {"fill", "LEVEL", READS_IMAGES, CLI_COUNT, AT(fill),
+     "the grey of a letterbox's bars, up to 255 (default: 0)", CLI_HOST_ONLY, .choices = zero_is_none},
+    {"channel-order", "ORDER", READS_IMAGES, CLI_CHOICE, AT(images.channel_order),
+     "rgb (the default), or bgr; --mean and --std follow it", CLI_HOST_ONLY, .choices = channel_orders},
     {"resize", "N", READS_IMAGES, CLI_COUNT, AT(images.resize),
      "scale an image's shorter side to this (default: just cover the input)", CLI_HOST_ONLY},
     {"crop", "N", READS_IMAGES, CLI_COUNT, AT(images.crop),

@@ -16,7 +16,9 @@ static hx_status open_data(cli_context *cli, const hx_host *host, const hx_modul
                                   .inputs = selection->method->inputs,
                                   .input_count = selection->method->input_count,
                                   .batch = &selection->batch,
-                                  .images = &cli->settings.images};
+                                  .images = &cli->settings.images,
+                                  .program = module,
+                                  .needs_normalization = cli->runs_pte};
     return hx_dataset_open(cli->settings.input, &options, &selection->data, error);
 }
 

@@ -35,6 +35,7 @@ static hx_status open_for_method(hx_compilation *c, size_t method, const char *p
     HX_TRY(hx_method_batch(arena, &c->module, &c->module.methods.items[method], &batch, error));
     hx_image_options images;
     HX_TRY(hx_options_copy(&images, sizeof images, c->options.images, error));
+    images.size = sizeof images;
     for (size_t i = 0; i < info.input_count; i++)
         if (hx_is_frame_input(c, info.inputs[i]->name)) images.channel_count = 0; /* the program normalizes */
     hx_dataset_options options = {.host = c->host,
@@ -43,6 +44,7 @@ static hx_status open_for_method(hx_compilation *c, size_t method, const char *p
                                   .input_count = c->work[method].imported.input_count,
                                   .batch = &batch,
                                   .images = &images,
+                                  .program = &c->module,
                                   .refuse_nan = calibrates};
     hx_dataset *dataset;
     HX_TRY(hx_dataset_open(path, &options, &dataset, error));

@@ -7,6 +7,7 @@
 
 #include "base/host.h"
 #include "ir/rewrite.h"
+#include "program/image_recipe.h"
 #include "tensorio/batching.h"
 
 enum { MOST_CHANNELS = 4 };
@@ -56,8 +57,6 @@ static hx_status check_input(const framer *f, const hx_tensor_info *input, hx_er
     if (given != 0 && given != 1 && (given != channels || given > (int)HX_COUNT(f->images.mean)))
         return hx_fail(error, HX_BAD_INPUT, "--mean and --std are for %d channels, but input '%s' has %d", given,
                        input->name, (int)channels);
-    for (int channel = 0; channel < given; channel++)
-        if (!(f->images.std[channel] > 0)) return hx_fail(error, HX_BAD_ARGUMENT, "--std must be positive");
     for (size_t i = 0; i < f->imported->output_count; i++)
         if (f->imported->outputs[i].flags & HX_TENSOR_UPDATED_INPUT &&
             strcmp(f->imported->outputs[i].name, input->name) == 0)
@@ -113,7 +112,7 @@ hx_status hx_take_frames(hx_compilation *c, hx_imported *imported, hx_error *err
     if (!c->options.frame_inputs.count || !imported->method.graph) return HX_OK;
     framer f = {.imported = imported, .is_frame = HX_NEW(&c->module.ir.arena, bool, imported->input_count)};
     if (!f.is_frame) return hx_fail_memory(error);
-    HX_TRY(hx_options_copy(&f.images, sizeof f.images, c->options.images, error));
+    HX_TRY(hx_image_recipe(NULL, c->options.images, HX_F32, &f.images, error));
     for (size_t i = 0; i < imported->input_count; i++) {
         f.is_frame[i] = hx_is_frame_input(c, imported->inputs[i].name);
         if (f.is_frame[i]) HX_TRY(check_input(&f, &imported->inputs[i], error));

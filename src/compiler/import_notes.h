@@ -1,5 +1,5 @@
-/* --capacity and --frame-input change the graph that a model is imported as. A program keeps them as notes, so that the
- * debugger can import its model in the same way. */
+/* What a program keeps of its import: its batch axes, its image options, and --capacity and --frame-input. Those two
+ * change the graph, so the debugger needs them to import the model in the same way. */
 #ifndef HX_COMPILER_IMPORT_NOTES_H
 #define HX_COMPILER_IMPORT_NOTES_H
 

@@ -7,6 +7,7 @@
 #include "executorch/stages.h"
 #include "ir/text.h"
 #include "program/batch_note.h"
+#include "program/image_recipe.h"
 #include "quantize/search.h"
 #include "runtime/program.h"
 
@@ -58,12 +59,32 @@ static hx_status put_variables(const hx_graph *graph, hx_table *listed, json_obj
     return HX_OK;
 }
 
+static void put_channels(json_object *entry, const char *key, const float *values, int count) {
+    json_object *array = count ? hx_json_array(entry, key) : NULL;
+    for (int i = 0; i < count; i++) hx_json_push(array, json_object_new_double(values[i]));
+}
+
+/* Under the names of the flags, and only those that were given. */
+static hx_status put_image_recipe(const hx_module *module, json_object *report, hx_error *error) {
+    static const char *const fits[] = {NULL, "crop", "stretch", "letterbox"}, *const orders[] = {NULL, "rgb", "bgr"};
+    hx_image_options recipe;
+    HX_TRY(hx_image_recipe(module, NULL, HX_F32, &recipe, error));
+    json_object *entry = hx_json_put(report, "images", json_object_new_object());
+    if (recipe.fit) hx_json_put_text(entry, "fit", fits[recipe.fit]);
+    if (recipe.resize) hx_json_put_int(entry, "resize", recipe.resize);
+    if (recipe.fill) hx_json_put_int(entry, "fill", recipe.fill);
+    if (recipe.channel_order) hx_json_put_text(entry, "channel-order", orders[recipe.channel_order]);
+    put_channels(entry, "mean", recipe.mean, recipe.channel_count);
+    put_channels(entry, "std", recipe.std, recipe.channel_count);
+    return HX_OK;
+}
+
 hx_status hx_report_methods(const hx_module *module, bool graph_text, json_object *report, hx_error *error) {
     hx_arena arena = {.host = module->ir.arena.host};
     hx_table listed = {.arena = &arena};
     json_object *methods = hx_json_array(report, "methods");
     hx_json_array(report, "state");
-    hx_status status = HX_OK;
+    hx_status status = put_image_recipe(module, report, error);
     for (size_t m = 0; m < module->methods.count && status == HX_OK; m++) {
         const hx_method *method = &module->methods.items[m];
         json_object *entry = hx_json_push(methods, json_object_new_object());
@@ -111,6 +132,31 @@ static hx_status inspect_model(hx_compilation *c, bool graph_text, hx_error *err
     return HX_OK;
 }
 
+static json_object *entry_named(json_object *entries, const char *name) {
+    for (size_t i = 0; json_object_is_type(entries, json_type_array) && i < json_object_array_length(entries); i++) {
+        json_object *entry = json_object_array_get_idx(entries, i);
+        const char *own = json_object_get_string(json_object_object_get(entry, "name"));
+        if (own && strcmp(own, name) == 0) return entry;
+    }
+    return NULL;
+}
+
+/* An infinite end is null. State that several methods guard shows the range of the last. */
+static void put_guards(const hx_method *method, json_object *method_entry, json_object *report) {
+    for (size_t i = 0; method->guards && i < hx_guarded_count(method->graph); i++) {
+        const hx_guard *guard = &method->guards[i];
+        json_object *entries = i < method->graph->input_count ? json_object_object_get(method_entry, "inputs")
+                                                              : json_object_object_get(report, "state");
+        json_object *entry = entry_named(entries, hx_guarded_value(method->graph, i)->name);
+        if (!guard->is_checked || !entry) continue;
+        json_object *range = hx_json_put(entry, "range", json_object_new_array());
+        const double ends[] = {guard->lowest, guard->highest};
+        for (size_t k = 0; range && k < HX_COUNT(ends); k++)
+            json_object_array_add(range, isfinite(ends[k]) ? json_object_new_double(ends[k]) : NULL);
+        if (guard->least_peak > 0) hx_json_put_real(entry, "least_peak", guard->least_peak);
+    }
+}
+
 /* A program is described by the report of its compile. */
 static hx_status inspect_program(hx_compilation *c, hx_blob *file, hx_module *module, bool graph_text,
                                  hx_error *error) {
@@ -122,12 +168,13 @@ static hx_status inspect_program(hx_compilation *c, hx_blob *file, hx_module *mo
         return hx_fail(error, HX_BAD_FILE, "the program holds no report of its compile: compile it again");
     json_object_put(c->report);
     c->report = hx_json_copy(stored);
-    for (size_t m = 0; graph_text && m < module->methods.count; m++) {
+    for (size_t m = 0; m < module->methods.count; m++) {
         json_object *entry = hx_json_entry(c->report, "methods", m);
-        if (json_object_is_type(entry, json_type_object))
-            HX_TRY(put_graph_text(module->methods.items[m].graph, entry, error));
+        if (!json_object_is_type(entry, json_type_object)) continue;
+        put_guards(&module->methods.items[m], entry, c->report);
+        if (graph_text) HX_TRY(put_graph_text(module->methods.items[m].graph, entry, error));
     }
-    return HX_OK;
+    return put_image_recipe(module, c->report, error); /* which the report of a program in format 1 lacks */
 }
 
 static hx_status inspect(hx_compilation *c, const char *path, bool graph_text, const char *calls_of, hx_error *error) {

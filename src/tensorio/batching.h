@@ -35,6 +35,8 @@ void hx_explain_whole_calls(const hx_dataset_options *options, hx_error *error);
 void hx_repeat_to_fill(void *data, size_t filled_bytes, size_t bytes);
 
 hx_type hx_info_type(const hx_tensor_info *info);
+/* For an input that is shaped like an image or a batch of them, the axis of its 1 or 3 channels. Else -1. */
+int hx_channel_axis(const hx_tensor_info *input);
 /* Adds the inputs' names and types to a message. */
 void hx_list_inputs(const hx_tensor_info *const *inputs, size_t input_count, hx_error *error);
 

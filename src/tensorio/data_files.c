@@ -2,31 +2,22 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
-typedef enum file_kind { TENSORS, IMAGE, UNDECODABLE_IMAGE, STRAY } file_kind;
+#include "tensorio/image_format.h"
 
-static const struct {
-    const char *extension;
-    file_kind kind;
-} extensions[] = {
-    {".safetensors", TENSORS},
-    {".npz", TENSORS},
-    {".npy", TENSORS},
-    {".jpg", IMAGE},
-    {".jpeg", IMAGE},
-    {".png", IMAGE},
-    {".bmp", IMAGE},
-    {".avif", UNDECODABLE_IMAGE},
-    {".gif", UNDECODABLE_IMAGE},
-    {".heic", UNDECODABLE_IMAGE},
-    {".tif", UNDECODABLE_IMAGE},
-    {".tiff", UNDECODABLE_IMAGE},
-    {".webp", UNDECODABLE_IMAGE},
-};
+typedef enum file_kind { TENSORS, IMAGE, STRAY } file_kind;
+
+static const char *const tensor_extensions[] = {".safetensors", ".npz", ".npy", NULL};
+/* A file with one of these is meant for an image even if it does not start like one, so that reading it fails. */
+static const char *const image_extensions[] = {".avif", ".bmp",  ".gif", ".heic", ".heif", ".jfif", ".jp2",
+                                               ".jpe",  ".jpeg", ".jpg", ".jxl",  ".pbm",  ".pgm",  ".png",
+                                               ".ppm",  ".tga",  ".tif", ".tiff", ".webp", NULL};
 
 typedef struct search {
     hx_arena *arena;
@@ -39,11 +30,27 @@ typedef struct ancestor {
     struct stat status;
 } ancestor;
 
-static file_kind kind_of(const char *path) {
+static bool has_extension(const char *path, const char *const *extensions) {
     const char *dot = strrchr(path, '.');
-    for (size_t i = 0; dot && i < HX_COUNT(extensions); i++)
-        if (strcasecmp(dot, extensions[i].extension) == 0) return extensions[i].kind;
-    return STRAY;
+    for (; dot && *extensions; extensions++)
+        if (strcasecmp(dot, *extensions) == 0) return true;
+    return false;
+}
+
+/* Only a regular file is looked into: reading from a pipe would use its contents up. */
+static hx_status find_kind(const char *path, const struct stat *status, file_kind *out_kind, hx_error *error) {
+    *out_kind = has_extension(path, image_extensions)    ? IMAGE
+                : has_extension(path, tensor_extensions) ? TENSORS
+                                                         : STRAY;
+    if (*out_kind != STRAY || !S_ISREG(status->st_mode)) return HX_OK;
+    char start[HX_IMAGE_SIGNATURE_BYTES];
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = descriptor < 0 ? -1 : read(descriptor, start, sizeof start);
+    int cause = errno;
+    if (descriptor >= 0) close(descriptor);
+    if (size < 0) return hx_fail(error, HX_IO_ERROR, "cannot read %s: %s", path, strerror(cause));
+    if (hx_image_format_of(start, (size_t)size) != HX_NO_IMAGE) *out_kind = IMAGE;
+    return HX_OK;
 }
 
 static hx_status search_folder(search *s, const char *folder, const ancestor *self, hx_error *error);
@@ -53,7 +60,8 @@ static hx_status visit(search *s, const char *folder, const char *name, const an
     if (!path) return hx_fail_memory(error);
     ancestor self = {.parent = parent};
     if (stat(path, &self.status) == 0 && S_ISDIR(self.status.st_mode)) return search_folder(s, path, &self, error);
-    file_kind kind = kind_of(name);
+    file_kind kind;
+    HX_TRY(find_kind(path, &self.status, &kind, error));
     return kind == STRAY || HX_PUSH(s->arena, &s->found[kind], path) ? HX_OK : hx_fail_memory(error);
 }
 
@@ -73,18 +81,12 @@ static int compare_paths(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static void warn_of_unused(const hx_host *host, const hx_path_list *paths, const char *reason) {
-    if (paths->count == 1) hx_log(host, HX_LOG_WARNING, "%s is left out: %s", paths->items[0], reason);
-    if (paths->count > 1)
-        hx_log(host, HX_LOG_WARNING, "%s and %zu like it are left out: %s", paths->items[0], paths->count - 1, reason);
-}
-
 hx_status hx_data_files_find(hx_arena *arena, const char *path, hx_data_files *out_files, hx_error *error) {
-    static const char image_formats[] = "only JPEG, PNG and BMP images can be read";
     ancestor root = {0};
     if (stat(path, &root.status) != 0 || !S_ISDIR(root.status.st_mode)) {
-        if (kind_of(path) == UNDECODABLE_IMAGE) return hx_fail(error, HX_UNSUPPORTED, "%s: %s", path, image_formats);
-        *out_files = (hx_data_files){.are_images = kind_of(path) == IMAGE};
+        file_kind kind;
+        HX_TRY(find_kind(path, &root.status, &kind, error));
+        *out_files = (hx_data_files){.are_images = kind == IMAGE};
         const char *copy = hx_arena_printf(arena, "%s", path);
         return copy && HX_PUSH(arena, &out_files->paths, copy) ? HX_OK : hx_fail_memory(error);
     }
@@ -94,12 +96,12 @@ hx_status hx_data_files_find(hx_arena *arena, const char *path, hx_data_files *o
     bool are_images = s.found[IMAGE].count > s.found[TENSORS].count;
     hx_path_list paths = s.found[are_images ? IMAGE : TENSORS];
     if (paths.count == 0)
-        return hx_fail(error, HX_BAD_INPUT, "%s: the folder holds no .safetensors, .npz, .npy, JPEG, PNG or BMP file",
-                       path);
-    warn_of_unused(arena->host, &s.found[UNDECODABLE_IMAGE], image_formats);
-    warn_of_unused(arena->host, &s.found[are_images ? TENSORS : IMAGE],
-                   are_images ? "the folder is one of images" : "the folder is one of tensor files");
+        return hx_fail(error, HX_BAD_INPUT,
+                       "%s: the folder holds no .safetensors, .npz, .npy, " HX_IMAGE_FORMATS " file", path);
     qsort(paths.items, paths.count, sizeof *paths.items, compare_paths);
-    *out_files = (hx_data_files){paths, are_images, strlen(path) + (path[strlen(path) - 1] != '/')};
+    *out_files = (hx_data_files){.paths = paths,
+                                 .others = s.found[are_images ? TENSORS : IMAGE],
+                                 .are_images = are_images,
+                                 .folder_length = strlen(path) + (path[strlen(path) - 1] != '/')};
     return HX_OK;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "program/image_recipe.h"
 #include "tensorio/batching.h"
 #include "tensorio/data_files.h"
 #include "tensorio/formats.h"
@@ -47,13 +48,24 @@ static hx_status open_file(hx_dataset *d, size_t index, hx_error *error) {
     return status;
 }
 
-static void warn_of_unscaled_pixels(const hx_dataset *d) {
+/* Bytes for a float image are pixels that still lack the scaling and normalization which the model expects. */
+static hx_status check_for_pixels(const hx_dataset *d, hx_error *error) {
+    const char *path = d->files.paths.items[d->file_index];
     for (size_t i = 0; i < d->options.input_count; i++) {
         const hx_tensor_info *input = d->options.inputs[i];
-        if (d->tensors[i].tensor && d->tensors[i].tensor->type.dtype == HX_U8 && hx_dtype_is_float(input->dtype))
-            hx_log(d->options.host, HX_LOG_WARNING, "%s: input '%s' is uint8, and becomes %s without any scaling",
-                   d->files.paths.items[d->file_index], input->name, hx_dtype_name(input->dtype));
+        const hx_stored_tensor *tensor = d->tensors[i].tensor;
+        if (!tensor || tensor->type.dtype != HX_U8 || !hx_dtype_is_float(input->dtype)) continue;
+        if (hx_channel_axis(input) >= 0)
+            return hx_fail(
+                error, HX_BAD_INPUT,
+                "%s: input '%s' holds uint8 pixels, but the model takes %s. Scale them as the model expects, "
+                "or give the images themselves, or compile with --frame-input",
+                path, input->name, hx_dtype_name(input->dtype));
+        if (d->file_index == 0)
+            hx_log(d->options.host, HX_LOG_WARNING, "%s: input '%s' is uint8, and becomes %s without any scaling", path,
+                   input->name, hx_dtype_name(input->dtype));
     }
+    return HX_OK;
 }
 
 static bool add_source(hx_dataset *d, size_t file, int64_t rows) {
@@ -79,15 +91,14 @@ static bool add_open_source(hx_dataset *d) {
 static hx_status index_tensor_files(hx_dataset *d, hx_error *error) {
     size_t file_count = d->files.paths.count;
     d->first_calls = HX_NEW(&d->arena, size_t, file_count + 1);
-    d->tensors = HX_NEW(&d->arena, hx_matched_tensor, d->options.input_count);
-    if (!d->first_calls || !d->tensors) return hx_fail_memory(error);
+    if (!d->first_calls) return hx_fail_memory(error);
 
     hx_packing packing = HX_PACKED_EXACT;
     int64_t rows = 0;
     for (size_t i = 0; i < file_count; i++) {
         HX_TRY(hx_progress(d->options.host, "Reading data", i, file_count, error));
         HX_TRY(open_file(d, i, error));
-        if (i == 0) warn_of_unscaled_pixels(d);
+        HX_TRY(check_for_pixels(d, error));
         packing = HX_MAX(packing, d->batching.packing);
         d->first_calls[i + 1] = d->call_count += (size_t)d->batching.calls;
         rows += d->batching.rows;
@@ -169,22 +180,33 @@ static hx_status read_from_tensor_file(hx_dataset *d, size_t call, void *const *
     return HX_OK;
 }
 
+/* Sets `image_input` to the last of them. */
+static size_t count_used_inputs(hx_dataset *d) {
+    size_t count = 0;
+    for (size_t i = 0; i < d->options.input_count; i++) {
+        if (d->options.inputs[i]->flags & HX_TENSOR_UNUSED) continue;
+        d->image_input = i;
+        count++;
+    }
+    return count;
+}
+
 static hx_status index_images(hx_dataset *d, hx_error *error) {
     const hx_dataset_options *options = &d->options;
     if (!options->formats->plan_images)
         return hx_fail(error, HX_UNSUPPORTED, "hexcast-run reads no images; save them as .safetensors");
-    size_t used_count = 0;
-    for (size_t i = 0; i < options->input_count; i++) {
-        if (options->inputs[i]->flags & HX_TENSOR_UNUSED) continue;
-        d->image_input = i;
-        used_count++;
-    }
+    size_t used_count = count_used_inputs(d);
     if (used_count != 1)
         return hx_fail(error, HX_BAD_INPUT,
                        "images can feed a model with one input, and this has %zu; save them all as .safetensors",
                        used_count);
     const hx_tensor_info *input = options->inputs[d->image_input];
+    HX_TRY(hx_image_recipe(options->program, options->images, input->dtype, &d->images, error));
     HX_TRY(options->formats->plan_images(input, &d->images, &d->image_batch, error));
+    if (options->needs_normalization && input->dtype != HX_U8 && !d->images.channel_count)
+        return hx_fail(error, HX_BAD_INPUT,
+                       "a .pte does not say how its images are normalized: give --mean and --std, or --mean 0 for "
+                       "plain values in 0..1");
     int64_t image_count = (int64_t)d->files.paths.count;
     bool is_batch = input->rank == 4 && d->batch.inputs[d->image_input].axis == 0 && d->batch.rows == d->image_batch;
     if (image_count % d->image_batch && !(is_batch && d->batch.kind == HX_BATCH_INDEPENDENT)) {
@@ -211,17 +233,9 @@ static hx_status read_from_images(hx_dataset *d, size_t call, void *const *buffe
     size_t batch = (size_t)d->image_batch, first = call * batch, image_bytes = input->bytes / batch;
     size_t count = images_in_call(d, call);
     uint8_t *out = buffers[d->image_input];
-    for (size_t i = 0; i < count; i++) {
-        const char *path = d->files.paths.items[first + i];
-        hx_blob *file;
-        HX_TRY(hx_blob_map_file(d->options.host, path, &file, error));
-        hx_status status = d->options.formats->read_image(file, input, &d->images, out + i * image_bytes, error);
-        hx_blob_release(file);
-        if (status != HX_OK) {
-            hx_error_prefix(error, "%s", path);
-            return status;
-        }
-    }
+    for (size_t i = 0; i < count; i++)
+        HX_TRY(d->options.formats->read_image(d->options.host, d->files.paths.items[first + i], input, &d->images,
+                                              out + i * image_bytes, error));
     hx_repeat_to_fill(out, count * image_bytes, input->bytes);
     *info = (hx_sample_info){.starts_sequence = true, .rows = (int64_t)(count % batch)};
     return HX_OK;
@@ -241,7 +255,8 @@ static hx_status read_call(void *user, size_t call, void *const *buffers, hx_sam
 
 static hx_status copy_inputs(hx_dataset *d, hx_error *error) {
     const hx_tensor_info **copies = HX_NEW(&d->arena, const hx_tensor_info *, d->options.input_count);
-    if (!copies) return hx_fail_memory(error);
+    d->tensors = HX_NEW(&d->arena, hx_matched_tensor, d->options.input_count);
+    if (!copies || !d->tensors) return hx_fail_memory(error);
     for (size_t i = 0; i < d->options.input_count; i++) {
         const hx_tensor_info *input = d->options.inputs[i];
         hx_tensor_info *copy = hx_arena_copy(&d->arena, input, 1, sizeof *input);
@@ -267,11 +282,36 @@ static hx_status copy_batch(hx_dataset *d, hx_error *error) {
     return HX_OK;
 }
 
+static bool could_feed_model(hx_dataset *d, const char *other) {
+    const hx_dataset_options *options = &d->options;
+    if (!d->files.are_images) return count_used_inputs(d) == 1 && hx_channel_axis(options->inputs[d->image_input]) >= 0;
+    hx_tensor_file file;
+    bool fits = hx_tensor_file_open(options->host, options->formats, other, &file, NULL) == HX_OK &&
+                hx_batching_match(&file, options, d->tensors, &d->batching, NULL) == HX_OK;
+    hx_tensor_file_close(&file);
+    return fits;
+}
+
+/* A folder of images may hold their labels too. But a file that could be data is never left out. */
+static hx_status leave_out_others(hx_dataset *d, hx_error *error) {
+    const hx_path_list *others = &d->files.others;
+    const char *kind = d->files.are_images ? "images" : "tensor files";
+    for (size_t i = 0; i < others->count; i++)
+        if (could_feed_model(d, others->items[i]))
+            return hx_fail(error, HX_BAD_INPUT,
+                           "%s could be data, but the folder is one of %s: keep the two kinds apart", others->items[i],
+                           kind);
+    if (others->count)
+        hx_log(d->options.host, HX_LOG_WARNING, "%s is left out%s: it fits no input, and the folder is one of %s",
+               others->items[0], others->count > 1 ? ", with others of its kind" : "", kind);
+    return HX_OK;
+}
+
 static hx_status build_index(hx_dataset *d, const char *path, hx_error *error) {
     HX_TRY(copy_inputs(d, error));
     HX_TRY(copy_batch(d, error));
-    HX_TRY(hx_options_copy(&d->images, sizeof d->images, d->options.images, error));
     HX_TRY(hx_data_files_find(&d->arena, path, &d->files, error));
+    HX_TRY(leave_out_others(d, error));
     if (!d->files.are_images) return index_tensor_files(d, error);
     hx_status status = index_images(d, error);
     if (status != HX_OK) hx_error_prefix(error, "%s", path);

@@ -53,6 +53,7 @@ hx_status cli_run_on_host(cli_context *cli, hx_error *error) {
     const char *program = hx_arena_printf(&cli->arena, "%s/converted.hxp", folder);
     hx_status status = program ? convert(cli, program, error) : hx_fail_memory(error);
     cli->settings.operands.items = &program;
+    cli->runs_pte = true;
     if (status == HX_OK) status = run_here_or_there(cli, error);
     cli->settings.operands = operands;
     if (status != HX_OK && program) rename_in_error(error, program, operands.items[0]);

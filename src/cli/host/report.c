@@ -1,4 +1,5 @@
 /* Puts the compiler's JSON report into a few lines of text. Each line appears only if the report has its keys. */
+#include <math.h>
 #include <string.h>
 
 #include "base/number.h"
@@ -17,6 +18,13 @@ static void write_amount(hx_buffer *out, double amount, const char *unit) {
     hx_buffer_printf(out, "%.3g%s%s%s", amount, step || *unit ? " " : "", prefixes[step], unit);
 }
 
+static void write_range(hx_buffer *out, const json_object *range) {
+    if (length_of(range) != 2) return;
+    const json_object *lowest = json_object_array_get_idx(range, 0), *highest = json_object_array_get_idx(range, 1);
+    hx_buffer_printf(out, ", from %.4g to %.4g", lowest ? json_object_get_double(lowest) : -INFINITY,
+                     highest ? json_object_get_double(highest) : INFINITY);
+}
+
 static void write_tensors(hx_buffer *out, const char *label, const json_object *tensors) {
     size_t count = length_of(tensors);
     for (size_t i = 0; i < HX_MIN(count, MAX_NODES_SHOWN); i++) {
@@ -29,6 +37,7 @@ static void write_tensors(hx_buffer *out, const char *label, const json_object *
         if (member(tensor, "bounded_axis")) hx_buffer_printf(out, " at most");
         if (number_of(tensor, "batch_axis") > 0)
             hx_buffer_printf(out, ", batch along axis %s", text_of(tensor, "batch_axis"));
+        write_range(out, member(tensor, "range"));
         if (member(tensor, "sqnr_db")) {
             hx_buffer_printf(out, "  ");
             write_score(out, number_of(tensor, "sqnr_db"));
@@ -91,6 +100,18 @@ static void write_nodes(hx_buffer *out, const char *label, const json_object *no
         hx_buffer_printf(out, ": %s\n", text_of(node, "reason"));
     }
     if (count > most) hx_buffer_printf(out, "  %10sand %zu more, which `hexcast inspect` lists\n", "", count - most);
+}
+
+/* As the flags that were given. */
+static void write_image_recipe(hx_buffer *out, json_object *recipe) {
+    if (!json_object_is_type(recipe, json_type_object) || json_object_object_length(recipe) == 0) return;
+    hx_buffer_printf(out, "  %-9s", "images");
+    json_object_object_foreach(recipe, flag, value) {
+        hx_buffer_printf(out, " --%s %s", flag, length_of(value) ? "" : text_of(recipe, flag));
+        for (size_t i = 0; i < length_of(value); i++)
+            hx_buffer_printf(out, "%s%g", i ? "," : "", json_object_get_double(json_object_array_get_idx(value, i)));
+    }
+    hx_buffer_printf(out, "\n");
 }
 
 static void write_ddr(hx_buffer *out, const json_object *ddr) {
@@ -171,6 +192,7 @@ static void write_report(cli_context *cli, const json_object *report) {
     write_heading(out, in_full ? cli->settings.operands.items[0] : cli->settings.output, report, is_program);
     for (size_t i = 0; i < length_of(methods); i++) write_method(out, json_object_array_get_idx(methods, i), in_full);
     write_tensors(out, "state", member(report, "state"));
+    write_image_recipe(out, member(report, "images"));
     write_nodes(out, "refused", member(report, "unsupported"), SIZE_MAX);
     write_quantization(out, member(report, "quantization"), in_full);
     if (member(report, "soc")) write_placement(out, report, in_full);

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "cli/train/training.h"
+#include "runtime/program.h"
 
 /* A permutation that needs no table: a Feistel network, applied again until it lands inside the range. */
 static size_t shuffled(size_t index, size_t count, uint64_t key) {
@@ -53,6 +54,7 @@ static hx_status open_items(cli_training *training, int64_t per_batch, hx_error 
                                   .inputs = listed,
                                   .input_count = batches->input_count,
                                   .batch = &batch,
+                                  .program = training->model.program->module,
                                   .drops_last = training->settings->drop_last,
                                   .may_drop = true};
     HX_TRY(hx_dataset_open(training->settings->data, &options, &batches->data, error));

@@ -111,6 +111,7 @@ static hx_status open_held_out(cli_training *training, cli_model *model, hx_aren
                                   .inputs = inputs,
                                   .input_count = count + (loss != HX_LOSS_MODEL),
                                   .batch = &out->batch,
+                                  .program = module,
                                   .drops_last =
                                       training->settings->drop_last && out->batch.kind != HX_BATCH_INDEPENDENT,
                                   .may_drop = true};

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "tensorio/decoders/picture.h"
+#include "tensorio/image_format.h"
 
 enum { ORIENTATION_TAG = 0x0112, TIFF_ENTRY_BYTES = 12, JPEG_APP1 = 0xE1, JPEG_START_OF_SCAN = 0xDA };
 
@@ -40,8 +41,26 @@ static bytes find_in_png(bytes file) {
     return (bytes){0};
 }
 
+static bytes find_in_webp(bytes file) {
+    file.little_endian = true;
+    for (size_t at = 12; at < file.size; at += 8 + (read_number(file, at + 4, 4) + 1) / 2 * 2) {
+        if (!has_text(file, at, "EXIF", 4) || file.size - at < 8) continue;
+        return rest_of(file, at + (has_text(file, at + 8, "Exif\0", 6) ? 14 : 8));
+    }
+    return (bytes){0};
+}
+
+static bytes find_exif(bytes file) {
+    switch (hx_image_format_of(file.data, file.size)) {
+    case HX_IMAGE_JPEG: return find_in_jpeg(file);
+    case HX_IMAGE_PNG: return find_in_png(file);
+    case HX_IMAGE_WEBP: return find_in_webp(file);
+    default: return (bytes){0};
+    }
+}
+
 static size_t find_orientation(bytes file) {
-    bytes tiff = has_text(file, 1, "PNG", 3) ? find_in_png(file) : find_in_jpeg(file);
+    bytes tiff = find_exif(file);
     tiff.little_endian = has_text(tiff, 0, "II", 2);
     size_t directory = read_number(tiff, 4, 4), entry_count = read_number(tiff, directory, 2);
     for (size_t i = 0; i < entry_count; i++) {

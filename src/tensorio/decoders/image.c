@@ -1,15 +1,13 @@
-/* Images become tensors as under torchvision's Resize, CenterCrop, ToTensor and Normalize. */
+/* Images become tensors as they do under torchvision's transforms and Pillow, bit for bit. */
 #include <inttypes.h>
-#include <limits.h>
 #include <math.h>
 
-#include <stb_image.h>
-
+#include "program/image_recipe.h"
+#include "runtime/program.h"
 #include "tensorio/batching.h"
 #include "tensorio/decoders/decoders.h"
 #include "tensorio/decoders/picture.h"
-
-enum { MAX_PIXELS = 1 << 28, RGB = 3 };
+#include "tensorio/decoders/pixels.h"
 
 /* The part of an input that one image fills. */
 typedef struct frame {
@@ -18,19 +16,16 @@ typedef struct frame {
     bool channels_last;
 } frame;
 
-static bool is_channel_count(int64_t length) { return length == 1 || length == RGB; }
-
 /* It has no channels if the input is no image. */
 static frame frame_of(const hx_tensor_info *input) {
-    if (input->rank < 3 || input->rank > 4 || input->bytes == 0) return (frame){0};
+    int axis = hx_channel_axis(input);
+    if (axis < 0) return (frame){0};
     const int64_t *dims = input->dims + input->rank - 3;
-    if (is_channel_count(dims[0])) return (frame){dims[2], dims[1], (int)dims[0], false};
-    if (is_channel_count(dims[2])) return (frame){dims[1], dims[0], (int)dims[2], true};
-    return (frame){0};
+    return axis == input->rank - 1 ? (frame){dims[1], dims[0], (int)dims[2], true}
+                                   : (frame){dims[2], dims[1], (int)dims[0], false};
 }
 
 static hx_status check_options(const hx_tensor_info *input, frame f, const hx_image_options *options, hx_error *error) {
-    if (options->resize < 0) return hx_fail(error, HX_BAD_ARGUMENT, "--resize cannot be negative");
     if (options->crop && (options->crop != f.width || options->crop != f.height))
         return hx_fail(error, HX_BAD_INPUT, "--crop is %d, but input '%s' is %" PRId64 " high and %" PRId64 " wide",
                        options->crop, input->name, f.height, f.width);
@@ -41,8 +36,6 @@ static hx_status check_options(const hx_tensor_info *input, frame f, const hx_im
     if (given != 0 && given != 1 && given != f.channels)
         return hx_fail(error, HX_BAD_INPUT, "--mean and --std are for %d channels, but input '%s' has %d", given,
                        input->name, f.channels);
-    for (int channel = 0; channel < given; channel++)
-        if (!(options->std[channel] > 0)) return hx_fail(error, HX_BAD_ARGUMENT, "--std must be positive");
     return HX_OK;
 }
 
@@ -63,7 +56,7 @@ hx_status hx_images_plan(const hx_tensor_info *input, const hx_image_options *op
 /* In place, with Pillow's weights. */
 static void make_grey(uint8_t *pixels, size_t count) {
     const uint8_t *rgb = pixels;
-    for (size_t i = 0; i < count; i++, rgb += RGB)
+    for (size_t i = 0; i < count; i++, rgb += HX_RGB)
         pixels[i] = (uint8_t)((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16);
 }
 
@@ -79,16 +72,47 @@ static bool resample_rows(hx_arena *arena, hx_picture *picture, int64_t height, 
     return done;
 }
 
-static bool resize_and_crop(hx_arena *arena, hx_picture *picture, frame f, int resize) {
-    int64_t least_width = resize ? resize : f.width, least_height = resize ? resize : f.height;
-    int64_t width = HX_MAX(least_width, least_height * picture->width / picture->height);
-    int64_t height = HX_MAX(least_height, least_width * picture->height / picture->width);
+typedef struct extent {
+    int64_t width, height;
+} extent;
+
+/* The size to which the whole picture is scaled. */
+static extent scaled_extent(const hx_picture *picture, frame f, const hx_image_options *options) {
+    if (options->fit == HX_FIT_STRETCH) return (extent){f.width, f.height};
+    if (options->fit == HX_FIT_LETTERBOX) {
+        double width = nearbyint((double)picture->width / (double)picture->height * (double)f.height);
+        double height = nearbyint((double)picture->height / (double)picture->width * (double)f.width);
+        return (extent){(int64_t)fmax(fmin(width, (double)f.width), 1),
+                        (int64_t)fmax(fmin(height, (double)f.height), 1)};
+    }
+    int64_t least_width = options->resize ? options->resize : f.width,
+            least_height = options->resize ? options->resize : f.height;
+    return (extent){HX_MAX(least_width, least_height * picture->width / picture->height),
+                    HX_MAX(least_height, least_width * picture->height / picture->width)};
+}
+
+static bool resize_and_crop(hx_arena *arena, hx_picture *picture, extent scaled, extent crop) {
     /* Each pass rounds, so the order shows in the result. This is Pillow's. */
-    int64_t rows_lost = picture->height - height, columns_lost = picture->width - width;
+    int64_t rows_lost = picture->height - scaled.height, columns_lost = picture->width - scaled.width;
     bool rows_first = rows_lost > 0 && rows_lost > 2 * columns_lost;
-    if (rows_first && !resample_rows(arena, picture, height, f.height)) return false;
-    if (!hx_picture_resample(arena, picture, width, crop_start(width, f.width), f.width)) return false;
-    return rows_first || resample_rows(arena, picture, height, f.height);
+    if (rows_first && !resample_rows(arena, picture, scaled.height, crop.height)) return false;
+    if (!hx_picture_resample(arena, picture, scaled.width, crop_start(scaled.width, crop.width), crop.width))
+        return false;
+    return rows_first || resample_rows(arena, picture, scaled.height, crop.height);
+}
+
+/* Afterwards the picture has the frame's size, or is smaller if it is to be letterboxed. */
+static hx_status fit_picture(hx_arena *arena, hx_picture *picture, frame f, const hx_image_options *options,
+                             hx_error *error) {
+    extent scaled = scaled_extent(picture, f, options);
+    double kept = (double)f.width / (double)scaled.width * ((double)f.height / (double)scaled.height);
+    if (options->fit == HX_FIT_DEFAULT && kept < 0.5)
+        return hx_fail(error, HX_BAD_INPUT,
+                       "the image is %" PRId64 " by %" PRId64 ", so a centre crop to %" PRId64 " by %" PRId64
+                       " would drop %.0f%% of it. Say what the model expects: --fit letterbox, stretch or crop",
+                       picture->width, picture->height, f.width, f.height, 100 * (1 - kept));
+    extent crop = options->fit == HX_FIT_LETTERBOX ? scaled : (extent){f.width, f.height};
+    return resize_and_crop(arena, picture, scaled, crop) ? HX_OK : hx_fail_memory(error);
 }
 
 static float normalize(uint8_t sample, int channel, const hx_image_options *options) {
@@ -99,38 +123,56 @@ static float normalize(uint8_t sample, int channel, const hx_image_options *opti
 }
 
 static void store(const hx_picture *picture, frame f, const hx_image_options *options, hx_dtype dtype, void *out) {
-    int64_t area = f.width * f.height;
+    int64_t area = f.width * f.height, top = crop_start(f.height, picture->height),
+            left = crop_start(f.width, picture->width);
     for (int channel = 0; channel < f.channels; channel++) {
+        int source = options->channel_order == HX_CHANNELS_BGR ? f.channels - 1 - channel : channel;
         for (int64_t i = 0; i < area; i++) {
-            uint8_t sample = hx_picture_pixel(picture, i / f.width, i % f.width)[channel];
+            int64_t row = i / f.width - top, column = i % f.width - left;
+            bool is_inside = row >= 0 && row < picture->height && column >= 0 && column < picture->width;
+            uint8_t sample = is_inside ? hx_picture_pixel(picture, row, column)[source] : (uint8_t)options->fill;
             size_t index = (size_t)(f.channels_last ? i * f.channels + channel : channel * area + i);
             hx_store_real(dtype, out, index, dtype == HX_U8 ? (float)sample : normalize(sample, channel, options));
         }
     }
 }
 
-hx_status hx_image_read(const hx_blob *file, const hx_tensor_info *input, const hx_image_options *options, void *out,
-                        hx_error *error) {
-    int width, height, size = (int)HX_MIN(file->size, INT_MAX);
-    if (size == 0 || !stbi_info_from_memory(file->data, size, &width, &height, NULL))
-        return hx_fail(error, HX_BAD_FILE, "this is no JPEG, PNG or BMP image; mend or remove it");
-    if ((int64_t)width * height > MAX_PIXELS)
-        return hx_fail(error, HX_UNSUPPORTED, "the image is %d by %d, over the limit of %d pixels", width, height,
-                       MAX_PIXELS);
-    uint8_t *pixels = stbi_load_from_memory(file->data, size, &width, &height, NULL, RGB);
-    if (!pixels || width < 1 || height < 1) {
-        stbi_image_free(pixels);
-        return hx_fail(error, HX_BAD_FILE, "the image is truncated or corrupt; mend or remove it");
-    }
-
+static hx_status convert(hx_arena *arena, const hx_blob *file, const hx_tensor_info *input,
+                         const hx_image_options *options, void *out, hx_error *error) {
+    hx_pixels pixels;
+    HX_TRY(hx_decode_image(arena, file->data, file->size, &pixels, error));
     frame f = frame_of(input);
-    if (f.channels == 1) make_grey(pixels, (size_t)width * (size_t)height);
-    hx_picture picture = {pixels, width, height, f.channels, (ptrdiff_t)width * f.channels, f.channels};
+    if (f.channels == 1) make_grey(pixels.rgb, (size_t)(pixels.width * pixels.height));
+    hx_picture picture = {pixels.rgb, pixels.width, pixels.height, f.channels, pixels.width * f.channels, f.channels};
     picture = hx_picture_upright(picture, file->data, file->size);
-    hx_arena arena = {.host = file->host};
-    bool done = resize_and_crop(&arena, &picture, f, options->resize);
-    if (done) store(&picture, f, options, input->dtype, out);
+    HX_TRY(fit_picture(arena, &picture, f, options, error));
+    store(&picture, f, options, input->dtype, out);
+    return HX_OK;
+}
+
+hx_status hx_image_read(const hx_host *host, const char *path, const hx_tensor_info *input,
+                        const hx_image_options *options, void *out, hx_error *error) {
+    hx_blob *file;
+    HX_TRY(hx_blob_map_file(host, path, &file, error));
+    hx_arena arena = {.host = host};
+    hx_status status = convert(&arena, file, input, options, out, error);
+    if (status != HX_OK) hx_error_prefix(error, "%s", path);
     hx_arena_free(&arena);
-    stbi_image_free(pixels);
-    return done ? HX_OK : hx_fail_memory(error);
+    hx_blob_release(file);
+    return status;
+}
+
+hx_status hx_image_load(const hx_program *program, const hx_tensor_info *input, const char *path,
+                        const hx_image_options *options, void *data, size_t bytes, hx_error *error) {
+    if (!program || !input || !path || !data)
+        return hx_fail(error, HX_BAD_ARGUMENT, "the program, input, path or data is NULL");
+    hx_image_options recipe;
+    int64_t batch;
+    HX_TRY(hx_image_recipe(program->module, options, input->dtype, &recipe, error));
+    HX_TRY(hx_images_plan(input, &recipe, &batch, error));
+    hx_tensor_info one_image = *input;
+    one_image.bytes /= (size_t)batch;
+    if (input->rank == 4) one_image.dims[0] = 1;
+    HX_TRY(hx_check_buffer(&one_image, data, bytes, error));
+    return hx_image_read(&program->host, path, input, &recipe, data, error);
 }

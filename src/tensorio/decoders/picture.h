@@ -20,7 +20,7 @@ static inline hx_picture hx_picture_transposed(hx_picture p) {
     return (hx_picture){p.origin, p.height, p.width, p.row_stride, p.column_stride, p.channels};
 }
 
-/* The picture as a viewer shows it, by the EXIF orientation in the JPEG or PNG file that it came from. */
+/* The picture as a viewer shows it, by the EXIF orientation in the JPEG, PNG or WebP file that it came from. */
 hx_picture hx_picture_upright(hx_picture picture, const uint8_t *file, size_t file_size);
 
 /* Columns `first` up to `first + count` of the picture as it would be at `width`, by Pillow's antialiased bilinear
