@@ -20,17 +20,19 @@ static hx_status put_graph_text(const hx_graph *graph, json_object *entry, hx_er
     return failed ? hx_fail_memory(error) : HX_OK;
 }
 
-static void push_tensor(json_object *tensors, const hx_tensor_info *tensor, hx_batch_axis batch) {
-    json_object *entry = hx_json_push(tensors, hx_json_tensor_info(tensor));
-    if (batch.axis >= 0) hx_json_put_int(entry, "batch_axis", batch.axis);
+static void put_axes(json_object *entry, const char *key, const hx_batch_axis *axes, size_t count) {
+    json_object *array = hx_json_array(entry, key);
+    for (size_t i = 0; i < count; i++) hx_json_push(array, json_object_new_int(axes[i].axis));
 }
 
-static void put_batch(const hx_batch *batch, json_object *method) {
+static void put_batch(const hx_batch *batch, const hx_method_info *info, json_object *method) {
     static const char *const kinds[] = {"none", "pooled", "independent"};
     json_object *entry = hx_json_put(method, "batch", json_object_new_object());
     hx_json_put_text(entry, "kind", kinds[batch->kind]);
     hx_json_put_int(entry, "rows", batch->rows);
     hx_json_put_text(entry, "reason", *batch->reason ? batch->reason : NULL);
+    put_axes(entry, "input_axes", batch->inputs, info->input_count);
+    put_axes(entry, "output_axes", batch->outputs, info->output_count);
 }
 
 static hx_status put_method(hx_arena *arena, const hx_module *module, const hx_method *method, json_object *entry,
@@ -40,9 +42,9 @@ static hx_status put_method(hx_arena *arena, const hx_module *module, const hx_m
     HX_TRY(hx_method_batch(arena, module, method, &batch, error));
     HX_TRY(hx_describe_method(arena, method, &info, error));
     json_object *inputs = hx_json_array(entry, "inputs"), *outputs = hx_json_array(entry, "outputs");
-    for (size_t i = 0; i < info.input_count; i++) push_tensor(inputs, info.inputs[i], batch.inputs[i]);
-    for (size_t i = 0; i < info.output_count; i++) push_tensor(outputs, info.outputs[i], batch.outputs[i]);
-    put_batch(&batch, entry);
+    for (size_t i = 0; i < info.input_count; i++) hx_json_push(inputs, hx_json_tensor_info(info.inputs[i]));
+    for (size_t i = 0; i < info.output_count; i++) hx_json_push(outputs, hx_json_tensor_info(info.outputs[i]));
+    put_batch(&batch, &info, entry);
     hx_json_put_int(entry, "macs", (int64_t)fmin(hx_graph_macs(method->graph), 0x1p62));
     return outputs && json_object_array_length(outputs) == info.output_count ? HX_OK : hx_fail_memory(error);
 }

@@ -5,6 +5,7 @@
 #include "device/custom_ops.h"
 #include "program/batch_note.h"
 #include "program/program_file.h"
+#include "runtime/program.h"
 #include "tensorio/export.h"
 
 /* The runner reads a partition's constants from its context, so the file leaves them out. */

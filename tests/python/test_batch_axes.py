@@ -166,7 +166,7 @@ def test_without_independent_rows_only_whole_calls_are_taken(export, tmp_path, m
 
 def test_a_longer_sequence_is_not_cut_into_calls(export):
     case = export(lstm().eval(), torch.randn(4, 2, 3))
-    assert case.compile("--no-verify")["methods"][0]["inputs"][0]["batch_axis"] == 1
+    assert case.compile("--no-verify")["methods"][0]["batch"]["input_axes"] == [1]
     for steps in (3, 8):
         data = save(case.inputs, [torch.randn(steps, 2, 3)])
         assert "batch is axis 1" in hexcast_error("run", case.program, "--input", data)["message"]

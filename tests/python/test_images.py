@@ -187,7 +187,8 @@ int main(int argc, char **argv) {
     hx_image_options images = {.size = sizeof images};
     if (argc != 2 || hx_program_load_file(argv[1], NULL, &program, NULL) != HX_OK) return 1;
     if (hx_program_image_options(program, hx_program_method(program, 0)->inputs[0], &images, NULL) != HX_OK) return 1;
-    printf("%d %d %d %g", images.fit == HX_FIT_STRETCH, images.channel_order == HX_CHANNELS_BGR, images.channel_count, images.std[2]);
+    printf("%d %d ", images.fit == HX_FIT_STRETCH, images.channel_order == HX_CHANNELS_BGR);
+    printf("%d %g", images.channel_count, images.std[2]);
 }
 """
 
@@ -226,7 +227,7 @@ def test_a_frame_input_is_normalized_once(tmp_path):
 
 def test_a_pte_takes_images_only_with_their_normalization(tmp_path):
     noise(16, 16).save(path := tmp_path / "x.png")
-    words = ("run", ROOT / "tests/cases/pte/cnn/model.pte", "--input", path)
+    words = ("run", ROOT / "tests/cases/pte/read_cnn/model.pte", "--input", path)
     assert "--mean" in hexcast_error(*words)["message"]
     hexcast(*words, "--mean", 0)
 

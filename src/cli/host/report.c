@@ -25,7 +25,8 @@ static void write_range(hx_buffer *out, const json_object *range) {
                      highest ? json_object_get_double(highest) : INFINITY);
 }
 
-static void write_tensors(hx_buffer *out, const char *label, const json_object *tensors) {
+static void write_tensors(hx_buffer *out, const char *label, const json_object *tensors,
+                          const json_object *batch_axes) {
     size_t count = length_of(tensors);
     for (size_t i = 0; i < HX_MIN(count, MAX_NODES_SHOWN); i++) {
         const json_object *tensor = json_object_array_get_idx(tensors, i);
@@ -35,8 +36,8 @@ static void write_tensors(hx_buffer *out, const char *label, const json_object *
         hx_buffer_printf(out, "  %s%s", text_of(tensor, "dtype"),
                          json_object_to_json_string_ext(member(tensor, "shape"), JSON_C_TO_STRING_PLAIN));
         if (member(tensor, "bounded_axis")) hx_buffer_printf(out, " at most");
-        if (number_of(tensor, "batch_axis") > 0)
-            hx_buffer_printf(out, ", batch along axis %s", text_of(tensor, "batch_axis"));
+        int axis = i < length_of(batch_axes) ? json_object_get_int(json_object_array_get_idx(batch_axes, i)) : -1;
+        if (axis > 0) hx_buffer_printf(out, ", batch along axis %d", axis);
         write_range(out, member(tensor, "range"));
         if (member(tensor, "sqnr_db")) {
             hx_buffer_printf(out, "  ");
@@ -83,8 +84,8 @@ static void write_method(hx_buffer *out, const json_object *method, bool in_full
         write_amount(out, number_of(method, "macs"), "MAC");
     }
     hx_buffer_printf(out, "\n");
-    write_tensors(out, "  in", member(method, "inputs"));
-    write_tensors(out, "  out", member(method, "outputs"));
+    write_tensors(out, "  in", member(method, "inputs"), member(member(method, "batch"), "input_axes"));
+    write_tensors(out, "  out", member(method, "outputs"), member(member(method, "batch"), "output_axes"));
     if (in_full) write_batch(out, method);
     if (in_full) write_op_counts(out, member(method, "op_counts"));
 }
@@ -191,7 +192,7 @@ static void write_report(cli_context *cli, const json_object *report) {
     const json_object *methods = member(report, "methods");
     write_heading(out, in_full ? cli->settings.operands.items[0] : cli->settings.output, report, is_program);
     for (size_t i = 0; i < length_of(methods); i++) write_method(out, json_object_array_get_idx(methods, i), in_full);
-    write_tensors(out, "state", member(report, "state"));
+    write_tensors(out, "state", member(report, "state"), NULL);
     write_image_recipe(out, member(report, "images"));
     write_nodes(out, "refused", member(report, "unsupported"), SIZE_MAX);
     write_quantization(out, member(report, "quantization"), in_full);
