@@ -72,24 +72,24 @@ static void choose_taps(capture *run) {
 }
 
 /* Tapping changes what QNN can fuse, and so the numbers. */
-static void compare_with_untapped(capture *run, const hx_output *untapped) {
-    const hx_graph *graph = run->tap.method->graph;
+static void compare_with_untapped(capture *run, void *const *untapped) {
+    const hx_graph *graph = hx_subject_method(&run->tap.subject)->graph;
     for (size_t i = 0; i < graph->output_count; i++) {
         hx_sqnr sqnr = {0};
-        hx_sqnr_add(&sqnr, graph->outputs[i]->type.dtype, untapped[i].data, run->tap.outputs[i].data,
+        hx_sqnr_add(&sqnr, graph->outputs[i]->type.dtype, untapped[i], run->tap.execution.outputs[i],
                     hx_count(graph->outputs[i]));
         run->comparison->tap_db = fmin(run->comparison->tap_db, hx_sqnr_db(&sqnr));
     }
 }
 
-static hx_status measure_group(capture *run, hx_trial *trial, const hx_tap_options *options, hx_error *error) {
+static hx_status measure_group(capture *run, hx_trial *trial, hx_error *error) {
     choose_taps(run);
-    HX_TRY(hx_tap_open(&run->tap, options, trial->samples, error));
+    HX_TRY(hx_tap_open(&run->tap, trial->samples, error));
 
     for (size_t sample = 0; sample < trial->samples->count; sample++) {
-        bool reset;
-        HX_TRY(hx_trial_read(trial, sample, &reset, error));
-        HX_TRY(hx_tap_run(&run->tap, trial->inputs, reset, error));
+        bool starts_sequence;
+        HX_TRY(hx_trial_read(trial, sample, &starts_sequence, error));
+        HX_TRY(hx_tap_run(&run->tap, sample, trial->inputs, starts_sequence, error));
         if (sample == 0) compare_with_untapped(run, trial->first_results);
         HX_TRY(measure_unshown_results(run, error));
         HX_TRY(hx_trial_run_reference(trial, observe_reference, run, error));
@@ -97,14 +97,14 @@ static hx_status measure_group(capture *run, hx_trial *trial, const hx_tap_optio
     return HX_OK;
 }
 
-hx_status hx_comparison_measure(hx_comparison *comparison, hx_trial *trial, const hx_tap_options *options,
+hx_status hx_comparison_measure(hx_comparison *comparison, hx_trial *trial, const hx_subject *subject,
                                 hx_error *error) {
     comparison->tap_db = HX_EXACT_DB;
     for (size_t group = 0; group < comparison->group_count; group++) {
         HX_TRY(hx_progress(comparison->arena->host, "tapping", group, comparison->group_count, error));
         capture run = {comparison, group};
-        hx_tap_init(&run.tap, comparison->module, comparison->method);
-        hx_status status = measure_group(&run, trial, options, error);
+        hx_tap_init(&run.tap, subject);
+        hx_status status = measure_group(&run, trial, error);
         hx_tap_free(&run.tap);
         HX_TRY(status);
     }

@@ -6,24 +6,28 @@
 #include "compare/comparison.h"
 #include "compare/remote.h"
 #include "compare/render.h"
-#include "compilation/thresholds.h"
+#include "verify/thresholds.h"
 #include "compiler/custom_ops.h"
 #include "compiler/frames.h"
 #include "compiler/import_notes.h"
 #include "compiler/recoverable.h"
 #include "compiler/stages.h"
 #include "compiler/states.h"
+#include "data/prelude.h"
 #include "ir/rewrite.h"
+#include "runtime/program.h"
+#include "verify/probes.h"
 #include "program/training.h"
 
 typedef struct debugger {
     hx_compare_options options;
     hx_host host;
-    hx_compilation c; /* holds the model, imported once for each method compared, and the report */
+    hx_compilation c; /* holds the model, imported once for each of its methods, and the report */
     hx_module module; /* the program's */
-    hx_program *program;
-    hx_session *session;
-    hx_tap_options taps;
+    const hx_remote *remote;
+    hx_npu *npu;
+    hx_preparer *preparer;
+    HX_LIST(size_t) methods; /* of the program, in the order of the compilation's: first those from the model */
     HX_LIST(hx_comparison) comparisons;
     hx_output_file dump;
     bool is_dumping, missed;
@@ -51,11 +55,13 @@ static hx_status choose_methods(debugger *d, hx_error *error) {
     if (trains) d->c.import_mode = HX_IMPORT_EVALUATION;
     for (size_t m = 0; m < d->module.methods.count; m++) {
         const hx_method *method = &d->module.methods.items[m];
-        if (d->options.method && strcmp(method->name, d->options.method) != 0) continue;
         if (trains && strcmp(method->name, HX_TRAIN_METHOD) == 0) continue; /* the model has no such graph */
-        is_known = true;
-        if (method->source_hash == hash &&
-            !HX_PUSH(arena_of(d), &d->comparisons, (hx_comparison){&d->options, arena_of(d), &d->module, m}))
+        bool is_chosen = !d->options.method || strcmp(method->name, d->options.method) == 0;
+        is_known |= is_chosen;
+        if (method->source_hash != hash) continue;
+        if (!HX_PUSH(arena_of(d), &d->methods, m) ||
+            (is_chosen &&
+             !HX_PUSH(arena_of(d), &d->comparisons, (hx_comparison){&d->options, arena_of(d), &d->module, m})))
             return hx_fail_memory(error);
     }
     if (!is_known)
@@ -88,9 +94,14 @@ static hx_status import_model(debugger *d, hx_error *error) {
     hx_arena *arena = arena_of(d);
     HX_LIST(const hx_model *) models = {0};
     texts shapes = {0}, states = {0};
-    for (size_t i = 0; i < d->comparisons.count; i++) {
-        const hx_method *method = &d->module.methods.items[d->comparisons.items[i].method];
-        hx_model fields = {sizeof fields, d->options.model_path, method->name, .inputs = d->options.inputs};
+    for (size_t i = 0; i < d->methods.count; i++) {
+        const hx_method *method = &d->module.methods.items[d->methods.items[i]];
+        hx_model fields = {sizeof fields, d->options.model_path, method->name};
+        if (!d->options.method || strcmp(method->name, d->options.method) == 0) fields.inputs = d->options.inputs;
+        for (size_t k = 0; k < method->graph->variable_count; k++) {
+            const hx_value *state = method->graph->variables[k].value;
+            if (state->role == HX_STATE && !HX_PUSH(arena, &d->c.shared_state, state)) return hx_fail_memory(error);
+        }
         const hx_model *model = hx_arena_copy(arena, &fields, 1, sizeof fields);
         if (!model || !HX_PUSH(arena, &models, model)) return hx_fail_memory(error);
         for (size_t k = 0; k < method->graph->input_count; k++)
@@ -108,8 +119,71 @@ static hx_status import_model(debugger *d, hx_error *error) {
     d->c.options.states = (hx_strings){states.items, states.count};
     HX_TRY(hx_repeat_qnn_ops(&d->c, &d->module, error));
     HX_TRY(hx_stage_import(&d->c, false, error));
-    HX_TRY(hx_stage_parse_thresholds(&d->c, error));
-    return hx_stage_open_data(&d->c, error);
+    return hx_parse_thresholds(&d->c.module, d->options.min_sqnr, &d->c.thresholds, error);
+}
+
+/* Where a method of the program stands among the compilation's. */
+static size_t place_of(const debugger *d, size_t method) {
+    size_t place = 0;
+    while (place < d->methods.count && d->methods.items[place] != method) place++;
+    return place;
+}
+
+/* Methods from other files may write the state that this model reads, and --input may have data for them. */
+static hx_status add_other_methods(debugger *d, hx_error *error) {
+    hx_method_work *work = HX_NEW(arena_of(d), hx_method_work, d->module.methods.count);
+    if (!work) return hx_fail_memory(error);
+    d->c.work = memcpy(work, d->c.work, d->methods.count * sizeof *work);
+    for (size_t m = 0; m < d->module.methods.count; m++) {
+        hx_method method = d->module.methods.items[m];
+        if (place_of(d, m) < d->methods.count || !method.graph->variable_count) continue;
+        work[d->methods.count].imported.input_count = method.graph->input_count;
+        HX_TRY(hx_inline_bodies(method.graph, &method.graph, error));
+        if (HX_PUSH(arena_of(d), &d->methods, m) && HX_PUSH(arena_of(d), &d->c.module.methods, method)) continue;
+        hx_graph_destroy(method.graph);
+        return hx_fail_memory(error);
+    }
+    return HX_OK;
+}
+
+/* The program's own methods fill the state, for the model too. Those without data get inputs that are made up. */
+static hx_status link_methods(debugger *d, size_t imported_count, hx_error *error) {
+    for (size_t i = imported_count; i < d->methods.count; i++) {
+        hx_sample_set *samples = &d->c.work[i].samples.check;
+        if (samples->count) continue;
+        hx_probes probes;
+        HX_TRY(hx_make_probes(arena_of(d), d->c.module.methods.items[i].graph, samples, &probes, error));
+        *samples = probes.samples;
+        samples->count = 1;
+    }
+    HX_TRY(hx_stage_link_methods(&d->c, error));
+    for (size_t i = 0; i < d->comparisons.count; i++) {
+        hx_sample_set *samples = &d->c.work[place_of(d, d->comparisons.items[i].method)].samples.check;
+        for (size_t k = 0; samples->prelude && k < samples->prelude->writers.count; k++) {
+            hx_state_writer *writer = &samples->prelude->writers.items[k];
+            const hx_method *method = &d->module.methods.items[d->methods.items[writer->method]];
+            writer->graph = method->graph;
+            if (writer->method >= imported_count && !d->c.work[writer->method].samples.check_is_given)
+                hx_warn(&d->c, "%s fills the state from made-up inputs: give it real ones with --input %s=DATA",
+                        method->name, method->name);
+        }
+        if (!samples->prelude) continue;
+        samples->prelude->run_partition = hx_npu_run;
+        if (!d->npu) HX_TRY(hx_npu_load(&d->module, d->options.qnn_dir, &d->npu, error));
+        samples->prelude->user = d->npu;
+    }
+    return HX_OK;
+}
+
+/* A device gets only the calls of one method, so it starts from the saved state. */
+static hx_status open_data(debugger *d, hx_error *error) {
+    size_t imported_count = d->methods.count;
+    bool shares_state = d->c.shared_state.count && d->module.methods.count > 1 && !hx_module_note(&d->module, HX_LOSS_NOTE);
+    if (shares_state && d->remote) hx_warn(&d->c, "on a device, each method is compared from the state that was saved");
+    if (!shares_state || d->remote) return hx_stage_open_data(&d->c, error);
+    HX_TRY(add_other_methods(d, error));
+    HX_TRY(hx_stage_open_data(&d->c, error));
+    return link_methods(d, imported_count, error);
 }
 
 static bool same_types(hx_value *const *ours, size_t our_count, hx_value *const *theirs, size_t their_count) {
@@ -121,9 +195,10 @@ static bool same_types(hx_value *const *ours, size_t our_count, hx_value *const 
 static hx_status plan_comparison(debugger *d, size_t index, hx_error *error) {
     hx_comparison *comparison = &d->comparisons.items[index];
     const hx_method *method = &d->module.methods.items[comparison->method];
-    const hx_graph *model = d->c.work[index].imported.method.graph, *program = method->graph;
-    comparison->imported = &d->c.work[index].imported;
-    comparison->samples = &d->c.work[index].samples.check;
+    const hx_method_work *work = &d->c.work[place_of(d, comparison->method)];
+    const hx_graph *model = work->imported.method.graph, *program = method->graph;
+    comparison->imported = &work->imported;
+    comparison->samples = &work->samples.check;
     if (!hx_has_same_bodies(&d->module, method->name, comparison->imported))
         return hx_fail(error, HX_BAD_INPUT,
                        "%s was compiled with other bodies for its ops, or other exports of them. Give the same "
@@ -177,20 +252,11 @@ static hx_status begin_dump(debugger *d, hx_error *error) {
     return HX_OK;
 }
 
-static hx_status open_session(debugger *d, hx_error *error) {
-    hx_status status = hx_program_from_module(&d->module, d->options.qnn_dir, &d->program, error);
+static hx_status open_back_ends(debugger *d, hx_error *error) {
+    hx_status status = d->remote || d->npu ? HX_OK : hx_npu_load(&d->module, d->options.qnn_dir, &d->npu, error);
     if (status != HX_OK) hx_error_prefix(error, "%s", d->options.program_path);
     HX_TRY(status);
-    return hx_session_create(d->program, &(hx_session_options){sizeof(hx_session_options), d->options.threads},
-                             &d->session, error);
-}
-
-static hx_status open_back_ends(debugger *d, hx_error *error) {
-    const hx_remote *remote = d->taps.remote;
-    if (!remote) HX_TRY(open_session(d, error));
-    hx_engine engine = !remote                    ? hx_program_engine(d->program)
-                       : d->module.contexts.count ? remote->npu_engine
-                                                  : HX_ENGINE_CPU;
+    hx_engine engine = !d->remote ? hx_npu_engine(d->npu) : d->module.contexts.count ? d->remote->npu_engine : HX_ENGINE_CPU;
     hx_json_put_text(d->c.report, "measured_on", hx_engine_name(engine));
     if (d->module.contexts.count == 0) return HX_OK;
     const hx_npu_context *context = d->module.contexts.items;
@@ -198,8 +264,8 @@ static hx_status open_back_ends(debugger *d, hx_error *error) {
         &d->host, d->options.qnn_dir, {context->soc, context->soc_id, context->htp_version, context->vtcm_mb}};
     options.op_packages = d->module.op_packages;
     char cache[HX_MAX_PATH];
-    if (hx_cache_default_folder(cache)) options.cache_dir = cache;
-    return hx_preparer_open(&options, &d->taps.preparer, error);
+    options.cache_dir = hx_cache_choose_folder(d->options.cache_dir, d->options.no_cache, cache);
+    return hx_preparer_open(&options, &d->preparer, error);
 }
 
 static hx_status report_method(debugger *d, const hx_comparison *comparison, const hx_trial *trial, hx_error *error) {
@@ -214,11 +280,11 @@ static hx_status report_method(debugger *d, const hx_comparison *comparison, con
     json_object *outputs = hx_json_array(entry, "outputs");
     for (size_t i = 0; i < hx_method_result_count(method); i++) {
         json_object *output = hx_json_push(outputs, hx_json_tensor_info(info.outputs[i]));
-        double required = hx_required_db(&d->c, &method->outputs[i]);
-        bool passed = hx_trial_report(trial, i, output) >= required;
-        hx_json_put_real(output, "min_sqnr_db", required);
-        hx_json_put_bool(output, "passed", passed);
-        d->missed |= !passed;
+        const hx_score *score = &trial->scores[i];
+        hx_json_put_score(output, score->db, score->direct_db);
+        hx_json_put_real(output, "min_sqnr_db", score->floor.db);
+        hx_json_put_bool(output, "passed", !score->shortfall);
+        d->missed |= score->shortfall != HX_SHORTFALL_NONE;
     }
     hx_comparison_report(comparison, d->c.report);
     return HX_OK;
@@ -226,18 +292,16 @@ static hx_status report_method(debugger *d, const hx_comparison *comparison, con
 
 static hx_status run_comparison(debugger *d, hx_comparison *comparison, hx_error *error) {
     hx_trial trial;
-    hx_execution execution = {&d->module, comparison->method, d->session};
-    hx_status status =
-        hx_trial_init(&trial, hx_comparison_reference(comparison), comparison->samples, "comparing", error);
-    if (status == HX_OK && d->taps.remote)
-        status = hx_execution_fetch(&execution, d->taps.remote, comparison->samples, error);
-    if (status == HX_OK) status = hx_trial_judge(&trial, &d->c, &execution, &d->taps, error);
-    if (status == HX_OK) status = hx_comparison_measure(comparison, &trial, &d->taps, error);
+    hx_subject subject = {&d->module, comparison->method, d->options.threads, hx_npu_run, d->npu, SIZE_MAX, d->preparer,
+                          d->options.qnn_dir, d->remote};
+    hx_status status = hx_trial_init(&trial, hx_comparison_reference(comparison), comparison->samples,
+                                     &(hx_trial_options){"comparing", &d->c.thresholds}, error);
+    if (status == HX_OK) status = hx_trial_judge(&trial, &subject, error);
+    if (status == HX_OK) status = hx_comparison_measure(comparison, &trial, &subject, error);
     if (status == HX_OK) {
         hx_comparison_diagnose(comparison);
         status = report_method(d, comparison, &trial, error);
     }
-    hx_execution_free(&execution);
     hx_trial_free(&trial);
     return status;
 }
@@ -282,6 +346,7 @@ static hx_status compare(debugger *d, hx_report **out_report, hx_error *error) {
     HX_TRY(choose_methods(d, error));
     HX_TRY(hx_read_import_notes(&d->c, &d->module, error));
     HX_TRY(import_model(d, error));
+    HX_TRY(open_data(d, error));
     for (size_t i = 0; i < d->comparisons.count; i++) HX_TRY(plan_comparison(d, i, error));
     HX_TRY(open_back_ends(d, error));
     if (d->options.dump_path) HX_TRY(begin_dump(d, error));
@@ -300,12 +365,11 @@ hx_status hx_compare_on(const hx_remote *remote, const hx_compare_options *optio
     if (out_report) *out_report = NULL;
     debugger d = {.module.ir.arena.host = &d.host};
     HX_TRY(hx_options_copy(&d.options, sizeof d.options, options, error));
-    d.taps = (hx_tap_options){NULL, d.options.qnn_dir, d.options.threads, remote};
+    d.remote = remote;
     hx_compile_options as_compile = {.size = sizeof as_compile,
                                      .host = d.options.host,
                                      .images = d.options.images,
                                      .input_paths = d.options.input_paths,
-                                     .min_sqnr = d.options.min_sqnr,
                                      .weights_path = d.options.weights_path,
                                      .op_bodies = d.options.op_bodies,
                                      .custom_ops = d.options.custom_ops};
@@ -319,9 +383,8 @@ hx_status hx_compare_on(const hx_remote *remote, const hx_compare_options *optio
         hx_report_destroy(report);
 
     if (d.is_dumping) hx_output_discard(&d.dump);
-    if (d.taps.preparer) hx_preparer_close(d.taps.preparer);
-    hx_session_destroy(d.session);
-    hx_program_destroy(d.program);
+    hx_preparer_close(d.preparer);
+    hx_npu_unload(d.npu);
     for (size_t i = 0; i < d.comparisons.count; i++) hx_graph_destroy(d.comparisons.items[i].transformed);
     hx_module_free(&d.module);
     hx_compilation_free(&d.c);

@@ -2,7 +2,7 @@
 #ifndef HX_COMPARE_REMOTE_H
 #define HX_COMPARE_REMOTE_H
 
-#include "compiler/execution.h"
+#include "verify/execution.h"
 #include "hexcast/compare.h"
 
 /* hx_compare, which is this with no `remote`. The reference runs here, and tapped partitions are prepared here. */

@@ -41,13 +41,3 @@ void hx_forget_cpu_nodes(hx_compilation *c) {
     hx_json_put(c->report, "cpu_nodes", json_object_new_array());
 }
 
-bool hx_names_port(const char *name, const hx_port *port) {
-    return strcmp(name, port->name) == 0 || (port->alias && strcmp(name, port->alias) == 0);
-}
-
-void hx_list_ports(const hx_port *ports, size_t count, hx_error *error) {
-    for (size_t i = 0; i < count; i++) {
-        hx_error_append(error, " %s", ports[i].name);
-        if (ports[i].alias) hx_error_append(error, " (%s)", ports[i].alias);
-    }
-}

@@ -7,6 +7,7 @@
 #include "compilation/report.h"
 #include "data/state_flow.h"
 #include "import/import.h"
+#include "verify/thresholds.h"
 
 /* What the compiler knows of a method beyond what the program stores. */
 typedef struct hx_method_work {
@@ -30,7 +31,8 @@ typedef struct hx_compilation {
     hx_qnn_ops qnn_ops;
     hx_table listed_cpu_nodes;
     HX_LIST(struct hx_dataset *) datasets;
-    HX_LIST(struct hx_threshold) thresholds;
+    hx_thresholds thresholds;
+    hx_shared_state shared_state; /* for `compare`: the program's state, which the model alone may not show */
 } hx_compilation;
 
 /* The report's object for the times and cache hits of this one compile. The program does not keep it. */
@@ -47,10 +49,5 @@ void hx_warn(hx_compilation *c, const char *format, ...) HX_PRINTF(2);
 void hx_report_cpu_node(hx_compilation *c, size_t method, const hx_source *source, const char *reason);
 /* Empties that list, before the methods are placed again. */
 void hx_forget_cpu_nodes(hx_compilation *c);
-
-/* An option may call an output by its name or by its alias. */
-bool hx_names_port(const char *name, const hx_port *port);
-/* Appends both to a message. */
-void hx_list_ports(const hx_port *ports, size_t count, hx_error *error);
 
 #endif

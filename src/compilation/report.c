@@ -82,6 +82,11 @@ json_object *hx_json_copy(const hx_json *json) {
     return copy;
 }
 
+void hx_json_put_score(json_object *entry, double db, double direct_db) {
+    hx_json_put_real(entry, "sqnr_db", db);
+    if (db != direct_db) hx_json_put_real(entry, "sqnr_after_selection_db", direct_db);
+}
+
 json_object *hx_json_source(const hx_source *source) {
     json_object *entry = json_object_new_object();
     hx_json_put_text(entry, "name", source->name);

@@ -28,6 +28,8 @@ json_object *hx_json_copy(const hx_json *json);
 /* Whether something could not be added to this container itself. */
 bool hx_json_is_incomplete(json_object *container);
 
+/* Puts an output's SQNR in its entry, and its own as well if near ties made the two differ. */
+void hx_json_put_score(json_object *entry, double db, double direct_db);
 /* An object with name, op, module and source. */
 json_object *hx_json_source(const hx_source *source);
 /* An object with name, alias if there is one, dtype and shape. */

@@ -1,7 +1,4 @@
 /* The compile driver: runs the stages in order, and writes the program with its report. */
-#include <math.h>
-
-#include "compilation/thresholds.h"
 #include "compiler/custom_ops.h"
 #include "compiler/import_notes.h"
 #include "compiler/recoverable.h"
@@ -12,9 +9,6 @@
 #include "partition/stages.h"
 #include "passes/passes.h"
 #include "quantize/stages.h"
-
-/* Each round of repair moves the nodes that it caught, which may uncover more. */
-#define MOST_REPAIRS 3
 
 static bool targets_npu(const hx_compile_options *options) { return options->soc || options->soc_id; }
 
@@ -79,42 +73,7 @@ static hx_status transform(hx_compilation *c, hx_error *error) {
     return HX_OK;
 }
 
-static hx_status verify_and_repair(hx_compilation *c, hx_verdict *verdict, hx_error *error) {
-    for (int repairs = 0;; repairs++) {
-        hx_status status = hx_stage_verify(c, verdict, error);
-        if (status != HX_OK && status != HX_QNN_ERROR) return status;
-        bool looks_wrong =
-            status != HX_OK || json_object_array_length(verdict->missed) || json_object_array_length(verdict->doubts);
-        bool changed = false;
-        if (looks_wrong && verdict->verified && verdict->engine == HX_ENGINE_EMULATOR && repairs < MOST_REPAIRS)
-            HX_TRY(hx_stage_repair(c, &changed, error));
-        if (!changed) return status;
-    }
-}
-
-static void report_verdict(hx_compilation *c, const hx_verdict *verdict) {
-    bool measured = verdict->missed && !isnan(verdict->worst_db);
-    hx_json_put_bool(c->report, "verified", verdict->verified);
-    hx_json_put_text(c->report, "verified_on", measured ? hx_engine_name(verdict->engine) : NULL);
-    hx_json_put_real(c->report, "sqnr_db", measured ? verdict->worst_db : NAN);
-    hx_json_put(c->report, "missed", verdict->missed ? json_object_get(verdict->missed) : json_object_new_array());
-    for (size_t i = 0; verdict->doubts && i < json_object_array_length(verdict->doubts); i++)
-        hx_warn(c, "%s", json_object_get_string(json_object_array_get_idx(verdict->doubts, i)));
-}
-
-static hx_status link_methods(hx_compilation *c, hx_error *error) {
-    size_t count = c->module.methods.count;
-    const hx_graph **graphs = HX_NEW(&c->module.ir.arena, const hx_graph *, count);
-    hx_method_samples **samples = HX_NEW(&c->module.ir.arena, hx_method_samples *, count);
-    if (!graphs || !samples) return hx_fail_memory(error);
-    for (size_t m = 0; m < count; m++) {
-        graphs[m] = c->module.methods.items[m].graph;
-        samples[m] = &c->work[m].samples;
-    }
-    return hx_link_methods(&c->module.ir, graphs, samples, count, c->options.threads, error);
-}
-
-static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) {
+static hx_status build(hx_compilation *c, hx_error *error) {
     start_report(c);
     if (targets_npu(&c->options)) HX_TRY(hx_npu_target_open(c, error));
     HX_TRY(hx_parse_qnn_ops(c, error));
@@ -123,19 +82,16 @@ static hx_status build(hx_compilation *c, hx_verdict *verdict, hx_error *error) 
     HX_TRY(hx_note_custom_ops(c, error));
     HX_TRY(hx_write_import_notes(c, error));
     HX_TRY(hx_stage_open_data(c, error));
-    HX_TRY(c->options.trainable.count ? hx_stage_differentiate(c, 0, error) : link_methods(c, error));
-    HX_TRY(hx_stage_parse_thresholds(c, error));
+    HX_TRY(c->options.trainable.count ? hx_stage_differentiate(c, 0, error) : hx_stage_link_methods(c, error));
+    HX_TRY(hx_parse_thresholds(&c->module, c->options.min_sqnr, &c->thresholds, error));
     HX_TRY(hx_report_methods(&c->module, false, c->report, error));
     if (hx_writes_pte(&c->options)) HX_TRY(hx_check_pte_state(c, error));
     HX_TRY(transform(c, error));
-    if (!c->options.no_verify) HX_TRY(verify_and_repair(c, verdict, error));
-    if (c->options.no_verify && c->thresholds.count)
-        hx_warn(c, "under --no-verify, the program is not checked against --min-sqnr");
-    report_verdict(c, verdict);
+    HX_TRY(hx_stage_verify(c, error));
     return c->target ? hx_stage_share_weights(c, error) : HX_OK;
 }
 
-static hx_status write_program(hx_compilation *c, hx_output_file *file, bool missed, hx_report **out_report,
+static hx_status write_program(hx_compilation *c, hx_output_file *file, hx_report **out_report,
                                hx_error *error) {
     HX_TRY(hx_progress(c->host, "writing", 0, 0, error));
     /* How this compile went is no part of the program, which the same input should give byte for byte. */
@@ -149,7 +105,7 @@ static hx_status write_program(hx_compilation *c, hx_output_file *file, bool mis
     if (!note.text || !HX_PUSH(&c->module.ir.arena, &c->module.notes, note)) return hx_fail_memory(error);
     HX_TRY(hx_writes_pte(&c->options) ? hx_stage_write_pte(c, file, error) : hx_module_write(&c->module, file, error));
     hx_json_put_int(c->report, "file_bytes", (int64_t)file->size);
-    return hx_report_create(c->host, c->report, missed, out_report, error);
+    return hx_report_create(c->host, c->report, hx_json_entry(c->report, "missed", 0) != NULL, out_report, error);
 }
 
 /* An output path that cannot be written should not cost a whole compile to find out. */
@@ -161,14 +117,14 @@ static hx_status check_writable(const hx_compile_options *options, hx_error *err
     return hx_check_writable(options->output_path, error);
 }
 
-static hx_status compile(hx_compilation *c, hx_verdict *verdict, hx_report **out_report, hx_error *error) {
+static hx_status compile(hx_compilation *c, hx_report **out_report, hx_error *error) {
     HX_TRY(settle_options(&c->options, error));
     HX_TRY(check_writable(&c->options, error));
-    HX_TRY(build(c, verdict, error));
+    HX_TRY(build(c, error));
     hx_output_file file;
     HX_TRY(hx_output_open(&file, c->options.output_path, error));
     hx_status status =
-        write_program(c, &file, verdict->missed && json_object_array_length(verdict->missed), out_report, error);
+        write_program(c, &file, out_report, error);
     if (status == HX_OK) return hx_output_commit(&file, error);
     hx_output_discard(&file);
     return status;
@@ -177,12 +133,10 @@ static hx_status compile(hx_compilation *c, hx_verdict *verdict, hx_report **out
 hx_status hx_compile(const hx_compile_options *options, hx_report **out_report, hx_error *error) {
     hx_compilation c;
     hx_host host;
-    hx_verdict verdict = {0};
     hx_report *report = NULL;
     hx_error cause;
     hx_status status = hx_compilation_start(&c, options, &host, &cause);
-    if (status == HX_OK) status = compile(&c, &verdict, &report, &cause);
-    hx_verdict_free(&verdict);
+    if (status == HX_OK) status = compile(&c, &report, &cause);
     hx_compilation_free(&c);
     if (out_report) *out_report = status == HX_OK ? report : NULL;
     if (!out_report || status != HX_OK) hx_report_destroy(report);

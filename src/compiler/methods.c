@@ -322,7 +322,7 @@ hx_status hx_stage_import(hx_compilation *c, bool survey, hx_error *error) {
     for (size_t i = 0; i < p.plans.count; i++) {
         HX_TRY(hx_progress(c->host, "importing", i, p.plans.count, error));
         if (!HX_PUSH(p.arena, &c->module.methods, (hx_method){0})) return hx_fail_memory(error);
-        HX_TRY(import_method(c, &p, i, (hx_shared_state){0}, survey, error));
+        HX_TRY(import_method(c, &p, i, c->shared_state, survey, error));
     }
     HX_TRY(share_state(c, &p, survey, error));
     for (size_t i = 0; i < c->options.capacities.count; i++)
@@ -332,3 +332,16 @@ hx_status hx_stage_import(hx_compilation *c, bool survey, hx_error *error) {
     HX_TRY(hx_check_states(c, p.used_states, error));
     return check_shared_state(c, error);
 }
+
+hx_status hx_stage_link_methods(hx_compilation *c, hx_error *error) {
+    size_t count = c->module.methods.count;
+    const hx_graph **graphs = HX_NEW(&c->module.ir.arena, const hx_graph *, count);
+    hx_method_samples **samples = HX_NEW(&c->module.ir.arena, hx_method_samples *, count);
+    if (!graphs || !samples) return hx_fail_memory(error);
+    for (size_t m = 0; m < count; m++) {
+        graphs[m] = c->module.methods.items[m].graph;
+        samples[m] = &c->work[m].samples;
+    }
+    return hx_link_methods(&c->module.ir, graphs, samples, count, c->options.threads, error);
+}
+

@@ -16,6 +16,8 @@ hx_status hx_stage_import(hx_compilation *c, bool survey, hx_error *error);
 hx_status hx_source_hash(hx_compilation *c, uint64_t model_hash, uint64_t *out_hash, hx_error *error);
 /* Opens each method's data for calibrating and checking. */
 hx_status hx_stage_open_data(hx_compilation *c, hx_error *error);
+/* Has each method's samples start from the state that the others leave. */
+hx_status hx_stage_link_methods(hx_compilation *c, hx_error *error);
 /* Gives the method at `index` its loss and gradients. */
 hx_status hx_stage_differentiate(hx_compilation *c, size_t index, hx_error *error);
 /* For an SoC: rewrites the simplified graphs into forms that HTP takes. */
@@ -23,18 +25,9 @@ hx_status hx_stage_legalize(hx_compilation *c, hx_error *error);
 /* Adds "methods" and "state" to the report, from the methods' graphs as they stand. */
 hx_status hx_report_methods(const hx_module *module, bool graph_text, json_object *report, hx_error *error);
 
-typedef struct hx_verdict {
-    bool verified;   /* every method ran */
-    double worst_db; /* NAN if none did */
-    hx_engine engine;
-    json_object *missed,
-        *doubts; /* arrays of sentences: on thresholds that were missed, and on what else looks wrong */
-} hx_verdict;
-
-/* Runs the program against the imported graphs, and puts each output's SQNR in the report's "methods". The verdict
- * starts as zero or as an earlier one; free it after a failure too. */
-hx_status hx_stage_verify(hx_compilation *c, hx_verdict *verdict, hx_error *error);
-void hx_verdict_free(hx_verdict *verdict);
+/* Checks the program against the imported graphs, unless the options say not to, and repairs what the NPU gets wrong.
+ * Outputs that miss their floors are listed in the report's "missed". */
+hx_status hx_stage_verify(hx_compilation *c, hx_error *error);
 
 /* `host` receives the copy that everything then refers to. Free the compilation after a failure too. */
 hx_status hx_compilation_start(hx_compilation *c, const hx_compile_options *options, hx_host *host, hx_error *error);

@@ -2,7 +2,7 @@
 #ifndef HX_DEVICE_REMOTE_H
 #define HX_DEVICE_REMOTE_H
 
-#include "compiler/execution.h"
+#include "verify/execution.h"
 #include "device/device.h"
 
 typedef struct hx_device_remote {

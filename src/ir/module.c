@@ -21,3 +21,14 @@ size_t hx_method_result_count(const hx_method *method) {
         count -= (method->outputs[i].flags & HX_TENSOR_BOUNDED) != 0;
     return count;
 }
+
+bool hx_names_port(const char *name, const hx_port *port) {
+    return strcmp(name, port->name) == 0 || (port->alias && strcmp(name, port->alias) == 0);
+}
+
+void hx_list_ports(const hx_port *ports, size_t count, hx_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        hx_error_append(error, " %s", ports[i].name);
+        if (ports[i].alias) hx_error_append(error, " (%s)", ports[i].alias);
+    }
+}

@@ -13,6 +13,11 @@ typedef struct hx_port {
     int bounded_axis; /* with HX_TENSOR_BOUNDED */
 } hx_port;
 
+/* An option may call an output by its name or by its alias. */
+bool hx_names_port(const char *name, const hx_port *port);
+/* Appends both names of each to a message. */
+void hx_list_ports(const hx_port *ports, size_t count, hx_error *error);
+
 /* The numbers on which a method is right, for one of its inputs or variables. A run on others fails. */
 typedef struct hx_guard {
     bool is_checked; /* if false, any number will do, and the other members mean nothing */

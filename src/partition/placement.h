@@ -46,6 +46,7 @@ typedef struct hx_placement {
     hx_graph *graph; /* before placement */
     hx_arena arena;
     hx_fate *fates;
+    bool needs_settling; /* a repair has changed some fate since the partitions were prepared */
 
     /* From hx_placement_group. */
     const hx_node **order;

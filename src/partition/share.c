@@ -1,6 +1,6 @@
 /* Weight sharing: partition i of every method is prepared again, all in one context, where QNN stores equal weights
  * once. The emulator cannot run that form, so it replaces the separate contexts only after they have been verified. */
-#include "partition/settle.h"
+#include "partition/bisect.h"
 #include "partition/stages.h"
 #include "partition/target.h"
 

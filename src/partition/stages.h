@@ -11,9 +11,6 @@ void hx_npu_target_close(hx_compilation *c);
 /* For an SoC: validates, partitions, prepares and recovers. Each partition becomes an HX_OPAQUE_NPU node, and each
  * node left outside is reported with its reason. */
 hx_status hx_stage_place(hx_compilation *c, hx_error *error);
-/* For an SoC, when the program missed its SQNR on the emulator: looks for nodes that the emulator computes wrongly,
- * and places the methods again without them. */
-hx_status hx_stage_repair(hx_compilation *c, bool *out_changed, hx_error *error);
 /* For an SoC, last of all: merges the methods' contexts so that they share weights, which the emulator cannot run. */
 hx_status hx_stage_share_weights(hx_compilation *c, hx_error *error);
 

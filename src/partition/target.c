@@ -19,9 +19,7 @@ static hx_status open_preparer(hx_compilation *c, hx_error *error) {
     char default_cache[HX_MAX_PATH];
     hx_preparer_options settings = {c->host, options->qnn_dir, target->soc, options->prepare_timeout_s};
     settings.op_packages = c->module.op_packages;
-    if (!options->no_cache) settings.cache_dir = options->cache_dir;
-    if (!options->no_cache && !options->cache_dir && hx_cache_default_folder(default_cache))
-        settings.cache_dir = default_cache;
+    settings.cache_dir = hx_cache_choose_folder(options->cache_dir, options->no_cache, default_cache);
     HX_TRY(hx_preparer_open(&settings, &target->preparer, error));
 
     c->target_lacks_float = !hx_preparer_traits(target->preparer)->has_fp16;

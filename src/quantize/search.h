@@ -2,7 +2,7 @@
 #ifndef HX_QUANTIZE_SEARCH_H
 #define HX_QUANTIZE_SEARCH_H
 
-#include "compilation/judge.h"
+#include "verify/judge.h"
 #include "quantize/quantizer.h"
 
 /* Measures plans against the float graph, whose results it keeps. */

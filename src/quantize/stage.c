@@ -3,7 +3,7 @@
 
 #include "compilation/compilation.h"
 #include "compilation/report.h"
-#include "compilation/thresholds.h"
+#include "verify/thresholds.h"
 #include "data/holdout.h"
 #include "quantize/adopt.h"
 #include "quantize/search.h"
@@ -103,7 +103,7 @@ static hx_status start_trials(stage *s, size_t method, hx_trials *trials, hx_err
     double *thresholds = HX_NEW(&q->arena, double, q->graph->output_count);
     if (!thresholds) return hx_fail_memory(error);
     for (size_t i = 0; i < q->graph->output_count; i++)
-        thresholds[i] = hx_threshold_db(s->c, &s->c->module.methods.items[method].outputs[i]) + MARGIN_DB;
+        thresholds[i] = hx_threshold_db(&s->c->thresholds, &s->c->module.methods.items[method].outputs[i]) + MARGIN_DB;
     return hx_trials_init(trials, q, &s->c->work[method].samples.check, thresholds, error);
 }
 

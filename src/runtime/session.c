@@ -165,12 +165,6 @@ static hx_status check_ranges(hx_session *session, size_t method_index, hx_error
     return HX_OK;
 }
 
-static hx_status run_partition(void *user, const hx_node *node, const void *const *in, void *const *out,
-                               hx_error *error) {
-    const hx_session *session = user;
-    return hx_npu_run(session->program->npu, node, in, out, error);
-}
-
 static void forward_profile(void *user, const hx_node *node, const char *kernel, double start_ms, double end_ms) {
     const hx_session *session = user;
     session->profile(session->profile_user, node, kernel, start_ms, end_ms);
@@ -210,8 +204,8 @@ hx_status hx_session_run(hx_session *session, size_t method_index, const hx_inpu
                         .inputs = session->bound_inputs,
                         .outputs = session->bound_outputs,
                         .variables = session->bound_variables,
-                        .run_opaque = run_partition,
-                        .opaque_user = session,
+                        .run_opaque = hx_npu_run,
+                        .opaque_user = session->program->npu,
                         .profile = session->profile ? forward_profile : NULL,
                         .user = session};
     HX_TRY(hx_cpu_run(method->plan, &call, error));

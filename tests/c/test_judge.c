@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "compilation/judge.h"
+#include "verify/judge.h"
 #include "support/support.h"
 
 GRAPH_TEST(large_boxes_do_not_hide_lost_scores) {

@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "base/buffer.h"
-#include "compiler/match.h"
+#include "verify/match.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 #include "support/support.h"

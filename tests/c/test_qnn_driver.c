@@ -96,17 +96,17 @@ static void a_named_folder_is_the_only_place_searched(void **state) {
 }
 
 static bool is_cached(const hx_cache *cache, uint64_t number) {
-    hx_outcome outcome = {0};
+    hx_prepared outcome = {0};
     bool found = hx_cache_get(cache, number, &outcome);
-    if (found) assert_true(outcome.contents->size == 1000 && outcome.traffic.spilled == number);
-    hx_blob_release(outcome.contents);
+    if (found) assert_true(outcome.binary->size == 1000 && outcome.traffic.spilled == number);
+    hx_blob_release(outcome.binary);
     return found;
 }
 
 static void put(const hx_cache *cache, uint64_t number, char *out_path) {
     static char bytes[1000];
     hx_blob contents = {.data = bytes, .size = sizeof bytes};
-    hx_cache_put(cache, number, &(hx_outcome){true, {.spilled = number}, &contents});
+    hx_cache_put(cache, number, &(hx_prepared){&contents, {.spilled = number}});
     snprintf(out_path, HX_MAX_PATH, "%s/%016x.prepared", cache->folder, (unsigned)number);
 }
 

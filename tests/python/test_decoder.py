@@ -250,6 +250,25 @@ def test_decode_is_verified_on_the_cache_that_prefill_fills(decoder, tmp_path):
     assert report["methods"][1]["outputs"][0]["sqnr_db"] == pytest.approx(measured, abs=0.01)
 
 
+def test_tokens_are_judged_by_the_logits_on_that_same_cache(decoder, tmp_path):
+    class Greedy(Decoder):
+        def forward(self, tokens, positions):
+            logits = super().forward(tokens, positions)
+            return logits, logits.topk(VOCABULARY // 2).indices
+
+    sample, count = (torch.tensor(TOKENS[:5])[None], torch.arange(5)), torch.export.Dim("count", max=LENGTH - 1)
+    greedy = Exported(tmp_path / "greedy.pt2", Greedy("index_copy", LENGTH, torch.float32))
+    torch.export.save(torch.export.export(greedy.model, sample, dynamic_shapes=({1: count}, {0: count})), greedy.path)
+    _, prefill, _, decode = decoder().calibration(tmp_path)
+    data = ("--input", prefill, "--input", decode, "--min-sqnr", 5)
+    program, report = greedy.compile(tmp_path, "--precision", "w4a16", "--calib", prefill, "--calib", decode, *data)
+    logits, tokens = report["methods"][1]["outputs"]
+    assert tokens["sqnr_db"] == pytest.approx(logits["sqnr_db"], abs=0.01)
+
+    compared = hexcast_json("compare", greedy.path, program, "--method", "decode", *data)
+    assert compared["methods"][0]["outputs"][0]["sqnr_db"] == pytest.approx(logits["sqnr_db"], abs=1.5)
+
+
 def test_decode_is_calibrated_for_the_first_position_too(decoder, tmp_path):
     program, _ = decoder("sink").compile(tmp_path, "--precision", "w8a16", *decoder().calibration(tmp_path))
     logits = run_program(program, save_calls(tmp_path / "calls.safetensors", 0, CHUNK, 1), "--method", "decode")

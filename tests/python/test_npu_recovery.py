@@ -62,9 +62,6 @@ def test_one_bad_node_in_500_is_found_in_few_prepares(long_chain, wrap_qnn, faul
     assert "torch.sin(y)" in node["source"]
     assert len(log.read_text().splitlines()) <= 2 * math.ceil(math.log2(LONG_CHAIN)) + 5
 
-    again = long_chain.compile(*NPU, "--no-verify")
-    assert (again["prepare"]["runs"], again["cpu_nodes"]) == (0, report["cpu_nodes"])
-
 
 @pytest.mark.parametrize(
     ("model", "limit"), [("short_chain", 2), pytest.param("long_chain", 10, marks=pytest.mark.slow)]
@@ -91,7 +88,7 @@ def test_an_equivalent_form_keeps_the_graph_whole(export, wrap_qnn):
 
 
 def test_a_miscomputed_node_is_found_by_the_emulator(short_chain, wrap_qnn):
-    wrap_qnn(fault="miscompute", culprits="sin_7.*:ElementWiseSin")
+    wrap_qnn(miscompute="sin_7.*:ElementWiseSin")
     report = short_chain.check(*NPU, min_db=30)
     assert cpu_names(report) == ["sin_7"]
     assert "the emulator computes it wrongly" in report["cpu_nodes"][0]["reason"]
@@ -106,14 +103,35 @@ def test_what_overflows_fp16_moves_to_the_cpu(export):
 
 
 def test_a_node_that_crashes_the_emulator_is_found(export, wrap_qnn):
-    wrap_qnn(fault="unrunnable", culprits="sin.*")
+    wrap_qnn(run_crash="sin.*")
     report = export(lambda x: torch.sin(x.tanh()) * x, torch.rand(3, 5) + 0.5).check(*NPU, min_db=30)
     assert cpu_names(report) == ["sin"]
     assert "it fails on the emulator: QNN crashed" in report["cpu_nodes"][0]["reason"]
 
 
-def test_being_killed_is_recovered_from_but_not_remembered(short_chain, wrap_qnn):
-    wrap_qnn(fault="kill", culprits="sin_3.*")
+def test_a_run_that_never_ends_is_cut_short(export, wrap_qnn):
+    wrap_qnn(run_spin="sin.*")
+    report = export(torch.sin, torch.rand(3, 5)).check(*NPU, min_db=80)
+    assert "QNN did not finish within" in report["cpu_nodes"][0]["reason"]
+
+
+def test_faults_of_fusion_crashes_and_hangs_in_500_nodes_move_just_those_nodes(long_chain, wrap_qnn):
+    wrap_qnn(miscompute="sin_247.* sin_248.*", run_crash="sin_31.*", run_hang="sin_124.*")
+    report = long_chain.check(*NPU, min_db=40)
+    assert cpu_names(report) == ["sin_31", "sin_124"]
+    assert [text.split()[0] for text in report["warnings"]] == ["sin_248"]
+    assert report["npu_partitions"] == 4
+
+
+def test_require_npu_fails_rather_than_keep_a_wrong_node(short_chain, wrap_qnn):
+    wrap_qnn(miscompute="sin_7.*:ElementWiseSin")
+    error = hexcast_error("compile", short_chain.model, "-o", short_chain.program, *NPU, "--require-npu")
+    assert all(words in error["message"] for words in ("sin_7", "computes it wrongly"))
+
+
+@pytest.mark.parametrize("fault", ["kill", "crash", "fail"])
+def test_a_failure_is_not_remembered_since_memory_may_have_run_out(short_chain, wrap_qnn, fault):
+    wrap_qnn(fault=fault, culprits="sin_3.*")
     assert cpu_names(short_chain.compile(*NPU, "--no-verify")) == ["sin_3"]
     wrap_qnn(culprits="nothing")
     assert cpu_names(short_chain.compile(*NPU, "--no-verify")) == []

@@ -15,8 +15,8 @@ hx_status hx_worker_register(hx_worker *worker, hx_op_packages packages, hx_erro
 hx_status hx_emulator_load(hx_worker *worker, size_t slot, const void *binary, size_t bytes, hx_error *error);
 /* Checks that the slot has such a graph. */
 hx_status hx_emulator_bind(hx_worker *worker, size_t slot, const hx_qnn_signature *signature, hx_error *error);
-/* `observer` may be NULL. */
+/* `observer` may be NULL. The limit is on processor time. */
 hx_status hx_emulator_execute(hx_worker *worker, size_t slot, const hx_qnn_signature *signature, const void *const *in,
-                              void *const *out, const hx_op_observer *observer, hx_error *error);
+                              void *const *out, const hx_op_observer *observer, double limit_s, hx_error *error);
 
 #endif

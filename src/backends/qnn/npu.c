@@ -4,14 +4,21 @@
 
 #include "backends/qnn/codes.h"
 #include "backends/qnn/emulator.h"
+#include "backends/qnn/emulator_time.h"
 #include "backends/qnn/power.h"
 #include "backends/qnn/search.h"
 #include "backends/qnn/shared_memory.h"
 #include "ir/custom_op.h"
 
+/* A compile can recover from a run that it stops too soon, and a user's run cannot. So that gets more time. */
+#define RUN_LIMIT_FACTOR 10.0
+/* For a context from ExecuTorch, whose size is not known. */
+#define UNKNOWN_LIMIT_S 600.0
+
 typedef struct binding {
     const hx_opaque *partition;
     hx_qnn_signature signature;
+    double limit_s;      /* on the emulator */
     hx_qnn_graph *graph; /* on a device */
 } binding;
 
@@ -22,6 +29,7 @@ struct hx_npu {
     hx_qnn_location location;
     HX_LIST(binding) bindings;
     const hx_op_observer *observer;
+    bool is_for_check;
     pthread_mutex_t lock; /* the NPU runs one graph at a time, and the contexts share a spill buffer */
     bool is_loaded;       /* false once the DSP has restarted or the worker has died: the next run loads again */
 
@@ -40,6 +48,7 @@ static hx_status list_partitions(hx_npu *npu, hx_error *error) {
             const hx_node *node = graph->nodes[i];
             binding bound = {node->opaque};
             if (!bound.partition || bound.partition->kind != HX_OPAQUE_NPU) continue;
+            bound.limit_s = bound.partition->body ? hx_emulator_limit_s(bound.partition->body) : UNKNOWN_LIMIT_S;
             if (bound.partition->context >= npu->module->contexts.count)
                 return hx_fail(error, HX_BAD_FILE, "an NPU partition names a context that the program lacks");
             if (!hx_qnn_signature_of(&npu->arena, bound.partition->name, node->in, (size_t)node->input_count, node->out,
@@ -211,7 +220,7 @@ static hx_status execute(hx_npu *npu, const binding *bound, const void *const *i
     HX_TRY(ensure_loaded(npu, error));
     if (npu->engine == HX_ENGINE_EMULATOR) {
         hx_status status = hx_emulator_execute(&npu->worker, bound->partition->context, &bound->signature, in, out,
-                                               npu->observer, error);
+npu->observer, bound->limit_s * (npu->is_for_check ? 1 : RUN_LIMIT_FACTOR), error);
         npu->is_loaded = npu->worker.pid != 0;
         return status;
     }
@@ -222,7 +231,10 @@ static hx_status execute(hx_npu *npu, const binding *bound, const void *const *i
     return hx_qnn_check(result, "run the graph", error);
 }
 
-hx_status hx_npu_run(hx_npu *npu, const hx_node *node, const void *const *in, void *const *out, hx_error *error) {
+void hx_npu_shorten_limits(hx_npu *npu) { npu->is_for_check = true; }
+
+hx_status hx_npu_run(void *user, const hx_node *node, const void *const *in, void *const *out, hx_error *error) {
+    hx_npu *npu = user;
     const binding *bound = npu->bindings.items, *end = bound + npu->bindings.count;
     while (bound < end && bound->partition != node->opaque) bound++;
     if (bound == end) return hx_fail(error, HX_INTERNAL, "an NPU partition was not bound when the program was loaded");

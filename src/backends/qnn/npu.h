@@ -25,7 +25,11 @@ hx_status hx_npu_set_power(hx_npu *npu, hx_power_mode mode, hx_error *error);
 void *hx_npu_allocate_buffer(hx_npu *npu, size_t bytes); /* NULL when out of memory */
 void hx_npu_release_buffer(hx_npu *npu, void *buffer);
 
-/* Buffers have the types of the node's operands and results. Allocates nothing, and may be called from any thread. */
-hx_status hx_npu_run(hx_npu *npu, const hx_node *node, const void *const *in, void *const *out, hx_error *error);
+/* For a compile's check: gives up sooner on a run that hangs on the emulator. */
+void hx_npu_shorten_limits(hx_npu *npu);
+
+/* An hx_run_opaque_fn, whose `user` is the hx_npu. Buffers have the types of the node's operands and results. It
+ * allocates nothing, and may be called from any thread. */
+hx_status hx_npu_run(void *user, const hx_node *node, const void *const *in, void *const *out, hx_error *error);
 
 #endif

@@ -11,11 +11,14 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "backends/qnn/search.h"
 
 enum { START_LIMIT_S = 120, PROGRESS_INTERVAL_MS = 200 };
+/* A process that is merely short of a core still gets this much between two polls. */
+#define LEAST_PROGRESS_S 1e-4
 
 static void read_figure(const char *line, const char *key, uint64_t *figure) {
     line += strspn(line, " ");
@@ -58,16 +61,39 @@ static void drain_output(hx_worker *worker) {
     }
 }
 
+static double processor_seconds(pid_t pid) {
+    clockid_t clock;
+    struct timespec used;
+    if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0) return 0;
+    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+}
+
+static bool has_stalled(const hx_worker *worker) {
+    return worker->idle_polls * PROGRESS_INTERVAL_MS > 1000 * fmin(fmax(worker->limit_s / 10, 2), 30);
+}
+
+static bool is_late(hx_worker *worker, bool has_waited) {
+    if (!worker->limits_processor_time) return hx_now_ms() > worker->deadline_ms;
+    double used = processor_seconds(worker->pid);
+    if (has_waited) {
+        worker->idle_polls = used - worker->processor_seen_s < LEAST_PROGRESS_S ? worker->idle_polls + 1 : 0;
+        worker->processor_seen_s = used;
+    }
+    /* The deadline on the clock is for a process that wakes only to sleep again. */
+    return used - worker->processor_start_s > worker->limit_s || has_stalled(worker) ||
+           hx_now_ms() > worker->deadline_ms;
+}
+
 /* Returns when the socket is ready or the worker's state has changed. */
 static void wait_for_socket(hx_worker *worker, short events) {
     struct pollfd watched[] = {{worker->socket, events, 0}, {worker->output_pipe, POLLIN, 0}};
     while (worker->state == HX_WORKER_FINE) {
-        if (poll(watched, HX_COUNT(watched), PROGRESS_INTERVAL_MS) < 0 && errno != EINTR)
-            worker->state = HX_WORKER_GONE;
+        int ready = poll(watched, HX_COUNT(watched), PROGRESS_INTERVAL_MS);
+        if (ready < 0 && errno != EINTR) worker->state = HX_WORKER_GONE;
         if (watched[1].revents & POLLIN) drain_output(worker);
         if (watched[1].revents & POLLHUP) watched[1].fd = -1;
         if (watched[0].revents) return;
-        if (hx_now_ms() > worker->deadline_ms)
+        if (is_late(worker, ready == 0))
             worker->state = HX_WORKER_LATE;
         else if (worker->step && hx_progress(worker->host, worker->step, 0, 0, NULL) != HX_OK)
             worker->state = HX_WORKER_CANCELLED;
@@ -137,7 +163,9 @@ static hx_status check_alive(hx_worker *worker, hx_error *error) {
     if (worker->state == HX_WORKER_CANCELLED) return hx_fail(error, HX_CANCELLED, "cancelled");
     if (worker->state == HX_WORKER_GONE && WIFSIGNALED(cause) && !is_fault(WTERMSIG(cause)))
         worker->state = HX_WORKER_KILLED;
-    if (worker->state == HX_WORKER_LATE)
+    if (worker->state == HX_WORKER_LATE && has_stalled(worker))
+        hx_error_set(error, HX_QNN_ERROR, "QNN did not finish, and had stopped working");
+    else if (worker->state == HX_WORKER_LATE)
         hx_error_set(error, HX_QNN_ERROR, "QNN did not finish within %g s", worker->limit_s);
     else if (worker->state == HX_WORKER_KILLED)
         hx_error_set(error, HX_QNN_ERROR, "QNN was stopped from outside (%s), as when memory runs out",
@@ -154,6 +182,15 @@ static void start_clock(hx_worker *worker, double limit_s, const char *step) {
     worker->limit_s = limit_s;
     worker->deadline_ms = limit_s > 0 ? hx_now_ms() + 1000 * limit_s : INFINITY;
     worker->step = step;
+    worker->limits_processor_time = false;
+    worker->idle_polls = 0;
+}
+
+void hx_worker_limit_processor_time(hx_worker *worker) {
+    enum { SLOWEST_MACHINE = 20 };
+    worker->limits_processor_time = true;
+    worker->processor_start_s = worker->processor_seen_s = processor_seconds(worker->pid);
+    worker->deadline_ms = hx_now_ms() + 1000 * SLOWEST_MACHINE * worker->limit_s;
 }
 
 void hx_worker_begin(hx_worker *worker, hx_request request, size_t bytes, double limit_s, const char *step) {

@@ -33,6 +33,9 @@ typedef struct hx_worker {
 
     const char *step; /* for the progress callback, or NULL */
     double limit_s, deadline_ms;
+    bool limits_processor_time; /* in place of the time on the clock */
+    double processor_start_s, processor_seen_s;
+    int idle_polls;
     enum { HX_WORKER_FINE, HX_WORKER_GONE, HX_WORKER_LATE, HX_WORKER_KILLED, HX_WORKER_CANCELLED } state;
     size_t staged;
     char staging[4096];
@@ -46,6 +49,9 @@ static inline size_t hx_wire_size(size_t item_bytes) { return hx_round_up(item_b
 
 /* `bytes` is the sum of hx_wire_size over the items. A limit of 0 is none. */
 void hx_worker_begin(hx_worker *worker, hx_request request, size_t bytes, double limit_s, const char *step);
+/* Makes the current request's limit one of processor time, so that a busy machine cannot make a sound run look like a
+ * hang. A worker that uses no processor time at all for a few seconds is late too. */
+void hx_worker_limit_processor_time(hx_worker *worker);
 void hx_worker_write(hx_worker *worker, const void *item, size_t bytes);
 /* Gives the answer's status, and its size unless `out_bytes` is NULL. A crash or a timeout is HX_QNN_ERROR. */
 hx_status hx_worker_await(hx_worker *worker, size_t *out_bytes, hx_error *error);

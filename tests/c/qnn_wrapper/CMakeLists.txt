@@ -1,5 +1,5 @@
 # build/qnn_wrapper/ holds stand-ins for libQnnHtp.so and libQnnSystem.so, which forward to the real ones.
-add_library(qnn_wrapper MODULE faults.c device.c package.c forward.c)
+add_library(qnn_wrapper MODULE faults.c run_faults.c device.c package.c forward.c)
 add_library(qnn_system_wrapper MODULE forward.c)
 set_target_properties(qnn_wrapper PROPERTIES OUTPUT_NAME QnnHtp)
 set_target_properties(qnn_system_wrapper PROPERTIES OUTPUT_NAME QnnSystem)

@@ -16,36 +16,32 @@ static bool fault_is(const char *fault) {
     return chosen && strcmp(chosen, fault) == 0;
 }
 
-/* The bits of the culprits that match, or of them all for NULL. */
-static unsigned culprits_matching(const char *text) {
-    const char *culprits = getenv("WRAPPER_CULPRITS");
+unsigned culprits_matching(const char *setting, const qnn_op *op) {
+    const char *culprits = getenv(setting);
+    char text[256];
+    if (op) snprintf(text, sizeof text, "%s:%s", op->name, op->type);
     unsigned found = 0;
     char pattern[200];
     int length = 0;
     for (unsigned bit = 1; culprits && sscanf(culprits, "%199s%n", pattern, &length) == 1;
          bit <<= 1, culprits += length)
-        if (!text || fnmatch(pattern, text, 0) == 0) found |= bit;
+        if (!op || fnmatch(pattern, text, 0) == 0) found |= bit;
     return found;
 }
 
 static qnn_result graph_create(qnn_handle context, const char *name, const qnn_config **config, qnn_handle *out_graph) {
-    missing_culprits = culprits_matching(NULL);
+    missing_culprits = culprits_matching("WRAPPER_CULPRITS", NULL);
     return real->graph_create(context, name, config, out_graph);
 }
 
 static qnn_result graph_add(qnn_handle graph, qnn_op op) {
-    char text[256];
-    snprintf(text, sizeof text, "%s:%s", op.name, op.type);
-    unsigned matched = culprits_matching(text);
-    missing_culprits &= ~matched;
-    if (matched && fault_is("miscompute")) op.type = "ElementWiseCos";
-    if (matched && fault_is("unrunnable")) op.type = "ElementWiseNeg";
+    missing_culprits &= ~culprits_matching("WRAPPER_CULPRITS", &op);
     return real->graph_add(graph, op);
 }
 
 static qnn_result graph_finalize(qnn_handle graph, qnn_handle profile, qnn_handle signal) {
     record("finalize %d", (int)getpid());
-    if (missing_culprits == 0 && getenv("WRAPPER_FAULT") && !fault_is("miscompute") && !fault_is("unrunnable")) {
+    if (missing_culprits == 0 && getenv("WRAPPER_FAULT")) {
         puts("wrapper.cc:1:ERROR:met the culprit");
         if (fault_is("crash")) abort();
         if (fault_is("kill")) raise(SIGKILL);
@@ -53,15 +49,6 @@ static qnn_result graph_finalize(qnn_handle graph, qnn_handle profile, qnn_handl
         return 1002;
     }
     return real->graph_finalize(graph, profile, signal);
-}
-
-/* The run may be in another process, and the only mark that reaches it is in the results. */
-static qnn_result crash_on_marked_results(qnn_handle graph, const qnn_tensor *inputs, uint32_t input_count,
-                                          qnn_tensor *outputs, uint32_t output_count, qnn_handle profile,
-                                          qnn_handle signal) {
-    qnn_result result = real->graph_execute(graph, inputs, input_count, outputs, output_count, profile, signal);
-    if (*(const float *)outputs->data < 0) abort();
-    return result;
 }
 
 static qnn_result build_id(const char **out_id) {
@@ -84,9 +71,9 @@ qnn_result QnnInterface_getProviders(const qnn_interface ***out_providers, uint3
     table.graph_add = graph_add;
     table.graph_finalize = graph_finalize;
     table.backend_build_id = build_id;
-    if (fault_is("unrunnable")) table.graph_execute = crash_on_marked_results;
     if (getenv("WRAPPER_HTP")) pose_as_device(&table);
     play_op_package(&table);
+    plant_run_faults(&table);
     *out_providers = providers;
     *out_count = 1;
     return 0;

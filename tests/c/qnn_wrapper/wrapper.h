@@ -2,10 +2,10 @@
  *
  *   WRAPPED_QNN        the folder of the real libraries
  *   WRAPPER_LOG        a file that gains a line for each call of interest
- *   WRAPPER_FAULT      fail, crash, kill or hang in finalizing a graph that has the culprits; or miscompute,
- *                      which makes each culprit, an op of one operand and no parameters, a cosine; or
- *                      unrunnable, which makes it a negation, and crashes a run whose first result is negative
+ *   WRAPPER_FAULT      fail, crash, kill or hang in finalizing a graph that has the culprits
  *   WRAPPER_CULPRITS   globs over "NAME:TYPE" of a graph's ops, joined by spaces, each of which must match some op
+ *   WRAPPER_MISCOMPUTE culprits, the last of which, an op of one operand and no parameters, becomes a negation
+ *   WRAPPER_RUN_CRASH  culprits whose graph crashes when it is run; WRAPPER_RUN_HANG and WRAPPER_RUN_SPIN likewise
  *   WRAPPER_BUILD_ID   the release to claim
  *   WRAPPER_HTP        to pose as a device, which is an SM8650 but claims this HTP version
  *   WRAPPER_RESTART    the next run finds that the DSP has restarted, and unsets this
@@ -21,7 +21,11 @@
 void find_real(const char *library, const char *name, void *out_function);
 void record(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* A bit for each of a variable's culprits that matches the op, or for each of them if `op` is NULL. */
+unsigned culprits_matching(const char *setting, const qnn_op *op);
+
 extern const qnn_interface *real;
+void plant_run_faults(qnn_interface *table);
 void pose_as_device(qnn_interface *table);
 void play_op_package(qnn_interface *table);
 

@@ -16,7 +16,6 @@ enum { KEY_DIGITS = 16 };
 
 /* Follows the contents, so that those start at an aligned address when mapped. */
 typedef struct trailer {
-    uint64_t succeeded;
     hx_ddr_traffic traffic;
     uint64_t key;
     uint64_t checksum;
@@ -26,21 +25,22 @@ static uint64_t checksum(const trailer *end, const void *contents, size_t bytes)
     return hx_hash(contents, bytes, hx_hash(end, offsetof(trailer, checksum), 0));
 }
 
-bool hx_cache_default_folder(char folder[HX_MAX_PATH]) {
+const char *hx_cache_choose_folder(const char *named, bool is_off, char room[HX_MAX_PATH]) {
+    if (is_off || named) return is_off ? NULL : named;
     static const char *const choices[][2] = {
         {"HEXCAST_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "/hexcast"}, {"HOME", "/.cache/hexcast"}};
     for (size_t i = 0; i < HX_COUNT(choices); i++) {
         const char *root = getenv(choices[i][0]);
-        if (root && *root) return snprintf(folder, HX_MAX_PATH, "%s%s", root, choices[i][1]) < HX_MAX_PATH;
+        if (root && *root) return snprintf(room, HX_MAX_PATH, "%s%s", root, choices[i][1]) < HX_MAX_PATH ? room : NULL;
     }
-    return false;
+    return NULL;
 }
 
 static bool entry_path(const hx_cache *cache, uint64_t key, char *path) {
     return cache->folder && snprintf(path, HX_MAX_PATH, "%s/%016" PRIx64 SUFFIX, cache->folder, key) < HX_MAX_PATH;
 }
 
-bool hx_cache_get(const hx_cache *cache, uint64_t key, hx_outcome *out) {
+bool hx_cache_get(const hx_cache *cache, uint64_t key, hx_prepared *out) {
     char path[HX_MAX_PATH];
     hx_blob *file;
     if (!entry_path(cache, key, path) || hx_blob_map_file(cache->host, path, &file, NULL) != HX_OK) return false;
@@ -50,7 +50,7 @@ bool hx_cache_get(const hx_cache *cache, uint64_t key, hx_outcome *out) {
         memcpy(&end, (const char *)file->data + file->size, sizeof end);
         if (end.key == key && end.checksum == checksum(&end, file->data, file->size)) {
             utimensat(AT_FDCWD, path, NULL, 0);
-            *out = (hx_outcome){end.succeeded != 0, end.traffic, file};
+            *out = (hx_prepared){file, end.traffic};
             return true;
         }
     }
@@ -109,18 +109,18 @@ static void make_parents(char *path) {
     }
 }
 
-void hx_cache_put(const hx_cache *cache, uint64_t key, const hx_outcome *outcome) {
+void hx_cache_put(const hx_cache *cache, uint64_t key, const hx_prepared *prepared) {
     char path[HX_MAX_PATH];
     if (!entry_path(cache, key, path)) return;
     make_parents(path);
-    trailer end = {outcome->succeeded, outcome->traffic, key};
-    end.checksum = checksum(&end, outcome->contents->data, outcome->contents->size);
+    trailer end = {prepared->traffic, key};
+    end.checksum = checksum(&end, prepared->binary->data, prepared->binary->size);
 
     hx_error error;
     hx_output_file file;
     hx_status status = hx_output_open(&file, path, &error);
     if (status == HX_OK) {
-        hx_output_write(&file, outcome->contents->data, outcome->contents->size);
+        hx_output_write(&file, prepared->binary->data, prepared->binary->size);
         hx_output_write(&file, &end, sizeof end);
         status = hx_output_commit(&file, &error);
     }

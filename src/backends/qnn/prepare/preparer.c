@@ -5,11 +5,12 @@
 #include <sys/stat.h>
 
 #include "backends/qnn/emulator.h"
+#include "backends/qnn/emulator_time.h"
 #include "backends/qnn/prepare/cache.h"
 #include "backends/qnn/prepare/request.h"
 #include "backends/qnn/search.h"
 
-enum { DEFAULT_PREPARE_LIMIT_S = 900, FIRST_HTP_WITH_FP16 = 69, TINY_COUNT = 8 };
+enum { DEFAULT_PREPARE_LIMIT_S = 900, SELF_TEST_LIMIT_S = 60, FIRST_HTP_WITH_FP16 = 69, TINY_COUNT = 8 };
 #define CACHE_CAPACITY_BYTES ((uint64_t)4 << 30)
 
 struct hx_preparer {
@@ -208,7 +209,7 @@ static void write_prepare_request(const hx_preparer *p, const hx_named_netlist *
 
 /* Goes past the cache. With `in` NULL, only prepares. */
 static hx_status prepare_and_run(hx_preparer *p, const hx_netlist *net, const hx_qnn_signature *signature,
-                                 const void *const *in, void *const *out, hx_error *error) {
+ const void *const *in, void *const *out, double limit_s, hx_error *error) {
     hx_request_body request = {.arena.host = p->options.host, .error = error};
     write_prepare_request(p, &(hx_named_netlist){signature->graph, net}, 1, &request);
     hx_prepared prepared = {0};
@@ -217,7 +218,7 @@ static hx_status prepare_and_run(hx_preparer *p, const hx_netlist *net, const hx
     HX_TRY(status);
     if (in) status = hx_emulator_load(&p->worker, 0, prepared.binary->data, prepared.binary->size, error);
     hx_blob_release(prepared.binary);
-    if (in && status == HX_OK) status = hx_emulator_execute(&p->worker, 0, signature, in, out, NULL, error);
+    if (in && status == HX_OK) status = hx_emulator_execute(&p->worker, 0, signature, in, out, NULL, limit_s, error);
     p->tally.failed_runs += status == HX_QNN_ERROR;
     return status;
 }
@@ -229,7 +230,7 @@ static hx_status double_bytes(hx_preparer *p, const void *const *in, void *const
     hx_netlist net;
     hx_net_init(&net, p->options.host, error);
     build_tiny(&net, HX_U8, &bytes);
-    hx_status status = hx_net_ok(&net) ? prepare_and_run(p, &net, &signature, in, out, error) : net.status;
+    hx_status status = hx_net_ok(&net) ? prepare_and_run(p, &net, &signature, in, out, SELF_TEST_LIMIT_S, error) : net.status;
     hx_net_free(&net);
     return status;
 }
@@ -257,35 +258,21 @@ static hx_status check_library_works(hx_preparer *p, hx_error *error) {
                    p->options.soc.name, failure.message);
 }
 
-static hx_status recall(hx_preparer *p, const hx_outcome *outcome, hx_prepared *out, hx_error *error) {
-    p->tally.cache_hits++;
-    p->tally.ran_out = false;
-    if (outcome->succeeded) {
-        *out = (hx_prepared){outcome->contents, outcome->traffic};
-        return HX_OK;
-    }
-    hx_error_set(error, HX_QNN_ERROR, "%.*s", (int)outcome->contents->size, (const char *)outcome->contents->data);
-    hx_blob_release(outcome->contents);
-    return HX_QNN_ERROR;
-}
-
-/* Running out of time or memory is not remembered, since it may be the machine's doing. */
+/* Only graphs that prepared are kept. A failure may be the machine's doing: QNN reports a lack of memory as it does a
+ * graph that it cannot take, by the same error code or by a crash. */
 static hx_status ask_cache_or_compiler(hx_preparer *p, const hx_request_body *request, hx_prepared *out,
                                        hx_error *error) {
     uint64_t key = p->cache.folder ? hx_request_hash(request, p->identity) : 0;
-    hx_outcome outcome;
-    if (hx_cache_get(&p->cache, key, &outcome)) return recall(p, &outcome, out, error);
-
-    hx_error failure;
-    hx_status status = ask_compiler(p, request, out, &failure);
-    if (status == HX_OK) {
-        hx_cache_put(&p->cache, key, &(hx_outcome){true, out->traffic, out->binary});
+    if (hx_cache_get(&p->cache, key, out)) {
+        p->tally.cache_hits++;
+        p->tally.ran_out = false;
         return HX_OK;
     }
+    hx_error failure;
+    hx_status status = ask_compiler(p, request, out, &failure);
+    if (status == HX_OK) hx_cache_put(&p->cache, key, out);
     if (status == HX_QNN_ERROR) HX_TRY(check_library_works(p, error));
-    hx_blob text = {.data = failure.message, .size = strlen(failure.message)};
-    if (status == HX_QNN_ERROR && !p->tally.ran_out) hx_cache_put(&p->cache, key, &(hx_outcome){.contents = &text});
-    return hx_fail(error, status, "%s", failure.message);
+    return status == HX_OK ? HX_OK : hx_fail(error, status, "%s", failure.message);
 }
 
 hx_status hx_preparer_prepare(hx_preparer *p, const hx_named_netlist *graphs, size_t count, hx_prepared *out,
@@ -306,7 +293,7 @@ hx_status hx_preparer_emulate(hx_preparer *p, const hx_graph *body, const void *
     if (status == HX_OK && !hx_qnn_signature_of(&net.arena, "body", body->inputs, body->input_count, body->outputs,
                                                 body->output_count, &signature))
         status = hx_fail_memory(error);
-    if (status == HX_OK) status = prepare_and_run(p, &net, &signature, in, out, error);
+    if (status == HX_OK) status = prepare_and_run(p, &net, &signature, in, out, hx_emulator_limit_s(body), error);
     hx_net_free(&net);
     return status;
 }

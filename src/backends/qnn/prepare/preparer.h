@@ -4,7 +4,7 @@
 #define HX_BACKENDS_QNN_PREPARE_PREPARER_H
 
 #include "backends/qnn/lower/lowering.h"
-#include "backends/qnn/process.h"
+#include "backends/qnn/prepare/cache.h"
 #include "backends/qnn/soc.h"
 
 typedef struct hx_preparer hx_preparer;
@@ -42,11 +42,6 @@ typedef struct hx_named_netlist {
     const char *name;
     const hx_netlist *net;
 } hx_named_netlist;
-
-typedef struct hx_prepared {
-    hx_blob *binary; /* the caller releases it */
-    hx_ddr_traffic traffic;
-} hx_prepared;
 
 /* Makes one context binary. Several graphs in it share their weights. */
 hx_status hx_preparer_prepare(hx_preparer *preparer, const hx_named_netlist *graphs, size_t count, hx_prepared *out,

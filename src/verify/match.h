@@ -1,6 +1,6 @@
 /* Finds PyTorch's tensors in a graph by their origins, and returns them to PyTorch's layout and scale. */
-#ifndef HX_COMPILER_MATCH_H
-#define HX_COMPILER_MATCH_H
+#ifndef HX_VERIFY_MATCH_H
+#define HX_VERIFY_MATCH_H
 
 #include "base/hash.h"
 #include "ir/graph.h"
@@ -20,5 +20,9 @@ const hx_shape *hx_pytorch_shape(const hx_match *match);
 float *hx_reals_of(hx_arena *arena, const hx_type *type, const void *data);
 /* Takes real numbers from the value's layout and scale to PyTorch's, in place or in a copy. NULL gives NULL. */
 float *hx_to_pytorch(hx_arena *arena, const hx_match *match, float *reals);
+/* The other way. */
+float *hx_from_pytorch(hx_arena *arena, const hx_match *match, float *reals);
+/* A permuted copy. `axes` has HX_MAX_RANK entries. NULL when out of memory. */
+float *hx_permute_reals(hx_arena *arena, const float *reals, const hx_shape *shape, const int *axes);
 
 #endif

@@ -1,4 +1,4 @@
-#include "compiler/match.h"
+#include "verify/match.h"
 
 #include <string.h>
 
@@ -47,31 +47,48 @@ float *hx_reals_of(hx_arena *arena, const hx_type *type, const void *data) {
     return reals;
 }
 
-static float *permute(hx_arena *arena, const float *reals, const hx_shape *shape, const hx_origin_step *step) {
-    hx_value operand = {.type = {HX_F32, *shape}}, result = {.type = {HX_F32, step->shape}};
+float *hx_permute_reals(hx_arena *arena, const float *reals, const hx_shape *shape, const int *axes) {
+    hx_value operand = {.type = {HX_F32, *shape}}, result = operand;
+    for (int i = 0; i < shape->rank; i++) result.type.shape.dims[i] = shape->dims[axes[i]];
     hx_node node = {.op = HX_OP_PERMUTE,
                     .input_count = 1,
                     .output_count = 1,
                     .in = (hx_value *[]){&operand},
                     .out = (hx_value *[]){&result}};
-    memcpy(node.attr.permute.axes, step->axes, sizeof step->axes);
+    memcpy(node.attr.permute.axes, axes, sizeof node.attr.permute.axes);
     void *permuted = HX_NEW(arena, float, hx_shape_count(shape));
     return permuted && hx_reference_node(&node, (const void *[]){reals}, &permuted, NULL, NULL) == HX_OK ? permuted
                                                                                                          : NULL;
 }
 
-static void scale(float *reals, const hx_origin_step *step) {
+static void scale(float *reals, const hx_origin_step *step, bool divides) {
     int axis = step->axes[0];
     int64_t count = hx_shape_count(&step->shape), run = hx_shape_span(&step->shape, axis + 1, step->shape.rank);
-    for (int64_t i = 0; i < count; i++) reals[i] *= step->factors[i / run % step->shape.dims[axis]];
+    for (int64_t i = 0; i < count; i++) {
+ float factor = step->factors[i / run % step->shape.dims[axis]];
+ reals[i] = divides ? reals[i] / factor : reals[i] * factor;
+}
 }
 
 float *hx_to_pytorch(hx_arena *arena, const hx_match *match, float *reals) {
     const hx_shape *shape = &match->value->type.shape;
     for (const hx_origin_step *step = match->origin ? match->origin->steps : NULL; step && reals; step = step->next) {
-        if (step->kind == HX_STEP_PERMUTE) reals = permute(arena, reals, shape, step);
-        if (step->kind == HX_STEP_SCALE) scale(reals, step);
+        if (step->kind == HX_STEP_PERMUTE) reals = hx_permute_reals(arena, reals, shape, step->axes);
+        if (step->kind == HX_STEP_SCALE) scale(reals, step, false);
         shape = &step->shape;
     }
     return reals;
+}
+
+static float *undo_steps(hx_arena *arena, const hx_origin_step *step, float *reals) {
+    if (!step || !(reals = undo_steps(arena, step->next, reals))) return reals;
+    if (step->kind == HX_STEP_SCALE) scale(reals, step, true);
+    if (step->kind != HX_STEP_PERMUTE) return reals;
+    int inverse[HX_MAX_RANK] = {0};
+    for (int i = 0; i < step->shape.rank; i++) inverse[step->axes[i]] = i;
+    return hx_permute_reals(arena, reals, &step->shape, inverse);
+}
+
+float *hx_from_pytorch(hx_arena *arena, const hx_match *match, float *reals) {
+    return reals ? undo_steps(arena, match->origin ? match->origin->steps : NULL, reals) : NULL;
 }

@@ -1,11 +1,11 @@
 /* A measure of outputs that scale cannot fool. Boxes up to 640 would hide any error in the scores beside them, so each
  * piece of a final concatenation is judged apart, and the worst counts. A near tie reorders all that follows a top-k
- * or argmax, so for such outputs the judge also names the tensors just before the selection. */
-#ifndef HX_COMPILATION_JUDGE_H
-#define HX_COMPILATION_JUDGE_H
+ * or argmax, so for such outputs, and for integers, the judge also names the floats that they are selected from. */
+#ifndef HX_VERIFY_JUDGE_H
+#define HX_VERIFY_JUDGE_H
 
-#include "base/sqnr.h"
 #include "ir/graph.h"
+#include "verify/tally.h"
 
 typedef struct hx_judged {
     const hx_value *value;
@@ -14,7 +14,8 @@ typedef struct hx_judged {
 
     const uint16_t *piece_of; /* for each element, or NULL if it is all one piece */
     size_t piece_count;
-    hx_sqnr *tallies; /* one for each piece, then one for the whole */
+    hx_sqnr *pieces;
+    hx_tally tally;
 } hx_judged;
 
 typedef struct hx_judge {

@@ -1,4 +1,4 @@
-#include "compilation/judge.h"
+#include "verify/judge.h"
 
 #include <math.h>
 #include <string.h>
@@ -57,8 +57,9 @@ static hx_status find_pieces(hx_judge *judge, hx_judged *tensor, hx_error *error
 
 static hx_status add_tensor(hx_judge *judge, hx_judged tensor, hx_error *error) {
     HX_TRY(find_pieces(judge, &tensor, error));
-    tensor.tallies = HX_NEW(&judge->arena, hx_sqnr, tensor.piece_count + 1);
-    return tensor.tallies && HX_PUSH(&judge->arena, &judge->tensors, tensor) ? HX_OK : hx_fail_memory(error);
+    tensor.pieces = HX_NEW(&judge->arena, hx_sqnr, tensor.piece_count);
+    bool allocated = tensor.pieces && hx_tally_init(&tensor.tally, &judge->arena, &tensor.value->type);
+    return allocated && HX_PUSH(&judge->arena, &judge->tensors, tensor) ? HX_OK : hx_fail_memory(error);
 }
 
 typedef enum dependence {
@@ -88,9 +89,9 @@ static hx_status add_frontier(hx_judge *judge, const hx_graph *graph, size_t out
     for (size_t id = graph->outputs[output]->id + 1; id-- > 0;) {
         const hx_value *value = graph->values[id];
         if (reached[id] != output + 1 || !value->producer) continue;
-        /* A reshape or permute has no origin of its own, by which a program's tensor could be found, and a
-         * mask is judged by what it compares. */
-        if (of_value[id] == IN_TAIL || value->type.dtype == HX_BOOL || hx_made_by(value, HX_OP_RESHAPE) ||
+        /* A reshape or permute has no origin of its own, by which a program's tensor could be found. A mask or an
+         * integer is judged by the floats that it comes from. */
+        if (of_value[id] == IN_TAIL || !hx_dtype_is_float(value->type.dtype) || hx_made_by(value, HX_OP_RESHAPE) ||
             hx_made_by(value, HX_OP_PERMUTE))
             for (int i = 0; i < value->producer->input_count; i++) reached[value->producer->in[i]->id] = output + 1;
         else if (value->type.dtype == HX_F32)
@@ -107,8 +108,11 @@ hx_status hx_judge_init(hx_judge *judge, const hx_graph *graph, hx_error *error)
     trace_selections(graph, of_value);
     for (size_t i = 0; i < graph->output_count; i++)
         HX_TRY(add_tensor(judge, (hx_judged){graph->outputs[i], i}, error));
-    for (size_t i = 0; i < graph->output_count; i++)
-        if (of_value[graph->outputs[i]->id] == IN_TAIL) HX_TRY(add_frontier(judge, graph, i, of_value, reached, error));
+    for (size_t i = 0; i < graph->output_count; i++) {
+        dependence kind = of_value[graph->outputs[i]->id];
+        if (kind == IN_TAIL || (kind == NO_SELECTION && !hx_dtype_is_float(graph->outputs[i]->type.dtype)))
+            HX_TRY(add_frontier(judge, graph, i, of_value, reached, error));
+    }
     return HX_OK;
 }
 
@@ -116,26 +120,27 @@ void hx_judge_free(hx_judge *judge) { hx_arena_free(&judge->arena); }
 
 void hx_judge_add(hx_judge *judge, size_t index, const void *expected, const void *actual) {
     hx_judged *tensor = &judge->tensors.items[index];
-    hx_dtype dtype = tensor->value->type.dtype;
-    size_t count = (size_t)hx_count(tensor->value), size = hx_dtype_size(dtype);
-    hx_sqnr_add(&tensor->tallies[tensor->piece_count], dtype, expected, actual, count);
-    for (size_t first = 0, end = 0; tensor->piece_of && first < count; first = end) {
-        while (end < count && tensor->piece_of[end] == tensor->piece_of[first]) end++;
-        hx_sqnr_add(&tensor->tallies[tensor->piece_of[first]], dtype, (const char *)expected + first * size,
-                    (const char *)actual + first * size, end - first);
+    hx_tally_add(&tensor->tally, expected, actual);
+    for (size_t i = 0; tensor->piece_of && i < (size_t)hx_count(tensor->value); i++) {
+        double want = hx_element_real(&tensor->value->type, expected, i);
+        double got = hx_element_real(&tensor->value->type, actual, i);
+        /* The tally has judged those that are not finite. */
+        if (isfinite(want) && isfinite(got)) hx_sqnr_add(&tensor->pieces[tensor->piece_of[i]], HX_F64, &want, &got, 1);
     }
 }
 
 void hx_judge_clear(hx_judge *judge) {
-    for (size_t i = 0; i < judge->tensors.count; i++)
-        memset(judge->tensors.items[i].tallies, 0, (judge->tensors.items[i].piece_count + 1) * sizeof(hx_sqnr));
+    for (hx_judged *tensor = judge->tensors.items; tensor < judge->tensors.items + judge->tensors.count; tensor++) {
+        memset(tensor->pieces, 0, tensor->piece_count * sizeof *tensor->pieces);
+        hx_tally_clear(&tensor->tally);
+    }
 }
 
 /* A piece of zeros has no scale of its own, and counts only in the whole. */
 static double worst_piece_db(const hx_judged *tensor) {
-    double worst = hx_sqnr_db(&tensor->tallies[tensor->piece_count]);
+    double worst = hx_sqnr_db(&tensor->tally.whole);
     for (size_t i = 0; i < tensor->piece_count; i++)
-        if (tensor->tallies[i].signal > 0) worst = fmin(worst, hx_sqnr_db(&tensor->tallies[i]));
+        if (tensor->pieces[i].signal > 0) worst = fmin(worst, hx_sqnr_db(&tensor->pieces[i]));
     return worst;
 }
 
@@ -155,8 +160,8 @@ double hx_judge_selection_db(const hx_judge *judge, size_t output) {
 double hx_judge_pooled_db(const hx_judge *judge, size_t first, size_t end) {
     hx_sqnr pooled = {0};
     for (const hx_judged *tensor = judge->tensors.items + first; tensor < judge->tensors.items + end; tensor++) {
-        pooled.signal += tensor->tallies[tensor->piece_count].signal;
-        pooled.noise += tensor->tallies[tensor->piece_count].noise;
+        pooled.signal += tensor->tally.whole.signal;
+        pooled.noise += tensor->tally.whole.noise;
     }
     return hx_sqnr_db(&pooled);
 }

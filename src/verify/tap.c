@@ -1,4 +1,4 @@
-#include "compiler/tap.h"
+#include "verify/tap.h"
 
 #include "ir/rewrite.h"
 
@@ -10,15 +10,14 @@ typedef struct extra {
 
 typedef struct tapper {
     hx_tap *tap;
-    const hx_tap_options *options;
     const hx_graph *graph; /* the method's, or a body */
     HX_LIST(extra) extras;
 } tapper;
 
-void hx_tap_init(hx_tap *tap, const hx_module *module, size_t method) {
-    const hx_host *host = module->ir.arena.host;
-    *tap = (hx_tap){module, &module->methods.items[method], .arena.host = host, .module.ir.arena.host = host};
-    tap->module.op_packages = module->op_packages;
+void hx_tap_init(hx_tap *tap, const hx_subject *subject) {
+    const hx_host *host = subject->module->ir.arena.host;
+    *tap = (hx_tap){*subject, .arena.host = host, .module.ir.arena.host = host};
+    tap->module.op_packages = subject->module->op_packages;
     tap->wanted.arena = tap->buffers.arena = &tap->arena;
 }
 
@@ -49,16 +48,16 @@ static void expose_inner_values(hx_builder *b, void *user) {
 
 static hx_status prepare_context(const tapper *t, hx_opaque *opaque, hx_error *error) {
     hx_module *module = &t->tap->module;
-    hx_npu_context context = t->tap->original->contexts.items[opaque->context];
+    hx_npu_context context = t->tap->subject.module->contexts.items[opaque->context];
     hx_netlist net;
     hx_prepared prepared;
-    hx_status status = hx_preparer_lower(t->options->preparer, opaque->body, &net, error);
+    hx_status status = hx_preparer_lower(t->tap->subject.preparer, opaque->body, &net, error);
     if (status == HX_OK)
         status =
-            hx_preparer_prepare(t->options->preparer, &(hx_named_netlist){opaque->name, &net}, 1, &prepared, error);
+            hx_preparer_prepare(t->tap->subject.preparer, &(hx_named_netlist){opaque->name, &net}, 1, &prepared, error);
     hx_net_free(&net);
     HX_TRY(status);
-    context.qairt_version = hx_preparer_versions(t->options->preparer)->qairt;
+    context.qairt_version = hx_preparer_versions(t->tap->subject.preparer)->qairt;
     context.shares_weights = false;
     context.blob = prepared.binary;
     context.data = prepared.binary->data;
@@ -75,12 +74,12 @@ static hx_status tap_body(tapper *inner, hx_opaque *opaque, hx_error *error) {
                       &body, error));
     if (!hx_ir_adopt(&inner->tap->module.ir, body)) return hx_fail_memory(error);
     opaque->body = body;
-    return prepare_context(inner, opaque, error);
+    return inner->tap->subject.preparer ? prepare_context(inner, opaque, error) : HX_OK;
 }
 
 static bool tap_partition(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     if (!hx_partition_body(node)) return false;
-    tapper *t = user, inner = {t->tap, t->options, node->opaque->body};
+    tapper *t = user, inner = {t->tap, node->opaque->body};
     hx_opaque *opaque = hx_arena_copy(&t->tap->arena, node->opaque, 1, sizeof *opaque);
     b->status = opaque ? tap_body(&inner, opaque, b->error) : hx_fail_memory(b->error);
     hx_value **results = (hx_value **)hx_builder_scratch(b, node->output_count + inner.extras.count, sizeof *results);
@@ -105,52 +104,49 @@ static void expose_values(hx_builder *b, void *user) {
     for (size_t i = 0; i < t->extras.count; i++) hx_add_output(b, t->extras.items[i].value);
 }
 
-static hx_status allocate_ports(const tapper *t, hx_method *method, hx_error *error) {
-    hx_tap *tap = t->tap;
-    const hx_graph *graph = method->graph;
+static hx_status name_outputs(const tapper *t, hx_method *method, hx_error *error) {
+    const hx_port *own = method->outputs;
+    method->outputs = HX_NEW(&t->tap->arena, hx_port, method->graph->output_count);
+    if (!method->outputs) return hx_fail_memory(error);
+    for (size_t i = 0; i < method->graph->output_count; i++)
+        method->outputs[i] = i < t->graph->output_count ? own[i] : (hx_port){"tap"};
+    return HX_OK;
+}
 
-    method->outputs = HX_NEW(&tap->arena, hx_port, graph->output_count);
-    tap->inputs = HX_NEW(&tap->arena, hx_input, graph->input_count);
-    tap->outputs = hx_outputs_for(&tap->arena, graph);
-    if (!method->outputs || !tap->inputs || !tap->outputs) return hx_fail_memory(error);
-    for (size_t i = 0, own = t->graph->output_count; i < graph->output_count; i++) {
-        method->outputs[i] = i < own ? tap->method->outputs[i] : (hx_port){"tap"};
+hx_status hx_tap_open(hx_tap *tap, const hx_sample_set *samples, hx_error *error) {
+    const hx_method *original = hx_subject_method(&tap->subject);
+    if (tap->failed || !HX_PUSH(&tap->module.ir.arena, &tap->module.methods, *original)) return hx_fail_memory(error);
+    hx_method *method = tap->module.methods.items;
+    method->graph = NULL;
+    tapper t = {tap, original->graph};
+    hx_rewriter rewriter = {.node = tap_partition, .finish = expose_values, .user = &t, .verbatim = true};
+    HX_TRY(hx_rewrite(t.graph, &rewriter, &method->graph, error));
+    HX_TRY(name_outputs(&t, method, error));
 
-        if (i >= own && !hx_table_put(&tap->buffers, (uintptr_t)t->extras.items[i - own].shows, tap->outputs[i].data))
-            return hx_fail_memory(error);
+    hx_subject tapped = tap->subject;
+    if (tapped.preparer && !tapped.remote) HX_TRY(hx_npu_load(&tap->module, tapped.qnn_dir, &tap->npu, error));
+    tapped.module = &tap->module;
+    tapped.method = 0;
+    tapped.run_partition = hx_npu_run;
+    tapped.user = tap->npu;
+    if (!tap->npu) tapped.npu_calls = 0;
+    HX_TRY(hx_execution_open(&tap->execution, &tapped, samples, error));
+    for (size_t i = 0; i < t.extras.count; i++) {
+        void *buffer = tap->execution.outputs[t.graph->output_count + i];
+        if (!hx_table_put(&tap->buffers, (uintptr_t)t.extras.items[i].shows, buffer)) return hx_fail_memory(error);
     }
     return HX_OK;
 }
 
-hx_status hx_tap_open(hx_tap *tap, const hx_tap_options *options, const hx_sample_set *samples, hx_error *error) {
-    if (tap->failed || !HX_PUSH(&tap->module.ir.arena, &tap->module.methods, *tap->method))
-        return hx_fail_memory(error);
-    hx_method *method = tap->module.methods.items;
-    method->graph = NULL;
-    tapper t = {tap, options, tap->method->graph};
-    hx_rewriter rewriter = {.node = tap_partition, .finish = expose_values, .user = &t, .verbatim = true};
-    HX_TRY(hx_rewrite(t.graph, &rewriter, &method->graph, error));
-    HX_TRY(allocate_ports(&t, method, error));
-    tap->execution.module = &tap->module;
-    if (options->remote) return hx_execution_fetch(&tap->execution, options->remote, samples, error);
-    HX_TRY(hx_program_from_module(&tap->module, options->qnn_dir, &tap->program, error));
-    return hx_session_create(tap->program, &(hx_session_options){sizeof(hx_session_options), options->threads},
-                             &tap->execution.session, error);
-}
-
 void hx_tap_free(hx_tap *tap) {
-    hx_session_destroy(tap->execution.session);
     hx_execution_free(&tap->execution);
-    hx_program_destroy(tap->program);
+    hx_npu_unload(tap->npu);
     hx_module_free(&tap->module);
     hx_arena_free(&tap->arena);
 }
 
-hx_status hx_tap_run(hx_tap *tap, void *const *inputs, bool reset_state, hx_error *error) {
-    const hx_graph *graph = tap->module.methods.items->graph;
-    for (size_t i = 0; i < graph->input_count; i++) tap->inputs[i] = (hx_input){inputs[i], hx_bytes(graph->inputs[i])};
-    if (reset_state) hx_execution_reset(&tap->execution);
-    return hx_execution_next(&tap->execution, tap->inputs, tap->outputs, error);
+hx_status hx_tap_run(hx_tap *tap, size_t index, void *const *inputs, bool starts_sequence, hx_error *error) {
+    return hx_execution_run(&tap->execution, index, inputs, starts_sequence, error);
 }
 
 const void *hx_tap_data(const hx_tap *tap, const hx_value *value) {

@@ -1,0 +1,18 @@
+/* Inputs that the compiler makes to expose faults, since a saved sample may be zeros or noise.
+ * Each is the method's first sample with one thing changed. */
+#ifndef HX_VERIFY_PROBES_H
+#define HX_VERIFY_PROBES_H
+
+#include "data/sample_set.h"
+
+typedef struct hx_probes {
+    hx_sample_set samples; /* the most telling first. The first starts on an empty cache */
+    size_t realistic_count; /* the first ones, which are fair to judge accuracy on; the rest only test the back end */
+    bool sample_is_flat;    /* it is zeros or the like, and so proves nearly nothing */
+} hx_probes;
+
+/* The samples may have no calls. The probes last as long as the arena, the graph and the samples. */
+hx_status hx_make_probes(hx_arena *arena, const hx_graph *graph, const hx_sample_set *samples, hx_probes *out,
+                         hx_error *error);
+
+#endif

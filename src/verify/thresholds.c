@@ -1,0 +1,51 @@
+#include "verify/thresholds.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "tensorio/json_tree.h"
+
+/* A slice is a small sample of the error, and is there to catch what is plainly wrong. */
+#define SLICE_ALLOWANCE_DB 15.0
+
+double hx_threshold_db(const hx_thresholds *thresholds, const hx_port *output) {
+    double named = NAN, general = NAN;
+    for (size_t i = 0; i < thresholds->count; i++) {
+        const hx_threshold *threshold = &thresholds->items[i];
+        if (!threshold->output)
+            general = threshold->db;
+        else if (hx_names_port(threshold->output, output))
+            named = threshold->db;
+    }
+    return isnan(named) ? general : named;
+}
+
+hx_floor hx_floor_of(const hx_thresholds *thresholds, const hx_port *output, bool is_quantized) {
+    double asked = hx_threshold_db(thresholds, output),
+           usual = is_quantized ? HX_QUANTIZED_FLOOR_DB : HX_FLOAT_FLOOR_DB;
+    return (hx_floor){isnan(asked) ? usual : asked, fmin(asked, usual) - SLICE_ALLOWANCE_DB, !isnan(asked)};
+}
+
+static hx_status check_output_name(const hx_module *module, const char *name, hx_error *error) {
+    const hx_method *first = module->methods.items, *end = first + module->methods.count;
+    for (const hx_method *method = first; method < end; method++)
+        for (size_t i = 0; i < hx_method_result_count(method); i++)
+            if (hx_names_port(name, &method->outputs[i])) return HX_OK;
+    hx_error_set(error, HX_BAD_ARGUMENT, "--min-sqnr names %s, which is no output; there are:", name);
+    for (const hx_method *method = first; method < end; method++)
+        hx_list_ports(method->outputs, hx_method_result_count(method), error);
+    return HX_BAD_ARGUMENT;
+}
+
+hx_status hx_parse_thresholds(hx_module *module, hx_strings texts, hx_thresholds *out, hx_error *error) {
+    hx_arena *arena = &module->ir.arena;
+    for (size_t i = 0; i < texts.count; i++) {
+        const char *text = texts.items[i], *equals = strrchr(text, '='), *number = equals ? equals + 1 : text;
+        hx_threshold threshold = {equals ? hx_arena_text(arena, text, equals - text) : NULL};
+        if (!hx_parse_real(number, &threshold.db) || !isfinite(threshold.db))
+            return hx_fail(error, HX_BAD_ARGUMENT, "--min-sqnr takes DB or OUTPUT=DB, such as 30, not '%s'", text);
+        if ((equals && !threshold.output) || !HX_PUSH(arena, out, threshold)) return hx_fail_memory(error);
+        if (equals) HX_TRY(check_output_name(module, threshold.output, error));
+    }
+    return HX_OK;
+}

@@ -1,0 +1,30 @@
+/* The accuracy that each output needs: what --min-sqnr asks for, or else a default for the precision. */
+#ifndef HX_VERIFY_THRESHOLDS_H
+#define HX_VERIFY_THRESHOLDS_H
+
+#include "ir/module.h"
+
+#define HX_FLOAT_FLOOR_DB 30.0
+#define HX_QUANTIZED_FLOOR_DB 20.0
+
+typedef struct hx_threshold {
+    const char *output; /* NULL: every output that no other threshold names */
+    double db;
+} hx_threshold;
+
+typedef HX_LIST(hx_threshold) hx_thresholds;
+
+/* Reads each "[OUTPUT=]DB" into the module's arena. The outputs must be the module's. */
+hx_status hx_parse_thresholds(hx_module *module, hx_strings texts, hx_thresholds *out, hx_error *error);
+/* The SQNR in dB that the user asked of an output, or NAN. */
+double hx_threshold_db(const hx_thresholds *thresholds, const hx_port *output);
+
+typedef struct hx_floor {
+    double db;
+    double slice_db; /* for the worst row, column or channel */
+    bool is_asked;   /* by the user, so that even a tiny error counts */
+} hx_floor;
+
+hx_floor hx_floor_of(const hx_thresholds *thresholds, const hx_port *output, bool is_quantized);
+
+#endif

@@ -1,0 +1,54 @@
+/* Lets the interpreter settle near ties as another computation of the same graph did.
+ *
+ * A decision is a node whose result jumps where its float operands cross a boundary: an argmax, a top-k, a comparison, a
+ * floor. Two sound computations may decide a near tie differently, and all that follows then differs too. So the
+ * interpreter takes over the other's result wherever the difference between their operands explains it. Elsewhere it
+ * keeps its own, and a wrong decision still shows in the outputs. */
+#ifndef HX_VERIFY_TIES_H
+#define HX_VERIFY_TIES_H
+
+#include "base/sqnr.h"
+#include "ir/graph.h"
+
+/* The result that is decided, or NULL if the node is no decision. */
+const hx_value *hx_decided_result(const hx_node *node);
+
+/* The other computation's contents of one of our values, as real numbers in our layout. */
+typedef struct hx_counterpart {
+    const float *reals; /* NULL if it has none */
+    double step;        /* of its encoding, or 0 */
+} hx_counterpart;
+
+typedef struct hx_other_run {
+    /* Asks for a value to be at hand in each call. False if the other computation has no such value. */
+    bool (*want)(void *user, const hx_value *value);
+    /* Gives a value that `want` accepted. New memory comes from `arena`. */
+    hx_status (*fetch)(void *user, const hx_value *value, hx_arena *arena, hx_counterpart *out, hx_error *error);
+    void *user;
+    double resolution; /* the relative rounding error of its floats */
+} hx_other_run;
+
+typedef struct hx_ties {
+    const hx_graph *graph;
+    hx_other_run other;
+    hx_arena arena;
+    struct hx_tie_notes *notes; /* by value id */
+    bool has_decisions;
+} hx_ties;
+
+/* Calls `want` for all that is needed. Free the ties after a failure too. */
+hx_status hx_ties_init(hx_ties *ties, const hx_graph *graph, hx_other_run other, hx_error *error);
+void hx_ties_free(hx_ties *ties);
+
+/* An hx_adjust_fn, whose `user` is the hx_ties. */
+hx_status hx_follow_ties(void *ties, const hx_node *node, const void *const *in, void *const *out, hx_error *error);
+
+typedef struct hx_tie_summary {
+    double operand_db; /* the worst SQNR of an operand whose ties were followed: a tie is only as near as that is good */
+    bool is_partial;   /* the other computation did not show some decision */
+} hx_tie_summary;
+
+/* After the last call: sums up, for each of the graph's outputs, the decisions that it depends on. */
+void hx_ties_summarize(hx_ties *ties, hx_tie_summary *out_summaries);
+
+#endif

@@ -1,0 +1,62 @@
+/* Runs a compiled method and a reference graph side by side on the same samples, and scores the outputs. */
+#ifndef HX_VERIFY_TRIAL_H
+#define HX_VERIFY_TRIAL_H
+
+#include "verify/execution.h"
+#include "verify/judge.h"
+#include "verify/scales.h"
+#include "verify/thresholds.h"
+
+typedef enum hx_shortfall {
+    HX_SHORTFALL_NONE,
+    HX_SHORTFALL_SQNR,
+    HX_SHORTFALL_SLICE,  /* the whole is good enough, but one row, column or channel is not */
+    HX_SHORTFALL_UNEQUAL /* integers or booleans differ, and near ties do not explain it */
+} hx_shortfall;
+
+typedef struct hx_score {
+    hx_floor floor;
+    hx_shortfall shortfall;
+    double db;        /* the figure that counts */
+    double direct_db; /* the output's own, which differs if near ties were allowed for */
+    hx_slice_score slice;
+    size_t unequal_count, element_count;
+} hx_score;
+
+typedef struct hx_trial_options {
+    const char *step; /* for progress */
+    const hx_thresholds *thresholds;
+    bool is_probe;         /* calls on which the reference fails, or meets NaN, are passed over */
+    size_t unscored_count; /* the last calls, which only exercise the back end */
+} hx_trial_options;
+
+typedef struct hx_trial {
+    hx_score *scores;    /* by output, once the trial is judged */
+    double gradient_db;  /* of all gradient outputs together, or NAN */
+    size_t scored_count; /* of calls */
+    void **first_results; /* the method's, for the first sample */
+
+    const hx_graph *reference;
+    const hx_sample_set *samples;
+    hx_trial_options options;
+    hx_arena arena;
+    void **inputs, **expected, **variables;
+    hx_scale *scales;
+    bool was_passed_over; /* the latest call */
+} hx_trial;
+
+/* Free it after a failure too. */
+hx_status hx_trial_init(hx_trial *trial, const hx_graph *reference, const hx_sample_set *samples,
+                        const hx_trial_options *options, hx_error *error);
+void hx_trial_free(hx_trial *trial);
+
+/* Reads a sample into `inputs`, and starts the reference's sequence if it is the first of one. Samples go in order. */
+hx_status hx_trial_read(hx_trial *trial, size_t index, bool *out_starts_sequence, hx_error *error);
+/* Runs the reference on them, into `expected`. `observe` may be NULL. */
+hx_status hx_trial_run_reference(hx_trial *trial, hx_observe_fn *observe, void *user, hx_error *error);
+
+/* Runs the method on every sample, and scores its outputs. If one falls short, it runs them again to see whether near
+ * ties explain that, or whether the error is too small to matter. */
+hx_status hx_trial_judge(hx_trial *trial, const hx_subject *subject, hx_error *error);
+
+#endif

@@ -1,0 +1,130 @@
+#include "verify/verify.h"
+
+#include <math.h>
+
+#include "backends/qnn/emulator_time.h"
+#include "data/prelude.h"
+#include "ir/rewrite.h"
+#include "verify/probes.h"
+
+/* Probes get this share of the emulator's budget, since every compile pays for them. */
+#define PROBE_SHARE (1.0 / 45)
+/* And the interpreter runs them for at most this many multiply-accumulates. */
+#define PROBE_MACS 5e8
+
+typedef struct verifier {
+    const hx_verify_options *options;
+    const hx_graph *reference;
+    const hx_method_samples *samples;
+    hx_arena *arena;
+    hx_subject subject;
+    double call_s; /* on the emulator; 0 if nothing is emulated */
+    hx_method_findings *findings;
+} verifier;
+
+static double emulator_seconds(const hx_graph *graph) {
+    double seconds = 0;
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (hx_partition_body(graph->nodes[i])) seconds += hx_emulator_seconds(graph->nodes[i]);
+    return seconds;
+}
+
+static size_t calls_within(double allowance, double cost, size_t most) {
+    return cost > 0 ? (size_t)fmin(allowance / cost, (double)most) : most;
+}
+
+static hx_status run_trial(verifier *v, const hx_sample_set *samples, const hx_trial_options *options,
+                           const hx_score **out_scores, hx_error *error) {
+    hx_trial trial;
+    hx_status status = hx_trial_init(&trial, v->reference, samples, options, error);
+    if (status == HX_OK) status = hx_trial_judge(&trial, &v->subject, error);
+    if (status == HX_OK && trial.scored_count) {
+        *out_scores = hx_arena_copy(v->arena, trial.scores, v->reference->output_count, sizeof *trial.scores);
+        if (!*out_scores) status = hx_fail_memory(error);
+        if (!options->is_probe) v->findings->gradient_db = trial.gradient_db;
+    }
+    hx_trial_free(&trial);
+    return status;
+}
+
+static hx_status check_samples(verifier *v, hx_error *error) {
+    const hx_sample_set *samples = &v->samples->check;
+    hx_method_findings *findings = v->findings;
+    if (!samples->count) {
+        findings->why_unverified = "the model's file has no sample of its shapes; give one with --input";
+        return HX_OK;
+    }
+    if (v->call_s > 0)
+        v->subject.npu_calls =
+            HX_MAX(calls_within(v->options->budget_s, v->call_s, samples->count - samples->warm_up_count), 1);
+    findings->emulated_calls = findings->whole_call_s ? 0 : v->subject.npu_calls;
+    hx_status status = run_trial(v, samples, &(hx_trial_options){"verifying", v->options->thresholds}, &findings->scores,
+                                 error);
+    /* Export never computes on its sample, which may hold indices that are out of range. */
+    if (status != HX_BAD_INPUT || !hx_has_only_saved_sample(v->samples)) return status;
+    findings->emulated_calls = 0;
+    findings->why_unverified = hx_arena_printf(
+        v->arena, "give data with --input, since the sample saved in the .pt2 does not run: %s", error->message);
+    return findings->why_unverified ? HX_OK : hx_fail_memory(error);
+}
+
+/* Accuracy on probes is scored only where there is no real data. They also lie outside a quantized program's ranges. */
+static hx_status check_probes(verifier *v, hx_error *error) {
+    hx_method_findings *findings = v->findings;
+    hx_probes probes;
+    HX_TRY(hx_make_probes(v->arena, v->reference, findings->scores ? &v->samples->check : &(hx_sample_set){0}, &probes,
+                          error));
+    bool has_only_sample = hx_has_only_saved_sample(v->samples);
+    bool are_scored = has_only_sample && !hx_graph_is_quantized(hx_subject_method(&v->subject)->graph);
+    size_t scored = are_scored ? probes.realistic_count : 0, useful = v->call_s > 0 ? probes.samples.count : scored;
+    size_t count = HX_MIN(calls_within(v->options->budget_s * PROBE_SHARE, v->call_s, useful),
+                          calls_within(PROBE_MACS, hx_graph_macs(v->reference), useful));
+    findings->sample_is_flat = probes.sample_is_flat;
+    if (probes.sample_is_flat && useful && (has_only_sample || v->samples->check.count == 1)) count = HX_MAX(count, 1);
+    if (!count) return HX_OK;
+
+    findings->probe_count = probes.samples.count = count;
+    v->subject.npu_calls = v->call_s > 0 ? count : 0;
+    hx_trial_options options = {"probing", &(hx_thresholds){0}, true, count - HX_MIN(scored, count)};
+    return run_trial(v, &probes.samples, &options, &findings->probe_scores, error);
+}
+
+/* The state that the method starts from comes from the program's own methods, as the CPU predicts them. */
+static hx_status inline_writers(const verifier *v, hx_graph **graphs, hx_error *error) {
+    const hx_prelude *prelude = v->samples->check.prelude;
+    for (size_t i = 0; prelude && i < prelude->writers.count; i++) {
+        size_t method = prelude->writers.items[i].method;
+        HX_TRY(hx_inline_bodies(v->options->module->methods.items[method].graph, &graphs[method], error));
+    }
+    return HX_OK;
+}
+
+hx_status hx_verify_method(const hx_verify_options *options, size_t method, const hx_graph *reference,
+                           const hx_method_samples *samples, hx_arena *arena, hx_method_findings *out,
+                           hx_error *error) {
+    *out = (hx_method_findings){.gradient_db = NAN};
+    size_t method_count = options->module->methods.count;
+    hx_graph **writers = HX_NEW(arena, hx_graph *, method_count);
+    if (!writers) return hx_fail_memory(error);
+    verifier v = {options, reference, samples, arena, .findings = out};
+    v.subject = (hx_subject){options->module,
+                             method,
+                             options->threads,
+                             options->emulate,
+                             options->user,
+                             .qnn_dir = options->qnn_dir,
+                             .prelude_graphs = (const hx_graph *const *)writers};
+    v.call_s = options->emulate ? emulator_seconds(options->module->methods.items[method].graph) : 0;
+    if (v.call_s > options->budget_s) {
+        out->whole_call_s = v.call_s;
+        v.subject.run_partition = options->emulate_blocks;
+    } else if (v.call_s > 0) {
+        v.subject.preparer = options->preparer;
+    }
+
+    hx_status status = inline_writers(&v, writers, error);
+    if (status == HX_OK) status = check_samples(&v, error);
+    if (status == HX_OK) status = check_probes(&v, error);
+    for (size_t m = 0; m < method_count; m++) hx_graph_destroy(writers[m]);
+    return status;
+}
