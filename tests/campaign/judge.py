@@ -32,7 +32,7 @@ def tolerances(network: Network, inputs: list[Tensor], precision: str, trials: i
     generator = torch.Generator().manual_seed(0)
 
     def disturb(x: Tensor) -> Tensor:
-        if not x.is_floating_point() or (precision == "fp16" and torch.equal(x, x.round())):
+        if not x.is_floating_point() or (precision == "fp16" and torch.equal(x, x.round()) and x.abs().max() > 1):
             return x
         span = x.max().clamp(min=0) - x.min().clamp(max=0)
         deviation = of_element * x.abs() + (of_rms * rms(x) + of_range * span + SMALLEST_NOISE)

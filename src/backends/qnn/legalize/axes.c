@@ -53,6 +53,23 @@ static hx_value *fit_axis_by_axis(hx_builder *b, const hx_node *node, hx_value *
     return x;
 }
 
+/* Merges neighbouring axes that are both reduced or both kept, so that one op does it all, and rounds once. */
+static hx_value *fit_reduction(hx_builder *b, const hx_node *node, hx_value *x) {
+    hx_shape shape = node->in[0]->type.shape;
+    int axes = node->attr.reduce.axes;
+    for (int axis = 0; shape.rank > HX_HTP_RANK && axis + 1 < shape.rank;) {
+        if ((axes >> axis & 1) != (axes >> (axis + 1) & 1)) {
+            axis++;
+            continue;
+        }
+        merge_with_next(&shape, axis);
+        int below = (1 << axis) - 1;
+        axes = (axes & below) | (axes >> 1 & ~below);
+    }
+    return shape.rank > HX_HTP_RANK ? fit_axis_by_axis(b, node, x)
+                                    : hx_reduce(b, node->op, hx_reshape(b, x, shape), axes);
+}
+
 static hx_value *fit_expand(hx_builder *b, hx_value *x, hx_shape shape) {
     hx_value *expanded = hx_expand(b, x, shape);
     const hx_node *node = expanded != x ? hx_made_by(expanded, HX_OP_EXPAND) : NULL;
@@ -213,8 +230,10 @@ static bool fit_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx
         out[0] = fit_broadcast(b, node, in, 2);
     else if (op == HX_OP_PERMUTE)
         out[0] = fit_permute(b, node, in[0]);
-    else if (op == HX_OP_SLICE || op == HX_OP_PAD || op == HX_OP_EXPAND || hx_op_has(op, HX_REDUCES))
+    else if (op == HX_OP_SLICE || op == HX_OP_PAD || op == HX_OP_EXPAND)
         out[0] = fit_axis_by_axis(b, node, in[0]);
+    else if (hx_op_has(op, HX_REDUCES))
+        out[0] = fit_reduction(b, node, in[0]);
     else if (op == HX_OP_LINEAR || op == HX_OP_LAYER_NORM || op == HX_OP_RMS_NORM || op == HX_OP_GROUP_NORM)
         out[0] = fit_middle_axes(b, node, in);
     else if (axis_of(op, &attr))

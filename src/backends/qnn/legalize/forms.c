@@ -4,8 +4,8 @@
 #include "backends/qnn/lower/direct.h"
 
 /* A form may use ops that have forms of their own, but no chain of them is longer than this. */
-#define MOST_ROUNDS 4
-#define MOST_ALTERNATIVES 2
+#define MOST_ROUNDS 8
+#define MOST_ALTERNATIVES 3
 #define LONG_ROW_ELEMENTS 65536 /* padded to eight rows, that is 1 MB of halves */
 
 static hx_value *expand(hx_builder *b, const hx_node *node, hx_value *const *in) {
@@ -25,6 +25,14 @@ static bool has_slope_by_channel(const hx_node *prelu) {
            (hx_count(slope) == 1 || hx_count(slope) == hx_dim(slope, -1));
 }
 
+static hx_form_fn *convolution_form(const hx_node *node) {
+    if (has_computed_bias(node)) return add_bias_afterwards;
+    if (hx_qnn_has_direct_form(node)) return hx_form_trimmed_conv;
+    if (hx_qnn_has_blind_windows(node)) return hx_form_conv_inside;
+    if (hx_rank(node->in[0]) != 4) return hx_form_conv_as_linear;
+    return hx_qnn_has_bad_stride(node, 0) || hx_qnn_has_bad_stride(node, 1) ? hx_form_stride_as_slice : hx_form_upright;
+}
+
 static hx_form_fn *required_form(const hx_node *node) {
     switch (node->op) {
     case HX_OP_EXPM1:
@@ -33,6 +41,8 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_ATTENTION: return expand;
     case HX_OP_ERF: return hx_form_erf;
     case HX_OP_ATAN2: return hx_form_atan2;
+    case HX_OP_FLOOR: return hx_form_exact_floor;
+    case HX_OP_CAST: return hx_form_exact_truncation;
     case HX_OP_REM: return hx_form_remainder;
     case HX_OP_POW: return hx_form_constant_power;
     case HX_OP_PROD: return hx_form_product_tree;
@@ -46,14 +56,14 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_LINEAR:
         if (!hx_is_constant(node->in[1])) return expand;
         return has_computed_bias(node) ? add_bias_afterwards : NULL;
-    case HX_OP_CONV:
-        if (!hx_qnn_has_direct_form(node)) return hx_rank(node->in[0]) == 4 ? hx_form_upright : hx_form_conv_as_linear;
-        return has_computed_bias(node) ? add_bias_afterwards : hx_form_trimmed_conv;
+    case HX_OP_CONV: return convolution_form(node);
     case HX_OP_CONV_TRANSPOSE:
         if (!hx_qnn_has_direct_form(node)) return hx_form_transposed_as_conv;
         return has_computed_bias(node) ? add_bias_afterwards : NULL;
-    case HX_OP_MAX_POOL:
-    case HX_OP_AVG_POOL: return hx_qnn_has_direct_form(node) ? NULL : hx_form_pool_by_slices;
+    case HX_OP_MAX_POOL: return hx_qnn_has_direct_form(node) ? NULL : hx_form_pool_by_slices;
+    case HX_OP_AVG_POOL:
+        if (hx_qnn_has_direct_form(node)) return NULL;
+        return hx_rank(node->in[0]) == 4 ? hx_form_average_as_conv : hx_form_pool_by_slices;
     case HX_OP_RESIZE: return hx_qnn_has_direct_form(node) ? NULL : hx_form_resize_by_axis;
     default: return NULL;
     }
@@ -122,11 +132,11 @@ static hx_form_fn *alternative(hx_op op, int index) {
         [HX_OP_GATHER_ELEMENTS] = {hx_form_flat_indices},
         [HX_OP_SCATTER_ELEMENTS] = {hx_form_flat_indices},
         [HX_OP_CUMSUM] = {hx_form_cumsum_as_matmul},
-        [HX_OP_CONV] = {hx_form_conv_as_linear},
+        [HX_OP_CONV] = {hx_form_conv_as_linear, hx_form_upright},
         [HX_OP_CONV_TRANSPOSE] = {hx_form_transposed_as_conv},
         [HX_OP_MATMUL] = {hx_form_plain_matmul, hx_form_matmul_as_sum},
         [HX_OP_MAX_POOL] = {hx_form_global_pool, hx_form_pool_by_slices},
-        [HX_OP_AVG_POOL] = {hx_form_global_pool, hx_form_pool_by_slices},
+        [HX_OP_AVG_POOL] = {hx_form_global_pool, hx_form_average_as_conv, hx_form_pool_by_slices},
         [HX_OP_RESIZE] = {hx_form_resize_by_axis},
         [HX_OP_SOFTMAX] = {expand},
         [HX_OP_LOG_SOFTMAX] = {expand},

@@ -10,6 +10,16 @@
 
 static hx_value *is_negative(hx_builder *b, hx_value *x) { return hx_binary_number(b, HX_OP_LT, x, 0); }
 
+/* True for -0 too, whose reciprocal is negative on HTP as in IEEE arithmetic. */
+static hx_value *has_sign_bit(hx_builder *b, hx_value *x) {
+    hx_value *below = is_negative(b, x);
+    return hx_binary(b, HX_OP_MAX, below, is_negative(b, hx_div(b, hx_f32(b, 1), x)));
+}
+
+static hx_value *with_sign_of(hx_builder *b, hx_value *x, hx_value *other) {
+    return hx_where(b, is_negative(b, other), hx_neg(b, x), x);
+}
+
 /* tanh of a minimax polynomial: within 3.7e-5 of erf, a tenth of float16's step near 1. */
 hx_value *hx_form_erf(hx_builder *b, const hx_node *node, hx_value *const *in) {
     (void)node;
@@ -29,9 +39,9 @@ hx_value *hx_form_atan2(hx_builder *b, const hx_node *node, hx_value *const *in)
     hx_value *angle = hx_unary(b, HX_OP_ATAN, hx_div(b, hx_binary(b, HX_OP_MIN, rise, run), longer));
     hx_value *steep = hx_binary(b, HX_OP_LT, run, rise);
     angle = hx_where(b, steep, hx_sub(b, hx_f32(b, M_PI_2), angle), angle);
-    hx_value *backwards = is_negative(b, in[1]);
+    hx_value *backwards = has_sign_bit(b, in[1]);
     angle = hx_where(b, backwards, hx_sub(b, hx_f32(b, M_PI), angle), angle);
-    hx_value *downwards = is_negative(b, in[0]);
+    hx_value *downwards = has_sign_bit(b, in[0]);
     return hx_where(b, downwards, hx_neg(b, angle), angle);
 }
 
@@ -44,8 +54,41 @@ hx_value *hx_form_remainder(hx_builder *b, const hx_node *node, hx_value *const 
     hx_value *rest = hx_sub(b, size, hx_mul(b, hx_unary(b, HX_OP_ROUND, hx_div(b, size, period)), period));
     hx_value *overshot = is_negative(b, rest);
     rest = hx_where(b, overshot, hx_add(b, rest, period), rest);
-    hx_value *negative = is_negative(b, in[0]);
-    return hx_where(b, negative, hx_neg(b, rest), rest);
+    return with_sign_of(b, rest, in[0]);
+}
+
+/* The operand of a negation, or else NULL. */
+static hx_value *negated(const hx_value *x) {
+    const hx_node *product = hx_made_by(x, HX_OP_MUL);
+    double factor = 0;
+    return product && hx_as_scalar(product->in[1], &factor) && factor == -1 ? product->in[0] : NULL;
+}
+
+/* HTP's quotients and roots are a step or two off, so that 11 / 11 is under 1. The nearest whole number is tested by a
+ * product, which is exact. Gives NULL unless x is a quotient or a root, or the negative of one. */
+static hx_value *exact_floor(hx_builder *b, hx_value *x, bool negates) {
+    if (negated(x)) return exact_floor(b, negated(x), !negates);
+    const hx_node *quotient = hx_made_by(x, HX_OP_DIV), *root = hx_made_by(x, HX_OP_SQRT);
+    if (x->type.dtype != HX_F32 || (!quotient && !root)) return NULL;
+    hx_value *nearest = hx_unary(b, HX_OP_ROUND, x);
+    hx_value *product = hx_mul(b, nearest, root ? nearest : hx_unary(b, HX_OP_ABS, quotient->in[1]));
+    hx_value *target = root ? root->in[0] : with_sign_of(b, quotient->in[0], quotient->in[1]);
+    hx_value *overshot = negates ? hx_binary(b, HX_OP_LT, product, target) : hx_binary(b, HX_OP_LT, target, product);
+    return hx_sub(b, negates ? hx_neg(b, nearest) : nearest, hx_cast(b, overshot, HX_F32));
+}
+
+hx_value *hx_form_exact_floor(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    (void)node;
+    return exact_floor(b, in[0], false);
+}
+
+/* A cast to an integer, of what exact_floor takes. */
+hx_value *hx_form_exact_truncation(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_dtype dtype = node->out[0]->type.dtype;
+    hx_value *down = hx_dtype_is_float(dtype) || dtype == HX_BOOL ? NULL : exact_floor(b, in[0], false);
+    if (!down) return NULL;
+    hx_value *up = hx_neg(b, exact_floor(b, in[0], true));
+    return hx_cast(b, hx_where(b, is_negative(b, in[0]), up, down), dtype);
 }
 
 /* Products and roots are faster and more exact than HTP's power, take integers, and can be rescaled. */

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backends/qnn/legalize/forms.h"
+#include "backends/qnn/lower/direct.h"
 #include "ir/sliding.h"
 
 #define MOST_TAPS 64
@@ -56,11 +57,60 @@ hx_value *hx_form_trimmed_conv(hx_builder *b, const hx_node *node, hx_value *con
         if (taps == 1) window->dilation[i] = 1;
         operands[1] = hx_slice(b, operands[1], i + 1, first, taps, 1);
     }
-    return operands[1] == in[1] ? NULL : hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
+    return operands[1] == in[1] && hx_attr_equal(HX_OP_CONV, &attr, &node->attr)
+               ? NULL
+               : hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
+}
+
+/* Computes only the windows that reach the input. The result of the others is the bias. */
+hx_value *hx_form_conv_inside(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
+    hx_attr attr = node->attr;
+    hx_window *window = &attr.window;
+    int64_t blind_before[HX_MAX_SPATIAL] = {0};
+    hx_value *bias = operands[2] ? operands[2] : hx_f32(b, 0);
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
+        int64_t length = hx_dim(in[0], i + 1), stride = window->stride[i], padding = window->pad_before[i];
+        int64_t reach = (hx_dim(in[1], i + 1) - 1) * window->dilation[i];
+        int64_t first = (HX_MAX(padding - reach, 0) + stride - 1) / stride;
+        int64_t last = HX_MIN((padding + length - 1) / stride, hx_dim(node->out[0], i + 1) - 1);
+        if (first > last) return hx_expand(b, bias, node->out[0]->type.shape);
+        int64_t start = first * stride - padding, end = last * stride + reach + 1 - padding;
+        operands[0] = hx_slice(b, operands[0], i + 1, HX_MAX(start, 0), length - HX_MAX(start, 0), 1);
+        window->pad_before[i] = HX_MAX(-start, 0);
+        window->pad_after[i] = HX_MAX(end - length, 0);
+        blind_before[i] = first;
+    }
+    hx_value *result = hx_emit(b, HX_OP_CONV, operands, 2, &attr);
+    for (int i = 0; i < hx_spatial_rank(node) && hx_builder_ok(b); i++) {
+        int64_t blind = hx_dim(node->out[0], i + 1) - hx_dim(result, i + 1);
+        result = hx_pad(b, result, i + 1, blind_before[i], blind - blind_before[i], 0);
+    }
+    return operands[2] ? hx_add(b, result, bias) : result;
+}
+
+/* Leaves the strides that HTP fails on to a slice: of the input for a kernel of one tap, and else of the result. */
+hx_value *hx_form_stride_as_slice(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
+    hx_attr attr = node->attr;
+    int64_t steps[2] = {1, 1};
+    for (int i = 0; i < 2; i++) {
+        if (!hx_qnn_has_bad_stride(node, i)) continue;
+        int64_t stride = attr.window.stride[i];
+        attr.window.stride[i] = 1;
+        if (hx_dim(in[1], i + 1) == 1)
+            operands[0] = hx_slice(b, operands[0], i + 1, 0, hx_dim(node->out[0], i + 1), stride);
+        else
+            steps[i] = stride;
+    }
+    hx_value *result = hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
+    for (int i = 0; i < 2; i++) result = hx_slice(b, result, i + 1, 0, hx_dim(node->out[0], i + 1), steps[i]);
+    return result;
 }
 
 /* A 2-D convolution or pool, with height and width exchanged. For a single row that moves no data. */
 hx_value *hx_form_upright(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    if (hx_spatial_rank(node) != 2) return NULL;
     const hx_window *window = &node->attr.window;
     hx_attr attr = node->attr;
     hx_value *operands[3] = {NULL, NULL, node->input_count > 2 ? in[2] : NULL};
@@ -135,6 +185,24 @@ hx_value *hx_form_pool_by_slices(hx_builder *b, const hx_node *node, hx_value *c
     for (int i = hx_spatial_rank(node) - 1; i >= 0; i--)
         x = node->op == HX_OP_MAX_POOL ? combine_taps(b, node, HX_OP_MAX, x, i) : average_taps(b, node, x, i);
     return x;
+}
+
+/* A depthwise convolution with equal weights. Where padding does not count, the border is then scaled up. */
+hx_value *hx_form_average_as_conv(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    if (hx_spatial_rank(node) != 2) return NULL;
+    const hx_window *window = &node->attr.window;
+    hx_attr attr = node->attr;
+    attr.window.kernel[0] = attr.window.kernel[1] = attr.window.counts_padding = 0;
+    attr.window.groups = hx_dim(in[0], -1);
+    hx_shape filter = HX_SHAPE(attr.window.groups, window->kernel[0], window->kernel[1], 1);
+    hx_value *weight = hx_full(b, HX_F32, filter, 1 / (double)(window->kernel[0] * window->kernel[1]));
+    hx_value *mean = hx_emit(b, HX_OP_CONV, (hx_value *[]){in[0], weight}, 2, &attr);
+    if (window->counts_padding) return mean;
+    hx_attr counting = node->attr;
+    counting.window.counts_padding = true;
+    hx_value *ones = hx_full(b, HX_F32, HX_SHAPE(1, hx_dim(in[0], 1), hx_dim(in[0], 2), 1), 1);
+    hx_value *share_inside = hx_emit(b, HX_OP_AVG_POOL, &ones, 1, &counting);
+    return hx_mul(b, mean, hx_div(b, hx_f32(b, 1), share_inside));
 }
 
 /* The same walk, with each position following its value. The last axis goes first, so the earliest maximum wins. */

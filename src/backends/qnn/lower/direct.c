@@ -36,13 +36,52 @@ static bool transposes_directly(const hx_node *node) {
     return window->groups == 1 && !is_dilated(node);
 }
 
+bool hx_qnn_is_depthwise(const hx_node *conv) {
+    int64_t groups = conv->attr.window.groups;
+    return hx_spatial_rank(conv) == 2 && groups > 1 && groups == hx_dim(conv->in[0], -1) &&
+           groups == hx_dim(conv->out[0], -1);
+}
+
+bool hx_qnn_has_blind_windows(const hx_node *conv) {
+    const hx_window *window = &conv->attr.window;
+    for (int axis = 0; axis < hx_spatial_rank(conv); axis++) {
+        int64_t reach = (hx_dim(conv->in[1], axis + 1) - 1) * window->dilation[axis];
+        if (HX_MAX(window->pad_before[axis], window->pad_after[axis]) > reach) return true;
+    }
+    return false;
+}
+
+/* A kernel of one tap is wrong if it strides over an axis of length 1, or is depthwise. The validator refuses a
+ * depthwise kernel that both strides and is dilated. */
+bool hx_qnn_has_bad_stride(const hx_node *conv, int axis) {
+    if (conv->attr.window.stride[axis] == 1) return false;
+    bool has_one_tap = hx_dim(conv->in[1], axis + 1) == 1;
+    return hx_qnn_is_depthwise(conv) ? has_one_tap || is_dilated(conv)
+                                     : has_one_tap && hx_dim(conv->in[0], axis + 1) == 1;
+}
+
 /* HTP folds a single row into eight, and gets the padding wrong if that is wider than one of them. */
 static bool convolves_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
     int64_t width = hx_dim(node->in[0], 2);
+    if (hx_qnn_has_blind_windows(node)) return false;
     if (hx_spatial_rank(node) == 3) return !is_dilated(node);
+    if (hx_qnn_has_bad_stride(node, 0) || hx_qnn_has_bad_stride(node, 1)) return false;
     return hx_dim(node->in[0], 1) != 1 || width % 8 != 0 ||
            width / 8 >= HX_MAX(window->pad_before[1], window->pad_after[1]);
+}
+
+/* HTP's padded averages are right only for the usual windows: centred, inside the image, and small if they stride. */
+static bool averages_directly(const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    bool is_padded = false, is_usual = true;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t kernel = window->kernel[axis], padding = window->pad_before[axis];
+        is_padded |= padding || window->pad_after[axis];
+        is_usual &= kernel == 2 * padding + 1 && window->pad_after[axis] == padding &&
+                    kernel <= hx_dim(node->in[0], axis + 1) && (kernel <= 3 || window->stride[axis] == 1);
+    }
+    return !is_padded || is_usual;
 }
 
 static bool has_unit_steps(const hx_node *slice) {
@@ -57,8 +96,8 @@ bool hx_qnn_has_direct_form(const hx_node *node) {
     case HX_OP_RESIZE: return resizes_directly(node);
     case HX_OP_CONV: return convolves_directly(node);
     case HX_OP_CONV_TRANSPOSE: return transposes_directly(node);
-    case HX_OP_MAX_POOL:
-    case HX_OP_AVG_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && !node->attr.window.with_indices;
+    case HX_OP_MAX_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && !node->attr.window.with_indices;
+    case HX_OP_AVG_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && averages_directly(node);
     case HX_OP_GRID_SAMPLE: return node->attr.sample.mode != HX_CUBIC;
     /* Edge padding is wrong on the last axis, and on the width unless both sides are padded alike. */
     case HX_OP_PAD: return is_real && node->attr.pad.mode != HX_PAD_EDGE;

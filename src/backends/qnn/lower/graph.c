@@ -110,6 +110,19 @@ static bool follows_broadcast(const hx_lowering *l, const hx_node *node) {
     return false;
 }
 
+static void note_readers(hx_lowering *l, const hx_graph *body) {
+    for (size_t i = body->node_count; i-- > 0;) {
+        const hx_node *node = body->nodes[i];
+        bool is_transparent = node->op == HX_OP_RESHAPE || node->op == HX_OP_PERMUTE || node->op == HX_OP_CAST;
+        for (int j = 0; j < node->input_count; j++) {
+            bool *is_read_by = l->values[node->in[j]->id].is_read_by;
+            is_read_by[node->op] = true;
+            for (int op = 0; is_transparent && op < HX_OP_COUNT; op++)
+                is_read_by[op] |= l->values[node->out[0]->id].is_read_by[op];
+        }
+    }
+}
+
 static void lower_node(hx_lowering *l, const hx_node *node) {
     hx_lower_fn *lower = lowering_of(node->op);
     if (!lower) {
@@ -146,6 +159,7 @@ hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlis
     hx_lowering l = {net, hx_net_alloc(net, body->value_count, sizeof(hx_lowered))};
     if (!l.values) return net->status;
     for (size_t i = 0; i < body->output_count; i++) l.values[body->outputs[i]->id].is_output = true;
+    note_readers(&l, body);
     for (size_t i = 0; i < body->input_count; i++) lower_input(&l, i, body->inputs[i]);
     for (size_t i = 0; i < body->node_count && hx_net_ok(net); i++) lower_node(&l, body->nodes[i]);
     net->node = HX_NET_BOUNDARY;

@@ -1,6 +1,7 @@
 /* Convolutions, matrix products and the other spatial ops. */
 #include <string.h>
 
+#include "backends/qnn/lower/direct.h"
 #include "backends/qnn/lower/lower.h"
 #include "ir/sliding.h"
 
@@ -72,8 +73,7 @@ static hx_net_tensor *emit_convolution(hx_lowering *l, const hx_node *node, cons
 hx_net_tensor *hx_lower_conv(hx_lowering *l, const hx_node *node) {
     const hx_window *window = &node->attr.window;
     int spatial = hx_spatial_rank(node);
-    bool depthwise = spatial == 2 && window->groups > 1 && window->groups == hx_dim(node->in[0], -1) &&
-                     window->groups == hx_dim(node->out[0], -1);
+    bool depthwise = hx_qnn_is_depthwise(node);
     const char *dense = spatial == 2 ? "Conv2d" : "Conv3d";
     hx_net_tensor *result = emit_convolution(l, node, depthwise ? "DepthWiseConv2d" : dense);
     hx_net_param_uints(l->net, "dilation", HX_SHAPE(spatial), window->dilation);
@@ -105,8 +105,9 @@ static hx_net_tensor *emit_linear_as_conv(hx_lowering *l, const hx_node *node, i
 hx_net_tensor *hx_lower_linear(hx_lowering *l, const hx_node *node) {
     const hx_value *weight = node->in[1];
     int64_t rows = hx_count(node->in[0]) / hx_dim(weight, 1);
-    /* FullyConnected is wrong for a scale by block, and a narrow one between two reshapes may not prepare. */
-    bool is_narrow = HX_MAX(hx_dim(weight, 0), hx_dim(weight, 1)) < 32;
+    /* FullyConnected is wrong for a scale by block, and a narrow one between two reshapes may not prepare. With one
+     * input feature, preparing it may never end. */
+    bool is_narrow = HX_MAX(hx_dim(weight, 0), hx_dim(weight, 1)) < 32 || hx_dim(weight, 1) == 1;
     if (is_narrow || (weight->type.quant && weight->type.quant->block)) return emit_linear_as_conv(l, node, rows);
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(rows, hx_dim(weight, 1)))};
     for (int i = 1; i < node->input_count; i++) in[i] = hx_operand(l, node->in[i]);

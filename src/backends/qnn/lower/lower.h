@@ -15,7 +15,8 @@ typedef struct hx_lowered {
     hx_net_tensor *half, *operand;
     hx_net_tensor *filter; /* in a convolution's layout */
     bool is_output;
-    bool follows_broadcast; /* comes by sums, products and reshapes from one whose operand repeats over rows */
+    bool is_read_by[HX_OP_COUNT]; /* directly, or through reshapes, permutes and casts, which HTP can look through */
+    bool follows_broadcast;       /* comes by sums, products and reshapes from one whose operand repeats over rows */
 } hx_lowered;
 
 typedef struct hx_lowering {
@@ -49,8 +50,12 @@ hx_net_tensor *hx_operand_as(hx_lowering *l, const hx_value *value, hx_shape sha
 static inline bool hx_is_batched(const hx_shape *shape) { return shape->rank == 4 && shape->dims[0] > 1; }
 /* The same elements in the same order, with the axes of length 1 first. */
 hx_shape hx_unit_axes_first(hx_shape shape);
+/* An encoding of a whole tensor, in all the bits of `storage`. NULL once the netlist has failed. */
+const hx_quant *hx_new_encoding(hx_lowering *l, hx_dtype storage, float scale, int32_t zero_point);
+/* A constant whose elements are all `value`, or the nearest that the type holds. */
+hx_net_tensor *hx_static_full(hx_lowering *l, hx_type type, float value);
 /* One element, of a plain dtype. */
-hx_net_tensor *hx_static_number(hx_lowering *l, hx_dtype dtype, double number);
+hx_net_tensor *hx_static_number(hx_lowering *l, hx_dtype dtype, float number);
 static inline void hx_set_lowered(hx_lowering *l, const hx_value *value, hx_net_tensor *tensor) {
     l->values[value->id].elements = tensor;
 }
@@ -64,6 +69,8 @@ hx_net_tensor *hx_emit_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype);
 hx_net_tensor *hx_emit_dequantize(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype);
 hx_net_tensor *hx_emit_quantize(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant);
 hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes);
+/* Repeats the axes of length 1 of `x`, so that it has the result's shape. */
+hx_net_tensor *hx_emit_tile(hx_lowering *l, hx_net_tensor *x, hx_type result);
 
 static inline hx_type hx_with_shape(hx_type type, hx_shape shape) { return (hx_type){type.dtype, shape, type.quant}; }
 

@@ -3,12 +3,12 @@
 
 #include "backends/qnn/lower/lower.h"
 
+enum { TILE_ROWS = 8 };
 enum { PAD_CONSTANT = 0, PAD_MIRROR_REFLECT = 2 };
 enum { REDUCTION_NONE = 0, REDUCTION_ADD = 1, REDUCTION_MUL = 2, REDUCTION_MAX = 3 };
 
 hx_net_tensor *hx_lower_reshape(hx_lowering *l, const hx_node *node) {
-    if (!hx_quant_equal(node->in[0]->type.quant, node->out[0]->type.quant)) return hx_emit_direct(l, node, "Reshape");
-    return hx_elements(l, node->in[0]);
+    return hx_emit_quantize(l, hx_elements(l, node->in[0]), node->out[0]->type.quant);
 }
 
 /* Rewrites a permutation of `shape` as one of hx_unit_axes_first(shape). */
@@ -34,7 +34,7 @@ hx_net_tensor *hx_lower_permute(hx_lowering *l, const hx_node *node) {
     return result;
 }
 
-static hx_net_tensor *emit_tile(hx_lowering *l, hx_net_tensor *x, hx_type result) {
+hx_net_tensor *hx_emit_tile(hx_lowering *l, hx_net_tensor *x, hx_type result) {
     hx_shape raised = result.shape;
     int64_t multiples[HX_MAX_RANK] = {0};
     int added = result.shape.rank - x->type.shape.rank;
@@ -50,7 +50,7 @@ static hx_net_tensor *emit_tile(hx_lowering *l, hx_net_tensor *x, hx_type result
 }
 
 hx_net_tensor *hx_lower_expand(hx_lowering *l, const hx_node *node) {
-    return emit_tile(l, hx_operand(l, node->in[0]), hx_inner_type(node->out[0]));
+    return hx_emit_tile(l, hx_operand(l, node->in[0]), hx_inner_type(node->out[0]));
 }
 
 /* The one axis from which a slice takes a run, or -1 if it does anything else. */
@@ -66,6 +66,20 @@ static int only_cut_axis(const hx_node *node) {
     return cut;
 }
 
+static hx_net_tensor *emit_run(hx_lowering *l, hx_net_tensor *x, int axis, int64_t start, int64_t length) {
+    int64_t ranges[HX_MAX_RANK][3] = {{0}};
+    hx_type result = x->type;
+    result.shape.dims[axis] = length;
+    for (int i = 0; i < result.shape.rank; i++) {
+        ranges[i][0] = i == axis ? start : 0;
+        ranges[i][1] = ranges[i][0] + result.shape.dims[i];
+        ranges[i][2] = 1;
+    }
+    hx_net_tensor *run = hx_net_emit(l->net, "StridedSlice", &x, 1, result);
+    hx_net_param_ints(l->net, "ranges", HX_SHAPE(result.shape.rank, 3), &ranges[0][0]);
+    return run;
+}
+
 /* Takes the same run from the operand in another shape, as when q, k and v are cut from one product. Gives NULL if
  * the run does not lie along one of that shape's axes. */
 static hx_net_tensor *emit_slice_in_shape(hx_lowering *l, const hx_node *node, hx_shape shape) {
@@ -77,17 +91,8 @@ static hx_net_tensor *emit_slice_in_shape(hx_lowering *l, const hx_node *node, h
     for (int axis = 0; axis < shape.rank; axis++) {
         int64_t stride = hx_shape_span(&shape, axis + 1, shape.rank);
         if (hx_shape_span(&shape, 0, axis) != hx_shape_span(own, 0, cut) || start % stride || length % stride) continue;
-        int64_t ranges[HX_MAX_RANK][3] = {{0}};
-        hx_type result = hx_with_shape(hx_inner_type(node->out[0]), shape);
-        result.shape.dims[axis] = length / stride;
-        for (int i = 0; i < shape.rank; i++) {
-            ranges[i][0] = i == axis ? start / stride : 0;
-            ranges[i][1] = ranges[i][0] + result.shape.dims[i];
-            ranges[i][2] = 1;
-        }
-        hx_net_tensor *x = hx_operand_as(l, node->in[0], shape),
-                      *run = hx_net_emit(l->net, "StridedSlice", &x, 1, result);
-        hx_net_param_ints(l->net, "ranges", HX_SHAPE(shape.rank, 3), &ranges[0][0]);
+        hx_net_tensor *run = emit_run(l, hx_operand_as(l, node->in[0], shape), axis, start / stride, length / stride);
+        run->type.quant = node->out[0]->type.quant;
         return run;
     }
     return NULL;
@@ -114,39 +119,121 @@ hx_net_tensor *hx_lower_slice(hx_lowering *l, const hx_node *node) {
     return result;
 }
 
-hx_net_tensor *hx_lower_concat(hx_lowering *l, const hx_node *node) {
-    if (node->input_count == 1) return hx_lower_reshape(l, node);
-    hx_net_tensor *result = hx_emit_direct(l, node, "Concat");
-    hx_net_param_uint(l->net, "axis", node->attr.axis);
-    return result;
+static hx_net_tensor *emit_concat(hx_lowering *l, hx_net_tensor *const *parts, int count, int axis, hx_type result) {
+    hx_net_tensor *joined = hx_net_emit(l->net, "Concat", parts, count, result);
+    hx_net_param_uint(l->net, "axis", axis);
+    return joined;
 }
 
-static void add_pad_value(hx_lowering *l, const hx_quant *quant, float value) {
-    if (!quant) {
-        hx_net_param_float(l->net, "pad_constant_value", fmaxf(fminf(value, HX_F16_MAX), -HX_F16_MAX));
-        return;
+/* A quantized TransposeConv2d crashes if its rows were joined anywhere but between HTP's tiles. */
+static bool splits_a_tile(const hx_lowering *l, const hx_node *concat) {
+    const hx_value *result = concat->out[0];
+    if (!result->type.quant || !l->values[result->id].is_read_by[HX_OP_CONV_TRANSPOSE]) return false;
+    if (hx_rank(result) != 4 || concat->attr.axis != 1) return false;
+    for (int i = 0; i + 1 < concat->input_count; i++)
+        if (hx_dim(concat->in[i], 1) % TILE_ROWS != 0) return true;
+    return false;
+}
+
+static hx_shape as_one_row(hx_shape image) {
+    return HX_SHAPE(image.dims[0], 1, image.dims[1] * image.dims[2], image.dims[3]);
+}
+
+hx_net_tensor *hx_lower_concat(hx_lowering *l, const hx_node *node) {
+    if (node->input_count == 1) return hx_lower_reshape(l, node);
+    bool joins_as_row = splits_a_tile(l, node);
+    hx_net_tensor **parts = hx_net_alloc(l->net, (size_t)node->input_count, sizeof(hx_net_tensor *));
+    if (!parts) return &l->net->poison;
+    for (int i = 0; i < node->input_count; i++) {
+        hx_shape shape = node->in[i]->type.shape;
+        parts[i] = hx_operand_as(l, node->in[i], joins_as_row ? as_one_row(shape) : shape);
     }
-    int32_t stored = 0;
-    hx_quantize_data(&(hx_type){quant->storage, HX_SCALAR_SHAPE, quant}, &value, &stored);
-    hx_net_param_int(l->net, "pad_constant_value", hx_load_int(quant->storage, &stored, 0));
+    hx_type result = hx_inner_type(node->out[0]);
+    if (joins_as_row) result.shape = as_one_row(result.shape);
+    return emit_concat(l, parts, node->input_count, joins_as_row ? 2 : node->attr.axis, result);
+}
+
+/* HTP turns a Concat back into a Pad if the constants have the encoding of the rest. So they get one of their own. */
+static hx_net_tensor *emit_margin(hx_lowering *l, hx_type type, float value) {
+    if (type.quant) {
+        float scale = value ? fabsf(fmaxf(value, -HX_F16_MAX)) : 2 * type.quant->scales[0];
+        type.quant = hx_new_encoding(l, type.dtype, scale, value < 0);
+    }
+    return hx_static_full(l, type, value);
+}
+
+/* Pads one axis by a Concat with constants. */
+static hx_net_tensor *emit_margins(hx_lowering *l, hx_net_tensor *x, int axis, int64_t before, int64_t after,
+                                   float value) {
+    const int64_t widths[] = {before, x->type.shape.dims[axis], after};
+    hx_net_tensor *parts[3] = {0};
+    hx_type type = x->type;
+    int count = 0;
+    for (int i = 0; i < 3; i++) {
+        type.shape.dims[axis] = widths[i];
+        if (widths[i] > 0) parts[count++] = i == 1 ? x : emit_margin(l, type, value);
+    }
+    type.shape.dims[axis] = before + widths[1] + after;
+    return count > 1 ? emit_concat(l, parts, count, axis, type) : x;
+}
+
+/* HTP merges a constant Pad with the ops around it. That loses any value but 0, and goes wrong for a window that reads
+ * the result, and for padding of several axes other than an image's height and width. */
+static bool pads_reliably(const hx_lowering *l, const hx_node *node) {
+    const bool *is_read_by = l->values[node->out[0]->id].is_read_by;
+    if (is_read_by[HX_OP_AVG_POOL] || is_read_by[HX_OP_MAX_POOL] || is_read_by[HX_OP_CONV]) return false;
+    unsigned axes = 0;
+    for (int axis = 0; axis < hx_rank(node->in[0]); axis++)
+        if (node->attr.pad.before[axis] || node->attr.pad.after[axis]) axes |= 1u << axis;
+    bool is_one_axis = (axes & (axes - 1)) == 0, is_image_border = hx_rank(node->in[0]) == 4 && axes == (2 | 4);
+    return node->attr.pad.value == 0 && (is_one_axis || is_image_border);
 }
 
 hx_net_tensor *hx_lower_pad(hx_lowering *l, const hx_node *node) {
     int rank = hx_rank(node->in[0]);
+    const hx_quant *quant = node->out[0]->type.quant;
+    bool is_constant = node->attr.pad.mode == HX_PAD_CONSTANT;
+    if (is_constant && !pads_reliably(l, node)) {
+        hx_net_tensor *x = hx_emit_quantize(l, hx_operand(l, node->in[0]), quant);
+        for (int axis = rank; axis-- > 0;)
+            x = emit_margins(l, x, axis, node->attr.pad.before[axis], node->attr.pad.after[axis],
+                             (float)node->attr.pad.value);
+        return x;
+    }
     int64_t amounts[HX_MAX_RANK][2] = {{0}};
     for (int axis = 0; axis < rank; axis++) {
         amounts[axis][0] = node->attr.pad.before[axis];
         amounts[axis][1] = node->attr.pad.after[axis];
     }
     hx_net_tensor *result = hx_emit_direct(l, node, "Pad");
-    hx_net_param_uint(l->net, "scheme", node->attr.pad.mode == HX_PAD_REFLECT ? PAD_MIRROR_REFLECT : PAD_CONSTANT);
+    hx_net_param_uint(l->net, "scheme", is_constant ? PAD_CONSTANT : PAD_MIRROR_REFLECT);
     hx_net_param_uints(l->net, "pad_amount", HX_SHAPE(rank, 2), &amounts[0][0]);
-    if (node->attr.pad.mode == HX_PAD_CONSTANT) add_pad_value(l, node->in[0]->type.quant, (float)node->attr.pad.value);
+    if (is_constant && quant) hx_net_param_int(l->net, "pad_constant_value", node->in[0]->type.quant->zero_point);
+    if (is_constant && !quant) hx_net_param_float(l->net, "pad_constant_value", 0);
     return result;
 }
 
 static void check_indices(hx_lowering *l, const hx_node *node) {
     if (node->attr.index.wraps) hx_refuse(l, "HTP takes no negative indices");
+}
+
+/* HTP has faster kernels for 32 or more quantized rows of 8, 16 or 32 bytes. They are wrong for constant indices, and
+ * for a table of two rows. */
+static bool gathers_short_rows(const hx_node *node) {
+    const hx_value *x = node->in[0], *indices = node->in[1];
+    int axis = node->attr.index.axis;
+    int64_t bytes = hx_shape_span(&x->type.shape, axis + 1, hx_rank(x)) * (int64_t)hx_dtype_size(x->type.dtype);
+    return x->type.quant && hx_count(indices) >= 32 && (bytes == 8 || bytes == 16 || bytes == 32) &&
+           (hx_is_constant(indices) || hx_dim(x, axis) == 2);
+}
+
+static hx_net_tensor *emit_gather(hx_lowering *l, const hx_node *node, hx_net_tensor *table, int axis) {
+    hx_net_tensor *in[] = {table, hx_operand_as(l, node->in[1], HX_SHAPE(hx_count(node->in[1])))};
+    hx_type type = hx_with_shape(hx_inner_type(node->out[0]), table->type.shape);
+    type.shape.dims[axis] = hx_count(node->in[1]);
+    hx_net_tensor *result = hx_net_emit(l->net, "Gather", in, 2, type);
+    hx_net_param_int(l->net, "axis", axis);
+    return result;
 }
 
 hx_net_tensor *hx_lower_gather(hx_lowering *l, const hx_node *node) {
@@ -161,12 +248,11 @@ hx_net_tensor *hx_lower_gather(hx_lowering *l, const hx_node *node) {
         axis = 1;
     }
     check_indices(l, node);
-    hx_net_tensor *in[2] = {hx_operand_as(l, x, shape)};
-    in[1] = hx_operand_as(l, indices, HX_SHAPE(hx_count(indices)));
-    shape.dims[axis] = hx_count(indices);
-    hx_net_tensor *result = hx_net_emit(l->net, "Gather", in, 2, hx_with_shape(hx_inner_type(node->out[0]), shape));
-    hx_net_param_int(l->net, "axis", axis);
-    return result;
+    if (!gathers_short_rows(node)) return emit_gather(l, node, hx_operand_as(l, x, shape), axis);
+    /* Rows that are one element longer reach the ordinary kernel. */
+    int64_t width = hx_shape_span(&shape, axis + 1, shape.rank);
+    hx_net_tensor *table = hx_operand_as(l, x, HX_SHAPE(outer, shape.dims[axis], 1, width));
+    return emit_run(l, emit_gather(l, node, emit_margins(l, table, 3, 0, 1, 0), 1), 3, 0, width);
 }
 
 hx_net_tensor *hx_lower_gather_elements(hx_lowering *l, const hx_node *node) {
@@ -203,10 +289,8 @@ static hx_net_tensor *emit_index_tuples(hx_lowering *l, const hx_node *node, int
             positions[row * axis + i] = (int32_t)(rest % hx_dim(node->in[0], i));
     }
     hx_net_tensor *parts[] = {hx_net_static(l->net, (hx_type){HX_I32, HX_SHAPE(rows, axis)}, positions),
-                              emit_tile(l, indices, (hx_type){HX_I32, HX_SHAPE(rows, 1)})};
-    hx_net_tensor *tuples = hx_net_emit(l->net, "Concat", parts, 2, (hx_type){HX_I32, HX_SHAPE(rows, axis + 1)});
-    hx_net_param_uint(l->net, "axis", 1);
-    return tuples;
+                              hx_emit_tile(l, indices, (hx_type){HX_I32, HX_SHAPE(rows, 1)})};
+    return emit_concat(l, parts, 2, 1, (hx_type){HX_I32, HX_SHAPE(rows, axis + 1)});
 }
 
 hx_net_tensor *hx_lower_scatter(hx_lowering *l, const hx_node *node) {

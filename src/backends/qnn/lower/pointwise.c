@@ -63,17 +63,18 @@ hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
     if (node->op == HX_OP_LOG && x->type.dtype == HX_U16)
         return hx_emit_quantize(l, emit_unary(l, TYPES[node->op], hx_emit_dequantize(l, x, HX_F16)),
                                 node->out[0]->type.quant);
-    return hx_emit_direct(l, node, TYPES[node->op]);
+    /* HTP fuses a 16-bit GroupNorm and SiLU into a kernel that is wrong. A change of encoding keeps them apart. */
+    if (node->op == HX_OP_SIGMOID && x->type.dtype == HX_U16 && hx_net_is_made_by(l->net, x, "GroupNorm"))
+        x = hx_emit_quantize(l, x,
+                             hx_new_encoding(l, HX_U16, 1.01f * x->type.quant->scales[0], x->type.quant->zero_point));
+    return hx_net_emit(l->net, TYPES[node->op], &x, 1, hx_inner_type(node->out[0]));
 }
 
 /* `type` is ElementWiseMaximum or ElementWiseMinimum. A bound at or beyond `end` of the encoding needs no op. */
 static hx_net_tensor *emit_bound(hx_lowering *l, const char *type, hx_net_tensor *x, float bound, int64_t end) {
-    hx_type one = {x->type.dtype, HX_SHAPE(1), x->type.quant};
-    void *stored = hx_net_alloc(l->net, 1, hx_dtype_size(one.dtype));
-    if (!stored) return x;
-    hx_quantize_data(&one, &bound, stored);
-    if (hx_load_int(one.dtype, stored, 0) == end) return x;
-    return hx_net_emit(l->net, type, (hx_net_tensor *[]){x, hx_net_static(l->net, one, stored)}, 2, x->type);
+    hx_net_tensor *stored = hx_static_full(l, hx_with_shape(x->type, HX_SHAPE(1)), bound);
+    if (!hx_net_ok(l->net) || hx_load_int(x->type.dtype, stored->data, 0) == end) return x;
+    return hx_net_emit(l->net, type, (hx_net_tensor *[]){x, stored}, 2, x->type);
 }
 
 hx_net_tensor *hx_lower_clamp(hx_lowering *l, const hx_node *node) {
@@ -99,6 +100,12 @@ static hx_net_tensor *lower_logic(hx_lowering *l, const hx_node *node) {
     }
 }
 
+/* When both operands are reshaped from one shape, as in a[:, :, None] * b[:, None], HTP drops the reshapes, and with
+ * them the broadcast. */
+static bool is_outer_product(const hx_node *node) {
+    return hx_count(node->in[0]) == hx_count(node->in[1]) && hx_count(node->in[0]) < hx_count(node->out[0]);
+}
+
 hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     static const char *const TYPES[HX_OP_COUNT] = {
         [HX_OP_ADD] = "ElementWiseAdd",      [HX_OP_SUB] = "ElementWiseSubtract", [HX_OP_MUL] = "ElementWiseMultiply",
@@ -108,6 +115,11 @@ hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     };
     if (node->in[0]->type.dtype == HX_BOOL) return lower_logic(l, node);
     hx_type result = hx_inner_type(node->out[0]);
+    if (is_outer_product(node)) {
+        hx_net_tensor *x = hx_operand(l, node->in[0]);
+        hx_net_tensor *in[] = {hx_emit_tile(l, x, hx_with_shape(x->type, result.shape)), hx_operand(l, node->in[1])};
+        return hx_net_emit(l->net, TYPES[node->op], in, 2, result);
+    }
     if (!hx_is_batched(&result.shape) || hx_count(node->in[1]) != 1) return hx_emit_direct(l, node, TYPES[node->op]);
     result.shape = hx_unit_axes_first(result.shape);
     hx_net_tensor *in[] = {hx_operand_as(l, node->in[0], result.shape), hx_operand_as(l, node->in[1], HX_SHAPE(1))};

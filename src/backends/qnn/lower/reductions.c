@@ -6,8 +6,9 @@ hx_net_tensor *hx_lower_reduce(hx_lowering *l, const hx_node *node) {
         [HX_OP_SUM] = "ReduceSum", [HX_OP_MEAN] = "ReduceMean", [HX_OP_AMAX] = "ReduceMax", [HX_OP_AMIN] = "ReduceMin"};
     int64_t axes[HX_MAX_RANK] = {0};
     int count = 0;
+    /* In 16 bits, HTP gets the encoding wrong if one of several axes has length 1. */
     for (int axis = 0; axis < hx_rank(node->in[0]); axis++)
-        if (node->attr.reduce.axes >> axis & 1) axes[count++] = axis;
+        if (node->attr.reduce.axes >> axis & 1 && hx_dim(node->in[0], axis) > 1) axes[count++] = axis;
     if (count == 0) return hx_lower_reshape(l, node);
     hx_net_tensor *result = hx_emit_direct(l, node, TYPES[node->op]);
     hx_net_param_uints(l->net, "axes", HX_SHAPE(count), axes);
@@ -37,12 +38,22 @@ hx_net_tensor *hx_lower_topk(hx_lowering *l, const hx_node *node) {
     return out[0];
 }
 
+/* The 16-bit encoding with the range of an 8-bit one. Any other type stays. */
+static hx_type widened(hx_lowering *l, hx_type type) {
+    if (!type.quant || type.dtype != HX_U8) return type;
+    return (hx_type){HX_U16, type.shape,
+                     hx_new_encoding(l, HX_U16, type.quant->scales[0] / 256, 256 * type.quant->zero_point)};
+}
+
+/* HTP rounds each term to the result's encoding, and in 8 bits those errors add up to many steps. */
 hx_net_tensor *hx_lower_cumsum(hx_lowering *l, const hx_node *node) {
-    hx_net_tensor *result = hx_emit_direct(l, node, "CumulativeSum");
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    x = hx_emit_quantize(l, x, widened(l, x->type).quant);
+    hx_net_tensor *result = hx_net_emit(l->net, "CumulativeSum", &x, 1, widened(l, hx_inner_type(node->out[0])));
     hx_net_param_uint(l->net, "axis", node->attr.axis);
     hx_net_param_bool(l->net, "exclusive", false);
     hx_net_param_bool(l->net, "reverse", false);
-    return result;
+    return hx_emit_quantize(l, result, node->out[0]->type.quant);
 }
 
 /* HTP merges a quantized LogSoftmax with a product before it, and loses the factor. */

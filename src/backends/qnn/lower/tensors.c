@@ -1,5 +1,6 @@
 /* The tensors that stand for IR values, and the few QNN ops that every family needs. */
 #include <math.h>
+#include <string.h>
 
 #include "backends/qnn/lower/lower.h"
 
@@ -40,10 +41,29 @@ static hx_net_tensor *lower_constant(hx_lowering *l, const hx_value *constant) {
     return hx_net_static(l->net, hx_inner_type(constant), data);
 }
 
-hx_net_tensor *hx_static_number(hx_lowering *l, hx_dtype dtype, double number) {
-    void *data = hx_net_alloc(l->net, 1, hx_dtype_size(dtype));
-    if (data) hx_store_real(dtype, data, 0, number);
-    return hx_net_static(l->net, (hx_type){dtype, HX_SHAPE(1)}, data);
+const hx_quant *hx_new_encoding(hx_lowering *l, hx_dtype storage, float scale, int32_t zero_point) {
+    hx_quant *quant = hx_net_alloc(l->net, 1, sizeof *quant);
+    float *scales = hx_net_alloc(l->net, 1, sizeof *scales);
+    if (!quant || !scales) return NULL;
+    *scales = scale;
+    *quant = (hx_quant){storage, 8 * (int)hx_dtype_size(storage), -1, 0, zero_point, 1, scales};
+    return quant;
+}
+
+hx_net_tensor *hx_static_full(hx_lowering *l, hx_type type, float value) {
+    size_t size = hx_dtype_size(type.dtype), count = (size_t)hx_shape_count(&type.shape);
+    char *data = hx_net_alloc(l->net, count, size);
+    if (!data) return &l->net->poison;
+    if (type.quant)
+        hx_quantize_data(&(hx_type){type.dtype, HX_SCALAR_SHAPE, type.quant}, &value, data);
+    else
+        hx_store_real(type.dtype, data, 0, fmaxf(fminf(value, HX_F16_MAX), -HX_F16_MAX));
+    for (size_t i = 1; i < count; i++) memcpy(data + i * size, data, size);
+    return hx_net_static(l->net, type, data);
+}
+
+hx_net_tensor *hx_static_number(hx_lowering *l, hx_dtype dtype, float number) {
+    return hx_static_full(l, (hx_type){dtype, HX_SHAPE(1)}, number);
 }
 
 hx_net_tensor *hx_elements(hx_lowering *l, const hx_value *value) {
@@ -96,7 +116,11 @@ hx_net_tensor *hx_emit_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype) {
 }
 
 hx_net_tensor *hx_emit_dequantize(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype) {
-    return x->type.quant ? hx_net_emit(l->net, "Dequantize", &x, 1, (hx_type){dtype, x->type.shape}) : x;
+    if (!x->type.quant) return x;
+    /* Straight after a 16-bit product, Dequantize to float32 may repeat one tile in the place of others. */
+    if (dtype == HX_F32 && x->type.dtype == HX_U16 && hx_net_is_made_by(l->net, x, "ElementWiseMultiply"))
+        x = hx_emit_reshape(l, x, HX_SHAPE(hx_shape_count(&x->type.shape)));
+    return hx_net_emit(l->net, "Dequantize", &x, 1, (hx_type){dtype, x->type.shape});
 }
 
 hx_net_tensor *hx_emit_quantize(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant) {
