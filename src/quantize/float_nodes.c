@@ -7,8 +7,8 @@
 #define UNLIKE_PARTS 4
 /* What 16 bits must leave of a norm's operand. A deep model has dozens of norms, and their noise adds up. */
 #define LEAST_NORM_DB 45
-/* More nodes than any remainder or rounded division takes. */
-#define LONGEST_ROUNDING 48
+/* More nodes than any remainder, rounded division or atan2 takes. */
+#define LONGEST_JUMP_FORM 48
 
 static const char *why_not_encoded(const hx_quantizer *q, const hx_value *value) {
     if (!hx_dtype_is_float(value->type.dtype)) return NULL;
@@ -45,15 +45,22 @@ static bool needs_exact_operands(const hx_node *node) {
     }
 }
 
-/* A remainder or a rounded division becomes a dozen nodes around one rounding, and each of them must be exact. Nodes
- * that work for one PyTorch node follow each other, so this looks through those next to node `i`. */
-static bool works_for_a_rounding(const hx_graph *graph, size_t i) {
+/* A rounding, or the arc tangent of a quotient, which is the heart of atan2. */
+static bool jumps(const hx_node *node) {
+    return node->op == HX_OP_ROUND || node->op == HX_OP_FLOOR ||
+           (node->op == HX_OP_ATAN && hx_made_by(node->in[0], HX_OP_DIV));
+}
+
+/* A remainder, a rounded division or an atan2 becomes a dozen nodes, and each of them must be exact for the result to
+ * jump in the right place. Nodes that work for one PyTorch node follow each other, so this looks at those around `i`.
+ */
+static bool works_for_a_jump(const hx_graph *graph, size_t i) {
     const hx_sources *sources = graph->nodes[i]->sources;
     for (int direction = -1; sources && direction <= 1; direction += 2)
         for (size_t j = i, seen = 0;
-             j < graph->node_count && graph->nodes[j]->sources == sources && seen < LONGEST_ROUNDING;
+             j < graph->node_count && graph->nodes[j]->sources == sources && seen < LONGEST_JUMP_FORM;
              j += (size_t)direction, seen++)
-            if (graph->nodes[j]->op == HX_OP_ROUND || graph->nodes[j]->op == HX_OP_FLOOR) return true;
+            if (jumps(graph->nodes[j])) return true;
     return false;
 }
 
@@ -64,7 +71,7 @@ static void keep_exact_arithmetic(hx_quantizer *q, size_t *exact_uses) {
         bool is_layer = hx_is_layer(node) && hx_dim(node->in[0], -1) > 1;
         bool feeds_exact = !is_layer && node->output_count == 1 && hx_is_float(node->out[0]) &&
                            exact_uses[node->out[0]->id] == node->out[0]->use_count;
-        if (!feeds_exact && !needs_exact_operands(node) && (is_layer || !works_for_a_rounding(q->graph, i))) continue;
+        if (!feeds_exact && !needs_exact_operands(node) && (is_layer || !works_for_a_jump(q->graph, i))) continue;
         q->nodes[i].float_reason = "it computes positions or angles, which must be exact";
         for (int j = 0; j < node->input_count; j++) exact_uses[node->in[j]->id]++;
     }

@@ -51,6 +51,8 @@ void hx_find_limits(hx_quantizer *q) {
         q->values[i].limits = q->values[i].is_result ? HX_WHOLE_RANGE : (hx_range){0, 0};
     for (size_t i = graph->node_count; i-- > 0;) {
         const hx_node *node = graph->nodes[i];
+        /* HTP's running total saturates too, so a cumulative sum needs its whole range. */
+        if (node->op == HX_OP_CUMSUM) hx_notes(q, node->out[0])->limits = HX_WHOLE_RANGE;
         for (int j = 0; j < node->input_count; j++) {
             hx_value_notes *notes = hx_notes(q, node->in[j]);
             notes->limits = hx_range_union(notes->limits, operand_limits(q, node, j));

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from graphs import Graph, Line, Network
-from torch import Tensor, bool as boolean
+from torch import Tensor
+from torch import bool as boolean
 from trials import FAULTS, Outcome, try_graphs
 from vocabulary import listed
 

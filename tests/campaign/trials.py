@@ -24,7 +24,7 @@ from torch import Tensor
 
 import hexcast
 
-HEXCAST = Path(__file__).resolve().parents[2] / "build/hexcast"
+HEXCAST = Path(__file__).resolve().parents[2] / "build/hexcast"  # beside the library that the package loads
 PRECISIONS = ("fp16", "w8a16", "w8a8")
 # "lossy" is a quantized program that agrees with the CPU's run of it, when that is under LOSSY_DB on the fresh inputs.
 VERDICTS = ("right", "lossy", "refused", "exit 3", "wrong", "crashed", "hung")

@@ -8,6 +8,9 @@
 
 #include "backends/qnn/lower/lowering.h"
 
+/* HTP cuts the height and the width of a tensor into tiles of this many elements. */
+#define HX_TILE_SIDE 8
+
 /* The tensors that stand for one IR value. */
 typedef struct hx_lowered {
     hx_net_tensor *elements; /* as they were made: in any shape, and float32 at a port */
@@ -68,6 +71,8 @@ hx_net_tensor *hx_emit_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype);
 /* Likewise to one that is not quantized, or that has the encoding. `quant` may be NULL if `x` has none. */
 hx_net_tensor *hx_emit_dequantize(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype);
 hx_net_tensor *hx_emit_quantize(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant);
+/* Requantizes `x` with this scale and its own zero point, unless its scale is that large already. */
+hx_net_tensor *hx_emit_coarser(hx_lowering *l, hx_net_tensor *x, float scale);
 hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes);
 /* Repeats the axes of length 1 of `x`, so that it has the result's shape. */
 hx_net_tensor *hx_emit_tile(hx_lowering *l, hx_net_tensor *x, hx_type result);

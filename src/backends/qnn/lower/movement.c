@@ -3,7 +3,6 @@
 
 #include "backends/qnn/lower/lower.h"
 
-enum { TILE_ROWS = 8 };
 enum { PAD_CONSTANT = 0, PAD_MIRROR_REFLECT = 2 };
 enum { REDUCTION_NONE = 0, REDUCTION_ADD = 1, REDUCTION_MUL = 2, REDUCTION_MAX = 3 };
 
@@ -131,7 +130,7 @@ static bool splits_a_tile(const hx_lowering *l, const hx_node *concat) {
     if (!result->type.quant || !l->values[result->id].is_read_by[HX_OP_CONV_TRANSPOSE]) return false;
     if (hx_rank(result) != 4 || concat->attr.axis != 1) return false;
     for (int i = 0; i + 1 < concat->input_count; i++)
-        if (hx_dim(concat->in[i], 1) % TILE_ROWS != 0) return true;
+        if (hx_dim(concat->in[i], 1) % HX_TILE_SIDE != 0) return true;
     return false;
 }
 
@@ -156,8 +155,10 @@ hx_net_tensor *hx_lower_concat(hx_lowering *l, const hx_node *node) {
 /* HTP turns a Concat back into a Pad if the constants have the encoding of the rest. So they get one of their own. */
 static hx_net_tensor *emit_margin(hx_lowering *l, hx_type type, float value) {
     if (type.quant) {
-        float scale = value ? fabsf(fmaxf(value, -HX_F16_MAX)) : 2 * type.quant->scales[0];
-        type.quant = hx_new_encoding(l, type.dtype, scale, value < 0);
+        /* Steps that are a little coarser, and that hold the value exactly. */
+        float scale = 1.5f * type.quant->scales[0], steps = floorf(fabsf(value) / scale);
+        if (steps >= 1 && steps <= UINT16_MAX) scale = fabsf(value) / steps;
+        type.quant = hx_new_encoding(l, type.dtype, scale, type.quant->zero_point);
     }
     return hx_static_full(l, type, value);
 }
@@ -243,7 +244,11 @@ hx_net_tensor *hx_lower_gather(hx_lowering *l, const hx_node *node) {
     int64_t outer = hx_shape_span(&x->type.shape, 0, axis);
     hx_shape shape = x->type.shape;
     /* Along the last axis but one, HTP reads garbage for indices that come from a port. */
-    if (axis == shape.rank - 2 && outer > 1 && !hx_is_constant(indices)) {
+    bool reads_garbage = axis == shape.rank - 2 && outer > 1 && !hx_is_constant(indices);
+    /* A 16-bit product that reads rows straight from a Gather repeats the first tile of them. */
+    bool repeats_a_tile =
+        axis == shape.rank - 2 && x->type.dtype == HX_U16 && l->values[node->out[0]->id].is_read_by[HX_OP_MUL];
+    if (reads_garbage || repeats_a_tile) {
         shape = HX_SHAPE(outer, hx_dim(x, axis), 1, hx_dim(x, -1));
         axis = 1;
     }

@@ -68,7 +68,6 @@ void hx_net_add_op(hx_netlist *net, const char *type, hx_net_tensor *const *in, 
     bool stored = hx_net_ok(net);
     for (int i = 0; stored && i < input_count; i++) stored = HX_PUSH(&net->arena, &op.in, in[i]);
     for (int i = 0; stored && i < output_count; i++) stored = HX_PUSH(&net->arena, &op.out, out[i]);
-    for (int i = 0; stored && i < output_count; i++) out[i]->producer = net->ops.count;
     if (!stored || !HX_PUSH(&net->arena, &net->ops, op)) fail_memory(net);
 }
 
@@ -77,16 +76,6 @@ hx_net_tensor *hx_net_emit(hx_netlist *net, const char *type, hx_net_tensor *con
     hx_net_tensor *out = hx_net_computed(net, result);
     hx_net_add_op(net, type, in, input_count, &out, 1);
     return out;
-}
-
-bool hx_net_is_made_by(const hx_netlist *net, const hx_net_tensor *tensor, const char *type) {
-    while (hx_net_ok(net) && tensor->role != HX_NET_INPUT && tensor->role != HX_NET_STATIC) {
-        const hx_net_op *op = &net->ops.items[tensor->producer];
-        if (strcmp(op->type, type) == 0) return true;
-        if (strcmp(op->type, "Reshape") != 0 && strcmp(op->type, "Transpose") != 0) break;
-        tensor = op->in.items[0];
-    }
-    return false;
 }
 
 static void add_param(hx_netlist *net, hx_net_param param) {

@@ -21,7 +21,6 @@ typedef struct hx_net_tensor {
     bool is_unsigned; /* makes HX_I32 QNN's uint32, which the IR lacks */
     const void *data; /* of a static tensor. 4-bit values are sign-extended bytes, as in the IR */
     size_t port;      /* of an input or output: its position among the body's */
-    size_t producer;  /* of a tensor that an op computes: that op's position */
 } hx_net_tensor;
 
 typedef enum hx_net_param_kind {
@@ -82,9 +81,6 @@ void hx_net_add_op(hx_netlist *net, const char *type, hx_net_tensor *const *in, 
 /* For the usual case, one new result. */
 hx_net_tensor *hx_net_emit(hx_netlist *net, const char *type, hx_net_tensor *const *in, int input_count,
                            hx_type result);
-
-/* Whether an op of this type makes the tensor, directly or through Reshapes and Transposes, which HTP looks through. */
-bool hx_net_is_made_by(const hx_netlist *net, const hx_net_tensor *tensor, const char *type);
 
 /* These add a parameter to the latest op. */
 void hx_net_param_uint(hx_netlist *net, const char *name, int64_t value);

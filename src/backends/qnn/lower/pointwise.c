@@ -38,6 +38,18 @@ static hx_net_tensor *emit_half_round(hx_lowering *l, hx_net_tensor *x) {
     return hx_net_emit(l->net, "ElementWiseSelect", choice, 3, x->type);
 }
 
+/* HTP fuses a 16-bit x * sigmoid(x) into a kernel that repeats the first tile of rows in the place of the others. It is
+ * right after a convolution, unless the image is only one tile wide. */
+static bool is_fused_wrongly(const hx_lowering *l, const hx_node *node) {
+    const hx_value *x = node->in[0];
+    if (node->op != HX_OP_SIGMOID || x->type.dtype != HX_U16 || !l->values[x->id].is_read_by[HX_OP_MUL]) return false;
+    const hx_value *source = x;
+    while (hx_made_by(source, HX_OP_RESHAPE) || hx_made_by(source, HX_OP_PERMUTE)) source = source->producer->in[0];
+    if (hx_made_by(source, HX_OP_GROUP_NORM)) return true; /* which HTP cuts into rows of its own */
+    if (hx_rank(x) < 3 || hx_shape_span(&x->type.shape, 0, hx_rank(x) - 2) <= HX_TILE_SIDE) return false;
+    return !hx_made_by(x, HX_OP_CONV) || hx_dim(x, -2) <= HX_TILE_SIDE;
+}
+
 hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
     /* The two kinds of GELU differ by less than HTP's own does from either. */
     static const char *const TYPES[HX_OP_COUNT] = {
@@ -63,10 +75,8 @@ hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
     if (node->op == HX_OP_LOG && x->type.dtype == HX_U16)
         return hx_emit_quantize(l, emit_unary(l, TYPES[node->op], hx_emit_dequantize(l, x, HX_F16)),
                                 node->out[0]->type.quant);
-    /* HTP fuses a 16-bit GroupNorm and SiLU into a kernel that is wrong. A change of encoding keeps them apart. */
-    if (node->op == HX_OP_SIGMOID && x->type.dtype == HX_U16 && hx_net_is_made_by(l->net, x, "GroupNorm"))
-        x = hx_emit_quantize(l, x,
-                             hx_new_encoding(l, HX_U16, 1.01f * x->type.quant->scales[0], x->type.quant->zero_point));
+    /* A slight change of encoding keeps the Sigmoid apart from the product. */
+    if (is_fused_wrongly(l, node)) x = hx_emit_coarser(l, x, 1.01f * node->in[0]->type.quant->scales[0]);
     return hx_net_emit(l->net, TYPES[node->op], &x, 1, hx_inner_type(node->out[0]));
 }
 

@@ -56,12 +56,14 @@ hx_net_tensor *hx_lower_cumsum(hx_lowering *l, const hx_node *node) {
     return hx_emit_quantize(l, result, node->out[0]->type.quant);
 }
 
-/* HTP merges a quantized LogSoftmax with a product before it, and loses the factor. */
+/* HTP merges a quantized LogSoftmax with a product before it, and loses the factor. Its 16-bit Softmax is wrong for
+ * steps finer than about 2^-18. */
 hx_net_tensor *hx_lower_softmax(hx_lowering *l, const hx_node *node) {
     bool is_log = node->op == HX_OP_LOG_SOFTMAX;
     hx_type result = hx_inner_type(node->out[0]);
     hx_net_tensor *x = hx_operand(l, node->in[0]);
     if (is_log) x = hx_emit_dequantize(l, x, HX_F16);
+    if (x->type.dtype == HX_U16) x = hx_emit_coarser(l, x, 0x1p-16f);
     x = hx_net_emit(l->net, is_log ? "LogSoftmax" : "Softmax", &x, 1, is_log ? x->type : result);
     hx_net_param_uint(l->net, "axis", node->attr.axis);
     hx_net_param_float(l->net, "beta", 1);

@@ -116,17 +116,19 @@ hx_net_tensor *hx_emit_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype) {
 }
 
 hx_net_tensor *hx_emit_dequantize(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype) {
-    if (!x->type.quant) return x;
-    /* Straight after a 16-bit product, Dequantize to float32 may repeat one tile in the place of others. */
-    if (dtype == HX_F32 && x->type.dtype == HX_U16 && hx_net_is_made_by(l->net, x, "ElementWiseMultiply"))
-        x = hx_emit_reshape(l, x, HX_SHAPE(hx_shape_count(&x->type.shape)));
-    return hx_net_emit(l->net, "Dequantize", &x, 1, (hx_type){dtype, x->type.shape});
+    return x->type.quant ? hx_net_emit(l->net, "Dequantize", &x, 1, (hx_type){dtype, x->type.shape}) : x;
 }
 
 hx_net_tensor *hx_emit_quantize(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant) {
     if (!quant || hx_quant_equal(x->type.quant, quant)) return x;
     hx_type result = {quant->storage, x->type.shape, quant};
     return hx_net_emit(l->net, x->type.quant ? "Convert" : "Quantize", &x, 1, result);
+}
+
+hx_net_tensor *hx_emit_coarser(hx_lowering *l, hx_net_tensor *x, float scale) {
+    const hx_quant *quant = x->type.quant;
+    if (!quant || quant->scales[0] >= scale) return x;
+    return hx_emit_quantize(l, x, hx_new_encoding(l, quant->storage, scale, quant->zero_point));
 }
 
 hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes) {

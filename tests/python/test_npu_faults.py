@@ -1,0 +1,100 @@
+"""The faults of HTP that docs/npu-ops.md lists: each graph must be right and whole with no help from the check.
+
+The graphs are in the notation of tests/campaign, and all of one precision are compiled together.
+"""
+
+import functools
+
+import pytest
+import torch
+from graphs import Graph
+from trials import PRECISIONS, try_graphs
+
+from harness import NPU, needs_emulator
+
+pytestmark = needs_emulator
+WHOLE = (*NPU, "--require-npu", "--no-verify")
+HALF, WORDS, BYTES, QUANTIZED = ("fp16",), ("w8a16",), ("w8a8",), ("w8a16", "w8a8")
+
+CASES = {
+    "convolution_padded_past_its_kernel": (
+        PRECISIONS,
+        "x = normal(1, 3, 16, 16); y = nn.Conv2d(3, 8, (3, 1), padding=1)(x)",
+    ),
+    "strided_convolution_padded_past_its_kernel": (
+        PRECISIONS,
+        "x = normal(1, 3, 16, 15); y = nn.Conv2d(3, 8, 2, 3, 4)(x)",
+    ),
+    "one_tap_strides_over_one_column": (HALF, "x = normal(1, 16, 8, 1); y = nn.Conv2d(16, 64, 1, (1, 3))(x)"),
+    "one_tap_strides_depthwise": (HALF, "x = normal(3, 143, 8); y = nn.Conv1d(143, 143, 1, 2, 0, 3, 143)(x)"),
+    "depthwise_with_stride_and_dilation": (
+        PRECISIONS,
+        "x = normal(1, 7, 13, 15); y = nn.Conv2d(7, 7, 4, 2, 6, 3, 7)(x)",
+    ),
+    "transposed_convolution_of_joined_rows": (
+        QUANTIZED,
+        "x = normal(1, 16, 8, 12); a = F.silu(nn.Conv2d(16, 2, 3, 2, 1)(x)); b = torch.cat([a, a.relu() * 2], 2);"
+        "y = nn.ConvTranspose2d(2, 3, 3, 2, 1)(b)",
+    ),
+    "linear_of_one_feature": (
+        QUANTIZED,
+        "x = normal(1, 1, 1); a = nn.Linear(1, 32)(x).log_softmax(2);"
+        "y = F.scaled_dot_product_attention(a, a.flip(-2), a, is_causal=True) * 3 + 1",
+    ),
+    "outer_product": (PRECISIONS, "a = normal(3, 5); b = normal(3, 5); y = a[:, :, None] * b[:, None]"),
+    "outer_comparison": (HALF, "a = normal(3, 5); y = a[:, :, None] < a[:, None]"),
+    "batched_integer_matmul": (HALF, "a = integers(2, 3, 3, high=3); b = integers(2, 3, 3, high=3); y = a @ b"),
+    "pad_value_after_a_product": (PRECISIONS, "x = normal(64, 255); y = F.pad(x * 2, (0, 1), value=1)"),
+    "pad_value_after_relu": (PRECISIONS, "x = normal(7, 9); y = F.pad(x.relu(), (8, 2, 0, 2), value=-2.5)"),
+    "pad_of_three_axes": (PRECISIONS, "x = normal(2, 7, 6); y = F.pad(x, (0, 1, -1, 1, 1, 0))"),
+    "average_pool_overhanging": (PRECISIONS, "x = normal(1, 8, 56, 56); y = F.avg_pool2d(x, 3, 2, 1, True)"),
+    "average_pool_of_even_kernel": (PRECISIONS, "x = normal(1, 16, 16, 3); y = F.avg_pool2d(x, 2, 2, 1)"),
+    "average_pool_taller_than_its_input": (HALF, "x = normal(1, 1, 2, 7); y = F.avg_pool2d(x, 3, 1, 1, False, False)"),
+    "mean_over_an_axis_of_one": (
+        WORDS,
+        "x = normal(1, 1, 6, 11); a = nn.Conv2d(1, 32, (1, 7), 2)(x); b = nn.Linear(3, 1)(a); y = b.mean((2, 3))",
+    ),
+    "mean_over_three_of_five_axes": (BYTES, "x = normal(1, 9, 3, 5, 20); y = x.mean((2, 3, 4))"),
+    "silu_of_group_norm": (WORDS, "x = normal(2, 16, 9, 12); y = F.silu(nn.GroupNorm(1, 16)(x))"),
+    "silu_of_a_low_group_norm": (WORDS, "x = normal(1, 16, 4, 12); y = F.silu(nn.GroupNorm(1, 16)(x))"),
+    "silu_of_a_narrow_convolution": (WORDS, "x = normal(1, 16, 16, 4); y = F.silu(nn.Conv2d(16, 20, 1)(x))"),
+    "silu_of_relu": (WORDS, "x = normal(1, 40, 4, 20); y = F.silu(x.relu())"),
+    "softmax_of_a_narrow_range": (WORDS, "x = normal(11, 3); y = (x.sigmoid() / 10).softmax(1)"),
+    "long_cumulative_sum": (QUANTIZED, "x = normal(27, 100, std=18); a = x.cumsum(1); y = F.gelu(a)"),
+    "gather_of_short_rows": (QUANTIZED, "x = normal(2, 6, 16); y = x[:, torch.arange(36) * 5 % 6]"),
+    "embedding_of_two_rows": (WORDS, "i = integers(297, high=2); y = nn.Embedding(2, 8)(i)"),
+    "scaled_embedding": (WORDS, "i = integers(1, 297, high=50); y = nn.Embedding(50, 64)(i) * 2"),
+}
+
+
+@functools.cache
+def outcomes(precision):
+    names = [name for name, (precisions, _) in CASES.items() if precision in precisions]
+    graphs = [Graph.parse(CASES[name][1]) for name in names]
+    return dict(zip(names, try_graphs(graphs, [precision])[precision], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"), [(name, p) for name, (precisions, _) in CASES.items() for p in precisions]
+)
+def test_fault_is_avoided(name, precision):
+    outcome = outcomes(precision)[name]
+    assert (outcome.verdict, outcome.is_whole) == ("right", True), outcome.detail
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_whole_numbers_jump_where_pytorch_does(export, precision):
+    def jumps(a, b):
+        quotients = a.div(b, rounding_mode="trunc"), (a / b).long(), (a / 7).ceil(), a // b
+        return *quotients, a % b, a.fmod(b), a.abs().sqrt().floor()
+
+    divisors = torch.randint(1, 30, (2000,)) * (torch.randint(2, (2000,)) * 2 - 1)
+    case = export(jumps, (torch.arange(-1000.0, 1000), divisors.float()))
+    case.check(*WHOLE, "--precision", precision, "--calib", case.inputs, min_db=200)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_the_sign_of_zero_decides_an_angle(export, precision):
+    inputs = torch.tensor([0.0, 0, 1, -2, 0, -0.0]), torch.tensor([-1.0, -3, 2, 1, -0.0, -1])
+    case = export(lambda imag, real: torch.atan2(-imag, real), inputs)
+    case.check(*WHOLE, "--precision", precision, "--calib", case.inputs, min_db=40)
