@@ -91,7 +91,8 @@ def emulate(path: Path, cases: Sequence[Exported]) -> Iterator[list[Tensor] | Ou
 
 def judge_program(path: Path, report: Any, cases: Sequence[Exported], precision: str) -> list[Outcome]:
     outcomes = []
-    twin = hexcast.load(path, threads=1, qnn=path.parent)  # that folder has no QNN, so the CPU runs it
+    with warnings.catch_warnings(action="ignore"):
+        twin = hexcast.load(path, threads=1, qnn=path.parent)  # that folder has no QNN, so the CPU runs it
     for case, actual in zip(cases, list(emulate(path, cases)), strict=True):
         if isinstance(actual, Outcome):
             outcomes.append(actual)

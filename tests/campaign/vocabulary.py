@@ -136,7 +136,8 @@ def convolution(d: Draft, x: Value) -> str:
     same = tuple(k // 2 * step for k, step in zip(kernel, dilation, strict=True))
     padding = d.pick(0, same, same, "same", d.per_axis(n, 0, 1, 1, 2, 3))
     mode = f", padding_mode={d.pick('reflect', 'replicate', 'circular')!r}" if d.chance(0.1) else ""
-    return f"nn.Conv{n}d({channels}, {out}, {kernel}, {stride}, {padding!r}, {dilation}, {groups}, {d.chance(0.7)}{mode})({x})"
+    options = listed([kernel, stride, repr(padding), dilation, groups, d.chance(0.7)])
+    return f"nn.Conv{n}d({channels}, {out}, {options}{mode})({x})"
 
 
 @word(4)

@@ -90,7 +90,7 @@ def test_whole_numbers_jump_where_pytorch_does(export, precision):
 
     divisors = torch.randint(1, 30, (2000,)) * (torch.randint(2, (2000,)) * 2 - 1)
     case = export(jumps, (torch.arange(-1000.0, 1000), divisors.float()))
-    case.check(*WHOLE, "--precision", precision, "--calib", case.inputs, min_db=200)
+    case.check(*WHOLE, "--precision", precision, "--calib", case.inputs, min_db=120)  # one error of 1 leaves 90 dB
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
