@@ -18,7 +18,7 @@ if(HEXCAST_COMPILER)
   install(TARGETS hexcast)
   hx_install_pkg_config(hexcast-compiler "Compiles and runs PyTorch models for the Hexagon NPU and the CPU")
 else()
-  list(FILTER headers EXCLUDE REGEX "/(compiler|compare)\\.h$")
+  list(FILTER headers EXCLUDE REGEX "/(compiler|compare|files)\\.h$")
 endif()
 install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/hexcast)
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Sequence
 from ctypes import (
     CFUNCTYPE,
     POINTER,
@@ -65,6 +66,7 @@ hx_program = _struct("hx_program")
 hx_session = _struct("hx_session")
 hx_trainer = _struct("hx_trainer")
 hx_report = _struct("hx_report")
+hx_scratch = _struct("hx_scratch")
 hx_samples = _struct("hx_samples")
 
 hx_error = _struct("hx_error", code=c_enum, message=c_char * 8192)
@@ -316,6 +318,14 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "hx_compile": (c_enum, POINTER(hx_compile_options), POINTER(_report), _error),
     "hx_inspect": (c_enum, c_char_p, POINTER(hx_inspect_options), POINTER(_report), _error),
     "hx_compare": (c_enum, POINTER(hx_compare_options), POINTER(_report), _error),
+    "hx_check_output": (c_enum, POINTER(hx_host), c_char_p, hx_strings, _error),
+    "hx_check_tensor_file": (c_enum, POINTER(hx_host), c_char_p, _error),
+    "hx_save_bytes": (c_enum, c_char_p, c_void_p, c_size_t, hx_strings, _error),
+    "hx_session_save_variables": (c_enum, _session, c_char_p, hx_strings, _error),
+    "hx_session_save_program": (c_enum, _session, c_char_p, c_char_p, hx_strings, _error),
+    "hx_scratch_create": (c_enum, POINTER(hx_host), c_char_p, POINTER(POINTER(hx_scratch)), _error),
+    "hx_scratch_path": (c_char_p, POINTER(hx_scratch)),
+    "hx_scratch_destroy": (None, POINTER(hx_scratch)),
     "hx_report_json": (c_char_p, _report),
     "hx_report_destroy": (None, _report),
 }
@@ -340,6 +350,10 @@ for _name, (_result, *_arguments) in FUNCTIONS.items():
 def sized(struct: Any, /, **members: Any) -> Any:
     """An options struct, which starts with its own size. It keeps alive whatever its members point to."""
     return struct(size=ctypes.sizeof(struct), **members)
+
+
+def string_list(items: Sequence[bytes]) -> Any:
+    return hx_strings((c_char_p * len(items))(*items), len(items))
 
 
 def decode(text: bytes | None) -> str:

@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from hexcast import _c, _options
 from hexcast._calls import Progress, invoke_for_report
 from hexcast._command import run_command
-from hexcast._data import Data, data_paths
+from hexcast._data import Data, data_paths, paths_in
 from hexcast._errors import AccuracyError, bad_argument, warn
-from hexcast._files import HeldFile, Scratch, StrPath, check_writable, replacing
+from hexcast._files import HeldFile, Scratch, StrPath, check_output, save_bytes
 from hexcast._kernels import CustomOps, Plugins
 from hexcast._options import Repeated, also, choice, count, listed, positive, strings, switch, text
 from hexcast._program import Program
@@ -136,8 +138,16 @@ def _save_config(report: Mapping[str, Any], path: StrPath) -> None:
     if "config" not in report:
         warn(f"{path} is not written: only precision='auto' chooses")
         return
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(report["config"], indent=2) + "\n", encoding="utf-8")
+    save_bytes(path, np.frombuffer(json.dumps(report["config"], indent=2).encode() + b"\n", np.uint8))
+
+
+def _check_outputs(model: Any, flags: Mapping[str, Any], config: Any) -> None:
+    """Before the export, which takes time. As with the command, `save_config` may update `config`."""
+    read = paths_in([model, *(flags[name] for name in (*_WRITTEN_FIRST, "plugin", "op_package"))])
+    if flags["output"] is not None:
+        check_output(flags["output"], [*read, config])
+    if flags["save_config"] is not None:
+        check_output(flags["save_config"], [*read, flags["output"]])
 
 
 def _settle(flags: dict[str, Any], config: Any) -> dict[str, Any]:
@@ -229,8 +239,8 @@ def compile(
         del flags[name]
     flags["calib"] = flags.pop("calibration")
     flags = _settle(flags, config)
-    if (config_path := flags.pop("save_config")) is not None:
-        check_writable(config_path)
+    _check_outputs(model, flags, config)
+    config_path = flags.pop("save_config")
 
     sources = _gather_sources(model, (example_inputs, example_kwargs, dynamic_shapes), flags)
     custom_ops = CustomOps(flags["plugin"], flags["op_package"], sources.torch_kernels)

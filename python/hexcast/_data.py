@@ -31,6 +31,12 @@ def _is_paths(data: Data) -> bool:
     return is_path(data) or (isinstance(data, tuple | list) and bool(data) and all(map(is_path, data)))
 
 
+def paths_in(options: list[Any]) -> list[Any]:
+    """The paths among keywords' values, each of which may be one, a list of them, or a dict of either."""
+    parts = [part for value in options for part in (value.values() if isinstance(value, Mapping) else [value])]
+    return [path for part in parts if _is_paths(part) for path in listed(part)]
+
+
 def _write_batches(data: Data, keyword: str, parameters: Parameters, scratch: Scratch) -> str:
     folder, count = scratch.new(keyword), 0
     folder.mkdir()

@@ -1,10 +1,9 @@
 """Temporary files, and files that are written whole or not at all."""
 
+import ctypes
 import os
-import shutil
 import tempfile
-import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from hexcast._calls import finalize
+from hexcast import _c
+from hexcast._calls import finalize, invoke
 from hexcast._errors import Error
 from hexcast._tensors import as_real, to_array
 
@@ -35,8 +35,10 @@ class Scratch:
     """A temporary folder that lasts as long as this object, or until the end of its `with`."""
 
     def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="hexcast-"))
-        self.remove = finalize(self, shutil.rmtree, self.path, True)
+        handle = ctypes.POINTER(_c.hx_scratch)()
+        invoke(_c.lib.hx_scratch_create, None, os.fsencode(tempfile.gettempdir()), handle, calls_back=False)
+        self.remove = finalize(self, _c.lib.hx_scratch_destroy, handle)
+        self.path = Path(os.fsdecode(_c.lib.hx_scratch_path(handle)))
 
     def new(self, stem: str, suffix: str = "") -> Path:
         """A path that is not yet taken."""
@@ -79,30 +81,19 @@ class HeldFile:
         return self._path if self._path.exists() and self._path.samefile(held) else held
 
 
-def check_writable(path: StrPath) -> None:
-    """Asked before long work, which a bad path should not cost."""
-    final = Path(path).resolve()
-    if final.exists() and not final.is_file():
-        raise Error(f"cannot write {path}: it is not a regular file", "io_error")
-    if not final.parent.is_dir() or not os.access(final.parent, os.W_OK):
-        raise Error(f"cannot write {path}: its folder is missing or read-only", "io_error")
+def path_list(values: Iterable[object]) -> Any:
+    """Those of the values that are paths, as hx_strings."""
+    return _c.string_list([os.fsencode(value) for value in values if isinstance(value, str | os.PathLike)])
 
 
-@contextmanager
-def replacing(path: StrPath) -> Iterator[Path]:
-    """A temporary file, which takes the place of `path` if the block ends well."""
-    check_writable(path)
-    final = Path(path).resolve()
-    temporary = final.with_name(f".hexcast-{uuid.uuid4().hex}")
-    try:
-        with temporary.open("xb") as file:
-            yield temporary
-            os.fsync(file.fileno())
-        temporary.replace(final)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}", "io_error") from error
-    finally:
-        temporary.unlink(missing_ok=True)
+def check_output(path: StrPath, others: Iterable[object]) -> None:
+    """Fails if the path cannot be written, or is among the other paths that the work uses. Ask before the work."""
+    invoke(_c.lib.hx_check_output, None, os.fsencode(path), path_list(others), calls_back=False)
+
+
+def save_bytes(path: StrPath, contents: np.ndarray, private_as: Iterable[object] = ()) -> None:
+    arguments = (os.fsencode(path), contents.ctypes.data, contents.nbytes, path_list(private_as))
+    invoke(_c.lib.hx_save_bytes, *arguments, calls_back=False)
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Any]) -> None:
@@ -110,7 +101,9 @@ def write_tensors(path: Path, tensors: Mapping[str, Any]) -> None:
     path.write_bytes(safetensors.numpy.save(arrays))
 
 
-def read_tensors(path: StrPath) -> dict[str, np.ndarray]:
+def read_tensors(path: StrPath, checks: bool) -> dict[str, np.ndarray]:
+    if checks:
+        invoke(_c.lib.hx_check_tensor_file, None, os.fsencode(path), calls_back=False)
     try:
         return safetensors.numpy.load_file(path)
     except OSError as error:

@@ -94,8 +94,7 @@ def listed(value: Repeated | None) -> list[str]:
 
 
 def strings(value: Repeated | None) -> Any:
-    items = [text(item) for item in listed(value)]
-    return _c.hx_strings((ctypes.c_char_p * len(items))(*items), len(items))
+    return _c.string_list([text(item) for item in listed(value)])
 
 
 def listed_shapes(value: Any, method: str = "") -> list[str]:

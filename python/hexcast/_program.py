@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,8 +12,8 @@ import numpy as np
 
 from hexcast import _c, _options
 from hexcast._calls import invoke
-from hexcast._errors import InputError, bad_argument, warn
-from hexcast._files import HeldFile, StrPath, is_pte, read_tensors, replacing
+from hexcast._errors import InputError, bad_argument
+from hexcast._files import HeldFile, StrPath, check_output, is_pte, read_tensors, save_bytes
 from hexcast._kernels import CustomOps, Plugins
 from hexcast._options import Repeated
 from hexcast._session import Loaded, LoadOptions, Session, Signature
@@ -66,6 +65,7 @@ class Program:
         self._file: HeldFile | None = file
         self._options, self._report, self._sources = options, report, sources
         self._session: Session | None = None
+        self._weight_files: tuple[Path, ...] = ()  # those loaded since, whose privacy a saved copy keeps
         self._lock = threading.Lock()
 
     def _path(self) -> Path:
@@ -134,17 +134,15 @@ class Program:
         return _c.decode(_c.lib.hx_engine_name(self._open().loaded.engine))
 
     def save(self, path: StrPath) -> None:
-        """Writes the program as it was compiled, whole or not at all."""
+        """Writes the program, whole or not at all, with its trainable parameters as they are now."""
         source = self._path()
         if Path(path).suffix == (".hxp" if is_pte(source) else ".pte"):
             raise bad_argument(f"save does not convert between .hxp and .pte: compile with output={os.fspath(path)!r}")
-        with replacing(path) as temporary:
-            shutil.copyfile(source, temporary)
+        check_output(path, self._sources.paths() if self._sources else [])
         if self._session and self._session.has_own_weights:
-            warn(
-                f"{path} has the weights that it was compiled with, not those trained or loaded since. "
-                "Give state_dict() to compile(weights=...), or save it for load(weights=...)"
-            )
+            self._open().save_program(source, path, [source, *self._weight_files])
+        else:
+            save_bytes(path, np.memmap(source, np.uint8, "r"), [source])
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the state and the trainable parameters, under PyTorch's names."""
@@ -152,7 +150,10 @@ class Program:
 
     def load_state_dict(self, values: Mapping[str, Any] | StrPath, strict: bool = True) -> None:
         """Sets those that are given, from tensors or a safetensors file. Unless `strict`, other names are ignored."""
-        self._open().set_variables(values if isinstance(values, Mapping) else read_tensors(values), strict)
+        if not isinstance(values, Mapping):
+            self._weight_files += (Path(values).absolute(),)
+            values = read_tensors(values, checks=not self._options.skip_data_check)
+        self._open().set_variables(values, strict)
 
     def reset_state(self) -> None:
         """Returns the state to its saved values. Trainable parameters keep theirs."""

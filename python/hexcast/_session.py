@@ -19,7 +19,7 @@ from hexcast import _c
 from hexcast._c import lib
 from hexcast._calls import HOST, Owned, invoke, invoke_for_report
 from hexcast._errors import InputError, bad_argument, suggestion, warn
-from hexcast._files import Scratch, is_pte
+from hexcast._files import Scratch, StrPath, is_pte, path_list
 from hexcast._kernels import CustomOps
 from hexcast._tensors import TensorInfo, as_structs, describe, from_buffer, is_torch, new_buffer, to_buffer, trimmed
 from hexcast._trees import Parameters, Results
@@ -183,6 +183,13 @@ class Session:
         buffers = {name: to_buffer(value, known[name]) for name, value in values.items() if name in known}
         self._transfer(lib.hx_session_set_variable, buffers)
         self.has_own_weights |= not self.loaded.trainable.isdisjoint(buffers)
+
+    def save_variables(self, path: StrPath, private_as: list[Path]) -> None:
+        self.invoke(lib.hx_session_save_variables, self.handle.pointer, os.fsencode(path), path_list(private_as))
+
+    def save_program(self, source: Path, path: StrPath, private_as: list[Path]) -> None:
+        paths = (os.fsencode(source), os.fsencode(path), path_list(private_as))
+        self.invoke(lib.hx_session_save_program, self.handle.pointer, *paths)
 
     def copy(self, loaded: Loaded) -> Session:
         twin = Session(loaded)

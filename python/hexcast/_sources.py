@@ -62,6 +62,10 @@ class Sources:
         else:
             self.models[method] = self._save(model, "model")
 
+    def paths(self) -> list[object]:
+        """The files that are read, each as its option takes it."""
+        return [*self.models.values(), self.weights, *self.bodies]
+
     def take_examples(self, custom_ops: CustomOps) -> dict[str | None, dict[str, Any]]:
         """The tensors, by method and by input, that came with models which were exported already."""
         examples, self._examples = self._examples, {}

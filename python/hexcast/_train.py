@@ -14,7 +14,7 @@ from hexcast._c import lib
 from hexcast._calls import Owned
 from hexcast._data import Data, as_batches
 from hexcast._errors import InputError, bad_argument, warn
-from hexcast._files import StrPath, check_writable, is_path, replacing, write_tensors
+from hexcast._files import StrPath, check_output, is_path
 from hexcast._options import also, choice, positive
 from hexcast._program import Program
 from hexcast._session import Session, each
@@ -154,7 +154,7 @@ def train(
     if is_path(data):
         raise bad_argument("data is an iterable of batches. To train from files, use the command `hexcast train`")
     if output is not None:
-        check_writable(output)
+        check_output(output, [program._path(), *(program._sources.models.values() if program._sources else ())])
 
     session = program._open()
     trainer = _Trainer(session, members, target, drop_last)
@@ -174,6 +174,5 @@ def train(
     finally:
         trainer.keep_state()
     if output is not None:
-        with replacing(output) as temporary:
-            write_tensors(temporary, session.get_variables())
+        session.save_variables(output, [program._path(), *program._weight_files])
     return losses

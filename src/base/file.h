@@ -2,30 +2,41 @@
 #ifndef HX_BASE_FILE_H
 #define HX_BASE_FILE_H
 
-#include "base/error.h"
+#include "base/temporary.h"
 
-#define HX_MAX_PATH 4096
+typedef struct hx_output_options {
+    hx_strings private_as; /* those who cannot read one of these files cannot read the output; entries may be NULL */
+    bool keeps_old;        /* a file at the path is not replaced, but renamed to PATH.1, or the next free number */
+} hx_output_options;
 
 typedef struct hx_output_file {
     int descriptor;
     int failure; /* the first errno of any write, reported by the commit */
     uint64_t size;
+    bool keeps_old;
+    unsigned kept_as; /* after the commit: the number that an old file was given, or 0 */
     char path[HX_MAX_PATH], temporary_path[HX_MAX_PATH];
 } hx_output_file;
 
 /* After success, end with exactly one commit or discard. A device or pipe is written directly. */
 hx_status hx_output_open(hx_output_file *file, const char *path, hx_error *error);
+hx_status hx_output_open_with(hx_output_file *file, const char *path, hx_output_options options, hx_error *error);
 void hx_output_write(hx_output_file *file, const void *data, size_t size);
 /* Replaces bytes that are already written, or extends the file. */
 void hx_output_write_at(hx_output_file *file, uint64_t offset, const void *data, size_t size);
 /* On failure, whatever was at the path is as it was. */
 hx_status hx_output_commit(hx_output_file *file, hx_error *error);
+/* After a commit: says where an old file went, if one was kept. */
+void hx_log_kept_file(const hx_host *host, const hx_output_file *file);
 void hx_output_discard(hx_output_file *file);
 
 hx_status hx_write_file(const char *path, const void *data, size_t size, hx_error *error);
 
-/* Fails as hx_output_open would, and leaves nothing behind: for finding out before long work. */
+/* Fails as hx_output_open would, and leaves nothing behind: for finding out before long work. It also removes the
+ * temporary files that killed runs left in that folder. */
 hx_status hx_check_writable(const char *path, hx_error *error);
+/* "." for a plain name. */
+void hx_folder_of(const char *path, char out_folder[HX_MAX_PATH]);
 /* False if either is NULL or does not exist. */
 bool hx_is_same_file(const char *path, const char *other_path);
 

@@ -4,11 +4,10 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#include "base/file.h"
 #include "base/number.h"
 #include "base/text.h"
+#include "hexcast/files.h"
 
 bool cli_names_match(const char *typed, const char *name) {
     for (; *name; typed++, name++)
@@ -93,27 +92,17 @@ static hx_status check_operands(const cli_context *cli, hx_error *error) {
     return HX_OK;
 }
 
-/* Whether two paths name one regular file, or would once it is written. `b` may follow a "NAME=". */
-static bool is_same_file(const char *a, const char *b) {
-    struct stat about;
-    if (stat(a, &about) != 0) return strcmp(a, b) == 0;
-    const char *equals = strchr(b, '=');
-    return S_ISREG(about.st_mode) && (hx_is_same_file(a, b) || (equals && hx_is_same_file(a, equals + 1)));
-}
-
-static hx_status check_overwrites(const cli_context *cli, const cli_argument *output, hx_error *error) {
-    bool clashes = false;
+hx_status cli_check_output(cli_context *cli, const char *path, const cli_option *option, hx_error *error) {
+    hx_strings others = {0};
     for (size_t i = 0; i < cli->settings.operands.count; i++)
-        clashes |= is_same_file(output->value, cli->settings.operands.items[i]);
+        HX_TRY(cli_add_string(&cli->arena, &others, cli->settings.operands.items[i], error));
     for (size_t i = 0; i < cli->arguments.count; i++) {
         const cli_argument *other = &cli->arguments.items[i];
-        const char *updates = output->option->updates;
-        if (other->option == output->option || (updates && strcmp(updates, other->option->name) == 0)) continue;
-        if (other->option->flags & CLI_NAMES_PATH) clashes |= is_same_file(output->value, other->value);
+        bool is_updated = option && option->updates && strcmp(option->updates, other->option->name) == 0;
+        if (other->option->flags & CLI_NAMES_PATH && other->option != option && !is_updated)
+            HX_TRY(cli_add_string(&cli->arena, &others, other->value, error));
     }
-    if (!clashes) return HX_OK;
-    return hx_fail(error, HX_BAD_ARGUMENT, "--%s would overwrite %s, which this command also uses; give another path",
-                   output->option->name, output->value);
+    return hx_check_output(&cli->host, path, others, error);
 }
 
 static hx_status settle_normalization(cli_settings *settings, hx_error *error) {
@@ -147,7 +136,6 @@ hx_status cli_parse_arguments(cli_context *cli, char **words, hx_error *error) {
     HX_TRY(check_operands(cli, error));
     for (size_t i = 0; i < cli->arguments.count; i++) {
         const cli_option *option = cli->arguments.items[i].option;
-        if (option->flags & CLI_WRITES_FILE) HX_TRY(check_overwrites(cli, &cli->arguments.items[i], error));
         if (option->flags & CLI_NEEDS_DEVICE && !cli->settings.device.address)
             return hx_fail(error, HX_BAD_ARGUMENT, "--%s goes with --device", option->name);
     }

@@ -18,4 +18,7 @@ hx_status cli_add_string(hx_arena *arena, hx_strings *strings, const char *value
 /* Sets the options in the config file that are not set yet. */
 hx_status cli_read_config(cli_context *cli, hx_error *error);
 
+/* hx_check_output, against every path that the command was given. `option` is the one that names the output, if any. */
+hx_status cli_check_output(cli_context *cli, const char *path, const cli_option *option, hx_error *error);
+
 #endif

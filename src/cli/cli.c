@@ -3,7 +3,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/file.h"
 #include "base/text.h"
 #include "cli/arguments.h"
 #include "tensorio/json.h"
@@ -22,11 +21,12 @@ static hx_status find_command(cli_context *cli, const char *name, hx_error *erro
                    name);
 }
 
-/* A path that cannot be written should not cost the whole command to find out. */
-static hx_status check_outputs(const cli_context *cli, hx_error *error) {
-    for (size_t i = 0; i < cli->arguments.count; i++)
-        if (cli->arguments.items[i].option->flags & CLI_WRITES_FILE)
-            HX_TRY(hx_check_writable(cli->arguments.items[i].value, error));
+static hx_status check_outputs(cli_context *cli, hx_error *error) {
+    for (size_t i = 0; i < cli->arguments.count; i++) {
+        const cli_argument *output = &cli->arguments.items[i];
+        if (output->option->flags & CLI_WRITES_FILE)
+            HX_TRY(cli_check_output(cli, output->value, output->option, error));
+    }
     return HX_OK;
 }
 

@@ -46,11 +46,17 @@ static hx_status read_variable(hx_arena *arena, cli_model *model, const hx_store
     return hx_stored_read(tensor, 0, (size_t)hx_shape_count(&type.shape), type.dtype, value, error);
 }
 
+hx_status cli_open_variables(cli_context *cli, const char *path, hx_tensor_file *out_file, hx_error *error) {
+    if (cli->settings.skip_data_check)
+        return hx_tensor_file_open_unchecked(&cli->host, cli->program->formats, path, out_file, error);
+    return hx_tensor_file_open(&cli->host, cli->program->formats, path, out_file, error);
+}
+
 static hx_status read_variables(cli_context *cli, cli_model *model, const char *path, hx_error *error) {
     if (!path) return HX_OK;
 
     hx_tensor_file file;
-    HX_TRY(hx_tensor_file_open(&cli->host, cli->program->formats, path, &file, error));
+    HX_TRY(cli_open_variables(cli, path, &file, error));
     hx_status status = HX_OK;
     for (size_t i = 0; status == HX_OK && i < file.tensors.count; i++)
         status = read_variable(&cli->arena, model, &file.tensors.items[i], error);

@@ -4,6 +4,7 @@
 
 #include "cli/cli.h"
 #include "hexcast/runtime.h"
+#include "tensorio/tensor_file.h"
 
 typedef struct cli_model {
     hx_program *program;
@@ -25,6 +26,8 @@ hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error);
 /* Its two ends: the program, its session and their variables; and buffers for `method`. */
 hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error);
 hx_status cli_model_allocate(hx_arena *arena, cli_model *model, hx_error *error);
+/* Opens a file of weights, state or a checkpoint, and looks for damage unless that is turned off. */
+hx_status cli_open_variables(cli_context *cli, const char *path, hx_tensor_file *out_file, hx_error *error);
 void cli_model_close(cli_model *model);
 
 hx_status cli_model_reset_state(cli_model *model, hx_error *error);

@@ -99,7 +99,8 @@ const cli_option cli_options[] = {
      AT(custom_ops.libraries), "load a shared library of C kernels for custom ops",
      CLI_READS_FILE | CLI_NOT_FORWARDED},
     {"op-package", "LIB:PROVIDER[:HTP]", CLI_COMPILE | CLI_COMPARE | CLI_TRAIN | RUNNING, CLI_LIST,
-     AT(custom_ops.op_packages), "register a QNN op package; HTP marks its build for the DSP", CLI_NOT_FORWARDED},
+     AT(custom_ops.op_packages), "register a QNN op package; HTP marks its build for the DSP",
+     CLI_READS_FILE | CLI_NOT_FORWARDED},
     {"qnn-op", "OP=PACKAGE::TYPE", CLI_COMPILE, CLI_LIST, AT(compile.qnn_ops),
      "run a custom op on the NPU as this op of a QNN op package"},
     {"graph", NULL, CLI_INSPECT, CLI_SWITCH, AT(graph_text),
@@ -231,7 +232,7 @@ const cli_option cli_options[] = {
     {"device-dir", "DIR", USES_DEVICE | CLI_COMPILE, CLI_TEXT, AT(device.folder),
      "hexcast's folder on the device", CLI_HOST_ONLY | CLI_NEEDS_DEVICE},
     {"runner", "FILE", USES_DEVICE, CLI_TEXT, AT(device.runner),
-     "hexcast-run, built for the device", CLI_HOST_ONLY | CLI_NEEDS_DEVICE},
+     "hexcast-run, built for the device", CLI_READS_FILE | CLI_HOST_ONLY | CLI_NEEDS_DEVICE},
     {"dsp-log", NULL, USES_DEVICE, CLI_SWITCH, AT(device.dsp_log),
      "turn on the DSP's log, and show it if the run fails", CLI_HOST_ONLY | CLI_NEEDS_DEVICE},
 

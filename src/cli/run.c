@@ -5,7 +5,7 @@
 #include "cli/model.h"
 #include "tensorio/batching.h"
 #include "tensorio/json.h"
-#include "tensorio/safetensors.h"
+#include "tensorio/variables.h"
 
 enum { PREVIEW_VALUES = 6, PREVIEW_FILES = 6 };
 
@@ -138,31 +138,16 @@ static hx_status make_call(run *r, size_t call, hx_error *error) {
 }
 
 static hx_status save_state(run *r, hx_error *error) {
-    cli_context *cli = r->cli;
-    size_t count = 0, largest = 0;
-    hx_saved_tensor *saved = HX_NEW(&cli->arena, hx_saved_tensor, hx_program_variable_count(r->model.program));
-    const hx_tensor_info *variable;
-    for (size_t i = 0; saved && (variable = hx_program_variable(r->model.program, i)); i++) {
-        if (variable->flags & HX_TENSOR_TRAINABLE) continue;
-        saved[count++] = (hx_saved_tensor){variable->name, hx_info_type(variable)};
-        largest = HX_MAX(largest, variable->bytes);
-    }
-    char *value = HX_NEW(&cli->arena, char, largest);
-    if (!saved || !value) return hx_fail_memory(error);
-    if (count == 0) hx_log(&cli->host, HX_LOG_WARNING, "the program has no state, so --state-out holds no tensors");
-
+    const cli_settings *settings = &r->cli->settings;
+    hx_tensor_list state = {.arena.host = &r->cli->host};
+    hx_tensor_list_add_variables(&state, r->model.session, HX_TENSOR_TRAINABLE);
+    if (state.tensors.count == 0 && !state.out_of_memory)
+        hx_log(&r->cli->host, HX_LOG_WARNING, "the program has no state, so --state-out holds no tensors");
     hx_output_file file;
-    HX_TRY(hx_safetensors_begin(&cli->host, &file, cli->settings.state_out, saved, count, error));
-    for (size_t i = 0; i < count; i++) {
-        size_t bytes = hx_type_bytes(&saved[i].type);
-        hx_status status = hx_session_get_variable(r->model.session, saved[i].name, value, bytes, error);
-        if (status != HX_OK) {
-            hx_output_discard(&file);
-            return status;
-        }
-        hx_safetensors_append(&file, &saved[i], value, bytes);
-    }
-    return hx_output_commit(&file, error);
+    hx_output_options options = {{&settings->state_in, 1}};
+    hx_status status = hx_tensor_list_save(&state, settings->state_out, options, &file, error);
+    hx_arena_free(&state.arena);
+    return status;
 }
 
 /* Only a method with a batch of one, or with none, has bounded results. So each call of any other result is whole. */

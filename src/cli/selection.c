@@ -86,9 +86,5 @@ hx_status cli_select(cli_context *cli, const hx_module *module, cli_selection *o
     else if (count > 1)
         HX_TRY(choose_by_shape(cli, module, methods, &out->index, error));
     out->method = &methods[out->index];
-    if (!cli->settings.input) return HX_OK;
-    HX_TRY(open_data(cli, &cli->host, module, out, error));
-    if (!hx_dataset_has_file(out->data, cli->settings.output)) return HX_OK;
-    return hx_fail(error, HX_BAD_ARGUMENT, "the output %s is among the data: move it out of %s", cli->settings.output,
-                   cli->settings.input);
+    return cli->settings.input ? open_data(cli, &cli->host, module, out, error) : HX_OK;
 }

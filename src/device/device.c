@@ -5,8 +5,6 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-#include "device/scratch.h"
-
 /* Prints one line for each fact, in the order in which read_facts takes them. `folder` is set before it. */
 static const char probe_script[] =
     "ask() { \"$@\" 2>/dev/null | tr '\\000\\n,' '   '; }; "
@@ -65,8 +63,8 @@ hx_status hx_device_open(hx_device *device, const hx_host *host, const hx_device
 }
 
 hx_status hx_device_scratch_path(hx_device *device, const char *name, const char **out_path, hx_error *error) {
-    if (!device->scratch) HX_TRY(hx_scratch_create(&device->arena, &device->scratch, error));
-    *out_path = hx_arena_printf(&device->arena, "%s/%s", device->scratch, name);
+    if (!device->scratch) HX_TRY(hx_scratch_create(device->arena.host, NULL, &device->scratch, error));
+    *out_path = hx_arena_printf(&device->arena, "%s/%s", hx_scratch_path(device->scratch), name);
     return *out_path ? HX_OK : hx_fail_memory(error);
 }
 
@@ -77,7 +75,7 @@ hx_status hx_device_scratch_folder(hx_device *device, const char *name, const ch
 }
 
 void hx_device_close(hx_device *device) {
-    hx_scratch_remove(device->scratch);
+    hx_scratch_destroy(device->scratch);
     hx_shell_close(&device->shell);
     hx_arena_free(&device->arena);
 }

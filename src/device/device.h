@@ -23,7 +23,7 @@ typedef struct hx_device {
     const char *folder;  /* absolute */
     const char *own_qnn; /* the paths of the QNN libraries that it came with, separated by spaces */
 
-    const char *scratch; /* a temporary folder on this machine, once one is needed */
+    hx_scratch *scratch; /* a temporary folder on this machine, once one is needed */
 } hx_device;
 
 /* Connects, and asks the device what it is. The device may not move. Close it whatever the result. */
@@ -56,9 +56,10 @@ typedef enum hx_word_role {
 typedef struct hx_word {
     const char *text;
     hx_word_role role;
-    const char *kind;   /* of a path: its name on the device, a plain word such as "program" */
-    bool resumes;       /* from this checkpoint */
-    const char *suffix; /* follows a library's path */
+    const char *kind;      /* of a path: its name on the device, a plain word such as "program" */
+    bool resumes;          /* from this checkpoint */
+    const char *suffix;    /* follows a library's path */
+    hx_strings private_as; /* of an output: as in hx_output_options */
 } hx_word;
 
 typedef HX_LIST(hx_word) hx_words;

@@ -28,8 +28,9 @@ typedef struct job {
 
 static bool is_open(const hx_output_file *file) { return *file->path; }
 
-static hx_status commit(hx_output_file *file, hx_error *error) {
+static hx_status commit(const job *j, hx_output_file *file, hx_error *error) {
     hx_status status = hx_output_commit(file, error);
+    if (status == HX_OK) hx_log_kept_file(j->device->arena.host, file);
     *file->path = '\0';
     return status;
 }
@@ -39,7 +40,8 @@ static hx_status gather_word(job *j, size_t index, hx_error *error) {
     hx_bundle *bundle = &j->bundles[FIRST_WORD + index];
     if (word->role == HX_WORD_OUTPUT || word->role == HX_WORD_CHECKPOINT) {
         hx_output_file file;
-        HX_TRY(hx_output_open(&file, word->text, error));
+        hx_output_options options = {word->private_as, word->role == HX_WORD_CHECKPOINT && !word->resumes};
+        HX_TRY(hx_output_open_with(&file, word->text, options, error));
         j->files[index] = file;
     }
     bundle->kind = word->kind;
@@ -161,10 +163,10 @@ static hx_status pull_files(job *j, hx_error *error) {
         hx_buffer script = begin_script(j);
         hx_buffer_printf(&script, "cat \"$job/%s\"", j->words[i].kind);
         HX_TRY(finish_script(j, &script, (hx_script){"Pulling the results", .output_file = &j->files[i]}, error));
-        if (j->files[i].failure) return commit(&j->files[i], error);
+        if (j->files[i].failure) return commit(j, &j->files[i], error);
     }
     for (size_t i = 0; i < j->word_count; i++)
-        if (is_open(&j->files[i])) HX_TRY(commit(&j->files[i], error));
+        if (is_open(&j->files[i])) HX_TRY(commit(j, &j->files[i], error));
     return HX_OK;
 }
 

@@ -83,10 +83,10 @@ static hx_status open_adb(hx_shell *shell, const char *serial, const char *serve
 static hx_status open_ssh(hx_shell *shell, const char *address, hx_error *error) {
     const char *host, *port;
     HX_TRY(split_port(shell->arena, address, &host, &port, error));
-    char folder[sizeof shell->socket_folder] = "/tmp/hexcast-ssh-XXXXXX"; /* a socket's path must be short */
-    if (!mkdtemp(folder)) return hx_fail(error, HX_IO_ERROR, "cannot create a folder in /tmp: %s", strerror(errno));
-    memcpy(shell->socket_folder, folder, sizeof folder);
-    const char *socket = hx_arena_printf(shell->arena, "%s/socket", folder);
+    HX_TRY(hx_scratch_create(shell->arena->host, "/tmp", &shell->socket_folder,
+                             error)); /* a socket's path must be short */
+    const char *socket = shell->socket =
+        hx_arena_printf(shell->arena, "%s/socket", hx_scratch_path(shell->socket_folder));
     bool added = socket && ADD_WORDS(shell, "ssh", "-S", socket, "-T", "-oControlMaster=auto", "-oControlPersist=60") &&
                  ADD_WORDS(shell, "-oConnectTimeout=20", "-oServerAliveInterval=10", "-oServerAliveCountMax=3") &&
                  (!port || ADD_WORDS(shell, "-p", port)) && ADD_WORDS(shell, "--", host);
@@ -106,15 +106,11 @@ hx_status hx_shell_open(hx_shell *shell, hx_arena *arena, const char *address, c
 }
 
 void hx_shell_close(hx_shell *shell) {
-    if (!*shell->socket_folder) return;
-    char socket[sizeof shell->socket_folder + sizeof "/socket"];
-    stpcpy(stpcpy(socket, shell->socket_folder), "/socket");
     bool stopped;
-    if (access(socket, F_OK) == 0)
-        hx_process_run((const char *[]){"ssh", "-S", socket, "-O", "exit", "device", NULL}, &(hx_process_io){0},
+    if (shell->socket && access(shell->socket, F_OK) == 0)
+        hx_process_run((const char *[]){"ssh", "-S", shell->socket, "-O", "exit", "device", NULL}, &(hx_process_io){0},
                        &stopped, NULL);
-    unlink(socket);
-    rmdir(shell->socket_folder);
+    hx_scratch_destroy(shell->socket_folder);
 }
 
 static void write_quoted(hx_buffer *script, const char *before, const char *word, const char *after) {

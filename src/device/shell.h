@@ -7,12 +7,14 @@
 #include "base/buffer.h"
 #include "base/file.h"
 #include "device/process.h"
+#include "hexcast/files.h"
 
 typedef struct hx_shell {
     hx_arena *arena;
     const char *address;
     HX_LIST(const char *) client; /* the command that runs a script, less the script */
-    char socket_folder[32];       /* of ssh's shared connection; empty for adb */
+    hx_scratch *socket_folder;    /* of ssh's shared connection; NULL for adb */
+    const char *socket;
     bool has_answered;
 } hx_shell;
 

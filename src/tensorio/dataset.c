@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "program/image_recipe.h"
 #include "tensorio/batching.h"
 #include "tensorio/data_files.h"
@@ -344,12 +343,6 @@ hx_samples hx_dataset_samples(hx_dataset *dataset) {
 }
 
 hx_dataset_layout hx_dataset_describe(const hx_dataset *dataset) { return dataset->layout; }
-
-bool hx_dataset_has_file(const hx_dataset *dataset, const char *path) {
-    for (size_t i = 0; i < dataset->files.paths.count; i++)
-        if (hx_is_same_file(path, dataset->files.paths.items[i])) return true;
-    return false;
-}
 
 const hx_data_source *hx_dataset_sources(const hx_dataset *dataset, size_t *out_count) {
     *out_count = dataset->sources.count;

@@ -52,8 +52,6 @@ typedef struct hx_dataset_layout {
 
 hx_dataset_layout hx_dataset_describe(const hx_dataset *dataset);
 
-bool hx_dataset_has_file(const hx_dataset *dataset, const char *path); /* `path` may be NULL */
-
 /* A file of a folder, and how many rows of the batch it holds, or how many calls if they do not lie along a batch. */
 typedef struct hx_data_source {
     const char *path; /* within the folder */

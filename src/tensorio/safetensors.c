@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "tensorio/json.h"
 #include "tensorio/tensor_file.h"
 
@@ -74,9 +75,17 @@ static void read_metadata(hx_json_reader *reader, hx_tensor_file *file) {
     for (size_t i = 0; (key = hx_json_next_key(reader, i)); i++) {
         if (strcmp(key, HX_STAGED_FROM_KEY) == 0)
             file->staged_from = hx_json_read_string(reader);
+        else if (strcmp(key, HX_CHECKSUM_KEY) == 0)
+            file->checksum = hx_json_read_string(reader);
         else
             hx_json_skip_value(reader);
     }
+}
+
+uint64_t hx_tensor_checksum(const char *name, const hx_type *type, const void *data) {
+    uint64_t hash = hx_hash(name, strlen(name), type->dtype);
+    hash = hx_hash(type->shape.dims, (size_t)type->shape.rank * sizeof *type->shape.dims, hash);
+    return hx_hash(data, hx_type_bytes(type), hash);
 }
 
 hx_status hx_safetensors_parse(hx_tensor_file *file, const uint8_t *data, size_t size, hx_error *error) {

@@ -19,6 +19,10 @@ typedef struct hx_metadata {
 
 /* The JSON array of the files that this one was converted from, for a device. */
 #define HX_STAGED_FROM_KEY "hexcast.staged_from"
+/* The sum of hx_tensor_checksum over all tensors, in hexadecimal. */
+#define HX_CHECKSUM_KEY "hexcast.checksum"
+
+uint64_t hx_tensor_checksum(const char *name, const hx_type *type, const void *data);
 
 /* Opens the file, writes the header and sets each position. Once every tensor is whole, commit the file. */
 hx_status hx_safetensors_begin(const hx_host *host, hx_output_file *file, const char *path, hx_saved_tensor *tensors,

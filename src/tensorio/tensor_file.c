@@ -1,9 +1,11 @@
 #include "tensorio/tensor_file.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tensorio/formats.h"
+#include "tensorio/safetensors.h"
 
 enum { MAX_LISTED = 12, CHUNK_ELEMENTS = 512 };
 
@@ -28,8 +30,8 @@ static hx_status parse(hx_tensor_file *file, const hx_data_formats *formats, hx_
                    "safetensors.torch.save_file({\"name\": tensor}, path)");
 }
 
-hx_status hx_tensor_file_open(const hx_host *host, const hx_data_formats *formats, const char *path,
-                              hx_tensor_file *out_file, hx_error *error) {
+hx_status hx_tensor_file_open_unchecked(const hx_host *host, const hx_data_formats *formats, const char *path,
+                                        hx_tensor_file *out_file, hx_error *error) {
     *out_file = (hx_tensor_file){.arena = {.host = host}};
     HX_TRY(hx_blob_map_file(host, path, &out_file->mapping, error));
     hx_status status = parse(out_file, formats, error);
@@ -38,6 +40,27 @@ hx_status hx_tensor_file_open(const hx_host *host, const hx_data_formats *format
         hx_tensor_file_close(out_file);
     }
     return status;
+}
+
+static bool matches_checksum(const hx_tensor_file *file) {
+    uint64_t sum = 0;
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        const hx_stored_tensor *tensor = &file->tensors.items[i];
+        if (tensor->unreadable || tensor->is_unsigned) return false;
+        sum += hx_tensor_checksum(tensor->name, &tensor->type, tensor->data);
+    }
+    return sum == strtoull(file->checksum, NULL, 16);
+}
+
+hx_status hx_tensor_file_open(const hx_host *host, const hx_data_formats *formats, const char *path,
+                              hx_tensor_file *out_file, hx_error *error) {
+    HX_TRY(hx_tensor_file_open_unchecked(host, formats, path, out_file, error));
+    if (!out_file->checksum || matches_checksum(out_file)) return HX_OK;
+    hx_tensor_file_close(out_file);
+    return hx_fail(error, HX_BAD_FILE,
+                   "%s is damaged: it does not match its checksum. Use another copy, or if it was changed on purpose, "
+                   "save it without the metadata '" HX_CHECKSUM_KEY "'",
+                   path);
 }
 
 void hx_tensor_file_close(hx_tensor_file *file) {

@@ -22,12 +22,15 @@ typedef struct hx_tensor_file {
     hx_blob *mapping;
     HX_LIST(hx_blob *) unpacked; /* what holds the members of an archive */
     HX_LIST(hx_stored_tensor) tensors;
-    const char *staged_from; /* the metadata under HX_STAGED_FROM_KEY, or NULL */
+    const char *staged_from, *checksum; /* the metadata that safetensors.h describes, or NULL */
 } hx_tensor_file;
 
-/* Tells the format by the contents. Errors name the path. Closing a zeroed or closed file does nothing. */
+/* Tells the format by the contents, and verifies a checksum if there is one. Errors name the path. Closing a zeroed or
+ * closed file does nothing. */
 hx_status hx_tensor_file_open(const hx_host *host, const hx_data_formats *formats, const char *path,
                               hx_tensor_file *out_file, hx_error *error);
+hx_status hx_tensor_file_open_unchecked(const hx_host *host, const hx_data_formats *formats, const char *path,
+                                        hx_tensor_file *out_file, hx_error *error);
 void hx_tensor_file_close(hx_tensor_file *file);
 /* Takes what has been read so far out of resident memory. */
 void hx_tensor_file_page_out(const hx_tensor_file *file);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "cli/host/commands.h"
-#include "device/scratch.h"
+#include "hexcast/files.h"
 #include "import/pte/program.h"
 
 /* What is wrong with a file that cannot be read is for the command to say. */
@@ -48,15 +48,15 @@ hx_status cli_run_on_host(cli_context *cli, hx_error *error) {
     if (!(cli->command->id & (CLI_RUN | CLI_BENCH)) || !is_pte(cli, operands.items[0]))
         return run_here_or_there(cli, error);
 
-    const char *folder;
-    HX_TRY(hx_scratch_create(&cli->arena, &folder, error));
-    const char *program = hx_arena_printf(&cli->arena, "%s/converted.hxp", folder);
+    hx_scratch *scratch;
+    HX_TRY(hx_scratch_create(&cli->host, NULL, &scratch, error));
+    const char *program = hx_arena_printf(&cli->arena, "%s/converted.hxp", hx_scratch_path(scratch));
     hx_status status = program ? convert(cli, program, error) : hx_fail_memory(error);
     cli->settings.operands.items = &program;
     cli->runs_pte = true;
     if (status == HX_OK) status = run_here_or_there(cli, error);
     cli->settings.operands = operands;
     if (status != HX_OK && program) rename_in_error(error, program, operands.items[0]);
-    hx_scratch_remove(folder);
+    hx_scratch_destroy(scratch);
     return status;
 }

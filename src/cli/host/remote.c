@@ -1,4 +1,5 @@
 /* --device. run, bench and train become the same command to hexcast-run there, with their paths pushed and pulled. */
+#include <string.h>
 #include <strings.h>
 
 #include "cli/host/commands.h"
@@ -15,6 +16,7 @@ typedef struct remote_run {
     hx_module module;
     cli_selection selection;
     hx_words words;
+    const char *weight_files[CLI_WEIGHT_FILES]; /* when training */
 } remote_run;
 
 hx_status cli_open_device(cli_context *cli, hx_device *device, hx_error *error) {
@@ -26,6 +28,8 @@ hx_status cli_open_device(cli_context *cli, hx_device *device, hx_error *error) 
 static hx_status add_word(remote_run *r, hx_word word, hx_error *error) {
     return word.text && HX_PUSH(&r->device.arena, &r->words, word) ? HX_OK : hx_fail_memory(error);
 }
+
+static hx_strings weight_files(const remote_run *r) { return (hx_strings){r->weight_files, CLI_WEIGHT_FILES}; }
 
 static hx_status add_flag(remote_run *r, const char *name, const char *value, hx_error *error) {
     return add_word(r, (hx_word){hx_arena_printf(&r->cli->arena, "--%s=%s", name, value)}, error);
@@ -45,6 +49,8 @@ static hx_status forward(remote_run *r, const cli_argument *argument, hx_error *
     if (!(option->flags & CLI_NAMES_PATH)) return add_flag(r, option->name, argument->value, error);
 
     hx_word path = {argument->value, option->flags & CLI_WRITES_FILE ? HX_WORD_OUTPUT : HX_WORD_FILE, option->name};
+    path.private_as =
+        strcmp(option->name, "state-out") == 0 ? (hx_strings){&r->cli->settings.state_in, 1} : weight_files(r);
     if (option->flags & CLI_READS_DATA) {
         path.role = HX_WORD_FOLDER;
         HX_TRY(stage_data(r, argument, &path.text, error));
@@ -67,8 +73,10 @@ static hx_status read_files(remote_run *r, const char *program, hx_error *error)
 static hx_status add_checkpoint(remote_run *r, hx_error *error) {
     const char *path;
     HX_TRY(cli_train_checkpoint_path(r->cli, &path, error));
-    return add_word(
-        r, (hx_word){path, HX_WORD_CHECKPOINT, "output" CLI_CHECKPOINT_SUFFIX, r->cli->settings.train.resume}, error);
+    cli_list_weight_files(&r->cli->settings, path, r->weight_files);
+    hx_word word = {path, HX_WORD_CHECKPOINT, "output" CLI_CHECKPOINT_SUFFIX, r->cli->settings.train.resume,
+                    .private_as = weight_files(r)};
+    return add_word(r, word, error);
 }
 
 static hx_status run_there(remote_run *r, hx_error *error) {

@@ -3,10 +3,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/arguments.h"
 #include "cli/train/training.h"
+#include "hexcast/files.h"
 #include "runtime/program.h"
-#include "tensorio/safetensors.h"
-#include "tensorio/tensor_file.h"
+#include "tensorio/variables.h"
 
 #define RUN_KEY "trainer.run"
 
@@ -17,20 +18,14 @@ typedef struct run_identity {
 } run_identity;
 
 typedef struct contents {
-    hx_arena arena;
-    HX_LIST(hx_saved_tensor) tensors;
-    HX_LIST(void *) data;
+    hx_tensor_list list; /* the variables, the trainer's state, and last the run */
     run_identity run;
 } contents;
-
-static bool add(contents *all, const char *name, hx_type type, void *data) {
-    return HX_PUSH(&all->arena, &all->tensors, (hx_saved_tensor){name, type}) && HX_PUSH(&all->arena, &all->data, data);
-}
 
 static hx_status list_contents(const cli_training *training, contents *all, hx_error *error) {
     const cli_train_settings *settings = training->settings;
     const hx_program *program = training->model.program;
-    *all = (contents){.arena.host = &training->cli->host};
+    *all = (contents){.list.arena.host = &training->cli->host};
     all->run = (run_identity){1,
                               (int64_t)program->module->methods.items[0].source_hash,
                               (int64_t)training->batches.items.count,
@@ -38,34 +33,40 @@ static hx_status list_contents(const cli_training *training, contents *all, hx_e
                               HX_MAX(settings->accumulate, 1),
                               settings->seed,
                               settings->no_shuffle + 2 * settings->drop_last};
-    bool listed = true;
+    hx_tensor_list_add_variables(&all->list, training->model.session, 0);
     const hx_tensor_info *tensor;
     void *data;
-    for (size_t i = 0; (tensor = hx_program_variable(program, i)); i++)
-        listed &= add(all, tensor->name, hx_info_type(tensor), training->model.session->variables[i]);
     for (size_t i = 0; (tensor = hx_trainer_state(training->trainer, i, &data)); i++)
-        listed &= add(all, tensor->name, hx_info_type(tensor), data);
-    listed &= add(all, RUN_KEY, (hx_type){HX_I64, HX_SHAPE(sizeof all->run / sizeof(int64_t))}, &all->run);
-    return listed ? HX_OK : hx_fail_memory(error);
+        hx_tensor_list_add(&all->list, tensor->name, hx_info_type(tensor), data);
+    hx_tensor_list_add(&all->list, RUN_KEY, (hx_type){HX_I64, HX_SHAPE(sizeof all->run / sizeof(int64_t))}, &all->run);
+    return all->list.out_of_memory ? hx_fail_memory(error) : HX_OK;
 }
 
-static hx_status write_tensors(const char *path, contents *all, size_t count, hx_error *error) {
+void cli_list_weight_files(const cli_settings *settings, const char *checkpoint, const char *out[CLI_WEIGHT_FILES]) {
+    const char *files[CLI_WEIGHT_FILES] = {settings->operands.items[0], settings->weights, settings->output,
+                                           checkpoint};
+    memcpy(out, files, sizeof files);
+}
+
+static hx_status write_files(cli_training *training, hx_tensor_list *list, hx_error *error) {
+    const cli_settings *settings = &training->cli->settings;
+    const char *checkpoint = training->checkpoint_path;
+    const char *weight_files[CLI_WEIGHT_FILES];
+    cli_list_weight_files(settings, checkpoint, weight_files);
+    hx_strings private_as = {weight_files, CLI_WEIGHT_FILES};
+    hx_output_options options = {private_as, .keeps_old = !settings->train.resume && !training->has_saved};
     hx_output_file file;
-    HX_TRY(hx_safetensors_begin(all->arena.host, &file, path, all->tensors.items, count, error));
-    for (size_t i = 0; i < count; i++)
-        hx_safetensors_append(&file, &all->tensors.items[i], all->data.items[i],
-                              hx_type_bytes(&all->tensors.items[i].type));
-    return hx_output_commit(&file, error);
+    HX_TRY(hx_tensor_list_save(list, checkpoint, options, &file, error));
+    training->has_saved = true;
+    hx_log_kept_file(&training->cli->host, &file);
+    return hx_session_save_variables(training->model.session, settings->output, private_as, error);
 }
 
 hx_status cli_save_training(cli_training *training, hx_error *error) {
     contents all;
     hx_status status = list_contents(training, &all, error);
-    if (status == HX_OK) status = write_tensors(training->checkpoint_path, &all, all.tensors.count, error);
-    if (status == HX_OK)
-        status = write_tensors(training->cli->settings.output, &all, hx_program_variable_count(training->model.program),
-                               error);
-    hx_arena_free(&all.arena);
+    if (status == HX_OK) status = write_files(training, &all.list, error);
+    hx_arena_free(&all.list.arena);
     return status;
 }
 
@@ -80,8 +81,8 @@ static hx_status read_tensor(const hx_tensor_file *file, const hx_saved_tensor *
 
 static hx_status restore(const hx_tensor_file *file, contents *all, hx_error *error) {
     run_identity saved;
-    size_t last = all->tensors.count - 1;
-    HX_TRY(read_tensor(file, &all->tensors.items[last], &saved, error));
+    size_t last = all->list.tensors.count - 1;
+    HX_TRY(read_tensor(file, &all->list.tensors.items[last], &saved, error));
     if (saved.version != all->run.version)
         return hx_fail(error, HX_VERSION_SKEW, "a later release of hexcast wrote it");
     if (saved.model_hash != all->run.model_hash)
@@ -90,8 +91,9 @@ static hx_status restore(const hx_tensor_file *file, contents *all, hx_error *er
         return hx_fail(
             error, HX_BAD_INPUT,
             "that run had another amount of data, batch size, --accumulate, --seed, --no-shuffle or --drop-last");
-    for (size_t i = 0; i < last; i++) HX_TRY(read_tensor(file, &all->tensors.items[i], all->data.items[i], error));
-    if (file->tensors.count == all->tensors.count) return HX_OK;
+    for (size_t i = 0; i < last; i++)
+        HX_TRY(read_tensor(file, &all->list.tensors.items[i], all->list.data.items[i], error));
+    if (file->tensors.count == all->list.tensors.count) return HX_OK;
     return hx_fail(error, HX_BAD_INPUT, "that run had another optimizer, or trained other parameters");
 }
 
@@ -101,6 +103,7 @@ hx_status cli_train_checkpoint_path(cli_context *cli, const char **out_path, hx_
         return hx_fail(error, HX_BAD_ARGUMENT, "train needs --data DATA and -o WEIGHTS.safetensors");
     *out_path = hx_arena_printf(&cli->arena, "%s" CLI_CHECKPOINT_SUFFIX, settings->output);
     if (!*out_path) return hx_fail_memory(error);
+    HX_TRY(cli_check_output(cli, *out_path, NULL, error));
     if (!settings->train.resume || access(*out_path, F_OK) == 0 || access(settings->output, F_OK) != 0) return HX_OK;
     return hx_fail(error, HX_BAD_INPUT,
                    "cannot resume: %s is missing. To train on from the weights alone, use --weights", *out_path);
@@ -115,17 +118,17 @@ hx_status cli_resume_training(cli_training *training, hx_error *error) {
     contents all;
     hx_tensor_file file = {0};
     hx_status status = list_contents(training, &all, error);
-    if (status == HX_OK)
-        status = hx_tensor_file_open(&cli->host, cli->program->formats, training->checkpoint_path, &file, error);
+    if (status == HX_OK) status = cli_open_variables(cli, training->checkpoint_path, &file, error);
     if (status == HX_OK && (status = restore(&file, &all, error)) != HX_OK)
         hx_error_prefix(error, "%s", training->checkpoint_path);
     if (status == HX_OK && hx_trainer_step_count(training->trainer) < 0)
         status = hx_fail(error, HX_BAD_FILE, "%s is corrupt", training->checkpoint_path);
     if (status != HX_OK) {
         hx_error_prefix(error, "cannot resume");
-        hx_error_append(error, ". Repeat that run's options, or drop --resume to start again");
+        hx_error_append(error,
+                        ". Repeat that run's options, or drop --resume to start again, which keeps this checkpoint");
     }
     hx_tensor_file_close(&file);
-    hx_arena_free(&all.arena);
+    hx_arena_free(&all.list.arena);
     return status;
 }

@@ -24,6 +24,7 @@ typedef struct cli_training {
     hx_trainer *trainer;
     cli_batches batches;
     const char *checkpoint_path;
+    bool has_saved;
 } cli_training;
 
 hx_status cli_batches_open(cli_training *training, hx_error *error);
@@ -35,7 +36,10 @@ hx_status cli_batches_read(cli_training *training, size_t epoch, size_t batch, i
 /* The weights' path with that suffix. Fails if a file is not named, or if --resume would start over on trained weights.
  */
 hx_status cli_train_checkpoint_path(cli_context *cli, const char **out_path, hx_error *error);
-/* Writes the checkpoint, and then the weights. */
+enum { CLI_WEIGHT_FILES = 4 };
+/* The files that hold a run's weights, or NULL. Each that it writes is as private as all of them. */
+void cli_list_weight_files(const cli_settings *settings, const char *checkpoint, const char *out[CLI_WEIGHT_FILES]);
+/* Writes the checkpoint, and then the weights. The checkpoint of an earlier run is kept, unless this one resumes it. */
 hx_status cli_save_training(cli_training *training, hx_error *error);
 hx_status cli_resume_training(cli_training *training, hx_error *error);
 

@@ -1,0 +1,20 @@
+/* Temporary files and folders, named .hexcast-PID-N.tmp. Its creator holds a lock on each, which the system releases
+ * however the process ends. So one that can be locked is abandoned, and may be removed. */
+#ifndef HX_BASE_TEMPORARY_H
+#define HX_BASE_TEMPORARY_H
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+#define HX_MAX_PATH 4096
+
+/* Creates a file, or with S_IFDIR in `mode` a folder, and writes its path. Returns a descriptor that holds the lock
+ * until it is closed, or -1 with errno set. */
+int hx_temporary_create(const char *folder, mode_t mode, char out_path[HX_MAX_PATH]);
+/* Of a folder, the contents go too. */
+void hx_temporary_remove(const char *path);
+/* Only this user's are touched. */
+void hx_remove_abandoned(const char *folder);
+
+#endif

@@ -1,0 +1,53 @@
+/* The functions of hexcast/files.h that save or check a whole file. */
+#include "program/save.h"
+#include "hexcast/files.h"
+#include "runtime/program.h"
+#include "tensorio/dataset.h"
+#include "tensorio/tensor_file.h"
+
+hx_status hx_save_bytes(const char *path, const void *data, size_t bytes, hx_strings private_as, hx_error *error) {
+    if (!path || (bytes && !data)) return hx_fail(error, HX_BAD_ARGUMENT, "the path or the data is NULL");
+    hx_output_file file;
+    HX_TRY(hx_output_open_with(&file, path, (hx_output_options){private_as}, error));
+    hx_output_write(&file, data, bytes);
+    return hx_output_commit(&file, error);
+}
+
+/* Makes the module's parameters refer to the session's. */
+static hx_status borrow_parameters(const hx_session *session, const hx_graph *graph, hx_error *error) {
+    for (size_t i = 0; i < graph->variable_count; i++) {
+        hx_value *value = graph->variables[i].value;
+        if (value->role != HX_PARAMETER) continue;
+        size_t index;
+        HX_TRY(hx_program_find_variable(session->program, value->name, &index, error));
+        if (!hx_type_equal(&value->type, &session->program->variables.items[index].value->type))
+            return hx_fail(error, HX_BAD_ARGUMENT, "the session runs another program: %s differs", value->name);
+        value->data = session->variables[index];
+        hx_blob_release(value->blob);
+        value->blob = NULL;
+    }
+    return HX_OK;
+}
+
+hx_status hx_session_save_program(const hx_session *session, const char *program_path, const char *path,
+                                  hx_strings private_as, hx_error *error) {
+    if (!session || !program_path || !path) return hx_fail(error, HX_BAD_ARGUMENT, "the session or a path is NULL");
+    hx_module module = {.ir.arena.host = &session->program->host};
+    hx_blob *file;
+    HX_TRY(hx_blob_map_file(module.ir.arena.host, program_path, &file, error));
+    hx_status status = hx_module_read(file, true, &module, error);
+    for (size_t m = 0; status == HX_OK && m < module.methods.count; m++)
+        status = borrow_parameters(session, module.methods.items[m].graph, error);
+    if (status == HX_OK) status = hx_module_save_with(&module, path, (hx_output_options){private_as}, error);
+    hx_module_free(&module);
+    hx_blob_release(file);
+    return status;
+}
+
+hx_status hx_check_tensor_file(const hx_host *host, const char *path, hx_error *error) {
+    if (!path) return hx_fail(error, HX_BAD_ARGUMENT, "the path is NULL");
+    hx_tensor_file file;
+    HX_TRY(hx_tensor_file_open(host, &hx_all_formats, path, &file, error));
+    hx_tensor_file_close(&file);
+    return HX_OK;
+}
