@@ -210,10 +210,12 @@ static hx_status explain_failure(const exchange *e, bool connection_held, hx_err
     return e->relayed.code != HX_OK ? e->relayed.code : HX_IO_ERROR;
 }
 
-/* A client's own exit status cannot tell a failed script from a lost connection, so the script reports its own. */
+/* A client's own exit status cannot tell a failed script from a lost connection, so the script reports its own. What it
+ * creates holds weights or data, and is private. */
 static void wrap_script(const hx_buffer *text, hx_buffer *command) {
     hx_buffer wrapped = {.host = command->host};
-    hx_buffer_printf(&wrapped, "printf '\\%03o'; (%s); printf '\\n" HX_RELAY_TAG "exit %%d 0 \"\"\\n' $? >&2",
+    hx_buffer_printf(&wrapped,
+                     "printf '\\%03o'; (umask 077; %s); printf '\\n" HX_RELAY_TAG "exit %%d 0 \"\"\\n' $? >&2",
                      OUTPUT_MARK, hx_buffer_text(text));
     hx_buffer_printf(command, "sh -c");
     hx_shell_quote(command, hx_buffer_text(&wrapped));

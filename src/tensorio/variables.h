@@ -2,6 +2,7 @@
 #ifndef HX_TENSORIO_VARIABLES_H
 #define HX_TENSORIO_VARIABLES_H
 
+#include "base/arena.h"
 #include "hexcast/runtime.h"
 #include "tensorio/safetensors.h"
 

@@ -493,8 +493,8 @@ def test_training_follows_pytorch_on_batches_of_any_size(mlp, mlp_file, batches,
     assert losses == pytest.approx(expected, rel=1e-4) and seen == [9, 10, 11, 12]
     assert_close({k: torch.from_numpy(v) for k, v in program.state_dict().items()}, dict(model.state_dict()))
 
-    with pytest.warns(hexcast.HexcastWarning, match="not those trained"):
-        program.save(tmp_path / "p.hxp")
+    program.save(tmp_path / "p.hxp")
+    assert_close(hexcast.load(tmp_path / "p.hxp")(batches[0][0]), model(batches[0][0]))
     assert_close(hexcast.load(tmp_path / "p.hxp", weights=output)(batches[0][0]), model(batches[0][0]))
 
 
