@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "ir/rewrite.h"
+#include "passes/float32.h"
 
 #define HALF_LEAST_NORMAL 0x1p-14f
 #define HALF_LARGE 16384.0f /* a quarter of its range, which leaves room for data that was not measured */
@@ -117,7 +117,8 @@ static bool needs_every_magnitude(const hx_node *node, int operand) {
     }
 }
 
-/* Of what is no known spectrum, only a logarithm is doubted: a root or a quotient is more often a norm, written out. */
+/* If the operand is not known to be a spectrum, only `log` may need float32. `sqrt` and `div` are usually part of a
+ * norm that is written out, which rescaling keeps inside float16. */
 static bool is_in_doubt(const survey *s, const hx_node *node, int operand) {
     const hx_signal *signal = &s->signals[node->in[operand]->id];
     if (!signal->scales || node->in[operand]->type.dtype != HX_F32) return false;
@@ -244,17 +245,6 @@ static void keep_what_follows_them(survey *s) {
     }
 }
 
-static bool mark(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
-    const survey *s = user;
-    if (!s->causes[node->id] || !node->sources) return false;
-    hx_sources marked = *node->sources;
-    marked.fp32_reason = s->reasons[node->id];
-    b->sources = hx_arena_copy(s->lasting, &marked, 1, sizeof marked);
-    if (!b->sources) hx_builder_fail_memory(b);
-    hx_emit_like(b, node, in, out);
-    return true;
-}
-
 static hx_status keep_signals(hx_compilation *c, size_t method, hx_arena *scratch, hx_error *error) {
     hx_graph **graph = &c->module.methods.items[method].graph;
     hx_method_work *work = &c->work[method];
@@ -279,7 +269,9 @@ static hx_status keep_signals(hx_compilation *c, size_t method, hx_arena *scratc
     keep_what_follows_them(&s);
     keep_what_feeds_them(&s);
     if (s.out_of_memory) return hx_fail_memory(error);
-    return hx_rewrite_in_place(graph, &(hx_rewriter){.node = mark, .user = &s, .verbatim = true}, error);
+    for (size_t n = 0; n < nodes; n++)
+        if (!s.causes[n] || !(*graph)->nodes[n]->sources) s.reasons[n] = NULL;
+    return hx_keep_in_float32(graph, s.reasons, error);
 }
 
 hx_status hx_stage_keep_signals(hx_compilation *c, hx_error *error) {

@@ -2,7 +2,7 @@
  * in a two-stage detector, starts a network again. */
 #include "compiler/tail.h"
 
-#include "ir/rewrite.h"
+#include "passes/float32.h"
 #include "quantize/rules.h"
 
 static const char *const SELECTS = "how much it selects depends on the data, which QNN's graphs cannot express";
@@ -36,24 +36,13 @@ static bool find_tail(const hx_graph *graph, const char **reasons, size_t *decid
     return found;
 }
 
-static bool mark_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
-    const char *reason = ((const char **)user)[node->id];
-    if (!reason) return false;
-    hx_sources marked = node->sources ? *node->sources : (hx_sources){hx_node_source(node)};
-    marked.fp32_reason = reason;
-    b->sources = hx_arena_copy(&b->ir->arena, &marked, 1, sizeof marked);
-    if (!b->sources) hx_builder_fail_memory(b);
-    hx_emit_like(b, node, in, out);
-    return true;
-}
-
 hx_status hx_mark_tail(hx_graph **graph, hx_error *error) {
     hx_arena arena = {.host = hx_graph_host(*graph)};
     const char **reasons = HX_NEW(&arena, const char *, (*graph)->node_count);
     size_t *deciding_uses = HX_NEW(&arena, size_t, (*graph)->value_count);
     hx_status status = reasons && deciding_uses ? HX_OK : hx_fail_memory(error);
     if (status == HX_OK && find_tail(*graph, reasons, deciding_uses))
-        status = hx_rewrite_in_place(graph, &(hx_rewriter){.node = mark_node, .user = (void *)reasons}, error);
+        status = hx_keep_in_float32(graph, reasons, error);
     hx_arena_free(&arena);
     return status;
 }

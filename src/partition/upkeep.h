@@ -1,6 +1,8 @@
-/* The part of a method that the runtime does around the NPU. Before a run it checks the indices that are known by then,
- * since HTP reports none out of range. Afterwards it puts a cache's new rows in place, so that they are all the NPU
- * returns. */
+/* The part of a method that the runtime does around the NPU.
+ *
+ * HTP reports no index out of range, so the runtime checks each that is not proven: before the run if it is known by
+ * then, and otherwise after it. The runtime also puts a cache's new rows in place, so that they are all the NPU
+ * returns, and adds to running totals in float32. */
 #ifndef HX_PARTITION_UPKEEP_H
 #define HX_PARTITION_UPKEEP_H
 

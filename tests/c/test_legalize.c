@@ -1,8 +1,10 @@
 /* The legalizer, against the reference interpreter. Its float16 mode shows what overflows. */
 #include <math.h>
+#include <string.h>
 
 #include "backends/qnn/legalize/legalize.h"
 #include "backends/qnn/lower/lowering.h"
+#include "passes/float32.h"
 #include "support/op_cases.h"
 
 /* The least exact form is erf's, which is within 4e-5. */
@@ -12,11 +14,11 @@
 #define RANDOM_STEPS 10
 #define RANDOM_ELEMENTS 400
 
-static hx_graph *legalized(test_context *t, const hx_graph *graph, void **inputs, hx_overflow *out_overflow) {
+static hx_graph *legalized(test_context *t, const hx_graph *graph, void **inputs, hx_guard *out_guards) {
     hx_sample_set samples = inputs ? test_one_sample(t, graph, inputs) : (hx_sample_set){0};
     hx_graph *legal = NULL;
     EXPECT_OK(t, hx_rewrite(graph, &(hx_rewriter){0}, &legal, &t->error));
-    EXPECT_OK(t, hx_legalize(&legal, &(hx_legalize_options){&samples, 1, true}, out_overflow, &t->error));
+    EXPECT_OK(t, hx_legalize(&legal, &(hx_legalize_options){&samples, 1, true}, out_guards, &t->error));
     return legal;
 }
 
@@ -93,11 +95,10 @@ static void expect_rescued(test_context *t, hx_value *output) {
     hx_graph *graph = test_finish(t, output);
     void **inputs = test_random_inputs(t, graph);
     void **expected = test_run_reference(t, graph, inputs);
-    hx_overflow overflow;
-    hx_graph *legal = legalized(t, graph, inputs, &overflow);
+    hx_graph *legal = legalized(t, graph, inputs, NULL);
     assert_true(db_in_half(t, graph, inputs, expected) < 25);
     assert_true(db_in_half(t, legal, inputs, expected) > HALF_DB);
-    assert_true(overflow.magnitude == 0);
+    for (size_t n = 0; n < legal->node_count; n++) assert_null(hx_float32_reason(legal->nodes[n]));
     hx_graph_destroy(legal);
     hx_graph_destroy(graph);
 }
@@ -180,21 +181,17 @@ static void test_a_sentinel_that_is_returned_stays(void **state) {
     expect_same_when_legal(t, test_finish(t, masked));
 }
 
-static void test_the_first_overflow_is_named(void **state) {
-    static const hx_source SOURCES[] = {{"exp_1", "", "", "net.py:7"}, {"sin", "", "", "net.py:8"}};
+static void test_what_cannot_fit_stays_in_float32(void **state) {
     test_context *t = *state;
     for (int factor = 20; factor <= 200; factor += 180) {
         hx_builder *b = test_build(t);
-        hx_value *x = input_times(t, factor);
-        hx_set_source(b, &SOURCES[0]);
-        x = hx_unary(b, HX_OP_EXP, x);
-        hx_set_source(b, &SOURCES[1]);
-        hx_graph *graph = test_finish(t, hx_unary(b, HX_OP_SIN, x));
-        hx_overflow overflow;
-        hx_graph_destroy(legalized(t, graph, test_random_inputs(t, graph), &overflow));
-        assert_string_equal(overflow.name, "exp_1");
-        assert_string_equal(overflow.location, "net.py:7");
-        assert_true(overflow.magnitude > HX_F16_MAX && !isinf(overflow.magnitude) == (factor == 20));
+        hx_graph *graph = test_finish(t, hx_unary(b, HX_OP_ATAN, hx_unary(b, HX_OP_EXP, input_times(t, factor))));
+        hx_graph *legal = legalized(t, graph, test_random_inputs(t, graph), NULL);
+        assert_int_equal(legal->node_count, 3);
+        assert_null(hx_float32_reason(legal->nodes[0]));
+        for (size_t n = 1; n < 3; n++)
+            assert_non_null(strstr(hx_float32_reason(legal->nodes[n]), factor == 20 ? "65504" : "infinity"));
+        hx_graph_destroy(legal);
         hx_graph_destroy(graph);
     }
 }
@@ -267,7 +264,7 @@ int main(void) {
         cmocka_unit_test(test_an_angle_that_is_returned_is_not_reduced),
         cmocka_unit_test(test_a_large_factor_is_no_sentinel),
         cmocka_unit_test(test_a_sentinel_that_is_returned_stays),
-        cmocka_unit_test(test_the_first_overflow_is_named),
+        cmocka_unit_test(test_what_cannot_fit_stays_in_float32),
         cmocka_unit_test(test_a_graph_that_fits_is_left_alone),
         cmocka_unit_test(test_taps_that_see_only_padding_are_dropped),
         cmocka_unit_test(test_integers_narrow_only_within_known_bounds),

@@ -1,24 +1,7 @@
 /* HTP computes on floats and int32, and does little with bool. So each value is carried in one of those three wherever
  * that is exact. A node casts its operands to what it needs, and results get their own dtypes back only as they leave
  * the graph. Rounding to a narrower float inside the graph is dropped. */
-#include "backends/qnn/legalize/ranges.h"
-
-static bool is_integer(const hx_value *value) {
-    return !hx_dtype_is_float(value->type.dtype) && value->type.dtype != HX_BOOL;
-}
-
-static bool fits_int32(const hx_interval *interval) {
-    return interval->lowest >= INT32_MIN && interval->highest <= INT32_MAX;
-}
-
-/* Whether int32 gives the node the results that its own dtypes would. */
-static bool can_narrow(const hx_node *node, const hx_interval *intervals) {
-    for (int i = 0; i < node->input_count; i++)
-        if (hx_is_data_operand(node, i) && is_integer(node->in[i]) && !fits_int32(&intervals[node->in[i]->id]))
-            return false;
-    const hx_interval *result = &intervals[node->out[0]->id];
-    return !is_integer(node->out[0]) || (fits_int32(result) && !result->may_wrap);
-}
+#include "backends/qnn/legalize/narrowing.h"
 
 static hx_dtype carrier_of_bool(const hx_node *node, const hx_value *carried) {
     switch (node->op) {
@@ -40,11 +23,14 @@ static hx_value *carry_data(hx_builder *b, const hx_node *node, const hx_value *
     return hx_cast(b, carried, narrow ? HX_I32 : old->type.dtype);
 }
 
-/* An index that the run accepts fits int32, whatever else is known of it. */
+/* An index that the run accepts fits int32. One that may not is clamped first, so that it cannot wrap into range. An
+ * input needs no clamp, since the runtime checks it before the cast. */
 static hx_value *carry_indices(hx_builder *b, const hx_node *node, const hx_interval *interval, hx_attr *attr) {
     int64_t length = hx_dim(node->in[0], attr->index.axis);
     hx_value *indices = hx_mapped(b, node->in[1]);
     if (length > INT32_MAX) return hx_cast(b, indices, node->in[1]->type.dtype);
+    if (!hx_fits_int32(*interval) && indices->producer)
+        indices = hx_binary_number(b, HX_OP_MAX, hx_binary_number(b, HX_OP_MIN, indices, INT32_MAX), INT32_MIN);
     indices = hx_cast(b, indices, HX_I32);
     if (attr->index.wraps && interval->lowest < 0) {
         hx_value *negative = hx_binary_number(b, HX_OP_LT, indices, 0);
@@ -58,9 +44,9 @@ static hx_value *carry_cast(hx_builder *b, const hx_node *node, const hx_interva
     const hx_value *old = node->in[0];
     hx_dtype dtype = node->out[0]->type.dtype;
     /* uint8 goes by way of int32 too: HTP's direct cast to float16 is wrong when its result leaves the graph. */
-    hx_value *x = carry_data(b, node, old, fits_int32(&intervals[old->id]));
+    hx_value *x = carry_data(b, node, old, hx_fits_int32(intervals[old->id]));
     if (hx_dtype_is_float(dtype)) return hx_cast(b, x, HX_F32);
-    return hx_cast(b, x, is_integer(node->out[0]) && can_narrow(node, intervals) ? HX_I32 : dtype);
+    return hx_cast(b, x, hx_is_integer(node->out[0]) && hx_can_narrow(node, intervals) ? HX_I32 : dtype);
 }
 
 static hx_value *restore(hx_builder *b, const hx_value *old, hx_value *mapped, void *user) {
@@ -68,16 +54,24 @@ static hx_value *restore(hx_builder *b, const hx_value *old, hx_value *mapped, v
     return old->type.quant ? mapped : hx_cast(b, mapped, old->type.dtype);
 }
 
-static bool is_for_cpu(const hx_node *node) {
-    return hx_op_has(node->op, HX_SELECTS) || node->op == HX_OP_ROI_ALIGN || node->op == HX_OP_CHECK ||
-           (node->sources && node->sources->fp32_reason);
+typedef struct carrying {
+    const hx_interval *intervals;
+    bool may_widen; /* the intervals of inputs are known, so an op that outgrows them is worth sending to the CPU */
+} carrying;
+
+/* Only the CPU has int64. Casting back wraps as the narrower dtype would have. */
+static void emit_in_int64(hx_builder *b, const hx_node *node, hx_value *operand, hx_value **out) {
+    operand = hx_cast(b, operand, HX_I64);
+    hx_emit_like(b, node, &operand, out);
+    out[0] = hx_cast(b, out[0], node->out[0]->type.dtype);
 }
 
 static bool carry_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
-    const hx_interval *intervals = user;
+    const carrying *c = user;
+    const hx_interval *intervals = c->intervals;
     hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
     if (!operands) return false;
-    if (node->opaque || hx_node_is_quantized(node) || is_for_cpu(node)) {
+    if (hx_keeps_dtypes(node)) {
         for (int i = 0; i < node->input_count; i++) operands[i] = restore(b, node->in[i], in[i], NULL);
         hx_emit_like(b, node, operands, out);
         return true;
@@ -87,12 +81,16 @@ static bool carry_node(hx_builder *b, const hx_node *node, hx_value *const *in, 
         return true;
     }
     hx_attr attr = node->attr;
-    bool narrow = can_narrow(node, intervals);
+    bool narrow = hx_can_narrow(node, intervals);
+    if (c->may_widen && hx_outgrows_float32(node, intervals)) {
+        emit_in_int64(b, node, in[0], out);
+        return true;
+    }
     for (int i = 0; i < node->input_count; i++) {
         const hx_value *old = node->in[i];
         if (hx_is_data_operand(node, i))
             operands[i] = carry_data(b, node, old, narrow);
-        else if (is_integer(old))
+        else if (hx_is_integer(old))
             operands[i] = carry_indices(b, node, &intervals[old->id], &attr);
         else
             operands[i] = restore(b, old, in[i], NULL);
@@ -102,13 +100,13 @@ static bool carry_node(hx_builder *b, const hx_node *node, hx_value *const *in, 
     return true;
 }
 
-hx_status hx_fit_dtypes(hx_graph **graph, const hx_sample_set *samples, hx_error *error) {
-    const hx_host *host = hx_graph_host(*graph);
-    hx_interval *intervals = hx_alloc_zeroed(host, (*graph)->value_count, sizeof *intervals);
-    if (!intervals) return hx_fail_memory(error);
-    hx_status status = hx_bound_integers(*graph, samples, intervals, error);
-    hx_rewriter rewriter = {.node = carry_node, .leave = restore, .user = intervals};
+hx_status hx_fit_dtypes(hx_graph **graph, const hx_sample_set *samples, hx_guard *out_guards, hx_error *error) {
+    hx_arena arena = {.host = hx_graph_host(*graph)};
+    hx_interval *intervals = HX_NEW(&arena, hx_interval, (*graph)->value_count);
+    hx_status status = intervals ? hx_assume_integers(*graph, samples, intervals, error) : hx_fail_memory(error);
+    if (status == HX_OK && out_guards) status = hx_guard_integers(*graph, intervals, out_guards, error);
+    hx_rewriter rewriter = {.node = carry_node, .leave = restore, .user = &(carrying){intervals, samples != NULL}};
     if (status == HX_OK) status = hx_rewrite_in_place(graph, &rewriter, error);
-    hx_free(host, intervals);
+    hx_arena_free(&arena);
     return status;
 }

@@ -11,6 +11,9 @@
  * It is also the largest divisor that HTP gets right, since it multiplies by a float16 reciprocal. */
 #define HX_LARGE 16384.0f
 
+/* Float16 holds every whole number up to this one. */
+#define HX_LARGEST_WHOLE_HALF 2048.0f
+
 /* The magnitudes seen in a float32 value. All zero if it was not measured. */
 typedef struct hx_magnitudes {
     bool measured;
@@ -18,6 +21,8 @@ typedef struct hx_magnitudes {
     float least_large; /* the smallest of the large ones, or 0 */
     bool has_infinity, has_nan;
     bool has_other_than_0_and_1;
+
+    bool is_open_mask; /* set by hx_find_open_masks */
 
     /* Set by hx_find_sentinels. */
     bool is_masked;   /* may hold a sentinel: a huge number that stands for "leave this out" */
@@ -28,19 +33,13 @@ typedef struct hx_magnitudes {
 hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *options, hx_magnitudes *ranges,
                             hx_error *error);
 
+/* Takes the inputs that are added to attention scores for masks, though the samples hide nothing. */
+hx_status hx_find_open_masks(const hx_graph *graph, hx_magnitudes *ranges, hx_error *error);
 void hx_find_sentinels(const hx_graph *graph, hx_magnitudes *ranges);
 /* An input, constant or variable with its sentinels made small enough for float16, if that changes no result. */
 hx_value *hx_shrink_sentinels(hx_builder *b, hx_value *value, const hx_magnitudes *range);
 
-/* Bounds on an integer or bool value. */
-typedef struct hx_interval {
-    double lowest, highest;
-    bool may_wrap; /* the op that makes it may overflow its dtype, whose limits the bounds then are */
-} hx_interval;
-
-/* Proves bounds from constants and ops. Inputs and variables are taken to stay near what the samples and their initial
- * contents show, on either side of zero; without samples, an input has its dtype's limits. */
-hx_status hx_bound_integers(const hx_graph *graph, const hx_sample_set *samples, hx_interval *intervals,
-                            hx_error *error);
+/* Raises the magnitudes of long sums, and of what follows from them, to what a full mask or a biased input gives. */
+hx_status hx_allow_for_full_sums(const hx_graph *graph, hx_magnitudes *ranges, hx_error *error);
 
 #endif

@@ -3,10 +3,12 @@
  * Each value has a shift: what the new graph holds is the real value times 2^-shift. Sums, products, roots, movement
  * and the norms work on shifted operands, and the rest get theirs back at shift 0. So the squares inside a written-out
  * norm, or a residual stream that outgrows 65504, are scaled down on the way in, and the scale cancels on the way out.
- * In a graph whose tensors all fit, every shift is 0 and nothing changes. */
+ * In a graph whose tensors all fit, every shift is 0 and nothing changes. A node that no shift serves stays in float32.
+ */
 #include <math.h>
 
 #include "backends/qnn/legalize/ranges.h"
+#include "passes/float32.h"
 
 #define TINY 0x1p-12f        /* a tensor whose largest element is below this is mostly subnormal */
 #define LARGE_TARGET_LOG2 12 /* a large tensor is brought just below 2^12 */
@@ -17,7 +19,9 @@ typedef struct rescaling {
     hx_magnitudes *ranges;
     int *shifts;
     const hx_legalize_options *options;
-    hx_overflow *overflow;
+    bool *spreads_nan;    /* by value id: a NaN in it reaches a result */
+    const char **reasons; /* by node id: why it has to stay in float32, or NULL */
+    bool found_more;      /* reasons, in this rewrite, which must then be done again */
 } rescaling;
 
 /* The shifts at which a node takes its data operands, and at which its result then is. */
@@ -26,7 +30,7 @@ typedef struct shift_plan {
 } shift_plan;
 
 static bool stays_on_cpu(const rescaling *r, const hx_node *node) {
-    return node && r->options->stays_on_cpu && r->options->stays_on_cpu(r->options->user, node);
+    return node && (r->reasons[node->id] || hx_stays_on_cpu(r->options, node));
 }
 
 /* How much further a value would have to shift, were it at `shift`, to lie well inside float16. */
@@ -75,8 +79,21 @@ static shift_plan plan_product(const rescaling *r, const hx_node *node) {
     return (shift_plan){first, second, first + second, first + second};
 }
 
+static bool casts_large_integers(const rescaling *r, const hx_node *node) {
+    if (node->op != HX_OP_CAST || node->out[0]->type.dtype != HX_F32 || hx_node_is_quantized(node)) return false;
+    return !hx_dtype_is_float(node->in[0]->type.dtype) && r->ranges[node->out[0]->id].largest > HX_F16_MAX;
+}
+
+/* integers * 2^-shift as floats, from a quotient and a remainder that both fit float16. */
+static hx_value *shifted_cast(hx_builder *b, hx_value *integers, int shift) {
+    hx_value *high = hx_binary_number(b, HX_OP_DIV, integers, ldexp(1, shift));
+    hx_value *low = hx_sub(b, integers, hx_mul_number(b, high, ldexp(1, shift)));
+    return hx_add(b, hx_cast(b, high, HX_F32), hx_mul_number(b, hx_cast(b, low, HX_F32), ldexp(1, -shift)));
+}
+
 static shift_plan plan_shifts(const rescaling *r, const hx_node *node) {
     if (node->opaque) return (shift_plan){0};
+    if (casts_large_integers(r, node)) return (shift_plan){.result = HX_MIN(excess(r, node->out[0], 0), LARGEST_STEP)};
     if (node->in[node->op == HX_OP_WHERE]->type.dtype != HX_F32 || hx_node_is_quantized(node)) return (shift_plan){0};
     int first = preferred_shift(r, node->in[0]);
     switch (node->op) {
@@ -127,24 +144,48 @@ static shift_plan plan_shifts(const rescaling *r, const hx_node *node) {
     }
 }
 
-static void check_fits(rescaling *r, const hx_value *value, int shift) {
+static bool is_too_large(const rescaling *r, const hx_value *value, int shift) {
     const hx_magnitudes *range = &r->ranges[value->id];
-    if (r->overflow->magnitude != 0) return;
-    bool too_large = ldexpf(range->largest, -shift) > HX_F16_MAX && !(range->is_masked && range->is_absorbed);
-    bool not_finite = range->has_nan || (range->has_infinity && !range->is_masked);
-    if (!too_large && !not_finite) return;
-    *r->overflow = (hx_overflow){not_finite ? INFINITY : range->largest, value->name ? value->name : "a constant", ""};
-    if (value->producer) {
-        r->overflow->name = hx_node_source(value->producer)->name;
-        r->overflow->location = hx_node_source(value->producer)->location;
+    return ldexpf(range->largest, -shift) > HX_F16_MAX && !(range->is_masked && range->is_absorbed);
+}
+
+/* Keeps the node in float32 if float16 cannot hold the value, which is one of its operands or its result. */
+static void check_fits(hx_builder *b, rescaling *r, const hx_node *node, const hx_value *value, int shift) {
+    const hx_magnitudes *range = &r->ranges[value->id];
+    if (r->reasons[node->id]) return;
+    if (r->spreads_nan[value->id] || (range->has_infinity && !range->is_masked)) {
+        r->reasons[node->id] =
+            "the sample gives it NaN or infinity, which HTP does not carry; if that sample is noise, "
+            "give real data with --input";
+    } else if (is_too_large(r, value, shift)) {
+        r->reasons[node->id] =
+            hx_arena_printf(&b->ir->arena, "its numbers reach %.3g, beyond float16's 65504", (double)range->largest);
+        if (!r->reasons[node->id]) hx_builder_fail_memory(b);
     }
+    r->found_more |= r->reasons[node->id] != NULL;
+}
+
+/* A NaN in the branch that a `where` does not take is harmless. */
+static void find_spreading_nans(const hx_graph *graph, const rescaling *r) {
+    for (size_t i = 0; i < graph->value_count; i++)
+        r->spreads_nan[i] = r->ranges[i].has_nan && hx_leaves_graph(graph, graph->values[i]);
+    for (size_t n = graph->node_count; n-- > 0;) {
+        const hx_node *node = graph->nodes[n];
+        for (int i = 0; i < node->input_count && node->output_count; i++)
+            r->spreads_nan[node->in[i]->id] |= r->spreads_nan[node->out[0]->id] && r->ranges[node->in[i]->id].has_nan;
+    }
+}
+
+static void work_for(hx_builder *b, const rescaling *r, const hx_node *node) {
+    b->sources = node->sources;
+    if (r->reasons[node->id]) hx_set_float32_source(b, node, r->reasons[node->id]);
 }
 
 static hx_value *at_shift(hx_builder *b, rescaling *r, const hx_value *old, int shift) {
     hx_value *value = hx_mapped(b, old);
     /* What comes from the CPU is scaled there, before it has to fit. */
     const hx_sources *sources = b->sources;
-    if (r->shifts[old->id] < shift && stays_on_cpu(r, old->producer)) b->sources = old->producer->sources;
+    if (r->shifts[old->id] < shift && stays_on_cpu(r, old->producer)) work_for(b, r, old->producer);
     for (int rest = r->shifts[old->id] - shift; rest != 0;) {
         int step = HX_MAX(HX_MIN(rest, LARGEST_STEP), -LARGEST_STEP);
         value = hx_binary_number(b, HX_OP_MUL, value, ldexp(1, step));
@@ -173,27 +214,32 @@ static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in
     if (!r->options->for_half || !operands) return false;
     bool is_half = !stays_on_cpu(r, node);
     shift_plan plan = is_half ? plan_shifts(r, node) : (shift_plan){0};
-    bool changed = plan.result != 0;
+    bool changed = plan.result != 0 || r->reasons[node->id];
+    work_for(b, r, node);
     for (int i = 0; i < node->input_count; i++) {
         int shift = i == 0 ? plan.first : plan.rest;
         if (i == 1) shift = plan.second;
         changed |= shift != 0;
         if (!hx_is_data_operand(node, i)) shift = 0;
         /* An input or a variable arrives as it is. */
-        if (is_half) check_fits(r, node->in[i], node->in[i]->producer || hx_is_constant(node->in[i]) ? shift : 0);
+        bool is_shifted = node->in[i]->producer || hx_is_constant(node->in[i]);
+        if (is_half) check_fits(b, r, node, node->in[i], is_shifted ? shift : 0);
         operands[i] = at_shift(b, r, node->in[i], shift);
         if (!is_half && hx_is_constant(node->in[i]) && r->ranges[node->in[i]->id].is_masked)
             operands[i] = hx_copy_constant(b, node->in[i]); /* float32 needs no smaller sentinel */
         changed |= operands[i] != in[i];
     }
     r->shifts[node->out[0]->id] = plan.result;
-    if (is_half) check_fits(r, node->out[0], plan.result);
+    if (is_half) check_fits(b, r, node, node->out[0], plan.result);
     if (!changed) return false;
 
     hx_attr attr = shifted_attr(node, plan.first);
     hx_node_spec spec = hx_spec_of(node, operands);
     spec.attr = &attr;
-    hx_emit_node(b, &spec, out);
+    if (node->op == HX_OP_CAST && plan.result != 0)
+        out[0] = shifted_cast(b, operands[0], plan.result);
+    else
+        hx_emit_node(b, &spec, out);
     if (node->op == HX_OP_LOG && plan.first != 0) out[0] = hx_binary_number(b, HX_OP_ADD, out[0], plan.first * M_LN2);
     /* A shifted value is no longer PyTorch's tensor. */
     for (int i = plan.result != 0; i < node->output_count; i++)
@@ -209,23 +255,38 @@ static hx_value *enter(hx_builder *b, const hx_value *old, hx_value *copy, void 
 static hx_value *leave(hx_builder *b, const hx_value *old, hx_value *mapped, void *user) {
     rescaling *r = user;
     if (!old->producer) return mapped;
-    if (r->options->for_half && !stays_on_cpu(r, old->producer)) check_fits(r, old, 0);
+    /* The NPU returns a large result scaled down, and the runtime scales it back. */
+    if (r->shifts[old->id] > 0 && is_too_large(r, old, 0)) hx_set_float32_source(b, old->producer, HX_RUNTIME_WORK);
     return at_shift(b, r, old, 0);
 }
 
-hx_status hx_fit_half(hx_graph **graph, const hx_legalize_options *options, hx_overflow *out_overflow,
-                      hx_error *error) {
+static hx_status rescale(hx_graph **graph, rescaling *r, hx_error *error) {
+    HX_TRY(hx_measure_ranges(*graph, r->options, r->ranges, error));
+    if (r->options->for_half) HX_TRY(hx_find_open_masks(*graph, r->ranges, error));
+    hx_find_sentinels(*graph, r->ranges);
+    if (r->options->for_half) HX_TRY(hx_allow_for_full_sums(*graph, r->ranges, error));
+    find_spreading_nans(*graph, r);
+    hx_rewriter rewriter = {.node = rescale_node, .enter = enter, .leave = leave, .user = r, .own_origins = true};
+    hx_graph *rescaled = NULL;
+    do {
+        hx_graph_replace(&rescaled, NULL);
+        r->found_more = false;
+        HX_TRY(hx_rewrite(*graph, &rewriter, &rescaled, error));
+    } while (r->found_more);
+    hx_graph_replace(graph, rescaled);
+    return HX_OK;
+}
+
+hx_status hx_fit_half(hx_graph **graph, const hx_legalize_options *options, hx_error *error) {
     hx_arena arena = {.host = hx_graph_host(*graph)};
     size_t count = (*graph)->value_count;
-    rescaling r = {HX_NEW(&arena, hx_magnitudes, count), HX_NEW(&arena, int, count), options, out_overflow};
-    *out_overflow = (hx_overflow){0};
+    rescaling r = {.ranges = HX_NEW(&arena, hx_magnitudes, count),
+                   .shifts = HX_NEW(&arena, int, count),
+                   .options = options,
+                   .spreads_nan = HX_NEW(&arena, bool, count),
+                   .reasons = HX_NEW(&arena, const char *, (*graph)->node_count)};
     hx_status status =
-        r.ranges && r.shifts ? hx_measure_ranges(*graph, options, r.ranges, error) : hx_fail_memory(error);
-    if (status == HX_OK) {
-        hx_find_sentinels(*graph, r.ranges);
-        hx_rewriter rewriter = {.node = rescale_node, .enter = enter, .leave = leave, .user = &r, .own_origins = true};
-        status = hx_rewrite_in_place(graph, &rewriter, error);
-    }
+        r.ranges && r.shifts && r.spreads_nan && r.reasons ? rescale(graph, &r, error) : hx_fail_memory(error);
     hx_arena_free(&arena);
     return status;
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "backends/qnn/legalize/ranges.h"
+#include "passes/float32.h"
 
 /* Infinity becomes twice this, so the two stay apart, and any two masks still add up inside float16. */
 #define SENTINEL 15000.0f
@@ -48,7 +49,7 @@ static bool passes_on(const hx_node *node, int operand, const hx_magnitudes *ran
 static bool absorbs(const hx_node *node, int operand, const hx_magnitudes *ranges) {
     const hx_magnitudes *result = &ranges[node->out[0]->id];
     /* It gets the constant as it was. */
-    if (node->sources && node->sources->fp32_reason && hx_is_constant(node->in[operand])) return true;
+    if (hx_float32_reason(node) && hx_is_constant(node->in[operand])) return true;
     switch (node->op) {
     case HX_OP_SOFTMAX:
     case HX_OP_SIGMOID:
@@ -77,8 +78,40 @@ static void find_absorbed(const hx_graph *graph, hx_magnitudes *ranges) {
 
 /* Large numbers that differ are data, whatever absorbs them. */
 static bool holds_sentinel(const hx_magnitudes *range) {
+    if (range->is_open_mask && range->is_absorbed) return true;
     bool one_large_number = range->least_large != 0 && range->least_large == range->largest;
     return is_surely_sentinel(range) || (range->is_absorbed && one_large_number && range->largest > HX_F16_MAX / 2);
+}
+
+static bool is_product_of_rows(const hx_value *value) {
+    for (const hx_node *node = value->producer; node && node->input_count; node = node->in[0]->producer) {
+        if (node->op == HX_OP_MATMUL) return true;
+        if (node->op != HX_OP_RESHAPE && node->op != HX_OP_MUL && node->op != HX_OP_DIV) break;
+    }
+    return false;
+}
+
+hx_status hx_find_open_masks(const hx_graph *graph, hx_magnitudes *ranges, hx_error *error) {
+    enum { FEEDS_SOFTMAX = 1, IS_ADDEND = 2, IS_ADDED_TO_SCORES = 4 };
+    unsigned char *uses = hx_alloc_zeroed(hx_graph_host(graph), graph->value_count, 1);
+    if (!uses) return hx_fail_memory(error);
+    for (size_t n = graph->node_count; n-- > 0;) {
+        const hx_node *node = graph->nodes[n];
+        for (int i = 0; i < node->input_count; i++) {
+            unsigned use = node->op == HX_OP_SOFTMAX ? FEEDS_SOFTMAX : 0;
+            if (!node->opaque && passes_on(node, i, ranges)) use = uses[node->out[0]->id];
+            if (use && node->op == HX_OP_ADD)
+                use |= is_product_of_rows(node->in[1 - i]) ? IS_ADDED_TO_SCORES : IS_ADDEND;
+            uses[node->in[i]->id] |= use;
+        }
+    }
+    for (size_t i = 0; i < graph->input_count; i++) {
+        size_t id = graph->inputs[i]->id;
+        bool is_mask = uses[id] & IS_ADDED_TO_SCORES || (uses[id] & IS_ADDEND && ranges[id].largest == 0);
+        ranges[id].is_open_mask = is_mask && is_ordinary(&ranges[id]);
+    }
+    hx_free(hx_graph_host(graph), uses);
+    return HX_OK;
 }
 
 void hx_find_sentinels(const hx_graph *graph, hx_magnitudes *ranges) {
