@@ -84,7 +84,7 @@ def test_an_outlier_that_ruins_a_range(export):
     gains = torch.tensor([3000.0] + [1.0] * 15)
     case = export(lambda x: torch.sin(torch.roll(torch.tanh(x) * gains, 1, 0)[:, 1:]), torch.randn(32, 16))
     flags = ("--precision", "w8a8", "--calib", case.inputs, "--range-method", "minmax")
-    case.compile(*flags)
+    case.compile(*flags, status=3)
     report = compare(case, status=3)
     assert report["first_bad"] in ("mul", "slice_1")
     assert report["verdict"] == "quantization"
@@ -116,7 +116,7 @@ def test_an_fp16_overflow(export):
 def test_a_wrong_result_from_one_npu_op(export, wrap_qnn, flags):
     model = nn.Sequential(nn.Linear(64, 256), nn.Sigmoid(), nn.Linear(256, 256), nn.Tanh(), nn.Linear(256, 8))
     case = export(model, torch.randn(64, 64))
-    wrap_qnn(fault="miscompute", culprits="tanh.*:Tanh")
+    wrap_qnn(miscompute="tanh.*:Tanh")
     assert case.compile(*NPU, "--no-verify", *flags)["npu_partitions"] == 1 + bool(flags)
     report = compare(case, status=3)
     assert (report["first_bad"], report["verdict"]) == ("tanh", "backend_fault")

@@ -221,7 +221,7 @@ def test_a_narrow_cache_is_not_converted_at_each_step(decoder, tmp_path, dtype, 
 
 @needs_emulator
 def test_the_cpu_predicts_the_quantized_npu(decoder, tmp_path):
-    flags = ("--precision", "w4a16", *decoder().calibration(tmp_path))
+    flags = ("--precision", "w4a16", "--min-sqnr", 12, *decoder().calibration(tmp_path))
     program, _ = decoder().compile(tmp_path, *flags)
     on_cpu = predict(program)
     assert sqnr_db(decoder().logits(TOKENS[:LENGTH]), on_cpu) > 12
@@ -245,7 +245,7 @@ def test_what_the_npu_writes_does_not_grow_with_the_cache(decoder, tmp_path):
 def test_decode_is_verified_on_the_cache_that_prefill_fills(decoder, tmp_path):
     _, prefill, _, decode = decoder().calibration(tmp_path)
     flags = ("--precision", "w4a16", "--calib", prefill, "--calib", decode, "--input", prefill, "--input", decode)
-    program, report = decoder().compile(tmp_path, *flags)
+    program, report = decoder().compile(tmp_path, *flags, "--min-sqnr", 12)
     measured = sqnr_db(decoder().logits(TOKENS[:LENGTH])[CHUNK:], predict(program)[CHUNK:])
     assert report["methods"][1]["outputs"][0]["sqnr_db"] == pytest.approx(measured, abs=0.01)
 

@@ -1,12 +1,12 @@
-/* Faults that show only when a graph runs. A run may be in another process, so its fault travels as a mark at the end
- * of the context binary. */
+/* Faults that show only when a graph runs. A run may be in another process, so a faulty context binary is marked by a
+ * file beside the log, which is named for the binary's hash. */
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "wrapper.h"
 
-enum { MISCOMPUTE, CRASH, HANG, SPIN, FAULT_COUNT, MARK_BYTES = 8, MOST_GRAPHS = 256 };
+enum { MISCOMPUTE, CRASH, HANG, SPIN, FAULT_COUNT, MOST_GRAPHS = 256 };
 
 static const char *const settings[] = {"WRAPPER_MISCOMPUTE", "WRAPPER_RUN_CRASH", "WRAPPER_RUN_HANG",
                                        "WRAPPER_RUN_SPIN"};
@@ -15,16 +15,16 @@ static qnn_interface inner;
 
 static struct {
     qnn_handle handle; /* a context, or one of its graphs */
-    char fault;
+    int fault;
 } marks[MOST_GRAPHS];
 static size_t mark_count;
 
-static void mark(qnn_handle handle, char fault) {
+static void mark(qnn_handle handle, int fault) {
     marks[mark_count % MOST_GRAPHS].handle = handle;
     marks[mark_count++ % MOST_GRAPHS].fault = fault;
 }
 
-static char mark_of(qnn_handle handle) {
+static int mark_of(qnn_handle handle) {
     for (size_t i = mark_count; i-- > 0 && mark_count - i <= MOST_GRAPHS;)
         if (marks[i % MOST_GRAPHS].handle == handle) return marks[i % MOST_GRAPHS].fault;
     return 0;
@@ -41,33 +41,37 @@ static qnn_result graph_add(qnn_handle graph, qnn_op op) {
     return inner.graph_add(graph, op);
 }
 
-static qnn_result context_binary_size(qnn_handle context, uint64_t *out_bytes) {
-    qnn_result result = inner.context_binary_size(context, out_bytes);
-    *out_bytes += MARK_BYTES;
-    return result;
+static FILE *open_mark(const unsigned char *binary, uint64_t bytes, const char *mode) {
+    unsigned long long hash = 0;
+    for (uint64_t i = 0; i < bytes; i++) hash = (hash ^ binary[i]) * 1099511628211U;
+    char path[4096];
+    snprintf(path, sizeof path, "%s.%llx", getenv("WRAPPER_LOG"), hash);
+    return fopen(path, mode);
 }
 
 static qnn_result context_binary(qnn_handle context, void *buffer, uint64_t capacity, uint64_t *out_bytes) {
-    qnn_result result = inner.context_binary(context, buffer, capacity - MARK_BYTES, out_bytes);
-    if (result) return result;
-    char found = 0;
-    for (int fault = CRASH; fault < FAULT_COUNT; fault++)
-        if (getenv(settings[fault]) && !missing[fault]) found = (char)fault;
-    memset((char *)buffer + *out_bytes, found, MARK_BYTES);
-    *out_bytes += MARK_BYTES;
-    return 0;
+    qnn_result result = inner.context_binary(context, buffer, capacity, out_bytes);
+    for (int fault = CRASH; fault < FAULT_COUNT && !result; fault++) {
+        FILE *file = getenv(settings[fault]) && !missing[fault] ? open_mark(buffer, *out_bytes, "w") : NULL;
+        if (!file) continue;
+        fputc(fault, file);
+        fclose(file);
+    }
+    return result;
 }
 
 static qnn_result context_restore(qnn_handle backend, qnn_handle device, const qnn_config **config, const void *binary,
                                   uint64_t bytes, qnn_handle *out_context, qnn_handle profile) {
-    qnn_result result =
-        inner.context_restore(backend, device, config, binary, bytes - MARK_BYTES, out_context, profile);
-    if (!result) mark(*out_context, ((const char *)binary)[bytes - 1]);
+    FILE *file = open_mark(binary, bytes, "r");
+    int fault = file ? fgetc(file) : 0;
+    if (file) fclose(file);
+    qnn_result result = inner.context_restore(backend, device, config, binary, bytes, out_context, profile);
+    if (!result) mark(*out_context, fault);
     return result;
 }
 
 static qnn_result graph_retrieve(qnn_handle context, const char *name, qnn_handle *out_graph) {
-    char fault = mark_of(context);
+    int fault = mark_of(context);
     qnn_result result = inner.graph_retrieve(context, name, out_graph);
     if (!result) mark(*out_graph, fault);
     return result;
@@ -86,7 +90,6 @@ void plant_run_faults(qnn_interface *table) {
     table->graph_create = graph_create;
     table->graph_add = graph_add;
     if (!getenv(settings[CRASH]) && !getenv(settings[HANG]) && !getenv(settings[SPIN])) return;
-    table->context_binary_size = context_binary_size;
     table->context_binary = context_binary;
     table->context_restore = context_restore;
     table->graph_retrieve = graph_retrieve;
