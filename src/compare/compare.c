@@ -6,18 +6,19 @@
 #include "compare/comparison.h"
 #include "compare/remote.h"
 #include "compare/render.h"
-#include "verify/thresholds.h"
 #include "compiler/custom_ops.h"
 #include "compiler/frames.h"
 #include "compiler/import_notes.h"
+#include "compiler/paths.h"
 #include "compiler/recoverable.h"
 #include "compiler/stages.h"
 #include "compiler/states.h"
 #include "data/prelude.h"
 #include "ir/rewrite.h"
+#include "program/training.h"
 #include "runtime/program.h"
 #include "verify/probes.h"
-#include "program/training.h"
+#include "verify/thresholds.h"
 
 typedef struct debugger {
     hx_compare_options options;
@@ -178,7 +179,8 @@ static hx_status link_methods(debugger *d, size_t imported_count, hx_error *erro
 /* A device gets only the calls of one method, so it starts from the saved state. */
 static hx_status open_data(debugger *d, hx_error *error) {
     size_t imported_count = d->methods.count;
-    bool shares_state = d->c.shared_state.count && d->module.methods.count > 1 && !hx_module_note(&d->module, HX_LOSS_NOTE);
+    bool shares_state =
+        d->c.shared_state.count && d->module.methods.count > 1 && !hx_module_note(&d->module, HX_LOSS_NOTE);
     if (shares_state && d->remote) hx_warn(&d->c, "on a device, each method is compared from the state that was saved");
     if (!shares_state || d->remote) return hx_stage_open_data(&d->c, error);
     HX_TRY(add_other_methods(d, error));
@@ -256,7 +258,9 @@ static hx_status open_back_ends(debugger *d, hx_error *error) {
     hx_status status = d->remote || d->npu ? HX_OK : hx_npu_load(&d->module, d->options.qnn_dir, &d->npu, error);
     if (status != HX_OK) hx_error_prefix(error, "%s", d->options.program_path);
     HX_TRY(status);
-    hx_engine engine = !d->remote ? hx_npu_engine(d->npu) : d->module.contexts.count ? d->remote->npu_engine : HX_ENGINE_CPU;
+    hx_engine engine = !d->remote                 ? hx_npu_engine(d->npu)
+                       : d->module.contexts.count ? d->remote->npu_engine
+                                                  : HX_ENGINE_CPU;
     hx_json_put_text(d->c.report, "measured_on", hx_engine_name(engine));
     if (d->module.contexts.count == 0) return HX_OK;
     const hx_npu_context *context = d->module.contexts.items;
@@ -292,8 +296,8 @@ static hx_status report_method(debugger *d, const hx_comparison *comparison, con
 
 static hx_status run_comparison(debugger *d, hx_comparison *comparison, hx_error *error) {
     hx_trial trial;
-    hx_subject subject = {&d->module, comparison->method, d->options.threads, hx_npu_run, d->npu, SIZE_MAX, d->preparer,
-                          d->options.qnn_dir, d->remote};
+    hx_subject subject = {&d->module, comparison->method, d->options.threads, hx_npu_run, d->npu,
+                          SIZE_MAX,   d->preparer,        d->options.qnn_dir, d->remote};
     hx_status status = hx_trial_init(&trial, hx_comparison_reference(comparison), comparison->samples,
                                      &(hx_trial_options){"comparing", &d->c.thresholds}, error);
     if (status == HX_OK) status = hx_trial_judge(&trial, &subject, error);
@@ -315,18 +319,16 @@ static hx_status write_rendered(debugger *d, const char *path, hx_render_fn *ren
     return status;
 }
 
-static hx_status check_options(const hx_compare_options *options, hx_error *error) {
+static hx_status check_options(debugger *d, hx_error *error) {
+    const hx_compare_options *options = &d->options;
     if (!options->model_path || !options->program_path)
         return hx_fail(error, HX_BAD_ARGUMENT, "comparing needs a model and a program");
     if ((unsigned)options->reference > HX_REFERENCE_TRANSFORMED || options->tap_mb < 0)
         return hx_fail(error, HX_BAD_ARGUMENT, "the reference is unknown, or tap_mb is negative");
     const char *const outputs[] = {options->csv_path, options->dot_path, options->html_path, options->dump_path};
-    for (size_t i = 0; i < HX_COUNT(outputs); i++) {
-        if (hx_is_same_file(outputs[i], options->model_path) || hx_is_same_file(outputs[i], options->program_path))
-            return hx_fail(error, HX_BAD_ARGUMENT, "%s is being compared: write to another file", outputs[i]);
-        if (outputs[i]) HX_TRY(hx_check_writable(outputs[i], error));
-    }
-    return HX_OK;
+    const char *const compared[] = {options->model_path, options->program_path};
+    return hx_check_outputs(&d->c, (hx_strings){outputs, HX_COUNT(outputs)}, (hx_strings){compared, HX_COUNT(compared)},
+                            error);
 }
 
 static void start_report(debugger *d) {
@@ -340,7 +342,7 @@ static void start_report(debugger *d) {
 }
 
 static hx_status compare(debugger *d, hx_report **out_report, hx_error *error) {
-    HX_TRY(check_options(&d->options, error));
+    HX_TRY(check_options(d, error));
     start_report(d);
     HX_TRY(read_program(d, error));
     HX_TRY(choose_methods(d, error));

@@ -1,6 +1,8 @@
 /* The compile driver: runs the stages in order, and writes the program with its report. */
 #include "compiler/custom_ops.h"
+#include "compiler/guard.h"
 #include "compiler/import_notes.h"
+#include "compiler/paths.h"
 #include "compiler/recoverable.h"
 #include "compiler/signals.h"
 #include "compiler/stages.h"
@@ -88,11 +90,11 @@ static hx_status build(hx_compilation *c, hx_error *error) {
     if (hx_writes_pte(&c->options)) HX_TRY(hx_check_pte_state(c, error));
     HX_TRY(transform(c, error));
     HX_TRY(hx_stage_verify(c, error));
+    if (!hx_writes_pte(&c->options)) HX_TRY(hx_stage_guard(c, error));
     return c->target ? hx_stage_share_weights(c, error) : HX_OK;
 }
 
-static hx_status write_program(hx_compilation *c, hx_output_file *file, hx_report **out_report,
-                               hx_error *error) {
+static hx_status write_program(hx_compilation *c, hx_output_file *file, hx_report **out_report, hx_error *error) {
     HX_TRY(hx_progress(c->host, "writing", 0, 0, error));
     /* How this compile went is no part of the program, which the same input should give byte for byte. */
     json_object *circumstances = json_object_get(json_object_object_get(c->report, HX_PREPARE_KEY));
@@ -108,23 +110,13 @@ static hx_status write_program(hx_compilation *c, hx_output_file *file, hx_repor
     return hx_report_create(c->host, c->report, hx_json_entry(c->report, "missed", 0) != NULL, out_report, error);
 }
 
-/* An output path that cannot be written should not cost a whole compile to find out. */
-static hx_status check_writable(const hx_compile_options *options, hx_error *error) {
-    for (size_t i = 0; options->models && i < options->model_count; i++)
-        if (options->models[i] && hx_is_same_file(options->models[i]->path, options->output_path))
-            return hx_fail(error, HX_BAD_ARGUMENT, "%s is the model itself: give the program another name",
-                           options->output_path);
-    return hx_check_writable(options->output_path, error);
-}
-
 static hx_status compile(hx_compilation *c, hx_report **out_report, hx_error *error) {
     HX_TRY(settle_options(&c->options, error));
-    HX_TRY(check_writable(&c->options, error));
+    HX_TRY(hx_check_outputs(c, (hx_strings){&c->options.output_path, 1}, (hx_strings){0}, error));
     HX_TRY(build(c, error));
     hx_output_file file;
-    HX_TRY(hx_output_open(&file, c->options.output_path, error));
-    hx_status status =
-        write_program(c, &file, out_report, error);
+    HX_TRY(hx_open_program_output(c, &file, error));
+    hx_status status = write_program(c, &file, out_report, error);
     if (status == HX_OK) return hx_output_commit(&file, error);
     hx_output_discard(&file);
     return status;

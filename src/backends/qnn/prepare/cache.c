@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "base/temporary.h"
 
 #define SUFFIX ".prepared"
 enum { KEY_DIGITS = 16 };
@@ -71,6 +72,7 @@ static int newest_first(const void *a, const void *b) {
 
 /* Only files that are named as entries are counted or removed. The newest always stays. */
 static void trim(const hx_cache *cache) {
+    hx_remove_abandoned(cache->folder);
     int folder = open(cache->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0) return;
     DIR *listing = fdopendir(folder);
