@@ -71,13 +71,13 @@ def _marked(function: Callable[..., Any]) -> Callable[..., Any]:
     def forward(*arguments: Any, **keywords: Any) -> Any:
         for x in () if torch.compiler.is_dynamo_compiling() else arguments:
             if isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()):
-                _BackwardMark.apply(x)  # type: ignore[no-untyped-call]
+                _BackwardMark.apply(x)
         return function(*arguments, **keywords)
 
     return forward
 
 
-def _subclasses(base: type) -> set[type]:
+def _subclasses(base: Any) -> set[Any]:
     return {found for child in base.__subclasses__() for found in (child, *_subclasses(child))}
 
 
@@ -90,7 +90,7 @@ def _marking_custom_backwards() -> Iterator[None]:
             # PyTorch's own, such as checkpointing, give their forward's gradient. One of them runs modules' hooks.
             is_faithful = function.__module__.startswith("torch.") and function.__name__ != "BackwardHookFunction"
             if "forward" in vars(function) and not is_faithful:
-                marked = staticmethod(_marked(function.forward))  # type: ignore[attr-defined]
+                marked = staticmethod(_marked(function.forward))
                 patches.enter_context(mock.patch.object(function, "forward", marked))
         register_hook, mark = torch.Tensor.register_hook, _marked(lambda _x: None)
         patches.enter_context(

@@ -66,10 +66,11 @@ typedef struct hx_importer {
     hx_imported *out;
     hx_table rules;
     hx_symbols symbols;
-    hx_table selections;       /* by the mask that each was made from */
-    hx_operand *operands;      /* by hx_declared.id */
-    hx_tensor **inputs;        /* parallel to out->inputs */
-    hx_value **output_lengths; /* parallel to out->outputs; NULL unless bounded */
+    const hx_exported_graph *graph; /* the one being walked */
+    hx_table selections;            /* by the mask that each was made from */
+    hx_operand *operands;           /* by hx_declared.id */
+    hx_tensor **inputs;             /* parallel to out->inputs */
+    hx_value **output_lengths;      /* parallel to out->outputs; NULL unless bounded */
     hx_tensor *poison;
     HX_LIST(bool) is_trained; /* by value id, as far as has been needed: see hx_takes_gradient */
     hx_status first_refusal;

@@ -90,6 +90,18 @@ static void check_range(hx_importer *importer, const hx_declared *input, int axi
     }
 }
 
+static bool has_sample_shapes(const hx_importer *importer) {
+    const hx_exported *exported = &importer->archive->exported;
+    for (int i = 0; i < exported->graph.inputs.count; i++) {
+        const hx_declared *input = user_input(exported, i);
+        int64_t size;
+        for (int axis = 0; input && axis < input->rank; axis++)
+            if (!hx_size_value(&importer->symbols, input->sizes[axis], &size) || size != input->sizes[axis].number)
+                return false;
+    }
+    return true;
+}
+
 /* What tracing assumed about the sizes. The sample meets it, but other shapes may take another path through the model.
  */
 static void check_guards(hx_importer *importer) {
@@ -101,8 +113,10 @@ static void check_guards(hx_importer *importer) {
             hx_builder_fail(&importer->builder, HX_BAD_INPUT,
                             "the given shapes break an assumption made during export: %s. Export with these shapes",
                             guard);
-        else if (isnan(holds))
-            hx_importer_warn(importer, "export assumed %s, which could not be checked for the given shapes", guard);
+        else if (isnan(holds) && strstr(guard, ".size()") && !has_sample_shapes(importer))
+            hx_builder_fail(
+                &importer->builder, HX_UNSUPPORTED,
+                "export assumed %s, which could not be checked for the given shapes. Export with these shapes", guard);
     }
 }
 

@@ -13,6 +13,8 @@ hx_rule_fn hx_narrowing_rules; /* compute in float32 what is float64 for no good
 hx_rule_fn hx_composite_rules; /* recognise ops that were written out */
 hx_rule_fn hx_fusion_rules;    /* fold a node into its neighbour's weights or attributes */
 
+/* Drops the assertions that only repeat the check of an index. */
+hx_status hx_drop_index_assertions(hx_graph **graph, hx_error *error);
 /* Marks the float64 nodes, so that no later stage rounds them. */
 hx_status hx_keep_float64_on_cpu(hx_graph **graph, hx_error *error);
 

@@ -12,18 +12,19 @@ static hx_status apply_in_place(hx_graph **graph, hx_rule_fn *rules, hx_error *e
     return hx_rewrite_in_place(graph, &(hx_rewriter){.node = apply_rule, .user = (void *)&rules}, error);
 }
 
-static bool has_float64(const hx_graph *graph) {
+static bool has_node(const hx_graph *graph, bool (*matches)(const hx_node *)) {
     for (size_t i = 0; i < graph->node_count; i++)
-        if (hx_node_has_float64(graph->nodes[i])) return true;
+        if (matches(graph->nodes[i])) return true;
     return false;
 }
 
 hx_status hx_simplify(hx_graph **graph, hx_error *error) {
     HX_TRY(apply_in_place(graph, hx_identity_rules, error));
-    if (has_float64(*graph)) HX_TRY(apply_in_place(graph, hx_narrowing_rules, error));
+    if (has_node(*graph, hx_node_has_float64)) HX_TRY(apply_in_place(graph, hx_narrowing_rules, error));
+    if (has_node(*graph, hx_is_assertion)) HX_TRY(hx_drop_index_assertions(graph, error));
     HX_TRY(hx_cancel_layouts(graph, error));
     HX_TRY(apply_in_place(graph, hx_identity_rules, error));
     HX_TRY(apply_in_place(graph, hx_composite_rules, error));
     HX_TRY(apply_in_place(graph, hx_fusion_rules, error));
-    return has_float64(*graph) ? hx_keep_float64_on_cpu(graph, error) : HX_OK;
+    return has_node(*graph, hx_node_has_float64) ? hx_keep_float64_on_cpu(graph, error) : HX_OK;
 }

@@ -33,7 +33,29 @@ GRAPH_TEST(each_buffer_gets_the_lowest_free_bytes) {
     }
 }
 
+/* So many gaps are left that the layout gives up on some. */
+GRAPH_TEST(long_lived_buffers_never_overlap) {
+    enum { MANY = 3000 };
+    static struct {
+        size_t first, last, start, end;
+    } placed[MANY];
+    hx_builder_discard(b);
+    hx_occupancy occupancy;
+    assert_true(hx_occupancy_start(&occupancy, &t->ir.arena, MANY));
+    for (size_t i = 0; i < MANY; i++) {
+        size_t first = (size_t)test_random_int(t, 0, MANY - 1), bytes = (size_t)test_random_int(t, 1, LARGEST);
+        size_t last = (size_t)test_random_int(t, (int64_t)first, MANY - 1), start;
+        assert_true(hx_occupancy_take(&occupancy, first, last, bytes, &start));
+        assert_true(start + bytes <= hx_occupancy_top(&occupancy, last));
+        for (size_t k = 0; k < i; k++)
+            if (first <= placed[k].last && placed[k].first <= last)
+                assert_true(start >= placed[k].end || placed[k].start >= start + bytes);
+        placed[i].first = first, placed[i].last = last, placed[i].start = start, placed[i].end = start + bytes;
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(each_buffer_gets_the_lowest_free_bytes)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(each_buffer_gets_the_lowest_free_bytes),
+                                       cmocka_unit_test(long_lived_buffers_never_overlap)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

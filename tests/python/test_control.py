@@ -60,6 +60,27 @@ def test_an_assertion_that_is_proven_costs_nothing(export):
     assert "check" not in hexcast_json("inspect", case.program, "--graph")["methods"][0]["graph"]
 
 
+def test_an_assertion_that_an_index_repeats_is_left_to_the_index(export):
+    def body(x, position):
+        first = position.item()
+        torch._check(first >= 0)
+        torch._check(first + 2 <= len(x))
+        return x[first : first + 2] * 2
+
+    x = torch.randn(5)
+    case = export(body, (x, tensor(3)))
+    case.check()
+    assert "check" not in hexcast_json("inspect", case.program, "--graph")["methods"][0]["graph"]
+    for position in (-1, 4):
+        assert "out of range" in failure(case, x, tensor(position))
+
+
+def test_a_class_out_of_range_has_no_one_hot_row(export):
+    case = export(lambda x: nn.functional.one_hot(x, 3), tensor([2, 0]))
+    case.check()
+    assert "out of range" in failure(case, tensor([3, 0]))
+
+
 def asserting(x, i):
     torch._assert_async((i < 3).all(), "out of range")
     torch._assert_async((i >= 0).all(), "negative")

@@ -45,6 +45,7 @@ FLOAT64 = {
     "order": lambda t, x: torch.cat([t.argsort(), t.argmax(0, True), torch.searchsorted(t.sort()[0], t)]),
     "running": lambda t, x: t.cumsum(0) + t.cummax(0)[0],
     "product": lambda t, x: F.linear(t.view(4, 6), x.double().view(4, 6), t[:4]),
+    "norm": lambda t, x: F.layer_norm(x.double() / 100, (24,), eps=1e-3),
     "softmax": lambda t, x: t.softmax(0),
     "attention": lambda t, x: F.scaled_dot_product_attention(*[image(x.double())] * 3),
     "activations": lambda t, x: F.gelu(x.double()) + F.softplus(x.double() * 20) + x.double().clamp(-0.1, 0.3),

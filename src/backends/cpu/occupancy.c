@@ -6,8 +6,10 @@
 
 #include "base/number.h"
 
-/* For one buffer. A search through every gap would make the layout quadratic in a graph with many long-lived values. */
-#define MOST_RANGES_SEARCHED 1024
+/* These keep the layout from being quadratic in a graph with very many long-lived values, at the price of unused gaps.
+ */
+#define MOST_RANGES_SEARCHED 256 /* for one buffer */
+#define MOST_RANGES 64           /* in a set; beyond that, its lowest gap counts as taken */
 
 typedef struct range {
     size_t start, end;
@@ -85,6 +87,10 @@ static bool add_range(hx_arena *arena, range_set *set, range added) {
     memmove(set->items + first + 1, set->items + end, (set->count - end) * sizeof(range));
     set->items[first] = added;
     set->count = first + 1 + (set->count - end);
+    if (set->count > MOST_RANGES) {
+        set->items[1].start = set->items[0].start;
+        memmove(set->items, set->items + 1, --set->count * sizeof(range));
+    }
     return true;
 }
 

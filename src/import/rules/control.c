@@ -1,4 +1,4 @@
-/* Higher-order ops, whose subgraphs are inlined, and assertions. Their arguments go by position. */
+/* Higher-order ops, whose subgraphs are inlined. Their arguments go by position. */
 #include <string.h>
 
 #include "import/bounded/lengths.h"
@@ -132,32 +132,6 @@ static void cond(hx_call *call) {
     }
 }
 
-/* torchvision tells export that NMS keeps two boxes or more, which the model itself never assumes. */
-static bool is_said_of_every_nms(const hx_value *holds) {
-    const hx_node *comparison = hx_made_by(holds, HX_OP_LE);
-    double least;
-    return comparison && hx_as_scalar(comparison->in[0], &least) && least == 2 &&
-           hx_made_by(comparison->in[1], HX_OP_NMS);
-}
-
-static void assert_true(hx_call *call) {
-    hx_value *holds = hx_arg_as(call, "self", HX_BOOL);
-    const char *message = hx_arg_text(call, "assert_msg", "");
-    if (!is_said_of_every_nms(holds)) hx_assert(call->b, holds, message);
-}
-
-static void assert_range(hx_call *call) {
-    hx_builder *b = call->b;
-    hx_value *size = hx_arg_as(call, "size", HX_I64);
-    for (int is_upper = 0; is_upper < 2; is_upper++) {
-        const char *name = is_upper ? "max" : "min";
-        if (!hx_has_arg(call, name)) continue;
-        hx_value *bound = hx_arg_as(call, name, HX_I64);
-        hx_value *holds = is_upper ? hx_at_most(b, size, bound) : hx_at_most(b, bound, size);
-        if (!is_said_of_every_nms(holds)) hx_assert(b, holds, "a size is out of range");
-    }
-}
-
 /* `info` is zero for each matrix that could be inverted. */
 static void assert_invertible(hx_builder *b, hx_value *info) {
     hx_assert(b, hx_reduce_truth(b, HX_OP_AMIN, hx_is(b, info, 0), hx_all_axes(info)), "a matrix is singular");
@@ -187,10 +161,6 @@ const hx_rule hx_control_rules[] = {
     {"higher_order::wrap", inline_subgraph},
     {"higher_order::cond", cond},
     {"higher_order::with_effects", with_effects},
-    {"_assert_scalar", assert_true},
-    {"_assert_async", assert_true},
-    {"sym_constrain_range", assert_range},
-    {"sym_constrain_range_for_size", assert_range},
     {"_assert_tensor_metadata", assert_metadata},
     {0},
 };

@@ -8,6 +8,7 @@
 #define HX_RULE_FAMILIES(X) \
     X(activation) \
     X(arithmetic) \
+    X(assertion) \
     X(attention) \
     X(complex) \
     X(control) \

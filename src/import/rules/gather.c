@@ -59,7 +59,9 @@ static void lower_one_hot(hx_call *call) {
     hx_value *classes = hx_arg(call, "self");
     int64_t count = hx_arg_int(call, "num_classes", -1);
     if (count < 0) hx_refuse(call, "its shape depends on the data: give num_classes");
-    hx_yield(call, hx_equal(b, hx_unsqueeze(b, classes, -1), hx_iota(b, classes->type.dtype, count)));
+    /* Looking each class up changes nothing, except that one out of range fails the run. */
+    hx_value *all = hx_iota(b, classes->type.dtype, count);
+    hx_yield(call, hx_equal(b, hx_unsqueeze(b, hx_gather(b, all, classes, 0), -1), all));
 }
 
 /* The nth true place of the mask takes the nth element of the source. */

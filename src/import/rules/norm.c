@@ -1,5 +1,6 @@
 /* Batch, instance, group, layer, RMS and weight normalization. */
 #include <float.h>
+#include <math.h>
 
 #include "import/importer.h"
 #include "import/rules/axes.h"
@@ -104,11 +105,19 @@ static void batch_norm(hx_call *call) {
     }
 }
 
+/* The op holds its epsilon as a float. For float64, scaling the operand makes up for that rounding. */
+static hx_value *emit_norm(hx_builder *b, hx_op op, hx_value **in, double epsilon, int64_t groups) {
+    float rounded = (float)epsilon;
+    if (b->real == HX_F64 && rounded > 0 && rounded != epsilon)
+        in[0] = hx_mul_number(b, in[0], sqrt(rounded / epsilon));
+    return hx_emit(b, op, in, op == HX_OP_RMS_NORM ? 2 : 3, &(hx_attr){.norm = {rounded, groups}});
+}
+
 static hx_value *normalize_groups(hx_call *call, hx_value *x, int64_t groups, double epsilon) {
     hx_builder *b = call->b;
     hx_value *in[] = {hx_move_axis(b, x, 1, -1), read_vector(call, "weight", hx_dim(x, 1), 1),
                       read_vector(call, "bias", hx_dim(x, 1), 0)};
-    return hx_move_axis(b, hx_emit(b, HX_OP_GROUP_NORM, in, 3, &(hx_attr){.norm = {(float)epsilon, groups}}), -1, 1);
+    return hx_move_axis(b, emit_norm(b, HX_OP_GROUP_NORM, in, epsilon, groups), -1, 1);
 }
 
 static void instance_norm(hx_call *call) {
@@ -161,7 +170,7 @@ static void trailing_norm(hx_call *call) {
     merged.rank = first + 1;
     hx_value *in[] = {hx_reshape(b, x, merged), read_vector(call, "weight", length, 1),
                       is_rms ? NULL : read_vector(call, "bias", length, 0)};
-    hx_value *y = hx_emit(b, (hx_op)call->variant, in, is_rms ? 2 : 3, &(hx_attr){.norm.epsilon = (float)epsilon});
+    hx_value *y = emit_norm(b, (hx_op)call->variant, in, epsilon, 0);
     hx_yield(call, hx_reshape(b, y, x->type.shape));
     if (hx_result_count(call) == 1) return;
 

@@ -38,10 +38,9 @@ Core ATen has {core_count} overloads. Samples that pass hold {core_passed} of th
 
 ## Where hexcast differs from PyTorch
 
-- Floating-point ops compute in float32, whatever the tensor's dtype.
-- Some data that makes PyTorch raise gives a value instead: a singular matrix has an inverse of infinities or NaN, and a
-  class out of range has a `one_hot` row of zeros. Any other index out of range fails the run, as does an integer
-  division by zero.
+- float16 and bfloat16 ops compute in float32.
+- A singular matrix has an inverse of infinities or NaN, where PyTorch raises. An index out of range fails the run, as
+  does an integer division by zero.
 - `signbit` and `copysign` take every NaN as positive.
 - Inverses, determinants and `linalg.solve` take matrices of up to 64 rows.
 - A mixture of experts computes every expert for every token, since shapes are fixed.
