@@ -6,6 +6,9 @@
 #error "hexcast maps little-endian files in place"
 #endif
 
+#define STRIPE_BYTES 32
+#define RESIDENT_BYTES ((size_t)2 << 20)
+
 static const uint64_t PRIME[5] = {0x9E3779B185EBCA87u, 0xC2B2AE3D27D4EB4Fu, 0x165667B19E3779F9u, 0x85EBCA77C2B2AE63u,
                                   0x27D4EB2F165667C5u};
 
@@ -24,17 +27,29 @@ static uint64_t avalanche(uint64_t hash) {
     return hash ^ hash >> 32;
 }
 
-uint64_t hx_hash(const void *data, size_t size, uint64_t seed) {
+/* `size` is a multiple of STRIPE_BYTES. */
+static inline void absorb_stripes(uint64_t lanes[4], const unsigned char *next, size_t size) {
+    uint64_t a = lanes[0], b = lanes[1], c = lanes[2], d = lanes[3];
+    for (const unsigned char *end = next + size; next < end; next += STRIPE_BYTES) {
+        a = absorb(a, read_word(next, 8));
+        b = absorb(b, read_word(next + 8, 8));
+        c = absorb(c, read_word(next + 16, 8));
+        d = absorb(d, read_word(next + 24, 8));
+    }
+    lanes[0] = a, lanes[1] = b, lanes[2] = c, lanes[3] = d;
+}
+
+uint64_t hx_hash_paging_out(const hx_blob *blob, const void *data, size_t size, uint64_t seed) {
     const unsigned char *next = data;
     size_t left = size;
     uint64_t hash = seed + PRIME[4];
-    if (left >= 32) {
+    if (left >= STRIPE_BYTES) {
         uint64_t lanes[4] = {seed + PRIME[0] + PRIME[1], seed + PRIME[1], seed, seed - PRIME[0]};
-        for (; left >= 32; next += 32, left -= 32) {
-            lanes[0] = absorb(lanes[0], read_word(next, 8));
-            lanes[1] = absorb(lanes[1], read_word(next + 8, 8));
-            lanes[2] = absorb(lanes[2], read_word(next + 16, 8));
-            lanes[3] = absorb(lanes[3], read_word(next + 24, 8));
+        while (left >= STRIPE_BYTES) {
+            size_t part = left < RESIDENT_BYTES ? left / STRIPE_BYTES * STRIPE_BYTES : RESIDENT_BYTES;
+            absorb_stripes(lanes, next, part);
+            if (blob) hx_blob_page_out(blob, next, part);
+            next += part, left -= part;
         }
         hash = rotate(lanes[0], 1) + rotate(lanes[1], 7) + rotate(lanes[2], 12) + rotate(lanes[3], 18);
         for (int i = 0; i < 4; i++) hash = (hash ^ absorb(0, lanes[i])) * PRIME[0] + PRIME[3];
@@ -48,6 +63,7 @@ uint64_t hx_hash(const void *data, size_t size, uint64_t seed) {
     return avalanche(hash);
 }
 
+uint64_t hx_hash(const void *data, size_t size, uint64_t seed) { return hx_hash_paging_out(NULL, data, size, seed); }
 uint64_t hx_hash_text(const char *text) { return hx_hash(text, strlen(text), 0); }
 
 struct hx_table_entry {

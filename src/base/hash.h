@@ -3,9 +3,12 @@
 #define HX_BASE_HASH_H
 
 #include "base/arena.h"
+#include "base/blob.h"
 
 /* XXH64. Program files hold its results, so it may never change. Chain calls through the seed. */
 uint64_t hx_hash(const void *data, size_t size, uint64_t seed);
+/* The same for part of a mapped file, of which only a little is then in resident memory at a time. */
+uint64_t hx_hash_paging_out(const hx_blob *blob, const void *data, size_t size, uint64_t seed);
 uint64_t hx_hash_text(const char *text);
 
 /* Maps keys to non-NULL pointers. Start one with `hx_table table = {.arena = arena};`. */

@@ -74,6 +74,12 @@ typedef struct hx_note {
     const char *key, *text;
 } hx_note;
 
+/* A weight or a context in the file that a module was read from. */
+typedef struct hx_stored_blob {
+    const void *data; /* NULL if only the hash is stored */
+    uint64_t size, hash;
+} hx_stored_blob;
+
 /* Graphs point at `ir`, so a module may not move. Start one with `hx_module module = {.ir.arena.host = host};`. */
 typedef struct hx_module {
     hx_ir ir;
@@ -84,6 +90,7 @@ typedef struct hx_module {
     /* The content hashes of constants that the .pt2 alone gives back. A file leaves out those that only NPU partitions
      * read, since the contexts hold them already. */
     hx_table recoverable;
+    HX_LIST(hx_stored_blob) stored_blobs;      /* of its file, if it has one */
     HX_LIST(struct hx_custom_op *) custom_ops; /* those read from a file, to be given their kernels */
     hx_op_packages op_packages;                /* to register before the contexts are restored */
 } hx_module;

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "program/data_check.h"
 #include "program/layout.h"
 #include "program/program_file.h"
 #include "program/reader.h"
@@ -47,7 +48,7 @@ static void read_texts(hx_reader *r, size_t count) {
     }
 }
 
-static void read_blobs(hx_reader *r, size_t count, const hx_file_header *header, bool check_data) {
+static void read_blobs(hx_reader *r, size_t count, const hx_file_header *header) {
     uint64_t data_size = header->file_size - header->data_offset;
     r->blobs = hx_reader_alloc(r, count, sizeof *r->blobs);
     for (; r->blob_count < count && hx_reader_ok(r); r->blob_count++) {
@@ -60,10 +61,9 @@ static void read_blobs(hx_reader *r, size_t count, const hx_file_header *header,
                               "data lies outside it"))
             return;
         blob->data = (const char *)r->file->data + header->data_offset + offset;
-        if (check_data && hx_hash(blob->data, blob->size, 0) != blob->hash)
-            r->status = hx_fail(r->error, HX_BAD_FILE,
-                                "the program's data is corrupt (a checksum is wrong): copy or compile it again");
     }
+    r->module->stored_blobs.items = r->blobs;
+    r->module->stored_blobs.count = r->blob_count;
 }
 
 static void read_encodings(hx_reader *r, size_t count) {
@@ -229,7 +229,7 @@ hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_e
         r.next = contents;
         switch (id) {
         case HX_SECTION_TEXTS: read_texts(&r, count); break;
-        case HX_SECTION_BLOBS: read_blobs(&r, count, &header, check_data); break;
+        case HX_SECTION_BLOBS: read_blobs(&r, count, &header); break;
         case HX_SECTION_ENCODINGS: read_encodings(&r, count); break;
         case HX_SECTION_SOURCES: read_sources(&r, count); break;
         case HX_SECTION_CONTEXTS: read_contexts(&r, count); break;
@@ -242,5 +242,8 @@ hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_e
         hx_reader_expect(&r, r.next == r.end, "a section has bytes left over");
     }
     hx_reader_expect(&r, module->methods.count > 0, "it has no method");
-    return r.status;
+    if (r.status != HX_OK || !check_data) return r.status;
+    hx_data_check check;
+    HX_TRY(hx_data_check_start(&check, module, file, error));
+    return hx_data_check_finish(&check, error);
 }

@@ -4,11 +4,6 @@
 
 #include "ir/module.h"
 
-typedef struct hx_stored_blob {
-    const void *data; /* NULL if only the hash is stored */
-    uint64_t size, hash;
-} hx_stored_blob;
-
 typedef struct hx_reader {
     const unsigned char *next, *end;
     hx_status status;

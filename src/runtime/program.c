@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/rewrite.h"
+#include "program/data_check.h"
 #include "program/program_file.h"
 #include "program/training.h"
 
@@ -66,7 +67,8 @@ static hx_status connect_npu(hx_program *program, const char *qnn_dir, hx_error 
     return HX_OK;
 }
 
-static hx_status prepare(hx_program *program, const char *qnn_dir, hx_error *error) {
+/* `check` is NULL if the data is not to be checked. */
+static hx_status prepare(hx_program *program, const char *qnn_dir, hx_data_check *check, hx_error *error) {
     size_t count = program->module->methods.count;
     program->methods = HX_NEW(&program->arena, hx_loaded_method, count);
     const hx_cpu_plan **plans = HX_NEW(&program->arena, const hx_cpu_plan *, count);
@@ -84,7 +86,11 @@ static hx_status prepare(hx_program *program, const char *qnn_dir, hx_error *err
         method->graph = method->twin ? method->twin : stored->graph;
         HX_TRY(hx_check_kernels(method->graph, error));
         HX_TRY(bind_variables(program, method, &first_seen, error));
-        hx_cpu_options options = {.siblings = plans, .sibling_count = i, .maps_weights = is_trainable};
+        hx_cpu_options options = {.siblings = plans,
+                                  .sibling_count = i,
+                                  .maps_weights = is_trainable,
+                                  .before_reading = check ? hx_check_constant : NULL,
+                                  .user = check};
         HX_TRY(hx_cpu_plan_create(method->graph, &options, &method->plan, error));
         plans[i] = method->plan;
     }
@@ -115,18 +121,18 @@ hx_status hx_program_from_module(const hx_module *module, const char *qnn_dir, h
                                  hx_error *error) {
     HX_TRY(create(module->ir.arena.host, out_program, error));
     (*out_program)->module = module;
-    return keep_if_good(prepare(*out_program, qnn_dir, error), out_program);
+    return keep_if_good(prepare(*out_program, qnn_dir, NULL, error), out_program);
 }
 
 /* Exactly one way to the file is given. */
-typedef struct whereabouts {
+typedef struct file_location {
     const char *path;
     const void *memory;
     int descriptor;
     uint64_t offset, bytes;
-} whereabouts;
+} file_location;
 
-static hx_status open_file(const hx_host *host, const whereabouts *from, hx_blob **out_file, hx_error *error) {
+static hx_status open_file(const hx_host *host, const file_location *from, hx_blob **out_file, hx_error *error) {
     if (from->path) return hx_blob_map_file(host, from->path, out_file, error);
     if (from->memory)
         *out_file = hx_blob_borrow(host, from->memory, from->bytes);
@@ -141,7 +147,19 @@ static hx_status open_file(const hx_host *host, const whereabouts *from, hx_blob
     return *out_file ? HX_OK : hx_fail_memory(error);
 }
 
-static hx_status load(const whereabouts *from, const hx_load_options *given, hx_program **out_program,
+static hx_status read_program(hx_program *program, hx_blob *file, const hx_load_options *options, hx_error *error) {
+    hx_data_check check;
+    HX_TRY(hx_module_read(file, false, &program->loaded, error));
+    if (!options->skip_data_check) HX_TRY(hx_data_check_start(&check, &program->loaded, file, error));
+    HX_TRY(hx_plugins_open(&program->plugins, &program->host, options->custom_ops, error));
+    HX_TRY(hx_plugins_attach(&program->plugins, &program->loaded, error));
+    HX_TRY(prepare(program, options->qnn_dir, options->skip_data_check ? NULL : &check, error));
+    for (size_t i = 0; !options->skip_input_check && i < program->loaded.methods.count; i++)
+        program->methods[i].guards = program->loaded.methods.items[i].guards;
+    return options->skip_data_check ? HX_OK : hx_data_check_finish(&check, error);
+}
+
+static hx_status load(const file_location *from, const hx_load_options *given, hx_program **out_program,
                       hx_error *error) {
     hx_load_options options;
     if (!out_program) return hx_fail(error, HX_BAD_ARGUMENT, "out_program is NULL");
@@ -151,13 +169,8 @@ static hx_status load(const whereabouts *from, const hx_load_options *given, hx_
     hx_program *program = *out_program;
     hx_blob *file;
     HX_TRY(keep_if_good(open_file(&program->host, from, &file, error), out_program));
-    hx_status status = hx_module_read(file, !options.skip_data_check, &program->loaded, error);
+    hx_status status = read_program(program, file, &options, error);
     hx_blob_release(file);
-    if (status == HX_OK) status = hx_plugins_open(&program->plugins, &program->host, options.custom_ops, error);
-    if (status == HX_OK) status = hx_plugins_attach(&program->plugins, &program->loaded, error);
-    if (status == HX_OK) status = prepare(program, options.qnn_dir, error);
-    for (size_t i = 0; status == HX_OK && !options.skip_input_check && i < program->loaded.methods.count; i++)
-        program->methods[i].guards = program->loaded.methods.items[i].guards;
     if (status != HX_OK && from->path) hx_error_prefix(error, "%s", from->path);
     return keep_if_good(status, out_program);
 }
@@ -165,18 +178,18 @@ static hx_status load(const whereabouts *from, const hx_load_options *given, hx_
 hx_status hx_program_load_file(const char *path, const hx_load_options *options, hx_program **out_program,
                                hx_error *error) {
     if (!path) return hx_fail(error, HX_BAD_ARGUMENT, "the program's path is NULL");
-    return load(&(whereabouts){.path = path}, options, out_program, error);
+    return load(&(file_location){.path = path}, options, out_program, error);
 }
 
 hx_status hx_program_load_memory(const void *data, size_t bytes, const hx_load_options *options,
                                  hx_program **out_program, hx_error *error) {
     if (!data) return hx_fail(error, HX_BAD_ARGUMENT, "the program's data is NULL");
-    return load(&(whereabouts){.memory = data, .bytes = bytes}, options, out_program, error);
+    return load(&(file_location){.memory = data, .bytes = bytes}, options, out_program, error);
 }
 
 hx_status hx_program_load_descriptor(int descriptor, uint64_t offset, uint64_t bytes, const hx_load_options *options,
                                      hx_program **out_program, hx_error *error) {
-    return load(&(whereabouts){.descriptor = descriptor, .offset = offset, .bytes = bytes}, options, out_program,
+    return load(&(file_location){.descriptor = descriptor, .offset = offset, .bytes = bytes}, options, out_program,
                 error);
 }
 

@@ -162,11 +162,19 @@ GRAPH_TEST(damage_is_refused_or_harmless) {
     }
     assert_true(malformed > header->structure_size / 4);
 
+    hx_module module = {.ir.arena.host = file->host};
+    EXPECT_OK(t, hx_module_read(file, true, &module, &t->error));
+    for (size_t i = 0; i < module.stored_blobs.count; i++) {
+        const hx_stored_blob *blob = &module.stored_blobs.items[i];
+        size_t last = (size_t)((const char *)blob->data - (const char *)file->data) + blob->size - 1;
+        copy[last] ^= 1;
+        assert_int_equal(load_and_run(copy, file->size, NULL, &t->error), HX_BAD_FILE);
+        copy[last] ^= 1;
+    }
+    hx_module_free(&module);
     copy[file->size - 1] ^= 1;
-    EXPECT_OK(t, load_and_run(copy, file->size, NULL, &t->error));
-    assert_int_equal(
-        load_and_run(copy, file->size, &(hx_load_options){sizeof(hx_load_options), .check_data = true}, &t->error),
-        HX_BAD_FILE);
+    hx_load_options unchecked = {sizeof unchecked, .skip_data_check = true};
+    EXPECT_OK(t, load_and_run(copy, file->size, &unchecked, &t->error));
     header->version++;
     assert_int_equal(load_and_run(copy, file->size, NULL, &t->error), HX_VERSION_SKEW);
     hx_blob_release(file);
