@@ -2,14 +2,32 @@
  * writes its size anew. */
 #include <string.h>
 
+#include "ir/batch.h"
+#include "program/batch_note.h"
+#include "program/image_recipe.h"
 #include "program/layout.h"
 #include "program/reader.h"
+#include "runtime/program.h"
 #include "support/running.h"
 
 static bool read_header(const uint8_t *data, size_t size, hx_file_header *header) {
     if (size < sizeof *header) return false;
     memcpy(header, data, sizeof *header);
     return header->structure_size <= size - sizeof *header;
+}
+
+/* What the commands ask of a program before they read data for it. */
+static void read_notes(const hx_program *program) {
+    const hx_module *module = program->module;
+    hx_arena arena = {.host = &program->host};
+    hx_error error = {0};
+    fuzz_succeeded(hx_image_recipe(module, NULL, HX_F32, &(hx_image_options){0}, &error), &error);
+    for (size_t m = 0; m < module->methods.count; m++) {
+        const hx_method *method = &module->methods.items[m];
+        fuzz_succeeded(hx_method_batch(&arena, module, method, &(hx_batch){0}, &error), &error);
+        fuzz_succeeded(hx_find_batch(&arena, method->graph, false, &(hx_batch){0}, &error), &error);
+    }
+    hx_arena_free(&arena);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -24,8 +42,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     hx_load_options options = {sizeof options, host, .qnn_dir = "/dev/null"};
     hx_program *program;
     hx_error error = {0};
-    if (fuzz_succeeded(hx_program_load_memory(copy, size, &options, &program, &error), &error))
+    if (fuzz_succeeded(hx_program_load_memory(copy, size, &options, &program, &error), &error)) {
+        read_notes(program);
         fuzz_run_program(program, size);
+    }
     hx_program_destroy(program);
     hx_free(NULL, copy);
     fuzz_end();

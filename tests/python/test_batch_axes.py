@@ -1,6 +1,7 @@
 """Data of another size than the compiled one gives what PyTorch gives for it, or is refused with the reason."""
 
 import copy
+import subprocess
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import hexcast as hx
-from harness import BUILD, NPU, hexcast, hexcast_error, hexcast_json, needs_emulator, run_program, sqnr_db
+from harness import BUILD, NPU, ROOT, hexcast, hexcast_error, hexcast_json, needs_emulator, run_program, sqnr_db
 
 pytestmark = pytest.mark.filterwarnings("ignore:The tensor attributes")
 
@@ -120,8 +121,11 @@ def check_sizes(export, name, compiled, sizes, *flags, min_db=80):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_any_number_of_rows_gives_pytorchs_results(export, name):
-    check_sizes(export, name, 4, (1, 3, 8, 9))
+def test_any_number_of_rows_gives_pytorchs_results(export, remove_notes, name):
+    case = check_sizes(export, name, 4, (1, 3, 8, 9))
+    with_note = hexcast("run", case.program, "--input", case.inputs).stdout
+    remove_notes(case.program)
+    assert hexcast("run", case.program, "--input", case.inputs).stdout == with_note
 
 
 @pytest.mark.parametrize("name", ["lstm", "given state"])
@@ -129,10 +133,39 @@ def test_calls_of_one_row_are_joined_along_the_batch(export, name):
     check_sizes(export, name, 1, (3,))
 
 
+NOTE_REMOVER = r"""
+#include <string.h>
+#include "program/program_file.h"
+int main(int argc, char **argv) {
+    hx_blob *file;
+    hx_module module = {0};
+    if (argc != 2 || hx_blob_map_file(NULL, argv[1], &file, NULL)) return 1;
+    if (hx_module_read(file, true, &module, NULL)) return 1;
+    int removed = 0;
+    for (hx_note *note = module.notes.items; note < module.notes.items + module.notes.count; note++)
+        if (strncmp(note->key, "batch.", 6) == 0) note->key = "unknown", removed++;
+    return !removed || hx_module_save(&module, argv[1], NULL);
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def remove_notes(tmp_path_factory):
+    """Leaves a program without its batch axes, as one of format 1 is."""
+    tool = tmp_path_factory.mktemp("tool") / "remove_notes"
+    command = ["cc", "-I", ROOT / "src", "-I", ROOT / "include", "-xc", "-", "-xnone", BUILD / "libhexcast.a", "-lm"]
+    subprocess.run([*command, "-o", tool], input=NOTE_REMOVER, text=True, check=True)
+    return lambda program: hexcast(program, binary=tool)
+
+
 @needs_emulator
-@pytest.mark.parametrize("name", ["cnn", "sequence-first lstm"])
-def test_an_npu_program_takes_a_short_batch(export, name):
-    check_sizes(export, name, 4, (5,), *NPU, min_db=30)
+@pytest.mark.parametrize("name", ["cnn", "encoder", "merged heads", "sequence-first lstm"])
+def test_an_npu_program_takes_a_short_batch_and_needs_no_note_for_it(export, remove_notes, name):
+    case = check_sizes(export, name, 4, (5,), *NPU, min_db=30)
+    with_note = run_program(case.program, case.inputs)
+    remove_notes(case.program)
+    for key, tensor in run_program(case.program, case.inputs).items():
+        np.testing.assert_array_equal(tensor, with_note[key], strict=True)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +231,7 @@ def train_words(case, x, target):
 
 
 @pytest.mark.parametrize("loss", ["mse", "cross-entropy"])
-def test_training_shuffles_and_fills_along_the_batch_of_a_sequence_first_model(export, loss):
+def test_training_shuffles_and_fills_along_the_batch_of_a_sequence_first_model(export, remove_notes, loss):
     torch.manual_seed(0)
     classifies, x = loss != "mse", torch.randn(6, 5, 3)
     model = Using(lambda m, x: m(x)[0].reshape(-1, 2) if classifies else m(x)[0], nn.GRU(3, 2))
@@ -211,6 +244,7 @@ def test_training_shuffles_and_fills_along_the_batch_of_a_sequence_first_model(e
     report = hexcast_json(*words, "--accumulate", 3, "--eval", case.inputs)
     assert report["before"]["loss"] == pytest.approx(function(model(x), target).item(), rel=1e-5)
     assert_same_state(expected, load_file(words[-1]))
+    remove_notes(case.program)
     program = hx.load(case.program)
     hx.train(program, [(x, target)], optimizer="sgd", lr=1)
     assert_same_state(expected, program.state_dict())

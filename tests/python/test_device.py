@@ -260,8 +260,9 @@ def test_options_and_the_config_take_effect(device, case, tmp_path):
     assert device.json("bench", case.program, "--config", config)["runs"] == 3
 
 
-def test_images_and_npz_are_converted_here(board, case, tmp_path):
-    random, flags = np.random.default_rng(0), ["--mean", 0.5, "--resize", 9]
+def test_images_and_npz_are_converted_here(board, export, tmp_path):
+    random, case = np.random.default_rng(0), export(lambda x: x.cumsum(1).permute(1, 0, 2, 3), torch.zeros(2, 3, 8, 8))
+    case.compile("--mean", 0.5, "--resize", 9)
     for folder in ("images", "tensors"):
         (tmp_path / folder).mkdir()
     for index in range(3):
@@ -269,8 +270,17 @@ def test_images_and_npz_are_converted_here(board, case, tmp_path):
         np.savez_compressed(tmp_path / "tensors" / f"{index}.npz", random.random((index + 3, 3, 8, 8)))
     np.save(tmp_path / "stacked.npy", random.random((3, 2, 3, 8, 8)))
     for data in (tmp_path / "images", tmp_path / "tensors", tmp_path / "stacked.npy"):
-        expected = run_program(case.program, data, *flags)["output_0"]
-        np.testing.assert_array_equal(board.run(case.program, data, *flags), expected, strict=True)
+        expected, words = run_program(case.program, data)["output_0"], ("run", case.program, "--input", data)
+        np.testing.assert_array_equal(board.run(case.program, data), expected, strict=True)
+        assert board.json(*words).get("files") == hexcast_json(*words).get("files")
+
+
+def test_a_batch_along_a_later_axis_and_a_shared_input_are_sent_whole(board, export, tmp_path):
+    case = export(lambda x, shared: x.cumsum(0) @ shared, (torch.zeros(3, 2, 4), torch.zeros(4, 5)))
+    case.compile("--no-verify")
+    x, shared = np.random.default_rng(0).random((3, 5, 4), np.float32), np.eye(4, 5, dtype=np.float32)
+    np.savez(tmp_path / "data.npz", x_0=x, x_1=shared)
+    assert sqnr_db(x.cumsum(0) @ shared, board.run(case.program, tmp_path / "data.npz")) > 100
 
 
 def test_a_method_name_stays_text(board, case, tmp_path):

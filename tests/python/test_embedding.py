@@ -28,6 +28,8 @@ def test_the_library_calls_nothing_that_ends_prints_or_changes_the_process(name)
     )
     symbols = {re.sub(r"^__|_chk$|_unlocked$", "", symbol.partition("@")[0]) for symbol in listing.split()}
     assert "vsnprintf" in symbols
+    if "compiler" in name:
+        symbols.discard("longjmp")  # how libjpeg and libpng report an error, which never leaves their decoder
     assert not list(filter(RUDE.fullmatch, symbols))
 
 
