@@ -25,26 +25,28 @@ static void put_axes(json_object *entry, const char *key, const hx_batch_axis *a
     for (size_t i = 0; i < count; i++) hx_json_push(array, json_object_new_int(axes[i].axis));
 }
 
-static void put_batch(const hx_batch *batch, const hx_method_info *info, json_object *method) {
+static hx_status put_batch(hx_arena *arena, const hx_module *module, const hx_method *method, json_object *method_entry,
+                           hx_error *error) {
     static const char *const kinds[] = {"none", "pooled", "independent"};
-    json_object *entry = hx_json_put(method, "batch", json_object_new_object());
-    hx_json_put_text(entry, "kind", kinds[batch->kind]);
-    hx_json_put_int(entry, "rows", batch->rows);
-    hx_json_put_text(entry, "reason", *batch->reason ? batch->reason : NULL);
-    put_axes(entry, "input_axes", batch->inputs, info->input_count);
-    put_axes(entry, "output_axes", batch->outputs, info->output_count);
+    hx_batch batch;
+    HX_TRY(hx_method_batch(arena, module, method, &batch, error));
+    json_object *entry = hx_json_put(method_entry, "batch", json_object_new_object());
+    hx_json_put_text(entry, "kind", kinds[batch.kind]);
+    hx_json_put_int(entry, "rows", batch.rows);
+    hx_json_put_text(entry, "reason", *batch.reason ? batch.reason : NULL);
+    put_axes(entry, "input_axes", batch.inputs, method->graph->input_count);
+    put_axes(entry, "output_axes", batch.outputs, hx_method_result_count(method));
+    return HX_OK;
 }
 
 static hx_status put_method(hx_arena *arena, const hx_module *module, const hx_method *method, json_object *entry,
                             hx_error *error) {
     hx_method_info info;
-    hx_batch batch;
-    HX_TRY(hx_method_batch(arena, module, method, &batch, error));
     HX_TRY(hx_describe_method(arena, method, &info, error));
     json_object *inputs = hx_json_array(entry, "inputs"), *outputs = hx_json_array(entry, "outputs");
     for (size_t i = 0; i < info.input_count; i++) hx_json_push(inputs, hx_json_tensor_info(info.inputs[i]));
     for (size_t i = 0; i < info.output_count; i++) hx_json_push(outputs, hx_json_tensor_info(info.outputs[i]));
-    put_batch(&batch, &info, entry);
+    HX_TRY(put_batch(arena, module, method, entry, error));
     hx_json_put_int(entry, "macs", (int64_t)fmin(hx_graph_macs(method->graph), 0x1p62));
     return outputs && json_object_array_length(outputs) == info.output_count ? HX_OK : hx_fail_memory(error);
 }
@@ -159,7 +161,7 @@ static void put_guards(const hx_method *method, json_object *method_entry, json_
     }
 }
 
-/* A program is described by the report of its compile. */
+/* A program is described by the report of its compile, and by what the report of an older one lacks. */
 static hx_status inspect_program(hx_compilation *c, hx_blob *file, hx_module *module, bool graph_text,
                                  hx_error *error) {
     HX_TRY(hx_module_read(file, true, module, error));
@@ -174,9 +176,10 @@ static hx_status inspect_program(hx_compilation *c, hx_blob *file, hx_module *mo
         json_object *entry = hx_json_entry(c->report, "methods", m);
         if (!json_object_is_type(entry, json_type_object)) continue;
         put_guards(&module->methods.items[m], entry, c->report);
+        HX_TRY(put_batch(&c->module.ir.arena, module, &module->methods.items[m], entry, error));
         if (graph_text) HX_TRY(put_graph_text(module->methods.items[m].graph, entry, error));
     }
-    return put_image_recipe(module, c->report, error); /* which the report of a program in format 1 lacks */
+    return put_image_recipe(module, c->report, error);
 }
 
 static hx_status inspect(hx_compilation *c, const char *path, bool graph_text, const char *calls_of, hx_error *error) {

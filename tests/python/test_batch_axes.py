@@ -262,6 +262,11 @@ def test_filler_never_reaches_a_batch_norm(export):
     assert "batch_norm" in message and "--drop-last" in message
     assert hexcast_json(*words, "--drop-last", "--no-shuffle", "--eval", case.inputs)["steps"] == 1
     assert_same_state(expected, load_file(words[-1]))
+    checkpoint = case.folder / "weights.safetensors.checkpoint"
+    older = {name: tensor.clone() for name, tensor in load_file(checkpoint).items()}
+    older["trainer.run"][-1] = 1  # as it was saved before there was --drop-last, or a checksum
+    save_file(older, checkpoint)
+    assert hexcast_json(*words, "--drop-last", "--no-shuffle", "--steps", 2, "--resume")["resumed_from"] == 1
     assert "holds 5 rows" in hexcast_error(*train_words(case, x[:5], target[:5]), "--drop-last")["message"]
 
     program, batches = hx.load(case.program), [(x[8:], target[8:]), (x[:8], target[:8])]
@@ -284,7 +289,7 @@ def test_the_calls_of_a_model_that_carries_state_are_not_shuffled(export):
     case = export(Using(lambda m, x: m[1](m[0](x)), nn.ModuleList([Total(), nn.Linear(4, 4)])), torch.randn(4))
     case.compile("--train", "*", "--loss", "mse")
     words, weights = train_words(case, torch.randn(24) / 9, torch.randn(24)), []
-    for flags in ((), ("--no-shuffle",)):
+    for flags in ((), ("--no-shuffle",), ("--eval", case.inputs)):
         hexcast(*words, *flags)
         weights.append(words[-1].read_bytes())
-    assert weights[0] == weights[1]
+    assert weights[0] == weights[1] == weights[2]

@@ -14,8 +14,10 @@
 /* What decides which batch comes next. A checkpoint fits only a run that has the same. */
 typedef struct run_identity {
     int64_t version, model_hash, items, per_batch, accumulate, seed;
-    int64_t order; /* 1 for --no-shuffle, plus 2 for --drop-last */
+    int64_t order; /* of the flags below */
 } run_identity;
+
+enum { NO_SHUFFLE = 1, DROP_LAST = 2 };
 
 typedef struct contents {
     hx_tensor_list list; /* the variables, the trainer's state, and last the run */
@@ -32,7 +34,7 @@ static hx_status list_contents(const cli_training *training, contents *all, hx_e
                               (int64_t)training->batches.per_batch,
                               HX_MAX(settings->accumulate, 1),
                               settings->seed,
-                              settings->no_shuffle + 2 * settings->drop_last};
+                              (settings->no_shuffle ? NO_SHUFFLE : 0) | (settings->drop_last ? DROP_LAST : 0)};
     hx_tensor_list_add_variables(&all->list, training->model.session, 0);
     const hx_tensor_info *tensor;
     void *data;
@@ -87,6 +89,8 @@ static hx_status restore(const hx_tensor_file *file, contents *all, hx_error *er
         return hx_fail(error, HX_VERSION_SKEW, "a later release of hexcast wrote it");
     if (saved.model_hash != all->run.model_hash)
         return hx_fail(error, HX_BAD_INPUT, "it is a checkpoint of another model");
+    /* A checkpoint without a checksum is older than --drop-last, which its run may need now. */
+    if (!file->checksum) saved.order |= all->run.order & DROP_LAST;
     if (memcmp(&saved, &all->run, sizeof saved) != 0)
         return hx_fail(
             error, HX_BAD_INPUT,

@@ -1,5 +1,6 @@
 /* Loss and accuracy of the forward method on held-out data. */
 #include <math.h>
+#include <string.h>
 
 #include "cli/train/training.h"
 #include "program/batch_note.h"
@@ -153,6 +154,23 @@ static hx_status measure(cli_training *training, cli_model *model, hx_arena *are
     return HX_OK;
 }
 
+/* Held-out data must leave no trace in the state that training goes on with. */
+static hx_status measure_apart(cli_training *training, cli_model *model, hx_arena *arena, tally *total,
+                               hx_error *error) {
+    size_t count = hx_program_variable_count(model->program);
+    void **live = model->session->variables, **saved = HX_NEW(arena, void *, count);
+    if (!saved) return hx_fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        const hx_tensor_info *variable = hx_program_variable(model->program, i);
+        if (variable->flags & HX_TENSOR_TRAINABLE) continue;
+        if (!(saved[i] = hx_arena_copy(arena, live[i], 1, variable->bytes))) return hx_fail_memory(error);
+    }
+    hx_status status = measure(training, model, arena, total, error);
+    for (size_t i = 0; i < count; i++)
+        if (saved[i]) memcpy(live[i], saved[i], hx_program_variable(model->program, i)->bytes);
+    return status;
+}
+
 hx_status cli_evaluate(cli_training *training, cli_evaluation *out, hx_error *error) {
     cli_model model = {.program = training->model.program, .session = training->model.session};
     hx_arena arena = {.host = &training->cli->host};
@@ -160,7 +178,7 @@ hx_status cli_evaluate(cli_training *training, cli_evaluation *out, hx_error *er
     HX_TRY(hx_program_find_method(model.program, "forward", &model.method_index, error));
     model.method = hx_program_method(model.program, model.method_index);
     hx_status status = cli_model_allocate(&arena, &model, error);
-    if (status == HX_OK) status = measure(training, &model, &arena, &total, error);
+    if (status == HX_OK) status = measure_apart(training, &model, &arena, &total, error);
     if (status != HX_OK) hx_error_prefix(error, "--eval");
     hx_dataset_close(model.data);
     hx_arena_free(&arena);
