@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/pages.h"
+
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "hexcast maps little-endian files in place"
 #endif
@@ -47,6 +49,7 @@ uint64_t hx_hash_paging_out(const hx_blob *blob, const void *data, size_t size, 
         uint64_t lanes[4] = {seed + PRIME[0] + PRIME[1], seed + PRIME[1], seed, seed - PRIME[0]};
         while (left >= STRIPE_BYTES) {
             size_t part = left < RESIDENT_BYTES ? left / STRIPE_BYTES * STRIPE_BYTES : RESIDENT_BYTES;
+            if (blob) hx_page_in(next, part);
             absorb_stripes(lanes, next, part);
             if (blob) hx_blob_page_out(blob, next, part);
             next += part, left -= part;

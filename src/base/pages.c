@@ -26,3 +26,11 @@ void hx_fault_in(void *memory, size_t bytes) {
     (void)memory, (void)bytes;
 #endif
 }
+
+void hx_page_in(const void *memory, size_t bytes) {
+#if defined(MADV_POPULATE_READ)
+    advise((char *)memory, bytes, MADV_POPULATE_READ);
+#else
+    (void)memory, (void)bytes;
+#endif
+}

@@ -1,5 +1,7 @@
 #include "partition/upkeep.h"
 
+#include <string.h>
+
 #include "backends/qnn/legalize/intervals.h"
 #include "ir/cache.h"
 #include "ir/rewrite.h"
@@ -32,10 +34,6 @@ typedef struct separation {
     bool *is_early; /* by value id */
     const hx_interval *intervals;
     hx_table tables; /* by length */
-    /* Nodes that no result needs are dropped. So the checks that follow the NPU give a zero, with which the smallest
-     * output is then looked up in a table of itself. */
-    const hx_value *smallest_output;
-    hx_value *checked_zero;
 } separation;
 
 static const char *name_behind(const hx_value *value) {
@@ -78,51 +76,39 @@ static const hx_value *early_indices(const separation *s, const hx_node *node) {
     return indices->role == HX_INPUT || is_known_early(indices, s->is_early) ? indices : NULL;
 }
 
-static hx_value *look_up(hx_builder *b, separation *s, const hx_node *node, hx_value *indices, const char *reason) {
+static hx_value *check_first(hx_builder *b, separation *s, const hx_node *node, hx_value *indices) {
     hx_value *lookup[] = {table_for(b, s, node->in[0], indexed_length(node)), indices};
-    hx_set_float32_source(b, node, reason);
+    hx_set_fp32_reason(b, node, EARLY_CHECK);
     return hx_emit(b, HX_OP_GATHER, lookup, 2, &(hx_attr){.index.wraps = node->attr.index.wraps});
 }
 
-/* The NPU returns the least and the greatest index for the runtime to check, and meanwhile uses the ones returned here,
- * which are clamped into range. */
-static hx_value *check_afterwards(hx_builder *b, separation *s, const hx_node *node, hx_value *indices) {
+/* The NPU works on the indices returned here, which are clamped into range, and reports whether the clamp moved any. */
+static hx_value *check_afterwards(hx_builder *b, const hx_node *node, hx_value *indices) {
     indices = hx_cast(b, indices, HX_I32);
-    int all_axes = (1 << hx_rank(indices)) - 1;
-    hx_value *ends[] = {hx_reduce(b, HX_OP_AMIN, indices, all_axes), NULL};
-    ends[1] = hx_reduce(b, HX_OP_AMAX, indices, all_axes);
-    indices = hx_binary_number(b, HX_OP_MAX, indices, (double)least_index(node));
-    indices = hx_binary_number(b, HX_OP_MIN, indices, (double)indexed_length(node) - 1);
-    if (!s->checked_zero) s->checked_zero = hx_scalar(b, HX_I32, 0);
-    for (int i = 0; i < 2; i++) {
-        hx_value *checked = look_up(b, s, node, ends[i], HX_RUNTIME_WORK);
-        s->checked_zero = hx_binary(b, HX_OP_MIN, s->checked_zero, hx_reshape(b, checked, HX_SCALAR_SHAPE));
-    }
-    return indices;
+    hx_value *clamped = hx_binary_number(b, HX_OP_MAX, indices, (double)least_index(node));
+    clamped = hx_binary_number(b, HX_OP_MIN, clamped, (double)indexed_length(node) - 1);
+    hx_value *moves = hx_unary(b, HX_OP_ABS, hx_sub(b, indices, clamped));
+    hx_value *farthest = hx_reduce(b, HX_OP_AMAX, moves, (1 << hx_rank(moves)) - 1);
+
+    hx_set_fp32_reason(b, node, HX_RUNTIME_WORK);
+    const char *message = hx_arena_printf(&b->scratch, "an index into %s is out of range for an axis of length %lld",
+                                          name_behind(node->in[0]), (long long)indexed_length(node));
+    if (!message) return hx_builder_fail_memory(b);
+    hx_value *text = hx_add_constant(b, NULL, (hx_type){HX_U8, HX_SHAPE((int64_t)strlen(message))}, message, NULL);
+    hx_value *holds = hx_reshape(b, hx_binary_number(b, HX_OP_EQ, farthest, 0), HX_SCALAR_SHAPE);
+    hx_emit(b, HX_OP_CHECK, (hx_value *[]){text, holds}, 2, &(hx_attr){.check = {HX_CHECK_ASSERTION}});
+    return clamped;
 }
 
 static bool check_indices(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     separation *s = user;
     if (!needs_check(s, node)) return false;
     const hx_value *early = early_indices(s, node);
-    if (!early && hx_float32_reason(node)) return false; /* the CPU's kernels check their own */
-    hx_value *indices = early                ? look_up(b, s, node, hx_mapped(b, early), EARLY_CHECK)
-                        : s->smallest_output ? check_afterwards(b, s, node, in[1])
-                                             : look_up(b, s, node, in[1], HX_RUNTIME_WORK);
+    if (!early && hx_fp32_reason(node)) return false; /* the CPU's kernels check their own */
+    hx_value *indices = early ? check_first(b, s, node, hx_mapped(b, early)) : check_afterwards(b, node, in[1]);
     b->sources = node->sources;
     hx_emit_like(b, node, (hx_value *[]){in[0], indices, in[node->input_count - 1]}, out);
     return true;
-}
-
-static void await_checks(hx_builder *b, const separation *s) {
-    size_t index = 0;
-    while (s->graph->outputs[index] != s->smallest_output) index++;
-    hx_value *output = b->outputs.items[index];
-    hx_set_float32_source(b, s->smallest_output->producer, HX_RUNTIME_WORK);
-    b->verbatim = true;
-    hx_value *table = hx_emit(b, HX_OP_RESHAPE, &output, 1, &(hx_attr){.shape = HX_SHAPE(1, hx_count(output))});
-    b->outputs.items[index] = hx_reshape(b, hx_gather(b, table, s->checked_zero, 0), output->type.shape);
-    b->verbatim = false;
 }
 
 /* How many sums lie on the way from the state to the value, if that way only adds to it, scales it by a constant,
@@ -149,7 +135,7 @@ static int sums_since(const hx_value *state, const hx_value *value, int steps_le
 static bool is_accumulator(const hx_variable *variable) {
     return variable->update && variable->value->type.dtype == HX_F32 &&
            sums_since(variable->value, variable->update, MOST_ACCUMULATING_NODES) > 0 &&
-           !hx_float32_reason(variable->update->producer);
+           !hx_fp32_reason(variable->update->producer);
 }
 
 /* Copies the nodes between the state and the value for the runtime. Other readers keep the NPU's. */
@@ -159,7 +145,7 @@ static hx_value *accumulate_in_float32(hx_builder *b, const hx_value *state, con
     hx_value *operands[3] = {0};
     for (int i = 0; i < node->input_count; i++)
         operands[i] = accumulate_in_float32(b, state, node->in[i], steps_left - 1);
-    hx_set_float32_source(b, node, HX_RUNTIME_WORK);
+    hx_set_fp32_reason(b, node, HX_RUNTIME_WORK);
     return hx_emit(b, node->op, operands, node->input_count, &node->attr);
 }
 
@@ -194,7 +180,6 @@ static void finish(hx_builder *b, void *user) {
     const separation *s = user;
     write_rows(b, s);
     update_accumulators(b, s);
-    if (s->checked_zero && hx_builder_ok(b)) await_checks(b, s);
 }
 
 static hx_status separate(hx_graph **slot, hx_arena *arena, hx_error *error) {
@@ -202,11 +187,6 @@ static hx_status separate(hx_graph **slot, hx_arena *arena, hx_error *error) {
     separation s = {graph, HX_NEW(arena, bool, graph->value_count), hx_prove_intervals(arena, graph)};
     if (!s.is_early || !s.intervals) return hx_fail_memory(error);
     find_early_values(graph, s.is_early);
-    for (size_t i = 0; i < graph->output_count; i++) {
-        const hx_value *output = graph->outputs[i];
-        if (hx_count(output) && (!s.smallest_output || hx_bytes(output) < hx_bytes(s.smallest_output)))
-            s.smallest_output = output;
-    }
     bool has_upkeep = hx_first_cache_write(graph) != NULL;
     for (size_t i = 0; i < graph->variable_count; i++) has_upkeep |= is_accumulator(&graph->variables[i]);
     for (size_t i = 0; i < graph->node_count; i++) has_upkeep |= needs_check(&s, graph->nodes[i]);
@@ -233,8 +213,8 @@ void hx_place_upkeep(hx_placement *placement) {
     const hx_graph *graph = placement->graph;
     for (size_t i = graph->node_count; i-- > 0;) {
         const hx_node *node = graph->nodes[i];
-        bool is_early = hx_float32_reason(node) == EARLY_CHECK || placement->fates[i].is_upkeep;
-        if (!is_early && hx_float32_reason(node) != HX_RUNTIME_WORK) continue;
+        bool is_early = hx_fp32_reason(node) == EARLY_CHECK || placement->fates[i].is_upkeep;
+        if (!is_early && hx_fp32_reason(node) != HX_RUNTIME_WORK) continue;
         placement->fates[i] = upkeep;
         for (int k = 0; k < node->input_count; k++)
             if (node->in[k]->producer && (is_early || shows_leaf(node->in[k])))

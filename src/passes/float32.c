@@ -4,17 +4,10 @@
 
 const char HX_RUNTIME_WORK[] = "the runtime does this around the NPU";
 
-void hx_set_float32_source(hx_builder *b, const hx_node *node, const char *reason) {
-    hx_sources marked = node && node->sources ? *node->sources : (hx_sources){hx_node_source(&(hx_node){0})};
-    marked.fp32_reason = reason;
-    b->sources = hx_arena_copy(&b->ir->arena, &marked, 1, sizeof marked);
-    if (!b->sources) hx_builder_fail_memory(b);
-}
-
 static bool mark_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     const char *reason = ((const char **)user)[node->id];
     if (!reason) return false;
-    hx_set_float32_source(b, node, reason);
+    hx_set_fp32_reason(b, node, reason);
     hx_emit_like(b, node, in, out);
     return true;
 }

@@ -8,12 +8,10 @@
  * reported as nodes that the NPU could not take. Compare it by address. */
 extern const char HX_RUNTIME_WORK[];
 
-/* New nodes work for `node`, which may be NULL, and stay in float32. `reason` must last as long as the hx_ir. */
-void hx_set_float32_source(hx_builder *b, const hx_node *node, const char *reason);
 /* `reasons` goes by node id, and is NULL for a node that is left as it is. Replaces *graph if any is given. */
 hx_status hx_keep_in_float32(hx_graph **graph, const char *const *reasons, hx_error *error);
 
-static inline const char *hx_float32_reason(const hx_node *node) {
+static inline const char *hx_fp32_reason(const hx_node *node) {
     return node->sources ? node->sources->fp32_reason : NULL;
 }
 

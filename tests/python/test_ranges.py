@@ -99,7 +99,7 @@ def test_an_index_from_floats_is_checked_after_the_npu_runs(compiled, pick):
     program = compiled(lambda x: pick(table, x).tanh(), tensor([0.6, 3.1]), *FP16)
     assert program.is_whole
     program.check(tensor([4.6, -0.7]))
-    assert "index 14 is out of range for an axis of length 10" in program.refusal(tensor([7.1, 0]))
+    assert "out of range for an axis of length 10" in program.refusal(tensor([7.1, 0]))
 
 
 @needs_emulator
@@ -109,7 +109,7 @@ def test_an_index_from_a_large_tensor_is_checked(compiled):
     program = compiled(lambda i: table.gather(0, (i + 1)[0]), indices, *FP16)
     assert program.is_whole
     program.check(indices)
-    assert "index 10 is out of range" in program.refusal(with_first(indices, 9))
+    assert "out of range" in program.refusal(with_first(indices, 9))
 
 
 @needs_emulator
@@ -313,3 +313,12 @@ def test_a_quantized_input_stays_near_its_calibration(compiled, precision, min_d
 def test_float32_on_the_cpu_takes_anything(compiled):
     program = compiled(lambda x: x * 2, torch.randn(1, 4))
     program.check(tensor([[1e30, math.nan, -math.inf, 1e-30]]), min_db=120)
+
+
+@pytest.mark.parametrize("target", [(), pytest.param(FP16, marks=needs_emulator)], ids=["weight", "context"])
+def test_a_flipped_bit_is_refused(compiled, target):
+    program = compiled(nn.Linear(128, 128), torch.ones(1, 128), *target)
+    contents = bytearray(program.case.program.read_bytes())
+    contents[len(contents) // 2] ^= 1
+    program.case.program.write_bytes(contents)
+    assert "checksum" in hexcast_error("run", program.case.program, "--input", program.case.inputs)["message"]

@@ -178,7 +178,7 @@ static void find_spreading_nans(const hx_graph *graph, const rescaling *r) {
 
 static void work_for(hx_builder *b, const rescaling *r, const hx_node *node) {
     b->sources = node->sources;
-    if (r->reasons[node->id]) hx_set_float32_source(b, node, r->reasons[node->id]);
+    if (r->reasons[node->id]) hx_set_fp32_reason(b, node, r->reasons[node->id]);
 }
 
 static hx_value *at_shift(hx_builder *b, rescaling *r, const hx_value *old, int shift) {
@@ -256,7 +256,7 @@ static hx_value *leave(hx_builder *b, const hx_value *old, hx_value *mapped, voi
     rescaling *r = user;
     if (!old->producer) return mapped;
     /* The NPU returns a large result scaled down, and the runtime scales it back. */
-    if (r->shifts[old->id] > 0 && is_too_large(r, old, 0)) hx_set_float32_source(b, old->producer, HX_RUNTIME_WORK);
+    if (r->shifts[old->id] > 0 && is_too_large(r, old, 0)) hx_set_fp32_reason(b, old->producer, HX_RUNTIME_WORK);
     return at_shift(b, r, old, 0);
 }
 
