@@ -177,6 +177,16 @@ def test_finite_results_do_not_overflow(export):
     assert mismatches(export, formulas, (x,), rtol=2e-5, atol=1e-7, exact=(x.double(),)) == {}
 
 
+@needs_emulator
+def test_the_formulas_that_avoid_overflow_stay_on_the_npu(export):
+    def body(x):
+        z = torch.complex(x, x.flip(1))
+        return x.sinh(), x.asinh(), z.abs(), (1 / z).real
+
+    report = export(body, torch.randn(2, 32, generator=torch.Generator().manual_seed(0))).check(*NPU, min_db=40)
+    assert (report["npu_partitions"], report["cpu_nodes"]) == (1, [])
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_narrow_floats_are_compared_as_rounded(export, dtype):
     formulas = {

@@ -122,8 +122,15 @@ static void lower_logaddexp(hx_call *call) {
 }
 
 static void lower_xlogy(hx_call *call) {
-    hx_value *y = operand(call, "other");
-    hx_yield(call, hx_x_log_y(call->b, operand(call, "self"), y, hx_unary(call->b, call->variant, y)));
+    hx_builder *b = call->b;
+    hx_value *x = operand(call, "self"), *y = operand(call, "other"), *logarithm = hx_unary(b, call->variant, y);
+    if (!hx_will_differentiate(call)) {
+        hx_yield(call, hx_x_log_y(b, x, y, logarithm));
+        return;
+    }
+    /* Where x is zero, a finite logarithm is still the slope along x. */
+    hx_value *vanishes = hx_min(b, hx_min(b, hx_is(b, x, 0), hx_equal(b, y, y)), hx_not(b, hx_is_finite(b, logarithm)));
+    hx_yield(call, hx_mul(b, x, hx_replace(b, logarithm, vanishes, 0)));
 }
 
 const hx_rule hx_arithmetic_rules[] = {

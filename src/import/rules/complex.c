@@ -47,8 +47,8 @@ static bool is_spectrum(const hx_value *x) {
 static hx_value *scale_down(hx_builder *b, hx_complex *z) {
     if (is_spectrum(z->real)) return NULL;
     hx_value *larger = hx_max(b, hx_abs(b, z->real), hx_abs(b, hx_imag_part(b, *z)));
-    hx_value *is_usable = hx_min(b, hx_is_above(b, larger, 0), hx_is_below(b, larger, INFINITY));
-    hx_value *scale = hx_unary(b, HX_OP_DETACH, hx_where(b, is_usable, larger, hx_real(b, 1)));
+    larger = hx_between(b, larger, 0, b->real == HX_F64 ? 0x1p900 : 0x1p100); /* so that infinity stays infinite */
+    hx_value *scale = hx_unary(b, HX_OP_DETACH, hx_replace(b, larger, hx_is(b, larger, 0), 1));
     *z = with_real(b, HX_OP_DIV, *z, scale);
     return scale;
 }

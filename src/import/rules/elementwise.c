@@ -103,7 +103,5 @@ hx_value *hx_log_add_exp(hx_builder *b, hx_value *x, hx_value *y) {
 }
 
 hx_value *hx_x_log_y(hx_builder *b, hx_value *x, hx_value *y, hx_value *logarithm) {
-    hx_value *vanishes = hx_min(b, hx_is(b, x, 0), hx_equal(b, y, y));
-    /* A finite logarithm stays, since it is the slope along x. */
-    return hx_mul(b, x, hx_replace(b, logarithm, hx_min(b, vanishes, hx_not(b, hx_is_finite(b, logarithm))), 0));
+    return hx_replace(b, hx_mul(b, x, logarithm), hx_min(b, hx_is(b, x, 0), hx_equal(b, y, y)), 0);
 }
