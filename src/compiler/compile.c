@@ -75,6 +75,16 @@ static hx_status transform(hx_compilation *c, hx_error *error) {
     return HX_OK;
 }
 
+/* A model may have nothing to quantize, or nothing that the NPU takes. */
+static void report_applied_precision(hx_compilation *c) {
+    bool is_quantized = false;
+    for (size_t m = 0; m < c->module.methods.count; m++)
+        is_quantized |= hx_graph_is_quantized(c->module.methods.items[m].graph);
+    if (is_quantized || hx_has_adopted_contexts(c)) return;
+    hx_json_put_text(c->report, "precision",
+                     hx_precision_text(c->module.contexts.count ? HX_PRECISION_FP16 : HX_PRECISION_FP32));
+}
+
 static hx_status build(hx_compilation *c, hx_error *error) {
     start_report(c);
     if (targets_npu(&c->options)) HX_TRY(hx_npu_target_open(c, error));
@@ -90,6 +100,7 @@ static hx_status build(hx_compilation *c, hx_error *error) {
     if (hx_writes_pte(&c->options)) HX_TRY(hx_check_pte_state(c, error));
     HX_TRY(transform(c, error));
     HX_TRY(hx_stage_verify(c, error));
+    report_applied_precision(c);
     if (!hx_writes_pte(&c->options)) HX_TRY(hx_stage_guard(c, error));
     return c->target ? hx_stage_share_weights(c, error) : HX_OK;
 }

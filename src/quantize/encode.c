@@ -201,7 +201,13 @@ static int encode_operands(const encoder *e, const hx_node *node, int bits, cons
     }
     if (has_bias) {
         const float *bias = stored_numbers(e, node->in[2], HX_WHOLE_RANGE, hx_notes(e->q, node->out[0])->factors);
-        in[2] = hx_quantized_bias(e->b, bias, hx_count(node->in[2]), in[0], &(float){hx_scale_of(in[1])}, 1);
+        float scale = hx_scale_of(in[1]);
+        /* A norm's bias may have any scale, and at the product of two 16-bit ones it could overflow 32 bits. */
+        if (bias && hx_is_norm(node)) {
+            float peak = hx_range_peak(hx_range_of(bias, (size_t)hx_count(node->in[2])));
+            scale = fmaxf(scale, 0x1p-30f * peak / hx_scale_of(in[0]));
+        }
+        in[2] = hx_quantized_bias(e->b, bias, hx_count(node->in[2]), in[0], &scale, 1);
     }
     return node->input_count;
 }
