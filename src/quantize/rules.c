@@ -54,6 +54,7 @@ hx_encoding_rule hx_rule_for(const hx_node *node) {
     case HX_OP_AMIN:
     case HX_OP_TOPK:
     case HX_OP_DETACH: return HX_RULE_KEEPS;
+    case HX_OP_RESIZE: return node->attr.resize.mode == HX_NEAREST ? HX_RULE_KEEPS : HX_RULE_FREE;
     case HX_OP_POW: return hx_is_constant(node->in[1]) && hx_count(node->in[1]) == 1 ? HX_RULE_FREE : HX_RULE_NONE;
     case HX_OP_PROD:
     case HX_OP_ATAN2:

@@ -5,6 +5,7 @@ One graph in one precision is one program. Exits with 1 if any program is wrong,
 
 import argparse
 import itertools
+import logging
 import sys
 import warnings
 from collections import Counter
@@ -29,7 +30,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--no-verify", action="store_true", help="compile without the check, to see lowering faults")
     parser.add_argument("--no-shrink", action="store_true", help="print a graph that fails as it is")
     parser.add_argument("--batch", type=int, default=20, help="how many graphs to compile as methods of one program")
-    parser.add_argument("--verbose", action="store_true", help="also print programs that are lossy or not whole")
+    parser.add_argument("--verbose", action="store_true", help="also print warnings, and lossy or split programs")
     return parser.parse_args()
 
 
@@ -48,6 +49,9 @@ def main() -> int:
     options = parse_options()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
+    if options.verbose:
+        logging.getLogger("campaign").addHandler(logging.StreamHandler(sys.stdout))
+        logging.getLogger("campaign").setLevel(logging.INFO)
     verify, counts, waiting = not options.no_verify, Counter[str](), iter(named_graphs(options))
     while batch := dict(itertools.islice(waiting, options.batch)):
         for precision, outcomes in try_graphs(list(batch.values()), options.precision or PRECISIONS, verify).items():

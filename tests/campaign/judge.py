@@ -2,8 +2,9 @@
 
 The price is measured, for each element of each output: PyTorch runs the graph again with noise added to every value,
 several times as much as the precision's rounding would add. An element that a cancellation or a near tie makes
-unstable so gets a wide tolerance, and its neighbours keep a narrow one. A quantized program may also agree with the
-CPU's run of the same program, which has the same rounded weights and clips at the same ranges.
+unstable so gets a wide tolerance, and its neighbours keep a narrow one. A quantized program is also held to the CPU's
+run of the same program, which rounds and clips alike: it may agree with that, and may differ by as much as that does
+from PyTorch.
 """
 
 import torch
@@ -76,6 +77,9 @@ def find_fault(
     ]
     for trials in TRIAL_COUNTS:
         widths = tolerances(network, inputs, precision, trials)
+        for width, want, other in zip(widths, expected, predicted or [], strict=False):
+            if want.is_floating_point():
+                torch.maximum(width, (other - want).abs().clamp(min=rms(other - want)), out=width)
         faults = [
             f"{name} {list(want.shape)} at {sqnr_db(want, got):.0f} dB: {part}"
             for name, got, want, distance, width in zip(

@@ -6,6 +6,7 @@ fault are alone.
 """
 
 import json
+import logging
 import multiprocessing
 import subprocess
 import tempfile
@@ -31,7 +32,7 @@ VERDICTS = ("right", "lossy", "refused", "exit 3", "wrong", "crashed", "hung")
 FAULTS = ("wrong", "crashed", "hung")
 LOSSY_DB = 20
 CALIBRATION_CALLS = 16
-COMPILE_LIMIT_S, PREPARE_LIMIT_S, RUN_LIMIT_S = 600, 10, 20
+COMPILE_LIMIT_S, PREPARE_LIMIT_S, RUN_LIMIT_S = 600, 4, 15
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,10 @@ def compile_program(path: Path, cases: Sequence[Exported], precision: str, verif
     except subprocess.TimeoutExpired:
         return Outcome("hung", "while compiling")
     if done.returncode == 0:
-        return json.loads(done.stdout)
+        report = json.loads(done.stdout)
+        for warning in report["warnings"]:
+            logging.getLogger("campaign").info("warning in %s: %s", precision, warning)
+        return report
     verdict = {1: "refused", 3: "exit 3"}.get(done.returncode, "crashed")
     return Outcome(verdict, done.stderr.strip() or done.stdout.strip())
 

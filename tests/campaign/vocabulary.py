@@ -15,7 +15,8 @@ from torch import Tensor
 
 SMALL = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 11, 12, 13, 16, 16, 17)
 LARGE = (20, 24, 28, 31, 32, 32, 33, 40, 48, 56, 63, 64, 64, 65, 96, 100, 128, 255, 256)
-MOST_ELEMENTS = 24_000
+MOST_ELEMENTS = 18_000
+LARGEST_BATCH = 20  # HTP prepares an op once for each item of a batch, which would take most of the campaign's time
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def listed(numbers: Sequence[object]) -> str:
 
 def is_telling(x: Tensor) -> bool:
     """Whether a result is small enough to emulate, within float16, and varied enough to show a fault."""
-    if not 0 < x.numel() <= MOST_ELEMENTS or x.dim() > 6:
+    if not 0 < x.numel() <= MOST_ELEMENTS or x.dim() > 6 or math.prod(x.shape[:-3]) > LARGEST_BATCH:
         return False
     peak = float(x.float().abs().max())
     return 0.02 < peak < 500 and (x.numel() == 1 or float(x.float().std()) > 0.01 * peak)
@@ -206,6 +207,8 @@ def sample_grid(d: Draft, x: Value) -> str:
 
 @word(3)
 def attention(d: Draft, x: Value) -> str:
+    if math.prod(x.shape[:-2]) > 2 * LARGEST_BATCH:
+        return linear(d, x)
     keys = (*x.shape[:-2], d.choice((x.shape[-2], d.size())), x.shape[-1])
     operands = listed([x, d.tensor(keys), d.tensor(keys)] if d.chance(0.7) else [x, x, x])
     extra = d.pick("", "", ", is_causal=True", f", weight({x.shape[-2]}, {keys[-2]})")

@@ -36,6 +36,8 @@ CASES = {
         "x = normal(1, 16, 8, 12); a = F.silu(nn.Conv2d(16, 2, 3, 2, 1)(x)); b = torch.cat([a, a.relu() * 2], 2);"
         "y = nn.ConvTranspose2d(2, 3, 3, 2, 1)(b)",
     ),
+    "output_padding_beyond_the_taps": (PRECISIONS, "x = normal(1, 13, 3, 2); y = nn.ConvTranspose2d(13, 65, 3, 3, 0, 1)(x)"),
+    "matmul_of_depth_one": (QUANTIZED, "a = normal(16, 100, 2, 1); b = normal(16, 100, 1, 2); y = a @ b"),
     "linear_of_one_feature": (
         QUANTIZED,
         "x = normal(1, 1, 1); a = nn.Linear(1, 32)(x).log_softmax(2);"

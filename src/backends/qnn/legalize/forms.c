@@ -25,6 +25,18 @@ static bool has_slope_by_channel(const hx_node *prelu) {
            (hx_count(slope) == 1 || hx_count(slope) == hx_dim(slope, -1));
 }
 
+/* Output padding that no tap reaches. */
+static bool ends_in_bias(const hx_node *transposed) {
+    const int64_t *cropped = transposed->attr.window.pad_after;
+    return cropped[0] < 0 || cropped[1] < 0 || cropped[2] < 0;
+}
+
+static hx_form_fn *matmul_form(const hx_node *node) {
+    bool is_outer_product = hx_dim(node->in[0], node->attr.matmul.transpose_a ? -2 : -1) == 1;
+    if (!is_float(node)) return hx_form_matmul_as_sum;
+    return is_outer_product && !hx_is_constant(node->in[1]) ? hx_form_matmul_as_sum : hx_form_matmul_as_linear;
+}
+
 static hx_form_fn *convolution_form(const hx_node *node) {
     if (has_computed_bias(node)) return add_bias_afterwards;
     if (hx_qnn_has_direct_form(node)) return hx_form_trimmed_conv;
@@ -52,12 +64,13 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_SLICE: return hx_qnn_has_direct_form(node) ? NULL : hx_form_slice_as_gather;
     case HX_OP_SCATTER_ELEMENTS:
         return is_float(node) && node->attr.index.combine != HX_COMBINE_SET ? hx_form_flat_indices : NULL;
-    case HX_OP_MATMUL: return is_float(node) ? hx_form_matmul_as_linear : hx_form_matmul_as_sum;
+    case HX_OP_MATMUL: return matmul_form(node);
     case HX_OP_LINEAR:
         if (!hx_is_constant(node->in[1])) return expand;
         return has_computed_bias(node) ? add_bias_afterwards : NULL;
     case HX_OP_CONV: return convolution_form(node);
     case HX_OP_CONV_TRANSPOSE:
+        if (ends_in_bias(node)) return hx_form_transposed_inside;
         if (!hx_qnn_has_direct_form(node)) return hx_form_transposed_as_conv;
         return has_computed_bias(node) ? add_bias_afterwards : NULL;
     case HX_OP_MAX_POOL: return hx_qnn_has_direct_form(node) ? NULL : hx_form_pool_by_slices;

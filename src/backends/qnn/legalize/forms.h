@@ -18,7 +18,7 @@ hx_form_fn hx_form_pad_as_concat, hx_form_flat_indices, hx_form_slice_as_gather,
 
 /* spatial_forms.c */
 hx_form_fn hx_form_transposed_as_conv, hx_form_conv_as_linear, hx_form_pool_by_slices, hx_form_global_pool;
-hx_form_fn hx_form_conv_inside, hx_form_stride_as_slice;
+hx_form_fn hx_form_conv_inside, hx_form_transposed_inside, hx_form_stride_as_slice;
 hx_form_fn hx_form_trimmed_conv, hx_form_upright, hx_form_resize_by_axis, hx_form_average_as_conv;
 /* The second result of a MAX_POOL. */
 hx_form_fn hx_form_pool_indices;

@@ -152,6 +152,10 @@ hx_value *hx_form_matmul_as_linear(hx_builder *b, const hx_node *node, hx_value 
 hx_value *hx_form_matmul_as_sum(hx_builder *b, const hx_node *node, hx_value *const *in) {
     const hx_value *result = node->out[0];
     int64_t depth = hx_dim(in[0], node->attr.matmul.transpose_a ? -2 : -1);
+    if (depth == 1) {
+        hx_value *column = oriented(b, in[0], node->attr.matmul.transpose_a);
+        return hx_mul(b, column, oriented(b, in[1], node->attr.matmul.transpose_b));
+    }
     if (hx_count(result) > LARGEST_HELPER / depth || hx_rank(result) == HX_MAX_RANK) return NULL;
     hx_value *rows = hx_unsqueeze(b, oriented(b, in[0], node->attr.matmul.transpose_a), -1);
     hx_value *columns = hx_unsqueeze(b, oriented(b, in[1], node->attr.matmul.transpose_b), -3);

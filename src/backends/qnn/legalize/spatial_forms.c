@@ -62,31 +62,43 @@ hx_value *hx_form_trimmed_conv(hx_builder *b, const hx_node *node, hx_value *con
                : hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
 }
 
+/* Finishes a convolution of which only the part that starts at `before` was computed, without its bias. */
+static hx_value *pad_and_add_bias(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value *part,
+                                  const int64_t *before) {
+    for (int i = 0; i < hx_spatial_rank(node) && hx_builder_ok(b); i++)
+        part = hx_pad(b, part, i + 1, before[i], hx_dim(node->out[0], i + 1) - hx_dim(part, i + 1) - before[i], 0);
+    return node->input_count > 2 ? hx_add(b, part, in[2]) : part;
+}
+
+/* Leaves the output padding that no tap reaches to a PAD. */
+hx_value *hx_form_transposed_inside(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_attr attr = node->attr;
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
+        if (hx_dim(node->out[0], i + 1) <= -attr.window.pad_after[i]) return hx_form_transposed_as_conv(b, node, in);
+        attr.window.pad_after[i] = HX_MAX(attr.window.pad_after[i], 0);
+    }
+    return pad_and_add_bias(b, node, in, hx_emit(b, node->op, in, 2, &attr), (int64_t[HX_MAX_SPATIAL]){0});
+}
+
 /* Computes only the windows that reach the input. The result of the others is the bias. */
 hx_value *hx_form_conv_inside(hx_builder *b, const hx_node *node, hx_value *const *in) {
-    hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
+    hx_value *operands[] = {in[0], in[1]};
     hx_attr attr = node->attr;
     hx_window *window = &attr.window;
     int64_t blind_before[HX_MAX_SPATIAL] = {0};
-    hx_value *bias = operands[2] ? operands[2] : hx_f32(b, 0);
     for (int i = 0; i < hx_spatial_rank(node); i++) {
         int64_t length = hx_dim(in[0], i + 1), stride = window->stride[i], padding = window->pad_before[i];
         int64_t reach = (hx_dim(in[1], i + 1) - 1) * window->dilation[i];
         int64_t first = (HX_MAX(padding - reach, 0) + stride - 1) / stride;
         int64_t last = HX_MIN((padding + length - 1) / stride, hx_dim(node->out[0], i + 1) - 1);
-        if (first > last) return hx_expand(b, bias, node->out[0]->type.shape);
+        if (first > last) return hx_expand(b, node->input_count > 2 ? in[2] : hx_f32(b, 0), node->out[0]->type.shape);
         int64_t start = first * stride - padding, end = last * stride + reach + 1 - padding;
         operands[0] = hx_slice(b, operands[0], i + 1, HX_MAX(start, 0), length - HX_MAX(start, 0), 1);
         window->pad_before[i] = HX_MAX(-start, 0);
         window->pad_after[i] = HX_MAX(end - length, 0);
         blind_before[i] = first;
     }
-    hx_value *result = hx_emit(b, HX_OP_CONV, operands, 2, &attr);
-    for (int i = 0; i < hx_spatial_rank(node) && hx_builder_ok(b); i++) {
-        int64_t blind = hx_dim(node->out[0], i + 1) - hx_dim(result, i + 1);
-        result = hx_pad(b, result, i + 1, blind_before[i], blind - blind_before[i], 0);
-    }
-    return operands[2] ? hx_add(b, result, bias) : result;
+    return pad_and_add_bias(b, node, in, hx_emit(b, HX_OP_CONV, operands, 2, &attr), blind_before);
 }
 
 /* Leaves the strides that HTP fails on to a slice: of the input for a kernel of one tap, and else of the result. */

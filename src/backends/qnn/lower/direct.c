@@ -25,12 +25,12 @@ static bool resizes_directly(const hx_node *node) {
     return true;
 }
 
-/* QNN's grouped form orders its filter differently, and its output padding is less than a stride. In 3-D, padding
- * comes out wrong. */
+/* QNN's grouped form orders its filter differently, and output padding beyond the last tap may come out wrong. So does
+ * any padding in 3-D. */
 static bool transposes_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
     for (int axis = 0; axis < hx_spatial_rank(node); axis++) {
-        if (-window->pad_after[axis] >= window->stride[axis]) return false;
+        if (window->pad_after[axis] < 0) return false;
         if (hx_spatial_rank(node) == 3 && (window->pad_before[axis] || window->pad_after[axis])) return false;
     }
     return window->groups == 1 && !is_dilated(node);
@@ -51,13 +51,13 @@ bool hx_qnn_has_blind_windows(const hx_node *conv) {
     return false;
 }
 
-/* A kernel of one tap is wrong if it strides over an axis of length 1, or is depthwise. The validator refuses a
+/* A kernel of one tap is wrong if it strides over a whole axis at once, or is depthwise. The validator refuses a
  * depthwise kernel that both strides and is dilated. */
 bool hx_qnn_has_bad_stride(const hx_node *conv, int axis) {
     if (conv->attr.window.stride[axis] == 1) return false;
     bool has_one_tap = hx_dim(conv->in[1], axis + 1) == 1;
     return hx_qnn_is_depthwise(conv) ? has_one_tap || is_dilated(conv)
-                                     : has_one_tap && hx_dim(conv->in[0], axis + 1) == 1;
+                                     : has_one_tap && hx_dim(conv->out[0], axis + 1) == 1;
 }
 
 /* HTP folds a single row into eight, and gets the padding wrong if that is wider than one of them. */
@@ -71,17 +71,25 @@ static bool convolves_directly(const hx_node *node) {
            width / 8 >= HX_MAX(window->pad_before[1], window->pad_after[1]);
 }
 
-/* HTP's padded averages are right only for the usual windows: centred, inside the image, and small if they stride. */
+/* HTP's padded averages are right only for the usual windows: square, centred, inside the image, and small if they
+ * stride. */
 static bool averages_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
-    bool is_padded = false, is_usual = true;
+    bool is_padded = false, is_usual = window->kernel[0] == window->kernel[1];
     for (int axis = 0; axis < 2; axis++) {
         int64_t kernel = window->kernel[axis], padding = window->pad_before[axis];
         is_padded |= padding || window->pad_after[axis];
         is_usual &= kernel == 2 * padding + 1 && window->pad_after[axis] == padding &&
-                    kernel <= hx_dim(node->in[0], axis + 1) && (kernel <= 3 || window->stride[axis] == 1);
+                    kernel <= hx_dim(node->in[0], axis + 1) && window->stride[axis] <= (kernel <= 3 ? 2 : 1);
     }
     return !is_padded || is_usual;
+}
+
+/* With more padding than centres the window, as a kernel of 2 has with 1, a maximum reads past the image's edge. */
+static bool maximizes_directly(const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    return !window->with_indices && 2 * window->pad_before[0] < window->kernel[0] &&
+           2 * window->pad_before[1] < window->kernel[1];
 }
 
 static bool has_unit_steps(const hx_node *slice) {
@@ -96,7 +104,7 @@ bool hx_qnn_has_direct_form(const hx_node *node) {
     case HX_OP_RESIZE: return resizes_directly(node);
     case HX_OP_CONV: return convolves_directly(node);
     case HX_OP_CONV_TRANSPOSE: return transposes_directly(node);
-    case HX_OP_MAX_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && !node->attr.window.with_indices;
+    case HX_OP_MAX_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && maximizes_directly(node);
     case HX_OP_AVG_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && averages_directly(node);
     case HX_OP_GRID_SAMPLE: return node->attr.sample.mode != HX_CUBIC;
     /* Edge padding is wrong on the last axis, and on the width unless both sides are padded alike. */

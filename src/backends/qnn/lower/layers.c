@@ -12,7 +12,7 @@ static void add_stride_and_padding(hx_lowering *l, const hx_window *window, int 
     int64_t amounts[HX_MAX_SPATIAL][2] = {{0}};
     for (int axis = 0; axis < spatial; axis++) {
         amounts[axis][0] = window->pad_before[axis];
-        amounts[axis][1] = HX_MAX(window->pad_after[axis], 0);
+        amounts[axis][1] = window->pad_after[axis];
     }
     hx_net_param_uints(l->net, "stride", HX_SHAPE(spatial), window->stride);
     hx_net_param_uints(l->net, "pad_amount", HX_SHAPE(spatial, 2), &amounts[0][0]);
@@ -82,13 +82,7 @@ hx_net_tensor *hx_lower_conv(hx_lowering *l, const hx_node *node) {
 }
 
 hx_net_tensor *hx_lower_conv_transpose(hx_lowering *l, const hx_node *node) {
-    const hx_window *window = &node->attr.window;
-    int spatial = hx_spatial_rank(node);
-    int64_t extra[HX_MAX_SPATIAL] = {0};
-    for (int axis = 0; axis < spatial; axis++) extra[axis] = HX_MAX(-window->pad_after[axis], 0);
-    hx_net_tensor *result = emit_convolution(l, node, spatial == 2 ? "TransposeConv2d" : "TransposeConv3d");
-    hx_net_param_uints(l->net, "output_padding", HX_SHAPE(spatial), extra);
-    return result;
+    return emit_convolution(l, node, hx_spatial_rank(node) == 2 ? "TransposeConv2d" : "TransposeConv3d");
 }
 
 static hx_net_tensor *emit_linear_as_conv(hx_lowering *l, const hx_node *node, int64_t rows) {
@@ -133,7 +127,10 @@ hx_net_tensor *hx_lower_pool(hx_lowering *l, const hx_node *node) {
 
 hx_net_tensor *hx_lower_resize(hx_lowering *l, const hx_node *node) {
     bool nearest = node->attr.resize.mode == HX_NEAREST;
-    hx_net_tensor *result = hx_emit_direct(l, node, nearest ? "ResizeNearestNeighbor" : "ResizeBilinear");
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    if (nearest) x = hx_emit_quantize(l, x, node->out[0]->type.quant); /* it only copies the stored numbers */
+    hx_net_tensor *result =
+        hx_net_emit(l->net, nearest ? "ResizeNearestNeighbor" : "ResizeBilinear", &x, 1, hx_inner_type(node->out[0]));
     hx_net_param_bool(l->net, "align_corners", node->attr.resize.coordinates == HX_ALIGN_CORNERS);
     hx_net_param_bool(l->net, "half_pixel_centers", node->attr.resize.coordinates == HX_HALF_PIXEL);
     return result;

@@ -152,37 +152,47 @@ hx_net_tensor *hx_lower_concat(hx_lowering *l, const hx_node *node) {
     return emit_concat(l, parts, node->input_count, joins_as_row ? 2 : node->attr.axis, result);
 }
 
-/* HTP turns a Concat back into a Pad if the constants have the encoding of the rest. So they get one of their own. */
-static hx_net_tensor *emit_margin(hx_lowering *l, hx_type type, float value) {
+/* Elements to put beside `x`. HTP turns a Concat with a uniform constant back into a Pad, unless the constant has an
+ * encoding of its own. In float16, a margin that is `computed` is one of the edges of `x`, clamped to the value. */
+static hx_net_tensor *emit_margin(hx_lowering *l, hx_net_tensor *x, int axis, int64_t width, float value,
+                                  bool computed) {
+    hx_type type = x->type;
+    type.shape.dims[axis] = width;
     if (type.quant) {
         /* Steps that are a little coarser, and that hold the value exactly. */
         float scale = 1.5f * type.quant->scales[0], steps = floorf(fabsf(value) / scale);
         if (steps >= 1 && steps <= UINT16_MAX) scale = fabsf(value) / steps;
         type.quant = hx_new_encoding(l, type.dtype, scale, type.quant->zero_point);
     }
-    return hx_static_full(l, type, value);
+    if (type.quant || !computed) return hx_static_full(l, type, value);
+    hx_net_tensor *edge = emit_run(l, x, axis, 0, 1);
+    for (int i = 0; i < 2; i++) {
+        hx_net_tensor *in[] = {edge, hx_static_number(l, type.dtype, value)};
+        edge = hx_net_emit(l->net, i ? "ElementWiseMinimum" : "ElementWiseMaximum", in, 2, edge->type);
+    }
+    return hx_emit_tile(l, edge, type);
 }
 
-/* Pads one axis by a Concat with constants. */
-static hx_net_tensor *emit_margins(hx_lowering *l, hx_net_tensor *x, int axis, int64_t before, int64_t after,
-                                   float value) {
-    const int64_t widths[] = {before, x->type.shape.dims[axis], after};
+/* Pads one axis by a Concat. A slice of a Pad of the last axis reads garbage where the padding should be. */
+static hx_net_tensor *emit_margins(hx_lowering *l, hx_net_tensor *x, int axis, const int64_t *widths, float value,
+                                   bool is_sliced) {
+    bool computed = is_sliced && axis == x->type.shape.rank - 1;
     hx_net_tensor *parts[3] = {0};
-    hx_type type = x->type;
     int count = 0;
-    for (int i = 0; i < 3; i++) {
-        type.shape.dims[axis] = widths[i];
-        if (widths[i] > 0) parts[count++] = i == 1 ? x : emit_margin(l, type, value);
-    }
-    type.shape.dims[axis] = before + widths[1] + after;
+    if (widths[0]) parts[count++] = emit_margin(l, x, axis, widths[0], value, computed);
+    parts[count++] = x;
+    if (widths[1]) parts[count++] = emit_margin(l, x, axis, widths[1], value, computed);
+    hx_type type = x->type;
+    type.shape.dims[axis] += widths[0] + widths[1];
     return count > 1 ? emit_concat(l, parts, count, axis, type) : x;
 }
 
-/* HTP merges a constant Pad with the ops around it. That loses any value but 0, and goes wrong for a window that reads
- * the result, and for padding of several axes other than an image's height and width. */
+/* HTP merges a constant Pad with the ops around it. That loses any value but 0, and goes wrong for a window or a slice
+ * that reads the result, and for padding of several axes other than an image's height and width. */
 static bool pads_reliably(const hx_lowering *l, const hx_node *node) {
     const bool *is_read_by = l->values[node->out[0]->id].is_read_by;
-    if (is_read_by[HX_OP_AVG_POOL] || is_read_by[HX_OP_MAX_POOL] || is_read_by[HX_OP_CONV]) return false;
+    if (is_read_by[HX_OP_AVG_POOL] || is_read_by[HX_OP_MAX_POOL] || is_read_by[HX_OP_CONV] || is_read_by[HX_OP_SLICE])
+        return false;
     unsigned axes = 0;
     for (int axis = 0; axis < hx_rank(node->in[0]); axis++)
         if (node->attr.pad.before[axis] || node->attr.pad.after[axis]) axes |= 1u << axis;
@@ -194,17 +204,17 @@ hx_net_tensor *hx_lower_pad(hx_lowering *l, const hx_node *node) {
     int rank = hx_rank(node->in[0]);
     const hx_quant *quant = node->out[0]->type.quant;
     bool is_constant = node->attr.pad.mode == HX_PAD_CONSTANT;
-    if (is_constant && !pads_reliably(l, node)) {
-        hx_net_tensor *x = hx_emit_quantize(l, hx_operand(l, node->in[0]), quant);
-        for (int axis = rank; axis-- > 0;)
-            x = emit_margins(l, x, axis, node->attr.pad.before[axis], node->attr.pad.after[axis],
-                             (float)node->attr.pad.value);
-        return x;
-    }
     int64_t amounts[HX_MAX_RANK][2] = {{0}};
     for (int axis = 0; axis < rank; axis++) {
         amounts[axis][0] = node->attr.pad.before[axis];
         amounts[axis][1] = node->attr.pad.after[axis];
+    }
+    if (is_constant && !pads_reliably(l, node)) {
+        hx_net_tensor *x = hx_emit_quantize(l, hx_operand(l, node->in[0]), quant);
+        bool is_sliced = l->values[node->out[0]->id].is_read_by[HX_OP_SLICE];
+        for (int axis = rank; axis-- > 0;)
+            x = emit_margins(l, x, axis, amounts[axis], (float)node->attr.pad.value, is_sliced);
+        return x;
     }
     hx_net_tensor *result = hx_emit_direct(l, node, "Pad");
     hx_net_param_uint(l->net, "scheme", is_constant ? PAD_CONSTANT : PAD_MIRROR_REFLECT);
@@ -257,7 +267,7 @@ hx_net_tensor *hx_lower_gather(hx_lowering *l, const hx_node *node) {
     /* Rows that are one element longer reach the ordinary kernel. */
     int64_t width = hx_shape_span(&shape, axis + 1, shape.rank);
     hx_net_tensor *table = hx_operand_as(l, x, HX_SHAPE(outer, shape.dims[axis], 1, width));
-    return emit_run(l, emit_gather(l, node, emit_margins(l, table, 3, 0, 1, 0), 1), 3, 0, width);
+    return emit_run(l, emit_gather(l, node, emit_margins(l, table, 3, (int64_t[]){0, 1}, 0, false), 1), 3, 0, width);
 }
 
 hx_net_tensor *hx_lower_gather_elements(hx_lowering *l, const hx_node *node) {

@@ -40,7 +40,7 @@ static hx_net_tensor *emit_half_round(hx_lowering *l, hx_net_tensor *x) {
 
 /* HTP fuses a 16-bit x * sigmoid(x) into a kernel that repeats the first tile of rows in the place of the others. It is
  * right after a convolution, unless the image is only one tile wide. */
-static bool is_fused_wrongly(const hx_lowering *l, const hx_node *node) {
+static bool silu_is_wrong(const hx_lowering *l, const hx_node *node) {
     const hx_value *x = node->in[0];
     if (node->op != HX_OP_SIGMOID || x->type.dtype != HX_U16 || !l->values[x->id].is_read_by[HX_OP_MUL]) return false;
     const hx_value *source = x;
@@ -48,6 +48,18 @@ static bool is_fused_wrongly(const hx_lowering *l, const hx_node *node) {
     if (hx_made_by(source, HX_OP_GROUP_NORM)) return true; /* which HTP cuts into rows of its own */
     if (hx_rank(x) < 3 || hx_shape_span(&x->type.shape, 0, hx_rank(x) - 2) <= HX_TILE_SIDE) return false;
     return !hx_made_by(x, HX_OP_CONV) || hx_dim(x, -2) <= HX_TILE_SIDE;
+}
+
+/* A product with a 16-bit Tanh has the same fault, if the tensor has 16 rows. */
+static bool tanh_product_is_wrong(const hx_lowering *l, const hx_node *node) {
+    const hx_value *y = node->out[0];
+    return node->op == HX_OP_TANH && y->type.dtype == HX_U16 && l->values[y->id].is_read_by[HX_OP_MUL] &&
+           hx_rank(y) > 1 && hx_dim(y, -2) == 16;
+}
+
+/* A slight change of encoding keeps HTP from fusing the ops on either side of it. */
+static hx_net_tensor *emit_apart(hx_lowering *l, hx_net_tensor *x) {
+    return x->type.quant ? hx_emit_coarser(l, x, 1.01f * x->type.quant->scales[0]) : x;
 }
 
 hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
@@ -75,9 +87,9 @@ hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
     if (node->op == HX_OP_LOG && x->type.dtype == HX_U16)
         return hx_emit_quantize(l, emit_unary(l, TYPES[node->op], hx_emit_dequantize(l, x, HX_F16)),
                                 node->out[0]->type.quant);
-    /* A slight change of encoding keeps the Sigmoid apart from the product. */
-    if (is_fused_wrongly(l, node)) x = hx_emit_coarser(l, x, 1.01f * node->in[0]->type.quant->scales[0]);
-    return hx_net_emit(l->net, TYPES[node->op], &x, 1, hx_inner_type(node->out[0]));
+    if (silu_is_wrong(l, node)) x = emit_apart(l, x);
+    hx_net_tensor *y = hx_net_emit(l->net, TYPES[node->op], &x, 1, hx_inner_type(node->out[0]));
+    return tanh_product_is_wrong(l, node) ? emit_apart(l, y) : y;
 }
 
 /* `type` is ElementWiseMaximum or ElementWiseMinimum. A bound at or beyond `end` of the encoding needs no op. */

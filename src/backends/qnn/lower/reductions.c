@@ -73,7 +73,13 @@ hx_net_tensor *hx_lower_softmax(hx_lowering *l, const hx_node *node) {
 /* Normalizes `x` as a tensor of the given shape. The caller adds the op's other parameters. */
 static hx_net_tensor *emit_norm(hx_lowering *l, const hx_node *node, const char *type, hx_shape shape) {
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], shape)};
-    for (int i = 1; i < node->input_count; i++) in[i] = hx_operand(l, node->in[i]);
+    for (int i = 1; i < node->input_count; i++) {
+        in[i] = hx_operand(l, node->in[i]);
+        /* The norms take no encoding by channel, even for one channel. */
+        const hx_quant *quant = in[i]->type.quant;
+        if (quant && quant->axis >= 0 && quant->scale_count == 1)
+            in[i]->type.quant = hx_new_encoding(l, quant->storage, quant->scales[0], quant->zero_point);
+    }
     hx_type result = hx_with_shape(hx_inner_type(node->out[0]), shape);
     hx_net_tensor *normalized = hx_net_emit(l->net, type, in, node->input_count, result);
     hx_net_param_float(l->net, "epsilon", node->attr.norm.epsilon);
