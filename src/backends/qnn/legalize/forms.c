@@ -25,6 +25,16 @@ static bool has_slope_by_channel(const hx_node *prelu) {
            (hx_count(slope) == 1 || hx_count(slope) == hx_dim(slope, -1));
 }
 
+/* A convolution or pool along one axis, as audio models have, that is large enough to spill. */
+static bool is_long_row(const hx_node *node) {
+    hx_op op = node->op;
+    if (op != HX_OP_CONV && op != HX_OP_CONV_TRANSPOSE && op != HX_OP_MAX_POOL && op != HX_OP_AVG_POOL) return false;
+    const hx_value *in = node->in[0], *out = node->out[0];
+    if (hx_rank(in) != 4 || hx_dim(in, 1) != 1 || hx_dim(out, 1) != 1) return false;
+    return HX_MAX(hx_dim(in, 2), hx_dim(out, 2)) > 8 &&
+           HX_MAX(hx_dim(in, 2) * hx_dim(in, 3), hx_dim(out, 2) * hx_dim(out, 3)) > LONG_ROW_ELEMENTS;
+}
+
 /* Output padding that no tap reaches. */
 static bool ends_in_bias(const hx_node *transposed) {
     const int64_t *cropped = transposed->attr.window.pad_after;
@@ -39,10 +49,14 @@ static hx_form_fn *matmul_form(const hx_node *node) {
 
 static hx_form_fn *convolution_form(const hx_node *node) {
     if (has_computed_bias(node)) return add_bias_afterwards;
+    bool has_one_weight_each = hx_count(node->in[1]) == hx_dim(node->in[1], 0);
+    if (has_one_weight_each && node->attr.window.groups == 1) return hx_form_conv_as_linear;
     if (hx_qnn_has_direct_form(node)) return hx_form_trimmed_conv;
     if (hx_qnn_has_blind_windows(node)) return hx_form_conv_inside;
     if (hx_rank(node->in[0]) != 4) return hx_form_conv_as_linear;
-    return hx_qnn_has_bad_stride(node, 0) || hx_qnn_has_bad_stride(node, 1) ? hx_form_stride_as_slice : hx_form_upright;
+    if (hx_qnn_has_bad_stride(node, 0) || hx_qnn_has_bad_stride(node, 1)) return hx_form_stride_as_slice;
+    /* What is left is a row that HTP would fold wrongly. It may turn a short column back into such a row. */
+    return is_long_row(node) ? hx_form_upright : hx_form_padding_apart;
 }
 
 static hx_form_fn *required_form(const hx_node *node) {
@@ -67,6 +81,7 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_MATMUL: return matmul_form(node);
     case HX_OP_LINEAR:
         if (!hx_is_constant(node->in[1])) return expand;
+        if (hx_dim(node->in[1], 1) == 1) return hx_form_linear_as_product;
         return has_computed_bias(node) ? add_bias_afterwards : NULL;
     case HX_OP_CONV: return convolution_form(node);
     case HX_OP_CONV_TRANSPOSE:
@@ -80,16 +95,6 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_RESIZE: return hx_qnn_has_direct_form(node) ? NULL : hx_form_resize_by_axis;
     default: return NULL;
     }
-}
-
-/* A convolution or pool along one axis, as audio models have, that is large enough to spill. */
-static bool is_long_row(const hx_node *node) {
-    hx_op op = node->op;
-    if (op != HX_OP_CONV && op != HX_OP_CONV_TRANSPOSE && op != HX_OP_MAX_POOL && op != HX_OP_AVG_POOL) return false;
-    const hx_value *in = node->in[0], *out = node->out[0];
-    if (hx_rank(in) != 4 || hx_dim(in, 1) != 1 || hx_dim(out, 1) != 1) return false;
-    return HX_MAX(hx_dim(in, 2), hx_dim(out, 2)) > 8 &&
-           HX_MAX(hx_dim(in, 2) * hx_dim(in, 3), hx_dim(out, 2) * hx_dim(out, 3)) > LONG_ROW_ELEMENTS;
 }
 
 /* HTP folds a row into eight if a convolution keeps its length and that divides. Any other it pads to eight, and spills
@@ -145,7 +150,7 @@ static hx_form_fn *alternative(hx_op op, int index) {
         [HX_OP_GATHER_ELEMENTS] = {hx_form_flat_indices},
         [HX_OP_SCATTER_ELEMENTS] = {hx_form_flat_indices},
         [HX_OP_CUMSUM] = {hx_form_cumsum_as_matmul},
-        [HX_OP_CONV] = {hx_form_conv_as_linear, hx_form_upright},
+        [HX_OP_CONV] = {hx_form_conv_as_linear, hx_form_padding_apart, hx_form_upright},
         [HX_OP_CONV_TRANSPOSE] = {hx_form_transposed_as_conv},
         [HX_OP_MATMUL] = {hx_form_plain_matmul, hx_form_matmul_as_sum},
         [HX_OP_MAX_POOL] = {hx_form_global_pool, hx_form_pool_by_slices},

@@ -162,6 +162,12 @@ hx_value *hx_form_matmul_as_sum(hx_builder *b, const hx_node *node, hx_value *co
     return hx_reshape(b, hx_along(b, HX_OP_SUM, hx_mul(b, rows, columns), -2), result->type.shape);
 }
 
+/* For one input feature. As a convolution of one channel, HTP gets that wrong for more than 32 rows. */
+hx_value *hx_form_linear_as_product(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *product = hx_mul(b, in[0], hx_reshape(b, in[1], HX_SHAPE(hx_count(in[1]))));
+    return node->input_count > 2 ? hx_add(b, product, in[2]) : product;
+}
+
 /* One batch axis, with nothing transposed or broadcast. */
 hx_value *hx_form_plain_matmul(hx_builder *b, const hx_node *node, hx_value *const *in) {
     const hx_shape *result = &node->out[0]->type.shape;

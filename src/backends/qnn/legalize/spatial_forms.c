@@ -141,6 +141,17 @@ static hx_value *pad_window(hx_builder *b, const hx_node *node, hx_value *x, int
     return hx_pad(b, x, i + 1, node->attr.window.pad_before[i], node->attr.window.pad_after[i], value);
 }
 
+/* A convolution of an input that is padded beforehand. */
+hx_value *hx_form_padding_apart(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
+    hx_attr attr = node->attr;
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
+        operands[0] = pad_window(b, node, operands[0], i, 0);
+        attr.window.pad_before[i] = attr.window.pad_after[i] = 0;
+    }
+    return operands[0] == in[0] ? NULL : hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
+}
+
 /* What one tap of the kernel sees, along one axis of the padded input. */
 static hx_value *tap_of(hx_builder *b, const hx_node *node, hx_value *padded, int i, int64_t tap) {
     const hx_window *window = &node->attr.window;

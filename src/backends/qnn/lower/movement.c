@@ -173,10 +173,9 @@ static hx_net_tensor *emit_margin(hx_lowering *l, hx_net_tensor *x, int axis, in
     return hx_emit_tile(l, edge, type);
 }
 
-/* Pads one axis by a Concat. A slice of a Pad of the last axis reads garbage where the padding should be. */
+/* Pads one axis by a Concat. */
 static hx_net_tensor *emit_margins(hx_lowering *l, hx_net_tensor *x, int axis, const int64_t *widths, float value,
-                                   bool is_sliced) {
-    bool computed = is_sliced && axis == x->type.shape.rank - 1;
+                                   bool computed) {
     hx_net_tensor *parts[3] = {0};
     int count = 0;
     if (widths[0]) parts[count++] = emit_margin(l, x, axis, widths[0], value, computed);
@@ -211,9 +210,12 @@ hx_net_tensor *hx_lower_pad(hx_lowering *l, const hx_node *node) {
     }
     if (is_constant && !pads_reliably(l, node)) {
         hx_net_tensor *x = hx_emit_quantize(l, hx_operand(l, node->in[0]), quant);
-        bool is_sliced = l->values[node->out[0]->id].is_read_by[HX_OP_SLICE];
-        for (int axis = rank; axis-- > 0;)
-            x = emit_margins(l, x, axis, amounts[axis], (float)node->attr.pad.value, is_sliced);
+        const bool *is_read_by = l->values[node->out[0]->id].is_read_by;
+        for (int axis = rank; axis-- > 0;) {
+            /* These two go wrong even if it is HTP that makes the Pad. */
+            bool computed = is_read_by[HX_OP_CONV] || (is_read_by[HX_OP_SLICE] && axis == rank - 1);
+            x = emit_margins(l, x, axis, amounts[axis], (float)node->attr.pad.value, computed);
+        }
         return x;
     }
     hx_net_tensor *result = hx_emit_direct(l, node, "Pad");
@@ -296,6 +298,12 @@ static hx_net_tensor *emit_index_tuples(hx_lowering *l, const hx_node *node, int
     int64_t count = hx_count(node->in[1]);
     hx_net_tensor *indices = hx_operand_as(l, node->in[1], HX_SHAPE(count, 1));
     if (axis == 0) return indices;
+    /* With a Tile of one index, a scatter that adds does not prepare. A maximum with -1 broadcasts it too. */
+    hx_type column = {HX_I32, HX_SHAPE(rows, 1)};
+    if (count == 1 && node->attr.index.combine != HX_COMBINE_SET) {
+        hx_net_tensor *in[] = {hx_static_full(l, column, -1), indices};
+        indices = hx_net_emit(l->net, "ElementWiseMaximum", in, 2, column);
+    }
 
     int32_t *positions = hx_net_alloc(l->net, (size_t)rows, (size_t)axis * sizeof *positions);
     for (int64_t row = 0; positions && row < rows; row++) {
@@ -304,7 +312,7 @@ static hx_net_tensor *emit_index_tuples(hx_lowering *l, const hx_node *node, int
             positions[row * axis + i] = (int32_t)(rest % hx_dim(node->in[0], i));
     }
     hx_net_tensor *parts[] = {hx_net_static(l->net, (hx_type){HX_I32, HX_SHAPE(rows, axis)}, positions),
-                              hx_emit_tile(l, indices, (hx_type){HX_I32, HX_SHAPE(rows, 1)})};
+                              hx_emit_tile(l, indices, column)};
     return emit_concat(l, parts, 2, 1, (hx_type){HX_I32, HX_SHAPE(rows, axis + 1)});
 }
 

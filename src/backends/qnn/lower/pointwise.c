@@ -128,6 +128,12 @@ static bool is_outer_product(const hx_node *node) {
     return hx_count(node->in[0]) == hx_count(node->in[1]) && hx_count(node->in[0]) < hx_count(node->out[0]);
 }
 
+/* In 8 bits, a number divided by a tensor is wrong once a layer has absorbed the sum that reads it. */
+static bool is_added_reciprocal(const hx_lowering *l, const hx_node *node) {
+    return node->op == HX_OP_DIV && node->out[0]->type.dtype == HX_U8 && hx_count(node->in[0]) == 1 &&
+           l->values[node->out[0]->id].is_read_by[HX_OP_ADD];
+}
+
 hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     static const char *const TYPES[HX_OP_COUNT] = {
         [HX_OP_ADD] = "ElementWiseAdd",      [HX_OP_SUB] = "ElementWiseSubtract", [HX_OP_MUL] = "ElementWiseMultiply",
@@ -137,7 +143,7 @@ hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     };
     if (node->in[0]->type.dtype == HX_BOOL) return lower_logic(l, node);
     hx_type result = hx_inner_type(node->out[0]);
-    if (is_outer_product(node)) {
+    if (is_outer_product(node) || is_added_reciprocal(l, node)) {
         hx_net_tensor *x = hx_operand(l, node->in[0]);
         hx_net_tensor *in[] = {hx_emit_tile(l, x, hx_with_shape(x->type, result.shape)), hx_operand(l, node->in[1])};
         return hx_net_emit(l->net, TYPES[node->op], in, 2, result);
