@@ -309,7 +309,8 @@ def reduction(d: Draft, x: Value) -> str:
 def along_axis(d: Draft, x: Value) -> str:
     axis = d.choice((x.rank - 1, d.axis(x)))
     if d.chance(0.15):
-        return f"F.normalize({x}, dim={axis})"
+        # F.normalize in two steps, so that the judge knows how much a small sum of squares loses to rounding.
+        return f"{x} / {d.add(f'{x}.square().sum({axis}, True)')}.sqrt().clamp(min=1e-12)"
     if d.chance(0.15):
         return f"{x}.topk({d.randint(1, min(x.shape[axis], 8))}, {axis}, {d.chance(0.8)})[0]"
     return f"{x}.{d.pick('softmax', 'softmax', 'softmax', 'log_softmax', 'cumsum')}({axis})"

@@ -36,8 +36,11 @@ CASES = {
         "x = normal(1, 16, 8, 12); a = F.silu(nn.Conv2d(16, 2, 3, 2, 1)(x)); b = torch.cat([a, a.relu() * 2], 2);"
         "y = nn.ConvTranspose2d(2, 3, 3, 2, 1)(b)",
     ),
-    "output_padding_beyond_the_taps": (PRECISIONS, "x = normal(1, 13, 3, 2); y = nn.ConvTranspose2d(13, 65, 3, 3, 0, 1)(x)"),
-    "matmul_of_depth_one": (QUANTIZED, "a = normal(16, 100, 2, 1); b = normal(16, 100, 1, 2); y = a @ b"),
+    "output_padding_beyond_the_taps": (
+        PRECISIONS,
+        "x = normal(1, 13, 3, 2); y = nn.ConvTranspose2d(13, 65, 3, 3, 0, 1)(x)",
+    ),
+    "matmul_of_depth_one": (QUANTIZED, "a = normal(2, 9, 2, 1); b = normal(2, 9, 1, 2); y = a @ b"),
     "linear_of_one_feature": (
         QUANTIZED,
         "x = normal(1, 1, 1); a = nn.Linear(1, 32)(x).log_softmax(2);"
@@ -52,6 +55,38 @@ CASES = {
     "average_pool_overhanging": (PRECISIONS, "x = normal(1, 8, 56, 56); y = F.avg_pool2d(x, 3, 2, 1, True)"),
     "average_pool_of_even_kernel": (PRECISIONS, "x = normal(1, 16, 16, 3); y = F.avg_pool2d(x, 2, 2, 1)"),
     "average_pool_taller_than_its_input": (HALF, "x = normal(1, 1, 2, 7); y = F.avg_pool2d(x, 3, 1, 1, False, False)"),
+    "average_pool_of_oblong_kernel": (HALF, "x = normal(1, 5, 9, 7); y = F.avg_pool2d(x, (1, 3), 1, (0, 1))"),
+    "average_pool_of_a_crop": (
+        PRECISIONS,
+        "x = normal(1, 14, 9, 30); a = nn.Conv2d(14, 14, 1)(x); y = F.avg_pool2d(a[..., 1:29], 3, 1)",
+    ),
+    "average_pool_of_a_pad": (
+        HALF,
+        "x = normal(1, 14, 9, 30); a = nn.Conv2d(14, 14, 1)(x); y = F.avg_pool2d(F.pad(a, (1, 0), value=1), 2)",
+    ),
+    "strided_depthwise_of_a_crop": (
+        PRECISIONS,
+        "x = normal(1, 14, 5, 30); a = nn.Conv2d(14, 14, 1)(x); y = nn.Conv2d(14, 14, 3, 2, groups=14)(a[..., 1:29])",
+    ),
+    "depthwise_of_two_by_two": (BYTES, "x = normal(1, 4, 16, 16); y = nn.Conv2d(4, 4, 2, 2, groups=4)(x)"),
+    "max_pool_padded_off_centre": (HALF, "x = normal(3, 5, 4, 2); y = F.max_pool2d(x, 2, 2, 1)"),
+    "max_pool_striding_with_one_tap": (HALF, "x = normal(1, 11, 100, 2); y = F.max_pool2d(x, (3, 1), 2)"),
+    "slices_of_a_pad": (HALF, "x = normal(9, 9, 2, 11); a = F.pad(x, (1, 1)); y = (a[..., 1:] + a[..., :-1]) / 2"),
+    "short_row_with_wide_padding": (HALF, "x = normal(1, 128, 16); y = nn.Conv1d(128, 256, 7, 1, 3, 1, 2)(x)"),
+    "rows_of_one_feature": (HALF, "x = normal(1, 63, 1); y = nn.Linear(1, 12)(x)"),
+    "number_added_before_a_residual": (
+        BYTES,
+        "x = normal(48, 40); r = normal(48, 64); y = (r + 1) + nn.Linear(40, 64)(x)",
+    ),
+    "nearest_resize_of_a_maximum": (
+        QUANTIZED,
+        "x = normal(2, 24, 8); a = F.adaptive_max_pool1d(x, 1); y = F.interpolate(a, 8)",
+    ),
+    "product_with_tanh_of_16_rows": (WORDS, "x = normal(16, 32); y = x.tanh() * x.sigmoid()"),
+    "scatter_of_one_index": (
+        HALF,
+        "x = normal(3, 32, 3); i = integers(1, high=3); y = x.index_copy(2, i, weight(3, 32, 1))",
+    ),
     "mean_over_an_axis_of_one": (
         WORDS,
         "x = normal(1, 1, 6, 11); a = nn.Conv2d(1, 32, (1, 7), 2)(x); b = nn.Linear(3, 1)(a); y = b.mean((2, 3))",

@@ -51,13 +51,16 @@ bool hx_qnn_has_blind_windows(const hx_node *conv) {
     return false;
 }
 
-/* A kernel of one tap is wrong if it strides over a whole axis at once, or is depthwise. The validator refuses a
- * depthwise kernel that both strides and is dilated. */
+/* A kernel of one tap is wrong if it strides over a whole axis at once, or is depthwise. So, in 8 bits, is a depthwise
+ * kernel of 2 by 2 on up to four channels. The validator refuses a depthwise kernel that both strides and is dilated.
+ */
 bool hx_qnn_has_bad_stride(const hx_node *conv, int axis) {
+    const hx_value *weight = conv->in[1];
     if (conv->attr.window.stride[axis] == 1) return false;
-    bool has_one_tap = hx_dim(conv->in[1], axis + 1) == 1;
-    return hx_qnn_is_depthwise(conv) ? has_one_tap || is_dilated(conv)
-                                     : has_one_tap && hx_dim(conv->out[0], axis + 1) == 1;
+    bool has_one_tap = hx_dim(weight, axis + 1) == 1;
+    if (!hx_qnn_is_depthwise(conv)) return has_one_tap && hx_dim(conv->out[0], axis + 1) == 1;
+    return has_one_tap || is_dilated(conv) ||
+           (hx_dim(weight, 0) <= 4 && hx_dim(weight, 1) == 2 && hx_dim(weight, 2) == 2);
 }
 
 /* HTP folds a single row into eight, and gets the padding wrong if that is wider than one of them. */
@@ -85,11 +88,15 @@ static bool averages_directly(const hx_node *node) {
     return !is_padded || is_usual;
 }
 
-/* With more padding than centres the window, as a kernel of 2 has with 1, a maximum reads past the image's edge. */
+/* With more padding than centres the window, as a kernel of 2 has with 1, a maximum reads past the image's edge. With a
+ * stride along an axis on which the kernel is 1, it may crash. */
 static bool maximizes_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
-    return !window->with_indices && 2 * window->pad_before[0] < window->kernel[0] &&
-           2 * window->pad_before[1] < window->kernel[1];
+    for (int axis = 0; axis < 2; axis++) {
+        if (2 * window->pad_before[axis] >= window->kernel[axis]) return false;
+        if (window->kernel[axis] == 1 && window->stride[axis] > 1) return false;
+    }
+    return !window->with_indices;
 }
 
 static bool has_unit_steps(const hx_node *slice) {

@@ -58,12 +58,28 @@ static hx_net_tensor *emit_filter(hx_lowering *l, const hx_value *weight, hx_sha
     return lowered->filter = hx_net_static(l->net, type, data);
 }
 
+/* Whether a slice, a pad or a concatenation has moved the columns of an image within HTP's tiles. */
+static bool has_shifted_columns(const hx_value *image) {
+    const hx_node *node = image->producer;
+    if (!node) return false;
+    if (node->op == HX_OP_SLICE) return node->attr.slice.start[2] > 0;
+    if (node->op == HX_OP_PAD) return node->attr.pad.before[2] > 0;
+    return node->op == HX_OP_CONCAT && node->attr.axis == 2;
+}
+
+/* An average, and a depthwise kernel that strides along the width, ignore such a shift. */
+static hx_net_tensor *window_operand(hx_lowering *l, const hx_node *node) {
+    bool strides = node->op == HX_OP_CONV && hx_qnn_is_depthwise(node) && node->attr.window.stride[1] > 1;
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    return (strides || node->op == HX_OP_AVG_POOL) && has_shifted_columns(node->in[0]) ? hx_emit_apart(l, x) : x;
+}
+
 static hx_net_tensor *emit_convolution(hx_lowering *l, const hx_node *node, const char *type) {
     const hx_value *weight = node->in[1];
     bool is_plain_2d = node->op == HX_OP_CONV && hx_spatial_rank(node) == 2 && node->attr.window.groups == 1;
     hx_shape filter = weight->type.shape;
     for (int axis = 0; axis < filter.rank; axis++) filter.dims[axis] = hx_dim(weight, (axis + 1) % filter.rank);
-    hx_net_tensor *in[] = {hx_operand(l, node->in[0]), emit_filter(l, weight, filter, is_plain_2d),
+    hx_net_tensor *in[] = {window_operand(l, node), emit_filter(l, weight, filter, is_plain_2d),
                            node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL};
     hx_net_tensor *result = hx_net_emit(l->net, type, in, node->input_count, hx_inner_type(node->out[0]));
     add_stride_and_padding(l, &node->attr.window, hx_spatial_rank(node));
@@ -118,7 +134,9 @@ hx_net_tensor *hx_lower_matmul(hx_lowering *l, const hx_node *node) {
 
 hx_net_tensor *hx_lower_pool(hx_lowering *l, const hx_node *node) {
     const hx_window *window = &node->attr.window;
-    hx_net_tensor *result = hx_emit_direct(l, node, node->op == HX_OP_MAX_POOL ? "PoolMax2d" : "PoolAvg2d");
+    hx_net_tensor *x = window_operand(l, node);
+    const char *type = node->op == HX_OP_MAX_POOL ? "PoolMax2d" : "PoolAvg2d";
+    hx_net_tensor *result = hx_net_emit(l->net, type, &x, 1, hx_inner_type(node->out[0]));
     hx_net_param_uints(l->net, "filter_size", HX_SHAPE(2), window->kernel);
     add_stride_and_padding(l, window, 2);
     if (node->op == HX_OP_AVG_POOL) hx_net_param_bool(l->net, "count_pad_for_edges", window->counts_padding);

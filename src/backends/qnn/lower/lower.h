@@ -73,6 +73,8 @@ hx_net_tensor *hx_emit_dequantize(hx_lowering *l, hx_net_tensor *x, hx_dtype dty
 hx_net_tensor *hx_emit_quantize(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant);
 /* Requantizes `x` with this scale and its own zero point, unless its scale is that large already. */
 hx_net_tensor *hx_emit_coarser(hx_lowering *l, hx_net_tensor *x, float scale);
+/* The same numbers, through an op that keeps HTP from fusing the ops on either side. An encoding changes slightly. */
+hx_net_tensor *hx_emit_apart(hx_lowering *l, hx_net_tensor *x);
 hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes);
 /* Repeats the axes of length 1 of `x`, so that it has the result's shape. */
 hx_net_tensor *hx_emit_tile(hx_lowering *l, hx_net_tensor *x, hx_type result);

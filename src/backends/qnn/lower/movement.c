@@ -152,10 +152,9 @@ hx_net_tensor *hx_lower_concat(hx_lowering *l, const hx_node *node) {
     return emit_concat(l, parts, node->input_count, joins_as_row ? 2 : node->attr.axis, result);
 }
 
-/* Elements to put beside `x`. HTP turns a Concat with a uniform constant back into a Pad, unless the constant has an
- * encoding of its own. In float16, a margin that is `computed` is one of the edges of `x`, clamped to the value. */
-static hx_net_tensor *emit_margin(hx_lowering *l, hx_net_tensor *x, int axis, int64_t width, float value,
-                                  bool computed) {
+/* Elements to put beside `x`. HTP would turn a Concat with a plain constant back into a Pad. So a quantized margin gets
+ * an encoding of its own, and a float16 one is computed, by clamping an edge of `x` to the value. */
+static hx_net_tensor *emit_margin(hx_lowering *l, hx_net_tensor *x, int axis, int64_t width, float value) {
     hx_type type = x->type;
     type.shape.dims[axis] = width;
     if (type.quant) {
@@ -163,9 +162,9 @@ static hx_net_tensor *emit_margin(hx_lowering *l, hx_net_tensor *x, int axis, in
         float scale = 1.5f * type.quant->scales[0], steps = floorf(fabsf(value) / scale);
         if (steps >= 1 && steps <= UINT16_MAX) scale = fabsf(value) / steps;
         type.quant = hx_new_encoding(l, type.dtype, scale, type.quant->zero_point);
+        return hx_static_full(l, type, value);
     }
-    if (type.quant || !computed) return hx_static_full(l, type, value);
-    hx_net_tensor *edge = emit_run(l, x, axis, 0, 1);
+    hx_net_tensor *edge = emit_run(l, x, axis, 0, width <= x->type.shape.dims[axis] ? width : 1);
     for (int i = 0; i < 2; i++) {
         hx_net_tensor *in[] = {edge, hx_static_number(l, type.dtype, value)};
         edge = hx_net_emit(l->net, i ? "ElementWiseMinimum" : "ElementWiseMaximum", in, 2, edge->type);
@@ -173,25 +172,26 @@ static hx_net_tensor *emit_margin(hx_lowering *l, hx_net_tensor *x, int axis, in
     return hx_emit_tile(l, edge, type);
 }
 
-/* Pads one axis by a Concat. */
-static hx_net_tensor *emit_margins(hx_lowering *l, hx_net_tensor *x, int axis, const int64_t *widths, float value,
-                                   bool computed) {
+/* Pads one axis by a Concat. `widths` has the margins before and after. */
+static hx_net_tensor *emit_margins(hx_lowering *l, hx_net_tensor *x, int axis, const int64_t *widths, float value) {
     hx_net_tensor *parts[3] = {0};
     int count = 0;
-    if (widths[0]) parts[count++] = emit_margin(l, x, axis, widths[0], value, computed);
+    if (widths[0]) parts[count++] = emit_margin(l, x, axis, widths[0], value);
     parts[count++] = x;
-    if (widths[1]) parts[count++] = emit_margin(l, x, axis, widths[1], value, computed);
+    if (widths[1]) parts[count++] = widths[1] == widths[0] ? parts[0] : emit_margin(l, x, axis, widths[1], value);
     hx_type type = x->type;
     type.shape.dims[axis] += widths[0] + widths[1];
     return count > 1 ? emit_concat(l, parts, count, axis, type) : x;
 }
 
-/* HTP merges a constant Pad with the ops around it. That loses any value but 0, and goes wrong for a window or a slice
- * that reads the result, and for padding of several axes other than an image's height and width. */
+/* HTP merges a constant Pad with the ops around it. That loses any value but 0, and goes wrong for windows, slices and
+ * sums that read the result, and for several axes other than an image's height and width. */
 static bool pads_reliably(const hx_lowering *l, const hx_node *node) {
-    const bool *is_read_by = l->values[node->out[0]->id].is_read_by;
-    if (is_read_by[HX_OP_AVG_POOL] || is_read_by[HX_OP_MAX_POOL] || is_read_by[HX_OP_CONV] || is_read_by[HX_OP_SLICE])
-        return false;
+    static const bool IS_SAFE_READER[HX_OP_COUNT] = {
+        [HX_OP_RESHAPE] = true, [HX_OP_PERMUTE] = true, [HX_OP_CAST] = true,      [HX_OP_GATHER] = true,
+        [HX_OP_LINEAR] = true,  [HX_OP_MATMUL] = true,  [HX_OP_LAYER_NORM] = true};
+    for (int op = 0; op < HX_OP_COUNT; op++)
+        if (l->values[node->out[0]->id].is_read_by[op] && !IS_SAFE_READER[op]) return false;
     unsigned axes = 0;
     for (int axis = 0; axis < hx_rank(node->in[0]); axis++)
         if (node->attr.pad.before[axis] || node->attr.pad.after[axis]) axes |= 1u << axis;
@@ -210,12 +210,7 @@ hx_net_tensor *hx_lower_pad(hx_lowering *l, const hx_node *node) {
     }
     if (is_constant && !pads_reliably(l, node)) {
         hx_net_tensor *x = hx_emit_quantize(l, hx_operand(l, node->in[0]), quant);
-        const bool *is_read_by = l->values[node->out[0]->id].is_read_by;
-        for (int axis = rank; axis-- > 0;) {
-            /* These two go wrong even if it is HTP that makes the Pad. */
-            bool computed = is_read_by[HX_OP_CONV] || (is_read_by[HX_OP_SLICE] && axis == rank - 1);
-            x = emit_margins(l, x, axis, amounts[axis], (float)node->attr.pad.value, computed);
-        }
+        for (int axis = rank; axis-- > 0;) x = emit_margins(l, x, axis, amounts[axis], (float)node->attr.pad.value);
         return x;
     }
     hx_net_tensor *result = hx_emit_direct(l, node, "Pad");
@@ -269,7 +264,7 @@ hx_net_tensor *hx_lower_gather(hx_lowering *l, const hx_node *node) {
     /* Rows that are one element longer reach the ordinary kernel. */
     int64_t width = hx_shape_span(&shape, axis + 1, shape.rank);
     hx_net_tensor *table = hx_operand_as(l, x, HX_SHAPE(outer, shape.dims[axis], 1, width));
-    return emit_run(l, emit_gather(l, node, emit_margins(l, table, 3, (int64_t[]){0, 1}, 0, false), 1), 3, 0, width);
+    return emit_run(l, emit_gather(l, node, emit_margins(l, table, 3, (int64_t[]){0, 1}, 0), 1), 3, 0, width);
 }
 
 hx_net_tensor *hx_lower_gather_elements(hx_lowering *l, const hx_node *node) {
@@ -298,9 +293,9 @@ static hx_net_tensor *emit_index_tuples(hx_lowering *l, const hx_node *node, int
     int64_t count = hx_count(node->in[1]);
     hx_net_tensor *indices = hx_operand_as(l, node->in[1], HX_SHAPE(count, 1));
     if (axis == 0) return indices;
-    /* With a Tile of one index, a scatter that adds does not prepare. A maximum with -1 broadcasts it too. */
+    /* With a Tile of one index, a scatter along the last axis does not prepare. A maximum with -1 broadcasts it too. */
     hx_type column = {HX_I32, HX_SHAPE(rows, 1)};
-    if (count == 1 && node->attr.index.combine != HX_COMBINE_SET) {
+    if (count == 1 && axis == hx_rank(node->in[0]) - 1) {
         hx_net_tensor *in[] = {hx_static_full(l, column, -1), indices};
         indices = hx_net_emit(l->net, "ElementWiseMaximum", in, 2, column);
     }

@@ -57,11 +57,6 @@ static bool tanh_product_is_wrong(const hx_lowering *l, const hx_node *node) {
            hx_rank(y) > 1 && hx_dim(y, -2) == 16;
 }
 
-/* A slight change of encoding keeps HTP from fusing the ops on either side of it. */
-static hx_net_tensor *emit_apart(hx_lowering *l, hx_net_tensor *x) {
-    return x->type.quant ? hx_emit_coarser(l, x, 1.01f * x->type.quant->scales[0]) : x;
-}
-
 hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
     /* The two kinds of GELU differ by less than HTP's own does from either. */
     static const char *const TYPES[HX_OP_COUNT] = {
@@ -87,9 +82,9 @@ hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
     if (node->op == HX_OP_LOG && x->type.dtype == HX_U16)
         return hx_emit_quantize(l, emit_unary(l, TYPES[node->op], hx_emit_dequantize(l, x, HX_F16)),
                                 node->out[0]->type.quant);
-    if (silu_is_wrong(l, node)) x = emit_apart(l, x);
+    if (silu_is_wrong(l, node)) x = hx_emit_apart(l, x);
     hx_net_tensor *y = hx_net_emit(l->net, TYPES[node->op], &x, 1, hx_inner_type(node->out[0]));
-    return tanh_product_is_wrong(l, node) ? emit_apart(l, y) : y;
+    return tanh_product_is_wrong(l, node) ? hx_emit_apart(l, y) : y;
 }
 
 /* `type` is ElementWiseMaximum or ElementWiseMinimum. A bound at or beyond `end` of the encoding needs no op. */
@@ -128,10 +123,11 @@ static bool is_outer_product(const hx_node *node) {
     return hx_count(node->in[0]) == hx_count(node->in[1]) && hx_count(node->in[0]) < hx_count(node->out[0]);
 }
 
-/* In 8 bits, a number divided by a tensor is wrong once a layer has absorbed the sum that reads it. */
-static bool is_added_reciprocal(const hx_lowering *l, const hx_node *node) {
-    return node->op == HX_OP_DIV && node->out[0]->type.dtype == HX_U8 && hx_count(node->in[0]) == 1 &&
-           l->values[node->out[0]->id].is_read_by[HX_OP_ADD];
+/* In 8 bits, a number that is added to many rows on their way to a linear layer's sum reaches only the first column. */
+static bool adds_to_one_element(const hx_node *node) {
+    const hx_value *x = node->in[0];
+    return node->op == HX_OP_ADD && x->type.dtype == HX_U8 && hx_count(node->in[1]) == 1 &&
+           hx_is_constant(node->in[1]) && (hx_rank(x) == 2 || hx_rank(x) == 3) && hx_dim(x, -2) > HX_TILE_SIDE;
 }
 
 hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
@@ -143,9 +139,15 @@ hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     };
     if (node->in[0]->type.dtype == HX_BOOL) return lower_logic(l, node);
     hx_type result = hx_inner_type(node->out[0]);
-    if (is_outer_product(node) || is_added_reciprocal(l, node)) {
+    if (is_outer_product(node)) {
         hx_net_tensor *x = hx_operand(l, node->in[0]);
         hx_net_tensor *in[] = {hx_emit_tile(l, x, hx_with_shape(x->type, result.shape)), hx_operand(l, node->in[1])};
+        return hx_net_emit(l->net, TYPES[node->op], in, 2, result);
+    }
+    if (adds_to_one_element(node)) {
+        hx_type row = hx_with_shape(node->in[1]->type, HX_SHAPE(hx_dim(node->in[0], -1)));
+        hx_net_tensor *in[] = {hx_operand(l, node->in[0]),
+                               hx_emit_tile(l, hx_operand_as(l, node->in[1], HX_SHAPE(1)), row)};
         return hx_net_emit(l->net, TYPES[node->op], in, 2, result);
     }
     if (!hx_is_batched(&result.shape) || hx_count(node->in[1]) != 1) return hx_emit_direct(l, node, TYPES[node->op]);

@@ -131,6 +131,12 @@ hx_net_tensor *hx_emit_coarser(hx_lowering *l, hx_net_tensor *x, float scale) {
     return hx_emit_quantize(l, x, hx_new_encoding(l, quant->storage, scale, quant->zero_point));
 }
 
+hx_net_tensor *hx_emit_apart(hx_lowering *l, hx_net_tensor *x) {
+    if (x->type.quant) return hx_emit_coarser(l, x, 1.01f * x->type.quant->scales[0]);
+    hx_net_tensor *in[] = {x, hx_static_number(l, x->type.dtype, -HX_F16_MAX)};
+    return hx_net_emit(l->net, "ElementWiseMaximum", in, 2, x->type);
+}
+
 hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes) {
     hx_type type = x->type;
     int64_t order[HX_MAX_RANK] = {0};
