@@ -7,8 +7,6 @@
 #define UNLIKE_PARTS 4
 /* What 16 bits must leave of a norm's operand. A deep model has dozens of norms, and their noise adds up. */
 #define LEAST_NORM_DB 45
-/* More nodes than any remainder, rounded division or atan2 takes. */
-#define LONGEST_JUMP_FORM 48
 
 static const char *why_not_encoded(const hx_quantizer *q, const hx_value *value) {
     if (!hx_dtype_is_float(value->type.dtype)) return NULL;
@@ -51,27 +49,30 @@ static bool jumps(const hx_node *node) {
            (node->op == HX_OP_ATAN && hx_made_by(node->in[0], HX_OP_DIV));
 }
 
-/* A remainder, a rounded division or an atan2 becomes a dozen nodes, and each of them must be exact for the result to
- * jump in the right place. Nodes that work for one PyTorch node follow each other, so this looks at those around `i`.
- */
-static bool works_for_a_jump(const hx_graph *graph, size_t i) {
-    const hx_sources *sources = graph->nodes[i]->sources;
-    for (int direction = -1; sources && direction <= 1; direction += 2)
-        for (size_t j = i, seen = 0;
-             j < graph->node_count && graph->nodes[j]->sources == sources && seen < LONGEST_JUMP_FORM;
-             j += (size_t)direction, seen++)
-            if (jumps(graph->nodes[j])) return true;
-    return false;
+/* A remainder, a rounded division or an atan2 goes on after its jump, with more nodes for the same PyTorch node, and
+ * with a choice by sign. Those must be exact too, for the result to jump in the right place. */
+static void find_jumps(const hx_graph *graph, bool *is_part_of_jump) {
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const hx_node *node = graph->nodes[i];
+        is_part_of_jump[i] = jumps(node);
+        for (int j = 0; j < node->input_count && hx_op_has(node->op, HX_POINTWISE); j++) {
+            const hx_node *before = node->in[j]->producer;
+            if (before && is_part_of_jump[before->id])
+                is_part_of_jump[i] |= node->op == HX_OP_WHERE || (node->sources && node->sources == before->sources);
+        }
+    }
 }
 
 /* Those ops stay in float, and so does whatever is computed for them alone, back to the nearest layer. */
-static void keep_exact_arithmetic(hx_quantizer *q, size_t *exact_uses) {
+static void keep_exact_arithmetic(hx_quantizer *q, size_t *exact_uses, bool *is_part_of_jump) {
+    find_jumps(q->graph, is_part_of_jump);
     for (size_t i = q->graph->node_count; i-- > 0;) {
         const hx_node *node = q->graph->nodes[i];
         bool is_layer = hx_is_layer(node) && hx_dim(node->in[0], -1) > 1;
-        bool feeds_exact = !is_layer && node->output_count == 1 && hx_is_float(node->out[0]) &&
+        bool feeds_exact = !is_layer && node->output_count == 1 &&
+                           (hx_is_float(node->out[0]) || node->out[0]->type.dtype == HX_BOOL) &&
                            exact_uses[node->out[0]->id] == node->out[0]->use_count;
-        if (!feeds_exact && !needs_exact_operands(node) && (is_layer || !works_for_a_jump(q->graph, i))) continue;
+        if (!feeds_exact && !needs_exact_operands(node) && !is_part_of_jump[i]) continue;
         q->nodes[i].float_reason = "it computes positions or angles, which must be exact";
         for (int j = 0; j < node->input_count; j++) exact_uses[node->in[j]->id]++;
     }
@@ -152,10 +153,10 @@ hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error) {
     const hx_graph *graph = q->graph;
     size_t *exact_uses = HX_NEW(&q->arena, size_t, graph->value_count);
     bool *marks = HX_NEW(&q->arena, bool, 2 * graph->value_count);
-    bool *by_node = HX_NEW(&q->arena, bool, 3 * graph->node_count);
+    bool *by_node = HX_NEW(&q->arena, bool, 4 * graph->node_count);
     if (!exact_uses || !marks || !by_node) return hx_fail_memory(error);
     for (size_t i = 0; i < graph->node_count; i++) q->nodes[i].float_reason = why_not_quantized(q, graph->nodes[i]);
-    keep_exact_arithmetic(q, exact_uses);
+    keep_exact_arithmetic(q, exact_uses, by_node + 3 * graph->node_count);
     keep_unlike_parts(q, marks, marks + graph->value_count);
     keep_decoding(q, by_node, by_node + graph->node_count, by_node + 2 * graph->node_count);
     for (size_t i = 0; i < graph->variable_count; i++)
