@@ -65,6 +65,7 @@ typedef struct hx_weight_store {
     hx_table by_contents;
     size_t methods, weights, pairs; /* the last counts each weight once for each method that has it */
     HX_LIST(hx_blob *) blobs;
+    bool compensates_8_bits; /* as it always does for 4 */
 } hx_weight_store;
 
 /* How a weight's input and output channels are equalized. Either may be NULL. */
@@ -133,6 +134,8 @@ hx_status hx_choose_ranges(hx_quantizer *q, hx_error *error);
 void hx_share_state_ranges(hx_quantizer *methods, size_t count);
 /* Sets `weight`. */
 hx_status hx_round_weights(hx_quantizer *q, hx_error *error);
+/* So that hx_round_weights rounds them again. */
+void hx_forget_8_bit_weights(hx_quantizer *q);
 /* `plan` may differ from the quantizer's own in its activations' widths, and in leaving nodes in float. The
  * `extra` values become outputs, before the graph's own. */
 hx_status hx_encode_graph(const hx_quantizer *q, const hx_precision *plan, hx_value_list extra, hx_graph **out_graph,

@@ -204,8 +204,8 @@ static bool needs_rounding(const hx_quantizer *q, const hx_node *node) {
 }
 
 static bool needs_covariance(const hx_quantizer *q, const hx_node *node) {
-    return needs_rounding(q, node) && hx_weight_bits(q->plan[node->id]) == 4 && hx_is_matrix_product(node) &&
-           !hx_is_constant(node->in[0]) && !*shared_slot(q, node);
+    return needs_rounding(q, node) && (hx_weight_bits(q->plan[node->id]) == 4 || q->store->compensates_8_bits) &&
+           hx_is_matrix_product(node) && !hx_is_constant(node->in[0]) && !*shared_slot(q, node);
 }
 
 /* `scratch` has room for the weight, and for a row of the input. */
@@ -223,8 +223,10 @@ static hx_status round_layer(batch *t, const hx_node *node, float *scratch, hx_e
     if (*shared) *weight = **shared;
     weight->bias = bias;
     if (!*shared && !round_to_nearest(q, node, &w, weight)) return hx_fail_memory(error);
-    if (!*shared && weight->quant->bits == 8 && !note_rounding(q, node, &w, weight)) return hx_fail_memory(error);
-    if (needs_covariance(q, node)) HX_TRY(compensate(t, node, &w, weight, error));
+    if (needs_covariance(q, node))
+        HX_TRY(compensate(t, node, &w, weight, error));
+    else if (!*shared && weight->quant->bits == 8 && !note_rounding(q, node, &w, weight))
+        return hx_fail_memory(error);
     correct_bias(q, node, &w, weight, scratch + w.rows * w.columns);
     *shared = q->nodes[node->id].weight = weight;
     return HX_OK;
@@ -273,7 +275,7 @@ static hx_status measure_covariances(batch *t, size_t first, size_t *out_end, hx
     if (!widest) return HX_OK;
     t->product = HX_NEW(&t->arena, float, widest *widest);
     if (!t->product) return hx_fail_memory(error);
-    HX_TRY(hx_replay(t->q, "measuring the inputs of 4-bit layers", t->observed, observe_moments, t, error));
+    HX_TRY(hx_replay(t->q, "measuring the inputs of layers", t->observed, observe_moments, t, error));
     for (size_t i = 0; i < graph->value_count; i++)
         if (t->observed[i]) HX_TRY(flush_rows(t, &t->inputs[i], hx_channel_count(graph->values[i]), error));
     return HX_OK;
@@ -294,6 +296,11 @@ static hx_status round_batch(batch *t, size_t *next, hx_error *error) {
         HX_TRY(status);
     }
     return HX_OK;
+}
+
+void hx_forget_8_bit_weights(hx_quantizer *q) {
+    for (size_t i = 0; i < q->graph->node_count; i++)
+        if (has_weight(q->graph->nodes[i])) stored_weight_of(q, q->graph->nodes[i])->rounded[0] = NULL;
 }
 
 hx_status hx_round_weights(hx_quantizer *q, hx_error *error) {

@@ -2,8 +2,8 @@
 #ifndef HX_QUANTIZE_SEARCH_H
 #define HX_QUANTIZE_SEARCH_H
 
-#include "verify/judge.h"
 #include "quantize/quantizer.h"
+#include "verify/judge.h"
 
 /* Measures plans against the float graph, whose results it keeps. */
 typedef struct hx_trials {
@@ -16,10 +16,12 @@ typedef struct hx_trials {
     void ***expected;    /* [call][judged tensor] */
 } hx_trials;
 
-/* Free it after a failure too. */
+/* With no thresholds, state is judged too. Free it after a failure too. */
 hx_status hx_trials_init(hx_trials *trials, const hx_quantizer *q, const hx_sample_set *samples,
                          const double *thresholds_db, hx_error *error);
 void hx_trials_free(hx_trials *trials);
+/* The worst SQNR among the float outputs and state, under the quantizer's own plan, on its first calls. */
+hx_status hx_measure_worst_db(const hx_quantizer *q, size_t calls, double *out_db, hx_error *error);
 /* The worst output's noise over the first `calls` samples, as a multiple of what its threshold allows. */
 hx_status hx_try_plan(hx_trials *trials, const hx_precision *plan, size_t calls, double *out_noise, hx_error *error);
 

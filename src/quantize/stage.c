@@ -3,16 +3,19 @@
 
 #include "compilation/compilation.h"
 #include "compilation/report.h"
-#include "verify/thresholds.h"
 #include "data/holdout.h"
 #include "quantize/adopt.h"
 #include "quantize/search.h"
 #include "quantize/stages.h"
+#include "verify/thresholds.h"
 
 /* The automatic choice keeps out a quarter of the calls, or as many as fit this many multiply-accumulates. */
 #define HOLDOUT_MACS 2e11
 /* It aims this far above a threshold: it stops at the first plan that passes, which flatters that plan. */
 #define MARGIN_DB 1.0
+/* Under this, on this many calls, w8a16 is too close to its floor for plain rounding. */
+#define PLAIN_ROUNDING_DB 30.0
+#define PLAIN_ROUNDING_CALLS 2
 /* What w8a16 throughout costs, relative to w8a8. */
 #define WIDE_COST 2
 
@@ -210,6 +213,25 @@ static size_t busiest_method(const stage *s) {
     return busiest;
 }
 
+static hx_status round_weights(stage *s, size_t first, hx_error *error) {
+    size_t count = s->c->module.methods.count;
+    for (size_t i = 0; i < count; i++) HX_TRY(hx_round_weights(&s->methods[(first + i) % count], error));
+    return HX_OK;
+}
+
+/* At w8a16 nearly all the error is the weights', and compensated rounding removes most of it. But it takes longer, and
+ * an NPU program must then store the weights a second time. So it is done only where the accuracy is needed. */
+static hx_status compensate_if_needed(stage *s, size_t first, hx_error *error) {
+    size_t count = s->c->module.methods.count;
+    double db = HX_EXACT_DB;
+    for (size_t i = 0; i < count && db >= PLAIN_ROUNDING_DB && s->options.precision == HX_PRECISION_W8A16; i++)
+        HX_TRY(hx_measure_worst_db(&s->methods[i], PLAIN_ROUNDING_CALLS, &db, error));
+    if (db >= PLAIN_ROUNDING_DB) return HX_OK;
+    s->store.compensates_8_bits = true;
+    for (size_t i = 0; i < count; i++) hx_forget_8_bit_weights(&s->methods[i]);
+    return round_weights(s, first, error);
+}
+
 /* Free the stage after a failure too. */
 static hx_status calibrate_methods(stage *s, hx_error *error) {
     size_t count = s->c->module.methods.count;
@@ -221,8 +243,8 @@ static hx_status calibrate_methods(stage *s, hx_error *error) {
     size_t first = busiest_method(s);
     for (size_t i = 0; i < count; i++) HX_TRY(hx_quantizer_calibrate(&s->methods[(first + i) % count], error));
     hx_share_state_ranges(s->methods, count);
-    for (size_t i = 0; i < count; i++) HX_TRY(hx_round_weights(&s->methods[(first + i) % count], error));
-    return HX_OK;
+    HX_TRY(round_weights(s, first, error));
+    return compensate_if_needed(s, first, error);
 }
 
 static void free_stage(stage *s) {

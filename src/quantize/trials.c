@@ -49,6 +49,7 @@ hx_status hx_trials_init(hx_trials *trials, const hx_quantizer *q, const hx_samp
                          const double *thresholds_db, hx_error *error) {
     *trials = (hx_trials){.q = q, .samples = *samples, .thresholds_db = thresholds_db, .arena.host = q->arena.host};
     HX_TRY(hx_judge_init(&trials->judge, q->graph, error));
+    if (!thresholds_db) HX_TRY(hx_judge_add_state(&trials->judge, q->graph, error));
     size_t count = trials->judge.tensors.count, bytes = 1;
     hx_value **values = HX_NEW(&trials->arena, hx_value *, count);
     hx_precision *in_float = HX_NEW(&trials->arena, hx_precision, q->graph->node_count);
@@ -71,6 +72,17 @@ hx_status hx_trials_init(hx_trials *trials, const hx_quantizer *q, const hx_samp
 void hx_trials_free(hx_trials *trials) {
     hx_judge_free(&trials->judge);
     hx_arena_free(&trials->arena);
+}
+
+hx_status hx_measure_worst_db(const hx_quantizer *q, size_t calls, double *out_db, hx_error *error) {
+    hx_sample_set samples = q->samples;
+    samples.count = HX_MIN(samples.count, calls);
+    hx_trials trials;
+    hx_status status = hx_trials_init(&trials, q, &samples, NULL, error);
+    if (status == HX_OK) status = run_plan(&trials, q->plan, calls, judge_result, error);
+    if (status == HX_OK) *out_db = hx_judge_worst_db(&trials.judge);
+    hx_trials_free(&trials);
+    return status;
 }
 
 hx_status hx_try_plan(hx_trials *trials, const hx_precision *plan, size_t calls, double *out_noise, hx_error *error) {

@@ -116,6 +116,15 @@ hx_status hx_judge_init(hx_judge *judge, const hx_graph *graph, hx_error *error)
     return HX_OK;
 }
 
+hx_status hx_judge_add_state(hx_judge *judge, const hx_graph *graph, hx_error *error) {
+    for (size_t i = 0; i < graph->variable_count; i++) {
+        const hx_value *update = graph->variables[i].update;
+        if (update && update->producer && update->type.dtype == HX_F32)
+            HX_TRY(add_tensor(judge, (hx_judged){update}, error));
+    }
+    return HX_OK;
+}
+
 void hx_judge_free(hx_judge *judge) { hx_arena_free(&judge->arena); }
 
 void hx_judge_add(hx_judge *judge, size_t index, const void *expected, const void *actual) {
@@ -146,6 +155,14 @@ static double worst_piece_db(const hx_judged *tensor) {
 
 double hx_judge_output_db(const hx_judge *judge, size_t output) {
     return worst_piece_db(&judge->tensors.items[output]);
+}
+
+double hx_judge_worst_db(const hx_judge *judge) {
+    double worst = HX_EXACT_DB;
+    for (size_t i = 0; i < judge->tensors.count; i++)
+        if (hx_dtype_is_float(judge->tensors.items[i].value->type.dtype))
+            worst = fmin(worst, worst_piece_db(&judge->tensors.items[i]));
+    return worst;
 }
 
 double hx_judge_selection_db(const hx_judge *judge, size_t output) {

@@ -202,3 +202,13 @@ def test_a_pt2e_model_is_one_npu_graph(export, relu_zero_point):
     assert case.compile(*NPU, "--require-npu")["npu_partitions"] == 1
     steps_off = (case.run()["output_0"] - case.expected["output_0"]) / Converted.SCALES[2]
     assert abs(steps_off).round().max() <= 1
+
+
+def test_w8a16_compensates_its_rounding_where_plain_rounding_is_too_coarse(export):
+    """The inputs lie near a subspace that the weights mostly ignore, so rounding errors loom large."""
+    layer, basis = nn.Linear(64, 64, bias=False), torch.linalg.qr(torch.randn(64, 64))[0][:, :8]
+    layer.weight.data -= 0.95 * layer.weight.data @ basis @ basis.T
+    draw = lambda: torch.randn(256, 8) @ basis.T + 0.002 * torch.randn(256, 64)  # noqa: E731
+    case, calibration = export(layer, draw()), export(layer, draw()).inputs
+    case.check("--precision", "w8a16", "--calib", calibration, min_db=30)
+    assert case.compile("--pin", "*=w8a16", "--calib", calibration, "--input", case.inputs, status=None)["sqnr_db"] < 25
