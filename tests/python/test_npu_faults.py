@@ -87,6 +87,13 @@ CASES = {
         HALF,
         "x = normal(3, 32, 3); i = integers(1, high=3); y = x.index_copy(2, i, weight(3, 32, 1))",
     ),
+    "row_turned_into_a_column": (
+        HALF,
+        "x = normal(1, 33, 6); a = nn.Conv1d(33, 7, 3, 1, 1)(x).unsqueeze(3); y = nn.Conv2d(7, 4, (3, 1))(a)",
+    ),
+    "long_row_with_wide_padding": (HALF, "x = normal(1, 4, 512); y = nn.Conv1d(4, 256, 3, 1, 128, 128)(x)"),
+    "scale_by_channel_of_a_sigmoid": (WORDS, "x = normal(1, 6, 9, 100); y = weight(100) * x.sigmoid()"),
+    "norm_with_a_large_bias": (WORDS, "x = normal(2, 4, 32); y = trained(nn.LayerNorm(32))(x) * 0.125 + 3"),
     "mean_over_an_axis_of_one": (
         WORDS,
         "x = normal(1, 1, 6, 11); a = nn.Conv2d(1, 32, (1, 7), 2)(x); b = nn.Linear(3, 1)(a); y = b.mean((2, 3))",

@@ -55,8 +55,7 @@ static hx_form_fn *convolution_form(const hx_node *node) {
     if (hx_qnn_has_blind_windows(node)) return hx_form_conv_inside;
     if (hx_rank(node->in[0]) != 4) return hx_form_conv_as_linear;
     if (hx_qnn_has_bad_stride(node, 0) || hx_qnn_has_bad_stride(node, 1)) return hx_form_stride_as_slice;
-    /* What is left is a row that HTP would fold wrongly. It may turn a short column back into such a row. */
-    return is_long_row(node) ? hx_form_upright : hx_form_padding_apart;
+    return hx_form_upright; /* what is left is a row that HTP would fold wrongly */
 }
 
 static hx_form_fn *required_form(const hx_node *node) {
@@ -73,6 +72,8 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_POW: return hx_form_constant_power;
     case HX_OP_PROD: return hx_form_product_tree;
     case HX_OP_EQ: return hx_form_infinity_test;
+    /* Over one element, a quantized RmsNorm does not prepare. */
+    case HX_OP_RMS_NORM: return hx_dim(node->in[0], -1) == 1 ? expand : NULL;
     case HX_OP_PRELU: return has_slope_by_channel(node) ? NULL : expand;
     case HX_OP_PAD: return hx_qnn_has_direct_form(node) ? NULL : hx_form_pad_as_concat;
     case HX_OP_SLICE: return hx_qnn_has_direct_form(node) ? NULL : hx_form_slice_as_gather;

@@ -74,6 +74,20 @@ static hx_net_tensor *window_operand(hx_lowering *l, const hx_node *node) {
     return (strides || node->op == HX_OP_AVG_POOL) && has_shifted_columns(node->in[0]) ? hx_emit_apart(l, x) : x;
 }
 
+/* HTP has a kernel of its own for a 16-bit depthwise convolution of one tap, which is a scale for each channel. That
+ * overflows on operands near the top of their range, and may not prepare. A second tap, of zeros, avoids it. */
+static hx_net_tensor *widen_lone_tap(hx_lowering *l, const hx_node *node, hx_net_tensor *filter, hx_window *window) {
+    size_t channels = (size_t)hx_dim(node->in[1], 0);
+    bool is_scale = node->op == HX_OP_CONV && hx_qnn_is_depthwise(node) && hx_count(node->in[1]) == (int64_t)channels;
+    if (!is_scale || node->in[0]->type.dtype != HX_U16 || filter->role != HX_NET_STATIC || filter->type.dtype != HX_I8)
+        return filter;
+    char *taps = hx_net_alloc(l->net, 2, channels);
+    if (!taps) return filter;
+    memcpy(taps, filter->data, channels);
+    window->pad_after[1] += window->dilation[1];
+    return hx_net_static(l->net, hx_with_shape(filter->type, HX_SHAPE(1, 2, 1, (int64_t)channels)), taps);
+}
+
 static hx_net_tensor *emit_convolution(hx_lowering *l, const hx_node *node, const char *type) {
     const hx_value *weight = node->in[1];
     bool is_plain_2d = node->op == HX_OP_CONV && hx_spatial_rank(node) == 2 && node->attr.window.groups == 1;
@@ -81,8 +95,10 @@ static hx_net_tensor *emit_convolution(hx_lowering *l, const hx_node *node, cons
     for (int axis = 0; axis < filter.rank; axis++) filter.dims[axis] = hx_dim(weight, (axis + 1) % filter.rank);
     hx_net_tensor *in[] = {window_operand(l, node), emit_filter(l, weight, filter, is_plain_2d),
                            node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL};
+    hx_window window = node->attr.window;
+    in[1] = widen_lone_tap(l, node, in[1], &window);
     hx_net_tensor *result = hx_net_emit(l->net, type, in, node->input_count, hx_inner_type(node->out[0]));
-    add_stride_and_padding(l, &node->attr.window, hx_spatial_rank(node));
+    add_stride_and_padding(l, &window, hx_spatial_rank(node));
     return result;
 }
 

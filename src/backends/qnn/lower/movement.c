@@ -6,7 +6,16 @@
 enum { PAD_CONSTANT = 0, PAD_MIRROR_REFLECT = 2 };
 enum { REDUCTION_NONE = 0, REDUCTION_ADD = 1, REDUCTION_MUL = 2, REDUCTION_MAX = 3 };
 
+/* A float16 convolution is wrong if its result is reshaped from a row to a column, or the reverse. */
+static bool turns_a_convolution(const hx_node *node) {
+    const hx_value *image = node->in[0], *turned = node->out[0];
+    if (!hx_made_by(image, HX_OP_CONV) || image->type.quant || hx_rank(image) != 4 || hx_rank(turned) < 2) return false;
+    return hx_dim(turned, -1) == hx_dim(image, 3) && hx_dim(turned, -2) != hx_dim(image, 2) &&
+           (hx_dim(image, 1) == 1 || hx_dim(image, 2) == 1);
+}
+
 hx_net_tensor *hx_lower_reshape(hx_lowering *l, const hx_node *node) {
+    if (turns_a_convolution(node)) return hx_emit_apart(l, hx_operand(l, node->in[0]));
     return hx_emit_quantize(l, hx_elements(l, node->in[0]), node->out[0]->type.quant);
 }
 
