@@ -68,3 +68,14 @@ hx_span hx_span_of(hx_dtype dtype, const void *data, size_t count) {
     }
     return span;
 }
+
+double hx_least_magnitude(hx_dtype dtype, const void *data, size_t count) {
+    hx_span span = hx_span_of(dtype, data, count);
+    if (span.lowest >= 0 || span.highest <= 0) return fmin(fabs(span.lowest), fabs(span.highest));
+    double least = INFINITY;
+    for (size_t i = 0; i < count; i++) {
+        double magnitude = fabs(dtype == HX_F32 ? ((const float *)data)[i] : hx_load_real(dtype, data, i));
+        if (magnitude < least) least = magnitude;
+    }
+    return least;
+}

@@ -16,6 +16,9 @@ typedef struct hx_span {
 /* Takes one vector pass, and a slower second one if there is a NaN. */
 hx_span hx_span_of(hx_dtype dtype, const void *data, size_t count);
 
+/* The smallest magnitude, NaN aside. It is quick where all the numbers have one sign. */
+double hx_least_magnitude(hx_dtype dtype, const void *data, size_t count);
+
 static inline hx_span hx_span_join(hx_span a, hx_span b) {
     return (hx_span){fmin(a.lowest, b.lowest), fmax(a.highest, b.highest), a.has_nan || b.has_nan};
 }

@@ -126,6 +126,10 @@ static void note_call(const search *s) {
     for (size_t i = 0; i < hx_guarded_count(s->graph); i++) {
         const hx_value *value = hx_guarded_value(s->graph, i);
         if (s->group_of[i]) s->group_of[i]->seen = hx_span_join(s->group_of[i]->seen, span_of(value, buffer_of(s, i)));
+        hx_value_limits *limits = &s->limits[value->id];
+        if (limits->least_each > 0 &&
+            hx_least_magnitude(value->type.dtype, buffer_of(s, i), (size_t)hx_count(value)) < limits->least_each)
+            limits->least_each = 0;
         memcpy(s->sample[i], buffer_of(s, i), hx_bytes(value));
     }
 }
@@ -299,7 +303,9 @@ static void write_guard(search *s, size_t index, hx_guard *guard) {
     } else if (index < s->graph->input_count) {
         guard->takes_nan = passes_with(s, index, NAN);
         guard->takes_infinity = passes_with(s, index, INFINITY);
-        guard->least_peak = s->has_divisors ? find_least_peak(s, index) : 0;
+        guard->least_peak = s->limits[s->graph->inputs[index]->id].least_each;
+        guard->is_divisor = guard->least_peak > 0;
+        if (!guard->is_divisor && s->has_divisors) guard->least_peak = find_least_peak(s, index);
     }
 }
 

@@ -2,7 +2,6 @@
 
 #include "backends/qnn/legalize/legalize.h"
 #include "ir/rewrite.h"
-#include "passes/float32.h"
 
 #define UNLIMITED ((hx_span){-INFINITY, INFINITY, false})
 /* HTP divides by multiplying with a float16 reciprocal. */
@@ -59,21 +58,33 @@ static void limit_npu_node(const hx_node *node, hx_value_limits *limits, bool *i
     }
 }
 
+typedef struct divisor_notes {
+    bool feeds_divisor, feeds_where;
+} divisor_notes;
+
 /* A divisor must not vanish, nor a variance whose root becomes one. */
-static void limit_small_divisors(const flattening *f, hx_value_limits *limits, bool *divides) {
+static void limit_small_operand(const hx_node *node, int operand, hx_value_limits *limits, divisor_notes *notes) {
+    size_t id = node->in[operand]->id, result = node->out[0]->id;
+    bool is_divisor = node->op == HX_OP_DIV && operand == 1;
+    bool has_pole = is_divisor || node->op == HX_OP_RSQRT || node->op == HX_OP_LOG;
+    double least = is_divisor ? LEAST_DIVISOR : LEAST_ROOTED;
+    if (has_pole || (node->op == HX_OP_SQRT && notes[result].feeds_divisor))
+        limits[id].least_peak = fmax(limits[id].least_peak, least);
+    if (has_pole && !notes[result].feeds_where) limits[id].least_each = fmax(limits[id].least_each, least);
+    if (node->op == HX_OP_RESHAPE || node->op == HX_OP_PERMUTE || node->op == HX_OP_EXPAND || node->op == HX_OP_ABS)
+        limits[id].least_each = fmax(limits[id].least_each, limits[result].least_each);
+
+    bool passes_on = node->op == HX_OP_ADD || node->op == HX_OP_CLAMP || node->op == HX_OP_MAX || only_copies(node);
+    notes[id].feeds_divisor |= is_divisor || (notes[result].feeds_divisor && passes_on);
+    notes[id].feeds_where |=
+        node->op == HX_OP_WHERE || (notes[result].feeds_where && hx_op_has(node->op, HX_POINTWISE | HX_MOVES));
+}
+
+static void limit_small_operands(const flattening *f, hx_value_limits *limits, divisor_notes *notes) {
     for (size_t n = f->npu_nodes.count; n-- > 0;) {
         const hx_node *node = f->npu_nodes.items[n];
-        bool feeds_divisor = node->output_count && divides[node->out[0]->id];
-        for (int i = 0; i < node->input_count; i++) {
-            size_t id = node->in[i]->id;
-            if (!is_float(node->in[i])) continue;
-            bool is_divisor = node->op == HX_OP_DIV && i == 1;
-            bool is_rooted =
-                node->op == HX_OP_RSQRT || node->op == HX_OP_LOG || (node->op == HX_OP_SQRT && feeds_divisor);
-            limits[id].least_peak = fmax(limits[id].least_peak, is_divisor ? LEAST_DIVISOR : is_rooted * LEAST_ROOTED);
-            bool passes_on = node->op == HX_OP_ADD || node->op == HX_OP_CLAMP || node->op == HX_OP_MAX;
-            divides[id] |= is_divisor || (feeds_divisor && (passes_on || only_copies(node)));
-        }
+        for (int i = 0; i < node->input_count && node->output_count; i++)
+            if (is_float(node->in[i])) limit_small_operand(node, i, limits, notes);
     }
 }
 
@@ -169,14 +180,15 @@ hx_status hx_find_value_limits(const hx_graph *placed, hx_arena *arena, hx_limit
     HX_TRY(hx_rewrite(placed, &rewriter, &out->graph, error));
     size_t count = out->graph->value_count;
     hx_value_limits *limits = out->values = HX_NEW(arena, hx_value_limits, count);
-    bool *is_from_npu = HX_NEW(arena, bool, count), *divides = HX_NEW(arena, bool, count);
-    if (!limits || !is_from_npu || !divides) return hx_fail_memory(error);
+    bool *is_from_npu = HX_NEW(arena, bool, count);
+    divisor_notes *notes = HX_NEW(arena, divisor_notes, count);
+    if (!limits || !is_from_npu || !notes) return hx_fail_memory(error);
     for (size_t i = 0; i < count; i++)
         limits[i] = (hx_value_limits){UNLIMITED, UNLIMITED, .ignores_low = true, .encoding = HX_EMPTY_SPAN};
     for (size_t i = 0; i < f.npu_nodes.count; i++) limit_npu_node(f.npu_nodes.items[i], limits, is_from_npu);
     for (size_t i = 0; i < f.npu_results.count; i++)
         limits[f.npu_results.items[i]->id].shows_nan |= is_float(f.npu_results.items[i]);
-    limit_small_divisors(&f, limits, divides);
+    limit_small_operands(&f, limits, notes);
     limit_casts(out->graph, limits);
     find_uses(out->graph, limits);
     return HX_OK;

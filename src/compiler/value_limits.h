@@ -12,6 +12,7 @@ typedef struct hx_value_limits {
     hx_span half;      /* beyond this, float16 overflows or loses the digits that a reader needs */
     hx_span encoded;   /* beyond this, quantizing clips it */
     double least_peak; /* if its peak is below this and not zero, a quotient, root or logarithm of it is wrong */
+    double least_each; /* the same for each of its numbers, zero included, if no `where` may drop the result */
     bool is_narrow;    /* it is held in float16, or is quantized next */
     bool shows_nan;    /* a NaN here would leave the NPU, or become a number */
 

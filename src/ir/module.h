@@ -25,6 +25,7 @@ typedef struct hx_guard {
     bool is_clipped; /* the tensor is quantized, and a few numbers may lie outside the range, as a tail's do */
     double lowest, highest;
     double least_peak; /* unless all numbers are zero, the largest magnitude must reach this */
+    bool is_divisor;   /* each number must reach `least_peak`, so zero is refused */
 } hx_guard;
 
 /* Everything but the graph is allocated in the hx_ir's arena. */

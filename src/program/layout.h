@@ -38,7 +38,13 @@ enum hx_section {
     HX_SECTION_END = 10
 };
 
-enum hx_guard_flag { HX_GUARD_CHECKED = 1, HX_GUARD_NAN = 2, HX_GUARD_INFINITY = 4, HX_GUARD_CLIPPED = 8 };
+enum hx_guard_flag {
+    HX_GUARD_CHECKED = 1,
+    HX_GUARD_NAN = 2,
+    HX_GUARD_INFINITY = 4,
+    HX_GUARD_CLIPPED = 8,
+    HX_GUARD_DIVISOR = 16
+};
 
 static inline uint64_t hx_structure_checksum(const hx_file_header *header, const void *structure) {
     return hx_hash(structure, header->structure_size, hx_hash(header, offsetof(hx_file_header, checksum), 0));

@@ -194,6 +194,7 @@ static hx_guard read_guard(hx_reader *r) {
                       .takes_nan = flags & HX_GUARD_NAN,
                       .takes_infinity = flags & HX_GUARD_INFINITY,
                       .is_clipped = flags & HX_GUARD_CLIPPED,
+                      .is_divisor = flags & HX_GUARD_DIVISOR,
                       .lowest = bounds[0],
                       .highest = bounds[1],
                       .least_peak = bounds[2]};

@@ -313,7 +313,7 @@ static void put_guards(writer *w, const hx_method *method) {
         const hx_guard *guard = &method->guards[i];
         put_number(out, (guard->is_checked ? HX_GUARD_CHECKED : 0) | (guard->takes_nan ? HX_GUARD_NAN : 0) |
                             (guard->takes_infinity ? HX_GUARD_INFINITY : 0) |
-                            (guard->is_clipped ? HX_GUARD_CLIPPED : 0));
+                            (guard->is_clipped ? HX_GUARD_CLIPPED : 0) | (guard->is_divisor ? HX_GUARD_DIVISOR : 0));
         const double bounds[] = {guard->lowest, guard->highest, guard->least_peak};
         if (guard->is_checked) hx_buffer_append(out, bounds, sizeof bounds);
     }

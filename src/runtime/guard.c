@@ -41,6 +41,12 @@ hx_status hx_guard_check(const hx_guard *guard, const hx_value *value, const voi
                        "%s %s holds NaN, which this program would turn into a number: replace it, or compile in fp32 "
                        "for the CPU",
                        role_of(value), value->name);
+    double least = guard->is_divisor ? hx_least_magnitude(value->type.dtype, data, (size_t)hx_count(value)) : INFINITY;
+    if (least < guard->least_peak)
+        return hx_fail(error, HX_BAD_INPUT,
+                       "%s %s comes within %.4g of zero, and float16 has no quotient or logarithm for a number under "
+                       "%.4g: add an epsilon in the model, or compile with data like it as --calib",
+                       role_of(value), value->name, least, guard->least_peak);
     double peak = hx_span_peak(span);
     if (peak > 0 && peak < guard->least_peak)
         return hx_fail(error, HX_BAD_INPUT,

@@ -72,6 +72,13 @@ def test_int64_is_narrowed_only_as_far_as_the_run_checks(compiled):
 
 
 @needs_emulator
+def test_int32_wraps_as_in_pytorch(compiled):
+    small, large = tensor([3, 4], dtype=torch.int32), tensor([3000, 4000], dtype=torch.int32)
+    compiled(lambda i: i * 7000021 + 1, large, *FP16).check(large)
+    assert "holds 4000" in compiled(lambda i: i * 7000021 + 1, small, *FP16).refusal(large)
+
+
+@needs_emulator
 def test_large_integers_are_summed_and_ranked_exactly(compiled):
     numbers = tensor([[100000001, 100000003, 100000002, 7]])
     compiled(lambda a: (a.sum(), a.cumsum(1), a.argmax(), *a.topk(2)), numbers, *FP16).check(numbers)
@@ -250,6 +257,16 @@ def test_the_range_is_where_float16_holds(compiled):
     program.check(torch.linspace(-100, 10, 8)[None], torch.linspace(0, 60000, 8)[None])
     assert "input x_0 holds 12" in program.refusal(torch.full((1, 8), 12.0), torch.rand(1, 8))
     assert "input x_1 holds -1" in program.refusal(torch.rand(1, 8), -torch.ones(1, 8))
+
+
+@needs_emulator
+def test_an_input_at_a_pole_is_refused(compiled):
+    ones = torch.ones(1, 4)
+    program = compiled(lambda x, y: (1 / x, y.log()), (ones * 2, ones * 3), *FP16)
+    program.check(with_first(-ones, 1e-3), with_first(ones, 1e-3))
+    assert "x_0 comes within 1e-06 of zero" in program.refusal(with_first(-ones, 1e-6), ones)
+    assert "x_1 comes within 0 of zero" in program.refusal(ones, with_first(ones, 0))
+    compiled(lambda x: torch.where(x > 0, x.log(), 0), ones * 2, *FP16).check(tensor([[0, 2, -1, 3.0]]))
 
 
 @needs_emulator

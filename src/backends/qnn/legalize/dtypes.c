@@ -60,9 +60,10 @@ typedef struct carrying {
 } carrying;
 
 /* Only the CPU has int64. Casting back wraps as the narrower dtype would have. */
-static void emit_in_int64(hx_builder *b, const hx_node *node, hx_value *operand, hx_value **out) {
-    operand = hx_cast(b, operand, HX_I64);
-    hx_emit_like(b, node, &operand, out);
+static void emit_in_int64(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out) {
+    hx_value *operands[2] = {0};
+    for (int i = 0; i < node->input_count; i++) operands[i] = hx_cast(b, in[i], HX_I64);
+    hx_emit_like(b, node, operands, out);
     out[0] = hx_cast(b, out[0], node->out[0]->type.dtype);
 }
 
@@ -82,8 +83,8 @@ static bool carry_node(hx_builder *b, const hx_node *node, hx_value *const *in, 
     }
     hx_attr attr = node->attr;
     bool narrow = hx_can_narrow(node, intervals);
-    if (c->may_widen && hx_outgrows_float32(node, intervals)) {
-        emit_in_int64(b, node, in[0], out);
+    if (c->may_widen && hx_needs_int64(node, intervals)) {
+        emit_in_int64(b, node, in, out);
         return true;
     }
     for (int i = 0; i < node->input_count; i++) {

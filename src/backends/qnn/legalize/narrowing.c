@@ -6,10 +6,9 @@
 #include "base/span.h"
 #include "passes/float32.h"
 
-/* An input or variable is allowed twice the magnitude that was seen, and at least this much. The smaller floor is
- * for a graph in which the larger would send a sum to the CPU. */
-#define LEAST_ALLOWANCE 4096.0
-#define LEAST_ALLOWANCE_FOR_SUMS 256.0
+/* An input or variable is allowed twice the magnitude that was seen, and at least one of these: the largest that leaves
+ * the fewest nodes in need of int64. */
+static const double LEAST_ALLOWANCES[] = {4096, 256, 16};
 /* Widening stops here, where the difference of any two numbers still fits int32. */
 #define WIDEST_ALLOWANCE (0x1p30 - 1)
 #define LARGEST_WHOLE_FLOAT32 0x1p24
@@ -27,7 +26,9 @@ bool hx_can_narrow(const hx_node *node, const hx_interval *intervals) {
     return !hx_is_integer(node->out[0]) || (hx_fits_int32(result) && !result.may_wrap);
 }
 
-bool hx_outgrows_float32(const hx_node *node, const hx_interval *intervals) {
+bool hx_needs_int64(const hx_node *node, const hx_interval *intervals) {
+    bool is_arithmetic = node->op == HX_OP_ADD || node->op == HX_OP_SUB || node->op == HX_OP_MUL;
+    if (is_arithmetic) return node->out[0]->type.dtype == HX_I32 && intervals[node->out[0]->id].may_wrap;
     bool sums = node->op == HX_OP_SUM || node->op == HX_OP_CUMSUM;
     if ((!sums && node->op != HX_OP_ARGMAX && node->op != HX_OP_TOPK) || !hx_is_integer(node->in[0])) return false;
     return hx_interval_peak(intervals[sums ? node->out[0]->id : node->in[0]->id]) > LARGEST_WHOLE_FLOAT32;
@@ -64,7 +65,7 @@ static hx_status find_peaks(const hx_graph *graph, const hx_sample_set *samples,
     return HX_OK;
 }
 
-/* Returns how many nodes then outgrow float32. */
+/* Returns how many nodes then need int64. */
 static size_t assume(const hx_graph *graph, const double *peaks, double least_allowance, hx_interval *intervals) {
     for (size_t i = 0; i < hx_guarded_count(graph); i++) {
         const hx_value *leaf = hx_guarded_value(graph, i);
@@ -72,7 +73,7 @@ static size_t assume(const hx_graph *graph, const double *peaks, double least_al
     }
     hx_bound_nodes(graph, intervals);
     size_t count = 0;
-    for (size_t n = 0; n < graph->node_count; n++) count += hx_outgrows_float32(graph->nodes[n], intervals);
+    for (size_t n = 0; n < graph->node_count; n++) count += hx_needs_int64(graph->nodes[n], intervals);
     return count;
 }
 
@@ -83,9 +84,12 @@ hx_status hx_assume_integers(const hx_graph *graph, const hx_sample_set *samples
     hx_status status = peaks ? find_peaks(graph, samples, &arena, peaks, error) : hx_fail_memory(error);
     if (status == HX_OK) {
         hx_bound_leaves(graph, intervals);
-        size_t with_less = assume(graph, peaks, LEAST_ALLOWANCE_FOR_SUMS, intervals);
-        if (assume(graph, peaks, LEAST_ALLOWANCE, intervals) > with_less)
-            assume(graph, peaks, LEAST_ALLOWANCE_FOR_SUMS, intervals);
+        size_t best = 0, fewest = SIZE_MAX;
+        for (size_t i = 0; i < HX_COUNT(LEAST_ALLOWANCES) && fewest > 0; i++) {
+            size_t count = assume(graph, peaks, LEAST_ALLOWANCES[i], intervals);
+            if (count < fewest) best = i, fewest = count;
+        }
+        assume(graph, peaks, LEAST_ALLOWANCES[best], intervals);
     }
     hx_arena_free(&arena);
     return status;
@@ -99,7 +103,7 @@ static bool decisions_hold(const hx_graph *graph, const hx_interval *assumed, hx
         const hx_node *node = graph->nodes[n];
         if (hx_keeps_dtypes(node)) continue;
         if (hx_can_narrow(node, assumed) && !hx_can_narrow(node, wider)) return false;
-        if (!hx_outgrows_float32(node, assumed) && hx_outgrows_float32(node, wider)) return false;
+        if (!hx_needs_int64(node, assumed) && hx_needs_int64(node, wider)) return false;
         for (int i = 0; i < node->input_count; i++) {
             size_t id = node->in[i]->id;
             if (hx_is_integer(node->in[i]) && hx_fits_int32(assumed[id]) && !hx_fits_int32(wider[id])) return false;

@@ -20,8 +20,9 @@ static inline bool hx_fits_int32(hx_interval interval) {
 bool hx_keeps_dtypes(const hx_node *node);
 /* Whether int32 gives the node the results that its own dtypes would. */
 bool hx_can_narrow(const hx_node *node, const hx_interval *intervals);
-/* HTP sums and ranks integers as float32. True for such a node if its numbers may be too large for that to be exact. */
-bool hx_outgrows_float32(const hx_node *node, const hx_interval *intervals);
+/* Whether HTP would get the node wrong even on int32: it saturates where PyTorch wraps, and it sums and ranks integers
+ * as float32. */
+bool hx_needs_int64(const hx_node *node, const hx_interval *intervals);
 
 /* Bounds every value, taking integer inputs and variables to stay near what the samples and their initial contents
  * show, on either side of zero. Without samples, an input has its dtype's limits. */
