@@ -20,9 +20,9 @@
 #define COARSEST_STEP_LOG2 4.0 /* so that 1, 16 and 256, which pixels need, come first */
 #define FINEST_STEP_LOG2 0.125
 #define PIXEL_LEVEL 256.0
-#define SECOND_CHANCE_REACH 4.0 /* times the samples' peak, or times 1 if that is more */
-#define SAMPLE_ROOM 1.5         /* how far a value may go beyond what it was on the samples, whatever its limit */
-#define LEAST_PEAK_LOG2 (-24)   /* float16's smallest number */
+#define NEAR_REACH 4.0        /* times the samples' peak, or times 1 if that is more */
+#define SAMPLE_ROOM 1.5       /* how far a value may go beyond what it was on the samples, whatever its limit */
+#define LEAST_PEAK_LOG2 (-24) /* float16's smallest number */
 /* Corners stay just inside their range, which puts 65536 at float16's largest number. */
 #define INSIDE (HX_F16_MAX / 65536.0)
 
@@ -243,6 +243,17 @@ static void grow(search *s, bool at_corners) {
     }
 }
 
+static void grow_near_samples(search *s, bool at_corners) {
+    group before[MOST_GROUPS];
+    memcpy(before, s->groups, sizeof before);
+    for (group *g = s->groups; g < s->groups + s->group_count; g++)
+        for (int side = 0; side < SIDES; side++)
+            g->ceilings[side] = fmin(g->ceilings[side], NEAR_REACH * fmax(hx_span_peak(g->seen), 1));
+    grow(s, at_corners);
+    for (size_t i = 0; i < s->group_count; i++)
+        memcpy(s->groups[i].ceilings, before[i].ceilings, sizeof before[i].ceilings);
+}
+
 static void find_ranges(search *s) {
     for (group *g = s->groups; g < s->groups + s->group_count; g++) {
         /* A mask's sentinels stand apart from the range of its other numbers. */
@@ -251,11 +262,10 @@ static void find_ranges(search *s) {
         for (int side = 0; side < SIDES; side++) g->ends[side] = fmax(seen_end(g, side), 0);
         if (isinf(g->ceilings[LOW])) g->ceilings[LOW] = fmin(g->ceilings[HIGH], PIXEL_LEVEL);
     }
+    /* Each factor of a product gets room for data like its samples, before any takes the rest. */
+    if (s->group_count > 1) grow_near_samples(s, true);
     grow(s, true);
-    for (group *g = s->groups; g < s->groups + s->group_count; g++)
-        for (int side = 0; side < SIDES; side++)
-            g->ceilings[side] = fmin(g->ceilings[side], SECOND_CHANCE_REACH * fmax(hx_span_peak(g->seen), 1));
-    grow(s, false);
+    grow_near_samples(s, false);
 }
 
 /* Tiny inputs, NaN and infinity */

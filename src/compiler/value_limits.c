@@ -31,6 +31,18 @@ static bool write_out(hx_builder *b, const hx_node *node, hx_value *const *in, h
     return true;
 }
 
+/* Takes the quotients that give only a sign off the list, along with their comparisons. */
+static void forget_sign_tests(flattening *f, bool *is_sign_test) {
+    size_t kept = 0;
+    for (size_t n = 0; n < f->npu_nodes.count; n++) {
+        const hx_node *node = f->npu_nodes.items[n], *quotient = hx_quotient_for_sign(node);
+        if (quotient) is_sign_test[quotient->id] = is_sign_test[node->id] = true;
+    }
+    for (size_t n = 0; n < f->npu_nodes.count; n++)
+        if (!is_sign_test[f->npu_nodes.items[n]->id]) f->npu_nodes.items[kept++] = f->npu_nodes.items[n];
+    f->npu_nodes.count = kept;
+}
+
 static bool is_float(const hx_value *value) { return hx_dtype_is_float(value->type.dtype) && !hx_is_constant(value); }
 
 static void limit_magnitude(hx_value_limits *limits, double largest) {
@@ -182,7 +194,9 @@ hx_status hx_find_value_limits(const hx_graph *placed, hx_arena *arena, hx_limit
     hx_value_limits *limits = out->values = HX_NEW(arena, hx_value_limits, count);
     bool *is_from_npu = HX_NEW(arena, bool, count);
     divisor_notes *notes = HX_NEW(arena, divisor_notes, count);
-    if (!limits || !is_from_npu || !notes) return hx_fail_memory(error);
+    bool *is_sign_test = HX_NEW(arena, bool, out->graph->node_count);
+    if (!limits || !is_from_npu || !notes || !is_sign_test) return hx_fail_memory(error);
+    forget_sign_tests(&f, is_sign_test);
     for (size_t i = 0; i < count; i++)
         limits[i] = (hx_value_limits){UNLIMITED, UNLIMITED, .ignores_low = true, .encoding = HX_EMPTY_SPAN};
     for (size_t i = 0; i < f.npu_nodes.count; i++) limit_npu_node(f.npu_nodes.items[i], limits, is_from_npu);

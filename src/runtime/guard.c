@@ -4,6 +4,8 @@
 
 /* Clipping may take this share of a quantized tensor's energy. That is 20 dB, the least that a compile accepts. */
 #define MOST_CLIPPED_SHARE 0.01
+/* It may take more if no number is further out than this share of the range, since a small tensor is all tail. */
+#define NEARBY_SHARE 0.25
 
 static const char *role_of(const hx_value *value) { return value->role == HX_INPUT ? "input" : "state"; }
 
@@ -24,8 +26,10 @@ static hx_status check_outliers(const hx_guard *guard, const hx_value *value, co
         clipped += excess * excess;
         if (excess > worst_excess) worst_excess = excess, worst = number;
     }
-    if (worst_excess == 0 || (guard->is_clipped && isfinite(clipped) && clipped <= MOST_CLIPPED_SHARE * energy))
-        return HX_OK;
+    double width = guard->highest - (isinf(guard->lowest) ? 0 : guard->lowest);
+    bool is_tail =
+        worst_excess <= NEARBY_SHARE * width || (isfinite(clipped) && clipped <= MOST_CLIPPED_SHARE * energy);
+    if (worst_excess == 0 || (guard->is_clipped && is_tail)) return HX_OK;
     int digits = hx_dtype_is_float(value->type.dtype) ? 4 : 16;
     return hx_fail(error, HX_BAD_INPUT,
                    "%s %s holds %.*g, and the program is right only from %.*g to %.*g: check the data's scale, or "

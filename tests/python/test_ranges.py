@@ -260,6 +260,17 @@ def test_the_range_is_where_float16_holds(compiled):
 
 
 @needs_emulator
+def test_a_product_that_was_tiny_by_chance_is_not_scaled_up(compiled):
+    compiled(lambda x: F.silu(x.sum()), torch.full((16,), -1.3), *FP16).check(torch.full((16,), 2.0))
+
+
+@needs_emulator
+def test_the_factors_of_a_product_share_the_range(compiled):
+    a, b = torch.randn(31, 2), tensor([[-0.9, 0.4]])
+    compiled(lambda a, b: (a * b).sum(0) * (a * b).abs().amax(0), (a, b), *FP16).check(a, b * 3)
+
+
+@needs_emulator
 def test_an_input_at_a_pole_is_refused(compiled):
     ones = torch.ones(1, 4)
     program = compiled(lambda x, y: (1 / x, y.log()), (ones * 2, ones * 3), *FP16)
@@ -298,6 +309,14 @@ def test_any_mask_runs_whatever_the_sample_hid(compiled, in_sample):
 def test_logits_may_hold_minus_infinity(compiled):
     program = compiled(lambda x: ((x / 0.7).softmax(-1), x.argmax(-1)), torch.randn(2, 8), *FP16)
     program.check(with_first(torch.randn(2, 8), -math.inf))
+
+
+@needs_emulator
+def test_ops_that_handle_infinity_inside_stay_on_the_npu(compiled):
+    x = torch.randn(4, 8)
+    program = compiled(lambda x, y: (x.logsumexp(1), torch.atan2(x, y)), (with_first(x, 0), x + 9), *FP16)
+    assert program.is_whole
+    program.check(with_first(x, 1e-6), x * 3)
 
 
 @needs_emulator

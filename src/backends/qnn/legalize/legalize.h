@@ -54,6 +54,8 @@ bool hx_leaves_graph(const hx_graph *graph, const hx_value *value);
 bool hx_is_data_operand(const hx_node *node, int index);
 /* The largest magnitude of operand `index` at which the op is right in float16. */
 float hx_half_limit(const hx_node *node, int index);
+/* For `1 / x < 0`, which tells -0 from 0: the quotient, if nothing else reads it. Its size then does not matter. */
+const hx_node *hx_quotient_for_sign(const hx_node *comparison);
 /* By value id: whether the value comes after a layer or a custom op. NULL when out of memory. */
 bool *hx_find_layer_results(hx_arena *arena, const hx_graph *graph);
 

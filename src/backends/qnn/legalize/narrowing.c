@@ -8,7 +8,7 @@
 
 /* An input or variable is allowed twice the magnitude that was seen, and at least one of these: the largest that leaves
  * the fewest nodes in need of int64. */
-static const double LEAST_ALLOWANCES[] = {4096, 256, 16};
+static const double LEAST_ALLOWANCES[] = {4096, 256, 16, 1};
 /* Widening stops here, where the difference of any two numbers still fits int32. */
 #define WIDEST_ALLOWANCE (0x1p30 - 1)
 #define LARGEST_WHOLE_FLOAT32 0x1p24

@@ -11,6 +11,7 @@
 #include "passes/float32.h"
 
 #define TINY 0x1p-12f        /* a tensor whose largest element is below this is mostly subnormal */
+#define VANISHED 0x1p-21f    /* one that stays below this has at most three bits */
 #define LARGE_TARGET_LOG2 12 /* a large tensor is brought just below 2^12 */
 #define TINY_TARGET_LOG2 (-5)
 #define LARGEST_STEP 14 /* 2^14 and 2^-14 are both normal in float16 */
@@ -64,11 +65,21 @@ static shift_plan plan_common(const rescaling *r, const hx_node *node, bool scal
     return (shift_plan){shift, shift, shift, scales_result ? shift : 0};
 }
 
+/* Whether a tiny product of this operand says nothing of other data: the operand can always reach 1, or it is so tiny
+ * itself that its digits are gone. */
+static bool is_tiny_by_chance(const rescaling *r, const hx_value *operand) {
+    const hx_node *node = operand->producer;
+    if (!node) return false;
+    bool has_vanished = ldexpf(r->ranges[operand->id].largest, -r->shifts[operand->id]) < VANISHED;
+    return node->op == HX_OP_SIGMOID || node->op == HX_OP_EXP || has_vanished;
+}
+
 /* A bias, if there is one, joins at the result's shift. */
 static shift_plan plan_product(const rescaling *r, const hx_node *node) {
     int first = preferred_shift(r, node->in[0]);
     int second = preferred_shift(r, node->in[1]);
     int missing = excess(r, node->out[0], first + second);
+    if (missing < 0 && (is_tiny_by_chance(r, node->in[0]) || is_tiny_by_chance(r, node->in[1]))) missing = 0;
     if (node->in[0] == node->in[1]) {
         first = second += (missing + 1) / 2;
     } else {
@@ -262,6 +273,10 @@ static hx_value *leave(hx_builder *b, const hx_value *old, hx_value *mapped, voi
 
 static hx_status rescale(hx_graph **graph, rescaling *r, hx_error *error) {
     HX_TRY(hx_measure_ranges(*graph, r->options, r->ranges, error));
+    for (size_t n = 0; n < (*graph)->node_count; n++) {
+        const hx_node *quotient = hx_quotient_for_sign((*graph)->nodes[n]);
+        if (quotient) r->ranges[quotient->out[0]->id] = (hx_magnitudes){.measured = true, .largest = 1};
+    }
     if (r->options->for_half) HX_TRY(hx_find_open_masks(*graph, r->ranges, error));
     hx_find_sentinels(*graph, r->ranges);
     if (r->options->for_half) HX_TRY(hx_allow_for_full_sums(*graph, r->ranges, error));

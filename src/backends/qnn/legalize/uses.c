@@ -45,6 +45,13 @@ float hx_half_limit(const hx_node *node, int index) {
     }
 }
 
+const hx_node *hx_quotient_for_sign(const hx_node *comparison) {
+    double number = 1;
+    if (comparison->op != HX_OP_LT || !hx_as_scalar(comparison->in[1], &number) || number != 0) return NULL;
+    const hx_node *quotient = hx_made_by(comparison->in[0], HX_OP_DIV);
+    return quotient && quotient->out[0]->use_count == 1 && hx_is_constant(quotient->in[0]) ? quotient : NULL;
+}
+
 bool *hx_find_layer_results(hx_arena *arena, const hx_graph *graph) {
     bool *follows_layer = HX_NEW(arena, bool, graph->value_count);
     for (size_t n = 0; follows_layer && n < graph->node_count; n++) {
