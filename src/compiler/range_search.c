@@ -18,7 +18,7 @@
 #define MOST_GROUPS 8
 
 #define COARSEST_STEP_LOG2 4.0 /* so that 1, 16 and 256, which pixels need, come first */
-#define FINEST_STEP_LOG2 0.125
+#define STEP_HALVINGS 5        /* the finest step is 9% */
 #define PIXEL_LEVEL 256.0
 #define NEAR_REACH 4.0        /* times the samples' peak, or times 1 if that is more */
 #define SAMPLE_ROOM 1.5       /* how far a value may go beyond what it was on the samples, whatever its limit */
@@ -229,7 +229,8 @@ static void grow(search *s, bool at_corners) {
     size_t ends = SIDES * s->group_count;
     s->runs_left = s->budget;
     if (at_corners) try_step(s, 0, ends - 1, COARSEST_STEP_LOG2, PIXEL_LEVEL, true);
-    for (double step = COARSEST_STEP_LOG2; step >= FINEST_STEP_LOG2; step /= 2) {
+    for (int halvings = 0; halvings <= STEP_HALVINGS; halvings++) {
+        double step = ldexp(COARSEST_STEP_LOG2, -halvings);
         for (size_t i = 0; i < s->group_count; i++) s->groups[i].is_stuck[LOW] = s->groups[i].is_stuck[HIGH] = false;
         for (bool moved = true; moved && s->runs_left > 0;) {
             if (try_step(s, 0, ends - 1, step, 0, at_corners)) continue;
