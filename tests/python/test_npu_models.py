@@ -97,6 +97,7 @@ def test_batched_slices_and_permutes_keep_their_elements(export, precision):
 
 def test_the_op_table_lists_every_op():
     ops = re.findall(r'X\(\w+, +\d+, "(\w+)"', (ROOT / "src/ir/op.h").read_text())
-    rows = [line for line in (ROOT / "docs/npu-ops.md").read_text().splitlines() if line.startswith("| `")]
+    section = (ROOT / "docs/npu-ops.md").read_text().split("\n## Ops\n")[1].split("\n## ")[0]
+    rows = [line for line in section.splitlines() if line.startswith("| `")]
     listed = {name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[1])}
     assert listed == set(ops) - {"opaque"}
