@@ -24,7 +24,7 @@ endfunction()
 add_library(hexcast_runtime STATIC)
 add_library(hexcast::runtime_static ALIAS hexcast_runtime)
 set_target_properties(hexcast_runtime PROPERTIES OUTPUT_NAME hexcast EXPORT_NAME runtime_static)
-hx_add_folders(hexcast_runtime src/base src/ir src/reference src/program src/runtime src/train)
+hx_add_folders(hexcast_runtime src/base src/ir src/reference src/hxp src/qnn src/runtime src/train)
 set(hx_public_headers $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(hexcast_runtime PUBLIC ${hx_public_headers})
 target_link_libraries(hexcast_runtime PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
@@ -33,18 +33,24 @@ set_source_files_properties(src/base/error.c PROPERTIES COMPILE_DEFINITIONS HX_V
 file(GLOB vectorized_sources src/reference/*.c src/train/*.c)
 set_source_files_properties(${vectorized_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd")
 
+# Tensor files and data sets, which hexcast-run needs too. They need nothing but libc either.
+add_library(hexcast_data STATIC)
+hx_add_folders(hexcast_data src/formats src/data)
+target_link_libraries(hexcast_data PUBLIC hexcast_runtime)
+
 if(HEXCAST_COMPILER)
   add_library(hexcast_compiler STATIC)
   file(GLOB quantize_sources CONFIGURE_DEPENDS src/quantize/*.c)
   set_source_files_properties(${quantize_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
-  hx_add_folders(hexcast_compiler
-    src/autodiff src/compilation src/compiler src/data src/executorch src/import src/import/archive src/import/bounded
-    src/import/pte src/import/rules src/partition src/passes src/quantize src/verify)
-  target_link_libraries(hexcast_compiler PUBLIC hexcast_runtime hx::json-c hx::zlib)
+  set_source_files_properties(src/npu/lower/tensors.c src/npu/legalize/ranges.c PROPERTIES COMPILE_OPTIONS "-fopenmp-simd")
+  file(GLOB compiler_subfolders LIST_DIRECTORIES true RELATIVE ${PROJECT_SOURCE_DIR} src/import/* src/npu/*)
+  hx_add_folders(hexcast_compiler ${compiler_subfolders}
+    src/formats/decoders src/import src/passes src/autodiff src/verify src/quantize src/guard src/executorch
+    src/compilation src/compiler)
+  target_link_libraries(hexcast_compiler PUBLIC hexcast_data hx::json-c hx::zlib PRIVATE hx::jpeg hx::png hx::webp)
 endif()
 
-foreach(folder src/backends/cpu src/backends/qnn src/compare src/tensorio src/device src/cli bench/speed bench/decode
-               bench/npu)
+foreach(folder src/cpu src/compare src/tools bench/speed bench/decode bench/npu)
   add_subdirectory(${folder})
 endforeach()
 

@@ -19,5 +19,5 @@ endfunction()
 hx_add_shared_library(hexcast_shared hexcast runtime hexcast_runtime)
 if(HEXCAST_COMPILER)
   hx_add_shared_library(hexcast_compiler_shared hexcast-compiler compiler
-    hexcast_compiler hexcast_tensorio hexcast_runtime)
+    hexcast_compiler hexcast_data hexcast_runtime)
 endif()

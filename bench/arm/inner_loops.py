@@ -13,14 +13,14 @@ from pathlib import Path
 CORES = {"Cortex-A710": "neoverse-n2", "Cortex-X1": "neoverse-v1", "Cortex-X3": "neoverse-v2"}
 # The kernel set, a function of it, its multiply, and whether the loop unpacks nibbles.
 LOOPS = {
-    "fp32": ("kernels_neon", "multiply_6x4", "fmla", False),
-    "w8a8, dotprod": ("integer_dotprod", "multiply_dotprod", "sdot", False),
-    "w8a16, dotprod": ("integer_dotprod", "multiply_wide", "sdot", False),
-    "w4a16, dotprod": ("integer_dotprod", "multiply_wide", "sdot", True),
-    "depthwise, dotprod": ("integer_dotprod", "depthwise", "sdot", False),
-    "w8a8, i8mm": ("integer_i8mm", "multiply_i8mm", "smmla", False),
-    "w8a16, i8mm": ("integer_i8mm", "multiply_wide", "smmla", False),
-    "w4a16, i8mm": ("integer_i8mm", "multiply_wide", "smmla", True),
+    "fp32": ("f32_neon", "multiply_6x4", "fmla", False),
+    "w8a8, dotprod": ("int_dotprod", "multiply_dotprod", "sdot", False),
+    "w8a16, dotprod": ("int_dotprod", "multiply_wide", "sdot", False),
+    "w4a16, dotprod": ("int_dotprod", "multiply_wide", "sdot", True),
+    "depthwise, dotprod": ("int_dotprod", "depthwise", "sdot", False),
+    "w8a8, i8mm": ("int_i8mm", "multiply_i8mm", "smmla", False),
+    "w8a16, i8mm": ("int_i8mm", "multiply_wide", "smmla", False),
+    "w4a16, i8mm": ("int_i8mm", "multiply_wide", "smmla", True),
 }
 
 

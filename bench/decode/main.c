@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "backends/cpu/vector/vector.h"
 #include "base/pages.h"
 #include "bench.h"
+#include "cpu/kernels/vector/vector.h"
 
 enum { TURNS = 61, PREFETCHED_FLOATS = 512, LINE_FLOATS = HX_CACHE_LINE / sizeof(float) };
 

@@ -1,4 +1,4 @@
-"""`make bench-fourier`: the CPU's Fourier transforms beside PyTorch's, on one thread. Each time is the fastest call."""
+"""`make bench NAME=fourier`: the CPU's Fourier transforms beside PyTorch's, on one thread. Times are the best."""
 
 import argparse
 import json

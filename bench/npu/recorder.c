@@ -7,7 +7,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "backends/qnn/abi.h"
+#include "qnn/abi.h"
 
 __attribute__((visibility("default"))) qnn_providers_fn QnnInterface_getProviders;
 

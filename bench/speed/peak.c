@@ -1,6 +1,6 @@
 /* How fast one core of this machine can multiply and add, with nothing to load or store. */
-#include "backends/cpu/vector/vector.h"
 #include "base/host.h"
+#include "cpu/kernels/vector/vector.h"
 
 #define CHAINS 12 /* enough to hide the latency on four pipes */
 #define TURNS 1000000

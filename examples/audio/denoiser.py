@@ -1,4 +1,4 @@
-"""`make audio`: a streaming denoiser, fed one frame at a time. Its GRU runs on the NPU, between transforms on the CPU.
+"""`make example NAME=audio`: a streaming denoiser. Its GRU runs on the NPU, between transforms on the CPU.
 
 The model learns for a few seconds to take hiss off synthetic vowels. It then hears 200 frames that run from silence
 to full scale, and the example fails unless the program matches PyTorch at 80 dB on the CPU and 30 dB on the emulator.

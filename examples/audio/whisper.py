@@ -1,4 +1,4 @@
-"""`make whisper`: the encoder of openai/whisper-tiny, from samples to features, with its log-mel front end inside.
+"""`make example NAME=whisper`: the encoder of openai/whisper-tiny, with its log-mel front end inside.
 
 espeak-ng speaks a few sentences. Transformers transcribes them from its own features, and PyTorch's decoder then from
 the program's. The example fails unless the transcripts are the same.

@@ -1,4 +1,4 @@
-"""`make decoder`: a language model with a KV cache, on the CPU and on Qualcomm's emulator.
+"""`make example NAME=decoder`: a language model with a KV cache, on the CPU and on Qualcomm's emulator.
 
 Takes the folder that export.py wrote. Fails unless fp32 on the CPU generates PyTorch's tokens, and unless in fp16 and
 w4a16 each method is one NPU graph, on which a prefill and four decode steps agree with the CPU's.

@@ -1,4 +1,4 @@
-"""`make resnet50`: a pretrained ResNet-50, from Hugging Face to Qualcomm's emulator, on real photographs.
+"""`make example NAME=resnet50`: a pretrained ResNet-50, from Hugging Face to Qualcomm's emulator, on real photographs.
 
 Compiles microsoft/resnet-50 for SM8650 in fp16 and w8a8, each as one NPU graph, and fails unless the emulator gives
 PyTorch's top-1 wherever PyTorch is confident. The photographs are those that scikit-image ships; none that is

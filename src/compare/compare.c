@@ -2,7 +2,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "backends/qnn/prepare/cache.h"
 #include "compare/comparison.h"
 #include "compare/remote.h"
 #include "compare/render.h"
@@ -14,8 +13,9 @@
 #include "compiler/stages.h"
 #include "compiler/states.h"
 #include "data/prelude.h"
+#include "hxp/training.h"
 #include "ir/rewrite.h"
-#include "program/training.h"
+#include "npu/prepare/cache.h"
 #include "runtime/program.h"
 #include "verify/probes.h"
 #include "verify/thresholds.h"

@@ -4,11 +4,11 @@
 #define HX_COMPARE_COMPARISON_H
 
 #include "compilation/compilation.h"
+#include "formats/safetensors.h"
+#include "hexcast/compare.h"
 #include "verify/match.h"
 #include "verify/tap.h"
 #include "verify/trial.h"
-#include "hexcast/compare.h"
-#include "tensorio/safetensors.h"
 
 #define HX_CHART_BINS 32
 
@@ -90,8 +90,7 @@ hx_status hx_comparison_plan(hx_comparison *comparison, hx_error *error);
 /* NULL if there is none. */
 hx_row *hx_find_row(const hx_comparison *comparison, const char *node_name, int output);
 /* Taps each group, and measures its rows and sites on every sample. The trial has judged the untapped program. */
-hx_status hx_comparison_measure(hx_comparison *comparison, hx_trial *trial, const hx_subject *subject,
-                                hx_error *error);
+hx_status hx_comparison_measure(hx_comparison *comparison, hx_trial *trial, const hx_subject *subject, hx_error *error);
 
 /* Adds one sample to a row. Both tensors are in PyTorch's layout. */
 hx_status hx_measure_row(hx_arena *arena, hx_row *row, const float *expected, const float *actual, hx_error *error);

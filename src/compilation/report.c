@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tensorio/json.h"
+#include "formats/json.h"
 
 static json_object *mark_incomplete(json_object *container, json_object *dropped) {
     if (container) json_object_set_userdata(container, container, NULL);

@@ -6,9 +6,9 @@
 #include <json-c/json.h>
 
 #include "base/buffer.h"
+#include "formats/json_tree.h"
 #include "hexcast/compiler.h"
 #include "ir/origin.h"
-#include "tensorio/json_tree.h"
 
 /* These take over `value` and return it, for more to be added. When either side is NULL, as it is after json-c ran
  * out of memory, they return NULL. The container then counts as incomplete, which fails its rendering. */

@@ -1,6 +1,5 @@
 /* The compile driver: runs the stages in order, and writes the program with its report. */
 #include "compiler/custom_ops.h"
-#include "compiler/guard.h"
 #include "compiler/import_notes.h"
 #include "compiler/paths.h"
 #include "compiler/recoverable.h"
@@ -8,7 +7,8 @@
 #include "compiler/stages.h"
 #include "compiler/tail.h"
 #include "executorch/stages.h"
-#include "partition/stages.h"
+#include "guard/guard.h"
+#include "npu/partition/stages.h"
 #include "passes/passes.h"
 #include "quantize/stages.h"
 

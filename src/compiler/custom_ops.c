@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "backends/qnn/connection.h"
+#include "qnn/connection.h"
 
 /* Followed by a method's name. Its text is the method's bodies_hash. */
 #define BODIES_NOTE "bodies:"

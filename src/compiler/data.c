@@ -3,9 +3,9 @@
 
 #include "compiler/frames.h"
 #include "compiler/stages.h"
-#include "program/batch_note.h"
+#include "data/dataset.h"
+#include "hxp/batch_note.h"
 #include "runtime/program.h"
-#include "tensorio/dataset.h"
 
 /* With no --input, this many calibration samples are checked. They are real data, where the saved one may be noise. */
 #define CHECKED_CALIBRATION_SAMPLES 4

@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "base/host.h"
+#include "data/batching.h"
+#include "hxp/image_recipe.h"
 #include "ir/rewrite.h"
-#include "program/image_recipe.h"
-#include "tensorio/batching.h"
 
 enum { MOST_CHANNELS = 4 };
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/host.h"
-#include "program/batch_note.h"
-#include "program/image_recipe.h"
+#include "hxp/batch_note.h"
+#include "hxp/image_recipe.h"
 
 #define CAPACITY_NOTE "capacity"
 #define FRAME_INPUT_NOTE "frame_input"

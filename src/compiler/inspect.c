@@ -5,9 +5,9 @@
 #include "compiler/op_calls.h"
 #include "compiler/stages.h"
 #include "executorch/stages.h"
+#include "hxp/batch_note.h"
+#include "hxp/image_recipe.h"
 #include "ir/text.h"
-#include "program/batch_note.h"
-#include "program/image_recipe.h"
 #include "quantize/search.h"
 #include "runtime/program.h"
 

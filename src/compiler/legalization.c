@@ -1,7 +1,7 @@
 /* Runs the legalizer on each method, with what the compile knows of its data and of the nodes kept on the CPU. */
-#include "backends/qnn/legalize/legalize.h"
 #include "compiler/stages.h"
-#include "partition/target.h"
+#include "npu/legalize/legalize.h"
+#include "npu/partition/target.h"
 
 static bool is_skipped(const void *compilation, const hx_node *node) { return hx_npu_is_skipped(compilation, node); }
 

@@ -1,8 +1,8 @@
 /* Opens and closes all that a compilation holds. */
 #include "compiler/stages.h"
-#include "partition/stages.h"
+#include "data/dataset.h"
+#include "npu/partition/stages.h"
 #include "reference/reference.h"
-#include "tensorio/dataset.h"
 
 hx_status hx_compilation_start(hx_compilation *c, const hx_compile_options *options, hx_host *host, hx_error *error) {
     *c = (hx_compilation){.host = host, .module.ir = {.arena.host = host, .fold = hx_reference_fold}};

@@ -5,11 +5,11 @@
 #include "compiler/frames.h"
 #include "compiler/stages.h"
 #include "compiler/states.h"
+#include "data/dataset.h"
 #include "executorch/stages.h"
+#include "hxp/training.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
-#include "program/training.h"
-#include "tensorio/dataset.h"
 
 typedef struct shape_option {
     const char *method; /* NULL: any */
@@ -344,4 +344,3 @@ hx_status hx_stage_link_methods(hx_compilation *c, hx_error *error) {
     }
     return hx_link_methods(&c->module.ir, graphs, samples, count, c->options.threads, error);
 }
-

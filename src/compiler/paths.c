@@ -1,7 +1,7 @@
 #include "compiler/paths.h"
 
+#include "data/data_files.h"
 #include "hexcast/files.h"
-#include "tensorio/data_files.h"
 
 static bool add_all(hx_arena *arena, hx_path_list *paths, hx_strings more) {
     for (size_t i = 0; more.items && i < more.count; i++)

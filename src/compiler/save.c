@@ -1,9 +1,9 @@
 /* The functions of hexcast/files.h that save or check a whole file. */
-#include "program/save.h"
+#include "hxp/save.h"
+#include "data/dataset.h"
+#include "formats/tensor_file.h"
 #include "hexcast/files.h"
 #include "runtime/program.h"
-#include "tensorio/dataset.h"
-#include "tensorio/tensor_file.h"
 
 hx_status hx_save_bytes(const char *path, const void *data, size_t bytes, hx_strings private_as, hx_error *error) {
     if (!path || (bytes && !data)) return hx_fail(error, HX_BAD_ARGUMENT, "the path or the data is NULL");

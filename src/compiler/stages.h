@@ -4,7 +4,7 @@
 
 #include "compilation/compilation.h"
 #include "hexcast/runtime.h"
-#include "program/program_file.h"
+#include "hxp/program_file.h"
 
 /* The key of the note under which a program keeps its compile report. */
 #define HX_REPORT_NOTE "report"

@@ -4,10 +4,10 @@
 
 #include "autodiff/autodiff.h"
 #include "compiler/stages.h"
+#include "hxp/batch_note.h"
+#include "hxp/training.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
-#include "program/batch_note.h"
-#include "program/training.h"
 #include "train/batch.h"
 
 typedef struct joiner {

@@ -1,10 +1,10 @@
 /* Checks the program, repairs it until the NPU computes what the CPU predicts, and reports what was found. */
 #include <math.h>
 
-#include "backends/qnn/search.h"
 #include "compiler/stages.h"
-#include "partition/repair.h"
-#include "partition/target.h"
+#include "npu/partition/repair.h"
+#include "npu/partition/target.h"
+#include "qnn/search.h"
 #include "verify/verify.h"
 
 /* Each round repairs all that it finds in one partition. After this many, a partition that fails goes to the CPU. */
@@ -15,7 +15,7 @@ typedef struct verification {
     hx_compilation *c;
     hx_arena arena;
     hx_method_findings *methods;
-    hx_spot_checks *blocks; /* by method */
+    hx_spot_checks *blocks;  /* by method */
     const char *why_not_run; /* if this machine cannot run the program */
 } verification;
 
@@ -25,13 +25,14 @@ static hx_status check_methods(verification *v, hx_repairer *repairer, hx_error 
     double budget_s = c->options.emulator_budget_s > 0 ? c->options.emulator_budget_s : HX_DEFAULT_EMULATOR_BUDGET_S;
     hx_verify_options options = {&c->module, &c->thresholds, c->options.threads, .budget_s = budget_s};
     if (repairer)
-        options = (hx_verify_options){&c->module, &c->thresholds, c->options.threads,  hx_emulate_partition,
-                                      hx_emulate_blocks, repairer, budget_s, c->target->preparer, c->options.qnn_dir};
+        options = (hx_verify_options){&c->module,        &c->thresholds, c->options.threads, hx_emulate_partition,
+                                      hx_emulate_blocks, repairer,       budget_s,           c->target->preparer,
+                                      c->options.qnn_dir};
     for (size_t m = 0; m < c->module.methods.count; m++) {
         const hx_method_work *work = &c->work[m];
         if (repairer) repairer->spot_checks = (hx_spot_checks){repairer->spot_checks.passed, budget_s};
-        hx_status status =
-            hx_verify_method(&options, m, work->imported.method.graph, &work->samples, &v->arena, &v->methods[m], error);
+        hx_status status = hx_verify_method(&options, m, work->imported.method.graph, &work->samples, &v->arena,
+                                            &v->methods[m], error);
         if (repairer) v->blocks[m] = repairer->spot_checks;
         if (status != HX_OK) hx_error_prefix(error, "verifying %s", c->module.methods.items[m].name);
         HX_TRY(status);
@@ -83,7 +84,8 @@ static hx_status check_and_repair(verification *v, hx_error *error) {
     HX_TRY(repair_faults(v, error));
     for (int round = 0; round < MOST_ROUNDS_FOR_ACCURACY && !v->why_not_run && misses_default_floor(v); round++) {
         bool is_reachable = false, changed = false;
-        if (v->c->module.contexts.count && !v->c->options.require_npu) HX_TRY(prediction_passes(v, &is_reachable, error));
+        if (v->c->module.contexts.count && !v->c->options.require_npu)
+            HX_TRY(prediction_passes(v, &is_reachable, error));
         if (is_reachable) HX_TRY(run_round(v, HX_REPAIR_APPROXIMATIONS, &changed, error));
         if (!changed) break;
         HX_TRY(repair_faults(v, error));

@@ -6,10 +6,10 @@
 #ifndef HX_DEVICE_DEVICE_H
 #define HX_DEVICE_DEVICE_H
 
-#include "backends/qnn/soc.h"
 #include "device/options.h"
 #include "device/shell.h"
 #include "ir/module.h"
+#include "qnn/soc.h"
 
 typedef struct hx_device {
     hx_device_options options;

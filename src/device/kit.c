@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "backends/qnn/codes.h"
-#include "backends/qnn/search.h"
+#include "qnn/codes.h"
+#include "qnn/search.h"
 
 #define SDK_ADVICE "Download the Qualcomm AI Runtime SDK (QAIRT) from Qualcomm, and name its root with --qnn"
 

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
+#include "data/export.h"
 #include "device/custom_ops.h"
-#include "program/batch_note.h"
-#include "program/program_file.h"
+#include "hxp/batch_note.h"
+#include "hxp/program_file.h"
 #include "runtime/program.h"
-#include "tensorio/export.h"
 
 /* The runner reads a partition's constants from its context, so the file leaves them out. */
 static bool leave_out_constants(const hx_graph *graph, hx_table *recoverable) {

@@ -1,11 +1,11 @@
 /* The self-test doubles a few bytes on the NPU. It is 8-bit, since not every chip has fp16. */
 #include "compiler/stages.h"
+#include "data/dataset.h"
 #include "device/device.h"
+#include "formats/safetensors.h"
+#include "hxp/program_file.h"
 #include "ir/formulas.h"
-#include "partition/stages.h"
-#include "program/program_file.h"
-#include "tensorio/dataset.h"
-#include "tensorio/safetensors.h"
+#include "npu/partition/stages.h"
 
 enum { COUNT = 8 };
 

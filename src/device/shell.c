@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "device/relay.h"
-#include "tensorio/json.h"
+#include "formats/json.h"
 
 /* A script's output starts after this mark, since a login may print anything before it. */
 #define OUTPUT_MARK '\001'

@@ -7,8 +7,8 @@
 #include "executorch/qnn_delegate.h"
 #include "executorch/stages.h"
 #include "executorch/write.h"
-#include "import/archive/trees.h"
-#include "partition/target.h"
+#include "import/pt2/trees.h"
+#include "npu/partition/target.h"
 
 /* The values of the .pte that stand for one of the IR. They share an address: first its own shape, then any that a
  * QNN graph gives it. */

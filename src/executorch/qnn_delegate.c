@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/qnn/context.h"
-#include "backends/qnn/soc.h"
 #include "executorch/flat_writer.h"
 #include "import/pte/flat.h"
+#include "qnn/context.h"
+#include "qnn/soc.h"
 
 #define BACKEND "QnnBackend"
 #define SPEC_KEY "qnn_compile_spec"

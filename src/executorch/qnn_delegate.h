@@ -3,9 +3,9 @@
 #ifndef HX_EXECUTORCH_QNN_DELEGATE_H
 #define HX_EXECUTORCH_QNN_DELEGATE_H
 
-#include "backends/qnn/prepare/describe.h"
 #include "import/pte/delegate.h"
 #include "ir/module.h"
+#include "npu/prepare/describe.h"
 
 typedef struct hx_qnn_delegate {
     hx_npu_context context; /* it holds no reference to its blob */

@@ -2,10 +2,10 @@
 #ifndef HX_EXECUTORCH_STAGES_H
 #define HX_EXECUTORCH_STAGES_H
 
-#include "backends/qnn/prepare/describe.h"
 #include "base/file.h"
 #include "compilation/compilation.h"
 #include "import/pte/delegate.h"
+#include "npu/prepare/describe.h"
 
 /* adopt.c */
 

@@ -3,8 +3,8 @@
  * that is listed nowhere here is refused. */
 #include <string.h>
 
-#include "import/rules/complex.h"
-#include "import/rules/families.h"
+#include "import/aten/complex.h"
+#include "import/aten/families.h"
 
 /* A product takes two to the power of this many calls. */
 enum { MOST_FACTORS = 4 };

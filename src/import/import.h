@@ -3,10 +3,10 @@
 #ifndef HX_IMPORT_IMPORT_H
 #define HX_IMPORT_IMPORT_H
 
+#include "formats/tensor_file.h"
 #include "hexcast/compiler.h"
 #include "ir/module.h"
 #include "runtime/plugins.h"
-#include "tensorio/tensor_file.h"
 
 typedef struct hx_input_shape {
     const char *input;

@@ -3,8 +3,8 @@
 #define HX_IMPORT_IMPORTER_H
 
 #include "import/alias.h"
-#include "import/archive/archive.h"
 #include "import/import.h"
+#include "import/pt2/archive.h"
 #include "import/symbols.h"
 
 typedef enum hx_operand_kind {

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "import/aten/families.h"
 #include "import/importer.h"
-#include "import/rules/families.h"
 
 enum { MAX_NAME = 256 };
 

@@ -3,7 +3,7 @@
 #ifndef HX_IMPORT_SYMBOLS_H
 #define HX_IMPORT_SYMBOLS_H
 
-#include "import/archive/exported.h"
+#include "import/pt2/exported.h"
 
 /* Those up to HX_SYM_GREATER give a bool. */
 typedef enum hx_sym_operator {

@@ -6,7 +6,7 @@
 #ifndef HX_IMPORT_TENSOR_H
 #define HX_IMPORT_TENSOR_H
 
-#include "import/archive/stored.h"
+#include "import/pt2/stored.h"
 #include "ir/formulas.h"
 
 typedef struct hx_tensor {

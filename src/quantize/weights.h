@@ -2,7 +2,7 @@
 #ifndef HX_QUANTIZE_WEIGHTS_H
 #define HX_QUANTIZE_WEIGHTS_H
 
-#include "backends/cpu/cpu.h"
+#include "cpu/cpu.h"
 
 /* A row is `taps` runs of `inputs` weights. A transposed convolution's weight has the same layout. */
 typedef struct hx_weight_matrix {

@@ -2,7 +2,7 @@
 #ifndef HX_RUNTIME_EVALUATOR_H
 #define HX_RUNTIME_EVALUATOR_H
 
-#include "backends/cpu/cpu.h"
+#include "cpu/cpu.h"
 
 typedef struct hx_evaluator {
     void **inputs; /* fill these before each run */

@@ -1,4 +1,4 @@
-#include "program/image_recipe.h"
+#include "hxp/image_recipe.h"
 #include "runtime/program.h"
 
 hx_status hx_program_image_options(const hx_program *program, const hx_tensor_info *input, hx_image_options *out,

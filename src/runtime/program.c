@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "hxp/data_check.h"
+#include "hxp/program_file.h"
+#include "hxp/training.h"
 #include "ir/rewrite.h"
-#include "program/data_check.h"
-#include "program/program_file.h"
-#include "program/training.h"
 
 hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method_info *out, hx_error *error) {
     const hx_graph *graph = method->graph;

@@ -2,8 +2,8 @@
 #ifndef HX_RUNTIME_PROGRAM_H
 #define HX_RUNTIME_PROGRAM_H
 
-#include "backends/cpu/cpu.h"
-#include "backends/qnn/npu.h"
+#include "cpu/cpu.h"
+#include "qnn/npu.h"
 #include "runtime/plugins.h"
 
 typedef struct hx_loaded_method {

@@ -2,7 +2,7 @@
 #ifndef HX_TRAIN_BATCH_H
 #define HX_TRAIN_BATCH_H
 
-#include "program/training.h"
+#include "hxp/training.h"
 
 hx_status hx_check_label(int64_t label, int64_t classes, hx_error *error);
 

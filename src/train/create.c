@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "program/batch_note.h"
+#include "hxp/batch_note.h"
 #include "train/trainer.h"
 
 /* A model's own loss is a mean, whose small gradients start out scaled by 2 to this power. */

@@ -2,7 +2,7 @@
 #ifndef HX_TRAIN_TRAINER_H
 #define HX_TRAIN_TRAINER_H
 
-#include "program/training.h"
+#include "hxp/training.h"
 #include "runtime/program.h"
 
 typedef struct hx_parameter {

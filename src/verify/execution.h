@@ -2,9 +2,9 @@
 #ifndef HX_VERIFY_EXECUTION_H
 #define HX_VERIFY_EXECUTION_H
 
-#include "backends/qnn/prepare/preparer.h"
 #include "data/sample_set.h"
-#include "tensorio/tensor_file.h"
+#include "formats/tensor_file.h"
+#include "npu/prepare/preparer.h"
 
 typedef struct hx_remote {
     void *user;
@@ -26,7 +26,7 @@ typedef struct hx_subject {
     size_t npu_calls;
     hx_preparer *preparer; /* for taps. With none, the CPU predicts the tapped partitions */
     const char *qnn_dir;
-    const hx_remote *remote;                /* NULL: it runs here */
+    const hx_remote *remote;               /* NULL: it runs here */
     const hx_graph *const *prelude_graphs; /* optional, by method: what runs in place of a prelude's float graphs */
 } hx_subject;
 

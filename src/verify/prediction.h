@@ -3,7 +3,7 @@
 #ifndef HX_VERIFY_PREDICTION_H
 #define HX_VERIFY_PREDICTION_H
 
-#include "backends/qnn/prepare/preparer.h"
+#include "npu/prepare/preparer.h"
 
 typedef struct hx_prediction_options {
     hx_preparer *preparer; /* to see how the NPU decided near ties */

@@ -3,7 +3,7 @@
 #ifndef HX_VERIFY_TAP_H
 #define HX_VERIFY_TAP_H
 
-#include "backends/qnn/npu.h"
+#include "qnn/npu.h"
 #include "verify/execution.h"
 
 /* Start one with hx_tap_init, say what is wanted, and open it. Free it after a failure too. */

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tensorio/json_tree.h"
+#include "formats/json_tree.h"
 
 /* A slice is a small sample of the error, and is there to catch what is plainly wrong. */
 #define SLICE_ALLOWANCE_DB 15.0

@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "backends/qnn/emulator_time.h"
 #include "data/prelude.h"
 #include "ir/rewrite.h"
+#include "qnn/emulator_time.h"
 #include "verify/probes.h"
 
 /* Probes get this share of the emulator's budget, since every compile pays for them. */
@@ -58,8 +58,8 @@ static hx_status check_samples(verifier *v, hx_error *error) {
         v->subject.npu_calls =
             HX_MAX(calls_within(v->options->budget_s, v->call_s, samples->count - samples->warm_up_count), 1);
     findings->emulated_calls = findings->whole_call_s ? 0 : v->subject.npu_calls;
-    hx_status status = run_trial(v, samples, &(hx_trial_options){"verifying", v->options->thresholds}, &findings->scores,
-                                 error);
+    hx_status status =
+        run_trial(v, samples, &(hx_trial_options){"verifying", v->options->thresholds}, &findings->scores, error);
     /* Export never computes on its sample, which may hold indices that are out of range. */
     if (status != HX_BAD_INPUT || !hx_has_only_saved_sample(v->samples)) return status;
     findings->emulated_calls = 0;

@@ -1,8 +1,8 @@
-/* Compares src/backends/qnn/abi.h with the headers of a QAIRT SDK. It passes if it compiles:
+/* Compares src/qnn/abi.h with the headers of a QAIRT SDK. It passes if it compiles:
  *
  *     cc -fsyntax-only -Isrc -I"$QNN_SDK_ROOT/include/QNN" -DWITH_SDK tests/abi/check_abi.c
  */
-#include "backends/qnn/abi.h"
+#include "qnn/abi.h"
 
 #ifdef WITH_SDK
 #include <HTP/QnnHtpContext.h>

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "backends/cpu/isa.h"
+#include "cpu/isa.h"
 #include "support/cpu_check.h"
 
 typedef struct layer {

@@ -2,7 +2,7 @@
  */
 #include <stdlib.h>
 
-#include "backends/cpu/cpu.h"
+#include "cpu/cpu.h"
 #include "support/cpu_check.h"
 #include "support/quantized.h"
 

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "backends/cpu/isa.h"
-#include "backends/cpu/kernels/kernels.h"
+#include "cpu/isa.h"
+#include "cpu/kernels/f32/kernels.h"
 #include "support/cpu_check.h"
 
 #define CLOSE_DB 110

@@ -1,5 +1,5 @@
 /* The arena's layout, against a search of every byte. */
-#include "backends/cpu/occupancy.h"
+#include "cpu/occupancy.h"
 #include "support/support.h"
 
 enum { STEPS = 37, BUFFERS = 120, LARGEST = 6, BYTES = BUFFERS * LARGEST };

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "backends/cpu/pool.h"
+#include "cpu/pool.h"
 #include "support/cpu_check.h"
 
 #define ROWS 24

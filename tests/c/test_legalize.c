@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "backends/qnn/legalize/legalize.h"
-#include "backends/qnn/lower/lowering.h"
+#include "npu/legalize/legalize.h"
+#include "npu/lower/lowering.h"
 #include "passes/float32.h"
 #include "support/op_cases.h"
 

@@ -2,10 +2,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "backends/qnn/legalize/legalize.h"
-#include "backends/qnn/prepare/preparer.h"
 #include "compilation/compilation.h"
 #include "ir/text.h"
+#include "npu/legalize/legalize.h"
+#include "npu/prepare/preparer.h"
 #include "quantize/stages.h"
 #include "support/op_cases.h"
 

@@ -1,7 +1,7 @@
 /* Grouping nodes into partitions and putting the graph together again, with no QNN involved. */
 #include "support/support.h"
 
-#include "partition/placement.h"
+#include "npu/partition/placement.h"
 
 enum { WIDTH = 4 };
 

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "hexcast/compare.h"
-#include "program/layout.h"
+#include "hxp/layout.h"
 #include "support/allocator.h"
 #include "support/support.h"
 

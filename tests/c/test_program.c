@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "program/layout.h"
-#include "program/program_file.h"
+#include "hxp/layout.h"
+#include "hxp/program_file.h"
 #include "runtime/program.h"
 #include "support/allocator.h"
 #include "support/support.h"

@@ -9,10 +9,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "backends/qnn/npu.h"
-#include "backends/qnn/search.h"
 #include "ir/custom_op.h"
-#include "partition/placement.h"
+#include "npu/partition/placement.h"
+#include "qnn/npu.h"
+#include "qnn/search.h"
 
 typedef struct rig {
     test_context t;

@@ -9,11 +9,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backends/qnn/codes.h"
-#include "backends/qnn/prepare/cache.h"
-#include "backends/qnn/prepare/request.h"
-#include "backends/qnn/search.h"
-#include "backends/qnn/soc.h"
+#include "npu/prepare/cache.h"
+#include "npu/prepare/request.h"
+#include "qnn/codes.h"
+#include "qnn/search.h"
+#include "qnn/soc.h"
 
 static void expect_words(const hx_error *error, const char *words) {
     if (!strstr(error->message, words)) fail_msg("'%s' is missing from: %s", words, error->message);

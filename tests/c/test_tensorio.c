@@ -4,12 +4,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "data/dataset.h"
+#include "formats/decoders/picture.h"
+#include "formats/json.h"
+#include "formats/safetensors.h"
+#include "formats/tensor_file.h"
 #include "support/support.h"
-#include "tensorio/dataset.h"
-#include "tensorio/decoders/picture.h"
-#include "tensorio/json.h"
-#include "tensorio/safetensors.h"
-#include "tensorio/tensor_file.h"
 
 enum { MUTATIONS = 20000 };
 

@@ -22,7 +22,7 @@ endforeach()
 
 # Clang takes minutes to optimize the kernels once they are full of checks.
 if(HEXCAST_SANITIZE MATCHES fuzzer)
-  get_directory_property(kernel_sets DIRECTORY ${PROJECT_SOURCE_DIR}/src/backends/cpu BUILDSYSTEM_TARGETS)
+  get_directory_property(kernel_sets DIRECTORY ${PROJECT_SOURCE_DIR}/src/cpu BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS kernel_sets)
     target_compile_options(${target} PRIVATE -O0)
   endforeach()

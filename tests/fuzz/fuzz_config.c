@@ -1,6 +1,6 @@
 /* A --config file, as the two commands with the most options read it. */
-#include "cli/arguments.h"
 #include "support/fuzz.h"
+#include "tools/cli/arguments.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const cli_program program = {.name = "hexcast"};

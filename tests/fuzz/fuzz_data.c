@@ -1,8 +1,8 @@
 /* The other files of a data set: .npy, .npz, and the EXIF of a JPEG or PNG. */
+#include "formats/decoders/decoders.h"
+#include "formats/decoders/picture.h"
+#include "formats/decoders/zip.h"
 #include "support/tensors.h"
-#include "tensorio/decoders/decoders.h"
-#include "tensorio/decoders/picture.h"
-#include "tensorio/decoders/zip.h"
 
 static void turn_picture(const uint8_t *data, size_t size) {
     static const uint8_t pixels[] = {1, 2, 3, 4, 5, 6};

@@ -2,11 +2,11 @@
  * writes its size anew. */
 #include <string.h>
 
+#include "hxp/batch_note.h"
+#include "hxp/image_recipe.h"
+#include "hxp/layout.h"
+#include "hxp/reader.h"
 #include "ir/batch.h"
-#include "program/batch_note.h"
-#include "program/image_recipe.h"
-#include "program/layout.h"
-#include "program/reader.h"
 #include "runtime/program.h"
 #include "support/running.h"
 

@@ -1,8 +1,8 @@
 /* BMP, which hexcast decodes itself, and the choice of a decoder. The other formats' libraries have fuzzers of their
  * own. */
+#include "formats/decoders/pixels.h"
+#include "formats/image_format.h"
 #include "support/tensors.h"
-#include "tensorio/decoders/pixels.h"
-#include "tensorio/image_format.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     hx_arena arena = {.host = fuzz_begin(16 << 20)};

@@ -135,7 +135,7 @@ def test_calls_of_one_row_are_joined_along_the_batch(export, name):
 
 NOTE_REMOVER = r"""
 #include <string.h>
-#include "program/program_file.h"
+#include "hxp/program_file.h"
 int main(int argc, char **argv) {
     hx_blob *file;
     hx_module module = {0};

@@ -1,8 +1,12 @@
-"""The shape of the source tree: dependencies point one way, and no function is dead."""
+"""The shape of the source tree: dependencies point one way, between and within folders, and no function is dead."""
 
+import ast
 import functools
+import graphlib
 import re
 import subprocess
+
+import pytest
 
 from harness import BUILD, ROOT
 
@@ -32,38 +36,83 @@ def points_down(user, used):
 def symbols():
     """The global names that each source file defines, and those that it takes from others."""
     defined, taken = {}, {}
-    for path in BUILD.glob("**/CMakeFiles/*.dir/**/*.c.o"):
-        folder, inner = re.fullmatch(r"(.*?)/?CMakeFiles/[^/]+/(.*)\.o", str(path.relative_to(BUILD))).groups()
-        source = ROOT / folder / inner
-        if SOURCE not in source.parents or not source.exists():
-            continue
-        for line in subprocess.check_output(["nm", "--extern-only", path], text=True).splitlines():
-            kind, name = line.split()[-2:]
-            if kind == "U":
-                taken.setdefault(source, set()).add(name)
-            elif name != "main":
-                defined[name] = source
+    sources = {}
+    for folder in [BUILD / "CMakeFiles", BUILD / "src"]:
+        for path in folder.rglob("*.c.o"):
+            parent, inner = re.fullmatch(r"(.*?)/?CMakeFiles/[^/]+/(.*)\.o", str(path.relative_to(BUILD))).groups()
+            source = (ROOT / parent / inner.replace("__/", "../")).resolve()
+            if SOURCE in source.parents and source.exists():
+                sources[str(path)] = source
+    listing = subprocess.check_output(["nm", "--extern-only", "--print-file-name", *sources], text=True)
+    for line in listing.splitlines():
+        source, (kind, name) = sources[line.rpartition(":")[0]], line.split()[-2:]
+        if kind == "U":
+            taken.setdefault(source, set()).add(name)
+        elif name != "main":
+            defined[name] = source
     assert "hx_session_run" in defined
     return defined, taken
+
+
+def includes():
+    return [
+        (path, SOURCE / name)
+        for path in SOURCE.rglob("*.[ch]")
+        for name in re.findall(r'^#include "(?!hexcast/)(.+)"', path.read_text(), re.M)
+    ]
+
+
+def calls():
+    defined, taken = symbols()
+    return [(user, defined[name]) for user, names in taken.items() for name in names if name in defined]
+
+
+def python_imports():
+    """Those inside functions and those only for type checking count too."""
+    for path in (ROOT / "python/hexcast").glob("_[!_]*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("hexcast"):
+                modules = [node.module.partition(".")[2]] if "." in node.module else [a.name for a in node.names]
+                yield from ((path, path.with_name(f"{module}.py")) for module in modules)
+
+
+def cycles(pairs):
+    """One for each folder that has any. A source file and its header count as one."""
+    folders, found = {}, []
+    for user, used in pairs:
+        if user.parent == used.parent and user.stem != used.stem:
+            folders.setdefault(user.parent, graphlib.TopologicalSorter()).add(user.stem, used.stem)
+    for folder, sorter in folders.items():
+        try:
+            sorter.prepare()
+        except graphlib.CycleError as error:
+            found.append(f"{folder}: " + " -> ".join(reversed(error.args[1])))
+    return found
 
 
 def test_every_listed_folder_exists():
     assert layers() and [folder for folder in layers() if not (SOURCE / folder).is_dir()] == []
 
 
-def test_includes_point_down():
-    pairs = [
-        (path, SOURCE / name)
-        for path in SOURCE.rglob("*.[ch]")
-        for name in re.findall(r'^#include "(?!hexcast/)(.+)"', path.read_text(), re.M)
-    ]
-    assert pairs and [pair for pair in pairs if not points_down(*pair)] == []
+@pytest.mark.parametrize("uses", [includes, calls])
+def test_dependencies_point_down(uses):
+    assert uses()
+    assert [f"{user} -> {used}" for user, used in uses() if not points_down(user, used)] == []
 
 
-def test_calls_point_down():
-    defined, taken = symbols()
-    calls = [(user, name) for user, names in taken.items() for name in names if name in defined]
-    assert calls and [(user, name) for user, name in calls if not points_down(user, defined[name])] == []
+def test_the_files_of_a_folder_form_no_cycle():
+    assert cycles(includes() + calls()) == []
+
+
+def test_the_python_modules_form_no_cycle():
+    assert list(python_imports())
+    assert cycles(python_imports()) == []
+
+
+def test_a_cycle_is_found():
+    a, b, c = (SOURCE / "ir" / name for name in ("a.c", "b.h", "c.c"))
+    assert cycles([(a, b), (b, c)]) == []
+    assert len(cycles([(a, b), (b, c), (c, a.with_suffix(".h"))])) == 1
 
 
 def test_every_function_is_public_or_used():

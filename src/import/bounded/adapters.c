@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "import/aten/families.h"
 #include "import/bounded/assumed.h"
-#include "import/rules/families.h"
 
 /* For ops that never mix positions along an axis whose size they keep, and those that know of lengths themselves. */
 static void adapt_nothing(hx_call *call, const hx_rule *rule, int setting) {

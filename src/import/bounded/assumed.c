@@ -1,6 +1,6 @@
 #include "import/bounded/assumed.h"
 
-#include "import/rules/elementwise.h"
+#include "import/aten/elementwise.h"
 
 enum { ASSUMED_BOXES = 2 };
 

@@ -2,10 +2,10 @@
  * that is added for it. */
 #include <string.h>
 
+#include "import/aten/axes.h"
+#include "import/aten/elementwise.h"
 #include "import/bounded/adapters.h"
 #include "import/bounded/selection.h"
-#include "import/rules/axes.h"
-#include "import/rules/elementwise.h"
 
 hx_tensor *hx_indices_within(hx_builder *b, hx_tensor *indices, hx_extent extent, int64_t padding) {
     hx_value *x = hx_cast(b, hx_tensor_read(b, indices), HX_I64), *filled = hx_is_filled(b, indices, ~0);

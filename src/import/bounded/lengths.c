@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "import/rules/axes.h"
-#include "import/rules/elementwise.h"
+#include "import/aten/axes.h"
+#include "import/aten/elementwise.h"
 
 /* Limits are sought through this many nodes. Arithmetic on sizes takes a few. */
 enum { MOST_VISITS = 256 };

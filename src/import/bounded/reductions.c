@@ -1,8 +1,8 @@
 /* Adapters for ops that combine or compare the items along an axis. Padding becomes a number that changes nothing. */
 #include <math.h>
 
+#include "import/aten/elementwise.h"
 #include "import/bounded/adapters.h"
-#include "import/rules/elementwise.h"
 
 static hx_value *neutral_for(hx_builder *b, hx_dtype dtype, int neutral) {
     if (neutral == HX_NEUTRAL_ZERO || neutral == HX_NEUTRAL_ONE) return hx_real(b, neutral == HX_NEUTRAL_ONE);

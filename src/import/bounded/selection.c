@@ -4,10 +4,10 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "import/aten/axes.h"
+#include "import/aten/elementwise.h"
+#include "import/aten/families.h"
 #include "import/bounded/adapters.h"
-#include "import/rules/axes.h"
-#include "import/rules/elementwise.h"
-#include "import/rules/families.h"
 
 /* The last option that names the node, or else the last that names none. */
 static int64_t allowed_capacity(hx_call *call, int64_t most) {

@@ -2,10 +2,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "import/aten/axes.h"
+#include "import/aten/elementwise.h"
 #include "import/bounded/adapters.h"
 #include "import/bounded/selection.h"
-#include "import/rules/axes.h"
-#include "import/rules/elementwise.h"
 
 static hx_value *int64(hx_builder *b, int64_t number) { return hx_int_scalar(b, HX_I64, number); }
 static hx_value *not_negative(hx_builder *b, hx_value *x) { return hx_max(b, x, int64(b, 0)); }

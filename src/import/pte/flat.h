@@ -3,7 +3,7 @@
 #ifndef HX_IMPORT_PTE_FLAT_H
 #define HX_IMPORT_PTE_FLAT_H
 
-#include "tensorio/decoders/zip.h"
+#include "formats/decoders/zip.h"
 
 typedef struct hx_flat_reader {
     hx_span bytes;

@@ -6,8 +6,8 @@
 #ifndef HX_IMPORT_PTE_PROGRAM_H
 #define HX_IMPORT_PTE_PROGRAM_H
 
+#include "formats/decoders/zip.h"
 #include "ir/type.h"
-#include "tensorio/decoders/zip.h"
 
 typedef struct hx_pte_tensor {
     hx_type type;            /* the largest shape, if it is dynamic */

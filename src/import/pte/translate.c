@@ -1,8 +1,8 @@
 /* A method's inputs, outputs and control flow. */
 #include <string.h>
 
-#include "import/archive/naming.h"
-#include "import/archive/trees.h"
+#include "import/pt2/naming.h"
+#include "import/pt2/trees.h"
 #include "import/pte/translator.h"
 
 enum { MOST_NESTED_BRANCHES = 32 };

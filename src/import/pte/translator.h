@@ -3,8 +3,8 @@
 #ifndef HX_IMPORT_PTE_TRANSLATOR_H
 #define HX_IMPORT_PTE_TRANSLATOR_H
 
-#include "import/archive/archive.h"
 #include "import/import.h"
+#include "import/pt2/archive.h"
 #include "import/pte/delegate.h"
 #include "import/pte/kernels.h"
 

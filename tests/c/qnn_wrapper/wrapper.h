@@ -13,7 +13,7 @@
 #ifndef HX_TESTS_QNN_WRAPPER_H
 #define HX_TESTS_QNN_WRAPPER_H
 
-#include "backends/qnn/abi.h"
+#include "qnn/abi.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 

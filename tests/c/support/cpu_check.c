@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cpu/isa.h"
+#include "cpu/isa.h"
 #include "ir/text.h"
 
 #define MISALIGNMENT 8

@@ -2,7 +2,7 @@
 #ifndef HX_TESTS_CPU_CHECK_H
 #define HX_TESTS_CPU_CHECK_H
 
-#include "backends/cpu/cpu.h"
+#include "cpu/cpu.h"
 #include "support/support.h"
 
 /* The kernels that a run went through, as in "transpose gemm". */

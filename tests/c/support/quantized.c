@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "backends/cpu/isa.h"
+#include "cpu/isa.h"
 #include "runtime/evaluator.h"
 #include "support/cpu_check.h"
 

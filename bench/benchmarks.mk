@@ -1,0 +1,39 @@
+# The recipes behind `make bench NAME=`, which runs this file from the project's root.
+include examples/examples.mk
+.PHONY: cpu npu quantization training decode fourier arm
+
+cpu: built
+	@scripts/setup models
+	@cmake --build --preset release --target hexcast_bench
+	@.venv-models/bin/python bench/speed/speed.py $(FLAGS)
+
+# An hour, the first time.
+npu: built
+	@scripts/setup models
+	@cmake --build --preset release --target qnn_recorder
+	@.venv-models/bin/python bench/npu/run.py $(FLAGS)
+
+# Half an hour.
+quantization: built
+	@scripts/setup models corpora
+	@.venv-models/bin/python bench/quantization/run.py $(FLAGS)
+
+training: built
+	@scripts/setup models demo
+	@.venv-models/bin/python tests/cases/gradients.py build/hexcast
+	@.venv-models/bin/python examples/fashion_mnist/learn.py $(FLAGS)
+	@.venv-models/bin/python examples/lora/lora.py
+
+decode: decoder-files
+	@.venv-models/bin/python examples/decoder/decoder.py build/decoder --npu
+	@cmake --build --preset release --target bench_decode
+	@build/bench_decode && build/bench_decode build/decoder/cpu-w4a16.hxp build/decoder/cpu-fp32.hxp
+
+fourier: built
+	@scripts/setup test
+	@.venv/bin/python bench/fourier/fourier.py $(FLAGS)
+
+# Needs llvm-mca 19 or later.
+arm:
+	@$(MAKE) --no-print-directory aarch64
+	@python3 bench/arm/inner_loops.py --mca $(or $(LLVM_MCA),llvm-mca-19)

@@ -1,0 +1,152 @@
+/* Pointwise ops, blends and copies over a block. */
+#include "cpu/kernels/f32/internal.h"
+
+HX_INLINE hx_floats read_operand(const hx_source_block *operand, int64_t row, int64_t column, int64_t left) {
+    const float *start = operand->data + row * operand->stride;
+    return operand->repeats ? hx_splat(*start) : hx_load_up_to(start + column, left);
+}
+
+#define FOR_EACH_VECTOR(out)                     \
+    for (int64_t row = 0; row < out.rows; row++) \
+        for (int64_t column = 0, left = out.columns; left > 0; column += HX_LANES, left -= HX_LANES)
+
+#define UNARY_CASE(name, formula)                                                \
+    case HX_OP_##name:                                                           \
+        FOR_EACH_VECTOR(out) {                                                   \
+            hx_floats x = read_operand(&first, row, column, left);               \
+            hx_store_up_to(out.data + row * out.stride + column, formula, left); \
+        }                                                                        \
+        break;
+
+#define BINARY_CASE(name, formula)                                               \
+    case HX_OP_##name:                                                           \
+        FOR_EACH_VECTOR(out) {                                                   \
+            hx_floats x = read_operand(&first, row, column, left);               \
+            hx_floats y = read_operand(&second, row, column, left);              \
+            hx_store_up_to(out.data + row * out.stride + column, formula, left); \
+        }                                                                        \
+        break;
+
+/* Arguments are copied, so that the compiler need not read them again after every store. */
+void HX_FOR_ISA(hx_map_unary)(hx_op op, const hx_attr *attributes, const hx_block *result, const hx_source_block *in) {
+    const hx_block out = *result;
+    const hx_source_block first = *in;
+    const hx_attr attr = *attributes;
+    switch (op) {
+        HX_UNARY_MAPS(UNARY_CASE)
+    default: break;
+    }
+}
+
+void HX_FOR_ISA(hx_map_binary)(hx_op op, const hx_block *result, const hx_source_block *in,
+                               const hx_source_block *other) {
+    const hx_block out = *result;
+    const hx_source_block first = *in, second = *other;
+    switch (op) {
+        HX_BINARY_MAPS(BINARY_CASE)
+    default: break;
+    }
+}
+
+typedef uint8_t lane_bytes __attribute__((vector_size(HX_LANES)));
+
+HX_INLINE void copy_flags(void *to, const void *from, int64_t left) {
+    if (left >= HX_LANES)
+        memcpy(to, from, HX_LANES);
+    else
+        memcpy(to, from, (size_t)left);
+}
+
+void HX_FOR_ISA(hx_compare)(hx_op op, const hx_block *size, const hx_flag_block *result, const hx_source_block *in,
+                            const hx_source_block *other) {
+    const hx_block out = *size;
+    const hx_flag_block flags = *result;
+    const hx_source_block first = *in, second = *other;
+    FOR_EACH_VECTOR(out) {
+        hx_floats x = read_operand(&first, row, column, left), y = read_operand(&second, row, column, left);
+        hx_ints holds = op == HX_OP_LT ? x < y : op == HX_OP_LE ? x <= y : x == y;
+        lane_bytes bytes = __builtin_convertvector(holds & 1, lane_bytes);
+        copy_flags(flags.data + row * flags.stride + column, &bytes, left);
+    }
+}
+
+void HX_FOR_ISA(hx_choose)(const hx_block *result, const hx_flag_block *flags, const hx_source_block *if_set,
+                           const hx_source_block *if_clear) {
+    const hx_block out = *result;
+    const hx_flag_block condition = *flags;
+    const hx_source_block first = *if_set, second = *if_clear;
+    FOR_EACH_VECTOR(out) {
+        const uint8_t *start = condition.data + row * condition.stride;
+        lane_bytes bytes = {0};
+        if (condition.repeats)
+            bytes += *start;
+        else
+            copy_flags(&bytes, start + column, left);
+        hx_bits is_set = (hx_bits)(__builtin_convertvector(bytes, hx_ints) != 0);
+        hx_bits x = (hx_bits)read_operand(&first, row, column, left),
+                y = (hx_bits)read_operand(&second, row, column, left);
+        hx_store_up_to(out.data + row * out.stride + column, (hx_floats)((x & is_set) | (y & ~is_set)), left);
+    }
+}
+
+void HX_FOR_ISA(hx_blend)(const hx_block *result, const hx_source_block *in, const hx_taps *taps) {
+    const hx_block out = *result;
+    const hx_source_block source = *in;
+    FOR_EACH_VECTOR(out) {
+        hx_floats sum = hx_zeros();
+        for (int i = 0; i < taps[row].count; i++) {
+            sum =
+                hx_fma(read_operand(&source, taps[row].position[i], column, left), hx_splat(taps[row].weight[i]), sum);
+        }
+        hx_store_up_to(out.data + row * out.stride + column, sum, left);
+    }
+}
+
+void HX_FOR_ISA(hx_copy_block)(const hx_block *result, const hx_source_block *in) {
+    const hx_block out = *result;
+    const hx_source_block first = *in;
+    FOR_EACH_VECTOR(out) {
+        hx_floats x = first.data ? read_operand(&first, row, column, left) : hx_zeros();
+        hx_store_up_to(out.data + row * out.stride + column, x, left);
+    }
+}
+
+HX_INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows,
+                                int64_t columns) {
+    hx_floats square[HX_LANES];
+    HX_UNROLL for (int i = 0; i < HX_LANES; i++) {
+        square[i] = i < columns ? hx_load_up_to(from + i * from_stride, rows) : hx_zeros();
+    }
+    hx_transpose_lanes(square);
+    HX_UNROLL for (int i = 0; i < HX_LANES; i++) {
+        if (i < rows) hx_store_up_to(to + i * to_stride, square[i], columns);
+    }
+}
+
+static void copy_spaced(float *to, int64_t to_step, const float *from, int64_t from_step, int64_t count) {
+    _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * to_step, from + i * from_step, sizeof *to);
+}
+
+void HX_FOR_ISA(hx_transpose_block)(const hx_block *result, const hx_source_block *in) {
+    const hx_block out = *result;
+    const hx_source_block source = *in;
+    /* With a side as short as an image's three colours, most of each square would be empty. */
+    if (out.columns <= HX_LANES / 4 || out.rows <= HX_LANES / 4) {
+        bool by_column = out.columns < out.rows;
+        for (int64_t i = 0; i < HX_MIN(out.columns, out.rows); i++) {
+            if (by_column)
+                copy_spaced(out.data + i, out.stride, source.data + i * source.stride, 1, out.rows);
+            else
+                copy_spaced(out.data + i * out.stride, 1, source.data + i, source.stride, out.columns);
+        }
+        return;
+    }
+    for (int64_t row = 0; row < out.rows; row += HX_LANES) {
+        for (int64_t column = 0; column < out.columns; column += HX_LANES) {
+            transpose_square(out.data + row * out.stride + column, out.stride,
+                             source.data + column * source.stride + row, source.stride, out.rows - row,
+                             out.columns - column);
+        }
+    }
+}

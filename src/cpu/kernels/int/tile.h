@@ -1,0 +1,152 @@
+/* One step of a product's tile: the part of it whose data layout differs among instruction sets.
+ *
+ * A packed step is two halves of `vectors` vectors each. Unless hx_order_step says otherwise, the first half holds
+ * each column's quad for depths 0 to 3, and the second for depths 4 to 7. As nibbles, the first half is the low one.
+ *
+ *   HX_ARRANGED_SIZE, hx_arrange_step(to, stride, first, second)   one step of a pair of rows, if rows are arranged
+ *   HX_ROW_STEP                    the bytes by which a row's pointer advances in a step
+ *   hx_multiply_step(tile, rows, weights)
+ *   hx_swap_tile_form(tile)        between sums by row and the form that hx_multiply_step keeps */
+#ifndef HX_CPU_KERNELS_INT_TILE_H
+#define HX_CPU_KERNELS_INT_TILE_H
+
+#include "cpu/kernels/int/bytes.h"
+#include "cpu/kernels/int/kernels.h"
+
+/* These bits of each byte of nibbles are stored inverted. */
+#ifndef HX_NIBBLE_FLIPS
+#define HX_NIBBLE_FLIPS 0
+#endif
+
+/* All but the sums are constants wherever a tile is used. */
+typedef struct hx_tile_shape {
+    int rows, vectors;
+    bool nibbles;
+} hx_tile_shape;
+
+typedef hx_ints hx_tile_sums[HX_INTEGER_TILE_ROWS][HX_PANEL_VECTORS];
+
+HX_INLINE hx_u8s hx_step_weights(hx_tile_shape shape, const uint8_t *step, int half, int vector) {
+    if (!shape.nibbles) return hx_load_bytes(step + (half * shape.vectors + vector) * HX_BYTES);
+    hx_bits both = (hx_bits)(hx_load_bytes(step + vector * HX_BYTES) ^ HX_NIBBLE_FLIPS);
+    return (hx_u8s)((half ? both : both << 4) & 0xf0f0f0f0U);
+}
+
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+
+/* smmla multiplies 2 rows by 2 columns, 8 deep. The halves of a step hold a vector's first and last two columns, and
+ * a pair of rows keeps its sums likewise. */
+HX_INLINE void hx_order_step(hx_u8s halves[2]) {
+    uint32x4x2_t zipped = vzipq_u32((uint32x4_t)halves[0], (uint32x4_t)halves[1]);
+    HX_UNROLL for (int half = 0; half < 2; half++) halves[half] = (hx_u8s)zipped.val[half];
+}
+
+HX_INLINE void hx_swap_tile_form(hx_tile_shape shape, hx_tile_sums sums) {
+    HX_UNROLL for (int r = 0; r < shape.rows; r += 2) {
+        HX_UNROLL for (int v = 0; v < shape.vectors; v++) {
+            int64x2_t first = (int64x2_t)sums[r][v], second = (int64x2_t)sums[r + 1][v];
+            sums[r][v] = (hx_ints)vzip1q_s64(first, second);
+            sums[r + 1][v] = (hx_ints)vzip2q_s64(first, second);
+        }
+    }
+}
+
+HX_INLINE void hx_multiply_pair(hx_ints *first, hx_ints *second, int8x16_t pair, int8x16_t weights, int half) {
+    hx_ints *sums = half ? second : first;
+    *sums = (hx_ints)vmmlaq_s32((int32x4_t)*sums, pair, weights);
+}
+
+#else
+
+HX_INLINE void hx_order_step(hx_u8s halves[2]) { (void)halves; }
+HX_INLINE void hx_swap_tile_form(hx_tile_shape shape, hx_tile_sums sums) { (void)shape, (void)sums; }
+
+#if defined(__ARM_FEATURE_DOTPROD)
+HX_INLINE void hx_multiply_pair(hx_ints *first, hx_ints *second, int8x16_t pair, int8x16_t weights, int half) {
+    int32x4_t a = (int32x4_t)*first, b = (int32x4_t)*second;
+    *first = (hx_ints)(half ? vdotq_laneq_s32(a, weights, pair, 1) : vdotq_laneq_s32(a, weights, pair, 0));
+    *second = (hx_ints)(half ? vdotq_laneq_s32(b, weights, pair, 3) : vdotq_laneq_s32(b, weights, pair, 2));
+    HX_PIN(*first);
+    HX_PIN(*second);
+}
+#endif
+
+#endif
+
+#if defined(__ARM_FEATURE_DOTPROD)
+
+/* A step of two rows fills one vector, already centred. */
+#define HX_ARRANGED_SIZE 1
+#define HX_ROW_STEP 16
+
+HX_INLINE void hx_arrange_step(uint8_t *to, int64_t stride, const uint8_t *first, const uint8_t *second) {
+    (void)stride;
+    hx_store_bytes(to, hx_centre((hx_u8s)vcombine_u8(vld1_u8(first), vld1_u8(second))));
+}
+
+HX_INLINE void hx_multiply_step(hx_tile_shape shape, hx_tile_sums sums, const uint8_t *const *rows, int64_t offset,
+                                const uint8_t *step) {
+    HX_UNROLL for (int half = 0; half < 2; half++) {
+        HX_UNROLL for (int v = 0; v < shape.vectors; v++) {
+            int8x16_t weights = (int8x16_t)hx_step_weights(shape, step, half, v);
+            HX_UNROLL for (int r = 0; r < shape.rows; r += 2) {
+                hx_multiply_pair(&sums[r][v], &sums[r + 1][v], (int8x16_t)hx_load_bytes(rows[r] + offset), weights,
+                                 half);
+            }
+        }
+    }
+}
+
+#elif defined(__AVX2__) && !defined(__AVXVNNI__) && !defined(__AVX512VNNI__)
+
+/* Rows are widened once, each quad to its even pair and then its odd pair. */
+#define HX_ARRANGED_SIZE 2
+#define HX_ROW_STEP 16
+
+HX_INLINE void hx_arrange_step(uint8_t *to, int64_t stride, const uint8_t *first, const uint8_t *second) {
+    const __m128i widen = _mm_setr_epi8(0, -1, 2, -1, 1, -1, 3, -1, 4, -1, 6, -1, 5, -1, 7, -1);
+    _mm_storeu_si128((void *)to, _mm_shuffle_epi8(_mm_loadl_epi64((const void *)first), widen));
+    _mm_storeu_si128((void *)(to + stride), _mm_shuffle_epi8(_mm_loadl_epi64((const void *)second), widen));
+}
+
+HX_INLINE void hx_multiply_step(hx_tile_shape shape, hx_tile_sums sums, const uint8_t *const *rows, int64_t offset,
+                                const uint8_t *step) {
+    HX_UNROLL for (int pair = 0; pair < 4; pair++) {
+        __m256i weights[HX_PANEL_VECTORS];
+        HX_UNROLL for (int v = 0; v < shape.vectors; v++) {
+            weights[v] = hx_signed_half(hx_step_weights(shape, step, pair / 2, v), pair % 2);
+        }
+        HX_UNROLL for (int r = 0; r < shape.rows; r++) {
+            __m256i x = (__m256i)hx_splat_quad(rows[r] + offset + 4 * pair);
+            HX_UNROLL for (int v = 0; v < shape.vectors; v++) {
+                sums[r][v] += (hx_ints)_mm256_madd_epi16(x, weights[v]);
+                /* Keeps the compiler from gathering a step's products first, for which there are no registers. */
+                __asm__("" : "+x"(sums[r][v]) : : "memory");
+            }
+        }
+    }
+}
+
+#else
+
+#define HX_ARRANGED_SIZE 0
+#define HX_ROW_STEP 8
+
+HX_INLINE void hx_multiply_step(hx_tile_shape shape, hx_tile_sums sums, const uint8_t *const *rows, int64_t offset,
+                                const uint8_t *step) {
+    HX_UNROLL for (int half = 0; half < 2; half++) {
+        hx_u8s weights[HX_PANEL_VECTORS];
+        HX_UNROLL for (int v = 0; v < shape.vectors; v++) {
+            weights[v] = hx_step_weights(shape, step, half, v);
+            HX_PIN(weights[v]);
+        }
+        HX_UNROLL for (int r = 0; r < shape.rows; r++) {
+            hx_u8s x = hx_centre(hx_splat_quad(rows[r] + offset + 4 * half));
+            HX_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] = hx_dot(sums[r][v], x, weights[v]);
+        }
+    }
+}
+
+#endif
+
+#endif

@@ -1,0 +1,78 @@
+/* vector.h for AVX2 with FMA. */
+#ifndef HX_CPU_KERNELS_VECTOR_AVX2_H
+#define HX_CPU_KERNELS_VECTOR_AVX2_H
+
+#include <immintrin.h>
+
+#define HX_LANES 8
+#define HX_REGISTERS 16
+
+typedef float hx_floats __attribute__((vector_size(32)));
+typedef hx_floats hx_mask;
+
+HX_INLINE __m256i hx_first_lanes(int count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+HX_INLINE hx_floats hx_splat(float x) { return _mm256_set1_ps(x); }
+HX_INLINE hx_floats hx_load_part(const float *from, int count) {
+    return _mm256_maskload_ps(from, hx_first_lanes(count));
+}
+HX_INLINE void hx_store_part(float *to, hx_floats v, int count) { _mm256_maskstore_ps(to, hx_first_lanes(count), v); }
+
+HX_INLINE hx_floats hx_fma(hx_floats a, hx_floats b, hx_floats c) { return _mm256_fmadd_ps(a, b, c); }
+HX_INLINE hx_floats hx_at_least(hx_floats v, hx_floats bound) { return _mm256_max_ps(bound, v); }
+HX_INLINE hx_floats hx_at_most(hx_floats v, hx_floats bound) { return _mm256_min_ps(bound, v); }
+
+HX_INLINE hx_mask hx_less(hx_floats a, hx_floats b) { return _mm256_cmp_ps(a, b, _CMP_LT_OQ); }
+HX_INLINE hx_mask hx_equal(hx_floats a, hx_floats b) { return _mm256_cmp_ps(a, b, _CMP_EQ_OQ); }
+HX_INLINE hx_mask hx_is_nan(hx_floats v) { return _mm256_cmp_ps(v, v, _CMP_UNORD_Q); }
+HX_INLINE hx_floats hx_select(hx_mask mask, hx_floats if_set, hx_floats if_clear) {
+    return _mm256_blendv_ps(if_clear, if_set, mask);
+}
+HX_INLINE bool hx_any(hx_mask mask) { return _mm256_movemask_ps(mask) != 0; }
+
+HX_INLINE hx_floats hx_round(hx_floats v) { return _mm256_round_ps(v, _MM_FROUND_TO_NEAREST_INT); }
+HX_INLINE hx_floats hx_floor(hx_floats v) { return _mm256_round_ps(v, _MM_FROUND_TO_NEG_INF); }
+HX_INLINE hx_floats hx_sqrt(hx_floats v) { return _mm256_sqrt_ps(v); }
+
+HX_INLINE hx_floats hx_power_of_two(__m256i power) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_add_epi32(power, _mm256_set1_epi32(127)), 23));
+}
+
+/* In two halves, each of which a float's exponent can hold. */
+HX_INLINE hx_floats hx_scale_by_power(hx_floats v, hx_floats power) {
+    __m256i whole = _mm256_cvtps_epi32(power), half = _mm256_srai_epi32(whole, 1);
+    return v * hx_power_of_two(half) * hx_power_of_two(_mm256_sub_epi32(whole, half));
+}
+
+HX_INLINE float hx_sum_lanes(hx_floats v) {
+    __m128 four = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
+    __m128 two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
+}
+
+HX_INLINE float hx_max_lanes(hx_floats v) {
+    __m128 four = _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return two[0] > two[1] ? two[0] : two[1];
+}
+
+HX_INLINE void hx_transpose_lanes(hx_floats rows[HX_LANES]) {
+    hx_floats pairs[HX_LANES], quads[HX_LANES];
+    HX_UNROLL for (int i = 0; i < HX_LANES; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+    }
+    HX_UNROLL for (int i = 0; i < HX_LANES; i += 2) {
+        int first = i / 4 * 4 + i % 4 / 2;
+        quads[i] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0x44);
+        quads[i + 1] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0xee);
+    }
+    HX_UNROLL for (int i = 0; i < 4; i++) {
+        rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+        rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+    }
+}
+
+#endif

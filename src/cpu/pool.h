@@ -1,0 +1,14 @@
+/* Sharing one job among a pool's threads. A pool serves one caller at a time. */
+#ifndef HX_CPU_POOL_H
+#define HX_CPU_POOL_H
+
+#include "cpu/cpu.h"
+
+/* `thread` is 0 on the calling thread. */
+typedef void hx_cpu_job_fn(const void *context, int thread, int64_t first, int64_t end);
+
+/* Covers the units from 0 up to `units` with calls of `job`, and returns when all have returned. A range is cut below
+ * `grain` units only to give every thread one. */
+void hx_cpu_pool_run(hx_cpu_pool *pool, hx_cpu_job_fn *job, const void *context, int64_t units, int64_t grain);
+
+#endif

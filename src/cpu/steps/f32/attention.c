@@ -1,0 +1,257 @@
+/* Attention, a block of queries at a time, so that their scores never leave the cache. Queries, keys and values are
+ * read through their permutes, and the result is written through the permute that follows.
+ *
+ * A unit is one block of one head's queries. A call packs the keys and values of each head that it comes to. Where
+ * queries are too few to repay that, as in decoding, a unit is one query of the heads that share keys, and nothing is
+ * packed. Either way, the end of a cache that the mask hides is never read. */
+#include "cpu/steps/f32/gemm.h"
+#include "ir/cache.h"
+
+#define BLOCK_QUERIES 24
+#define MOST_PREFETCHED_KEYS 256 /* a longer head repays its misses, and leaves no room for the next */
+#define MOST_THIN_QUERIES 4
+#define PACKING_IN_QUERIES 12 /* packing a head costs as much as this many of its queries */
+#define HIDING_MASK (-1e9F)   /* beside a key that is shown, one with such a mask gets a weight of exactly 0 */
+
+typedef struct attention_step {
+    hx_cpu_view query, key, value, mask, out;
+    hx_cpu_panels keys, values;
+    int64_t heads, heads_per_key, queries, block_queries;
+    float scale;
+    bool is_causal, reads_cache;
+    int64_t values_offset, scores_offset, scores_stride; /* in scratch, after the keys */
+} attention_step;
+
+static float *row_of(const hx_cpu_worker *worker, const hx_cpu_view *view, int64_t batch, int64_t head, int64_t row) {
+    return hx_cpu_view_floats(worker, view) + batch * view->strides[0] + head * view->strides[1] +
+           row * view->strides[2];
+}
+
+/* How many keys these queries need, in the heads that share keys with `head`. A query with all its keys hidden weighs
+ * them alike, or gives zeros, and so needs them all. */
+static int64_t keys_needed(const attention_step *step, const hx_cpu_worker *worker, int64_t batch, int64_t head,
+                           int64_t first, int64_t end) {
+    int64_t key_count = step->keys.columns, needed = 0;
+    if (!step->reads_cache || !step->mask.base || step->is_causal) return key_count;
+    head -= head % step->heads_per_key;
+    for (int64_t last = head + (step->mask.strides[1] ? step->heads_per_key : 1); head < last; head++) {
+        for (int64_t row = first; row < end; row++) {
+            const float *mask = row_of(worker, &step->mask, batch, head, row);
+            int64_t shown = step->keys.kernels->trim_below(mask, key_count, HIDING_MASK);
+            needed = HX_MAX(needed, shown ? shown : key_count);
+        }
+    }
+    return needed;
+}
+
+static void attend_unpacked(const attention_step *step, const hx_cpu_worker *worker, int64_t batch, int64_t key_head,
+                            int64_t query) {
+    const hx_float_kernels *kernels = step->keys.kernels;
+    int64_t head = key_head * step->heads_per_key, seen = keys_needed(step, worker, batch, head, query, query + 1);
+    if (step->is_causal) seen = HX_MIN(seen, query + 1);
+    float *factors = worker->scratch;
+    hx_block scores = {factors + step->scores_offset, step->scores_stride, step->heads_per_key, seen};
+    hx_block out = {row_of(worker, &step->out, batch, head, query), step->out.strides[1], step->heads_per_key,
+                    step->values.columns};
+    hx_source_block queries = {row_of(worker, &step->query, batch, head, query), step->query.strides[1]};
+    hx_source_block keys = {row_of(worker, &step->key, batch, key_head, 0), step->key.strides[2]};
+    hx_source_block values = {row_of(worker, &step->value, batch, key_head, 0), step->value.strides[2]};
+    hx_source_block weights = {scores.data, scores.stride};
+
+    kernels->multiply_by_rows(&(hx_thin_product){scores, step->keys.depth, queries, keys});
+    kernels->softmax(&(hx_softmax_rows){
+        .out = scores,
+        .in = weights,
+        .mask = {step->mask.base ? row_of(worker, &step->mask, batch, head, query) : NULL, step->mask.strides[1]},
+        .scale = step->scale,
+        .factors = factors,
+    });
+    kernels->multiply_by_columns(&(hx_thin_product){out, seen, weights, values});
+    kernels->map_binary(HX_OP_MUL, &out, &(hx_source_block){out.data, out.stride},
+                        &(hx_source_block){factors, 1, true});
+}
+
+static void run_unpacked(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    const attention_step *step = state;
+    int64_t key_heads = step->heads / step->heads_per_key;
+    for (int64_t unit = first; unit < end; unit++) {
+        int64_t matrix = unit / step->queries;
+        attend_unpacked(step, worker, matrix / key_heads, matrix % key_heads, unit % step->queries);
+    }
+}
+
+/* out (+)= left * the steps of `packed` from `first_step` on, for the panels that reach into out's columns. */
+static void multiply_packed(const hx_cpu_panels *panels, const float *packed, int64_t first_step, int64_t depth,
+                            hx_source_block left, hx_block out) {
+    for (int64_t column = 0; column < out.columns; column += panels->width) {
+        panels->kernels->multiply(&(hx_product){
+            .out = {out.data + column, out.stride, out.rows, hx_cpu_panel_columns(panels, column)},
+            .depth = depth,
+            .left = left,
+            .addend = {first_step > 0 ? out.data + column : NULL, out.stride},
+            .adds_last = first_step > HX_MOST_FLOAT_TERMS,
+            .panel = packed + column * panels->depth + first_step * hx_cpu_panel_pitch(panels, column),
+        });
+    }
+}
+
+static void attend(const attention_step *step, const hx_cpu_worker *worker, int64_t batch, int64_t head,
+                   int64_t first) {
+    const float *keys = worker->scratch, *values = keys + step->values_offset;
+    int64_t rows = HX_MIN(step->block_queries, step->queries - first), key_count = step->keys.columns;
+    /* The keys that any of these queries sees, and those that all of them see. */
+    int64_t seen = step->is_causal ? HX_MIN(first + rows, key_count) : key_count;
+    int64_t shared = step->is_causal ? HX_MIN(first + 1, key_count) : key_count;
+    hx_block scores = {(float *)worker->scratch + step->scores_offset, step->scores_stride, rows, seen};
+    hx_block out = {row_of(worker, &step->out, batch, head, first), step->out.strides[2], rows, step->values.columns};
+    hx_source_block queries = {row_of(worker, &step->query, batch, head, first), step->query.strides[2]};
+    multiply_packed(&step->keys, keys, 0, step->keys.depth, queries, scores);
+
+    float factors[BLOCK_QUERIES];
+    int64_t rows_alike = seen == shared ? rows : 1;
+    for (int64_t row = 0; row < rows; row += rows_alike) {
+        float *weights = scores.data + row * scores.stride;
+        step->keys.kernels->softmax(&(hx_softmax_rows){
+            .out = {weights, scores.stride, rows_alike, HX_MIN(shared + row, seen)},
+            .in = {weights, scores.stride},
+            .mask = {step->mask.base ? row_of(worker, &step->mask, batch, head, first + row) : NULL,
+                     step->mask.strides[2]},
+            .scale = step->scale,
+            .factors = factors + row,
+        });
+    }
+    multiply_packed(&step->values, values, 0, shared, (hx_source_block){scores.data, scores.stride}, out);
+    for (int64_t row = 1; row < rows && seen > shared; row++) {
+        multiply_packed(&step->values, values, shared, HX_MIN(row, seen - shared),
+                        (hx_source_block){scores.data + row * scores.stride + shared},
+                        (hx_block){out.data + row * out.stride, 0, 1, out.columns});
+    }
+    step->keys.kernels->map_binary(HX_OP_MUL, &out, &(hx_source_block){out.data, out.stride},
+                                   &(hx_source_block){factors, 1, true});
+}
+
+/* A head's rows lie far apart, in short runs that the processor does not foresee. */
+static void prefetch_rows(const hx_cpu_worker *worker, const hx_cpu_view *view, int64_t batch, int64_t head,
+                          int64_t first, int64_t end, int64_t columns) {
+    for (int64_t row = first; row < end; row++) {
+        const float *start = row_of(worker, view, batch, head, row);
+        for (int64_t column = 0; column < columns; column += hx_aligned_floats(1))
+            __builtin_prefetch(start + column, 0, 2);
+    }
+}
+
+/* Asks for one block's share of the operands of the head after this one. */
+static void prefetch_next_head(const attention_step *step, const hx_cpu_worker *worker, int64_t unit, int64_t blocks) {
+    int64_t batch = (unit / blocks + 1) / step->heads, head = (unit / blocks + 1) % step->heads, block = unit % blocks;
+    int64_t first = block * step->block_queries, end = HX_MIN(first + step->block_queries, step->queries);
+    int64_t key_count = step->keys.columns, first_key = key_count * block / blocks,
+            end_key = key_count * (block + 1) / blocks;
+    prefetch_rows(worker, &step->query, batch, head, first, end, step->keys.depth);
+    prefetch_rows(worker, &step->key, batch, head / step->heads_per_key, first_key, end_key, step->keys.depth);
+    prefetch_rows(worker, &step->value, batch, head / step->heads_per_key, first_key, end_key, step->values.columns);
+    prefetch_rows(worker, &step->out, batch, head, first, end, step->values.columns);
+    if (step->mask.base && step->mask.strides[1])
+        prefetch_rows(worker, &step->mask, batch, head, first, end, key_count);
+}
+
+static void run_attention(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    attention_step shortened = *(const attention_step *)state; /* to the keys that the head in hand needs */
+    const attention_step *step = &shortened;
+    float *scratch = worker->scratch;
+    int64_t blocks = hx_ceil_div(step->queries, step->block_queries);
+    for (int64_t unit = first; unit < end; unit++) {
+        int64_t batch = unit / blocks / step->heads, head = unit / blocks % step->heads;
+        if (unit == first || unit % (blocks * step->heads_per_key) == 0) {
+            int64_t key_head = head / step->heads_per_key;
+            shortened.keys.columns = shortened.values.depth = keys_needed(state, worker, batch, head, 0, step->queries);
+            hx_cpu_pack_matrix(&step->keys, row_of(worker, &step->key, batch, key_head, 0), scratch);
+            hx_cpu_pack_matrix(&step->values, row_of(worker, &step->value, batch, key_head, 0),
+                               scratch + step->values_offset);
+        }
+        if (unit + blocks < end && step->keys.columns <= MOST_PREFETCHED_KEYS)
+            prefetch_next_head(step, worker, unit, blocks);
+        attend(step, worker, batch, head, unit % blocks * step->block_queries);
+    }
+}
+
+static hx_cpu_view write_result(hx_cpu_planner *planner, const hx_value *result) {
+    const hx_node *user = hx_cpu_only_user(planner, result);
+    if (!user || user->op != HX_OP_PERMUTE || user->attr.permute.axes[3] != 3 || !hx_cpu_is_float_node(user)) {
+        hx_cpu_view view = hx_cpu_dense_view(result);
+        view.slot = hx_cpu_write(planner, result);
+        return view;
+    }
+    hx_cpu_absorb(planner, user);
+    hx_cpu_view permuted = hx_cpu_dense_view(user->out[0]), view = {.slot = hx_cpu_write(planner, user->out[0])};
+    for (int axis = 0; axis < 4; axis++) view.strides[user->attr.permute.axes[axis]] = permuted.strides[axis];
+    return view;
+}
+
+static void add_unpacked_step(hx_cpu_planner *planner, const hx_node *node, attention_step *step) {
+    step->scores_offset = hx_aligned_floats(step->heads_per_key); /* after their factors */
+    hx_cpu_add_step(
+        planner, &(hx_cpu_step){
+                     .kernel = "thin_attention",
+                     .run = run_unpacked,
+                     .state = step,
+                     .state_size = sizeof *step,
+                     .units = hx_dim(node->in[1], 0) * hx_dim(node->in[1], 1) * step->queries,
+                     .cycles = 2 * hx_node_macs(node) / step->keys.kernels->lanes,
+                     .scratch_bytes = (step->scores_offset + step->heads_per_key * step->scores_stride) * sizeof(float),
+                 });
+}
+
+static void add_packing_step(hx_cpu_planner *planner, const hx_node *node, attention_step *step) {
+    step->values_offset = hx_aligned_floats(hx_cpu_packed_floats(&step->keys));
+    step->scores_offset = step->values_offset + hx_aligned_floats(hx_cpu_packed_floats(&step->values));
+    int64_t blocks = hx_ceil_div(step->queries, step->block_queries);
+    hx_cpu_add_step(
+        planner, &(hx_cpu_step){
+                     .kernel = "attention",
+                     .run = run_attention,
+                     .state = step,
+                     .state_size = sizeof *step,
+                     .units = hx_dim(node->in[0], 0) * step->heads * blocks,
+                     .grain = 2 * blocks,
+                     .cycles = hx_node_macs(node) / (double)step->queries *
+                               (double)(step->queries + PACKING_IN_QUERIES) / step->keys.kernels->lanes,
+                     .scratch_bytes = (step->scores_offset + step->block_queries * step->scores_stride) * sizeof(float),
+                 });
+}
+
+bool hx_cpu_plan_attention(hx_cpu_planner *planner, const hx_node *node) {
+    if (node->op != HX_OP_ATTENTION) return false;
+    const hx_float_kernels *kernels = hx_cpu_floats(planner);
+    const hx_value *query = node->in[0], *key = node->in[1], *value = node->in[2];
+    int64_t key_count = hx_dim(key, 2), value_size = hx_dim(value, 3);
+    attention_step step = {
+        .query = hx_cpu_view_of_rows(planner, query),
+        .key = hx_cpu_view_of_rows(planner, key),
+        .value = hx_cpu_view_of_rows(planner, value),
+        .heads = hx_dim(query, 1),
+        .heads_per_key = hx_dim(query, 1) / hx_dim(key, 1),
+        .queries = hx_dim(query, 2),
+        .block_queries = hx_even_block(hx_dim(query, 2), BLOCK_QUERIES),
+        .scale = node->attr.attention.scale,
+        .is_causal = node->attr.attention.causal,
+        .reads_cache = hx_shows_cache(key),
+        .scores_stride = hx_aligned_floats(key_count),
+    };
+    if (node->input_count > 3) {
+        const hx_value *mask = node->in[3];
+        if (hx_rank(mask) == 0 || hx_dim(mask, -1) != key_count) return false;
+        step.mask = hx_cpu_view_of_rows(planner, mask);
+        hx_strides_broadcast(step.mask.strides, &mask->type.shape, 4);
+    }
+    step.keys = (hx_cpu_panels){kernels, hx_dim(key, 3),     key_count, hx_cpu_panel_width(kernels, key_count),
+                                1,       step.key.strides[2]};
+    step.values = (hx_cpu_panels){
+        kernels, key_count, value_size, hx_cpu_panel_width(kernels, value_size), step.value.strides[2], 1};
+    step.out = write_result(planner, node->out[0]);
+    hx_cpu_view *operands[] = {&step.query, &step.key, &step.value, &step.mask};
+    for (size_t i = 0; i < HX_COUNT(operands); i++) hx_cpu_read_view(planner, operands[i]);
+
+    bool is_thin = step.queries == 1 || (step.queries <= MOST_THIN_QUERIES && step.reads_cache);
+    (is_thin ? add_unpacked_step : add_packing_step)(planner, node, &step);
+    return true;
+}

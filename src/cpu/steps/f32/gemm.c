@@ -1,0 +1,206 @@
+/* Runs a product block by block. Threads share it by rows, or by panels if the weights outweigh the rows. */
+#include "cpu/steps/f32/gemm.h"
+
+/* Tuned with `make bench` on Zen 5, which has 1 MB of second-level cache. */
+#define SMALL_WEIGHT_FLOATS (64 * 1024) /* these stay in that cache, so short blocks of rows cost nothing */
+#define SHORT_BLOCK_ROWS 64
+#define TALL_BLOCK_ROWS 264
+#define BLOCK_DEPTH 384
+#define FEWEST_SHARED_ROWS 24
+#define FEWEST_SHARED_PANELS 6
+
+static bool gathers_left(const hx_cpu_gemm *gemm) { return gemm->left_form != HX_LEFT_ROWS || gemm->gate.base; }
+
+static bool has_small_weights(const hx_cpu_gemm *gemm) {
+    return gemm->is_packed && hx_cpu_packed_floats(&gemm->panels) <= SMALL_WEIGHT_FLOATS;
+}
+
+void hx_cpu_choose_blocks(hx_cpu_gemm *gemm) {
+    const hx_cpu_panels *panels = &gemm->panels;
+    gemm->block_rows = hx_even_block(gemm->rows, has_small_weights(gemm) ? SHORT_BLOCK_ROWS : TALL_BLOCK_ROWS);
+    /* A few rows stay in cache at any depth, and the weights are then read straight through. */
+    bool is_flat = gemm->is_packed && gemm->rows <= panels->kernels->tile_rows && !gathers_left(gemm);
+    gemm->block_depth = is_flat ? panels->depth : hx_even_block(panels->depth, BLOCK_DEPTH);
+    if (gemm->left_form != HX_LEFT_LINES) return;
+    gemm->block_rows = hx_even_block(gemm->window.axes[2].out_length, HX_MOST_LINE_PIXELS);
+    gemm->block_depth = panels->depth;
+}
+
+static int64_t gathered_floats(const hx_cpu_gemm *gemm) {
+    if (gemm->left_form == HX_LEFT_LINES) return gemm->lines.planes * gemm->window.axes[1].kernel * gemm->lines.pitch;
+    return gathers_left(gemm) ? gemm->block_rows * hx_aligned_floats(gemm->block_depth) : 0;
+}
+
+size_t hx_cpu_gemm_scratch_bytes(const hx_cpu_gemm *gemm) {
+    int64_t panel_floats = gemm->is_packed ? 0 : hx_aligned_floats(gemm->block_depth * gemm->panels.width);
+    return (size_t)(gathered_floats(gemm) + panel_floats) * sizeof(float);
+}
+
+double hx_cpu_gemm_cycles(const hx_cpu_gemm *gemm) {
+    const int loading_in_rows = 4; /* reading a weight costs as much as using it this often */
+    return (double)hx_shape_count(&gemm->batch) * (double)(gemm->rows + loading_in_rows) *
+           (double)hx_cpu_packed_floats(&gemm->panels) / (2 * gemm->panels.kernels->lanes);
+}
+
+static const float *batch_start(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_view *view,
+                                int64_t batch) {
+    return hx_cpu_view_floats(worker, view) + hx_strides_offset(&gemm->batch, gemm->batch.rank, view->strides, batch);
+}
+
+/* Sets *out_is_padding if the block holds nothing else, as is common under a widely dilated kernel. */
+static hx_source_block left_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part,
+                                  int64_t first_step, int64_t depth, bool *out_is_padding) {
+    const hx_float_kernels *kernels = gemm->panels.kernels;
+    if (part->left) return (hx_source_block){part->left + first_step, gemm->panels.depth};
+    const float *left = batch_start(gemm, worker, &gemm->left, part->batch);
+    hx_block gathered = {part->scratch, hx_aligned_floats(depth), part->out.rows, depth};
+    hx_source_block block = {gathered.data, gathered.stride};
+    switch (gemm->left_form) {
+    case HX_LEFT_ROWS:
+        block = (hx_source_block){left + part->row * gemm->left_stride + first_step, gemm->left_stride};
+        break;
+    case HX_LEFT_TRANSPOSED:
+        kernels->transpose(&gathered,
+                           &(hx_source_block){left + first_step * gemm->left_stride + part->row, gemm->left_stride});
+        break;
+    case HX_LEFT_LINES:
+        return hx_cpu_copy_lines(kernels, &gemm->window, &gemm->lines, left, part->row, part->out.rows, part->scratch);
+    case HX_LEFT_PATCHES:
+        *out_is_padding = !hx_cpu_gather_patches(kernels, &gemm->window, left, part->row, first_step, &gathered);
+        break;
+    }
+    if (!gemm->gate.base) return block;
+    kernels->map_binary(HX_OP_MUL, &gathered, &block,
+                        &(hx_source_block){hx_cpu_view_floats(worker, &gemm->gate) + first_step});
+    return (hx_source_block){gathered.data, gathered.stride};
+}
+
+/* Sets the panel, and has the kernel fetch the one after it. After the last comes the next step's first. */
+static void use_packed_panel(const hx_cpu_gemm *gemm, const float *right, const hx_cpu_gemm_part *part, int64_t step,
+                             int64_t column, hx_product *product) {
+    const hx_cpu_panels *panels = &gemm->panels;
+    product->panel = right + column * panels->depth + step * hx_cpu_panel_pitch(panels, column);
+    int64_t next_column = column + panels->width, next_step = step, next_offset;
+    bool ends_row = next_column >= part->column + part->out.columns;
+    if (ends_row && step + product->depth == panels->depth) {
+        next_offset = (column + hx_cpu_panel_pitch(panels, column)) * panels->depth;
+    } else {
+        if (ends_row) next_column = part->column, next_step += product->depth;
+        next_offset = next_column * panels->depth + next_step * hx_cpu_panel_pitch(panels, next_column);
+    }
+    product->upcoming = right + next_offset;
+    product->upcoming_bytes = gemm->block_depth * panels->width * sizeof(float);
+}
+
+static void run_row_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part) {
+    const hx_cpu_panels *panels = &gemm->panels;
+    const hx_cpu_epilogue *epilogue = &gemm->epilogue;
+    const float *right = batch_start(gemm, worker, &gemm->right, part->batch);
+    int64_t result_row = part->row + (gemm->is_grouped ? 0 : part->batch * gemm->rows);
+    int64_t group_column = gemm->is_grouped ? part->batch * panels->columns : 0;
+
+    for (int64_t step = 0; step < panels->depth; step += gemm->block_depth) {
+        hx_product product = {.depth = HX_MIN(gemm->block_depth, panels->depth - step)};
+        bool is_last = step + product.depth == panels->depth, is_padding = false;
+        product.left = left_block(gemm, worker, part, step, product.depth, &is_padding);
+        if (is_padding && step > 0 && !is_last) continue;
+        product.left_offsets = gemm->lines.offsets;
+        product.adds_last = step > 0 && panels->depth > HX_MOST_FLOAT_TERMS;
+        if (is_last) product.bounds = epilogue->bounds;
+        for (int64_t done = 0; done < part->out.columns; done += panels->width) {
+            int64_t column = part->column + done, result_column = group_column + column;
+            product.out = (hx_block){part->out.data + done, part->out.stride, part->out.rows,
+                                     hx_cpu_panel_columns(panels, column)};
+            product.bias = step == 0 ? hx_cpu_bias_from(&gemm->bias, worker, result_column) : NULL;
+            product.addend = step == 0 ? hx_cpu_addend_block(epilogue, worker, result_row, result_column)
+                                       : (hx_source_block){product.out.data, product.out.stride};
+            if (gemm->is_packed) {
+                use_packed_panel(gemm, right, part, step, column, &product);
+            } else {
+                float *panel = part->scratch + gathered_floats(gemm);
+                hx_cpu_pack_panel(panels, right + step * panels->depth_stride, column, product.depth, panel);
+                product.panel = panel;
+            }
+            panels->kernels->multiply(&product);
+            if (is_last && epilogue->link_count > 0)
+                hx_cpu_finish_block(epilogue, worker, &product.out, result_row, result_column);
+        }
+    }
+}
+
+void hx_cpu_run_gemm_part(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part) {
+    int64_t block_rows = hx_even_block(part->out.rows, gemm->block_rows), line = gemm->window.axes[2].out_length;
+    hx_cpu_gemm_part block;
+    for (int64_t done = 0; done < part->out.rows; done += block.out.rows) {
+        block = *part;
+        block.row += done;
+        block.out.data += done * part->out.stride;
+        int64_t most =
+            gemm->left_form == HX_LEFT_LINES ? HX_MIN(gemm->block_rows, line - block.row % line) : block_rows;
+        block.out.rows = HX_MIN(most, part->out.rows - done);
+        if (part->left) block.left += done * gemm->panels.depth;
+        run_row_block(gemm, worker, &block);
+    }
+}
+
+static void run_rectangle(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, int64_t batch, int64_t row,
+                          int64_t rows, int64_t column, int64_t columns) {
+    hx_cpu_gemm_part part = {.batch = batch, .row = row, .column = column, .scratch = worker->scratch};
+    part.out = hx_cpu_result_block(&gemm->epilogue, worker, row + (gemm->is_grouped ? 0 : batch * gemm->rows),
+                                   column + (gemm->is_grouped ? batch * gemm->panels.columns : 0), rows,
+                                   HX_MIN(columns, gemm->panels.columns - column));
+    hx_cpu_run_gemm_part(gemm, worker, &part);
+}
+
+/* A unit is one row, so a thread keeps the same pixels from layer to layer. */
+static void run_by_rows(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    const hx_cpu_gemm *gemm = state;
+    for (int64_t unit = first, rows; unit < end; unit += rows) {
+        rows = HX_MIN(gemm->rows - unit % gemm->rows, end - unit);
+        run_rectangle(gemm, worker, unit / gemm->rows, unit % gemm->rows, rows, 0, gemm->panels.columns);
+    }
+}
+
+/* An odd number of panels would leave one thread of two idle at the end, so each is then cut in half. */
+static int64_t units_per_panel(const hx_cpu_gemm *gemm) {
+    return hx_ceil_div(gemm->panels.columns, gemm->panels.width) % 2 && gemm->rows >= FEWEST_SHARED_ROWS ? 2 : 1;
+}
+
+/* A unit is a panel, so each weight is read by one thread alone. */
+static void run_by_panels(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    const hx_cpu_gemm *gemm = state;
+    int64_t width = gemm->panels.width, across = hx_ceil_div(gemm->panels.columns, width),
+            parts = units_per_panel(gemm);
+    for (int64_t unit = first; unit < end;) {
+        int64_t batch = unit / parts / across, panel = unit / parts % across, half = gemm->rows / 2;
+        int64_t whole = unit % parts ? 0 : HX_MIN(across - panel, (end - unit) / parts);
+        if (whole)
+            run_rectangle(gemm, worker, batch, 0, gemm->rows, panel * width, whole * width);
+        else
+            run_rectangle(gemm, worker, batch, unit % parts * half, unit % parts ? gemm->rows - half : half,
+                          panel * width, width);
+        unit += whole ? whole * parts : 1;
+    }
+}
+
+void hx_cpu_add_gemm_step(hx_cpu_planner *planner, const hx_cpu_gemm *gemm) {
+    int64_t across = hx_ceil_div(gemm->panels.columns, gemm->panels.width), batches = hx_shape_count(&gemm->batch);
+    hx_cpu_step step = {
+        .kernel = gemm->left_form == HX_LEFT_PATCHES || gemm->left_form == HX_LEFT_LINES ? "conv" : "gemm",
+        .run = run_by_rows,
+        .state = gemm,
+        .state_size = sizeof *gemm,
+        .units = batches * gemm->rows,
+        .grain = gemm->block_rows,
+        .cycles = hx_cpu_gemm_cycles(gemm),
+        .scratch_bytes = hx_cpu_gemm_scratch_bytes(gemm),
+    };
+    bool has_wide_weights = !has_small_weights(gemm) && gemm->rows <= TALL_BLOCK_ROWS && across >= FEWEST_SHARED_PANELS;
+    if (has_wide_weights || gemm->rows < FEWEST_SHARED_ROWS) {
+        step.run = run_by_panels;
+        step.units = batches * across * units_per_panel(gemm);
+        /* A call gathers its own rows, and starts on a cold panel. */
+        step.grain = (gathers_left(gemm) ? across : FEWEST_SHARED_PANELS) * units_per_panel(gemm);
+    }
+    hx_cpu_add_step(planner, &step);
+}

@@ -1,0 +1,66 @@
+/* The left matrix of a convolution on an image of a few channels: see hx_cpu_lines. */
+#include "cpu/steps/f32/gemm.h"
+
+#define MOST_CHANNELS 4
+#define FEWEST_PIXELS 24  /* in an output row */
+#define MOST_FLOATS 16384 /* in the copy */
+
+static int64_t pixels_under(const hx_cpu_sweep *width, int64_t pixels) {
+    return (pixels - 1) * width->stride + (width->kernel - 1) * width->dilation + 1;
+}
+
+bool hx_cpu_describe_lines(const hx_cpu_window *window, const hx_cpu_view *image, int64_t most_pixels,
+                           hx_cpu_lines *lines) {
+    const hx_cpu_sweep *height = &window->axes[1], *width = &window->axes[2];
+    int64_t channels = window->channels;
+    if (channels > MOST_CHANNELS || window->group_channels != channels || width->out_length < FEWEST_PIXELS)
+        return false;
+    bool is_planar = image->strides[2] == 1;
+    if (!is_planar && (image->strides[2] != channels || image->strides[3] != 1)) return false;
+    *lines = (hx_cpu_lines){
+        .image_stride = image->strides[0],
+        .line_stride = image->strides[1],
+        .plane_stride = image->strides[3],
+        .planes = is_planar ? channels : 1,
+        .pixel_floats = is_planar ? 1 : channels,
+    };
+    lines->pitch = hx_aligned_floats(pixels_under(width, HX_MIN(most_pixels, width->out_length)) * lines->pixel_floats);
+    return lines->pitch <= MOST_FLOATS / lines->planes / height->kernel;
+}
+
+void hx_cpu_make_line_offsets(hx_cpu_planner *planner, const hx_cpu_window *window, hx_cpu_lines *lines) {
+    const hx_cpu_sweep *height = &window->axes[1], *width = &window->axes[2];
+    int64_t channels = window->channels, depth = height->kernel * width->kernel * channels;
+    int64_t channel_stride = lines->planes > 1 ? height->kernel * lines->pitch : 1;
+    int32_t *offsets = hx_cpu_plan_memory(planner, depth, sizeof *offsets);
+    for (int64_t step = 0; offsets && step < depth; step++) {
+        int64_t y = step / channels / width->kernel, x = step / channels % width->kernel;
+        offsets[step] =
+            (int32_t)(y * lines->pitch + x * width->dilation * lines->pixel_floats + step % channels * channel_stride);
+    }
+    lines->offsets = offsets;
+}
+
+hx_source_block hx_cpu_copy_lines(const hx_float_kernels *kernels, const hx_cpu_window *window,
+                                  const hx_cpu_lines *lines, const float *images, int64_t first_pixel, int64_t pixels,
+                                  float *copy) {
+    const hx_cpu_sweep *height = &window->axes[1], *width = &window->axes[2];
+    int64_t row = first_pixel / width->out_length, y = row % height->out_length, first_tap, end_tap;
+    hx_cpu_taps_inside(height, y, &first_tap, &end_tap);
+    int64_t start = first_pixel % width->out_length * width->stride - width->pad_before,
+            span = pixels_under(width, pixels);
+    int64_t first = HX_MAX(start, 0), end = HX_MIN(start + span, width->length);
+    if (end - first < span || end_tap - first_tap < height->kernel) {
+        kernels->copy(&(hx_block){copy, 0, 1, lines->planes * height->kernel * lines->pitch}, &(hx_source_block){0});
+    }
+    int64_t top = y * height->stride + first_tap * height->dilation - height->pad_before;
+    int64_t corner =
+        row / height->out_length * lines->image_stride + top * lines->line_stride + first * lines->pixel_floats;
+    for (int64_t plane = 0; plane < lines->planes && first < end && first_tap < end_tap; plane++) {
+        float *to = copy + (plane * height->kernel + first_tap) * lines->pitch + (first - start) * lines->pixel_floats;
+        kernels->copy(
+            &(hx_block){to, lines->pitch, end_tap - first_tap, (end - first) * lines->pixel_floats},
+            &(hx_source_block){images + corner + plane * lines->plane_stride, lines->line_stride * height->dilation});
+    }
+    return (hx_source_block){copy, width->stride * lines->pixel_floats};
+}

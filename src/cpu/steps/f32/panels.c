@@ -1,0 +1,50 @@
+/* Packing the right matrix of a product. */
+#include <string.h>
+
+#include "cpu/steps/f32/gemm.h"
+
+/* A mapped weight is let go in pieces of about this size, so that it is never resident twice over. */
+#define PAGE_OUT_FLOATS (1 << 18)
+
+int64_t hx_cpu_panel_width(const hx_float_kernels *kernels, int64_t columns) {
+    return hx_even_block(hx_ceil_div(columns, kernels->lanes), kernels->panel_vectors) * kernels->lanes;
+}
+
+void hx_cpu_pack_panel(const hx_cpu_panels *panels, const float *from, int64_t column, int64_t depth, float *to) {
+    hx_block panel = {to, hx_cpu_panel_pitch(panels, column), depth, hx_cpu_panel_columns(panels, column)};
+    if (panel.columns < panel.stride) memset(to, 0, depth * panel.stride * sizeof(float));
+    from += column * panels->column_stride;
+    if (panels->column_stride == 1)
+        panels->kernels->copy(&panel, &(hx_source_block){from, panels->depth_stride});
+    else
+        panels->kernels->transpose(&panel, &(hx_source_block){from, panels->column_stride});
+}
+
+void hx_cpu_pack_matrix(const hx_cpu_panels *panels, const float *from, float *to) {
+    for (int64_t column = 0; column < panels->columns; column += panels->width) {
+        hx_cpu_pack_panel(panels, from, column, panels->depth, to + column * panels->depth);
+    }
+}
+
+static void pack_constant(const void *layout, const hx_value *source, void *packed) {
+    const hx_cpu_panels *panels = layout;
+    bool is_in_order = panels->matrices == 1 && panels->column_stride == panels->depth;
+    int64_t piece_columns =
+        is_in_order ? hx_ceil_div(PAGE_OUT_FLOATS, panels->width * panels->depth) * panels->width : panels->columns;
+    for (int64_t matrix = 0; matrix < panels->matrices; matrix++) {
+        for (int64_t column = 0; column < panels->columns; column += piece_columns) {
+            hx_cpu_panels piece = *panels;
+            piece.columns = HX_MIN(piece_columns, panels->columns - column);
+            const float *from =
+                (const float *)source->data + matrix * panels->matrix_stride + column * panels->column_stride;
+            hx_cpu_pack_matrix(&piece, from,
+                               (float *)packed + matrix * hx_cpu_packed_floats(panels) + column * panels->depth);
+            if (is_in_order) hx_blob_page_out(source->blob, from, piece.columns * panels->depth * sizeof(float));
+        }
+    }
+}
+
+hx_cpu_slot hx_cpu_pack_constant(hx_cpu_planner *planner, const hx_cpu_panels *panels, const hx_value *constant) {
+    size_t bytes = panels->matrices * hx_cpu_packed_floats(panels) * sizeof(float);
+    return hx_cpu_pack(planner, &(hx_cpu_packing){constant, bytes, pack_constant, panels, sizeof *panels});
+}

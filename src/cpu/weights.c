@@ -1,0 +1,112 @@
+/* Packed weights. A plan's all lie in one block, in the order of their first use. */
+#include <string.h>
+
+#include "base/pages.h"
+#include "cpu/plan.h"
+
+#define MAPPED_RUN_BYTES ((size_t)2 << 20)
+#define SMALL_CONSTANT_BYTES 32768
+
+static uint64_t packing_key(const hx_cpu_packing *packing) {
+    return hx_hash(packing->layout, packing->layout_size, (uintptr_t)packing->source->data ^ (uintptr_t)packing->pack);
+}
+
+static const hx_cpu_weight *find_weight(const hx_cpu_plan *plan, const hx_cpu_packing *wanted) {
+    const hx_cpu_weight *weight = hx_table_get(&plan->weights, packing_key(wanted));
+    if (!weight) return NULL;
+    const hx_cpu_packing *found = &weight->packing;
+    bool is_same = found->source->data == wanted->source->data && found->pack == wanted->pack &&
+                   found->bytes == wanted->bytes && found->layout_size == wanted->layout_size &&
+                   memcmp(found->layout, wanted->layout, wanted->layout_size) == 0;
+    return is_same ? weight : NULL;
+}
+
+hx_cpu_slot hx_cpu_pack(hx_cpu_planner *planner, const hx_cpu_packing *packing) {
+    hx_cpu_plan *plan = planner->plan;
+    const hx_cpu_weight *known = find_weight(plan, packing);
+    if (known) return known->slot;
+    for (size_t i = 0; i < planner->options.sibling_count; i++) {
+        known = find_weight(planner->options.siblings[i], packing);
+        if (known) return hx_cpu_add_slot(planner, (hx_cpu_place){.home = HX_HOME_FIXED, .data = known->packed});
+    }
+
+    hx_cpu_weight *weight = hx_cpu_plan_memory(planner, 1, sizeof *weight);
+    if (!weight) return 0;
+    weight->packing = *packing;
+    weight->packing.layout = hx_arena_copy(&plan->arena, packing->layout, 1, packing->layout_size);
+    weight->slot = hx_cpu_add_slot(planner, (hx_cpu_place){.home = HX_HOME_FIXED});
+    if (!weight->packing.layout || !hx_table_put(&plan->weights, packing_key(packing), weight) ||
+        !HX_PUSH(&planner->scratch, &planner->weights, weight)) {
+        planner->out_of_memory = true;
+    }
+    return weight->slot;
+}
+
+/* Reading a page maps its neighbours too, and those before a weight were most likely packed already. */
+static void page_out_up_to(const hx_value *source) {
+    const hx_blob *blob = source->blob;
+    if (!blob || !blob->mapping) return;
+    size_t before = HX_MIN((size_t)((const char *)source->data - (const char *)blob->data), MAPPED_RUN_BYTES);
+    hx_blob_page_out(blob, (const char *)source->data - before, before + hx_bytes(source));
+}
+
+/* Reading a bias from the mapped file would bring back the weights around it, since pages are mapped in runs. */
+static bool is_worth_moving(const hx_cpu_planner *planner, const hx_value *value) {
+    return hx_is_constant(value) && value->blob && value->blob->mapping && hx_bytes(value) > 0 &&
+           hx_bytes(value) <= SMALL_CONSTANT_BYTES && planner->usages.items[hx_cpu_slot_of(value)].is_read;
+}
+
+static void announce(const hx_cpu_planner *planner, const hx_value *constant) {
+    if (planner->options.before_reading) planner->options.before_reading(planner->options.user, constant);
+}
+
+/* Returns the end of what it wrote. */
+static char *move_small_constants(hx_cpu_planner *planner, char *next) {
+    const hx_graph *graph = planner->plan->graph;
+    for (size_t i = 0; i < graph->value_count; i++) {
+        const hx_value *value = graph->values[i];
+        if (!is_worth_moving(planner, value)) continue;
+        announce(planner, value);
+        planner->plan->places.items[hx_cpu_slot_of(value)].data = memcpy(next, value->data, hx_bytes(value));
+        page_out_up_to(value);
+        next += hx_round_up(hx_bytes(value), HX_ALIGNMENT);
+    }
+    return next;
+}
+
+static void page_out_constants(const hx_graph *graph) {
+    for (size_t i = 0; i < graph->value_count; i++) {
+        const hx_value *value = graph->values[i];
+        if (hx_is_constant(value)) hx_blob_page_out(value->blob, value->data, hx_bytes(value));
+    }
+}
+
+void hx_cpu_pack_weights(hx_cpu_planner *planner) {
+    hx_cpu_plan *plan = planner->plan;
+    size_t total = 0;
+    for (size_t i = 0; i < planner->weights.count; i++) {
+        total += hx_round_up(planner->weights.items[i]->packing.bytes, HX_ALIGNMENT);
+    }
+    for (size_t i = 0; i < plan->graph->value_count; i++) {
+        const hx_value *value = plan->graph->values[i];
+        if (is_worth_moving(planner, value)) total += hx_round_up(hx_bytes(value), HX_ALIGNMENT);
+    }
+    char *next = plan->weight_memory = hx_alloc(plan->arena.host, total, 1);
+    if (!next) {
+        planner->out_of_memory = true;
+        return;
+    }
+    hx_prefer_huge_pages(next, total);
+    next = move_small_constants(planner, next);
+    for (size_t i = 0; i < planner->weights.count; i++) {
+        hx_cpu_weight *weight = planner->weights.items[i];
+        const hx_value *source = weight->packing.source;
+        hx_fault_in(next, weight->packing.bytes);
+        announce(planner, source);
+        weight->packing.pack(weight->packing.layout, source, next);
+        page_out_up_to(source);
+        plan->places.items[weight->slot].data = weight->packed = next;
+        next += hx_round_up(weight->packing.bytes, HX_ALIGNMENT);
+    }
+    page_out_constants(plan->graph);
+}

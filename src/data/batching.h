@@ -1,0 +1,43 @@
+/* Matches a file's tensors to a method's inputs, and works out how many calls they hold. */
+#ifndef HX_DATA_BATCHING_H
+#define HX_DATA_BATCHING_H
+
+#include "data/dataset.h"
+#include "formats/tensor_file.h"
+
+/* How a tensor holds its calls. Where a file's tensors differ, the last of these describes the file. */
+typedef enum hx_packing {
+    HX_PACKED_EXACT,   /* one call */
+    HX_PACKED_STACKED, /* along an axis added in front */
+    HX_PACKED_JOINED,  /* whole calls, along the first axis */
+    HX_PACKED_BATCHED  /* any number of rows, along the batch axis */
+} hx_packing;
+
+typedef struct hx_batching {
+    hx_packing packing;
+    int64_t calls;
+    int64_t rows; /* of the batch, in all calls together; 0 if the method has no batch */
+} hx_batching;
+
+typedef struct hx_matched_tensor {
+    const hx_stored_tensor *tensor; /* NULL where an unused input is absent */
+    hx_batching batching;
+} hx_matched_tensor;
+
+/* Sets one of `out_tensors` for each input. `options->batch` may not be NULL. */
+hx_status hx_batching_match(const hx_tensor_file *file, const hx_dataset_options *options,
+                            hx_matched_tensor *out_tensors, hx_batching *out_batching, hx_error *error);
+
+/* Adds to a message that says how much data there is: why a call cannot be filled up, and what to do. */
+void hx_explain_whole_calls(const hx_dataset_options *options, hx_error *error);
+
+/* Fills a buffer that holds `filled_bytes` with repeats of them, which leaves the range of its values as it is. */
+void hx_repeat_to_fill(void *data, size_t filled_bytes, size_t bytes);
+
+hx_type hx_info_type(const hx_tensor_info *info);
+/* For an input that is shaped like an image or a batch of them, the axis of its 1 or 3 channels. Else -1. */
+int hx_channel_axis(const hx_tensor_info *input);
+/* Adds the inputs' names and types to a message. */
+void hx_list_inputs(const hx_tensor_info *const *inputs, size_t input_count, hx_error *error);
+
+#endif

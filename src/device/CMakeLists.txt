@@ -1,5 +1,0 @@
-if(HEXCAST_COMPILER)
-  add_library(hexcast_device STATIC)
-  hx_add_folders(hexcast_device .)
-  target_link_libraries(hexcast_device PUBLIC hexcast_compiler)
-endif()

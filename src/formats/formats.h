@@ -1,0 +1,20 @@
+/* The readers that need a third-party library, behind pointers that are NULL in hexcast-run. */
+#ifndef HX_FORMATS_FORMATS_H
+#define HX_FORMATS_FORMATS_H
+
+#include "data/dataset.h"
+#include "formats/tensor_file.h"
+
+struct hx_data_formats {
+    /* Adds the members of the file's mapping to its tensors. */
+    hx_status (*parse_npz)(hx_tensor_file *file, hx_error *error);
+    /* Whether images can feed the input, and how many of them one call takes. The options, here and below, come from
+     * hx_image_recipe. */
+    hx_status (*plan_images)(const hx_tensor_info *input, const hx_image_options *options, int64_t *out_batch,
+                             hx_error *error);
+    /* Fills one image's part of the input. Errors name the path. */
+    hx_status (*read_image)(const hx_host *host, const char *path, const hx_tensor_info *input,
+                            const hx_image_options *options, void *out, hx_error *error);
+};
+
+#endif

@@ -1,0 +1,49 @@
+/* A whole JSON text as a tree in an arena. It reads what Python writes, Infinity and NaN included. */
+#ifndef HX_FORMATS_JSON_TREE_H
+#define HX_FORMATS_JSON_TREE_H
+
+#include "base/buffer.h"
+#include "base/hash.h"
+
+typedef enum hx_json_kind {
+    HX_JSON_NULL,
+    HX_JSON_BOOL,
+    HX_JSON_INT,
+    HX_JSON_REAL,
+    HX_JSON_TEXT,
+    HX_JSON_ARRAY,
+    HX_JSON_OBJECT
+} hx_json_kind;
+
+typedef struct hx_json {
+    hx_json_kind kind;
+    uint32_t count;  /* of an array's items or an object's members */
+    const char *key; /* of a member */
+    union {
+        int64_t integer; /* a bool's too; one out of range saturates */
+        double real;
+        const char *text;
+        const struct hx_json *items;
+    };
+    const hx_table *by_key; /* of a large object */
+} hx_json;
+
+/* As strtod, whatever the decimal point of the application's locale. False unless the whole text is a number. */
+bool hx_parse_real(const char *text, double *out);
+
+hx_status hx_json_parse(hx_arena *arena, const void *text, size_t size, const hx_json **out_root, hx_error *error);
+/* Without spaces, and so that Python reads the same values back. */
+void hx_json_print(hx_buffer *out, const hx_json *json);
+
+/* All of these take NULL, or a value of another kind, and then give NULL, zero or "". They give a null as NULL. */
+static inline bool hx_json_is(const hx_json *json, hx_json_kind kind) { return json && json->kind == kind; }
+const hx_json *hx_json_member(const hx_json *object, const char *key);
+const hx_json *hx_json_item(const hx_json *array, size_t index);
+size_t hx_json_length(const hx_json *array);
+const char *hx_json_text(const hx_json *text);
+/* Of a bool too. */
+int64_t hx_json_int(const hx_json *number);
+/* Of an integer too, and of a text such as "-Infinity". */
+double hx_json_real(const hx_json *number);
+
+#endif

@@ -1,0 +1,41 @@
+/* Writes a .safetensors file whose shapes are known beforehand, a piece at a time. tensor_file.h reads them. */
+#ifndef HX_FORMATS_SAFETENSORS_H
+#define HX_FORMATS_SAFETENSORS_H
+
+#include "base/file.h"
+#include "base/host.h"
+#include "ir/type.h"
+
+typedef struct hx_saved_tensor {
+    const char *name;
+    hx_type type;
+    uint64_t position; /* in the file, of its next piece */
+} hx_saved_tensor;
+
+/* One member of the header's "__metadata__". */
+typedef struct hx_metadata {
+    const char *key, *text;
+} hx_metadata;
+
+/* The JSON array of the files that this one was converted from, for a device. */
+#define HX_STAGED_FROM_KEY "hexcast.staged_from"
+/* The sum of hx_tensor_checksum over all tensors, in hexadecimal. */
+#define HX_CHECKSUM_KEY "hexcast.checksum"
+
+uint64_t hx_tensor_checksum(const char *name, const hx_type *type, const void *data);
+
+/* Opens the file, writes the header and sets each position. Once every tensor is whole, commit the file. */
+hx_status hx_safetensors_begin(const hx_host *host, hx_output_file *file, const char *path, hx_saved_tensor *tensors,
+                               size_t count, hx_error *error);
+/* The same for a file that is open, and with metadata unless that has no text. On failure the file is discarded. */
+hx_status hx_safetensors_write_header(const hx_host *host, hx_output_file *file, hx_saved_tensor *tensors, size_t count,
+                                      hx_metadata metadata, hx_error *error);
+
+void hx_safetensors_append(hx_output_file *file, hx_saved_tensor *tensor, const void *data, size_t bytes);
+/* Extends a tensor along an axis other than its first. Both the tensor and the `data_bytes` of `data` consist of
+ * `pieces` equal parts, one for each index of the axes before that one. Each part of the tensor gets the first
+ * `piece_bytes` of its part of the data. */
+void hx_safetensors_append_pieces(hx_output_file *file, hx_saved_tensor *tensor, const void *data, size_t data_bytes,
+                                  size_t pieces, size_t piece_bytes);
+
+#endif

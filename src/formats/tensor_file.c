@@ -1,0 +1,165 @@
+#include "formats/tensor_file.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "formats/formats.h"
+#include "formats/safetensors.h"
+
+enum { MAX_LISTED = 12, CHUNK_ELEMENTS = 512 };
+
+const hx_data_formats hx_plain_formats = {0};
+
+static bool has_magic(const hx_blob *blob, size_t offset, const char *magic) {
+    size_t length = strlen(magic);
+    return blob->size >= offset + length && memcmp((const char *)blob->data + offset, magic, length) == 0;
+}
+
+static hx_status parse(hx_tensor_file *file, const hx_data_formats *formats, hx_error *error) {
+    const hx_blob *blob = file->mapping;
+    if (has_magic(blob, 0, "\x93NUMPY")) return hx_npy_parse(file, "", blob->data, blob->size, error);
+    if (has_magic(blob, 0, "PK\3\4") || has_magic(blob, 0, "PK\5\6")) {
+        if (formats->parse_npz) return formats->parse_npz(file, error);
+        return hx_fail(error, HX_UNSUPPORTED, "hexcast-run reads no .npz files; save it as .safetensors");
+    }
+    if (has_magic(blob, 8, "{")) return hx_safetensors_parse(file, blob->data, blob->size, error);
+    if (blob->size == 0) return hx_fail(error, HX_BAD_FILE, "the file is empty");
+    return hx_fail(error, HX_BAD_FILE,
+                   "this is not a .safetensors, .npz or .npy file; save the tensors with "
+                   "safetensors.torch.save_file({\"name\": tensor}, path)");
+}
+
+hx_status hx_tensor_file_open_unchecked(const hx_host *host, const hx_data_formats *formats, const char *path,
+                                        hx_tensor_file *out_file, hx_error *error) {
+    *out_file = (hx_tensor_file){.arena = {.host = host}};
+    HX_TRY(hx_blob_map_file(host, path, &out_file->mapping, error));
+    hx_status status = parse(out_file, formats, error);
+    if (status != HX_OK) {
+        hx_error_prefix(error, "%s", path);
+        hx_tensor_file_close(out_file);
+    }
+    return status;
+}
+
+static bool matches_checksum(const hx_tensor_file *file) {
+    uint64_t sum = 0;
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        const hx_stored_tensor *tensor = &file->tensors.items[i];
+        if (tensor->unreadable || tensor->is_unsigned) return false;
+        sum += hx_tensor_checksum(tensor->name, &tensor->type, tensor->data);
+    }
+    return sum == strtoull(file->checksum, NULL, 16);
+}
+
+hx_status hx_tensor_file_open(const hx_host *host, const hx_data_formats *formats, const char *path,
+                              hx_tensor_file *out_file, hx_error *error) {
+    HX_TRY(hx_tensor_file_open_unchecked(host, formats, path, out_file, error));
+    if (!out_file->checksum || matches_checksum(out_file)) return HX_OK;
+    hx_tensor_file_close(out_file);
+    return hx_fail(error, HX_BAD_FILE,
+                   "%s is damaged: it does not match its checksum. Use another copy, or if it was changed on purpose, "
+                   "save it without the metadata '" HX_CHECKSUM_KEY "'",
+                   path);
+}
+
+void hx_tensor_file_close(hx_tensor_file *file) {
+    for (size_t i = 0; i < file->unpacked.count; i++) hx_blob_release(file->unpacked.items[i]);
+    hx_blob_release(file->mapping);
+    hx_arena_free(&file->arena);
+    *file = (hx_tensor_file){0};
+}
+
+static void page_out(const hx_blob *blob) { hx_blob_page_out(blob, blob->data, blob->size); }
+
+void hx_tensor_file_page_out(const hx_tensor_file *file) {
+    page_out(file->mapping);
+    for (size_t i = 0; i < file->unpacked.count; i++) page_out(file->unpacked.items[i]);
+}
+
+const hx_stored_tensor *hx_tensor_file_find(const hx_tensor_file *file, const char *name) {
+    for (size_t i = 0; i < file->tensors.count; i++)
+        if (strcmp(file->tensors.items[i].name, name) == 0) return &file->tensors.items[i];
+    return NULL;
+}
+
+void hx_tensor_file_list(const hx_tensor_file *file, hx_error *error) {
+    size_t count = file->tensors.count;
+    if (count == 0) hx_error_append(error, "nothing");
+    for (size_t i = 0; i < HX_MIN(count, MAX_LISTED); i++) {
+        const hx_stored_tensor *tensor = &file->tensors.items[i];
+        hx_error_append(error, "%s", i ? ", " : "");
+        if (*tensor->name) hx_error_append(error, "'%s' ", tensor->name);
+        hx_error_append(error, "%s", tensor->unreadable ? tensor->unreadable : hx_type_text(&tensor->type).text);
+    }
+    if (count > MAX_LISTED) hx_error_append(error, " and %zu more", count - MAX_LISTED);
+}
+
+static size_t column_major_index(const hx_shape *shape, size_t row_major_index) {
+    size_t index = 0;
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        size_t length = (size_t)shape->dims[axis];
+        index = index * length + row_major_index % length;
+        row_major_index /= length;
+    }
+    return index;
+}
+
+/* Copies elements in row-major order and this machine's byte order. */
+static void gather(const hx_stored_tensor *tensor, size_t first, size_t count, uint8_t *out) {
+    size_t width = hx_dtype_size(tensor->type.dtype);
+    if (!tensor->column_major && !tensor->big_endian) {
+        memcpy(out, tensor->data + first * width, count * width);
+        return;
+    }
+    for (size_t i = first; i < first + count; i++) {
+        size_t index = tensor->column_major ? column_major_index(&tensor->type.shape, i) : i;
+        const uint8_t *element = tensor->data + index * width;
+        for (size_t byte = 0; byte < width; byte++) *out++ = element[tensor->big_endian ? width - 1 - byte : byte];
+    }
+}
+
+static hx_status store_real(double value, hx_dtype dtype, void *out, size_t index, hx_error *error) {
+    hx_store_real(dtype, out, index, value);
+    double stored = hx_load_real(dtype, out, index);
+    /* A mask of the lowest float may become -inf in a narrower type, and means the same. */
+    if (hx_dtype_is_float(dtype) ? stored != INFINITY || value == INFINITY : stored == value) return HX_OK;
+    return hx_fail(error, HX_BAD_INPUT, "it holds %g, which %s cannot", value, hx_dtype_name(dtype));
+}
+
+static hx_status convert_element(const hx_stored_tensor *tensor, const void *in, size_t index, hx_dtype dtype,
+                                 void *out, hx_error *error) {
+    hx_dtype from = tensor->type.dtype;
+    if (hx_dtype_is_float(from)) return store_real(hx_load_real(from, in, index), dtype, out, index, error);
+    int64_t value = from == HX_BOOL ? ((const uint8_t *)in)[index] != 0 : hx_load_int(from, in, index);
+    if (tensor->is_unsigned && from == HX_I32) value = (uint32_t)value;
+    if (tensor->is_unsigned && value < 0) return store_real((double)(uint64_t)value, dtype, out, index, error);
+    if (dtype != HX_I64) return store_real((double)value, dtype, out, index, error);
+    hx_store_int(dtype, out, index, value);
+    return HX_OK;
+}
+
+hx_status hx_stored_read(const hx_stored_tensor *tensor, size_t first, size_t count, hx_dtype dtype, void *out,
+                         hx_error *error) {
+    if (count == 0) return HX_OK;
+    if (dtype == tensor->type.dtype && dtype != HX_BOOL && !tensor->is_unsigned) {
+        gather(tensor, first, count, out);
+        return HX_OK;
+    }
+    _Alignas(double) uint8_t chunk[CHUNK_ELEMENTS * sizeof(double)];
+    for (size_t done = 0; done < count; done += CHUNK_ELEMENTS) {
+        size_t length = HX_MIN(count - done, CHUNK_ELEMENTS);
+        uint8_t *converted = (uint8_t *)out + done * hx_dtype_size(dtype);
+        gather(tensor, first + done, length, chunk);
+        for (size_t i = 0; i < length; i++) HX_TRY(convert_element(tensor, chunk, i, dtype, converted, error));
+    }
+    return HX_OK;
+}
+
+hx_status hx_stored_check_like(const hx_stored_tensor *tensor, const hx_type *type, hx_error *error) {
+    if (!tensor->unreadable && hx_shape_equal(&tensor->type.shape, &type->shape) &&
+        hx_dtype_is_float(tensor->type.dtype) == hx_dtype_is_float(type->dtype))
+        return HX_OK;
+    return hx_fail(error, HX_BAD_INPUT, "'%s' is %s, but the program's is %s", tensor->name,
+                   tensor->unreadable ? tensor->unreadable : hx_type_text(&tensor->type).text, hx_type_text(type).text);
+}

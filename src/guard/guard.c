@@ -1,0 +1,134 @@
+/* A tensor that is quantized on its way in gets the range of its encoding and its calibration data. Any other that
+ * reaches float16 or an encoding gets the range that a search finds. */
+#include "guard/guard.h"
+
+#include <float.h>
+#include <string.h>
+
+#include "guard/range_search.h"
+#include "hxp/training.h"
+#include "npu/legalize/intervals.h"
+#include "npu/legalize/ranges.h"
+
+/* A quantized tensor may reach this many times what calibration saw. That is all that 16 bits cover, and with 8 it is
+ * a tail, which is meant to be clipped. */
+#define CALIBRATION_ROOM 1.5
+/* The search for a tensor that the CPU scales down before the NPU reads it stops here. */
+#define LARGEST_SEARCHED 0x1p40
+/* From here down, a number in a sample is never a quantity. */
+#define SURE_SENTINEL (-1e9)
+
+static bool is_float(const hx_value *value) { return hx_dtype_is_float(value->type.dtype); }
+
+/* An integer that also looks something up cannot be made up freely, and its table bounds it. */
+static bool can_go_wrong(const hx_value *value, const hx_value_limits *limits) {
+    if (value->role == HX_PARAMETER || value->type.dtype == HX_BOOL || hx_count(value) == 0) return false;
+    return limits->reaches_narrow && (is_float(value) || (limits->reaches_real && !limits->reaches_index));
+}
+
+/* The span of each input over the samples, and of each variable at the start. */
+static hx_status scan_samples(const hx_graph *graph, const hx_guard_options *options, hx_arena *arena, hx_span *seen,
+                              hx_error *error) {
+    void **inputs = hx_buffers_for(arena, graph->inputs, graph->input_count);
+    if (!inputs) return hx_fail_memory(error);
+    for (size_t i = 0; i < hx_guarded_count(graph); i++) {
+        const hx_value *value = hx_guarded_value(graph, i);
+        seen[i] = hx_span_of(value->type.dtype, value->data, i < graph->input_count ? 0 : (size_t)hx_count(value));
+    }
+    size_t calls = options->samples->count;
+    if (!hx_graph_is_quantized(graph)) calls = HX_MIN(calls, HX_MEASURED_CALLS);
+    for (size_t call = 0; call < calls; call++) {
+        HX_TRY(hx_read_sample(options->samples, call, inputs, NULL, error));
+        for (size_t i = 0; i < graph->input_count; i++)
+            seen[i] = hx_span_join(
+                seen[i], hx_span_of(graph->inputs[i]->type.dtype, inputs[i], (size_t)hx_count(graph->inputs[i])));
+    }
+    return HX_OK;
+}
+
+/* The guard's own range if it has one, and else the dtype's. */
+static hx_span present_range(const hx_guard *guard, const hx_value *value) {
+    hx_interval limits = hx_dtype_interval(value->type.dtype);
+    if (guard->is_checked) return (hx_span){guard->lowest, guard->highest, false};
+    return (hx_span){fmax(limits.lowest, -FLT_MAX), fmin(limits.highest, FLT_MAX), false};
+}
+
+static hx_guard guard_within(hx_span present, double lowest, double highest) {
+    return (hx_guard){true, .lowest = fmax(present.lowest, lowest), .highest = fmin(present.highest, highest)};
+}
+
+static hx_guard quantized_guard(hx_span present, const hx_value *value, const hx_value_limits *limits, hx_span seen) {
+    double room = value->role == HX_INPUT ? 1 : CALIBRATION_ROOM; /* what calibration saw of state is not known here */
+    double lowest = fmin(fmin(room * limits->encoding.lowest, CALIBRATION_ROOM * seen.lowest), 0);
+    double highest = fmax(fmax(room * limits->encoding.highest, CALIBRATION_ROOM * seen.highest), 0);
+    hx_guard guard = guard_within(present, lowest, highest);
+    guard.is_clipped = true;
+    return guard;
+}
+
+static bool has_partition(const hx_graph *graph) {
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i]->opaque && !graph->nodes[i]->opaque->custom) return true;
+    return false;
+}
+
+static hx_status find_guards(hx_method *method, hx_limited_graph *limited, const hx_guard_options *options,
+                             hx_arena *arena, hx_error *error) {
+    const hx_graph *graph = limited->graph;
+    size_t count = hx_guarded_count(graph);
+    hx_span *seen = HX_NEW(arena, hx_span, count);
+    bool *is_searched = HX_NEW(arena, bool, count), searches = false;
+    if (!method->guards) method->guards = HX_NEW(&graph->ir->arena, hx_guard, count);
+    if (!seen || !is_searched || !method->guards) return hx_fail_memory(error);
+    HX_TRY(scan_samples(graph, options, arena, seen, error));
+    bool only_finite = options->only_finite || has_partition(graph); /* one with no body, which cannot be run here */
+    for (size_t i = 0; i < count; i++) {
+        const hx_value *value = hx_guarded_value(graph, i);
+        const hx_value_limits *limits = &limited->values[value->id];
+        if (!can_go_wrong(value, limits)) continue;
+        hx_guard *guard = &method->guards[i];
+        hx_span present = present_range(guard, value);
+        bool is_mask = seen[i].lowest <= (limits->ignores_low ? HX_MASK_SENTINEL : SURE_SENTINEL) &&
+                       seen[i].highest < -HX_MASK_SENTINEL;
+        /* A model that came quantized clips in PyTorch too. */
+        if (only_finite || (limits->is_quantized_soon && !options->are_calibration)) {
+            *guard = guard_within(present, -INFINITY, INFINITY);
+        } else if (limits->is_quantized_soon && (value->role == HX_INPUT || isfinite(limits->encoding.highest))) {
+            *guard = quantized_guard(present, value, limits, seen[i]);
+        } else {
+            double largest = isfinite(limits->half.highest) ? 0x1p16 : LARGEST_SEARCHED;
+            *guard = guard_within(present, -largest, largest);
+            is_mask |= limits->ignores_low;
+            searches = is_searched[i] = true;
+        }
+        if (is_mask && is_float(value)) guard->lowest = -INFINITY;
+    }
+    if (!searches) return HX_OK;
+    return hx_search_ranges(limited, options->samples, options->threads, is_searched, method->guards, error);
+}
+
+static bool is_all_float32(const hx_graph *graph) { return !has_partition(graph) && !hx_graph_is_quantized(graph); }
+
+hx_status hx_find_guards(hx_method *method, const hx_guard_options *options, hx_error *error) {
+    if (is_all_float32(method->graph)) return HX_OK;
+    hx_arena arena = {.host = hx_graph_host(method->graph)};
+    hx_limited_graph limited = {0};
+    hx_status status = hx_find_value_limits(method->graph, &arena, &limited, error);
+    if (status == HX_OK) status = find_guards(method, &limited, options, &arena, error);
+    hx_graph_destroy(limited.graph);
+    hx_arena_free(&arena);
+    return status;
+}
+
+hx_status hx_stage_guard(hx_compilation *c, hx_error *error) {
+    for (size_t m = 0; m < c->module.methods.count; m++) {
+        hx_method *method = &c->module.methods.items[m];
+        const hx_method_samples *samples = &c->work[m].samples;
+        hx_guard_options options = {.samples = samples->calibration.count ? &samples->calibration : &samples->check,
+                                    .are_calibration = samples->calibration.count > 0,
+                                    .only_finite = strcmp(method->name, HX_TRAIN_METHOD) == 0,
+                                    .threads = c->options.threads};
+        HX_TRY(hx_find_guards(method, &options, error));
+    }
+    return HX_OK;
+}

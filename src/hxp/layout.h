@@ -1,0 +1,56 @@
+/* What the reader and the writer of .hxp files agree on. docs/format.md describes it all. */
+#ifndef HX_HXP_LAYOUT_H
+#define HX_HXP_LAYOUT_H
+
+#include "base/hash.h"
+
+#define HX_PROGRAM_MAGIC "\x89HXP\r\n\x1a\n"
+#define HX_FORMAT_VERSION 2
+#define HX_BULK_ALIGNMENT 64 /* of the bulk data, and of each blob that is at least this large */
+#define HX_BLOB_ALIGNMENT 8  /* of the others */
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the header, floats and weights are used as they are stored");
+
+/* The structure follows the header, and the bulk data starts at `data_offset`. */
+typedef struct hx_file_header {
+    char magic[8];
+    uint32_t version;
+    uint32_t flags;
+    uint64_t file_size, structure_size, data_offset;
+    uint64_t checksum; /* of the members above and the structure */
+} hx_file_header;
+
+_Static_assert(sizeof(hx_file_header) == 48, "the header has no padding");
+
+enum hx_file_flag { HX_FILE_CPU_TWIN = 1 };
+
+/* In the order in which they appear. Each refers only to those before it. */
+enum hx_section {
+    HX_SECTION_TEXTS = 1,
+    HX_SECTION_BLOBS = 2,
+    HX_SECTION_ENCODINGS = 3,
+    HX_SECTION_SOURCES = 4,
+    HX_SECTION_CONTEXTS = 5,
+    HX_SECTION_METHODS = 6,
+    HX_SECTION_NOTES = 7,
+    HX_SECTION_ROUNDINGS = 8,
+    HX_SECTION_GUARDS = 9,
+    HX_SECTION_END = 10
+};
+
+enum hx_guard_flag {
+    HX_GUARD_CHECKED = 1,
+    HX_GUARD_NAN = 2,
+    HX_GUARD_INFINITY = 4,
+    HX_GUARD_CLIPPED = 8,
+    HX_GUARD_DIVISOR = 16
+};
+
+static inline uint64_t hx_structure_checksum(const hx_file_header *header, const void *structure) {
+    return hx_hash(structure, header->structure_size, hx_hash(header, offsetof(hx_file_header, checksum), 0));
+}
+
+/* What an opaque node is. A foreign partition is one without a body. */
+enum hx_stored_opaque { HX_STORED_PARTITION = 0, HX_STORED_CUSTOM_OP = 1, HX_STORED_FOREIGN_PARTITION = 2 };
+
+#endif

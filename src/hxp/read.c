@@ -1,0 +1,250 @@
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+
+#include "hxp/data_check.h"
+#include "hxp/layout.h"
+#include "hxp/program_file.h"
+#include "hxp/reader.h"
+
+bool hx_is_program_file(const void *data, size_t size) {
+    return size >= sizeof HX_PROGRAM_MAGIC - 1 && memcmp(data, HX_PROGRAM_MAGIC, sizeof HX_PROGRAM_MAGIC - 1) == 0;
+}
+
+static hx_status read_header(const hx_blob *file, hx_file_header *header, hx_error *error) {
+    if (!hx_is_program_file(file->data, file->size)) {
+        bool is_zip = file->size >= 4 && memcmp(file->data, "PK\3\4", 4) == 0;
+        return hx_fail(error, HX_BAD_FILE, "%s: make one with `hexcast compile MODEL.pt2 -o PROGRAM.hxp`",
+                       is_zip       ? "this is an archive such as a .pt2, not a hexcast program"
+                       : file->size ? "this is not a hexcast program"
+                                    : "the file is empty, so it is not a hexcast program");
+    }
+    if (file->size < sizeof *header)
+        return hx_fail(error, HX_BAD_FILE, "the program is truncated, within its header: copy or compile it again");
+    memcpy(header, file->data, sizeof *header);
+    if (header->version > HX_FORMAT_VERSION)
+        return hx_fail(error, HX_VERSION_SKEW,
+                       "the program has format version %" PRIu32 ", and hexcast %s reads up to %d: upgrade hexcast",
+                       header->version, hx_version(), HX_FORMAT_VERSION);
+    if (header->file_size > file->size)
+        return hx_fail(error, HX_BAD_FILE,
+                       "the program is truncated, with %zu of its %" PRIu64 " bytes: copy or compile it again",
+                       file->size, header->file_size);
+    if (header->data_offset > header->file_size || header->data_offset < sizeof *header ||
+        header->data_offset % HX_BULK_ALIGNMENT || header->structure_size > header->data_offset - sizeof *header ||
+        header->checksum != hx_structure_checksum(header, (const char *)file->data + sizeof *header))
+        return hx_fail(error, HX_BAD_FILE, "the program is corrupt (a checksum is wrong): copy or compile it again");
+    return HX_OK;
+}
+
+static void read_texts(hx_reader *r, size_t count) {
+    r->texts = (const char **)hx_reader_alloc(r, count, sizeof *r->texts);
+    for (; r->text_count < count && hx_reader_ok(r); r->text_count++) {
+        size_t length = hx_read_count(r);
+        const char *bytes = hx_read_bytes(r, length);
+        char *text = hx_reader_alloc(r, length + 1, 1);
+        if (bytes && text) memcpy(text, bytes, length);
+        r->texts[r->text_count] = text;
+    }
+}
+
+static void read_blobs(hx_reader *r, size_t count, const hx_file_header *header) {
+    uint64_t data_size = header->file_size - header->data_offset;
+    r->blobs = hx_reader_alloc(r, count, sizeof *r->blobs);
+    for (; r->blob_count < count && hx_reader_ok(r); r->blob_count++) {
+        hx_stored_blob *blob = &r->blobs[r->blob_count];
+        blob->size = hx_read_number(r, UINT64_MAX);
+        blob->hash = hx_read_number(r, UINT64_MAX);
+        uint64_t reference = hx_read_number(r, data_size + 1), offset = reference - 1;
+        if (!reference) continue;
+        if (!hx_reader_expect(r, offset % HX_BLOB_ALIGNMENT == 0 && blob->size <= data_size - offset,
+                              "data lies outside it"))
+            return;
+        blob->data = (const char *)r->file->data + header->data_offset + offset;
+    }
+    r->module->stored_blobs.items = r->blobs;
+    r->module->stored_blobs.count = r->blob_count;
+}
+
+static void read_encodings(hx_reader *r, size_t count) {
+    r->encodings = hx_reader_alloc(r, count, sizeof *r->encodings);
+    for (; r->encoding_count < count && hx_reader_ok(r); r->encoding_count++) {
+        hx_quant *quant = &r->encodings[r->encoding_count];
+        quant->storage = (hx_dtype)hx_read_number(r, HX_DTYPE_COUNT - 1);
+        quant->bits = (int)hx_read_number(r, 32);
+        quant->axis = (int)hx_read_signed(r, -1, HX_MAX_RANK - 1);
+        quant->block = (int64_t)hx_read_number(r, HX_MAX_ELEMENTS);
+        quant->zero_point = (int32_t)hx_read_signed(r, INT32_MIN, INT32_MAX);
+        quant->scale_count = hx_read_count(r);
+        quant->scales = hx_read_floats(r, quant->scale_count);
+    }
+}
+
+static void read_sources(hx_reader *r, size_t count) {
+    r->sources = hx_reader_alloc(r, count, sizeof *r->sources);
+    for (; r->source_count < count && hx_reader_ok(r); r->source_count++) {
+        hx_source *source = &r->sources[r->source_count];
+        source->name = hx_read_text(r);
+        source->op = hx_read_text(r);
+        source->module = hx_read_text(r);
+        source->location = hx_read_text(r);
+    }
+}
+
+static void read_contexts(hx_reader *r, size_t count) {
+    hx_module *module = r->module;
+    module->contexts.items = hx_reader_alloc(r, count, sizeof(hx_npu_context));
+    while (module->contexts.count < count && hx_reader_ok(r)) {
+        hx_npu_context *context = &module->contexts.items[module->contexts.count++];
+        context->soc = hx_read_text(r);
+        context->soc_id = (int)hx_read_number(r, INT_MAX);
+        context->htp_version = (int)hx_read_number(r, INT_MAX);
+        context->vtcm_mb = (int)hx_read_number(r, INT_MAX);
+        context->qairt_version = hx_read_text(r);
+        context->shares_weights = hx_read_number(r, 1);
+        hx_stored_blob blob = hx_read_blob(r);
+        hx_reader_expect(r, blob.data != NULL, "an NPU context is missing");
+        context->data = blob.data;
+        context->size = blob.size;
+        context->blob = hx_blob_retain(r->file);
+    }
+}
+
+static bool has_its_lengths(const hx_method *method) {
+    const hx_graph *graph = method->graph;
+    size_t results = hx_method_result_count(method);
+    for (size_t i = 0; i < graph->output_count; i++) {
+        const hx_port *port = &method->outputs[i];
+        if (port->flags & HX_TENSOR_BOUNDED && port->bounded_axis >= hx_rank(graph->outputs[i])) return false;
+        if (i >= results && !hx_type_equal(&graph->outputs[i]->type, &(hx_type){HX_I64})) return false;
+    }
+    return true;
+}
+
+static void read_methods(hx_reader *r, size_t count) {
+    hx_module *module = r->module;
+    module->methods.items = hx_reader_alloc(r, count, sizeof(hx_method));
+    while (module->methods.count < count && hx_reader_ok(r)) {
+        hx_method *method = &module->methods.items[module->methods.count++];
+        method->name = hx_read_text(r);
+        method->input_tree = hx_read_optional_text(r);
+        method->output_tree = hx_read_optional_text(r);
+        method->source_hash = hx_read_number(r, UINT64_MAX);
+        method->graph = hx_read_graph(r, HX_METHOD_GRAPH);
+        if (!method->graph) return;
+        method->outputs = hx_reader_alloc(r, method->graph->output_count, sizeof(hx_port));
+        for (size_t i = 0; method->outputs && i < method->graph->output_count; i++) {
+            method->outputs[i].name = hx_read_text(r);
+            method->outputs[i].alias = hx_read_optional_text(r);
+            method->outputs[i].flags = (uint32_t)hx_read_number(r, UINT32_MAX);
+            if (method->outputs[i].flags & HX_TENSOR_BOUNDED)
+                method->outputs[i].bounded_axis = (int)hx_read_number(r, HX_MAX_RANK);
+        }
+        if (hx_reader_ok(r))
+            hx_reader_expect(r, has_its_lengths(method), "an output lacks its bounded axis or its length");
+    }
+}
+
+static void read_notes(hx_reader *r, size_t count) {
+    hx_module *module = r->module;
+    module->notes.items = hx_reader_alloc(r, count, sizeof(hx_note));
+    while (module->notes.count < count && hx_reader_ok(r)) {
+        hx_note *note = &module->notes.items[module->notes.count++];
+        note->key = hx_read_text(r);
+        note->text = hx_read_text(r);
+    }
+}
+
+static const float *read_factors(hx_reader *r, uint64_t channels) {
+    size_t count = hx_read_count(r);
+    hx_reader_expect(r, count == 0 || count == channels, "a weight's factors do not fit it");
+    return count ? hx_read_floats(r, count) : NULL;
+}
+
+static void read_roundings(hx_reader *r, size_t count) {
+    hx_ir *ir = &r->module->ir;
+    ir->roundings.items = hx_reader_alloc(r, count, sizeof(hx_rounding));
+    while (ir->roundings.count < count && hx_reader_ok(r)) {
+        hx_rounding *rounding = &ir->roundings.items[ir->roundings.count++];
+        hx_stored_blob weight = hx_read_blob(r);
+        rounding->rounded_hash = weight.hash;
+        rounding->source_hash = hx_read_number(r, UINT64_MAX);
+        uint64_t encoding = hx_read_number(r, r->encoding_count);
+        uint64_t groups = hx_read_number(r, INT32_MAX), inputs = hx_read_number(r, INT32_MAX);
+        uint64_t rows = encoding ? r->encodings[encoding - 1].scale_count : 0;
+        bool fits = rows && groups && inputs && rows % groups == 0 && weight.size % rows == 0 &&
+                    weight.size / rows % inputs == 0;
+        if (!hx_reader_expect(r, fits, "a rounding does not fit its weight") || !fits) return;
+        rounding->quant = &r->encodings[encoding - 1];
+        rounding->count = (int64_t)weight.size;
+        rounding->groups = (int64_t)groups;
+        rounding->inputs = (int64_t)inputs;
+        rounding->input_factors = read_factors(r, groups * inputs);
+        rounding->output_factors = read_factors(r, rows);
+    }
+}
+
+static hx_guard read_guard(hx_reader *r) {
+    uint64_t flags = hx_read_number(r, UINT32_MAX);
+    double bounds[3] = {0};
+    const void *stored = flags & HX_GUARD_CHECKED ? hx_read_bytes(r, sizeof bounds) : NULL;
+    if (stored) memcpy(bounds, stored, sizeof bounds);
+    hx_reader_expect(r, bounds[0] <= 0 && bounds[1] >= 0 && bounds[2] >= 0, "an input's range leaves out zero");
+    return (hx_guard){.is_checked = flags & HX_GUARD_CHECKED,
+                      .takes_nan = flags & HX_GUARD_NAN,
+                      .takes_infinity = flags & HX_GUARD_INFINITY,
+                      .is_clipped = flags & HX_GUARD_CLIPPED,
+                      .is_divisor = flags & HX_GUARD_DIVISOR,
+                      .lowest = bounds[0],
+                      .highest = bounds[1],
+                      .least_peak = bounds[2]};
+}
+
+static void read_guards(hx_reader *r, size_t count) {
+    hx_reader_expect(r, count == r->module->methods.count, "the guards do not fit the methods");
+    for (size_t m = 0; m < count && hx_reader_ok(r); m++) {
+        hx_method *method = &r->module->methods.items[m];
+        size_t guard_count = hx_read_count(r);
+        if (!guard_count) continue;
+        hx_reader_expect(r, guard_count == hx_guarded_count(method->graph), "the guards do not fit a method");
+        method->guards = hx_reader_alloc(r, guard_count, sizeof *method->guards);
+        for (size_t i = 0; method->guards && i < guard_count; i++) method->guards[i] = read_guard(r);
+    }
+}
+
+hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_error *error) {
+    hx_file_header header;
+    HX_TRY(read_header(file, &header, error));
+    module->cpu_twin = header.flags & HX_FILE_CPU_TWIN;
+    const unsigned char *start = (const unsigned char *)file->data + sizeof header,
+                        *end = start + header.structure_size;
+    hx_reader r = {.next = start, .end = end, .error = error, .module = module, .file = file};
+
+    for (uint64_t last_id = 0; r.next < end && hx_reader_ok(&r); r.end = end) {
+        uint64_t id = hx_read_number(&r, UINT32_MAX);
+        size_t count = hx_read_count(&r), size = hx_read_count(&r);
+        const unsigned char *contents = hx_read_bytes(&r, size);
+        if (!contents || !hx_reader_expect(&r, id > last_id, "sections are out of order")) break;
+        last_id = id;
+        r.end = r.next;
+        r.next = contents;
+        switch (id) {
+        case HX_SECTION_TEXTS: read_texts(&r, count); break;
+        case HX_SECTION_BLOBS: read_blobs(&r, count, &header); break;
+        case HX_SECTION_ENCODINGS: read_encodings(&r, count); break;
+        case HX_SECTION_SOURCES: read_sources(&r, count); break;
+        case HX_SECTION_CONTEXTS: read_contexts(&r, count); break;
+        case HX_SECTION_METHODS: read_methods(&r, count); break;
+        case HX_SECTION_NOTES: read_notes(&r, count); break;
+        case HX_SECTION_ROUNDINGS: read_roundings(&r, count); break;
+        case HX_SECTION_GUARDS: read_guards(&r, count); break;
+        default: r.next = r.end; /* a later release's, which a program can run without */
+        }
+        hx_reader_expect(&r, r.next == r.end, "a section has bytes left over");
+    }
+    hx_reader_expect(&r, module->methods.count > 0, "it has no method");
+    if (r.status != HX_OK || !check_data) return r.status;
+    hx_data_check check;
+    HX_TRY(hx_data_check_start(&check, module, file, error));
+    return hx_data_check_finish(&check, error);
+}

@@ -1,0 +1,48 @@
+/* A cursor over a .hxp file's structure. Like the builder it keeps its first failure, and then reads zeros. */
+#ifndef HX_HXP_READER_H
+#define HX_HXP_READER_H
+
+#include "ir/module.h"
+
+typedef struct hx_reader {
+    const unsigned char *next, *end;
+    hx_status status;
+    hx_error *error;
+    hx_module *module;
+    hx_blob *file;
+
+    /* The sections read so far. */
+    const char **texts;
+    hx_stored_blob *blobs;
+    hx_quant *encodings;
+    hx_source *sources;
+    size_t text_count, blob_count, encoding_count, source_count;
+} hx_reader;
+
+static inline bool hx_reader_ok(const hx_reader *r) { return r->status == HX_OK; }
+/* Fails the reader unless `holds`, and says whether it is still good. */
+bool hx_reader_expect(hx_reader *r, bool holds, const char *what);
+/* Zeroed, in the module's arena. NULL after any failure. */
+void *hx_reader_alloc(hx_reader *r, size_t count, size_t size);
+
+uint64_t hx_read_number(hx_reader *r, uint64_t most);
+int64_t hx_read_signed(hx_reader *r, int64_t least, int64_t most);
+/* A number of entries, each of which takes at least a byte. */
+size_t hx_read_count(hx_reader *r);
+/* NULL on failure. */
+const void *hx_read_bytes(hx_reader *r, uint64_t size);
+const float *hx_read_floats(hx_reader *r, uint64_t count);
+/* The first may give NULL. The second insists on text, and gives "" on failure. */
+const char *hx_read_optional_text(hx_reader *r);
+const char *hx_read_text(hx_reader *r);
+hx_stored_blob hx_read_blob(hx_reader *r);
+
+/* Each may hold only those after it. */
+typedef enum hx_graph_kind { HX_METHOD_GRAPH, HX_PARTITION_BODY, HX_CUSTOM_OP_BODY } hx_graph_kind;
+
+/* These give NULL on failure. */
+hx_graph *hx_read_graph(hx_reader *r, hx_graph_kind kind);
+/* For an opaque whose name and types have been read. */
+const struct hx_custom_op *hx_read_custom_op(hx_reader *r, const hx_opaque *opaque);
+
+#endif

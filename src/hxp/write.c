@@ -1,0 +1,415 @@
+#include <string.h>
+
+#include "base/buffer.h"
+#include "hxp/layout.h"
+#include "hxp/program_file.h"
+#include "ir/custom_op.h"
+
+/* Mapped data beyond this size is let go of once it has been read, to keep the peak of memory low. */
+#define LARGEST_RESIDENT_BYTES 16384
+
+typedef struct section {
+    hx_buffer bytes;
+    size_t count;
+    hx_table known; /* entries that are written already, as their number plus one */
+} section;
+
+typedef struct bulk {
+    const void *data;
+    const hx_blob *blob;
+    size_t size, number;
+    uint64_t hash, offset;
+    bool stored;
+} bulk;
+
+typedef struct writer {
+    const hx_module *module;
+    hx_arena arena;
+    section sections[HX_SECTION_END];
+    HX_LIST(bulk *) bulks;
+    bool failed;
+} writer;
+
+static void put_number(hx_buffer *out, uint64_t number) {
+    unsigned char bytes[10];
+    size_t size = 0;
+    for (; number >= 0x80; number >>= 7) bytes[size++] = (unsigned char)(number | 0x80);
+    bytes[size++] = (unsigned char)number;
+    hx_buffer_append(out, bytes, size);
+}
+
+static void put_signed(hx_buffer *out, int64_t number) {
+    put_number(out, (uint64_t)number << 1 ^ (number < 0 ? UINT64_MAX : 0));
+}
+
+static void put_shape(hx_buffer *out, const hx_shape *shape) {
+    put_number(out, shape->rank);
+    for (int i = 0; i < shape->rank; i++) put_number(out, shape->dims[i]);
+}
+
+static void *allocate(writer *w, size_t count, size_t size) {
+    void *memory = hx_arena_alloc(&w->arena, count, size);
+    w->failed |= !memory;
+    return memory;
+}
+
+/* Counts a new entry of the section, and returns where its reference, from 1, is kept. */
+static size_t *next_reference(writer *w, section *table) {
+    size_t *reference = allocate(w, 1, sizeof *reference);
+    if (reference) *reference = ++table->count;
+    return reference;
+}
+
+static void put_text(writer *w, hx_buffer *out, const char *text) {
+    section *texts = &w->sections[HX_SECTION_TEXTS];
+    size_t *reference = text ? hx_table_get_text(&texts->known, text) : NULL;
+    if (text && !reference) {
+        reference = next_reference(w, texts);
+        w->failed |= !reference || !hx_table_put_text(&texts->known, text, reference);
+        put_number(&texts->bytes, strlen(text));
+        hx_buffer_append(&texts->bytes, text, strlen(text));
+    }
+    put_number(out, reference ? *reference : 0);
+}
+
+/* Writes the reference to a shared object. Returns where to write the object itself the first time, else NULL. */
+static hx_buffer *put_shared(writer *w, hx_buffer *out, enum hx_section which, const void *object) {
+    section *table = &w->sections[which];
+    size_t *reference = object ? hx_table_get(&table->known, (uintptr_t)object) : NULL;
+    bool is_new = object && !reference;
+    if (is_new) {
+        reference = next_reference(w, table);
+        w->failed |= !reference || !hx_table_put(&table->known, (uintptr_t)object, reference);
+    }
+    put_number(out, reference ? *reference : 0);
+    return is_new ? &table->bytes : NULL;
+}
+
+static bool is_recoverable(const hx_module *module, uint64_t hash) {
+    for (size_t i = 0; i < module->ir.roundings.count; i++) {
+        const hx_rounding *rounding = &module->ir.roundings.items[i];
+        if (rounding->rounded_hash == hash && hx_table_get(&module->recoverable, rounding->source_hash)) return true;
+    }
+    return hx_table_get(&module->recoverable, hash);
+}
+
+/* Data that is not `stored` already is stored all the same, unless it is recoverable. */
+static void put_bulk(writer *w, hx_buffer *out, bulk wanted) {
+    section *blobs = &w->sections[HX_SECTION_BLOBS];
+    if (wanted.data) wanted.hash = hx_hash(wanted.data, wanted.size, 0);
+    wanted.stored = wanted.data && (wanted.stored || !is_recoverable(w->module, wanted.hash));
+    bulk *entry = hx_table_get(&blobs->known, wanted.hash);
+    if (entry && entry->size == wanted.size && entry->data && wanted.data &&
+        (entry->data == wanted.data || memcmp(entry->data, wanted.data, wanted.size) == 0)) {
+        entry->stored |= wanted.stored;
+    } else {
+        wanted.number = ++blobs->count;
+        entry = hx_arena_copy(&w->arena, &wanted, 1, sizeof wanted);
+        w->failed |=
+            !entry || !HX_PUSH(&w->arena, &w->bulks, entry) || !hx_table_put(&blobs->known, wanted.hash, entry);
+    }
+    if (wanted.size > LARGEST_RESIDENT_BYTES) hx_blob_page_out(wanted.blob, wanted.data, wanted.size);
+    put_number(out, entry ? entry->number : 0);
+}
+
+static void put_encoding(writer *w, hx_buffer *out, const hx_quant *quant) {
+    hx_buffer *entry = put_shared(w, out, HX_SECTION_ENCODINGS, quant);
+    if (!entry) return;
+    put_number(entry, quant->storage);
+    put_number(entry, quant->bits);
+    put_signed(entry, quant->axis);
+    put_number(entry, quant->block);
+    put_signed(entry, quant->zero_point);
+    put_number(entry, quant->scale_count);
+    hx_buffer_append(entry, quant->scales, quant->scale_count * sizeof(float));
+}
+
+static void put_type(writer *w, hx_buffer *out, const hx_type *type) {
+    put_number(out, type->dtype);
+    put_shape(out, &type->shape);
+    put_encoding(w, out, type->quant);
+}
+
+static void put_source(writer *w, hx_buffer *out, const hx_source *source) {
+    hx_buffer *entry = put_shared(w, out, HX_SECTION_SOURCES, source);
+    if (!entry) return;
+    put_text(w, entry, source->name);
+    put_text(w, entry, source->op);
+    put_text(w, entry, source->module);
+    put_text(w, entry, source->location);
+}
+
+static void put_origins(writer *w, hx_buffer *out, const hx_origin *origin) {
+    for (; origin; origin = origin->next) {
+        put_source(w, out, origin->source);
+        put_number(out, origin->output);
+        for (const hx_origin_step *step = origin->steps; step; step = step->next) {
+            put_number(out, step->kind + 1);
+            put_shape(out, &step->shape);
+            for (int i = 0; step->kind == HX_STEP_PERMUTE && i < step->shape.rank; i++) put_number(out, step->axes[i]);
+            if (step->kind != HX_STEP_SCALE) continue;
+            put_number(out, step->axes[0]);
+            hx_buffer_append(out, step->factors, step->shape.dims[step->axes[0]] * sizeof(float));
+        }
+        put_number(out, 0);
+    }
+    put_number(out, 0);
+}
+
+static void put_leaf(writer *w, hx_buffer *out, const hx_value *value, bool in_partition) {
+    put_number(out, value->role);
+    put_text(w, out, value->name);
+    put_type(w, out, &value->type);
+    if (value->role != HX_INPUT) {
+
+        put_bulk(w, out,
+                 (bulk){.data = value->data,
+                        .blob = value->blob,
+                        .size = hx_bytes(value),
+                        .hash = value->content_hash,
+                        .stored = !in_partition || w->module->cpu_twin});
+    }
+    put_origins(w, out, value->origins);
+}
+
+static void put_attributes(hx_buffer *out, const hx_node *node) {
+    const hx_field *fields = hx_op_describe(node->op)->fields;
+    size_t count = 0;
+    while (fields[count].name) count++;
+    put_number(out, count);
+    for (const hx_field *field = fields; field->name; field++) {
+        int length = hx_field_length(field, &node->attr);
+        put_number(out, length);
+        for (int i = 0; i < length; i++) put_signed(out, hx_field_get(field, &node->attr, i));
+    }
+}
+
+static void put_graph(writer *w, hx_buffer *out, const hx_graph *graph, bool in_partition);
+
+static void put_arguments(writer *w, hx_buffer *out, const hx_op_arg *const *args, size_t count) {
+    put_number(out, count);
+    for (size_t i = 0; i < count; i++) {
+        const hx_op_arg *arg = args[i];
+        uint64_t bits;
+        memcpy(&bits, &arg->real, sizeof bits);
+        put_text(w, out, arg->name);
+        put_number(out, arg->kind);
+        switch (arg->kind) {
+        case HX_ARG_NONE: break;
+        case HX_ARG_STRING: put_text(w, out, arg->text); break;
+        case HX_ARG_LIST: put_arguments(w, out, arg->items, arg->item_count); break;
+        case HX_ARG_FLOAT: put_number(out, bits); break;
+        default: put_signed(out, arg->integer);
+        }
+    }
+}
+
+static void put_result_types(writer *w, hx_buffer *out, const hx_node *node) {
+    put_number(out, node->output_count);
+    for (int i = 0; i < node->output_count; i++) put_type(w, out, &node->out[i]->type);
+}
+
+static void put_custom_op(writer *w, hx_buffer *out, const hx_node *node) {
+    const hx_custom_op *custom = node->opaque->custom;
+    put_result_types(w, out, node);
+    put_arguments(w, out, custom->call.args, custom->call.arg_count);
+    put_text(w, out, custom->writes);
+    put_number(out, custom->written_count);
+    for (size_t i = 0; i < custom->written_count; i++) put_signed(out, (int64_t)custom->written[i]);
+    put_text(w, out, custom->package);
+    if (custom->package) put_text(w, out, custom->type);
+    put_number(out, node->opaque->body != NULL);
+    if (node->opaque->body) put_graph(w, out, node->opaque->body, false);
+}
+
+static void put_opaque(writer *w, hx_buffer *out, const hx_node *node) {
+    bool is_custom = node->opaque->kind == HX_OPAQUE_CUSTOM, is_foreign = !is_custom && !node->opaque->body;
+    put_number(out, is_custom ? HX_STORED_CUSTOM_OP : is_foreign ? HX_STORED_FOREIGN_PARTITION : HX_STORED_PARTITION);
+    put_text(w, out, node->opaque->name);
+    if (is_custom) {
+        put_custom_op(w, out, node);
+        return;
+    }
+    put_number(out, node->opaque->context + 1);
+    if (is_foreign)
+        put_result_types(w, out, node);
+    else
+        put_graph(w, out, node->opaque->body, true);
+}
+
+static void put_node(writer *w, hx_buffer *out, const hx_node *node, const size_t *references) {
+    put_number(out, node->op);
+    put_number(out, node->input_count);
+    for (int i = 0; i < node->input_count; i++) put_number(out, references[node->in[i]->id]);
+    put_attributes(out, node);
+    if (node->opaque)
+        put_opaque(w, out, node);
+    else
+        put_encoding(w, out, node->out[0]->type.quant);
+    for (const hx_sources *entry = node->sources; entry; entry = entry->next) put_source(w, out, entry->source);
+    put_number(out, 0);
+    for (int i = 0; i < node->output_count; i++) put_origins(w, out, node->out[i]->origins);
+}
+
+static void put_graph(writer *w, hx_buffer *out, const hx_graph *graph, bool in_partition) {
+    size_t *references = allocate(w, graph->value_count, sizeof *references), defined = 0, leaves = 0;
+    if (!references) return;
+    /* Ids follow the order of creation, so inputs and variables keep their order among the leaves. */
+    for (size_t i = 0; i < graph->value_count; i++) leaves += !graph->values[i]->producer;
+    put_number(out, leaves);
+    for (size_t i = 0; i < graph->value_count; i++) {
+        if (graph->values[i]->producer) continue;
+        references[i] = ++defined;
+        put_leaf(w, out, graph->values[i], in_partition);
+    }
+    put_number(out, graph->node_count);
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const hx_node *node = graph->nodes[n];
+        put_node(w, out, node, references);
+        for (int i = 0; i < node->output_count; i++) references[node->out[i]->id] = ++defined;
+    }
+    put_number(out, graph->output_count);
+    for (size_t i = 0; i < graph->output_count; i++) put_number(out, references[graph->outputs[i]->id]);
+    for (size_t i = 0; i < graph->variable_count; i++)
+        put_number(out, graph->variables[i].update ? references[graph->variables[i].update->id] : 0);
+}
+
+static hx_buffer *next_entry(writer *w, enum hx_section which) {
+    w->sections[which].count++;
+    return &w->sections[which].bytes;
+}
+
+static void put_context(writer *w, const hx_npu_context *context) {
+    hx_buffer *out = next_entry(w, HX_SECTION_CONTEXTS);
+    put_text(w, out, context->soc);
+    put_number(out, context->soc_id);
+    put_number(out, context->htp_version);
+    put_number(out, context->vtcm_mb);
+    put_text(w, out, context->qairt_version);
+    put_number(out, context->shares_weights);
+    put_bulk(w, out, (bulk){.data = context->data, .blob = context->blob, .size = context->size, .stored = true});
+}
+
+static void put_method(writer *w, const hx_method *method) {
+    hx_buffer *out = next_entry(w, HX_SECTION_METHODS);
+    put_text(w, out, method->name);
+    put_text(w, out, method->input_tree);
+    put_text(w, out, method->output_tree);
+    put_number(out, method->source_hash);
+    put_graph(w, out, method->graph, false);
+    for (size_t i = 0; i < method->graph->output_count; i++) {
+        put_text(w, out, method->outputs[i].name);
+        put_text(w, out, method->outputs[i].alias);
+        put_number(out, method->outputs[i].flags);
+        if (method->outputs[i].flags & HX_TENSOR_BOUNDED) put_number(out, (uint64_t)method->outputs[i].bounded_axis);
+    }
+}
+
+static void put_guards(writer *w, const hx_method *method) {
+    hx_buffer *out = next_entry(w, HX_SECTION_GUARDS);
+    size_t count = method->guards ? hx_guarded_count(method->graph) : 0;
+    put_number(out, count);
+    for (size_t i = 0; i < count; i++) {
+        const hx_guard *guard = &method->guards[i];
+        put_number(out, (guard->is_checked ? HX_GUARD_CHECKED : 0) | (guard->takes_nan ? HX_GUARD_NAN : 0) |
+                            (guard->takes_infinity ? HX_GUARD_INFINITY : 0) |
+                            (guard->is_clipped ? HX_GUARD_CLIPPED : 0) | (guard->is_divisor ? HX_GUARD_DIVISOR : 0));
+        const double bounds[] = {guard->lowest, guard->highest, guard->least_peak};
+        if (guard->is_checked) hx_buffer_append(out, bounds, sizeof bounds);
+    }
+}
+
+static void put_factors(hx_buffer *out, const float *factors, size_t count) {
+    put_number(out, factors ? count : 0);
+    if (factors) hx_buffer_append(out, factors, count * sizeof(float));
+}
+
+/* Only a weight that the file leaves out needs one. */
+static void put_rounding(writer *w, const hx_rounding *rounding) {
+    const bulk *weight = hx_table_get(&w->sections[HX_SECTION_BLOBS].known, rounding->rounded_hash);
+    if (!weight || weight->stored) return;
+    hx_buffer *out = next_entry(w, HX_SECTION_ROUNDINGS);
+    put_number(out, weight->number);
+    put_number(out, rounding->source_hash);
+    put_encoding(w, out, rounding->quant);
+    put_number(out, rounding->groups);
+    put_number(out, rounding->inputs);
+    put_factors(out, rounding->input_factors, rounding->groups * rounding->inputs);
+    put_factors(out, rounding->output_factors, rounding->quant->scale_count);
+}
+
+/* Places the bulk data, and returns its size. */
+static uint64_t put_blobs(writer *w) {
+    hx_buffer *out = &w->sections[HX_SECTION_BLOBS].bytes;
+    uint64_t end = 0;
+    for (size_t i = 0; i < w->bulks.count; i++) {
+        bulk *entry = w->bulks.items[i];
+        if (entry->stored) {
+            entry->offset = hx_round_up(end, entry->size < HX_BULK_ALIGNMENT ? HX_BLOB_ALIGNMENT : HX_BULK_ALIGNMENT);
+            end = entry->offset + entry->size;
+        }
+        put_number(out, entry->size);
+        put_number(out, entry->hash);
+        put_number(out, entry->stored ? entry->offset + 1 : 0);
+    }
+    return end;
+}
+
+static void join_sections(writer *w, hx_buffer *structure) {
+    for (int id = HX_SECTION_TEXTS; id < HX_SECTION_END; id++) {
+        section *next = &w->sections[id];
+        put_number(structure, id);
+        put_number(structure, next->count);
+        put_number(structure, next->bytes.size);
+        hx_buffer_append(structure, next->bytes.data, next->bytes.size);
+        w->failed |= next->bytes.failed || structure->failed;
+        hx_buffer_free(&next->bytes);
+    }
+}
+
+static void write_padded(hx_output_file *file, uint64_t offset, const void *data, size_t size) {
+    static const char zeros[HX_BULK_ALIGNMENT];
+    hx_output_write(file, zeros, offset - file->size);
+    hx_output_write(file, data, size);
+}
+
+static void write_file(const writer *w, const hx_buffer *structure, uint64_t data_size, hx_output_file *file) {
+    hx_file_header header = {.version = HX_FORMAT_VERSION, .flags = w->module->cpu_twin ? HX_FILE_CPU_TWIN : 0};
+    memcpy(header.magic, HX_PROGRAM_MAGIC, sizeof header.magic);
+    header.structure_size = structure->size;
+    header.data_offset = hx_round_up(sizeof header + structure->size, HX_BULK_ALIGNMENT);
+    header.file_size = header.data_offset + data_size;
+    header.checksum = hx_structure_checksum(&header, structure->data);
+    hx_output_write(file, &header, sizeof header);
+    hx_output_write(file, structure->data, structure->size);
+    write_padded(file, header.data_offset, NULL, 0);
+    for (size_t i = 0; i < w->bulks.count; i++) {
+        const bulk *entry = w->bulks.items[i];
+        if (!entry->stored) continue;
+        write_padded(file, header.data_offset + entry->offset, entry->data, entry->size);
+        if (entry->size > LARGEST_RESIDENT_BYTES) hx_blob_page_out(entry->blob, entry->data, entry->size);
+    }
+}
+
+hx_status hx_module_write(const hx_module *module, hx_output_file *file, hx_error *error) {
+    const hx_host *host = module->ir.arena.host;
+    writer w = {.module = module, .arena.host = host};
+    for (int id = 0; id < HX_SECTION_END; id++) w.sections[id] = (section){.bytes.host = host, .known.arena = &w.arena};
+
+    for (size_t i = 0; i < module->contexts.count; i++) put_context(&w, &module->contexts.items[i]);
+    for (size_t i = 0; i < module->methods.count; i++) put_method(&w, &module->methods.items[i]);
+    for (size_t i = 0; i < module->methods.count; i++) put_guards(&w, &module->methods.items[i]);
+    for (size_t i = 0; i < module->notes.count; i++) {
+        hx_buffer *out = next_entry(&w, HX_SECTION_NOTES);
+        put_text(&w, out, module->notes.items[i].key);
+        put_text(&w, out, module->notes.items[i].text);
+    }
+    for (size_t i = 0; i < module->ir.roundings.count; i++) put_rounding(&w, &module->ir.roundings.items[i]);
+    uint64_t data_size = put_blobs(&w);
+    hx_buffer structure = {.host = host};
+    join_sections(&w, &structure);
+    if (!w.failed) write_file(&w, &structure, data_size, file);
+    hx_buffer_free(&structure);
+    hx_arena_free(&w.arena);
+    return w.failed ? hx_fail_memory(error) : HX_OK;
+}

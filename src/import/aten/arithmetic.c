@@ -1,0 +1,172 @@
+/* Arithmetic on two or three broadcast operands. Each is first cast to the result's dtype. */
+#include <math.h>
+#include <string.h>
+
+#include "import/aten/elementwise.h"
+#include "import/aten/families.h"
+#include "import/aten/slopes.h"
+
+static hx_value *operand(hx_call *call, const char *name) { return hx_arg_as(call, name, hx_result_dtype(call, 0)); }
+
+/* For the ops that the IR has as they are. */
+static void lower_binary(hx_call *call) {
+    hx_yield(call, hx_binary(call->b, call->variant, operand(call, "self"), operand(call, "other")));
+}
+
+static void lower_add(hx_call *call) {
+    hx_yield(call, hx_any_sum(call->b, operand(call, "self"), hx_scaled_by_arg(call, operand(call, "other"), "alpha")));
+}
+
+static void lower_sub(hx_call *call) {
+    bool reversed = call->variant;
+    hx_value *x = operand(call, reversed ? "other" : "self"), *y = operand(call, reversed ? "self" : "other");
+    hx_yield(call, hx_sub(call->b, x, hx_scaled_by_arg(call, y, "alpha")));
+}
+
+static void lower_mul(hx_call *call) {
+    hx_yield(call, hx_any_product(call->b, operand(call, "self"), operand(call, "other")));
+}
+
+static void lower_div(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = operand(call, "self"), *y = operand(call, "other");
+    const char *rounding = hx_arg_text(call, "rounding_mode", NULL);
+    if (!rounding)
+        hx_yield(call, hx_div(b, x, y));
+    else if (!strcmp(rounding, "floor"))
+        hx_yield(call, hx_floor_divide(b, x, y));
+    else if (!strcmp(rounding, "trunc"))
+        hx_yield(call, hx_is_real(x) ? hx_trunc(b, hx_div(b, x, y)) : hx_div(b, x, y));
+    else
+        hx_refuse(call, "rounding_mode '%s' is not supported", rounding);
+}
+
+static void lower_floor_divide(hx_call *call) {
+    hx_yield(call, hx_floor_divide(call->b, operand(call, "self"), operand(call, "other")));
+}
+
+static void lower_remainder(hx_call *call) {
+    hx_yield(call, hx_floor_remainder(call->b, operand(call, "self"), operand(call, "other")));
+}
+
+static void lower_pow(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_dtype dtype = hx_result_dtype(call, 0) == HX_BOOL ? HX_I32 : hx_result_dtype(call, 0);
+    hx_value *x = hx_arg_as(call, "self", dtype), *exponent = hx_arg_as(call, "exponent", dtype);
+    double number;
+    bool is_number = hx_rank(exponent) == 0 && hx_as_scalar(exponent, &number);
+    hx_yield(call, is_number ? hx_power(b, x, number) : hx_binary(b, HX_OP_POW, x, exponent));
+}
+
+static void lower_ldexp(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_yield(call, hx_mul(b, hx_real_self(call), hx_binary(b, HX_OP_POW, hx_real(b, 2), operand(call, "other"))));
+}
+
+/* fmin and fmax pass over a NaN. */
+static void lower_nan_extreme(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = operand(call, "self"), *y = operand(call, "other");
+    hx_value *result = hx_binary(b, call->variant, x, y);
+    if (hx_has_old_tie_gradients(call)) result = hx_with_closed_bounds(call, result, x);
+    if (hx_is_real(x)) result = hx_where(b, hx_equal(b, x, x), hx_where(b, hx_equal(b, y, y), result, x), y);
+    hx_yield(call, result);
+}
+
+static void lower_add_combined(hx_call *call) {
+    hx_value *term = hx_binary(call->b, call->variant, operand(call, "tensor1"), operand(call, "tensor2"));
+    hx_yield(call, hx_add(call->b, operand(call, "self"), hx_scaled_by_arg(call, term, "value")));
+}
+
+/* Steps from the nearer end, so that weights of 0 and 1 give the ends exactly. */
+static void lower_lerp(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *start = operand(call, "self"), *end = operand(call, "end"), *weight = operand(call, "weight");
+    hx_value *near_start = hx_is_below(b, hx_abs(b, weight), 0.5);
+    hx_value *step = hx_mul(b, hx_sub(b, end, start), hx_where(b, near_start, weight, hx_plus(b, weight, -1)));
+    double is_near;
+    if (hx_as_scalar(near_start, &is_near))
+        hx_yield(call, hx_add(b, is_near != 0 ? start : end, step));
+    else
+        hx_yield(call, hx_add(b, hx_where(b, near_start, start, end), step));
+}
+
+/* Squares only a ratio of at most 1, which cannot overflow. */
+static void lower_hypot(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_abs(b, operand(call, "self")), *y = hx_abs(b, operand(call, "other"));
+    hx_value *longer = hx_max(b, x, y);
+    hx_value *ratio = hx_replace(b, hx_div(b, hx_min(b, x, y), longer), hx_equal(b, x, y), 1);
+    hx_value *length = hx_mul(b, longer, hx_sqrt(b, hx_plus(b, hx_square(b, ratio), 1)));
+    hx_yield(call, hx_replace(b, length, hx_max(b, hx_is(b, x, INFINITY), hx_is(b, y, INFINITY)), INFINITY));
+}
+
+static void lower_copysign(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *size = hx_abs(b, operand(call, "self"));
+    hx_yield(call, hx_where(b, hx_sign_bit(b, operand(call, "other")), hx_neg(b, size), size));
+}
+
+static void lower_heaviside(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = operand(call, "self");
+    hx_value *step = hx_cast(b, hx_is_above(b, x, 0), x->type.dtype);
+    hx_yield(call, hx_where(b, hx_is(b, x, 0), operand(call, "values"), step));
+}
+
+static void lower_logaddexp(hx_call *call) {
+    hx_builder *b = call->b;
+    double unit = call->variant == 2 ? HX_LN2 : 1;
+    hx_value *x = hx_times(b, operand(call, "self"), unit), *y = hx_times(b, operand(call, "other"), unit);
+    hx_yield(call, hx_over(b, hx_log_add_exp(b, x, y), unit));
+}
+
+static void lower_xlogy(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = operand(call, "self"), *y = operand(call, "other"), *logarithm = hx_unary(b, call->variant, y);
+    if (!hx_will_differentiate(call)) {
+        hx_yield(call, hx_x_log_y(b, x, y, logarithm));
+        return;
+    }
+    /* Where x is zero, a finite logarithm is still the slope along x. */
+    hx_value *vanishes = hx_min(b, hx_min(b, hx_is(b, x, 0), hx_equal(b, y, y)), hx_not(b, hx_is_finite(b, logarithm)));
+    hx_yield(call, hx_mul(b, x, hx_replace(b, logarithm, vanishes, 0)));
+}
+
+const hx_rule hx_arithmetic_rules[] = {
+    {"add", lower_add},
+    {"sub", lower_sub},
+    {"subtract", lower_sub},
+    {"rsub", lower_sub, true},
+    {"mul", lower_mul},
+    {"multiply", lower_mul},
+    {"div", lower_div},
+    {"divide", lower_div},
+    {"true_divide", lower_div},
+    {"floor_divide", lower_floor_divide},
+    {"fmod", lower_binary, HX_OP_REM},
+    {"remainder", lower_remainder},
+    {"pow", lower_pow},
+    {"float_power", lower_pow},
+    {"ldexp", lower_ldexp},
+    {"minimum", lower_binary, HX_OP_MIN},
+    {"min.other", lower_binary, HX_OP_MIN},
+    {"maximum", lower_binary, HX_OP_MAX},
+    {"max.other", lower_binary, HX_OP_MAX},
+    {"fmin", lower_nan_extreme, HX_OP_MIN},
+    {"fmax", lower_nan_extreme, HX_OP_MAX},
+    {"atan2", lower_binary, HX_OP_ATAN2},
+    {"arctan2", lower_binary, HX_OP_ATAN2},
+    {"addcmul", lower_add_combined, HX_OP_MUL},
+    {"addcdiv", lower_add_combined, HX_OP_DIV},
+    {"lerp", lower_lerp},
+    {"hypot", lower_hypot},
+    {"copysign", lower_copysign},
+    {"heaviside", lower_heaviside},
+    {"logaddexp", lower_logaddexp},
+    {"logaddexp2", lower_logaddexp, 2},
+    {"xlogy", lower_xlogy, HX_OP_LOG},
+    {"special_xlogy", lower_xlogy, HX_OP_LOG},
+    {"special_xlog1py", lower_xlogy, HX_OP_LOG1P},
+    {0},
+};

@@ -1,0 +1,42 @@
+#include "import/aten/banded.h"
+
+#define LARGEST_DENSE_ELEMENTS (1 << 18)
+#define FEWEST_SPARSE_WIDTHS 16 /* in a row */
+
+bool hx_band_is_sparse(const hx_band *band) {
+    return (double)band->rows * (double)band->columns > LARGEST_DENSE_ELEMENTS &&
+           band->columns / FEWEST_SPARSE_WIDTHS > band->width;
+}
+
+/* Whole rows, or only the band's part of each. */
+static hx_value *weights_of(hx_builder *b, const hx_band *band, bool whole) {
+    int64_t pitch = whole ? band->columns : band->width;
+    void *data;
+    hx_value *weights = hx_new_constant(b, (hx_type){b->real, HX_SHAPE(band->rows, pitch)}, &data);
+    for (int64_t row = 0; data && row < band->rows; row++) {
+        int64_t start = band->start(band, row), end = HX_MIN(start + band->width, band->columns);
+        double total = 0;
+        for (int64_t column = start; column < end; column++) total += band->weight(band, row, column);
+        for (int64_t column = start; total != 0 && column < end; column++)
+            hx_store_real(b->real, data, (size_t)(row * pitch + column - (whole ? 0 : start)),
+                          band->weight(band, row, column) / total);
+    }
+    return weights;
+}
+
+hx_value *hx_band_matrix(hx_builder *b, const hx_band *band) { return weights_of(b, band, true); }
+
+hx_value *hx_band_product(hx_builder *b, const hx_band *band, hx_value *x, int axis) {
+    void *data;
+    hx_value *table = hx_new_constant(b, (hx_type){HX_I32, HX_SHAPE(band->rows, band->width)}, &data);
+    /* Where the weight is zero, a spare column of zeros is read, so that an infinity does not spread. */
+    for (int64_t i = 0; data && i < hx_count(table); i++) {
+        int64_t row = i / band->width, column = band->start(band, row) + i % band->width;
+        bool counts = column < band->columns && band->weight(band, row, column) != 0;
+        ((int32_t *)data)[i] = (int32_t)(counts ? column : band->columns);
+    }
+    hx_value *weights = weights_of(b, band, false);
+    for (int i = axis + 1; i < hx_rank(x); i++) weights = hx_unsqueeze(b, weights, -1);
+    hx_value *terms = hx_mul(b, hx_gather(b, hx_pad(b, x, axis, 0, 1, 0), table, axis), weights);
+    return hx_squeeze(b, hx_along(b, HX_OP_SUM, terms, axis + 1), axis + 1);
+}

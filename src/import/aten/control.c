@@ -1,0 +1,166 @@
+/* Higher-order ops, whose subgraphs are inlined. Their arguments go by position. */
+#include <string.h>
+
+#include "import/aten/axes.h"
+#include "import/aten/elementwise.h"
+#include "import/aten/families.h"
+#include "import/aten/slopes.h"
+#include "import/bounded/lengths.h"
+#include "import/importer.h"
+
+/* Consumes them all. */
+static hx_argument_list arguments_of(hx_call *call) {
+    hx_argument_list all = call->state->node->inputs;
+    for (int i = 0; i < all.count; i++) call->state->consumed[i] = true;
+    return all;
+}
+
+/* Walks a subgraph, and returns what its outputs stand for. NULL if the call has failed. If `given` is not NULL, it is
+ * what the operands stand for. */
+static hx_operand *run_subgraph(hx_call *call, const hx_argument *subgraph, hx_argument_list operands,
+                                hx_operand *given) {
+    hx_importer *importer = call->state->importer;
+    const hx_exported_graph *graph = subgraph->kind == HX_ARGUMENT_GRAPH ? subgraph->graph : NULL;
+    if (!graph || graph->inputs.count != operands.count || graph->outputs.count < hx_result_count(call)) {
+        hx_refuse(call, "its subgraph does not match its arguments and results");
+        return NULL;
+    }
+    for (int i = 0; i < operands.count; i++)
+        if (graph->inputs.items[i].kind == HX_ARGUMENT_VALUE)
+            hx_bind(importer, graph->inputs.items[i].value,
+                    given ? given[i] : hx_resolve(importer, &operands.items[i]));
+    hx_walk(importer, graph);
+    hx_set_source(call->b, call->state->node->source);
+    hx_operand *results = hx_call_alloc(call, (size_t)graph->outputs.count, sizeof *results);
+    for (int i = 0; results && i < graph->outputs.count; i++)
+        results[i] = hx_resolve(importer, &graph->outputs.items[i]);
+    return hx_ok(call) ? results : NULL;
+}
+
+enum { AS_IT_IS, WITH_GRAD_MODE };
+
+/* (settings..., subgraph, operands...). Autocast's settings show in the subgraph's declared dtypes. */
+static void inline_subgraph(hx_call *call) {
+    hx_argument_list all = arguments_of(call);
+    int at = 0;
+    while (at < all.count && all.items[at].kind != HX_ARGUMENT_GRAPH) at++;
+    if (at == all.count) {
+        hx_refuse(call, "it has no subgraph");
+        return;
+    }
+    hx_argument_list operands = {all.items + at + 1, all.count - at - 1};
+    if (operands.count > 0 && operands.items[0].kind == HX_ARGUMENT_TEXT) /* the name of a shared subgraph */
+        operands = (hx_argument_list){operands.items + 1, operands.count - 1};
+    bool detaches = call->variant == WITH_GRAD_MODE && all.items[0].kind == HX_ARGUMENT_BOOL && !all.items[0].integer;
+    hx_operand *results = run_subgraph(call, &all.items[at], operands, NULL);
+    for (int i = 0; results && i < hx_result_count(call); i++) {
+        if (detaches && results[i].kind == HX_OPERAND_TENSOR)
+            results[i].tensor = hx_view_detach(call->b, results[i].tensor);
+        hx_yield_operand(call, results[i]);
+    }
+}
+
+static size_t count_writes(const hx_operand *operands, int count) {
+    size_t writes = 0;
+    for (int i = 0; i < count; i++)
+        if (operands[i].kind == HX_OPERAND_TENSOR) writes += operands[i].tensor->root->version;
+    return writes;
+}
+
+/* A gradient of zero times an infinite slope would be NaN, so none leaves a branch that is not taken. */
+static hx_tensor *enter_branch(hx_call *call, hx_tensor *tensor, hx_value *is_taken) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_tensor_read(b, tensor); /* here, or a view would keep a value that was made under the guard */
+    if (!hx_will_differentiate(call) || !hx_is_real(x) || hx_is_constant(x)) return tensor;
+    return hx_tensor_like(b, tensor, hx_where(b, is_taken, x, hx_unary(b, HX_OP_DETACH, x)), tensor->dtype);
+}
+
+/* Walks a branch that is computed whether or not it is taken. */
+static hx_operand *run_branch(hx_call *call, const hx_argument *subgraph, hx_argument_list operands,
+                              hx_value *is_taken) {
+    hx_builder *b = call->b;
+    hx_operand *given = hx_call_alloc(call, (size_t)operands.count, sizeof *given);
+    if (!given) return NULL;
+    for (int i = 0; i < operands.count; i++) {
+        given[i] = hx_resolve(call->state->importer, &operands.items[i]);
+        if (given[i].kind == HX_OPERAND_TENSOR) given[i].tensor = enter_branch(call, given[i].tensor, is_taken);
+    }
+    size_t writes = count_writes(given, operands.count);
+    hx_value *outer_guard = b->guard;
+    b->guard = outer_guard ? hx_min(b, outer_guard, is_taken) : is_taken;
+    hx_operand *results = run_subgraph(call, subgraph, operands, given);
+    b->guard = outer_guard;
+    if (count_writes(given, operands.count) != writes)
+        hx_refuse(call, "a branch writes to one of its operands. Return the new value from both branches instead");
+    return results;
+}
+
+static hx_value *value_of(hx_builder *b, hx_operand operand) {
+    if (operand.kind == HX_OPERAND_TENSOR) return hx_tensor_read(b, operand.tensor);
+    return operand.kind == HX_OPERAND_NUMBER
+               ? hx_number_value(b, operand.number, hx_working_dtype(b, operand.number.dtype))
+               : NULL;
+}
+
+static bool is_bounded(hx_operand operand) {
+    return operand.kind == HX_OPERAND_TENSOR && hx_bounded_axes(operand.tensor);
+}
+
+/* (predicate, subgraph if true, subgraph if false, operands). Both are computed, unless the predicate is known. */
+static void cond(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_argument_list all = arguments_of(call);
+    hx_value *predicate = all.count == 4 ? value_of(b, hx_resolve(call->state->importer, &all.items[0])) : NULL;
+    if (!predicate || all.items[3].kind != HX_ARGUMENT_LIST) {
+        hx_refuse(call, "its arguments are not of the known form");
+        return;
+    }
+    hx_argument_list operands = all.items[3].list;
+    hx_number truth = hx_number_of(b, hx_cast(b, predicate, HX_BOOL));
+    hx_operand *first = truth.value ? run_branch(call, &all.items[1], operands, truth.value)
+                                    : run_subgraph(call, &all.items[truth.integer ? 1 : 2], operands, NULL);
+    hx_operand *second = truth.value ? run_branch(call, &all.items[2], operands, hx_not(b, truth.value)) : first;
+    for (int i = 0; first && second && i < hx_result_count(call); i++) {
+        hx_value *if_true = value_of(b, first[i]), *if_false = value_of(b, second[i]);
+        if (is_bounded(first[i]) || is_bounded(second[i]))
+            hx_refuse(call, "a branch gives a length that depends on the data. Select outside the branches instead");
+        if (if_true && if_false && !hx_shape_equal(&if_true->type.shape, &if_false->type.shape))
+            hx_refuse(call, "its branches give different shapes. Pad their results to one shape");
+        hx_yield(call, !if_true || !if_false ? NULL
+                       : truth.value         ? hx_where(b, truth.value, if_true, if_false)
+                                             : if_true);
+    }
+}
+
+/* `info` is zero for each matrix that could be inverted. */
+static void assert_invertible(hx_builder *b, hx_value *info) {
+    hx_assert(b, hx_reduce_truth(b, HX_OP_AMIN, hx_is(b, info, 0), hx_all_axes(info)), "a matrix is singular");
+}
+
+/* (token, op, its arguments...). Decomposing linalg.inv or linalg.solve leaves its check for a singular matrix so. */
+static void with_effects(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_argument_list all = arguments_of(call);
+    const char *op = all.count > 2 && all.items[1].kind == HX_ARGUMENT_TEXT ? all.items[1].text : "its op";
+    bool is_check = strcmp(op, "torch.ops.aten._linalg_check_errors.default") == 0;
+    hx_value *info = is_check ? value_of(b, hx_resolve(call->state->importer, &all.items[2])) : NULL;
+    if (info)
+        assert_invertible(b, info);
+    else
+        hx_refuse(call, "%s has side effects, which are not supported", op);
+    hx_yield(call, hx_full(b, HX_F32, HX_SHAPE(0), 0)); /* the next token */
+}
+
+/* These restate what the file declares, which is checked for every tensor. */
+static void assert_metadata(hx_call *call) { arguments_of(call); }
+
+const hx_rule hx_control_rules[] = {
+    {"higher_order::wrap_with_set_grad_enabled", inline_subgraph, WITH_GRAD_MODE},
+    {"higher_order::wrap_with_autocast", inline_subgraph},
+    {"higher_order::invoke_subgraph", inline_subgraph},
+    {"higher_order::wrap", inline_subgraph},
+    {"higher_order::cond", cond},
+    {"higher_order::with_effects", with_effects},
+    {"_assert_tensor_metadata", assert_metadata},
+    {0},
+};

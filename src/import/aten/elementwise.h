@@ -1,0 +1,78 @@
+/* Pointwise formulas that several families of rules share. Numbers take the dtype of the tensor beside them. */
+#ifndef HX_IMPORT_ATEN_ELEMENTWISE_H
+#define HX_IMPORT_ATEN_ELEMENTWISE_H
+
+#include "import/rule.h"
+
+#define HX_PI 3.14159265358979323846
+#define HX_LN2 0.69314718055994530942
+
+static inline bool hx_is_real(const hx_value *x) { return hx_dtype_is_float(x->type.dtype); }
+static inline hx_value *hx_number_like(hx_builder *b, const hx_value *x, double number) {
+    return hx_scalar(b, x->type.dtype, number);
+}
+static inline hx_value *hx_real_self(hx_call *call) { return hx_arg_as(call, "self", call->b->real); }
+
+static inline hx_value *hx_abs(hx_builder *b, hx_value *x) { return hx_unary(b, HX_OP_ABS, x); }
+static inline hx_value *hx_exp(hx_builder *b, hx_value *x) { return hx_unary(b, HX_OP_EXP, x); }
+static inline hx_value *hx_ln(hx_builder *b, hx_value *x) { return hx_unary(b, HX_OP_LOG, x); }
+static inline hx_value *hx_log1p(hx_builder *b, hx_value *x) { return hx_unary(b, HX_OP_LOG1P, x); }
+static inline hx_value *hx_sqrt(hx_builder *b, hx_value *x) { return hx_unary(b, HX_OP_SQRT, x); }
+static inline hx_value *hx_square(hx_builder *b, hx_value *x) { return hx_mul(b, x, x); }
+static inline hx_value *hx_reciprocal(hx_builder *b, hx_value *x) { return hx_div(b, hx_real(b, 1), x); }
+/* On bool these are "and" and "or". */
+static inline hx_value *hx_min(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_MIN, x, y); }
+static inline hx_value *hx_max(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_MAX, x, y); }
+
+static inline hx_value *hx_equal(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_EQ, x, y); }
+static inline hx_value *hx_less(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_LT, x, y); }
+static inline hx_value *hx_at_most(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_LE, x, y); }
+static inline hx_value *hx_is(hx_builder *b, hx_value *x, double number) {
+    return hx_binary_number(b, HX_OP_EQ, x, number);
+}
+static inline hx_value *hx_is_below(hx_builder *b, hx_value *x, double number) {
+    return hx_binary_number(b, HX_OP_LT, x, number);
+}
+static inline hx_value *hx_is_above(hx_builder *b, hx_value *x, double number) {
+    return hx_less(b, hx_number_like(b, x, number), x);
+}
+hx_value *hx_is_nan(hx_builder *b, hx_value *x);
+hx_value *hx_is_finite(hx_builder *b, hx_value *x);
+/* `number` where the condition holds, else x. */
+static inline hx_value *hx_replace(hx_builder *b, hx_value *x, hx_value *condition, double number) {
+    return hx_where(b, condition, hx_number_like(b, x, number), x);
+}
+
+/* These three make no node when the number changes nothing. */
+hx_value *hx_plus(hx_builder *b, hx_value *x, double number);
+hx_value *hx_times(hx_builder *b, hx_value *x, double number);
+hx_value *hx_over(hx_builder *b, hx_value *x, double number);
+/* number - x. */
+static inline hx_value *hx_taken_from(hx_builder *b, double number, hx_value *x) {
+    return hx_sub(b, hx_number_like(b, x, number), x);
+}
+hx_value *hx_power(hx_builder *b, hx_value *x, double exponent);
+/* Adding and multiplying as PyTorch defines them for any dtype, bool included. */
+hx_value *hx_any_sum(hx_builder *b, hx_value *x, hx_value *y);
+hx_value *hx_any_product(hx_builder *b, hx_value *x, hx_value *y);
+/* x times a scalar argument such as `alpha`, whose default is 1. */
+hx_value *hx_scaled_by_arg(hx_call *call, hx_value *x, const char *name);
+/* Python's // and %, for floats and integers alike: the remainder takes the divisor's sign. */
+hx_value *hx_floor_divide(hx_builder *b, hx_value *x, hx_value *y);
+hx_value *hx_floor_remainder(hx_builder *b, hx_value *x, hx_value *y);
+/* hx_clamp, with bounds that float64 keeps whole. */
+hx_value *hx_between(hx_builder *b, hx_value *x, double lowest, double highest);
+hx_value *hx_ceil(hx_builder *b, hx_value *x);
+hx_value *hx_trunc(hx_builder *b, hx_value *x);
+/* -1, 0 or 1, and 0 for NaN. */
+hx_value *hx_sign(hx_builder *b, hx_value *x);
+/* True for negative numbers and -0. The sign of a NaN cannot be seen, and counts as positive. */
+hx_value *hx_sign_bit(hx_builder *b, hx_value *x);
+
+/* log(1 + exp(x)) and log(exp(x) + exp(y)), with no step that can overflow. */
+hx_value *hx_softplus(hx_builder *b, hx_value *x);
+hx_value *hx_log_add_exp(hx_builder *b, hx_value *x, hx_value *y);
+/* x * logarithm, or 0 where x is 0, unless the logarithm's argument y is NaN. */
+hx_value *hx_x_log_y(hx_builder *b, hx_value *x, hx_value *y, hx_value *logarithm);
+
+#endif

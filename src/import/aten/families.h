@@ -1,0 +1,55 @@
+/* The tables of rules, one for each file in this folder. No op may appear in two. */
+#ifndef HX_IMPORT_ATEN_FAMILIES_H
+#define HX_IMPORT_ATEN_FAMILIES_H
+
+#include "import/rule.h"
+
+/* clang-format off */
+#define HX_RULE_FAMILIES(X) \
+    X(activation) \
+    X(arithmetic) \
+    X(assertion) \
+    X(attention) \
+    X(complex) \
+    X(control) \
+    X(convolution) \
+    X(delegate) \
+    X(distance) \
+    X(dropout) \
+    X(einsum) \
+    X(factory) \
+    X(fourier) \
+    X(gather) \
+    X(indexing) \
+    X(layer) \
+    X(logic) \
+    X(loss) \
+    X(matmul) \
+    X(movement) \
+    X(norm) \
+    X(pad) \
+    X(patch) \
+    X(pool) \
+    X(quantized) \
+    X(quantized_kernels) \
+    X(recurrent) \
+    X(reduction) \
+    X(resize) \
+    X(scan) \
+    X(scatter) \
+    X(selection) \
+    X(slicing) \
+    X(solve) \
+    X(sort) \
+    X(special) \
+    X(symbolic) \
+    X(torchvision) \
+    X(triangle) \
+    X(unary) \
+    X(view)
+/* clang-format on */
+
+#define HX_DECLARE_RULES(family) extern const hx_rule hx_##family##_rules[];
+HX_RULE_FAMILIES(HX_DECLARE_RULES)
+
+#endif

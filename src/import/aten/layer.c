@@ -1,0 +1,64 @@
+/* Linear layers and softmax. */
+#include <math.h>
+
+#include "import/aten/elementwise.h"
+#include "import/aten/families.h"
+#include "import/aten/slopes.h"
+
+static void linear(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_arg(call, "input"), *weight = hx_arg(call, "weight"), *bias = hx_arg_optional(call, "bias");
+    hx_value *matrix = hx_raise_rank(b, weight, 2), *y = NULL;
+    bool fuses = hx_dtype_is_float(x->type.dtype) && bias && hx_rank(weight) == 2 &&
+                 hx_shape_equal(&bias->type.shape, &HX_SHAPE(hx_dim(weight, 0)));
+    if (hx_dtype_is_float(x->type.dtype)) {
+        y = hx_linear(b, x, matrix, fuses ? bias : NULL);
+    } else {
+        y = hx_matmul(b, hx_raise_rank(b, x, 2), matrix, false, true);
+        if (hx_rank(x) == 1) y = hx_squeeze(b, y, 0);
+    }
+    if (hx_rank(weight) == 1) y = hx_squeeze(b, y, -1);
+    hx_yield(call, bias && !fuses ? hx_add(b, y, bias) : y);
+}
+
+static hx_value *read_scores(hx_call *call) {
+    /* Both only widen the input. */
+    hx_arg_dtype(call, "dtype", call->b->real);
+    hx_arg_irrelevant(call, "half_to_float");
+    return hx_arg_as(call, "self", call->b->real);
+}
+
+/* The variant is the IR op. */
+static void softmax(hx_call *call) {
+    hx_value *x = read_scores(call);
+    hx_value *y =
+        hx_along(call->b, (hx_op)call->variant, hx_raise_rank(call->b, x, 1), hx_arg_axis(call, "dim", hx_rank(x), -1));
+    hx_yield(call, hx_reshape(call->b, y, x->type.shape));
+}
+
+/* A row that is masked throughout gives zeros, not NaN. */
+static void safe_softmax(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *self = read_scores(call), *x = hx_raise_rank(b, self, 1);
+    int axis = hx_arg_axis(call, "dim", hx_rank(self), -1);
+    if (hx_count(x) == 0) {
+        hx_yield(call, self);
+        return;
+    }
+    hx_value *is_masked = hx_is(b, hx_along(b, HX_OP_AMAX, x, axis), -INFINITY);
+    if (hx_will_differentiate(call)) x = hx_replace(b, x, is_masked, 0); /* or the NaN would return in the gradient */
+    hx_value *y = hx_replace(b, hx_along(b, HX_OP_SOFTMAX, x, axis), is_masked, 0);
+    hx_yield(call, hx_reshape(b, y, self->type.shape));
+}
+
+const hx_rule hx_layer_rules[] = {
+    {"linear", linear},
+    {"softmax", softmax, HX_OP_SOFTMAX},
+    {"_softmax", softmax, HX_OP_SOFTMAX},
+    {"special_softmax", softmax, HX_OP_SOFTMAX},
+    {"log_softmax", softmax, HX_OP_LOG_SOFTMAX},
+    {"_log_softmax", softmax, HX_OP_LOG_SOFTMAX},
+    {"special_log_softmax", softmax, HX_OP_LOG_SOFTMAX},
+    {"_safe_softmax", safe_softmax},
+    {0},
+};

@@ -1,0 +1,151 @@
+/* Sums, extremes and moments over axes. */
+#include <math.h>
+
+#include "import/aten/axes.h"
+#include "import/aten/elementwise.h"
+#include "import/aten/families.h"
+#include "import/aten/slopes.h"
+
+/* The operand in the dtype that it is summed in, which the result's declared dtype already reflects. */
+static hx_value *accumulated_self(hx_call *call) {
+    return hx_arg_as(call, "self", hx_arg_dtype(call, "dtype", hx_result_dtype(call, 0)));
+}
+
+static int reduced_axes(hx_call *call, const hx_value *x) { return hx_arg_axes(call, "dim", hx_rank(x)); }
+
+static hx_value *accumulate(hx_builder *b, hx_op op, hx_value *x, int axes) {
+    if (x->type.dtype != HX_BOOL) return hx_reduce(b, op, x, axes);
+    return hx_reduce_truth(b, op == HX_OP_SUM ? HX_OP_AMAX : HX_OP_AMIN, x, axes);
+}
+
+static void lower_accumulate(hx_call *call) {
+    hx_value *x = accumulated_self(call);
+    int axes = reduced_axes(call, x);
+    hx_yield_reduced(call, accumulate(call->b, call->variant, x, axes), axes);
+}
+
+/* nansum and nanmean. */
+static void lower_accumulate_numbers(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_arg(call, "self"), *is_number = hx_equal(b, x, x);
+    int axes = reduced_axes(call, x);
+    if (hx_is_real(x)) x = hx_where(b, is_number, x, hx_real(b, 0));
+    hx_value *sum =
+        accumulate(b, HX_OP_SUM, hx_cast(b, x, hx_arg_dtype(call, "dtype", hx_result_dtype(call, 0))), axes);
+    if (call->variant == HX_OP_MEAN) sum = hx_div(b, sum, hx_count_true(b, is_number, axes, b->real));
+    hx_yield_reduced(call, sum, axes);
+}
+
+static void lower_sum_to_size(hx_call *call) {
+    hx_value *x = accumulated_self(call);
+    hx_shape size = hx_arg_shape(call, "size");
+    int leading = hx_rank(x) - size.rank, axes = 0;
+    for (int axis = 0; axis < hx_rank(x); axis++)
+        if (axis < leading || size.dims[axis - leading] == 1) axes |= 1 << axis;
+    hx_yield(call, hx_reshape(call->b, accumulate(call->b, HX_OP_SUM, x, axes), size));
+}
+
+static void lower_count_nonzero(hx_call *call) {
+    hx_value *x = hx_arg_as(call, "self", HX_BOOL);
+    int axes = reduced_axes(call, x);
+    hx_yield_reduced(call, hx_count_true(call->b, x, axes, HX_I64), axes);
+}
+
+static void lower_truth(hx_call *call) {
+    hx_value *x = hx_arg_as(call, "self", HX_BOOL);
+    /* Here alone, an empty list means no axes. */
+    bool no_axes = hx_has_arg(call, "dim") && hx_arg_ints(call, "dim").count == 0;
+    int axes = no_axes ? 0 : reduced_axes(call, x);
+    hx_yield_reduced(call, hx_reduce_truth(call->b, call->variant, x, axes), axes);
+}
+
+static void yield_extreme(hx_call *call, hx_op op) {
+    hx_value *x = hx_arg(call, "self");
+    int axes = reduced_axes(call, x);
+    hx_yield_reduced(call, hx_reduce(call->b, op, x, axes), axes);
+}
+
+static void yield_index_of_extreme(hx_call *call, hx_op op) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_arg(call, "self");
+    if (hx_has_arg(call, "dim")) {
+        int axis = hx_arg_axis(call, "dim", hx_rank(x), 0);
+        hx_yield_reduced(call, hx_arg_extreme(b, x, axis, op == HX_OP_AMIN), 1 << axis);
+        return;
+    }
+    hx_value *index = hx_reshape(b, hx_arg_extreme(b, hx_flatten(b, x), 0, op == HX_OP_AMIN), HX_SCALAR_SHAPE);
+    hx_yield_reduced(call, hx_raise_rank(b, index, hx_rank(x)), hx_all_axes(x));
+}
+
+static void lower_extreme(hx_call *call) { yield_extreme(call, call->variant); }
+static void lower_index_of_extreme(hx_call *call) { yield_index_of_extreme(call, call->variant); }
+
+static void lower_extreme_with_index(hx_call *call) {
+    hx_value *x = hx_arg(call, "self");
+    int axis = hx_arg_axis(call, "dim", hx_rank(x), 0);
+    hx_yield_reduced(call, hx_first_extreme(call, call->variant, x, axis), 1 << axis);
+    yield_index_of_extreme(call, call->variant);
+}
+
+static void lower_aminmax(hx_call *call) {
+    yield_extreme(call, HX_OP_AMIN);
+    yield_extreme(call, HX_OP_AMAX);
+}
+
+enum spread { ROOTED = 1, WITH_MEAN = 2 };
+
+/* Takes the mean out first, and averages instead of summing, which keeps float16 in range. */
+static void lower_variance(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_real_self(call);
+    int axes = reduced_axes(call, x);
+    double correction = hx_arg_real(call, "correction", hx_arg_bool(call, "unbiased", true));
+    double count = (double)hx_reduced_count(x, axes);
+    hx_value *mean = hx_reduce(b, HX_OP_MEAN, x, axes);
+    hx_value *variance = hx_reduce(b, HX_OP_MEAN, hx_square(b, hx_sub(b, x, mean)), axes);
+    variance = hx_times(b, variance, count / fmax(0, count - correction));
+    hx_yield_reduced(call, call->variant & ROOTED ? hx_root(call, variance, 2) : variance, axes);
+    if (call->variant & WITH_MEAN) hx_yield_reduced(call, mean, axes);
+}
+
+static void lower_logsumexp(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_real_self(call), *shift = hx_real(b, 0);
+    int axes = reduced_axes(call, x);
+    if (hx_count(x) > 0) {
+        hx_value *largest = hx_reduce(b, HX_OP_AMAX, x, axes);
+        shift = hx_where(b, hx_is_finite(b, largest), largest, shift);
+    }
+    hx_value *sum = hx_reduce(b, HX_OP_SUM, hx_exp(b, hx_sub(b, x, shift)), axes);
+    hx_yield_reduced(call, hx_add(b, hx_ln(b, sum), shift), axes);
+}
+
+const hx_rule hx_reduction_rules[] = {
+    {"sum", lower_accumulate, HX_OP_SUM},
+    {"mean", lower_accumulate, HX_OP_MEAN},
+    {"prod", lower_accumulate, HX_OP_PROD},
+    {"nansum", lower_accumulate_numbers, HX_OP_SUM},
+    {"nanmean", lower_accumulate_numbers, HX_OP_MEAN},
+    {"sum_to_size", lower_sum_to_size},
+    {"count_nonzero", lower_count_nonzero},
+    {"any", lower_truth, HX_OP_AMAX},
+    {"all", lower_truth, HX_OP_AMIN},
+    {"_is_any_true", lower_truth, HX_OP_AMAX},
+    {"_is_all_true", lower_truth, HX_OP_AMIN},
+    {"amax", lower_extreme, HX_OP_AMAX},
+    {"amin", lower_extreme, HX_OP_AMIN},
+    {"max.default", lower_extreme, HX_OP_AMAX},
+    {"min.default", lower_extreme, HX_OP_AMIN},
+    {"max.dim", lower_extreme_with_index, HX_OP_AMAX},
+    {"min.dim", lower_extreme_with_index, HX_OP_AMIN},
+    {"argmax", lower_index_of_extreme, HX_OP_AMAX},
+    {"argmin", lower_index_of_extreme, HX_OP_AMIN},
+    {"aminmax", lower_aminmax},
+    {"var", lower_variance},
+    {"std", lower_variance, ROOTED},
+    {"var_mean", lower_variance, WITH_MEAN},
+    {"std_mean", lower_variance, ROOTED | WITH_MEAN},
+    {"logsumexp", lower_logsumexp},
+    {"special_logsumexp", lower_logsumexp},
+    {0},
+};

@@ -1,0 +1,244 @@
+/* Views of part of a tensor, and the `_scatter` ops, which write the same part of a copy. */
+#include "import/alias.h"
+#include "import/aten/families.h"
+
+enum { AS_VIEW, AS_SCATTER };
+
+/* What the part is taken from. */
+static hx_tensor *read_whole(hx_call *call) {
+    hx_tensor *self = hx_arg_tensor(call, hx_has_arg(call, "A") ? "A" : "self");
+    hx_tensor *copy =
+        call->variant == AS_SCATTER ? hx_tensor_create(call->b, hx_tensor_read(call->b, self), self->dtype) : NULL;
+    if (!copy) return self;
+    copy->layout = self->layout;
+    return copy;
+}
+
+static void yield_part(hx_call *call, hx_tensor *whole, hx_tensor *part) {
+    if (call->variant == AS_VIEW) {
+        hx_yield_tensor(call, part);
+        return;
+    }
+    hx_tensor_write(call->b, part, hx_expand(call->b, hx_arg(call, "src"), part->shape));
+    hx_yield(call, hx_tensor_read(call->b, whole));
+}
+
+/* Python's treatment of a slice's bound. */
+static int64_t clamp_bound(int64_t bound, int64_t size) {
+    return bound < 0 ? HX_MAX(bound + size, 0) : HX_MIN(bound, size);
+}
+
+static hx_tensor *view_range(hx_call *call, hx_tensor *whole, int axis, int64_t start, int64_t end, int64_t step) {
+    start = clamp_bound(start, whole->shape.dims[axis]);
+    end = clamp_bound(end, whole->shape.dims[axis]);
+    int64_t length = end > start ? (end - start - 1) / step + 1 : 0;
+    return hx_view_slice(call->b, whole, axis, length ? start : 0, length, length > 1 ? step : 1);
+}
+
+/* A window of fixed length whose place is known only when running, as in a cache. */
+static hx_tensor *view_moving(hx_call *call, hx_tensor *whole, int axis, hx_number start, int64_t length,
+                              int64_t step) {
+    hx_builder *b = call->b;
+    hx_value *offsets = hx_mul(b, hx_iota(b, HX_I64, length), hx_int_scalar(b, HX_I64, step));
+    return hx_view_gather(b, whole, axis, hx_add(b, offsets, hx_number_value(b, start, HX_I64)), false);
+}
+
+static void slice(hx_call *call) {
+    hx_tensor *whole = read_whole(call);
+    int axis = hx_arg_axis(call, "dim", whole->shape.rank, 0);
+    hx_number start = hx_arg_number(call, "start", hx_int_number(0)),
+              end = hx_arg_number(call, "end", hx_int_number(INT64_MAX));
+    int64_t step = hx_arg_int(call, "step", 1), length = 0;
+    if (step <= 0) hx_refuse(call, "its step is not positive");
+    bool moves = start.value || end.value;
+    if (moves && call->variant == AS_SCATTER)
+        length = hx_arg_tensor(call, "src")->shape.dims[axis];
+    else if (moves && !hx_result_size(call, 0, axis, &length))
+        hx_refuse(call, HX_DATA_DEPENDENT_SHAPE);
+    if (!hx_ok(call)) return;
+    yield_part(call, whole,
+               moves ? view_moving(call, whole, axis, start, length, step)
+                     : view_range(call, whole, axis, start.integer, end.integer, step));
+}
+
+static void narrow(hx_call *call) {
+    hx_tensor *self = hx_arg_tensor(call, "self");
+    int axis = hx_arg_axis(call, "dim", self->shape.rank, 0);
+    hx_number start = hx_arg_number(call, "start", hx_int_number(0));
+    int64_t length = hx_arg_int(call, "length", 0),
+            first = start.integer + (start.integer < 0 ? self->shape.dims[axis] : 0);
+    hx_yield_tensor(call, start.value ? view_moving(call, self, axis, start, length, 1)
+                                      : hx_view_slice(call->b, self, axis, length ? first : 0, length, 1));
+}
+
+static hx_tensor *view_item(hx_call *call, hx_tensor *whole, int axis, int64_t index) {
+    if (index < 0) index += whole->shape.dims[axis];
+    return hx_view_squeeze(call->b, hx_view_slice(call->b, whole, axis, index, 1, 1), axis);
+}
+
+static void select_item(hx_call *call) {
+    hx_tensor *whole = read_whole(call);
+    int axis = hx_arg_axis(call, "dim", whole->shape.rank, 0);
+    hx_number index = hx_arg_number(call, "index", hx_int_number(0));
+    yield_part(call, whole,
+               index.value ? hx_view_gather(call->b, whole, axis, index.value, false)
+                           : view_item(call, whole, axis, index.integer));
+}
+
+static void unbind(hx_call *call) {
+    hx_tensor *self = hx_arg_tensor(call, "self");
+    int axis = hx_arg_axis(call, "dim", self->shape.rank, 0);
+    if (self->shape.dims[axis] > HX_MAX(hx_result_count(call), 1))
+        hx_builder_fail(call->b, HX_BAD_INPUT, "it was exported with %d results, too few for this shape",
+                        hx_result_count(call));
+    for (int64_t i = 0; hx_ok(call) && i < self->shape.dims[axis]; i++)
+        hx_yield_tensor(call, view_item(call, self, axis, i));
+}
+
+static void yield_piece(hx_call *call, hx_tensor *self, int axis, int64_t *start, int64_t length) {
+    int64_t end = *start + HX_MIN(HX_MAX(length, 0), self->shape.dims[axis] - *start);
+    hx_yield_tensor(call, view_range(call, self, axis, *start, end, 1));
+    *start = end;
+}
+
+static void split(hx_call *call) {
+    hx_tensor *self = hx_arg_tensor(call, "self");
+    int axis = hx_arg_axis(call, "dim", self->shape.rank, 0);
+    hx_ints sizes = hx_arg_ints(call, hx_has_arg(call, "split_sizes") ? "split_sizes" : "split_size");
+    int64_t size = self->shape.dims[axis], start = 0;
+    int64_t chunks = hx_arg_int(call, "chunks", 1), even = (size - 1) / HX_MAX(chunks, 1) + 1;
+    for (int i = 0; i < hx_result_count(call); i++)
+        yield_piece(call, self, axis, &start, sizes.count ? sizes.items[HX_MIN(i, sizes.count - 1)] : even);
+    if (start != size)
+        hx_builder_fail(call->b, HX_BAD_INPUT, "it was exported with %d pieces, too few for this shape",
+                        hx_result_count(call));
+}
+
+static void split_at(hx_call *call, hx_tensor *self, int axis, hx_ints indices) {
+    for (int i = 0; i <= indices.count; i++)
+        hx_yield_tensor(call, view_range(call, self, axis, i ? indices.items[i - 1] : 0,
+                                         i < indices.count ? indices.items[i] : INT64_MAX, 1));
+}
+
+static void split_evenly(hx_call *call, hx_tensor *self, int axis, int64_t sections) {
+    int64_t size = self->shape.dims[axis], start = 0;
+    for (int i = 0; i < HX_MIN(sections, hx_result_count(call)); i++)
+        yield_piece(call, self, axis, &start, size / sections + (i < size % sections));
+}
+
+static void split_by_tensor(hx_call *call, hx_tensor *self, int axis, const hx_value *given) {
+    if (!hx_ok(call) || !hx_is_constant(given) || hx_count(given) > hx_result_count(call))
+        hx_refuse(call, HX_DATA_DEPENDENT_SHAPE);
+    else if (hx_rank(given) == 0)
+        split_evenly(call, self, axis, hx_load_int(HX_I64, given->data, 0));
+    else
+        split_at(call, self, axis, (hx_ints){(int64_t *)given->data, (int)hx_count(given)});
+}
+
+/* The variant is the axis of hsplit and its kin. */
+static void tensor_split(hx_call *call) {
+    hx_tensor *self = hx_arg_tensor(call, "self");
+    int axis = hx_arg_axis(call, "dim", self->shape.rank, self->shape.rank == 1 ? 0 : call->variant);
+    if (hx_has_arg(call, "sections"))
+        split_evenly(call, self, axis, hx_arg_int(call, "sections", 1));
+    else if (hx_has_arg(call, "indices"))
+        split_at(call, self, axis, hx_arg_ints(call, "indices"));
+    else
+        split_by_tensor(call, self, axis, hx_arg_as(call, "tensor_indices_or_sections", HX_I64));
+}
+
+static void diagonal(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_tensor *whole = read_whole(call);
+    bool is_linalg = hx_has_arg(call, "A");
+    int rank = whole->shape.rank;
+    int row_axis = hx_arg_axis(call, "dim1", rank, is_linalg ? -2 : 0),
+        column_axis = hx_arg_axis(call, "dim2", rank, is_linalg ? -1 : 1);
+    int64_t offset = hx_arg_int(call, "offset", 0), rows = whole->shape.dims[row_axis],
+            columns = whole->shape.dims[column_axis];
+    if (row_axis == column_axis) hx_refuse(call, "its two axes are the same");
+    if (!hx_ok(call)) return;
+
+    hx_tensor *matrices = hx_view_move_axis(b, whole, row_axis, rank - 1);
+    matrices = hx_view_move_axis(b, matrices, column_axis - (column_axis > row_axis), rank - 1);
+    hx_shape flat = matrices->shape;
+    flat.dims[--flat.rank - 1] = rows * columns;
+    int64_t length = HX_MAX(offset >= 0 ? HX_MIN(rows, columns - offset) : HX_MIN(rows + offset, columns), 0);
+    int64_t start = length == 0 ? 0 : offset >= 0 ? offset : -offset * columns;
+    yield_part(call, whole, hx_view_slice(b, hx_view_reshape(b, matrices, flat), rank - 2, start, length, columns + 1));
+}
+
+static void unfold(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_tensor *self = hx_arg_tensor(call, "self");
+    int axis = hx_arg_axis(call, "dimension", self->shape.rank, 0), rank = self->shape.rank;
+    int64_t size = hx_arg_int(call, "size", 1), step = hx_arg_int(call, "step", 1);
+    if (size < 0 || size > (rank ? self->shape.dims[axis] : 1) || step <= 0 || rank == HX_MAX_RANK)
+        hx_refuse(call, "its window does not fit");
+    if (!hx_ok(call)) return;
+    if (rank == 0) {
+        hx_yield_tensor(call, hx_view_slice(b, hx_view_unsqueeze(b, self, 0), 0, 0, size, 1));
+        return;
+    }
+    int64_t count = (self->shape.dims[axis] - size) / step + 1;
+    hx_tensor *windows = NULL;
+    if (size == step) {
+        hx_shape shape = hx_view_unsqueeze(b, self, axis)->shape;
+        shape.dims[axis] = count;
+        shape.dims[axis + 1] = size;
+        windows = hx_view_reshape(b, hx_view_slice(b, self, axis, 0, count * size, 1), shape);
+    } else {
+        hx_value *starts = hx_mul(b, hx_iota(b, HX_I32, count), hx_int_scalar(b, HX_I32, step));
+        windows =
+            hx_view_gather(b, self, axis, hx_add(b, hx_unsqueeze(b, starts, 1), hx_iota(b, HX_I32, size)), step < size);
+    }
+    hx_yield_tensor(call, hx_view_move_axis(b, windows, axis + 1, rank));
+}
+
+static void as_strided(hx_call *call) {
+    hx_tensor *whole = read_whole(call);
+    hx_shape shape = hx_arg_shape(call, "size");
+    hx_layout layout = {.offset = hx_arg_int(call, "storage_offset", whole->layout.offset)};
+    hx_arg_per_axis(call, "stride", shape.rank, 1, layout.strides);
+    yield_part(call, whole, hx_view_strided(call->b, whole, shape, &layout));
+}
+
+/* A dense window on the same storage. Growing it would bring in memory that nothing has set. */
+static void resize(hx_call *call) {
+    hx_tensor *self = hx_arg_tensor(call, "self");
+    hx_shape shape = hx_has_arg(call, "size") ? hx_arg_shape(call, "size") : hx_arg_tensor(call, "the_template")->shape;
+    if (!hx_shape_is_valid(&shape) || hx_shape_count(&shape) > hx_shape_count(&self->shape))
+        hx_refuse(call, "growing a tensor is not supported: pad it instead");
+    if (!hx_ok(call)) return;
+    hx_layout layout = {.offset = self->layout.offset};
+    hx_shape_strides(&shape, layout.strides);
+    hx_yield_tensor(call, hx_shape_equal(&shape, &self->shape) ? self : hx_view_strided(call->b, self, shape, &layout));
+}
+
+const hx_rule hx_slicing_rules[] = {
+    {"slice", slice},
+    {"slice_scatter", slice, AS_SCATTER},
+    {"narrow", narrow},
+    {"select", select_item},
+    {"select_scatter", select_item, AS_SCATTER},
+    {"unbind", unbind},
+    {"split", split},
+    {"split_with_sizes", split},
+    {"chunk", split},
+    {"unsafe_split", split},
+    {"unsafe_split_with_sizes", split},
+    {"unsafe_chunk", split},
+    {"tensor_split", tensor_split},
+    {"vsplit", tensor_split, 0},
+    {"hsplit", tensor_split, 1},
+    {"dsplit", tensor_split, 2},
+    {"diagonal", diagonal},
+    {"linalg_diagonal", diagonal},
+    {"diagonal_scatter", diagonal, AS_SCATTER},
+    {"unfold", unfold},
+    {"as_strided", as_strided},
+    {"as_strided_scatter", as_strided, AS_SCATTER},
+    {"resize", resize},
+    {"resize_as", resize},
+    {0},
+};

@@ -1,0 +1,41 @@
+#include <stdlib.h>
+
+#include "import/aten/slopes.h"
+
+#include "import/aten/axes.h"
+#include "import/aten/elementwise.h"
+#include "import/importer.h"
+
+bool hx_will_differentiate(const hx_call *call) { return call->state->importer->options->mode == HX_IMPORT_TRAINING; }
+
+bool hx_has_old_tie_gradients(const hx_call *call) {
+    char *rest;
+    long major = strtol(call->state->importer->archive->exported.torch_version, &rest, 10);
+    return hx_will_differentiate(call) && major == 2 && *rest == '.' && strtol(rest + 1, NULL, 10) < 14;
+}
+
+hx_value *hx_with_closed_bounds(hx_call *call, hx_value *y, hx_value *x) {
+    return hx_will_differentiate(call) ? hx_where(call->b, hx_equal(call->b, x, y), x, y) : y;
+}
+
+hx_value *hx_with_slope(hx_call *call, hx_value *y, hx_value *x, hx_value *slope) {
+    hx_builder *b = call->b;
+    if (!hx_will_differentiate(call) || hx_is_constant(x)) return y;
+    /* Zero, unless x or the slope is not finite. */
+    hx_value *term = hx_mul(b, hx_sub(b, x, hx_unary(b, HX_OP_DETACH, x)), hx_unary(b, HX_OP_DETACH, slope));
+    return hx_add(b, hx_unary(b, HX_OP_DETACH, y), hx_replace(b, term, hx_is_nan(b, term), 0));
+}
+
+hx_value *hx_root(hx_call *call, hx_value *x, double order) {
+    hx_builder *b = call->b;
+    if (!hx_will_differentiate(call) || order <= 1) return hx_power(b, x, 1 / order);
+    hx_value *is_zero = hx_is(b, x, 0);
+    return hx_replace(b, hx_power(b, hx_replace(b, x, is_zero, 1), 1 / order), is_zero, 0);
+}
+
+hx_value *hx_first_extreme(hx_call *call, hx_op op, hx_value *x, int axis) {
+    hx_builder *b = call->b;
+    if (hx_rank(x) == 0) return x;
+    if (!hx_will_differentiate(call)) return hx_along(b, op, x, axis);
+    return hx_gather_elements(b, x, hx_arg_extreme(b, x, axis, op == HX_OP_AMIN), axis);
+}

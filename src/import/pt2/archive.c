@@ -1,0 +1,184 @@
+#include "import/pt2/archive.h"
+
+#include <string.h>
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "hxp/program_file.h"
+#include "import/pt2/schema.h"
+
+static bool starts_with(hx_span bytes, size_t offset, const char *text) {
+    return bytes.size >= offset + strlen(text) && memcmp(bytes.data + offset, text, strlen(text)) == 0;
+}
+
+static hx_zip_entry *find_matching(const hx_zip *zip, const char *pattern) {
+    for (size_t i = 0; i < zip->entry_count; i++)
+        if (hx_glob_match(pattern, zip->entries[i].name)) return &zip->entries[i];
+    return NULL;
+}
+
+static const char *describe_foreign_zip(const hx_zip *zip) {
+    if (find_matching(zip, "code/*") || hx_zip_find(zip, "constants.pkl")) return "a TorchScript file";
+    if (hx_zip_find(zip, "data.pkl")) return "a state dict or another object written by torch.save";
+    if (find_matching(zip, "data/aotinductor/*")) return "an AOTInductor package, which holds no exported graph";
+    if (find_matching(zip, "*.npy")) return "a NumPy .npz file";
+    return "a zip archive with no exported program in it";
+}
+
+static const char *describe_foreign_bytes(hx_span bytes) {
+    if (bytes.size == 0) return "an empty file";
+    if (starts_with(bytes, 0, "version https://git-lfs")) return "a Git LFS pointer (run `git lfs pull`)";
+    if (hx_is_program_file(bytes.data, bytes.size)) return "a program (.hxp) that is already compiled";
+    if (starts_with(bytes, 0, "GGUF")) return "a GGUF file";
+    if (starts_with(bytes, 4, "TFL3")) return "a TensorFlow Lite model";
+    if (starts_with(bytes, 4, "FT0")) return "the weights of an ExecuTorch program (.ptd)";
+    if (starts_with(bytes, 4, "ET1")) return "an ExecuTorch program";
+    if (starts_with(bytes, 8, "{\"") && hx_little_endian(bytes.data, 8) < bytes.size)
+        return "a safetensors file, which holds tensors but no graph";
+    if (bytes.size > 2 && bytes.data[0] == 0x80 && bytes.data[1] >= 2 && bytes.data[1] <= 5)
+        return "a pickle, such as a state dict written by torch.save";
+    /* A protobuf message that opens with a small ir_version, and goes on to another of ModelProto's fields. */
+    static const uint8_t onnx_fields[] = {0x12, 0x1a, 0x22, 0x28, 0x32, 0x3a, 0x42};
+    if (bytes.size > 3 && bytes.data[0] == 0x08 && bytes.data[1] < 32 &&
+        memchr(onnx_fields, bytes.data[2], sizeof onnx_fields))
+        return "an ONNX model";
+    return "a file of some other kind";
+}
+
+static hx_status refuse_foreign(const char *description, hx_error *error) {
+    return hx_fail(error, HX_BAD_FILE,
+                   "this is %s, not a .pt2 file. Make one from the PyTorch model:\n"
+                   "    program = torch.export.export(model.eval(), example_inputs)\n"
+                   "    torch.export.save(program, \"model.pt2\")",
+                   description);
+}
+
+/* An entry that is absent holds no tensors. */
+static hx_status read_pickled(const hx_zip *zip, hx_zip_entry *entry, hx_stored_list *out, hx_error *error) {
+    if (!entry) return HX_OK;
+    HX_TRY(hx_zip_read(zip, entry, error));
+    return hx_read_saved_tensors(zip->owner, entry->contents, out, error);
+}
+
+static void describe_raw(hx_schema_reader *reader, const hx_json *meta, hx_stored *stored) {
+    hx_declared declared = {0};
+    hx_schema_tensor(reader, meta, &declared);
+    if (declared.unsupported) {
+        stored->problem = "is of a kind of tensor that is not supported";
+        return;
+    }
+    stored->type = (hx_type){declared.dtype, {declared.rank}};
+    for (int axis = 0; axis < declared.rank; axis++) {
+        stored->type.shape.dims[axis] = declared.sizes[axis].number;
+        stored->layout.strides[axis] = declared.strides[axis].number;
+    }
+    stored->layout.offset = declared.offset.number;
+    hx_stored_check(stored);
+}
+
+static hx_status read_payload(const hx_zip *zip, const char *folder, const hx_json *payload, hx_stored_list *out,
+                              hx_error *error) {
+    hx_schema_reader reader = {&zip->owner->arena, HX_OK, error};
+    const char *name = payload->key;
+    const hx_json *meta = hx_json_member(payload, "tensor_meta");
+    if (!meta) return HX_OK; /* a custom object */
+    const char *file = hx_json_text(hx_json_member(payload, "path_name"));
+    hx_zip_entry *entry = hx_zip_find(zip, "data/%s/%s", folder, file);
+    if (!entry) return hx_fail(error, HX_BAD_FILE, "the archive is corrupt: it lacks %s, the data of %s", file, name);
+    HX_TRY(hx_zip_read(zip, entry, error));
+
+    hx_stored *stored = NULL;
+    if (hx_json_int(hx_json_member(payload, "use_pickle"))) {
+        hx_stored_list pickled = {0};
+        HX_TRY(read_pickled(zip, entry, &pickled, error));
+        if (pickled.count != 1) return hx_fail(error, HX_BAD_FILE, "the archive is corrupt: %s is no tensor", name);
+        stored = pickled.items[0];
+    } else {
+        stored = HX_NEW(reader.arena, hx_stored, 1);
+        if (!stored) return hx_fail_memory(error);
+        stored->storage = entry;
+        describe_raw(&reader, meta, stored);
+        HX_TRY(reader.status);
+    }
+    stored->name = name;
+    return HX_PUSH(reader.arena, out, stored) ? HX_OK : hx_fail_memory(error);
+}
+
+static hx_status read_folder(const hx_zip *zip, const char *folder, const char *model, hx_stored_list *out,
+                             hx_error *error) {
+    hx_zip_entry *index = hx_zip_find(zip, "data/%s/%s_%s_config.json", folder, model, folder);
+    if (!index) return read_pickled(zip, hx_zip_find(zip, "data/%s/%s.pt", folder, model), out, error);
+    HX_TRY(hx_zip_read_within(zip, index, HX_MAX_JSON_BYTES, error));
+    hx_schema_reader reader = {&zip->owner->arena, HX_OK, error};
+    const hx_json *root = hx_schema_parse(&reader, reader.arena, index->contents.data, index->contents.size);
+    const hx_json *payloads = hx_schema_member(&reader, root, "config", HX_JSON_OBJECT);
+    for (size_t i = 0; reader.status == HX_OK && i < payloads->count; i++)
+        reader.status = read_payload(zip, folder, &payloads->items[i], out, error);
+    return reader.status;
+}
+
+/* The sample is a convenience, and may hold objects of any kind: failing to read it is no error. */
+static hx_status read_sample(const hx_zip *zip, hx_zip_entry *entry, hx_stored_list *out, hx_error *error) {
+    if (!entry) return HX_OK;
+    HX_TRY(hx_zip_read(zip, entry, error));
+    hx_status status = hx_read_saved_tensors(zip->owner, entry->contents, out, NULL);
+    if (status != HX_OK) out->count = 0;
+    return status == HX_NO_MEMORY ? hx_fail_memory(error) : HX_OK;
+}
+
+static hx_status read_flat_tensors(const hx_zip *zip, hx_archive *out, hx_error *error) {
+    HX_TRY(read_pickled(zip, hx_zip_find(zip, "serialized_state_dict.pt"), &out->weights, error));
+    HX_TRY(read_pickled(zip, hx_zip_find(zip, "serialized_constants.pt"), &out->weights, error));
+    return read_sample(zip, hx_zip_find(zip, "serialized_example_inputs.pt"), &out->sample, error);
+}
+
+static hx_status read_foldered_tensors(const hx_zip *zip, const hx_zip_entry *graph, hx_archive *out, hx_error *error) {
+    hx_zip_entry *order = hx_zip_find(zip, "byteorder");
+    if (order) HX_TRY(hx_zip_read(zip, order, error));
+    if (order && starts_with(order->contents, 0, "big"))
+        return hx_fail(error, HX_UNSUPPORTED, "it was saved on a big-endian machine; export it on a little-endian one");
+    const char *file = graph->name + strlen("models/");
+    const char *model = hx_arena_text(&zip->owner->arena, file, strlen(file) - strlen(".json"));
+    if (!model) return hx_fail_memory(error);
+    HX_TRY(read_folder(zip, "weights", model, &out->weights, error));
+    HX_TRY(read_folder(zip, "constants", model, &out->weights, error));
+    return read_sample(zip, hx_zip_find(zip, "data/sample_inputs/%s.pt", model), &out->sample, error);
+}
+
+static hx_status check_lone_program(const hx_zip *zip, hx_error *error) {
+    size_t count = 0;
+    for (size_t i = 0; i < zip->entry_count; i++) count += hx_glob_match("models/*.json", zip->entries[i].name);
+    if (count <= 1) return HX_OK;
+    return hx_fail(error, HX_UNSUPPORTED,
+                   "the archive holds %zu programs; save each with torch.export.save, and pass them as METHOD=FILE",
+                   count);
+}
+
+/* Every node has one "target". Counting those takes far less time and memory than parsing. */
+static hx_status check_node_count(hx_span json, hx_error *error) {
+    static const char key[] = "\"target\":";
+    size_t count = 0;
+    for (const uint8_t *at = json.data; (at = memmem(at, json.size - (size_t)(at - json.data), key, strlen(key))); at++)
+        if (++count > HX_MAX_NODES)
+            return hx_fail(error, HX_UNSUPPORTED, "the graph is over the limit of %d nodes; export the model in parts",
+                           HX_MAX_NODES);
+    return HX_OK;
+}
+
+hx_status hx_archive_open(hx_blob *file, hx_arena *lasting, hx_archive *out, hx_error *error) {
+    *out = (hx_archive){.unpacked.arena.host = lasting->host};
+    hx_span bytes = {file->data, file->size, file};
+    if (!hx_looks_like_zip(bytes)) return refuse_foreign(describe_foreign_bytes(bytes), error);
+    hx_zip zip;
+    HX_TRY(hx_zip_open(&out->unpacked, bytes, &zip, error));
+    hx_zip_entry *flat = hx_zip_find(&zip, "serialized_exported_program.json");
+    hx_zip_entry *graph = flat ? flat : find_matching(&zip, "models/*.json");
+    if (!graph) return refuse_foreign(describe_foreign_zip(&zip), error);
+    HX_TRY(check_lone_program(&zip, error));
+    HX_TRY(hx_zip_read_within(&zip, graph, HX_MAX_JSON_BYTES, error));
+    HX_TRY(check_node_count(graph->contents, error));
+    HX_TRY(hx_read_exported(graph->contents, &out->unpacked.arena, lasting, &out->exported, error));
+    return flat ? read_flat_tensors(&zip, out, error) : read_foldered_tensors(&zip, graph, out, error);
+}
+
+void hx_archive_close(hx_archive *archive) { hx_unpacked_free(&archive->unpacked); }

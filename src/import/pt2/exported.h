@@ -1,0 +1,122 @@
+/* An exported program as plain structs, read from PyTorch's JSON, with names resolved. The schema is
+ * torch/_export/serde/schema.py. */
+#ifndef HX_IMPORT_PT2_EXPORTED_H
+#define HX_IMPORT_PT2_EXPORTED_H
+
+#include "formats/decoders/zip.h"
+#include "ir/origin.h"
+
+/* A size, stride or offset. */
+typedef struct hx_size {
+    const char *expression; /* in a dynamic export; else NULL */
+    int64_t number;         /* beside an expression, its value for the sample, or -1 */
+} hx_size;
+
+/* What the file says of a tensor or a symbolic number. */
+typedef struct hx_declared {
+    size_t id; /* unique across subgraphs */
+    const char *name;
+    bool is_tensor, on_cpu;
+    bool is_complex;         /* the rest describes its torch.view_as_real */
+    bool needed;             /* by an output, or by a node that has an effect */
+    const char *unsupported; /* what kind of tensor it is, if hexcast has no such kind: "sparse" */
+    hx_dtype dtype;
+    int rank;
+    hx_size *sizes, *strides, offset;
+    hx_size number; /* of a symbolic integer */
+} hx_declared;
+
+typedef enum hx_argument_kind {
+    HX_ARGUMENT_NONE,
+    HX_ARGUMENT_VALUE,
+    HX_ARGUMENT_INT,
+    HX_ARGUMENT_REAL,
+    HX_ARGUMENT_COMPLEX,
+    HX_ARGUMENT_BOOL,
+    HX_ARGUMENT_TEXT,
+    HX_ARGUMENT_DTYPE,
+    HX_ARGUMENT_LIST,
+    HX_ARGUMENT_GRAPH,
+    HX_ARGUMENT_OPAQUE,    /* a delegate of an ExecuTorch program */
+    HX_ARGUMENT_PLACEMENT, /* a device, a memory format or the strided layout: no bearing on values */
+    HX_ARGUMENT_OTHER
+} hx_argument_kind;
+
+typedef struct hx_argument_list {
+    struct hx_argument *items;
+    int count;
+} hx_argument_list;
+
+typedef struct hx_argument {
+    const char *name; /* in the op's schema; else "" */
+    hx_argument_kind kind;
+    union {
+        hx_declared *value;
+        int64_t integer; /* a bool too */
+        double real, parts[2];
+        const char *text;
+        hx_dtype dtype;
+        hx_argument_list list;
+        struct hx_exported_graph *graph;
+        const struct hx_opaque *opaque;
+    };
+} hx_argument;
+
+typedef struct hx_exported_node {
+    const hx_source *source;
+    hx_argument_list inputs;
+    hx_argument_list outputs; /* with lists flattened */
+    bool needed;
+    bool has_own_backward; /* it is part of an autograd.Function, whose backward the file lacks */
+    const char *refusal;   /* why the reader knows that it cannot be lowered, or NULL */
+} hx_exported_node;
+
+typedef struct hx_exported_graph {
+    hx_argument_list inputs, outputs;
+    hx_exported_node *nodes;
+    size_t node_count;
+} hx_exported_graph;
+
+typedef enum hx_port_kind {
+    HX_PORT_USER,
+    HX_PORT_PARAMETER,
+    HX_PORT_BUFFER,
+    HX_PORT_CONSTANT,
+    HX_PORT_UPDATED_WEIGHT, /* an output: the new contents of a buffer or parameter */
+    HX_PORT_UPDATED_INPUT,
+    HX_PORT_TOKEN, /* an empty tensor, which keeps ops with side effects in order */
+    HX_PORT_FIXED, /* an argument that is no tensor, and that export has fixed */
+    HX_PORT_OTHER  /* a custom object */
+} hx_port_kind;
+
+/* The part that one of the graph's inputs or outputs plays. */
+typedef struct hx_exported_port {
+    hx_port_kind kind;
+    const char *target; /* the weight or input concerned */
+    const char *alias;  /* of a user's output: its path in the result, such as "logits"; or NULL */
+} hx_exported_port;
+
+typedef struct hx_size_range {
+    const char *symbol;
+    int64_t lowest, highest;
+} hx_size_range;
+
+typedef struct hx_exported {
+    hx_exported_graph graph;
+    hx_exported_port *inputs, *outputs; /* parallel to the graph's */
+    size_t value_count;
+    HX_LIST(hx_size_range) ranges;
+    HX_LIST(const char *) guards; /* Python expressions over the inputs' sizes, all of which must hold */
+    const char *torch_version, *input_tree, *output_tree;
+} hx_exported;
+
+/* Sources, the names of the graph's inputs and ports, trees and the version go in `lasting`; the rest in `arena`. */
+hx_status hx_read_exported(hx_span json, hx_arena *arena, hx_arena *lasting, hx_exported *out, hx_error *error);
+
+/* Sets `needed`, once a graph and its subgraphs' are read. */
+void hx_find_needed(hx_exported_graph *graph);
+
+/* Whether the node writes to its first argument: `add_`, `__iand__`. */
+bool hx_op_is_in_place(const char *op);
+
+#endif

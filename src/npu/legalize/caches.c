@@ -1,0 +1,75 @@
+/* HTP changes no tensor in place, so a scatter copies the whole cache. A product can do without it: it reads the cache
+ * as it was, and the new rows beside it. That costs passes over the scores, so it pays only for a few rows. */
+#include "ir/cache.h"
+#include "npu/legalize/legalize.h"
+
+#define MOST_ROWS 8
+
+/* A product's second operand: the cache before its scatter, and what the scatter puts at which positions. */
+typedef struct split_cache {
+    hx_value *old, *rows, *indices;
+    int axis;
+} split_cache;
+
+static bool find_cache(hx_builder *b, hx_value *operand, split_cache *cache) {
+    const hx_node *permute = hx_made_by(operand, HX_OP_PERMUTE);
+    const hx_node *scatter = hx_made_by(permute ? permute->in[0] : operand, HX_OP_SCATTER);
+    if (!hx_scatters_into_state(scatter) || scatter->attr.index.combine != HX_COMBINE_SET) return false;
+    *cache = (split_cache){scatter->in[0], scatter->in[2], scatter->in[1], scatter->attr.index.axis};
+    if (scatter->attr.index.wraps) {
+        hx_value *from_end = hx_add_number(b, cache->indices, (double)hx_dim(cache->old, cache->axis));
+        cache->indices = hx_where(b, hx_binary_number(b, HX_OP_LT, cache->indices, 0), from_end, cache->indices);
+    }
+    if (!permute) return true;
+    cache->old = hx_permute(b, cache->old, permute->attr.permute.axes);
+    cache->rows = hx_permute(b, cache->rows, permute->attr.permute.axes);
+    for (cache->axis = 0; permute->attr.permute.axes[cache->axis] != scatter->attr.index.axis;) cache->axis++;
+    return true;
+}
+
+static hx_value *item(hx_builder *b, hx_value *x, int axis, int64_t index) { return hx_slice(b, x, axis, index, 1, 1); }
+
+/* Flags the position of one new row. */
+static hx_value *place_of(hx_builder *b, const split_cache *cache, int64_t row) {
+    hx_value *positions = hx_iota(b, cache->indices->type.dtype, hx_dim(cache->old, cache->axis));
+    return hx_binary(b, HX_OP_EQ, positions, item(b, cache->indices, 0, row));
+}
+
+/* Each position gives a column of the result, as a key does. */
+static hx_value *score(hx_builder *b, hx_value *left, const split_cache *cache, bool transposed) {
+    hx_value *result = hx_matmul(b, left, cache->old, false, transposed);
+    hx_value *fresh = hx_matmul(b, left, cache->rows, false, transposed);
+    for (int64_t row = 0; row < hx_count(cache->indices); row++)
+        result = hx_where(b, place_of(b, cache, row), item(b, fresh, -1, row), result);
+    return result;
+}
+
+/* The positions are summed over, as values are. Of two rows for one position the last counts, so it goes first. */
+static hx_value *mix(hx_builder *b, hx_value *weights, const split_cache *cache, bool transposed) {
+    hx_value *rows = transposed ? hx_transpose(b, cache->rows, -1, -2) : cache->rows, *sum = NULL;
+    for (int64_t row = hx_count(cache->indices); row-- > 0;) {
+        hx_value *weight = hx_gather(b, weights, item(b, cache->indices, 0, row), -1);
+        hx_value *term = hx_mul(b, weight, item(b, rows, -2, row));
+        sum = sum ? hx_add(b, sum, term) : term;
+        weights = hx_where(b, place_of(b, cache, row), hx_f32(b, 0), weights);
+    }
+    return hx_add(b, hx_matmul(b, weights, cache->old, false, transposed), sum);
+}
+
+static bool split_product(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+    (void)user;
+    split_cache cache;
+    if (node->op != HX_OP_MATMUL || node->attr.matmul.transpose_a || hx_node_is_quantized(node)) return false;
+    if (in[1]->type.dtype != HX_F32 || !find_cache(b, in[1], &cache) || cache.axis < hx_rank(in[1]) - 2) return false;
+    bool transposed = node->attr.matmul.transpose_b, is_last = cache.axis == hx_rank(in[1]) - 1;
+    int64_t rows = hx_count(cache.indices);
+    const hx_value *scores = is_last != transposed ? node->out[0] : in[0];
+    if (rows == 0 || rows > MOST_ROWS || rows * hx_count(scores) > hx_count(in[1])) return false;
+    out[0] = (is_last != transposed ? score : mix)(b, in[0], &cache, transposed);
+    return true;
+}
+
+hx_status hx_read_around_scatters(hx_graph **graph, hx_error *error) {
+    if (!hx_first_cache_write(*graph)) return HX_OK;
+    return hx_rewrite_in_place(graph, &(hx_rewriter){.node = split_product}, error);
+}

@@ -1,0 +1,307 @@
+/* Keeps tensors inside float16 by carrying them as multiples of a power of two, which rounds nothing.
+ *
+ * Each value has a shift: what the new graph holds is the real value times 2^-shift. Sums, products, roots, movement
+ * and the norms work on shifted operands, and the rest get theirs back at shift 0. So the squares inside a written-out
+ * norm, or a residual stream that outgrows 65504, are scaled down on the way in, and the scale cancels on the way out.
+ * In a graph whose tensors all fit, every shift is 0 and nothing changes. A node that no shift serves stays in float32.
+ */
+#include <math.h>
+
+#include "npu/legalize/ranges.h"
+#include "passes/float32.h"
+
+#define TINY 0x1p-12f        /* a tensor whose largest element is below this is mostly subnormal */
+#define VANISHED 0x1p-21f    /* one that stays below this has at most three bits */
+#define LARGE_TARGET_LOG2 12 /* a large tensor is brought just below 2^12 */
+#define TINY_TARGET_LOG2 (-5)
+#define LARGEST_STEP 14 /* 2^14 and 2^-14 are both normal in float16 */
+
+typedef struct rescaling {
+    hx_magnitudes *ranges;
+    int *shifts;
+    const hx_legalize_options *options;
+    bool *spreads_nan;    /* by value id: a NaN in it reaches a result */
+    const char **reasons; /* by node id: why it has to stay in float32, or NULL */
+    bool found_more;      /* reasons, in this rewrite, which must then be done again */
+} rescaling;
+
+/* The shifts at which a node takes its data operands, and at which its result then is. */
+typedef struct shift_plan {
+    int first, second, rest, result;
+} shift_plan;
+
+static bool stays_on_cpu(const rescaling *r, const hx_node *node) {
+    return node && (r->reasons[node->id] || hx_stays_on_cpu(r->options, node));
+}
+
+/* How much further a value would have to shift, were it at `shift`, to lie well inside float16. */
+static int excess(const rescaling *r, const hx_value *value, int shift) {
+    const hx_magnitudes *range = &r->ranges[value->id];
+    float largest = ldexpf(range->largest, -shift);
+    if (range->is_masked || largest == 0 || (largest >= TINY && largest <= HX_LARGE)) return 0;
+    return ilogbf(range->largest) - shift + 1 - (largest > HX_LARGE ? LARGE_TARGET_LOG2 : TINY_TARGET_LOG2);
+}
+
+/* A computed value that is tiny is not scaled up after the fact: its precision is gone already. */
+static int preferred_shift(const rescaling *r, const hx_value *value) {
+    int wanted = excess(r, value, 0);
+    int current = r->shifts[value->id];
+    if (hx_is_constant(value) || wanted == 0) return wanted;
+    return excess(r, value, current) == 0 ? current : HX_MAX(wanted, 0);
+}
+
+static shift_plan plan_common(const rescaling *r, const hx_node *node, bool scales_result) {
+    bool masked = r->ranges[node->out[0]->id].is_masked;
+    int shift = INT16_MIN;
+    for (int i = 0; i < node->input_count; i++) {
+        const hx_value *operand = node->in[i];
+        const hx_magnitudes *range = &r->ranges[operand->id];
+        masked |= range->is_masked;
+        bool is_zero = hx_is_constant(operand) && range->largest == 0;
+        if (hx_is_data_operand(node, i) && !is_zero) shift = HX_MAX(shift, preferred_shift(r, operand));
+    }
+    if (masked || shift == INT16_MIN) return (shift_plan){0};
+    if (scales_result) shift += HX_MAX(excess(r, node->out[0], shift), 0);
+    return (shift_plan){shift, shift, shift, scales_result ? shift : 0};
+}
+
+/* Whether a tiny product of this operand says nothing of other data: the operand can always reach 1, or it is so tiny
+ * itself that its digits are gone. */
+static bool is_tiny_by_chance(const rescaling *r, const hx_value *operand) {
+    const hx_node *node = operand->producer;
+    if (!node) return false;
+    bool has_vanished = ldexpf(r->ranges[operand->id].largest, -r->shifts[operand->id]) < VANISHED;
+    return node->op == HX_OP_SIGMOID || node->op == HX_OP_EXP || has_vanished;
+}
+
+/* A bias, if there is one, joins at the result's shift. */
+static shift_plan plan_product(const rescaling *r, const hx_node *node) {
+    int first = preferred_shift(r, node->in[0]);
+    int second = preferred_shift(r, node->in[1]);
+    int missing = excess(r, node->out[0], first + second);
+    if (missing < 0 && (is_tiny_by_chance(r, node->in[0]) || is_tiny_by_chance(r, node->in[1]))) missing = 0;
+    if (node->in[0] == node->in[1]) {
+        first = second += (missing + 1) / 2;
+    } else {
+        bool first_is_larger =
+            ldexpf(r->ranges[node->in[0]->id].largest, -first) > ldexpf(r->ranges[node->in[1]->id].largest, -second);
+        *(first_is_larger == (missing > 0) ? &first : &second) += missing;
+    }
+    return (shift_plan){first, second, first + second, first + second};
+}
+
+static bool casts_large_integers(const rescaling *r, const hx_node *node) {
+    if (node->op != HX_OP_CAST || node->out[0]->type.dtype != HX_F32 || hx_node_is_quantized(node)) return false;
+    return !hx_dtype_is_float(node->in[0]->type.dtype) && r->ranges[node->out[0]->id].largest > HX_F16_MAX;
+}
+
+/* integers * 2^-shift as floats, from a quotient and a remainder that both fit float16. */
+static hx_value *shifted_cast(hx_builder *b, hx_value *integers, int shift) {
+    hx_value *high = hx_binary_number(b, HX_OP_DIV, integers, ldexp(1, shift));
+    hx_value *low = hx_sub(b, integers, hx_mul_number(b, high, ldexp(1, shift)));
+    return hx_add(b, hx_cast(b, high, HX_F32), hx_mul_number(b, hx_cast(b, low, HX_F32), ldexp(1, -shift)));
+}
+
+static shift_plan plan_shifts(const rescaling *r, const hx_node *node) {
+    if (node->opaque) return (shift_plan){0};
+    if (casts_large_integers(r, node)) return (shift_plan){.result = HX_MIN(excess(r, node->out[0], 0), LARGEST_STEP)};
+    if (node->in[node->op == HX_OP_WHERE]->type.dtype != HX_F32 || hx_node_is_quantized(node)) return (shift_plan){0};
+    int first = preferred_shift(r, node->in[0]);
+    switch (node->op) {
+    case HX_OP_MUL:
+    case HX_OP_MATMUL:
+    case HX_OP_LINEAR:
+    case HX_OP_CONV:
+    case HX_OP_CONV_TRANSPOSE: return plan_product(r, node);
+    case HX_OP_DIV: {
+        int second = preferred_shift(r, node->in[1]);
+        first += excess(r, node->out[0], first - second);
+        return (shift_plan){first, second, 0, first - second};
+    }
+    case HX_OP_SQRT:
+    case HX_OP_RSQRT:
+        first += first & 1;
+        return (shift_plan){first, .result = node->op == HX_OP_SQRT ? first / 2 : -first / 2};
+    case HX_OP_PRELU: return (shift_plan){first, .result = first};
+    case HX_OP_LOG:
+    case HX_OP_LAYER_NORM:
+    case HX_OP_RMS_NORM:
+    case HX_OP_GROUP_NORM: return (shift_plan){first};
+    case HX_OP_EQ:
+    case HX_OP_LT:
+    case HX_OP_LE:
+    case HX_OP_ARGMAX: return plan_common(r, node, false);
+    case HX_OP_SCATTER:
+    case HX_OP_SCATTER_ELEMENTS:
+        return node->attr.index.combine == HX_COMBINE_MUL ? (shift_plan){0} : plan_common(r, node, true);
+    case HX_OP_ABS:
+    case HX_OP_CLAMP:
+    case HX_OP_ADD:
+    case HX_OP_SUB:
+    case HX_OP_MIN:
+    case HX_OP_MAX:
+    case HX_OP_WHERE:
+    case HX_OP_SUM:
+    case HX_OP_MEAN:
+    case HX_OP_AMAX:
+    case HX_OP_AMIN:
+    case HX_OP_TOPK:
+    case HX_OP_CUMSUM:
+    case HX_OP_MAX_POOL:
+    case HX_OP_AVG_POOL:
+    case HX_OP_RESIZE:
+    case HX_OP_GRID_SAMPLE: return plan_common(r, node, true);
+    default: return hx_op_has(node->op, HX_MOVES) ? plan_common(r, node, true) : (shift_plan){0};
+    }
+}
+
+static bool is_too_large(const rescaling *r, const hx_value *value, int shift) {
+    const hx_magnitudes *range = &r->ranges[value->id];
+    return ldexpf(range->largest, -shift) > HX_F16_MAX && !(range->is_masked && range->is_absorbed);
+}
+
+/* Keeps the node in float32 if float16 cannot hold the value, which is one of its operands or its result. */
+static void check_fits(hx_builder *b, rescaling *r, const hx_node *node, const hx_value *value, int shift) {
+    const hx_magnitudes *range = &r->ranges[value->id];
+    if (r->reasons[node->id]) return;
+    if (r->spreads_nan[value->id] || (range->has_infinity && !range->is_masked)) {
+        r->reasons[node->id] =
+            "the sample gives it NaN or infinity, which HTP does not carry; if that sample is noise, "
+            "give real data with --input";
+    } else if (is_too_large(r, value, shift)) {
+        r->reasons[node->id] =
+            hx_arena_printf(&b->ir->arena, "its numbers reach %.3g, beyond float16's 65504", (double)range->largest);
+        if (!r->reasons[node->id]) hx_builder_fail_memory(b);
+    }
+    r->found_more |= r->reasons[node->id] != NULL;
+}
+
+/* A NaN in the branch that a `where` does not take is harmless. */
+static void find_spreading_nans(const hx_graph *graph, const rescaling *r) {
+    for (size_t i = 0; i < graph->value_count; i++)
+        r->spreads_nan[i] = r->ranges[i].has_nan && hx_leaves_graph(graph, graph->values[i]);
+    for (size_t n = graph->node_count; n-- > 0;) {
+        const hx_node *node = graph->nodes[n];
+        for (int i = 0; i < node->input_count && node->output_count; i++)
+            r->spreads_nan[node->in[i]->id] |= r->spreads_nan[node->out[0]->id] && r->ranges[node->in[i]->id].has_nan;
+    }
+}
+
+static void work_for(hx_builder *b, const rescaling *r, const hx_node *node) {
+    b->sources = node->sources;
+    if (r->reasons[node->id]) hx_set_fp32_reason(b, node, r->reasons[node->id]);
+}
+
+static hx_value *at_shift(hx_builder *b, rescaling *r, const hx_value *old, int shift) {
+    hx_value *value = hx_mapped(b, old);
+    /* What comes from the CPU is scaled there, before it has to fit. */
+    const hx_sources *sources = b->sources;
+    if (r->shifts[old->id] < shift && stays_on_cpu(r, old->producer)) work_for(b, r, old->producer);
+    for (int rest = r->shifts[old->id] - shift; rest != 0;) {
+        int step = HX_MAX(HX_MIN(rest, LARGEST_STEP), -LARGEST_STEP);
+        value = hx_binary_number(b, HX_OP_MUL, value, ldexp(1, step));
+        rest -= step;
+    }
+    b->sources = sources;
+    return value;
+}
+
+static hx_attr shifted_attr(const hx_node *node, int shift) {
+    hx_attr attr = node->attr;
+    if (node->op == HX_OP_CLAMP) {
+        attr.clamp.lowest = ldexpf(attr.clamp.lowest, -shift);
+        attr.clamp.highest = ldexpf(attr.clamp.highest, -shift);
+    } else if (node->op == HX_OP_PAD) {
+        attr.pad.value = ldexp(attr.pad.value, -shift);
+    } else if (node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM || node->op == HX_OP_GROUP_NORM) {
+        attr.norm.epsilon = ldexpf(attr.norm.epsilon, -2 * shift);
+    }
+    return attr;
+}
+
+static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+    rescaling *r = user;
+    hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
+    if (!r->options->for_half || !operands) return false;
+    bool is_half = !stays_on_cpu(r, node);
+    shift_plan plan = is_half ? plan_shifts(r, node) : (shift_plan){0};
+    bool changed = plan.result != 0 || r->reasons[node->id];
+    work_for(b, r, node);
+    for (int i = 0; i < node->input_count; i++) {
+        int shift = i == 0 ? plan.first : plan.rest;
+        if (i == 1) shift = plan.second;
+        changed |= shift != 0;
+        if (!hx_is_data_operand(node, i)) shift = 0;
+        /* An input or a variable arrives as it is. */
+        bool is_shifted = node->in[i]->producer || hx_is_constant(node->in[i]);
+        if (is_half) check_fits(b, r, node, node->in[i], is_shifted ? shift : 0);
+        operands[i] = at_shift(b, r, node->in[i], shift);
+        if (!is_half && hx_is_constant(node->in[i]) && r->ranges[node->in[i]->id].is_masked)
+            operands[i] = hx_copy_constant(b, node->in[i]); /* float32 needs no smaller sentinel */
+        changed |= operands[i] != in[i];
+    }
+    r->shifts[node->out[0]->id] = plan.result;
+    if (is_half) check_fits(b, r, node, node->out[0], plan.result);
+    if (!changed) return false;
+
+    hx_attr attr = shifted_attr(node, plan.first);
+    hx_node_spec spec = hx_spec_of(node, operands);
+    spec.attr = &attr;
+    if (node->op == HX_OP_CAST && plan.result != 0)
+        out[0] = shifted_cast(b, operands[0], plan.result);
+    else
+        hx_emit_node(b, &spec, out);
+    if (node->op == HX_OP_LOG && plan.first != 0) out[0] = hx_binary_number(b, HX_OP_ADD, out[0], plan.first * M_LN2);
+    /* A shifted value is no longer PyTorch's tensor. */
+    for (int i = plan.result != 0; i < node->output_count; i++)
+        hx_inherit_origins(b, out[i], node->out[i]->origins, NULL);
+    return true;
+}
+
+static hx_value *enter(hx_builder *b, const hx_value *old, hx_value *copy, void *user) {
+    const rescaling *r = user;
+    return hx_shrink_sentinels(b, copy, &r->ranges[old->id]);
+}
+
+static hx_value *leave(hx_builder *b, const hx_value *old, hx_value *mapped, void *user) {
+    rescaling *r = user;
+    if (!old->producer) return mapped;
+    /* The NPU returns a large result scaled down, and the runtime scales it back. */
+    if (r->shifts[old->id] > 0 && is_too_large(r, old, 0)) hx_set_fp32_reason(b, old->producer, HX_RUNTIME_WORK);
+    return at_shift(b, r, old, 0);
+}
+
+static hx_status rescale(hx_graph **graph, rescaling *r, hx_error *error) {
+    HX_TRY(hx_measure_ranges(*graph, r->options, r->ranges, error));
+    for (size_t n = 0; n < (*graph)->node_count; n++) {
+        const hx_node *quotient = hx_quotient_for_sign((*graph)->nodes[n]);
+        if (quotient) r->ranges[quotient->out[0]->id] = (hx_magnitudes){.measured = true, .largest = 1};
+    }
+    if (r->options->for_half) HX_TRY(hx_find_open_masks(*graph, r->ranges, error));
+    hx_find_sentinels(*graph, r->ranges);
+    if (r->options->for_half) HX_TRY(hx_allow_for_full_sums(*graph, r->ranges, error));
+    find_spreading_nans(*graph, r);
+    hx_rewriter rewriter = {.node = rescale_node, .enter = enter, .leave = leave, .user = r, .own_origins = true};
+    hx_graph *rescaled = NULL;
+    do {
+        hx_graph_replace(&rescaled, NULL);
+        r->found_more = false;
+        HX_TRY(hx_rewrite(*graph, &rewriter, &rescaled, error));
+    } while (r->found_more);
+    hx_graph_replace(graph, rescaled);
+    return HX_OK;
+}
+
+hx_status hx_fit_half(hx_graph **graph, const hx_legalize_options *options, hx_error *error) {
+    hx_arena arena = {.host = hx_graph_host(*graph)};
+    size_t count = (*graph)->value_count;
+    rescaling r = {.ranges = HX_NEW(&arena, hx_magnitudes, count),
+                   .shifts = HX_NEW(&arena, int, count),
+                   .options = options,
+                   .spreads_nan = HX_NEW(&arena, bool, count),
+                   .reasons = HX_NEW(&arena, const char *, (*graph)->node_count)};
+    hx_status status =
+        r.ranges && r.shifts && r.spreads_nan && r.reasons ? rescale(graph, &r, error) : hx_fail_memory(error);
+    hx_arena_free(&arena);
+    return status;
+}

@@ -1,0 +1,284 @@
+/* Forms of convolutions, pools and resizes. Spatial axis i is axis i + 1 of the tensor. */
+#include <math.h>
+
+#include "ir/sliding.h"
+#include "npu/legalize/forms.h"
+#include "npu/lower/direct.h"
+
+#define MOST_TAPS 64
+
+/* Follows each element with stride - 1 zeros. */
+static hx_value *spread(hx_builder *b, hx_value *x, int axis, int64_t stride) {
+    if (stride == 1 || !hx_builder_ok(b)) return x;
+    hx_shape shape = x->type.shape;
+    shape.dims[axis] *= stride;
+    return hx_reshape(b, hx_pad(b, hx_unsqueeze(b, x, axis + 1), axis + 1, 0, stride - 1, 0), shape);
+}
+
+/* A convolution over the spread input, with the kernel reversed. */
+hx_value *hx_form_transposed_as_conv(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    const hx_window *window = &node->attr.window;
+    hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
+    hx_attr attr = {.window.groups = window->groups};
+    int64_t cropped[HX_MAX_SPATIAL] = {0};
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
+        int64_t taps = hx_dim(node->in[1], i + 1);
+        int64_t reach = (taps - 1) * window->dilation[i];
+        operands[0] = spread(b, operands[0], i + 1, window->stride[i]);
+        operands[1] = hx_slice(b, operands[1], i + 1, taps - 1, taps, -1);
+        attr.window.stride[i] = 1;
+        attr.window.dilation[i] = window->dilation[i];
+        attr.window.pad_before[i] = HX_MAX(reach - window->pad_before[i], 0);
+        attr.window.pad_after[i] = HX_MAX(reach - window->pad_after[i] - (window->stride[i] - 1), 0);
+        cropped[i] = HX_MAX(window->pad_before[i] - reach, 0);
+    }
+    hx_value *result = hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
+    for (int i = 0; i < hx_spatial_rank(node); i++)
+        result = hx_slice(b, result, i + 1, cropped[i], hx_dim(node->out[0], i + 1), 1);
+    return result;
+}
+
+/* Drops the taps that only ever see padding, as a wide dilation on a small image has. HTP would lay all of that padding
+ * out in memory. */
+hx_value *hx_form_trimmed_conv(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
+    hx_attr attr = node->attr;
+    hx_window *window = &attr.window;
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
+        int64_t step = window->dilation[i];
+        int64_t travel = (hx_dim(node->out[0], i + 1) - 1) * window->stride[i];
+        int64_t first = 0;
+        int64_t taps = hx_dim(node->in[1], i + 1);
+        for (; taps > 1 && window->pad_before[i] >= step && window->pad_before[i] > travel; first++, taps--)
+            window->pad_before[i] -= step;
+        int64_t end = window->pad_before[i] + hx_dim(node->in[0], i + 1);
+        for (; taps > 1 && window->pad_after[i] >= step && (taps - 1) * step >= end; taps--)
+            window->pad_after[i] -= step;
+        if (taps == 1) window->dilation[i] = 1;
+        operands[1] = hx_slice(b, operands[1], i + 1, first, taps, 1);
+    }
+    return operands[1] == in[1] && hx_attr_equal(HX_OP_CONV, &attr, &node->attr)
+               ? NULL
+               : hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
+}
+
+/* Finishes a convolution of which only the part that starts at `before` was computed, without its bias. */
+static hx_value *pad_and_add_bias(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value *part,
+                                  const int64_t *before) {
+    for (int i = 0; i < hx_spatial_rank(node) && hx_builder_ok(b); i++)
+        part = hx_pad(b, part, i + 1, before[i], hx_dim(node->out[0], i + 1) - hx_dim(part, i + 1) - before[i], 0);
+    return node->input_count > 2 ? hx_add(b, part, in[2]) : part;
+}
+
+/* Leaves the output padding that no tap reaches to a PAD. */
+hx_value *hx_form_transposed_inside(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_attr attr = node->attr;
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
+        if (hx_dim(node->out[0], i + 1) <= -attr.window.pad_after[i]) return hx_form_transposed_as_conv(b, node, in);
+        attr.window.pad_after[i] = HX_MAX(attr.window.pad_after[i], 0);
+    }
+    return pad_and_add_bias(b, node, in, hx_emit(b, node->op, in, 2, &attr), (int64_t[HX_MAX_SPATIAL]){0});
+}
+
+/* Computes only the windows that reach the input. The result of the others is the bias. */
+hx_value *hx_form_conv_inside(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *operands[] = {in[0], in[1]};
+    hx_attr attr = node->attr;
+    hx_window *window = &attr.window;
+    int64_t blind_before[HX_MAX_SPATIAL] = {0};
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
+        int64_t length = hx_dim(in[0], i + 1), stride = window->stride[i], padding = window->pad_before[i];
+        int64_t reach = (hx_dim(in[1], i + 1) - 1) * window->dilation[i];
+        int64_t first = (HX_MAX(padding - reach, 0) + stride - 1) / stride;
+        int64_t last = HX_MIN((padding + length - 1) / stride, hx_dim(node->out[0], i + 1) - 1);
+        if (first > last) return hx_expand(b, node->input_count > 2 ? in[2] : hx_f32(b, 0), node->out[0]->type.shape);
+        int64_t start = first * stride - padding, end = last * stride + reach + 1 - padding;
+        operands[0] = hx_slice(b, operands[0], i + 1, HX_MAX(start, 0), length - HX_MAX(start, 0), 1);
+        window->pad_before[i] = HX_MAX(-start, 0);
+        window->pad_after[i] = HX_MAX(end - length, 0);
+        blind_before[i] = first;
+    }
+    return pad_and_add_bias(b, node, in, hx_emit(b, HX_OP_CONV, operands, 2, &attr), blind_before);
+}
+
+/* Leaves the strides that HTP fails on to a slice: of the input for a kernel of one tap, and else of the result. */
+hx_value *hx_form_stride_as_slice(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
+    hx_attr attr = node->attr;
+    int64_t steps[2] = {1, 1};
+    for (int i = 0; i < 2; i++) {
+        if (!hx_qnn_has_bad_stride(node, i)) continue;
+        int64_t stride = attr.window.stride[i];
+        attr.window.stride[i] = 1;
+        if (hx_dim(in[1], i + 1) == 1)
+            operands[0] = hx_slice(b, operands[0], i + 1, 0, hx_dim(node->out[0], i + 1), stride);
+        else
+            steps[i] = stride;
+    }
+    hx_value *result = hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
+    for (int i = 0; i < 2; i++) result = hx_slice(b, result, i + 1, 0, hx_dim(node->out[0], i + 1), steps[i]);
+    return result;
+}
+
+/* A 2-D convolution or pool, with height and width exchanged. For a single row that moves no data. */
+hx_value *hx_form_upright(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    if (hx_spatial_rank(node) != 2) return NULL;
+    const hx_window *window = &node->attr.window;
+    hx_attr attr = node->attr;
+    hx_value *operands[3] = {NULL, NULL, node->input_count > 2 ? in[2] : NULL};
+    for (int i = 0; i < 2; i++) {
+        if (i < node->input_count) operands[i] = hx_transpose(b, in[i], 1, 2);
+        attr.window.kernel[i] = window->kernel[1 - i];
+        attr.window.stride[i] = window->stride[1 - i];
+        attr.window.dilation[i] = window->dilation[1 - i];
+        attr.window.pad_before[i] = window->pad_before[1 - i];
+        attr.window.pad_after[i] = window->pad_after[1 - i];
+    }
+    return hx_transpose(b, hx_emit(b, node->op, operands, node->input_count, &attr), 1, 2);
+}
+
+static hx_value *pad_window(hx_builder *b, const hx_node *node, hx_value *x, int i, double value) {
+    return hx_pad(b, x, i + 1, node->attr.window.pad_before[i], node->attr.window.pad_after[i], value);
+}
+
+/* A convolution of an input that is padded beforehand. */
+hx_value *hx_form_padding_apart(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
+    hx_attr attr = node->attr;
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
+        operands[0] = pad_window(b, node, operands[0], i, 0);
+        attr.window.pad_before[i] = attr.window.pad_after[i] = 0;
+    }
+    return operands[0] == in[0] ? NULL : hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
+}
+
+/* What one tap of the kernel sees, along one axis of the padded input. */
+static hx_value *tap_of(hx_builder *b, const hx_node *node, hx_value *padded, int i, int64_t tap) {
+    const hx_window *window = &node->attr.window;
+    return hx_slice(b, padded, i + 1, tap * window->dilation[i], hx_dim(node->out[0], i + 1), window->stride[i]);
+}
+
+/* Lays each window out along the channels, an axis at a time. */
+hx_value *hx_form_conv_as_linear(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    const hx_value *weight = node->in[1];
+    if (node->attr.window.groups != 1) return NULL;
+    hx_value *x = in[0];
+    for (int i = hx_spatial_rank(node) - 1; i >= 0; i--) {
+        hx_value *taps[MOST_TAPS];
+        int64_t count = hx_dim(weight, i + 1);
+        if (count > MOST_TAPS) return NULL;
+        x = pad_window(b, node, x, i, 0);
+        for (int64_t tap = 0; tap < count; tap++) taps[tap] = tap_of(b, node, x, i, tap);
+        x = hx_concat(b, taps, (int)count, -1);
+    }
+    hx_value *matrix = hx_reshape(b, in[1], HX_SHAPE(hx_dim(weight, 0), hx_count(weight) / hx_dim(weight, 0)));
+    return hx_linear(b, x, matrix, node->input_count > 2 ? in[2] : NULL);
+}
+
+hx_value *hx_form_global_pool(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    const hx_window *window = &node->attr.window;
+    int axes = 0;
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
+        if (window->kernel[i] != hx_dim(in[0], i + 1) || window->pad_before[i] || window->pad_after[i]) return NULL;
+        axes |= 2 << i;
+    }
+    return hx_reduce(b, node->op == HX_OP_MAX_POOL ? HX_OP_AMAX : HX_OP_MEAN, in[0], axes);
+}
+
+static hx_value *combine_taps(hx_builder *b, const hx_node *node, hx_op op, hx_value *x, int i) {
+    hx_value *padded = pad_window(b, node, x, i, op == HX_OP_MAX ? -INFINITY : 0);
+    hx_value *result = tap_of(b, node, padded, i, 0);
+    for (int64_t tap = 1; tap < node->attr.window.kernel[i]; tap++)
+        result = hx_binary(b, op, result, tap_of(b, node, padded, i, tap));
+    return result;
+}
+
+static hx_value *average_taps(hx_builder *b, const hx_node *node, hx_value *x, int i) {
+    hx_value *total = combine_taps(b, node, HX_OP_ADD, x, i);
+    if (node->attr.window.counts_padding)
+        return hx_binary_number(b, HX_OP_DIV, total, (double)node->attr.window.kernel[i]);
+    hx_shape line = {hx_rank(node->in[0]), {1, 1, 1, 1, 1}};
+    line.dims[i + 1] = hx_dim(node->in[0], i + 1);
+    return hx_div(b, total, combine_taps(b, node, HX_OP_ADD, hx_full(b, HX_F32, line, 1), i));
+}
+
+/* Pools are separable, so this takes the sum of the kernel's lengths in steps, not their product. */
+hx_value *hx_form_pool_by_slices(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *x = in[0];
+    for (int i = hx_spatial_rank(node) - 1; i >= 0; i--)
+        x = node->op == HX_OP_MAX_POOL ? combine_taps(b, node, HX_OP_MAX, x, i) : average_taps(b, node, x, i);
+    return x;
+}
+
+/* A depthwise convolution with equal weights. Where padding does not count, the border is then scaled up. */
+hx_value *hx_form_average_as_conv(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    if (hx_spatial_rank(node) != 2) return NULL;
+    const hx_window *window = &node->attr.window;
+    hx_attr attr = node->attr;
+    attr.window.kernel[0] = attr.window.kernel[1] = attr.window.counts_padding = 0;
+    attr.window.groups = hx_dim(in[0], -1);
+    hx_shape filter = HX_SHAPE(attr.window.groups, window->kernel[0], window->kernel[1], 1);
+    hx_value *weight = hx_full(b, HX_F32, filter, 1 / (double)(window->kernel[0] * window->kernel[1]));
+    hx_value *mean = hx_emit(b, HX_OP_CONV, (hx_value *[]){in[0], weight}, 2, &attr);
+    if (window->counts_padding) return mean;
+    hx_attr counting = node->attr;
+    counting.window.counts_padding = true;
+    hx_value *ones = hx_full(b, HX_F32, HX_SHAPE(1, hx_dim(in[0], 1), hx_dim(in[0], 2), 1), 1);
+    hx_value *share_inside = hx_emit(b, HX_OP_AVG_POOL, &ones, 1, &counting);
+    return hx_mul(b, mean, hx_div(b, hx_f32(b, 1), share_inside));
+}
+
+/* The same walk, with each position following its value. The last axis goes first, so the earliest maximum wins. */
+hx_value *hx_form_pool_indices(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_shape plane = node->in[0]->type.shape;
+    plane.dims[0] = plane.dims[plane.rank - 1] = 1;
+    hx_value *best = in[0];
+    hx_value *positions = hx_reshape(b, hx_iota(b, HX_I64, hx_shape_count(&plane)), plane);
+    for (int i = hx_spatial_rank(node) - 1; i >= 0; i--) {
+        hx_value *padded = pad_window(b, node, best, i, -INFINITY);
+        hx_value *padded_positions = pad_window(b, node, positions, i, 0);
+        best = tap_of(b, node, padded, i, 0);
+        positions = tap_of(b, node, padded_positions, i, 0);
+        for (int64_t tap = 1; tap < node->attr.window.kernel[i]; tap++) {
+            hx_value *candidate = tap_of(b, node, padded, i, tap);
+            hx_value *wins = hx_binary(b, HX_OP_LT, best, candidate);
+            positions = hx_where(b, wins, tap_of(b, node, padded_positions, i, tap), positions);
+            best = hx_binary(b, HX_OP_MAX, best, candidate);
+        }
+    }
+    return hx_expand(b, positions, node->out[1]->type.shape);
+}
+
+/* The node's resize along one axis, of a constant [length, channels]. Folding it leaves the coordinates to the
+ * reference interpreter. */
+static hx_value *resize_table(hx_builder *b, const hx_node *node, int i, hx_value *table, int64_t channels) {
+    int64_t size = node->attr.resize.size[i];
+    hx_attr attr = {
+        .resize = {node->attr.resize.mode, node->attr.resize.coordinates, {size, 1}, {node->attr.resize.scale[i], 1}}};
+    hx_value *image = hx_reshape(b, hx_cast(b, table, HX_F32), HX_SHAPE(1, hx_dim(node->in[0], i + 1), 1, channels));
+    return hx_reshape(b, hx_emit(b, HX_OP_RESIZE, &image, 1, &attr), HX_SHAPE(size, channels));
+}
+
+/* Along each axis, a gather for the nearest pixel, or else a product with the matrix of weights. */
+hx_value *hx_form_resize_by_axis(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    hx_value *x = in[0];
+    hx_shape shape = x->type.shape;
+    for (int i = 0; i < hx_spatial_rank(node); i++) {
+        int64_t length = shape.dims[i + 1];
+        if (length == node->attr.resize.size[i] && node->attr.resize.scale[i] == 1) continue;
+        hx_value *positions = hx_iota(b, HX_I32, length);
+        bool nearest = node->attr.resize.mode == HX_NEAREST;
+        hx_value *table =
+            nearest
+                ? resize_table(b, node, i, positions, 1)
+                : resize_table(b, node, i, hx_binary(b, HX_OP_EQ, positions, hx_unsqueeze(b, positions, 1)), length);
+        if (!hx_is_constant(table)) return NULL;
+        hx_shape lines = HX_SHAPE(hx_shape_span(&shape, 0, i + 1), length, hx_shape_span(&shape, i + 2, shape.rank));
+        shape.dims[i + 1] = node->attr.resize.size[i];
+        if (nearest)
+            x = hx_gather(b, x, hx_cast(b, hx_squeeze(b, table, 1), HX_I32), i + 1);
+        else
+            x = hx_reshape(b, hx_matmul(b, table, hx_reshape(b, x, lines), false, false), shape);
+    }
+    return x;
+}

@@ -1,0 +1,125 @@
+/* Attributes that QNN's ops cannot say, and those that its validator passes and HTP then gets wrong or cannot prepare,
+ * as seen on QAIRT 2.51's emulator. */
+#include "npu/lower/direct.h"
+
+#include "ir/sliding.h"
+
+static bool is_dilated(const hx_node *node) {
+    for (int axis = 0; axis < hx_spatial_rank(node); axis++)
+        if (node->attr.window.dilation[axis] != 1) return true;
+    return false;
+}
+
+/* QNN takes its scale from the two sizes. Nearest must land on the very same pixel, which is sure only when one size
+ * is a multiple of the other. */
+static bool resizes_directly(const hx_node *node) {
+    int mode = node->attr.resize.mode;
+    bool aligned = node->attr.resize.coordinates == HX_ALIGN_CORNERS;
+    if (hx_spatial_rank(node) != 2 || mode == HX_CUBIC || (mode == HX_NEAREST && aligned)) return false;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t in = hx_dim(node->in[0], 1 + axis);
+        int64_t out = node->attr.resize.size[axis];
+        if (!aligned && node->attr.resize.scale[axis] != (float)in / (float)out) return false;
+        if (mode == HX_NEAREST && (in == 0 || out % in != 0)) return false;
+    }
+    return true;
+}
+
+/* QNN's grouped form orders its filter differently, and output padding beyond the last tap may come out wrong. So does
+ * any padding in 3-D. */
+static bool transposes_directly(const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    for (int axis = 0; axis < hx_spatial_rank(node); axis++) {
+        if (window->pad_after[axis] < 0) return false;
+        if (hx_spatial_rank(node) == 3 && (window->pad_before[axis] || window->pad_after[axis])) return false;
+    }
+    return window->groups == 1 && !is_dilated(node);
+}
+
+bool hx_qnn_is_depthwise(const hx_node *conv) {
+    int64_t groups = conv->attr.window.groups;
+    return hx_spatial_rank(conv) == 2 && groups > 1 && groups == hx_dim(conv->in[0], -1) &&
+           groups == hx_dim(conv->out[0], -1);
+}
+
+bool hx_qnn_has_blind_windows(const hx_node *conv) {
+    const hx_window *window = &conv->attr.window;
+    for (int axis = 0; axis < hx_spatial_rank(conv); axis++) {
+        int64_t reach = (hx_dim(conv->in[1], axis + 1) - 1) * window->dilation[axis];
+        if (HX_MAX(window->pad_before[axis], window->pad_after[axis]) > reach) return true;
+    }
+    return false;
+}
+
+/* A kernel of one tap is wrong if it strides over a whole axis at once, or is depthwise. So, in 8 bits, is a depthwise
+ * kernel of 2 by 2 on up to four channels. The validator refuses a depthwise kernel that both strides and is dilated.
+ */
+bool hx_qnn_has_bad_stride(const hx_node *conv, int axis) {
+    const hx_value *weight = conv->in[1];
+    if (conv->attr.window.stride[axis] == 1) return false;
+    bool has_one_tap = hx_dim(weight, axis + 1) == 1;
+    if (!hx_qnn_is_depthwise(conv)) return has_one_tap && hx_dim(conv->out[0], axis + 1) == 1;
+    return has_one_tap || is_dilated(conv) ||
+           (hx_dim(weight, 0) <= 4 && hx_dim(weight, 1) == 2 && hx_dim(weight, 2) == 2);
+}
+
+/* HTP folds a single row into eight, and gets the padding wrong if that is wider than one of them. */
+static bool convolves_directly(const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    int64_t width = hx_dim(node->in[0], 2);
+    if (hx_qnn_has_blind_windows(node)) return false;
+    if (hx_spatial_rank(node) == 3) return !is_dilated(node);
+    if (hx_qnn_has_bad_stride(node, 0) || hx_qnn_has_bad_stride(node, 1)) return false;
+    return hx_dim(node->in[0], 1) != 1 || width % 8 != 0 ||
+           width / 8 >= HX_MAX(window->pad_before[1], window->pad_after[1]);
+}
+
+/* HTP's padded averages are right only for the usual windows: square, centred, inside the image, and small if they
+ * stride. */
+static bool averages_directly(const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    bool is_padded = false, is_usual = window->kernel[0] == window->kernel[1];
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t kernel = window->kernel[axis], padding = window->pad_before[axis];
+        is_padded |= padding || window->pad_after[axis];
+        is_usual &= kernel == 2 * padding + 1 && window->pad_after[axis] == padding &&
+                    kernel <= hx_dim(node->in[0], axis + 1) && window->stride[axis] <= (kernel <= 3 ? 2 : 1);
+    }
+    return !is_padded || is_usual;
+}
+
+/* With more padding than centres the window, as a kernel of 2 has with 1, a maximum reads past the image's edge. With a
+ * stride along an axis on which the kernel is 1, it may crash. */
+static bool maximizes_directly(const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    for (int axis = 0; axis < 2; axis++) {
+        if (2 * window->pad_before[axis] >= window->kernel[axis]) return false;
+        if (window->kernel[axis] == 1 && window->stride[axis] > 1) return false;
+    }
+    return !window->with_indices;
+}
+
+static bool has_unit_steps(const hx_node *slice) {
+    for (int axis = 0; axis < hx_rank(slice->in[0]); axis++)
+        if (slice->attr.slice.step[axis] != 1 && slice->attr.slice.length[axis] > 1) return false;
+    return true;
+}
+
+bool hx_qnn_has_direct_form(const hx_node *node) {
+    bool is_real = hx_dtype_is_float(hx_real_dtype(&node->out[0]->type));
+    switch (node->op) {
+    case HX_OP_RESIZE: return resizes_directly(node);
+    case HX_OP_CONV: return convolves_directly(node);
+    case HX_OP_CONV_TRANSPOSE: return transposes_directly(node);
+    case HX_OP_MAX_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && maximizes_directly(node);
+    case HX_OP_AVG_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && averages_directly(node);
+    case HX_OP_GRID_SAMPLE: return node->attr.sample.mode != HX_CUBIC;
+    /* Edge padding is wrong on the last axis, and on the width unless both sides are padded alike. */
+    case HX_OP_PAD: return is_real && node->attr.pad.mode != HX_PAD_EDGE;
+    /* Integer slices with steps do not prepare. */
+    case HX_OP_SLICE: return is_real || has_unit_steps(node);
+    /* A quantized power is right only for one constant exponent. */
+    case HX_OP_POW: return !node->in[0]->type.quant || (hx_is_constant(node->in[1]) && hx_count(node->in[1]) == 1);
+    default: return true;
+    }
+}

@@ -1,0 +1,181 @@
+/* Convolutions, matrix products and the other spatial ops. */
+#include <string.h>
+
+#include "ir/sliding.h"
+#include "npu/lower/direct.h"
+#include "npu/lower/lower.h"
+
+enum { SAMPLE_BILINEAR = 0, SAMPLE_NEAREST = 1 };
+enum { SAMPLE_ZEROS = 0, SAMPLE_BORDER = 1, SAMPLE_REFLECTION = 2 };
+
+static void add_stride_and_padding(hx_lowering *l, const hx_window *window, int spatial) {
+    int64_t amounts[HX_MAX_SPATIAL][2] = {{0}};
+    for (int axis = 0; axis < spatial; axis++) {
+        amounts[axis][0] = window->pad_before[axis];
+        amounts[axis][1] = window->pad_after[axis];
+    }
+    hx_net_param_uints(l->net, "stride", HX_SHAPE(spatial), window->stride);
+    hx_net_param_uints(l->net, "pad_amount", HX_SHAPE(spatial, 2), &amounts[0][0]);
+}
+
+/* [rows, columns] to [columns, rows], in bands that stay in the cache. */
+static inline void transpose(char *out, const char *in, size_t rows, size_t columns, size_t element_size) {
+    enum { BAND = 32 };
+    for (size_t band = 0; band < rows; band += BAND)
+        for (size_t column = 0; column < columns; column++)
+            for (size_t row = band; row < HX_MIN(band + BAND, rows); row++)
+                memcpy(out + (column * rows + row) * element_size, in + (row * columns + column) * element_size,
+                       element_size);
+}
+
+/* A weight [out, ...] as [..., out], in the given shape. An op that takes no 4-bit weights gets them as bytes. */
+static hx_net_tensor *emit_filter(hx_lowering *l, const hx_value *weight, hx_shape shape, bool packs_nibbles) {
+    hx_lowered *lowered = &l->values[weight->id];
+    if (lowered->filter && hx_shape_equal(&lowered->filter->type.shape, &shape)) return lowered->filter;
+    hx_net_tensor *plain = hx_operand(l, weight);
+    if (!hx_net_ok(l->net)) return plain;
+    if (plain->role != HX_NET_STATIC) {
+        int axes[HX_MAX_RANK] = {0};
+        for (int axis = 0; axis + 1 < hx_rank(weight); axis++) axes[axis] = axis + 1;
+        return lowered->filter = hx_emit_reshape(l, hx_emit_transpose(l, plain, axes), shape);
+    }
+    hx_type type = hx_with_shape(plain->type, shape);
+    hx_quant *quant = hx_net_alloc(l->net, 1, sizeof *quant);
+    char *data = hx_net_alloc(l->net, 1, hx_type_bytes(&type));
+    if (!quant || !data) return &l->net->poison;
+    if (type.quant && type.quant->axis >= 0) {
+        *quant = *type.quant;
+        quant->axis = (quant->axis + shape.rank - 1) % shape.rank;
+        if (quant->bits == 4 && !packs_nibbles) quant->bits = 8;
+        type.quant = quant;
+    }
+    size_t rows = (size_t)hx_dim(weight, 0);
+    size_t columns = (size_t)hx_count(weight) / rows;
+    if (hx_dtype_size(type.dtype) == 1)
+        transpose(data, plain->data, rows, columns, 1);
+    else
+        transpose(data, plain->data, rows, columns, 2);
+    return lowered->filter = hx_net_static(l->net, type, data);
+}
+
+/* Whether a slice, a pad or a concatenation has moved the columns of an image within HTP's tiles. */
+static bool has_shifted_columns(const hx_value *image) {
+    const hx_node *node = image->producer;
+    if (!node) return false;
+    if (node->op == HX_OP_SLICE) return node->attr.slice.start[2] > 0;
+    if (node->op == HX_OP_PAD) return node->attr.pad.before[2] > 0;
+    return node->op == HX_OP_CONCAT && node->attr.axis == 2;
+}
+
+/* An average, and a depthwise kernel that strides along the width, ignore such a shift. */
+static hx_net_tensor *window_operand(hx_lowering *l, const hx_node *node) {
+    bool strides = node->op == HX_OP_CONV && hx_qnn_is_depthwise(node) && node->attr.window.stride[1] > 1;
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    return (strides || node->op == HX_OP_AVG_POOL) && has_shifted_columns(node->in[0]) ? hx_emit_apart(l, x) : x;
+}
+
+/* HTP has a kernel of its own for a 16-bit depthwise convolution of one tap, which is a scale for each channel. That
+ * overflows on operands near the top of their range, and may not prepare. A second tap, of zeros, avoids it. */
+static hx_net_tensor *widen_lone_tap(hx_lowering *l, const hx_node *node, hx_net_tensor *filter, hx_window *window) {
+    size_t channels = (size_t)hx_dim(node->in[1], 0);
+    bool is_scale = node->op == HX_OP_CONV && hx_qnn_is_depthwise(node) && hx_count(node->in[1]) == (int64_t)channels;
+    if (!is_scale || node->in[0]->type.dtype != HX_U16 || filter->role != HX_NET_STATIC || filter->type.dtype != HX_I8)
+        return filter;
+    char *taps = hx_net_alloc(l->net, 2, channels);
+    if (!taps) return filter;
+    memcpy(taps, filter->data, channels);
+    window->pad_after[1] += window->dilation[1];
+    return hx_net_static(l->net, hx_with_shape(filter->type, HX_SHAPE(1, 2, 1, (int64_t)channels)), taps);
+}
+
+static hx_net_tensor *emit_convolution(hx_lowering *l, const hx_node *node, const char *type) {
+    const hx_value *weight = node->in[1];
+    bool is_plain_2d = node->op == HX_OP_CONV && hx_spatial_rank(node) == 2 && node->attr.window.groups == 1;
+    hx_shape filter = weight->type.shape;
+    for (int axis = 0; axis < filter.rank; axis++) filter.dims[axis] = hx_dim(weight, (axis + 1) % filter.rank);
+    hx_net_tensor *in[] = {window_operand(l, node), emit_filter(l, weight, filter, is_plain_2d),
+                           node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL};
+    hx_window window = node->attr.window;
+    in[1] = widen_lone_tap(l, node, in[1], &window);
+    hx_net_tensor *result = hx_net_emit(l->net, type, in, node->input_count, hx_inner_type(node->out[0]));
+    add_stride_and_padding(l, &window, hx_spatial_rank(node));
+    return result;
+}
+
+hx_net_tensor *hx_lower_conv(hx_lowering *l, const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    int spatial = hx_spatial_rank(node);
+    bool depthwise = hx_qnn_is_depthwise(node);
+    const char *dense = spatial == 2 ? "Conv2d" : "Conv3d";
+    hx_net_tensor *result = emit_convolution(l, node, depthwise ? "DepthWiseConv2d" : dense);
+    hx_net_param_uints(l->net, "dilation", HX_SHAPE(spatial), window->dilation);
+    if (!depthwise) hx_net_param_uint(l->net, "group", window->groups);
+    return result;
+}
+
+hx_net_tensor *hx_lower_conv_transpose(hx_lowering *l, const hx_node *node) {
+    return emit_convolution(l, node, hx_spatial_rank(node) == 2 ? "TransposeConv2d" : "TransposeConv3d");
+}
+
+static hx_net_tensor *emit_linear_as_conv(hx_lowering *l, const hx_node *node, int64_t rows) {
+    const hx_value *weight = node->in[1];
+    hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(1, 1, rows, hx_dim(weight, 1)))};
+    in[1] = emit_filter(l, weight, HX_SHAPE(1, 1, hx_dim(weight, 1), hx_dim(weight, 0)), true);
+    in[2] = node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL;
+    hx_type image = hx_with_shape(hx_inner_type(node->out[0]), HX_SHAPE(1, 1, rows, hx_dim(weight, 0)));
+    hx_net_tensor *result = hx_net_emit(l->net, "Conv2d", in, node->input_count, image);
+    add_stride_and_padding(l, &(hx_window){.stride = {1, 1}}, 2);
+    return result;
+}
+
+hx_net_tensor *hx_lower_linear(hx_lowering *l, const hx_node *node) {
+    const hx_value *weight = node->in[1];
+    int64_t rows = hx_count(node->in[0]) / hx_dim(weight, 1);
+    /* FullyConnected is wrong for a scale by block, and a narrow one between two reshapes may not prepare. With one
+     * input feature, preparing it may never end. */
+    bool is_narrow = HX_MAX(hx_dim(weight, 0), hx_dim(weight, 1)) < 32 || hx_dim(weight, 1) == 1;
+    if (is_narrow || (weight->type.quant && weight->type.quant->block)) return emit_linear_as_conv(l, node, rows);
+    hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(rows, hx_dim(weight, 1)))};
+    for (int i = 1; i < node->input_count; i++) in[i] = hx_operand(l, node->in[i]);
+    hx_type matrix = hx_with_shape(hx_inner_type(node->out[0]), HX_SHAPE(rows, hx_dim(weight, 0)));
+    return hx_net_emit(l->net, "FullyConnected", in, node->input_count, matrix);
+}
+
+hx_net_tensor *hx_lower_matmul(hx_lowering *l, const hx_node *node) {
+    hx_net_tensor *result = hx_emit_direct(l, node, "MatMul");
+    hx_net_param_bool(l->net, "transpose_in0", node->attr.matmul.transpose_a);
+    hx_net_param_bool(l->net, "transpose_in1", node->attr.matmul.transpose_b);
+    return result;
+}
+
+hx_net_tensor *hx_lower_pool(hx_lowering *l, const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    hx_net_tensor *x = window_operand(l, node);
+    const char *type = node->op == HX_OP_MAX_POOL ? "PoolMax2d" : "PoolAvg2d";
+    hx_net_tensor *result = hx_net_emit(l->net, type, &x, 1, hx_inner_type(node->out[0]));
+    hx_net_param_uints(l->net, "filter_size", HX_SHAPE(2), window->kernel);
+    add_stride_and_padding(l, window, 2);
+    if (node->op == HX_OP_AVG_POOL) hx_net_param_bool(l->net, "count_pad_for_edges", window->counts_padding);
+    return result;
+}
+
+hx_net_tensor *hx_lower_resize(hx_lowering *l, const hx_node *node) {
+    bool nearest = node->attr.resize.mode == HX_NEAREST;
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    if (nearest) x = hx_emit_quantize(l, x, node->out[0]->type.quant); /* it only copies the stored numbers */
+    hx_net_tensor *result =
+        hx_net_emit(l->net, nearest ? "ResizeNearestNeighbor" : "ResizeBilinear", &x, 1, hx_inner_type(node->out[0]));
+    hx_net_param_bool(l->net, "align_corners", node->attr.resize.coordinates == HX_ALIGN_CORNERS);
+    hx_net_param_bool(l->net, "half_pixel_centers", node->attr.resize.coordinates == HX_HALF_PIXEL);
+    return result;
+}
+
+hx_net_tensor *hx_lower_grid_sample(hx_lowering *l, const hx_node *node) {
+    static const int PADDINGS[] = {
+        [HX_PAD_CONSTANT] = SAMPLE_ZEROS, [HX_PAD_REFLECT] = SAMPLE_REFLECTION, [HX_PAD_EDGE] = SAMPLE_BORDER};
+    hx_net_tensor *result = hx_emit_direct(l, node, "GridSample");
+    hx_net_param_bool(l->net, "align_corners", node->attr.sample.align_corners);
+    hx_net_param_uint(l->net, "mode", node->attr.sample.mode == HX_NEAREST ? SAMPLE_NEAREST : SAMPLE_BILINEAR);
+    hx_net_param_uint(l->net, "padding_mode", PADDINGS[node->attr.sample.padding]);
+    return result;
+}

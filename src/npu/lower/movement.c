@@ -1,0 +1,343 @@
+/* Ops that move elements, by shape or by index. */
+#include <math.h>
+
+#include "npu/lower/lower.h"
+
+enum { PAD_CONSTANT = 0, PAD_MIRROR_REFLECT = 2 };
+enum { REDUCTION_NONE = 0, REDUCTION_ADD = 1, REDUCTION_MUL = 2, REDUCTION_MAX = 3 };
+
+/* A float16 convolution is wrong if its result is reshaped from a row to a column, or the reverse. */
+static bool turns_a_convolution(const hx_node *node) {
+    const hx_value *image = node->in[0], *turned = node->out[0];
+    if (!hx_made_by(image, HX_OP_CONV) || image->type.quant || hx_rank(image) != 4 || hx_rank(turned) < 2) return false;
+    return hx_dim(turned, -1) == hx_dim(image, 3) && hx_dim(turned, -2) != hx_dim(image, 2) &&
+           (hx_dim(image, 1) == 1 || hx_dim(image, 2) == 1);
+}
+
+hx_net_tensor *hx_lower_reshape(hx_lowering *l, const hx_node *node) {
+    if (turns_a_convolution(node)) return hx_emit_apart(l, hx_operand(l, node->in[0]));
+    return hx_emit_quantize(l, hx_elements(l, node->in[0]), node->out[0]->type.quant);
+}
+
+/* Rewrites a permutation of `shape` as one of hx_unit_axes_first(shape). */
+static void permute_behind_unit_axes(const hx_shape *shape, int *axes) {
+    int places[HX_MAX_RANK] = {0}, next = shape->rank;
+    for (int axis = shape->rank; axis-- > 0;)
+        if (shape->dims[axis] != 1) places[axis] = --next;
+    next = shape->rank;
+    for (int axis = shape->rank; axis-- > 0;)
+        if (shape->dims[axes[axis]] != 1) axes[--next] = places[axes[axis]];
+    while (next-- > 0) axes[next] = next;
+}
+
+hx_net_tensor *hx_lower_permute(hx_lowering *l, const hx_node *node) {
+    hx_shape shape = hx_inner_type(node->in[0]).shape;
+    hx_attr attr = node->attr;
+    if (hx_is_batched(&shape) || hx_is_batched(&node->out[0]->type.shape)) {
+        permute_behind_unit_axes(&shape, attr.permute.axes);
+        shape = hx_unit_axes_first(shape);
+    }
+    hx_net_tensor *result = hx_emit_transpose(l, hx_operand_as(l, node->in[0], shape), attr.permute.axes);
+    result->type.quant = node->out[0]->type.quant;
+    return result;
+}
+
+hx_net_tensor *hx_emit_tile(hx_lowering *l, hx_net_tensor *x, hx_type result) {
+    hx_shape raised = result.shape;
+    int64_t multiples[HX_MAX_RANK] = {0};
+    int added = result.shape.rank - x->type.shape.rank;
+    for (int axis = 0; axis < raised.rank; axis++) {
+        raised.dims[axis] = axis < added ? 1 : x->type.shape.dims[axis - added];
+        multiples[axis] = result.shape.dims[axis] / raised.dims[axis];
+    }
+    x = hx_emit_reshape(l, x, raised);
+    if (hx_type_equal(&x->type, &result)) return x;
+    hx_net_tensor *tiled = hx_net_emit(l->net, "Tile", &x, 1, result);
+    hx_net_param_uints(l->net, "multiples", HX_SHAPE(raised.rank), multiples);
+    return tiled;
+}
+
+hx_net_tensor *hx_lower_expand(hx_lowering *l, const hx_node *node) {
+    return hx_emit_tile(l, hx_operand(l, node->in[0]), hx_inner_type(node->out[0]));
+}
+
+/* The one axis from which a slice takes a run, or -1 if it does anything else. */
+static int only_cut_axis(const hx_node *node) {
+    int cut = -1;
+    for (int axis = 0; axis < hx_rank(node->in[0]); axis++) {
+        int64_t length = node->attr.slice.length[axis];
+        if (length > 1 && node->attr.slice.step[axis] != 1) return -1;
+        if (length == hx_dim(node->in[0], axis)) continue;
+        if (cut >= 0) return -1;
+        cut = axis;
+    }
+    return cut;
+}
+
+static hx_net_tensor *emit_run(hx_lowering *l, hx_net_tensor *x, int axis, int64_t start, int64_t length) {
+    int64_t ranges[HX_MAX_RANK][3] = {{0}};
+    hx_type result = x->type;
+    result.shape.dims[axis] = length;
+    for (int i = 0; i < result.shape.rank; i++) {
+        ranges[i][0] = i == axis ? start : 0;
+        ranges[i][1] = ranges[i][0] + result.shape.dims[i];
+        ranges[i][2] = 1;
+    }
+    hx_net_tensor *run = hx_net_emit(l->net, "StridedSlice", &x, 1, result);
+    hx_net_param_ints(l->net, "ranges", HX_SHAPE(result.shape.rank, 3), &ranges[0][0]);
+    return run;
+}
+
+/* Takes the same run from the operand in another shape, as when q, k and v are cut from one product. Gives NULL if
+ * the run does not lie along one of that shape's axes. */
+static hx_net_tensor *emit_slice_in_shape(hx_lowering *l, const hx_node *node, hx_shape shape) {
+    const hx_shape *own = &node->in[0]->type.shape;
+    int cut = only_cut_axis(node);
+    if (cut < 0) return NULL;
+    int64_t inner = hx_shape_span(own, cut + 1, own->rank);
+    int64_t start = node->attr.slice.start[cut] * inner, length = node->attr.slice.length[cut] * inner;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int64_t stride = hx_shape_span(&shape, axis + 1, shape.rank);
+        if (hx_shape_span(&shape, 0, axis) != hx_shape_span(own, 0, cut) || start % stride || length % stride) continue;
+        hx_net_tensor *run = emit_run(l, hx_operand_as(l, node->in[0], shape), axis, start / stride, length / stride);
+        run->type.quant = node->out[0]->type.quant;
+        return run;
+    }
+    return NULL;
+}
+
+hx_net_tensor *hx_lower_slice(hx_lowering *l, const hx_node *node) {
+    hx_shape made = hx_elements(l, node->in[0])->type.shape;
+    if (hx_is_batched(&node->in[0]->type.shape) && made.rank <= 4 && !hx_is_batched(&made)) {
+        hx_net_tensor *run = emit_slice_in_shape(l, node, made);
+        if (run) return run;
+    }
+    int rank = hx_rank(node->in[0]);
+    int64_t ranges[HX_MAX_RANK][3] = {{0}}; /* begin, end and stride */
+    for (int axis = 0; axis < rank; axis++) {
+        int64_t start = node->attr.slice.start[axis];
+        int64_t length = node->attr.slice.length[axis];
+        int64_t step = length == 1 ? 1 : node->attr.slice.step[axis];
+        ranges[axis][0] = start;
+        ranges[axis][1] = start + (length - 1) * step + (step > 0 ? 1 : -1);
+        ranges[axis][2] = step;
+    }
+    hx_net_tensor *result = hx_emit_direct(l, node, "StridedSlice");
+    hx_net_param_ints(l->net, "ranges", HX_SHAPE(rank, 3), &ranges[0][0]);
+    return result;
+}
+
+static hx_net_tensor *emit_concat(hx_lowering *l, hx_net_tensor *const *parts, int count, int axis, hx_type result) {
+    hx_net_tensor *joined = hx_net_emit(l->net, "Concat", parts, count, result);
+    hx_net_param_uint(l->net, "axis", axis);
+    return joined;
+}
+
+/* A quantized TransposeConv2d crashes if its rows were joined anywhere but between HTP's tiles. */
+static bool splits_a_tile(const hx_lowering *l, const hx_node *concat) {
+    const hx_value *result = concat->out[0];
+    if (!result->type.quant || !l->values[result->id].is_read_by[HX_OP_CONV_TRANSPOSE]) return false;
+    if (hx_rank(result) != 4 || concat->attr.axis != 1) return false;
+    for (int i = 0; i + 1 < concat->input_count; i++)
+        if (hx_dim(concat->in[i], 1) % HX_TILE_SIDE != 0) return true;
+    return false;
+}
+
+static hx_shape as_one_row(hx_shape image) {
+    return HX_SHAPE(image.dims[0], 1, image.dims[1] * image.dims[2], image.dims[3]);
+}
+
+hx_net_tensor *hx_lower_concat(hx_lowering *l, const hx_node *node) {
+    if (node->input_count == 1) return hx_lower_reshape(l, node);
+    bool joins_as_row = splits_a_tile(l, node);
+    hx_net_tensor **parts = hx_net_alloc(l->net, (size_t)node->input_count, sizeof(hx_net_tensor *));
+    if (!parts) return &l->net->poison;
+    for (int i = 0; i < node->input_count; i++) {
+        hx_shape shape = node->in[i]->type.shape;
+        parts[i] = hx_operand_as(l, node->in[i], joins_as_row ? as_one_row(shape) : shape);
+    }
+    hx_type result = hx_inner_type(node->out[0]);
+    if (joins_as_row) result.shape = as_one_row(result.shape);
+    return emit_concat(l, parts, node->input_count, joins_as_row ? 2 : node->attr.axis, result);
+}
+
+/* Elements to put beside `x`. HTP would turn a Concat with a plain constant back into a Pad. So a quantized margin gets
+ * an encoding of its own, and a float16 one is computed, by clamping an edge of `x` to the value. */
+static hx_net_tensor *emit_margin(hx_lowering *l, hx_net_tensor *x, int axis, int64_t width, float value) {
+    hx_type type = x->type;
+    type.shape.dims[axis] = width;
+    if (type.quant) {
+        /* Steps that are a little coarser, and that hold the value exactly. */
+        float scale = 1.5f * type.quant->scales[0], steps = floorf(fabsf(value) / scale);
+        if (steps >= 1 && steps <= UINT16_MAX) scale = fabsf(value) / steps;
+        type.quant = hx_new_encoding(l, type.dtype, scale, type.quant->zero_point);
+        return hx_static_full(l, type, value);
+    }
+    hx_net_tensor *edge = emit_run(l, x, axis, 0, width <= x->type.shape.dims[axis] ? width : 1);
+    for (int i = 0; i < 2; i++) {
+        hx_net_tensor *in[] = {edge, hx_static_number(l, type.dtype, value)};
+        edge = hx_net_emit(l->net, i ? "ElementWiseMinimum" : "ElementWiseMaximum", in, 2, edge->type);
+    }
+    return hx_emit_tile(l, edge, type);
+}
+
+/* Pads one axis by a Concat. `widths` has the margins before and after. */
+static hx_net_tensor *emit_margins(hx_lowering *l, hx_net_tensor *x, int axis, const int64_t *widths, float value) {
+    hx_net_tensor *parts[3] = {0};
+    int count = 0;
+    if (widths[0]) parts[count++] = emit_margin(l, x, axis, widths[0], value);
+    parts[count++] = x;
+    if (widths[1]) parts[count++] = widths[1] == widths[0] ? parts[0] : emit_margin(l, x, axis, widths[1], value);
+    hx_type type = x->type;
+    type.shape.dims[axis] += widths[0] + widths[1];
+    return count > 1 ? emit_concat(l, parts, count, axis, type) : x;
+}
+
+/* HTP merges a constant Pad with the ops around it. That loses any value but 0, and goes wrong for windows, slices and
+ * sums that read the result, and for several axes other than an image's height and width. */
+static bool pads_reliably(const hx_lowering *l, const hx_node *node) {
+    static const bool IS_SAFE_READER[HX_OP_COUNT] = {
+        [HX_OP_RESHAPE] = true, [HX_OP_PERMUTE] = true, [HX_OP_CAST] = true,      [HX_OP_GATHER] = true,
+        [HX_OP_LINEAR] = true,  [HX_OP_MATMUL] = true,  [HX_OP_LAYER_NORM] = true};
+    for (int op = 0; op < HX_OP_COUNT; op++)
+        if (l->values[node->out[0]->id].is_read_by[op] && !IS_SAFE_READER[op]) return false;
+    unsigned axes = 0;
+    for (int axis = 0; axis < hx_rank(node->in[0]); axis++)
+        if (node->attr.pad.before[axis] || node->attr.pad.after[axis]) axes |= 1u << axis;
+    bool is_one_axis = (axes & (axes - 1)) == 0, is_image_border = hx_rank(node->in[0]) == 4 && axes == (2 | 4);
+    return node->attr.pad.value == 0 && (is_one_axis || is_image_border);
+}
+
+hx_net_tensor *hx_lower_pad(hx_lowering *l, const hx_node *node) {
+    int rank = hx_rank(node->in[0]);
+    const hx_quant *quant = node->out[0]->type.quant;
+    bool is_constant = node->attr.pad.mode == HX_PAD_CONSTANT;
+    int64_t amounts[HX_MAX_RANK][2] = {{0}};
+    for (int axis = 0; axis < rank; axis++) {
+        amounts[axis][0] = node->attr.pad.before[axis];
+        amounts[axis][1] = node->attr.pad.after[axis];
+    }
+    if (is_constant && !pads_reliably(l, node)) {
+        hx_net_tensor *x = hx_emit_quantize(l, hx_operand(l, node->in[0]), quant);
+        for (int axis = rank; axis-- > 0;) x = emit_margins(l, x, axis, amounts[axis], (float)node->attr.pad.value);
+        return x;
+    }
+    hx_net_tensor *result = hx_emit_direct(l, node, "Pad");
+    hx_net_param_uint(l->net, "scheme", is_constant ? PAD_CONSTANT : PAD_MIRROR_REFLECT);
+    hx_net_param_uints(l->net, "pad_amount", HX_SHAPE(rank, 2), &amounts[0][0]);
+    if (is_constant && quant) hx_net_param_int(l->net, "pad_constant_value", node->in[0]->type.quant->zero_point);
+    if (is_constant && !quant) hx_net_param_float(l->net, "pad_constant_value", 0);
+    return result;
+}
+
+static void check_indices(hx_lowering *l, const hx_node *node) {
+    if (node->attr.index.wraps) hx_refuse(l, "HTP takes no negative indices");
+}
+
+/* HTP has faster kernels for 32 or more quantized rows of 8, 16 or 32 bytes. They are wrong for constant indices, and
+ * for a table of two rows. */
+static bool gathers_short_rows(const hx_node *node) {
+    const hx_value *x = node->in[0], *indices = node->in[1];
+    int axis = node->attr.index.axis;
+    int64_t bytes = hx_shape_span(&x->type.shape, axis + 1, hx_rank(x)) * (int64_t)hx_dtype_size(x->type.dtype);
+    return x->type.quant && hx_count(indices) >= 32 && (bytes == 8 || bytes == 16 || bytes == 32) &&
+           (hx_is_constant(indices) || hx_dim(x, axis) == 2);
+}
+
+static hx_net_tensor *emit_gather(hx_lowering *l, const hx_node *node, hx_net_tensor *table, int axis) {
+    hx_net_tensor *in[] = {table, hx_operand_as(l, node->in[1], HX_SHAPE(hx_count(node->in[1])))};
+    hx_type type = hx_with_shape(hx_inner_type(node->out[0]), table->type.shape);
+    type.shape.dims[axis] = hx_count(node->in[1]);
+    hx_net_tensor *result = hx_net_emit(l->net, "Gather", in, 2, type);
+    hx_net_param_int(l->net, "axis", axis);
+    return result;
+}
+
+hx_net_tensor *hx_lower_gather(hx_lowering *l, const hx_node *node) {
+    const hx_value *x = node->in[0];
+    const hx_value *indices = node->in[1];
+    int axis = node->attr.index.axis;
+    int64_t outer = hx_shape_span(&x->type.shape, 0, axis);
+    hx_shape shape = x->type.shape;
+    /* Along the last axis but one, HTP reads garbage for indices that come from a port. */
+    bool reads_garbage = axis == shape.rank - 2 && outer > 1 && !hx_is_constant(indices);
+    /* A 16-bit product that reads rows straight from a Gather repeats the first tile of them. */
+    bool repeats_a_tile =
+        axis == shape.rank - 2 && x->type.dtype == HX_U16 && l->values[node->out[0]->id].is_read_by[HX_OP_MUL];
+    if (reads_garbage || repeats_a_tile) {
+        shape = HX_SHAPE(outer, hx_dim(x, axis), 1, hx_dim(x, -1));
+        axis = 1;
+    }
+    check_indices(l, node);
+    if (!gathers_short_rows(node)) return emit_gather(l, node, hx_operand_as(l, x, shape), axis);
+    /* Rows that are one element longer reach the ordinary kernel. */
+    int64_t width = hx_shape_span(&shape, axis + 1, shape.rank);
+    hx_net_tensor *table = hx_operand_as(l, x, HX_SHAPE(outer, shape.dims[axis], 1, width));
+    return emit_run(l, emit_gather(l, node, emit_margins(l, table, 3, (int64_t[]){0, 1}, 0), 1), 3, 0, width);
+}
+
+hx_net_tensor *hx_lower_gather_elements(hx_lowering *l, const hx_node *node) {
+    check_indices(l, node);
+    hx_net_tensor *result = hx_emit_direct(l, node, "GatherElements");
+    hx_net_param_uint(l->net, "axis", node->attr.index.axis);
+    return result;
+}
+
+static void add_reduction(hx_lowering *l, const hx_node *node) {
+    int reduction = REDUCTION_NONE;
+    switch (node->attr.index.combine) {
+    case HX_COMBINE_SET: break;
+    case HX_COMBINE_ADD: reduction = REDUCTION_ADD; break;
+    case HX_COMBINE_MUL: reduction = REDUCTION_MUL; break;
+    case HX_COMBINE_MAX: reduction = REDUCTION_MAX; break;
+    default: hx_refuse(l, "QNN has no scatter that keeps the minimum");
+    }
+    hx_net_param_uint(l->net, "reduction", reduction);
+}
+
+/* ScatterNd indexes the leading axes, so each index is paired with every position on the axes before its own.
+ * That leaves a large operand, such as a cache of keys, where it is. Gives [rows, axis + 1]. */
+static hx_net_tensor *emit_index_tuples(hx_lowering *l, const hx_node *node, int64_t rows) {
+    int axis = node->attr.index.axis;
+    int64_t count = hx_count(node->in[1]);
+    hx_net_tensor *indices = hx_operand_as(l, node->in[1], HX_SHAPE(count, 1));
+    if (axis == 0) return indices;
+    /* With a Tile of one index, a scatter along the last axis does not prepare. A maximum with -1 broadcasts it too. */
+    hx_type column = {HX_I32, HX_SHAPE(rows, 1)};
+    if (count == 1 && axis == hx_rank(node->in[0]) - 1) {
+        hx_net_tensor *in[] = {hx_static_full(l, column, -1), indices};
+        indices = hx_net_emit(l->net, "ElementWiseMaximum", in, 2, column);
+    }
+
+    int32_t *positions = hx_net_alloc(l->net, (size_t)rows, (size_t)axis * sizeof *positions);
+    for (int64_t row = 0; positions && row < rows; row++) {
+        int64_t rest = row / count;
+        for (int i = axis - 1; i >= 0; rest /= hx_dim(node->in[0], i--))
+            positions[row * axis + i] = (int32_t)(rest % hx_dim(node->in[0], i));
+    }
+    hx_net_tensor *parts[] = {hx_net_static(l->net, (hx_type){HX_I32, HX_SHAPE(rows, axis)}, positions),
+                              hx_emit_tile(l, indices, column)};
+    return emit_concat(l, parts, 2, 1, (hx_type){HX_I32, HX_SHAPE(rows, axis + 1)});
+}
+
+hx_net_tensor *hx_lower_scatter(hx_lowering *l, const hx_node *node) {
+    const hx_value *updates = node->in[2];
+    int axis = node->attr.index.axis;
+    hx_shape rows = {hx_rank(updates) - axis, {hx_shape_span(&updates->type.shape, 0, axis + 1)}};
+    for (int i = 1; i < rows.rank; i++) rows.dims[i] = hx_dim(updates, axis + i);
+    check_indices(l, node);
+    hx_net_tensor *in[3] = {hx_operand(l, node->in[0])};
+    in[1] = emit_index_tuples(l, node, rows.dims[0]);
+    in[2] = hx_operand_as(l, updates, rows);
+    hx_net_tensor *result = hx_net_emit(l->net, "ScatterNd", in, 3, hx_inner_type(node->out[0]));
+    add_reduction(l, node);
+    return result;
+}
+
+hx_net_tensor *hx_lower_scatter_elements(hx_lowering *l, const hx_node *node) {
+    check_indices(l, node);
+    hx_net_tensor *result = hx_emit_direct(l, node, "ScatterElements");
+    hx_net_param_uint(l->net, "axis", node->attr.index.axis);
+    add_reduction(l, node);
+    return result;
+}

@@ -1,0 +1,207 @@
+/* Unary and binary ops, selection and casts. The workarounds answer what QAIRT 2.51's emulator was seen to compute. */
+#include <math.h>
+
+#include "npu/lower/lower.h"
+
+static bool is_half(const hx_net_tensor *x) { return x->type.dtype == HX_F16; }
+
+static hx_net_tensor *emit_unary(hx_lowering *l, const char *type, hx_net_tensor *x) {
+    return hx_net_emit(l->net, type, &x, 1, x->type);
+}
+
+/* `y` broadcasts to `x`. */
+static hx_net_tensor *emit_binary(hx_lowering *l, const char *type, hx_net_tensor *x, hx_net_tensor *y,
+                                  hx_dtype result) {
+    return hx_net_emit(l->net, type, (hx_net_tensor *[]){x, y}, 2, (hx_type){result, x->type.shape});
+}
+
+static hx_net_tensor *emit_clamp(hx_lowering *l, hx_net_tensor *x, float lowest, float highest, hx_type result) {
+    if (lowest == 0 && highest == INFINITY) return hx_net_emit(l->net, "Relu", &x, 1, result);
+    float limit = HX_F16_MAX;
+    if (result.quant) limit = fmaxf(limit, ldexpf(result.quant->scales[0], result.quant->bits));
+    hx_net_tensor *clamped = hx_net_emit(l->net, "ReluMinMax", &x, 1, result);
+    hx_net_param_float(l->net, "min_value", fminf(fmaxf(lowest, -limit), highest));
+    hx_net_param_float(l->net, "max_value", fminf(highest, fmaxf(limit, lowest)));
+    return clamped;
+}
+
+/* HTP gives garbage between -182 and -88. Below -20 the float16 result is 0 anyway. */
+static hx_net_tensor *emit_half_exp(hx_lowering *l, hx_net_tensor *x) {
+    return emit_unary(l, "ElementWiseExp", emit_clamp(l, x, -20, INFINITY, x->type));
+}
+
+/* From 1024 up every float16 is whole, and HTP would move the odd ones. */
+static hx_net_tensor *emit_half_round(hx_lowering *l, hx_net_tensor *x) {
+    hx_net_tensor *size = emit_unary(l, "ElementWiseAbs", x);
+    hx_net_tensor *small = emit_binary(l, "ElementWiseLess", size, hx_static_number(l, HX_F16, 1024), HX_BOOL);
+    hx_net_tensor *choice[] = {small, emit_unary(l, "ElementWiseRound", x), x};
+    return hx_net_emit(l->net, "ElementWiseSelect", choice, 3, x->type);
+}
+
+/* HTP fuses a 16-bit x * sigmoid(x) into a kernel that repeats the first tile of rows in the place of the others. It is
+ * right after a convolution, unless the image is only one tile wide. */
+static bool silu_is_wrong(const hx_lowering *l, const hx_node *node) {
+    const hx_value *x = node->in[0];
+    if (node->op != HX_OP_SIGMOID || x->type.dtype != HX_U16 || !l->values[x->id].is_read_by[HX_OP_MUL]) return false;
+    const hx_value *source = x;
+    while (hx_made_by(source, HX_OP_RESHAPE) || hx_made_by(source, HX_OP_PERMUTE)) source = source->producer->in[0];
+    if (hx_made_by(source, HX_OP_GROUP_NORM)) return true; /* which HTP cuts into rows of its own */
+    if (hx_rank(x) < 3 || hx_shape_span(&x->type.shape, 0, hx_rank(x) - 2) <= HX_TILE_SIDE) return false;
+    return !hx_made_by(x, HX_OP_CONV) || hx_dim(x, -2) <= HX_TILE_SIDE;
+}
+
+/* A product with a 16-bit Tanh has the same fault, if the tensor has 16 rows. */
+static bool tanh_product_is_wrong(const hx_lowering *l, const hx_node *node) {
+    const hx_value *y = node->out[0];
+    return node->op == HX_OP_TANH && y->type.dtype == HX_U16 && l->values[y->id].is_read_by[HX_OP_MUL] &&
+           hx_rank(y) > 1 && hx_dim(y, -2) == 16;
+}
+
+hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
+    /* The two kinds of GELU differ by less than HTP's own does from either. */
+    static const char *const TYPES[HX_OP_COUNT] = {
+        [HX_OP_ABS] = "ElementWiseAbs",
+        [HX_OP_FLOOR] = "ElementWiseFloor",
+        [HX_OP_ROUND] = "ElementWiseRound",
+        [HX_OP_SQRT] = "ElementWiseSquareRoot",
+        [HX_OP_RSQRT] = "ElementWiseRsqrt",
+        [HX_OP_EXP] = "ElementWiseExp",
+        [HX_OP_LOG] = "ElementWiseLog",
+        [HX_OP_SIN] = "ElementWiseSin",
+        [HX_OP_COS] = "ElementWiseCos",
+        [HX_OP_ATAN] = "ElementWiseAtan",
+        [HX_OP_TANH] = "Tanh",
+        [HX_OP_SIGMOID] = "Sigmoid",
+        [HX_OP_GELU] = "Gelu",
+        [HX_OP_HARDSWISH] = "HardSwish",
+    };
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    if (node->op == HX_OP_EXP && is_half(x)) return emit_half_exp(l, x);
+    if (node->op == HX_OP_ROUND && is_half(x)) return emit_half_round(l, x);
+    /* The 16-bit logarithm is wrong for steps finer than about 1/1000. */
+    if (node->op == HX_OP_LOG && x->type.dtype == HX_U16)
+        return hx_emit_quantize(l, emit_unary(l, TYPES[node->op], hx_emit_dequantize(l, x, HX_F16)),
+                                node->out[0]->type.quant);
+    if (silu_is_wrong(l, node)) x = hx_emit_apart(l, x);
+    hx_net_tensor *y = hx_net_emit(l->net, TYPES[node->op], &x, 1, hx_inner_type(node->out[0]));
+    return tanh_product_is_wrong(l, node) ? hx_emit_apart(l, y) : y;
+}
+
+/* `type` is ElementWiseMaximum or ElementWiseMinimum. A bound at or beyond `end` of the encoding needs no op. */
+static hx_net_tensor *emit_bound(hx_lowering *l, const char *type, hx_net_tensor *x, float bound, int64_t end) {
+    hx_net_tensor *stored = hx_static_full(l, hx_with_shape(x->type, HX_SHAPE(1)), bound);
+    if (!hx_net_ok(l->net) || hx_load_int(x->type.dtype, stored->data, 0) == end) return x;
+    return hx_net_emit(l->net, type, (hx_net_tensor *[]){x, stored}, 2, x->type);
+}
+
+hx_net_tensor *hx_lower_clamp(hx_lowering *l, const hx_node *node) {
+    float lowest = node->attr.clamp.lowest, highest = node->attr.clamp.highest;
+    hx_net_tensor *y = emit_clamp(l, hx_operand(l, node->in[0]), lowest, highest, hx_inner_type(node->out[0]));
+    if (!y->type.quant) return y;
+    /* After a convolution HTP drops the clamp, trusting the encoding to end at the bounds. One from PT2E may not. */
+    int64_t first = 0, last = 0;
+    hx_quant_limits(y->type.quant, &first, &last);
+    return emit_bound(l, "ElementWiseMinimum", emit_bound(l, "ElementWiseMaximum", y, lowest, first), highest, last);
+}
+
+static hx_net_tensor *lower_logic(hx_lowering *l, const hx_node *node) {
+    double number = 1;
+    switch (node->op) {
+    case HX_OP_MIN: return hx_emit_direct(l, node, "ElementWiseAnd");
+    case HX_OP_MAX: return hx_emit_direct(l, node, "ElementWiseOr");
+    case HX_OP_EQ:
+        if (hx_as_scalar(node->in[1], &number) && number == 0 && hx_rank(node->in[1]) <= hx_rank(node->in[0]))
+            return emit_unary(l, "ElementWiseNot", hx_operand(l, node->in[0]));
+        return emit_unary(l, "ElementWiseNot", hx_emit_direct(l, node, "ElementWiseXor"));
+    default: return hx_refuse(l, "QNN has no %s of bool", hx_op_name(node->op));
+    }
+}
+
+/* When both operands are reshaped from one shape, as in a[:, :, None] * b[:, None], HTP drops the reshapes, and with
+ * them the broadcast. */
+static bool is_outer_product(const hx_node *node) {
+    return hx_count(node->in[0]) == hx_count(node->in[1]) && hx_count(node->in[0]) < hx_count(node->out[0]);
+}
+
+/* In 8 bits, a number that is added to many rows on their way to a linear layer's sum reaches only the first column. */
+static bool adds_to_one_element(const hx_node *node) {
+    const hx_value *x = node->in[0];
+    return node->op == HX_OP_ADD && x->type.dtype == HX_U8 && hx_count(node->in[1]) == 1 &&
+           hx_is_constant(node->in[1]) && (hx_rank(x) == 2 || hx_rank(x) == 3) && hx_dim(x, -2) > HX_TILE_SIDE;
+}
+
+hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
+    static const char *const TYPES[HX_OP_COUNT] = {
+        [HX_OP_ADD] = "ElementWiseAdd",      [HX_OP_SUB] = "ElementWiseSubtract", [HX_OP_MUL] = "ElementWiseMultiply",
+        [HX_OP_DIV] = "ElementWiseDivide",   [HX_OP_POW] = "ElementWisePower",    [HX_OP_MIN] = "ElementWiseMinimum",
+        [HX_OP_MAX] = "ElementWiseMaximum",  [HX_OP_EQ] = "ElementWiseEqual",     [HX_OP_LT] = "ElementWiseLess",
+        [HX_OP_LE] = "ElementWiseLessEqual",
+    };
+    if (node->in[0]->type.dtype == HX_BOOL) return lower_logic(l, node);
+    hx_type result = hx_inner_type(node->out[0]);
+    if (is_outer_product(node)) {
+        hx_net_tensor *x = hx_operand(l, node->in[0]);
+        hx_net_tensor *in[] = {hx_emit_tile(l, x, hx_with_shape(x->type, result.shape)), hx_operand(l, node->in[1])};
+        return hx_net_emit(l->net, TYPES[node->op], in, 2, result);
+    }
+    if (adds_to_one_element(node)) {
+        hx_type row = hx_with_shape(node->in[1]->type, HX_SHAPE(hx_dim(node->in[0], -1)));
+        hx_net_tensor *in[] = {hx_operand(l, node->in[0]),
+                               hx_emit_tile(l, hx_operand_as(l, node->in[1], HX_SHAPE(1)), row)};
+        return hx_net_emit(l->net, TYPES[node->op], in, 2, result);
+    }
+    if (!hx_is_batched(&result.shape) || hx_count(node->in[1]) != 1) return hx_emit_direct(l, node, TYPES[node->op]);
+    result.shape = hx_unit_axes_first(result.shape);
+    hx_net_tensor *in[] = {hx_operand_as(l, node->in[0], result.shape), hx_operand_as(l, node->in[1], HX_SHAPE(1))};
+    return hx_net_emit(l->net, TYPES[node->op], in, 2, result);
+}
+
+hx_net_tensor *hx_lower_prelu(hx_lowering *l, const hx_node *node) { return hx_emit_direct(l, node, "Prelu"); }
+
+hx_net_tensor *hx_lower_where(hx_lowering *l, const hx_node *node) {
+    return hx_emit_direct(l, node, "ElementWiseSelect");
+}
+
+/* QNN's Cast to fixed point copies the number into the storage, ignoring the encoding. That is right for an encoding
+ * with steps of 1, which serves bytes even on a chip without float16. */
+static hx_net_tensor *emit_cast_to_encoding(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant) {
+    static const float ONE = 1;
+    static const hx_quant WHOLE_BYTES = {.storage = HX_U8, .bits = 8, .axis = -1, .scale_count = 1, .scales = &ONE};
+    if (!x->type.quant && hx_dtype_size(x->type.dtype) == 1)
+        x = hx_net_emit(l->net, "Cast", &x, 1, (hx_type){HX_U8, x->type.shape, &WHOLE_BYTES});
+    if (!hx_dtype_is_float(hx_real_dtype(&x->type))) x = hx_emit_cast(l, hx_emit_cast(l, x, HX_I32), HX_F32);
+    return hx_emit_quantize(l, x, quant);
+}
+
+/* HTP merges a Cast with the next one, and then rounds or does nothing where the first would have truncated. */
+static hx_net_tensor *emit_truncate(hx_lowering *l, hx_net_tensor *x) {
+    hx_net_tensor *choice[3] = {emit_binary(l, "ElementWiseLess", x, hx_static_number(l, HX_F16, 0), HX_BOOL)};
+    choice[1] = emit_unary(l, "ElementWiseCeil", x);
+    choice[2] = emit_unary(l, "ElementWiseFloor", x);
+    return hx_net_emit(l->net, "ElementWiseSelect", choice, 3, x->type);
+}
+
+/* QNN's Cast saturates where the IR's wraps, and takes bool for a byte. */
+static hx_net_tensor *emit_plain_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype) {
+    if (x->type.dtype == dtype) return x;
+    if (x->type.dtype == HX_I64 && dtype != HX_I32) return hx_refuse(l, "HTP converts int64 only to int32");
+    if (hx_dtype_is_float(dtype)) return hx_emit_cast(l, x, dtype);
+    if (x->type.dtype == HX_F32) x = hx_emit_cast(l, x, HX_F16);
+    if (dtype != HX_BOOL && is_half(x)) x = emit_truncate(l, x);
+    if (dtype != HX_BOOL || !is_half(x)) x = hx_emit_cast(l, x, HX_I32);
+    if (dtype == HX_BOOL) return emit_binary(l, "ElementWiseNotEqual", x, hx_static_number(l, x->type.dtype, 0), dtype);
+    if (dtype == HX_U8) x = emit_binary(l, "ElementWiseMod", x, hx_static_number(l, HX_I32, 256), HX_I32);
+    return hx_emit_cast(l, x, dtype);
+}
+
+hx_net_tensor *hx_lower_cast(hx_lowering *l, const hx_node *node) {
+    const hx_value *result = node->out[0];
+    hx_net_tensor *x = hx_elements(l, node->in[0]);
+    hx_type type = hx_inner_type(result);
+    if (x->type.shape.rank > 4) x = hx_emit_reshape(l, x, hx_port_shape(result));
+    if (type.quant) return emit_cast_to_encoding(l, x, type.quant);
+    /* Straight to float32 for a port, which loses nothing and needs no float16 in the chip. */
+    if (l->values[result->id].is_output && result->type.dtype == HX_F32) type.dtype = HX_F32;
+    x = hx_emit_dequantize(l, x, type.dtype == HX_F32 ? HX_F32 : HX_F16);
+    return emit_plain_cast(l, x, type.dtype);
+}

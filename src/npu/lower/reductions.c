@@ -1,0 +1,114 @@
+/* Ops that look along an axis: reductions, selections, softmax and the norms. */
+#include "npu/lower/lower.h"
+
+hx_net_tensor *hx_lower_reduce(hx_lowering *l, const hx_node *node) {
+    static const char *const TYPES[HX_OP_COUNT] = {
+        [HX_OP_SUM] = "ReduceSum", [HX_OP_MEAN] = "ReduceMean", [HX_OP_AMAX] = "ReduceMax", [HX_OP_AMIN] = "ReduceMin"};
+    int64_t axes[HX_MAX_RANK] = {0};
+    int count = 0;
+    /* In 16 bits, HTP gets the encoding wrong if one of several axes has length 1. */
+    for (int axis = 0; axis < hx_rank(node->in[0]); axis++)
+        if (node->attr.reduce.axes >> axis & 1 && hx_dim(node->in[0], axis) > 1) axes[count++] = axis;
+    if (count == 0) return hx_lower_reshape(l, node);
+    hx_net_tensor *result = hx_emit_direct(l, node, TYPES[node->op]);
+    hx_net_param_uints(l->net, "axes", HX_SHAPE(count), axes);
+    hx_net_param_bool(l->net, "keep_dims", true);
+    return result;
+}
+
+hx_net_tensor *hx_lower_argmax(hx_lowering *l, const hx_node *node) {
+    const hx_type *result = &node->out[0]->type;
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    const char *type = node->attr.select.smallest ? "Argmin" : "Argmax";
+    hx_net_tensor *indices = hx_net_emit(l->net, type, &x, 1, (hx_type){HX_I32, result->shape});
+    hx_net_param_uint(l->net, "axis", node->attr.select.axis);
+    hx_net_param_bool(l->net, "keep_dims", true);
+    return hx_emit_cast(l, indices, result->dtype);
+}
+
+hx_net_tensor *hx_lower_topk(hx_lowering *l, const hx_node *node) {
+    if (node->attr.select.axis != hx_rank(node->in[0]) - 1) return hx_refuse(l, "QNN's TopK takes only the last axis");
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    hx_type values = hx_inner_type(node->out[0]);
+    hx_net_tensor *out[] = {hx_net_computed(l->net, values), hx_net_computed(l->net, (hx_type){HX_I32, values.shape})};
+    hx_net_add_op(l->net, "TopK", &x, 1, out, 2);
+    hx_net_param_uint(l->net, "k", node->attr.select.k);
+    hx_net_param_bool(l->net, "largest", !node->attr.select.smallest);
+    hx_set_lowered(l, node->out[1], hx_emit_cast(l, out[1], node->out[1]->type.dtype));
+    return out[0];
+}
+
+/* The 16-bit encoding with the range of an 8-bit one. Any other type stays. */
+static hx_type widened(hx_lowering *l, hx_type type) {
+    if (!type.quant || type.dtype != HX_U8) return type;
+    return (hx_type){HX_U16, type.shape,
+                     hx_new_encoding(l, HX_U16, type.quant->scales[0] / 256, 256 * type.quant->zero_point)};
+}
+
+/* HTP rounds each term to the result's encoding, and in 8 bits those errors add up to many steps. */
+hx_net_tensor *hx_lower_cumsum(hx_lowering *l, const hx_node *node) {
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    x = hx_emit_quantize(l, x, widened(l, x->type).quant);
+    hx_net_tensor *result = hx_net_emit(l->net, "CumulativeSum", &x, 1, widened(l, hx_inner_type(node->out[0])));
+    hx_net_param_uint(l->net, "axis", node->attr.axis);
+    hx_net_param_bool(l->net, "exclusive", false);
+    hx_net_param_bool(l->net, "reverse", false);
+    return hx_emit_quantize(l, result, node->out[0]->type.quant);
+}
+
+/* HTP merges a quantized LogSoftmax with a product before it, and loses the factor. Its 16-bit Softmax is wrong for
+ * steps finer than about 2^-18. */
+hx_net_tensor *hx_lower_softmax(hx_lowering *l, const hx_node *node) {
+    bool is_log = node->op == HX_OP_LOG_SOFTMAX;
+    hx_type result = hx_inner_type(node->out[0]);
+    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    if (is_log) x = hx_emit_dequantize(l, x, HX_F16);
+    if (x->type.dtype == HX_U16) x = hx_emit_coarser(l, x, 0x1p-16f);
+    x = hx_net_emit(l->net, is_log ? "LogSoftmax" : "Softmax", &x, 1, is_log ? x->type : result);
+    hx_net_param_uint(l->net, "axis", node->attr.axis);
+    hx_net_param_float(l->net, "beta", 1);
+    return hx_emit_quantize(l, x, result.quant);
+}
+
+/* Normalizes `x` as a tensor of the given shape. The caller adds the op's other parameters. */
+static hx_net_tensor *emit_norm(hx_lowering *l, const hx_node *node, const char *type, hx_shape shape) {
+    hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], shape)};
+    for (int i = 1; i < node->input_count; i++) {
+        in[i] = hx_operand(l, node->in[i]);
+        /* The norms take no encoding by channel, even for one channel. */
+        const hx_quant *quant = in[i]->type.quant;
+        if (quant && quant->axis >= 0 && quant->scale_count == 1)
+            in[i]->type.quant = hx_new_encoding(l, quant->storage, quant->scales[0], quant->zero_point);
+    }
+    hx_type result = hx_with_shape(hx_inner_type(node->out[0]), shape);
+    hx_net_tensor *normalized = hx_net_emit(l->net, type, in, node->input_count, result);
+    hx_net_param_float(l->net, "epsilon", node->attr.norm.epsilon);
+    return normalized;
+}
+
+/* HTP's RmsNorm is wrong when the third axis from the end is longer than 8, so it gets one list of rows. LayerNorm
+ * regroups its rows by 8, and the sums and products before it too, wrongly if they broadcast. So that is done here. */
+static hx_shape norm_shape(const hx_lowering *l, const hx_node *node) {
+    const hx_value *x = node->in[0];
+    int64_t rows = hx_count(x) / hx_dim(x, -1);
+    if (node->op == HX_OP_RMS_NORM) return HX_SHAPE(1, rows, hx_dim(x, -1));
+    if (l->values[x->id].follows_broadcast && rows % 8 == 0) return HX_SHAPE(1, 8, rows / 8, hx_dim(x, -1));
+    return x->type.shape;
+}
+
+hx_net_tensor *hx_lower_norm(hx_lowering *l, const hx_node *node) {
+    hx_shape shape = norm_shape(l, node);
+    hx_net_tensor *normalized = emit_norm(l, node, node->op == HX_OP_RMS_NORM ? "RmsNorm" : "LayerNorm", shape);
+    hx_net_param_uints(l->net, "axes", HX_SHAPE(1), (int64_t[]){shape.rank - 1});
+    return normalized;
+}
+
+hx_net_tensor *hx_lower_group_norm(hx_lowering *l, const hx_node *node) {
+    const hx_value *x = node->in[0];
+    int rank = hx_rank(x);
+    int64_t width = rank > 2 ? hx_dim(x, -2) : 1;
+    hx_shape image = HX_SHAPE(hx_dim(x, 0), hx_shape_span(&x->type.shape, 1, rank - 1) / width, width, hx_dim(x, -1));
+    hx_net_tensor *normalized = emit_norm(l, node, "GroupNorm", image);
+    hx_net_param_uint(l->net, "group", node->attr.norm.groups);
+    return normalized;
+}

@@ -1,0 +1,153 @@
+/* Nodes get numbered stages, even for the CPU and odd for the NPU, each node the earliest that its operands allow.
+ * No edge leads back to an earlier stage, so partitions have no cycles, and no order has fewer changes of side. */
+#include <string.h>
+
+#include "ir/custom_op.h"
+#include "npu/partition/placement.h"
+
+/* A trip to the NPU costs about as much as this many passes over a tensor on the CPU. An estimate, not a measurement.
+ */
+enum { FEWEST_NODES_WORTH_A_TRIP = 8 };
+
+typedef struct staging {
+    hx_placement *placement;
+    size_t *stages;  /* by node id */
+    size_t *starts;  /* where each stage begins in the order, and one more for the end */
+    bool *feeds_cpu; /* by node id: the next stage needs it, directly or through its own */
+    size_t stage_count;
+} staging;
+
+static void release_partitions(hx_placement *p) {
+    for (size_t i = 0; i < p->partitions.count; i++) hx_blob_release(p->partitions.items[i].prepared.binary);
+    p->partitions.count = 0;
+}
+
+hx_status hx_placement_init(hx_placement *p, const char *method, hx_graph *graph, hx_error *error) {
+    *p = (hx_placement){.method = method, .graph = graph, .arena.host = hx_graph_host(graph)};
+    p->fates = HX_NEW(&p->arena, hx_fate, graph->node_count);
+    p->order = HX_NEW(&p->arena, const hx_node *, graph->node_count);
+    if (!p->fates || !p->order) return hx_fail_memory(error);
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (hx_custom_op_of(graph->nodes[i]) && !hx_is_package_op(graph->nodes[i]))
+            p->fates[i].cpu_reason = "a plug-in's kernel computes it";
+    return HX_OK;
+}
+
+void hx_placement_free(hx_placement *p) {
+    release_partitions(p);
+    hx_graph_destroy(p->graph);
+    hx_arena_free(&p->arena);
+}
+
+hx_status hx_send_to_cpu(hx_placement *p, const hx_node *node, hx_error *error, const char *format, ...) {
+    hx_error reason;
+    va_list arguments;
+    va_start(arguments, format);
+    hx_error_vset(&reason, HX_NOT_ON_NPU, format, arguments);
+    va_end(arguments);
+    p->fates[node->id].cpu_reason = hx_arena_text(&p->arena, reason.message, strlen(reason.message));
+    return p->fates[node->id].cpu_reason ? HX_OK : hx_fail_memory(error);
+}
+
+static void assign_stages(staging *s) {
+    const hx_graph *graph = s->placement->graph;
+    s->stage_count = 0;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const hx_node *node = graph->nodes[i];
+        size_t stage = 0;
+        for (int k = 0; k < node->input_count; k++)
+            if (node->in[k]->producer) stage = HX_MAX(stage, s->stages[node->in[k]->producer->id]);
+        bool on_npu = !s->placement->fates[i].cpu_reason;
+        s->stages[i] = stage + (stage % 2 != on_npu);
+        s->stage_count = HX_MAX(s->stage_count, s->stages[i] + 1);
+    }
+
+    memset(s->starts, 0, (s->stage_count + 1) * sizeof *s->starts);
+    for (size_t i = 0; i < graph->node_count; i++) s->starts[s->stages[i]]++;
+    for (size_t stage = 1; stage <= s->stage_count; stage++) s->starts[stage] += s->starts[stage - 1];
+    memset(s->feeds_cpu, 0, graph->node_count);
+    for (size_t i = graph->node_count; i-- > 0;) {
+        const hx_node *node = graph->nodes[i];
+        s->placement->order[--s->starts[s->stages[i]]] = node;
+        for (int k = 0; k < node->input_count; k++) {
+            const hx_node *producer = node->in[k]->producer;
+            if (!producer) continue;
+            size_t gap = s->stages[i] - s->stages[producer->id];
+            if (gap == 1 || (gap == 0 && s->feeds_cpu[i])) s->feeds_cpu[producer->id] = true;
+        }
+    }
+}
+
+static hx_node_run stage_run(const staging *s, size_t stage) {
+    return (hx_node_run){s->placement->order + s->starts[stage], s->starts[stage + 1] - s->starts[stage]};
+}
+
+/* NULL for a stage that is worth running on the NPU. */
+static const char *why_trivial(const staging *s, size_t stage) {
+    hx_node_run run = stage_run(s, stage);
+    bool has_input = false, follows_cpu = false, multiplies = false;
+    size_t computing = 0;
+    for (size_t i = 0; i < run.count; i++) {
+        const hx_node *node = run.nodes[i];
+        multiplies |= hx_node_macs(node) > 0 || hx_is_package_op(node);
+        computing += !hx_op_has(node->op, HX_MOVES) && node->op != HX_OP_CAST;
+        for (int k = 0; k < node->input_count; k++) {
+            const hx_node *producer = node->in[k]->producer;
+            /* What the runtime has checked is as good as an input: a check sends nothing else to the CPU. */
+            bool is_leaf = !producer || s->placement->fates[producer->id].is_upkeep;
+            follows_cpu |= !is_leaf && s->stages[producer->id] != stage;
+            has_input |= is_leaf && !hx_is_constant(node->in[k]);
+        }
+    }
+    bool precedes_cpu = stage + 1 < s->stage_count;
+    if (!has_input && !follows_cpu) return "it reads only constants, and QNN takes no graph without inputs";
+    if (multiplies || !(follows_cpu || precedes_cpu)) return NULL;
+    if (computing == 0) return "it only moves data next to a CPU step, which is not worth a trip to the NPU";
+    if (follows_cpu && precedes_cpu && computing < FEWEST_NODES_WORTH_A_TRIP)
+        return "it lies between CPU steps, with too little work to be worth a trip to the NPU";
+    return NULL;
+}
+
+/* Only the nodes that hold up the next CPU stage go to the CPU. The others then join the NPU stage after it. */
+static bool dissolve_trivial_stage(staging *s) {
+    for (size_t stage = 1; stage < s->stage_count; stage += 2) {
+        const char *reason = why_trivial(s, stage);
+        if (!reason) continue;
+        hx_node_run run = stage_run(s, stage);
+        for (size_t i = 0; i < run.count; i++)
+            if (s->feeds_cpu[run.nodes[i]->id] || stage + 1 == s->stage_count)
+                s->placement->fates[run.nodes[i]->id].cpu_reason = reason;
+        return true;
+    }
+    return false;
+}
+
+static hx_status list_partitions(const staging *s, hx_error *error) {
+    hx_placement *p = s->placement;
+    for (size_t stage = 1; stage < s->stage_count; stage += 2) {
+        hx_node_run run = stage_run(s, stage);
+        for (size_t first = 0, end = 1; end <= run.count; end++) {
+            if (end < run.count && !p->fates[run.nodes[end]->id].starts_partition) continue;
+            if (!HX_PUSH(&p->arena, &p->partitions, (hx_partition){hx_subrun(run, first, end)}))
+                return hx_fail_memory(error);
+            first = end;
+        }
+    }
+    return HX_OK;
+}
+
+hx_status hx_placement_group(hx_placement *p, hx_error *error) {
+    release_partitions(p);
+    size_t count = p->graph->node_count;
+    hx_arena scratch = {.host = p->arena.host};
+    staging s = {p, HX_NEW(&scratch, size_t, count), HX_NEW(&scratch, size_t, count + 2),
+                 HX_NEW(&scratch, bool, count)};
+    hx_status status = s.stages && s.starts && s.feeds_cpu ? HX_OK : hx_fail_memory(error);
+    if (status == HX_OK) {
+        do assign_stages(&s);
+        while (dissolve_trivial_stage(&s));
+        status = list_partitions(&s, error);
+    }
+    hx_arena_free(&scratch);
+    return status;
+}

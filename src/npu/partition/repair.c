@@ -1,0 +1,105 @@
+#include "npu/partition/repair.h"
+
+#include "npu/partition/settle.h"
+#include "npu/partition/target.h"
+
+void hx_repairer_init(hx_repairer *r, hx_compilation *c, hx_repair_mode mode) {
+    *r = (hx_repairer){c, mode, {c->target->preparer, c->options.threads, mode == HX_REPAIR_APPROXIMATIONS}};
+    r->arena.host = c->host;
+    r->spot_checks.passed.arena = &r->arena;
+}
+
+void hx_repairer_free(hx_repairer *r) {
+    hx_npu_unload(r->npu);
+    hx_arena_free(&r->arena);
+}
+
+static hx_status give_operands(void *user, hx_node_run run, const hx_body *body, hx_error *error) {
+    (void)run;
+    void *const *both = user;
+    const void *const *in = both[1];
+    for (size_t i = 0; i < body->graph->input_count; i++)
+        HX_TRY(hx_examination_give(both[0], body->operands[i], in[i], error));
+    return HX_OK;
+}
+
+/* Until weights are shared, each partition has a context of its own. */
+static hx_status open_examination(hx_repairer *r, const hx_node *node, const void *const *in, hx_examination *exam,
+                                  hx_error *error) {
+    hx_npu_target *target = r->c->target;
+    for (hx_placement *p = target->placements; p < target->placements + target->placement_count; p++) {
+        for (size_t i = 0; i < p->partitions.count; i++) {
+            if (p->partitions.items[i].context != node->opaque->context) continue;
+            HX_TRY(hx_examination_init(exam, r->c, p, p->partitions.items[i].run, &r->prediction, error));
+            return hx_test_run(p, exam->run, give_operands, (void *[]){exam, (void *)in}, error);
+        }
+    }
+    return hx_fail(error, HX_INTERNAL, "a partition has no placement");
+}
+
+/* If the contexts do not load together, each partition is prepared and loaded alone, which shows the one at fault. */
+static hx_status run_on_emulator(hx_repairer *r, const hx_node *node, const void *const *in, void *const *out,
+                                 hx_error *error) {
+    if (!r->npu && !r->load_failed) {
+        hx_status status = hx_npu_load(&r->c->module, r->c->options.qnn_dir, &r->npu, error);
+        r->load_failed = status == HX_QNN_ERROR;
+        if (!r->load_failed) HX_TRY(status);
+        if (r->npu) hx_npu_shorten_limits(r->npu);
+    }
+    hx_status status = r->npu ? hx_npu_run(r->npu, node, in, out, error)
+                              : hx_preparer_emulate(r->prediction.preparer, node->opaque->body, in, out, error);
+    if (status == HX_QNN_ERROR) hx_error_prefix(error, "it fails on the emulator");
+    return status;
+}
+
+static hx_status repair(const hx_repairer *r, hx_examination *exam, const hx_error *failure, hx_error *error) {
+    if (r->mode != HX_REPAIR_BY_CPU) return hx_repair_run(exam, exam->run, failure, error);
+    for (size_t i = 0; i < exam->run.count; i++)
+        HX_TRY(hx_send_to_cpu(exam->placement, exam->run.nodes[i], error, "%s", failure->message));
+    exam->changed = true;
+    return HX_OK;
+}
+
+static bool has_ranking(const hx_graph *body) {
+    for (size_t i = 0; i < body->node_count; i++)
+        if (body->nodes[i]->op == HX_OP_ARGMAX || body->nodes[i]->op == HX_OP_TOPK) return true;
+    return false;
+}
+
+/* `failure` is NULL if the partition ran well, or was not run. */
+static hx_status examine(hx_repairer *r, const hx_node *node, const void *const *in, const hx_error *failure,
+                         bool by_blocks, hx_error *error) {
+    hx_examination exam = {0};
+    hx_status status = open_examination(r, node, in, &exam, error);
+    if (status == HX_OK && failure) status = repair(r, &exam, failure, error);
+    if (status == HX_OK && by_blocks) status = hx_check_blocks(&r->spot_checks, &exam, error);
+    if (status == HX_OK && !exam.changed) status = hx_check_rankings(&r->spot_checks, &exam, error);
+    if (exam.changed) r->changed = exam.placement->needs_settling = true;
+    hx_examination_free(&exam);
+    return status == HX_OK && r->changed ? hx_fail(error, HX_QNN_ERROR, "the placement has changed") : status;
+}
+
+hx_status hx_emulate_partition(void *user, const hx_node *node, const void *const *in, void *const *out,
+                               hx_error *error) {
+    hx_repairer *r = user;
+    hx_error failure;
+    hx_status status = run_on_emulator(r, node, in, out, &failure);
+    bool has_run = status == HX_OK;
+    if (has_run) status = hx_check_prediction(&r->prediction, node->opaque->body, in, out, &failure);
+    if (status != HX_OK && status != HX_QNN_ERROR) return hx_fail(error, status, "%s", failure.message);
+    if (status == HX_OK && !has_ranking(node->opaque->body)) return HX_OK;
+    HX_TRY(examine(r, node, in, status == HX_OK ? NULL : &failure, false, error));
+    return has_run ? HX_OK : hx_fail(error, HX_QNN_ERROR, "%s", failure.message);
+}
+
+hx_status hx_emulate_blocks(void *repairer, const hx_node *node, const void *const *in, void *const *out,
+                            hx_error *error) {
+    HX_TRY(examine(repairer, node, in, NULL, true, error));
+    return hx_predict_partition(NULL, node, in, out, error);
+}
+
+hx_status hx_apply_repairs(hx_compilation *c, hx_error *error) {
+    for (size_t m = 0; m < c->target->placement_count; m++)
+        if (c->target->placements[m].needs_settling) HX_TRY(hx_placement_settle(c, &c->target->placements[m], error));
+    return hx_npu_publish(c, error);
+}

@@ -1,0 +1,36 @@
+/* Runs partitions on the emulator for the compile's check, and holds each to the CPU's prediction. When one is wrong,
+ * crashes or hangs, it finds the nodes at fault in that same partition, with that same call's numbers. */
+#ifndef HX_NPU_PARTITION_REPAIR_H
+#define HX_NPU_PARTITION_REPAIR_H
+
+#include "npu/partition/spot_checks.h"
+#include "qnn/npu.h"
+
+typedef enum hx_repair_mode {
+    HX_REPAIR_FAULTS,
+    HX_REPAIR_APPROXIMATIONS, /* also what HTP computes less exactly than rounding would */
+    HX_REPAIR_BY_CPU          /* the last resort: all of a partition that fails goes to the CPU */
+} hx_repair_mode;
+
+/* One round of the check. It is over once `changed` is set. */
+typedef struct hx_repairer {
+    hx_compilation *c;
+    hx_repair_mode mode;
+    hx_prediction_options prediction;
+    hx_arena arena;
+    hx_spot_checks spot_checks;
+    hx_npu *npu; /* loaded when it is first needed */
+    bool load_failed;
+    bool changed;
+} hx_repairer;
+
+void hx_repairer_init(hx_repairer *repairer, hx_compilation *c, hx_repair_mode mode);
+void hx_repairer_free(hx_repairer *repairer);
+
+/* The two functions of hx_verify_options. After changing the placement they fail, with HX_QNN_ERROR. */
+hx_run_opaque_fn hx_emulate_partition, hx_emulate_blocks;
+
+/* Prepares the partitions as they now are, and gives them to the module. */
+hx_status hx_apply_repairs(hx_compilation *c, hx_error *error);
+
+#endif

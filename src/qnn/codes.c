@@ -1,0 +1,92 @@
+#include "qnn/codes.h"
+
+#include <stdlib.h>
+
+static const struct {
+    unsigned code;
+    const char *text;
+} meanings[] = {
+    {1000, "this library or chip does not support the request"},
+    {1002, "out of memory; while preparing, also any op that has no implementation or does not fit VTCM"},
+    {1003, "the NPU's driver reported a fault"},
+    {1004, "an argument is invalid"},
+    {1005, "this process may not use the NPU"},
+    {1006, "this QAIRT release does not support the chip"},
+    {1007, "the DSP restarted, or cannot be reached"},
+    {1008, "libQnnHtp, its stub and its skel come from different QAIRT releases: copy all three from one"},
+    {1009, "the stub or skel library did not load: check LD_LIBRARY_PATH and ADSP_LIBRARY_PATH"},
+    {1010, "the NPU is busy, or out of resources"},
+    {1011, "the DSP failed and cannot recover: restart the process"},
+    {1100, "a general failure"},
+    {3110, "HTP does not take this op with these types, shapes or parameters"},
+    {4000, "the back end could not start"},
+    {4005, "an op is unknown to this QAIRT release, or its package is not registered or did not load"},
+    {4006, "the op package has no provider of that name"},
+    {4007, "the op package could not be registered, as when it was built for another machine or QAIRT release"},
+    {4008, "the op package's interface is of a version that this QAIRT release does not take"},
+    {5000, "the context is invalid, as when it was compiled by a newer QAIRT than this one"},
+    {5004, "the context was compiled by an incompatible QAIRT release: compile it again"},
+    {5005, "the context could not be restored, as when it needs more VTCM or memory than the chip has"},
+    {5006, "the prepared graph could not be measured for saving"},
+    {5007, "the prepared graph could not be saved"},
+    {5008, "the context was compiled for another chip"},
+    {5010, "a context option is invalid"},
+    {6000, "a graph's argument or option is invalid"},
+    {6001, "the graph is no longer loaded"},
+    {6002, "the context has no graph of that name"},
+    {6004, "a tensor does not match the graph's"},
+    {6005, "HTP does not take this op as it is configured"},
+    {6007, "an op reads a tensor that nothing has produced"},
+    {6020, "the graph could not be created"},
+    {6021, "HTP could not optimize the graph"},
+    {6022, "HTP could not finish preparing the graph"},
+    {6031, "the run was aborted"},
+    {6033, "the run timed out"},
+    {7004, "a tensor's type, shape or encoding is invalid"},
+    {7005, "HTP does not support a tensor's type, shape or encoding"},
+    {14001,
+     "the device could not be set up: the SoC is unknown to this QAIRT, or its skel is not in ADSP_LIBRARY_PATH"},
+    {14002, "the NPU is not available"},
+    {30002, "the context binary could not be read or written"},
+    {30010, "the context binary is damaged, or from a newer QAIRT than this one"},
+};
+
+const char *hx_qnn_code_text(unsigned code) {
+    for (size_t i = 0; i < HX_COUNT(meanings); i++)
+        if (meanings[i].code == code) return meanings[i].text;
+    return "an error that hexcast has no words for";
+}
+
+int hx_qairt_compare(const char *a, const char *b) {
+    for (int part = 0; part < 2; part++) {
+        char *a_end, *b_end;
+        unsigned long a_number = strtoul(a, &a_end, 10), b_number = strtoul(b, &b_end, 10);
+        if (a_number != b_number) return a_number < b_number ? -1 : 1;
+        a = a_end + (*a_end == '.');
+        b = b_end + (*b_end == '.');
+    }
+    return 0;
+}
+
+hx_status hx_npu_check_stamps(const hx_npu_context *context, const hx_npu_platform *platform, hx_error *error) {
+    if (hx_qairt_compare(context->qairt_version, platform->qairt_version) > 0)
+        return hx_fail(error, HX_VERSION_SKEW,
+                       "the program was compiled with QAIRT %s, but the libraries here are the older %s. Use libraries "
+                       "of %s or later, or compile again with --qnn naming these",
+                       context->qairt_version, platform->qairt_version, context->qairt_version);
+    if (platform->htp_version && platform->htp_version != context->htp_version)
+        return hx_fail(error, HX_VERSION_SKEW,
+                       "the program was compiled for %s, whose HTP is V%d, but this chip's is V%d. Compile again with "
+                       "this chip's --soc",
+                       context->soc, context->htp_version, platform->htp_version);
+    if (platform->vtcm_mb && platform->vtcm_mb < context->vtcm_mb)
+        return hx_fail(error, HX_VERSION_SKEW,
+                       "the program was compiled for %s with %d MB of VTCM, but this chip has %d MB. Compile again "
+                       "with this chip's --soc",
+                       context->soc, context->vtcm_mb, platform->vtcm_mb);
+    if (platform->is_emulator && context->shares_weights)
+        return hx_fail(error, HX_UNSUPPORTED,
+                       "the program's methods share their weights, a form that only a device can run. To run it on "
+                       "the emulator, compile with --weight-sharing never");
+    return HX_OK;
+}

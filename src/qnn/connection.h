@@ -1,0 +1,42 @@
+/* Qualcomm's libraries inside this process: on a device, and in the worker.
+ *
+ * QNN keeps process-wide state, and its log callback carries no pointer of ours, so there is one connection, counted.
+ * It is hexcast's only global. */
+#ifndef HX_QNN_CONNECTION_H
+#define HX_QNN_CONNECTION_H
+
+#include "base/file.h"
+#include "ir/module.h"
+#include "qnn/abi.h"
+
+typedef struct hx_qnn_versions {
+    char qairt[32], api[32];
+} hx_qnn_versions;
+
+typedef struct hx_qnn {
+    const qnn_interface *api;
+    const qnn_system_interface *system;
+    qnn_handle log, backend, device;
+    hx_qnn_versions versions;
+    int htp_version, vtcm_mb; /* of a real chip; 0 on the emulator */
+} hx_qnn;
+
+typedef struct hx_qnn_settings {
+    const char *folder;                  /* an hx_qnn_location's */
+    int soc_id;                          /* to compile for or emulate; 0: the device's own */
+    void (*on_remark)(const char *line); /* optional: is given what QNN logs besides errors */
+} hx_qnn_settings;
+
+hx_status hx_qnn_connect(const hx_qnn_settings *settings, const hx_qnn **out_qnn, hx_error *error);
+void hx_qnn_disconnect(void);
+bool hx_has_op_package(hx_op_packages packages, bool for_dsp);
+/* It stays registered as long as the connection lasts, and registering it again is no failure. */
+hx_status hx_qnn_register(const hx_qnn *qnn, const hx_op_package *package, hx_error *error);
+
+/* Turns what a call returned into a status. A failure says "QNN could not `action`", with the code's meaning and what
+ * the library has logged since the last check. */
+hx_status hx_qnn_check(qnn_result result, const char *action, hx_error *error);
+
+static inline unsigned hx_qnn_code(qnn_result result) { return (unsigned)(result & 0xffff); }
+
+#endif

@@ -1,0 +1,86 @@
+/* What passes between hexcast and its worker, over one stream socket.
+ *
+ * Every message is a header and then a series of items, each padded to 8 bytes. The worker speaks first, with a
+ * greeting, and then answers each request. A failed answer holds only the error's text. Both ends come from one build,
+ * so items are plain structs. */
+#ifndef HX_QNN_PROTOCOL_H
+#define HX_QNN_PROTOCOL_H
+
+#include "qnn/connection.h"
+
+/* Raise this with any change here or in how the worker builds graphs: it is part of every cache key. */
+#define HX_WORKER_PROTOCOL 4
+#define HX_WORKER_SOCKET 3 /* its descriptor in the worker */
+#define HX_WIRE_ALIGNMENT 8
+#define HX_WIRE_NAME 96
+
+typedef enum hx_request {
+    HX_REQUEST_REGISTER, /* uint64 sizes of an op package's library and provider, then those two -> nothing */
+    HX_REQUEST_VALIDATE, /* a netlist -> nothing */
+    HX_REQUEST_PREPARE,  /* hx_wire_prepare, then its netlists -> hx_wire_prepared, the context binary */
+    HX_REQUEST_DESCRIBE, /* uint64 sizes of a graph's name and a context binary, then those -> hx_wire_description */
+    HX_REQUEST_LOAD,     /* uint64 slot and size, a context binary that replaces the slot's -> nothing */
+    HX_REQUEST_BIND,     /* hx_wire_call, the graph's name, uint64 size of each port -> nothing */
+    HX_REQUEST_EXECUTE   /* the same, then each input -> each output, then an hx_op_cost for each op if asked */
+} hx_request;
+
+typedef struct hx_wire_header {
+    uint64_t kind; /* an hx_request, or an answer's hx_status */
+    uint64_t bytes;
+} hx_wire_header;
+
+typedef struct hx_wire_greeting {
+    uint64_t protocol;
+    hx_qnn_versions versions;
+} hx_wire_greeting;
+
+typedef struct hx_wire_call {
+    uint64_t slot, name_bytes, input_count, output_count, wants_costs;
+} hx_wire_call;
+
+typedef struct hx_wire_prepare {
+    uint32_t graph_count, vtcm_mb, has_fp16;
+    uint32_t exact_activations; /* not fused into the layer before them, which costs float16 20 to 40 dB */
+} hx_wire_prepare;
+
+typedef struct hx_wire_prepared {
+    uint64_t htp_version; /* what the binary says, or 0 */
+    uint64_t binary_bytes;
+} hx_wire_prepared;
+
+/* Followed by the graph's name, and an hx_wire_port for each input and each output, in the binary's order. */
+typedef struct hx_wire_description {
+    uint32_t graph_count, name_bytes, input_count, output_count;
+} hx_wire_description;
+
+typedef struct hx_wire_port {
+    char name[HX_WIRE_NAME];
+    uint32_t port, dtype, rank, dims[HX_MAX_RANK];
+} hx_wire_port;
+
+/* Followed by the graph's name, its tensors and its ops. */
+typedef struct hx_wire_netlist {
+    uint32_t name_bytes, tensor_count, op_count;
+} hx_wire_netlist;
+
+/* Followed by `scale_count` floats, `multiplier_count` bytes, and the data. Unsent data reads as zeros. */
+typedef struct hx_wire_tensor {
+    uint32_t role, port, dtype, rank, dims[HX_MAX_RANK];
+    uint32_t encoding, bits, scale_count, multiplier_count;
+    int32_t axis, offset;
+    uint32_t data_bytes, data_is_sent;
+} hx_wire_tensor;
+
+/* Followed by the uint32 numbers of its inputs and outputs, and then its parameters. */
+typedef struct hx_wire_op {
+    char name[HX_WIRE_NAME], package[HX_WIRE_NAME], type[HX_WIRE_NAME];
+    uint32_t input_count, output_count, param_count;
+} hx_wire_op;
+
+typedef struct hx_wire_param {
+    char name[HX_WIRE_NAME];
+    uint32_t dtype; /* a scalar's, or QNN_NOT_GIVEN for a tensor */
+    uint32_t value; /* a scalar's bits, the tensor's number, or the size of a string, which follows */
+} hx_wire_param;
+
+#endif

@@ -1,0 +1,121 @@
+#include "qnn/shared_memory.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <string.h>
+
+enum { SYSTEM_HEAP = 25, CACHED = 1, MOST_TENSORS_IN_A_BUFFER = 64 };
+
+typedef struct registration {
+    const qnn_tensor *tensor;
+    size_t offset;
+    qnn_handle handle; /* NULL if QNN refused */
+} registration;
+
+typedef struct hx_shared_buffer {
+    struct hx_shared_buffer *next;
+    char *data;
+    size_t bytes;
+    bool is_mapped; /* by FastRPC */
+    size_t registration_count;
+    registration registrations[MOST_TENSORS_IN_A_BUFFER];
+} buffer;
+
+static bool find_function(void *library, const char *name, void *out_function) {
+    void *function = library ? dlsym(library, name) : NULL;
+    memcpy(out_function, (const void *)&function, sizeof function);
+    return function != NULL;
+}
+
+static bool has_rpc(hx_shared_memory *memory) {
+    if (!memory->qnn || memory->rpc.allocate) return memory->rpc.allocate != NULL;
+    void *library = dlopen("libcdsprpc.so", RTLD_NOW | RTLD_LOCAL);
+    if (find_function(library, "rpcmem_free", (void *)&memory->rpc.release) &&
+        find_function(library, "rpcmem_to_fd", (void *)&memory->rpc.descriptor) &&
+        find_function(library, "rpcmem_alloc", (void *)&memory->rpc.allocate))
+        return true;
+    hx_log(memory->host, HX_LOG_WARNING, "libcdsprpc.so offers no shared memory, so NPU buffers will be copied");
+    return false;
+}
+
+void *hx_shared_allocate(hx_shared_memory *memory, size_t bytes) {
+    buffer *added = hx_alloc_zeroed(memory->host, 1, sizeof *added);
+    if (!added) return NULL;
+    added->bytes = bytes;
+    added->is_mapped = bytes > 0 && bytes <= INT_MAX && has_rpc(memory);
+    added->data =
+        added->is_mapped ? memory->rpc.allocate(SYSTEM_HEAP, CACHED, (int)bytes) : hx_alloc(memory->host, bytes, 1);
+    if (!added->data) {
+        hx_free(memory->host, added);
+        return NULL;
+    }
+    added->next = memory->buffers;
+    memory->buffers = added;
+    return added->data;
+}
+
+static void deregister(const hx_shared_memory *memory, buffer *shared) {
+    for (size_t i = 0; i < shared->registration_count; i++)
+        if (shared->registrations[i].handle) memory->qnn->api->memory_deregister(&shared->registrations[i].handle, 1);
+    shared->registration_count = 0;
+}
+
+void hx_shared_forget_registrations(hx_shared_memory *memory) {
+    for (buffer *shared = memory->buffers; shared; shared = shared->next) deregister(memory, shared);
+}
+
+void hx_shared_release(hx_shared_memory *memory, void *data) {
+    buffer **link = &memory->buffers;
+    while (*link && (*link)->data != data) link = &(*link)->next;
+    buffer *shared = *link;
+    if (!shared) return;
+    *link = shared->next;
+    deregister(memory, shared);
+    if (shared->is_mapped)
+        memory->rpc.release(data);
+    else
+        hx_free(memory->host, data);
+    hx_free(memory->host, shared);
+}
+
+void hx_shared_free(hx_shared_memory *memory) {
+    while (memory->buffers) hx_shared_release(memory, memory->buffers->data);
+}
+
+static qnn_handle handle_for(const hx_shared_memory *memory, buffer *shared, qnn_handle context,
+                             const qnn_tensor *tensor, size_t offset) {
+    for (size_t i = 0; i < shared->registration_count; i++)
+        if (shared->registrations[i].tensor == tensor && shared->registrations[i].offset == offset)
+            return shared->registrations[i].handle;
+    if (shared->registration_count == MOST_TENSORS_IN_A_BUFFER) return NULL;
+
+    qnn_htp_memory place = {QNN_HTP_SHARED_BUFFER, shared->bytes, memory->rpc.descriptor(shared->data), offset};
+    qnn_memory described = {tensor->rank, tensor->dims, .dtype = tensor->dtype, .kind = QNN_MEMORY_OF_HTP,
+                            .htp = &place};
+    qnn_handle handle = NULL;
+    hx_error error;
+    if (hx_qnn_check(memory->qnn->api->memory_register(context, &described, 1, &handle), "share a buffer", &error)) {
+        hx_log(memory->host, HX_LOG_WARNING, "%s will be copied: %s", tensor->name, error.message);
+        handle = NULL;
+    }
+    shared->registrations[shared->registration_count++] = (registration){tensor, offset, handle};
+    return handle;
+}
+
+static void use_handle(const hx_shared_memory *memory, qnn_handle context, qnn_tensor *tensor) {
+    for (buffer *shared = memory->buffers; shared; shared = shared->next) {
+        size_t offset = (uintptr_t)tensor->data - (uintptr_t)shared->data;
+        if (!shared->is_mapped || offset > shared->bytes || tensor->data_bytes > shared->bytes - offset) continue;
+        qnn_handle handle = handle_for(memory, shared, context, tensor, offset);
+        if (handle) {
+            tensor->memory_kind = 1;
+            tensor->data = handle;
+        }
+        return;
+    }
+}
+
+void hx_shared_use_handles(hx_shared_memory *memory, const hx_qnn_context *context, hx_qnn_graph *graph) {
+    for (uint32_t i = 0; i < graph->input_count; i++) use_handle(memory, context->handle, &graph->inputs[i]);
+    for (uint32_t i = 0; i < graph->output_count; i++) use_handle(memory, context->handle, &graph->outputs[i]);
+}

@@ -1,0 +1,119 @@
+/* Times one call of a method. Every call starts from the same state, which is restored outside the timing. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/number.h"
+#include "formats/json.h"
+#include "tools/cli/profile.h"
+
+enum { WARM_UP_MS = 100, MEASURE_MS = 1000, MIN_RUNS = 10, MAX_RUNS = 100000 };
+
+typedef struct timing {
+    size_t runs;
+    double min_ms, median_ms, p99_ms, peak_rss_mb;
+} timing;
+
+/* Floats lie in 0..1. Booleans are true, as in a mask that hides nothing, and integers are 0, a valid index. */
+static void make_up_input(const hx_tensor_info *info, void *data) {
+    size_t count = info->bytes / hx_dtype_size(info->dtype);
+    for (uint64_t i = 0; i < count; i++) {
+        double random = ldexp((double)(hx_hash(&i, sizeof i, 0) >> 40), -24);
+        hx_store_real(info->dtype, data, i, hx_dtype_is_float(info->dtype) ? random : info->dtype == HX_BOOL);
+    }
+}
+
+static hx_status fill_inputs(cli_model *model, hx_error *error) {
+    if (model->data) {
+        hx_samples samples = hx_dataset_samples(model->data);
+        return samples.read(samples.user, 0, model->input_buffers, NULL, error);
+    }
+    for (size_t i = 0; i < model->method->input_count; i++)
+        make_up_input(model->method->inputs[i], model->input_buffers[i]);
+    return HX_OK;
+}
+
+static hx_status time_call(cli_model *model, double *out_ms, hx_error *error) {
+    HX_TRY(cli_model_reset_state(model, error));
+    double start_ms = hx_now_ms();
+    hx_status status = cli_model_call(model, error);
+    *out_ms = hx_now_ms() - start_ms;
+    return status;
+}
+
+static int compare_times(const void *a, const void *b) {
+    double first = *(const double *)a, second = *(const double *)b;
+    return (first > second) - (first < second);
+}
+
+static hx_status measure(cli_context *cli, cli_model *model, timing *out, hx_error *error) {
+    /* The emulator is slow and its times mean nothing, so it is spared the repeats. */
+    bool is_emulated = hx_program_engine(model->program) == HX_ENGINE_EMULATOR;
+    size_t asked = (size_t)cli->settings.runs;
+    size_t least = asked ? asked : is_emulated ? 1 : MIN_RUNS, most = asked ? asked : MAX_RUNS;
+    for (double elapsed_ms, end_ms = hx_now_ms() + WARM_UP_MS; !is_emulated && hx_now_ms() < end_ms;) {
+        HX_TRY(hx_progress(&cli->host, "Warming up", 0, 0, error));
+        HX_TRY(time_call(model, &elapsed_ms, error));
+    }
+
+    HX_LIST(double) times = {0};
+    double end_ms = hx_now_ms() + MEASURE_MS;
+    do {
+        double elapsed_ms;
+        HX_TRY(hx_progress(&cli->host, "Timing", times.count, asked, error));
+        HX_TRY(time_call(model, &elapsed_ms, error));
+        if (times.count + 1 == least) out->peak_rss_mb = cli_peak_rss_mb(); /* before the list of times adds to it */
+        if (!HX_PUSH(&cli->arena, &times, elapsed_ms)) return hx_fail_memory(error);
+    } while (times.count < least || (times.count < most && hx_now_ms() < end_ms));
+
+    qsort(times.items, times.count, sizeof *times.items, compare_times);
+    out->runs = times.count;
+    out->min_ms = times.items[0];
+    out->median_ms = (times.items[(times.count - 1) / 2] + times.items[times.count / 2]) / 2;
+    out->p99_ms = times.items[hx_ceil_div(99 * (int64_t)times.count, 100) - 1];
+    return HX_OK;
+}
+
+static void write_json(const cli_model *model, const timing *t, hx_buffer *out) {
+    hx_buffer_printf(out, "{\"method\":");
+    hx_json_write_string(out, model->method->name);
+    hx_buffer_printf(out,
+                     ",\"runs\":%zu,\"min_ms\":%.6f,\"median_ms\":%.6f,\"p99_ms\":%.6f,\"load_ms\":%.3f,"
+                     "\"peak_rss_mb\":%.1f,\"measured_on\":\"%s\"",
+                     t->runs, t->min_ms, t->median_ms, t->p99_ms, model->load_ms, t->peak_rss_mb,
+                     hx_engine_name(hx_program_engine(model->program)));
+}
+
+static void write_text(const cli_model *model, const timing *t, hx_buffer *out) {
+    hx_engine engine = hx_program_engine(model->program);
+    hx_buffer_printf(out,
+                     "%zu call%s of %s on %s\n  median    %.3f ms\n  p99       %.3f ms\n  fastest   %.3f ms\n"
+                     "  load      %.1f ms\n  peak RSS  %.1f MB\n",
+                     t->runs, t->runs == 1 ? "" : "s", model->method->name, cli_engine_phrase(engine), t->median_ms,
+                     t->p99_ms, t->min_ms, model->load_ms, t->peak_rss_mb);
+    if (engine == HX_ENGINE_EMULATOR) hx_buffer_printf(out, "The emulator's times say nothing about a device.\n");
+}
+
+static hx_status bench_command(cli_context *cli, hx_error *error) {
+    cli_model model;
+    timing t = {0};
+    hx_status status = cli_model_open(cli, &model, error);
+    if (status == HX_OK) status = fill_inputs(&model, error);
+    if (status == HX_OK) status = measure(cli, &model, &t, error);
+    if (status == HX_OK) (cli->settings.json ? write_json : write_text)(&model, &t, &cli->out);
+    if (status == HX_OK && (cli->settings.profile || cli->settings.trace))
+        status = cli_profile(cli, &model, t.runs, error);
+    if (cli->settings.json) hx_buffer_printf(&cli->out, "}");
+    cli_model_close(&model);
+    return status;
+}
+
+const cli_command cli_bench_command = {
+    .id = CLI_BENCH,
+    .name = "bench",
+    .synopsis = "PROGRAM.hxp [OPTION...]",
+    .summary = "Measure a program's latency, load time and memory",
+    .example = "model.hxp --threads 2",
+    .operand = "a program (.hxp)",
+    .run = bench_command,
+};

@@ -1,0 +1,22 @@
+/* Standard error and signals: warnings, a progress line on a terminal, and Ctrl-C. */
+#ifndef HX_TOOLS_CLI_CONSOLE_H
+#define HX_TOOLS_CLI_CONSOLE_H
+
+#include "hexcast/base.h"
+
+typedef struct cli_console {
+    bool verbose, is_terminal, line_is_drawn;
+    bool relays; /* to another hexcast, as device/relay.h describes */
+    double start_ms, drawn_ms;
+    uint64_t step_hash;
+} cli_console;
+
+/* The host that reports to this console. From now on, an interrupt cancels the work at its next report of progress,
+ * so that it cleans up; a second one ends the process at once. */
+hx_host cli_console_open(cli_console *console);
+bool cli_console_is_interrupted(void);
+void cli_console_error(cli_console *console, hx_status status, const char *message);
+/* Removes the progress line. */
+void cli_console_clear(cli_console *console);
+
+#endif

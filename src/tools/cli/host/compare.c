@@ -1,0 +1,145 @@
+#include <string.h>
+
+#include "compare/remote.h"
+#include "device/custom_ops.h"
+#include "device/remote.h"
+#include "tools/cli/host/commands.h"
+#include "tools/cli/host/summary.h"
+
+enum { WORST_SHOWN = 5, OUTPUTS_SHOWN = 20 };
+
+static const char *explain(const char *verdict) {
+    static const char *const meanings[][2] = {
+        {"quantization", "quantization error: the steps of a range are too coarse for the values that matter"},
+        {"clipping", "clipping: its values go beyond the range that calibration gave it"},
+        {"fp16_overflow", "fp16 overflow: it computes values beyond 65504"},
+        {"fp16_rounding", "fp16 rounding: 11 bits are too few for it, or its values are too small"},
+        {"fp32_rounding", "fp32 rounding: the model is ill-conditioned here"},
+        {"backend_fault", "a back end's fault: the number format does not explain the error"}};
+    for (size_t i = 0; i < HX_COUNT(meanings); i++)
+        if (strcmp(verdict, meanings[i][0]) == 0) return meanings[i][1];
+    return verdict;
+}
+
+static void write_node(hx_buffer *out, const json_object *node) {
+    hx_buffer_printf(out, "  %s", text_of(node, "name"));
+    if (number_of(node, "output") > 0) hx_buffer_printf(out, ", result %s", text_of(node, "output"));
+    hx_buffer_printf(out, " (%s)%s%s, on the %s: ", text_of(node, "op"), *text_of(node, "module") ? " in " : "",
+                     text_of(node, "module"), strcmp(text_of(node, "backend"), "npu") == 0 ? "NPU" : "CPU");
+    write_score(out, number_of(node, "local_sqnr_db"));
+    hx_buffer_printf(out, " its own, ");
+    write_score(out, number_of(node, "sqnr_db"));
+    hx_buffer_printf(out, " accumulated\n");
+    if (*text_of(node, "source")) hx_buffer_printf(out, "      %s\n", text_of(node, "source"));
+}
+
+static void write_method(hx_buffer *out, const json_object *method) {
+    const json_object *outputs = member(method, "outputs");
+    size_t samples = (size_t)number_of(method, "samples");
+    hx_buffer_printf(out, "%s, on %zu sample%s; tapped against untapped: ", text_of(method, "name"), samples,
+                     plural(samples));
+    write_score(out, number_of(method, "tap_sqnr_db"));
+    hx_buffer_printf(out, "\n");
+    for (size_t i = 0; i < length_of(outputs); i++) {
+        const json_object *output = json_object_array_get_idx(outputs, i);
+        bool passed = json_object_get_boolean(member(output, "passed"));
+        if (passed && i >= OUTPUTS_SHOWN) continue;
+        hx_buffer_printf(out, "  %s: ", text_of(output, member(output, "alias") ? "alias" : "name"));
+        write_score(out, number_of(output, "sqnr_db"));
+        if (member(output, "sqnr_after_selection_db")) hx_buffer_printf(out, " before its selection");
+        if (!passed) hx_buffer_printf(out, ", below %s dB", text_of(output, "min_sqnr_db"));
+        hx_buffer_printf(out, "\n");
+    }
+}
+
+static void write_first_bad(hx_buffer *out, const json_object *report, const json_object *nodes) {
+    if (!member(report, "first_bad")) {
+        hx_buffer_printf(out, "\nAll %zu tensors pass.\n", length_of(nodes));
+        return;
+    }
+    hx_buffer_printf(out, "\nFirst bad node:\n");
+    for (size_t i = 0; i < length_of(nodes); i++)
+        if (strcmp(text_of(json_object_array_get_idx(nodes, i), "id"), text_of(report, "first_bad_id")) == 0)
+            write_node(out, json_object_array_get_idx(nodes, i));
+    hx_buffer_printf(out, "  This is %s.\n", explain(text_of(report, "verdict")));
+    if (member(report, "fix"))
+        hx_buffer_printf(out, "  To mend it, compile with this in --config: %s\n", text_of(report, "fix"));
+}
+
+static void write_worst(hx_buffer *out, const json_object *nodes) {
+    const json_object *worst[WORST_SHOWN + 1] = {0};
+    for (size_t i = 0; i < length_of(nodes); i++) {
+        const json_object *node = json_object_array_get_idx(nodes, i);
+        double db = number_of(node, "local_sqnr_db");
+        if (db >= HX_EXACT_DB) continue;
+        size_t slot = WORST_SHOWN;
+        for (; slot > 0 && (!worst[slot - 1] || db < number_of(worst[slot - 1], "local_sqnr_db")); slot--)
+            worst[slot] = worst[slot - 1];
+        worst[slot] = node;
+    }
+    if (worst[0]) hx_buffer_printf(out, "\nLargest errors of their own:\n");
+    for (size_t i = 0; i < WORST_SHOWN && worst[i]; i++) write_node(out, worst[i]);
+}
+
+static void summarize(cli_context *cli, const json_object *report) {
+    hx_buffer *out = &cli->out;
+    const json_object *methods = member(report, "methods");
+    const char *engine = text_of(report, "measured_on");
+    if (cli->settings.device.address) hx_buffer_printf(out, "%s: ", cli->settings.device.address);
+    hx_buffer_printf(out, "%s on the %s, against the %s graph of %s\n", text_of(report, "program"),
+                     strcmp(engine, "cpu") == 0 ? "CPU" : engine, text_of(report, "reference"),
+                     text_of(report, "model"));
+    for (size_t i = 0; i < length_of(methods); i++) write_method(out, json_object_array_get_idx(methods, i));
+    write_first_bad(out, report, member(report, "nodes"));
+    write_worst(out, member(report, "nodes"));
+}
+
+static hx_status compare_on_device(cli_context *cli, hx_compare_options options, hx_report **out_report,
+                                   hx_error *error) {
+    hx_custom_ops here = cli->settings.custom_ops;
+    options.custom_ops = &here;
+    HX_TRY(hx_keep_local_custom_ops(&cli->arena, &here, error));
+    hx_device device;
+    hx_device_remote there;
+    hx_status status = cli_open_device(cli, &device, error);
+    if (status == HX_OK)
+        status = hx_device_remote_init(&there, &device, &cli->settings.custom_ops, options.threads, error);
+    if (status == HX_OK) status = hx_compare_on(&there.remote, &options, out_report, error);
+    hx_device_close(&device);
+    return status;
+}
+
+static hx_status compare_command(cli_context *cli, hx_error *error) {
+    const cli_settings *settings = &cli->settings;
+    if (settings->operands.count != 2)
+        return hx_fail(error, HX_BAD_ARGUMENT, "compare needs MODEL.pt2 and PROGRAM.hxp");
+    hx_compare_options options = settings->compare;
+    options.size = sizeof options;
+    options.host = &cli->host;
+    options.model_path = settings->operands.items[0];
+    options.program_path = settings->operands.items[1];
+    options.weights_path = settings->weights;
+    options.op_bodies = settings->compile.op_bodies;
+    options.cache_dir = settings->compile.cache_dir;
+    options.no_cache = settings->compile.no_cache;
+    options.threads = settings->threads;
+    options.qnn_dir = settings->qnn_dir;
+    options.custom_ops = &settings->custom_ops;
+    options.images = &settings->images;
+    hx_report *report;
+    HX_TRY(settings->device.address ? compare_on_device(cli, options, &report, error)
+                                    : hx_compare(&options, &report, error));
+    cli->missed_threshold = hx_report_missed_threshold(report);
+    return cli_show_summary(cli, report, summarize, error);
+}
+
+const cli_command cli_compare_command = {
+    .id = CLI_COMPARE,
+    .name = "compare",
+    .synopsis = "MODEL.pt2 PROGRAM.hxp [OPTION...]",
+    .summary = "Find the layer where a program's numbers leave the model's",
+    .example = "model.pt2 model.hxp --input photos/ --html report.html",
+    .operand = "a model (.pt2) and a program (.hxp)",
+    .several_operands = true,
+    .run = compare_command,
+};

@@ -1,0 +1,80 @@
+#include <strings.h>
+
+#include "cpu/cpu.h"
+#include "formats/json.h"
+#include "npu/prepare/doctor.h"
+#include "tools/cli/host/commands.h"
+#include "tools/cli/model.h"
+
+/* Each finding goes out as it is made, so that a failure still shows all that came before it. */
+static void note(cli_context *cli, const char *key, const char *label, const char *text) {
+    if (!cli->settings.json) {
+        if (*text) hx_buffer_printf(&cli->out, "%-14s%s\n", label, text);
+        return;
+    }
+    hx_buffer_printf(&cli->out, "%c\"%s\":", cli->out.size ? ',' : '{', key);
+    hx_json_write_string(&cli->out, text);
+}
+
+static void note_success(cli_context *cli, hx_engine engine) {
+    if (cli->settings.json)
+        hx_buffer_printf(&cli->out, ",\"measured_on\":\"%s\"}", hx_engine_name(engine));
+    else
+        hx_buffer_printf(&cli->out, "A test graph gave the right result on %s%s.\n", cli_engine_phrase(engine),
+                         cli->settings.device.address ? " of the device" : "");
+}
+
+static hx_status examine_host(cli_context *cli, const char *soc, hx_qnn_diagnosis *qnn, hx_error *error) {
+    hx_status status = hx_qnn_diagnose(&cli->host, cli->settings.qnn_dir, soc, qnn, error);
+    note(cli, "qnn_folder", "QNN folder", qnn->folder);
+    note(cli, "qnn_found_by", "found by", qnn->found_by);
+    note(cli, "qnn_version", "QAIRT", qnn->qairt_version);
+    note(cli, "qnn_api_version", "QNN API", qnn->api_version);
+    note(cli, "soc", "compiled for", qnn->soc);
+    return status;
+}
+
+static hx_status examine_device(cli_context *cli, hx_device *device, hx_error *error) {
+    HX_TRY(cli_open_device(cli, device, error));
+    note(cli, "device", "device", device->options.address);
+    note(cli, "machine", "  machine", device->machine);
+    note(cli, "android", "  Android", device->android);
+    note(cli, "chip", "  chip", device->chip);
+    note(cli, "device_dir", "  folder", device->folder);
+    note(cli, "device_qnn", "  own QNN", device->own_qnn);
+
+    const char *soc = cli->settings.compile.soc;
+    if (!soc || strcasecmp(soc, "auto") == 0) {
+        if (!hx_device_emulates(device)) HX_TRY(hx_device_require_soc(device, error));
+        soc = device->soc ? device->soc->name : NULL;
+    }
+    hx_qnn_diagnosis qnn;
+    HX_TRY(examine_host(cli, soc, &qnn, error));
+    HX_TRY(hx_device_self_test(device, qnn.soc, error));
+    note_success(cli, hx_device_emulates(device) ? HX_ENGINE_EMULATOR : HX_ENGINE_DEVICE);
+    return HX_OK;
+}
+
+static hx_status doctor_command(cli_context *cli, hx_error *error) {
+    note(cli, "version", "hexcast", hx_version());
+    note(cli, "cpu_kernels", "CPU kernels", hx_cpu_best_isa());
+    if (cli->settings.device.address) {
+        hx_device device;
+        hx_status status = examine_device(cli, &device, error);
+        hx_device_close(&device);
+        return status;
+    }
+    hx_qnn_diagnosis qnn;
+    HX_TRY(examine_host(cli, cli->settings.compile.soc, &qnn, error));
+    note_success(cli, qnn.engine);
+    return HX_OK;
+}
+
+const cli_command cli_doctor_command = {
+    .id = CLI_DOCTOR,
+    .name = "doctor",
+    .synopsis = "[--device D] [OPTION...]",
+    .summary = "Find Qualcomm's libraries, and run a tiny graph here or on a device",
+    .example = "--device adb --qnn ~/qairt/2.51.0",
+    .run = doctor_command,
+};

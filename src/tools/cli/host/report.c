@@ -1,0 +1,238 @@
+/* Puts the compiler's JSON report into a few lines of text. Each line appears only if the report has its keys. */
+#include <math.h>
+#include <string.h>
+
+#include "base/number.h"
+#include "tools/cli/host/commands.h"
+#include "tools/cli/host/summary.h"
+
+enum { MAX_NODES_SHOWN = 20 };
+
+static void write_label(hx_buffer *out, const char *label) { hx_buffer_printf(out, "  %-10s", label); }
+
+/* As in "1.81 G", or with a unit "45.2 MB". */
+static void write_amount(hx_buffer *out, double amount, const char *unit) {
+    static const char *const prefixes[] = {"", "k", "M", "G", "T"};
+    size_t step = 0;
+    for (; amount >= 999.5 && step + 1 < HX_COUNT(prefixes); step++) amount /= 1000;
+    hx_buffer_printf(out, "%.3g%s%s%s", amount, step || *unit ? " " : "", prefixes[step], unit);
+}
+
+static void write_range(hx_buffer *out, const json_object *range) {
+    if (length_of(range) != 2) return;
+    const json_object *lowest = json_object_array_get_idx(range, 0), *highest = json_object_array_get_idx(range, 1);
+    hx_buffer_printf(out, ", from %.4g to %.4g", lowest ? json_object_get_double(lowest) : -INFINITY,
+                     highest ? json_object_get_double(highest) : INFINITY);
+}
+
+static void write_tensors(hx_buffer *out, const char *label, const json_object *tensors,
+                          const json_object *batch_axes) {
+    size_t count = length_of(tensors);
+    for (size_t i = 0; i < HX_MIN(count, MAX_NODES_SHOWN); i++) {
+        const json_object *tensor = json_object_array_get_idx(tensors, i);
+        write_label(out, i ? "" : label);
+        hx_buffer_printf(out, "%s", text_of(tensor, "name"));
+        if (member(tensor, "alias")) hx_buffer_printf(out, " (%s)", text_of(tensor, "alias"));
+        hx_buffer_printf(out, "  %s%s", text_of(tensor, "dtype"),
+                         json_object_to_json_string_ext(member(tensor, "shape"), JSON_C_TO_STRING_PLAIN));
+        if (member(tensor, "bounded_axis")) hx_buffer_printf(out, " at most");
+        int axis = i < length_of(batch_axes) ? json_object_get_int(json_object_array_get_idx(batch_axes, i)) : -1;
+        if (axis > 0) hx_buffer_printf(out, ", batch along axis %d", axis);
+        write_range(out, member(tensor, "range"));
+        if (member(tensor, "sqnr_db")) {
+            hx_buffer_printf(out, "  ");
+            write_score(out, number_of(tensor, "sqnr_db"));
+        }
+        hx_buffer_printf(out, "\n");
+    }
+    if (count > MAX_NODES_SHOWN) hx_buffer_printf(out, "  %10sand %zu more\n", "", count - MAX_NODES_SHOWN);
+}
+
+static void write_op_counts(hx_buffer *out, json_object *counts) {
+    enum { LINE_LENGTH = 80 };
+    if (!json_object_is_type(counts, json_type_object) || json_object_object_length(counts) == 0) return;
+    size_t line_start = out->size;
+    const char *separator = "";
+    write_label(out, "ops");
+    json_object_object_foreach(counts, op, count) {
+        if (out->size - line_start > LINE_LENGTH) {
+            hx_buffer_printf(out, ",\n");
+            line_start = out->size;
+            write_label(out, separator = "");
+        }
+        hx_buffer_printf(out, "%s%s %s", separator, json_object_get_string(count), op);
+        separator = ", ";
+    }
+    hx_buffer_printf(out, "\n");
+}
+
+static void write_batch(hx_buffer *out, const json_object *method) {
+    const json_object *batch = member(method, "batch");
+    if (!batch) return;
+    write_label(out, "  batch");
+    size_t rows = (size_t)number_of(batch, "rows");
+    if (rows) hx_buffer_printf(out, "%zu row%s%s", rows, plural(rows), member(batch, "reason") ? "; " : "");
+    if (member(batch, "reason")) hx_buffer_printf(out, "whole calls only, since %s", text_of(batch, "reason"));
+    hx_buffer_printf(out, "\n");
+}
+
+static void write_method(hx_buffer *out, const json_object *method, bool in_full) {
+    write_label(out, "method");
+    hx_buffer_printf(out, "%s", text_of(method, "name"));
+    if (number_of(method, "macs") > 0) {
+        hx_buffer_printf(out, ", ");
+        write_amount(out, number_of(method, "macs"), "MAC");
+    }
+    hx_buffer_printf(out, "\n");
+    write_tensors(out, "  in", member(method, "inputs"), member(member(method, "batch"), "input_axes"));
+    write_tensors(out, "  out", member(method, "outputs"), member(member(method, "batch"), "output_axes"));
+    if (in_full) write_batch(out, method);
+    if (in_full) write_op_counts(out, member(method, "op_counts"));
+}
+
+static void write_nodes(hx_buffer *out, const char *label, const json_object *nodes, size_t most) {
+    size_t count = length_of(nodes);
+    for (size_t i = 0; i < HX_MIN(count, most); i++) {
+        const json_object *node = json_object_array_get_idx(nodes, i);
+        const char *source = text_of(node, "source");
+        write_label(out, i ? "" : label);
+        hx_buffer_printf(out, "%s (%s)", text_of(node, "name"), text_of(node, "op"));
+        if (*source) hx_buffer_printf(out, " at %s", source);
+        hx_buffer_printf(out, ": %s\n", text_of(node, "reason"));
+    }
+    if (count > most) hx_buffer_printf(out, "  %10sand %zu more, which `hexcast inspect` lists\n", "", count - most);
+}
+
+/* As the flags that were given. */
+static void write_image_recipe(hx_buffer *out, json_object *recipe) {
+    if (!json_object_is_type(recipe, json_type_object) || json_object_object_length(recipe) == 0) return;
+    hx_buffer_printf(out, "  %-9s", "images");
+    json_object_object_foreach(recipe, flag, value) {
+        hx_buffer_printf(out, " --%s %s", flag, length_of(value) ? "" : text_of(recipe, flag));
+        for (size_t i = 0; i < length_of(value); i++)
+            hx_buffer_printf(out, "%s%g", i ? "," : "", json_object_get_double(json_object_array_get_idx(value, i)));
+    }
+    hx_buffer_printf(out, "\n");
+}
+
+static void write_ddr(hx_buffer *out, const json_object *ddr) {
+    static const char *const figures[][2] = {{"read_bytes", " read, "},
+                                             {"write_bytes", " written, "},
+                                             {"spill_bytes", " spilled, "},
+                                             {"fill_bytes", " filled"}};
+    write_label(out, "DDR");
+    for (size_t i = 0; i < HX_COUNT(figures); i++) {
+        write_amount(out, number_of(ddr, figures[i][0]), "B");
+        hx_buffer_printf(out, "%s", figures[i][1]);
+    }
+    hx_buffer_printf(out, " (QNN's estimate)\n");
+}
+
+static void write_placement(hx_buffer *out, const json_object *report, bool in_full) {
+    size_t partitions = (size_t)number_of(report, "npu_partitions"), on_cpu = length_of(member(report, "cpu_nodes"));
+    write_label(out, "NPU");
+    if (member(report, "npu_mac_share"))
+        hx_buffer_printf(out, "%.1f%% of MACs in ", 100 * number_of(report, "npu_mac_share"));
+    hx_buffer_printf(out, "%zu partition%s; %zu node%s on the CPU\n", partitions, plural(partitions), on_cpu,
+                     plural(on_cpu));
+    if (member(report, "ddr")) write_ddr(out, member(report, "ddr"));
+    write_nodes(out, "CPU", member(report, "cpu_nodes"), in_full ? SIZE_MAX : MAX_NODES_SHOWN);
+}
+
+static void write_quantization(hx_buffer *out, const json_object *quantization, bool in_full) {
+    json_object *counts = member(quantization, "nodes");
+    if (!json_object_is_type(counts, json_type_object)) return;
+    write_label(out, "nodes");
+    json_object_object_foreach(counts, precision, count) if (json_object_get_int(count))
+        hx_buffer_printf(out, "%d %s, ", json_object_get_int(count), precision);
+    size_t calls = (size_t)number_of(quantization, "calibration_calls");
+    hx_buffer_printf(out, "calibrated on %zu call%s\n", calls, plural(calls));
+    write_nodes(out, "float", member(quantization, "kept_float"), in_full ? SIZE_MAX : MAX_NODES_SHOWN);
+}
+
+static void write_verdict(hx_buffer *out, const json_object *report) {
+    write_label(out, "SQNR");
+    if (!json_object_get_boolean(member(report, "verified"))) {
+        hx_buffer_printf(out, "unverified\n");
+        return;
+    }
+    const char *engine = text_of(report, "verified_on");
+    write_score(out, number_of(report, "sqnr_db"));
+    hx_buffer_printf(out, " against the reference");
+    if (*engine) hx_buffer_printf(out, ", on the %s", strcmp(engine, "cpu") == 0 ? "CPU" : engine);
+    hx_buffer_printf(out, "\n");
+}
+
+static void write_heading(hx_buffer *out, const char *path, const json_object *report, bool is_program) {
+    hx_buffer_printf(out, "%s: ", path);
+    if (is_program)
+        hx_buffer_printf(out, "%s for %s", text_of(report, "precision"),
+                         member(report, "soc") ? text_of(report, "soc") : "the CPU");
+    else if (strcmp(text_of(report, "kind"), "executorch") == 0)
+        hx_buffer_printf(out, "an ExecuTorch program%s%s", member(report, "soc") ? " for " : "",
+                         member(report, "soc") ? text_of(report, "soc") : "");
+    else
+        hx_buffer_printf(out, "an exported model");
+    if (member(report, "qnn_version")) hx_buffer_printf(out, ", QAIRT %s", text_of(report, "qnn_version"));
+    if (member(report, "parameters")) {
+        hx_buffer_printf(out, ", ");
+        write_amount(out, number_of(report, "parameters"), "");
+        hx_buffer_printf(out, " parameters");
+    }
+    if (member(report, "file_bytes")) {
+        hx_buffer_printf(out, ", ");
+        write_amount(out, number_of(report, "file_bytes"), "B");
+    }
+    hx_buffer_printf(out, "\n");
+}
+
+static void write_report(cli_context *cli, const json_object *report) {
+    hx_buffer *out = &cli->out;
+    bool in_full = cli->command->id == CLI_INSPECT, is_program = member(report, "precision");
+    const json_object *methods = member(report, "methods");
+    write_heading(out, in_full ? cli->settings.operands.items[0] : cli->settings.output, report, is_program);
+    for (size_t i = 0; i < length_of(methods); i++) write_method(out, json_object_array_get_idx(methods, i), in_full);
+    write_tensors(out, "state", member(report, "state"), NULL);
+    write_image_recipe(out, member(report, "images"));
+    write_nodes(out, "refused", member(report, "unsupported"), SIZE_MAX);
+    write_quantization(out, member(report, "quantization"), in_full);
+    if (member(report, "soc")) write_placement(out, report, in_full);
+    if (is_program) write_verdict(out, report);
+    for (size_t i = 0; i < length_of(methods); i++) {
+        const char *graph = text_of(json_object_array_get_idx(methods, i), "graph");
+        if (*graph) hx_buffer_printf(out, "\n%s", graph);
+    }
+}
+
+static void log_warnings(const hx_host *host, const json_object *report) {
+    static const char *const keys[] = {"warnings", "missed"};
+    for (size_t k = 0; k < HX_COUNT(keys); k++) {
+        const json_object *messages = member(report, keys[k]);
+        for (size_t i = 0; i < length_of(messages); i++)
+            host->log(host->user, HX_LOG_WARNING, json_object_get_string(json_object_array_get_idx(messages, i)));
+    }
+}
+
+void cli_log_warnings(cli_context *cli, const hx_report *report) {
+    json_object *parsed = json_tokener_parse(hx_report_json(report));
+    log_warnings(&cli->host, parsed);
+    json_object_put(parsed);
+}
+
+hx_status cli_show_summary(cli_context *cli, hx_report *report, cli_summary_fn *summarize, hx_error *error) {
+    const char *json = hx_report_json(report);
+    json_object *parsed = json_tokener_parse(json);
+    log_warnings(&cli->host, parsed);
+    if (cli->settings.json)
+        hx_buffer_printf(&cli->out, "%s", json);
+    else if (parsed)
+        summarize(cli, parsed);
+    hx_status status = parsed ? HX_OK : hx_fail(error, HX_INTERNAL, "the report is not valid JSON");
+    json_object_put(parsed);
+    hx_report_destroy(report);
+    return status;
+}
+
+hx_status cli_show_report(cli_context *cli, hx_report *report, hx_error *error) {
+    return cli_show_summary(cli, report, write_report, error);
+}

@@ -1,0 +1,139 @@
+#include "tools/cli/model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "data/batching.h"
+#include "runtime/program.h"
+#include "tools/cli/selection.h"
+
+/* On a cache line, as PyTorch's tensors are, so that times compare. */
+static void *aligned_buffer(hx_arena *arena, size_t bytes) {
+    char *memory = HX_NEW(arena, char, bytes + HX_ALIGNMENT);
+    return memory ? memory + -(uintptr_t)memory % HX_ALIGNMENT : NULL;
+}
+
+hx_status cli_model_allocate(hx_arena *arena, cli_model *model, hx_error *error) {
+    const hx_method_info *method = model->method;
+    model->input_buffers = HX_NEW(arena, void *, method->input_count);
+    model->inputs = HX_NEW(arena, hx_input, method->input_count);
+    model->outputs = HX_NEW(arena, hx_output, method->output_count);
+    if (!model->input_buffers || !model->inputs || !model->outputs) return hx_fail_memory(error);
+    for (size_t i = 0; i < method->input_count; i++) {
+        size_t bytes = method->inputs[i]->bytes;
+        if (!(model->input_buffers[i] = aligned_buffer(arena, bytes))) return hx_fail_memory(error);
+        model->inputs[i] = (hx_input){model->input_buffers[i], bytes};
+    }
+    for (size_t i = 0; i < method->output_count; i++) {
+        size_t bytes = method->outputs[i]->bytes;
+        model->outputs[i] = (hx_output){aligned_buffer(arena, bytes), bytes};
+        if (!model->outputs[i].data) return hx_fail_memory(error);
+    }
+    return HX_OK;
+}
+
+static hx_status read_variable(hx_arena *arena, cli_model *model, const hx_stored_tensor *tensor, hx_error *error) {
+    size_t index;
+    hx_error unknown;
+    if (hx_program_find_variable(model->program, tensor->name, &index, &unknown) != HX_OK)
+        return hx_fail(error, HX_BAD_INPUT, "%s. Any other weight is replaced by `compile --weights`", unknown.message);
+    const hx_tensor_info *variable = hx_program_variable(model->program, index);
+    hx_type type = hx_info_type(variable);
+    HX_TRY(hx_stored_check_like(tensor, &type, error));
+    void *value = model->initial_state[index] = aligned_buffer(arena, variable->bytes);
+    if (!value) return hx_fail_memory(error);
+    return hx_stored_read(tensor, 0, (size_t)hx_shape_count(&type.shape), type.dtype, value, error);
+}
+
+hx_status cli_open_variables(cli_context *cli, const char *path, hx_tensor_file *out_file, hx_error *error) {
+    if (cli->settings.skip_data_check)
+        return hx_tensor_file_open_unchecked(&cli->host, cli->program->formats, path, out_file, error);
+    return hx_tensor_file_open(&cli->host, cli->program->formats, path, out_file, error);
+}
+
+static hx_status read_variables(cli_context *cli, cli_model *model, const char *path, hx_error *error) {
+    if (!path) return HX_OK;
+
+    hx_tensor_file file;
+    HX_TRY(cli_open_variables(cli, path, &file, error));
+    hx_status status = HX_OK;
+    for (size_t i = 0; status == HX_OK && i < file.tensors.count; i++)
+        status = read_variable(&cli->arena, model, &file.tensors.items[i], error);
+    if (status != HX_OK) hx_error_prefix(error, "%s", path);
+    hx_tensor_file_close(&file);
+    return status;
+}
+
+hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error) {
+    const cli_settings *settings = &cli->settings;
+    hx_load_options load = {.size = sizeof load,
+                            .host = &cli->host,
+                            .qnn_dir = settings->qnn_dir,
+                            .custom_ops = &settings->custom_ops,
+                            .skip_data_check = settings->skip_data_check,
+                            .skip_input_check = settings->skip_input_check};
+    hx_session_options session = {sizeof session, settings->threads};
+    *model = (cli_model){0};
+
+    HX_TRY(hx_progress(&cli->host, "Loading", 0, 0, error));
+    double start_ms = hx_now_ms();
+    HX_TRY(hx_program_load_file(settings->operands.items[0], &load, &model->program, error));
+    HX_TRY(hx_session_create(model->program, &session, &model->session, error));
+    model->load_ms = hx_now_ms() - start_ms;
+    HX_TRY(hx_program_set_power(model->program, settings->power, error));
+
+    model->initial_state = HX_NEW(&cli->arena, void *, hx_program_variable_count(model->program));
+    if (!model->initial_state) return hx_fail_memory(error);
+    HX_TRY(read_variables(cli, model, settings->weights, error));
+    HX_TRY(read_variables(cli, model, settings->state_in, error));
+    return cli_model_reset_state(model, error);
+}
+
+hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error) {
+    HX_TRY(cli_model_load(cli, model, error));
+    cli_selection selection;
+    hx_status status = cli_select(cli, model->program->module, &selection, error);
+    model->method_index = selection.index;
+    model->method = selection.method;
+    model->data = selection.data;
+    model->batch = selection.batch;
+    return status == HX_OK ? cli_model_allocate(&cli->arena, model, error) : status;
+}
+
+void cli_model_close(cli_model *model) {
+    hx_dataset_close(model->data);
+    hx_session_destroy(model->session);
+    hx_program_destroy(model->program);
+}
+
+hx_status cli_model_reset_state(cli_model *model, hx_error *error) {
+    hx_session_reset_state(model->session);
+    const hx_tensor_info *variable;
+    for (size_t i = 0; (variable = hx_program_variable(model->program, i)); i++)
+        if (model->initial_state[i])
+            HX_TRY(hx_session_set_variable(model->session, variable->name, model->initial_state[i], variable->bytes,
+                                           error));
+    return HX_OK;
+}
+
+hx_status cli_model_call(cli_model *model, hx_error *error) {
+    return hx_session_run(model->session, model->method_index, model->inputs, model->method->input_count,
+                          model->outputs, model->method->output_count, error);
+}
+
+const char *cli_engine_phrase(hx_engine engine) {
+    return engine == HX_ENGINE_CPU ? "the CPU" : engine == HX_ENGINE_EMULATOR ? "the HTP emulator" : "the NPU";
+}
+
+/* Not getrusage, whose peak carries over from the process that started this one. */
+double cli_peak_rss_mb(void) {
+    static const char key[] = "VmHWM:";
+    double kilobytes = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    if (!status) return 0;
+    for (char line[256]; fgets(line, sizeof line, status);)
+        if (strncmp(line, key, strlen(key)) == 0) kilobytes = strtod(line + strlen(key), NULL);
+    fclose(status);
+    return kilobytes / 1024;
+}

@@ -1,0 +1,90 @@
+#include "tools/cli/selection.h"
+
+#include "data/batching.h"
+#include "hxp/batch_note.h"
+#include "hxp/training.h"
+#include "runtime/program.h"
+
+typedef enum fit { DOES_NOT_FIT, FITS_IN_BATCHES, FITS_EXACTLY } fit;
+
+/* Sets the selection's batch and data. */
+static hx_status open_data(cli_context *cli, const hx_host *host, const hx_module *module, cli_selection *selection,
+                           hx_error *error) {
+    HX_TRY(hx_method_batch(&cli->arena, module, &module->methods.items[selection->index], &selection->batch, error));
+    hx_dataset_options options = {.host = host,
+                                  .formats = cli->program->formats,
+                                  .inputs = selection->method->inputs,
+                                  .input_count = selection->method->input_count,
+                                  .batch = &selection->batch,
+                                  .images = &cli->settings.images,
+                                  .program = module,
+                                  .needs_normalization = cli->runs_pte};
+    return hx_dataset_open(cli->settings.input, &options, &selection->data, error);
+}
+
+static hx_status try_method(cli_context *cli, const hx_module *module, cli_selection trial, fit *out_fit,
+                            hx_error *error) {
+    if (!cli->settings.input) {
+        *out_fit = trial.method->input_count ? DOES_NOT_FIT : FITS_EXACTLY;
+        return HX_OK;
+    }
+    hx_status status = open_data(cli, NULL, module, &trial, error);
+    *out_fit = status != HX_OK ? DOES_NOT_FIT : hx_dataset_describe(trial.data).exact ? FITS_EXACTLY : FITS_IN_BATCHES;
+    hx_dataset_close(trial.data);
+    return status == HX_BAD_INPUT ? HX_OK : status;
+}
+
+/* A method that only returns constants, as a .pte has for its settings, runs only when it is named. */
+static bool is_setting(const hx_graph *graph) {
+    return graph->input_count == 0 && graph->node_count == 0 && graph->variable_count == 0;
+}
+
+static hx_status choose_by_shape(cli_context *cli, const hx_module *module, const hx_method_info *methods,
+                                 size_t *out_index, hx_error *error) {
+    size_t count = module->methods.count, candidates = 0;
+    fit best = DOES_NOT_FIT;
+    bool is_tied = false;
+    for (size_t m = 0; m < count; m++) {
+        if (is_setting(module->methods.items[m].graph)) continue;
+        fit found;
+        HX_TRY(try_method(cli, module, (cli_selection){m, &methods[m]}, &found, error));
+        if (found >= best) is_tied = found == best;
+        if (candidates++ == 0 || found > best) *out_index = m;
+        best = HX_MAX(best, found);
+    }
+    if (candidates == 1 || (candidates > 1 && !is_tied)) return HX_OK;
+
+    const char *path = cli->settings.input;
+    hx_status status = path && best == DOES_NOT_FIT ? HX_BAD_INPUT : HX_BAD_ARGUMENT;
+    if (!path)
+        hx_error_set(error, status, "the program has several methods; choose one with --method:");
+    else if (best == DOES_NOT_FIT)
+        hx_error_set(error, status, "%s fits none of the program's methods (name one with --method to see why):", path);
+    else
+        hx_error_set(error, status, "%s fits several of the program's methods; choose one with --method:", path);
+    for (size_t m = 0; m < count; m++) {
+        hx_error_append(error, "\n  %s(", methods[m].name);
+        hx_list_inputs(methods[m].inputs, methods[m].input_count, error);
+        hx_error_append(error, ")");
+    }
+    return status;
+}
+
+hx_status cli_select(cli_context *cli, const hx_module *module, cli_selection *out, hx_error *error) {
+    size_t count = module->methods.count;
+    *out = (cli_selection){0};
+    if (count == 0) return hx_fail(error, HX_BAD_FILE, "the program has no methods");
+    hx_method_info *methods = HX_NEW(&cli->arena, hx_method_info, count);
+    if (!methods) return hx_fail_memory(error);
+    for (size_t m = 0; m < count; m++)
+        HX_TRY(hx_describe_method(&cli->arena, &module->methods.items[m], &methods[m], error));
+
+    if (cli->settings.method)
+        HX_TRY(hx_module_find_method(module, cli->settings.method, &out->index, error));
+    else if (hx_module_note(module, HX_LOSS_NOTE) && count == 2)
+        out->index = 1; /* the one that does not train */
+    else if (count > 1)
+        HX_TRY(choose_by_shape(cli, module, methods, &out->index, error));
+    out->method = &methods[out->index];
+    return cli->settings.input ? open_data(cli, &cli->host, module, out, error) : HX_OK;
+}

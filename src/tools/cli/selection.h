@@ -1,0 +1,19 @@
+/* Which method a command calls, and on what data. */
+#ifndef HX_TOOLS_CLI_SELECTION_H
+#define HX_TOOLS_CLI_SELECTION_H
+
+#include "hexcast/runtime.h"
+#include "ir/module.h"
+#include "tools/cli/cli.h"
+
+typedef struct cli_selection {
+    size_t index;
+    const hx_method_info *method;
+    hx_batch batch;   /* only with --input */
+    hx_dataset *data; /* NULL without --input; the caller closes it, after a failure too */
+} cli_selection;
+
+/* The method is the one that --method names, or else the one that the data's shapes fit. */
+hx_status cli_select(cli_context *cli, const hx_module *module, cli_selection *out, hx_error *error);
+
+#endif

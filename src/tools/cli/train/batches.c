@@ -1,0 +1,124 @@
+#include <string.h>
+
+#include "base/hash.h"
+#include "runtime/program.h"
+#include "tools/cli/train/training.h"
+
+/* A permutation that needs no table: a Feistel network, applied again until it lands inside the range. */
+static size_t shuffled(size_t index, size_t count, uint64_t key) {
+    int half_bits = 1;
+    while ((uint64_t)1 << 2 * half_bits < count) half_bits++;
+    uint64_t mask = ((uint64_t)1 << half_bits) - 1, place = index;
+    do {
+        for (uint64_t round = 0; round < 6; round++) {
+            uint64_t low = place & mask;
+            place = low << half_bits | ((place >> half_bits ^ hx_hash(&low, sizeof low, key + round)) & mask);
+        }
+    } while (place >= count);
+    return place;
+}
+
+/* Rows from different places can make up a batch only if no input belongs to the batch as a whole. */
+static bool has_only_rows(const cli_training *training) {
+    const hx_batch *batch = hx_trainer_batch(training->trainer);
+    for (size_t i = 0; i < training->batches.input_count; i++)
+        if (batch->inputs[i].axis < 0 && !(hx_trainer_input(training->trainer, i)->flags & HX_TENSOR_UNUSED))
+            return false;
+    return batch->rows > 1;
+}
+
+/* `per_batch` is 1, or the rows of a batch. */
+static hx_status open_items(cli_training *training, int64_t per_batch, hx_error *error) {
+    cli_batches *batches = &training->batches;
+    cli_context *cli = training->cli;
+    hx_batch batch = *hx_trainer_batch(training->trainer);
+    batch.rows /= per_batch;
+    hx_tensor_info *items = HX_NEW(&cli->arena, hx_tensor_info, batches->input_count);
+    const hx_tensor_info **listed = HX_NEW(&cli->arena, const hx_tensor_info *, batches->input_count);
+    if (!items || !listed) return hx_fail_memory(error);
+    for (size_t i = 0; i < batches->input_count; i++) {
+        items[i] = *hx_trainer_input(training->trainer, i);
+        listed[i] = &items[i];
+        if (batch.inputs[i].axis >= 0) {
+            items[i].dims[batch.inputs[i].axis] /= per_batch;
+            items[i].bytes /= (size_t)per_batch;
+        }
+        batches->item_buffers[i] =
+            per_batch == 1 ? batches->buffers[i] : hx_arena_alloc(&cli->arena, 1, items[i].bytes);
+        if (!batches->item_buffers[i]) return hx_fail_memory(error);
+    }
+    if (training->settings->target && hx_trainer_loss(training->trainer) != HX_LOSS_MODEL)
+        items[batches->input_count - 1].name = training->settings->target;
+    hx_dataset_options options = {.host = &cli->host,
+                                  .formats = cli->program->formats,
+                                  .inputs = listed,
+                                  .input_count = batches->input_count,
+                                  .batch = &batch,
+                                  .program = training->model.program->module,
+                                  .drops_last = training->settings->drop_last,
+                                  .may_drop = true};
+    HX_TRY(hx_dataset_open(training->settings->data, &options, &batches->data, error));
+    batches->items = hx_dataset_samples(batches->data);
+    batches->per_batch = (size_t)per_batch;
+    return HX_OK;
+}
+
+static hx_status count_batches(cli_training *training, hx_error *error) {
+    cli_batches *batches = &training->batches;
+    const hx_batch *batch = hx_trainer_batch(training->trainer);
+    bool is_short = batches->items.count % batches->per_batch, drops = training->settings->drop_last;
+    bool fills = is_short && !drops && batch->kind == HX_BATCH_INDEPENDENT;
+    batches->count = batches->items.count / batches->per_batch + fills;
+    if (batches->count && (!is_short || fills || drops)) return HX_OK;
+    hx_error_set(error, HX_BAD_INPUT, "%s holds %zu rows, and each batch takes %zu", training->settings->data,
+                 batches->items.count, batches->per_batch);
+    if (!drops) hx_explain_whole_calls(&(hx_dataset_options){.batch = batch, .may_drop = batches->count > 0}, error);
+    return HX_BAD_INPUT;
+}
+
+hx_status cli_batches_open(cli_training *training, hx_error *error) {
+    cli_batches *batches = &training->batches;
+    hx_arena *arena = &training->cli->arena;
+    const hx_batch *batch = hx_trainer_batch(training->trainer);
+    while (hx_trainer_input(training->trainer, batches->input_count)) batches->input_count++;
+    batches->shuffles = !training->settings->no_shuffle && !batch->carries_state;
+    batches->inputs = HX_NEW(arena, hx_input, batches->input_count);
+    batches->buffers = HX_NEW(arena, void *, batches->input_count);
+    batches->item_buffers = HX_NEW(arena, void *, batches->input_count);
+    if (!batches->inputs || !batches->buffers || !batches->item_buffers) return hx_fail_memory(error);
+    for (size_t i = 0; i < batches->input_count; i++) {
+        size_t bytes = hx_trainer_input(training->trainer, i)->bytes;
+        if (!(batches->buffers[i] = hx_arena_alloc(arena, 1, bytes))) return hx_fail_memory(error);
+        batches->inputs[i] = (hx_input){batches->buffers[i], bytes};
+    }
+    hx_status status = has_only_rows(training) ? open_items(training, batch->rows, error) : HX_BAD_INPUT;
+    if (status == HX_BAD_INPUT) status = open_items(training, 1, error); /* the data may be a stack of batches */
+    return status == HX_OK ? count_batches(training, error) : status;
+}
+
+/* Copies the item that was just read into one row of the batch. */
+static void place_row(cli_training *training, size_t row) {
+    cli_batches *batches = &training->batches;
+    const hx_batch_axis *axes = hx_trainer_batch(training->trainer)->inputs;
+    for (size_t i = 0; i < batches->input_count; i++) {
+        size_t pieces = (size_t)axes[i].outer, bytes = batches->inputs[i].bytes / batches->per_batch / pieces;
+        for (size_t piece = 0; axes[i].axis >= 0 && piece < pieces; piece++)
+            memcpy((char *)batches->buffers[i] + (piece * batches->per_batch + row) * bytes,
+                   (const char *)batches->item_buffers[i] + piece * bytes, bytes);
+    }
+}
+
+hx_status cli_batches_read(cli_training *training, size_t epoch, size_t batch, int64_t *out_rows, hx_error *error) {
+    cli_batches *batches = &training->batches;
+    size_t count = batches->items.count, first = batch * batches->per_batch;
+    uint64_t key = hx_hash(&(uint64_t){epoch}, sizeof(uint64_t), (uint64_t)training->settings->seed);
+    hx_sample_info info = {0};
+    for (size_t row = 0; row < batches->per_batch; row++) {
+        size_t index = (first + row) % count;
+        if (batches->shuffles) index = shuffled(index, count, key);
+        HX_TRY(batches->items.read(batches->items.user, index, batches->item_buffers, &info, error));
+        if (batches->per_batch > 1) place_row(training, row);
+    }
+    *out_rows = count - first < batches->per_batch ? (int64_t)(count - first) : info.rows;
+    return HX_OK;
+}

@@ -1,0 +1,188 @@
+/* Loss and accuracy of the forward method on held-out data. */
+#include <math.h>
+#include <string.h>
+
+#include "hxp/batch_note.h"
+#include "hxp/training.h"
+#include "runtime/program.h"
+#include "tools/cli/train/training.h"
+#include "train/batch.h"
+
+typedef struct tally {
+    double loss, right, count;
+} tally;
+
+/* Some consecutive elements of the target. */
+typedef struct terms {
+    int64_t first, end;
+} terms;
+
+static void add_squared_errors(tally *total, const hx_tensor_info *output, const void *predicted, const float *target,
+                               terms counted) {
+    for (int64_t i = counted.first; i < counted.end; i++)
+        total->loss += pow(hx_load_real(output->dtype, predicted, i) - target[i], 2);
+    total->count += (double)(counted.end - counted.first);
+}
+
+static hx_status add_cross_entropies(tally *total, const hx_tensor_info *output, const void *logits,
+                                     const int64_t *labels, terms counted, hx_error *error) {
+    hx_shape shape = hx_info_type(output).shape;
+    int64_t classes = shape.dims[1], inner = hx_shape_span(&shape, 2, shape.rank);
+    for (int64_t i = counted.first; i < counted.end; i++) {
+        if (labels[i] == HX_IGNORED_LABEL) continue;
+        HX_TRY(hx_check_label(labels[i], classes, error));
+        int64_t first = i / inner * classes * inner + i % inner, best = 0;
+        double largest = -INFINITY, sum = 0;
+        for (int64_t k = 0; k < classes; k++) {
+            double logit = hx_load_real(output->dtype, logits, first + k * inner);
+            if (logit > largest) best = k;
+            largest = fmax(largest, logit);
+        }
+        for (int64_t k = 0; k < classes; k++)
+            sum += exp(hx_load_real(output->dtype, logits, first + k * inner) - largest);
+        total->loss += log(sum) + largest - hx_load_real(output->dtype, logits, first + labels[i] * inner);
+        total->right += best == labels[i];
+        total->count++;
+    }
+    return HX_OK;
+}
+
+/* The output that the loss is of, or that is the loss. */
+static hx_status find_output(const hx_method_info *method, hx_loss loss, size_t *out_index, hx_error *error) {
+    for (*out_index = 0; *out_index < method->output_count; ++*out_index) {
+        const hx_tensor_info *output = method->outputs[*out_index];
+        if (!hx_dtype_is_float(output->dtype)) continue;
+        if (loss == HX_LOSS_MODEL ? output->bytes == hx_dtype_size(output->dtype)
+                                  : loss == HX_LOSS_MSE || output->rank >= 2)
+            return HX_OK;
+    }
+    return hx_fail(error, HX_BAD_FILE, "the program's forward method has no output for its loss");
+}
+
+static hx_tensor_info target_for(const cli_training *training, const hx_tensor_info *output) {
+    hx_type type = {HX_F32, hx_info_type(output).shape};
+    if (hx_trainer_loss(training->trainer) == HX_LOSS_CROSS_ENTROPY) {
+        type.dtype = HX_I64;
+        type.shape.rank--;
+        for (int i = 1; i < type.shape.rank; i++) type.shape.dims[i] = output->dims[i + 1];
+    }
+    return hx_type_info(&type, training->settings->target ? training->settings->target : HX_TARGET_INPUT);
+}
+
+/* The target has the output's axes, but for that of the classes. */
+static hx_batch_axis target_axis(hx_loss loss, const hx_tensor_info *output, hx_batch_axis axis) {
+    if (loss != HX_LOSS_CROSS_ENTROPY || axis.axis <= 0) return axis;
+    return axis.axis == 1 ? (hx_batch_axis){-1, 1} : (hx_batch_axis){axis.axis - 1, axis.outer / output->dims[1]};
+}
+
+/* The forward method's inputs, followed by the target of one of its outputs. */
+typedef struct held_out {
+    size_t output;
+    hx_tensor_info target;
+    hx_batch batch;
+    void **buffers;
+} held_out;
+
+static hx_status open_held_out(cli_training *training, cli_model *model, hx_arena *arena, held_out *out,
+                               hx_error *error) {
+    cli_context *cli = training->cli;
+    const hx_module *module = model->program->module;
+    hx_loss loss = hx_trainer_loss(training->trainer);
+    size_t count = model->method->input_count;
+    HX_TRY(find_output(model->method, loss, &out->output, error));
+    HX_TRY(hx_method_batch(arena, module, &module->methods.items[model->method_index], &out->batch, error));
+    const hx_tensor_info *output = model->method->outputs[out->output];
+    out->target = target_for(training, output);
+
+    const hx_tensor_info **inputs = HX_NEW(arena, const hx_tensor_info *, count + 1);
+    hx_batch_axis *axes = HX_NEW(arena, hx_batch_axis, count + 1);
+    out->buffers = HX_NEW(arena, void *, count + 1);
+    if (!inputs || !axes || !out->buffers || !(out->buffers[count] = hx_arena_alloc(arena, 1, out->target.bytes)))
+        return hx_fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        inputs[i] = model->method->inputs[i];
+        axes[i] = out->batch.inputs[i];
+        out->buffers[i] = model->input_buffers[i];
+    }
+    inputs[count] = &out->target;
+    axes[count] = target_axis(loss, output, out->batch.outputs[out->output]);
+    out->batch.inputs = axes;
+    hx_dataset_options options = {.host = &cli->host,
+                                  .formats = cli->program->formats,
+                                  .inputs = inputs,
+                                  .input_count = count + (loss != HX_LOSS_MODEL),
+                                  .batch = &out->batch,
+                                  .program = module,
+                                  .drops_last =
+                                      training->settings->drop_last && out->batch.kind != HX_BATCH_INDEPENDENT,
+                                  .may_drop = true};
+    return hx_dataset_open(training->settings->eval, &options, &model->data, error);
+}
+
+/* Adds the terms of the call that was just made, but for those of its filler rows. */
+static hx_status add_call(tally *total, hx_loss loss, const cli_model *model, const held_out *data, int64_t rows,
+                          hx_error *error) {
+    const hx_tensor_info *output = model->method->outputs[data->output];
+    const void *result = model->outputs[data->output].data, *target = data->buffers[model->method->input_count];
+    if (loss == HX_LOSS_MODEL) {
+        *total = (tally){total->loss + hx_load_real(output->dtype, result, 0), 0, total->count + 1};
+        return HX_OK;
+    }
+    hx_batch_axis axis = data->batch.inputs[model->method->input_count];
+    int64_t count = (int64_t)(data->target.bytes / hx_dtype_size(data->target.dtype)), piece = count / axis.outer;
+    int64_t real = rows && axis.axis >= 0 ? piece / data->batch.rows * rows : piece;
+    for (int64_t first = 0; first < count; first += piece) {
+        if (loss == HX_LOSS_MSE)
+            add_squared_errors(total, output, result, target, (terms){first, first + real});
+        else
+            HX_TRY(add_cross_entropies(total, output, result, target, (terms){first, first + real}, error));
+    }
+    return HX_OK;
+}
+
+static hx_status measure(cli_training *training, cli_model *model, hx_arena *arena, tally *total, hx_error *error) {
+    held_out data;
+    HX_TRY(open_held_out(training, model, arena, &data, error));
+    hx_samples samples = hx_dataset_samples(model->data);
+    for (size_t call = 0; call < samples.count; call++) {
+        hx_sample_info info = {0};
+        HX_TRY(hx_progress(&training->cli->host, "Evaluating", call, samples.count, error));
+        HX_TRY(samples.read(samples.user, call, data.buffers, &info, error));
+        HX_TRY(cli_model_call(model, error));
+        HX_TRY(add_call(total, hx_trainer_loss(training->trainer), model, &data, info.rows, error));
+    }
+    return HX_OK;
+}
+
+/* Held-out data must leave no trace in the state that training goes on with. */
+static hx_status measure_apart(cli_training *training, cli_model *model, hx_arena *arena, tally *total,
+                               hx_error *error) {
+    size_t count = hx_program_variable_count(model->program);
+    void **live = model->session->variables, **saved = HX_NEW(arena, void *, count);
+    if (!saved) return hx_fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        const hx_tensor_info *variable = hx_program_variable(model->program, i);
+        if (variable->flags & HX_TENSOR_TRAINABLE) continue;
+        if (!(saved[i] = hx_arena_copy(arena, live[i], 1, variable->bytes))) return hx_fail_memory(error);
+    }
+    hx_status status = measure(training, model, arena, total, error);
+    for (size_t i = 0; i < count; i++)
+        if (saved[i]) memcpy(live[i], saved[i], hx_program_variable(model->program, i)->bytes);
+    return status;
+}
+
+hx_status cli_evaluate(cli_training *training, cli_evaluation *out, hx_error *error) {
+    cli_model model = {.program = training->model.program, .session = training->model.session};
+    hx_arena arena = {.host = &training->cli->host};
+    tally total = {0};
+    HX_TRY(hx_program_find_method(model.program, "forward", &model.method_index, error));
+    model.method = hx_program_method(model.program, model.method_index);
+    hx_status status = cli_model_allocate(&arena, &model, error);
+    if (status == HX_OK) status = measure_apart(training, &model, &arena, &total, error);
+    if (status != HX_OK) hx_error_prefix(error, "--eval");
+    hx_dataset_close(model.data);
+    hx_arena_free(&arena);
+    bool classifies = hx_trainer_loss(training->trainer) == HX_LOSS_CROSS_ENTROPY;
+    *out = (cli_evaluation){total.loss / total.count, classifies ? total.right / total.count : NAN};
+    return status;
+}

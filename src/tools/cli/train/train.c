@@ -1,0 +1,166 @@
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "tools/cli/train/training.h"
+
+#define CHECKPOINT_MS 30000
+#define DEFAULT_LOG_ENTRIES 20
+
+typedef struct log_entry {
+    int64_t step;
+    double loss; /* the mean since the entry before */
+} log_entry;
+
+typedef struct progress {
+    int64_t steps_per_epoch, total_steps, first_step;
+    double elapsed_ms;
+    HX_LIST(log_entry) log;
+    cli_evaluation before, after;
+} progress;
+
+/* A step never takes batches from two epochs. */
+static hx_status take_step(cli_training *training, const progress *run, double *out_loss, hx_error *error) {
+    const cli_batches *batches = &training->batches;
+    int64_t step = hx_trainer_step_count(training->trainer);
+    size_t accumulate = (size_t)HX_MAX(training->settings->accumulate, 1),
+           first = (size_t)(step % run->steps_per_epoch) * accumulate;
+    size_t end = HX_MIN(first + accumulate, batches->count);
+    double sum = 0, weight = 0;
+    for (size_t batch = first; batch < end; batch++) {
+        int64_t rows;
+        double loss;
+        HX_TRY(cli_batches_read(training, (size_t)(step / run->steps_per_epoch), batch, &rows, error));
+        HX_TRY(hx_trainer_backward(training->trainer, batches->inputs, batches->input_count, rows, &loss, error));
+        double share = rows ? (double)rows / (double)hx_trainer_batch(training->trainer)->rows : 1;
+        sum += share * loss;
+        weight += share;
+    }
+    *out_loss = sum / weight;
+    return hx_trainer_step(training->trainer, NULL, error);
+}
+
+static hx_status run_steps(cli_training *training, progress *run, hx_error *error) {
+    cli_context *cli = training->cli;
+    const cli_train_settings *settings = training->settings;
+    int64_t log_every = settings->log_every ? settings->log_every : hx_ceil_div(run->total_steps, DEFAULT_LOG_ENTRIES);
+    double start_ms = hx_now_ms(), saved_ms = start_ms, loss_sum = 0, losses = 0, step_loss = 0;
+    char label[64] = "Training";
+    for (int64_t step = run->first_step + 1; step <= run->total_steps; step++) {
+        HX_TRY(hx_progress(&cli->host, label, (uint64_t)step - 1, (uint64_t)run->total_steps, error));
+        HX_TRY(take_step(training, run, &step_loss, error));
+        loss_sum += step_loss;
+        losses++;
+        if (step % log_every == 0 || step == run->total_steps) {
+            if (!HX_PUSH(&cli->arena, &run->log, (log_entry){step, loss_sum / losses})) return hx_fail_memory(error);
+            (void)snprintf(label, sizeof label, "Training, loss %.4g", loss_sum / losses);
+            loss_sum = losses = 0;
+        }
+        bool is_due = settings->checkpoint_every ? step % settings->checkpoint_every == 0
+                                                 : hx_now_ms() - saved_ms > CHECKPOINT_MS;
+        if (!is_due || step == run->total_steps) continue;
+        HX_TRY(cli_save_training(training, error));
+        saved_ms = hx_now_ms();
+    }
+    run->elapsed_ms = hx_now_ms() - start_ms;
+    return cli_save_training(training, error);
+}
+
+static void write_json_number(hx_buffer *out, const char *key, double number) {
+    hx_buffer_printf(out, isfinite(number) ? "\"%s\":%.9g" : "\"%s\":null", key, number);
+}
+
+static void write_evaluation(hx_buffer *out, bool as_json, const char *when, const cli_evaluation *evaluation) {
+    if (as_json) {
+        hx_buffer_printf(out, ",\"%s\":{", when);
+        write_json_number(out, "loss", evaluation->loss);
+        hx_buffer_printf(out, ",");
+        write_json_number(out, "accuracy", evaluation->accuracy);
+        hx_buffer_printf(out, "}");
+        return;
+    }
+    hx_buffer_printf(out, "  %-6s  held-out loss %.5g", when, evaluation->loss);
+    hx_buffer_printf(out, isnan(evaluation->accuracy) ? "\n" : ", accuracy %.2f%%\n", 100 * evaluation->accuracy);
+}
+
+static void write_result(const cli_training *training, const progress *run) {
+    hx_buffer *out = &training->cli->out;
+    bool as_json = training->cli->settings.json;
+    hx_engine engine = hx_program_engine(training->model.program);
+    int64_t steps = hx_trainer_step_count(training->trainer);
+    if (as_json)
+        hx_buffer_printf(out,
+                         "{\"steps\":%" PRId64 ",\"resumed_from\":%" PRId64
+                         ",\"train_ms\":%.3f,\"measured_on\":\"%s\",\"log\":[",
+                         steps, run->first_step, run->elapsed_ms, hx_engine_name(engine));
+    else
+        hx_buffer_printf(out, "%s: %" PRId64 " steps, %" PRId64 " of them now, in %.1f s on %s\n",
+                         training->cli->settings.output, steps, steps - run->first_step, run->elapsed_ms / 1000,
+                         cli_engine_phrase(engine));
+    for (size_t i = 0; i < run->log.count; i++) {
+        const log_entry *entry = &run->log.items[i];
+        if (as_json)
+            hx_buffer_printf(out, "%s{\"step\":%" PRId64 ",\"loss\":%.9g}", i ? "," : "", entry->step, entry->loss);
+        else
+            hx_buffer_printf(out, "  step %-7" PRId64 " loss %.5g\n", entry->step, entry->loss);
+    }
+    if (as_json) hx_buffer_printf(out, "],\"peak_rss_mb\":%.1f", cli_peak_rss_mb());
+    if (training->settings->eval) {
+        write_evaluation(out, as_json, "before", &run->before);
+        write_evaluation(out, as_json, "after", &run->after);
+    }
+    if (as_json) hx_buffer_printf(out, "}");
+}
+
+/* The schedule needs the number of steps, which needs the data, whose shapes come from a trainer. */
+static hx_status start(cli_training *training, progress *run, hx_error *error) {
+    const cli_train_settings *settings = training->settings;
+    hx_train_options options = settings->options;
+    options.size = sizeof options;
+    options.warmup_steps = settings->warmup;
+    options.seed = (uint64_t)settings->seed;
+    HX_TRY(cli_model_load(training->cli, &training->model, error));
+    HX_TRY(hx_trainer_create(training->model.session, &options, &training->trainer, error));
+    HX_TRY(cli_batches_open(training, error));
+    run->steps_per_epoch = hx_ceil_div((int64_t)training->batches.count, HX_MAX(settings->accumulate, 1));
+    run->total_steps = settings->steps ? settings->steps : HX_MAX(settings->epochs, 1) * run->steps_per_epoch;
+    if (!settings->cosine) return HX_OK;
+    options.cosine_steps = run->total_steps;
+    hx_trainer_destroy(training->trainer);
+    return hx_trainer_create(training->model.session, &options, &training->trainer, error);
+}
+
+static hx_status train(cli_training *training, hx_error *error) {
+    progress run = {0};
+    HX_TRY(start(training, &run, error));
+    if (training->settings->resume) HX_TRY(cli_resume_training(training, error));
+    run.first_step = hx_trainer_step_count(training->trainer);
+    if (training->settings->eval) HX_TRY(cli_evaluate(training, &run.before, error));
+    HX_TRY(run_steps(training, &run, error));
+    if (training->settings->eval) HX_TRY(cli_evaluate(training, &run.after, error));
+    write_result(training, &run);
+    return HX_OK;
+}
+
+static hx_status train_command(cli_context *cli, hx_error *error) {
+    const cli_train_settings *settings = &cli->settings.train;
+    if (settings->epochs && settings->steps)
+        return hx_fail(error, HX_BAD_ARGUMENT, "give --epochs or --steps, not both");
+    cli_training training = {cli, settings};
+    HX_TRY(cli_train_checkpoint_path(cli, &training.checkpoint_path, error));
+    hx_status status = train(&training, error);
+    hx_dataset_close(training.batches.data);
+    hx_trainer_destroy(training.trainer);
+    cli_model_close(&training.model);
+    return status;
+}
+
+const cli_command cli_train_command = {
+    .id = CLI_TRAIN,
+    .name = "train",
+    .synopsis = "PROGRAM.hxp --data DATA -o WEIGHTS.safetensors [OPTION...]",
+    .summary = "Train a program that was compiled with --train",
+    .example = "model.hxp --data train.safetensors --eval test.safetensors -o weights.safetensors --epochs 3",
+    .operand = "a program (.hxp)",
+    .run = train_command,
+};

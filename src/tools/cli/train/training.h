@@ -1,0 +1,52 @@
+/* One run of the train command. */
+#ifndef HX_TOOLS_CLI_TRAIN_TRAINING_H
+#define HX_TOOLS_CLI_TRAIN_TRAINING_H
+
+#include "data/batching.h"
+#include "tools/cli/model.h"
+
+/* The data as batches, in an order that depends on the seed and the epoch alone, so that a run can resume anywhere. */
+typedef struct cli_batches {
+    hx_dataset *data;
+    hx_samples items; /* single rows, or whole batches where not every input has a batch axis */
+    size_t per_batch; /* items */
+    size_t count;     /* batches in an epoch */
+    bool shuffles;
+    size_t input_count;
+    hx_input *inputs;
+    void **buffers, **item_buffers; /* for a batch, and for one item */
+} cli_batches;
+
+typedef struct cli_training {
+    cli_context *cli;
+    const cli_train_settings *settings;
+    cli_model model;
+    hx_trainer *trainer;
+    cli_batches batches;
+    const char *checkpoint_path;
+    bool has_saved;
+} cli_training;
+
+hx_status cli_batches_open(cli_training *training, hx_error *error);
+/* Fills `inputs`. A last batch that is not full is filled from the epoch's start, and *out_rows says what counts. */
+hx_status cli_batches_read(cli_training *training, size_t epoch, size_t batch, int64_t *out_rows, hx_error *error);
+
+#define CLI_CHECKPOINT_SUFFIX ".checkpoint"
+
+/* The weights' path with that suffix. Fails if a file is not named, or if --resume would start over on trained weights.
+ */
+hx_status cli_train_checkpoint_path(cli_context *cli, const char **out_path, hx_error *error);
+enum { CLI_WEIGHT_FILES = 4 };
+/* The files that hold a run's weights, or NULL. Each that it writes is as private as all of them. */
+void cli_list_weight_files(const cli_settings *settings, const char *checkpoint, const char *out[CLI_WEIGHT_FILES]);
+/* Writes the checkpoint, and then the weights. The checkpoint of an earlier run is kept, unless this one resumes it. */
+hx_status cli_save_training(cli_training *training, hx_error *error);
+hx_status cli_resume_training(cli_training *training, hx_error *error);
+
+typedef struct cli_evaluation {
+    double loss, accuracy; /* the second is NAN but for cross-entropy */
+} cli_evaluation;
+
+hx_status cli_evaluate(cli_training *training, cli_evaluation *out, hx_error *error);
+
+#endif
