@@ -1,6 +1,7 @@
 #include "guard/value_limits.h"
 
 #include "ir/rewrite.h"
+#include "npu/legalize/legalize.h"
 
 #define UNLIMITED ((hx_span){-INFINITY, INFINITY, false})
 /* HTP divides by multiplying with a float16 reciprocal. */
