@@ -104,11 +104,11 @@ static int run_cases(test_context *t, hx_preparer *emulator, const char *name, h
     hx_sample_set samples = test_one_sample(t, cases, inputs);
     hx_graph *legal = legalized(t, cases, &samples);
     bool is_half = how.precision == HX_PRECISION_FP16;
-    if (how.form) EXPECT_OK(t, hx_rewrite_in_place(&legal, &(hx_rewriter){take_form, .user = &how.form}, &t->error));
     if (!is_half)
         legal = quantized(t, legal, &samples,
                           (hx_compile_options){.precision = how.precision, .weight_block = how.weight_block});
     void **expected = test_run_reference(t, is_half ? cases : legal, inputs);
+    if (how.form) EXPECT_OK(t, hx_rewrite_in_place(&legal, &(hx_rewriter){take_form, .user = &how.form}, &t->error));
     int misses = count_misses(t, emulator, name, cases, legal, inputs, expected, how.min_db);
     hx_graph_destroy(legal);
     hx_graph_destroy(cases);
@@ -140,6 +140,7 @@ static void test_ops_in_w4a16(void **state) {
 static void test_equivalent_forms(void **state) {
     for (int form = 1; form <= 2; form++)
         check_families(*state, (route){HX_PRECISION_FP16, .form = form, .min_db = HALF_DB});
+    check_families(*state, (route){HX_PRECISION_W8A16, .form = 1, .min_db = WORD_DB});
 }
 
 /* HTP picks its kernels by shape, and some that validate are wrong. HEXCAST_NPU_SEEDS=N tries N graphs. */

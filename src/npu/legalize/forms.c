@@ -43,8 +43,7 @@ static bool ends_in_bias(const hx_node *transposed) {
 
 static hx_form_fn *matmul_form(const hx_node *node) {
     bool is_outer_product = hx_dim(node->in[0], node->attr.matmul.transpose_a ? -2 : -1) == 1;
-    if (!is_float(node)) return hx_form_matmul_as_sum;
-    return is_outer_product && !hx_is_constant(node->in[1]) ? hx_form_matmul_as_sum : hx_form_matmul_as_linear;
+    return is_outer_product || !is_float(node) ? hx_form_matmul_as_sum : hx_form_matmul_as_linear;
 }
 
 static hx_form_fn *convolution_form(const hx_node *node) {
@@ -138,6 +137,13 @@ hx_status hx_apply_forms(hx_graph **graph, const hx_legalize_options *options, h
     return HX_OK;
 }
 
+/* A quantized node's own op, which like all of its forms runs in floats. */
+static hx_value *in_floats(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    bool only_relabels = node->op == HX_OP_CAST || node->op == HX_OP_RESHAPE;
+    return hx_node_is_quantized(node) && !only_relabels ? hx_emit(b, node->op, in, node->input_count, &node->attr)
+                                                        : NULL;
+}
+
 /* Best first. Each reaches other kernels of HTP's than the node itself does. */
 static hx_form_fn *alternative(hx_op op, int index) {
     static hx_form_fn *const FORMS[HX_OP_COUNT][MOST_ALTERNATIVES] = {
@@ -163,7 +169,8 @@ static hx_form_fn *alternative(hx_op op, int index) {
         [HX_OP_RMS_NORM] = {hx_form_bounded_norm},
         [HX_OP_GROUP_NORM] = {hx_form_bounded_norm},
     };
-    if (FORMS[op][0] || index > 0) return FORMS[op][index];
+    if (index == 0) return in_floats;
+    if (FORMS[op][0] || index > 1) return FORMS[op][index - 1];
     if (hx_op_has(op, HX_REDUCES)) return hx_form_reduce_rows;
     return hx_op_has(op, HX_POINTWISE) ? hx_form_full_operands : NULL;
 }
@@ -203,7 +210,7 @@ static hx_status build_form(hx_builder *outer, const hx_node *node, hx_value *co
 bool hx_qnn_equivalent_form(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, int form) {
     hx_value **computed = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *computed);
     if (!computed || node->output_count != 1 || node->opaque || hx_count(node->in[0]) == 0) return false;
-    for (int index = 0; index < MOST_ALTERNATIVES && hx_builder_ok(b) && form > 0; index++) {
+    for (int index = 0; index <= MOST_ALTERNATIVES && hx_builder_ok(b) && form > 0; index++) {
         hx_graph *graph = NULL;
         if (alternative(node->op, index))
             b->status = build_form(b, node, in, alternative(node->op, index), computed, &graph);

@@ -78,7 +78,9 @@ static bool convolves_directly(const hx_node *node) {
  * stride. */
 static bool averages_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
-    bool is_padded = false, is_usual = window->kernel[0] == window->kernel[1];
+    bool is_padded = false;
+    bool is_usual =
+        window->kernel[0] == window->kernel[1] && (window->counts_padding || hx_dim(node->in[0], 3) % 32 == 0);
     for (int axis = 0; axis < 2; axis++) {
         int64_t kernel = window->kernel[axis], padding = window->pad_before[axis];
         is_padded |= padding || window->pad_after[axis];

@@ -236,6 +236,12 @@ static void conv_cases(test_context *t, hx_builder *b) {
     CASE(CONV, ATTR(.window = wide), x, test_random_constant(t, HX_SHAPE(4, 3, 3, 6)));
     hx_window row = {.stride = {1, 1}, .dilation = {1, 1}, .pad_before = {0, 3}, .pad_after = {0, 3}, .groups = 1};
     CASE(CONV, ATTR(.window = row), floats(t, HX_SHAPE(1, 1, 16, 32)), test_random_constant(t, HX_SHAPE(32, 1, 7, 32)));
+    hx_window blind = {.stride = {3, 2}, .dilation = {1, 1}, .pad_before = {4, 3}, .pad_after = {2, 5}, .groups = 1};
+    CASE(CONV, ATTR(.window = blind), x, test_random_constant(t, HX_SHAPE(12, 2, 3, 6)), bias);
+    hx_window sparse = {.stride = {2, 2}, .dilation = {1, 2}, .pad_before = {0, 1}, .groups = 6};
+    CASE(CONV, ATTR(.window = sparse), x, test_random_constant(t, HX_SHAPE(6, 1, 3, 1)));
+    CASE(CONV, ATTR(.window = WINDOWS[0]), floats(t, HX_SHAPE(1, 33, 1, 1)),
+         test_random_constant(t, HX_SHAPE(12, 1, 1, 1)), bias);
     hx_window longer = {.stride = {2, 3}, .dilation = {1, 1}, .pad_before = {1, 0}, .pad_after = {0, -2}, .groups = 1};
     CASE(CONV_TRANSPOSE, ATTR(.window = longer), x, test_random_constant(t, HX_SHAPE(4, 3, 2, 6)));
 
