@@ -138,11 +138,13 @@ class Network(nn.Module):
         for line in graph.steps:
             self.add_module(f"{label}_{line.name}", Step(line))
 
-    def values(self, inputs: list[Tensor], disturb: Callable[[Tensor], Tensor] = lambda x: x) -> dict[str, Tensor]:
-        """Every line's value, each passed through `disturb` before anything reads it."""
-        values = dict(zip(self.input_names, map(disturb, inputs), strict=True))
+    def values(
+        self, inputs: list[Tensor], disturb: Callable[[str, Tensor], Tensor] = lambda _, x: x
+    ) -> dict[str, Tensor]:
+        """Every line's value, each passed through `disturb` with its name before anything reads it."""
+        values = {name: disturb(name, x) for name, x in zip(self.input_names, inputs, strict=True)}
         for name, step in zip(self.step_names, self.children(), strict=True):
-            values[name] = disturb(step(values))
+            values[name] = disturb(name, step(values))
         return values
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:

@@ -7,6 +7,8 @@ run of the same program, which rounds and clips alike: it may agree with that, a
 from PyTorch.
 """
 
+from collections.abc import Sequence
+
 import torch
 from graphs import Network
 from torch import Tensor
@@ -15,7 +17,7 @@ from torch import Tensor
 NOISE = {"fp16": (2**-9, 2**-9, 0), "w8a16": (2**-9, 2**-9, 2**-12), "w8a8": (2**-9, 2**-9, 2**-8)}
 SMALLEST_NOISE = 2**-14  # float16's least normal number
 # Most outputs pass after a few trials. More can only widen the tolerance, so they are run only to confirm a fault.
-TRIAL_COUNTS = (2, 32)
+FEW_TRIALS, MANY_TRIALS = 2, 32
 # In tolerances: the most by which one element may be off, and the most for the RMS of a row, column or channel.
 ELEMENT_LIMIT, SLICE_LIMIT, SHORTEST_SLICE = 3, 1, 4
 
@@ -28,15 +30,23 @@ def sqnr_db(expected: Tensor, actual: Tensor) -> float:
     return float(20 * torch.log10(rms(expected.double()) / rms(actual.double() - expected.double())))
 
 
-def tolerances(network: Network, inputs: list[Tensor], precision: str, trials: int) -> list[Tensor]:
+def spans(network: Network, calls: Sequence[list[Tensor]]) -> dict[str, float]:
+    """The width of each value's range over these calls, with 0 inside it, as an encoding has."""
+    runs = [network.values(inputs) for inputs in calls]
+    values = {name: torch.stack([run[name] for run in runs]).float() for name in runs[0]}
+    return {name: float(x.max().clamp(min=0) - x.min().clamp(max=0)) for name, x in values.items()}
+
+
+def tolerances(network: Network, calls: Sequence[list[Tensor]], precision: str, trials: int) -> list[Tensor]:
+    """For the first of `calls`. The others only widen the ranges."""
+    inputs, span = calls[0], spans(network, calls)
     of_element, of_rms, of_range = NOISE[precision]
     generator = torch.Generator().manual_seed(0)
 
-    def disturb(x: Tensor) -> Tensor:
+    def disturb(name: str, x: Tensor) -> Tensor:
         if not x.is_floating_point() or (precision == "fp16" and torch.equal(x, x.round()) and x.abs().max() > 1):
             return x
-        span = x.max().clamp(min=0) - x.min().clamp(max=0)
-        deviation = of_element * x.abs() + (of_rms * rms(x) + of_range * span + SMALLEST_NOISE)
+        deviation = of_element * x.abs() + (of_rms * rms(x) + of_range * span[name] + SMALLEST_NOISE)
         return x + deviation * torch.randn(x.shape, generator=generator)
 
     expected = [x.float() for x in network(*inputs)]
@@ -65,18 +75,26 @@ def worst_part(distance: Tensor, tolerance: Tensor, is_float: bool) -> str | Non
 
 
 def find_fault(
-    network: Network, inputs: list[Tensor], precision: str, actual: list[Tensor], predicted: list[Tensor] | None = None
+    network: Network,
+    calls: Sequence[list[Tensor]],
+    precision: str,
+    actual: list[Tensor],
+    predicted: list[Tensor] | None = None,
 ) -> str | None:
-    """Describes the first output that is wrong. `predicted` is from the CPU's run of a quantized program."""
-    expected = network(*inputs)
+    """Describes the first output that is wrong.
+
+    `calls` has the inputs that were run, and then the calibration data. `predicted` is from the CPU's run of a
+    quantized program.
+    """
+    expected = network(*calls[0])
     if [(x.dtype, x.shape) for x in actual] != [(x.dtype, x.shape) for x in expected]:
         return "the outputs have other types than PyTorch's"
     distances = [
         torch.minimum((got.float() - want.float()).abs(), (got.float() - other.float()).abs())
         for got, want, other in zip(actual, expected, predicted or expected, strict=True)
     ]
-    for trials in TRIAL_COUNTS:
-        widths = tolerances(network, inputs, precision, trials)
+    for trials, measured in ((FEW_TRIALS, calls[:1]), (MANY_TRIALS, calls)):
+        widths = tolerances(network, measured, precision, trials)
         for width, want, other in zip(widths, expected, predicted or [], strict=False):
             if want.is_floating_point():
                 torch.maximum(width, (other - want).abs().clamp(min=rms(other - want)), out=width)

@@ -49,7 +49,8 @@ class Exported:
         self.name, self.network = name, Network(graph, name)
         self.model, self.calibration = folder / f"{name}.pt2", folder / f"{name}.safetensors"
         calls = [line.draw(1 + CALIBRATION_CALLS) for line in graph.inputs]
-        self.inputs = [x[0].clone() for x in calls]
+        self.calls = [list(inputs) for inputs in zip(*calls, strict=True)]
+        self.inputs = self.calls[0]
         program = torch.export.export(self.network, tuple(x[1].clone() for x in calls))
         torch.export.save(program, self.model)
         names = program.graph_signature.user_inputs
@@ -103,7 +104,7 @@ def judge_program(path: Path, report: Any, cases: Sequence[Exported], precision:
         on_cpu = [f"{node['op']}: {node['reason']}" for node in report["cpu_nodes"] if node["method"] == case.name]
         is_whole = not on_cpu and sum(part["method"] == case.name for part in report["partitions"]) <= 1
         pairs = zip(case.network(*case.inputs), actual, strict=True)
-        if fault := find_fault(case.network, case.inputs, precision, actual, predicted):
+        if fault := find_fault(case.network, case.calls, precision, actual, predicted):
             outcomes.append(Outcome("wrong", fault, is_whole))
         elif predicted and (
             lossy := [db for a, b in pairs if a.is_floating_point() and (db := sqnr_db(a, b)) < LOSSY_DB]

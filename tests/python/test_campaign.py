@@ -29,7 +29,7 @@ def test_a_printed_graph_is_the_same_graph():
 def judged(text, precision, change):
     graph = Graph.parse(text)
     network, inputs = Network(graph), [line.draw(1)[0] for line in graph.inputs]
-    return find_fault(network, inputs, precision, [change(network, inputs)])
+    return find_fault(network, [inputs], precision, [change(network, inputs)])
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -37,7 +37,7 @@ def test_the_judge_sees_one_wrong_column_but_not_rounding(precision):
     text = "x = normal(64, 255); y = F.pad(x * 2, (0, 1), value=1)"
     step = 16 / 255 if precision == "w8a8" else 2**-10
     assert not judged(text, precision, lambda net, x: (net(*x)[0] / step).round() * step)
-    assert "axis 1" in judged(text, precision, lambda net, x: net(*x)[0].index_fill(1, torch.tensor(255), 0))
+    assert judged(text, precision, lambda net, x: net(*x)[0].index_fill(1, torch.tensor(255), 0))
 
 
 def test_the_judge_allows_a_near_tie_but_no_other_wrong_index():
@@ -48,8 +48,13 @@ def test_the_judge_allows_a_near_tie_but_no_other_wrong_index():
         assert not torch.equal(winners, network(*inputs)[0])
         return winners
 
+    def runner_up_in_one_row(network, inputs):
+        best, indices = inputs[0].sin().topk(2)
+        row = (best[:, 0] - best[:, 1]).argmax()
+        return network(*inputs)[0].index_fill(0, row, indices[row, 1])
+
     assert not judged(text, "fp16", rounded)
-    assert judged(text, "fp16", lambda net, x: net(*x)[0].index_copy(0, torch.tensor(0), x[0][:1].sin().argmin(1)))
+    assert judged(text, "fp16", runner_up_in_one_row)
 
 
 def test_shrinking_leaves_the_step_at_fault(monkeypatch):

@@ -94,6 +94,20 @@ CASES = {
     "long_row_with_wide_padding": (HALF, "x = normal(1, 4, 512); y = nn.Conv1d(4, 256, 3, 1, 128, 128)(x)"),
     "scale_by_channel_of_a_sigmoid": (WORDS, "x = normal(1, 6, 9, 100); y = weight(100) * x.sigmoid()"),
     "norm_with_a_large_bias": (WORDS, "x = normal(2, 4, 32); y = trained(nn.LayerNorm(32))(x) * 0.125 + 3"),
+    "average_pool_that_leaves_padding_out": (
+        HALF,
+        "x = normal(1, 22, 13, 13); y = F.avg_pool2d(x, 3, 1, 1, False, False)",
+    ),
+    "log_softmax_of_65": (PRECISIONS, "x = normal(8, 65); y = x.log_softmax(1)"),
+    "first_of_four_channels": (QUANTIZED, "x = normal(2, 1, 129, 4); y = x[..., 0]"),
+    "group_norm_of_joined_channels": (
+        QUANTIZED,
+        "a = normal(1, 6, 3); b = normal(1, 6, 3); y = nn.GroupNorm(2, 6)(torch.cat([a, b], 2).mT)",
+    ),
+    "tanh_of_an_outer_product_of_16_rows": (WORDS, "x = normal(16, 1); y = F.tanhshrink(x * weight(9))"),
+    "average_pool_in_stages": (QUANTIZED, "x = normal(1, 8, 16, 16); y = F.avg_pool2d(x, 8)"),
+    "average_pool_of_one_channel": (HALF, "x = normal(3, 1, 16, 9); y = F.avg_pool2d(x, 3, 1, 1)"),
+    "relu_of_a_cumulative_sum": (QUANTIZED, "x = normal(32, 5); a = x.cumsum(1); y = a.relu()"),
     "mean_over_an_axis_of_one": (
         WORDS,
         "x = normal(1, 1, 6, 11); a = nn.Conv2d(1, 32, (1, 7), 2)(x); b = nn.Linear(3, 1)(a); y = b.mean((2, 3))",

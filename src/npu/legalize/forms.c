@@ -73,6 +73,7 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_EQ: return hx_form_infinity_test;
     /* Over one element, a quantized RmsNorm does not prepare. */
     case HX_OP_RMS_NORM: return hx_dim(node->in[0], -1) == 1 ? expand : NULL;
+    case HX_OP_LOG_SOFTMAX: return hx_qnn_has_direct_form(node) ? NULL : expand;
     case HX_OP_PRELU: return has_slope_by_channel(node) ? NULL : expand;
     case HX_OP_PAD: return hx_qnn_has_direct_form(node) ? NULL : hx_form_pad_as_concat;
     case HX_OP_SLICE: return hx_qnn_has_direct_form(node) ? NULL : hx_form_slice_as_gather;

@@ -75,12 +75,11 @@ static bool convolves_directly(const hx_node *node) {
 }
 
 /* HTP's padded averages are right only for the usual windows: square, centred, inside the image, and small if they
- * stride. */
+ * stride. The channels must also fill its tiles. */
 static bool averages_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
     bool is_padded = false;
-    bool is_usual =
-        window->kernel[0] == window->kernel[1] && (window->counts_padding || hx_dim(node->in[0], 3) % 32 == 0);
+    bool is_usual = window->kernel[0] == window->kernel[1] && hx_dim(node->in[0], 3) % 32 == 0;
     for (int axis = 0; axis < 2; axis++) {
         int64_t kernel = window->kernel[axis], padding = window->pad_before[axis];
         is_padded |= padding || window->pad_after[axis];
@@ -115,6 +114,9 @@ bool hx_qnn_has_direct_form(const hx_node *node) {
     case HX_OP_CONV_TRANSPOSE: return transposes_directly(node);
     case HX_OP_MAX_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && maximizes_directly(node);
     case HX_OP_AVG_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && averages_directly(node);
+    /* It is wrong for rows that end in one element past a whole number of vectors. */
+    case HX_OP_LOG_SOFTMAX:
+        return hx_dim(node->in[0], node->attr.axis) % 64 != 1 || hx_dim(node->in[0], node->attr.axis) == 1;
     case HX_OP_GRID_SAMPLE: return node->attr.sample.mode != HX_CUBIC;
     /* Edge padding is wrong on the last axis, and on the width unless both sides are padded alike. */
     case HX_OP_PAD: return is_real && node->attr.pad.mode != HX_PAD_EDGE;

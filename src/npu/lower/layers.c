@@ -148,15 +148,31 @@ hx_net_tensor *hx_lower_matmul(hx_lowering *l, const hx_node *node) {
     return result;
 }
 
+/* HTP halves an even window again and again, and each partial average saturates at the result's narrower range. */
+static bool averages_in_stages(const hx_node *node) {
+    const hx_window *window = &node->attr.window;
+    bool halves = false;
+    for (int axis = 0; axis < 2; axis++)
+        halves |=
+            window->kernel[axis] >= 4 && window->kernel[axis] % 2 == 0 && window->stride[axis] == window->kernel[axis];
+    bool is_global = hx_dim(node->out[0], 1) == 1 && hx_dim(node->out[0], 2) == 1;
+    return node->op == HX_OP_AVG_POOL && node->in[0]->type.quant && halves && !is_global;
+}
+
 hx_net_tensor *hx_lower_pool(hx_lowering *l, const hx_node *node) {
     const hx_window *window = &node->attr.window;
     hx_net_tensor *x = window_operand(l, node);
     const char *type = node->op == HX_OP_MAX_POOL ? "PoolMax2d" : "PoolAvg2d";
-    hx_net_tensor *result = hx_net_emit(l->net, type, &x, 1, hx_inner_type(node->out[0]));
+    hx_type pooled = hx_inner_type(node->out[0]);
+    if (averages_in_stages(node)) {
+        x = hx_emit_quantize(l, x, hx_widened(l, x->type).quant);
+        pooled = hx_with_shape(x->type, pooled.shape);
+    }
+    hx_net_tensor *result = hx_net_emit(l->net, type, &x, 1, pooled);
     hx_net_param_uints(l->net, "filter_size", HX_SHAPE(2), window->kernel);
     add_stride_and_padding(l, window, 2);
     if (node->op == HX_OP_AVG_POOL) hx_net_param_bool(l->net, "count_pad_for_edges", window->counts_padding);
-    return result;
+    return hx_emit_quantize(l, result, node->out[0]->type.quant);
 }
 
 hx_net_tensor *hx_lower_resize(hx_lowering *l, const hx_node *node) {

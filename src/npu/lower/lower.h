@@ -48,6 +48,8 @@ hx_net_tensor *hx_elements(hx_lowering *l, const hx_value *value);
 /* The value as a tensor of its inner type, or of that type in another shape. */
 hx_net_tensor *hx_operand(hx_lowering *l, const hx_value *value);
 hx_net_tensor *hx_operand_as(hx_lowering *l, const hx_value *value, hx_shape shape);
+/* The value, or the one that it is a reshape or a permutation of. */
+const hx_value *hx_before_layout(const hx_value *value);
 /* HTP tiles the last three of four axes, and repeats an op for each index of the first. So a long first axis, which in
  * a transformer is often no more than the way that a reshape was written, is slow to prepare and splits the work. */
 static inline bool hx_is_batched(const hx_shape *shape) { return shape->rank == 4 && shape->dims[0] > 1; }
@@ -55,6 +57,8 @@ static inline bool hx_is_batched(const hx_shape *shape) { return shape->rank == 
 hx_shape hx_unit_axes_first(hx_shape shape);
 /* An encoding of a whole tensor, in all the bits of `storage`. NULL once the netlist has failed. */
 const hx_quant *hx_new_encoding(hx_lowering *l, hx_dtype storage, float scale, int32_t zero_point);
+/* The 16-bit encoding with the range of an 8-bit one. Any other type stays as it is. */
+hx_type hx_widened(hx_lowering *l, hx_type type);
 /* A constant whose elements are all `value`, or the nearest that the type holds. */
 hx_net_tensor *hx_static_full(hx_lowering *l, hx_type type, float value);
 /* One element, of a plain dtype. */

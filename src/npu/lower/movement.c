@@ -106,6 +106,27 @@ static hx_net_tensor *emit_slice_in_shape(hx_lowering *l, const hx_node *node, h
     return NULL;
 }
 
+/* HTP takes the first of four quantized channels from pairs of pixels, and drops an odd pixel at the end. */
+static bool loses_last_pixel(const hx_node *slice) {
+    const hx_value *x = slice->in[0];
+    int last = hx_rank(x) - 1;
+    bool takes_first =
+        last > 0 && hx_dim(x, last) == 4 && slice->attr.slice.start[last] == 0 && slice->attr.slice.length[last] == 1;
+    return x->type.quant && takes_first && hx_dim(slice->out[0], -2) % 2 == 1 && hx_dim(x, -2) > 1;
+}
+
+/* Makes the last two axes of a slice one, of which it takes every fourth element. Returns the new rank. */
+static int merge_pixels(int64_t (*ranges)[3], hx_shape *operand, hx_shape *result) {
+    int axis = operand->rank - 2;
+    int64_t *range = ranges[axis];
+    range[0] *= 4;
+    range[2] *= 4;
+    range[1] = range[0] + (result->dims[axis] - 1) * range[2] + (range[2] > 0 ? 1 : -1);
+    operand->dims[axis] *= 4;
+    operand->dims[axis + 1] = result->dims[axis + 1] = 0;
+    return operand->rank = result->rank = axis + 1;
+}
+
 hx_net_tensor *hx_lower_slice(hx_lowering *l, const hx_node *node) {
     hx_shape made = hx_elements(l, node->in[0])->type.shape;
     if (hx_is_batched(&node->in[0]->type.shape) && made.rank <= 4 && !hx_is_batched(&made)) {
@@ -122,7 +143,10 @@ hx_net_tensor *hx_lower_slice(hx_lowering *l, const hx_node *node) {
         ranges[axis][1] = start + (length - 1) * step + (step > 0 ? 1 : -1);
         ranges[axis][2] = step;
     }
-    hx_net_tensor *result = hx_emit_direct(l, node, "StridedSlice");
+    hx_shape shape = node->in[0]->type.shape;
+    hx_type type = hx_inner_type(node->out[0]);
+    if (loses_last_pixel(node)) rank = merge_pixels(ranges, &shape, &type.shape);
+    hx_net_tensor *x = hx_operand_as(l, node->in[0], shape), *result = hx_net_emit(l->net, "StridedSlice", &x, 1, type);
     hx_net_param_ints(l->net, "ranges", HX_SHAPE(rank, 3), &ranges[0][0]);
     return result;
 }

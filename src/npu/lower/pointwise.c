@@ -43,18 +43,17 @@ static hx_net_tensor *emit_half_round(hx_lowering *l, hx_net_tensor *x) {
 static bool silu_is_wrong(const hx_lowering *l, const hx_node *node) {
     const hx_value *x = node->in[0];
     if (node->op != HX_OP_SIGMOID || x->type.dtype != HX_U16 || !l->values[x->id].is_read_by[HX_OP_MUL]) return false;
-    const hx_value *source = x;
-    while (hx_made_by(source, HX_OP_RESHAPE) || hx_made_by(source, HX_OP_PERMUTE)) source = source->producer->in[0];
-    if (hx_made_by(source, HX_OP_GROUP_NORM)) return true; /* which HTP cuts into rows of its own */
+    if (hx_made_by(hx_before_layout(x), HX_OP_GROUP_NORM)) return true; /* which HTP cuts into rows of its own */
     if (hx_rank(x) < 3 || hx_shape_span(&x->type.shape, 0, hx_rank(x) - 2) <= HX_TILE_SIDE) return false;
     return !hx_made_by(x, HX_OP_CONV) || hx_dim(x, -2) <= HX_TILE_SIDE;
 }
 
-/* A product with a 16-bit Tanh has the same fault, if the tensor has 16 rows. */
-static bool tanh_product_is_wrong(const hx_lowering *l, const hx_node *node) {
-    const hx_value *y = node->out[0];
-    return node->op == HX_OP_TANH && y->type.dtype == HX_U16 && l->values[y->id].is_read_by[HX_OP_MUL] &&
-           hx_rank(y) > 1 && hx_dim(y, -2) == 16;
+/* HTP regroups the 16 rows of a 16-bit Tanh by 8, and does so wrongly for the ops around it. So that is done here. */
+static hx_shape unary_shape(const hx_node *node) {
+    const hx_value *x = node->in[0];
+    bool regroups = node->op == HX_OP_TANH && x->type.dtype == HX_U16 && hx_rank(x) > 1 && hx_dim(x, -2) == 16;
+    if (!regroups || (hx_rank(x) > 2 && hx_dim(x, -3) > 1)) return hx_inner_type(x).shape;
+    return HX_SHAPE(hx_count(x) / (16 * hx_dim(x, -1)), 8, 2, hx_dim(x, -1));
 }
 
 hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
@@ -75,7 +74,7 @@ hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
         [HX_OP_GELU] = "Gelu",
         [HX_OP_HARDSWISH] = "HardSwish",
     };
-    hx_net_tensor *x = hx_operand(l, node->in[0]);
+    hx_net_tensor *x = hx_operand_as(l, node->in[0], unary_shape(node));
     if (node->op == HX_OP_EXP && is_half(x)) return emit_half_exp(l, x);
     if (node->op == HX_OP_ROUND && is_half(x)) return emit_half_round(l, x);
     /* The 16-bit logarithm is wrong for steps finer than about 1/1000. */
@@ -83,8 +82,7 @@ hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
         return hx_emit_quantize(l, emit_unary(l, TYPES[node->op], hx_emit_dequantize(l, x, HX_F16)),
                                 node->out[0]->type.quant);
     if (silu_is_wrong(l, node)) x = hx_emit_apart(l, x);
-    hx_net_tensor *y = hx_net_emit(l->net, TYPES[node->op], &x, 1, hx_inner_type(node->out[0]));
-    return tanh_product_is_wrong(l, node) ? hx_emit_apart(l, y) : y;
+    return hx_net_emit(l->net, TYPES[node->op], &x, 1, hx_with_shape(hx_inner_type(node->out[0]), x->type.shape));
 }
 
 /* `type` is ElementWiseMaximum or ElementWiseMinimum. A bound at or beyond `end` of the encoding needs no op. */

@@ -38,18 +38,11 @@ hx_net_tensor *hx_lower_topk(hx_lowering *l, const hx_node *node) {
     return out[0];
 }
 
-/* The 16-bit encoding with the range of an 8-bit one. Any other type stays. */
-static hx_type widened(hx_lowering *l, hx_type type) {
-    if (!type.quant || type.dtype != HX_U8) return type;
-    return (hx_type){HX_U16, type.shape,
-                     hx_new_encoding(l, HX_U16, type.quant->scales[0] / 256, 256 * type.quant->zero_point)};
-}
-
 /* HTP rounds each term to the result's encoding, and in 8 bits those errors add up to many steps. */
 hx_net_tensor *hx_lower_cumsum(hx_lowering *l, const hx_node *node) {
     hx_net_tensor *x = hx_operand(l, node->in[0]);
-    x = hx_emit_quantize(l, x, widened(l, x->type).quant);
-    hx_net_tensor *result = hx_net_emit(l->net, "CumulativeSum", &x, 1, widened(l, hx_inner_type(node->out[0])));
+    x = hx_emit_quantize(l, x, hx_widened(l, x->type).quant);
+    hx_net_tensor *result = hx_net_emit(l->net, "CumulativeSum", &x, 1, hx_widened(l, hx_inner_type(node->out[0])));
     hx_net_param_uint(l->net, "axis", node->attr.axis);
     hx_net_param_bool(l->net, "exclusive", false);
     hx_net_param_bool(l->net, "reverse", false);
@@ -70,9 +63,19 @@ hx_net_tensor *hx_lower_softmax(hx_lowering *l, const hx_node *node) {
     return hx_emit_quantize(l, x, result.quant);
 }
 
+/* A quantized GroupNorm is wrong on channels that were concatenated anywhere but at a multiple of 32. */
+static bool normalizes_uneven_parts(const hx_node *node) {
+    const hx_node *concat = hx_made_by(hx_before_layout(node->in[0]), HX_OP_CONCAT);
+    if (node->op != HX_OP_GROUP_NORM || !node->in[0]->type.quant || !concat) return false;
+    bool is_uneven = false;
+    for (int i = 0; i + 1 < concat->input_count; i++) is_uneven |= hx_dim(concat->in[i], -1) % 32 != 0;
+    return is_uneven && concat->attr.axis == hx_rank(concat->out[0]) - 1;
+}
+
 /* Normalizes `x` as a tensor of the given shape. The caller adds the op's other parameters. */
 static hx_net_tensor *emit_norm(hx_lowering *l, const hx_node *node, const char *type, hx_shape shape) {
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], shape)};
+    if (normalizes_uneven_parts(node)) in[0] = hx_emit_apart(l, in[0]);
     for (int i = 1; i < node->input_count; i++) {
         in[i] = hx_operand(l, node->in[i]);
         /* The norms take no encoding by channel, even for one channel. */

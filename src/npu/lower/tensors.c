@@ -50,6 +50,12 @@ const hx_quant *hx_new_encoding(hx_lowering *l, hx_dtype storage, float scale, i
     return quant;
 }
 
+hx_type hx_widened(hx_lowering *l, hx_type type) {
+    if (!type.quant || type.dtype != HX_U8) return type;
+    return (hx_type){HX_U16, type.shape,
+                     hx_new_encoding(l, HX_U16, type.quant->scales[0] / 256, 256 * type.quant->zero_point)};
+}
+
 hx_net_tensor *hx_static_full(hx_lowering *l, hx_type type, float value) {
     size_t size = hx_dtype_size(type.dtype), count = (size_t)hx_shape_count(&type.shape);
     char *data = hx_net_alloc(l->net, count, size);
@@ -88,6 +94,11 @@ hx_net_tensor *hx_operand_as(hx_lowering *l, const hx_value *value, hx_shape sha
 
 hx_net_tensor *hx_operand(hx_lowering *l, const hx_value *value) {
     return hx_operand_as(l, value, hx_inner_type(value).shape);
+}
+
+const hx_value *hx_before_layout(const hx_value *value) {
+    while (hx_made_by(value, HX_OP_RESHAPE) || hx_made_by(value, HX_OP_PERMUTE)) value = value->producer->in[0];
+    return value;
 }
 
 hx_shape hx_unit_axes_first(hx_shape shape) {
