@@ -108,6 +108,7 @@ CASES = {
     "average_pool_in_stages": (QUANTIZED, "x = normal(1, 8, 16, 16); y = F.avg_pool2d(x, 8)"),
     "average_pool_of_one_channel": (HALF, "x = normal(3, 1, 16, 9); y = F.avg_pool2d(x, 3, 1, 1)"),
     "relu_of_a_cumulative_sum": (QUANTIZED, "x = normal(32, 5); a = x.cumsum(1); y = a.relu()"),
+    "average_pool_of_nine_by_nine": (HALF, "x = normal(1, 8, 18, 18); y = F.avg_pool2d(x, 9)"),
     "mean_over_an_axis_of_one": (
         WORDS,
         "x = normal(1, 1, 6, 11); a = nn.Conv2d(1, 32, (1, 7), 2)(x); b = nn.Linear(3, 1)(a); y = b.mean((2, 3))",
