@@ -56,7 +56,7 @@ typedef struct tape {
 static void propagate(tape *t, const hx_node *node, hx_value *g) {
     hx_builder *b = t->b;
     hx_gradient_fn *rule = rule_for(node->op);
-    b->sources = node->sources;
+    hx_build_for(b, node);
     b->real = hx_node_has_float64(node) ? HX_F64 : HX_F32;
     for (int i = 0; i < node->input_count && hx_builder_ok(b); i++) {
         const hx_value *operand = node->in[i];

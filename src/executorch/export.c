@@ -48,7 +48,7 @@ static hx_value *copy_on_npu(hx_builder *b, hx_value *x) {
 
 static void copy_borrowed_updates(hx_builder *b, void *user) {
     (void)user;
-    b->sources = NULL;
+    hx_build_for(b, NULL);
     for (size_t i = 0; i < b->variables.count; i++) {
         hx_variable variable = b->variables.items[i];
         if (!variable.update || variable.update == variable.value) continue;

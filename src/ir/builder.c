@@ -188,7 +188,8 @@ static hx_node *new_node(hx_builder *b, const hx_node_spec *spec, const hx_infer
                       .out = ends + spec->input_count,
                       .attr = inferred->attr,
                       .opaque = spec->opaque,
-                      .sources = b->sources};
+                      .sources = b->sources,
+                      .constraint = b->constraint};
     for (int i = 0; i < spec->input_count; i++) node->in[i] = spec->in[i];
     for (int i = 0; i < inferred->count; i++) {
         node->out[i] = new_value(b, HX_COMPUTED, NULL, hx_inferred_type(spec, inferred, i));

@@ -13,6 +13,7 @@ typedef struct hx_builder {
     hx_status status;
     hx_error *error;
     const hx_sources *sources; /* given to new nodes */
+    hx_constraint constraint;  /* also given to new nodes */
     bool verbatim;             /* neither fold nor reuse nodes: for graphs that are final */
     hx_dtype
         real; /* what formulas compute in: HX_F32, or HX_F64, which also widens the float32 operands of new nodes */
@@ -94,8 +95,10 @@ void hx_set_source(hx_builder *b, const hx_source *source);
 void hx_merge_sources(hx_builder *b, const hx_node *node);
 /* New nodes keep their own source, and absorb `node`'s: a convolution absorbs the pad before it. */
 void hx_absorb_sources(hx_builder *b, const hx_node *node);
-/* New nodes take `node`'s place, and stay on the CPU at their full precision, for this reason. */
-void hx_set_fp32_reason(hx_builder *b, const hx_node *node, const char *reason);
+/* New nodes take the sources and the constraint of `node`. With NULL, they have neither. */
+void hx_build_for(hx_builder *b, const hx_node *node);
+/* New nodes take the sources of `node`, and this constraint. A host op needs no `reason`. */
+void hx_constrain(hx_builder *b, const hx_node *node, hx_constraint_kind kind, const char *reason);
 /* Records that `value` is result `output` of a PyTorch node. */
 void hx_add_origin(hx_builder *b, hx_value *value, const hx_source *source, int output);
 /* Records that `value`, after `step` if there is one, is all that `origins` lists. The step is copied. */

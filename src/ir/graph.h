@@ -77,6 +77,20 @@ typedef struct hx_opaque {
     const struct hx_custom_op *custom; /* see custom_op.h */
 } hx_opaque;
 
+/* Why a node must run in float32 on the CPU, whatever the target. Passes hand it on to the nodes that replace it. It
+ * matters only while compiling, and is not stored. */
+typedef enum hx_constraint_kind {
+    HX_UNCONSTRAINED,
+    HX_NEEDS_FLOAT32, /* no narrower type computes it correctly */
+    HX_HOST_OP,       /* the runtime does it around the NPU, and it is not reported as a CPU node */
+    HX_HOST_CHECK     /* a host op that runs before the NPU, as do all the nodes that its operands come from */
+} hx_constraint_kind;
+
+typedef struct hx_constraint {
+    hx_constraint_kind kind;
+    const char *reason; /* what the user is told */
+} hx_constraint;
+
 struct hx_node {
     size_t id;
     hx_op op;
@@ -85,6 +99,7 @@ struct hx_node {
     hx_attr attr;
     const hx_opaque *opaque;
     const hx_sources *sources; /* may be NULL: see hx_node_source */
+    hx_constraint constraint;
 };
 
 /* A parameter or state, bound across methods by its value's name. Every read in a run sees the old contents. */

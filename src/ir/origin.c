@@ -9,6 +9,7 @@ static void *keep(hx_builder *b, const void *item, size_t size) {
 
 void hx_set_source(hx_builder *b, const hx_source *source) {
     b->sources = source ? keep(b, &(hx_sources){source}, sizeof(hx_sources)) : NULL;
+    b->constraint = (hx_constraint){0};
 }
 
 static bool lists_source(const hx_sources *list, const hx_source *source) {
@@ -19,6 +20,7 @@ static bool lists_source(const hx_sources *list, const hx_source *source) {
 
 void hx_merge_sources(hx_builder *b, const hx_node *node) {
     if (!node->sources) return;
+    b->constraint = node->constraint;
     /* The new entries go second, so that the node's own list is shared and a long chain of merges stays cheap. */
     hx_sources head = *node->sources;
     for (const hx_sources *absorbed = b->sources; absorbed; absorbed = absorbed->next) {
@@ -30,7 +32,7 @@ void hx_merge_sources(hx_builder *b, const hx_node *node) {
 
 void hx_absorb_sources(hx_builder *b, const hx_node *node) {
     if (!b->sources) {
-        b->sources = node->sources;
+        hx_build_for(b, node);
         return;
     }
     hx_sources head = *b->sources;
@@ -81,9 +83,12 @@ void hx_inherit_origins(hx_builder *b, hx_value *value, const hx_origin *origins
     }
 }
 
-void hx_set_fp32_reason(hx_builder *b, const hx_node *node, const char *reason) {
-    hx_sources marked = node->sources ? *node->sources : (hx_sources){hx_node_source(node)};
-    marked.fp32_reason = reason;
-    b->sources = hx_arena_copy(&b->ir->arena, &marked, 1, sizeof marked);
-    if (!b->sources) hx_builder_fail_memory(b);
+void hx_build_for(hx_builder *b, const hx_node *node) {
+    b->sources = node ? node->sources : NULL;
+    b->constraint = node ? node->constraint : (hx_constraint){0};
+}
+
+void hx_constrain(hx_builder *b, const hx_node *node, hx_constraint_kind kind, const char *reason) {
+    b->sources = node->sources;
+    b->constraint = (hx_constraint){kind, reason ? reason : "the runtime does this around the NPU"};
 }

@@ -17,7 +17,6 @@ typedef struct hx_source {
 typedef struct hx_sources {
     const hx_source *source;
     const struct hx_sources *next;
-    const char *fp32_reason; /* in the first entry, while compiling: why no narrower type will do for the node */
 } hx_sources;
 
 /* Files store these numbers. */

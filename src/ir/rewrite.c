@@ -22,10 +22,10 @@ static void map_nodes(hx_builder *b, const hx_graph *graph, const hx_rewriter *r
         hx_value **out = in + node->input_count;
         for (int i = 0; i < node->input_count; i++) in[i] = mapped[node->in[i]->id];
         for (int i = 0; i < node->output_count; i++) out[i] = NULL;
-        b->sources = node->sources;
+        hx_build_for(b, node);
         bool rewritten = rewriter->node && rewriter->node(b, node, in, out, rewriter->user);
         if (!rewritten) {
-            b->sources = node->sources;
+            hx_build_for(b, node);
             hx_emit_like(b, node, in, out);
         }
         for (int i = 0; i < node->output_count && hx_builder_ok(b); i++) {
@@ -58,7 +58,7 @@ static void map_leaves(hx_builder *b, const hx_graph *graph, const hx_rewriter *
 
 static hx_value *map_result(hx_builder *b, const hx_value *old, const hx_rewriter *rewriter) {
     if (!hx_builder_ok(b)) return &b->poison;
-    b->sources = old->producer ? old->producer->sources : NULL;
+    hx_build_for(b, old->producer);
     hx_value *value = hx_mapped(b, old);
     if (rewriter->leave) value = rewriter->leave(b, old, value, rewriter->user);
     if (hx_type_equal(&value->type, &old->type)) return value;
@@ -94,7 +94,7 @@ hx_status hx_rewrite_in_place(hx_graph **graph, const hx_rewriter *rewriter, hx_
 }
 
 void hx_inline(hx_builder *b, const hx_graph *body, hx_value *const *in, hx_value **out) {
-    const hx_sources *outer_sources = b->sources;
+    const hx_node outer = {.sources = b->sources, .constraint = b->constraint};
     hx_value **mapped = (hx_value **)hx_builder_scratch(b, body->value_count, sizeof *mapped);
     if (mapped) {
         for (size_t i = 0; i < body->input_count; i++) mapped[body->inputs[i]->id] = in[i];
@@ -104,7 +104,7 @@ void hx_inline(hx_builder *b, const hx_graph *body, hx_value *const *in, hx_valu
     }
     for (size_t i = 0; i < body->output_count; i++)
         out[i] = mapped && hx_builder_ok(b) ? mapped[body->outputs[i]->id] : &b->poison;
-    b->sources = outer_sources;
+    hx_build_for(b, &outer);
 }
 
 static bool inline_body(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {

@@ -2,12 +2,10 @@
 
 #include "ir/rewrite.h"
 
-const char HX_RUNTIME_WORK[] = "the runtime does this around the NPU";
-
 static bool mark_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     const char *reason = ((const char **)user)[node->id];
     if (!reason) return false;
-    hx_set_fp32_reason(b, node, reason);
+    hx_constrain(b, node, HX_NEEDS_FLOAT32, reason);
     hx_emit_like(b, node, in, out);
     return true;
 }

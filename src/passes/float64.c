@@ -97,7 +97,8 @@ hx_value *hx_narrowing_rules(hx_builder *b, const hx_node *node, hx_value *const
 static bool mark_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     (void)user;
     if (!hx_node_has_float64(node)) return false;
-    hx_set_fp32_reason(b, node, "it works in float64, which only the CPU has. Call .float() first, if that will do");
+    hx_constrain(b, node, HX_NEEDS_FLOAT32,
+                 "it works in float64, which only the CPU has. Call .float() first, if that will do");
     hx_emit_like(b, node, in, out);
     return true;
 }

@@ -57,7 +57,7 @@ static hx_value *emit_quantized(hx_builder *b, const hx_node *node, hx_value *co
     hx_node_spec spec = hx_spec_of(node, in);
     spec.quant = quant;
     hx_value *out[HX_MAX_RESULTS];
-    b->sources = node->sources;
+    hx_build_for(b, node);
     hx_emit_node(b, &spec, out);
     return out[0];
 }

@@ -16,7 +16,7 @@ static const char *why_not_encoded(const hx_quantizer *q, const hx_value *value)
 }
 
 static const char *why_not_quantized(const hx_quantizer *q, const hx_node *node) {
-    if (node->sources && node->sources->fp32_reason) return node->sources->fp32_reason;
+    if (node->constraint.kind) return node->constraint.reason;
     const hx_value *cached = node->op == HX_OP_ATTENTION ? node->in[1] : node->out[0];
     if (q->options.keeps_caches_in_float && hx_is_float(cached) && hx_shows_cache(cached))
         return "the CPU reads and writes a cache where it lies";

@@ -73,7 +73,7 @@ static hx_value *unrounded(hx_builder *b, hx_value *value) {
 static bool prepare_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     const hx_quantizer_options *options = user;
     if (node->op == HX_OP_OPAQUE || hx_count(node->out[0]) == 0) return false;
-    if (node->sources && node->sources->fp32_reason) return false;
+    if (node->constraint.kind) return false;
     switch (node->op) {
     case HX_OP_ATTENTION:
         if (options->keeps_caches_in_float && hx_shows_cache(in[1])) return false;

@@ -98,7 +98,7 @@ static void expect_rescued(test_context *t, hx_value *output) {
     hx_graph *legal = legalized(t, graph, inputs, NULL);
     assert_true(db_in_half(t, graph, inputs, expected) < 25);
     assert_true(db_in_half(t, legal, inputs, expected) > HALF_DB);
-    for (size_t n = 0; n < legal->node_count; n++) assert_null(hx_fp32_reason(legal->nodes[n]));
+    for (size_t n = 0; n < legal->node_count; n++) assert_null(legal->nodes[n]->constraint.reason);
     hx_graph_destroy(legal);
     hx_graph_destroy(graph);
 }
@@ -188,9 +188,9 @@ static void test_what_cannot_fit_stays_in_float32(void **state) {
         hx_graph *graph = test_finish(t, hx_unary(b, HX_OP_ATAN, hx_unary(b, HX_OP_EXP, input_times(t, factor))));
         hx_graph *legal = legalized(t, graph, test_random_inputs(t, graph), NULL);
         assert_int_equal(legal->node_count, 3);
-        assert_null(hx_fp32_reason(legal->nodes[0]));
+        assert_null(legal->nodes[0]->constraint.reason);
         for (size_t n = 1; n < 3; n++)
-            assert_non_null(strstr(hx_fp32_reason(legal->nodes[n]), factor == 20 ? "65504" : "infinity"));
+            assert_non_null(strstr(legal->nodes[n]->constraint.reason, factor == 20 ? "65504" : "infinity"));
         hx_graph_destroy(legal);
         hx_graph_destroy(graph);
     }

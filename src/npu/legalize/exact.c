@@ -173,7 +173,7 @@ static hx_status keep_exact(hx_graph **graph, const hx_legalize_options *options
     HX_TRY(find_large_operands(&s, options, arena, error));
     keep_what_feeds_them(&s);
     for (size_t n = 0; n < s.graph->node_count; n++)
-        if (hx_fp32_reason(s.graph->nodes[n])) s.reasons[n] = NULL;
+        if (s.graph->nodes[n]->constraint.kind) s.reasons[n] = NULL;
     return hx_keep_in_float32(graph, s.reasons, error);
 }
 

@@ -191,7 +191,7 @@ static hx_status build_form(hx_builder *outer, const hx_node *node, hx_value *co
                             hx_value **computed, hx_graph **out_graph) {
     hx_builder b;
     hx_builder_init(&b, outer->ir, outer->error);
-    b.sources = node->sources;
+    hx_build_for(&b, node);
     hx_value **operands = (hx_value **)hx_builder_scratch(&b, (size_t)node->input_count, sizeof *operands);
     for (int i = 0; operands && i < node->input_count; i++) {
         if (!hx_is_constant(in[i])) computed[b.inputs.count] = in[i];

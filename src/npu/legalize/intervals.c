@@ -70,7 +70,7 @@ static hx_interval of_constant(const hx_value *value) {
 
 static hx_interval of_cast(const hx_node *node, hx_interval operand) {
     if (is_integer(node->in[0]) || !is_integer(node->out[0])) return operand;
-    if (!hx_fp32_reason(node)) operand = meet(operand, FROM_HALF);
+    if (!node->constraint.kind) operand = meet(operand, FROM_HALF);
     return meet(truncated(operand), hx_dtype_interval(node->out[0]->type.dtype));
 }
 

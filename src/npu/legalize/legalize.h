@@ -20,7 +20,7 @@ typedef struct hx_legalize_options {
     const hx_sample_set *extremes; /* optional: more calls to measure on, beyond what the samples reach */
 } hx_legalize_options;
 
-/* Replaces *graph, which is still valid after a failure. Nodes that float16 cannot serve get an `fp32_reason`.
+/* Replaces *graph, which is still valid after a failure. Nodes that float16 cannot serve get HX_NEEDS_FLOAT32.
  * `out_guards` may be NULL. It has hx_guarded_count entries, and gets the range that each integer must stay in. */
 hx_status hx_legalize(hx_graph **graph, const hx_legalize_options *options, hx_guard *out_guards, hx_error *error);
 

@@ -14,7 +14,7 @@ static const double LEAST_ALLOWANCES[] = {4096, 256, 16, 1};
 #define LARGEST_WHOLE_FLOAT32 0x1p24
 
 bool hx_keeps_dtypes(const hx_node *node) {
-    return node->opaque || hx_node_is_quantized(node) || hx_fp32_reason(node) || hx_op_has(node->op, HX_SELECTS) ||
+    return node->opaque || hx_node_is_quantized(node) || node->constraint.kind || hx_op_has(node->op, HX_SELECTS) ||
            node->op == HX_OP_ROI_ALIGN || node->op == HX_OP_CHECK;
 }
 

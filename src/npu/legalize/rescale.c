@@ -188,21 +188,21 @@ static void find_spreading_nans(const hx_graph *graph, const rescaling *r) {
 }
 
 static void work_for(hx_builder *b, const rescaling *r, const hx_node *node) {
-    b->sources = node->sources;
-    if (r->reasons[node->id]) hx_set_fp32_reason(b, node, r->reasons[node->id]);
+    hx_build_for(b, node);
+    if (r->reasons[node->id]) hx_constrain(b, node, HX_NEEDS_FLOAT32, r->reasons[node->id]);
 }
 
 static hx_value *at_shift(hx_builder *b, rescaling *r, const hx_value *old, int shift) {
     hx_value *value = hx_mapped(b, old);
     /* What comes from the CPU is scaled there, before it has to fit. */
-    const hx_sources *sources = b->sources;
+    const hx_node outer = {.sources = b->sources, .constraint = b->constraint};
     if (r->shifts[old->id] < shift && stays_on_cpu(r, old->producer)) work_for(b, r, old->producer);
     for (int rest = r->shifts[old->id] - shift; rest != 0;) {
         int step = HX_MAX(HX_MIN(rest, LARGEST_STEP), -LARGEST_STEP);
         value = hx_binary_number(b, HX_OP_MUL, value, ldexp(1, step));
         rest -= step;
     }
-    b->sources = sources;
+    hx_build_for(b, &outer);
     return value;
 }
 
@@ -267,7 +267,7 @@ static hx_value *leave(hx_builder *b, const hx_value *old, hx_value *mapped, voi
     rescaling *r = user;
     if (!old->producer) return mapped;
     /* The NPU returns a large result scaled down, and the runtime scales it back. */
-    if (r->shifts[old->id] > 0 && is_too_large(r, old, 0)) hx_set_fp32_reason(b, old->producer, HX_RUNTIME_WORK);
+    if (r->shifts[old->id] > 0 && is_too_large(r, old, 0)) hx_constrain(b, old->producer, HX_HOST_OP, NULL);
     return at_shift(b, r, old, 0);
 }
 

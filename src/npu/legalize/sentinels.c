@@ -49,7 +49,7 @@ static bool passes_on(const hx_node *node, int operand, const hx_magnitudes *ran
 static bool absorbs(const hx_node *node, int operand, const hx_magnitudes *ranges) {
     const hx_magnitudes *result = &ranges[node->out[0]->id];
     /* It gets the constant as it was. */
-    if (hx_fp32_reason(node) && hx_is_constant(node->in[operand])) return true;
+    if (node->constraint.kind && hx_is_constant(node->in[operand])) return true;
     switch (node->op) {
     case HX_OP_SOFTMAX:
     case HX_OP_SIGMOID:

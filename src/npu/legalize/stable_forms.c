@@ -79,7 +79,7 @@ static bool apply_stable_form(hx_builder *b, const hx_node *node, hx_value *cons
     bool selects = node->op == HX_OP_TOPK || node->op == HX_OP_ARGMAX;
     if (selects && hx_dim(in[0], node->attr.select.axis) > LONGEST_SELECTION_AXIS) {
         if (select_in_parts(b, node, in[0], out)) return true;
-        hx_set_fp32_reason(b, node, "HTP selects among at most 65,535 numbers");
+        hx_constrain(b, node, HX_NEEDS_FLOAT32, "HTP selects among at most 65,535 numbers");
         hx_emit_like(b, node, in, out);
         return true;
     }

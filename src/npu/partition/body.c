@@ -62,7 +62,7 @@ static bool copy_node(copier *c, const hx_node *node, int form) {
         use_all(c, (const hx_value *const *)node->in, (size_t)node->input_count, (size_t)node->output_count);
     if (!in) return true;
     hx_value **out = in + node->input_count;
-    c->b.sources = node->sources;
+    hx_build_for(&c->b, node);
     c->b.verbatim = form == 0;
     if (form == 0)
         hx_emit_like(&c->b, node, in, out);
@@ -128,7 +128,7 @@ static void emit_partition(copier *c, const hx_placement *p, const hx_partition 
     hx_value **in = opaque ? use_all(c, body->operands, graph->input_count, graph->output_count) : NULL;
     if (!in) return;
     hx_value **out = in + graph->input_count;
-    c->b.sources = NULL;
+    hx_build_for(&c->b, NULL);
     int count = hx_emit_node(&c->b, &(hx_node_spec){HX_OP_OPAQUE, in, (int)graph->input_count, .opaque = opaque}, out);
     for (int k = 0; k < count; k++) remember(c, body->results[k], out[k]);
 }

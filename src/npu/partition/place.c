@@ -1,9 +1,9 @@
 /* The placement stage, and what it leaves in the module and the report. */
 #include "compilation/report.h"
+#include "npu/partition/host_ops.h"
 #include "npu/partition/settle.h"
 #include "npu/partition/skip.h"
 #include "npu/partition/stages.h"
-#include "npu/partition/upkeep.h"
 
 static hx_status add_context(hx_compilation *c, hx_partition *partition, hx_error *error) {
     hx_module *module = &c->module;

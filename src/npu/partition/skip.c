@@ -44,7 +44,7 @@ static bool any_matches(const hx_node *node, hx_strings patterns, match_fn *matc
 }
 
 bool hx_npu_is_skipped(const hx_compilation *c, const hx_node *node) {
-    if (node->sources && node->sources->fp32_reason) return true;
+    if (node->constraint.kind) return true;
     return any_matches(node, c->options.skip_ops, matches_op) || any_matches(node, c->options.skip_nodes, matches_node);
 }
 
@@ -67,7 +67,7 @@ static hx_status apply_pattern(hx_compilation *c, const char *flag, const char *
 /* Passes make moves and casts in the name of whichever node asks first. So one of those goes with the nodes around it,
  * since it must not cut the network in two. */
 static const char *why_float32(const hx_placement *p, const hx_node *node, const char *readers_reason) {
-    const char *reason = node->sources ? node->sources->fp32_reason : NULL;
+    const char *reason = node->constraint.reason;
     if (node->op != HX_OP_RESHAPE && node->op != HX_OP_PERMUTE && node->op != HX_OP_CAST) return reason;
     /* An index above 2048 would be rounded on its way to float32. */
     bool makes_float = !hx_dtype_is_float(hx_real_dtype(&node->in[0]->type)) && node->out[0]->type.dtype == HX_F32;
@@ -83,8 +83,8 @@ static hx_status keep_float32(hx_placement *p, hx_error *error) {
     if (!readers) return hx_fail_memory(error);
     for (size_t n = graph->node_count; n-- > 0;) {
         const hx_node *node = graph->nodes[n];
-        for (int i = 0; i < node->input_count && node->sources && node->sources->fp32_reason; i++)
-            readers[node->in[i]->id] = node->sources->fp32_reason;
+        for (int i = 0; i < node->input_count && node->constraint.kind; i++)
+            readers[node->in[i]->id] = node->constraint.reason;
     }
     for (size_t n = 0; n < graph->node_count; n++)
         if (!p->fates[n].cpu_reason)

@@ -1,14 +1,11 @@
-#include "npu/partition/upkeep.h"
+#include "npu/partition/host_ops.h"
 
 #include <string.h>
 
 #include "ir/cache.h"
 #include "ir/rewrite.h"
 #include "npu/legalize/intervals.h"
-#include "passes/float32.h"
 
-/* The reason of a check that runs before the NPU, as does all that its indices are computed from. */
-static const char EARLY_CHECK[] = "the runtime checks indices before the NPU runs";
 /* No model puts more nodes than this between an accumulator and its update. */
 #define MOST_ACCUMULATING_NODES 8
 /* Beyond this many elements, integers are the model's data rather than its positions. */
@@ -78,7 +75,7 @@ static const hx_value *early_indices(const separation *s, const hx_node *node) {
 
 static hx_value *check_first(hx_builder *b, separation *s, const hx_node *node, hx_value *indices) {
     hx_value *lookup[] = {table_for(b, s, node->in[0], indexed_length(node)), indices};
-    hx_set_fp32_reason(b, node, EARLY_CHECK);
+    hx_constrain(b, node, HX_HOST_CHECK, NULL);
     return hx_emit(b, HX_OP_GATHER, lookup, 2, &(hx_attr){.index.wraps = node->attr.index.wraps});
 }
 
@@ -90,7 +87,7 @@ static hx_value *check_afterwards(hx_builder *b, const hx_node *node, hx_value *
     hx_value *moves = hx_unary(b, HX_OP_ABS, hx_sub(b, indices, clamped));
     hx_value *farthest = hx_reduce(b, HX_OP_AMAX, moves, (1 << hx_rank(moves)) - 1);
 
-    hx_set_fp32_reason(b, node, HX_RUNTIME_WORK);
+    hx_constrain(b, node, HX_HOST_OP, NULL);
     const char *message = hx_arena_printf(&b->scratch, "an index into %s is out of range for an axis of length %lld",
                                           name_behind(node->in[0]), (long long)indexed_length(node));
     if (!message) return hx_builder_fail_memory(b);
@@ -104,9 +101,9 @@ static bool check_indices(hx_builder *b, const hx_node *node, hx_value *const *i
     separation *s = user;
     if (!needs_check(s, node)) return false;
     const hx_value *early = early_indices(s, node);
-    if (!early && hx_fp32_reason(node)) return false; /* the CPU's kernels check their own */
+    if (!early && node->constraint.kind) return false; /* the CPU's kernels check their own */
     hx_value *indices = early ? check_first(b, s, node, hx_mapped(b, early)) : check_afterwards(b, node, in[1]);
-    b->sources = node->sources;
+    hx_build_for(b, node);
     hx_emit_like(b, node, (hx_value *[]){in[0], indices, in[node->input_count - 1]}, out);
     return true;
 }
@@ -135,7 +132,7 @@ static int sums_since(const hx_value *state, const hx_value *value, int steps_le
 static bool is_accumulator(const hx_variable *variable) {
     return variable->update && variable->value->type.dtype == HX_F32 &&
            sums_since(variable->value, variable->update, MOST_ACCUMULATING_NODES) > 0 &&
-           !hx_fp32_reason(variable->update->producer);
+           !variable->update->producer->constraint.kind;
 }
 
 /* Copies the nodes between the state and the value for the runtime. Other readers keep the NPU's. */
@@ -145,7 +142,7 @@ static hx_value *accumulate_in_float32(hx_builder *b, const hx_value *state, con
     hx_value *operands[3] = {0};
     for (int i = 0; i < node->input_count; i++)
         operands[i] = accumulate_in_float32(b, state, node->in[i], steps_left - 1);
-    hx_set_fp32_reason(b, node, HX_RUNTIME_WORK);
+    hx_constrain(b, node, HX_HOST_OP, NULL);
     return hx_emit(b, node->op, operands, node->input_count, &node->attr);
 }
 
@@ -167,7 +164,7 @@ static void write_rows(hx_builder *b, const separation *s) {
         if (!old) continue;
         const hx_node *write = hx_mapped(b, old->out[0])->producer;
         hx_value *cache = b->variables.items[i].value, *rows = write->in[2];
-        b->sources = write->sources;
+        hx_build_for(b, write);
         if (rows->type.quant) rows = hx_cast(b, rows, HX_F32);
         rows = hx_cast(b, rows, cache->type.dtype);
         b->verbatim = true;
@@ -209,12 +206,12 @@ static bool shows_leaf(const hx_value *value) {
 }
 
 void hx_place_upkeep(hx_placement *placement) {
-    static const hx_fate upkeep = {HX_RUNTIME_WORK, .is_upkeep = true};
+    static const hx_fate upkeep = {"the runtime does this around the NPU", .is_upkeep = true};
     const hx_graph *graph = placement->graph;
     for (size_t i = graph->node_count; i-- > 0;) {
         const hx_node *node = graph->nodes[i];
-        bool is_early = hx_fp32_reason(node) == EARLY_CHECK || placement->fates[i].is_upkeep;
-        if (!is_early && hx_fp32_reason(node) != HX_RUNTIME_WORK) continue;
+        bool is_early = node->constraint.kind == HX_HOST_CHECK || placement->fates[i].is_upkeep;
+        if (!is_early && node->constraint.kind != HX_HOST_OP) continue;
         placement->fates[i] = upkeep;
         for (int k = 0; k < node->input_count; k++)
             if (node->in[k]->producer && (is_early || shows_leaf(node->in[k])))

@@ -3,8 +3,8 @@
  * HTP reports no index out of range, so the runtime checks each that is not proven: before the run if it is known by
  * then, and otherwise after it. The runtime also puts a cache's new rows in place, so that they are all the NPU
  * returns, and adds to running totals in float32. */
-#ifndef HX_NPU_PARTITION_UPKEEP_H
-#define HX_NPU_PARTITION_UPKEEP_H
+#ifndef HX_NPU_PARTITION_HOST_OPS_H
+#define HX_NPU_PARTITION_HOST_OPS_H
 
 #include "npu/partition/placement.h"
 
