@@ -10,7 +10,7 @@
 
 typedef struct survey {
     const hx_quantizer *q;
-    hx_histogram *(*histograms)[HX_FORM_COUNT]; /* by value id; NULL where the full range is kept */
+    hx_histogram *(*histograms)[HX_SCALING_COUNT]; /* by value id; NULL where the full range is kept */
     bool *observed, *feeds_norm, *keeps_peaks;
     float *row; /* scratch */
 } survey;
@@ -53,13 +53,13 @@ static void classify_values(survey *s) {
 static bool start_histograms(survey *s, hx_arena *arena, const hx_value *value) {
     const hx_value_notes *notes = hx_notes(s->q, value);
     if (!notes->channels.count || s->keeps_peaks[value->id] || value->role == HX_STATE) return true;
-    for (int form = 0; form < (notes->factors ? HX_FORM_COUNT : 1); form++) {
-        if (hx_range_span(notes->ranges[form]) < 1e-20f || hx_holds_mask(notes->ranges[form])) continue;
+    for (int scaling = 0; scaling < (notes->factors ? HX_SCALING_COUNT : 1); scaling++) {
+        if (hx_range_span(notes->ranges[scaling]) < 1e-20f || hx_holds_mask(notes->ranges[scaling])) continue;
         hx_histogram *histogram = HX_NEW(arena, hx_histogram, 1);
         if (!histogram) return false;
-        histogram->range = notes->ranges[form];
+        histogram->range = notes->ranges[scaling];
         histogram->clipping_cost = s->feeds_norm[value->id] ? CLIPPING_COST_BEFORE_NORM : CLIPPING_COST;
-        s->histograms[value->id][form] = histogram;
+        s->histograms[value->id][scaling] = histogram;
         s->observed[value->id] = true;
     }
     return true;
@@ -114,9 +114,9 @@ static hx_status clip_outliers(hx_quantizer *q, hx_arena *arena, hx_error *error
         if (!start_histograms(&s, arena, graph->values[i])) return hx_fail_memory(error);
     HX_TRY(hx_replay(q, "choosing ranges", s.observed, observe_histograms, &s, error));
     for (size_t i = 0; i < count; i++)
-        for (int form = 0; form < HX_FORM_COUNT; form++)
-            if (s.histograms[i][form])
-                q->values[i].ranges[form] = hx_histogram_choose(s.histograms[i][form], q->options.range_method);
+        for (int scaling = 0; scaling < HX_SCALING_COUNT; scaling++)
+            if (s.histograms[i][scaling])
+                q->values[i].ranges[scaling] = hx_histogram_choose(s.histograms[i][scaling], q->options.range_method);
     return HX_OK;
 }
 
@@ -129,8 +129,8 @@ static bool has_8_bit_activations(const hx_quantizer *q) {
 hx_status hx_choose_ranges(hx_quantizer *q, hx_error *error) {
     const hx_graph *graph = q->graph;
     for (size_t i = 0; i < graph->value_count; i++)
-        for (int form = 0; form < HX_FORM_COUNT; form++)
-            q->values[i].ranges[form] = hx_full_range(q, graph->values[i], form);
+        for (int scaling = 0; scaling < HX_SCALING_COUNT; scaling++)
+            q->values[i].ranges[scaling] = hx_full_range(q, graph->values[i], scaling);
     /* With one encoding for reading and writing, what a run leaves alone comes back exactly. */
     for (size_t i = 0; i < graph->variable_count; i++) {
         const hx_variable *state = &graph->variables[i];

@@ -41,17 +41,18 @@ static bool becomes_result(const encoder *e, const hx_value *value) {
     return notes->is_result;
 }
 
-static hx_range range_at(const encoder *e, const hx_value *value, hx_form form, int bits) {
+static hx_range range_at(const encoder *e, const hx_value *value, hx_scaling scaling, int bits) {
     const hx_value_notes *notes = hx_notes(e->q, value);
-    if (notes->encoded_as) return range_at(e, notes->encoded_as, form, bits);
-    hx_range range = bits == 16 ? stretched(hx_full_range(e->q, value, form), HX_HEADROOM_AT_16_BITS)
-                                : stretched(notes->ranges[form], becomes_result(e, value) ? HEADROOM_OF_RESULTS : 1);
+    if (notes->encoded_as) return range_at(e, notes->encoded_as, scaling, bits);
+    hx_range range = bits == 16 ? stretched(hx_full_range(e->q, value, scaling), HX_HEADROOM_AT_16_BITS)
+                                : stretched(notes->ranges[scaling], becomes_result(e, value) ? HEADROOM_OF_RESULTS : 1);
     return hx_range_clip(range, natural_bounds(value));
 }
 
-static const hx_quant *quant_for(const encoder *e, const hx_value *value, hx_form form, int bits, bool symmetric) {
+static const hx_quant *quant_for(const encoder *e, const hx_value *value, hx_scaling scaling, int bits,
+                                 bool symmetric) {
     bool is_exact = hx_is_pixels(value) && !hx_notes(e->q, value)->factors;
-    hx_range range = is_exact ? (hx_range){0, UINT8_MAX} : range_at(e, value, form, bits);
+    hx_range range = is_exact ? (hx_range){0, UINT8_MAX} : range_at(e, value, scaling, bits);
     /* If calibration saw nothing but zeros, a clamp's bounds must still hold. */
     if (hx_range_span(range) == 0) range = hx_range_clip((hx_range){-1, 1}, natural_bounds(value));
     return unsigned_quant(e, hx_affine_for(range, bits, symmetric), bits);
@@ -99,17 +100,18 @@ static hx_value *as_float(const encoder *e, const hx_value *old, hx_value *value
 }
 
 /* Without `quant`, a value that is of the right width already keeps its encoding. */
-static hx_value *as_quantized(const encoder *e, const hx_value *old, hx_form form, int bits, const hx_quant *quant) {
+static hx_value *as_quantized(const encoder *e, const hx_value *old, hx_scaling scaling, int bits,
+                              const hx_quant *quant) {
     hx_value *value = hx_mapped(e->b, old);
     const float *factors = hx_notes(e->q, old)->factors;
-    if (factors && !value->type.quant && form == HX_EQUALIZED) value = hx_div(e->b, value, float_factors(e, old));
-    if (factors && value->type.quant && form == HX_PLAIN) {
+    if (factors && !value->type.quant && scaling == HX_EQUALIZED) value = hx_div(e->b, value, float_factors(e, old));
+    if (factors && value->type.quant && scaling == HX_PLAIN) {
         int wider = HX_MAX(bits, bits_of(value));
         if (bits_of(value) < wider) value = hx_encode(e->b, value, quant_for(e, old, HX_EQUALIZED, wider, false));
         value = quantized_product(e, value, factors, HX_SHAPE(hx_channel_count(old)),
-                                  quant_for(e, old, form, wider, false));
+                                  quant_for(e, old, scaling, wider, false));
     }
-    if (!quant && bits_of(value) != bits) quant = quant_for(e, old, form, bits, false);
+    if (!quant && bits_of(value) != bits) quant = quant_for(e, old, scaling, bits, false);
     return quant && hx_builder_ok(e->b) ? hx_encode(e->b, value, quant) : value;
 }
 
@@ -122,7 +124,8 @@ static int node_bits(const encoder *e, const hx_node *node, hx_value *const *in)
 }
 
 static bool joins_equalized_parts(const encoder *e, const hx_node *node) {
-    return node->op == HX_OP_CONCAT && hx_notes(e->q, node->out[0])->factors && hx_form_read(e->q, node, 0) == HX_PLAIN;
+    return node->op == HX_OP_CONCAT && hx_notes(e->q, node->out[0])->factors &&
+           hx_operand_scaling(e->q, node, 0) == HX_PLAIN;
 }
 
 /* The value whose encoding a result is made in: that of a concatenation which alone reads it, to save a rounding. */
@@ -175,14 +178,14 @@ static hx_value *encode_operand(const encoder *e, const hx_node *node, int opera
     const hx_value *old = node->in[operand];
     if (!hx_is_float(old)) return hx_mapped(e->b, old);
     if (joins_equalized_parts(e, node)) return equalized_part(e, node, operand, bits, quant);
-    hx_form form = hx_form_read(e->q, node, operand);
+    hx_scaling scaling = hx_operand_scaling(e->q, node, operand);
     bool symmetric = hx_needs_symmetry(node, operand, bits);
     if (hx_is_constant(old)) {
         const float *factors =
-            form == HX_EQUALIZED || (hx_is_norm(node) && operand) ? hx_notes(e->q, node->out[0])->factors : NULL;
+            scaling == HX_EQUALIZED || (hx_is_norm(node) && operand) ? hx_notes(e->q, node->out[0])->factors : NULL;
         return encode_constant(e, old, factors, bits, symmetric, quant);
     }
-    return as_quantized(e, old, form, bits, symmetric ? quant_for(e, old, form, bits, true) : quant);
+    return as_quantized(e, old, scaling, bits, symmetric ? quant_for(e, old, scaling, bits, true) : quant);
 }
 
 /* Returns how many operands there are: a layer gains a bias, for the correction, if it had none. */

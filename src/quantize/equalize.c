@@ -76,7 +76,7 @@ static bool has_own_weight(const hx_quantizer *q, const hx_node *node) {
     return hx_is_weighted(node) && !hx_weight_is_shared(q, node);
 }
 
-hx_form hx_form_read(const hx_quantizer *q, const hx_node *node, int operand) {
+hx_scaling hx_operand_scaling(const hx_quantizer *q, const hx_node *node, int operand) {
     if (commutes(node)) return hx_notes(q, node->out[0])->factors ? HX_EQUALIZED : HX_PLAIN;
     if (operand == 0 && hx_notes(q, node->in[0])->factors && has_own_weight(q, node)) return HX_EQUALIZED;
     return HX_PLAIN;

@@ -45,7 +45,7 @@ static bool round_frozen_layer(hx_builder *b, const hx_node *node, hx_value *con
 hx_status hx_stage_quantize_frozen(hx_compilation *c, hx_error *error) {
     if (c->options.precision == HX_PRECISION_AUTO || c->options.pins.count)
         return hx_fail(error, HX_BAD_ARGUMENT, "--train takes neither --precision auto nor --pin: give one precision");
-    if (c->options.precision < HX_PRECISION_W8A8) return HX_OK;
+    if (!hx_precision_quantizes(c->options.precision)) return HX_OK;
     if (c->options.precision == HX_PRECISION_W8A8)
         return hx_fail(error, HX_BAD_ARGUMENT, "--train never quantizes activations: give --precision w8a16, not w8a8");
     if (!has_frozen_layer(&c->module))

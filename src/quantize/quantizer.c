@@ -55,9 +55,9 @@ const hx_value *hx_clamped_result(const hx_quantizer *q, const hx_node *node) {
     return clamp ? clamp->out[0] : node->out[0];
 }
 
-hx_range hx_full_range(const hx_quantizer *q, const hx_value *value, hx_form form) {
+hx_range hx_full_range(const hx_quantizer *q, const hx_value *value, hx_scaling scaling) {
     const hx_value_notes *notes = hx_notes(q, value);
-    if (form == HX_PLAIN || !notes->factors) return hx_range_clip(hx_range_with_zero(notes->seen), notes->limits);
+    if (scaling == HX_PLAIN || !notes->factors) return hx_range_clip(hx_range_with_zero(notes->seen), notes->limits);
     hx_range range = {0, 0};
     for (int64_t c = 0; c < notes->channels.count; c++) {
         hx_range channel =

@@ -29,19 +29,19 @@ typedef struct hx_row_statistics {
 } hx_row_statistics;
 
 /* An equalized tensor is stored with each channel divided by a factor, and restored for nodes that cannot absorb it. */
-typedef enum hx_form { HX_PLAIN, HX_EQUALIZED, HX_FORM_COUNT } hx_form;
+typedef enum hx_scaling { HX_PLAIN, HX_EQUALIZED, HX_SCALING_COUNT } hx_scaling;
 
 typedef struct hx_value_notes {
-    const hx_node *only_user;       /* NULL unless exactly one operand reads it, and it is no output or update */
-    bool is_result;                 /* an output or an update */
-    hx_channel_statistics channels; /* count is 0 if the value is not observed */
-    hx_row_statistics rows;         /* of a norm's operand */
-    hx_range seen;                  /* in calibration, infinities included */
-    float lowest_peak;              /* of a softmax's operand: the least maximum of any row that is not all masked */
-    hx_range limits;                /* no reader can tell a number beyond these from the limit itself */
-    const float *factors;           /* NULL unless equalized */
-    hx_range ranges[HX_FORM_COUNT]; /* what 8 bits are to cover */
-    const hx_value *encoded_as;     /* of state: the value whose encoding it shares */
+    const hx_node *only_user;          /* NULL unless exactly one operand reads it, and it is no output or update */
+    bool is_result;                    /* an output or an update */
+    hx_channel_statistics channels;    /* count is 0 if the value is not observed */
+    hx_row_statistics rows;            /* of a norm's operand */
+    hx_range seen;                     /* in calibration, infinities included */
+    float lowest_peak;                 /* of a softmax's operand: the least maximum of any row that is not all masked */
+    hx_range limits;                   /* no reader can tell a number beyond these from the limit itself */
+    const float *factors;              /* NULL unless equalized */
+    hx_range ranges[HX_SCALING_COUNT]; /* what 8 bits are to cover */
+    const hx_value *encoded_as;        /* of state: the value whose encoding it shares */
 } hx_value_notes;
 
 /* A weight in its stored form, with the bias that goes with it. */
@@ -168,8 +168,8 @@ const hx_node *hx_absorbed_clamp(const hx_quantizer *q, const hx_value *value);
 /* The node's result, or that of the clamp that it absorbs. */
 const hx_value *hx_clamped_result(const hx_quantizer *q, const hx_node *node);
 /* The form in which a quantized node takes one of its operands. */
-hx_form hx_form_read(const hx_quantizer *q, const hx_node *node, int operand);
+hx_scaling hx_operand_scaling(const hx_quantizer *q, const hx_node *node, int operand);
 /* The range of a value's channels in one form, within its limits. */
-hx_range hx_full_range(const hx_quantizer *q, const hx_value *value, hx_form form);
+hx_range hx_full_range(const hx_quantizer *q, const hx_value *value, hx_scaling scaling);
 
 #endif

@@ -84,7 +84,7 @@ void hx_weight_store_free(hx_weight_store *store) {
 }
 
 static const float *input_factors(const hx_quantizer *q, const hx_node *node) {
-    return hx_form_read(q, node, 0) == HX_EQUALIZED ? hx_notes(q, node->in[0])->factors : NULL;
+    return hx_operand_scaling(q, node, 0) == HX_EQUALIZED ? hx_notes(q, node->in[0])->factors : NULL;
 }
 
 hx_status hx_register_factors(hx_quantizer *q, hx_error *error) {
@@ -125,7 +125,7 @@ static bool round_to_nearest(const hx_quantizer *q, const hx_node *node, const h
     weight->quant = quant;
 
     /* A channel of tiny weights must not get a scale so small that its bias overflows. */
-    hx_range input = hx_notes(q, node->in[0])->ranges[hx_form_read(q, node, 0)];
+    hx_range input = hx_notes(q, node->in[0])->ranges[hx_operand_scaling(q, node, 0)];
     float bias_room = hx_affine_for(input, 8, false).scale * 255 * BIAS_STEPS_PER_RANGE;
     for (int64_t row = 0; row < w->rows; row++)
         weight->channel_scales[row] = hx_choose_row_scales(w->data + row * w->columns, w->columns, block, bits,

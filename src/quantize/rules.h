@@ -43,6 +43,10 @@ static inline int hx_activation_bits(hx_precision precision) {
     if (precision == HX_PRECISION_W8A8) return 8;
     return precision == HX_PRECISION_W8A16 || precision == HX_PRECISION_W4A16 ? 16 : 0;
 }
+/* Whether a compile at this precision quantizes the model. */
+static inline bool hx_precision_quantizes(hx_precision precision) {
+    return precision == HX_PRECISION_AUTO || hx_activation_bits(precision) != 0;
+}
 static inline int hx_weight_bits(hx_precision precision) { return precision == HX_PRECISION_W4A16 ? 4 : 8; }
 
 #endif

@@ -18,7 +18,7 @@ typedef struct step {
 } step;
 
 typedef struct search {
-    hx_trials *trials;
+    hx_plan_scorer *scorer;
     const hx_quantizer *q;
     size_t *layer_of; /* by node id; NO_LAYER if its precision is settled */
     size_t layer_count;
@@ -68,7 +68,7 @@ static size_t continued_layer(const search *s, const hx_node *node) {
 }
 
 static bool cut_into_layers(search *s) {
-    hx_table by_name = {.arena = &s->trials->arena};
+    hx_table by_name = {.arena = &s->scorer->arena};
     for (size_t i = 0; i < s->q->graph->node_count; i++) {
         const hx_node *node = s->q->graph->nodes[i];
         const char *name = hx_node_source(node)->name;
@@ -98,7 +98,7 @@ static const hx_precision *current_plan(search *s, bool alone) {
 
 static hx_status is_enough(search *s, bool *out_enough, hx_error *error) {
     double noise = 0;
-    HX_TRY(hx_try_plan(s->trials, current_plan(s, false), SIZE_MAX, &noise, error));
+    HX_TRY(hx_score_plan(s->scorer, current_plan(s, false), SIZE_MAX, &noise, error));
     *out_enough = noise <= 1;
     return HX_OK;
 }
@@ -107,7 +107,7 @@ static hx_status noise_alone(search *s, size_t layer, hx_precision precision, do
     set_all(s, HX_PRECISION_FP16);
     s->precisions[layer] = precision;
     size_t calls = (size_t)fmin(ceil(PROBE_MACS / fmax(hx_graph_macs(s->q->graph), 1)), 16);
-    return hx_try_plan(s->trials, current_plan(s, true), calls, out_noise, error);
+    return hx_score_plan(s->scorer, current_plan(s, true), calls, out_noise, error);
 }
 
 static int compare_steps(const void *left, const void *right) {
@@ -158,16 +158,16 @@ static hx_status choose_precisions(search *s, hx_error *error) {
     return HX_OK;
 }
 
-hx_status hx_search_plan(hx_trials *trials, hx_precision *plan, hx_error *error) {
-    size_t count = trials->q->graph->node_count;
+hx_status hx_search_plan(hx_plan_scorer *scorer, hx_precision *plan, hx_error *error) {
+    size_t count = scorer->q->graph->node_count;
     search s = {
-        .trials = trials,
-        .q = trials->q,
-        .layer_of = HX_NEW(&trials->arena, size_t, count),
-        .costs = HX_NEW(&trials->arena, double, count),
-        .precisions = HX_NEW(&trials->arena, hx_precision, count),
+        .scorer = scorer,
+        .q = scorer->q,
+        .layer_of = HX_NEW(&scorer->arena, size_t, count),
+        .costs = HX_NEW(&scorer->arena, double, count),
+        .precisions = HX_NEW(&scorer->arena, hx_precision, count),
         .plan = plan,
-        .steps = HX_NEW(&trials->arena, step, 2 * count),
+        .steps = HX_NEW(&scorer->arena, step, 2 * count),
     };
     if (!s.layer_of || !s.costs || !s.precisions || !s.steps || !cut_into_layers(&s)) return hx_fail_memory(error);
     HX_TRY(choose_precisions(&s, error));

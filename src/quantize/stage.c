@@ -99,22 +99,22 @@ static hx_status start_methods(stage *s, hx_error *error) {
     return HX_OK;
 }
 
-/* Free the trials after a failure too. */
-static hx_status start_trials(stage *s, size_t method, hx_trials *trials, hx_error *error) {
-    *trials = (hx_trials){0};
+/* Free the scorer after a failure too. */
+static hx_status start_scorer(stage *s, size_t method, hx_plan_scorer *scorer, hx_error *error) {
+    *scorer = (hx_plan_scorer){0};
     hx_quantizer *q = &s->methods[method];
     double *thresholds = HX_NEW(&q->arena, double, q->graph->output_count);
     if (!thresholds) return hx_fail_memory(error);
     for (size_t i = 0; i < q->graph->output_count; i++)
         thresholds[i] = hx_threshold_db(&s->c->thresholds, &s->c->module.methods.items[method].outputs[i]) + MARGIN_DB;
-    return hx_trials_init(trials, q, &s->c->work[method].samples.check, thresholds, error);
+    return hx_plan_scorer_init(scorer, q, &s->c->work[method].samples.check, thresholds, error);
 }
 
 static hx_status search_method(stage *s, size_t method, hx_precision *plan, hx_error *error) {
-    hx_trials trials;
-    hx_status status = start_trials(s, method, &trials, error);
-    if (status == HX_OK) status = hx_search_plan(&trials, plan, error);
-    hx_trials_free(&trials);
+    hx_plan_scorer scorer;
+    hx_status status = start_scorer(s, method, &scorer, error);
+    if (status == HX_OK) status = hx_search_plan(&scorer, plan, error);
+    hx_plan_scorer_free(&scorer);
     return status;
 }
 
@@ -256,10 +256,10 @@ static hx_status meets_thresholds(stage *s, bool *out_meets, hx_error *error) {
     double noise = 0;
     hx_status status = HX_OK;
     for (size_t m = 0; m < s->c->module.methods.count && noise <= 1 && status == HX_OK; m++) {
-        hx_trials trials;
-        status = start_trials(s, m, &trials, error);
-        if (status == HX_OK) status = hx_try_plan(&trials, s->methods[m].plan, trials.samples.count, &noise, error);
-        hx_trials_free(&trials);
+        hx_plan_scorer scorer;
+        status = start_scorer(s, m, &scorer, error);
+        if (status == HX_OK) status = hx_score_plan(&scorer, s->methods[m].plan, scorer.samples.count, &noise, error);
+        hx_plan_scorer_free(&scorer);
     }
     *out_meets = noise <= 1;
     return status;
@@ -308,7 +308,7 @@ static hx_status adopt_methods(hx_compilation *c, bool *out_adopted, hx_error *e
 hx_status hx_stage_quantize(hx_compilation *c, hx_error *error) {
     bool adopted = false;
     HX_TRY(adopt_methods(c, &adopted, error));
-    bool asked = c->options.precision >= HX_PRECISION_W8A8;
+    bool asked = hx_precision_quantizes(c->options.precision);
     for (size_t i = 0; i < c->options.pins.count; i++) {
         size_t length = 0;
         hx_precision precision = HX_PRECISION_DEFAULT;

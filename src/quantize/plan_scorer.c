@@ -1,0 +1,102 @@
+#include "quantize/plan_scorer.h"
+
+#include <string.h>
+
+/* The float results of further calls are not kept, nor those calls tried. */
+#define EXPECTED_BYTES ((size_t)1 << 30)
+/* An output that is simply wrong, such as a changed integer, counts as this. */
+#define WORST_DB (-20.0)
+
+/* The extra tensors come first among an encoded graph's outputs, and last among the judged ones. */
+static size_t output_of(const hx_plan_scorer *scorer, size_t judged) {
+    return (judged + scorer->extra.count) % scorer->judge.tensors.count;
+}
+
+typedef void take_fn(hx_plan_scorer *scorer, size_t call, size_t judged, const void *data);
+
+static void keep_result(hx_plan_scorer *scorer, size_t call, size_t judged, const void *data) {
+    memcpy(scorer->expected[call][judged], data, hx_bytes(scorer->judge.tensors.items[judged].value));
+}
+
+static void judge_result(hx_plan_scorer *scorer, size_t call, size_t judged, const void *data) {
+    hx_judge_add(&scorer->judge, judged, scorer->expected[call][judged], data);
+}
+
+static hx_status run_calls(hx_plan_scorer *scorer, hx_evaluator *evaluator, size_t calls, take_fn *take,
+                           hx_error *error) {
+    size_t warm_ups = scorer->samples.warm_up_count;
+    for (size_t call = 0; call < scorer->samples.count && call < warm_ups + HX_MIN(calls, scorer->samples.count);
+         call++) {
+        HX_TRY(hx_run_sample(evaluator, &scorer->samples, call, NULL, NULL, error));
+        for (size_t i = 0; call >= warm_ups && i < scorer->judge.tensors.count; i++)
+            take(scorer, call, i, evaluator->outputs[output_of(scorer, i)]);
+    }
+    return HX_OK;
+}
+
+static hx_status run_plan(hx_plan_scorer *scorer, const hx_precision *plan, size_t calls, take_fn *take,
+                          hx_error *error) {
+    hx_graph *graph = NULL;
+    HX_TRY(hx_encode_graph(scorer->q, plan, scorer->extra, &graph, error));
+    hx_evaluator evaluator;
+    hx_status status = hx_evaluator_init(&evaluator, graph, NULL, scorer->q->options.threads, error);
+    if (status == HX_OK) status = run_calls(scorer, &evaluator, calls, take, error);
+    hx_evaluator_free(&evaluator);
+    hx_graph_destroy(graph);
+    return status;
+}
+
+hx_status hx_plan_scorer_init(hx_plan_scorer *scorer, const hx_quantizer *q, const hx_sample_set *samples,
+                              const double *thresholds_db, hx_error *error) {
+    *scorer =
+        (hx_plan_scorer){.q = q, .samples = *samples, .thresholds_db = thresholds_db, .arena.host = q->arena.host};
+    HX_TRY(hx_judge_init(&scorer->judge, q->graph, error));
+    if (!thresholds_db) HX_TRY(hx_judge_add_state(&scorer->judge, q->graph, error));
+    size_t count = scorer->judge.tensors.count, bytes = 1;
+    hx_value **values = HX_NEW(&scorer->arena, hx_value *, count);
+    hx_precision *in_float = HX_NEW(&scorer->arena, hx_precision, q->graph->node_count);
+    if (!values || !in_float) return hx_fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        values[i] = q->graph->values[scorer->judge.tensors.items[i].value->id];
+        bytes += hx_bytes(values[i]);
+    }
+    scorer->extra = (hx_value_list){values + q->graph->output_count, count - q->graph->output_count};
+    scorer->samples.count = HX_MIN(samples->count, samples->warm_up_count + EXPECTED_BYTES / bytes + 1);
+    scorer->expected = HX_NEW(&scorer->arena, void **, scorer->samples.count);
+    if (!scorer->expected) return hx_fail_memory(error);
+    for (size_t call = samples->warm_up_count; call < scorer->samples.count; call++) {
+        scorer->expected[call] = hx_buffers_for(&scorer->arena, values, count);
+        if (!scorer->expected[call]) return hx_fail_memory(error);
+    }
+    return run_plan(scorer, in_float, SIZE_MAX, keep_result, error);
+}
+
+void hx_plan_scorer_free(hx_plan_scorer *scorer) {
+    hx_judge_free(&scorer->judge);
+    hx_arena_free(&scorer->arena);
+}
+
+hx_status hx_measure_worst_db(const hx_quantizer *q, size_t calls, double *out_db, hx_error *error) {
+    hx_sample_set samples = q->samples;
+    samples.count = HX_MIN(samples.count, calls);
+    hx_plan_scorer scorer;
+    hx_status status = hx_plan_scorer_init(&scorer, q, &samples, NULL, error);
+    if (status == HX_OK) status = run_plan(&scorer, q->plan, calls, judge_result, error);
+    if (status == HX_OK) *out_db = hx_judge_worst_db(&scorer.judge);
+    hx_plan_scorer_free(&scorer);
+    return status;
+}
+
+hx_status hx_score_plan(hx_plan_scorer *scorer, const hx_precision *plan, size_t calls, double *out_noise,
+                        hx_error *error) {
+    hx_judge_clear(&scorer->judge);
+    HX_TRY(run_plan(scorer, plan, calls, judge_result, error));
+    *out_noise = 0;
+    for (size_t i = 0; i < scorer->q->graph->output_count; i++) {
+        if (isnan(scorer->thresholds_db[i])) continue;
+        double db = hx_judge_selection_db(&scorer->judge, i);
+        if (isnan(db)) db = hx_judge_output_db(&scorer->judge, i);
+        *out_noise = fmax(*out_noise, pow(10, (scorer->thresholds_db[i] - fmax(db, WORST_DB)) / 10));
+    }
+    return HX_OK;
+}
