@@ -109,6 +109,12 @@ CASES = {
     "average_pool_of_one_channel": (HALF, "x = normal(3, 1, 16, 9); y = F.avg_pool2d(x, 3, 1, 1)"),
     "relu_of_a_cumulative_sum": (QUANTIZED, "x = normal(32, 5); a = x.cumsum(1); y = a.relu()"),
     "average_pool_of_nine_by_nine": (HALF, "x = normal(1, 8, 18, 18); y = F.avg_pool2d(x, 9)"),
+    "rows_scaled_and_clamped": (HALF, "a = normal(2, 1, 31, 2); b = normal(2, 1, 1, 2); y = (a * b).relu()"),
+    "sum_of_one_channel_plus_a_number": (HALF, "x = normal(2, 1, 24, 1); y = (x + 0.5).reshape(2, 1, 24).sum((1, 2))"),
+    "embedding_of_short_rows": (
+        WORDS,
+        "x = normal(3, 4, 9, 8); i = integers(3, 4, 9, high=6); y = x + nn.Embedding(6, 8)(i)",
+    ),
     "mean_over_an_axis_of_one": (
         WORDS,
         "x = normal(1, 1, 6, 11); a = nn.Conv2d(1, 32, (1, 7), 2)(x); b = nn.Linear(3, 1)(a); y = b.mean((2, 3))",

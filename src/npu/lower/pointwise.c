@@ -128,6 +128,19 @@ static bool adds_to_one_element(const hx_node *node) {
            hx_is_constant(node->in[1]) && (hx_rank(x) == 2 || hx_rank(x) == 3) && hx_dim(x, -2) > HX_TILE_SIDE;
 }
 
+/* In float16, a batch of single rows times a vector for each gets the first vector for all, if a clamp comes later. */
+static bool scales_by_first_vector(const hx_node *node) {
+    const hx_value *vectors = node->in[1], *result = node->out[0];
+    return node->op == HX_OP_MUL && !result->type.quant && hx_is_batched(&vectors->type.shape) &&
+           hx_dim(result, 1) == 1 && hx_dim(vectors, 2) == 1;
+}
+
+/* Arithmetic with a number needs no batch axis. With one channel it keeps that, or a sum after it may be wrong. */
+static bool drops_batch_axis(const hx_node *node) {
+    const hx_value *result = node->out[0];
+    return hx_is_batched(&result->type.shape) && hx_count(node->in[1]) == 1 && hx_dim(result, 3) > 1;
+}
+
 hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     static const char *const TYPES[HX_OP_COUNT] = {
         [HX_OP_ADD] = "ElementWiseAdd",      [HX_OP_SUB] = "ElementWiseSubtract", [HX_OP_MUL] = "ElementWiseMultiply",
@@ -137,21 +150,19 @@ hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     };
     if (node->in[0]->type.dtype == HX_BOOL) return lower_logic(l, node);
     hx_type result = hx_inner_type(node->out[0]);
-    if (is_outer_product(node)) {
-        hx_net_tensor *x = hx_operand(l, node->in[0]);
-        hx_net_tensor *in[] = {hx_emit_tile(l, x, hx_with_shape(x->type, result.shape)), hx_operand(l, node->in[1])};
+    if (drops_batch_axis(node)) {
+        result.shape = hx_unit_axes_first(result.shape);
+        hx_net_tensor *in[] = {hx_operand_as(l, node->in[0], result.shape), hx_operand_as(l, node->in[1], HX_SHAPE(1))};
         return hx_net_emit(l->net, TYPES[node->op], in, 2, result);
     }
+    hx_net_tensor *x = hx_operand(l, node->in[0]), *y = hx_operand(l, node->in[1]);
+    if (is_outer_product(node)) x = hx_emit_tile(l, x, hx_with_shape(x->type, result.shape));
     if (adds_to_one_element(node)) {
-        hx_type row = hx_with_shape(node->in[1]->type, HX_SHAPE(hx_dim(node->in[0], -1)));
-        hx_net_tensor *in[] = {hx_operand(l, node->in[0]),
-                               hx_emit_tile(l, hx_operand_as(l, node->in[1], HX_SHAPE(1)), row)};
-        return hx_net_emit(l->net, TYPES[node->op], in, 2, result);
+        hx_type row = hx_with_shape(y->type, HX_SHAPE(hx_dim(node->in[0], -1)));
+        y = hx_emit_tile(l, hx_emit_reshape(l, y, HX_SHAPE(1)), row);
     }
-    if (!hx_is_batched(&result.shape) || hx_count(node->in[1]) != 1) return hx_emit_direct(l, node, TYPES[node->op]);
-    result.shape = hx_unit_axes_first(result.shape);
-    hx_net_tensor *in[] = {hx_operand_as(l, node->in[0], result.shape), hx_operand_as(l, node->in[1], HX_SHAPE(1))};
-    return hx_net_emit(l->net, TYPES[node->op], in, 2, result);
+    bool swaps = scales_by_first_vector(node);
+    return hx_net_emit(l->net, TYPES[node->op], (hx_net_tensor *[]){swaps ? y : x, swaps ? x : y}, 2, result);
 }
 
 hx_net_tensor *hx_lower_prelu(hx_lowering *l, const hx_node *node) { return hx_emit_direct(l, node, "Prelu"); }
