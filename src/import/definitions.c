@@ -160,7 +160,8 @@ static bool try_body(hx_call *call, const char *op, hx_definition *definition, a
     hx_error_set(why_not, HX_UNSUPPORTED,
                  "it was exported with other arguments or dtypes. Export a body with exactly this call's, in order");
     if (parameters.count != given.count) return false;
-    hx_import_options options = {.shapes = shapes, .mode = importer->options->mode};
+    hx_import_options options = {
+        .shapes = shapes, .mode = importer->options->mode, .reduced_precision = importer->options->reduced_precision};
     for (size_t i = 0; i < given.count; i++) {
         if (!accepts(call, &parameters.items[i], &given.items[i])) return false;
         if (parameters.items[i].kind != HX_ARGUMENT_VALUE) continue;

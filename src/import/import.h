@@ -42,7 +42,8 @@ typedef struct hx_import_options {
     size_t shape_count;
     bool survey; /* succeed despite unsupported nodes, listing them; the method then has no usable graph */
     hx_import_mode mode;
-    hx_strings trainable; /* patterns for the names of the parameters that are not to be constants */
+    bool reduced_precision; /* the program will compute in float16 or integers, so float32's full range is not needed */
+    hx_strings trainable;   /* patterns for the names of the parameters that are not to be constants */
     hx_shared_state shared_state;
     const hx_tensor_file *weights; /* optional: contents that replace the model's, by name */
     hx_strings op_bodies;          /* each "NAMESPACE::OP=BODY.pt2" */

@@ -90,6 +90,7 @@ struct hx_call_state {
     bool *consumed; /* for each argument */
     hx_operand *results;
     int yielded;
+    size_t position;                    /* of the node in importer->graph */
     HX_LIST(hx_substitute) substitutes; /* the last for an argument counts */
 };
 
@@ -186,6 +187,8 @@ void hx_lower_adapted(hx_call *call, const hx_rule *rule);
 /* results.c */
 
 void hx_yield_operand(hx_call *call, hx_operand operand);
+/* The nearby node that takes the call's first result as its first argument, or NULL. */
+const hx_exported_node *hx_first_user(const hx_call *call);
 
 /* inputs.c */
 

@@ -33,6 +33,18 @@ static const hx_declared *declared_result(const hx_call *call, int index) {
                                                                                      : &absent;
 }
 
+const hx_exported_node *hx_first_user(const hx_call *call) {
+    enum { NEARBY_NODES = 8 };
+    const hx_exported_graph *graph = call->state->importer->graph;
+    for (size_t i = call->state->position + 1; i < HX_MIN(graph->node_count, call->state->position + NEARBY_NODES);
+         i++) {
+        hx_argument_list inputs = graph->nodes[i].inputs;
+        if (inputs.count && inputs.items->kind == HX_ARGUMENT_VALUE && inputs.items->value == declared_result(call, 0))
+            return &graph->nodes[i];
+    }
+    return NULL;
+}
+
 bool hx_result_is_needed(const hx_call *call, int index) { return declared_result(call, index)->needed; }
 
 hx_dtype hx_result_dtype(const hx_call *call, int index) {

@@ -154,6 +154,7 @@ static void call_rule(hx_importer *importer, const hx_exported_node *node, const
         importer, node, hx_builder_scratch(&importer->builder, (size_t)node->inputs.count, sizeof(bool)),
         hx_builder_scratch(&importer->builder, (size_t)node->outputs.count + 1, sizeof(hx_operand))};
     if (!state.consumed || !state.results) return;
+    state.position = (size_t)(node - importer->graph->nodes);
     const char *overload = strchr(strchr(node->source->op, '.') + 1, '.');
     hx_call call = {&importer->builder, rule->variant, overload ? overload + 1 : "default", &state};
 

@@ -1,6 +1,8 @@
 /* Assertions: the model's own, and those that export adds. Two kinds of the latter rest on false assumptions. */
 #include <ctype.h>
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "import/aten/elementwise.h"
@@ -9,41 +11,83 @@
 #include "import/importer.h"
 
 /* Export puts the assertions about one number within this many nodes of each other. */
-enum { NEARBY_NODES = 64, LONGEST_SYMBOL = 24 };
+enum { NEARBY_NODES = 64, LONGEST_SYMBOL = 24, MOST_SYMBOLS = 6 };
+#define ASSERTION_PREFIX "Runtime assertion failed for expression "
 
-/* Copies the next symbol that starts with `letter`, such as "u12". Returns the text after it, or NULL. */
-static const char *next_symbol(const char *text, char letter, char symbol[LONGEST_SYMBOL]) {
-    const char *at = strchr(text, letter);
-    while (at && !isdigit((unsigned char)at[1])) at = strchr(at + 1, letter);
+/* Copies the next symbol that starts with one of `letters`, such as "u12". Returns the text after it, or NULL. */
+static const char *next_symbol(const char *text, const char *letters, char symbol[LONGEST_SYMBOL]) {
+    const char *at = strpbrk(text, letters);
+    while (at && !isdigit((unsigned char)at[1])) at = strpbrk(at + 1, letters);
     if (!at) return NULL;
     size_t length = 1 + strspn(at + 1, "0123456789");
     snprintf(symbol, LONGEST_SYMBOL, "%.*s", (int)length, at);
     return at + length;
 }
 
-static bool ties_to_short_axis(const hx_importer *importer, const char *message, const char *number) {
-    char symbol[LONGEST_SYMBOL];
-    bool has_number = false, has_short_axis = false;
-    for (const char *rest = message; (rest = next_symbol(rest, 'u', symbol));)
-        has_number |= strcmp(symbol, number) == 0;
-    for (const char *rest = message; (rest = next_symbol(rest, 's', symbol));)
-        has_short_axis |= hx_evaluate(&importer->symbols, symbol) < 2;
-    return has_number && has_short_axis;
+/* The range that export assumed for a symbol while tracing. A dynamic size, such as s0, is taken to be 2 or more. */
+static hx_size_range traced_range(const hx_exported *exported, const char *symbol) {
+    hx_size_range range = {symbol, INT64_MIN, INT64_MAX};
+    for (size_t i = 0; i < exported->ranges.count; i++)
+        if (strcmp(exported->ranges.items[i].symbol, symbol) == 0) range = exported->ranges.items[i];
+    if (*symbol == 's') range.lowest = HX_MAX(range.lowest, 2);
+    return range;
 }
 
-/* Export takes a dynamic size for 2 or more, so from `u0 + s0 <= 20` it derives `u0 <= 18`. Where s0 is 1, as in a
- * decoder's step, that is false, and the assertion that it came from is enough. */
+/* Whether `inequality` is false for all values that export assumed for the symbols in `rest`, a suffix of it. It is
+ * tried at both ends of each range. Symbols that `values` has already keep their value. */
+static bool is_always_false(const hx_exported *exported, hx_symbols *values, const char *inequality, const char *rest) {
+    char symbol[LONGEST_SYMBOL];
+    do rest = next_symbol(rest, "su", symbol);
+    while (rest && !isnan(hx_evaluate(values, symbol)));
+    if (!rest) return hx_evaluate(values, inequality) == 0;
+    hx_size_range range = traced_range(exported, symbol);
+    bool is_false = true;
+    for (int end = 0; end < 2 && is_false; end++) {
+        hx_symbol_bind(values, symbol, (double)(end ? range.highest : range.lowest));
+        is_false = is_always_false(exported, values, inequality, rest);
+    }
+    hx_symbol_bind(values, symbol, NAN);
+    return is_false;
+}
+
+/* Whether the assertion with this message involves a size that is now under 2, and would rule out `number == value` if
+ * that size were 2 or more. */
+static bool rules_out(hx_importer *importer, const char *message, const char *number, double value) {
+    char inequality[256], symbol[LONGEST_SYMBOL];
+    if (sscanf(message, ASSERTION_PREFIX "%255[^']", inequality) != 1) return false;
+    char *end = strstr(inequality, " on node");
+    if (end) *end = '\0';
+    int count = 0;
+    bool has_number = false, has_short_axis = false;
+    for (const char *rest = inequality; (rest = next_symbol(rest, "su", symbol)); count++) {
+        has_number |= strcmp(symbol, number) == 0;
+        has_short_axis |= *symbol == 's' && hx_evaluate(&importer->symbols, symbol) < 2;
+    }
+    if (!has_number || !has_short_axis || count > MOST_SYMBOLS || strstr(inequality, "Mod")) return false;
+    hx_symbols values = {.values.arena = &importer->builder.scratch};
+    hx_symbol_bind(&values, number, value);
+    bool is_ruled_out = is_always_false(&importer->archive->exported, &values, inequality, inequality);
+    importer->symbols.out_of_memory |= values.out_of_memory;
+    return is_ruled_out;
+}
+
+/* Export assumes that a dynamic size is 2 or more, so from `u0 + s0 <= 20` it derives the bound `u0 <= 18`. That bound
+ * is wrong when s0 is 1, as in a decoder's step, and the original assertion is checked anyway. A tighter bound, such as
+ * `u0 <= 10`, does not follow from the original: the model asserted it, so it is kept. */
 static bool is_derived_from_long_axis(const hx_call *call, const char *message) {
-    const hx_importer *importer = call->state->importer;
-    char number[LONGEST_SYMBOL], other[LONGEST_SYMBOL];
-    const char *rest = next_symbol(message, 'u', number);
-    if (!rest || !strstr(message, "expression u") || next_symbol(rest, 's', other)) return false;
-    if (strncmp(rest, " <= ", 4) != 0 && (strncmp(rest, " >= ", 4) != 0 || rest[4] == '0')) return false;
-    const hx_exported_node *node = call->state->node, *end = importer->graph->nodes + importer->graph->node_count;
-    for (int i = 0; i < NEARBY_NODES && ++node < end; i++)
-        if (node->inputs.count == 2 && node->inputs.items[1].kind == HX_ARGUMENT_TEXT &&
-            ties_to_short_axis(importer, node->inputs.items[1].text, number))
+    hx_importer *importer = call->state->importer;
+    char number[LONGEST_SYMBOL], *end;
+    const char *rest = strstr(message, "expression u") ? next_symbol(message, "u", number) : NULL;
+    if (!rest || (strncmp(rest, " <= ", 4) != 0 && strncmp(rest, " >= ", 4) != 0)) return false;
+    double bound = (double)strtoll(rest + 4, &end, 10), beyond = rest[1] == '<' ? bound + 1 : bound - 1;
+    if (strncmp(end, " on node", 8) != 0 || beyond == -1) return false;
+    size_t first = call->state->position + 1;
+    for (size_t i = first; i < HX_MIN(importer->graph->node_count, first + NEARBY_NODES); i++) {
+        hx_argument_list inputs = importer->graph->nodes[i].inputs;
+        if (inputs.count == 2 && inputs.items[1].kind == HX_ARGUMENT_TEXT &&
+            rules_out(importer, inputs.items[1].text, number, beyond))
             return true;
+    }
     return false;
 }
 

@@ -1,10 +1,12 @@
 /* Sums, extremes and moments over axes. */
 #include <math.h>
+#include <string.h>
 
 #include "import/aten/axes.h"
 #include "import/aten/elementwise.h"
 #include "import/aten/families.h"
 #include "import/aten/slopes.h"
+#include "import/importer.h"
 
 /* The operand in the dtype that it is summed in, which the result's declared dtype already reflects. */
 static hx_value *accumulated_self(hx_call *call) {
@@ -94,18 +96,45 @@ static void lower_aminmax(hx_call *call) {
 
 enum spread { ROOTED = 1, WITH_MEAN = 2 };
 
-/* Takes the mean out first, and averages instead of summing, which keeps float16 in range. */
+/* True for the variance in a hand-written layer norm: biased, over the last axis, and followed by `+ epsilon`. A later
+ * pass fuses that pattern into one LAYER_NORM, which it could not recognise if the operand were scaled. */
+static bool is_layer_norm_variance(const hx_call *call, const hx_value *x, int axes, double correction) {
+    const hx_exported_node *user = hx_first_user(call);
+    return !(call->variant & ROOTED) && axes == hx_last_axis(x) && correction == 0 && user && user->inputs.count == 2 &&
+           strcmp(user->source->op, "aten.add.Tensor") == 0 && user->inputs.items[1].kind == HX_ARGUMENT_REAL;
+}
+
+/* PyTorch accumulates a variance in float64, so its squares neither overflow nor underflow. To match that in float32,
+ * very large or very small rows are divided by a power of two, which is exact. Returns that divisor, which is 1 for
+ * ordinary rows, or NULL if no scaling is wanted. */
+static hx_value *variance_scale(hx_call *call, hx_value *x, int axes, double correction) {
+    hx_builder *b = call->b;
+    if (call->state->importer->options->reduced_precision || b->real != HX_F32 || hx_count(x) == 0) return NULL;
+    if (is_layer_norm_variance(call, x, axes, correction)) return NULL;
+    /* The gradient of `var` would be multiplied by the square of the scale, and overflow. */
+    if (hx_will_differentiate(call) && !(call->variant & ROOTED)) return NULL;
+    hx_value *largest = hx_reduce(b, HX_OP_AMAX, hx_abs(b, x), axes);
+    hx_value *scale = hx_where(b, hx_is_below(b, largest, 0x1p-32), hx_real(b, 0x1p-80), hx_real(b, 1));
+    return hx_replace(b, scale, hx_is_above(b, largest, 0x1p48), 0x1p80);
+}
+
+static hx_value *times_scale(hx_builder *b, hx_value *x, hx_value *scale) { return scale ? hx_mul(b, x, scale) : x; }
+
+/* Subtracts the mean before squaring, and averages instead of summing, so that float16 stays in range. */
 static void lower_variance(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call);
     int axes = reduced_axes(call, x);
     double correction = hx_arg_real(call, "correction", hx_arg_bool(call, "unbiased", true));
     double count = (double)hx_reduced_count(x, axes);
+    hx_value *scale = variance_scale(call, x, axes, correction);
+    if (scale) x = hx_mul(b, x, hx_reciprocal(b, scale));
     hx_value *mean = hx_reduce(b, HX_OP_MEAN, x, axes);
     hx_value *variance = hx_reduce(b, HX_OP_MEAN, hx_square(b, hx_sub(b, x, mean)), axes);
     variance = hx_times(b, variance, count / fmax(0, count - correction));
-    hx_yield_reduced(call, call->variant & ROOTED ? hx_root(call, variance, 2) : variance, axes);
-    if (call->variant & WITH_MEAN) hx_yield_reduced(call, mean, axes);
+    hx_value *spread = call->variant & ROOTED ? hx_root(call, variance, 2) : times_scale(b, variance, scale);
+    hx_yield_reduced(call, times_scale(b, spread, scale), axes);
+    if (call->variant & WITH_MEAN) hx_yield_reduced(call, times_scale(b, mean, scale), axes);
 }
 
 static void lower_logsumexp(hx_call *call) {

@@ -93,8 +93,9 @@ static const adapter ADAPTERS[] = {
 
     {"sum nansum any count_nonzero", hx_adapt_reduction, HX_NEUTRAL_ZERO},
     {"prod all", hx_adapt_reduction, HX_NEUTRAL_ONE},
-    {"amax max.default max.dim logsumexp", hx_adapt_reduction, HX_NEUTRAL_LOWEST},
-    {"amin min.default min.dim", hx_adapt_reduction, HX_NEUTRAL_HIGHEST},
+    {"logsumexp", hx_adapt_reduction, HX_NEUTRAL_LOWEST},
+    {"amax max.default max.dim", hx_adapt_extreme, HX_NEUTRAL_LOWEST},
+    {"amin min.default min.dim", hx_adapt_extreme, HX_NEUTRAL_HIGHEST},
     {"nanmean", hx_adapt_reduction, HX_NEUTRAL_NAN},
     {"argmax", hx_adapt_index_of_extreme, HX_NEUTRAL_LOWEST},
     {"argmin", hx_adapt_index_of_extreme, HX_NEUTRAL_HIGHEST},

@@ -61,8 +61,8 @@ enum hx_access { HX_READS, HX_WRITES };
 hx_adapter_fn hx_adapt_size, hx_adapt_factory, hx_adapt_arange, hx_adapt_reshape, hx_adapt_slice, hx_adapt_select,
     hx_adapt_flip, hx_adapt_join, hx_adapt_pad;
 /* reductions.c */
-hx_adapter_fn hx_adapt_reduction, hx_adapt_index_of_extreme, hx_adapt_mean, hx_adapt_spread, hx_adapt_norm,
-    hx_adapt_softmax, hx_adapt_sort, hx_adapt_topk, hx_adapt_product;
+hx_adapter_fn hx_adapt_reduction, hx_adapt_extreme, hx_adapt_index_of_extreme, hx_adapt_mean, hx_adapt_spread,
+    hx_adapt_norm, hx_adapt_softmax, hx_adapt_sort, hx_adapt_topk, hx_adapt_product;
 /* indices.c */
 hx_adapter_fn hx_adapt_subscript, hx_adapt_indices_along, hx_adapt_embedding;
 

@@ -25,11 +25,22 @@ void hx_adapt_reduction(hx_call *call, const hx_rule *rule, int neutral) {
     rule->lower(call);
 }
 
+/* For reductions that have no value when there are no elements, such as `max`. PyTorch raises, so the run fails. */
+void hx_adapt_extreme(hx_call *call, const hx_rule *rule, int neutral) {
+    hx_builder *b = call->b;
+    const hx_tensor *self = hx_arg_tensor(call, "self");
+    int axes = reduced_axes(call) & hx_bounded_axes(self);
+    hx_assert(b, hx_is_above(b, hx_actual_count(b, self, axes), 0),
+              "nothing was selected, and an empty tensor has no largest or smallest element. Append a default with "
+              "torch.cat first");
+    hx_adapt_reduction(call, rule, neutral);
+}
+
 void hx_adapt_index_of_extreme(hx_call *call, const hx_rule *rule, int neutral) {
     /* A flat index would count the padding of any axis but the first. */
     int inner = hx_bounded_axes(hx_arg_tensor(call, "self")) & ~1;
     if (!hx_has_arg(call, "dim") && inner) hx_refuse_bounded_axis(call, __builtin_ctz((unsigned)inner));
-    hx_adapt_reduction(call, rule, neutral);
+    hx_adapt_extreme(call, rule, neutral);
 }
 
 /* What turns a sum divided by its capacity, less a correction, into one divided by its actual count, less the same. */
@@ -72,7 +83,8 @@ void hx_adapt_spread(hx_call *call, const hx_rule *rule, int is_rooted) {
 void hx_adapt_norm(hx_call *call, const hx_rule *rule, int setting) {
     (void)setting;
     double order = hx_arg_real(call, hx_has_arg(call, "p") ? "p" : "ord", 2);
-    hx_adapt_reduction(call, rule, order < 0 ? HX_NEUTRAL_HIGHEST : HX_NEUTRAL_ZERO);
+    hx_adapter_fn *adapt = order < 0 || isinf(order) ? hx_adapt_extreme : hx_adapt_reduction;
+    adapt(call, rule, order < 0 ? HX_NEUTRAL_HIGHEST : HX_NEUTRAL_ZERO);
 }
 
 void hx_adapt_softmax(hx_call *call, const hx_rule *rule, int setting) {
