@@ -115,6 +115,8 @@ CASES = {
         WORDS,
         "x = normal(3, 4, 9, 8); i = integers(3, 4, 9, high=6); y = x + nn.Embedding(6, 8)(i)",
     ),
+    "average_pool_down_a_narrow_image": (HALF, "x = normal(2, 16, 16, 3); y = F.avg_pool2d(x, (3, 2), 1)"),
+    "scale_by_channel_of_one_row": (BYTES, "x = normal(4, 65); y = x.tanh()[1] * weight(65)"),
     "mean_over_an_axis_of_one": (
         WORDS,
         "x = normal(1, 1, 6, 11); a = nn.Conv2d(1, 32, (1, 7), 2)(x); b = nn.Linear(3, 1)(a); y = b.mean((2, 3))",

@@ -86,11 +86,13 @@ static bool averages_directly(const hx_node *node) {
         is_usual &= kernel == 2 * padding + 1 && window->pad_after[axis] == padding &&
                     kernel <= hx_dim(node->in[0], axis + 1) && window->stride[axis] <= (kernel <= 3 ? 2 : 1);
     }
-    /* In float16, a window of 9 by 9 that tiles the image is wrong too. */
+    /* In float16, a window of 9 by 9 that tiles the image is wrong too, as is one that slides down a narrow image. */
     bool tiles_by_nine = window->kernel[0] % 9 == 0 && window->kernel[1] % 9 == 0 &&
                          window->stride[0] == window->kernel[0] &&
                          hx_dim(node->out[0], 1) * hx_dim(node->out[0], 2) > 1;
-    return is_padded ? is_usual : !tiles_by_nine;
+    bool is_narrow =
+        window->stride[0] == 1 && window->stride[1] == 1 && hx_dim(node->out[0], 1) > 1 && hx_dim(node->out[0], 2) <= 3;
+    return is_padded ? is_usual : !tiles_by_nine && !is_narrow;
 }
 
 /* With more padding than centres the window, as a kernel of 2 has with 1, a maximum reads past the image's edge. With a

@@ -67,20 +67,30 @@ static bool has_shifted_columns(const hx_value *image) {
     return node->op == HX_OP_CONCAT && node->attr.axis == 2;
 }
 
-/* An average, and a depthwise kernel that strides along the width, ignore such a shift. */
+/* A depthwise convolution of one tap. */
+static bool scales_channels(const hx_node *node) {
+    return node->op == HX_OP_CONV && hx_qnn_is_depthwise(node) && hx_count(node->in[1]) == hx_dim(node->in[1], 0);
+}
+
+/* An average, and a depthwise kernel that strides along the width, ignore such a shift. In 8 bits, a scale for each
+ * channel ignores where any slice starts. */
 static hx_net_tensor *window_operand(hx_lowering *l, const hx_node *node) {
+    const hx_value *image = node->in[0];
     bool strides = node->op == HX_OP_CONV && hx_qnn_is_depthwise(node) && node->attr.window.stride[1] > 1;
-    hx_net_tensor *x = hx_operand(l, node->in[0]);
-    return (strides || node->op == HX_OP_AVG_POOL) && has_shifted_columns(node->in[0]) ? hx_emit_apart(l, x) : x;
+    bool misses_shift = (strides || node->op == HX_OP_AVG_POOL) && has_shifted_columns(image);
+    bool misses_slice =
+        image->type.dtype == HX_U8 && scales_channels(node) && hx_made_by(hx_before_layout(image), HX_OP_SLICE);
+    hx_net_tensor *x = hx_operand(l, image);
+    return misses_shift || misses_slice ? hx_emit_apart(l, x) : x;
 }
 
 /* HTP has a kernel of its own for a 16-bit depthwise convolution of one tap, which is a scale for each channel. That
  * overflows on operands near the top of their range, and may not prepare. A second tap, of zeros, avoids it. */
 static hx_net_tensor *widen_lone_tap(hx_lowering *l, const hx_node *node, hx_net_tensor *filter, hx_window *window) {
-    size_t channels = (size_t)hx_dim(node->in[1], 0);
-    bool is_scale = node->op == HX_OP_CONV && hx_qnn_is_depthwise(node) && hx_count(node->in[1]) == (int64_t)channels;
-    if (!is_scale || node->in[0]->type.dtype != HX_U16 || filter->role != HX_NET_STATIC || filter->type.dtype != HX_I8)
+    if (!scales_channels(node) || node->in[0]->type.dtype != HX_U16 || filter->role != HX_NET_STATIC ||
+        filter->type.dtype != HX_I8)
         return filter;
+    size_t channels = (size_t)hx_dim(node->in[1], 0);
     char *taps = hx_net_alloc(l->net, 2, channels);
     if (!taps) return filter;
     memcpy(taps, filter->data, channels);
