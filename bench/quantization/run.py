@@ -129,7 +129,7 @@ def peers_table(bench: Bench) -> None:
         return [name, precision, *cells, f"{dbs[0] - max(dbs[1:]):+.1f} dB"]
 
     rows = (row(name, precision) for precision in PRECISIONS for name in PRETRAINED)
-    print_table(["Model", "Precision", "hexcast", *peers.PEERS, "Lead"], rows)
+    print_table(["Model", "Precision", "hexcast", *peers.PEERS, "Gain over the better peer"], rows)
 
 
 def ranges_table(bench: Bench) -> None:

@@ -1,54 +1,55 @@
-/* The ranges start as the samples' own, and their ends move out in turns, by steps that get finer. So the ranges always
- * hold together, and the search may stop whenever its budget is spent.
+/* Each input's range starts as the range of its samples. The ends are then moved outwards in turn, by ever finer steps.
+ * A step is kept only if it passes with all the other ranges as they are, so the search can stop at any time.
  *
- * A step is tried at the corners of the ranges: all numbers high, all low, and each one high or low at random. Those
- * are the worst cases of a sum and of a variance. They can fail where real data would not, so an end that they stop
- * near the samples gets a second chance, on the sample stretched to fill the range. */
+ * A step is tested at the corners of the ranges: all numbers high, all low, and each high or low at random. Those are
+ * the worst cases for a sum and for a variance. Corners can fail where real data would not. So if they stop an end
+ * close to the samples, the end gets a second test, with the sample stretched to fill the range. */
 #include "guard/range_search.h"
 
 #include <string.h>
 
 #include "npu/legalize/ranges.h"
 
-/* Each of the searches may take this many multiply-accumulates, and always has a few runs for each group. */
+/* The multiply-accumulates that one call of grow() may spend. Each group gets a few runs even beyond this budget. */
 #define BUDGET_MACS 4e9
 #define MACS_PER_WATCHED_NUMBER 16
 #define FEWEST_RUNS_PER_GROUP 6
 #define MOST_RUNS 600
 #define MOST_GROUPS 8
 
-#define COARSEST_STEP_LOG2 4.0 /* so that 1, 16 and 256, which pixels need, come first */
-#define STEP_HALVINGS 5        /* the finest step is 9% */
+#define COARSEST_STEP_LOG2 4.0 /* steps of 16 times reach 1, 16 and 256 (for pixels) first */
+#define STEP_HALVINGS 5        /* the finest step widens a range by 9% */
 #define PIXEL_LEVEL 256.0
-#define NEAR_REACH 4.0        /* times the samples' peak, or times 1 if that is more */
-#define SAMPLE_ROOM 1.5       /* how far a value may go beyond what it was on the samples, whatever its limit */
-#define LEAST_PEAK_LOG2 (-24) /* float16's smallest number */
-/* Corners stay just inside their range, which puts 65536 at float16's largest number. */
+#define NEAR_REACH 4.0        /* "near the samples" is up to this many times their peak, or times 1 if that is more */
+#define SAMPLE_ROOM 1.5       /* a value may always reach this many times its peak on the samples */
+#define LEAST_PEAK_LOG2 (-24) /* 2^-24 is float16's smallest positive number */
+/* Corners are tested just inside their range, so that a range of 65536 is tested at 65504, float16's largest number. */
 #define INSIDE (HX_F16_MAX / 65536.0)
 
 enum { LOW, HIGH, SIDES };
 typedef enum probe { ALL_HIGH, ALL_LOW, HIGH_OR_LOW, STRETCHED } probe;
 
-/* Inputs or variables that share one range. Each end is a magnitude. */
+/* Inputs or variables that share one range. The range is from -ends[LOW] to ends[HIGH], and `ceilings` bound the
+ * ends. */
 typedef struct group {
     hx_span seen;
     double ends[SIDES], ceilings[SIDES];
-    bool is_stuck[SIDES]; /* at the current size of step */
+    bool is_stuck[SIDES]; /* the end failed to move by a step of the current size */
 } group;
 
 typedef struct search {
     const hx_graph *graph;
     hx_value_limits *limits;
     hx_evaluator evaluator;
-    void **sample;    /* a copy of one call's inputs and variables */
-    group **group_of; /* by input or variable; NULL if it is not searched */
+    void **sample;    /* a copy of one sample call's inputs and variables */
+    group **group_of; /* each input's and variable's group; NULL if it is not searched */
     group groups[MOST_GROUPS];
     size_t group_count;
     bool has_encodings, has_divisors;
     int budget, runs_left;
     uint32_t random;
 
-    /* The run in progress. */
+    /* The test that each watched value must pass in the current run, and the outcome of that run. */
     bool (*accepts)(const hx_value_limits *limits, hx_span span);
     bool is_accepted;
     hx_status status;
@@ -63,8 +64,6 @@ static void *buffer_of(const search *s, size_t index) {
 static hx_span span_of(const hx_value *value, const void *data) {
     return hx_span_of(value->type.dtype, data, (size_t)hx_count(value));
 }
-
-/* Judging a run */
 
 static bool is_inside(hx_span span, hx_span range) {
     return span.lowest >= range.lowest && span.highest <= range.highest;
@@ -89,10 +88,11 @@ static bool does_not_vanish(const hx_value_limits *limits, hx_span span) {
 static hx_status judge(void *user, const hx_value *value, const void *data, hx_error *error) {
     search *s = user;
     s->is_accepted = s->accepts(&s->limits[value->id], span_of(value, data));
-    return s->is_accepted ? HX_OK : hx_fail(error, HX_BAD_INPUT, "a value passes its limit");
+    return s->is_accepted ? HX_OK : hx_fail(error, HX_BAD_INPUT, "a value exceeds its limit");
 }
 
-/* A run that fails for another reason, such as an index out of range, fails in the program too, which is right. */
+/* Runs the graph, and returns whether `accepts` holds for every watched value. A bad input, such as an index out of
+ * range, does not count against the range: the compiled program reports that error itself. */
 static bool run_passes(search *s, bool (*accepts)(const hx_value_limits *limits, hx_span span)) {
     if (s->status == HX_OK) s->status = hx_progress(hx_graph_host(s->graph), "finding input ranges", 0, 0, s->error);
     if (s->status != HX_OK) return false;
@@ -103,8 +103,6 @@ static bool run_passes(search *s, bool (*accepts)(const hx_value_limits *limits,
     if (status != HX_BAD_INPUT) s->status = status;
     return s->status == HX_OK && s->is_accepted;
 }
-
-/* The samples */
 
 static void make_room(hx_span *range, hx_span span, double factor) {
     range->lowest = fmin(range->lowest, factor * span.lowest);
@@ -150,9 +148,7 @@ static void restore_sample(const search *s) {
         memcpy(buffer_of(s, i), s->sample[i], hx_bytes(hx_guarded_value(s->graph, i)));
 }
 
-/* Made-up inputs */
-
-/* From 0 to 1, and the same in every compile. */
+/* A pseudo-random number from 0 to 1. The sequence is the same in every compile. */
 static double next_random(search *s) {
     s->random = s->random * 1664525u + 1013904223u;
     return (s->random >> 8) * 0x1p-24;
@@ -160,7 +156,8 @@ static double next_random(search *s) {
 
 static double seen_end(const group *g, int side) { return side == LOW ? -g->seen.lowest : g->seen.highest; }
 
-/* An end that has not moved is where the samples end, which may be on the other side of zero, as for a divisor. */
+/* The number at which one end of a range is tested. An end that has not moved is tested where the samples end. So if
+ * the samples are all positive, as a divisor's may be, the low end is positive too. */
 static double corner(const group *g, int side) {
     double magnitude = g->ends[side] > fmax(seen_end(g, side), 0) ? g->ends[side] * INSIDE : seen_end(g, side);
     return side == LOW ? -magnitude : magnitude;
@@ -191,15 +188,13 @@ static bool probe_passes(search *s, probe kind) {
     return run_passes(s, kind == STRETCHED ? fits_all : fits_half);
 }
 
-/* Growing the ranges */
-
 static bool ranges_pass(search *s, bool at_corners, const bool *moved_sides) {
     if (!at_corners) return probe_passes(s, STRETCHED);
     return (!s->has_encodings || probe_passes(s, STRETCHED)) && probe_passes(s, HIGH_OR_LOW) &&
            (!moved_sides[HIGH] || probe_passes(s, ALL_HIGH)) && (!moved_sides[LOW] || probe_passes(s, ALL_LOW));
 }
 
-/* The next power of 2^step, and at least `least`. */
+/* Where an end moves next: to the next power of 2^step, but to at least `least` and at most the end's ceiling. */
 static double next_end(const group *g, int side, double step, double least) {
     double from = fmax(g->ends[side], fmin(hx_span_peak(g->seen), 1) / 16);
     double next = exp2(step * (floor(log2(from > 0 ? from : 0.5) / step + 1e-9) + 1));
@@ -208,7 +203,8 @@ static double next_end(const group *g, int side, double step, double least) {
 
 static bool can_move(const group *g, int side) { return !g->is_stuck[side] && g->ends[side] < g->ceilings[side]; }
 
-/* Moves those of the ends from `first` up to `last` that can, and keeps that if it passes. The high ends come first. */
+/* Moves the ends numbered `first` to `last` outwards by one step, and undoes the move if the new ranges fail their
+ * test. The groups' high ends are numbered first, and then their low ends. */
 static bool try_step(search *s, size_t first, size_t last, double step, double least, bool at_corners) {
     group before[MOST_GROUPS];
     memcpy(before, s->groups, sizeof before);
@@ -257,19 +253,17 @@ static void grow_near_samples(search *s, bool at_corners) {
 
 static void find_ranges(search *s) {
     for (group *g = s->groups; g < s->groups + s->group_count; g++) {
-        /* A mask's sentinels stand apart from the range of its other numbers. */
+        /* A mask's huge negative numbers are not part of the range that is searched: only its other numbers are. */
         bool holds_mask = g->seen.lowest <= HX_MASK_SENTINEL && isinf(g->ceilings[LOW]);
         if (holds_mask || g->seen.lowest > g->seen.highest) g->seen = (hx_span){0, fmax(g->seen.highest, 0), false};
         for (int side = 0; side < SIDES; side++) g->ends[side] = fmax(seen_end(g, side), 0);
         if (isinf(g->ceilings[LOW])) g->ceilings[LOW] = fmin(g->ceilings[HIGH], PIXEL_LEVEL);
     }
-    /* Each factor of a product gets room for data like its samples, before any takes the rest. */
+    /* First give every input some room around its samples, so that one factor of a product cannot take all the room. */
     if (s->group_count > 1) grow_near_samples(s, true);
     grow(s, true);
     grow_near_samples(s, false);
 }
-
-/* Tiny inputs, NaN and infinity */
 
 static bool passes_with_peak(search *s, size_t input, int peak_log2) {
     const hx_value *value = s->graph->inputs[input];
@@ -293,7 +287,7 @@ static double find_least_peak(search *s, size_t input) {
     return ldexp(1, passes);
 }
 
-/* With `number` and its negative in turn, throughout one input or variable. */
+/* Whether a run passes when one input or variable is filled with `number` and `-number` alternately. */
 static bool passes_with(search *s, size_t index, double number) {
     const hx_value *value = hx_guarded_value(s->graph, index);
     if (isfinite(s->limits[value->id].half.highest) || isfinite(s->limits[value->id].encoded.highest)) return false;
@@ -320,9 +314,8 @@ static void write_guard(search *s, size_t index, hx_guard *guard) {
     }
 }
 
-/* Setting up */
-
-/* A method may have dozens of caches. So past the first few, tensors of one kind share a range, and so their runs. */
+/* Assigns a tensor to a group. With `shares`, tensors of the same role and type share a group, and so the runs that
+ * test it. That keeps the search short for a method with dozens of KV caches. */
 static group *find_group(search *s, size_t index, const hx_guard *guard, bool shares) {
     const hx_value *value = hx_guarded_value(s->graph, index);
     group *last_alike = NULL;

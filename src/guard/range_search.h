@@ -1,4 +1,5 @@
-/* Finds how far a method's inputs can go before some value passes its limits, by running made-up inputs on the CPU. */
+/* Finds how large a method's inputs can be before some value exceeds its limits, by running synthetic inputs on the
+ * CPU. */
 #ifndef HX_GUARD_RANGE_SEARCH_H
 #define HX_GUARD_RANGE_SEARCH_H
 
@@ -6,9 +7,9 @@
 #include "guard/value_limits.h"
 #include "ir/module.h"
 
-/* `is_searched` and `guards` have an entry for each input and then each variable. A searched one's guard comes with the
- * widest range to try, and leaves with the one that was found, which always holds the samples.
- * Limits that the samples themselves pass are raised: whether those are right is for verification to say. */
+/* `is_searched` and `guards` have an entry for each input, followed by one for each variable. On entry, a searched
+ * tensor's guard holds the widest range to try. On return it holds the range that was found, which always includes the
+ * samples. If the samples themselves exceed a limit, that limit is raised: verification checks their results. */
 hx_status hx_search_ranges(hx_limited_graph *limited, const hx_sample_set *samples, int threads,
                            const bool *is_searched, hx_guard *guards, hx_error *error);
 

@@ -4,9 +4,9 @@
 #include "npu/legalize/legalize.h"
 
 #define UNLIMITED ((hx_span){-INFINITY, INFINITY, false})
-/* HTP divides by multiplying with a float16 reciprocal. */
+/* HTP divides by multiplying with a float16 reciprocal, which overflows for a divisor below this. */
 #define LEAST_DIVISOR 0x1p-16
-/* Float16 has four bits left here, so a root is within 3%. */
+/* At this magnitude float16 has four significant bits left, so a square root is still within 3%. */
 #define LEAST_ROOTED 0x1p-21
 
 typedef struct flattening {
@@ -15,8 +15,8 @@ typedef struct flattening {
     HX_LIST(const hx_value *) npu_results;
 } flattening;
 
-/* A partition that came from another compiler has no body, and stays as it is. */
-static bool write_out(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
+/* Inlines an NPU partition, and lists its nodes and results. One from another compiler has no body, and is copied. */
+static bool inline_partition(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     flattening *f = user;
     if (!node->opaque || node->opaque->custom) return false;
     size_t first = b->nodes.count;
@@ -31,7 +31,7 @@ static bool write_out(hx_builder *b, const hx_node *node, hx_value *const *in, h
     return true;
 }
 
-/* Takes the quotients that give only a sign off the list, along with their comparisons. */
+/* Removes each `1 / x < 0` from the list of NPU nodes. Only the quotient's sign is used, so it may overflow. */
 static void forget_sign_tests(flattening *f, bool *is_sign_test) {
     size_t kept = 0;
     for (size_t n = 0; n < f->npu_nodes.count; n++) {
@@ -49,10 +49,11 @@ static void limit_magnitude(hx_value_limits *limits, double largest) {
     limits->half = (hx_span){fmax(limits->half.lowest, -largest), fmin(limits->half.highest, largest), false};
 }
 
-/* Its result is no larger than its operands, which are watched or are constants. */
+/* Such a node's result is no larger than its operands. Those are checked or constant, so the result needs no check. */
 static bool only_copies(const hx_node *node) { return hx_op_has(node->op, HX_MOVES) || node->op == HX_OP_WHERE; }
 
-/* `is_from_npu` goes by value id, and is filled in on the way. */
+/* Limits a node's float operands and results to float16's range, and marks the results in `is_from_npu`, by value
+ * id. */
 static void limit_npu_node(const hx_node *node, hx_value_limits *limits, bool *is_from_npu) {
     for (int i = 0; i < node->input_count; i++) {
         const hx_value *operand = node->in[i];
@@ -74,7 +75,7 @@ typedef struct divisor_notes {
     bool feeds_divisor, feeds_where;
 } divisor_notes;
 
-/* A divisor must not vanish, nor a variance whose root becomes one. */
+/* Sets how small an operand may be, if it is a divisor, a logarithm's operand, or a variance whose root divides. */
 static void limit_small_operand(const hx_node *node, int operand, hx_value_limits *limits, divisor_notes *notes) {
     size_t id = node->in[operand]->id, result = node->out[0]->id;
     bool is_divisor = node->op == HX_OP_DIV && operand == 1;
@@ -113,7 +114,8 @@ static hx_span range_of(const hx_quant *quant) {
                      false};
 }
 
-/* HTP saturates a float16 that overflows. These ops were seen to take that for minus infinity; comparisons do not. */
+/* Whether all very negative numbers in the operand give the same result. HTP saturates a float16 that overflows, and
+ * the ops listed here were seen to treat the saturated number as minus infinity. Comparisons do not. */
 static bool ignores_low(const hx_node *node, int operand, bool result_ignores_low) {
     double number = 0;
     if (!hx_is_data_operand(node, operand)) return false;
@@ -188,7 +190,7 @@ static void limit_casts(const hx_graph *graph, hx_value_limits *limits) {
 
 hx_status hx_find_value_limits(const hx_graph *placed, hx_arena *arena, hx_limited_graph *out, hx_error *error) {
     flattening f = {arena};
-    hx_rewriter rewriter = {.node = write_out, .user = &f, .verbatim = true, .own_origins = true};
+    hx_rewriter rewriter = {.node = inline_partition, .user = &f, .verbatim = true, .own_origins = true};
     HX_TRY(hx_rewrite(placed, &rewriter, &out->graph, error));
     size_t count = out->graph->value_count;
     hx_value_limits *limits = out->values = HX_NEW(arena, hx_value_limits, count);

@@ -1,32 +1,34 @@
-/* What each value of a placed graph may hold, if float16 and the encodings are to carry it. */
+/* Finds the range that each value of a placed graph must stay in, for float16 and the quantized encodings to hold
+ * it. */
 #ifndef HX_GUARD_VALUE_LIMITS_H
 #define HX_GUARD_VALUE_LIMITS_H
 
 #include "base/span.h"
 #include "ir/graph.h"
 
-/* A number at or below this is a mask's sentinel. */
+/* A number at or below this is taken for a mask value, which stands for minus infinity. */
 #define HX_MASK_SENTINEL (-1e4)
 
 typedef struct hx_value_limits {
-    hx_span half;      /* beyond this, float16 overflows or loses the digits that a reader needs */
-    hx_span encoded;   /* beyond this, quantizing clips it */
-    double least_peak; /* if its peak is below this and not zero, a quotient, root or logarithm of it is wrong */
-    double least_each; /* the same for each of its numbers, zero included, if no `where` may drop the result */
-    bool is_narrow;    /* it is held in float16, or is quantized next */
-    bool shows_nan;    /* a NaN here would leave the NPU, or become a number */
+    hx_span half;      /* outside this range, float16 overflows or loses digits that a reader needs */
+    hx_span encoded;   /* outside this range, quantizing clips the value */
+    double least_peak; /* dividing by the value, or its root or log, is wrong if its peak is nonzero and below this */
+    /* The least magnitude that every single element must have; 0 if a `where` may discard bad results. */
+    double least_each;
+    bool is_narrow; /* the value is held in float16, or the next node quantizes it */
+    bool shows_nan; /* a NaN in the value would reach an NPU output, or be turned into an ordinary number */
 
-    /* How it is used, by its readers and theirs. */
+    /* How the value is used, directly or through later nodes. */
     bool reaches_narrow;
-    bool reaches_real, reaches_index; /* for an integer: it becomes a float; it looks something up */
+    bool reaches_real, reaches_index; /* for an integer: it is converted to a float; it is used as an index */
     bool ignores_low;                 /* all very negative numbers give the same results, as before a softmax */
-    bool is_quantized_soon;           /* with only movement, or arithmetic with constants, on the way */
-    hx_span encoding;                 /* the range of that encoding, if only movement is on the way; else empty */
+    bool is_quantized_soon; /* only data movement, or arithmetic with constants, comes before it is quantized */
+    hx_span encoding; /* the range of the encoding that it then gets, if only data movement comes first; else empty */
 } hx_value_limits;
 
 typedef struct hx_limited_graph {
-    hx_graph *graph;         /* with its NPU partitions written out, so that the CPU can run it. The caller's */
-    hx_value_limits *values; /* by value id */
+    hx_graph *graph;         /* a copy with the NPU partitions inlined, for the CPU to run; the caller destroys it */
+    hx_value_limits *values; /* indexed by the ids of that copy's values */
 } hx_limited_graph;
 
 hx_status hx_find_value_limits(const hx_graph *placed, hx_arena *arena, hx_limited_graph *out, hx_error *error);

@@ -1,13 +1,15 @@
-/* Works back from each quantizing CAST. The functions here take values of the old graph, and return a quantized value
- * of the new one, or NULL if the model left some part in float. */
+/* Walks backwards from each CAST that quantizes, and fuses the float nodes before it into quantized nodes. The
+ * functions here take a value of the old graph and return its quantized counterpart in the new graph. They return NULL
+ * if the model left part of that computation in float. */
 #include "quantize/adopt.h"
 
 #include "ir/rewrite.h"
 #include "quantize/constants.h"
 #include "quantize/rules.h"
 
-/* The least and greatest multiples of the scales that make up a constant, or an empty range if it is off that grid.
- * Scales repeat along the first axis, as they do for the groups of a transposed convolution. */
+/* Divides a constant by an encoding's scales, and returns the range of the resulting integer levels. The range is empty
+ * if some number is not an exact multiple of its scale. If there are fewer scales than rows they repeat, as they do for
+ * the groups of a transposed convolution. */
 static hx_range levels_on(const hx_value *constant, const hx_quant *given) {
     const float *numbers = constant->data;
     int64_t rows = hx_rank(constant) ? hx_dim(constant, 0) : 1, length = hx_count(constant) / rows;
@@ -24,25 +26,29 @@ static hx_range levels_on(const hx_value *constant, const hx_quant *given) {
     return levels;
 }
 
-static bool fits(hx_range levels, float lowest, float highest) {
-    return levels.lowest <= levels.highest && hx_range_contains((hx_range){lowest, highest}, levels);
+static bool fits(hx_range levels, hx_range limits) {
+    return levels.lowest <= levels.highest && hx_range_contains(limits, levels);
+}
+
+/* The multiples of its scale that an unsigned encoding can hold. */
+static hx_range levels_of(const hx_quant *quant) {
+    return (hx_range){(float)-quant->zero_point, (float)((1 << quant->bits) - 1 - quant->zero_point)};
 }
 
 static hx_value *given_constant(hx_builder *b, const hx_value *constant) {
     for (size_t i = 0; i < b->ir->given_encodings.count; i++) {
         const hx_quant *given = b->ir->given_encodings.items[i];
-        float lowest = (float)-given->zero_point, highest = lowest + (float)((1 << given->bits) - 1);
-        if (given->axis < 0 && fits(levels_on(constant, given), lowest, highest))
+        if (given->axis < 0 && fits(levels_on(constant, given), levels_of(given)))
             return hx_quantized_constant(b, constant->data, constant->type.shape, given);
     }
     return NULL;
 }
 
-/* A symmetric 8-bit weight, with a scale for each channel even if the model has one for all. */
+/* Stores a weight in symmetric 8 bits, with a scale for each channel even if the model has one scale for all. */
 static hx_value *given_weight(hx_builder *b, const hx_value *weight) {
     for (size_t i = 0; i < b->ir->given_encodings.count; i++) {
         const hx_quant *given = b->ir->given_encodings.items[i];
-        if (!fits(levels_on(weight, given), INT8_MIN, INT8_MAX)) continue;
+        if (!fits(levels_on(weight, given), (hx_range){INT8_MIN, INT8_MAX})) continue;
         size_t rows = (size_t)hx_dim(weight, 0);
         float *scales = hx_builder_scratch(b, rows, sizeof *scales);
         if (!scales) return NULL;
@@ -66,7 +72,7 @@ static bool only_rearranges(const hx_node *node) {
     return node->input_count == 1 && node->output_count == 1 && hx_rule_for(node) == HX_RULE_KEEPS;
 }
 
-/* The quantized value that an operand stands for. */
+/* The quantized value from which a float operand was dequantized, looking through reshapes and the like. */
 static hx_value *given_operand(hx_builder *b, const hx_value *value) {
     if (!hx_is_float(value)) return hx_dtype_is_float(value->type.dtype) ? NULL : hx_mapped(b, value);
     if (hx_is_constant(value)) return hx_count(value) ? given_constant(b, value) : NULL;
@@ -95,13 +101,11 @@ static hx_value *fuse_node(hx_builder *b, const hx_node *node, const hx_quant *q
 }
 
 static bool saturates_like(const hx_quant *quant, const hx_node *clamp) {
-    float scale = quant->scales[0], lowest = (float)-quant->zero_point,
-          highest = lowest + (float)((1 << quant->bits) - 1);
-    return nearbyintf(clamp->attr.clamp.lowest / scale) <= lowest &&
-           nearbyintf(clamp->attr.clamp.highest / scale) >= highest;
+    return nearbyintf(clamp->attr.clamp.lowest / quant->scales[0]) <= levels_of(quant).lowest &&
+           nearbyintf(clamp->attr.clamp.highest / quant->scales[0]) >= levels_of(quant).highest;
 }
 
-/* `value`, computed straight into an encoding. */
+/* Computes `value` directly in the encoding `quant`, with no float result in between. */
 static hx_value *computed_as(hx_builder *b, const hx_value *value, const hx_quant *quant) {
     const hx_node *node = value->producer;
     hx_value *result = given_operand(b, value);
@@ -109,7 +113,7 @@ static hx_value *computed_as(hx_builder *b, const hx_value *value, const hx_quan
     if (node->op == HX_OP_CLAMP && saturates_like(quant, node)) {
         result = computed_as(b, node->in[0], quant);
     } else if (only_rearranges(node)) {
-        /* Moved past the quantizing, it runs on integers too. */
+        /* The node only rearranges elements, so it can run after the quantizing cast, on integers. */
         hx_value *source = computed_as(b, node->in[0], quant);
         if (!source) source = hx_encode(b, hx_mapped(b, node->in[0]), quant);
         result = emit_quantized(b, node, &source, quant);

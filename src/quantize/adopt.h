@@ -1,4 +1,4 @@
-/* Models that come quantized already, by PT2E. Their scales are kept exactly, and nothing is calibrated. */
+/* Handles models that PyTorch's PT2E flow has quantized already. Their scales are kept, and nothing is calibrated. */
 #ifndef HX_QUANTIZE_ADOPT_H
 #define HX_QUANTIZE_ADOPT_H
 

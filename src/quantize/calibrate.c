@@ -1,12 +1,11 @@
-/* Replays the calibration data, and keeps statistics whose size does not depend on how much of it there is. */
+/* Runs the calibration samples, and gathers statistics. Their memory does not grow with the number of samples. */
 #include <string.h>
 
-#include "data/sample_set.h"
 #include "quantize/quantizer.h"
 
-/* A softmax row whose maximum is below this is masked throughout. */
+/* If the maximum of a softmax row is below this, every element of the row is masked. */
 #define MASKED_ROW (-5000.0f)
-/* Sums run in float32 for this many rows at a time. */
+/* Sums are taken in float32 over this many rows, for speed, and then added to totals in double. */
 #define ROWS_PER_SUM 256
 #define CHANNELS_PER_SUM 512
 
@@ -18,21 +17,16 @@ hx_status hx_run_sample(hx_evaluator *evaluator, const hx_sample_set *samples, s
     return status;
 }
 
-static hx_status run_samples(const hx_quantizer *q, hx_evaluator *evaluator, const char *step, hx_observe_fn *observe,
-                             void *user, hx_error *error) {
-    for (size_t i = 0; i < q->samples.count; i++) {
-        HX_TRY(hx_progress(q->arena.host, step, i, q->samples.count, error));
-        HX_TRY(hx_run_sample(evaluator, &q->samples, i, observe, user, error));
-    }
-    return hx_progress(q->arena.host, step, q->samples.count, q->samples.count, error);
-}
-
 hx_status hx_replay(const hx_quantizer *q, const char *step, const bool *observed, hx_observe_fn *observe, void *user,
                     hx_error *error) {
     hx_evaluator evaluator;
     hx_cpu_options options = {.observed = observed};
     hx_status status = hx_evaluator_init(&evaluator, q->graph, &options, q->options.threads, error);
-    if (status == HX_OK) status = run_samples(q, &evaluator, step, observe, user, error);
+    for (size_t i = 0; status == HX_OK && i <= q->samples.count; i++) {
+        status = hx_progress(q->arena.host, step, i, q->samples.count, error);
+        if (status == HX_OK && i < q->samples.count)
+            status = hx_run_sample(&evaluator, &q->samples, i, observe, user, error);
+    }
     hx_evaluator_free(&evaluator);
     return status;
 }
@@ -143,7 +137,8 @@ hx_status hx_observe_channels(hx_quantizer *q, hx_error *error) {
     HX_TRY(hx_replay(q, "calibrating", observed, observe_channels, q, error));
 
     for (size_t i = 0; i < graph->node_count; i++) {
-        /* An embedding is encoded as its table is, and most rows of that never occur in calibration. */
+        /* A lookup in an embedding table shares the table's encoding. Calibration sees only a few of the table's rows,
+         * so all the rows are added to the statistics here. */
         const hx_node *node = graph->nodes[i];
         if (node->op != HX_OP_GATHER || !hx_is_constant(node->in[0]) || !observed[node->out[0]->id]) continue;
         hx_channel_statistics *channels = &hx_notes(q, node->out[0])->channels;

@@ -1,28 +1,30 @@
-/* Chooses what each tensor's 8 bits cover. Clipping rare outliers takes a second pass over the data, for histograms. */
+/* Chooses the range of each tensor's 8-bit encoding. Clipping rare outliers needs histograms, and so a second pass. */
 #include <string.h>
 
 #include "quantize/quantizer.h"
 
-/* Rounding errors average out in the next layer. Clipping errors all point one way, and hit the strongest features.
- * Before a norm that is no worse, since it mostly shortens the row. Both were tuned on bench/quantization. */
+/* How much more a clipping error costs than a rounding error. Rounding errors average out in the next layer, while
+ * clipping errors all point one way and hit the strongest features. Before a norm the two cost the same, since clipping
+ * mostly shrinks the row and the norm undoes that. Both numbers were tuned on bench/quantization. */
 #define CLIPPING_COST 8
 #define CLIPPING_COST_BEFORE_NORM 1
 
 typedef struct survey {
     const hx_quantizer *q;
-    hx_histogram *(*histograms)[HX_SCALING_COUNT]; /* by value id; NULL where the full range is kept */
+    hx_histogram *(*histograms)[HX_SCALING_COUNT]; /* by value id; NULL for a value that is never clipped */
     bool *observed, *feeds_norm, *keeps_peaks;
-    float *row; /* scratch */
+    float *row; /* scratch memory for one equalized row */
 } survey;
 
-/* The value that `value` is a rearrangement or a selection of. */
+/* Walks back through the ops that keep their operand's encoding, to the value that determines `value`'s encoding. */
 static const hx_value *encoding_source(const hx_value *value) {
     while (value->producer && hx_rule_for(value->producer) == HX_RULE_KEEPS && !hx_is_constant(value->producer->in[0]))
         value = value->producer->in[0];
     return value;
 }
 
-/* In scores and in results, the largest numbers are the ones that matter most. */
+/* Whether the node's operands must not be clipped. That holds for scores and for graph outputs, where the largest
+ * numbers matter most, and for whatever only moves or masks them. */
 static bool passes_peaks(const survey *s, const hx_node *node) {
     switch (node->op) {
     case HX_OP_SOFTMAX:
@@ -67,7 +69,7 @@ static bool start_histograms(survey *s, hx_arena *arena, const hx_value *value) 
 
 static float energy_of(const float *row, size_t length) { return hx_energy_of(row, length) + 1e-20f; }
 
-/* The geometric mean, which a few huge rows hardly move. */
+/* The geometric mean of the rows' sums of squares. Unlike the plain mean, a few huge rows hardly change it. */
 static double typical_energy(const float *data, size_t total, size_t length) {
     double sum = 0;
     for (size_t start = 0; start < total; start += length) sum += log(energy_of(data + start, length));
@@ -83,8 +85,8 @@ static hx_status observe_histograms(void *user, const hx_value *value, const voi
     size_t total = (size_t)hx_count(value), length = weighs_rows || equalized ? (size_t)notes->channels.count : total;
     double typical = weighs_rows ? typical_energy(data, total, length) : 0;
     for (const float *row = data; row < (const float *)data + total; row += length) {
-        /* A norm divides each row by its size, and its errors with it, so the few huge rows of a residual stream count
-         * for little. Small rows count like typical ones, since what is added to them may be larger. */
+        /* A norm divides each row, and so its errors, by the row's size. Errors in huge rows therefore get a low
+         * weight. Small rows get only the weight of a typical row, since a residual may be added before the norm. */
         double weight = weighs_rows ? 1 / fmax(energy_of(row, length), typical) : 1;
         if (plain) hx_histogram_add(plain, row, length, weight);
         if (!equalized) continue;
@@ -131,7 +133,7 @@ hx_status hx_choose_ranges(hx_quantizer *q, hx_error *error) {
     for (size_t i = 0; i < graph->value_count; i++)
         for (int scaling = 0; scaling < HX_SCALING_COUNT; scaling++)
             q->values[i].ranges[scaling] = hx_full_range(q, graph->values[i], scaling);
-    /* With one encoding for reading and writing, what a run leaves alone comes back exactly. */
+    /* State is read in the encoding in which it is written, so elements that a run does not change never drift. */
     for (size_t i = 0; i < graph->variable_count; i++) {
         const hx_variable *state = &graph->variables[i];
         const hx_value *source = state->update ? encoding_source(state->update) : NULL;
@@ -145,7 +147,7 @@ hx_status hx_choose_ranges(hx_quantizer *q, hx_error *error) {
     return status;
 }
 
-/* What one method saw of a piece of state, as it was read and as it was written. */
+/* The range that one method's calibration saw in the state tensor of this name, both as read and as written. */
 static hx_range state_seen(const hx_quantizer *q, const char *name) {
     hx_range seen = HX_EMPTY_RANGE;
     for (size_t i = 0; i < q->graph->variable_count; i++) {

@@ -1,6 +1,7 @@
-/* Error-compensated rounding, as in GPTQ, but with no inverse. With the input's covariance factored as R'R, R upper
- * triangular, errors e in a row of weights cost |Re|^2. Rounding from the last column back, each weight can cancel
- * its own term of that sum, given the errors already made. The strongest inputs are put last, to be rounded first. */
+/* Error-compensated rounding, as in GPTQ, but without inverting a matrix. Factor the input's covariance as R'R, with R
+ * upper triangular. If e holds the rounding errors of a row of weights, the output's squared error is then |Re|^2.
+ * Columns are rounded from last to first. Each weight is rounded so as to cancel its own element of Re, given the
+ * errors already made. Columns are sorted by input variance, so that the strongest inputs are rounded first. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,9 +9,10 @@
 #include "ir/formulas.h"
 #include "quantize/weights.h"
 
-/* Columns handled between two large products. */
+/* Columns are processed in panels of this many, so that most of the work is done in large matrix products. */
 #define PANEL 96
-/* Added to the diagonal, as a share of its mean, against overfitting the calibration data. */
+/* This fraction of the mean variance is added to the covariance's diagonal, to avoid overfitting the calibration
+ * data. */
 #define DAMPING 0.01f
 
 typedef struct ranked_column {
@@ -24,10 +26,10 @@ typedef struct rounding {
     const hx_quant *quant;
     int64_t size; /* the number of columns */
     ranked_column *order;
-    float *factor;       /* R, [size][size], in that order */
-    float *errors;       /* [size][rows] */
-    float *panel, *sums; /* [size][PANEL], and [PANEL][size or rows] */
-    float *packed;       /* [size][size] */
+    float *factor;       /* the Cholesky factor R, [size][size], with columns sorted as in `order` */
+    float *errors;       /* the rounding errors made so far, [size][rows] */
+    float *panel, *sums; /* scratch memory: [size][PANEL], and [PANEL][the larger of size and rows] */
+    float *packed;       /* scratch memory, [size][size] */
 } rounding;
 
 static hx_status run_once(const hx_multiplier *multiplier, const hx_graph *graph, const void *const *in, void *out,
@@ -75,7 +77,7 @@ static int compare_variances(const void *left, const void *right) {
     return a->column < b->column ? -1 : 1;
 }
 
-/* Puts the damped covariance in `factor`, sorted. False if it is zero or not finite. */
+/* Copies the covariance into `factor`, sorted by variance and damped. False if the covariance is zero or not finite. */
 static bool sort_covariance(rounding *r, const float *covariance) {
     int64_t n = r->size;
     float mean = 0;
@@ -93,7 +95,7 @@ static bool sort_covariance(rounding *r, const float *covariance) {
     return true;
 }
 
-/* Cholesky's method on the upper triangle, a panel of rows at a time. */
+/* Cholesky factorization of the upper triangle of `factor`, in place, one panel of rows at a time. */
 static hx_status factorize(rounding *r, bool *out_definite, hx_error *error) {
     int64_t n = r->size;
     for (int64_t start = 0; start < n; start += PANEL) {
@@ -116,7 +118,7 @@ static hx_status factorize(rounding *r, bool *out_definite, hx_error *error) {
     return HX_OK;
 }
 
-/* `pull` is, for each row of weights, the term of Re that this column can cancel. */
+/* Rounds one column. For each row of weights, `pull` holds the error from earlier columns that this one can cancel. */
 static void round_column(rounding *r, int64_t position, const float *pull, int8_t *values) {
     int64_t n = r->size, column = r->order[position].column, block = r->quant->block ? r->quant->block : n;
     const float *scales = r->quant->scales + column / block;

@@ -1,18 +1,18 @@
 /* Builds the quantized graph for a plan.
  *
- * A quantized value in the new graph is in its equalized form, if it has one; a float value never is. Each node asks
- * for its operands at its own width and in the form that it reads, and gets whatever casts and MULs that takes. */
+ * In the new graph, a quantized value is stored equalized if it has factors, and a float value is always plain. Each
+ * node asks for its operands in the width and scaling that it needs, and casts and MULs are inserted to supply them. */
 #include "ir/custom_op.h"
 #include "quantize/constants.h"
 #include "quantize/quantizer.h"
 
-/* Results need headroom at any width, since clipping two logits to the same value changes the answer. */
+/* Graph outputs get a wider range even in 8 bits, since clipping two logits to the same value changes the answer. */
 #define HEADROOM_OF_RESULTS 1.25f
 
 typedef struct encoder {
     const hx_quantizer *q;
     const hx_precision *plan;
-    hx_value_list extra; /* until they are added */
+    hx_value_list extra; /* the extra outputs that have yet to be added to the new graph */
     hx_builder *b;
 } encoder;
 
@@ -24,7 +24,7 @@ static const hx_quant *unsigned_quant(const encoder *e, hx_affine affine, int bi
 static int bits_of(const hx_value *value) { return value->type.quant ? value->type.quant->bits : 0; }
 static hx_range stretched(hx_range range, float by) { return (hx_range){range.lowest * by, range.highest * by}; }
 
-/* What the op that makes a value can never exceed. */
+/* Bounds that follow from the value's producer alone, such as 0 to 6 after ReLU6. */
 static hx_range natural_bounds(const hx_value *value) {
     const hx_node *node = value->producer;
     while (node && hx_rule_for(node) == HX_RULE_KEEPS) node = node->in[0]->producer;
@@ -53,12 +53,12 @@ static const hx_quant *quant_for(const encoder *e, const hx_value *value, hx_sca
                                  bool symmetric) {
     bool is_exact = hx_is_pixels(value) && !hx_notes(e->q, value)->factors;
     hx_range range = is_exact ? (hx_range){0, UINT8_MAX} : range_at(e, value, scaling, bits);
-    /* If calibration saw nothing but zeros, a clamp's bounds must still hold. */
+    /* If calibration saw only zeros, use -1 to 1, cut to the bounds of any clamp that this encoding must enforce. */
     if (hx_range_span(range) == 0) range = hx_range_clip((hx_range){-1, 1}, natural_bounds(value));
     return unsigned_quant(e, hx_affine_for(range, bits, symmetric), bits);
 }
 
-/* A constant's numbers, clipped, and divided by a factor for each index of the last axis if there are factors. */
+/* A constant's numbers, clipped to `limits` and divided by each channel's factor. `factors` may be NULL. */
 static const float *stored_numbers(const encoder *e, const hx_value *constant, hx_range limits, const float *factors) {
     if (!factors && hx_range_contains(limits, hx_notes(e->q, constant)->seen)) return constant->data;
     int64_t channels = hx_channel_count(constant);
@@ -68,7 +68,7 @@ static const float *stored_numbers(const encoder *e, const hx_value *constant, h
     return numbers;
 }
 
-/* Without `quant`, the constant gets an encoding of its own. */
+/* Quantizes a constant. If `quant` is NULL, an encoding is chosen from the constant's own range. */
 static hx_value *encode_constant(const encoder *e, const hx_value *constant, const float *factors, int bits,
                                  bool symmetric, const hx_quant *quant) {
     hx_range limits = stretched(hx_notes(e->q, constant)->limits, bits == 16 ? HX_HEADROOM_AT_16_BITS : 1);
@@ -99,7 +99,7 @@ static hx_value *as_float(const encoder *e, const hx_value *old, hx_value *value
     return hx_notes(e->q, old)->factors ? hx_mul(e->b, value, float_factors(e, old)) : value;
 }
 
-/* Without `quant`, a value that is of the right width already keeps its encoding. */
+/* The value in the given scaling and width. If `quant` is NULL and the width is right, the encoding is kept. */
 static hx_value *as_quantized(const encoder *e, const hx_value *old, hx_scaling scaling, int bits,
                               const hx_quant *quant) {
     hx_value *value = hx_mapped(e->b, old);
@@ -115,8 +115,8 @@ static hx_value *as_quantized(const encoder *e, const hx_value *old, hx_scaling 
     return quant && hx_builder_ok(e->b) ? hx_encode(e->b, value, quant) : value;
 }
 
-/* 0 if the node stays in float, as a clamp does with a producer that would have absorbed it. A node that only moves
- * a quantized tensor takes it as it comes. */
+/* The width of the node's activations, or 0 if the node stays in float. A clamp that its producer can absorb gets 0: it
+ * is either dropped, or in float like that producer. A node that only moves data keeps its operand's width. */
 static int node_bits(const encoder *e, const hx_node *node, hx_value *const *in) {
     int bits = e->q->nodes[node->id].float_reason ? 0 : hx_activation_bits(e->plan[node->id]);
     if (!bits || !hx_touches_floats(node) || hx_absorbed_clamp(e->q, node->in[0])) return 0;
@@ -128,7 +128,8 @@ static bool joins_equalized_parts(const encoder *e, const hx_node *node) {
            hx_operand_scaling(e->q, node, 0) == HX_PLAIN;
 }
 
-/* The value whose encoding a result is made in: that of a concatenation which alone reads it, to save a rounding. */
+/* The value whose range sets a result's encoding. Usually that is the result itself. If only a concatenation reads the
+ * result, it is the concatenation's output, which saves requantizing. */
 static const hx_value *encoding_target(const encoder *e, const hx_value *result, int bits) {
     const hx_value *target = result;
     for (const hx_node *user = hx_notes(e->q, result)->only_user; user;
@@ -151,7 +152,8 @@ static bool only_rescales(const encoder *e, const hx_node *node, double *out_mul
     return result->channels.count && hx_range_contains(result->limits, result->seen);
 }
 
-/* For any rule but HX_RULE_KEEPS. `first` is the first operand, or NULL if that waits for the answer. */
+/* The encoding of a node's result, for any rule but HX_RULE_KEEPS. `first` is the first operand after encoding. It is
+ * NULL if the operands are to take the result's encoding, and so cannot be built yet. */
 static const hx_quant *result_quant(const encoder *e, const hx_node *node, const hx_value *first, int bits) {
     if (hx_rule_for(node) == HX_RULE_FIXED) return unsigned_quant(e, hx_fixed_encoding(node->op, bits), bits);
     const hx_value *target = encoding_target(e, hx_clamped_result(e->q, node), bits);
@@ -162,7 +164,7 @@ static const hx_quant *result_quant(const encoder *e, const hx_node *node, const
     return quant_for(e, target, HX_EQUALIZED, bits, false);
 }
 
-/* One part of a concatenation of channels, all of which have the same factor. */
+/* Encodes one operand of an equalized concatenation along the channels. All the operand's channels share a factor. */
 static hx_value *equalized_part(const encoder *e, const hx_node *node, int operand, int bits, const hx_quant *quant) {
     const float *factors = hx_notes(e->q, node->out[0])->factors;
     for (int i = 0; i < operand; i++) factors += hx_channel_count(node->in[i]);
@@ -173,7 +175,7 @@ static hx_value *equalized_part(const encoder *e, const hx_node *node, int opera
     return hx_builder_ok(e->b) ? quantized_product(e, part, &(float){1 / factors[0]}, HX_SCALAR_SHAPE, quant) : part;
 }
 
-/* `quant` is the encoding that the operand must have, or NULL. */
+/* Encodes one operand of a quantized node. `quant` is the encoding that it must have, or NULL if any will do. */
 static hx_value *encode_operand(const encoder *e, const hx_node *node, int operand, int bits, const hx_quant *quant) {
     const hx_value *old = node->in[operand];
     if (!hx_is_float(old)) return hx_mapped(e->b, old);
@@ -188,7 +190,7 @@ static hx_value *encode_operand(const encoder *e, const hx_node *node, int opera
     return as_quantized(e, old, scaling, bits, symmetric ? quant_for(e, old, scaling, bits, true) : quant);
 }
 
-/* Returns how many operands there are: a layer gains a bias, for the correction, if it had none. */
+/* Fills `in`, and returns the number of operands. A layer with no bias gains one, to hold the bias correction. */
 static int encode_operands(const encoder *e, const hx_node *node, int bits, const hx_quant *shared, hx_value **in) {
     const hx_rounded_weight *weight = e->q->nodes[node->id].weight;
     bool has_bias = (hx_is_layer(node) || hx_is_norm(node)) && node->input_count == 3;
@@ -205,7 +207,8 @@ static int encode_operands(const encoder *e, const hx_node *node, int bits, cons
     if (has_bias) {
         const float *bias = stored_numbers(e, node->in[2], HX_WHOLE_RANGE, hx_notes(e->q, node->out[0])->factors);
         float scale = hx_scale_of(in[1]);
-        /* A norm's bias may have any scale, and at the product of two 16-bit ones it could overflow 32 bits. */
+        /* HTP takes a norm's bias at any scale. The usual one, input scale times weight scale, can be so fine in 16
+         * bits that the bias overflows int32, so it is made coarser where needed. */
         if (bias && hx_is_norm(node)) {
             float peak = hx_range_peak(hx_range_of(bias, (size_t)hx_count(node->in[2])));
             scale = fmaxf(scale, 0x1p-30f * peak / hx_scale_of(in[0]));
@@ -215,7 +218,8 @@ static int encode_operands(const encoder *e, const hx_node *node, int bits, cons
     return node->input_count;
 }
 
-/* A value that saturates where its readers cannot tell no longer equals PyTorch's tensor, and gives up its origins. */
+/* Links the new value to the PyTorch tensors that the old one stood for. A value that is clipped to its `limits`, such
+ * as a mask, no longer equals PyTorch's tensor, and gets no link. */
 static void hand_on_origins(const encoder *e, const hx_value *old, hx_value *value) {
     const hx_value_notes *notes = hx_notes(e->q, old);
     if (value->type.quant && !hx_range_contains(notes->limits, notes->seen)) return;
@@ -235,7 +239,7 @@ static void encode_node(const encoder *e, const hx_node *node, int bits, hx_valu
     hx_emit_node(e->b, &spec, out);
 }
 
-/* Each float result of a QNN package's op has an encoding of its own. */
+/* Quantizes a custom op from a QNN op package. Each of its float results gets its own encoding. */
 static void encode_package_op(const encoder *e, const hx_node *node, int bits, hx_value **in, hx_value **out) {
     const hx_quant **quants = (const hx_quant **)hx_builder_scratch(e->b, (size_t)node->output_count, sizeof *quants);
     if (!quants) return;

@@ -1,39 +1,41 @@
-/* Evens out the ranges of a tensor's channels, so that one wide channel does not take the others' precision.
+/* Evens out the ranges of a tensor's channels, so that one wide channel does not force a coarse scale on the others.
  *
- * Tensors linked by ops that commute with scaling a channel (sums, ReLU, pooling, most movement) form a group, which
- * is stored divided by one factor for each channel. The layers, norms and embeddings that produce it divide their
- * weights, and the layers that read it multiply theirs; other readers get it restored by a MUL. Between convolutions
- * this is cross-layer equalization, and after a norm it is outlier smoothing. It also scales a residual stream.
+ * Tensors that are linked by ops which commute with scaling a channel (sums, ReLU, pooling, most data movement) form a
+ * group. The whole group is stored divided by one factor for each channel. The layers, norms and embeddings that
+ * produce the group divide their weights by the factors, and the layers that read it multiply their weights. Any other
+ * reader gets the real values back from a MUL. Between convolutions this is known as cross-layer equalization, and
+ * after a norm as outlier smoothing. It works on a residual stream too.
  *
- * Each factor is a power of its channel's share of the range. A model of the rounding noise picks the exponent. */
+ * A channel's share is its peak divided by the widest channel's peak. Its factor is that share raised to an exponent,
+ * which a model of the rounding noise picks. */
 #include <string.h>
 
 #include "quantize/quantizer.h"
 #include "quantize/weights.h"
 
-/* Factors are whole multiples of 1/255, which the restoring MUL's 8-bit constant holds exactly. */
+/* Factors are multiples of 1/255, so that the MUL which undoes them can hold them exactly in an 8-bit constant. */
 #define FACTOR_STEPS 255
-/* Factors fit the calibration data better than any other, so on it they must halve the noise. */
+/* Factors are fitted to the calibration data and will do worse on other data, so they must at least halve the noise. */
 #define LEAST_GAIN 2
-/* A restoring MUL costs time, so it must remove noise of this relative power (47 dB) to be worth having. */
+/* A MUL that undoes the factors costs time. Each must remove at least this much relative noise power (-47 dB). */
 #define RESTORE_PENALTY 2e-5
 
 typedef struct group {
-    HX_LIST(const hx_value *) members; /* the observed ones */
+    HX_LIST(const hx_value *) members; /* the group's tensors that calibration observed */
     HX_LIST(const hx_node *) readers;  /* the layers that absorb the factors */
-    HX_LIST(const hx_node *) joins;    /* concatenations of channels that produce it */
+    HX_LIST(const hx_node *) joins;    /* the concatenations along the channel axis that produce a member */
     int restores;
     bool is_fixed;
-    bool spans_methods;          /* another method has one of its weights */
-    const float *const *earlier; /* the factors that such a method chose */
+    bool spans_methods;          /* another method uses a weight that produces or reads the group */
+    const float *const *earlier; /* the factors that the other method chose, if it has chosen already */
 } group;
 
-/* A group while its factors are chosen. All arrays are by channel. */
+/* Working state for choosing one group's factors. The arrays have an entry for each channel. */
 typedef struct choice {
     const hx_quantizer *q;
     const group *group;
     int64_t channels;
-    float *shares;      /* of the widest channel's range */
+    float *shares;      /* the channel's peak, divided by the widest channel's */
     double *importance; /* how much an error in the channel disturbs the readers */
 } choice;
 
@@ -51,7 +53,7 @@ static bool op_commutes(const hx_node *node) {
     case HX_OP_MAX_POOL:
     case HX_OP_AVG_POOL:
     case HX_OP_RESIZE: return true;
-    /* ReLU6 too: a channel that reaches 6 has the full share, and so a factor of 1. */
+    /* This covers ReLU6 as well as ReLU: a channel that reaches 6 is the widest, so its factor is 1. */
     case HX_OP_CLAMP: return node->attr.clamp.lowest == 0;
     case HX_OP_PERMUTE: return node->attr.permute.axes[last] == last;
     case HX_OP_SLICE: return node->attr.slice.step[last] == 1;
@@ -64,7 +66,7 @@ static bool op_commutes(const hx_node *node) {
     }
 }
 
-/* Whether dividing a channel of all the float operands divides that channel of the result. */
+/* Whether dividing one channel of every float operand by a factor divides that channel of the result by it too. */
 static bool commutes(const hx_node *node) {
     if (!hx_is_float(node->out[0]) || hx_channel_count(node->out[0]) < 2) return false;
     for (int i = 0; i < node->input_count; i++)
@@ -72,14 +74,14 @@ static bool commutes(const hx_node *node) {
     return op_commutes(node);
 }
 
-static bool has_own_weight(const hx_quantizer *q, const hx_node *node) {
-    return hx_is_weighted(node) && !hx_weight_is_shared(q, node);
-}
-
 hx_scaling hx_operand_scaling(const hx_quantizer *q, const hx_node *node, int operand) {
     if (commutes(node)) return hx_notes(q, node->out[0])->factors ? HX_EQUALIZED : HX_PLAIN;
-    if (operand == 0 && hx_notes(q, node->in[0])->factors && has_own_weight(q, node)) return HX_EQUALIZED;
+    if (operand == 0 && hx_notes(q, node->in[0])->factors && hx_has_own_weight(q, node)) return HX_EQUALIZED;
     return HX_PLAIN;
+}
+
+const float *hx_input_factors(const hx_quantizer *q, const hx_node *layer) {
+    return hx_operand_scaling(q, layer, 0) == HX_EQUALIZED ? hx_notes(q, layer->in[0])->factors : NULL;
 }
 
 static size_t find_root(size_t *parents, size_t id) {
@@ -102,11 +104,16 @@ static bool joins_channels(const hx_node *node) {
     return node->op == HX_OP_CONCAT && is_last_axis(node, node->attr.axis);
 }
 
+static bool has_upper_clamp(const hx_value *value) {
+    const hx_node *clamp = hx_made_by(value, HX_OP_CLAMP);
+    return clamp && isfinite(clamp->attr.clamp.highest);
+}
+
 static bool can_be_divided(const hx_quantizer *q, const hx_value *value) {
     const hx_node *node = value->producer;
     if (!node || hx_notes(q, value)->is_result || q->nodes[node->id].float_reason) return false;
     if (hx_is_norm(node)) return hx_is_constant(node->in[1]);
-    return commutes(node) || joins_channels(node) || has_own_weight(q, node);
+    return commutes(node) || joins_channels(node) || hx_has_own_weight(q, node);
 }
 
 static bool collect_groups(hx_quantizer *q, size_t *parents, group *groups) {
@@ -127,9 +134,10 @@ static bool collect_groups(hx_quantizer *q, size_t *parents, group *groups) {
             return false;
         for (int j = 0; j < node->input_count; j++) {
             group *g = &groups[find_root(parents, node->in[j]->id)];
-            if (j > 0 || !has_own_weight(q, node)) {
+            if (j > 0 || !hx_has_own_weight(q, node)) {
                 g->restores++;
-                /* Only a norm gains by it: any other reader would see the same coarse steps as before. */
+                /* Undoing the factors is worthwhile only for a norm. Any other reader would get the same coarse steps
+                 * as without equalizing. */
                 g->is_fixed |= !hx_is_norm(node);
             } else if (!HX_PUSH(&q->arena, &g->readers, node)) {
                 return false;
@@ -142,26 +150,26 @@ static bool collect_groups(hx_quantizer *q, size_t *parents, group *groups) {
 static void follow_other_methods(const hx_quantizer *q, size_t *parents, group *groups) {
     for (size_t i = 0; i < q->graph->node_count; i++) {
         const hx_node *node = q->graph->nodes[i];
-        if (!hx_weight_spans_methods(q, node) || !has_own_weight(q, node)) continue;
+        const hx_stored_weight *stored = q->nodes[i].stored;
+        if (!hx_has_own_weight(q, node) || stored->methods == 1) continue;
         group *in = &groups[find_root(parents, node->in[0]->id)], *out = &groups[find_root(parents, node->out[0]->id)];
         in->spans_methods = out->spans_methods = true;
-        const hx_weight_factors *earlier = hx_earlier_factors(q, node);
-        if (!earlier) continue;
-        in->earlier = &earlier->in;
-        out->earlier = &earlier->out;
+        if (!stored->has_factors) continue;
+        in->earlier = &stored->input_factors;
+        out->earlier = &stored->output_factors;
     }
 }
 
-/* Whether any factors would compute the same, and not only those that suit this method's ranges and concatenations. */
+/* Whether the group stays correct with factors that another method chose. A clamp with an upper bound, or a
+ * concatenation of channels, is correct only with factors that were chosen for it. */
 static bool takes_any_factors(const group *g) {
-    for (size_t i = 0; i < g->members.count; i++) {
-        const hx_node *clamp = hx_made_by(g->members.items[i], HX_OP_CLAMP);
-        if (clamp && isfinite(clamp->attr.clamp.highest)) return false;
-    }
+    for (size_t i = 0; i < g->members.count; i++)
+        if (has_upper_clamp(g->members.items[i])) return false;
     return g->joins.count == 0;
 }
 
-/* Each tensor has an equal say, or with `by_size` the largest has most, which suits a stream that grows outliers. */
+/* Sets each channel's share. By default each tensor is measured against its own peak, so all count equally. With
+ * `by_size` all are measured against the largest tensor's, which suits a residual stream whose outliers grow. */
 static void measure_shares(choice *c, bool by_size) {
     float largest = 0;
     for (size_t i = 0; i < c->group->members.count && by_size; i++)
@@ -170,14 +178,13 @@ static void measure_shares(choice *c, bool by_size) {
     for (size_t i = 0; i < c->group->members.count; i++) {
         const hx_value *member = c->group->members.items[i];
         const hx_value_notes *notes = hx_notes(c->q, member);
-        const hx_node *clamp = hx_made_by(member, HX_OP_CLAMP);
-        float peak = fmaxf(hx_range_peak(notes->seen), clamp && isfinite(clamp->attr.clamp.highest) ? 0 : largest);
+        float peak = fmaxf(hx_range_peak(notes->seen), has_upper_clamp(member) ? 0 : largest);
         for (int64_t k = 0; k < c->channels && peak > 0; k++) {
             hx_range channel = {notes->channels.lowest[k], notes->channels.highest[k]};
             c->shares[k] = fmaxf(c->shares[k], hx_range_peak(channel) / peak);
         }
     }
-    /* A part of a concatenation is divided as a whole. */
+    /* Each operand of a concatenation is divided by a single factor, so its channels all take their widest share. */
     for (size_t i = 0; i < c->group->joins.count; i++) {
         const hx_node *join = c->group->joins.items[i];
         float *part = c->shares;
@@ -208,7 +215,8 @@ static double mean_square(const hx_channel_statistics *channels, int64_t k) {
     return channels->square_sum[k] / channels->rows;
 }
 
-/* The signal is taken from the mean amplitude, so that a few huge channels cannot hide the loss of all the others. */
+/* The noise-to-signal ratio of rounding one tensor. The signal comes from the channels' mean amplitude, not their total
+ * power, so that a few huge channels cannot hide the loss of all the others. */
 static double activation_noise(const choice *c, const hx_value *member, const float *factors) {
     const hx_channel_statistics *channels = &hx_notes(c->q, member)->channels;
     hx_range range = {0, 0};
@@ -269,7 +277,8 @@ static void set_factors(const choice *c, float exponent, float *factors) {
         factors[k] = c->shares[k] > 0 ? ceilf(powf(c->shares[k], exponent) * FACTOR_STEPS) / FACTOR_STEPS : 1;
 }
 
-/* Sets *out_factors, which origins keep, only if equalizing pays. False when out of memory. */
+/* Sets *out_factors only if equalizing lowers the noise enough. The factors are allocated in the IR's arena, since
+ * origins and rounding records point to them. False when out of memory. */
 static bool choose_factors(hx_quantizer *q, const group *g, const float **out_factors) {
     size_t channels = (size_t)hx_channel_count(g->members.items[0]);
     choice c = {q, g, (int64_t)channels, HX_NEW(&q->arena, float, channels), HX_NEW(&q->arena, double, channels)};
@@ -294,6 +303,24 @@ static bool choose_factors(hx_quantizer *q, const group *g, const float **out_fa
     return true;
 }
 
+/* Records each layer's factors in the weight store, for the methods that are equalized later to follow. */
+static hx_status record_factors(hx_quantizer *q, hx_error *error) {
+    for (size_t i = 0; i < q->graph->node_count; i++) {
+        const hx_node *node = q->graph->nodes[i];
+        if (!hx_has_own_weight(q, node)) continue;
+        hx_stored_weight *stored = q->nodes[i].stored;
+        const float *in = hx_input_factors(q, node), *out = hx_notes(q, node->out[0])->factors;
+        /* If this method could not use an earlier method's factors, it needs its own copy of the weight. */
+        if (stored->has_factors && (stored->input_factors != in || stored->output_factors != out))
+            stored = q->nodes[i].stored = hx_arena_copy(&q->store->arena, stored, 1, sizeof *stored);
+        if (!stored) return hx_fail_memory(error);
+        stored->has_factors = true;
+        stored->input_factors = in;
+        stored->output_factors = out;
+    }
+    return HX_OK;
+}
+
 hx_status hx_equalize(hx_quantizer *q, hx_error *error) {
     size_t count = q->graph->value_count;
     size_t *parents = HX_NEW(&q->arena, size_t, count);
@@ -304,7 +331,7 @@ hx_status hx_equalize(hx_quantizer *q, hx_error *error) {
     follow_other_methods(q, parents, groups);
     for (size_t i = 0; i < count; i++) {
         const group *g = &groups[i];
-        /* Two concatenations may cut the channels at different places. */
+        /* A group with two concatenations is skipped, since they may split the channels at different places. */
         if (g->is_fixed || !g->members.count || g->joins.count > 1) continue;
         if (g->spans_methods && !takes_any_factors(g)) continue;
         if (g->earlier)
@@ -313,5 +340,5 @@ hx_status hx_equalize(hx_quantizer *q, hx_error *error) {
             return hx_fail_memory(error);
     }
     for (size_t i = 0; i < count; i++) q->values[i].factors = q->values[find_root(parents, i)].factors;
-    return HX_OK;
+    return record_factors(q, error);
 }

@@ -1,8 +1,9 @@
-/* Finds, from the outputs backwards, the limits beyond which a value may saturate with no effect on its readers.
- * That is what keeps a mask's -inf out of the ranges, and the flat side of an activation function too. */
+/* Finds the range to which each value can be clipped without changing what its readers compute, working backwards from
+ * the outputs. This keeps a mask's -inf, and the flat side of an activation function, out of the encodings. */
 #include "quantize/quantizer.h"
 
-/* Entries this far below a row's peak add up to under a thousandth of it, once ln(row length) is added. */
+/* Softmax inputs that are this much, plus ln(row length), below the row's maximum add up to under 0.1% of its
+ * weight. */
 #define NEGLIGIBLE_EXPONENT 7.0f
 
 static hx_range at_least(float lowest) { return (hx_range){lowest, INFINITY}; }
@@ -13,16 +14,18 @@ static hx_range softmax_limits(const hx_quantizer *q, const hx_node *node) {
     return at_least(peak - NEGLIGIBLE_EXPONENT - logf((float)hx_dim(node->in[0], node->attr.axis)));
 }
 
-/* Only a mask's own limit matters here: raising it to this still takes the sum below the sum's limit. */
+/* The lower limit of one operand of a sum, which matters when the operand is a mask. At this limit, adding the largest
+ * number of the other operand still leaves the sum at or below the sum's own limit. */
 static hx_range addend_limits(hx_range sum, hx_range other) { return at_least(sum.lowest - fmaxf(other.highest, 0)); }
 
-/* (1 - mask) * -10000, as older transformers write it. */
+/* Older transformers build a mask as (1 - mask) * -10000. That constant can be raised to the product's limit. */
 static hx_range multiplier_limits(hx_range product, const hx_value *multiplier, hx_range own, hx_range other) {
     bool is_mask = hx_is_constant(multiplier) && own.highest <= -1e4f && other.lowest >= 0 && other.highest == 1;
     return is_mask ? at_least(product.lowest) : HX_WHOLE_RANGE;
 }
 
-/* The activation functions are within 1e-4 of their asymptotes beyond these limits. */
+/* The limits that one node puts on an operand. Beyond them, each activation function is within 1e-4 of its
+ * asymptote. */
 static hx_range operand_limits(const hx_quantizer *q, const hx_node *node, int operand) {
     hx_range result = hx_notes(q, node->out[0])->limits;
     hx_range own = hx_notes(q, node->in[operand])->seen;
@@ -51,7 +54,7 @@ void hx_find_limits(hx_quantizer *q) {
         q->values[i].limits = q->values[i].is_result ? HX_WHOLE_RANGE : (hx_range){0, 0};
     for (size_t i = graph->node_count; i-- > 0;) {
         const hx_node *node = graph->nodes[i];
-        /* HTP's running total saturates too, so a cumulative sum needs its whole range. */
+        /* HTP saturates the running total to the result's range, so a cumulative sum's result must not be clipped. */
         if (node->op == HX_OP_CUMSUM) hx_notes(q, node->out[0])->limits = HX_WHOLE_RANGE;
         for (int j = 0; j < node->input_count; j++) {
             hx_value_notes *notes = hx_notes(q, node->in[j]);

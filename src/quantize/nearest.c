@@ -1,5 +1,5 @@
-/* Rounding a weight to the nearest values. Files leave such weights out and the debugger makes them again, so these
- * functions must give the same bytes on every machine, and in every release. */
+/* Rounds a weight to the nearest levels. Program files omit such weights, and the debugger computes them again from the
+ * model. So these functions must give the same bytes on every machine and in every release. */
 #include "quantize/weights.h"
 
 void hx_equalize_weight(hx_weight_matrix *w, const float *input_factors, const float *output_factors,

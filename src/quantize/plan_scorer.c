@@ -2,45 +2,37 @@
 
 #include <string.h>
 
-/* The float results of further calls are not kept, nor those calls tried. */
+/* The most memory for the float graph's results. Samples whose results do not fit are not used. */
 #define EXPECTED_BYTES ((size_t)1 << 30)
-/* An output that is simply wrong, such as a changed integer, counts as this. */
+/* An output that is plainly wrong, such as an integer that changed, is scored at this SQNR. */
 #define WORST_DB (-20.0)
 
-/* The extra tensors come first among an encoded graph's outputs, and last among the judged ones. */
-static size_t output_of(const hx_plan_scorer *scorer, size_t judged) {
-    return (judged + scorer->extra.count) % scorer->judge.tensors.count;
-}
-
-typedef void take_fn(hx_plan_scorer *scorer, size_t call, size_t judged, const void *data);
-
-static void keep_result(hx_plan_scorer *scorer, size_t call, size_t judged, const void *data) {
-    memcpy(scorer->expected[call][judged], data, hx_bytes(scorer->judge.tensors.items[judged].value));
-}
-
-static void judge_result(hx_plan_scorer *scorer, size_t call, size_t judged, const void *data) {
-    hx_judge_add(&scorer->judge, judged, scorer->expected[call][judged], data);
-}
-
-static hx_status run_calls(hx_plan_scorer *scorer, hx_evaluator *evaluator, size_t calls, take_fn *take,
-                           hx_error *error) {
-    size_t warm_ups = scorer->samples.warm_up_count;
-    for (size_t call = 0; call < scorer->samples.count && call < warm_ups + HX_MIN(calls, scorer->samples.count);
-         call++) {
-        HX_TRY(hx_run_sample(evaluator, &scorer->samples, call, NULL, NULL, error));
-        for (size_t i = 0; call >= warm_ups && i < scorer->judge.tensors.count; i++)
-            take(scorer, call, i, evaluator->outputs[output_of(scorer, i)]);
+/* Scores the outputs of one call or, if `is_float_graph`, keeps them as the expected results. */
+static void take_outputs(hx_plan_scorer *scorer, size_t call, void *const *outputs, bool is_float_graph) {
+    size_t count = scorer->judge.tensors.count;
+    for (size_t i = 0; i < count; i++) {
+        /* The extra tensors come first among the graph's outputs, but last among the scored tensors. */
+        const void *data = outputs[(i + scorer->extra.count) % count];
+        if (is_float_graph)
+            memcpy(scorer->expected[call][i], data, hx_bytes(scorer->judge.tensors.items[i].value));
+        else
+            hx_judge_add(&scorer->judge, i, scorer->expected[call][i], data);
     }
-    return HX_OK;
 }
 
-static hx_status run_plan(hx_plan_scorer *scorer, const hx_precision *plan, size_t calls, take_fn *take,
+static hx_status run_plan(hx_plan_scorer *scorer, const hx_precision *plan, size_t calls, bool is_float_graph,
                           hx_error *error) {
+    const hx_sample_set *samples = &scorer->samples;
+    size_t end = HX_MIN(samples->count, samples->warm_up_count + HX_MIN(calls, samples->count));
     hx_graph *graph = NULL;
     HX_TRY(hx_encode_graph(scorer->q, plan, scorer->extra, &graph, error));
     hx_evaluator evaluator;
     hx_status status = hx_evaluator_init(&evaluator, graph, NULL, scorer->q->options.threads, error);
-    if (status == HX_OK) status = run_calls(scorer, &evaluator, calls, take, error);
+    for (size_t call = 0; status == HX_OK && call < end; call++) {
+        status = hx_run_sample(&evaluator, samples, call, NULL, NULL, error);
+        if (status == HX_OK && call >= samples->warm_up_count)
+            take_outputs(scorer, call, evaluator.outputs, is_float_graph);
+    }
     hx_evaluator_free(&evaluator);
     hx_graph_destroy(graph);
     return status;
@@ -68,7 +60,7 @@ hx_status hx_plan_scorer_init(hx_plan_scorer *scorer, const hx_quantizer *q, con
         scorer->expected[call] = hx_buffers_for(&scorer->arena, values, count);
         if (!scorer->expected[call]) return hx_fail_memory(error);
     }
-    return run_plan(scorer, in_float, SIZE_MAX, keep_result, error);
+    return run_plan(scorer, in_float, SIZE_MAX, true, error);
 }
 
 void hx_plan_scorer_free(hx_plan_scorer *scorer) {
@@ -81,7 +73,7 @@ hx_status hx_measure_worst_db(const hx_quantizer *q, size_t calls, double *out_d
     samples.count = HX_MIN(samples.count, calls);
     hx_plan_scorer scorer;
     hx_status status = hx_plan_scorer_init(&scorer, q, &samples, NULL, error);
-    if (status == HX_OK) status = run_plan(&scorer, q->plan, calls, judge_result, error);
+    if (status == HX_OK) status = run_plan(&scorer, q->plan, calls, false, error);
     if (status == HX_OK) *out_db = hx_judge_worst_db(&scorer.judge);
     hx_plan_scorer_free(&scorer);
     return status;
@@ -90,7 +82,7 @@ hx_status hx_measure_worst_db(const hx_quantizer *q, size_t calls, double *out_d
 hx_status hx_score_plan(hx_plan_scorer *scorer, const hx_precision *plan, size_t calls, double *out_noise,
                         hx_error *error) {
     hx_judge_clear(&scorer->judge);
-    HX_TRY(run_plan(scorer, plan, calls, judge_result, error));
+    HX_TRY(run_plan(scorer, plan, calls, false, error));
     *out_noise = 0;
     for (size_t i = 0; i < scorer->q->graph->output_count; i++) {
         if (isnan(scorer->thresholds_db[i])) continue;

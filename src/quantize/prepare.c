@@ -1,18 +1,18 @@
-/* Rewrites of the float graph, into forms that quantize well. */
+/* Rewrites the float graph before calibration, replacing nodes with equivalent ones that quantize better. */
 #include "ir/cache.h"
 #include "quantize/quantizer.h"
 
-/* Multipliers further apart than this lose too many of their 8 bits to a shared scale. */
+/* If a MUL's constants differ by more than this factor, one shared 8-bit scale is too coarse for the small ones. */
 #define UNLIKE_MULTIPLIERS 8
 
-/* A weight gets a scale for each channel, which an operand of MATMUL cannot have. */
+/* Turns a MATMUL by a constant into a LINEAR, since only a layer's weight can have a scale for each channel. */
 static hx_value *matmul_as_linear(hx_builder *b, const hx_node *node, hx_value *const *in) {
     if (!hx_is_float(in[1]) || !hx_is_constant(in[1]) || hx_rank(in[1]) != 2) return NULL;
     hx_value *x = node->attr.matmul.transpose_a ? hx_transpose(b, in[0], -1, -2) : in[0];
     return hx_linear(b, x, node->attr.matmul.transpose_b ? in[1] : hx_transpose(b, in[1], 0, 1), NULL);
 }
 
-/* The one axis of the node's result along which its constant operand varies, or -1. */
+/* For a binary node with a constant operand that varies along exactly one axis: that axis of the result. Else -1. */
 static int channel_axis(const hx_node *node, int *out_constant) {
     *out_constant = hx_is_constant(node->in[1]);
     const hx_value *constant = node->in[*out_constant], *x = node->in[!*out_constant];
@@ -32,8 +32,9 @@ static bool are_unlike(const hx_value *multipliers) {
     return !hx_holds_mask(sizes) && sizes.highest > UNLIKE_MULTIPLIERS * sizes.lowest;
 }
 
-/* A batch norm with nothing to fold into is a MUL and an ADD. As a depthwise convolution it gets a scale for each
- * multiplier, a 32-bit bias, and one rounding instead of two. `add` may be NULL. */
+/* Turns a per-channel MUL, and the ADD after it, into a depthwise convolution. A batch norm that could not be folded
+ * looks like this. The convolution has a scale for each channel and a 32-bit bias, and rounds once. `add` may be
+ * NULL. */
 static hx_value *affine_as_convolution(hx_builder *b, const hx_node *multiply, const hx_node *add) {
     int constant = 0, axis = channel_axis(multiply, &constant);
     if (axis < 0 || !(are_unlike(multiply->in[constant]) || hx_is_pixels(multiply->in[!constant]))) return NULL;
@@ -58,8 +59,8 @@ static hx_value *prepare_add(hx_builder *b, const hx_node *add) {
     return affine_as_convolution(b, product->producer, add);
 }
 
-/* A half-precision model rounds to its own type after every op, which would keep each of them in float. This gives
- * the value in float32 without that rounding, which is no coarser than the encodings to come. */
+/* A half-precision model casts to float16 or bfloat16 after every op, and those casts would keep the ops from being
+ * quantized. This returns the value in float32 without them. Quantizing rounds at least as coarsely anyway. */
 static hx_value *unrounded(hx_builder *b, hx_value *value) {
     const hx_node *node = value->producer;
     if (hx_is_float(value) || !hx_dtype_is_float(value->type.dtype)) return value;

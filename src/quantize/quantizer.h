@@ -1,6 +1,6 @@
-/* Quantizes one graph. The float graph is rewritten once, to prepare it; every later step only adds notes on its
- * values and nodes. Encoding then reads the notes and a plan, which gives each node's precision, so that many plans
- * can be tried on one calibration. The steps are declared here in the order in which they run. */
+/* Quantizes one graph. The float graph is rewritten once, to prepare it. Every later step only adds notes to its values
+ * and nodes. hx_encode_graph then builds a quantized graph from the notes and a plan, which is an array with each
+ * node's precision. So many plans can be tried on one calibration. */
 #ifndef HX_QUANTIZE_QUANTIZER_H
 #define HX_QUANTIZE_QUANTIZER_H
 
@@ -11,10 +11,10 @@
 #include "quantize/rules.h"
 #include "runtime/evaluator.h"
 
-/* Calibration never sees the largest numbers that will occur, and 16 bits can spare the room for them. */
+/* A 16-bit range is this much wider than calibration saw, since real data will be larger and 16 bits have room. */
 #define HX_HEADROOM_AT_16_BITS 1.5f
 
-/* Statistics for each index of a tensor's last axis. */
+/* What calibration saw in each channel of a tensor. A channel is an index of the last axis. */
 typedef struct hx_channel_statistics {
     int64_t count;
     float *lowest, *highest;
@@ -22,56 +22,62 @@ typedef struct hx_channel_statistics {
     double rows;
 } hx_channel_statistics;
 
-/* The mean squares of a tensor's rows, apart from those that are zero. */
+/* The sum, in dB, of the mean squares of a tensor's rows, and the number of rows. All-zero rows are left out. */
 typedef struct hx_row_statistics {
     bool wanted;
     double db_sum, count;
 } hx_row_statistics;
 
-/* An equalized tensor is stored with each channel divided by a factor, and restored for nodes that cannot absorb it. */
+/* The two scalings of a tensor. HX_PLAIN has the real values. HX_EQUALIZED has each channel divided by a factor, so
+ * that all channels have similar ranges: see equalize.c. */
 typedef enum hx_scaling { HX_PLAIN, HX_EQUALIZED, HX_SCALING_COUNT } hx_scaling;
 
 typedef struct hx_value_notes {
-    const hx_node *only_user;          /* NULL unless exactly one operand reads it, and it is no output or update */
-    bool is_result;                    /* an output or an update */
-    hx_channel_statistics channels;    /* count is 0 if the value is not observed */
-    hx_row_statistics rows;            /* of a norm's operand */
-    hx_range seen;                     /* in calibration, infinities included */
-    float lowest_peak;                 /* of a softmax's operand: the least maximum of any row that is not all masked */
-    hx_range limits;                   /* no reader can tell a number beyond these from the limit itself */
-    const float *factors;              /* NULL unless equalized */
-    hx_range ranges[HX_SCALING_COUNT]; /* what 8 bits are to cover */
-    const hx_value *encoded_as;        /* of state: the value whose encoding it shares */
+    const hx_node *only_user;       /* the node that reads the value, if that is the value's only use; else NULL */
+    bool is_result;                 /* the value is a graph output, or the new contents of state */
+    hx_channel_statistics channels; /* `count` is 0 if calibration does not observe the value */
+    hx_row_statistics rows;         /* measured only if a norm reads the value */
+    hx_range seen;                  /* the range that calibration saw, infinities included */
+    float lowest_peak;    /* if a softmax reads the value: the smallest maximum of any row that is not fully masked */
+    hx_range limits;      /* clipping the value to this range changes no reader's result */
+    const float *factors; /* the divisor of each channel, or NULL if the value is not equalized */
+    hx_range ranges[HX_SCALING_COUNT]; /* the range that an 8-bit encoding should cover, in each scaling */
+    const hx_value *encoded_as;        /* set only for state: the computed value whose encoding the state shares */
 } hx_value_notes;
 
-/* A weight in its stored form, with the bias that goes with it. */
+/* A layer's weight after rounding, with the layer's bias corrected for the rounding error. */
 typedef struct hx_rounded_weight {
     hx_blob *values; /* int8 */
     const hx_quant *quant;
-    float *channel_scales; /* per block, a sixteenth of the channel's largest scale */
+    float *channel_scales; /* by output channel; with block scales, a sixteenth of the channel's largest */
     float *bias;
 } hx_rounded_weight;
 
+/* The weight store's entry for one distinct weight. */
+typedef struct hx_stored_weight {
+    size_t uses, methods; /* how many nodes use the weight, and how many methods */
+    size_t last_method;
+    bool has_factors; /* a method has been equalized, and chose the factors below; NULL stands for all 1 */
+    const float *input_factors, *output_factors;
+    uint64_t hash;
+    const hx_rounded_weight *rounded[2]; /* rounded to 8 bits, and to 4 bits */
+} hx_stored_weight;
+
 typedef struct hx_node_notes {
     bool is_pinned;
-    const char *float_reason;     /* why it stays in float at any precision, or NULL */
-    struct stored_weight *stored; /* of a weighted node: its entry in the store */
-    hx_rounded_weight *weight;    /* of a weighted node whose precision has one */
+    const char *float_reason;  /* why the node stays in float at any precision, or NULL */
+    hx_stored_weight *stored;  /* NULL unless the node is a layer with a constant, non-empty weight */
+    hx_rounded_weight *weight; /* set if the node is a layer that the plan quantizes */
 } hx_node_notes;
 
-/* What the methods of one program know of each other's weights, so that equal weights stay equal. */
+/* The distinct weights of all the methods of a program. Layers with equal weights share one rounded copy. */
 typedef struct hx_weight_store {
     hx_arena arena;
     hx_table by_contents;
-    size_t methods, weights, pairs; /* the last counts each weight once for each method that has it */
+    size_t methods, weights, pairs; /* `pairs` counts each weight once for each method that has it */
     HX_LIST(hx_blob *) blobs;
-    bool compensates_8_bits; /* as it always does for 4 */
+    bool compensates_8_bits; /* use error-compensated rounding for 8-bit weights too; 4-bit ones always get it */
 } hx_weight_store;
-
-/* How a weight's input and output channels are equalized. Either may be NULL. */
-typedef struct hx_weight_factors {
-    const float *in, *out;
-} hx_weight_factors;
 
 typedef struct hx_value_list {
     hx_value *const *items;
@@ -79,13 +85,13 @@ typedef struct hx_value_list {
 } hx_value_list;
 
 typedef struct hx_quantizer_options {
-    hx_precision precision; /* of the nodes that no pin names */
+    hx_precision precision; /* for the nodes that match no pin */
     hx_strings pins;
     hx_range_method range_method;
-    int weight_block; /* 0: one scale for each channel */
+    int weight_block; /* how many 4-bit weights share a scale; 0 for one scale per output channel */
     int threads;
-    bool keeps_caches_in_float; /* and attention over them: the CPU then reads them in place */
-    bool lacks_float;           /* the target does, so a node in float would leave it */
+    bool keeps_caches_in_float; /* KV caches and attention over them stay in float, for the CPU to read in place */
+    bool lacks_float;           /* the NPU has no float16, so a node that stays in float would move to the CPU */
 } hx_quantizer_options;
 
 typedef struct hx_quantizer {
@@ -94,82 +100,79 @@ typedef struct hx_quantizer {
     hx_weight_store *store;
     hx_arena arena;
     hx_graph *graph;
-    hx_value_notes *values; /* by id */
+    hx_value_notes *values; /* indexed by value id, as `nodes` is by node id */
     hx_node_notes *nodes;
-    hx_precision *plan; /* by node id: what the options ask for */
+    hx_precision *plan; /* by node id: the precision that the options and the pins ask for */
 } hx_quantizer;
 
 /* A node's precision comes from the last pin that matches it. `*out_pattern_length` is where the pattern ends. */
 hx_status hx_parse_pin(const char *pin, size_t *out_pattern_length, hx_precision *out_precision, hx_error *error);
 
-/* Prepares a copy of `graph`, and follows the pins. `pin_used` has an entry for each pin, set if it matches a node.
- * Free the quantizer after a failure too. */
+/* Prepares a copy of `graph` for quantizing, and applies the pins. `pin_used` has an entry for each pin, which is set
+ * if that pin matches a node. Free the quantizer even if this fails. */
 hx_status hx_quantizer_init(hx_quantizer *q, const hx_graph *graph, const hx_quantizer_options *options,
                             const hx_sample_set *samples, hx_weight_store *store, bool *pin_used, hx_error *error);
 void hx_quantizer_free(hx_quantizer *q);
-/* Runs the steps from hx_observe_channels to hx_choose_ranges. */
+/* Runs the calibration steps, which are declared below in order, from hx_observe_channels to hx_choose_ranges. */
 hx_status hx_quantizer_calibrate(hx_quantizer *q, hx_error *error);
 
-/* Rewrites what would quantize badly as it stands. */
+/* Copies the graph, replacing nodes that would quantize badly with equivalent nodes that quantize well. */
 hx_status hx_prepare_for_quantizing(const hx_graph *graph, const hx_quantizer_options *options, hx_graph **out_graph,
                                     hx_error *error);
 hx_status hx_follow_pins(hx_quantizer *q, bool *pin_used, hx_error *error);
-/* Counts the uses of each of the graph's weights. */
+/* Enters each layer's weight in the weight store, and counts the layers and methods that use it. */
 hx_status hx_register_weights(hx_quantizer *q, hx_error *error);
-/* Sets `channels`, `rows`, `seen` and `lowest_peak`. */
+/* Runs the samples, and records each value's `channels`, `rows`, `seen` and `lowest_peak`. */
 hx_status hx_observe_channels(hx_quantizer *q, hx_error *error);
-/* Sets `limits`. */
+/* Sets each value's `limits`: the range to which it can be clipped without changing any result. */
 void hx_find_limits(hx_quantizer *q);
-/* Sets `float_reason`. */
+/* Sets `float_reason` on the nodes that must stay in float at any precision. */
 hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error);
-/* Sets `factors`. */
+/* Sets `factors` on the values that gain from equalizing, and records the factors in the weight store. */
 hx_status hx_equalize(hx_quantizer *q, hx_error *error);
-/* Sets `float_reason` of the norms that would undo them. */
+/* Sets `float_reason` on the norms whose operand has outliers too large even for 16 bits. */
 void hx_find_float_norms(hx_quantizer *q);
-/* Tells later methods the factors. */
-hx_status hx_register_factors(hx_quantizer *q, hx_error *error);
-/* Sets `ranges` and `encoded_as`. */
+/* Sets each value's 8-bit `ranges`, and `encoded_as` for state. */
 hx_status hx_choose_ranges(hx_quantizer *q, hx_error *error);
-/* Widens the range of each piece of state to what any of the methods saw. */
+/* Widens the range of each state tensor to cover what calibration saw of it in all the methods. */
 void hx_share_state_ranges(hx_quantizer *methods, size_t count);
-/* Sets `weight`. */
+/* Rounds the weight of each layer that the plan quantizes, and sets the node's `weight`. */
 hx_status hx_round_weights(hx_quantizer *q, hx_error *error);
-/* So that hx_round_weights rounds them again. */
+/* Drops the store's rounded 8-bit weights, so that hx_round_weights rounds them again. */
 void hx_forget_8_bit_weights(hx_quantizer *q);
-/* `plan` may differ from the quantizer's own in its activations' widths, and in leaving nodes in float. The
- * `extra` values become outputs, before the graph's own. */
+/* Builds the quantized graph. Weights are rounded already, so `plan` may differ from the quantizer's own only in the
+ * width of activations, and in leaving nodes in float. The `extra` values become the first outputs. */
 hx_status hx_encode_graph(const hx_quantizer *q, const hx_precision *plan, hx_value_list extra, hx_graph **out_graph,
                           hx_error *error);
 
 void hx_weight_store_free(hx_weight_store *store);
-/* Whether another node has the same weight, so that it must not be equalized. Methods that all have the same weights,
- * as one model's at several shapes do, are equalized alike instead. */
-bool hx_weight_is_shared(const hx_quantizer *q, const hx_node *node);
-bool hx_weight_spans_methods(const hx_quantizer *q, const hx_node *node);
-/* NULL unless an earlier method has equalized the node's weight, or chosen not to. */
-const hx_weight_factors *hx_earlier_factors(const hx_quantizer *q, const hx_node *node);
+/* Whether the node is a layer whose weight may absorb equalization factors, because no other node uses that weight.
+ * Other methods may use it if all the methods have the same weights, as one model at several shapes does. */
+bool hx_has_own_weight(const hx_quantizer *q, const hx_node *node);
 
 hx_status hx_run_sample(hx_evaluator *evaluator, const hx_sample_set *samples, size_t index, hx_observe_fn *observe,
                         void *user, hx_error *error);
-/* Runs the float graph on every sample, showing the values marked in `observed`. */
+/* Runs the float graph on every sample, and calls `observe` for each value that `observed` marks, by value id. */
 hx_status hx_replay(const hx_quantizer *q, const char *step, const bool *observed, hx_observe_fn *observe, void *user,
                     hx_error *error);
 
-/* The mean squared error of rounding a range of this length. */
+/* The mean squared error that comes from rounding to `bits` bits over a range of length `span`. */
 static inline double hx_rounding_noise(double span, int bits) {
     double step = span / ((1 << bits) - 1);
     return step * step / 12;
 }
-/* The sum of their squares. */
+/* The sum of the squares of the numbers. */
 float hx_energy_of(const float *numbers, size_t count);
 static inline hx_value_notes *hx_notes(const hx_quantizer *q, const hx_value *value) { return &q->values[value->id]; }
-/* The CLAMP that `value`'s encoding can stand in for, by saturating, or NULL. */
+/* The CLAMP that reads `value`, if the producer's encoding can do the clamping by saturating; else NULL. */
 const hx_node *hx_absorbed_clamp(const hx_quantizer *q, const hx_value *value);
-/* The node's result, or that of the clamp that it absorbs. */
+/* The node's result or, if the node absorbs a clamp (see hx_absorbed_clamp), that clamp's result. */
 const hx_value *hx_clamped_result(const hx_quantizer *q, const hx_node *node);
-/* The form in which a quantized node takes one of its operands. */
+/* Whether a quantized node reads this operand plain or equalized. */
 hx_scaling hx_operand_scaling(const hx_quantizer *q, const hx_node *node, int operand);
-/* The range of a value's channels in one form, within its limits. */
+/* The factors by which a layer's input channels arrive divided, or NULL if the layer reads its input plain. */
+const float *hx_input_factors(const hx_quantizer *q, const hx_node *layer);
+/* The whole range that calibration saw in a value, in the given scaling, clipped to the value's `limits`. */
 hx_range hx_full_range(const hx_quantizer *q, const hx_value *value, hx_scaling scaling);
 
 #endif

@@ -1,6 +1,6 @@
 #include "quantize/range.h"
 
-/* Keeps the product of two scales, which a bias needs, a normal float. */
+/* A bias's scale is the product of two scales. With this lower bound, that product is still a normal float. */
 #define SMALLEST_SCALE 1e-15f
 #define PERCENTILE_TAIL 1e-4
 #define CHUNK 256
@@ -17,7 +17,7 @@ hx_range hx_range_of(const float *numbers, size_t count) {
 
 hx_affine hx_affine_for(hx_range range, int bits, bool symmetric) {
     range = hx_range_with_zero(hx_range_clip(range, (hx_range){-1e30f, 1e30f}));
-    /* A tensor that calibration only saw as zero says nothing of its scale. */
+    /* If calibration saw only zeros, any scale will do, so use the range 0 to 1. */
     if (hx_range_span(range) == 0) range.highest = 1;
     float levels = (float)((1 << bits) - 1);
     if (symmetric) {
@@ -59,7 +59,7 @@ static double total_weight(const hx_histogram *histogram) {
     return total;
 }
 
-/* The bin that lies `depth` bins in from one end. */
+/* The weight of the bin that is `depth` bins from the top or the bottom of the histogram. */
 static double weight_at_depth(const hx_histogram *histogram, bool from_top, int depth) {
     return histogram->weights[from_top ? HX_HISTOGRAM_BINS - 1 - depth : depth];
 }
@@ -71,8 +71,9 @@ static int percentile_depth(const hx_histogram *histogram, bool from_top) {
     return depth;
 }
 
-/* How many bins to cut from one end, given how many are cut from the other. Each cut shrinks the rounding error of
- * all numbers, and adds the squared distance of those outside. Distances are in bins. */
+/* How many bins to clip from one end for the least total error, given that `other_depth` are clipped from the other.
+ * Clipping a bin makes the rounding step finer for all numbers, but each clipped number adds its squared distance from
+ * the new end. Distances are measured in bins. */
 static int least_error_depth(const hx_histogram *histogram, bool from_top, int other_depth) {
     double end = from_top ? histogram->range.highest : -histogram->range.lowest;
     int deepest = (int)(end / hx_range_span(histogram->range) * HX_HISTOGRAM_BINS);

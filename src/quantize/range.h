@@ -29,13 +29,14 @@ static inline bool hx_range_contains(hx_range outer, hx_range inner) {
     return outer.lowest <= inner.lowest && inner.highest <= outer.highest;
 }
 static inline float hx_range_peak(hx_range range) { return HX_MAX(-range.lowest, range.highest); }
-/* The length of the range once it is stretched to hold zero. */
+/* The length of the range after it is extended to include zero. */
 static inline float hx_range_span(hx_range range) { return HX_MAX(range.highest, 0) - HX_MIN(range.lowest, 0); }
-/* Whether an end stands for infinity: -inf itself, the float minimum, or the -10000 of an attention mask. */
+/* Whether the range seems to include a mask value: an infinity, a magnitude of 1e9 or more, or a number at or below
+ * -10000 that dwarfs the positive ones. */
 static inline bool hx_holds_mask(hx_range range) {
     return hx_range_peak(range) >= 1e9f || (range.lowest <= -1e4f && range.highest < range.lowest / -50);
 }
-/* Ignores NaN. */
+/* The least and the greatest of the numbers, ignoring NaN. */
 hx_range hx_range_of(const float *numbers, size_t count);
 
 /* An unsigned per-tensor encoding. */
@@ -44,15 +45,16 @@ typedef struct hx_affine {
     int32_t zero_point;
 } hx_affine;
 
-/* Covers the range and zero, which it represents exactly. The scale is always a positive, normal number. */
+/* An encoding that covers the range, and represents zero exactly. Its scale is always a positive, normal float. */
 hx_affine hx_affine_for(hx_range range, int bits, bool symmetric);
 
 #define HX_HISTOGRAM_BINS 2048
 
-/* `range` must hold zero and more, and `weights` start at zero. Numbers beyond it count in the outer bins. */
+/* `range` must include zero and have a length, and `weights` start at zero. Numbers outside the range go in the end
+ * bins. */
 typedef struct hx_histogram {
     hx_range range;
-    double clipping_cost; /* of a squared error from clipping, against one from rounding */
+    double clipping_cost; /* the cost of a squared clipping error, relative to a squared rounding error */
     double weights[HX_HISTOGRAM_BINS];
 } hx_histogram;
 

@@ -4,23 +4,15 @@
 #include "quantize/quantizer.h"
 #include "quantize/weights.h"
 
-/* Covariances beyond this wait for another pass over the data. */
+/* The most memory that covariance matrices may take at once. Further layers get another pass over the data. */
 #define COVARIANCE_BYTES ((size_t)1 << 30)
-/* Rows of input are collected, to add them to a covariance in fewer, larger products. */
+/* This many input rows are collected before they are added to a covariance, since one large product is faster. */
 #define PENDING_ROWS 512
-/* A bias may take 2^30 steps of input scale times weight scale, at an input scale of range / 2^16. */
+/* A bias is stored in steps of input scale times weight scale, and must fit in 2^30 of them. The input scale can be as
+ * small as range / 2^16, so the bias may reach 2^14 times the input's range times the weight scale. */
 #define BIAS_STEPS_PER_RANGE 16384.0f
 
-typedef struct stored_weight {
-    size_t uses, methods; /* how many nodes have it, and how many methods */
-    size_t last_method;
-    bool has_factors; /* a method has been equalized, with these */
-    hx_weight_factors factors;
-    uint64_t hash;
-    const hx_rounded_weight *rounded[2]; /* at 8 bits, and at 4 */
-} stored_weight;
-
-/* The sum of the outer products of a value's rows. */
+/* The sum of the outer products of a layer's input rows, and the rows that have yet to be added to it. */
 typedef struct moments {
     float *sums, *pending;
     int64_t pending_rows;
@@ -30,82 +22,14 @@ typedef struct batch {
     hx_quantizer *q;
     hx_multiplier multiplier;
     hx_arena arena;
-    moments *inputs; /* by value id */
+    moments *inputs; /* indexed by value id */
     bool *observed;
     float *product; /* room for the largest covariance */
 } batch;
 
-static bool has_weight(const hx_node *node) { return hx_is_weighted(node) && hx_count(node->in[1]) > 0; }
-
-static stored_weight *stored_weight_of(const hx_quantizer *q, const hx_node *node) { return q->nodes[node->id].stored; }
-
-hx_status hx_register_weights(hx_quantizer *q, hx_error *error) {
-    hx_weight_store *store = q->store;
-    store->by_contents.arena = &store->arena;
-    store->methods++;
-    for (size_t i = 0; i < q->graph->node_count; i++) {
-        const hx_node *node = q->graph->nodes[i];
-        if (!has_weight(node)) continue;
-        const hx_value *weight = node->in[1];
-        int64_t layout[] = {node->op, hx_dim(weight, 0), hx_dim(weight, -1), hx_dim(node->in[0], -1)};
-        uint64_t hash = hx_hash(weight->data, hx_bytes(weight), 0), key = hx_hash(layout, sizeof layout, hash);
-        stored_weight *stored = hx_table_get(&store->by_contents, key);
-        if (!stored) stored = HX_NEW(&store->arena, stored_weight, 1);
-        if (!stored || !hx_table_put(&store->by_contents, key, stored)) return hx_fail_memory(error);
-        store->weights += stored->uses++ == 0;
-        store->pairs += stored->last_method != store->methods;
-        stored->methods += stored->last_method != store->methods;
-        stored->last_method = store->methods;
-        stored->hash = hash;
-        q->nodes[i].stored = stored;
-    }
-    return HX_OK;
-}
-
-bool hx_weight_is_shared(const hx_quantizer *q, const hx_node *node) {
-    if (!has_weight(node)) return true;
-    const stored_weight *stored = stored_weight_of(q, node);
-    bool methods_are_alike = q->store->pairs == q->store->weights * q->store->methods;
-    return stored->uses > (methods_are_alike ? stored->methods : 1);
-}
-
-bool hx_weight_spans_methods(const hx_quantizer *q, const hx_node *node) {
-    return has_weight(node) && stored_weight_of(q, node)->methods > 1;
-}
-
-const hx_weight_factors *hx_earlier_factors(const hx_quantizer *q, const hx_node *node) {
-    const stored_weight *stored = stored_weight_of(q, node);
-    return stored && stored->has_factors ? &stored->factors : NULL;
-}
-
-void hx_weight_store_free(hx_weight_store *store) {
-    for (size_t i = 0; i < store->blobs.count; i++) hx_blob_release(store->blobs.items[i]);
-    hx_arena_free(&store->arena);
-}
-
-static const float *input_factors(const hx_quantizer *q, const hx_node *node) {
-    return hx_operand_scaling(q, node, 0) == HX_EQUALIZED ? hx_notes(q, node->in[0])->factors : NULL;
-}
-
-hx_status hx_register_factors(hx_quantizer *q, hx_error *error) {
-    for (size_t i = 0; i < q->graph->node_count; i++) {
-        const hx_node *node = q->graph->nodes[i];
-        if (hx_weight_is_shared(q, node)) continue;
-        stored_weight *stored = stored_weight_of(q, node);
-        hx_weight_factors own = {input_factors(q, node), hx_notes(q, node->out[0])->factors};
-        /* A method that could not follow an earlier one's factors needs a copy of its own. */
-        if (stored->has_factors && (stored->factors.in != own.in || stored->factors.out != own.out))
-            stored = q->nodes[i].stored = hx_arena_copy(&q->store->arena, stored, 1, sizeof *stored);
-        if (!stored) return hx_fail_memory(error);
-        stored->has_factors = true;
-        stored->factors = own;
-    }
-    return HX_OK;
-}
-
 static float factor_at(const float *factors, int64_t channel) { return factors ? factors[channel] : 1; }
 
-/* Gives `weight` its scales, and the nearest values. */
+/* Chooses the weight's scales, and rounds each number to the nearest level. False when out of memory. */
 static bool round_to_nearest(const hx_quantizer *q, const hx_node *node, const hx_weight_matrix *w,
                              hx_rounded_weight *weight) {
     int bits = hx_weight_bits(q->plan[node->id]);
@@ -134,34 +58,28 @@ static bool round_to_nearest(const hx_quantizer *q, const hx_node *node, const h
     return true;
 }
 
-static bool keep_factors(hx_ir *ir, const float **factors, int64_t count) {
-    if (!*factors) return true;
-    *factors = hx_arena_copy(&ir->arena, *factors, (size_t)count, sizeof(float));
-    return *factors != NULL;
-}
-
-/* Lets a file leave the weight out. */
+/* Records how the weight was rounded, so that the program file can omit it and the debugger can compute it again. */
 static bool note_rounding(const hx_quantizer *q, const hx_node *node, const hx_weight_matrix *w,
                           const hx_rounded_weight *weight) {
     hx_ir *ir = q->graph->ir;
     hx_rounding rounding = {.rounded_hash = hx_hash(weight->values->data, weight->values->size, 0),
-                            .source_hash = stored_weight_of(q, node)->hash,
+                            .source_hash = q->nodes[node->id].stored->hash,
                             .quant = weight->quant,
                             .count = w->rows * w->columns,
                             .groups = w->rows / w->rows_per_group,
                             .inputs = w->inputs,
-                            .input_factors = input_factors(q, node),
+                            .input_factors = hx_input_factors(q, node),
                             .output_factors = hx_notes(q, node->out[0])->factors};
-    return keep_factors(ir, &rounding.input_factors, rounding.groups * w->inputs) &&
-           keep_factors(ir, &rounding.output_factors, w->rows) && HX_PUSH(&ir->arena, &ir->roundings, rounding);
+    return HX_PUSH(&ir->arena, &ir->roundings, rounding);
 }
 
-/* Rounding shifts each output by its weights' errors times the mean input. `means` is scratch, by input channel. */
+/* Rounding the weights shifts each output by the sum of weight error times mean input, so this subtracts that shift
+ * from the bias. `means` is scratch memory, with an entry for each input channel. */
 static void correct_bias(const hx_quantizer *q, const hx_node *node, const hx_weight_matrix *w,
                          hx_rounded_weight *weight, float *means) {
     const hx_channel_statistics *input = &hx_notes(q, node->in[0])->channels;
     if (!input->count || node->op == HX_OP_CONV_TRANSPOSE) return;
-    const float *factors = input_factors(q, node);
+    const float *factors = hx_input_factors(q, node);
     for (int64_t k = 0; k < input->count; k++) means[k] = (float)(input->sum[k] / input->rows) / factor_at(factors, k);
 
     const int8_t *values = weight->values->data;
@@ -180,11 +98,12 @@ static void correct_bias(const hx_quantizer *q, const hx_node *node, const hx_we
     }
 }
 
-/* Only the covariance is left to compensate for: the bias takes care of the mean. */
+/* Rounds the weight again, with error compensation. The input's mean is subtracted from the second moments first, since
+ * correct_bias deals with the error that the mean causes. */
 static hx_status compensate(batch *t, const hx_node *node, const hx_weight_matrix *w, hx_rounded_weight *weight,
                             hx_error *error) {
     const hx_channel_statistics *input = &hx_notes(t->q, node->in[0])->channels;
-    const float *sums = t->inputs[node->in[0]->id].sums, *factors = input_factors(t->q, node);
+    const float *sums = t->inputs[node->in[0]->id].sums, *factors = hx_input_factors(t->q, node);
     int64_t n = input->count;
     for (int64_t i = 0; i < n; i++) {
         double mean = input->sum[i] / input->rows;
@@ -196,11 +115,11 @@ static hx_status compensate(batch *t, const hx_node *node, const hx_weight_matri
 }
 
 static const hx_rounded_weight **shared_slot(const hx_quantizer *q, const hx_node *node) {
-    return &stored_weight_of(q, node)->rounded[hx_weight_bits(q->plan[node->id]) == 4];
+    return &q->nodes[node->id].stored->rounded[hx_weight_bits(q->plan[node->id]) == 4];
 }
 
 static bool needs_rounding(const hx_quantizer *q, const hx_node *node) {
-    return has_weight(node) && hx_activation_bits(q->plan[node->id]) && !q->nodes[node->id].float_reason;
+    return q->nodes[node->id].stored && hx_activation_bits(q->plan[node->id]) && !q->nodes[node->id].float_reason;
 }
 
 static bool needs_covariance(const hx_quantizer *q, const hx_node *node) {
@@ -208,11 +127,11 @@ static bool needs_covariance(const hx_quantizer *q, const hx_node *node) {
            hx_is_matrix_product(node) && !hx_is_constant(node->in[0]) && !*shared_slot(q, node);
 }
 
-/* `scratch` has room for the weight, and for a row of the input. */
+/* Equalizes and rounds one layer's weight. `scratch` has room for the weight, followed by one row of the input. */
 static hx_status round_layer(batch *t, const hx_node *node, float *scratch, hx_error *error) {
     hx_quantizer *q = t->q;
     hx_weight_matrix w = hx_weight_matrix_of(node);
-    hx_equalize_weight(&w, input_factors(q, node), hx_notes(q, node->out[0])->factors, scratch);
+    hx_equalize_weight(&w, hx_input_factors(q, node), hx_notes(q, node->out[0])->factors, scratch);
     hx_rounded_weight *weight = HX_NEW(&q->store->arena, hx_rounded_weight, 1);
     float *bias = HX_NEW(&q->store->arena, float, (size_t)w.rows);
     if (!weight || !bias) return hx_fail_memory(error);
@@ -252,7 +171,8 @@ static hx_status observe_moments(void *user, const hx_value *value, const void *
     return HX_OK;
 }
 
-/* Measures the inputs of as many layers from `first` on as memory allows. *out_end is the first one left out. */
+/* Measures input covariances for as many layers as fit in memory, starting at node `first`. *out_end is the index of
+ * the first node that was not covered. */
 static hx_status measure_covariances(batch *t, size_t first, size_t *out_end, hx_error *error) {
     const hx_graph *graph = t->q->graph;
     t->inputs = HX_NEW(&t->arena, moments, graph->value_count);
@@ -300,7 +220,7 @@ static hx_status round_batch(batch *t, size_t *next, hx_error *error) {
 
 void hx_forget_8_bit_weights(hx_quantizer *q) {
     for (size_t i = 0; i < q->graph->node_count; i++)
-        if (has_weight(q->graph->nodes[i])) stored_weight_of(q, q->graph->nodes[i])->rounded[0] = NULL;
+        if (q->nodes[i].stored) q->nodes[i].stored->rounded[0] = NULL;
 }
 
 hx_status hx_round_weights(hx_quantizer *q, hx_error *error) {

@@ -1,11 +1,12 @@
-/* The graph is cut into layers. Each is quantized alone, with the rest in float, to measure the noise that it adds.
- * Raising a layer is then a step with a gain and a cost. Steps are sorted by gain for cost, and bisection on real
- * measurements finds how many of them are needed. */
+/* The graph is split into layers. Each layer is quantized alone, with all other nodes in float, to measure the noise
+ * that it adds. Raising one layer's precision is a step, which removes some noise at some cost. Steps are sorted by
+ * noise removed per unit of cost, and a binary search on whole-graph measurements finds how many to take. */
 #include "quantize/search.h"
 
 #include <stdlib.h>
 
-/* What writing one element costs, in multiply-accumulates: a guess that only ranks layers without any. */
+/* The cost of writing one element, in multiply-accumulates. It is a guess, used to rank layers that have no
+ * products. */
 #define MACS_PER_ELEMENT 32
 /* A layer's noise is measured on as many calls as fit this many multiply-accumulates. */
 #define PROBE_MACS 2e10
@@ -20,10 +21,10 @@ typedef struct step {
 typedef struct search {
     hx_plan_scorer *scorer;
     const hx_quantizer *q;
-    size_t *layer_of; /* by node id; NO_LAYER if its precision is settled */
+    size_t *layer_of; /* by node id; NO_LAYER if the search may not change the node's precision */
     size_t layer_count;
-    double *costs;            /* by layer, at w8a8 */
-    hx_precision *precisions; /* by layer */
+    double *costs;            /* each layer's cost at w8a8 */
+    hx_precision *precisions; /* each layer's precision in the plan being tried */
     hx_precision *plan;
     step *steps;
     size_t step_count;
@@ -34,7 +35,7 @@ static double node_cost(const hx_node *node) {
     return hx_node_macs(node) + MACS_PER_ELEMENT * (double)hx_count(node->out[0]);
 }
 
-/* The product of the two operands' widths, in bytes. Float is float16, as on the NPU. */
+/* The cost of a multiply-accumulate: bytes per activation times bytes per weight. Float counts as float16. */
 static double cost_factor(hx_precision precision) {
     int bits = hx_activation_bits(precision);
     return bits ? bits * hx_weight_bits(precision) / 64.0 : 4;
@@ -52,7 +53,8 @@ double hx_relative_cost(const hx_quantizer *q, const hx_precision *plan) {
     return least > 0 ? cost / least : 1;
 }
 
-/* The layer of the node's latest operand, if the node merely finishes that layer's work. */
+/* A cheap node, such as an activation function, belongs to the layer of its most recently computed operand. This
+ * returns that layer, or NO_LAYER if the node starts a new one, as products, norms and residual sums do. */
 static size_t continued_layer(const search *s, const hx_node *node) {
     if (hx_node_macs(node) > 0 || hx_is_norm(node)) return NO_LAYER;
     const hx_node *latest = NULL;
@@ -87,7 +89,7 @@ static void set_all(search *s, hx_precision precision) {
     for (size_t layer = 0; layer < s->layer_count; layer++) s->precisions[layer] = precision;
 }
 
-/* Nodes outside the layers keep their precision, unless the layers are to be measured `alone`. */
+/* Fills the plan from the layers' precisions. Nodes in no layer keep their own, or are in float if `alone` is set. */
 static const hx_precision *current_plan(search *s, bool alone) {
     for (size_t i = 0; i < s->q->graph->node_count; i++) {
         hx_precision settled = alone ? HX_PRECISION_FP16 : s->q->plan[i];
@@ -124,7 +126,7 @@ static hx_status rank_steps(search *s, bool needs_float, hx_error *error) {
         HX_TRY(noise_alone(s, layer, HX_PRECISION_W8A8, &at_8, error));
         if (needs_float) HX_TRY(noise_alone(s, layer, HX_PRECISION_W8A16, &at_16, error));
         s->steps[s->step_count++] = (step){layer, HX_PRECISION_W8A16, (at_8 - at_16) / cost};
-        /* Float adds twice the cost to 16 bits, and three times to 8. */
+        /* Going to float adds 2 units of cost to a layer at w8a16, and 3 units to a layer at w8a8. */
         if (needs_float) s->steps[s->step_count++] = (step){layer, HX_PRECISION_FP16, fmin(at_16 / 2, at_8 / 3) / cost};
     }
     qsort(s->steps, s->step_count, sizeof *s->steps, compare_steps);

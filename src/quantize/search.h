@@ -1,14 +1,15 @@
-/* Chooses the cheapest precisions that reach an accuracy, by measuring candidates on the CPU. */
+/* Chooses the cheapest precisions that reach a given accuracy, by measuring candidate plans on the CPU. */
 #ifndef HX_QUANTIZE_SEARCH_H
 #define HX_QUANTIZE_SEARCH_H
 
 #include "quantize/plan_scorer.h"
 
-/* Raises the w8a8 nodes of `plan` that no pin names, as little as it takes. Nodes made from one PyTorch node move
- * together, so that pins can say the same. If even float misses the thresholds, everything is raised to it. */
+/* Fills `plan` with w8a8, and raises as few unpinned nodes to w8a16 or float as it takes to meet the scorer's
+ * thresholds. All nodes from one PyTorch node get the same precision, so that the choice can be saved as pins. If even
+ * float misses the thresholds, every unpinned node is raised to float. */
 hx_status hx_search_plan(hx_plan_scorer *scorer, hx_precision *plan, hx_error *error);
 
-/* Work, as a multiple of the same graph's at w8a8. */
+/* Estimates the work of running the graph under `plan`, as a multiple of the work at w8a8 throughout. */
 double hx_relative_cost(const hx_quantizer *q, const hx_precision *plan);
 
 #endif

@@ -21,7 +21,7 @@ static float error_at_4_bits(const float *weights, int64_t count, float scale) {
     return total;
 }
 
-/* The best of the multiples of `unit` from `fewest` to `most`. */
+/* Tries the scales `fewest * unit` to `most * unit`, and returns the multiple with the least 4-bit rounding error. */
 static int best_multiple(const float *weights, int64_t count, float unit, int fewest, int most) {
     int best = most;
     float least = INFINITY;
@@ -49,7 +49,8 @@ static float choose_block_scales(const float *row, int64_t count, int64_t block,
         scales[i] = unit * (float)best_multiple(weights, block, unit, HX_MAX(covering - 3, 1), covering);
         if (scales[i] > scales[widest]) widest = i;
     }
-    /* The channel's own scale is not stored: it is known from the largest. */
+    /* The channel's scale is not stored. Readers take it as a sixteenth of the largest block scale, so make that
+     * true. */
     scales[widest] = unit * BLOCK_MULTIPLES;
     return unit;
 }

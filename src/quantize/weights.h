@@ -4,7 +4,7 @@
 
 #include "cpu/cpu.h"
 
-/* A row is `taps` runs of `inputs` weights. A transposed convolution's weight has the same layout. */
+/* Each row holds `inputs` weights for each of `taps` kernel positions. Transposed convolutions have the same layout. */
 typedef struct hx_weight_matrix {
     const float *data;
     int64_t rows, columns;
@@ -12,31 +12,31 @@ typedef struct hx_weight_matrix {
 } hx_weight_matrix;
 
 hx_weight_matrix hx_weight_matrix_of(const hx_node *layer);
-/* The input channel that each of the row's runs starts at. */
+/* The first input channel that a row reads. It is 0 except in a grouped convolution. */
 static inline int64_t hx_first_input(const hx_weight_matrix *w, int64_t row) {
     return row / w->rows_per_group * w->inputs;
 }
 
-/* The nearest whole number from `lowest` to `highest`, ties to even. Adding 1.5 * 2^23 drops the fraction. */
+/* Clips to `lowest` and `highest`, and rounds half to even. Adding 1.5 * 2^23 to a float drops its fraction. */
 static inline float hx_nearest_level(float number, float lowest, float highest) {
     float raised = number > lowest ? number : lowest;
     float shifted = (raised < highest ? raised : highest) + 12582912.0f;
     return shifted - 12582912.0f;
 }
 
-/* Chooses a row's scales: one, or with `block` below `count` one for each block. Each of those is then 1 to 16 times
- * the result, the channel's own scale, which is at least `smallest`. */
+/* Writes the scales for a row of `count` weights: one for each `block` weights. Returns the channel's scale, which is
+ * at least `smallest`. If the row has several blocks, each block's scale is 1 to 16 times the channel's. */
 float hx_choose_row_scales(const float *row, int64_t count, int64_t block, int bits, float smallest, float *scales);
 
-/* Multiplies by each input channel's factor and divides by each output channel's, into `equalized`, which becomes the
- * matrix's data. A NULL list of factors is all 1. */
+/* Multiplies each weight by its input channel's factor, and divides it by its output channel's. The result goes to
+ * `equalized`, and w->data then points there. A NULL array of factors stands for all 1. */
 void hx_equalize_weight(hx_weight_matrix *w, const float *input_factors, const float *output_factors, float *equalized);
-/* The nearest values in the encoding, which has a scale for each row or block. */
+/* Rounds each weight to the nearest level of `quant`, which has a scale for each row or for each block. */
 void hx_round_to_nearest(const hx_weight_matrix *w, const hx_quant *quant, int8_t *values);
-/* Makes a weight again from its source, or gives NULL when out of memory. */
+/* Computes a rounded weight again, from the float weight and the record of its rounding. NULL when out of memory. */
 hx_blob *hx_repeat_rounding(const hx_host *host, const hx_rounding *rounding, const float *source);
 
-/* Dense float32 products on the CPU back end. */
+/* What hx_multiply_columns needs to run float32 matrix products on the CPU back end. */
 typedef struct hx_multiplier {
     const hx_host *host;
     hx_cpu_pool *pool;
@@ -46,9 +46,9 @@ typedef struct hx_multiplier {
 hx_status hx_multiply_columns(const hx_multiplier *multiplier, const float *a, const float *b, int64_t k, int64_t m,
                               int64_t n, float *out, hx_error *error);
 
-/* Rounds a column at a time, moving each error into the columns still to come, so as to keep the layer's output rather
- * than its weights. `covariance` is the input's, [columns][columns], and is overwritten. If it is degenerate,
- * `values` is left as it is. */
+/* Rounds a column at a time, and offsets each error in the columns still to come. This minimizes the error of the
+ * layer's output, not of its weights. `covariance` is that of the layer's input, [columns][columns], and is
+ * overwritten. If the covariance is not positive definite, `values` is left unchanged. */
 hx_status hx_round_compensated(const hx_multiplier *multiplier, const hx_weight_matrix *w, const hx_quant *quant,
                                float *covariance, int8_t *values, hx_error *error);
 

@@ -15,7 +15,7 @@
 #define SUFFIX ".prepared"
 enum { KEY_DIGITS = 16 };
 
-/* Follows the contents, so that those start at an aligned address when mapped. */
+/* Ends each cache file. It comes after the binary, so that the binary starts at an aligned address when mapped. */
 typedef struct trailer {
     hx_ddr_traffic traffic;
     uint64_t key;
@@ -70,16 +70,13 @@ static int newest_first(const void *a, const void *b) {
     return (a_time < b_time) - (a_time > b_time);
 }
 
-/* Only files that are named as entries are counted or removed. The newest always stays. */
+/* Removes the least recently used entries until the cache fits its capacity, but always keeps the newest. Files that
+ * are not named like cache entries are ignored. */
 static void trim(const hx_cache *cache) {
     hx_remove_abandoned(cache->folder);
-    int folder = open(cache->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0) return;
-    DIR *listing = fdopendir(folder);
-    if (!listing) {
-        close(folder);
-        return;
-    }
+    DIR *listing = opendir(cache->folder);
+    if (!listing) return;
+    int folder = dirfd(listing);
     hx_arena arena = {.host = cache->host};
     HX_LIST(entry) entries = {0};
     for (const struct dirent *file; (file = readdir(listing));) {
@@ -102,7 +99,7 @@ static void trim(const hx_cache *cache) {
     hx_arena_free(&arena);
 }
 
-/* Entries hold a model's weights, so new folders are private. */
+/* Creates the folders on the way to `path`. Only their owner may read them, since entries hold a model's weights. */
 static void make_parents(char *path) {
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';

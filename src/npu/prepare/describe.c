@@ -6,7 +6,8 @@
 
 #define TIME_LIMIT_S 120
 
-/* Only the width matters to a caller, who passes the bytes on as they are. */
+/* Maps a QNN dtype to one of hexcast's. Only the element size has to match, since callers pass the bytes on
+ * unchanged. */
 static bool find_dtype(uint32_t code, hx_dtype *out) {
     uint32_t class = code & ~0xffu;
     bool is_unsigned = class == QNN_UINT || class == QNN_UNSIGNED_FIXED, is_float = class == QNN_FLOAT;
@@ -65,6 +66,6 @@ hx_status hx_qnn_describe(hx_qnn_describer *describer, const hx_npu_context *con
     hx_worker_write(worker, graph, sizes[0]);
     hx_worker_write(worker, context->data, context->size);
     hx_status status = read_answer(worker, arena, out, error);
-    if (status != HX_OK) hx_worker_stop(worker); /* part of an answer may be left unread */
+    if (status != HX_OK) hx_worker_stop(worker); /* part of the reply may be unread, so the worker cannot be reused */
     return status;
 }

@@ -19,10 +19,10 @@ struct hx_preparer {
     hx_worker worker;
     hx_qnn_versions versions;
     hx_htp_traits traits;
-    uint64_t identity; /* of the SoC and the library, for cache keys */
+    uint64_t identity; /* a hash of the SoC and the QNN library, which seeds the cache keys */
     hx_arena arena;
     hx_cache cache;
-    hx_table verdicts; /* the validator's, as text: empty for an op that it accepts */
+    hx_table verdicts; /* the validator's message for each op seen so far; empty if it accepted the op */
     hx_preparer_tally tally;
     bool has_prepared;
 };
@@ -61,15 +61,15 @@ hx_status hx_preparer_validate(hx_preparer *p, const hx_netlist *net, hx_error *
     return HX_OK;
 }
 
-/* output = input + input */
+/* Builds the smallest useful graph: output = input + input. */
 static void build_tiny(hx_netlist *net, hx_dtype dtype, const hx_quant *quant) {
     hx_type type = {dtype, HX_SHAPE(1, TINY_COUNT), quant};
     hx_net_tensor *x = hx_net_input(net, 0, type);
     hx_net_mark_output(net, 0, hx_net_emit(net, "ElementWiseAdd", (hx_net_tensor *[]){x, x}, 2, type));
 }
 
-/* fp16 goes by SoC, so the validator is asked. It accepts fp16 for some V68 chips too, which Qualcomm documents as
- * having none, and the emulator is no evidence against that. */
+/* Whether there is fp16 depends on the SoC, so this asks the validator. V68 is not asked: the validator accepts fp16 on
+ * some V68 chips that Qualcomm documents as having none, and the emulator cannot settle the matter. */
 static hx_status probe_fp16(hx_preparer *p, hx_error *error) {
     if (p->traits.version < FIRST_HTP_WITH_FP16) return HX_OK;
     hx_netlist net;
@@ -81,7 +81,7 @@ static hx_status probe_fp16(hx_preparer *p, hx_error *error) {
     return status == HX_QNN_ERROR ? HX_OK : status;
 }
 
-/* The file's size tells apart two builds that claim one release. */
+/* Hashes what a prepared graph depends on. The library's file size tells apart two builds with the same version. */
 static uint64_t identify(const hx_preparer *p) {
     char path[HX_MAX_PATH + sizeof HX_QNN_LIBRARY];
     struct stat library = {0};
@@ -91,8 +91,8 @@ static uint64_t identify(const hx_preparer *p) {
     return hx_hash(facts, sizeof facts, hx_hash_text(p->versions.qairt));
 }
 
-/* A package's code decides what its ops compile to. One that only the system's search can find has no known contents,
- * so nothing is cached with it. */
+/* Adds each op package's file to the cache key, since its code decides what its ops compile to. If a package cannot be
+ * read here, because only the dynamic loader knows where it is, the cache is turned off. */
 static void identify_packages(hx_preparer *p) {
     for (size_t i = 0; i < p->options.op_packages.count; i++) {
         const hx_op_package *package = &p->options.op_packages.items[i];
@@ -185,7 +185,7 @@ static hx_status ask_compiler(hx_preparer *p, const hx_request_body *request, hx
     p->tally.prepares++;
     p->tally.prepare_ms += hx_now_ms() - start_ms;
     p->tally.ran_out = p->worker.state == HX_WORKER_LATE || p->worker.state == HX_WORKER_KILLED;
-    /* A library that has failed once may be in any state, and must not taint the next verdict. */
+    /* After a failure QNN may be in any state, so the next graph gets a new worker. */
     if (status != HX_OK) hx_worker_stop(&p->worker);
     return status;
 }
@@ -199,23 +199,27 @@ static bool has_half_activation(const hx_netlist *net) {
     return false;
 }
 
-static void write_prepare_request(const hx_preparer *p, const hx_named_netlist *graphs, size_t count,
-                                  hx_request_body *request) {
+typedef hx_status ask_fn(hx_preparer *p, const hx_request_body *request, hx_prepared *out, hx_error *error);
+
+/* Writes the request that prepares the graphs, and passes it to `ask`. */
+static hx_status prepare_by(ask_fn *ask, hx_preparer *p, const hx_named_netlist *graphs, size_t count, hx_prepared *out,
+                            hx_error *error) {
     hx_wire_prepare settings = {(uint32_t)count, (uint32_t)p->options.soc.vtcm_mb, p->traits.has_fp16};
     for (size_t i = 0; i < count; i++) settings.exact_activations |= has_half_activation(graphs[i].net);
-    hx_request_add_copy(request, &settings, sizeof settings);
-    for (size_t i = 0; i < count; i++) hx_request_add_graph(request, graphs[i].name, graphs[i].net);
+    hx_request_body request = {.arena.host = p->options.host, .error = error};
+    hx_request_add_copy(&request, &settings, sizeof settings);
+    for (size_t i = 0; i < count; i++) hx_request_add_graph(&request, graphs[i].name, graphs[i].net);
+    hx_status status = request.status == HX_OK ? ask(p, &request, out, error) : request.status;
+    hx_arena_free(&request.arena);
+    return status;
 }
 
-/* Goes past the cache. With `in` NULL, only prepares. */
+/* Prepares a netlist without using the cache, and runs it on the emulator. If `in` is NULL, it only prepares. */
 static hx_status prepare_and_run(hx_preparer *p, const hx_netlist *net, const hx_qnn_signature *signature,
                                  const void *const *in, void *const *out, double limit_s, hx_error *error) {
-    hx_request_body request = {.arena.host = p->options.host, .error = error};
-    write_prepare_request(p, &(hx_named_netlist){signature->graph, net}, 1, &request);
     hx_prepared prepared = {0};
-    hx_status status = request.status == HX_OK ? ask_compiler(p, &request, &prepared, error) : request.status;
-    hx_arena_free(&request.arena);
-    HX_TRY(status);
+    HX_TRY(prepare_by(ask_compiler, p, &(hx_named_netlist){signature->graph, net}, 1, &prepared, error));
+    hx_status status = HX_OK;
     if (in) status = hx_emulator_load(&p->worker, 0, prepared.binary->data, prepared.binary->size, error);
     hx_blob_release(prepared.binary);
     if (in && status == HX_OK) status = hx_emulator_execute(&p->worker, 0, signature, in, out, NULL, limit_s, error);
@@ -246,7 +250,8 @@ hx_status hx_preparer_self_test(hx_preparer *p, hx_error *error) {
     return HX_OK;
 }
 
-/* A failure is a verdict on the graph only if the library can prepare something. Else every node would be blamed. */
+/* After a failed prepare, checks that QNN can prepare a trivial graph. With a broken installation, recovery would
+ * otherwise blame every node in turn. */
 static hx_status check_library_works(hx_preparer *p, hx_error *error) {
     if (p->has_prepared) return HX_OK;
     bool ran_out = p->tally.ran_out;
@@ -259,8 +264,8 @@ static hx_status check_library_works(hx_preparer *p, hx_error *error) {
                    p->options.soc.name, failure.message);
 }
 
-/* Only graphs that prepared are kept. A failure may be the machine's doing: QNN reports a lack of memory as it does a
- * graph that it cannot take, by the same error code or by a crash. */
+/* Only successes are cached. A failure may be the machine's fault: QNN reports a lack of memory with the same error
+ * code, or the same crash, as a graph that it cannot compile. */
 static hx_status ask_cache_or_compiler(hx_preparer *p, const hx_request_body *request, hx_prepared *out,
                                        hx_error *error) {
     uint64_t key = p->cache.folder ? hx_request_hash(request, p->identity) : 0;
@@ -278,11 +283,7 @@ static hx_status ask_cache_or_compiler(hx_preparer *p, const hx_request_body *re
 
 hx_status hx_preparer_prepare(hx_preparer *p, const hx_named_netlist *graphs, size_t count, hx_prepared *out,
                               hx_error *error) {
-    hx_request_body request = {.arena.host = p->options.host, .error = error};
-    write_prepare_request(p, graphs, count, &request);
-    hx_status status = request.status == HX_OK ? ask_cache_or_compiler(p, &request, out, error) : request.status;
-    hx_arena_free(&request.arena);
-    return status;
+    return prepare_by(ask_cache_or_compiler, p, graphs, count, out, error);
 }
 
 hx_status hx_preparer_emulate(hx_preparer *p, const hx_graph *body, const void *const *in, void *const *out,

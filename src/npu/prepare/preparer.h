@@ -1,5 +1,5 @@
-/* Qualcomm's compiler for one SoC, in a worker process that starts again whenever it has crashed or hung.
- * HX_QNN_ERROR always means that QNN refused, crashed or ran out of time. Not for use from two threads. */
+/* Runs Qualcomm's validator and compiler for one SoC, in a worker process that is restarted after a crash or a hang.
+ * HX_QNN_ERROR always means that QNN refused, crashed or timed out. A preparer is not thread-safe. */
 #ifndef HX_NPU_PREPARE_PREPARER_H
 #define HX_NPU_PREPARE_PREPARER_H
 
@@ -11,10 +11,10 @@ typedef struct hx_preparer hx_preparer;
 
 typedef struct hx_preparer_options {
     const hx_host *host;
-    const char *qnn_dir; /* may be NULL */
+    const char *qnn_dir; /* the folder of QNN's libraries, or NULL to search for them */
     hx_soc soc;
-    double timeout_s;           /* for each prepare; 0: the default */
-    const char *cache_dir;      /* NULL: no cache */
+    double timeout_s;           /* the time limit for preparing one graph; 0 for the default */
+    const char *cache_dir;      /* NULL turns the cache off */
     hx_op_packages op_packages; /* these must outlive the preparer */
 } hx_preparer_options;
 
@@ -26,16 +26,16 @@ const hx_qnn_versions *hx_preparer_versions(const hx_preparer *preparer);
 typedef struct hx_preparer_tally {
     size_t prepares, cache_hits;
     double prepare_ms;
-    bool ran_out;       /* the latest prepare was ended for its time or memory, which is no verdict on the graph */
-    size_t failed_runs; /* of graphs that had been prepared */
+    bool ran_out;       /* the latest prepare ran out of time or memory, so its graph may well be valid */
+    size_t failed_runs; /* how many graphs prepared, and then failed on the emulator */
 } hx_preparer_tally;
 
 const hx_preparer_tally *hx_preparer_get_tally(const hx_preparer *preparer);
 
-/* Starts `net` and lowers a body into it. Free the netlist after a failure too. */
+/* Initializes `net`, and lowers a partition's body into it as QNN ops. Free the netlist even if this fails. */
 hx_status hx_preparer_lower(const hx_preparer *preparer, const hx_graph *body, hx_netlist *net, hx_error *error);
 
-/* Puts each op to the library's validator, and stops at the first refusal. Verdicts are remembered by content. */
+/* Asks QNN's validator about each op, and fails at the first that it refuses. Answers for equal ops are reused. */
 hx_status hx_preparer_validate(hx_preparer *preparer, const hx_netlist *net, hx_error *error);
 
 typedef struct hx_named_netlist {
@@ -43,15 +43,15 @@ typedef struct hx_named_netlist {
     const hx_netlist *net;
 } hx_named_netlist;
 
-/* Makes one context binary. Several graphs in it share their weights. */
+/* Compiles the graphs into one context binary, in which they share their equal weights. */
 hx_status hx_preparer_prepare(hx_preparer *preparer, const hx_named_netlist *graphs, size_t count, hx_prepared *out,
                               hx_error *error);
 
-/* Prepares and runs a tiny graph, past the cache, and checks its result. */
+/* Prepares and runs a tiny graph, without using the cache, and checks its result. */
 hx_status hx_preparer_self_test(hx_preparer *preparer, hx_error *error);
 
-/* Lowers a body, validates and prepares it, and runs it once on the emulator. To see a value inside a partition, make
- * it an output. */
+/* Lowers a partition's body, validates and prepares it, and runs it once on the emulator. The emulator shows only
+ * outputs, so to see an intermediate value, make it an output of the body. */
 hx_status hx_preparer_emulate(hx_preparer *preparer, const hx_graph *body, const void *const *in, void *const *out,
                               hx_error *error);
 

@@ -7,7 +7,7 @@
 #include "base/hash.h"
 #include "qnn/op_cost.h"
 
-/* The validator reads shapes, axes and the like out of static tensors, but never weights. */
+/* The validator reads small static tensors, such as shapes and axes, but never weights. Larger data is not sent. */
 enum { LARGEST_VALIDATED_DATA = 256 };
 enum { BLOCK_STEPS = 16 };
 
@@ -37,7 +37,7 @@ static uint32_t dtype_code(const hx_net_tensor *tensor) {
     return QNN_DTYPE(class, 8 * hx_dtype_size(dtype));
 }
 
-/* HTP's blocks have no scales of their own, only whole multiples of their channel's. */
+/* Sends block scales as HTP wants them: one float for each channel, and an integer multiplier of it for each block. */
 static void add_block_scales(hx_request_body *body, const hx_quant *quant, size_t channel_count) {
     size_t run_count = quant->scale_count / channel_count;
     float *steps = allocate(body, channel_count, sizeof *steps);
@@ -49,8 +49,9 @@ static void add_block_scales(hx_request_body *body, const hx_quant *quant, size_
         for (size_t run = 0; run < run_count; run++) {
             float ratio = scales[run] / steps[channel], whole = roundf(ratio);
             if (!(whole >= 1 && fabsf(ratio - whole) < 1e-3f)) {
-                body->status = hx_fail(body->error, HX_UNSUPPORTED,
-                                       "HTP needs each block's scale to be sixteenths of the largest in its channel");
+                body->status =
+                    hx_fail(body->error, HX_UNSUPPORTED,
+                            "HTP needs each block's scale to be a multiple of 1/16 of its channel's largest");
                 return;
             }
             multipliers[channel * run_count + run] = (uint8_t)whole;
@@ -103,7 +104,7 @@ static void add_tensor(hx_request_body *body, const hx_net_tensor *tensor, bool 
     if (wire.data_is_sent) add_item(body, tensor->data, wire.data_bytes);
 }
 
-/* An op's tensors in one series: inputs, outputs, then parameters, where a scalar one gives NULL. */
+/* An op's slots number its inputs, then its outputs, then its parameters. A scalar parameter's slot has no tensor. */
 static size_t slot_count(const hx_net_op *op) { return op->in.count + op->out.count + op->params.count; }
 
 static const hx_net_tensor *slot_tensor(const hx_net_op *op, size_t slot) {
@@ -112,7 +113,7 @@ static const hx_net_tensor *slot_tensor(const hx_net_op *op, size_t slot) {
     return slot < op->out.count ? op->out.items[slot] : op->params.items[slot - op->out.count].tensor;
 }
 
-/* `numbers` has the number that each slot's tensor is sent under. */
+/* Serializes one op. For each of the op's slots, `numbers` holds the index of its tensor in the request. */
 static void add_op(hx_request_body *body, const hx_net_op *op, const char *label, size_t index,
                    const uint32_t *numbers) {
     static const uint32_t dtypes[] = {
@@ -154,8 +155,8 @@ void hx_request_add_op(hx_request_body *body, const hx_net_op *op) {
     add_op(body, op, "op", 0, numbers);
 }
 
-/* Numbers and adds the tensors that ops use. Ports go first and in order, since ExecuTorch takes outputs in the order
- * in which they were made. Returns how many there are. */
+/* Adds the tensors that some op uses, writes each one's index to `numbers`, and returns their count. Graph inputs and
+ * outputs come first and in order, since ExecuTorch takes outputs in the order in which QNN created them. */
 static uint32_t add_tensors(hx_request_body *body, const hx_netlist *net, uint32_t *numbers) {
     size_t total = net->tensors.count;
     const hx_net_tensor **places = allocate(body, 3 * total, sizeof *places);

@@ -1,4 +1,4 @@
-/* Netlists in the form of protocol.h. The bytes that the worker is sent are also what the caches are keyed by. */
+/* Serializes netlists into requests for the QNN worker, as qnn/protocol.h lays out. The same bytes key the caches. */
 #ifndef HX_NPU_PREPARE_REQUEST_H
 #define HX_NPU_PREPARE_REQUEST_H
 
@@ -10,8 +10,8 @@ typedef struct hx_request_item {
     size_t bytes;
 } hx_request_item;
 
-/* Refers to the netlists' data. Start one with `hx_request_body body = {.arena.host = host, .error = error};`, check
- * `status` once it is written, and free the arena. */
+/* A request that is being built. It points into the netlists, which must outlive it. Initialize it as `{.arena.host =
+ * host, .error = error}`, check `status` after adding everything, and free `arena` when done. */
 typedef struct hx_request_body {
     hx_arena arena;
     hx_status status;
@@ -21,7 +21,7 @@ typedef struct hx_request_body {
 
 void hx_request_add_copy(hx_request_body *body, const void *data, size_t bytes);
 void hx_request_add_graph(hx_request_body *body, const char *name, const hx_netlist *net);
-/* One op by itself, for the validator: unnamed and without its weights, so that like ops give equal requests. */
+/* Adds a single op, for the validator. Its name and weights are left out, so that similar ops give equal requests. */
 void hx_request_add_op(hx_request_body *body, const hx_net_op *op);
 
 uint64_t hx_request_hash(const hx_request_body *body, uint64_t seed);
