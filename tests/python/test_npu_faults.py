@@ -117,6 +117,9 @@ CASES = {
     ),
     "average_pool_down_a_narrow_image": (HALF, "x = normal(2, 16, 16, 3); y = F.avg_pool2d(x, (3, 2), 1)"),
     "scale_by_channel_of_one_row": (BYTES, "x = normal(4, 65); y = x.tanh()[1] * weight(65)"),
+    "maximum_of_two_slices": (BYTES, "x = normal(1, 24, 3, 16); y = F.max_pool2d(x, 2, 1, 1, 2).tanh()"),
+    "strided_projection_of_a_norm": (WORDS, "x = normal(2, 4, 12); y = nn.Conv1d(4, 5, 1, 2)(nn.InstanceNorm1d(4)(x))"),
+    "max_pool_wider_than_its_input": (HALF, "x = normal(1, 11, 3, 1); y = F.max_pool2d(x, (3, 4), 2, 1, 1, True)"),
     "mean_over_an_axis_of_one": (
         WORDS,
         "x = normal(1, 1, 6, 11); a = nn.Conv2d(1, 32, (1, 7), 2)(x); b = nn.Linear(3, 1)(a); y = b.mean((2, 3))",

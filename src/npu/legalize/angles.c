@@ -3,7 +3,7 @@
  * So such a product is looked up instead, by two digits of the position, in tables that hold it modulo 2 pi. */
 #include <math.h>
 
-#include "npu/legalize/legalize.h"
+#include "npu/legalize/steps.h"
 
 /* Positions from -65536 to 65535, which is more than float16 holds. Beyond them the lookup fails the run. */
 #define LOW_DIGITS 256

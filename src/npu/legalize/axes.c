@@ -2,7 +2,7 @@
  * tensors of high rank vanish. Axes merge from the front: HTP tiles the last one, and changing it costs a copy. */
 #include <string.h>
 
-#include "npu/legalize/legalize.h"
+#include "npu/legalize/steps.h"
 
 #define MOST_OPERANDS 3 /* of an op that broadcasts */
 

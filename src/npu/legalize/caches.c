@@ -1,7 +1,7 @@
 /* HTP changes no tensor in place, so a scatter copies the whole cache. A product can do without it: it reads the cache
  * as it was, and the new rows beside it. That costs passes over the scores, so it pays only for a few rows. */
 #include "ir/cache.h"
-#include "npu/legalize/legalize.h"
+#include "npu/legalize/steps.h"
 
 #define MOST_ROWS 8
 

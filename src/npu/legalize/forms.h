@@ -1,14 +1,15 @@
-/* Other ways to write a node. The tables in forms.c say which serve every compile, and which only recovery. */
+/* Other ways to write a node. required_forms.c picks those for every compile, and equivalent_forms.c for recovery. */
 #ifndef HX_NPU_LEGALIZE_FORMS_H
 #define HX_NPU_LEGALIZE_FORMS_H
 
-#include "npu/legalize/legalize.h"
+#include "npu/legalize/steps.h"
 
 /* Computes the node's first result from `in`, which are not quantized. NULL if the form does not suit the node. */
 typedef hx_value *hx_form_fn(hx_builder *b, const hx_node *node, hx_value *const *in);
 
 /* math_forms.c */
-hx_form_fn hx_form_erf, hx_form_atan2, hx_form_remainder, hx_form_constant_power, hx_form_product_tree;
+hx_form_fn hx_form_expansion, hx_form_erf, hx_form_atan2, hx_form_remainder, hx_form_constant_power,
+    hx_form_product_tree;
 hx_form_fn hx_form_infinity_test, hx_form_matmul_as_linear, hx_form_matmul_as_sum, hx_form_plain_matmul;
 hx_form_fn hx_form_bounded_norm, hx_form_full_operands, hx_form_blend, hx_form_clamp_as_bounds;
 hx_form_fn hx_form_cumsum_as_matmul, hx_form_linear_as_product, hx_form_exact_floor, hx_form_exact_truncation;

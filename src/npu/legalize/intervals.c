@@ -1,7 +1,7 @@
 #include "npu/legalize/intervals.h"
 
 #include "base/span.h"
-#include "npu/legalize/legalize.h"
+#include "npu/legalize/steps.h"
 #include "passes/float32.h"
 
 /* A float that is cast to an integer on the NPU is a float16. The guard keeps it so. */

@@ -8,6 +8,11 @@
 #define LARGEST_HELPER (1 << 20)
 #define LARGEST_UNROLLED_POWER 16
 
+/* A composite op's own definition. */
+hx_value *hx_form_expansion(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    return hx_expand_op(b, node->op, in, node->input_count, &node->attr);
+}
+
 static hx_value *is_negative(hx_builder *b, hx_value *x) { return hx_binary_number(b, HX_OP_LT, x, 0); }
 
 /* True for -0 too, whose reciprocal is negative on HTP as in IEEE arithmetic. */

@@ -6,7 +6,7 @@
 #define HX_NPU_LEGALIZE_NARROWING_H
 
 #include "npu/legalize/intervals.h"
-#include "npu/legalize/legalize.h"
+#include "npu/legalize/steps.h"
 
 static inline bool hx_is_integer(const hx_value *value) {
     return !hx_dtype_is_float(hx_real_dtype(&value->type)) && value->type.dtype != HX_BOOL;

@@ -2,7 +2,7 @@
 #ifndef HX_NPU_LEGALIZE_RANGES_H
 #define HX_NPU_LEGALIZE_RANGES_H
 
-#include "npu/legalize/legalize.h"
+#include "npu/legalize/steps.h"
 
 /* Measuring runs the whole graph, so it stops after this many calls. */
 #define HX_MEASURED_CALLS 8

@@ -3,6 +3,7 @@
 #include "npu/lower/direct.h"
 
 #include "ir/sliding.h"
+#include "npu/lower/lower.h"
 
 static bool is_dilated(const hx_node *node) {
     for (int axis = 0; axis < hx_spatial_rank(node); axis++)
@@ -51,14 +52,15 @@ bool hx_qnn_has_blind_windows(const hx_node *conv) {
     return false;
 }
 
-/* A kernel of one tap is wrong if it strides over a whole axis at once, or is depthwise. So, in 8 bits, is a depthwise
- * kernel of 2 by 2 on up to four channels. The validator refuses a depthwise kernel that both strides and is dilated.
- */
+/* A kernel of one tap is wrong if it strides over a whole axis at once, follows a GroupNorm, or is depthwise. So, in 8
+ * bits, is a depthwise kernel of 2 by 2 on up to four channels. The validator refuses a depthwise kernel that both
+ * strides and is dilated. */
 bool hx_qnn_has_bad_stride(const hx_node *conv, int axis) {
     const hx_value *weight = conv->in[1];
     if (conv->attr.window.stride[axis] == 1) return false;
     bool has_one_tap = hx_dim(weight, axis + 1) == 1;
-    if (!hx_qnn_is_depthwise(conv)) return has_one_tap && hx_dim(conv->out[0], axis + 1) == 1;
+    bool follows_norm = hx_made_by(hx_before_layout(conv->in[0]), HX_OP_GROUP_NORM);
+    if (!hx_qnn_is_depthwise(conv)) return has_one_tap && (hx_dim(conv->out[0], axis + 1) == 1 || follows_norm);
     return has_one_tap || is_dilated(conv) ||
            (hx_dim(weight, 0) <= 4 && hx_dim(weight, 1) == 2 && hx_dim(weight, 2) == 2);
 }
@@ -95,12 +97,13 @@ static bool averages_directly(const hx_node *node) {
     return is_padded ? is_usual : !tiles_by_nine && !is_narrow;
 }
 
-/* With more padding than centres the window, as a kernel of 2 has with 1, a maximum reads past the image's edge. With a
- * stride along an axis on which the kernel is 1, it may crash. */
+/* With more padding than centres the window, as a kernel of 2 has with 1, or with a window far wider than the image, a
+ * maximum reads past the image's edge. With a stride along an axis on which the kernel is 1, it may crash. */
 static bool maximizes_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
     for (int axis = 0; axis < 2; axis++) {
         if (2 * window->pad_before[axis] >= window->kernel[axis]) return false;
+        if (window->kernel[axis] > hx_dim(node->in[0], axis + 1) + window->pad_before[axis] + 1) return false;
         if (window->kernel[axis] == 1 && window->stride[axis] > 1) return false;
     }
     return !window->with_indices;

@@ -135,6 +135,13 @@ static bool scales_by_first_vector(const hx_node *node) {
            hx_dim(result, 1) == 1 && hx_dim(vectors, 2) == 1;
 }
 
+/* In 8 bits, the maximum of two slices of one tensor, as in a pool that is written out, may mix up their rows. */
+static bool compares_two_slices(const hx_node *node) {
+    const hx_node *a = hx_made_by(node->in[0], HX_OP_SLICE), *b = hx_made_by(node->in[1], HX_OP_SLICE);
+    return (node->op == HX_OP_MAX || node->op == HX_OP_MIN) && node->in[0]->type.dtype == HX_U8 && a && b &&
+           a->in[0] == b->in[0];
+}
+
 /* Arithmetic with a number needs no batch axis. With one channel it keeps that, or a sum after it may be wrong. */
 static bool drops_batch_axis(const hx_node *node) {
     const hx_value *result = node->out[0];
@@ -161,6 +168,7 @@ hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
         hx_type row = hx_with_shape(y->type, HX_SHAPE(hx_dim(node->in[0], -1)));
         y = hx_emit_tile(l, hx_emit_reshape(l, y, HX_SHAPE(1)), row);
     }
+    if (compares_two_slices(node)) y = hx_emit_apart(l, y);
     bool swaps = scales_by_first_vector(node);
     return hx_net_emit(l->net, TYPES[node->op], (hx_net_tensor *[]){swaps ? y : x, swaps ? x : y}, 2, result);
 }

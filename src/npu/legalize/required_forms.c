@@ -1,16 +1,11 @@
-/* Which form a node takes: always, for an op that HTP lacks, or in recovery, after QNN has failed on the node. */
+/* The form that a node takes in every compile, if HTP lacks its op or gets it wrong. */
 #include "npu/legalize/forms.h"
 
 #include "npu/lower/direct.h"
 
 /* A form may use ops that have forms of their own, but no chain of them is longer than this. */
 #define MOST_ROUNDS 8
-#define MOST_ALTERNATIVES 3
 #define LONG_ROW_ELEMENTS 65536 /* padded to eight rows, that is 1 MB of halves */
-
-static hx_value *expand(hx_builder *b, const hx_node *node, hx_value *const *in) {
-    return hx_expand_op(b, node->op, in, node->input_count, &node->attr);
-}
 
 static hx_value *add_bias_afterwards(hx_builder *b, const hx_node *node, hx_value *const *in) {
     return hx_add(b, hx_emit(b, node->op, in, 2, &node->attr), in[2]);
@@ -62,7 +57,7 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_EXPM1:
     case HX_OP_LOG1P:
     case HX_OP_SILU:
-    case HX_OP_ATTENTION: return expand;
+    case HX_OP_ATTENTION: return hx_form_expansion;
     case HX_OP_ERF: return hx_form_erf;
     case HX_OP_ATAN2: return hx_form_atan2;
     case HX_OP_FLOOR: return hx_form_exact_floor;
@@ -72,16 +67,16 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_PROD: return hx_form_product_tree;
     case HX_OP_EQ: return hx_form_infinity_test;
     /* Over one element, a quantized RmsNorm does not prepare. */
-    case HX_OP_RMS_NORM: return hx_dim(node->in[0], -1) == 1 ? expand : NULL;
-    case HX_OP_LOG_SOFTMAX: return hx_qnn_has_direct_form(node) ? NULL : expand;
-    case HX_OP_PRELU: return has_slope_by_channel(node) ? NULL : expand;
+    case HX_OP_RMS_NORM: return hx_dim(node->in[0], -1) == 1 ? hx_form_expansion : NULL;
+    case HX_OP_LOG_SOFTMAX: return hx_qnn_has_direct_form(node) ? NULL : hx_form_expansion;
+    case HX_OP_PRELU: return has_slope_by_channel(node) ? NULL : hx_form_expansion;
     case HX_OP_PAD: return hx_qnn_has_direct_form(node) ? NULL : hx_form_pad_as_concat;
     case HX_OP_SLICE: return hx_qnn_has_direct_form(node) ? NULL : hx_form_slice_as_gather;
     case HX_OP_SCATTER_ELEMENTS:
         return is_float(node) && node->attr.index.combine != HX_COMBINE_SET ? hx_form_flat_indices : NULL;
     case HX_OP_MATMUL: return matmul_form(node);
     case HX_OP_LINEAR:
-        if (!hx_is_constant(node->in[1])) return expand;
+        if (!hx_is_constant(node->in[1])) return hx_form_expansion;
         if (hx_dim(node->in[1], 1) == 1) return hx_form_linear_as_product;
         return has_computed_bias(node) ? add_bias_afterwards : NULL;
     case HX_OP_CONV: return convolution_form(node);
@@ -136,87 +131,4 @@ hx_status hx_apply_forms(hx_graph **graph, const hx_legalize_options *options, h
         HX_TRY(hx_rewrite_in_place(graph, &(hx_rewriter){.node = apply_form, .user = &round}, error));
     }
     return HX_OK;
-}
-
-/* A quantized node's own op, which like all of its forms runs in floats. */
-static hx_value *in_floats(hx_builder *b, const hx_node *node, hx_value *const *in) {
-    bool only_relabels = node->op == HX_OP_CAST || node->op == HX_OP_RESHAPE;
-    return hx_node_is_quantized(node) && !only_relabels ? hx_emit(b, node->op, in, node->input_count, &node->attr)
-                                                        : NULL;
-}
-
-/* Best first. Each reaches other kernels of HTP's than the node itself does. */
-static hx_form_fn *alternative(hx_op op, int index) {
-    static hx_form_fn *const FORMS[HX_OP_COUNT][MOST_ALTERNATIVES] = {
-        [HX_OP_GELU] = {expand},
-        [HX_OP_HARDSWISH] = {expand},
-        [HX_OP_CLAMP] = {hx_form_clamp_as_bounds},
-        [HX_OP_PRELU] = {expand},
-        [HX_OP_WHERE] = {hx_form_full_operands, hx_form_blend},
-        [HX_OP_SLICE] = {hx_form_slice_as_gather},
-        [HX_OP_PAD] = {hx_form_pad_as_concat},
-        [HX_OP_GATHER_ELEMENTS] = {hx_form_flat_indices},
-        [HX_OP_SCATTER_ELEMENTS] = {hx_form_flat_indices},
-        [HX_OP_CUMSUM] = {hx_form_cumsum_as_matmul},
-        [HX_OP_CONV] = {hx_form_conv_as_linear, hx_form_padding_apart, hx_form_upright},
-        [HX_OP_CONV_TRANSPOSE] = {hx_form_transposed_as_conv},
-        [HX_OP_MATMUL] = {hx_form_plain_matmul, hx_form_matmul_as_sum},
-        [HX_OP_MAX_POOL] = {hx_form_global_pool, hx_form_pool_by_slices},
-        [HX_OP_AVG_POOL] = {hx_form_global_pool, hx_form_average_as_conv, hx_form_pool_by_slices},
-        [HX_OP_RESIZE] = {hx_form_resize_by_axis},
-        [HX_OP_SOFTMAX] = {expand},
-        [HX_OP_LOG_SOFTMAX] = {expand},
-        [HX_OP_LAYER_NORM] = {hx_form_bounded_norm},
-        [HX_OP_RMS_NORM] = {hx_form_bounded_norm},
-        [HX_OP_GROUP_NORM] = {hx_form_bounded_norm},
-    };
-    if (index == 0) return in_floats;
-    if (FORMS[op][0] || index > 1) return FORMS[op][index - 1];
-    if (hx_op_has(op, HX_REDUCES)) return hx_form_reduce_rows;
-    return hx_op_has(op, HX_POINTWISE) ? hx_form_full_operands : NULL;
-}
-
-/* A weight becomes a plain constant, since HTP dequantizes only by tensor. */
-static hx_value *dequantize(hx_builder *b, hx_value *x) {
-    if (!hx_is_constant(x)) return hx_cast(b, x, HX_F32);
-    void *reals = NULL;
-    hx_value *plain = hx_new_constant(b, (hx_type){HX_F32, x->type.shape}, &reals);
-    if (reals) hx_dequantize_data(&x->type, x->data, reals);
-    return plain;
-}
-
-/* The form as a legal graph, whose inputs are the operands that are not constants; those go to `computed`. A quantized
- * node's form runs in floats. *out_graph stays NULL if the form does not suit the node. */
-static hx_status build_form(hx_builder *outer, const hx_node *node, hx_value *const *in, hx_form_fn *form,
-                            hx_value **computed, hx_graph **out_graph) {
-    hx_builder b;
-    hx_builder_init(&b, outer->ir, outer->error);
-    hx_build_for(&b, node);
-    hx_value **operands = (hx_value **)hx_builder_scratch(&b, (size_t)node->input_count, sizeof *operands);
-    for (int i = 0; operands && i < node->input_count; i++) {
-        if (!hx_is_constant(in[i])) computed[b.inputs.count] = in[i];
-        hx_value *operand = hx_is_constant(in[i]) ? hx_copy_constant(&b, in[i]) : hx_add_input(&b, "", in[i]->type);
-        operands[i] = operand->type.quant ? dequantize(&b, operand) : operand;
-    }
-    hx_value *result = hx_builder_ok(&b) ? form(&b, node, operands) : &b.poison;
-    if (!result) {
-        hx_builder_discard(&b);
-        return HX_OK;
-    }
-    hx_add_output(&b, node->out[0]->type.quant ? hx_encode(&b, result, node->out[0]->type.quant) : result);
-    HX_TRY(hx_builder_finish(&b, out_graph));
-    return hx_legalize(out_graph, &(hx_legalize_options){0}, NULL, outer->error);
-}
-
-bool hx_qnn_equivalent_form(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, int form) {
-    hx_value **computed = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *computed);
-    if (!computed || node->output_count != 1 || node->opaque || hx_count(node->in[0]) == 0) return false;
-    for (int index = 0; index <= MOST_ALTERNATIVES && hx_builder_ok(b) && form > 0; index++) {
-        hx_graph *graph = NULL;
-        if (alternative(node->op, index))
-            b->status = build_form(b, node, in, alternative(node->op, index), computed, &graph);
-        if (graph && --form == 0) hx_inline(b, graph, computed, out);
-        hx_graph_destroy(graph);
-    }
-    return form == 0;
 }
