@@ -120,6 +120,11 @@ CASES = {
     "maximum_of_two_slices": (BYTES, "x = normal(1, 24, 3, 16); y = F.max_pool2d(x, 2, 1, 1, 2).tanh()"),
     "strided_projection_of_a_norm": (WORDS, "x = normal(2, 4, 12); y = nn.Conv1d(4, 5, 1, 2)(nn.InstanceNorm1d(4)(x))"),
     "max_pool_wider_than_its_input": (HALF, "x = normal(1, 11, 3, 1); y = F.max_pool2d(x, (3, 4), 2, 1, 1, True)"),
+    "rows_of_three_features": (HALF, "x = normal(1, 255, 3); y = nn.Linear(3, 11)(x); z = nn.Conv1d(3, 11, 1)(x.mT)"),
+    "grouped_stride_of_a_crop": (
+        HALF,
+        "x = normal(1, 8, 6, 11); a = nn.Conv2d(8, 8, 3, 1, 1)(x); y = nn.Conv2d(8, 24, (3, 1), 2, 1, 1, 8)(a)",
+    ),
     "mean_over_an_axis_of_one": (
         WORDS,
         "x = normal(1, 1, 6, 11); a = nn.Conv2d(1, 32, (1, 7), 2)(x); b = nn.Linear(3, 1)(a); y = b.mean((2, 3))",

@@ -41,10 +41,17 @@ static hx_form_fn *matmul_form(const hx_node *node) {
     return is_outer_product || !is_float(node) ? hx_form_matmul_as_sum : hx_form_matmul_as_linear;
 }
 
+/* A 1 by 1 convolution of one channel, or of a line of pixels with two or three, which HTP may get wrong. */
+static bool mixes_few_channels(const hx_node *conv) {
+    const hx_value *x = conv->in[0], *weight = conv->in[1];
+    int64_t channels = hx_dim(x, -1);
+    if (conv->attr.window.groups != 1 || hx_count(weight) != hx_dim(weight, 0) * channels) return false;
+    return channels == 1 || (channels < 4 && hx_rank(x) == 4 && (hx_dim(x, 1) == 1 || hx_dim(x, 2) == 1));
+}
+
 static hx_form_fn *convolution_form(const hx_node *node) {
     if (has_computed_bias(node)) return add_bias_afterwards;
-    bool has_one_weight_each = hx_count(node->in[1]) == hx_dim(node->in[1], 0);
-    if (has_one_weight_each && node->attr.window.groups == 1) return hx_form_conv_as_linear;
+    if (mixes_few_channels(node)) return hx_form_conv_as_linear;
     if (hx_qnn_has_direct_form(node)) return hx_form_trimmed_conv;
     if (hx_qnn_has_blind_windows(node)) return hx_form_conv_inside;
     if (hx_rank(node->in[0]) != 4) return hx_form_conv_as_linear;

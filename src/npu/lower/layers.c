@@ -72,11 +72,11 @@ static bool scales_channels(const hx_node *node) {
     return node->op == HX_OP_CONV && hx_qnn_is_depthwise(node) && hx_count(node->in[1]) == hx_dim(node->in[1], 0);
 }
 
-/* An average, and a depthwise kernel that strides along the width, ignore such a shift. In 8 bits, a scale for each
+/* An average, and a grouped kernel that strides along the width, ignore such a shift. In 8 bits, a scale for each
  * channel ignores where any slice starts. */
 static hx_net_tensor *window_operand(hx_lowering *l, const hx_node *node) {
     const hx_value *image = node->in[0];
-    bool strides = node->op == HX_OP_CONV && hx_qnn_is_depthwise(node) && node->attr.window.stride[1] > 1;
+    bool strides = node->op == HX_OP_CONV && node->attr.window.groups > 1 && node->attr.window.stride[1] > 1;
     bool misses_shift = (strides || node->op == HX_OP_AVG_POOL) && has_shifted_columns(image);
     bool misses_slice =
         image->type.dtype == HX_U8 && scales_channels(node) && hx_made_by(hx_before_layout(image), HX_OP_SLICE);
@@ -144,6 +144,8 @@ hx_net_tensor *hx_lower_linear(hx_lowering *l, const hx_node *node) {
     /* FullyConnected is wrong for a scale by block, and a narrow one between two reshapes may not prepare. With one
      * input feature, preparing it may never end. */
     bool is_narrow = HX_MAX(hx_dim(weight, 0), hx_dim(weight, 1)) < 32 || hx_dim(weight, 1) == 1;
+    /* In float16 it is Conv2d that is wrong for more than 32 rows of under 4 features. */
+    if (!node->in[0]->type.quant && hx_dim(weight, 1) < 4 && rows > 32) is_narrow = false;
     if (is_narrow || (weight->type.quant && weight->type.quant->block)) return emit_linear_as_conv(l, node, rows);
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(rows, hx_dim(weight, 1)))};
     for (int i = 1; i < node->input_count; i++) in[i] = hx_operand(l, node->in[i]);
