@@ -2,14 +2,14 @@
 
 #include "ir/row_rules.h"
 
-/* A model with a cache has dozens of inputs. The batch is looked for in the first few, and leads to the rest. */
+/* A model with a KV cache has dozens of inputs. Only the first few are tried; following them finds the others. */
 enum { MOST_INPUTS_TRIED = 8 };
 
-/* What is known of one value, under the current supposition. */
+/* What is known about one value, under the current hypothesis of which axis is the batch. */
 typedef struct facts {
-    int64_t stride;             /* of its rows, or 0 if it has none */
-    const hx_node *pooled_by;   /* the reduction over all rows that it depends on, if any */
-    HX_LIST(int64_t) requested; /* the strides at which request_rows has dealt with it */
+    int64_t stride;             /* elements between the value's batch rows, or 0 if it has no batch */
+    const hx_node *pooled_by;   /* a reduction over all rows that this value depends on, if any */
+    HX_LIST(int64_t) requested; /* the strides that request_rows has already queued for this value */
 } facts;
 
 typedef struct request {
@@ -22,7 +22,7 @@ typedef struct prover {
     const hx_graph *graph;
     hx_flat_graph flat;
     bool is_training;
-    size_t result_count; /* of the outputs that matter */
+    size_t result_count; /* how many leading outputs are examined: all, or just the loss in training */
     bool *is_needed;     /* by flat id: a result or an update of state depends on it */
     facts *facts;        /* by flat id */
     HX_LIST(request) pending;
@@ -30,7 +30,7 @@ typedef struct prover {
     int64_t rows;
     bool found_input, out_of_memory;
     const hx_node *obstacle;     /* the node that mixes or pools the rows */
-    const char *state_with_rows; /* the name of state that takes them in */
+    const char *state_with_rows; /* the name of a state variable whose update has batch rows */
 } prover;
 
 static hx_flat_value *flat_value(const prover *p, const hx_value *value) { return p->flat.values[value->id]; }
@@ -52,7 +52,7 @@ static void spread_need(prover *p) {
     }
 }
 
-/* Returns whether the results read state that calls change. */
+/* Marks the values that results and updates depend on. Returns whether a result depends on state that calls update. */
 static bool mark_needed(prover *p) {
     const hx_graph *graph = p->graph;
     for (size_t i = 0; i < p->result_count; i++) p->is_needed[flat_value(p, graph->outputs[i])->id] = true;
@@ -86,8 +86,8 @@ static bool request_of_operands(prover *p, const hx_flat_node *step, int64_t res
     return true;
 }
 
-/* Works backwards from operands that meet the batch without being part of it, such as an RNN's initial state. Each must
- * come from constants whose rows are equal, or from inputs, which thereby become part of the batch. */
+/* Traces back the operands that are combined with the batch but were not derived from it, such as an RNN's initial
+ * state. Each must come from constants whose rows are all equal, or from inputs, which then join the batch. */
 static bool settle_requests(prover *p) {
     while (p->pending.count) {
         request next = p->pending.items[--p->pending.count];
@@ -106,7 +106,7 @@ static bool settle_requests(prover *p) {
     return true;
 }
 
-/* Where the result has the rows that this operand has, or 0. */
+/* The stride at which the node's result holds this operand's batch rows, or 0 if it does not keep them. */
 static int64_t result_stride(const prover *p, const hx_flat_node *step, int operand) {
     const hx_shape *shape = &step->in[operand]->value->type.shape, *result = &step->node->out[0]->type.shape;
     int64_t stride = p->facts[step->in[operand]->id].stride;
@@ -169,11 +169,12 @@ static bool follow_graph(prover *p) {
     return true;
 }
 
-/* Tests the supposition that the inputs hold rows at the strides that their facts give. */
-static hx_batch_kind test_supposition(prover *p) {
+/* Tests the hypothesis that each input holds batch rows at the stride recorded in its facts. */
+static hx_batch_kind test_hypothesis(prover *p) {
     bool holds;
     do holds = follow_graph(p);
-    while (p->found_input && !p->out_of_memory); /* earlier nodes may read the input that was found */
+    /* Repeat: earlier nodes may read an input that has just joined the batch. */
+    while (p->found_input && !p->out_of_memory);
     if (!holds) return HX_BATCH_NONE;
 
     const hx_graph *graph = p->graph;
@@ -206,16 +207,17 @@ static const char *explain(hx_arena *arena, const prover *p, hx_batch_kind kind)
     return hx_arena_printf(arena, "the node %s (%s) %s", source->name, source->op, deed);
 }
 
-static void record(hx_arena *arena, const prover *p, hx_batch_kind kind, hx_batch *out) {
+static void record(hx_arena *arena, prover *p, hx_batch_kind kind, hx_batch *out) {
     out->kind = kind;
     out->reason = explain(arena, p, kind);
+    p->out_of_memory |= !out->reason;
     if (kind == HX_BATCH_NONE) return;
     out->rows = p->rows;
     for (size_t i = 0; i < p->graph->input_count; i++) out->inputs[i] = batch_axis(p, p->graph->inputs[i]);
     for (size_t i = 0; i < p->result_count; i++) out->outputs[i] = batch_axis(p, p->graph->outputs[i]);
 }
 
-/* Supposes that inputs which never met the batch are part of it too, if their first axis is as long. */
+/* Adds to the hypothesis the inputs that never meet the batch, if their first axis has the batch's length. */
 static bool add_separate_inputs(prover *p) {
     bool added = false;
     for (size_t i = 0; i < p->graph->input_count; i++) {
@@ -227,19 +229,19 @@ static bool add_separate_inputs(prover *p) {
     return added;
 }
 
-/* Keeps the result in *best if it is the first, or better than what that holds. */
+/* Tests one axis of one input as the batch. Stores the result in *best if it is the first result or a better one. */
 static void try_axis(hx_arena *arena, prover *p, const hx_value *input, int axis, hx_batch *best) {
     for (size_t i = 0; i < p->graph->input_count; i++) facts_of(p, p->graph->inputs[i])->stride = 0;
     p->rows = hx_dim(input, axis);
     facts_of(p, input)->stride = hx_shape_span(&input->type.shape, axis + 1, hx_rank(input));
-    hx_batch_kind kind = test_supposition(p);
+    hx_batch_kind kind = test_hypothesis(p);
     if (p->out_of_memory || (best->reason && kind <= best->kind)) return;
     record(arena, p, kind, best);
-    if (kind != HX_BATCH_NONE && add_separate_inputs(p) && test_supposition(p) == kind && !p->out_of_memory)
+    if (kind != HX_BATCH_NONE && add_separate_inputs(p) && test_hypothesis(p) == kind && !p->out_of_memory)
         record(arena, p, kind, best);
 }
 
-/* The first axis if its length is 1, or else the only other such axis, as in an LSTM's [layers, 1, hidden]. */
+/* Guesses the axis of a batch of 1: axis 0, or else the only middle axis of length 1, as in [layers, 1, hidden]. */
 static hx_batch_axis unit_axis(const hx_value *value, bool only_first) {
     if (hx_rank(value) && hx_dim(value, 0) == 1) return (hx_batch_axis){0, 1};
     int found = -1, count = 0;
@@ -249,8 +251,8 @@ static hx_batch_axis unit_axis(const hx_value *value, bool only_first) {
     return (hx_batch_axis){found, hx_shape_span(&value->type.shape, 0, found)};
 }
 
-/* With a batch of one, each row is a call of its own, so only state can connect two of them. An axis of length 1 cannot
- * be followed through a reshape, and only decides how results are arranged, so it is taken from the shapes. */
+/* With a batch of 1, each row is a separate call, so only state can connect two rows. An axis of length 1 cannot be
+ * traced through reshapes, and it affects only how results are stacked, so it is guessed from the shapes. */
 static void record_single_row(hx_arena *arena, prover *p, hx_batch *out) {
     const hx_graph *graph = p->graph;
     for (const hx_variable *v = graph->variables; v < graph->variables + graph->variable_count; v++)
@@ -259,7 +261,7 @@ static void record_single_row(hx_arena *arena, prover *p, hx_batch *out) {
         record(arena, p, HX_BATCH_NONE, out);
         return;
     }
-    bool selects = false; /* then a first axis may count what was selected, as in a detector's masks [100, 1, H, W] */
+    bool selects = false; /* if so, axis 0 may count selected items, as in a detector's masks [100, 1, H, W] */
     for (size_t n = 0; n < p->flat.nodes.count; n++) {
         hx_op op = p->flat.nodes.items[n]->node->op;
         selects |= op == HX_OP_TOPK || hx_op_has(op, HX_SELECTS);
@@ -270,7 +272,7 @@ static void record_single_row(hx_arena *arena, prover *p, hx_batch *out) {
 }
 
 static void search(hx_arena *arena, prover *p, hx_batch *out) {
-    const hx_value *single = NULL; /* an input of one element leads only if there is no other */
+    const hx_value *single = NULL; /* an input of one element, used only if there is no larger input */
     size_t tried = 0;
     for (size_t i = 0; i < p->graph->input_count && tried < MOST_INPUTS_TRIED && out->kind == HX_BATCH_NONE; i++) {
         const hx_value *input = p->graph->inputs[i];
