@@ -5,7 +5,7 @@
 
 enum { GRANULE = 16, BLOCK_BYTES = 32 * 1024 };
 
-/* Larger objects get a block of their own. Under ASan they all do, so that it sees overruns. */
+/* A larger object gets its own block. Under ASan every object does, so that ASan can detect overruns. */
 #ifdef __SANITIZE_ADDRESS__
 enum { LARGEST_SHARED = 0 };
 #else

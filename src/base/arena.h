@@ -1,4 +1,5 @@
-/* Many small objects that all die at once. Start one with `hx_arena arena = {.host = host};`. */
+/* An allocator for many small objects that are all freed together. Start one with `hx_arena arena = {.host =
+ * host};`. */
 #ifndef HX_BASE_ARENA_H
 #define HX_BASE_ARENA_H
 
@@ -10,7 +11,7 @@ typedef struct hx_arena {
     char *next, *end;
 } hx_arena;
 
-/* Zeroed and aligned to 16 bytes. These all give NULL on overflow or exhaustion, and never for a size of zero. */
+/* Memory is zeroed and aligned to 16 bytes. These return NULL on overflow or when out of memory. Size 0 succeeds. */
 void *hx_arena_alloc(hx_arena *arena, size_t count, size_t size);
 void *hx_arena_copy(hx_arena *arena, const void *items, size_t count, size_t size);
 char *hx_arena_text(hx_arena *arena, const char *text, size_t length); /* adds the terminator */
@@ -19,7 +20,7 @@ void hx_arena_free(hx_arena *arena);
 
 #define HX_NEW(arena, type, count) ((type *)hx_arena_alloc(arena, count, sizeof(type)))
 
-/* A growable array in an arena. Zero is an empty one. */
+/* A growable array in an arena. A zeroed struct is an empty list. */
 #define HX_LIST(type)           \
     struct {                    \
         type *items;            \

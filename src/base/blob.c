@@ -67,16 +67,16 @@ hx_status hx_blob_map_range(const hx_host *host, int descriptor, uint64_t offset
     hx_blob *blob = hx_blob_create(host, 0);
     if (!blob) return hx_fail_memory(error);
     if (size) {
-        size_t lead = offset % (uint64_t)sysconf(_SC_PAGESIZE);
-        void *mapping = mmap(NULL, lead + size, PROT_READ, MAP_PRIVATE, descriptor, (off_t)(offset - lead));
+        size_t skipped = offset % (uint64_t)sysconf(_SC_PAGESIZE);
+        void *mapping = mmap(NULL, skipped + size, PROT_READ, MAP_PRIVATE, descriptor, (off_t)(offset - skipped));
         if (mapping == MAP_FAILED) {
             hx_error_set(error, HX_IO_ERROR, "mapping it failed: %s", strerror(errno));
             hx_blob_release(blob);
             return HX_IO_ERROR;
         }
         blob->mapping = mapping;
-        blob->mapping_size = lead + size;
-        blob->data = (char *)mapping + lead;
+        blob->mapping_size = skipped + size;
+        blob->data = (char *)mapping + skipped;
         blob->size = size;
     }
     *out_blob = blob;

@@ -1,5 +1,5 @@
-/* Growing bytes or text. Start one with `hx_buffer buffer = {.host = host};`.
- * Running out of memory sets `failed` and turns later appends into no-ops, so writers check once. */
+/* A growable buffer of bytes or text. Start one with `hx_buffer buffer = {.host = host};`. Running out of memory sets
+ * `failed` and turns later appends into no-ops, so writers check once. */
 #ifndef HX_BASE_BUFFER_H
 #define HX_BASE_BUFFER_H
 

@@ -12,11 +12,11 @@ const char *hx_status_name(hx_status status) {
     return (size_t)status < HX_COUNT(names) ? names[status] : "unknown";
 }
 
-/* Cuts between characters, so that the message stays valid UTF-8. */
+/* Ends the message with dots, starting at a character boundary so that it stays valid UTF-8. */
 static void mark_truncated(hx_error *error) {
     size_t last = sizeof error->message - 1, end = last - 3;
     while (end > 0 && ((unsigned char)error->message[end] & 0xC0) == 0x80) end--;
-    memset(error->message + end, '.', last - end); /* to the very end, so that nothing more can follow */
+    memset(error->message + end, '.', last - end); /* fills the buffer, so that later appends add nothing */
 }
 
 static void print_at(hx_error *error, size_t offset, const char *format, va_list arguments) {

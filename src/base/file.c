@@ -24,7 +24,7 @@ void hx_folder_of(const char *path, char out_folder[HX_MAX_PATH]) {
     (void)snprintf(out_folder, HX_MAX_PATH, "%.*s", length, slash ? path : ".");
 }
 
-/* The permissions that a file in the group `group` may have, if it is to show no more than these files do. */
+/* The widest permissions for a file in `group` such that nobody can read it who cannot read all of `private_as`. */
 static mode_t allowed_mode(hx_strings private_as, gid_t group) {
     mode_t mode = S_IRWXU | S_IRWXG | S_IRWXO;
     for (size_t i = 0; private_as.items && i < private_as.count; i++) {
@@ -41,8 +41,7 @@ static void inherit_permissions(int descriptor, const struct stat *replaced, hx_
     (void)fchmod(descriptor, mode);
 }
 
-/* In the same folder, since a rename cannot cross file systems. It is never more readable than it will be in the end.
- */
+/* Creates the temporary beside the output, since rename cannot cross file systems, and with the final permissions. */
 static int create_temporary(hx_output_file *file, const struct stat *replaced, hx_strings private_as) {
     char folder[HX_MAX_PATH];
     hx_folder_of(file->path, folder);
@@ -60,7 +59,7 @@ hx_status hx_output_open_with(hx_output_file *file, const char *path, hx_output_
     if (strlen(path) >= HX_MAX_PATH) return fail_to_write(path, ENAMETOOLONG, error);
     struct stat existing;
     bool exists = stat(path, &existing) == 0, direct = exists && !S_ISREG(existing.st_mode);
-    /* Through a symbolic link, it is the target that is replaced. */
+    /* If the path is a symbolic link, its target is replaced. */
     if (!exists || direct || !realpath(path, file->path)) memcpy(file->path, path, strlen(path) + 1);
 
     file->descriptor = direct ? open(path, O_WRONLY | O_CLOEXEC)
@@ -94,7 +93,7 @@ void hx_output_write(hx_output_file *file, const void *data, size_t size) {
     hx_output_write_at(file, file->size, data, size);
 }
 
-/* Renames the file at the path. False, with errno set, if that fails. */
+/* Renames the existing file to PATH.1, or the next free number. False, with errno set, if that fails. */
 static bool set_aside(hx_output_file *file) {
     char kept[HX_MAX_PATH + 16];
     do (void)snprintf(kept, sizeof kept, "%s.%u", file->path, ++file->kept_as);
@@ -104,10 +103,10 @@ static bool set_aside(hx_output_file *file) {
 
 hx_status hx_output_commit(hx_output_file *file, hx_error *error) {
     bool renames = file->temporary_path[0];
-    /* A crash after the rename must not leave an empty file where a good one was. */
+    /* Sync before replacing a file, or a crash after the rename could leave an empty file instead of a good one. */
     bool replaces = renames && access(file->path, F_OK) == 0;
     if (!file->failure && replaces && fsync(file->descriptor) != 0 && errno != EINVAL) file->failure = errno;
-    /* Closing reports late failures, but the lock must last until the rename. */
+    /* Close first, to catch delayed write errors. A duplicate descriptor keeps the lock until after the rename. */
     int lock = renames ? fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0) : -1;
     if (close(file->descriptor) != 0 && !file->failure) file->failure = errno;
     file->descriptor = -1;

@@ -5,8 +5,8 @@
 #include "base/temporary.h"
 
 typedef struct hx_output_options {
-    hx_strings private_as; /* those who cannot read one of these files cannot read the output; entries may be NULL */
-    bool keeps_old;        /* a file at the path is not replaced, but renamed to PATH.1, or the next free number */
+    hx_strings private_as; /* whoever cannot read all of these files cannot read the output; may hold NULLs */
+    bool keeps_old;        /* rename an existing file to PATH.1, or the next free number, instead of replacing it */
 } hx_output_options;
 
 typedef struct hx_output_file {
@@ -24,18 +24,18 @@ hx_status hx_output_open_with(hx_output_file *file, const char *path, hx_output_
 void hx_output_write(hx_output_file *file, const void *data, size_t size);
 /* Replaces bytes that are already written, or extends the file. */
 void hx_output_write_at(hx_output_file *file, uint64_t offset, const void *data, size_t size);
-/* On failure, whatever was at the path is as it was. */
+/* On failure, any existing file at the path is unchanged. */
 hx_status hx_output_commit(hx_output_file *file, hx_error *error);
-/* After a commit: says where an old file went, if one was kept. */
+/* After a commit with `keeps_old`: logs a warning with the old file's new name, if there was an old file. */
 void hx_log_kept_file(const hx_host *host, const hx_output_file *file);
 void hx_output_discard(hx_output_file *file);
 
 hx_status hx_write_file(const char *path, const void *data, size_t size, hx_error *error);
 
-/* Fails as hx_output_open would, and leaves nothing behind: for finding out before long work. It also removes the
- * temporary files that killed runs left in that folder. */
+/* Checks before long work that hx_output_open would succeed, and creates nothing. It also removes the temporary files
+ * that killed processes left in that folder. */
 hx_status hx_check_writable(const char *path, hx_error *error);
-/* "." for a plain name. */
+/* The folder part of a path, or "." if the path has no slash. */
 void hx_folder_of(const char *path, char out_folder[HX_MAX_PATH]);
 /* False if either is NULL or does not exist. */
 bool hx_is_same_file(const char *path, const char *other_path);

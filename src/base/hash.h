@@ -5,9 +5,9 @@
 #include "base/arena.h"
 #include "base/blob.h"
 
-/* XXH64. Program files hold its results, so it may never change. Chain calls through the seed. */
+/* XXH64. Program files store these hashes, so the function must never change. To hash several parts, chain the seed. */
 uint64_t hx_hash(const void *data, size_t size, uint64_t seed);
-/* The same for part of a mapped file, of which only a little is then in resident memory at a time. */
+/* hx_hash for part of a mapped file. It pages the data out as it goes, so only about 2 MB is resident at a time. */
 uint64_t hx_hash_paging_out(const hx_blob *blob, const void *data, size_t size, uint64_t seed);
 uint64_t hx_hash_text(const char *text);
 
@@ -20,10 +20,10 @@ typedef struct hx_table {
 
 /* The value under `key`, or NULL. */
 void *hx_table_get(const hx_table *table, uint64_t key);
-/* Sets or replaces it. False when out of memory. */
+/* Sets or replaces the value under `key`. False when out of memory. */
 bool hx_table_put(hx_table *table, uint64_t key, void *value);
 
-/* The same, keyed by text, which is compared in full and must outlive the table. Use one kind of key in a table. */
+/* For text keys, which are compared in full and must outlive the table. Do not mix text and number keys in a table. */
 void *hx_table_get_text(const hx_table *table, const char *key);
 bool hx_table_put_text(hx_table *table, const char *key, void *value);
 

@@ -8,19 +8,19 @@
 #define HX_MEGABYTE ((uint64_t)1 << 20)
 
 #define HX_MAX_FILE_BYTES (HX_MEGABYTE << 18)
-/* An archive's entries may hold this much, and HX_MAX_EXPANSION times the archive's size besides. */
+/* An archive may unpack to this many bytes, plus HX_MAX_EXPANSION times the archive's size. */
 #define HX_MAX_UNPACKED_BYTES (256 * HX_MEGABYTE)
 #define HX_MAX_EXPANSION 200
 #define HX_MAX_JSON_BYTES (512 * HX_MEGABYTE)
 #define HX_MAX_PICKLE_BYTES (8 * HX_MEGABYTE)
-/* Of arrays and objects, in JSON and in pickles. */
+/* The depth of arrays and objects, in JSON and in pickles. */
 #define HX_MAX_NESTING 256
 
-/* In one graph, as it was exported and at every later stage. */
+/* Nodes in one graph, as exported and at every later stage. */
 #define HX_MAX_NODES 500000
-/* Bounds every axis and the product of the non-zero ones, so that index arithmetic cannot overflow. */
+/* Bounds each axis, and the product of a shape's non-zero axes, so that index arithmetic cannot overflow. */
 #define HX_MAX_ELEMENTS ((int64_t)1 << 40)
-/* Importing may make this much of constants, and HX_MAX_FOLDED_GROWTH times the model's own data besides. */
+/* Importing may create this many bytes of constants, plus HX_MAX_FOLDED_GROWTH times the model's own data. */
 #define HX_MAX_FOLDED_BYTES (512 * HX_MEGABYTE)
 #define HX_MAX_FOLDED_GROWTH 64
 

@@ -17,11 +17,11 @@ typedef union float_bits {
     uint32_t bits;
 } float_bits;
 
-/* Chooses by masks, not branches, so that a loop over it vectorizes. */
+/* Selects with masks instead of branches, so that a loop that calls it can be vectorized. */
 static inline uint16_t narrow_to_f16(float value) {
     uint32_t bits = (float_bits){value}.bits;
     float_bits size = {fabsf(value)};
-    /* Beside 0.5, a float's last place is 2^-24, which is that of a subnormal half: the addition rounds. */
+    /* Adding 0.5 rounds to a multiple of 2^-24, which is exactly the spacing of subnormal halves. */
     uint32_t subnormal = (float_bits){size.real + 0.5f}.bits & 0x7FF;
     uint32_t normal = ((size.bits + 0xFFF + (size.bits >> 13 & 1)) >> 13) - ((127 - 15) << 10);
     uint32_t is_small = -(uint32_t)(size.real < 0x1p-14f), fits = -(uint32_t)(size.real < 65520.0f);

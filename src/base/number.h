@@ -20,8 +20,8 @@ float hx_f16_to_f32(uint16_t bits);
 uint16_t hx_f32_to_bf16(float value);
 float hx_bf16_to_f32(uint16_t bits);
 
-/* Element `index` of an array, converted as PyTorch casts: floats truncate to integers, integers wrap, and anything
- * but zero is true. NaN and floats beyond int64 become INT64_MIN. */
+/* Load or store element `index` of an array, converting as PyTorch does: floats truncate to integers, integers wrap,
+ * and anything but zero is true. NaN and floats beyond int64 become INT64_MIN. */
 double hx_load_real(hx_dtype dtype, const void *data, size_t index);
 int64_t hx_load_int(hx_dtype dtype, const void *data, size_t index);
 void hx_store_real(hx_dtype dtype, void *data, size_t index, double value);

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-/* Loops of a fixed length over this many separate extremes are vectorized without reordering anything. */
+/* The minimum and maximum are tracked in this many separate lanes, which lets the compiler vectorize the loop. */
 #define LANES 32
 
-/* A float's bits sort as the float does once those of a negative one are flipped, with NaN beyond the infinities.
- * Flipping twice gives the bits back. */
+/* Maps a float's bits to an integer that sorts like the float, by flipping the bits of negative numbers. NaN sorts
+ * beyond the infinities. Applying the map twice restores the bits. */
 #define SORTABLE_16(bits) ((int16_t)((bits) ^ ((bits) < 0 ? INT16_MAX : 0)))
 #define SORTABLE_32(bits) ((bits) ^ ((bits) < 0 ? INT32_MAX : 0))
 #define SORTABLE_64(bits) ((bits) ^ ((bits) < 0 ? INT64_MAX : 0))

@@ -7,7 +7,7 @@
 #include "base/number.h"
 
 typedef struct hx_span {
-    double lowest, highest; /* NaN aside. With no other number, they are infinity and minus infinity */
+    double lowest, highest; /* ignoring NaN; infinity and minus infinity if there is no other number */
     bool has_nan;
 } hx_span;
 
@@ -16,7 +16,7 @@ typedef struct hx_span {
 /* Takes one vector pass, and a slower second one if there is a NaN. */
 hx_span hx_span_of(hx_dtype dtype, const void *data, size_t count);
 
-/* The smallest magnitude, NaN aside. It is quick where all the numbers have one sign. */
+/* The smallest magnitude, ignoring NaN. It needs only one fast pass if all numbers have the same sign. */
 double hx_least_magnitude(hx_dtype dtype, const void *data, size_t count);
 
 static inline hx_span hx_span_join(hx_span a, hx_span b) {

@@ -1,4 +1,4 @@
-/* Signal to quantization noise ratio, gathered over any number of tensors. Zero is an empty tally. */
+/* Signal to quantization noise ratio, summed over any number of tensors. Start from a zeroed hx_sqnr. */
 #ifndef HX_BASE_SQNR_H
 #define HX_BASE_SQNR_H
 
@@ -12,12 +12,13 @@ typedef struct hx_sqnr {
     double signal, noise; /* sums of squares */
 } hx_sqnr;
 
-/* Values that are not finite must match exactly, and then count for nothing. */
+/* A matching infinity or NaN is ignored. Any other infinity or NaN makes the noise infinite. */
 void hx_sqnr_add(hx_sqnr *sqnr, hx_dtype dtype, const void *expected, const void *actual, size_t count);
-/* From -HX_EXACT_DB, for a mismatch that is not finite or where zeros were expected, to HX_EXACT_DB. */
+/* The ratio in dB: HX_EXACT_DB if there is no noise, and -HX_EXACT_DB for infinite noise or for noise with no
+ * signal. */
 double hx_sqnr_db(const hx_sqnr *sqnr);
 
-/* HTP writes float16's largest number where the reference has an infinity. */
+/* True if `actual` is HTP's version of an expected infinity: HTP saturates to float16's largest number instead. */
 static inline bool hx_stands_for_infinity(double expected, double actual) {
     return isinf(expected) && copysign(1, expected) * actual >= HX_F16_MAX;
 }

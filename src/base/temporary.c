@@ -20,7 +20,7 @@ static int create(const char *path, mode_t mode) {
     if (mkdir(path, mode & ~(mode_t)S_IFMT) != 0) return -1;
     int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0 && errno == ENOENT)
-        errno = EEXIST; /* another process took it for abandoned: try the next name */
+        errno = EEXIST; /* another process removed it as abandoned: try the next name */
     return descriptor;
 }
 
@@ -41,7 +41,8 @@ int hx_temporary_create(const char *folder, mode_t mode, char out_path[HX_MAX_PA
         int descriptor = create(out_path, mode);
         if (descriptor < 0 && errno == EEXIST) continue;
         if (descriptor < 0) return -1;
-        /* Until it is locked, another process may remove it. On a file system without locks, none does. */
+        /* Before the lock is taken, another process may remove the file as abandoned, so check that it is still
+         * there. */
         bool is_taken = flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
         if (!is_taken && is_at(descriptor, out_path, &(struct stat){0})) return descriptor;
         close(descriptor);

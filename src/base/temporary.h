@@ -1,5 +1,5 @@
-/* Temporary files and folders, named .hexcast-PID-N.tmp. Its creator holds a lock on each, which the system releases
- * however the process ends. So one that can be locked is abandoned, and may be removed. */
+/* Temporary files and folders, named .hexcast-PID-N.tmp. The creator holds a lock on each, which the system releases
+ * however the process ends. So a temporary that can be locked was abandoned, and may be removed. */
 #ifndef HX_BASE_TEMPORARY_H
 #define HX_BASE_TEMPORARY_H
 
@@ -12,9 +12,9 @@
 /* Creates a file, or with S_IFDIR in `mode` a folder, and writes its path. Returns a descriptor that holds the lock
  * until it is closed, or -1 with errno set. */
 int hx_temporary_create(const char *folder, mode_t mode, char out_path[HX_MAX_PATH]);
-/* Of a folder, the contents go too. */
+/* Removes a file, or a folder with all its contents. */
 void hx_temporary_remove(const char *path);
-/* Only this user's are touched. */
+/* Removes the abandoned temporaries in a folder that belong to the current user. */
 void hx_remove_abandoned(const char *folder);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "hexcast/base.h"
 
-/* Edits that turn one name into the other, ignoring case; for "did you mean". Reads the first 64 characters. */
+/* The number of edits between two names, ignoring case, for "did you mean". Compares the first 64 characters. */
 int hx_edit_distance(const char *a, const char *b);
 /* `*` matches any run of characters and `?` any one. Nothing else is special. */
 bool hx_glob_match(const char *pattern, const char *text);

@@ -8,19 +8,19 @@
 typedef struct hx_cpu_plan hx_cpu_plan;
 typedef struct hx_cpu_pool hx_cpu_pool;
 
-/* `threads` counts the caller; 0 means one for each core that this process may use. The host must outlive the pool,
- * which serves one run at a time. */
+/* `threads` includes the calling thread; 0 means one thread for each core that this process may use. The host must
+ * outlive the pool. A pool serves one run at a time. */
 hx_status hx_cpu_pool_create(const hx_host *host, int threads, hx_cpu_pool **out_pool, hx_error *error);
 int hx_cpu_pool_threads(const hx_cpu_pool *pool);
 void hx_cpu_pool_destroy(hx_cpu_pool *pool);
 
 typedef struct hx_cpu_options {
     const char *isa;      /* a kernel set by name, for tests; NULL: the best that this processor has */
-    const bool *observed; /* by value id, or NULL: values that must exist whole, to be shown to `observe` */
-    const hx_cpu_plan *const *siblings; /* plans that outlive this one, whose packed weights it may share */
+    const bool *observed; /* optional, by value id: values to pass to `observe`, which prevents fusing them away */
+    const hx_cpu_plan *const *siblings; /* longer-lived plans whose packed weights this plan may reuse */
     size_t sibling_count;
-    bool maps_weights; /* matrices are read where they lie, not packed at load: slower, but one copy serves every use */
-    /* Optional. Called just before a constant is packed or copied, so that one trip from memory serves both. */
+    bool maps_weights; /* read weight matrices in place instead of packing them: slower, but no second copy */
+    /* Optional. Called just before a constant is packed or copied, so a checksum can share that read from memory. */
     void (*before_reading)(void *user, const hx_value *constant);
     void *user;
 } hx_cpu_options;
@@ -41,12 +41,12 @@ typedef struct hx_cpu_call {
     hx_cpu_pool *pool;
     void *arena; /* aligned to HX_ALIGNMENT; its contents need not survive between runs */
     const void *const *inputs;
-    void *const *outputs;   /* none NULL, and overlapping nothing; aligned to their element, like the inputs */
-    void *const *variables; /* one for each of the graph's, updated in place */
+    void *const *outputs;   /* none may be NULL or overlap another buffer; aligned to the element size */
+    void *const *variables; /* one buffer for each variable of the graph, updated in place */
     hx_run_opaque_fn *run_opaque;
     void *opaque_user;
     hx_observe_fn *observe; /* called on the calling thread, in graph order, for each observed value */
-    /* Optional. Called after each step of the plan, with the node that leads it and the kernel's name. */
+    /* Optional. Called after each step, with the first node that the step computes and the kernel's name. */
     void (*profile)(void *user, const hx_node *node, const char *kernel, double start_ms, double end_ms);
     void *user;
 } hx_cpu_call;

@@ -14,7 +14,7 @@
 static bool always(void) { return true; }
 
 #if defined(__x86_64__)
-/* The compiler's test covers the operating system's support for the registers too. */
+/* __builtin_cpu_supports also checks that the operating system saves the wide registers. */
 static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 
 static bool has_avx512(void) {
@@ -26,7 +26,7 @@ static bool has_avx512vnni(void) {
     return has_avx512() && __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vbmi");
 }
 
-/* Clang before 18 has no name for this one. */
+/* Reads CPUID directly, because __builtin_cpu_supports does not know AVX-VNNI before Clang 18. */
 static bool has_avxvnni(void) {
     unsigned eax, ebx, ecx, edx;
     return has_avx2() && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);

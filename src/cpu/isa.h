@@ -12,7 +12,7 @@ typedef struct hx_cpu_isa {
     const struct hx_integer_kernels *integers;
 } hx_cpu_isa;
 
-/* The sets that this processor can run, best first. NULL past the last; there is always one. */
+/* Lists the kernel sets that this processor can run, best first. Index 0 always exists; past the end it gives NULL. */
 const hx_cpu_isa *hx_cpu_isa_at(size_t index);
 
 #endif

@@ -1,6 +1,6 @@
-/* Lays the arena out. A buffer is a slot that lies in no other, and it lives from the first step that touches any
- * part of it to the last. The largest is placed first, each at the lowest offset that is free throughout its life.
- * A step's scratch goes above the buffers that are alive during it, so it mostly costs no memory of its own. */
+/* Gives each tensor an offset in the arena. A buffer is a slot that is not nested in another slot. It lives from the
+ * first step that touches it to the last. Buffers are placed largest first, each at the lowest offset that is free for
+ * its whole life. A step's scratch goes above the buffers that are alive during the step, so it rarely adds memory. */
 #include <stdlib.h>
 
 #include "cpu/occupancy.h"
@@ -8,7 +8,7 @@
 
 typedef struct buffer {
     hx_cpu_place *place; /* NULL unless the slot is a buffer in the arena */
-    size_t first, last;  /* indices of entries */
+    size_t first, last;  /* the first and last plan entries that touch the buffer */
     size_t touches_at_last;
 } buffer;
 
@@ -30,7 +30,7 @@ static int compare_largest_first(const void *left, const void *right) {
     return a->first != b->first ? compare_sizes(a->first, b->first) : (a > b) - (a < b);
 }
 
-/* Afterwards a touch's serial is its entry's index, and the touches are in that order. */
+/* Sorts the entries into running order. Each touch's `serial` becomes the index of its entry, and is sorted too. */
 static bool put_in_running_order(hx_cpu_planner *planner) {
     hx_cpu_plan *plan = planner->plan;
     size_t *indices = HX_NEW(&planner->scratch, size_t, plan->entries.count);
@@ -44,7 +44,7 @@ static bool put_in_running_order(hx_cpu_planner *planner) {
     return true;
 }
 
-/* Also lists each entry's buffers, in `lists`, which has room for every touch. */
+/* Also records which buffers each entry touches. Those lists are stored in `lists`, which has room for every touch. */
 static void find_lifetimes(const hx_cpu_planner *planner, buffer *buffers, hx_cpu_slot *lists) {
     for (size_t i = 0; i < planner->touches.count; i++) {
         const hx_cpu_touch *touch = &planner->touches.items[i];
@@ -108,7 +108,7 @@ static bool place_buffers(hx_cpu_planner *planner, buffer *buffers, buffer **ord
     return true;
 }
 
-/* Gives a nested slot the home of its root. */
+/* Turns a nested slot's place, which is relative to its parent, into an absolute one. */
 static void resolve(hx_cpu_planner *planner, hx_cpu_slot slot) {
     hx_cpu_place *places = planner->plan->places.items, resolved = places[hx_cpu_root(planner, slot)];
     hx_cpu_usage *usages = planner->usages.items;

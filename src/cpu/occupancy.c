@@ -1,28 +1,27 @@
-/* A segment tree over the steps: period 1 is all of them, and the halves of period i are 2i and 2i + 1. Ranges of
- * bytes that touch are merged, so a tightly packed arena is a few ranges. */
+/* A segment tree over the steps. Period 1 spans all steps, and period i splits into periods 2i and 2i + 1. Each period
+ * lists the byte ranges in use. Adjacent ranges are merged, so a tightly packed arena needs only a few. */
 #include "cpu/occupancy.h"
 
 #include <string.h>
 
 #include "base/number.h"
 
-/* These keep the layout from being quadratic in a graph with very many long-lived values, at the price of unused gaps.
- */
-#define MOST_RANGES_SEARCHED 256 /* for one buffer */
-#define MOST_RANGES 64           /* in a set; beyond that, its lowest gap counts as taken */
+/* These limits keep layout from taking quadratic time when many values are long-lived. They may leave gaps unused. */
+#define MOST_RANGES_SEARCHED 256 /* while placing one buffer */
+#define MOST_RANGES 64           /* in one set; beyond this, the two lowest ranges are merged */
 
 typedef struct range {
     size_t start, end;
 } range;
 
-typedef HX_LIST(range) range_set; /* in order, with gaps between them */
+typedef HX_LIST(range) range_set; /* sorted, and no two ranges touch */
 
 struct hx_period {
-    range_set throughout; /* of buffers that outlast this period, but not its parent */
-    range_set at_times;   /* those, and all that its parts hold */
+    range_set throughout; /* bytes of buffers that live through all of this period, but not all of its parent */
+    range_set at_times;   /* `throughout`, plus the bytes in use during any part of this period */
 };
 
-/* A lifetime covers at most two periods on each level of the tree, and cuts at most two. */
+/* On each level of the tree, a lifetime covers at most two periods fully and two partly: hence 4 parts a level. */
 typedef struct lifetime {
     size_t first, last, count;
     struct {
@@ -61,7 +60,8 @@ static size_t first_reaching(const range_set *set, size_t offset) {
     return low;
 }
 
-/* Each range that is stepped over takes one from *patience. Without any, the gaps are given up for the set's end. */
+/* Finds the first gap of `bytes` from `offset` on. Skipping a range costs 1 of *patience; at 0, returns the set's
+ * end. */
 static size_t first_gap(const range_set *set, size_t offset, size_t bytes, int *patience) {
     for (size_t i = first_reaching(set, offset + 1); i < set->count && set->items[i].start < offset + bytes; i++) {
         if (*patience == 0) return set->items[set->count - 1].end;
@@ -71,13 +71,13 @@ static size_t first_gap(const range_set *set, size_t offset, size_t bytes, int *
     return offset;
 }
 
-/* `added` overlaps any number of the set's ranges. */
+/* Inserts `added`, merging it with every range that it overlaps or touches. */
 static bool add_range(hx_arena *arena, range_set *set, range added) {
     size_t first = first_reaching(set, added.start), end = first;
     for (; end < set->count && set->items[end].start <= added.end; end++)
         added = (range){HX_MIN(added.start, set->items[end].start), HX_MAX(added.end, set->items[end].end)};
     if (first == end && set->count == set->capacity) {
-        /* Most sets hold one range, so they start smaller than lists do. */
+        /* Grown by hand from a capacity of 1, because most sets hold one range and HX_PUSH would start with 8. */
         set->capacity = HX_MAX(2 * set->count, 1);
         range *items = HX_NEW(arena, range, set->capacity);
         if (!items) return false;

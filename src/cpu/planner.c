@@ -1,8 +1,10 @@
 /* The services that the planner gives to families of steps. */
+#include "cpu/planner.h"
 #include "cpu/plan.h"
 #include "cpu/strides.h"
 
 const hx_cpu_isa *hx_cpu_planner_isa(const hx_cpu_planner *planner) { return planner->isa; }
+bool hx_cpu_maps_weights(const hx_cpu_planner *planner) { return planner->options.maps_weights; }
 
 const hx_node *hx_cpu_only_user(const hx_cpu_planner *planner, const hx_value *value) {
     const hx_cpu_usage *usage = &planner->usages.items[hx_cpu_slot_of(value)];
@@ -48,7 +50,7 @@ hx_cpu_slot hx_cpu_read(hx_cpu_planner *planner, const hx_value *value) {
     return touch(planner, hx_cpu_slot_of(value));
 }
 
-/* Puts a value where its concatenation wants it, if that is all it is for. Gives the row stride that it then has. */
+/* If a value's only user is a concatenation, places the value inside that result. Returns the value's row stride. */
 static int64_t place_in_concat(hx_cpu_planner *planner, const hx_value *value, bool allow_gaps) {
     int64_t row_length = hx_rank(value) ? hx_dim(value, -1) : 1;
     const hx_node *concat = hx_cpu_only_user(planner, value);

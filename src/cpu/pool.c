@@ -1,5 +1,5 @@
-/* A job is cut into pieces, and each thread is dealt a run of them: the same part of every job, so that it finds its
- * rows in its own cache. A thread that has finished its own takes the others' from the far end.
+/* A job is cut into pieces. Each thread gets the same share of every job, so the rows that it wrote last are still in
+ * its own cache. A thread that finishes its share steals pieces from the end of other threads' shares.
  *
  * There is no barrier. The caller waits for pieces, never for threads, so a worker that is asleep, slow or without a
  * core costs nothing unless it holds a piece. An idle thread spins, then yields, then sleeps. */
@@ -17,7 +17,7 @@
 #define SPINS_BEFORE_YIELDING 512 /* some microseconds: the usual gap between two steps */
 #define WAKEFUL_MS 0.5
 
-/* A thread's unclaimed pieces: the first in the low half, and the end in the high half. */
+/* A share packs a thread's range of unclaimed pieces in one word: `first` in the low half, `end` in the high half. */
 #define SHARE_END_SHIFT 16
 #define SHARE_FIRST_MASK 0xffffU
 
@@ -41,7 +41,7 @@ struct hx_cpu_pool {
     const hx_host *host;
     int thread_count;
 
-    /* Only a thread that holds a piece may read these: the job cannot end until it is done. */
+    /* The current job. Only a thread that holds a piece may read these members, since then the job cannot end. */
     hx_cpu_job_fn *job;
     const void *context;
     int64_t units, pieces;
@@ -146,7 +146,7 @@ static int usable_cores(void) {
     return (int)HX_MIN(HX_MAX(cores, 1), MAX_THREADS);
 }
 
-/* Returns how many threads there then are, the caller included. Workers leave all signals to the application. */
+/* Returns the number of running threads, including the caller. Workers block signals, so the application gets them. */
 static int start_workers(hx_cpu_pool *pool) {
     sigset_t all, previous;
     sigfillset(&all);

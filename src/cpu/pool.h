@@ -7,8 +7,8 @@
 /* `thread` is 0 on the calling thread. */
 typedef void hx_cpu_job_fn(const void *context, int thread, int64_t first, int64_t end);
 
-/* Covers the units from 0 up to `units` with calls of `job`, and returns when all have returned. A range is cut below
- * `grain` units only to give every thread one. */
+/* Calls `job` on ranges that together cover 0 up to `units`, and waits for all calls. A range has at least `grain`
+ * units, unless that would leave a thread without work. */
 void hx_cpu_pool_run(hx_cpu_pool *pool, hx_cpu_job_fn *job, const void *context, int64_t units, int64_t grain);
 
 #endif

@@ -62,7 +62,8 @@ static hx_status run_entry(const hx_cpu_plan *plan, const hx_cpu_entry *entry, c
     return HX_OK;
 }
 
-/* AddressSanitizer sees the arena as one block. This hides from an entry all that it did not declare. */
+/* AddressSanitizer sees the arena as one block. Poisoning all but the entry's declared buffers lets it catch
+ * overruns. */
 static void expose_only(const hx_cpu_plan *plan, const hx_cpu_call *call, const hx_cpu_entry *entry) {
 #if defined(__SANITIZE_ADDRESS__)
     int threads = call->pool ? hx_cpu_pool_threads(call->pool) : 1;
@@ -84,7 +85,7 @@ static void expose_only(const hx_cpu_plan *plan, const hx_cpu_call *call, const 
 #endif
 }
 
-/* Where weights stream past, as in decoding, no step finds its own description still in the cache. */
+/* Prefetches a step's state. In decoding, the weights that stream past evict it from the cache between runs. */
 static void prefetch_state(const hx_cpu_step *step) {
     for (size_t at = 0; at < step->state_size; at += HX_ALIGNMENT) __builtin_prefetch((const char *)step->state + at);
 }

@@ -2,6 +2,13 @@
 
 #include <string.h>
 
+bool hx_cpu_has_empty_tensor(const hx_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        if (hx_count(node->in[i]) == 0) return true;
+    }
+    return hx_count(node->out[0]) == 0;
+}
+
 bool hx_cpu_only_moves(const hx_node *node) {
     const hx_quant *quant = node->out[0]->type.quant;
     if (quant && quant->axis >= 0) return false;
@@ -42,7 +49,7 @@ bool hx_strides_reshape(int64_t strides[HX_MAX_RANK], const hx_shape *from, cons
     memcpy(run_strides, strides, sizeof run_strides);
     hx_strides_collapse(&runs, (int64_t *[]){run_strides}, 1);
 
-    /* Each new axis must be cut from a single evenly strided run. */
+    /* Each new axis must divide one merged run of old axes. Otherwise no single stride can describe it. */
     int run = runs.rank - 1;
     for (int axis = to->rank - 1; axis >= 0; axis--) {
         int64_t length = to->dims[axis];

@@ -1,5 +1,6 @@
 /* Reshapes, permutes, slices and expands as strides. */
 #include "cpu/plan.h"
+#include "cpu/planner.h"
 #include "cpu/strides.h"
 
 #define MAX_VIEW_DEPTH 16
@@ -12,10 +13,7 @@ bool hx_cpu_is_view_node(const hx_node *node) {
 
 hx_cpu_view hx_cpu_dense_view(const hx_value *value) {
     hx_cpu_view view = {.base = value};
-    hx_shape_strides(&value->type.shape, view.strides);
-    for (int axis = 0; axis < hx_rank(value); axis++) {
-        if (hx_dim(value, axis) == 1) view.strides[axis] = 0;
-    }
+    hx_broadcast_strides(&value->type.shape, &value->type.shape, view.strides);
     return view;
 }
 

@@ -1,8 +1,9 @@
-/* Packed weights. A plan's all lie in one block, in the order of their first use. */
+/* Packs a plan's weights into one block of memory, in the order of their first use. */
 #include <string.h>
 
 #include "base/pages.h"
 #include "cpu/plan.h"
+#include "cpu/planner.h"
 
 #define MAPPED_RUN_BYTES ((size_t)2 << 20)
 #define SMALL_CONSTANT_BYTES 32768
@@ -42,7 +43,7 @@ hx_cpu_slot hx_cpu_pack(hx_cpu_planner *planner, const hx_cpu_packing *packing) 
     return weight->slot;
 }
 
-/* Reading a page maps its neighbours too, and those before a weight were most likely packed already. */
+/* Pages out a weight and up to 2 MB before it. Reading it also mapped those earlier pages, which are packed by now. */
 static void page_out_up_to(const hx_value *source) {
     const hx_blob *blob = source->blob;
     if (!blob || !blob->mapping) return;
@@ -50,7 +51,7 @@ static void page_out_up_to(const hx_value *source) {
     hx_blob_page_out(blob, (const char *)source->data - before, before + hx_bytes(source));
 }
 
-/* Reading a bias from the mapped file would bring back the weights around it, since pages are mapped in runs. */
+/* Small constants are copied out of the mapped file: reading a bias there would page the nearby weights back in. */
 static bool is_worth_moving(const hx_cpu_planner *planner, const hx_value *value) {
     return hx_is_constant(value) && value->blob && value->blob->mapping && hx_bytes(value) > 0 &&
            hx_bytes(value) <= SMALL_CONSTANT_BYTES && planner->usages.items[hx_cpu_slot_of(value)].is_read;
@@ -60,7 +61,7 @@ static void announce(const hx_cpu_planner *planner, const hx_value *constant) {
     if (planner->options.before_reading) planner->options.before_reading(planner->options.user, constant);
 }
 
-/* Returns the end of what it wrote. */
+/* Copies the small constants to `next`, and returns the address just past them. */
 static char *move_small_constants(hx_cpu_planner *planner, char *next) {
     const hx_graph *graph = planner->plan->graph;
     for (size_t i = 0; i < graph->value_count; i++) {

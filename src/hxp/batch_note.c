@@ -12,7 +12,7 @@ static const char *note_key(hx_arena *arena, const hx_method *method) {
     return hx_arena_printf(arena, HX_BATCH_NOTE_PREFIX "%s", method->name);
 }
 
-/* Steps over one number. Anything else, or one out of range, sets *cursor to NULL. */
+/* Reads a number and the space after it. If the text is malformed or the number out of range, sets *cursor to NULL. */
 static int64_t read_number(const char **cursor, int64_t least, int64_t most) {
     char *end = NULL;
     int64_t number = *cursor ? strtoll(*cursor, &end, 10) : least;
@@ -45,7 +45,7 @@ static hx_status read_note(hx_arena *arena, const hx_method *method, const char 
                 : hx_fail(error, HX_BAD_FILE, "the batch axes of %s are malformed: compile it again", method->name);
 }
 
-/* The loss averages all rows. Filler stays out of it only through the weights of its terms. */
+/* The loss averages all rows, so a short batch can be padded only if loss weights can mask the padding rows out. */
 static void require_weights(const hx_module *module, const hx_graph *graph, hx_batch *batch) {
     if (batch->kind != HX_BATCH_INDEPENDENT || batch->rows == 1) return;
     bool is_own_loss = strcmp(hx_module_note(module, HX_LOSS_NOTE), hx_loss_name(HX_LOSS_MODEL)) == 0;

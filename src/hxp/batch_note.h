@@ -1,8 +1,8 @@
-/* A method's batch axes, as a program stores them.
+/* Stores each method's batch axes in the program.
  *
- * They are found in the graph as it was imported, since the forms that an NPU needs can hide them, and its constants
- * may live in a context alone. The note "batch.METHOD" holds decimal numbers, each followed by a space: the kind, the
- * rows, whether state is carried, and the axis and `outer` of each input and result. The reason ends it. */
+ * They are found right after import, because later graphs can hide them: NPU forms rearrange axes, and constants may
+ * exist only in a context. The note "batch.METHOD" holds decimal numbers, each followed by a space: the kind, the rows,
+ * whether state is carried, and the axis and `outer` of each input and result. The reason text comes last. */
 #ifndef HX_HXP_BATCH_NOTE_H
 #define HX_HXP_BATCH_NOTE_H
 
@@ -11,8 +11,8 @@
 
 #define HX_BATCH_NOTE_PREFIX "batch."
 
-/* From the method's note if it has one, and else from its graph. Everything is allocated in `arena`, or belongs to
- * the module. A `train` method counts as one only once it has its loss and gradients. */
+/* Reads the method's batch axes from its note, or else finds them in its graph. The result lives in `arena` or in the
+ * module. A method named `train` is treated as training only if the module has a loss note. */
 hx_status hx_method_batch(hx_arena *arena, const hx_module *module, const hx_method *method, hx_batch *out,
                           hx_error *error);
 

@@ -1,6 +1,6 @@
 #include "hxp/data_check.h"
 
-/* Paging out anything smaller takes a system call for each, and frees little. */
+/* Smaller blobs are not paged out after hashing: each would cost a system call and free little memory. */
 #define LEAST_PAGED_OUT_BYTES 65536
 
 static void check_blob(hx_data_check *check, const hx_stored_blob *blob, bool is_needed_next) {

@@ -10,7 +10,7 @@
 
 enum { MOST_CHANNELS = 3 };
 
-/* A number that no int holds becomes -1, which the checks refuse. */
+/* A number that is negative or too large for an int becomes -1, which check_recipe rejects. */
 static int next_number(const char **text) {
     char *end;
     long number = strtol(*text, &end, 10);
@@ -53,7 +53,7 @@ static void overlay_normalization(const hx_image_options *given, hx_image_option
 
 static void overlay_fit(const hx_image_options *given, hx_image_options *out) {
     hx_image_fit fit = given->fit ? given->fit : given->resize || given->crop ? HX_FIT_CROP : out->fit;
-    if (fit != out->fit) out->fill = out->resize = 0; /* these belong to the fit that is replaced */
+    if (fit != out->fit) out->fill = out->resize = 0; /* these settings belonged to the old fit */
     out->fit = fit;
     out->crop = given->crop;
     if (given->resize) out->resize = given->resize;
@@ -63,7 +63,7 @@ static void overlay_fit(const hx_image_options *given, hx_image_options *out) {
 
 static hx_status check_recipe(const hx_image_options *recipe, hx_error *error) {
     if ((unsigned)recipe->fit > HX_FIT_LETTERBOX || (unsigned)recipe->channel_order > HX_CHANNELS_BGR)
-        return hx_fail(error, HX_BAD_ARGUMENT, "the images' fit or channel order is no member of its enum");
+        return hx_fail(error, HX_BAD_ARGUMENT, "the images' fit or channel order is not a valid enum value");
     if (recipe->resize < 0) return hx_fail(error, HX_BAD_ARGUMENT, "--resize cannot be negative");
     if ((recipe->resize || recipe->crop) && recipe->fit != HX_FIT_CROP)
         return hx_fail(error, HX_BAD_ARGUMENT, "--resize and --crop go with --fit crop");

@@ -7,7 +7,7 @@
 #define HX_PROGRAM_MAGIC "\x89HXP\r\n\x1a\n"
 #define HX_FORMAT_VERSION 2
 #define HX_BULK_ALIGNMENT 64 /* of the bulk data, and of each blob that is at least this large */
-#define HX_BLOB_ALIGNMENT 8  /* of the others */
+#define HX_BLOB_ALIGNMENT 8  /* of smaller blobs */
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the header, floats and weights are used as they are stored");
 
@@ -24,7 +24,7 @@ _Static_assert(sizeof(hx_file_header) == 48, "the header has no padding");
 
 enum hx_file_flag { HX_FILE_CPU_TWIN = 1 };
 
-/* In the order in which they appear. Each refers only to those before it. */
+/* Sections appear in this order, and each refers only to earlier sections. */
 enum hx_section {
     HX_SECTION_TEXTS = 1,
     HX_SECTION_BLOBS = 2,
@@ -50,7 +50,7 @@ static inline uint64_t hx_structure_checksum(const hx_file_header *header, const
     return hx_hash(structure, header->structure_size, hx_hash(header, offsetof(hx_file_header, checksum), 0));
 }
 
-/* What an opaque node is. A foreign partition is one without a body. */
+/* The kinds of opaque node in a file. A foreign partition, imported from ExecuTorch, has no body. */
 enum hx_stored_opaque { HX_STORED_PARTITION = 0, HX_STORED_CUSTOM_OP = 1, HX_STORED_FOREIGN_PARTITION = 2 };
 
 #endif

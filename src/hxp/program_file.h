@@ -7,13 +7,14 @@
 
 bool hx_is_program_file(const void *data, size_t size);
 
-/* Fills an empty module, whose constants and contexts then refer into `file`. Checks the structure's checksum and
- * every node's shape rule; with `check_data`, the bulk data's checksums too. Free the module after a failure too. */
+/* Fills an empty module, whose constants and contexts then point into `file`. Checks the structure's checksum and every
+ * node's shape rule, and with `check_data` the weights' and contexts' checksums. Free the module even on failure. */
 hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_error *error);
 
-/* Equal constants are stored once. Write errors are left for the file's commit to report. */
+/* Equal constants are stored once. I/O errors are reported later, by hx_output_commit. */
 hx_status hx_module_write(const hx_module *module, hx_output_file *file, hx_error *error);
-/* The same, from opening the file to its commit. */
+/* Opens the file, writes the module, and commits the file. */
 hx_status hx_module_save(const hx_module *module, const char *path, hx_error *error);
+hx_status hx_module_save_with(const hx_module *module, const char *path, hx_output_options options, hx_error *error);
 
 #endif

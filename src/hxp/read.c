@@ -238,7 +238,7 @@ hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_e
         case HX_SECTION_NOTES: read_notes(&r, count); break;
         case HX_SECTION_ROUNDINGS: read_roundings(&r, count); break;
         case HX_SECTION_GUARDS: read_guards(&r, count); break;
-        default: r.next = r.end; /* a later release's, which a program can run without */
+        default: r.next = r.end; /* skip an optional section from a later release */
         }
         hx_reader_expect(&r, r.next == r.end, "a section has bytes left over");
     }

@@ -1,4 +1,4 @@
-/* Reads what a custom op's node holds beyond its types. */
+/* Reads a custom op's arguments, mutated operands and QNN package name. */
 #include "hxp/reader.h"
 #include "ir/custom_op.h"
 

@@ -44,7 +44,7 @@ static const hx_source *read_source(hx_reader *r) {
     return reference ? &r->sources[reference - 1] : NULL;
 }
 
-/* Reads the rest of a step, and says whether it can follow a tensor of the given shape. */
+/* Reads an origin step whose kind is already set. False if it does not fit a tensor of the shape `before`. */
 static bool read_step(hx_reader *r, const hx_shape *before, hx_origin_step *step) {
     const hx_shape *after = &step->shape;
     step->shape = read_shape(r);
@@ -77,7 +77,7 @@ static const hx_origin_step *read_steps(hx_reader *r, const hx_shape *shape) {
     return first;
 }
 
-/* Numbers a value, and reads its origins. */
+/* Gives a value the next number, by which later nodes refer to it, and reads its origins. */
 static void define(graph_reader *g, hx_value *value) {
     if (!HX_PUSH(&g->b->scratch, &g->defined, value)) hx_builder_fail_memory(g->b);
     if (!is_good(g)) return;
@@ -180,7 +180,7 @@ static const hx_opaque *read_opaque(graph_reader *g, const hx_node_spec *spec) {
     uint64_t stored_kind = hx_read_number(r, HX_STORED_FOREIGN_PARTITION);
     hx_opaque_kind kind = stored_kind == HX_STORED_CUSTOM_OP ? HX_OPAQUE_CUSTOM : HX_OPAQUE_NPU;
     hx_reader_expect(r, g->kind < (kind == HX_OPAQUE_CUSTOM ? HX_CUSTOM_OP_BODY : HX_PARTITION_BODY),
-                     "a body holds another");
+                     "bodies are nested too deeply");
     hx_opaque *opaque = hx_reader_alloc(r, 1, sizeof *opaque);
     if (!opaque) return NULL;
     *opaque = (hx_opaque){kind, hx_read_text(r)};
@@ -233,7 +233,7 @@ hx_graph *hx_read_graph(hx_reader *r, hx_graph_kind kind) {
     hx_builder_init(&b, &r->module->ir, r->error);
     b.verbatim = true;
     graph_reader g = {r, &b, kind};
-    /* A failure is passed on even after a list's last item, since it leaves bytes unread. */
+    /* is_good comes first, so a builder failure on a list's last item also stops the reading. */
     for (size_t left = hx_read_count(r); is_good(&g) && left; left--) define(&g, read_leaf(&g));
     for (size_t left = hx_read_count(r); is_good(&g) && left; left--) read_node(&g);
     for (size_t left = hx_read_count(r); is_good(&g) && left; left--) hx_add_output(&b, read_value(&g));

@@ -1,4 +1,4 @@
-#include "hxp/save.h"
+#include "hxp/program_file.h"
 
 hx_status hx_module_save_with(const hx_module *module, const char *path, hx_output_options options, hx_error *error) {
     hx_output_file file;

@@ -1,8 +1,8 @@
-/* What the compiler and the trainer agree on about a trainable program. It is part of the file format.
+/* The layout of a trainable program, shared by the compiler and the trainer. It is part of the file format.
  *
- * The method "train" takes the model's inputs; then uniform noise for each dropout; then, unless the model computes its
- * own loss, the target and a weight for each of its terms; and last the scale. It gives the loss, which is the weighted
- * mean of the terms, and then the gradient of scale * (their weighted sum) for each parameter that has one. */
+ * The inputs of the method "train" are: the model's inputs; uniform noise for each dropout; the target and a weight for
+ * each loss term, unless the model computes its own loss; and the loss scale. Its outputs are the loss, a weighted mean
+ * of the terms, and then the gradient of scale * (weighted sum of terms) for each parameter that has a gradient. */
 #ifndef HX_HXP_TRAINING_H
 #define HX_HXP_TRAINING_H
 
@@ -14,10 +14,10 @@
 #define HX_WEIGHTS_INPUT "train.weights"
 #define HX_SCALE_INPUT "train.scale"
 
-#define HX_LOSS_NOTE "loss"       /* hx_loss_name */
-#define HX_CLASSES_NOTE "classes" /* for cross-entropy, in decimal */
+#define HX_LOSS_NOTE "loss"       /* holds the result of hx_loss_name */
+#define HX_CLASSES_NOTE "classes" /* holds the number of classes for cross-entropy, in decimal */
 
-/* PyTorch's default: a label that counts for nothing. */
+/* Targets with this label are left out of the loss. It is PyTorch's default ignore_index. */
 #define HX_IGNORED_LABEL (-100)
 
 static inline const char *hx_loss_name(hx_loss loss) {

@@ -5,13 +5,13 @@
 #include "hxp/program_file.h"
 #include "ir/custom_op.h"
 
-/* Mapped data beyond this size is let go of once it has been read, to keep the peak of memory low. */
+/* Mapped data larger than this is paged out after it is read, to keep peak memory low. */
 #define LARGEST_RESIDENT_BYTES 16384
 
 typedef struct section {
     hx_buffer bytes;
     size_t count;
-    hx_table known; /* entries that are written already, as their number plus one */
+    hx_table known; /* maps each entry already written to its reference, which counts from 1 */
 } section;
 
 typedef struct bulk {
@@ -53,7 +53,7 @@ static void *allocate(writer *w, size_t count, size_t size) {
     return memory;
 }
 
-/* Counts a new entry of the section, and returns where its reference, from 1, is kept. */
+/* Counts a new entry of the section. Returns its reference, stored in the arena so that a table can point to it. */
 static size_t *next_reference(writer *w, section *table) {
     size_t *reference = allocate(w, 1, sizeof *reference);
     if (reference) *reference = ++table->count;
@@ -72,7 +72,7 @@ static void put_text(writer *w, hx_buffer *out, const char *text) {
     put_number(out, reference ? *reference : 0);
 }
 
-/* Writes the reference to a shared object. Returns where to write the object itself the first time, else NULL. */
+/* Writes a reference to a shared object. If the object is new, returns the buffer to write it to; otherwise NULL. */
 static hx_buffer *put_shared(writer *w, hx_buffer *out, enum hx_section which, const void *object) {
     section *table = &w->sections[which];
     size_t *reference = object ? hx_table_get(&table->known, (uintptr_t)object) : NULL;
@@ -93,7 +93,8 @@ static bool is_recoverable(const hx_module *module, uint64_t hash) {
     return hx_table_get(&module->recoverable, hash);
 }
 
-/* Data that is not `stored` already is stored all the same, unless it is recoverable. */
+/* Writes a reference to bulk data. The data is omitted only if `stored` is false and it is recoverable from the
+ * .pt2. */
 static void put_bulk(writer *w, hx_buffer *out, bulk wanted) {
     section *blobs = &w->sections[HX_SECTION_BLOBS];
     if (wanted.data) wanted.hash = hx_hash(wanted.data, wanted.size, 0);
@@ -254,7 +255,7 @@ static void put_node(writer *w, hx_buffer *out, const hx_node *node, const size_
 static void put_graph(writer *w, hx_buffer *out, const hx_graph *graph, bool in_partition) {
     size_t *references = allocate(w, graph->value_count, sizeof *references), defined = 0, leaves = 0;
     if (!references) return;
-    /* Ids follow the order of creation, so inputs and variables keep their order among the leaves. */
+    /* Values are in order of creation, so inputs and variables are read back in their original order. */
     for (size_t i = 0; i < graph->value_count; i++) leaves += !graph->values[i]->producer;
     put_number(out, leaves);
     for (size_t i = 0; i < graph->value_count; i++) {
@@ -324,7 +325,7 @@ static void put_factors(hx_buffer *out, const float *factors, size_t count) {
     if (factors) hx_buffer_append(out, factors, count * sizeof(float));
 }
 
-/* Only a weight that the file leaves out needs one. */
+/* A rounding is written only for a weight that the file omits. */
 static void put_rounding(writer *w, const hx_rounding *rounding) {
     const bulk *weight = hx_table_get(&w->sections[HX_SECTION_BLOBS].known, rounding->rounded_hash);
     if (!weight || weight->stored) return;
@@ -338,7 +339,7 @@ static void put_rounding(writer *w, const hx_rounding *rounding) {
     put_factors(out, rounding->output_factors, rounding->quant->scale_count);
 }
 
-/* Places the bulk data, and returns its size. */
+/* Assigns each blob its offset, and returns the total size of the bulk data. */
 static uint64_t put_blobs(writer *w) {
     hx_buffer *out = &w->sections[HX_SECTION_BLOBS].bytes;
     uint64_t end = 0;

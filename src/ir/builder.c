@@ -3,16 +3,14 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ir/guard.h"
-#include "ir/infer.h"
-#include "ir/wide.h"
+#include "ir/adapt.h"
 
 /* Constants up to this size live in the graph's arena, and are merged when equal. */
 #define SMALL_CONSTANT_BYTES 256
-/* Folding may make a constant this large out of smaller ones, as for a mask. Beyond it, computing is cheaper. */
+/* Folding may expand small constants, such as a mask, up to this size. A larger result is computed at run time. */
 #define LARGEST_GROWN_CONSTANT_BYTES ((size_t)16 << 20)
 #define LARGEST_EXPANDED_CONSTANT_BYTES ((size_t)4 << 20)
-/* A larger mapped operand is paged out once it has been folded. */
+/* After folding, a mapped operand larger than this is paged out. */
 #define LARGEST_RESIDENT_OPERAND_BYTES ((size_t)256 << 10)
 
 void hx_builder_init(hx_builder *b, hx_ir *ir, hx_error *error) {
@@ -66,7 +64,7 @@ static hx_value *new_value(hx_builder *b, hx_role role, const char *name, const 
     return NULL;
 }
 
-/* Gives the value room for its contents, which are not initialised. */
+/* Allocates uninitialised memory for the value's contents. */
 static void *add_storage(hx_builder *b, hx_value *value) {
     if (!hx_builder_afford(b, &value->type)) return NULL;
     void *data = NULL;
@@ -122,7 +120,7 @@ void hx_set_update(hx_builder *b, hx_value *variable, hx_value *update) {
     if (!hx_builder_ok(b)) return;
     if ((variable->role != HX_STATE && variable->role != HX_PARAMETER) ||
         !hx_type_equal(&variable->type, &update->type))
-        hx_builder_fail(b, HX_BAD_MODEL, "%s cannot update %s, or that is no variable",
+        hx_builder_fail(b, HX_BAD_MODEL, "%s cannot update %s: the target must be a variable of the same type",
                         hx_type_text(&update->type).text, hx_type_text(&variable->type).text);
     else
         b->variables.items[variable->result].update = update == variable ? NULL : update;
@@ -171,7 +169,7 @@ static bool is_same_node(const hx_node *node, const hx_node_spec *spec, const hx
            hx_type_equal(&node->out[0]->type, &inferred->types[0]);
 }
 
-/* Its results are not yet tied to it, nor is it in the graph. NULL on failure. */
+/* Makes a node, but does not yet add it to the graph or set its results' producer. NULL on failure. */
 static hx_node *new_node(hx_builder *b, const hx_node_spec *spec, const hx_inferred *inferred) {
     if (++b->made_nodes > HX_MAX_NODES) {
         hx_builder_fail(b, HX_UNSUPPORTED, "the graph grows over the limit of %d nodes; export the model in parts",
@@ -202,9 +200,8 @@ static bool should_fold(const hx_builder *b, const hx_node *node) {
     if (b->verbatim || node->opaque || !b->ir->fold) return false;
     const hx_value *result = node->out[0];
     if (hx_count(result) == 0) return true;
-    bool moves_stored_form =
-        hx_op_has(node->op, HX_MOVES) && hx_quant_equal(node->in[0]->type.quant, result->type.quant);
-    if (hx_node_is_quantized(node) && !moves_stored_form) return false;
+    bool keeps_encoding = hx_op_has(node->op, HX_MOVES) && hx_quant_equal(node->in[0]->type.quant, result->type.quant);
+    if (hx_node_is_quantized(node) && !keeps_encoding) return false;
     size_t operand_bytes = 0;
     for (int i = 0; i < node->input_count; i++) {
         if (!hx_is_constant(node->in[i]) || !node->in[i]->data) return false;
@@ -240,7 +237,7 @@ static void append_node(hx_builder *b, hx_node *node) {
     if (!HX_PUSH(&b->arena, &b->nodes, node)) hx_builder_fail_memory(b);
 }
 
-/* NULL on failure. A folded node is remembered too, so that a weight is transformed once however often it is used. */
+/* NULL on failure. Folded nodes are remembered too, so a weight that is used many times is transformed only once. */
 static const hx_node *find_or_add_node(hx_builder *b, const hx_node_spec *spec) {
     for (int i = 0; i < spec->input_count; i++)
         if (!spec->in[i] || spec->in[i] == &b->poison)
@@ -267,8 +264,7 @@ static const hx_node *find_or_add_node(hx_builder *b, const hx_node_spec *spec) 
 
 int hx_emit_node(hx_builder *b, const hx_node_spec *spec, hx_value **out) {
     hx_node_spec adapted = *spec;
-    if (b->guard && hx_builder_ok(b)) hx_guard_operands(b, &adapted);
-    int expanded = b->real == HX_F64 && hx_builder_ok(b) ? hx_adapt_to_float64(b, &adapted, out) : 0;
+    int expanded = hx_builder_ok(b) ? hx_adapt_node(b, &adapted, out) : 0;
     if (expanded && hx_builder_ok(b)) return expanded;
     const hx_node *node = find_or_add_node(b, &adapted);
     if (node) {
@@ -293,7 +289,7 @@ void hx_emit_like(hx_builder *b, const hx_node *node, hx_value *const *in, hx_va
     hx_emit_node(b, &spec, out);
 }
 
-/* A node is live if it is an assertion or any of its results is used, so one sweep from the end settles them all. */
+/* A node is live if it is an assertion or a result of it is used. So one backward pass finds all live nodes. */
 static bool is_live(const hx_node *node) {
     for (int i = 0; i < node->output_count; i++)
         if (node->out[i]->use_count) return true;

@@ -1,6 +1,6 @@
 #include "ir/cache.h"
 
-/* No model puts more nodes than this between a cache and its use. The bound keeps a search of every node linear. */
+/* Searches stop after this many nodes, which keeps them linear. Real models have fewer between a cache and its use. */
 #define MOST_STEPS 16
 
 static bool is_scatter(const hx_node *node) {
@@ -12,9 +12,9 @@ static const hx_value *before_casts(const hx_value *value) {
     return value;
 }
 
-/* A cast to or from an integer would change the positions that are not written. */
+/* False if the casts around a scatter convert between float and integer, which would alter the unwritten positions. */
 static bool only_carries(const hx_value *value, const hx_value *state) {
-    return hx_dtype_is_float(hx_real_dtype(&value->type)) == hx_dtype_is_float(state->type.dtype);
+    return hx_is_float_or_quantized(value) == hx_has_float_dtype(state);
 }
 
 const hx_node *hx_cache_write(const hx_variable *variable) {

@@ -1,16 +1,15 @@
-/* One expansion for each composite op. It is a back end's fallback, the op's gradient, and a check on the interpreter.
- */
+/* Writes each composite op in simpler ops. Back ends fall back on this, and autodiff and tests rely on it too. */
 #include <math.h>
 
 #include "ir/formulas.h"
 
-/* tanh(x / 2) (e^x + 1), which cancels nothing near zero. */
+/* expm1(x) = tanh(x / 2) * (e^x + 1), which avoids the cancellation of e^x - 1 near zero. */
 static hx_value *expand_expm1(hx_builder *b, hx_value *x) {
     hx_value *tanh_of_half = hx_unary(b, HX_OP_TANH, hx_mul_number(b, x, 0.5));
     return hx_mul(b, tanh_of_half, hx_add_number(b, hx_unary(b, HX_OP_EXP, x), 1));
 }
 
-/* log(1 + x), less what rounding the sum added. Far from zero the clamp makes that term vanish. */
+/* log(1 + x), minus a correction for the rounding of 1 + x. Far from zero, the clamp makes the correction 0. */
 static hx_value *expand_log1p(hx_builder *b, hx_value *x) {
     hx_value *near = hx_clamp(b, x, -0.5f, 1), *sum = hx_add_number(b, near, 1);
     hx_value *excess = hx_div(b, hx_sub(b, hx_add_number(b, sum, -1), near), sum);
@@ -70,7 +69,7 @@ static bool is_known_false(const hx_value *flags) {
     return true;
 }
 
-/* The booleans that a mask of 0 and -inf was made from, or NULL. With those, the infinity itself is not needed. */
+/* If the mask is where(visible, 0, -inf), returns `visible`, so that no infinity need be compared. Otherwise NULL. */
 static hx_value *visible_keys(hx_builder *b, const hx_value *mask) {
     const hx_node *node = mask->producer;
     double shown = 0, hidden = 0;

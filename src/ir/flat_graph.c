@@ -8,7 +8,7 @@ static hx_flat_value *new_value(hx_arena *arena, hx_flat_graph *flat, const hx_v
 static hx_flat_value **add_graph(hx_arena *arena, hx_flat_graph *flat, const hx_graph *graph,
                                  hx_flat_value *const *operands);
 
-/* `values` is by the ids of the node's graph, and gets the node's results. */
+/* `values` is indexed by the value ids of the node's graph. The node's results are stored in it. */
 static bool add_node(hx_arena *arena, hx_flat_graph *flat, const hx_node *node, hx_flat_value **values) {
     hx_flat_node *copy = HX_NEW(arena, hx_flat_node, 1);
     hx_flat_value **in = HX_NEW(arena, hx_flat_value *, (size_t)(node->input_count + node->output_count));
@@ -26,7 +26,7 @@ static bool add_node(hx_arena *arena, hx_flat_graph *flat, const hx_node *node, 
     return true;
 }
 
-/* Gives the graph's values by their ids. `operands` stand for its inputs, unless they are NULL. */
+/* Returns the graph's flat values, indexed by value id. If `operands` is given, they replace the graph's inputs. */
 static hx_flat_value **add_graph(hx_arena *arena, hx_flat_graph *flat, const hx_graph *graph,
                                  hx_flat_value *const *operands) {
     hx_flat_value **values = HX_NEW(arena, hx_flat_value *, graph->value_count);

@@ -7,7 +7,7 @@
 
 typedef struct hx_flat_node hx_flat_node;
 
-/* One tensor. An operand of an opaque node and the matching input of its body are the same one. */
+/* One tensor. An opaque node's operand and the matching input of its body share one hx_flat_value. */
 typedef struct hx_flat_value {
     size_t id;
     const hx_value *value;

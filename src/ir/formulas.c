@@ -15,7 +15,7 @@ static bool allows_rank(hx_builder *b, int rank) {
     return hx_builder_ok(b);
 }
 
-/* The `op` node that made x, unless it also changed the encoding. */
+/* The `op` node that made x. NULL if another op made x, or if that node also changed the encoding. */
 static const hx_node *moved_by(const hx_value *x, hx_op op) {
     const hx_node *node = hx_made_by(x, op);
     return node && hx_quant_equal(node->in[0]->type.quant, x->type.quant) ? node : NULL;
@@ -189,7 +189,7 @@ hx_value *hx_slice(hx_builder *b, hx_value *x, int axis, int64_t start, int64_t 
 }
 
 hx_value *hx_concat(hx_builder *b, hx_value *const *parts, int count, int axis) {
-    if (!hx_builder_ok(b)) return &b->poison; /* a loop that stopped at the failure has left parts unset */
+    if (!hx_builder_ok(b)) return &b->poison; /* the caller's loop may have stopped early and left parts unset */
     if (count < 1) return hx_builder_fail(b, HX_BAD_MODEL, "there is nothing to concatenate");
     hx_value **filled = (hx_value **)hx_builder_scratch(b, (size_t)count, sizeof *filled);
     if (!filled || !settle_axis(b, &axis, hx_rank(parts[0]))) return &b->poison;

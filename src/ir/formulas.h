@@ -8,7 +8,7 @@
 hx_value *hx_scalar(hx_builder *b, hx_dtype dtype, double number);
 hx_value *hx_int_scalar(hx_builder *b, hx_dtype dtype, int64_t number);
 static inline hx_value *hx_f32(hx_builder *b, double number) { return hx_scalar(b, HX_F32, number); }
-/* In the type that the builder computes in. */
+/* A scalar of the type that the builder computes in, b->real. */
 static inline hx_value *hx_real(hx_builder *b, double number) { return hx_scalar(b, b->real, number); }
 hx_value *hx_full(hx_builder *b, hx_dtype dtype, hx_shape shape, double number);
 /* 0, 1, ..., count - 1. */
@@ -16,7 +16,7 @@ hx_value *hx_iota(hx_builder *b, hx_dtype dtype, int64_t count);
 
 hx_value *hx_unary(hx_builder *b, hx_op op, hx_value *x);
 hx_value *hx_binary(hx_builder *b, hx_op op, hx_value *x, hx_value *y);
-/* With a scalar of x's own dtype on the right. */
+/* x `op` number, where the number is converted to x's dtype. */
 hx_value *hx_binary_number(hx_builder *b, hx_op op, hx_value *x, double number);
 static inline hx_value *hx_add(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_ADD, x, y); }
 static inline hx_value *hx_sub(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_SUB, x, y); }
@@ -30,18 +30,19 @@ static inline hx_value *hx_mul_number(hx_builder *b, hx_value *x, double number)
 }
 static inline hx_value *hx_neg(hx_builder *b, hx_value *x) { return hx_binary_number(b, HX_OP_MUL, x, -1); }
 static inline hx_value *hx_not(hx_builder *b, hx_value *x) { return hx_binary_number(b, HX_OP_EQ, x, 0); }
-/* By products and square roots, for the exponents for which PyTorch uses them. NULL for any other. */
+/* x^exponent by multiplies and square roots, for the exponents where PyTorch does the same. NULL for other
+ * exponents. */
 hx_value *hx_cheap_power(hx_builder *b, hx_value *x, double exponent);
 hx_value *hx_where(hx_builder *b, hx_value *condition, hx_value *if_true, hx_value *if_false);
 hx_value *hx_clamp(hx_builder *b, hx_value *x, float lowest, float highest);
-/* Dequantizes too. */
+/* Converts to `dtype`. A quantized x is dequantized. */
 hx_value *hx_cast(hx_builder *b, hx_value *x, hx_dtype dtype);
 /* Quantizes or requantizes. */
 hx_value *hx_encode(hx_builder *b, hx_value *x, const hx_quant *quant);
 
 hx_value *hx_reshape(hx_builder *b, hx_value *x, hx_shape shape);
 hx_value *hx_squeeze(hx_builder *b, hx_value *x, int axis);
-hx_value *hx_unsqueeze(hx_builder *b, hx_value *x, int axis); /* `axis` is the result's */
+hx_value *hx_unsqueeze(hx_builder *b, hx_value *x, int axis); /* `axis` is the new axis's position in the result */
 /* Adds leading axes of length 1. */
 hx_value *hx_raise_rank(hx_builder *b, hx_value *x, int rank);
 hx_value *hx_permute(hx_builder *b, hx_value *x, const int *axes);
@@ -52,12 +53,12 @@ hx_value *hx_slice(hx_builder *b, hx_value *x, int axis, int64_t start, int64_t 
 hx_value *hx_concat(hx_builder *b, hx_value *const *parts, int count, int axis);
 /* Constant padding of one axis. */
 hx_value *hx_pad(hx_builder *b, hx_value *x, int axis, int64_t before, int64_t after, double value);
-/* With indices that may not be negative. */
+/* Negative indices do not wrap around: they fail the run. */
 hx_value *hx_gather(hx_builder *b, hx_value *x, hx_value *indices, int axis);
 
 /* `axes` has a bit for each axis. */
 hx_value *hx_reduce(hx_builder *b, hx_op op, hx_value *x, int axes);
-/* Any op whose attribute is one axis, or a reduction over one. */
+/* Applies an op that works along one axis, such as SOFTMAX or ARGMAX, or a reduction over that one axis. */
 hx_value *hx_along(hx_builder *b, hx_op op, hx_value *x, int axis);
 /* `bias` may be NULL. */
 hx_value *hx_linear(hx_builder *b, hx_value *x, hx_value *weight, hx_value *bias);
@@ -66,8 +67,8 @@ hx_value *hx_fft(hx_builder *b, hx_value *x, enum hx_fft_kind kind, int64_t leng
 
 /* Writes an unquantized HX_COMPOSITE op in simpler ones, which may be composite themselves. */
 hx_value *hx_expand_op(hx_builder *b, hx_op op, hx_value *const *in, int input_count, const hx_attr *attr);
-/* The two halves of attention's expansion, between which dropout goes. `mask` may be NULL. `blind` flags the rows that
- * see no key, or is NULL if there can be none. */
+/* Attention's expansion in two halves, so that dropout can go between them. `mask` may be NULL. `blind` flags the
+ * queries whose keys are all masked, and is NULL if that cannot happen. */
 hx_value *hx_attention_weights(hx_builder *b, hx_value *query, hx_value *key, hx_value *mask, const hx_attr *attr,
                                hx_value **out_blind);
 hx_value *hx_attention_mix(hx_builder *b, hx_value *weights, const hx_value *query, hx_value *value, hx_value *blind);

@@ -1,5 +1,5 @@
-/* A graph is an immutable list of nodes in an order in which they can run, each an assertion or needed by one, or by
- * a result. It comes only from a builder. Ids index the graph's arrays, so passes keep their notes in plain arrays. */
+/* A graph is an immutable list of nodes in running order, made only by a builder. Every node is an assertion, or feeds
+ * an assertion, an output or an update. Ids index the graph's arrays, so passes can keep notes in plain arrays. */
 #ifndef HX_IR_GRAPH_H
 #define HX_IR_GRAPH_H
 
@@ -14,22 +14,22 @@ typedef struct hx_graph hx_graph;
 /* Computes a node whose operands are all constants. */
 typedef hx_status hx_fold_fn(const hx_host *host, const hx_node *node, void *const *results, hx_error *error);
 
-/* How a layer's int8 weight came from its float one, both known by their hashes: each number was multiplied by its
- * input channel's factor, divided by its output channel's, and rounded to the nearest step of its row's scale. */
+/* The recipe that turned a float weight into an int8 weight, so that a file can omit the int8 copy. Each number was
+ * multiplied by its input channel's factor, divided by its output channel's factor, and quantized. */
 typedef struct hx_rounding {
     uint64_t rounded_hash, source_hash;
     const hx_quant *quant;
-    int64_t count, groups, inputs;               /* of numbers; of groups; of input channels in each group */
+    int64_t count, groups, inputs;               /* weights in all; groups; input channels in each group */
     const float *input_factors, *output_factors; /* NULL: all 1 */
 } hx_rounding;
 
-/* What outlives any one graph: names, origins, encodings and opaque nodes' bodies. Not for use from two threads. */
+/* Holds what outlives a single graph: names, origins, encodings and the bodies of opaque nodes. Not thread-safe. */
 typedef struct hx_ir {
-    hx_arena arena;     /* its host serves every graph */
+    hx_arena arena;     /* every graph allocates through this arena's host */
     hx_fold_fn *fold;   /* hx_reference_fold, or NULL to fold nothing */
-    bool keeps_weights; /* passes make no transposed copy of one, since a backward pass reads it the other way too */
+    bool keeps_weights; /* for training: passes must not transpose weights, since gradients read them too */
     HX_LIST(hx_graph *) bodies;
-    HX_LIST(const hx_quant *) given_encodings; /* of the constants that a quantized model came with */
+    HX_LIST(const hx_quant *) given_encodings; /* encodings of the constants of an already quantized model */
     HX_LIST(hx_rounding) roundings;
 } hx_ir;
 
@@ -43,7 +43,7 @@ typedef enum hx_role {
     HX_INPUT = 1,
     HX_CONSTANT = 2,  /* the only role that is ever folded or merged */
     HX_PARAMETER = 3, /* trainable: a session owns a copy */
-    HX_STATE = 4      /* a session owns a copy, which runs update */
+    HX_STATE = 4      /* a session owns a copy, and runs update that copy */
 } hx_role;
 
 typedef struct hx_value {
@@ -52,13 +52,13 @@ typedef struct hx_value {
     hx_type type;
     const char *name;  /* of an input or variable, or of a constant that PyTorch named; else NULL */
     hx_node *producer; /* of a computed value */
-    int result;        /* which of the producer's results, or a variable's place among the graph's */
-    /* A constant's contents or a variable's initial ones, aligned to the element. Only in a loaded program can it be
-     * NULL: for a constant that lives in an NPU context alone, and is then known by `content_hash`. */
+    int result;        /* index among the producer's results, or among the graph's variables */
+    /* A constant's contents, or a variable's initial contents, aligned to the element size. In a loaded program it is
+     * NULL for a constant that is stored only in an NPU context; `content_hash` then identifies that constant. */
     const void *data;
     hx_blob *blob; /* keeps `data` alive, unless that is in the graph's own arena */
     uint64_t content_hash;
-    size_t use_count; /* as operand, output or update; set when the graph is finished */
+    size_t use_count; /* uses as an operand, output or update; set when the graph is finished */
     const hx_origin *origins;
 } hx_value;
 
@@ -67,11 +67,11 @@ typedef enum hx_opaque_kind { HX_OPAQUE_NPU, HX_OPAQUE_CUSTOM } hx_opaque_kind;
 /* What an OPAQUE node stands for. Allocated in the hx_ir's arena. */
 typedef struct hx_opaque {
     hx_opaque_kind kind;
-    const char *name;     /* NPU: the graph's name in its context. Custom: the op's */
+    const char *name;     /* the graph's name in its NPU context, or the custom op's name */
     size_t context;       /* NPU: index into the module's contexts */
-    const hx_graph *body; /* computes the same from the node's operands, with no variables; may be NULL */
-    /* The operands' types and then the results'. If NULL, they are the body's. A custom op's are always here, with
-     * its operands in real terms. */
+    const hx_graph *body; /* optional: an equivalent graph without variables, whose inputs are the operands */
+    /* The types of the operands and then of the results. If NULL, the body's types apply. A custom op always has this
+     * array, and its operand types are unquantized. */
     const hx_type *types;
     int operand_count, result_count;
     const struct hx_custom_op *custom; /* see custom_op.h */
@@ -102,7 +102,7 @@ struct hx_node {
     hx_constraint constraint;
 };
 
-/* A parameter or state, bound across methods by its value's name. Every read in a run sees the old contents. */
+/* A parameter or state. Methods share variables that have the same name. During a run, reads see the old contents. */
 typedef struct hx_variable {
     hx_value *value;
     hx_value *update; /* its contents after the run, or NULL if this graph leaves it alone */
@@ -131,11 +131,11 @@ hx_status hx_graph_verify(const hx_graph *graph, hx_error *error);
 
 /* Zeroed room for the contents of each value, or NULL when out of memory. */
 void **hx_buffers_for(hx_arena *arena, hx_value *const *values, size_t count);
-/* The same for the graph's variables, holding their initial contents, which hx_reset_variables restores. */
+/* Allocates a buffer for each variable, filled with its initial contents. hx_reset_variables refills such buffers. */
 void **hx_variable_buffers(hx_arena *arena, const hx_graph *graph);
 void hx_reset_variables(const hx_graph *graph, void *const *buffers);
 
-/* The node's own PyTorch node, or one of empty strings. Never NULL. */
+/* The PyTorch node that this node came from. If that is unknown, all its fields are empty strings. Never NULL. */
 const hx_source *hx_node_source(const hx_node *node);
 /* Puts the node's PyTorch name and source line before the message. */
 void hx_error_at_node(hx_error *error, const hx_node *node);
@@ -146,6 +146,7 @@ bool hx_node_is_quantized(const hx_node *node);
 /* These two count the nodes inside NPU partitions too. */
 double hx_graph_macs(const hx_graph *graph);
 bool hx_graph_is_quantized(const hx_graph *graph);
+bool hx_has_partition(const hx_graph *graph); /* for the NPU */
 /* True if an operand or a result is float64. */
 bool hx_node_has_float64(const hx_node *node);
 static inline bool hx_is_assertion(const hx_node *node) {
@@ -154,7 +155,7 @@ static inline bool hx_is_assertion(const hx_node *node) {
 static inline size_t hx_opaque_result_count(const hx_opaque *opaque) {
     return opaque->types ? (size_t)opaque->result_count : opaque->body->output_count;
 }
-/* These give NULL for any other node. */
+/* These two return NULL if the node is not a custom op, or not an NPU partition with a body, respectively. */
 static inline const struct hx_custom_op *hx_custom_op_of(const hx_node *node) {
     return node->opaque ? node->opaque->custom : NULL;
 }
@@ -167,12 +168,16 @@ static inline bool hx_is_constant(const hx_value *value) { return value->role ==
 static inline hx_node *hx_made_by(const hx_value *value, hx_op op) {
     return value->producer && value->producer->op == op ? value->producer : NULL;
 }
+static inline bool hx_has_float_dtype(const hx_value *value) { return hx_dtype_is_float(value->type.dtype); }
+static inline bool hx_is_float_or_quantized(const hx_value *value) {
+    return hx_dtype_is_float(hx_real_dtype(&value->type));
+}
 /* True for an unquantized constant with one element. */
 bool hx_as_scalar(const hx_value *value, double *out_number);
 
 static inline int hx_rank(const hx_value *value) { return value->type.shape.rank; }
-/* A negative axis counts from the end. One before the first has length 1, as in broadcasting, so a lowering may go on
- * measuring the builder's poison. */
+/* A negative axis counts from the end. An axis before the first has length 1, as in broadcasting. So a lowering can
+ * safely go on asking for dims of the builder's poison, which is a scalar. */
 static inline int64_t hx_dim(const hx_value *value, int axis) {
     if (axis < 0) axis += hx_rank(value);
     return axis < 0 ? 1 : value->type.shape.dims[axis];

@@ -3,7 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-/* Each rule fills in `result`, or returns what it needed. It starts out as the first operand's real type. */
+/* A shape rule fills in `result`, which starts as the first operand's unquantized type, and returns NULL. On failure it
+ * returns the unmet need, such as "float32 operands". */
 typedef struct rule {
     hx_op op;
     hx_value *const *in;
@@ -26,7 +27,7 @@ typedef struct rule {
 
 /* Bounds strides, dilations and pads of windows, so that their products with lengths cannot overflow. */
 #define LARGEST_WINDOW_STEP ((int64_t)1 << 20)
-/* Bounds the tables that are made for a transform. */
+/* Bounds the size of an FFT's twiddle tables. */
 #define LONGEST_FFT ((int64_t)1 << 26)
 
 #define ZERO_FROM(array, first) memset((array) + (first), 0, sizeof(array) - (size_t)(first) * sizeof((array)[0]))
@@ -176,7 +177,8 @@ static const char *pad_rule(const rule *r) {
         int64_t size = hx_dim(r->in[0], i), before = r->attr->pad.before[i], after = r->attr->pad.after[i];
         int64_t most = mode == HX_PAD_REFLECT ? HX_MAX(size - 1, 0) : HX_MAX_ELEMENTS;
         if (mode == HX_PAD_EDGE && size == 0) most = 0;
-        NEED(within(before, 0, most) && within(after, 0, most), "amounts that are not negative, and that it can fill");
+        NEED(within(before, 0, most) && within(after, 0, most),
+             "padding that is not negative, and that the operand is long enough to fill");
         r->result->shape.dims[i] += before + after;
     }
     if (mode != HX_PAD_CONSTANT) r->attr->pad.value = 0;
@@ -282,7 +284,7 @@ static const char *fft_rule(const rule *r) {
     int64_t length = r->attr->fft.length, bins = length / 2 + 1;
     NEED(within(kind, HX_FFT_COMPLEX, HX_FFT_TO_REAL), "a known kind");
     NEED(within(length, 1, LONGEST_FFT), "a length from 1 to 2^26");
-    NEED(within(rank, 1, HX_MAX_RANK - 1), "from 1 to 7 axes, beside that of a complex operand's parts");
+    NEED(within(rank, 1, HX_MAX_RANK - 1), "from 1 to 7 axes, not counting a complex operand's first axis");
     NEED(!first || hx_dim(r->in[0], 0) == 2, "a complex operand, whose first axis is 2");
     NEED(hx_dim(r->in[0], -1) == (kind == HX_FFT_TO_REAL ? bins : length), "a last axis that fits its length");
     hx_shape *result = &r->result->shape;
@@ -345,8 +347,6 @@ static const char *conv_rule(const rule *r) {
     ALSO(slide_window(r, shape_of(r, 1)->dims + 1));
     return take_output_channels(r);
 }
-
-static const char *conv_transpose_rule(const rule *r) { return conv_rule(r); }
 
 static const char *pool_rule(const rule *r) {
     hx_window *window = &r->attr->window;
@@ -443,7 +443,7 @@ static bool is_scalar_of(const rule *r, int index, hx_dtype dtype) {
     return dtype_of(r, index) == dtype && hx_rank(r->in[index]) == 0;
 }
 
-/* Operand `index` holds boxes, and the last says how many. */
+/* Checks that operand `index` holds rows of `columns` box coordinates, and that the last operand counts the boxes. */
 static const char *counted_boxes(const rule *r, int index, int64_t columns) {
     NEED(dtype_of(r, 0) == HX_F32 && dtype_of(r, 1) == HX_F32, "float32 operands");
     NEED(hx_rank(r->in[index]) == 2 && hx_dim(r->in[index], 1) == columns, "one row of coordinates for each box");
@@ -478,7 +478,7 @@ static const char *roi_align_rule(const rule *r) {
 }
 
 static const char *check_rule(const rule *r) {
-    NEED(within(r->attr->check.what, HX_CHECK_INDEX, HX_CHECK_ASSERTION), "a known subject");
+    NEED(within(r->attr->check.what, HX_CHECK_INDEX, HX_CHECK_ASSERTION), "a known kind of check");
     NEED(is_scalar_of(r, 1, HX_BOOL), "a bool scalar");
     if (r->attr->check.what != HX_CHECK_ASSERTION) return dtype_of(r, 0) == HX_I64 ? NULL : "an int64 operand";
     return dtype_of(r, 0) == HX_U8 && hx_count(r->in[0]) > 0 ? NULL : "a message";
@@ -499,7 +499,7 @@ static const char *check_body(const hx_node_spec *spec, hx_inferred *out) {
     return NULL;
 }
 
-/* In real terms, a custom op has the types of its body, and no floats but float32. */
+/* Ignoring encodings, a custom op must have the same types as its body, and float32 must be its only float type. */
 static const char *check_custom_op(const hx_opaque *opaque) {
     const hx_graph *body = opaque->body;
     int operands = opaque->operand_count;
@@ -520,7 +520,7 @@ static const char *check_opaque(const hx_node_spec *spec, hx_inferred *out) {
     NEED(spec->op == HX_OP_OPAQUE && !spec->quant, "no body");
     if (!opaque->types) return check_body(spec, out);
     NEED(opaque->operand_count == spec->input_count && within(opaque->result_count, 1, HX_MANY),
-         "its own number of operands, and results");
+         "the number of operands that it was made for, and at least one result");
     for (int i = 0; i < spec->input_count; i++) {
         hx_type type = opaque->custom ? hx_real_type(&spec->in[i]->type) : spec->in[i]->type;
         NEED(hx_type_equal(&type, &opaque->types[i]), "operands of the types that it was made for");
@@ -531,7 +531,7 @@ static const char *check_opaque(const hx_node_spec *spec, hx_inferred *out) {
     return opaque->custom ? check_custom_op(opaque) : NULL;
 }
 
-/* The per-tensor encoding that a moving op's data operands share, if they do. */
+/* For an HX_MOVES op whose data operands share one per-tensor encoding, that encoding. Otherwise NULL. */
 static const hx_quant *kept_encoding(const hx_node_spec *spec) {
     const hx_quant *quant = hx_op_has(spec->op, HX_MOVES) ? spec->in[0]->type.quant : NULL;
     if (!quant || quant->axis >= 0) return NULL;
@@ -544,7 +544,7 @@ static const char *apply_rule(const hx_node_spec *spec, hx_inferred *out) {
 #define AS_RULE(name, id, text, fewest, most, layout, shape_rule, traits) [id] = shape_rule##_rule,
     static const char *(*const rules[HX_OP_COUNT])(const rule *) = {HX_OPS(AS_RULE)};
     const hx_op_info *info = hx_op_describe(spec->op);
-    NEED(within(spec->input_count, info->min_inputs, info->max_inputs), "another number of operands");
+    NEED(within(spec->input_count, info->min_inputs, info->max_inputs), "a different number of operands");
     if (spec->opaque) return check_opaque(spec, out);
 
     for (const hx_field *field = info->fields; spec->attr && field->name; field++)

@@ -5,7 +5,7 @@
 #include "base/hash.h"
 #include "ir/graph.h"
 
-/* How callers know one of a graph's outputs. */
+/* The names and flags under which callers see one of a graph's outputs. */
 typedef struct hx_port {
     const char *name;  /* "output_2", or for HX_TENSOR_UPDATED_INPUT the input's name */
     const char *alias; /* or NULL */
@@ -13,19 +13,19 @@ typedef struct hx_port {
     int bounded_axis; /* with HX_TENSOR_BOUNDED */
 } hx_port;
 
-/* An option may call an output by its name or by its alias. */
+/* True if `name` is the output's name or its alias. Options accept either. */
 bool hx_names_port(const char *name, const hx_port *port);
-/* Appends both names of each to a message. */
+/* Appends each output's name and alias to the error message. */
 void hx_list_ports(const hx_port *ports, size_t count, hx_error *error);
 
-/* The numbers on which a method is right, for one of its inputs or variables. A run on others fails. */
+/* The range of an input or variable for which the method gives correct results. A run outside that range fails. */
 typedef struct hx_guard {
-    bool is_checked; /* if false, any number will do, and the other members mean nothing */
+    bool is_checked; /* if false, every number is accepted and the other members are unused */
     bool takes_nan, takes_infinity;
-    bool is_clipped; /* the tensor is quantized, and a few numbers may lie outside the range, as a tail's do */
+    bool is_clipped; /* the tensor is quantized, so a few outliers may be clipped to the range */
     double lowest, highest;
     double least_peak; /* unless all numbers are zero, the largest magnitude must reach this */
-    bool is_divisor;   /* each number must reach `least_peak`, so zero is refused */
+    bool is_divisor;   /* every number, not just the largest, must reach `least_peak` in magnitude */
 } hx_guard;
 
 /* Everything but the graph is allocated in the hx_ir's arena. */
@@ -38,17 +38,17 @@ typedef struct hx_method {
     hx_guard *guards;                     /* one for each input and then each variable, or NULL for none */
 } hx_method;
 
-/* A graph's inputs and then its variables, in the order of a method's guards. */
+/* A method has guards for its inputs and then its variables. These two functions count and index them in that order. */
 static inline size_t hx_guarded_count(const hx_graph *graph) { return graph->input_count + graph->variable_count; }
 static inline const hx_value *hx_guarded_value(const hx_graph *graph, size_t index) {
     return index < graph->input_count ? graph->inputs[index] : graph->variables[index - graph->input_count].value;
 }
 
-/* How many of the graph's outputs callers see. After those comes, for each bounded one in turn, its length as an int64
- * scalar. In the graph a bounded output has its full capacity, with zeros past that length. */
+/* The number of outputs that callers see. The graph has one more output for each bounded output: its length, as an
+ * int64 scalar. Inside the graph, a bounded output has its full capacity, with zeros past that length. */
 size_t hx_method_result_count(const hx_method *method);
 
-/* A QNN context binary, and the stamps that are checked before QNN sees it. */
+/* A QNN context binary, and the chip and QAIRT release that it was compiled for. Those are checked before loading. */
 typedef struct hx_npu_context {
     const char *soc; /* "SM8650" */
     int soc_id, htp_version, vtcm_mb;
@@ -59,10 +59,10 @@ typedef struct hx_npu_context {
     hx_blob *blob; /* keeps `data` alive; the module holds one reference */
 } hx_npu_context;
 
-/* A library of custom ops for QNN, as the user named it. No file holds one. */
+/* A QNN op package, which is a library of custom ops. The user names it at load; program files never do. */
 typedef struct hx_op_package {
     const char *library, *provider;
-    bool is_for_dsp; /* else for the process that calls QNN */
+    bool is_for_dsp; /* if false, it is built for the CPU process that calls QNN */
 } hx_op_package;
 
 typedef struct hx_op_packages {
@@ -87,17 +87,17 @@ typedef struct hx_module {
     HX_LIST(hx_method) methods;
     HX_LIST(hx_npu_context) contexts;
     HX_LIST(hx_note) notes;
-    bool cpu_twin; /* the NPU partitions' bodies have all their constants, and may run when a context cannot */
-    /* The content hashes of constants that the .pt2 alone gives back. A file leaves out those that only NPU partitions
-     * read, since the contexts hold them already. */
+    bool cpu_twin; /* NPU partitions keep their weights, so the CPU can run them if the NPU is unavailable */
+    /* Content hashes of the constants that can be rebuilt from the .pt2 alone. If only NPU partitions read such a
+     * constant, the file omits it, because the context already holds it. */
     hx_table recoverable;
-    HX_LIST(hx_stored_blob) stored_blobs;      /* of its file, if it has one */
-    HX_LIST(struct hx_custom_op *) custom_ops; /* those read from a file, to be given their kernels */
+    HX_LIST(hx_stored_blob) stored_blobs;      /* empty unless the module was read from a file */
+    HX_LIST(struct hx_custom_op *) custom_ops; /* the custom ops read from a file, which need kernels bound */
     hx_op_packages op_packages;                /* to register before the contexts are restored */
 } hx_module;
 
 void hx_module_free(hx_module *module);
-/* NULL if there is none. */
+/* The text of the first note with this key, or NULL. */
 const char *hx_module_note(const hx_module *module, const char *key);
 
 #endif

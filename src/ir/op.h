@@ -1,9 +1,9 @@
-/* The closed set of ops, their attributes and their meaning. The reference interpreter is the full definition.
+/* The complete set of ops, their attributes and their meaning. The reference interpreter is the full definition.
  *
- * Floating-point ops compute in float32. Pointwise ops, reductions, MATMUL, FFT and those that index or rank take
- * float64 too, which only the interpreter computes. The 16-bit floats appear only around CAST and movement ops.
- * Operands of one op share a dtype, unless said otherwise; nothing is promoted. Axes are never negative. Spatial ops
- * are channels-last, [N, H, W, C] or [N, D, H, W, C], and index their per-axis attributes by spatial axis from 0. */
+ * Floating-point ops compute in float32. Pointwise ops, reductions, MATMUL, FFT, and indexing and sorting ops also take
+ * float64, which only the interpreter computes. 16-bit floats appear only in CAST and movement ops. An op's operands
+ * share a dtype unless noted; nothing is promoted. Axes are never negative. Spatial ops are channels-last, [N, H, W, C]
+ * or [N, D, H, W, C], and index their per-axis attributes by spatial axis from 0. */
 #ifndef HX_IR_OP_H
 #define HX_IR_OP_H
 
@@ -73,7 +73,7 @@ enum hx_op_trait {
     /* Indices are int32 or int64, and one out of range fails the run. \
      * GATHER(x, indices): the indices' axes take the place of `axis`. \
      * SCATTER(x, indices [n], updates shaped as x with n along `axis`), applied in order. \
-     * The _ELEMENTS forms are torch.gather and torch.scatter, with indices shaped as x off `axis`, \
+     * The _ELEMENTS ops are torch.gather and torch.scatter, with indices shaped as x except along `axis`, \
      * and updates shaped as the indices. */ \
     X(GATHER,          44, "gather",           2, 2, index,     gather,        HX_MOVES) \
     X(SCATTER,         45, "scatter",          3, 3, index,     scatter,       0) \
@@ -85,7 +85,7 @@ enum hx_op_trait {
     X(PROD,            50, "prod",             1, 1, reduce,    reduce,        HX_REDUCES) \
     X(AMAX,            51, "amax",             1, 1, reduce,    reduce,        HX_REDUCES) \
     X(AMIN,            52, "amin",             1, 1, reduce,    reduce,        HX_REDUCES) \
-    /* ARGMAX keeps its axis too. TOPK gives sorted values, then indices. Among equals the first wins. NaN wins \
+    /* ARGMAX keeps its axis too. TOPK gives sorted values, then indices. Ties go to the first. NaN wins \
      * ARGMAX in either direction, and is the largest value to TOPK. */ \
     X(ARGMAX,          53, "argmax",           1, 1, select,    argmax,        0) \
     X(TOPK,            54, "topk",             1, 1, select,    topk,          0) \
@@ -94,7 +94,7 @@ enum hx_op_trait {
      * CONV_TRANSPOSE adds x[i] * weight[k] at i * stride + k * dilation - pad_before. Its pad_after crops too, \
      * and may be negative, which is PyTorch's output_padding. */ \
     X(CONV,            56, "conv",             2, 3, window,    conv,          0) \
-    X(CONV_TRANSPOSE,  57, "conv_transpose",   2, 3, window,    conv_transpose, 0) \
+    X(CONV_TRANSPOSE,  57, "conv_transpose",   2, 3, window,    conv,          0) \
     /* LINEAR(x [..., in], weight [out, in], optional bias [out]). */ \
     X(LINEAR,          58, "linear",           2, 3, none,      linear,        HX_COMPOSITE) \
     /* Float32 or integers, of rank 2 or more. The leading axes broadcast. */ \
@@ -114,12 +114,12 @@ enum hx_op_trait {
     /* (q [B, H, L, D], k [B, G, S, D], v [B, G, S, E], optional float mask that broadcasts to [B, H, L, S] and is \
      * added to the scores). G divides H. A row whose scores are all -inf gives zeros. */ \
     X(ATTENTION,       69, "attention",        3, 4, attention, attention,     HX_COMPOSITE) \
-    /* Runs elsewhere: see hx_opaque. */ \
+    /* An NPU partition or a custom op: see hx_opaque. */ \
     X(OPAQUE,          70, "opaque",           0, HX_MANY, none, opaque,       0) \
     /* The discrete Fourier transform along the last axis, not normalized: see hx_fft_kind. */ \
     X(FFT,             71, "fft",              1, 1, fft,       fft,           0) \
-    /* Selections give int64 positions [capacity], 0 past the last, and then how many there are: see attr.selection. \
-     * NONZERO(bool [n]) gives those that are true. NMS(boxes [n, 4], scores [n], int64 count) is torchvision's, on \
+    /* These give two results: int64 positions [capacity], padded with 0, and their count. See attr.selection. \
+     * NONZERO(bool [n]) finds the true elements. NMS(boxes [n, 4], scores [n], int64 count) is torchvision's, on \
      * the first `count` boxes. */ \
     X(NONZERO,         72, "nonzero",          1, 1, selection, nonzero,       HX_SELECTS) \
     X(NMS,             73, "nms",              3, 3, selection, nms,           HX_SELECTS) \
@@ -143,36 +143,37 @@ enum hx_combine { HX_COMBINE_SET = 0, HX_COMBINE_ADD = 1, HX_COMBINE_MUL = 2, HX
 enum hx_checked { HX_CHECK_INDEX = 0, HX_CHECK_LENGTH = 1, HX_CHECK_ASSERTION = 2 };
 enum hx_interpolation { HX_NEAREST = 0, HX_LINEAR = 1, HX_CUBIC = 2 };
 
-/* Where output position i reads, for a `scale` of input steps per output step. Nearest takes floor(i * scale) when
- * asymmetric, and floor((i + 0.5) * scale) at half pixels. */
+/* The input position that output position i reads, where `scale` is input length over output length. Nearest mode reads
+ * floor(i * scale) if HX_ASYMMETRIC, and floor((i + 0.5) * scale) if HX_HALF_PIXEL. */
 enum hx_coordinates {
     HX_HALF_PIXEL = 0,   /* (i + 0.5) * scale - 0.5 */
     HX_ASYMMETRIC = 1,   /* i * scale */
     HX_ALIGN_CORNERS = 2 /* i * (in - 1) / (out - 1) */
 };
 
-/* A complex tensor has a first axis of 2: its real parts, then its imaginary ones. Swapping the two, before and after,
- * gives the inverse of HX_FFT_COMPLEX. */
+/* A complex tensor has a first axis of 2: its real parts, then its imaginary parts. To invert HX_FFT_COMPLEX, swap
+ * those two parts before and after it. */
 enum hx_fft_kind {
     HX_FFT_COMPLEX = 0,   /* [2, ..., length] to the same */
     HX_FFT_FROM_REAL = 1, /* [..., length] to [2, ..., length / 2 + 1] */
-    HX_FFT_TO_REAL = 2    /* its inverse, times the length. Imaginary parts that no real signal has are ignored */
+    HX_FFT_TO_REAL = 2    /* the inverse, times `length`; ignores the imaginary parts of DC and Nyquist */
 };
 
 typedef struct hx_window {
-    int64_t kernel[HX_MAX_SPATIAL]; /* pools only: a convolution's is its weight's */
+    int64_t kernel[HX_MAX_SPATIAL]; /* pools only: a convolution takes it from its weight */
     int64_t stride[HX_MAX_SPATIAL], dilation[HX_MAX_SPATIAL];
-    int64_t pad_before[HX_MAX_SPATIAL], pad_after[HX_MAX_SPATIAL]; /* sizes round down: ceil mode is more pad_after */
-    int64_t groups;                                                /* convolutions only */
+    /* Sizes round down, so ceil mode adds to pad_after. */
+    int64_t pad_before[HX_MAX_SPATIAL], pad_after[HX_MAX_SPATIAL];
+    int64_t groups;     /* convolutions only */
     int counts_padding; /* AVG_POOL divides by the whole kernel, not by the part of it inside the input */
     int with_indices;
 } hx_window;
 
-/* Flags and enums are `int`, so that one table of fields can print, compare and store them all. Leave the rest zero. */
+/* Flags and enums are `int`, so one table of fields can print, compare and store them all. Unused fields must be 0. */
 typedef union hx_attr {
     struct {
         int approximate;
-    } gelu; /* by tanh */
+    } gelu; /* `approximate` selects the tanh formula */
     struct {
         float lowest, highest;
     } clamp; /* min(max(x, lowest), highest), passing NaN on */
@@ -194,7 +195,7 @@ typedef union hx_attr {
     } pad; /* none negative */
     struct {
         int axis;
-        int wraps; /* -1 means the last, and so on */
+        int wraps; /* if set, negative indices count from the end */
         int combine;
     } index;
     struct {
@@ -232,12 +233,12 @@ typedef union hx_attr {
     } fft;
     struct {
         int64_t capacity;
-        int stops;       /* once it is full; otherwise finding more fails the run */
-        float threshold; /* NMS only: a box goes if its IoU with a kept one is above this */
+        int stops;       /* stop at `capacity`; if 0, finding more items fails the run */
+        float threshold; /* NMS only: drop a box whose IoU with a kept box is above this */
     } selection;
     struct {
         int64_t size[2];
-        int64_t samples; /* along each side of a bin; 0: as many as it has pixels, rounded up */
+        int64_t samples; /* along each side of a bin; 0 means the bin's size in pixels, rounded up */
         float scale;
         int aligned;
     } roi;
@@ -266,11 +267,14 @@ typedef struct hx_op_info {
 const hx_op_info *hx_op_describe(hx_op op);
 static inline const char *hx_op_name(hx_op op) { return hx_op_describe(op)->name; }
 static inline bool hx_op_has(hx_op op, unsigned trait) { return (hx_op_describe(op)->traits & trait) != 0; }
+static inline bool hx_op_is_norm(hx_op op) {
+    return op == HX_OP_LAYER_NORM || op == HX_OP_RMS_NORM || op == HX_OP_GROUP_NORM;
+}
 
 /* Entry `index` of a field: an integer's value, or a float's bits. */
 int64_t hx_field_get(const hx_field *field, const hx_attr *attr, int index);
 void hx_field_set(const hx_field *field, hx_attr *attr, int index, int64_t bits);
-/* How many entries remain without the trailing zeros. */
+/* The number of entries in the field, not counting trailing zeros. */
 int hx_field_length(const hx_field *field, const hx_attr *attr);
 
 bool hx_attr_equal(hx_op op, const hx_attr *a, const hx_attr *b);

@@ -13,7 +13,7 @@ typedef struct hx_source {
     const char *location; /* "resnet.py:92: out = self.conv1(x)" */
 } hx_source;
 
-/* The PyTorch nodes that an IR node works for: first its own, then those that it absorbed. */
+/* The PyTorch nodes that an IR node computes: first the node that it came from, then any that were fused into it. */
 typedef struct hx_sources {
     const hx_source *source;
     const struct hx_sources *next;
@@ -22,17 +22,17 @@ typedef struct hx_sources {
 /* Files store these numbers. */
 typedef enum hx_step_kind { HX_STEP_RESHAPE = 0, HX_STEP_PERMUTE = 1, HX_STEP_SCALE = 2 } hx_step_kind;
 
-/* One step on the way from an IR value to PyTorch's tensor. */
+/* One step in converting an IR value back to PyTorch's tensor. */
 typedef struct hx_origin_step {
     hx_step_kind kind;
     hx_shape shape;        /* after the step */
-    int axes[HX_MAX_RANK]; /* PERMUTE: as the op's. SCALE: axes[0] is the axis */
+    int axes[HX_MAX_RANK]; /* PERMUTE: the permutation. SCALE: axes[0] is the axis to scale */
     const float *factors;  /* SCALE: multiply each index of that axis by its factor */
     const struct hx_origin_step *next;
 } hx_origin_step;
 
-/* A PyTorch tensor that a value equals, after the steps. Origins never rest on the result of a RESHAPE or PERMUTE:
- * they move to its operand and gain a step, so that cancelling layouts cannot lose them. */
+/* Says that a value, after the steps, equals a PyTorch tensor. The result of a RESHAPE or PERMUTE never has an origin:
+ * its operand gets the origin instead, with one more step. So an origin survives when two permutes cancel. */
 typedef struct hx_origin {
     const hx_source *source;
     int output; /* which of that node's results */

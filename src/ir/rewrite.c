@@ -10,7 +10,7 @@ static void copy_origins(hx_builder *b, const hx_value *old, hx_value *value) {
         hx_inherit_origins(b, value, old->origins, NULL);
 }
 
-/* Builds the graph's nodes, given `mapped` for all the values that no node makes. */
+/* Rebuilds the graph's nodes. `mapped` must already hold the new inputs, constants and variables. */
 static void map_nodes(hx_builder *b, const hx_graph *graph, const hx_rewriter *rewriter, hx_value **mapped) {
     size_t widest = 0;
     for (size_t n = 0; n < graph->node_count; n++)

@@ -4,32 +4,32 @@
 
 #include "ir/formulas.h"
 
-/* Sees an old node and its operands in the new graph. Either builds values for its results and returns true, or
- * returns false to have it copied. Sources and origins follow by themselves; origins only where the shape is kept.
- * Results may change type, as long as the graph's outputs and updates get theirs back (see `leave`).
- * `use_count` is meaningful in the old graph alone. */
+/* Gets an old node and its operands in the new graph. It either builds the results and returns true, or returns false
+ * to have the node copied. Sources carry over automatically, and so do origins if a result keeps its shape. Results may
+ * change type, but outputs and updates must get their old types back: see `leave`. `use_count` is valid only in the old
+ * graph. */
 typedef bool hx_rewrite_fn(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user);
 
 typedef struct hx_rewriter {
     hx_rewrite_fn *node;
-    /* Optional. What nodes are to see in place of an input, constant or variable, given its copy. */
+    /* Optional. Gets the copy of each input, constant and variable, and returns the value that nodes should use. */
     hx_value *(*enter)(hx_builder *b, const hx_value *old, hx_value *copy, void *user);
-    /* Optional. Turns what an output or update was mapped to into a value of its old type. */
+    /* Optional. Converts the new value of an output or update back to its old type. */
     hx_value *(*leave)(hx_builder *b, const hx_value *old, hx_value *mapped, void *user);
-    /* Optional. Called last, when it may add inputs and outputs, or replace the outputs. */
+    /* Optional. Called last. It may add inputs and outputs, or replace the outputs. */
     void (*finish)(hx_builder *b, void *user);
     void *user;
-    const bool *dropped_inputs; /* optional, by input: the new graph lacks these, and `enter` gets NULL for them */
-    bool verbatim;              /* as the builder's */
-    bool own_origins;           /* `node` hands origins on itself, whenever it returns true */
+    const bool *dropped_inputs; /* optional, by input: inputs to remove; `enter` gets NULL as their copy */
+    bool verbatim;              /* see hx_builder */
+    bool own_origins;           /* do not copy origins for the nodes for which `node` returns true */
 } hx_rewriter;
 
 /* The result is verified, and has the old graph's inputs, outputs and variables. */
 hx_status hx_rewrite(const hx_graph *graph, const hx_rewriter *rewriter, hx_graph **out_graph, hx_error *error);
-/* The same, replacing *graph on success. */
+/* Like hx_rewrite, but on success destroys *graph and replaces it. */
 hx_status hx_rewrite_in_place(hx_graph **graph, const hx_rewriter *rewriter, hx_error *error);
 
-/* During a rewrite: the new value for any old one that precedes the current node. */
+/* During a rewrite: the new value for an old value that precedes the current node. */
 static inline hx_value *hx_mapped(const hx_builder *b, const hx_value *old) { return b->mapped[old->id]; }
 
 /* Copies a constant from any graph of the same hx_ir, sharing its data. */

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* What the rules on axes give in place of an operand's axis. */
+/* Returned instead of an axis: WHOLE if every row reads the whole operand, and MIXED if the op mixes rows. */
 enum { WHOLE = -1, MIXED = -2 };
 
 static int64_t axis_stride(const hx_shape *shape, int axis) { return hx_shape_span(shape, axis + 1, shape->rank); }
@@ -67,7 +67,7 @@ static int gather_axis(const hx_flat_node *step, int operand, int axis) {
     return operand > 0 ? WHOLE : axis < first ? axis : axis - end + first + 1;
 }
 
-/* The operand's axis for one of the result's, along which the rows of one batch take up `length` entries. */
+/* The operand axis that matches this result axis, or WHOLE or MIXED. The batch spans `length` entries of the axis. */
 static int operand_axis(const hx_flat_node *step, int operand, int axis, int64_t length) {
     const hx_node *node = step->node;
     const hx_attr *attr = &node->attr;
@@ -125,8 +125,7 @@ static bool is_known_indices(const hx_value *value) {
     return hx_is_constant(value) && value->data && (value->type.dtype == HX_I64 || value->type.dtype == HX_I32);
 }
 
-/* An index that was looked up in a constant table is within that table's values. -1 if it is not, or may be negative.
- */
+/* If `offset` is gathered from a constant table without negative entries, returns the largest entry. Otherwise -1. */
 static int64_t largest_offset(const hx_flat_value *offset) {
     const hx_flat_node *lookup = offset->producer;
     if (!lookup || lookup->node->op != HX_OP_GATHER || !is_known_indices(lookup->in[0]->value)) return -1;
@@ -151,7 +150,8 @@ bool hx_split_row_lookup(hx_arena *arena, hx_flat_node *step) {
     return step->in != NULL;
 }
 
-/* For a gather in which each row reads the same entries of its own row of x: the stride of the rows in x. Else 0. */
+/* If this gather makes each batch row read the same entries of its own row of x, returns x's row stride. Otherwise
+ * 0. */
 static int64_t own_row_stride(const hx_flat_node *step, int64_t rows, int64_t result_stride) {
     const hx_value *x = step->in[0]->value, *start = step->in[1]->value;
     if (!is_known_indices(start)) return 0;

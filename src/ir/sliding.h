@@ -6,17 +6,18 @@
 
 static inline int hx_spatial_rank(const hx_node *node) { return hx_rank(node->in[0]) - 2; }
 
-/* A window sliding over 2 or 3 spatial axes. `anchors` counts its positions, and `pixels` what it slides over. */
+/* A window sliding over 2 or 3 spatial axes. An anchor is one position of the window; a pixel is one position under
+ * it. */
 typedef struct hx_sliding {
     const hx_window *window;
     int axes;
     const int64_t *kernel;
-    const hx_shape *anchor_shape, *pixel_shape; /* whole, with the batch and the channels */
+    const hx_shape *anchor_shape, *pixel_shape; /* full shapes, including the batch and channel axes */
     int64_t taps, anchors, pixels;
 } hx_sliding;
 
 hx_sliding hx_sliding_of(const hx_node *node);
-/* The pixel under a tap of the window at an anchor, all as flat positions; -1 in the padding. */
+/* The pixel under `tap` when the window is at `anchor`, or -1 in the padding. All three are row-major indices. */
 int64_t hx_sliding_pixel(const hx_sliding *sliding, int64_t anchor, int64_t tap);
 
 #endif

@@ -1,4 +1,4 @@
-/* The text form of a graph, for people and for tests. It is no file format. */
+/* Prints a graph as text, for people and for tests. The text cannot be read back. */
 #ifndef HX_IR_TEXT_H
 #define HX_IR_TEXT_H
 

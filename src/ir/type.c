@@ -113,7 +113,7 @@ void hx_quant_limits(const hx_quant *quant, int64_t *out_lowest, int64_t *out_hi
     *out_highest = *out_lowest + levels - 1;
 }
 
-/* How many consecutive elements share a scale. The scales then repeat in a cycle. */
+/* The number of consecutive elements that share a scale. After the last scale, the first applies again. */
 static size_t run_length(const hx_type *type) {
     const hx_quant *quant = type->quant;
     return (size_t)(quant->block ? quant->block : hx_shape_span(&type->shape, quant->axis + 1, type->shape.rank));

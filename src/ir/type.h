@@ -28,7 +28,7 @@ typedef struct hx_quant {
     const float *scales;
 } hx_quant;
 
-/* A quantized tensor's dtype is its encoding's storage, and ops treat it as the float32 that it stands for. */
+/* For a quantized tensor, `dtype` is the storage type. Ops treat the tensor as the float32 values that it encodes. */
 typedef struct hx_type {
     hx_dtype dtype;
     hx_shape shape;
@@ -40,7 +40,7 @@ bool hx_shape_equal(const hx_shape *a, const hx_shape *b);
 /* The product of dims[first] up to dims[end - 1]. */
 int64_t hx_shape_span(const hx_shape *shape, int first, int end);
 static inline int64_t hx_shape_count(const hx_shape *shape) { return hx_shape_span(shape, 0, shape->rank); }
-/* In elements. */
+/* The strides of dense row-major data, in elements. */
 void hx_shape_strides(const hx_shape *shape, int64_t strides[HX_MAX_RANK]);
 /* NumPy's rule. False if the two do not broadcast. */
 bool hx_shape_broadcast(const hx_shape *a, const hx_shape *b, hx_shape *out);
@@ -50,7 +50,7 @@ void hx_broadcast_strides(const hx_shape *shape, const hx_shape *target, int64_t
 static inline size_t hx_type_bytes(const hx_type *type) {
     return (size_t)hx_shape_count(&type->shape) * hx_dtype_size(type->dtype);
 }
-/* The dtype that ops see. */
+/* The dtype that ops compute with: float32 for a quantized tensor. */
 static inline hx_dtype hx_real_dtype(const hx_type *type) { return type->quant ? HX_F32 : type->dtype; }
 static inline hx_type hx_real_type(const hx_type *type) { return (hx_type){hx_real_dtype(type), type->shape, NULL}; }
 bool hx_type_equal(const hx_type *a, const hx_type *b);
@@ -58,7 +58,8 @@ hx_status hx_type_check(const hx_type *type, hx_error *error);
 
 bool hx_quant_equal(const hx_quant *a, const hx_quant *b); /* either may be NULL */
 void hx_quant_limits(const hx_quant *quant, int64_t *out_lowest, int64_t *out_highest);
-/* Between floats and the stored form of a quantized type. Rounds half to even, saturates, and takes NaN as zero. */
+/* Convert between floats and a quantized type's integers. Quantizing rounds half to even, saturates, and maps NaN to
+ * 0. */
 void hx_quantize_data(const hx_type *type, const float *reals, void *stored);
 void hx_dequantize_data(const hx_type *type, const void *stored, float *reals);
 

@@ -4,8 +4,8 @@
 #include "ir/infer.h"
 #include "ir/sliding.h"
 
-/* [anchors, taps]: the pixel under each tap. Padding is one pixel past the last. A maximum needs no padding, and reads
- * another of the window's pixels instead. */
+/* A table [anchors, taps] of the pixel under each tap. Taps in the padding get the index one past the last pixel. With
+ * `repeats_a_pixel`, for a max pool, they repeat another pixel of the window instead. */
 static hx_value *pixel_table(hx_builder *b, const hx_sliding *s, bool repeats_a_pixel) {
     void *data;
     hx_value *table = hx_new_constant(b, (hx_type){HX_I64, HX_SHAPE(s->anchors, s->taps)}, &data);
@@ -21,7 +21,7 @@ static hx_value *pixel_table(hx_builder *b, const hx_sliding *s, bool repeats_a_
     return table;
 }
 
-/* [batch, anchors, taps, channels]. */
+/* Gathers each window's pixels into a tensor [batch, anchors, taps, channels]. */
 static hx_value *gather_windows(hx_builder *b, const hx_sliding *s, hx_value *x, hx_value *table) {
     x = hx_reshape(b, x, HX_SHAPE(hx_dim(x, 0), s->pixels, hx_dim(x, -1)));
     return hx_gather(b, hx_pad(b, x, 1, 0, 1, 0), table, 1);
@@ -66,7 +66,7 @@ static hx_value *convolve_transposed(hx_builder *b, const hx_sliding *s, hx_valu
 
 int hx_emit_window(hx_builder *b, const hx_node_spec *spec, hx_value **out) {
     if (spec->in[0]->type.dtype == HX_F32) return hx_emit_node(b, spec, out);
-    /* The float32 node, which is never built, gives the geometry. */
+    /* Describes the same node in float32, without building it, to get the window's geometry. */
     hx_value ends[4] = {0}, *pointers[] = {&ends[0], &ends[1], &ends[2], &ends[3]};
     hx_inferred inferred;
     out[0] = out[1] = &b->poison;
@@ -95,7 +95,7 @@ int hx_emit_window(hx_builder *b, const hx_node_spec *spec, hx_value **out) {
     return hx_builder_ok(b) ? inferred.count : 0;
 }
 
-/* A table may be resized while it is float64. Data may not. */
+/* For ops with no float64 version, such as RESIZE. Constant operands are computed in float32; any other is an error. */
 static int emit_in_float32(hx_builder *b, const hx_node_spec *spec, hx_value **in, hx_value **out) {
     for (int i = 0; i < spec->input_count; i++) {
         if (!hx_is_constant(in[i]))

@@ -1,7 +1,7 @@
-/* The slice of QNN's binary interface that hexcast calls, for LP64 and core API 2.
+/* The part of QNN's binary interface that hexcast calls, for LP64 and core API 2.
  *
- * Qualcomm's headers cannot be redistributed, so the layouts are restated here. tests/abi/check_abi.c compares
- * them with an SDK's. Members that hexcast never touches are `unused`. */
+ * Qualcomm's headers cannot be redistributed, so the layouts are restated here. tests/abi/check_abi.c compares them
+ * with the headers of an SDK. Members that hexcast never touches are named `unused`. */
 #ifndef HX_QNN_ABI_H
 #define HX_QNN_ABI_H
 
@@ -23,7 +23,7 @@ enum {
     QNN_PACKAGE_IS_REGISTERED = 4009
 };
 
-/* An element type is its class plus its width, whose decimal digits are written as hexadecimal ones. */
+/* An element type is its class plus its width in bits, in binary-coded decimal: float32 is 0x200 | 0x32. */
 enum {
     QNN_INT = 0x000,
     QNN_UINT = 0x100,
@@ -48,7 +48,7 @@ typedef struct qnn_scale_offset {
 typedef struct qnn_block_scales {
     int32_t axis;
     const qnn_scale_offset *channels;
-    uint32_t blocks_per_channel, bits, multiplier_storage; /* 0: one byte each */
+    uint32_t blocks_per_channel, bits, multiplier_storage; /* a `multiplier_storage` of 0 means one byte each */
     const uint8_t *multipliers;
 } qnn_block_scales;
 
@@ -77,7 +77,7 @@ typedef struct qnn_encoding {
     };
 } qnn_encoding;
 
-/* Version 1, in the space that later versions need. */
+/* Version 1 of QNN's tensor struct, padded to the size of later versions. */
 typedef struct qnn_tensor {
     uint32_t version;
     _Alignas(8) uint32_t id;
@@ -118,15 +118,15 @@ typedef struct qnn_op {
     qnn_tensor *outputs;
 } qnn_op;
 
-/* Option 0 of any object's configuration points to one of the back end's own. Lists of these end in NULL. */
+/* One configuration entry. With `option` 0, it points to an HTP-specific option. Lists of entries end in NULL. */
 typedef struct qnn_config {
     uint32_t option;
     const void *htp_option;
     uint64_t unused[2];
 } qnn_config;
 
-/* The value follows the option directly in QAIRT 2.36, and is aligned to 8 bytes in 2.51. Each release ignores the
- * other's place, so both are filled. */
+/* QAIRT 2.36 reads the SoC id right after `option`, and 2.51 reads it aligned to 8 bytes. Each release ignores the
+ * other position, so both are filled. */
 typedef struct qnn_htp_soc_option {
     uint32_t option; /* 0 */
     uint32_t soc_id, aligned_soc_id;
@@ -306,7 +306,7 @@ typedef struct qnn_graph_info {
     uint32_t output_count;
     const qnn_tensor *outputs;
     uint64_t unused[2];
-    uint32_t facts_bytes; /* these two from version 3 */
+    uint32_t facts_bytes; /* `facts_bytes` and `facts` exist from version 3 */
     const qnn_htp_graph_facts *facts;
     uint64_t unused_end;
 } qnn_graph_info;

@@ -54,7 +54,7 @@ static const struct {
 const char *hx_qnn_code_text(unsigned code) {
     for (size_t i = 0; i < HX_COUNT(meanings); i++)
         if (meanings[i].code == code) return meanings[i].text;
-    return "an error that hexcast has no words for";
+    return "an error code that hexcast does not know";
 }
 
 int hx_qairt_compare(const char *a, const char *b) {
@@ -86,7 +86,7 @@ hx_status hx_npu_check_stamps(const hx_npu_context *context, const hx_npu_platfo
                        context->soc, context->vtcm_mb, platform->vtcm_mb);
     if (platform->is_emulator && context->shares_weights)
         return hx_fail(error, HX_UNSUPPORTED,
-                       "the program's methods share their weights, a form that only a device can run. To run it on "
+                       "the program's methods share their weights, which only a device can run. To run it on "
                        "the emulator, compile with --weight-sharing never");
     return HX_OK;
 }

@@ -9,17 +9,17 @@
 
 const char *hx_qnn_code_text(unsigned code);
 
-/* Orders releases such as "2.47.0" by their first two numbers, which are what decides compatibility. */
+/* Compares releases such as "2.47.0", like strcmp. Only the first two numbers count, as they decide compatibility. */
 int hx_qairt_compare(const char *a, const char *b);
 
-/* What is about to load a context. A zero means that it is not known. */
+/* The chip and QAIRT release that will load a context. A zero member means unknown. */
 typedef struct hx_npu_platform {
     const char *qairt_version;
     int htp_version, vtcm_mb;
     bool is_emulator;
 } hx_npu_platform;
 
-/* HX_VERSION_SKEW, naming both sides and the fix, if the context cannot run there. */
+/* Fails if the context was compiled for a release or chip that cannot run here. The message names both, and the fix. */
 hx_status hx_npu_check_stamps(const hx_npu_context *context, const hx_npu_platform *platform, hx_error *error);
 
 #endif

@@ -17,7 +17,7 @@ static struct {
     void (*on_remark)(const char *line);
 
     pthread_mutex_t log_lock;
-    char log[600]; /* the first errors give the cause; later ones only pass it up */
+    char log[600]; /* keeps the earliest errors, which name the cause; later errors only repeat it */
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER, .log_lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void keep_log_line(const char *format, uint32_t level, uint64_t time, va_list arguments) {
@@ -52,7 +52,7 @@ hx_status hx_qnn_check(qnn_result result, const char *action, hx_error *error) {
     return result ? HX_QNN_ERROR : HX_OK;
 }
 
-/* The library stays loaded for good: it leaves threads and exit handlers behind. */
+/* The library is never unloaded, because it leaves threads and exit handlers behind. */
 static hx_status load_function(const char *folder, const char *file, const char *name, void *out_function,
                                hx_error *error) {
     char path[HX_MAX_PATH + 32];
@@ -123,7 +123,7 @@ static void read_chip(hx_qnn *qnn) {
     qnn->api->platform_free(qnn->log, platform);
 }
 
-/* The DSP loads its half of QNN, the skel, from this path. An application that has set it knows better. */
+/* The DSP loads its part of QNN, the skel library, from ADSP_LIBRARY_PATH. An existing setting is left alone. */
 static void offer_skel_folders(const hx_qnn *qnn, const char *folder) {
     char folders[2 * HX_MAX_PATH + 64];
     snprintf(folders, sizeof folders, "%s;%s/../hexagon-v%d/unsigned", folder, folder, qnn->htp_version);

@@ -1,7 +1,7 @@
-/* Qualcomm's libraries inside this process: on a device, and in the worker.
+/* Loads Qualcomm's libraries into this process, as happens on a device and in the worker.
  *
- * QNN keeps process-wide state, and its log callback carries no pointer of ours, so there is one connection, counted.
- * It is hexcast's only global. */
+ * QNN keeps process-wide state, and its log callback has no user pointer. So there is one reference-counted connection,
+ * which is hexcast's only global variable. */
 #ifndef HX_QNN_CONNECTION_H
 #define HX_QNN_CONNECTION_H
 
@@ -22,19 +22,19 @@ typedef struct hx_qnn {
 } hx_qnn;
 
 typedef struct hx_qnn_settings {
-    const char *folder;                  /* an hx_qnn_location's */
+    const char *folder;                  /* where QNN's libraries are */
     int soc_id;                          /* to compile for or emulate; 0: the device's own */
-    void (*on_remark)(const char *line); /* optional: is given what QNN logs besides errors */
+    void (*on_remark)(const char *line); /* optional: receives the log lines that are not errors */
 } hx_qnn_settings;
 
 hx_status hx_qnn_connect(const hx_qnn_settings *settings, const hx_qnn **out_qnn, hx_error *error);
 void hx_qnn_disconnect(void);
 bool hx_has_op_package(hx_op_packages packages, bool for_dsp);
-/* It stays registered as long as the connection lasts, and registering it again is no failure. */
+/* Registers an op package for the life of the connection. Registering the same package again succeeds. */
 hx_status hx_qnn_register(const hx_qnn *qnn, const hx_op_package *package, hx_error *error);
 
-/* Turns what a call returned into a status. A failure says "QNN could not `action`", with the code's meaning and what
- * the library has logged since the last check. */
+/* Turns the result of a QNN call into a status. On failure the message is "QNN could not `action`", with the code's
+ * meaning and the errors that QNN has logged since the last check. */
 hx_status hx_qnn_check(qnn_result result, const char *action, hx_error *error);
 
 static inline unsigned hx_qnn_code(qnn_result result) { return (unsigned)(result & 0xffff); }

@@ -6,7 +6,7 @@
 
 #include "base/number.h"
 
-/* hexcast's names hold their ports' numbers. Under any others, ports go in the binary's order. */
+/* Finds each tensor's port number from a name such as "input_2". If any name does not fit, uses the binary's order. */
 static void number_ports(const qnn_tensor *tensors, uint32_t count, const char *prefix, uint32_t *ports, bool *seen) {
     bool numbered = true;
     for (uint32_t i = 0; numbered && i < count; i++) {
@@ -19,7 +19,7 @@ static void number_ports(const qnn_tensor *tensors, uint32_t count, const char *
     for (uint32_t i = 0; !numbered && i < count; i++) ports[i] = i;
 }
 
-/* Keeps what execution needs of the reader's tensors. Encodings are left out unless they are per tensor. */
+/* Copies the parts of QNN's tensor descriptions that execution needs. Only per-tensor encodings are kept. */
 static hx_status copy_ports(hx_arena *arena, const qnn_tensor *tensors, uint32_t count, const char *prefix,
                             qnn_tensor **out_tensors, uint32_t **out_ports, hx_error *error) {
     qnn_tensor *copies = *out_tensors = HX_NEW(arena, qnn_tensor, count);
@@ -52,7 +52,8 @@ static hx_status copy_ports(hx_arena *arena, const qnn_tensor *tensors, uint32_t
 
 static hx_status copy_graphs(hx_qnn_context *context, const qnn_binary_info *info, hx_error *error) {
     if (info->version < 1 || info->version > 3)
-        return hx_fail(error, HX_VERSION_SKEW, "QAIRT %s describes contexts in a form (%u) that is newer than hexcast",
+        return hx_fail(error, HX_VERSION_SKEW,
+                       "QAIRT %s describes contexts in a format (%u) that is newer than hexcast",
                        context->qnn->versions.qairt, info->version);
     bool from_3 = info->version == 3;
     const qnn_graph_info *graphs = from_3 ? info->from_3.graphs : info->before_3.graphs;
@@ -166,7 +167,7 @@ void hx_qnn_set_buffers(hx_qnn_graph *graph, const void *const *in, void *const 
     set_buffers(graph->outputs, graph->output_ports, graph->output_count, (const void *const *)out);
 }
 
-/* An op that hexcast named "conv2d_3.17" is reported as "conv2d_3.17:OpId_40 (cycles)". QNN adds a few of its own. */
+/* Strips QNN's label "conv2d_3.17:OpId_40 (cycles)" down to "conv2d_3". QNN also reports a few ops of its own. */
 static void report_op(const qnn_event *event, const hx_op_observer *observer) {
     hx_op_cost cost = {.cycles = event->value};
     snprintf(cost.label, sizeof cost.label, "%.*s", (int)strcspn(event->name, ": "), event->name);
@@ -189,7 +190,7 @@ static void report_events(const qnn_interface *api, const uint64_t *events, uint
     }
 }
 
-/* A library that cannot profile still runs the graph, and reports no ops. */
+/* If profiling is unavailable, the graph still runs, and the observer is told of no ops. */
 qnn_result hx_qnn_execute(const hx_qnn *qnn, hx_qnn_graph *graph, const hx_op_observer *observer) {
     const qnn_interface *api = qnn->api;
     qnn_handle profile = NULL;

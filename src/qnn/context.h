@@ -1,4 +1,4 @@
-/* A context binary restored in this process, and the graphs in it. Not for use from two threads. */
+/* A context binary loaded in this process, and the graphs in it. Not thread-safe. */
 #ifndef HX_QNN_CONTEXT_H
 #define HX_QNN_CONTEXT_H
 
@@ -6,7 +6,7 @@
 #include "qnn/connection.h"
 #include "qnn/op_cost.h"
 
-/* ExecuTorch's names, so that a context can go into a .pte as it is. The number is the port's position. */
+/* Tensors are named as ExecuTorch names them, "input_0" and so on, so a context can go into a .pte unchanged. */
 #define HX_QNN_INPUT_PREFIX "input_"
 #define HX_QNN_OUTPUT_PREFIX "output_"
 
@@ -23,32 +23,33 @@ typedef struct hx_qnn_context {
     hx_arena arena;
     const void *binary;
     size_t binary_bytes;
-    int htp_version; /* what the binary says, or 0 */
+    int htp_version; /* as recorded in the binary, or 0 if unknown */
     uint64_t spill_bytes;
     size_t graph_count;
     hx_qnn_graph *graphs;
     qnn_handle handle;
 } hx_qnn_context;
 
-/* Reads what the binary holds, without loading it. The binary must outlive the context. Close after a failure too. */
+/* Lists the binary's graphs without loading it. The binary must outlive the context. Close the context even on
+ * failure. */
 hx_status hx_qnn_context_open(hx_qnn_context *context, const hx_host *host, const hx_qnn *qnn, const void *binary,
                               size_t bytes, hx_error *error);
 void hx_qnn_context_close(hx_qnn_context *context);
 
-/* Loads opened contexts onto the NPU, again if they were loaded. Several of them share one spill buffer. */
+/* Loads opened contexts onto the NPU, reloading any that were loaded. The contexts share one spill buffer. */
 hx_status hx_qnn_contexts_load(hx_qnn_context *contexts, size_t count, hx_error *error);
 
-/* The sizes of a graph's inputs and then its outputs, as its caller believes them to be. */
+/* The graph name and the byte sizes of the inputs and then the outputs that a caller expects. */
 typedef struct hx_qnn_signature {
     const char *graph;
     size_t input_count, output_count;
     const uint64_t *bytes;
 } hx_qnn_signature;
 
-/* HX_BAD_FILE unless the context has just such a graph. */
+/* Finds the graph with this name and these sizes, or fails with HX_BAD_FILE. */
 hx_status hx_qnn_find_graph(hx_qnn_context *context, const hx_qnn_signature *signature, hx_qnn_graph **out_graph,
                             hx_error *error);
-/* Points the graph's tensors at these buffers, which go by port. */
+/* Points the graph's tensors at these buffers, which are indexed by port number. */
 void hx_qnn_set_buffers(hx_qnn_graph *graph, const void *const *in, void *const *out);
 /* `observer` may be NULL. */
 qnn_result hx_qnn_execute(const hx_qnn *qnn, hx_qnn_graph *graph, const hx_op_observer *observer);

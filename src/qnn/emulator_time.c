@@ -2,8 +2,7 @@
 
 #include <math.h>
 
-/* Fitted to the model zoo in fp16, with QAIRT 2.51 on AMD Zen 3 cores. Its models take from half to twice the estimate.
- */
+/* Fitted to the model zoo in fp16, with QAIRT 2.51 on AMD Zen 3. Those models take 0.5 to 2 times the estimate. */
 #define NODE_S 1e-3
 #define MAC_S 1.3e-9
 #define PLAIN_ELEMENT_S 2e-8

@@ -10,9 +10,9 @@
 #include "qnn/search.h"
 #include "qnn/shared_memory.h"
 
-/* A compile can recover from a run that it stops too soon, and a user's run cannot. So that gets more time. */
+/* A user's run gets this many times the check's time limit, because only a compile can recover from a false timeout. */
 #define RUN_LIMIT_FACTOR 10.0
-/* For a context from ExecuTorch, whose size is not known. */
+/* The time limit for a context from ExecuTorch, which has no body to estimate from. */
 #define UNKNOWN_LIMIT_S 600.0
 
 typedef struct binding {
@@ -60,7 +60,7 @@ static hx_status list_partitions(hx_npu *npu, hx_error *error) {
     return HX_OK;
 }
 
-/* Without this, QNN would refuse the context with a bare number. */
+/* Names a missing op package. Without this check, QNN would refuse the context with only an error number. */
 static hx_status check_packages(const hx_npu *npu, hx_error *error) {
     hx_op_packages named = npu->module->op_packages;
     bool is_device = npu->engine == HX_ENGINE_DEVICE;
@@ -243,7 +243,7 @@ hx_status hx_npu_run(void *user, const hx_node *node, const void *const *in, voi
     pthread_mutex_lock(&npu->lock);
     bool was_loaded = npu->is_loaded;
     hx_status status = execute(npu, bound, in, out, error);
-    /* A DSP restart loses the contexts and nothing else, since state is kept on this side. */
+    /* A DSP restart loses only the contexts, since state lives in this process. So reload them and run again. */
     if (npu->engine == HX_ENGINE_DEVICE && was_loaded && !npu->is_loaded) {
         hx_log(npu->arena.host, HX_LOG_WARNING, "the DSP restarted: loading the NPU contexts again");
         status = execute(npu, bound, in, out, error);

@@ -8,24 +8,24 @@
 
 typedef struct hx_npu hx_npu;
 
-/* Finds the libraries, checks each context's stamps, restores the contexts, and binds every HX_OPAQUE_NPU node of
- * every method. The module must outlive the result. `qnn_dir` may be NULL. */
+/* Finds QNN's libraries, checks that each context suits this chip and release, loads the contexts, and binds every
+ * HX_OPAQUE_NPU node to its graph. The module must outlive the result. `qnn_dir` may be NULL. */
 hx_status hx_npu_load(const hx_module *module, const char *qnn_dir, hx_npu **out_npu, hx_error *error);
-/* The same, with the engine given. HX_ENGINE_DEVICE keeps QNN in this process on any machine. */
+/* Like hx_npu_load, on the given engine. HX_ENGINE_DEVICE loads QNN into this process, even on an x86 host. */
 hx_status hx_npu_load_on(hx_engine engine, const hx_module *module, const char *qnn_dir, hx_npu **out_npu,
                          hx_error *error);
 void hx_npu_unload(hx_npu *npu);
 hx_engine hx_npu_engine(const hx_npu *npu);
 
-/* Has QNN profile later runs, which slows them, and show each op to the observer. NULL ends that. */
+/* Turns on QNN's profiler, which slows later runs, and reports each op to the observer. NULL turns it off. */
 void hx_npu_observe_ops(hx_npu *npu, const hx_op_observer *observer);
 
-/* As the functions of runtime.h. These may be called from any thread. */
+/* These implement the matching hx_program_ functions of runtime.h. They may be called from any thread. */
 hx_status hx_npu_set_power(hx_npu *npu, hx_power_mode mode, hx_error *error);
 void *hx_npu_allocate_buffer(hx_npu *npu, size_t bytes); /* NULL when out of memory */
 void hx_npu_release_buffer(hx_npu *npu, void *buffer);
 
-/* For a compile's check: gives up sooner on a run that hangs on the emulator. */
+/* Shortens the time after which a run on the emulator counts as hung. The compiler's check uses this. */
 void hx_npu_shorten_limits(hx_npu *npu);
 
 /* An hx_run_opaque_fn, whose `user` is the hx_npu. Buffers have the types of the node's operands and results. It

@@ -7,7 +7,7 @@
 #define HX_LONGEST_OP_LABEL 63
 
 typedef struct hx_op_cost {
-    char label[HX_LONGEST_OP_LABEL + 1]; /* its PyTorch node's name, or "boundary", or one of QNN's such as "Input" */
+    char label[HX_LONGEST_OP_LABEL + 1]; /* the PyTorch node's name, "boundary", or a QNN name such as "Input" */
     uint64_t cycles;
 } hx_op_cost;
 

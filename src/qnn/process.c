@@ -17,7 +17,7 @@
 #include "qnn/search.h"
 
 enum { START_LIMIT_S = 120, PROGRESS_INTERVAL_MS = 200 };
-/* A process that is merely short of a core still gets this much between two polls. */
+/* A worker that gets less processor time than this between two polls is idle, not just slowed by a busy machine. */
 #define LEAST_PROGRESS_S 1e-4
 
 static void read_figure(const char *line, const char *key, uint64_t *figure) {
@@ -44,7 +44,7 @@ static void end_line(hx_worker *worker) {
         stpcpy(stpcpy(output->complaints + used, used ? "; " : ""), line);
 }
 
-/* Takes what the pipe holds now, and no more than a pipe can hold, so that endless printing cannot stall the caller. */
+/* Reads the worker's pending output, up to one pipe's capacity, so that endless printing cannot stall the caller. */
 static void drain_output(hx_worker *worker) {
     hx_worker_output *output = &worker->output;
     char chunk[4096];
@@ -79,7 +79,7 @@ static bool is_late(hx_worker *worker, bool has_waited) {
         worker->idle_polls = used - worker->processor_seen_s < LEAST_PROGRESS_S ? worker->idle_polls + 1 : 0;
         worker->processor_seen_s = used;
     }
-    /* The deadline on the clock is for a process that wakes only to sleep again. */
+    /* The wall-clock deadline catches a worker that keeps waking briefly, and so never looks idle. */
     return used - worker->processor_start_s > worker->limit_s || has_stalled(worker) ||
            hx_now_ms() > worker->deadline_ms;
 }
@@ -129,7 +129,7 @@ static void stage(hx_worker *worker, const void *data, size_t bytes) {
     }
 }
 
-/* Returns the wait status. A process that is already dying keeps its own cause. */
+/* Kills the worker and returns its wait status. If it was already dying, the status shows the original cause. */
 static int end_process(hx_worker *worker) {
     int cause = 0;
     kill(worker->pid, SIGKILL);
@@ -164,7 +164,7 @@ static hx_status check_alive(hx_worker *worker, hx_error *error) {
     if (worker->state == HX_WORKER_GONE && WIFSIGNALED(cause) && !is_fault(WTERMSIG(cause)))
         worker->state = HX_WORKER_KILLED;
     if (worker->state == HX_WORKER_LATE && has_stalled(worker))
-        hx_error_set(error, HX_QNN_ERROR, "QNN did not finish, and had stopped working");
+        hx_error_set(error, HX_QNN_ERROR, "QNN hung: it stopped using the processor before it finished");
     else if (worker->state == HX_WORKER_LATE)
         hx_error_set(error, HX_QNN_ERROR, "QNN did not finish within %g s", worker->limit_s);
     else if (worker->state == HX_WORKER_KILLED)
@@ -228,7 +228,7 @@ hx_status hx_worker_await(hx_worker *worker, size_t *out_bytes, hx_error *error)
     return (hx_status)header.kind;
 }
 
-/* Moves a descriptor clear of the numbers that the child's are to have, which a daemon may have left free. */
+/* Moves a descriptor above 0 to 3, which spawn assigns in the child. A daemon may have left those numbers free. */
 static int move_up(int descriptor) {
     int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, HX_WORKER_SOCKET + 1);
     close(descriptor);

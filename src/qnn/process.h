@@ -1,7 +1,7 @@
-/* The worker process, in which QNN runs on a host: there it may crash, hang, print, and keep its first SoC for ever.
+/* On a host, QNN runs in a worker process, because it may crash, hang and print, and cannot change its SoC once set.
  *
- * A request is begin, the items, await, and then a read for each item of the answer. Once the process has died or run
- * out of time, `pid` is 0, and the caller may start it again. Nothing here allocates. */
+ * To make a request, call hx_worker_begin, hx_worker_write for each item, hx_worker_await, and hx_worker_read for each
+ * item of the answer. After a crash or timeout `pid` is 0, and the worker may be restarted. Nothing here allocates. */
 #ifndef HX_QNN_PROCESS_H
 #define HX_QNN_PROCESS_H
 
@@ -11,16 +11,16 @@
 #include "base/number.h"
 #include "qnn/protocol.h"
 
-/* The compiler's own estimates for one run, in bytes. No spill and no fill means that the graph fits VTCM. */
+/* QNN's estimate of main-memory traffic for one run, in bytes. No spill and no fill means that the graph fits VTCM. */
 typedef struct hx_ddr_traffic {
     uint64_t read, written, spilled, filled;
 } hx_ddr_traffic;
 
-/* What is made of the library's printed output. */
+/* What hexcast collects from the text that QNN prints. */
 typedef struct hx_worker_output {
     char line[512];
     size_t line_length;
-    char complaints[600];   /* since the request began */
+    char complaints[600];   /* lines that look like errors, since the request began */
     hx_ddr_traffic traffic; /* of the last graph in the request */
 } hx_worker_output;
 
@@ -33,7 +33,7 @@ typedef struct hx_worker {
 
     const char *step; /* for the progress callback, or NULL */
     double limit_s, deadline_ms;
-    bool limits_processor_time; /* in place of the time on the clock */
+    bool limits_processor_time; /* `limit_s` counts processor time, not wall-clock time */
     double processor_start_s, processor_seen_s;
     int idle_polls;
     enum { HX_WORKER_FINE, HX_WORKER_GONE, HX_WORKER_LATE, HX_WORKER_KILLED, HX_WORKER_CANCELLED } state;
@@ -47,10 +47,10 @@ void hx_worker_stop(hx_worker *worker);
 
 static inline size_t hx_wire_size(size_t item_bytes) { return hx_round_up(item_bytes, HX_WIRE_ALIGNMENT); }
 
-/* `bytes` is the sum of hx_wire_size over the items. A limit of 0 is none. */
+/* `bytes` is the sum of hx_wire_size over the items. A `limit_s` of 0 means no time limit. */
 void hx_worker_begin(hx_worker *worker, hx_request request, size_t bytes, double limit_s, const char *step);
-/* Makes the current request's limit one of processor time, so that a busy machine cannot make a sound run look like a
- * hang. A worker that uses no processor time at all for a few seconds is late too. */
+/* Makes the current request's limit count processor time, so that a busy machine cannot cause a false timeout. A worker
+ * that uses no processor time at all for a few seconds also times out. */
 void hx_worker_limit_processor_time(hx_worker *worker);
 void hx_worker_write(hx_worker *worker, const void *item, size_t bytes);
 /* Gives the answer's status, and its size unless `out_bytes` is NULL. A crash or a timeout is HX_QNN_ERROR. */

@@ -8,17 +8,17 @@
 
 #include "qnn/connection.h"
 
-/* Raise this with any change here or in how the worker builds graphs: it is part of every cache key. */
+/* Raise this with any change to this file, or to how the worker builds graphs. It is part of every cache key. */
 #define HX_WORKER_PROTOCOL 4
 #define HX_WORKER_SOCKET 3 /* its descriptor in the worker */
 #define HX_WIRE_ALIGNMENT 8
 #define HX_WIRE_NAME 96
 
 typedef enum hx_request {
-    HX_REQUEST_REGISTER, /* uint64 sizes of an op package's library and provider, then those two -> nothing */
+    HX_REQUEST_REGISTER, /* uint64 lengths of a package's library and provider names, the names -> nothing */
     HX_REQUEST_VALIDATE, /* a netlist -> nothing */
     HX_REQUEST_PREPARE,  /* hx_wire_prepare, then its netlists -> hx_wire_prepared, the context binary */
-    HX_REQUEST_DESCRIBE, /* uint64 sizes of a graph's name and a context binary, then those -> hx_wire_description */
+    HX_REQUEST_DESCRIBE, /* uint64 sizes of a graph name and a context binary, then both -> hx_wire_description */
     HX_REQUEST_LOAD,     /* uint64 slot and size, a context binary that replaces the slot's -> nothing */
     HX_REQUEST_BIND,     /* hx_wire_call, the graph's name, uint64 size of each port -> nothing */
     HX_REQUEST_EXECUTE   /* the same, then each input -> each output, then an hx_op_cost for each op if asked */
@@ -40,11 +40,11 @@ typedef struct hx_wire_call {
 
 typedef struct hx_wire_prepare {
     uint32_t graph_count, vtcm_mb, has_fp16;
-    uint32_t exact_activations; /* not fused into the layer before them, which costs float16 20 to 40 dB */
+    uint32_t exact_activations; /* do not fuse activations into layers: fusing costs float16 20 to 40 dB */
 } hx_wire_prepare;
 
 typedef struct hx_wire_prepared {
-    uint64_t htp_version; /* what the binary says, or 0 */
+    uint64_t htp_version; /* as recorded in the binary, or 0 if unknown */
     uint64_t binary_bytes;
 } hx_wire_prepared;
 

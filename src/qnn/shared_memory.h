@@ -1,12 +1,11 @@
-/* Buffers that the CPU and the NPU both map, from the FastRPC library of a device. A tensor whose data lies in one is
- * registered with QNN at its first use, and from then on passed by handle. Not for use from two threads. */
+/* Buffers that both the CPU and the NPU map, from a device's FastRPC library. A tensor in such a buffer is registered
+ * with QNN on first use, and then passed by handle without a copy. Not thread-safe. */
 #ifndef HX_QNN_SHARED_MEMORY_H
 #define HX_QNN_SHARED_MEMORY_H
 
 #include "qnn/context.h"
 
-/* Start one with its host, and with `qnn` on a device. Without that, or without FastRPC, buffers are ordinary memory.
- */
+/* Set `host`, and on a device `qnn`, and zero the rest. Without `qnn` or FastRPC, buffers are ordinary memory. */
 typedef struct hx_shared_memory {
     const hx_host *host;
     const hx_qnn *qnn;
@@ -20,11 +19,11 @@ typedef struct hx_shared_memory {
 
 /* NULL when out of memory. */
 void *hx_shared_allocate(hx_shared_memory *memory, size_t bytes);
-/* Ignores a pointer that is not one of its buffers. */
+/* Does nothing if `data` did not come from hx_shared_allocate. */
 void hx_shared_release(hx_shared_memory *memory, void *data);
 void hx_shared_free(hx_shared_memory *memory);
 
-/* After hx_qnn_set_buffers. Allocates nothing. A tensor that cannot be registered keeps its pointer, and is copied. */
+/* Call after hx_qnn_set_buffers: swaps pointers into shared buffers for handles, where possible. Allocates nothing. */
 void hx_shared_use_handles(hx_shared_memory *memory, const hx_qnn_context *context, hx_qnn_graph *graph);
 /* Call this before the contexts are unloaded. */
 void hx_shared_forget_registrations(hx_shared_memory *memory);

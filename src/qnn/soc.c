@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-/* Whether a chip has fp16 is not listed: the library's validator is asked. */
+/* Name, QNN's id, HTP version and VTCM in MB. Support for fp16 is not listed, because QNN's validator is asked. */
 /* clang-format off */
 static const hx_soc socs[] = {
     {"SM8350",   30, 68, 4},  {"SC8280X",  37, 68, 0},  {"SA8295",   39, 68, 8},  {"QCS6490",  93, 68, 2},

@@ -8,13 +8,13 @@ typedef struct hx_soc {
     const char *name; /* "SM8650" */
     int id;           /* QNN's number for it */
     int htp_version;  /* 75 for V75 */
-    int vtcm_mb;      /* 0: as much as QNN knows the chip to have */
+    int vtcm_mb;      /* 0 leaves the size to QNN */
 } hx_soc;
 
 /* NULL past the end. */
 const hx_soc *hx_soc_at(size_t index);
-/* The table's entry for `wanted->name`, or else for `wanted->id`, overridden by the members that are not zero. A chip
- * that is not in the table needs its id and HTP version. The result's name may be the caller's. */
+/* Looks up `wanted` by name, or else by id, and overrides the entry with its non-zero members. A chip that is not in
+ * the table needs both an id and an HTP version. out_soc->name may point to wanted->name. */
 hx_status hx_soc_resolve(const hx_soc *wanted, hx_soc *out_soc, hx_error *error);
 
 #endif

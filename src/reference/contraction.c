@@ -1,4 +1,4 @@
-/* Every compile is checked against these, so they are written for the compiler to vectorize. */
+/* Convolutions, products and attention. Every compile runs them for its check, so they are written to vectorize. */
 #include <math.h>
 #include <string.h>
 
@@ -7,7 +7,7 @@
 /* Output channels taken at a time, so that their weights stay in cache. */
 #define CHANNEL_BLOCK 64
 
-/* A float32 sum drifts as it grows. So terms are added in runs of this many, and the runs in double precision. */
+/* Float32 sums lose accuracy as they grow. So runs of this many terms are summed in float32, and the runs in double. */
 #define RUN_LENGTH 1024
 
 static void add_short_dots(float *sums, int64_t count, const float *x, const float *rows, int64_t row_stride,
@@ -35,7 +35,7 @@ static void add_short_dots(float *sums, int64_t count, const float *x, const flo
     }
 }
 
-/* sums[i] += x . rows[i], for rows that lie `row_stride` apart. */
+/* Adds the dot product of x and row i to sums[i], for `count` rows that lie `row_stride` apart. */
 static void add_dots(float *sums, int64_t count, const float *x, const float *rows, int64_t row_stride, int64_t depth) {
     if (depth <= RUN_LENGTH) {
         add_short_dots(sums, count, x, rows, row_stride, depth);
@@ -84,7 +84,7 @@ static void start_from_bias(const hx_plain_call *call) {
             memcpy(out + first, call->in[2], channels * sizeof *out);
 }
 
-/* For a kernel of very many taps, such as a long filter: each result is summed by itself, in double precision. */
+/* For a kernel with very many taps, such as a long audio filter: sums each result separately, in double precision. */
 static void convolve_by_result(const hx_plain_call *call, const hx_sliding *sliding) {
     const hx_node *node = call->node;
     int64_t groups = call->attr->window.groups, depth = hx_dim(node->in[1], -1), channels = hx_dim(node->in[1], 0);
@@ -145,7 +145,7 @@ hx_status hx_plain_linear(const hx_plain_call *call) {
     return HX_OK;
 }
 
-/* One result row, from a row of the left operand that starts at offset `left`, and the matrix at offset `right`. */
+/* Computes the result row at offset `first`, from the left row at offset `left` and the matrix at offset `right`. */
 static void multiply_row(const hx_plain_call *call, int64_t first, int64_t left, int64_t right) {
     const hx_node *node = call->node;
     bool flip_left = call->attr->matmul.transpose_a, flip_right = call->attr->matmul.transpose_b;
@@ -198,7 +198,7 @@ hx_status hx_plain_matmul(const hx_plain_call *call) {
     return HX_OK;
 }
 
-/* Mixes the values by the softmax of the scores. */
+/* Computes softmax(scores) * values. */
 static void attend(float *out, int64_t width, float *scores, int64_t keys, const float *values) {
     float largest = -INFINITY;
     for (int64_t key = 0; key < keys; key++) largest = hx_real_binary(HX_OP_MAX, largest, scores[key]);

@@ -1,5 +1,5 @@
-/* The discrete Fourier transform in double precision, split by the length's prime factors. A large prime would
- * cost its square, so such a length goes by Bluestein's convolution, at a power of two. */
+/* The discrete Fourier transform in double precision, split recursively by the length's prime factors. A large prime
+ * factor takes quadratic time, so such lengths use Bluestein's convolution at a power of two. */
 #include <math.h>
 
 #include "reference/kernels.h"
@@ -38,7 +38,7 @@ static void split(const transform *t, const point *in, int64_t step, point *out,
 
 #define LARGEST_SPLIT_PRIME 127
 
-/* The length that is split: the transform's own, or else the convolution's. */
+/* The length to transform by splitting: `length` itself, or the padded length for Bluestein's convolution. */
 static int64_t split_length(int64_t length) {
     int64_t rest = length, padded = 1;
     for (int64_t factor = 2; factor <= LARGEST_SPLIT_PRIME; factor++)
@@ -67,7 +67,7 @@ static void prepare_filter(const transform *t, int64_t length, point *in, point 
     split(t, in, 1, filter, spare);
 }
 
-/* Transforms the first `length` points of `in`, which it uses up. Conjugating on both sides inverts a transform. */
+/* Bluestein's transform of the first `length` points of `in`, which is overwritten. Conjugates give the inverse FFT. */
 static void convolve(const transform *t, int64_t length, const point *filter, point *in, point *out, point *spare) {
     for (int64_t k = 0; k < t->length; k++) in[k] = k < length ? times(in[k], chirp(k, length)) : (point){0, 0};
     split(t, in, 1, out, spare);
@@ -77,7 +77,7 @@ static void convolve(const transform *t, int64_t length, const point *filter, po
         out[k] = times(times(conjugate(out[k]), chirp(k, length)), (point){1 / (double)t->length, 0});
 }
 
-/* The points whose transform is the result: for HX_FFT_TO_REAL, the whole spectrum's conjugate. */
+/* Loads one row of input. For HX_FFT_TO_REAL it loads the conjugate of the full spectrum, to get an inverse. */
 static void read_row(const hx_plain_call *call, int64_t row, point *points) {
     const hx_value *operand = call->node->in[0];
     int64_t length = call->attr->fft.length, width = hx_dim(operand, -1);

@@ -1,4 +1,4 @@
-/* The interpreter's ops, by family. They see plain data of one dtype: node.c deals with encodings and empty results. */
+/* The interpreter's kernels, called "plain" because node.c handles encodings and empty results before calling them. */
 #ifndef HX_REFERENCE_KERNELS_H
 #define HX_REFERENCE_KERNELS_H
 
@@ -10,9 +10,9 @@ typedef struct hx_plain_call {
     const hx_attr *attr;
     const void *const *in;
     void *const *out;
-    hx_dtype dtype;        /* of the first operand, as `in` holds it */
-    hx_dtype result_dtype; /* of the first result, as `out` takes it */
-    const hx_type *stored; /* the quantized result's type, when a moving op works on the stored form */
+    hx_dtype dtype;        /* of the data in in[0] */
+    hx_dtype result_dtype; /* of the data in out[0] */
+    const hx_type *stored; /* the result's type if a movement op copies quantized integers directly; else NULL */
     void *scratch;
     hx_error *error;
 } hx_plain_call;
@@ -29,7 +29,7 @@ hx_plain_fn hx_plain_softmax, hx_plain_norm;
 hx_plain_fn hx_plain_fft;
 size_t hx_plain_fft_bytes(const hx_node *node); /* of scratch */
 
-/* Binary ops on single elements. Integer division by zero is the caller's to refuse. */
+/* Binary ops on single elements. The caller must rule out integer division by zero. */
 float hx_real_binary(hx_op op, float x, float y);
 double hx_double_binary(hx_op op, double x, double y);
 int64_t hx_int_binary(hx_op op, int64_t x, int64_t y);
@@ -39,15 +39,18 @@ static inline double hx_real_at(hx_dtype dtype, const void *data, int64_t index)
     return dtype == HX_F32 ? ((const float *)data)[index] : ((const double *)data)[index];
 }
 
-/* The scratch that a value takes while it is dequantized. */
-static inline size_t hx_real_copy_bytes(const hx_value *value) {
-    return value->type.quant ? hx_round_up((size_t)hx_count(value) * sizeof(float), sizeof(int64_t)) : 0;
-}
+/* A node's buffers as its kernel sees them: each quantized tensor is replaced by a float32 copy in scratch memory. */
+typedef struct hx_real_buffers {
+    const void **in;
+    void **out;
+} hx_real_buffers;
 
-/* hx_reference_scratch_bytes and hx_reference_node, for a custom op. */
-size_t hx_custom_op_scratch_bytes(const hx_node *node);
-hx_status hx_run_custom_op(const hx_node *node, const void *const *in, void *const *out, void *scratch,
-                           hx_error *error);
+hx_real_buffers hx_dequantize_operands(const hx_node *node, const void *const *in, void *const *out, void *scratch);
+void hx_quantize_results(const hx_node *node, hx_real_buffers real, void *const *out);
+/* hx_reference_node, for any node but a custom op. */
+hx_status hx_plain_node(const hx_node *node, const void *const *in, void *const *out, void *scratch, hx_error *error);
+hx_status hx_call_plugin_kernel(const struct hx_custom_op *custom, const void *const *in, void *const *out,
+                                hx_error *error);
 
 /* A tensor seen as [outer, length, inner] around one axis. */
 typedef struct hx_lanes {
@@ -59,13 +62,13 @@ static inline hx_lanes hx_lanes_of(const hx_value *value, int axis) {
     return (hx_lanes){hx_shape_span(shape, 0, axis), shape->dims[axis], hx_shape_span(shape, axis + 1, shape->rank)};
 }
 
-/* Where element `position` of lane `lane` lies. There are outer * inner lanes. */
+/* A lane is one run along the axis, and there are outer * inner lanes. Returns the offset of one element of a lane. */
 static inline int64_t hx_lane_offset(const hx_lanes *lanes, int64_t lane, int64_t position) {
     return (lane / lanes->inner * lanes->length + position) * lanes->inner + lane % lanes->inner;
 }
 
-/* Visits a shape in row-major order, a row at a time, tracking the offset into up to three strided operands.
- * Fill in `strides`, and leave the rest zero. */
+/* Visits a shape in row-major order, a row at a time, tracking the offset into up to three strided operands. Before
+ * hx_walk_start, fill in `strides` and leave the other members zero. */
 typedef struct hx_walk {
     int64_t strides[3][HX_MAX_RANK];
     int64_t length, step[3], offset[3]; /* of the current row */

@@ -6,7 +6,7 @@
 static void copy_row(char *to, const char *from, int64_t count, int64_t step, size_t size) {
     if (step == 1) {
         memcpy(to, from, count * size);
-    } else if (size == sizeof(float)) { /* weights are permuted this way, so it is worth a fixed size */
+    } else if (size == sizeof(float)) { /* a fast path, because weights are permuted here */
         for (int64_t i = 0; i < count; i++) memcpy(to + i * 4, from + i * step * 4, 4);
     } else {
         for (int64_t i = 0; i < count; i++) memcpy(to + i * size, from + i * step * (int64_t)size, size);
@@ -48,7 +48,7 @@ hx_status hx_plain_concat(const hx_plain_call *call) {
     return HX_OK;
 }
 
-/* The position that a padded one reads, or -1 for the constant. */
+/* The input position that a padded position reads, or -1 if it gets the constant. */
 static int64_t padded_source(int mode, int64_t position, int64_t length) {
     if (position >= 0 && position < length) return position;
     if (mode == HX_PAD_CONSTANT) return -1;
@@ -115,7 +115,7 @@ static void combine(const hx_plain_call *call, int64_t target, int64_t update, i
     }
 }
 
-/* Picking single words from many rows, each index is worth checking only once. */
+/* A fast path for gathering single 4-byte elements from many rows: it checks each index once, not once a row. */
 static hx_status gather_words(const hx_plain_call *call, hx_lanes lanes, int64_t picks) {
     enum { AT_A_TIME = 512, WORD = 4 };
     int64_t indices[AT_A_TIME];
@@ -131,7 +131,7 @@ static hx_status gather_words(const hx_plain_call *call, hx_lanes lanes, int64_t
     return HX_OK;
 }
 
-/* All four pair each run of a compact tensor, the gathered result or the updates, with a run of the operand. */
+/* Gathers and scatters. Each copies between an indexed run of the operand and the next run of the result or updates. */
 hx_status hx_plain_index(const hx_plain_call *call) {
     const hx_node *node = call->node;
     bool scatters = node->input_count == 3;
@@ -141,7 +141,7 @@ hx_status hx_plain_index(const hx_plain_call *call) {
     int64_t run = by_element ? 1 : lanes.inner, compact = 0;
     size_t size = hx_dtype_size(call->dtype);
     if (node->op == HX_OP_GATHER && run * size == sizeof(float)) return gather_words(call, lanes, picks);
-    /* A scatter may work on state in place, which a failed run must not leave half written. */
+    /* Check all indices first: a scatter may update state in place, and a failure must not leave it half written. */
     for (int64_t i = 0, index; scatters && i < hx_count(node->in[1]); i++)
         HX_TRY(read_index(call, i, lanes.length, &index));
     if (scatters && call->out[0] != call->in[0]) memcpy(call->out[0], call->in[0], hx_count(node->in[0]) * size);

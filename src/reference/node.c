@@ -1,7 +1,7 @@
-/* Runs one node: dequantizes its operands, calls the op's plain form, and quantizes the result. */
+/* Runs one node: dequantizes its operands, calls the op's kernel, and quantizes the result. */
 #include "reference/kernels.h"
 
-static hx_plain_fn *plain_form(hx_op op) {
+static hx_plain_fn *kernel_for(hx_op op) {
     if (hx_op_has(op, HX_POINTWISE)) return hx_plain_pointwise;
     if (hx_op_has(op, HX_REDUCES)) return hx_plain_reduce;
     switch (op) {
@@ -41,8 +41,8 @@ static hx_plain_fn *plain_form(hx_op op) {
     }
 }
 
-/* True if the node only moves data whose encoding it keeps. */
-static bool moves_stored_form(const hx_node *node) {
+/* True for a movement op whose operands and result share one per-tensor encoding, so it can copy the integers. */
+static bool keeps_encoding(const hx_node *node) {
     const hx_quant *quant = node->out[0]->type.quant;
     if (!quant || quant->axis >= 0 || !hx_op_has(node->op, HX_MOVES)) return false;
     for (int i = 0; i < (node->op == HX_OP_CONCAT ? node->input_count : 1); i++)
@@ -50,7 +50,7 @@ static bool moves_stored_form(const hx_node *node) {
     return true;
 }
 
-static bool converts(const hx_node *node) { return hx_node_is_quantized(node) && !moves_stored_form(node); }
+static bool converts(const hx_node *node) { return hx_node_is_quantized(node) && !keeps_encoding(node); }
 
 static size_t plain_scratch_bytes(const hx_node *node) {
     if (node->op == HX_OP_FFT) return hx_plain_fft_bytes(node);
@@ -64,54 +64,51 @@ static size_t plain_scratch_bytes(const hx_node *node) {
     return (size_t)words * sizeof(int64_t);
 }
 
+static size_t float_copy_bytes(const hx_value *value) {
+    return value->type.quant ? hx_round_up((size_t)hx_count(value) * sizeof(float), sizeof(int64_t)) : 0;
+}
+
 size_t hx_reference_scratch_bytes(const hx_node *node) {
-    if (hx_custom_op_of(node)) return hx_custom_op_scratch_bytes(node);
     size_t bytes = plain_scratch_bytes(node);
-    if (node->opaque || !converts(node)) return bytes;
-    for (int i = 0; i < node->input_count; i++) bytes += sizeof(void *) + hx_real_copy_bytes(node->in[i]);
-    return bytes + hx_real_copy_bytes(node->out[0]);
+    if (node->opaque ? !hx_custom_op_of(node) : !converts(node)) return bytes;
+    for (int i = 0; i < node->input_count; i++) bytes += sizeof(void *) + float_copy_bytes(node->in[i]);
+    for (int i = 0; i < node->output_count; i++) bytes += sizeof(void *) + float_copy_bytes(node->out[i]);
+    return bytes;
 }
 
-static hx_status run_in_real_terms(hx_plain_fn *run, hx_plain_call call) {
-    const hx_node *node = call.node;
-    const void **real_in = (const void **)((char *)call.scratch + plain_scratch_bytes(node));
-    char *spare = (char *)(real_in + node->input_count);
+hx_real_buffers hx_dequantize_operands(const hx_node *node, const void *const *in, void *const *out, void *scratch) {
+    void **table = (void **)((char *)scratch + plain_scratch_bytes(node));
+    hx_real_buffers real = {(const void **)table, table + node->input_count};
+    char *spare = (char *)(real.out + node->output_count);
     for (int i = 0; i < node->input_count; i++) {
-        real_in[i] = node->in[i]->type.quant ? spare : call.in[i];
-        if (node->in[i]->type.quant) hx_dequantize_data(&node->in[i]->type, call.in[i], (float *)spare);
-        spare += hx_real_copy_bytes(node->in[i]);
+        real.in[i] = node->in[i]->type.quant ? spare : in[i];
+        if (node->in[i]->type.quant) hx_dequantize_data(&node->in[i]->type, in[i], (float *)spare);
+        spare += float_copy_bytes(node->in[i]);
     }
-    const hx_type *result = &node->out[0]->type;
-    void *stored = call.out[0];
-    void *real_out[HX_MAX_RESULTS] = {result->quant ? spare : stored, node->output_count > 1 ? call.out[1] : NULL};
-    call.in = real_in;
-    call.out = real_out;
-    call.dtype = hx_real_dtype(&node->in[0]->type);
-    call.result_dtype = hx_real_dtype(result);
-    HX_TRY(run(&call));
-    if (result->quant) hx_quantize_data(result, real_out[0], stored);
-    return HX_OK;
+    for (int i = 0; i < node->output_count; i++) {
+        real.out[i] = node->out[i]->type.quant ? spare : out[i];
+        spare += float_copy_bytes(node->out[i]);
+    }
+    return real;
 }
 
-hx_status hx_reference_node(const hx_node *node, const void *const *in, void *const *out, void *scratch,
-                            hx_error *error) {
-    if (hx_custom_op_of(node)) return hx_run_custom_op(node, in, out, scratch, error);
-    hx_plain_fn *run = plain_form(node->op);
+void hx_quantize_results(const hx_node *node, hx_real_buffers real, void *const *out) {
+    for (int i = 0; i < node->output_count; i++)
+        if (node->out[i]->type.quant) hx_quantize_data(&node->out[i]->type, real.out[i], out[i]);
+}
+
+hx_status hx_plain_node(const hx_node *node, const void *const *in, void *const *out, void *scratch, hx_error *error) {
+    hx_plain_fn *run = kernel_for(node->op);
     if (!run) return hx_fail(error, HX_INTERNAL, "the interpreter cannot compute %s by itself", hx_op_name(node->op));
-    const hx_type *result = &node->out[0]->type;
+    const hx_type *operand = &node->in[0]->type, *result = &node->out[0]->type;
     if (hx_count(node->out[0]) == 0) return HX_OK;
-    hx_plain_call call = {node, &node->attr, in, out, node->in[0]->type.dtype, result->dtype, NULL, scratch, error};
-    if (converts(node)) return run_in_real_terms(run, call);
-    if (result->quant) call.stored = result;
-    return run(&call);
-}
-
-hx_status hx_reference_fold(const hx_host *host, const hx_node *node, void *const *results, hx_error *error) {
-    size_t table_bytes = (size_t)node->input_count * sizeof(void *);
-    const void **in = (const void **)hx_alloc(host, 1, table_bytes + hx_reference_scratch_bytes(node));
-    if (!in) return hx_fail_memory(error);
-    for (int i = 0; i < node->input_count; i++) in[i] = node->in[i]->data;
-    hx_status status = hx_reference_node(node, in, results, (char *)in + table_bytes, error);
-    hx_free(host, (void *)in);
-    return status;
+    if (!converts(node))
+        return run(&(hx_plain_call){node, &node->attr, in, out, operand->dtype, result->dtype,
+                                    result->quant ? result : NULL, scratch, error});
+    hx_real_buffers real = hx_dequantize_operands(node, in, out, scratch);
+    hx_plain_call call = {node, &node->attr, real.in, real.out, hx_real_dtype(operand), hx_real_dtype(result),
+                          NULL, scratch,     error};
+    HX_TRY(run(&call));
+    hx_quantize_results(node, real, out);
+    return HX_OK;
 }

@@ -22,7 +22,7 @@ hx_status hx_plain_softmax(const hx_plain_call *call) {
     return HX_OK;
 }
 
-/* Normalizes `width` channels from `channel` on, over `pixels` rows from element `first` on. */
+/* Normalizes one group: `width` channels from `channel` on, in `pixels` rows that start at element `first`. */
 static void normalize(const hx_plain_call *call, int64_t first, int64_t pixels, int64_t channel, int64_t width) {
     int64_t stride = hx_dim(call->node->in[0], -1), end = first + pixels * stride;
     const float *x = call->in[0], *scale = call->in[1], *bias = call->node->input_count > 2 ? call->in[2] : NULL;

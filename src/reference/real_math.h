@@ -1,5 +1,5 @@
-/* The pointwise ops on one float type. Included once for each, with REAL as the type, MATH(f) as libm's function for
- * it, and NAMED(f) as the name to define. */
+/* The pointwise ops for one float type. Included once for float and once for double. REAL is the type, MATH(f) is
+ * libm's function for that type, and NAMED(f) is the name to define. */
 
 static REAL NAMED(clamp)(REAL x, REAL lowest, REAL highest) {
     x = x < lowest ? lowest : x;

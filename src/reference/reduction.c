@@ -82,7 +82,7 @@ hx_status hx_plain_cumsum(const hx_plain_call *call) {
     return HX_OK;
 }
 
-/* Whether the element at offset `a` is chosen ahead of the one at `b`. */
+/* Whether the element at offset `a` sorts before the element at offset `b`, for ARGMAX and TOPK. */
 static bool ranks_ahead(const hx_plain_call *call, int64_t a, int64_t b) {
     bool smallest = call->attr->select.smallest;
     if (!hx_dtype_is_float(call->dtype)) {

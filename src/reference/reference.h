@@ -5,15 +5,15 @@
 
 #include "ir/graph.h"
 
-/* A sum of up to this many terms may be made one by one in float32. Its error then stays below about 1e-4. */
+/* Up to this many terms may be added one by one in float32, and the error stays below about 1e-4. */
 #define HX_MOST_FLOAT_TERMS 8192
 
 /* Bytes of working memory that hx_reference_node needs for this node. */
 size_t hx_reference_scratch_bytes(const hx_node *node);
 
-/* Computes any node but an NPU partition, allocating only for a custom op's body. No result may overlap another buffer,
- * except that a scatter's may be its first operand. Quantized operands are dequantized, and the result is quantized
- * from float32. Fails only on bad data, such as an index out of range. */
+/* Computes any node except an NPU partition. It allocates only to run a custom op's body. Results must not overlap
+ * other buffers, except that a scatter may write over its first operand. Quantized operands are dequantized, and the
+ * result is quantized from float32. Fails only on bad data, such as an index out of range. */
 hx_status hx_reference_node(const hx_node *node, const void *const *in, void *const *out, void *scratch,
                             hx_error *error);
 
@@ -26,10 +26,11 @@ typedef struct hx_taps {
     float weight[4];
 } hx_taps;
 
-/* For a RESIZE node and one of its spatial axes. All the positions lie inside the operand. */
+/* The taps for one result position along one spatial axis of a RESIZE node. All positions lie inside the operand. */
 hx_taps hx_resize_taps(const hx_node *node, int axis, int64_t result_position);
 
-/* Sees the contents of a value, in its own type. They last until it returns. A failure ends the run. */
+/* Receives a value's contents, in the value's own type. `data` is valid only during the call. A failure ends the
+ * run. */
 typedef hx_status hx_observe_fn(void *user, const hx_value *value, const void *data, hx_error *error);
 
 /* May change the results of a node that has just been computed. */
@@ -40,7 +41,7 @@ typedef struct hx_reference_call {
     const void *const *inputs;
     void *const *outputs;   /* may be NULL, as may any entry */
     void *const *variables; /* read, then updated; NULL: use the initial contents and drop the updates */
-    bool round_to_fp16;     /* every float32 operand and result, as an NPU would */
+    bool round_to_fp16;     /* round every float32 operand and result to float16, as an NPU would */
     hx_observe_fn *observe; /* optional: called for each input and variable, then for each result of each node */
     hx_adjust_fn *adjust;   /* optional: called for each node, before its results are observed */
     void *user;

@@ -1,7 +1,28 @@
 /* Runs a whole graph, holding each value only until its last use. */
 #include <string.h>
 
-#include "reference/reference.h"
+#include "reference/kernels.h"
+
+hx_status hx_reference_node(const hx_node *node, const void *const *in, void *const *out, void *scratch,
+                            hx_error *error) {
+    if (!hx_custom_op_of(node)) return hx_plain_node(node, in, out, scratch, error);
+    hx_real_buffers real = hx_dequantize_operands(node, in, out, scratch);
+    hx_reference_call call = {.inputs = real.in, .outputs = real.out};
+    HX_TRY(node->opaque->body ? hx_reference_run(node->opaque->body, &call, error)
+                              : hx_call_plugin_kernel(node->opaque->custom, real.in, real.out, error));
+    hx_quantize_results(node, real, out);
+    return HX_OK;
+}
+
+hx_status hx_reference_fold(const hx_host *host, const hx_node *node, void *const *results, hx_error *error) {
+    size_t table_bytes = (size_t)node->input_count * sizeof(void *);
+    const void **in = (const void **)hx_alloc(host, 1, table_bytes + hx_reference_scratch_bytes(node));
+    if (!in) return hx_fail_memory(error);
+    for (int i = 0; i < node->input_count; i++) in[i] = node->in[i]->data;
+    hx_status status = hx_reference_node(node, in, results, (char *)in + table_bytes, error);
+    hx_free(host, (void *)in);
+    return status;
+}
 
 typedef struct slot {
     const void *data;
@@ -116,7 +137,7 @@ static hx_status run_graph(interpreter *run) {
     const hx_reference_call *call = run->call;
     HX_TRY(bind_leaves(run));
     for (size_t i = 0; i < graph->node_count; i++) HX_TRY(run_node(run, graph->nodes[i]));
-    /* One variable may be the update of another, which must get its old contents. */
+    /* A variable's update may be another variable, so copy all updates before any variable is overwritten. */
     for (size_t i = 0; call->variables && i < graph->variable_count; i++)
         if (graph->variables[i].update) HX_TRY(take_copy(run, graph->variables[i].update));
     for (size_t i = 0; call->outputs && i < graph->output_count; i++) deliver(run, graph->outputs[i], call->outputs[i]);

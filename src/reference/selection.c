@@ -1,11 +1,11 @@
-/* Ops that choose a number of positions which depends on the data. */
+/* NONZERO, NMS, ROI_ALIGN and CHECK: the ops for results whose length depends on the data. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 #include "reference/kernels.h"
 
-/* A candidate is tested against this many kept boxes at a time, between which it can give up. */
+/* A candidate is tested against this many kept boxes at a time, and the test stops at the first batch that overlaps. */
 enum { BOXES_AT_A_TIME = 32 };
 
 static hx_status finish_selection(const hx_plain_call *call, int64_t found) {
@@ -38,10 +38,10 @@ hx_status hx_plain_nonzero(const hx_plain_call *call) {
 static hx_status read_row_count(const hx_plain_call *call, const hx_value *boxes, int64_t *out_count) {
     *out_count = *(const int64_t *)call->in[2];
     if (*out_count >= 0 && *out_count <= hx_dim(boxes, 0)) return HX_OK;
-    return hx_fail(call->error, HX_BAD_INPUT, "there are not %" PRId64 " boxes", *out_count);
+    return hx_fail(call->error, HX_BAD_INPUT, "the count of boxes, %" PRId64 ", is out of range", *out_count);
 }
 
-/* Larger for a higher score, NaN being the highest, and among equals for the earlier box. */
+/* A sort key that is larger for a higher score. NaN ranks highest, and among equal scores the earlier box wins. */
 static uint64_t rank_key(float score, int64_t index) {
     uint32_t bits = 0;
     if (score != 0) memcpy(&bits, &score, sizeof bits);
@@ -73,7 +73,7 @@ static bool overlaps_any(const kept_boxes *kept, const float *box, float area, f
         for (int64_t i = first; i < end; i++) {
             float x1 = kept->left[i], y1 = kept->top[i], x2 = kept->right[i], y2 = kept->bottom[i];
             float width = HX_MIN(right, x2) - HX_MAX(left, x1), height = HX_MIN(bottom, y2) - HX_MAX(top, y1);
-            /* Half of x + |x| is max(x, 0), with no branch for the compiler to keep. */
+            /* (x + |x|) / 2 is max(x, 0) without a branch, so the loop vectorizes. */
             float shared = 0.25f * (width + fabsf(width)) * (height + fabsf(height));
             overlaps |= shared / (kept->area[i] + area - shared) > threshold;
         }
@@ -81,7 +81,7 @@ static bool overlaps_any(const kept_boxes *kept, const float *box, float area, f
     return overlaps;
 }
 
-/* A heap hands out the candidates best first, so that stopping early saves the sorting too. */
+/* Candidates come from a heap, best first, so stopping early also skips the rest of the sort. */
 hx_status hx_plain_nms(const hx_plain_call *call) {
     const float *boxes = call->in[0], *scores = call->in[1];
     int64_t *chosen = call->out[0], most = most_to_find(call), count;
@@ -112,7 +112,7 @@ hx_status hx_plain_nms(const hx_plain_call *call) {
 
 /* A box along one axis of the image. */
 typedef struct box_side {
-    float start, bin_size, samples; /* the last is for each bin */
+    float start, bin_size, samples; /* `samples` is the count in each bin */
     int64_t pixels;
     float *weights; /* of the current bin, from pixel `first` up to `end` */
     int64_t first, end;
@@ -127,14 +127,14 @@ static box_side side_of(const hx_plain_call *call, const float *box, int axis, f
                       hx_dim(call->node->in[0], 1 + axis), weights};
 }
 
-/* Bilinear samples on a grid add up to one weight for each row and one for each column. */
+/* Bilinear sampling on a grid is separable, so a bin needs only one weight for each row and one for each column. */
 static void weigh_bin(box_side *side, int64_t bin, bool is_adaptive) {
     memset(side->weights, 0, (size_t)side->pixels * sizeof(float));
     side->first = side->pixels;
     side->end = 0;
     float start = side->start + (float)bin * side->bin_size, skipped = 0, count = side->samples;
     if (is_adaptive && count > 1) {
-        /* These lie over half a pixel apart, so however large the box, few fall on the image. */
+        /* Samples are over half a pixel apart, so few land on the image, however large the box. Skip the others. */
         skipped = fmaxf(floorf((-1 - start) / side->bin_size * count) - 1, 0);
         count = fminf(count - skipped, 2 * (float)side->pixels + 8);
     }

@@ -46,7 +46,7 @@ static float cubic_weight(float distance) {
     return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
 }
 
-/* Positions may lie outside the axis. One that is not finite is far outside it. */
+/* The returned positions may lie outside the axis. An infinite or NaN coordinate is treated as far outside. */
 static hx_taps taps_around(int mode, float coordinate) {
     if (!(fabsf(coordinate) < (float)HX_MAX_ELEMENTS)) coordinate = -100;
     if (mode == HX_NEAREST) return (hx_taps){1, {llrintf(coordinate)}, {1}};
@@ -58,7 +58,7 @@ static hx_taps taps_around(int mode, float coordinate) {
                      {cubic_weight(past + 1), cubic_weight(past), cubic_weight(1 - past), cubic_weight(2 - past)}};
 }
 
-/* Adds the weighted pixels that the taps of the remaining axes select. */
+/* Recurses over the remaining `axes`, and adds to `out` each pixel that their taps select, times its weight. */
 static void blend(float *out, int64_t channels, const float *pixels, const int64_t *dims, const hx_taps *along,
                   int axes, float weight) {
     if (axes == 0) {
@@ -127,7 +127,7 @@ static hx_taps grid_taps(const hx_plain_call *call, int64_t result_pixel, int ax
     int64_t axes = hx_rank(call->node->in[0]) - 2, length = hx_dim(call->node->in[0], axis + 1);
     float unit = ((const float *)call->in[1])[result_pixel * axes + axes - 1 - axis] + 1;
     float coordinate = attr->sample.align_corners ? unit / 2 * (float)(length - 1) : (unit * (float)length - 1) / 2;
-    bool cubic = attr->sample.mode == HX_CUBIC; /* pads each tap, where the others pad the coordinate */
+    bool cubic = attr->sample.mode == HX_CUBIC; /* cubic mode applies padding to each tap, not to the coordinate */
     hx_taps found = taps_around(attr->sample.mode, cubic ? coordinate : bring_inside(attr, coordinate, length));
     for (int i = 0; i < found.count; i++) {
         int64_t position = cubic ? (int64_t)bring_inside(attr, (float)found.position[i], length) : found.position[i];

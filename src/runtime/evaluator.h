@@ -1,4 +1,4 @@
-/* Runs a bare graph on the CPU back end, owning all the buffers: for calibration, measuring ranges and tests. */
+/* Runs a graph on the CPU back end without a program or session, for calibration, range measurement and tests. */
 #ifndef HX_RUNTIME_EVALUATOR_H
 #define HX_RUNTIME_EVALUATOR_H
 
@@ -17,10 +17,10 @@ typedef struct hx_evaluator {
     void *arena;
 } hx_evaluator;
 
-/* The graph outlives the evaluator. `options` may be NULL. Free it after a failure too. */
+/* The graph must outlive the evaluator. `options` may be NULL. Free the evaluator even on failure. */
 hx_status hx_evaluator_init(hx_evaluator *evaluator, const hx_graph *graph, const hx_cpu_options *options, int threads,
                             hx_error *error);
-/* `observe` sees the values that the options named, and may be NULL if there are none. */
+/* `observe` receives the values marked in options->observed. It may be NULL if none are marked. */
 hx_status hx_evaluator_run(hx_evaluator *evaluator, hx_observe_fn *observe, void *user, hx_error *error);
 void hx_evaluator_free(hx_evaluator *evaluator);
 

@@ -2,9 +2,11 @@
 
 #include "base/span.h"
 
-/* Clipping may take this share of a quantized tensor's energy. That is 20 dB, the least that a compile accepts. */
+/* Clipping may remove this share of a quantized tensor's energy. That is 20 dB, the lowest SQNR that a compile
+ * accepts. */
 #define MOST_CLIPPED_SHARE 0.01
-/* It may take more if no number is further out than this share of the range, since a small tensor is all tail. */
+/* More may be clipped if no outlier exceeds the range by over this share of it: one outlier dominates a small
+ * tensor. */
 #define NEARBY_SHARE 0.25
 
 static const char *role_of(const hx_value *value) { return value->role == HX_INPUT ? "input" : "state"; }
@@ -16,7 +18,7 @@ static double excess_of(const hx_guard *guard, double number) {
     return number > guard->highest ? number - guard->highest : 0;
 }
 
-/* For a tensor with numbers outside the range: passes if they are allowed infinities, or a tail that may be clipped. */
+/* Checks a tensor with numbers outside its range. It passes if they are allowed infinities, or safe to clip. */
 static hx_status check_outliers(const hx_guard *guard, const hx_value *value, const void *data, hx_error *error) {
     double energy = 0, clipped = 0, worst_excess = 0, worst = 0;
     for (size_t i = 0, count = (size_t)hx_count(value); i < count; i++) {
@@ -27,9 +29,9 @@ static hx_status check_outliers(const hx_guard *guard, const hx_value *value, co
         if (excess > worst_excess) worst_excess = excess, worst = number;
     }
     double width = guard->highest - (isinf(guard->lowest) ? 0 : guard->lowest);
-    bool is_tail =
+    bool may_clip =
         worst_excess <= NEARBY_SHARE * width || (isfinite(clipped) && clipped <= MOST_CLIPPED_SHARE * energy);
-    if (worst_excess == 0 || (guard->is_clipped && is_tail)) return HX_OK;
+    if (worst_excess == 0 || (guard->is_clipped && may_clip)) return HX_OK;
     int digits = hx_dtype_is_float(value->type.dtype) ? 4 : 16;
     return hx_fail(error, HX_BAD_INPUT,
                    "%s %s holds %.*g, and the program is right only from %.*g to %.*g: check the data's scale, or "

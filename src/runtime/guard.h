@@ -1,4 +1,4 @@
-/* Holds a run's inputs and state to the ranges in which its method is right. */
+/* Checks that a run's inputs and state lie in the ranges for which the method gives correct results. */
 #ifndef HX_RUNTIME_GUARD_H
 #define HX_RUNTIME_GUARD_H
 

@@ -5,7 +5,7 @@
 
 static const char *copy_text(hx_arena *arena, const char *text) { return hx_arena_text(arena, text, strlen(text)); }
 
-/* dlopen would search the system's folders for a bare name, even where the user means the file at hand. */
+/* Prefixes "./" to a bare name that exists in the current folder, because dlopen would search only system folders. */
 static const char *library_path(hx_arena *arena, const char *name) {
     return hx_arena_printf(arena, "%s%s", !strchr(name, '/') && access(name, F_OK) == 0 ? "./" : "", name);
 }
@@ -43,7 +43,7 @@ static hx_status add_library(hx_plugins *plugins, const char *name, hx_error *er
     const hx_plugin *plugin = dlsym(library, "hexcast_plugin");
     if (!plugin)
         return hx_fail(error, HX_BAD_FILE,
-                       "%s is no plug-in: it must define `hexcast_plugin`, as hexcast/plugin.h shows", name);
+                       "%s is not a plug-in: it must define `hexcast_plugin`, as hexcast/plugin.h shows", name);
     return add_kernels(plugins, plugin, name, error);
 }
 

@@ -31,7 +31,7 @@ hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method
     return HX_OK;
 }
 
-/* Variables of the same name are one. `first_seen` maps each name to its place, in the method that introduced it. */
+/* Methods share variables by name. `first_seen` maps each name to its index among the program's variables. */
 static hx_status bind_variables(hx_program *program, hx_loaded_method *method, hx_table *first_seen, hx_error *error) {
     const hx_graph *graph = method->graph;
     method->variables = HX_NEW(&program->arena, size_t, graph->variable_count);
@@ -124,7 +124,7 @@ hx_status hx_program_from_module(const hx_module *module, const char *qnn_dir, h
     return keep_if_good(prepare(*out_program, qnn_dir, NULL, error), out_program);
 }
 
-/* Exactly one way to the file is given. */
+/* Where the file is. Exactly one of `path`, `memory` and `descriptor` is used. */
 typedef struct file_location {
     const char *path;
     const void *memory;
@@ -195,7 +195,7 @@ hx_status hx_program_load_descriptor(int descriptor, uint64_t offset, uint64_t b
 
 void hx_program_destroy(hx_program *program) {
     if (!program) return;
-    /* Last first, since a plan may share the packed weights of earlier ones. */
+    /* Destroys the last plan first, since a plan may use the packed weights of earlier plans. */
     for (size_t i = program->methods ? program->module->methods.count : 0; i-- > 0;) {
         if (program->methods[i].plan) hx_cpu_plan_destroy(program->methods[i].plan);
         hx_graph_destroy(program->methods[i].twin);

@@ -8,11 +8,11 @@
 
 typedef struct hx_loaded_method {
     hx_method_info info;
-    const hx_graph *graph; /* the module's, or the twin */
-    hx_graph *twin;        /* with the partitions written out, when the NPU is not to be had */
+    const hx_graph *graph; /* the graph that runs: the module's graph, or `twin` */
+    hx_graph *twin;        /* the graph with its partitions inlined, if the NPU is unavailable */
     hx_cpu_plan *plan;
-    size_t *variables;      /* for each of the graph's variables, its place among the program's */
-    const hx_guard *guards; /* the stored method's, or NULL if runs are not checked */
+    size_t *variables;      /* for each variable of the graph, its index among the program's variables */
+    const hx_guard *guards; /* NULL if runs are not checked */
 } hx_loaded_method;
 
 typedef struct hx_program_variable_slot {
@@ -39,20 +39,20 @@ struct hx_session {
     hx_arena buffers;
     hx_cpu_pool *pool;
     void *arena;
-    char *spare;      /* for results that are discarded, or that replace an input */
+    char *spare;      /* holds outputs that the caller discards, or whose buffer is also an input */
     void **variables; /* one for each of the program's */
-    /* What the CPU back end is handed; each is as long as the widest method needs. */
+    /* The arrays passed to the CPU back end. Each is long enough for any method. */
     const void **bound_inputs;
     void **bound_outputs, **bound_variables;
     int64_t *lengths;  /* of the bounded outputs */
-    bool *is_in_range; /* by method, then by the program's variable: checked, and not written since */
+    bool *is_in_range; /* [method][program variable]: passed its range check, and not written since */
 
     hx_profile_fn *profile; /* optional, as in hx_cpu_call */
     void *profile_user;
 };
 
-/* A program over a module in memory, which must outlive it. It has no guards, and never falls back to a CPU twin.
- * Its outputs are those of the graphs, as they are: bounded ones keep their padding, and their lengths follow. */
+/* Makes a program from a module in memory, which must outlive it. It has no guards and no fallback to a CPU twin. It
+ * returns the graph's raw outputs: bounded outputs keep their padding, and their lengths are extra outputs. */
 hx_status hx_program_from_module(const hx_module *module, const char *qnn_dir, hx_program **out_program,
                                  hx_error *error);
 

@@ -32,7 +32,7 @@ static hx_status allocate_buffers(hx_session *session, hx_error *error) {
         return hx_fail_memory(error);
     for (size_t i = 0; i < program->variables.count; i++) {
         const hx_value *variable = program->variables.items[i].value;
-        /* The NPU reads these buffers where they lie, so no run copies a cache to it. */
+        /* The NPU reads these buffers in place, so no run has to copy a KV cache to it. */
         HX_TRY(hx_program_allocate_buffer(session->program, hx_bytes(variable), &session->variables[i], error));
         if (hx_bytes(variable)) memcpy(session->variables[i], variable->data, hx_bytes(variable));
         hx_blob_page_out(variable->blob, variable->data, hx_bytes(variable));
@@ -97,7 +97,7 @@ static bool overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes
            (uintptr_t)b < (uintptr_t)a + a_bytes;
 }
 
-/* Says whether the result can be written straight into the caller's buffer. */
+/* Checks an output buffer, and sets *out_direct if the result can be written straight into it. */
 static hx_status check_output(const hx_method_info *info, const hx_input *inputs, const hx_output *outputs,
                               size_t index, bool *out_direct, hx_error *error) {
     const hx_tensor_info *tensor = info->outputs[index], *clash = NULL;
@@ -145,8 +145,8 @@ static void note_write(hx_session *session, size_t variable) {
         session->is_in_range[m * session->program->variables.count + variable] = false;
 }
 
-/* State is checked only after it has been set or replaced. A cache that gains a few rows is not read again: the method
- * made them from inputs that were checked. */
+/* Checks the inputs on every run, but state only after it was set or replaced. A cache that gains a few rows is not
+ * checked again, because the method computed those rows from checked inputs. */
 static hx_status check_ranges(hx_session *session, size_t method_index, hx_error *error) {
     const hx_loaded_method *method = &session->program->methods[method_index];
     const hx_graph *graph = method->graph;
@@ -170,7 +170,7 @@ static void forward_profile(void *user, const hx_node *node, const char *kernel,
     session->profile(session->profile_user, node, kernel, start_ms, end_ms);
 }
 
-/* Closes the gaps that padding leaves between rows, where the bounded axis is not the first. */
+/* Sets a bounded output's length. If the bounded axis is not the first, also moves rows together over the padding. */
 static hx_status cut_to_length(const hx_tensor_info *tensor, int64_t length, hx_output *output, hx_error *error) {
     int64_t capacity = tensor->dims[tensor->bounded_axis];
     if (length < 0 || length > capacity)

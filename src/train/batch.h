@@ -1,4 +1,4 @@
-/* What goes into a batch besides the data, for all who run a training graph. */
+/* Labels and dropout noise for a training batch, shared by the trainer and the compiler's checks. */
 #ifndef HX_TRAIN_BATCH_H
 #define HX_TRAIN_BATCH_H
 
@@ -6,7 +6,7 @@
 
 hx_status hx_check_label(int64_t label, int64_t classes, hx_error *error);
 
-/* Fills a noise input. Each multiple of 2^-11 in 0..1 is equally likely, and fp16 holds them all. */
+/* Fills a dropout noise input with uniform multiples of 2^-11 in [0, 1), all of which fp16 represents exactly. */
 void hx_fill_noise(float *noise, size_t count, uint64_t seed);
 
 #endif

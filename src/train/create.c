@@ -1,11 +1,11 @@
-/* Reads a program's training method, checking it against the convention, and allocates a trainer for it. */
+/* Creates a trainer: checks the program's `train` method against hxp/training.h, and allocates the buffers. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "hxp/batch_note.h"
 #include "train/trainer.h"
 
-/* A model's own loss is a mean, whose small gradients start out scaled by 2 to this power. */
+/* A model's own loss is a mean, so its gradients are small. On an NPU, the loss scale starts at 2 to this power. */
 #define FIRST_MODEL_SCALE_EXPONENT 10
 
 static hx_status fail_malformed(hx_error *error) {

@@ -1,4 +1,4 @@
-/* Runs batches and steps. On an NPU the gradients are computed in fp16, under a scale that follows their size. */
+/* Runs batches and optimizer steps. On an NPU, gradients are computed in fp16 with dynamic loss scaling. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include "train/batch.h"
 #include "train/trainer.h"
 
-/* HTP saturates where others overflow, so gradients near its limit are distrusted, and kept well below it. */
+/* HTP saturates instead of giving infinity, so a gradient near fp16's limit is treated as an overflow. */
 #define OVERFLOWING_GRADIENT 32768.0f
 #define QUIET_GRADIENT 128.0f
 #define QUIET_BATCHES_TO_GROW 20
@@ -32,7 +32,7 @@ static void *own_input(const hx_trainer *trainer, size_t input) {
     return trainer->own_inputs[input - trainer->model_inputs];
 }
 
-/* Sets *rows to 0 if the batch is full. */
+/* Checks the number of real rows in a batch, and sets *rows to 0 if the batch is full. */
 static hx_status check_rows(const hx_trainer *trainer, int64_t *rows, hx_error *error) {
     const hx_batch *batch = &trainer->batch;
     const hx_tensor_info *last = hx_trainer_input(trainer, trainer->model_inputs - (trainer->loss == HX_LOSS_MODEL));
@@ -46,7 +46,8 @@ static hx_status check_rows(const hx_trainer *trainer, int64_t *rows, hx_error *
                    full, batch->reason);
 }
 
-/* Gives each loss term its weight of 1 or 0. Returns how many terms count, and how many there are. */
+/* Weights each loss term by 1, or by 0 for padding and ignored labels. Gives the counts of weighted and of all
+ * terms. */
 static hx_status weigh_terms(hx_trainer *trainer, int64_t rows, double *out_counted, double *out_terms,
                              hx_error *error) {
     *out_counted = *out_terms = 1;
@@ -80,7 +81,7 @@ static void copy_state(hx_trainer *trainer, bool restores) {
     }
 }
 
-/* Infinite if any is not finite. */
+/* The largest magnitude among the new gradients, or infinity if any of them is not finite. */
 static float largest_gradient(const hx_trainer *trainer) {
     float largest = 0, zero_if_finite = 0;
     for (size_t p = 0; p < trainer->parameter_count; p++) {
@@ -101,7 +102,7 @@ static void adapt_scale(hx_train_counters *counters, float largest) {
     counters->scale_exponent = HX_MIN(counters->scale_exponent + 1, HIGHEST_SCALE_EXPONENT);
 }
 
-/* A batch whose gradients overflow runs again under a smaller scale, so no batch is lost. */
+/* If the gradients overflow, the batch runs again with a smaller loss scale, so no batch is skipped. */
 static hx_status run_batch(hx_trainer *trainer, float *out_scale, hx_error *error) {
     const hx_method_info *method = trainer->method;
     hx_train_counters *counters = &trainer->counters;

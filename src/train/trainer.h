@@ -7,7 +7,7 @@
 
 typedef struct hx_parameter {
     size_t count;
-    float *values;      /* the session's */
+    float *values;      /* the session's buffer for this parameter */
     const float *fresh; /* the last batch's gradient, still scaled */
     float *gradient;    /* summed since the last step */
     float *first_moment, *second_moment;
@@ -33,16 +33,16 @@ struct hx_trainer {
     const hx_method_info *method;
     size_t model_inputs, noise_inputs;
     hx_batch batch;        /* of the model's inputs and the target */
-    int64_t weights_outer; /* of the loss terms' weights, as in hx_batch_axis */
+    int64_t weights_outer; /* the `outer` of the loss weights' batch axis: see hx_batch_axis */
 
     hx_input *inputs;
     void **own_inputs; /* buffers for the inputs that follow the model's */
     hx_output *outputs;
-    void **saved_state; /* by variable: state as it was before the batch */
+    void **saved_state; /* by variable: the state before the batch, restored if the batch fails */
 
-    hx_parameter *parameters; /* those that have a gradient, in the order of the outputs */
+    hx_parameter *parameters; /* the parameters that have a gradient, in the order of the outputs */
     size_t parameter_count;
-    double gradient_weight; /* the count of loss terms behind the summed gradients */
+    double gradient_weight; /* the number of loss terms that the summed gradients cover */
     bool has_gradients;
     hx_train_counters counters;
     HX_LIST(hx_trainer_tensor) state;

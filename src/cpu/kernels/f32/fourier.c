@@ -1,9 +1,9 @@
-/* Stockham's FFT, which goes back and forth between two buffers and needs no reordering. The rows are interleaved,
- * point by point, so a pass works on contiguous runs that share one twiddle. The runs grow with each pass, and so fill
- * the vectors even when there is only one row. */
+/* Stockham's FFT, which alternates between two buffers and needs no bit reversal. Several rows are interleaved point by
+ * point, so each pass works on contiguous runs that share one twiddle factor. The runs grow with each pass, so later
+ * passes fill whole vectors even when there is only one row. */
 #include "cpu/kernels/f32/internal.h"
 
-/* Enough to keep a radix of up to 5 in registers. */
+/* These unroll counts are enough to keep a butterfly of radix 5 or less in registers. */
 #define UNROLL_TWICE _Pragma("GCC unroll 2")
 #define UNROLL_FOUR_TIMES _Pragma("GCC unroll 4")
 
@@ -15,7 +15,7 @@ typedef struct planes {
     float *real, *imag;
 } planes;
 
-/* `now` holds the points, `rows` floats to each. */
+/* `now` holds the current data: for each point, one float from each of the `rows` rows. */
 typedef struct workspace {
     const hx_fourier_tables *tables;
     int64_t rows;
@@ -101,7 +101,7 @@ HX_INLINE void run_pass(const workspace *w, int64_t done, int radix, bool is_eve
 }
 
 static void swap_buffers(workspace *w) { *w = (workspace){w->tables, w->rows, w->spare, w->now}; }
-/* Done before and after a transform, this makes it the inverse. */
+/* Swaps real and imaginary parts. Doing so before and after a forward transform gives the inverse transform. */
 static void swap_parts(workspace *w) { w->now = (planes){w->now.imag, w->now.real}; }
 
 static void run_passes(workspace *w) {
@@ -142,7 +142,7 @@ static void transform(workspace *w) {
     modulate(w, t->chirp, t->points);
 }
 
-/* Between a real signal's spectrum and that of its even samples plus i times its odd ones, in either direction. */
+/* Converts between the spectrum of a real signal and the spectrum of (even samples + i * odd samples), either way. */
 static void twist(workspace *w, float scale) {
     int64_t points = w->tables->points, rows = w->rows;
     for (int64_t k = 0; k <= points; k++) {
@@ -154,19 +154,19 @@ static void twist(workspace *w, float scale) {
     swap_buffers(w);
 }
 
-/* Steps are in points, and may be negative. */
+/* `to_step` and `from_step` count points, not floats, and may be negative. */
 static void copy_points(const workspace *w, float *to, int64_t to_step, const float *from, int64_t from_step,
                         int64_t count, float sign) {
     for (int64_t k = 0, rows = w->rows; k < count; k++)
         hx_store_up_to(to + k * to_step * rows, hx_load_up_to(from + k * from_step * rows, rows) * sign, rows);
 }
 
-/* `out` gets the given shape. */
+/* `rows` and `columns` are the shape of `out`. */
 static void transpose(float *out, const float *in, int64_t rows, int64_t columns) {
     if (rows == 1 || columns == 1)
         memcpy(out, in, (size_t)(rows * columns) * sizeof *out);
     else
-        HX_FOR_ISA(hx_transpose_block)(&(hx_block){out, columns, rows, columns}, &(hx_source_block){in, rows});
+        HX_ENTRY(transpose)(&(hx_block){out, columns, rows, columns}, &(hx_source_block){in, rows});
 }
 
 static void read_complex(const workspace *w, const hx_fourier_rows *job, int64_t count) {
@@ -179,13 +179,13 @@ static void write_complex(const workspace *w, const hx_fourier_rows *job, int64_
     transpose(job->out + job->out_plane, w->now.imag, w->rows, count);
 }
 
-/* The bins that are their own mirror images. */
+/* A real signal's DC and Nyquist bins are real, so this clears their imaginary parts. */
 static void make_ends_real(const workspace *w) {
     clear(w, w->now.imag, 0, 1);
     if (w->tables->twists) clear(w, w->now.imag, w->tables->points, w->tables->points + 1);
 }
 
-/* A buffer's two planes are neighbours, and so hold a real signal whole. */
+/* A buffer's two planes are adjacent, so together they can hold a whole real signal. Returns the start of both. */
 static float *whole(planes buffer) { return HX_MIN(buffer.real, buffer.imag); }
 
 static void from_real(workspace *w, const hx_fourier_rows *job) {
@@ -229,7 +229,7 @@ static void to_real(workspace *w, const hx_fourier_rows *job) {
     transpose(job->out, samples, w->rows, t->length);
 }
 
-void HX_FOR_ISA(hx_transform_rows)(const hx_fourier_rows *job) {
+void HX_ENTRY(fourier)(const hx_fourier_rows *job) {
     size_t plane = hx_fourier_scratch_floats(job->tables, job->rows) / 4;
     float *at = job->scratch;
     workspace w = {job->tables, job->rows, {at, at + plane}, {at + 2 * plane, at + 3 * plane}};

@@ -1,22 +1,22 @@
 /* The float32 kernels of one instruction set. A kernel knows no graph, thread or allocator, cannot fail, and touches
- * nothing outside its operands. Strides are in elements, and no size is zero unless that is said. */
+ * nothing outside its operands. Strides are in elements, and sizes are above zero unless a comment allows zero. */
 #ifndef HX_CPU_KERNELS_F32_KERNELS_H
 #define HX_CPU_KERNELS_F32_KERNELS_H
 
-#include "cpu/kernels/f32/fourier.h"
+#include "cpu/kernels/f32/fourier_tables.h"
 #include "reference/reference.h"
 
-/* A sum of more than HX_MOST_FLOAT_TERMS is made in runs of this many, which are then added up. */
+/* For accuracy, a sum of over HX_MOST_FLOAT_TERMS terms is split into partial sums of this many terms. */
 #define HX_RUN_TERMS 1024
 
 /* A matrix to read. */
 typedef struct hx_source_block {
     const float *data;
     int64_t stride;
-    bool repeats; /* for maps: each row is one element, repeated */
+    bool repeats; /* broadcasts the first element of each row along the row */
 } hx_source_block;
 
-/* A matrix to write, and the size of the work. */
+/* A matrix to write. Its rows and columns also give the size of the operands. */
 typedef struct hx_block {
     float *data;
     int64_t stride, rows, columns;
@@ -34,17 +34,17 @@ typedef struct hx_bounds {
     float lowest, highest;
 } hx_bounds;
 
-/* out = bounds(bias + addend + left * panel), for at most one panel's columns. The addend may be `out` itself. */
+/* out = clamp(bias + addend + left * panel), where `out` is at most one panel wide. The addend may be `out` itself. */
 typedef struct hx_product {
     hx_block out;
     int64_t depth;
     hx_source_block left, addend; /* the addend's data may be NULL */
-    const int32_t *left_offsets;  /* of each step of depth within a row of `left`; NULL if they are contiguous */
+    const int32_t *left_offsets;  /* where each of the `depth` elements lies in a row of `left`; NULL if contiguous */
     const float *panel;           /* [depth][columns, rounded up to whole vectors] */
     const float *bias;            /* or NULL */
     hx_bounds bounds;
-    bool adds_last;       /* the addend is a long sum so far, whose size would round each term that was added to it */
-    const void *upcoming; /* memory to draw into the cache meanwhile, at an even pace */
+    bool adds_last;       /* add the addend after the products: it is a large partial sum, which would swamp them */
+    const void *upcoming; /* memory to prefetch, a little at a time, during this product */
     size_t upcoming_bytes;
 } hx_product;
 
@@ -57,13 +57,13 @@ typedef struct hx_thin_product {
 
 typedef enum hx_window_op { HX_WINDOW_CONVOLVE, HX_WINDOW_MAX, HX_WINDOW_SUM } hx_window_op;
 
-/* One row of a depthwise convolution or a pool. A block's rows are pixels, and its columns channels. */
+/* One output row of a depthwise convolution or a pool. In `out`, each row is a pixel and each column a channel. */
 typedef struct hx_window_row {
     hx_window_op op;
     hx_block out;
     const float *const *lines;                    /* the input rows under the window, without those in the padding */
     int64_t line_count;                           /* may be 0 */
-    int64_t offset, width, pixel_stride;          /* of the pixels in each line */
+    int64_t offset, width, pixel_stride;          /* each line has `width` pixels, starting at `offset` */
     int64_t kernel, stride, dilation, pad_before; /* along the row */
     const float *weights;                         /* [line][kernel][channels] */
     const float *bias;                            /* or NULL */
@@ -76,8 +76,7 @@ typedef struct hx_softmax_rows {
     hx_source_block in, mask; /* the mask's data may be NULL */
     float scale;
     bool takes_log;
-    /* For attention, or NULL. Each row is left undivided, and this gets its factor. One that is all -inf gives zeros.
-     */
+    /* Optional, for attention. Rows are not divided by their sums; 1 / sum is stored here, or 0 for a row of -inf. */
     float *factors;
 } hx_softmax_rows;
 
@@ -89,18 +88,18 @@ typedef struct hx_norm_rows {
     float epsilon;
 } hx_norm_rows;
 
-/* SUM, AMAX or AMIN. With `centers`, a column's SUM is of its squared distances from its center. */
+/* `op` is SUM, AMAX or AMIN. If `centers` is given, SUM adds up (x - center)^2 for each column, for a variance. */
 typedef struct hx_reduction {
     hx_op op;
     hx_source_block in;
     int64_t rows, columns;
     const float *centers;
-    float scale; /* of each result */
+    float scale; /* multiplies each result */
     float *out;
 } hx_reduction;
 
-/* Winograd's F(4x4, 3x3) turns a 6x6 patch, or a 3x3 filter, into 36 points. Tiles are multiplied in groups. A group's
- * points lie as [36][tile][lane], for each vector of channels in turn. */
+/* Winograd's F(4x4, 3x3) transforms a 6x6 patch, or a 3x3 filter, into 36 points. Tiles are multiplied in groups of 4.
+ * For each vector of channels, a group's points are stored as [36][tile][lane]. */
 #define HX_WINOGRAD_TILE 4
 #define HX_WINOGRAD_PATCH 6
 #define HX_WINOGRAD_POINTS 36
@@ -110,10 +109,11 @@ typedef struct hx_reduction {
 typedef struct hx_winograd_input {
     const float *pixels[HX_WINOGRAD_POINTS]; /* the patch, row by row */
     int64_t channels;
-    float *points; /* this tile's first, in its group */
+    float *points; /* where this tile's first point goes, within its group */
 } hx_winograd_input;
 
-/* Sums a group's points times the filters' over all input channels, for one vector of output channels. */
+/* Multiplies a group's points by the filters' points and sums over input channels, for one vector of output
+ * channels. */
 typedef struct hx_winograd_product {
     const float *points;
     const float *filters; /* [channel][tap][lane], not transformed */
@@ -123,9 +123,10 @@ typedef struct hx_winograd_product {
     size_t upcoming_bytes;
 } hx_winograd_product;
 
-/* out = bounds(bias + addend + the tile), for its first `height` by `width` pixels and at most a vector of channels. */
+/* out = clamp(bias + addend + tile), for the tile's first `height` x `width` pixels and up to one vector of
+ * channels. */
 typedef struct hx_winograd_output {
-    const float *sums; /* this tile's first, in its group */
+    const float *sums; /* this tile's first sum, within its group */
     int64_t channels, height, width;
     float *out;
     const float *addend, *bias;        /* either may be NULL */
@@ -136,27 +137,27 @@ typedef struct hx_winograd_output {
 
 typedef struct hx_float_kernels {
     int lanes;
-    int panel_vectors; /* a product's widest panel */
-    int tile_rows;     /* and how many rows it then takes at once */
+    int panel_vectors; /* the width, in vectors, of the widest panel that `multiply` takes */
+    int tile_rows;     /* the rows that `multiply` computes at once for such a panel */
     void (*multiply)(const hx_product *product);
     void (*multiply_by_rows)(const hx_thin_product *product);    /* out = left * right transposed */
     void (*multiply_by_columns)(const hx_thin_product *product); /* out = left * right */
-    /* How much of a row remains without the numbers at its end that are at most `bound`. */
+    /* The length of the row after dropping the trailing elements that are at most `bound`. */
     int64_t (*trim_below)(const float *row, int64_t count, float bound);
 
-    /* In both, `out` may be an operand that does not repeat. hx_has_map says which ops they take. */
+    /* Pointwise ops; hx_has_map says which. `out` may be the same memory as an operand, unless that operand repeats. */
     void (*map_unary)(hx_op op, const hx_attr *attr, const hx_block *out, const hx_source_block *x);
     void (*map_binary)(hx_op op, const hx_block *out, const hx_source_block *x, const hx_source_block *y);
 
-    /* LT, LE or EQ, into as many flags as `size` has elements. */
+    /* Compares x with y by LT, LE or EQ. `size` gives only the rows and columns; the results go to `out`. */
     void (*compare)(hx_op op, const hx_block *size, const hx_flag_block *out, const hx_source_block *x,
                     const hx_source_block *y);
     void (*choose)(const hx_block *out, const hx_flag_block *flags, const hx_source_block *if_set,
                    const hx_source_block *if_clear);
-    /* Row i of `out` is the sum of the rows of `in` that taps[i] weighs. */
+    /* Row i of `out` is a weighted sum of rows of `in`, with the positions and weights in taps[i]. */
     void (*blend)(const hx_block *out, const hx_source_block *in, const hx_taps *taps);
 
-    /* These two move any four-byte elements. To `copy`, NULL data means zeros. */
+    /* Both move any four-byte elements, not only floats. If in->data is NULL, `copy` writes zeros. */
     void (*copy)(const hx_block *out, const hx_source_block *in);
     void (*transpose)(const hx_block *out, const hx_source_block *in);
 
@@ -169,7 +170,7 @@ typedef struct hx_float_kernels {
 
     void (*winograd_input)(const hx_winograd_input *input);
     void (*winograd_multiply)(const hx_winograd_product *product);
-    /* False, with nothing written, if any point is infinite or NaN: the transforms have then smeared it. */
+    /* Returns false, and writes nothing, if a point is infinite or NaN, which the transforms spread over the tile. */
     bool (*winograd_output)(const hx_winograd_output *output);
 } hx_float_kernels;
 

@@ -27,8 +27,8 @@ HX_INLINE hx_floats read_operand(const hx_source_block *operand, int64_t row, in
         }                                                                        \
         break;
 
-/* Arguments are copied, so that the compiler need not read them again after every store. */
-void HX_FOR_ISA(hx_map_unary)(hx_op op, const hx_attr *attributes, const hx_block *result, const hx_source_block *in) {
+/* The structs are copied to locals, so that the compiler need not reload them after every store. */
+void HX_ENTRY(map_unary)(hx_op op, const hx_attr *attributes, const hx_block *result, const hx_source_block *in) {
     const hx_block out = *result;
     const hx_source_block first = *in;
     const hx_attr attr = *attributes;
@@ -38,8 +38,7 @@ void HX_FOR_ISA(hx_map_unary)(hx_op op, const hx_attr *attributes, const hx_bloc
     }
 }
 
-void HX_FOR_ISA(hx_map_binary)(hx_op op, const hx_block *result, const hx_source_block *in,
-                               const hx_source_block *other) {
+void HX_ENTRY(map_binary)(hx_op op, const hx_block *result, const hx_source_block *in, const hx_source_block *other) {
     const hx_block out = *result;
     const hx_source_block first = *in, second = *other;
     switch (op) {
@@ -57,8 +56,8 @@ HX_INLINE void copy_flags(void *to, const void *from, int64_t left) {
         memcpy(to, from, (size_t)left);
 }
 
-void HX_FOR_ISA(hx_compare)(hx_op op, const hx_block *size, const hx_flag_block *result, const hx_source_block *in,
-                            const hx_source_block *other) {
+void HX_ENTRY(compare)(hx_op op, const hx_block *size, const hx_flag_block *result, const hx_source_block *in,
+                       const hx_source_block *other) {
     const hx_block out = *size;
     const hx_flag_block flags = *result;
     const hx_source_block first = *in, second = *other;
@@ -70,8 +69,8 @@ void HX_FOR_ISA(hx_compare)(hx_op op, const hx_block *size, const hx_flag_block 
     }
 }
 
-void HX_FOR_ISA(hx_choose)(const hx_block *result, const hx_flag_block *flags, const hx_source_block *if_set,
-                           const hx_source_block *if_clear) {
+void HX_ENTRY(choose)(const hx_block *result, const hx_flag_block *flags, const hx_source_block *if_set,
+                      const hx_source_block *if_clear) {
     const hx_block out = *result;
     const hx_flag_block condition = *flags;
     const hx_source_block first = *if_set, second = *if_clear;
@@ -89,7 +88,7 @@ void HX_FOR_ISA(hx_choose)(const hx_block *result, const hx_flag_block *flags, c
     }
 }
 
-void HX_FOR_ISA(hx_blend)(const hx_block *result, const hx_source_block *in, const hx_taps *taps) {
+void HX_ENTRY(blend)(const hx_block *result, const hx_source_block *in, const hx_taps *taps) {
     const hx_block out = *result;
     const hx_source_block source = *in;
     FOR_EACH_VECTOR(out) {
@@ -102,7 +101,7 @@ void HX_FOR_ISA(hx_blend)(const hx_block *result, const hx_source_block *in, con
     }
 }
 
-void HX_FOR_ISA(hx_copy_block)(const hx_block *result, const hx_source_block *in) {
+void HX_ENTRY(copy)(const hx_block *result, const hx_source_block *in) {
     const hx_block out = *result;
     const hx_source_block first = *in;
     FOR_EACH_VECTOR(out) {
@@ -128,10 +127,10 @@ static void copy_spaced(float *to, int64_t to_step, const float *from, int64_t f
         memcpy(to + i * to_step, from + i * from_step, sizeof *to);
 }
 
-void HX_FOR_ISA(hx_transpose_block)(const hx_block *result, const hx_source_block *in) {
+void HX_ENTRY(transpose)(const hx_block *result, const hx_source_block *in) {
     const hx_block out = *result;
     const hx_source_block source = *in;
-    /* With a side as short as an image's three colours, most of each square would be empty. */
+    /* If one side is very short, such as 3 colour channels, a square transpose would be mostly empty. Copy instead. */
     if (out.columns <= HX_LANES / 4 || out.rows <= HX_LANES / 4) {
         bool by_column = out.columns < out.rows;
         for (int64_t i = 0; i < HX_MIN(out.columns, out.rows); i++) {

@@ -1,5 +1,5 @@
-/* The matrix product. One body keeps a tile of sums in registers, and is stamped out for each size of tile. The rows
- * are cut into tiles of nearly equal height, so that no short one is left over to run at half speed. */
+/* The matrix product. One inlined function keeps a tile of sums in registers, and is instantiated for each tile size.
+ * Rows are divided into tiles of nearly equal height, because a short leftover tile would run at half speed. */
 #include "cpu/kernels/f32/internal.h"
 
 typedef hx_floats tile_sums[HX_NARROW_TILE_ROWS][HX_PANEL_VECTORS];
@@ -8,7 +8,7 @@ typedef hx_floats tile_sums[HX_NARROW_TILE_ROWS][HX_PANEL_VECTORS];
 typedef struct tile_run {
     int64_t first_row, count;
     uintptr_t upcoming;
-    size_t upcoming_step; /* bytes for each turn of the inner loop */
+    size_t upcoming_step; /* bytes by which the prefetch address advances in each iteration */
 } tile_run;
 
 /* Only a tile's last vector can be partial. */
@@ -125,7 +125,7 @@ static void multiply_run(const hx_product *product) {
     tile_functions[vectors - 1][height - 1](product, &run);
 }
 
-void HX_FOR_ISA(hx_multiply)(const hx_product *product) {
+void HX_ENTRY(multiply)(const hx_product *product) {
     if (product->depth <= HX_MOST_FLOAT_TERMS) {
         multiply_run(product);
         return;

@@ -7,7 +7,7 @@
 
 #define FOR_EACH_VECTOR(count) for (int64_t at = 0, left = (count); left > 0; at += HX_LANES, left -= HX_LANES)
 
-/* A row's passes each wait for the one before. Taking this many rows through each pass together hides that. */
+/* Each pass over a row depends on the previous pass. Interleaving this many rows hides that latency. */
 #define SOFTMAX_ROWS 8
 
 typedef struct score_row {
@@ -22,13 +22,13 @@ HX_INLINE score_row row_at(const hx_softmax_rows *rows, int64_t row) {
                        rows->scale};
 }
 
-/* Lanes beyond the row are -inf. */
+/* Loads in * scale + mask. Lanes past the end of the row become -inf. */
 HX_INLINE hx_floats scores_at(score_row row, int64_t at, int64_t left) {
     hx_floats x = hx_load_up_to(row.in + at, left) * row.scale;
     return hx_fill_beyond(row.mask ? x + hx_load_up_to(row.mask + at, left) : x, left, -INFINITY);
 }
 
-/* A NaN may or may not count: the next pass spreads it anyway. */
+/* The maximum may miss a NaN score. That is harmless, because the exponent pass turns the whole row into NaN. */
 HX_INLINE float largest_score(score_row row, int64_t count) {
     hx_floats largest = hx_splat(-INFINITY), other = largest;
     int64_t at = 0;
@@ -60,7 +60,7 @@ HX_INLINE float write_powers(score_row row, int64_t count, float largest, bool t
     return hx_sum_lanes(total);
 }
 
-void HX_FOR_ISA(hx_softmax)(const hx_softmax_rows *given) {
+void HX_ENTRY(softmax)(const hx_softmax_rows *given) {
     const hx_softmax_rows rows = *given;
     const int64_t count = rows.out.columns;
     for (int64_t first = 0; first < rows.out.rows; first += SOFTMAX_ROWS) {
@@ -84,7 +84,7 @@ void HX_FOR_ISA(hx_softmax)(const hx_softmax_rows *given) {
     }
 }
 
-/* The sum of the distances from `center`, or of their squares. */
+/* Sums x - center over a row, or (x - center)^2 with `squares`. */
 HX_INLINE float sum_row(const float *in, int64_t count, float center, bool squares) {
     hx_floats total = hx_zeros();
     for (int64_t done = 0; done < count; done += RUN_LENGTH * HX_LANES) {
@@ -100,7 +100,7 @@ HX_INLINE float sum_row(const float *in, int64_t count, float center, bool squar
     return hx_sum_lanes(total);
 }
 
-void HX_FOR_ISA(hx_normalize)(const hx_norm_rows *rows) {
+void HX_ENTRY(normalize)(const hx_norm_rows *rows) {
     const int64_t count = rows->out.columns;
     const float *scale = rows->scale, *bias = rows->bias;
     for (int64_t row = 0; row < rows->out.rows; row++) {
@@ -116,7 +116,7 @@ void HX_FOR_ISA(hx_normalize)(const hx_norm_rows *rows) {
     }
 }
 
-/* A minimum is the maximum of the negated values, negated. */
+/* AMIN is computed as -max(-x), so one loop serves both AMIN and AMAX. */
 static float sign_of(hx_op op) { return op == HX_OP_AMIN ? -1 : 1; }
 
 static float extreme_of_row(const float *in, int64_t count, float sign) {
@@ -126,7 +126,7 @@ static float extreme_of_row(const float *in, int64_t count, float sign) {
     return hx_any(hx_is_nan(largest)) ? NAN : hx_max_lanes(largest) * sign;
 }
 
-void HX_FOR_ISA(hx_reduce_rows)(const hx_reduction *reduction) {
+void HX_ENTRY(reduce_rows)(const hx_reduction *reduction) {
     for (int64_t row = 0; row < reduction->rows; row++) {
         const float *in = reduction->in.data + row * reduction->in.stride;
         float result = reduction->op == HX_OP_SUM ? sum_row(in, reduction->columns, 0, false)
@@ -135,7 +135,7 @@ void HX_FOR_ISA(hx_reduce_rows)(const hx_reduction *reduction) {
     }
 }
 
-/* Folds a run of rows into `out`, which holds the result of the runs before it. */
+/* Reduces up to RUN_LENGTH rows and combines the result with `out`, which holds the result for the earlier rows. */
 HX_INLINE void reduce_run(const hx_reduction *r, int64_t first_row, int64_t column, int vectors, int64_t left) {
     const bool is_sum = r->op == HX_OP_SUM;
     const float sign = sign_of(r->op);
@@ -164,7 +164,7 @@ HX_INLINE void reduce_run(const hx_reduction *r, int64_t first_row, int64_t colu
     }
 }
 
-void HX_FOR_ISA(hx_reduce_columns)(const hx_reduction *reduction) {
+void HX_ENTRY(reduce_columns)(const hx_reduction *reduction) {
     const hx_reduction r = *reduction;
     for (int64_t row = 0; row < r.rows; row += RUN_LENGTH) {
         int64_t column = 0;

@@ -1,27 +1,6 @@
 #include "cpu/kernels/f32/internal.h"
 
+#define AS_MEMBER(name) .name = HX_ENTRY(name),
+
 const hx_float_kernels HX_FOR_ISA(hx_float_kernels) = {
-    .lanes = HX_LANES,
-    .panel_vectors = HX_PANEL_VECTORS,
-    .tile_rows = HX_TILE_ROWS,
-    .multiply = HX_FOR_ISA(hx_multiply),
-    .multiply_by_rows = HX_FOR_ISA(hx_multiply_by_rows),
-    .multiply_by_columns = HX_FOR_ISA(hx_multiply_by_columns),
-    .trim_below = HX_FOR_ISA(hx_trim_below),
-    .map_unary = HX_FOR_ISA(hx_map_unary),
-    .map_binary = HX_FOR_ISA(hx_map_binary),
-    .compare = HX_FOR_ISA(hx_compare),
-    .choose = HX_FOR_ISA(hx_choose),
-    .blend = HX_FOR_ISA(hx_blend),
-    .copy = HX_FOR_ISA(hx_copy_block),
-    .transpose = HX_FOR_ISA(hx_transpose_block),
-    .window_row = HX_FOR_ISA(hx_slide_window),
-    .softmax = HX_FOR_ISA(hx_softmax),
-    .normalize = HX_FOR_ISA(hx_normalize),
-    .reduce_rows = HX_FOR_ISA(hx_reduce_rows),
-    .reduce_columns = HX_FOR_ISA(hx_reduce_columns),
-    .fourier = HX_FOR_ISA(hx_transform_rows),
-    .winograd_input = HX_FOR_ISA(hx_transform_input),
-    .winograd_multiply = HX_FOR_ISA(hx_multiply_points),
-    .winograd_output = HX_FOR_ISA(hx_transform_output),
-};
+    .lanes = HX_LANES, .panel_vectors = HX_PANEL_VECTORS, .tile_rows = HX_TILE_ROWS, HX_ENTRIES(AS_MEMBER)};

@@ -1,9 +1,9 @@
-/* Products of a few rows with a matrix that is read where it lies, since packing it would cost more than they do. */
+/* Multiplies a few rows by a matrix that is read in place, because packing it would cost more than the product. */
 #include "cpu/kernels/f32/internal.h"
 
 #define THIN_ROWS 3
 #define THIN_VECTORS 4
-/* The matrix comes from memory, and its reader pauses too often for the processor to run ahead by itself. */
+/* The matrix is not in cache, and the loop's reads are too irregular for the hardware prefetcher. */
 #define PREFETCHED_ROWS 16
 
 HX_INLINE void prefetch_rows(const hx_source_block *matrix, int64_t first, int64_t end, int64_t columns) {
@@ -35,7 +35,7 @@ HX_INLINE hx_floats dot_products(const float *left, const float *const *rights, 
     return sums[0];
 }
 
-void HX_FOR_ISA(hx_multiply_by_rows)(const hx_thin_product *product) {
+void HX_ENTRY(multiply_by_rows)(const hx_thin_product *product) {
     const hx_thin_product p = *product;
     for (int64_t column = 0; column < p.out.columns; column += HX_LANES) {
         const float *rights[HX_LANES];
@@ -51,7 +51,8 @@ void HX_FOR_ISA(hx_multiply_by_rows)(const hx_thin_product *product) {
     }
 }
 
-/* `left` columns remain from `column` on. Rows beyond the last repeat it. With `adds`, the sums are added to `out`. */
+/* Computes one tile. `left` is the number of columns from `column` on. With `adds`, the sums are added to `out`. A tile
+ * that extends past the last row recomputes that row, and does not store it. */
 HX_INLINE void mix_tile(const hx_thin_product *p, int64_t first, int64_t column, int vectors, int64_t left, bool adds) {
     hx_floats sums[THIN_ROWS][THIN_VECTORS];
     const float *weights[THIN_ROWS];
@@ -87,7 +88,7 @@ static void mix_run(const hx_thin_product p, bool adds) {
     }
 }
 
-void HX_FOR_ISA(hx_multiply_by_columns)(const hx_thin_product *product) {
+void HX_ENTRY(multiply_by_columns)(const hx_thin_product *product) {
     int64_t length = product->depth > HX_MOST_FLOAT_TERMS ? HX_RUN_TERMS : product->depth, done = 0;
     do {
         hx_thin_product run = *product;
@@ -98,7 +99,7 @@ void HX_FOR_ISA(hx_multiply_by_columns)(const hx_thin_product *product) {
     } while ((done += length) < product->depth);
 }
 
-int64_t HX_FOR_ISA(hx_trim_below)(const float *row, int64_t count, float bound) {
+int64_t HX_ENTRY(trim_below)(const float *row, int64_t count, float bound) {
     for (; count >= HX_LANES; count -= HX_LANES) {
         hx_floats x = hx_load(row + count - HX_LANES);
         if (hx_any(hx_less(hx_splat(bound), x)) || hx_any(hx_is_nan(x))) break;

@@ -1,7 +1,8 @@
-/* Depthwise convolutions and pools, one output row at a time, with channels in the lanes. Padding is skipped. */
+/* Depthwise convolutions and pools, one output row at a time, vectorized over channels. Taps in the padding are
+ * skipped. */
 #include "cpu/kernels/f32/internal.h"
 
-/* Pixels that are computed together, so that each input is loaded once for all the taps that use it. */
+/* This many output pixels are computed together, so each input is loaded once for all the taps that use it. */
 #define TILE_PIXELS 7
 #define WIDEST_KERNEL 7
 
@@ -84,7 +85,7 @@ HX_INLINE void slide_tile(const hx_window_row *row, hx_window_op op, int kernel,
 
 HX_INLINE unsigned first_bits(int64_t count) { return count <= 0 ? 0 : count >= 32 ? ~0U : (1U << count) - 1; }
 
-/* Needs a whole vector of channels: the last vector overlaps the one before it. */
+/* Needs at least HX_LANES channels, because a final partial vector is moved back to overlap the previous one. */
 HX_INLINE void slide_tiles(const hx_window_row *given, hx_window_op op, int kernel, int stride) {
     const hx_window_row row = *given;
     for (int64_t pixel = 0; pixel < row.out.rows; pixel += TILE_PIXELS) {
@@ -123,8 +124,8 @@ static void slide(const hx_window_row *row) {
     }
 }
 
-/* At a stride of 1, a dilated window is an ordinary one on every so many pixels. */
-void HX_FOR_ISA(hx_slide_window)(const hx_window_row *row) {
+/* At stride 1, a window with dilation d splits into d undilated windows, each over every d-th pixel. */
+void HX_ENTRY(window_row)(const hx_window_row *row) {
     const int64_t gap = row->dilation;
     if (gap == 1 || row->stride > 1) {
         slide(row);

@@ -1,6 +1,6 @@
-/* Winograd's F(4x4, 3x3), at the points 0, infinity, 1, -1, 2 and -2, in that order. Each transform is one of
- * six values, applied down the columns and then along the rows. The divisors that usually go with the filters are
- * applied to the input instead, since filters are transformed far more often. */
+/* Winograd's F(4x4, 3x3), with the interpolation points 0, infinity, 1, -1, 2 and -2, in that order. Each transform
+ * maps six values, and is applied to the columns and then to the rows. The constant divisors, which usually go into the
+ * filter transform, go into the input transform here, because filters are transformed far more often. */
 #include "cpu/kernels/f32/internal.h"
 
 #define PATCH HX_WINOGRAD_PATCH
@@ -28,7 +28,7 @@ HX_INLINE void spread_input(const hx_floats d[PATCH], hx_floats out[PATCH]) {
     out[5] = add_times(even_2, -1.0F / 12, odd_2);
 }
 
-void HX_FOR_ISA(hx_transform_input)(const hx_winograd_input *input) {
+void HX_ENTRY(winograd_input)(const hx_winograd_input *input) {
     const int64_t channels = input->channels;
     for (int64_t channel = 0; channel < channels; channel += HX_LANES) {
         hx_floats columns[PATCH][PATCH], line[PATCH], points[PATCH];
@@ -54,12 +54,12 @@ HX_INLINE hx_floats filter_point(const hx_floats g[3], int point) {
     return point % 2 ? even - odd : even + odd;
 }
 
-/* One row of points, for one slice of the channels. */
+/* One row of the 6x6 points, for up to SLICE_CHANNELS input channels. */
 typedef struct row_pass {
-    const float *points, *filters; /* at the first two points, `filters` is at the one row of taps that counts */
+    const float *points, *filters; /* at 0 and infinity only one row of taps matters, and `filters` points to it */
     float *sums;
     int64_t channels;
-    float at; /* the row's point */
+    float at; /* the interpolation point of this row */
     bool is_first;
     uintptr_t upcoming;
     size_t upcoming_step;
@@ -103,7 +103,7 @@ static __attribute__((noinline)) void multiply_inner_row(const row_pass *pass) {
     HX_UNROLL for (int point = 0; point < PATCH; point += PASS_POINTS) multiply_some_points(pass, point, false);
 }
 
-void HX_FOR_ISA(hx_multiply_points)(const hx_winograd_product *product) {
+void HX_ENTRY(winograd_multiply)(const hx_winograd_product *product) {
     static const float row_points[PATCH] = {0, INFINITY, 1, -1, 2, -2};
     row_pass pass = {
         .upcoming = (uintptr_t)product->upcoming,
@@ -131,7 +131,7 @@ HX_INLINE void gather_output(const hx_floats m[PATCH], hx_floats out[TILE]) {
     out[3] = add_times(difference_1, 8, difference_2) + m[1];
 }
 
-bool HX_FOR_ISA(hx_transform_output)(const hx_winograd_output *given) {
+bool HX_ENTRY(winograd_output)(const hx_winograd_output *given) {
     const hx_winograd_output output = *given;
     hx_floats columns[PATCH][TILE], line[PATCH], tile[TILE][TILE];
     HX_UNROLL for (int x = 0; x < PATCH; x++) {
@@ -142,7 +142,7 @@ bool HX_FOR_ISA(hx_transform_output)(const hx_winograd_output *given) {
         HX_UNROLL for (int x = 0; x < PATCH; x++) line[x] = columns[x][y];
         gather_output(line, tile[y]);
     }
-    /* Between them, the corners take in every point. */
+    /* Every point contributes to at least one corner, so checking the four corners finds any infinity or NaN. */
     hx_floats corners = (tile[0][0] + tile[0][TILE - 1]) + (tile[TILE - 1][0] + tile[TILE - 1][TILE - 1]);
     if (hx_any(hx_is_nan(corners * 0))) return false;
 

@@ -6,16 +6,16 @@
 #define HX_DOT_OFFSET 0
 
 #ifdef __AVXVNNI__
-/* With the intrinsic, GCC 12 copies every accumulator on every turn of a loop, and spills them. */
+/* Inline assembly, because with the intrinsic GCC 12 copies and spills every accumulator in each iteration. */
 HX_INLINE hx_ints hx_dot(hx_ints sums, hx_u8s x, hx_u8s weights) {
     __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(x), "x"(weights));
     return sums;
 }
 #else
 #define HX_HAS_LONE_ROW
-#define HX_NIBBLE_FLIPS 0x88 /* which makes nibbles unsigned, for that kernel */
+#define HX_NIBBLE_FLIPS 0x88 /* XORed into packed nibbles to make them unsigned, as lone_row.c needs */
 
-/* The byte multiply, vpmaddubsw, saturates at 16 bits. So even and odd bytes are widened and multiplied apart. */
+/* The byte multiply, vpmaddubsw, saturates at 16 bits. So even and odd bytes are widened and multiplied separately. */
 HX_INLINE __m256i hx_unsigned_half(hx_u8s v, bool odd) {
     return odd ? _mm256_srli_epi16((__m256i)v, 8) : _mm256_and_si256((__m256i)v, _mm256_set1_epi16(0xff));
 }
@@ -70,7 +70,7 @@ HX_INLINE void hx_narrow_u16(void *to, hx_ints v) {
 
 HX_INLINE hx_u8s hx_max_bytes(hx_u8s a, hx_u8s b) { return (hx_u8s)_mm256_max_epu8((__m256i)a, (__m256i)b); }
 
-/* Sixteen entries at a time. The saturating add sets the top bit of every other index, which then selects zero. */
+/* Searches 16 table entries at a time. For an index outside them, the add sets the top bit, so the shuffle gives 0. */
 HX_INLINE hx_u8s hx_look_up(hx_u8s v, const uint8_t *table) {
     __m256i found = _mm256_setzero_si256();
     for (int first = 0; first < 256; first += 16, v -= 16) {

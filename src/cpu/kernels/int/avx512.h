@@ -6,7 +6,7 @@
 #define HX_DOT_OFFSET 0
 #define HX_HAS_BYTE_MASKS
 
-/* The shortest register that will do: on Zen 5, bytes that are masked off still split cache lines and block loads. */
+/* Uses the narrowest register that fits: on Zen 5, even masked-off bytes cause cache-line splits and block loads. */
 HX_INLINE hx_u8s hx_load_bytes_up_to(const void *from, int64_t left) {
     if (left >= HX_BYTES) return (hx_u8s)_mm512_loadu_si512(from);
     uint64_t mask = ((uint64_t)1 << left) - 1;
@@ -27,7 +27,7 @@ HX_INLINE void hx_store_bytes_up_to(void *to, hx_u8s v, int64_t left) {
         _mm_mask_storeu_epi8(to, (__mmask16)mask, _mm512_castsi512_si128((__m512i)v));
 }
 
-/* With the intrinsic, GCC 12 copies every accumulator on every turn of a loop, and spills them. */
+/* Inline assembly, because with the intrinsic GCC 12 copies and spills every accumulator in each iteration. */
 HX_INLINE hx_ints hx_dot(hx_ints sums, hx_u8s x, hx_u8s weights) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(weights));
     return sums;

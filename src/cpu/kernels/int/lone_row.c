@@ -1,5 +1,6 @@
-/* One row of 16-bit values times 4-bit weights, as in decoding, for AVX2 without VNNI. Its byte multiply saturates at
- * 16 bits, so other products widen their operands first. Nibbles are small enough to sum 32 deep without that. */
+/* Multiplies one row of 16-bit values by 4-bit weights, as in decoding, on AVX2 without VNNI. The other products avoid
+ * AVX2's byte multiply because it saturates at 16 bits. With 4-bit weights, 32 terms can be summed without
+ * saturating. */
 #include "base/number.h"
 #include "cpu/kernels/int/entries.h"
 
@@ -7,12 +8,12 @@
 
 enum {
     RUN_STEPS = HX_LONE_RUN / HX_INTEGER_STEP,
-    NIBBLE_OFFSET = 8, /* the unsigned operand is the weight plus this */
-    BYTE_OFFSET = 128, /* and the signed one is a byte of the row less this */
+    NIBBLE_OFFSET = 8, /* vpmaddubsw's unsigned operand is the weight plus this */
+    BYTE_OFFSET = 128, /* its signed operand is a byte of the row minus this */
     STEP_BYTES = HX_PANEL_VECTORS * HX_BYTES,
     SCALE_BYTES = sizeof(float[HX_PANEL_COLUMNS]),
-    PAIR = 2, /* of panels, which share the loads of the row */
-    /* A core draws a third more from memory through several streams than through one. Both tuned on Zen 3. */
+    PAIR = 2, /* panels that are multiplied together, sharing the loads of the row */
+    /* Reading 4 streams at once gets a third more memory bandwidth than reading 1. Both values were tuned on Zen 3. */
     STREAMS = 4,
     STREAM_DISTANCE = 960
 };
@@ -37,10 +38,11 @@ void HX_ENTRY(stage_lone_row)(const uint8_t *row, int64_t depth, hx_lone_run *ru
 
 typedef hx_floats panel_totals[HX_PANEL_VECTORS];
 
-/* Adds one run of each of `count` panels, `apart` bytes from each other. The row counts as less 257 * BYTE_OFFSET. */
+/* Adds one run's products for `count` panels that lie `apart` bytes apart. Each staged value is too low by 257 *
+ * BYTE_OFFSET, which the caller corrects. */
 HX_INLINE void multiply_run(const hx_lone_run *run, const uint8_t *weights, const uint8_t *scales, int64_t apart,
                             int count, panel_totals *totals) {
-    __m256i sums[PAIR * HX_PANEL_VECTORS][2] = {0}; /* of the low bytes and the high */
+    __m256i sums[PAIR * HX_PANEL_VECTORS][2] = {0}; /* [0] sums the low bytes, [1] the high bytes */
     HX_UNROLL for (int step = 0; step < RUN_STEPS; step++, weights += STEP_BYTES) {
         HX_UNROLL for (int i = 0; i < count; i++) prefetch_ahead(weights + i * apart);
         HX_UNROLL for (int half = 0; half < 2; half++) {
@@ -52,7 +54,7 @@ HX_INLINE void multiply_run(const hx_lone_run *run, const uint8_t *weights, cons
                 __m256i nibbles = (__m256i)((half ? both >> 4 : both) & 0x0f0f0f0fU);
                 HX_UNROLL for (int byte = 0; byte < 2; byte++) sums[k][byte] =
                     _mm256_add_epi16(sums[k][byte], _mm256_maddubs_epi16(nibbles, x[byte]));
-                /* Keeps the compiler from gathering the products first, for which there are no registers. */
+                /* Stops the compiler from computing all the products first, which would spill registers. */
                 __asm__ volatile("" : "+x"(sums[k][0]), "+x"(sums[k][1]) : : "memory");
             }
         }
@@ -69,7 +71,7 @@ HX_INLINE void multiply_run(const hx_lone_run *run, const uint8_t *weights, cons
     }
 }
 
-/* `count` panels from `first` on, `spacing` from each other, a run of each in turn. */
+/* Multiplies by the `count` panels first, first + spacing, and so on. They advance together, one run at a time. */
 static void multiply_panels(const hx_integer_product *p, int64_t first, int64_t spacing, int count) {
     const int64_t runs = p->steps / RUN_STEPS,
                   panel_bytes = SCALE_BYTES + p->blocks * (SCALE_BYTES + p->steps * STEP_BYTES);

@@ -5,14 +5,14 @@
 
 enum {
     SHORT_TILE_ROWS = 2,
-    PREFETCH_TILES = 8, /* each of the first so many tiles fetches its share of the next panel */
-    /* Decoding one row unpacks nibbles too slowly for its loads to run ahead by themselves. Tuned on Zen 5. */
+    PREFETCH_TILES = 8, /* each of the first 8 tiles prefetches an eighth of the next panel */
+    /* Prefetch distance for one row of 4-bit weights, where unpacking is too slow for loads to run ahead. For Zen 5. */
     STREAM_DISTANCE = 4096
 };
 
 HX_INLINE int64_t step_bytes(hx_tile_shape shape) { return (shape.nibbles ? 1 : 2) * shape.vectors * HX_BYTES; }
 
-/* A tile that lacks its last row repeats the one before. */
+/* If the matrix ends one row short of the tile, the tile's last row repeats the previous row. */
 HX_INLINE void point_at_rows(hx_tile_shape shape, const hx_integer_product *p, int64_t first, const uint8_t **rows) {
     HX_UNROLL for (int r = 0; r < shape.rows; r++) {
         rows[r] =
@@ -27,7 +27,7 @@ HX_INLINE const uint8_t *share_to_fetch(hx_tile_shape shape, const hx_integer_pr
 
 HX_INLINE void accumulate(hx_tile_shape shape, hx_tile_sums sums, const uint8_t *const *rows, int64_t first_step,
                           int64_t steps, const uint8_t *weights, const uint8_t *ahead) {
-    hx_swap_tile_form(shape, sums);
+    hx_swap_tile_layout(shape, sums);
     int64_t step = first_step;
     do {
         if (shape.nibbles && shape.rows == SHORT_TILE_ROWS) {
@@ -42,7 +42,7 @@ HX_INLINE void accumulate(hx_tile_shape shape, hx_tile_sums sums, const uint8_t 
     HX_UNROLL for (int r = 0; r < shape.rows; r++) {
         HX_UNROLL for (int v = 0; v < shape.vectors; v++) HX_PIN(sums[r][v]);
     }
-    hx_swap_tile_form(shape, sums);
+    hx_swap_tile_layout(shape, sums);
 }
 
 HX_INLINE void narrow_tile(hx_tile_shape shape, const hx_integer_product *p, int64_t first, const hx_ints *start) {
@@ -72,7 +72,7 @@ HX_INLINE void narrow_tile(hx_tile_shape shape, const hx_integer_product *p, int
 }
 
 HX_INLINE void narrow_panel(int vectors, const hx_integer_product *product) {
-    const hx_integer_product p = *product; /* which no store of a byte can then be thought to change */
+    const hx_integer_product p = *product; /* a local copy, so that byte stores do not force reloads */
     hx_ints start[HX_PANEL_VECTORS];
     HX_UNROLL for (int v = 0; v < vectors; v++) {
         start[v] = hx_load_ints(p.panel + v * HX_BYTES) * (HX_DOT_OFFSET - p.zero_point);
@@ -97,7 +97,7 @@ void HX_ENTRY(multiply)(const hx_integer_product *product) {
     }
 }
 
-/* The weights' scales are in the panel, which leaves one scale for all columns. */
+/* scales[0] serves every column, because the weights' own scales were applied from the panel. */
 void HX_ENTRY(store_wide_row)(const hx_integer_product *p, int64_t row, int64_t column,
                               const hx_floats totals[HX_PANEL_VECTORS]) {
     uint8_t *to = p->out + row * p->out_stride + column * sizeof(uint16_t);
@@ -111,8 +111,8 @@ void HX_ENTRY(store_wide_row)(const hx_integer_product *p, int64_t row, int64_t 
     if (!whole) memcpy(to, part, (size_t)(p->columns - column) * sizeof *part);
 }
 
-/* Blocks are summed in float32. The zero point is taken off there too, which costs less than the rounding of the rows
- * did: 2^-9 of a step for each weight, at worst. */
+/* The sums of the blocks are added in float32, and the zero point is subtracted in float32 too. That loses at most 2^-9
+ * of a quantization step for each weight, less than quantizing the rows lost. */
 HX_INLINE void wide_tile(hx_tile_shape shape, const hx_integer_product *p, int64_t first) {
     const uint8_t *rows[HX_INTEGER_TILE_ROWS], *ahead = share_to_fetch(shape, p, first);
     point_at_rows(shape, p, first, rows);

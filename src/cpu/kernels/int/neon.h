@@ -49,7 +49,7 @@ HX_INLINE hx_ints hx_widen_u16(const void *from) { return (hx_ints)vmovl_u16(vre
 HX_INLINE void hx_narrow_u16(void *to, hx_ints v) { vst1_u8(to, vreinterpret_u8_u16(vqmovun_s32((int32x4_t)v))); }
 HX_INLINE hx_u8s hx_max_bytes(hx_u8s a, hx_u8s b) { return (hx_u8s)vmaxq_u8((uint8x16_t)a, (uint8x16_t)b); }
 
-/* A quarter of the table at a time: an index beyond it gives zero. */
+/* Searches 64 table entries at a time. An index outside those entries gives zero, so the results can be ORed. */
 HX_INLINE hx_u8s hx_look_up(hx_u8s v, const uint8_t *table) {
     hx_u8s found = {0};
     HX_UNROLL for (int first = 0; first < 256; first += 64) {

@@ -3,12 +3,12 @@
 #include "cpu/kernels/int/entries.h"
 #include "cpu/kernels/int/tile.h"
 
-/* Signed, and zero beyond `count`. `flips` is a vector's worth of 128 for unsigned values, or else of 0. */
+/* Loads `count` bytes as signed, then zeros. `flips` is a vector of 128s if the source is unsigned, else of 0s. */
 HX_INLINE hx_u8s load_signed(const uint8_t *from, int64_t count, const uint8_t *flips) {
     return hx_load_bytes_up_to(from, count) ^ hx_load_bytes_up_to(flips, count);
 }
 
-/* These two fill `quads` with HX_BYTES of depth, for the HX_LANES columns from `column` on. */
+/* read_columns and read_rows fill `quads` with HX_BYTES of depth, for HX_LANES columns starting at `column`. */
 static void read_columns(const hx_panel_source *source, int column, int64_t depth, const uint8_t *flips,
                          hx_floats quads[HX_LANES]) {
     for (int i = 0; i < HX_LANES; i++) {

@@ -19,7 +19,7 @@ void HX_ENTRY(copy)(const hx_byte_rows *rows) {
     }
 }
 
-/* HX_BYTES values of `size` bytes, of which `left` exist, in plain order. */
+/* Loads up to HX_BYTES values of `size` bytes each as int32s, in their original order. `left` values remain. */
 HX_INLINE void load_widened(const uint8_t *from, int size, int64_t left, hx_ints values[4]) {
     hx_u8s part[2];
     if (left < HX_BYTES) {
@@ -57,7 +57,7 @@ void HX_ENTRY(look_up)(const hx_byte_rows *rows, const uint8_t table[256]) {
     }
 }
 
-HX_INLINE void combine_rows(const hx_byte_rows r, const hx_bilinear form, bool multiplies) {
+HX_INLINE void combine_rows(const hx_byte_rows r, const hx_bilinear formula, bool multiplies) {
     const hx_u8s zero = {0};
     for (int64_t row = 0; row < r.rows; row++) {
         for (int64_t i = 0; i < r.columns; i += HX_BYTES) {
@@ -67,24 +67,25 @@ HX_INLINE void combine_rows(const hx_byte_rows r, const hx_bilinear form, bool m
             hx_make_quads(hx_load_bytes_up_to(r.y + row * r.y_stride + i, left), zero, zero, zero, ys);
             hx_ints results[4];
             HX_UNROLL for (int v = 0; v < 4; v++) {
-                hx_floats x = hx_as_floats((hx_ints)xs[v]), of_y = hx_splat(form.of_y);
-                if (multiplies) of_y = hx_fma(x, hx_splat(form.of_both), of_y);
+                hx_floats x = hx_as_floats((hx_ints)xs[v]), of_y = hx_splat(formula.of_y);
+                if (multiplies) of_y = hx_fma(x, hx_splat(formula.of_both), of_y);
                 results[v] =
-                    hx_requantize((hx_ints)ys[v], of_y, hx_fma(x, hx_splat(form.of_x), hx_splat(form.constant)));
+                    hx_requantize((hx_ints)ys[v], of_y, hx_fma(x, hx_splat(formula.of_x), hx_splat(formula.constant)));
             }
             hx_store_bytes_up_to(r.out + row * r.out_stride + i, hx_narrow(results), left);
         }
     }
 }
 
-void HX_ENTRY(combine)(const hx_byte_rows *rows, const hx_bilinear *form) {
-    if (form->of_both == 0)
-        combine_rows(*rows, *form, false);
+void HX_ENTRY(combine)(const hx_byte_rows *rows, const hx_bilinear *formula) {
+    if (formula->of_both == 0)
+        combine_rows(*rows, *formula, false);
     else
-        combine_rows(*rows, *form, true);
+        combine_rows(*rows, *formula, true);
 }
 
-/* Up to HX_BYTES values. It divides, so that a graph's inputs round exactly as the reference rounds them. */
+/* Quantizes up to HX_BYTES values. It divides by the scale, not multiplies, to round exactly as the interpreter
+ * does. */
 HX_INLINE void quantize_some(uint8_t *to, const float *reals, int64_t left, const hx_coding coding) {
     hx_ints values[4] = {0};
     HX_UNROLL for (int v = 0; v < 4; v++) {

@@ -10,7 +10,7 @@
 typedef int16_t hx_i16s __attribute__((vector_size(HX_BYTES)));
 typedef uint16_t hx_u16s __attribute__((vector_size(HX_BYTES)));
 
-/* A byte's product fits 16 bits, so even and odd bytes are multiplied apart and summed as pairs. */
+/* A product of two bytes fits 16 bits, so even and odd bytes are multiplied separately and then summed in pairs. */
 static inline hx_ints hx_dot(hx_ints sums, hx_u8s x, hx_u8s weights) {
     hx_ints even = (hx_ints)((hx_i16s)((hx_u16s)x & 0xff) * ((hx_i16s)((hx_u16s)weights << 8) >> 8));
     hx_ints odd = (hx_ints)((hx_i16s)((hx_u16s)x >> 8) * ((hx_i16s)weights >> 8));

@@ -5,11 +5,11 @@
 #include "cpu/kernels/int/entries.h"
 #include "cpu/kernels/vector/math.h"
 
-enum { ROWS_AT_ONCE = 8 }; /* so that one row's sums, roots and divisions need not wait for another's */
+enum { ROWS_AT_ONCE = 8 }; /* interleaving rows hides the latency of their sums, roots and divisions */
 
 void HX_ENTRY(sum_down)(const hx_byte_rows *rows, int32_t zero_point, float scale, float bias) {
     const hx_byte_rows r = *rows;
-    /* Rows that are missing from the last four count as zeros. */
+    /* Rows are added four at a time. A final short group is filled up with zeros, which the offset accounts for. */
     int64_t offset = (int64_t)hx_round_up((size_t)r.rows, 4) * HX_DOT_OFFSET - r.rows * zero_point;
     for (int64_t column = 0; column < r.columns; column += HX_BYTES) {
         int64_t left = r.columns - column;
@@ -33,7 +33,8 @@ typedef struct row_sums {
     int64_t values, squares;
 } row_sums;
 
-/* With c for HX_DOT_OFFSET, the dot products sum x - c and (x - c)(x - 128), over the row and some zeros after it. */
+/* Sums a row's values and their squares. With c = HX_DOT_OFFSET, the dot products give the sums of x - c and of (x -
+ * c)(x - 128) over the zero-padded row. The last two lines recover the plain sums from those. */
 HX_INLINE row_sums sum_row(const uint8_t *row, int64_t count) {
     hx_ints centred = {0}, products = {0};
     int64_t at = 0;
@@ -53,7 +54,7 @@ void HX_ENTRY(sum_across)(const hx_byte_rows *rows, int32_t zero_point, int32_t 
     }
 }
 
-/* HX_BYTES stored values as floats, in plain order. Those beyond `left` are 0. */
+/* Loads HX_BYTES bytes as floats, in their original order. Values past the first `left` are 0. */
 HX_INLINE void load_floats(const uint8_t *from, int64_t left, hx_floats values[4]) {
     const hx_u8s zero = {0};
     hx_u8s quads[4];
@@ -85,7 +86,7 @@ void HX_ENTRY(normalize)(const hx_byte_rows *rows, const hx_integer_norm *norm) 
         float centres[ROWS_AT_ONCE], factors[ROWS_AT_ONCE];
         for (int64_t i = 0; i < count; i++) {
             row_sums sums = sum_row(r.x + (first + i) * r.x_stride, r.columns);
-            /* Both are times the row's length, which keeps the variance exact. */
+            /* `centre` is the mean times the row's length, so the variance stays an exact integer. */
             int64_t centre = n.centres ? sums.values : n.zero_point * r.columns;
             int64_t deviations = sums.squares * r.columns - 2 * centre * sums.values + centre * centre;
             centres[i] = (float)((double)centre / (double)r.columns);
@@ -107,7 +108,7 @@ HX_INLINE float largest_in_row(const uint8_t *row, int64_t count) {
     return hx_max_lanes(hx_as_floats((hx_ints)largest & 0xff));
 }
 
-/* Writes 2 to the power of each (x - largest) * slope, and returns their sum. */
+/* Writes 2^((x - largest) * slope) for each x in the row, and returns the sum of those powers. */
 HX_INLINE float raise_row(float *powers, const uint8_t *row, int64_t count, float largest, float slope) {
     hx_floats sum = hx_zeros();
     for (int64_t at = 0; at < count; at += HX_BYTES) {

@@ -1,24 +1,25 @@
-/* One step of a product's tile: the part of it whose data layout differs among instruction sets.
+/* Multiplies a tile by one step, which is 8 values of depth. The data layout differs among instruction sets.
  *
  * A packed step is two halves of `vectors` vectors each. Unless hx_order_step says otherwise, the first half holds
- * each column's quad for depths 0 to 3, and the second for depths 4 to 7. As nibbles, the first half is the low one.
+ * each column's quad for depths 0 to 3, and the second for depths 4 to 7. 4-bit weights keep the first half in low
+ * nibbles.
  *
- *   HX_ARRANGED_SIZE, hx_arrange_step(to, stride, first, second)   one step of a pair of rows, if rows are arranged
+ *   HX_ARRANGED_SIZE, hx_arrange_step(to, stride, first, second)   repack one step of two rows, in sets that need it
  *   HX_ROW_STEP                    the bytes by which a row's pointer advances in a step
  *   hx_multiply_step(tile, rows, weights)
- *   hx_swap_tile_form(tile)        between sums by row and the form that hx_multiply_step keeps */
+ *   hx_swap_tile_layout(tile)      converts sums between row order and the order that hx_multiply_step uses */
 #ifndef HX_CPU_KERNELS_INT_TILE_H
 #define HX_CPU_KERNELS_INT_TILE_H
 
 #include "cpu/kernels/int/bytes.h"
 #include "cpu/kernels/int/kernels.h"
 
-/* These bits of each byte of nibbles are stored inverted. */
+/* These bits are inverted in each stored byte of two 4-bit weights. */
 #ifndef HX_NIBBLE_FLIPS
 #define HX_NIBBLE_FLIPS 0
 #endif
 
-/* All but the sums are constants wherever a tile is used. */
+/* Always a compile-time constant, so that the loops over a tile unroll. */
 typedef struct hx_tile_shape {
     int rows, vectors;
     bool nibbles;
@@ -34,14 +35,14 @@ HX_INLINE hx_u8s hx_step_weights(hx_tile_shape shape, const uint8_t *step, int h
 
 #if defined(__ARM_FEATURE_MATMUL_INT8)
 
-/* smmla multiplies 2 rows by 2 columns, 8 deep. The halves of a step hold a vector's first and last two columns, and
- * a pair of rows keeps its sums likewise. */
+/* smmla multiplies 2 rows by 2 columns, 8 deep. So the first half of a step holds the first two columns of each vector,
+ * and the second half the last two. The sums of each pair of rows are split in the same way. */
 HX_INLINE void hx_order_step(hx_u8s halves[2]) {
     uint32x4x2_t zipped = vzipq_u32((uint32x4_t)halves[0], (uint32x4_t)halves[1]);
     HX_UNROLL for (int half = 0; half < 2; half++) halves[half] = (hx_u8s)zipped.val[half];
 }
 
-HX_INLINE void hx_swap_tile_form(hx_tile_shape shape, hx_tile_sums sums) {
+HX_INLINE void hx_swap_tile_layout(hx_tile_shape shape, hx_tile_sums sums) {
     HX_UNROLL for (int r = 0; r < shape.rows; r += 2) {
         HX_UNROLL for (int v = 0; v < shape.vectors; v++) {
             int64x2_t first = (int64x2_t)sums[r][v], second = (int64x2_t)sums[r + 1][v];
@@ -59,7 +60,7 @@ HX_INLINE void hx_multiply_pair(hx_ints *first, hx_ints *second, int8x16_t pair,
 #else
 
 HX_INLINE void hx_order_step(hx_u8s halves[2]) { (void)halves; }
-HX_INLINE void hx_swap_tile_form(hx_tile_shape shape, hx_tile_sums sums) { (void)shape, (void)sums; }
+HX_INLINE void hx_swap_tile_layout(hx_tile_shape shape, hx_tile_sums sums) { (void)shape, (void)sums; }
 
 #if defined(__ARM_FEATURE_DOTPROD)
 HX_INLINE void hx_multiply_pair(hx_ints *first, hx_ints *second, int8x16_t pair, int8x16_t weights, int half) {
@@ -75,7 +76,7 @@ HX_INLINE void hx_multiply_pair(hx_ints *first, hx_ints *second, int8x16_t pair,
 
 #if defined(__ARM_FEATURE_DOTPROD)
 
-/* A step of two rows fills one vector, already centred. */
+/* Rows are arranged in pairs: one vector holds 8 bytes of each row, already made signed by hx_centre. */
 #define HX_ARRANGED_SIZE 1
 #define HX_ROW_STEP 16
 
@@ -99,7 +100,7 @@ HX_INLINE void hx_multiply_step(hx_tile_shape shape, hx_tile_sums sums, const ui
 
 #elif defined(__AVX2__) && !defined(__AVXVNNI__) && !defined(__AVX512VNNI__)
 
-/* Rows are widened once, each quad to its even pair and then its odd pair. */
+/* Rows are widened to 16 bits in advance, with each quad in the order 0, 2, 1, 3 to match hx_signed_half. */
 #define HX_ARRANGED_SIZE 2
 #define HX_ROW_STEP 16
 
@@ -120,7 +121,7 @@ HX_INLINE void hx_multiply_step(hx_tile_shape shape, hx_tile_sums sums, const ui
             __m256i x = (__m256i)hx_splat_quad(rows[r] + offset + 4 * pair);
             HX_UNROLL for (int v = 0; v < shape.vectors; v++) {
                 sums[r][v] += (hx_ints)_mm256_madd_epi16(x, weights[v]);
-                /* Keeps the compiler from gathering a step's products first, for which there are no registers. */
+                /* Stops the compiler from computing all the products first, which would spill registers. */
                 __asm__("" : "+x"(sums[r][v]) : : "memory");
             }
         }

@@ -1,11 +1,11 @@
-/* Depthwise convolutions and maxima. A depthwise convolution first stacks four rows of its input, so that each channel
- * of a column is a quad. It then runs on dot products too, and all the pixels that see a column share the shuffling. */
+/* Depthwise convolutions and max pools. The convolution first interleaves four input rows, so that each channel of each
+ * column is a quad. It can then use dot products, and all output pixels that read a column share that shuffle. */
 #include "base/number.h"
 #include "cpu/kernels/int/entries.h"
 
 #define TILE_PERIODS (HX_REGISTERS / 8)
 
-/* For HX_BYTES elements of a period. */
+/* The filters for HX_BYTES consecutive elements of a period. */
 struct hx_filter {
     int32_t offsets[HX_BYTES];
     float scales[HX_BYTES], biases[HX_BYTES];
@@ -58,7 +58,7 @@ void HX_ENTRY(stack)(uint8_t *quads, const uint8_t *const rows[HX_STACKED_ROWS],
     if (at < length) stack_some(quads + 4 * at, from, at, length - at);
 }
 
-/* `count` bytes from `at` on, in each of `periods` periods. */
+/* Computes `count` output bytes, starting at offset `at`, in each of `periods` consecutive periods. */
 HX_INLINE void filter_tile(int periods, const hx_integer_window *r, const struct hx_filter *filter, int64_t from,
                            int64_t at, int64_t count) {
     hx_ints sums[TILE_PERIODS][4];

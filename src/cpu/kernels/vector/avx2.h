@@ -40,7 +40,7 @@ HX_INLINE hx_floats hx_power_of_two(__m256i power) {
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_add_epi32(power, _mm256_set1_epi32(127)), 23));
 }
 
-/* In two halves, each of which a float's exponent can hold. */
+/* v * 2^power. The power is applied in two halves, since the whole may not fit a float's exponent. */
 HX_INLINE hx_floats hx_scale_by_power(hx_floats v, hx_floats power) {
     __m256i whole = _mm256_cvtps_epi32(power), half = _mm256_srai_epi32(whole, 1);
     return v * hx_power_of_two(half) * hx_power_of_two(_mm256_sub_epi32(whole, half));

@@ -1,4 +1,4 @@
-/* Elementary functions on vectors. The polynomials are minimax fits. NaN and infinity come out as from libm. */
+/* Elementary functions on vectors. The polynomials are minimax fits. NaN and infinity are handled as libm does. */
 #ifndef HX_CPU_KERNELS_VECTOR_MATH_H
 #define HX_CPU_KERNELS_VECTOR_MATH_H
 
@@ -7,7 +7,7 @@
 #include "cpu/kernels/vector/vector.h"
 
 #define HX_LOG2_E 1.44269504F
-/* ln 2 in two parts, the first so short that its products with small whole numbers are exact. */
+/* ln 2 = HIGH + LOW. HIGH has so few bits that multiplying it by a small integer is exact. */
 #define HX_LN2_HIGH 0.693359375F
 #define HX_LN2_LOW (-2.12194440e-4F)
 
@@ -21,7 +21,7 @@ HX_INLINE hx_floats hx_horner(hx_floats x, const float *coefficients, int count)
 #define HX_POLYNOMIAL(x, ...) \
     hx_horner(x, (const float[]){__VA_ARGS__}, (int)(sizeof((const float[]){__VA_ARGS__}) / sizeof(float)))
 
-/* These two pass on a NaN from either side. */
+/* Both return NaN if either operand is NaN. */
 HX_INLINE hx_floats hx_maximum(hx_floats a, hx_floats b) { return hx_select(hx_is_nan(b), b, hx_at_least(a, b)); }
 HX_INLINE hx_floats hx_minimum(hx_floats a, hx_floats b) { return hx_select(hx_is_nan(b), b, hx_at_most(a, b)); }
 
@@ -37,7 +37,7 @@ HX_INLINE hx_floats hx_exp2_in_range(hx_floats x) {
 
 HX_INLINE hx_floats hx_exp2(hx_floats x) { return hx_exp2_in_range(hx_limit(x, hx_splat(-200), hx_splat(200))); }
 
-/* Gives f, where e^x = (1 + f) * 2^whole. */
+/* Returns f and stores `whole`, an integer, such that e^x = (1 + f) * 2^whole. */
 HX_INLINE hx_floats hx_split_exp(hx_floats x, hx_floats *out_whole) {
     x = hx_limit(x, hx_splat(-120), hx_splat(120));
     hx_floats whole = *out_whole = hx_round(x * HX_LOG2_E);
@@ -60,7 +60,7 @@ HX_INLINE hx_floats hx_expm1(hx_floats x) {
 
 /* Relative error 2e-7. */
 HX_INLINE hx_floats hx_ln(hx_floats x) {
-    const uint32_t root_half = 0x3f3504f3; /* the mantissa is taken from here to twice this */
+    const uint32_t root_half = 0x3f3504f3; /* sqrt(0.5): the mantissa is reduced to between this and sqrt(2) */
     hx_mask is_tiny = hx_less(x, hx_splat(0x1p-126F));
     hx_bits bits = (hx_bits)hx_select(is_tiny, x * 0x1p23F, x) - root_half;
     hx_floats power = __builtin_convertvector((hx_ints)bits >> 23, hx_floats);
@@ -74,14 +74,14 @@ HX_INLINE hx_floats hx_ln(hx_floats x) {
     return hx_select(hx_less(x, hx_zeros()), hx_splat(NAN), result);
 }
 
-/* The quotient undoes the rounding of 1 + x. Relative error 4e-7. */
+/* The factor x / ((1 + x) - 1) corrects for the rounding of 1 + x. Relative error 4e-7. */
 HX_INLINE hx_floats hx_log1p(hx_floats x) {
     hx_floats sum = x + 1, rounded = sum - 1;
     hx_floats correction = hx_select(hx_equal(rounded, x), hx_splat(1), x / rounded);
     return hx_select(hx_equal(rounded, hx_zeros()), x, hx_ln(sum) * correction);
 }
 
-/* x * sigmoid(gate). The error is that of rounding `gate` once more. */
+/* x * sigmoid(gate). Its error is about what one more rounding of `gate` would cause. */
 HX_INLINE hx_floats hx_gated(hx_floats x, hx_floats gate) { return x / (hx_exp2(gate * -HX_LOG2_E) + 1); }
 
 /* Relative error 3e-7. */
@@ -120,7 +120,7 @@ HX_INLINE hx_floats hx_hardswish(hx_floats x) {
     return x * hx_limit(hx_fma(x, hx_splat(1.0F / 6), hx_splat(0.5F)), hx_zeros(), hx_splat(1));
 }
 
-/* Absolute error 2e-7. Arguments too large for the reduction go to libm, lane by lane. */
+/* Absolute error 2e-7. Above 8192 the range reduction is inaccurate, so such lanes are computed by libm. */
 HX_INLINE hx_floats hx_sin_or_cos(hx_floats x, bool is_cos) {
     const float largest = 8192;
     hx_floats turns = hx_round(hx_fma(x, hx_splat(0.318309886F), hx_splat(is_cos ? 0.5F : 0)));

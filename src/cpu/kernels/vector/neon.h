@@ -48,7 +48,7 @@ HX_INLINE hx_floats hx_power_of_two(int32x4_t power) {
     return vreinterpretq_f32_s32(vshlq_n_s32(vaddq_s32(power, vdupq_n_s32(127)), 23));
 }
 
-/* In two halves, each of which a float's exponent can hold. */
+/* v * 2^power. The power is applied in two halves, since the whole may not fit a float's exponent. */
 HX_INLINE hx_floats hx_scale_by_power(hx_floats v, hx_floats power) {
     int32x4_t whole = vcvtq_s32_f32(power), half = vshrq_n_s32(whole, 1);
     return v * hx_power_of_two(half) * hx_power_of_two(vsubq_s32(whole, half));

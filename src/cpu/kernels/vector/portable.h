@@ -40,7 +40,7 @@ static inline hx_floats hx_round(hx_floats v) { return HX_EACH_LANE(rintf, v); }
 static inline hx_floats hx_floor(hx_floats v) { return HX_EACH_LANE(floorf, v); }
 HX_INLINE hx_floats hx_sqrt(hx_floats v) { return HX_EACH_LANE(sqrtf, v); }
 
-/* In two halves, each of which a float's exponent can hold. */
+/* v * 2^power. The power is applied in two halves, since the whole may not fit a float's exponent. */
 HX_INLINE hx_floats hx_scale_by_power(hx_floats v, hx_floats power) {
     hx_mask whole = __builtin_convertvector(hx_select(hx_is_nan(power), hx_splat(0), power), hx_mask);
     hx_mask half = whole >> 1;

@@ -5,12 +5,12 @@
  *   hx_splat(x)
  *   hx_load_part(p, n), hx_store_part(p, v, n)   touch only the first n lanes, 0 to HX_LANES; the others load as 0
  *   hx_fma(a, b, c)                              a * b + c
- *   hx_at_least(v, bound), hx_at_most(v, bound)  keep a NaN in v; for one in `bound` they give either operand
+ *   hx_at_least(v, bound), hx_at_most(v, bound)  pass on a NaN in v; a NaN in `bound` gives either operand
  *   hx_less(a, b), hx_equal(a, b), hx_is_nan(v)  give masks
  *   hx_select(mask, if_set, if_clear), hx_any(mask)
  *   hx_round(v), hx_floor(v), hx_sqrt(v)         rounding is half to even
  *   hx_scale_by_power(v, n)                      v * 2^n, for v from 0.5 to 2 and whole n from -200 to 200
- *   hx_sum_lanes(v), hx_max_lanes(v)             with a NaN among them, the latter gives any lane
+ *   hx_sum_lanes(v), hx_max_lanes(v)             if a lane is NaN, hx_max_lanes may give any lane
  *   hx_transpose_lanes(rows)                     HX_LANES vectors, in place */
 #ifndef HX_CPU_KERNELS_VECTOR_VECTOR_H
 #define HX_CPU_KERNELS_VECTOR_VECTOR_H
@@ -19,7 +19,7 @@
 #include <stdint.h>
 #include <string.h>
 
-/* For bodies that are stamped out once for each constant argument, and loops that must keep arrays in registers. */
+/* HX_INLINE specializes a function for its constant arguments. HX_UNROLL lets a loop's arrays stay in registers. */
 #define HX_INLINE static inline __attribute__((always_inline))
 #define HX_UNROLL _Pragma("GCC unroll 32")
 
@@ -38,7 +38,7 @@
 #include "cpu/kernels/vector/portable.h"
 #endif
 
-/* The bits of an hx_floats, by a cast. */
+/* Casting an hx_floats to either of these types reinterprets its bits. */
 typedef uint32_t hx_bits __attribute__((vector_size(sizeof(hx_floats))));
 typedef int32_t hx_ints __attribute__((vector_size(sizeof(hx_floats))));
 typedef float hx_unaligned_floats __attribute__((vector_size(sizeof(hx_floats)), aligned(sizeof(float))));
@@ -46,7 +46,7 @@ typedef float hx_unaligned_floats __attribute__((vector_size(sizeof(hx_floats)),
 HX_INLINE hx_floats hx_load(const float *from) { return *(const hx_unaligned_floats *)from; }
 HX_INLINE void hx_store(float *to, hx_floats v) { *(hx_unaligned_floats *)to = v; }
 
-/* For a loop's every turn: `left` is how many elements remain, at least one. */
+/* Loads a whole vector, or only the first `left` elements at the end of a row. `left` is at least 1. */
 HX_INLINE hx_floats hx_load_up_to(const float *from, int64_t left) {
     return left >= HX_LANES ? hx_load(from) : hx_load_part(from, (int)left);
 }
@@ -58,8 +58,8 @@ HX_INLINE void hx_store_up_to(float *to, hx_floats v, int64_t left) {
         hx_store_part(to, v, (int)left);
 }
 
-/* Makes the compiler forget what it knows of a variable. It then keeps a vector in its register, where it would have
- * loaded it again for each use, and steps a pointer along, where it would have spilled a table of addresses. */
+/* These hide a variable's origin from the compiler. It then keeps a vector in a register instead of reloading it for
+ * each use, and increments an offset instead of spilling a table of addresses. */
 #if defined(__x86_64__)
 #define HX_HOLD_VECTOR(v) __asm__("" : "+v"(v))
 #else
@@ -69,7 +69,7 @@ HX_INLINE void hx_store_up_to(float *to, hx_floats v, int64_t left) {
 
 #define HX_CACHE_LINE 64
 
-/* Into the second-level cache. The address is a number, since it may lie beyond any object. */
+/* Prefetches into the second-level cache. The address is an integer because it may point outside any object. */
 HX_INLINE void hx_prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 HX_INLINE hx_floats hx_zeros(void) { return hx_splat(0); }

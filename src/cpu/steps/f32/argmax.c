@@ -1,5 +1,5 @@
 /* The index of the largest or smallest float along an axis. */
-#include "cpu/steps/f32/families.h"
+#include "cpu/steps/f32/common.h"
 
 enum { LANES_AT_A_TIME = 32 };
 
@@ -11,7 +11,7 @@ typedef struct argmax_step {
     hx_cpu_slot in, out;
 } argmax_step;
 
-/* The first NaN wins, and else the first of the largest. */
+/* Whether `next` replaces `best`. The first NaN wins; without a NaN, the first maximum wins. */
 static inline int takes_over(float next, float best) { return !(next <= best) & (best == best); }
 
 static int32_t search_lane(const argmax_step *step, const float *x) {
@@ -26,7 +26,7 @@ static int32_t search_lane(const argmax_step *step, const float *x) {
     return place;
 }
 
-/* With a fixed count and no branch, the compiler makes vectors of the lanes. */
+/* Searches LANES_AT_A_TIME lanes at once. The fixed count and lack of branches let the compiler vectorize it. */
 static void search_block(const argmax_step *step, const float *x, int32_t *out) {
     float best[LANES_AT_A_TIME], sign = step->sign;
     int32_t places[LANES_AT_A_TIME] = {0};
@@ -64,22 +64,21 @@ static void run_argmax(const void *state, const hx_cpu_worker *worker, int64_t f
     }
 }
 
-bool hx_cpu_plan_argmax(hx_cpu_planner *planner, const hx_node *node) {
-    if (node->op != HX_OP_ARGMAX || node->in[0]->type.dtype != HX_F32) return false;
+static bool takes_argmax(const hx_node *node) {
+    return node->op == HX_OP_ARGMAX && node->in[0]->type.dtype == HX_F32 &&
+           hx_dim(node->in[0], node->attr.select.axis) <= INT32_MAX;
+}
+
+static void plan_argmax(hx_cpu_planner *planner, const hx_node *node) {
     const hx_shape *shape = &node->in[0]->type.shape;
     int axis = node->attr.select.axis;
     argmax_step step = {shape->dims[axis], hx_shape_span(shape, axis + 1, shape->rank),
                         node->attr.select.smallest ? -1.0f : 1.0f, node->out[0]->type.dtype == HX_I32};
-    if (step.length > INT32_MAX) return false;
     step.in = hx_cpu_read(planner, node->in[0]);
     step.out = hx_cpu_write(planner, node->out[0]);
-    hx_cpu_add_step(planner, &(hx_cpu_step){
-                                 .kernel = "argmax",
-                                 .run = run_argmax,
-                                 .state = &step,
-                                 .state_size = sizeof step,
-                                 .units = hx_shape_span(shape, 0, axis) * hx_ceil_div(step.inner, LANES_AT_A_TIME),
-                                 .cycles = (double)hx_shape_count(shape) * 2,
-                             });
-    return true;
+    HX_ADD_STEP(planner, "argmax", run_argmax, &step,
+                .units = hx_shape_span(shape, 0, axis) * hx_ceil_div(step.inner, LANES_AT_A_TIME),
+                .cycles = (double)hx_shape_count(shape) * 2);
 }
+
+const hx_cpu_family hx_float_argmax = {takes_argmax, plan_argmax};

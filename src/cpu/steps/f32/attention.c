@@ -1,17 +1,17 @@
-/* Attention, a block of queries at a time, so that their scores never leave the cache. Queries, keys and values are
- * read through their permutes, and the result is written through the permute that follows.
+/* Attention, computed a block of queries at a time, so that the scores stay in cache. Queries, keys and values are read
+ * through any permutes before them, and the result is written through the permute that follows.
  *
- * A unit is one block of one head's queries. A call packs the keys and values of each head that it comes to. Where
- * queries are too few to repay that, as in decoding, a unit is one query of the heads that share keys, and nothing is
- * packed. Either way, the end of a cache that the mask hides is never read. */
+ * Usually a unit is one block of one head's queries, and each head's keys and values are packed first. With very few
+ * queries, as in decoding, packing costs too much. A unit is then one query for all the heads that share a key head.
+ * Both variants skip the unused end of a KV cache, which the mask hides. */
 #include "cpu/steps/f32/gemm.h"
 #include "ir/cache.h"
 
 #define BLOCK_QUERIES 24
-#define MOST_PREFETCHED_KEYS 256 /* a longer head repays its misses, and leaves no room for the next */
+#define MOST_PREFETCHED_KEYS 256 /* with more keys, the next head would not fit in cache beside this head */
 #define MOST_THIN_QUERIES 4
 #define PACKING_IN_QUERIES 12 /* packing a head costs as much as this many of its queries */
-#define HIDING_MASK (-1e9F)   /* beside a key that is shown, one with such a mask gets a weight of exactly 0 */
+#define HIDING_MASK (-1e9F)   /* a key masked by this or less gets a weight of exactly 0, if any key is unmasked */
 
 typedef struct attention_step {
     hx_cpu_view query, key, value, mask, out;
@@ -27,8 +27,8 @@ static float *row_of(const hx_cpu_worker *worker, const hx_cpu_view *view, int64
            row * view->strides[2];
 }
 
-/* How many keys these queries need, in the heads that share keys with `head`. A query with all its keys hidden weighs
- * them alike, or gives zeros, and so needs them all. */
+/* How many leading keys the queries from `first` up to `end` need, in all heads that share keys with `head`. A query
+ * whose keys are all masked needs every key, because its result is then their average, or zero. */
 static int64_t keys_needed(const attention_step *step, const hx_cpu_worker *worker, int64_t batch, int64_t head,
                            int64_t first, int64_t end) {
     int64_t key_count = step->keys.columns, needed = 0;
@@ -80,7 +80,7 @@ static void run_unpacked(const void *state, const hx_cpu_worker *worker, int64_t
     }
 }
 
-/* out (+)= left * the steps of `packed` from `first_step` on, for the panels that reach into out's columns. */
+/* out = left * packed, over `depth` rows of `packed` from `first_step` on. If first_step > 0, it adds to `out`. */
 static void multiply_packed(const hx_cpu_panels *panels, const float *packed, int64_t first_step, int64_t depth,
                             hx_source_block left, hx_block out) {
     for (int64_t column = 0; column < out.columns; column += panels->width) {
@@ -99,7 +99,7 @@ static void attend(const attention_step *step, const hx_cpu_worker *worker, int6
                    int64_t first) {
     const float *keys = worker->scratch, *values = keys + step->values_offset;
     int64_t rows = HX_MIN(step->block_queries, step->queries - first), key_count = step->keys.columns;
-    /* The keys that any of these queries sees, and those that all of them see. */
+    /* Under a causal mask, the block's last query sees `seen` keys, and its first query sees `shared` keys. */
     int64_t seen = step->is_causal ? HX_MIN(first + rows, key_count) : key_count;
     int64_t shared = step->is_causal ? HX_MIN(first + 1, key_count) : key_count;
     hx_block scores = {(float *)worker->scratch + step->scores_offset, step->scores_stride, rows, seen};
@@ -130,7 +130,7 @@ static void attend(const attention_step *step, const hx_cpu_worker *worker, int6
                                    &(hx_source_block){factors, 1, true});
 }
 
-/* A head's rows lie far apart, in short runs that the processor does not foresee. */
+/* A head's rows are short and far apart, so the hardware prefetcher misses them. */
 static void prefetch_rows(const hx_cpu_worker *worker, const hx_cpu_view *view, int64_t batch, int64_t head,
                           int64_t first, int64_t end, int64_t columns) {
     for (int64_t row = first; row < end; row++) {
@@ -140,7 +140,7 @@ static void prefetch_rows(const hx_cpu_worker *worker, const hx_cpu_view *view, 
     }
 }
 
-/* Asks for one block's share of the operands of the head after this one. */
+/* Prefetches a share of the next head's operands. Over all the blocks of this head, that covers the next head. */
 static void prefetch_next_head(const attention_step *step, const hx_cpu_worker *worker, int64_t unit, int64_t blocks) {
     int64_t batch = (unit / blocks + 1) / step->heads, head = (unit / blocks + 1) % step->heads, block = unit % blocks;
     int64_t first = block * step->block_queries, end = HX_MIN(first + step->block_queries, step->queries);
@@ -155,7 +155,7 @@ static void prefetch_next_head(const attention_step *step, const hx_cpu_worker *
 }
 
 static void run_attention(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
-    attention_step shortened = *(const attention_step *)state; /* to the keys that the head in hand needs */
+    attention_step shortened = *(const attention_step *)state; /* keeps only the keys that this head needs */
     const attention_step *step = &shortened;
     float *scratch = worker->scratch;
     int64_t blocks = hx_ceil_div(step->queries, step->block_queries);
@@ -188,39 +188,30 @@ static hx_cpu_view write_result(hx_cpu_planner *planner, const hx_value *result)
 }
 
 static void add_unpacked_step(hx_cpu_planner *planner, const hx_node *node, attention_step *step) {
-    step->scores_offset = hx_aligned_floats(step->heads_per_key); /* after their factors */
-    hx_cpu_add_step(
-        planner, &(hx_cpu_step){
-                     .kernel = "thin_attention",
-                     .run = run_unpacked,
-                     .state = step,
-                     .state_size = sizeof *step,
-                     .units = hx_dim(node->in[1], 0) * hx_dim(node->in[1], 1) * step->queries,
-                     .cycles = 2 * hx_node_macs(node) / step->keys.kernels->lanes,
-                     .scratch_bytes = (step->scores_offset + step->heads_per_key * step->scores_stride) * sizeof(float),
-                 });
+    step->scores_offset = hx_aligned_floats(step->heads_per_key); /* after the softmax factors */
+    HX_ADD_STEP(planner, "thin_attention", run_unpacked, step,
+                .units = hx_dim(node->in[1], 0) * hx_dim(node->in[1], 1) * step->queries,
+                .cycles = 2 * hx_node_macs(node) / step->keys.kernels->lanes,
+                .scratch_bytes = (step->scores_offset + step->heads_per_key * step->scores_stride) * sizeof(float));
 }
 
 static void add_packing_step(hx_cpu_planner *planner, const hx_node *node, attention_step *step) {
     step->values_offset = hx_aligned_floats(hx_cpu_packed_floats(&step->keys));
     step->scores_offset = step->values_offset + hx_aligned_floats(hx_cpu_packed_floats(&step->values));
     int64_t blocks = hx_ceil_div(step->queries, step->block_queries);
-    hx_cpu_add_step(
-        planner, &(hx_cpu_step){
-                     .kernel = "attention",
-                     .run = run_attention,
-                     .state = step,
-                     .state_size = sizeof *step,
-                     .units = hx_dim(node->in[0], 0) * step->heads * blocks,
-                     .grain = 2 * blocks,
-                     .cycles = hx_node_macs(node) / (double)step->queries *
-                               (double)(step->queries + PACKING_IN_QUERIES) / step->keys.kernels->lanes,
-                     .scratch_bytes = (step->scores_offset + step->block_queries * step->scores_stride) * sizeof(float),
-                 });
+    HX_ADD_STEP(planner, "attention", run_attention, step, .units = hx_dim(node->in[0], 0) * step->heads * blocks,
+                .grain = 2 * blocks,
+                .cycles = hx_node_macs(node) / (double)step->queries * (double)(step->queries + PACKING_IN_QUERIES) /
+                          step->keys.kernels->lanes,
+                .scratch_bytes = (step->scores_offset + step->block_queries * step->scores_stride) * sizeof(float));
 }
 
-bool hx_cpu_plan_attention(hx_cpu_planner *planner, const hx_node *node) {
-    if (node->op != HX_OP_ATTENTION) return false;
+static bool takes_attention(const hx_node *node) {
+    if (node->op != HX_OP_ATTENTION || !hx_cpu_is_float_node(node)) return false;
+    return node->input_count < 4 || (hx_rank(node->in[3]) > 0 && hx_dim(node->in[3], -1) == hx_dim(node->in[1], 2));
+}
+
+static void plan_attention(hx_cpu_planner *planner, const hx_node *node) {
     const hx_float_kernels *kernels = hx_cpu_floats(planner);
     const hx_value *query = node->in[0], *key = node->in[1], *value = node->in[2];
     int64_t key_count = hx_dim(key, 2), value_size = hx_dim(value, 3);
@@ -239,7 +230,6 @@ bool hx_cpu_plan_attention(hx_cpu_planner *planner, const hx_node *node) {
     };
     if (node->input_count > 3) {
         const hx_value *mask = node->in[3];
-        if (hx_rank(mask) == 0 || hx_dim(mask, -1) != key_count) return false;
         step.mask = hx_cpu_view_of_rows(planner, mask);
         hx_strides_broadcast(step.mask.strides, &mask->type.shape, 4);
     }
@@ -253,5 +243,6 @@ bool hx_cpu_plan_attention(hx_cpu_planner *planner, const hx_node *node) {
 
     bool is_thin = step.queries == 1 || (step.queries <= MOST_THIN_QUERIES && step.reads_cache);
     (is_thin ? add_unpacked_step : add_packing_step)(planner, node, &step);
-    return true;
 }
+
+const hx_cpu_family hx_float_attention = {takes_attention, plan_attention};

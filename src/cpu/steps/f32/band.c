@@ -1,8 +1,8 @@
-/* A depthwise convolution or a pool, with the convolution before it and the pointwise one after it, if their tensors
- * are too large for the cache. The three then advance down the image together, a strip of rows at a time. The first
- * writes into a ring of the lines that the window still needs; neither inner tensor ever exists whole.
+/* A depthwise convolution or a pool. If its tensors are too large for the cache, it is fused with the convolution
+ * before it and the 1x1 convolution after it. The three then move down the image together, a strip of rows at a time.
+ * The first writes to a ring buffer of input lines, so neither intermediate tensor ever exists whole.
  *
- * A unit is one output row. A call begins by computing the lines above its first row, which another call made too. */
+ * A unit is one output row. Each call recomputes the few input lines that it shares with the call above it. */
 #include "cpu/steps/f32/gemm.h"
 
 /* Tuned with `make bench` on Zen 5. */
@@ -16,7 +16,7 @@ typedef struct window_stage {
     hx_cpu_window shape;
     hx_cpu_view in, bias;
     hx_cpu_slot weights;
-    const float *averaging; /* [lines inside the input][output pixel]: one over the divisor */
+    const float *averaging; /* 1 / divisor, indexed by [kernel rows inside the input][output pixel] */
     hx_cpu_epilogue epilogue;
 } window_stage;
 
@@ -50,7 +50,7 @@ static void fill_ring(const band_step *band, const hx_cpu_worker *worker, int64_
 static void slide_row(const band_step *band, const hx_cpu_worker *worker, int64_t image, int64_t y,
                       const hx_block *out) {
     const window_stage *window = &band->window;
-    const hx_cpu_sweep *height = &window->shape.axes[1], *width = &window->shape.axes[2];
+    const hx_cpu_window_axis *height = &window->shape.axes[1], *width = &window->shape.axes[2];
     const float *in = band->has_before
                           ? (const float *)worker->scratch + band->ring_offset
                           : hx_cpu_view_floats(worker, &window->in) + image * height->length * line_floats(window);
@@ -106,19 +106,15 @@ static void run_strip(const band_step *band, const hx_cpu_worker *worker, int64_
     hx_cpu_run_gemm_part(&band->after, worker, &part);
 }
 
-static int64_t lines_under(const hx_cpu_sweep *height, int64_t rows) {
-    return (rows - 1) * height->stride + (height->kernel - 1) * height->dilation + 1;
-}
-
 static void run_band(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const band_step *band = state;
-    const hx_cpu_sweep *height = &band->window.shape.axes[1];
+    const hx_cpu_window_axis *height = &band->window.shape.axes[1];
     for (int64_t row = first, lines_done = 0, rows; row < end; row += rows) {
         int64_t image = row / height->out_length, y = row % height->out_length;
         rows = hx_even_block(HX_MIN(end - row, height->out_length - y), band->strip_rows);
         if (band->has_before) {
             int64_t top = y * height->stride - height->pad_before,
-                    bottom = HX_MIN(top + lines_under(height, rows), height->length);
+                    bottom = HX_MIN(top + hx_cpu_window_span(height, rows), height->length);
             if (y == 0) lines_done = 0;
             fill_ring(band, worker, image, HX_MAX(top, lines_done), bottom);
             lines_done = HX_MAX(lines_done, bottom);
@@ -152,7 +148,7 @@ static void pack_taps(const void *layout, const hx_value *source, void *packed) 
 }
 
 static const float *averaging_table(hx_cpu_planner *planner, const window_stage *window) {
-    const hx_cpu_sweep *height = &window->shape.axes[1], *width = &window->shape.axes[2];
+    const hx_cpu_window_axis *height = &window->shape.axes[1], *width = &window->shape.axes[2];
     int64_t most_lines = HX_MIN(height->kernel, height->length);
     float *table = hx_cpu_plan_memory(planner, (most_lines + 1) * width->out_length, sizeof(float));
     for (int64_t x = 0, first, end; table && x < width->out_length; x++) {
@@ -178,7 +174,8 @@ static void take_window(hx_cpu_planner *planner, window_stage *window, bool is_w
     window->weights = hx_cpu_pack(planner, &(hx_cpu_packing){weight, hx_bytes(weight), pack_taps, &taps, sizeof taps});
 }
 
-/* The node that takes a large result as its first operand, with the same rows, and is all that needs it. */
+/* The only user of the epilogue's result, if it takes that result as its first operand, with rows unchanged. Or
+ * NULL. */
 static const hx_node *next_stage(const hx_cpu_planner *planner, const hx_cpu_epilogue *epilogue) {
     const hx_value *result = epilogue->result;
     const hx_node *user = hx_cpu_only_user(planner, result);
@@ -200,15 +197,19 @@ static bool describe_band(const hx_cpu_planner *planner, const hx_node *node, ba
     }
     band->has_after = hx_bytes(band->window.node->in[0]) >= LARGE_TENSOR_BYTES &&
                       describe_outer_stage(planner, next_stage(planner, &band->window.epilogue), &band->after) &&
-                      band->after.left_form == HX_LEFT_ROWS;
+                      band->after.left_kind == HX_LEFT_ROWS;
     return true;
 }
 
-bool hx_cpu_plan_band(hx_cpu_planner *planner, const hx_node *node) {
+static bool suits_band(const hx_cpu_planner *planner, const hx_node *node) {
+    return describe_band(planner, node, &(band_step){0});
+}
+
+static void plan_band(hx_cpu_planner *planner, const hx_node *node) {
     band_step band = {.kernels = hx_cpu_floats(planner)};
-    if (!describe_band(planner, node, &band)) return false;
+    describe_band(planner, node, &band);
     const hx_cpu_window *shape = &band.window.shape;
-    const hx_cpu_sweep *height = &shape->axes[1], *width = &shape->axes[2];
+    const hx_cpu_window_axis *height = &shape->axes[1], *width = &shape->axes[2];
     double cycles =
         (double)hx_count(band.window.node->out[0]) * (double)(height->kernel * width->kernel) / band.kernels->lanes;
     size_t gemm_bytes = 0;
@@ -226,24 +227,20 @@ bool hx_cpu_plan_band(hx_cpu_planner *planner, const hx_node *node) {
     }
 
     band.strip_rows = HX_MIN(hx_ceil_div(STRIP_PIXELS, width->out_length), height->out_length);
-    band.ring_lines = band.has_before ? HX_MIN(lines_under(height, band.strip_rows), height->length) : height->length;
+    band.ring_lines =
+        band.has_before ? HX_MIN(hx_cpu_window_span(height, band.strip_rows), height->length) : height->length;
     size_t table_bytes = HX_MIN(height->kernel, height->length) * sizeof(float *);
     band.ring_offset = hx_aligned_floats((int64_t)(table_bytes / sizeof(float)));
     band.strip_offset =
         band.ring_offset + (band.has_before ? hx_aligned_floats(band.ring_lines * line_floats(&band.window)) : 0);
     band.gemm_offset = band.strip_offset +
                        (band.has_after ? hx_aligned_floats(band.strip_rows * width->out_length * shape->channels) : 0);
-    int64_t shared_lines = band.has_before ? lines_under(height, 1) - height->stride : 0;
+    int64_t shared_lines = band.has_before ? hx_cpu_window_span(height, 1) - height->stride : 0;
     const char *window_name = band.window.op == HX_WINDOW_CONVOLVE ? "depthwise" : "pool";
-    hx_cpu_add_step(planner, &(hx_cpu_step){
-                                 .kernel = band.has_before || band.has_after ? "band" : window_name,
-                                 .run = run_band,
-                                 .state = &band,
-                                 .state_size = sizeof band,
-                                 .units = shape->images * height->out_length,
-                                 .grain = HX_MAX(shared_lines * ROWS_FOR_EACH_SHARED_LINE, band.strip_rows),
-                                 .cycles = cycles,
-                                 .scratch_bytes = band.gemm_offset * sizeof(float) + gemm_bytes,
-                             });
-    return true;
+    HX_ADD_STEP(planner, band.has_before || band.has_after ? "band" : window_name, run_band, &band,
+                .units = shape->images * height->out_length,
+                .grain = HX_MAX(shared_lines * ROWS_FOR_EACH_SHARED_LINE, band.strip_rows), .cycles = cycles,
+                .scratch_bytes = band.gemm_offset * sizeof(float) + gemm_bytes);
 }
+
+const hx_cpu_family hx_float_band = {hx_cpu_is_float_node, plan_band, suits_band};

@@ -1,7 +1,7 @@
-/* Fourier transforms, a vector's worth of rows for each unit. The tables are computed in double precision. */
+/* Fourier transforms. A unit is as many rows as a vector has lanes. The tables are computed in double precision. */
 #include <math.h>
 
-#include "cpu/steps/f32/families.h"
+#include "cpu/steps/f32/common.h"
 
 /* Long transforms take fewer rows at once, so that the two buffers stay within 1 MB. */
 #define MOST_POINTS_AT_ONCE 65536
@@ -39,7 +39,7 @@ static bool has_passes(int64_t length) {
     return length == 1;
 }
 
-/* The next length of at least `least` that is a power of two times 1 or 5, whose passes are the fastest. */
+/* The smallest length of at least `least` that is 2^n or 5 * 2^n. Such lengths have the fastest passes. */
 static int64_t fast_length(int64_t least) {
     int64_t power = 8;
     while (power < least) power *= 2;
@@ -81,8 +81,9 @@ static hx_fourier_tables make_tables(hx_cpu_planner *planner, enum hx_fft_kind k
     return t;
 }
 
-bool hx_cpu_plan_fourier(hx_cpu_planner *planner, const hx_node *node) {
-    if (node->op != HX_OP_FFT) return false;
+static bool takes_fourier(const hx_node *node) { return node->op == HX_OP_FFT && hx_cpu_is_float_node(node); }
+
+static void plan_fourier(hx_cpu_planner *planner, const hx_node *node) {
     const hx_value *in = node->in[0], *out = node->out[0];
     enum hx_fft_kind kind = (enum hx_fft_kind)node->attr.fft.kind;
     fourier_step step = {
@@ -97,15 +98,9 @@ bool hx_cpu_plan_fourier(hx_cpu_planner *planner, const hx_node *node) {
     int64_t padded = step.tables.padded;
     step.rows_at_once = HX_MIN(HX_MIN(step.rows, step.kernels->lanes), HX_MAX(MOST_POINTS_AT_ONCE / padded, 1));
     int64_t units = hx_ceil_div(step.rows, step.rows_at_once);
-    hx_cpu_add_step(planner,
-                    &(hx_cpu_step){
-                        .kernel = "fft",
-                        .run = run_fourier,
-                        .state = &step,
-                        .state_size = sizeof step,
-                        .units = units,
-                        .cycles = (double)(units * padded) * (2 * log2((double)padded) + 10),
-                        .scratch_bytes = hx_fourier_scratch_floats(&step.tables, step.rows_at_once) * sizeof(float),
-                    });
-    return true;
+    HX_ADD_STEP(planner, "fft", run_fourier, &step, .units = units,
+                .cycles = (double)(units * padded) * (2 * log2((double)padded) + 10),
+                .scratch_bytes = hx_fourier_scratch_floats(&step.tables, step.rows_at_once) * sizeof(float));
 }
+
+const hx_cpu_family hx_float_fourier = {takes_fourier, plan_fourier};

@@ -1,15 +1,17 @@
-/* Runs a product block by block. Threads share it by rows, or by panels if the weights outweigh the rows. */
+/* Runs a matrix product in blocks. Threads divide the rows, or the panels if the weights are large and the rows few. */
 #include "cpu/steps/f32/gemm.h"
 
+#include "cpu/steps/patches.h"
+
 /* Tuned with `make bench` on Zen 5, which has 1 MB of second-level cache. */
-#define SMALL_WEIGHT_FLOATS (64 * 1024) /* these stay in that cache, so short blocks of rows cost nothing */
+#define SMALL_WEIGHT_FLOATS (64 * 1024) /* weights this small stay in that cache, so short row blocks are free */
 #define SHORT_BLOCK_ROWS 64
 #define TALL_BLOCK_ROWS 264
 #define BLOCK_DEPTH 384
 #define FEWEST_SHARED_ROWS 24
 #define FEWEST_SHARED_PANELS 6
 
-static bool gathers_left(const hx_cpu_gemm *gemm) { return gemm->left_form != HX_LEFT_ROWS || gemm->gate.base; }
+static bool gathers_left(const hx_cpu_gemm *gemm) { return gemm->left_kind != HX_LEFT_ROWS || gemm->gate.base; }
 
 static bool has_small_weights(const hx_cpu_gemm *gemm) {
     return gemm->is_packed && hx_cpu_packed_floats(&gemm->panels) <= SMALL_WEIGHT_FLOATS;
@@ -18,16 +20,16 @@ static bool has_small_weights(const hx_cpu_gemm *gemm) {
 void hx_cpu_choose_blocks(hx_cpu_gemm *gemm) {
     const hx_cpu_panels *panels = &gemm->panels;
     gemm->block_rows = hx_even_block(gemm->rows, has_small_weights(gemm) ? SHORT_BLOCK_ROWS : TALL_BLOCK_ROWS);
-    /* A few rows stay in cache at any depth, and the weights are then read straight through. */
+    /* With only a few rows, the left matrix fits in cache at any depth. One block then reads the weights in order. */
     bool is_flat = gemm->is_packed && gemm->rows <= panels->kernels->tile_rows && !gathers_left(gemm);
     gemm->block_depth = is_flat ? panels->depth : hx_even_block(panels->depth, BLOCK_DEPTH);
-    if (gemm->left_form != HX_LEFT_LINES) return;
+    if (gemm->left_kind != HX_LEFT_LINES) return;
     gemm->block_rows = hx_even_block(gemm->window.axes[2].out_length, HX_MOST_LINE_PIXELS);
     gemm->block_depth = panels->depth;
 }
 
 static int64_t gathered_floats(const hx_cpu_gemm *gemm) {
-    if (gemm->left_form == HX_LEFT_LINES) return gemm->lines.planes * gemm->window.axes[1].kernel * gemm->lines.pitch;
+    if (gemm->left_kind == HX_LEFT_LINES) return gemm->lines.planes * gemm->window.axes[1].kernel * gemm->lines.pitch;
     return gathers_left(gemm) ? gemm->block_rows * hx_aligned_floats(gemm->block_depth) : 0;
 }
 
@@ -47,7 +49,7 @@ static const float *batch_start(const hx_cpu_gemm *gemm, const hx_cpu_worker *wo
     return hx_cpu_view_floats(worker, view) + hx_strides_offset(&gemm->batch, gemm->batch.rank, view->strides, batch);
 }
 
-/* Sets *out_is_padding if the block holds nothing else, as is common under a widely dilated kernel. */
+/* Gets a block of the left matrix. Sets *out_is_padding if it is all padding, as is common with large dilations. */
 static hx_source_block left_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part,
                                   int64_t first_step, int64_t depth, bool *out_is_padding) {
     const hx_float_kernels *kernels = gemm->panels.kernels;
@@ -55,7 +57,7 @@ static hx_source_block left_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *
     const float *left = batch_start(gemm, worker, &gemm->left, part->batch);
     hx_block gathered = {part->scratch, hx_aligned_floats(depth), part->out.rows, depth};
     hx_source_block block = {gathered.data, gathered.stride};
-    switch (gemm->left_form) {
+    switch (gemm->left_kind) {
     case HX_LEFT_ROWS:
         block = (hx_source_block){left + part->row * gemm->left_stride + first_step, gemm->left_stride};
         break;
@@ -66,7 +68,9 @@ static hx_source_block left_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *
     case HX_LEFT_LINES:
         return hx_cpu_copy_lines(kernels, &gemm->window, &gemm->lines, left, part->row, part->out.rows, part->scratch);
     case HX_LEFT_PATCHES:
-        *out_is_padding = !hx_cpu_gather_patches(kernels, &gemm->window, left, part->row, first_step, &gathered);
+        *out_is_padding =
+            !hx_cpu_gather_patches(&(hx_cpu_patches){&gemm->window, left, sizeof(float), part->row, gathered.rows,
+                                                     first_step, depth, gathered.data, gathered.stride, kernels});
         break;
     }
     if (!gemm->gate.base) return block;
@@ -75,7 +79,8 @@ static hx_source_block left_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *
     return (hx_source_block){gathered.data, gathered.stride};
 }
 
-/* Sets the panel, and has the kernel fetch the one after it. After the last comes the next step's first. */
+/* Selects a packed panel, and has the kernel prefetch the next. After the last panel, that is the next layer's
+ * first. */
 static void use_packed_panel(const hx_cpu_gemm *gemm, const float *right, const hx_cpu_gemm_part *part, int64_t step,
                              int64_t column, hx_product *product) {
     const hx_cpu_panels *panels = &gemm->panels;
@@ -136,7 +141,7 @@ void hx_cpu_run_gemm_part(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
         block.row += done;
         block.out.data += done * part->out.stride;
         int64_t most =
-            gemm->left_form == HX_LEFT_LINES ? HX_MIN(gemm->block_rows, line - block.row % line) : block_rows;
+            gemm->left_kind == HX_LEFT_LINES ? HX_MIN(gemm->block_rows, line - block.row % line) : block_rows;
         block.out.rows = HX_MIN(most, part->out.rows - done);
         if (part->left) block.left += done * gemm->panels.depth;
         run_row_block(gemm, worker, &block);
@@ -161,7 +166,8 @@ static void run_by_rows(const void *state, const hx_cpu_worker *worker, int64_t 
     }
 }
 
-/* An odd number of panels would leave one thread of two idle at the end, so each is then cut in half. */
+/* With an odd number of panels, one of two threads would idle at the end. So each panel is then split by rows in
+ * two. */
 static int64_t units_per_panel(const hx_cpu_gemm *gemm) {
     return hx_ceil_div(gemm->panels.columns, gemm->panels.width) % 2 && gemm->rows >= FEWEST_SHARED_ROWS ? 2 : 1;
 }
@@ -186,7 +192,7 @@ static void run_by_panels(const void *state, const hx_cpu_worker *worker, int64_
 void hx_cpu_add_gemm_step(hx_cpu_planner *planner, const hx_cpu_gemm *gemm) {
     int64_t across = hx_ceil_div(gemm->panels.columns, gemm->panels.width), batches = hx_shape_count(&gemm->batch);
     hx_cpu_step step = {
-        .kernel = gemm->left_form == HX_LEFT_PATCHES || gemm->left_form == HX_LEFT_LINES ? "conv" : "gemm",
+        .kernel = gemm->left_kind == HX_LEFT_PATCHES || gemm->left_kind == HX_LEFT_LINES ? "conv" : "gemm",
         .run = run_by_rows,
         .state = gemm,
         .state_size = sizeof *gemm,
@@ -199,7 +205,7 @@ void hx_cpu_add_gemm_step(hx_cpu_planner *planner, const hx_cpu_gemm *gemm) {
     if (has_wide_weights || gemm->rows < FEWEST_SHARED_ROWS) {
         step.run = run_by_panels;
         step.units = batches * across * units_per_panel(gemm);
-        /* A call gathers its own rows, and starts on a cold panel. */
+        /* Each call gathers the left matrix again and starts with a cold cache, so calls should be large. */
         step.grain = (gathers_left(gemm) ? across : FEWEST_SHARED_PANELS) * units_per_panel(gemm);
     }
     hx_cpu_add_step(planner, &step);

@@ -1,5 +1,5 @@
-/* Group norm on channels-last data, in two steps. The first finds each channel's center and factor: a unit is some
- * whole groups of one image. The second applies them: a unit is one pixel. */
+/* Group norm on channels-last data, in two steps. The first step computes each channel's mean and scale factor, and its
+ * unit is a few whole groups of one image. The second step applies them, and its unit is one pixel. */
 #include <math.h>
 
 #include "cpu/steps/f32/chain.h"
@@ -15,7 +15,7 @@ typedef struct group_norm_step {
     hx_cpu_epilogue epilogue;
 } group_norm_step;
 
-/* Replaces each channel's figure by the mean over its group. */
+/* Replaces each channel's statistic by the mean of that statistic over the channel's group. */
 static void average_groups(float *figures, int64_t count, int64_t group_channels) {
     for (float *group = figures; group < figures + count; group += group_channels) {
         double sum = 0;
@@ -65,8 +65,9 @@ static void apply_groups(const void *state, const hx_cpu_worker *worker, int64_t
     }
 }
 
-bool hx_cpu_plan_group_norm(hx_cpu_planner *planner, const hx_node *node) {
-    if (node->op != HX_OP_GROUP_NORM) return false;
+static bool takes_group_norm(const hx_node *node) { return node->op == HX_OP_GROUP_NORM && hx_cpu_is_float_node(node); }
+
+static void plan_group_norm(hx_cpu_planner *planner, const hx_node *node) {
     const hx_value *in = node->in[0];
     int64_t images = hx_dim(in, 0), channels = hx_dim(in, -1), group_channels = channels / node->attr.norm.groups;
     group_norm_step state = {
@@ -97,5 +98,6 @@ bool hx_cpu_plan_group_norm(hx_cpu_planner *planner, const hx_node *node) {
     step.run = apply_groups;
     step.units = images * state.pixels;
     hx_cpu_add_step(planner, &step);
-    return true;
 }
+
+const hx_cpu_family hx_float_group_norm = {takes_group_norm, plan_group_norm};

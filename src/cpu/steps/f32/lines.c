@@ -1,17 +1,12 @@
-/* The left matrix of a convolution on an image of a few channels: see hx_cpu_lines. */
-#include "cpu/steps/f32/gemm.h"
+#include "cpu/steps/f32/lines.h"
 
 #define MOST_CHANNELS 4
 #define FEWEST_PIXELS 24  /* in an output row */
 #define MOST_FLOATS 16384 /* in the copy */
 
-static int64_t pixels_under(const hx_cpu_sweep *width, int64_t pixels) {
-    return (pixels - 1) * width->stride + (width->kernel - 1) * width->dilation + 1;
-}
-
 bool hx_cpu_describe_lines(const hx_cpu_window *window, const hx_cpu_view *image, int64_t most_pixels,
                            hx_cpu_lines *lines) {
-    const hx_cpu_sweep *height = &window->axes[1], *width = &window->axes[2];
+    const hx_cpu_window_axis *height = &window->axes[1], *width = &window->axes[2];
     int64_t channels = window->channels;
     if (channels > MOST_CHANNELS || window->group_channels != channels || width->out_length < FEWEST_PIXELS)
         return false;
@@ -24,12 +19,13 @@ bool hx_cpu_describe_lines(const hx_cpu_window *window, const hx_cpu_view *image
         .planes = is_planar ? channels : 1,
         .pixel_floats = is_planar ? 1 : channels,
     };
-    lines->pitch = hx_aligned_floats(pixels_under(width, HX_MIN(most_pixels, width->out_length)) * lines->pixel_floats);
+    lines->pitch =
+        hx_aligned_floats(hx_cpu_window_span(width, HX_MIN(most_pixels, width->out_length)) * lines->pixel_floats);
     return lines->pitch <= MOST_FLOATS / lines->planes / height->kernel;
 }
 
 void hx_cpu_make_line_offsets(hx_cpu_planner *planner, const hx_cpu_window *window, hx_cpu_lines *lines) {
-    const hx_cpu_sweep *height = &window->axes[1], *width = &window->axes[2];
+    const hx_cpu_window_axis *height = &window->axes[1], *width = &window->axes[2];
     int64_t channels = window->channels, depth = height->kernel * width->kernel * channels;
     int64_t channel_stride = lines->planes > 1 ? height->kernel * lines->pitch : 1;
     int32_t *offsets = hx_cpu_plan_memory(planner, depth, sizeof *offsets);
@@ -44,11 +40,11 @@ void hx_cpu_make_line_offsets(hx_cpu_planner *planner, const hx_cpu_window *wind
 hx_source_block hx_cpu_copy_lines(const hx_float_kernels *kernels, const hx_cpu_window *window,
                                   const hx_cpu_lines *lines, const float *images, int64_t first_pixel, int64_t pixels,
                                   float *copy) {
-    const hx_cpu_sweep *height = &window->axes[1], *width = &window->axes[2];
+    const hx_cpu_window_axis *height = &window->axes[1], *width = &window->axes[2];
     int64_t row = first_pixel / width->out_length, y = row % height->out_length, first_tap, end_tap;
     hx_cpu_taps_inside(height, y, &first_tap, &end_tap);
     int64_t start = first_pixel % width->out_length * width->stride - width->pad_before,
-            span = pixels_under(width, pixels);
+            span = hx_cpu_window_span(width, pixels);
     int64_t first = HX_MAX(start, 0), end = HX_MIN(start + span, width->length);
     if (end - first < span || end_tap - first_tap < height->kernel) {
         kernels->copy(&(hx_block){copy, 0, 1, lines->planes * height->kernel * lines->pitch}, &(hx_source_block){0});

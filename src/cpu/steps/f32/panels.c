@@ -1,9 +1,8 @@
-/* Packing the right matrix of a product. */
+#include "cpu/steps/f32/panels.h"
+
 #include <string.h>
 
-#include "cpu/steps/f32/gemm.h"
-
-/* A mapped weight is let go in pieces of about this size, so that it is never resident twice over. */
+/* A mapped weight is paged out in pieces of this size as it is packed, so it is never in memory twice. */
 #define PAGE_OUT_FLOATS (1 << 18)
 
 int64_t hx_cpu_panel_width(const hx_float_kernels *kernels, int64_t columns) {

@@ -1,4 +1,5 @@
-/* A pointwise node on float32 that no other step took as its epilogue, and the chain that follows it. */
+/* A float32 pointwise node that was not fused into an earlier step, together with the pointwise nodes that follow
+ * it. */
 #include "cpu/steps/f32/chain.h"
 
 #define BLOCK_FLOATS 2048
@@ -48,13 +49,12 @@ static void run_pointwise(const void *state, const hx_cpu_worker *worker, int64_
         run_tile(step, worker, hx_tiling_at(&step->tiling, &step->chain.shape, unit));
 }
 
-static bool has_kernel(const hx_node *node) {
+static bool takes_pointwise(const hx_node *node) {
     if (!hx_has_map(node->op) && !is_comparison(node->op) && node->op != HX_OP_WHERE) return false;
     return !hx_node_is_quantized(node) && node->in[node->input_count - 1]->type.dtype == HX_F32;
 }
 
-bool hx_cpu_plan_pointwise(hx_cpu_planner *planner, const hx_node *node) {
-    if (!has_kernel(node)) return false;
+static void plan_pointwise(hx_cpu_planner *planner, const hx_node *node) {
     pointwise_step step = {.node = node};
     hx_cpu_epilogue *chain = &step.chain;
     hx_cpu_find_chain(planner, node->out[0], chain);
@@ -76,13 +76,8 @@ bool hx_cpu_plan_pointwise(hx_cpu_planner *planner, const hx_node *node) {
     hx_strides_collapse(&chain->shape, strides, count);
     step.tiling.columns = HX_MIN(chain->shape.dims[chain->shape.rank - 1], BLOCK_FLOATS);
     step.tiling.rows = BLOCK_FLOATS / step.tiling.columns;
-    hx_cpu_add_step(planner, &(hx_cpu_step){
-                                 .kernel = "pointwise",
-                                 .run = run_pointwise,
-                                 .state = &step,
-                                 .state_size = sizeof step,
-                                 .units = hx_tiling_count(&step.tiling, &chain->shape),
-                                 .cycles = (double)hx_count(chain->result) * count * 3 / chain->kernels->lanes,
-                             });
-    return true;
+    HX_ADD_STEP(planner, "pointwise", run_pointwise, &step, .units = hx_tiling_count(&step.tiling, &chain->shape),
+                .cycles = (double)hx_count(chain->result) * count * 3 / chain->kernels->lanes);
 }
+
+const hx_cpu_family hx_float_pointwise = {takes_pointwise, plan_pointwise};

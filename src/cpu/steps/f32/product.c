@@ -1,11 +1,10 @@
-/* Reads LINEAR, MATMUL and CONV nodes as products. */
-#include "cpu/plan.h"
+/* Describes LINEAR, MATMUL and CONV nodes as instances of hx_cpu_gemm. */
 #include "cpu/steps/f32/gemm.h"
 
-/* Sets the left matrix from a view's two strides. False if it is contiguous neither way. */
+/* Sets how the left matrix is read, from its two strides. False if neither its rows nor its columns are contiguous. */
 static bool set_left(hx_cpu_gemm *gemm, int64_t row_stride, int64_t depth_stride) {
     bool has_rows = depth_stride == 1 || gemm->panels.depth == 1;
-    gemm->left_form = has_rows ? HX_LEFT_ROWS : HX_LEFT_TRANSPOSED;
+    gemm->left_kind = has_rows ? HX_LEFT_ROWS : HX_LEFT_TRANSPOSED;
     gemm->left_stride = has_rows ? row_stride : depth_stride;
     return has_rows || row_stride == 1;
 }
@@ -17,7 +16,7 @@ static bool set_right(hx_cpu_gemm *gemm, int64_t depth_stride, int64_t column_st
     return panels->depth_stride == 1 || panels->column_stride == 1;
 }
 
-/* For an operand whose every run of the last axis is one row. */
+/* Uses x as the left matrix, with all axes but the last flattened into rows. */
 static void describe_flat_left(const hx_cpu_planner *planner, const hx_value *x, hx_cpu_gemm *gemm) {
     hx_shape matrix = HX_SHAPE(gemm->rows, gemm->panels.depth);
     gemm->left = hx_cpu_view_of(planner, x);
@@ -27,7 +26,7 @@ static void describe_flat_left(const hx_cpu_planner *planner, const hx_value *x,
     set_left(gemm, gemm->panels.depth, 1);
 }
 
-/* For a weight with one row for each output channel. */
+/* Describes a linear layer or convolution, whose weight has one row for each output channel. */
 static void describe_layer(const hx_node *node, int64_t groups, hx_cpu_gemm *gemm) {
     const hx_value *weight = node->in[1];
     hx_cpu_panels *panels = &gemm->panels;
@@ -52,15 +51,15 @@ static void describe_conv(const hx_cpu_planner *planner, const hx_node *node, hx
         describe_flat_left(planner, node->in[0], gemm);
     } else if (hx_rank(node->in[0]) == 4 &&
                hx_cpu_describe_lines(&gemm->window, &image, HX_MOST_LINE_PIXELS, &gemm->lines)) {
-        gemm->left_form = HX_LEFT_LINES;
+        gemm->left_kind = HX_LEFT_LINES;
         gemm->left = image;
     } else {
-        gemm->left_form = HX_LEFT_PATCHES;
+        gemm->left_kind = HX_LEFT_PATCHES;
         gemm->left = (hx_cpu_view){.base = node->in[0], .strides = {gemm->window.group_channels}};
     }
 }
 
-/* Sets one side of a matrix product, through its view if that will do. */
+/* Describes one operand of a MATMUL: as a strided view if `set_side` accepts the strides, and else as dense data. */
 static hx_cpu_view describe_side(const hx_cpu_planner *planner, const hx_value *operand, bool is_transposed,
                                  bool (*set_side)(hx_cpu_gemm *, int64_t, int64_t), hx_cpu_gemm *gemm) {
     int down = hx_rank(operand) - (is_transposed ? 1 : 2), across = hx_rank(operand) - (is_transposed ? 2 : 1);
@@ -106,7 +105,7 @@ bool hx_cpu_describe_gemm(const hx_cpu_planner *planner, const hx_node *node, hx
         describe_layer(node, 1, gemm);
         describe_flat_left(planner, node->in[0], gemm);
     }
-    if (node->op != HX_OP_CONV && planner->options.maps_weights) gemm->is_packed = false;
+    if (node->op != HX_OP_CONV && hx_cpu_maps_weights(planner)) gemm->is_packed = false;
     gemm->panels.width = hx_cpu_panel_width(gemm->panels.kernels, gemm->panels.columns);
     hx_cpu_find_epilogue(planner, node->out[0], HX_ENDS_WITH_ADDEND_AND_BOUNDS, &gemm->epilogue);
     hx_cpu_choose_blocks(gemm);
@@ -119,7 +118,7 @@ void hx_cpu_take_gemm(hx_cpu_planner *planner, hx_cpu_gemm *gemm, bool is_writte
     hx_cpu_read_view(planner, &gemm->left);
     hx_cpu_read_view(planner, &gemm->gate);
     hx_cpu_read_view(planner, &gemm->bias);
-    if (gemm->left_form == HX_LEFT_LINES) hx_cpu_make_line_offsets(planner, &gemm->window, &gemm->lines);
+    if (gemm->left_kind == HX_LEFT_LINES) hx_cpu_make_line_offsets(planner, &gemm->window, &gemm->lines);
     if (!gemm->right.base) return;
     if (gemm->is_packed) {
         gemm->right.slot = hx_cpu_pack_constant(planner, &gemm->panels, gemm->right.base);
@@ -129,12 +128,13 @@ void hx_cpu_take_gemm(hx_cpu_planner *planner, hx_cpu_gemm *gemm, bool is_writte
     }
 }
 
-/* Squeeze-and-excite: a factor for each channel, applied as the next layer gathers its rows. */
+/* Squeeze-and-excite: fuses a multiply by per-channel factors into the next layer, which scales rows as it reads
+ * them. */
 static bool describe_gated(const hx_cpu_planner *planner, const hx_node *node, hx_cpu_gemm *gemm) {
     const hx_value *gated = node->out[0];
     const hx_node *layer = hx_cpu_only_user(planner, gated);
     if (node->op != HX_OP_MUL || !layer || layer->op == HX_OP_MATMUL || layer->in[0] != gated) return false;
-    if (!hx_cpu_describe_gemm(planner, layer, gemm) || gemm->left_form != HX_LEFT_ROWS) return false;
+    if (!hx_cpu_describe_gemm(planner, layer, gemm) || gemm->left_kind != HX_LEFT_ROWS) return false;
     int which = hx_count(node->in[0]) == hx_count(gated) ? 0 : 1;
     const hx_value *x = node->in[which], *gate = node->in[1 - which];
     int64_t depth = gemm->panels.depth;
@@ -146,10 +146,16 @@ static bool describe_gated(const hx_cpu_planner *planner, const hx_node *node, h
     return true;
 }
 
-bool hx_cpu_plan_product(hx_cpu_planner *planner, const hx_node *node) {
+static bool suits_product(const hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_gemm gemm;
-    if (!hx_cpu_describe_gemm(planner, node, &gemm) && !describe_gated(planner, node, &gemm)) return false;
+    return hx_cpu_describe_gemm(planner, node, &gemm) || describe_gated(planner, node, &gemm);
+}
+
+static void plan_product(hx_cpu_planner *planner, const hx_node *node) {
+    hx_cpu_gemm gemm;
+    if (!hx_cpu_describe_gemm(planner, node, &gemm)) describe_gated(planner, node, &gemm);
     hx_cpu_take_gemm(planner, &gemm, true);
     hx_cpu_add_gemm_step(planner, &gemm);
-    return true;
 }
+
+const hx_cpu_family hx_float_product = {hx_cpu_is_float_node, plan_product, suits_product};

@@ -1,4 +1,4 @@
-/* Resizing an image, one output row for each unit: its input rows are blended into one, and then that row's pixels. */
+/* Resizes an image. A unit is one output row: it interpolates vertically into scratch, and then horizontally. */
 #include "cpu/steps/f32/chain.h"
 
 typedef struct resize_step {
@@ -31,8 +31,11 @@ static const hx_taps *table_of_taps(hx_cpu_planner *planner, const hx_node *node
     return table;
 }
 
-bool hx_cpu_plan_resize(hx_cpu_planner *planner, const hx_node *node) {
-    if (node->op != HX_OP_RESIZE || hx_rank(node->in[0]) != 4) return false;
+static bool takes_resize(const hx_node *node) {
+    return node->op == HX_OP_RESIZE && hx_rank(node->in[0]) == 4 && hx_cpu_is_float_node(node);
+}
+
+static void plan_resize(hx_cpu_planner *planner, const hx_node *node) {
     const hx_value *in = node->in[0], *out = node->out[0];
     resize_step step = {
         .in_height = hx_dim(in, 1),
@@ -45,15 +48,10 @@ bool hx_cpu_plan_resize(hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_find_epilogue(planner, out, HX_ENDS_PLAIN, &step.epilogue);
     hx_cpu_take_epilogue(planner, &step.epilogue, true);
     step.in = hx_cpu_read(planner, in);
-    hx_cpu_add_step(planner, &(hx_cpu_step){
-                                 .kernel = "resize",
-                                 .run = run_resize,
-                                 .state = &step,
-                                 .state_size = sizeof step,
-                                 .units = hx_dim(out, 0) * step.out_height,
-                                 .cycles = (double)step.epilogue.shape.dims[0] *
-                                           (double)hx_ceil_div(hx_dim(out, 3), step.epilogue.kernels->lanes) * 6,
-                                 .scratch_bytes = step.line_floats * sizeof(float),
-                             });
-    return true;
+    HX_ADD_STEP(planner, "resize", run_resize, &step, .units = hx_dim(out, 0) * step.out_height,
+                .cycles = (double)step.epilogue.shape.dims[0] *
+                          (double)hx_ceil_div(hx_dim(out, 3), step.epilogue.kernels->lanes) * 6,
+                .scratch_bytes = step.line_floats * sizeof(float));
 }
+
+const hx_cpu_family hx_float_resize = {takes_resize, plan_resize};

@@ -28,8 +28,9 @@ static void run_rows(const void *state, const hx_cpu_worker *worker, int64_t fir
     }
 }
 
-bool hx_cpu_plan_rows(hx_cpu_planner *planner, const hx_node *node) {
-    if (!hx_cpu_normalizes_rows(node)) return false;
+static bool takes_rows(const hx_node *node) { return hx_cpu_normalizes_rows(node) && hx_cpu_is_float_node(node); }
+
+static void plan_rows(hx_cpu_planner *planner, const hx_node *node) {
     rows_step step = {.node = node};
     hx_cpu_find_epilogue(planner, node->out[0], HX_ENDS_PLAIN, &step.epilogue);
     hx_cpu_take_epilogue(planner, &step.epilogue, true);
@@ -37,28 +38,25 @@ bool hx_cpu_plan_rows(hx_cpu_planner *planner, const hx_node *node) {
     step.scale = hx_cpu_read(planner, node->input_count > 1 ? node->in[1] : NULL);
     step.bias = hx_cpu_read(planner, node->input_count > 2 ? node->in[2] : NULL);
     hx_cpu_allow_in_place(planner, step.epilogue.out, step.in);
-    hx_cpu_add_step(planner, &(hx_cpu_step){
-                                 .kernel = step.scale ? "norm" : "softmax",
-                                 .run = run_rows,
-                                 .state = &step,
-                                 .state_size = sizeof step,
-                                 .units = step.epilogue.shape.dims[0],
-                                 .grain = hx_ceil_div(BLOCK_FLOATS, step.epilogue.shape.dims[1]),
-                                 .cycles = (double)hx_count(node->out[0]) * 8 / step.epilogue.kernels->lanes,
-                             });
-    return true;
+    HX_ADD_STEP(planner, step.scale ? "norm" : "softmax", run_rows, &step, .units = step.epilogue.shape.dims[0],
+                .grain = hx_ceil_div(BLOCK_FLOATS, step.epilogue.shape.dims[1]),
+                .cycles = (double)hx_count(node->out[0]) * 8 / step.epilogue.kernels->lanes);
 }
 
-/* Softmax along an axis that is not the last. The operand is [outer][length][inner], and a unit is one outer index and
- * a block of inner ones. */
-typedef struct inner_softmax_step {
+const hx_cpu_family hx_float_rows = {takes_rows, plan_rows};
+
+/* A softmax or a reduction along a middle axis of the operand, seen as [outer][length][inner]. A unit is one outer
+ * index and BLOCK_COLUMNS inner indices. */
+typedef struct axis_step {
     const hx_float_kernels *kernels;
     int64_t length, inner;
+    hx_op op; /* of a reduction, whose results are multiplied by `scale` */
+    float scale;
     hx_cpu_slot in, out;
-} inner_softmax_step;
+} axis_step;
 
 static void run_inner_softmax(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
-    const inner_softmax_step *step = state;
+    const axis_step *step = state;
     const hx_float_kernels *kernels = step->kernels;
     int64_t inner = step->inner, across = hx_ceil_div(inner, BLOCK_COLUMNS);
     for (int64_t unit = first; unit < end; unit++) {
@@ -76,36 +74,24 @@ static void run_inner_softmax(const void *state, const hx_cpu_worker *worker, in
     }
 }
 
-bool hx_cpu_plan_inner_softmax(hx_cpu_planner *planner, const hx_node *node) {
-    if (node->op != HX_OP_SOFTMAX) return false;
+static bool takes_inner_softmax(const hx_node *node) { return node->op == HX_OP_SOFTMAX && hx_cpu_is_float_node(node); }
+
+static void plan_inner_softmax(hx_cpu_planner *planner, const hx_node *node) {
     const hx_shape *shape = &node->in[0]->type.shape;
     int axis = node->attr.axis;
-    inner_softmax_step step = {hx_cpu_floats(planner), shape->dims[axis], hx_shape_span(shape, axis + 1, shape->rank)};
+    axis_step step = {hx_cpu_floats(planner), shape->dims[axis], hx_shape_span(shape, axis + 1, shape->rank)};
     step.in = hx_cpu_read(planner, node->in[0]);
     step.out = hx_cpu_write(planner, node->out[0]);
     hx_cpu_allow_in_place(planner, step.out, step.in);
-    hx_cpu_add_step(planner, &(hx_cpu_step){
-                                 .kernel = "softmax",
-                                 .run = run_inner_softmax,
-                                 .state = &step,
-                                 .state_size = sizeof step,
-                                 .units = hx_shape_span(shape, 0, axis) * hx_ceil_div(step.inner, BLOCK_COLUMNS),
-                                 .cycles = (double)hx_shape_count(shape) * 14 / step.kernels->lanes,
-                             });
-    return true;
+    HX_ADD_STEP(planner, "softmax", run_inner_softmax, &step,
+                .units = hx_shape_span(shape, 0, axis) * hx_ceil_div(step.inner, BLOCK_COLUMNS),
+                .cycles = (double)hx_shape_count(shape) * 14 / step.kernels->lanes);
 }
 
-/* The operand is [outer][length][inner]. A unit is one outer index and a block of inner ones. */
-typedef struct reduction_step {
-    const hx_float_kernels *kernels;
-    hx_op op;
-    float scale;
-    int64_t length, inner;
-    hx_cpu_slot in, out;
-} reduction_step;
+const hx_cpu_family hx_float_inner_softmax = {takes_inner_softmax, plan_inner_softmax};
 
 static void run_reduction(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
-    const reduction_step *step = state;
+    const axis_step *step = state;
     const float *in = hx_cpu_address(worker, step->in);
     float *out = hx_cpu_address(worker, step->out);
     int64_t length = step->length, inner = step->inner, across = hx_ceil_div(inner, BLOCK_COLUMNS);
@@ -128,28 +114,22 @@ static void run_reduction(const void *state, const hx_cpu_worker *worker, int64_
     }
 }
 
-bool hx_cpu_plan_reduction(hx_cpu_planner *planner, const hx_node *node) {
-    if (!hx_op_has(node->op, HX_REDUCES) || node->op == HX_OP_PROD) return false;
-    const hx_value *in = node->in[0], *out = node->out[0];
+static bool takes_reduction(const hx_node *node) {
     int64_t outer, length, inner;
-    if (!hx_cpu_split_reduction(node, &outer, &length, &inner)) return false;
-    reduction_step step = {
-        .kernels = hx_cpu_floats(planner),
-        .op = node->op == HX_OP_MEAN ? HX_OP_SUM : node->op,
-        .scale = node->op == HX_OP_MEAN ? 1 / (float)length : 1,
-        .length = length,
-        .inner = inner,
-    };
+    return hx_op_has(node->op, HX_REDUCES) && node->op != HX_OP_PROD && hx_cpu_is_float_node(node) &&
+           hx_cpu_split_reduction(node, &outer, &length, &inner);
+}
+
+static void plan_reduction(hx_cpu_planner *planner, const hx_node *node) {
+    const hx_value *in = node->in[0], *out = node->out[0];
+    axis_step step = {hx_cpu_floats(planner), .op = node->op == HX_OP_MEAN ? HX_OP_SUM : node->op};
+    int64_t outer;
+    hx_cpu_split_reduction(node, &outer, &step.length, &step.inner);
+    step.scale = node->op == HX_OP_MEAN ? 1 / (float)step.length : 1;
     step.in = hx_cpu_read(planner, in);
     step.out = hx_cpu_write(planner, out);
-    hx_cpu_add_step(planner, &(hx_cpu_step){
-                                 .kernel = "reduce",
-                                 .run = run_reduction,
-                                 .state = &step,
-                                 .state_size = sizeof step,
-                                 .units = outer * hx_ceil_div(inner, BLOCK_COLUMNS),
-                                 .grain = 4,
-                                 .cycles = (double)hx_count(in) * 2 / step.kernels->lanes,
-                             });
-    return true;
+    HX_ADD_STEP(planner, "reduce", run_reduction, &step, .units = outer * hx_ceil_div(step.inner, BLOCK_COLUMNS),
+                .grain = 4, .cycles = (double)hx_count(in) * 2 / step.kernels->lanes);
 }
+
+const hx_cpu_family hx_float_reduction = {takes_reduction, plan_reduction};

@@ -1,5 +1,5 @@
-/* A transposed convolution, with no zeros multiplied. One tap takes a line of the input to output pixels that are a
- * stride apart, which is a plain product. A unit is one output row: the sum of the products that land in it. */
+/* A transposed convolution that never multiplies inserted zeros. For one tap, an input line maps to output pixels a
+ * stride apart, which is a plain matrix product. A unit is one output row, the sum of all products that land in it. */
 #include "cpu/steps/f32/gemm.h"
 
 typedef struct transposed_step {
@@ -10,9 +10,9 @@ typedef struct transposed_step {
     hx_cpu_epilogue epilogue;
 } transposed_step;
 
-/* Adds what one input line gives to an output row, through one row of the kernel. */
+/* Adds the contribution of one input line and one kernel row to an output row. */
 static void add_line(const transposed_step *step, const float *line, const float *weights, const hx_block *out) {
-    const hx_cpu_sweep *width = &step->window.axes[2];
+    const hx_cpu_window_axis *width = &step->window.axes[2];
     const hx_cpu_panels *panels = &step->panels;
     for (int64_t tap = 0; tap < width->kernel; tap++, weights += hx_cpu_packed_floats(panels)) {
         int64_t start = tap * width->dilation - width->pad_before; /* where the first input pixel lands */
@@ -33,7 +33,7 @@ static void add_line(const transposed_step *step, const float *line, const float
 
 static void run_transposed(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const transposed_step *step = state;
-    const hx_cpu_sweep *height = &step->window.axes[1], *width = &step->window.axes[2];
+    const hx_cpu_window_axis *height = &step->window.axes[1], *width = &step->window.axes[2];
     const float *in = hx_cpu_address(worker, step->in), *weights = hx_cpu_address(worker, step->weights);
     for (int64_t row = first; row < end; row++) {
         int64_t image = row / height->out_length, pixel = row * width->out_length;
@@ -50,10 +50,13 @@ static void run_transposed(const void *state, const hx_cpu_worker *worker, int64
     }
 }
 
-bool hx_cpu_plan_transposed_conv(hx_cpu_planner *planner, const hx_node *node) {
-    if (node->op != HX_OP_CONV_TRANSPOSE || hx_rank(node->in[0]) != 4) return false;
+static bool takes_transposed_conv(const hx_node *node) {
+    return node->op == HX_OP_CONV_TRANSPOSE && hx_rank(node->in[0]) == 4 && node->attr.window.groups == 1 &&
+           hx_is_constant(node->in[1]) && hx_cpu_is_float_node(node);
+}
+
+static void plan_transposed_conv(hx_cpu_planner *planner, const hx_node *node) {
     const hx_value *weight = node->in[1], *out = node->out[0];
-    if (node->attr.window.groups != 1 || !hx_is_constant(weight)) return false;
     const hx_float_kernels *kernels = hx_cpu_floats(planner);
     int64_t depth = hx_dim(weight, -1), columns = hx_dim(weight, 0), taps = hx_dim(weight, 1) * hx_dim(weight, 2);
     transposed_step step = {
@@ -66,13 +69,8 @@ bool hx_cpu_plan_transposed_conv(hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_read_view(planner, &step.bias);
     step.in = hx_cpu_read(planner, node->in[0]);
     step.weights = hx_cpu_pack_constant(planner, &step.panels, weight);
-    hx_cpu_add_step(planner, &(hx_cpu_step){
-                                 .kernel = "conv_transpose",
-                                 .run = run_transposed,
-                                 .state = &step,
-                                 .state_size = sizeof step,
-                                 .units = hx_dim(out, 0) * hx_dim(out, 1),
-                                 .cycles = hx_node_macs(node) / kernels->lanes,
-                             });
-    return true;
+    HX_ADD_STEP(planner, "conv_transpose", run_transposed, &step, .units = hx_dim(out, 0) * hx_dim(out, 1),
+                .cycles = hx_node_macs(node) / kernels->lanes);
 }
+
+const hx_cpu_family hx_float_transposed_conv = {takes_transposed_conv, plan_transposed_conv};

@@ -1,8 +1,8 @@
-/* 3x3 convolutions by Winograd's F(4x4, 3x3): 36 products for each tile of 16 pixels, in place of 144.
+/* 3x3 convolutions by Winograd's F(4x4, 3x3): 36 multiplies for each tile of 16 pixels, instead of 144.
  *
- * Transformed filters are four times the size of plain ones. So they are never stored: the kernel transforms each in
- * registers as it multiplies. That costs no memory and no load time, reads a quarter of the bytes, and leaves the plain
- * filters at hand for tiles that hold an infinity or NaN.
+ * Transformed filters are four times as large, so they are never stored: the kernel transforms them in registers as it
+ * multiplies. That saves memory, load time and three quarters of the bytes read. It also keeps the plain filters, which
+ * are needed to recompute tiles that hold an infinity or NaN.
  *
  * A unit is one vector of output channels for one block of tiles. */
 #include <string.h>
@@ -16,7 +16,7 @@
 #define GROUP HX_WINOGRAD_GROUP
 
 /* Tuned with `make bench` on Zen 5. */
-#define BLOCK_FLOATS (160 * 1024) /* of transformed input */
+#define BLOCK_FLOATS (160 * 1024) /* the most transformed input that a block may hold */
 #define MOST_BLOCK_GROUPS 4
 
 typedef struct winograd_step {
@@ -35,7 +35,7 @@ static tile_place place_of(const winograd_step *step, int64_t tile) {
     return (tile_place){row / step->tiles_down, row % step->tiles_down * TILE, tile % step->tiles_across * TILE};
 }
 
-/* The pixels under the square of windows that starts at `place`, row by row. */
+/* Lists pointers to the side x side input pixels that the outputs from `place` on read. Padding points to zeros. */
 static void find_pixels(const winograd_step *step, const hx_cpu_worker *worker, tile_place place, int side,
                         const float **pixels) {
     const hx_cpu_window *window = &step->gemm.window;
@@ -50,7 +50,7 @@ static void find_pixels(const winograd_step *step, const hx_cpu_worker *worker, 
     }
 }
 
-/* The tiles that fill up the last group lie past the last image, and so are zero. */
+/* If the last group is short of tiles, the extra tiles lie past the last image and read as zeros. */
 static void transform_inputs(const winograd_step *step, const hx_cpu_worker *worker, int64_t first_tile,
                              int64_t groups) {
     const hx_float_kernels *kernels = step->gemm.panels.kernels;
@@ -67,7 +67,7 @@ static const float *filters_of(const winograd_step *step, const hx_cpu_worker *w
     return hx_cpu_view_floats(worker, &step->gemm.right) + column * step->gemm.panels.depth;
 }
 
-/* The slow way, in which an infinity or NaN reaches only the pixels whose windows hold it. */
+/* Computes a tile by direct convolution, so an infinity or NaN reaches only the pixels whose windows contain it. */
 static void convolve_directly(const winograd_step *step, const hx_cpu_worker *worker, tile_place place, int64_t column,
                               const hx_winograd_output *tile) {
     const hx_cpu_panels *panels = &step->gemm.panels;
@@ -129,7 +129,7 @@ static void run_winograd(const void *state, const hx_cpu_worker *worker, int64_t
         int64_t first_tile = first_group * GROUP, tiles = HX_MIN(groups * GROUP, step->tiles - first_tile);
         if (unit == first || column == 0) transform_inputs(step, worker, first_tile, groups);
         const float *filters = filters_of(step, worker, column);
-        int64_t share = panels->depth * lanes / groups; /* of the next filters, for each group to fetch */
+        int64_t share = panels->depth * lanes / groups; /* each group prefetches this much of the next filters */
         for (int64_t group = 0; group < groups; group++) {
             panels->kernels->winograd_multiply(&(hx_winograd_product){
                 .points = scratch + step->points_offset + group * step->group_floats,
@@ -169,7 +169,7 @@ static int64_t count_tiles(const hx_cpu_window *window) {
 
 static double winograd_cycles(const hx_cpu_gemm *gemm) {
     const hx_float_kernels *kernels = gemm->panels.kernels;
-    /* For a tile and a vector, as measured on Zen 5. With few registers each filter is transformed three times. */
+    /* Cycles for one tile and one vector, measured on Zen 5. With 16 registers, each filter is transformed 3 times. */
     const double for_input = 150, for_output = 120, for_channel = kernels->panel_vectors > 2 ? 26 : 38;
     double inputs = (double)hx_ceil_div(gemm->window.channels, kernels->lanes),
            outputs = (double)hx_ceil_div(gemm->panels.columns, kernels->lanes);
@@ -178,19 +178,24 @@ static double winograd_cycles(const hx_cpu_gemm *gemm) {
 }
 
 bool hx_cpu_suits_winograd(const hx_cpu_gemm *gemm) {
-    if (gemm->left_form != HX_LEFT_PATCHES || !gemm->is_packed || gemm->panels.matrices != 1) return false;
+    if (gemm->left_kind != HX_LEFT_PATCHES || !gemm->is_packed || gemm->panels.matrices != 1) return false;
     if (hx_rank(gemm->node->out[0]) != 4) return false;
-    for (int axis = 1; axis < HX_MAX_SPATIAL; axis++) {
-        const hx_cpu_sweep *sweep = &gemm->window.axes[axis];
-        if (sweep->kernel != 3 || sweep->stride != 1 || sweep->dilation != 1) return false;
+    for (int i = 1; i < HX_MAX_SPATIAL; i++) {
+        const hx_cpu_window_axis *axis = &gemm->window.axes[i];
+        if (axis->kernel != 3 || axis->stride != 1 || axis->dilation != 1) return false;
     }
     return winograd_cycles(gemm) < hx_cpu_gemm_cycles(gemm);
 }
 
-bool hx_cpu_plan_winograd(hx_cpu_planner *planner, const hx_node *node) {
+static bool suits_winograd(const hx_cpu_planner *planner, const hx_node *node) {
+    hx_cpu_gemm gemm;
+    return node->op == HX_OP_CONV && hx_cpu_describe_gemm(planner, node, &gemm) && hx_cpu_suits_winograd(&gemm);
+}
+
+static void plan_winograd(hx_cpu_planner *planner, const hx_node *node) {
     winograd_step step;
     hx_cpu_gemm *gemm = &step.gemm;
-    if (!hx_cpu_describe_gemm(planner, node, gemm) || !hx_cpu_suits_winograd(gemm)) return false;
+    hx_cpu_describe_gemm(planner, node, gemm);
     hx_cpu_panels *panels = &gemm->panels;
     int64_t lanes = panels->width = panels->kernels->lanes, channels = gemm->window.channels;
     gemm->right.base = NULL;
@@ -210,15 +215,8 @@ bool hx_cpu_plan_winograd(hx_cpu_planner *planner, const hx_node *node) {
     step.sums_offset = step.points_offset + block_groups * step.group_floats;
     step.patch_offset = step.sums_offset + POINTS * GROUP * lanes;
     int64_t across = hx_ceil_div(panels->columns, lanes);
-    hx_cpu_add_step(planner, &(hx_cpu_step){
-                                 .kernel = "winograd",
-                                 .run = run_winograd,
-                                 .state = &step,
-                                 .state_size = sizeof step,
-                                 .units = step.blocks * across,
-                                 .grain = 2 * across,
-                                 .cycles = winograd_cycles(gemm),
-                                 .scratch_bytes = (step.patch_offset + panels->depth) * sizeof(float),
-                             });
-    return true;
+    HX_ADD_STEP(planner, "winograd", run_winograd, &step, .units = step.blocks * across, .grain = 2 * across,
+                .cycles = winograd_cycles(gemm), .scratch_bytes = (step.patch_offset + panels->depth) * sizeof(float));
 }
+
+const hx_cpu_family hx_float_winograd = {hx_cpu_is_float_node, plan_winograd, suits_winograd};

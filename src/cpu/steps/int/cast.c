@@ -1,15 +1,15 @@
 /* Steps that quantize, dequantize and requantize. */
-#include "cpu/steps/int/families.h"
+#include "cpu/steps/int/common.h"
 #include "cpu/strides.h"
 
 enum {
     UNIT = 256,       /* elements */
-    PIECE = 2048,     /* elements that go through all of a step's stages together */
+    PIECE = 2048,     /* elements converted at a time, so that intermediate floats stay in cache */
     TABLE_BYTES = 256 /* of the look_up kernel */
 };
 
-/* A coding of size 0 is float32. Floats that are only rounded, between two nodes that run in float32, never leave the
- * cache as integers. */
+/* A coding of size 0 means float32. `and_back` fuses a quantize with the dequantize that follows it, so the integers
+ * exist only in scratch. */
 typedef struct cast_step {
     const hx_integer_kernels *kernels;
     hx_cpu_slot in, out;
@@ -33,8 +33,8 @@ static void run_cast(const void *state, const hx_cpu_worker *worker, int64_t fir
     }
 }
 
-/* An image that is quantized and then has its channels moved last. The planes of a few pixels are quantized into what
- * look_up takes for a table, and looking up the same indices each time interleaves them. */
+/* Quantizes an NCHW image and moves its channels last, in one step. A few pixels of each plane are quantized into a
+ * 256-byte buffer. The look_up kernel then interleaves them, using that buffer as its table and fixed `indices`. */
 typedef struct image_step {
     const hx_integer_kernels *kernels;
     hx_cpu_slot in, out;
@@ -83,9 +83,9 @@ static void plan_image(hx_cpu_planner *planner, const hx_value *in, const hx_nod
         int64_t channel = i / size % step.channels, pixel = i / size / step.channels;
         step.indices[i] = (uint8_t)((channel * step.unit_pixels + pixel) * size + i % size);
     }
-    hx_cpu_add_step(planner, &(hx_cpu_step){"quantize_image", run_image, &step, sizeof step,
-                                            .units = hx_dim(in, 0) * hx_ceil_div(step.pixels, step.unit_pixels),
-                                            .cycles = (double)hx_count(in) / 2, .scratch_bytes = TABLE_BYTES});
+    HX_ADD_STEP(planner, "quantize_image", run_image, &step,
+                .units = hx_dim(in, 0) * hx_ceil_div(step.pixels, step.unit_pixels), .cycles = (double)hx_count(in) / 2,
+                .scratch_bytes = TABLE_BYTES);
 }
 
 static bool takes_cast(const hx_node *node) {
@@ -113,8 +113,8 @@ static void plan_cast(hx_cpu_planner *planner, const hx_node *node) {
     step.out = hx_cpu_write(planner, out);
     if (hx_bytes(in) == hx_bytes(out)) hx_cpu_allow_in_place(planner, step.out, step.in);
     const char *name = step.and_back ? "round" : step.to.size ? "quantize" : "dequantize";
-    hx_cpu_add_step(planner, &(hx_cpu_step){name, run_cast, &step, sizeof step, .units = hx_ceil_div(step.count, UNIT),
-                                            .cycles = (double)step.count / 3, .scratch_bytes = sizeof(float[PIECE])});
+    HX_ADD_STEP(planner, name, run_cast, &step, .units = hx_ceil_div(step.count, UNIT),
+                .cycles = (double)step.count / 3, .scratch_bytes = sizeof(float[PIECE]));
 }
 
-const hx_integer_family hx_integer_casts = {takes_cast, plan_cast};
+const hx_cpu_family hx_integer_casts = {takes_cast, plan_cast};

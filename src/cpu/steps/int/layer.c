@@ -72,6 +72,16 @@ static void plan_weights(hx_cpu_planner *planner, const hx_value *weight, hx_pan
     product->panels = hx_cpu_pack(planner, &(hx_cpu_packing){weight, bytes, pack_weights, &layout, sizeof layout});
 }
 
+static void plan_patches(hx_cpu_planner *planner, const hx_node *node, hx_panel_product *product) {
+    product->window = hx_cpu_window_of(node);
+    if (hx_cpu_window_is_pointwise(&product->window)) return;
+    size_t count = (size_t)(product->window.axes[2].kernel * product->window.group_channels);
+    uint8_t *padding = hx_cpu_plan_memory(planner, count, (size_t)product->coding.size);
+    for (size_t i = 0; padding && i < count; i++)
+        hx_store_int(node->in[0]->type.dtype, padding, i, product->coding.zero_point);
+    product->padding = padding;
+}
+
 static void plan_layer(hx_cpu_planner *planner, const hx_node *node) {
     const hx_value *x = node->in[0], *weight = node->in[1];
     int64_t channels = hx_dim(weight, 0), groups = node->op == HX_OP_CONV ? node->attr.window.groups : 1;
@@ -83,10 +93,10 @@ static void plan_layer(hx_cpu_planner *planner, const hx_node *node) {
                                 .in = hx_cpu_read(planner, x),
                                 .coding = hx_coding_of(x)};
     product.in_stride = hx_dim(x, -1) * product.coding.size;
-    if (node->op == HX_OP_CONV) product.patches = hx_patches_plan(planner, node);
+    if (node->op == HX_OP_CONV) plan_patches(planner, node, &product);
     plan_weights(planner, weight, &product);
 
-    /* The kernel reads a whole panel's scales, and so some of the next group's, or of the spare ones at the end. */
+    /* The kernel reads scales for a whole panel, even past the last channel, so the arrays are padded. */
     size_t padded = (size_t)channels + HX_WIDEST_VECTOR;
     hx_panel_part *parts = hx_cpu_plan_memory(planner, (size_t)groups, sizeof *parts);
     float *scales = hx_cpu_plan_memory(planner, 2 * padded, sizeof(float));
@@ -117,4 +127,4 @@ static bool takes_layer(const hx_node *node) {
     return hx_is_integer_layer(node);
 }
 
-const hx_integer_family hx_integer_layers = {takes_layer, plan_layer};
+const hx_cpu_family hx_integer_layers = {takes_layer, plan_layer};

@@ -1,9 +1,9 @@
-/* Products of two 8-bit activations, as in attention. A first step packs the second operand. Both are read through
- * views, so heads are split off without a copy. */
+/* Multiplies two 8-bit activations, as in attention. A separate step first packs the second operand. Both operands are
+ * read through views, so splitting them into heads needs no copy. */
 #include "cpu/steps/int/product.h"
 #include "cpu/strides.h"
 
-/* A batch of matrices whose lines are the rows or columns that the product keeps. */
+/* A batch of matrices. `lines` is the axis that is not summed over: the left operand's rows, or the right's columns. */
 typedef struct matrices {
     const hx_value *base;
     hx_shape batches;
@@ -65,8 +65,8 @@ static hx_cpu_slot add_pack_step(hx_cpu_planner *planner, const matrices *source
                       product->panel_bytes};
     int64_t units = hx_shape_count(&source->batches) * step.panels;
     step.out = hx_cpu_temporary(planner, (size_t)(units * step.panel_bytes));
-    hx_cpu_add_step(planner, &(hx_cpu_step){"int8_pack", run_pack, &step, sizeof step, .units = units,
-                                            .cycles = (double)(units * step.panel_bytes) / 8});
+    HX_ADD_STEP(planner, "int8_pack", run_pack, &step, .units = units,
+                .cycles = (double)(units * step.panel_bytes) / 8);
     return step.out;
 }
 
@@ -126,4 +126,4 @@ static bool takes_matmul(const hx_node *node) {
            hx_can_requantize((double)depth * UINT8_MAX * UINT8_MAX, hx_layer_scale(node, 0), UINT8_MAX);
 }
 
-const hx_integer_family hx_integer_matmuls = {takes_matmul, plan_matmul};
+const hx_cpu_family hx_integer_matmuls = {takes_matmul, plan_matmul};

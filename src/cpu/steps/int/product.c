@@ -2,9 +2,9 @@
 
 /* Sizes in bytes, for a 32 kB first-level cache and a second level of 512 kB or more. Tuned on Zen 5. */
 enum {
-    CACHED_WEIGHTS = 256 << 10, /* up to this, weights stay in cache, and small blocks of rows pass them */
+    CACHED_WEIGHTS = 256 << 10, /* weights up to this size stay in cache, and rows go in small blocks */
     SMALL_BLOCK = 16 << 10,
-    LARGE_BLOCK = 256 << 10, /* otherwise the rows stay, and the weights pass them */
+    LARGE_BLOCK = 256 << 10, /* for larger weights, a large block of rows stays in cache instead */
     FEWEST_BLOCK_ROWS = 24,
     MOST_SMALL_BLOCK_ROWS = 96
 };
@@ -13,7 +13,7 @@ typedef struct product_step {
     hx_panel_product product;
     hx_cpu_slot out;
     int64_t out_stride, out_columns; /* in elements */
-    hx_tail tail;
+    hx_integer_epilogue epilogue;
     int64_t block_rows, row_blocks;
     int64_t padded_depth;
     bool is_lone_row;
@@ -44,7 +44,8 @@ static void read_back(hx_byte_rows *rows) {
     rows->x_stride = rows->out_stride;
 }
 
-/* Brings a block of rows into the form that the kernel reads, through as many copies as that takes: often none. */
+/* Converts a block of rows to the layout that the kernel reads. Each stage copies into scratch; often none is
+ * needed. */
 static void stage_rows(const product_step *step, const hx_cpu_worker *worker, const hx_panel_part *part, int64_t first,
                        int64_t count, hx_integer_product *call) {
     const hx_panel_product *p = &step->product;
@@ -53,11 +54,12 @@ static void stage_rows(const product_step *step, const hx_cpu_worker *worker, co
                          .x_stride = p->in_stride,
                          .rows = count,
                          .columns = p->depth};
-    if (!p->patches.padding) rows.x += first * p->in_stride;
+    if (!p->padding) rows.x += first * p->in_stride;
     if (step->gathered_bytes) {
         write_to_scratch(&rows, &scratch, step->gathered_bytes, step->padded_depth * p->coding.size);
-        if (p->patches.padding)
-            hx_patches_gather(&p->patches, p->kernels, &rows, first);
+        if (p->padding)
+            hx_cpu_gather_patches(&(hx_cpu_patches){&p->window, rows.x, p->coding.size, first, count, 0, p->depth,
+                                                    rows.out, step->padded_depth, NULL, p->kernels, p->padding});
         else
             p->kernels->copy(&rows);
         read_back(&rows);
@@ -121,7 +123,8 @@ static void run_block(const product_step *step, const hx_cpu_worker *worker, int
     hx_byte_rows written = {
         out + column * size, out + column * size, NULL, call.out_stride,
         call.out_stride,     step->out_columns,   rows, HX_MIN(end_panel * width, p->columns) - column};
-    hx_tail_run(&step->tail, p->kernels, worker, written, out_row * step->out_columns + part->out_column + column);
+    hx_epilogue_run(&step->epilogue, p->kernels, worker, written,
+                    out_row * step->out_columns + part->out_column + column);
 }
 
 static void run_product(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
@@ -144,12 +147,12 @@ static void choose_blocks(product_step *step) {
     step->row_blocks = hx_ceil_div(p->rows, step->block_rows);
 
     size_t bytes = hx_round_up((size_t)(step->block_rows * step->padded_depth * p->coding.size), HX_ALIGNMENT);
-    if (p->patches.padding || (p->coding.size == 1 && p->depth != step->padded_depth)) step->gathered_bytes = bytes;
+    if (p->padding || (p->coding.size == 1 && p->depth != step->padded_depth)) step->gathered_bytes = bytes;
     if (p->coding.size == 2) step->split_bytes = bytes;
     step->arranged_bytes = bytes * (size_t)p->kernels->arranged_size;
 }
 
-/* A lone row's runs fit where the two halves of a block of rows would go. */
+/* The single-row kernel needs no extra scratch: its staged row fits in the `split_bytes` that it does not use. */
 static void choose_kernel(product_step *step) {
     const hx_panel_product *p = &step->product;
     step->is_lone_row =
@@ -162,18 +165,18 @@ void hx_add_panel_product(hx_cpu_planner *planner, const hx_node *node, const hx
                           const char *name) {
     product_step step = {*product, .out_columns = hx_dim(node->out[0], -1),
                          .padded_depth = (int64_t)hx_round_up((size_t)product->depth, HX_INTEGER_STEP)};
-    const hx_value *out = hx_tail_extend(planner, &step.tail, node->out[0]);
+    const hx_value *out = hx_epilogue_extend(planner, &step.epilogue, node->out[0]);
     step.out = hx_cpu_write_rows(planner, out, &step.out_stride);
     choose_blocks(&step);
     choose_kernel(&step);
 
     int64_t panels = hx_panel_count(product);
-    double rows = (double)product->part_count * (double)HX_MAX(product->rows, 8); /* few rows wait for the weights */
+    /* Under 8 rows, loading weights dominates. */
+    double rows = (double)product->part_count * (double)HX_MAX(product->rows, 8);
     double results = rows * (double)product->columns * product->coding.size;
     size_t staged = step.gathered_bytes + step.split_bytes + step.arranged_bytes;
-    hx_cpu_add_step(
-        planner, &(hx_cpu_step){name, run_product, &step, sizeof step,
-                                .units = product->part_count * step.row_blocks * panels, .grain = staged ? panels : 1,
-                                .cycles = results * (double)(product->depth + 16) / (8 * product->kernels->lanes),
-                                .scratch_bytes = staged + (size_t)step.block_rows * sizeof(int32_t)});
+    HX_ADD_STEP(planner, name, run_product, &step, .units = product->part_count * step.row_blocks * panels,
+                .grain = staged ? panels : 1,
+                .cycles = results * (double)(product->depth + 16) / (8 * product->kernels->lanes),
+                .scratch_bytes = staged + (size_t)step.block_rows * sizeof(int32_t));
 }

@@ -1,10 +1,10 @@
-/* The step behind convolutions, linear layers and matrix products: rows times packed panels of columns, once for each
- * group or batch. A unit is a block of rows by one panel. */
+/* The integer step for convolutions, linear layers and matrix products. It multiplies rows by packed panels of columns,
+ * once for each part: a group of a convolution, or a batch of a product. A unit is one row block times one panel. */
 #ifndef HX_CPU_STEPS_INT_PRODUCT_H
 #define HX_CPU_STEPS_INT_PRODUCT_H
 
-#include "cpu/steps/int/patches.h"
-#include "cpu/steps/int/tail.h"
+#include "cpu/steps/int/epilogue.h"
+#include "cpu/steps/patches.h"
 
 /* Where one group or batch starts. */
 typedef struct hx_panel_part {
@@ -16,17 +16,18 @@ typedef struct hx_panel_part {
 typedef struct hx_panel_product {
     const hx_integer_kernels *kernels;
     const hx_panel_part *parts;
-    int64_t part_count, rows, depth, columns; /* the last three are each part's */
+    int64_t part_count, rows, depth, columns; /* rows, depth and columns are those of one part */
 
     hx_cpu_slot in;
     hx_coding coding;
-    int64_t in_stride; /* in bytes */
-    hx_patches patches;
+    int64_t in_stride;      /* in bytes */
+    hx_cpu_window window;   /* of a convolution */
+    const uint8_t *padding; /* as in hx_cpu_patches; NULL if the rows need no gathering from patches */
 
     hx_cpu_slot panels;
     int64_t panel_bytes, blocks;
     bool nibbles;
-    int32_t weight_offset; /* what each packed weight lacks, if its zero point was not 0 */
+    int32_t weight_offset; /* added to each packed weight to get its true value, if it has a zero point */
     const float *scales, *biases;
 } hx_panel_product;
 
@@ -34,11 +35,11 @@ static inline int64_t hx_panel_count(const hx_panel_product *product) {
     return hx_ceil_div(product->columns, product->kernels->panel_columns);
 }
 
-/* For 8-bit rows. */
+/* The size of a panel that multiplies 8-bit rows, and the function that packs such a panel. */
 int64_t hx_narrow_panel_bytes(const hx_panel_product *product);
 void hx_pack_narrow_panel(const hx_integer_kernels *kernels, hx_panel_source source, uint8_t *panel);
 
-/* Adds the step, with whatever tail follows the node. `in` and `panels` must have been declared for it. */
+/* Adds the step, and fuses the pointwise nodes that follow `node`. Declare the slots `in` and `panels` first. */
 void hx_add_panel_product(hx_cpu_planner *planner, const hx_node *node, const hx_panel_product *product,
                           const char *name);
 

@@ -1,9 +1,9 @@
-/* Norms and softmax along the last axis. The common 8-bit cases have kernels of their own. In the others, a few rows at
- * a time become floats, which stay in the first-level cache. */
+/* Quantized norms and softmax along the last axis. The common 8-bit cases have integer kernels. The other cases are
+ * dequantized a few rows at a time, so the floats stay in the first-level cache. */
 #include <math.h>
 
 #include "cpu/kernels/f32/kernels.h"
-#include "cpu/steps/int/families.h"
+#include "cpu/steps/int/common.h"
 #include "cpu/strides.h"
 
 enum { PIECE = 4096 /* elements */ };
@@ -14,7 +14,7 @@ typedef struct rows_step {
     hx_coding from, to;
     hx_op op;
     int64_t columns, piece_rows;
-    float *scale, *bias; /* of a norm; there is a bias even if it has none */
+    float *scale, *bias; /* NULL for a softmax; an RMS norm gets a bias of zeros */
     float epsilon;
 } rows_step;
 
@@ -78,7 +78,7 @@ static bool suits_bytes(const rows_step *step) {
         return step->op == HX_OP_SOFTMAX && step->from.scale < 0x1p100F &&
                hx_can_requantize(1, 1 / (double)step->to.scale, UINT8_MAX);
     }
-    /* No normalized value is further from 0 than the root of the row's length. A constant row needs its epsilon. */
+    /* A normalized value is at most sqrt(columns) in size. Epsilon must not vanish, or a constant row divides by 0. */
     bool suits = step->epsilon / step->from.scale / step->from.scale > 0x1p-40F;
     for (int64_t i = 0; i < step->columns; i++) {
         suits = suits && hx_can_requantize(sqrt((double)step->columns), step->scale[i] / step->to.scale,
@@ -110,11 +110,9 @@ static void plan_rows(hx_cpu_planner *planner, const hx_node *node) {
     }
     if (step.from.size == step.to.size) hx_cpu_allow_in_place(planner, step.out, step.in);
     const char *names[2][2] = {{"quantized_softmax", "quantized_norm"}, {"int8_softmax", "int8_norm"}};
-    hx_cpu_add_step(
-        planner,
-        &(hx_cpu_step){names[in_bytes][step.scale != NULL], in_bytes ? run_in_bytes : run_in_floats, &step, sizeof step,
-                       .units = hx_count(x) / step.columns, .cycles = (double)hx_count(x) / (in_bytes ? 3 : 1),
-                       .scratch_bytes = (size_t)(step.piece_rows * step.columns + HX_WIDEST_VECTOR) * sizeof(float)});
+    HX_ADD_STEP(planner, names[in_bytes][step.scale != NULL], in_bytes ? run_in_bytes : run_in_floats, &step,
+                .units = hx_count(x) / step.columns, .cycles = (double)hx_count(x) / (in_bytes ? 3 : 1),
+                .scratch_bytes = (size_t)(step.piece_rows * step.columns + HX_WIDEST_VECTOR) * sizeof(float));
 }
 
-const hx_integer_family hx_integer_rows = {takes_rows, plan_rows};
+const hx_cpu_family hx_integer_rows = {takes_rows, plan_rows};

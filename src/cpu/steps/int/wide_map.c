@@ -1,7 +1,7 @@
 /* A pointwise node on 16-bit values, as one step: each piece is dequantized, computed in float32 and quantized while it
  * is in cache. An operand may repeat along the leading axes. */
-#include "cpu/steps/f32/families.h"
-#include "cpu/steps/int/families.h"
+#include "cpu/kernels/f32/kernels.h"
+#include "cpu/steps/int/common.h"
 
 enum { PIECE = 512 /* elements */ };
 
@@ -48,7 +48,7 @@ static void run_wide(const void *state, const hx_cpu_worker *worker, int64_t fir
     }
 }
 
-/* Short periods would cost a call each. */
+/* Whether `operand` is a scalar, is full-sized, or repeats along leading axes with a period long enough to be quick. */
 static bool repeats_whole(const hx_value *operand, const hx_value *result) {
     int64_t period = 1;
     for (int axis = -1; period < hx_count(operand); axis--) {
@@ -74,10 +74,8 @@ static void plan_wide(hx_cpu_planner *planner, const hx_node *node) {
         step.in[i] = (wide_operand){hx_cpu_read(planner, operand), hx_coding_of(operand), hx_count(operand)};
         if (hx_count(operand) == hx_count(result)) hx_cpu_allow_in_place(planner, step.out.slot, step.in[i].slot);
     }
-    hx_cpu_add_step(planner,
-                    &(hx_cpu_step){"int16_map", run_wide, &step, sizeof step,
-                                   .units = hx_ceil_div(hx_count(result), PIECE), .cycles = (double)hx_count(result),
-                                   .scratch_bytes = sizeof(float[3 * PIECE])});
+    HX_ADD_STEP(planner, "int16_map", run_wide, &step, .units = hx_ceil_div(hx_count(result), PIECE),
+                .cycles = (double)hx_count(result), .scratch_bytes = sizeof(float[3 * PIECE]));
 }
 
-const hx_integer_family hx_integer_wide_maps = {takes_wide, plan_wide};
+const hx_cpu_family hx_integer_wide_maps = {takes_wide, plan_wide};

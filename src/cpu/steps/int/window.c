@@ -1,25 +1,26 @@
 /* 8-bit depthwise convolutions, pools, and sums over the axes before the channels.
  *
- * For each row of the result, a thread first joins the input rows under the window into padded lines: stacks of four
- * for a convolution or average, or one line of maxima. The window then only slides along those, with no edges to deal
- * with. Where the stride is 1, a few pixels are treated as one, so that whole vectors are in use. */
+ * For each output row, a thread first merges the input rows under the window into padded lines. A convolution or
+ * average interleaves them four at a time, and a max pool takes their maximum. The window then slides along those lines
+ * with no edge cases. At stride 1, several pixels form one "period", so that whole vectors are filled. */
 #include <string.h>
 
-#include "cpu/steps/f32/gemm.h"
-#include "cpu/steps/int/tail.h"
+#include "cpu/steps/int/epilogue.h"
+#include "cpu/steps/window.h"
+#include "cpu/strides.h"
 
 enum { MOST_JOINED_PIXELS = 8, LARGEST_LINES = 1 << 26, MOST_SUMMED = INT32_MAX / (UINT8_MAX + 1) };
 
 typedef struct window_step {
     const hx_integer_kernels *kernels;
     hx_cpu_slot in, out;
-    hx_cpu_sweep height, width;
+    hx_cpu_window_axis height, width;
     int64_t channels, period;
     int64_t lines, line_bytes, line_pixels;
-    int64_t element_size;            /* in a line */
-    const uint8_t *padding;          /* a row of the input's length */
+    int64_t element_size;            /* bytes for each channel of a pixel in a line: 4, or 1 for a max pool */
+    const uint8_t *padding;          /* stands in for an input row that lies in the padding */
     const struct hx_filter *filters; /* NULL for the maximum */
-    hx_tail tail;
+    hx_integer_epilogue epilogue;
 } window_step;
 
 /* The scratch memory holds the lines, then a pointer for each tap, then one for each input row. */
@@ -55,7 +56,7 @@ static void prepare_lines(const window_step *step, uint8_t *lines, const uint8_t
 /* A unit is a row of the result. */
 static void run_window(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const window_step *step = state;
-    const hx_cpu_sweep *height = &step->height;
+    const hx_cpu_window_axis *height = &step->height;
     uint8_t *lines = worker->scratch;
     const uint8_t **taps = (const uint8_t **)(lines + step->lines * step->line_bytes), **rows = taps + tap_count(step);
     prepare_lines(step, lines, taps, rows);
@@ -79,7 +80,7 @@ static void run_window(const void *state, const hx_cpu_worker *worker, int64_t f
         row.out = (uint8_t *)hx_cpu_address(worker, step->out) + unit * row.length;
         (step->filters ? step->kernels->depthwise : step->kernels->maximum)(&row);
         hx_byte_rows written = {row.out, row.out, .rows = 1, .columns = row.length};
-        hx_tail_run(&step->tail, step->kernels, worker, written, unit * row.length);
+        hx_epilogue_run(&step->epilogue, step->kernels, worker, written, unit * row.length);
     }
 }
 
@@ -93,7 +94,7 @@ static window_step describe_window(const hx_node *node) {
     return step;
 }
 
-/* Of a sum or average, which has no weights. */
+/* The requantization scale of a sum or an average, which has no weights. */
 static double plain_scale(const hx_node *node, int64_t divisor) {
     return (double)hx_coding_of(node->in[0]).scale / hx_coding_of(node->out[0]).scale / (double)divisor;
 }
@@ -147,7 +148,7 @@ static int64_t choose_period(const window_step *step) {
     for (int64_t pixels = 1; step->width.stride == 1 && pixels <= MOST_JOINED_PIXELS; pixels *= 2) {
         int64_t vectors = step->width.out_length / pixels * hx_ceil_div(pixels * step->channels, vector) +
                           hx_ceil_div(step->width.out_length % pixels * step->channels, vector);
-        /* Each vector of the period has filters of its own to load, at about the cost of a pixel. */
+        /* Each vector of the period loads its own filters, which costs about as much as computing one more vector. */
         vectors += hx_ceil_div(pixels * step->channels, vector);
         if (vectors < fewest) best = pixels * step->channels, fewest = vectors;
     }
@@ -157,7 +158,7 @@ static int64_t choose_period(const window_step *step) {
 static void plan_window(hx_cpu_planner *planner, const hx_node *node) {
     window_step step = describe_window(node);
     step.kernels = hx_integer_kernels_of(planner);
-    /* The kernel's last vector may start at a line's last element. */
+    /* Lines are padded by one vector, because the kernel's last load may start at a line's last element. */
     step.line_bytes =
         (int64_t)hx_round_up((size_t)(step.line_pixels * step.channels) + HX_WIDEST_VECTOR, HX_WIDEST_VECTOR) *
         step.element_size;
@@ -169,18 +170,17 @@ static void plan_window(hx_cpu_planner *planner, const hx_node *node) {
         memset(padding, hx_coding_of(node->in[0]).zero_point, row_bytes);
         step.filters = make_filters(planner, node, &step);
     }
-    const hx_value *out = hx_tail_extend(planner, &step.tail, node->out[0]);
+    const hx_value *out = hx_epilogue_extend(planner, &step.epilogue, node->out[0]);
     step.in = hx_cpu_read(planner, node->in[0]);
     step.out = hx_cpu_write(planner, out);
-    hx_cpu_add_step(planner,
-                    &(hx_cpu_step){node->op == HX_OP_CONV ? "int8_depthwise" : "int8_pool", run_window, &step,
-                                   sizeof step, .units = hx_dim(node->in[0], 0) * step.height.out_length, .grain = 4,
-                                   .cycles = (double)hx_count(out) * (double)(tap_count(&step) + 4) / 24,
-                                   .scratch_bytes = (size_t)(step.lines * step.line_bytes) +
-                                                    (size_t)(tap_count(&step) + row_count(&step)) * sizeof(void *)});
+    HX_ADD_STEP(planner, node->op == HX_OP_CONV ? "int8_depthwise" : "int8_pool", run_window, &step,
+                .units = hx_dim(node->in[0], 0) * step.height.out_length, .grain = 4,
+                .cycles = (double)hx_count(out) * (double)(tap_count(&step) + 4) / 24,
+                .scratch_bytes = (size_t)(step.lines * step.line_bytes) +
+                                 (size_t)(tap_count(&step) + row_count(&step)) * sizeof(void *));
 }
 
-const hx_integer_family hx_integer_windows = {takes_window, plan_window};
+const hx_cpu_family hx_integer_windows = {takes_window, plan_window};
 
 /* The input is [outer][rows][columns]. A unit is HX_WIDEST_VECTOR columns. */
 typedef struct sum_step {
@@ -204,7 +204,7 @@ static void run_sum(const void *state, const hx_cpu_worker *worker, int64_t firs
     }
 }
 
-/* False unless the reduced axes are neighbours, with some columns after them. */
+/* False unless the reduced axes are adjacent, and more than one column follows them. */
 static bool describe_sum(const hx_node *node, sum_step *step) {
     if (!hx_cpu_split_reduction(node, &step->outer, &step->rows, &step->columns)) return false;
     int64_t divisor = node->op == HX_OP_MEAN ? step->rows : 1;
@@ -224,9 +224,8 @@ static void plan_sum(hx_cpu_planner *planner, const hx_node *node) {
     sum_step step = {hx_integer_kernels_of(planner), hx_cpu_read(planner, node->in[0]),
                      hx_cpu_write(planner, node->out[0])};
     describe_sum(node, &step);
-    hx_cpu_add_step(planner, &(hx_cpu_step){"int8_sum", run_sum, &step, sizeof step,
-                                            .units = step.outer * hx_ceil_div(step.columns, HX_WIDEST_VECTOR),
-                                            .cycles = (double)hx_count(node->in[0]) / 32});
+    HX_ADD_STEP(planner, "int8_sum", run_sum, &step, .units = step.outer * hx_ceil_div(step.columns, HX_WIDEST_VECTOR),
+                .cycles = (double)hx_count(node->in[0]) / 32);
 }
 
-const hx_integer_family hx_integer_sums = {takes_sum, plan_sum};
+const hx_cpu_family hx_integer_sums = {takes_sum, plan_sum};

@@ -1,4 +1,4 @@
-#include "cpu/steps/int/tail.h"
+#include "cpu/steps/int/epilogue.h"
 
 #include <math.h>
 #include <string.h>
@@ -55,7 +55,7 @@ static void append_to_table(hx_cpu_planner *planner, const hx_node *node, uint8_
     if (memcmp(*table, identity, TABLE_SIZE) == 0) *table = NULL;
 }
 
-bool hx_as_bilinear(const hx_node *node, const hx_value *x, hx_bilinear *out_form, const hx_value **out_y) {
+bool hx_as_bilinear(const hx_node *node, const hx_value *x, hx_bilinear *out_formula, const hx_value **out_y) {
     if (node->op != HX_OP_ADD && node->op != HX_OP_SUB && node->op != HX_OP_MUL) return false;
     if (!hx_is_u8(node->in[0]) || !hx_is_u8(node->in[1]) || !hx_is_u8(node->out[0])) return false;
     bool swapped = node->in[0] != x;
@@ -72,48 +72,49 @@ bool hx_as_bilinear(const hx_node *node, const hx_value *x, hx_bilinear *out_for
         if (node->op == HX_OP_SUB) *(swapped ? &of_x : &of_y) *= -1;
         constant = -of_x * a.zero_point - of_y * b.zero_point;
     }
-    *out_form = (hx_bilinear){(float)(constant + out.zero_point), (float)of_x, (float)of_y, (float)of_both};
-    /* The terms may cancel. Below this, what float32 loses is a few hundredths of a step. */
+    *out_formula = (hx_bilinear){(float)(constant + out.zero_point), (float)of_x, (float)of_y, (float)of_both};
+    /* The terms may cancel each other. Below this bound, float32 loses only a few hundredths of a quantization step. */
     return (fabs(of_x) + fabs(of_y) + fabs(of_both) * UINT8_MAX) * UINT8_MAX < 0x1p18;
 }
 
-bool hx_tail_append(hx_cpu_planner *planner, hx_tail *tail, const hx_value *value, const hx_node *node) {
+bool hx_epilogue_append(hx_cpu_planner *planner, hx_integer_epilogue *epilogue, const hx_value *value,
+                        const hx_node *node) {
     if (node->op == HX_OP_OPAQUE || hx_count(node->out[0]) != hx_count(value)) return false;
     if (hx_table_operand(node) == value) {
-        append_to_table(planner, node, tail->other ? &tail->after : &tail->before);
+        append_to_table(planner, node, epilogue->other ? &epilogue->after : &epilogue->before);
         return true;
     }
     const hx_value *other;
-    if (tail->other || !hx_as_bilinear(node, value, &tail->form, &other)) return false;
+    if (epilogue->other || !hx_as_bilinear(node, value, &epilogue->formula, &other)) return false;
     if (hx_count(other) != hx_count(value)) return false;
-    tail->other = hx_cpu_read(planner, other);
+    epilogue->other = hx_cpu_read(planner, other);
     return true;
 }
 
-const hx_value *hx_tail_extend(hx_cpu_planner *planner, hx_tail *tail, const hx_value *value) {
+const hx_value *hx_epilogue_extend(hx_cpu_planner *planner, hx_integer_epilogue *epilogue, const hx_value *value) {
     const hx_node *user;
-    while ((user = hx_cpu_only_user(planner, value)) && hx_tail_append(planner, tail, value, user)) {
+    while ((user = hx_cpu_only_user(planner, value)) && hx_epilogue_append(planner, epilogue, value, user)) {
         hx_cpu_absorb(planner, user);
         value = user->out[0];
     }
     return value;
 }
 
-void hx_tail_run(const hx_tail *tail, const hx_integer_kernels *kernels, const hx_cpu_worker *worker, hx_byte_rows rows,
-                 int64_t first) {
+void hx_epilogue_run(const hx_integer_epilogue *epilogue, const hx_integer_kernels *kernels,
+                     const hx_cpu_worker *worker, hx_byte_rows rows, int64_t first) {
     if (rows.columns == rows.out_stride && rows.columns == rows.x_stride && rows.columns == rows.y_stride) {
         rows.columns *= rows.rows;
         rows.rows = 1;
     }
-    if (tail->before) {
-        kernels->look_up(&rows, tail->before);
+    if (epilogue->before) {
+        kernels->look_up(&rows, epilogue->before);
         rows.x = rows.out;
     }
-    if (tail->other) {
-        rows.y = (const uint8_t *)hx_cpu_address(worker, tail->other) + first;
-        kernels->combine(&rows, &tail->form);
+    if (epilogue->other) {
+        rows.y = (const uint8_t *)hx_cpu_address(worker, epilogue->other) + first;
+        kernels->combine(&rows, &epilogue->formula);
         rows.x = rows.out;
     }
-    if (tail->after) kernels->look_up(&rows, tail->after);
+    if (epilogue->after) kernels->look_up(&rows, epilogue->after);
     if (rows.x != rows.out) kernels->copy(&rows);
 }

@@ -1,15 +1,16 @@
-#include "ir/guard.h"
+#include "ir/adapt.h"
 
 #include <string.h>
 
 #include "ir/formulas.h"
+#include "ir/wide.h"
 
-/* Which operand can fail the run, or -1; and a value of it that never does. */
+/* The index of the operand that can fail the run, or -1. Stores a value for that operand that never fails. */
 static int find_hazard(const hx_node_spec *spec, int *out_harmless) {
     *out_harmless = spec->op == HX_OP_DIV || spec->op == HX_OP_REM || spec->op == HX_OP_CHECK;
     switch (spec->op) {
     case HX_OP_DIV:
-    case HX_OP_REM: return hx_dtype_is_float(hx_real_dtype(&spec->in[1]->type)) ? -1 : 1;
+    case HX_OP_REM: return hx_is_float_or_quantized(spec->in[1]) ? -1 : 1;
     case HX_OP_NONZERO: return 0;
     case HX_OP_GATHER:
     case HX_OP_SCATTER:
@@ -22,9 +23,9 @@ static int find_hazard(const hx_node_spec *spec, int *out_harmless) {
     }
 }
 
-void hx_guard_operands(hx_builder *b, hx_node_spec *spec) {
+static void guard_operands(hx_builder *b, hx_node_spec *spec) {
     int harmless, hazard = find_hazard(spec, &harmless);
-    /* A constant does not depend on the predicate's data, except for a check that stands for "never get here". */
+    /* A constant operand fails or not regardless of the branch, so leave it. A constant CHECK marks a dead branch. */
     if (hazard < 0 || (hx_is_constant(spec->in[hazard]) && spec->op != HX_OP_CHECK)) return;
     hx_value **in = (hx_value **)hx_builder_scratch(b, (size_t)spec->input_count, sizeof *in);
     if (!in) return;
@@ -32,3 +33,12 @@ void hx_guard_operands(hx_builder *b, hx_node_spec *spec) {
     in[hazard] = hx_where(b, b->guard, in[hazard], hx_int_scalar(b, in[hazard]->type.dtype, harmless));
     spec->in = in;
 }
+
+int hx_adapt_node(hx_builder *b, hx_node_spec *spec, hx_value **out) {
+    if (b->guard) guard_operands(b, spec);
+    return b->real == HX_F64 && hx_builder_ok(b) ? hx_adapt_to_float64(b, spec, out) : 0;
+}
+
+void hx_compute_in(hx_builder *b, hx_dtype real) { b->real = real; }
+
+void hx_set_branch_guard(hx_builder *b, hx_value *guard) { b->guard = guard; }

@@ -1,69 +1,9 @@
-/* Makes a plan: offers the nodes to the families of steps, settles the views and results, and lays out memory. */
-#include "cpu/plan.h"
-
+/* Makes a plan: gives each node to a family of steps, resolves views and outputs, and lays out the arena. */
 #include <string.h>
 
-#include "cpu/steps/f32/families.h"
+#include "cpu/plan.h"
+#include "cpu/steps/families.h"
 #include "cpu/strides.h"
-#include "ir/sliding.h"
-
-/* These get only nodes on plain, non-empty float32 tensors. */
-static hx_cpu_family_fn *const float_families[] = {
-    hx_cpu_plan_band,          hx_cpu_plan_winograd, hx_cpu_plan_product,
-    hx_cpu_plan_attention,     hx_cpu_plan_rows,     hx_cpu_plan_reduction,
-    hx_cpu_plan_group_norm,    hx_cpu_plan_resize,   hx_cpu_plan_transposed_conv,
-    hx_cpu_plan_inner_softmax, hx_cpu_plan_fourier,
-};
-
-/* These then get any node without empty tensors. */
-static hx_cpu_family_fn *const general_families[] = {hx_cpu_plan_movement, hx_cpu_plan_argmax, hx_cpu_plan_quantized,
-                                                     hx_cpu_plan_pointwise};
-
-static bool offer(hx_cpu_planner *planner, const hx_node *node, hx_cpu_family_fn *const *families, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (families[i](planner, node)) return true;
-    }
-    return false;
-}
-
-static bool has_empty_tensor(const hx_node *node) {
-    for (int i = 0; i < node->input_count; i++) {
-        if (hx_count(node->in[i]) == 0) return true;
-    }
-    return hx_count(node->out[0]) == 0;
-}
-
-/* Kernels add a window's taps one by one, and other terms in runs of 128 or more, which they then add one by one. What
- * would drift even so is left to the interpreter, which adds in double precision. */
-static bool has_too_long_a_sum(const hx_node *node) {
-    const int64_t most = (int64_t)1 << 21;
-    const hx_value *x = node->in[0];
-    switch (node->op) {
-    case HX_OP_CONV:
-        if (hx_dim(node->in[1], -1) > 1) return hx_count(node->in[1]) / hx_dim(node->in[1], 0) > most;
-        return hx_sliding_of(node).taps > (node->attr.window.groups > 1 ? HX_MOST_FLOAT_TERMS : most);
-    case HX_OP_AVG_POOL: return hx_sliding_of(node).taps > HX_MOST_FLOAT_TERMS;
-    case HX_OP_MATMUL: return hx_dim(x, node->attr.matmul.transpose_a ? -2 : -1) > most;
-    case HX_OP_LINEAR:
-    case HX_OP_LAYER_NORM:
-    case HX_OP_RMS_NORM: return hx_dim(x, -1) > most;
-    case HX_OP_GROUP_NORM: return hx_count(x) / hx_dim(x, 0) / hx_dim(x, -1) > most;
-    case HX_OP_ATTENTION: return hx_dim(node->in[1], 2) > most;
-    case HX_OP_SOFTMAX:
-    case HX_OP_LOG_SOFTMAX: return hx_dim(x, node->attr.axis) > most;
-    case HX_OP_SUM:
-    case HX_OP_MEAN: return hx_count(x) / hx_count(node->out[0]) > most;
-    default: return false;
-    }
-}
-
-bool hx_cpu_is_float_node(const hx_node *node) {
-    if (node->op == HX_OP_OPAQUE || node->output_count != 1 || has_empty_tensor(node)) return false;
-    for (int i = 0; i < node->input_count; i++) {
-        if (node->in[i]->type.dtype != HX_F32) return false;
-    }
-    return node->out[0]->type.dtype == HX_F32 && !has_too_long_a_sum(node);
-}
 
 static void plan_whole_node(hx_cpu_planner *planner, const hx_node *node) {
     for (int i = 0; i < node->input_count; i++) hx_cpu_read(planner, node->in[i]);
@@ -88,11 +28,8 @@ static void move_to(hx_cpu_planner *planner, const hx_node *node, size_t positio
 static void plan_node(hx_cpu_planner *planner, const hx_node *node) {
     move_to(planner, node, node->id + 1);
     planner->is_planned[node->id] = true;
-    if (node->op != HX_OP_OPAQUE && !has_empty_tensor(node)) {
-        if (hx_cpu_is_float_node(node) && offer(planner, node, float_families, HX_COUNT(float_families))) return;
-        if (offer(planner, node, general_families, HX_COUNT(general_families))) return;
-    }
-    plan_whole_node(planner, node);
+    const hx_cpu_family *family = hx_cpu_choose_family(planner, node);
+    (family ? family->plan : plan_whole_node)(planner, node);
 }
 
 static void copy_whole(hx_cpu_planner *planner, hx_cpu_slot from, hx_cpu_slot to, size_t bytes) {
@@ -100,7 +37,7 @@ static void copy_whole(hx_cpu_planner *planner, hx_cpu_slot from, hx_cpu_slot to
                     (hx_cpu_view){.slot = to, .strides = {1}});
 }
 
-/* A view that is needed dense becomes an alias if it already is, or else a copy. */
+/* Handles a view that some step reads as dense data: aliases it if its elements are contiguous, or else copies it. */
 static void settle_view(hx_cpu_planner *planner, const hx_node *node) {
     const hx_value *value = node->out[0];
     hx_cpu_slot slot = hx_cpu_slot_of(value);
@@ -126,7 +63,7 @@ static void settle_views(hx_cpu_planner *planner) {
     for (size_t i = 0; i < graph->variable_count; i++) {
         if (graph->variables[i].update) usages[hx_cpu_slot_of(graph->variables[i].update)].is_read = true;
     }
-    /* Backwards, since settling one view can make an earlier one needed. */
+    /* Goes backwards, because resolving a view can mark an earlier view as read. */
     for (size_t i = graph->node_count; i-- > 0;) {
         if (!planner->is_planned[i]) settle_view(planner, graph->nodes[i]);
     }
@@ -147,7 +84,7 @@ static void plan_observations(hx_cpu_planner *planner) {
     }
 }
 
-/* An output is computed in the caller's buffer, unless it is only a part of something or lives elsewhere already. */
+/* An output is computed directly in the caller's buffer. It is copied if it is part of a larger or outside buffer. */
 static void plan_output(hx_cpu_planner *planner, size_t index) {
     const hx_value *value = planner->plan->graph->outputs[index];
     hx_cpu_place wanted = {.home = HX_HOME_OUTPUT, .index = index, .bytes = hx_bytes(value)};
@@ -163,10 +100,10 @@ static void plan_output(hx_cpu_planner *planner, size_t index) {
 typedef struct last_use {
     hx_cpu_touch touch;
     size_t position, touch_count;
-    bool is_update; /* of a variable */
+    bool is_update; /* the slot holds a variable's new contents */
 } last_use;
 
-/* By slot. NULL when out of memory. */
+/* Returns an array indexed by slot, or NULL when out of memory. */
 static last_use *find_last_uses(hx_cpu_planner *planner) {
     const hx_cpu_plan *plan = planner->plan;
     last_use *uses = HX_NEW(&planner->scratch, last_use, plan->places.count);
@@ -186,7 +123,7 @@ static last_use *find_last_uses(hx_cpu_planner *planner) {
     return uses;
 }
 
-/* True if the step that makes the update may overwrite the variable, and is the last to need its old contents. */
+/* True if the step that computes a variable's update can work in place, and no later step reads the old contents. */
 static bool updates_in_place(const hx_cpu_planner *planner, const hx_variable *variable, const last_use *uses) {
     const hx_cpu_place *places = planner->plan->places.items;
     hx_cpu_slot update = hx_cpu_root(planner, hx_cpu_slot_of(variable->update));
@@ -196,7 +133,8 @@ static bool updates_in_place(const hx_cpu_planner *planner, const hx_variable *v
            old->touch_count == 1 && old->touch.may_become == update && places[old->touch.slot].bytes == bytes;
 }
 
-/* The other variables change last. An update that is itself a variable is first set aside. */
+/* An update that cannot be made in place is copied after the last step. If its source is a variable too, as when two
+ * variables swap, the source is first saved in a temporary. */
 static void plan_updates(hx_cpu_planner *planner) {
     const hx_graph *graph = planner->plan->graph;
     const last_use *uses = graph->variable_count ? find_last_uses(planner) : NULL;
@@ -221,8 +159,8 @@ static void plan_updates(hx_cpu_planner *planner) {
 }
 
 static void note_user(hx_cpu_planner *planner, const hx_node *node) {
-    /* The interpreter will have a concatenation with an empty part. */
-    bool joins = node->op == HX_OP_CONCAT && hx_cpu_only_moves(node) && !has_empty_tensor(node);
+    /* A concatenation with an empty part goes to the interpreter, so its parts cannot be written into it directly. */
+    bool joins = node->op == HX_OP_CONCAT && hx_cpu_only_moves(node) && !hx_cpu_has_empty_tensor(node);
     int64_t start = 0;
     for (int i = 0; i < node->input_count; i++) {
         hx_cpu_usage *usage = &planner->usages.items[hx_cpu_slot_of(node->in[i])];

@@ -1,25 +1,6 @@
-#include "cpu/steps/int/families.h"
+#include "cpu/steps/int/common.h"
 
 #include <math.h>
-
-#include "cpu/steps/int/quantized.h"
-
-const hx_integer_family *hx_integer_family_of(const hx_node *node) {
-    static const hx_integer_family *const families[] = {
-        &hx_integer_maps,   &hx_integer_broadcasts, &hx_integer_casts, &hx_integer_windows,  &hx_integer_sums,
-        &hx_integer_layers, &hx_integer_matmuls,    &hx_integer_rows,  &hx_integer_wide_maps};
-    if (node->op == HX_OP_OPAQUE || node->output_count != 1) return NULL;
-    for (size_t i = 0; i < HX_COUNT(families); i++) {
-        if (families[i]->takes(node)) return families[i];
-    }
-    return NULL;
-}
-
-bool hx_cpu_plan_quantized(hx_cpu_planner *planner, const hx_node *node) {
-    const hx_integer_family *family = hx_integer_family_of(node);
-    if (family) family->plan(planner, node);
-    return family != NULL;
-}
 
 hx_coding hx_coding_of(const hx_value *value) {
     const hx_quant *quant = value->type.quant;

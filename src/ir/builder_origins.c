@@ -21,7 +21,8 @@ static bool lists_source(const hx_sources *list, const hx_source *source) {
 void hx_merge_sources(hx_builder *b, const hx_node *node) {
     if (!node->sources) return;
     b->constraint = node->constraint;
-    /* The new entries go second, so that the node's own list is shared and a long chain of merges stays cheap. */
+    /* New entries are inserted after the head, so the rest of the node's list is shared and repeated merges stay
+     * cheap. */
     hx_sources head = *node->sources;
     for (const hx_sources *absorbed = b->sources; absorbed; absorbed = absorbed->next) {
         bool repeats = absorbed->source == head.source || (head.next && head.next->source == absorbed->source);

@@ -1,7 +1,7 @@
-/* Strided copies of any element type, and the concatenations and pads that are made of them. */
+/* Strided copies of any element type. Concatenations and pads are planned as such copies. */
 #include <string.h>
 
-#include "cpu/steps/f32/families.h"
+#include "cpu/steps/f32/common.h"
 
 #define BLOCK_BYTES 16384
 #define TRANSPOSED_COLUMNS 64
@@ -12,7 +12,7 @@ typedef struct copy_step {
     hx_cpu_view from, to;
     size_t element_size;
     hx_tiling tiling;
-    unsigned char filler[sizeof(double)]; /* what is read if `from` has no slot */
+    unsigned char filler[sizeof(double)]; /* the constant to write if `from` has no slot */
 } copy_step;
 
 static inline void copy_elements(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count,
@@ -72,7 +72,7 @@ static void swap_entries(int64_t *entries, int a, int b) {
     entries[b] = kept;
 }
 
-/* If the source is contiguous along some outer axis, makes that the block's rows. */
+/* If the source is contiguous along an outer axis, swaps that axis to second-last, for the transpose kernel. */
 static bool arrange_transpose(copy_step *step) {
     int last = step->shape.rank - 1;
     if (step->from.strides[last] == 0 || step->from.strides[last] == 1) return false;
@@ -95,15 +95,9 @@ static void add_copy_step(hx_cpu_planner *planner, copy_step *step) {
     int64_t elements = BLOCK_BYTES / (int64_t)step->element_size, lanes = step->kernels->lanes;
     step->tiling.columns = HX_MIN(columns, transposes && rows >= lanes ? TRANSPOSED_COLUMNS : elements);
     step->tiling.rows = (int64_t)hx_round_up(elements / step->tiling.columns, transposes ? lanes : 1);
-    hx_cpu_add_step(planner, &(hx_cpu_step){
-                                 .kernel = transposes ? "transpose" : "copy",
-                                 .run = run_copy,
-                                 .state = step,
-                                 .state_size = sizeof *step,
-                                 .units = hx_tiling_count(&step->tiling, &step->shape),
-                                 .cycles = (double)hx_shape_count(&step->shape) *
-                                           (transposes ? 0.5 : (double)step->element_size / 16),
-                             });
+    HX_ADD_STEP(planner, transposes ? "transpose" : "copy", run_copy, step,
+                .units = hx_tiling_count(&step->tiling, &step->shape),
+                .cycles = (double)hx_shape_count(&step->shape) * (transposes ? 0.5 : (double)step->element_size / 16));
 }
 
 void hx_cpu_add_copy(hx_cpu_planner *planner, hx_shape shape, size_t element_size, hx_cpu_view from, hx_cpu_view to) {
@@ -145,7 +139,7 @@ static void fill_border(hx_cpu_planner *planner, const hx_node *node, hx_shape s
 
 static void plan_pad(hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_view whole = hx_cpu_dense_view(node->out[0]);
-    hx_shape rest = node->out[0]->type.shape; /* what is left when the borders of earlier axes are cut off */
+    hx_shape rest = node->out[0]->type.shape; /* the shape without the borders of the axes handled so far */
     int64_t offset = 0;
     for (int axis = 0; axis < rest.rank; axis++) {
         int64_t length = hx_dim(node->in[0], axis);
@@ -159,7 +153,7 @@ static void plan_pad(hx_cpu_planner *planner, const hx_node *node) {
     copy_part(planner, node->in[0], node->out[0], offset);
 }
 
-/* Each axis's borders are copied from what the result holds by then, which gives the corners too. */
+/* Reflect and edge padding. Each axis copies its borders from the result so far, which fills the corners too. */
 static void plan_repeating_pad(hx_cpu_planner *planner, const hx_node *node) {
     const hx_value *out = node->out[0];
     const int64_t *before = node->attr.pad.before, *after = node->attr.pad.after;
@@ -185,14 +179,15 @@ static void plan_repeating_pad(hx_cpu_planner *planner, const hx_node *node) {
     }
 }
 
-bool hx_cpu_plan_movement(hx_cpu_planner *planner, const hx_node *node) {
-    if (node->op == HX_OP_CONCAT && hx_cpu_only_moves(node))
-        plan_concat(planner, node);
-    else if (node->op == HX_OP_PAD && node->attr.pad.mode == HX_PAD_CONSTANT && hx_cpu_only_moves(node))
-        plan_pad(planner, node);
-    else if (node->op == HX_OP_PAD && hx_cpu_only_moves(node))
-        plan_repeating_pad(planner, node);
-    else
-        return false;
-    return true;
+static bool takes_movement(const hx_node *node) {
+    return (node->op == HX_OP_CONCAT || node->op == HX_OP_PAD) && hx_cpu_only_moves(node);
 }
+
+static void plan_movement(hx_cpu_planner *planner, const hx_node *node) {
+    if (node->op == HX_OP_CONCAT)
+        plan_concat(planner, node);
+    else
+        (node->attr.pad.mode == HX_PAD_CONSTANT ? plan_pad : plan_repeating_pad)(planner, node);
+}
+
+const hx_cpu_family hx_movement = {takes_movement, plan_movement};

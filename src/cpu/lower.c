@@ -1,18 +1,19 @@
-/* Writes out the quantized nodes that have no integer step, so that they run on the float32 kernels.
- * A custom op with a body becomes that body likewise. */
-#include "cpu/steps/int/families.h"
-#include "cpu/steps/int/quantized.h"
+/* Expands each quantized node that has no integer step into dequantize, a float32 node, and quantize. It also replaces
+ * each custom op that has a body by that body. */
+#include "cpu/lower.h"
+
+#include "cpu/steps/families.h"
 #include "cpu/strides.h"
 #include "ir/rewrite.h"
 
 typedef struct lowering_pass {
     const bool *observed;
-    hx_value **copies, **reals; /* by old value id; the latter are made on demand */
+    hx_value **copies, **reals; /* by old value id: the new value, and its dequantized version once needed */
 } lowering_pass;
 
 static bool runs_as_it_is(const hx_node *node) {
     if (hx_custom_op_of(node)) return !node->opaque->body;
-    if (node->op == HX_OP_OPAQUE || !hx_node_is_quantized(node) || hx_integer_family_of(node)) return true;
+    if (node->op == HX_OP_OPAQUE || !hx_node_is_quantized(node) || hx_cpu_choose_family(NULL, node)) return true;
     const hx_type *in = &node->in[0]->type, *out = &node->out[0]->type;
     if (node->op == HX_OP_CAST) return in->dtype == HX_F32 || out->dtype == HX_F32;
     if (node->op == HX_OP_GATHER || node->op == HX_OP_GATHER_ELEMENTS) {
@@ -21,7 +22,7 @@ static bool runs_as_it_is(const hx_node *node) {
     return hx_op_has(node->op, HX_MOVES) && hx_cpu_only_moves(node);
 }
 
-static hx_value *real_form(hx_builder *b, lowering_pass *pass, const hx_value *old) {
+static hx_value *as_float(hx_builder *b, lowering_pass *pass, const hx_value *old) {
     hx_value **real = &pass->reals[old->id];
     if (!old->type.quant) return pass->copies[old->id];
     if (*real) return *real;
@@ -34,7 +35,7 @@ static hx_value *real_form(hx_builder *b, lowering_pass *pass, const hx_value *o
     return *real;
 }
 
-/* A body may return an operand, or one value twice, and each result must be a value of its own. */
+/* Inlines a body. A body may return an operand, or one value twice, so a reshape makes each result a distinct value. */
 static void emit_body(hx_builder *b, const hx_node *node, hx_value *const *reals, hx_value **out) {
     hx_inline(b, node->opaque->body, reals, out);
     for (int i = 0; i < node->output_count; i++)
@@ -44,7 +45,7 @@ static void emit_body(hx_builder *b, const hx_node *node, hx_value *const *reals
 static void emit_in_float(hx_builder *b, lowering_pass *pass, const hx_node *node, hx_value **out) {
     hx_value **reals = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *reals);
     if (!reals) return;
-    for (int i = 0; i < node->input_count; i++) reals[i] = real_form(b, pass, node->in[i]);
+    for (int i = 0; i < node->input_count; i++) reals[i] = as_float(b, pass, node->in[i]);
     if (node->opaque)
         emit_body(b, node, reals, out);
     else
@@ -74,7 +75,7 @@ static hx_status map_observed(const hx_graph *graph, const lowering_pass *pass, 
     lowering->originals = HX_NEW(&lowering->ir.arena, const hx_value *, lowering->graph->value_count);
     if (!lowering->observed || !lowering->originals) return hx_fail_memory(error);
     for (size_t i = 0; i < graph->value_count; i++) {
-        /* A value that only a body's unused results needed is gone. */
+        /* Skip values that the new graph dropped, because only unused results of a body needed them. */
         if (!pass->observed[i] || !hx_graph_owns(lowering->graph, pass->copies[i])) continue;
         lowering->observed[pass->copies[i]->id] = true;
         lowering->originals[pass->copies[i]->id] = graph->values[i];

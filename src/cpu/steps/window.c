@@ -1,0 +1,39 @@
+#include "cpu/steps/window.h"
+
+hx_cpu_window hx_cpu_window_of(const hx_node *node) {
+    const hx_value *in = node->in[0];
+    const hx_window *attr = &node->attr.window;
+    bool has_weight = node->input_count > 1;
+    hx_cpu_window window = {.images = hx_dim(in, 0), .channels = hx_dim(in, -1)};
+    window.group_channels = has_weight ? hx_dim(node->in[1], -1) : 1;
+    int missing = HX_MAX_SPATIAL - (hx_rank(in) - 2);
+    for (int axis = 0; axis < HX_MAX_SPATIAL; axis++) {
+        int own = axis - missing;
+        window.axes[axis] = own < 0 ? (hx_cpu_window_axis){1, 1, 1, 1, 1, 0}
+                                    : (hx_cpu_window_axis){
+                                          .length = hx_dim(in, own + 1),
+                                          .out_length = hx_dim(node->out[0], own + 1),
+                                          .kernel = has_weight ? hx_dim(node->in[1], own + 1) : attr->kernel[own],
+                                          .stride = attr->stride[own],
+                                          .dilation = attr->dilation[own],
+                                          .pad_before = attr->pad_before[own],
+                                      };
+    }
+    return window;
+}
+
+bool hx_cpu_window_is_pointwise(const hx_cpu_window *window) {
+    for (const hx_cpu_window_axis *axis = window->axes; axis < window->axes + HX_MAX_SPATIAL; axis++) {
+        if (axis->kernel != 1 || axis->stride != 1 || axis->pad_before || axis->out_length != axis->length)
+            return false;
+    }
+    return true;
+}
+
+void hx_cpu_taps_inside(const hx_cpu_window_axis *axis, int64_t position, int64_t *out_first, int64_t *out_end) {
+    int64_t start = position * axis->stride - axis->pad_before, first = 0, end = axis->kernel;
+    while (first < end && start + first * axis->dilation < 0) first++;
+    while (first < end && start + (end - 1) * axis->dilation >= axis->length) end--;
+    *out_first = first;
+    *out_end = end;
+}
