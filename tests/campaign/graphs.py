@@ -113,7 +113,7 @@ class Step(nn.Module):
         line.seed()
         tree = ast.parse(line.expression, mode="eval")
         hoister = ast.NodeTransformer()
-        hoister.visit_Call = lambda call: self._hoist(call) or hoister.generic_visit(call)  # type: ignore[method-assign]
+        hoister.visit_Call = lambda call: self._hoist(call) or hoister.generic_visit(call)  # type: ignore[assignment]
         self.code = compile(ast.unparse(hoister.visit(tree)), line.name, "eval")
         self.eval().requires_grad_(False)
 

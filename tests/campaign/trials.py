@@ -117,7 +117,14 @@ def judge_program(path: Path, report: Any, cases: Sequence[Exported], precision:
 
 def compile_program(path: Path, cases: Sequence[Exported], precision: str, verify: bool) -> Any:
     """Gives the report, or else the Outcome of a compile that did not exit with 0."""
-    command = [HEXCAST, "compile", *(f"{case.name}={case.model}" for case in cases), "-o", path, "--json"]
+    command: list[str | Path] = [
+        HEXCAST,
+        "compile",
+        *(f"{case.name}={case.model}" for case in cases),
+        "-o",
+        path,
+        "--json",
+    ]
     command += ["--soc=SM8650", f"--precision={precision}", "--no-cache", "--threads=1", "--cpu-twin"]
     command += [f"--prepare-timeout={PREPARE_LIMIT_S}"]
     command += [] if precision == "fp16" else [f"--calib={case.name}={case.calibration}" for case in cases]
@@ -148,7 +155,7 @@ def try_batch(cases: Sequence[Exported], precision: str, verify: bool) -> list[O
     named = [case for case in cases if case.name in result.detail]
     others = [case for case in cases if case not in named]
     parts = [*([case] for case in named), others] if named else [cases[::2], cases[1::2]]
-    outcomes = {}
+    outcomes: dict[Exported, Outcome] = {}
     for part in parts:
         outcomes.update(zip(part, try_batch(part, precision, verify), strict=True))
     return [outcomes[case] for case in cases]

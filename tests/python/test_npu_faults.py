@@ -125,6 +125,7 @@ CASES = {
         HALF,
         "x = normal(1, 8, 6, 11); a = nn.Conv2d(8, 8, 3, 1, 1)(x); y = nn.Conv2d(8, 24, (3, 1), 2, 1, 1, 8)(a)",
     ),
+    "flip_of_short_integer_rows": (HALF, "x = integers(3, 3, 64, 8, high=9); y = x.flip(2)"),
     "mean_over_an_axis_of_one": (
         WORDS,
         "x = normal(1, 1, 6, 11); a = nn.Conv2d(1, 32, (1, 7), 2)(x); b = nn.Linear(3, 1)(a); y = b.mean((2, 3))",

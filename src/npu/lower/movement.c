@@ -258,13 +258,13 @@ static void check_indices(hx_lowering *l, const hx_node *node) {
     if (node->attr.index.wraps) hx_refuse(l, "HTP takes no negative indices");
 }
 
-/* HTP has faster kernels for 32 or more quantized rows of 8, 16 or 32 bytes. They are wrong for constant indices, and
- * for some small tables. */
+/* HTP has faster kernels for 32 or more quantized or integer rows of 8, 16 or 32 bytes. They are wrong for constant
+ * indices, and for some small tables. */
 static bool gathers_short_rows(const hx_node *node) {
     const hx_value *x = node->in[0], *indices = node->in[1];
     int axis = node->attr.index.axis;
     int64_t bytes = hx_shape_span(&x->type.shape, axis + 1, hx_rank(x)) * (int64_t)hx_dtype_size(x->type.dtype);
-    return x->type.quant && hx_count(indices) >= 32 && (bytes == 8 || bytes == 16 || bytes == 32);
+    return !hx_dtype_is_float(x->type.dtype) && hx_count(indices) >= 32 && (bytes == 8 || bytes == 16 || bytes == 32);
 }
 
 static hx_net_tensor *emit_gather(hx_lowering *l, const hx_node *node, hx_net_tensor *table, int axis) {
