@@ -73,8 +73,10 @@ void hx_adapt_spread(hx_call *call, const hx_rule *rule, int is_rooted) {
         rule->lower(call);
         return;
     }
-    hx_value *mean = hx_reduce(b, HX_OP_MEAN, hx_read_padded(b, self, axes, hx_real(b, 0)), axes);
-    hx_substitute_padding(call, "self", axes, hx_mul(b, mean, recount(b, self, axes, 0)));
+    /* Dividing before summing keeps the sum of very large elements from overflowing. */
+    hx_value *count = hx_cast(b, hx_actual_count(b, self, axes), b->real);
+    hx_value *shares = hx_div(b, hx_cast(b, hx_read_padded(b, self, axes, hx_real(b, 0)), b->real), count);
+    hx_substitute_padding(call, "self", axes, hx_reduce(b, HX_OP_SUM, shares, axes));
     rule->lower(call);
     hx_value *factor = recount(b, self, axes, hx_arg_real(call, "correction", hx_arg_bool(call, "unbiased", true)));
     scale_result(call, is_rooted ? hx_sqrt(b, factor) : factor);
