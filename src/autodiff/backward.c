@@ -1,14 +1,6 @@
 /* Walks the builder's nodes backwards, summing each value's gradient over its uses. */
 #include "autodiff/rules.h"
 
-hx_value *hx_sum_to_shape(hx_builder *b, hx_value *g, hx_shape shape) {
-    g = hx_raise_rank(b, g, shape.rank);
-    int added = hx_rank(g) - shape.rank, axes = 0;
-    for (int i = 0; i < hx_rank(g); i++)
-        if (i < added || shape.dims[i - added] == 1) axes |= 1 << i;
-    return hx_reshape(b, hx_reduce(b, HX_OP_SUM, g, axes), shape);
-}
-
 static hx_gradient_fn *rule_for(hx_op op) {
     if (hx_op_has(op, HX_POINTWISE)) return hx_pointwise_gradient;
     if (hx_op_has(op, HX_REDUCES) || op == HX_OP_CUMSUM) return hx_reduction_gradient;

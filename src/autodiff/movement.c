@@ -1,6 +1,14 @@
 /* Gradients of the ops that move, pick and reduce elements. */
 #include "autodiff/rules.h"
 
+hx_value *hx_sum_to_shape(hx_builder *b, hx_value *g, hx_shape shape) {
+    g = hx_raise_rank(b, g, shape.rank);
+    int added = hx_rank(g) - shape.rank, axes = 0;
+    for (int i = 0; i < hx_rank(g); i++)
+        if (i < added || shape.dims[i - added] == 1) axes |= 1 << i;
+    return hx_reshape(b, hx_reduce(b, HX_OP_SUM, g, axes), shape);
+}
+
 static hx_value *flip(hx_builder *b, hx_value *x, int axis) {
     return hx_slice(b, x, axis, hx_dim(x, axis) - 1, hx_dim(x, axis), -1);
 }

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "import/importer.h"
+#include "import/pt2/archive.h"
 
 static json_object *describe_tensor(const hx_declared *tensor) {
     json_object *entry = json_object_new_object();

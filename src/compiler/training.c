@@ -24,7 +24,7 @@ static bool reform_where_trained(hx_builder *b, const hx_node *node, hx_value *c
     if (depends && node->opaque && node->opaque->body)
         hx_inline(b, node->opaque->body, in, out);
     else if (depends)
-        out[0] = hx_form_for_gradient(b, node, in);
+        out[0] = hx_prepare_for_gradient(b, node, in);
     return out[0] != NULL;
 }
 

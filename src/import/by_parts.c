@@ -5,16 +5,18 @@
 
 #include "import/aten/complex.h"
 #include "import/aten/families.h"
+#include "import/bounded/adapters.h"
+#include "import/stages.h"
 
 /* A product takes two to the power of this many calls. */
 enum { MOST_FACTORS = 4 };
 
 /* Each name has a space on either side. The rules in complex.c and fourier.c are like the first of these. */
 static const char FOR_PAIRS[] =
-    " alias positive detach clone _lazy_clone lift_fresh resolve_neg _assert_tensor_metadata ";
-static const char CONVERSIONS[] = " to _to_copy type_as contiguous ";
+    "alias positive detach clone _lazy_clone lift_fresh resolve_neg _assert_tensor_metadata";
+static const char CONVERSIONS[] = "to _to_copy type_as contiguous";
 static const char LINEAR[] =
-    " view view_as _unsafe_view reshape reshape_as _reshape_alias flatten ravel unflatten squeeze unsqueeze atleast_1d"
+    "view view_as _unsafe_view reshape reshape_as _reshape_alias flatten ravel unflatten squeeze unsqueeze atleast_1d"
     " atleast_2d atleast_3d permute transpose swapaxes swapdims t mT numpy_T movedim moveaxis expand expand_as"
     " broadcast_to slice slice_scatter narrow select select_scatter unbind split split_with_sizes chunk unsafe_split"
     " unsafe_split_with_sizes unsafe_chunk tensor_split vsplit hsplit dsplit diagonal linalg_diagonal diagonal_scatter"
@@ -25,26 +27,14 @@ static const char LINEAR[] =
     " where.ScalarOther tril triu diag diag_embed trace pad constant_pad_nd reflection_pad1d reflection_pad2d"
     " reflection_pad3d replication_pad1d replication_pad2d replication_pad3d im2col col2im add sub subtract rsub neg"
     " negative sum mean cumsum diff copy fill full full_like new_full scalar_tensor zeros zeros_like new_zeros zero"
-    " empty empty_like empty_strided empty_permuted new_empty sym_size.int sym_stride.int sym_numel ";
-static const char ADJOINTS[] = " mH matrix_H adjoint ";
-static const char REAL_FACTORIES[] = " ones ones_like new_ones eye ";
-static const char PRODUCTS[] = " mul multiply matmul linalg_matmul mm bmm mv dot outer ger kron einsum tensordot inner"
-                               " linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d convolution ";
-static const char OF_MAGNITUDES[] = " linalg_vector_norm norm frobenius_norm count_nonzero isnan isinf isfinite ";
+    " empty empty_like empty_strided empty_permuted new_empty sym_size.int sym_stride.int sym_numel";
+static const char ADJOINTS[] = "mH matrix_H adjoint";
+static const char REAL_FACTORIES[] = "ones ones_like new_ones eye";
+static const char PRODUCTS[] = "mul multiply matmul linalg_matmul mm bmm mv dot outer ger kron einsum tensordot inner"
+                               " linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d convolution";
+static const char OF_MAGNITUDES[] = "linalg_vector_norm norm frobenius_norm count_nonzero isnan isinf isfinite";
 /* The arguments that hold a linear op's data. A real one counts as complex, where a mask or an index does not. */
-static const char DATA[] = " self other tensors src source values value fill_value s prepend append ";
-
-static bool is_among(const char *names, const char *name) {
-    size_t length = strlen(name);
-    for (const char *at = length ? strstr(names, name) : NULL; at; at = strstr(at + 1, name))
-        if (at > names && at[-1] == ' ' && at[length] == ' ') return true;
-    return false;
-}
-
-static const hx_rule *find_in(const hx_rule *rules, const char *name) {
-    while (rules->name && strcmp(rules->name, name) != 0) rules++;
-    return rules->name ? rules : NULL;
-}
+static const char DATA[] = "self other tensors src source values value fill_value s prepend append";
 
 typedef enum reading { AS_LINEAR, AS_PRODUCT, AS_MAGNITUDE } reading;
 
@@ -95,7 +85,7 @@ static hx_argument real_argument(real_call *c, const hx_argument *argument, cons
             items[i] = real_argument(c, &argument->list.items[i], name);
         return (hx_argument){argument->name, HX_ARGUMENT_LIST, .list = {items, items ? argument->list.count : 0}};
     }
-    bool is_complex = hx_is_complex_argument(argument), is_data = is_among(DATA, name), is_imaginary = c->parts;
+    bool is_complex = hx_is_complex_argument(argument), is_data = hx_matches_one(DATA, name), is_imaginary = c->parts;
     if (c->reading == AS_PRODUCT && strcmp(name, "bias") == 0) {
         /* The first call adds to the real part and the second to the imaginary one. */
         if (c->parts > is_complex) return (hx_argument){argument->name, HX_ARGUMENT_NONE};
@@ -216,10 +206,10 @@ static void lower_product(hx_call *call, const hx_rule *rule) {
 }
 
 static bool takes_pairs(const hx_call *call, const char *name) {
-    if (is_among(CONVERSIONS, name)) return hx_arg_is_complex(call, "self") && hx_result_is_complex(call);
+    if (hx_matches_one(CONVERSIONS, name)) return hx_arg_is_complex(call, "self") && hx_result_is_complex(call);
     /* A subgraph or a custom op's definition has the same pairs on its side. */
-    return strncmp(call->state->node->source->op, "aten.", 5) != 0 || !*name || is_among(FOR_PAIRS, name) ||
-           find_in(hx_complex_rules, name) || find_in(hx_fourier_rules, name);
+    return strncmp(call->state->node->source->op, "aten.", 5) != 0 || !*name || hx_matches_one(FOR_PAIRS, name) ||
+           hx_find_in_table(hx_complex_rules, name) || hx_find_in_table(hx_fourier_rules, name);
 }
 
 static bool has_complex(hx_argument_list list) {
@@ -232,26 +222,25 @@ void hx_lower_by_rule(hx_call *call, const hx_rule *rule) {
         hx_lower_adapted(call, rule);
         return;
     }
-    if (hx_has_bounded(call, call->state->node->inputs)) {
-        hx_refuse(call, "complex tensors cannot have a length that depends on the data. " HX_SELECT_LATER);
-        return;
-    }
+    HX_REFUSE_IF(call, hx_has_bounded(call, call->state->node->inputs),
+                 "complex tensors cannot have a length that depends on the data. " HX_SELECT_LATER);
     if (takes_pairs(call, name)) {
         rule->lower(call);
         return;
     }
-    const hx_rule *own = find_in(hx_complex_arithmetic, name);
-    bool is_linear = is_among(LINEAR, name) || is_among(ADJOINTS, name) || is_among(CONVERSIONS, name);
+    const hx_rule *own = hx_find_in_table(hx_complex_arithmetic, name);
+    bool is_linear =
+        hx_matches_one(LINEAR, name) || hx_matches_one(ADJOINTS, name) || hx_matches_one(CONVERSIONS, name);
     if (own) {
         call->variant = own->variant;
         own->lower(call);
     } else if (is_linear && hx_result_is_complex(call)) {
-        lower_linear(call, rule, is_among(ADJOINTS, name));
-    } else if (is_linear || is_among(REAL_FACTORIES, name)) {
+        lower_linear(call, rule, hx_matches_one(ADJOINTS, name));
+    } else if (is_linear || hx_matches_one(REAL_FACTORIES, name)) {
         lower_once(call, rule, hx_result_dtype(call, 0) == HX_BOOL ? AS_MAGNITUDE : AS_LINEAR);
-    } else if (is_among(OF_MAGNITUDES, name)) {
+    } else if (hx_matches_one(OF_MAGNITUDES, name)) {
         lower_once(call, rule, AS_MAGNITUDE);
-    } else if (is_among(PRODUCTS, name)) {
+    } else if (hx_matches_one(PRODUCTS, name)) {
         lower_product(call, rule);
     } else {
         hx_refuse(call, "this op is not supported for complex tensors. Write it in their .real and .imag");

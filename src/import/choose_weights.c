@@ -1,8 +1,7 @@
 /* Applies the options that pick out weights by name: which are trained, which are state, and which are replaced. */
-#include <string.h>
 
 #include "base/text.h"
-#include "import/importer.h"
+#include "import/stages.h"
 
 static hx_status choose_trainable(const hx_exported *exported, hx_weights *weights, const char *pattern,
                                   hx_error *error) {
@@ -48,14 +47,4 @@ hx_status hx_choose_weights(const hx_exported *exported, hx_weights *weights, co
         HX_TRY(choose_replacement(weights, &options->weights->tensors.items[i], error));
     for (size_t i = 0; i < options->shared_state.count; i++) choose_state(weights, options->shared_state.items[i]);
     return HX_OK;
-}
-
-bool hx_is_idle_counter(const hx_importer *importer, const hx_weights *weights, const hx_weight *weight) {
-    static const char counter[] = "num_batches_tracked";
-    size_t length = strlen(weight->name), stem = length - (sizeof counter - 1);
-    if (importer->options->mode == HX_IMPORT_AS_EXPORTED || stem > length || strcmp(weight->name + stem, counter) != 0)
-        return false;
-    const char *name = hx_arena_printf(weights->by_name.arena, "%.*srunning_mean", (int)stem, weight->name);
-    const hx_weight *mean = name ? hx_table_get_text(&weights->by_name, name) : NULL;
-    return mean && (!mean->tensor || mean->tensor->version == 0);
 }

@@ -1,7 +1,33 @@
 /* Lowers a call to one opaque node: for a plug-in's kernel, or for the op of a QNN package. */
 #include <string.h>
 
-#include "import/importer.h"
+#include "import/stages.h"
+
+void hx_emit_body(hx_builder *b, const hx_graph *body, hx_value *const *in, hx_value **out) {
+    hx_value **mapped = (hx_value **)hx_builder_scratch(b, body->value_count, sizeof *mapped);
+    if (!mapped) return;
+    for (size_t i = 0; i < body->value_count; i++)
+        if (hx_is_constant(body->values[i]))
+            mapped[i] = hx_add_constant(b, NULL, body->values[i]->type, body->values[i]->data, body->values[i]->blob);
+    for (size_t i = 0; i < body->input_count; i++)
+        mapped[body->inputs[i]->id] = hx_cast(b, in[i], body->inputs[i]->type.dtype);
+    for (size_t n = 0; n < body->node_count; n++) {
+        const hx_node *node = body->nodes[n];
+        hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
+        hx_value *results[HX_MAX_RESULTS];
+        if (!operands) return;
+        for (int i = 0; i < node->input_count; i++) operands[i] = mapped[node->in[i]->id];
+        hx_emit_like(b, node, operands, results);
+        for (int i = 0; i < node->output_count; i++) mapped[node->out[i]->id] = results[i];
+    }
+    for (size_t i = 0; i < body->output_count; i++) out[i] = mapped[body->outputs[i]->id];
+}
+
+size_t hx_updated_input(const hx_imported *body, size_t output) {
+    size_t input = 0;
+    while (strcmp(body->inputs[input].name, body->outputs[output].name) != 0) input++;
+    return input;
+}
 
 /* The node in the making. What it keeps is in the hx_ir's arena. */
 typedef struct draft {
@@ -72,10 +98,8 @@ static void add_result_types(draft *d) {
     for (int i = 0; i < results->count; i++) {
         if (results->items[i].kind == HX_ARGUMENT_NONE) continue;
         const hx_declared *result = results->items[i].kind == HX_ARGUMENT_VALUE ? results->items[i].value : NULL;
-        if (!result || !result->is_tensor || result->unsupported) {
-            hx_refuse(d->call, "its result %d is not a plain tensor. Return numbers as tensors", i);
-            return;
-        }
+        HX_REFUSE_IF(d->call, !result || !result->is_tensor || result->unsupported,
+                     "its result %d is not a plain tensor. Return numbers as tensors", i);
         hx_type type = {hx_result_dtype(d->call, i), {result->rank}};
         for (int axis = 0; axis < result->rank; axis++)
             if (!hx_result_size(d->call, i, axis, &type.shape.dims[axis]))

@@ -6,38 +6,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "import/importer.h"
-
-static hx_status open_definition(hx_ir *ir, const char *text, hx_definition *out, hx_error *error) {
-    const char *equals = strchr(text, '='), *colons = strstr(text, "::");
-    if (!equals || !equals[1] || !colons || colons == text || colons + 2 >= equals)
-        return hx_fail(error, HX_BAD_ARGUMENT, "--define-op takes NAMESPACE::OP=BODY.pt2, not '%s'", text);
-    out->op = hx_arena_text(&ir->arena, text, (size_t)(equals - text));
-    out->path = equals + 1;
-    if (!out->op) return hx_fail_memory(error);
-    HX_TRY(hx_blob_map_file(ir->arena.host, out->path, &out->file, error));
-    out->hash = hx_hash(out->file->data, out->file->size, 0);
-    hx_status status = hx_archive_open(out->file, &ir->arena, &out->archive, error);
-    if (status != HX_OK) hx_error_prefix(error, "the body %s", out->path);
-    return status;
-}
-
-hx_status hx_open_definitions(hx_ir *ir, hx_strings texts, hx_definitions *out, hx_error *error) {
-    *out = (hx_definitions){HX_NEW(&ir->arena, hx_definition, texts.count)};
-    if (!out->items) return hx_fail_memory(error);
-    while (out->count < texts.count) {
-        size_t index = out->count++;
-        HX_TRY(open_definition(ir, texts.items[index], &out->items[index], error));
-    }
-    return HX_OK;
-}
-
-void hx_close_definitions(hx_definitions *definitions) {
-    for (size_t i = 0; i < definitions->count; i++) {
-        hx_archive_close(&definitions->items[i].archive);
-        hx_blob_release(definitions->items[i].file);
-    }
-}
+#include "import/pt2/archive.h"
+#include "import/stages.h"
 
 static const hx_qnn_op *find_qnn_op(const hx_importer *importer, const char *op) {
     const hx_qnn_ops *mapped = &importer->options->qnn_ops;
@@ -91,32 +61,6 @@ static bool accepts(const hx_call *call, const hx_argument *parameter, const hx_
     if (fixed.number.dtype != HX_F64 && operand.number.dtype != HX_F64)
         return fixed.number.integer == operand.number.integer;
     return fixed.number.real == operand.number.real || (isnan(fixed.number.real) && isnan(operand.number.real));
-}
-
-void hx_emit_body(hx_builder *b, const hx_graph *body, hx_value *const *in, hx_value **out) {
-    hx_value **mapped = (hx_value **)hx_builder_scratch(b, body->value_count, sizeof *mapped);
-    if (!mapped) return;
-    for (size_t i = 0; i < body->value_count; i++)
-        if (hx_is_constant(body->values[i]))
-            mapped[i] = hx_add_constant(b, NULL, body->values[i]->type, body->values[i]->data, body->values[i]->blob);
-    for (size_t i = 0; i < body->input_count; i++)
-        mapped[body->inputs[i]->id] = hx_cast(b, in[i], body->inputs[i]->type.dtype);
-    for (size_t n = 0; n < body->node_count; n++) {
-        const hx_node *node = body->nodes[n];
-        hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
-        hx_value *results[HX_MAX_RESULTS];
-        if (!operands) return;
-        for (int i = 0; i < node->input_count; i++) operands[i] = mapped[node->in[i]->id];
-        hx_emit_like(b, node, operands, results);
-        for (int i = 0; i < node->output_count; i++) mapped[node->out[i]->id] = results[i];
-    }
-    for (size_t i = 0; i < body->output_count; i++) out[i] = mapped[body->outputs[i]->id];
-}
-
-size_t hx_updated_input(const hx_imported *body, size_t output) {
-    size_t input = 0;
-    while (strcmp(body->inputs[input].name, body->outputs[output].name) != 0) input++;
-    return input;
 }
 
 static void inline_body(hx_call *call, const hx_imported *body, hx_tensor *const *inputs) {
@@ -191,10 +135,8 @@ static void lower_defined(hx_call *call) {
     hx_importer *importer = call->state->importer;
     const hx_exported_node *node = call->state->node;
     arguments given = {0};
-    for (int i = 0; i < node->inputs.count; i++) {
-        add_argument(call, &given, node->inputs.items[i], node->inputs.items[i].name);
-        call->state->consumed[i] = true;
-    }
+    hx_argument_list all = hx_consume_all(call);
+    for (int i = 0; i < all.count; i++) add_argument(call, &given, all.items[i], all.items[i].name);
     const hx_definitions *definitions = importer->definitions;
     hx_short_text op = hx_op_name_of(node);
     hx_error reasons = {HX_OK}, reason;
@@ -216,11 +158,39 @@ static void lower_defined(hx_call *call) {
     hx_error_append(&importer->error, "%s", reasons.message);
 }
 
-const hx_rule *hx_find_definition(const hx_importer *importer, const hx_exported_node *node) {
+static hx_status open_definition(hx_ir *ir, const char *text, hx_definition *out, hx_error *error) {
+    const char *equals = strchr(text, '='), *colons = strstr(text, "::");
+    if (!equals || !equals[1] || !colons || colons == text || colons + 2 >= equals)
+        return hx_fail(error, HX_BAD_ARGUMENT, "--define-op takes NAMESPACE::OP=BODY.pt2, not '%s'", text);
+    out->op = hx_arena_text(&ir->arena, text, (size_t)(equals - text));
+    out->path = equals + 1;
+    if (!out->op) return hx_fail_memory(error);
+    HX_TRY(hx_blob_map_file(ir->arena.host, out->path, &out->file, error));
+    out->hash = hx_hash(out->file->data, out->file->size, 0);
+    hx_status status = hx_archive_open(out->file, &ir->arena, &out->archive, error);
+    if (status != HX_OK) hx_error_prefix(error, "the body %s", out->path);
+    return status;
+}
+
+hx_status hx_open_definitions(hx_ir *ir, const hx_import_options *options, hx_definitions *out, hx_error *error) {
     static const hx_rule rule = {"", lower_defined};
-    const hx_definitions *definitions = importer->definitions;
-    hx_short_text op = hx_op_name_of(node);
-    for (size_t i = 0; i < definitions->count; i++)
-        if (hx_names_op(definitions->items[i].op, op.text)) return &rule;
-    return hx_find_kernel(importer->options->plugins, op.text) || find_qnn_op(importer, op.text) ? &rule : NULL;
+    *out = (hx_definitions){HX_NEW(&ir->arena, hx_definition, options->op_bodies.count), .rule = &rule};
+    bool has_memory = out->items != NULL;
+    while (has_memory && out->count < options->op_bodies.count) {
+        size_t index = out->count++;
+        HX_TRY(open_definition(ir, options->op_bodies.items[index], &out->items[index], error));
+        has_memory = HX_PUSH(&ir->arena, &out->ops, out->items[index].op);
+    }
+    for (size_t i = 0; options->plugins && i < options->plugins->kernels.count; i++)
+        has_memory &= HX_PUSH(&ir->arena, &out->ops, options->plugins->kernels.items[i].op);
+    for (size_t i = 0; i < options->qnn_ops.count; i++)
+        has_memory &= HX_PUSH(&ir->arena, &out->ops, options->qnn_ops.items[i].op);
+    return has_memory ? HX_OK : hx_fail_memory(error);
+}
+
+void hx_close_definitions(hx_definitions *definitions) {
+    for (size_t i = 0; i < definitions->count; i++) {
+        hx_archive_close(&definitions->items[i].archive);
+        hx_blob_release(definitions->items[i].file);
+    }
 }

@@ -1,18 +1,6 @@
 /* Describes a call to a custom op, for messages. A .pt2 holds no schema: only the arguments that a call passes. */
-#include <stdio.h>
-#include <string.h>
 
-#include "import/importer.h"
-
-hx_short_text hx_op_name_of(const hx_exported_node *node) {
-    hx_short_text name;
-    const char *op = node->source->op;
-    int space = (int)strcspn(op, ".");
-    const char *rest = op + space + (op[space] == '.'), *overload = strchr(rest, '.');
-    int length = (int)(overload && strcmp(overload, ".default") == 0 ? (size_t)(overload - rest) : strlen(rest));
-    snprintf(name.text, sizeof name.text, "%.*s::%.*s", space, op, length, rest);
-    return name;
-}
+#include "import/stages.h"
 
 static void append_value(const hx_importer *importer, const hx_argument *argument, hx_error *out) {
     hx_operand operand = hx_resolve(importer, argument);

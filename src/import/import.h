@@ -5,6 +5,7 @@
 
 #include "formats/tensor_file.h"
 #include "hexcast/compiler.h"
+#include "import/core/options.h"
 #include "ir/module.h"
 #include "runtime/plugins.h"
 
@@ -12,20 +13,6 @@ typedef struct hx_input_shape {
     const char *input;
     hx_shape shape;
 } hx_input_shape;
-
-/* The room for what the masks and NMS nodes that match may select. */
-typedef struct hx_capacity {
-    const char *pattern; /* for a node's name or module; NULL: any that no other pattern matches */
-    int64_t capacity;
-    bool is_used; /* set by the import */
-} hx_capacity;
-
-typedef enum hx_import_mode {
-    HX_IMPORT_AS_EXPORTED, /* live dropout is refused */
-    HX_IMPORT_TRAINING,  /* dropout takes noise from inputs that follow the model's; frozen norms keep their statistics
-                          */
-    HX_IMPORT_EVALUATION /* as if model.eval() had been called */
-} hx_import_mode;
 
 /* A custom op that the user has mapped to an op of a QNN package. The texts are in the hx_ir's arena, or outlive it. */
 typedef struct hx_qnn_op {
@@ -72,7 +59,7 @@ typedef struct hx_imported {
     uint64_t bodies_hash;             /* of the files that stood in for ops, call by call; 0 if none did */
     hx_table constant_weights;        /* the names of the weights that were taken as constants */
     HX_LIST(hx_refusal) refusals;
-    HX_LIST(const char *) warnings;
+    hx_warnings warnings;
 } hx_imported;
 
 /* `file` holds the archive, which constants may go on referring into. Messages name it as `path`. */

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "import/importer.h"
+#include "import/stages.h"
 #include "ir/cache.h"
 
 /* Input `index` of the graph, if it is a tensor or symbolic number that the user passes. */

@@ -3,21 +3,19 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "import/aten/families.h"
-#include "import/importer.h"
+#include "import/stages.h"
 
 enum { MAX_NAME = 256 };
 
-void hx_index_rules(hx_importer *importer) {
-#define HX_AS_TABLE(family) hx_##family##_rules,
-    static const hx_rule *const families[] = {HX_RULE_FAMILIES(HX_AS_TABLE)};
+void hx_index_rules(hx_importer *importer, const hx_rule *table) {
     hx_builder *b = &importer->builder;
-    importer->rules = (hx_table){.arena = &b->scratch};
-    for (size_t i = 0; i < HX_COUNT(families); i++)
-        for (const hx_rule *rule = families[i]; rule->name; rule++) {
-            if (hx_table_get_text(&importer->rules, rule->name))
+    for (; table->name; table++)
+        for (const char *name = table->name; *name; name += strcspn(name, " "), name += *name == ' ') {
+            hx_rule single = {hx_arena_text(&b->scratch, name, strcspn(name, " ")), table->lower, table->variant};
+            hx_rule *rule = single.name ? hx_arena_copy(&b->scratch, &single, 1, sizeof single) : NULL;
+            if (rule && hx_table_get_text(&importer->rules, rule->name))
                 hx_builder_fail(b, HX_INTERNAL, "there are two rules for %s", rule->name);
-            if (!hx_table_put_text(&importer->rules, rule->name, (void *)rule)) hx_builder_fail_memory(b);
+            if (!rule || !hx_table_put_text(&importer->rules, rule->name, rule)) hx_builder_fail_memory(b);
         }
 }
 
@@ -29,8 +27,13 @@ static const hx_rule *find_named(const hx_importer *importer, const char *name, 
     return rule ? rule : hx_table_get_text(&importer->rules, name);
 }
 
-const hx_rule *hx_find_rule(const hx_importer *importer, const char *op, hx_derivation *out_derivation) {
-    const char *dot = strchr(op, '.');
+const hx_rule *hx_find_rule(const hx_importer *importer, const hx_exported_node *node, hx_derivation *out_derivation) {
+    *out_derivation = HX_DEFINED;
+    for (size_t i = 0; i < importer->definitions->ops.count; i++)
+        if (hx_names_op(importer->definitions->ops.items[i], hx_op_name_of(node).text))
+            return importer->definitions->rule;
+
+    const char *op = node->source->op, *dot = strchr(op, '.');
     if (!dot || strlen(op) + 2 > MAX_NAME) return NULL;
     int length = (int)strcspn(dot + 1, ".");
     const char *overload = dot + 1 + length;
@@ -56,44 +59,18 @@ const hx_rule *hx_find_rule(const hx_importer *importer, const char *op, hx_deri
     return find_named(importer, name, overload);
 }
 
-bool hx_has_unknown_size(const hx_importer *importer, const hx_exported_node *node) {
-    for (int i = 0; i < node->outputs.count; i++) {
-        const hx_argument *output = &node->outputs.items[i];
-        int64_t size;
-        for (int axis = 0; output->kind == HX_ARGUMENT_VALUE && axis < output->value->rank; axis++)
-            if (!hx_size_value(&importer->symbols, output->value->sizes[axis], &size)) return true;
-    }
-    return false;
-}
-
-static bool matches_any(const char *const *patterns, const char *op) {
-    while (*patterns && !hx_glob_match(*patterns, op)) patterns++;
-    return *patterns != NULL;
-}
-
 /* NULL for a custom op. */
 static const char *explain_missing_rule(const hx_importer *importer, const hx_exported_node *node) {
-    static const char *const loops[] = {"higher_order.while_loop*", "higher_order.*scan", "higher_order.map*", NULL};
-    static const char *const random[] = {"aten.rand*",
-                                         "aten.bernoulli*",
-                                         "aten.normal*",
-                                         "aten.uniform*",
-                                         "aten.multinomial*",
-                                         "aten.exponential*",
-                                         "aten.geometric*",
-                                         "aten.poisson*",
-                                         "aten.cauchy*",
-                                         "aten.log_normal*",
-                                         NULL};
-    static const char *const own[] = {"aten.*", "prims.*", "higher_order.*", "torch.*", NULL};
+    static const char random[] = "aten.rand* aten.bernoulli* aten.normal* aten.uniform* aten.multinomial* "
+                                 "aten.exponential* aten.geometric* aten.poisson* aten.cauchy* aten.log_normal*";
     const char *op = node->source->op;
-    if (matches_any(loops, op))
+    if (hx_matches_one("higher_order.while_loop* higher_order.*scan higher_order.map*", op))
         return "loops in the graph are not supported. Write a Python loop of fixed length, which export unrolls, or "
                "export one step and call it from your own loop";
-    if (matches_any(random, op))
+    if (hx_matches_one(random, op))
         return "random numbers are not supported. Call model.eval() before export, or pass the noise in as an input";
     if (hx_has_unknown_size(importer, node)) return HX_DATA_DEPENDENT_SHAPE;
-    if (matches_any(own, op))
+    if (hx_matches_one("aten.* prims.* higher_order.* torch.*", op))
         return "hexcast has no rule for this op. Saving program.run_decompositions() may replace it with ops that have "
                "one";
     return NULL;

@@ -1,5 +1,5 @@
 /* Finds the values that depend on a trainable parameter. */
-#include "import/importer.h"
+#include "import/stages.h"
 
 /* Values are listed after their operands, so each is looked at once. */
 static void catch_up(hx_importer *importer) {

@@ -2,35 +2,8 @@
  */
 #include <string.h>
 
-#include "import/bounded/lengths.h"
-#include "import/importer.h"
-
-void hx_importer_warn(hx_importer *importer, const char *format, ...) {
-    hx_error warning;
-    va_list arguments;
-    va_start(arguments, format);
-    hx_error_vset(&warning, HX_OK, format, arguments);
-    va_end(arguments);
-    hx_arena *arena = &importer->builder.ir->arena;
-    const char *text = hx_arena_text(arena, warning.message, strlen(warning.message));
-    if (!text || !HX_PUSH(arena, &importer->out->warnings, text)) hx_builder_fail_memory(&importer->builder);
-}
-
-bool hx_first_notice(hx_importer *importer, enum hx_notice notice) {
-    bool first = !(importer->notices & notice);
-    importer->notices |= notice;
-    return first;
-}
-
-hx_operand hx_resolve(const hx_importer *importer, const hx_argument *argument) {
-    switch (argument->kind) {
-    case HX_ARGUMENT_VALUE: return importer->operands[argument->value->id];
-    case HX_ARGUMENT_INT: return (hx_operand){HX_OPERAND_NUMBER, .number = hx_int_number(argument->integer)};
-    case HX_ARGUMENT_REAL: return (hx_operand){HX_OPERAND_NUMBER, .number = hx_real_number(argument->real)};
-    case HX_ARGUMENT_BOOL: return (hx_operand){HX_OPERAND_NUMBER, .number = hx_bool_number(argument->integer)};
-    default: return (hx_operand){HX_OPERAND_MISSING};
-    }
-}
+#include "import/core/lengths.h"
+#include "import/stages.h"
 
 /* Unknown sizes are -1, and then it returns false. */
 static bool declared_shape(const hx_importer *importer, const hx_declared *name, hx_shape *out) {
@@ -107,10 +80,10 @@ static void check_consumed(hx_call *call) {
 static void write_result(hx_call *call, const hx_argument *argument) {
     hx_importer *importer = call->state->importer;
     hx_operand target = hx_resolve(importer, argument), *result = &call->state->results[0];
-    if (argument->kind != HX_ARGUMENT_VALUE || target.kind != HX_OPERAND_TENSOR || result->kind != HX_OPERAND_TENSOR) {
-        hx_refuse(call, "this in-place form is not supported");
-        return;
-    }
+    HX_REFUSE_IF(call,
+                 argument->kind != HX_ARGUMENT_VALUE || target.kind != HX_OPERAND_TENSOR ||
+                     result->kind != HX_OPERAND_TENSOR,
+                 "this in-place form is not supported");
     /* `transpose_` and its like only change how a name sees its storage, and an empty `out` is given a new one. */
     if (result->tensor->root == target.tensor->root || hx_shape_count(&target.tensor->shape) == 0) {
         importer->operands[argument->value->id] = *result;
@@ -211,10 +184,8 @@ static void visit(hx_importer *importer, const hx_exported_node *node) {
     hx_builder *b = &importer->builder;
     if (!HX_PUSH(&b->ir->arena, &importer->out->nodes, node->source)) hx_builder_fail_memory(b);
     hx_set_source(b, node->source);
-    hx_derivation derivation = HX_AS_WRITTEN;
-    const hx_rule *rule = hx_find_definition(importer, node);
-    if (rule) derivation = HX_DEFINED;
-    if (!rule) rule = hx_find_rule(importer, node->source->op, &derivation);
+    hx_derivation derivation;
+    const hx_rule *rule = hx_find_rule(importer, node, &derivation);
     const char *unsupported = unsupported_result(node);
     bool skipped = lacks_operand(importer, node->inputs);
     bool loses_backward = node->has_own_backward && importer->options->mode == HX_IMPORT_TRAINING &&

@@ -4,7 +4,7 @@
  * that finds such a write is done again, with that weight as state from the start. */
 #include <string.h>
 
-#include "import/importer.h"
+#include "import/stages.h"
 
 static bool is_weight(hx_port_kind kind) {
     return kind == HX_PORT_PARAMETER || kind == HX_PORT_BUFFER || kind == HX_PORT_CONSTANT;
@@ -168,12 +168,23 @@ void hx_make_state(hx_weight *written) {
         if (other != cover && overlap(other, cover)) other->cover = cover;
 }
 
+/* After the walk: whether this is the `num_batches_tracked` of a batch norm whose statistics were not updated. */
+static bool is_idle_counter(const hx_importer *importer, const hx_weights *weights, const hx_weight *weight) {
+    static const char counter[] = "num_batches_tracked";
+    size_t length = strlen(weight->name), stem = length - (sizeof counter - 1);
+    if (importer->options->mode == HX_IMPORT_AS_EXPORTED || stem > length || strcmp(weight->name + stem, counter) != 0)
+        return false;
+    const char *name = hx_arena_printf(weights->by_name.arena, "%.*srunning_mean", (int)stem, weight->name);
+    const hx_weight *mean = name ? hx_table_get_text(&weights->by_name, name) : NULL;
+    return mean && (!mean->tensor || mean->tensor->version == 0);
+}
+
 bool hx_discover_state(const hx_importer *importer, hx_weights *weights) {
     bool found = false;
     for (size_t i = 0; i < weights->all.count; i++) {
         hx_weight *weight = weights->all.items[i];
         if (!weight->tensor || weight->tensor->version == 0 || weight->is_state || weight->cover) continue;
-        if (weight->is_trainable || hx_is_idle_counter(importer, weights, weight)) continue;
+        if (weight->is_trainable || is_idle_counter(importer, weights, weight)) continue;
         hx_make_state(weight);
         found = true;
     }
@@ -202,8 +213,7 @@ void hx_update_state(hx_importer *importer, const hx_weights *weights) {
     hx_builder *b = &importer->builder;
     for (size_t i = 0; i < weights->all.count; i++) {
         const hx_weight *weight = weights->all.items[i];
-        if (!weight->variable || weight->tensor->version == 0 || hx_is_idle_counter(importer, weights, weight))
-            continue;
+        if (!weight->variable || weight->tensor->version == 0 || is_idle_counter(importer, weights, weight)) continue;
         if (weight->is_trainable)
             hx_builder_fail(b, HX_UNSUPPORTED, "the model writes to %s, so that cannot be trained", weight->name);
         hx_set_update(b, weight->variable, hx_cast(b, weight->tensor->value, weight->tensor->dtype));

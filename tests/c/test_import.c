@@ -1,7 +1,7 @@
 /* The importer's symbolic sizes. tests/python/test_import_*.py check its results, and tests/fuzz damages its files. */
 #include <math.h>
 
-#include "import/symbols.h"
+#include "import/core/symbols.h"
 #include "support/support.h"
 
 static void sizes_and_guards_are_evaluated(void **state) {

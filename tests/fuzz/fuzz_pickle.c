@@ -1,5 +1,5 @@
 /* What torch.save writes, as in a .pt2. The input is the pickle, which is put in an archive beside some storages. */
-#include "import/pt2/stored.h"
+#include "import/pt2/saved.h"
 #include "support/archive.h"
 
 static void read_contents(const hx_stored *stored, const hx_host *host) {

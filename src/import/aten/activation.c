@@ -3,10 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
 
 /* A bound that is absent leaves *out alone. */
 static bool is_fixed_bound(const hx_value *bound, double *out) {
@@ -162,18 +159,13 @@ static void lower_glu(hx_call *call) {
 }
 
 const hx_rule hx_activation_rules[] = {
-    {"clamp", lower_clamp},
-    {"clip", lower_clamp},
-    {"clamp_min", lower_clamp},
-    {"clamp_max", lower_clamp},
+    {"clamp clip clamp_min clamp_max", lower_clamp},
     {"hardtanh", lower_hardtanh},
     {"relu", lower_relu},
     {"relu6", lower_relu, 6},
     {"hardsigmoid", lower_hardsigmoid},
     {"leaky_relu", lower_leaky_relu},
-    {"rrelu", lower_rrelu},
-    {"rrelu_with_noise", lower_rrelu},
-    {"rrelu_with_noise_functional", lower_rrelu},
+    {"rrelu rrelu_with_noise rrelu_with_noise_functional", lower_rrelu},
     {"prelu", lower_prelu},
     {"_prelu_kernel", lower_prelu, true},
     {"elu", lower_elu},
@@ -182,8 +174,7 @@ const hx_rule hx_activation_rules[] = {
     {"gelu", lower_gelu},
     {"softplus", lower_softplus},
     {"mish", lower_mish},
-    {"log_sigmoid", lower_log_sigmoid},
-    {"log_sigmoid_forward", lower_log_sigmoid},
+    {"log_sigmoid log_sigmoid_forward", lower_log_sigmoid},
     {"threshold", lower_threshold},
     {"hardshrink", lower_hardshrink},
     {"softshrink", lower_softshrink},

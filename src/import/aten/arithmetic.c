@@ -2,9 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
 
 static hx_value *operand(hx_call *call, const char *name) { return hx_arg_as(call, name, hx_result_dtype(call, 0)); }
 
@@ -116,7 +114,7 @@ static void lower_heaviside(hx_call *call) {
 
 static void lower_logaddexp(hx_call *call) {
     hx_builder *b = call->b;
-    double unit = call->variant == 2 ? HX_LN2 : 1;
+    double unit = call->variant == 2 ? M_LN2 : 1;
     hx_value *x = hx_times(b, operand(call, "self"), unit), *y = hx_times(b, operand(call, "other"), unit);
     hx_yield(call, hx_over(b, hx_log_add_exp(b, x, y), unit));
 }
@@ -135,28 +133,20 @@ static void lower_xlogy(hx_call *call) {
 
 const hx_rule hx_arithmetic_rules[] = {
     {"add", lower_add},
-    {"sub", lower_sub},
-    {"subtract", lower_sub},
+    {"sub subtract", lower_sub},
     {"rsub", lower_sub, true},
-    {"mul", lower_mul},
-    {"multiply", lower_mul},
-    {"div", lower_div},
-    {"divide", lower_div},
-    {"true_divide", lower_div},
+    {"mul multiply", lower_mul},
+    {"div divide true_divide", lower_div},
     {"floor_divide", lower_floor_divide},
     {"fmod", lower_binary, HX_OP_REM},
     {"remainder", lower_remainder},
-    {"pow", lower_pow},
-    {"float_power", lower_pow},
+    {"pow float_power", lower_pow},
     {"ldexp", lower_ldexp},
-    {"minimum", lower_binary, HX_OP_MIN},
-    {"min.other", lower_binary, HX_OP_MIN},
-    {"maximum", lower_binary, HX_OP_MAX},
-    {"max.other", lower_binary, HX_OP_MAX},
+    {"minimum min.other", lower_binary, HX_OP_MIN},
+    {"maximum max.other", lower_binary, HX_OP_MAX},
     {"fmin", lower_nan_extreme, HX_OP_MIN},
     {"fmax", lower_nan_extreme, HX_OP_MAX},
-    {"atan2", lower_binary, HX_OP_ATAN2},
-    {"arctan2", lower_binary, HX_OP_ATAN2},
+    {"atan2 arctan2", lower_binary, HX_OP_ATAN2},
     {"addcmul", lower_add_combined, HX_OP_MUL},
     {"addcdiv", lower_add_combined, HX_OP_DIV},
     {"lerp", lower_lerp},
@@ -165,8 +155,7 @@ const hx_rule hx_arithmetic_rules[] = {
     {"heaviside", lower_heaviside},
     {"logaddexp", lower_logaddexp},
     {"logaddexp2", lower_logaddexp, 2},
-    {"xlogy", lower_xlogy, HX_OP_LOG},
-    {"special_xlogy", lower_xlogy, HX_OP_LOG},
+    {"xlogy special_xlogy", lower_xlogy, HX_OP_LOG},
     {"special_xlog1py", lower_xlogy, HX_OP_LOG1P},
     {0},
 };

@@ -5,10 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/bounded/lengths.h"
-#include "import/importer.h"
 
 /* Export puts the assertions about one number within this many nodes of each other. */
 enum { NEARBY_NODES = 64, LONGEST_SYMBOL = 24, MOST_SYMBOLS = 6 };
@@ -117,10 +114,32 @@ static void assert_range(hx_call *call) {
     }
 }
 
+/* `info` is zero for each matrix that could be inverted. */
+static void assert_invertible(hx_builder *b, hx_value *info) {
+    hx_assert(b, hx_reduce_truth(b, HX_OP_AMIN, hx_is(b, info, 0), hx_all_axes(info)), "a matrix is singular");
+}
+
+/* (token, op, its arguments...). Decomposing linalg.inv or linalg.solve leaves its check for a singular matrix so. */
+static void with_effects(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_argument_list all = hx_consume_all(call);
+    const char *op = all.count > 2 && all.items[1].kind == HX_ARGUMENT_TEXT ? all.items[1].text : "its op";
+    bool is_check = strcmp(op, "torch.ops.aten._linalg_check_errors.default") == 0;
+    hx_value *info = is_check ? hx_operand_value(b, hx_resolve(call->state->importer, &all.items[2])) : NULL;
+    if (info)
+        assert_invertible(b, info);
+    else
+        hx_refuse(call, "%s has side effects, which are not supported", op);
+    hx_yield(call, hx_full(b, HX_F32, HX_SHAPE(0), 0)); /* the next token */
+}
+
+/* These restate what the file declares, which is checked for every tensor. */
+static void assert_metadata(hx_call *call) { hx_consume_all(call); }
+
 const hx_rule hx_assertion_rules[] = {
-    {"_assert_scalar", assert_true},
-    {"_assert_async", assert_true},
-    {"sym_constrain_range", assert_range},
-    {"sym_constrain_range_for_size", assert_range},
+    {"higher_order::with_effects", with_effects},
+    {"_assert_tensor_metadata", assert_metadata},
+    {"_assert_scalar _assert_async", assert_true},
+    {"sym_constrain_range sym_constrain_range_for_size", assert_range},
     {0},
 };

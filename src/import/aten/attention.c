@@ -42,9 +42,7 @@ static void scaled_dot_product(hx_call *call) {
     double dropout = hx_arg_real(call, "dropout_p", 0);
     bool drops = hx_dropout_is_live(call, dropout);
     /* The shapes show grouped heads, and the other two ask for results that are refused if used. */
-    hx_arg_irrelevant(call, "enable_gqa");
-    hx_arg_irrelevant(call, "compute_log_sumexp");
-    hx_arg_irrelevant(call, "return_debug_mask");
+    hx_arg_irrelevant(call, "enable_gqa compute_log_sumexp return_debug_mask");
     if (in[3] && in[3]->type.dtype == HX_BOOL) in[3] = additive_mask(b, in[3]);
 
     hx_shape batch = {0};
@@ -134,12 +132,10 @@ static void encoder_layer(hx_call *call) {
 }
 
 const hx_rule hx_attention_rules[] = {
-    {"scaled_dot_product_attention", scaled_dot_product},
-    {"_scaled_dot_product_attention_math", scaled_dot_product},
-    {"_scaled_dot_product_flash_attention", scaled_dot_product},
-    {"_scaled_dot_product_flash_attention_for_cpu", scaled_dot_product},
-    {"_scaled_dot_product_efficient_attention", scaled_dot_product},
-    {"_scaled_dot_product_cudnn_attention", scaled_dot_product},
+    {"scaled_dot_product_attention _scaled_dot_product_attention_math _scaled_dot_product_flash_attention "
+     "_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_efficient_attention "
+     "_scaled_dot_product_cudnn_attention",
+     scaled_dot_product},
     {"_native_multi_head_attention", multi_head_attention},
     {"_transformer_encoder_layer_fwd", encoder_layer},
     {0},

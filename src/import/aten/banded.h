@@ -2,7 +2,7 @@
 #ifndef HX_IMPORT_ATEN_BANDED_H
 #define HX_IMPORT_ATEN_BANDED_H
 
-#include "import/rule.h"
+#include "import/core/rule.h"
 
 typedef struct hx_band {
     int64_t rows, columns, width; /* a row is zero outside `width` columns from its start */

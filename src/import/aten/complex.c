@@ -4,9 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
 
 /* Whole powers up to this are products, which is exact at zero and on the axes. */
 #define LARGEST_MULTIPLIED_POWER 8
@@ -175,8 +173,7 @@ static void view_part(hx_call *call) {
     hx_builder *b = call->b;
     hx_tensor *pairs = hx_arg_tensor(call, "self");
     hx_complex z = self(call);
-    if (!z.imag) hx_refuse(call, "a real tensor has no imaginary part");
-    if (!hx_ok(call)) return;
+    HX_REFUSE_IF(call, !z.imag, "a real tensor has no imaginary part");
     int last = pairs->shape.rank - 1;
     hx_tensor *part = hx_view_squeeze(b, hx_view_slice(b, pairs, last, call->variant, 1, 1), last);
     if (hx_ok(call)) part->value = call->variant ? z.imag : z.real; /* the same, until the next write */
@@ -184,9 +181,7 @@ static void view_part(hx_call *call) {
 }
 
 const hx_rule hx_complex_arithmetic[] = {
-    {"div", lower_div},
-    {"divide", lower_div},
-    {"true_divide", lower_div},
+    {"div divide true_divide", lower_div},
     {"pow", lower_pow},
     {"square", lower_fixed_power, 4},
     {"sqrt", lower_fixed_power, 1},
@@ -196,16 +191,13 @@ const hx_rule hx_complex_arithmetic[] = {
     {"log", lower_log},
     {"log2", lower_log, 2},
     {"log10", lower_log, 10},
-    {"abs", lower_abs},
-    {"absolute", lower_abs},
+    {"abs absolute", lower_abs},
     {"angle", lower_angle},
     {"sgn", lower_sgn},
     {"eq", lower_equal, true},
-    {"ne", lower_equal},
-    {"not_equal", lower_equal},
+    {"ne not_equal", lower_equal},
     {"isreal", lower_isreal},
-    {"conj", lower_conj},
-    {"_conj", lower_conj},
+    {"conj _conj", lower_conj},
     {"conj_physical", lower_conj_physical},
     {"resolve_conj", resolve_conj},
     {"real", view_part, 0},
@@ -230,8 +222,7 @@ static void lower_polar(hx_call *call) {
 }
 
 const hx_rule hx_complex_rules[] = {
-    {"view_as_real", same_pairs},
-    {"view_as_complex", same_pairs},
+    {"view_as_real view_as_complex", same_pairs},
     {"imag", view_part, 1},
     {"complex", lower_complex},
     {"polar", lower_polar},

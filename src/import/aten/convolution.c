@@ -37,9 +37,8 @@ static void convolution(hx_call *call) {
     bool transposed = hx_arg_bool(call, "transposed", call->variant == TRANSPOSED);
     hx_spatial spatial = hx_spatial_of(call, x, hx_rank(weight) - 2);
     hx_attr attr = {.window.groups = hx_arg_int(call, "groups", 1)};
-    if (attr.window.groups < 1 || attr.window.groups > hx_count(weight) + 1)
-        hx_refuse(call, "its group count is out of range");
-    if (!hx_ok(call)) return;
+    HX_REFUSE_IF(call, attr.window.groups < 1 || attr.window.groups > hx_count(weight) + 1,
+                 "its group count is out of range");
 
     if (transposed) weight = swap_channels(b, weight, attr.window.groups);
     weight = hx_to_channels_last(b, spatial, weight);
@@ -57,19 +56,13 @@ static void convolution(hx_call *call) {
 }
 
 static void convolution_with_hints(hx_call *call) {
-    static const char *const hints[] = {"benchmark", "deterministic", "cudnn_enabled", "allow_tf32"};
-    for (size_t i = 0; i < HX_COUNT(hints); i++) hx_arg_irrelevant(call, hints[i]);
+    hx_arg_irrelevant(call, "benchmark deterministic cudnn_enabled allow_tf32");
     convolution(call);
 }
 
 const hx_rule hx_convolution_rules[] = {
-    {"conv1d", convolution},
-    {"conv2d", convolution},
-    {"conv3d", convolution},
-    {"conv_transpose1d", convolution, TRANSPOSED},
-    {"conv_transpose2d", convolution, TRANSPOSED},
-    {"conv_transpose3d", convolution, TRANSPOSED},
-    {"convolution", convolution},
+    {"conv1d conv2d conv3d convolution", convolution},
+    {"conv_transpose1d conv_transpose2d conv_transpose3d", convolution, TRANSPOSED},
     {"_convolution", convolution_with_hints},
     {0},
 };

@@ -1,6 +1,5 @@
 /* The calls to delegates in an ExecuTorch program. */
 #include "import/aten/families.h"
-#include "import/importer.h"
 
 static void call_delegate(hx_call *call) {
     hx_argument_list all = call->state->node->inputs;

@@ -2,10 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
 
 static hx_value *measured_self(hx_call *call) {
     return hx_arg_as(call, "self", hx_arg_dtype(call, "dtype", call->b->real));
@@ -143,18 +140,15 @@ static void lower_cosine_similarity(hx_call *call) {
 }
 
 const hx_rule hx_distance_rules[] = {
-    {"norm", lower_norm},
-    {"frobenius_norm", lower_norm},
+    {"norm frobenius_norm", lower_norm},
     {"linalg_vector_norm", lower_vector_norm},
     {"linalg_matrix_norm", lower_matrix_norm},
     {"linalg_norm", lower_linalg_norm},
     {"renorm", lower_renorm},
     {"dist", lower_dist},
     {"pairwise_distance", lower_pairwise_distance},
-    {"cdist", lower_cdist},
-    {"_cdist_forward", lower_cdist},
-    {"pdist", lower_pdist},
-    {"_pdist_forward", lower_pdist},
+    {"cdist _cdist_forward", lower_cdist},
+    {"pdist _pdist_forward", lower_pdist},
     {"cosine_similarity", lower_cosine_similarity},
     {0},
 };

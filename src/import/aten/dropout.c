@@ -3,10 +3,9 @@
 
 #include "hxp/training.h"
 #include "import/aten/families.h"
-#include "import/importer.h"
 
 bool hx_dropout_is_live(hx_call *call, double probability) {
-    hx_import_mode mode = call->state->importer->options->mode;
+    hx_import_mode mode = call->state->importer->settings.mode;
     if (probability > 0 && mode == HX_IMPORT_AS_EXPORTED)
         hx_refuse(call, "dropout is on, as in training. Call model.eval() before export, or compile with --train");
     return probability > 0 && mode == HX_IMPORT_TRAINING && hx_ok(call);
@@ -50,8 +49,7 @@ static void dropout(hx_call *call) {
 const hx_rule hx_dropout_rules[] = {
     {"dropout", dropout},
     {"feature_dropout", dropout, BY_CHANNEL},
-    {"alpha_dropout", dropout, SELF_NORMALIZING},
-    {"feature_alpha_dropout", dropout, SELF_NORMALIZING},
+    {"alpha_dropout feature_alpha_dropout", dropout, SELF_NORMALIZING},
     {"native_dropout", dropout, WITH_MASK},
     {0},
 };

@@ -2,7 +2,7 @@
 #ifndef HX_IMPORT_ATEN_DROPOUT_H
 #define HX_IMPORT_ATEN_DROPOUT_H
 
-#include "import/rule.h"
+#include "import/core/rule.h"
 
 /* Whether dropout that the model was exported with is to be applied. Unless the import is for a trainable program,
  * that refuses the node. */

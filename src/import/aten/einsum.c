@@ -2,8 +2,6 @@
  * pair by one matrix product. */
 #include <string.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
 
 /* Letters are the first labels. The axes under an ellipsis follow, aligned so that the last is always the same. */

@@ -1,7 +1,6 @@
 /* Ops that make a tensor, or replace all that one holds. */
 #include <math.h>
 
-#include "import/alias.h"
 #include "import/aten/families.h"
 
 static hx_dtype read_dtype(hx_call *call) { return hx_arg_dtype(call, "dtype", hx_result_dtype(call, 0)); }
@@ -18,8 +17,7 @@ static void constant(hx_call *call) {
 
 static void empty(hx_call *call) {
     /* The declared result has the strides. */
-    hx_arg_irrelevant(call, "stride");
-    hx_arg_irrelevant(call, "physical_layout");
+    hx_arg_irrelevant(call, "stride physical_layout");
     constant(call);
 }
 
@@ -155,22 +153,10 @@ static void window(hx_call *call) {
 }
 
 const hx_rule hx_factory_rules[] = {
-    {"zeros", constant, 0},
-    {"zeros_like", constant, 0},
-    {"new_zeros", constant, 0},
-    {"zero", constant, 0},
-    {"ones", constant, 1},
-    {"ones_like", constant, 1},
-    {"new_ones", constant, 1},
-    {"empty", empty},
-    {"empty_like", empty},
-    {"empty_strided", empty},
-    {"empty_permuted", empty},
-    {"new_empty", empty},
-    {"new_empty_strided", empty},
-    {"full", full},
-    {"full_like", full},
-    {"new_full", full},
+    {"zeros zeros_like new_zeros zero", constant, 0},
+    {"ones ones_like new_ones", constant, 1},
+    {"empty empty_like empty_strided empty_permuted new_empty new_empty_strided", empty},
+    {"full full_like new_full", full},
     {"fill", fill},
     {"scalar_tensor", scalar_tensor},
     {"copy", copy},

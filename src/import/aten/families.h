@@ -2,7 +2,11 @@
 #ifndef HX_IMPORT_ATEN_FAMILIES_H
 #define HX_IMPORT_ATEN_FAMILIES_H
 
-#include "import/rule.h"
+#include "import/core/axes.h"
+#include "import/core/elementwise.h"
+#include "import/core/gradients.h"
+#include "import/core/importer.h"
+#include "import/core/lengths.h"
 
 /* clang-format off */
 #define HX_RULE_FAMILIES(X) \
@@ -11,7 +15,6 @@
     X(assertion) \
     X(attention) \
     X(complex) \
-    X(control) \
     X(convolution) \
     X(delegate) \
     X(distance) \
@@ -37,7 +40,6 @@
     X(resize) \
     X(scan) \
     X(scatter) \
-    X(selection) \
     X(slicing) \
     X(solve) \
     X(sort) \

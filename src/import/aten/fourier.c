@@ -2,10 +2,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "import/aten/axes.h"
 #include "import/aten/complex.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
+#include "import/aten/pad.h"
 
 /* A variant is an hx_fft_kind, for the last of the axes, plus any of these. */
 enum { KIND = 3, INVERSE = 4, TWO_AXES = 8, ANY_AXES = 16 };
@@ -201,22 +200,6 @@ static hx_value *overlap_add(hx_builder *b, hx_value *frames, const framing *f) 
     return fitted(b, sum, (f->count - 1) * f->hop + f->size);
 }
 
-static hx_value *with_margins(hx_call *call, hx_value *x, int64_t margin, const char *mode) {
-    hx_builder *b = call->b;
-    if (margin == 0 || !hx_ok(call)) return x;
-    if (!strcmp(mode, "circular")) {
-        hx_value *end = hx_slice(b, x, -1, hx_dim(x, -1) - margin, margin, 1);
-        return hx_concat(b, (hx_value *[]){end, x, hx_slice(b, x, -1, 0, margin, 1)}, 3, -1);
-    }
-    hx_attr attr = {.pad.mode = !strcmp(mode, "reflect") ? HX_PAD_REFLECT : HX_PAD_EDGE};
-    if (!strcmp(mode, "constant"))
-        attr.pad.mode = HX_PAD_CONSTANT;
-    else if (attr.pad.mode == HX_PAD_EDGE && strcmp(mode, "replicate") != 0)
-        return hx_refuse(call, "pad_mode '%s' is not supported", mode);
-    attr.pad.before[hx_rank(x) - 1] = attr.pad.after[hx_rank(x) - 1] = margin;
-    return hx_emit(b, HX_OP_PAD, &x, 1, &attr);
-}
-
 static bool frames_fit(hx_call *call, const framing *f) {
     if (f->count < 1 || f->count > HX_MAX_ELEMENTS / HX_MAX(f->size, f->hop) || f->size / f->hop >= HX_MANY)
         hx_builder_fail(call->b, HX_BAD_MODEL, "its frames do not fit the signal");
@@ -236,8 +219,8 @@ static void lower_stft(hx_call *call) {
     int64_t slack = hx_dim(z.real, -1) + (centers ? 2 * margin - f.size : aligns ? -f.window_length : -f.size);
     f.count = slack < 0 ? 0 : 1 + slack / f.hop;
     if (!frames_fit(call, &f)) return;
-    z.real = cut_frames(b, with_margins(call, z.real, margin, mode), &f);
-    if (z.imag) z.imag = cut_frames(b, with_margins(call, z.imag, margin, mode), &f);
+    z.real = cut_frames(b, hx_pad_both_ends(call, z.real, margin, mode), &f);
+    if (z.imag) z.imag = cut_frames(b, hx_pad_both_ends(call, z.imag, margin, mode), &f);
     z = hx_complex_product(b, z, f.window);
     z = transform(b, z, hx_arg_bool(call, "onesided", !z.imag) ? HX_FFT_FROM_REAL : HX_FFT_COMPLEX, f.size);
     z = normalized(b, z, hx_arg_bool(call, "normalized", false) ? BY_ROOT : BY_ONE, (double)f.size);

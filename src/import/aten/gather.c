@@ -1,6 +1,4 @@
 /* Reading by indices, apart from subscripts and plain embeddings, which indexing.c has. */
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
 
 static void lower_index_select(hx_call *call) {

@@ -1,8 +1,5 @@
 /* Advanced indexing. The indexed axes are brought together and merged, so that one gather or scatter serves. */
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
 
 typedef struct selection {
     hx_value *indices[HX_MAX_RANK]; /* for each axis of the tensor; NULL takes all of it */
@@ -166,11 +163,8 @@ static void limit_rows(hx_call *call) {
 }
 
 const hx_rule hx_indexing_rules[] = {
-    {"index", index_get},
-    {"_unsafe_index", index_get},
-    {"index_put", index_put},
-    {"_index_put_impl", index_put},
-    {"_unsafe_index_put", index_put},
+    {"index _unsafe_index", index_get},
+    {"index_put _index_put_impl _unsafe_index_put", index_put},
     {"embedding", embedding},
     {"embedding_renorm", limit_rows},
     {0},

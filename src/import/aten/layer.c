@@ -1,9 +1,7 @@
 /* Linear layers and softmax. */
 #include <math.h>
 
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
 
 static void linear(hx_call *call) {
     hx_builder *b = call->b;
@@ -53,12 +51,8 @@ static void safe_softmax(hx_call *call) {
 
 const hx_rule hx_layer_rules[] = {
     {"linear", linear},
-    {"softmax", softmax, HX_OP_SOFTMAX},
-    {"_softmax", softmax, HX_OP_SOFTMAX},
-    {"special_softmax", softmax, HX_OP_SOFTMAX},
-    {"log_softmax", softmax, HX_OP_LOG_SOFTMAX},
-    {"_log_softmax", softmax, HX_OP_LOG_SOFTMAX},
-    {"special_log_softmax", softmax, HX_OP_LOG_SOFTMAX},
+    {"softmax _softmax special_softmax", softmax, HX_OP_SOFTMAX},
+    {"log_softmax _log_softmax special_log_softmax", softmax, HX_OP_LOG_SOFTMAX},
     {"_safe_softmax", safe_softmax},
     {0},
 };

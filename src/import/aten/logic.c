@@ -1,8 +1,6 @@
 /* Comparisons, tests of a value's class, logical and bitwise ops, and selection by a mask. */
 #include <math.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
 #include "import/aten/search.h"
 
@@ -110,16 +108,11 @@ static void lower_masked_fill(hx_call *call) {
 
 const hx_rule hx_logic_rules[] = {
     {"eq", lower_compare, EQUAL},
-    {"ne", lower_compare, UNEQUAL},
-    {"not_equal", lower_compare, UNEQUAL},
-    {"lt", lower_compare, LESS},
-    {"less", lower_compare, LESS},
-    {"le", lower_compare, AT_MOST},
-    {"less_equal", lower_compare, AT_MOST},
-    {"gt", lower_compare, GREATER},
-    {"greater", lower_compare, GREATER},
-    {"ge", lower_compare, AT_LEAST},
-    {"greater_equal", lower_compare, AT_LEAST},
+    {"ne not_equal", lower_compare, UNEQUAL},
+    {"lt less", lower_compare, LESS},
+    {"le less_equal", lower_compare, AT_MOST},
+    {"gt greater", lower_compare, GREATER},
+    {"ge greater_equal", lower_compare, AT_LEAST},
     {"isclose", lower_isclose},
     {"isin", lower_isin},
     {"isnan", lower_isnan},
@@ -133,21 +126,13 @@ const hx_rule hx_logic_rules[] = {
     {"logical_or", lower_logical, HX_OP_BIT_OR},
     {"logical_xor", lower_logical, HX_OP_BIT_XOR},
     {"logical_not", lower_logical_not},
-    {"bitwise_and", lower_bitwise, HX_OP_BIT_AND},
-    {"__and__", lower_bitwise, HX_OP_BIT_AND},
-    {"bitwise_or", lower_bitwise, HX_OP_BIT_OR},
-    {"__or__", lower_bitwise, HX_OP_BIT_OR},
-    {"bitwise_xor", lower_bitwise, HX_OP_BIT_XOR},
-    {"__xor__", lower_bitwise, HX_OP_BIT_XOR},
+    {"bitwise_and __and__", lower_bitwise, HX_OP_BIT_AND},
+    {"bitwise_or __or__", lower_bitwise, HX_OP_BIT_OR},
+    {"bitwise_xor __xor__", lower_bitwise, HX_OP_BIT_XOR},
     {"bitwise_not", lower_bitwise_not},
-    {"bitwise_left_shift", lower_shift, LEFT},
-    {"__lshift__", lower_shift, LEFT},
-    {"bitwise_right_shift", lower_shift, RIGHT},
-    {"__rshift__", lower_shift, RIGHT},
-    {"where.self", lower_where},
-    {"where.Scalar", lower_where},
-    {"where.ScalarSelf", lower_where},
-    {"where.ScalarOther", lower_where},
+    {"bitwise_left_shift __lshift__", lower_shift, LEFT},
+    {"bitwise_right_shift __rshift__", lower_shift, RIGHT},
+    {"where.self where.Scalar where.ScalarSelf where.ScalarOther", lower_where},
     {"masked_fill", lower_masked_fill},
     {0},
 };

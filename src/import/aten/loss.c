@@ -1,10 +1,7 @@
 /* Loss functions. Each works out the loss of every element or sample, and then reduces as its `reduction` says. */
 #include <math.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
 
 enum reduction { NONE, MEAN, SUM };
 
@@ -109,7 +106,7 @@ static void lower_poisson_nll(hx_call *call) {
     hx_value *losses = hx_sub(b, is_log ? hx_exp(b, x) : x, hx_mul(b, target, log_rate));
     if (hx_arg_bool(call, "full", false)) {
         hx_value *stirling = hx_add(b, hx_mul(b, target, hx_plus(b, hx_ln(b, target), -1)),
-                                    hx_times(b, hx_ln(b, hx_times(b, target, 2 * HX_PI)), 0.5));
+                                    hx_times(b, hx_ln(b, hx_times(b, target, 2 * M_PI)), 0.5));
         losses = hx_add(b, losses, hx_replace(b, stirling, hx_at_most(b, target, hx_real(b, 1)), 0));
     }
     yield_loss(call, losses);
@@ -245,11 +242,7 @@ const hx_rule hx_loss_rules[] = {
     {"binary_cross_entropy_with_logits", lower_binary_cross_entropy_with_logits},
     {"kl_div", lower_kl_div},
     {"poisson_nll_loss", lower_poisson_nll},
-    {"nll_loss", lower_nll},
-    {"nll_loss_nd", lower_nll},
-    {"nll_loss2d", lower_nll},
-    {"nll_loss_forward", lower_nll},
-    {"nll_loss2d_forward", lower_nll},
+    {"nll_loss nll_loss_nd nll_loss2d nll_loss_forward nll_loss2d_forward", lower_nll},
     {"cross_entropy_loss", lower_cross_entropy},
     {"multi_margin_loss", lower_multi_margin},
     {"soft_margin_loss", lower_soft_margin},

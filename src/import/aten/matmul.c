@@ -1,6 +1,4 @@
 /* Products of matrices and vectors. */
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
 
 static hx_value *operand(hx_call *call, const char *name) {
@@ -144,24 +142,15 @@ static void lower_kron(hx_call *call) {
 }
 
 const hx_rule hx_matmul_rules[] = {
-    {"matmul", lower_product},
-    {"linalg_matmul", lower_product},
-    {"mm", lower_product},
-    {"_int_mm", lower_product},
-    {"bmm", lower_product},
-    {"mv", lower_product},
-    {"dot", lower_product},
-    {"vdot", lower_product},
+    {"matmul linalg_matmul mm _int_mm bmm mv dot vdot", lower_product},
     {"addmm", lower_addmm},
     {"addmv", lower_addmv},
     {"baddbmm", lower_baddbmm},
     {"addbmm", lower_addbmm},
-    {"outer", lower_outer},
-    {"ger", lower_outer},
+    {"outer ger", lower_outer},
     {"addr", lower_addr},
     {"linalg_vecdot", lower_vecdot},
-    {"linalg_multi_dot", lower_chain},
-    {"chain_matmul", lower_chain},
+    {"linalg_multi_dot chain_matmul", lower_chain},
     {"_grouped_mm", lower_grouped_product},
     {"transformers::grouped_mm_fallback", lower_grouped_product, true},
     {"cross", lower_cross, true},

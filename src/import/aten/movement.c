@@ -1,6 +1,4 @@
 /* Ops that join, repeat or reorder elements into a new tensor. */
-#include "import/alias.h"
-#include "import/aten/axes.h"
 #include "import/aten/families.h"
 #include "import/aten/search.h"
 
@@ -157,8 +155,7 @@ static void center_spectrum(hx_call *call) {
 static void cartesian_product(hx_call *call) {
     hx_builder *b = call->b;
     hx_values factors = hx_arg_list(call, "tensors");
-    if (factors.count > HX_MAX_RANK) hx_refuse(call, "more than %d factors are not supported", HX_MAX_RANK);
-    if (!hx_ok(call)) return;
+    HX_REFUSE_IF(call, factors.count > HX_MAX_RANK, "more than %d factors are not supported", HX_MAX_RANK);
     hx_shape grid = {factors.count};
     for (int i = 0; i < grid.rank; i++) grid.dims[i] = hx_count(factors.items[i]);
     for (int i = 0; i < grid.rank; i++) {
@@ -176,10 +173,8 @@ static void pixel_shuffle(hx_call *call) {
     bool to_space = call->variant == TO_SPACE;
     int64_t factor = hx_arg_int(call, to_space ? "upscale_factor" : "downscale_factor", 1);
     hx_shape shape = x->type.shape;
-    if (shape.rank < 3 || shape.rank > HX_MAX_RANK || factor < 1 || factor > INT16_MAX) {
-        hx_refuse(call, "its input or factor is out of range");
-        return;
-    }
+    HX_REFUSE_IF(call, shape.rank < 3 || shape.rank > HX_MAX_RANK || factor < 1 || factor > INT16_MAX,
+                 "its input or factor is out of range");
     int64_t *dims = &shape.dims[shape.rank - 3], batch = hx_shape_span(&shape, 0, shape.rank - 3);
     if (to_space) {
         dims[0] /= factor * factor;
@@ -200,25 +195,20 @@ static void pixel_shuffle(hx_call *call) {
 static void channel_shuffle(hx_call *call) {
     hx_value *x = hx_arg(call, "self");
     int64_t groups = hx_arg_int(call, "groups", 1);
-    if (hx_rank(x) < 2 || groups < 1) hx_refuse(call, "its input or group count is out of range");
-    if (!hx_ok(call)) return;
+    HX_REFUSE_IF(call, hx_rank(x) < 2 || groups < 1, "its input or group count is out of range");
     const hx_shape *shape = &x->type.shape;
     hx_shape grouped = HX_SHAPE(hx_dim(x, 0), groups, hx_dim(x, 1) / groups, hx_shape_span(shape, 2, shape->rank));
     hx_yield(call, hx_reshape(call->b, hx_transpose(call->b, hx_reshape(call->b, x, grouped), 1, 2), *shape));
 }
 
 const hx_rule hx_movement_rules[] = {
-    {"cat", concatenate},
-    {"concat", concatenate},
-    {"concatenate", concatenate},
+    {"cat concat concatenate", concatenate},
     {"stack", stack},
-    {"vstack", stack_by_convention, VERTICAL},
-    {"row_stack", stack_by_convention, VERTICAL},
+    {"vstack row_stack", stack_by_convention, VERTICAL},
     {"hstack", stack_by_convention, HORIZONTAL},
     {"dstack", stack_by_convention, IN_DEPTH},
     {"column_stack", stack_by_convention, AS_COLUMNS},
-    {"repeat", repeat},
-    {"tile", repeat},
+    {"repeat tile", repeat},
     {"repeat_interleave", repeat_interleave},
     {"flip", flip},
     {"flipud", flip_one, 0},
@@ -230,7 +220,6 @@ const hx_rule hx_movement_rules[] = {
     {"cartesian_prod", cartesian_product},
     {"pixel_shuffle", pixel_shuffle, TO_SPACE},
     {"pixel_unshuffle", pixel_shuffle, TO_CHANNELS},
-    {"channel_shuffle", channel_shuffle},
-    {"native_channel_shuffle", channel_shuffle},
+    {"channel_shuffle native_channel_shuffle", channel_shuffle},
     {0},
 };

@@ -2,9 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "import/aten/axes.h"
 #include "import/aten/families.h"
-#include "import/importer.h"
 
 typedef struct moments {
     hx_value *mean, *variance; /* with the reduced axes kept */
@@ -49,9 +47,10 @@ static moments blend_statistics(hx_call *call, moments batch, int64_t count) {
     hx_builder *b = call->b;
     double momentum = hx_arg_real(call, "momentum", 0.1), unbiasing = (double)count / (double)(count - 1);
     hx_importer *importer = call->state->importer;
-    if (importer->options->mode == HX_IMPORT_AS_EXPORTED && hx_first_notice(importer, HX_NOTICE_STATISTICS))
+    if (importer->settings.mode == HX_IMPORT_AS_EXPORTED && !importer->warned_of_statistics)
         hx_caution(call, "a norm is in training mode, and updates its statistics on every call. Unless that is meant, "
                          "call model.eval() before export");
+    importer->warned_of_statistics = true;
     return (moments){hx_add(b, hx_binary_number(b, HX_OP_MUL, hx_arg(call, "running_mean"), 1 - momentum),
                             hx_binary_number(b, HX_OP_MUL, batch.mean, momentum)),
                      hx_add(b, hx_binary_number(b, HX_OP_MUL, hx_arg(call, "running_var"), 1 - momentum),
@@ -65,7 +64,7 @@ static void store_statistics(hx_call *call, moments running) {
 
 /* In a trainable program, a norm uses its running statistics when evaluating, and always if it is frozen. */
 static bool keeps_statistics(hx_call *call) {
-    hx_import_mode mode = call->state->importer->options->mode;
+    hx_import_mode mode = call->state->importer->settings.mode;
     if (mode == HX_IMPORT_AS_EXPORTED || !hx_has_arg(call, "running_mean")) return false;
     const hx_value *weight = hx_arg_optional(call, "weight"), *bias = hx_arg_optional(call, "bias");
     return mode == HX_IMPORT_EVALUATION || (weight && hx_is_constant(weight) && (!bias || hx_is_constant(bias)));
@@ -84,10 +83,8 @@ static void batch_norm(hx_call *call) {
         used = moments_of(b, x, axes_from(0, hx_rank(x)) & ~2);
         used = (moments){hx_flatten(b, used.mean), hx_flatten(b, used.variance)};
         if (running.mean) running = blend_statistics(call, used, hx_count(x) / HX_MAX(hx_dim(x, 1), 1));
-    } else if (!used.mean || !used.variance) {
-        hx_refuse(call, "it has no running statistics");
-        return;
-    }
+    } else
+        HX_REFUSE_IF(call, !used.mean || !used.variance, "it has no running statistics");
     hx_value *inverse = inverse_deviation(b, used.variance, hx_arg_real(call, "eps", 1e-5));
     hx_yield(call, hx_reshape(b, normalize_channels(call, x, used.mean, inverse), hx_arg(call, "input")->type.shape));
 
@@ -160,10 +157,7 @@ static void trailing_norm(hx_call *call) {
     double epsilon = hx_arg_real(call, "eps", is_rms ? rms_epsilon : 1e-5);
     int first = hx_rank(x) - hx_arg_shape(call, "normalized_shape").rank;
     hx_arg_irrelevant(call, "cudnn_enable");
-    if (first < 0 || first >= hx_rank(x)) {
-        hx_refuse(call, "its normalized shape does not fit its input");
-        return;
-    }
+    HX_REFUSE_IF(call, first < 0 || first >= hx_rank(x), "its normalized shape does not fit its input");
 
     hx_shape merged = x->type.shape;
     int64_t length = merged.dims[first] = hx_shape_span(&merged, first, merged.rank);
@@ -191,22 +185,15 @@ static void weight_norm(hx_call *call) {
 }
 
 const hx_rule hx_norm_rules[] = {
-    {"batch_norm", batch_norm},
-    {"native_batch_norm", batch_norm},
-    {"_native_batch_norm_legit", batch_norm},
-    {"_native_batch_norm_legit_no_training", batch_norm},
+    {"batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training", batch_norm},
     {"_native_batch_norm_legit_functional", batch_norm, RETURNS_STATISTICS},
     {"_batch_norm_no_update", batch_norm, HAS_RESERVE},
     {"_batch_norm_with_update", batch_norm, TRAINS | HAS_RESERVE},
     {"_batch_norm_with_update_functional", batch_norm, TRAINS | HAS_RESERVE | RETURNS_STATISTICS},
     {"instance_norm", instance_norm},
-    {"group_norm", group_norm},
-    {"native_group_norm", group_norm},
-    {"layer_norm", trailing_norm, HX_OP_LAYER_NORM},
-    {"native_layer_norm", trailing_norm, HX_OP_LAYER_NORM},
-    {"rms_norm", trailing_norm, HX_OP_RMS_NORM},
-    {"_fused_rms_norm", trailing_norm, HX_OP_RMS_NORM},
-    {"_weight_norm", weight_norm},
-    {"_weight_norm_interface", weight_norm},
+    {"group_norm native_group_norm", group_norm},
+    {"layer_norm native_layer_norm", trailing_norm, HX_OP_LAYER_NORM},
+    {"rms_norm _fused_rms_norm", trailing_norm, HX_OP_RMS_NORM},
+    {"_weight_norm _weight_norm_interface", weight_norm},
     {0},
 };

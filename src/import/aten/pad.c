@@ -1,8 +1,8 @@
 /* Padding in all of PyTorch's modes. A negative amount crops. */
 #include <string.h>
 
-#include "import/aten/axes.h"
 #include "import/aten/families.h"
+#include "import/aten/pad.h"
 
 enum { CIRCULAR = -1 }; /* beside the IR's own modes */
 
@@ -57,41 +57,38 @@ static hx_value *extend(hx_builder *b, hx_value *x, const margins *by, int mode,
     return grows ? hx_emit(b, HX_OP_PAD, &x, 1, &attr) : x;
 }
 
-static void yield_padded(hx_call *call, int mode) {
-    hx_builder *b = call->b;
-    hx_value *x = hx_arg(call, "self");
-    margins by = read_margins(call, hx_rank(x));
-    double value = hx_arg_real(call, "value", 0);
-    /* The order shows when one side crops and the other grows: only the circular mode looks at the cropped tensor. */
-    hx_yield(call,
-             mode == CIRCULAR ? wrap_around(b, crop(b, x, &by), &by) : crop(b, extend(b, x, &by, mode, value), &by));
+static hx_value *pad_in_mode(hx_builder *b, hx_value *x, const margins *by, int mode, double value) {
+    /* The order matters when one side is cropped and the other padded. Only the circular mode crops first. */
+    return mode == CIRCULAR ? wrap_around(b, crop(b, x, by), by) : crop(b, extend(b, x, by, mode, value), by);
 }
 
-static void lower_in_mode(hx_call *call) { yield_padded(call, call->variant); }
+static int mode_named(hx_call *call, const char *name) {
+    if (!strcmp(name, "reflect")) return HX_PAD_REFLECT;
+    if (!strcmp(name, "replicate")) return HX_PAD_EDGE;
+    if (!strcmp(name, "circular")) return CIRCULAR;
+    if (strcmp(name, "constant") != 0) hx_refuse(call, "padding mode '%s' is not supported", name);
+    return HX_PAD_CONSTANT;
+}
 
+hx_value *hx_pad_both_ends(hx_call *call, hx_value *x, int64_t amount, const char *mode) {
+    if (amount == 0 || !hx_ok(call)) return x;
+    margins by = {0};
+    by.before[hx_rank(x) - 1] = by.after[hx_rank(x) - 1] = amount;
+    return pad_in_mode(call->b, x, &by, mode_named(call, mode), 0);
+}
+
+/* The variant is the mode, for the ops that have no `mode` argument. */
 static void lower_pad(hx_call *call) {
-    const char *mode = hx_arg_text(call, "mode", "constant");
-    if (!strcmp(mode, "constant"))
-        yield_padded(call, HX_PAD_CONSTANT);
-    else if (!strcmp(mode, "reflect"))
-        yield_padded(call, HX_PAD_REFLECT);
-    else if (!strcmp(mode, "replicate"))
-        yield_padded(call, HX_PAD_EDGE);
-    else if (!strcmp(mode, "circular"))
-        yield_padded(call, CIRCULAR);
-    else
-        hx_refuse(call, "mode '%s' is not supported", mode);
+    int mode = hx_has_arg(call, "mode") ? mode_named(call, hx_arg_text(call, "mode", "")) : call->variant;
+    hx_value *x = hx_arg(call, "self");
+    margins by = read_margins(call, hx_rank(x));
+    hx_yield(call, pad_in_mode(call->b, x, &by, mode, hx_arg_real(call, "value", 0)));
 }
 
 const hx_rule hx_pad_rules[] = {
-    {"pad", lower_pad},
-    {"constant_pad_nd", lower_in_mode, HX_PAD_CONSTANT},
-    {"reflection_pad1d", lower_in_mode, HX_PAD_REFLECT},
-    {"reflection_pad2d", lower_in_mode, HX_PAD_REFLECT},
-    {"reflection_pad3d", lower_in_mode, HX_PAD_REFLECT},
-    {"replication_pad1d", lower_in_mode, HX_PAD_EDGE},
-    {"replication_pad2d", lower_in_mode, HX_PAD_EDGE},
-    {"replication_pad3d", lower_in_mode, HX_PAD_EDGE},
-    {"_pad_circular", lower_in_mode, CIRCULAR},
+    {"pad constant_pad_nd", lower_pad, HX_PAD_CONSTANT},
+    {"reflection_pad1d reflection_pad2d reflection_pad3d", lower_pad, HX_PAD_REFLECT},
+    {"replication_pad1d replication_pad2d replication_pad3d", lower_pad, HX_PAD_EDGE},
+    {"_pad_circular", lower_pad, CIRCULAR},
     {0},
 };

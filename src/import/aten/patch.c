@@ -1,7 +1,5 @@
 /* nn.Unfold and nn.Fold: between an image and the columns that hold its sliding patches. One axis is handled at a
  * time, so the indices stay short, and patches that tile the image need none. */
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
 
 typedef struct patches {

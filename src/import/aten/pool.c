@@ -1,10 +1,8 @@
 /* Max and average pooling, fixed and adaptive. The variant is the number of spatial axes. */
 #include <string.h>
 
-#include "import/aten/axes.h"
 #include "import/aten/banded.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
 #include "import/aten/spatial.h"
 #include "ir/wide.h"
 
@@ -193,20 +191,15 @@ static void adaptive_max_pool(hx_call *call) {
 }
 
 const hx_rule hx_pool_rules[] = {
-    {"max_pool1d", max_pool, 1},
-    {"max_pool2d", max_pool, 2},
-    {"max_pool3d", max_pool, 3},
-    {"max_pool1d_with_indices", max_pool, 1},
-    {"max_pool2d_with_indices", max_pool, 2},
-    {"max_pool3d_with_indices", max_pool, 3},
+    {"max_pool1d max_pool1d_with_indices", max_pool, 1},
+    {"max_pool2d max_pool2d_with_indices", max_pool, 2},
+    {"max_pool3d max_pool3d_with_indices", max_pool, 3},
     {"avg_pool1d", average_pool, 1},
     {"avg_pool2d", average_pool, 2},
     {"avg_pool3d", average_pool, 3},
     {"adaptive_avg_pool1d", adaptive_average_pool, 1},
-    {"adaptive_avg_pool2d", adaptive_average_pool, 2},
-    {"adaptive_avg_pool3d", adaptive_average_pool, 3},
-    {"_adaptive_avg_pool2d", adaptive_average_pool, 2},
-    {"_adaptive_avg_pool3d", adaptive_average_pool, 3},
+    {"adaptive_avg_pool2d _adaptive_avg_pool2d", adaptive_average_pool, 2},
+    {"adaptive_avg_pool3d _adaptive_avg_pool3d", adaptive_average_pool, 3},
     {"adaptive_max_pool1d", adaptive_max_pool, 1},
     {"adaptive_max_pool2d", adaptive_max_pool, 2},
     {"adaptive_max_pool3d", adaptive_max_pool, 3},

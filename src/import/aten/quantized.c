@@ -4,7 +4,6 @@
  * which the quantizer later fuses with the ops around it. A weight folds to floats, and its encoding is noted. */
 #include <math.h>
 
-#include "import/aten/axes.h"
 #include "import/aten/families.h"
 
 enum granularity { PER_TENSOR, PER_CHANNEL };
@@ -24,8 +23,7 @@ static grid read_grid(hx_call *call, const hx_value *x) {
         .highest = hx_arg_int(call, "quant_max", 0),
     };
     /* Both dtypes are those that the file declares for the tensors. */
-    hx_arg_irrelevant(call, "dtype");
-    hx_arg_irrelevant(call, "out_dtype");
+    hx_arg_irrelevant(call, "dtype out_dtype");
     if (call->variant == PER_CHANNEL) {
         int axis = hx_arg_axis(call, "axis", hx_rank(x), 0);
         g.scale = hx_laid_along(call->b, g.scale, axis, hx_rank(x));
@@ -121,9 +119,7 @@ const hx_rule hx_quantized_rules[] = {
     {"quantized_decomposed::quantize_per_channel", lower_quantize, PER_CHANNEL},
     {"quantized_decomposed::dequantize_per_tensor", lower_dequantize, PER_TENSOR},
     {"quantized_decomposed::dequantize_per_channel", lower_dequantize, PER_CHANNEL},
-    {"fake_quantize_per_tensor_affine", lower_fake_quantize, PER_TENSOR},
-    {"fake_quantize_per_channel_affine", lower_fake_quantize, PER_CHANNEL},
-    {"fake_quantize_per_tensor_affine_cachemask", lower_fake_quantize, PER_TENSOR},
-    {"fake_quantize_per_channel_affine_cachemask", lower_fake_quantize, PER_CHANNEL},
+    {"fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine_cachemask", lower_fake_quantize, PER_TENSOR},
+    {"fake_quantize_per_channel_affine fake_quantize_per_channel_affine_cachemask", lower_fake_quantize, PER_CHANNEL},
     {0},
 };

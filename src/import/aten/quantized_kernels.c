@@ -2,19 +2,11 @@
  * layers that take stored weights. All of it becomes float arithmetic. */
 #include <float.h>
 
-#include "import/aten/axes.h"
 #include "import/aten/families.h"
 
 static hx_value *float_or_zero(hx_call *call, const char *name) {
     return hx_has_arg(call, name) ? hx_arg_as(call, name, HX_F32) : hx_f32(call->b, 0);
 }
-
-/* A stored number needs no bounds, and the file declares the dtypes. */
-static void ignore(hx_call *call, const char *const *names) {
-    while (*names) hx_arg_irrelevant(call, *names++);
-}
-
-#define IGNORE(call, ...) ignore(call, (const char *const[]){__VA_ARGS__, NULL})
 
 static hx_value *clamp_between(hx_call *call, hx_value *x, const char *lowest, const char *highest) {
     return hx_clamp(call->b, x, (float)hx_arg_real(call, lowest, 0), (float)hx_arg_real(call, highest, 0));
@@ -26,7 +18,7 @@ static void choose_encoding(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg_as(call, "input", HX_F32);
     double lowest = hx_arg_real(call, "quant_min", INT8_MIN), highest = hx_arg_real(call, "quant_max", INT8_MAX);
-    IGNORE(call, "dtype");
+    hx_arg_irrelevant(call, "dtype");
     if (call->variant == WHOLE_TENSOR) x = hx_flatten(b, x);
     hx_value *least = hx_binary_number(b, HX_OP_MIN, hx_reduce(b, HX_OP_AMIN, x, hx_last_axis(x)), 0);
     hx_value *most = hx_binary_number(b, HX_OP_MAX, hx_reduce(b, HX_OP_AMAX, x, hx_last_axis(x)), 0);
@@ -49,14 +41,14 @@ static void quantize_tokens(hx_call *call) {
     hx_value *x = hx_arg_as(call, "input", HX_F32);
     hx_value *steps = hx_mul(b, x, hx_div(b, hx_f32(b, 1), for_each_token(call, "scales", x)));
     hx_value *levels = hx_unary(b, HX_OP_ROUND, hx_add(b, steps, for_each_token(call, "zero_points", x)));
-    IGNORE(call, "dtype");
+    hx_arg_irrelevant(call, "dtype");
     hx_yield(call, clamp_between(call, levels, "quant_min", "quant_max"));
 }
 
 static void dequantize_tokens(hx_call *call) {
     hx_value *levels = hx_arg_as(call, "input", HX_F32);
     hx_value *steps = hx_sub(call->b, levels, for_each_token(call, "zero_points", levels));
-    IGNORE(call, "quant_min", "quant_max", "dtype", "output_dtype");
+    hx_arg_irrelevant(call, "quant_min quant_max dtype output_dtype");
     hx_yield(call, hx_mul(call->b, steps, for_each_token(call, "scales", levels)));
 }
 
@@ -73,7 +65,7 @@ static hx_value *dequantize_rows(hx_call *call, hx_value *levels, hx_value *scal
 }
 
 static void dequantize_groups(hx_call *call) {
-    IGNORE(call, "quant_min", "quant_max", "dtype", "group_size", "output_dtype");
+    hx_arg_irrelevant(call, "quant_min quant_max dtype group_size output_dtype");
     hx_yield(call, dequantize_rows(call, hx_arg_as(call, "input", HX_F32), hx_arg_as(call, "scales", HX_F32),
                                    float_or_zero(call, "zero_points")));
 }
@@ -94,7 +86,7 @@ static void embed(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *indices = hx_arg(call, "indices"), *flat = hx_flatten(b, indices), *weight = hx_arg(call, "weight");
     hx_value *zero_points = float_or_zero(call, "weight_zero_points");
-    IGNORE(call, "weight_quant_min", "weight_quant_max", "dtype");
+    hx_arg_irrelevant(call, "weight_quant_min weight_quant_max dtype");
     if (!hx_needs_rank(call, weight, 2, 2) || !hx_needs_rank(call, indices, 0, HX_MAX_RANK - 1)) return;
     hx_value *levels = hx_cast(b, hx_gather(b, weight, flat, 0), HX_F32);
     if (call->variant < 8) levels = unpack(b, levels, call->variant);
@@ -110,7 +102,7 @@ static void multiply_by_stored(hx_call *call) {
     hx_value *weight =
         dequantize_rows(call, hx_arg_as(call, "weight", HX_F32), hx_arg_as(call, "weight_scales", HX_F32),
                         float_or_zero(call, "weight_zero_points"));
-    IGNORE(call, "dtype");
+    hx_arg_irrelevant(call, "dtype");
     hx_yield(call, hx_matmul(call->b, hx_arg_as(call, "input", HX_F32), weight, false, call->variant));
 }
 
@@ -125,14 +117,15 @@ static void add_stored(hx_call *call) {
         hx_add(b, read_real(call, "a", "a_scale", "a_zero_point"), read_real(call, "b", "b_scale", "b_zero_point"));
     hx_value *steps = hx_mul(b, sum, hx_div(b, hx_f32(b, 1), hx_arg_as(call, "out_scale", HX_F32)));
     hx_value *levels = hx_add(b, hx_unary(b, HX_OP_ROUND, steps), hx_arg_as(call, "out_zero_point", HX_F32));
-    IGNORE(call, "a_quant_min", "a_quant_max", "b_quant_min", "b_quant_max");
+    hx_arg_irrelevant(call, "a_quant_min a_quant_max b_quant_min b_quant_max");
     hx_yield(call, clamp_between(call, levels, "out_quant_min", "out_quant_max"));
 }
 
 const hx_rule hx_quantized_kernels_rules[] = {
     {"quantized_decomposed::choose_qparams", choose_encoding, WHOLE_TENSOR},
-    {"quantized_decomposed::choose_qparams_per_token_asymmetric", choose_encoding, EACH_TOKEN},
-    {"quantized_decomposed::_choose_qparams_per_token_asymmetric_impl", choose_encoding, EACH_TOKEN},
+    {"quantized_decomposed::choose_qparams_per_token_asymmetric "
+     "quantized_decomposed::_choose_qparams_per_token_asymmetric_impl",
+     choose_encoding, EACH_TOKEN},
     {"quantized_decomposed::quantize_per_token", quantize_tokens},
     {"quantized_decomposed::dequantize_per_token", dequantize_tokens},
     {"quantized_decomposed::dequantize_per_channel_group", dequantize_groups},

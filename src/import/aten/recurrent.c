@@ -2,7 +2,6 @@
  * the inputs of all steps go through their weights in one product, and every tensor has two axes. */
 #include <math.h>
 
-#include "import/aten/axes.h"
 #include "import/aten/dropout.h"
 #include "import/aten/families.h"
 

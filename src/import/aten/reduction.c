@@ -2,11 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
-#include "import/importer.h"
 
 /* The operand in the dtype that it is summed in, which the result's declared dtype already reflects. */
 static hx_value *accumulated_self(hx_call *call) {
@@ -109,7 +105,7 @@ static bool is_layer_norm_variance(const hx_call *call, const hx_value *x, int a
  * ordinary rows, or NULL if no scaling is wanted. */
 static hx_value *variance_scale(hx_call *call, hx_value *x, int axes, double correction) {
     hx_builder *b = call->b;
-    if (call->state->importer->options->reduced_precision || b->real != HX_F32 || hx_count(x) == 0) return NULL;
+    if (call->state->importer->settings.reduced_precision || b->real != HX_F32 || hx_count(x) == 0) return NULL;
     if (is_layer_norm_variance(call, x, axes, correction)) return NULL;
     /* The gradient of `var` would be multiplied by the square of the scale, and overflow. */
     if (hx_will_differentiate(call) && !(call->variant & ROOTED)) return NULL;
@@ -157,14 +153,10 @@ const hx_rule hx_reduction_rules[] = {
     {"nanmean", lower_accumulate_numbers, HX_OP_MEAN},
     {"sum_to_size", lower_sum_to_size},
     {"count_nonzero", lower_count_nonzero},
-    {"any", lower_truth, HX_OP_AMAX},
-    {"all", lower_truth, HX_OP_AMIN},
-    {"_is_any_true", lower_truth, HX_OP_AMAX},
-    {"_is_all_true", lower_truth, HX_OP_AMIN},
-    {"amax", lower_extreme, HX_OP_AMAX},
-    {"amin", lower_extreme, HX_OP_AMIN},
-    {"max.default", lower_extreme, HX_OP_AMAX},
-    {"min.default", lower_extreme, HX_OP_AMIN},
+    {"any _is_any_true", lower_truth, HX_OP_AMAX},
+    {"all _is_all_true", lower_truth, HX_OP_AMIN},
+    {"amax max.default", lower_extreme, HX_OP_AMAX},
+    {"amin min.default", lower_extreme, HX_OP_AMIN},
     {"max.dim", lower_extreme_with_index, HX_OP_AMAX},
     {"min.dim", lower_extreme_with_index, HX_OP_AMIN},
     {"argmax", lower_index_of_extreme, HX_OP_AMAX},
@@ -174,7 +166,6 @@ const hx_rule hx_reduction_rules[] = {
     {"std", lower_variance, ROOTED},
     {"var_mean", lower_variance, WITH_MEAN},
     {"std_mean", lower_variance, ROOTED | WITH_MEAN},
-    {"logsumexp", lower_logsumexp},
-    {"special_logsumexp", lower_logsumexp},
+    {"logsumexp special_logsumexp", lower_logsumexp},
     {0},
 };

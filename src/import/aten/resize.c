@@ -1,9 +1,7 @@
 /* Interpolation: resizing, and sampling on a grid. */
 #include <math.h>
 
-#include "import/aten/axes.h"
 #include "import/aten/banded.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
 
 enum filter { NEAREST, NEAREST_EXACT, LINEAR, CUBIC };
@@ -137,10 +135,8 @@ static void lower_grid_sampler(hx_call *call) {
     static const int paddings[] = {HX_PAD_CONSTANT, HX_PAD_EDGE, HX_PAD_REFLECT};
     hx_builder *b = call->b;
     uint64_t mode = hx_arg_int(call, "interpolation_mode", 0), padding = hx_arg_int(call, "padding_mode", 0);
-    if (mode >= HX_COUNT(modes) || padding >= HX_COUNT(paddings)) {
-        hx_refuse(call, "its interpolation or padding mode is not supported");
-        return;
-    }
+    HX_REFUSE_IF(call, mode >= HX_COUNT(modes) || padding >= HX_COUNT(paddings),
+                 "its interpolation or padding mode is not supported");
     hx_attr attr = {.sample = {modes[mode], paddings[padding], hx_arg_bool(call, "align_corners", false)}};
     hx_value *in[] = {hx_move_axis(b, hx_arg(call, "input"), 1, -1), hx_arg(call, "grid")};
     hx_yield(call, hx_move_axis(b, hx_emit(b, HX_OP_GRID_SAMPLE, in, 2, &attr), -1, 1));
@@ -178,21 +174,13 @@ static void lower_affine_grid(hx_call *call) {
 }
 
 const hx_rule hx_resize_rules[] = {
-    {"upsample_nearest1d", lower_upsample, NEAREST},
-    {"upsample_nearest2d", lower_upsample, NEAREST},
-    {"upsample_nearest3d", lower_upsample, NEAREST},
-    {"_upsample_nearest_exact1d", lower_upsample, NEAREST_EXACT},
-    {"_upsample_nearest_exact2d", lower_upsample, NEAREST_EXACT},
-    {"_upsample_nearest_exact3d", lower_upsample, NEAREST_EXACT},
-    {"upsample_linear1d", lower_upsample, LINEAR},
-    {"upsample_bilinear2d", lower_upsample, LINEAR},
-    {"upsample_trilinear3d", lower_upsample, LINEAR},
+    {"upsample_nearest1d upsample_nearest2d upsample_nearest3d", lower_upsample, NEAREST},
+    {"_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d", lower_upsample, NEAREST_EXACT},
+    {"upsample_linear1d upsample_bilinear2d upsample_trilinear3d", lower_upsample, LINEAR},
     {"upsample_bicubic2d", lower_upsample, CUBIC},
     {"_upsample_bilinear2d_aa", lower_antialiased, LINEAR},
     {"_upsample_bicubic2d_aa", lower_antialiased, CUBIC},
-    {"grid_sampler", lower_grid_sampler},
-    {"grid_sampler_2d", lower_grid_sampler},
-    {"grid_sampler_3d", lower_grid_sampler},
+    {"grid_sampler grid_sampler_2d grid_sampler_3d", lower_grid_sampler},
     {"affine_grid_generator", lower_affine_grid},
     {0},
 };

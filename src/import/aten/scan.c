@@ -1,8 +1,5 @@
 /* Running totals along an axis, and their inverses: differences and numerical integrals. */
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
 
 static hx_value *scanned_self(hx_call *call, int *out_axis) {
     hx_value *x = hx_arg_as(call, "self", hx_arg_dtype(call, "dtype", hx_result_dtype(call, 0)));
@@ -95,8 +92,7 @@ const hx_rule hx_scan_rules[] = {
     {"vander", lower_vander},
     {"linalg_vander", lower_vander, true},
     {"diff", lower_diff},
-    {"trapezoid", lower_trapezoid, HX_OP_SUM},
-    {"trapz", lower_trapezoid, HX_OP_SUM},
+    {"trapezoid trapz", lower_trapezoid, HX_OP_SUM},
     {"cumulative_trapezoid", lower_trapezoid, HX_OP_CUMSUM},
     {0},
 };

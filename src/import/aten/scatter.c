@@ -1,10 +1,7 @@
 /* Writing and accumulating by indices, apart from subscripts, which indexing.c has. */
 #include <string.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
 
 typedef struct scattering {
     hx_op op; /* SCATTER or SCATTER_ELEMENTS */
@@ -124,8 +121,7 @@ static void lower_max_unpool(hx_call *call) {
     hx_value *x = hx_arg(call, "self");
     hx_shape size = hx_arg_shape(call, "output_size"), shape = x->type.shape;
     /* These two only served to work out the size. */
-    hx_arg_irrelevant(call, "stride");
-    hx_arg_irrelevant(call, "padding");
+    hx_arg_irrelevant(call, "stride padding");
     if (!hx_needs_rank(call, x, size.rank, HX_MAX_RANK)) return;
     int leading = shape.rank - size.rank;
     hx_shape planes = HX_SHAPE(hx_shape_span(&shape, 0, leading), hx_shape_span(&shape, leading, shape.rank));
@@ -208,11 +204,9 @@ const hx_rule hx_scatter_rules[] = {
     {"index_reduce", lower_index_write},
     {"index_fill", lower_index_fill},
     {"put", lower_put},
-    {"max_unpool2d", lower_max_unpool},
-    {"max_unpool3d", lower_max_unpool},
+    {"max_unpool2d max_unpool3d", lower_max_unpool},
     {"embedding_bag", lower_embedding_bag, true},
-    {"_embedding_bag", lower_embedding_bag},
-    {"_embedding_bag_forward_only", lower_embedding_bag},
+    {"_embedding_bag _embedding_bag_forward_only", lower_embedding_bag},
     {"histc", lower_histc},
     {0},
 };

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
+#include "import/core/axes.h"
+#include "import/core/elementwise.h"
 
 /* Whether the search for x goes on past `boundary`. Written with a negation so that NaN sorts last. */
 static hx_value *goes_past(hx_builder *b, hx_value *boundary, hx_value *x, bool right) {

@@ -2,7 +2,7 @@
 #ifndef HX_IMPORT_ATEN_SEARCH_H
 #define HX_IMPORT_ATEN_SEARCH_H
 
-#include "import/rule.h"
+#include "import/core/rule.h"
 
 /* torch.searchsorted, for boundaries [rows, length] and x [rows, count]. Gives as many int32 places as x has. */
 hx_value *hx_search_rows(hx_builder *b, hx_value *boundaries, hx_value *x, int64_t length, bool right);

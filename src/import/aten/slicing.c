@@ -1,5 +1,4 @@
 /* Views of part of a tensor, and the `_scatter` ops, which write the same part of a copy. */
-#include "import/alias.h"
 #include "import/aten/families.h"
 
 enum { AS_VIEW, AS_SCATTER };
@@ -156,8 +155,7 @@ static void diagonal(hx_call *call) {
         column_axis = hx_arg_axis(call, "dim2", rank, is_linalg ? -1 : 1);
     int64_t offset = hx_arg_int(call, "offset", 0), rows = whole->shape.dims[row_axis],
             columns = whole->shape.dims[column_axis];
-    if (row_axis == column_axis) hx_refuse(call, "its two axes are the same");
-    if (!hx_ok(call)) return;
+    HX_REFUSE_IF(call, row_axis == column_axis, "its two axes are the same");
 
     hx_tensor *matrices = hx_view_move_axis(b, whole, row_axis, rank - 1);
     matrices = hx_view_move_axis(b, matrices, column_axis - (column_axis > row_axis), rank - 1);
@@ -173,9 +171,8 @@ static void unfold(hx_call *call) {
     hx_tensor *self = hx_arg_tensor(call, "self");
     int axis = hx_arg_axis(call, "dimension", self->shape.rank, 0), rank = self->shape.rank;
     int64_t size = hx_arg_int(call, "size", 1), step = hx_arg_int(call, "step", 1);
-    if (size < 0 || size > (rank ? self->shape.dims[axis] : 1) || step <= 0 || rank == HX_MAX_RANK)
-        hx_refuse(call, "its window does not fit");
-    if (!hx_ok(call)) return;
+    HX_REFUSE_IF(call, size < 0 || size > (rank ? self->shape.dims[axis] : 1) || step <= 0 || rank == HX_MAX_RANK,
+                 "its window does not fit");
     if (rank == 0) {
         hx_yield_tensor(call, hx_view_slice(b, hx_view_unsqueeze(b, self, 0), 0, 0, size, 1));
         return;
@@ -207,9 +204,8 @@ static void as_strided(hx_call *call) {
 static void resize(hx_call *call) {
     hx_tensor *self = hx_arg_tensor(call, "self");
     hx_shape shape = hx_has_arg(call, "size") ? hx_arg_shape(call, "size") : hx_arg_tensor(call, "the_template")->shape;
-    if (!hx_shape_is_valid(&shape) || hx_shape_count(&shape) > hx_shape_count(&self->shape))
-        hx_refuse(call, "growing a tensor is not supported: pad it instead");
-    if (!hx_ok(call)) return;
+    HX_REFUSE_IF(call, !hx_shape_is_valid(&shape) || hx_shape_count(&shape) > hx_shape_count(&self->shape),
+                 "growing a tensor is not supported: pad it instead");
     hx_layout layout = {.offset = self->layout.offset};
     hx_shape_strides(&shape, layout.strides);
     hx_yield_tensor(call, hx_shape_equal(&shape, &self->shape) ? self : hx_view_strided(call->b, self, shape, &layout));
@@ -222,23 +218,16 @@ const hx_rule hx_slicing_rules[] = {
     {"select", select_item},
     {"select_scatter", select_item, AS_SCATTER},
     {"unbind", unbind},
-    {"split", split},
-    {"split_with_sizes", split},
-    {"chunk", split},
-    {"unsafe_split", split},
-    {"unsafe_split_with_sizes", split},
-    {"unsafe_chunk", split},
+    {"split split_with_sizes chunk unsafe_split unsafe_split_with_sizes unsafe_chunk", split},
     {"tensor_split", tensor_split},
     {"vsplit", tensor_split, 0},
     {"hsplit", tensor_split, 1},
     {"dsplit", tensor_split, 2},
-    {"diagonal", diagonal},
-    {"linalg_diagonal", diagonal},
+    {"diagonal linalg_diagonal", diagonal},
     {"diagonal_scatter", diagonal, AS_SCATTER},
     {"unfold", unfold},
     {"as_strided", as_strided},
     {"as_strided_scatter", as_strided, AS_SCATTER},
-    {"resize", resize},
-    {"resize_as", resize},
+    {"resize resize_as", resize},
     {0},
 };

@@ -2,8 +2,6 @@
  * partial pivoting, unrolled over the columns. A singular matrix gives infinities or NaN where PyTorch raises. */
 #include <math.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
 
 #define LARGEST_ORDER 64 /* each column costs about twenty nodes */
@@ -197,21 +195,12 @@ static void lower_matrix_power(hx_call *call) {
 }
 
 const hx_rule hx_solve_rules[] = {
-    {"inverse", lower_inverse},
-    {"linalg_inv", lower_inverse},
-    {"linalg_inv_ex", lower_inverse},
-    {"linalg_solve", lower_solve},
-    {"linalg_solve_ex", lower_solve},
-    {"_linalg_solve_ex", lower_solve},
+    {"inverse linalg_inv linalg_inv_ex", lower_inverse},
+    {"linalg_solve linalg_solve_ex _linalg_solve_ex", lower_solve},
     {"linalg_solve_triangular", lower_solve_triangular},
-    {"det", lower_determinant, PLAIN},
-    {"linalg_det", lower_determinant, PLAIN},
-    {"_linalg_det", lower_determinant, PLAIN},
-    {"slogdet", lower_determinant, SIGN_AND_LOG},
-    {"linalg_slogdet", lower_determinant, SIGN_AND_LOG},
-    {"_linalg_slogdet", lower_determinant, SIGN_AND_LOG},
+    {"det linalg_det _linalg_det", lower_determinant, PLAIN},
+    {"slogdet linalg_slogdet _linalg_slogdet", lower_determinant, SIGN_AND_LOG},
     {"logdet", lower_determinant, LOG},
-    {"matrix_power", lower_matrix_power},
-    {"linalg_matrix_power", lower_matrix_power},
+    {"matrix_power linalg_matrix_power", lower_matrix_power},
     {0},
 };

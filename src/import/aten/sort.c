@@ -2,11 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
 #include "import/aten/search.h"
-#include "import/aten/slopes.h"
 
 typedef struct ranking {
     hx_value *values, *indices;
@@ -195,7 +192,6 @@ const hx_rule hx_sort_rules[] = {
     {"mode", lower_mode},
     {"quantile", lower_quantile},
     {"nanquantile", lower_quantile, true},
-    {"searchsorted", lower_searchsorted},
-    {"bucketize", lower_searchsorted},
+    {"searchsorted bucketize", lower_searchsorted},
     {0},
 };

@@ -3,7 +3,7 @@
 #ifndef HX_IMPORT_ATEN_SPATIAL_H
 #define HX_IMPORT_ATEN_SPATIAL_H
 
-#include "import/rule.h"
+#include "import/core/rule.h"
 
 typedef struct hx_spatial {
     int count; /* of PyTorch's spatial axes */

@@ -2,11 +2,8 @@
  * Chebyshev nodes. Each states the largest such error found when it was evaluated in float32. */
 #include <math.h>
 
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
 
-#define SQRT_2 1.41421356237309504880
 #define ERF_SLOPE 1.12837916709551257390 /* at zero: 2 / sqrt(pi) */
 
 /* The highest power comes first. */
@@ -48,12 +45,12 @@ static void lower_erfcx(hx_call *call) {
 
 static void lower_ndtr(hx_call *call) {
     hx_builder *b = call->b;
-    hx_yield(call, hx_times(b, complementary_error(call, hx_over(b, hx_real_self(call), -SQRT_2)), 0.5));
+    hx_yield(call, hx_times(b, complementary_error(call, hx_over(b, hx_real_self(call), -M_SQRT2)), 0.5));
 }
 
 static void lower_log_ndtr(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_over(b, hx_real_self(call), SQRT_2);
+    hx_value *x = hx_over(b, hx_real_self(call), M_SQRT2);
     hx_value *log_tail = hx_sub(b, hx_ln(b, hx_times(b, scaled_tail(b, x), 0.5)), hx_square(b, x));
     hx_value *result = hx_where(b, hx_is_below(b, x, 0), log_tail, hx_log1p(b, hx_neg(b, hx_exp(b, log_tail))));
     hx_value *slope = hx_times(b, hx_exp(b, hx_neg(b, hx_add(b, result, hx_square(b, x)))), ERF_SLOPE / 2);
@@ -82,7 +79,7 @@ static void lower_ndtri(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *twice = hx_times(b, hx_real_self(call), 2);
     hx_value *complement = hx_mul(b, twice, hx_taken_from(b, 2, twice));
-    hx_yield(call, hx_times(b, inverse_error(call, hx_plus(b, twice, -1), complement), SQRT_2));
+    hx_yield(call, hx_times(b, inverse_error(call, hx_plus(b, twice, -1), complement), M_SQRT2));
 }
 
 static void lower_entr(hx_call *call) {
@@ -99,7 +96,7 @@ static void lower_entr(hx_call *call) {
 static hx_value *reduced_angle(hx_call *call, hx_value *x) {
     hx_builder *b = call->b;
     if (hx_will_differentiate(call)) x = hx_where(b, hx_is_below(b, x, 0), x, hx_real(b, 0.5));
-    return hx_times(b, hx_sub(b, x, hx_unary(b, HX_OP_ROUND, x)), HX_PI);
+    return hx_times(b, hx_sub(b, x, hx_unary(b, HX_OP_ROUND, x)), M_PI);
 }
 
 static hx_value *log_gamma(hx_call *call, hx_value *x) {
@@ -107,11 +104,11 @@ static hx_value *log_gamma(hx_call *call, hx_value *x) {
     hx_value *size = hx_abs(b, x), *z = hx_plus(b, size, STIRLING_SHIFT), *inverse = hx_reciprocal(b, z);
     hx_value *series = POLYNOMIAL(b, hx_square(b, inverse), -1.0 / 1680, 1.0 / 1260, -1.0 / 360, 1.0 / 12);
     hx_value *result = hx_mul(b, hx_plus(b, z, -0.5), hx_plus(b, hx_ln(b, z), -1));
-    result = hx_add(b, result, hx_plus(b, hx_mul(b, inverse, series), (log(2 * HX_PI) - 1) / 2));
+    result = hx_add(b, result, hx_plus(b, hx_mul(b, inverse, series), (log(2 * M_PI) - 1) / 2));
     for (int i = 0; i < STIRLING_SHIFT; i++) result = hx_sub(b, result, hx_ln(b, hx_plus(b, size, i)));
 
     hx_value *sine = hx_abs(b, hx_unary(b, HX_OP_SIN, reduced_angle(call, x)));
-    hx_value *reflected = hx_sub(b, hx_taken_from(b, log(HX_PI), hx_add(b, hx_ln(b, size), hx_ln(b, sine))), result);
+    hx_value *reflected = hx_sub(b, hx_taken_from(b, log(M_PI), hx_add(b, hx_ln(b, size), hx_ln(b, sine))), result);
     return hx_replace(b, hx_where(b, hx_is_below(b, x, 0), reflected, result), hx_is(b, size, INFINITY), INFINITY);
 }
 
@@ -123,7 +120,7 @@ static void lower_mvlgamma(hx_call *call) {
     hx_value *arguments =
         hx_sub(b, hx_unsqueeze(b, hx_real_self(call), -1), hx_times(b, hx_iota(b, b->real, order), 0.5));
     hx_value *sum = hx_squeeze(b, hx_along(b, HX_OP_SUM, log_gamma(call, arguments), -1), -1);
-    hx_yield(call, hx_plus(b, sum, (double)order * ((double)order - 1) * log(HX_PI) / 4));
+    hx_yield(call, hx_plus(b, sum, (double)order * ((double)order - 1) * log(M_PI) / 4));
 }
 
 static void lower_digamma(hx_call *call) {
@@ -137,26 +134,20 @@ static void lower_digamma(hx_call *call) {
 
     hx_value *angle = reduced_angle(call, x);
     hx_value *cotangent = hx_div(b, hx_unary(b, HX_OP_COS, angle), hx_unary(b, HX_OP_SIN, angle));
-    hx_value *reflected = hx_replace(b, hx_sub(b, result, hx_times(b, cotangent, HX_PI)), hx_is(b, angle, 0), NAN);
+    hx_value *reflected = hx_replace(b, hx_sub(b, result, hx_times(b, cotangent, M_PI)), hx_is(b, angle, 0), NAN);
     hx_yield(call, hx_where(b, is_negative, reflected, result));
 }
 
 const hx_rule hx_special_rules[] = {
-    {"erfc", lower_erfc},
-    {"special_erfc", lower_erfc},
+    {"erfc special_erfc", lower_erfc},
     {"special_erfcx", lower_erfcx},
-    {"erfinv", lower_erfinv},
-    {"special_erfinv", lower_erfinv},
+    {"erfinv special_erfinv", lower_erfinv},
     {"special_ndtr", lower_ndtr},
     {"special_log_ndtr", lower_log_ndtr},
     {"special_ndtri", lower_ndtri},
     {"special_entr", lower_entr},
-    {"lgamma", lower_lgamma},
-    {"special_gammaln", lower_lgamma},
-    {"mvlgamma", lower_mvlgamma},
-    {"special_multigammaln", lower_mvlgamma},
-    {"digamma", lower_digamma},
-    {"special_digamma", lower_digamma},
-    {"special_psi", lower_digamma},
+    {"lgamma special_gammaln", lower_lgamma},
+    {"mvlgamma special_multigammaln", lower_mvlgamma},
+    {"digamma special_digamma special_psi", lower_digamma},
     {0},
 };

@@ -2,10 +2,7 @@
  * and are computed here in double precision. Those that come from the data become rank-0 values. */
 #include <math.h>
 
-#include "import/alias.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/symbols.h"
 
 enum { SIZE, STRIDE, ELEMENT_COUNT, OFFSET };
 
@@ -141,8 +138,7 @@ const hx_rule hx_symbolic_rules[] = {
     {"sym_stride.int", measure, STRIDE},
     {"sym_numel", measure, ELEMENT_COUNT},
     {"sym_storage_offset", measure, OFFSET},
-    {"item", item},
-    {"_local_scalar_dense", item},
+    {"item _local_scalar_dense", item},
     {"_operator::or_", binary, HX_SYM_OR},
     {"_operator::and_", binary, HX_SYM_AND},
     {"_operator::eq", binary, HX_SYM_EQUAL},
@@ -165,13 +161,11 @@ const hx_rule hx_symbolic_rules[] = {
     {"_operator::pos", sign, 1},
     {"_operator::neg", sign, -1},
     {"torch::sym_float", convert, HX_F64},
-    {"torch::sym_int", convert, HX_I64},
-    {"math::trunc", convert, HX_I64},
+    {"torch::sym_int math::trunc", convert, HX_I64},
     {"math::floor", round_toward, 1},
     {"math::ceil", round_toward, -1},
     {"torch::sym_not", negate_truth},
-    {"torch::sym_sqrt", square_root},
-    {"torch::_sym_sqrt", square_root},
+    {"torch::sym_sqrt torch::_sym_sqrt", square_root},
     {"torch::sym_ite", choose},
     {0},
 };

@@ -1,9 +1,6 @@
 /* torchvision's own ops that read an image between its pixels. Where the number of points is fixed, each is one
  * GRID_SAMPLE and a layer after it, which the NPU takes. */
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/bounded/adapters.h"
 
 /* Reads `image` [N, H, W, C] at positions in pixels, which broadcast to `shape` [N, rows, columns]. Outside it is 0. */
 static hx_value *sample_at(hx_builder *b, hx_value *image, hx_value *y, hx_value *x, hx_shape shape) {

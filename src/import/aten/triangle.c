@@ -1,6 +1,4 @@
 /* Diagonals and triangles of matrices. The masks are constants, so each op costs one select. */
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
 
 enum part { LOWER, UPPER };

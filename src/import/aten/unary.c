@@ -2,9 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "import/aten/elementwise.h"
 #include "import/aten/families.h"
-#include "import/aten/slopes.h"
 
 /* For the ops that the IR has as they are. */
 static void lower_unary(hx_call *call) { hx_yield(call, hx_unary(call->b, call->variant, hx_real_self(call))); }
@@ -20,7 +18,7 @@ static void lower_power(hx_call *call) {
 static void lower_angle(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call);
-    hx_yield(call, hx_replace(b, hx_replace(b, x, hx_at_most(b, hx_real(b, 0), x), 0), hx_is_below(b, x, 0), HX_PI));
+    hx_yield(call, hx_replace(b, hx_replace(b, x, hx_at_most(b, hx_real(b, 0), x), 0), hx_is_below(b, x, 0), M_PI));
 }
 
 enum rounding { DOWN, UP, TO_ZERO };
@@ -75,8 +73,8 @@ static void lower_nan_to_num(hx_call *call) {
     hx_yield(call, result);
 }
 
-static void lower_deg2rad(hx_call *call) { hx_yield(call, hx_times(call->b, hx_real_self(call), HX_PI / 180)); }
-static void lower_rad2deg(hx_call *call) { hx_yield(call, hx_times(call->b, hx_real_self(call), 180 / HX_PI)); }
+static void lower_deg2rad(hx_call *call) { hx_yield(call, hx_times(call->b, hx_real_self(call), M_PI / 180)); }
+static void lower_rad2deg(hx_call *call) { hx_yield(call, hx_times(call->b, hx_real_self(call), 180 / M_PI)); }
 
 static void lower_exp2(hx_call *call) {
     hx_yield(call, hx_binary(call->b, HX_OP_POW, hx_real(call->b, 2), hx_real_self(call)));
@@ -113,7 +111,7 @@ static void lower_tan(hx_call *call) {
 static void lower_sinc(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call), *is_zero = hx_is(b, x, 0);
-    hx_value *angle = hx_times(b, hx_will_differentiate(call) ? hx_replace(b, x, is_zero, 1) : x, HX_PI);
+    hx_value *angle = hx_times(b, hx_will_differentiate(call) ? hx_replace(b, x, is_zero, 1) : x, M_PI);
     hx_yield(call, hx_replace(b, hx_div(b, hx_unary(b, HX_OP_SIN, angle), angle), is_zero, 1));
 }
 
@@ -175,12 +173,9 @@ static void lower_acosh(hx_call *call) {
 }
 
 const hx_rule hx_unary_rules[] = {
-    {"abs", lower_abs},
-    {"absolute", lower_abs},
-    {"neg", lower_neg},
-    {"negative", lower_neg},
-    {"sign", lower_sign},
-    {"sgn", lower_sign},
+    {"abs absolute", lower_abs},
+    {"neg negative", lower_neg},
+    {"sign sgn", lower_sign},
     {"angle", lower_angle},
     {"square", lower_power, 2},
     {"reciprocal", lower_power, -1},
@@ -188,50 +183,35 @@ const hx_rule hx_unary_rules[] = {
     {"rsqrt", lower_unary, HX_OP_RSQRT},
     {"floor", lower_whole_number, DOWN},
     {"ceil", lower_whole_number, UP},
-    {"trunc", lower_whole_number, TO_ZERO},
-    {"fix", lower_whole_number, TO_ZERO},
-    {"round", lower_round},
-    {"special_round", lower_round},
+    {"trunc fix", lower_whole_number, TO_ZERO},
+    {"round special_round", lower_round},
     {"frac", lower_frac},
     {"nan_to_num", lower_nan_to_num},
     {"exp", lower_unary, HX_OP_EXP},
-    {"exp2", lower_exp2},
-    {"special_exp2", lower_exp2},
-    {"expm1", lower_unary, HX_OP_EXPM1},
-    {"special_expm1", lower_unary, HX_OP_EXPM1},
+    {"exp2 special_exp2", lower_exp2},
+    {"expm1 special_expm1", lower_unary, HX_OP_EXPM1},
     {"log", lower_unary, HX_OP_LOG},
     {"log2", lower_log_base, 2},
     {"log10", lower_log_base, 10},
-    {"log1p", lower_unary, HX_OP_LOG1P},
-    {"special_log1p", lower_unary, HX_OP_LOG1P},
-    {"sigmoid", lower_unary, HX_OP_SIGMOID},
-    {"special_expit", lower_unary, HX_OP_SIGMOID},
-    {"logit", lower_logit},
-    {"special_logit", lower_logit},
-    {"erf", lower_unary, HX_OP_ERF},
-    {"special_erf", lower_unary, HX_OP_ERF},
+    {"log1p special_log1p", lower_unary, HX_OP_LOG1P},
+    {"sigmoid special_expit", lower_unary, HX_OP_SIGMOID},
+    {"logit special_logit", lower_logit},
+    {"erf special_erf", lower_unary, HX_OP_ERF},
     {"deg2rad", lower_deg2rad},
     {"rad2deg", lower_rad2deg},
     {"sin", lower_unary, HX_OP_SIN},
     {"cos", lower_unary, HX_OP_COS},
     {"tan", lower_tan},
-    {"sinc", lower_sinc},
-    {"special_sinc", lower_sinc},
-    {"asin", lower_arc, HX_OP_SIN},
-    {"arcsin", lower_arc, HX_OP_SIN},
-    {"acos", lower_arc, HX_OP_COS},
-    {"arccos", lower_arc, HX_OP_COS},
-    {"atan", lower_unary, HX_OP_ATAN},
-    {"arctan", lower_unary, HX_OP_ATAN},
+    {"sinc special_sinc", lower_sinc},
+    {"asin arcsin", lower_arc, HX_OP_SIN},
+    {"acos arccos", lower_arc, HX_OP_COS},
+    {"atan arctan", lower_unary, HX_OP_ATAN},
     {"sinh", lower_hyperbolic, SINE},
     {"cosh", lower_hyperbolic, COSINE},
     {"tanh", lower_unary, HX_OP_TANH},
-    {"asinh", lower_asinh},
-    {"arcsinh", lower_asinh},
-    {"acosh", lower_acosh},
-    {"arccosh", lower_acosh},
-    {"atanh", lower_atanh},
-    {"arctanh", lower_atanh},
+    {"asinh arcsinh", lower_asinh},
+    {"acosh arccosh", lower_acosh},
+    {"atanh arctanh", lower_atanh},
     {"silu", lower_unary, HX_OP_SILU},
     {"hardswish", lower_unary, HX_OP_HARDSWISH},
     {0},

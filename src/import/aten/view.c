@@ -1,5 +1,4 @@
 /* Ops that show all of a tensor in another shape, order or dtype, as a view where PyTorch gives one. */
-#include "import/alias.h"
 #include "import/aten/families.h"
 
 enum { ALWAYS_VIEW, VIEW_IF_POSSIBLE };
@@ -206,8 +205,7 @@ static void broadcast_tensors(hx_call *call) {
 static void meshgrid(hx_call *call) {
     hx_tensors tensors = hx_arg_tensors(call, "tensors");
     bool swaps = hx_arg_text(call, "indexing", "ij")[0] == 'x' && tensors.count > 1;
-    if (tensors.count > HX_MAX_RANK) hx_refuse(call, "it has more than %d tensors", HX_MAX_RANK);
-    if (!hx_ok(call)) return;
+    HX_REFUSE_IF(call, tensors.count > HX_MAX_RANK, "it has more than %d tensors", HX_MAX_RANK);
     hx_shape shape = {tensors.count};
     for (int i = 0; i < tensors.count; i++)
         shape.dims[swaps && i < 2 ? 1 - i : i] = hx_shape_count(&tensors.items[i]->shape);
@@ -238,12 +236,9 @@ static void convert(hx_call *call) {
 }
 
 const hx_rule hx_view_rules[] = {
-    {"view", reshape},
-    {"view_as", reshape},
-    {"_unsafe_view", reshape},
+    {"view view_as _unsafe_view", reshape},
     {"view.dtype", view_as_dtype},
-    {"reshape", reshape, VIEW_IF_POSSIBLE},
-    {"reshape_as", reshape, VIEW_IF_POSSIBLE},
+    {"reshape reshape_as", reshape, VIEW_IF_POSSIBLE},
     {"_reshape_alias", reshape_alias},
     {"flatten", flatten, VIEW_IF_POSSIBLE},
     {"ravel", ravel},
@@ -254,37 +249,17 @@ const hx_rule hx_view_rules[] = {
     {"atleast_2d", at_least, 2},
     {"atleast_3d", at_least, 3},
     {"permute", permute},
-    {"transpose", transpose},
-    {"swapaxes", transpose},
-    {"swapdims", transpose},
-    {"t", transpose_matrix},
-    {"mT", transpose_matrix},
-    {"mH", transpose_matrix},
-    {"matrix_H", transpose_matrix},
-    {"adjoint", transpose_matrix},
+    {"transpose swapaxes swapdims", transpose},
+    {"t mT mH matrix_H adjoint", transpose_matrix},
     {"numpy_T", reverse_axes},
-    {"movedim", move_axes},
-    {"moveaxis", move_axes},
-    {"expand", expand},
-    {"expand_as", expand},
-    {"broadcast_to", expand},
+    {"movedim moveaxis", move_axes},
+    {"expand expand_as broadcast_to", expand},
     {"broadcast_tensors", broadcast_tensors},
     {"meshgrid", meshgrid},
-    {"alias", alias},
-    {"positive", alias},
-    {"real", alias},
-    {"conj", alias},
-    {"_conj", alias},
-    {"conj_physical", alias},
-    {"resolve_conj", alias},
-    {"resolve_neg", alias},
+    {"alias positive real conj _conj conj_physical resolve_conj resolve_neg", alias},
     {"detach", detach},
-    {"clone", duplicate},
-    {"_lazy_clone", duplicate},
-    {"lift_fresh", duplicate},
-    {"contiguous", convert, VIEW_IF_POSSIBLE},
-    {"to", convert, VIEW_IF_POSSIBLE},
-    {"type_as", convert, VIEW_IF_POSSIBLE},
+    {"clone _lazy_clone lift_fresh", duplicate},
+    {"contiguous to type_as", convert, VIEW_IF_POSSIBLE},
     {"_to_copy", convert},
     {0},
 };

@@ -6,10 +6,12 @@
 #ifndef HX_IMPORT_BOUNDED_ADAPTERS_H
 #define HX_IMPORT_BOUNDED_ADAPTERS_H
 
-#include "import/bounded/lengths.h"
-#include "import/importer.h"
+#include "import/core/axes.h"
+#include "import/core/elementwise.h"
+#include "import/core/importer.h"
+#include "import/core/lengths.h"
 
-/* `setting` is from the adapter's row in adapters.c. */
+/* `setting` is from the adapter's row in dispatch.c. */
 typedef void hx_adapter_fn(hx_call *call, const hx_rule *rule, int setting);
 
 /* A tensor among a call's arguments, as the rule would now get it. */
@@ -69,7 +71,11 @@ hx_adapter_fn hx_adapt_subscript, hx_adapt_indices_along, hx_adapt_embedding;
 /* Indices into an axis of this extent: wrapped by its length, checked against it, and with `padding` as padding. */
 hx_tensor *hx_indices_within(hx_builder *b, hx_tensor *indices, hx_extent extent, int64_t padding);
 
-/* Whether a rule's name matches one of the patterns, which have spaces between them. */
-bool hx_matches_one(const char *patterns, const char *name);
+/* dispatch.c */
+
+/* Whether any of these arguments has an axis whose length depends on the data. */
+bool hx_has_bounded(const hx_call *call, hx_argument_list list);
+/* Calls the rule, by way of an adapter if any length depends on the data. */
+void hx_lower_adapted(hx_call *call, const hx_rule *rule);
 
 #endif

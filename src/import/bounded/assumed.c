@@ -1,7 +1,5 @@
 #include "import/bounded/assumed.h"
 
-#include "import/aten/elementwise.h"
-
 enum { ASSUMED_BOXES = 2 };
 
 /* Their adapters work from lengths, not from the declared sizes. */

@@ -2,8 +2,6 @@
  * that is added for it. */
 #include <string.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/bounded/adapters.h"
 #include "import/bounded/selection.h"
 
@@ -208,10 +206,8 @@ void hx_adapt_indices_along(hx_call *call, const hx_rule *rule, int access) {
     hx_tensor_args indices = hx_list_tensor_args(call, hx_has_arg(call, "index") ? "index" : "indices");
     const hx_tensor *self = hx_arg_tensor(call, "self");
     int axis = hx_arg_axis(call, "dim", self->shape.rank, 0);
-    if (!indices.count || self->shape.rank == 0 || (!hx_has_arg(call, "dim") && self->shape.rank > 1)) {
-        hx_refuse(call, "with a length that depends on the data, it needs `dim`, and a tensor with that axis");
-        return;
-    }
+    HX_REFUSE_IF(call, !indices.count || self->shape.rank == 0 || (!hx_has_arg(call, "dim") && self->shape.rank > 1),
+                 "with a length that depends on the data, it needs `dim`, and a tensor with that axis");
     const hx_tensor *index = indices.items[0].tensor;
     if (strcmp(rule->name, "gather") == 0) cover_indices(call, "self", index, axis);
     cover_indices(call, "src", index, -1);

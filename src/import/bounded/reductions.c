@@ -1,7 +1,6 @@
 /* Adapters for ops that combine or compare the items along an axis. Padding becomes a number that changes nothing. */
 #include <math.h>
 
-#include "import/aten/elementwise.h"
 #include "import/bounded/adapters.h"
 
 static hx_value *neutral_for(hx_builder *b, hx_dtype dtype, int neutral) {

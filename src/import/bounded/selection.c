@@ -4,14 +4,11 @@
 #include <math.h>
 
 #include "base/text.h"
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
-#include "import/aten/families.h"
 #include "import/bounded/adapters.h"
 
 /* The last option that names the node, or else the last that names none. */
 static int64_t allowed_capacity(hx_call *call, int64_t most) {
-    const hx_import_options *options = call->state->importer->options;
+    const hx_rule_options *options = &call->state->importer->settings;
     const hx_source *source = call->state->node->source;
     hx_capacity *chosen = NULL;
     if (options->mode == HX_IMPORT_TRAINING)
@@ -116,10 +113,8 @@ static void lower_nms(hx_call *call) {
 }
 
 const hx_rule hx_selection_rules[] = {
-    {"nonzero", lower_nonzero, AS_ROWS},
-    {"argwhere", lower_nonzero, AS_ROWS},
-    {"nonzero_numpy", lower_nonzero, AS_TUPLE},
-    {"where.default", lower_nonzero, AS_TUPLE},
+    {"nonzero argwhere", lower_nonzero, AS_ROWS},
+    {"nonzero_numpy where.default", lower_nonzero, AS_TUPLE},
     {"masked_select", lower_masked_select},
     {"torchvision::nms", lower_nms},
     {0},

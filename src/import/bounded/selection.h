@@ -2,7 +2,7 @@
 #ifndef HX_IMPORT_BOUNDED_SELECTION_H
 #define HX_IMPORT_BOUNDED_SELECTION_H
 
-#include "import/bounded/lengths.h"
+#include "import/core/lengths.h"
 
 /* Positions, which are 0 past their count. */
 typedef struct hx_selection {
@@ -15,6 +15,8 @@ hx_selection hx_select_all_true(hx_builder *b, hx_value *flags);
 hx_selection hx_select_true(hx_call *call, hx_tensor *mask);
 /* The coordinates along one axis of flat positions in `shape`. */
 hx_value *hx_coordinates_along(hx_builder *b, hx_value *positions, const hx_shape *shape, int axis);
+
+extern const hx_rule hx_selection_rules[];
 
 /* Lets each selection stop early if only its first few positions count, as in `nms(...)[:100]`. */
 hx_status hx_narrow_selections(hx_graph **graph, hx_error *error);

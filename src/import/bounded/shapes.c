@@ -2,8 +2,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
 #include "import/bounded/adapters.h"
 #include "import/bounded/selection.h"
 
@@ -93,8 +91,7 @@ static void yield_regrouped(hx_call *call, const hx_rule *rule, hx_tensor *self,
     hx_tensor *view =
         hx_view_gather(b, hx_view_reshape(b, self, HX_SHAPE(count)), 0, hx_reshape(b, positions, shape), true);
 
-    for (int i = 0; i < call->state->node->inputs.count; i++)
-        call->state->consumed[i] = true; /* the result says it all */
+    hx_consume_all(call); /* the declared result already gives the requested shape */
     if (strstr(rule->name, "view") || hx_tensor_is_contiguous(self))
         hx_yield_tensor(call, view);
     else
@@ -122,11 +119,10 @@ void hx_adapt_reshape(hx_call *call, const hx_rule *rule, int setting) {
         shape.dims[to = axis] = 1;
         unknown++;
     }
-    if (axes != 1 << from || unknown != 1 || !hx_shape_is_valid(&shape) || hx_shape_count(&shape) == 0 ||
-        hx_shape_count(&self->shape) == 0) {
-        hx_refuse(call, "it needs just one axis whose length depends on the data, before and after. " HX_SELECT_LATER);
-        return;
-    }
+    HX_REFUSE_IF(call,
+                 axes != 1 << from || unknown != 1 || !hx_shape_is_valid(&shape) || hx_shape_count(&shape) == 0 ||
+                     hx_shape_count(&self->shape) == 0,
+                 "it needs just one axis whose length depends on the data, before and after. " HX_SELECT_LATER);
     if (hx_shape_span(&shape, 0, to) != hx_shape_span(&self->shape, 0, from)) {
         yield_regrouped(call, rule, self, from, shape, to);
         return;

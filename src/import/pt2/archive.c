@@ -5,6 +5,8 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "hxp/program_file.h"
+#include "import/pt2/graph.h"
+#include "import/pt2/saved.h"
 #include "import/pt2/schema.h"
 
 static bool starts_with(hx_span bytes, size_t offset, const char *text) {
@@ -180,5 +182,3 @@ hx_status hx_archive_open(hx_blob *file, hx_arena *lasting, hx_archive *out, hx_
     HX_TRY(hx_read_exported(graph->contents, &out->unpacked.arena, lasting, &out->exported, error));
     return flat ? read_flat_tensors(&zip, out, error) : read_foldered_tensors(&zip, graph, out, error);
 }
-
-void hx_archive_close(hx_archive *archive) { hx_unpacked_free(&archive->unpacked); }

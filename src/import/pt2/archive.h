@@ -3,18 +3,9 @@
 #ifndef HX_IMPORT_PT2_ARCHIVE_H
 #define HX_IMPORT_PT2_ARCHIVE_H
 
-#include "import/pt2/exported.h"
-#include "import/pt2/stored.h"
-
-typedef struct hx_archive {
-    hx_unpacked unpacked;
-    hx_exported exported;
-    hx_stored_list weights; /* parameters, buffers and constants, by their names in the module */
-    hx_stored_list sample;  /* the tensors among the example inputs; empty if those cannot be read */
-} hx_archive;
+#include "import/core/exported.h"
 
 /* `lasting` is as for hx_read_exported. The archive may not move, and must be closed even after a failure. */
 hx_status hx_archive_open(hx_blob *file, hx_arena *lasting, hx_archive *out, hx_error *error);
-void hx_archive_close(hx_archive *archive);
 
 #endif

@@ -4,7 +4,7 @@
 #define HX_IMPORT_PT2_SCHEMA_H
 
 #include "formats/json_tree.h"
-#include "import/pt2/exported.h"
+#include "import/core/exported.h"
 
 #define HX_STRIDED_LAYOUT 7 /* its code in the schema */
 

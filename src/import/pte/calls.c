@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "import/pte/translator.h"
+#include "ir/graph.h"
 
 /* Files write dtypes and memory formats as integers. */
 static hx_argument read_parameter(hx_translator *t, size_t value, const char *name) {
@@ -104,7 +105,7 @@ static hx_place *locate_port(hx_translator *t, const hx_pte_instruction *call, c
                            t->method->name, hx_type_text(&tensor->type).text, hx_type_text(&port->type).text);
         return NULL;
     }
-    *out_tensor = hx_memory_form(t, tensor);
+    *out_tensor = hx_in_memory_order(t, tensor);
     return hx_place_of(t, (size_t)call->arguments.items[port->argument]);
 }
 

@@ -94,7 +94,7 @@ static bool has_order(const hx_pte_tensor *tensor, const int *order) {
     return memcmp(tensor->order, order, (size_t)tensor->type.shape.rank * sizeof *order) == 0;
 }
 
-const hx_pte_tensor *hx_memory_form(hx_translator *t, const hx_pte_tensor *tensor) {
+const hx_pte_tensor *hx_in_memory_order(hx_translator *t, const hx_pte_tensor *tensor) {
     hx_pte_tensor form = hx_pte_dense_tensor(tensor->type);
     if (has_order(tensor, form.order)) return tensor;
     form.is_dynamic = tensor->is_dynamic;
@@ -113,7 +113,7 @@ static hx_declared *move_elements(hx_translator *t, const char *op, hx_declared 
 }
 
 static hx_declared *view_as(hx_translator *t, hx_declared *x, const hx_pte_tensor *from, const hx_pte_tensor *to) {
-    const hx_pte_tensor *dense_from = hx_memory_form(t, from), *dense_to = hx_memory_form(t, to);
+    const hx_pte_tensor *dense_from = hx_in_memory_order(t, from), *dense_to = hx_in_memory_order(t, to);
     int64_t to_memory[HX_MAX_RANK] = {0}, from_memory[HX_MAX_RANK] = {0};
     for (int i = 0; i < from->type.shape.rank; i++) to_memory[i] = from->order[i];
     for (int i = 0; i < to->type.shape.rank; i++) from_memory[to->order[i]] = i;

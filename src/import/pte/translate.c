@@ -214,21 +214,14 @@ static void translate(hx_translator *t) {
     t->status = reader.status;
 }
 
-hx_status hx_pte_warn_of_bounds(const hx_archive *archive, const hx_import_options *options, hx_arena *lasting,
-                                hx_imported *out, hx_error *error) {
-    if (archive->exported.ranges.count == 0 || options->shape_count > 0) return HX_OK;
-    const char *warning = "dynamic inputs are fixed at their upper bounds; `hexcast compile --shape` chooses others";
-    return HX_PUSH(lasting, &out->warnings, warning) ? HX_OK : hx_fail_memory(error);
-}
-
-hx_status hx_pte_open_archive(hx_blob *file, hx_arena *lasting, const hx_import_options *options, hx_archive *out,
+hx_status hx_pte_open_archive(hx_blob *file, hx_arena *lasting, const hx_pte_options *options, hx_archive *out,
                               hx_error *error) {
     *out = (hx_archive){.unpacked.arena.host = lasting->host};
     hx_arena *arena = &out->unpacked.arena;
     hx_pte_names names;
     hx_pte_method method;
     HX_TRY(hx_pte_read_names(file, arena, &names, error));
-    HX_TRY(hx_pte_read_method(file, options->pte_method, arena, &method, error));
+    HX_TRY(hx_pte_read_method(file, options->method, arena, &method, error));
     hx_nodes nodes = {0};
     hx_translator t = {.method = &method,
                        .options = options,

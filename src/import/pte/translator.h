@@ -3,8 +3,7 @@
 #ifndef HX_IMPORT_PTE_TRANSLATOR_H
 #define HX_IMPORT_PTE_TRANSLATOR_H
 
-#include "import/import.h"
-#include "import/pt2/archive.h"
+#include "import/core/exported.h"
 #include "import/pte/delegate.h"
 #include "import/pte/kernels.h"
 
@@ -32,9 +31,15 @@ typedef struct hx_lasting_place {
     hx_port_kind update;
 } hx_lasting_place;
 
+typedef struct hx_pte_options {
+    size_t method;                       /* an index into the program's methods */
+    const hx_delegate_binder *delegates; /* if NULL, every delegate is refused */
+    bool survey;                         /* as in hx_import_options */
+} hx_pte_options;
+
 typedef struct hx_translator {
     const hx_pte_method *method;
-    const hx_import_options *options;
+    const hx_pte_options *options;
     bool has_siblings; /* the program has other methods */
     hx_archive *archive;
     hx_arena *arena, *lasting; /* as for hx_read_exported */
@@ -59,12 +64,8 @@ typedef struct hx_translator {
 } hx_translator;
 
 /* Fills an archive that is then closed as any other, even after a failure. */
-hx_status hx_pte_open_archive(hx_blob *file, hx_arena *lasting, const hx_import_options *options, hx_archive *out,
+hx_status hx_pte_open_archive(hx_blob *file, hx_arena *lasting, const hx_pte_options *options, hx_archive *out,
                               hx_error *error);
-
-/* After the import: warns if there are dynamic inputs, and no shape was given. */
-hx_status hx_pte_warn_of_bounds(const hx_archive *archive, const hx_import_options *options, hx_arena *lasting,
-                                hx_imported *out, hx_error *error);
 
 /* nodes.c */
 
@@ -99,7 +100,7 @@ void hx_find_places(hx_translator *t);
 const hx_pte_tensor *hx_held_tensor(const hx_translator *t, size_t value);
 hx_place *hx_place_of(hx_translator *t, size_t value);
 /* The row-major tensor that has the same bytes. */
-const hx_pte_tensor *hx_memory_form(hx_translator *t, const hx_pte_tensor *tensor);
+const hx_pte_tensor *hx_in_memory_order(hx_translator *t, const hx_pte_tensor *tensor);
 /* What lies in a place, seen as `tensor`. */
 hx_declared *hx_read_place(hx_translator *t, hx_place *place, const hx_pte_tensor *tensor);
 void hx_write_place(hx_translator *t, hx_place *place, const hx_pte_tensor *tensor, hx_declared *content);

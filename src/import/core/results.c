@@ -1,27 +1,5 @@
 /* How rules answer: with results, warnings or a refusal. */
-#include "import/importer.h"
-
-hx_value *hx_refuse(hx_call *call, const char *format, ...) {
-    hx_error reason;
-    va_list arguments;
-    va_start(arguments, format);
-    hx_error_vset(&reason, HX_UNSUPPORTED, format, arguments);
-    va_end(arguments);
-    return hx_builder_fail(call->b, HX_UNSUPPORTED, "%s", reason.message);
-}
-
-void hx_caution(hx_call *call, const char *format, ...) {
-    hx_error warning;
-    va_list arguments;
-    va_start(arguments, format);
-    hx_error_vset(&warning, HX_OK, format, arguments);
-    va_end(arguments);
-    const hx_source *source = call->state->node->source;
-    hx_importer_warn(call->state->importer, "%s (%s): %s", source->name,
-                     source->location[0] ? source->location : source->op, warning.message);
-}
-
-void *hx_call_alloc(hx_call *call, size_t count, size_t size) { return hx_builder_scratch(call->b, count, size); }
+#include "import/core/importer.h"
 
 int hx_result_count(const hx_call *call) { return call->state->node->outputs.count; }
 

@@ -1,9 +1,9 @@
 /* A lowering can have PyTorch's values without its gradient: pieces that meet at a kink each get none there, and a
  * branch that is not taken can still give zero times infinity. These mend that, and add nodes only in training. */
-#ifndef HX_IMPORT_ATEN_SLOPES_H
-#define HX_IMPORT_ATEN_SLOPES_H
+#ifndef HX_IMPORT_CORE_GRADIENTS_H
+#define HX_IMPORT_CORE_GRADIENTS_H
 
-#include "import/rule.h"
+#include "import/core/rule.h"
 
 bool hx_will_differentiate(const hx_call *call);
 
@@ -16,7 +16,5 @@ hx_value *hx_with_slope(hx_call *call, hx_value *y, hx_value *x, hx_value *slope
 
 /* x to the power of 1 / order. As for PyTorch's norms, the gradient at zero is zero. */
 hx_value *hx_root(hx_call *call, hx_value *x, double order);
-/* AMAX or AMIN along an axis, with all the gradient going to the first of equal elements, where theirs is shared. */
-hx_value *hx_first_extreme(hx_call *call, hx_op op, hx_value *x, int axis);
 
 #endif

@@ -1,11 +1,8 @@
 /* Pointwise formulas that several families of rules share. Numbers take the dtype of the tensor beside them. */
-#ifndef HX_IMPORT_ATEN_ELEMENTWISE_H
-#define HX_IMPORT_ATEN_ELEMENTWISE_H
+#ifndef HX_IMPORT_CORE_ELEMENTWISE_H
+#define HX_IMPORT_CORE_ELEMENTWISE_H
 
-#include "import/rule.h"
-
-#define HX_PI 3.14159265358979323846
-#define HX_LN2 0.69314718055994530942
+#include "import/core/rule.h"
 
 static inline bool hx_is_real(const hx_value *x) { return hx_dtype_is_float(x->type.dtype); }
 static inline hx_value *hx_number_like(hx_builder *b, const hx_value *x, double number) {

@@ -1,10 +1,8 @@
 /* Chooses a node's adapter, and squares the lengths of its results with the sizes that the file declares. */
 #include "import/bounded/adapters.h"
 
-#include <stdio.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "import/aten/families.h"
 #include "import/bounded/assumed.h"
 
@@ -117,23 +115,14 @@ static const adapter ADAPTERS[] = {
     {"embedding", hx_adapt_embedding},
 };
 
-bool hx_matches_one(const char *patterns, const char *name) {
-    for (char pattern[64]; *patterns; patterns += strspn(patterns, " ")) {
-        patterns += snprintf(pattern, sizeof pattern, "%.*s", (int)strcspn(patterns, " "), patterns);
-        if (hx_glob_match(pattern, name)) return true;
-    }
-    return false;
-}
-
 static const adapter *find_adapter(const hx_rule *rule) {
     static const adapter pointwise = {"", adapt_broadcast, HX_MAPS};
     static const hx_rule *const families[] = {hx_activation_rules, hx_arithmetic_rules, hx_logic_rules,
                                               hx_special_rules, hx_unary_rules};
-    for (size_t i = 0; rule->name && i < HX_COUNT(ADAPTERS); i++)
+    for (size_t i = 0; i < HX_COUNT(ADAPTERS); i++)
         if (hx_matches_one(ADAPTERS[i].names, rule->name)) return &ADAPTERS[i];
     for (size_t i = 0; i < HX_COUNT(families); i++)
-        for (const hx_rule *member = families[i]; member->name; member++)
-            if (member == rule) return &pointwise;
+        if (hx_find_in_table(families[i], rule->name)) return &pointwise;
     return NULL;
 }
 
@@ -204,14 +193,14 @@ bool hx_has_bounded(const hx_call *call, hx_argument_list list) {
 
 void hx_lower_adapted(hx_call *call, const hx_rule *rule) {
     hx_value *assumed_length = NULL;
-    if (rule->name && hx_has_bounded(call, call->state->node->inputs)) {
+    if (hx_has_bounded(call, call->state->node->inputs)) {
         const adapter *own = find_adapter(rule);
         assumed_length = hx_settle_assumed_lengths(call, rule, own && own->adapt == adapt_broadcast);
     }
     bool is_bounded = hx_has_bounded(call, call->state->node->inputs);
     /* A mask selects even where export has learnt how much. */
     bool may_bound = is_bounded || hx_has_unknown_size(call->state->importer, call->state->node) ||
-                     (rule->name && hx_matches_one("index _unsafe_index", rule->name));
+                     (hx_matches_one("index _unsafe_index", rule->name));
     const adapter *found = may_bound ? find_adapter(rule) : NULL;
     hx_tensor_args args = is_bounded ? hx_list_tensor_args(call, NULL) : (hx_tensor_args){0};
     /* A subgraph's own nodes are adapted, and may write to its operands. */

@@ -1,10 +1,10 @@
-#include "import/bounded/lengths.h"
+#include "import/core/lengths.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
+#include "import/core/axes.h"
+#include "import/core/elementwise.h"
 
 /* Limits are sought through this many nodes. Arithmetic on sizes takes a few. */
 enum { MOST_VISITS = 256 };

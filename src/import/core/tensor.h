@@ -3,16 +3,16 @@
  * A root tensor holds the current value of a storage. A view is a step away from another tensor: a reshape, a slice and
  * so on. Reading a view applies its steps to the root's value, again whenever that has changed. Writing a view undoes
  * them, step by step, to give the root a new value. So the graph that comes out is purely functional. */
-#ifndef HX_IMPORT_TENSOR_H
-#define HX_IMPORT_TENSOR_H
+#ifndef HX_IMPORT_CORE_TENSOR_H
+#define HX_IMPORT_CORE_TENSOR_H
 
-#include "import/pt2/stored.h"
+#include "import/core/stored.h"
 #include "ir/formulas.h"
 
 typedef struct hx_tensor {
     hx_dtype dtype; /* PyTorch's. Values have hx_computed_dtype of it */
     hx_shape shape;
-    hx_value *lengths[HX_MAX_RANK]; /* of the axes for which `shape` gives only a capacity: see bounded/lengths.h */
+    hx_value *lengths[HX_MAX_RANK]; /* of the axes for which `shape` gives only a capacity: see lengths.h */
     /* As the file declares them, once the tensor has a name. They decide whether an op aliases or copies. */
     bool is_placed, on_cpu;
     hx_layout layout;

@@ -1,6 +1,6 @@
 /* Tensors as PyTorch stores them: strided windows on runs of bytes, which several may share. */
-#ifndef HX_IMPORT_PT2_STORED_H
-#define HX_IMPORT_PT2_STORED_H
+#ifndef HX_IMPORT_CORE_STORED_H
+#define HX_IMPORT_CORE_STORED_H
 
 #include "formats/decoders/zip.h"
 #include "ir/type.h"
@@ -31,8 +31,5 @@ void hx_stored_extent(const hx_stored *stored, int64_t *out_first, int64_t *out_
 hx_status hx_stored_contents(const hx_stored *stored, const hx_host *host, hx_span *out, hx_error *error);
 /* The same, always in a blob of its own. NULL when out of memory. */
 hx_blob *hx_stored_copy(const hx_stored *stored, const hx_host *host);
-
-/* Reads what torch.save wrote, and appends every tensor in it, in the order in which PyTorch flattens a tree. */
-hx_status hx_read_saved_tensors(hx_unpacked *owner, hx_span bytes, hx_stored_list *out, hx_error *error);
 
 #endif

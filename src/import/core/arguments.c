@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "import/importer.h"
+#include "import/core/importer.h"
 
 const hx_argument *hx_find_argument(const hx_call *call, const char *name) {
     const hx_argument_list *inputs = &call->state->node->inputs;
@@ -16,6 +16,12 @@ static const hx_argument *consume(hx_call *call, const char *name) {
     const hx_argument *argument = hx_find_argument(call, name);
     if (argument) call->state->consumed[argument - call->state->node->inputs.items] = true;
     return argument;
+}
+
+hx_argument_list hx_consume_all(hx_call *call) {
+    hx_argument_list all = call->state->node->inputs;
+    for (int i = 0; i < all.count; i++) call->state->consumed[i] = true;
+    return all;
 }
 
 static hx_argument_list consume_list(hx_call *call, const char *name) {
@@ -44,7 +50,10 @@ hx_dtype hx_arg_torch_dtype(const hx_call *call, const char *name) {
     return torch_dtype(hx_call_operand(call, hx_find_argument(call, name)));
 }
 
-void hx_arg_irrelevant(hx_call *call, const char *name) { consume(call, name); }
+void hx_arg_irrelevant(hx_call *call, const char *names) {
+    const hx_argument_list *inputs = &call->state->node->inputs;
+    for (int i = 0; i < inputs->count; i++) call->state->consumed[i] |= hx_matches_one(names, inputs->items[i].name);
+}
 
 hx_number hx_number_of(hx_builder *b, hx_value *value) {
     value = hx_reshape(b, value, HX_SCALAR_SHAPE);
@@ -57,6 +66,13 @@ hx_number hx_number_of(hx_builder *b, hx_value *value) {
 hx_value *hx_number_value(hx_builder *b, hx_number number, hx_dtype dtype) {
     if (number.value) return hx_cast(b, number.value, dtype);
     return number.dtype == HX_F64 ? hx_scalar(b, dtype, number.real) : hx_int_scalar(b, dtype, number.integer);
+}
+
+hx_value *hx_operand_value(hx_builder *b, hx_operand operand) {
+    if (operand.kind == HX_OPERAND_TENSOR) return hx_tensor_read(b, operand.tensor);
+    return operand.kind == HX_OPERAND_NUMBER
+               ? hx_number_value(b, operand.number, hx_working_dtype(b, operand.number.dtype))
+               : NULL;
 }
 
 static hx_value *as_value(hx_call *call, const char *name, hx_operand operand, hx_dtype dtype) {

@@ -1,9 +1,9 @@
-#include "import/aten/axes.h"
+#include "import/core/axes.h"
 
 #include <math.h>
 
-#include "import/aten/elementwise.h"
-#include "import/aten/slopes.h"
+#include "import/core/elementwise.h"
+#include "import/core/gradients.h"
 
 bool hx_needs_rank(hx_call *call, const hx_value *x, int lowest, int highest) {
     if (hx_rank(x) < lowest || hx_rank(x) > highest)
@@ -132,4 +132,11 @@ hx_value *hx_triangle_indices(hx_builder *b, int64_t rows, int64_t columns, int6
         }
     }
     return indices;
+}
+
+hx_value *hx_first_extreme(hx_call *call, hx_op op, hx_value *x, int axis) {
+    hx_builder *b = call->b;
+    if (hx_rank(x) == 0) return x;
+    if (!hx_will_differentiate(call)) return hx_along(b, op, x, axis);
+    return hx_gather_elements(b, x, hx_arg_extreme(b, x, axis, op == HX_OP_AMIN), axis);
 }

@@ -1,10 +1,9 @@
-#include "import/import.h"
-
+/* Imports one archive as a method: binds its inputs and weights, walks its graph, and adds the outputs. */
 #include <string.h>
 
+#include "import/aten/families.h"
 #include "import/bounded/selection.h"
-#include "import/importer.h"
-#include "import/pte/translator.h"
+#include "import/stages.h"
 
 static void add_output(hx_importer *importer, hx_tensor *tensor, hx_port port) {
     hx_builder *b = &importer->builder;
@@ -103,10 +102,13 @@ static void add_outputs(hx_importer *importer, const hx_weights *weights) {
 static void build(hx_importer *importer, hx_weights *weights, const hx_import_options *options) {
     hx_builder *b = &importer->builder;
     const hx_exported *exported = &importer->archive->exported;
-    importer->symbols.values.arena = importer->selections.arena = &b->scratch;
+    importer->symbols.values.arena = importer->selections.arena = importer->rules.arena = &b->scratch;
     importer->operands = hx_builder_scratch(&importer->builder, exported->value_count, sizeof(hx_operand));
     importer->poison = hx_tensor_create(b, hx_f32(b, 0), HX_F32);
-    hx_index_rules(importer);
+#define INDEX_FAMILY(family) hx_index_rules(importer, hx_##family##_rules);
+    HX_RULE_FAMILIES(INDEX_FAMILY)
+    hx_index_rules(importer, hx_selection_rules);
+    hx_index_rules(importer, hx_subgraph_rules);
     hx_bind_inputs(importer, options);
     hx_bind_weights(importer, weights);
     hx_walk(importer, &exported->graph);
@@ -168,6 +170,12 @@ static hx_status finish(hx_importer *importer, bool survey, hx_error *error) {
     return flag_unused_inputs(arena, out, error);
 }
 
+void hx_imported_free(hx_imported *imported) {
+    for (size_t i = 0; imported->sample && i < imported->input_count; i++) hx_blob_release(imported->sample[i]);
+    imported->sample = NULL;
+    hx_graph_replace(&imported->method.graph, NULL);
+}
+
 /* With strides of 0, a sample may be far larger than its data. It is only a convenience, so it is then left out. */
 static uint64_t sample_bytes(const hx_archive *archive) {
     uint64_t bytes = 0;
@@ -188,6 +196,9 @@ hx_status hx_import_archive(hx_ir *ir, hx_archive *archive, const hx_import_opti
                              .torch_version = archive->exported.torch_version,
                              .parameter_count = hx_count_parameters(&weights)};
         importer = (hx_importer){.archive = archive, .options = options, .definitions = definitions, .out = out};
+        importer.settings =
+            (hx_rule_options){options->mode, options->reduced_precision, options->capacities, options->capacity_count};
+        importer.warnings = &out->warnings;
         hx_builder_init(&importer.builder, ir, &importer.error);
         importer.builder.most_constant_bytes =
             HX_MAX_FOLDED_BYTES + HX_MAX_FOLDED_GROWTH * archive->unpacked.entry_bytes;
@@ -201,41 +212,4 @@ hx_status hx_import_archive(hx_ir *ir, hx_archive *archive, const hx_import_opti
     return sample_bytes(archive) > archive->unpacked.entry_bytes + HX_MAX_UNPACKED_BYTES
                ? HX_OK
                : hx_copy_sample(archive, &ir->arena, out, error);
-}
-
-static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options,
-                             const hx_definitions *definitions, hx_imported *out, hx_error *error) {
-    hx_archive archive;
-    hx_status status = hx_is_pte_file(file->data, file->size)
-                           ? hx_pte_open_archive(file, &ir->arena, options, &archive, error)
-                           : hx_archive_open(file, &ir->arena, &archive, error);
-    /* A .pte has no entries: it is its own data. */
-    archive.unpacked.entry_bytes = HX_MAX(archive.unpacked.entry_bytes, file->size);
-    uint64_t source_hash = status == HX_OK ? hx_hash(file->data, file->size, 0) : 0;
-    hx_blob_page_out(file, file->data, file->size);
-    if (status == HX_OK) status = hx_import_archive(ir, &archive, options, definitions, out, error);
-    if (status == HX_OK && hx_is_pte_file(file->data, file->size))
-        status = hx_pte_warn_of_bounds(&archive, options, &ir->arena, out, error);
-    hx_archive_close(&archive);
-    out->method.source_hash = source_hash;
-    if (status != HX_OK) hx_error_prefix(error, "%s", path);
-    return status;
-}
-
-hx_status hx_import(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options, hx_imported *out,
-                    hx_error *error) {
-    static const hx_import_options defaults;
-    *out = (hx_imported){0};
-    if (!options) options = &defaults;
-    hx_definitions definitions;
-    hx_status status = hx_open_definitions(ir, options->op_bodies, &definitions, error);
-    if (status == HX_OK) status = import_file(ir, file, path, options, &definitions, out, error);
-    hx_close_definitions(&definitions);
-    return status;
-}
-
-void hx_imported_free(hx_imported *imported) {
-    for (size_t i = 0; imported->sample && i < imported->input_count; i++) hx_blob_release(imported->sample[i]);
-    imported->sample = NULL;
-    hx_graph_replace(&imported->method.graph, NULL);
 }

@@ -1,9 +1,9 @@
 /* An exported program as plain structs, read from PyTorch's JSON, with names resolved. The schema is
  * torch/_export/serde/schema.py. */
-#ifndef HX_IMPORT_PT2_EXPORTED_H
-#define HX_IMPORT_PT2_EXPORTED_H
+#ifndef HX_IMPORT_CORE_EXPORTED_H
+#define HX_IMPORT_CORE_EXPORTED_H
 
-#include "formats/decoders/zip.h"
+#include "import/core/stored.h"
 #include "ir/origin.h"
 
 /* A size, stride or offset. */
@@ -110,9 +110,17 @@ typedef struct hx_exported {
     const char *torch_version, *input_tree, *output_tree;
 } hx_exported;
 
-/* Sources, the names of the graph's inputs and ports, trees and the version go in `lasting`; the rest in `arena`. */
-hx_status hx_read_exported(hx_span json, hx_arena *arena, hx_arena *lasting, hx_exported *out, hx_error *error);
+typedef struct hx_archive {
+    hx_unpacked unpacked;
+    hx_exported exported;
+    hx_stored_list weights; /* parameters, buffers and constants, by their names in the module */
+    hx_stored_list sample;  /* the tensors among the example inputs; empty if those cannot be read */
+} hx_archive;
 
+static inline void hx_archive_close(hx_archive *archive) { hx_unpacked_free(&archive->unpacked); }
+
+/* The op's name as users write it: "my_ops::mul3", or "my_ops::mul3.out" for an overload other than the default. */
+hx_short_text hx_op_name_of(const hx_exported_node *node);
 /* Sets `needed`, once a graph and its subgraphs' are read. */
 void hx_find_needed(hx_exported_graph *graph);
 

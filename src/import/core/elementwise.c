@@ -1,4 +1,4 @@
-#include "import/aten/elementwise.h"
+#include "import/core/elementwise.h"
 
 #include <math.h>
 

@@ -82,7 +82,7 @@ static hx_value *clamp_after_pooling(hx_builder *b, const hx_node *node, hx_valu
                    &clamp->attr);
 }
 
-hx_value *hx_form_for_gradient(hx_builder *b, const hx_node *node, hx_value *const *in) {
+hx_value *hx_prepare_for_gradient(hx_builder *b, const hx_node *node, hx_value *const *in) {
     switch (node->op) {
     case HX_OP_GRID_SAMPLE: return expand_grid_sample(b, &node->attr, in[0], in[1]);
     case HX_OP_ATTENTION: return hx_expand_op(b, node->op, in, node->input_count, &node->attr);

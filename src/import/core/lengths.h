@@ -1,10 +1,10 @@
 /* Tensors with an axis whose length depends on the data. Shapes stay static: such an axis has a capacity, and the
  * tensor carries its actual length as an int64 scalar. What lies past that length is padding. Padding may hold
  * anything, so whoever would read it fills it first. */
-#ifndef HX_IMPORT_BOUNDED_LENGTHS_H
-#define HX_IMPORT_BOUNDED_LENGTHS_H
+#ifndef HX_IMPORT_CORE_LENGTHS_H
+#define HX_IMPORT_CORE_LENGTHS_H
 
-#include "import/alias.h"
+#include "import/core/rule.h"
 
 typedef struct hx_extent {
     int64_t capacity;

@@ -1,9 +1,9 @@
 /* The symbols of a dynamic export, and expressions over them: sizes, which PyTorch writes as SymPy calls, and guards,
  * which it writes in Python. */
-#ifndef HX_IMPORT_SYMBOLS_H
-#define HX_IMPORT_SYMBOLS_H
+#ifndef HX_IMPORT_CORE_SYMBOLS_H
+#define HX_IMPORT_CORE_SYMBOLS_H
 
-#include "import/pt2/exported.h"
+#include "import/core/exported.h"
 
 /* Those up to HX_SYM_GREATER give a bool. */
 typedef enum hx_sym_operator {

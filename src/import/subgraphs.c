@@ -1,19 +1,9 @@
 /* Higher-order ops, whose subgraphs are inlined. Their arguments go by position. */
-#include <string.h>
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
-#include "import/aten/families.h"
-#include "import/aten/slopes.h"
-#include "import/bounded/lengths.h"
-#include "import/importer.h"
-
-/* Consumes them all. */
-static hx_argument_list arguments_of(hx_call *call) {
-    hx_argument_list all = call->state->node->inputs;
-    for (int i = 0; i < all.count; i++) call->state->consumed[i] = true;
-    return all;
-}
+#include "import/core/elementwise.h"
+#include "import/core/gradients.h"
+#include "import/core/lengths.h"
+#include "import/stages.h"
 
 /* Walks a subgraph, and returns what its outputs stand for. NULL if the call has failed. If `given` is not NULL, it is
  * what the operands stand for. */
@@ -41,13 +31,10 @@ enum { AS_IT_IS, WITH_GRAD_MODE };
 
 /* (settings..., subgraph, operands...). Autocast's settings show in the subgraph's declared dtypes. */
 static void inline_subgraph(hx_call *call) {
-    hx_argument_list all = arguments_of(call);
+    hx_argument_list all = hx_consume_all(call);
     int at = 0;
     while (at < all.count && all.items[at].kind != HX_ARGUMENT_GRAPH) at++;
-    if (at == all.count) {
-        hx_refuse(call, "it has no subgraph");
-        return;
-    }
+    HX_REFUSE_IF(call, at == all.count, "it has no subgraph");
     hx_argument_list operands = {all.items + at + 1, all.count - at - 1};
     if (operands.count > 0 && operands.items[0].kind == HX_ARGUMENT_TEXT) /* the name of a shared subgraph */
         operands = (hx_argument_list){operands.items + 1, operands.count - 1};
@@ -95,13 +82,6 @@ static hx_operand *run_branch(hx_call *call, const hx_argument *subgraph, hx_arg
     return results;
 }
 
-static hx_value *value_of(hx_builder *b, hx_operand operand) {
-    if (operand.kind == HX_OPERAND_TENSOR) return hx_tensor_read(b, operand.tensor);
-    return operand.kind == HX_OPERAND_NUMBER
-               ? hx_number_value(b, operand.number, hx_working_dtype(b, operand.number.dtype))
-               : NULL;
-}
-
 static bool is_bounded(hx_operand operand) {
     return operand.kind == HX_OPERAND_TENSOR && hx_bounded_axes(operand.tensor);
 }
@@ -109,19 +89,16 @@ static bool is_bounded(hx_operand operand) {
 /* (predicate, subgraph if true, subgraph if false, operands). Both are computed, unless the predicate is known. */
 static void cond(hx_call *call) {
     hx_builder *b = call->b;
-    hx_argument_list all = arguments_of(call);
-    hx_value *predicate = all.count == 4 ? value_of(b, hx_resolve(call->state->importer, &all.items[0])) : NULL;
-    if (!predicate || all.items[3].kind != HX_ARGUMENT_LIST) {
-        hx_refuse(call, "its arguments are not of the known form");
-        return;
-    }
+    hx_argument_list all = hx_consume_all(call);
+    hx_value *predicate = all.count == 4 ? hx_operand_value(b, hx_resolve(call->state->importer, &all.items[0])) : NULL;
+    HX_REFUSE_IF(call, !predicate || all.items[3].kind != HX_ARGUMENT_LIST, "its arguments are not of the known form");
     hx_argument_list operands = all.items[3].list;
     hx_number truth = hx_number_of(b, hx_cast(b, predicate, HX_BOOL));
     hx_operand *first = truth.value ? run_branch(call, &all.items[1], operands, truth.value)
                                     : run_subgraph(call, &all.items[truth.integer ? 1 : 2], operands, NULL);
     hx_operand *second = truth.value ? run_branch(call, &all.items[2], operands, hx_not(b, truth.value)) : first;
     for (int i = 0; first && second && i < hx_result_count(call); i++) {
-        hx_value *if_true = value_of(b, first[i]), *if_false = value_of(b, second[i]);
+        hx_value *if_true = hx_operand_value(b, first[i]), *if_false = hx_operand_value(b, second[i]);
         if (is_bounded(first[i]) || is_bounded(second[i]))
             hx_refuse(call, "a branch gives a length that depends on the data. Select outside the branches instead");
         if (if_true && if_false && !hx_shape_equal(&if_true->type.shape, &if_false->type.shape))
@@ -132,35 +109,9 @@ static void cond(hx_call *call) {
     }
 }
 
-/* `info` is zero for each matrix that could be inverted. */
-static void assert_invertible(hx_builder *b, hx_value *info) {
-    hx_assert(b, hx_reduce_truth(b, HX_OP_AMIN, hx_is(b, info, 0), hx_all_axes(info)), "a matrix is singular");
-}
-
-/* (token, op, its arguments...). Decomposing linalg.inv or linalg.solve leaves its check for a singular matrix so. */
-static void with_effects(hx_call *call) {
-    hx_builder *b = call->b;
-    hx_argument_list all = arguments_of(call);
-    const char *op = all.count > 2 && all.items[1].kind == HX_ARGUMENT_TEXT ? all.items[1].text : "its op";
-    bool is_check = strcmp(op, "torch.ops.aten._linalg_check_errors.default") == 0;
-    hx_value *info = is_check ? value_of(b, hx_resolve(call->state->importer, &all.items[2])) : NULL;
-    if (info)
-        assert_invertible(b, info);
-    else
-        hx_refuse(call, "%s has side effects, which are not supported", op);
-    hx_yield(call, hx_full(b, HX_F32, HX_SHAPE(0), 0)); /* the next token */
-}
-
-/* These restate what the file declares, which is checked for every tensor. */
-static void assert_metadata(hx_call *call) { arguments_of(call); }
-
-const hx_rule hx_control_rules[] = {
+const hx_rule hx_subgraph_rules[] = {
     {"higher_order::wrap_with_set_grad_enabled", inline_subgraph, WITH_GRAD_MODE},
-    {"higher_order::wrap_with_autocast", inline_subgraph},
-    {"higher_order::invoke_subgraph", inline_subgraph},
-    {"higher_order::wrap", inline_subgraph},
+    {"higher_order::wrap_with_autocast higher_order::invoke_subgraph higher_order::wrap", inline_subgraph},
     {"higher_order::cond", cond},
-    {"higher_order::with_effects", with_effects},
-    {"_assert_tensor_metadata", assert_metadata},
     {0},
 };

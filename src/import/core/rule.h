@@ -10,10 +10,10 @@
  *
  * Rules are functional. `add_`, `__iand__`, `add.out` and `slice_copy` are derived from `add`, `__and__` and `slice`.
  * Rules for ops that alias an argument, or write one in another way, use alias.h. */
-#ifndef HX_IMPORT_RULE_H
-#define HX_IMPORT_RULE_H
+#ifndef HX_IMPORT_CORE_RULE_H
+#define HX_IMPORT_CORE_RULE_H
 
-#include "ir/formulas.h"
+#include "import/core/tensor.h"
 
 typedef struct hx_call {
     hx_builder *b;        /* b->scratch serves for working memory */
@@ -34,7 +34,14 @@ typedef struct hx_rule {
 
 static inline bool hx_ok(const hx_call *call) { return hx_builder_ok(call->b); }
 /* Refuses the node. The reason follows the op's name in the message: "mode 'area' is not supported". Returns poison. */
-hx_value *hx_refuse(hx_call *call, const char *format, ...) HX_PRINTF(2);
+#define hx_refuse(call, ...) hx_builder_fail((call)->b, HX_UNSUPPORTED, __VA_ARGS__)
+/* Refuses the node if the condition holds. Returns from the rule if the call has failed, for this or any other reason.
+ */
+#define HX_REFUSE_IF(call, condition, ...)           \
+    do {                                             \
+        if (condition) hx_refuse(call, __VA_ARGS__); \
+        if (!hx_ok(call)) return;                    \
+    } while (0)
 #define HX_DATA_DEPENDENT_SHAPE                                                                                       \
     "the result's shape depends on the data. Keep shapes fixed: mask with torch.where instead of selecting, or take " \
     "a fixed number of items with torch.topk"
@@ -49,7 +56,7 @@ bool hx_has_arg(const hx_call *call, const char *name);
 /* A tensor's dtype as PyTorch has it, for limits such as finfo's: this may be float16 or bfloat16. */
 hx_dtype hx_arg_torch_dtype(const hx_call *call, const char *name);
 /* Consumes an argument that cannot change any result, such as `sparse_grad` or `cudnn_enable`. */
-void hx_arg_irrelevant(hx_call *call, const char *name);
+void hx_arg_irrelevant(hx_call *call, const char *names);
 
 /* A tensor, or a number as a rank-0 float32, int64 or bool. Its absence fails the call. */
 hx_value *hx_arg(hx_call *call, const char *name);
@@ -112,5 +119,43 @@ bool hx_result_is_needed(const hx_call *call, int index);
 hx_dtype hx_result_dtype(const hx_call *call, int index);
 /* Gives the next result. NULL, or leaving out the last ones, refuses the node only if the model goes on to use them. */
 void hx_yield(hx_call *call, hx_value *value);
+
+/* For rules that return views, write to their arguments, or work on Python numbers */
+
+/* A Python int, float or bool. */
+typedef struct hx_number {
+    hx_dtype dtype;  /* HX_I64, HX_F64 or HX_BOOL */
+    int64_t integer; /* unless a float */
+    double real;     /* always */
+    hx_value *value; /* of rank 0, in place of those two, when the number depends on the data */
+} hx_number;
+
+static inline hx_number hx_int_number(int64_t integer) { return (hx_number){HX_I64, integer, (double)integer}; }
+static inline hx_number hx_real_number(double real) { return (hx_number){HX_F64, 0, real}; }
+static inline hx_number hx_bool_number(bool truth) { return (hx_number){HX_BOOL, truth, truth}; }
+/* What a tensor of one element holds. */
+hx_number hx_number_of(hx_builder *b, hx_value *value);
+hx_value *hx_number_value(hx_builder *b, hx_number number, hx_dtype dtype);
+
+typedef struct hx_tensors {
+    hx_tensor **items;
+    int count;
+} hx_tensors;
+
+hx_tensor *hx_arg_tensor(hx_call *call, const char *name);
+hx_tensors hx_arg_tensors(hx_call *call, const char *name);
+hx_number hx_arg_number(hx_call *call, const char *name, hx_number fallback);
+
+/* Gives a result that shares its storage with an argument. */
+void hx_yield_tensor(hx_call *call, hx_tensor *tensor);
+void hx_yield_number(hx_call *call, hx_number number);
+
+/* The first result's dtype as PyTorch has it. */
+hx_dtype hx_result_torch_dtype(const hx_call *call);
+int hx_result_rank(const hx_call *call, int index);
+/* False if a result's size along this axis depends on the data. */
+bool hx_result_size(const hx_call *call, int index, int axis, int64_t *out);
+/* Whether the first result has the dtype, device and strides of `tensor`, whose shape it has. */
+bool hx_result_is_placed_like(const hx_call *call, const hx_tensor *tensor);
 
 #endif

@@ -1,4 +1,4 @@
-#include "import/symbols.h"
+#include "import/core/symbols.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,8 +1,8 @@
 /* Formulas that work along axes, shared by several families of rules. A set of axes has a bit for each. */
-#ifndef HX_IMPORT_ATEN_AXES_H
-#define HX_IMPORT_ATEN_AXES_H
+#ifndef HX_IMPORT_CORE_AXES_H
+#define HX_IMPORT_CORE_AXES_H
 
-#include "import/rule.h"
+#include "import/core/rule.h"
 
 /* Fails the call if x's rank is out of this range. True if the call is sound, and x's axes may be read. */
 bool hx_needs_rank(hx_call *call, const hx_value *x, int lowest, int highest);
@@ -32,6 +32,9 @@ hx_value *hx_count_true(hx_builder *b, hx_value *mask, int axes, hx_dtype dtype)
 hx_value *hx_vector_norm(hx_call *call, hx_value *x, double order, int axes);
 /* The int64 index of the first largest or smallest element. */
 hx_value *hx_arg_extreme(hx_builder *b, hx_value *x, int axis, bool smallest);
+
+/* AMAX or AMIN along an axis, with all the gradient going to the first of equal elements, where theirs is shared. */
+hx_value *hx_first_extreme(hx_call *call, hx_op op, hx_value *x, int axis);
 
 /* Inclusive scan by any associative function, in log2(length) steps. */
 typedef hx_value *hx_combine_fn(hx_builder *b, hx_value *earlier, hx_value *later);

@@ -1,5 +1,4 @@
-/* Between a complex tensor's pairs and its two parts. */
-#include "import/aten/complex.h"
+#include "import/core/pairs.h"
 
 /* How many moves are looked through. */
 enum { MOST_MOVES = 32 };

@@ -1,12 +1,11 @@
 #include <stdlib.h>
 
-#include "import/aten/slopes.h"
+#include "import/core/gradients.h"
 
-#include "import/aten/axes.h"
-#include "import/aten/elementwise.h"
-#include "import/importer.h"
+#include "import/core/elementwise.h"
+#include "import/core/importer.h"
 
-bool hx_will_differentiate(const hx_call *call) { return call->state->importer->options->mode == HX_IMPORT_TRAINING; }
+bool hx_will_differentiate(const hx_call *call) { return call->state->importer->settings.mode == HX_IMPORT_TRAINING; }
 
 bool hx_has_old_tie_gradients(const hx_call *call) {
     char *rest;
@@ -31,11 +30,4 @@ hx_value *hx_root(hx_call *call, hx_value *x, double order) {
     if (!hx_will_differentiate(call) || order <= 1) return hx_power(b, x, 1 / order);
     hx_value *is_zero = hx_is(b, x, 0);
     return hx_replace(b, hx_power(b, hx_replace(b, x, is_zero, 1), 1 / order), is_zero, 0);
-}
-
-hx_value *hx_first_extreme(hx_call *call, hx_op op, hx_value *x, int axis) {
-    hx_builder *b = call->b;
-    if (hx_rank(x) == 0) return x;
-    if (!hx_will_differentiate(call)) return hx_along(b, op, x, axis);
-    return hx_gather_elements(b, x, hx_arg_extreme(b, x, axis, op == HX_OP_AMIN), axis);
 }

@@ -1,4 +1,4 @@
-#include "import/tensor.h"
+#include "import/core/tensor.h"
 
 #include <string.h>
 

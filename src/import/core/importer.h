@@ -1,0 +1,93 @@
+/* One walk over an exported program, and the call to a rule within it. */
+#ifndef HX_IMPORT_CORE_IMPORTER_H
+#define HX_IMPORT_CORE_IMPORTER_H
+
+#include "import/core/options.h"
+#include "import/core/rule.h"
+#include "import/core/symbols.h"
+
+typedef enum hx_operand_kind {
+    HX_OPERAND_MISSING, /* not yielded, or the result of a node that was refused */
+    HX_OPERAND_TENSOR,
+    HX_OPERAND_NUMBER
+} hx_operand_kind;
+
+/* What a name in the exported graph stands for. */
+typedef struct hx_operand {
+    hx_operand_kind kind;
+    hx_tensor *tensor;
+    hx_number number;
+} hx_operand;
+
+typedef struct hx_importer {
+    hx_builder builder;
+    hx_error error; /* the builder's error */
+    const hx_archive *archive;
+    hx_rule_options settings;
+    hx_warnings *warnings;
+    bool warned_of_statistics; /* the warning about a norm in training mode is given only once */
+    hx_symbols symbols;
+    const hx_exported_graph *graph; /* the graph or subgraph that is being walked */
+    hx_table selections;            /* each mask's hx_selection, so that a mask that is used twice is scanned once */
+    hx_operand *operands;           /* indexed by hx_declared.id */
+    hx_tensor *poison;              /* a harmless tensor, handed out after a failure */
+
+    /* Only the driver, in the parent folder, uses the members below. */
+    const struct hx_import_options *options;
+    const struct hx_definitions *definitions;
+    struct hx_imported *out;
+    hx_table rules;            /* by op name */
+    hx_tensor **inputs;        /* parallel to out->inputs */
+    hx_value **output_lengths; /* parallel to out->outputs; NULL for an output of fixed shape */
+    HX_LIST(bool) is_trained;  /* by value id: whether it depends on a trainable parameter. Filled on demand */
+    hx_status first_refusal;
+    bool doubts_shapes; /* from here on the file is known to declare some shapes wrongly, so they are not checked */
+} hx_importer;
+
+/* What a rule is to see in place of one of its node's arguments. */
+typedef struct hx_substitute {
+    const hx_argument *argument;
+    hx_operand operand;
+} hx_substitute;
+
+struct hx_call_state {
+    hx_importer *importer;
+    const hx_exported_node *node;
+    bool *consumed; /* for each argument */
+    hx_operand *results;
+    int yielded;
+    size_t position;                    /* of the node in importer->graph */
+    HX_LIST(hx_substitute) substitutes; /* the last for an argument counts */
+};
+
+/* The meaning of a literal number or a name. */
+hx_operand hx_resolve(const hx_importer *importer, const hx_argument *argument);
+void hx_importer_warn(hx_importer *importer, const char *format, ...) HX_PRINTF(2);
+/* Whether the size of any of the node's results depends on the data. */
+bool hx_has_unknown_size(const hx_importer *importer, const hx_exported_node *node);
+/* Whether `name` matches one of `patterns`, which are globs separated by spaces. */
+bool hx_matches_one(const char *patterns, const char *name);
+/* The row of a rule table that lists this op name, or NULL. */
+const hx_rule *hx_find_in_table(const hx_rule *table, const char *name);
+
+/* arguments.c */
+
+/* NULL if it is absent or None. */
+const hx_argument *hx_find_argument(const hx_call *call, const char *name);
+/* What the rule is to see for an argument, or an item of one, which may be NULL. */
+hx_operand hx_call_operand(const hx_call *call, const hx_argument *argument);
+
+/* Consumes and returns all of the node's arguments, for ops that take them by position. */
+hx_argument_list hx_consume_all(hx_call *call);
+/* A tensor's contents, or a number as a scalar. NULL for a missing operand. */
+hx_value *hx_operand_value(hx_builder *b, hx_operand operand);
+/* HX_F64 if PyTorch computes the node in float64, and else HX_F32. */
+hx_dtype hx_real_dtype_for(const hx_call *call);
+
+/* results.c */
+
+void hx_yield_operand(hx_call *call, hx_operand operand);
+/* The nearby node that takes the call's first result as its first argument, or NULL. */
+const hx_exported_node *hx_first_user(const hx_call *call);
+
+#endif
