@@ -1,5 +1,6 @@
 /* Walks the builder's nodes backwards, summing each value's gradient over its uses. */
 #include "autodiff/rules.h"
+#include "ir/adapt.h"
 
 static hx_gradient_fn *rule_for(hx_op op) {
     if (hx_op_has(op, HX_POINTWISE)) return hx_pointwise_gradient;
@@ -49,7 +50,7 @@ static void propagate(tape *t, const hx_node *node, hx_value *g) {
     hx_builder *b = t->b;
     hx_gradient_fn *rule = rule_for(node->op);
     hx_build_for(b, node);
-    b->real = hx_node_has_float64(node) ? HX_F64 : HX_F32;
+    hx_compute_in(b, hx_node_has_float64(node) ? HX_F64 : HX_F32);
     for (int i = 0; i < node->input_count && hx_builder_ok(b); i++) {
         const hx_value *operand = node->in[i];
         if (!t->varies[operand->id] || hx_count(operand) == 0) continue;
@@ -65,7 +66,7 @@ static void propagate(tape *t, const hx_node *node, hx_value *g) {
         if (b->real == HX_F64) term = hx_cast(b, term, operand->type.dtype == HX_F64 ? HX_F64 : HX_F32);
         *total = *total ? hx_add(b, *total, term) : term;
     }
-    b->real = HX_F32;
+    hx_compute_in(b, HX_F32);
     if (!hx_builder_ok(b)) hx_error_at_node(b->error, node);
 }
 

@@ -4,6 +4,7 @@
 #include "import/core/gradients.h"
 #include "import/core/lengths.h"
 #include "import/stages.h"
+#include "ir/adapt.h"
 
 /* Walks a subgraph, and returns what its outputs stand for. NULL if the call has failed. If `given` is not NULL, it is
  * what the operands stand for. */
@@ -58,7 +59,7 @@ static size_t count_writes(const hx_operand *operands, int count) {
 static hx_tensor *enter_branch(hx_call *call, hx_tensor *tensor, hx_value *is_taken) {
     hx_builder *b = call->b;
     hx_value *x = hx_tensor_read(b, tensor); /* here, or a view would keep a value that was made under the guard */
-    if (!hx_will_differentiate(call) || !hx_is_real(x) || hx_is_constant(x)) return tensor;
+    if (!hx_will_differentiate(call) || !hx_has_float_dtype(x) || hx_is_constant(x)) return tensor;
     return hx_tensor_like(b, tensor, hx_where(b, is_taken, x, hx_unary(b, HX_OP_DETACH, x)), tensor->dtype);
 }
 
@@ -74,9 +75,9 @@ static hx_operand *run_branch(hx_call *call, const hx_argument *subgraph, hx_arg
     }
     size_t writes = count_writes(given, operands.count);
     hx_value *outer_guard = b->guard;
-    b->guard = outer_guard ? hx_min(b, outer_guard, is_taken) : is_taken;
+    hx_set_branch_guard(b, outer_guard ? hx_min(b, outer_guard, is_taken) : is_taken);
     hx_operand *results = run_subgraph(call, subgraph, operands, given);
-    b->guard = outer_guard;
+    hx_set_branch_guard(b, outer_guard);
     if (count_writes(given, operands.count) != writes)
         hx_refuse(call, "a branch writes to one of its operands. Return the new value from both branches instead");
     return results;

@@ -4,6 +4,7 @@
 
 #include "import/core/lengths.h"
 #include "import/stages.h"
+#include "ir/adapt.h"
 
 /* Unknown sizes are -1, and then it returns false. */
 static bool declared_shape(const hx_importer *importer, const hx_declared *name, hx_shape *out) {
@@ -138,9 +139,9 @@ static void call_rule(hx_importer *importer, const hx_exported_node *node, const
             state.consumed[i] = true;
         }
     hx_dtype outer_real = call.b->real;
-    call.b->real = hx_real_dtype_for(&call);
+    hx_compute_in(call.b, hx_real_dtype_for(&call));
     hx_lower_by_rule(&call, rule);
-    call.b->real = outer_real;
+    hx_compute_in(call.b, outer_real);
     check_consumed(&call);
     if (hx_ok(&call) && derivation == HX_COPYING) copy_results(&call);
     if (hx_ok(&call) && target) write_result(&call, target);

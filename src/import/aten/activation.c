@@ -13,7 +13,7 @@ static bool is_fixed_bound(const hx_value *bound, double *out) {
 /* Either bound may be NULL. */
 static hx_value *bounded(hx_builder *b, hx_value *x, hx_value *lowest, hx_value *highest) {
     double low = -INFINITY, high = INFINITY;
-    if (hx_is_real(x) && is_fixed_bound(lowest, &low) && is_fixed_bound(highest, &high))
+    if (hx_has_float_dtype(x) && is_fixed_bound(lowest, &low) && is_fixed_bound(highest, &high))
         return hx_between(b, x, HX_MIN(low, high), high);
     if (lowest) x = hx_max(b, x, lowest);
     return highest ? hx_min(b, x, highest) : x;

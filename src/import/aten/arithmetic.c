@@ -34,7 +34,7 @@ static void lower_div(hx_call *call) {
     else if (!strcmp(rounding, "floor"))
         hx_yield(call, hx_floor_divide(b, x, y));
     else if (!strcmp(rounding, "trunc"))
-        hx_yield(call, hx_is_real(x) ? hx_trunc(b, hx_div(b, x, y)) : hx_div(b, x, y));
+        hx_yield(call, hx_has_float_dtype(x) ? hx_trunc(b, hx_div(b, x, y)) : hx_div(b, x, y));
     else
         hx_refuse(call, "rounding_mode '%s' is not supported", rounding);
 }
@@ -67,7 +67,7 @@ static void lower_nan_extreme(hx_call *call) {
     hx_value *x = operand(call, "self"), *y = operand(call, "other");
     hx_value *result = hx_binary(b, call->variant, x, y);
     if (hx_has_old_tie_gradients(call)) result = hx_with_closed_bounds(call, result, x);
-    if (hx_is_real(x)) result = hx_where(b, hx_equal(b, x, x), hx_where(b, hx_equal(b, y, y), result, x), y);
+    if (hx_has_float_dtype(x)) result = hx_where(b, hx_equal(b, x, x), hx_where(b, hx_equal(b, y, y), result, x), y);
     hx_yield(call, result);
 }
 

@@ -167,7 +167,7 @@ static void lower_cross_entropy(hx_call *call) {
     scores.values = hx_along(b, HX_OP_LOG_SOFTMAX, scores.values, scores.axis);
     double smoothing = hx_arg_real(call, "label_smoothing", 0);
     hx_value *target = hx_arg(call, "target");
-    if (!hx_is_real(target)) {
+    if (!hx_has_float_dtype(target)) {
         yield_negative_log_likelihood(call, &scores, smoothing);
         return;
     }

@@ -33,7 +33,7 @@ static void lower_addmm(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *bias = operand(call, "self"), *x = operand(call, "mat1"), *y = operand(call, "mat2");
     if (!hx_needs_rank(call, y, 2, 2)) return;
-    bool is_linear = hx_is_real(x) && hx_rank(bias) == 1 && hx_count(bias) == hx_dim(y, 1) &&
+    bool is_linear = hx_has_float_dtype(x) && hx_rank(bias) == 1 && hx_count(bias) == hx_dim(y, 1) &&
                      hx_arg_real(call, "alpha", 1) == 1 && hx_arg_real(call, "beta", 1) == 1;
     if (is_linear)
         hx_yield(call, hx_linear(b, x, hx_transpose(b, y, 0, 1), bias));

@@ -27,7 +27,7 @@ static void lower_accumulate_numbers(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "self"), *is_number = hx_equal(b, x, x);
     int axes = reduced_axes(call, x);
-    if (hx_is_real(x)) x = hx_where(b, is_number, x, hx_real(b, 0));
+    if (hx_has_float_dtype(x)) x = hx_where(b, is_number, x, hx_real(b, 0));
     hx_value *sum =
         accumulate(b, HX_OP_SUM, hx_cast(b, x, hx_arg_dtype(call, "dtype", hx_result_dtype(call, 0))), axes);
     if (call->variant == HX_OP_MEAN) sum = hx_div(b, sum, hx_count_true(b, is_number, axes, b->real));

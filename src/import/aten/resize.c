@@ -46,7 +46,7 @@ static bool read_resizing(hx_call *call, const hx_value *x, resizing *out) {
 }
 
 static hx_value *real_pixels(hx_call *call, hx_value *x) {
-    return hx_is_real(x) ? x : hx_refuse(call, "interpolating integers is not supported: call .float() first");
+    return hx_has_float_dtype(x) ? x : hx_refuse(call, "interpolating integers is not supported: call .float() first");
 }
 
 /* PyTorch's CPU kernel for images of up to this height plus width ignores the factor of a nearest resize along an

@@ -50,7 +50,7 @@ static hx_value *scatter_reduced(hx_builder *b, const scattering *s, hx_value *x
     if (!s->averages) return x;
     hx_value *counts = write_number(b, s, hx_full(b, x->type.dtype, x->type.shape, !s->ignores_old), 1, HX_COMBINE_ADD);
     counts = hx_binary_number(b, HX_OP_MAX, counts, 1);
-    return hx_is_real(x) ? hx_div(b, x, counts) : hx_floor_divide(b, x, counts);
+    return hx_has_float_dtype(x) ? hx_div(b, x, counts) : hx_floor_divide(b, x, counts);
 }
 
 /* Indices may be shorter than x along the other axes. The part of x beyond them, from axis `next` on, is kept aside. */

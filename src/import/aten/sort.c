@@ -94,7 +94,7 @@ static void lower_median(hx_call *call) {
     lanes in = hx_has_arg(call, "dim") ? read_lanes(call, 0) : all_elements(call);
     ranking sorted = ascending(b, &in);
     int64_t middle = (in.length - 1) / 2;
-    if (!hx_is_real(in.x)) {
+    if (!hx_has_float_dtype(in.x)) {
         yield_chosen(call, &in, at_place(b, sorted, in.axis, middle));
         return;
     }

@@ -26,7 +26,7 @@ enum rounding { DOWN, UP, TO_ZERO };
 static void lower_whole_number(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "self");
-    if (!hx_is_real(x))
+    if (!hx_has_float_dtype(x))
         hx_yield(call, x);
     else if (call->variant == DOWN)
         hx_yield(call, hx_unary(b, HX_OP_FLOOR, x));
@@ -38,7 +38,7 @@ static void lower_round(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "self");
     double decimals = (double)hx_arg_int(call, "decimals", 0), unit = pow(10, fabs(decimals));
-    if (!hx_is_real(x) && decimals == 0)
+    if (!hx_has_float_dtype(x) && decimals == 0)
         hx_yield(call, x);
     else if (decimals < 0)
         hx_yield(call, hx_times(b, hx_unary(b, HX_OP_ROUND, hx_over(b, x, unit)), unit));
@@ -63,7 +63,7 @@ static void lower_nan_to_num(hx_call *call) {
     double nan = hx_arg_real(call, "nan", 0);
     double above = hx_arg_real(call, "posinf", largest), below = hx_arg_real(call, "neginf", -largest);
     hx_value *x = hx_arg(call, "self"), *result = x;
-    if (hx_is_real(x)) {
+    if (hx_has_float_dtype(x)) {
         if (above == largest && below == -largest)
             result = hx_between(b, x, below, above);
         else

@@ -3,11 +3,11 @@
 #include <math.h>
 
 hx_value *hx_is_nan(hx_builder *b, hx_value *x) {
-    return hx_is_real(x) ? hx_not(b, hx_equal(b, x, x)) : hx_full(b, HX_BOOL, x->type.shape, 0);
+    return hx_has_float_dtype(x) ? hx_not(b, hx_equal(b, x, x)) : hx_full(b, HX_BOOL, x->type.shape, 0);
 }
 
 hx_value *hx_is_finite(hx_builder *b, hx_value *x) {
-    return hx_is_real(x) ? hx_is_below(b, hx_abs(b, x), INFINITY) : hx_full(b, HX_BOOL, x->type.shape, 1);
+    return hx_has_float_dtype(x) ? hx_is_below(b, hx_abs(b, x), INFINITY) : hx_full(b, HX_BOOL, x->type.shape, 1);
 }
 
 hx_value *hx_plus(hx_builder *b, hx_value *x, double number) {
@@ -53,7 +53,7 @@ static hx_value *rounded_up(hx_builder *b, hx_value *remainder, hx_value *diviso
 hx_value *hx_floor_divide(hx_builder *b, hx_value *x, hx_value *y) {
     hx_value *remainder = hx_binary(b, HX_OP_REM, x, y);
     hx_value *excess = hx_cast(b, rounded_up(b, remainder, y), x->type.dtype);
-    if (!hx_is_real(x)) return hx_sub(b, hx_div(b, x, y), excess);
+    if (!hx_has_float_dtype(x)) return hx_sub(b, hx_div(b, x, y), excess);
 
     /* floor(x / y) would be wrong wherever the division rounds up to a whole number, as 1 / 0.1 does. */
     hx_value *quotient = hx_sub(b, hx_unary(b, HX_OP_ROUND, hx_div(b, hx_sub(b, x, remainder), y)), excess);
@@ -88,7 +88,7 @@ hx_value *hx_sign(hx_builder *b, hx_value *x) {
 
 hx_value *hx_sign_bit(hx_builder *b, hx_value *x) {
     hx_value *negative = hx_is_below(b, x, 0);
-    return hx_is_real(x) ? hx_max(b, negative, hx_is_below(b, hx_reciprocal(b, x), 0)) : negative;
+    return hx_has_float_dtype(x) ? hx_max(b, negative, hx_is_below(b, hx_reciprocal(b, x), 0)) : negative;
 }
 
 hx_value *hx_softplus(hx_builder *b, hx_value *x) {

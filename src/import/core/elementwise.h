@@ -4,7 +4,6 @@
 
 #include "import/core/rule.h"
 
-static inline bool hx_is_real(const hx_value *x) { return hx_dtype_is_float(x->type.dtype); }
 static inline hx_value *hx_number_like(hx_builder *b, const hx_value *x, double number) {
     return hx_scalar(b, x->type.dtype, number);
 }
