@@ -23,7 +23,7 @@ TARGETS = {"CPU": ([], 80), "emulator": (["--soc", "SM8650"], 30)}
 
 
 class Denoiser(nn.Module):
-    """Takes a hop of samples and the state, and gives the hop before it, cleaned, and the next state."""
+    """Takes one hop of samples and the state. Returns the previous hop, denoised, and the next state."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ def initial_state() -> list[Tensor]:
 
 
 def vowels(count: int, frames: int) -> tuple[Tensor, Tensor]:
-    """Harmonics of a gliding pitch, in syllables; and the same with hiss."""
+    """Synthetic speech, made of harmonics of a gliding pitch, and a copy of it with noise added."""
     time = torch.arange(frames * HOP) / RATE
     pitch = (100 + 150 * torch.rand(count, 1)) * (1 + 0.1 * torch.sin(5 * time))
     phase = 2 * math.pi * pitch.cumsum(1) / RATE

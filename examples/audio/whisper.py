@@ -37,7 +37,7 @@ class Listener(nn.Module):
 
 
 def speak(path: Path) -> Tensor:
-    """The text at 16 kHz, and then silence."""
+    """The text as synthesized speech at 16 kHz, padded with silence."""
     subprocess.run(["espeak-ng", "-v", "en-us", "-s", "140", "-w", path, TEXT], check=True)
     with wave.open(str(path)) as file:
         rate = file.getframerate()

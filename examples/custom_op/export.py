@@ -21,7 +21,7 @@ class ClipAndReduceBody(nn.Module):
         return x.clamp(low, high), x.amax(axes, keepdim=True) if mode == "max" else x.mean(axes, keepdim=True)
 
 
-# These two stand for kernels that export cannot see into.
+# These two ops stand in for real custom kernels, which export records by name only.
 @torch.library.custom_op("my_ops::mul3", mutates_args=())
 def mul3(x: Tensor) -> Tensor:
     return torch.from_numpy(x.detach().numpy() * 3)

@@ -28,7 +28,7 @@ def save_calls(path: Path, tokens: torch.Tensor, first: int, end: int, length: i
 
 
 def save_calibration(model: PreTrainedModel, openings: torch.Tensor, folder: Path) -> None:
-    """Each text's start goes to prefill, and its end to decode. hexcast pairs the files in name order."""
+    """Writes the start of each text for prefill, and its end for decode. hexcast pairs the files by name order."""
     filled = CACHE - CHUNK
     torch.manual_seed(0)
     count = filled + CALIBRATED_STEPS

@@ -30,7 +30,7 @@ static bool open_method(const hx_program *program, const char *name, method *m, 
     return (m->positions && m->logits) || fail(error, "out of memory");
 }
 
-/* Feeds the method's length of tokens from `first` on, and gives the likeliest one to follow. */
+/* Runs the method on its number of tokens, starting at `first`, and gives the most likely next token. */
 static bool step(hx_session *session, const method *m, const int64_t *tokens, size_t first, int64_t *next,
                  hx_error *error) {
     for (size_t i = 0; i < m->length; i++) m->positions[i] = (int64_t)(first + i);
@@ -44,7 +44,7 @@ static bool step(hx_session *session, const method *m, const int64_t *tokens, si
     return true;
 }
 
-/* The prompt goes through prefill while whole chunks of it remain, and all else through decode. */
+/* Whole chunks of the prompt go through prefill. Its remainder and each generated token go through decode. */
 static bool generate(hx_session *session, const method *prefill, const method *decode, int64_t *tokens, size_t known,
                      size_t total, hx_error *error) {
     for (size_t fed = 0; known < total;) {

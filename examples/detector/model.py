@@ -69,7 +69,7 @@ class Network(nn.Module):
 
 
 class Detector(nn.Module):
-    """The network and its usual tail. It gives a row of x1, y1, x2, y2, score and class for each detection."""
+    """The network and its post-processing. Returns a row of x1, y1, x2, y2, score and class for each detection."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -86,7 +86,7 @@ class Detector(nn.Module):
 
 
 def loss_of(network: Network, frames: Tensor, labels: list[Tensor]) -> Tensor:
-    """The cells within a stride of a shape's centre answer for it."""
+    """The loss. Each shape must be predicted by the grid cells within one stride of its centre."""
     boxes, scores = network(normalize(frames)).transpose(1, 2).split([4, len(CLASSES)], 2)
     wanted_boxes, wanted_scores = torch.zeros_like(boxes), torch.zeros_like(scores)
     for index, shapes in enumerate(labels):

@@ -23,7 +23,7 @@ def nms(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
 
 def bin_weights(start: float, size: float, bins: int, ratio: int, pixels: int) -> Tensor:
-    """[bins, pixels]: how much each bin takes of each pixel along one axis."""
+    """The weight of each pixel in each bin along one axis, as [bins, pixels]."""
     samples = ratio if ratio > 0 else max(math.ceil(size / bins), 0)
     places = start + (torch.arange(bins * samples) + 0.5) * size / max(bins * samples, 1)
     nearness = 1 - (places.clamp(0, pixels - 1)[:, None] - torch.arange(pixels)).abs()
@@ -43,7 +43,7 @@ def roi_align(images: Tensor, rois: Tensor, scale: float, height: int, width: in
 
 
 def kept_like(dets: Tensor, *_: object) -> Tensor:
-    """As torchvision does, it promises export two boxes or more."""
+    """Like torchvision's fake kernel, this tells export that NMS keeps at least two boxes."""
     return dets.new_empty(torch.library.get_ctx().new_dynamic_size(min=2), dtype=torch.int64)
 
 

@@ -25,7 +25,7 @@ def accuracy(model: nn.Module, data: dict[str, torch.Tensor]) -> float:
 
 
 def pytorch_epoch(model: nn.Module, data: dict[str, torch.Tensor]) -> float:
-    """The seconds that it took."""
+    """Trains for one epoch, and returns the time taken in seconds."""
     optimizer = torch.optim.AdamW(model.parameters(), RATE)
     start = time.perf_counter()
     for rows in torch.randperm(len(data["target"])).split(BATCH):

@@ -42,7 +42,7 @@ static bool takes_gradients(const hx_value *result) {
 
 typedef struct tape {
     hx_builder *b;
-    bool *varies; /* by value id: it depends on a wanted value */
+    bool *varies; /* by value id: whether the value depends on one of the wanted values */
     hx_value **gradients;
 } tape;
 
@@ -89,7 +89,7 @@ void hx_differentiate(hx_builder *b, hx_value *result, hx_value *seed, hx_value 
     if (t.varies[result->id]) t.gradients[result->id] = hx_expand(b, seed, result->type.shape);
     for (size_t n = node_count; n-- > 0 && hx_builder_ok(b);) {
         const hx_node *node = b->nodes.items[n];
-        /* Only a custom op has floats among its later results. */
+        /* Only a custom op can have a gradient on any result but its first. */
         for (int k = 0; k < node->output_count; k++)
             if (t.gradients[node->out[k]->id] && hx_builder_ok(b)) propagate(&t, node, t.gradients[node->out[k]->id]);
     }

@@ -3,7 +3,7 @@
 
 static hx_value *swap_parts(hx_builder *b, hx_value *z) { return hx_slice(b, z, 0, 1, 2, -1); }
 
-/* How many bins of the whole spectrum each bin of a real signal's stands for. */
+/* For each bin of a real signal's half spectrum, how many bins of the full spectrum it represents: 1 or 2. */
 static hx_value *multiplicities(hx_builder *b, int64_t length) {
     void *data = NULL;
     hx_value *counts = hx_new_constant(b, (hx_type){HX_F32, HX_SHAPE(length / 2 + 1)}, &data);

@@ -15,7 +15,7 @@ hx_value *hx_product_gradient(hx_builder *b, const hx_node *node, int operand, h
     }
     bool flip_x = node->attr.matmul.transpose_a, flip_y = node->attr.matmul.transpose_b;
     if (operand == 0) return flip_x ? hx_matmul(b, y, g, flip_y, true) : hx_matmul(b, g, y, false, !flip_y);
-    if (hx_rank(y) == 2 && !flip_x) { /* one product over the whole batch, not one for each entry and a sum */
+    if (hx_rank(y) == 2 && !flip_x) { /* fold the batch into the rows, which saves a sum over the batch */
         x = as_rows(b, x);
         g = as_rows(b, g);
     }

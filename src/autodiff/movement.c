@@ -13,7 +13,7 @@ static hx_value *flip(hx_builder *b, hx_value *x, int axis) {
     return hx_slice(b, x, axis, hx_dim(x, axis) - 1, hx_dim(x, axis), -1);
 }
 
-/* Undoes a slice along one axis of the given length, with zeros where it took nothing. */
+/* The gradient of a slice along one axis of this `length`: g at the sliced positions, and zeros elsewhere. */
 static hx_value *unslice(hx_builder *b, hx_value *g, int axis, int64_t start, int64_t step, int64_t length) {
     if (!hx_builder_ok(b)) return g;
     int64_t taken = hx_dim(g, axis);
@@ -29,7 +29,7 @@ static hx_value *unslice(hx_builder *b, hx_value *g, int axis, int64_t start, in
     return hx_pad(b, g, axis, start, length - start - taken, 0);
 }
 
-/* What the padding at one end of an axis gives back to the elements that it copied. */
+/* Sends the gradient of reflect or edge padding, at one end of an axis, back to the elements that were copied there. */
 static hx_value *fold_margin(hx_builder *b, hx_value *margin, int axis, int mode, bool at_start, int64_t length) {
     if (!hx_builder_ok(b)) return margin;
     int64_t offset = mode == HX_PAD_REFLECT, width = offset ? hx_dim(margin, axis) : 1;
@@ -110,7 +110,7 @@ hx_value *hx_index_gradient(hx_builder *b, const hx_node *node, int operand, hx_
                    &attr);
 }
 
-/* The product of the others, without dividing by a zero. */
+/* The derivative of PROD for each element: the product of all the other elements, computed without dividing by zero. */
 static hx_value *product_slope(hx_builder *b, hx_value *x, int axes) {
     hx_value *is_zero = hx_binary_number(b, HX_OP_EQ, x, 0), *zeros = hx_cast(b, is_zero, b->real);
     hx_value *factors = hx_add(b, x, zeros),
@@ -126,7 +126,7 @@ hx_value *hx_reduction_gradient(hx_builder *b, const hx_node *node, int operand,
     case HX_OP_MEAN: return hx_expand(b, hx_mul_number(b, g, (double)hx_count(g) / (double)hx_count(x)), x->type.shape);
     case HX_OP_PROD: return hx_mul(b, g, product_slope(b, x, axes));
     case HX_OP_CUMSUM: return flip(b, hx_along(b, HX_OP_CUMSUM, flip(b, g, axis), axis), axis);
-    default: /* ties share it */
+    default: /* AMAX and AMIN: tied elements share the gradient equally */
         is_chosen = hx_binary(b, HX_OP_EQ, x, node->out[0]);
         return hx_only_where(b, is_chosen, hx_div(b, g, hx_reduce(b, HX_OP_SUM, hx_cast(b, is_chosen, b->real), axes)));
     }

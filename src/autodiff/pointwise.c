@@ -1,4 +1,5 @@
-/* At kinks and ties these follow PyTorch. */
+/* Gradients of pointwise ops. Where the derivative is undefined, as for abs at 0 or max at a tie, they match
+ * PyTorch. */
 #include <math.h>
 
 #include "autodiff/rules.h"
@@ -13,7 +14,7 @@ static hx_value *gelu_slope(hx_builder *b, hx_value *x, bool approximate) {
     hx_value *gate, *gate_slope;
     if (approximate) {
         double scale = sqrt(2 / M_PI), cubic = 0.044715 * scale;
-        hx_value *bounded = hx_clamp(b, x, -10, 10); /* the gate is flat beyond, and the cube could overflow fp16 */
+        hx_value *bounded = hx_clamp(b, x, -10, 10); /* tanh is flat beyond this, and the cube could overflow fp16 */
         gate = hx_unary(b, HX_OP_TANH,
                         hx_mul(b, bounded, hx_add_number(b, hx_mul_number(b, square(b, bounded), cubic), scale)));
         gate_slope = hx_mul(b, one_minus(b, square(b, gate)),
@@ -35,14 +36,14 @@ static hx_value *hardswish_slope(hx_builder *b, hx_value *x) {
     return hx_where(b, below(b, x, 3), curved, hx_real(b, 1));
 }
 
-/* Tests the result, so that the operand need not be kept. On a bound the gradient is zero, as it is for a ReLU. */
+/* Compares the clamp's result with the bounds, so its operand need not be saved. On a bound the gradient is 0. */
 static hx_value *clamp_gradient(hx_builder *b, const hx_node *node, hx_value *g) {
     if (node->attr.clamp.lowest > -INFINITY) g = hx_only_where(b, above(b, node->out[0], node->attr.clamp.lowest), g);
     if (node->attr.clamp.highest < INFINITY) g = hx_only_where(b, below(b, node->out[0], node->attr.clamp.highest), g);
     return g;
 }
 
-/* Straight through, inside the range of an encoding. */
+/* The straight-through estimator: quantizing passes the gradient on, except where the value is clipped. */
 static hx_value *cast_gradient(hx_builder *b, const hx_node *node, hx_value *g) {
     const hx_quant *quant = node->out[0]->type.quant;
     if (!quant || quant->axis >= 0) return g;

@@ -1,8 +1,8 @@
-/* Forms that a node takes before it is differentiated. Attention and grid sampling are written out, since their
- * gradients need the intermediates. */
+/* Rewrites that prepare a graph for differentiation. Attention and grid sampling are expanded into simpler ops, because
+ * their gradients need the intermediate values. */
 #include "autodiff/rules.h"
 
-/* Along one axis: the positions that a sample reads, as floats inside the axis, and their weights. */
+/* The pixels that a sample reads along one axis: their positions, as floats clamped to the axis, and their weights. */
 typedef struct taps {
     int count;
     hx_value *position[4], *weight[4];
@@ -49,7 +49,7 @@ static taps taps_along(hx_builder *b, const hx_attr *attr, hx_value *unit, int64
     return found;
 }
 
-/* `row` indexes the axes before `axis`, flattened. */
+/* Sums the weighted taps over the spatial axes from `axis` on. `row` is the flat index over the earlier axes. */
 static hx_value *blend(hx_builder *b, hx_value *pixels, const hx_value *image, const taps *along, int axis,
                        hx_value *row) {
     if (axis == hx_rank(image) - 2) return hx_gather(b, pixels, hx_squeeze(b, row, -1), 0);
@@ -74,7 +74,7 @@ static hx_value *expand_grid_sample(hx_builder *b, const hx_attr *attr, hx_value
     return blend(b, pixels, image, along, 0, batch);
 }
 
-/* A clamp gives the same results and gradients after a max pool as before it, on fewer elements. */
+/* Moves a clamp, such as a ReLU, from before a max pool to after it: the same results and gradients, on less data. */
 static hx_value *clamp_after_pooling(hx_builder *b, const hx_node *node, hx_value *x) {
     const hx_node *clamp = hx_made_by(x, HX_OP_CLAMP);
     if (!clamp || node->in[0]->use_count > 1 || node->output_count > 1) return NULL;

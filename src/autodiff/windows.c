@@ -1,5 +1,5 @@
-/* Gradients of convolutions, pools and resizing. They use slices, pads and products, which any back end runs well,
- * and a scatter only to undo the resizing of a long axis. */
+/* Gradients of convolutions, pools and resizing. They are built from slices, pads and products, which every back end
+ * runs well. A "tap" is one element of the kernel, and an "anchor" is one position of the window. */
 #include <math.h>
 
 #include "autodiff/rules.h"
@@ -27,15 +27,15 @@ static hx_value *pad_pixels(hx_builder *b, const hx_sliding *s, hx_value *x, dou
     return hx_emit(b, HX_OP_PAD, &x, 1, &attr);
 }
 
-/* The pixel under one tap at each of the window's positions. */
+/* Slices out the pixel that one tap reads at each position of the window. */
 static hx_value *take_tap(hx_builder *b, const hx_sliding *s, hx_value *padded, int64_t tap) {
     for (int i = 0; i < s->axes; i++)
         padded = hx_slice(b, padded, i + 1, tap_offset(s, tap, i), s->anchor_shape->dims[i + 1], s->window->stride[i]);
     return padded;
 }
 
-/* The transpose of take_tap, summed over the taps of the axes from `axis` on. Taps that are a whole number of strides
- * apart overlap and are added; those phases are then interleaved. */
+/* Adds each tap's gradient in `parts` to the pixels that the tap read, for the axes from `axis` on. Taps that are a
+ * multiple of the stride apart hit the same pixels and are summed. The `stride` sums are then interleaved. */
 static hx_value *spread_taps(hx_builder *b, const hx_sliding *s, hx_value *const *parts, int64_t count, int axis) {
     if (axis == s->axes) return parts[0];
     int64_t stride = s->window->stride[axis], per_tap = count / s->kernel[axis],
@@ -79,7 +79,7 @@ hx_value *hx_pool_gradient(hx_builder *b, const hx_node *node, int operand, hx_v
     for (int64_t tap = 0; tap < s.taps; tap++) {
         parts[tap] = g;
         if (averages || tap == s.taps - 1) continue;
-        /* The first of equal maxima takes all of it, and the last tap whatever is left. */
+        /* The first tap that equals the maximum takes the gradient. The last tap takes whatever remains, untested. */
         hx_value *is_maximum = hx_binary(b, HX_OP_EQ, take_tap(b, &s, padded, tap), node->out[0]);
         parts[tap] = hx_only_where(b, is_maximum, g);
         g = hx_where(b, is_maximum, hx_f32(b, 0), g);
@@ -99,7 +99,8 @@ static hx_value *swap_channels(hx_builder *b, hx_value *weight, int64_t groups, 
     return hx_reshape(b, hx_transpose(b, weight, 1, 3), swapped);
 }
 
-/* Each kind of convolution is the other's transpose. At stride 1 a plain one with a mirrored kernel is too. */
+/* The gradient of a convolution's input. CONV and CONV_TRANSPOSE are each other's gradient. At stride 1, the gradient
+ * of a CONV is also a CONV with a flipped kernel, and that is used instead. */
 static hx_value *operand_gradient(hx_builder *b, const hx_node *node, const hx_sliding *s, hx_value *g) {
     hx_attr attr = node->attr;
     bool was_transposed = node->op == HX_OP_CONV_TRANSPOSE, mirrors = !was_transposed;
@@ -112,7 +113,7 @@ static hx_value *operand_gradient(hx_builder *b, const hx_node *node, const hx_s
         if (mirrors) {
             attr.window.pad_before[i] = reach(s, i) - 1 - attr.window.pad_before[i];
             attr.window.pad_after[i] = reach(s, i) - 1 - attr.window.pad_after[i];
-        } else if (was_transposed && attr.window.pad_after[i] < 0) { /* output padding, which no window reaches */
+        } else if (was_transposed && attr.window.pad_after[i] < 0) { /* crop output padding, which no window covers */
             g = hx_slice(b, g, i + 1, 0, s->pixel_shape->dims[i + 1] + attr.window.pad_after[i], 1);
             attr.window.pad_after[i] = 0;
         }
@@ -121,7 +122,7 @@ static hx_value *operand_gradient(hx_builder *b, const hx_node *node, const hx_s
     return hx_emit(b, mirrors || was_transposed ? HX_OP_CONV : HX_OP_CONV_TRANSPOSE, in, 2, &attr);
 }
 
-/* All the taps of each window, side by side along the channels. */
+/* im2col: concatenates all the taps of each window along the channel axis. */
 static hx_value *gather_patches(hx_builder *b, const hx_sliding *s, hx_value *padded) {
     for (int axis = s->axes - 1; axis >= 0; axis--) {
         hx_value **parts = (hx_value **)hx_builder_scratch(b, s->kernel[axis], sizeof *parts);
@@ -134,8 +135,8 @@ static hx_value *gather_patches(hx_builder *b, const hx_sliding *s, hx_value *pa
     return padded;
 }
 
-/* Sums, over all positions, the products of an anchor's channels with those under each tap. The result is
- * [anchor channels, taps..., pixel channels / groups]. */
+/* The weight gradient: for each tap, sums over all window positions the product of `at_anchors` and the pixel under the
+ * tap. The result is [anchor channels, taps..., pixel channels / groups]. */
 static hx_value *correlate(hx_builder *b, const hx_sliding *s, hx_value *at_anchors, hx_value *at_pixels) {
     int64_t groups = s->window->groups, positions = hx_shape_span(s->anchor_shape, 0, s->axes + 1);
     int64_t outer = s->anchor_shape->dims[s->axes + 1] / groups, inner = s->pixel_shape->dims[s->axes + 1] / groups;
@@ -149,7 +150,7 @@ static hx_value *correlate(hx_builder *b, const hx_sliding *s, hx_value *at_anch
         patches = hx_reshape(b, hx_move_axis(b, patches, 2, 0), HX_SHAPE(groups, positions, s->taps * inner));
         return hx_reshape(b, hx_matmul(b, hx_transpose(b, rows, 0, 1), patches, true, false), filters);
     }
-    /* A depthwise convolution's products would be too thin. */
+    /* For a depthwise convolution each matrix would have one column, so multiply and sum for each tap instead. */
     hx_value **sums = (hx_value **)hx_builder_scratch(b, s->taps, sizeof *sums);
     if (!sums) return &b->poison;
     for (int64_t tap = 0; tap < s->taps; tap++) {
@@ -167,10 +168,10 @@ hx_value *hx_conv_gradient(hx_builder *b, const hx_node *node, int operand, hx_v
     return swap_channels(b, correlate(b, &s, node->in[0], g), s.window->groups, s.taps, false);
 }
 
-/* Beyond this length, the matrices below would cost more than a scatter does. */
+/* For a longer axis, the dense matrix in hx_resize_gradient would cost more than a scatter. */
 #define LONGEST_RESIZED_BY_MATRIX 1024
 
-/* Adds each result's gradient to the positions that it read, along one axis. */
+/* Scatters the gradient of each resized element to the input positions that it read, along one axis. */
 static hx_value *scatter_taps(hx_builder *b, const hx_node *node, int axis, hx_value *g) {
     int64_t size = hx_dim(g, axis), count = hx_resize_taps(node, axis - 1, 0).count;
     void *positions, *weights;
@@ -194,7 +195,7 @@ static hx_value *scatter_taps(hx_builder *b, const hx_node *node, int axis, hx_v
                       shape);
 }
 
-/* Resizing is one matrix for each axis, which is what it makes of the identity. */
+/* Resizing multiplies each axis by a matrix, so the gradient uses its transpose. Resizing the identity gives it. */
 hx_value *hx_resize_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
     const hx_value *x = node->in[operand];
     for (int axis = 1; axis < hx_rank(x) - 1; axis++) {

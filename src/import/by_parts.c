@@ -1,6 +1,6 @@
-/* Lowers a node with complex tensors by the rule for real ones. Most ops are linear, so the rule is called once for the
- * real parts and once for the imaginary ones; a product is called for each choice of a part from each factor. An op
- * that is listed nowhere here is refused. */
+/* Lowers a node that has complex tensors by reusing the op's rule for real tensors. Most ops are linear, so the rule is
+ * called once for the real parts and once for the imaginary parts. For a product, it is called for each combination of
+ * one part from each factor. An op that none of the lists below names is refused. */
 #include <string.h>
 
 #include "import/aten/complex.h"
@@ -8,10 +8,11 @@
 #include "import/bounded/adapters.h"
 #include "import/stages.h"
 
-/* A product takes two to the power of this many calls. */
+/* A product of n complex factors takes 2^n calls of the rule, so n is limited. */
 enum { MOST_FACTORS = 4 };
 
-/* Each name has a space on either side. The rules in complex.c and fourier.c are like the first of these. */
+/* Lists of rule names. FOR_PAIRS rules work on the pairs unchanged, as do those in aten/complex.c and
+ * aten/fourier.c. */
 static const char FOR_PAIRS[] =
     "alias positive detach clone _lazy_clone lift_fresh resolve_neg _assert_tensor_metadata";
 static const char CONVERSIONS[] = "to _to_copy type_as contiguous";
@@ -33,21 +34,22 @@ static const char REAL_FACTORIES[] = "ones ones_like new_ones eye";
 static const char PRODUCTS[] = "mul multiply matmul linalg_matmul mm bmm mv dot outer ger kron einsum tensordot inner"
                                " linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d convolution";
 static const char OF_MAGNITUDES[] = "linalg_vector_norm norm frobenius_norm count_nonzero isnan isinf isfinite";
-/* The arguments that hold a linear op's data. A real one counts as complex, where a mask or an index does not. */
+/* The arguments that hold a linear op's data. A real tensor among them is treated as complex with a zero imaginary
+ * part. Other arguments, such as masks and indices, are passed unchanged to both calls. */
 static const char DATA[] = "self other tensors src source values value fill_value s prepend append";
 
 typedef enum reading { AS_LINEAR, AS_PRODUCT, AS_MAGNITUDE } reading;
 
-/* What the rule sees in place of a complex tensor. */
+/* `part` is the real tensor that the rule is given in place of the complex tensor `pairs`. */
 typedef struct stand_in {
     hx_tensor *part, *pairs;
 } stand_in;
 
-/* One call of the real rule, on a copy of the node whose names are its own. */
+/* One call of the real rule. It works on a copy of the node, whose arguments refer to `operands`. */
 typedef struct real_call {
     hx_call *outer;
     reading reading;
-    unsigned parts; /* linear: 1 for the imaginary parts. A product: such a bit for each complex factor */
+    unsigned parts; /* bit i is set if complex factor i gives its imaginary part. A linear op uses only bit 0 */
     int factor_count;
     HX_LIST(hx_operand) operands;
     HX_LIST(stand_in) stand_ins;
@@ -87,7 +89,7 @@ static hx_argument real_argument(real_call *c, const hx_argument *argument, cons
     }
     bool is_complex = hx_is_complex_argument(argument), is_data = hx_matches_one(DATA, name), is_imaginary = c->parts;
     if (c->reading == AS_PRODUCT && strcmp(name, "bias") == 0) {
-        /* The first call adds to the real part and the second to the imaginary one. */
+        /* Add the bias only once: its real part in the first call, and its imaginary part in the second. */
         if (c->parts > is_complex) return (hx_argument){argument->name, HX_ARGUMENT_NONE};
     } else if (c->reading == AS_PRODUCT && is_complex && strcmp(name, "out") != 0) {
         is_imaginary = c->factor_count < MOST_FACTORS && c->parts >> c->factor_count & 1;
@@ -109,7 +111,7 @@ static hx_argument real_argument(real_call *c, const hx_argument *argument, cons
     return argument->kind == HX_ARGUMENT_VALUE ? name_operand(c, argument, operand) : *argument;
 }
 
-/* The rule's results, or NULL after a failure. */
+/* Calls the real rule. Returns its results, or NULL on failure. */
 static hx_operand *call_real_rule(real_call *c, const hx_rule *rule) {
     hx_call *outer = c->outer;
     hx_exported_node node = *outer->state->node;
@@ -129,7 +131,7 @@ static hx_operand *call_real_rule(real_call *c, const hx_rule *rule) {
     return hx_ok(outer) ? state.results : NULL;
 }
 
-/* The view of a complex tensor that does to its pairs what `view` does to a part. NULL if it is a view of none. */
+/* If the rule returned `view` as a view of one part, builds the same view of the complex tensor. Otherwise NULL. */
 static hx_tensor *view_of_pairs(const real_call *c, const hx_tensor *view) {
     for (size_t i = 0; i < c->stand_ins.count; i++)
         if (c->stand_ins.items[i].part == view) return c->stand_ins.items[i].pairs;
@@ -158,10 +160,10 @@ static hx_value *value_of(hx_call *call, hx_operand result) {
                                             : hx_refuse(call, "it gives no tensor");
 }
 
-/* An in-place node has a result even if the file lists none. */
+/* An in-place node may list no result, but its rule still yields the value to write. */
 static int results_of(const hx_call *call) { return HX_MAX(hx_result_count(call), 1); }
 
-/* One call gives it all: what is real, as PyTorch then drops the imaginary part, or has no imaginary part. */
+/* Lowers a node with a single call of the rule. That is enough if the result is real, or has no imaginary part. */
 static void lower_once(hx_call *call, const hx_rule *rule, reading how) {
     hx_operand *results = call_real_rule(&(real_call){call, how}, rule);
     for (int i = 0; results && i < results_of(call); i++) {
@@ -198,7 +200,7 @@ static void lower_product(hx_call *call, const hx_rule *rule) {
         if (c.factor_count == 0) hx_refuse(call, "only its factors can make it complex");
         if (!term || !hx_ok(call)) return;
         end = 1U << c.factor_count;
-        int power = __builtin_popcount(parts); /* of i */
+        int power = __builtin_popcount(parts); /* the term is multiplied by i to this power */
         hx_value **sum = &sums[power % 2], *value = value_of(call, *term);
         *sum = *sum ? hx_binary(call->b, power % 4 < 2 ? HX_OP_ADD : HX_OP_SUB, *sum, value) : value;
     }
@@ -207,7 +209,7 @@ static void lower_product(hx_call *call, const hx_rule *rule) {
 
 static bool takes_pairs(const hx_call *call, const char *name) {
     if (hx_matches_one(CONVERSIONS, name)) return hx_arg_is_complex(call, "self") && hx_result_is_complex(call);
-    /* A subgraph or a custom op's definition has the same pairs on its side. */
+    /* Subgraphs and custom ops' definitions hold complex tensors as pairs too, so they need no splitting. */
     return strncmp(call->state->node->source->op, "aten.", 5) != 0 || !*name || hx_matches_one(FOR_PAIRS, name) ||
            hx_find_in_table(hx_complex_rules, name) || hx_find_in_table(hx_fourier_rules, name);
 }

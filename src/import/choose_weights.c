@@ -27,8 +27,8 @@ static hx_status choose_replacement(hx_weights *weights, const hx_stored_tensor 
     return hx_stored_check_like(tensor, &weight->stored->type, error);
 }
 
-/* A weight of another shape or dtype belongs to another model, and only happens to have the name. The other method
- * may have widened a 16-bit cache to float32, though. */
+/* Makes a weight state if another method has state of the same name. If the shape or dtype differs, the names match by
+ * chance and nothing is shared. The exception is a 16-bit cache that the other method has widened to float32. */
 static void choose_state(hx_weights *weights, const hx_value *state) {
     hx_weight *weight = hx_table_get_text(&weights->by_name, state->name);
     if (!weight || !hx_shape_equal(&weight->stored->type.shape, &state->type.shape)) return;

@@ -29,7 +29,7 @@ size_t hx_updated_input(const hx_imported *body, size_t output) {
     return input;
 }
 
-/* The node in the making. What it keeps is in the hx_ir's arena. */
+/* The opaque node that is being built. Anything that the node will keep is allocated in the hx_ir's arena. */
 typedef struct draft {
     hx_call *call;
     hx_arena *arena;
@@ -67,7 +67,7 @@ static void convert_operand(draft *d, hx_operand operand, const char *name, hx_o
     }
 }
 
-/* `list_name` is NULL for the call's own arguments. */
+/* Converts the call's arguments (`list_name` is NULL), or the items of the list argument called `list_name`. */
 static const hx_op_arg *const *convert_arguments(draft *d, hx_argument_list list, const char *list_name) {
     hx_op_arg *args = HX_NEW(d->arena, hx_op_arg, list.count);
     const hx_op_arg **listed = HX_NEW(d->arena, const hx_op_arg *, list.count);
@@ -144,7 +144,7 @@ static void use_kernel(draft *d, const hx_op_kernel *kernel) {
     }
 }
 
-/* The node's body is the imported one in real terms. */
+/* Gives the node a body: a copy of the imported graph that takes and returns float32 in place of 16-bit floats. */
 static void use_body(draft *d, const hx_imported *body) {
     hx_builder *outer = d->call->b, b;
     for (size_t i = 0; i < body->output_count; i++)

@@ -1,8 +1,8 @@
-/* Ops that the user defines: by exported graphs, the bodies, or else by a plug-in's kernel.
+/* Ops that the user defines, either by an exported graph (a "body") or by a plug-in's kernel.
  *
- * A body is imported anew for each call, at that call's shapes, and its nodes take the call's place. Export fixes every
- * argument that is no tensor, so a body serves only the calls that pass the same ones. An op may have several bodies.
- * An op that is mapped to a QNN package stays one node, for which the body or the kernel is the reference. */
+ * A body is imported again for each call, at that call's shapes, and its nodes replace the call. Export fixes the value
+ * of every non-tensor argument, so a body fits only calls that pass the same values, and an op may need several bodies.
+ * An op that is mapped to a QNN package stays a single node, and its body or kernel is the CPU reference. */
 #include <math.h>
 #include <string.h>
 
@@ -18,7 +18,7 @@ static const hx_qnn_op *find_qnn_op(const hx_importer *importer, const char *op)
 
 typedef HX_LIST(hx_argument) arguments;
 
-/* Lists are flattened, as export flattens a body's inputs. Each item keeps the name of its list. */
+/* Appends an argument, flattening lists as export does for a body's inputs. Each item takes the name of its list. */
 static void add_argument(hx_call *call, arguments *list, hx_argument argument, const char *name) {
     argument.name = name;
     if (argument.kind == HX_ARGUMENT_LIST)
@@ -27,7 +27,7 @@ static void add_argument(hx_call *call, arguments *list, hx_argument argument, c
         hx_builder_fail_memory(call->b);
 }
 
-/* A call may spell out a trailing None or leave it out. */
+/* Drops trailing None arguments, since a call may either pass them or omit them. */
 static arguments trimmed(arguments list) {
     while (list.count > 0 && list.items[list.count - 1].kind == HX_ARGUMENT_NONE) list.count--;
     return list;
@@ -45,7 +45,8 @@ static arguments parameters_of(hx_call *call, const hx_exported *body) {
 }
 
 static bool accepts(const hx_call *call, const hx_argument *parameter, const hx_argument *given) {
-    /* Arguments go by position, but one of the op's own names in another place is a slip. */
+    /* Arguments match by position. But if the body uses one of the op's argument names elsewhere, its order is
+     * wrong. */
     if (strcmp(parameter->name, given->name) != 0 && hx_has_arg(call, parameter->name)) return false;
     hx_operand operand = hx_resolve(call->state->importer, given);
     switch (parameter->kind) {
@@ -94,7 +95,7 @@ static void check_body(hx_call *call, const hx_imported *body, const char *path,
         hx_refuse(call, "its body %s writes to its own buffers. Pass them to the op as arguments", path);
 }
 
-/* False if the body is not for this call, with the reason in `why_not`. */
+/* Lowers the call with this body. If the body does not fit the call, returns false and puts the reason in `why_not`. */
 static bool try_body(hx_call *call, const char *op, hx_definition *definition, arguments given, hx_error *why_not) {
     hx_importer *importer = call->state->importer;
     arguments parameters = parameters_of(call, &definition->archive.exported);

@@ -1,4 +1,5 @@
-/* Describes a call to a custom op, for messages. A .pt2 holds no schema: only the arguments that a call passes. */
+/* Describes a call to a custom op for error messages. A .pt2 has no op schemas, so one is guessed from the
+ * arguments. */
 
 #include "import/stages.h"
 
@@ -35,7 +36,7 @@ void hx_append_call(hx_importer *importer, const hx_exported_node *node) {
     hx_error_append(&importer->error, ")");
 }
 
-/* None and an empty list do not tell what they stand for. */
+/* The schema type of an argument. None and an empty list do not show their type, so they give "Any". */
 static const char *type_name(const hx_argument *argument) {
     switch (argument->kind) {
     case HX_ARGUMENT_VALUE: return argument->value->is_tensor ? "Tensor" : "SymInt";

@@ -10,7 +10,7 @@ static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const h
     hx_pte_options pte_options = {options->pte_method, options->delegates, options->survey};
     hx_status status = is_pte ? hx_pte_open_archive(file, &ir->arena, &pte_options, &archive, error)
                               : hx_archive_open(file, &ir->arena, &archive, error);
-    /* A .pte has no entries: it is its own data. */
+    /* Size limits grow with the bytes of data in the archive. A .pte is not a zip, so its file size is used. */
     archive.unpacked.entry_bytes = HX_MAX(archive.unpacked.entry_bytes, file->size);
     uint64_t source_hash = status == HX_OK ? hx_hash(file->data, file->size, 0) : 0;
     hx_blob_page_out(file, file->data, file->size);

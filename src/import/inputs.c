@@ -1,4 +1,4 @@
-/* The user's inputs: their shapes, which in a dynamic export are ours to choose, and the sample saved with them. */
+/* The user's inputs: choosing their shapes in a dynamic export, and copying the example data saved with them. */
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
@@ -7,7 +7,7 @@
 #include "import/stages.h"
 #include "ir/cache.h"
 
-/* Input `index` of the graph, if it is a tensor or symbolic number that the user passes. */
+/* Input `index` of the graph if it is a tensor or symbolic number that the user passes, and otherwise NULL. */
 static const hx_declared *user_input(const hx_exported *exported, int index) {
     const hx_argument *argument = &exported->graph.inputs.items[index];
     return exported->inputs[index].kind == HX_PORT_USER && argument->kind == HX_ARGUMENT_VALUE ? argument->value : NULL;
@@ -56,7 +56,7 @@ static void apply_shape(hx_importer *importer, const hx_input_shape *given) {
     }
 }
 
-/* A size that no given shape has settled keeps its value in the sample. */
+/* Evaluates one of an input's sizes. If no --shape has determined it, it takes the value that it has in the sample. */
 static int64_t settle(hx_importer *importer, const hx_declared *input, hx_size size) {
     int64_t value = size.number;
     if (!hx_size_value(&importer->symbols, size, &value)) hx_size_match(&importer->symbols, size, value);
@@ -78,7 +78,7 @@ static void check_range(hx_importer *importer, const hx_declared *input, int axi
     for (size_t i = 0; expression && i < exported->ranges.count; i++) {
         const hx_size_range *range = &exported->ranges.items[i];
         if (!mentions(expression, range->symbol)) continue;
-        /* PyTorch traces as if sizes were at least 2, and then accepts 0 and 1 all the same. */
+        /* PyTorch records a lower bound of 2 for every dynamic size, but its programs accept 0 and 1 too. */
         int64_t lowest = range->lowest > 2 ? range->lowest : 0;
         double value = hx_evaluate(&importer->symbols, range->symbol);
         if (value < (double)lowest || value > (double)range->highest)
@@ -102,8 +102,7 @@ static bool has_sample_shapes(const hx_importer *importer) {
     return true;
 }
 
-/* What tracing assumed about the sizes. The sample meets it, but other shapes may take another path through the model.
- */
+/* Guards are what tracing assumed about the sizes. Shapes that break one could take another path through the model. */
 static void check_guards(hx_importer *importer) {
     const hx_exported *exported = &importer->archive->exported;
     for (size_t i = 0; i < exported->guards.count; i++) {
@@ -177,7 +176,7 @@ void hx_bind_inputs(hx_importer *importer, const hx_import_options *options) {
 
 static bool sample_fits(const hx_stored_list *sample, const hx_imported *imported) {
     if (sample->count != imported->input_count) return false;
-    /* A decoder is exported once for all its lengths, and any run of tokens is a fair sample. */
+    /* A decoder is exported once and compiled at several lengths, so its sample tokens may be resized to fit. */
     bool may_resize = imported->method.graph && hx_first_cache_write(imported->method.graph);
     for (size_t i = 0; i < sample->count; i++) {
         const hx_stored *stored = sample->items[i];
@@ -197,7 +196,8 @@ static bool counts_up(const hx_type *type, const void *data) {
     return counts;
 }
 
-/* Each axis is cut short, or repeated. Positions that count up from 0 go on counting. NULL when out of memory. */
+/* Copies a sample to the input's shape by truncating or repeating each axis. Position ids 0, 1, 2... keep counting up
+ * instead of repeating. NULL when out of memory. */
 static hx_blob *resized_copy(const hx_stored *stored, const hx_tensor_info *input, const hx_host *host) {
     const hx_type *type = &stored->type;
     hx_blob *saved = hx_stored_copy(stored, host);

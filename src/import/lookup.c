@@ -1,4 +1,4 @@
-/* From an op's name to its rule, or to the reason that it has none. */
+/* Finds the rule for an op, or explains why there is none. */
 #include <stdio.h>
 #include <string.h>
 
@@ -19,7 +19,7 @@ void hx_index_rules(hx_importer *importer, const hx_rule *table) {
         }
 }
 
-/* `overload` has its dot, or is empty. */
+/* Finds the rule for this overload, or else for the op as a whole. `overload` is like ".Tensor", or is empty. */
 static const hx_rule *find_named(const hx_importer *importer, const char *name, const char *overload) {
     char full[2 * MAX_NAME];
     snprintf(full, sizeof full, "%s%s", name, overload);
@@ -59,7 +59,7 @@ const hx_rule *hx_find_rule(const hx_importer *importer, const hx_exported_node 
     return find_named(importer, name, overload);
 }
 
-/* NULL for a custom op. */
+/* Why the op has no rule, and what to do about it. NULL for a custom op, which gets a longer message. */
 static const char *explain_missing_rule(const hx_importer *importer, const hx_exported_node *node) {
     static const char random[] = "aten.rand* aten.bernoulli* aten.normal* aten.uniform* aten.multinomial* "
                                  "aten.exponential* aten.geometric* aten.poisson* aten.cauchy* aten.log_normal*";

@@ -56,7 +56,8 @@ static hx_tensor *updated_tensor(const hx_importer *importer, const hx_weights *
     return NULL;
 }
 
-/* A functional graph returns what it would have written. All of it is read before any is written. */
+/* A functionalized graph does not write to buffers or inputs: it returns their new contents. This writes them back. All
+ * the updates are read first, because one may be a view of a tensor that another overwrites. */
 static void apply_returned_updates(hx_importer *importer, const hx_weights *weights) {
     hx_builder *b = &importer->builder;
     const hx_exported *exported = &importer->archive->exported;
@@ -121,7 +122,7 @@ static bool is_same_refusal(const hx_refusal *a, const hx_refusal *b) {
     return strcmp(a->source->op, b->source->op) == 0 && strcmp(a->reason, b->reason) == 0;
 }
 
-/* Lists each op and reason once, with its first node, for as long as the message has room. */
+/* Writes the error message. Nodes refused for the same op and reason are listed once, under the first such node. */
 static void describe_refusals(const hx_imported *imported, hx_status status, hx_error *error) {
     enum { MOST_LISTED = 64 };
     const hx_refusal *refusals = imported->refusals.items, *listed[MOST_LISTED];
@@ -176,7 +177,7 @@ void hx_imported_free(hx_imported *imported) {
     hx_graph_replace(&imported->method.graph, NULL);
 }
 
-/* With strides of 0, a sample may be far larger than its data. It is only a convenience, so it is then left out. */
+/* The sample's size once made dense. With strides of 0 it can be huge, and the sample, being optional, is dropped. */
 static uint64_t sample_bytes(const hx_archive *archive) {
     uint64_t bytes = 0;
     for (size_t i = 0; i < archive->sample.count; i++)

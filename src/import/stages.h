@@ -8,17 +8,17 @@
 #include "import/core/importer.h"
 #include "import/import.h"
 
-/* A stored tensor, under all the names that are tied to it. These outlast a walk. */
+/* A parameter, buffer or constant. Tied weights share one hx_weight. It is kept when the graph is walked again. */
 typedef struct hx_weight {
     const char *name;
     const hx_stored *stored;
-    const hx_stored_tensor *replacement; /* or NULL */
+    const hx_stored_tensor *replacement; /* from --weights, or NULL */
     bool is_buffer, is_parameter, is_trainable, needed;
-    bool is_state;           /* an earlier walk saw it written, or another method writes it */
-    bool is_widened;         /* as state it is float32, like that other method's */
-    struct hx_weight *cover; /* state that it is a view of, or NULL */
+    bool is_state;           /* this method or another one writes to it */
+    bool is_widened;         /* a 16-bit cache kept as float32, because another method keeps it so */
+    struct hx_weight *cover; /* the larger state tensor that this weight is a view of, or NULL */
     struct hx_weight *next_in_storage, *first_in_storage;
-    hx_tensor *tensor; /* these two belong to the current walk */
+    hx_tensor *tensor; /* `tensor` and `variable` are made anew for each walk */
     hx_value *variable;
 } hx_weight;
 
@@ -46,7 +46,7 @@ typedef struct hx_definitions {
 
 /* definitions.c */
 
-/* Close them after a failure too. */
+/* Opens the --define-op files. Call hx_close_definitions even if this fails. */
 hx_status hx_open_definitions(hx_ir *ir, const hx_import_options *options, hx_definitions *out, hx_error *error);
 void hx_close_definitions(hx_definitions *definitions);
 
@@ -57,17 +57,18 @@ hx_status hx_import_archive(hx_ir *ir, hx_archive *archive, const hx_import_opti
 
 /* custom_op.c */
 
-/* Builds a body's nodes for the builder's own sources, on operands of its computed dtypes. */
+/* Copies a body's nodes into the builder, as part of the current PyTorch node. Casts `in` to the body's input
+ * dtypes. */
 void hx_emit_body(hx_builder *b, const hx_graph *body, hx_value *const *in, hx_value **out);
-/* Which of a body's inputs an HX_TENSOR_UPDATED_INPUT output is for. */
+/* For a body's output that is flagged HX_TENSOR_UPDATED_INPUT, the index of the input that it updates. */
 size_t hx_updated_input(const hx_imported *body, size_t output);
-/* The body computes the op if there is one, and else the kernel. `qnn_op` may be NULL. */
+/* Lowers the call to one opaque node, computed by `body`, or by `kernel` if `body` is NULL. `qnn_op` may be NULL. */
 void hx_lower_custom_op(hx_call *call, const char *op, const hx_op_kernel *kernel, const hx_imported *body,
                         const hx_qnn_op *qnn_op);
 
 /* inputs.c */
 
-/* Settles the shapes of the user's inputs, adds them to the graph, and describes them in `out`. */
+/* Chooses the shapes of the user's inputs, adds the inputs to the graph, and describes them in importer->out. */
 void hx_bind_inputs(hx_importer *importer, const hx_import_options *options);
 hx_status hx_copy_sample(const hx_archive *archive, hx_arena *arena, hx_imported *out, hx_error *error);
 
@@ -82,7 +83,8 @@ hx_status hx_choose_weights(const hx_exported *exported, hx_weights *weights, co
 hx_status hx_find_weights(hx_archive *archive, hx_weights *out, hx_error *error);
 int64_t hx_count_parameters(const hx_weights *weights);
 void hx_bind_weights(hx_importer *importer, hx_weights *weights);
-/* After the walk: makes state of the constants that were written. If there were any, the walk must be done again. */
+/* After a walk, marks each weight that was written as state. Returns true if it found any: the walk must be
+ * repeated. */
 bool hx_discover_state(const hx_importer *importer, hx_weights *weights);
 void hx_make_state(hx_weight *written);
 hx_status hx_list_constant_weights(const hx_exported *exported, const hx_weights *weights, hx_table *names,
@@ -95,10 +97,10 @@ extern const hx_rule hx_subgraph_rules[];
 
 /* walk.c */
 
-/* Lowers each node. One that is refused is recorded, and the walk goes on: only a failure such as lack of memory is
- * left in the builder. */
+/* Lowers each node of the graph. A node that cannot be lowered is recorded in out->refusals, and the walk goes on. Only
+ * a fatal error, such as lack of memory, leaves the builder failed. */
 void hx_walk(hx_importer *importer, const hx_exported_graph *graph);
-/* Gives a name its meaning, checking that against the file. */
+/* Binds a name of the exported graph to an operand. Fails if the dtype or shape is not what the file declares. */
 void hx_bind(hx_importer *importer, const hx_declared *name, hx_operand operand);
 
 /* trained.c */
@@ -113,7 +115,7 @@ typedef enum hx_derivation {
     HX_AS_WRITTEN,
     HX_IN_PLACE,
     HX_COPYING,
-    HX_DEFINED /* by the user, to whom an argument called `out` is like any other */
+    HX_DEFINED /* the user defined the op, so an argument called `out` has no special meaning */
 } hx_derivation;
 
 /* Adds a table of rules to importer->rules, with one entry for each op name. */
@@ -125,14 +127,14 @@ void hx_refuse_without_rule(hx_importer *importer, const hx_exported_node *node)
 
 /* describe.c */
 
-/* Adds a sentence with the node's arguments to the builder's failure. */
+/* Appends "It is called with (...)" to the builder's error message. */
 void hx_append_call(hx_importer *importer, const hx_exported_node *node);
-/* Fails the builder with the op's schema, and the ways to define it. */
+/* Refuses a custom op that has no definition. The message gives the op's schema and the ways to define it. */
 void hx_refuse_undefined(hx_importer *importer, const hx_exported_node *node);
 
 /* by_parts.c */
 
-/* Calls the rule, or if the node has complex tensors, lowers it through their parts. */
+/* Calls the rule. If the node has complex tensors, the rule is applied to their real and imaginary parts. */
 void hx_lower_by_rule(hx_call *call, const hx_rule *rule);
 
 #endif

@@ -1,4 +1,4 @@
-/* Higher-order ops, whose subgraphs are inlined. Their arguments go by position. */
+/* Rules for higher-order ops, such as torch.cond, which inline their subgraphs. Their arguments are positional. */
 
 #include "import/core/elementwise.h"
 #include "import/core/gradients.h"
@@ -6,8 +6,8 @@
 #include "import/stages.h"
 #include "ir/adapt.h"
 
-/* Walks a subgraph, and returns what its outputs stand for. NULL if the call has failed. If `given` is not NULL, it is
- * what the operands stand for. */
+/* Walks a subgraph and returns its outputs, or NULL on failure. Its inputs are bound to `given`, or to `operands` if
+ * `given` is NULL. */
 static hx_operand *run_subgraph(hx_call *call, const hx_argument *subgraph, hx_argument_list operands,
                                 hx_operand *given) {
     hx_importer *importer = call->state->importer;
@@ -30,7 +30,7 @@ static hx_operand *run_subgraph(hx_call *call, const hx_argument *subgraph, hx_a
 
 enum { AS_IT_IS, WITH_GRAD_MODE };
 
-/* (settings..., subgraph, operands...). Autocast's settings show in the subgraph's declared dtypes. */
+/* The arguments are (settings..., subgraph, operands...). Autocast needs no work: the declared dtypes reflect it. */
 static void inline_subgraph(hx_call *call) {
     hx_argument_list all = hx_consume_all(call);
     int at = 0;
@@ -55,15 +55,15 @@ static size_t count_writes(const hx_operand *operands, int count) {
     return writes;
 }
 
-/* A gradient of zero times an infinite slope would be NaN, so none leaves a branch that is not taken. */
+/* Blocks the gradient from a branch that is not taken. It should be zero, but 0 times an infinite slope is NaN. */
 static hx_tensor *enter_branch(hx_call *call, hx_tensor *tensor, hx_value *is_taken) {
     hx_builder *b = call->b;
-    hx_value *x = hx_tensor_read(b, tensor); /* here, or a view would keep a value that was made under the guard */
+    hx_value *x = hx_tensor_read(b, tensor); /* read it now, or a view would cache a value built under the guard */
     if (!hx_will_differentiate(call) || !hx_has_float_dtype(x) || hx_is_constant(x)) return tensor;
     return hx_tensor_like(b, tensor, hx_where(b, is_taken, x, hx_unary(b, HX_OP_DETACH, x)), tensor->dtype);
 }
 
-/* Walks a branch that is computed whether or not it is taken. */
+/* Walks a branch that is always computed. The builder's guard keeps it from failing the run when it is not taken. */
 static hx_operand *run_branch(hx_call *call, const hx_argument *subgraph, hx_argument_list operands,
                               hx_value *is_taken) {
     hx_builder *b = call->b;
@@ -87,7 +87,8 @@ static bool is_bounded(hx_operand operand) {
     return operand.kind == HX_OPERAND_TENSOR && hx_bounded_axes(operand.tensor);
 }
 
-/* (predicate, subgraph if true, subgraph if false, operands). Both are computed, unless the predicate is known. */
+/* The arguments are (predicate, true branch, false branch, operands). Both branches run unless the predicate is
+ * known. */
 static void cond(hx_call *call) {
     hx_builder *b = call->b;
     hx_argument_list all = hx_consume_all(call);

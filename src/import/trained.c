@@ -1,7 +1,8 @@
 /* Finds the values that depend on a trainable parameter. */
 #include "import/stages.h"
 
-/* Values are listed after their operands, so each is looked at once. */
+/* Extends importer->is_trained over the values built since the last call. Operands come first, so one pass is
+ * enough. */
 static void catch_up(hx_importer *importer) {
     hx_builder *b = &importer->builder;
     while (importer->is_trained.count < b->values.count && hx_builder_ok(b)) {

@@ -1,12 +1,11 @@
-/* Lowers a graph node by node: finds the rule, calls it, and applies what its results mean for the names in the graph.
- */
+/* Lowers a graph node by node: finds each node's rule, calls it, and binds the results to the node's output names. */
 #include <string.h>
 
 #include "import/core/lengths.h"
 #include "import/stages.h"
 #include "ir/adapt.h"
 
-/* Unknown sizes are -1, and then it returns false. */
+/* The shape that the file declares. If a size is unknown, it is set to -1 and the function returns false. */
 static bool declared_shape(const hx_importer *importer, const hx_declared *name, hx_shape *out) {
     bool known = true;
     *out = (hx_shape){name->rank};
@@ -77,7 +76,7 @@ static void check_consumed(hx_call *call) {
     }
 }
 
-/* Puts the first result in the argument, which becomes the result. */
+/* For an in-place or `out=` op: writes the first result into `argument`, and makes that tensor the result. */
 static void write_result(hx_call *call, const hx_argument *argument) {
     hx_importer *importer = call->state->importer;
     hx_operand target = hx_resolve(importer, argument), *result = &call->state->results[0];
@@ -85,7 +84,8 @@ static void write_result(hx_call *call, const hx_argument *argument) {
                  argument->kind != HX_ARGUMENT_VALUE || target.kind != HX_OPERAND_TENSOR ||
                      result->kind != HX_OPERAND_TENSOR,
                  "this in-place form is not supported");
-    /* `transpose_` and its like only change how a name sees its storage, and an empty `out` is given a new one. */
+    /* Rebind the name and write nothing for an op such as `transpose_`, which only changes the view, or for an empty
+     * `out` tensor, which PyTorch would reallocate. */
     if (result->tensor->root == target.tensor->root || hx_shape_count(&target.tensor->shape) == 0) {
         importer->operands[argument->value->id] = *result;
         return;
@@ -113,7 +113,7 @@ static void bind_results(hx_call *call) {
         if (result.kind == HX_OPERAND_MISSING && name->needed)
             hx_refuse(call, "using its result %d is not supported", i);
         if (name->unsupported || (!name->needed && i > 0)) continue;
-        /* Older releases trace an LSTM's final states with an extra axis, which running the graph does not give. */
+        /* Older PyTorch releases declare an LSTM's final states with an extra axis that they do not really have. */
         importer->doubts_shapes |= name->rank == 4 && strcmp(node->source->op, "aten.lstm.input") == 0;
         hx_bind(importer, name, result);
         if (result.kind != HX_OPERAND_TENSOR || !hx_ok(call)) continue;
@@ -157,7 +157,8 @@ static const char *unsupported_result(const hx_exported_node *node) {
     return NULL;
 }
 
-/* Lets the walk go on past a node that was not lowered, so that later ones are judged too. The graph is never used. */
+/* Binds a refused node's results to placeholder inputs, so that later nodes can be checked too. The graph is not
+ * used. */
 static void stand_in_for_results(hx_importer *importer, const hx_exported_node *node) {
     hx_builder *b = &importer->builder;
     for (int i = 0; i < node->outputs.count; i++) {
@@ -207,7 +208,7 @@ static void visit(hx_importer *importer, const hx_exported_node *node) {
     hx_status status = b->status;
     if ((status == HX_OK && !skipped) || status == HX_NO_MEMORY || status == HX_CANCELLED) return;
     hx_builder_recover(b);
-    /* Export keeps nodes that nothing uses, such as the random number drawn for a layer drop that is turned off. */
+    /* An unsupported node is harmless if nothing uses it, as with the random number drawn for a disabled LayerDrop. */
     if (!node->needed && !loses_backward && (status == HX_OK || status == HX_UNSUPPORTED)) return;
     if (status == HX_OK && importer->first_refusal == HX_OK)
         status =

@@ -1,7 +1,7 @@
-/* Parameters, buffers and constants. Each is a constant unless the model writes to it, which makes it state.
+/* Parameters, buffers and constants. A weight is a constant in the IR, unless the model writes to it: then it is state.
  *
- * The file does not say which are written, and a constant would be folded before a later write showed up. So a walk
- * that finds such a write is done again, with that weight as state from the start. */
+ * The file does not say which weights are written, and a constant may have been folded by the time a write is seen. So
+ * when a walk finds a write, the graph is walked again with that weight as state from the start. */
 #include <string.h>
 
 #include "import/stages.h"
@@ -59,7 +59,7 @@ hx_status hx_find_weights(hx_archive *archive, hx_weights *out, hx_error *error)
 
         hx_weight *weight = weight_for(arena, out, &by_storage, stored);
         if (!weight || !hx_table_put_text(&out->by_name, port->target, weight)) return hx_fail_memory(error);
-        /* A cache can be written as a lifted constant, under a made-up name, beside the buffer that it is. */
+        /* Prefer a buffer's name: export can list the same cache again as a lifted constant, under a made-up name. */
         if (!weight->name || (port->kind == HX_PORT_BUFFER && !weight->is_buffer && !weight->is_parameter))
             weight->name = port->target;
         weight->is_buffer |= port->kind == HX_PORT_BUFFER;
@@ -88,7 +88,7 @@ static hx_value *read_contents(hx_builder *b, const hx_weight *weight) {
             b->status = hx_stored_read(weight->replacement, 0, (size_t)hx_count(value), type.dtype, data, b->error);
         return value;
     }
-    if (!hx_builder_afford(b, &type)) return &b->poison; /* with a stride of 0, it may be far larger than its data */
+    if (!hx_builder_afford(b, &type)) return &b->poison; /* a stride of 0 can make it far larger than its data */
     hx_span contents;
     if (hx_stored_contents(weight->stored, b->ir->arena.host, &contents, NULL) != HX_OK)
         return hx_builder_fail_memory(b);
@@ -101,7 +101,7 @@ static void load(hx_importer *importer, hx_weight *weight) {
     hx_builder *b = &importer->builder;
     const hx_stored *stored = weight->stored;
     hx_value *value = read_contents(b, weight);
-    /* Training's small updates would be lost in anything less. */
+    /* Trained weights are float32, because 16 bits would lose small updates. */
     if (weight->is_trainable || weight->is_widened) value = hx_cast(b, value, HX_F32);
     if (weight->is_trainable || weight->is_state) {
         hx_role role = weight->is_trainable ? HX_PARAMETER : HX_STATE;
@@ -152,7 +152,8 @@ static bool overlap(const hx_weight *a, const hx_weight *b) {
     return a_first < b_end && b_first < a_end;
 }
 
-/* Weights that overlap a written one must see the write: the largest becomes the state, and the rest views of it. */
+/* Marks a weight as state. Weights that overlap it in memory must see its writes, so the largest of them becomes the
+ * state and the others become views of that one. */
 void hx_make_state(hx_weight *written) {
     hx_weight *cover = written;
     bool is_shared = false;
@@ -191,7 +192,7 @@ bool hx_discover_state(const hx_importer *importer, hx_weights *weights) {
     return found;
 }
 
-/* Export makes up names for the tensors that belong to no module, so those mean nothing to another method. */
+/* Lists the weights that were used as constants. Names that export made up are skipped: they differ between methods. */
 hx_status hx_list_constant_weights(const hx_exported *exported, const hx_weights *weights, hx_table *names,
                                    hx_error *error) {
     static const char made_up[] = "lifted_tensor";

@@ -1,5 +1,5 @@
-/* A model that slices at a position from the data must assert that the position is in range, or export refuses it. The
- * run checks every index anyway. So those assertions are dropped, and a decoder needs no CPU node for them. */
+/* Drops assertions that only repeat an index check. Export makes a model assert that a data-dependent slice position is
+ * in range, but gathers and scatters check their indices anyway. Dropping them saves a decoder its CPU nodes. */
 #include <math.h>
 
 #include "passes/rules.h"
@@ -8,12 +8,12 @@ typedef struct bounds {
     double lowest, highest;
 } bounds;
 
-/* For each int64 scalar. */
+/* For an int64 scalar: the range that assertions demand, and the range that index checks already enforce. */
 typedef struct position {
     bounds asserted, enforced;
 } position;
 
-/* Each element of a value is `base`, a scalar, plus a constant within `offsets`. */
+/* Describes a value whose elements are the scalar `base` plus constants that lie within `offsets`. */
 typedef struct shifted {
     const hx_value *base;
     bounds offsets;
@@ -26,7 +26,7 @@ static shifted as_shifted(const hx_value *x) {
         while (hx_made_by(found.base, HX_OP_RESHAPE)) found.base = found.base->producer->in[0];
         const hx_node *sum = hx_made_by(found.base, HX_OP_ADD);
         int side = sum && hx_is_constant(sum->in[1]);
-        /* With two tables, the extremes of each need not meet in one element. */
+        /* Allow only one non-scalar constant: with two, their extremes might not fall on the same element. */
         bool is_single = found.offsets.lowest == found.offsets.highest;
         if (!sum || !hx_is_constant(sum->in[side]) || !sum->in[side]->data || hx_count(sum->in[side]) == 0 ||
             (!is_single && hx_count(sum->in[side]) > 1))
@@ -42,7 +42,8 @@ static shifted as_shifted(const hx_value *x) {
     return found;
 }
 
-/* The scalar that an assertion compares with a constant, or NULL, and the bounds that it demands. */
+/* If the node asserts a constant bound on a scalar, returns that scalar and stores the bound in *out. Otherwise
+ * NULL. */
 static const hx_value *asserted_scalar(const hx_node *node, bounds *out) {
     const hx_node *comparison = hx_is_assertion(node) ? node->in[1]->producer : NULL;
     if (!comparison || (comparison->op != HX_OP_LE && comparison->op != HX_OP_LT)) return NULL;

@@ -4,14 +4,14 @@
 
 typedef struct widening {
     const hx_graph *graph;
-    hx_variable *others; /* the graph's variables, without the updates of those that are widened */
+    hx_variable *others; /* a copy of the graph's variables, in which each widened one has no update */
 } widening;
 
 static bool is_widened(const widening *w, const hx_value *old) {
     return old->role == HX_STATE && w->graph->variables[old->result].update && !w->others[old->result].update;
 }
 
-/* Only a cast can read a narrow float, or a node that moves it. */
+/* Whether every use of the value is a cast to float32. */
 static bool is_only_cast_to_float32(const hx_graph *graph, const hx_value *value) {
     size_t casts = 0;
     for (size_t i = 0; i < graph->node_count; i++) {

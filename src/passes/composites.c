@@ -1,5 +1,5 @@
-/* Recognises activations, norms and attention that a model writes out step by step. Whole, they run in one pass, and
- * keep their intermediates out of fp16 and out of 8 bits. Matching is on the old graph, which has use counts. */
+/* Recognises activations, norms and attention that a model writes out step by step, and replaces each with one node.
+ * That is faster, and avoids rounding the intermediates to fp16 or 8 bits. Matching uses the old graph's use counts. */
 #include <math.h>
 
 #include "passes/rules.h"
@@ -11,7 +11,7 @@ typedef struct match {
     int count;
 } match;
 
-/* The value's producer if it is an `op`, noted as part of the match. */
+/* If an `op` node produced the value, adds that node to the match and returns it. Otherwise returns NULL. */
 static const hx_node *take(match *found, const hx_value *value, hx_op op) {
     const hx_node *node = value && found->count < MOST_MATCHED ? hx_plainly_made_by(value, op) : NULL;
     if (node) found->nodes[found->count++] = node;
@@ -22,20 +22,20 @@ static void absorb(hx_builder *b, const match *found) {
     for (int i = 0; i < found->count; i++) hx_absorb_sources(b, found->nodes[i]);
 }
 
-/* A binary node's other operand, if one is a scalar constant: on the right, unless the op commutes. */
+/* If one operand is a scalar constant, returns the other. The scalar must be on the right unless the op commutes. */
 static const hx_value *beside_scalar(const hx_node *node, double *out_number) {
     if (node && hx_as_scalar(node->in[1], out_number)) return node->in[0];
     return node && hx_op_has(node->op, HX_COMMUTES) && hx_as_scalar(node->in[0], out_number) ? node->in[1] : NULL;
 }
 
-/* An activation is arithmetic on x and scalars around one of these gates. Models order that arithmetic in many ways,
- * so it is identified by its values. */
+/* An activation is arithmetic on x and scalars around one of these "gate" ops. Models write that arithmetic in many
+ * orders, so it is identified by evaluating it at sample points, not by its structure. */
 static bool is_gate(hx_op op) {
     return op == HX_OP_SIGMOID || op == HX_OP_TANH || op == HX_OP_ERF || op == HX_OP_CLAMP;
 }
 static bool is_arithmetic(hx_op op) { return op == HX_OP_ADD || op == HX_OP_SUB || op == HX_OP_MUL || op == HX_OP_DIV; }
 
-/* Whether the value is a formula in x, with at most `*gates_left` gates. */
+/* Whether the value is computed from x and scalars alone, using at most `*gates_left` gate ops. */
 static bool is_formula(const hx_value *value, const hx_value *x, match *found, int *gates_left) {
     double number;
     if (value == x || hx_as_scalar(value, &number)) return true;
@@ -94,7 +94,7 @@ static hx_value *activation_of(hx_builder *b, const hx_value *result, const hx_v
     return NULL;
 }
 
-/* x is a factor of the result, so it is a few products away. */
+/* Tries each factor of `result`, through up to `depth` multiplications or divisions, as the input of an activation. */
 static hx_value *activation(hx_builder *b, const hx_value *result, const hx_value *factor, int depth) {
     const hx_node *node = factor->producer;
     if (!depth || !node || (node->op != HX_OP_MUL && node->op != HX_OP_DIV)) return NULL;
@@ -111,7 +111,7 @@ static const hx_value *mean_operand(match *found, const hx_value *value) {
     return mean && mean->attr.reduce.axes == 1 << (hx_rank(value) - 1) ? mean->in[0] : NULL;
 }
 
-/* x divided by root(mean(x * x) + epsilon), where `root_op` says whether the root is inverted already. */
+/* Matches x / sqrt(mean(x * x) + epsilon), where `spread` is the SQRT or RSQRT. It is a layer norm if x is centred. */
 static hx_value *norm(hx_builder *b, const hx_value *x, const hx_value *spread, hx_op root_op) {
     match found = {0};
     double epsilon;
@@ -132,7 +132,7 @@ static hx_value *norm(hx_builder *b, const hx_value *x, const hx_value *spread, 
                    &(hx_attr){.norm = {(float)epsilon}});
 }
 
-/* Attention as it was found: softmax(query . key * scale + the masks) . value. */
+/* The matched pieces of softmax(query @ key * scale + masks) @ value. */
 typedef struct attention_parts {
     match found;
     const hx_value *masks[MOST_MATCHED];

@@ -1,18 +1,18 @@
-/* Only the interpreter computes float64. Often, though, a model has it only because a table came from NumPy, and rounds
- * to float32 soon after. Where float32 is then as good, it takes the place of the float64 nodes. */
+/* Only the slow interpreter computes in float64. But models often have float64 only because a table came from NumPy,
+ * and cast to float32 soon after. Where float32 gives an equally accurate result, this pass uses it instead. */
 #include <float.h>
 #include <math.h>
 
 #include "passes/rules.h"
 
-/* How many nodes are looked at, behind one cast. */
+/* At most this many nodes are examined behind each cast to float32. */
 enum { MOST_VISITS = 64 };
 
-/* What a float32 value must be, to stand in for a float64 one. */
+/* How closely a float32 value must match the float64 value that it replaces. */
 typedef enum demand {
-    EXACT,   /* equal: it is a term, and the sum may cancel */
-    FACTOR,  /* as good as rounded, and no product, since a chain of those could overflow on the way */
-    ROUNDED, /* as good as rounded */
+    EXACT,   /* exactly: it is a term of a sum, where cancellation would magnify any error */
+    FACTOR,  /* to within rounding, and not itself a product: chained products could overflow */
+    ROUNDED, /* to within rounding */
 } demand;
 
 typedef struct narrowing {
@@ -49,7 +49,8 @@ static bool involves_table(const hx_value *x) {
     return is_table(x) || (product && (is_table(product->in[0]) || is_table(product->in[1])));
 }
 
-/* A constant is added in two parts, its float32 and the rest, so that nothing is lost where the sum cancels. */
+/* Narrows an ADD or SUB. A constant is added in two parts, its float32 value and the remainder, in case of
+ * cancellation. */
 static hx_value *narrow_sum(narrowing *n, const hx_node *sum) {
     hx_builder *b = n->b;
     hx_value *result = rebuild(n, sum, EXACT);
@@ -63,12 +64,12 @@ static hx_value *narrow_sum(narrowing *n, const hx_node *sum) {
         return side ? hx_binary(b, sum->op, hx_binary(b, sum->op, x, high), low)
                     : hx_add(b, hx_binary(b, sum->op, high, x), low);
     }
-    /* As in x * cos + y * sin: the error is what rounding x and y to float32 has caused already. */
+    /* In x * cos + y * sin, rounding the tables adds no more error than x and y already have as float32. */
     if (!result && involves_table(sum->in[0]) && involves_table(sum->in[1])) return rebuild(n, sum, ROUNDED);
     return result;
 }
 
-/* NULL if float32 will not do. */
+/* Rebuilds x in float32, or returns NULL if that would not be accurate enough. */
 static hx_value *narrow(narrowing *n, hx_value *x, demand wanted) {
     const hx_node *node = x->producer;
     if (++n->visits > MOST_VISITS) return NULL;

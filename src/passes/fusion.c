@@ -7,7 +7,7 @@ static bool has_weights(const hx_node *node) {
            node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM || node->op == HX_OP_GROUP_NORM;
 }
 
-/* The constant as one finite number for each of x's last axis, or NULL. */
+/* Broadcasts a constant to one number for each channel (last axis) of x. NULL if it cannot be, or is not finite. */
 static hx_value *per_channel(hx_builder *b, hx_value *constant, const hx_value *x, bool divides) {
     int64_t count = hx_count(constant), channels = hx_dim(x, -1);
     if (!hx_is_constant(constant) || !constant->data || hx_rank(constant) > hx_rank(x)) return NULL;
@@ -19,7 +19,7 @@ static hx_value *per_channel(hx_builder *b, hx_value *constant, const hx_value *
     return hx_expand(b, hx_reshape(b, constant, HX_SHAPE(count)), HX_SHAPE(channels));
 }
 
-/* Folds `x op constant` into the weight and bias of the layer that made x. Two of these fold a batch norm. */
+/* Folds `x op constant` into the weight and bias of the layer that made x. A batch norm is one MUL and one ADD. */
 static hx_value *fold_affine(hx_builder *b, const hx_node *node, hx_value *const *in, int side) {
     const hx_node *layer = in[side]->producer;
     bool scales = node->op == HX_OP_MUL || node->op == HX_OP_DIV;
@@ -47,7 +47,7 @@ static hx_value *fold_padding(hx_builder *b, const hx_node *node, hx_value *cons
     for (int i = 0; i < hx_rank(in[0]) - 2; i++) {
         attr.window.pad_before[i] += pad->attr.pad.before[i + 1];
         attr.window.pad_after[i] += pad->attr.pad.after[i + 1];
-        /* Back ends expect every window to touch the operand. */
+        /* Back ends require every window to overlap the input, so the padding must be smaller than the window. */
         int64_t reach = (hx_dim(in[1], i + 1) - 1) * attr.window.dilation[i];
         if (attr.window.pad_before[i] > reach || attr.window.pad_after[i] > reach) return NULL;
     }
@@ -55,8 +55,8 @@ static hx_value *fold_padding(hx_builder *b, const hx_node *node, hx_value *cons
     return hx_emit(b, node->op, (hx_value *[]){pad->in[0], in[1], in[node->input_count - 1]}, node->input_count, &attr);
 }
 
-/* Leaves to the product the swap of the last two axes, where the rest of the permute then moves whole rows or nothing.
- */
+/* If x is a permute that moves its operand's last axis to second last, toggles the matmul's transpose flag instead. The
+ * permute that remains keeps the last axis in place, so it is cheap or disappears. */
 static hx_value *untransposed(hx_builder *b, hx_value *x, int *transposed) {
     const hx_node *permute = hx_plainly_made_by(x, HX_OP_PERMUTE);
     if (!permute || permute->attr.permute.axes[hx_rank(x) - 2] != hx_rank(x) - 1) return x;
@@ -76,7 +76,7 @@ static hx_value *simpler_product(hx_builder *b, const hx_node *node, hx_value *c
     return hx_matmul(b, left, right, flip_left, flip_right);
 }
 
-/* Keys or values [B, H, S, D] whose heads are each repeated, without the repeats. Else as they are. */
+/* If the keys or values [B, H, S, D] repeat each head, returns them without the repeats. Otherwise returns x. */
 static hx_value *distinct_heads(hx_builder *b, hx_value *x) {
     const hx_node *reshape = hx_plainly_made_by(x, HX_OP_RESHAPE);
     const hx_node *expand = hx_plainly_made_by(reshape ? reshape->in[0] : x, HX_OP_EXPAND);
@@ -93,7 +93,7 @@ static hx_value *distinct_heads(hx_builder *b, hx_value *x) {
     return hx_reshape(b, expand->in[0], shape);
 }
 
-/* Attention shares keys among heads by itself. */
+/* ATTENTION supports grouped queries directly, so an explicit repeat of the key and value heads is removed. */
 static hx_value *grouped_attention(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *operands[] = {in[0], distinct_heads(b, in[1]), distinct_heads(b, in[2]), in[node->input_count - 1]};
     if (operands[1] == in[1] || hx_dim(operands[1], 1) != hx_dim(operands[2], 1)) return NULL;

@@ -16,7 +16,7 @@ static bool is_all(const hx_value *value, double number) {
     return is_uniform(value) && hx_load_real(value->type.dtype, value->data, 0) == number;
 }
 
-/* What a pointwise op may read in place of an operand that only repeats something smaller. */
+/* Strips an EXPAND, or shrinks a uniform constant to a scalar. A pointwise op broadcasts its operands anyway. */
 static hx_value *without_repeats(hx_builder *b, hx_value *x) {
     const hx_node *expand = hx_plainly_made_by(x, HX_OP_EXPAND);
     if (expand) x = expand->in[0];
@@ -83,7 +83,7 @@ static hx_value *pointwise(hx_builder *b, const hx_node *node, hx_value *const *
     return hx_expand(b, result, node->out[0]->type.shape);
 }
 
-/* Restates a slice of x as one of what x was cut or joined from, if it can. */
+/* If x is a slice, or a concat with one part that holds this whole slice, returns that source and updates `attr`. */
 static hx_value *look_through(hx_value *x, hx_attr *attr) {
     const hx_node *inner = hx_plainly_made_by(x, HX_OP_SLICE);
     for (int i = 0; inner && i < hx_rank(x); i++) {
@@ -132,7 +132,7 @@ static hx_value *join_concats(hx_builder *b, const hx_node *node, hx_value *cons
     return hx_concat(b, parts, count, node->attr.axis);
 }
 
-/* Constant indices in equal, rising steps select a slice. */
+/* Turns a gather into a slice if its indices are constant and rise in equal steps. */
 static hx_value *gather_as_slice(hx_builder *b, const hx_node *node, hx_value *x, const hx_value *indices) {
     if (!hx_is_constant(indices) || !indices->data) return NULL;
     int axis = node->attr.index.axis;

@@ -1,20 +1,20 @@
-/* Cancels permutes by delaying them. A node whose operand is a permute's result is computed on the permute's operand
- * instead, and is permuted afterwards; where two permutes meet, the builder merges them. Reshapes are delayed too, so
- * that they part neither two permutes nor a convolution from its activation. */
+/* Cancels permutes by delaying them: op(permute(x)) becomes permute(op(x)), and when two permutes meet, the builder
+ * merges them. Reshapes are delayed too, so that they do not separate two permutes, or a convolution from its
+ * activation. */
 #include "passes/passes.h"
 #include "passes/rules.h"
 
 /* How many permutes and reshapes one pointwise node is moved past. */
 #define MOST_MOVES 4
-/* An NPU takes few ops above this rank, so a node is not moved to a higher one for a reshape alone. */
+/* The NPU supports few ops above this rank, so a node's rank is not raised past it just to delay a reshape. */
 #define USUAL_RANK 4
 
 static void invert(const int *axes, int rank, int *inverse) {
     for (int i = 0; i < rank; i++) inverse[axes[i]] = i;
 }
 
-/* Cuts two shapes of one size into the shortest runs of equal size. Each long axis gets its run's number, and each
- * axis of length 1 gets -1. */
+/* Splits two shapes of equal size into the shortest "runs" of axes with equal products: [6, 4] and [2, 3, 4] give the
+ * runs {0, 1} and {0, 0, 1}. An axis of length 1 belongs to no run, and gets -1. */
 static void match_runs(const hx_shape *a, const hx_shape *b, int *runs_a, int *runs_b) {
     int64_t size_a = 1, size_b = 1;
     int run = -1;
@@ -29,14 +29,14 @@ static void match_runs(const hx_shape *a, const hx_shape *b, int *runs_a, int *r
     }
 }
 
-/* `places` gives each axis of `from` its place in some other layout. Finds the order of `to`'s axes in that layout,
- * which exists if the layout keeps whole every run that reshaping `from` to `to` merges. */
+/* Moves a permute across the reshape of `from` to `to`. places[i] is the position of `from`'s axis i in the permuted
+ * layout, and `order` receives the axes of `to` in that layout. Fails if the permute splits axes that are merged. */
 static bool carry_layout(const hx_shape *from, const int *places, const hx_shape *to, int *order) {
     int from_runs[HX_MAX_RANK], to_runs[HX_MAX_RANK], run_places[HX_MAX_RANK] = {0}, keys[HX_MAX_RANK];
     match_runs(from, to, from_runs, to_runs);
     for (int i = 0, last_run = -1, last_place = -1; i < from->rank; i++) {
         if (from_runs[i] < 0) continue;
-        int place = 0; /* among the long axes */
+        int place = 0; /* counting only axes longer than 1 */
         for (int j = 0; j < from->rank; j++) place += from_runs[j] >= 0 && places[j] < places[i];
         if (from_runs[i] != last_run)
             run_places[from_runs[i]] = place;
@@ -66,7 +66,7 @@ static hx_value *reshape(hx_builder *b, hx_value *x, hx_shape shape) {
     return hx_permute(b, hx_reshape(b, permute->in[0], inner), axes);
 }
 
-/* A permute that could not pass a reshape may still be met by one from the other side, as in a pixel shuffle. */
+/* Permutes x. If x is reshape(permute(y)), as in a pixel shuffle, this permute is moved back to merge with that one. */
 static hx_value *permute(hx_builder *b, hx_value *x, const int *axes) {
     const hx_node *between = hx_plainly_made_by(x, HX_OP_RESHAPE);
     if (!between || !hx_plainly_made_by(between->in[0], HX_OP_PERMUTE)) return hx_permute(b, x, axes);
@@ -78,7 +78,7 @@ static hx_value *permute(hx_builder *b, hx_value *x, const int *axes) {
     return hx_reshape(b, hx_permute(b, between->in[0], order), shape);
 }
 
-/* The permute behind the largest operand that has one. */
+/* Among the operands that a permute produced, finds the largest, and returns its permute. NULL if there is none. */
 static const hx_node *leading_permute(hx_value *const *in, int count) {
     const hx_node *lead = NULL;
     for (int i = 0; i < count; i++) {
@@ -88,7 +88,7 @@ static const hx_node *leading_permute(hx_value *const *in, int count) {
     return lead;
 }
 
-/* Brings the operands into the layout before `lead`. Returns the elements no longer permuted, less those newly so. */
+/* Applies the inverse of `lead` to each operand. Returns the net number of elements that no longer need permuting. */
 static int64_t undo_permute(hx_builder *b, const hx_node *lead, hx_value *const *in, int count, hx_value **moved) {
     int rank = hx_rank(lead->out[0]), inverse[HX_MAX_RANK];
     invert(lead->attr.permute.axes, rank, inverse);
@@ -106,7 +106,8 @@ static int64_t undo_permute(hx_builder *b, const hx_node *lead, hx_value *const 
     return gain;
 }
 
-/* The operand as it would broadcast against `inner`, where it now does against `outer`; NULL if there is no such. */
+/* Reshapes x, which broadcasts against `outer`, to broadcast the same way against `inner`. NULL if that is
+ * impossible. */
 static hx_value *undo_reshape(hx_builder *b, hx_value *x, const hx_shape *outer, const hx_shape *inner) {
     if (hx_count(x) == 1) return hx_rank(x) > inner->rank ? hx_reshape(b, x, HX_SCALAR_SHAPE) : x;
     if (hx_count(x) == hx_shape_count(outer)) {
@@ -162,7 +163,8 @@ static hx_value *concat(hx_builder *b, const hx_node *node, hx_value *const *in)
     return hx_permute(b, hx_concat(b, moved, node->input_count, axes[node->attr.axis]), axes);
 }
 
-/* The attributes that do the same before a permute by `axes`. False if the op cannot, or should not, move there. */
+/* Rewrites the node's attributes for running before a permute by `axes`. False if it cannot or should not move
+ * there. */
 static bool restate(const hx_node *node, const int *axes, hx_attr *out) {
     const hx_attr *attr = &node->attr;
     int rank = hx_rank(node->in[0]);
@@ -190,7 +192,7 @@ static bool restate(const hx_node *node, const int *axes, hx_attr *out) {
     case HX_OP_ARGMAX: out->select.axis = axes[attr->select.axis]; return true;
     case HX_OP_CUMSUM:
     case HX_OP_SOFTMAX:
-    case HX_OP_LOG_SOFTMAX: /* these are best along the last axis */
+    case HX_OP_LOG_SOFTMAX: /* these are fastest along the last axis, so keep them there */
         out->axis = axes[attr->axis];
         return attr->axis != rank - 1 || out->axis == rank - 1;
     default: return false;
@@ -212,7 +214,7 @@ static hx_value *delay_plain(hx_builder *b, const hx_node *node, hx_value *const
     return hx_permute(b, hx_emit(b, node->op, moved, node->input_count, &attr), lead->attr.permute.axes);
 }
 
-/* Quantizes and dequantizes x, ahead of whatever rearranged it. */
+/* Quantizes and dequantizes x, placing both casts before any permutes and reshapes that produced x. */
 static hx_value *round_trip(hx_builder *b, hx_value *x, const hx_quant *quant) {
     const hx_node *move = hx_plainly_made_by(x, HX_OP_PERMUTE);
     if (move) return permute(b, round_trip(b, move->in[0], quant), move->attr.permute.axes);
@@ -221,7 +223,7 @@ static hx_value *round_trip(hx_builder *b, hx_value *x, const hx_quant *quant) {
     return hx_cast(b, hx_encode(b, x, quant), HX_F32);
 }
 
-/* A model that was quantized before export has such a pair of casts after each layer. */
+/* Delays layout changes past a quantize and dequantize pair, which a model quantized by PT2E has after each layer. */
 static hx_value *delay_quantized(hx_builder *b, const hx_node *node, hx_value *const *in) {
     const hx_node *encode = hx_made_by(in[0], HX_OP_CAST);
     const hx_quant *quant = in[0]->type.quant;
@@ -248,7 +250,8 @@ static double permuted_bytes(const hx_graph *graph) {
 hx_status hx_cancel_layouts(hx_graph **graph, hx_error *error) {
     hx_graph *next;
     HX_TRY(hx_rewrite(*graph, &(hx_rewriter){.node = delay_layouts}, &next, error));
-    /* The rules decide node by node, and can copy a permute that never meets its inverse. */
+    /* The rules are local, and can duplicate a permute that never cancels. Keep the result only if it permutes no
+     * more. */
     if (permuted_bytes(next) <= permuted_bytes(*graph))
         hx_graph_replace(graph, next);
     else

@@ -8,11 +8,11 @@
  * that were written out, and cancels permutes. Replaces *graph; after a failure it is still a valid graph. */
 hx_status hx_simplify(hx_graph **graph, hx_error *error);
 
-/* Only the last of those: moves permutes past the ops that do not care, until they cancel. */
+/* Moves permutes past ops that work in any layout, until they cancel. hx_simplify includes this pass. */
 hx_status hx_cancel_layouts(hx_graph **graph, hx_error *error);
 
-/* Stores bfloat16 and float16 caches as float32, since each run would otherwise convert all of them. Unlike the other
- * passes, this changes the types of variables. */
+/* Stores bfloat16 and float16 caches as float32, because each run would otherwise convert the whole cache. Unlike the
+ * other passes, this one changes the types of variables. */
 hx_status hx_widen_caches(hx_graph **graph, bool keeps_float16, hx_error *error);
 
 #endif

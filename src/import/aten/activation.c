@@ -1,16 +1,16 @@
-/* Clamps and the activation functions that the IR does not have as they are. They avoid selects where they can, since
- * the branch not taken would still set a quantized range, or overflow in float16. */
+/* Clamps, and activation functions that have no IR op of their own. They avoid WHERE if they can, because the
+ * unselected operand would still widen a quantized range or overflow float16. */
 #include <math.h>
 #include <string.h>
 
 #include "import/aten/families.h"
 
-/* A bound that is absent leaves *out alone. */
+/* Whether a bound is absent or a known number. A known number is stored in *out. */
 static bool is_fixed_bound(const hx_value *bound, double *out) {
     return !bound || (hx_rank(bound) == 0 && hx_as_scalar(bound, out) && !isnan(*out));
 }
 
-/* Either bound may be NULL. */
+/* Clamps x. Either bound may be NULL. */
 static hx_value *bounded(hx_builder *b, hx_value *x, hx_value *lowest, hx_value *highest) {
     double low = -INFINITY, high = INFINITY;
     if (hx_has_float_dtype(x) && is_fixed_bound(lowest, &low) && is_fixed_bound(highest, &high))
@@ -37,7 +37,7 @@ static void lower_hardtanh(hx_call *call) {
     hx_yield(call, bounded(b, x, hx_number_like(b, x, lowest), hx_number_like(b, x, highest)));
 }
 
-/* The variant is the upper bound, if there is one. */
+/* The variant is the upper bound, or 0 for none. */
 static void lower_relu(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "self");
@@ -75,7 +75,7 @@ static void lower_prelu(hx_call *call) {
 static hx_value *elu(hx_call *call, double alpha, double scale, double input_scale) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call);
-    /* Neither clamp has a gradient at zero, where a layer that starts as zeros would then stay. */
+    /* A clamp has no gradient at 0, so with two clamps a layer initialized to zeros would never learn. */
     hx_value *negative =
         hx_will_differentiate(call) ? hx_replace(b, x, hx_is_above(b, x, 0), 0) : hx_clamp(b, x, -INFINITY, 0);
     hx_value *curve = hx_unary(b, HX_OP_EXPM1, hx_times(b, negative, input_scale));

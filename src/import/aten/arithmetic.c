@@ -6,7 +6,7 @@
 
 static hx_value *operand(hx_call *call, const char *name) { return hx_arg_as(call, name, hx_result_dtype(call, 0)); }
 
-/* For the ops that the IR has as they are. */
+/* For ops that map directly to one IR op, which is the variant. */
 static void lower_binary(hx_call *call) {
     hx_yield(call, hx_binary(call->b, call->variant, operand(call, "self"), operand(call, "other")));
 }
@@ -61,7 +61,7 @@ static void lower_ldexp(hx_call *call) {
     hx_yield(call, hx_mul(b, hx_real_self(call), hx_binary(b, HX_OP_POW, hx_real(b, 2), operand(call, "other"))));
 }
 
-/* fmin and fmax pass over a NaN. */
+/* fmin and fmax, which return the other operand if one is NaN. */
 static void lower_nan_extreme(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = operand(call, "self"), *y = operand(call, "other");
@@ -76,7 +76,7 @@ static void lower_add_combined(hx_call *call) {
     hx_yield(call, hx_add(call->b, operand(call, "self"), hx_scaled_by_arg(call, term, "value")));
 }
 
-/* Steps from the nearer end, so that weights of 0 and 1 give the ends exactly. */
+/* Interpolates from the nearer end, so that weights of 0 and 1 give `start` and `end` exactly. */
 static void lower_lerp(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *start = operand(call, "self"), *end = operand(call, "end"), *weight = operand(call, "weight");
@@ -89,7 +89,7 @@ static void lower_lerp(hx_call *call) {
         hx_yield(call, hx_add(b, hx_where(b, near_start, start, end), step));
 }
 
-/* Squares only a ratio of at most 1, which cannot overflow. */
+/* Computes longer * sqrt(1 + (shorter / longer)^2), so that no square can overflow. */
 static void lower_hypot(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_abs(b, operand(call, "self")), *y = hx_abs(b, operand(call, "other"));
@@ -126,7 +126,7 @@ static void lower_xlogy(hx_call *call) {
         hx_yield(call, hx_x_log_y(b, x, y, logarithm));
         return;
     }
-    /* Where x is zero, a finite logarithm is still the slope along x. */
+    /* Zero the logarithm only where 0 * inf would be NaN. A finite logarithm is the gradient for x, even at x = 0. */
     hx_value *vanishes = hx_min(b, hx_min(b, hx_is(b, x, 0), hx_equal(b, y, y)), hx_not(b, hx_is_finite(b, logarithm)));
     hx_yield(call, hx_mul(b, x, hx_replace(b, logarithm, vanishes, 0)));
 }

@@ -1,4 +1,4 @@
-/* Assertions: the model's own, and those that export adds. Two kinds of the latter rest on false assumptions. */
+/* Assertions, both the model's and export's. Two kinds that export adds rest on false assumptions, and are dropped. */
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
@@ -7,7 +7,7 @@
 
 #include "import/aten/families.h"
 
-/* Export puts the assertions about one number within this many nodes of each other. */
+/* Export puts all assertions about one symbol within NEARBY_NODES nodes of each other. */
 enum { NEARBY_NODES = 64, LONGEST_SYMBOL = 24, MOST_SYMBOLS = 6 };
 #define ASSERTION_PREFIX "Runtime assertion failed for expression "
 
@@ -88,7 +88,7 @@ static bool is_derived_from_long_axis(const hx_call *call, const char *message) 
     return false;
 }
 
-/* torchvision tells export that NMS keeps two boxes or more, which the model itself never assumes. */
+/* Recognises `2 <= count of an NMS`. torchvision adds this for export's sake, and real images can break it. */
 static bool is_said_of_every_nms(const hx_value *holds) {
     const hx_node *comparison = hx_made_by(holds, HX_OP_LE);
     double least;
@@ -119,7 +119,8 @@ static void assert_invertible(hx_builder *b, hx_value *info) {
     hx_assert(b, hx_reduce_truth(b, HX_OP_AMIN, hx_is(b, info, 0), hx_all_axes(info)), "a matrix is singular");
 }
 
-/* (token, op, its arguments...). Decomposing linalg.inv or linalg.solve leaves its check for a singular matrix so. */
+/* The arguments are (token, op, op's arguments...). Only the singularity check of a decomposed linalg op is
+ * supported. */
 static void with_effects(hx_call *call) {
     hx_builder *b = call->b;
     hx_argument_list all = hx_consume_all(call);
@@ -133,7 +134,7 @@ static void with_effects(hx_call *call) {
     hx_yield(call, hx_full(b, HX_F32, HX_SHAPE(0), 0)); /* the next token */
 }
 
-/* These restate what the file declares, which is checked for every tensor. */
+/* _assert_tensor_metadata needs no work: the walk already checks every tensor against the file's declaration. */
 static void assert_metadata(hx_call *call) { hx_consume_all(call); }
 
 const hx_rule hx_assertion_rules[] = {

@@ -5,7 +5,7 @@
 #include "import/aten/families.h"
 
 static hx_value *attend(hx_builder *b, hx_value *const in[4], double scale, bool causal) {
-    if (b->real == HX_F64 && scale != 1) /* the attribute is a float */
+    if (b->real == HX_F64 && scale != 1) /* the attribute would round the scale to float32 */
         return attend(b, (hx_value *[]){hx_mul_number(b, in[0], scale), in[1], in[2], in[3]}, 1, causal);
     return hx_emit(b, HX_OP_ATTENTION, in, in[3] ? 4 : 3, &(hx_attr){.attention = {(float)scale, causal}});
 }
@@ -41,7 +41,7 @@ static void scaled_dot_product(hx_call *call) {
                       hx_arg_optional(call, hx_has_arg(call, "attn_bias") ? "attn_bias" : "attn_mask")};
     double dropout = hx_arg_real(call, "dropout_p", 0);
     bool drops = hx_dropout_is_live(call, dropout);
-    /* The shapes show grouped heads, and the other two ask for results that are refused if used. */
+    /* Grouped heads show in the shapes. The other two flags only ask for extra results, which are refused if used. */
     hx_arg_irrelevant(call, "enable_gqa compute_log_sumexp return_debug_mask");
     if (in[3] && in[3]->type.dtype == HX_BOOL) in[3] = additive_mask(b, in[3]);
 
@@ -70,7 +70,7 @@ static void scaled_dot_product(hx_call *call) {
     hx_yield(call, hx_reshape(b, y, batch));
 }
 
-/* In the fused layers a mask is true, or not zero, where attention is barred. */
+/* Reads a fused layer's mask as an additive mask. There, true or nonzero means that attention is not allowed. */
 static hx_value *read_fused_mask(hx_call *call) {
     enum { BY_POSITION, BY_PADDING };
     hx_builder *b = call->b;
@@ -81,7 +81,7 @@ static hx_value *read_fused_mask(hx_call *call) {
     return hx_raise_rank(b, additive_mask(b, hx_not(b, mask)), 4);
 }
 
-/* Fills `heads` with the attention's operands, and returns the layer's output. */
+/* Returns the layer's output, and stores the query, key, value and mask in `heads`. */
 static hx_value *multi_head(hx_call *call, hx_value *const inputs[3], int64_t count, hx_value *heads[4]) {
     hx_builder *b = call->b;
     hx_value *weight = hx_arg(call, "qkv_weight"), *bias = hx_arg(call, "qkv_bias");

@@ -1,14 +1,14 @@
 #include "import/aten/banded.h"
 
 #define LARGEST_DENSE_ELEMENTS (1 << 18)
-#define FEWEST_SPARSE_WIDTHS 16 /* in a row */
+#define FEWEST_SPARSE_WIDTHS 16 /* a sparse row is over this many times as long as its band */
 
 bool hx_band_is_sparse(const hx_band *band) {
     return (double)band->rows * (double)band->columns > LARGEST_DENSE_ELEMENTS &&
            band->columns / FEWEST_SPARSE_WIDTHS > band->width;
 }
 
-/* Whole rows, or only the band's part of each. */
+/* The normalized weights: the full matrix if `whole`, and otherwise [rows, width] with only each row's band. */
 static hx_value *weights_of(hx_builder *b, const hx_band *band, bool whole) {
     int64_t pitch = whole ? band->columns : band->width;
     void *data;
@@ -29,7 +29,7 @@ hx_value *hx_band_matrix(hx_builder *b, const hx_band *band) { return weights_of
 hx_value *hx_band_product(hx_builder *b, const hx_band *band, hx_value *x, int axis) {
     void *data;
     hx_value *table = hx_new_constant(b, (hx_type){HX_I32, HX_SHAPE(band->rows, band->width)}, &data);
-    /* Where the weight is zero, a spare column of zeros is read, so that an infinity does not spread. */
+    /* An entry of zero weight reads an appended zero instead of x, since 0 * inf would be NaN. */
     for (int64_t i = 0; data && i < hx_count(table); i++) {
         int64_t row = i / band->width, column = band->start(band, row) + i % band->width;
         bool counts = column < band->columns && band->weight(band, row, column) != 0;

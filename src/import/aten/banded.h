@@ -11,11 +11,11 @@ typedef struct hx_band {
     const void *user;
 } hx_band;
 
-/* A matrix product is the fastest form on every back end, until the matrix is large and nearly all zeros. */
+/* Whether to use hx_band_product. A dense product is faster on every back end, unless it is large and mostly zeros. */
 bool hx_band_is_sparse(const hx_band *band);
-/* [rows, columns]. */
+/* The band as a dense constant [rows, columns]. */
 hx_value *hx_band_matrix(hx_builder *b, const hx_band *band);
-/* The product without the matrix. The axis goes from `columns` to `rows`. */
+/* Applies the band along `axis` by a gather, with no dense matrix. That axis goes from `columns` to `rows` elements. */
 hx_value *hx_band_product(hx_builder *b, const hx_band *band, hx_value *x, int axis);
 
 #endif

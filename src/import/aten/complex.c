@@ -1,4 +1,4 @@
-/* Complex arithmetic in which the two parts mix. */
+/* Complex ops in which the real and imaginary parts interact, so that the real rule cannot be reused. */
 #include "import/aten/complex.h"
 
 #include <math.h>
@@ -6,7 +6,8 @@
 
 #include "import/aten/families.h"
 
-/* Whole powers up to this are products, which is exact at zero and on the axes. */
+/* Integer powers up to this are computed by multiplying, which is exact for zero and purely real or imaginary
+ * values. */
 #define LARGEST_MULTIPLIED_POWER 8
 
 hx_complex hx_conjugate(hx_builder *b, hx_complex z) { return (hx_complex){z.real, z.imag ? hx_neg(b, z.imag) : NULL}; }
@@ -32,7 +33,7 @@ static hx_value *power_of(hx_builder *b, hx_complex z) {
     return z.imag ? hx_add(b, power, hx_square(b, z.imag)) : power;
 }
 
-/* Whether a Fourier transform lies a few steps back. */
+/* Whether x comes from an FFT, within a few nodes. */
 static bool is_spectrum(const hx_value *x) {
     enum { MOST_STEPS = 16 };
     for (int step = 0; step < MOST_STEPS && x->producer && x->producer->input_count > 0; step++, x = x->producer->in[0])
@@ -40,8 +41,9 @@ static bool is_spectrum(const hx_value *x) {
     return false;
 }
 
-/* Divides z by its larger part, so that its squares can neither overflow nor vanish, and returns that divisor. A
- * spectrum is left as it is, with NULL: its power is what front ends want, and what the NPU's ranges are judged by. */
+/* Divides z by its larger part, so that its squares cannot overflow or underflow, and returns that divisor. The output
+ * of an FFT is not scaled, and gives NULL: scaling would slow audio front ends, and hide the range of the power
+ * spectrum from the pass that decides what stays in float32. */
 static hx_value *scale_down(hx_builder *b, hx_complex *z) {
     if (is_spectrum(z->real)) return NULL;
     hx_value *larger = hx_max(b, hx_abs(b, z->real), hx_abs(b, hx_imag_part(b, *z)));
@@ -64,7 +66,7 @@ hx_value *hx_magnitude(hx_call *call, hx_complex z) {
     return scale ? hx_mul(call->b, magnitude, scale) : magnitude;
 }
 
-/* At zero, PyTorch gives it a gradient of zero, where the formula's would be NaN. */
+/* The angle of z. PyTorch's gradient at z = 0 is zero, where that of atan2 would be NaN. */
 static hx_value *angle_of(hx_call *call, hx_complex z) {
     hx_builder *b = call->b;
     hx_value *imag = hx_imag_part(b, z);
@@ -111,7 +113,7 @@ static void lower_pow(hx_call *call) {
         hx_yield_complex(call, real_power(call, z, number));
         return;
     }
-    /* At zero the angle would be infinity times zero. */
+    /* Computes exp(exponent * log z). Where the result is 0 its angle can be NaN, so the angle is set to 0. */
     hx_complex scaled = hx_complex_product(b, logarithm(call, z), exponent);
     hx_value *magnitude = hx_exp(b, scaled.real);
     hx_yield_complex(call, from_polar(b, magnitude, hx_replace(b, scaled.imag, hx_is(b, magnitude, 0), 0)));
@@ -158,7 +160,7 @@ static void lower_conj(hx_call *call) {
     hx_yield_tensor(call, hx_view_conjugate(call->b, hx_arg_tensor(call, "self")));
 }
 
-/* A copy of a conjugate view, and else the tensor itself. */
+/* Returns a copy if the tensor is a conjugate view, and otherwise the tensor itself. */
 static void resolve_conj(hx_call *call) {
     hx_tensor *tensor = hx_arg_tensor(call, "self");
     bool is_conjugate = false;
@@ -176,7 +178,7 @@ static void view_part(hx_call *call) {
     HX_REFUSE_IF(call, !z.imag, "a real tensor has no imaginary part");
     int last = pairs->shape.rank - 1;
     hx_tensor *part = hx_view_squeeze(b, hx_view_slice(b, pairs, last, call->variant, 1, 1), last);
-    if (hx_ok(call)) part->value = call->variant ? z.imag : z.real; /* the same, until the next write */
+    if (hx_ok(call)) part->value = call->variant ? z.imag : z.real; /* an equal value that skips the interleaving */
     hx_yield_tensor(call, part);
 }
 

@@ -38,7 +38,7 @@ static void lower_matrix_norm(hx_call *call) {
     hx_yield_reduced(call, norm, rows | columns);
 }
 
-/* With an order and two axes it is a matrix norm, and otherwise a vector's. */
+/* linalg.norm is a matrix norm if it has an order and two axes, and otherwise a vector norm. */
 static void lower_linalg_norm(hx_call *call) {
     int axis_count = hx_has_arg(call, "dim") ? hx_arg_ints(call, "dim").count : hx_rank(hx_arg(call, "self"));
     if (order_is_named(call) || (hx_has_arg(call, "ord") && axis_count == 2))
@@ -73,11 +73,11 @@ static void lower_pairwise_distance(hx_call *call) {
 
 static hx_value *squared_lengths(hx_builder *b, hx_value *x) { return hx_along(b, HX_OP_SUM, hx_square(b, x), -1); }
 
-/* From this many rows, PyTorch gets Euclidean distances from a matrix product, unless it is told otherwise. */
+/* With this many rows or more, PyTorch by default computes Euclidean distances through a matrix product. */
 #define ROWS_FOR_A_PRODUCT 26
 
-/* Other distances need every pair's differences. Rows are taken in blocks that have about this many, or as many as the
- * result has elements. */
+/* Other distances need the difference of every pair of rows. To limit memory, rows are handled in blocks of about this
+ * many differences, or as many as the result has elements if that is more. */
 #define MOST_GAPS (1 << 22)
 
 static void lower_cdist(hx_call *call) {
@@ -106,7 +106,7 @@ static void lower_cdist(hx_call *call) {
     hx_yield(call, hx_concat(b, parts, count, -2));
 }
 
-/* Between each row and all the later ones. */
+/* The distance between each pair of rows. */
 static void lower_pdist(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call);
@@ -119,7 +119,7 @@ static void lower_pdist(hx_call *call) {
 
 static hx_value *unit_vectors(hx_call *call, hx_value *x, const hx_shape *shape, int axis, double shortest) {
     hx_builder *b = call->b;
-    /* An operand that is broadcast along the axis has the length of all its copies. */
+    /* If x is broadcast along the axis, its norm must count every copy. */
     x = hx_raise_rank(b, x, shape->rank);
     if (!hx_builder_ok(b)) return x;
     double copies = shape->rank && hx_dim(x, axis) == 1 ? (double)shape->dims[axis] : 1;

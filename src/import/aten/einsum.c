@@ -4,7 +4,7 @@
 
 #include "import/aten/families.h"
 
-/* Letters are the first labels. The axes under an ellipsis follow, aligned so that the last is always the same. */
+/* Labels 0 to 51 are letters. The axes of an ellipsis take the labels after those, aligned from the last axis. */
 enum { LETTER_COUNT = 52, LABEL_COUNT = LETTER_COUNT + HX_MAX_RANK };
 typedef uint64_t label_set;
 #define ELLIPSIS_LABELS ((((label_set)1 << HX_MAX_RANK) - 1) << LETTER_COUNT)
@@ -31,7 +31,7 @@ static int position_of(const labels *axes, int label) {
     return -1;
 }
 
-/* Adds those of `axes` that are in `set`, in their order. */
+/* Appends to `to` the labels of `axes` that are in `set`, keeping their order. */
 static void append(labels *to, const labels *axes, label_set set) {
     for (int i = 0; i < axes->count; i++)
         if (set >> axes->of[i] & 1) to->of[to->count++] = axes->of[i];
@@ -68,7 +68,8 @@ static hx_value *arrange(hx_builder *b, const term *t, const labels *order) {
     return hx_reshape(b, hx_permute(b, t->value, axes), shape);
 }
 
-/* Leaves each label once, and only if it is wanted and longer than 1, so that nothing needs to broadcast later. */
+/* Simplifies a term: takes the diagonal of repeated labels, sums over labels that are not `wanted`, and drops axes of
+ * length 1, so that no later step has to broadcast. */
 static void tidy(hx_builder *b, term *t, label_set wanted) {
     for (int i = t->axes.count - 1; i >= 0 && hx_builder_ok(b); i--) {
         int first = position_of(&t->axes, t->axes.of[i]);
@@ -87,14 +88,14 @@ static void tidy(hx_builder *b, term *t, label_set wanted) {
     t->axes = only(&t->axes, wanted);
 }
 
-/* The term as [batch..., own, summed], or with the last two swapped if it already lies that way. */
+/* Reshapes the term to [batch..., own, summed], or to [batch..., summed, own] if that saves a transpose. */
 static hx_value *as_matrices(hx_builder *b, const term *t, const labels *batch, const labels *own, const labels *summed,
                              bool *out_summed_first) {
     bool summed_first = own->count && (set_of(own) >> t->axes.of[t->axes.count - 1] & 1);
     const labels *rows = summed_first ? summed : own, *columns = summed_first ? own : summed;
     labels order = joined(joined(*batch, rows), columns);
     hx_shape shape = {0};
-    /* Two batch axes may stay apart, as attention has them, within the four axes that an NPU likes. */
+    /* Two batch axes, as in attention, are not merged: the rank is still only 4, which the NPU handles well. */
     if (batch->count == 2)
         for (int i = 0; i < 2; i++) shape.dims[shape.rank++] = extent(t, (label_set)1 << batch->of[i]);
     else if (batch->count > 0)
@@ -126,7 +127,7 @@ static term contract_pair(hx_builder *b, const term *x, const term *y, label_set
     return result;
 }
 
-/* The labels that the output needs, or that a term other than these two does. */
+/* The labels that are used by the output, or by any term other than `first` and `second`. */
 static label_set wanted_beyond(const term *terms, int count, int first, int second, const labels *output) {
     label_set wanted = set_of(output);
     for (int i = 0; i < count; i++)
@@ -134,7 +135,7 @@ static label_set wanted_beyond(const term *terms, int count, int first, int seco
     return wanted;
 }
 
-/* The pair with the smallest product. */
+/* Chooses the two terms whose contraction has the fewest elements. */
 static void choose_pair(const term *terms, int count, const labels *output, int *out_first, int *out_second) {
     double least = -1;
     for (int i = 0; i < count; i++)
@@ -149,14 +150,15 @@ static void choose_pair(const term *terms, int count, const labels *output, int 
         }
 }
 
-/* Weights go on the right, where back ends look for them. Otherwise, the order that needs no permute afterwards. */
+/* Whether to swap two operands. A constant goes on the right, where back ends expect weights. Otherwise the order is
+ * chosen so that the result needs no permute. */
 static bool better_swapped(const term *x, const term *y, const labels *output) {
     if (hx_is_constant(x->value) != hx_is_constant(y->value)) return hx_is_constant(x->value);
     labels unshared = only(output, set_of(&x->axes) ^ set_of(&y->axes));
     return unshared.count > 0 && position_of(&x->axes, unshared.of[0]) < 0;
 }
 
-/* Uses up the terms. */
+/* Contracts all the terms into the output. It overwrites `terms`. */
 static hx_value *contract(hx_builder *b, term *terms, int count, const labels *output) {
     if (output->count > HX_MAX_RANK)
         return hx_builder_fail(b, HX_UNSUPPORTED, "the result would have more than %d axes", HX_MAX_RANK);
@@ -173,7 +175,7 @@ static hx_value *contract(hx_builder *b, term *terms, int count, const labels *o
     return hx_builder_ok(b) ? arrange(b, &terms[0], output) : &b->poison;
 }
 
-/* Capitals come first, as they do in an implicit output. -1 for anything else. */
+/* A letter's label, or -1 for any other character. Capitals come first, as einsum orders an implicit output. */
 static int letter_label(char c) {
     if (c >= 'A' && c <= 'Z') return c - 'A';
     return c >= 'a' && c <= 'z' ? 26 + c - 'a' : -1;
@@ -232,7 +234,7 @@ static bool parse_equation(const char *text, term *terms, int count, labels *out
     return count > 0 && parse_output(text, terms, count, output);
 }
 
-#define MOST_OPERANDS 64 /* choosing the order takes time in their fourth power */
+#define MOST_OPERANDS 64 /* choosing the order of n operands takes O(n^4) time */
 
 static void lower_einsum(hx_call *call) {
     const char *equation = hx_arg_text(call, "equation", "");
@@ -250,7 +252,7 @@ static void lower_einsum(hx_call *call) {
         hx_builder_fail(call->b, HX_BAD_MODEL, "the equation '%s' does not fit its operands", equation);
 }
 
-/* Labels the axes in a row, from `first`. */
+/* Labels the value's axes `first`, `first` + 1, and so on. */
 static term numbered(hx_value *value, int first) {
     term t = {value, {.count = hx_rank(value)}};
     for (int i = 0; i < t.axes.count; i++) t.axes.of[i] = first + i;
@@ -301,7 +303,7 @@ static label_set listed_axes(hx_call *call, const char *name, int rank) {
     return set;
 }
 
-/* What bilinear decomposes to: three tensors, each lacking some axes of their product, which is summed over others. */
+/* _trilinear, which bilinear decomposes to. It unsqueezes three tensors, multiplies them, and sums over `sumdim`. */
 static void lower_trilinear(hx_call *call) {
     static const char *const names[][2] = {{"i1", "expand1"}, {"i2", "expand2"}, {"i3", "expand3"}};
     labels all = {.count = hx_rank(hx_arg(call, "i1")) + hx_arg_ints(call, "expand1").count};

@@ -1,11 +1,11 @@
-/* Ops that make a tensor, or replace all that one holds. */
+/* Ops that create a tensor, or overwrite all of its elements. */
 #include <math.h>
 
 #include "import/aten/families.h"
 
 static hx_dtype read_dtype(hx_call *call) { return hx_arg_dtype(call, "dtype", hx_result_dtype(call, 0)); }
 
-/* From `size`, or else from the tensor that the result is to be like. */
+/* The result's shape: `size` if it is given, and otherwise the shape of `self`, as for zeros_like. */
 static hx_shape read_shape(hx_call *call) {
     hx_shape like = hx_has_arg(call, "self") ? hx_arg_tensor(call, "self")->shape : HX_SCALAR_SHAPE;
     return hx_has_arg(call, "size") ? hx_arg_shape(call, "size") : like;
@@ -16,7 +16,7 @@ static void constant(hx_call *call) {
 }
 
 static void empty(hx_call *call) {
-    /* The declared result has the strides. */
+    /* The result's strides are taken from the file's declaration instead. */
     hx_arg_irrelevant(call, "stride physical_layout");
     constant(call);
 }
@@ -129,7 +129,7 @@ static double bessel_i0(double x) {
     return sum;
 }
 
-/* `place` goes from -1 to 1. */
+/* The window's value at `place`, which runs from -1 at its start to 1 at its end. */
 static double window_height(int kind, double place, double alpha, double beta) {
     if (kind == BARTLETT) return 1 - fabs(place);
     if (kind == KAISER) return bessel_i0(beta * sqrt(fmax(1 - place * place, 0))) / bessel_i0(beta);

@@ -1,4 +1,4 @@
-/* The tables of rules, one for each file in this folder. No op may appear in two. */
+/* The header for a file of rules. Each such file defines one table, listed here. No op may appear in two tables. */
 #ifndef HX_IMPORT_ATEN_FAMILIES_H
 #define HX_IMPORT_ATEN_FAMILIES_H
 

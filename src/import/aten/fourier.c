@@ -6,9 +6,9 @@
 #include "import/aten/families.h"
 #include "import/aten/pad.h"
 
-/* A variant is an hx_fft_kind, for the last of the axes, plus any of these. */
+/* A rule's variant is the hx_fft_kind of the last transformed axis, combined with these flags. KIND masks the kind. */
 enum { KIND = 3, INVERSE = 4, TWO_AXES = 8, ANY_AXES = 16 };
-/* What a result is divided by, as ATen numbers it. */
+/* The normalization of a transform, numbered as in ATen: divide by 1, by sqrt(n) or by n. */
 enum { BY_ONE, BY_ROOT, BY_LENGTH };
 
 static hx_complex moved(hx_builder *b, hx_complex z, int from, int to) {
@@ -36,14 +36,15 @@ static hx_complex from_planes(hx_builder *b, hx_value *planes) {
     return (hx_complex){real, hx_squeeze(b, hx_slice(b, planes, 0, 1, 1, 1), 0)};
 }
 
-/* A real signal's whole spectrum, from its first half. */
+/* Extends one part of a real signal's half spectrum to all bins. `sign` is 1 for the real part, -1 for the
+ * imaginary. */
 static hx_value *mirrored(hx_builder *b, hx_value *half, int64_t length, double sign) {
     int64_t missing = (length - 1) / 2;
     if (missing == 0) return half;
     return hx_concat(b, (hx_value *[]){half, hx_times(b, hx_slice(b, half, -1, missing, missing, -1), sign)}, 2, -1);
 }
 
-/* Along the last axis, and not normalized. */
+/* Transforms z along its last axis, without normalization. */
 static hx_complex transform(hx_builder *b, hx_complex z, int how, int64_t length) {
     bool inverse = how & INVERSE;
     if (!hx_builder_ok(b)) return z;
@@ -72,7 +73,7 @@ static bool needs_length(hx_call *call, const char *what, int64_t length, int64_
     return hx_ok(call);
 }
 
-/* A length that is -1, or missing, is the tensor's own. */
+/* Transforms each of `axes` in turn. If its length is -1 or not given, the length comes from the tensor's shape. */
 static void yield_transformed(hx_call *call, hx_complex z, int how, hx_ints axes, hx_ints lengths, int64_t divisor) {
     hx_builder *b = call->b;
     int kind = how & KIND, last = axes.count - 1;
@@ -80,7 +81,7 @@ static void yield_transformed(hx_call *call, hx_complex z, int how, hx_ints axes
     if (kind == HX_FFT_FROM_REAL && z.imag) hx_refuse(call, "it takes a real tensor");
     double points = 1;
     for (int step = 0; step <= last && hx_needs_rank(call, z.real, 1, HX_MAX_RANK - 1); step++) {
-        /* The axis that is real on one side comes on that side. */
+        /* The last listed axis is the real one. It is transformed first from real input, and last to real output. */
         int i = kind == HX_FFT_TO_REAL ? step : last - step, axis = hx_wrap_axis(call, axes.items[i], hx_rank(z.real));
         int64_t length = hx_dim(z.real, axis);
         if (i == last && kind == HX_FFT_TO_REAL) length = 2 * (length - 1);
@@ -145,7 +146,7 @@ static void lower_frequencies(hx_call *call) {
 typedef struct framing {
     int64_t size, hop, count;
     int64_t window_length;
-    hx_complex window; /* of `size` */
+    hx_complex window; /* padded to `size` elements */
 } framing;
 
 static framing read_framing(hx_call *call) {
@@ -174,8 +175,8 @@ static hx_shape with_last_axes(const hx_value *x, int dropped, hx_shape last) {
     return shape;
 }
 
-/* From [..., samples] to [..., count, size]. With the signal in rows of one hop, a frame is a few rows side by side,
- * so this takes only slices, where a gather would need an index for every element. */
+/* Cuts [..., samples] into frames [..., count, size]. The signal is reshaped into rows of one hop, so that a frame is a
+ * few consecutive rows. That needs only slices, whereas a gather would need an index for every element. */
 static hx_value *cut_frames(hx_builder *b, hx_value *x, const framing *f) {
     if (f->count == 1) return hx_unsqueeze(b, fitted(b, x, f->size), -2);
     int64_t hops = hx_ceil_div(f->size, f->hop), rows = f->count + hops - 1;
@@ -186,7 +187,7 @@ static hx_value *cut_frames(hx_builder *b, hx_value *x, const framing *f) {
     return hx_builder_ok(b) ? hx_concat(b, parts, (int)hops, -1) : x;
 }
 
-/* The reverse, in which frames that overlap add up. */
+/* Joins frames [..., count, size] into a signal [..., samples], adding them up where they overlap. */
 static hx_value *overlap_add(hx_builder *b, hx_value *frames, const framing *f) {
     if (f->count == 1) return hx_squeeze(b, frames, -2);
     int64_t hops = hx_ceil_div(f->size, f->hop);
@@ -206,7 +207,7 @@ static bool frames_fit(hx_call *call, const framing *f) {
     return hx_ok(call);
 }
 
-/* The variant says whether the overload has `center`. Without `return_complex`, PyTorch gives the same pairs. */
+/* The variant says whether this overload has `center`. `return_complex` changes nothing, as both results are pairs. */
 static void lower_stft(hx_call *call) {
     hx_builder *b = call->b;
     hx_complex z = hx_arg_complex(call, "self");
@@ -227,13 +228,13 @@ static void lower_stft(hx_call *call) {
     hx_yield_complex(call, moved(b, z, -1, -2));
 }
 
-/* The samples from `start` on, of frames that are added up. */
+/* Overlap-adds the frames, and returns `length` samples from `start` on. */
 static hx_complex joined_frames(hx_builder *b, hx_complex frames, const framing *f, int64_t start, int64_t length) {
     hx_value *real = hx_slice(b, overlap_add(b, frames.real, f), -1, start, length, 1);
     return (hx_complex){real, frames.imag ? hx_slice(b, overlap_add(b, frames.imag, f), -1, start, length, 1) : NULL};
 }
 
-/* The sum of the squared windows over each sample, which is refused where PyTorch refuses it. */
+/* For each sample, the sum of the squared windows that cover it. As in PyTorch, a sum near zero is an error. */
 static hx_complex envelope(hx_call *call, const framing *f, int64_t start, int64_t length) {
     hx_builder *b = call->b;
     hx_complex squares = hx_complex_product(b, f->window, f->window);

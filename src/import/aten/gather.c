@@ -1,4 +1,4 @@
-/* Reading by indices, apart from subscripts and plain embeddings, which indexing.c has. */
+/* Ops that read by indices, except x[indices] and embedding, which are in indexing.c. */
 #include "import/aten/families.h"
 
 static void lower_index_select(hx_call *call) {
@@ -40,7 +40,7 @@ static void lower_take_along_dim(hx_call *call) {
     }
     int axis = hx_arg_axis(call, "dim", hx_rank(x), 0);
     if (!hx_needs_rank(call, indices, HX_MAX(1, hx_rank(x)), hx_rank(x))) return;
-    /* The two broadcast against each other off the axis. */
+    /* x and the indices broadcast against each other on every axis but `axis`. */
     hx_shape shape = x->type.shape;
     for (int other = 0; other < shape.rank; other++)
         if (other != axis && shape.dims[other] == 1) shape.dims[other] = hx_dim(indices, other);
@@ -57,7 +57,7 @@ static void lower_one_hot(hx_call *call) {
     hx_value *classes = hx_arg(call, "self");
     int64_t count = hx_arg_int(call, "num_classes", -1);
     if (count < 0) hx_refuse(call, "its shape depends on the data: give num_classes");
-    /* Looking each class up changes nothing, except that one out of range fails the run. */
+    /* The gather returns the classes unchanged. It is there so that a class out of range fails the run. */
     hx_value *all = hx_iota(b, classes->type.dtype, count);
     hx_yield(call, hx_equal(b, hx_unsqueeze(b, hx_gather(b, all, classes, 0), -1), all));
 }
@@ -90,7 +90,7 @@ static void lower_nonzero_static(hx_call *call) {
         hx_yield(call, hx_expand(b, fill, HX_SHAPE(size, hx_rank(x))));
         return;
     }
-    /* Zeros, and whatever does not fit, go to one spare row. */
+    /* Zero elements, and nonzero elements after the first `size`, are written to a spare row that is then dropped. */
     hx_value *slots = hx_plus(b, hx_along(b, HX_OP_CUMSUM, hx_cast(b, mask, HX_I64), 0), -1);
     slots = hx_replace(b, hx_binary_number(b, HX_OP_MIN, slots, (double)size), hx_not(b, mask), (double)size);
     rows = hx_scatter_by(b, HX_OP_SCATTER, hx_pad(b, rows, 0, 0, 1, -1), slots, hx_iota(b, HX_I64, hx_count(x)), 0,

@@ -1,8 +1,8 @@
-/* Advanced indexing. The indexed axes are brought together and merged, so that one gather or scatter serves. */
+/* Advanced indexing. The indexed axes are moved together and merged, so that a single gather or scatter is enough. */
 #include "import/aten/families.h"
 
 typedef struct selection {
-    hx_value *indices[HX_MAX_RANK]; /* for each axis of the tensor; NULL takes all of it */
+    hx_value *indices[HX_MAX_RANK]; /* for each axis of the tensor; NULL if that axis is not indexed */
     int first, count;               /* where the indexed axes go, and how many there are */
     int order[HX_MAX_RANK];         /* the permutation that puts them there */
 } selection;
@@ -11,7 +11,7 @@ static bool is_mask(const hx_value *index) {
     return index && (index->type.dtype == HX_BOOL || index->type.dtype == HX_U8);
 }
 
-/* Where a constant mask is true, along one of its axes. */
+/* The coordinates along `axis` of the true elements of a constant mask. */
 static hx_value *true_positions(hx_builder *b, const hx_value *mask, int axis) {
     const uint8_t *flags = mask->data;
     int64_t count = 0, inner = hx_shape_span(&mask->type.shape, axis + 1, hx_rank(mask));
@@ -56,7 +56,7 @@ static selection select_axes(hx_call *call, hx_values given, int rank) {
     return s;
 }
 
-/* `arranged` is the tensor in the selection's order. */
+/* Merges the indexed axes into one. `arranged` is the tensor after permuting it by s->order. */
 static hx_value *merge_axes(hx_builder *b, const selection *s, hx_value *arranged) {
     const hx_shape *shape = &arranged->type.shape;
     hx_shape merged = *shape;
@@ -66,7 +66,7 @@ static hx_value *merge_axes(hx_builder *b, const selection *s, hx_value *arrange
     return hx_reshape(b, arranged, merged);
 }
 
-/* Looking each index up in a table of offsets wraps it, scales it and checks its range, all in one node. */
+/* Combines the indices into one flat index. A gather from a table of offsets wraps, scales and checks each at once. */
 static hx_value *merge_indices(hx_builder *b, const selection *s, const hx_shape *arranged) {
     if (s->count == 1) return s->indices[s->order[s->first]];
     hx_value *merged = NULL;
@@ -89,8 +89,8 @@ static void index_get(hx_call *call) {
                                           merge_indices(b, &s, &arranged->type.shape), s.first));
 }
 
-/* `x[..., mask] = values` needs no shape that depends on the data, as long as each place gets the same values.
- * NULL if the indices are of another kind. */
+/* Lowers `x[..., mask] = values` to a WHERE, which needs no data-dependent shape. That works if `values` is the same
+ * for every selected position. Returns NULL for any other indices or values. */
 static hx_value *put_by_mask(hx_call *call, hx_value *x, hx_values given, hx_value *values, bool accumulates) {
     hx_builder *b = call->b;
     int first = 0;
@@ -134,7 +134,7 @@ static void index_put(hx_call *call) {
 }
 
 static void embedding(hx_call *call) {
-    /* These shape only the gradient. */
+    /* These arguments affect only the gradient. */
     int64_t padding = hx_arg_int(call, "padding_idx", -1);
     bool scales = hx_arg_bool(call, "scale_grad_by_freq", false);
     hx_arg_irrelevant(call, "sparse");
@@ -150,7 +150,8 @@ static void embedding(hx_call *call) {
     hx_yield(call, rows);
 }
 
-/* What an embedding with `max_norm` does to its table first: it shortens the rows that are about to be read. */
+/* embedding_renorm_, which an embedding with `max_norm` runs first. It rescales the indexed rows to at most that
+ * norm. */
 static void limit_rows(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *table = hx_arg(call, "self"), *indices = hx_flatten(b, hx_arg(call, "indices"));

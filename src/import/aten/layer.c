@@ -20,7 +20,7 @@ static void linear(hx_call *call) {
 }
 
 static hx_value *read_scores(hx_call *call) {
-    /* Both only widen the input. */
+    /* Both arguments only ask for a wider dtype, and softmax computes in b->real anyway. */
     hx_arg_dtype(call, "dtype", call->b->real);
     hx_arg_irrelevant(call, "half_to_float");
     return hx_arg_as(call, "self", call->b->real);
@@ -34,7 +34,7 @@ static void softmax(hx_call *call) {
     hx_yield(call, hx_reshape(call->b, y, x->type.shape));
 }
 
-/* A row that is masked throughout gives zeros, not NaN. */
+/* A softmax in which a row that is all -inf gives zeros instead of NaN. */
 static void safe_softmax(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *self = read_scores(call), *x = hx_raise_rank(b, self, 1);
@@ -44,7 +44,7 @@ static void safe_softmax(hx_call *call) {
         return;
     }
     hx_value *is_masked = hx_is(b, hx_along(b, HX_OP_AMAX, x, axis), -INFINITY);
-    if (hx_will_differentiate(call)) x = hx_replace(b, x, is_masked, 0); /* or the NaN would return in the gradient */
+    if (hx_will_differentiate(call)) x = hx_replace(b, x, is_masked, 0); /* keeps NaN out of the gradient too */
     hx_value *y = hx_replace(b, hx_along(b, HX_OP_SOFTMAX, x, axis), is_masked, 0);
     hx_yield(call, hx_reshape(b, y, self->type.shape));
 }

@@ -1,4 +1,4 @@
-/* Comparisons, tests of a value's class, logical and bitwise ops, and selection by a mask. */
+/* Comparisons, tests such as isnan, logical and bitwise ops, and selection by a mask. */
 #include <math.h>
 
 #include "import/aten/families.h"
@@ -6,7 +6,7 @@
 
 enum comparison { EQUAL, UNEQUAL, LESS, AT_MOST, GREATER, AT_LEAST };
 
-/* PyTorch compares in the promoted dtype, so 0.1 equals the half nearest to it. */
+/* PyTorch rounds both operands to the promoted dtype, so a float16 tensor holding 0.1 equals the number 0.1. */
 static void lower_compare(hx_call *call) {
     hx_builder *b = call->b;
     hx_dtype dtype = HX_PROMOTED(call, "self", "other");

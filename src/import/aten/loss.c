@@ -46,7 +46,7 @@ static hx_value *residuals(hx_call *call) { return hx_sub(call->b, hx_real_self(
 static void lower_mse(hx_call *call) { yield_loss(call, hx_square(call->b, residuals(call))); }
 static void lower_l1(hx_call *call) { yield_loss(call, hx_abs(call->b, residuals(call))); }
 
-/* Quadratic up to `bend`, and linear beyond. */
+/* The Huber loss: quadratic for residuals up to `bend`, and linear beyond. */
 static hx_value *huber(hx_builder *b, hx_value *residual, double bend) {
     hx_value *inner = hx_between(b, residual, -bend, bend);
     return hx_mul(b, inner, hx_sub(b, residual, hx_times(b, inner, 0.5)));
@@ -64,9 +64,9 @@ static void lower_smooth_l1(hx_call *call) {
         yield_loss(call, hx_over(call->b, huber(call->b, residuals(call), beta), beta));
 }
 
-/* PyTorch bounds the logarithms, so that a sure and wrong answer has a finite loss. */
+/* PyTorch clamps the logarithms in binary cross entropy, so that a confident wrong answer has a finite loss. */
 #define LOWEST_LOGARITHM (-100)
-#define LEAST_VARIANCE 1e-12f /* the same for the divisor in its gradient */
+#define LEAST_VARIANCE 1e-12f /* PyTorch's lower limit on the divisor in that loss's gradient */
 
 static void lower_binary_cross_entropy(hx_call *call) {
     hx_builder *b = call->b;
@@ -112,7 +112,7 @@ static void lower_poisson_nll(hx_call *call) {
     yield_loss(call, losses);
 }
 
-/* Scores [N, C, ...] or [C], with what they have in common for the losses over classes. */
+/* The operands that the classification losses share: scores [N, C, ...] or [C], and the axis of the classes. */
 typedef struct class_scores {
     hx_value *values, *weights; /* one weight per class, or NULL */
     int axis;

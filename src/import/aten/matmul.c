@@ -5,14 +5,14 @@ static hx_value *operand(hx_call *call, const char *name) {
     return hx_arg_as(call, name, hx_arg_dtype(call, "out_dtype", hx_result_dtype(call, 0)));
 }
 
-/* torch.matmul: a vector gains an axis, which the result loses again. */
+/* torch.matmul. A vector operand gets a temporary second axis, which is removed from the result. */
 static hx_value *product(hx_builder *b, hx_value *x, hx_value *y) {
     if (hx_rank(y) == 1) return hx_squeeze(b, product(b, x, hx_unsqueeze(b, y, 1)), -1);
     if (hx_rank(x) == 1) return hx_squeeze(b, product(b, hx_unsqueeze(b, x, 0), y), -2);
     return hx_matmul(b, x, y, false, false);
 }
 
-/* The schemas differ only in what they call the second operand. */
+/* mm, bmm, mv, dot and matmul differ only in the name of their second argument. */
 static void lower_product(hx_call *call) {
     const char *second = "other";
     if (hx_has_arg(call, "mat2")) second = "mat2";
@@ -21,7 +21,7 @@ static void lower_product(hx_call *call) {
     hx_yield(call, product(call->b, operand(call, "self"), operand(call, second)));
 }
 
-/* beta * self + alpha * term. A beta of 0 drops `self` altogether, NaN and all. */
+/* Yields beta * self + alpha * term. If beta is 0, `self` is ignored, even if it holds NaN. */
 static void yield_added_to_self(hx_call *call, hx_value *term) {
     hx_value *start = operand(call, "self");
     term = hx_scaled_by_arg(call, term, "alpha");
@@ -75,7 +75,7 @@ static double product_cost(const hx_value *x, const hx_value *y) {
 static void lower_chain(hx_call *call) {
     hx_values factors = hx_arg_list(call, hx_has_arg(call, "matrices") ? "matrices" : "tensors");
     hx_value **items = factors.items;
-    /* The cheapest product goes first, so that A @ B @ v multiplies no two matrices. */
+    /* Do the cheapest product first, so that A @ B @ v is computed as A @ (B @ v). */
     for (int count = factors.count; count > 1 && hx_ok(call); count--) {
         int best = 0;
         for (int i = 1; i < count - 1; i++)
@@ -86,8 +86,8 @@ static void lower_chain(hx_call *call) {
     hx_yield(call, factors.count ? items[0] : NULL);
 }
 
-/* A mixture of experts: consecutive runs of rows, which end at `offs`, each meet their own matrix. The runs depend on
- * the data, so every row meets every matrix, and one result is kept. Rows after the last run are zero. */
+/* Grouped matmul, for a mixture of experts. `offs` splits the rows into runs, each with its own matrix. The runs depend
+ * on the data, so each row is multiplied by every matrix, and one result is kept. Rows past the last run give zero. */
 static void lower_grouped_product(hx_call *call) {
     hx_builder *b = call->b;
     bool is_fallback = call->variant;

@@ -9,7 +9,7 @@ static hx_values read_parts(hx_call *call) {
 }
 
 static void yield_joined(hx_call *call, hx_values parts, int64_t axis) {
-    /* An empty vector may be joined to anything. */
+    /* PyTorch's cat ignores a part of shape [0], whatever the shapes of the other parts. */
     int kept = 0;
     for (int i = 0; i < parts.count; i++)
         if (hx_rank(parts.items[i]) != 1 || hx_count(parts.items[i]) != 0) parts.items[kept++] = parts.items[i];
@@ -43,7 +43,7 @@ static void stack_by_convention(hx_call *call) {
     yield_joined(call, parts, call->variant == AS_COLUMNS ? 1 : are_vectors ? 0 : call->variant);
 }
 
-/* Repeats the whole of an axis, or each of its items in turn. Works in rank 4, whatever the tensor's. */
+/* Repeats an axis: [a, b] becomes [a, a, b, b] if `each`, and otherwise [a, b, a, b]. Intermediates have rank 4. */
 static hx_value *repeat_axis(hx_builder *b, hx_value *x, int axis, int64_t times, bool each) {
     hx_shape shape = x->type.shape;
     if (times == 1 || !hx_builder_ok(b)) return x;
@@ -64,7 +64,7 @@ static void repeat(hx_call *call) {
     hx_yield(call, x);
 }
 
-/* For each place in the result, which item it repeats: the number of running totals that it has reached. */
+/* For each position of repeat_interleave's result, the index of its source: how many running totals it has reached. */
 static hx_value *repeated_indices(hx_call *call, hx_value *repeats, int axis) {
     hx_builder *b = call->b;
     hx_value *totals = hx_along(b, HX_OP_CUMSUM, hx_cast(b, repeats, HX_I64), 0);

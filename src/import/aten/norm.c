@@ -33,7 +33,7 @@ static hx_value *read_channeled_input(hx_call *call) {
     return hx_rank(x) >= 2 ? x : hx_refuse(call, "an input without a channel axis is not supported");
 }
 
-/* One multiplication and one addition, which a later pass folds into a convolution. */
+/* Applies a batch norm as one multiplication and one addition, which a later pass can fold into a convolution. */
 static hx_value *normalize_channels(hx_call *call, hx_value *x, hx_value *mean, hx_value *inverse) {
     hx_builder *b = call->b;
 
@@ -42,7 +42,7 @@ static hx_value *normalize_channels(hx_call *call, hx_value *x, hx_value *mean, 
     return hx_add(b, hx_mul(b, x, hx_laid_along(b, scale, 1, hx_rank(x))), hx_laid_along(b, shift, 1, hx_rank(x)));
 }
 
-/* The running statistics after a batch of these, each over `count` elements. */
+/* The updated running statistics, given a batch's mean and biased variance over `count` elements. */
 static moments blend_statistics(hx_call *call, moments batch, int64_t count) {
     hx_builder *b = call->b;
     double momentum = hx_arg_real(call, "momentum", 0.1), unbiasing = (double)count / (double)(count - 1);
@@ -62,7 +62,7 @@ static void store_statistics(hx_call *call, moments running) {
     hx_tensor_write(call->b, hx_arg_tensor(call, "running_var"), running.variance);
 }
 
-/* In a trainable program, a norm uses its running statistics when evaluating, and always if it is frozen. */
+/* With --train, a norm uses its running statistics in the evaluation method, and also in training if it is frozen. */
 static bool keeps_statistics(hx_call *call) {
     hx_import_mode mode = call->state->importer->settings.mode;
     if (mode == HX_IMPORT_AS_EXPORTED || !hx_has_arg(call, "running_mean")) return false;
@@ -76,7 +76,7 @@ static void batch_norm(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = read_channeled_input(call), *nothing = hx_full(b, b->real, HX_SHAPE(0), 0);
     bool trains = hx_arg_bool(call, "training", call->variant & TRAINS) && !keeps_statistics(call);
-    hx_arg_irrelevant(call, "momentum"); /* unless statistics are updated */
+    hx_arg_irrelevant(call, "momentum"); /* it is read later if the statistics are updated */
     if (!hx_ok(call)) return;
     moments running = {hx_arg_optional(call, "running_mean"), hx_arg_optional(call, "running_var")}, used = running;
     if (trains) {
@@ -88,7 +88,7 @@ static void batch_norm(hx_call *call) {
     hx_value *inverse = inverse_deviation(b, used.variance, hx_arg_real(call, "eps", 1e-5));
     hx_yield(call, hx_reshape(b, normalize_channels(call, x, used.mean, inverse), hx_arg(call, "input")->type.shape));
 
-    /* Outside training, the CPU's kernel returns empty statistics, and CUDA's the running ones. */
+    /* In eval mode PyTorch returns empty statistics on the CPU and the running ones on CUDA. The file shows which. */
     int64_t saved = 0;
     hx_result_size(call, 1, 0, &saved);
     hx_yield(call, saved ? used.mean : nothing);
@@ -102,7 +102,7 @@ static void batch_norm(hx_call *call) {
     }
 }
 
-/* The op holds its epsilon as a float. For float64, scaling the operand makes up for that rounding. */
+/* Emits a norm. The IR rounds epsilon to float32, so for float64 the operand is scaled to cancel that rounding. */
 static hx_value *emit_norm(hx_builder *b, hx_op op, hx_value **in, double epsilon, int64_t groups) {
     float rounded = (float)epsilon;
     if (b->real == HX_F64 && rounded > 0 && rounded != epsilon)
@@ -124,7 +124,7 @@ static void instance_norm(hx_call *call) {
     }
     hx_builder *b = call->b;
     hx_value *x = read_channeled_input(call);
-    hx_arg_irrelevant(call, "momentum"); /* unless statistics are updated */
+    hx_arg_irrelevant(call, "momentum"); /* it is read later if the statistics are updated */
     hx_yield(call, normalize_groups(call, x, hx_dim(x, 1), hx_arg_real(call, "eps", 1e-5)));
     if (!hx_ok(call) || !hx_has_arg(call, "running_mean")) return;
     moments each = moments_of(b, x, axes_from(2, hx_rank(x)));
@@ -148,7 +148,7 @@ static void group_norm(hx_call *call) {
     }
 }
 
-/* The variant is the IR op. */
+/* Layer norm and RMS norm, over the trailing axes. The variant is the IR op. */
 static void trailing_norm(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "input");

@@ -4,13 +4,13 @@
 #include "import/aten/families.h"
 #include "import/aten/pad.h"
 
-enum { CIRCULAR = -1 }; /* beside the IR's own modes */
+enum { CIRCULAR = -1 }; /* a mode in addition to enum hx_pad_mode */
 
 typedef struct margins {
     int64_t before[HX_MAX_RANK], after[HX_MAX_RANK];
 } margins;
 
-/* PyTorch lists pairs, from the last axis backwards. */
+/* PyTorch lists the amounts as (before, after) pairs, starting from the last axis. */
 static margins read_margins(hx_call *call, int rank) {
     margins result = {0};
     hx_ints amounts = hx_arg_ints(call, hx_has_arg(call, "pad") ? "pad" : "padding");

@@ -1,10 +1,10 @@
-/* nn.Unfold and nn.Fold: between an image and the columns that hold its sliding patches. One axis is handled at a
- * time, so the indices stay short, and patches that tile the image need none. */
+/* nn.Unfold and nn.Fold, which convert between an image and its sliding patches. Each spatial axis is handled
+ * separately, so index tables stay small. Patches that tile the image exactly need no table. */
 #include "import/aten/families.h"
 
 typedef struct patches {
     int64_t kernel[2], dilation[2], padding[2], stride[2];
-    int64_t size[2], count[2]; /* of the image, and of the patches along each of its axes */
+    int64_t size[2], count[2]; /* along each axis: the image's size, and the number of patches */
 } patches;
 
 #define LARGEST_STEP (1 << 20) /* keeps the products below from overflowing */
@@ -34,7 +34,7 @@ static bool are_tiles(const patches *p, int i) {
            p->count[i] * p->kernel[i] == p->size[i] + 2 * p->padding[i];
 }
 
-/* [count * kernel]: the padded pixel that each element of each patch lies on. */
+/* Indices [count * kernel] along axis i: the position in the padded image of each element of each patch. */
 static hx_value *pixel_indices(hx_builder *b, const patches *p, int i) {
     hx_value *starts = hx_times(b, hx_iota(b, HX_I32, p->count[i]), (double)p->stride[i]);
     hx_value *offsets = hx_times(b, hx_iota(b, HX_I32, p->kernel[i]), (double)p->dilation[i]);

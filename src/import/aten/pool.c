@@ -6,7 +6,7 @@
 #include "import/aten/spatial.h"
 #include "ir/wide.h"
 
-/* Ceil mode becomes more padding at the end. `x` is channels-last. */
+/* Reads a pool's window, expressing `ceil_mode` as extra padding at the end. `x` is channels-last. */
 static hx_window read_window(hx_call *call, hx_spatial spatial, const hx_value *x) {
     hx_window window = {0};
     hx_arg_window(call, "kernel_size", spatial, 1, window.kernel);
@@ -27,7 +27,7 @@ static hx_window read_window(hx_call *call, hx_spatial spatial, const hx_value *
     return window;
 }
 
-/* float32 holds any narrower integer, and its maximum has a kernel on every back end. */
+/* Reads `self`. Small integers are pooled as float32, which holds them exactly and has a kernel on every back end. */
 static hx_value *pooled_self(hx_call *call) {
     hx_dtype dtype = hx_result_dtype(call, 0);
     return hx_arg_as(call, "self", hx_dtype_size(dtype) < sizeof(float) ? HX_F32 : dtype);
@@ -67,7 +67,7 @@ static void average_pool(hx_call *call) {
         area *= (double)window.kernel[axis];
     }
     window.counts_padding = divisor != 0 || (counts_padding && is_padded && !overhangs);
-    /* Padding counts, but what ceil mode adds to it never does: so the first is made part of the input. */
+    /* The divisor must count explicit padding but not that added by ceil mode, so pad the input explicitly. */
     for (int axis = 0; counts_padding && !window.counts_padding && axis < spatial.first + spatial.count; axis++) {
         x = hx_pad(b, x, axis + 1, window.pad_before[axis], window.pad_before[axis], 0);
         window.pad_after[axis] -= window.pad_before[axis];
@@ -77,7 +77,7 @@ static void average_pool(hx_call *call) {
         x = average(b, x, window);
     else if (hx_dtype_is_float(x->type.dtype))
         x = hx_mul_number(b, average(b, x, window), area / divisor);
-    else /* only the last division may truncate */
+    else /* for integers, multiply first so that only the final division truncates */
         x = hx_binary_number(b, HX_OP_DIV, average(b, hx_mul_number(b, x, area), window), divisor);
     hx_yield(call, hx_from_channels_last(b, spatial, x));
 }
@@ -117,7 +117,7 @@ static double band_weight(const hx_band *band, int64_t row, int64_t column) {
 
 static int64_t widest_window(int64_t in, int64_t out) { return out > 0 ? hx_ceil_div(in, out) + (in % out != 0) : 1; }
 
-/* Uneven windows along one axis. */
+/* Adaptive average pooling of one axis to `out` elements, where the windows may differ in width. */
 static hx_value *average_along(hx_builder *b, hx_value *x, int axis, int64_t out) {
     hx_shape shape = x->type.shape;
     int64_t in = shape.dims[axis];
@@ -149,7 +149,7 @@ static void adaptive_average_pool(hx_call *call) {
     hx_yield(call, hx_from_channels_last(b, pool.spatial, x));
 }
 
-/* [out, widest]: the positions in each window along one axis. A narrow window repeats its last. */
+/* A table [out, widest] of the positions in each window along one axis. A narrower window repeats its last position. */
 static hx_value *window_positions(hx_builder *b, int64_t in, int64_t out) {
     int64_t widest = widest_window(in, out);
     void *data = NULL;
@@ -167,7 +167,7 @@ static void adaptive_max_pool(hx_call *call) {
         yield_max_pool(call, pool.spatial, pool.x, pool.window);
         return;
     }
-    /* [windows, places in a window], as flat spatial positions. */
+    /* Build a table [windows, elements of a window] of flat spatial positions. */
     hx_value *table = hx_full(b, HX_I64, HX_SHAPE(1, 1), 0);
     hx_shape shape = pool.x->type.shape;
     for (int axis = 1; axis < shape.rank - 1; axis++) {

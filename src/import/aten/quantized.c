@@ -1,7 +1,8 @@
 /* The quantize and dequantize ops that PT2E leaves in a model.
  *
- * On their own they are plain arithmetic. A dequantize of a matching quantize becomes a CAST to an encoding and back,
- * which the quantizer later fuses with the ops around it. A weight folds to floats, and its encoding is noted. */
+ * Each alone is lowered as plain arithmetic. A quantize followed by its matching dequantize becomes a CAST to an
+ * encoding and back, which the quantizer later fuses with neighbouring ops. A quantized weight is folded to floats, and
+ * its encoding is recorded in given_encodings. */
 #include <math.h>
 
 #include "import/aten/families.h"
@@ -22,7 +23,7 @@ static grid read_grid(hx_call *call, const hx_value *x) {
         .lowest = hx_arg_int(call, "quant_min", 0),
         .highest = hx_arg_int(call, "quant_max", 0),
     };
-    /* Both dtypes are those that the file declares for the tensors. */
+    /* The file's declarations of the tensors already give both dtypes. */
     hx_arg_irrelevant(call, "dtype out_dtype");
     if (call->variant == PER_CHANNEL) {
         int axis = hx_arg_axis(call, "axis", hx_rank(x), 0);
@@ -35,13 +36,15 @@ static grid read_grid(hx_call *call, const hx_value *x) {
     return g;
 }
 
-/* Whole numbers, in float32. PyTorch multiplies by the inverse too. */
+/* Quantizes x to integer levels, held in float32. It multiplies by 1 / scale, as PyTorch does, to round the same
+ * way. */
 static hx_value *levels_of(hx_builder *b, hx_value *x, const grid *g) {
     hx_value *steps = hx_unary(b, HX_OP_ROUND, hx_mul(b, x, hx_div(b, hx_f32(b, 1), g->scale)));
     return hx_clamp(b, hx_add(b, steps, g->zero_point), (float)g->lowest, (float)g->highest);
 }
 
-/* The tensor that `levels` was quantized from, on this very grid, or NULL. The builder reuses equal nodes. */
+/* If `levels` is x quantized on this same grid, returns x, and otherwise NULL. The check quantizes x again and compares
+ * pointers, which works because the builder reuses equal nodes. */
 static hx_value *quantized_from(hx_builder *b, hx_value *levels, const grid *g) {
     const hx_op chain[] = {HX_OP_CLAMP, HX_OP_ADD, HX_OP_ROUND, HX_OP_MUL};
     hx_value *x = levels;
@@ -52,7 +55,7 @@ static hx_value *quantized_from(hx_builder *b, hx_value *levels, const grid *g) 
     return levels_of(b, x, g) == levels ? x : NULL;
 }
 
-/* The grid as an unsigned encoding, or NULL if it is none: not constant, too wide, or with several zero points. */
+/* The grid as an unsigned encoding. NULL if it is not constant, is over 16 bits wide, or has several zero points. */
 static const hx_quant *encoding_of(hx_builder *b, const grid *g) {
     if (!hx_is_constant(g->scale) || !hx_is_constant(g->zero_point) || !hx_count(g->zero_point)) return NULL;
     if (g->lowest < INT16_MIN || g->highest > UINT16_MAX || (g->lowest < 0 && g->highest > INT16_MAX)) return NULL;

@@ -1,5 +1,6 @@
-/* The rest of quantized_decomposed, which ExecuTorch has kernels for: encodings that are chosen as the model runs, and
- * layers that take stored weights. All of it becomes float arithmetic. */
+/* The other ops of quantized_decomposed, which ExecuTorch has kernels for: dynamic quantization, and layers that take
+ * quantized weights. All are lowered to float arithmetic. Arguments for stored dtypes and ranges are mostly
+ * unneeded. */
 #include <float.h>
 
 #include "import/aten/families.h"
@@ -29,7 +30,7 @@ static void choose_encoding(hx_call *call) {
     hx_yield(call, hx_clamp(b, zero_point, (float)lowest, (float)highest));
 }
 
-/* One number for each row of x, in any shape. */
+/* Reads an argument that has one number for each row of x, and reshapes it to broadcast against x. */
 static hx_value *for_each_token(hx_call *call, const char *name, const hx_value *x) {
     hx_shape shape = x->type.shape;
     if (hx_needs_rank(call, x, 1, HX_MAX_RANK)) shape.dims[shape.rank - 1] = 1;
@@ -70,8 +71,8 @@ static void dequantize_groups(hx_call *call) {
                                    float_or_zero(call, "zero_points")));
 }
 
-/* A byte holds two fields of 4 bits, the high one first, or four of 2 bits, the low one first. Each is biased by half
- * its range. */
+/* Unpacks 4-bit or 2-bit weights from bytes. The high nibble comes first, but the lowest 2-bit field comes first. Each
+ * field is stored with half its range added. */
 static hx_value *unpack(hx_builder *b, hx_value *bytes, int bits) {
     static const float nibbles[] = {16, 1}, pairs[] = {1, 4, 16, 64};
     int64_t count = 8 / bits;
@@ -81,7 +82,7 @@ static hx_value *unpack(hx_builder *b, hx_value *bytes, int bits) {
     return hx_reshape(b, fields, HX_SHAPE(hx_dim(bytes, 0), hx_dim(bytes, 1) * count));
 }
 
-/* The variant is the weights' bits. Only the rows that are looked up are made floats. */
+/* A quantized embedding. The variant is the bits per weight. Only the rows that are looked up are dequantized. */
 static void embed(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *indices = hx_arg(call, "indices"), *flat = hx_flatten(b, indices), *weight = hx_arg(call, "weight");
@@ -97,7 +98,7 @@ static void embed(hx_call *call) {
     hx_yield(call, hx_reshape(b, dequantize_rows(call, levels, scales, zero_points), shape));
 }
 
-/* The variant says whether the weight is a linear layer's, with a row for each output. */
+/* A product with a quantized weight. The variant is true if the weight is [out, in], as in a linear layer. */
 static void multiply_by_stored(hx_call *call) {
     hx_value *weight =
         dequantize_rows(call, hx_arg_as(call, "weight", HX_F32), hx_arg_as(call, "weight_scales", HX_F32),

@@ -1,5 +1,5 @@
-/* LSTM, GRU and plain recurrent layers, unrolled over time. Sequences are kept as [time * batch, features], so that
- * the inputs of all steps go through their weights in one product, and every tensor has two axes. */
+/* LSTM, GRU and plain recurrent layers, unrolled over time. A sequence is held as [time * batch, features], so that one
+ * product applies the input weights to all steps, and every tensor has two axes. */
 #include <math.h>
 
 #include "import/aten/dropout.h"
@@ -14,17 +14,17 @@ typedef struct cell {
 } cell;
 
 typedef struct cell_state {
-    hx_value *hidden, *memory; /* only an LSTM has a memory */
+    hx_value *hidden, *memory; /* `memory` is an LSTM's cell state, and otherwise NULL */
 } cell_state;
 
-/* The input's share of the gates. Except in a GRU, whose reset gate scales it, the hidden bias can be added here. */
+/* The input's contribution to the gates. It includes the hidden bias, except in a GRU, whose reset gate scales that. */
 static hx_value *input_gates(hx_builder *b, const cell *c, hx_value *x) {
     hx_value *bias = c->input_bias;
     if (c->kind != GRU_CELL && c->hidden_bias) bias = bias ? hx_add(b, bias, c->hidden_bias) : c->hidden_bias;
     return hx_linear(b, x, c->input_weight, bias);
 }
 
-/* `count` of the `total` gates that lie side by side. */
+/* Slices `count` gates, from `first` on, out of `total` gates that are concatenated along the last axis. */
 static hx_value *some_gates(hx_builder *b, hx_value *gates, int first, int count, int total) {
     int64_t width = hx_rank(gates) ? hx_dim(gates, -1) / total : 0;
     return hx_slice(b, gates, -1, first * width, count * width, 1);
@@ -78,8 +78,8 @@ static void lower_cell(hx_call *call) {
 typedef struct stack {
     int64_t step_count, batch;
     int direction_count, cell_count;
-    cell *cells;                    /* [layer][direction], as are the states */
-    hx_value **hiddens, **memories; /* the initial ones, and after a cell has run, its last */
+    cell *cells;                    /* indexed by [layer][direction], as are the states below */
+    hx_value **hiddens, **memories; /* each cell's initial state, replaced by its final state once it has run */
     hx_value **outputs;             /* room for one per step */
     double dropout;                 /* between layers */
 } stack;

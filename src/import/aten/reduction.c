@@ -4,7 +4,7 @@
 
 #include "import/aten/families.h"
 
-/* The operand in the dtype that it is summed in, which the result's declared dtype already reflects. */
+/* Reads `self` in the dtype to accumulate in, which is the result's dtype. */
 static hx_value *accumulated_self(hx_call *call) {
     return hx_arg_as(call, "self", hx_arg_dtype(call, "dtype", hx_result_dtype(call, 0)));
 }
@@ -51,7 +51,7 @@ static void lower_count_nonzero(hx_call *call) {
 
 static void lower_truth(hx_call *call) {
     hx_value *x = hx_arg_as(call, "self", HX_BOOL);
-    /* Here alone, an empty list means no axes. */
+    /* For `any` and `all`, an empty `dim` list means no axes. For other reductions it means all axes. */
     bool no_axes = hx_has_arg(call, "dim") && hx_arg_ints(call, "dim").count == 0;
     int axes = no_axes ? 0 : reduced_axes(call, x);
     hx_yield_reduced(call, hx_reduce_truth(call->b, call->variant, x, axes), axes);

@@ -15,7 +15,7 @@ typedef struct resizing {
 
 static hx_value *resized_operand(hx_call *call) { return hx_arg(call, hx_has_arg(call, "input") ? "input" : "self"); }
 
-/* A factor that was given decides where to sample, even where the size that it led to was rounded. */
+/* Reads the output sizes and sampling steps. If a scale factor is given, it sets the step, not the rounded size. */
 static bool read_resizing(hx_call *call, const hx_value *x, resizing *out) {
     static const char *const factor_names[] = {"scales_d", "scales_h", "scales_w"};
     hx_ints sizes = hx_arg_ints(call, "output_size");
@@ -49,8 +49,8 @@ static hx_value *real_pixels(hx_call *call, hx_value *x) {
     return hx_has_float_dtype(x) ? x : hx_refuse(call, "interpolating integers is not supported: call .float() first");
 }
 
-/* PyTorch's CPU kernel for images of up to this height plus width ignores the factor of a nearest resize along an
- * axis that keeps or doubles its length. */
+/* If the output's height plus width is at most this, PyTorch's CPU kernel for nearest resizing ignores the scale factor
+ * on any axis whose length stays the same or doubles. */
 #define SMALL_IMAGE 128
 
 static bool ignores_factor(enum filter filter, const resizing *to, int64_t length, int64_t size) {
@@ -69,7 +69,7 @@ static void lower_upsample(hx_call *call) {
     hx_attr attr = {.resize = {.mode = HX_NEAREST, .coordinates = filter == NEAREST ? HX_ASYMMETRIC : HX_HALF_PIXEL}};
     if (filter >= LINEAR) attr.resize.mode = filter == LINEAR ? HX_LINEAR : HX_CUBIC;
     if (to.align_corners) attr.resize.coordinates = HX_ALIGN_CORNERS;
-    /* A signal becomes an image of one row. */
+    /* A 1-D signal is resized as an image with one row. */
     int added = to.axis_count == 1;
     attr.resize.size[0] = 1;
     attr.resize.scale[0] = 1;
@@ -85,7 +85,7 @@ static void lower_upsample(hx_call *call) {
     hx_yield(call, added ? hx_squeeze(b, x, 2) : x);
 }
 
-/* The tent, or Keys's cubic with a = -1/2. */
+/* The antialiasing filter: a triangle for LINEAR, and Keys's cubic with a = -1/2 for CUBIC. */
 static double filter_weight(enum filter filter, double distance) {
     if (filter == LINEAR) return fmax(0, 1 - distance);
     if (distance < 1) return (1.5 * distance - 2.5) * distance * distance + 1;

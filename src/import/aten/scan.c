@@ -22,7 +22,7 @@ static void yield_scan(hx_call *call, hx_combine_fn *combine) {
 static void lower_cumprod(hx_call *call) { yield_scan(call, hx_any_product); }
 static void lower_logcumsumexp(hx_call *call) { yield_scan(call, hx_log_add_exp); }
 
-/* The index is that of the latest element that equalled the extreme so far, or was NaN. */
+/* cummax and cummin. Each index is that of the latest element that equalled the running extreme or was NaN. */
 static void lower_running_extreme(hx_call *call) {
     hx_builder *b = call->b;
     int axis;
@@ -45,7 +45,7 @@ static void lower_vander(hx_call *call) {
     hx_yield(call, hx_binary(b, HX_OP_POW, hx_unsqueeze(b, x, -1), exponents));
 }
 
-/* Combines each element, on the left, with the one before it. */
+/* Computes op(x[i], x[i - 1]) for each i from 1 on, along `axis`. */
 static hx_value *with_previous(hx_builder *b, hx_op op, hx_value *x, int axis) {
     int64_t length = hx_dim(x, axis), count = HX_MAX(0, length - 1);
     return hx_binary(b, op, hx_slice(b, x, axis, length - count, count, 1), hx_slice(b, x, axis, 0, count, 1));
@@ -67,7 +67,7 @@ static void lower_diff(hx_call *call) {
     hx_yield(call, x);
 }
 
-/* The variant sums the strips, all at once or cumulatively. */
+/* The trapezoidal rule. The variant is the IR op that adds up the strips: SUM or CUMSUM. */
 static void lower_trapezoid(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *heights = hx_arg_as(call, "y", b->real), *widths = hx_real(b, hx_arg_real(call, "dx", 1));

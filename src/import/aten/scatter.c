@@ -1,4 +1,4 @@
-/* Writing and accumulating by indices, apart from subscripts, which indexing.c has. */
+/* Ops that write or accumulate by indices, except x[indices] = values, which is in indexing.c. */
 #include <string.h>
 
 #include "import/aten/families.h"
@@ -9,7 +9,7 @@ typedef struct scattering {
     hx_value *indices, *updates;
     enum hx_combine combine;
     bool averages;
-    bool ignores_old; /* where anything is written, the old value takes no part in the reduction */
+    bool ignores_old; /* include_self=False: an element that is written loses its old value */
 } scattering;
 
 static void read_reduction(hx_call *call, scattering *s) {
@@ -44,7 +44,7 @@ static hx_value *write_number(hx_builder *b, const scattering *s, hx_value *x, d
 static hx_value *scatter_reduced(hx_builder *b, const scattering *s, hx_value *x) {
     if (s->ignores_old && (s->combine == HX_COMBINE_ADD || s->combine == HX_COMBINE_MUL))
         x = write_number(b, s, x, s->combine == HX_COMBINE_MUL, HX_COMBINE_SET);
-    else if (s->ignores_old) /* any one of the updates can start a minimum or maximum */
+    else if (s->ignores_old) /* a minimum or maximum can start from any of the updates */
         x = write_values(b, s, x, s->updates, HX_COMBINE_SET);
     x = write_values(b, s, x, s->updates, s->combine);
     if (!s->averages) return x;
@@ -53,7 +53,8 @@ static hx_value *scatter_reduced(hx_builder *b, const scattering *s, hx_value *x
     return hx_has_float_dtype(x) ? hx_div(b, x, counts) : hx_floor_divide(b, x, counts);
 }
 
-/* Indices may be shorter than x along the other axes. The part of x beyond them, from axis `next` on, is kept aside. */
+/* Scatters when the indices are shorter than x on other axes. For each axis from `next` on, this slices off the part of
+ * x that the indices do not cover, and joins it on again afterwards. */
 static hx_value *scatter_into_corner(hx_builder *b, const scattering *s, hx_value *x, int next) {
     if (next >= hx_rank(x)) return scatter_reduced(b, s, x);
     int64_t used = hx_dim(s->indices, next), length = hx_dim(x, next);
@@ -98,7 +99,7 @@ static hx_value *scatter_wrapping(hx_builder *b, hx_value *x, hx_value *indices,
     return hx_emit(b, HX_OP_SCATTER, (hx_value *[]){x, hx_flatten(b, indices), hx_flatten(b, updates)}, 3, &attr);
 }
 
-/* Marks the places along the axis, and selects: with fixed indices, the marks fold to a constant. */
+/* Builds a mask of the indexed positions and selects by it. If the indices are constant, the mask folds. */
 static void lower_index_fill(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *given = hx_arg(call, "self"), *x = hx_with_an_axis(b, given), *indices = hx_arg(call, "index");
@@ -120,7 +121,7 @@ static void lower_max_unpool(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "self");
     hx_shape size = hx_arg_shape(call, "output_size"), shape = x->type.shape;
-    /* These two only served to work out the size. */
+    /* PyTorch has already used these to compute `output_size`. */
     hx_arg_irrelevant(call, "stride padding");
     if (!hx_needs_rank(call, x, size.rank, HX_MAX_RANK)) return;
     int leading = shape.rank - size.rank;
@@ -134,7 +135,7 @@ static void lower_max_unpool(hx_call *call) {
     hx_yield(call, hx_reshape(b, x, shape));
 }
 
-/* Which bag each of `count` indices falls in: how many of the later bags start at or before it. */
+/* The bag that each of `count` indices belongs to, found by counting the bags that start at or before it. */
 static hx_value *bag_numbers(hx_builder *b, hx_value *offsets, int64_t count) {
     hx_value *starts = hx_slice(b, offsets, 0, 1, hx_count(offsets) - 1, 1);
     hx_value *started = hx_scatter_by(b, HX_OP_SCATTER, hx_full(b, HX_I32, HX_SHAPE(count + 1), 0), starts,
@@ -163,7 +164,7 @@ static void lower_embedding_bag(hx_call *call) {
                     .averages = mode == MEAN,
                     .ignores_old = mode != SUM};
     if (scales) s.updates = hx_mul(b, s.updates, hx_unsqueeze(b, hx_flatten(b, scales), 1));
-    /* Padding, and whatever follows the last offset, goes to one spare bag. */
+    /* Entries equal to `padding_idx`, and entries after the last offset, go to a spare bag that is then dropped. */
     if (hx_has_arg(call, "padding_idx")) {
         int64_t padding = hx_arg_int(call, "padding_idx", -1);
         bool wraps = call->variant;
@@ -174,7 +175,7 @@ static void lower_embedding_bag(hx_call *call) {
     hx_yield(call, hx_slice(b, bags, 0, 0, bag_count, 1));
 }
 
-/* Mixtures of experts count the tokens of each expert with this. */
+/* torch.histc. Mixture-of-experts models use it to count the tokens sent to each expert. */
 static void lower_histc(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_flatten(b, hx_real_self(call));

@@ -33,7 +33,7 @@ hx_value *hx_is_among(hx_builder *b, hx_value *x, hx_value *set) {
     if (HX_MIN(length, hx_count(x)) <= FEW_BOUNDARIES)
         return hx_reduce_truth(b, HX_OP_AMAX, hx_equal(b, hx_unsqueeze(b, x, 1), set), 1 << 1);
     hx_value *sorted = hx_emit(b, HX_OP_TOPK, &set, 1, &(hx_attr){.select = {.smallest = true, .k = length}});
-    /* NaN sorts last, but a search would go on past it. */
+    /* The sort puts NaN last, but the search would step past it, so it is replaced by infinity. */
     hx_value *boundaries = hx_has_float_dtype(set) ? hx_replace(b, sorted, hx_is_nan(b, sorted), INFINITY) : sorted;
     hx_value *places = hx_search_rows(b, hx_unsqueeze(b, boundaries, 0), hx_unsqueeze(b, x, 0), length, false);
     places = hx_binary_number(b, HX_OP_MIN, hx_flatten(b, places), (double)length - 1);

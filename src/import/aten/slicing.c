@@ -3,7 +3,7 @@
 
 enum { AS_VIEW, AS_SCATTER };
 
-/* What the part is taken from. */
+/* The tensor to take a part of: `self` for a view op, and a copy of `self` for a `_scatter` op. */
 static hx_tensor *read_whole(hx_call *call) {
     hx_tensor *self = hx_arg_tensor(call, hx_has_arg(call, "A") ? "A" : "self");
     hx_tensor *copy =
@@ -22,7 +22,7 @@ static void yield_part(hx_call *call, hx_tensor *whole, hx_tensor *part) {
     hx_yield(call, hx_tensor_read(call->b, whole));
 }
 
-/* Python's treatment of a slice's bound. */
+/* Resolves a slice bound as Python does: a negative bound counts from the end, and it is clamped to the size. */
 static int64_t clamp_bound(int64_t bound, int64_t size) {
     return bound < 0 ? HX_MAX(bound + size, 0) : HX_MIN(bound, size);
 }
@@ -34,7 +34,7 @@ static hx_tensor *view_range(hx_call *call, hx_tensor *whole, int axis, int64_t 
     return hx_view_slice(call->b, whole, axis, length ? start : 0, length, length > 1 ? step : 1);
 }
 
-/* A window of fixed length whose place is known only when running, as in a cache. */
+/* A slice of fixed length whose start is known only at run time, as in a KV cache. */
 static hx_tensor *view_moving(hx_call *call, hx_tensor *whole, int axis, hx_number start, int64_t length,
                               int64_t step) {
     hx_builder *b = call->b;
@@ -134,7 +134,7 @@ static void split_by_tensor(hx_call *call, hx_tensor *self, int axis, const hx_v
         split_at(call, self, axis, (hx_ints){(int64_t *)given->data, (int)hx_count(given)});
 }
 
-/* The variant is the axis of hsplit and its kin. */
+/* The variant is the default axis: 0 for vsplit, 1 for hsplit and 2 for dsplit. */
 static void tensor_split(hx_call *call) {
     hx_tensor *self = hx_arg_tensor(call, "self");
     int axis = hx_arg_axis(call, "dim", self->shape.rank, self->shape.rank == 1 ? 0 : call->variant);
@@ -200,7 +200,8 @@ static void as_strided(hx_call *call) {
     yield_part(call, whole, hx_view_strided(call->b, whole, shape, &layout));
 }
 
-/* A dense window on the same storage. Growing it would bring in memory that nothing has set. */
+/* resize_ gives a contiguous view of the same storage. Growing is refused, since it would expose uninitialized
+ * memory. */
 static void resize(hx_call *call) {
     hx_tensor *self = hx_arg_tensor(call, "self");
     hx_shape shape = hx_has_arg(call, "size") ? hx_arg_shape(call, "size") : hx_arg_tensor(call, "the_template")->shape;

@@ -24,7 +24,8 @@ static bool is_small_square(hx_call *call, const hx_value *matrix) {
     return hx_ok(call);
 }
 
-/* Clears the first column of `rows` with the best row from `done` on, which moves to that place. Drops the column. */
+/* One step of elimination. Picks the pivot row among the rows from `done` on, swaps it into row `done`, and uses it to
+ * clear the first column of the other rows. Returns the rows without that column. */
 static hx_value *eliminate_column(hx_builder *b, hx_value *rows, int64_t done, hx_value **out_pivot) {
     int axis = hx_rank(rows) - 2;
     int64_t order = hx_dim(rows, axis), width = hx_dim(rows, -1);
@@ -37,13 +38,14 @@ static hx_value *eliminate_column(hx_builder *b, hx_value *rows, int64_t done, h
 
     rows = hx_where(b, hx_equal(b, places, best), displaced, rows);
     hx_value *factors = hx_slice(b, rows, -1, 0, 1, 1);
-    /* A zero pivot must not spoil the later ones. With any other, even a factor of zero has a gradient. */
+    /* With a zero pivot, skip rows whose factor is zero, so that NaN does not spread to later pivots. With a nonzero
+     * pivot they are not skipped, because a zero factor still has a gradient. */
     rows = hx_where(b, hx_min(b, hx_is(b, factors, 0), hx_is(b, pivot, 0)), rows,
                     hx_sub(b, rows, hx_mul(b, factors, scaled)));
     return hx_slice(b, hx_where(b, hx_is(b, places, (double)done), scaled, rows), -1, 1, width - 1, 1);
 }
 
-/* `matrix` has passed is_small_square. The leading axes of the two broadcast. */
+/* Solves matrix * X = right_sides. `matrix` must have passed is_small_square. Their leading axes broadcast. */
 static elimination eliminate(hx_builder *b, hx_value *matrix, hx_value *right_sides) {
     int64_t order = hx_dim(matrix, -1);
     hx_value *pivots[LARGEST_ORDER];
@@ -66,7 +68,8 @@ static hx_value *pivots_of(hx_builder *b, hx_value *matrix) {
 
 static hx_value *matrix_arg(hx_call *call) { return hx_arg(call, hx_has_arg(call, "A") ? "A" : "self"); }
 
-/* The last result of an `_ex` op: the place of the first zero pivot, counting from 1, or else 0. */
+/* Yields `info`, the last result of an `_ex` op: the 1-based position of the first zero pivot, or 0 if there is
+ * none. */
 static void yield_info(hx_call *call, hx_value *matrix) {
     hx_builder *b = call->b;
     int last = hx_result_count(call) - 1;
@@ -106,8 +109,8 @@ static void lower_solve(hx_call *call) {
     yield_info(call, matrix);
 }
 
-/* Inverts the diagonal's elements, and then ever larger blocks along it, from the inverses of their two halves. That
- * takes two products for each doubling, where substitution takes a step for each row. */
+/* Inverts a triangular matrix. It inverts the diagonal, and then diagonal blocks of size 2, 4, 8 and so on, each from
+ * the inverses of its halves. That takes two products for each doubling, instead of one step for each row. */
 static hx_value *triangular_inverse(hx_builder *b, hx_value *matrix, bool upper, bool unit_diagonal) {
     int64_t order = hx_dim(matrix, -1);
     hx_value *zero = hx_real(b, 0), *inverse = identity_matrix(b, b->real, order);
@@ -123,7 +126,7 @@ static hx_value *triangular_inverse(hx_builder *b, hx_value *matrix, bool upper,
     return inverse;
 }
 
-/* Solves A X = B. A large matrix is halved, since inverting it would cost the cube of its order. */
+/* Solves A X = B for a triangular A. A large A is split in halves, since inverting it would take O(n^3) time. */
 static hx_value *substitute(hx_builder *b, hx_value *matrix, hx_value *right_sides, bool upper, bool unit_diagonal) {
     int64_t order = hx_dim(matrix, -1), half = order / 2;
     if (order <= LARGEST_ORDER || !hx_builder_ok(b)) {
@@ -180,7 +183,7 @@ static void lower_determinant(hx_call *call) {
     }
 }
 
-/* By repeated squaring. */
+/* Raises a matrix to an integer power by repeated squaring. */
 static void lower_matrix_power(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *square = hx_arg(call, "self"), *result = NULL;

@@ -1,4 +1,5 @@
-/* Sorting, order statistics and searching. All sort by TOPK, which is stable and puts NaN last. */
+/* Sorting, order statistics and searching. All of them sort with TOPK, which is stable and treats NaN as the
+ * largest. */
 #include <math.h>
 #include <string.h>
 
@@ -16,7 +17,8 @@ static ranking top(hx_builder *b, hx_value *x, int axis, int64_t count, bool sma
     return (ranking){out[0], out[1]};
 }
 
-/* The operand, with the axis to work along. A scalar is taken as a vector of one. */
+/* An operand and the axis to sort along. Each 1-D slice along that axis is a "lane". A scalar is one lane of length
+ * 1. */
 typedef struct lanes {
     hx_value *x;
     int axis;
@@ -70,7 +72,7 @@ static void lower_sort(hx_call *call) {
 
 static void lower_topk(hx_call *call) {
     lanes in = read_lanes(call, -1);
-    hx_arg_irrelevant(call, "sorted"); /* without it, any order will do */
+    hx_arg_irrelevant(call, "sorted"); /* sorted output is valid either way */
     int64_t count = hx_arg_int(call, "k", 1);
     ranking best = top(call->b, in.x, in.axis, in.was_scalar ? 1 : count, !hx_arg_bool(call, "largest", true));
     yield_lanes(call, &in, best.values);
@@ -88,7 +90,7 @@ static hx_value *count_numbers(hx_builder *b, const lanes *in, hx_dtype dtype) {
     return hx_count_true(b, hx_equal(b, in->x, in->x), 1 << in->axis, dtype);
 }
 
-/* The lower of the two middle values. One NaN makes the median NaN, unless the variant says to skip them. */
+/* The median, taking the lower of two middle values. Any NaN makes it NaN, unless the variant (nanmedian) skips NaN. */
 static void lower_median(hx_call *call) {
     hx_builder *b = call->b;
     lanes in = hx_has_arg(call, "dim") ? read_lanes(call, 0) : all_elements(call);
@@ -103,14 +105,15 @@ static void lower_median(hx_call *call) {
                                      : hx_replace(b, count, hx_is(b, count, (double)in.length), (double)middle);
     ranking median = at_places(b, sorted, in.axis, places);
     if (hx_will_differentiate(call) && !hx_has_arg(call, "dim")) {
-        /* Over a whole tensor, equal elements share the gradient, as they do for AMAX. */
+        /* PyTorch shares the gradient of a whole-tensor median among equal elements. Passing it through AMAX does
+         * that. */
         hx_value *equals = hx_where(b, hx_equal(b, in.x, median.values), in.x, hx_real(b, -INFINITY));
         median.values = hx_where(b, hx_is_nan(b, median.values), median.values, hx_along(b, HX_OP_AMAX, equals, 0));
     }
     yield_chosen(call, &in, median);
 }
 
-/* The end of the first longest run of equal values in sorted order. */
+/* The mode: sorts each lane, and takes the last element of the first longest run of equal values. */
 static void lower_mode(hx_call *call) {
     hx_builder *b = call->b;
     lanes in = read_lanes(call, -1);
@@ -128,7 +131,7 @@ static hx_value *value_at(hx_builder *b, hx_value *sorted, hx_value *places) {
     return hx_gather_elements(b, sorted, hx_cast(b, places, HX_I32), hx_rank(sorted) - 1);
 }
 
-/* Reads the last axis at places that need not be whole. */
+/* Reads the last axis at fractional positions, using the op's `interpolation` method. */
 static hx_value *interpolate_sorted(hx_call *call, hx_value *sorted, hx_value *places) {
     hx_builder *b = call->b;
     const char *method = hx_arg_text(call, "interpolation", "linear");
@@ -150,7 +153,7 @@ static void lower_quantile(hx_call *call) {
     hx_value *sorted = hx_move_axis(b, ascending(b, &in).values, in.axis, -1);
     hx_value *count = hx_move_axis(b, count_numbers(b, &in, b->real), in.axis, -1);
     hx_value *places = hx_mul(b, hx_flatten(b, fractions), hx_clamp(b, hx_plus(b, count, -1), 0, (float)in.length));
-    if (!call->variant) /* a lane with a NaN gives its last value, which is one */
+    if (!call->variant) /* a lane that has a NaN must give NaN, which sorts last */
         places = hx_replace(b, places, hx_is_below(b, count, (double)in.length), (double)in.length - 1);
     hx_value *result = hx_move_axis(b, interpolate_sorted(call, sorted, places), -1, 0);
 

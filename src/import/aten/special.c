@@ -1,12 +1,12 @@
 /* The error and gamma functions and their relatives. The polynomials are least-squares fits of the relative error at
- * Chebyshev nodes. Each states the largest such error found when it was evaluated in float32. */
+ * Chebyshev nodes. The comment on each gives its largest relative error, measured in float32. */
 #include <math.h>
 
 #include "import/aten/families.h"
 
 #define ERF_SLOPE 1.12837916709551257390 /* at zero: 2 / sqrt(pi) */
 
-/* The highest power comes first. */
+/* Evaluates a polynomial in x. The coefficient of the highest power comes first. */
 #define POLYNOMIAL(b, x, ...) polynomial(b, x, (const double[]){__VA_ARGS__}, HX_COUNT(((const double[]){__VA_ARGS__})))
 
 static hx_value *polynomial(hx_builder *b, hx_value *x, const double *coefficients, size_t count) {
@@ -17,7 +17,7 @@ static hx_value *polynomial(hx_builder *b, hx_value *x, const double *coefficien
     return sum;
 }
 
-/* exp(x^2) * erfc(|x|), to 1.3e-7. */
+/* exp(x^2) * erfc(|x|), with a relative error of at most 1.3e-7. */
 static hx_value *scaled_tail(hx_builder *b, hx_value *x) {
     hx_value *t = hx_div(b, hx_real(b, 2), hx_plus(b, hx_abs(b, x), 2));
     return hx_mul(b, t,
@@ -25,7 +25,7 @@ static hx_value *scaled_tail(hx_builder *b, hx_value *x) {
                              0.0934624345, 0.175315976, 0.246884575, 0.282093754, 0.282094795));
 }
 
-/* 1 - erf(x) would keep nothing of the upper tail. */
+/* erfc(x). Computing it as 1 - erf(x) would round to zero for large x. */
 static hx_value *complementary_error(hx_call *call, hx_value *x) {
     hx_builder *b = call->b;
     hx_value *bell = hx_exp(b, hx_neg(b, hx_square(b, x))), *tail = hx_mul(b, bell, scaled_tail(b, x));
@@ -57,7 +57,8 @@ static void lower_log_ndtr(hx_call *call) {
     hx_yield(call, hx_with_slope(call, result, x, slope));
 }
 
-/* erfinv(y), given also 1 - y^2, which the caller can compute without cancelling. To 1.8e-7, or in the tails 4.4e-6. */
+/* erfinv(y). `complement` is 1 - y^2, which the caller can compute without cancellation. The relative error is at most
+ * 1.8e-7 in the middle of the range and 4.4e-6 in the tails. */
 static hx_value *inverse_error(hx_call *call, hx_value *y, hx_value *complement) {
     hx_builder *b = call->b;
     hx_value *depth = hx_neg(b, hx_ln(b, complement)), *root = hx_sqrt(b, depth);
@@ -88,11 +89,11 @@ static void lower_entr(hx_call *call) {
     hx_yield(call, hx_replace(b, hx_neg(b, hx_x_log_y(b, x, x, hx_ln(b, x))), hx_is_below(b, x, 0), -INFINITY));
 }
 
-/* Stirling's series is good to float32 from here up. The recurrence brings smaller arguments that far. */
+/* Stirling's series is accurate to float32 from this argument up. The recurrence shifts every argument by this much. */
 #define STIRLING_SHIFT 4
 
-/* pi times the distance from the nearest integer, which is exact at the poles. Only negative numbers need it, and the
- * others are kept off the poles for the gradient's sake. */
+/* pi * (x - round(x)), for the reflection formula. It is exactly 0 at the poles. Only negative x uses the result, so in
+ * training other values are replaced by 0.5, which keeps their gradient finite. */
 static hx_value *reduced_angle(hx_call *call, hx_value *x) {
     hx_builder *b = call->b;
     if (hx_will_differentiate(call)) x = hx_where(b, hx_is_below(b, x, 0), x, hx_real(b, 0.5));

@@ -1,5 +1,5 @@
-/* Python numbers in the graph: sizes, `.item()`, and arithmetic on them. Once shapes are fixed nearly all are known,
- * and are computed here in double precision. Those that come from the data become rank-0 values. */
+/* Python numbers in the graph: sizes, `.item()`, and arithmetic on them. Once shapes are fixed, nearly all of them are
+ * known, and are computed here in double precision. A number that depends on the data becomes a scalar in the IR. */
 #include <math.h>
 
 #include "import/aten/families.h"
@@ -18,7 +18,7 @@ static void measure(hx_call *call) {
 
 static void item(hx_call *call) { hx_yield_number(call, hx_number_of(call->b, hx_arg(call, "self"))); }
 
-/* Python's functions name their arguments variously. */
+/* Reads the first argument, whose name differs between Python's functions. */
 static hx_number read_number(hx_call *call) {
     return hx_arg_number(call, hx_has_arg(call, "a") ? "a" : hx_has_arg(call, "x") ? "x" : "number", hx_int_number(0));
 }
@@ -73,7 +73,7 @@ static void shift(hx_call *call) {
     yield_known(call, HX_I64, floor(hx_arg_real(call, "a", 0) * exp2((double)bits * call->variant)));
 }
 
-/* The variant is the factor. */
+/* Unary plus and minus. The variant is 1 or -1. */
 static void sign(hx_call *call) {
     hx_number x = read_number(call);
     if (x.value)
@@ -82,7 +82,7 @@ static void sign(hx_call *call) {
         yield_known(call, x.dtype == HX_F64 ? HX_F64 : HX_I64, x.real * call->variant);
 }
 
-/* The variant is the dtype. */
+/* float(x) and int(x). The variant is the dtype to convert to. */
 static void convert(hx_call *call) {
     hx_number x = read_number(call);
     hx_dtype dtype = (hx_dtype)call->variant;

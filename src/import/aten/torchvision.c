@@ -1,8 +1,8 @@
-/* torchvision's own ops that read an image between its pixels. Where the number of points is fixed, each is one
- * GRID_SAMPLE and a layer after it, which the NPU takes. */
+/* torchvision's roi_align and deform_conv2d, which sample an image between its pixels. If the number of samples is
+ * fixed, each is lowered to a GRID_SAMPLE and then a pool or a convolution, all of which run on the NPU. */
 #include "import/aten/families.h"
 
-/* Reads `image` [N, H, W, C] at positions in pixels, which broadcast to `shape` [N, rows, columns]. Outside it is 0. */
+/* Samples `image` [N, H, W, C] at pixel positions that broadcast to `shape` [N, rows, columns]. Outside it reads 0. */
 static hx_value *sample_at(hx_builder *b, hx_value *image, hx_value *y, hx_value *x, hx_shape shape) {
     hx_value *pair[] = {x, y};
     for (int i = 0; i < 2; i++) {
@@ -14,7 +14,7 @@ static hx_value *sample_at(hx_builder *b, hx_value *image, hx_value *y, hx_value
     return hx_emit(b, HX_OP_GRID_SAMPLE, (hx_value *[]){image, hx_concat(b, pair, 2, -1)}, 2, &attr);
 }
 
-/* [boxes, count]: evenly spaced positions across each box, whose two edges are in `column` and two columns on. */
+/* Evenly spaced positions [boxes, count] across each box, between its coordinates in `column` and `column` + 2. */
 static hx_value *across_boxes(hx_call *call, hx_value *boxes, int column, int64_t count) {
     hx_builder *b = call->b;
     bool aligned = hx_arg_bool(call, "aligned", false);
@@ -25,7 +25,7 @@ static hx_value *across_boxes(hx_call *call, hx_value *boxes, int column, int64_
     return hx_add(b, hx_plus(b, start, aligned ? -0.5 : 0), hx_mul(b, extent, fractions));
 }
 
-/* A position up to a pixel outside the image reads its edge. One farther out moves to where all is zero. */
+/* As in torchvision, a position up to one pixel outside the image reads the edge, and one farther out reads zero. */
 static hx_value *onto_image(hx_builder *b, hx_value *positions, int64_t length, hx_value *shift) {
     hx_value *is_outside = hx_max(b, hx_is_below(b, positions, -1), hx_is_above(b, positions, (double)length));
     return hx_replace(b, hx_add(b, hx_clamp(b, positions, 0, (float)length - 1), shift), is_outside, -2);
@@ -60,7 +60,7 @@ static void lower_roi_align(hx_call *call) {
     }
     int64_t height = hx_dim(x, 1), width = hx_dim(x, 2), channels = hx_dim(x, 3), count = hx_dim(boxes, 0);
 
-    /* The images are laid one below another, and each box is moved down to its own. */
+    /* Stack the batch's images vertically into one, and shift each box down to its own image. */
     hx_value *image = hx_reshape(b, x, HX_SHAPE(1, hx_dim(x, 0) * height, width, channels));
     hx_value *top = hx_times(b, hx_slice(b, boxes, 1, 0, 1, 1), (double)height);
     hx_value *down = hx_unsqueeze(b, onto_image(b, across_boxes(call, boxes, 2, rows * ratio), height, top), 2);
@@ -74,7 +74,7 @@ static void lower_roi_align(hx_call *call) {
     hx_yield(call, hx_move_axis(b, hx_emit(b, HX_OP_AVG_POOL, &x, 1, &bins), -1, 1));
 }
 
-/* [taps, places]: where each tap of the kernel lies along spatial axis `axis`, at each place of the output. */
+/* The undeformed position along `axis` of each kernel tap at each output pixel, as [taps, pixels]. */
 static hx_value *regular_taps(hx_call *call, const hx_value *weight, const hx_value *offsets, int axis) {
     static const char *const names[2][3] = {{"stride_h", "dilation_h", "pad_h"}, {"stride_w", "dilation_w", "pad_w"}};
     hx_builder *b = call->b;
@@ -88,7 +88,7 @@ static hx_value *regular_taps(hx_call *call, const hx_value *weight, const hx_va
     return hx_reshape(b, hx_expand(b, hx_add(b, places, taps), all), flat);
 }
 
-/* Samples every tap at every place, and then convolves over the taps alone. */
+/* Samples the input for every kernel tap at every output pixel, and then applies the weights to those samples. */
 static void lower_deform_conv(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "input"), *weight = hx_arg(call, "weight"), *offsets = hx_arg(call, "offset");

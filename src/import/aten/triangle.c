@@ -3,13 +3,13 @@
 
 enum part { LOWER, UPPER };
 
-/* Bounded, since a diagonal beyond any matrix is as good as a farther one. */
+/* Reads a diagonal's offset, clamped against overflow. All offsets that lie outside the matrix give the same result. */
 static int64_t diagonal_arg(hx_call *call, const char *name) {
     int64_t offset = hx_arg_int(call, name, 0);
     return HX_MAX(-HX_MAX_ELEMENTS, HX_MIN(offset, HX_MAX_ELEMENTS));
 }
 
-/* [rows, columns]: compares the diagonal that each place lies on with diagonal `offset`. */
+/* A mask [rows, columns] that compares each element's diagonal, column - row, with `offset`. */
 static hx_value *diagonal_mask(hx_builder *b, hx_op comparison, int64_t rows, int64_t columns, int64_t offset) {
     hx_value *on_diagonal = hx_unsqueeze(b, hx_plus(b, hx_iota(b, HX_I64, rows), (double)offset), 1);
     return hx_binary(b, comparison, hx_iota(b, HX_I64, columns), on_diagonal);

@@ -1,10 +1,10 @@
-/* Elementary functions of one tensor. Those that the IR lacks are written so as to stay accurate near zero. */
+/* Elementary functions of one tensor. Those without an IR op use formulas that stay accurate near zero. */
 #include <float.h>
 #include <math.h>
 
 #include "import/aten/families.h"
 
-/* For the ops that the IR has as they are. */
+/* For ops that map directly to one IR op, which is the variant. */
 static void lower_unary(hx_call *call) { hx_yield(call, hx_unary(call->b, call->variant, hx_real_self(call))); }
 
 static void lower_abs(hx_call *call) { hx_yield(call, hx_abs(call->b, hx_arg(call, "self"))); }
@@ -80,7 +80,7 @@ static void lower_exp2(hx_call *call) {
     hx_yield(call, hx_binary(call->b, HX_OP_POW, hx_real(call->b, 2), hx_real_self(call)));
 }
 
-/* Models take floor(log2(x)), so a power of the base must give a whole number exactly, which the quotient may miss. */
+/* log2 and log10. Models take floor(log2(x)), so an exact power of the base is made to give an exact integer. */
 static void lower_log_base(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call), *base = hx_real(b, call->variant);
@@ -95,7 +95,7 @@ static void lower_logit(hx_call *call) {
     hx_value *x = hx_real_self(call);
     double epsilon = hx_arg_real(call, "eps", -1);
     if (b->real == HX_F32) epsilon = (float)epsilon;
-    if (epsilon > 0.5) /* the bounds cross, and the lower one wins */
+    if (epsilon > 0.5) /* eps > 1 - eps, and PyTorch applies the lower bound first */
         x = hx_replace(b, hx_between(b, x, -INFINITY, 1 - epsilon), hx_is_below(b, x, epsilon), epsilon);
     else if (epsilon >= 0)
         x = hx_with_closed_bounds(call, hx_between(b, x, epsilon, 1 - epsilon), x);
@@ -115,7 +115,7 @@ static void lower_sinc(hx_call *call) {
     hx_yield(call, hx_replace(b, hx_div(b, hx_unary(b, HX_OP_SIN, angle), angle), is_zero, 1));
 }
 
-/* The angle whose sine or cosine, as the variant says, is x. */
+/* asin if the variant is HX_OP_SIN, and otherwise acos. */
 static void lower_arc(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call);
@@ -132,7 +132,7 @@ static void lower_atanh(hx_call *call) {
 
 enum hyperbolic { SINE, COSINE };
 
-/* From half the argument, since e^x overflows before these do. */
+/* sinh and cosh, computed from expm1(x / 2), because e^x overflows before they do. */
 static void lower_hyperbolic(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *half = hx_times(b, hx_real_self(call), 0.5);
@@ -144,7 +144,7 @@ static void lower_hyperbolic(hx_call *call) {
         hx_yield(call, hx_plus(b, hx_mul(b, sine, twice_sine), 1));
 }
 
-/* From here up, asinh and acosh grow as the logarithm does, to the last digit. Their formulas would overflow. */
+/* Above this value asinh and acosh equal log(2x) to the last digit. Their usual formulas would overflow there. */
 static float logarithmic_from(const hx_builder *b) { return b->real == HX_F64 ? 0x1p28f : 0x1p12f; }
 
 static hx_value *logarithmic_growth(hx_builder *b, hx_value *x) {

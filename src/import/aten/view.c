@@ -1,11 +1,11 @@
-/* Ops that show all of a tensor in another shape, order or dtype, as a view where PyTorch gives one. */
+/* Ops that give a whole tensor another shape, axis order or dtype. They return a view wherever PyTorch does. */
 #include "import/aten/families.h"
 
 enum { ALWAYS_VIEW, VIEW_IF_POSSIBLE };
 
 static void yield_copy(hx_call *call, hx_tensor *tensor) { hx_yield(call, hx_tensor_read(call->b, tensor)); }
 
-/* Whether strides can describe the new shape: no new axis may straddle a gap between two old ones. */
+/* Whether PyTorch can reshape without a copy. It cannot if a new axis would merge axes that are not contiguous. */
 static bool can_view(const hx_tensor *tensor, const hx_shape *shape) {
     if (hx_shape_count(shape) == 0) return true;
     int64_t old_count = 1, new_count = 1, next_stride = 0;
@@ -50,7 +50,7 @@ static hx_shape requested_shape(hx_call *call) {
 static void reshape(hx_call *call) { yield_reshaped(call, hx_arg_tensor(call, "self"), requested_shape(call)); }
 
 static void reshape_alias(hx_call *call) {
-    hx_arg_irrelevant(call, "stride"); /* always those of a view */
+    hx_arg_irrelevant(call, "stride"); /* the strides always describe a valid view */
     reshape(call);
 }
 
@@ -221,7 +221,8 @@ static void alias(hx_call *call) { hx_yield_tensor(call, hx_arg_tensor(call, "se
 static void detach(hx_call *call) { hx_yield_tensor(call, hx_view_detach(call->b, hx_arg_tensor(call, "self"))); }
 static void duplicate(hx_call *call) { yield_copy(call, hx_arg_tensor(call, "self")); }
 
-/* The declared result says all that the arguments do. A cast to half precision rounds, though arithmetic does not. */
+/* `to`, `contiguous` and the like. The declared result shows the dtype, device and strides that were asked for. An
+ * explicit cast to a 16-bit float really rounds, unlike 16-bit arithmetic, which stays in float32. */
 static void convert(hx_call *call) {
     hx_tensor *self = hx_arg_tensor(call, "self");
     hx_dtype dtype = hx_result_torch_dtype(call);

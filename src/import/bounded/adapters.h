@@ -1,8 +1,10 @@
-/* Rules know nothing of bounded axes. An adapter runs one on tensors that have some: it hands the rule arguments whose
- * padding cannot spoil the result, and gives the results their lengths. An op without an adapter is refused.
+/* Ordinary rules know nothing about bounded axes (see core/lengths.h). An "adapter" wraps a rule for tensors that have
+ * them: it replaces the arguments' padding with values that cannot affect the result, calls the rule, and sets the
+ * results' lengths. An op that has no adapter is refused.
  *
- * A result's axis that an adapter leaves alone takes the length of the argument's axis for which the file declares the
- * same size. Before any adapter runs, all such axes of the arguments have been given one capacity. */
+ * Axes for which the file declares the same symbolic size are given one capacity before the adapter runs. If the
+ * adapter sets no length for an axis of a result, that axis takes the length of the argument's axis with the same
+ * declared size. */
 #ifndef HX_IMPORT_BOUNDED_ADAPTERS_H
 #define HX_IMPORT_BOUNDED_ADAPTERS_H
 
@@ -14,7 +16,7 @@
 /* `setting` is from the adapter's row in dispatch.c. */
 typedef void hx_adapter_fn(hx_call *call, const hx_rule *rule, int setting);
 
-/* A tensor among a call's arguments, as the rule would now get it. */
+/* A tensor argument of a call, after any substitution. */
 typedef struct hx_tensor_arg {
     const hx_argument *argument;
     hx_tensor *tensor;
@@ -25,33 +27,33 @@ typedef struct hx_tensor_args {
     int count;
 } hx_tensor_args;
 
-/* Those of the named argument, which may be a list, or with NULL of all arguments. It consumes nothing. */
+/* Lists the tensors in the named argument, or in all arguments if `name` is NULL. It consumes nothing. */
 hx_tensor_args hx_list_tensor_args(hx_call *call, const char *name);
 void hx_substitute_tensor(hx_call *call, hx_tensor_arg *arg, hx_tensor *tensor);
-/* Gives the named tensor this padding along these axes. */
+/* Makes the rule see the named argument with its padding along `axes` replaced by `padding`. */
 void hx_substitute_padding(hx_call *call, const char *name, int axes, hx_value *padding);
 void hx_substitute_int(hx_call *call, const hx_argument *argument, int64_t integer);
-/* The number that an argument stands for, if it depends on the data. Else NULL. */
+/* The value of an integer argument that depends on the data. NULL for any other argument. */
 hx_value *hx_varying_number(const hx_call *call, const hx_argument *argument);
-/* The most that such a number can be. It refuses the node if that is unknown. */
+/* The upper limit of an integer that depends on the data. Refuses the node if no limit is known. */
 int64_t hx_capacity_for(hx_call *call, const hx_value *number);
 
-/* NULL if the call has failed, or that result is no tensor. */
+/* A result that the rule has yielded. NULL if the call has failed or that result is not a tensor. */
 hx_tensor *hx_yielded_tensor(const hx_call *call, int index);
-/* Sets the length of that axis in every result. */
+/* Sets the length of `axis` in every result. Does nothing if `length` is NULL. */
 void hx_bound_results(hx_call *call, int axis, hx_value *length);
 void hx_refuse_bounded_axis(hx_call *call, int axis);
 
-/* The extents that tensors broadcast to. `length` is NULL where none is bounded. */
+/* The extent of each axis after broadcasting. `length` is NULL for an axis that is bounded in no operand. */
 typedef struct hx_extents {
     int rank;
     hx_extent axes[HX_MAX_RANK];
 } hx_extents;
 
-/* Makes the tensors agree along each axis where one is bounded. The first that has the axis gives its capacity. */
+/* Gives broadcast operands the same capacity and length on each bounded axis: those of the first that has the axis. */
 hx_extents hx_align_broadcast(hx_call *call, hx_tensor_args args);
 
-/* A setting that stands for an absent `dim`, where that means every axis. */
+/* The setting for an op that works on all axes when it is given no `dim`. */
 #define HX_EVERY_AXIS HX_MAX_RANK
 
 enum hx_broadcast_kind { HX_MAPS, HX_DIVIDES };
@@ -68,14 +70,15 @@ hx_adapter_fn hx_adapt_reduction, hx_adapt_extreme, hx_adapt_index_of_extreme, h
 /* indices.c */
 hx_adapter_fn hx_adapt_subscript, hx_adapt_indices_along, hx_adapt_embedding;
 
-/* Indices into an axis of this extent: wrapped by its length, checked against it, and with `padding` as padding. */
+/* Prepares indices into a bounded axis: negative indices count from its actual length, an index past that length fails
+ * the run, and the indices' own padding becomes `padding`. */
 hx_tensor *hx_indices_within(hx_builder *b, hx_tensor *indices, hx_extent extent, int64_t padding);
 
 /* dispatch.c */
 
 /* Whether any of these arguments has an axis whose length depends on the data. */
 bool hx_has_bounded(const hx_call *call, hx_argument_list list);
-/* Calls the rule, by way of an adapter if any length depends on the data. */
+/* Calls the rule, through an adapter if the length of an argument or a result depends on the data. */
 void hx_lower_adapted(hx_call *call, const hx_rule *rule);
 
 #endif

@@ -77,7 +77,7 @@ void hx_refuse_bounded_axis(hx_call *call, int axis) {
     hx_refuse(call, "it cannot work along axis %d, whose length depends on the data. " HX_SELECT_LATER, axis);
 }
 
-/* Negative if the tensor is repeated along that axis of the whole. */
+/* The tensor's own axis that lines up with `axis` of the broadcast shape, or -1 if the tensor is repeated along it. */
 static int own_axis(const hx_tensor *tensor, int axis, int rank) {
     axis -= rank - tensor->shape.rank;
     return axis >= 0 && (tensor->lengths[axis] || tensor->shape.dims[axis] != 1) ? axis : -1;

@@ -2,17 +2,17 @@
 
 enum { ASSUMED_BOXES = 2 };
 
-/* Their adapters work from lengths, not from the declared sizes. */
+/* The adapters of these ops use actual lengths and ignore declared sizes, so they need no help. */
 static const char EXPLICIT[] = "index _unsafe_index higher_order::wrap* higher_order::invoke_subgraph _assert_*";
 static const char EXPLICIT_ALONG_FIRST[] = "slice select sum prod any all count_nonzero mean";
-/* These keep the first axis: always, or if `dim` is another one. */
+/* These ops preserve the first axis: SAME_SHAPE always, and the other two lists if `dim` is not that axis. */
 static const char SAME_SHAPE[] = "alias detach clone contiguous to _to_copy type_as zeros_like ones_like full_like";
 static const char ALONG_DIM[] =
     "slice select unbind split split_with_sizes chunk cat concat sum prod any all mean amax "
     "amin max.dim min.dim argmax argmin *softmax";
 static const char ADDS_DIM[] = "unsqueeze stack";
 
-/* Slicing takes minima and maxima of the count and constants, and adds constants. */
+/* Whether a length comes from the count of an NMS. Slicing applies only MIN, MAX and ADD to that count. */
 static bool counts_kept_boxes(const hx_value *length) {
     enum { MOST_STEPS = 16 };
     for (int step = 0; step < MOST_STEPS && length->producer; step++) {

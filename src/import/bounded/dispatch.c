@@ -1,4 +1,4 @@
-/* Chooses a node's adapter, and squares the lengths of its results with the sizes that the file declares. */
+/* Chooses a node's adapter, and reconciles the lengths of its results with the sizes that the file declares. */
 #include "import/bounded/adapters.h"
 
 #include <string.h>
@@ -6,7 +6,7 @@
 #include "import/aten/families.h"
 #include "import/bounded/assumed.h"
 
-/* For ops that never mix positions along an axis whose size they keep, and those that know of lengths themselves. */
+/* For ops in which padding cannot reach real elements, and for rules that handle lengths themselves. */
 static void adapt_nothing(hx_call *call, const hx_rule *rule, int setting) {
     (void)setting;
     rule->lower(call);
@@ -18,14 +18,14 @@ static void refuse_any_of(hx_call *call, int axes) {
 
 static void adapt_broadcast(hx_call *call, const hx_rule *rule, int kind) {
     hx_extents extents = hx_align_broadcast(call, hx_list_tensor_args(call, NULL));
-    /* Dividing integers by zero fails the run. */
+    /* Integer division by zero fails the run, so the divisor's padding must not be zero. */
     if (kind == HX_DIVIDES && !hx_dtype_is_float(hx_result_dtype(call, 0)))
         hx_substitute_padding(call, "other", ~0, hx_real(call->b, 1));
     rule->lower(call);
     for (int axis = 0; axis < extents.rank; axis++) hx_bound_results(call, axis, extents.axes[axis].length);
 }
 
-/* For ops that work along `dim`, which must not be bounded. The setting is its default. */
+/* For ops that work along `dim`, which must not be a bounded axis. The setting is the default value of `dim`. */
 static void adapt_other_axes(hx_call *call, const hx_rule *rule, int fallback) {
     const hx_tensor *self = hx_arg_tensor(call, "self");
     const char *name = hx_has_arg(call, "dims") ? "dims" : "dim";
@@ -36,11 +36,11 @@ static void adapt_other_axes(hx_call *call, const hx_rule *rule, int fallback) {
     rule->lower(call);
 }
 
-/* For layers, which treat each item of a batch apart. The setting is how many arguments have that axis. */
+/* For layers, where only the batch axis may be bounded. The setting is how many leading arguments have a batch axis. */
 static void adapt_batch(hx_call *call, const hx_rule *rule, int batched) {
     hx_tensor_args args = hx_list_tensor_args(call, NULL);
     bool mixes_items = strstr(rule->name, "batch_norm") && hx_arg_bool(call, "training", false);
-    int least_rank = strstr(rule->name, "attention") ? 3 : 1; /* below that, its first axis is the sequence */
+    int least_rank = strstr(rule->name, "attention") ? 3 : 1; /* at rank 2, axis 0 is the sequence */
     for (int i = 0; i < args.count; i++) {
         const hx_tensor *x = args.items[i].tensor;
         bool has_batch = i < batched && !mixes_items && x->shape.rank >= least_rank;
@@ -50,12 +50,12 @@ static void adapt_batch(hx_call *call, const hx_rule *rule, int batched) {
 }
 
 typedef struct adapter {
-    const char *names; /* patterns for the names of rules, with spaces between */
+    const char *names; /* glob patterns for rule names, separated by spaces */
     hx_adapter_fn *adapt;
     int setting;
 } adapter;
 
-/* The first match counts. Other rules of the pointwise families broadcast. */
+/* The first matching row applies. A pointwise rule that no row matches gets adapt_broadcast. */
 static const adapter ADAPTERS[] = {
     {"nonzero nonzero_numpy argwhere where.default masked_select torchvision::nms torchvision::roi_align "
      "higher_order::wrap* higher_order::invoke_subgraph higher_order::cond _assert_* "
@@ -126,13 +126,13 @@ static const adapter *find_adapter(const hx_rule *rule) {
     return NULL;
 }
 
-/* NULL if the size is a plain number. */
+/* The symbolic size that the file declares for an axis, or NULL if the size is a plain number. */
 static const char *declared_size(const hx_argument *argument, int axis) {
     return argument->kind == HX_ARGUMENT_VALUE && axis < argument->value->rank ? argument->value->sizes[axis].expression
                                                                                : NULL;
 }
 
-/* The first of the arguments' axes for which the file declares this size. `length` is NULL if there is none. */
+/* The extent of the first argument axis that has this declared size. Its `length` is NULL if there is no such axis. */
 static hx_extent extent_declared_as(hx_builder *b, hx_tensor_args args, const char *size) {
     for (int i = 0; size && i < args.count; i++)
         for (int axis = 0; axis < args.items[i].tensor->shape.rank; axis++) {
@@ -152,7 +152,8 @@ static void align_equal_sizes(hx_call *call, hx_tensor_args args) {
         }
 }
 
-/* `args` are empty unless one of them is bounded. Then no size that is unknown may be left without a length. */
+/* Settles the length of one axis of one result. If the declared size is unknown and the adapter set no length, it is
+ * copied from `args`, or the node is refused. `args` is empty if no argument is bounded. */
 static void settle_axis(hx_call *call, hx_tensor_args args, int index, int axis) {
     hx_builder *b = call->b;
     hx_tensor *result = hx_yielded_tensor(call, index);
@@ -169,7 +170,7 @@ static void settle_axis(hx_call *call, hx_tensor_args args, int index, int axis)
         result->lengths[axis] = extent.length;
     }
     if (!result->lengths[axis] || (is_known && hx_outlives_declared_size(result, axis, size))) return;
-    /* Export has learnt the size from how the tensor is used later, or it turns out to be no matter of the data. */
+    /* Make the axis static if the file declares a fixed size for it, or if its length can have only one value. */
     hx_limits limits = hx_limits_of(result->lengths[axis]);
     if (!is_known && limits.lowest == limits.highest)
         size = (int64_t)limits.highest;
@@ -198,12 +199,12 @@ void hx_lower_adapted(hx_call *call, const hx_rule *rule) {
         assumed_length = hx_settle_assumed_lengths(call, rule, own && own->adapt == adapt_broadcast);
     }
     bool is_bounded = hx_has_bounded(call, call->state->node->inputs);
-    /* A mask selects even where export has learnt how much. */
+    /* Indexing by a mask needs its adapter even if export has inferred a fixed size for the result. */
     bool may_bound = is_bounded || hx_has_unknown_size(call->state->importer, call->state->node) ||
                      (hx_matches_one("index _unsafe_index", rule->name));
     const adapter *found = may_bound ? find_adapter(rule) : NULL;
     hx_tensor_args args = is_bounded ? hx_list_tensor_args(call, NULL) : (hx_tensor_args){0};
-    /* A subgraph's own nodes are adapted, and may write to its operands. */
+    /* Do not substitute a subgraph's operands: its own nodes are adapted later, and may write to them. */
     if (found && strncmp(rule->name, "higher_order", strlen("higher_order")) != 0) align_equal_sizes(call, args);
     if (found)
         found->adapt(call, rule, found->setting);

@@ -1,5 +1,5 @@
-/* Adapters for ops that take indices or masks. Padding among indices reads the first item, and writes to a spare one
- * that is added for it. */
+/* Adapters for ops that take indices or masks. When reading, an index in the padding is replaced by 0. When writing, it
+ * points to a spare element that is appended for the purpose and dropped afterwards. */
 #include <string.h>
 
 #include "import/bounded/adapters.h"
@@ -7,7 +7,8 @@
 
 hx_tensor *hx_indices_within(hx_builder *b, hx_tensor *indices, hx_extent extent, int64_t padding) {
     hx_value *x = hx_cast(b, hx_tensor_read(b, indices), HX_I64), *filled = hx_is_filled(b, indices, ~0);
-    /* A gather checks its indices against the capacity, which will do if that is the length. */
+    /* A gather checks indices against the capacity. That is not enough if the axis is bounded or has a spare
+     * element. */
     bool needs_check = !hx_is_constant(extent.length) || padding > 0;
     if (needs_check) {
         x = hx_where(b, hx_is_below(b, x, 0), hx_add(b, x, extent.length), x);
@@ -41,7 +42,7 @@ static void write_with_spare(hx_call *call, const hx_rule *rule, int axis) {
 
 /* The subscripts of a tensor, with each mask written as one list of positions for each of its axes. */
 typedef struct subscripts {
-    hx_argument *slots; /* one for each axis; they take the place of the node's own list */
+    hx_argument *slots; /* one for each axis. This list replaces the node's `indices` argument */
     int slot_count, count;
     hx_tensor_arg indices[HX_MAX_RANK];
     int axes[HX_MAX_RANK];
@@ -57,7 +58,7 @@ static void add_subscript(hx_call *call, subscripts *s, hx_tensor *index) {
     hx_substitute_tensor(call, &s->indices[s->count++], index);
 }
 
-/* Writing takes no room, so no capacity limits it. */
+/* Adds a mask as one index tensor for each of its axes. --capacity limits only reads, since a write adds no output. */
 static void add_mask(hx_call *call, subscripts *s, const hx_tensor *self, hx_tensor *mask, int access) {
     hx_builder *b = call->b;
     for (int axis = 0; axis < mask->shape.rank; axis++)
@@ -75,7 +76,7 @@ static void add_mask(hx_call *call, subscripts *s, const hx_tensor *self, hx_ten
     }
 }
 
-/* Gives the rule a copy of the node, in which `indices` is this list. */
+/* Gives the rule a copy of the node whose `indices` argument is s->slots. */
 static void replace_indices(hx_call *call, const subscripts *s) {
     const hx_exported_node *node = call->state->node;
     hx_exported_node *copy = hx_arena_copy(&call->b->scratch, node, 1, sizeof *node);
@@ -90,7 +91,7 @@ static void replace_indices(hx_call *call, const subscripts *s) {
     call->state->node = copy;
 }
 
-/* `from_mask` gets a bit for each axis whose positions are in range already. */
+/* Reads `indices`. Sets a bit in `from_mask` for each axis indexed by a mask, whose positions need no range check. */
 static subscripts read_subscripts(hx_call *call, const hx_tensor *self, int access, int *from_mask) {
     const hx_argument *given = hx_find_argument(call, "indices");
     subscripts s = {hx_call_alloc(call, HX_MAX_RANK, sizeof(hx_argument))};
@@ -115,7 +116,7 @@ static subscripts read_subscripts(hx_call *call, const hx_tensor *self, int acce
     return s;
 }
 
-/* As in NumPy, the indices' axes take the place of indexed axes that are neighbours, and otherwise go first. */
+/* The extents of x[indices]. As in NumPy, the index axes replace the indexed axes if adjacent, and else come first. */
 static hx_extents subscripted_extents(hx_call *call, const hx_tensor *self, const subscripts *s,
                                       const hx_extents *of_indices) {
     hx_extents all = {0};
@@ -172,7 +173,8 @@ void hx_adapt_subscript(hx_call *call, const hx_rule *rule, int access) {
 
     for (int i = 0; i < s.count; i++) {
         const hx_tensor *index = s.indices[i].tensor;
-        /* One index that has all the padding diverts it, whatever the others say. */
+        /* To send padded writes to the spare element, it is enough to redirect one index that spans every padded
+         * axis. */
         bool diverts = access == HX_WRITES && padded_axes && spare_axis < 0 &&
                        hx_bounded_axes(index) << (of_indices.rank - index->shape.rank) == padded_axes;
         if (diverts) spare_axis = s.axes[i];
@@ -191,7 +193,7 @@ void hx_adapt_subscript(hx_call *call, const hx_rule *rule, int access) {
         rule->lower(call);
 }
 
-/* A scatter's source, or a gather's operand off its axis, need only reach as far as the indices do. */
+/* Trims a scatter's source or a gather's operand to the extents of the indices, as PyTorch lets it be larger. */
 static void cover_indices(hx_call *call, const char *name, const hx_tensor *indices, int except_axis) {
     hx_tensor_args args = hx_list_tensor_args(call, name);
     for (int axis = 0; args.count && axis < HX_MIN(indices->shape.rank, args.items[0].tensor->shape.rank); axis++) {

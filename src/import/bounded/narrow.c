@@ -1,9 +1,9 @@
-/* Nobody reads past a tensor's length. So if a selection's count is only ever capped, it may stop at the cap: which
- * saves most of an NMS, and lets a small capacity do. */
+/* If a selection's count is only ever used as min(count, n), as in nms(...)[:100], the selection can stop after n
+ * entries. That saves most of the work of an NMS, and allows a smaller capacity. */
 #include "import/bounded/selection.h"
 #include "ir/rewrite.h"
 
-/* How many of a selection's positions one use of its result needs. */
+/* How many selected positions are needed by `user`, a node that reads the selection's positions or its count. */
 static int64_t demand_of(const hx_node *user, int operand) {
     double cap;
     if (user->in[operand]->result == 1)

@@ -1,4 +1,4 @@
-/* Adapters for ops that combine or compare the items along an axis. Padding becomes a number that changes nothing. */
+/* Adapters for reductions, sorting and products. They fill the padding with a value that cannot affect the result. */
 #include <math.h>
 
 #include "import/bounded/adapters.h"
@@ -36,13 +36,13 @@ void hx_adapt_extreme(hx_call *call, const hx_rule *rule, int neutral) {
 }
 
 void hx_adapt_index_of_extreme(hx_call *call, const hx_rule *rule, int neutral) {
-    /* A flat index would count the padding of any axis but the first. */
+    /* Without `dim` the result is a flat index, which padding on any axis but the first would shift. */
     int inner = hx_bounded_axes(hx_arg_tensor(call, "self")) & ~1;
     if (!hx_has_arg(call, "dim") && inner) hx_refuse_bounded_axis(call, __builtin_ctz((unsigned)inner));
     hx_adapt_extreme(call, rule, neutral);
 }
 
-/* What turns a sum divided by its capacity, less a correction, into one divided by its actual count, less the same. */
+/* The factor that turns sum / (capacity - correction), which the rule computes, into sum / (count - correction). */
 static hx_value *recount(hx_builder *b, const hx_tensor *x, int axes, double correction) {
     double capacity = 1;
     for (int axis = 0; axis < x->shape.rank; axis++) capacity *= axes >> axis & 1 ? (double)x->shape.dims[axis] : 1;
@@ -63,7 +63,7 @@ void hx_adapt_mean(hx_call *call, const hx_rule *rule, int setting) {
     if (axes & hx_bounded_axes(self)) scale_result(call, recount(call->b, self, axes, 0));
 }
 
-/* Padding that equals the mean moves neither it nor the sum of squares about it. */
+/* For var and std. The padding is set to the mean, which changes neither the mean nor the sum of squared deviations. */
 void hx_adapt_spread(hx_call *call, const hx_rule *rule, int is_rooted) {
     hx_builder *b = call->b;
     hx_tensor *self = hx_arg_tensor(call, "self");
@@ -94,7 +94,7 @@ void hx_adapt_softmax(hx_call *call, const hx_rule *rule, int setting) {
     rule->lower(call);
 }
 
-/* Sorting is stable and takes NaN for the largest, so this padding stays last. */
+/* Fills the padding so that it sorts last. This works because sorting is stable and treats NaN as the largest value. */
 static void rank_padding_last(hx_call *call, bool descending) {
     neutralize(call, 1 << lane_axis(call), descending ? HX_NEUTRAL_LOWEST : HX_NEUTRAL_NAN);
 }
@@ -124,7 +124,7 @@ void hx_adapt_topk(hx_call *call, const hx_rule *rule, int setting) {
     hx_bound_results(call, axis, length);
 }
 
-/* Zeros add nothing to a sum of products. A matrix product needs them only where its inner axis is bounded. */
+/* Zeroes the padding, so that it adds nothing to a product. A matmul needs this only if its inner axis is bounded. */
 void hx_adapt_product(hx_call *call, const hx_rule *rule, int sums_any_axis) {
     const char *left = hx_has_arg(call, "mat1") ? "mat1" : hx_has_arg(call, "input") ? "input" : "self";
     const hx_tensor *x = sums_any_axis ? NULL : hx_arg_tensor(call, left);

@@ -1,4 +1,4 @@
-/* Rules for nonzero, masked_select and NMS, which take bounded arguments as they are. */
+/* Rules for nonzero, masked_select and NMS. They handle bounded arguments themselves, and need no adapter. */
 #include "import/bounded/selection.h"
 
 #include <math.h>
@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "import/bounded/adapters.h"
 
-/* The last option that names the node, or else the last that names none. */
+/* This node's capacity: from the last --capacity whose pattern matches it, or else the last without a pattern. */
 static int64_t allowed_capacity(hx_call *call, int64_t most) {
     const hx_rule_options *options = &call->state->importer->settings;
     const hx_source *source = call->state->node->source;
@@ -23,7 +23,7 @@ static int64_t allowed_capacity(hx_call *call, int64_t most) {
     return chosen ? HX_MIN(chosen->capacity, most) : most;
 }
 
-/* What is chosen among constants is as static as they are. */
+/* Emits a selection. If its operands are constant, it folds, and the positions get their exact static length. */
 static hx_selection emit_selection(hx_builder *b, hx_op op, hx_value *const *in, hx_attr attr) {
     if (hx_count(in[0]) == 0) return (hx_selection){hx_iota(b, HX_I64, 0), hx_int_scalar(b, HX_I64, 0)};
     hx_value *out[HX_MAX_RESULTS] = {&b->poison, &b->poison};
@@ -104,7 +104,7 @@ static void lower_nms(hx_call *call) {
     if (boxes->lengths[1]) hx_refuse_bounded_axis(call, 1);
     hx_extent extent = hx_extent_of(b, boxes, 0);
     hx_value *in[] = {hx_tensor_read(b, boxes), hx_tensor_read(b, hx_conform(b, scores, 0, extent)), extent.length};
-    /* torchvision compares a float with this double, which is the same as comparing with it rounded down. */
+    /* torchvision compares a float IoU with a double threshold. Rounding the threshold down gives the same answers. */
     float rounded = (float)threshold > threshold ? nextafterf((float)threshold, -INFINITY) : (float)threshold;
     hx_attr attr = {.selection = {allowed_capacity(call, extent.capacity), .threshold = rounded}};
     hx_selection kept = emit_selection(b, HX_OP_NMS, in, attr);

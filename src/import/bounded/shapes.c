@@ -16,7 +16,7 @@ static hx_argument_list list_named(const hx_call *call, const char *name) {
     return argument && argument->kind == HX_ARGUMENT_LIST ? argument->list : (hx_argument_list){0};
 }
 
-/* A view with the lengths of its base. After a failure the view is the base. */
+/* Copies the lengths of a view's base to the view. After a failure `view` may be a root, which is left unchanged. */
 static hx_tensor *with_lengths(hx_tensor *view) {
     if (view->base) memcpy((void *)view->lengths, (const void *)view->base->lengths, sizeof view->lengths);
     return view;
@@ -73,8 +73,8 @@ void hx_adapt_arange(hx_call *call, const hx_rule *rule, int setting) {
     hx_bound_results(call, 0, length);
 }
 
-/* With other axes before the bounded one than there were, each element is found by its place among those that are no
- * padding. `shape` has 1 for its bounded axis. */
+/* Reshapes in the case where padding would end up between real elements, as for [2, n] to [2 * n]. The real elements
+ * are gathered into order. `from` and `to` are the old and new bounded axes, and shape.dims[to] is 1. */
 static void yield_regrouped(hx_call *call, const hx_rule *rule, hx_tensor *self, int from, hx_shape shape, int to) {
     hx_builder *b = call->b;
     int64_t count = hx_shape_count(&self->shape), others = hx_shape_count(&shape), rows = hx_shape_span(&shape, 0, to);
@@ -101,7 +101,8 @@ static void yield_regrouped(hx_call *call, const hx_rule *rule, hx_tensor *self,
 
 static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
-/* A bounded axis that merges with the axes after it, or splits, keeps its padding at the end. */
+/* If the bounded axis only splits, or merges with later axes, its padding stays at the end and a plain reshape
+ * works. */
 void hx_adapt_reshape(hx_call *call, const hx_rule *rule, int setting) {
     (void)setting;
     hx_builder *b = call->b;
@@ -153,7 +154,7 @@ void hx_adapt_reshape(hx_call *call, const hx_rule *rule, int setting) {
     hx_bound_results(call, to, length);
 }
 
-/* Python's treatment of a slice's bound. */
+/* Resolves a slice bound as Python does: a negative bound counts from the end, and it is clamped to the length. */
 static hx_value *clamp_bound(hx_builder *b, hx_number bound, hx_extent extent) {
     hx_value *x = hx_number_value(b, bound, HX_I64);
     hx_limits limits = hx_limits_of(x);
@@ -176,7 +177,7 @@ static hx_tensor *view_span(hx_builder *b, hx_tensor *whole, int axis, hx_number
         hx_value *first = clamp_bound(b, start, extent);
         if (!start.value && start.integer > -capacity) capacity = -start.integer;
         length = hx_min(b, not_negative(b, hx_sub(b, length, first)), int64(b, capacity));
-        /* Going round keeps the padding's positions apart from the others, for writing. */
+        /* Wrap around instead of clamping, so that all positions are distinct and the view can be written to. */
         hx_value *positions =
             hx_binary_number(b, HX_OP_REM, hx_add(b, hx_iota(b, HX_I64, capacity), first), (double)extent.capacity);
         view = hx_view_gather(b, whole, axis, positions, false);
@@ -210,7 +211,7 @@ void hx_adapt_slice(hx_call *call, const hx_rule *rule, int access) {
     bool is_bounded = access == HX_WRITES ? hx_arg_tensor(call, "src")->lengths[axis] != NULL
                                           : !hx_result_size(call, 0, axis, &size) && (start.value || end.value) &&
                                                 (has_limits(start) || !end.value);
-    /* The rest are static, or windows of a fixed length, as in a cache. */
+    /* The plain rule handles static slices, and windows of fixed length at a varying position, as in a cache. */
     if (!hx_ok(call) || step <= 0 || self->shape.rank == 0 || !(self->lengths[axis] || is_bounded)) {
         rule->lower(call);
         return;
@@ -249,7 +250,7 @@ void hx_adapt_flip(hx_call *call, const hx_rule *rule, int setting) {
     int rank = self->shape.rank, axes = hx_arg_ints(call, "dims").count ? hx_arg_axes(call, "dims", rank) : 0;
     rule->lower(call);
     hx_tensor *result = hx_yielded_tensor(call, 0);
-    /* That has put the padding first. */
+    /* Flipping has moved the padding to the front, so shift the real elements back to the start. */
     for (int axis = 0; result && axis < rank; axis++) {
         if (!(axes >> axis & 1) || !self->lengths[axis]) continue;
         int64_t capacity = self->shape.dims[axis];
@@ -260,14 +261,14 @@ void hx_adapt_flip(hx_call *call, const hx_rule *rule, int setting) {
     }
 }
 
-/* Negative if the parts are stacked. */
+/* The existing axis along which the parts are joined, or -1 if they are stacked on a new axis. */
 static int joined_axis(hx_call *call, int kind, int rank) {
     if (kind == HX_JOIN_ALONG_DIM) return hx_arg_axis(call, "dim", rank, 0);
     if (kind == HX_JOIN_AS_COLUMNS) return rank > 1;
     return kind == HX_JOIN_AS_ROWS && rank > 1 ? 0 : -1;
 }
 
-/* An empty vector may be joined to anything. */
+/* PyTorch's cat ignores a part of shape [0], whatever the shapes of the other parts. */
 static bool is_left_out(const hx_tensor *part, int axis) {
     return axis >= 0 && part->shape.rank == 1 && part->shape.dims[0] == 0;
 }
@@ -282,7 +283,7 @@ static void align_parts(hx_call *call, hx_tensor_args parts, int axis) {
     }
 }
 
-/* Parts are joined with their padding, which is then taken out. */
+/* Joins the parts with their padding included, and then gathers the real elements to the front. */
 void hx_adapt_join(hx_call *call, const hx_rule *rule, int kind) {
     hx_builder *b = call->b;
     hx_tensor_args parts = hx_list_tensor_args(call, "tensors");
@@ -313,7 +314,7 @@ void hx_adapt_join(hx_call *call, const hx_rule *rule, int kind) {
     hx_bound_results(call, axis, filled.count);
 }
 
-/* The end of a bounded axis is padded by filling it, as when a model pads its detections to a fixed number. */
+/* Pads the end of a bounded axis by filling its padding with the value. Models do this to fix their detection count. */
 void hx_adapt_pad(hx_call *call, const hx_rule *rule, int setting) {
     (void)setting;
     hx_builder *b = call->b;

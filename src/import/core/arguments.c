@@ -237,10 +237,10 @@ int hx_arg_axes(hx_call *call, const char *name, int rank) {
     return axes & all;
 }
 
-/* Bool, integer, float. */
+/* PyTorch's dtype categories, in rising order: bool, integer, float. */
 static int category(hx_dtype dtype) { return dtype == HX_BOOL ? 0 : hx_dtype_is_float(dtype) ? 2 : 1; }
 
-/* Between two tensors of equal standing. */
+/* torch.promote_types. */
 static hx_dtype promote_types(hx_dtype a, hx_dtype b) {
     if (category(a) != category(b)) return category(a) > category(b) ? a : b;
     if (a == b) return a;
@@ -250,7 +250,7 @@ static hx_dtype promote_types(hx_dtype a, hx_dtype b) {
     return a == HX_U16 || b == HX_U16 ? HX_I32 : HX_I16;
 }
 
-/* Numbers and tensors of rank 0 raise the dtype only to a higher category. */
+/* Operands in falling priority. One of lower priority changes the result's dtype only if its category is higher. */
 enum { WITH_AXES, WITHOUT_AXES, NUMBERS, STANDINGS };
 
 static void promote_with(const hx_call *call, const hx_argument *argument, hx_dtype best[STANDINGS]) {

@@ -107,7 +107,7 @@ hx_value *hx_varying_only_along(hx_builder *b, hx_value *x, int axis) {
     return hx_flatten(b, source);
 }
 
-/* Where the triangle's part of a row ends, if it is the lower one, or else begins. */
+/* In this row, the column at which a lower triangle ends or an upper triangle begins. */
 static int64_t triangle_edge(int64_t row, int64_t columns, int64_t offset, bool lower) {
     return HX_MAX(0, HX_MIN(columns, row + offset + lower));
 }

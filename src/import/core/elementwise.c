@@ -42,7 +42,7 @@ hx_value *hx_scaled_by_arg(hx_call *call, hx_value *x, const char *name) {
     return hx_as_scalar(factor, &number) && number == 1 ? x : hx_any_product(call->b, x, factor);
 }
 
-/* Where the quotient that C truncates is one more than the floor: the remainder has the divisor's opposite sign. */
+/* True where C's truncated quotient is one more than the floor, because the remainder and divisor differ in sign. */
 static hx_value *rounded_up(hx_builder *b, hx_value *remainder, hx_value *divisor) {
     hx_value *negative = hx_is_below(b, remainder, 0), *positive = hx_is_above(b, remainder, 0);
     double number;
@@ -97,7 +97,7 @@ hx_value *hx_softplus(hx_builder *b, hx_value *x) {
 
 hx_value *hx_log_add_exp(hx_builder *b, hx_value *x, hx_value *y) {
     hx_value *larger = hx_max(b, x, y);
-    /* Equal infinities have no difference. */
+    /* Set the gap to 0 where x equals y, since inf - inf would be NaN. */
     hx_value *gap = hx_replace(b, hx_sub(b, hx_min(b, x, y), larger), hx_equal(b, x, y), 0);
     return hx_add(b, larger, hx_log1p(b, hx_exp(b, gap)));
 }

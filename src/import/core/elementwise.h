@@ -1,4 +1,5 @@
-/* Pointwise formulas that several families of rules share. Numbers take the dtype of the tensor beside them. */
+/* Pointwise formulas that several families of rules share. A `number` is converted to the dtype of the tensor
+ * operand. */
 #ifndef HX_IMPORT_CORE_ELEMENTWISE_H
 #define HX_IMPORT_CORE_ELEMENTWISE_H
 
@@ -16,7 +17,7 @@ static inline hx_value *hx_log1p(hx_builder *b, hx_value *x) { return hx_unary(b
 static inline hx_value *hx_sqrt(hx_builder *b, hx_value *x) { return hx_unary(b, HX_OP_SQRT, x); }
 static inline hx_value *hx_square(hx_builder *b, hx_value *x) { return hx_mul(b, x, x); }
 static inline hx_value *hx_reciprocal(hx_builder *b, hx_value *x) { return hx_div(b, hx_real(b, 1), x); }
-/* On bool these are "and" and "or". */
+/* On bool tensors, hx_min is "and" and hx_max is "or". */
 static inline hx_value *hx_min(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_MIN, x, y); }
 static inline hx_value *hx_max(hx_builder *b, hx_value *x, hx_value *y) { return hx_binary(b, HX_OP_MAX, x, y); }
 
@@ -39,7 +40,7 @@ static inline hx_value *hx_replace(hx_builder *b, hx_value *x, hx_value *conditi
     return hx_where(b, condition, hx_number_like(b, x, number), x);
 }
 
-/* These three make no node when the number changes nothing. */
+/* x + number, x * number and x / number. No node is added if the number would change nothing. */
 hx_value *hx_plus(hx_builder *b, hx_value *x, double number);
 hx_value *hx_times(hx_builder *b, hx_value *x, double number);
 hx_value *hx_over(hx_builder *b, hx_value *x, double number);
@@ -56,19 +57,19 @@ hx_value *hx_scaled_by_arg(hx_call *call, hx_value *x, const char *name);
 /* Python's // and %, for floats and integers alike: the remainder takes the divisor's sign. */
 hx_value *hx_floor_divide(hx_builder *b, hx_value *x, hx_value *y);
 hx_value *hx_floor_remainder(hx_builder *b, hx_value *x, hx_value *y);
-/* hx_clamp, with bounds that float64 keeps whole. */
+/* Like hx_clamp, but for a float64 x the bounds are not rounded to float32. */
 hx_value *hx_between(hx_builder *b, hx_value *x, double lowest, double highest);
 hx_value *hx_ceil(hx_builder *b, hx_value *x);
 hx_value *hx_trunc(hx_builder *b, hx_value *x);
-/* -1, 0 or 1, and 0 for NaN. */
+/* torch.sign: -1, 0 or 1. NaN gives 0. */
 hx_value *hx_sign(hx_builder *b, hx_value *x);
-/* True for negative numbers and -0. The sign of a NaN cannot be seen, and counts as positive. */
+/* True for negative numbers and -0. No IR op can read the sign of a NaN, so NaN counts as positive. */
 hx_value *hx_sign_bit(hx_builder *b, hx_value *x);
 
 /* log(1 + exp(x)) and log(exp(x) + exp(y)), with no step that can overflow. */
 hx_value *hx_softplus(hx_builder *b, hx_value *x);
 hx_value *hx_log_add_exp(hx_builder *b, hx_value *x, hx_value *y);
-/* x * logarithm, or 0 where x is 0, unless the logarithm's argument y is NaN. */
+/* torch.xlogy, given the logarithm of y: x * logarithm, but 0 where x is 0 and y is not NaN. */
 hx_value *hx_x_log_y(hx_builder *b, hx_value *x, hx_value *y, hx_value *logarithm);
 
 #endif

@@ -34,7 +34,8 @@ static bool is_assertion(const char *op) {
     return strstr(op, "._assert_async.") || strstr(op, "._assert_scalar.") || strstr(op, ".sym_constrain_range");
 }
 
-/* An `out=` form with several results takes them last, under names of its own: sort's are `values` and `indices`. */
+/* Whether the node may be an `out=` call with several results. Those are passed as its last arguments, and are not
+ * called `out`: for sort they are `values` and `indices`. */
 static bool may_take_its_results(const hx_exported_node *node) {
     if (node->outputs.count < 2 || node->inputs.count <= node->outputs.count) return false;
     for (int i = node->inputs.count - node->outputs.count; i < node->inputs.count; i++)
@@ -42,7 +43,7 @@ static bool may_take_its_results(const hx_exported_node *node) {
     return true;
 }
 
-/* Whether the node may do more than give its results. Outside ATen, a name does not tell. */
+/* Whether the node may have a side effect. Outside ATen the op's name does not show this, so most are assumed to. */
 static bool has_effect(const hx_exported_node *node) {
     const char *op = node->source->op;
     for (int i = 0; i < node->inputs.count; i++)

@@ -1,5 +1,5 @@
-/* An exported program as plain structs, read from PyTorch's JSON, with names resolved. The schema is
- * torch/_export/serde/schema.py. */
+/* A model as plain structs: PyTorch's exported graph, with its names resolved, and its weights. Both the .pt2 reader
+ * and the .pte reader produce this. */
 #ifndef HX_IMPORT_CORE_EXPORTED_H
 #define HX_IMPORT_CORE_EXPORTED_H
 
@@ -8,22 +8,22 @@
 
 /* A size, stride or offset. */
 typedef struct hx_size {
-    const char *expression; /* in a dynamic export; else NULL */
-    int64_t number;         /* beside an expression, its value for the sample, or -1 */
+    const char *expression; /* NULL unless the size is symbolic */
+    int64_t number;         /* the size. If symbolic, its value for the sample, or -1 */
 } hx_size;
 
-/* What the file says of a tensor or a symbolic number. */
+/* A name in the graph, with what the file declares about it: a tensor or a symbolic number. */
 typedef struct hx_declared {
     size_t id; /* unique across subgraphs */
     const char *name;
     bool is_tensor, on_cpu;
-    bool is_complex;         /* the rest describes its torch.view_as_real */
-    bool needed;             /* by an output, or by a node that has an effect */
-    const char *unsupported; /* what kind of tensor it is, if hexcast has no such kind: "sparse" */
+    bool is_complex;         /* if so, the members below describe its torch.view_as_real */
+    bool needed;             /* an output, or a node with a side effect, depends on it */
+    const char *unsupported; /* NULL, or the unsupported kind of tensor that it is, such as "sparse" */
     hx_dtype dtype;
     int rank;
     hx_size *sizes, *strides, offset;
-    hx_size number; /* of a symbolic integer */
+    hx_size number; /* the value, if the name is a symbolic integer */
 } hx_declared;
 
 typedef enum hx_argument_kind {
@@ -38,7 +38,7 @@ typedef enum hx_argument_kind {
     HX_ARGUMENT_LIST,
     HX_ARGUMENT_GRAPH,
     HX_ARGUMENT_OPAQUE,    /* a delegate of an ExecuTorch program */
-    HX_ARGUMENT_PLACEMENT, /* a device, a memory format or the strided layout: no bearing on values */
+    HX_ARGUMENT_PLACEMENT, /* a device, memory format or strided layout, which cannot affect values */
     HX_ARGUMENT_OTHER
 } hx_argument_kind;
 
@@ -48,11 +48,11 @@ typedef struct hx_argument_list {
 } hx_argument_list;
 
 typedef struct hx_argument {
-    const char *name; /* in the op's schema; else "" */
+    const char *name; /* its name in the op's schema, or "" for an item of a list */
     hx_argument_kind kind;
     union {
         hx_declared *value;
-        int64_t integer; /* a bool too */
+        int64_t integer; /* an int or a bool */
         double real, parts[2];
         const char *text;
         hx_dtype dtype;
@@ -67,8 +67,8 @@ typedef struct hx_exported_node {
     hx_argument_list inputs;
     hx_argument_list outputs; /* with lists flattened */
     bool needed;
-    bool has_own_backward; /* it is part of an autograd.Function, whose backward the file lacks */
-    const char *refusal;   /* why the reader knows that it cannot be lowered, or NULL */
+    bool has_own_backward; /* the node is inside an autograd.Function, whose backward is not in the file */
+    const char *refusal;   /* NULL, or the file reader's reason why the node cannot be lowered */
 } hx_exported_node;
 
 typedef struct hx_exported_graph {
@@ -85,15 +85,15 @@ typedef enum hx_port_kind {
     HX_PORT_UPDATED_WEIGHT, /* an output: the new contents of a buffer or parameter */
     HX_PORT_UPDATED_INPUT,
     HX_PORT_TOKEN, /* an empty tensor, which keeps ops with side effects in order */
-    HX_PORT_FIXED, /* an argument that is no tensor, and that export has fixed */
+    HX_PORT_FIXED, /* an argument that is not a tensor, whose value export has fixed */
     HX_PORT_OTHER  /* a custom object */
 } hx_port_kind;
 
-/* The part that one of the graph's inputs or outputs plays. */
+/* The role of one of the graph's inputs or outputs. */
 typedef struct hx_exported_port {
     hx_port_kind kind;
-    const char *target; /* the weight or input concerned */
-    const char *alias;  /* of a user's output: its path in the result, such as "logits"; or NULL */
+    const char *target; /* the name of the weight or input that the port reads or updates */
+    const char *alias;  /* for a user output, its path in the returned structure, such as "logits". May be NULL */
 } hx_exported_port;
 
 typedef struct hx_size_range {
@@ -103,7 +103,7 @@ typedef struct hx_size_range {
 
 typedef struct hx_exported {
     hx_exported_graph graph;
-    hx_exported_port *inputs, *outputs; /* parallel to the graph's */
+    hx_exported_port *inputs, *outputs; /* parallel to graph.inputs and graph.outputs */
     size_t value_count;
     HX_LIST(hx_size_range) ranges;
     HX_LIST(const char *) guards; /* Python expressions over the inputs' sizes, all of which must hold */
@@ -114,17 +114,17 @@ typedef struct hx_archive {
     hx_unpacked unpacked;
     hx_exported exported;
     hx_stored_list weights; /* parameters, buffers and constants, by their names in the module */
-    hx_stored_list sample;  /* the tensors among the example inputs; empty if those cannot be read */
+    hx_stored_list sample;  /* the tensors of the example inputs; empty if they cannot be read */
 } hx_archive;
 
 static inline void hx_archive_close(hx_archive *archive) { hx_unpacked_free(&archive->unpacked); }
 
 /* The op's name as users write it: "my_ops::mul3", or "my_ops::mul3.out" for an overload other than the default. */
 hx_short_text hx_op_name_of(const hx_exported_node *node);
-/* Sets `needed`, once a graph and its subgraphs' are read. */
+/* Sets `needed` on the graph's nodes and names. Call it on subgraphs first. */
 void hx_find_needed(hx_exported_graph *graph);
 
-/* Whether the node writes to its first argument: `add_`, `__iand__`. */
+/* Whether the op writes to its first argument, as `add_` and `__iand__` do. */
 bool hx_op_is_in_place(const char *op);
 
 #endif

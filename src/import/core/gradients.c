@@ -20,7 +20,7 @@ hx_value *hx_with_closed_bounds(hx_call *call, hx_value *y, hx_value *x) {
 hx_value *hx_with_slope(hx_call *call, hx_value *y, hx_value *x, hx_value *slope) {
     hx_builder *b = call->b;
     if (!hx_will_differentiate(call) || hx_is_constant(x)) return y;
-    /* Zero, unless x or the slope is not finite. */
+    /* `term` has the value 0 and the derivative `slope`. It is NaN if x or the slope is not finite. */
     hx_value *term = hx_mul(b, hx_sub(b, x, hx_unary(b, HX_OP_DETACH, x)), hx_unary(b, HX_OP_DETACH, slope));
     return hx_add(b, hx_unary(b, HX_OP_DETACH, y), hx_replace(b, term, hx_is_nan(b, term), 0));
 }

@@ -1,4 +1,4 @@
-/* One walk over an exported program, and the call to a rule within it. */
+/* The state of an import, and of one call to a rule. Most rules need only rule.h. */
 #ifndef HX_IMPORT_CORE_IMPORTER_H
 #define HX_IMPORT_CORE_IMPORTER_H
 
@@ -7,7 +7,7 @@
 #include "import/core/symbols.h"
 
 typedef enum hx_operand_kind {
-    HX_OPERAND_MISSING, /* not yielded, or the result of a node that was refused */
+    HX_OPERAND_MISSING, /* the rule gave no such result, or the node was refused */
     HX_OPERAND_TENSOR,
     HX_OPERAND_NUMBER
 } hx_operand_kind;
@@ -44,7 +44,7 @@ typedef struct hx_importer {
     bool doubts_shapes; /* from here on the file is known to declare some shapes wrongly, so they are not checked */
 } hx_importer;
 
-/* What a rule is to see in place of one of its node's arguments. */
+/* Replaces one of a node's arguments, so that the rule reads `operand` instead. */
 typedef struct hx_substitute {
     const hx_argument *argument;
     hx_operand operand;
@@ -53,14 +53,14 @@ typedef struct hx_substitute {
 struct hx_call_state {
     hx_importer *importer;
     const hx_exported_node *node;
-    bool *consumed; /* for each argument */
+    bool *consumed; /* for each argument, whether the rule has read it */
     hx_operand *results;
     int yielded;
-    size_t position;                    /* of the node in importer->graph */
-    HX_LIST(hx_substitute) substitutes; /* the last for an argument counts */
+    size_t position;                    /* the node's index in importer->graph */
+    HX_LIST(hx_substitute) substitutes; /* if an argument has several, the last one applies */
 };
 
-/* The meaning of a literal number or a name. */
+/* The operand that an argument stands for: a literal number, or whatever its name is bound to. */
 hx_operand hx_resolve(const hx_importer *importer, const hx_argument *argument);
 void hx_importer_warn(hx_importer *importer, const char *format, ...) HX_PRINTF(2);
 /* Whether the size of any of the node's results depends on the data. */
@@ -72,9 +72,9 @@ const hx_rule *hx_find_in_table(const hx_rule *table, const char *name);
 
 /* arguments.c */
 
-/* NULL if it is absent or None. */
+/* The node's argument of this name, or NULL if it is absent or None. */
 const hx_argument *hx_find_argument(const hx_call *call, const char *name);
-/* What the rule is to see for an argument, or an item of one, which may be NULL. */
+/* Like hx_resolve, but applies the call's substitutes. `argument` may be an item of a list, or NULL. */
 hx_operand hx_call_operand(const hx_call *call, const hx_argument *argument);
 
 /* Consumes and returns all of the node's arguments, for ops that take them by position. */

@@ -6,7 +6,7 @@
 #include "import/core/axes.h"
 #include "import/core/elementwise.h"
 
-/* Limits are sought through this many nodes. Arithmetic on sizes takes a few. */
+/* hx_limits_of looks at no more than this many nodes. Arithmetic on sizes needs only a few. */
 enum { MOST_VISITS = 256 };
 
 int hx_bounded_axes(const hx_tensor *tensor) {
@@ -78,7 +78,7 @@ hx_value *hx_checked(hx_builder *b, hx_value *x, hx_value *condition, enum hx_ch
     return hx_emit(b, HX_OP_CHECK, (hx_value *[]){x, condition}, 2, &(hx_attr){.check = {what}});
 }
 
-/* The check goes with the positions that are read, so that whatever uses the view depends on it. */
+/* The length check is attached to the gather's indices, so that every use of the view depends on it. */
 static hx_tensor *refit(hx_builder *b, hx_tensor *tensor, int axis, hx_extent extent, hx_op comparison) {
     hx_extent own = hx_extent_of(b, tensor, axis);
     if (own.length == extent.length && own.capacity == extent.capacity) return tensor;
@@ -113,7 +113,7 @@ static hx_limits limits_within(const hx_value *value, int *visits) {
     hx_limits any = dtype == HX_BOOL ? (hx_limits){0, 1} : (hx_limits){-INFINITY, INFINITY};
     double number;
     if (hx_as_scalar(value, &number)) return (hx_limits){number, number};
-    /* Narrower integers could wrap. */
+    /* Only bool and int64 are analysed, since narrower integers could wrap around. */
     if (!node || node->opaque || (dtype != HX_BOOL && dtype != HX_I64) || ++*visits > MOST_VISITS) return any;
     if (hx_op_has(node->op, HX_SELECTS))
         return (hx_limits){0, (double)(value->result ? node->attr.selection.capacity : hx_dim(node->in[0], 0))};

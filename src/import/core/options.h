@@ -4,18 +4,17 @@
 
 #include "base/arena.h"
 
-/* The room for what the masks and NMS nodes that match may select. */
+/* One --capacity option: the most entries that a mask or an NMS node may select. */
 typedef struct hx_capacity {
-    const char *pattern; /* for a node's name or module; NULL: any that no other pattern matches */
+    const char *pattern; /* matches a node's name or module. NULL is the default for all other nodes */
     int64_t capacity;
-    bool is_used; /* set by the import */
+    bool is_used; /* set by the import if the option matched a node */
 } hx_capacity;
 
 typedef enum hx_import_mode {
-    HX_IMPORT_AS_EXPORTED, /* live dropout is refused */
-    HX_IMPORT_TRAINING,  /* dropout takes noise from inputs that follow the model's; frozen norms keep their statistics
-                          */
-    HX_IMPORT_EVALUATION /* as if model.eval() had been called */
+    HX_IMPORT_AS_EXPORTED, /* dropout in training mode is refused */
+    HX_IMPORT_TRAINING,    /* dropout reads noise from extra inputs; frozen norms keep their statistics */
+    HX_IMPORT_EVALUATION   /* as if model.eval() had been called */
 } hx_import_mode;
 
 typedef struct hx_rule_options {

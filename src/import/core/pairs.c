@@ -1,6 +1,6 @@
 #include "import/core/pairs.h"
 
-/* How many moves are looked through. */
+/* hx_split_pairs looks back through at most this many reshapes, permutes, slices and the like. */
 enum { MOST_MOVES = 32 };
 
 static bool moves_whole_pairs(const hx_node *node) {

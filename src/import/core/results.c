@@ -1,9 +1,9 @@
-/* How rules answer: with results, warnings or a refusal. */
+/* How rules learn what results the file declares, and yield them. */
 #include "import/core/importer.h"
 
 int hx_result_count(const hx_call *call) { return call->state->node->outputs.count; }
 
-/* A result that is no tensor reads as a float32 scalar. */
+/* The file's declaration of a result. A result that the file does not name is treated as a float32 scalar. */
 static const hx_declared *declared_result(const hx_call *call, int index) {
     static const hx_declared absent = {.dtype = HX_F32};
     const hx_argument_list *outputs = &call->state->node->outputs;
@@ -52,7 +52,7 @@ bool hx_result_is_placed_like(const hx_call *call, const hx_tensor *tensor) {
 
 void hx_yield_operand(hx_call *call, hx_operand operand) {
     struct hx_call_state *state = call->state;
-    /* An in-place node has a result to write even if the file lists none. */
+    /* An in-place node may list no result, but its rule still yields the value to write. */
     if (hx_ok(call) && state->yielded < HX_MAX(hx_result_count(call), 1)) state->results[state->yielded++] = operand;
 }
 

@@ -1,15 +1,15 @@
-/* A rule lowers one family of PyTorch ops to the IR. It reads its arguments by their schema names, builds values, and
- * yields the results in order. Like the builder, a call keeps its first failure and then hands out harmless values, so
- * a rule checks hx_ok only before it indexes or loops by what it has read.
+/* A rule lowers a PyTorch op to the IR. It reads arguments by their schema names, builds values, and yields the results
+ * in order. A call remembers its first failure and then hands out harmless values, so a rule needs to check hx_ok only
+ * before it uses what it has read as an index or a loop count.
  *
- * Reading an argument consumes it, and a node with an argument left over is refused: none is ever ignored. The
+ * Reading an argument "consumes" it. A node with an unconsumed argument is refused, so none is ignored by accident. The
  * importer itself consumes None, `device`, `pin_memory`, `non_blocking`, `memory_format` and a strided `layout`.
  *
  * Rules see every floating-point tensor as b->real, which is float32 unless the node works in float64. Each result is
- * cast to the dtype that the file declares, and its shape is checked against the file's.
+ * cast to the dtype that the file declares, and its shape is checked against the declared shape.
  *
- * Rules are functional. `add_`, `__iand__`, `add.out` and `slice_copy` are derived from `add`, `__and__` and `slice`.
- * Rules for ops that alias an argument, or write one in another way, use alias.h. */
+ * Write a rule only for the functional op: the importer derives `add_` and `add.out` from `add`, `__iand__` from
+ * `__and__`, and `slice_copy` from `slice`. A rule that returns a view uses the functions at the end of this file. */
 #ifndef HX_IMPORT_CORE_RULE_H
 #define HX_IMPORT_CORE_RULE_H
 
@@ -17,26 +17,25 @@
 
 typedef struct hx_call {
     hx_builder *b;        /* b->scratch serves for working memory */
-    int variant;          /* from the rule's row */
+    int variant;          /* from the rule's row in its table: it lets one function serve several ops */
     const char *overload; /* "Tensor", "dim_IntList", "default" */
     struct hx_call_state *state;
 } hx_call;
 
 typedef struct hx_rule {
-    /* "add" takes every overload of aten.add but those with a row of their own, such as "max.dim". Other namespaces
-     * are written out: "torchvision::roi_align". */
+    /* One or more op names, separated by spaces. "max" covers every overload of aten.max, except an overload that is
+     * listed itself, such as "max.dim". Other namespaces are written out: "torchvision::roi_align". */
     const char *name;
     void (*lower)(hx_call *call);
     int variant;
 } hx_rule;
 
-/* Each file in rules/ defines `const hx_rule hx_FAMILY_rules[]`, ending in {0}, and is listed in rules/families.h. */
+/* Each family in aten/ defines `const hx_rule hx_FAMILY_rules[]`, ending in {0}, and is listed in aten/families.h. */
 
 static inline bool hx_ok(const hx_call *call) { return hx_builder_ok(call->b); }
-/* Refuses the node. The reason follows the op's name in the message: "mode 'area' is not supported". Returns poison. */
+/* Refuses the node and returns poison. The user sees the op's name and then the reason: "mode 'x' is not supported". */
 #define hx_refuse(call, ...) hx_builder_fail((call)->b, HX_UNSUPPORTED, __VA_ARGS__)
-/* Refuses the node if the condition holds. Returns from the rule if the call has failed, for this or any other reason.
- */
+/* Refuses the node if the condition holds, and then returns from the rule if the call has failed for any reason. */
 #define HX_REFUSE_IF(call, condition, ...)           \
     do {                                             \
         if (condition) hx_refuse(call, __VA_ARGS__); \
@@ -48,33 +47,33 @@ static inline bool hx_ok(const hx_call *call) { return hx_builder_ok(call->b); }
 #define HX_SELECT_LATER "Do this before selecting, or mask with torch.where instead"
 /* Adds a warning about this node to the compile report. */
 void hx_caution(hx_call *call, const char *format, ...) HX_PRINTF(2);
-/* Zeroed, and alive until the import ends. NULL fails the call. */
+/* Allocates zeroed memory that lasts until the import ends. Out of memory, it fails the call and returns NULL. */
 void *hx_call_alloc(hx_call *call, size_t count, size_t size);
 
-/* These two do not consume. An argument that is None counts as absent, here and below. */
+/* hx_has_arg and hx_arg_torch_dtype do not consume. Throughout this file, an argument that is None counts as absent. */
 bool hx_has_arg(const hx_call *call, const char *name);
-/* A tensor's dtype as PyTorch has it, for limits such as finfo's: this may be float16 or bfloat16. */
+/* An argument's dtype in PyTorch. It may be float16 or bfloat16, although rules compute those in float32. */
 hx_dtype hx_arg_torch_dtype(const hx_call *call, const char *name);
-/* Consumes an argument that cannot change any result, such as `sparse_grad` or `cudnn_enable`. */
+/* Consumes arguments that cannot change any result, such as `sparse_grad`. `names` are separated by spaces. */
 void hx_arg_irrelevant(hx_call *call, const char *names);
 
-/* A tensor, or a number as a rank-0 float32, int64 or bool. Its absence fails the call. */
+/* Reads a tensor, or a number as a rank-0 float32, int64 or bool. Fails the call if the argument is absent. */
 hx_value *hx_arg(hx_call *call, const char *name);
 hx_value *hx_arg_as(hx_call *call, const char *name, hx_dtype dtype);
-/* Rounded to one of PyTorch's dtypes, as a comparison needs it. Arithmetic leaves 16-bit floats unrounded. */
+/* Reads an argument rounded to `dtype`, even a 16-bit float. Comparisons need this; arithmetic skips the rounding. */
 hx_value *hx_arg_rounded(hx_call *call, const char *name, hx_dtype dtype);
-/* NULL if absent. */
+/* Like hx_arg, but returns NULL if the argument is absent. */
 hx_value *hx_arg_optional(hx_call *call, const char *name);
 
-/* Numbers that must be known when compiling. Symbolic sizes are, and so is a constant tensor of one element. One that
- * depends on the data refuses the node. Files leave out arguments that have their default, hence `fallback`. */
+/* These read a value that must be known at compile time: a literal, a symbolic size, or a constant tensor of one
+ * element. Anything else refuses the node. Files omit arguments that have their default, so pass it as `fallback`. */
 int64_t hx_arg_int(hx_call *call, const char *name, int64_t fallback);
 double hx_arg_real(hx_call *call, const char *name, double fallback);
 bool hx_arg_bool(hx_call *call, const char *name, bool fallback);
 const char *hx_arg_text(hx_call *call, const char *name, const char *fallback);
 hx_dtype hx_arg_dtype(hx_call *call, const char *name, hx_dtype fallback);
 
-/* Lists are empty when absent, and a lone number is a list of one. The rule may change the items. */
+/* An absent list reads as empty, and a single number as a list of one. The rule may modify the items. */
 typedef struct hx_ints {
     int64_t *items;
     int count;
@@ -95,29 +94,29 @@ hx_reals hx_arg_reals(hx_call *call, const char *name);
 hx_values hx_arg_list(hx_call *call, const char *name);
 /* As hx_arg_list, with NULL for each None. */
 hx_values hx_arg_optional_list(hx_call *call, const char *name);
-/* A list of sizes. Negative ones are passed on. */
+/* Reads a list of sizes. Negative sizes, such as the -1 in a reshape, are returned unchanged. */
 hx_shape hx_arg_shape(hx_call *call, const char *name);
-/* One number for each of `count` axes, as for a stride: a lone number is repeated. */
+/* Reads one number for each of `count` axes, as for a stride. A single number applies to every axis. */
 void hx_arg_per_axis(hx_call *call, const char *name, int count, int64_t fallback, int64_t *out);
 
-/* Wraps a negative axis, and checks the range. As in PyTorch, rank 0 accepts 0 and -1, giving 0. */
+/* Converts a negative axis to a positive one and checks its range. As in PyTorch, a scalar accepts 0 and -1. */
 int hx_wrap_axis(hx_call *call, int64_t axis, int rank);
 int hx_arg_axis(hx_call *call, const char *name, int rank, int64_t fallback);
-/* A bit for each listed axis; for all of them if the list is absent or empty. Rank 0 gives 0. */
+/* Reads a list of axes as a bit mask. An absent or empty list means all axes. A scalar gives 0. */
 int hx_arg_axes(hx_call *call, const char *name, int rank);
 
-/* torch.result_type of the named arguments, in which numbers and rank-0 tensors count for less. It skips absent ones,
- * looks into lists, and consumes nothing. It may be a 16-bit float: HX_PROMOTED(call, "self", "other"). */
+/* torch.result_type of the named arguments, as in HX_PROMOTED(call, "self", "other"). It skips absent arguments, looks
+ * inside lists, and consumes nothing. The result may be a 16-bit float. */
 #define HX_PROMOTED(call, ...) hx_promoted(call, (const char *const[]){__VA_ARGS__, NULL})
 hx_dtype hx_promoted(const hx_call *call, const char *const *names);
 
-/* Results count through the op's returns, with lists flattened. */
+/* The number of results. Each tensor of a returned list counts as one. */
 int hx_result_count(const hx_call *call);
-/* False if the model has no use for it. */
+/* False if the model never uses this result. */
 bool hx_result_is_needed(const hx_call *call, int index);
 /* The dtype that the file declares, which already reflects promotion and any `dtype` argument. */
 hx_dtype hx_result_dtype(const hx_call *call, int index);
-/* Gives the next result. NULL, or leaving out the last ones, refuses the node only if the model goes on to use them. */
+/* Gives the next result. A result that is NULL or never given refuses the node only if the model uses it. */
 void hx_yield(hx_call *call, hx_value *value);
 
 /* For rules that return views, write to their arguments, or work on Python numbers */
@@ -125,15 +124,15 @@ void hx_yield(hx_call *call, hx_value *value);
 /* A Python int, float or bool. */
 typedef struct hx_number {
     hx_dtype dtype;  /* HX_I64, HX_F64 or HX_BOOL */
-    int64_t integer; /* unless a float */
-    double real;     /* always */
-    hx_value *value; /* of rank 0, in place of those two, when the number depends on the data */
+    int64_t integer; /* not set for a float */
+    double real;     /* set for every dtype */
+    hx_value *value; /* a scalar that replaces `integer` and `real` if the number depends on the data */
 } hx_number;
 
 static inline hx_number hx_int_number(int64_t integer) { return (hx_number){HX_I64, integer, (double)integer}; }
 static inline hx_number hx_real_number(double real) { return (hx_number){HX_F64, 0, real}; }
 static inline hx_number hx_bool_number(bool truth) { return (hx_number){HX_BOOL, truth, truth}; }
-/* What a tensor of one element holds. */
+/* The number in a tensor of one element, as `.item()` gives it. */
 hx_number hx_number_of(hx_builder *b, hx_value *value);
 hx_value *hx_number_value(hx_builder *b, hx_number number, hx_dtype dtype);
 
@@ -153,9 +152,9 @@ void hx_yield_number(hx_call *call, hx_number number);
 /* The first result's dtype as PyTorch has it. */
 hx_dtype hx_result_torch_dtype(const hx_call *call);
 int hx_result_rank(const hx_call *call, int index);
-/* False if a result's size along this axis depends on the data. */
+/* Reads a result's declared size along an axis. Returns false if that size depends on the data. */
 bool hx_result_size(const hx_call *call, int index, int axis, int64_t *out);
-/* Whether the first result has the dtype, device and strides of `tensor`, whose shape it has. */
+/* Whether the first result is declared with the dtype, device and strides of `tensor`. Their shapes must be equal. */
 bool hx_result_is_placed_like(const hx_call *call, const hx_tensor *tensor);
 
 #endif

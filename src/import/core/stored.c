@@ -31,7 +31,7 @@ void hx_stored_extent(const hx_stored *stored, int64_t *out_first, int64_t *out_
         *out_end += stored->layout.strides[axis] * (stored->type.shape.dims[axis] - 1);
 }
 
-/* The axes from this one on are row-major. */
+/* The first axis from which the tensor is contiguous in row-major order. */
 static int first_dense_axis(const hx_stored *stored) {
     const hx_shape *shape = &stored->type.shape;
     int axis = shape->rank;
@@ -71,7 +71,7 @@ hx_blob *hx_stored_copy(const hx_stored *stored, const hx_host *host) {
 hx_status hx_stored_contents(const hx_stored *stored, const hx_host *host, hx_span *out, hx_error *error) {
     size_t element = hx_dtype_size(stored->type.dtype), size = hx_type_bytes(&stored->type);
     const hx_span *storage = &stored->storage->contents;
-    /* A bool in a file could be any byte. */
+    /* Bools are always copied, because a file could hold bytes other than 0 and 1. */
     if (size > 0 && first_dense_axis(stored) == 0 && (uintptr_t)storage->data % element == 0 &&
         stored->type.dtype != HX_BOOL) {
         *out = (hx_span){storage->data + (size_t)stored->layout.offset * element, size, hx_blob_retain(storage->blob)};

@@ -1,4 +1,4 @@
-/* Tensors as PyTorch stores them: strided windows on runs of bytes, which several may share. */
+/* Tensors as PyTorch stores them: each is a strided window on a storage, and several may share one storage. */
 #ifndef HX_IMPORT_CORE_STORED_H
 #define HX_IMPORT_CORE_STORED_H
 
@@ -11,11 +11,12 @@ typedef struct hx_layout {
 } hx_layout;
 
 typedef struct hx_stored {
-    const char *name;    /* its key, if it was in a dict; else "" */
-    const char *problem; /* why it cannot be used, to follow its name; nothing below is then valid */
+    const char *name; /* its key if it was saved in a dict, and otherwise "" */
+    /* NULL, or why the tensor is unusable, such as "has no data". The members below are then unset. */
+    const char *problem;
     hx_type type;
     hx_layout layout;
-    const hx_zip_entry *storage; /* already read */
+    const hx_zip_entry *storage; /* its contents have been read already */
 } hx_stored;
 
 typedef HX_LIST(hx_stored *) hx_stored_list;
@@ -25,11 +26,11 @@ typedef HX_LIST(hx_stored *) hx_stored_list;
 
 /* Checks that the tensor lies within its storage, and sets `problem` if it does not. */
 void hx_stored_check(hx_stored *stored);
-/* The range of the storage's elements from the tensor's first to just past its last. */
+/* The range [first, end) of storage elements that the tensor spans. */
 void hx_stored_extent(const hx_stored *stored, int64_t *out_first, int64_t *out_end);
-/* Row-major contents: the storage's own bytes where they will do. The caller gains a reference to out->blob. */
+/* The tensor's contents in row-major order, without a copy where possible. The caller must release out->blob. */
 hx_status hx_stored_contents(const hx_stored *stored, const hx_host *host, hx_span *out, hx_error *error);
-/* The same, always in a blob of its own. NULL when out of memory. */
+/* Copies the tensor's contents, in row-major order, into a new blob. NULL when out of memory. */
 hx_blob *hx_stored_copy(const hx_stored *stored, const hx_host *host);
 
 #endif

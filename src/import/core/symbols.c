@@ -13,13 +13,13 @@ typedef struct parser {
     const char *next;
     int depth;
     bool failed;
-    char unbound[MAX_NAME]; /* the first symbol found without a value, */
-    double trial;           /* and what stands in for it */
+    char unbound[MAX_NAME]; /* the first symbol found that has no value */
+    double trial;           /* the value to assume for `unbound` */
 } parser;
 
 enum { NOT_LEVEL = 3, COMPARISON_LEVEL = 4, SIGN_LEVEL = 7 };
 
-/* A token comes before any other that it starts with. */
+/* Tokens are tried in order, so "<=" must come before "<", and "**" before "*". */
 static const struct {
     const char *token;
     int level;
@@ -67,7 +67,7 @@ double hx_sym_apply(hx_sym_operator which, double a, double b) {
     }
 }
 
-/* `name` has a space on either side. */
+/* Applies a SymPy or Python function. `name` has a space on each side, so that strstr matches only whole words. */
 static double call_function(const char *name, const double *arguments, int count) {
     for (int which = 0; which < HX_SYM_OPERATOR_COUNT && count > 1; which++) {
         if (!strstr(operations[which].functions, name)) continue;
@@ -101,7 +101,7 @@ static double look_up(parser *p, const char *name) {
     return strcmp(p->unbound, name) == 0 ? p->trial : NAN;
 }
 
-/* Appends characters up to one of `ends`, as they would appear in the name of an exported input. */
+/* Appends input to `name` up to any character in `ends`, normalized the way export names its inputs. */
 static void read_word(parser *p, const char *ends, char name[MAX_NAME]) {
     size_t length = strlen(name);
     for (; *p->next && !strchr(ends, *p->next) && length + 1 < MAX_NAME; p->next++)
@@ -110,7 +110,7 @@ static void read_word(parser *p, const char *ends, char name[MAX_NAME]) {
     name[length] = '\0';
 }
 
-/* After "L[": the rest of `L['xs'][0].size()[1]`. */
+/* Parses a size such as `L['xs'][0].size()[1]`. The opening "L[" has been read already. */
 static double read_input_size(parser *p) {
     char name[MAX_NAME] = "", symbol[2 * MAX_NAME];
     do {
@@ -135,7 +135,7 @@ static double read_call(parser *p, const char *name) {
         p->next += strspn(p->next, " ");
         size_t keyword = strspn(p->next, "abcdefghijklmnopqrstuvwxyz_");
         if (keyword > 0 && p->next[keyword] == '=')
-            p->next += strcspn(p->next, ",)"); /* an assumption or precision */
+            p->next += strcspn(p->next, ",)"); /* skip a keyword argument, such as integer=True */
         else if (count < MAX_ARGUMENTS)
             arguments[count++] = read_expression(p, 0);
         else
@@ -145,7 +145,7 @@ static double read_call(parser *p, const char *name) {
     return call_function(name, arguments, count);
 }
 
-/* Digits and a point, whatever the locale. */
+/* Parses a decimal number. strtod is avoided because it depends on the locale. */
 static double read_number(parser *p) {
     double number = 0, divisor = 1;
     for (; isdigit((unsigned char)*p->next); p->next++) number = number * 10 + (*p->next - '0');

@@ -1,11 +1,11 @@
-/* The symbols of a dynamic export, and expressions over them: sizes, which PyTorch writes as SymPy calls, and guards,
- * which it writes in Python. */
+/* Evaluates expressions over the symbols of a dynamic export, such as s0. PyTorch writes sizes as SymPy calls and
+ * guards as Python expressions, and both are read here. */
 #ifndef HX_IMPORT_CORE_SYMBOLS_H
 #define HX_IMPORT_CORE_SYMBOLS_H
 
 #include "import/core/exported.h"
 
-/* Those up to HX_SYM_GREATER give a bool. */
+/* The operators up to and including HX_SYM_GREATER give a bool. */
 typedef enum hx_sym_operator {
     HX_SYM_OR,
     HX_SYM_AND,
@@ -27,23 +27,23 @@ typedef enum hx_sym_operator {
     HX_SYM_OPERATOR_COUNT
 } hx_sym_operator;
 
-/* As Python computes it. NAN stands for an unknown value. */
+/* Applies an operator with Python's semantics. NAN stands for an unknown value. */
 double hx_sym_apply(hx_sym_operator which, double a, double b);
 
-/* Start one with `{.values.arena = arena}`. */
+/* The values of symbols, by name. Initialize it with `{.values.arena = arena}`. */
 typedef struct hx_symbols {
     hx_table values;
     bool out_of_memory;
 } hx_symbols;
 
-/* `name` is copied. A guard's `L['xs'][0].size()[1]` is the symbol "xs_0.1". */
+/* Gives a symbol a value; `name` is copied. In a guard, `L['xs'][0].size()[1]` refers to the symbol "xs_0.1". */
 void hx_symbol_bind(hx_symbols *symbols, const char *name, double value);
-/* NAN if the expression has a symbol without a value, or is beyond this reader. */
+/* Returns NAN if the expression has a symbol without a value, or syntax that this parser does not support. */
 double hx_evaluate(const hx_symbols *symbols, const char *expression);
 
-/* False if it is unknown. */
+/* Evaluates a size. Returns false if its value is unknown. */
 bool hx_size_value(const hx_symbols *symbols, hx_size size, int64_t *out);
-/* False if the size cannot be `actual`. Where it is linear in a symbol without a value, gives the symbol one. */
+/* Returns false if the size cannot equal `actual`. If it is linear in one unbound symbol, solves for and binds that. */
 bool hx_size_match(hx_symbols *symbols, hx_size size, int64_t actual);
 
 #endif

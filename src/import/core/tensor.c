@@ -29,7 +29,7 @@ static hx_value *conjugate(hx_builder *b, hx_value *pairs) {
     return hx_mul(b, pairs, hx_cast(b, signs, pairs->type.dtype));
 }
 
-/* Takes a value shaped as the view's base to one shaped as the view. */
+/* Applies the view's step to x, which has the shape of the view's base. */
 static hx_value *apply_step(hx_builder *b, const hx_tensor *view, hx_value *x) {
     const hx_attr *attr = &view->attr;
     switch (view->step) {
@@ -65,7 +65,7 @@ static hx_value *replace_slice(hx_builder *b, const hx_tensor *view, hx_value *o
     return hx_concat(b, parts, count, axis);
 }
 
-/* The base's value once the view holds `x`. The base must have been read since the last write. */
+/* The new value of the view's base after x is written to the view. base->value must be up to date. */
 static hx_value *undo_step(hx_builder *b, const hx_tensor *view, hx_value *x) {
     int inverse[HX_MAX_RANK] = {0};
     switch (view->step) {
@@ -79,7 +79,7 @@ static hx_value *undo_step(hx_builder *b, const hx_tensor *view, hx_value *x) {
     }
 }
 
-/* Links each tensor on the way from `first` to the view `last` to the next one. Chains can be too long to recurse. */
+/* Sets `toward` along the chain of views from `first` to `last`. A chain can be too long to follow by recursion. */
 static void link_path(const hx_tensor *first, hx_tensor *last) {
     last->toward = NULL;
     for (; last != first; last = last->base) last->base->toward = last;
@@ -98,8 +98,8 @@ hx_value *hx_tensor_read(hx_builder *b, hx_tensor *tensor) {
     return tensor->value;
 }
 
-/* Steps cannot be undone one at a time where elements repeat. Sending the root's positions through them shows where
- * each element of the view belongs. */
+/* Writes x to a view that repeats elements, whose steps cannot be undone one by one. Applying the steps to the root's
+ * flat positions shows where each element of the view belongs. */
 static hx_value *scatter_into_root(hx_builder *b, hx_tensor *view, hx_value *x) {
     hx_tensor *root = view->root;
     int64_t count = hx_shape_count(&root->shape);
@@ -114,7 +114,7 @@ void hx_tensor_write(hx_builder *b, hx_tensor *tensor, hx_value *value) {
         hx_builder_fail(b, HX_BAD_MODEL, "cannot write a value of shape %s to a tensor of shape %s",
                         hx_shape_text(&value->type.shape).text, hx_shape_text(&tensor->shape).text);
     value = hx_cast(b, value, hx_computed_dtype(tensor->dtype));
-    /* `x[i] += y` ends by copying x[i] onto itself. */
+    /* Skip a write that changes nothing: `x[i] += y` ends by copying x[i] onto itself. */
     if (!hx_builder_ok(b) || hx_count(value) == 0 || (hx_tensor_read(b, tensor) == value && !hx_is_constant(value)))
         return;
 
@@ -196,9 +196,9 @@ hx_tensor *hx_view_detach(hx_builder *b, hx_tensor *base) {
     return add_view(b, base, view);
 }
 
-/* The row-major position in `root` of the element at a place in its storage, or -1 if it has none there. */
+/* Converts an offset in the storage to a row-major position in `root`. Gives -1 if `root` has no element there. */
 static int64_t position_in_root(const hx_tensor *root, const int *axes_by_stride, int64_t place) {
-    if (root->layout.offset < 0) return -1; /* unknown, or damaged */
+    if (root->layout.offset < 0) return -1; /* the offset is unknown, or the file is corrupt */
     int64_t position = 0, rest = place - root->layout.offset;
     for (int i = 0; i < root->shape.rank && rest > 0; i++) {
         int axis = axes_by_stride[i];

@@ -39,7 +39,7 @@ static const char *describe_foreign_bytes(hx_span bytes) {
         return "a safetensors file, which holds tensors but no graph";
     if (bytes.size > 2 && bytes.data[0] == 0x80 && bytes.data[1] >= 2 && bytes.data[1] <= 5)
         return "a pickle, such as a state dict written by torch.save";
-    /* A protobuf message that opens with a small ir_version, and goes on to another of ModelProto's fields. */
+    /* ONNX has no magic number. Look for a small ir_version field followed by another field of ModelProto. */
     static const uint8_t onnx_fields[] = {0x12, 0x1a, 0x22, 0x28, 0x32, 0x3a, 0x42};
     if (bytes.size > 3 && bytes.data[0] == 0x08 && bytes.data[1] < 32 &&
         memchr(onnx_fields, bytes.data[2], sizeof onnx_fields))
@@ -55,7 +55,7 @@ static hx_status refuse_foreign(const char *description, hx_error *error) {
                    description);
 }
 
-/* An entry that is absent holds no tensors. */
+/* Reads the tensors that torch.save wrote in `entry`. A NULL entry has none. */
 static hx_status read_pickled(const hx_zip *zip, hx_zip_entry *entry, hx_stored_list *out, hx_error *error) {
     if (!entry) return HX_OK;
     HX_TRY(hx_zip_read(zip, entry, error));
@@ -119,7 +119,7 @@ static hx_status read_folder(const hx_zip *zip, const char *folder, const char *
     return reader.status;
 }
 
-/* The sample is a convenience, and may hold objects of any kind: failing to read it is no error. */
+/* Reads the example inputs. They are optional and may hold arbitrary objects, so an unreadable sample is dropped. */
 static hx_status read_sample(const hx_zip *zip, hx_zip_entry *entry, hx_stored_list *out, hx_error *error) {
     if (!entry) return HX_OK;
     HX_TRY(hx_zip_read(zip, entry, error));
@@ -156,7 +156,7 @@ static hx_status check_lone_program(const hx_zip *zip, hx_error *error) {
                    count);
 }
 
-/* Every node has one "target". Counting those takes far less time and memory than parsing. */
+/* Refuses a graph with too many nodes before parsing it, by counting the "target" key that each node has once. */
 static hx_status check_node_count(hx_span json, hx_error *error) {
     static const char key[] = "\"target\":";
     size_t count = 0;

@@ -8,7 +8,7 @@
 
 enum { OLDEST_SCHEMA = 7, NEWEST_SCHEMA = 8 };
 
-/* One graph's names. */
+/* The state for reading one graph or subgraph, each of which has its own names. */
 typedef struct scope {
     hx_schema_reader *reader;
     hx_arena *lasting;
@@ -49,7 +49,7 @@ static hx_argument read_argument(scope *s, const hx_json *json, bool defines) {
     return read_variant(s, kind, contents, defines);
 }
 
-/* Items are of the given kind, or with none given are whole arguments. */
+/* Reads a list whose items are all of `kind`, such as "as_int". If `kind` is NULL, each item names its own kind. */
 static hx_argument_list read_list(scope *s, const char *kind, const hx_json *json, bool defines) {
     size_t count = hx_json_length(json);
     hx_argument *items = hx_schema_allocated(s->reader, HX_NEW(s->reader->arena, hx_argument, count));

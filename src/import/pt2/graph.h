@@ -4,7 +4,8 @@
 
 #include "import/core/exported.h"
 
-/* Sources, the names of the graph's inputs and ports, trees and the version go in `lasting`; the rest in `arena`. */
+/* Whatever must outlive the import goes in `lasting`: node sources, value and port names, tree specs and the PyTorch
+ * version. Everything else goes in `arena`. */
 hx_status hx_read_exported(hx_span json, hx_arena *arena, hx_arena *lasting, hx_exported *out, hx_error *error);
 
 #endif

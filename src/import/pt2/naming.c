@@ -5,7 +5,7 @@
 
 enum { MAX_CODE_LENGTH = 160 };
 
-/* The last entry of "key,path,class;key,path,class" is the innermost module. */
+/* The path of the innermost module, which is the last entry of a stack written as "key,path,class;key,path,class". */
 static const char *module_path(hx_arena *arena, const char *stack) {
     const char *entry = strrchr(stack, ';'), *path = strchr(entry ? entry : stack, ',');
     return path ? hx_arena_text(arena, path + 1, strcspn(path + 1, ",")) : "";
@@ -19,7 +19,7 @@ static bool is_inside_torch(const char *path, size_t length) {
     return path[0] == '<';
 }
 
-/* The innermost frame of a Python traceback that is in the model's own code, failing that the innermost of all. */
+/* Formats the innermost frame of a traceback that is outside PyTorch itself, or the innermost frame if none is. */
 static const char *source_line(hx_arena *arena, const char *trace) {
     static const char opening[] = "File \"", closing[] = "\", line ";
     const char *path = NULL, *path_end = NULL;
@@ -52,8 +52,9 @@ static int count_occurrences(const char *text, const char *part) {
     return count;
 }
 
-/* A traceback has a frame for each `forward`: a module's or a Function's. So a Function shows as a call of `apply` with
- * a frame beneath it, and more frames than modules. The Python package leaves a mark that needs no such reasoning. */
+/* A traceback has one `forward` frame for each module, and one more for an autograd.Function. So the node is in a
+ * Function if `forward` follows a call of `apply`, and there are more `forward` frames than modules. When hexcast's
+ * Python package does the export, it marks such nodes explicitly with _BackwardMark. */
 bool hx_is_in_autograd_function(const hx_json *node) {
     const hx_json *metadata = hx_json_member(node, "metadata");
     const char *trace = hx_json_text(hx_json_member(metadata, "stack_trace")), *call = strstr(trace, ".apply(");

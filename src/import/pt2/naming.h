@@ -1,10 +1,11 @@
-/* The names by which people know an exported program's nodes and results. */
+/* The names that users see in messages and outputs: a node's module and source line, and an output's key. */
 #ifndef HX_IMPORT_PT2_NAMING_H
 #define HX_IMPORT_PT2_NAMING_H
 
 #include "import/pt2/schema.h"
 
-/* Older files do not name their nodes, which then go by `first_result`, if they have one. NULL fails the reader. */
+/* Reads a node's op, name, module and source line. Older files have no node names, so `first_result` is used if it is
+ * not NULL. On failure it fails the reader and returns NULL. */
 const hx_source *hx_read_source(hx_schema_reader *reader, hx_arena *lasting, const hx_json *node,
                                 const char *first_result);
 

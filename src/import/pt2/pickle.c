@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* As Python's pickletools names them. */
+/* Pickle opcodes, named as in Python's pickletools. */
 /* clang-format off */
 enum opcode {
     MARK = '(', STOP = '.', POP = '0', POP_MARK = '1', BINBYTES = 'B', SHORT_BINBYTES = 'C', BINFLOAT = 'G',
@@ -16,7 +16,7 @@ enum opcode {
 };
 /* clang-format on */
 
-/* The first failure sticks, after which reads give zeros and objects are `spare`. */
+/* The pickle stack machine. After its first failure, reads return zeros and every object is `spare`. */
 typedef struct machine {
     hx_arena *arena;
     const uint8_t *next, *end;
@@ -75,7 +75,7 @@ static hx_pickled *pop(machine *m) {
     return object;
 }
 
-/* How many objects lie above the last mark, which it removes. */
+/* Removes the last mark, and returns how many objects are on the stack above it. */
 static size_t pop_mark(machine *m) {
     if (!require(m, m->marks.count > 0, HX_BAD_FILE)) return 0;
     size_t mark = m->marks.items[--m->marks.count];

@@ -1,12 +1,11 @@
-/* Reads a Python pickle as data. Nothing is imported or called: a call is kept as a record of its callee and arguments.
- */
+/* Reads a Python pickle as data. Nothing is imported or run: a call is only recorded, with its callee and arguments. */
 #ifndef HX_IMPORT_PT2_PICKLE_H
 #define HX_IMPORT_PT2_PICKLE_H
 
 #include "formats/decoders/zip.h"
 
 typedef enum hx_pickled_kind {
-    HX_PICKLED_OTHER, /* None, floats, bytes and whatever else no tensor is made of */
+    HX_PICKLED_OTHER, /* None, floats, bytes, and anything else that is not needed to find tensors */
     HX_PICKLED_INT,   /* booleans too */
     HX_PICKLED_TEXT,
     HX_PICKLED_NAME,     /* of a class or function, as "module.name" in `text` */
@@ -22,8 +21,8 @@ typedef struct hx_pickled {
     int64_t integer;
     const char *text;
     const struct hx_pickled *arguments;       /* a sequence */
-    const struct hx_pickled *state;           /* what an object was given after its call, or NULL */
-    HX_LIST(const struct hx_pickled *) items; /* a dict's values, or whatever was put into an object */
+    const struct hx_pickled *state;           /* the argument of the object's __setstate__, or NULL */
+    HX_LIST(const struct hx_pickled *) items; /* a sequence's items, a dict's values, or items added to an object */
     HX_LIST(const struct hx_pickled *) keys;  /* parallel to `items`, or empty */
 } hx_pickled;
 

@@ -10,7 +10,7 @@ enum { MOST_REPEATED_VISITS = 100000 };
 typedef struct saved_reader {
     hx_zip zip;
     hx_stored_list *found;
-    size_t visits_left; /* shared objects can make a small pickle a huge tree */
+    size_t visits_left; /* limits the work, since shared objects can make a small pickle a huge tree */
     hx_error *error;
 } saved_reader;
 
@@ -41,7 +41,7 @@ static bool read_complex_dtype(const hx_pickled *name, hx_dtype *out) {
     return *out == HX_F32 || strcmp(name->text, "torch.ComplexDoubleStorage") == 0;
 }
 
-/* A number too large to double becomes one that the check refuses. */
+/* Turns a complex tensor's layout into that of its pairs. An overflow gives -1, which hx_stored_check rejects. */
 static void view_as_real(hx_stored *stored) {
     hx_shape *shape = &stored->type.shape;
     stored->layout.strides[shape->rank] = 1;
@@ -129,7 +129,7 @@ hx_status hx_read_saved_tensors(hx_unpacked *owner, hx_span bytes, hx_stored_lis
     if (bytes.size == 0) return HX_OK;
     saved_reader reader = {.found = out, .error = error};
     HX_TRY(hx_zip_open(owner, bytes, &reader.zip, error));
-    reader.zip.verifies = false; /* the archive around it has done so */
+    reader.zip.verifies = false; /* the enclosing archive's checksum already covers these bytes */
     hx_zip_entry *pickle = hx_zip_find(&reader.zip, "data.pkl");
     if (!pickle) return hx_fail(error, HX_BAD_FILE, "the archive is corrupt: saved tensors lack their data.pkl");
     HX_TRY(hx_zip_read_within(&reader.zip, pickle, HX_MAX_PICKLE_BYTES, error));

@@ -43,7 +43,7 @@ const char *hx_schema_variant(const hx_json *object, const hx_json **out_content
     return "";
 }
 
-/* The three complex dtypes follow the three real ones that their parts have. */
+/* Codes 9 to 11 are the complex dtypes. Subtracting 3 gives the code of their parts' dtype. */
 static bool is_complex_code(const hx_json *code) { return hx_json_int(code) >= 9 && hx_json_int(code) <= 11; }
 
 bool hx_schema_dtype(const hx_json *code, hx_dtype *out, const char **out_unsupported) {

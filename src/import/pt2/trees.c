@@ -4,7 +4,8 @@
 
 #include "formats/json.h"
 
-/* Writes a tree anew. Its leaves are, in order, those of the graph's inputs or outputs that the user sees. */
+/* Writes an annotated copy of a tree. Its leaves correspond, in order, to the user's inputs or outputs in
+ * `arguments`. */
 typedef struct annotator {
     hx_schema_reader *reader;
     const hx_json *tuple_fields;
@@ -15,7 +16,7 @@ typedef struct annotator {
     hx_buffer out;
 } annotator;
 
-/* Members after the first have a comma before them. */
+/* Writes a key, preceded by a comma unless it is the object's first. */
 static void put_key(annotator *a, const char *key) {
     if (!a->out.failed && a->out.data[a->out.size - 1] != '{') hx_buffer_append(&a->out, ",", 1);
     hx_json_write_string(&a->out, key);
@@ -53,12 +54,12 @@ static void annotate_next_leaf(annotator *a) {
     if (a->next < a->arguments.count) annotate_leaf(a, &a->arguments.items[a->next++]);
 }
 
-/* The tree in a .pte that hexcast wrote has these already. */
+/* The keys that this file adds. A .pte written by hexcast has them already, and they must not be written twice. */
 static bool is_annotation(const char *key) {
     return strcmp(key, "name") == 0 || strcmp(key, "value") == 0 || strcmp(key, "complex") == 0;
 }
 
-/* `names` may be NULL. */
+/* Writes a node of the tree and its children. `names`, which may be NULL, names the children. */
 static void write_node(annotator *a, const hx_json *node, const hx_json *names) {
     const hx_json *children = hx_json_member(node, "children_spec");
     hx_buffer_append(&a->out, "{", 1);
@@ -79,7 +80,7 @@ static void write_node(annotator *a, const hx_json *node, const hx_json *names) 
     hx_buffer_append(&a->out, "}", 1);
 }
 
-/* A spec is the pair of a version and the root. */
+/* Returns an annotated copy of a tree spec, which is the JSON array [version, root]. */
 static const char *annotated(annotator a, hx_arena *lasting, const char *tree, const hx_json *root_names) {
     const hx_json *spec = tree[0] ? hx_schema_parse(a.reader, a.reader->arena, tree, strlen(tree)) : NULL;
     if (!spec || hx_json_length(spec) != 2) return tree;

@@ -1,10 +1,10 @@
-/* Calls to kernels and delegates become nodes. */
+/* Translates calls to kernels and delegates into nodes of the exported graph. */
 #include <string.h>
 
 #include "import/pte/translator.h"
 #include "ir/graph.h"
 
-/* Files write dtypes and memory formats as integers. */
+/* Reads a kernel's argument. A .pte stores dtypes and memory formats as integers, so the name tells them apart. */
 static hx_argument read_parameter(hx_translator *t, size_t value, const char *name) {
     hx_argument argument = hx_read_value(t, value);
     hx_dtype dtype;
@@ -17,7 +17,8 @@ static hx_argument read_parameter(hx_translator *t, size_t value, const char *na
     return argument;
 }
 
-/* A call ends with what the kernel returns. An `out` kernel has had those same tensors as its last arguments. */
+/* Counts the inputs of a kernel whose signature is unknown. A call's last argument is the return value, and an `out`
+ * kernel also has the returned tensors just before it. The arguments before those are the inputs. */
 static size_t count_unknown_parameters(const hx_translator *t, hx_pte_numbers arguments) {
     size_t count = arguments.count - 1;
     const hx_pte_value *returned = &t->method->values.items[arguments.items[count]];
@@ -63,7 +64,8 @@ void hx_translate_kernel(hx_translator *t, const hx_pte_instruction *call) {
     hx_add_node(t, kernel->op, inputs, results, explain_unknown(kernel));
 }
 
-/* Only its back end knows which of a delegate's arguments are results. Those that are new will do, to go on with. */
+/* Adds a refused node for an unsupported delegate. Only its back end knows which arguments are results, so tensors not
+ * seen before are assumed to be. That lets the translation go on and report other problems. */
 static void refuse_delegate(hx_translator *t, const hx_pte_instruction *call, const char *name, const char *reason) {
     hx_arguments inputs = {0}, results = {0};
     for (size_t i = 0; i < call->arguments.count; i++)
@@ -78,7 +80,8 @@ static void refuse_delegate(hx_translator *t, const hx_pte_instruction *call, co
                 hx_translator_text(t, hx_arena_text(t->arena, reason, strlen(reason))));
 }
 
-/* The place of a tensor that is no argument: state, which is found again by its number, or an unwanted output. */
+/* The place of a delegate's tensor that is not an argument: state, kept between calls by number, or an unused
+ * output. */
 static hx_place *private_place(hx_translator *t, size_t delegate, const hx_delegate_port *port) {
     uint64_t key = (uint64_t)delegate << 32 | (uint32_t)port->state;
     hx_place *place = port->state >= 0 ? hx_table_get(&t->delegate_states, key) : NULL;
@@ -89,7 +92,7 @@ static hx_place *private_place(hx_translator *t, size_t delegate, const hx_deleg
     return hx_translator_allocated(t, place && hx_table_put(&t->delegate_states, key, place) ? place : NULL);
 }
 
-/* A delegate sees the bytes of its arguments, whatever their dim order. NULL on failure. */
+/* Finds the place and tensor for one port. A delegate reads raw bytes, so it gets the memory order. NULL on failure. */
 static hx_place *locate_port(hx_translator *t, const hx_pte_instruction *call, const hx_delegate_port *port,
                              const hx_pte_tensor **out_tensor) {
     if (port->argument < 0) {

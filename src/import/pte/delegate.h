@@ -6,24 +6,23 @@
 
 #define HX_DELEGATE_OP "higher_order.executorch_call_delegate"
 
-/* One input or output of an NPU graph. It is an argument of the call, or state, or else an output that nothing reads.
- */
+/* One input or output of a delegate's NPU graph: an argument of the call, state, or an output that nothing reads. */
 typedef struct hx_delegate_port {
     hx_type type;
-    int argument; /* its place among the call's, or -1 */
-    int state;    /* the number that an input shares with the output that replaces it, or -1 */
+    int argument; /* its index among the call's arguments, or -1 */
+    int state;    /* for state, a number shared by the input and the output that updates it; otherwise -1 */
 } hx_delegate_port;
 
 typedef struct hx_delegate_graph {
-    const char *name; /* these two as hx_opaque's */
+    const char *name; /* `name` and `context` are as in hx_opaque */
     size_t context;
     size_t input_count, output_count;
-    hx_delegate_port *ports; /* inputs and then outputs, in the order of an opaque node's */
+    hx_delegate_port *ports; /* the inputs and then the outputs, in the opaque node's order */
 } hx_delegate_graph;
 
 typedef struct hx_delegate_binder {
     void *user;
-    /* HX_UNSUPPORTED refuses the call, with the message as the reason. */
+    /* Describes a delegate's graph. Returning HX_UNSUPPORTED refuses the node, with the error message as the reason. */
     hx_status (*bind)(void *user, const hx_pte_delegate *delegate, const char *method, hx_delegate_graph *out,
                       hx_error *error);
 } hx_delegate_binder;

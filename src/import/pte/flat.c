@@ -22,7 +22,7 @@ hx_flat_table hx_flat_open(hx_flat_reader *reader, hx_span bytes) {
     return (hx_flat_table){reader, follow(reader, 0)};
 }
 
-/* 0 if the field is absent. */
+/* The field's offset in the buffer, or 0 if the field is absent. */
 static uint64_t find_field(hx_flat_table table, int slot) {
     if (!table.at) return 0;
     uint64_t vtable = table.at - (uint64_t)(int64_t)(int32_t)load(table.reader, table.at, HX_FLAT_OFFSET_WIDTH);

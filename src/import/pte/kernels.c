@@ -4,7 +4,7 @@
 
 typedef struct signature {
     const char *parameters;
-    /* Each "NAME.OVERLOAD", or just "NAME" for the overload `out`. One that goes to another op's rule adds "=OP". */
+    /* Each kernel is "NAME.OVERLOAD", or "NAME" if the overload is `out`. A suffix "=OP" makes it use OP's rule. */
     const char *kernels;
 } signature;
 
@@ -174,7 +174,8 @@ static const library LIBRARIES[] = {{"aten::", ATEN},
                                     {"executorch_prim::", PRIMITIVES},
                                     {"quantized_decomposed::", QUANTIZED}};
 
-/* What follows the name in the list's word for this kernel, or NULL if it has none. */
+/* Finds the kernel in a row's list. Returns the text after its name, which may be "=OP", or NULL if it is not
+ * listed. */
 static const char *find_word(const char *list, const char *kernel) {
     for (const char *word = list; *word; word += strcspn(word, " "), word += *word == ' ') {
         size_t length = strcspn(word, "= ");

@@ -1,5 +1,5 @@
-/* Follows what lies at each address, which undoes ExecuTorch's memory plan. A tensor that is read where another was
- * written is a view of it. One that is read before anything was written there is a constant, or state. */
+/* Undoes ExecuTorch's memory plan by tracking what each address holds. A tensor that is read where another was written
+ * is a view of that other tensor. A tensor that is read before any write to its address is a constant or state. */
 #include <string.h>
 
 #include "import/pte/translator.h"
@@ -39,7 +39,8 @@ hx_place *hx_place_of(hx_translator *t, size_t value) {
     return t->places[t->holds[value]];
 }
 
-/* Methods share the state that has one name. */
+/* Names a constant or state tensor. Methods share state by name, so private state gets its method's name as a
+ * prefix. */
 static const char *name_weight(hx_translator *t, const hx_place *place) {
     const hx_pte_tensor *tensor = place->base;
     bool is_constant = !tensor->arena && tensor->contents.data, is_shared = tensor->arena == SHARED_ARENA;
@@ -57,7 +58,7 @@ static const char *name_weight(hx_translator *t, const hx_place *place) {
     return name;
 }
 
-/* State that the file gives no contents starts as zeros: one, repeated. */
+/* Adds a weight to the archive. State with no saved contents starts as zeros, stored as one zero with strides of 0. */
 static void store_weight(hx_translator *t, const char *name, const hx_pte_tensor *tensor) {
     static const uint64_t zero = 0;
     hx_stored *stored = hx_translator_allocated(t, HX_NEW(t->arena, hx_stored, 1));
@@ -153,7 +154,7 @@ static bool is_list(const hx_translator *t, size_t value) {
 }
 
 static hx_argument read_item(hx_translator *t, hx_pte_value_kind list, int64_t item) {
-    /* In this union, the bits of a real are its integer. */
+    /* `item` holds the bits of a double, and `integer` shares its storage with `real`. */
     if (list == HX_PTE_REALS) return (hx_argument){"", HX_ARGUMENT_REAL, .integer = item};
     if (list == HX_PTE_BOOLS) return (hx_argument){"", HX_ARGUMENT_BOOL, .integer = item != 0};
     if (item < 0 || !hx_translator_expect(t, !is_list(t, (size_t)item), "reads a list of lists"))

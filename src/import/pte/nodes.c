@@ -1,4 +1,4 @@
-/* The names and nodes of the graph that a translator makes. */
+/* Builds the names and nodes of the exported graph that the translator produces. */
 #include <string.h>
 
 #include "import/pte/translator.h"
@@ -28,7 +28,8 @@ const char *hx_translator_text(hx_translator *t, const char *text) {
     return hx_translator_allocated(t, (void *)text) ? text : "";
 }
 
-/* A file gives only the bounds of a dynamic tensor. Each of its sizes is a symbol, which the walk gives a value. */
+/* Declares a tensor's sizes. A .pte has only upper bounds for a dynamic tensor, so each of its sizes becomes a
+ * symbol. */
 static void declare_sizes(hx_translator *t, hx_declared *value, const hx_pte_tensor *tensor) {
     const hx_shape *shape = &tensor->type.shape;
     hx_size *sizes = hx_translator_allocated(t, HX_NEW(t->arena, hx_size, 2 * (size_t)shape->rank));

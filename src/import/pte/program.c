@@ -26,12 +26,12 @@ hx_pte_tensor hx_pte_dense_tensor(hx_type type) {
     return (hx_pte_tensor){.type = type, .order = {0, 1, 2, 3, 4, 5, 6, 7}, .name = ""};
 }
 
-/* The first fault sticks, and is reported at the end. */
+/* The parser keeps its first fault, and reports it when parsing ends. */
 typedef struct parser {
     hx_flat_reader flat;
     hx_flat_table root;
     hx_flat_vector plans, segments, inline_constants, inline_delegates, initial_states;
-    hx_span after_base; /* the part of the file that segments count from */
+    hx_span after_base; /* the file from the segment base on; segment offsets are relative to this */
     hx_arena *arena;
     size_t value_count;
     const char *fault;
@@ -116,9 +116,9 @@ static hx_span read_segment(parser *p, uint64_t index) {
                    hx_flat_number(segment, PTE_SEGMENT_SIZE, 8));
 }
 
-/* `parts` cuts a segment into tensors. */
+/* Reads the data of tensor `index`. The table `parts` names a segment and lists the offsets of the tensors in it. */
 static hx_span read_part(parser *p, hx_flat_table parts, uint64_t index, size_t bytes) {
-    uint64_t allowance = p->flat.allowance; /* every tensor opens this vector, for one item */
+    uint64_t allowance = p->flat.allowance; /* restored below, as each tensor reads just one item of this vector */
     uint64_t offset = hx_flat_number_at(hx_flat_numbers(parts, PTE_PARTS_OFFSETS, 8), index);
     p->flat.allowance = allowance;
     return part_of(p, read_segment(p, hx_flat_number(parts, PTE_PARTS_SEGMENT, 4)), offset, bytes);
@@ -213,7 +213,7 @@ static hx_pte_value read_value(parser *p, hx_flat_table holder) {
     return value;
 }
 
-/* Each call repeats such a name, so a long one would take memory in the square of the file's size. */
+/* Reads a kernel's or delegate's name. Every call copies it, so its length is limited to keep memory linear. */
 static const char *read_callee(parser *p, hx_flat_table table, int slot) {
     const char *name = read_text(p, table, slot);
     expect(p, strlen(name) <= MAX_CALLEE_LENGTH, "a kernel's or delegate's name is far too long");
@@ -241,7 +241,7 @@ static hx_pte_delegate read_delegate(parser *p, hx_flat_table table) {
     return delegate;
 }
 
-/* The innermost frame that is in the model's own code. */
+/* Formats the innermost stack frame that is outside PyTorch itself. */
 static const char *read_location(parser *p, hx_flat_table stack) {
     hx_flat_vector frames = hx_flat_children(stack, PTE_LONE_FIELD);
     for (size_t i = frames.count; i-- > 0;) {
@@ -276,7 +276,7 @@ static hx_pte_instruction read_instruction(parser *p, const hx_pte_method *metho
     return instruction;
 }
 
-/* Chains run one after another, and so are joined. */
+/* Appends a chain's instructions to the method. Chains run one after another, so they form a single list. */
 static void read_chain(parser *p, hx_flat_table chain, hx_pte_method *method) {
     hx_flat_vector instructions = hx_flat_children(chain, PTE_CHAIN_INSTRUCTIONS);
     hx_flat_vector stacks = hx_flat_children(chain, PTE_CHAIN_STACKS);

@@ -1,8 +1,8 @@
-/* An ExecuTorch program (.pte) as plain structs. In one that was read, every index is in range and every span lies
- * within the file.
+/* An ExecuTorch program (.pte) as plain structs. The reader checks that every index is in range and that every span
+ * lies within the file.
  *
- * A method is a list of instructions over a table of values. Tensors have fixed addresses in a few arenas, and reuse
- * them; a view is just another tensor at the same address. */
+ * A method is a list of instructions over a table of values. Tensors have fixed addresses in a few arenas, and
+ * addresses are reused. A view is simply another tensor at the same address. */
 #ifndef HX_IMPORT_PTE_PROGRAM_H
 #define HX_IMPORT_PTE_PROGRAM_H
 
@@ -10,18 +10,18 @@
 #include "ir/type.h"
 
 typedef struct hx_pte_tensor {
-    hx_type type;            /* the largest shape, if it is dynamic */
-    const char *unsupported; /* as hx_declared's; it is then a float32 scalar */
+    hx_type type;            /* for a dynamic tensor, the shape is its upper bound */
+    const char *unsupported; /* as in hx_declared. If set, `type` is a placeholder */
     int order[HX_MAX_RANK];  /* its axes as they lie in memory, outermost first */
     bool is_dynamic;
     bool is_external; /* its contents are in a .ptd file */
     const char *name; /* often "" */
     uint32_t arena;   /* 0 if it has no address */
     uint64_t offset;
-    hx_span contents; /* of a constant, or the initial ones of a tensor with an address; `data` is NULL if none */
+    hx_span contents; /* a constant's data, or the initial data of state. `data` is NULL if there is none */
 } hx_pte_tensor;
 
-/* These two enums are the tags in files. */
+/* The values of these two enums are the union tags that .pte files store. */
 typedef enum hx_pte_value_kind {
     HX_PTE_NONE = 1,
     HX_PTE_INT,
@@ -49,11 +49,11 @@ typedef HX_LIST(int64_t) hx_pte_numbers;
 typedef struct hx_pte_value {
     hx_pte_value_kind kind;
     union {
-        int64_t integer; /* a bool too, or the bits of a real */
+        int64_t integer; /* an int, a bool, or the bits of a double */
         double real;
         const char *text;
         const hx_pte_tensor *tensor;
-        hx_pte_numbers items; /* bools, or the bits of reals; else indices of values, with -1 for an absent tensor */
+        hx_pte_numbers items; /* bools, bits of doubles, or indices of values (-1 for an absent tensor) */
     };
 } hx_pte_value;
 
@@ -62,14 +62,14 @@ typedef struct hx_pte_instruction {
     size_t first;  /* the kernel or delegate, or the value that is moved, tested or freed */
     size_t second; /* the value that is moved to, or the instruction that is jumped to */
     hx_pte_numbers arguments;
-    const char *location; /* as hx_source's */
+    const char *location; /* the source line, as in hx_source */
 } hx_pte_instruction;
 
 typedef struct hx_pte_delegate {
     const char *backend; /* "QnnBackend" */
-    hx_span header;      /* for writing: what precedes `data` */
+    hx_span header;      /* used only when writing a .pte: the bytes to put before `data` */
     hx_span data;
-    const char *spec_key; /* of its last compile spec */
+    const char *spec_key; /* `spec_key` and `spec` are the delegate's last compile spec */
     hx_span spec;
 } hx_pte_delegate;
 
@@ -81,7 +81,7 @@ typedef struct hx_pte_method {
     HX_LIST(const char *) kernels; /* "aten::add.out" */
     HX_LIST(hx_pte_delegate) delegates;
     HX_LIST(hx_pte_instruction) instructions;
-    uint64_t arena_bytes; /* for writing: of arena 1, the only one */
+    uint64_t arena_bytes; /* used only when writing a .pte: the size of its single arena */
 } hx_pte_method;
 
 typedef HX_LIST(const char *) hx_pte_names;
@@ -90,7 +90,7 @@ bool hx_is_pte_file(const void *data, size_t size);
 hx_status hx_pte_read_names(hx_blob *file, hx_arena *arena, hx_pte_names *out, hx_error *error);
 hx_status hx_pte_read_method(hx_blob *file, size_t index, hx_arena *arena, hx_pte_method *out, hx_error *error);
 
-/* Between dtypes and ExecuTorch's codes for them. False if hexcast has no such dtype. */
+/* Convert between dtypes and ExecuTorch's codes for them. hx_pte_dtype returns false for an unsupported code. */
 bool hx_pte_dtype(int64_t code, hx_dtype *out);
 int hx_pte_dtype_code(hx_dtype dtype);
 /* A row-major tensor with no address. */

@@ -5,7 +5,7 @@
 #define PTE_IDENTIFIER "ET12"
 #define PTE_HEADER_MAGIC "eh00"
 
-/* Byte offsets. The header, from its magic on, is there only if segments follow the FlatBuffer. */
+/* Byte offsets in the file. The header, from PTE_HEADER_MAGIC_AT on, is present only if the file has segments. */
 enum {
     PTE_IDENTIFIER_AT = 4,
     PTE_HEADER_MAGIC_AT = 8,
@@ -57,8 +57,8 @@ enum {
 enum { PTE_ALLOCATION_ARENA, PTE_ALLOCATION_LOW, PTE_ALLOCATION_HIGH };
 enum { PTE_EXTRAS_STATE_SEGMENT, PTE_EXTRAS_NAME, PTE_EXTRAS_IS_EXTERNAL };
 
-/* A value and an instruction are each one union. An instruction's table holds an index, and then its arguments or a
- * second index. Every other table has a lone field. */
+/* A value or an instruction is a union: a tag and a table. An instruction's table holds an index, and then either its
+ * arguments or a second index. Every table that is not listed in this file has just one field. */
 enum { PTE_UNION_TAG, PTE_UNION_TABLE };
 enum { PTE_CALL_FIRST, PTE_CALL_SECOND };
 enum { PTE_LONE_FIELD };

@@ -1,4 +1,4 @@
-/* A method's inputs, outputs and control flow. */
+/* Translates a method's inputs, outputs and control flow. */
 #include <string.h>
 
 #include "import/pt2/naming.h"
@@ -9,7 +9,7 @@ enum { MOST_NESTED_BRANCHES = 32 };
 
 static void translate_range(hx_translator *t, size_t first, size_t end);
 
-/* ExecuTorch keeps no names for inputs, but hexcast leaves them in the tree. */
+/* Names an input. ExecuTorch stores no input names, but a .pte that hexcast wrote has them in its tree spec. */
 static const char *name_input(hx_translator *t, size_t position, const char *given) {
     bool is_named = given[0] && strncmp(given, "input_", strlen("input_")) != 0 && !hx_table_get_text(&t->names, given);
     const char *name = hx_translator_text(t, is_named ? hx_arena_printf(t->lasting, "%s", given)
@@ -25,7 +25,8 @@ static hx_argument read_port(hx_translator *t, size_t value) {
     return port;
 }
 
-/* ExecuTorch takes an input that is no tensor only with the value that it was exported with. */
+/* Adds an input. A non-tensor input becomes a fixed value, since ExecuTorch accepts only the value it was exported
+ * with. */
 static void add_input(hx_translator *t, size_t position, const char *name) {
     size_t value = (size_t)t->method->inputs.items[position];
     const hx_pte_tensor *tensor = hx_held_tensor(t, value);
@@ -45,7 +46,8 @@ static void add_input(hx_translator *t, size_t position, const char *name) {
                            (hx_size_range){input->sizes[axis].expression, 0, input->sizes[axis].number});
 }
 
-/* Methods without inputs hold a program's settings, such as get_max_seq_len. Their numbers become tensors. */
+/* Adds an output. A method without inputs, such as get_max_seq_len, returns a setting, which is made a scalar
+ * tensor. */
 static void add_output(hx_translator *t, size_t value) {
     hx_argument output = read_port(t, value);
     hx_dtype dtype = output.kind == HX_ARGUMENT_INT ? HX_I64 : output.kind == HX_ARGUMENT_BOOL ? HX_BOOL : HX_F32;
@@ -65,7 +67,8 @@ static void finish_graph(hx_translator *t, hx_exported_graph *graph, hx_argument
     if (hx_translating(t)) hx_find_needed(graph);
 }
 
-/* A branch ends by moving its results into the values of the torch.cond's. It reads outer names directly. */
+/* Translates one branch of a torch.cond into a subgraph. Its last `result_count` instructions move its results into
+ * place. The subgraph has no inputs, and refers to the outer graph's names directly. */
 static hx_argument translate_branch(hx_translator *t, size_t first, size_t end, size_t result_count) {
     hx_exported_graph *graph = hx_translator_allocated(t, HX_NEW(t->arena, hx_exported_graph, 1));
     hx_nodes nodes = {0}, *outer = t->nodes;
@@ -81,7 +84,7 @@ static hx_argument translate_branch(hx_translator *t, size_t first, size_t end, 
     return (hx_argument){"", HX_ARGUMENT_GRAPH, .graph = graph};
 }
 
-/* How many moves to the same values end both [first, middle) and (middle, end). */
+/* The number of results of a torch.cond: how many trailing moves of its two branches have the same destinations. */
 static size_t count_results(const hx_pte_instruction *code, size_t first, size_t middle, size_t end) {
     size_t count = 0;
     for (; count < middle - first && count < end - middle - 1; count++) {
@@ -97,7 +100,8 @@ static bool always_jumps(hx_translator *t, const hx_pte_instruction *jump) {
     return condition->kind == HX_PTE_BOOL && !condition->integer && !hx_place_of(t, jump->first)->content;
 }
 
-/* A torch.cond is a jump over its first branch, which ends with a jump over the second. Returns where that ends. */
+/* A torch.cond is stored as: a conditional jump, the true branch, a jump to the end, and the false branch. Returns the
+ * position after the false branch. */
 static size_t translate_cond(hx_translator *t, size_t position, size_t limit) {
     const hx_pte_instruction *code = t->method->instructions.items;
     size_t middle = code[position].second - 1;
@@ -138,7 +142,7 @@ static void translate_range(hx_translator *t, size_t first, size_t end) {
     }
 }
 
-/* One refused node then stands for the whole method. */
+/* If the method jumps backwards, replaces the whole method with one refused node and returns true. */
 static bool refuse_loops(hx_translator *t) {
     for (t->position = 0; t->position < t->method->instructions.count; t->position++) {
         const hx_pte_instruction *instruction = &t->method->instructions.items[t->position];
@@ -170,7 +174,8 @@ static uint64_t count_list_items(const hx_pte_method *method) {
     return count;
 }
 
-/* "" unless it is in PyTorch's notation, with this many leaves. ExecuTorch has a notation of its own too. */
+/* Copies a tree spec if it is in PyTorch's notation and has this many leaves. Otherwise, as for ExecuTorch's own
+ * notation, returns "". */
 static const char *usable_tree(hx_translator *t, const char *tree, size_t leaf_count) {
     hx_schema_reader reader = {t->arena};
     hx_tree_leaves leaves = hx_read_leaves(&reader, tree);
