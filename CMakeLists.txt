@@ -35,7 +35,7 @@ set_source_files_properties(${vectorized_sources} PROPERTIES COMPILE_OPTIONS "-f
 
 # Tensor files and data sets, which hexcast-run needs too. They need nothing but libc either.
 add_library(hexcast_data STATIC)
-hx_add_folders(hexcast_data src/formats src/data)
+hx_add_folders(hexcast_data src/formats src/data src/options)
 target_link_libraries(hexcast_data PUBLIC hexcast_runtime)
 
 if(HEXCAST_COMPILER)
@@ -46,7 +46,7 @@ if(HEXCAST_COMPILER)
   file(GLOB compiler_subfolders LIST_DIRECTORIES true RELATIVE ${PROJECT_SOURCE_DIR} src/import/* src/npu/*)
   hx_add_folders(hexcast_compiler ${compiler_subfolders}
     src/formats/decoders src/import src/passes src/autodiff src/verify src/quantize src/guard src/executorch
-    src/compilation src/compiler)
+    src/compiler src/compiler/report src/commands)
   target_link_libraries(hexcast_compiler PUBLIC hexcast_data hx::json-c hx::zlib PRIVATE hx::jpeg hx::png hx::webp)
 endif()
 

@@ -123,7 +123,7 @@ def _compile_for_device(sources: Sources, flags: Mapping[str, Any], options: Loa
 
 
 def _warn_of_cpu_nodes(report: Mapping[str, Any]) -> None:
-    nodes = [node for node in report["cpu_nodes"] if not node["reason"].startswith("skipped by ")]
+    nodes = [node for node in report["cpu_nodes"] if node["code"] != "skipped"]
     if not report["soc"] or not nodes:
         return
     lines = [f"\n  {n['name']} ({n['op']}){n['source'] and ' at '}{n['source']}: {n['reason']}" for n in nodes]

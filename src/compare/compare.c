@@ -5,55 +5,55 @@
 #include "compare/comparison.h"
 #include "compare/remote.h"
 #include "compare/render.h"
-#include "compiler/custom_ops.h"
-#include "compiler/frames.h"
-#include "compiler/import_notes.h"
 #include "compiler/paths.h"
+#include "compiler/recipe_notes.h"
 #include "compiler/recoverable.h"
-#include "compiler/stages.h"
-#include "compiler/states.h"
+#include "compiler/report/report.h"
+#include "compiler/samples.h"
 #include "data/prelude.h"
+#include "hxp/image_recipe.h"
+#include "hxp/program_file.h"
 #include "hxp/training.h"
 #include "ir/rewrite.h"
-#include "npu/prepare/cache.h"
 #include "runtime/program.h"
 #include "verify/probes.h"
-#include "verify/thresholds.h"
+#include "verify/scoring.h"
 
 typedef struct debugger {
     hx_compare_options options;
-    hx_host host;
-    hx_compilation c; /* holds the model, imported once for each of its methods, and the report */
+    hx_models models; /* the model, imported once for each method that came from it */
+    hx_recipe recipe;
+    hx_thresholds thresholds;
+    json_object *report;
     hx_module module; /* the program's */
     const hx_remote *remote;
     hx_npu *npu;
     hx_preparer *preparer;
-    HX_LIST(size_t) methods; /* of the program, in the order of the compilation's: first those from the model */
+    HX_LIST(size_t) methods; /* of the program, in the order that `models` has them */
     HX_LIST(hx_comparison) comparisons;
     hx_output_file dump;
     bool is_dumping, missed;
 } debugger;
 
-static hx_arena *arena_of(debugger *d) { return &d->c.module.ir.arena; }
+static hx_arena *arena_of(debugger *d) { return &d->models.module.ir.arena; }
 
 static hx_status read_program(debugger *d, hx_error *error) {
     hx_blob *file;
-    HX_TRY(hx_blob_map_file(&d->host, d->options.program_path, &file, error));
+    HX_TRY(hx_blob_map_file(&d->models.host, d->options.program_path, &file, error));
     hx_status status = hx_module_read(file, true, &d->module, error);
     hx_blob_release(file);
-    if (status == HX_OK) status = hx_plugins_attach(&d->c.plugins, &d->module, error);
+    if (status == HX_OK) status = hx_plugins_attach(&d->models.plugins, &d->module, error);
     if (status != HX_OK) hx_error_prefix(error, "%s", d->options.program_path);
     return status;
 }
 
 static hx_status choose_methods(debugger *d, hx_error *error) {
     hx_blob *file;
-    HX_TRY(hx_blob_map_file(&d->host, d->options.model_path, &file, error));
+    HX_TRY(hx_blob_map_file(&d->models.host, d->options.model_path, &file, error));
     uint64_t hash = hx_hash(file->data, file->size, 0);
     hx_blob_release(file);
-    HX_TRY(hx_source_hash(&d->c, hash, &hash, error));
+    HX_TRY(hx_source_hash(&d->models, d->options.weights_path, hash, &hash, error));
     bool is_known = !d->options.method, trains = hx_module_note(&d->module, HX_LOSS_NOTE);
-    if (trains) d->c.import_mode = HX_IMPORT_EVALUATION;
     for (size_t m = 0; m < d->module.methods.count; m++) {
         const hx_method *method = &d->module.methods.items[m];
         if (trains && strcmp(method->name, HX_TRAIN_METHOD) == 0) continue; /* the model has no such graph */
@@ -75,55 +75,26 @@ static hx_status choose_methods(debugger *d, hx_error *error) {
                    d->options.program_path, d->options.model_path);
 }
 
-static const char *shape_option(debugger *d, const char *method, const hx_value *input) {
-    hx_shape shape =
-        hx_is_frame_input(&d->c, input->name) ? hx_shape_before_frames(&input->type.shape) : input->type.shape;
-    hx_short_text dims = hx_shape_text(&shape);
-    return hx_arena_printf(arena_of(d), "%s:%s=%.*s", method, input->name, (int)strlen(dims.text) - 2, dims.text + 1);
-}
-
-typedef HX_LIST(const char *) texts;
-
-static bool add_shape(debugger *d, texts *shapes, const hx_method *method, const hx_value *input) {
-    if (hx_rank(input) == 0) return true;
-    const char *shape = shape_option(d, method->name, input);
-    return shape && HX_PUSH(arena_of(d), shapes, shape);
-}
-
-/* Imports the model with each method's own shapes and state. */
+/* Imports the model as it was imported for the program. */
 static hx_status import_model(debugger *d, hx_error *error) {
-    hx_arena *arena = arena_of(d);
-    HX_LIST(const hx_model *) models = {0};
-    texts shapes = {0}, states = {0};
+    const hx_compare_options *options = &d->options;
+    d->recipe = (hx_recipe){
+        .op_bodies = options->op_bodies, .weights_path = options->weights_path, .adoption = HX_REFUSE_TO_COMPARE};
+    HX_TRY(hx_restore_recipe(arena_of(d), &d->module, &d->recipe, error));
     for (size_t i = 0; i < d->methods.count; i++) {
         const hx_method *method = &d->module.methods.items[d->methods.items[i]];
-        hx_model fields = {sizeof fields, d->options.model_path, method->name};
-        if (!d->options.method || strcmp(method->name, d->options.method) == 0) fields.inputs = d->options.inputs;
-        for (size_t k = 0; k < method->graph->variable_count; k++) {
-            const hx_value *state = method->graph->variables[k].value;
-            if (state->role == HX_STATE && !HX_PUSH(arena, &d->c.shared_state, state)) return hx_fail_memory(error);
-        }
-        const hx_model *model = hx_arena_copy(arena, &fields, 1, sizeof fields);
-        if (!model || !HX_PUSH(arena, &models, model)) return hx_fail_memory(error);
-        for (size_t k = 0; k < method->graph->input_count; k++)
-            if (!add_shape(d, &shapes, method, method->graph->inputs[k])) return hx_fail_memory(error);
-        for (size_t k = 0; k < d->module.notes.count; k++) {
-            const hx_note *note = &d->module.notes.items[k];
-            const hx_value *state = hx_noted_state(note, method);
-            if (state && !(add_shape(d, &shapes, method, state) && HX_PUSH(arena, &states, note->text)))
-                return hx_fail_memory(error);
-        }
+        hx_method_recipe source = {.model.path = options->model_path};
+        if (hx_module_note(&d->module, HX_LOSS_NOTE)) source.mode = HX_IMPORT_EVALUATION;
+        if (!options->method || strcmp(method->name, options->method) == 0) source.model.inputs = options->inputs;
+        HX_TRY(hx_restore_method(arena_of(d), method, &source, &d->recipe, error));
     }
-    d->c.options.models = models.items;
-    d->c.options.model_count = models.count;
-    d->c.options.shapes = (hx_strings){shapes.items, shapes.count};
-    d->c.options.states = (hx_strings){states.items, states.count};
-    HX_TRY(hx_repeat_qnn_ops(&d->c, &d->module, error));
-    HX_TRY(hx_stage_import(&d->c, false, error));
-    return hx_parse_thresholds(&d->c.module, d->options.min_sqnr, &d->c.thresholds, error);
+    HX_TRY(hx_import_models(&d->models, &d->recipe, options->qnn_dir, error));
+    HX_TRY(hx_write_image_recipe(&d->models.module, &d->recipe.images, error));
+    HX_TRY(hx_parse_thresholds(arena_of(d), options->min_sqnr, &d->thresholds, error));
+    return hx_check_thresholds(&d->thresholds, &d->models.module, error);
 }
 
-/* Where a method of the program stands among the compilation's. */
+/* Where a method of the program stands among the imported ones. */
 static size_t place_of(const debugger *d, size_t method) {
     size_t place = 0;
     while (place < d->methods.count && d->methods.items[place] != method) place++;
@@ -132,15 +103,17 @@ static size_t place_of(const debugger *d, size_t method) {
 
 /* Methods from other files may write the state that this model reads, and --input may have data for them. */
 static hx_status add_other_methods(debugger *d, hx_error *error) {
-    hx_method_work *work = HX_NEW(arena_of(d), hx_method_work, d->module.methods.count);
-    if (!work) return hx_fail_memory(error);
-    d->c.work = memcpy(work, d->c.work, d->methods.count * sizeof *work);
+    hx_imported *imported = HX_NEW(arena_of(d), hx_imported, d->module.methods.count);
+    hx_method_samples *samples = HX_NEW(arena_of(d), hx_method_samples, d->module.methods.count);
+    if (!imported || !samples) return hx_fail_memory(error);
+    d->models.imported = memcpy(imported, d->models.imported, d->methods.count * sizeof *imported);
+    d->models.samples = memcpy(samples, d->models.samples, d->methods.count * sizeof *samples);
     for (size_t m = 0; m < d->module.methods.count; m++) {
         hx_method method = d->module.methods.items[m];
         if (place_of(d, m) < d->methods.count || !method.graph->variable_count) continue;
-        work[d->methods.count].imported.input_count = method.graph->input_count;
+        imported[d->methods.count].input_count = method.graph->input_count;
         HX_TRY(hx_inline_bodies(method.graph, &method.graph, error));
-        if (HX_PUSH(arena_of(d), &d->methods, m) && HX_PUSH(arena_of(d), &d->c.module.methods, method)) continue;
+        if (HX_PUSH(arena_of(d), &d->methods, m) && HX_PUSH(arena_of(d), &d->models.module.methods, method)) continue;
         hx_graph_destroy(method.graph);
         return hx_fail_memory(error);
     }
@@ -150,23 +123,24 @@ static hx_status add_other_methods(debugger *d, hx_error *error) {
 /* The program's own methods fill the state, for the model too. Those without data get inputs that are made up. */
 static hx_status link_methods(debugger *d, size_t imported_count, hx_error *error) {
     for (size_t i = imported_count; i < d->methods.count; i++) {
-        hx_sample_set *samples = &d->c.work[i].samples.check;
+        hx_sample_set *samples = &d->models.samples[i].check;
         if (samples->count) continue;
         hx_probes probes;
-        HX_TRY(hx_make_probes(arena_of(d), d->c.module.methods.items[i].graph, samples, &probes, error));
+        HX_TRY(hx_make_probes(arena_of(d), d->models.module.methods.items[i].graph, samples, &probes, error));
         *samples = probes.samples;
         samples->count = 1;
     }
-    HX_TRY(hx_stage_link_methods(&d->c, error));
+    HX_TRY(hx_link_methods(&d->models.module, d->models.samples, d->options.threads, error));
     for (size_t i = 0; i < d->comparisons.count; i++) {
-        hx_sample_set *samples = &d->c.work[place_of(d, d->comparisons.items[i].method)].samples.check;
+        hx_sample_set *samples = &d->models.samples[place_of(d, d->comparisons.items[i].method)].check;
         for (size_t k = 0; samples->prelude && k < samples->prelude->writers.count; k++) {
             hx_state_writer *writer = &samples->prelude->writers.items[k];
             const hx_method *method = &d->module.methods.items[d->methods.items[writer->method]];
             writer->graph = method->graph;
-            if (writer->method >= imported_count && !d->c.work[writer->method].samples.check_is_given)
-                hx_warn(&d->c, "%s fills the state from made-up inputs: give it real ones with --input %s=DATA",
-                        method->name, method->name);
+            if (writer->method >= imported_count && !d->models.samples[writer->method].check_is_given)
+                hx_warn(&d->models.warnings,
+                        "%s fills the state from made-up inputs: give it real ones with --input %s=DATA", method->name,
+                        method->name);
         }
         if (!samples->prelude) continue;
         samples->prelude->run_partition = hx_npu_run;
@@ -178,13 +152,15 @@ static hx_status link_methods(debugger *d, size_t imported_count, hx_error *erro
 
 /* A device gets only the calls of one method, so it starts from the saved state. */
 static hx_status open_data(debugger *d, hx_error *error) {
+    hx_data_options data = {.input_paths = d->options.input_paths, d->options.images, d->recipe.frame_inputs};
     size_t imported_count = d->methods.count;
     bool shares_state =
-        d->c.shared_state.count && d->module.methods.count > 1 && !hx_module_note(&d->module, HX_LOSS_NOTE);
-    if (shares_state && d->remote) hx_warn(&d->c, "on a device, each method is compared from the state that was saved");
-    if (!shares_state || d->remote) return hx_stage_open_data(&d->c, error);
+        d->recipe.shared_state.count && d->module.methods.count > 1 && !hx_module_note(&d->module, HX_LOSS_NOTE);
+    if (shares_state && d->remote)
+        hx_warn(&d->models.warnings, "on a device, each method is compared from the state that was saved");
+    if (!shares_state || d->remote) return hx_open_samples(&d->models, &data, error);
     HX_TRY(add_other_methods(d, error));
-    HX_TRY(hx_stage_open_data(&d->c, error));
+    HX_TRY(hx_open_samples(&d->models, &data, error));
     return link_methods(d, imported_count, error);
 }
 
@@ -197,10 +173,10 @@ static bool same_types(hx_value *const *ours, size_t our_count, hx_value *const 
 static hx_status plan_comparison(debugger *d, size_t index, hx_error *error) {
     hx_comparison *comparison = &d->comparisons.items[index];
     const hx_method *method = &d->module.methods.items[comparison->method];
-    const hx_method_work *work = &d->c.work[place_of(d, comparison->method)];
-    const hx_graph *model = work->imported.method.graph, *program = method->graph;
-    comparison->imported = &work->imported;
-    comparison->samples = &work->samples.check;
+    size_t place = place_of(d, comparison->method);
+    const hx_graph *model = d->models.imported[place].method.graph, *program = method->graph;
+    comparison->imported = &d->models.imported[place];
+    comparison->samples = &d->models.samples[place].check;
     if (!hx_has_same_bodies(&d->module, method->name, comparison->imported))
         return hx_fail(error, HX_BAD_INPUT,
                        "%s was compiled with other bodies for its ops, or other exports of them. Give the same "
@@ -249,7 +225,7 @@ static hx_status begin_dump(debugger *d, hx_error *error) {
             if (!row->dumped[0].name || !row->dumped[1].name) return hx_fail_memory(error);
         }
     }
-    HX_TRY(hx_safetensors_begin(&d->host, &d->dump, d->options.dump_path, tensors, count, error));
+    HX_TRY(hx_safetensors_begin(&d->models.host, &d->dump, d->options.dump_path, tensors, count, error));
     d->is_dumping = true;
     return HX_OK;
 }
@@ -261,11 +237,11 @@ static hx_status open_back_ends(debugger *d, hx_error *error) {
     hx_engine engine = !d->remote                 ? hx_npu_engine(d->npu)
                        : d->module.contexts.count ? d->remote->npu_engine
                                                   : HX_ENGINE_CPU;
-    hx_json_put_text(d->c.report, "measured_on", hx_engine_name(engine));
+    hx_json_put_text(d->report, "measured_on", hx_engine_name(engine));
     if (d->module.contexts.count == 0) return HX_OK;
     const hx_npu_context *context = d->module.contexts.items;
     hx_preparer_options options = {
-        &d->host, d->options.qnn_dir, {context->soc, context->soc_id, context->htp_version, context->vtcm_mb}};
+        &d->models.host, d->options.qnn_dir, {context->soc, context->soc_id, context->htp_version, context->vtcm_mb}};
     options.op_packages = d->module.op_packages;
     char cache[HX_MAX_PATH];
     options.cache_dir = hx_cache_choose_folder(d->options.cache_dir, d->options.no_cache, cache);
@@ -276,7 +252,7 @@ static hx_status report_method(debugger *d, const hx_comparison *comparison, con
     const hx_method *method = &d->module.methods.items[comparison->method];
     hx_method_info info;
     HX_TRY(hx_describe_method(arena_of(d), method, &info, error));
-    json_object *entry = hx_json_push(hx_json_array(d->c.report, "methods"), json_object_new_object());
+    json_object *entry = hx_json_push(hx_json_array(d->report, "methods"), json_object_new_object());
     hx_json_put_text(entry, "name", method->name);
     hx_json_put_int(entry, "samples", (int64_t)comparison->samples->count);
     hx_json_put_int(entry, "tap_groups", (int64_t)comparison->group_count);
@@ -290,7 +266,7 @@ static hx_status report_method(debugger *d, const hx_comparison *comparison, con
         hx_json_put_bool(output, "passed", !score->shortfall);
         d->missed |= score->shortfall != HX_SHORTFALL_NONE;
     }
-    hx_comparison_report(comparison, d->c.report);
+    hx_comparison_report(comparison, d->report);
     return HX_OK;
 }
 
@@ -299,8 +275,8 @@ static hx_status run_comparison(debugger *d, hx_comparison *comparison, hx_error
     hx_subject subject = {&d->module, comparison->method, d->options.threads, hx_npu_run, d->npu,
                           SIZE_MAX,   d->preparer,        d->options.qnn_dir, d->remote};
     hx_status status = hx_trial_init(&trial, hx_comparison_reference(comparison), comparison->samples,
-                                     &(hx_trial_options){"comparing", &d->c.thresholds}, error);
-    if (status == HX_OK) status = hx_trial_judge(&trial, &subject, error);
+                                     &(hx_trial_options){"comparing", &d->thresholds}, error);
+    if (status == HX_OK) status = hx_score_trial(&trial, &subject, error);
     if (status == HX_OK) status = hx_comparison_measure(comparison, &trial, &subject, error);
     if (status == HX_OK) {
         hx_comparison_diagnose(comparison);
@@ -312,8 +288,8 @@ static hx_status run_comparison(debugger *d, hx_comparison *comparison, hx_error
 
 static hx_status write_rendered(debugger *d, const char *path, hx_render_fn *render, hx_error *error) {
     if (!path) return HX_OK;
-    hx_buffer text = {.host = &d->host};
-    render(d->c.report, &text);
+    hx_buffer text = {.host = &d->models.host};
+    render(d->report, &text);
     hx_status status = text.failed ? hx_fail_memory(error) : hx_write_file(path, text.data, text.size, error);
     hx_buffer_free(&text);
     return status;
@@ -326,19 +302,19 @@ static hx_status check_options(debugger *d, hx_error *error) {
     if ((unsigned)options->reference > HX_REFERENCE_TRANSFORMED || options->tap_mb < 0)
         return hx_fail(error, HX_BAD_ARGUMENT, "the reference is unknown, or tap_mb is negative");
     const char *const outputs[] = {options->csv_path, options->dot_path, options->html_path, options->dump_path};
-    const char *const compared[] = {options->model_path, options->program_path};
-    return hx_check_outputs(&d->c, (hx_strings){outputs, HX_COUNT(outputs)}, (hx_strings){compared, HX_COUNT(compared)},
-                            error);
+    const char *const files[] = {options->model_path, options->program_path, options->weights_path};
+    const hx_strings read[] = {{files, HX_COUNT(files)}, options->input_paths, options->op_bodies};
+    return hx_check_outputs(arena_of(d), (hx_strings){outputs, HX_COUNT(outputs)}, read, HX_COUNT(read),
+                            options->custom_ops, error);
 }
 
 static void start_report(debugger *d) {
-    hx_json_put_text(d->c.report, "model", d->options.model_path);
-    hx_json_put_text(d->c.report, "program", d->options.program_path);
-    hx_json_put_text(d->c.report, "reference",
+    hx_json_put_text(d->report, "model", d->options.model_path);
+    hx_json_put_text(d->report, "program", d->options.program_path);
+    hx_json_put_text(d->report, "reference",
                      d->options.reference == HX_REFERENCE_ORIGINAL ? "original" : "transformed");
     static const char *const findings[] = {"first_bad", "first_bad_id", "verdict", "fix"};
-    for (size_t i = 0; i < HX_COUNT(findings); i++) hx_json_put_text(d->c.report, findings[i], NULL);
-    hx_json_array(d->c.report, "warnings");
+    for (size_t i = 0; i < HX_COUNT(findings); i++) hx_json_put_text(d->report, findings[i], NULL);
 }
 
 static hx_status compare(debugger *d, hx_report **out_report, hx_error *error) {
@@ -346,7 +322,6 @@ static hx_status compare(debugger *d, hx_report **out_report, hx_error *error) {
     start_report(d);
     HX_TRY(read_program(d, error));
     HX_TRY(choose_methods(d, error));
-    HX_TRY(hx_read_import_notes(&d->c, &d->module, error));
     HX_TRY(import_model(d, error));
     HX_TRY(open_data(d, error));
     for (size_t i = 0; i < d->comparisons.count; i++) HX_TRY(plan_comparison(d, i, error));
@@ -354,9 +329,11 @@ static hx_status compare(debugger *d, hx_report **out_report, hx_error *error) {
     if (d->options.dump_path) HX_TRY(begin_dump(d, error));
     for (size_t i = 0; i < d->comparisons.count; i++) HX_TRY(run_comparison(d, &d->comparisons.items[i], error));
 
+    HX_TRY(hx_report_warnings(&d->models.warnings, d->report, error));
     d->is_dumping = false;
     if (d->options.dump_path) HX_TRY(hx_output_commit(&d->dump, error));
-    HX_TRY(hx_report_create(&d->host, d->c.report, d->missed, out_report, error)); /* which finds any part missing */
+    HX_TRY(
+        hx_report_create(&d->models.host, d->report, d->missed, out_report, error)); /* which finds any part missing */
     HX_TRY(write_rendered(d, d->options.csv_path, hx_render_csv, error));
     HX_TRY(write_rendered(d, d->options.dot_path, hx_render_dot, error));
     return write_rendered(d, d->options.html_path, hx_render_html, error);
@@ -365,18 +342,12 @@ static hx_status compare(debugger *d, hx_report **out_report, hx_error *error) {
 hx_status hx_compare_on(const hx_remote *remote, const hx_compare_options *options, hx_report **out_report,
                         hx_error *error) {
     if (out_report) *out_report = NULL;
-    debugger d = {.module.ir.arena.host = &d.host};
+    debugger d = {.module.ir.arena.host = &d.models.host};
     HX_TRY(hx_options_copy(&d.options, sizeof d.options, options, error));
     d.remote = remote;
-    hx_compile_options as_compile = {.size = sizeof as_compile,
-                                     .host = d.options.host,
-                                     .images = d.options.images,
-                                     .input_paths = d.options.input_paths,
-                                     .weights_path = d.options.weights_path,
-                                     .op_bodies = d.options.op_bodies,
-                                     .custom_ops = d.options.custom_ops};
+    d.report = json_object_new_object();
     hx_error cause;
-    hx_status status = hx_compilation_start(&d.c, &as_compile, &d.host, &cause);
+    hx_status status = hx_models_init(&d.models, d.options.host, d.options.custom_ops, &cause);
     hx_report *report = NULL;
     if (status == HX_OK) status = compare(&d, &report, &cause);
     if (out_report && status == HX_OK)
@@ -389,7 +360,8 @@ hx_status hx_compare_on(const hx_remote *remote, const hx_compare_options *optio
     hx_npu_unload(d.npu);
     for (size_t i = 0; i < d.comparisons.count; i++) hx_graph_destroy(d.comparisons.items[i].transformed);
     hx_module_free(&d.module);
-    hx_compilation_free(&d.c);
+    json_object_put(d.report);
+    hx_models_free(&d.models);
     return status == HX_OK ? HX_OK : hx_fail(error, status, "%s", cause.message);
 }
 

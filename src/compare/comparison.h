@@ -3,9 +3,10 @@
 #ifndef HX_COMPARE_COMPARISON_H
 #define HX_COMPARE_COMPARISON_H
 
-#include "compilation/compilation.h"
+#include "compiler/report/json.h"
 #include "formats/safetensors.h"
 #include "hexcast/compare.h"
+#include "import/import.h"
 #include "verify/match.h"
 #include "verify/tap.h"
 #include "verify/trial.h"

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "compilation/report.h"
+#include "compiler/report/json.h"
 
 /* page.html, with a terminator. */
 extern const unsigned char hx_compare_page[];

@@ -1,147 +1,278 @@
-/* The compile driver: runs the stages in order, and writes the program with its report. */
-#include "compiler/custom_ops.h"
-#include "compiler/import_notes.h"
+/* The compile driver. Its front half does all that is the same for every target, and its back half makes the program
+ * for one. Each stage gets the graphs and its own typed options, and what it finds goes into the report. */
 #include "compiler/paths.h"
+#include "compiler/recipe_notes.h"
 #include "compiler/recoverable.h"
-#include "compiler/signals.h"
-#include "compiler/stages.h"
-#include "compiler/tail.h"
-#include "executorch/stages.h"
+#include "compiler/report/report.h"
+#include "compiler/samples.h"
+#include "compiler/settings.h"
+#include "compiler/training.h"
 #include "guard/guard.h"
-#include "npu/partition/stages.h"
+#include "hxp/program_file.h"
+#include "hxp/training.h"
+#include "npu/legalize/legalize.h"
+#include "npu/partition/repair_rounds.h"
+#include "npu/partition/share.h"
 #include "passes/passes.h"
-#include "quantize/stages.h"
+#include "passes/postprocessing.h"
+#include "passes/signals.h"
 
-static bool targets_npu(const hx_compile_options *options) { return options->soc || options->soc_id; }
+#define DEFAULT_EMULATOR_BUDGET_S 90.0
 
-static hx_status settle_options(hx_compile_options *options, hx_error *error) {
-    if (!options->output_path) return hx_fail(error, HX_BAD_ARGUMENT, "no output path was given: add -o PROGRAM.hxp");
-    if ((unsigned)options->precision > HX_PRECISION_AUTO)
-        return hx_fail(error, HX_BAD_ARGUMENT, "there is no precision %d", options->precision);
-    if ((unsigned)options->range_method > HX_RANGE_PERCENTILE || (unsigned)options->weight_sharing > HX_SHARING_NEVER)
-        return hx_fail(error, HX_BAD_ARGUMENT, "range_method or weight_sharing is no member of its enum");
-    if ((unsigned)options->loss > HX_LOSS_MODEL || !options->loss != !options->trainable.count)
-        return hx_fail(error, HX_BAD_ARGUMENT, "--train GLOB and --loss mse, cross-entropy or model go together");
-    if (options->weight_block > 0 && options->weight_block % 16 != 0)
-        return hx_fail(error, HX_BAD_ARGUMENT, "a weight block of %d is not a multiple of 16", options->weight_block);
-    if (hx_writes_pte(options)) HX_TRY(hx_settle_pte_options(options, error));
-    bool npu = targets_npu(options);
-    if (options->precision == HX_PRECISION_DEFAULT) options->precision = npu ? HX_PRECISION_FP16 : HX_PRECISION_FP32;
+/* What a stage may depend on. */
+enum trait { NPU = 1, TRAINS = 2, INFERS = 4, PTE = 8, HXP = 16, BELOW_FLOAT32 = 32 };
 
-    if (!npu && options->precision == HX_PRECISION_FP16)
-        return hx_fail(error, HX_BAD_ARGUMENT, "fp16 is for the NPU: add --soc, or use fp32 for the CPU");
-    if (!npu && (options->require_npu || options->htp_version || options->vtcm_mb))
-        return hx_fail(error, HX_BAD_ARGUMENT, "%s needs an SoC: add --soc, such as --soc SM8650",
-                       options->require_npu ? "--require-npu" : "an HTP version or VTCM size");
+typedef struct compile {
+    hx_settings settings;
+    const hx_compile_options *options; /* the settings' own */
+    hx_models models;
+    hx_module *module; /* the models' own */
+    hx_partitioner partitioner;
+    hx_sample_set *tones; /* by method: a full-scale input, for one that takes a spectrum */
+    json_object *report;
+} compile;
+
+/* A stage has one of the two functions, and runs if the compile has all the traits that it needs. */
+typedef struct stage {
+    unsigned needs;
+    hx_status (*run)(compile *c, hx_error *error);
+    hx_status (*run_on_method)(compile *c, size_t index, hx_method *method, hx_error *error);
+} stage;
+
+static hx_status open_npu(compile *c, hx_error *error) {
+    const hx_compile_options *options = c->options;
+    char room[HX_MAX_PATH];
+    hx_partitioner_options wanted = {.soc = {options->soc, options->soc_id, options->htp_version, options->vtcm_mb},
+                                     .qnn_dir = options->qnn_dir,
+                                     .cache_dir = hx_cache_choose_folder(options->cache_dir, options->no_cache, room),
+                                     .prepare_timeout_s = options->prepare_timeout_s,
+                                     .skips = {options->skip_ops, options->skip_nodes},
+                                     .requires_npu = options->require_npu,
+                                     .is_for_pte = c->settings.writes_pte,
+                                     .weight_sharing = options->weight_sharing};
+    c->module->cpu_twin = options->cpu_twin;
+    HX_TRY(hx_partitioner_open(&c->partitioner, c->module, &wanted, &c->models.warnings, error));
+    if (options->precision != HX_PRECISION_FP16 || c->partitioner.has_fp16) return HX_OK;
+    return hx_fail(error, HX_UNSUPPORTED,
+                   "the NPU of %s has no fp16. Quantize the model: --precision w8a8 or w8a16, with --calib DATA",
+                   c->partitioner.soc.name);
+}
+
+static hx_status import(compile *c, hx_error *error) {
+    HX_TRY(hx_import_models(&c->models, &c->settings.recipe, c->options->qnn_dir, error));
+    HX_TRY(hx_check_recipe_applied(&c->models, &c->settings.recipe, error));
+    return hx_store_recipe(&c->models, &c->settings.recipe, error);
+}
+
+static hx_status open_samples(compile *c, hx_error *error) {
+    const hx_compile_options *options = c->options;
+    hx_data_options data = {options->calibration_paths, options->input_paths, options->images, options->frame_inputs};
+    return hx_open_samples(&c->models, &data, error);
+}
+
+static hx_status differentiate(compile *c, hx_error *error) {
+    c->module->ir.keeps_weights = c->options->precision == HX_PRECISION_FP32;
+    return hx_add_training(&c->models, c->options->loss, error);
+}
+
+static hx_status link_state(compile *c, hx_error *error) {
+    return hx_link_methods(c->module, c->models.samples, c->options->threads, error);
+}
+
+static hx_status describe_methods(compile *c, hx_error *error) {
+    HX_TRY(hx_check_thresholds(&c->settings.thresholds, c->module, error));
+    return hx_report_methods(c->module, false, c->report, error);
+}
+
+static hx_status check_pte_state(compile *c, hx_error *error) { return hx_check_pte_state(c->module, error); }
+
+static hx_status simplify(compile *c, size_t index, hx_method *method, hx_error *error) {
+    HX_TRY(hx_progress(&c->models.host, "simplifying", index, c->module->methods.count, error));
+    /* Only the check needs the imported graph, and dropping it frees the weights that simplifying replaces. */
+    if (c->options->no_verify && !c->settings.targets_npu && !c->options->trainable.count)
+        hx_graph_replace(&c->models.imported[index].method.graph, NULL);
+    return hx_simplify(&method->graph, error);
+}
+
+static hx_status note_recoverable(compile *c, size_t index, hx_method *method, hx_error *error) {
+    (void)index;
+    return hx_note_recoverable(c->module, method->graph, error);
+}
+
+static hx_status keep_signals(compile *c, size_t index, hx_method *method, hx_error *error) {
+    hx_signal_options options = {hx_measured_samples(&c->models.samples[index]), c->options->threads,
+                                 hx_precision_quantizes(c->options->precision) || c->settings.pins.count};
+    return hx_keep_signals(&method->graph, &options, &c->tones[index], error);
+}
+
+static hx_status keep_postprocessing(compile *c, size_t index, hx_method *method, hx_error *error) {
+    (void)c, (void)index;
+    return hx_keep_postprocessing(&method->graph, error);
+}
+
+static hx_status legalize(compile *c, size_t index, hx_method *method, hx_error *error) {
+    hx_precision precision = c->options->precision;
+    hx_legalize_options options = {
+        .samples = hx_measured_samples(&c->models.samples[index]),
+        .threads = c->options->threads,
+        .for_half = precision == HX_PRECISION_FP16 || precision == HX_PRECISION_AUTO || c->settings.pins.count,
+        .stays_on_cpu = hx_is_kept_off_npu,
+        .user = &c->partitioner.options.skips,
+        .extremes = &c->tones[index],
+    };
+    method->guards = HX_NEW(&c->module->ir.arena, hx_guard, hx_guarded_count(method->graph));
+    return method->guards ? hx_legalize(&method->graph, &options, method->guards, error) : hx_fail_memory(error);
+}
+
+static hx_status quantize(compile *c, hx_error *error) {
+    hx_quantize_options options = {
+        .precision = c->options->precision,
+        .pins = c->settings.pins,
+        .weight_block = hx_weight_block(c->options),
+        .range_method = c->options->range_method,
+        .threads = c->options->threads,
+        .keeps_caches_in_float = !c->settings.targets_npu,
+        .lacks_float = c->settings.targets_npu && !c->partitioner.has_fp16,
+        .holdout = (size_t)HX_MAX(c->options->holdout, 0),
+        .thresholds = &c->settings.thresholds,
+    };
+    if (c->options->trainable.count) return hx_quantize_frozen(c->module, &options, error);
+    hx_quantize_findings found;
+    HX_TRY(hx_quantize(c->module, c->models.samples, &options, &c->models.warnings, &found, error));
+    hx_report_quantization(&found, c->options, c->report);
     return HX_OK;
 }
 
-static void start_report(hx_compilation *c) {
-    hx_json_put_text(c->report, "kind", "program");
-    hx_json_put_text(c->report, "hexcast_version", hx_version());
-    hx_json_put_text(c->report, "soc", NULL);
-    hx_json_put_text(c->report, "precision", hx_precision_text(c->options.precision));
-    hx_json_put_text(c->report, "qnn_version", NULL);
-    hx_json_put_int(c->report, "npu_partitions", 0);
-    hx_json_put_real(c->report, "npu_mac_share", 0);
-    hx_json_array(c->report, "cpu_nodes");
-    hx_json_array(c->report, "warnings");
+static hx_status separate_updates(compile *c, size_t index, hx_method *method, hx_error *error) {
+    (void)c, (void)index;
+    return hx_separate_updates(&method->graph, error);
 }
 
-static void list_all_as_cpu_nodes(hx_compilation *c) {
-    for (size_t m = 0; m < c->module.methods.count; m++) {
-        const hx_graph *graph = c->module.methods.items[m].graph;
-        for (size_t i = 0; i < graph->node_count; i++)
-            if (graph->nodes[i]->sources) hx_report_cpu_node(c, m, hx_node_source(graph->nodes[i]), "no SoC was given");
-    }
-}
+static hx_status partition(compile *c, hx_error *error) { return hx_partition_methods(&c->partitioner, error); }
 
-static hx_status transform(hx_compilation *c, hx_error *error) {
-    bool trains = c->options.trainable.count > 0;
-    c->module.ir.keeps_weights = trains && c->options.precision == HX_PRECISION_FP32;
-    for (size_t m = 0; m < c->module.methods.count; m++) {
-        HX_TRY(hx_progress(c->host, "simplifying", m, c->module.methods.count, error));
-        if (c->options.no_verify && !c->target && !trains) hx_graph_replace(&c->work[m].imported.method.graph, NULL);
-        HX_TRY(hx_simplify(&c->module.methods.items[m].graph, error));
-        if (c->target && !trains) HX_TRY(hx_note_recoverable(&c->module, c->module.methods.items[m].graph, error));
-    }
-    HX_TRY(hx_stage_keep_signals(c, error));
-    for (size_t m = 0; m < c->module.methods.count; m++) HX_TRY(hx_mark_tail(&c->module.methods.items[m].graph, error));
-    if (c->target) HX_TRY(hx_stage_legalize(c, error));
-    HX_TRY(trains ? hx_stage_quantize_frozen(c, error) : hx_stage_quantize(c, error));
-    if (hx_writes_pte(&c->options)) HX_TRY(hx_stage_separate_updates(c, error));
-    if (c->target) return hx_stage_place(c, error);
-    (hx_has_adopted_contexts(c) ? hx_report_adopted_contexts : list_all_as_cpu_nodes)(c);
+static bool has_adopted_contexts(const compile *c) { return !c->settings.targets_npu && c->module->contexts.count; }
+
+static hx_status verify(compile *c, hx_error *error) {
+    hx_verify_findings found = {0};
+    hx_verify_options options = {.module = c->module,
+                                 .imported = c->models.imported,
+                                 .samples = c->models.samples,
+                                 .thresholds = &c->settings.thresholds,
+                                 .threads = c->options->threads,
+                                 .budget_s = c->options->emulator_budget_s > 0 ? c->options->emulator_budget_s
+                                                                               : DEFAULT_EMULATOR_BUDGET_S};
+    if (c->options->no_verify && c->settings.thresholds.count)
+        hx_warn(&c->models.warnings, "under --no-verify, the program is not checked against --min-sqnr");
+    if (!c->options->no_verify && !has_adopted_contexts(c))
+        HX_TRY(c->settings.targets_npu ? hx_verify_and_repair(&c->partitioner, &options, &found, error)
+                                       : hx_verify(&options, &found, error));
+    hx_report_accuracy(&options, &found, c->options->precision, &c->models.warnings, c->report);
     return HX_OK;
 }
 
-/* A model may have nothing to quantize, or nothing that the NPU takes. */
-static void report_applied_precision(hx_compilation *c) {
-    bool is_quantized = false;
-    for (size_t m = 0; m < c->module.methods.count; m++)
-        is_quantized |= hx_graph_is_quantized(c->module.methods.items[m].graph);
-    if (is_quantized || hx_has_adopted_contexts(c)) return;
-    hx_json_put_text(c->report, "precision",
-                     hx_precision_text(c->module.contexts.count ? HX_PRECISION_FP16 : HX_PRECISION_FP32));
+static hx_status guard(compile *c, size_t index, hx_method *method, hx_error *error) {
+    const hx_method_samples *samples = &c->models.samples[index];
+    hx_guard_options options = {.samples = hx_measured_samples(samples),
+                                .are_calibration = samples->calibration.count > 0,
+                                .only_finite = strcmp(method->name, HX_TRAIN_METHOD) == 0,
+                                .threads = c->options->threads};
+    return hx_find_guards(method, &options, error);
 }
 
-static hx_status build(hx_compilation *c, hx_error *error) {
-    start_report(c);
-    if (targets_npu(&c->options)) HX_TRY(hx_npu_target_open(c, error));
-    HX_TRY(hx_parse_qnn_ops(c, error));
-    HX_TRY(hx_stage_import(c, false, error));
-    c->options.no_verify |= hx_has_adopted_contexts(c); /* there is no graph to check them against */
-    HX_TRY(hx_note_custom_ops(c, error));
-    HX_TRY(hx_write_import_notes(c, error));
-    HX_TRY(hx_stage_open_data(c, error));
-    HX_TRY(c->options.trainable.count ? hx_stage_differentiate(c, 0, error) : hx_stage_link_methods(c, error));
-    HX_TRY(hx_parse_thresholds(&c->module, c->options.min_sqnr, &c->thresholds, error));
-    HX_TRY(hx_report_methods(&c->module, false, c->report, error));
-    if (hx_writes_pte(&c->options)) HX_TRY(hx_check_pte_state(c, error));
-    HX_TRY(transform(c, error));
-    HX_TRY(hx_stage_verify(c, error));
-    report_applied_precision(c);
-    if (!hx_writes_pte(&c->options)) HX_TRY(hx_stage_guard(c, error));
-    return c->target ? hx_stage_share_weights(c, error) : HX_OK;
+static hx_status share_weights(compile *c, hx_error *error) { return hx_share_weights(&c->partitioner, error); }
+
+static hx_status describe_placement(compile *c, hx_error *error) {
+    hx_report_precision(c->module, has_adopted_contexts(c), c->report);
+    return c->settings.targets_npu ? hx_report_partitions(&c->partitioner, c->report, error)
+                                   : hx_report_unpartitioned(c->module, c->report, error);
 }
 
-static hx_status write_program(hx_compilation *c, hx_output_file *file, hx_report **out_report, hx_error *error) {
-    HX_TRY(hx_progress(c->host, "writing", 0, 0, error));
-    /* How this compile went is no part of the program, which the same input should give byte for byte. */
-    json_object *circumstances = json_object_get(json_object_object_get(c->report, HX_PREPARE_KEY));
-    json_object_object_del(c->report, HX_PREPARE_KEY);
-    hx_buffer text = {.host = c->host};
-    hx_json_write(&text, c->report);
-    hx_note note = {HX_REPORT_NOTE, text.failed ? NULL : hx_arena_text(&c->module.ir.arena, text.data, text.size)};
-    hx_buffer_free(&text);
-    if (circumstances) hx_json_put(c->report, HX_PREPARE_KEY, circumstances);
-    if (!note.text || !HX_PUSH(&c->module.ir.arena, &c->module.notes, note)) return hx_fail_memory(error);
-    HX_TRY(hx_writes_pte(&c->options) ? hx_stage_write_pte(c, file, error) : hx_module_write(&c->module, file, error));
+/* The NPU is opened first, so that a mistake in the SoC or the libraries shows before a long import. */
+static const stage FRONT_HALF[] = {
+    {NPU, open_npu},      {0, import},           {0, open_samples},      {TRAINS, differentiate},
+    {INFERS, link_state}, {0, describe_methods}, {PTE, check_pte_state}, {0, .run_on_method = simplify},
+};
+
+static const stage BACK_HALF[] = {
+    {NPU | INFERS, .run_on_method = note_recoverable},
+    {BELOW_FLOAT32, .run_on_method = keep_signals},
+    {0, .run_on_method = keep_postprocessing},
+    {NPU, .run_on_method = legalize},
+    {0, quantize},
+    {PTE, .run_on_method = separate_updates},
+    {NPU, partition},
+    {0, verify},
+    {HXP, .run_on_method = guard},
+    {NPU, share_weights},
+    {0, describe_placement},
+};
+
+static hx_status run_stages(compile *c, const stage *stages, size_t count, hx_error *error) {
+    const hx_settings *s = &c->settings;
+    unsigned traits = (s->targets_npu ? NPU : 0) | (s->options.trainable.count ? TRAINS : INFERS) |
+                      (s->writes_pte ? PTE : HXP) |
+                      (s->options.precision != HX_PRECISION_FP32 || s->pins.count ? BELOW_FLOAT32 : 0);
+    for (const stage *next = stages; next < stages + count; next++) {
+        if (next->needs & ~traits) continue;
+        if (next->run) HX_TRY(next->run(c, error));
+        for (size_t m = 0; next->run_on_method && m < c->module->methods.count; m++)
+            HX_TRY(next->run_on_method(c, m, &c->module->methods.items[m], error));
+    }
+    return HX_OK;
+}
+
+/* The program stores the report, but not the times and cache hits of this one compile. So the same input gives the same
+ * file, byte for byte. */
+static hx_status write_program(compile *c, hx_output_file *file, hx_report **out_report, hx_error *error) {
+    HX_TRY(hx_progress(&c->models.host, "writing", 0, 0, error));
+    HX_TRY(hx_report_warnings(&c->models.warnings, c->report, error));
+    HX_TRY(hx_store_report(c->module, c->report, error));
+    HX_TRY(c->settings.writes_pte ? hx_write_pte(c->module, c->partitioner.has_fp16, c->options->qnn_dir, file, error)
+                                  : hx_module_write(c->module, file, error));
+    if (c->settings.targets_npu) hx_report_prepare_times(c->partitioner.preparer, c->report);
     hx_json_put_int(c->report, "file_bytes", (int64_t)file->size);
-    return hx_report_create(c->host, c->report, hx_json_entry(c->report, "missed", 0) != NULL, out_report, error);
+    return hx_report_create(&c->models.host, c->report, hx_json_entry(c->report, "missed", 0) != NULL, out_report,
+                            error);
 }
 
-static hx_status compile(hx_compilation *c, hx_report **out_report, hx_error *error) {
-    HX_TRY(settle_options(&c->options, error));
-    HX_TRY(hx_check_outputs(c, (hx_strings){&c->options.output_path, 1}, (hx_strings){0}, error));
-    HX_TRY(build(c, error));
+static hx_status run_compile(compile *c, const hx_compile_options *options, hx_report **out_report, hx_error *error) {
+    HX_TRY(hx_models_init(&c->models, options->host, options->custom_ops, error));
+    HX_TRY(hx_parse_settings(options, c->module, &c->settings, error));
+    hx_arena *arena = &c->module->ir.arena;
+    hx_strings weight_files = hx_weight_files(arena, &c->settings.recipe);
+    c->tones = HX_NEW(arena, hx_sample_set, c->settings.recipe.methods.count);
+    c->report = hx_start_compile_report(c->options->precision);
+    if (!weight_files.items || !c->tones || !c->report) return hx_fail_memory(error);
+    const hx_strings read[] = {weight_files, options->calibration_paths, options->input_paths, options->op_bodies};
+    HX_TRY(hx_check_outputs(arena, (hx_strings){&options->output_path, 1}, read, HX_COUNT(read), options->custom_ops,
+                            error));
+
+    HX_TRY(run_stages(c, FRONT_HALF, HX_COUNT(FRONT_HALF), error));
+    HX_TRY(run_stages(c, BACK_HALF, HX_COUNT(BACK_HALF), error));
+
+    /* The program is as private as the files that its weights come from. */
     hx_output_file file;
-    HX_TRY(hx_open_program_output(c, &file, error));
+    HX_TRY(hx_output_open_with(&file, options->output_path, (hx_output_options){weight_files}, error));
     hx_status status = write_program(c, &file, out_report, error);
     if (status == HX_OK) return hx_output_commit(&file, error);
     hx_output_discard(&file);
     return status;
 }
 
-hx_status hx_compile(const hx_compile_options *options, hx_report **out_report, hx_error *error) {
-    hx_compilation c;
-    hx_host host;
+hx_status hx_compile(const hx_compile_options *given, hx_report **out_report, hx_error *error) {
+    if (out_report) *out_report = NULL;
+    hx_compile_options options;
+    HX_TRY(hx_options_copy(&options, sizeof options, given, error));
+    compile c = {.options = &c.settings.options, .module = &c.models.module};
     hx_report *report = NULL;
     hx_error cause;
-    hx_status status = hx_compilation_start(&c, options, &host, &cause);
-    if (status == HX_OK) status = compile(&c, &report, &cause);
-    hx_compilation_free(&c);
-    if (out_report) *out_report = status == HX_OK ? report : NULL;
-    if (!out_report || status != HX_OK) hx_report_destroy(report);
+    hx_status status = run_compile(&c, &options, &report, &cause);
+    json_object_put(c.report);
+    hx_partitioner_close(&c.partitioner);
+    hx_models_free(&c.models);
+    if (out_report && status == HX_OK)
+        *out_report = report;
+    else
+        hx_report_destroy(report);
     return status == HX_OK ? HX_OK : hx_fail(error, status, "%s", cause.message);
 }

@@ -1,203 +1,56 @@
 /* Describes models and programs. */
-#include <math.h>
 #include <string.h>
 
-#include "compiler/op_calls.h"
-#include "compiler/stages.h"
-#include "executorch/stages.h"
-#include "hxp/batch_note.h"
-#include "hxp/image_recipe.h"
-#include "ir/text.h"
-#include "quantize/search.h"
-#include "runtime/program.h"
+#include "compiler/models.h"
+#include "compiler/report/report.h"
+#include "hxp/program_file.h"
 
-static hx_status put_graph_text(const hx_graph *graph, json_object *entry, hx_error *error) {
-    hx_buffer text = {.host = hx_graph_host(graph)};
-    hx_graph_print(graph, &text);
-    hx_json_put_text(entry, "graph", hx_buffer_text(&text));
-    bool failed = text.failed;
-    hx_buffer_free(&text);
-    return failed ? hx_fail_memory(error) : HX_OK;
+static hx_status inspect_model(hx_models *models, const char *path, const hx_inspect_options *options,
+                               json_object *report, hx_error *error) {
+    hx_module *module = &models->module;
+    const hx_model model = {.size = sizeof model, .path = path}, *only[] = {&model};
+    hx_recipe recipe = {.op_bodies = options->op_bodies, .survey = true};
+    HX_TRY(hx_plan_methods(&module->ir.arena, only, 1, options->shapes, false, &recipe, error));
+    HX_TRY(hx_import_models(models, &recipe, options->qnn_dir, error));
+    HX_TRY(hx_report_warnings(&models->warnings, report, error));
+    hx_json_put_text(report, "torch_version", models->imported[0].torch_version);
+    hx_json_put_int(report, "parameters", models->imported[0].parameter_count);
+    HX_TRY(hx_report_methods(module, options->graph_text, report, error));
+    for (size_t m = 0; m < module->methods.count; m++) hx_report_survey(&models->imported[m], m, report);
+    return module->contexts.count ? hx_report_unpartitioned(module, report, error) : HX_OK;
 }
 
-static void put_axes(json_object *entry, const char *key, const hx_batch_axis *axes, size_t count) {
-    json_object *array = hx_json_array(entry, key);
-    for (size_t i = 0; i < count; i++) hx_json_push(array, json_object_new_int(axes[i].axis));
-}
-
-static hx_status put_batch(hx_arena *arena, const hx_module *module, const hx_method *method, json_object *method_entry,
-                           hx_error *error) {
-    static const char *const kinds[] = {"none", "pooled", "independent"};
-    hx_batch batch;
-    HX_TRY(hx_method_batch(arena, module, method, &batch, error));
-    json_object *entry = hx_json_put(method_entry, "batch", json_object_new_object());
-    hx_json_put_text(entry, "kind", kinds[batch.kind]);
-    hx_json_put_int(entry, "rows", batch.rows);
-    hx_json_put_text(entry, "reason", *batch.reason ? batch.reason : NULL);
-    put_axes(entry, "input_axes", batch.inputs, method->graph->input_count);
-    put_axes(entry, "output_axes", batch.outputs, hx_method_result_count(method));
-    return HX_OK;
-}
-
-static hx_status put_method(hx_arena *arena, const hx_module *module, const hx_method *method, json_object *entry,
-                            hx_error *error) {
-    hx_method_info info;
-    HX_TRY(hx_describe_method(arena, method, &info, error));
-    json_object *inputs = hx_json_array(entry, "inputs"), *outputs = hx_json_array(entry, "outputs");
-    for (size_t i = 0; i < info.input_count; i++) hx_json_push(inputs, hx_json_tensor_info(info.inputs[i]));
-    for (size_t i = 0; i < info.output_count; i++) hx_json_push(outputs, hx_json_tensor_info(info.outputs[i]));
-    HX_TRY(put_batch(arena, module, method, entry, error));
-    hx_json_put_int(entry, "macs", (int64_t)fmin(hx_graph_macs(method->graph), 0x1p62));
-    return outputs && json_object_array_length(outputs) == info.output_count ? HX_OK : hx_fail_memory(error);
-}
-
-static hx_status put_variables(const hx_graph *graph, hx_table *listed, json_object *report, hx_error *error) {
-    for (size_t i = 0; i < graph->variable_count; i++) {
-        hx_value *value = graph->variables[i].value;
-        if (hx_table_get_text(listed, value->name)) continue;
-        if (!hx_table_put_text(listed, value->name, value)) return hx_fail_memory(error);
-        hx_tensor_info info = hx_type_info(&value->type, value->name);
-        hx_json_push(hx_json_array(report, value->role == HX_STATE ? "state" : "trainable"),
-                     hx_json_tensor_info(&info));
-    }
-    return HX_OK;
-}
-
-static void put_channels(json_object *entry, const char *key, const float *values, int count) {
-    json_object *array = count ? hx_json_array(entry, key) : NULL;
-    for (int i = 0; i < count; i++) hx_json_push(array, json_object_new_double(values[i]));
-}
-
-/* Under the names of the flags, and only those that were given. */
-static hx_status put_image_recipe(const hx_module *module, json_object *report, hx_error *error) {
-    static const char *const fits[] = {NULL, "crop", "stretch", "letterbox"}, *const orders[] = {NULL, "rgb", "bgr"};
-    hx_image_options recipe;
-    HX_TRY(hx_image_recipe(module, NULL, HX_F32, &recipe, error));
-    json_object *entry = hx_json_put(report, "images", json_object_new_object());
-    if (recipe.fit) hx_json_put_text(entry, "fit", fits[recipe.fit]);
-    if (recipe.resize) hx_json_put_int(entry, "resize", recipe.resize);
-    if (recipe.fill) hx_json_put_int(entry, "fill", recipe.fill);
-    if (recipe.channel_order) hx_json_put_text(entry, "channel-order", orders[recipe.channel_order]);
-    put_channels(entry, "mean", recipe.mean, recipe.channel_count);
-    put_channels(entry, "std", recipe.std, recipe.channel_count);
-    return HX_OK;
-}
-
-hx_status hx_report_methods(const hx_module *module, bool graph_text, json_object *report, hx_error *error) {
-    hx_arena arena = {.host = module->ir.arena.host};
-    hx_table listed = {.arena = &arena};
-    json_object *methods = hx_json_array(report, "methods");
-    hx_json_array(report, "state");
-    hx_status status = put_image_recipe(module, report, error);
-    for (size_t m = 0; m < module->methods.count && status == HX_OK; m++) {
-        const hx_method *method = &module->methods.items[m];
-        json_object *entry = hx_json_push(methods, json_object_new_object());
-        hx_json_put_text(entry, "name", method->name);
-        if (!entry) status = hx_fail_memory(error);
-        if (!entry || !method->graph) continue;
-        status = put_method(&arena, module, method, entry, error);
-        if (status == HX_OK) status = put_variables(method->graph, &listed, report, error);
-        if (status == HX_OK && graph_text) status = put_graph_text(method->graph, entry, error);
-    }
-    hx_arena_free(&arena);
-    return status;
-}
-
-static void put_survey(const hx_imported *imported, json_object *entry, json_object *report) {
-    if (!imported->method.graph) {
-        for (size_t i = 0; i < imported->input_count; i++)
-            hx_json_push(hx_json_array(entry, "inputs"), hx_json_tensor_info(&imported->inputs[i]));
-        for (size_t i = 0; i < imported->output_count; i++)
-            hx_json_push(hx_json_array(entry, "outputs"), hx_json_tensor_info(&imported->outputs[i]));
-    }
-    hx_json_put_text(entry, "input_tree", imported->method.input_tree);
-    json_object *counts = hx_json_put(entry, "op_counts", json_object_new_object());
-    for (size_t i = 0; i < imported->nodes.count; i++) {
-        const char *op = imported->nodes.items[i]->op;
-        hx_json_put_int(counts, op, json_object_get_int64(json_object_object_get(counts, op)) + 1);
-    }
-    json_object *unsupported = hx_json_array(report, "unsupported");
-    for (size_t i = 0; i < imported->refusals.count; i++) {
-        const hx_refusal *refusal = &imported->refusals.items[i];
-        hx_json_put_text(hx_json_push(unsupported, hx_json_source(refusal->source)), "reason", refusal->reason);
-    }
-}
-
-static hx_status inspect_model(hx_compilation *c, bool graph_text, hx_error *error) {
-    hx_json_put_text(c->report, "kind", "model");
-    hx_json_array(c->report, "warnings");
-    HX_TRY(hx_stage_import(c, true, error));
-    hx_json_put_text(c->report, "torch_version", c->work[0].imported.torch_version);
-    hx_json_put_int(c->report, "parameters", c->work[0].imported.parameter_count);
-    HX_TRY(hx_report_methods(&c->module, graph_text, c->report, error));
-    if (hx_has_adopted_contexts(c)) hx_report_adopted_contexts(c);
-    for (size_t m = 0; m < c->module.methods.count; m++)
-        put_survey(&c->work[m].imported, hx_json_entry(c->report, "methods", m), c->report);
-    return HX_OK;
-}
-
-static json_object *entry_named(json_object *entries, const char *name) {
-    for (size_t i = 0; json_object_is_type(entries, json_type_array) && i < json_object_array_length(entries); i++) {
-        json_object *entry = json_object_array_get_idx(entries, i);
-        const char *own = json_object_get_string(json_object_object_get(entry, "name"));
-        if (own && strcmp(own, name) == 0) return entry;
-    }
-    return NULL;
-}
-
-/* An infinite end is null. State that several methods guard shows the range of the last. */
-static void put_guards(const hx_method *method, json_object *method_entry, json_object *report) {
-    for (size_t i = 0; method->guards && i < hx_guarded_count(method->graph); i++) {
-        const hx_guard *guard = &method->guards[i];
-        json_object *entries = i < method->graph->input_count ? json_object_object_get(method_entry, "inputs")
-                                                              : json_object_object_get(report, "state");
-        json_object *entry = entry_named(entries, hx_guarded_value(method->graph, i)->name);
-        if (!guard->is_checked || !entry) continue;
-        json_object *range = hx_json_put(entry, "range", json_object_new_array());
-        const double ends[] = {guard->lowest, guard->highest};
-        for (size_t k = 0; range && k < HX_COUNT(ends); k++)
-            json_object_array_add(range, isfinite(ends[k]) ? json_object_new_double(ends[k]) : NULL);
-        if (guard->least_peak > 0) hx_json_put_real(entry, "least_peak", guard->least_peak);
-    }
-}
-
-/* A program is described by the report of its compile, and by what the report of an older one lacks. */
-static hx_status inspect_program(hx_compilation *c, hx_blob *file, hx_module *module, bool graph_text,
+/* A program is described by the report of its compile, which takes the place of *report. */
+static hx_status inspect_program(hx_blob *file, hx_module *program, bool graph_text, json_object **report,
                                  hx_error *error) {
-    HX_TRY(hx_module_read(file, true, module, error));
-    const char *note = hx_module_note(module, HX_REPORT_NOTE);
+    HX_TRY(hx_module_read(file, true, program, error));
+    const char *note = hx_module_note(program, HX_REPORT_NOTE);
     const hx_json *stored = NULL;
-    if (note) HX_TRY(hx_json_parse(&c->module.ir.arena, note, strlen(note), &stored, error));
-    if (hx_json_length(hx_json_member(stored, "methods")) != module->methods.count)
+    if (note) HX_TRY(hx_json_parse(&program->ir.arena, note, strlen(note), &stored, error));
+    if (hx_json_length(hx_json_member(stored, "methods")) != program->methods.count)
         return hx_fail(error, HX_BAD_FILE, "the program holds no report of its compile: compile it again");
-    json_object_put(c->report);
-    c->report = hx_json_copy(stored);
-    for (size_t m = 0; m < module->methods.count; m++) {
-        json_object *entry = hx_json_entry(c->report, "methods", m);
-        if (!json_object_is_type(entry, json_type_object)) continue;
-        put_guards(&module->methods.items[m], entry, c->report);
-        HX_TRY(put_batch(&c->module.ir.arena, module, &module->methods.items[m], entry, error));
-        if (graph_text) HX_TRY(put_graph_text(module->methods.items[m].graph, entry, error));
-    }
-    return put_image_recipe(module, c->report, error);
+    json_object_put(*report);
+    *report = hx_json_copy(stored);
+    return hx_report_program(program, graph_text, *report, error);
 }
 
-static hx_status inspect(hx_compilation *c, const char *path, bool graph_text, const char *calls_of, hx_error *error) {
+static hx_status inspect(hx_models *models, const char *path, const hx_inspect_options *options, json_object **report,
+                         hx_error *error) {
     hx_blob *file;
-    HX_TRY(hx_blob_map_file(c->host, path, &file, error));
+    HX_TRY(hx_blob_map_file(&models->host, path, &file, error));
     hx_status status;
-    if (calls_of) {
-        status = hx_report_op_calls(c, file, calls_of, error);
+    if (options->calls_of) {
+        status = hx_report_op_calls(&models->module.ir.arena, file, options->calls_of, *report, error);
     } else if (hx_is_program_file(file->data, file->size)) {
-        hx_module module = {.ir.arena.host = c->host};
-        status = inspect_program(c, file, &module, graph_text, error);
-        hx_module_free(&module);
+        hx_module program = {.ir.arena.host = &models->host};
+        status = inspect_program(file, &program, options->graph_text, report, error);
+        hx_module_free(&program);
         if (status != HX_OK) hx_error_prefix(error, "%s", path);
     } else {
-        status = inspect_model(c, graph_text, error);
-        if (hx_is_pte_file(file->data, file->size)) hx_json_put_text(c->report, "kind", "executorch");
+        hx_json_put_text(*report, "kind", hx_is_pte_file(file->data, file->size) ? "executorch" : "model");
+        status = inspect_model(models, path, options, *report, error);
     }
-    if (status == HX_OK) hx_json_put_int(c->report, "file_bytes", (int64_t)file->size);
+    hx_json_put_int(*report, "file_bytes", (int64_t)file->size);
     hx_blob_release(file);
     return status;
 }
@@ -207,21 +60,13 @@ hx_status hx_inspect(const char *path, const hx_inspect_options *given, hx_repor
     *out_report = NULL;
     hx_inspect_options options;
     HX_TRY(hx_options_copy(&options, sizeof options, given, error));
-    const hx_model model = {.size = sizeof model, .path = path}, *models[] = {&model};
-    hx_compile_options as_compile = {.size = sizeof as_compile,
-                                     .host = options.host,
-                                     .models = models,
-                                     .model_count = 1,
-                                     .qnn_dir = options.qnn_dir,
-                                     .shapes = options.shapes,
-                                     .op_bodies = options.op_bodies,
-                                     .custom_ops = options.custom_ops};
-    hx_compilation c;
-    hx_host host;
+    hx_models models;
     hx_error cause;
-    hx_status status = hx_compilation_start(&c, &as_compile, &host, &cause);
-    if (status == HX_OK) status = inspect(&c, path, options.graph_text, options.calls_of, &cause);
-    if (status == HX_OK) status = hx_report_create(c.host, c.report, false, out_report, &cause);
-    hx_compilation_free(&c);
+    json_object *report = json_object_new_object();
+    hx_status status = hx_models_init(&models, options.host, options.custom_ops, &cause);
+    if (status == HX_OK) status = inspect(&models, path, &options, &report, &cause);
+    if (status == HX_OK) status = hx_report_create(&models.host, report, false, out_report, &cause);
+    json_object_put(report);
+    hx_models_free(&models);
     return status == HX_OK ? HX_OK : hx_fail(error, status, "%s", cause.message);
 }

@@ -1,15 +1,15 @@
-/* The files that a compile or a comparison reads, and what follows from them for the files that it writes. */
+/* The files that a compile or a comparison reads, which none of its outputs may replace. */
 #ifndef HX_COMPILER_PATHS_H
 #define HX_COMPILER_PATHS_H
 
-#include "base/file.h"
-#include "compilation/compilation.h"
+#include "compiler/recipe.h"
 
-/* hx_check_output for each of `outputs`, against the others, the files that c->options name, and `also_read`. Entries
- * of both lists may be NULL. */
-hx_status hx_check_outputs(hx_compilation *c, hx_strings outputs, hx_strings also_read, hx_error *error);
+/* The model files, and the --weights file or NULL. When out of memory, `items` is NULL. */
+hx_strings hx_weight_files(hx_arena *arena, const hx_recipe *recipe);
 
-/* Opens the program's file, which is as private as the files that its weights come from. */
-hx_status hx_open_program_output(hx_compilation *c, hx_output_file *file, hx_error *error);
+/* Calls hx_check_output for each of `outputs`, against the other outputs, the lists in `read`, and the libraries of the
+ * custom ops. Any path may be NULL. */
+hx_status hx_check_outputs(hx_arena *arena, hx_strings outputs, const hx_strings *read, size_t list_count,
+                           const hx_custom_ops *custom_ops, hx_error *error);
 
 #endif

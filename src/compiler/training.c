@@ -1,9 +1,9 @@
-/* Turns the training method's graph into the joint forward and backward graph that program/training.h describes. */
+#include "compiler/training.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "autodiff/autodiff.h"
-#include "compiler/stages.h"
 #include "hxp/batch_note.h"
 #include "hxp/training.h"
 #include "ir/rewrite.h"
@@ -11,7 +11,8 @@
 #include "train/batch.h"
 
 typedef struct joiner {
-    hx_compilation *c;
+    hx_models *models;
+    hx_loss loss;
     bool *trained; /* by old value id: it depends on a parameter */
     HX_LIST(hx_port) ports;
 } joiner;
@@ -58,11 +59,10 @@ static hx_value *cross_entropies(hx_builder *b, hx_module *module, hx_value *log
     return hx_mul(b, hx_squeeze(b, chosen, -1), hx_neg(b, weights));
 }
 
-static hx_value *loss_terms(hx_builder *b, hx_compilation *c) {
+static hx_value *loss_terms(hx_builder *b, hx_module *module, hx_loss loss) {
     static const hx_source source = {"loss", "hexcast.loss", "", ""};
-    hx_loss loss = c->options.loss;
     hx_set_source(b, &source);
-    add_note(b, &c->module, HX_LOSS_NOTE, hx_loss_name(loss));
+    add_note(b, module, HX_LOSS_NOTE, hx_loss_name(loss));
     for (size_t i = 0; i < b->inputs.count; i++)
         if (loss != HX_LOSS_MODEL && strcmp(b->inputs.items[i]->name, HX_TARGET_INPUT) == 0)
             return hx_builder_fail(
@@ -74,7 +74,7 @@ static hx_value *loss_terms(hx_builder *b, hx_compilation *c) {
         output = hx_cast(b, output, HX_F32);
         return loss == HX_LOSS_MODEL ? output
                : loss == HX_LOSS_MSE ? squared_errors(b, output)
-                                     : cross_entropies(b, &c->module, output);
+                                     : cross_entropies(b, module, output);
     }
     return hx_builder_fail(b, HX_BAD_MODEL, "%s",
                            loss == HX_LOSS_MODEL
@@ -90,7 +90,8 @@ static void add_port(hx_builder *b, joiner *j, hx_value *value, hx_port port) {
 
 static void add_loss_and_gradients(hx_builder *b, void *user) {
     joiner *j = user;
-    hx_value *terms = loss_terms(b, j->c), *scale = hx_add_input(b, HX_SCALE_INPUT, (hx_type){HX_F32});
+    hx_value *terms = loss_terms(b, &j->models->module, j->loss),
+             *scale = hx_add_input(b, HX_SCALE_INPUT, (hx_type){HX_F32});
     hx_value **parameters = (hx_value **)hx_builder_scratch(b, 2 * b->variables.count, sizeof *parameters);
     if (!parameters) return;
     b->outputs.count = 0;
@@ -106,7 +107,7 @@ static void add_loss_and_gradients(hx_builder *b, void *user) {
         if (gradients[i])
             add_port(b, j, gradients[i], (hx_port){parameters[i]->name, NULL, HX_TENSOR_GRADIENT});
         else
-            hx_warn(j->c, "the loss does not depend on %s, which will not change", parameters[i]->name);
+            hx_warn(&j->models->warnings, "the loss does not depend on %s, which will not change", parameters[i]->name);
     }
     if (j->ports.count == 1)
         hx_builder_fail(b, HX_BAD_MODEL, "the loss depends on none of the parameters that --train matches");
@@ -134,29 +135,28 @@ static hx_status read_joint_sample(void *user, size_t index, void *const *inputs
     return hx_read_sample(&samples->model, index, inputs, info, error);
 }
 
-hx_status hx_stage_differentiate(hx_compilation *c, size_t index, hx_error *error) {
-    hx_arena *arena = &c->module.ir.arena;
-    hx_method *method = &c->module.methods.items[index];
-    hx_method_work *work = &c->work[index];
+hx_status hx_add_training(hx_models *models, hx_loss loss, hx_error *error) {
+    hx_arena *arena = &models->module.ir.arena;
+    hx_method *method = &models->module.methods.items[0];
+    hx_method_samples *own = &models->samples[0];
     HX_TRY(hx_cancel_layouts(&method->graph, error));
-    joiner j = {c, HX_NEW(arena, bool, method->graph->value_count)};
+    joiner j = {models, loss, HX_NEW(arena, bool, method->graph->value_count)};
     joint_samples *samples = HX_NEW(arena, joint_samples, 1);
     if (!j.trained || !samples) return hx_fail_memory(error);
 
     hx_graph *joint;
     hx_rewriter rewriter = {.node = reform_where_trained, .finish = add_loss_and_gradients, .user = &j};
     HX_TRY(hx_rewrite(method->graph, &rewriter, &joint, error));
-    hx_graph_replace(&work->imported.method.graph, joint); /* it is what the program is checked against */
+    hx_graph_replace(&models->imported[0].method.graph, joint); /* it is what the program is checked against */
     hx_graph_replace(&method->graph, NULL);
     HX_TRY(hx_rewrite(joint, &(hx_rewriter){0}, &method->graph, error));
     method->outputs = j.ports.items;
     method->input_tree = method->output_tree = NULL;
-    HX_TRY(hx_write_batch_note(&c->module, method, error));
+    HX_TRY(hx_write_batch_note(&models->module, method, error));
 
-    *samples = (joint_samples){work->samples.calibration.count ? work->samples.calibration : work->samples.check, joint,
-                               work->imported.input_count};
-    size_t count = HX_MIN(samples->model.count, work->samples.check.count);
-    work->samples.check = hx_sample_set_of((hx_samples){sizeof(hx_samples), samples, count, read_joint_sample});
-    work->samples.calibration.count = 0;
+    *samples = (joint_samples){*hx_measured_samples(own), joint, models->imported[0].input_count};
+    size_t count = HX_MIN(samples->model.count, own->check.count);
+    own->check = hx_sample_set_of((hx_samples){sizeof(hx_samples), samples, count, read_joint_sample});
+    own->calibration.count = 0;
     return HX_OK;
 }

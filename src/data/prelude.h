@@ -7,7 +7,8 @@
 #define HX_DATA_PRELUDE_H
 
 #include "base/hash.h"
-#include "data/sample_set.h"
+#include "hexcast/compiler.h"
+#include "runtime/evaluator.h"
 
 /* Where each sequence of a source begins, and then the number of calls. */
 typedef HX_LIST(size_t) hx_sequence_starts;

@@ -11,7 +11,7 @@
 
 typedef struct flow {
     hx_ir *ir;
-    const hx_graph *const *graphs;
+    const hx_method *methods;
     const hx_method_samples *unlinked; /* the samples as they were given */
     size_t count;
     int threads;
@@ -43,9 +43,10 @@ static int64_t rows_written(const hx_node *write) { return write ? hx_dim(write-
 
 /* Of two methods that could run first, the one that does more in a call is chosen. */
 static bool does_more(const flow *f, size_t method, size_t other) {
-    int64_t rows = rows_written(hx_first_cache_write(f->graphs[method]));
-    int64_t other_rows = rows_written(hx_first_cache_write(f->graphs[other]));
-    return rows && other_rows ? rows > other_rows : hx_graph_macs(f->graphs[method]) > hx_graph_macs(f->graphs[other]);
+    int64_t rows = rows_written(hx_first_cache_write(f->methods[method].graph));
+    int64_t other_rows = rows_written(hx_first_cache_write(f->methods[other].graph));
+    return rows && other_rows ? rows > other_rows
+                              : hx_graph_macs(f->methods[method].graph) > hx_graph_macs(f->methods[other].graph);
 }
 
 /* The method that should write a variable before `reader` runs. An encoder writes state that the reader only reads, or
@@ -53,7 +54,7 @@ static bool does_more(const flow *f, size_t method, size_t other) {
 static size_t find_writer(const flow *f, size_t reader, const hx_variable *read, bool wants_prefill) {
     size_t best = NO_METHOD;
     for (size_t m = 0; m < f->count && read->value->use_count > 0; m++) {
-        const hx_variable *written = m == reader ? NULL : find_variable(f->graphs[m], read->value->name);
+        const hx_variable *written = m == reader ? NULL : find_variable(f->methods[m].graph, read->value->name);
         if (!written || !written->update || hx_is_constant(written->update) || !f->unlinked[m].check.count) continue;
         bool is_prefill = read->update && written->value->use_count > 0;
         if (is_prefill != wants_prefill || (is_prefill && !does_more(f, m, reader))) continue;
@@ -63,7 +64,7 @@ static size_t find_writer(const flow *f, size_t reader, const hx_variable *read,
 }
 
 static size_t find_prefill(const flow *f, size_t reader) {
-    const hx_graph *graph = f->graphs[reader];
+    const hx_graph *graph = f->methods[reader].graph;
     size_t found = NO_METHOD;
     for (size_t i = 0; i < graph->variable_count && found == NO_METHOD; i++)
         found = find_writer(f, reader, &graph->variables[i], true);
@@ -73,7 +74,7 @@ static size_t find_prefill(const flow *f, size_t reader) {
 /* A call that cannot affect the next is a sequence by itself. */
 static hx_status list_sequences(const flow *f, size_t method, hx_samples samples, hx_sequence_starts *starts,
                                 hx_error *error) {
-    const hx_graph *graph = f->graphs[method];
+    const hx_graph *graph = f->methods[method].graph;
     hx_arena scratch = {.host = f->ir->arena.host};
     void **inputs = hx_buffers_for(&scratch, graph->inputs, graph->input_count);
     hx_status status = inputs ? HX_OK : hx_fail_memory(error);
@@ -96,7 +97,7 @@ static int64_t longest_sequence(const hx_sequence_starts *starts) {
 /* The copy lasts as long as the hx_ir, while the method's own graph is replaced by each stage. */
 static hx_status copy_graph(const flow *f, size_t method, const hx_graph **out_copy, hx_error *error) {
     if (!f->copies[method]) {
-        hx_graph bare = *f->graphs[method], *copy;
+        hx_graph bare = *f->methods[method].graph, *copy;
         bare.output_count = 0;
         HX_TRY(hx_rewrite(&bare, &(hx_rewriter){.verbatim = true}, &copy, error));
         if (!hx_ir_adopt(f->ir, copy)) return hx_fail_memory(error);
@@ -122,7 +123,7 @@ static hx_status describe_writer(const flow *f, size_t method, bool follows_inpu
 
 /* Lists the encoders of `reader`, each after its own. */
 static hx_status add_encoders(const flow *f, size_t reader, bool follows_inputs, hx_prelude *prelude, hx_error *error) {
-    const hx_graph *graph = f->graphs[reader];
+    const hx_graph *graph = f->methods[reader].graph;
     f->is_listed[reader] = true;
     for (size_t i = 0; i < graph->variable_count; i++) {
         size_t method = find_writer(f, reader, &graph->variables[i], false);
@@ -195,7 +196,7 @@ static hx_status read_linked(void *user, size_t index, void *const *inputs, hx_s
 }
 
 static bool has_writer(const flow *f, size_t method) {
-    const hx_graph *graph = f->graphs[method];
+    const hx_graph *graph = f->methods[method].graph;
     for (size_t i = 0; i < graph->variable_count; i++)
         if (find_writer(f, method, &graph->variables[i], false) != NO_METHOD) return true;
     return find_prefill(f, method) != NO_METHOD;
@@ -226,23 +227,23 @@ static hx_status link_set(const flow *f, size_t method, const hx_sample_set *own
     return HX_OK;
 }
 
-hx_status hx_link_methods(hx_ir *ir, const hx_graph *const *graphs, hx_method_samples *const *samples, size_t count,
-                          int threads, hx_error *error) {
-    hx_method_samples *unlinked = HX_NEW(&ir->arena, hx_method_samples, count);
-    flow f = {ir,
-              graphs,
+hx_status hx_link_methods(hx_module *module, hx_method_samples *samples, int threads, hx_error *error) {
+    hx_arena *arena = &module->ir.arena;
+    size_t count = module->methods.count;
+    const hx_method_samples *unlinked = hx_arena_copy(arena, samples, count, sizeof *samples);
+    flow f = {&module->ir,
+              module->methods.items,
               unlinked,
               count,
               threads,
-              HX_NEW(&ir->arena, const hx_graph *, count),
-              HX_NEW(&ir->arena, bool, count)};
+              HX_NEW(arena, const hx_graph *, count),
+              HX_NEW(arena, bool, count)};
     if (!unlinked || !f.copies || !f.is_listed) return hx_fail_memory(error);
-    for (size_t m = 0; m < count; m++) unlinked[m] = *samples[m];
     for (size_t m = 0; m < count; m++) {
         if (!has_writer(&f, m)) continue;
         purpose check = hx_has_only_saved_sample(&unlinked[m]) ? CHECKING_SAVED_SAMPLE : CHECKING;
-        HX_TRY(link_set(&f, m, &unlinked[m].calibration, CALIBRATING, &samples[m]->calibration, error));
-        HX_TRY(link_set(&f, m, &unlinked[m].check, check, &samples[m]->check, error));
+        HX_TRY(link_set(&f, m, &unlinked[m].calibration, CALIBRATING, &samples[m].calibration, error));
+        HX_TRY(link_set(&f, m, &unlinked[m].check, check, &samples[m].check, error));
     }
     return HX_OK;
 }

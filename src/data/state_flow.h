@@ -3,6 +3,7 @@
 #define HX_DATA_STATE_FLOW_H
 
 #include "data/sample_set.h"
+#include "ir/module.h"
 
 /* What a method has to run on. A set without calls has a count of 0. */
 typedef struct hx_method_samples {
@@ -11,12 +12,16 @@ typedef struct hx_method_samples {
     bool check_is_given;
 } hx_method_samples;
 
+/* The samples on which ranges are measured. */
+static inline const hx_sample_set *hx_measured_samples(const hx_method_samples *samples) {
+    return samples->calibration.count ? &samples->calibration : &samples->check;
+}
+
 static inline bool hx_has_only_saved_sample(const hx_method_samples *samples) {
     return !samples->check_is_given && !samples->calibration.count;
 }
 
-/* Both arrays go by method. The graphs have no NPU partitions, and are copied. The preludes last as long as `ir`. */
-hx_status hx_link_methods(hx_ir *ir, const hx_graph *const *graphs, hx_method_samples *const *samples, size_t count,
-                          int threads, hx_error *error);
+/* `samples` goes by method. The graphs have no NPU partitions. The preludes last as long as the module. */
+hx_status hx_link_methods(hx_module *module, hx_method_samples *samples, int threads, hx_error *error);
 
 #endif

@@ -1,39 +1,42 @@
 /* The self-test doubles a few bytes on the NPU. It is 8-bit, since not every chip has fp16. */
-#include "compiler/stages.h"
 #include "data/dataset.h"
 #include "device/device.h"
 #include "formats/safetensors.h"
 #include "hxp/program_file.h"
 #include "ir/formulas.h"
-#include "npu/partition/stages.h"
+#include "npu/partition/partitioner.h"
 
 enum { COUNT = 8 };
 
 static const float test_input[COUNT] = {0, 1, 2, 3, 5, 8, 13, 21};
 
-static hx_status build_method(hx_compilation *c, hx_error *error) {
+static hx_status build_method(hx_module *module, hx_error *error) {
     static const float scale = 1;
     static const hx_quant bytes = {.storage = HX_U8, .bits = 8, .axis = -1, .scale_count = 1, .scales = &scale};
-    hx_arena *arena = &c->module.ir.arena;
+    hx_arena *arena = &module->ir.arena;
     hx_method method = {.name = "self_test", .input_tree = "", .output_tree = ""};
     method.outputs = hx_arena_copy(arena, &(hx_port){.name = "output_0"}, 1, sizeof(hx_port));
-    c->work = HX_NEW(arena, hx_method_work, 1);
-    if (!method.outputs || !c->work || !HX_PUSH(arena, &c->module.methods, method)) return hx_fail_memory(error);
+    if (!method.outputs || !HX_PUSH(arena, &module->methods, method)) return hx_fail_memory(error);
 
     hx_builder b;
-    hx_builder_init(&b, &c->module.ir, error);
+    hx_builder_init(&b, &module->ir, error);
     hx_value *x = hx_encode(&b, hx_add_input(&b, "x", (hx_type){HX_F32, HX_SHAPE(1, COUNT)}), &bytes);
     hx_value *sum[HX_MAX_RESULTS] = {x};
     hx_emit_node(&b, &(hx_node_spec){HX_OP_ADD, (hx_value *[]){x, x}, 2, .quant = &bytes}, sum);
     hx_add_output(&b, hx_cast(&b, sum[0], HX_F32));
-    return hx_builder_finish(&b, &c->module.methods.items[0].graph);
+    return hx_builder_finish(&b, &module->methods.items[0].graph);
 }
 
-static hx_status write_program(hx_compilation *c, const char *path, hx_error *error) {
-    HX_TRY(hx_npu_target_open(c, error));
-    HX_TRY(build_method(c, error));
-    HX_TRY(hx_stage_place(c, error));
-    return hx_module_save(&c->module, path, error);
+static hx_status write_program(const hx_device *device, const char *soc, hx_module *module, const char *path,
+                               hx_error *error) {
+    hx_partitioner partitioner;
+    hx_warnings warnings = {.seen.arena = &module->ir.arena};
+    hx_partitioner_options options = {{soc}, device->options.qnn_dir, .requires_npu = true};
+    hx_status status = hx_partitioner_open(&partitioner, module, &options, &warnings, error);
+    if (status == HX_OK) status = build_method(module, error);
+    if (status == HX_OK) status = hx_partition_methods(&partitioner, error);
+    hx_partitioner_close(&partitioner);
+    return status == HX_OK ? hx_module_save(module, path, error) : status;
 }
 
 static hx_status write_input(const hx_host *host, const char *path, hx_error *error) {
@@ -59,31 +62,22 @@ static hx_status check_output(const hx_host *host, const char *path, hx_error *e
     return status;
 }
 
-static hx_status run_test(hx_device *device, hx_compilation *c, hx_error *error) {
+static hx_status run_test(hx_device *device, const char *soc, hx_module *module, hx_error *error) {
     const char *program, *input, *output;
     HX_TRY(hx_device_scratch_path(device, "program", &program, error));
     HX_TRY(hx_device_scratch_path(device, "input", &input, error));
     HX_TRY(hx_device_scratch_path(device, "output", &output, error));
-    HX_TRY(write_program(c, program, error));
-    HX_TRY(write_input(c->host, input, error));
+    HX_TRY(write_program(device, soc, module, program, error));
+    HX_TRY(write_input(device->arena.host, input, error));
     const hx_word words[] = {{"run"}, {program, HX_WORD_FILE, "program"}, {"--input"}, {input, HX_WORD_FILE, "input"},
                              {"-o"},  {output, HX_WORD_OUTPUT, "output"}};
-    HX_TRY(hx_device_run(device, &c->module, words, HX_COUNT(words), NULL, error));
-    return check_output(c->host, output, error);
+    HX_TRY(hx_device_run(device, module, words, HX_COUNT(words), NULL, error));
+    return check_output(device->arena.host, output, error);
 }
 
 hx_status hx_device_self_test(hx_device *device, const char *soc, hx_error *error) {
-    hx_compile_options options = {.size = sizeof options,
-                                  .host = device->arena.host,
-                                  .soc = soc,
-                                  .qnn_dir = device->options.qnn_dir,
-                                  .require_npu = true,
-                                  .no_cache = true,
-                                  .precision = HX_PRECISION_W8A8};
-    hx_compilation c;
-    hx_host host;
-    hx_status status = hx_compilation_start(&c, &options, &host, error);
-    if (status == HX_OK) status = run_test(device, &c, error);
-    hx_compilation_free(&c);
+    hx_module module = {.ir.arena.host = device->arena.host};
+    hx_status status = run_test(device, soc, &module, error);
+    hx_module_free(&module);
     return status;
 }

@@ -1,21 +1,8 @@
 /* Readies a compile for a .pte, which has no kernels of ours: all that it computes, it computes on the NPU. */
 #include <string.h>
 
-#include "executorch/stages.h"
+#include "executorch/executorch.h"
 #include "ir/rewrite.h"
-
-hx_status hx_settle_pte_options(hx_compile_options *options, hx_error *error) {
-    if (!options->soc && !options->soc_id)
-        return hx_fail(error, HX_BAD_ARGUMENT, "a .pte is for the NPU: add --soc, or write a .hxp for the CPU");
-    if (options->trainable.count || options->cpu_twin)
-        return hx_fail(error, HX_BAD_ARGUMENT, "%s needs hexcast's runtime: write a .hxp",
-                       options->cpu_twin ? "--cpu-twin" : "--train");
-    if (options->qnn_ops.count)
-        return hx_fail(error, HX_BAD_ARGUMENT,
-                       "hexcast does not record op packages in a .pte: write a .hxp, or leave out --qnn-op");
-    options->require_npu = true;
-    return HX_OK;
-}
 
 static hx_status check_unshared(const hx_module *module, const hx_method *writer, const char *state, hx_error *error) {
     for (const hx_method *other = module->methods.items; other < module->methods.items + module->methods.count; other++)
@@ -28,12 +15,12 @@ static hx_status check_unshared(const hx_module *module, const hx_method *writer
     return HX_OK;
 }
 
-hx_status hx_check_pte_state(hx_compilation *c, hx_error *error) {
-    for (size_t m = 0; m < c->module.methods.count; m++) {
-        const hx_method *method = &c->module.methods.items[m];
+hx_status hx_check_pte_state(const hx_module *module, hx_error *error) {
+    for (size_t m = 0; m < module->methods.count; m++) {
+        const hx_method *method = &module->methods.items[m];
         for (size_t i = 0; i < method->graph->variable_count; i++) {
             const hx_variable *variable = &method->graph->variables[i];
-            if (variable->update) HX_TRY(check_unshared(&c->module, method, variable->value->name, error));
+            if (variable->update) HX_TRY(check_unshared(module, method, variable->value->name, error));
         }
     }
     return HX_OK;
@@ -58,10 +45,7 @@ static void copy_borrowed_updates(hx_builder *b, void *user) {
     }
 }
 
-hx_status hx_stage_separate_updates(hx_compilation *c, hx_error *error) {
+hx_status hx_separate_updates(hx_graph **graph, hx_error *error) {
     const hx_rewriter rewriter = {.finish = copy_borrowed_updates, .verbatim = true};
-    for (hx_method *method = c->module.methods.items; method < c->module.methods.items + c->module.methods.count;
-         method++)
-        if (method->graph->variable_count) HX_TRY(hx_rewrite_in_place(&method->graph, &rewriter, error));
-    return HX_OK;
+    return (*graph)->variable_count ? hx_rewrite_in_place(graph, &rewriter, error) : HX_OK;
 }

@@ -4,11 +4,10 @@
  * the initial contents, which a buffer inside the delegate would lose. */
 #include <string.h>
 
+#include "executorch/executorch.h"
 #include "executorch/qnn_delegate.h"
-#include "executorch/stages.h"
 #include "executorch/write.h"
 #include "import/pt2/trees.h"
-#include "npu/partition/target.h"
 
 /* The values of the .pte that stand for one of the IR. They share an address: first its own shape, then any that a
  * QNN graph gives it. */
@@ -18,7 +17,8 @@ typedef struct home {
 } home;
 
 typedef struct planner {
-    hx_compilation *c;
+    const hx_module *module;
+    bool has_fp16;
     hx_arena *arena;
     hx_qnn_describer *describer;
     const hx_method *source;
@@ -76,11 +76,10 @@ static int64_t value_shaped(planner *p, const hx_value *value, const hx_shape *s
 static int64_t own_value(planner *p, const hx_value *value) { return value_shaped(p, value, &value->type.shape); }
 
 static hx_status open_delegate(planner *p, const hx_node *node, hx_delegate_graph *out) {
-    const hx_npu_context *context = &p->c->module.contexts.items[node->opaque->context];
+    const hx_npu_context *context = &p->module->contexts.items[node->opaque->context];
     hx_pte_delegate delegate;
     hx_qnn_description description;
-    HX_TRY(hx_qnn_delegate_wrap(context, hx_preparer_traits(p->c->target->preparer)->has_fp16, p->arena, &delegate,
-                                p->error));
+    HX_TRY(hx_qnn_delegate_wrap(context, p->has_fp16, p->arena, &delegate, p->error));
     if (!HX_PUSH(p->arena, &p->method->delegates, delegate)) return hx_fail_memory(p->error);
     HX_TRY(hx_qnn_describe(p->describer, context, node->opaque->name, p->arena, &description, p->error));
     return hx_qnn_delegate_match(&description, false, p->arena, out, p->error);
@@ -187,15 +186,15 @@ static hx_status plan_method(planner *p) {
     return p->status;
 }
 
-hx_status hx_stage_write_pte(hx_compilation *c, hx_output_file *file, hx_error *error) {
-    hx_arena *arena = &c->module.ir.arena;
-    size_t count = c->module.methods.count;
+hx_status hx_write_pte(hx_module *module, bool has_fp16, const char *qnn_dir, hx_output_file *file, hx_error *error) {
+    hx_arena *arena = &module->ir.arena;
+    size_t count = module->methods.count;
     hx_pte_method *methods = HX_NEW(arena, hx_pte_method, count);
-    hx_qnn_describer describer = {c->options.qnn_dir};
+    hx_qnn_describer describer = {qnn_dir};
     hx_status status = methods ? HX_OK : hx_fail_memory(error);
     for (size_t m = 0; m < count && status == HX_OK; m++)
-        status =
-            plan_method(&(planner){c, arena, &describer, &c->module.methods.items[m], &methods[m], .error = error});
+        status = plan_method(
+            &(planner){module, has_fp16, arena, &describer, &module->methods.items[m], &methods[m], .error = error});
     hx_worker_stop(&describer.worker);
     return status == HX_OK ? hx_pte_write(methods, count, arena, file, error) : status;
 }

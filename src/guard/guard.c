@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "guard/range_search.h"
-#include "hxp/training.h"
 #include "npu/legalize/intervals.h"
 #include "npu/legalize/ranges.h"
 
@@ -118,17 +117,4 @@ hx_status hx_find_guards(hx_method *method, const hx_guard_options *options, hx_
     hx_graph_destroy(limited.graph);
     hx_arena_free(&arena);
     return status;
-}
-
-hx_status hx_stage_guard(hx_compilation *c, hx_error *error) {
-    for (size_t m = 0; m < c->module.methods.count; m++) {
-        hx_method *method = &c->module.methods.items[m];
-        const hx_method_samples *samples = &c->work[m].samples;
-        hx_guard_options options = {.samples = samples->calibration.count ? &samples->calibration : &samples->check,
-                                    .are_calibration = samples->calibration.count > 0,
-                                    .only_finite = strcmp(method->name, HX_TRAIN_METHOD) == 0,
-                                    .threads = c->options.threads};
-        HX_TRY(hx_find_guards(method, &options, error));
-    }
-    return HX_OK;
 }

@@ -2,7 +2,8 @@
 #ifndef HX_GUARD_GUARD_H
 #define HX_GUARD_GUARD_H
 
-#include "compilation/compilation.h"
+#include "data/sample_set.h"
+#include "ir/module.h"
 
 typedef struct hx_guard_options {
     const hx_sample_set *samples; /* may be empty */
@@ -14,8 +15,5 @@ typedef struct hx_guard_options {
 /* For a method that has been placed. Guards that the legalizer gave to its integers can only get narrower. A method
  * that is all float32 gets none. */
 hx_status hx_find_guards(hx_method *method, const hx_guard_options *options, hx_error *error);
-
-/* The same for each method of a compile. */
-hx_status hx_stage_guard(hx_compilation *c, hx_error *error);
 
 #endif

@@ -59,7 +59,7 @@ typedef struct hx_imported {
     uint64_t bodies_hash;             /* a hash of the --define-op files that were used; 0 if none was */
     hx_table constant_weights;        /* the names of the weights that were taken as constants */
     HX_LIST(hx_refusal) refusals;
-    hx_warnings warnings;
+    hx_import_notes warnings;
 } hx_imported;
 
 /* Imports the model in `file`. The graph's constants may keep references to `file`. `path` is only for messages. */

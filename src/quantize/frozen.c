@@ -1,15 +1,14 @@
 /* In a trainable program only frozen weights are quantized. Activations and gradients stay in floating point, so no
  * calibration is needed. */
-#include "compilation/compilation.h"
 #include "ir/rewrite.h"
+#include "quantize/quantize.h"
 #include "quantize/rules.h"
-#include "quantize/stages.h"
 #include "quantize/weights.h"
 
-static hx_value *round_weight(hx_builder *b, const hx_node *layer, const hx_compile_options *options) {
+static hx_value *round_weight(hx_builder *b, const hx_node *layer, const hx_quantize_options *options) {
     hx_weight_matrix w = hx_weight_matrix_of(layer);
     int bits = hx_weight_bits(options->precision);
-    int64_t block = hx_weight_block(options);
+    int64_t block = options->weight_block;
     if (bits == 8 || layer->op != HX_OP_LINEAR || !block || w.columns % block) block = w.columns;
     size_t per_row = (size_t)(w.columns / block), count = per_row * (size_t)w.rows;
     float *scales = HX_NEW(&b->ir->arena, float, count);
@@ -42,18 +41,18 @@ static bool round_frozen_layer(hx_builder *b, const hx_node *node, hx_value *con
     return true;
 }
 
-hx_status hx_stage_quantize_frozen(hx_compilation *c, hx_error *error) {
-    if (c->options.precision == HX_PRECISION_AUTO || c->options.pins.count)
+hx_status hx_quantize_frozen(hx_module *module, const hx_quantize_options *options, hx_error *error) {
+    if (options->precision == HX_PRECISION_AUTO || options->pins.count)
         return hx_fail(error, HX_BAD_ARGUMENT, "--train takes neither --precision auto nor --pin: give one precision");
-    if (!hx_precision_quantizes(c->options.precision)) return HX_OK;
-    if (c->options.precision == HX_PRECISION_W8A8)
+    if (!hx_precision_quantizes(options->precision)) return HX_OK;
+    if (options->precision == HX_PRECISION_W8A8)
         return hx_fail(error, HX_BAD_ARGUMENT, "--train never quantizes activations: give --precision w8a16, not w8a8");
-    if (!has_frozen_layer(&c->module))
+    if (!has_frozen_layer(module))
         return hx_fail(error, HX_BAD_ARGUMENT,
                        "with --train, --precision %s rounds only frozen layers, and there are none: leave it out",
-                       hx_precision_text(c->options.precision));
-    hx_rewriter rewriter = {.node = round_frozen_layer, .user = &c->options};
-    for (size_t m = 0; m < c->module.methods.count; m++)
-        HX_TRY(hx_rewrite_in_place(&c->module.methods.items[m].graph, &rewriter, error));
+                       hx_precision_text(options->precision));
+    hx_rewriter rewriter = {.node = round_frozen_layer, .user = (void *)options};
+    for (size_t m = 0; m < module->methods.count; m++)
+        HX_TRY(hx_rewrite_in_place(&module->methods.items[m].graph, &rewriter, error));
     return HX_OK;
 }

@@ -13,7 +13,7 @@ static void note_users(hx_quantizer *q) {
         if (graph->variables[i].update) hx_notes(q, graph->variables[i].update)->is_result = true;
 }
 
-hx_status hx_quantizer_init(hx_quantizer *q, const hx_graph *graph, const hx_quantizer_options *options,
+hx_status hx_quantizer_init(hx_quantizer *q, const hx_graph *graph, const hx_quantize_options *options,
                             const hx_sample_set *samples, hx_weight_store *store, bool *pin_used, hx_error *error) {
     *q = (hx_quantizer){.options = *options, .samples = *samples, .store = store, .arena.host = hx_graph_host(graph)};
     HX_TRY(hx_prepare_for_quantizing(graph, options, &q->graph, error));

@@ -72,7 +72,7 @@ static hx_value *unrounded(hx_builder *b, hx_value *value) {
 }
 
 static bool prepare_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
-    const hx_quantizer_options *options = user;
+    const hx_quantize_options *options = user;
     if (node->op == HX_OP_OPAQUE || hx_count(node->out[0]) == 0) return false;
     if (node->constraint.kind) return false;
     switch (node->op) {
@@ -89,7 +89,7 @@ static bool prepare_node(hx_builder *b, const hx_node *node, hx_value *const *in
     return out[0] != NULL;
 }
 
-hx_status hx_prepare_for_quantizing(const hx_graph *graph, const hx_quantizer_options *options, hx_graph **out_graph,
+hx_status hx_prepare_for_quantizing(const hx_graph *graph, const hx_quantize_options *options, hx_graph **out_graph,
                                     hx_error *error) {
     return hx_rewrite(graph, &(hx_rewriter){.node = prepare_node, .user = (void *)options}, out_graph, error);
 }

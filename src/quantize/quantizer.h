@@ -7,6 +7,7 @@
 #include "data/sample_set.h"
 #include "hexcast/compiler.h"
 #include "ir/rewrite.h"
+#include "quantize/options.h"
 #include "quantize/range.h"
 #include "quantize/rules.h"
 #include "runtime/evaluator.h"
@@ -84,18 +85,8 @@ typedef struct hx_value_list {
     size_t count;
 } hx_value_list;
 
-typedef struct hx_quantizer_options {
-    hx_precision precision; /* for the nodes that match no pin */
-    hx_strings pins;
-    hx_range_method range_method;
-    int weight_block; /* how many 4-bit weights share a scale; 0 for one scale per output channel */
-    int threads;
-    bool keeps_caches_in_float; /* KV caches and attention over them stay in float, for the CPU to read in place */
-    bool lacks_float;           /* the NPU has no float16, so a node that stays in float would move to the CPU */
-} hx_quantizer_options;
-
 typedef struct hx_quantizer {
-    hx_quantizer_options options;
+    hx_quantize_options options;
     hx_sample_set samples;
     hx_weight_store *store;
     hx_arena arena;
@@ -105,19 +96,16 @@ typedef struct hx_quantizer {
     hx_precision *plan; /* by node id: the precision that the options and the pins ask for */
 } hx_quantizer;
 
-/* A node's precision comes from the last pin that matches it. `*out_pattern_length` is where the pattern ends. */
-hx_status hx_parse_pin(const char *pin, size_t *out_pattern_length, hx_precision *out_precision, hx_error *error);
-
 /* Prepares a copy of `graph` for quantizing, and applies the pins. `pin_used` has an entry for each pin, which is set
  * if that pin matches a node. Free the quantizer even if this fails. */
-hx_status hx_quantizer_init(hx_quantizer *q, const hx_graph *graph, const hx_quantizer_options *options,
+hx_status hx_quantizer_init(hx_quantizer *q, const hx_graph *graph, const hx_quantize_options *options,
                             const hx_sample_set *samples, hx_weight_store *store, bool *pin_used, hx_error *error);
 void hx_quantizer_free(hx_quantizer *q);
 /* Runs the calibration steps, which are declared below in order, from hx_observe_channels to hx_choose_ranges. */
 hx_status hx_quantizer_calibrate(hx_quantizer *q, hx_error *error);
 
 /* Copies the graph, replacing nodes that would quantize badly with equivalent nodes that quantize well. */
-hx_status hx_prepare_for_quantizing(const hx_graph *graph, const hx_quantizer_options *options, hx_graph **out_graph,
+hx_status hx_prepare_for_quantizing(const hx_graph *graph, const hx_quantize_options *options, hx_graph **out_graph,
                                     hx_error *error);
 hx_status hx_follow_pins(hx_quantizer *q, bool *pin_used, hx_error *error);
 /* Enters each layer's weight in the weight store, and counts the layers and methods that use it. */

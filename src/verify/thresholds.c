@@ -37,15 +37,19 @@ static hx_status check_output_name(const hx_module *module, const char *name, hx
     return HX_BAD_ARGUMENT;
 }
 
-hx_status hx_parse_thresholds(hx_module *module, hx_strings texts, hx_thresholds *out, hx_error *error) {
-    hx_arena *arena = &module->ir.arena;
+hx_status hx_check_thresholds(const hx_thresholds *thresholds, const hx_module *module, hx_error *error) {
+    for (size_t i = 0; i < thresholds->count; i++)
+        if (thresholds->items[i].output) HX_TRY(check_output_name(module, thresholds->items[i].output, error));
+    return HX_OK;
+}
+
+hx_status hx_parse_thresholds(hx_arena *arena, hx_strings texts, hx_thresholds *out, hx_error *error) {
     for (size_t i = 0; i < texts.count; i++) {
         const char *text = texts.items[i], *equals = strrchr(text, '='), *number = equals ? equals + 1 : text;
         hx_threshold threshold = {equals ? hx_arena_text(arena, text, equals - text) : NULL};
         if (!hx_parse_real(number, &threshold.db) || !isfinite(threshold.db))
             return hx_fail(error, HX_BAD_ARGUMENT, "--min-sqnr takes DB or OUTPUT=DB, such as 30, not '%s'", text);
         if ((equals && !threshold.output) || !HX_PUSH(arena, out, threshold)) return hx_fail_memory(error);
-        if (equals) HX_TRY(check_output_name(module, threshold.output, error));
     }
     return HX_OK;
 }

@@ -14,8 +14,10 @@ typedef struct hx_threshold {
 
 typedef HX_LIST(hx_threshold) hx_thresholds;
 
-/* Reads each "[OUTPUT=]DB" into the module's arena. The outputs must be the module's. */
-hx_status hx_parse_thresholds(hx_module *module, hx_strings texts, hx_thresholds *out, hx_error *error);
+/* Reads each "[OUTPUT=]DB". */
+hx_status hx_parse_thresholds(hx_arena *arena, hx_strings texts, hx_thresholds *out, hx_error *error);
+/* Fails if a threshold names an output that the module lacks. */
+hx_status hx_check_thresholds(const hx_thresholds *thresholds, const hx_module *module, hx_error *error);
 /* The SQNR in dB that the user asked of an output, or NAN. */
 double hx_threshold_db(const hx_thresholds *thresholds, const hx_port *output);
 

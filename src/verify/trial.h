@@ -1,4 +1,5 @@
-/* Runs a compiled method and a reference graph side by side on the same samples, and scores the outputs. */
+/* A trial runs a compiled method and a reference graph side by side on the same samples. This is the reference's side,
+ * and the scores. */
 #ifndef HX_VERIFY_TRIAL_H
 #define HX_VERIFY_TRIAL_H
 
@@ -31,9 +32,9 @@ typedef struct hx_trial_options {
 } hx_trial_options;
 
 typedef struct hx_trial {
-    hx_score *scores;    /* by output, once the trial is judged */
-    double gradient_db;  /* of all gradient outputs together, or NAN */
-    size_t scored_count; /* of calls */
+    hx_score *scores;     /* by output, once the trial is judged */
+    double gradient_db;   /* of all gradient outputs together, or NAN */
+    size_t scored_count;  /* of calls */
     void **first_results; /* the method's, for the first sample */
 
     const hx_graph *reference;
@@ -54,9 +55,5 @@ void hx_trial_free(hx_trial *trial);
 hx_status hx_trial_read(hx_trial *trial, size_t index, bool *out_starts_sequence, hx_error *error);
 /* Runs the reference on them, into `expected`. `observe` may be NULL. */
 hx_status hx_trial_run_reference(hx_trial *trial, hx_observe_fn *observe, void *user, hx_error *error);
-
-/* Runs the method on every sample, and scores its outputs. If one falls short, it runs them again to see whether near
- * ties explain that, or whether the error is too small to matter. */
-hx_status hx_trial_judge(hx_trial *trial, const hx_subject *subject, hx_error *error);
 
 #endif

@@ -6,6 +6,7 @@
 #include "ir/rewrite.h"
 #include "qnn/emulator_time.h"
 #include "verify/probes.h"
+#include "verify/scoring.h"
 
 /* Probes get this share of the emulator's budget, since every compile pays for them. */
 #define PROBE_SHARE (1.0 / 45)
@@ -16,7 +17,7 @@ typedef struct verifier {
     const hx_verify_options *options;
     const hx_graph *reference;
     const hx_method_samples *samples;
-    hx_arena *arena;
+    hx_arena *scratch;
     hx_subject subject;
     double call_s; /* on the emulator; 0 if nothing is emulated */
     hx_method_findings *findings;
@@ -37,9 +38,10 @@ static hx_status run_trial(verifier *v, const hx_sample_set *samples, const hx_t
                            const hx_score **out_scores, hx_error *error) {
     hx_trial trial;
     hx_status status = hx_trial_init(&trial, v->reference, samples, options, error);
-    if (status == HX_OK) status = hx_trial_judge(&trial, &v->subject, error);
+    if (status == HX_OK) status = hx_score_trial(&trial, &v->subject, error);
     if (status == HX_OK && trial.scored_count) {
-        *out_scores = hx_arena_copy(v->arena, trial.scores, v->reference->output_count, sizeof *trial.scores);
+        *out_scores =
+            hx_arena_copy(&v->reference->ir->arena, trial.scores, v->reference->output_count, sizeof *trial.scores);
         if (!*out_scores) status = hx_fail_memory(error);
         if (!options->is_probe) v->findings->gradient_db = trial.gradient_db;
     }
@@ -63,8 +65,9 @@ static hx_status check_samples(verifier *v, hx_error *error) {
     /* Export never computes on its sample, which may hold indices that are out of range. */
     if (status != HX_BAD_INPUT || !hx_has_only_saved_sample(v->samples)) return status;
     findings->emulated_calls = 0;
-    findings->why_unverified = hx_arena_printf(
-        v->arena, "give data with --input, since the sample saved in the .pt2 does not run: %s", error->message);
+    findings->why_unverified =
+        hx_arena_printf(&v->reference->ir->arena,
+                        "give data with --input, since the sample saved in the .pt2 does not run: %s", error->message);
     return findings->why_unverified ? HX_OK : hx_fail_memory(error);
 }
 
@@ -72,8 +75,8 @@ static hx_status check_samples(verifier *v, hx_error *error) {
 static hx_status check_probes(verifier *v, hx_error *error) {
     hx_method_findings *findings = v->findings;
     hx_probes probes;
-    HX_TRY(hx_make_probes(v->arena, v->reference, findings->scores ? &v->samples->check : &(hx_sample_set){0}, &probes,
-                          error));
+    HX_TRY(hx_make_probes(v->scratch, v->reference, findings->scores ? &v->samples->check : &(hx_sample_set){0},
+                          &probes, error));
     bool has_only_sample = hx_has_only_saved_sample(v->samples);
     bool are_scored = has_only_sample && !hx_graph_is_quantized(hx_subject_method(&v->subject)->graph);
     size_t scored = are_scored ? probes.realistic_count : 0, useful = v->call_s > 0 ? probes.samples.count : scored;
@@ -99,32 +102,44 @@ static hx_status inline_writers(const verifier *v, hx_graph **graphs, hx_error *
     return HX_OK;
 }
 
-hx_status hx_verify_method(const hx_verify_options *options, size_t method, const hx_graph *reference,
-                           const hx_method_samples *samples, hx_arena *arena, hx_method_findings *out,
-                           hx_error *error) {
-    *out = (hx_method_findings){.gradient_db = NAN};
+static hx_status verify_method(const hx_verify_options *options, size_t method, hx_arena *scratch,
+                               hx_method_findings *out, hx_error *error) {
+    const hx_emulator *emulator = &options->emulator;
     size_t method_count = options->module->methods.count;
-    hx_graph **writers = HX_NEW(arena, hx_graph *, method_count);
+    hx_graph **writers = HX_NEW(scratch, hx_graph *, method_count);
     if (!writers) return hx_fail_memory(error);
-    verifier v = {options, reference, samples, arena, .findings = out};
+    verifier v = {options, options->imported[method].method.graph, &options->samples[method], scratch, .findings = out};
     v.subject = (hx_subject){options->module,
                              method,
                              options->threads,
-                             options->emulate,
-                             options->user,
-                             .qnn_dir = options->qnn_dir,
+                             emulator->run,
+                             emulator->user,
+                             .qnn_dir = emulator->qnn_dir,
                              .prelude_graphs = (const hx_graph *const *)writers};
-    v.call_s = options->emulate ? emulator_seconds(options->module->methods.items[method].graph) : 0;
-    if (v.call_s > options->budget_s) {
-        out->whole_call_s = v.call_s;
-        v.subject.run_partition = options->emulate_blocks;
-    } else if (v.call_s > 0) {
-        v.subject.preparer = options->preparer;
-    }
+    v.call_s = emulator->run ? emulator_seconds(options->module->methods.items[method].graph) : 0;
+    *out = (hx_method_findings){.gradient_db = NAN, .whole_call_s = v.call_s > options->budget_s ? v.call_s : 0};
+    if (out->whole_call_s)
+        v.subject.run_partition = emulator->run_blocks;
+    else if (v.call_s > 0)
+        v.subject.preparer = emulator->preparer;
 
     hx_status status = inline_writers(&v, writers, error);
     if (status == HX_OK) status = check_samples(&v, error);
     if (status == HX_OK) status = check_probes(&v, error);
     for (size_t m = 0; m < method_count; m++) hx_graph_destroy(writers[m]);
+    return status;
+}
+
+hx_status hx_verify(const hx_verify_options *options, hx_verify_findings *out, hx_error *error) {
+    const hx_module *module = options->module;
+    hx_arena *lasting = &module->methods.items->graph->ir->arena;
+    *out = (hx_verify_findings){HX_NEW(lasting, hx_method_findings, module->methods.count)};
+    hx_status status = out->methods ? HX_OK : hx_fail_memory(error);
+    for (size_t m = 0; m < module->methods.count && status == HX_OK; m++) {
+        hx_arena scratch = {.host = lasting->host};
+        status = verify_method(options, m, &scratch, &out->methods[m], error);
+        hx_arena_free(&scratch);
+        if (status != HX_OK) hx_error_prefix(error, "verifying %s", module->methods.items[m].name);
+    }
     return status;
 }

@@ -2,11 +2,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "compilation/compilation.h"
+#include "compiler/settings.h"
 #include "ir/text.h"
 #include "npu/legalize/legalize.h"
 #include "npu/prepare/preparer.h"
-#include "quantize/stages.h"
+#include "quantize/quantize.h"
 #include "support/op_cases.h"
 
 /* Rounding to float16 once leaves about 70 dB, and HTP's approximations of smooth functions 55 dB or more. */
@@ -78,15 +78,15 @@ static bool take_form(hx_builder *b, const hx_node *node, hx_value *const *in, h
 }
 
 static hx_graph *quantized(test_context *t, hx_graph *graph, const hx_sample_set *samples, hx_compile_options options) {
+    hx_module module = {.ir.arena.host = t->ir.arena.host};
     hx_method method = {.name = "forward", .graph = graph};
-    hx_method_work work = {.samples.calibration = *samples};
-    hx_compilation c = {.options = options, .work = &work, .report = json_object_new_object()};
-    c.options.threads = 1;
-    c.options.range_method = HX_RANGE_MINMAX;
-    c.module.methods.items = &method;
-    c.module.methods.count = 1;
-    EXPECT_OK(t, hx_stage_quantize(&c, &t->error));
-    json_object_put(c.report);
+    module.methods.items = &method;
+    module.methods.count = 1;
+    hx_quantize_options wanted = {options.precision, .weight_block = hx_weight_block(&options),
+                                  .range_method = HX_RANGE_MINMAX, .threads = 1};
+    EXPECT_OK(t, hx_quantize(&module, &(hx_method_samples){*samples}, &wanted,
+                             &(hx_warnings){.seen.arena = &t->ir.arena}, &(hx_quantize_findings){0}, &t->error));
+    hx_arena_free(&module.ir.arena);
     return method.graph;
 }
 

@@ -23,7 +23,8 @@ static hx_value *begin(test_context *t, uint64_t seed) {
 static hx_graph *place(test_context *t, hx_graph *graph, hx_placement *p) {
     EXPECT_OK(t, hx_placement_init(p, "forward", graph, &t->error));
     for (size_t i = 0; i < graph->node_count; i++)
-        if (graph->nodes[i]->op == HX_OP_SIN || graph->nodes[i]->op == HX_OP_COS) p->fates[i].cpu_reason = "refused";
+        if (graph->nodes[i]->op == HX_OP_SIN || graph->nodes[i]->op == HX_OP_COS)
+            p->nodes[i].cpu_cause = HX_CPU_UNSUPPORTED;
     EXPECT_OK(t, hx_placement_group(p, &t->error));
     hx_graph *placed;
     EXPECT_OK(t, hx_placement_assemble(p, &placed, &t->error));
@@ -118,7 +119,7 @@ static size_t fewest_partitions(test_context *t, const hx_placement *p) {
         const hx_node *node = p->graph->nodes[i];
         for (int k = 0; k < node->input_count; k++) {
             const hx_node *from = node->in[k]->producer;
-            bool enters = !p->fates[i].cpu_reason && (!from || p->fates[from->id].cpu_reason);
+            bool enters = !p->nodes[i].cpu_cause && (!from || p->nodes[from->id].cpu_cause);
             visits[i] = HX_MAX(visits[i], (from ? visits[from->id] : 0) + enters);
         }
         most = HX_MAX(most, visits[i]);

@@ -17,7 +17,7 @@ typedef struct fixture {
     test_context t;
     hx_builder *b;
     shape_fn *shape;
-    hx_quantizer_options options;
+    hx_quantize_options options;
     size_t calls;
     hx_graph *graph, *quantized;
 } fixture;
@@ -26,7 +26,7 @@ static int set_up(void **state) {
     fixture *f = test_calloc(1, sizeof *f);
     test_begin(&f->t, 1);
     f->b = test_build(&f->t);
-    f->options = (hx_quantizer_options){.precision = HX_PRECISION_W8A8, .weight_block = 32, .threads = 1};
+    f->options = (hx_quantize_options){.precision = HX_PRECISION_W8A8, .weight_block = 32, .threads = 1};
     f->calls = CALIBRATION_CALLS;
     *state = f;
     return 0;
@@ -434,7 +434,8 @@ static void pins_name_modules_and_nodes(void **state) {
         x = relu(
             f, hx_linear(f->b, x, hx_mul(f->b, weight(f, HX_SHAPE(32, 32)), falling(f, HX_SHAPE(32, 1), 0.1f)), NULL));
     }
-    f->options.pins = (hx_strings){(const char *[]){"body=w8a16", "linear_1=fp32", "h*d=w8a16"}, 3};
+    hx_strings pins = {(const char *[]){"body=w8a16", "linear_1=fp32", "h*d=w8a16"}, 3};
+    EXPECT_OK(&f->t, hx_parse_pins(&f->t.ir.arena, pins, &f->options.pins, &f->t.error));
     finish(f, x);
     const hx_dtype expected[] = {HX_U16, HX_F32, HX_U8, HX_U16};
     size_t layers = 0;
@@ -445,11 +446,10 @@ static void pins_name_modules_and_nodes(void **state) {
     assert_int_equal(layers, 4);
     EXPECT_ABOVE(sqnr_of(f), 30);
 
-    size_t length = 0;
-    hx_precision precision = HX_PRECISION_DEFAULT;
     const char *slips[] = {"head", "=w8a8", "head=int8", "head=auto"};
     for (size_t i = 0; i < HX_COUNT(slips); i++)
-        assert_int_equal(hx_parse_pin(slips[i], &length, &precision, NULL), HX_BAD_ARGUMENT);
+        assert_int_equal(hx_parse_pins(&f->t.ir.arena, (hx_strings){&slips[i], 1}, &f->options.pins, NULL),
+                         HX_BAD_ARGUMENT);
 }
 
 static void range_methods_treat_a_rare_outlier_differently(void **state) {

@@ -24,7 +24,7 @@ typedef struct hx_importer {
     hx_error error; /* the builder's error */
     const hx_archive *archive;
     hx_rule_options settings;
-    hx_warnings *warnings;
+    hx_import_notes *warnings;
     bool warned_of_statistics; /* the warning about a norm in training mode is given only once */
     hx_symbols symbols;
     const hx_exported_graph *graph; /* the graph or subgraph that is being walked */

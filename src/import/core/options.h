@@ -8,7 +8,8 @@
 typedef struct hx_capacity {
     const char *pattern; /* matches a node's name or module. NULL is the default for all other nodes */
     int64_t capacity;
-    bool is_used; /* set by the import if the option matched a node */
+    bool is_used;     /* set by the import if the option matched a node */
+    const char *text; /* the option as it was written */
 } hx_capacity;
 
 typedef enum hx_import_mode {
@@ -24,6 +25,6 @@ typedef struct hx_rule_options {
     size_t capacity_count;
 } hx_rule_options;
 
-typedef HX_LIST(const char *) hx_warnings;
+typedef HX_LIST(const char *) hx_import_notes;
 
 #endif

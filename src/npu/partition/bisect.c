@@ -6,7 +6,7 @@ hx_status hx_unless_fatal(hx_status status, const hx_error *failure, hx_error *e
 
 hx_status hx_test_run(const hx_placement *p, hx_node_run run, hx_run_test_fn *test, void *user, hx_error *error) {
     hx_body body;
-    hx_status status = hx_body_extract(p->graph->ir, run, p->fates, &body, error);
+    hx_status status = hx_body_extract(p->graph->ir, run, p->nodes, &body, error);
     if (status == HX_OK) status = test(user, run, &body, error);
     hx_body_free(&body);
     return status;
@@ -14,26 +14,26 @@ hx_status hx_test_run(const hx_placement *p, hx_node_run run, hx_run_test_fn *te
 
 hx_status hx_find_form(hx_placement *p, hx_node_run run, const hx_node *node, hx_run_test_fn *test, void *user,
                        bool *out_found, hx_error *error) {
-    hx_fate *fate = &p->fates[node->id];
-    int old_form = fate->form;
+    hx_node_placement *placed = &p->nodes[node->id];
+    int old_form = placed->form;
     hx_error failure;
     hx_status status = HX_UNSUPPORTED;
     for (bool has_more = true; has_more && hx_is_refusal(status);) {
-        fate->form++;
+        placed->form++;
         hx_body body;
-        status = hx_body_extract(p->graph->ir, run, p->fates, &body, &failure);
+        status = hx_body_extract(p->graph->ir, run, p->nodes, &body, &failure);
         if (status == HX_OK) status = test(user, run, &body, &failure);
         has_more = !body.lacks_form;
         hx_body_free(&body);
     }
     *out_found = status == HX_OK;
-    if (!*out_found) fate->form = old_form;
+    if (!*out_found) placed->form = old_form;
     return hx_unless_fatal(status, &failure, error);
 }
 
 static void report_remedy(hx_bisection *s, const hx_node *node, const char *remedy, const hx_error *failure) {
     const hx_source *source = hx_node_source(node);
-    hx_warn(s->c, "%s (%s, at %s) %s: %s", source->name, source->op, source->location, remedy, failure->message);
+    hx_warn(s->warnings, "%s (%s, at %s) %s: %s", source->name, source->op, source->location, remedy, failure->message);
     s->changed = true;
 }
 
@@ -44,7 +44,7 @@ static hx_status try_run(hx_bisection *s, hx_node_run run, bool *out_fails, hx_e
 }
 
 static void split_before(hx_bisection *s, const hx_node *node, const hx_error *failure) {
-    s->placement->fates[node->id].starts_partition = true;
+    s->placement->nodes[node->id].starts_partition = true;
     report_remedy(s, node, "starts a new NPU partition", failure);
 }
 
@@ -65,7 +65,7 @@ static hx_status remedy(hx_bisection *s, hx_node_run run, const hx_error *failur
         return HX_OK;
     }
     for (size_t i = 0; i < run.count && run.count <= HX_MAX(s->most_moved_nodes, 1); i++) {
-        HX_TRY(hx_send_to_cpu(s->placement, run.nodes[i], error, "%s", failure->message));
+        HX_TRY(hx_send_to_cpu(s->placement, run.nodes[i], HX_CPU_FAULT, failure->message, error));
         s->changed = true;
     }
     return HX_OK;

@@ -3,7 +3,7 @@
 #ifndef HX_NPU_PARTITION_BISECT_H
 #define HX_NPU_PARTITION_BISECT_H
 
-#include "compilation/compilation.h"
+#include "base/warnings.h"
 #include "npu/partition/placement.h"
 
 /* The statuses by which lowering or QNN turns something down. Any other failure ends the compile. */
@@ -22,7 +22,7 @@ hx_status hx_find_form(hx_placement *placement, hx_node_run run, const hx_node *
                        bool *out_found, hx_error *error);
 
 typedef struct hx_bisection {
-    hx_compilation *c;
+    hx_warnings *warnings;
     hx_placement *placement;
     hx_run_test_fn *test;
     void *user;

@@ -100,12 +100,13 @@ static hx_status check_ports(hx_body *body, hx_error *error) {
     return sound ? HX_OK : hx_fail(error, HX_UNSUPPORTED, "in the form that HTP takes, nothing is left to compute");
 }
 
-hx_status hx_body_extract(hx_ir *ir, hx_node_run run, const hx_fate *fates, hx_body *body, hx_error *error) {
+hx_status hx_body_extract(hx_ir *ir, hx_node_run run, const hx_node_placement *placements, hx_body *body,
+                          hx_error *error) {
     *body = (hx_body){.arena.host = ir->arena.host};
     copier c;
     start_copier(&c, ir, &body->arena, error);
     for (size_t i = 0; i < run.count && !body->lacks_form; i++)
-        body->lacks_form = !copy_node(&c, run.nodes[i], fates ? fates[run.nodes[i]->id].form : 0);
+        body->lacks_form = !copy_node(&c, run.nodes[i], placements ? placements[run.nodes[i]->id].form : 0);
     if (body->lacks_form) hx_builder_fail(&c.b, HX_UNSUPPORTED, "the node has no other form");
     add_outputs(&c, run, body);
     body->operands = c.operands.items;
@@ -135,7 +136,7 @@ static void emit_partition(copier *c, const hx_placement *p, const hx_partition 
 
 static void copy_partition(copier *c, const hx_placement *p, const hx_partition *partition) {
     hx_body body;
-    c->b.status = hx_body_extract(c->b.ir, partition->run, p->fates, &body, c->b.error);
+    c->b.status = hx_body_extract(c->b.ir, partition->run, p->nodes, &body, c->b.error);
     if (hx_builder_ok(&c->b)) emit_partition(c, p, partition, &body);
     hx_body_free(&body);
 }

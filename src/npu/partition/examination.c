@@ -3,9 +3,9 @@
 /* A strict check also finds errors that are spread over many nodes. Those are not worth moving to the CPU. */
 #define MOST_NODES_MOVED_FOR_ACCURACY 8
 
-hx_status hx_examination_init(hx_examination *exam, hx_compilation *c, hx_placement *placement, hx_node_run run,
+hx_status hx_examination_init(hx_examination *exam, hx_warnings *warnings, hx_placement *placement, hx_node_run run,
                               const hx_prediction_options *prediction, hx_error *error) {
-    *exam = (hx_examination){c, placement, run, *prediction, .arena.host = c->host};
+    *exam = (hx_examination){warnings, placement, run, *prediction, .arena.host = placement->arena.host};
     exam->contents.arena = &exam->arena;
     exam->is_reached = HX_NEW(&exam->arena, bool, run.count);
     if (!exam->is_reached) return hx_fail_memory(error);
@@ -68,17 +68,17 @@ static hx_status emulate_and_check(hx_examination *exam, const hx_body *body, hx
 static hx_status test_stretch(void *user, hx_node_run stretch, const hx_body *body, hx_error *error) {
     hx_examination *exam = user;
     if (body->graph->input_count == 0) return hx_fail(error, HX_UNSUPPORTED, "QNN takes no graph without inputs");
-    HX_TRY(hx_progress(exam->c->host, "searching for a fault on the emulator", 0, 0, error));
+    HX_TRY(hx_progress(exam->arena.host, "searching for a fault on the emulator", 0, 0, error));
     HX_TRY(reach(exam, (size_t)(stretch.nodes - exam->run.nodes), error));
-    hx_arena arena = {.host = exam->c->host};
+    hx_arena arena = {.host = exam->arena.host};
     hx_status status = emulate_and_check(exam, body, &arena, error);
     hx_arena_free(&arena);
     return status;
 }
 
 hx_status hx_repair_run(hx_examination *exam, hx_node_run stretch, const hx_error *failure, hx_error *error) {
-    hx_log(exam->c->host, HX_LOG_INFO, "searching %zu nodes for the cause of: %s", stretch.count, failure->message);
-    hx_bisection search = {exam->c, exam->placement, test_stretch, exam, .unsupported_passes = true};
+    hx_log(exam->arena.host, HX_LOG_INFO, "searching %zu nodes for the cause of: %s", stretch.count, failure->message);
+    hx_bisection search = {exam->warnings, exam->placement, test_stretch, exam, .unsupported_passes = true};
     if (exam->prediction.is_strict) search.most_moved_nodes = MOST_NODES_MOVED_FOR_ACCURACY;
     hx_status status = hx_bisect(&search, stretch, failure, error);
     exam->changed |= search.changed;

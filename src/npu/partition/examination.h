@@ -7,7 +7,7 @@
 
 /* Start one with hx_examination_init, and give it the operands of the whole run. Free it after a failure too. */
 typedef struct hx_examination {
-    hx_compilation *c;
+    hx_warnings *warnings;
     hx_placement *placement;
     hx_node_run run;
     hx_prediction_options prediction;
@@ -18,7 +18,7 @@ typedef struct hx_examination {
     bool *is_reached;  /* by place in the run: `contents` has all that the nodes from there on need from before */
 } hx_examination;
 
-hx_status hx_examination_init(hx_examination *exam, hx_compilation *c, hx_placement *placement, hx_node_run run,
+hx_status hx_examination_init(hx_examination *exam, hx_warnings *warnings, hx_placement *placement, hx_node_run run,
                               const hx_prediction_options *prediction, hx_error *error);
 void hx_examination_free(hx_examination *exam);
 /* The data must last as long as the examination. */

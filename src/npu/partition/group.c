@@ -24,12 +24,12 @@ static void release_partitions(hx_placement *p) {
 
 hx_status hx_placement_init(hx_placement *p, const char *method, hx_graph *graph, hx_error *error) {
     *p = (hx_placement){.method = method, .graph = graph, .arena.host = hx_graph_host(graph)};
-    p->fates = HX_NEW(&p->arena, hx_fate, graph->node_count);
+    p->nodes = HX_NEW(&p->arena, hx_node_placement, graph->node_count);
     p->order = HX_NEW(&p->arena, const hx_node *, graph->node_count);
-    if (!p->fates || !p->order) return hx_fail_memory(error);
+    if (!p->nodes || !p->order) return hx_fail_memory(error);
     for (size_t i = 0; i < graph->node_count; i++)
         if (hx_custom_op_of(graph->nodes[i]) && !hx_is_package_op(graph->nodes[i]))
-            p->fates[i].cpu_reason = "a plug-in's kernel computes it";
+            p->nodes[i] = (hx_node_placement){HX_CPU_PLUGIN, "a plug-in's kernel computes it"};
     return HX_OK;
 }
 
@@ -39,14 +39,10 @@ void hx_placement_free(hx_placement *p) {
     hx_arena_free(&p->arena);
 }
 
-hx_status hx_send_to_cpu(hx_placement *p, const hx_node *node, hx_error *error, const char *format, ...) {
-    hx_error reason;
-    va_list arguments;
-    va_start(arguments, format);
-    hx_error_vset(&reason, HX_NOT_ON_NPU, format, arguments);
-    va_end(arguments);
-    p->fates[node->id].cpu_reason = hx_arena_text(&p->arena, reason.message, strlen(reason.message));
-    return p->fates[node->id].cpu_reason ? HX_OK : hx_fail_memory(error);
+hx_status hx_send_to_cpu(hx_placement *p, const hx_node *node, hx_cpu_cause cause, const char *reason,
+                         hx_error *error) {
+    p->nodes[node->id] = (hx_node_placement){cause, hx_arena_printf(&p->arena, "%s", reason)};
+    return p->nodes[node->id].cpu_reason ? HX_OK : hx_fail_memory(error);
 }
 
 static void assign_stages(staging *s) {
@@ -57,7 +53,7 @@ static void assign_stages(staging *s) {
         size_t stage = 0;
         for (int k = 0; k < node->input_count; k++)
             if (node->in[k]->producer) stage = HX_MAX(stage, s->stages[node->in[k]->producer->id]);
-        bool on_npu = !s->placement->fates[i].cpu_reason;
+        bool on_npu = !s->placement->nodes[i].cpu_cause;
         s->stages[i] = stage + (stage % 2 != on_npu);
         s->stage_count = HX_MAX(s->stage_count, s->stages[i] + 1);
     }
@@ -94,7 +90,7 @@ static const char *why_trivial(const staging *s, size_t stage) {
         for (int k = 0; k < node->input_count; k++) {
             const hx_node *producer = node->in[k]->producer;
             /* What the runtime has checked is as good as an input: a check sends nothing else to the CPU. */
-            bool is_leaf = !producer || s->placement->fates[producer->id].is_upkeep;
+            bool is_leaf = !producer || s->placement->nodes[producer->id].cpu_cause == HX_CPU_HOST_OP;
             follows_cpu |= !is_leaf && s->stages[producer->id] != stage;
             has_input |= is_leaf && !hx_is_constant(node->in[k]);
         }
@@ -116,7 +112,7 @@ static bool dissolve_trivial_stage(staging *s) {
         hx_node_run run = stage_run(s, stage);
         for (size_t i = 0; i < run.count; i++)
             if (s->feeds_cpu[run.nodes[i]->id] || stage + 1 == s->stage_count)
-                s->placement->fates[run.nodes[i]->id].cpu_reason = reason;
+                s->placement->nodes[run.nodes[i]->id] = (hx_node_placement){HX_CPU_SMALL, reason};
         return true;
     }
     return false;
@@ -127,7 +123,7 @@ static hx_status list_partitions(const staging *s, hx_error *error) {
     for (size_t stage = 1; stage < s->stage_count; stage += 2) {
         hx_node_run run = stage_run(s, stage);
         for (size_t first = 0, end = 1; end <= run.count; end++) {
-            if (end < run.count && !p->fates[run.nodes[end]->id].starts_partition) continue;
+            if (end < run.count && !p->nodes[run.nodes[end]->id].starts_partition) continue;
             if (!HX_PUSH(&p->arena, &p->partitions, (hx_partition){hx_subrun(run, first, end)}))
                 return hx_fail_memory(error);
             first = end;

@@ -184,14 +184,14 @@ static hx_status separate(hx_graph **slot, hx_arena *arena, hx_error *error) {
     separation s = {graph, HX_NEW(arena, bool, graph->value_count), hx_prove_intervals(arena, graph)};
     if (!s.is_early || !s.intervals) return hx_fail_memory(error);
     find_early_values(graph, s.is_early);
-    bool has_upkeep = hx_first_cache_write(graph) != NULL;
-    for (size_t i = 0; i < graph->variable_count; i++) has_upkeep |= is_accumulator(&graph->variables[i]);
-    for (size_t i = 0; i < graph->node_count; i++) has_upkeep |= needs_check(&s, graph->nodes[i]);
+    bool has_host_ops = hx_first_cache_write(graph) != NULL;
+    for (size_t i = 0; i < graph->variable_count; i++) has_host_ops |= is_accumulator(&graph->variables[i]);
+    for (size_t i = 0; i < graph->node_count; i++) has_host_ops |= needs_check(&s, graph->nodes[i]);
     hx_rewriter rewriter = {check_indices, .finish = finish, .user = &s};
-    return has_upkeep ? hx_rewrite_in_place(slot, &rewriter, error) : HX_OK;
+    return has_host_ops ? hx_rewrite_in_place(slot, &rewriter, error) : HX_OK;
 }
 
-hx_status hx_separate_upkeep(hx_graph **graph, hx_error *error) {
+hx_status hx_add_host_ops(hx_graph **graph, hx_error *error) {
     hx_arena arena = {.host = hx_graph_host(*graph)};
     hx_status status = separate(graph, &arena, error);
     hx_arena_free(&arena);
@@ -205,20 +205,20 @@ static bool shows_leaf(const hx_value *value) {
     return !value->producer;
 }
 
-void hx_place_upkeep(hx_placement *placement) {
-    static const hx_fate upkeep = {"the runtime does this around the NPU", .is_upkeep = true};
+void hx_place_host_ops(hx_placement *placement) {
+    static const hx_node_placement host_op = {HX_CPU_HOST_OP};
     const hx_graph *graph = placement->graph;
     for (size_t i = graph->node_count; i-- > 0;) {
         const hx_node *node = graph->nodes[i];
-        bool is_early = node->constraint.kind == HX_HOST_CHECK || placement->fates[i].is_upkeep;
+        bool is_early = node->constraint.kind == HX_HOST_CHECK || placement->nodes[i].cpu_cause == HX_CPU_HOST_OP;
         if (!is_early && node->constraint.kind != HX_HOST_OP) continue;
-        placement->fates[i] = upkeep;
+        placement->nodes[i] = host_op;
         for (int k = 0; k < node->input_count; k++)
             if (node->in[k]->producer && (is_early || shows_leaf(node->in[k])))
-                placement->fates[node->in[k]->producer->id] = upkeep;
+                placement->nodes[node->in[k]->producer->id] = host_op;
     }
     for (size_t i = 0; i < graph->variable_count; i++) {
         const hx_node *write = hx_cache_write(&graph->variables[i]);
-        if (write) placement->fates[write->id] = upkeep;
+        if (write) placement->nodes[write->id] = host_op;
     }
 }

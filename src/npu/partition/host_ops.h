@@ -1,16 +1,14 @@
-/* The part of a method that the runtime does around the NPU.
- *
- * HTP reports no index out of range, so the runtime checks each that is not proven: before the run if it is known by
- * then, and otherwise after it. The runtime also puts a cache's new rows in place, so that they are all the NPU
- * returns, and adds to running totals in float32. */
+/* Host ops are the parts of a method that the runtime does on the CPU, around the NPU. It checks indices, since HTP
+ * reports none that is out of range. It writes a cache's new rows in place, so that the NPU returns only those. And it
+ * adds to running totals in float32. */
 #ifndef HX_NPU_PARTITION_HOST_OPS_H
 #define HX_NPU_PARTITION_HOST_OPS_H
 
 #include "npu/partition/placement.h"
 
-/* Adds the nodes for that, which no later pass may merge with others. Replaces *graph. */
-hx_status hx_separate_upkeep(hx_graph **graph, hx_error *error);
-/* Gives those nodes their fate. */
-void hx_place_upkeep(hx_placement *placement);
+/* Adds the nodes that do this, and replaces *graph. No pass may run afterwards, since it could merge them with others.
+ */
+hx_status hx_add_host_ops(hx_graph **graph, hx_error *error);
+void hx_place_host_ops(hx_placement *placement);
 
 #endif

@@ -1,16 +1,28 @@
-/* Where each node of one method runs. The graph stays as it is while its nodes' fates are settled: an equivalent form
- * exists only inside a partition's body, so a node that falls back to the CPU does so in its plain form. */
+/* Where each node of one method runs. The graph does not change while that is decided. An equivalent form exists only
+ * inside a partition's body, so a node that falls back to the CPU runs there as it was. */
 #ifndef HX_NPU_PARTITION_PLACEMENT_H
 #define HX_NPU_PARTITION_PLACEMENT_H
 
 #include "npu/prepare/preparer.h"
 
-typedef struct hx_fate {
-    const char *cpu_reason; /* NULL: the NPU may have it */
-    int form;               /* for hx_qnn_equivalent_form; 0: the node as it is */
-    bool is_upkeep;         /* the runtime's own work, as in upkeep.h, which is not reported as a CPU node */
+/* Why a node runs on the CPU in a program that is compiled for the NPU. */
+typedef enum hx_cpu_cause {
+    HX_ON_NPU,
+    HX_CPU_SKIPPED,     /* the user named it in --skip */
+    HX_CPU_FLOAT32,     /* it needs float32, which the NPU lacks */
+    HX_CPU_UNSUPPORTED, /* it has no lowering to QNN, or QNN refuses the one that it has */
+    HX_CPU_FAULT,       /* QNN's result for it is wrong, or QNN crashed on it */
+    HX_CPU_PLUGIN,      /* it calls a custom op's CPU kernel */
+    HX_CPU_SMALL,       /* the trip to the NPU would cost more than the node does */
+    HX_CPU_HOST_OP      /* it is the runtime's own work (host_ops.h), which reports leave out */
+} hx_cpu_cause;
+
+typedef struct hx_node_placement {
+    hx_cpu_cause cpu_cause;
+    const char *cpu_reason; /* the cause in words; NULL if the node may run on the NPU */
+    int form;               /* which equivalent form QNN gets (hx_qnn_equivalent_form); 0 for the node as it is */
     bool starts_partition;  /* QNN cannot prepare it in one graph with the nodes before it */
-} hx_fate;
+} hx_node_placement;
 
 /* Some nodes of one graph, in an order in which they can run. */
 typedef struct hx_node_run {
@@ -30,9 +42,10 @@ typedef struct hx_body {
     hx_arena arena;
 } hx_body;
 
-/* `fates` goes by node id, and may be NULL. The outputs are the results that are needed outside the run.
+/* `placements` goes by node id, and may be NULL. The outputs are the results that are needed outside the run.
  * Free the body after a failure too. */
-hx_status hx_body_extract(hx_ir *ir, hx_node_run run, const hx_fate *fates, hx_body *body, hx_error *error);
+hx_status hx_body_extract(hx_ir *ir, hx_node_run run, const hx_node_placement *placements, hx_body *body,
+                          hx_error *error);
 void hx_body_free(hx_body *body);
 
 typedef struct hx_partition {
@@ -45,8 +58,9 @@ typedef struct hx_placement {
     const char *method;
     hx_graph *graph; /* before placement */
     hx_arena arena;
-    hx_fate *fates;
-    bool needs_settling; /* a repair has changed some fate since the partitions were prepared */
+    hx_node_placement *nodes;               /* by node id */
+    bool is_prepared;                       /* the partitions match the nodes' placements, and have their binaries */
+    size_t emulated_blocks, skipped_blocks; /* in the latest check of a method that is too large to emulate whole */
 
     /* From hx_placement_group. */
     const hx_node **order;
@@ -56,8 +70,9 @@ typedef struct hx_placement {
 /* Takes over the graph, even if it fails. Free the placement after a failure too. */
 hx_status hx_placement_init(hx_placement *placement, const char *method, hx_graph *graph, hx_error *error);
 void hx_placement_free(hx_placement *placement);
-hx_status hx_send_to_cpu(hx_placement *placement, const hx_node *node, hx_error *error, const char *format, ...)
-    HX_PRINTF(4);
+/* The reason is copied. */
+hx_status hx_send_to_cpu(hx_placement *placement, const hx_node *node, hx_cpu_cause cause, const char *reason,
+                         hx_error *error);
 
 /* Orders the nodes so that those for the NPU form as few partitions as their dependencies allow, none of them yet
  * prepared. Nodes that are not worth the trip to the NPU are sent to the CPU. */

@@ -1,11 +1,9 @@
 #include "npu/partition/repair.h"
 
-#include "npu/partition/settle.h"
-#include "npu/partition/target.h"
-
-void hx_repairer_init(hx_repairer *r, hx_compilation *c, hx_repair_mode mode) {
-    *r = (hx_repairer){c, mode, {c->target->preparer, c->options.threads, mode == HX_REPAIR_APPROXIMATIONS}};
-    r->arena.host = c->host;
+void hx_repairer_init(hx_repairer *r, hx_partitioner *p, const hx_verify_options *options, hx_repair_mode mode) {
+    *r = (hx_repairer){
+        p, mode, {p->preparer, options->threads, mode == HX_REPAIR_APPROXIMATIONS}, .budget_s = options->budget_s};
+    r->arena.host = p->module->ir.arena.host;
     r->spot_checks.passed.arena = &r->arena;
 }
 
@@ -26,11 +24,11 @@ static hx_status give_operands(void *user, hx_node_run run, const hx_body *body,
 /* Until weights are shared, each partition has a context of its own. */
 static hx_status open_examination(hx_repairer *r, const hx_node *node, const void *const *in, hx_examination *exam,
                                   hx_error *error) {
-    hx_npu_target *target = r->c->target;
-    for (hx_placement *p = target->placements; p < target->placements + target->placement_count; p++) {
+    hx_partitioner *all = r->partitioner;
+    for (hx_placement *p = all->placements; p < all->placements + all->placement_count; p++) {
         for (size_t i = 0; i < p->partitions.count; i++) {
             if (p->partitions.items[i].context != node->opaque->context) continue;
-            HX_TRY(hx_examination_init(exam, r->c, p, p->partitions.items[i].run, &r->prediction, error));
+            HX_TRY(hx_examination_init(exam, all->warnings, p, p->partitions.items[i].run, &r->prediction, error));
             return hx_test_run(p, exam->run, give_operands, (void *[]){exam, (void *)in}, error);
         }
     }
@@ -41,7 +39,7 @@ static hx_status open_examination(hx_repairer *r, const hx_node *node, const voi
 static hx_status run_on_emulator(hx_repairer *r, const hx_node *node, const void *const *in, void *const *out,
                                  hx_error *error) {
     if (!r->npu && !r->load_failed) {
-        hx_status status = hx_npu_load(&r->c->module, r->c->options.qnn_dir, &r->npu, error);
+        hx_status status = hx_npu_load(r->partitioner->module, r->partitioner->options.qnn_dir, &r->npu, error);
         r->load_failed = status == HX_QNN_ERROR;
         if (!r->load_failed) HX_TRY(status);
         if (r->npu) hx_npu_shorten_limits(r->npu);
@@ -55,7 +53,7 @@ static hx_status run_on_emulator(hx_repairer *r, const hx_node *node, const void
 static hx_status repair(const hx_repairer *r, hx_examination *exam, const hx_error *failure, hx_error *error) {
     if (r->mode != HX_REPAIR_BY_CPU) return hx_repair_run(exam, exam->run, failure, error);
     for (size_t i = 0; i < exam->run.count; i++)
-        HX_TRY(hx_send_to_cpu(exam->placement, exam->run.nodes[i], error, "%s", failure->message));
+        HX_TRY(hx_send_to_cpu(exam->placement, exam->run.nodes[i], HX_CPU_FAULT, failure->message, error));
     exam->changed = true;
     return HX_OK;
 }
@@ -71,10 +69,16 @@ static hx_status examine(hx_repairer *r, const hx_node *node, const void *const 
                          bool by_blocks, hx_error *error) {
     hx_examination exam = {0};
     hx_status status = open_examination(r, node, in, &exam, error);
+    if (status == HX_OK && r->checked != exam.placement) {
+        r->checked = exam.placement;
+        r->spot_checks.seconds_left = r->budget_s;
+        exam.placement->emulated_blocks = exam.placement->skipped_blocks = 0;
+    }
     if (status == HX_OK && failure) status = repair(r, &exam, failure, error);
     if (status == HX_OK && by_blocks) status = hx_check_blocks(&r->spot_checks, &exam, error);
     if (status == HX_OK && !exam.changed) status = hx_check_rankings(&r->spot_checks, &exam, error);
-    if (exam.changed) r->changed = exam.placement->needs_settling = true;
+    r->changed |= exam.changed;
+    if (exam.changed) exam.placement->is_prepared = false;
     hx_examination_free(&exam);
     return status == HX_OK && r->changed ? hx_fail(error, HX_QNN_ERROR, "the placement has changed") : status;
 }
@@ -96,10 +100,4 @@ hx_status hx_emulate_blocks(void *repairer, const hx_node *node, const void *con
                             hx_error *error) {
     HX_TRY(examine(repairer, node, in, NULL, true, error));
     return hx_predict_partition(NULL, node, in, out, error);
-}
-
-hx_status hx_apply_repairs(hx_compilation *c, hx_error *error) {
-    for (size_t m = 0; m < c->target->placement_count; m++)
-        if (c->target->placements[m].needs_settling) HX_TRY(hx_placement_settle(c, &c->target->placements[m], error));
-    return hx_npu_publish(c, error);
 }

@@ -3,8 +3,10 @@
 #ifndef HX_NPU_PARTITION_REPAIR_H
 #define HX_NPU_PARTITION_REPAIR_H
 
+#include "npu/partition/partitioner.h"
 #include "npu/partition/spot_checks.h"
 #include "qnn/npu.h"
+#include "verify/verify.h"
 
 typedef enum hx_repair_mode {
     HX_REPAIR_FAULTS,
@@ -14,23 +16,23 @@ typedef enum hx_repair_mode {
 
 /* One round of the check. It is over once `changed` is set. */
 typedef struct hx_repairer {
-    hx_compilation *c;
+    hx_partitioner *partitioner;
     hx_repair_mode mode;
     hx_prediction_options prediction;
     hx_arena arena;
     hx_spot_checks spot_checks;
+    const hx_placement *checked; /* the method that is using up the spot checks' time */
+    double budget_s;
     hx_npu *npu; /* loaded when it is first needed */
     bool load_failed;
     bool changed;
 } hx_repairer;
 
-void hx_repairer_init(hx_repairer *repairer, hx_compilation *c, hx_repair_mode mode);
+void hx_repairer_init(hx_repairer *repairer, hx_partitioner *partitioner, const hx_verify_options *options,
+                      hx_repair_mode mode);
 void hx_repairer_free(hx_repairer *repairer);
 
-/* The two functions of hx_verify_options. After changing the placement they fail, with HX_QNN_ERROR. */
+/* The two functions of an hx_emulator. After changing the placement they fail, with HX_QNN_ERROR. */
 hx_run_opaque_fn hx_emulate_partition, hx_emulate_blocks;
-
-/* Prepares the partitions as they now are, and gives them to the module. */
-hx_status hx_apply_repairs(hx_compilation *c, hx_error *error);
 
 #endif

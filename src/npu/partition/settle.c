@@ -1,12 +1,11 @@
-/* Each round groups the nodes, validates every partition, and then prepares them. Whatever fails changes some node's
- * fate for good, to a later form, a new partition or the CPU, so the rounds come to an end. */
+/* Each round groups the nodes, validates every partition, and then prepares them. Every failure moves some node for
+ * good: to a later form, to a new partition or to the CPU. So the rounds come to an end. */
 #include "npu/partition/settle.h"
 
 #include "npu/partition/bisect.h"
-#include "npu/partition/target.h"
 
 typedef struct settler {
-    hx_compilation *c;
+    const hx_settle_options *options;
     hx_placement *placement;
     hx_preparer *preparer;
     hx_error *error; /* for failures that end the compile */
@@ -36,17 +35,14 @@ static hx_status test_prepare(void *user, hx_node_run run, const hx_body *body, 
     return status;
 }
 
-static hx_status check_npu_requirement(const hx_compilation *c, const hx_placement *p, hx_error *error) {
+static hx_status check_npu_requirement(const char *why_npu_only, const hx_placement *p, hx_error *error) {
     const hx_source *last = NULL;
-    for (size_t i = 0; c->options.require_npu && i < p->graph->node_count; i++) {
+    for (size_t i = 0; why_npu_only && i < p->graph->node_count; i++) {
         const hx_source *source = hx_node_source(p->graph->nodes[i]);
-        if (!p->fates[i].cpu_reason || p->fates[i].is_upkeep || source == last) continue;
-        if (!last)
-            hx_error_set(error, HX_NOT_ON_NPU, "%s, but these would run on the CPU:",
-                         hx_writes_pte(&c->options) ? "a .pte runs on the NPU alone (a .hxp need not)"
-                                                    : "--require-npu was given");
+        if (!p->nodes[i].cpu_cause || p->nodes[i].cpu_cause == HX_CPU_HOST_OP || source == last) continue;
+        if (!last) hx_error_set(error, HX_NOT_ON_NPU, "%s, but these would run on the CPU:", why_npu_only);
         hx_error_append(error, "\n  %s (%s, at %s): %s", source->name, source->op, source->location,
-                        p->fates[i].cpu_reason);
+                        p->nodes[i].cpu_reason);
         last = source;
     }
     return last ? HX_NOT_ON_NPU : HX_OK;
@@ -55,7 +51,7 @@ static hx_status check_npu_requirement(const hx_compilation *c, const hx_placeme
 /* Validation is op by op, so its refusals need no search. A change of form here is routine, and is not reported. */
 static hx_status screen_nodes(settler *s, hx_node_run run) {
     for (size_t i = 0; i < run.count; i++) {
-        HX_TRY(hx_progress(s->c->host, "validating", i, run.count, s->error));
+        HX_TRY(hx_progress(s->placement->arena.host, "validating", i, run.count, s->error));
         hx_node_run alone = hx_subrun(run, i, i + 1);
         hx_error refusal;
         hx_status status = hx_test_run(s->placement, alone, test_validation, s->preparer, &refusal);
@@ -63,16 +59,17 @@ static hx_status screen_nodes(settler *s, hx_node_run run) {
         if (status == HX_OK) continue;
         bool found;
         HX_TRY(hx_find_form(s->placement, alone, run.nodes[i], test_validation, s->preparer, &found, s->error));
-        if (!found) HX_TRY(hx_send_to_cpu(s->placement, run.nodes[i], s->error, "%s", refusal.message));
+        if (!found) HX_TRY(hx_send_to_cpu(s->placement, run.nodes[i], HX_CPU_UNSUPPORTED, refusal.message, s->error));
         s->changed = true;
     }
     return HX_OK;
 }
 
 static hx_status recover(settler *s, hx_node_run run, const hx_error *failure) {
-    hx_log(s->c->host, HX_LOG_INFO, "searching %zu nodes for the cause of: %s", run.count, failure->message);
+    hx_log(s->placement->arena.host, HX_LOG_INFO, "searching %zu nodes for the cause of: %s", run.count,
+           failure->message);
     s->changed = true;
-    hx_bisection search = {s->c, s->placement, test_prepare, s,
+    hx_bisection search = {s->options->warnings, s->placement, test_prepare, s,
                            .ran_out = &hx_preparer_get_tally(s->preparer)->ran_out};
     return hx_bisect(&search, run, failure, s->error);
 }
@@ -85,7 +82,7 @@ typedef struct attempt {
 
 static hx_status validate_partition(settler *s, hx_node_run run, attempt *a) {
     hx_error refusal;
-    hx_status status = hx_body_extract(s->placement->graph->ir, run, s->placement->fates, &a->body, &refusal);
+    hx_status status = hx_body_extract(s->placement->graph->ir, run, s->placement->nodes, &a->body, &refusal);
     if (status == HX_OK) status = hx_preparer_lower(s->preparer, a->body.graph, &a->net, &refusal);
     if (status == HX_OK) status = hx_preparer_validate(s->preparer, &a->net, &refusal);
     a->net.error = NULL;
@@ -104,29 +101,29 @@ static hx_status prepare_partition(settler *s, hx_partition *partition, const at
 static hx_status run_round(settler *s) {
     hx_partition *partitions = s->placement->partitions.items;
     size_t count = s->placement->partitions.count;
-    attempt *attempts = hx_alloc_zeroed(s->c->host, count, sizeof *attempts);
+    attempt *attempts = hx_alloc_zeroed(s->placement->arena.host, count, sizeof *attempts);
     if (!attempts) return hx_fail_memory(s->error);
     hx_status status = HX_OK;
     for (size_t i = 0; i < count && status == HX_OK; i++)
         status = validate_partition(s, partitions[i].run, &attempts[i]);
-    if (status == HX_OK) status = check_npu_requirement(s->c, s->placement, s->error);
+    if (status == HX_OK) status = check_npu_requirement(s->options->why_npu_only, s->placement, s->error);
     bool all_valid = !s->changed;
     for (size_t i = 0; i < count; i++) {
         if (status == HX_OK && all_valid) status = prepare_partition(s, &partitions[i], &attempts[i]);
         hx_net_free(&attempts[i].net);
         hx_body_free(&attempts[i].body);
     }
-    hx_free(s->c->host, attempts);
+    hx_free(s->placement->arena.host, attempts);
     return status;
 }
 
-hx_status hx_placement_settle(hx_compilation *c, hx_placement *placement, hx_error *error) {
-    settler s = {c, placement, c->target->preparer, error, true};
+hx_status hx_settle_placement(hx_placement *placement, const hx_settle_options *options, hx_error *error) {
+    settler s = {options, placement, options->preparer, error, true};
     while (s.changed) {
         s.changed = false;
         HX_TRY(hx_placement_group(placement, error));
         HX_TRY(run_round(&s));
     }
-    placement->needs_settling = false;
+    placement->is_prepared = true;
     return HX_OK;
 }

@@ -1,10 +1,16 @@
-/* Asks QNN about a placement until all its partitions are prepared. */
+/* Asks QNN about a placement, and changes it, until all its partitions are prepared. */
 #ifndef HX_NPU_PARTITION_SETTLE_H
 #define HX_NPU_PARTITION_SETTLE_H
 
-#include "compilation/compilation.h"
+#include "base/warnings.h"
 #include "npu/partition/placement.h"
 
-hx_status hx_placement_settle(hx_compilation *c, hx_placement *placement, hx_error *error);
+typedef struct hx_settle_options {
+    hx_preparer *preparer;
+    hx_warnings *warnings;
+    const char *why_npu_only; /* if set, a node on the CPU is a failure, and this starts the message */
+} hx_settle_options;
+
+hx_status hx_settle_placement(hx_placement *placement, const hx_settle_options *options, hx_error *error);
 
 #endif

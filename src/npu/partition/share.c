@@ -1,8 +1,6 @@
-/* Weight sharing: partition i of every method is prepared again, all in one context, where QNN stores equal weights
- * once. The emulator cannot run that form, so it replaces the separate contexts only after they have been verified. */
+#include "npu/partition/share.h"
+
 #include "npu/partition/bisect.h"
-#include "npu/partition/stages.h"
-#include "npu/partition/target.h"
 
 /* Unless the user asks for it, a smaller saving is not worth a program that runs only on a device. */
 #define LEAST_DEFAULT_SAVING_BYTES ((size_t)8 << 20)
@@ -20,19 +18,18 @@ typedef struct group {
     size_t count;
 } group;
 
-static hx_status gather(hx_compilation *c, size_t position, group *g, hx_error *error) {
-    const hx_npu_target *target = c->target;
-    g->members = HX_NEW(&g->arena, member, target->placement_count);
-    g->graphs = HX_NEW(&g->arena, hx_named_netlist, target->placement_count);
+static hx_status gather(hx_partitioner *partitioner, size_t position, group *g, hx_error *error) {
+    g->members = HX_NEW(&g->arena, member, partitioner->placement_count);
+    g->graphs = HX_NEW(&g->arena, hx_named_netlist, partitioner->placement_count);
     if (!g->members || !g->graphs) return hx_fail_memory(error);
-    for (size_t m = 0; m < target->placement_count; m++) {
-        const hx_placement *p = &target->placements[m];
+    for (size_t m = 0; m < partitioner->placement_count; m++) {
+        const hx_placement *p = &partitioner->placements[m];
         if (position >= p->partitions.count) continue;
         member *joined = &g->members[g->count];
         g->graphs[g->count++] = (hx_named_netlist){p->method, &joined->net};
         joined->partition = &p->partitions.items[position];
-        HX_TRY(hx_body_extract(p->graph->ir, joined->partition->run, p->fates, &joined->body, error));
-        HX_TRY(hx_preparer_lower(target->preparer, joined->body.graph, &joined->net, error));
+        HX_TRY(hx_body_extract(p->graph->ir, joined->partition->run, p->nodes, &joined->body, error));
+        HX_TRY(hx_preparer_lower(partitioner->preparer, joined->body.graph, &joined->net, error));
     }
     return HX_OK;
 }
@@ -55,17 +52,18 @@ static hx_status count_repeated_bytes(group *g, size_t *out_bytes, hx_error *err
     return HX_OK;
 }
 
-static hx_status share(hx_compilation *c, group *g, bool *changed, hx_error *error) {
+static hx_status share(hx_partitioner *partitioner, group *g, bool *changed, hx_error *error) {
     size_t repeated_bytes;
     HX_TRY(count_repeated_bytes(g, &repeated_bytes, error));
-    bool was_asked = c->options.weight_sharing == HX_SHARING_ALWAYS;
+    bool was_asked = partitioner->options.weight_sharing == HX_SHARING_ALWAYS;
     if (g->count < 2 || (!was_asked && repeated_bytes < LEAST_DEFAULT_SAVING_BYTES)) return HX_OK;
 
     hx_prepared shared;
     hx_error failure;
-    hx_status status = hx_preparer_prepare(c->target->preparer, g->graphs, g->count, &shared, &failure);
+    hx_status status = hx_preparer_prepare(partitioner->preparer, g->graphs, g->count, &shared, &failure);
     if (hx_is_refusal(status) && !was_asked) {
-        hx_warn(c, "each method keeps its own copy of the weights, since sharing them failed: %s", failure.message);
+        hx_warn(partitioner->warnings, "each method keeps its own copy of the weights, since sharing them failed: %s",
+                failure.message);
         return HX_OK;
     }
     if (status != HX_OK) return hx_fail(error, status, "sharing weights between methods: %s", failure.message);
@@ -79,16 +77,15 @@ static hx_status share(hx_compilation *c, group *g, bool *changed, hx_error *err
     return HX_OK;
 }
 
-hx_status hx_stage_share_weights(hx_compilation *c, hx_error *error) {
-    const hx_npu_target *target = c->target;
-    if (c->options.weight_sharing == HX_SHARING_NEVER || target->placement_count < 2 ||
-        target->soc.htp_version < HX_FIRST_HTP_TO_SHARE_WEIGHTS)
+hx_status hx_share_weights(hx_partitioner *partitioner, hx_error *error) {
+    if (partitioner->options.weight_sharing == HX_SHARING_NEVER || partitioner->placement_count < 2 ||
+        partitioner->soc.htp_version < HX_FIRST_HTP_TO_SHARE_WEIGHTS)
         return HX_OK;
     bool changed = false;
     for (size_t position = 0, count = 2; count >= 2; position++) {
-        group g = {.arena.host = c->host};
-        hx_status status = gather(c, position, &g, error);
-        if (status == HX_OK) status = share(c, &g, &changed, error);
+        group g = {.arena.host = partitioner->module->ir.arena.host};
+        hx_status status = gather(partitioner, position, &g, error);
+        if (status == HX_OK) status = share(partitioner, &g, &changed, error);
         count = g.count;
         for (size_t i = 0; i < g.count; i++) {
             hx_net_free(&g.members[i].net);
@@ -98,7 +95,8 @@ hx_status hx_stage_share_weights(hx_compilation *c, hx_error *error) {
         HX_TRY(status);
     }
     if (!changed) return HX_OK;
-    hx_warn(c, "the methods share their weights, a form that the emulator cannot run, so any check was made on their "
-               "separate forms. Use --weight-sharing never for a program that also runs on a host");
-    return hx_npu_publish(c, error);
+    hx_warn(partitioner->warnings,
+            "the methods share their weights, a form that the emulator cannot run, so any check was made on their "
+            "separate forms. Use --weight-sharing never for a program that also runs on a host");
+    return hx_update_module(partitioner, error);
 }

@@ -5,8 +5,6 @@
 
 #include "base/text.h"
 
-typedef bool match_fn(const char *pattern, const hx_source *source);
-
 /* "aten.conv2d.default" goes by that name, by "aten.conv2d", "aten::conv2d" and "conv2d", and so does its in-place
  * form, "aten.conv2d_.default". */
 static bool matches_op(const char *pattern, const hx_source *source) {
@@ -31,41 +29,50 @@ static bool matches_node(const char *pattern, const hx_source *source) {
     return hx_glob_match(pattern, source->name) || (*source->module && hx_glob_match(pattern, source->module));
 }
 
-static const hx_source *matching_source(const hx_node *node, const char *pattern, match_fn *matches) {
-    for (const hx_sources *link = node->sources; link; link = link->next)
-        if (matches(pattern, link->source)) return link->source;
-    return NULL;
-}
-
-static bool any_matches(const hx_node *node, hx_strings patterns, match_fn *matches) {
-    for (size_t i = 0; i < patterns.count; i++)
-        if (matching_source(node, patterns.items[i], matches)) return true;
+bool hx_is_skipped(const hx_skips *skips, const hx_source *source) {
+    for (size_t i = 0; i < skips->ops.count; i++)
+        if (matches_op(skips->ops.items[i], source)) return true;
+    for (size_t i = 0; i < skips->nodes.count; i++)
+        if (matches_node(skips->nodes.items[i], source)) return true;
     return false;
 }
 
-bool hx_npu_is_skipped(const hx_compilation *c, const hx_node *node) {
-    if (node->constraint.kind) return true;
-    return any_matches(node, c->options.skip_ops, matches_op) || any_matches(node, c->options.skip_nodes, matches_node);
+static bool has_skipped_source(const hx_skips *skips, const hx_node *node) {
+    for (const hx_sources *link = node->sources; link; link = link->next)
+        if (hx_is_skipped(skips, link->source)) return true;
+    return false;
 }
 
-static hx_status apply_pattern(hx_compilation *c, const char *flag, const char *pattern, match_fn *matches,
-                               hx_error *error) {
-    bool matched = false;
-    for (size_t m = 0; m < c->target->placement_count; m++) {
-        hx_placement *p = &c->target->placements[m];
-        for (size_t i = 0; i < p->graph->node_count; i++) {
-            if (!matching_source(p->graph->nodes[i], pattern, matches)) continue;
-            matched = true;
-            HX_TRY(hx_send_to_cpu(p, p->graph->nodes[i], error, "skipped by %s %s", flag, pattern));
+bool hx_is_kept_off_npu(const void *skips, const hx_node *node) {
+    return node->constraint.kind || has_skipped_source(skips, node);
+}
+
+hx_status hx_apply_skips(const hx_skips *skips, hx_placement *placements, size_t count, hx_warnings *warnings,
+                         hx_error *error) {
+    for (size_t i = 0; i < skips->ops.count + skips->nodes.count; i++) {
+        bool is_op = i < skips->ops.count, matched = false;
+        hx_strings pattern = {is_op ? &skips->ops.items[i] : &skips->nodes.items[i - skips->ops.count], 1};
+        hx_skips only = is_op ? (hx_skips){.ops = pattern} : (hx_skips){.nodes = pattern};
+        const char *flag = is_op ? "--skip-op" : "--skip-node";
+        hx_error reason;
+        hx_error_set(&reason, HX_OK, "skipped by %s %s", flag, *pattern.items);
+        for (hx_placement *p = placements; p < placements + count; p++) {
+            for (size_t n = 0; n < p->graph->node_count; n++) {
+                if (!has_skipped_source(&only, p->graph->nodes[n])) continue;
+                matched = true;
+                if (p->nodes[n].cpu_cause != HX_CPU_HOST_OP)
+                    HX_TRY(hx_send_to_cpu(p, p->graph->nodes[n], HX_CPU_SKIPPED, reason.message, error));
+            }
         }
+        if (!matched)
+            hx_warn(warnings, "%s %s matches nothing that is left to run; `hexcast inspect` lists the model's ops",
+                    flag, *pattern.items);
     }
-    if (!matched)
-        hx_warn(c, "%s %s matches nothing that is left to run; `hexcast inspect` lists the model's ops", flag, pattern);
     return HX_OK;
 }
 
-/* Passes make moves and casts in the name of whichever node asks first. So one of those goes with the nodes around it,
- * since it must not cut the network in two. */
+/* A reshape, permute or cast may be shared by nodes with and without the constraint, so its own constraint says little.
+ * It stays on the CPU only if its operand is there already. Otherwise it would cut the network in two. */
 static const char *why_float32(const hx_placement *p, const hx_node *node, const char *readers_reason) {
     const char *reason = node->constraint.reason;
     if (node->op != HX_OP_RESHAPE && node->op != HX_OP_PERMUTE && node->op != HX_OP_CAST) return reason;
@@ -73,56 +80,35 @@ static const char *why_float32(const hx_placement *p, const hx_node *node, const
     bool makes_float = !hx_dtype_is_float(hx_real_dtype(&node->in[0]->type)) && node->out[0]->type.dtype == HX_F32;
     if (reason && makes_float) return reason;
     const hx_node *producer = node->in[0]->producer;
-    if (producer && !p->fates[producer->id].cpu_reason) return NULL;
+    if (producer && !p->nodes[producer->id].cpu_cause) return NULL;
     return reason ? reason : readers_reason;
 }
 
 static hx_status keep_float32(hx_placement *p, hx_error *error) {
     const hx_graph *graph = p->graph;
-    const char **readers = HX_NEW(&p->arena, const char *, graph->value_count); /* the reason of one that has one */
+    const char **readers =
+        HX_NEW(&p->arena, const char *, graph->value_count); /* by value: a reader's reason for float32 */
     if (!readers) return hx_fail_memory(error);
     for (size_t n = graph->node_count; n-- > 0;) {
         const hx_node *node = graph->nodes[n];
         for (int i = 0; i < node->input_count && node->constraint.kind; i++)
             readers[node->in[i]->id] = node->constraint.reason;
     }
-    for (size_t n = 0; n < graph->node_count; n++)
-        if (!p->fates[n].cpu_reason)
-            p->fates[n].cpu_reason = why_float32(p, graph->nodes[n], readers[graph->nodes[n]->out[0]->id]);
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const hx_node *node = graph->nodes[n];
+        const char *reason = p->nodes[n].cpu_cause ? NULL : why_float32(p, node, readers[node->out[0]->id]);
+        if (reason) p->nodes[n] = (hx_node_placement){HX_CPU_FLOAT32, reason};
+    }
     return HX_OK;
 }
 
-/* QNN passes such a reshape alone, but after another node it would need a float16 tensor, and split the graph. */
-static void keep_float_reshapes(hx_placement *p) {
-    for (size_t n = 0; n < p->graph->node_count; n++) {
+hx_status hx_apply_constraints(hx_placement *p, bool has_fp16, hx_error *error) {
+    /* QNN accepts a float reshape by itself, but after another node it would need a float16 tensor. */
+    for (size_t n = 0; n < p->graph->node_count && !has_fp16; n++) {
         const hx_node *node = p->graph->nodes[n];
         if (node->op == HX_OP_RESHAPE && node->out[0]->type.dtype == HX_F32 && node->in[0]->producer &&
-            !p->fates[n].cpu_reason)
-            p->fates[n].cpu_reason = "this SoC's NPU has no float16";
+            !p->nodes[n].cpu_cause)
+            p->nodes[n] = (hx_node_placement){HX_CPU_UNSUPPORTED, "this SoC's NPU has no float16"};
     }
-}
-
-hx_status hx_apply_skips(hx_compilation *c, hx_error *error) {
-    for (size_t m = 0; m < c->target->placement_count && c->target_lacks_float; m++)
-        keep_float_reshapes(&c->target->placements[m]);
-    for (size_t m = 0; m < c->target->placement_count; m++) HX_TRY(keep_float32(&c->target->placements[m], error));
-    for (size_t i = 0; i < c->options.skip_ops.count; i++)
-        HX_TRY(apply_pattern(c, "--skip-op", c->options.skip_ops.items[i], matches_op, error));
-    for (size_t i = 0; i < c->options.skip_nodes.count; i++)
-        HX_TRY(apply_pattern(c, "--skip-node", c->options.skip_nodes.items[i], matches_node, error));
-    return HX_OK;
-}
-
-static void report_matches(hx_compilation *c, size_t method, const hx_node *node, hx_strings patterns,
-                           match_fn *matches) {
-    const char *reason = c->target->placements[method].fates[node->id].cpu_reason;
-    for (size_t i = 0; reason && i < patterns.count; i++) {
-        const hx_source *source = matching_source(node, patterns.items[i], matches);
-        if (source) hx_report_cpu_node(c, method, source, reason);
-    }
-}
-
-void hx_report_skips(hx_compilation *c, size_t method, const hx_node *node) {
-    report_matches(c, method, node, c->options.skip_ops, matches_op);
-    report_matches(c, method, node, c->options.skip_nodes, matches_node);
+    return keep_float32(p, error);
 }

@@ -1,13 +1,23 @@
-/* The nodes that QNN is not asked about: those that need float32, and those that --skip-op or --skip-node match. Both
- * take globs, and match any PyTorch node that an IR node works for. */
+/* Nodes that stay on the CPU before QNN is asked: those with a constraint, and those that the user names. */
 #ifndef HX_NPU_PARTITION_SKIP_H
 #define HX_NPU_PARTITION_SKIP_H
 
-#include "npu/partition/target.h"
+#include "base/warnings.h"
+#include "hexcast/compiler.h"
+#include "npu/partition/placement.h"
 
-/* Sends them to the CPU in all placements, and warns of each pattern that matches nothing. */
-hx_status hx_apply_skips(hx_compilation *c, hx_error *error);
-/* Lists as CPU nodes the PyTorch nodes for which a node was skipped, which may have been fused into it. */
-void hx_report_skips(hx_compilation *c, size_t method, const hx_node *node);
+/* The patterns of --skip-op and --skip-node. */
+typedef struct hx_skips {
+    hx_strings ops, nodes;
+} hx_skips;
+
+bool hx_is_skipped(const hx_skips *skips, const hx_source *source);
+/* Whether a constraint or one of the hx_skips keeps the node on the CPU. */
+bool hx_is_kept_off_npu(const void *skips, const hx_node *node);
+
+hx_status hx_apply_constraints(hx_placement *placement, bool has_fp16, hx_error *error);
+/* Warns of each pattern that matches no node of any placement. */
+hx_status hx_apply_skips(const hx_skips *skips, hx_placement *placements, size_t count, hx_warnings *warnings,
+                         hx_error *error);
 
 #endif

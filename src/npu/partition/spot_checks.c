@@ -20,7 +20,7 @@ static uint64_t hash_type(const hx_type *type, uint64_t seed) {
 /* Covers the op, attributes, form and types of a node, and of its producers back to `depth` steps. Weights and
  * encodings differ from layer to layer, and do not count. */
 static uint64_t hash_node(const hx_placement *p, const hx_node *node, int depth) {
-    uint64_t hash = hx_attr_hash(node->op, &node->attr, node->op + (uint64_t)p->fates[node->id].form * HX_OP_COUNT);
+    uint64_t hash = hx_attr_hash(node->op, &node->attr, node->op + (uint64_t)p->nodes[node->id].form * HX_OP_COUNT);
     for (int i = 0; i < node->input_count; i++) {
         const hx_node *producer = node->in[i]->producer;
         hash = hash_type(&node->in[i]->type, hash + (depth && producer ? hash_node(p, producer, depth - 1) : 0));
@@ -63,7 +63,7 @@ static size_t add_context(const hx_examination *exam, size_t first, double *seco
 static hx_status check_block(hx_spot_checks *checks, hx_examination *exam, size_t first, size_t end, double seconds,
                              hx_error *error) {
     if (seconds > checks->seconds_left) {
-        checks->skipped_count++;
+        exam->placement->skipped_blocks++;
         return HX_OK;
     }
     uint64_t *keys = HX_NEW(&exam->arena, uint64_t, end - first);
@@ -71,7 +71,7 @@ static hx_status check_block(hx_spot_checks *checks, hx_examination *exam, size_
     for (size_t i = first; i < end; i++) keys[i - first] = block_key(exam, i);
     bool failed;
     HX_TRY(hx_examine_run(exam, hx_subrun(exam->run, add_context(exam, first, &seconds), end), &failed, error));
-    checks->block_count++;
+    exam->placement->emulated_blocks++;
     if (!failed) checks->seconds_left -= seconds;
     for (size_t i = 0; failed && i < end - first; i++)
         if (!hx_table_put(&checks->passed, keys[i], exam)) return hx_fail_memory(error);
@@ -113,7 +113,7 @@ static hx_status check_ranking(hx_examination *whole, size_t place, bool *out_fa
     hx_node_run alone = hx_subrun(whole->run, place, place + 1);
     const hx_value *scores = alone.nodes[0]->in[0];
     hx_examination exam;
-    hx_status status = hx_examination_init(&exam, whole->c, whole->placement, alone, &whole->prediction, error);
+    hx_status status = hx_examination_init(&exam, whole->warnings, whole->placement, alone, &whole->prediction, error);
     void *data = HX_NEW(&exam.arena, char, hx_bytes(scores));
     if (data) plant_winners(alone.nodes[0], data);
     if (status == HX_OK) status = data ? hx_examination_give(&exam, scores, data, error) : hx_fail_memory(error);

@@ -8,7 +8,6 @@
 typedef struct hx_spot_checks {
     hx_table passed; /* by the hash of a node and its surroundings */
     double seconds_left;
-    size_t block_count, skipped_count; /* blocks that were emulated, and that the budget had no room for */
 } hx_spot_checks;
 
 /* Examines one of each distinct block of the examination's run. */

@@ -1,0 +1,36 @@
+/* The imported models, with their data: what `compile`, `inspect` and `compare` all start from. */
+#ifndef HX_COMPILER_MODELS_H
+#define HX_COMPILER_MODELS_H
+
+#include "base/warnings.h"
+#include "compiler/recipe.h"
+#include "data/state_flow.h"
+
+/* It may not move. */
+typedef struct hx_models {
+    hx_host host;
+    hx_module module; /* its arena also holds the recipe and the warnings */
+    /* These go by method. `imported` keeps each graph as it was imported, while stages replace the module's. */
+    hx_imported *imported;
+    hx_method_samples *samples;
+    hx_state_pairs *states; /* the --state options that applied */
+
+    hx_warnings warnings;
+    hx_plugins plugins;
+    hx_tensor_file weights; /* from --weights */
+    HX_LIST(struct hx_dataset *) datasets;
+} hx_models;
+
+/* `host` and `custom_ops` are the caller's options, and may be NULL. Free the models after a failure too. */
+hx_status hx_models_init(hx_models *models, const hx_host *host, const hx_custom_ops *custom_ops, hx_error *error);
+void hx_models_free(hx_models *models);
+
+/* Imports each of the recipe's methods into the module. `qnn_dir` is needed only for the delegates of a .pte. */
+hx_status hx_import_models(hx_models *models, const hx_recipe *recipe, const char *qnn_dir, hx_error *error);
+/* After the import: fails or warns if an option of the recipe matched nothing. */
+hx_status hx_check_recipe_applied(hx_models *models, const hx_recipe *recipe, hx_error *error);
+/* What a method records of its source: the model file's hash, mixed with that of the --weights file if there is one. */
+hx_status hx_source_hash(hx_models *models, const char *weights_path, uint64_t model_hash, uint64_t *out_hash,
+                         hx_error *error);
+
+#endif

@@ -1,0 +1,111 @@
+#include <math.h>
+
+#include "compiler/report/report.h"
+#include "qnn/search.h"
+
+typedef struct reporter {
+    const hx_module *module;
+    const hx_thresholds *thresholds;
+    hx_precision precision;
+    hx_warnings *warnings;
+    json_object *report;
+} reporter;
+
+static const char *advice(const reporter *r, const hx_method *method) {
+    if (!hx_graph_is_quantized(method->graph))
+        return r->module->contexts.count ? "`hexcast compare` finds the layer, which --skip-node then keeps in float32"
+                                         : "`hexcast compare` finds the layer";
+    return r->precision == HX_PRECISION_W8A16
+               ? "try more calibration data, or --pin the layer that `hexcast compare` finds to fp16"
+               : "try --precision w8a16 or auto, or --pin the layer that `hexcast compare` finds";
+}
+
+static void report_miss(const reporter *r, const hx_method *method, const char *output, const hx_score *score,
+                        bool on_probes) {
+    if (!score->shortfall) return;
+    bool several = r->module->methods.count > 1;
+    hx_error text;
+    hx_error_set(&text, HX_OK, "%s%s%s ", several ? method->name : "", several ? ": " : "", output);
+    if (score->shortfall == HX_SHORTFALL_UNEQUAL)
+        hx_error_append(&text, "is wrong in %zu of %zu elements", score->unequal_count, score->element_count);
+    else if (score->shortfall == HX_SHORTFALL_SLICE)
+        hx_error_append(&text, "has an SQNR of only %.1f dB at index %lld of axis %d, though %.1f dB in all",
+                        score->slice.db, (long long)score->slice.index, score->slice.axis, score->db);
+    else
+        hx_error_append(&text, "has an SQNR of %.1f dB, where %g dB %s", score->db, score->floor.db,
+                        score->floor.is_asked ? "was asked for" : "is the least that passes without --min-sqnr");
+    if (on_probes) hx_error_append(&text, ", on inputs that the compiler made (give real ones with --input)");
+    hx_error_append(&text, "; %s", advice(r, method));
+    hx_json_push(hx_json_array(r->report, "missed"), json_object_new_string(text.message));
+}
+
+/* Gives the worst SQNR. A flat sample's says little, so the probes' counts then. */
+static double report_outputs(const reporter *r, size_t index, const hx_method_findings *found) {
+    const hx_method *method = &r->module->methods.items[index];
+    double worst_db = NAN;
+    for (size_t i = 0; i < hx_method_result_count(method); i++) {
+        const hx_port *port = &method->outputs[i];
+        const hx_score *score = found->scores ? &found->scores[i] : NULL;
+        const hx_score *probed = found->probe_scores ? &found->probe_scores[i] : NULL;
+        /* A user who accepts less than the default floor accepts it on probes too. */
+        bool is_accepted = probed && hx_threshold_db(r->thresholds, port) < fmin(probed->db, probed->floor.db);
+        const char *name = port->alias ? port->alias : port->name;
+        if (score) report_miss(r, method, name, score, false);
+        if (probed && !is_accepted && !(score && score->shortfall)) report_miss(r, method, name, probed, true);
+        if (!score) continue;
+        if (probed && found->sample_is_flat && probed->db < score->db) score = probed;
+        hx_json_put_score(hx_json_entry(hx_json_entry(r->report, "methods", index), "outputs", i), score->db,
+                          score->direct_db);
+        if (!(port->flags & HX_TENSOR_GRADIENT)) worst_db = fmin(worst_db, score->db);
+    }
+    /* Near ties in each ReLU leave a sound float16 gradient at about 30 dB, so it has the lower floor. */
+    hx_score gradient = {hx_floor_of(r->thresholds, &(hx_port){"the gradient"}, true), .db = found->gradient_db};
+    if (gradient.db < gradient.floor.db) gradient.shortfall = HX_SHORTFALL_SQNR;
+    report_miss(r, method, "the gradient", &gradient, false);
+    return fmin(worst_db, found->gradient_db);
+}
+
+/* It is a miss only if the user asked for an accuracy. */
+static void report_unverified(const reporter *r, const char *what, const char *why) {
+    hx_error text;
+    hx_error_set(&text, HX_OK, "%s is unverified: %s", what, why);
+    if (r->thresholds->count)
+        hx_json_push(hx_json_array(r->report, "missed"), json_object_new_string(text.message));
+    else
+        hx_warn(r->warnings, "%s", text.message);
+    hx_json_put_bool(r->report, "verified", false);
+}
+
+static void report_blocks(const reporter *r, const char *method, const hx_method_findings *found) {
+    hx_error text;
+    hx_error_set(&text, HX_OK,
+                 "%s would take about %.3g s on the emulator, so its SQNR is the CPU's prediction, and one of each "
+                 "distinct block was emulated (%zu",
+                 method, found->whole_call_s, found->emulated_blocks);
+    if (found->skipped_blocks) hx_error_append(&text, "; %zu more did not fit", found->skipped_blocks);
+    hx_warn(r->warnings, "%s). A larger --emulator-budget runs it whole", text.message);
+}
+
+void hx_report_accuracy(const hx_verify_options *options, const hx_verify_findings *findings, hx_precision precision,
+                        hx_warnings *warnings, json_object *report) {
+    const reporter *r = &(reporter){options->module, options->thresholds, precision, warnings, report};
+    hx_json_put_bool(report, "verified", findings->methods != NULL);
+    hx_json_array(report, "missed");
+    if (findings->why_not_run) report_unverified(r, "the program", findings->why_not_run);
+    double worst_db = NAN;
+    bool is_emulated = r->module->contexts.count > 0;
+    for (size_t m = 0; findings->methods && m < r->module->methods.count; m++) {
+        const hx_method_findings *found = &findings->methods[m];
+        const char *name = r->module->methods.items[m].name;
+        json_object *entry = hx_json_entry(report, "methods", m);
+        worst_db = fmin(worst_db, report_outputs(r, m, found));
+        hx_json_put_int(entry, "emulated_calls", (int64_t)found->emulated_calls);
+        hx_json_put_int(entry, "probes", (int64_t)found->probe_count);
+        if (found->why_unverified) report_unverified(r, name, found->why_unverified);
+        if (found->whole_call_s) report_blocks(r, name, found);
+        is_emulated &= !found->whole_call_s;
+    }
+    hx_engine engine = !is_emulated ? HX_ENGINE_CPU : HX_QNN_EMULATES ? HX_ENGINE_EMULATOR : HX_ENGINE_DEVICE;
+    hx_json_put_text(report, "verified_on", isnan(worst_db) ? NULL : hx_engine_name(engine));
+    hx_json_put_real(report, "sqnr_db", worst_db);
+}

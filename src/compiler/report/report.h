@@ -1,0 +1,57 @@
+/* Turns what the stages found into the JSON report of `compile` and `inspect`. Only the drivers use this. */
+#ifndef HX_COMPILER_REPORT_REPORT_H
+#define HX_COMPILER_REPORT_REPORT_H
+
+#include "compiler/report/json.h"
+#include "npu/partition/partitioner.h"
+#include "quantize/quantize.h"
+#include "verify/verify.h"
+
+/* The key of the note under which a program keeps its compile report. */
+#define HX_REPORT_NOTE "report"
+
+/* summary.c */
+
+/* A report with the keys that every compile has. NULL when out of memory. */
+json_object *hx_start_compile_report(hx_precision precision);
+/* Corrects "precision" for a model that had nothing to quantize, or nothing that the NPU takes. */
+void hx_report_precision(const hx_module *module, bool is_delegated, json_object *report);
+/* Adds "quantization", and for --precision auto the "config" that repeats its choice. */
+void hx_report_quantization(const hx_quantize_findings *found, const hx_compile_options *options, json_object *report);
+hx_status hx_report_warnings(const hx_warnings *warnings, json_object *report, hx_error *error);
+hx_status hx_store_report(hx_module *module, json_object *report, hx_error *error);
+
+/* methods.c */
+
+/* Adds "images", "methods" and "state", from the methods' graphs as they stand. */
+hx_status hx_report_methods(const hx_module *module, bool graph_text, json_object *report, hx_error *error);
+/* Adds to a program's stored report what is read from the program itself, such as the ranges of its inputs. */
+hx_status hx_report_program(hx_module *program, bool graph_text, json_object *report, hx_error *error);
+/* Adds a model's op counts and unsupported nodes. */
+void hx_report_survey(const hx_imported *imported, size_t method, json_object *report);
+
+/* placement.c */
+
+hx_status hx_report_partitions(const hx_partitioner *partitioner, json_object *report, hx_error *error);
+/* For a module that was given no SoC. It has NPU partitions only if it came from a .pte with delegates. */
+hx_status hx_report_unpartitioned(const hx_module *module, json_object *report, hx_error *error);
+void hx_report_prepare_times(const hx_preparer *preparer, json_object *report);
+
+/* accuracy.c */
+
+/* Adds each output's SQNR, and lists under "missed" those that are below their floors. `found` is zero if there was no
+ * check. */
+void hx_report_accuracy(const hx_verify_options *options, const hx_verify_findings *found, hx_precision precision,
+                        hx_warnings *warnings, json_object *report);
+
+/* op_calls.c */
+
+/* Adds "calls": a .pt2's calls of one op, so that Python can export a body for each. `op` is named as for --define-op.
+ *
+ * Each call has its "op", and its "arguments" by name. An argument is a list, a string, a bool, an integer or an
+ * object. The object is empty for None. For a float it holds "float_bits", since JSON has no infinity. For a dtype it
+ * holds "dtype", and for a tensor "dtype", "shape", "complex" and "dynamic_axes". Devices and memory formats are left
+ * out. */
+hx_status hx_report_op_calls(hx_arena *arena, hx_blob *file, const char *op, json_object *report, hx_error *error);
+
+#endif

@@ -1,0 +1,112 @@
+#include "compiler/samples.h"
+
+#include <string.h>
+
+#include "data/dataset.h"
+#include "hxp/batch_note.h"
+#include "passes/frames.h"
+#include "runtime/program.h"
+
+/* With no --input, this many calibration samples are checked. They are real data, where the saved one may be noise. */
+#define CHECKED_CALIBRATION_SAMPLES 4
+/* A stream often starts in silence, and state takes time to fill. So with state, more are checked if they are cheap. */
+#define MOST_CHECKED_STEPS 32
+#define CHECKED_STEPS_MACS 1e8
+
+static hx_status read_joined(void *user, size_t index, void *const *inputs, hx_sample_info *info, hx_error *error) {
+    const hx_samples *parts = user;
+    if (index < parts[0].count) return parts[0].read(parts[0].user, index, inputs, info, error);
+    return parts[1].read(parts[1].user, index - parts[0].count, inputs, info, error);
+}
+
+static hx_status append_samples(hx_arena *arena, hx_sample_set *samples, hx_samples more, hx_error *error) {
+    hx_samples *parts = hx_arena_copy(arena, (hx_samples[]){samples->source, more}, 2, sizeof more);
+    if (!parts) return hx_fail_memory(error);
+    hx_samples joined = {sizeof joined, parts, samples->count + more.count, read_joined};
+    *samples = hx_sample_set_of(samples->count ? joined : more);
+    return HX_OK;
+}
+
+static hx_status open_for_method(hx_models *models, const hx_data_options *data, size_t method, const char *path,
+                                 bool calibrates, hx_error *error) {
+    hx_arena *arena = &models->module.ir.arena;
+    hx_method_info info;
+    HX_TRY(hx_describe_method(arena, &models->module.methods.items[method], &info, error));
+    hx_batch batch;
+    HX_TRY(hx_method_batch(arena, &models->module, &models->module.methods.items[method], &batch, error));
+    hx_image_options images;
+    HX_TRY(hx_options_copy(&images, sizeof images, data->images, error));
+    images.size = sizeof images;
+    for (size_t i = 0; i < info.input_count; i++)
+        if (hx_is_frame_input(data->frame_inputs, info.inputs[i]->name))
+            images.channel_count = 0; /* the program normalizes */
+    hx_dataset_options options = {.host = &models->host,
+                                  .formats = &hx_all_formats,
+                                  .inputs = info.inputs,
+                                  .input_count = models->imported[method].input_count,
+                                  .batch = &batch,
+                                  .images = &images,
+                                  .program = &models->module,
+                                  .refuse_nan = calibrates};
+    hx_dataset *dataset;
+    HX_TRY(hx_dataset_open(path, &options, &dataset, error));
+    if (!HX_PUSH(arena, &models->datasets, dataset)) {
+        hx_dataset_close(dataset);
+        return hx_fail_memory(error);
+    }
+    hx_method_samples *samples = &models->samples[method];
+    return append_samples(arena, calibrates ? &samples->calibration : &samples->check, hx_dataset_samples(dataset),
+                          error);
+}
+
+/* Data that names no method goes to each that it fits. */
+static hx_status open_path(hx_models *models, const hx_data_options *data, const char *text, bool calibrates,
+                           hx_error *error) {
+    size_t count = models->module.methods.count;
+    for (size_t m = 0; m < count; m++) {
+        size_t length = strlen(models->module.methods.items[m].name);
+        if (strncmp(text, models->module.methods.items[m].name, length) == 0 && text[length] == '=')
+            return open_for_method(models, data, m, text + length + 1, calibrates, error);
+    }
+    bool fits = false;
+    hx_error cause = {0};
+    for (size_t m = 0; m < count; m++) {
+        hx_status status = open_for_method(models, data, m, text, calibrates, &cause);
+        if (status != HX_OK && status != HX_BAD_INPUT) return hx_fail(error, status, "%s", cause.message);
+        fits |= status == HX_OK;
+    }
+    return fits ? HX_OK
+                : hx_fail(error, HX_BAD_INPUT, "%s%s", count > 1 ? "the data fits no method: " : "", cause.message);
+}
+
+static hx_status read_saved(void *user, size_t index, void *const *inputs, hx_sample_info *info, hx_error *error) {
+    (void)index, (void)error;
+    const hx_imported *imported = user;
+    for (size_t i = 0; i < imported->input_count; i++)
+        memcpy(inputs[i], imported->sample[i]->data, imported->inputs[i].bytes);
+    *info = (hx_sample_info){.starts_sequence = true};
+    return HX_OK;
+}
+
+static size_t calls_to_check(const hx_graph *graph) {
+    double steps = graph->variable_count ? CHECKED_STEPS_MACS / HX_MAX(hx_graph_macs(graph), 1) : 0;
+    return (size_t)HX_MAX(HX_MIN(steps, MOST_CHECKED_STEPS), CHECKED_CALIBRATION_SAMPLES);
+}
+
+hx_status hx_open_samples(hx_models *models, const hx_data_options *data, hx_error *error) {
+    for (size_t i = 0; i < data->calibration_paths.count; i++)
+        HX_TRY(open_path(models, data, data->calibration_paths.items[i], true, error));
+    for (size_t i = 0; i < data->input_paths.count; i++)
+        HX_TRY(open_path(models, data, data->input_paths.items[i], false, error));
+    for (size_t m = 0; m < models->module.methods.count; m++) {
+        hx_method_samples *samples = &models->samples[m];
+        hx_imported *imported = &models->imported[m];
+        samples->check_is_given = samples->check.count > 0;
+        if (samples->check_is_given) continue;
+        samples->check = samples->calibration;
+        samples->check.count = HX_MIN(samples->check.count, calls_to_check(models->module.methods.items[m].graph));
+        if (!samples->check.count && (imported->sample || !imported->input_count))
+            samples->check = hx_sample_set_of((hx_samples){sizeof(hx_samples), imported, 1, read_saved});
+    }
+    return HX_OK;
+}

@@ -1,0 +1,88 @@
+#include "compiler/settings.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "hxp/image_recipe.h"
+#include "qnn/connection.h"
+
+static hx_status check_values(const hx_compile_options *options, hx_error *error) {
+    if (!options->output_path) return hx_fail(error, HX_BAD_ARGUMENT, "no output path was given: add -o PROGRAM.hxp");
+    if ((unsigned)options->precision > HX_PRECISION_AUTO)
+        return hx_fail(error, HX_BAD_ARGUMENT, "there is no precision %d", options->precision);
+    if ((unsigned)options->range_method > HX_RANGE_PERCENTILE || (unsigned)options->weight_sharing > HX_SHARING_NEVER)
+        return hx_fail(error, HX_BAD_ARGUMENT, "range_method or weight_sharing is no member of its enum");
+    if ((unsigned)options->loss > HX_LOSS_MODEL || !options->loss != !options->trainable.count)
+        return hx_fail(error, HX_BAD_ARGUMENT, "--train GLOB and --loss mse, cross-entropy or model go together");
+    if (options->weight_block > 0 && options->weight_block % 16 != 0)
+        return hx_fail(error, HX_BAD_ARGUMENT, "a weight block of %d is not a multiple of 16", options->weight_block);
+    return HX_OK;
+}
+
+static hx_status check_pte(const hx_settings *s, hx_error *error) {
+    if (!s->targets_npu)
+        return hx_fail(error, HX_BAD_ARGUMENT, "a .pte is for the NPU: add --soc, or write a .hxp for the CPU");
+    if (s->options.trainable.count || s->options.cpu_twin)
+        return hx_fail(error, HX_BAD_ARGUMENT, "%s needs hexcast's runtime: write a .hxp",
+                       s->options.cpu_twin ? "--cpu-twin" : "--train");
+    if (s->options.qnn_ops.count)
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "hexcast does not record op packages in a .pte: write a .hxp, or leave out --qnn-op");
+    return HX_OK;
+}
+
+static hx_status check_target(const hx_settings *s, const hx_module *module, hx_error *error) {
+    const hx_compile_options *options = &s->options;
+    if (!s->targets_npu && options->precision == HX_PRECISION_FP16)
+        return hx_fail(error, HX_BAD_ARGUMENT, "fp16 is for the NPU: add --soc, or use fp32 for the CPU");
+    if (s->targets_npu && options->precision == HX_PRECISION_FP32)
+        return hx_fail(
+            error, HX_BAD_ARGUMENT,
+            "the NPU has no fp32 arithmetic. Use --precision fp16, or leave out --soc to compile for the CPU");
+    const char *needs_soc = options->require_npu                       ? "--require-npu"
+                            : options->htp_version || options->vtcm_mb ? "an HTP version or VTCM size"
+                            : options->qnn_ops.count                   ? "--qnn-op"
+                                                                       : NULL;
+    if (!s->targets_npu && needs_soc)
+        return hx_fail(error, HX_BAD_ARGUMENT, "%s needs an SoC: add --soc, such as --soc SM8650", needs_soc);
+    if (options->qnn_ops.count && !hx_has_op_package(module->op_packages, false))
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "--qnn-op needs the package as built for this machine: add --op-package LIBRARY.so:PROVIDER");
+    return HX_OK;
+}
+
+static hx_status parse_recipe(hx_arena *arena, hx_settings *s, hx_error *error) {
+    const hx_compile_options *options = &s->options;
+    hx_recipe *recipe = &s->recipe;
+    /* A context from ExecuTorch has no graph, so nothing can calibrate, differentiate or check a model that has one. */
+    bool needs_graph = options->precision != HX_PRECISION_FP32 || options->pins.count || options->trainable.count ||
+                       options->min_sqnr.count || options->cpu_twin;
+    *recipe = (hx_recipe){.frame_inputs = options->frame_inputs,
+                          .trainable = options->trainable,
+                          .op_bodies = options->op_bodies,
+                          .weights_path = options->weights_path,
+                          .adoption = needs_graph ? HX_REFUSE_TO_RECOMPILE : HX_ADOPT,
+                          .keeps_float16_caches = s->targets_npu};
+    for (size_t i = 0; i < options->qnn_ops.count; i++)
+        HX_TRY(hx_parse_qnn_op(arena, options->qnn_ops.items[i], recipe, error));
+    for (size_t i = 0; i < options->capacities.count; i++)
+        HX_TRY(hx_parse_capacity(arena, options->capacities.items[i], recipe, error));
+    for (size_t i = 0; i < options->states.count; i++)
+        HX_TRY(hx_parse_state(arena, options->states.items[i], recipe, error));
+    HX_TRY(hx_image_recipe(NULL, options->images, HX_F32, &recipe->images, error));
+    return hx_plan_methods(arena, options->models, options->model_count, options->shapes, options->trainable.count > 0,
+                           recipe, error);
+}
+
+hx_status hx_parse_settings(const hx_compile_options *options, hx_module *module, hx_settings *out, hx_error *error) {
+    HX_TRY(check_values(options, error));
+    const char *suffix = strrchr(options->output_path, '.');
+    *out = (hx_settings){*options, options->soc || options->soc_id, suffix && strcasecmp(suffix, ".pte") == 0};
+    if (!options->precision) out->options.precision = out->targets_npu ? HX_PRECISION_FP16 : HX_PRECISION_FP32;
+    hx_arena *arena = &module->ir.arena;
+    if (out->writes_pte) HX_TRY(check_pte(out, error));
+    HX_TRY(parse_recipe(arena, out, error));
+    HX_TRY(check_target(out, module, error));
+    HX_TRY(hx_parse_pins(arena, options->pins, &out->pins, error));
+    return hx_parse_thresholds(arena, options->min_sqnr, &out->thresholds, error);
+}

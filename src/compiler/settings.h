@@ -1,0 +1,19 @@
+/* A compile's options, checked and parsed once. No stage changes them. */
+#ifndef HX_COMPILER_SETTINGS_H
+#define HX_COMPILER_SETTINGS_H
+
+#include "compiler/recipe.h"
+#include "quantize/quantize.h"
+
+typedef struct hx_settings {
+    hx_compile_options options; /* with the precision's default filled in */
+    bool targets_npu, writes_pte;
+    hx_recipe recipe;
+    hx_pins pins;
+    hx_thresholds thresholds;
+} hx_settings;
+
+/* What is parsed goes in the module's arena. The module has the op packages that the options name. */
+hx_status hx_parse_settings(const hx_compile_options *options, hx_module *module, hx_settings *out, hx_error *error);
+
+#endif

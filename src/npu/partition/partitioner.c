@@ -1,0 +1,85 @@
+#include "npu/partition/partitioner.h"
+
+#include "npu/partition/host_ops.h"
+#include "npu/partition/settle.h"
+
+hx_status hx_partitioner_open(hx_partitioner *p, hx_module *module, const hx_partitioner_options *options,
+                              hx_warnings *warnings, hx_error *error) {
+    *p = (hx_partitioner){module, *options, warnings};
+    HX_TRY(hx_soc_resolve(&options->soc, &p->soc, error));
+    if (options->weight_sharing == HX_SHARING_ALWAYS && p->soc.htp_version < HX_FIRST_HTP_TO_SHARE_WEIGHTS)
+        return hx_fail(error, HX_UNSUPPORTED, "sharing weights needs HTP V%d or later, and %s has V%d",
+                       HX_FIRST_HTP_TO_SHARE_WEIGHTS, p->soc.name, p->soc.htp_version);
+    hx_preparer_options settings = {module->ir.arena.host,      options->qnn_dir,   p->soc,
+                                    options->prepare_timeout_s, options->cache_dir, module->op_packages};
+    HX_TRY(hx_preparer_open(&settings, &p->preparer, error));
+    p->has_fp16 = hx_preparer_traits(p->preparer)->has_fp16;
+    return HX_OK;
+}
+
+void hx_partitioner_close(hx_partitioner *p) {
+    for (size_t i = 0; i < p->placement_count; i++) hx_placement_free(&p->placements[i]);
+    hx_preparer_close(p->preparer);
+}
+
+/* Partitions that hold the same binary, as they do when they share weights, get one context. */
+static hx_status add_context(const hx_partitioner *p, hx_partition *partition, hx_error *error) {
+    hx_module *module = p->module;
+    hx_blob *binary = partition->prepared.binary;
+    for (size_t i = 0; i < module->contexts.count; i++) {
+        if (module->contexts.items[i].blob != binary) continue;
+        module->contexts.items[i].shares_weights = true;
+        partition->context = i;
+        return HX_OK;
+    }
+    hx_arena *arena = &module->ir.arena;
+    hx_npu_context context = {.soc = hx_arena_printf(arena, "%s", p->soc.name),
+                              .soc_id = p->soc.id,
+                              .htp_version = p->soc.htp_version,
+                              .vtcm_mb = p->soc.vtcm_mb,
+                              .qairt_version = hx_arena_printf(arena, "%s", hx_preparer_versions(p->preparer)->qairt),
+                              .data = binary->data,
+                              .size = binary->size,
+                              .blob = binary};
+    partition->context = module->contexts.count;
+    if (!context.soc || !context.qairt_version || !HX_PUSH(arena, &module->contexts, context))
+        return hx_fail_memory(error);
+    hx_blob_retain(binary);
+    return HX_OK;
+}
+
+hx_status hx_update_module(hx_partitioner *p, hx_error *error) {
+    hx_module *module = p->module;
+    hx_settle_options options = {p->preparer, p->warnings};
+    if (p->options.requires_npu) options.why_npu_only = "--require-npu was given";
+    if (p->options.is_for_pte) options.why_npu_only = "a .pte runs on the NPU alone (a .hxp need not)";
+    for (size_t i = 0; i < module->contexts.count; i++) hx_blob_release(module->contexts.items[i].blob);
+    module->contexts.count = 0;
+    for (size_t m = 0; m < p->placement_count; m++) {
+        hx_placement *placement = &p->placements[m];
+        if (!placement->is_prepared) HX_TRY(hx_settle_placement(placement, &options, error));
+        for (size_t i = 0; i < placement->partitions.count; i++)
+            HX_TRY(add_context(p, &placement->partitions.items[i], error));
+        hx_graph *placed;
+        HX_TRY(hx_placement_assemble(placement, &placed, error));
+        hx_graph_replace(&module->methods.items[m].graph, placed);
+        HX_TRY(hx_graph_verify(placed, error));
+    }
+    return HX_OK;
+}
+
+hx_status hx_partition_methods(hx_partitioner *p, hx_error *error) {
+    p->placements = HX_NEW(&p->module->ir.arena, hx_placement, p->module->methods.count);
+    if (!p->placements) return hx_fail_memory(error);
+    for (size_t m = 0; m < p->module->methods.count; m++) {
+        hx_method *method = &p->module->methods.items[m];
+        if (!p->options.is_for_pte) HX_TRY(hx_add_host_ops(&method->graph, error));
+        hx_graph *graph = method->graph;
+        method->graph = NULL;
+        HX_TRY(hx_placement_init(&p->placements[p->placement_count++], method->name, graph, error));
+        if (!p->options.is_for_pte) hx_place_host_ops(&p->placements[m]);
+        HX_TRY(hx_apply_constraints(&p->placements[m], p->has_fp16, error));
+    }
+    HX_TRY(hx_apply_skips(&p->options.skips, p->placements, p->placement_count, p->warnings, error));
+    return hx_update_module(p, error);
+}

@@ -1,0 +1,41 @@
+/* Splits a module's methods between the NPU and the CPU, and has Qualcomm's compiler prepare the NPU's parts. */
+#ifndef HX_NPU_PARTITION_PARTITIONER_H
+#define HX_NPU_PARTITION_PARTITIONER_H
+
+#include "npu/partition/skip.h"
+
+#define HX_FIRST_HTP_TO_SHARE_WEIGHTS 73
+
+typedef struct hx_partitioner_options {
+    hx_soc soc; /* as the user named it */
+    const char *qnn_dir;
+    const char *cache_dir; /* NULL: no cache */
+    double prepare_timeout_s;
+    hx_skips skips;
+    bool requires_npu; /* a node that would run on the CPU is a failure */
+    bool is_for_pte;   /* the same, and there are no host ops, since ExecuTorch's runtime has none */
+    hx_weight_sharing weight_sharing;
+} hx_partitioner_options;
+
+typedef struct hx_partitioner {
+    hx_module *module;
+    hx_partitioner_options options;
+    hx_warnings *warnings;
+    hx_soc soc;
+    bool has_fp16;
+    hx_preparer *preparer;
+    hx_placement *placements; /* by method, from hx_partition_methods on: where each node runs, and why */
+    size_t placement_count;
+} hx_partitioner;
+
+/* Resolves the SoC, and starts Qualcomm's compiler. The module may still be empty. Close it after a failure too. */
+hx_status hx_partitioner_open(hx_partitioner *p, hx_module *module, const hx_partitioner_options *options,
+                              hx_warnings *warnings, hx_error *error);
+void hx_partitioner_close(hx_partitioner *p);
+
+/* Places each node, and prepares the partitions. In the module's graphs, each partition becomes one opaque node. */
+hx_status hx_partition_methods(hx_partitioner *p, hx_error *error);
+/* After a change to the placements: prepares what has changed, and replaces the module's graphs and contexts. */
+hx_status hx_update_module(hx_partitioner *p, hx_error *error);
+
+#endif

@@ -1,0 +1,50 @@
+/* QNN cannot select by the data, so post-processing starts on the CPU, and the rest is too little work to go back for.
+ * A layer that follows it, as in a two-stage detector, goes to the NPU again. */
+#include "passes/postprocessing.h"
+
+#include "passes/float32.h"
+
+static const char *const SELECTS = "how much it selects depends on the data, which QNN's graphs cannot express";
+static const char *const FOLLOWS = "it works on the results of a mask or NMS, which are on the CPU";
+/* Class offsets of thousands of pixels, as batched NMS adds them, would leave float16 no digits for the boxes. */
+static const char *const PREPARES = "it serves only a mask or NMS, whose comparisons need float32";
+
+static bool is_network(const hx_node *node) {
+    return node->op == HX_OP_CONV || node->op == HX_OP_CONV_TRANSPOSE || node->op == HX_OP_LINEAR ||
+           node->op == HX_OP_ATTENTION || node->opaque;
+}
+
+/* `deciding_uses` starts as zeros. It counts, for each value, the uses that serve only a selection. */
+static bool find_postprocessing(const hx_graph *graph, const char **reasons, size_t *deciding_uses) {
+    bool found = false;
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const hx_node *node = graph->nodes[n];
+        for (int i = 0; i < node->input_count && !is_network(node); i++)
+            if (node->in[i]->producer && reasons[node->in[i]->producer->id]) reasons[n] = FOLLOWS;
+        if (hx_op_has(node->op, HX_SELECTS)) reasons[n] = SELECTS;
+        found |= reasons[n] != NULL;
+    }
+    for (size_t n = graph->node_count; found && n-- > 0;) {
+        const hx_node *node = graph->nodes[n];
+        /* A node that shrinks its operand stays on the NPU, so that less data crosses to the CPU. */
+        bool decides = !is_network(node) && hx_node_macs(node) == 0 &&
+                       (hx_count(node->in[0]) <= hx_count(node->out[0]) || hx_count(node->out[0]) == 1);
+        for (int i = 0; i < node->output_count; i++)
+            decides &= deciding_uses[node->out[i]->id] == node->out[i]->use_count;
+        if (decides && !reasons[n]) reasons[n] = PREPARES;
+        for (int i = 0; (decides || reasons[n] == SELECTS) && i < node->input_count; i++)
+            deciding_uses[node->in[i]->id]++;
+    }
+    return found;
+}
+
+hx_status hx_keep_postprocessing(hx_graph **graph, hx_error *error) {
+    hx_arena arena = {.host = hx_graph_host(*graph)};
+    const char **reasons = HX_NEW(&arena, const char *, (*graph)->node_count);
+    size_t *deciding_uses = HX_NEW(&arena, size_t, (*graph)->value_count);
+    hx_status status = reasons && deciding_uses ? HX_OK : hx_fail_memory(error);
+    if (status == HX_OK && find_postprocessing(*graph, reasons, deciding_uses))
+        status = hx_keep_in_float32(graph, reasons, error);
+    hx_arena_free(&arena);
+    return status;
+}

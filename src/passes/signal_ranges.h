@@ -1,0 +1,21 @@
+/* Measures how widely the values of a signal-processing graph range. */
+#ifndef HX_PASSES_SIGNAL_RANGES_H
+#define HX_PASSES_SIGNAL_RANGES_H
+
+#include "data/sample_set.h"
+
+/* What is known of one value. */
+typedef struct hx_signal {
+    bool scales;      /* it follows the level of an input, of state or of a transform's result */
+    bool is_spectrum; /* and that by way of a Fourier transform or a bank of long filters */
+    int filters_left; /* how many more products with constants it may pass, before they count as the network */
+    bool is_watched;
+    float least, largest; /* magnitudes, if it is watched */
+} hx_signal;
+
+/* Measures the watched values on the samples, on silence and on a full-scale tone. `signals` goes by value id. If any
+ * is a spectrum, *out_tone gets that tone, which lasts as long as the hx_ir. */
+hx_status hx_measure_signals(const hx_graph *graph, const hx_sample_set *samples, int threads, hx_signal *signals,
+                             hx_sample_set *out_tone, hx_error *error);
+
+#endif

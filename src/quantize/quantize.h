@@ -1,0 +1,34 @@
+/* Quantizes a module's methods. */
+#ifndef HX_QUANTIZE_QUANTIZE_H
+#define HX_QUANTIZE_QUANTIZE_H
+
+#include "base/warnings.h"
+#include "data/state_flow.h"
+#include "quantize/options.h"
+#include "quantize/rules.h"
+
+typedef struct hx_kept_float {
+    const hx_source *source;
+    const char *reason;
+} hx_kept_float;
+
+/* All zero if nothing was calibrated. The lists are in the module's arena. */
+typedef struct hx_quantize_findings {
+    size_t calibration_calls;
+    int64_t node_counts[HX_PRECISION_AUTO]; /* by precision; HX_PRECISION_FP32 counts all that stay in float */
+    HX_LIST(hx_kept_float) kept_float;
+    double relative_cost;
+    /* The options that give the same result again, without HX_PRECISION_AUTO's search. */
+    hx_precision precision;
+    hx_pins pins;
+    size_t holdout;
+} hx_quantize_findings;
+
+/* A model that came quantized keeps its own encodings. Otherwise, if the options ask for any quantized node, this
+ * calibrates and encodes. `samples` goes by method, and a holdout moves some of them from calibration to the check. */
+hx_status hx_quantize(hx_module *module, hx_method_samples *samples, const hx_quantize_options *options,
+                      hx_warnings *warnings, hx_quantize_findings *out, hx_error *error);
+/* For a trainable program: rounds the weights that are not trained, if the precision has integer weights. */
+hx_status hx_quantize_frozen(hx_module *module, const hx_quantize_options *options, hx_error *error);
+
+#endif
