@@ -10,8 +10,8 @@ Only exporting a module needs PyTorch, which is imported no earlier.
 from hexcast._c import lib as _lib
 from hexcast._compare import Comparison, compare
 from hexcast._compile import compile, inspect
-from hexcast._errors import AccuracyError, Error, HexcastWarning, InputError
-from hexcast._program import Method, Program, load
+from hexcast._errors import Error, HexcastWarning, InputError
+from hexcast._program import AccuracyError, Method, Program, load
 from hexcast._tensors import TensorInfo
 from hexcast._train import train
 

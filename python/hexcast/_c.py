@@ -27,8 +27,6 @@ HX_MAX_RANK = 8
 HX_PLUGIN_VERSION = 1
 
 HX_OK = 0
-HX_BAD_ARGUMENT = 1
-HX_BAD_INPUT = 7
 HX_CANCELLED = 12
 
 HX_LOG_WARNING = 1
@@ -44,15 +42,7 @@ HX_ENGINE_EMULATOR = 1
 # Each is named by the prefix that its members have in C.
 HX_ARG = IntEnum("HX_ARG", "NONE TENSOR BOOL INT FLOAT STRING DTYPE LIST", start=0)
 HX_BATCH = IntEnum("HX_BATCH", "NONE POOLED INDEPENDENT", start=0)
-HX_CHANNELS = IntEnum("HX_CHANNELS", "RGB BGR")
-HX_FIT = IntEnum("HX_FIT", "CROP STRETCH LETTERBOX")
 HX_LOSS = IntEnum("HX_LOSS", "MSE CROSS_ENTROPY MODEL")
-HX_OPTIMIZER = IntEnum("HX_OPTIMIZER", "ADAMW SGD", start=0)
-HX_POWER = IntEnum("HX_POWER", "BURST SUSTAINED BALANCED SAVER")
-HX_PRECISION = IntEnum("HX_PRECISION", "FP32 FP16 W8A8 W8A16 W4A16 AUTO")
-HX_RANGE = IntEnum("HX_RANGE", "MSE MINMAX PERCENTILE", start=0)
-HX_REFERENCE = IntEnum("HX_REFERENCE", "ORIGINAL TRANSFORMED", start=0)
-HX_SHARING = IntEnum("HX_SHARING", "AUTO ALWAYS NEVER", start=0)
 
 c_enum = ctypes.c_uint
 
@@ -67,7 +57,8 @@ hx_session = _struct("hx_session")
 hx_trainer = _struct("hx_trainer")
 hx_report = _struct("hx_report")
 hx_scratch = _struct("hx_scratch")
-hx_samples = _struct("hx_samples")
+hx_image_options = _struct("hx_image_options")
+hx_config = _struct("hx_config")
 
 hx_error = _struct("hx_error", code=c_enum, message=c_char * 8192)
 hx_strings = _struct("hx_strings", items=POINTER(c_char_p), count=c_size_t)
@@ -179,69 +170,6 @@ hx_train_options = _struct(
     seed=c_uint64,
 )
 
-hx_image_options = _struct(
-    "hx_image_options",
-    size=c_size_t,
-    resize=c_int,
-    crop=c_int,
-    channel_count=c_int,
-    mean=c_float * 3,
-    std=c_float * 3,
-    fill=c_int64,
-    fit=c_enum,
-    channel_order=c_enum,
-)
-hx_model = _struct(
-    "hx_model",
-    size=c_size_t,
-    path=c_char_p,
-    method=c_char_p,
-    calibration=POINTER(hx_samples),
-    inputs=POINTER(hx_samples),
-)
-hx_compile_options = _struct(
-    "hx_compile_options",
-    size=c_size_t,
-    host=POINTER(hx_host),
-    models=POINTER(POINTER(hx_model)),
-    model_count=c_size_t,
-    shapes=hx_strings,
-    output_path=c_char_p,
-    threads=c_int,
-    soc=c_char_p,
-    soc_id=c_int,
-    htp_version=c_int,
-    vtcm_mb=c_int,
-    qnn_dir=c_char_p,
-    skip_ops=hx_strings,
-    skip_nodes=hx_strings,
-    require_npu=c_bool,
-    cpu_twin=c_bool,
-    weight_sharing=c_enum,
-    prepare_timeout_s=c_double,
-    cache_dir=c_char_p,
-    no_cache=c_bool,
-    precision=c_enum,
-    calibration_paths=hx_strings,
-    images=POINTER(hx_image_options),
-    range_method=c_enum,
-    weight_block=c_int,
-    pins=hx_strings,
-    input_paths=hx_strings,
-    min_sqnr=hx_strings,
-    no_verify=c_bool,
-    holdout=c_int,
-    weights_path=c_char_p,
-    trainable=hx_strings,
-    loss=c_enum,
-    op_bodies=hx_strings,
-    custom_ops=POINTER(hx_custom_ops),
-    qnn_ops=hx_strings,
-    states=hx_strings,
-    capacities=hx_strings,
-    frame_inputs=hx_strings,
-    emulator_budget_s=c_double,
-)
 hx_inspect_options = _struct(
     "hx_inspect_options",
     size=c_size_t,
@@ -255,37 +183,10 @@ hx_inspect_options = _struct(
 )
 
 metric_fn = CFUNCTYPE(c_double, c_void_p, _info, POINTER(c_float), POINTER(c_float))
-hx_compare_options = _struct(
-    "hx_compare_options",
-    size=c_size_t,
-    host=POINTER(hx_host),
-    model_path=c_char_p,
-    program_path=c_char_p,
-    weights_path=c_char_p,
-    op_bodies=hx_strings,
-    custom_ops=POINTER(hx_custom_ops),
-    method=c_char_p,
-    qnn_dir=c_char_p,
-    threads=c_int,
-    input_paths=hx_strings,
-    inputs=POINTER(hx_samples),
-    images=POINTER(hx_image_options),
-    reference=c_enum,
-    min_sqnr=hx_strings,
-    min_node_sqnr=c_double,
-    min_local_sqnr=c_double,
-    tap_mb=c_int,
-    metric=metric_fn,
-    metric_user=c_void_p,
-    csv_path=c_char_p,
-    dot_path=c_char_p,
-    html_path=c_char_p,
-    dump_path=c_char_p,
-    cache_dir=c_char_p,
-    no_cache=c_bool,
-)
 
-_program, _session, _trainer, _report = map(POINTER, (hx_program, hx_session, hx_trainer, hx_report))
+_program, _session, _trainer, _report, _config = map(
+    POINTER, (hx_program, hx_session, hx_trainer, hx_report, hx_config)
+)
 
 # The result's type, then the arguments'.
 FUNCTIONS: dict[str, tuple[Any, ...]] = {
@@ -315,9 +216,15 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "hx_trainer_step_count": (c_int64, _trainer),
     "hx_trainer_state": (_info, _trainer, c_size_t, POINTER(c_void_p)),
     "hx_image_load": (c_enum, _program, _info, c_char_p, POINTER(hx_image_options), c_void_p, c_size_t, _error),
-    "hx_compile": (c_enum, POINTER(hx_compile_options), POINTER(_report), _error),
     "hx_inspect": (c_enum, c_char_p, POINTER(hx_inspect_options), POINTER(_report), _error),
-    "hx_compare": (c_enum, POINTER(hx_compare_options), POINTER(_report), _error),
+    "hx_config_create": (c_enum, POINTER(hx_host), c_char_p, hx_strings, hx_strings, POINTER(_config), _error),
+    "hx_config_destroy": (None, _config),
+    "hx_config_option": (c_char_p, _config, c_size_t),
+    "hx_config_power": (c_enum, _config),
+    "hx_config_train_options": (POINTER(hx_train_options), _config),
+    "hx_config_compile": (c_enum, _config, POINTER(hx_custom_ops), POINTER(_report), _error),
+    "hx_config_compare": (c_enum, _config, POINTER(hx_custom_ops), metric_fn, POINTER(_report), _error),
+    "hx_find_qnn_wheel": (c_bool, hx_strings, c_char_p, c_size_t),
     "hx_check_output": (c_enum, POINTER(hx_host), c_char_p, hx_strings, _error),
     "hx_check_tensor_file": (c_enum, POINTER(hx_host), c_char_p, _error),
     "hx_save_bytes": (c_enum, c_char_p, c_void_p, c_size_t, hx_strings, _error),

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count, takewhile
 from typing import Any
 
 from hexcast import _c
@@ -129,6 +130,11 @@ def invoke_for_report(function: Any, *arguments: Any, **how: Any) -> dict[str, A
     invoke(function, *arguments, report.pointer, **how)
     parsed: dict[str, Any] = json.loads(_c.decode(lib.hx_report_json(report.pointer)))
     return parsed
+
+
+def each(getter: Callable[..., Any], handle: Any) -> Iterator[Any]:
+    """Calls `getter(handle, index)` for index 0, 1, 2 and so on, until it returns NULL."""
+    return takewhile(bool, (getter(handle, index) for index in count()))
 
 
 def finalize(owner: object, release: Callable[..., object], *arguments: Any) -> "weakref.finalize[..., object]":

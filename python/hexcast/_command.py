@@ -4,7 +4,6 @@ import importlib.metadata
 import json
 import signal
 import subprocess
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +20,10 @@ def _find_command() -> Path:
     raise Error("the hexcast command is missing: install the package again", "io_error")
 
 
-def run_command(words: list[str], config: Mapping[str, Any], config_path: Path) -> dict[str, Any]:
-    """The object that the command prints under --json."""
-    config_path.write_text(json.dumps(config, default=str), encoding="utf-8")
-    command = [str(_find_command()), *words, "--config", str(config_path), "--json"]
-    errors = None if config.get("verbose") else subprocess.DEVNULL  # the report repeats the warnings
+def run_command(words: list[str], verbose: bool) -> dict[str, Any]:
+    """Runs the command with --json, and returns the object that it prints."""
+    command = [str(_find_command()), *words, "--json"]
+    errors = None if verbose else subprocess.DEVNULL  # the report repeats the warnings
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as process:
         try:
             printed = process.communicate()[0]

@@ -1,7 +1,6 @@
 """`hexcast compare`, as a function."""
 
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from html import escape
@@ -10,32 +9,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hexcast import _c, _options
+from hexcast import _c
 from hexcast._calls import Progress, callback, invoke_for_report
 from hexcast._data import Data, data_paths
 from hexcast._errors import bad_argument, warn
 from hexcast._files import Scratch, StrPath
-from hexcast._options import Repeated, choice, count, positive, strings, switch, text
+from hexcast._options import Config, Repeated
 from hexcast._program import Program
 from hexcast._sources import Sources
 from hexcast._tensors import buffer_at, describe
 
 Metric = Callable[[np.ndarray, np.ndarray], Any]
-
-_PLAIN: dict[str, tuple[str, _options.Converter]] = {
-    "method": ("method", text),
-    "reference": ("reference", choice(_c.HX_REFERENCE)),
-    "min_sqnr": ("min_sqnr", strings),
-    "min_node_sqnr": ("min_node_sqnr", positive),
-    "min_local_sqnr": ("min_local_sqnr", positive),
-    "tap_mb": ("tap_mb", count),
-    "csv": ("csv_path", text),
-    "html": ("html_path", text),
-    "dot": ("dot_path", text),
-    "dump": ("dump_path", text),
-    "cache_dir": ("cache_dir", text),
-    "no_cache": ("no_cache", switch),
-}
 
 
 class Comparison(list[dict[str, Any]]):
@@ -127,32 +111,24 @@ def compare(
     the mean of those as "metric".
     """
     flags = dict(locals())
+    for name in ("program", "input", "model", "metric", "weights", "define_op", "progress"):
+        del flags[name]
     if not isinstance(program, Program):
         raise bad_argument("compare takes the program first, as in compare(program, data, model='model.pt2')")
     sources = _sources_of(program, model, weights, define_op)
     model_path, loaded = _model_for(sources, method), program._options
     with Scratch() as scratch, scratch.unnamed_in_errors(), sources.scratch.unnamed_in_errors():
-        flags = _options.with_config(flags, sources.flags) | {"html": html or scratch.new("report", ".html")}
-        members = _options.members(flags, _PLAIN)
         owner = next(name for name, path in sources.models.items() if path == model_path)
         names = program._method_names()
         paths = data_paths(input, "input", names, lambda _: sources.parameters(owner, loaded.custom_ops), scratch)
-        if metric:
-            members["metric"] = callback(_c.metric_fn, partial(_measure, metric), math.nan)
-        options = _c.sized(
-            _c.hx_compare_options,
-            model_path=os.fsencode(model_path),
-            program_path=os.fsencode(program._path()),
-            weights_path=sources.weights and os.fsencode(sources.weights),
-            threads=loaded.threads,
-            input_paths=strings(paths),
-            images=_options.image_options(flags),
-            op_bodies=strings(sources.bodies),
-            **loaded.common_members(),
-            **members,
-        )
-        report = invoke_for_report(_c.lib.hx_compare, options, progress=progress, verbose=verbose)
-        comparison = Comparison(report, Path(flags["html"]).read_text(encoding="utf-8", errors="replace"))
+        page = html or scratch.new("report", ".html")
+        files = {"input": paths, "html": page, "weights": sources.weights, "define_op": sources.bodies}
+        libraries = {"threads": loaded.threads or None, "qnn": loaded.qnn_dir}
+        config = Config("compare", [model_path, program._path()], files | libraries, flags, sources.flags)
+        measure = callback(_c.metric_fn, partial(_measure, metric), math.nan) if metric else _c.metric_fn()
+        arguments = (config.pointer, loaded.custom_ops.pointer, measure)
+        report = invoke_for_report(_c.lib.hx_config_compare, *arguments, progress=progress, verbose=verbose)
+        comparison = Comparison(report, Path(page).read_text(encoding="utf-8", errors="replace"))
     for message in report["warnings"]:
         warn(message)
     for entry in report["methods"]:

@@ -1,67 +1,26 @@
 """`hexcast compile` and `hexcast inspect`, as functions."""
 
-import ctypes
-import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
-from hexcast import _c, _options
+from hexcast import _c
 from hexcast._calls import Progress, invoke_for_report
 from hexcast._command import run_command
 from hexcast._data import Data, data_paths, paths_in
-from hexcast._errors import AccuracyError, bad_argument, warn
-from hexcast._files import HeldFile, Scratch, StrPath, check_output, save_bytes
+from hexcast._errors import bad_argument, warn
+from hexcast._files import HeldFile, Scratch, StrPath, is_path
 from hexcast._kernels import CustomOps, Plugins
-from hexcast._options import Repeated, also, choice, count, listed, positive, strings, switch, text
-from hexcast._program import Program
+from hexcast._options import Config, Repeated, c_strings, listed_shapes, qnn_folder
+from hexcast._program import AccuracyError, Program
 from hexcast._session import LoadOptions
 from hexcast._sources import Sources, describe_file
 from hexcast._tensors import to_array
 
 _MOST_NODES_NAMED = 5
 
-# The keywords that go straight to a member of hx_compile_options.
-_PLAIN: dict[str, tuple[str, _options.Converter]] = {
-    "output": ("output_path", text),
-    "threads": ("threads", count),
-    "soc": ("soc", text),
-    "soc_id": ("soc_id", count),
-    "htp_version": ("htp_version", count),
-    "vtcm_mb": ("vtcm_mb", count),
-    "shape": ("shapes", strings),
-    "skip_op": ("skip_ops", strings),
-    "skip_node": ("skip_nodes", strings),
-    "require_npu": ("require_npu", switch),
-    "cpu_twin": ("cpu_twin", switch),
-    "weight_sharing": ("weight_sharing", choice(_c.HX_SHARING)),
-    "prepare_timeout": ("prepare_timeout_s", positive),
-    "emulator_budget": ("emulator_budget_s", positive),
-    "cache_dir": ("cache_dir", text),
-    "no_cache": ("no_cache", switch),
-    "precision": ("precision", choice(_c.HX_PRECISION)),
-    "calib": ("calibration_paths", strings),
-    "range_method": ("range_method", choice(_c.HX_RANGE)),
-    "weight_block": ("weight_block", also("channel", -1, count)),
-    "pin": ("pins", strings),
-    "input": ("input_paths", strings),
-    "min_sqnr": ("min_sqnr", strings),
-    "no_verify": ("no_verify", switch),
-    "holdout": ("holdout", count),
-    "weights": ("weights_path", text),
-    "train": ("trainable", strings),
-    "loss": ("loss", choice(_c.HX_LOSS)),
-    "define_op": ("op_bodies", strings),
-    "qnn_op": ("qnn_ops", strings),
-    "state": ("states", strings),
-    "capacity": ("capacities", strings),
-    "frame_input": ("frame_inputs", strings),
-}
-# Those that hold Python objects until the model has been exported.
-_WRITTEN_FIRST = ("calib", "input", "weights", "define_op")
+# Keywords that may hold tensors or functions. Those are written to files before the library sees them.
+_OBJECT_KEYWORDS = ("calib", "input", "weights", "define_op", "plugin")
 
 
 def _gather_sources(model: Any, examples: Sequence[Any], flags: Mapping[str, Any]) -> Sources:
@@ -85,8 +44,8 @@ def _apply_examples(flags: dict[str, Any], examples: Mapping[str | None, Mapping
         return
     for method, tensors in examples.items():
         shapes = {name: shape for name, value in tensors.items() if (shape := to_array(value, name).shape)}
-        flags["shape"] += _options.listed_shapes({method: shapes} if method else shapes)
-    if flags["input"] is None and flags["calib"] is None and not flags["frame_input"]:
+        flags["shape"] += listed_shapes({method: shapes} if method else shapes)
+    if flags["input"] is None and flags["calib"] is None and not flags["frame-input"]:
         flags["input"] = examples.get(None, examples)
 
 
@@ -96,30 +55,26 @@ def _method_names(sources: Sources, shapes: list[str]) -> set[str]:
     return stems | {f"{stem}_{repeat}" for stem in stems for repeat in range(len(shapes))}
 
 
-def _compile_here(sources: Sources, flags: Mapping[str, Any], options: LoadOptions, progress: Any) -> dict[str, Any]:
-    models = [
-        ctypes.pointer(_c.sized(_c.hx_model, path=os.fsencode(path), method=method and method.encode()))
-        for method, path in sources.models.items()
-    ]
-    struct = _c.sized(
-        _c.hx_compile_options,
-        models=(ctypes.POINTER(_c.hx_model) * len(models))(*models),
-        model_count=len(models),
-        images=_options.image_options(flags),
-        **options.common_members(),
-        **_options.members(flags, _PLAIN),
-    )
-    return invoke_for_report(_c.lib.hx_compile, struct, progress=progress, verbose=bool(flags["verbose"]))
+def _parse(model: Any, keywords: Mapping[str, Any], config: Any) -> Config:
+    """Has the library check the options and the output paths before the export, which is slow."""
+    early = dict(keywords)
+    for name in _OBJECT_KEYWORDS:
+        if keywords[name] is not None:
+            early[name] = paths_in([keywords[name]])
+    early["weights"] = keywords["weights"] if is_path(keywords["weights"]) else None
+    early["shape"] = None if keywords["shape"] is None else listed_shapes(keywords["shape"])
+    return Config("compile", paths_in([model]), early, config if isinstance(config, Mapping) else {"config": config})
 
 
-def _compile_for_device(sources: Sources, flags: Mapping[str, Any], options: LoadOptions) -> dict[str, Any]:
-    if options.custom_ops.calls_back:
+def _run_compiler(config: Config, models: list[str], custom_ops: CustomOps, progress: Any) -> dict[str, Any]:
+    verbose = config.is_on("verbose")
+    if not config.value("device") and str(config.value("soc")).lower() != "auto":
+        arguments = (config.pointer, custom_ops.pointer)
+        return invoke_for_report(_c.lib.hx_config_compile, *arguments, progress=progress, verbose=verbose)
+    if custom_ops.calls_back:
         raise bad_argument("a device cannot run kernels that are written in Python: name the chip with soc=")
-    config = {name.replace("_", "-"): value for name, value in flags.items()}
-    config |= {"plugin": options.custom_ops.libraries, "qnn": options.qnn_dir and os.fsdecode(options.qnn_dir)}
-    words = [f"{method}={path}" if method else str(path) for method, path in sources.models.items()]
-    given = {name: value for name, value in config.items() if value not in (None, [])}
-    return run_command(["compile", *words], given, sources.scratch.new("config", ".json"))
+    flags = [f"--{option}" for option in config.options if not option.startswith("config=")]
+    return run_command(["compile", *models, *flags], verbose)
 
 
 def _warn_of_cpu_nodes(report: Mapping[str, Any]) -> None:
@@ -132,36 +87,6 @@ def _warn_of_cpu_nodes(report: Mapping[str, Any]) -> None:
         f"{len(nodes)} {'node runs' if len(nodes) == 1 else 'nodes run'} on the CPU, leaving "
         f"{report['npu_mac_share']:.1%} of MACs on the NPU:{''.join(lines[:_MOST_NODES_NAMED])}{rest}"
     )
-
-
-def _save_config(report: Mapping[str, Any], path: StrPath) -> None:
-    if "config" not in report:
-        warn(f"{path} is not written: only precision='auto' chooses")
-        return
-    save_bytes(path, np.frombuffer(json.dumps(report["config"], indent=2).encode() + b"\n", np.uint8))
-
-
-def _check_outputs(model: Any, flags: Mapping[str, Any], config: Any) -> None:
-    """Before the export, which takes time. As with the command, `save_config` may update `config`."""
-    read = paths_in([model, *(flags[name] for name in (*_WRITTEN_FIRST, "plugin", "op_package"))])
-    if flags["output"] is not None:
-        check_output(flags["output"], [*read, config])
-    if flags["save_config"] is not None:
-        check_output(flags["save_config"], [*read, flags["output"]])
-
-
-def _settle(flags: dict[str, Any], config: Any) -> dict[str, Any]:
-    """The flags with the config's, checked as far as they can be before the export, which takes time."""
-    flags = _options.with_config(flags, config)
-    flags["shape"] = _options.listed_shapes(flags["shape"])
-    for name, (_, converter) in _PLAIN.items():
-        if converter is strings and name not in _WRITTEN_FIRST:
-            flags[name] = listed(flags[name])
-    _options.members({name: value for name, value in flags.items() if name not in _WRITTEN_FIRST}, _PLAIN)
-    for name in ("mean", "std"):  # as lists, which a config can hold
-        flags[name] = None if flags[name] is None else _options.checked(name, flags[name], _options.channels)
-    _options.image_options(flags)
-    return flags
 
 
 def compile(
@@ -238,31 +163,27 @@ def compile(
     for name in ("model", "example_inputs", "example_kwargs", "dynamic_shapes", "config", "progress"):
         del flags[name]
     flags["calib"] = flags.pop("calibration")
-    flags = _settle(flags, config)
-    _check_outputs(model, flags, config)
-    config_path = flags.pop("save_config")
+    parsed = _parse(model, flags, config)
+    files: dict[str, Any] = {name: parsed.values(name) for name in ("shape", "frame-input")}
+    for name in _OBJECT_KEYWORDS:  # the keyword's own objects, or else the paths in the config
+        files[name] = (parsed.values(name.replace("_", "-")) or None) if flags[name] is None else flags[name]
+    files["weights"] = parsed.value("weights") if weights is None else weights
 
-    sources = _gather_sources(model, (example_inputs, example_kwargs, dynamic_shapes), flags)
-    custom_ops = CustomOps(flags["plugin"], flags["op_package"], sources.torch_kernels)
-    options = LoadOptions(
-        custom_ops, _options.qnn_folder(flags["qnn"]), count(flags["threads"]) if flags["threads"] else 0
-    )
-    _apply_examples(flags, sources.take_examples(custom_ops))
-    flags |= {"weights": sources.weights, "define_op": sources.bodies}
-    flags["output"] = flags["output"] or sources.scratch.new("program", ".hxp")
+    sources = _gather_sources(model, (example_inputs, example_kwargs, dynamic_shapes), files)
+    custom_ops = CustomOps(files["plugin"], parsed.values("op-package"), sources.torch_kernels)
+    options = LoadOptions(custom_ops, qnn_folder(parsed.value("qnn")), parsed.count("threads"))
+    _apply_examples(files, sources.take_examples(custom_ops))
+    files |= {"weights": sources.weights, "define_op": sources.bodies, "plugin": custom_ops.libraries}
+    files |= {"output": parsed.value("output") or sources.scratch.new("program", ".hxp"), "qnn": options.qnn_dir}
     with Scratch() as batches, batches.unnamed_in_errors(), sources.scratch.unnamed_in_errors():
-        methods = _method_names(sources, flags["shape"])
+        methods = _method_names(sources, files["shape"])
         for name, label in (("calib", "calibration"), ("input", "input")):
-            flags[name] = data_paths(flags[name], label, methods, lambda m: sources.parameters(m, custom_ops), batches)
-        if any(flags[name] for name in ("device", "adb_server", "device_dir")) or str(flags["soc"]).lower() == "auto":
-            report = _compile_for_device(sources, flags, options)
-        else:
-            report = _compile_here(sources, flags, options, progress)
+            files[name] = data_paths(files[name], label, methods, lambda m: sources.parameters(m, custom_ops), batches)
+        models = [f"{method}={path}" if method else str(path) for method, path in sources.models.items()]
+        report = _run_compiler(Config("compile", models, files, *parsed.layers), models, custom_ops, progress)
 
-    sources.flags = {name: flags[name] for name in ("cache_dir", "no_cache")}
-    program = Program(HeldFile(flags["output"]), options, report, sources)
-    if config_path is not None:
-        _save_config(report, config_path)
+    sources.flags = {name: parsed.value(name) for name in ("cache-dir", "no-cache")}
+    program = Program(HeldFile(files["output"]), options, report, sources)
     for message in report["warnings"]:
         warn(message.replace(f"{sources.scratch.path}/", ""))
     _warn_of_cpu_nodes(report)
@@ -290,7 +211,7 @@ def inspect(
         path,
         qnn,
         graph_text=graph,
-        shapes=strings(_options.listed_shapes(shape)),
-        op_bodies=strings(sources.bodies),
+        shapes=c_strings("shape", listed_shapes(shape)),
+        op_bodies=c_strings("define_op", sources.bodies),
         custom_ops=CustomOps(plugin, None, sources.torch_kernels).pointer,
     )

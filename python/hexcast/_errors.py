@@ -1,15 +1,9 @@
 """Exceptions and warnings."""
 
-from __future__ import annotations
-
 import difflib
 import sys
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from hexcast._program import Program
 
 
 class Error(Exception):
@@ -25,15 +19,6 @@ class InputError(Error, ValueError):
 
     def __init__(self, message: str, code: str = "bad_input") -> None:
         super().__init__(message, code)
-
-
-class AccuracyError(Error):
-    """An output scored under `min_sqnr`, or under its default. The result is there to use or debug, as `program`."""
-
-    program: Program
-
-    def __reduce__(self) -> tuple[type[AccuracyError], tuple[str, str]]:
-        return AccuracyError, (str(self), self.code)  # a program cannot cross to another process
 
 
 class HexcastWarning(UserWarning):

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from hexcast import _c, _options
+from hexcast import _c
 from hexcast._calls import callback
 from hexcast._errors import InputError, bad_argument
-from hexcast._options import Repeated
+from hexcast._options import Repeated, c_strings, c_text
 from hexcast._tensors import buffer_at, describe, from_buffer, to_buffer
 
 # Paths of C plug-ins, mappings from ops to functions of NumPy arrays, or a list of both.
@@ -113,7 +113,7 @@ def _kernel(op: Any, function: Any, as_torch: bool) -> Any:
     if not callable(function):
         raise bad_argument(f"the kernel of {name} must be a function, not {function!r}")
     return _c.hx_op_kernel(
-        op=_options.checked("an op's name", name, _options.text),
+        op=c_text("an op's name", name),
         run=callback(_c.kernel_fn, partial(_run, function, as_torch), _c.HX_CANCELLED),
         writes=",".join(_written_arguments(name)).encode() or None,
     )
@@ -136,7 +136,7 @@ class CustomOps:
                 _c.hx_custom_ops,
                 plugins=ctypes.pointer(ctypes.pointer(own)),
                 plugin_count=1 if kernels else 0,
-                libraries=_options.checked("plugin", self.libraries, _options.strings),
-                op_packages=_options.checked("op_package", op_package, _options.strings),
+                libraries=c_strings("plugin", self.libraries),
+                op_packages=c_strings("op_package", op_package),
             )
         )

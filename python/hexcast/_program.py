@@ -12,13 +12,22 @@ import numpy as np
 
 from hexcast import _c, _options
 from hexcast._calls import invoke
-from hexcast._errors import InputError, bad_argument
+from hexcast._errors import Error, InputError, bad_argument
 from hexcast._files import HeldFile, StrPath, check_output, is_pte, read_tensors, save_bytes
 from hexcast._kernels import CustomOps, Plugins
 from hexcast._options import Repeated
 from hexcast._session import Loaded, LoadOptions, Session, Signature
 from hexcast._sources import Sources, describe_file
 from hexcast._tensors import TensorInfo, from_buffer, new_buffer
+
+
+class AccuracyError(Error):
+    """An output scored less than `min_sqnr` or its default. `program` is the compiled program, to use or debug."""
+
+    program: Program
+
+    def __reduce__(self) -> tuple[type[AccuracyError], tuple[str, str]]:
+        return AccuracyError, (str(self), self.code)  # a program cannot cross to another process
 
 
 class Method:
@@ -45,7 +54,7 @@ class Method:
         tensor, info = self.inputs[index], _c.lib.hx_program_method(program.pointer, self._signature.index).contents
         image = new_buffer(tensor)
         image = image[:1].copy() if image.ndim == 4 else image
-        arguments = (info.inputs[index], _options.checked("the path", path, _options.text), None)
+        arguments = (info.inputs[index], _options.c_text("the path", path), None)
         invoke(_c.lib.hx_image_load, program.pointer, *arguments, image.ctypes.data, image.nbytes)
         return np.asarray(from_buffer(image, tensor))
 
@@ -124,8 +133,7 @@ class Program:
     def report(self) -> dict[str, Any]:
         """What `hexcast compile --json` prints, such as `sqnr_db`, `npu_mac_share` and `cpu_nodes`."""
         if self._report is None:
-            qnn = self._options.qnn_dir
-            self._report = describe_file(self._path(), os.fsdecode(qnn) if qnn else None)
+            self._report = describe_file(self._path(), self._options.qnn_dir)
         return self._report
 
     @property
@@ -197,21 +205,12 @@ class Program:
         return f"<hexcast.Program {', '.join(self._method_names())}: {'; '.join(facts)}>"
 
 
-_LOAD_KEYWORDS: dict[str, tuple[str, _options.Converter]] = {
-    "threads": ("threads", _options.count),
-    "skip_data_check": ("skip_data_check", _options.switch),
-    "skip_input_check": ("skip_input_check", _options.switch),
-    "power": ("power", _options.choice(_c.HX_POWER)),
-}
-
-
 def load(
     path: StrPath,
     *,
     weights: Mapping[str, Any] | StrPath | None = None,
     threads: int | None = None,
     qnn: StrPath | None = None,
-    check_data: bool = False,
     skip_data_check: bool = False,
     skip_input_check: bool = False,
     power: Literal["burst", "sustained", "balanced", "saver"] | None = None,
@@ -222,14 +221,26 @@ def load(
     """Loads a program, or an ExecuTorch .pte. The keywords are the flags of `hexcast run`.
 
     `plugin` also takes a mapping from custom ops to functions of NumPy arrays, and `define_op` one to functions of
-    torch tensors: those that `compile` could not export. `check_data` has no effect: the check is made by default.
+    torch tensors: those that `compile` could not export.
     """
-    members = _options.members(locals(), _LOAD_KEYWORDS)
-    _options.checked("the path", path, _options.text)
+    keywords = {
+        "threads": threads,
+        "power": power,
+        "skip_data_check": skip_data_check,
+        "skip_input_check": skip_input_check,
+    }
+    config = _options.Config("run", [path], keywords)
     if define_op:
         from hexcast import _export  # noqa: F401 (its kernels need PyTorch)
     functions = {op: function for op, function in (define_op or {}).items() if callable(function)}
-    options = LoadOptions(CustomOps(plugin, op_package, functions), _options.qnn_folder(qnn), **members)
+    options = LoadOptions(
+        CustomOps(plugin, op_package, functions),
+        _options.qnn_folder(qnn),
+        config.count("threads"),
+        config.is_on("skip-data-check"),
+        config.is_on("skip-input-check"),
+        _c.lib.hx_config_power(config.pointer),
+    )
     program = Program(HeldFile(path), options)
     program._open()
     if weights is not None:

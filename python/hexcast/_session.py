@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +15,13 @@ import numpy as np
 
 from hexcast import _c
 from hexcast._c import lib
-from hexcast._calls import HOST, Owned, invoke, invoke_for_report
+from hexcast._calls import HOST, Owned, each, invoke, invoke_for_report
 from hexcast._errors import InputError, bad_argument, suggestion, warn
 from hexcast._files import Scratch, StrPath, is_pte, path_list
 from hexcast._kernels import CustomOps
+from hexcast._options import Config
 from hexcast._tensors import TensorInfo, as_structs, describe, from_buffer, is_torch, new_buffer, to_buffer, trimmed
 from hexcast._trees import Parameters, Results
-
-
-def each(getter: Callable[..., Any], handle: Any) -> Iterator[Any]:
-    """What a getter gives for each index, until NULL."""
-    return takewhile(bool, (getter(handle, index) for index in count()))
 
 
 class Signature:
@@ -65,29 +59,18 @@ class Signature:
 @dataclass(frozen=True)
 class LoadOptions:
     custom_ops: CustomOps
-    qnn_dir: bytes | None = None
+    qnn_dir: str | None = None
     threads: int = 0
     skip_data_check: bool = False
     skip_input_check: bool = False
     power: int = 0
 
-    def common_members(self) -> dict[str, Any]:
-        """What the options for loading, compiling and comparing all have."""
-        return {"host": HOST, "qnn_dir": self.qnn_dir, "custom_ops": self.custom_ops.pointer}
-
 
 def _convert_pte(pte: Path, program: Path, options: LoadOptions) -> Path:
     """The runtime opens only its own format."""
-    struct = _c.sized(
-        _c.hx_compile_options,
-        models=ctypes.pointer(ctypes.pointer(_c.sized(_c.hx_model, path=os.fsencode(pte)))),
-        model_count=1,
-        output_path=os.fsencode(program),
-        threads=options.threads,
-        no_verify=True,
-        **options.common_members(),
-    )
-    for message in invoke_for_report(lib.hx_compile, struct)["warnings"]:
+    keywords = {"output": program, "threads": options.threads or None, "qnn": options.qnn_dir, "no_verify": True}
+    config = Config("compile", [pte], keywords)
+    for message in invoke_for_report(lib.hx_config_compile, config.pointer, options.custom_ops.pointer)["warnings"]:
         warn(message)
     return program
 
@@ -103,9 +86,11 @@ class Loaded:
             runnable = _convert_pte(path, scratch.new("converted", ".hxp"), options) if scratch else path
             struct = _c.sized(
                 _c.hx_load_options,
+                host=HOST,
+                qnn_dir=options.qnn_dir and os.fsencode(options.qnn_dir),
+                custom_ops=options.custom_ops.pointer,
                 skip_data_check=options.skip_data_check,
                 skip_input_check=options.skip_input_check,
-                **options.common_members(),
             )
             invoke(lib.hx_program_load_file, os.fsencode(runnable), struct, program)
         if options.power:

@@ -14,8 +14,9 @@ from hexcast._trees import Parameters
 
 
 def describe_file(path: StrPath, qnn: StrPath | None = None, **members: Any) -> dict[str, Any]:
-    options = _c.sized(_c.hx_inspect_options, host=HOST, qnn_dir=_options.qnn_folder(qnn), **members)
-    return invoke_for_report(_c.lib.hx_inspect, _options.checked("the path", path, _options.text), options)
+    folder = _options.qnn_folder(qnn)
+    options = _c.sized(_c.hx_inspect_options, host=HOST, qnn_dir=folder and os.fsencode(folder), **members)
+    return invoke_for_report(_c.lib.hx_inspect, _options.c_text("the path", path), options)
 
 
 def _split_arguments(inputs: Any, keywords: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -122,7 +123,7 @@ class Sources:
     def parameters(self, method: str | None, custom_ops: CustomOps) -> Parameters:
         """Of a method's model. Several models must agree, if no method is named."""
         paths = [self.models[method]] if method in self.models else self.models.values()
-        bodies, found = _options.strings(self.bodies), {}
+        bodies, found = _options.c_strings("define_op", self.bodies), {}
         for path in paths:
             described = describe_file(path, op_bodies=bodies, custom_ops=custom_ops.pointer)["methods"][0]
             found[described.get("input_tree")] = [tensor["name"] for tensor in described.get("inputs", [])]

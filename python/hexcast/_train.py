@@ -8,37 +8,26 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hexcast import _c, _options
+from hexcast import _c
 from hexcast._batches import Piece, Splitter
 from hexcast._c import lib
-from hexcast._calls import Owned
+from hexcast._calls import Owned, each
 from hexcast._data import Data, as_batches
 from hexcast._errors import InputError, bad_argument, warn
-from hexcast._files import StrPath, check_output, is_path
-from hexcast._options import also, choice, positive
+from hexcast._files import StrPath, is_path
+from hexcast._options import Config
 from hexcast._program import Program
-from hexcast._session import Session, each
+from hexcast._session import Session
 from hexcast._tensors import as_structs, buffer_at, describe, to_array
-
-_PLAIN: dict[str, tuple[str, _options.Converter]] = {
-    "optimizer": ("optimizer", choice(_c.HX_OPTIMIZER)),
-    "lr": ("learning_rate", positive),
-    "momentum": ("momentum", also(0, -1, positive)),
-    "weight_decay": ("weight_decay", also(0, -1, positive)),
-    "clip": ("max_gradient_norm", positive),
-    "warmup": ("warmup_steps", also(0, 0, _options.count)),
-    "seed": ("seed", also(0, 0, _options.count)),
-}
 
 
 class _Trainer:
     """An hx_trainer, which goes on from the session's last one if that had the same optimizer."""
 
-    def __init__(self, session: Session, members: Mapping[str, Any], target: str, drop_last: bool) -> None:
+    def __init__(self, session: Session, options: Any, target: str, drop_last: bool) -> None:
         self._session, self._target = session, target
         self._handle = Owned(_c.hx_trainer, lib.hx_trainer_destroy, needs=session.handle)
         self._pointer = self._handle.pointer
-        options = _c.sized(_c.hx_train_options, **members)
         session.invoke(lib.hx_trainer_create, session.handle.pointer, options, self._pointer)
         self.signature = session.loaded.signatures["forward"]
         self._inputs = [describe(info) for info in each(lib.hx_trainer_input, self._pointer)]
@@ -112,10 +101,6 @@ def _steps(trainer: _Trainer, data: Iterable[Any], epochs: int | None, accumulat
             return
 
 
-def _checked_count(name: str, value: int | None) -> int | None:
-    return None if value is None else int(_options.checked(name, value, _options.count))
-
-
 def train(
     program: Program,
     data: Data,
@@ -144,26 +129,24 @@ def train(
     An exception, Ctrl-C included, keeps the steps that were finished. A later call goes on with the optimizer's state
     and its count of steps.
     """
-    members = _options.members(locals(), _PLAIN)
-    epochs, steps = _checked_count("epochs", epochs), _checked_count("steps", steps)
-    accumulate = _checked_count("accumulate", accumulate) or 1
-    if epochs and steps:
-        raise bad_argument("give epochs or steps, not both")
-    if str(schedule).lower() not in ("constant", "cosine"):
-        raise bad_argument(f"schedule takes 'constant' or 'cosine', not {schedule!r}")
+    flags = dict(locals())
+    for name in ("program", "data", "on_step"):
+        del flags[name]
     if is_path(data):
         raise bad_argument("data is an iterable of batches. To train from files, use the command `hexcast train`")
-    if output is not None:
-        check_output(output, [program._path(), *(program._sources.models.values() if program._sources else ())])
+    config = Config("train", [program._path(), *(program._sources.models.values() if program._sources else ())], flags)
+    options = lib.hx_config_train_options(config.pointer).contents
+    epochs, steps, accumulate = config.count("epochs"), config.count("steps") or None, config.count("accumulate") or 1
 
     session = program._open()
-    trainer = _Trainer(session, members, target, drop_last)
+    trainer = _Trainer(session, options, target, drop_last)
     batches = as_batches(data, len(trainer.signature.parameters) + 1)
     if schedule.lower() == "cosine":
         if not steps and not isinstance(batches, Sized):
             raise bad_argument("the cosine schedule needs to know its end: give steps, or data that has a len()")
         total = steps or (epochs or 1) * math.ceil(len(batches) / accumulate)  # type: ignore[arg-type]
-        trainer = _Trainer(session, members | {"cosine_steps": trainer.step_count + total}, target, drop_last)
+        options.cosine_steps = trainer.step_count + total
+        trainer = _Trainer(session, options, target, drop_last)
 
     losses: list[float] = []
     try:

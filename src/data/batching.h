@@ -2,7 +2,7 @@
 #ifndef HX_DATA_BATCHING_H
 #define HX_DATA_BATCHING_H
 
-#include "data/dataset.h"
+#include "data/dataset_options.h"
 #include "formats/tensor_file.h"
 
 /* How a tensor holds its calls. Where a file's tensors differ, the last of these describes the file. */
@@ -34,9 +34,6 @@ void hx_explain_whole_calls(const hx_dataset_options *options, hx_error *error);
 /* Fills a buffer that holds `filled_bytes` with repeats of them, which leaves the range of its values as it is. */
 void hx_repeat_to_fill(void *data, size_t filled_bytes, size_t bytes);
 
-hx_type hx_info_type(const hx_tensor_info *info);
-/* For an input that is shaped like an image or a batch of them, the axis of its 1 or 3 channels. Else -1. */
-int hx_channel_axis(const hx_tensor_info *input);
 /* Adds the inputs' names and types to a message. */
 void hx_list_inputs(const hx_tensor_info *const *inputs, size_t input_count, hx_error *error);
 

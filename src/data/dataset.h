@@ -9,29 +9,8 @@
 #define HX_DATA_DATASET_H
 
 #include "base/buffer.h"
-#include "hexcast/batch.h"
+#include "data/dataset_options.h"
 #include "hexcast/compiler.h"
-#include "ir/module.h"
-
-/* The kinds of file that can be read. The caller names them so that hexcast-run links no decoder. */
-typedef struct hx_data_formats hx_data_formats;
-extern const hx_data_formats hx_plain_formats; /* .safetensors and .npy */
-extern const hx_data_formats hx_all_formats;   /* also .npz and images; part of the compiler library */
-
-/* The host must outlive the dataset. Nothing else needs to. */
-typedef struct hx_dataset_options {
-    const hx_host *host;
-    const hx_data_formats *formats;
-    const hx_tensor_info *const *inputs; /* one flagged HX_TENSOR_UNUSED may be absent, and then reads as zeros */
-    size_t input_count;
-    const hx_batch *batch;          /* of these inputs; NULL: there is none */
-    const hx_image_options *images; /* laid over those of `program`; both may be NULL */
-    const hx_module *program;
-    bool needs_normalization; /* images are refused unless it is given, since the program cannot carry it */
-    bool refuse_nan;          /* for calibration: reading a NaN fails */
-    bool drops_last;          /* for training: a file's last call is left out if it is short */
-    bool may_drop;            /* the command has that option, so messages suggest it */
-} hx_dataset_options;
 
 typedef struct hx_dataset hx_dataset;
 

@@ -71,15 +71,6 @@ static hx_status stack_sequence(exporter *e, size_t first, hx_error *error) {
     return HX_OK;
 }
 
-static void write_source_paths(const hx_sequence *sequence, hx_buffer *out) {
-    hx_buffer_printf(out, "[");
-    for (size_t i = 0; i < sequence->source_count; i++) {
-        hx_buffer_printf(out, "%s", i ? "," : "");
-        hx_json_write_string(out, sequence->sources[i].path);
-    }
-    hx_buffer_printf(out, "]");
-}
-
 static hx_status write_sequence(exporter *e, const char *folder, size_t first, hx_error *error) {
     HX_TRY(e->dataset ? hx_dataset_sequence(e->dataset, first, &e->sequence, error) : stack_sequence(e, first, error));
     size_t saved_count = 0;
@@ -89,7 +80,9 @@ static hx_status write_sequence(exporter *e, const char *folder, size_t first, h
             e->saved[saved_count++] = (hx_saved_tensor){input->name, {input->dtype, e->sequence.inputs[i].shape}};
     }
     hx_buffer paths = {.host = e->host};
-    write_source_paths(&e->sequence, &paths);
+    hx_json_open(&paths, NULL, '[');
+    for (size_t i = 0; i < e->sequence.source_count; i++) hx_json_add_text(&paths, NULL, e->sequence.sources[i].path);
+    hx_json_close(&paths, "]");
     hx_metadata metadata = {HX_STAGED_FROM_KEY, paths.data};
     hx_output_file file;
     hx_status status = paths.failed ? hx_fail_memory(error)

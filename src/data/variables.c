@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "data/batching.h"
+#include "formats/formats.h"
 #include "hexcast/files.h"
 #include "runtime/program.h"
 

@@ -6,9 +6,9 @@
 #ifndef HX_DEVICE_DEVICE_H
 #define HX_DEVICE_DEVICE_H
 
-#include "device/options.h"
 #include "device/shell.h"
 #include "ir/module.h"
+#include "options/device.h"
 #include "qnn/soc.h"
 
 typedef struct hx_device {

@@ -98,7 +98,7 @@ static hx_status add_for_npu(hx_device *device, int htp_version, hx_bundle *libr
     char stub[NAME_BYTES], skel[NAME_BYTES];
     snprintf(stub, sizeof stub, "libQnnHtpV%dStub.so", htp_version);
     snprintf(skel, sizeof skel, "libQnnHtpV%dSkel.so", htp_version);
-    const char *named = device->options.qnn_dir, *root = named ? named : getenv("QNN_SDK_ROOT");
+    const char *named = device->options.sdk_dir, *root = named ? named : getenv("QNN_SDK_ROOT");
     path folder, skel_folder;
     if (root && *root && find_arm_folder(device, root, &folder)) {
         const char *const names[] = {HX_QNN_LIBRARY, "libQnnSystem.so", stub};

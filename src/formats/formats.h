@@ -2,10 +2,10 @@
 #ifndef HX_FORMATS_FORMATS_H
 #define HX_FORMATS_FORMATS_H
 
-#include "data/dataset.h"
-#include "formats/tensor_file.h"
+#include "formats/stored_tensor.h"
+#include "hexcast/image.h"
 
-struct hx_data_formats {
+typedef struct hx_data_formats {
     /* Adds the members of the file's mapping to its tensors. */
     hx_status (*parse_npz)(hx_tensor_file *file, hx_error *error);
     /* Whether images can feed the input, and how many of them one call takes. The options, here and below, come from
@@ -15,6 +15,13 @@ struct hx_data_formats {
     /* Fills one image's part of the input. Errors name the path. */
     hx_status (*read_image)(const hx_host *host, const char *path, const hx_tensor_info *input,
                             const hx_image_options *options, void *out, hx_error *error);
-};
+} hx_data_formats;
+
+extern const hx_data_formats hx_plain_formats; /* .safetensors and .npy */
+extern const hx_data_formats hx_all_formats;   /* also .npz and images; part of the compiler library */
+
+hx_type hx_info_type(const hx_tensor_info *info);
+/* For an input that is shaped like an image or a batch of them, the axis of its 1 or 3 channels. Else -1. */
+int hx_channel_axis(const hx_tensor_info *input);
 
 #endif

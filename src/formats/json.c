@@ -1,6 +1,7 @@
 #include "formats/json.h"
 
 #include <ctype.h>
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -201,8 +202,40 @@ void hx_json_write_real(hx_buffer *out, double number, int digits) {
     hx_buffer_printf(out, "%s", isfinite(number) ? text : "null");
 }
 
-void hx_json_write_dims(hx_buffer *out, const int64_t *dims, int rank) {
-    hx_buffer_printf(out, "[");
-    for (int axis = 0; axis < rank; axis++) hx_buffer_printf(out, "%s%" PRId64, axis ? "," : "", dims[axis]);
-    hx_buffer_printf(out, "]");
+void hx_json_write_key(hx_buffer *out, const char *key) {
+    if (out->size && !is_one_of(out->data[out->size - 1], "{[")) hx_buffer_append(out, ",", 1);
+    if (!key) return;
+    hx_json_write_string(out, key);
+    hx_buffer_append(out, ":", 1);
+}
+
+void hx_json_open(hx_buffer *out, const char *key, char bracket) {
+    hx_json_write_key(out, key);
+    hx_buffer_append(out, &bracket, 1);
+}
+
+void hx_json_close(hx_buffer *out, const char *brackets) { hx_buffer_append(out, brackets, strlen(brackets)); }
+
+void hx_json_add_text(hx_buffer *out, const char *key, const char *text) {
+    hx_json_write_key(out, key);
+    if (text)
+        hx_json_write_string(out, text);
+    else
+        hx_buffer_printf(out, "null");
+}
+
+void hx_json_add_int(hx_buffer *out, const char *key, int64_t number) {
+    hx_json_write_key(out, key);
+    hx_buffer_printf(out, "%" PRId64, number);
+}
+
+void hx_json_add_real(hx_buffer *out, const char *key, double number) {
+    hx_json_write_key(out, key);
+    hx_json_write_real(out, number, FLT_DECIMAL_DIG);
+}
+
+void hx_json_add_ints(hx_buffer *out, const char *key, const int64_t *numbers, size_t count) {
+    hx_json_open(out, key, '[');
+    for (size_t i = 0; i < count; i++) hx_json_add_int(out, NULL, numbers[i]);
+    hx_json_close(out, "]");
 }

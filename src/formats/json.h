@@ -1,4 +1,5 @@
-/* Just enough JSON for safetensors headers, config files and results. json_tree.h reads a whole text. */
+/* A streaming JSON reader and writer that need only libc, so that hexcast-run can handle safetensors headers, config
+ * files and results. All JSON that hexcast prints goes through this writer, including the compiler's json-c reports. */
 #ifndef HX_FORMATS_JSON_H
 #define HX_FORMATS_JSON_H
 
@@ -30,10 +31,21 @@ void hx_json_skip_value(hx_json_reader *reader);
 bool hx_json_may_nest(hx_json_reader *reader, int depth);
 hx_status hx_json_fail_nesting(hx_error *error);
 
-/* In quotes. Bytes that are not UTF-8 become U+FFFD. */
+/* These write a bare value. In a string, bytes that are not UTF-8 become U+FFFD. A number gets `digits` significant
+ * digits and a decimal point in any locale, or becomes null if it is not finite. */
 void hx_json_write_string(hx_buffer *out, const char *text);
-/* To that many significant digits, whatever the locale. One that is not finite is null. */
 void hx_json_write_real(hx_buffer *out, double number, int digits);
-void hx_json_write_dims(hx_buffer *out, const int64_t *dims, int rank);
+
+/* Starts the next member of the open object: writes a comma if one is needed, and then the key. With a NULL key, it
+ * starts the next item of the open array, or the document in an empty buffer. The functions below take `key` likewise.
+ */
+void hx_json_write_key(hx_buffer *out, const char *key);
+/* `bracket` is '{' or '['. `brackets` closes one container or several, as "]}" does. */
+void hx_json_open(hx_buffer *out, const char *key, char bracket);
+void hx_json_close(hx_buffer *out, const char *brackets);
+void hx_json_add_text(hx_buffer *out, const char *key, const char *text); /* NULL text is written as null */
+void hx_json_add_int(hx_buffer *out, const char *key, int64_t number);
+void hx_json_add_real(hx_buffer *out, const char *key, double number);
+void hx_json_add_ints(hx_buffer *out, const char *key, const int64_t *numbers, size_t count);
 
 #endif

@@ -109,11 +109,7 @@ static void print_container(hx_buffer *out, const hx_json *container) {
     bool is_array = container->kind == HX_JSON_ARRAY;
     hx_buffer_printf(out, is_array ? "[" : "{");
     for (size_t i = 0; i < container->count; i++) {
-        if (i) hx_buffer_printf(out, ",");
-        if (!is_array) {
-            hx_json_write_string(out, container->items[i].key);
-            hx_buffer_printf(out, ":");
-        }
+        hx_json_write_key(out, is_array ? NULL : container->items[i].key);
         hx_json_print(out, &container->items[i]);
     }
     hx_buffer_printf(out, is_array ? "]" : "}");

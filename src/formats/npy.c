@@ -1,10 +1,8 @@
-/* NumPy's format: a magic, a version, the header's length, and a Python dict such as
- * {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }. The data follows. */
+#include "formats/npy.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "formats/tensor_file.h"
 
 enum { MAGIC_BYTES = 6, LENGTH_OFFSET = 8 };
 

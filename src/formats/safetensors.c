@@ -1,12 +1,10 @@
 /* The format: the header's length in 8 bytes, a JSON header, and then the data, which its offsets count from. */
 #include "formats/safetensors.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/hash.h"
 #include "formats/json.h"
-#include "formats/tensor_file.h"
 
 enum { MAX_HEADER_BYTES = 100 * 1000 * 1000 }; /* the format's own limit */
 
@@ -126,23 +124,22 @@ static void lay_out(hx_saved_tensor *tensors, size_t count) {
 }
 
 static void write_header(hx_buffer *header, const hx_saved_tensor *tensors, size_t count, hx_metadata metadata) {
-    hx_buffer_printf(header, "{");
+    hx_json_open(header, NULL, '{');
     if (metadata.text) {
-        /* Hugging Face's loaders refuse metadata that names no format. */
-        hx_buffer_printf(header, "\"__metadata__\":{\"format\":\"pt\",\"%s\":", metadata.key);
-        hx_json_write_string(header, metadata.text);
-        hx_buffer_printf(header, "}");
+        hx_json_open(header, "__metadata__", '{');
+        hx_json_add_text(header, "format", "pt"); /* Hugging Face's loaders refuse metadata that names no format */
+        hx_json_add_text(header, metadata.key, metadata.text);
+        hx_json_close(header, "}");
     }
-    for (size_t i = 0; i < count; i++) {
-        const hx_saved_tensor *tensor = &tensors[i];
-        hx_buffer_printf(header, "%s", i || metadata.text ? "," : "");
-        hx_json_write_string(header, tensor->name);
-        hx_buffer_printf(header, ":{\"dtype\":\"%s\",\"shape\":", dtype_names[tensor->type.dtype]);
-        hx_json_write_dims(header, tensor->type.shape.dims, tensor->type.shape.rank);
-        hx_buffer_printf(header, ",\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", tensor->position,
-                         tensor->position + hx_type_bytes(&tensor->type));
+    for (const hx_saved_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        int64_t offsets[] = {(int64_t)tensor->position, (int64_t)(tensor->position + hx_type_bytes(&tensor->type))};
+        hx_json_open(header, tensor->name, '{');
+        hx_json_add_text(header, "dtype", dtype_names[tensor->type.dtype]);
+        hx_json_add_ints(header, "shape", tensor->type.shape.dims, (size_t)tensor->type.shape.rank);
+        hx_json_add_ints(header, "data_offsets", offsets, HX_COUNT(offsets));
+        hx_json_close(header, "}");
     }
-    hx_buffer_printf(header, "}");
+    hx_json_close(header, "}");
     hx_buffer_printf(header, "%*s", (int)(hx_round_up(header->size, sizeof(double)) - header->size), "");
 }
 

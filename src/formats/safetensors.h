@@ -1,10 +1,9 @@
-/* Writes a .safetensors file whose shapes are known beforehand, a piece at a time. tensor_file.h reads them. */
+/* Parses .safetensors files, and writes them. The writer needs all shapes first, and then takes data piece by piece. */
 #ifndef HX_FORMATS_SAFETENSORS_H
 #define HX_FORMATS_SAFETENSORS_H
 
 #include "base/file.h"
-#include "base/host.h"
-#include "ir/type.h"
+#include "formats/stored_tensor.h"
 
 typedef struct hx_saved_tensor {
     const char *name;
@@ -23,6 +22,9 @@ typedef struct hx_metadata {
 #define HX_CHECKSUM_KEY "hexcast.checksum"
 
 uint64_t hx_tensor_checksum(const char *name, const hx_type *type, const void *data);
+
+/* Adds the header's entries to the file's tensors, which point into `data`. */
+hx_status hx_safetensors_parse(hx_tensor_file *file, const uint8_t *data, size_t size, hx_error *error);
 
 /* Opens the file, writes the header and sets each position. Once every tensor is whole, commit the file. */
 hx_status hx_safetensors_begin(const hx_host *host, hx_output_file *file, const char *path, hx_saved_tensor *tensors,

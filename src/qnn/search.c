@@ -1,6 +1,5 @@
 #include "qnn/search.h"
 
-#include <dirent.h>
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,9 +7,6 @@
 #include <unistd.h>
 
 #define WORKER_NAME "hexcast-qnn-worker"
-
-/* Looks under one folder, and on success leaves the result in `found`. */
-typedef bool probe_fn(const char *folder, char *found);
 
 /* Where the libraries lie under a folder that the user names: in it, in an SDK, or in the wheel. */
 static const char *const library_places[] = {
@@ -29,20 +25,19 @@ static bool join(char *path, const char *folder, const char *name) {
     return snprintf(path, HX_MAX_PATH, "%s/%s", folder, name) < HX_MAX_PATH;
 }
 
-static bool holds_libraries(const char *folder, char *found) {
+bool hx_qnn_holds_libraries(const char *folder, char *found) {
     char path[HX_MAX_PATH];
     return join(path, folder, HX_QNN_LIBRARY) && access(path, F_OK) == 0 && realpath(folder, found);
 }
 
-static bool probe_places(const char *folder, const char *const *places, size_t count, probe_fn *probe, char *found) {
+bool hx_probe_places(const char *folder, const char *const *places, size_t count, hx_probe_fn *probe, char *found) {
     char path[HX_MAX_PATH];
     for (size_t i = 0; i < count; i++)
         if (join(path, folder, places[i]) && probe(path, found)) return true;
     return false;
 }
 
-/* Probes each absolute folder in a variable such as PATH. */
-static bool probe_variable(const char *variable, probe_fn *probe, char *found) {
+bool hx_probe_variable(const char *variable, hx_probe_fn *probe, char *found) {
     for (const char *entry = getenv(variable); entry && *entry;) {
         char folder[HX_MAX_PATH];
         size_t length = strcspn(entry, ":");
@@ -54,7 +49,7 @@ static bool probe_variable(const char *variable, probe_fn *probe, char *found) {
     return false;
 }
 
-static bool probe_beside(const char *file, probe_fn *probe, char *found) {
+static bool probe_beside(const char *file, hx_probe_fn *probe, char *found) {
     char folder[HX_MAX_PATH];
     if (!file || !realpath(file, folder)) return false;
     char *slash = strrchr(folder, '/');
@@ -62,48 +57,11 @@ static bool probe_beside(const char *file, probe_fn *probe, char *found) {
     return probe(folder, found);
 }
 
-/* Probes the folder of the shared library that holds this code, then the running program's. That may be Python's,
- * beside another installation of hexcast. */
-static bool probe_own_folders(probe_fn *probe, char *found) {
+bool hx_probe_own_folders(hx_probe_fn *probe, char *found) {
     Dl_info self;
     return (dladdr(library_places, &self) && self.dli_fname && self.dli_fname[0] == '/' &&
             probe_beside(self.dli_fname, probe, found)) ||
            probe_beside("/proc/self/exe", probe, found);
-}
-
-/* `prefix` is the root of a Python installation or virtual environment. */
-static bool prefix_has_wheel(const char *prefix, char *found) {
-    static const char *const places[] = {"site-packages/onnxruntime_qnn", "dist-packages/onnxruntime_qnn"};
-    char lib[HX_MAX_PATH], python[HX_MAX_PATH];
-    DIR *listing = join(lib, prefix, "lib") ? opendir(lib) : NULL;
-    if (!listing) return false;
-    bool has = false;
-    for (const struct dirent *entry; !has && (entry = readdir(listing));)
-        has = strncmp(entry->d_name, "python3", strlen("python3")) == 0 && join(python, lib, entry->d_name) &&
-              probe_places(python, places, HX_COUNT(places), holds_libraries, found);
-    closedir(listing);
-    return has;
-}
-
-static bool bin_has_wheel(const char *bin, char *found) {
-    char prefix[HX_MAX_PATH];
-    return join(prefix, bin, "..") && prefix_has_wheel(prefix, found);
-}
-
-/* A source tree keeps its .venv beside build/, and programs lie in build/ or one folder further down. */
-static bool near_program_has_wheel(const char *folder, char *found) {
-    static const char *const prefixes[] = {"..", "../.venv", "../../.venv"};
-    return probe_places(folder, prefixes, HX_COUNT(prefixes), prefix_has_wheel, found);
-}
-
-static bool home_has_wheel(const char *home, char *found) {
-    char prefix[HX_MAX_PATH];
-    return join(prefix, home, ".local") && prefix_has_wheel(prefix, found);
-}
-
-static bool find_wheel(char *found) {
-    return probe_own_folders(near_program_has_wheel, found) || probe_variable("VIRTUAL_ENV", prefix_has_wheel, found) ||
-           probe_variable("PATH", bin_has_wheel, found) || probe_variable("HOME", home_has_wheel, found);
 }
 
 hx_status hx_qnn_find_libraries(const char *qnn_dir, hx_qnn_location *out, hx_error *error) {
@@ -111,23 +69,23 @@ hx_status hx_qnn_find_libraries(const char *qnn_dir, hx_qnn_location *out, hx_er
     if (qnn_dir || (sdk && *sdk)) {
         const char *named = qnn_dir ? qnn_dir : sdk;
         out->found_by = qnn_dir ? "--qnn" : "QNN_SDK_ROOT";
-        if (*named && probe_places(named, library_places, HX_COUNT(library_places), holds_libraries, out->folder))
+        if (*named &&
+            hx_probe_places(named, library_places, HX_COUNT(library_places), hx_qnn_holds_libraries, out->folder))
             return HX_OK;
         out->folder[0] = '\0';
-        return hx_fail(error, HX_QNN_MISSING,
-                       "%s names '%s', but there is no " HX_QNN_LIBRARY " in it or in its %s. Name a folder of QNN "
-                       "libraries or a QAIRT SDK root, or name none to use the onnxruntime-qnn wheel",
-                       out->found_by, named, library_places[1]);
+        return hx_fail(
+            error, HX_QNN_MISSING,
+            "%s names '%s', but there is no " HX_QNN_LIBRARY " in it or in its %s. Name a folder of QNN "
+            "libraries or a QAIRT SDK root, or name none to let the command and Python use the onnxruntime-qnn wheel",
+            out->found_by, named, library_places[1]);
     }
-    out->found_by = "the onnxruntime-qnn wheel";
-    if (find_wheel(out->folder)) return HX_OK;
     out->found_by = "the library path";
-    if (probe_variable("LD_LIBRARY_PATH", holds_libraries, out->folder)) return HX_OK;
+    if (hx_probe_variable("LD_LIBRARY_PATH", hx_qnn_holds_libraries, out->folder)) return HX_OK;
     out->folder[0] = '\0';
     if (!HX_QNN_EMULATES) return HX_OK;
     return hx_fail(error, HX_QNN_MISSING,
                    "Qualcomm's QNN libraries were not found. Run `make setup` or `pip install onnxruntime-qnn`, or "
-                   "name the folder that holds " HX_QNN_LIBRARY " with --qnn or QNN_SDK_ROOT");
+                   "name the folder that holds " HX_QNN_LIBRARY " with --qnn or QNN_SDK_ROOT, as a C program must");
 }
 
 static bool holds_worker(const char *folder, char *found) {
@@ -136,11 +94,12 @@ static bool holds_worker(const char *folder, char *found) {
 
 static bool near_program_has_worker(const char *folder, char *found) {
     static const char *const places[] = {".", "../libexec", "../bin"};
-    return probe_places(folder, places, HX_COUNT(places), holds_worker, found);
+    return hx_probe_places(folder, places, HX_COUNT(places), holds_worker, found);
 }
 
 hx_status hx_qnn_find_worker(char path[HX_MAX_PATH], hx_error *error) {
-    if (probe_own_folders(near_program_has_worker, path) || probe_variable("PATH", holds_worker, path)) return HX_OK;
+    if (hx_probe_own_folders(near_program_has_worker, path) || hx_probe_variable("PATH", holds_worker, path))
+        return HX_OK;
     return hx_fail(error, HX_QNN_MISSING,
                    "the program " WORKER_NAME ", which is built with hexcast, is neither beside this one nor on PATH");
 }

@@ -23,9 +23,22 @@ typedef struct hx_qnn_location {
     const char *found_by;
 } hx_qnn_location;
 
-/* Takes `qnn_dir` if it is not NULL, else QNN_SDK_ROOT if that is set, else searches for the wheel and along
- * LD_LIBRARY_PATH. A folder that was named and has no libraries is an error. */
+/* Looks in `qnn_dir` if it is not NULL, else in QNN_SDK_ROOT if that is set, else along LD_LIBRARY_PATH. It is an error
+ * if either of the first two holds no libraries. The command and Python also look for the wheel: see options/wheel.c.
+ */
 hx_status hx_qnn_find_libraries(const char *qnn_dir, hx_qnn_location *out, hx_error *error);
 hx_status hx_qnn_find_worker(char path[HX_MAX_PATH], hx_error *error);
+
+/* A probe looks for something in one folder. On success it writes the path to `found`, which has HX_MAX_PATH bytes. */
+typedef bool hx_probe_fn(const char *folder, char *found);
+hx_probe_fn hx_qnn_holds_libraries;
+
+/* Probes each of `places`, which are relative to `folder`. Like the two functions below, it stops at the first hit. */
+bool hx_probe_places(const char *folder, const char *const *places, size_t count, hx_probe_fn *probe, char *found);
+/* Probes each absolute folder in an environment variable such as PATH. */
+bool hx_probe_variable(const char *variable, hx_probe_fn *probe, char *found);
+/* Probes the folder of the shared library that holds this code, and then the running program's folder. The library
+ * comes first because the program may be Python, and lie beside another installation of hexcast. */
+bool hx_probe_own_folders(hx_probe_fn *probe, char *found);
 
 #endif

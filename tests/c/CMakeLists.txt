@@ -5,6 +5,7 @@ target_compile_definitions(test_support PUBLIC TEST_CASES="${PROJECT_SOURCE_DIR}
 if(HEXCAST_COMPILER)
   hx_add_folders(test_support support)
   target_link_libraries(test_support PUBLIC hexcast_compiler hx::cmocka)
+  target_sources(test_support INTERFACE find_qnn.c)
   file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
 else()
   # A build for a device tests what differs there: the CPU back end.

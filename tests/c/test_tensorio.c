@@ -7,6 +7,7 @@
 #include "data/dataset.h"
 #include "formats/decoders/picture.h"
 #include "formats/json.h"
+#include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "formats/tensor_file.h"
 #include "support/support.h"

@@ -2,6 +2,7 @@
 #include "formats/decoders/decoders.h"
 #include "formats/decoders/picture.h"
 #include "formats/decoders/zip.h"
+#include "formats/npy.h"
 #include "support/tensors.h"
 
 static void turn_picture(const uint8_t *data, size_t size) {

@@ -1,4 +1,5 @@
 /* A .safetensors file, and so the JSON reader. */
+#include "formats/safetensors.h"
 #include "support/tensors.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -33,7 +33,7 @@ PRELUDE = """
 #include <stdint.h>
 #include <string.h>
 #define const
-#include "hexcast/compare.h"
+#include "hexcast/config.h"
 #include "hexcast/files.h"
 #define SAME(a, b) _Static_assert(__builtin_types_compatible_p(__typeof__(a), b), #a)
 #define EQUAL(a, b) _Static_assert((a) == (b), #a)

@@ -2,10 +2,10 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "data/batching.h"
 #include "formats/decoders/decoders.h"
 #include "formats/decoders/picture.h"
 #include "formats/decoders/pixels.h"
+#include "hexcast/compiler.h"
 #include "hxp/image_recipe.h"
 #include "runtime/program.h"
 

@@ -3,6 +3,7 @@
 
 #include "formats/decoders/decoders.h"
 #include "formats/decoders/zip.h"
+#include "formats/npy.h"
 
 static hx_status add_array(hx_tensor_file *file, const hx_zip *zip, hx_zip_entry *entry, size_t name_length,
                            hx_error *error) {

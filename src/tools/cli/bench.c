@@ -74,14 +74,17 @@ static hx_status measure(cli_context *cli, cli_model *model, timing *out, hx_err
     return HX_OK;
 }
 
+/* Leaves the object open, so that --profile can add to it. */
 static void write_json(const cli_model *model, const timing *t, hx_buffer *out) {
-    hx_buffer_printf(out, "{\"method\":");
-    hx_json_write_string(out, model->method->name);
-    hx_buffer_printf(out,
-                     ",\"runs\":%zu,\"min_ms\":%.6f,\"median_ms\":%.6f,\"p99_ms\":%.6f,\"load_ms\":%.3f,"
-                     "\"peak_rss_mb\":%.1f,\"measured_on\":\"%s\"",
-                     t->runs, t->min_ms, t->median_ms, t->p99_ms, model->load_ms, t->peak_rss_mb,
-                     hx_engine_name(hx_program_engine(model->program)));
+    hx_json_open(out, NULL, '{');
+    hx_json_add_text(out, "method", model->method->name);
+    hx_json_add_int(out, "runs", (int64_t)t->runs);
+    hx_json_add_real(out, "min_ms", t->min_ms);
+    hx_json_add_real(out, "median_ms", t->median_ms);
+    hx_json_add_real(out, "p99_ms", t->p99_ms);
+    hx_json_add_real(out, "load_ms", model->load_ms);
+    hx_json_add_real(out, "peak_rss_mb", t->peak_rss_mb);
+    hx_json_add_text(out, "measured_on", hx_engine_name(hx_program_engine(model->program)));
 }
 
 static void write_text(const cli_model *model, const timing *t, hx_buffer *out) {
@@ -103,13 +106,13 @@ static hx_status bench_command(cli_context *cli, hx_error *error) {
     if (status == HX_OK) (cli->settings.json ? write_json : write_text)(&model, &t, &cli->out);
     if (status == HX_OK && (cli->settings.profile || cli->settings.trace))
         status = cli_profile(cli, &model, t.runs, error);
-    if (cli->settings.json) hx_buffer_printf(&cli->out, "}");
+    if (cli->settings.json) hx_json_close(&cli->out, "}");
     cli_model_close(&model);
     return status;
 }
 
 const cli_command cli_bench_command = {
-    .id = CLI_BENCH,
+    .id = HX_CMD_BENCH,
     .name = "bench",
     .synopsis = "PROGRAM.hxp [OPTION...]",
     .summary = "Measure a program's latency, load time and memory",

@@ -1,3 +1,5 @@
+#include "tools/cli/cli.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -5,6 +7,8 @@
 
 #include "base/text.h"
 #include "formats/json.h"
+#include "hexcast/config.h"
+#include "options/parse.h"
 #include "tools/cli/arguments.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_BAD_USAGE = 2, EXIT_MISSED_THRESHOLD = 3 };
@@ -15,19 +19,23 @@ static hx_status find_command(cli_context *cli, const char *name, hx_error *erro
         if (strcasecmp(name, (*command)->name) == 0) cli->command = *command;
         if (hx_edit_distance(name, (*command)->name) <= 2) near = (*command)->name;
     }
-    if (cli->command) return HX_OK;
+    if (cli->command) {
+        cli->settings.command = cli->command->id;
+        cli->settings.command_name = cli->command->name;
+        return HX_OK;
+    }
     if (near) return hx_fail(error, HX_BAD_ARGUMENT, "unknown command '%s'; did you mean '%s'?", name, near);
     return hx_fail(error, HX_BAD_ARGUMENT, name[0] == '-' ? "a command must come before '%s'" : "unknown command '%s'",
                    name);
 }
 
-static hx_status check_outputs(cli_context *cli, hx_error *error) {
-    for (size_t i = 0; i < cli->arguments.count; i++) {
-        const cli_argument *output = &cli->arguments.items[i];
-        if (output->option->flags & CLI_WRITES_FILE)
-            HX_TRY(cli_check_output(cli, output->value, output->option, error));
-    }
-    return HX_OK;
+/* Without --qnn, this machine's QNN libraries may come from the onnxruntime-qnn wheel. A device's never do. */
+static void choose_qnn_folders(cli_context *cli) {
+    hx_settings *settings = &cli->settings;
+    settings->device.sdk_dir = settings->qnn_dir;
+    if (!settings->qnn_dir && hx_find_qnn_wheel((hx_strings){0}, cli->qnn_wheel, sizeof cli->qnn_wheel))
+        settings->qnn_dir = cli->qnn_wheel;
+    settings->device.qnn_dir = settings->qnn_dir;
 }
 
 static hx_status dispatch(cli_context *cli, char **words, hx_error *error) {
@@ -50,7 +58,8 @@ static hx_status dispatch(cli_context *cli, char **words, hx_error *error) {
         cli_write_help(cli);
         return HX_OK;
     }
-    HX_TRY(check_outputs(cli, error));
+    HX_TRY(hx_check_output_paths(&cli->settings, error));
+    choose_qnn_folders(cli);
     cli->console.verbose = cli->settings.verbose;
     return (cli->program->run ? cli->program->run : cli->command->run)(cli, error);
 }
@@ -70,15 +79,19 @@ static void print_error(cli_context *cli, hx_status status, const char *message)
         fprintf(stderr, "See `%s %s%s--help`.\n", cli->program->name, cli->command ? cli->command->name : "",
                 cli->command ? " " : "");
     if (!cli->settings.json) return;
-    hx_buffer quoted = {.host = &cli->host};
-    hx_json_write_string(&quoted, message);
-    printf("{\"error\":{\"code\":\"%s\",\"message\":%s}}\n", hx_status_name(status),
-           quoted.failed ? "\"out of memory\"" : quoted.data);
-    hx_buffer_free(&quoted);
+    hx_buffer json = {.host = &cli->host};
+    hx_json_open(&json, NULL, '{');
+    hx_json_open(&json, "error", '{');
+    hx_json_add_text(&json, "code", hx_status_name(status));
+    hx_json_add_text(&json, "message", message);
+    hx_json_close(&json, "}}");
+    puts(json.failed ? "{\"error\":{\"code\":\"no_memory\",\"message\":\"out of memory\"}}" : json.data);
+    hx_buffer_free(&json);
 }
 
 int cli_main(const cli_program *program, int argc, char **argv) {
-    cli_context cli = {.program = program, .settings.custom_ops.size = sizeof(hx_custom_ops)};
+    cli_context cli = {.program = program};
+    cli.settings = (hx_settings){&cli.arena, program->name, .is_runner = program->is_runner};
     cli.host = cli_console_open(&cli.console);
     cli.arena.host = cli.out.host = &cli.host;
     /* Looked for early, so that an error in an earlier flag is JSON too. */

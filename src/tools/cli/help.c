@@ -1,6 +1,7 @@
 #include <stdio.h>
 
-#include "tools/cli/options.h"
+#include "options/table.h"
+#include "tools/cli/arguments.h"
 
 static void write_program_help(const cli_program *program, hx_buffer *out) {
     hx_buffer_printf(out, "%s\n\nUsage: %s COMMAND [OPTION...]\n\nCommands:\n", program->summary, program->name);
@@ -13,11 +14,11 @@ static void write_program_help(const cli_program *program, hx_buffer *out) {
                      program->name, program->name);
 }
 
-static void write_option(const cli_program *program, const cli_option *option, hx_buffer *out) {
+static void write_option(const cli_program *program, const hx_option *option, hx_buffer *out) {
     char letter[8] = "", form[80];
     if (option->letter) snprintf(letter, sizeof letter, "-%c, ", option->letter);
     snprintf(form, sizeof form, "%s--%s %s%s", letter, option->name, option->value_name ? option->value_name : "",
-             option->kind == CLI_LIST ? " ..." : "");
+             option->kind == HX_OPT_LIST ? " ..." : "");
     hx_buffer_printf(out, "  %-32s  %s\n", form,
                      program->is_runner && option->runner_help ? option->runner_help : option->help);
 }
@@ -30,7 +31,7 @@ void cli_write_help(cli_context *cli) {
     }
     hx_buffer_printf(&cli->out, "%s.\n\nUsage: %s %s %s\n\nOptions:\n", command->summary, cli->program->name,
                      command->name, command->synopsis);
-    for (const cli_option *option = cli_options; option->name; option++)
-        if (cli_option_applies(cli, option)) write_option(cli->program, option, &cli->out);
+    for (const hx_option *option = hx_option_table; option->name; option++)
+        if (hx_option_applies(&cli->settings, option)) write_option(cli->program, option, &cli->out);
     hx_buffer_printf(&cli->out, "\nExample:\n  %s %s %s\n", cli->program->name, command->name, command->example);
 }

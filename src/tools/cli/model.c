@@ -66,7 +66,7 @@ static hx_status read_variables(cli_context *cli, cli_model *model, const char *
 }
 
 hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error) {
-    const cli_settings *settings = &cli->settings;
+    const hx_settings *settings = &cli->settings;
     hx_load_options load = {.size = sizeof load,
                             .host = &cli->host,
                             .qnn_dir = settings->qnn_dir,

@@ -4,7 +4,7 @@
 
 #include "formats/tensor_file.h"
 #include "hexcast/runtime.h"
-#include "tools/cli/cli.h"
+#include "tools/cli/context.h"
 
 typedef struct cli_model {
     hx_program *program;

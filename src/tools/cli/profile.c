@@ -2,7 +2,6 @@
  * partition's time is divided among them in proportion. */
 #include "tools/cli/profile.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -130,35 +129,36 @@ static bool rank(const recording *r, ranking *nodes, ranking *modules) {
     return true;
 }
 
-static void write_member(hx_buffer *out, const char *before, const char *key, const char *text) {
-    hx_buffer_printf(out, "%s\"%s\":", before, key);
-    hx_json_write_string(out, text);
-}
-
-/* Leaves the object open. */
-static void write_span(hx_buffer *out, const span *spent) {
-    write_member(out, "{", "name", spent->source->name);
-    write_member(out, ",", "op", spent->source->op);
-    write_member(out, ",", "module", spent->source->module);
-    write_member(out, ",", "source", spent->source->location);
-    write_member(out, ",", "backend", spent->on_npu ? "npu" : "cpu");
-    write_member(out, ",", "kernel", spent->kernel);
-    if (spent->cycles) hx_buffer_printf(out, ",\"cycles\":%" PRIu64, spent->cycles);
+/* Leaves the object open, for the caller to add to. */
+static void write_span(hx_buffer *out, const char *key, const span *spent) {
+    hx_json_open(out, key, '{');
+    hx_json_add_text(out, "name", spent->source->name);
+    hx_json_add_text(out, "op", spent->source->op);
+    hx_json_add_text(out, "module", spent->source->module);
+    hx_json_add_text(out, "source", spent->source->location);
+    hx_json_add_text(out, "backend", spent->on_npu ? "npu" : "cpu");
+    hx_json_add_text(out, "kernel", spent->kernel);
+    if (spent->cycles) hx_json_add_int(out, "cycles", (int64_t)spent->cycles);
 }
 
 static void write_json(hx_buffer *out, const recording *r, const ranking *nodes, const ranking *modules) {
-    hx_buffer_printf(out, ",\"profile\":{\"ms\":%.6f,\"nodes\":[", r->ms);
+    hx_json_open(out, "profile", '{');
+    hx_json_add_real(out, "ms", r->ms);
+    hx_json_open(out, "nodes", '[');
     for (size_t i = 0; i < nodes->rows.count; i++) {
-        if (i) hx_buffer_printf(out, ",");
-        write_span(out, &nodes->rows.items[i]->total);
-        hx_buffer_printf(out, ",\"ms\":%.6f}", nodes->rows.items[i]->total.ms);
+        write_span(out, NULL, &nodes->rows.items[i]->total);
+        hx_json_add_real(out, "ms", nodes->rows.items[i]->total.ms);
+        hx_json_close(out, "}");
     }
-    hx_buffer_printf(out, "],\"modules\":[");
+    hx_json_close(out, "]");
+    hx_json_open(out, "modules", '[');
     for (size_t i = 0; i < modules->rows.count; i++) {
-        write_member(out, i ? ",{" : "{", "module", modules->rows.items[i]->name);
-        hx_buffer_printf(out, ",\"ms\":%.6f}", modules->rows.items[i]->total.ms);
+        hx_json_open(out, NULL, '{');
+        hx_json_add_text(out, "module", modules->rows.items[i]->name);
+        hx_json_add_real(out, "ms", modules->rows.items[i]->total.ms);
+        hx_json_close(out, "}");
     }
-    hx_buffer_printf(out, "]}");
+    hx_json_close(out, "]}");
 }
 
 static void write_table(hx_buffer *out, const char *heading, const ranking *ranked, double total_ms, bool in_detail) {
@@ -186,13 +186,14 @@ static hx_status write_trace(const cli_context *cli, const recording *r, hx_engi
     for (const span *spent = r->spans.items; spent < r->spans.items + r->spans.count; spent++) {
         int64_t start_ns = (int64_t)(1e6 * spent->start_ms), end_ns = (int64_t)(1e6 * (spent->start_ms + spent->ms));
         bool is_inside = spent->on_npu && !spent->is_divided && spent->cycles;
-        write_member(&out, ",\n{", "name", spent->source->name);
-        hx_buffer_printf(&out, ",\"ph\":\"X\",\"pid\":1,\"tid\":%d,\"ts\":%.3f,\"dur\":%.3f,\"args\":", 1 + is_inside,
+        hx_json_open(&out, NULL, '{');
+        hx_json_add_text(&out, "name", spent->source->name);
+        hx_buffer_printf(&out, ",\"ph\":\"X\",\"pid\":1,\"tid\":%d,\"ts\":%.3f,\"dur\":%.3f", 1 + is_inside,
                          (double)start_ns / 1e3, (double)(end_ns - start_ns) / 1e3);
-        write_span(&out, spent);
-        hx_buffer_printf(&out, "}}");
+        write_span(&out, "args", spent);
+        hx_json_close(&out, "}}");
     }
-    hx_buffer_printf(&out, "]}\n");
+    hx_json_close(&out, "]}\n");
     hx_status status =
         out.failed ? hx_fail_memory(error) : hx_write_file(cli->settings.trace, out.data, out.size, error);
     hx_buffer_free(&out);

@@ -74,18 +74,22 @@ static hx_status plan_results(run *r, hx_error *error) {
     return HX_OK;
 }
 
-static void write_sources(const run *r, hx_buffer *out) {
+static void write_sources(const run *r, const char *key, hx_buffer *out) {
+    if (r->source_count == 0) return;
+    hx_json_open(out, key, '[');
     for (size_t i = 0; i < r->source_count; i++) {
-        hx_buffer_printf(out, "%s{\"path\":", i ? "," : "[");
-        hx_json_write_string(out, r->sources[i].path);
-        hx_buffer_printf(out, ",\"rows\":%lld}%s", (long long)r->sources[i].rows, i + 1 == r->source_count ? "]" : "");
+        hx_json_open(out, NULL, '{');
+        hx_json_add_text(out, "path", r->sources[i].path);
+        hx_json_add_int(out, "rows", r->sources[i].rows);
+        hx_json_close(out, "}");
     }
+    hx_json_close(out, "]");
 }
 
 static hx_status begin_file(run *r, size_t tensor_count, hx_error *error) {
     const hx_host *host = &r->cli->host;
     hx_buffer sources = {.host = host};
-    write_sources(r, &sources);
+    write_sources(r, NULL, &sources);
     hx_status status =
         sources.failed ? hx_fail_memory(error) : hx_output_open(&r->file, r->cli->settings.output, error);
     if (status == HX_OK)
@@ -138,7 +142,7 @@ static hx_status make_call(run *r, size_t call, hx_error *error) {
 }
 
 static hx_status save_state(run *r, hx_error *error) {
-    const cli_settings *settings = &r->cli->settings;
+    const hx_settings *settings = &r->cli->settings;
     hx_tensor_list state = {.arena.host = &r->cli->host};
     hx_tensor_list_add_variables(&state, r->model.session, HX_TENSOR_TRAINABLE);
     if (state.tensors.count == 0 && !state.out_of_memory)
@@ -193,27 +197,26 @@ static hx_status make_calls(run *r, hx_error *error) {
 }
 
 static void write_json(const run *r, hx_buffer *out) {
-    hx_buffer_printf(out, "{\"method\":");
-    hx_json_write_string(out, r->model.method->name);
-    hx_buffer_printf(out, ",\"calls\":%zu,\"measured_on\":\"%s\",\"outputs\":[", r->samples.count,
-                     hx_engine_name(hx_program_engine(r->model.program)));
+    hx_json_open(out, NULL, '{');
+    hx_json_add_text(out, "method", r->model.method->name);
+    hx_json_add_int(out, "calls", (int64_t)r->samples.count);
+    hx_json_add_text(out, "measured_on", hx_engine_name(hx_program_engine(r->model.program)));
+    hx_json_open(out, "outputs", '[');
     for (size_t i = 0; i < r->result_count; i++) {
         const hx_tensor_info *info = r->results[i].info;
-        hx_buffer_printf(out, "%s{\"name\":", i ? "," : "");
-        hx_json_write_string(out, info->name);
-        hx_buffer_printf(out, ",\"alias\":%s", info->alias ? "" : "null");
-        if (info->alias) hx_json_write_string(out, info->alias);
-        hx_buffer_printf(out, ",\"dtype\":\"%s\",\"shape\":", hx_dtype_name(info->dtype));
-        hx_json_write_dims(out, r->saved[i].type.shape.dims, r->saved[i].type.shape.rank);
+        hx_json_open(out, NULL, '{');
+        hx_json_add_text(out, "name", info->name);
+        hx_json_add_text(out, "alias", info->alias);
+        hx_json_add_text(out, "dtype", hx_dtype_name(info->dtype));
+        hx_json_add_ints(out, "shape", r->saved[i].type.shape.dims, (size_t)r->saved[i].type.shape.rank);
         const int64_t *lengths = r->results[i].lengths;
-        if (lengths) hx_buffer_printf(out, ",\"bounded_axis\":%d,\"lengths\":[", info->bounded_axis);
-        for (size_t call = 0; lengths && call < r->samples.count; call++)
-            hx_buffer_printf(out, "%lld%s", (long long)lengths[call], call + 1 < r->samples.count ? "," : "]");
-        hx_buffer_printf(out, "}");
+        if (lengths) hx_json_add_int(out, "bounded_axis", info->bounded_axis);
+        if (lengths) hx_json_add_ints(out, "lengths", lengths, r->samples.count);
+        hx_json_close(out, "}");
     }
-    hx_buffer_printf(out, r->source_count ? "],\"files\":" : "]");
-    if (r->source_count) write_sources(r, out);
-    hx_buffer_printf(out, "}");
+    hx_json_close(out, "]");
+    write_sources(r, "files", out);
+    hx_json_close(out, "}");
 }
 
 static void write_text(const run *r, hx_buffer *out) {
@@ -276,7 +279,7 @@ static hx_status run_command(cli_context *cli, hx_error *error) {
 }
 
 const cli_command cli_run_command = {
-    .id = CLI_RUN,
+    .id = HX_CMD_RUN,
     .name = "run",
     .synopsis = "PROGRAM.hxp [--input DATA] [-o OUT.safetensors] [OPTION...]",
     .summary = "Run a program on data, and write its outputs",

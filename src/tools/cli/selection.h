@@ -4,7 +4,7 @@
 
 #include "hexcast/runtime.h"
 #include "ir/module.h"
-#include "tools/cli/cli.h"
+#include "tools/cli/context.h"
 
 typedef struct cli_selection {
     size_t index;

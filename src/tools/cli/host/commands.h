@@ -10,19 +10,15 @@ extern const cli_command cli_doctor_command, cli_compile_command, cli_inspect_co
 struct json_object;
 typedef void cli_summary_fn(cli_context *cli, const struct json_object *report);
 
-/* Sets a command's result: the report's JSON, or a short text made from it. Its warnings go to standard error either
- * way. Destroys the report. */
-hx_status cli_show_summary(cli_context *cli, hx_report *report, cli_summary_fn *summarize, hx_error *error);
-/* The same, for a compile or an inspection. */
-hx_status cli_show_report(cli_context *cli, hx_report *report, hx_error *error);
+/* Logs the report's warnings, calls `summarize` to write the text for people, and destroys the report. Under --json,
+ * the report's JSON replaces that text. With a NULL `summarize`, only the warnings are shown. */
+hx_status cli_show_report(cli_context *cli, hx_report *report, cli_summary_fn *summarize, hx_error *error);
+/* Summarizes the report of `compile` or `inspect`. */
+cli_summary_fn cli_summarize_program;
 
-void cli_log_warnings(cli_context *cli, const hx_report *report);
-
-/* Runs the command, on a device if there is one, and on a .pte's conversion in that file's place. */
+/* Runs the command, here or on --device. For `run` and `bench`, a .pte is first converted to a temporary program. */
 hx_status cli_run_on_host(cli_context *cli, hx_error *error);
-
-/* Opens what --device names. Close it whatever the result. */
-hx_status cli_open_device(cli_context *cli, hx_device *device, hx_error *error);
+/* Hands `run`, `bench` and `train` to hexcast-run on --device. The other commands run here, and use the device. */
 hx_status cli_run_with_device(cli_context *cli, hx_error *error);
 /* Replaces "auto" with the name of the device's chip. */
 hx_status cli_resolve_auto_soc(cli_context *cli, const char **soc, hx_error *error);

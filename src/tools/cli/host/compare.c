@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "commands/commands.h"
 #include "compare/remote.h"
 #include "device/custom_ops.h"
 #include "device/remote.h"
@@ -101,7 +102,7 @@ static hx_status compare_on_device(cli_context *cli, hx_compare_options options,
     HX_TRY(hx_keep_local_custom_ops(&cli->arena, &here, error));
     hx_device device;
     hx_device_remote there;
-    hx_status status = cli_open_device(cli, &device, error);
+    hx_status status = hx_device_open(&device, &cli->host, &cli->settings.device, error);
     if (status == HX_OK)
         status = hx_device_remote_init(&there, &device, &cli->settings.custom_ops, options.threads, error);
     if (status == HX_OK) status = hx_compare_on(&there.remote, &options, out_report, error);
@@ -110,31 +111,16 @@ static hx_status compare_on_device(cli_context *cli, hx_compare_options options,
 }
 
 static hx_status compare_command(cli_context *cli, hx_error *error) {
-    const cli_settings *settings = &cli->settings;
-    if (settings->operands.count != 2)
-        return hx_fail(error, HX_BAD_ARGUMENT, "compare needs MODEL.pt2 and PROGRAM.hxp");
-    hx_compare_options options = settings->compare;
-    options.size = sizeof options;
-    options.host = &cli->host;
-    options.model_path = settings->operands.items[0];
-    options.program_path = settings->operands.items[1];
-    options.weights_path = settings->weights;
-    options.op_bodies = settings->compile.op_bodies;
-    options.cache_dir = settings->compile.cache_dir;
-    options.no_cache = settings->compile.no_cache;
-    options.threads = settings->threads;
-    options.qnn_dir = settings->qnn_dir;
-    options.custom_ops = &settings->custom_ops;
-    options.images = &settings->images;
+    hx_compare_options options;
+    HX_TRY(hx_compare_options_of(&cli->settings, &options, error));
     hx_report *report;
-    HX_TRY(settings->device.address ? compare_on_device(cli, options, &report, error)
-                                    : hx_compare(&options, &report, error));
-    cli->missed_threshold = hx_report_missed_threshold(report);
-    return cli_show_summary(cli, report, summarize, error);
+    HX_TRY(cli->settings.device.address ? compare_on_device(cli, options, &report, error)
+                                        : hx_compare(&options, &report, error));
+    return cli_show_report(cli, report, summarize, error);
 }
 
 const cli_command cli_compare_command = {
-    .id = CLI_COMPARE,
+    .id = HX_CMD_COMPARE,
     .name = "compare",
     .synopsis = "MODEL.pt2 PROGRAM.hxp [OPTION...]",
     .summary = "Find the layer where a program's numbers leave the model's",

@@ -6,28 +6,28 @@
 #include "tools/cli/host/commands.h"
 #include "tools/cli/model.h"
 
-/* Each finding goes out as it is made, so that a failure still shows all that came before it. */
+/* Writes each finding at once, so that after a failure the text still shows what was found before it. */
 static void note(cli_context *cli, const char *key, const char *label, const char *text) {
-    if (!cli->settings.json) {
-        if (*text) hx_buffer_printf(&cli->out, "%-14s%s\n", label, text);
-        return;
-    }
-    hx_buffer_printf(&cli->out, "%c\"%s\":", cli->out.size ? ',' : '{', key);
-    hx_json_write_string(&cli->out, text);
+    if (cli->settings.json)
+        hx_json_add_text(&cli->out, key, text);
+    else if (*text)
+        hx_buffer_printf(&cli->out, "%-14s%s\n", label, text);
 }
 
 static void note_success(cli_context *cli, hx_engine engine) {
-    if (cli->settings.json)
-        hx_buffer_printf(&cli->out, ",\"measured_on\":\"%s\"}", hx_engine_name(engine));
-    else
+    if (cli->settings.json) {
+        hx_json_add_text(&cli->out, "measured_on", hx_engine_name(engine));
+        hx_json_close(&cli->out, "}");
+    } else {
         hx_buffer_printf(&cli->out, "A test graph gave the right result on %s%s.\n", cli_engine_phrase(engine),
                          cli->settings.device.address ? " of the device" : "");
+    }
 }
 
 static hx_status examine_host(cli_context *cli, const char *soc, hx_qnn_diagnosis *qnn, hx_error *error) {
     hx_status status = hx_qnn_diagnose(&cli->host, cli->settings.qnn_dir, soc, qnn, error);
     note(cli, "qnn_folder", "QNN folder", qnn->folder);
-    note(cli, "qnn_found_by", "found by", qnn->found_by);
+    note(cli, "qnn_found_by", "found by", *cli->qnn_wheel ? "the onnxruntime-qnn wheel" : qnn->found_by);
     note(cli, "qnn_version", "QAIRT", qnn->qairt_version);
     note(cli, "qnn_api_version", "QNN API", qnn->api_version);
     note(cli, "soc", "compiled for", qnn->soc);
@@ -35,7 +35,7 @@ static hx_status examine_host(cli_context *cli, const char *soc, hx_qnn_diagnosi
 }
 
 static hx_status examine_device(cli_context *cli, hx_device *device, hx_error *error) {
-    HX_TRY(cli_open_device(cli, device, error));
+    HX_TRY(hx_device_open(device, &cli->host, &cli->settings.device, error));
     note(cli, "device", "device", device->options.address);
     note(cli, "machine", "  machine", device->machine);
     note(cli, "android", "  Android", device->android);
@@ -56,6 +56,7 @@ static hx_status examine_device(cli_context *cli, hx_device *device, hx_error *e
 }
 
 static hx_status doctor_command(cli_context *cli, hx_error *error) {
+    if (cli->settings.json) hx_json_open(&cli->out, NULL, '{');
     note(cli, "version", "hexcast", hx_version());
     note(cli, "cpu_kernels", "CPU kernels", hx_cpu_best_isa());
     if (cli->settings.device.address) {
@@ -71,7 +72,7 @@ static hx_status doctor_command(cli_context *cli, hx_error *error) {
 }
 
 const cli_command cli_doctor_command = {
-    .id = CLI_DOCTOR,
+    .id = HX_CMD_DOCTOR,
     .name = "doctor",
     .synopsis = "[--device D] [OPTION...]",
     .summary = "Find Qualcomm's libraries, and run a tiny graph here or on a device",

@@ -1,6 +1,7 @@
 /* run and bench take an ExecuTorch program too, by compiling it to a temporary program first. */
 #include <string.h>
 
+#include "commands/commands.h"
 #include "hexcast/files.h"
 #include "import/pte/program.h"
 #include "tools/cli/host/commands.h"
@@ -15,21 +16,14 @@ static bool is_pte(cli_context *cli, const char *path) {
 }
 
 static hx_status convert(cli_context *cli, const char *program, hx_error *error) {
-    const hx_model model = {.size = sizeof model, .path = cli->settings.operands.items[0]}, *models[] = {&model};
-    hx_compile_options options = {.size = sizeof options,
-                                  .host = &cli->host,
-                                  .models = models,
-                                  .model_count = 1,
-                                  .output_path = program,
-                                  .threads = cli->settings.threads,
-                                  .qnn_dir = cli->settings.qnn_dir,
-                                  .custom_ops = &cli->settings.custom_ops,
-                                  .no_verify = true};
+    hx_settings settings = cli->settings;
+    settings.output = program;
+    settings.weights = NULL;
+    settings.images = (hx_image_options){.size = sizeof settings.images};
+    settings.compile.no_verify = true;
     hx_report *report;
-    HX_TRY(hx_compile(&options, &report, error));
-    cli_log_warnings(cli, report);
-    hx_report_destroy(report);
-    return HX_OK;
+    HX_TRY(hx_compile_with(&settings, &report, error));
+    return cli_show_report(cli, report, NULL, error);
 }
 
 /* The user knows nothing of the temporary program. */
@@ -45,7 +39,7 @@ static hx_status run_here_or_there(cli_context *cli, hx_error *error) {
 
 hx_status cli_run_on_host(cli_context *cli, hx_error *error) {
     hx_strings operands = cli->settings.operands;
-    if (!(cli->command->id & (CLI_RUN | CLI_BENCH)) || !is_pte(cli, operands.items[0]))
+    if (!(cli->command->id & (HX_CMD_RUN | HX_CMD_BENCH)) || !is_pte(cli, operands.items[0]))
         return run_here_or_there(cli, error);
 
     hx_scratch *scratch;

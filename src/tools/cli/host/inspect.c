@@ -1,7 +1,7 @@
 #include "tools/cli/host/commands.h"
 
 static hx_status inspect_command(cli_context *cli, hx_error *error) {
-    const cli_settings *settings = &cli->settings;
+    const hx_settings *settings = &cli->settings;
     hx_inspect_options options = {.size = sizeof options,
                                   .host = &cli->host,
                                   .qnn_dir = settings->qnn_dir,
@@ -11,11 +11,11 @@ static hx_status inspect_command(cli_context *cli, hx_error *error) {
                                   .graph_text = settings->graph_text};
     hx_report *report;
     HX_TRY(hx_inspect(settings->operands.items[0], &options, &report, error));
-    return cli_show_report(cli, report, error);
+    return cli_show_report(cli, report, cli_summarize_program, error);
 }
 
 const cli_command cli_inspect_command = {
-    .id = CLI_INSPECT,
+    .id = HX_CMD_INSPECT,
     .name = "inspect",
     .synopsis = "FILE [OPTION...]",
     .summary = "Describe a model (.pt2) or a program (.hxp or .pte)",

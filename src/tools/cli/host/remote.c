@@ -5,8 +5,8 @@
 #include "data/export.h"
 #include "device/custom_ops.h"
 #include "hxp/program_file.h"
+#include "options/table.h"
 #include "tools/cli/host/commands.h"
-#include "tools/cli/options.h"
 #include "tools/cli/selection.h"
 #include "tools/cli/train/training.h"
 
@@ -19,12 +19,6 @@ typedef struct remote_run {
     const char *weight_files[CLI_WEIGHT_FILES]; /* when training */
 } remote_run;
 
-hx_status cli_open_device(cli_context *cli, hx_device *device, hx_error *error) {
-    hx_device_options options = cli->settings.device;
-    options.qnn_dir = cli->settings.qnn_dir;
-    return hx_device_open(device, &cli->host, &options, error);
-}
-
 static hx_status add_word(remote_run *r, hx_word word, hx_error *error) {
     return word.text && HX_PUSH(&r->device.arena, &r->words, word) ? HX_OK : hx_fail_memory(error);
 }
@@ -36,22 +30,22 @@ static hx_status add_flag(remote_run *r, const char *name, const char *value, hx
 }
 
 /* Images and .npz files, which the runner cannot read, become safetensors here. So does all other data. */
-static hx_status stage_data(remote_run *r, const cli_argument *argument, const char **out_folder, hx_error *error) {
+static hx_status stage_data(remote_run *r, const hx_given_option *argument, const char **out_folder, hx_error *error) {
     HX_TRY(hx_device_scratch_folder(&r->device, argument->option->name, out_folder, error));
     if (!r->selection.data)
         return hx_tensor_files_export(&r->cli->host, r->cli->program->formats, argument->value, *out_folder, error);
     return hx_dataset_export(&r->cli->host, r->selection.data, r->selection.method, *out_folder, error);
 }
 
-static hx_status forward(remote_run *r, const cli_argument *argument, hx_error *error) {
-    const cli_option *option = argument->option;
-    if (option->flags & (CLI_HOST_ONLY | CLI_NOT_FORWARDED)) return HX_OK;
-    if (!(option->flags & CLI_NAMES_PATH)) return add_flag(r, option->name, argument->value, error);
+static hx_status forward(remote_run *r, const hx_given_option *argument, hx_error *error) {
+    const hx_option *option = argument->option;
+    if (option->flags & (HX_OPT_HOST_ONLY | HX_OPT_NOT_FORWARDED)) return HX_OK;
+    if (!(option->flags & HX_OPT_NAMES_PATH)) return add_flag(r, option->name, argument->value, error);
 
-    hx_word path = {argument->value, option->flags & CLI_WRITES_FILE ? HX_WORD_OUTPUT : HX_WORD_FILE, option->name};
+    hx_word path = {argument->value, option->flags & HX_OPT_WRITES_FILE ? HX_WORD_OUTPUT : HX_WORD_FILE, option->name};
     path.private_as =
         strcmp(option->name, "state-out") == 0 ? (hx_strings){&r->cli->settings.state_in, 1} : weight_files(r);
-    if (option->flags & CLI_READS_DATA) {
+    if (option->flags & HX_OPT_READS_DATA) {
         path.role = HX_WORD_FOLDER;
         HX_TRY(stage_data(r, argument, &path.text, error));
     }
@@ -66,7 +60,7 @@ static hx_status read_files(remote_run *r, const char *program, hx_error *error)
     hx_status status = hx_module_read(file, false, &r->module, error);
     hx_blob_release(file);
     if (status != HX_OK) hx_error_prefix(error, "%s", program);
-    if (status != HX_OK || r->cli->command->id == CLI_TRAIN) return status;
+    if (status != HX_OK || r->cli->command->id == HX_CMD_TRAIN) return status;
     return cli_select(r->cli, &r->module, &r->selection, error);
 }
 
@@ -83,18 +77,18 @@ static hx_status run_there(remote_run *r, hx_error *error) {
     cli_context *cli = r->cli;
     const char *program = cli->settings.operands.items[0];
     HX_TRY(read_files(r, program, error));
-    HX_TRY(cli_open_device(cli, &r->device, error));
+    HX_TRY(hx_device_open(&r->device, &cli->host, &cli->settings.device, error));
     HX_TRY(add_word(r, (hx_word){cli->command->name}, error));
     HX_TRY(add_word(r, (hx_word){program, HX_WORD_FILE, "program"}, error));
     HX_TRY(r->selection.method ? add_flag(r, "method", r->selection.method->name, error) : add_checkpoint(r, error));
-    for (size_t i = 0; i < cli->arguments.count; i++) HX_TRY(forward(r, &cli->arguments.items[i], error));
+    for (size_t i = 0; i < cli->settings.given.count; i++) HX_TRY(forward(r, &cli->settings.given.items[i], error));
     HX_TRY(hx_add_custom_op_words(&r->device, &cli->settings.custom_ops, &r->words, error));
     if (!cli->settings.json) hx_buffer_printf(&cli->out, "%s: ", cli->settings.device.address);
     return hx_device_run(&r->device, &r->module, r->words.items, r->words.count, &cli->out, error);
 }
 
 hx_status cli_run_with_device(cli_context *cli, hx_error *error) {
-    if (!(cli->command->id & (CLI_RUN | CLI_BENCH | CLI_TRAIN))) return cli->command->run(cli, error);
+    if (!(cli->command->id & (HX_CMD_RUN | HX_CMD_BENCH | HX_CMD_TRAIN))) return cli->command->run(cli, error);
     remote_run r = {cli, .module.ir.arena.host = &cli->host};
     hx_status status = run_there(&r, error);
     if (status != HX_OK) hx_buffer_free(&cli->out);
@@ -112,7 +106,7 @@ hx_status cli_resolve_auto_soc(cli_context *cli, const char **soc, hx_error *err
         return hx_fail(error, HX_BAD_ARGUMENT, "compile uses --device only to ask for the chip: add --soc auto");
     if (!is_auto) return HX_OK;
     hx_device device;
-    hx_status status = cli_open_device(cli, &device, error);
+    hx_status status = hx_device_open(&device, &cli->host, &cli->settings.device, error);
     if (status == HX_OK) status = hx_device_require_soc(&device, error);
     if (status == HX_OK) *soc = device.soc->name;
     hx_device_close(&device);

@@ -186,9 +186,9 @@ static void write_heading(hx_buffer *out, const char *path, const json_object *r
     hx_buffer_printf(out, "\n");
 }
 
-static void write_report(cli_context *cli, const json_object *report) {
+void cli_summarize_program(cli_context *cli, const json_object *report) {
     hx_buffer *out = &cli->out;
-    bool in_full = cli->command->id == CLI_INSPECT, is_program = member(report, "precision");
+    bool in_full = cli->command->id == HX_CMD_INSPECT, is_program = member(report, "precision");
     const json_object *methods = member(report, "methods");
     write_heading(out, in_full ? cli->settings.operands.items[0] : cli->settings.output, report, is_program);
     for (size_t i = 0; i < length_of(methods); i++) write_method(out, json_object_array_get_idx(methods, i), in_full);
@@ -204,35 +204,23 @@ static void write_report(cli_context *cli, const json_object *report) {
     }
 }
 
-static void log_warnings(const hx_host *host, const json_object *report) {
-    static const char *const keys[] = {"warnings", "missed"};
-    for (size_t k = 0; k < HX_COUNT(keys); k++) {
-        const json_object *messages = member(report, keys[k]);
-        for (size_t i = 0; i < length_of(messages); i++)
-            host->log(host->user, HX_LOG_WARNING, json_object_get_string(json_object_array_get_idx(messages, i)));
-    }
-}
-
-void cli_log_warnings(cli_context *cli, const hx_report *report) {
+hx_status cli_show_report(cli_context *cli, hx_report *report, cli_summary_fn *summarize, hx_error *error) {
+    static const char *const warning_keys[] = {"warnings", "missed"};
     json_object *parsed = json_tokener_parse(hx_report_json(report));
-    log_warnings(&cli->host, parsed);
-    json_object_put(parsed);
-}
-
-hx_status cli_show_summary(cli_context *cli, hx_report *report, cli_summary_fn *summarize, hx_error *error) {
-    const char *json = hx_report_json(report);
-    json_object *parsed = json_tokener_parse(json);
-    log_warnings(&cli->host, parsed);
-    if (cli->settings.json)
-        hx_buffer_printf(&cli->out, "%s", json);
-    else if (parsed)
-        summarize(cli, parsed);
+    for (size_t k = 0; k < HX_COUNT(warning_keys); k++) {
+        const json_object *messages = member(parsed, warning_keys[k]);
+        for (size_t i = 0; i < length_of(messages); i++)
+            cli->host.log(cli->host.user, HX_LOG_WARNING,
+                          json_object_get_string(json_object_array_get_idx(messages, i)));
+    }
+    if (parsed && summarize) summarize(cli, parsed);
+    if (summarize && cli->settings.json) {
+        cli->out.size = 0;
+        hx_buffer_printf(&cli->out, "%s", hx_report_json(report));
+    }
+    cli->missed_threshold = hx_report_missed_threshold(report);
     hx_status status = parsed ? HX_OK : hx_fail(error, HX_INTERNAL, "the report is not valid JSON");
     json_object_put(parsed);
     hx_report_destroy(report);
     return status;
-}
-
-hx_status cli_show_report(cli_context *cli, hx_report *report, hx_error *error) {
-    return cli_show_summary(cli, report, write_report, error);
 }

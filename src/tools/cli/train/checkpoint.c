@@ -5,8 +5,8 @@
 
 #include "data/variables.h"
 #include "hexcast/files.h"
+#include "options/parse.h"
 #include "runtime/program.h"
-#include "tools/cli/arguments.h"
 #include "tools/cli/train/training.h"
 
 #define RUN_KEY "trainer.run"
@@ -25,7 +25,7 @@ typedef struct contents {
 } contents;
 
 static hx_status list_contents(const cli_training *training, contents *all, hx_error *error) {
-    const cli_train_settings *settings = training->settings;
+    const hx_train_settings *settings = training->settings;
     const hx_program *program = training->model.program;
     *all = (contents){.list.arena.host = &training->cli->host};
     all->run = (run_identity){1,
@@ -44,14 +44,14 @@ static hx_status list_contents(const cli_training *training, contents *all, hx_e
     return all->list.out_of_memory ? hx_fail_memory(error) : HX_OK;
 }
 
-void cli_list_weight_files(const cli_settings *settings, const char *checkpoint, const char *out[CLI_WEIGHT_FILES]) {
+void cli_list_weight_files(const hx_settings *settings, const char *checkpoint, const char *out[CLI_WEIGHT_FILES]) {
     const char *files[CLI_WEIGHT_FILES] = {settings->operands.items[0], settings->weights, settings->output,
                                            checkpoint};
     memcpy(out, files, sizeof files);
 }
 
 static hx_status write_files(cli_training *training, hx_tensor_list *list, hx_error *error) {
-    const cli_settings *settings = &training->cli->settings;
+    const hx_settings *settings = &training->cli->settings;
     const char *checkpoint = training->checkpoint_path;
     const char *weight_files[CLI_WEIGHT_FILES];
     cli_list_weight_files(settings, checkpoint, weight_files);
@@ -102,12 +102,12 @@ static hx_status restore(const hx_tensor_file *file, contents *all, hx_error *er
 }
 
 hx_status cli_train_checkpoint_path(cli_context *cli, const char **out_path, hx_error *error) {
-    const cli_settings *settings = &cli->settings;
+    const hx_settings *settings = &cli->settings;
     if (!settings->train.data || !settings->output)
         return hx_fail(error, HX_BAD_ARGUMENT, "train needs --data DATA and -o WEIGHTS.safetensors");
     *out_path = hx_arena_printf(&cli->arena, "%s" CLI_CHECKPOINT_SUFFIX, settings->output);
     if (!*out_path) return hx_fail_memory(error);
-    HX_TRY(cli_check_output(cli, *out_path, NULL, error));
+    HX_TRY(hx_check_output_path(settings, *out_path, NULL, error));
     if (!settings->train.resume || access(*out_path, F_OK) == 0 || access(settings->output, F_OK) != 0) return HX_OK;
     return hx_fail(error, HX_BAD_INPUT,
                    "cannot resume: %s is missing. To train on from the weights alone, use --weights", *out_path);

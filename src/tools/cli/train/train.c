@@ -2,10 +2,14 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "formats/json.h"
 #include "tools/cli/train/training.h"
 
 #define CHECKPOINT_MS 30000
 #define DEFAULT_LOG_ENTRIES 20
+
+enum { BEFORE, AFTER };
+static const char *const evaluation_names[] = {"before", "after"};
 
 typedef struct log_entry {
     int64_t step;
@@ -16,7 +20,7 @@ typedef struct progress {
     int64_t steps_per_epoch, total_steps, first_step;
     double elapsed_ms;
     HX_LIST(log_entry) log;
-    cli_evaluation before, after;
+    cli_evaluation evaluations[2];
 } progress;
 
 /* A step never takes batches from two epochs. */
@@ -42,7 +46,7 @@ static hx_status take_step(cli_training *training, const progress *run, double *
 
 static hx_status run_steps(cli_training *training, progress *run, hx_error *error) {
     cli_context *cli = training->cli;
-    const cli_train_settings *settings = training->settings;
+    const hx_train_settings *settings = training->settings;
     int64_t log_every = settings->log_every ? settings->log_every : hx_ceil_div(run->total_steps, DEFAULT_LOG_ENTRIES);
     double start_ms = hx_now_ms(), saved_ms = start_ms, loss_sum = 0, losses = 0, step_loss = 0;
     char label[64] = "Training";
@@ -66,59 +70,48 @@ static hx_status run_steps(cli_training *training, progress *run, hx_error *erro
     return cli_save_training(training, error);
 }
 
-static void write_json_number(hx_buffer *out, const char *key, double number) {
-    hx_buffer_printf(out, isfinite(number) ? "\"%s\":%.9g" : "\"%s\":null", key, number);
-}
-
-static void write_evaluation(hx_buffer *out, bool as_json, const char *when, const cli_evaluation *evaluation) {
-    if (as_json) {
-        hx_buffer_printf(out, ",\"%s\":{", when);
-        write_json_number(out, "loss", evaluation->loss);
-        hx_buffer_printf(out, ",");
-        write_json_number(out, "accuracy", evaluation->accuracy);
-        hx_buffer_printf(out, "}");
-        return;
-    }
-    hx_buffer_printf(out, "  %-6s  held-out loss %.5g", when, evaluation->loss);
-    hx_buffer_printf(out, isnan(evaluation->accuracy) ? "\n" : ", accuracy %.2f%%\n", 100 * evaluation->accuracy);
-}
-
-static void write_result(const cli_training *training, const progress *run) {
-    hx_buffer *out = &training->cli->out;
-    bool as_json = training->cli->settings.json;
-    hx_engine engine = hx_program_engine(training->model.program);
-    int64_t steps = hx_trainer_step_count(training->trainer);
-    if (as_json)
-        hx_buffer_printf(out,
-                         "{\"steps\":%" PRId64 ",\"resumed_from\":%" PRId64
-                         ",\"train_ms\":%.3f,\"measured_on\":\"%s\",\"log\":[",
-                         steps, run->first_step, run->elapsed_ms, hx_engine_name(engine));
-    else
-        hx_buffer_printf(out, "%s: %" PRId64 " steps, %" PRId64 " of them now, in %.1f s on %s\n",
-                         training->cli->settings.output, steps, steps - run->first_step, run->elapsed_ms / 1000,
-                         cli_engine_phrase(engine));
+static void write_json(const cli_training *training, const progress *run, hx_buffer *out) {
+    hx_json_open(out, NULL, '{');
+    hx_json_add_int(out, "steps", hx_trainer_step_count(training->trainer));
+    hx_json_add_int(out, "resumed_from", run->first_step);
+    hx_json_add_real(out, "train_ms", run->elapsed_ms);
+    hx_json_add_text(out, "measured_on", hx_engine_name(hx_program_engine(training->model.program)));
+    hx_json_open(out, "log", '[');
     for (size_t i = 0; i < run->log.count; i++) {
-        const log_entry *entry = &run->log.items[i];
-        if (as_json)
-            hx_buffer_printf(out, "%s{\"step\":%" PRId64 ",\"loss\":%.9g}", i ? "," : "", entry->step, entry->loss);
-        else
-            hx_buffer_printf(out, "  step %-7" PRId64 " loss %.5g\n", entry->step, entry->loss);
+        hx_json_open(out, NULL, '{');
+        hx_json_add_int(out, "step", run->log.items[i].step);
+        hx_json_add_real(out, "loss", run->log.items[i].loss);
+        hx_json_close(out, "}");
     }
-    if (as_json) hx_buffer_printf(out, "],\"peak_rss_mb\":%.1f", cli_peak_rss_mb());
-    if (training->settings->eval) {
-        write_evaluation(out, as_json, "before", &run->before);
-        write_evaluation(out, as_json, "after", &run->after);
+    hx_json_close(out, "]");
+    hx_json_add_real(out, "peak_rss_mb", cli_peak_rss_mb());
+    for (int when = BEFORE; training->settings->eval && when <= AFTER; when++) {
+        hx_json_open(out, evaluation_names[when], '{');
+        hx_json_add_real(out, "loss", run->evaluations[when].loss);
+        hx_json_add_real(out, "accuracy", run->evaluations[when].accuracy);
+        hx_json_close(out, "}");
     }
-    if (as_json) hx_buffer_printf(out, "}");
+    hx_json_close(out, "}");
+}
+
+static void write_text(const cli_training *training, const progress *run, hx_buffer *out) {
+    int64_t steps = hx_trainer_step_count(training->trainer);
+    hx_buffer_printf(out, "%s: %" PRId64 " steps, %" PRId64 " of them now, in %.1f s on %s\n",
+                     training->cli->settings.output, steps, steps - run->first_step, run->elapsed_ms / 1000,
+                     cli_engine_phrase(hx_program_engine(training->model.program)));
+    for (size_t i = 0; i < run->log.count; i++)
+        hx_buffer_printf(out, "  step %-7" PRId64 " loss %.5g\n", run->log.items[i].step, run->log.items[i].loss);
+    for (int when = BEFORE; training->settings->eval && when <= AFTER; when++) {
+        const cli_evaluation *evaluation = &run->evaluations[when];
+        hx_buffer_printf(out, "  %-6s  held-out loss %.5g", evaluation_names[when], evaluation->loss);
+        hx_buffer_printf(out, isnan(evaluation->accuracy) ? "\n" : ", accuracy %.2f%%\n", 100 * evaluation->accuracy);
+    }
 }
 
 /* The schedule needs the number of steps, which needs the data, whose shapes come from a trainer. */
 static hx_status start(cli_training *training, progress *run, hx_error *error) {
-    const cli_train_settings *settings = training->settings;
+    const hx_train_settings *settings = training->settings;
     hx_train_options options = settings->options;
-    options.size = sizeof options;
-    options.warmup_steps = settings->warmup;
-    options.seed = (uint64_t)settings->seed;
     HX_TRY(cli_model_load(training->cli, &training->model, error));
     HX_TRY(hx_trainer_create(training->model.session, &options, &training->trainer, error));
     HX_TRY(cli_batches_open(training, error));
@@ -135,18 +128,15 @@ static hx_status train(cli_training *training, hx_error *error) {
     HX_TRY(start(training, &run, error));
     if (training->settings->resume) HX_TRY(cli_resume_training(training, error));
     run.first_step = hx_trainer_step_count(training->trainer);
-    if (training->settings->eval) HX_TRY(cli_evaluate(training, &run.before, error));
+    if (training->settings->eval) HX_TRY(cli_evaluate(training, &run.evaluations[BEFORE], error));
     HX_TRY(run_steps(training, &run, error));
-    if (training->settings->eval) HX_TRY(cli_evaluate(training, &run.after, error));
-    write_result(training, &run);
+    if (training->settings->eval) HX_TRY(cli_evaluate(training, &run.evaluations[AFTER], error));
+    (training->cli->settings.json ? write_json : write_text)(training, &run, &training->cli->out);
     return HX_OK;
 }
 
 static hx_status train_command(cli_context *cli, hx_error *error) {
-    const cli_train_settings *settings = &cli->settings.train;
-    if (settings->epochs && settings->steps)
-        return hx_fail(error, HX_BAD_ARGUMENT, "give --epochs or --steps, not both");
-    cli_training training = {cli, settings};
+    cli_training training = {cli, &cli->settings.train};
     HX_TRY(cli_train_checkpoint_path(cli, &training.checkpoint_path, error));
     hx_status status = train(&training, error);
     hx_dataset_close(training.batches.data);
@@ -156,7 +146,7 @@ static hx_status train_command(cli_context *cli, hx_error *error) {
 }
 
 const cli_command cli_train_command = {
-    .id = CLI_TRAIN,
+    .id = HX_CMD_TRAIN,
     .name = "train",
     .synopsis = "PROGRAM.hxp --data DATA -o WEIGHTS.safetensors [OPTION...]",
     .summary = "Train a program that was compiled with --train",

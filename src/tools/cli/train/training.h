@@ -19,7 +19,7 @@ typedef struct cli_batches {
 
 typedef struct cli_training {
     cli_context *cli;
-    const cli_train_settings *settings;
+    const hx_train_settings *settings;
     cli_model model;
     hx_trainer *trainer;
     cli_batches batches;
@@ -38,7 +38,7 @@ hx_status cli_batches_read(cli_training *training, size_t epoch, size_t batch, i
 hx_status cli_train_checkpoint_path(cli_context *cli, const char **out_path, hx_error *error);
 enum { CLI_WEIGHT_FILES = 4 };
 /* The files that hold a run's weights, or NULL. Each that it writes is as private as all of them. */
-void cli_list_weight_files(const cli_settings *settings, const char *checkpoint, const char *out[CLI_WEIGHT_FILES]);
+void cli_list_weight_files(const hx_settings *settings, const char *checkpoint, const char *out[CLI_WEIGHT_FILES]);
 /* Writes the checkpoint, and then the weights. The checkpoint of an earlier run is kept, unless this one resumes it. */
 hx_status cli_save_training(cli_training *training, hx_error *error);
 hx_status cli_resume_training(cli_training *training, hx_error *error);

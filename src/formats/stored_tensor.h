@@ -1,0 +1,34 @@
+/* Tensors as they lie in a mapped file, and reading their values with conversion. tensor_file.h opens such a file. */
+#ifndef HX_FORMATS_STORED_TENSOR_H
+#define HX_FORMATS_STORED_TENSOR_H
+
+#include "base/arena.h"
+#include "base/blob.h"
+#include "ir/type.h"
+
+typedef struct hx_stored_tensor {
+    const char *name; /* empty in a .npy */
+    hx_type type;
+    const char *unreadable; /* what it holds, if that is no plain number; nothing but the name is then set */
+    bool is_unsigned;       /* with HX_I32 or HX_I64: the unsigned type of that width, which hx_dtype lacks */
+    bool big_endian, column_major;
+    const uint8_t *data; /* of any alignment */
+} hx_stored_tensor;
+
+typedef struct hx_tensor_file {
+    hx_arena arena;
+    hx_blob *mapping;
+    HX_LIST(hx_blob *) unpacked; /* what holds the members of an archive */
+    HX_LIST(hx_stored_tensor) tensors;
+    const char *staged_from, *checksum; /* the metadata that safetensors.h describes, or NULL */
+} hx_tensor_file;
+
+/* Reads `count` elements, from `first` in row-major order, as `dtype`. Floats may lose precision. Any other change
+ * of value, such as a fraction or an overflow on the way to an integer, is an error. */
+hx_status hx_stored_read(const hx_stored_tensor *tensor, size_t first, size_t count, hx_dtype dtype, void *out,
+                         hx_error *error);
+
+/* Checks that the tensor can be a weight of this type: the same shape, and floats just where that has floats. */
+hx_status hx_stored_check_like(const hx_stored_tensor *tensor, const hx_type *type, hx_error *error);
+
+#endif
