@@ -75,7 +75,7 @@ function(hx_build_jpeg)
   add_dependencies(hx::jpeg libjpeg-turbo)
 endfunction()
 
-# From its sources, since its own build cannot be given a zlib that is not installed.
+# libpng is compiled from its source files, since its own build cannot be given a zlib that is not installed.
 function(hx_build_png)
   hx_fetch(png https://github.com/pnggroup/libpng 3061454d980de7d53608f594194cfac722721d2a) # 1.6.58
   set(configured ${PROJECT_BINARY_DIR}/_deps/png-include)

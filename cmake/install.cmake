@@ -22,7 +22,7 @@ else()
 endif()
 install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/hexcast)
 
-# On a device, QNN lives in the process that uses it.
+# A device needs no worker, since QNN is loaded there into the process that uses it.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" OR HEXCAST_COMPILER)
   install(TARGETS hexcast-qnn-worker)
 endif()

@@ -1,4 +1,4 @@
-# The shared libraries, made of the static ones. An app links one of them: the compiler's holds the runtime too.
+# The shared libraries, made of the static ones. An app links only one: the compiler's includes the runtime.
 function(hx_add_shared_library target name export_name)
   # CMake wants a source for every library.
   file(CONFIGURE OUTPUT ${target}.c CONTENT "typedef int hx_no_code;\n")

@@ -24,14 +24,15 @@ typedef enum hx_status {
     HX_UNSUPPORTED = 6,   /* valid, but beyond what hexcast does */
     HX_BAD_INPUT = 7,     /* data that does not fit the program */
     HX_QNN_MISSING = 8,   /* Qualcomm's libraries were not found or would not load */
-    HX_QNN_ERROR = 9,     /* they loaded, and then refused or failed */
+    HX_QNN_ERROR = 9,     /* Qualcomm's libraries loaded, but then refused a request or failed */
     HX_VERSION_SKEW = 10, /* made for another release or another chip */
     HX_NOT_ON_NPU = 11,   /* the NPU was required, and a node cannot run there */
     HX_CANCELLED = 12,
     HX_INTERNAL = 13 /* a fault in hexcast */
 } hx_status;
 
-/* Owned by the caller, and written only on failure. Any function accepts NULL in its place. */
+/* Receives a failure's status and message. The caller owns it, and it is written only on failure. Every function
+ * accepts NULL instead of an hx_error. */
 typedef struct hx_error {
     hx_status code;
     char message[8192];
@@ -58,8 +59,9 @@ typedef struct hx_strings {
 
 typedef enum hx_log_level { HX_LOG_WARNING = 1, HX_LOG_INFO = 2, HX_LOG_DEBUG = 3 } hx_log_level;
 
-/* The application's services. Any member may be NULL: hexcast then uses the C heap, and stays silent.
- * It is copied, and its functions may be called from any thread that calls hexcast. */
+/* The allocator, log and progress callbacks that an application may supply. Any member may be NULL: hexcast then uses
+ * the C heap, and logs nothing. The struct is copied. Its functions may be called from any thread that calls
+ * hexcast. */
 typedef struct hx_host {
     size_t size; /* sizeof(hx_host) */
     void *user;

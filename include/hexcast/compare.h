@@ -13,15 +13,15 @@ typedef enum hx_reference {
     HX_REFERENCE_TRANSFORMED = 1 /* the program's own graph, quantized as it is, in the interpreter */
 } hx_reference;
 
-/* Sees one PyTorch tensor of one sample, as float32 in PyTorch's layout. `tensor->name` is the node's id.
- * The report gives the mean of its results for each node, as "metric". */
+/* A custom metric. It is called for each tensor of each sample, with both sides as float32 in PyTorch's layout.
+ * `tensor->name` is the node's id. The report gives each node's mean result as "metric". */
 typedef double hx_metric_fn(void *user, const hx_tensor_info *tensor, const float *expected, const float *actual);
 
 typedef struct hx_compare_options {
     size_t size;
     const hx_host *host;
     const char *model_path, *program_path;
-    const char *weights_path; /* these two as they were given when compiling */
+    const char *weights_path; /* this and `op_bodies` must be what they were when compiling */
     hx_strings op_bodies;
     const hx_custom_ops *custom_ops;
     const char *method; /* NULL: every method that was compiled from this model */
@@ -36,7 +36,7 @@ typedef struct hx_compare_options {
     hx_strings min_sqnr;   /* each "[OUTPUT=]DB"; an output that none names needs 20 dB */
     double min_node_sqnr;  /* for the error that a node has accumulated; 0: 10 dB */
     double min_local_sqnr; /* for a node's own error; 0: 15 dB for an 8-bit result, and else 30 dB */
-    int tap_mb;            /* how much is tapped in one run; 0: 256 MB */
+    int tap_mb;            /* how many MB of intermediate tensors to capture in one run; 0: 256 */
     hx_metric_fn *metric;
     void *metric_user;
 
@@ -46,7 +46,7 @@ typedef struct hx_compare_options {
     bool no_cache;
 } hx_compare_options;
 
-/* An output that misses its threshold is no failure: ask the report. `out_report` may be NULL. */
+/* Returns HX_OK even if an output misses its threshold: check hx_report_missed_threshold. `out_report` may be NULL. */
 HX_API hx_status hx_compare(const hx_compare_options *options, hx_report **out_report, hx_error *error);
 
 #ifdef __cplusplus

@@ -26,9 +26,9 @@ typedef enum hx_range_method {
     HX_RANGE_PERCENTILE = 2
 } hx_range_method;
 
-/* Whether methods share one copy of their NPU weights, a form that the emulator cannot run. */
+/* Whether methods share one copy of their NPU weights. The emulator cannot run a program that shares them. */
 typedef enum hx_weight_sharing {
-    HX_SHARING_AUTO = 0, /* where the SoC can, and it saves enough */
+    HX_SHARING_AUTO = 0, /* share if the SoC supports it and it saves enough space */
     HX_SHARING_ALWAYS = 1,
     HX_SHARING_NEVER = 2
 } hx_weight_sharing;
@@ -36,7 +36,7 @@ typedef enum hx_weight_sharing {
 /* What is known of one call's worth of data. Owned by the library, which zeroes it: later releases may add members. */
 typedef struct hx_sample_info {
     bool starts_sequence; /* state is reset before this call */
-    int64_t rows;         /* how much of the batch is real data, the rest being repeats; 0 means all of it */
+    int64_t rows;         /* how many rows of the batch are real data and not padding; 0 means all */
 } hx_sample_info;
 
 /* A method's inputs for a number of calls, readable in any order and any number of times. */
@@ -48,8 +48,9 @@ typedef struct hx_samples {
     hx_status (*read)(void *user, size_t index, void *const *inputs, hx_sample_info *out_info, hx_error *error);
 } hx_samples;
 
-/* Reads a JPEG, PNG, WebP or BMP file for an input of the program, by the program's image options with any `options`
- * laid over them. `data` takes one image: the input's bytes, divided by the first axis if it has four. */
+/* Reads a JPEG, PNG, WebP or BMP file, and prepares it for an input of the program. It applies the program's image
+ * options, overridden by any that `options` sets. `data` takes one image, so for an input of four axes `bytes` is the
+ * input's size divided by its first axis. */
 HX_API hx_status hx_image_load(const hx_program *program, const hx_tensor_info *input, const char *path,
                                const hx_image_options *options, void *data, size_t bytes, hx_error *error);
 
@@ -57,7 +58,7 @@ typedef struct hx_model {
     size_t size;
     const char *path;   /* a .pt2 file, or an ExecuTorch .pte */
     const char *method; /* NULL: "forward" for a lone model, the file's stem for several, or every method of a .pte */
-    /* Data from memory, as the options' calibration_paths and input_paths give it from files. */
+    /* Samples in memory, as an alternative to calibration_paths and input_paths in hx_compile_options. */
     const hx_samples *calibration, *inputs;
 } hx_model;
 
@@ -71,7 +72,7 @@ typedef struct hx_compile_options {
     int threads;
 
     const char *soc;                  /* NULL, with no soc_id either: compile for the CPU */
-    int soc_id, htp_version, vtcm_mb; /* each overrides the table of SoCs, or stands in for it */
+    int soc_id, htp_version, vtcm_mb; /* each overrides the value for `soc`, or describes an unlisted chip */
     const char *qnn_dir;              /* a folder of QNN libraries, or a QAIRT SDK root */
     hx_strings skip_ops, skip_nodes;  /* PyTorch ops and nodes to keep on the CPU */
     bool require_npu;                 /* fail rather than leave a node on the CPU */
@@ -83,7 +84,7 @@ typedef struct hx_compile_options {
 
     hx_precision precision;
     hx_strings calibration_paths;   /* each "[METHOD=]DATA" */
-    const hx_image_options *images; /* the program keeps them */
+    const hx_image_options *images; /* how to preprocess images; stored in the program */
     hx_range_method range_method;
     int weight_block; /* 4-bit weights per scale; -1: one scale for each channel */
     hx_strings pins;  /* each "PATTERN=PRECISION", matched against module paths and node names */
@@ -91,7 +92,8 @@ typedef struct hx_compile_options {
     hx_strings input_paths; /* each "[METHOD=]DATA" to verify on; none: the sample saved in the .pt2 */
     hx_strings min_sqnr;    /* each "[OUTPUT=]DB" */
     bool no_verify;
-    int holdout; /* calls kept out of calibration, to verify on; 0: none, but a quarter for HX_PRECISION_AUTO */
+    /* how many calibration calls to set aside for verification; 0: none, or a quarter with HX_PRECISION_AUTO */
+    int holdout;
 
     const char *weights_path; /* a tensor file whose contents replace the model's weights of the same names */
     hx_strings trainable;     /* patterns for parameter names; with any, the methods are `forward` and `train` */
@@ -101,10 +103,12 @@ typedef struct hx_compile_options {
     const hx_custom_ops *custom_ops;
     hx_strings qnn_ops; /* each "NAMESPACE::OP=PACKAGE::TYPE": the op of a QNN op package that runs a custom op */
 
-    /* Each "[METHOD:]INPUT=OUTPUT": the two become state called INPUT, which starts as zeros. */
+    /* Each "[METHOD:]INPUT=OUTPUT": the output becomes that input of the next call. The pair is replaced by state
+     * called INPUT, which starts as zeros. */
     hx_strings states;
 
-    hx_strings capacities; /* each "[NODE=]N": room for what a mask or NMS selects; by default, for all that it could */
+    /* Each "[NODE=]N": the most items that a mask or NMS may select. The default is the most that it possibly could. */
+    hx_strings capacities;
     hx_strings frame_inputs; /* image inputs that are to take uint8 NHWC frames, normalized as `images` says */
 
     double emulator_budget_s; /* roughly how long the check may emulate each method; 0: 90 */
@@ -113,8 +117,8 @@ typedef struct hx_compile_options {
 /* What a compile, an inspection or a comparison found. */
 typedef struct hx_report hx_report;
 
-/* Writes the program, or on failure nothing. A missed SQNR threshold is no failure: ask the report.
- * `out_report` may be NULL. */
+/* Compiles and writes the program. On failure nothing is written. It returns HX_OK even if an output misses its SQNR
+ * threshold: check hx_report_missed_threshold. `out_report` may be NULL. */
 HX_API hx_status hx_compile(const hx_compile_options *options, hx_report **out_report, hx_error *error);
 
 typedef struct hx_inspect_options {

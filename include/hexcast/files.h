@@ -12,10 +12,10 @@
 extern "C" {
 #endif
 
-/* Call this before the work that is to end in `path`. It fails with HX_BAD_ARGUMENT if the path is one of `others`
- * under any spelling, or is a data file in a folder among them. Those are the files that the work reads, and its other
- * outputs, each as its option takes it: PATH, NAME=PATH or LIBRARY:PROVIDER. It also fails if the path cannot be
- * written, and it removes the temporary files that a killed run left in that folder. `host` may be NULL. */
+/* Checks an output path before the work that will write it. `others` lists the work's input files and its other
+ * outputs, each as PATH, NAME=PATH or LIBRARY:PROVIDER. It fails with HX_BAD_ARGUMENT if `path` is the same file as one
+ * of them, or is a data file inside one that is a folder. It also fails if `path` cannot be written. It removes any
+ * temporary files that a killed run left beside `path`. `host` may be NULL. */
 HX_API hx_status hx_check_output(const hx_host *host, const char *path, hx_strings others, hx_error *error);
 
 HX_API hx_status hx_save_bytes(const char *path, const void *data, size_t bytes, hx_strings private_as,
@@ -24,13 +24,15 @@ HX_API hx_status hx_save_bytes(const char *path, const void *data, size_t bytes,
 /* Writes the session's state and trainable parameters as a .safetensors file, with a checksum in its metadata. */
 HX_API hx_status hx_session_save_variables(const hx_session *session, const char *path, hx_strings private_as,
                                            hx_error *error);
-/* Writes the program at `program_path`, which the session runs, again with the session's trainable parameters. */
+/* Copies the program at `program_path` to `path`, with its trainable parameters replaced by the session's current
+ * values. The session must have been created from that program. */
 HX_API hx_status hx_session_save_program(const hx_session *session, const char *program_path, const char *path,
                                          hx_strings private_as, hx_error *error);
 /* Fails if a tensor file is malformed, or if it has such a checksum and does not match it. `host` may be NULL. */
 HX_API hx_status hx_check_tensor_file(const hx_host *host, const char *path, hx_error *error);
 
-/* A private temporary folder. If its process is killed, the next one made in the same place removes it. */
+/* A temporary folder that only its owner can read. If the process is killed, the folder is removed when the next
+ * hx_scratch is created in the same parent folder. */
 typedef struct hx_scratch hx_scratch;
 
 /* `host` may be NULL, and must otherwise outlive the folder. `parent` may be NULL for TMPDIR, or else /tmp. */

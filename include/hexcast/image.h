@@ -18,21 +18,23 @@ typedef enum hx_image_fit {
 
 typedef enum hx_channel_order { HX_CHANNELS_DEFAULT = 0, HX_CHANNELS_RGB = 1, HX_CHANNELS_BGR = 2 } hx_channel_order;
 
-/* An image is fitted, its channels are put in order, and its values are scaled to 0..1 and normalized. A uint8 input
- * gets the pixels unscaled. Where a program is at hand, a member that is zero takes that program's value. */
+/* An image is resized to the input, its channels are ordered, and its values are scaled to 0..1 and normalized. A uint8
+ * input gets the pixels unscaled. When these options are used with a compiled program, a member that is zero takes the
+ * value stored in the program. */
 typedef struct hx_image_options {
     size_t size;
-    int resize;            /* the shorter side before the crop, which this implies; 0: just enough to cover the input */
-    int crop;              /* implies the crop, and must be the input's own height and width */
+    int resize;            /* scale the shorter side to this, then crop; 0: just cover the input */
+    int crop;              /* the size of the centre crop, which must equal the input's height and width */
     int channel_count;     /* how many entries of mean and std are given: 0, 1 or 3 */
-    float mean[3], std[3]; /* in the order of the input's channels; NaN in the first entry of one: it is not given */
+    float mean[3], std[3]; /* in the input's channel order; NaN in mean[0] or std[0] means "not given" */
     int64_t fill;          /* the grey level of a letterbox's bars, up to 255; negative: black, the default */
     hx_image_fit fit;
     hx_channel_order channel_order; /* the default is RGB */
 } hx_image_options;
 
-/* What an application must do to an image for this input of the program. Set `out->size` first. `channel_count` is 0
- * if the input takes pixels, as a frame input does, since the program then normalizes them itself. */
+/* Gives the preprocessing that an application must apply to an image for this input. Set `out->size` first.
+ * `channel_count` is 0 if the input takes raw pixels, as a frame input does, since the program then normalizes them
+ * itself. */
 HX_API hx_status hx_program_image_options(const hx_program *program, const hx_tensor_info *input, hx_image_options *out,
                                           hx_error *error);
 

@@ -15,7 +15,7 @@
 extern "C" {
 #endif
 
-/* Settles the layout of hx_plugin and hx_op_kernel. Later releases go on accepting earlier versions. */
+/* The version of the layout of hx_plugin and hx_op_kernel. Later releases keep accepting earlier versions. */
 #define HX_PLUGIN_VERSION 1
 
 typedef enum hx_op_arg_kind {
@@ -34,7 +34,7 @@ typedef struct hx_op_arg {
     const char *name; /* in the op's schema; "" for an item */
     hx_op_arg_kind kind;
     int64_t integer; /* a bool, an int, an hx_dtype, or a tensor's place among the call's inputs */
-    double real;     /* a float; a bool or an int too, since Python passes those for one */
+    double real;     /* a float; also set for a bool or an int, which Python may pass for a float */
     const char *text;
     const struct hx_op_arg *const *items;
     size_t item_count;
@@ -48,16 +48,20 @@ typedef struct hx_op_call {
     const char *op;               /* "my_ops::mul3", followed by any overload but the default: ".out" */
     const hx_op_arg *const *args; /* in the schema's order. PyTorch may leave out those that have their default */
     size_t arg_count;
-    size_t input_count;  /* the tensor arguments, with lists flattened */
-    size_t output_count; /* the results, flattened likewise; then each input that the op writes to, holding a copy */
+    size_t input_count; /* the tensor arguments, with lists flattened */
+    /* The results, with lists flattened. They are followed by one output for each input that the op writes to, which
+     * starts as a copy of that input. */
+    size_t output_count;
     const hx_tensor_info *const *input_info, *const *output_info;
     const void *const *inputs;
     void *const *outputs;
 } hx_op_call;
 
-/* Fills every output. To fail the run, write error->message and return a status such as HX_BAD_INPUT.
- * It is called on the thread that called hexcast, when compiling too, and by two sessions at once if they run so.
- * The same inputs must give the same outputs: a call whose results nothing uses is dropped. */
+/* A kernel fills every output. To fail the run, write error->message and return a status such as HX_BAD_INPUT.
+ *
+ * It is called on the thread that called hexcast, during compilation as well as when running. Sessions that run
+ * concurrently call it concurrently. It must be a pure function of its inputs: a call whose results are unused is
+ * dropped. */
 typedef hx_status hx_op_kernel_fn(void *user, const hx_op_call *call, hx_error *error);
 
 typedef struct hx_op_kernel {
@@ -83,9 +87,9 @@ static inline const hx_op_arg *hx_op_call_arg(const hx_op_call *call, const char
     return NULL;
 }
 
-/* The code that computes a model's custom ops. hexcast loads no library but those named here: a program names none.
- * It starts with its own size, like the options that point to it, and is needed only during their call, but each
- * kernel's `run` and `user` must last as long as the program. Of two kernels for one op, the first is used. */
+/* The code that computes a model's custom ops. A program file names no libraries, so hexcast loads only those listed
+ * here. This struct is needed only during the call that it is passed to, but each kernel's `run` and `user` must last
+ * as long as the program. If two kernels implement the same op, the first is used. */
 typedef struct hx_custom_ops {
     size_t size;
     const hx_plugin *const *plugins;

@@ -59,11 +59,12 @@ typedef enum hx_power_mode {
     HX_POWER_SAVER = 4
 } hx_power_mode;
 
-/* Votes for the NPU's clocks, until the next call or the program's end. Only a device is affected. */
+/* Requests a clock mode for the NPU, which holds until it is set again or the program is destroyed. It has no effect on
+ * the CPU or the emulator. */
 HX_API hx_status hx_program_set_power(hx_program *program, hx_power_mode mode, hx_error *error);
 
-/* Memory for inputs and outputs that a device's NPU uses in place, where other memory is copied on every run.
- * Elsewhere it is ordinary memory. Release it before destroying the program. */
+/* Allocates memory for inputs and outputs that a device's NPU can use in place; any other memory is copied on every
+ * run. Without a device's NPU, this is ordinary memory. Release it before destroying the program. */
 HX_API hx_status hx_program_allocate_buffer(hx_program *program, size_t bytes, void **out_buffer, hx_error *error);
 HX_API void hx_program_release_buffer(hx_program *program, void *buffer);
 
@@ -73,7 +74,8 @@ typedef struct hx_method_info {
     size_t input_count, output_count;
     const hx_tensor_info *const *inputs;
     const hx_tensor_info *const *outputs; /* the model's results, then any inputs that it changes */
-    const char *input_tree, *output_tree; /* PyTorch's nesting of each, in its JSON form */
+    /* how the arguments and the results nest, as PyTorch's pytree specs in JSON */
+    const char *input_tree, *output_tree;
 } hx_method_info;
 
 HX_API size_t hx_program_method_count(const hx_program *program);
@@ -100,8 +102,8 @@ typedef struct hx_input {
     size_t bytes;
 } hx_input;
 
-/* An HX_TENSOR_BOUNDED output needs a buffer of its full capacity. After the run, that starts with a dense tensor that
- * has `length` entries along the bounded axis, and the rest of it is zero. */
+/* An HX_TENSOR_BOUNDED output needs a buffer of its full capacity. After the run, the buffer starts with a dense tensor
+ * that has `length` entries along the bounded axis, and the remainder of the buffer is zero. */
 typedef struct hx_output {
     void *data; /* NULL discards the result */
     size_t bytes;

@@ -31,8 +31,8 @@ typedef struct hx_train_options {
     double momentum;          /* for AdamW, its first beta. 0: 0.9 for AdamW and none for SGD; negative: none */
     double max_gradient_norm; /* 0: no clipping */
     int64_t warmup_steps;     /* the rate rises in equal steps over this many */
-    int64_t cosine_steps;     /* and falls along half a cosine, to reach zero after this many in all */
-    uint64_t seed;            /* of dropout */
+    int64_t cosine_steps;     /* the rate then falls along half a cosine, and reaches zero at this step */
+    uint64_t seed;            /* the seed for dropout's random masks */
 } hx_train_options;
 
 typedef struct hx_trainer hx_trainer;
@@ -45,20 +45,20 @@ HX_API void hx_trainer_destroy(hx_trainer *trainer);
 HX_API hx_loss hx_trainer_loss(const hx_trainer *trainer);
 /* What one batch holds: the model's inputs, then `target` unless the loss is the model's own. NULL past the end. */
 HX_API const hx_tensor_info *hx_trainer_input(const hx_trainer *trainer, size_t input);
-/* Where those inputs hold their rows, and whether a batch may be short. It describes no outputs. */
+/* The batch axes of the trainer's inputs, and whether a short batch may be padded. `outputs` is not set. */
 HX_API const hx_batch *hx_trainer_batch(const hx_trainer *trainer);
 
-/* Computes a batch's loss, and adds its gradients to those since the last step. With `rows` other than 0, only that
- * many rows along the batch axis count; fill the rest with any real data. That needs HX_BATCH_INDEPENDENT.
- * A loss or gradient that is not finite is an error, and changes nothing. */
+/* Computes a batch's loss, and adds its gradients to those accumulated since the last step. For a short batch, set
+ * `rows` to the number of real rows and pad with copies of any real rows; this needs HX_BATCH_INDEPENDENT. 0 means a
+ * full batch. A loss or gradient that is not finite is an error, and changes nothing. */
 HX_API hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t input_count, int64_t rows,
                                      double *out_loss, hx_error *error);
 /* Updates the parameters by the mean of the gradients added. `out_gradient_norm` may be NULL. */
 HX_API hx_status hx_trainer_step(hx_trainer *trainer, double *out_gradient_norm, hx_error *error);
 HX_API int64_t hx_trainer_step_count(const hx_trainer *trainer);
 
-/* The trainer's own state, as named tensors; NULL past the end. Save them with the session's variables after a step,
- * and write them back through *out_data to go on exactly as if never stopped. */
+/* Lists the trainer's own state, such as the optimizer's moments, as named tensors; NULL past the end. To checkpoint,
+ * save these with the session's variables after a step. To resume exactly, write them back through *out_data. */
 HX_API const hx_tensor_info *hx_trainer_state(hx_trainer *trainer, size_t index, void **out_data);
 
 #ifdef __cplusplus

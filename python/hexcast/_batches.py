@@ -9,7 +9,7 @@ from hexcast import _c
 from hexcast._errors import InputError
 from hexcast._tensors import TensorInfo, to_buffer
 
-# One call's buffers, and how many of their rows are real. 0 means all.
+# The input buffers of one call, and how many of their rows are real and not padding. 0 means all rows.
 Piece = tuple[list[np.ndarray], int]
 
 
@@ -23,7 +23,8 @@ class Splitter:
         self._axes = [(batch.inputs[i].axis, batch.inputs[i].outer) for i in range(len(inputs))]
 
     def _rows_in(self, array: np.ndarray, tensor: TensorInfo, axis: int) -> int | None:
-        """None if the array belongs to every call as it is, or has a shape that `to_buffer` will refuse."""
+        """Counts an array's batch rows. Returns None if all calls share the array, or `to_buffer` will refuse its
+        shape."""
         if axis < 0 or array.ndim != len(tensor.shape):
             return None
         if array.shape == tensor.shape and tensor._flags & _c.HX_TENSOR_UNUSED:
@@ -34,7 +35,7 @@ class Splitter:
         return None if remainder else int(rows)
 
     def _whole_call(self, arrays: Sequence[np.ndarray]) -> list[Piece]:
-        """For a model without a batch axis."""
+        """Makes one call of the whole batch, for a model that has no batch axis."""
         pairs = list(zip(arrays, self._inputs, strict=True))
         if self._drop_last and any(a.shape[:1] < t.shape[:1] and a.ndim == len(t.shape) for a, t in pairs):
             return []
@@ -44,7 +45,7 @@ class Splitter:
             raise InputError(f"{error}. A batch must have the compiled shape, since {self._reason}") from None
 
     def split(self, arrays: Sequence[np.ndarray]) -> list[Piece]:
-        """The last call is filled with the batch's first rows. A short batch that is dropped gives no calls."""
+        """Splits a batch into calls, and pads the last with the batch's first rows. A dropped batch gives no calls."""
         if not self.rows:
             return self._whole_call(arrays)
         parts = list(zip(arrays, self._inputs, self._axes, strict=True))

@@ -39,7 +39,7 @@ HX_TENSOR_BOUNDED = 16
 
 HX_ENGINE_EMULATOR = 1
 
-# Each is named by the prefix that its members have in C.
+# Each enum is named after the prefix of its members in C: HX_ARG.INT is HX_ARG_INT.
 HX_ARG = IntEnum("HX_ARG", "NONE TENSOR BOOL INT FLOAT STRING DTYPE LIST", start=0)
 HX_BATCH = IntEnum("HX_BATCH", "NONE POOLED INDEPENDENT", start=0)
 HX_LOSS = IntEnum("HX_LOSS", "MSE CROSS_ENTROPY MODEL")
@@ -48,7 +48,7 @@ c_enum = ctypes.c_uint
 
 
 def _struct(name: str, /, **members: Any) -> Any:
-    """With no members it is opaque."""
+    """Declares a C struct. A struct declared without members is opaque."""
     return type(name, (Structure,), {"_fields_": list(members.items())} if members else {})
 
 
@@ -239,7 +239,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
 
 
 def _find_library() -> Path:
-    """An installed package holds it. In a source tree it is in build/."""
+    """Finds the shared library: inside an installed package, or in build/ of a source tree."""
     folders = [*map(Path, sys.modules["hexcast"].__path__), Path(__file__).resolve().parent.parent.parent / "build"]
     for folder in folders:
         if (path := folder.absolute() / "libhexcast-compiler.so").exists():

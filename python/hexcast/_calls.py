@@ -35,7 +35,7 @@ class _Call:
 
 
 def callback(prototype: Any, function: Callable[..., Any], failure: Any) -> Any:
-    """A C function that returns `failure` from the first exception on. `invoke` raises that."""
+    """Wraps `function` for C. After an exception it returns `failure`, and `invoke` later raises the exception."""
 
     def guarded(_user: int | None, *arguments: Any) -> Any:
         call = getattr(_thread, "call", None) or _Call()
@@ -78,7 +78,9 @@ HOST = ctypes.pointer(
 
 @contextmanager
 def _catching_signals(call: _Call) -> Iterator[None]:
-    """Python runs signal handlers as a callback starts, where ctypes would print their exception and lose it."""
+    """Saves any exception from a signal handler, such as KeyboardInterrupt, for `invoke` to raise.
+
+    Python runs pending handlers just as a callback starts, where ctypes would print the exception and discard it."""
 
     def handle(handler: Callable[..., Any], *arguments: Any) -> None:
         try:
@@ -118,7 +120,7 @@ def invoke(
         try:
             raise call.exception
         finally:
-            call.exception = None  # or its traceback would hold the program in a cycle
+            call.exception = None  # else its traceback would keep the program alive in a reference cycle
     for message in call.warnings:
         warn(message)
     if status != _c.HX_OK:
@@ -144,9 +146,10 @@ def finalize(owner: object, release: Callable[..., object], *arguments: Any) -> 
 
 
 class Owned:
-    """A handle, NULL at first. It is destroyed with this object, and before whatever it `needs`."""
+    """Owns a C handle, initially NULL. The handle is destroyed with this object, and `needs` is kept alive until
+    then."""
 
     def __init__(self, struct: Any, destroy: Any, needs: object = None) -> None:
         self.pointer = ctypes.POINTER(struct)()
-        # At exit, a daemon thread may still be using it.
+        # Do not destroy the handle at interpreter exit, since a daemon thread may still be using it.
         finalize(self, lambda pointer, _needs: destroy(pointer), self.pointer, needs).atexit = False

@@ -41,7 +41,7 @@ class Comparison(list[dict[str, Any]]):
         return f"<hexcast.Comparison of {len(self)} tensors on the {engine}: {finding}>"
 
     def _repr_html_(self) -> str:
-        # In a frame, the page's script runs, and neither it nor its style can reach the notebook.
+        # An iframe lets the page's script run, and keeps both the script and the page's style away from the notebook.
         style = "width: 100%; height: 720px; border: 0"
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(self._page)}"></iframe>'
 

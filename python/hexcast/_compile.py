@@ -39,7 +39,8 @@ def _gather_sources(model: Any, examples: Sequence[Any], flags: Mapping[str, Any
 
 
 def _apply_examples(flags: dict[str, Any], examples: Mapping[str | None, Mapping[str, Any]]) -> None:
-    """They do for an exported model what they would have done in its export, unless a keyword says otherwise."""
+    """Uses the examples given with an already exported model as default shapes, and as the default data to verify
+    on."""
     if flags["shape"] or not examples:
         return
     for method, tensors in examples.items():
@@ -50,7 +51,7 @@ def _apply_examples(flags: dict[str, Any], examples: Mapping[str | None, Mapping
 
 
 def _method_names(sources: Sources, shapes: list[str]) -> set[str]:
-    """Those that data may name. An input with several shapes makes forward_0, forward_1 and so on."""
+    """The method names that data may be keyed by. An input with several shapes makes forward_0, forward_1 and so on."""
     stems = {method or "forward" for method in sources.models} | {s.partition(":")[0] for s in shapes if ":" in s}
     return stems | {f"{stem}_{repeat}" for stem in stems for repeat in range(len(shapes))}
 

@@ -1,8 +1,7 @@
 """Samples from Python, for calibrating, verifying and comparing.
 
-The library reads its samples many times and in any order, which an iterator does not allow. So batches go to files,
-where they need no memory and get the command's own rules for batching and conversion.
-"""
+The library reads its samples many times and in any order, which an iterator does not allow. So batches are written to
+temporary files. That also keeps memory small, and applies the command's rules for batching and conversion."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
@@ -18,7 +17,7 @@ Data = Any
 
 
 def as_batches(data: Data, most_items: int) -> Iterable[Any]:
-    """A lone batch is a tensor, a mapping, or a tuple with a tensor among no more than `most_items` items."""
+    """Wraps a single batch in a list: a tensor, a mapping, or a tuple of up to `most_items` that holds a tensor."""
     is_arguments = isinstance(data, tuple) and len(data) <= most_items and any(map(is_tensor, data))
     if is_arguments or is_tensor(data) or isinstance(data, Mapping):
         return [data]
@@ -32,7 +31,7 @@ def _is_paths(data: Data) -> bool:
 
 
 def paths_in(options: list[Any]) -> list[Any]:
-    """The paths among keywords' values, each of which may be one, a list of them, or a dict of either."""
+    """Collects the paths in keywords' values. Each value may be a path, a list of paths, or a dict of either."""
     parts = [part for value in options for part in (value.values() if isinstance(value, Mapping) else [value])]
     return [path for part in parts if _is_paths(part) for path in listed(part)]
 
@@ -60,7 +59,9 @@ def data_paths(
     parameters_of: Callable[[str | None], Parameters],
     scratch: Scratch,
 ) -> list[str]:
-    """Each "[METHOD=]DATA". `parameters_of` is given None for data that names no method."""
+    """Writes any in-memory data to `scratch`, and returns the data as "[METHOD=]PATH" strings.
+
+    `parameters_of(method)` gives a method's parameters, and is called with None for data that names no method."""
 
     def paths_for(method: str | None, part: Data) -> list[str]:
         paths = listed(part) if _is_paths(part) else [_write_batches(part, keyword, parameters_of(method), scratch)]

@@ -39,7 +39,7 @@ def suggestion(word: object, known: Iterable[str]) -> str:
 
 
 def warn(message: str) -> None:
-    """Blames the nearest line outside this package."""
+    """Issues a HexcastWarning that points at the nearest calling line outside this package."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__package__") == "hexcast":
         frame, level = frame.f_back, level + 1

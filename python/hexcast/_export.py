@@ -30,14 +30,14 @@ def _as_module(model: Any) -> Any:
     module.forward = (lambda *args, **kwargs: model(*args, **kwargs)) if inspect.isbuiltin(model) else model
     owner = getattr(model, "__self__", None)
     if isinstance(owner, torch.nn.Module):
-        # The very same tables, so that weights and state keep their names, by which methods share them.
+        # Share the owner's tables, so that weights and state keep their names. Methods share tensors by name.
         for table in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"):
             vars(module)[table] = vars(owner)[table]
     return module
 
 
 def _fresh(value: Any) -> Any:
-    """A view would be saved with all of its storage, and a tensor that is passed twice would be traced as one."""
+    """Copies an example. Export would save a view's whole storage, and trace a tensor passed twice as one input."""
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy(order="C"))
     return value.detach().clone(memory_format=torch.contiguous_format) if isinstance(value, torch.Tensor) else value
@@ -65,7 +65,7 @@ class _BackwardMark(torch.autograd.Function):
 
 
 def _marked(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Export records only the frames that are named `forward`. The importer looks in them for `_BackwardMark`."""
+    """Wraps a function in one named `forward`, as export records only such frames. The importer searches them."""
 
     @wraps(function)
     def forward(*arguments: Any, **keywords: Any) -> Any:
@@ -87,7 +87,8 @@ def _marking_custom_backwards() -> Iterator[None]:
     unused node on each tensor that enters one, so that the compiler can refuse to train through it."""
     with ExitStack() as patches:
         for function in _subclasses(torch.autograd.Function) - {_BackwardMark}:
-            # PyTorch's own, such as checkpointing, give their forward's gradient. One of them runs modules' hooks.
+            # PyTorch's own Functions, such as checkpointing, keep their forward's gradient, except the one that runs
+            # backward hooks.
             is_faithful = function.__module__.startswith("torch.") and function.__name__ != "BackwardHookFunction"
             if "forward" in vars(function) and not is_faithful:
                 marked = staticmethod(_marked(function.forward))
@@ -104,7 +105,7 @@ def is_exported(model: object) -> bool:
 
 
 def export(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], dynamic_shapes: Any) -> Any:
-    """As many arguments as can be are made positional, so that the program takes them either way."""
+    """Exports a model. Keywords are made positional where possible, so that the program accepts them either way."""
     module = _as_module(model)
     try:
         bound = inspect.signature(module.forward).bind(*args, **kwargs)
@@ -143,12 +144,12 @@ def _export_body(function: Callable[..., Any], call: Mapping[str, Any]) -> Any:
     dynamic = torch.export.ShapesCollection()
     given = {name: _example_of(argument, dynamic) for name, argument in call["arguments"].items()}
     module = torch.nn.Module()
-    module.function = function  # if it is a module, that makes its weights this one's
+    module.function = function  # if the function is a module, this registers its weights
     module.forward = lambda *values: call_with_arguments(function, call["op"], dict(zip(given, values, strict=True)))
     with _marking_custom_backwards():
         return torch.export.export(module, tuple(given.values()), dynamic_shapes=dynamic if len(dynamic) else None)
 
 
 def export_bodies(function: Callable[..., Any], calls: list[Mapping[str, Any]]) -> list[Any]:
-    """One for each distinct call."""
+    """Exports `function` as a custom op's body, once for each distinct call of the op."""
     return [_export_body(function, call) for call in {repr(call): call for call in calls}.values()]

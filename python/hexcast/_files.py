@@ -24,7 +24,7 @@ def is_path(value: object) -> bool:
 
 
 def is_pte(path: Path) -> bool:
-    """Whether it is an ExecuTorch program. What is wrong with anything else is for the library to say."""
+    """Whether the file is an ExecuTorch program. Problems with any other file are left for the library to report."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -50,7 +50,7 @@ class Scratch:
 
     @contextmanager
     def unnamed_in_errors(self) -> Iterator[None]:
-        """The folder is gone by the time that anyone reads the message."""
+        """Strips this folder's path from error messages, since the folder is deleted before anyone reads them."""
         try:
             yield
         except Error as error:
@@ -65,7 +65,7 @@ class Scratch:
 
 
 class HeldFile:
-    """A file that stays readable by name though it be replaced or removed."""
+    """Keeps a file open, so that `path` still reaches its contents after the file is replaced or removed."""
 
     def __init__(self, path: StrPath) -> None:
         self._path = Path(path).absolute()
@@ -82,12 +82,12 @@ class HeldFile:
 
 
 def path_list(values: Iterable[object]) -> Any:
-    """Those of the values that are paths, as hx_strings."""
+    """Makes an hx_strings of the values that are paths, and ignores the others."""
     return _c.string_list([os.fsencode(value) for value in values if isinstance(value, str | os.PathLike)])
 
 
 def check_output(path: StrPath, others: Iterable[object]) -> None:
-    """Fails if the path cannot be written, or is among the other paths that the work uses. Ask before the work."""
+    """Raises if `path` cannot be written, or is the same file as one of `others`. Call it before the slow work."""
     invoke(_c.lib.hx_check_output, None, os.fsencode(path), path_list(others), calls_back=False)
 
 

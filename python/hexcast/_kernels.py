@@ -22,13 +22,13 @@ Plugins = Any
 
 
 def op_name(op: Any) -> str:
-    """As "my_ops::mul3", also from what torch.ops and torch.library.custom_op give."""
+    """Returns an op's name as "my_ops::mul3", given a string or an op object from torch.ops or torch.library."""
     name = str(getattr(op, "_qualname", op))
     return name if "::" in name else name.replace(".", "::", 1)
 
 
 def _schema_of(op: str) -> Any:
-    """None unless PyTorch is imported and knows the op."""
+    """Returns the op's schema, or None if PyTorch is not imported or does not know the op."""
     namespace, _, name = op.partition("::")
     name, _, overload = name.partition(".")
     packet = getattr(getattr(sys.modules["torch"].ops, namespace), name, None) if sys.modules.get("torch") else None
@@ -41,7 +41,7 @@ def _written_arguments(op: str) -> list[str]:
 
 
 def _call_by_schema(function: Callable[..., Any], schema: Any, given: Mapping[str, Any]) -> Any:
-    """Passes every argument, so that the function need repeat neither the op's names nor its defaults."""
+    """Calls with every argument in schema order, so the function need not repeat the op's names or defaults."""
     values = [(argument, given.get(argument.name, argument.default_value)) for argument in schema.arguments]
     return function(
         *[value for argument, value in values if not argument.kwarg_only],
@@ -87,7 +87,7 @@ def _flattened(value: Any) -> list[Any]:
 
 
 def _run(function: Callable[..., Any], as_torch: bool, pointer: Any, _error: Any) -> int:
-    """The function gets copies, which it may keep or change."""
+    """Runs a Python kernel for one call of an op. The function gets copies, which it may keep or change."""
     call = pointer.contents
     op, infos = _c.decode(call.op), [describe(call.input_info[i]) for i in range(call.input_count)]
     tensors = [from_buffer(buffer_at(call.inputs[i], info).copy(), info, as_torch) for i, info in enumerate(infos)]

@@ -74,7 +74,7 @@ class Program:
         self._file: HeldFile | None = file
         self._options, self._report, self._sources = options, report, sources
         self._session: Session | None = None
-        self._weight_files: tuple[Path, ...] = ()  # those loaded since, whose privacy a saved copy keeps
+        self._weight_files: tuple[Path, ...] = ()  # weight files loaded later; a saved copy is as private as they are
         self._lock = threading.Lock()
 
     def _path(self) -> Path:
@@ -83,7 +83,7 @@ class Program:
         return file.path
 
     def _open(self) -> Session:
-        """Loading waits until it is needed, since a host can compile programs that it cannot run."""
+        """Returns the session, loading the program on first use. A host can compile programs that it cannot load."""
         session = self._session
         if session and session.process == os.getpid():
             return session
@@ -123,7 +123,7 @@ class Program:
         return [method["name"] for method in self.report["methods"]]
 
     def __getattr__(self, name: str) -> Method:
-        # Tools probe for attributes, which should load nothing.
+        # Tools such as IPython probe for attributes, and that should not load the program.
         may_exist = name[:1] != "_" and self._file and (self._session or name in self._method_names())
         if may_exist and name in (methods := self.methods):
             return methods[name]
@@ -157,7 +157,8 @@ class Program:
         return self._open().get_variables()
 
     def load_state_dict(self, values: Mapping[str, Any] | StrPath, strict: bool = True) -> None:
-        """Sets those that are given, from tensors or a safetensors file. Unless `strict`, other names are ignored."""
+        """Sets state and trainable parameters from a dict or a safetensors file. Unknown names raise only if
+        `strict`."""
         if not isinstance(values, Mapping):
             self._weight_files += (Path(values).absolute(),)
             values = read_tensors(values, checks=not self._options.skip_data_check)

@@ -67,7 +67,7 @@ class LoadOptions:
 
 
 def _convert_pte(pte: Path, program: Path, options: LoadOptions) -> Path:
-    """The runtime opens only its own format."""
+    """Compiles a .pte to a temporary program, since the runtime loads only .hxp files."""
     keywords = {"output": program, "threads": options.threads or None, "qnn": options.qnn_dir, "no_verify": True}
     config = Config("compile", [pte], keywords)
     for message in invoke_for_report(lib.hx_config_compile, config.pointer, options.custom_ops.pointer)["warnings"]:
@@ -104,14 +104,14 @@ class Loaded:
 
 
 class Session:
-    """An hx_session, which threads take turns to use. Hold `lock` to make several calls one turn."""
+    """An hx_session, which one thread uses at a time. Hold `lock` to keep other threads out across several calls."""
 
     def __init__(self, loaded: Loaded) -> None:
         self.loaded, self.process = loaded, os.getpid()
         self.handle = Owned(_c.hx_session, lib.hx_session_destroy, needs=loaded.handle)
         options = _c.sized(_c.hx_session_options, threads=loaded.options.threads)
         invoke(lib.hx_session_create, loaded.handle.pointer, options, self.handle.pointer)
-        self.has_own_weights = False  # trained or loaded, and so not those in the file
+        self.has_own_weights = False  # true once training or load_state_dict has changed the weights
         self.optimizer_state: dict[str, np.ndarray] = {}
         self.lock = threading.RLock()
         self._is_running = False
@@ -158,7 +158,7 @@ class Session:
         return {name: from_buffer(buffer, self.loaded.variables[name]) for name, buffer in buffers.items()}
 
     def set_variables(self, values: Mapping[str, Any], strict: bool) -> None:
-        """Sets all of them or none."""
+        """Sets the given variables. If any name or value is wrong, none is set."""
         known = self.loaded.variables
         for name in (name for name in values if strict and name not in known):
             raise InputError(
@@ -183,6 +183,6 @@ class Session:
         return twin
 
     def after_fork(self, path: Path) -> Session:
-        """A child has neither the session's threads nor its worker, but it can still read the variables."""
+        """Makes a new session in a forked child, which inherits the variables but not the threads or the QNN worker."""
         self.lock, self._is_running = threading.RLock(), False
         return self.copy(Loaded(path, self.loaded.options))

@@ -26,15 +26,16 @@ def _split_arguments(inputs: Any, keywords: Mapping[str, Any] | None) -> tuple[t
 
 
 class Sources:
-    """A program keeps these for `compare`. Whatever had to be written lasts as long as this object."""
+    """The input files of a compile, which a program keeps for `compare`. Temporary files last as long as this
+    object."""
 
     def __init__(self) -> None:
         self.scratch = Scratch()
         self.models: dict[str | None, Path] = {}  # by method; None leaves the naming to the library
         self.weights: Path | None = None
         self.bodies: list[str] = []  # each "OP=BODY.pt2"
-        self.torch_kernels: dict[str, Any] = {}  # the definitions that could not be bodies
-        self.flags: dict[str, Any] = {}  # those of the compile that `compare` has too
+        self.torch_kernels: dict[str, Any] = {}  # custom ops that could not be exported, and so run in Python
+        self.flags: dict[str, Any] = {}  # the compile's cache options, which `compare` reuses
         self._examples: dict[str | None, tuple[tuple[Any, ...], dict[str, Any]]] = {}
 
     def _save(self, exported: Any, stem: str) -> Path:
@@ -64,11 +65,12 @@ class Sources:
             self.models[method] = self._save(model, "model")
 
     def paths(self) -> list[object]:
-        """The files that are read, each as its option takes it."""
+        """Every file that the compile reads, as PATH or NAME=PATH."""
         return [*self.models.values(), self.weights, *self.bodies]
 
     def take_examples(self, custom_ops: CustomOps) -> dict[str | None, dict[str, Any]]:
-        """The tensors, by method and by input, that came with models which were exported already."""
+        """Returns and forgets the example tensors given with already exported models, by method and then by input
+        name."""
         examples, self._examples = self._examples, {}
         return {method: self.parameters(method, custom_ops).bind(*call) for method, call in examples.items()}
 
@@ -112,7 +114,7 @@ class Sources:
         self.bodies += [f"{op}={path}" for path in paths]
 
     def define_ops(self, definitions: Any) -> None:
-        """Call it after the models have been added."""
+        """Adds the definitions of custom ops. Call it after the models are added, since their calls give the shapes."""
         if isinstance(definitions, Mapping):
             for op, given in definitions.items():
                 for definition in given if isinstance(given, tuple | list) else [given]:
@@ -121,7 +123,7 @@ class Sources:
             self.bodies += _options.listed(definitions)
 
     def parameters(self, method: str | None, custom_ops: CustomOps) -> Parameters:
-        """Of a method's model. Several models must agree, if no method is named."""
+        """The parameters of a method's model. If `method` names no model, all models must take the same arguments."""
         paths = [self.models[method]] if method in self.models else self.models.values()
         bodies, found = _options.c_strings("define_op", self.bodies), {}
         for path in paths:

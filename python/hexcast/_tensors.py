@@ -1,4 +1,4 @@
-"""Between NumPy arrays, torch tensors and the library's buffers. torch is used only if it is imported already."""
+"""Converts among NumPy arrays, torch tensors and the library's buffers. It never imports torch itself."""
 
 import ctypes
 import math
@@ -90,7 +90,7 @@ def new_buffer(info: TensorInfo) -> np.ndarray:
 
 
 def buffer_at(address: Any, info: TensorInfo) -> np.ndarray:
-    """A view of the library's memory, which must not outlive that."""
+    """A view of memory that the library owns. Do not use the view after that memory is freed."""
     dtype = _storage_dtype(info)
     size = math.prod(info.shape) * dtype.itemsize
     if not size:
@@ -105,7 +105,7 @@ def _round_to_bfloat16(array: np.ndarray) -> np.ndarray:
 
 
 def _convert(array: np.ndarray, dtype: np.dtype, info: TensorInfo) -> np.ndarray:
-    """Floats round. Any other change of a value is refused."""
+    """Converts to `dtype`. Floats may be rounded, but any other change of a value raises InputError."""
     if array.dtype.kind == "c":
         raise InputError(f"{info.name!r} is complex, but the program takes {info.dtype}")
     with np.errstate(all="ignore"):
@@ -117,7 +117,7 @@ def _convert(array: np.ndarray, dtype: np.dtype, info: TensorInfo) -> np.ndarray
 
 
 def to_buffer(value: Any, info: TensorInfo) -> np.ndarray:
-    """Dense, aligned, and of the tensor's dtype. It is a copy only where it has to be."""
+    """Returns the value as a dense, aligned array of the tensor's dtype, copying it only if necessary."""
     array = to_array(value, info.name)
     if array.shape != info.shape:
         raise InputError(
@@ -133,7 +133,7 @@ def to_buffer(value: Any, info: TensorInfo) -> np.ndarray:
 
 
 def from_buffer(buffer: np.ndarray, info: TensorInfo, as_torch: bool = False) -> Any:
-    """Takes the buffer over."""
+    """Turns a buffer into an array or a torch tensor. The result may share its memory, so do not reuse the buffer."""
     if as_torch:
         torch = sys.modules["torch"]
         is_bfloat16 = info.dtype == "bfloat16"

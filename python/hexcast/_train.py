@@ -22,7 +22,7 @@ from hexcast._tensors import as_structs, buffer_at, describe, to_array
 
 
 class _Trainer:
-    """An hx_trainer, which goes on from the session's last one if that had the same optimizer."""
+    """An hx_trainer. It continues from the session's saved optimizer state, if that is of the same optimizer."""
 
     def __init__(self, session: Session, options: Any, target: str, drop_last: bool) -> None:
         self._session, self._target = session, target
@@ -84,8 +84,8 @@ def _converted(trainer: _Trainer, batches: Iterable[Any]) -> Iterator[list[Piece
 
 
 def _steps(trainer: _Trainer, data: Iterable[Any], epochs: int | None, accumulate: int) -> Iterator[list[Piece]]:
-    """Each step's pieces, without end if `epochs` is None. A step never takes batches from two epochs."""
-    # An iterator is spent after one pass, so where more are asked for, its batches are kept.
+    """Yields the calls of each step, endlessly if `epochs` is None. A step never mixes batches from two epochs."""
+    # An iterator can be read only once, so for several epochs its batches are kept in memory.
     kept: list[list[Piece]] | None = [] if isinstance(data, Iterator) and epochs and epochs > 1 else None
     for epoch in range(epochs) if epochs else count():
         batches, is_empty = iter(kept) if kept else _converted(trainer, data), True

@@ -1,7 +1,6 @@
 """How a method's arguments and results nest, read from the trees that docs/format.md describes.
 
-A tree names Python types, but it comes from a file, so nothing is imported on its word.
-"""
+A tree names Python types. It comes from a file that may be untrusted, so those names are never imported."""
 
 from __future__ import annotations
 
@@ -41,9 +40,9 @@ class Record(dict[str, Any]):
 class Tree:
     kind: str | None = None  # None for a leaf
     children: Sequence[Tree] = ()
-    keys: Sequence[Any] | None = None  # of the children
+    keys: Sequence[Any] | None = None  # the children's keys or field names
     context: Any = None  # whatever else PyTorch needs to rebuild the container
-    name: str | None = None  # of the input or output that a leaf is
+    name: str | None = None  # for a leaf, the name of its input or output
     value: Any = _NOT_FIXED
     is_complex: bool = False
 
@@ -140,7 +139,8 @@ class Parameters:
         self._positional = [next(names) or tree.name or f"args_{i}" for i, tree in enumerate(args.children)]
         keywords = dict(zip(kwargs.keys or (), kwargs.children, strict=False))
         self._trees = dict(zip(self._positional, args.children, strict=True)) | keywords
-        # Keywords are in the order of the export's call, which need not be the module's. Only one is safe by position.
+        # Keywords are stored in the order of the export's call, which may differ from the module's signature. So a
+        # keyword may be passed by position only if it is the only one.
         if len(keywords) == 1:
             self._positional += keywords
 
@@ -155,7 +155,7 @@ class Parameters:
         return key in self._trees or key in self._leaves
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], strict: bool = True) -> dict[str, Any]:
-        """Unless `strict`, keys that the method lacks are passed over."""
+        """Maps arguments to input names. Unknown keywords are an error if `strict`, and are otherwise ignored."""
         if len(args) > len(self._positional):
             raise InputError(f"the method takes {self}, but is given {len(args)} positional arguments")
         given, found = dict(zip(self._positional, args, strict=False)), {}
@@ -173,7 +173,7 @@ class Parameters:
         return found
 
     def bind_batch(self, batch: Any) -> tuple[dict[str, Any], Any]:
-        """The inputs in what a data loader yields, and where to look for a target: a mapping, or the items left."""
+        """Splits what a data loader yields into the method's inputs, and the mapping or list that may hold a target."""
         if isinstance(batch, Mapping):
             is_keywords = any(map(self._knows, batch)) or not self._takes_container_first()
             return self.bind((), batch, False) if is_keywords else self.bind((batch,), {}, False), batch
@@ -182,7 +182,8 @@ class Parameters:
             return self.bind_batch(items[0])[0], items[1:]
         given = {}
         for name in self._positional:
-            # A fixed argument may be left out, so a tensor in its place is meant for what follows.
+            # An argument that export fixed to a constant may be omitted, so a tensor at its position belongs to a later
+            # argument.
             if items and (self._trees[name].names() or not is_tensor(items[0])):
                 given[name] = items.pop(0)
         return self.bind((), given, False), items
@@ -202,7 +203,7 @@ def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
 
 
 def _in_own_class(tree: Tree, items: list[Any]) -> Any:
-    """None unless this process has registered the class with PyTorch."""
+    """Rebuilds a result in its original class. Returns None unless that class is registered with PyTorch here."""
     trees = _torch_trees()
     own_class = trees.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(tree.context if tree.kind == _NAMED_TUPLE else tree.kind)
     if own_class is None or tree.kind == _NAMED_TUPLE:

@@ -81,7 +81,7 @@ void hx_repeat_to_fill(void *data, size_t filled_bytes, size_t bytes) {
         memcpy((char *)data + at, data, HX_MIN(filled_bytes, bytes - at));
 }
 
-/* Counts the calls in a tensor that differs from the input along one axis alone. */
+/* Counts the calls in a tensor whose shape differs from the input's only along `axis`. */
 static hx_status fit_along(const hx_dataset_options *options, const hx_tensor_info *input, const hx_shape *stored,
                            int axis, hx_batching *out, hx_error *error) {
     int64_t length = stored->dims[axis], per_call = input->dims[axis], rows = options->batch->rows;
@@ -129,7 +129,7 @@ static hx_status fit(const hx_dataset_options *options, size_t index, hx_matched
 static bool agrees(const hx_dataset_options *options, size_t index, const hx_batching *own, const hx_batching *file) {
     if (own->packing == HX_PACKED_STACKED || own->packing == HX_PACKED_JOINED) return own->calls == file->calls;
     if (options->batch->inputs[index].axis >= 0) return own->rows == file->rows;
-    /* What all rows of a batch share, such as a mask, is also shared by all calls that those rows take. */
+    /* An input without a batch axis, such as a mask, may be given once. It is then shared by all calls. */
     return file->calls == 1 || (file->packing == HX_PACKED_BATCHED && options->batch->rows > 1);
 }
 

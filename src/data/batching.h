@@ -5,7 +5,7 @@
 #include "data/dataset_options.h"
 #include "formats/tensor_file.h"
 
-/* How a tensor holds its calls. Where a file's tensors differ, the last of these describes the file. */
+/* How a tensor holds its calls. If a file's tensors differ, the highest value among them describes the file. */
 typedef enum hx_packing {
     HX_PACKED_EXACT,   /* one call */
     HX_PACKED_STACKED, /* along an axis added in front */
@@ -16,7 +16,7 @@ typedef enum hx_packing {
 typedef struct hx_batching {
     hx_packing packing;
     int64_t calls;
-    int64_t rows; /* of the batch, in all calls together; 0 if the method has no batch */
+    int64_t rows; /* the total number of batch rows in all calls; 0 if the method has no batch */
 } hx_batching;
 
 typedef struct hx_matched_tensor {
@@ -24,14 +24,16 @@ typedef struct hx_matched_tensor {
     hx_batching batching;
 } hx_matched_tensor;
 
-/* Sets one of `out_tensors` for each input. `options->batch` may not be NULL. */
+/* Finds the tensor for each input, and stores it at that input's index in `out_tensors`. `options->batch` may not be
+ * NULL. */
 hx_status hx_batching_match(const hx_tensor_file *file, const hx_dataset_options *options,
                             hx_matched_tensor *out_tensors, hx_batching *out_batching, hx_error *error);
 
-/* Adds to a message that says how much data there is: why a call cannot be filled up, and what to do. */
+/* Appends to an error about too few rows: it says why a short call cannot be padded, and what the user can do. */
 void hx_explain_whole_calls(const hx_dataset_options *options, hx_error *error);
 
-/* Fills a buffer that holds `filled_bytes` with repeats of them, which leaves the range of its values as it is. */
+/* Pads a buffer to `bytes` by repeating its first `filled_bytes`. Unlike zeros, repeats do not change the range of its
+ * values. */
 void hx_repeat_to_fill(void *data, size_t filled_bytes, size_t bytes);
 
 /* Adds the inputs' names and types to a message. */

@@ -14,7 +14,8 @@
 typedef enum file_kind { TENSORS, IMAGE, STRAY } file_kind;
 
 static const char *const tensor_extensions[] = {".safetensors", ".npz", ".npy", NULL};
-/* A file with one of these is meant for an image even if it does not start like one, so that reading it fails. */
+/* A file with one of these extensions counts as an image whatever it holds, so that a damaged image is an error and is
+ * not silently skipped. */
 static const char *const image_extensions[] = {".avif", ".bmp",  ".gif", ".heic", ".heif", ".jfif", ".jp2",
                                                ".jpe",  ".jpeg", ".jpg", ".jxl",  ".pbm",  ".pgm",  ".png",
                                                ".ppm",  ".tga",  ".tif", ".tiff", ".webp", NULL};
@@ -24,7 +25,7 @@ typedef struct search {
     hx_path_list found[STRAY];
 } search;
 
-/* The folders that lead to the one being read, so that a link back to one of them is not followed for ever. */
+/* The chain of folders above the one being read. It is used to detect symbolic links that form a loop. */
 typedef struct ancestor {
     const struct ancestor *parent;
     struct stat status;
@@ -37,7 +38,8 @@ static bool has_extension(const char *path, const char *const *extensions) {
     return false;
 }
 
-/* Only a regular file is looked into: reading from a pipe would use its contents up. */
+/* Classifies a file by its extension, or else by its first bytes. Only regular files are read, since reading a pipe
+ * would consume its contents. */
 static hx_status find_kind(const char *path, const struct stat *status, file_kind *out_kind, hx_error *error) {
     *out_kind = has_extension(path, image_extensions)    ? IMAGE
                 : has_extension(path, tensor_extensions) ? TENSORS

@@ -8,14 +8,14 @@ typedef HX_LIST(const char *) hx_path_list;
 
 typedef struct hx_data_files {
     hx_path_list paths;  /* at least one, in name order */
-    hx_path_list others; /* of the other kind, in a folder that has both */
+    hx_path_list others; /* in a folder with both images and tensor files: the files of the rarer kind */
     bool are_images;
-    size_t folder_length; /* of the start of each path that is the folder and its slash; 0 for a lone file */
+    size_t folder_length; /* the length of the "FOLDER/" prefix of each path; 0 if DATA is a single file */
 } hx_data_files;
 
-/* A folder is searched with its subfolders. Tensor files are known by their extensions, and images by their contents
- * too. Hidden and stray files are passed over. Where images and tensor files are mixed, `paths` has the commoner kind.
- */
+/* Lists a file, or the files in a folder and its subfolders. Tensor files are recognized by their extensions, and
+ * images by their extensions or contents. Hidden and unrecognized files are skipped. If a folder has both images and
+ * tensor files, `paths` gets the more common kind. */
 hx_status hx_data_files_find(hx_arena *arena, const char *path, hx_data_files *out_files, hx_error *error);
 
 #endif

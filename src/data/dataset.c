@@ -25,8 +25,8 @@ struct hx_dataset {
     size_t image_input;
     int64_t image_batch;
 
-    size_t *first_calls; /* of each tensor file, and then the number of calls */
-    /* The one tensor file that is open, if it has a mapping. */
+    size_t *first_calls; /* the index of each tensor file's first call, followed by the total number of calls */
+    /* Only one tensor file is open at a time. None is open while `file.mapping` is NULL. */
     hx_tensor_file file;
     size_t file_index, resident_bytes;
     hx_matched_tensor *tensors;
@@ -47,7 +47,8 @@ static hx_status open_file(hx_dataset *d, size_t index, hx_error *error) {
     return status;
 }
 
-/* Bytes for a float image are pixels that still lack the scaling and normalization which the model expects. */
+/* Refuses uint8 data for a float image input: such pixels lack the scaling and normalization that the model expects.
+ * For other float inputs, uint8 data only gets a warning. */
 static hx_status check_for_pixels(const hx_dataset *d, hx_error *error) {
     const char *path = d->files.paths.items[d->file_index];
     for (size_t i = 0; i < d->options.input_count; i++) {
@@ -72,7 +73,8 @@ static bool add_source(hx_dataset *d, size_t file, int64_t rows) {
     return !d->files.folder_length || HX_PUSH(&d->arena, &d->sources, (hx_data_source){path, rows});
 }
 
-/* A file that was converted for a device stands for the files that it came from: one, or several images. */
+/* Records where the open file's rows came from. A file that was converted for a device lists its original files in its
+ * metadata: either one tensor file, or several images. */
 static bool add_open_source(hx_dataset *d) {
     int64_t rows = d->batch.rows ? d->batching.rows : d->batching.calls;
     const char *paths = d->file.staged_from;
@@ -127,7 +129,8 @@ static hx_status seek_file(hx_dataset *d, size_t call, hx_error *error) {
     return hx_fail(error, HX_BAD_INPUT, "%s: the file changed while it was in use", d->files.paths.items[index]);
 }
 
-/* A call is one run of the tensor's memory, or one for each index of the axes that come before the batch. */
+/* How many contiguous pieces of the tensor make up one call. For data of [time, batch, features], there is one piece
+ * for each time step. */
 static size_t piece_count(const hx_dataset *d, size_t input) {
     return d->tensors[input].batching.packing == HX_PACKED_BATCHED ? (size_t)d->batch.inputs[input].outer : 1;
 }
@@ -179,7 +182,7 @@ static hx_status read_from_tensor_file(hx_dataset *d, size_t call, void *const *
     return HX_OK;
 }
 
-/* Sets `image_input` to the last of them. */
+/* Counts the inputs that the model reads, and sets `image_input` to the last one. */
 static size_t count_used_inputs(hx_dataset *d) {
     size_t count = 0;
     for (size_t i = 0; i < d->options.input_count; i++) {
@@ -291,7 +294,8 @@ static bool could_feed_model(hx_dataset *d, const char *other) {
     return fits;
 }
 
-/* A folder of images may hold their labels too. But a file that could be data is never left out. */
+/* Skips the rarer kind of file in a mixed folder, such as labels beside images. If such a file could itself be an
+ * input, that is an error, so that data is never silently ignored. */
 static hx_status leave_out_others(hx_dataset *d, hx_error *error) {
     const hx_path_list *others = &d->files.others;
     const char *kind = d->files.are_images ? "images" : "tensor files";

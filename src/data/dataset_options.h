@@ -6,19 +6,19 @@
 #include "hexcast/batch.h"
 #include "ir/module.h"
 
-/* The host must outlive the dataset. Nothing else needs to. */
+/* `host` must outlive the data set. The other members are needed only while it is opened. */
 typedef struct hx_dataset_options {
     const hx_host *host;
     const hx_data_formats *formats;
     const hx_tensor_info *const *inputs; /* one flagged HX_TENSOR_UNUSED may be absent, and then reads as zeros */
     size_t input_count;
-    const hx_batch *batch;          /* of these inputs; NULL: there is none */
-    const hx_image_options *images; /* laid over those of `program`; both may be NULL */
+    const hx_batch *batch;          /* the batch axes of these inputs; NULL if there is no batch */
+    const hx_image_options *images; /* these override the image options stored in `program`; both may be NULL */
     const hx_module *program;
-    bool needs_normalization; /* images are refused unless it is given, since the program cannot carry it */
+    bool needs_normalization; /* refuse images without --mean or --std, since a .pte does not store them */
     bool refuse_nan;          /* for calibration: reading a NaN fails */
     bool drops_last;          /* for training: a file's last call is left out if it is short */
-    bool may_drop;            /* the command has that option, so messages suggest it */
+    bool may_drop;            /* the command has --drop-last, so error messages suggest it */
 } hx_dataset_options;
 
 #endif

@@ -20,7 +20,7 @@ typedef struct exporter {
 
 static bool is_used(const hx_tensor_info *input) { return !(input->flags & HX_TENSOR_UNUSED); }
 
-/* Names sort as the numbers do. */
+/* The number is padded with zeros, so that the files sort by name in the right order. */
 static hx_status begin_file(const hx_host *host, hx_output_file *file, const char *folder, size_t number,
                             hx_saved_tensor *saved, size_t count, hx_metadata metadata, hx_error *error) {
     char path[HX_MAX_PATH + 32];
@@ -35,7 +35,7 @@ static hx_status end_file(hx_output_file *file, hx_status status, hx_error *erro
     return status;
 }
 
-/* A last call's padding is what goes beyond the tensor's size. */
+/* Appends each call to the file's tensors. The padding of a short last call would not fit in them, and is cut off. */
 static hx_status write_calls(exporter *e, size_t first, size_t count, hx_output_file *file, hx_error *error) {
     for (size_t call = 0; call < count; call++) {
         HX_TRY(hx_progress(e->host, "Converting the data", first + call, e->samples.count, error));
@@ -53,7 +53,7 @@ static hx_status write_calls(exporter *e, size_t first, size_t count, hx_output_
     return HX_OK;
 }
 
-/* As hx_dataset_sequence, for samples that come from anywhere. */
+/* Does what hx_dataset_sequence does, for samples that do not come from a data set. */
 static hx_status stack_sequence(exporter *e, size_t first, hx_error *error) {
     hx_sequence *sequence = &e->sequence;
     for (sequence->calls = 1; first + sequence->calls < e->samples.count; sequence->calls++) {

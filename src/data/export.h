@@ -1,4 +1,4 @@
-/* Saves a dataset again in the one format that hexcast-run reads whole. */
+/* Converts data to .safetensors files, which hexcast-run can read on a device. */
 #ifndef HX_DATA_EXPORT_H
 #define HX_DATA_EXPORT_H
 
@@ -10,11 +10,12 @@
 hx_status hx_dataset_export(const hx_host *host, hx_dataset *dataset, const hx_method_info *method, const char *folder,
                             hx_error *error);
 
-/* The same for any samples, which it reads twice. Each file holds its calls along an axis added in front. */
+/* Like hx_dataset_export, for any samples, which it reads twice. Each file stacks its calls along a new first axis. */
 hx_status hx_samples_export(const hx_host *host, const hx_samples *samples, const hx_method_info *method,
                             const char *folder, hx_error *error);
 
-/* The same for tensor files whose inputs are not known: each is saved with all of its numeric tensors. */
+/* Converts the tensor files at `path` when the method's inputs are not known. Every numeric tensor in each file is
+ * kept. */
 hx_status hx_tensor_files_export(const hx_host *host, const hx_data_formats *formats, const char *path,
                                  const char *folder, hx_error *error);
 

@@ -1,4 +1,4 @@
-/* The one check that an output replaces nothing that the same work reads or writes. */
+/* Checks that an output file would not replace a file that the same command reads or writes. */
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -38,13 +38,14 @@ static hx_status check_against(hx_arena *arena, const char *output, const char *
     hx_data_files files;
     hx_status found = hx_data_files_find(arena, other, &files, NULL);
     if (found == HX_NO_MEMORY) return hx_fail_memory(error);
-    /* What else is wrong with the folder stops the work when it opens its data. */
+    /* Any other problem with the folder is reported later, when the data is opened. */
     if (found != HX_OK || !(is_among(output, &files.paths) || is_among(output, &files.others))) return HX_OK;
     return hx_fail(error, HX_BAD_ARGUMENT,
                    "the output would overwrite %s, which is among the data in %s: give another path", output, other);
 }
 
-/* A path may hold "=" and ":" itself, so each way to read an option's value is tried. */
+/* An option's value may be PATH, NAME=PATH or LIBRARY:PROVIDER. A path may itself contain "=" or ":", so every reading
+ * is checked. */
 static hx_status check_against_option(hx_arena *arena, const char *output, const char *value, hx_error *error) {
     HX_TRY(check_against(arena, output, value, error));
     if (access(value, F_OK) == 0) return HX_OK;

@@ -15,7 +15,7 @@ typedef struct hx_tensor_list {
 } hx_tensor_list;
 
 void hx_tensor_list_add(hx_tensor_list *list, const char *name, hx_type type, void *data);
-/* Adds the session's own buffers, but for those of variables with any of the `skipped_flags`. */
+/* Adds the session's variables without copying them. A variable that has any of `skipped_flags` is left out. */
 void hx_tensor_list_add_variables(hx_tensor_list *list, const hx_session *session, uint32_t skipped_flags);
 
 /* Opens `file`, writes the tensors and commits it. */

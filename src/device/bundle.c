@@ -20,7 +20,8 @@ typedef struct tar_header {
 
 _Static_assert(sizeof(tar_header) == TAR_BLOCK, "a header is one block");
 
-/* Unpacks standard input beside `place`, and renames it once the last file has come. Then drops the oldest. */
+/* Unpacks a tar archive from standard input into a temporary folder, and renames that to `place` if the last file
+ * arrived. Then deletes all but the `kept` most recently used bundles of this kind. */
 static const char unpack_script[] =
     "part=$place.part$$; trap 'rm -rf \"$part\"' EXIT; trap 'exit 1' HUP PIPE TERM; "
     "mkdir -p \"$part\" && (cd \"$part\" && tar -xmf -) && rm \"$part/" LAST_FILE "\" || exit 1; "
@@ -53,7 +54,7 @@ void hx_bundle_free(hx_bundle *bundle) {
     bundle->files.count = 0;
 }
 
-/* A sum, so that the order of a folder's listing does not matter. */
+/* The files' hashes are added, so that the order in which a folder lists them does not matter. */
 static uint64_t hash_files(const hx_bundle *bundle) {
     uint64_t sum = 0;
     for (size_t i = 0; i < bundle->files.count; i++) {
@@ -81,7 +82,8 @@ static hx_status fill_header(tar_header *header, const char *name, size_t size, 
     return HX_OK;
 }
 
-/* A tar archive, as pieces that refer to the mapped files: for each a header, its contents and padding. */
+/* Sets the script's input to a tar archive of the bundle. The archive is a list of pieces (header, contents and padding
+ * for each file), so that the mapped files are not copied. */
 static hx_status archive(hx_arena *arena, const hx_bundle *bundle, hx_script *script, hx_error *error) {
     static const char zeros[TAR_RECORD + 2 * TAR_BLOCK] = {0};
     size_t count = bundle->files.count, total = TAR_BLOCK;
@@ -117,7 +119,7 @@ static hx_status push(hx_device *device, const hx_bundle *bundle, hx_error *erro
     return status;
 }
 
-/* Lists the places that hold all their files, and marks them as just used. */
+/* Lists the bundles that are already complete on the device, and marks them as just used. */
 static hx_status list_present(hx_device *device, const hx_bundle *bundles, size_t count, hx_buffer *present,
                               hx_error *error) {
     hx_buffer text = {.host = device->arena.host};

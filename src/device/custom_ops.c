@@ -6,7 +6,7 @@
 #include "runtime/plugins.h"
 
 static hx_status add_library(hx_device *device, const char *flag, hx_word library, hx_words *words, hx_error *error) {
-    /* A kind for each, since the device keeps only a few of a kind. */
+    /* Each library gets a bundle kind of its own, because the device keeps only a few bundles of each kind. */
     library.kind = hx_arena_printf(&device->arena, "%s-%zu", flag + strlen("--"), words->count);
     bool added = library.kind && library.suffix && HX_PUSH(&device->arena, words, (hx_word){flag}) &&
                  HX_PUSH(&device->arena, words, library);
@@ -16,7 +16,8 @@ static hx_status add_library(hx_device *device, const char *flag, hx_word librar
 static hx_status suits(const hx_device *device, const char *path, bool *out_suits, hx_error *error) {
     const char *machine;
     HX_TRY(hx_library_machine(path, &machine, error));
-    *out_suits = !*machine || strcmp(machine, device->machine) == 0; /* the runner judges one that is not known here */
+    /* A library for an unrecognized processor is pushed anyway, for the runner to accept or refuse. */
+    *out_suits = !*machine || strcmp(machine, device->machine) == 0;
     return HX_OK;
 }
 

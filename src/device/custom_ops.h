@@ -6,9 +6,9 @@
 #include "device/device.h"
 #include "hexcast/plugin.h"
 
-/* Adds the runner's flags for those that suit the device. */
+/* Adds --plugin and --op-package arguments for the libraries that are built for the device's processor. */
 hx_status hx_add_custom_op_words(hx_device *device, const hx_custom_ops *named, hx_words *words, hx_error *error);
-/* Leaves out those that are built for another processor than this machine's. */
+/* Removes from `named` the libraries that are not built for this machine's processor. */
 hx_status hx_keep_local_custom_ops(hx_arena *arena, hx_custom_ops *named, hx_error *error);
 
 #endif

@@ -5,7 +5,8 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-/* Prints one line for each fact, in the order in which read_facts takes them. `folder` is set before it. */
+/* Prints one line for each fact about the device, in the order that read_facts expects. The caller sets $folder
+ * first. */
 static const char probe_script[] =
     "ask() { \"$@\" 2>/dev/null | tr '\\000\\n,' '   '; }; "
     "android=$(ask getprop ro.build.version.release); "

@@ -17,23 +17,23 @@ typedef struct hx_device {
     hx_shell shell;
 
     const char *machine; /* as `uname -m` prints it */
-    const char *android; /* its release; empty on plain Linux */
-    const char *chip;    /* all that the device calls its chip, in words separated by spaces */
-    const hx_soc *soc;   /* NULL if none of those is known */
-    const char *folder;  /* absolute */
-    const char *own_qnn; /* the paths of the QNN libraries that it came with, separated by spaces */
+    const char *android; /* the Android release; empty on plain Linux */
+    const char *chip;    /* every name that the device gives for its chip, separated by spaces */
+    const hx_soc *soc;   /* the SoC that one of those names matches, or NULL */
+    const char *folder;  /* the absolute path of hexcast's folder on the device */
+    const char *own_qnn; /* the paths of the QNN libraries preinstalled on the device, separated by spaces */
 
     hx_scratch *scratch; /* a temporary folder on this machine, once one is needed */
 } hx_device;
 
-/* Connects, and asks the device what it is. The device may not move. Close it whatever the result. */
+/* Connects, and asks the device what it is. Do not copy or move `*device` afterwards. Close it even after a failure. */
 hx_status hx_device_open(hx_device *device, const hx_host *host, const hx_device_options *options, hx_error *error);
 void hx_device_close(hx_device *device);
 
 /* A path on this machine, for a file or folder that lasts until the device is closed. */
 hx_status hx_device_scratch_path(hx_device *device, const char *name, const char **out_path, hx_error *error);
 
-/* The same, for a new folder, which it creates. */
+/* Like hx_device_scratch_path, but also creates a folder at that path. */
 hx_status hx_device_scratch_folder(hx_device *device, const char *name, const char **out_path, hx_error *error);
 
 /* An x86-64 machine has no NPU, and runs Qualcomm's emulator. */
@@ -43,29 +43,31 @@ hx_status hx_device_require_soc(const hx_device *device, hx_error *error);
 
 typedef enum hx_word_role {
     HX_WORD_TEXT,
-    HX_WORD_FILE,        /* a file here, which is pushed */
-    HX_WORD_FOLDER,      /* likewise a folder of files */
-    HX_WORD_LIBRARY,     /* a file that keeps its own name there */
-    HX_WORD_DSP_LIBRARY, /* likewise, and is given by that name alone, with its folder in the DSP's search path */
-    HX_WORD_OUTPUT,      /* a file here, which is pulled */
-    /* An output that is no argument, since the runner derives its name. If the run breaks off it stays on the device,
-     * where a run that resumes finds it for as long as the file here is unchanged. Failing that, it gets that file. */
+    HX_WORD_FILE,        /* the path of a local file, which is pushed to the device */
+    HX_WORD_FOLDER,      /* the path of a local folder, whose files are pushed */
+    HX_WORD_LIBRARY,     /* a local library, which is pushed under its own name */
+    HX_WORD_DSP_LIBRARY, /* the same, but passed by its name alone and found through the DSP's search path */
+    HX_WORD_OUTPUT,      /* the local path to which an output file is pulled */
+    /* A training checkpoint. It is pulled like an output, but is not passed as an argument, since the runner derives
+     * its name. After an interrupted run it stays on the device, and --resume continues from it as long as the local
+     * checkpoint has not changed. Otherwise --resume pushes the local checkpoint. */
     HX_WORD_CHECKPOINT
 } hx_word_role;
 
 typedef struct hx_word {
     const char *text;
     hx_word_role role;
-    const char *kind;      /* of a path: its name on the device, a plain word such as "program" */
-    bool resumes;          /* from this checkpoint */
-    const char *suffix;    /* follows a library's path */
-    hx_strings private_as; /* of an output: as in hx_output_options */
+    const char *kind;      /* for a path: the file's name on the device, a plain word such as "program" */
+    bool resumes;          /* for a checkpoint: the run resumes from it */
+    const char *suffix;    /* for a library: text to append to its path */
+    hx_strings private_as; /* for an output: see hx_output_options */
 } hx_word;
 
 typedef HX_LIST(hx_word) hx_words;
 
-/* Runs hexcast-run with these arguments, and with the libraries that `module`, the program among them, needs.
- * Adds what it prints to `output`, unless that is NULL. After a failure, no file here has changed. */
+/* Runs hexcast-run on the device with `words` as its arguments. `module` is the program that it will run, and decides
+ * which QNN libraries are pushed. Standard output is appended to `output`, which may be NULL. After a failure, no local
+ * file has changed. */
 hx_status hx_device_run(hx_device *device, const hx_module *module, const hx_word *words, size_t word_count,
                         hx_buffer *output, hx_error *error);
 

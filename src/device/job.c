@@ -7,7 +7,7 @@
 #include "device/kit.h"
 #include "device/relay.h"
 
-/* Where the DSP looks by default. Setting its search path replaces these, so they follow ours. */
+/* The DSP's default search path. Setting ADSP_LIBRARY_PATH replaces it, so it is appended after hexcast's folders. */
 #define DSP_FOLDERS \
     "/usr/lib/rfsa/adsp;/usr/lib/dsp/cdsp;/vendor/lib/rfsa/adsp;/vendor/dsp/cdsp;/system/lib/rfsa/adsp;/dsp"
 
@@ -21,9 +21,9 @@ typedef struct job {
     const hx_word *words;
     size_t word_count;
     hx_bundle *bundles;        /* the runner, the libraries, and then one for each word */
-    hx_output_file *files;     /* one for each word; open where the path is set */
+    hx_output_file *files;     /* one for each word; a file is open if its path is not empty */
     const hx_word *checkpoint; /* among the words, or NULL */
-    const char *name;          /* of its folder on the device */
+    const char *name;          /* the name of the job's folder on the device */
 } job;
 
 static bool is_open(const hx_output_file *file) { return *file->path; }
@@ -90,7 +90,8 @@ static void write_word(const job *j, size_t index, hx_buffer *script) {
     }
 }
 
-/* Ends in the job's folder. What an earlier run left there is resumed, or else set aside. */
+/* Writes commands that create and enter the job's folder. If an earlier training run left that folder behind, it is
+ * reused under --resume, and otherwise renamed. */
 static void write_entry(const job *j, hx_buffer *script) {
     const hx_word *checkpoint = j->checkpoint;
     if (checkpoint && !checkpoint->resumes)
@@ -105,7 +106,8 @@ static void write_entry(const job *j, hx_buffer *script) {
 static void write_run_script(const job *j, hx_buffer *script) {
     const char *libraries = j->bundles[LIBRARIES].place;
     write_entry(j, script);
-    /* Unless there are results to pull, the job clears up after itself, even if the connection is gone by then. */
+    /* Ignore a lost connection, so that the script still reaches its end and removes the job's folder if that is
+     * empty. */
     hx_buffer_printf(script, "trap : HUP PIPE; ");
     if (j->device->options.dsp_log) hx_buffer_printf(script, "echo 0x1f >" HX_RUNNER_NAME ".farf; ");
     if (libraries) hx_buffer_printf(script, "qnn=$folder/%s; ", libraries);
@@ -122,7 +124,7 @@ static void write_run_script(const job *j, hx_buffer *script) {
                      "; status=$?; rm -f " HX_RUNNER_NAME ".farf; cd ..; rmdir \"$job\" 2>/dev/null; exit $status");
 }
 
-/* A script in which $folder and $job are set. */
+/* Starts a script by setting $folder and $job. */
 static hx_buffer begin_script(const job *j) {
     hx_buffer script = {.host = j->device->arena.host};
     hx_shell_assign(&script, "folder", j->device->folder);
@@ -181,11 +183,13 @@ static hx_status pull(job *j, hx_error *error) {
     }
     hx_buffer script = begin_script(j);
     hx_buffer_printf(&script, "rm -rf \"$job\"");
-    finish_script(j, &script, (hx_script){"Clearing up"}, NULL); /* the results are safe, whatever becomes of this */
+    /* a failure is ignored, since the results are pulled */
+    finish_script(j, &script, (hx_script){"Clearing up"}, NULL);
     return HX_OK;
 }
 
-/* The same for every run that starts from this machine's checkpoint as it is now. */
+/* Hashes the host's name, the checkpoint's path and its current contents. A repeated command gets the same hash, and so
+ * finds the job's folder again. */
 static uint64_t identify_checkpoint(const hx_host *host, const char *path) {
     char place[2][HX_MAX_PATH] = {"", ""};
     if (gethostname(place[0], HX_MAX_PATH - 1) != 0 || (*path != '/' && !getcwd(place[1], HX_MAX_PATH)))

@@ -78,12 +78,12 @@ static hx_status add_emulator(hx_device *device, hx_bundle *libraries, hx_error 
     HX_TRY(hx_qnn_find_libraries(device->options.qnn_dir, &location, error));
     HX_TRY(add_library(device, libraries, location.folder, HX_QNN_LIBRARY, error));
     HX_TRY(add_library(device, libraries, location.folder, "libQnnSystem.so", error));
-    path cxx_runtime; /* which the wheel keeps beside its own folder */
+    path cxx_runtime; /* the C++ runtime, which the wheel keeps in a sibling folder */
     if (!exists(&cxx_runtime, "%s.libs", location.folder)) return HX_OK;
     return hx_bundle_add_folder(&device->arena, libraries, cxx_runtime.text, error);
 }
 
-/* `root` is an SDK, or a folder with all of the device's libraries. */
+/* Finds the folder of Arm libraries under `root`, which is an SDK or else directly holds the device's libraries. */
 static bool find_arm_folder(const hx_device *device, const char *root, path *out) {
     static const char *const android[] = {HX_QNN_ANDROID_FOLDERS, NULL}, *const others[] = {HX_QNN_ARM_LINUX_FOLDERS,
                                                                                             NULL};
@@ -120,7 +120,7 @@ static hx_status add_for_npu(hx_device *device, int htp_version, hx_bundle *libr
     return HX_OK;
 }
 
-/* The runner checks again, against what the libraries say. This check comes before anything is pushed. */
+/* Refuses a program for another chip before anything is pushed. The runner checks again, against what QNN reports. */
 static hx_status check_chip(const hx_device *device, const hx_module *module, hx_error *error) {
     for (size_t i = 0; device->soc && i < module->contexts.count; i++) {
         const hx_npu_context *context = &module->contexts.items[i];

@@ -6,13 +6,13 @@
 
 #define HX_RUNNER_NAME "hexcast-run"
 
-/* The processor that a shared library is built for, as `uname -m` would print it; "" if it is none that is known. */
+/* Gives the processor that a shared library is built for, as `uname -m` would print it, or "" if it is unrecognized. */
 hx_status hx_library_machine(const char *file, const char **out_machine, hx_error *error);
 
 hx_status hx_kit_runner(hx_device *device, hx_bundle *runner, hx_error *error);
 
-/* First checks that the module's NPU contexts suit the chip. The bundle stays empty if there are none, or if the
- * device's own libraries will do. */
+/* Checks that the module's NPU contexts suit the device's chip, and then adds the QNN libraries that they need. The
+ * bundle stays empty if the module has no contexts, or if the device's own libraries are to be used. */
 hx_status hx_kit_libraries(hx_device *device, const hx_module *module, hx_bundle *libraries, hx_error *error);
 
 #endif

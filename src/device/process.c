@@ -26,7 +26,8 @@ static void close_stream(process *p, int stream) {
     p->streams[stream].fd = -1;
 }
 
-/* Gives an errno. The streams are sockets, on which a write to a program that has gone raises no signal. */
+/* Starts the program, and returns 0 or an errno. Its streams are sockets and not pipes, so that writing to a program
+ * that has exited raises no SIGPIPE. */
 static int start(process *p, const char *const *arguments) {
     posix_spawn_file_actions_t actions;
     int failure = posix_spawn_file_actions_init(&actions);
@@ -89,13 +90,14 @@ static void drain(process *p, int stream) {
     if (stream == STDOUT_FILENO && p->io->on_output) p->io->on_output(p->io->user, chunk, (size_t)size);
 }
 
-/* Whether the program has ended, leaving it to be collected. */
+/* Whether the program has exited. It is not reaped, so waitpid can still get its status. */
 static bool has_ended(const process *p) {
     siginfo_t info = {0};
     return waitid(P_PID, (id_t)p->pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
 }
 
-/* False if cancelled. A server that the program started may hold its streams open, so their end is not awaited. */
+/* Feeds and drains the streams until the program exits. Returns false if cancelled. It does not wait for the streams to
+ * close, because a server that the program started, such as adb's, may hold them open. */
 static bool serve(process *p) {
     while (p->streams[STDOUT_FILENO].fd >= 0 || p->streams[STDERR_FILENO].fd >= 0) {
         if (p->io->keep_going && !p->io->keep_going(p->io->user, p->bytes_sent)) return false;

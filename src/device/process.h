@@ -1,4 +1,4 @@
-/* Runs another program to its end, serving its three streams as they become ready. */
+/* Runs a child process to completion, feeding its standard input and reading its output and errors as they come. */
 #ifndef HX_DEVICE_PROCESS_H
 #define HX_DEVICE_PROCESS_H
 
@@ -19,7 +19,7 @@ typedef struct hx_process_io {
     bool (*keep_going)(void *user, uint64_t bytes_sent);
 } hx_process_io;
 
-/* `arguments` ends with NULL, and its first is looked for on PATH. Any callback may be NULL. */
+/* `arguments` ends with NULL, and arguments[0] is looked up on PATH. Any callback may be NULL. */
 hx_status hx_process_run(const char *const *arguments, const hx_process_io *io, bool *out_succeeded, hx_error *error);
 
 #endif

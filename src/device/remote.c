@@ -8,7 +8,8 @@
 #include "hxp/program_file.h"
 #include "runtime/program.h"
 
-/* The runner reads a partition's constants from its context, so the file leaves them out. */
+/* Marks the constants of NPU partitions to be left out of the file, since each partition's context already holds
+ * them. */
 static bool leave_out_constants(const hx_graph *graph, hx_table *recoverable) {
     for (size_t n = 0; n < graph->node_count; n++) {
         const hx_graph *body = hx_partition_body(graph->nodes[n]);
@@ -21,7 +22,8 @@ static bool leave_out_constants(const hx_graph *graph, hx_table *recoverable) {
     return true;
 }
 
-/* A tapped method has other outputs than those that its note describes. */
+/* Drops the notes on batch axes. They describe the original outputs, and a method with tapped tensors has different
+ * ones. */
 static bool leave_out_batch_notes(hx_arena *arena, const hx_module *module, hx_module *sent) {
     memset(&sent->notes, 0, sizeof sent->notes);
     for (size_t i = 0; i < module->notes.count; i++) {
@@ -32,8 +34,8 @@ static bool leave_out_batch_notes(hx_arena *arena, const hx_module *module, hx_m
     return true;
 }
 
-/* The method alone, with every output a plain one, so that `run` writes them all whole. It has no CPU twin to fall back
- * on, which would be measured in the NPU's place. */
+/* Writes a program that holds only this method. Its outputs lose their flags, so that `run` writes each of them in
+ * full. The CPU twin is left out, because falling back on it would measure the CPU instead of the NPU. */
 static hx_status write_program(hx_arena *arena, const hx_module *module, size_t index, const char *path,
                                hx_error *error) {
     hx_method method = module->methods.items[index];
@@ -75,7 +77,8 @@ static hx_status run_in(hx_arena *arena, hx_device_remote *r, const hx_module *m
     bool has_inputs = method->graph->input_count > 0;
     if (has_inputs) HX_TRY(stage_inputs(r, arena, method, samples, error));
 
-    /* A kind of its own, so that many tapped programs do not push the user's out of the device's cache. */
+    /* The program has its own bundle kind, so that the many tapped programs do not evict the user's programs from the
+     * device's cache. */
     const hx_word command[] = {{"run"},     {program, HX_WORD_FILE, "compared"},
                                {"-o"},      {results, HX_WORD_OUTPUT, "output"},
                                {"--input"}, {r->inputs, HX_WORD_FOLDER, "input"}};

@@ -1,21 +1,21 @@
-/* A device as the debugger's other machine: each method that it is given becomes a program, and a `run` there. */
+/* Lets the debugger run methods on a device. Each method is saved as a program, and run there by `hexcast-run run`. */
 #ifndef HX_DEVICE_REMOTE_H
 #define HX_DEVICE_REMOTE_H
 
-#include "verify/execution.h"
 #include "device/device.h"
+#include "verify/execution.h"
 
 typedef struct hx_device_remote {
     hx_remote remote;
     hx_device *device;
-    hx_words flags; /* for every run */
+    hx_words flags; /* the arguments that every run gets, such as --threads */
 
-    const hx_samples *staged; /* the samples that are in `inputs` */
+    const hx_samples *staged; /* the samples that were last written to the local folder `inputs` */
     const char *inputs;
     int staged_count;
 } hx_device_remote;
 
-/* It may not move, and lasts as long as the device. */
+/* Do not copy or move `*remote` afterwards. It stays valid until the device is closed. */
 hx_status hx_device_remote_init(hx_device_remote *remote, hx_device *device, const hx_custom_ops *custom_ops,
                                 int threads, hx_error *error);
 

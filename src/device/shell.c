@@ -12,7 +12,7 @@
 /* A script's output starts after this mark, since a login may print anything before it. */
 #define OUTPUT_MARK '\001'
 
-/* What a client or a script may print, and what the user can do about it. The first match wins. */
+/* Text that adb, ssh or a script may print on failure, with advice for the user. The first match wins. */
 static const struct {
     const char *symptom, *advice;
 } remedies[] = {
@@ -42,7 +42,7 @@ typedef struct exchange {
     char step[128];
     uint64_t done, total;
     hx_error relayed;
-    char complaints[1024]; /* the first lines of standard error that were not ours */
+    char complaints[1024]; /* the first lines of standard error that are not relay messages (relay.h) */
 } exchange;
 
 static bool add_words(hx_shell *shell, const char *const *words) {
@@ -210,8 +210,8 @@ static hx_status explain_failure(const exchange *e, bool connection_held, hx_err
     return e->relayed.code != HX_OK ? e->relayed.code : HX_IO_ERROR;
 }
 
-/* A client's own exit status cannot tell a failed script from a lost connection, so the script reports its own. What it
- * creates holds weights or data, and is private. */
+/* Wraps a script so that it reports its own exit status, because the status of adb or ssh cannot tell a failed script
+ * from a lost connection. The umask keeps the files that it creates private, since they hold weights or data. */
 static void wrap_script(const hx_buffer *text, hx_buffer *command) {
     hx_buffer wrapped = {.host = command->host};
     hx_buffer_printf(&wrapped,

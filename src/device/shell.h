@@ -12,7 +12,7 @@
 typedef struct hx_shell {
     hx_arena *arena;
     const char *address;
-    HX_LIST(const char *) client; /* the command that runs a script, less the script */
+    HX_LIST(const char *) client; /* the adb or ssh command line, to which a script is appended */
     hx_scratch *socket_folder;    /* of ssh's shared connection; NULL for adb */
     const char *socket;
     bool has_answered;
@@ -23,7 +23,7 @@ typedef struct hx_shell {
 hx_status hx_shell_open(hx_shell *shell, hx_arena *arena, const char *address, const char *adb_server, hx_error *error);
 void hx_shell_close(hx_shell *shell);
 
-/* Adds a space and then the word, quoted so that it is nothing but text. */
+/* Appends a space and then `word`, quoted so that the shell interprets none of its characters. */
 void hx_shell_quote(hx_buffer *script, const char *word);
 /* Adds a command that sets a variable. */
 void hx_shell_assign(hx_buffer *script, const char *variable, const char *value);
@@ -32,11 +32,12 @@ typedef struct hx_script {
     const char *step; /* shown as progress, and named if it fails; as in "Pushing the program" */
     const hx_piece *input;
     size_t input_count;
-    hx_buffer *output;           /* either of these may take its standard output */
-    hx_output_file *output_file; /* left for the caller to commit */
+    hx_buffer *output;           /* standard output goes to this buffer, if it is not NULL */
+    hx_output_file *output_file; /* or to this file, which the caller then commits */
 } hx_script;
 
-/* Succeeds if the script exits with 0. What hexcast-run relays reaches the host, and its error becomes the result. */
+/* Runs `text`, and succeeds if it exits with 0. The logs and progress that hexcast-run relays go to the hx_host, and an
+ * error that it relays becomes this function's error. */
 hx_status hx_shell_run(hx_shell *shell, const hx_buffer *text, const hx_script *script, hx_error *error);
 
 #endif

@@ -1,4 +1,5 @@
-/* The readers that need a third-party library, behind pointers that are NULL in hexcast-run. */
+/* The file readers that need a third-party library. They are called through pointers, which are NULL in hexcast-run, so
+ * that it links no such library. */
 #ifndef HX_FORMATS_FORMATS_H
 #define HX_FORMATS_FORMATS_H
 
@@ -6,10 +7,10 @@
 #include "hexcast/image.h"
 
 typedef struct hx_data_formats {
-    /* Adds the members of the file's mapping to its tensors. */
+    /* Parses the mapped file as a .npz, and adds its arrays to the file's tensors. */
     hx_status (*parse_npz)(hx_tensor_file *file, hx_error *error);
-    /* Whether images can feed the input, and how many of them one call takes. The options, here and below, come from
-     * hx_image_recipe. */
+    /* Checks that images can feed this input, and gives how many images one call takes. Here and in read_image,
+     * `options` is the result of hx_image_recipe. */
     hx_status (*plan_images)(const hx_tensor_info *input, const hx_image_options *options, int64_t *out_batch,
                              hx_error *error);
     /* Fills one image's part of the input. Errors name the path. */
@@ -21,7 +22,7 @@ extern const hx_data_formats hx_plain_formats; /* .safetensors and .npy */
 extern const hx_data_formats hx_all_formats;   /* also .npz and images; part of the compiler library */
 
 hx_type hx_info_type(const hx_tensor_info *info);
-/* For an input that is shaped like an image or a batch of them, the axis of its 1 or 3 channels. Else -1. */
+/* Returns the axis of the 1 or 3 channels if the input is shaped like an image or a batch of images, and else -1. */
 int hx_channel_axis(const hx_tensor_info *input);
 
 #endif

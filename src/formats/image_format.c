@@ -11,7 +11,8 @@ static const struct signature {
     SIGNATURE("\xFF\xD8\xFF", HX_IMAGE_JPEG),
     SIGNATURE("\x89PNG\r\n\x1A\n", HX_IMAGE_PNG),
     SIGNATURE("RIFF????WEBP", HX_IMAGE_WEBP),
-    SIGNATURE("BM?????????????\0\0\0", HX_IMAGE_BMP), /* the small size of its header tells it from text */
+    /* the zeros are the high bytes of the header's size, and rule out text */
+    SIGNATURE("BM?????????????\0\0\0", HX_IMAGE_BMP),
     SIGNATURE("GIF87a", HX_IMAGE_OTHER),
     SIGNATURE("GIF89a", HX_IMAGE_OTHER),
     SIGNATURE("II*\0", HX_IMAGE_OTHER), /* TIFF, and most cameras' raw files */

@@ -52,7 +52,7 @@ const char *hx_json_next_key(hx_json_reader *reader, size_t index) {
     return expect(reader, ':') ? key : NULL;
 }
 
-/* The UTF-16 unit that "\uXXXX" stands for, or -1. */
+/* Reads "\uXXXX" and returns its UTF-16 code unit, or -1 if no such escape is at the cursor. */
 static int32_t read_unit(hx_json_reader *reader) {
     if (reader->end - reader->at < 6 || memcmp(reader->at, "\\u", 2) != 0) return -1;
     int32_t unit = 0;
@@ -65,7 +65,8 @@ static int32_t read_unit(hx_json_reader *reader) {
     return unit;
 }
 
-/* The code point of the escape at the cursor. -1 if there is none, and 0 if a C string cannot hold it. */
+/* Reads the escape at the cursor and returns its code point. Returns -1 if it is malformed, and 0 for NUL or an
+ * unpaired surrogate, which a UTF-8 C string cannot hold. */
 static int32_t read_escape(hx_json_reader *reader) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
     char letter = reader->at[1];
@@ -95,7 +96,7 @@ const char *hx_json_read_string(hx_json_reader *reader) {
     if (length >= available) return give_up(reader);
 
     const char *close = reader->at + length;
-    char *text = HX_NEW(reader->arena, char, length + 1); /* no escape is shorter than its meaning */
+    char *text = HX_NEW(reader->arena, char, length + 1); /* unescaping never makes a string longer */
     if (!text) return give_up_for_memory(reader);
     for (char *out = text; reader->at < close;) {
         if ((unsigned char)*reader->at < ' ') return give_up(reader);

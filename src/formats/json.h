@@ -6,12 +6,12 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 
-/* The caller asks for what it expects next. The first surprise sets `failed` and leaves `at` there; later calls then
- * give empty results, so readers check once. */
+/* A pull parser: the caller asks for the token that it expects next. The first mismatch sets `failed` and leaves `at`
+ * at the mismatch. Later calls then return empty results, so the caller needs to check only once, at the end. */
 typedef struct hx_json_reader {
     hx_arena *arena;
     const char *at, *end;
-    bool is_from_python; /* Infinity and NaN are numbers, and what a C string cannot hold becomes '?' */
+    bool is_from_python; /* accept Infinity and NaN, and turn NUL or an unpaired surrogate into '?' */
     bool failed, out_of_memory, too_deep;
 } hx_json_reader;
 
@@ -27,7 +27,8 @@ const char *hx_json_read_word(hx_json_reader *reader);
 /* A whole number that is not negative. */
 int64_t hx_json_read_count(hx_json_reader *reader);
 void hx_json_skip_value(hx_json_reader *reader);
-/* Whether a container may lie inside `depth` others. If not, sets `too_deep`, which hx_json_fail_nesting explains. */
+/* Whether an array or object is allowed at this nesting depth. If not, it sets `too_deep`, and the caller should fail
+ * with hx_json_fail_nesting. */
 bool hx_json_may_nest(hx_json_reader *reader, int depth);
 hx_status hx_json_fail_nesting(hx_error *error);
 

@@ -10,11 +10,11 @@
 #include "base/limits.h"
 #include "formats/json.h"
 
-enum { MOST_SEARCHED = 16 }; /* an object with more members gets a table */
+enum { MOST_SEARCHED = 16 }; /* an object with more members than this gets a hash table */
 
 typedef struct parser {
     hx_json_reader reader;
-    HX_LIST(hx_json) pending; /* the items so far of every container that is open */
+    HX_LIST(hx_json) pending; /* a stack of the items read so far, of all containers that are still open */
 } parser;
 
 bool hx_parse_real(const char *text, double *out) {
@@ -131,7 +131,7 @@ static const hx_json *unless_null(const hx_json *json) { return hx_json_is(json,
 const hx_json *hx_json_member(const hx_json *object, const char *key) {
     if (!hx_json_is(object, HX_JSON_OBJECT)) return NULL;
     if (object->by_key) return unless_null(hx_table_get_text(object->by_key, key));
-    for (size_t i = object->count; i-- > 0;) /* of two with one key, the last counts */
+    for (size_t i = object->count; i-- > 0;) /* if a key is repeated, the last one wins */
         if (strcmp(object->items[i].key, key) == 0) return unless_null(&object->items[i]);
     return NULL;
 }

@@ -21,32 +21,33 @@ typedef enum hx_json_kind {
 typedef struct hx_json {
     hx_json_kind kind;
     uint32_t count;  /* of an array's items or an object's members */
-    const char *key; /* of a member */
+    const char *key; /* set if this value is a member of an object */
     union {
-        int64_t integer; /* a bool's too; one out of range saturates */
+        int64_t integer; /* also holds a bool; a number out of range saturates */
         double real;
         const char *text;
         const struct hx_json *items;
     };
-    const hx_table *by_key; /* of a large object */
+    const hx_table *by_key; /* an index of the members; only large objects have one */
 } hx_json;
 
-/* As strtod, whatever the decimal point of the application's locale. False unless the whole text is a number. */
+/* Like strtod, but the decimal point is '.' in every locale. Returns false unless the whole text is a number. */
 bool hx_parse_real(const char *text, double *out);
 
 hx_status hx_json_parse(hx_arena *arena, const void *text, size_t size, const hx_json **out_root, hx_error *error);
-/* Without spaces, and so that Python reads the same values back. */
+/* Writes a tree as compact JSON, from which Python reads back the same values. */
 void hx_json_print(hx_buffer *out, const hx_json *json);
 
-/* All of these take NULL, or a value of another kind, and then give NULL, zero or "". They give a null as NULL. */
+/* The accessors accept NULL or a value of the wrong kind, and then return NULL, zero or "". A JSON null is returned as
+ * NULL. */
 static inline bool hx_json_is(const hx_json *json, hx_json_kind kind) { return json && json->kind == kind; }
 const hx_json *hx_json_member(const hx_json *object, const char *key);
 const hx_json *hx_json_item(const hx_json *array, size_t index);
 size_t hx_json_length(const hx_json *array);
 const char *hx_json_text(const hx_json *text);
-/* Of a bool too. */
+/* Also converts a bool. */
 int64_t hx_json_int(const hx_json *number);
-/* Of an integer too, and of a text such as "-Infinity". */
+/* Also converts an integer, or a string such as "-Infinity". */
 double hx_json_real(const hx_json *number);
 
 #endif

@@ -1,4 +1,5 @@
-/* The format: the header's length in 8 bytes, a JSON header, and then the data, which its offsets count from. */
+/* A .safetensors file is the header's length in 8 bytes, a JSON header, and the data. The header's offsets count from
+ * the start of the data. */
 #include "formats/safetensors.h"
 
 #include <string.h>
@@ -111,7 +112,7 @@ hx_status hx_safetensors_parse(hx_tensor_file *file, const uint8_t *data, size_t
     return HX_OK;
 }
 
-/* The format allows no gaps, so wider elements go first to keep all of them aligned. */
+/* The format allows no gaps between tensors. Placing those with wider elements first keeps every tensor aligned. */
 static void lay_out(hx_saved_tensor *tensors, size_t count) {
     uint64_t position = 0;
     for (size_t width = sizeof(double); width > 0; width /= 2) {

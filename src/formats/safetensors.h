@@ -8,7 +8,7 @@
 typedef struct hx_saved_tensor {
     const char *name;
     hx_type type;
-    uint64_t position; /* in the file, of its next piece */
+    uint64_t position; /* the file offset at which the tensor's next piece is written */
 } hx_saved_tensor;
 
 /* One member of the header's "__metadata__". */
@@ -16,9 +16,9 @@ typedef struct hx_metadata {
     const char *key, *text;
 } hx_metadata;
 
-/* The JSON array of the files that this one was converted from, for a device. */
+/* The metadata key under which a file that was converted for a device lists its original files, as a JSON array. */
 #define HX_STAGED_FROM_KEY "hexcast.staged_from"
-/* The sum of hx_tensor_checksum over all tensors, in hexadecimal. */
+/* The metadata key of the checksum: the sum of hx_tensor_checksum over all tensors, in hexadecimal. */
 #define HX_CHECKSUM_KEY "hexcast.checksum"
 
 uint64_t hx_tensor_checksum(const char *name, const hx_type *type, const void *data);
@@ -29,14 +29,15 @@ hx_status hx_safetensors_parse(hx_tensor_file *file, const uint8_t *data, size_t
 /* Opens the file, writes the header and sets each position. Once every tensor is whole, commit the file. */
 hx_status hx_safetensors_begin(const hx_host *host, hx_output_file *file, const char *path, hx_saved_tensor *tensors,
                                size_t count, hx_error *error);
-/* The same for a file that is open, and with metadata unless that has no text. On failure the file is discarded. */
+/* Like hx_safetensors_begin, for a file that is already open. The metadata is written unless its text is NULL. On
+ * failure the file is discarded. */
 hx_status hx_safetensors_write_header(const hx_host *host, hx_output_file *file, hx_saved_tensor *tensors, size_t count,
                                       hx_metadata metadata, hx_error *error);
 
 void hx_safetensors_append(hx_output_file *file, hx_saved_tensor *tensor, const void *data, size_t bytes);
-/* Extends a tensor along an axis other than its first. Both the tensor and the `data_bytes` of `data` consist of
- * `pieces` equal parts, one for each index of the axes before that one. Each part of the tensor gets the first
- * `piece_bytes` of its part of the data. */
+/* Appends along an axis other than the first. For example, appending [2,4,8] to a tensor of [2,12,8] along axis 1
+ * writes 2 `pieces`, one for each index of the axes before it. `data` and the tensor are both split into `pieces` equal
+ * parts, and the first `piece_bytes` of each part of `data` are appended to the same part of the tensor. */
 void hx_safetensors_append_pieces(hx_output_file *file, hx_saved_tensor *tensor, const void *data, size_t data_bytes,
                                   size_t pieces, size_t piece_bytes);
 

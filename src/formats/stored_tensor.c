@@ -32,7 +32,8 @@ static void gather(const hx_stored_tensor *tensor, size_t first, size_t count, u
 static hx_status store_real(double value, hx_dtype dtype, void *out, size_t index, hx_error *error) {
     hx_store_real(dtype, out, index, value);
     double stored = hx_load_real(dtype, out, index);
-    /* A mask of the lowest float may become -inf in a narrower type, and means the same. */
+    /* Overflow to -inf is allowed: an attention mask filled with the lowest float32 means the same as -inf in
+     * float16. */
     if (hx_dtype_is_float(dtype) ? stored != INFINITY || value == INFINITY : stored == value) return HX_OK;
     return hx_fail(error, HX_BAD_INPUT, "it holds %g, which %s cannot", value, hx_dtype_name(dtype));
 }

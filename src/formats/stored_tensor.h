@@ -9,7 +9,7 @@
 typedef struct hx_stored_tensor {
     const char *name; /* empty in a .npy */
     hx_type type;
-    const char *unreadable; /* what it holds, if that is no plain number; nothing but the name is then set */
+    const char *unreadable; /* if not NULL, describes an unsupported element type, and only `name` is valid */
     bool is_unsigned;       /* with HX_I32 or HX_I64: the unsigned type of that width, which hx_dtype lacks */
     bool big_endian, column_major;
     const uint8_t *data; /* of any alignment */
@@ -18,7 +18,7 @@ typedef struct hx_stored_tensor {
 typedef struct hx_tensor_file {
     hx_arena arena;
     hx_blob *mapping;
-    HX_LIST(hx_blob *) unpacked; /* what holds the members of an archive */
+    HX_LIST(hx_blob *) unpacked; /* the memory of the members that were inflated from a .npz */
     HX_LIST(hx_stored_tensor) tensors;
     const char *staged_from, *checksum; /* the metadata that safetensors.h describes, or NULL */
 } hx_tensor_file;
@@ -28,7 +28,8 @@ typedef struct hx_tensor_file {
 hx_status hx_stored_read(const hx_stored_tensor *tensor, size_t first, size_t count, hx_dtype dtype, void *out,
                          hx_error *error);
 
-/* Checks that the tensor can be a weight of this type: the same shape, and floats just where that has floats. */
+/* Checks that the tensor can replace a weight of this type. The shapes must be equal, and both must be floats or
+ * neither. */
 hx_status hx_stored_check_like(const hx_stored_tensor *tensor, const hx_type *type, hx_error *error);
 
 #endif

@@ -8,7 +8,8 @@
 
 #define WORKER_NAME "hexcast-qnn-worker"
 
-/* Where the libraries lie under a folder that the user names: in it, in an SDK, or in the wheel. */
+/* Where the libraries may be, relative to a folder that the user names: the folder itself, a QAIRT SDK's folder for
+ * this processor, or the wheel's folder. */
 static const char *const library_places[] = {
     ".",
 #if defined(__x86_64__)

@@ -1,4 +1,5 @@
-/* Uncompressed BMP, of any depth. The format has no library of its own: Pillow too reads it by itself. */
+/* Decodes uncompressed BMP of any bit depth. There is no standard library for BMP, and Pillow too has its own
+ * reader. */
 #include "base/number.h"
 #include "formats/decoders/pixels.h"
 #include "formats/decoders/zip.h"
@@ -12,10 +13,10 @@ typedef struct bitmap {
     int64_t width, height; /* rows run upwards, unless the height is negative */
     unsigned bits, compression;
     uint64_t rows_offset, palette_offset, palette_count, palette_entry_bytes;
-    uint32_t masks[HX_RGB]; /* for over 8 bits */
+    uint32_t masks[HX_RGB]; /* the bits of each colour, used if a pixel has more than 8 bits */
 } bitmap;
 
-/* Zero past the end. */
+/* Reads a little-endian field of the file. Returns zero for a field beyond the end. */
 static uint32_t field(const bitmap *b, size_t offset, size_t bytes) {
     return offset + bytes <= b->size ? (uint32_t)hx_little_endian(b->file + offset, bytes) : 0;
 }

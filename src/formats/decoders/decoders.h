@@ -1,4 +1,4 @@
-/* The members of hx_all_formats. formats.h gives their contracts. */
+/* The readers that hx_all_formats points to. They are documented in formats.h. */
 #ifndef HX_FORMATS_DECODERS_DECODERS_H
 #define HX_FORMATS_DECODERS_DECODERS_H
 

@@ -12,7 +12,7 @@ typedef struct bytes {
     bool little_endian;
 } bytes;
 
-/* Zero past the end. */
+/* Reads an unsigned number of `width` bytes. Returns zero for a number beyond the end. */
 static size_t read_number(bytes in, size_t offset, size_t width) {
     if (offset > in.size || width > in.size - offset) return 0;
     size_t number = 0;

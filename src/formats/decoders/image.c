@@ -16,7 +16,7 @@ typedef struct frame {
     bool channels_last;
 } frame;
 
-/* It has no channels if the input is no image. */
+/* Returns a frame with 0 channels if the input is not shaped like an image. */
 static frame frame_of(const hx_tensor_info *input) {
     int axis = hx_channel_axis(input);
     if (axis < 0) return (frame){0};
@@ -53,14 +53,15 @@ hx_status hx_images_plan(const hx_tensor_info *input, const hx_image_options *op
     return check_options(input, f, options, error);
 }
 
-/* In place, with Pillow's weights. */
+/* Converts RGB pixels to grey in place, with Pillow's weights. */
 static void make_grey(uint8_t *pixels, size_t count) {
     const uint8_t *rgb = pixels;
     for (size_t i = 0; i < count; i++, rgb += HX_RGB)
         pixels[i] = (uint8_t)((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16);
 }
 
-/* Halves round to even, as in Python. Where the picture is too small, the odd row of padding goes last. */
+/* Where a centre crop starts. Halves round to even, as in Python. If the picture is smaller than the crop, the start is
+ * negative, and an odd amount of padding puts the extra row at the end. */
 static int64_t crop_start(int64_t length, int64_t crop) {
     return length >= crop ? (int64_t)nearbyint((double)(length - crop) / 2) : -((crop - length) / 2);
 }
@@ -92,7 +93,8 @@ static extent scaled_extent(const hx_picture *picture, frame f, const hx_image_o
 }
 
 static bool resize_and_crop(hx_arena *arena, hx_picture *picture, extent scaled, extent crop) {
-    /* Each pass rounds, so the order shows in the result. This is Pillow's. */
+    /* The horizontal and vertical passes each round to 8 bits, so their order affects the result. This order is
+     * Pillow's. */
     int64_t rows_lost = picture->height - scaled.height, columns_lost = picture->width - scaled.width;
     bool rows_first = rows_lost > 0 && rows_lost > 2 * columns_lost;
     if (rows_first && !resample_rows(arena, picture, scaled.height, crop.height)) return false;

@@ -29,7 +29,8 @@ static void fail(j_common_ptr jpeg) {
     longjmp(d->escape, 1);
 }
 
-/* After most warnings, libjpeg makes up the pixels that it lacks. These few are oddities of sound files. */
+/* After most warnings libjpeg invents the pixels that are missing, so those count as errors. The few listed here also
+ * occur in undamaged files. */
 static void take_message(j_common_ptr jpeg, int level) {
     int code = jpeg->err->msg_code;
     bool is_harmless = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM ||

@@ -23,8 +23,9 @@ static inline hx_picture hx_picture_transposed(hx_picture p) {
 /* The picture as a viewer shows it, by the EXIF orientation in the JPEG, PNG or WebP file that it came from. */
 hx_picture hx_picture_upright(hx_picture picture, const uint8_t *file, size_t file_size);
 
-/* Columns `first` up to `first + count` of the picture as it would be at `width`, by Pillow's antialiased bilinear
- * filter, bit for bit. Those that lie outside it are black. False when out of memory. */
+/* Scales the picture horizontally to `width`, and keeps only `count` columns starting at `first`. Columns outside the
+ * scaled picture are black. The result equals that of Pillow's antialiased bilinear filter, bit for bit. Returns false
+ * when out of memory. */
 bool hx_picture_resample(hx_arena *arena, hx_picture *picture, int64_t width, int64_t first, int64_t count);
 
 #endif

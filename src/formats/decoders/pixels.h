@@ -14,10 +14,10 @@ typedef struct hx_pixels {
 /* The pixels are allocated in `arena`. A truncated or corrupt file is an error. */
 typedef hx_status hx_decode_fn(hx_arena *arena, const uint8_t *file, size_t size, hx_pixels *out, hx_error *error);
 
-hx_decode_fn hx_decode_image; /* chooses one of the others by the file's contents */
+hx_decode_fn hx_decode_image; /* calls one of the decoders below, chosen by the file's contents */
 hx_decode_fn hx_decode_jpeg, hx_decode_png, hx_decode_webp, hx_decode_bmp;
 
-/* For the decoders. This holds the size to the limit, and allocates. */
+/* Allocates the pixels for a decoder, after checking the image's size against the limit. */
 hx_status hx_pixels_create(hx_arena *arena, int64_t width, int64_t height, hx_pixels *out, hx_error *error);
 hx_status hx_fail_damaged_image(const char *detail, hx_error *error);
 

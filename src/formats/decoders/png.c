@@ -19,7 +19,7 @@ static void fail(png_structp png, const char *detail) {
     png_longjmp(png, 1);
 }
 
-/* Warnings are about metadata. Damage to any chunk fails its checksum, which is an error. */
+/* libpng's warnings concern only metadata, and are ignored. A damaged chunk fails its checksum, which is an error. */
 static void ignore_warning(png_structp png, const char *detail) { (void)png, (void)detail; }
 
 static void *allocate(png_structp png, png_alloc_size_t size) {

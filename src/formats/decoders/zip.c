@@ -47,7 +47,8 @@ static hx_status find_directory(hx_span bytes, uint64_t *out_offset, uint64_t *o
     for (size_t comment = 0; !end && comment <= UINT16_MAX && comment + END_SIZE <= bytes.size; comment++) {
         at = bytes.size - END_SIZE - comment;
         end = record_at(bytes, at, END_SIZE, "PK\5\6");
-        /* A file that is cut short may still hold the end of an archive within it. */
+        /* A truncated file may still hold the end record of a nested archive. The true record's comment ends the
+         * file. */
         if (end && hx_little_endian(end + 20, 2) != comment) end = NULL;
     }
     if (!end)
@@ -68,7 +69,8 @@ static hx_status find_directory(hx_span bytes, uint64_t *out_offset, uint64_t *o
     return *out_count <= bytes.size / DIRECTORY_HEADER_SIZE ? HX_OK : damaged_directory(error);
 }
 
-/* Numbers too large for the header are all ones there, and follow in an extra field. */
+/* In zip64, a size or offset too large for the header has all bits set there, and its real value is in an extra
+ * field. */
 static bool widen_entry(hx_zip_entry *entry, const uint8_t *extra, size_t size) {
     while (size >= 4) {
         size_t length = hx_little_endian(extra + 2, 2);
@@ -125,7 +127,8 @@ static size_t common_folder_length(const hx_zip *zip) {
     return length;
 }
 
-/* Entries may overlap, or be archives themselves, so all that are ever listed count against the outermost file. */
+/* Guards against zip bombs. Entries may overlap or be archives themselves, so the sizes of all entries at every level
+ * are added up and compared with the size of the outermost file. */
 static hx_status check_expansion(const hx_zip *zip, hx_error *error) {
     hx_unpacked *owner = zip->owner;
     if (!owner->file_size) owner->file_size = zip->bytes.size;
@@ -179,7 +182,7 @@ static hx_status damaged_entry(const hx_zip_entry *entry, const char *fault, hx_
 static void *zlib_allocate(void *host, unsigned count, unsigned size) { return hx_alloc(host, count, size); }
 static void zlib_free(void *host, void *memory) { hx_free(host, memory); }
 
-/* Replaces the packed bytes with what they stand for. */
+/* Inflates `*bytes`, and points `*bytes` at the result. */
 static hx_status inflate_entry(hx_unpacked *owner, const hx_zip_entry *entry, hx_span *bytes, hx_error *error) {
     if (entry->size / MAX_DEFLATE_RATIO > bytes->size) return damaged_entry(entry, "has an impossible size", error);
     bool spills = owner->saves_memory && entry->size > CHUNK_SIZE;

@@ -25,7 +25,7 @@ static bool is_number(const char *word) {
 
 static bool is_flag(const char *word) { return word[0] == '-' && word[1] && !is_number(word); }
 
-/* Takes the flag at the cursor and its values. */
+/* Parses the flag at the cursor, with its values, and moves the cursor past them. */
 static hx_status parse_flag(cli_context *cli, char ***cursor, hx_error *error) {
     const char *word = *(*cursor)++, *equals = strchr(word, '=');
     const hx_option *option;

@@ -1,4 +1,4 @@
-/* Times one call of a method. Every call starts from the same state, which is restored outside the timing. */
+/* The `bench` command. It times calls of one method, and restores the state before each, outside the timing. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -14,7 +14,8 @@ typedef struct timing {
     double min_ms, median_ms, p99_ms, peak_rss_mb;
 } timing;
 
-/* Floats lie in 0..1. Booleans are true, as in a mask that hides nothing, and integers are 0, a valid index. */
+/* Invents an input when the user gives none. Floats are random in 0..1. Booleans are true, as in a mask that hides
+ * nothing. Integers are 0, which is always a valid index. */
 static void make_up_input(const hx_tensor_info *info, void *data) {
     size_t count = info->bytes / hx_dtype_size(info->dtype);
     for (uint64_t i = 0; i < count; i++) {
@@ -47,7 +48,7 @@ static int compare_times(const void *a, const void *b) {
 }
 
 static hx_status measure(cli_context *cli, cli_model *model, timing *out, hx_error *error) {
-    /* The emulator is slow and its times mean nothing, so it is spared the repeats. */
+    /* The emulator is slow and its times say nothing about a device, so it gets no warm-up and may run just once. */
     bool is_emulated = hx_program_engine(model->program) == HX_ENGINE_EMULATOR;
     size_t asked = (size_t)cli->settings.runs;
     size_t least = asked ? asked : is_emulated ? 1 : MIN_RUNS, most = asked ? asked : MAX_RUNS;
@@ -62,7 +63,8 @@ static hx_status measure(cli_context *cli, cli_model *model, timing *out, hx_err
         double elapsed_ms;
         HX_TRY(hx_progress(&cli->host, "Timing", times.count, asked, error));
         HX_TRY(time_call(model, &elapsed_ms, error));
-        if (times.count + 1 == least) out->peak_rss_mb = cli_peak_rss_mb(); /* before the list of times adds to it */
+        /* Peak memory is read early, so that the growing list of times is not counted. */
+        if (times.count + 1 == least) out->peak_rss_mb = cli_peak_rss_mb();
         if (!HX_PUSH(&cli->arena, &times, elapsed_ms)) return hx_fail_memory(error);
     } while (times.count < least || (times.count < most && hx_now_ms() < end_ms));
 

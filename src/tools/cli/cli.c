@@ -94,13 +94,13 @@ int cli_main(const cli_program *program, int argc, char **argv) {
     cli.settings = (hx_settings){&cli.arena, program->name, .is_runner = program->is_runner};
     cli.host = cli_console_open(&cli.console);
     cli.arena.host = cli.out.host = &cli.host;
-    /* Looked for early, so that an error in an earlier flag is JSON too. */
+    /* Look for --json before parsing, so that an error in an earlier flag is printed as JSON too. */
     for (int i = 1; i < argc; i++) cli.settings.json |= strcmp(argv[i], "--json") == 0;
 
     hx_error error = {0};
     hx_status status = dispatch(&cli, argv + (argc > 0), &error);
     cli_console_clear(&cli.console);
-    /* An interrupt also ends the child processes, whose failure would be no news. */
+    /* Ctrl-C also kills the child processes. Report the interrupt, and not the child's failure that it caused. */
     if (status != HX_OK && cli_console_is_interrupted()) status = hx_fail(&error, HX_CANCELLED, "interrupted");
     if (status != HX_OK && !cli.settings.json) print_result(&cli, NULL);
     if (status == HX_OK) status = print_result(&cli, &error);

@@ -76,7 +76,7 @@ static void draw_line(const char *step, uint64_t done, uint64_t total, double se
 static bool show_progress(void *user, const char *step, uint64_t done, uint64_t total) {
     cli_console *console = user;
     if (!*step || !(console->is_terminal || console->relays)) return !interrupted;
-    /* A step that cannot count may not report again for a long time, so it shows at once. */
+    /* A step with no total may not report again for a long time, so it is drawn at once. */
     double now = hx_now_ms();
     uint64_t step_hash = hx_hash_text(step);
     bool is_due = now - console->start_ms > QUIET_START_MS && now - console->drawn_ms > REDRAW_MS;
@@ -101,7 +101,8 @@ hx_host cli_console_open(cli_console *console) {
     handle(SIGINT, note_interrupt, SA_RESETHAND);
     handle(SIGTERM, note_interrupt, SA_RESETHAND);
     handle(SIGHUP, note_interrupt, 0);
-    /* These two become failed writes. Unlike SIG_IGN, a handler does not pass to child processes. */
+    /* Survive SIGPIPE and SIGXFSZ, so that the write fails with an error instead. A handler is used and not SIG_IGN,
+     * because child processes would inherit SIG_IGN. */
     handle(SIGPIPE, do_nothing, 0);
     handle(SIGXFSZ, do_nothing, 0);
     return (hx_host){.size = sizeof(hx_host), .user = console, .log = show_log, .progress = show_progress};

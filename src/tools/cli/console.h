@@ -6,13 +6,13 @@
 
 typedef struct cli_console {
     bool verbose, is_terminal, line_is_drawn;
-    bool relays; /* to another hexcast, as device/relay.h describes */
+    bool relays; /* messages go to the hexcast that started this process: see device/relay.h */
     double start_ms, drawn_ms;
     uint64_t step_hash;
 } cli_console;
 
-/* The host that reports to this console. From now on, an interrupt cancels the work at its next report of progress,
- * so that it cleans up; a second one ends the process at once. */
+/* Returns an hx_host that logs to this console, and installs signal handlers. The first Ctrl-C cancels the work at its
+ * next progress report, so that it can clean up. A second Ctrl-C ends the process at once. */
 hx_host cli_console_open(cli_console *console);
 bool cli_console_is_interrupted(void);
 void cli_console_error(cli_console *console, hx_status status, const char *message);

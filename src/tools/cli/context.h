@@ -15,10 +15,10 @@ typedef struct cli_context cli_context;
 typedef struct cli_command {
     hx_command id;
     const char *name, *synopsis, *summary, *example;
-    const char *operand; /* what the words that are no flags stand for; NULL if it takes none */
+    const char *operand; /* describes the non-flag arguments, as in "a model (.pt2)"; NULL if there are none */
     bool several_operands;
-    /* Leaves its result in `out`: text, or under --json one object. Text is shown after a failure too.
-     * HX_BAD_ARGUMENT means bad usage. */
+    /* Runs the command, and leaves its result in cli->out: text, or one object under --json. Text is printed even if
+     * the command then fails. HX_BAD_ARGUMENT makes the program exit with 2, for bad usage. */
     hx_status (*run)(cli_context *cli, hx_error *error);
 } cli_command;
 
@@ -26,8 +26,8 @@ typedef struct cli_program {
     const char *name, *summary;
     const cli_command *const *commands; /* ends with NULL */
     const hx_data_formats *formats;
-    bool is_runner;                                      /* it lacks the flags that need the host's libraries */
-    hx_status (*run)(cli_context *cli, hx_error *error); /* optional: in each command's place */
+    bool is_runner;                                      /* true for hexcast-run, which has fewer options */
+    hx_status (*run)(cli_context *cli, hx_error *error); /* if set, is called instead of the command's `run` */
 } cli_program;
 
 struct cli_context {
@@ -40,7 +40,7 @@ struct cli_context {
     hx_buffer out;
     char qnn_wheel[HX_MAX_PATH]; /* the folder of the onnxruntime-qnn wheel, if QNN comes from there; else empty */
     bool missed_threshold;
-    bool runs_pte; /* the program is a .pte's temporary conversion */
+    bool runs_pte; /* the program being run was converted from a .pte, into a temporary file */
 };
 
 #endif

@@ -8,7 +8,7 @@
 #include "runtime/program.h"
 #include "tools/cli/selection.h"
 
-/* On a cache line, as PyTorch's tensors are, so that times compare. */
+/* Buffers are aligned to a cache line, as PyTorch's tensors are, so that timings are comparable with PyTorch's. */
 static void *aligned_buffer(hx_arena *arena, size_t bytes) {
     char *memory = HX_NEW(arena, char, bytes + HX_ALIGNMENT);
     return memory ? memory + -(uintptr_t)memory % HX_ALIGNMENT : NULL;
@@ -126,7 +126,7 @@ const char *cli_engine_phrase(hx_engine engine) {
     return engine == HX_ENGINE_CPU ? "the CPU" : engine == HX_ENGINE_EMULATOR ? "the HTP emulator" : "the NPU";
 }
 
-/* Not getrusage, whose peak carries over from the process that started this one. */
+/* Reads /proc, because the peak that getrusage reports is inherited from the parent process. */
 double cli_peak_rss_mb(void) {
     static const char key[] = "VmHWM:";
     double kilobytes = 0;

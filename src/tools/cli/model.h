@@ -9,24 +9,25 @@
 typedef struct cli_model {
     hx_program *program;
     hx_session *session;
-    double load_ms; /* of both */
+    double load_ms; /* the time to load the program and create the session */
 
     size_t method_index;
     const hx_method_info *method;
     hx_dataset *data; /* NULL without --input */
-    hx_batch batch;   /* set with the data */
+    hx_batch batch;   /* set only if there is `data` */
     void **input_buffers;
     hx_input *inputs;
     hx_output *outputs;
-    void **initial_state; /* from --weights and --state-in: one for each variable, or NULL where it gives none */
+    void **initial_state; /* for each variable, its value from --weights or --state-in, or NULL */
 } cli_model;
 
-/* Close the model whatever the result. */
+/* Loads the program, chooses the method, opens --input and allocates buffers. Close the model even after a failure. */
 hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error);
-/* Its two ends: the program, its session and their variables; and buffers for `method`. */
+/* The first and last steps of cli_model_open, for callers that choose the method themselves. cli_model_load loads the
+ * program, creates the session and sets its variables. cli_model_allocate makes the buffers for `method`. */
 hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error);
 hx_status cli_model_allocate(hx_arena *arena, cli_model *model, hx_error *error);
-/* Opens a file of weights, state or a checkpoint, and looks for damage unless that is turned off. */
+/* Opens a file of weights, state or a checkpoint, and verifies its checksum unless --skip-data-check is given. */
 hx_status cli_open_variables(cli_context *cli, const char *path, hx_tensor_file *out_file, hx_error *error);
 void cli_model_close(cli_model *model);
 
@@ -34,7 +35,7 @@ hx_status cli_model_reset_state(cli_model *model, hx_error *error);
 hx_status cli_model_call(cli_model *model, hx_error *error);
 
 double cli_peak_rss_mb(void);
-/* The engine, to follow "on" in a sentence. */
+/* Names the engine for a message, as in "the HTP emulator". */
 const char *cli_engine_phrase(hx_engine engine);
 
 #endif

@@ -1,5 +1,5 @@
-/* A CPU step is timed by the clock, and charged to the node that leads it. QNN gives only cycles for its ops, so a
- * partition's time is divided among them in proportion. */
+/* Each CPU step is timed, and its time is charged to the step's main node. For NPU ops QNN reports only cycles, so a
+ * partition's time is divided among its ops in proportion to their cycles. */
 #include "tools/cli/profile.h"
 
 #include <stdlib.h>
@@ -15,7 +15,7 @@ typedef struct span {
     const hx_source *source;
     const char *kernel;
     bool on_npu;
-    bool is_divided; /* a partition, whose time the spans after it account for */
+    bool is_divided; /* a partition whose time is counted again, op by op, in the spans that follow it */
     uint64_t cycles;
     double start_ms, ms;
 } span;
@@ -82,7 +82,8 @@ static int longest_call_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-/* Spans that are summed under one name. `total` is the first of them, with the sums in place of its own figures. */
+/* One row of a ranking: all spans of one node or one module. `total` is a copy of the first span, with `ms` and
+ * `cycles` summed over all of them. */
 typedef struct row {
     const char *name;
     span total;
@@ -176,7 +177,8 @@ static void write_table(hx_buffer *out, const char *heading, const ranking *rank
         hx_buffer_printf(out, "%19s%zu more are in --json\n", "", ranked->rows.count - ROWS_SHOWN);
 }
 
-/* Chrome's trace event format. Times are rounded at both ends, so that spans that touch do not overlap. */
+/* Writes Chrome's trace event format. Start and end times are rounded, not durations, so that adjacent spans never
+ * overlap. */
 static hx_status write_trace(const cli_context *cli, const recording *r, hx_engine engine, hx_error *error) {
     hx_buffer out = {.host = &cli->host};
     hx_buffer_printf(&out,

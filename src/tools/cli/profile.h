@@ -4,8 +4,8 @@
 
 #include "tools/cli/model.h"
 
-/* Makes up to `most_calls` more calls, and describes the one of median length. Adds to the context's output: text, or
- * under --json a member for an object that is still open. */
+/* Profiles up to `most_calls` more calls, and describes the call of median duration in cli->out. Under --json, it adds
+ * the member "profile" to the object that the caller has left open. */
 hx_status cli_profile(cli_context *cli, cli_model *model, size_t most_calls, hx_error *error);
 
 #endif

@@ -1,5 +1,7 @@
-/* Calls a method on each sample, and joins the results as the samples were joined. Results go to the file as they
- * come, so memory does not grow with their number, unless the file's header has to wait for a bounded one's length. */
+/* The `run` command. It calls a method on each sample, and concatenates the results the way the samples were
+ * concatenated. Results are streamed to the file, so memory does not grow with the number of calls. The exception is a
+ * bounded result, whose length depends on the data: the file's header needs that length, so all results are held until
+ * the end. */
 #include <string.h>
 
 #include "data/batching.h"
@@ -11,12 +13,12 @@ enum { PREVIEW_VALUES = 6, PREVIEW_FILES = 6 };
 
 typedef struct result {
     const hx_tensor_info *info;
-    hx_batch_axis batch; /* along which calls are joined, and filler is cut; with none, whole calls are joined */
+    hx_batch_axis batch; /* the axis along which calls are joined and padding rows are cut off */
     double preview[PREVIEW_VALUES];
-    size_t kept_count; /* of elements so far, in each of the `batch.outer` pieces */
+    size_t kept_count; /* elements written so far, in each of the `batch.outer` pieces */
     const hx_output *output;
-    int64_t *lengths; /* of a bounded one, for each call */
-    hx_buffer held;   /* all its calls, while the file waits */
+    int64_t *lengths; /* for a bounded result, its length in each call; else NULL */
+    hx_buffer held;   /* the results of all calls, if the file cannot be written until the end */
 } result;
 
 typedef struct run {
@@ -28,7 +30,7 @@ typedef struct run {
     size_t source_count;
     size_t result_count;
     result *results;
-    hx_saved_tensor *saved; /* parallel to the results, with room for as many more */
+    hx_saved_tensor *saved; /* one for each result, followed by room for a `lengths.NAME` tensor for each */
     bool holds_results, is_open;
     hx_output_file file;
 } run;
@@ -36,7 +38,7 @@ typedef struct run {
 static hx_status join_shape(const run *r, const result *output, hx_shape *shape, hx_error *error) {
     int64_t calls = (int64_t)r->samples.count;
     if (output->lengths) {
-        shape->dims[output->info->bounded_axis] = 0; /* each call adds to it */
+        shape->dims[output->info->bounded_axis] = 0; /* keep_results adds each call's length */
     } else if (output->batch.axis >= 0) {
         int64_t *length = &shape->dims[output->batch.axis];
         *length = *length / r->model.batch.rows * r->layout.total_rows;
@@ -100,7 +102,8 @@ static hx_status begin_file(run *r, size_t tensor_count, hx_error *error) {
     return status;
 }
 
-/* Keeps those of a call's values that come first in the joined tensor. Each piece of the call has `count` of them. */
+/* Copies into the preview any of this call's values that are among the first few of the joined tensor. `count` is the
+ * number of real values in each piece of the call. */
 static void keep_preview(result *output, const hx_saved_tensor *saved, size_t count) {
     size_t pieces = (size_t)output->batch.outer, joined_piece = (size_t)hx_shape_count(&saved->type.shape) / pieces;
     size_t call_piece = output->info->bytes / hx_dtype_size(output->info->dtype) / pieces;
@@ -154,7 +157,8 @@ static hx_status save_state(run *r, hx_error *error) {
     return status;
 }
 
-/* Only a method with a batch of one, or with none, has bounded results. So each call of any other result is whole. */
+/* Writes the held calls of one result. A method with bounded results has a batch of 1 or no batch, so no call has
+ * padding rows to cut off. */
 static void write_held(run *r, const result *output, hx_saved_tensor *saved) {
     const hx_shape *shape = &saved->type.shape;
     int axis = output->info->bounded_axis;
@@ -169,7 +173,7 @@ static void write_held(run *r, const result *output, hx_saved_tensor *saved) {
     }
 }
 
-/* With several calls, `lengths.NAME` says how much of a bounded result came from each. */
+/* With several calls, an extra tensor `lengths.NAME` says how much of a bounded result came from each call. */
 static hx_status write_held_results(run *r, hx_error *error) {
     size_t count = r->result_count, calls = r->samples.count;
     for (size_t i = 0; i < r->result_count; i++) {
@@ -192,7 +196,7 @@ static hx_status make_calls(run *r, hx_error *error) {
     for (size_t call = 0; call < r->samples.count; call++) HX_TRY(make_call(r, call, error));
     HX_TRY(hx_progress(&r->cli->host, "Running", r->samples.count, r->samples.count, error));
     if (r->holds_results) HX_TRY(write_held_results(r, error));
-    /* If the results could not be written, their commit is about to say so, and the state must stay as it was. */
+    /* If writing the results failed, the commit will report that, and the state file must be left unchanged. */
     return r->cli->settings.state_out && !r->file.failure ? save_state(r, error) : HX_OK;
 }
 

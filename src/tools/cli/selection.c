@@ -34,7 +34,8 @@ static hx_status try_method(cli_context *cli, const hx_module *module, cli_selec
     return status == HX_BAD_INPUT ? HX_OK : status;
 }
 
-/* A method that only returns constants, as a .pte has for its settings, runs only when it is named. */
+/* Whether a method only returns constants, as those that hold a .pte's settings do. Such a method is never chosen
+ * automatically. */
 static bool is_setting(const hx_graph *graph) {
     return graph->input_count == 0 && graph->node_count == 0 && graph->variable_count == 0;
 }
@@ -82,7 +83,7 @@ hx_status cli_select(cli_context *cli, const hx_module *module, cli_selection *o
     if (cli->settings.method)
         HX_TRY(hx_module_find_method(module, cli->settings.method, &out->index, error));
     else if (hx_module_note(module, HX_LOSS_NOTE) && count == 2)
-        out->index = 1; /* the one that does not train */
+        out->index = 1; /* `forward`, since method 0 is `train` */
     else if (count > 1)
         HX_TRY(choose_by_shape(cli, module, methods, &out->index, error));
     out->method = &methods[out->index];

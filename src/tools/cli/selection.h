@@ -13,7 +13,7 @@ typedef struct cli_selection {
     hx_dataset *data; /* NULL without --input; the caller closes it, after a failure too */
 } cli_selection;
 
-/* The method is the one that --method names, or else the one that the data's shapes fit. */
+/* Chooses the method that --method names, or else the method whose input shapes fit the data, and opens --input. */
 hx_status cli_select(cli_context *cli, const hx_module *module, cli_selection *out, hx_error *error);
 
 #endif

@@ -1,4 +1,5 @@
-/* hexcast-qnn-worker FOLDER SOC_ID: holds Qualcomm's libraries for one SoC, and serves protocol.h to its parent. */
+/* hexcast-qnn-worker FOLDER SOC_ID: loads Qualcomm's libraries for one SoC, and answers its parent's requests. The
+ * protocol is in qnn/protocol.h. */
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
@@ -15,7 +16,7 @@
 
 typedef struct slot {
     hx_qnn_context context;
-    char *request; /* holds the binary */
+    char *request; /* the load request, kept alive because the context's binary lies inside it */
 } slot;
 
 typedef struct server {
@@ -24,7 +25,7 @@ typedef struct server {
     HX_LIST(slot) slots;
     char *request;
     request_reader reader;
-    hx_buffer costs; /* of the latest run */
+    hx_buffer costs; /* the hx_op_cost of each op in the latest run */
     hx_error error;
 } server;
 
@@ -63,7 +64,7 @@ static void send_item(const void *item, size_t bytes) {
     send_bytes(padding, hx_wire_size(bytes) - bytes);
 }
 
-/* What the library has printed must reach the parent before the answer does. */
+/* Flushes first, because whatever QNN printed must reach the parent before the answer does. */
 static void begin_answer(hx_status status, size_t bytes) {
     fflush(NULL);
     send_item(&(hx_wire_header){status, bytes}, sizeof(hx_wire_header));
@@ -75,7 +76,7 @@ static void answer_failure(hx_status status, const hx_error *error) {
     send_item(error->message, bytes);
 }
 
-/* Each of these answers if it succeeds. */
+/* Each serve_ function sends its own answer on success. On failure, serve_request sends the error. */
 
 static hx_status serve_register(server *s) {
     const uint64_t *sizes = TAKE(&s->reader, uint64_t, 2);
@@ -204,7 +205,7 @@ static hx_status serve_execute(server *s) {
     return HX_OK;
 }
 
-/* False if the request could not even be taken in, after which the stream is out of step. */
+/* Serves one request. Returns false if there is no memory to receive it; the stream cannot be read further then. */
 static bool serve_request(server *s) {
     static hx_status (*const handlers[])(server *) = {
         [HX_REQUEST_REGISTER] = serve_register, [HX_REQUEST_VALIDATE] = serve_validate,
@@ -226,7 +227,8 @@ static bool serve_request(server *s) {
     return true;
 }
 
-/* Some releases print their estimates of DDR traffic, and others log them. The parent reads what is printed. */
+/* The parent reads QNN's estimates of DDR traffic from standard output. Some releases of QNN log them instead, so such
+ * log lines are printed here. */
 static void print_figures(const char *line) {
     if (strstr(line, "_bytes=")) puts(line);
 }
@@ -240,7 +242,7 @@ int main(int argc, char **argv) {
     /* Crashes are expected and recovered from, so they leave no core file, and lose no printed line. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     setvbuf(stdout, NULL, _IOLBF, 0);
-    /* Ctrl-C reaches the whole process group. What it means is for the parent to decide. */
+    /* Ctrl-C reaches the whole process group. The worker ignores it, and leaves the parent to decide what to do. */
     signal(SIGINT, SIG_IGN);
 
     server s = {0};

@@ -1,4 +1,4 @@
-/* Takes the items of one request in turn. */
+/* Reads the items of one request, in order. */
 #ifndef HX_TOOLS_QNN_WORKER_READER_H
 #define HX_TOOLS_QNN_WORKER_READER_H
 

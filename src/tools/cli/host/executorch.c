@@ -6,7 +6,7 @@
 #include "import/pte/program.h"
 #include "tools/cli/host/commands.h"
 
-/* What is wrong with a file that cannot be read is for the command to say. */
+/* An unreadable file counts as no .pte, so that the command itself reports the problem. */
 static bool is_pte(cli_context *cli, const char *path) {
     hx_blob *file;
     if (hx_blob_map_file(&cli->host, path, &file, NULL) != HX_OK) return false;
@@ -26,7 +26,7 @@ static hx_status convert(cli_context *cli, const char *program, hx_error *error)
     return cli_show_report(cli, report, NULL, error);
 }
 
-/* The user knows nothing of the temporary program. */
+/* Replaces the temporary program's path in an error with the .pte's, which is the file that the user named. */
 static void rename_in_error(hx_error *error, const char *program, const char *pte) {
     if (strncmp(error->message, program, strlen(program)) != 0) return;
     hx_error cause = *error;

@@ -1,4 +1,5 @@
-/* --device. run, bench and train become the same command to hexcast-run there, with their paths pushed and pulled. */
+/* Implements --device. `run`, `bench` and `train` become the same command for hexcast-run on the device, with input
+ * files pushed before it and output files pulled after it. */
 #include <string.h>
 #include <strings.h>
 
@@ -29,7 +30,7 @@ static hx_status add_flag(remote_run *r, const char *name, const char *value, hx
     return add_word(r, (hx_word){hx_arena_printf(&r->cli->arena, "--%s=%s", name, value)}, error);
 }
 
-/* Images and .npz files, which the runner cannot read, become safetensors here. So does all other data. */
+/* Converts all data to .safetensors files on this machine, since the runner cannot read images or .npz files. */
 static hx_status stage_data(remote_run *r, const hx_given_option *argument, const char **out_folder, hx_error *error) {
     HX_TRY(hx_device_scratch_folder(&r->device, argument->option->name, out_folder, error));
     if (!r->selection.data)
@@ -53,7 +54,7 @@ static hx_status forward(remote_run *r, const hx_given_option *argument, hx_erro
     return add_word(r, path, error);
 }
 
-/* What is wrong with the program, or with data for one of its methods, is found before the device is asked anything. */
+/* Reads the program and its data before connecting, so that a bad file is reported without waiting for the device. */
 static hx_status read_files(remote_run *r, const char *program, hx_error *error) {
     hx_blob *file;
     HX_TRY(hx_blob_map_file(&r->cli->host, program, &file, error));

@@ -10,7 +10,7 @@ enum { MAX_NODES_SHOWN = 20 };
 
 static void write_label(hx_buffer *out, const char *label) { hx_buffer_printf(out, "  %-10s", label); }
 
-/* As in "1.81 G", or with a unit "45.2 MB". */
+/* Prints an amount with a metric prefix: "1.81 G", or with a unit "45.2 MB". */
 static void write_amount(hx_buffer *out, double amount, const char *unit) {
     static const char *const prefixes[] = {"", "k", "M", "G", "T"};
     size_t step = 0;
@@ -103,7 +103,7 @@ static void write_nodes(hx_buffer *out, const char *label, const json_object *no
     if (count > most) hx_buffer_printf(out, "  %10sand %zu more, which `hexcast inspect` lists\n", "", count - most);
 }
 
-/* As the flags that were given. */
+/* Prints the program's image options in the form of flags, such as "--resize 256". */
 static void write_image_recipe(hx_buffer *out, json_object *recipe) {
     if (!json_object_is_type(recipe, json_type_object) || json_object_object_length(recipe) == 0) return;
     hx_buffer_printf(out, "  %-9s", "images");

@@ -1,4 +1,4 @@
-/* What the commands share that put a JSON report into text. */
+/* Helpers for turning a JSON report into text. */
 #ifndef HX_TOOLS_CLI_HOST_SUMMARY_H
 #define HX_TOOLS_CLI_HOST_SUMMARY_H
 
@@ -10,7 +10,7 @@
 static inline json_object *member(const json_object *object, const char *key) {
     return json_object_object_get(object, key);
 }
-/* "" if it is missing, as any key may be from the report that a file holds. */
+/* Returns "" for a missing key. A report that was read from a program file may lack any key. */
 static inline const char *text_of(const json_object *object, const char *key) {
     const char *text = json_object_get_string(member(object, key));
     return text ? text : "";

@@ -4,7 +4,8 @@
 #include "runtime/program.h"
 #include "tools/cli/train/training.h"
 
-/* A permutation that needs no table: a Feistel network, applied again until it lands inside the range. */
+/* Maps an index to its shuffled position without storing a permutation. A Feistel network permutes the next larger
+ * power of four, and is applied repeatedly until the result is less than `count`. */
 static size_t shuffled(size_t index, size_t count, uint64_t key) {
     int half_bits = 1;
     while ((uint64_t)1 << 2 * half_bits < count) half_bits++;
@@ -18,7 +19,7 @@ static size_t shuffled(size_t index, size_t count, uint64_t key) {
     return place;
 }
 
-/* Rows from different places can make up a batch only if no input belongs to the batch as a whole. */
+/* Whether batches can be assembled from single rows. That requires every used input to have a batch axis. */
 static bool has_only_rows(const cli_training *training) {
     const hx_batch *batch = hx_trainer_batch(training->trainer);
     for (size_t i = 0; i < training->batches.input_count; i++)
@@ -27,7 +28,8 @@ static bool has_only_rows(const cli_training *training) {
     return batch->rows > 1;
 }
 
-/* `per_batch` is 1, or the rows of a batch. */
+/* Opens the data as a list of items, `per_batch` of which make a batch. An item is a single row if `per_batch` is the
+ * batch size, or a whole batch if it is 1. */
 static hx_status open_items(cli_training *training, int64_t per_batch, hx_error *error) {
     cli_batches *batches = &training->batches;
     cli_context *cli = training->cli;

@@ -1,5 +1,5 @@
-/* The weights file holds the session's variables under PyTorch's names. The checkpoint beside it holds those, the
- * trainer's state, and what identifies the run. Each is replaced whole, the checkpoint first. */
+/* The weights file holds the session's variables under PyTorch's names. The checkpoint beside it holds the same
+ * variables, the trainer's state and the run's identity. Each file is replaced atomically, the checkpoint first. */
 #include <string.h>
 #include <unistd.h>
 
@@ -11,10 +11,10 @@
 
 #define RUN_KEY "trainer.run"
 
-/* What decides which batch comes next. A checkpoint fits only a run that has the same. */
+/* The settings that decide the order of the batches. A checkpoint can resume only a run in which they are the same. */
 typedef struct run_identity {
     int64_t version, model_hash, items, per_batch, accumulate, seed;
-    int64_t order; /* of the flags below */
+    int64_t order; /* a mask of NO_SHUFFLE and DROP_LAST */
 } run_identity;
 
 enum { NO_SHUFFLE = 1, DROP_LAST = 2 };
@@ -89,7 +89,7 @@ static hx_status restore(const hx_tensor_file *file, contents *all, hx_error *er
         return hx_fail(error, HX_VERSION_SKEW, "a later release of hexcast wrote it");
     if (saved.model_hash != all->run.model_hash)
         return hx_fail(error, HX_BAD_INPUT, "it is a checkpoint of another model");
-    /* A checkpoint without a checksum is older than --drop-last, which its run may need now. */
+    /* A checkpoint without a checksum predates --drop-last. Resuming it may now need that flag, so accept the flag. */
     if (!file->checksum) saved.order |= all->run.order & DROP_LAST;
     if (memcmp(&saved, &all->run, sizeof saved) != 0)
         return hx_fail(

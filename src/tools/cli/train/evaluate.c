@@ -47,7 +47,7 @@ static hx_status add_cross_entropies(tally *total, const hx_tensor_info *output,
     return HX_OK;
 }
 
-/* The output that the loss is of, or that is the loss. */
+/* Finds the output that the loss is computed from. With the model's own loss, it is the output that holds the loss. */
 static hx_status find_output(const hx_method_info *method, hx_loss loss, size_t *out_index, hx_error *error) {
     for (*out_index = 0; *out_index < method->output_count; ++*out_index) {
         const hx_tensor_info *output = method->outputs[*out_index];
@@ -69,7 +69,7 @@ static hx_tensor_info target_for(const cli_training *training, const hx_tensor_i
     return hx_type_info(&type, training->settings->target ? training->settings->target : HX_TARGET_INPUT);
 }
 
-/* The target has the output's axes, but for that of the classes. */
+/* Finds the target's batch axis. For cross-entropy, the target has the output's axes without the class axis. */
 static hx_batch_axis target_axis(hx_loss loss, const hx_tensor_info *output, hx_batch_axis axis) {
     if (loss != HX_LOSS_CROSS_ENTROPY || axis.axis <= 0) return axis;
     return axis.axis == 1 ? (hx_batch_axis){-1, 1} : (hx_batch_axis){axis.axis - 1, axis.outer / output->dims[1]};
@@ -119,7 +119,7 @@ static hx_status open_held_out(cli_training *training, cli_model *model, hx_aren
     return hx_dataset_open(training->settings->eval, &options, &model->data, error);
 }
 
-/* Adds the terms of the call that was just made, but for those of its filler rows. */
+/* Adds the loss of the call that was just made to the total, leaving out any padding rows. */
 static hx_status add_call(tally *total, hx_loss loss, const cli_model *model, const held_out *data, int64_t rows,
                           hx_error *error) {
     const hx_tensor_info *output = model->method->outputs[data->output];
@@ -154,7 +154,7 @@ static hx_status measure(cli_training *training, cli_model *model, hx_arena *are
     return HX_OK;
 }
 
-/* Held-out data must leave no trace in the state that training goes on with. */
+/* Evaluates, and then restores the session's state, so that held-out data does not affect further training. */
 static hx_status measure_apart(cli_training *training, cli_model *model, hx_arena *arena, tally *total,
                                hx_error *error) {
     size_t count = hx_program_variable_count(model->program);

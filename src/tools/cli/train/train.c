@@ -13,7 +13,7 @@ static const char *const evaluation_names[] = {"before", "after"};
 
 typedef struct log_entry {
     int64_t step;
-    double loss; /* the mean since the entry before */
+    double loss; /* the mean over the steps since the previous entry */
 } log_entry;
 
 typedef struct progress {
@@ -108,7 +108,8 @@ static void write_text(const cli_training *training, const progress *run, hx_buf
     }
 }
 
-/* The schedule needs the number of steps, which needs the data, whose shapes come from a trainer. */
+/* Creates the trainer and opens the data. With a cosine schedule the trainer is created twice: the schedule needs the
+ * number of steps, which depends on the data, and opening the data needs a trainer's input shapes. */
 static hx_status start(cli_training *training, progress *run, hx_error *error) {
     const hx_train_settings *settings = training->settings;
     hx_train_options options = settings->options;

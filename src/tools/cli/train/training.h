@@ -8,8 +8,8 @@
 /* The data as batches, in an order that depends on the seed and the epoch alone, so that a run can resume anywhere. */
 typedef struct cli_batches {
     hx_dataset *data;
-    hx_samples items; /* single rows, or whole batches where not every input has a batch axis */
-    size_t per_batch; /* items */
+    hx_samples items; /* single rows, or whole batches if some input has no batch axis */
+    size_t per_batch; /* how many items make a batch */
     size_t count;     /* batches in an epoch */
     bool shuffles;
     size_t input_count;
@@ -28,23 +28,26 @@ typedef struct cli_training {
 } cli_training;
 
 hx_status cli_batches_open(cli_training *training, hx_error *error);
-/* Fills `inputs`. A last batch that is not full is filled from the epoch's start, and *out_rows says what counts. */
+/* Reads one batch into `inputs`. A short last batch is padded with rows from the start of the epoch. *out_rows is then
+ * the number of real rows; for a full batch it is 0. */
 hx_status cli_batches_read(cli_training *training, size_t epoch, size_t batch, int64_t *out_rows, hx_error *error);
 
 #define CLI_CHECKPOINT_SUFFIX ".checkpoint"
 
-/* The weights' path with that suffix. Fails if a file is not named, or if --resume would start over on trained weights.
- */
+/* Gives the checkpoint's path: the output's path plus that suffix. Fails if --data or -o is missing. Also fails if
+ * --resume finds weights but no checkpoint, since training would restart and overwrite them. */
 hx_status cli_train_checkpoint_path(cli_context *cli, const char **out_path, hx_error *error);
 enum { CLI_WEIGHT_FILES = 4 };
-/* The files that hold a run's weights, or NULL. Each that it writes is as private as all of them. */
+/* Lists the files that hold a run's weights; an entry may be NULL. A file that the run writes must be no more readable
+ * than any of these. */
 void cli_list_weight_files(const hx_settings *settings, const char *checkpoint, const char *out[CLI_WEIGHT_FILES]);
-/* Writes the checkpoint, and then the weights. The checkpoint of an earlier run is kept, unless this one resumes it. */
+/* Writes the checkpoint, and then the weights. An earlier run's checkpoint is renamed and kept, unless this run resumed
+ * it. */
 hx_status cli_save_training(cli_training *training, hx_error *error);
 hx_status cli_resume_training(cli_training *training, hx_error *error);
 
 typedef struct cli_evaluation {
-    double loss, accuracy; /* the second is NAN but for cross-entropy */
+    double loss, accuracy; /* `accuracy` is NAN unless the loss is cross-entropy */
 } cli_evaluation;
 
 hx_status cli_evaluate(cli_training *training, cli_evaluation *out, hx_error *error);
