@@ -12,15 +12,15 @@ extern "C" {
 typedef struct hx_config hx_config;
 
 /* `command` is "compile", "compare", "run" or "train", and `operands` are its arguments that are not options. Each of
- * `layers` is a JSON object as in a config file, and the first layer to name an option sets it. The file that a
- * "config" key names is the last layer. It fails if an output would replace an input. `host` may be NULL. Strings are
- * copied. */
+ * `layers` is a JSON object as in a config file, and the first layer that names an option sets it. A file named by the
+ * key "config" is the last layer. It fails if an output would replace an input. `host`, which may be NULL, and
+ * `operands` must outlive the config. */
 HX_API hx_status hx_config_create(const hx_host *host, const char *command, hx_strings operands, hx_strings layers,
                                   hx_config **out_config, hx_error *error);
 HX_API void hx_config_destroy(hx_config *config);
 
-/* Lists what the layers have set, each as "NAME=VALUE", with one entry for each value of a list. NULL past the end. */
-HX_API const char *hx_config_option(const hx_config *config, size_t index);
+/* Lists the options that are set, with one entry for each value of a list. Returns the name, or NULL past the end. */
+HX_API const char *hx_config_option(const hx_config *config, size_t index, const char **out_value);
 HX_API hx_power_mode hx_config_power(const hx_config *config);
 HX_API const hx_train_options *hx_config_train_options(const hx_config *config);
 

@@ -219,7 +219,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "hx_inspect": (c_enum, c_char_p, POINTER(hx_inspect_options), POINTER(_report), _error),
     "hx_config_create": (c_enum, POINTER(hx_host), c_char_p, hx_strings, hx_strings, POINTER(_config), _error),
     "hx_config_destroy": (None, _config),
-    "hx_config_option": (c_char_p, _config, c_size_t),
+    "hx_config_option": (c_char_p, _config, c_size_t, POINTER(c_char_p)),
     "hx_config_power": (c_enum, _config),
     "hx_config_train_options": (POINTER(hx_train_options), _config),
     "hx_config_compile": (c_enum, _config, POINTER(hx_custom_ops), POINTER(_report), _error),

@@ -74,7 +74,7 @@ def _run_compiler(config: Config, models: list[str], custom_ops: CustomOps, prog
         return invoke_for_report(_c.lib.hx_config_compile, *arguments, progress=progress, verbose=verbose)
     if custom_ops.calls_back:
         raise bad_argument("a device cannot run kernels that are written in Python: name the chip with soc=")
-    flags = [f"--{option}" for option in config.options if not option.startswith("config=")]
+    flags = [f"--{name}={value}" for name, value in config.options if name != "config"]
     return run_command(["compile", *models, *flags], verbose)
 
 

@@ -81,14 +81,15 @@ class Config:
     def __init__(self, command: str, operands: Iterable[Any], *layers: Mapping[str, Any]) -> None:
         self.layers = [{name: _json_value(name, value) for name, value in layer.items()} for layer in layers]
         texts = c_strings("config", [json.dumps(layer, ensure_ascii=False) for layer in self.layers])
-        self._handle = Owned(_c.hx_config, lib.hx_config_destroy)
+        paths, value = c_strings("the path", operands), ctypes.c_char_p()
+        self._handle = Owned(_c.hx_config, lib.hx_config_destroy, needs=paths)
         self.pointer = self._handle.pointer
-        invoke(lib.hx_config_create, HOST, command.encode(), c_strings("the path", operands), texts, self.pointer)
-        self.options = [os.fsdecode(option) for option in each(lib.hx_config_option, self.pointer)]  # each NAME=VALUE
+        invoke(lib.hx_config_create, HOST, command.encode(), paths, texts, self.pointer)
+        names = each(lambda *at: lib.hx_config_option(*at, value), self.pointer)
+        self.options = [(name.decode(), os.fsdecode(value.value or b"")) for name in names]
 
-    def values(self, name: str) -> list[str]:
-        """Every value that the layers gave to the option with this flag's name."""
-        return [option.partition("=")[2] for option in self.options if option.startswith(f"{name}=")]
+    def values(self, flag: str) -> list[str]:
+        return [value for name, value in self.options if name == flag]
 
     def value(self, name: str) -> str | None:
         return next(iter(self.values(name)), None)

@@ -7,7 +7,7 @@
 #include "data/batching.h"
 #include "data/data_files.h"
 #include "formats/formats.h"
-#include "formats/json.h"
+#include "formats/json_tree.h"
 #include "hxp/image_recipe.h"
 
 enum { MAX_RESIDENT_BYTES = 4 << 20 };
@@ -79,14 +79,13 @@ static bool add_open_source(hx_dataset *d) {
     int64_t rows = d->batch.rows ? d->batching.rows : d->batching.calls;
     const char *paths = d->file.staged_from;
     if (!paths) return add_source(d, d->file_index, rows);
-    size_t first = d->sources.count;
-    hx_json_reader reader = {.arena = &d->arena, .at = paths, .end = paths + strlen(paths)};
-    for (size_t i = 0; hx_json_next_item(&reader, i); i++) {
-        const char *path = hx_json_read_string(&reader);
-        if (!reader.failed && !HX_PUSH(&d->arena, &d->sources, (hx_data_source){path, 1})) return false;
+    const hx_json *list;
+    if (hx_json_parse(&d->arena, paths, strlen(paths), &list, NULL) == HX_NO_MEMORY) return false;
+    for (size_t i = 0; i < hx_json_length(list); i++) {
+        hx_data_source source = {hx_json_text(&list->items[i]), list->count == 1 ? rows : 1};
+        if (!HX_PUSH(&d->arena, &d->sources, source)) return false;
     }
-    if (d->sources.count == first + 1) d->sources.items[first].rows = rows;
-    return !reader.out_of_memory;
+    return true;
 }
 
 static hx_status index_tensor_files(hx_dataset *d, hx_error *error) {

@@ -110,27 +110,21 @@ static hx_status push(hx_device *device, const hx_bundle *bundle, hx_error *erro
     hx_script script = {hx_arena_printf(&device->arena, "Pushing the %s", bundle->kind)};
     if (!script.step) return hx_fail_memory(error);
     HX_TRY(archive(&device->arena, bundle, &script, error));
-    hx_buffer text = {.host = device->arena.host};
-    hx_shell_assign(&text, "folder", device->folder);
+    hx_buffer text = hx_shell_begin(&device->shell, device->folder);
     hx_buffer_printf(&text, "mkdir -p \"$folder\" && cd \"$folder\" || exit 1; place=%s; count=%zu; kept=%d; %s",
                      bundle->place, bundle->files.count, KEPT_OF_A_KIND, unpack_script);
-    hx_status status = hx_shell_run(&device->shell, &text, &script, error);
-    hx_buffer_free(&text);
-    return status;
+    return hx_shell_run(&device->shell, &text, &script, error);
 }
 
 /* Lists the bundles that are already complete on the device, and marks them as just used. */
 static hx_status list_present(hx_device *device, const hx_bundle *bundles, size_t count, hx_buffer *present,
                               hx_error *error) {
-    hx_buffer text = {.host = device->arena.host};
-    hx_shell_assign(&text, "folder", device->folder);
+    hx_buffer text = hx_shell_begin(&device->shell, device->folder);
     hx_buffer_printf(&text, "cd \"$folder\" 2>/dev/null || exit 0; "
                             "check() { [ $(ls $1 2>/dev/null | wc -l) -ne $2 ] || { touch $1; echo $1; }; }");
     for (size_t i = 0; i < count; i++)
         if (bundles[i].place) hx_buffer_printf(&text, "; check %s %zu", bundles[i].place, bundles[i].files.count);
-    hx_status status = hx_shell_run(&device->shell, &text, &(hx_script){"Comparing files", .output = present}, error);
-    hx_buffer_free(&text);
-    return status;
+    return hx_shell_run(&device->shell, &text, &(hx_script){"Comparing files", .output = present}, error);
 }
 
 hx_status hx_bundles_push(hx_device *device, hx_bundle *bundles, size_t count, hx_error *error) {

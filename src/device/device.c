@@ -53,12 +53,10 @@ hx_status hx_device_open(hx_device *device, const hx_host *host, const hx_device
         return hx_fail(error, HX_BAD_ARGUMENT, "--device-dir goes in search paths, so it cannot hold ':' or ';'");
     HX_TRY(hx_shell_open(&device->shell, &device->arena, options->address, options->adb_server, error));
 
-    hx_buffer script = {.host = host}, answer = {.host = host};
-    hx_shell_assign(&script, "folder", options->folder ? options->folder : "");
+    hx_buffer script = hx_shell_begin(&device->shell, options->folder ? options->folder : ""), answer = {.host = host};
     hx_buffer_printf(&script, "%s", probe_script);
     hx_status status = hx_shell_run(&device->shell, &script, &(hx_script){"Connecting", .output = &answer}, error);
     if (status == HX_OK) status = read_facts(device, hx_buffer_text(&answer), error);
-    hx_buffer_free(&script);
     hx_buffer_free(&answer);
     return status;
 }

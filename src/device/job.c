@@ -126,22 +126,16 @@ static void write_run_script(const job *j, hx_buffer *script) {
 
 /* Starts a script by setting $folder and $job. */
 static hx_buffer begin_script(const job *j) {
-    hx_buffer script = {.host = j->device->arena.host};
-    hx_shell_assign(&script, "folder", j->device->folder);
+    hx_buffer script = hx_shell_begin(&j->device->shell, j->device->folder);
     hx_buffer_printf(&script, "job=$folder/%s; ", j->name);
     return script;
-}
-
-static hx_status finish_script(const job *j, hx_buffer *text, hx_script script, hx_error *error) {
-    hx_status status = hx_shell_run(&j->device->shell, text, &script, error);
-    hx_buffer_free(text);
-    return status;
 }
 
 static void append_device_log(const job *j, hx_error *error) {
     hx_buffer script = begin_script(j), log = {.host = script.host};
     hx_buffer_printf(&script, "%s", log_script);
-    if (finish_script(j, &script, (hx_script){"Reading the device's log", .output = &log}, NULL) == HX_OK)
+    if (hx_shell_run(&j->device->shell, &script, &(hx_script){"Reading the device's log", .output = &log}, NULL) ==
+        HX_OK)
         hx_error_append(error, log.size ? "\nThe device's log:\n%s" : "\nThe device's log has nothing on QNN%s",
                         hx_buffer_text(&log));
     hx_buffer_free(&log);
@@ -150,7 +144,7 @@ static void append_device_log(const job *j, hx_error *error) {
 static hx_status run(job *j, hx_buffer *output, hx_error *error) {
     hx_buffer script = begin_script(j);
     write_run_script(j, &script);
-    hx_status status = finish_script(j, &script, (hx_script){"Running", .output = output}, error);
+    hx_status status = hx_shell_run(&j->device->shell, &script, &(hx_script){"Running", .output = output}, error);
     if (status != HX_OK && j->checkpoint)
         hx_error_append(error, "\nAny checkpoint that it made is still on the device, and --resume goes on from there");
     if (status != HX_OK && j->device->options.dsp_log) append_device_log(j, error);
@@ -164,7 +158,8 @@ static hx_status pull_files(job *j, hx_error *error) {
         if (!is_open(&j->files[i])) continue;
         hx_buffer script = begin_script(j);
         hx_buffer_printf(&script, "cat \"$job/%s\"", j->words[i].kind);
-        HX_TRY(finish_script(j, &script, (hx_script){"Pulling the results", .output_file = &j->files[i]}, error));
+        HX_TRY(hx_shell_run(&j->device->shell, &script,
+                            &(hx_script){"Pulling the results", .output_file = &j->files[i]}, error));
         if (j->files[i].failure) return commit(j, &j->files[i], error);
     }
     for (size_t i = 0; i < j->word_count; i++)
@@ -184,7 +179,7 @@ static hx_status pull(job *j, hx_error *error) {
     hx_buffer script = begin_script(j);
     hx_buffer_printf(&script, "rm -rf \"$job\"");
     /* a failure is ignored, since the results are pulled */
-    finish_script(j, &script, (hx_script){"Clearing up"}, NULL);
+    hx_shell_run(&j->device->shell, &script, &(hx_script){"Clearing up"}, NULL);
     return HX_OK;
 }
 

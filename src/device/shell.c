@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "device/relay.h"
-#include "formats/json.h"
+#include "formats/json_tree.h"
 
 /* A script's output starts after this mark, since a login may print anything before it. */
 #define OUTPUT_MARK '\001'
@@ -121,9 +121,10 @@ static void write_quoted(hx_buffer *script, const char *before, const char *word
 
 void hx_shell_quote(hx_buffer *script, const char *word) { write_quoted(script, " ", word, ""); }
 
-void hx_shell_assign(hx_buffer *script, const char *variable, const char *value) {
-    hx_buffer_printf(script, "%s", variable);
-    write_quoted(script, "=", value, "; ");
+hx_buffer hx_shell_begin(const hx_shell *shell, const char *folder) {
+    hx_buffer script = {.host = shell->arena->host};
+    write_quoted(&script, "folder=", folder, "; ");
+    return script;
 }
 
 static void take_output(void *user, const char *data, size_t size) {
@@ -171,11 +172,11 @@ static void take_error_line(void *user, char *line) {
         return;
     }
     *rest++ = '\0';
+    int64_t first = strtoll(rest, &rest, 10), second = strtoll(rest, &rest, 10);
     hx_arena scratch = {.host = e->shell->arena->host};
-    hx_json_reader reader = {.arena = &scratch, .at = rest, .end = rest + strlen(rest)};
-    int64_t first = hx_json_read_count(&reader), second = hx_json_read_count(&reader);
-    const char *text = hx_json_read_string(&reader);
-    if (!reader.failed) take_report(e, kind, first, second, text);
+    const hx_json *text;
+    if (hx_json_parse(&scratch, rest, strlen(rest), &text, NULL) == HX_OK)
+        take_report(e, kind, first, second, hx_json_text(text));
     hx_arena_free(&scratch);
 }
 
@@ -223,15 +224,16 @@ static void wrap_script(const hx_buffer *text, hx_buffer *command) {
     hx_buffer_free(&wrapped);
 }
 
-hx_status hx_shell_run(hx_shell *shell, const hx_buffer *text, const hx_script *script, hx_error *error) {
-    const char **arguments = HX_NEW(shell->arena, const char *, shell->client.count + 2);
-    if (!arguments) return hx_fail_memory(error);
+hx_status hx_shell_run(hx_shell *shell, hx_buffer *text, const hx_script *script, hx_error *error) {
     hx_buffer command = {.host = shell->arena->host};
     wrap_script(text, &command);
-    memcpy(arguments, shell->client.items, shell->client.count * sizeof *arguments);
-    arguments[shell->client.count] = command.data;
+    const char **arguments = HX_NEW(shell->arena, const char *, shell->client.count + 2);
+    command.failed |= !arguments;
+    for (size_t i = 0; arguments && i <= shell->client.count; i++)
+        arguments[i] = i < shell->client.count ? shell->client.items[i] : command.data;
     hx_log(shell->arena->host, HX_LOG_INFO, "%s", script->step);
     hx_log(shell->arena->host, HX_LOG_DEBUG, "%s$ %s", shell->address, hx_buffer_text(text));
+    hx_buffer_free(text);
 
     exchange e = {shell, script};
     hx_process_io io = {script->input, script->input_count, &e, take_output, take_error_line, report_progress};

@@ -25,8 +25,8 @@ void hx_shell_close(hx_shell *shell);
 
 /* Appends a space and then `word`, quoted so that the shell interprets none of its characters. */
 void hx_shell_quote(hx_buffer *script, const char *word);
-/* Adds a command that sets a variable. */
-void hx_shell_assign(hx_buffer *script, const char *variable, const char *value);
+/* Starts the text of a script, with a command that sets $folder. */
+hx_buffer hx_shell_begin(const hx_shell *shell, const char *folder);
 
 typedef struct hx_script {
     const char *step; /* shown as progress, and named if it fails; as in "Pushing the program" */
@@ -36,8 +36,8 @@ typedef struct hx_script {
     hx_output_file *output_file; /* or to this file, which the caller then commits */
 } hx_script;
 
-/* Runs `text`, and succeeds if it exits with 0. The logs and progress that hexcast-run relays go to the hx_host, and an
- * error that it relays becomes this function's error. */
-hx_status hx_shell_run(hx_shell *shell, const hx_buffer *text, const hx_script *script, hx_error *error);
+/* Runs and frees `text`. Succeeds if it exits with 0. The logs and progress that hexcast-run relays go to the hx_host,
+ * and an error that it relays becomes this function's error. */
+hx_status hx_shell_run(hx_shell *shell, hx_buffer *text, const hx_script *script, hx_error *error);
 
 #endif

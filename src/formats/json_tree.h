@@ -1,7 +1,7 @@
-/* Builds a read-only tree, in an arena, from the tokens of json.h. It reads what Python writes, Infinity and NaN too.
+/* The JSON reader, which builds a read-only tree in an arena. It needs only libc, so hexcast-run can use it.
  *
- * The importer reads a .pt2 with this and not with json-c, which is slower and does not allocate through hx_host. On
- * the 1.6 MB of JSON in torchvision's swin_t, this takes 8 ms and 4 MB, and json-c takes 25 ms and 19 MB. */
+ * The importer also reads a .pt2 with it, because json-c is slower and does not allocate through hx_host. On the 1.6 MB
+ * of JSON in torchvision's swin_t, this reader takes 8 ms and 4 MB, and json-c takes 25 ms and 19 MB. */
 #ifndef HX_FORMATS_JSON_TREE_H
 #define HX_FORMATS_JSON_TREE_H
 
@@ -18,23 +18,33 @@ typedef enum hx_json_kind {
     HX_JSON_OBJECT
 } hx_json_kind;
 
+enum { HX_JSON_OFFSET_BITS = 29 }; /* enough for HX_MAX_JSON_BYTES */
+
 typedef struct hx_json {
-    hx_json_kind kind;
-    uint32_t count;  /* of an array's items or an object's members */
-    const char *key; /* set if this value is a member of an object */
+    hx_json_kind kind : 3;
+    unsigned end_offset : HX_JSON_OFFSET_BITS; /* where a member or item ends in the text, for error messages */
+    uint32_t count;                            /* of an array's items or an object's members */
+    const char *key;                           /* set if this value is a member of an object */
     union {
         int64_t integer; /* also holds a bool; a number out of range saturates */
         double real;
         const char *text;
         const struct hx_json *items;
     };
-    const hx_table *by_key; /* an index of the members; only large objects have one */
+    union {
+        const hx_table *by_key; /* an index of the members; only large objects have one */
+        const char *spelling;   /* a parsed number or bool, as it was written */
+    };
 } hx_json;
 
 /* Like strtod, but the decimal point is '.' in every locale. Returns false unless the whole text is a number. */
 bool hx_parse_real(const char *text, double *out);
 
+/* Accepts what Python writes: Infinity and NaN are numbers, and a character that a C string cannot hold becomes '?'. */
 hx_status hx_json_parse(hx_arena *arena, const void *text, size_t size, const hx_json **out_root, hx_error *error);
+/* Refuses those. A syntax error is HX_BAD_FILE. *out_offset is where parsing stopped; `out_offset` may be NULL. */
+hx_status hx_json_parse_strict(hx_arena *arena, const char *text, size_t size, const hx_json **out_root,
+                               size_t *out_offset, hx_error *error);
 /* Writes a tree as compact JSON, from which Python reads back the same values. */
 void hx_json_print(hx_buffer *out, const hx_json *json);
 

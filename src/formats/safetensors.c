@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "formats/json.h"
+#include "formats/json_tree.h"
 
 enum { MAX_HEADER_BYTES = 100 * 1000 * 1000 }; /* the format's own limit */
 
@@ -25,33 +26,29 @@ static void set_dtype(hx_stored_tensor *tensor, const char *name) {
     }
 }
 
-/* Keeps the first `capacity` numbers of an array, and gives its length. */
-static size_t read_counts(hx_json_reader *reader, int64_t *counts, size_t capacity) {
-    size_t length = 0;
-    for (; hx_json_next_item(reader, length); length++) {
-        int64_t count = hx_json_read_count(reader);
-        if (length < capacity) counts[length] = count;
+/* Copies the first `capacity` numbers of an array. Returns false unless all its items are whole and not negative. */
+static bool read_counts(const hx_json *array, int64_t *counts, size_t capacity) {
+    for (size_t i = 0; i < hx_json_length(array); i++) {
+        if (array->items[i].kind != HX_JSON_INT || array->items[i].integer < 0) return false;
+        if (i < capacity) counts[i] = array->items[i].integer;
     }
-    return length;
+    return hx_json_is(array, HX_JSON_ARRAY);
 }
 
-static hx_status read_entry(hx_json_reader *reader, size_t data_size, hx_stored_tensor *tensor, hx_error *error) {
-    const char *dtype = NULL;
+static const char *text_or_null(const hx_json *object, const char *key) {
+    const hx_json *member = hx_json_member(object, key);
+    return hx_json_is(member, HX_JSON_TEXT) ? member->text : NULL;
+}
+
+static hx_status read_entry(const hx_json *entry, const uint8_t *data, size_t data_size, hx_stored_tensor *tensor,
+                            hx_error *error) {
+    const hx_json *shape = hx_json_member(entry, "shape"), *offsets = hx_json_member(entry, "data_offsets");
+    const char *dtype = text_or_null(entry, "dtype");
     int64_t range[2] = {0};
-    size_t rank = SIZE_MAX, range_length = 0;
-    const char *key;
-    for (size_t i = 0; (key = hx_json_next_key(reader, i)); i++) {
-        if (strcmp(key, "dtype") == 0)
-            dtype = hx_json_read_string(reader);
-        else if (strcmp(key, "shape") == 0)
-            rank = read_counts(reader, tensor->type.shape.dims, HX_MAX_RANK);
-        else if (strcmp(key, "data_offsets") == 0)
-            range_length = read_counts(reader, range, 2);
-        else
-            hx_json_skip_value(reader);
-    }
-    if (!dtype || rank == SIZE_MAX || range_length != 2) reader->failed = true;
-    if (reader->failed) return HX_OK;
+    size_t rank = hx_json_length(shape);
+    if (!dtype || !read_counts(shape, tensor->type.shape.dims, HX_MAX_RANK) || hx_json_length(offsets) != 2 ||
+        !read_counts(offsets, range, 2))
+        return hx_fail(error, HX_BAD_FILE, "the file is corrupt: its header does not describe '%s'", tensor->name);
 
     set_dtype(tensor, dtype);
     if (rank > HX_MAX_RANK) tensor->unreadable = "a tensor of more than 8 axes";
@@ -61,24 +58,8 @@ static hx_status read_entry(hx_json_reader *reader, size_t data_size, hx_stored_
         return hx_fail(error, HX_BAD_FILE, "the file is corrupt: the size of '%s' is not its shape's", tensor->name);
     if ((uint64_t)range[1] > data_size)
         return hx_fail(error, HX_BAD_FILE, "the file is truncated: '%s' runs past its end", tensor->name);
-    tensor->data = (const uint8_t *)reader->end + range[0];
+    tensor->data = data + range[0];
     return HX_OK;
-}
-
-static void read_metadata(hx_json_reader *reader, hx_tensor_file *file) {
-    if (hx_json_peek(reader) != '{') {
-        hx_json_skip_value(reader);
-        return;
-    }
-    const char *key;
-    for (size_t i = 0; (key = hx_json_next_key(reader, i)); i++) {
-        if (strcmp(key, HX_STAGED_FROM_KEY) == 0)
-            file->staged_from = hx_json_read_string(reader);
-        else if (strcmp(key, HX_CHECKSUM_KEY) == 0)
-            file->checksum = hx_json_read_string(reader);
-        else
-            hx_json_skip_value(reader);
-    }
 }
 
 uint64_t hx_tensor_checksum(const char *name, const hx_type *type, const void *data) {
@@ -94,21 +75,19 @@ hx_status hx_safetensors_parse(hx_tensor_file *file, const uint8_t *data, size_t
     size -= sizeof header_size;
     if (header_size > size) return hx_fail(error, HX_BAD_FILE, "the file is truncated: it ends within its header");
 
-    const char *header = (const char *)data + sizeof header_size, *name;
-    hx_json_reader reader = {.arena = &file->arena, .at = header, .end = header + header_size};
-    for (size_t i = 0; (name = hx_json_next_key(&reader, i)); i++) {
-        if (strcmp(name, "__metadata__") == 0) {
-            read_metadata(&reader, file);
-            continue;
-        }
-        hx_stored_tensor tensor = {.name = name};
-        HX_TRY(read_entry(&reader, size - header_size, &tensor, error));
+    const uint8_t *header = data + sizeof header_size;
+    const hx_json *root;
+    HX_TRY(hx_json_parse_strict(&file->arena, (const char *)header, strnlen((const char *)header, header_size), &root,
+                                NULL, error));
+    if (root->kind != HX_JSON_OBJECT) return hx_fail(error, HX_BAD_FILE, "this is not a .safetensors file");
+    file->staged_from = text_or_null(hx_json_member(root, "__metadata__"), HX_STAGED_FROM_KEY);
+    file->checksum = text_or_null(hx_json_member(root, "__metadata__"), HX_CHECKSUM_KEY);
+    for (size_t i = 0; i < root->count; i++) {
+        hx_stored_tensor tensor = {.name = root->items[i].key};
+        if (strcmp(tensor.name, "__metadata__") == 0) continue;
+        HX_TRY(read_entry(&root->items[i], header + header_size, size - header_size, &tensor, error));
         if (!HX_PUSH(&file->arena, &file->tensors, tensor)) return hx_fail_memory(error);
     }
-    if (reader.out_of_memory) return hx_fail_memory(error);
-    if (reader.too_deep) return hx_json_fail_nesting(error);
-    if (hx_json_peek(&reader) || reader.failed)
-        return hx_fail(error, HX_BAD_FILE, "the file is corrupt: byte %td of its header is wrong", reader.at - header);
     return HX_OK;
 }
 

@@ -5,13 +5,7 @@
 
 #include "base/blob.h"
 #include "base/number.h"
-#include "formats/json.h"
-
-typedef struct config {
-    hx_settings *settings;
-    hx_json_reader reader;
-    size_t earlier_count; /* how many options were named before this config; those keep their values */
-} config;
+#include "formats/json_tree.h"
 
 static bool is_named(const hx_settings *settings, const hx_option *option, size_t first, size_t end) {
     for (size_t i = first; i < end; i++)
@@ -19,84 +13,69 @@ static bool is_named(const hx_settings *settings, const hx_option *option, size_
     return false;
 }
 
-/* With a `key`, the option gets "KEY=VALUE". A syntax error is left in the reader, for read_object to report. */
-static hx_status read_scalar(config *c, const hx_option *option, const char *key, hx_error *error) {
-    char next = hx_json_peek(&c->reader);
-    if (next == '[' || next == '{')
+/* A member of an object gives the option "KEY=VALUE" if `with_key` is set. */
+static hx_status set_scalar(hx_settings *settings, const hx_option *option, const hx_json *json, bool with_key,
+                            hx_error *error) {
+    if (json->kind == HX_JSON_NULL) return HX_OK;
+    if (json->kind == HX_JSON_ARRAY || json->kind == HX_JSON_OBJECT)
         return hx_fail(error, HX_BAD_ARGUMENT, "'%s' takes a single string, number, true or false", option->name);
-    const char *value = next == '"' ? hx_json_read_string(&c->reader) : hx_json_read_word(&c->reader);
-    if (c->reader.failed || next == 'n') return HX_OK;
-    if ((next == 't' || next == 'f') && option->kind != HX_OPT_SWITCH)
+    const char *value = json->kind == HX_JSON_TEXT ? json->text : json->spelling;
+    if (json->kind == HX_JSON_BOOL && option->kind != HX_OPT_SWITCH)
         return hx_fail(error, HX_BAD_ARGUMENT, "'%s' takes %s, not %s", option->name, option->value_name, value);
-    if (key && !(value = hx_arena_printf(c->settings->arena, "%s=%s", key, value))) return hx_fail_memory(error);
-    return hx_set_option(c->settings, option, value, error);
+    if (with_key && !(value = hx_arena_printf(settings->arena, "%s=%s", json->key, value)))
+        return hx_fail_memory(error);
+    return hx_set_option(settings, option, value, error);
 }
 
-static hx_status read_member(config *c, const char *name, hx_error *error) {
-    hx_json_reader *reader = &c->reader;
+/* The first `earlier_count` of the named options were given before this config, and keep their values. */
+static hx_status set_member(hx_settings *settings, const hx_json *member, size_t earlier_count, hx_error *error) {
     const hx_option *option;
-    HX_TRY(hx_find_option(c->settings, name + strspn(name, "-"), "", &option, error));
-    if (strcmp(option->name, "config") == 0 && c->settings->config)
+    HX_TRY(hx_find_option(settings, member->key + strspn(member->key, "-"), "", &option, error));
+    if (strcmp(option->name, "config") == 0 && settings->config)
         return hx_fail(error, HX_BAD_ARGUMENT, "a config cannot name another");
-    if (is_named(c->settings, option, c->earlier_count, c->settings->named.count))
-        return hx_fail(error, HX_BAD_ARGUMENT, "'%s' is given twice", name);
+    if (is_named(settings, option, earlier_count, settings->named.count))
+        return hx_fail(error, HX_BAD_ARGUMENT, "'%s' is given twice", member->key);
+    if (is_named(settings, option, 0, earlier_count)) return HX_OK;
 
-    char next = hx_json_peek(reader);
-    if (is_named(c->settings, option, 0, c->earlier_count)) {
-        hx_json_skip_value(reader);
-        return HX_OK;
+    bool is_list = member->kind == HX_JSON_ARRAY && (option->kind == HX_OPT_LIST || option->kind == HX_OPT_CHANNELS);
+    bool is_pairs = member->kind == HX_JSON_OBJECT && option->kind == HX_OPT_LIST;
+    if (!is_list && !is_pairs) return set_scalar(settings, option, member, false, error);
+    for (size_t i = 0; i < member->count; i++) HX_TRY(set_scalar(settings, option, &member->items[i], is_pairs, error));
+    return HX_PUSH(settings->arena, &settings->named, option) ? HX_OK : hx_fail_memory(error);
+}
+
+hx_status hx_read_config(hx_settings *settings, const char *text, size_t size, size_t *out_offset, hx_error *error) {
+    const hx_json *root;
+    hx_status status = hx_json_parse_strict(settings->arena, text, size, &root, out_offset, error);
+    if (status != HX_OK && status != HX_BAD_FILE) return status;
+    if (!hx_json_is(root, HX_JSON_OBJECT))
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "%s. A config is one JSON object, such as {\"threads\": 2}, with double quotes, no comments, no "
+                       "comma after the last item, and each backslash doubled",
+                       root                  ? "this is not an object"
+                       : *out_offset == size ? "the file ends too early"
+                                             : "this is not valid JSON");
+    for (size_t i = 0, earlier_count = settings->named.count; i < root->count; i++) {
+        *out_offset = root->items[i].end_offset;
+        HX_TRY(set_member(settings, &root->items[i], earlier_count, error));
     }
-    if (next == '[' && (option->kind == HX_OPT_LIST || option->kind == HX_OPT_CHANNELS)) {
-        for (size_t i = 0; hx_json_next_item(reader, i); i++) HX_TRY(read_scalar(c, option, NULL, error));
-    } else if (next == '{' && option->kind == HX_OPT_LIST) {
-        const char *key;
-        for (size_t i = 0; (key = hx_json_next_key(reader, i)); i++) HX_TRY(read_scalar(c, option, key, error));
-    } else {
-        return read_scalar(c, option, NULL, error);
-    }
-    return HX_PUSH(c->settings->arena, &c->settings->named, option) ? HX_OK : hx_fail_memory(error);
+    return HX_OK;
 }
 
-static bool starts_with(const hx_json_reader *reader, const char *text) {
-    return (size_t)(reader->end - reader->at) >= strlen(text) && memcmp(reader->at, text, strlen(text)) == 0;
-}
-
-static hx_status read_object(config *c, hx_error *error) {
-    hx_json_reader *reader = &c->reader;
-    if (starts_with(reader, "\xFF\xFE") || starts_with(reader, "\xFE\xFF"))
-        return hx_fail(error, HX_BAD_ARGUMENT, "the file is in UTF-16; save it as UTF-8");
-    if (starts_with(reader, "\xEF\xBB\xBF")) reader->at += 3;
-    const char *name;
-    for (size_t i = 0; (name = hx_json_next_key(reader, i)); i++) HX_TRY(read_member(c, name, error));
-    if (reader->out_of_memory) return hx_fail_memory(error);
-    if (reader->too_deep) return hx_json_fail_nesting(error);
-    if (!hx_json_peek(reader) && !reader->failed && reader->at == reader->end) return HX_OK;
-    return hx_fail(error, HX_BAD_ARGUMENT,
-                   "%s. A config is one JSON object, such as {\"threads\": 2}, with double quotes, no comments, no "
-                   "comma after the last item, and each backslash doubled",
-                   reader->at == reader->end ? "the file ends too early" : "this is not valid JSON");
-}
-
-static config start_config(hx_settings *settings, const char *text, size_t size) {
-    return (config){settings, {.arena = settings->arena, .at = text, .end = text + size}, settings->named.count};
-}
-
-hx_status hx_read_config(hx_settings *settings, const char *json, hx_error *error) {
-    config c = start_config(settings, json, strlen(json));
-    return read_object(&c, error);
+static bool starts_with(const hx_blob *file, const char *text) {
+    return file->size >= strlen(text) && memcmp(file->data, text, strlen(text)) == 0;
 }
 
 static hx_status read_file(hx_settings *settings, const char *path, hx_error *error) {
     hx_blob *file;
     HX_TRY(hx_blob_map_file(settings->arena->host, path, &file, error));
-    const char *text = file->data;
-    config c = start_config(settings, text, file->size);
-    hx_status status = read_object(&c, error);
-    if (status != HX_OK) {
-        size_t line = 1;
-        for (const char *at = text; at < c.reader.at; at++) line += *at == '\n';
-        hx_error_prefix(error, "%s:%zu", path, line);
-    }
+    size_t byte_order_mark = starts_with(file, "\xEF\xBB\xBF") ? 3 : 0, offset = 0, line = 1;
+    const char *text = (const char *)file->data + byte_order_mark;
+    hx_status status = starts_with(file, "\xFF\xFE") || starts_with(file, "\xFE\xFF")
+                           ? hx_fail(error, HX_BAD_ARGUMENT, "the file is in UTF-16; save it as UTF-8")
+                           : hx_read_config(settings, text, file->size - byte_order_mark, &offset, error);
+    for (size_t i = 0; i < offset; i++) line += text[i] == '\n';
+    if (status != HX_OK) hx_error_prefix(error, "%s:%zu", path, line);
     hx_blob_release(file);
     return status;
 }

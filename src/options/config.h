@@ -5,8 +5,8 @@
 
 #include "options/parse.h"
 
-/* Sets the options in a config that are not set yet. */
-hx_status hx_read_config(hx_settings *settings, const char *json, hx_error *error);
+/* Sets the options in a config that are not set yet. On failure, *out_offset locates the error in the text. */
+hx_status hx_read_config(hx_settings *settings, const char *text, size_t size, size_t *out_offset, hx_error *error);
 /* Call this last. It reads the file that the `config` option names, checks that the options go together, and fills in
  * the members of the public option structs that no single option sets. */
 hx_status hx_complete_settings(hx_settings *settings, hx_error *error);

@@ -7,6 +7,7 @@
 #include "data/dataset.h"
 #include "formats/decoders/picture.h"
 #include "formats/json.h"
+#include "formats/json_tree.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "formats/tensor_file.h"
@@ -106,9 +107,9 @@ static void damaged_exif_stays_in_bounds(void **state) {
 }
 
 static const char *read_string(hx_arena *arena, const char *json) {
-    hx_json_reader reader = {.arena = arena, .at = json, .end = json + strlen(json)};
-    const char *text = hx_json_read_string(&reader);
-    return reader.failed ? NULL : text;
+    const hx_json *text;
+    hx_status status = hx_json_parse_strict(arena, json, strlen(json), &text, NULL, NULL);
+    return status == HX_OK ? hx_json_text(text) : NULL;
 }
 
 static void json_strings_survive_a_round_trip(void **state) {
