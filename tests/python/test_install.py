@@ -90,7 +90,7 @@ def test_the_shared_libraries_export_the_headers_functions_and_no_more(prefix):
         return set(output_of("nm", "-D", "--defined-only", "--format=just-symbols", library(prefix, name)).split())
 
     headers = set((prefix / "include/hexcast").iterdir())
-    of_the_compiler = {header for header in headers if header.stem in ("compiler", "compare", "files")}
+    of_the_compiler = {header for header in headers if header.stem in ("compiler", "compare", "config", "files")}
     assert exported("libhexcast-compiler.so") == declared_functions(*headers)
     assert exported("libhexcast.so") == declared_functions(*headers - of_the_compiler)
 
