@@ -197,7 +197,7 @@ static void lower_product(hx_call *call, const hx_rule *rule) {
         real_call c = {call, AS_PRODUCT, parts};
         hx_operand *term = call_real_rule(&c, rule);
         if (c.factor_count > MOST_FACTORS) hx_refuse(call, "it has more than %d complex factors", MOST_FACTORS);
-        if (c.factor_count == 0) hx_refuse(call, "only its factors can make it complex");
+        if (c.factor_count == 0) hx_refuse(call, "a complex bias needs a complex input or weight");
         if (!term || !hx_ok(call)) return;
         end = 1U << c.factor_count;
         int power = __builtin_popcount(parts); /* the term is multiplied by i to this power */
@@ -224,7 +224,7 @@ void hx_lower_by_rule(hx_call *call, const hx_rule *rule) {
         hx_lower_adapted(call, rule);
         return;
     }
-    HX_REFUSE_IF(call, hx_has_bounded(call, call->state->node->inputs),
+    HX_REFUSE_IF(call, hx_has_bounded(call),
                  "complex tensors cannot have a length that depends on the data. " HX_SELECT_LATER);
     if (takes_pairs(call, name)) {
         rule->lower(call);

@@ -59,8 +59,7 @@ const hx_rule *hx_find_rule(const hx_importer *importer, const hx_exported_node 
     return find_named(importer, name, overload);
 }
 
-/* Why the op has no rule, and what to do about it. NULL for a custom op, which gets a longer message. */
-static const char *explain_missing_rule(const hx_importer *importer, const hx_exported_node *node) {
+const char *hx_explain_missing_rule(const hx_importer *importer, const hx_exported_node *node) {
     static const char random[] = "aten.rand* aten.bernoulli* aten.normal* aten.uniform* aten.multinomial* "
                                  "aten.exponential* aten.geometric* aten.poisson* aten.cauchy* aten.log_normal*";
     const char *op = node->source->op;
@@ -74,12 +73,4 @@ static const char *explain_missing_rule(const hx_importer *importer, const hx_ex
         return "hexcast has no rule for this op. Saving program.run_decompositions() may replace it with ops that have "
                "one";
     return NULL;
-}
-
-void hx_refuse_without_rule(hx_importer *importer, const hx_exported_node *node) {
-    const char *reason = explain_missing_rule(importer, node);
-    if (reason)
-        hx_builder_fail(&importer->builder, HX_UNSUPPORTED, "%s", reason);
-    else
-        hx_refuse_undefined(importer, node);
 }

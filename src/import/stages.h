@@ -122,8 +122,8 @@ typedef enum hx_derivation {
 void hx_index_rules(hx_importer *importer, const hx_rule *table);
 /* The user's definition of the node's op, or else the built-in rule, or NULL. */
 const hx_rule *hx_find_rule(const hx_importer *importer, const hx_exported_node *node, hx_derivation *out_derivation);
-/* Fails the builder, saying why a node without a rule cannot be compiled, and what to do instead. */
-void hx_refuse_without_rule(hx_importer *importer, const hx_exported_node *node);
+/* Why the op has no rule, and what to do about it. NULL for a custom op: see hx_refuse_undefined. */
+const char *hx_explain_missing_rule(const hx_importer *importer, const hx_exported_node *node);
 
 /* describe.c */
 

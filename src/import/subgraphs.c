@@ -93,7 +93,8 @@ static void cond(hx_call *call) {
     hx_builder *b = call->b;
     hx_argument_list all = hx_consume_all(call);
     hx_value *predicate = all.count == 4 ? hx_operand_value(b, hx_resolve(call->state->importer, &all.items[0])) : NULL;
-    HX_REFUSE_IF(call, !predicate || all.items[3].kind != HX_ARGUMENT_LIST, "its arguments are not of the known form");
+    HX_REFUSE_IF(call, !predicate || all.items[3].kind != HX_ARGUMENT_LIST,
+                 "it needs a predicate, two subgraphs and a list of operands");
     hx_argument_list operands = all.items[3].list;
     hx_number truth = hx_number_of(b, hx_cast(b, predicate, HX_BOOL));
     hx_operand *first = truth.value ? run_branch(call, &all.items[1], operands, truth.value)

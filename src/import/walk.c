@@ -83,7 +83,7 @@ static void write_result(hx_call *call, const hx_argument *argument) {
     HX_REFUSE_IF(call,
                  argument->kind != HX_ARGUMENT_VALUE || target.kind != HX_OPERAND_TENSOR ||
                      result->kind != HX_OPERAND_TENSOR,
-                 "this in-place form is not supported");
+                 "in place or with out=, it must write one tensor");
     /* Rebind the name and write nothing for an op such as `transpose_`, which only changes the view, or for an empty
      * `out` tensor, which PyTorch would reallocate. */
     if (result->tensor->root == target.tensor->root || hx_shape_count(&target.tensor->shape) == 0) {
@@ -200,8 +200,10 @@ static void visit(hx_importer *importer, const hx_exported_node *node) {
         hx_builder_fail(b, HX_UNSUPPORTED, "%s", node->refusal);
     else if (unsupported)
         hx_builder_fail(b, HX_UNSUPPORTED, "%s tensors are not supported", unsupported);
+    else if (!rule && hx_explain_missing_rule(importer, node))
+        hx_builder_fail(b, HX_UNSUPPORTED, "%s", hx_explain_missing_rule(importer, node));
     else if (!rule)
-        hx_refuse_without_rule(importer, node);
+        hx_refuse_undefined(importer, node);
     else if (!skipped)
         call_rule(importer, node, rule, derivation);
 

@@ -79,19 +79,20 @@ static hx_value *permute(hx_builder *b, hx_value *x, const int *axes) {
 }
 
 /* Among the operands that a permute produced, finds the largest, and returns its permute. NULL if there is none. */
-static const hx_node *leading_permute(hx_value *const *in, int count) {
-    const hx_node *lead = NULL;
+static const hx_node *largest_permute(hx_value *const *in, int count) {
+    const hx_node *delayed = NULL;
     for (int i = 0; i < count; i++) {
         const hx_node *node = hx_plainly_made_by(in[i], HX_OP_PERMUTE);
-        if (node && (!lead || hx_count(in[i]) > hx_count(lead->out[0]))) lead = node;
+        if (node && (!delayed || hx_count(in[i]) > hx_count(delayed->out[0]))) delayed = node;
     }
-    return lead;
+    return delayed;
 }
 
-/* Applies the inverse of `lead` to each operand. Returns the net number of elements that no longer need permuting. */
-static int64_t undo_permute(hx_builder *b, const hx_node *lead, hx_value *const *in, int count, hx_value **moved) {
-    int rank = hx_rank(lead->out[0]), inverse[HX_MAX_RANK];
-    invert(lead->attr.permute.axes, rank, inverse);
+/* Applies the inverse of `delayed` to each operand. Returns the net number of elements that no longer need permuting.
+ */
+static int64_t undo_permute(hx_builder *b, const hx_node *delayed, hx_value *const *in, int count, hx_value **moved) {
+    int rank = hx_rank(delayed->out[0]), inverse[HX_MAX_RANK];
+    invert(delayed->attr.permute.axes, rank, inverse);
     int64_t gain = 0;
     for (int i = 0; i < count; i++) {
         size_t known_nodes = b->nodes.count;
@@ -141,10 +142,11 @@ static hx_value *pointwise(hx_builder *b, const hx_node *node, hx_value *const *
                            bool may_permute) {
     int count = node->input_count;
     hx_value *moved[3];
-    const hx_node *lead = may_permute && moves ? leading_permute(in, count) : NULL;
-    if (lead && hx_shape_equal(&lead->out[0]->type.shape, shape) && undo_permute(b, lead, in, count, moved) > 0)
-        return permute(b, pointwise(b, node, moved, &lead->in[0]->type.shape, moves - 1, false),
-                       lead->attr.permute.axes);
+    const hx_node *delayed = may_permute && moves ? largest_permute(in, count) : NULL;
+    if (delayed && hx_shape_equal(&delayed->out[0]->type.shape, shape) &&
+        undo_permute(b, delayed, in, count, moved) > 0)
+        return permute(b, pointwise(b, node, moved, &delayed->in[0]->type.shape, moves - 1, false),
+                       delayed->attr.permute.axes);
 
     const hx_value *inner = moves ? reshaped_from(in, count, shape) : NULL;
     for (int i = 0; inner && i < count; i++) {
@@ -156,10 +158,10 @@ static hx_value *pointwise(hx_builder *b, const hx_node *node, hx_value *const *
 }
 
 static hx_value *concat(hx_builder *b, const hx_node *node, hx_value *const *in) {
-    const hx_node *lead = leading_permute(in, node->input_count);
-    hx_value **moved = lead ? (hx_value **)hx_builder_scratch(b, node->input_count, sizeof *moved) : NULL;
-    if (!moved || undo_permute(b, lead, in, node->input_count, moved) < 0) return NULL;
-    const int *axes = lead->attr.permute.axes;
+    const hx_node *delayed = largest_permute(in, node->input_count);
+    hx_value **moved = delayed ? (hx_value **)hx_builder_scratch(b, node->input_count, sizeof *moved) : NULL;
+    if (!moved || undo_permute(b, delayed, in, node->input_count, moved) < 0) return NULL;
+    const int *axes = delayed->attr.permute.axes;
     return hx_permute(b, hx_concat(b, moved, node->input_count, axes[node->attr.axis]), axes);
 }
 
@@ -207,11 +209,11 @@ static hx_value *delay_plain(hx_builder *b, const hx_node *node, hx_value *const
     if (node->op == HX_OP_PERMUTE) return permute(b, in[0], node->attr.permute.axes);
     if (node->op == HX_OP_CONCAT) return concat(b, node, in);
 
-    const hx_node *lead = hx_plainly_made_by(in[0], HX_OP_PERMUTE);
+    const hx_node *delayed = hx_plainly_made_by(in[0], HX_OP_PERMUTE);
     hx_attr attr;
-    if (!lead || !restate(node, lead->attr.permute.axes, &attr)) return NULL;
-    hx_value *moved[] = {lead->in[0], in[node->input_count - 1]};
-    return hx_permute(b, hx_emit(b, node->op, moved, node->input_count, &attr), lead->attr.permute.axes);
+    if (!delayed || !restate(node, delayed->attr.permute.axes, &attr)) return NULL;
+    hx_value *moved[] = {delayed->in[0], in[node->input_count - 1]};
+    return hx_permute(b, hx_emit(b, node->op, moved, node->input_count, &attr), delayed->attr.permute.axes);
 }
 
 /* Quantizes and dequantizes x, placing both casts before any permutes and reshapes that produced x. */

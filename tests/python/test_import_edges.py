@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn, tensor
 
-from harness import hexcast_error, hexcast_json
+from harness import NPU, hexcast_error, hexcast_json, needs_emulator
 
 
 def failure(case, inputs):
@@ -106,3 +106,8 @@ def test_only_derived_bounds_are_dropped_when_a_size_is_one(export, lowest, high
         with pytest.raises(RuntimeError):
             model(x, position)
         assert "assertion" in failure(case, {"x": x, "position": position.clone()})
+
+
+@needs_emulator
+def test_std_and_var_stay_on_the_npu(export):
+    export(lambda x: (x.std(1), x.var(1)), torch.randn(4, 16)).check(*NPU, "--require-npu", min_db=40)

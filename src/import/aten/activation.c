@@ -95,9 +95,10 @@ static void lower_celu(hx_call *call) {
 static void lower_selu(hx_call *call) { hx_yield(call, elu(call, 1.6732632423543772, 1.0507009873554805, 1)); }
 
 static void lower_gelu(hx_call *call) {
-    const char *form = hx_arg_text(call, "approximate", "none");
-    hx_attr attr = {.gelu = {.approximate = !strcmp(form, "tanh")}};
-    if (!attr.gelu.approximate && strcmp(form, "none") != 0) hx_refuse(call, "approximate='%s' is not supported", form);
+    const char *method = hx_arg_text(call, "approximate", "none");
+    hx_attr attr = {.gelu = {.approximate = !strcmp(method, "tanh")}};
+    if (!attr.gelu.approximate && strcmp(method, "none") != 0)
+        hx_refuse(call, "approximate='%s' is not supported", method);
     hx_value *x = hx_real_self(call);
     hx_yield(call, hx_emit(call->b, HX_OP_GELU, &x, 1, &attr));
 }

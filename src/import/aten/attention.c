@@ -1,7 +1,6 @@
-/* Scaled dot-product attention, and the fused forms of nn.MultiheadAttention and nn.TransformerEncoderLayer. */
+/* Scaled dot-product attention, and the fused kernels of nn.MultiheadAttention and nn.TransformerEncoderLayer. */
 #include <math.h>
 
-#include "import/aten/dropout.h"
 #include "import/aten/families.h"
 
 static hx_value *attend(hx_builder *b, hx_value *const in[4], double scale, bool causal) {
@@ -106,7 +105,7 @@ static void multi_head_attention(hx_call *call) {
     bool averages = hx_arg_bool(call, "average_attn_weights", true);
     if (!hx_arg_bool(call, "need_weights", true) || !hx_ok(call)) return;
     hx_value *scores = hx_matmul(b, heads[0], heads[1], false, true);
-    scores = hx_binary_number(b, HX_OP_MUL, scores, 1 / sqrt((double)hx_dim(heads[0], 3)));
+    scores = hx_mul_number(b, scores, 1 / sqrt((double)hx_dim(heads[0], 3)));
     hx_value *weights = hx_along(b, HX_OP_SOFTMAX, heads[3] ? hx_add(b, scores, heads[3]) : scores, -1);
     hx_yield(call, averages ? hx_squeeze(b, hx_along(b, HX_OP_MEAN, weights, 1), 1) : weights);
 }

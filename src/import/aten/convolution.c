@@ -31,6 +31,7 @@ static void read_padding(hx_call *call, hx_spatial spatial, const hx_value *weig
 
 static void convolution(hx_call *call) {
     hx_builder *b = call->b;
+    hx_arg_irrelevant(call, "benchmark deterministic cudnn_enabled allow_tf32"); /* hints to cuDNN */
     hx_dtype dtype = hx_result_dtype(call, 0);
     hx_value *x = hx_arg_as(call, "input", dtype), *weight = hx_arg_as(call, "weight", dtype);
     hx_value *bias = hx_has_arg(call, "bias") ? hx_arg_as(call, "bias", dtype) : NULL;
@@ -55,14 +56,8 @@ static void convolution(hx_call *call) {
     hx_yield(call, hx_from_channels_last(b, spatial, out[0]));
 }
 
-static void convolution_with_hints(hx_call *call) {
-    hx_arg_irrelevant(call, "benchmark deterministic cudnn_enabled allow_tf32");
-    convolution(call);
-}
-
 const hx_rule hx_convolution_rules[] = {
-    {"conv1d conv2d conv3d convolution", convolution},
+    {"conv1d conv2d conv3d convolution _convolution", convolution},
     {"conv_transpose1d conv_transpose2d conv_transpose3d", convolution, TRANSPOSED},
-    {"_convolution", convolution_with_hints},
     {0},
 };

@@ -1,6 +1,4 @@
 /* A graph has no randomness of its own: each dropout gets an input of uniform noise, which the trainer fills. */
-#include "import/aten/dropout.h"
-
 #include "hxp/training.h"
 #include "import/aten/families.h"
 
@@ -15,11 +13,11 @@ static hx_value *draw_survivors(hx_builder *b, hx_shape shape, double probabilit
     const char *name = hx_arena_printf(&b->ir->arena, HX_NOISE_PREFIX "%zu", b->inputs.count);
     if (!name) return hx_builder_fail_memory(b);
     hx_value *noise = hx_add_input(b, name, (hx_type){HX_F32, shape});
-    return hx_binary(b, HX_OP_LE, hx_real(b, probability), noise);
+    return hx_at_most(b, hx_real(b, probability), noise);
 }
 
 static hx_value *keep(hx_builder *b, hx_value *x, hx_value *survivors, double probability) {
-    hx_value *scaled = hx_binary_number(b, HX_OP_MUL, x, probability < 1 ? 1 / (1 - probability) : 0);
+    hx_value *scaled = hx_mul_number(b, x, probability < 1 ? 1 / (1 - probability) : 0);
     return hx_where(b, survivors, scaled, hx_real(b, 0));
 }
 

@@ -12,13 +12,8 @@ static hx_shape read_shape(hx_call *call) {
 }
 
 static void constant(hx_call *call) {
+    hx_arg_irrelevant(call, "stride physical_layout"); /* of `empty_*`; the declared result has the strides */
     hx_yield(call, hx_full(call->b, read_dtype(call), read_shape(call), call->variant));
-}
-
-static void empty(hx_call *call) {
-    /* The result's strides are taken from the file's declaration instead. */
-    hx_arg_irrelevant(call, "stride physical_layout");
-    constant(call);
 }
 
 static void yield_filled(hx_call *call, const char *name) {
@@ -45,8 +40,8 @@ static void fill_diagonal(hx_call *call) {
     if (!hx_arg_bool(call, "wrap", false) && hx_rank(x) == 2) length = HX_MIN(hx_dim(x, 0), hx_dim(x, 1));
     hx_value *positions = hx_iota(b, HX_I64, count);
     hx_value *in_step = hx_not(b, hx_binary(b, HX_OP_REM, positions, hx_int_scalar(b, HX_I64, HX_MAX(step, 1))));
-    hx_value *in_range = hx_binary(b, HX_OP_LT, positions, hx_int_scalar(b, HX_I64, length * step));
-    hx_yield(call, hx_where(b, hx_reshape(b, hx_binary(b, HX_OP_MIN, in_step, in_range), x->type.shape), value, x));
+    hx_value *in_range = hx_less(b, positions, hx_int_scalar(b, HX_I64, length * step));
+    hx_yield(call, hx_where(b, hx_reshape(b, hx_min(b, in_step, in_range), x->type.shape), value, x));
 }
 
 static void arange(hx_call *call) {
@@ -115,8 +110,7 @@ static void linspace(hx_call *call) {
 static void eye(hx_call *call) {
     hx_builder *b = call->b;
     int64_t rows = hx_arg_int(call, "n", 0), columns = hx_arg_int(call, "m", rows);
-    hx_value *diagonal =
-        hx_binary(b, HX_OP_EQ, hx_unsqueeze(b, hx_iota(b, HX_I64, rows), 1), hx_iota(b, HX_I64, columns));
+    hx_value *diagonal = hx_equal(b, hx_unsqueeze(b, hx_iota(b, HX_I64, rows), 1), hx_iota(b, HX_I64, columns));
     hx_yield(call, hx_cast(b, diagonal, read_dtype(call)));
 }
 
@@ -153,9 +147,9 @@ static void window(hx_call *call) {
 }
 
 const hx_rule hx_factory_rules[] = {
-    {"zeros zeros_like new_zeros zero", constant, 0},
+    {"zeros zeros_like new_zeros zero empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
+     constant, 0},
     {"ones ones_like new_ones", constant, 1},
-    {"empty empty_like empty_strided empty_permuted new_empty new_empty_strided", empty},
     {"full full_like new_full", full},
     {"fill", fill},
     {"scalar_tensor", scalar_tensor},

@@ -54,4 +54,13 @@
 #define HX_DECLARE_RULES(family) extern const hx_rule hx_##family##_rules[];
 HX_RULE_FAMILIES(HX_DECLARE_RULES)
 
+/* Parts of one family that other families use */
+
+/* Whether to apply a dropout that was exported in training mode. Refuses the node unless compiling with --train. */
+bool hx_dropout_is_live(hx_call *call, double probability);
+/* Zeroes each element with this probability, and scales the rest up. */
+hx_value *hx_drop_out(hx_call *call, hx_value *x, double probability);
+/* Pads the start and the end of the last axis, in one of F.pad's modes, such as "reflect". */
+hx_value *hx_pad_both_ends(hx_call *call, hx_value *x, int64_t amount, const char *mode);
+
 #endif

@@ -4,7 +4,6 @@
 
 #include "import/aten/complex.h"
 #include "import/aten/families.h"
-#include "import/aten/pad.h"
 
 /* A rule's variant is the hx_fft_kind of the last transformed axis, combined with these flags. KIND masks the kind. */
 enum { KIND = 3, INVERSE = 4, TWO_AXES = 8, ANY_AXES = 16 };
@@ -77,7 +76,7 @@ static bool needs_length(hx_call *call, const char *what, int64_t length, int64_
 static void yield_transformed(hx_call *call, hx_complex z, int how, hx_ints axes, hx_ints lengths, int64_t divisor) {
     hx_builder *b = call->b;
     int kind = how & KIND, last = axes.count - 1;
-    if (lengths.count && lengths.count != axes.count) hx_refuse(call, "it has not one length for each axis");
+    if (lengths.count && lengths.count != axes.count) hx_refuse(call, "it needs one length for each axis");
     if (kind == HX_FFT_FROM_REAL && z.imag) hx_refuse(call, "it takes a real tensor");
     double points = 1;
     for (int step = 0; step <= last && hx_needs_rank(call, z.real, 1, HX_MAX_RANK - 1); step++) {

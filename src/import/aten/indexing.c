@@ -144,7 +144,7 @@ static void embedding(hx_call *call) {
     bool is_trained = hx_will_differentiate(call) && !hx_is_constant(table);
     if (is_trained && scales) hx_refuse(call, "scale_grad_by_freq cannot be trained with");
     if (is_trained && padding >= 0) {
-        hx_value *is_padding = hx_unsqueeze(b, hx_binary_number(b, HX_OP_EQ, indices, (double)padding), -1);
+        hx_value *is_padding = hx_unsqueeze(b, hx_is(b, indices, (double)padding), -1);
         rows = hx_where(b, is_padding, hx_unary(b, HX_OP_DETACH, rows), rows);
     }
     hx_yield(call, rows);

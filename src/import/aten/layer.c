@@ -7,9 +7,9 @@ static void linear(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "input"), *weight = hx_arg(call, "weight"), *bias = hx_arg_optional(call, "bias");
     hx_value *matrix = hx_raise_rank(b, weight, 2), *y = NULL;
-    bool fuses = hx_dtype_is_float(x->type.dtype) && bias && hx_rank(weight) == 2 &&
+    bool fuses = hx_has_float_dtype(x) && bias && hx_rank(weight) == 2 &&
                  hx_shape_equal(&bias->type.shape, &HX_SHAPE(hx_dim(weight, 0)));
-    if (hx_dtype_is_float(x->type.dtype)) {
+    if (hx_has_float_dtype(x)) {
         y = hx_linear(b, x, matrix, fuses ? bias : NULL);
     } else {
         y = hx_matmul(b, hx_raise_rank(b, x, 2), matrix, false, true);

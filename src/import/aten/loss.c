@@ -196,8 +196,8 @@ static void lower_soft_margin(hx_call *call) {
 
 static void lower_margin_ranking(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *lead = hx_mul(b, real_arg(call, "target"), hx_sub(b, real_arg(call, "input1"), real_arg(call, "input2")));
-    yield_loss(call, positive_part(call, hx_taken_from(b, hx_arg_real(call, "margin", 0), lead)));
+    hx_value *gap = hx_mul(b, real_arg(call, "target"), hx_sub(b, real_arg(call, "input1"), real_arg(call, "input2")));
+    yield_loss(call, positive_part(call, hx_taken_from(b, hx_arg_real(call, "margin", 0), gap)));
 }
 
 static void lower_hinge_embedding(hx_call *call) {

@@ -127,16 +127,16 @@ static void rotate(hx_call *call) {
 }
 
 static hx_value *roll_axis(hx_builder *b, hx_value *x, int axis, int64_t shift) {
-    int64_t size = hx_rank(x) ? hx_dim(x, axis) : 0, tail = size ? (shift % size + size) % size : 0;
-    if (tail == 0) return x;
-    hx_value *parts[] = {hx_slice(b, x, axis, size - tail, tail, 1), hx_slice(b, x, axis, 0, size - tail, 1)};
+    int64_t size = hx_rank(x) ? hx_dim(x, axis) : 0, wrapped = size ? (shift % size + size) % size : 0;
+    if (wrapped == 0) return x;
+    hx_value *parts[] = {hx_slice(b, x, axis, size - wrapped, wrapped, 1), hx_slice(b, x, axis, 0, size - wrapped, 1)};
     return hx_concat(b, parts, 2, axis);
 }
 
 static void roll(hx_call *call) {
     hx_value *self = hx_arg(call, "self");
     hx_ints shifts = hx_arg_ints(call, "shifts"), axes = hx_arg_ints(call, "dims");
-    if (shifts.count != HX_MAX(axes.count, 1)) hx_refuse(call, "it has not one shift for each axis");
+    if (shifts.count != HX_MAX(axes.count, 1)) hx_refuse(call, "it needs one shift for each axis");
     hx_value *x = axes.count ? self : hx_flatten(call->b, self);
     for (int i = 0; hx_ok(call) && i < shifts.count; i++)
         x = roll_axis(call->b, x, axes.count ? hx_wrap_axis(call, axes.items[i], hx_rank(x)) : 0, shifts.items[i]);

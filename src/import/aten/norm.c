@@ -14,7 +14,7 @@ static moments moments_of(hx_builder *b, hx_value *x, int axes) {
 }
 
 static hx_value *inverse_deviation(hx_builder *b, hx_value *variance, double epsilon) {
-    return hx_unary(b, HX_OP_RSQRT, hx_binary_number(b, HX_OP_ADD, variance, epsilon));
+    return hx_unary(b, HX_OP_RSQRT, hx_add_number(b, variance, epsilon));
 }
 
 /* A weight or bias as a vector, with `neutral` standing in for one that is absent. */
@@ -51,10 +51,10 @@ static moments blend_statistics(hx_call *call, moments batch, int64_t count) {
         hx_caution(call, "a norm is in training mode, and updates its statistics on every call. Unless that is meant, "
                          "call model.eval() before export");
     importer->warned_of_statistics = true;
-    return (moments){hx_add(b, hx_binary_number(b, HX_OP_MUL, hx_arg(call, "running_mean"), 1 - momentum),
-                            hx_binary_number(b, HX_OP_MUL, batch.mean, momentum)),
-                     hx_add(b, hx_binary_number(b, HX_OP_MUL, hx_arg(call, "running_var"), 1 - momentum),
-                            hx_binary_number(b, HX_OP_MUL, batch.variance, momentum * unbiasing))};
+    return (moments){
+        hx_add(b, hx_mul_number(b, hx_arg(call, "running_mean"), 1 - momentum), hx_mul_number(b, batch.mean, momentum)),
+        hx_add(b, hx_mul_number(b, hx_arg(call, "running_var"), 1 - momentum),
+               hx_mul_number(b, batch.variance, momentum * unbiasing))};
 }
 
 static void store_statistics(hx_call *call, moments running) {

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "import/aten/families.h"
-#include "import/aten/pad.h"
 
 enum { CIRCULAR = -1 }; /* a mode in addition to enum hx_pad_mode */
 

@@ -182,9 +182,8 @@ static void adaptive_max_pool(hx_call *call) {
     int64_t area = hx_shape_span(&pool.x->type.shape, 1, shape.rank - 1);
     hx_value *windows =
         hx_gather(b, hx_reshape(b, pool.x, HX_SHAPE(shape.dims[0], area, hx_dim(pool.x, -1))), table, 1);
-    hx_value *places[] = {hx_expand(b, hx_unsqueeze(b, table, 2), windows->type.shape),
-                          hx_along(b, HX_OP_ARGMAX, windows, 2)};
-    hx_value *indices = hx_emit(b, HX_OP_GATHER_ELEMENTS, places, 2, &(hx_attr){.index.axis = 2});
+    hx_value *places = hx_expand(b, hx_unsqueeze(b, table, 2), windows->type.shape);
+    hx_value *indices = hx_gather_elements(b, places, hx_along(b, HX_OP_ARGMAX, windows, 2), 2);
     hx_yield(call, hx_from_channels_last(b, pool.spatial,
                                          hx_reshape(b, hx_first_extreme(call, HX_OP_AMAX, windows, 2), shape)));
     hx_yield(call, hx_from_channels_last(b, pool.spatial, hx_reshape(b, indices, shape)));

@@ -2,7 +2,6 @@
  * product applies the input weights to all steps, and every tensor has two axes. */
 #include <math.h>
 
-#include "import/aten/dropout.h"
 #include "import/aten/families.h"
 
 enum cell_kind { TANH_CELL, RELU_CELL, GRU_CELL, LSTM_CELL };

@@ -37,9 +37,9 @@ static hx_value *compute(hx_builder *b, hx_sym_operator which, hx_value *x, hx_v
         [HX_SYM_MULTIPLY] = HX_OP_MUL, [HX_SYM_DIVIDE] = HX_OP_DIV,   [HX_SYM_MINIMUM] = HX_OP_MIN,
         [HX_SYM_MAXIMUM] = HX_OP_MAX,  [HX_SYM_AND] = HX_OP_MIN,      [HX_SYM_OR] = HX_OP_MAX};
     switch (which) {
-    case HX_SYM_UNEQUAL: return hx_not(b, hx_binary(b, HX_OP_EQ, x, y));
-    case HX_SYM_AT_LEAST: return hx_binary(b, HX_OP_LE, y, x);
-    case HX_SYM_GREATER: return hx_binary(b, HX_OP_LT, y, x);
+    case HX_SYM_UNEQUAL: return hx_not(b, hx_equal(b, x, y));
+    case HX_SYM_AT_LEAST: return hx_at_most(b, y, x);
+    case HX_SYM_GREATER: return hx_less(b, y, x);
     case HX_SYM_MODULO: return hx_floor_remainder(b, x, y);
     case HX_SYM_FLOOR_DIVIDE: return hx_floor_divide(b, x, y);
     default: return hx_binary(b, ops[which], x, y);
@@ -77,7 +77,7 @@ static void shift(hx_call *call) {
 static void sign(hx_call *call) {
     hx_number x = read_number(call);
     if (x.value)
-        hx_yield(call, hx_binary_number(call->b, HX_OP_MUL, x.value, call->variant));
+        hx_yield(call, hx_mul_number(call->b, x.value, call->variant));
     else
         yield_known(call, x.dtype == HX_F64 ? HX_F64 : HX_I64, x.real * call->variant);
 }
@@ -116,9 +116,8 @@ static void round_toward(hx_call *call) {
         yield_known(call, HX_I64, floor(x.real * call->variant) * call->variant);
         return;
     }
-    hx_value *floored =
-        hx_unary(b, HX_OP_FLOOR, hx_binary_number(b, HX_OP_MUL, hx_number_value(b, x, b->real), call->variant));
-    hx_yield(call, hx_cast(b, hx_binary_number(b, HX_OP_MUL, floored, call->variant), HX_I64));
+    hx_value *floored = hx_unary(b, HX_OP_FLOOR, hx_mul_number(b, hx_number_value(b, x, b->real), call->variant));
+    hx_yield(call, hx_cast(b, hx_mul_number(b, floored, call->variant), HX_I64));
 }
 
 static void choose(hx_call *call) {

@@ -41,17 +41,15 @@ static void yield_reshaped(hx_call *call, hx_tensor *tensor, hx_shape shape) {
         hx_yield_tensor(call, view);
 }
 
-/* The shape that `view`, `reshape`, `expand` and their `_as` forms ask for. */
+/* The shape that `view`, `reshape`, `expand` and their `_as` variants ask for. */
 static hx_shape requested_shape(hx_call *call) {
     if (hx_has_arg(call, "other")) return hx_arg_tensor(call, "other")->shape;
     return hx_arg_shape(call, hx_has_arg(call, "size") ? "size" : "shape");
 }
 
-static void reshape(hx_call *call) { yield_reshaped(call, hx_arg_tensor(call, "self"), requested_shape(call)); }
-
-static void reshape_alias(hx_call *call) {
-    hx_arg_irrelevant(call, "stride"); /* the strides always describe a valid view */
-    reshape(call);
+static void reshape(hx_call *call) {
+    hx_arg_irrelevant(call, "stride"); /* of _reshape_alias, whose strides always describe a valid view */
+    yield_reshaped(call, hx_arg_tensor(call, "self"), requested_shape(call));
 }
 
 static void view_as_dtype(hx_call *call) {
@@ -167,7 +165,7 @@ static void move_axes(hx_call *call) {
     hx_tensor *self = hx_arg_tensor(call, "self");
     hx_ints from = hx_arg_ints(call, "source"), to = hx_arg_ints(call, "destination");
     int rank = self->shape.rank, axes[HX_MAX_RANK] = {0}, moved = 0, filled = 0;
-    if (from.count != to.count) hx_refuse(call, "it has more sources than destinations, or fewer");
+    if (from.count != to.count) hx_refuse(call, "`source` and `destination` differ in length");
     for (int i = 0; hx_ok(call) && i < from.count; i++) {
         int source = hx_wrap_axis(call, from.items[i], rank), destination = hx_wrap_axis(call, to.items[i], rank);
         axes[destination] = source;
@@ -237,10 +235,9 @@ static void convert(hx_call *call) {
 }
 
 const hx_rule hx_view_rules[] = {
-    {"view view_as _unsafe_view", reshape},
+    {"view view_as _unsafe_view _reshape_alias", reshape},
     {"view.dtype", view_as_dtype},
     {"reshape reshape_as", reshape, VIEW_IF_POSSIBLE},
-    {"_reshape_alias", reshape_alias},
     {"flatten", flatten, VIEW_IF_POSSIBLE},
     {"ravel", ravel},
     {"unflatten", unflatten},

@@ -22,13 +22,11 @@ typedef struct hx_tensor_arg {
     hx_tensor *tensor;
 } hx_tensor_arg;
 
-typedef struct hx_tensor_args {
-    hx_tensor_arg *items;
-    int count;
-} hx_tensor_args;
+typedef HX_ITEMS(hx_tensor_arg) hx_tensor_args;
 
 /* Lists the tensors in the named argument, or in all arguments if `name` is NULL. It consumes nothing. */
 hx_tensor_args hx_list_tensor_args(hx_call *call, const char *name);
+bool hx_has_bounded(hx_call *call); /* whether any argument has a bounded axis */
 void hx_substitute_tensor(hx_call *call, hx_tensor_arg *arg, hx_tensor *tensor);
 /* Makes the rule see the named argument with its padding along `axes` replaced by `padding`. */
 void hx_substitute_padding(hx_call *call, const char *name, int axes, hx_value *padding);
@@ -74,10 +72,18 @@ hx_adapter_fn hx_adapt_subscript, hx_adapt_indices_along, hx_adapt_embedding;
  * the run, and the indices' own padding becomes `padding`. */
 hx_tensor *hx_indices_within(hx_builder *b, hx_tensor *indices, hx_extent extent, int64_t padding);
 
+/* assumed.c */
+
+/* Whether the axis should stay bounded, because its declared `size` rests only on the assumption that NMS keeps two
+ * boxes. */
+bool hx_outlives_declared_size(const hx_tensor *tensor, int axis, int64_t size);
+
+/* Call this before the adapter. Returns the length to give the first axis of each result, or NULL if the adapter will
+ * set it. `broadcasts` says that the rule is pointwise. */
+hx_value *hx_settle_assumed_lengths(hx_call *call, const hx_rule *rule, bool broadcasts);
+
 /* dispatch.c */
 
-/* Whether any of these arguments has an axis whose length depends on the data. */
-bool hx_has_bounded(const hx_call *call, hx_argument_list list);
 /* Calls the rule, through an adapter if the length of an argument or a result depends on the data. */
 void hx_lower_adapted(hx_call *call, const hx_rule *rule);
 

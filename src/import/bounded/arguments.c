@@ -23,6 +23,13 @@ hx_tensor_args hx_list_tensor_args(hx_call *call, const char *name) {
     return (hx_tensor_args){items, items ? collect(call, all, name, items) : 0};
 }
 
+bool hx_has_bounded(hx_call *call) {
+    hx_tensor_args args = hx_list_tensor_args(call, NULL);
+    for (int i = 0; i < args.count; i++)
+        if (hx_bounded_axes(args.items[i].tensor)) return true;
+    return false;
+}
+
 static void substitute(hx_call *call, const hx_argument *argument, hx_operand operand) {
     if (hx_ok(call) && !HX_PUSH(&call->b->scratch, &call->state->substitutes, (hx_substitute){argument, operand}))
         hx_builder_fail_memory(call->b);

@@ -1,4 +1,7 @@
-#include "import/bounded/assumed.h"
+/* torchvision tells export that NMS keeps at least two boxes. So the file declares fixed sizes for keep[:1], keep[:2]
+ * and everything computed from them, although an image may have fewer boxes. The importer keeps the true length of such
+ * a tensor's first axis through ops known to preserve it. Any other op checks the assumption when it runs. */
+#include "import/bounded/adapters.h"
 
 enum { ASSUMED_BOXES = 2 };
 

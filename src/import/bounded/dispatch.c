@@ -4,13 +4,6 @@
 #include <string.h>
 
 #include "import/aten/families.h"
-#include "import/bounded/assumed.h"
-
-/* For ops in which padding cannot reach real elements, and for rules that handle lengths themselves. */
-static void adapt_nothing(hx_call *call, const hx_rule *rule, int setting) {
-    (void)setting;
-    rule->lower(call);
-}
 
 static void refuse_any_of(hx_call *call, int axes) {
     if (axes) hx_refuse_bounded_axis(call, __builtin_ctz((unsigned)axes));
@@ -50,8 +43,8 @@ static void adapt_batch(hx_call *call, const hx_rule *rule, int batched) {
 }
 
 typedef struct adapter {
-    const char *names; /* glob patterns for rule names, separated by spaces */
-    hx_adapter_fn *adapt;
+    const char *names;    /* glob patterns for rule names, separated by spaces */
+    hx_adapter_fn *adapt; /* NULL if padding cannot reach real elements, or the rule handles lengths itself */
     int setting;
 } adapter;
 
@@ -63,7 +56,7 @@ static const adapter ADAPTERS[] = {
      "alias positive detach clone lift_fresh contiguous to type_as _to_copy view.dtype dropout "
      "zero zeros_like ones_like empty_like full_like one_hot prelu _prelu_kernel tril triu "
      "layer_norm native_layer_norm rms_norm cumsum cumprod cummax cummin logcumsumexp",
-     adapt_nothing},
+     NULL},
     {"div divide floor_divide fmod remainder", adapt_broadcast, HX_DIVIDES},
     {"copy fill expand_as broadcast_tensors", adapt_broadcast, HX_MAPS},
     {"unbind split split_with_sizes chunk tensor_split narrow select_scatter", adapt_other_axes, 0},
@@ -183,22 +176,13 @@ static void settle_axis(hx_call *call, hx_tensor_args args, int index, int axis)
     call->state->results[index].tensor = result;
 }
 
-bool hx_has_bounded(const hx_call *call, hx_argument_list list) {
-    for (int i = 0; i < list.count; i++) {
-        hx_operand operand = hx_call_operand(call, &list.items[i]);
-        if (operand.kind == HX_OPERAND_TENSOR && hx_bounded_axes(operand.tensor)) return true;
-        if (list.items[i].kind == HX_ARGUMENT_LIST && hx_has_bounded(call, list.items[i].list)) return true;
-    }
-    return false;
-}
-
 void hx_lower_adapted(hx_call *call, const hx_rule *rule) {
     hx_value *assumed_length = NULL;
-    if (hx_has_bounded(call, call->state->node->inputs)) {
+    if (hx_has_bounded(call)) {
         const adapter *own = find_adapter(rule);
         assumed_length = hx_settle_assumed_lengths(call, rule, own && own->adapt == adapt_broadcast);
     }
-    bool is_bounded = hx_has_bounded(call, call->state->node->inputs);
+    bool is_bounded = hx_has_bounded(call);
     /* Indexing by a mask needs its adapter even if export has inferred a fixed size for the result. */
     bool may_bound = is_bounded || hx_has_unknown_size(call->state->importer, call->state->node) ||
                      (hx_matches_one("index _unsafe_index", rule->name));
@@ -206,9 +190,9 @@ void hx_lower_adapted(hx_call *call, const hx_rule *rule) {
     hx_tensor_args args = is_bounded ? hx_list_tensor_args(call, NULL) : (hx_tensor_args){0};
     /* Do not substitute a subgraph's operands: its own nodes are adapted later, and may write to them. */
     if (found && strncmp(rule->name, "higher_order", strlen("higher_order")) != 0) align_equal_sizes(call, args);
-    if (found)
+    if (found && found->adapt)
         found->adapt(call, rule, found->setting);
-    else if (is_bounded)
+    else if (is_bounded && !found)
         hx_refuse(call, "it cannot take a tensor whose length depends on the data. " HX_SELECT_LATER);
     else
         rule->lower(call);

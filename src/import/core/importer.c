@@ -5,15 +5,9 @@
 
 #include "base/text.h"
 
-void hx_importer_warn(hx_importer *importer, const char *format, ...) {
-    hx_error warning;
-    va_list arguments;
-    va_start(arguments, format);
-    hx_error_vset(&warning, HX_OK, format, arguments);
-    va_end(arguments);
-    hx_arena *arena = &importer->builder.ir->arena;
-    const char *text = hx_arena_text(arena, warning.message, strlen(warning.message));
-    if (!text || !HX_PUSH(arena, importer->warnings, text)) hx_builder_fail_memory(&importer->builder);
+void hx_add_warning(hx_importer *importer, const char *text) {
+    if (!text || !HX_PUSH(&importer->builder.ir->arena, importer->warnings, text))
+        hx_builder_fail_memory(&importer->builder);
 }
 
 hx_operand hx_resolve(const hx_importer *importer, const hx_argument *argument) {

@@ -62,7 +62,10 @@ struct hx_call_state {
 
 /* The operand that an argument stands for: a literal number, or whatever its name is bound to. */
 hx_operand hx_resolve(const hx_importer *importer, const hx_argument *argument);
-void hx_importer_warn(hx_importer *importer, const char *format, ...) HX_PRINTF(2);
+/* Adds a warning to the compile report. A NULL `text` means that formatting it ran out of memory. */
+void hx_add_warning(hx_importer *importer, const char *text);
+#define hx_importer_warn(importer, ...) \
+    hx_add_warning(importer, hx_arena_printf(&(importer)->builder.ir->arena, __VA_ARGS__))
 /* Whether the size of any of the node's results depends on the data. */
 bool hx_has_unknown_size(const hx_importer *importer, const hx_exported_node *node);
 /* Whether `name` matches one of `patterns`, which are globs separated by spaces. */

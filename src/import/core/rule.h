@@ -73,21 +73,16 @@ bool hx_arg_bool(hx_call *call, const char *name, bool fallback);
 const char *hx_arg_text(hx_call *call, const char *name, const char *fallback);
 hx_dtype hx_arg_dtype(hx_call *call, const char *name, hx_dtype fallback);
 
+#define HX_ITEMS(type) \
+    struct {           \
+        type *items;   \
+        int count;     \
+    }
+
 /* An absent list reads as empty, and a single number as a list of one. The rule may modify the items. */
-typedef struct hx_ints {
-    int64_t *items;
-    int count;
-} hx_ints;
-
-typedef struct hx_reals {
-    double *items;
-    int count;
-} hx_reals;
-
-typedef struct hx_values {
-    hx_value **items;
-    int count;
-} hx_values;
+typedef HX_ITEMS(int64_t) hx_ints;
+typedef HX_ITEMS(double) hx_reals;
+typedef HX_ITEMS(hx_value *) hx_values;
 
 hx_ints hx_arg_ints(hx_call *call, const char *name);
 hx_reals hx_arg_reals(hx_call *call, const char *name);
@@ -136,10 +131,7 @@ static inline hx_number hx_bool_number(bool truth) { return (hx_number){HX_BOOL,
 hx_number hx_number_of(hx_builder *b, hx_value *value);
 hx_value *hx_number_value(hx_builder *b, hx_number number, hx_dtype dtype);
 
-typedef struct hx_tensors {
-    hx_tensor **items;
-    int count;
-} hx_tensors;
+typedef HX_ITEMS(hx_tensor *) hx_tensors;
 
 hx_tensor *hx_arg_tensor(hx_call *call, const char *name);
 hx_tensors hx_arg_tensors(hx_call *call, const char *name);

@@ -14,7 +14,7 @@ typedef struct parser {
     int depth;
     bool failed;
     char unbound[MAX_NAME]; /* the first symbol found that has no value */
-    double trial;           /* the value to assume for `unbound` */
+    double assumed;         /* the value to assume for `unbound` */
 } parser;
 
 enum { NOT_LEVEL = 3, COMPARISON_LEVEL = 4, SIGN_LEVEL = 7 };
@@ -98,7 +98,7 @@ static double look_up(parser *p, const char *name) {
     const double *value = hx_table_get_text(&p->symbols->values, name);
     if (value) return *value;
     if (!p->unbound[0]) snprintf(p->unbound, sizeof p->unbound, "%s", name);
-    return strcmp(p->unbound, name) == 0 ? p->trial : NAN;
+    return strcmp(p->unbound, name) == 0 ? p->assumed : NAN;
 }
 
 /* Appends input to `name` up to any character in `ends`, normalized the way export names its inputs. */
@@ -209,9 +209,9 @@ static double read_expression(parser *p, int level) {
     return result;
 }
 
-static double evaluate(parser *p, const char *expression, double trial) {
+static double evaluate(parser *p, const char *expression, double assumed) {
     p->next = expression;
-    p->trial = trial;
+    p->assumed = assumed;
     double value = read_expression(p, 0);
     return p->failed || *p->next ? NAN : value;
 }

@@ -96,11 +96,12 @@ static bool has_order(const hx_pte_tensor *tensor, const int *order) {
 }
 
 const hx_pte_tensor *hx_in_memory_order(hx_translator *t, const hx_pte_tensor *tensor) {
-    hx_pte_tensor form = hx_pte_dense_tensor(tensor->type);
-    if (has_order(tensor, form.order)) return tensor;
-    form.is_dynamic = tensor->is_dynamic;
-    for (int i = 0; i < form.type.shape.rank; i++) form.type.shape.dims[i] = tensor->type.shape.dims[tensor->order[i]];
-    const hx_pte_tensor *copy = hx_translator_allocated(t, hx_arena_copy(t->arena, &form, 1, sizeof form));
+    hx_pte_tensor dense = hx_pte_dense_tensor(tensor->type);
+    if (has_order(tensor, dense.order)) return tensor;
+    dense.is_dynamic = tensor->is_dynamic;
+    for (int i = 0; i < dense.type.shape.rank; i++)
+        dense.type.shape.dims[i] = tensor->type.shape.dims[tensor->order[i]];
+    const hx_pte_tensor *copy = hx_translator_allocated(t, hx_arena_copy(t->arena, &dense, 1, sizeof dense));
     return copy ? copy : tensor;
 }
 
