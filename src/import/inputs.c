@@ -15,16 +15,15 @@ static const hx_declared *user_input(const hx_exported *exported, int index) {
 
 static const hx_declared *find_tensor_input(hx_importer *importer, const char *name) {
     const hx_exported *exported = &importer->archive->exported;
+    hx_error names = {HX_OK};
     for (int i = 0; i < exported->graph.inputs.count; i++) {
         const hx_declared *input = user_input(exported, i);
-        if (input && input->is_tensor && strcmp(input->name, name) == 0) return input;
+        if (!input || !input->is_tensor) continue;
+        if (strcmp(input->name, name) == 0) return input;
+        hx_error_append(&names, " %s", input->name);
     }
-    hx_builder_fail(&importer->builder, HX_BAD_ARGUMENT,
-                    "a shape is given for '%s', but the model's inputs are:", name);
-    for (int i = 0; i < exported->graph.inputs.count; i++) {
-        const hx_declared *input = user_input(exported, i);
-        if (input && input->is_tensor) hx_error_append(&importer->error, " %s", input->name);
-    }
+    hx_builder_fail(&importer->builder, HX_BAD_ARGUMENT, "a shape is given for '%s', but the model's inputs are:%s",
+                    name, names.message);
     return NULL;
 }
 

@@ -25,10 +25,11 @@ static void lower_mul(hx_call *call) {
     hx_yield(call, hx_any_product(call->b, operand(call, "self"), operand(call, "other")));
 }
 
+/* The variant is true for floor_divide. */
 static void lower_div(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = operand(call, "self"), *y = operand(call, "other");
-    const char *rounding = hx_arg_text(call, "rounding_mode", NULL);
+    const char *rounding = hx_arg_text(call, "rounding_mode", call->variant ? "floor" : NULL);
     if (!rounding)
         hx_yield(call, hx_div(b, x, y));
     else if (!strcmp(rounding, "floor"))
@@ -37,10 +38,6 @@ static void lower_div(hx_call *call) {
         hx_yield(call, hx_has_float_dtype(x) ? hx_trunc(b, hx_div(b, x, y)) : hx_div(b, x, y));
     else
         hx_refuse(call, "rounding_mode '%s' is not supported", rounding);
-}
-
-static void lower_floor_divide(hx_call *call) {
-    hx_yield(call, hx_floor_divide(call->b, operand(call, "self"), operand(call, "other")));
 }
 
 static void lower_remainder(hx_call *call) {
@@ -137,7 +134,7 @@ const hx_rule hx_arithmetic_rules[] = {
     {"rsub", lower_sub, true},
     {"mul multiply", lower_mul},
     {"div divide true_divide", lower_div},
-    {"floor_divide", lower_floor_divide},
+    {"floor_divide", lower_div, true},
     {"fmod", lower_binary, HX_OP_REM},
     {"remainder", lower_remainder},
     {"pow float_power", lower_pow},

@@ -8,14 +8,12 @@ static hx_value *measured_self(hx_call *call) {
     return hx_arg_as(call, "self", hx_arg_dtype(call, "dtype", call->b->real));
 }
 
-static void yield_vector_norm(hx_call *call, double order) {
+static void lower_vector_norm(hx_call *call) {
+    double order = hx_arg_real(call, hx_has_arg(call, "p") ? "p" : "ord", 2);
     hx_value *x = measured_self(call);
     int axes = hx_arg_axes(call, "dim", hx_rank(x));
     hx_yield_reduced(call, hx_vector_norm(call, x, order, axes), axes);
 }
-
-static void lower_norm(hx_call *call) { yield_vector_norm(call, hx_arg_real(call, "p", 2)); }
-static void lower_vector_norm(hx_call *call) { yield_vector_norm(call, hx_arg_real(call, "ord", 2)); }
 
 static bool order_is_named(const hx_call *call) { return strstr(call->overload, "str") != NULL; }
 
@@ -140,8 +138,7 @@ static void lower_cosine_similarity(hx_call *call) {
 }
 
 const hx_rule hx_distance_rules[] = {
-    {"norm frobenius_norm", lower_norm},
-    {"linalg_vector_norm", lower_vector_norm},
+    {"norm frobenius_norm linalg_vector_norm", lower_vector_norm},
     {"linalg_matrix_norm", lower_matrix_norm},
     {"linalg_norm", lower_linalg_norm},
     {"renorm", lower_renorm},

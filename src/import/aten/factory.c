@@ -16,13 +16,10 @@ static void constant(hx_call *call) {
     hx_yield(call, hx_full(call->b, read_dtype(call), read_shape(call), call->variant));
 }
 
-static void yield_filled(hx_call *call, const char *name) {
+static void full(hx_call *call) {
+    const char *name = hx_has_arg(call, "s") ? "s" : hx_has_arg(call, "value") ? "value" : "fill_value";
     hx_yield(call, hx_expand(call->b, hx_arg_as(call, name, read_dtype(call)), read_shape(call)));
 }
-
-static void full(hx_call *call) { yield_filled(call, "fill_value"); }
-static void fill(hx_call *call) { yield_filled(call, "value"); }
-static void scalar_tensor(hx_call *call) { yield_filled(call, "s"); }
 
 static void copy(hx_call *call) {
     hx_value *source = hx_arg(call, "src");
@@ -150,9 +147,7 @@ const hx_rule hx_factory_rules[] = {
     {"zeros zeros_like new_zeros zero empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
      constant, 0},
     {"ones ones_like new_ones", constant, 1},
-    {"full full_like new_full", full},
-    {"fill", fill},
-    {"scalar_tensor", scalar_tensor},
+    {"full full_like new_full fill scalar_tensor", full},
     {"copy", copy},
     {"fill_diagonal", fill_diagonal},
     {"arange", arange},

@@ -80,7 +80,7 @@ static void batch_norm(hx_call *call) {
     if (!hx_ok(call)) return;
     moments running = {hx_arg_optional(call, "running_mean"), hx_arg_optional(call, "running_var")}, used = running;
     if (trains) {
-        used = moments_of(b, x, axes_from(0, hx_rank(x)) & ~2);
+        used = moments_of(b, x, hx_all_axes(x) & ~2);
         used = (moments){hx_flatten(b, used.mean), hx_flatten(b, used.variance)};
         if (running.mean) running = blend_statistics(call, used, hx_count(x) / HX_MAX(hx_dim(x, 1), 1));
     } else
@@ -178,7 +178,7 @@ static void weight_norm(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *v = hx_arg(call, "v");
     int64_t kept = hx_arg_int(call, "dim", 0);
-    int axes = axes_from(0, hx_rank(v)) & (kept == -1 ? ~0 : ~(1 << hx_wrap_axis(call, kept, hx_rank(v))));
+    int axes = hx_all_axes(v) & (kept == -1 ? ~0 : ~(1 << hx_wrap_axis(call, kept, hx_rank(v))));
     hx_value *norm = hx_vector_norm(call, v, 2, axes);
     hx_yield(call, hx_mul(b, v, hx_div(b, hx_arg(call, "g"), norm)));
     hx_yield(call, norm);

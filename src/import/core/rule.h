@@ -73,6 +73,7 @@ bool hx_arg_bool(hx_call *call, const char *name, bool fallback);
 const char *hx_arg_text(hx_call *call, const char *name, const char *fallback);
 hx_dtype hx_arg_dtype(hx_call *call, const char *name, hx_dtype fallback);
 
+/* A counted array. */
 #define HX_ITEMS(type) \
     struct {           \
         type *items;   \

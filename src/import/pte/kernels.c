@@ -8,11 +8,6 @@ typedef struct signature {
     const char *kernels;
 } signature;
 
-typedef struct library {
-    const char *prefix;
-    const signature *signatures;
-} library;
-
 /* clang-format off */
 static const signature ATEN[] = {
     {"self", "_conj_physical=aten.conj_physical.out abs acos acosh alias_copy any.all_out asin asinh atan atanh "
@@ -169,10 +164,13 @@ static const signature QUANTIZED[] = {
 };
 /* clang-format on */
 
-static const library LIBRARIES[] = {{"aten::", ATEN},
-                                    {"dim_order_ops::", DIM_ORDER},
-                                    {"executorch_prim::", PRIMITIVES},
-                                    {"quantized_decomposed::", QUANTIZED}};
+static const struct {
+    const char *prefix;
+    const signature *signatures;
+} LIBRARIES[] = {{"aten::", ATEN},
+                 {"dim_order_ops::", DIM_ORDER},
+                 {"executorch_prim::", PRIMITIVES},
+                 {"quantized_decomposed::", QUANTIZED}};
 
 /* Finds the kernel in a row's list. Returns the text after its name, which may be "=OP", or NULL if it is not
  * listed. */
