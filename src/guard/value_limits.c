@@ -43,7 +43,7 @@ static void forget_sign_tests(flattening *f, bool *is_sign_test) {
     f->npu_nodes.count = kept;
 }
 
-static bool is_float(const hx_value *value) { return hx_dtype_is_float(value->type.dtype) && !hx_is_constant(value); }
+static bool is_runtime_float(const hx_value *value) { return hx_has_float_dtype(value) && !hx_is_constant(value); }
 
 static void limit_magnitude(hx_value_limits *limits, double largest) {
     limits->half = (hx_span){fmax(limits->half.lowest, -largest), fmin(limits->half.highest, largest), false};
@@ -57,15 +57,15 @@ static bool only_copies(const hx_node *node) { return hx_op_has(node->op, HX_MOV
 static void limit_npu_node(const hx_node *node, hx_value_limits *limits, bool *is_from_npu) {
     for (int i = 0; i < node->input_count; i++) {
         const hx_value *operand = node->in[i];
-        if (!is_float(operand)) continue;
+        if (!is_runtime_float(operand)) continue;
         double largest = hx_half_limit(node, i);
         limits[operand->id].is_narrow = true;
-        limits[operand->id].shows_nan |= !hx_dtype_is_float(node->out[0]->type.dtype);
+        limits[operand->id].shows_nan |= !hx_has_float_dtype(node->out[0]);
         if (!is_from_npu[operand->id] || largest < HX_F16_MAX) limit_magnitude(&limits[operand->id], largest);
     }
     for (int i = 0; i < node->output_count; i++) {
         is_from_npu[node->out[i]->id] = true;
-        if (!is_float(node->out[i])) continue;
+        if (!is_runtime_float(node->out[i])) continue;
         limits[node->out[i]->id].is_narrow = true;
         if (!only_copies(node)) limit_magnitude(&limits[node->out[i]->id], HX_F16_MAX);
     }
@@ -97,7 +97,7 @@ static void limit_small_operands(const flattening *f, hx_value_limits *limits, d
     for (size_t n = f->npu_nodes.count; n-- > 0;) {
         const hx_node *node = f->npu_nodes.items[n];
         for (int i = 0; i < node->input_count && node->output_count; i++)
-            if (is_float(node->in[i])) limit_small_operand(node, i, limits, notes);
+            if (is_runtime_float(node->in[i])) limit_small_operand(node, i, limits, notes);
     }
 }
 
@@ -154,7 +154,7 @@ static void note_use(const hx_node *node, int operand, hx_value_limits *limits) 
     bool is_data = hx_is_data_operand(node, operand), gives_bool = result->type.dtype == HX_BOOL;
     own->ignores_low &= ignores_low(node, operand, after->ignores_low);
     own->reaches_narrow |= own->is_narrow || (after->reaches_narrow && !gives_bool);
-    own->reaches_index |= !gives_bool && (!is_data || (after->reaches_index && !is_float(result)));
+    own->reaches_index |= !gives_bool && (!is_data || (after->reaches_index && !is_runtime_float(result)));
     own->reaches_real |= is_data && !gives_bool && (after->reaches_real || hx_real_dtype(&result->type) == HX_F32);
     if (!is_data || gives_bool || node->in[operand]->type.quant) return;
 
@@ -203,7 +203,7 @@ hx_status hx_find_value_limits(const hx_graph *placed, hx_arena *arena, hx_limit
         limits[i] = (hx_value_limits){UNLIMITED, UNLIMITED, .ignores_low = true, .encoding = HX_EMPTY_SPAN};
     for (size_t i = 0; i < f.npu_nodes.count; i++) limit_npu_node(f.npu_nodes.items[i], limits, is_from_npu);
     for (size_t i = 0; i < f.npu_results.count; i++)
-        limits[f.npu_results.items[i]->id].shows_nan |= is_float(f.npu_results.items[i]);
+        limits[f.npu_results.items[i]->id].shows_nan |= is_runtime_float(f.npu_results.items[i]);
     limit_small_operands(&f, limits, notes);
     limit_casts(out->graph, limits);
     find_uses(out->graph, limits);

@@ -74,7 +74,7 @@ static bool only_rearranges(const hx_node *node) {
 
 /* The quantized value from which a float operand was dequantized, looking through reshapes and the like. */
 static hx_value *given_operand(hx_builder *b, const hx_value *value) {
-    if (!hx_is_float(value)) return hx_dtype_is_float(value->type.dtype) ? NULL : hx_mapped(b, value);
+    if (!hx_is_float32(value)) return hx_has_float_dtype(value) ? NULL : hx_mapped(b, value);
     if (hx_is_constant(value)) return hx_count(value) ? given_constant(b, value) : NULL;
     const hx_node *node = value->producer;
     if (node && node->op == HX_OP_CAST && node->in[0]->type.quant) return hx_mapped(b, node->in[0]);
@@ -85,7 +85,7 @@ static hx_value *given_operand(hx_builder *b, const hx_value *value) {
 static hx_value *fuse_node(hx_builder *b, const hx_node *node, const hx_quant *quant) {
     if (hx_rule_for(node) == HX_RULE_NONE || node->output_count != 1) return NULL;
     hx_value **in = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *in);
-    bool has_bias = (hx_is_layer(node) || hx_is_norm(node)) && node->input_count == 3;
+    bool has_bias = (hx_is_layer(node) || hx_op_is_norm(node->op)) && node->input_count == 3;
     for (int i = 0; in && i < node->input_count - has_bias; i++) {
         in[i] = i == 1 && hx_is_weighted(node) ? given_weight(b, node->in[i]) : given_operand(b, node->in[i]);
         if (!in[i]) return NULL;
@@ -126,7 +126,7 @@ static hx_value *computed_as(hx_builder *b, const hx_value *value, const hx_quan
 static bool adopt_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     (void)in;
     (void)user;
-    if (node->op != HX_OP_CAST || !node->out[0]->type.quant || !hx_is_float(node->in[0])) return false;
+    if (node->op != HX_OP_CAST || !node->out[0]->type.quant || !hx_is_float32(node->in[0])) return false;
     out[0] = computed_as(b, node->in[0], node->out[0]->type.quant);
     if (out[0]) hx_inherit_origins(b, out[0], node->in[0]->origins, NULL);
     return out[0] != NULL;

@@ -115,7 +115,7 @@ static bool start_statistics(hx_arena *arena, hx_channel_statistics *channels, i
 }
 
 static hx_range range_seen(const hx_value *value, const hx_channel_statistics *channels) {
-    if (hx_is_constant(value) && hx_is_float(value)) return hx_range_of(value->data, (size_t)hx_count(value));
+    if (hx_is_constant(value) && hx_is_float32(value)) return hx_range_of(value->data, (size_t)hx_count(value));
     return (hx_range){hx_range_of(channels->lowest, (size_t)channels->count).lowest,
                       hx_range_of(channels->highest, (size_t)channels->count).highest};
 }
@@ -128,12 +128,12 @@ hx_status hx_observe_channels(hx_quantizer *q, hx_error *error) {
         const hx_value *value = graph->values[i];
         q->values[i].lowest_peak = INFINITY;
         observed[i] =
-            hx_is_float(value) && !hx_is_constant(value) && hx_count(value) > 0 && !hx_absorbed_clamp(q, value);
+            hx_is_float32(value) && !hx_is_constant(value) && hx_count(value) > 0 && !hx_absorbed_clamp(q, value);
         if (observed[i] && !start_statistics(&q->arena, &q->values[i].channels, hx_channel_count(value)))
             return hx_fail_memory(error);
     }
     for (size_t i = 0; i < graph->node_count; i++)
-        if (hx_is_norm(graph->nodes[i])) hx_notes(q, graph->nodes[i]->in[0])->rows.wanted = true;
+        if (hx_op_is_norm(graph->nodes[i]->op)) hx_notes(q, graph->nodes[i]->in[0])->rows.wanted = true;
     HX_TRY(hx_replay(q, "calibrating", observed, observe_channels, q, error));
 
     for (size_t i = 0; i < graph->node_count; i++) {

@@ -178,13 +178,14 @@ static hx_value *equalized_part(const encoder *e, const hx_node *node, int opera
 /* Encodes one operand of a quantized node. `quant` is the encoding that it must have, or NULL if any will do. */
 static hx_value *encode_operand(const encoder *e, const hx_node *node, int operand, int bits, const hx_quant *quant) {
     const hx_value *old = node->in[operand];
-    if (!hx_is_float(old)) return hx_mapped(e->b, old);
+    if (!hx_is_float32(old)) return hx_mapped(e->b, old);
     if (joins_equalized_parts(e, node)) return equalized_part(e, node, operand, bits, quant);
     hx_scaling scaling = hx_operand_scaling(e->q, node, operand);
     bool symmetric = hx_needs_symmetry(node, operand, bits);
     if (hx_is_constant(old)) {
-        const float *factors =
-            scaling == HX_EQUALIZED || (hx_is_norm(node) && operand) ? hx_notes(e->q, node->out[0])->factors : NULL;
+        const float *factors = scaling == HX_EQUALIZED || (hx_op_is_norm(node->op) && operand)
+                                   ? hx_notes(e->q, node->out[0])->factors
+                                   : NULL;
         return encode_constant(e, old, factors, bits, symmetric, quant);
     }
     return as_quantized(e, old, scaling, bits, symmetric ? quant_for(e, old, scaling, bits, true) : quant);
@@ -193,7 +194,7 @@ static hx_value *encode_operand(const encoder *e, const hx_node *node, int opera
 /* Fills `in`, and returns the number of operands. A layer with no bias gains one, to hold the bias correction. */
 static int encode_operands(const encoder *e, const hx_node *node, int bits, const hx_quant *shared, hx_value **in) {
     const hx_rounded_weight *weight = e->q->nodes[node->id].weight;
-    bool has_bias = (hx_is_layer(node) || hx_is_norm(node)) && node->input_count == 3;
+    bool has_bias = (hx_is_layer(node) || hx_op_is_norm(node->op)) && node->input_count == 3;
     int plain_count = weight ? 1 : node->input_count - has_bias;
     for (int i = 0; i < plain_count; i++) in[i] = encode_operand(e, node, i, bits, shared);
     if (weight) {
@@ -209,7 +210,7 @@ static int encode_operands(const encoder *e, const hx_node *node, int bits, cons
         float scale = hx_scale_of(in[1]);
         /* HTP takes a norm's bias at any scale. The usual one, input scale times weight scale, can be so fine in 16
          * bits that the bias overflows int32, so it is made coarser where needed. */
-        if (bias && hx_is_norm(node)) {
+        if (bias && hx_op_is_norm(node->op)) {
             float peak = hx_range_peak(hx_range_of(bias, (size_t)hx_count(node->in[2])));
             scale = fmaxf(scale, 0x1p-30f * peak / hx_scale_of(in[0]));
         }
@@ -232,7 +233,7 @@ static void encode_node(const encoder *e, const hx_node *node, int bits, hx_valu
     hx_node_spec spec = hx_spec_of(node, in);
     if (rule == HX_RULE_JOINS) spec.quant = result_quant(e, node, NULL, bits);
     spec.input_count = encode_operands(e, node, bits, spec.quant, in);
-    if (rule != HX_RULE_JOINS && hx_is_float(node->out[0]))
+    if (rule != HX_RULE_JOINS && hx_is_float32(node->out[0]))
         spec.quant = rule == HX_RULE_KEEPS ? in[0]->type.quant : result_quant(e, node, in[0], bits);
     const hx_node *clamp = hx_absorbed_clamp(e->q, node->out[0]);
     if (clamp) hx_absorb_sources(e->b, clamp);
@@ -245,7 +246,7 @@ static void encode_package_op(const encoder *e, const hx_node *node, int bits, h
     if (!quants) return;
     for (int i = 0; i < node->input_count; i++) in[i] = encode_operand(e, node, i, bits, NULL);
     for (int i = 0; i < node->output_count; i++)
-        if (hx_is_float(node->out[i])) quants[i] = quant_for(e, node->out[i], HX_PLAIN, bits, false);
+        if (hx_is_float32(node->out[i])) quants[i] = quant_for(e, node->out[i], HX_PLAIN, bits, false);
     hx_emit_custom_op(e->b, node, in, quants, out);
 }
 

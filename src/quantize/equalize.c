@@ -68,9 +68,9 @@ static bool op_commutes(const hx_node *node) {
 
 /* Whether dividing one channel of every float operand by a factor divides that channel of the result by it too. */
 static bool commutes(const hx_node *node) {
-    if (!hx_is_float(node->out[0]) || hx_channel_count(node->out[0]) < 2) return false;
+    if (!hx_is_float32(node->out[0]) || hx_channel_count(node->out[0]) < 2) return false;
     for (int i = 0; i < node->input_count; i++)
-        if (hx_is_float(node->in[i]) && hx_channel_count(node->in[i]) != hx_channel_count(node->out[0])) return false;
+        if (hx_is_float32(node->in[i]) && hx_channel_count(node->in[i]) != hx_channel_count(node->out[0])) return false;
     return op_commutes(node);
 }
 
@@ -95,7 +95,7 @@ static void link_values(const hx_quantizer *q, size_t *parents) {
         const hx_node *node = q->graph->nodes[i];
         if (!commutes(node)) continue;
         for (int j = 0; j < node->input_count; j++)
-            if (hx_is_float(node->in[j]) && !hx_is_constant(node->in[j]))
+            if (hx_is_float32(node->in[j]) && !hx_is_constant(node->in[j]))
                 parents[find_root(parents, node->in[j]->id)] = find_root(parents, node->out[0]->id);
     }
 }
@@ -112,7 +112,7 @@ static bool has_upper_clamp(const hx_value *value) {
 static bool can_be_divided(const hx_quantizer *q, const hx_value *value) {
     const hx_node *node = value->producer;
     if (!node || hx_notes(q, value)->is_result || q->nodes[node->id].float_reason) return false;
-    if (hx_is_norm(node)) return hx_is_constant(node->in[1]);
+    if (hx_op_is_norm(node->op)) return hx_is_constant(node->in[1]);
     return commutes(node) || joins_channels(node) || hx_has_own_weight(q, node);
 }
 
@@ -138,7 +138,7 @@ static bool collect_groups(hx_quantizer *q, size_t *parents, group *groups) {
                 g->restores++;
                 /* Undoing the factors is worthwhile only for a norm. Any other reader would get the same coarse steps
                  * as without equalizing. */
-                g->is_fixed |= !hx_is_norm(node);
+                g->is_fixed |= !hx_op_is_norm(node->op);
             } else if (!HX_PUSH(&q->arena, &g->readers, node)) {
                 return false;
             }

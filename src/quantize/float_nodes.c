@@ -1,16 +1,17 @@
-/* Finds the nodes that no encoding would serve. They stay in float, whatever the precision. */
+/* Finds the nodes that quantizing would get badly wrong. They stay in float, whatever precision was asked for. */
 #include "ir/cache.h"
 #include "ir/custom_op.h"
 #include "quantize/quantizer.h"
 
-/* The narrowest part of a concatenation may lose two of its bits to the widest. */
+/* Concatenated parts share an encoding only if the whole range is at most this many times a part's: a loss of 2
+ * bits. */
 #define UNLIKE_PARTS 4
-/* What 16 bits must leave of a norm's operand. A deep model has dozens of norms, and their noise adds up. */
+/* The SQNR that 16 bits must give a norm's typical input row. A deep model has dozens of norms, whose noise adds up. */
 #define LEAST_NORM_DB 45
 
 static const char *why_not_encoded(const hx_quantizer *q, const hx_value *value) {
-    if (!hx_dtype_is_float(value->type.dtype)) return NULL;
-    if (!hx_is_float(value)) return "it works on a float type other than float32";
+    if (!hx_has_float_dtype(value)) return NULL;
+    if (!hx_is_float32(value)) return "it works on a float type other than float32";
     if (hx_count(value) == 0) return "it works on an empty tensor";
     return hx_holds_mask(hx_full_range(q, value, HX_PLAIN)) ? "it must keep an infinity or a mask value" : NULL;
 }
@@ -18,8 +19,8 @@ static const char *why_not_encoded(const hx_quantizer *q, const hx_value *value)
 static const char *why_not_quantized(const hx_quantizer *q, const hx_node *node) {
     if (node->constraint.kind) return node->constraint.reason;
     const hx_value *cached = node->op == HX_OP_ATTENTION ? node->in[1] : node->out[0];
-    if (q->options.keeps_caches_in_float && hx_is_float(cached) && hx_shows_cache(cached))
-        return "the CPU reads and writes a cache where it lies";
+    if (q->options.keeps_caches_in_float && hx_is_float32(cached) && hx_shows_cache(cached))
+        return "the CPU reads and writes a KV cache in place";
     if (hx_rule_for(node) == HX_RULE_NONE && !hx_is_package_op(node))
         return hx_custom_op_of(node) ? "a plug-in's kernel takes floats" : "the op has no quantized form";
     const char *reason = why_not_encoded(q, hx_clamped_result(q, node));
@@ -37,20 +38,21 @@ static bool needs_exact_operands(const hx_node *node) {
     case HX_OP_FLOOR:
     case HX_OP_ROUND:
     case HX_OP_REM: return true;
-    case HX_OP_CAST: return !hx_is_float(node->out[0]) && node->out[0]->type.dtype != HX_BOOL;
+    case HX_OP_CAST: return !hx_is_float32(node->out[0]) && node->out[0]->type.dtype != HX_BOOL;
     case HX_OP_EQ: return !((hx_as_scalar(node->in[0], &number) || hx_as_scalar(node->in[1], &number)) && number == 0);
     default: return false;
     }
 }
 
-/* A rounding, or the arc tangent of a quotient, which is the heart of atan2. */
+/* Whether the node's result is discontinuous: a rounding, or the atan of a quotient, from which atan2 is built. */
 static bool jumps(const hx_node *node) {
     return node->op == HX_OP_ROUND || node->op == HX_OP_FLOOR ||
            (node->op == HX_OP_ATAN && hx_made_by(node->in[0], HX_OP_DIV));
 }
 
-/* A remainder, a rounded division or an atan2 goes on after its jump, with more nodes for the same PyTorch node, and
- * with a choice by sign. Those must be exact too, for the result to jump in the right place. */
+/* Marks the discontinuous nodes, and the nodes that finish their work. A remainder, a rounded division or an atan2 is
+ * imported as a discontinuous node followed by arithmetic and a WHERE. If those were quantized, the result would jump
+ * in the wrong place. */
 static void find_jumps(const hx_graph *graph, bool *is_part_of_jump) {
     for (size_t i = 0; i < graph->node_count; i++) {
         const hx_node *node = graph->nodes[i];
@@ -63,14 +65,15 @@ static void find_jumps(const hx_graph *graph, bool *is_part_of_jump) {
     }
 }
 
-/* Those ops stay in float, and so does whatever is computed for them alone, back to the nearest layer. */
+/* Keeps in float the ops that need exact operands, and every node that feeds only such ops, back to the nearest
+ * layer. */
 static void keep_exact_arithmetic(hx_quantizer *q, size_t *exact_uses, bool *is_part_of_jump) {
     find_jumps(q->graph, is_part_of_jump);
     for (size_t i = q->graph->node_count; i-- > 0;) {
         const hx_node *node = q->graph->nodes[i];
         bool is_layer = hx_is_layer(node) && hx_dim(node->in[0], -1) > 1;
         bool feeds_exact = !is_layer && node->output_count == 1 &&
-                           (hx_is_float(node->out[0]) || node->out[0]->type.dtype == HX_BOOL) &&
+                           (hx_is_float32(node->out[0]) || node->out[0]->type.dtype == HX_BOOL) &&
                            exact_uses[node->out[0]->id] == node->out[0]->use_count;
         if (!feeds_exact && !needs_exact_operands(node) && !is_part_of_jump[i]) continue;
         q->nodes[i].float_reason = "it computes positions or angles, which must be exact";
@@ -78,7 +81,8 @@ static void keep_exact_arithmetic(hx_quantizer *q, size_t *exact_uses, bool *is_
     }
 }
 
-/* A running sum or average would lose each small step to rounding, and outgrow any range that calibration saw. */
+/* Keeps in float the elementwise path from a state tensor to its update. Quantized, a running sum or average would lose
+ * each small step to rounding, and outgrow the range that calibration saw. */
 static void keep_accumulator(hx_quantizer *q, const hx_variable *state, bool *follows_state, bool *feeds_update) {
     const hx_graph *graph = q->graph;
     for (size_t i = 0; i < graph->value_count; i++) follows_state[i] = graph->values[i] == state->value;
@@ -97,7 +101,7 @@ static void keep_accumulator(hx_quantizer *q, const hx_variable *state, bool *fo
 }
 
 static bool joins_unlike_parts(const hx_quantizer *q, const hx_node *node) {
-    if (node->op != HX_OP_CONCAT || !hx_is_float(node->out[0])) return false;
+    if (node->op != HX_OP_CONCAT || !hx_is_float32(node->out[0])) return false;
     float whole = hx_range_span(hx_full_range(q, node->out[0], HX_PLAIN));
     for (int i = 0; i < node->input_count; i++) {
         float part = hx_range_span(hx_full_range(q, node->in[i], HX_PLAIN));
@@ -106,7 +110,8 @@ static bool joins_unlike_parts(const hx_quantizer *q, const hx_node *node) {
     return false;
 }
 
-/* Boxes beside scores cannot share an encoding. They stay in float if they are only returned, or taken apart again. */
+/* Parts with very different ranges, such as boxes and scores, cannot share an encoding. Their concatenation stays in
+ * float if it is only returned or sliced apart again. */
 static void keep_unlike_parts(hx_quantizer *q, bool *computed_on, bool *mixed) {
     const hx_graph *graph = q->graph;
     for (size_t i = graph->node_count; i-- > 0;) {
@@ -125,8 +130,8 @@ static void keep_unlike_parts(hx_quantizer *q, bool *computed_on, bool *mixed) {
     }
 }
 
-/* A detector's head turns its last layers into boxes and scores. In 8 bits a box would move by pixels, and its scores,
- * on the same scale, would be lost. */
+/* Keeps in float the nodes that decode a detector's last layers into boxes and scores. In 8 bits a box would move by
+ * whole pixels, and scores that share the boxes' scale would be lost. */
 static void keep_decoding(hx_quantizer *q, bool *is_selected, bool *feeds_selected, bool *feeds_layer) {
     const hx_graph *graph = q->graph;
     for (size_t i = 0; i < graph->node_count; i++) {
@@ -171,13 +176,14 @@ static bool drowns_typical_rows(const hx_value_notes *notes) {
            notes->rows.db_sum / notes->rows.count - 10 * log10(noise) < LEAST_NORM_DB;
 }
 
-/* A language model's first token is thousands of times the others, in a few channels. Equalizing can hide that along
- * the residual stream, but a norm needs the channels restored, and integers would then lose all that was gained. */
+/* In a language model, a few channels of the first token are thousands of times larger than everything else. Equalizing
+ * hides that along the residual stream. But a norm needs the real values, and even 16 bits would then leave too little
+ * precision for the other tokens. So such a norm stays in float. */
 void hx_find_float_norms(hx_quantizer *q) {
-    static const char reason[] = "a few huge numbers would leave too little of 16 bits to the rest";
+    static const char reason[] = "a few huge numbers would leave too little 16-bit precision for the others";
     for (size_t i = 0; i < q->graph->node_count && !q->options.lacks_float; i++) {
         const hx_node *node = q->graph->nodes[i];
-        if (!hx_is_norm(node) || hx_activation_bits(q->plan[i]) != 16 || q->nodes[i].is_pinned) continue;
+        if (!hx_op_is_norm(node->op) || hx_activation_bits(q->plan[i]) != 16 || q->nodes[i].is_pinned) continue;
         const hx_value_notes *operand = hx_notes(q, node->in[0]);
         if (!drowns_typical_rows(operand)) continue;
         const hx_node *sum = operand->factors ? NULL : hx_made_by(node->in[0], HX_OP_ADD);

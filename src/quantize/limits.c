@@ -40,7 +40,7 @@ static hx_range operand_limits(const hx_quantizer *q, const hx_node *node, int o
     case HX_OP_CLAMP: return hx_range_clip((hx_range){node->attr.clamp.lowest, node->attr.clamp.highest}, result);
     case HX_OP_ADD: return addend_limits(result, other);
     case HX_OP_MUL: return multiplier_limits(result, node->in[operand], own, other);
-    case HX_OP_CAST: return hx_is_float(node->out[0]) ? result : HX_WHOLE_RANGE;
+    case HX_OP_CAST: return hx_is_float32(node->out[0]) ? result : HX_WHOLE_RANGE;
     case HX_OP_WHERE:
     case HX_OP_MIN:
     case HX_OP_MAX: return result;

@@ -7,7 +7,7 @@
 
 /* Turns a MATMUL by a constant into a LINEAR, since only a layer's weight can have a scale for each channel. */
 static hx_value *matmul_as_linear(hx_builder *b, const hx_node *node, hx_value *const *in) {
-    if (!hx_is_float(in[1]) || !hx_is_constant(in[1]) || hx_rank(in[1]) != 2) return NULL;
+    if (!hx_is_float32(in[1]) || !hx_is_constant(in[1]) || hx_rank(in[1]) != 2) return NULL;
     hx_value *x = node->attr.matmul.transpose_a ? hx_transpose(b, in[0], -1, -2) : in[0];
     return hx_linear(b, x, node->attr.matmul.transpose_b ? in[1] : hx_transpose(b, in[1], 0, 1), NULL);
 }
@@ -16,7 +16,7 @@ static hx_value *matmul_as_linear(hx_builder *b, const hx_node *node, hx_value *
 static int channel_axis(const hx_node *node, int *out_constant) {
     *out_constant = hx_is_constant(node->in[1]);
     const hx_value *constant = node->in[*out_constant], *x = node->in[!*out_constant];
-    if (!hx_is_constant(constant) || !hx_is_float(constant) || hx_count(constant) < 2 || hx_count(x) == 0) return -1;
+    if (!hx_is_constant(constant) || !hx_is_float32(constant) || hx_count(constant) < 2 || hx_count(x) == 0) return -1;
     if (!hx_shape_equal(&x->type.shape, &node->out[0]->type.shape)) return -1;
     for (int axis = 0; axis < hx_rank(constant); axis++)
         if (hx_dim(constant, axis) == hx_count(constant)) return axis + hx_rank(x) - hx_rank(constant);
@@ -63,7 +63,7 @@ static hx_value *prepare_add(hx_builder *b, const hx_node *add) {
  * quantized. This returns the value in float32 without them. Quantizing rounds at least as coarsely anyway. */
 static hx_value *unrounded(hx_builder *b, hx_value *value) {
     const hx_node *node = value->producer;
-    if (hx_is_float(value) || !hx_dtype_is_float(value->type.dtype)) return value;
+    if (hx_is_float32(value) || !hx_has_float_dtype(value)) return value;
     if (node && node->op == HX_OP_CAST) return hx_cast(b, unrounded(b, node->in[0]), HX_F32);
     if (!node || !hx_op_has(node->op, HX_MOVES)) return hx_cast(b, value, HX_F32);
     hx_value **in = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *in);
@@ -80,7 +80,7 @@ static bool prepare_node(hx_builder *b, const hx_node *node, hx_value *const *in
         if (options->keeps_caches_in_float && hx_shows_cache(in[1])) return false;
         out[0] = hx_expand_op(b, node->op, in, node->input_count, &node->attr);
         break;
-    case HX_OP_CAST: out[0] = hx_is_float(node->out[0]) ? hx_cast(b, unrounded(b, in[0]), HX_F32) : NULL; break;
+    case HX_OP_CAST: out[0] = hx_is_float32(node->out[0]) ? hx_cast(b, unrounded(b, in[0]), HX_F32) : NULL; break;
     case HX_OP_MATMUL: out[0] = matmul_as_linear(b, node, in); break;
     case HX_OP_MUL: out[0] = affine_as_convolution(b, node, NULL); break;
     case HX_OP_ADD: out[0] = prepare_add(b, node); break;

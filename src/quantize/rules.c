@@ -4,27 +4,24 @@
 
 bool hx_is_pixels(const hx_value *value) {
     const hx_node *cast = hx_made_by(value, HX_OP_CAST);
-    if (cast && cast->in[0]->type.dtype == HX_I32) cast = hx_made_by(cast->in[0], HX_OP_CAST); /* as legalized */
-    return cast && hx_is_float(value) && hx_real_dtype(&cast->in[0]->type) == HX_U8;
+    /* The legalizer casts through int32. */
+    if (cast && cast->in[0]->type.dtype == HX_I32) cast = hx_made_by(cast->in[0], HX_OP_CAST);
+    return cast && hx_is_float32(value) && hx_real_dtype(&cast->in[0]->type) == HX_U8;
 }
 
 bool hx_is_layer(const hx_node *node) {
     return node->op == HX_OP_CONV || node->op == HX_OP_CONV_TRANSPOSE || node->op == HX_OP_LINEAR;
 }
 
-bool hx_is_norm(const hx_node *node) {
-    return node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM || node->op == HX_OP_GROUP_NORM;
-}
-
 bool hx_touches_floats(const hx_node *node) {
     for (int i = 0; i < node->input_count; i++)
-        if (hx_is_float(node->in[i])) return true;
+        if (hx_is_float32(node->in[i])) return true;
     for (int i = 0; i < node->output_count; i++)
-        if (hx_is_float(node->out[i])) return true;
+        if (hx_is_float32(node->out[i])) return true;
     return false;
 }
 
-static bool is_float_constant(const hx_value *value) { return hx_is_constant(value) && hx_is_float(value); }
+static bool is_float_constant(const hx_value *value) { return hx_is_constant(value) && hx_is_float32(value); }
 static bool has_constant_bias(const hx_node *node) { return node->input_count < 3 || is_float_constant(node->in[2]); }
 
 bool hx_is_weighted(const hx_node *node) {
@@ -39,8 +36,8 @@ bool hx_is_matrix_product(const hx_node *node) {
 }
 
 hx_encoding_rule hx_rule_for(const hx_node *node) {
-    /* A bias is stored at the product of the other operands' scales, which only a constant can be. */
-    if (hx_is_layer(node) || hx_is_norm(node)) return has_constant_bias(node) ? HX_RULE_FREE : HX_RULE_NONE;
+    /* A bias is stored as int32, at the input's scale times the weight's. That is possible only if it is a constant. */
+    if (hx_is_layer(node) || hx_op_is_norm(node->op)) return has_constant_bias(node) ? HX_RULE_FREE : HX_RULE_NONE;
     switch (node->op) {
     case HX_OP_SIGMOID:
     case HX_OP_TANH: return HX_RULE_FIXED;
@@ -74,5 +71,5 @@ hx_affine hx_fixed_encoding(hx_op op, int bits) {
 }
 
 bool hx_needs_symmetry(const hx_node *node, int operand, int bits) {
-    return bits == 16 && operand == 1 && (node->op == HX_OP_MATMUL || hx_is_layer(node) || hx_is_norm(node));
+    return bits == 16 && operand == 1 && (node->op == HX_OP_MATMUL || hx_is_layer(node) || hx_op_is_norm(node->op));
 }

@@ -1,4 +1,4 @@
-/* What HTP asks of a quantized node. The CPU gets the same graph, so that it predicts the NPU's accuracy. */
+/* HTP's constraints on quantized nodes. CPU programs obey them too, so that the CPU predicts the NPU's accuracy. */
 #ifndef HX_QUANTIZE_RULES_H
 #define HX_QUANTIZE_RULES_H
 
@@ -8,37 +8,36 @@
 
 /* Where the encoding of a node's result comes from. */
 typedef enum hx_encoding_rule {
-    HX_RULE_FREE,  /* calibration */
-    HX_RULE_FIXED, /* the op: see hx_fixed_encoding */
-    HX_RULE_KEEPS, /* the first operand */
-    HX_RULE_JOINS, /* calibration, and the operands must have it too */
-    HX_RULE_NONE   /* the op has no quantized form */
+    HX_RULE_FREE,  /* the encoding is chosen from calibration */
+    HX_RULE_FIXED, /* the op dictates the encoding: see hx_fixed_encoding */
+    HX_RULE_KEEPS, /* the result keeps the first operand's encoding */
+    HX_RULE_JOINS, /* the encoding is chosen from calibration, and all the operands must share it */
+    HX_RULE_NONE   /* the op cannot be quantized */
 } hx_encoding_rule;
 
 hx_encoding_rule hx_rule_for(const hx_node *node);
 hx_affine hx_fixed_encoding(hx_op op, int bits);
-/* Whether the operand's zero point must be the middle of its range. */
+/* Whether HTP needs this operand's encoding to be symmetric, with the zero point in the middle of its range. */
 bool hx_needs_symmetry(const hx_node *node, int operand, int bits);
 
-/* True for uint8 data cast to float, which 8 bits hold exactly. */
+/* Whether the value is uint8 data, such as pixels, cast to float. An 8-bit encoding holds it exactly. */
 bool hx_is_pixels(const hx_value *value);
-/* A convolution or linear layer, whatever its weight is. */
+/* Whether the node is a convolution or a linear layer. Its weight need not be a constant. */
 bool hx_is_layer(const hx_node *node);
-/* One of those whose weight, and bias if any, are float constants. */
+/* Whether the node is a convolution or a linear layer whose weight, and bias if it has one, are float constants. */
 bool hx_is_weighted(const hx_node *node);
-bool hx_is_norm(const hx_node *node);
 bool hx_touches_floats(const hx_node *node);
-/* Whether the weight may have a scale for each block, and is applied to each row of the input as one matrix. */
+/* Whether a layer is a plain matrix product: a LINEAR, or an ungrouped 1x1 CONV. Only these may have block scales. */
 bool hx_is_matrix_product(const hx_node *node);
 
-static inline bool hx_is_float(const hx_value *value) { return value->type.dtype == HX_F32; }
+static inline bool hx_is_float32(const hx_value *value) { return value->type.dtype == HX_F32; }
 static inline int64_t hx_channel_count(const hx_value *value) { return hx_rank(value) ? hx_dim(value, -1) : 1; }
 
-/* How many 4-bit weights share a scale; 0 for a whole channel. */
+/* How many 4-bit weights share a scale, or 0 for one scale per output channel. */
 static inline int hx_weight_block(const hx_compile_options *options) {
     return options->weight_block ? HX_MAX(options->weight_block, 0) : 32;
 }
-/* 0 for the float precisions. */
+/* The width of quantized activations at this precision, or 0 if they stay in float. */
 static inline int hx_activation_bits(hx_precision precision) {
     if (precision == HX_PRECISION_W8A8) return 8;
     return precision == HX_PRECISION_W8A16 || precision == HX_PRECISION_W4A16 ? 16 : 0;

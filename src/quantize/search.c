@@ -31,7 +31,7 @@ typedef struct search {
 } search;
 
 static double node_cost(const hx_node *node) {
-    if (node->op == HX_OP_RESHAPE || node->op == HX_OP_OPAQUE || !hx_is_float(node->out[0])) return 0;
+    if (node->op == HX_OP_RESHAPE || node->op == HX_OP_OPAQUE || !hx_is_float32(node->out[0])) return 0;
     return hx_node_macs(node) + MACS_PER_ELEMENT * (double)hx_count(node->out[0]);
 }
 
@@ -56,12 +56,12 @@ double hx_relative_cost(const hx_quantizer *q, const hx_precision *plan) {
 /* A cheap node, such as an activation function, belongs to the layer of its most recently computed operand. This
  * returns that layer, or NO_LAYER if the node starts a new one, as products, norms and residual sums do. */
 static size_t continued_layer(const search *s, const hx_node *node) {
-    if (hx_node_macs(node) > 0 || hx_is_norm(node)) return NO_LAYER;
+    if (hx_node_macs(node) > 0 || hx_op_is_norm(node->op)) return NO_LAYER;
     const hx_node *latest = NULL;
     int computed = 0;
     for (int i = 0; i < node->input_count; i++) {
         const hx_node *producer = node->in[i]->producer;
-        if (!producer || !hx_is_float(node->in[i])) continue;
+        if (!producer || !hx_is_float32(node->in[i])) continue;
         computed++;
         if (!latest || producer->id > latest->id) latest = producer;
     }

@@ -1,17 +1,18 @@
-/* Rotary and sinusoidal embeddings multiply an integer position by constant frequencies, and take the sine. At
- * position 1000 float16 rounds that angle by a quarter of a radian, though a sample at position 0 shows nothing.
- * So such a product is looked up instead, by two digits of the position, in tables that hold it modulo 2 pi. */
+/* Rotary and sinusoidal embeddings multiply an integer position by constant frequencies, and take the sine. At position
+ * 1000, float16 rounds that angle by up to a quarter of a radian, and a sample at position 0 would not show it. So the
+ * position is split into a high and a low digit, and each digit's angle is looked up in a table, modulo 2 pi. */
 #include <math.h>
 
 #include "npu/legalize/steps.h"
 
-/* Positions from -65536 to 65535, which is more than float16 holds. Beyond them the lookup fails the run. */
+/* The two digits cover positions -65536 to 65535, which is more than float16 holds. Any other position fails the
+ * run. */
 #define LOW_DIGITS 256
 #define HIGH_DIGITS 512
 #define LEAST_POSITION (-LOW_DIGITS * HIGH_DIGITS / 2)
 #define MOST_FREQUENCIES 1024
 
-/* Marks the values to which any multiple of 2 pi could be added. */
+/* Marks the values that only reach sines and cosines, so that adding a multiple of 2 pi to them changes no result. */
 static void find_angles(const hx_graph *graph, bool *is_angle) {
     for (size_t i = 0; i < graph->value_count; i++) is_angle[i] = !hx_leaves_graph(graph, graph->values[i]);
     for (size_t n = graph->node_count; n-- > 0;) {
@@ -22,7 +23,8 @@ static void find_angles(const hx_graph *graph, bool *is_angle) {
     }
 }
 
-/* The int32 that a float was cast from, moved as the float has been since. NULL if it is no such float. */
+/* If `value` is an integer cast to float, and perhaps reshaped or sliced since, rebuilds it as int32. Otherwise
+ * NULL. */
 static hx_value *as_position(hx_builder *b, const hx_value *value) {
     const hx_node *node = value->producer;
     if (!node || node->input_count != 1 || hx_node_is_quantized(node)) return NULL;
@@ -34,7 +36,7 @@ static hx_value *as_position(hx_builder *b, const hx_value *value) {
     return moved ? hx_emit(b, node->op, &moved, 1, &node->attr) : NULL;
 }
 
-/* (first + digit * step) * frequency, from -pi to pi, for digits and frequencies that broadcast. */
+/* Looks up (first + digit * step) * frequency, reduced to -pi..pi. `digits` and `frequencies` broadcast together. */
 static hx_value *look_up(hx_builder *b, hx_value *digits, hx_value *frequencies, int digit_count, int first, int step) {
     int64_t width = hx_count(frequencies);
     void *data = NULL;
@@ -58,7 +60,7 @@ static hx_value *reduced_product(hx_builder *b, hx_value *x, hx_value *frequenci
     return hx_add(b, coarse, look_up(b, low, frequencies, LOW_DIGITS, 0, 1));
 }
 
-/* An outer product may be written as a matrix product over one term. */
+/* Rewrites position * frequency. The product may be a MUL, or a LINEAR or MATMUL whose inner dimension is 1. */
 static bool reduce_angle(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     const bool *is_angle = user;
     if (!is_angle[node->out[0]->id] || node->out[0]->type.dtype != HX_F32) return false;
@@ -77,14 +79,11 @@ static bool reduce_angle(hx_builder *b, const hx_node *node, hx_value *const *in
     return out[0] != NULL;
 }
 
-hx_status hx_reduce_angles(hx_graph **graph, hx_error *error) {
-    const hx_host *host = hx_graph_host(*graph);
-    bool *is_angle = hx_alloc(host, (*graph)->value_count, sizeof *is_angle);
+hx_status hx_reduce_angles(hx_graph **graph, hx_arena *scratch, hx_error *error) {
+    bool *is_angle = HX_NEW(scratch, bool, (*graph)->value_count);
     if (!is_angle) return hx_fail_memory(error);
     find_angles(*graph, is_angle);
-    /* A reduced angle is no longer PyTorch's tensor, so its origins are dropped. */
+    /* A reduced angle no longer equals PyTorch's tensor, so the debugger must not link the two. */
     hx_rewriter rewriter = {.node = reduce_angle, .user = is_angle, .own_origins = true};
-    hx_status status = hx_rewrite_in_place(graph, &rewriter, error);
-    hx_free(host, is_angle);
-    return status;
+    return hx_rewrite_in_place(graph, &rewriter, error);
 }

@@ -1,10 +1,11 @@
-/* Fits ranks by merging the axes that an op treats alike, between two reshapes. Neighbouring reshapes cancel, so the
- * tensors of high rank vanish. Axes merge from the front: HTP tiles the last one, and changing it costs a copy. */
+/* Reduces ranks to what HTP takes. Each op gets a reshape before it that merges axes which the op treats alike, and a
+ * reshape after it that splits them again. Adjacent reshapes cancel, so the high-rank tensors disappear. Leading axes
+ * are merged first, because HTP tiles the last axis, and changing that one costs a copy. */
 #include <string.h>
 
 #include "npu/legalize/steps.h"
 
-#define MOST_OPERANDS 3 /* of an op that broadcasts */
+#define MOST_OPERANDS 3 /* the most operands that a broadcasting op has */
 
 static void merge_with_next(hx_shape *shape, int axis) {
     shape->dims[axis] *= shape->dims[axis + 1];
@@ -13,7 +14,8 @@ static void merge_with_next(hx_shape *shape, int axis) {
     shape->dims[shape->rank] = 0;
 }
 
-/* Merges any axes but *axis, and follows that one. Shapes that differ only along it merge alike. */
+/* Merges axes other than *axis until the rank fits, and updates *axis to that axis's new position. Two shapes that
+ * differ only along *axis are merged in the same way. */
 static hx_value *fold_around(hx_builder *b, hx_value *x, int *axis) {
     hx_shape shape = x->type.shape;
     while (shape.rank > HX_HTP_RANK) {
@@ -23,7 +25,7 @@ static hx_value *fold_around(hx_builder *b, hx_value *x, int *axis) {
     return hx_reshape(b, x, shape);
 }
 
-/* The part of a slice, pad, expansion or reduction that concerns one axis, as `target` of `x`. */
+/* Applies what a slice, pad, expand or reduce node does along its axis `axis` to axis `target` of `x`. */
 static hx_value *apply_on_axis(hx_builder *b, const hx_node *node, int axis, hx_value *x, int target) {
     const hx_attr *whole = &node->attr;
     hx_attr attr = {.shape = x->type.shape};
@@ -76,7 +78,7 @@ static hx_value *fit_expand(hx_builder *b, hx_value *x, hx_shape shape) {
     return node ? fit_axis_by_axis(b, node, node->in[0]) : expanded;
 }
 
-/* Two axes merge unless some operand is broadcast along just one of them. */
+/* Whether `axis` and the next axis can merge. They cannot if some operand is broadcast along only one of the two. */
 static bool broadcasts_alike(const hx_shape *operands, int count, const hx_shape *result, int axis) {
     for (int i = 0; i < count; i++) {
         int64_t span = operands[i].dims[axis] * operands[i].dims[axis + 1];
@@ -85,7 +87,7 @@ static bool broadcasts_alike(const hx_shape *operands, int count, const hx_shape
     return true;
 }
 
-/* For pointwise ops, and for MATMUL, whose last two axes are `kept`. */
+/* Reduces the rank of a broadcasting op. The last `kept` axes are not merged: 0 for pointwise ops, and 2 for MATMUL. */
 static hx_value *fit_broadcast(hx_builder *b, const hx_node *node, hx_value *const *in, int kept) {
     hx_value *operands[MOST_OPERANDS] = {0};
     hx_shape shapes[MOST_OPERANDS] = {{0}};
@@ -113,7 +115,7 @@ static hx_value *fit_broadcast(hx_builder *b, const hx_node *node, hx_value *con
     return hx_emit(b, node->op, operands, count, &node->attr);
 }
 
-/* Merges one pair of axes that the permutation keeps together, or of which one has length 1. */
+/* Merges two axes that stay adjacent under the permutation, or drops an axis of length 1. False if there are none. */
 static bool merge_permuted_pair(hx_shape *shape, int *axes) {
     int position = 0;
     while (position < shape->rank && shape->dims[axes[position]] != 1) position++;
@@ -134,12 +136,12 @@ static hx_value *fit_permute(hx_builder *b, const hx_node *node, hx_value *x) {
     memcpy(axes, node->attr.permute.axes, sizeof axes);
     while (shape.rank > HX_HTP_RANK) {
         if (merge_permuted_pair(&shape, axes)) continue;
-        /* Nothing merges. Bring the axis that is to follow the first one there, so that those two do. */
+        /* No axes merge. So transpose first, to put the result's first two axes next to each other. They then merge. */
         int from = axes[1];
         int to = axes[0] + (from > axes[0]);
         int first = HX_MIN(from, to);
         int end = HX_MAX(from, to) + 1;
-        int cut = from > to ? from : from + 1; /* the runs on either side of it change places */
+        int cut = from > to ? from : from + 1; /* the axes from `first` to `cut` swap with those from `cut` to `end` */
         hx_shape runs = HX_SHAPE(hx_shape_span(&shape, 0, first), hx_shape_span(&shape, first, cut),
                                  hx_shape_span(&shape, cut, end), hx_shape_span(&shape, end, shape.rank));
         x = hx_transpose(b, hx_reshape(b, x, runs), 1, 2);
@@ -170,7 +172,8 @@ static int *axis_of(hx_op op, hx_attr *attr) {
     }
 }
 
-/* The validator passes a CUMSUM along any axis, but in 8 bits HTP gets the middle ones wrong. */
+/* Whether the op must work along the last axis. QNN accepts a CUMSUM along a middle axis, but gets it wrong in 8
+ * bits. */
 static bool needs_last_axis(hx_op op) {
     return op == HX_OP_SOFTMAX || op == HX_OP_LOG_SOFTMAX || op == HX_OP_TOPK || op == HX_OP_CUMSUM;
 }
@@ -198,7 +201,7 @@ static void fit_along_axis(hx_builder *b, const hx_node *node, hx_value *const *
     for (int i = 0; i < count; i++) out[i] = hx_move_axis(b, out[i], *attr_axis, axis);
 }
 
-/* LINEAR and the norms, which keep the first axis and the last. */
+/* Reduces the rank of a LINEAR or a norm, by merging the axes between the first and the last. */
 static hx_value *fit_middle_axes(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *operands[MOST_OPERANDS] = {0};
     for (int i = 0; i < node->input_count; i++) operands[i] = in[i];
@@ -211,7 +214,7 @@ static hx_value *fit_middle_axes(hx_builder *b, const hx_node *node, hx_value *c
 static bool fits_already(const hx_node *node) {
     hx_attr attr = node->attr;
     if (node->opaque || hx_node_is_quantized(node) || hx_count(node->in[0]) == 0) return true;
-    if (node->op == HX_OP_CAST) return true; /* it ignores shapes, and HTP could not reshape an int64 for it */
+    if (node->op == HX_OP_CAST) return true; /* a cast works at any rank, and HTP cannot reshape int64 around it */
     if (needs_last_axis(node->op) && *axis_of(node->op, &attr) != hx_rank(node->in[0]) - 1) return false;
     return hx_rank(node->in[0]) <= HX_HTP_RANK && hx_rank(node->out[0]) <= HX_HTP_RANK;
 }
@@ -234,7 +237,7 @@ static bool fit_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx
         out[0] = fit_axis_by_axis(b, node, in[0]);
     else if (hx_op_has(op, HX_REDUCES))
         out[0] = fit_reduction(b, node, in[0]);
-    else if (op == HX_OP_LINEAR || op == HX_OP_LAYER_NORM || op == HX_OP_RMS_NORM || op == HX_OP_GROUP_NORM)
+    else if (op == HX_OP_LINEAR || hx_op_is_norm(op))
         out[0] = fit_middle_axes(b, node, in);
     else if (axis_of(op, &attr))
         fit_along_axis(b, node, in, out);

@@ -1,11 +1,12 @@
-/* HTP changes no tensor in place, so a scatter copies the whole cache. A product can do without it: it reads the cache
- * as it was, and the new rows beside it. That costs passes over the scores, so it pays only for a few rows. */
+/* HTP updates no tensor in place, so scattering new rows into a KV cache copies the whole cache. To avoid that, a
+ * matrix product that reads the updated cache is rewritten to read the old cache and the new rows separately. Each new
+ * row then costs a pass over the attention scores, so this is done only for a few rows. */
 #include "ir/cache.h"
 #include "npu/legalize/steps.h"
 
 #define MOST_ROWS 8
 
-/* A product's second operand: the cache before its scatter, and what the scatter puts at which positions. */
+/* An updated cache, taken apart: its old contents, the new rows, and their positions along `axis`. */
 typedef struct split_cache {
     hx_value *old, *rows, *indices;
     int axis;
@@ -29,13 +30,13 @@ static bool find_cache(hx_builder *b, hx_value *operand, split_cache *cache) {
 
 static hx_value *item(hx_builder *b, hx_value *x, int axis, int64_t index) { return hx_slice(b, x, axis, index, 1, 1); }
 
-/* Flags the position of one new row. */
+/* A bool vector over the cache's positions, which is true only where the new row `row` goes. */
 static hx_value *place_of(hx_builder *b, const split_cache *cache, int64_t row) {
     hx_value *positions = hx_iota(b, cache->indices->type.dtype, hx_dim(cache->old, cache->axis));
     return hx_binary(b, HX_OP_EQ, positions, item(b, cache->indices, 0, row));
 }
 
-/* Each position gives a column of the result, as a key does. */
+/* Multiplies by a cache of keys. Each position gives a column of scores, and the new rows' columns replace the old. */
 static hx_value *score(hx_builder *b, hx_value *left, const split_cache *cache, bool transposed) {
     hx_value *result = hx_matmul(b, left, cache->old, false, transposed);
     hx_value *fresh = hx_matmul(b, left, cache->rows, false, transposed);
@@ -44,7 +45,8 @@ static hx_value *score(hx_builder *b, hx_value *left, const split_cache *cache, 
     return result;
 }
 
-/* The positions are summed over, as values are. Of two rows for one position the last counts, so it goes first. */
+/* Multiplies by a cache of values, summing over positions. Each new row takes its position's weight, which is then
+ * zeroed. If two rows have the same position the later one counts, so the rows are taken in reverse. */
 static hx_value *mix(hx_builder *b, hx_value *weights, const split_cache *cache, bool transposed) {
     hx_value *rows = transposed ? hx_transpose(b, cache->rows, -1, -2) : cache->rows, *sum = NULL;
     for (int64_t row = hx_count(cache->indices); row-- > 0;) {

@@ -1,6 +1,6 @@
-/* HTP computes on floats and int32, and does little with bool. So each value is carried in one of those three wherever
- * that is exact. A node casts its operands to what it needs, and results get their own dtypes back only as they leave
- * the graph. Rounding to a narrower float inside the graph is dropped. */
+/* HTP computes on floats and int32, and has a few ops for bool. So each value is held in one of those three types
+ * wherever that is exact. Each node casts its operands to the type that it needs, and values get their own dtypes back
+ * only when they leave the graph. Casts to float16 or bfloat16 inside the graph are dropped. */
 #include "npu/legalize/narrowing.h"
 
 static hx_dtype carrier_of_bool(const hx_node *node, const hx_value *carried) {
@@ -19,12 +19,12 @@ static hx_dtype carrier_of_bool(const hx_node *node, const hx_value *carried) {
 static hx_value *carry_data(hx_builder *b, const hx_node *node, const hx_value *old, bool narrow) {
     hx_value *carried = hx_mapped(b, old);
     if (old->type.dtype == HX_BOOL) return hx_cast(b, carried, carrier_of_bool(node, carried));
-    if (hx_dtype_is_float(old->type.dtype)) return hx_cast(b, carried, HX_F32);
+    if (hx_has_float_dtype(old)) return hx_cast(b, carried, HX_F32);
     return hx_cast(b, carried, narrow ? HX_I32 : old->type.dtype);
 }
 
-/* An index that the run accepts fits int32. One that may not is clamped first, so that it cannot wrap into range. An
- * input needs no clamp, since the runtime checks it before the cast. */
+/* Converts indices to non-negative int32. Every valid index fits. A computed index that might not is clamped first, so
+ * that the cast cannot wrap it into range. An input needs no clamp, since the runtime checks it before the cast. */
 static hx_value *carry_indices(hx_builder *b, const hx_node *node, const hx_interval *interval, hx_attr *attr) {
     int64_t length = hx_dim(node->in[0], attr->index.axis);
     hx_value *indices = hx_mapped(b, node->in[1]);
@@ -43,7 +43,7 @@ static hx_value *carry_indices(hx_builder *b, const hx_node *node, const hx_inte
 static hx_value *carry_cast(hx_builder *b, const hx_node *node, const hx_interval *intervals) {
     const hx_value *old = node->in[0];
     hx_dtype dtype = node->out[0]->type.dtype;
-    /* uint8 goes by way of int32 too: HTP's direct cast to float16 is wrong when its result leaves the graph. */
+    /* Even uint8 goes through int32, since HTP's direct cast to float16 is wrong if its result is a graph output. */
     hx_value *x = carry_data(b, node, old, hx_fits_int32(intervals[old->id]));
     if (hx_dtype_is_float(dtype)) return hx_cast(b, x, HX_F32);
     return hx_cast(b, x, hx_is_integer(node->out[0]) && hx_can_narrow(node, intervals) ? HX_I32 : dtype);
@@ -56,10 +56,10 @@ static hx_value *restore(hx_builder *b, const hx_value *old, hx_value *mapped, v
 
 typedef struct carrying {
     const hx_interval *intervals;
-    bool may_widen; /* the intervals of inputs are known, so an op that outgrows them is worth sending to the CPU */
+    bool may_widen; /* the inputs' ranges come from samples, so an op that may overflow is worth moving to the CPU */
 } carrying;
 
-/* Only the CPU has int64. Casting back wraps as the narrower dtype would have. */
+/* Computes the node in int64, which puts it on the CPU. Casting the result back wraps as the original dtype would. */
 static void emit_in_int64(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out) {
     hx_value *operands[2] = {0};
     for (int i = 0; i < node->input_count; i++) operands[i] = hx_cast(b, in[i], HX_I64);
@@ -101,13 +101,12 @@ static bool carry_node(hx_builder *b, const hx_node *node, hx_value *const *in, 
     return true;
 }
 
-hx_status hx_fit_dtypes(hx_graph **graph, const hx_sample_set *samples, hx_guard *out_guards, hx_error *error) {
-    hx_arena arena = {.host = hx_graph_host(*graph)};
-    hx_interval *intervals = HX_NEW(&arena, hx_interval, (*graph)->value_count);
-    hx_status status = intervals ? hx_assume_integers(*graph, samples, intervals, error) : hx_fail_memory(error);
-    if (status == HX_OK && out_guards) status = hx_guard_integers(*graph, intervals, out_guards, error);
+hx_status hx_fit_dtypes(hx_graph **graph, const hx_sample_set *samples, hx_arena *scratch, hx_guard *out_guards,
+                        hx_error *error) {
+    hx_interval *intervals = HX_NEW(scratch, hx_interval, (*graph)->value_count);
+    if (!intervals) return hx_fail_memory(error);
+    HX_TRY(hx_assume_integers(*graph, samples, scratch, intervals, error));
+    if (out_guards) HX_TRY(hx_guard_integers(*graph, intervals, scratch, out_guards, error));
     hx_rewriter rewriter = {.node = carry_node, .leave = restore, .user = &(carrying){intervals, samples != NULL}};
-    if (status == HX_OK) status = hx_rewrite_in_place(graph, &rewriter, error);
-    hx_arena_free(&arena);
-    return status;
+    return hx_rewrite_in_place(graph, &rewriter, error);
 }

@@ -4,14 +4,14 @@
 
 #define MOST_ALTERNATIVES 3
 
-/* A quantized node's own op, which like all of its forms runs in floats. */
+/* Runs a quantized node's own op in float, between a dequantize and a quantize. */
 static hx_value *in_floats(hx_builder *b, const hx_node *node, hx_value *const *in) {
     bool only_relabels = node->op == HX_OP_CAST || node->op == HX_OP_RESHAPE;
     return hx_node_is_quantized(node) && !only_relabels ? hx_emit(b, node->op, in, node->input_count, &node->attr)
                                                         : NULL;
 }
 
-/* Best first. Each reaches other kernels of HTP's than the node itself does. */
+/* An op's alternative forms, best first. Each form uses different HTP kernels than the original node does. */
 static hx_form_fn *alternative(hx_op op, int index) {
     static hx_form_fn *const FORMS[HX_OP_COUNT][MOST_ALTERNATIVES] = {
         [HX_OP_GELU] = {hx_form_expansion},
@@ -42,7 +42,7 @@ static hx_form_fn *alternative(hx_op op, int index) {
     return hx_op_has(op, HX_POINTWISE) ? hx_form_full_operands : NULL;
 }
 
-/* A weight becomes a plain constant, since HTP dequantizes only by tensor. */
+/* Dequantizes an operand. A weight is dequantized here and now, since HTP cannot dequantize with per-channel scales. */
 static hx_value *dequantize(hx_builder *b, hx_value *x) {
     if (!hx_is_constant(x)) return hx_cast(b, x, HX_F32);
     void *reals = NULL;
@@ -51,8 +51,8 @@ static hx_value *dequantize(hx_builder *b, hx_value *x) {
     return plain;
 }
 
-/* The form as a legal graph, whose inputs are the operands that are not constants; those go to `computed`. A quantized
- * node's form runs in floats. *out_graph stays NULL if the form does not suit the node. */
+/* Builds the form as a small graph, and legalizes it. The node's non-constant operands become that graph's inputs, and
+ * are listed in `computed`. A quantized node's form runs in float. *out_graph stays NULL if the form does not apply. */
 static hx_status build_form(hx_builder *outer, const hx_node *node, hx_value *const *in, hx_form_fn *form,
                             hx_value **computed, hx_graph **out_graph) {
     hx_builder b;

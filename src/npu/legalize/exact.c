@@ -1,41 +1,38 @@
 /* Finds the arithmetic that float16 cannot do at any scale, and keeps it in float32 on the CPU.
  *
- * Float16 has 11 bits, so index 6911 becomes 6912, and a phase of 500 moves in steps of a quarter radian. That is
- * harmless to a layer, but not to a remainder, a cast to an integer or a sine. HTP also has no NaN or infinity to test
- * for. This pass follows each such hazard forward from its source to an op that is sensitive to it, and then keeps that
- * op and what feeds it, back to the nearest layer. */
+ * Float16 has 11 significant bits, so the index 6911 becomes 6912, and a phase of 500 moves in steps of a quarter
+ * radian. That does not harm a layer, but it breaks a remainder, a cast to an integer or a sine. HTP also has no NaN or
+ * infinity that a model could test for. This pass tracks each such hazard forward from its source. An op that is
+ * sensitive to the hazard is kept in float32, along with the nodes that feed it, back to the nearest layer. */
 #include "npu/legalize/intervals.h"
 #include "npu/legalize/ranges.h"
 #include "passes/float32.h"
 
-/* A running sum of more terms than this, such as an oscillator's phase, soon outgrows its first few. */
+/* A cumulative sum with more terms than this, such as an oscillator's phase, grows too large for float16's
+ * precision. */
 #define MOST_SHORT_SUM_TERMS 256
-/* A constant from here up is a mask's sentinel, which is compared with itself. */
-#define SENTINEL 1e9
 
 enum hazard {
-    LARGE_WHOLE = 1, /* from an index or a count that may pass 2048 */
-    RUNNING_SUM = 2, /* from a long running sum, or from state */
-    NOT_FINITE = 4,  /* may hold NaN or infinity */
-    NAN_TEST = 8     /* a bool from a test for those */
+    LARGE_WHOLE = 1, /* the value comes from an index or a count that may exceed 2048 */
+    RUNNING_SUM = 2, /* the value comes from a long cumulative sum, or from state */
+    NOT_FINITE = 4,  /* the value may hold NaN or infinity */
+    NAN_TEST = 8     /* the value is a bool that comes from a test for NaN or infinity */
 };
 
 typedef struct survey {
     const hx_graph *graph;
     const hx_interval *intervals;
     const bool *follows_layer;
-    unsigned char *hazards; /* by value id */
-    const char **reasons;   /* by node id */
+    unsigned char *hazards; /* by value id: the flags of enum hazard */
+    const char **reasons;   /* by node id: why the node must stay in float32, or NULL */
 } survey;
-
-static bool is_float(const hx_value *value) { return hx_dtype_is_float(value->type.dtype); }
 
 static bool is_large_whole(const survey *s, const hx_value *value) {
     hx_interval interval = s->intervals[value->id];
-    return is_float(value) && interval.is_whole && hx_interval_peak(interval) > HX_LARGEST_WHOLE_HALF;
+    return hx_has_float_dtype(value) && interval.is_whole && hx_interval_peak(interval) > HX_LARGEST_WHOLE_HALF;
 }
 
-/* Ops that work on single numbers, or add them up, as opposed to layers. */
+/* Whether the node is unquantized and elementwise, or only moves or reduces data. Layers and norms are not. */
 static bool is_arithmetic(const hx_node *node) {
     return !hx_node_is_quantized(node) &&
            (hx_op_has(node->op, HX_POINTWISE | HX_MOVES | HX_REDUCES) || node->op == HX_OP_CUMSUM ||
@@ -57,11 +54,11 @@ static unsigned hazards_of_result(const survey *s, const hx_node *node) {
     for (int i = 0; i < node->input_count; i++) {
         const hx_value *operand = node->in[i];
         hazards |= s->hazards[operand->id];
-        /* Once an index or a mask meets the network's own numbers, it is as inexact as they are. */
-        if (is_float(operand) && s->follows_layer[operand->id] && !s->intervals[operand->id].is_whole)
+        /* Once an index or a mask is combined with a layer's output, the result is inexact anyway: the hazard ends. */
+        if (hx_has_float_dtype(operand) && s->follows_layer[operand->id] && !s->intervals[operand->id].is_whole)
             ended |= ~s->hazards[operand->id] & (LARGE_WHOLE | NOT_FINITE);
     }
-    if (!is_float(result)) return result->type.dtype == HX_BOOL ? hazards & NAN_TEST : 0;
+    if (!hx_has_float_dtype(result)) return result->type.dtype == HX_BOOL ? hazards & NAN_TEST : 0;
     if (is_bounded(node->op)) ended |= LARGE_WHOLE | RUNNING_SUM;
     hazards &= ~(ended | NAN_TEST);
     if (is_large_whole(s, result)) hazards |= LARGE_WHOLE;
@@ -70,9 +67,10 @@ static unsigned hazards_of_result(const survey *s, const hx_node *node) {
     return is_long_sum && !s->intervals[result->id].is_whole ? hazards | RUNNING_SUM : hazards;
 }
 
-/* Whether the op's result hangs on its first operand's last bits, once that is large. */
+/* Whether the result depends on the lowest bits of a large first operand, as that of a sine, remainder or floor
+ * does. */
 static bool needs_every_bit(const hx_node *node) {
-    if (!is_float(node->in[0]) || node->op == HX_OP_DIV) return false;
+    if (!hx_has_float_dtype(node->in[0]) || node->op == HX_OP_DIV) return false;
     return hx_half_limit(node, 0) < HX_F16_MAX || node->op == HX_OP_FLOOR || node->op == HX_OP_ROUND;
 }
 
@@ -88,13 +86,13 @@ static bool tests_for_nan_or_infinity(const survey *s, const hx_node *node) {
     return false;
 }
 
-/* A comparison or a difference of two large whole numbers. */
+/* Whether the node compares or subtracts two large whole numbers. Comparing with a mask's sentinel does not count. */
 static bool tells_neighbours_apart(const survey *s, const hx_node *node) {
     if (!compares(node->op) && node->op != HX_OP_SUB) return false;
     for (int i = 0; i < 2; i++) {
         const hx_value *operand = node->in[i];
         if (!is_large_whole(s, operand)) return false;
-        if (hx_is_constant(operand) && hx_interval_peak(s->intervals[operand->id]) >= SENTINEL) return false;
+        if (hx_is_constant(operand) && hx_interval_peak(s->intervals[operand->id]) >= HX_SURE_SENTINEL) return false;
     }
     return true;
 }
@@ -107,7 +105,7 @@ static const char *why_sensitive(const survey *s, const hx_node *node) {
     if (first & NAN_TEST && (node->op == HX_OP_WHERE || node->out[0]->type.dtype == HX_BOOL)) return TEST;
     if (needs_every_bit(node) && first & LARGE_WHOLE) return WHOLE;
     if (needs_every_bit(node) && first & RUNNING_SUM)
-        return "it works on the last bits of a running sum, such as a phase, which float16 would lose";
+        return "it depends on the lowest bits of a running sum, such as a phase, which float16 would lose";
     if (tells_neighbours_apart(s, node)) return WHOLE;
     return is_large_whole(s, node->out[0]) && hx_leaves_graph(s->graph, node->out[0]) ? WHOLE : NULL;
 }
@@ -115,9 +113,9 @@ static const char *why_sensitive(const survey *s, const hx_node *node) {
 static void find_sensitive_nodes(const survey *s) {
     const hx_graph *graph = s->graph;
     for (size_t i = 0; i < graph->input_count; i++)
-        if (is_float(graph->inputs[i])) s->hazards[graph->inputs[i]->id] = NOT_FINITE;
+        if (hx_has_float_dtype(graph->inputs[i])) s->hazards[graph->inputs[i]->id] = NOT_FINITE;
     for (size_t i = 0; i < graph->variable_count; i++)
-        if (is_float(graph->variables[i].value) && graph->variables[i].update)
+        if (hx_has_float_dtype(graph->variables[i].value) && graph->variables[i].update)
             s->hazards[graph->variables[i].value->id] = RUNNING_SUM;
     for (size_t n = 0; n < graph->node_count; n++) {
         const hx_node *node = graph->nodes[n];
@@ -131,8 +129,9 @@ static bool may_take_large_input(const survey *s, const hx_node *node) {
     return !s->reasons[node->id] && is_arithmetic(node) && needs_every_bit(node) && !s->follows_layer[node->in[0]->id];
 }
 
-/* Float inputs may be indices or angles too. Only the samples can tell, and the guard then keeps a run near them. */
-static hx_status find_large_operands(const survey *s, const hx_legalize_options *options, hx_arena *arena,
+/* A float input may hold indices or angles too, and only the samples can show that. So this keeps a sensitive op in
+ * float32 if its operand is large on the samples. If it is not, the guard rejects inputs that would make it large. */
+static hx_status find_large_operands(const survey *s, const hx_legalize_options *options, hx_arena *scratch,
                                      hx_error *error) {
     hx_legalize_options measuring = *options;
     measuring.for_half = true;
@@ -140,12 +139,9 @@ static hx_status find_large_operands(const survey *s, const hx_legalize_options 
     for (size_t n = 0; n < s->graph->node_count; n++) {
         const hx_node *node = s->graph->nodes[n];
         if (!may_take_large_input(s, node) || hx_stays_on_cpu(options, node)) continue;
-        if (!ranges) {
-            ranges = HX_NEW(arena, hx_magnitudes, s->graph->value_count);
-            HX_TRY(ranges ? hx_measure_ranges(s->graph, &measuring, ranges, error) : hx_fail_memory(error));
-        }
+        if (!ranges) HX_TRY(hx_measure_ranges(s->graph, &measuring, scratch, &ranges, error));
         if (2 * ranges[node->in[0]->id].largest > fminf(hx_half_limit(node, 0), HX_LARGEST_WHOLE_HALF))
-            s->reasons[n] = "its operand is so large that float16 would lose the digits on which the result hangs";
+            s->reasons[n] = "its operand is so large that float16 would lose digits that the result depends on";
     }
     return HX_OK;
 }
@@ -156,30 +152,26 @@ static void keep_what_feeds_them(const survey *s) {
         for (int i = 0; s->reasons[n] && i < node->input_count; i++) {
             const hx_value *operand = node->in[i];
             const hx_node *producer = operand->producer;
-            if (!producer || !is_float(operand) || !is_arithmetic(producer) || s->reasons[producer->id]) continue;
+            if (!producer || !hx_has_float_dtype(operand) || !is_arithmetic(producer) || s->reasons[producer->id])
+                continue;
             if (s->hazards[operand->id] || !s->follows_layer[operand->id]) s->reasons[producer->id] = s->reasons[n];
         }
     }
 }
 
-static hx_status keep_exact(hx_graph **graph, const hx_legalize_options *options, hx_arena *arena, hx_error *error) {
+hx_status hx_keep_exact_arithmetic(hx_graph **graph, const hx_legalize_options *options, hx_arena *scratch,
+                                   hx_error *error) {
+    if (!options->stays_on_cpu) return HX_OK;
     survey s = {.graph = *graph,
-                .intervals = hx_prove_intervals(arena, *graph),
-                .follows_layer = hx_find_layer_results(arena, *graph),
-                .hazards = HX_NEW(arena, unsigned char, (*graph)->value_count),
-                .reasons = HX_NEW(arena, const char *, (*graph)->node_count)};
+                .intervals = hx_prove_intervals(scratch, *graph),
+                .follows_layer = hx_find_layer_results(scratch, *graph),
+                .hazards = HX_NEW(scratch, unsigned char, (*graph)->value_count),
+                .reasons = HX_NEW(scratch, const char *, (*graph)->node_count)};
     if (!s.intervals || !s.follows_layer || !s.hazards || !s.reasons) return hx_fail_memory(error);
     find_sensitive_nodes(&s);
-    HX_TRY(find_large_operands(&s, options, arena, error));
+    HX_TRY(find_large_operands(&s, options, scratch, error));
     keep_what_feeds_them(&s);
     for (size_t n = 0; n < s.graph->node_count; n++)
         if (s.graph->nodes[n]->constraint.kind) s.reasons[n] = NULL;
     return hx_keep_in_float32(graph, s.reasons, error);
-}
-
-hx_status hx_keep_exact_arithmetic(hx_graph **graph, const hx_legalize_options *options, hx_error *error) {
-    hx_arena arena = {.host = hx_graph_host(*graph)};
-    hx_status status = options->stays_on_cpu ? keep_exact(graph, options, &arena, error) : HX_OK;
-    hx_arena_free(&arena);
-    return status;
 }

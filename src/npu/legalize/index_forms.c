@@ -1,4 +1,4 @@
-/* Forms of the ops that pad, slice, index and reduce. */
+/* Equivalent ways to write pads, slices, gathers, scatters and reductions for the NPU. */
 #include "npu/legalize/forms.h"
 
 static hx_value *margin(hx_builder *b, const hx_node *pad, hx_value *x, int axis, bool before) {
@@ -24,8 +24,8 @@ hx_value *hx_form_pad_as_concat(hx_builder *b, const hx_node *node, hx_value *co
 
 static hx_value *flatten(hx_builder *b, hx_value *x) { return hx_reshape(b, x, HX_SHAPE(hx_count(x))); }
 
-/* GATHER_ELEMENTS or SCATTER_ELEMENTS as GATHER or SCATTER on one axis. The indexed axis goes first, so that an index
- * out of range stays out of range, and a negative one still counts from the end. */
+/* Writes GATHER_ELEMENTS or SCATTER_ELEMENTS as a GATHER or SCATTER on the flattened tensor. The indexed axis is moved
+ * to the front first, so that a bad index is still out of range, and a negative one still counts from the end. */
 hx_value *hx_form_flat_indices(hx_builder *b, const hx_node *node, hx_value *const *in) {
     int axis = node->attr.index.axis;
     int64_t row = hx_count(in[0]) / hx_dim(in[0], axis);
@@ -54,7 +54,7 @@ hx_value *hx_form_slice_as_gather(hx_builder *b, const hx_node *node, hx_value *
     return x;
 }
 
-/* A reduction over the last axis of a matrix. */
+/* Writes any reduction as one over the rows of a matrix, by moving the reduced axes to the end and merging them. */
 hx_value *hx_form_reduce_rows(hx_builder *b, const hx_node *node, hx_value *const *in) {
     int axes[HX_MAX_RANK] = {0};
     int count = 0;

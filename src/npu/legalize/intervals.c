@@ -2,12 +2,11 @@
 
 #include "base/span.h"
 #include "npu/legalize/steps.h"
-#include "passes/float32.h"
 
-/* A float that is cast to an integer on the NPU is a float16. The guard keeps it so. */
+/* A float that the NPU casts to an integer is a float16, and the guard keeps it inside float16's range. */
 #define FROM_HALF ((hx_interval){-HX_F16_MAX, HX_F16_MAX})
 #define UNBOUNDED ((hx_interval){-INFINITY, INFINITY})
-/* A larger float constant is a weight, and is not read. */
+/* A float constant with more elements than this is taken for a weight, and left unbounded to save time. */
 #define MOST_SCANNED_FLOATS 65536
 /* A whole float above this is more likely a mask's sentinel than a position. */
 #define LARGEST_WHOLE_CONSTANT 0x1p24
@@ -50,18 +49,17 @@ static hx_interval quotient(hx_interval a, hx_interval b, bool of_integers) {
     return of_integers ? truncated(real) : real;
 }
 
-/* Of up to `terms` elements. */
+/* The interval of a sum of up to `terms` numbers, each of which lies in `a`. */
 static hx_interval total(hx_interval a, int64_t terms) { return product(a, (hx_interval){0, (double)terms}); }
-
-static bool is_integer(const hx_value *value) { return !hx_dtype_is_float(hx_real_dtype(&value->type)); }
 
 static hx_interval of_constant(const hx_value *value) {
     size_t count = (size_t)hx_count(value);
-    if (value->type.quant || !value->data || (!is_integer(value) && count > MOST_SCANNED_FLOATS)) return UNBOUNDED;
+    if (value->type.quant || !value->data || (hx_is_float_or_quantized(value) && count > MOST_SCANNED_FLOATS))
+        return UNBOUNDED;
     hx_span span = hx_span_of(value->type.dtype, value->data, count);
     hx_interval interval = count ? (hx_interval){span.lowest, span.highest} : exactly(0);
-    interval.is_whole = is_integer(value) || hx_span_peak(span) <= LARGEST_WHOLE_CONSTANT;
-    for (size_t i = 0; i < count && interval.is_whole && !is_integer(value); i++) {
+    interval.is_whole = !hx_is_float_or_quantized(value) || hx_span_peak(span) <= LARGEST_WHOLE_CONSTANT;
+    for (size_t i = 0; i < count && interval.is_whole && hx_is_float_or_quantized(value); i++) {
         double number = hx_load_real(value->type.dtype, value->data, i);
         interval.is_whole = number == floor(number);
     }
@@ -69,7 +67,7 @@ static hx_interval of_constant(const hx_value *value) {
 }
 
 static hx_interval of_cast(const hx_node *node, hx_interval operand) {
-    if (is_integer(node->in[0]) || !is_integer(node->out[0])) return operand;
+    if (!hx_is_float_or_quantized(node->in[0]) || hx_is_float_or_quantized(node->out[0])) return operand;
     if (!node->constraint.kind) operand = meet(operand, FROM_HALF);
     return meet(truncated(operand), hx_dtype_interval(node->out[0]->type.dtype));
 }
@@ -81,7 +79,7 @@ static hx_interval of_data_operands(const hx_node *node, const hx_interval *inte
     return all;
 }
 
-/* Before any wrapping. */
+/* The interval of a node's result, as if integers could not overflow. */
 static hx_interval of_result(const hx_node *node, int result, const hx_interval *intervals) {
     if (node->opaque) return UNBOUNDED;
     const hx_value *x = node->in[0];
@@ -103,7 +101,7 @@ static hx_interval of_result(const hx_node *node, int result, const hx_interval 
     case HX_OP_ADD: return sum(a, b);
     case HX_OP_SUB: return sum(a, negated(b));
     case HX_OP_MUL: return product(a, b);
-    case HX_OP_DIV: return quotient(a, b, is_integer(x));
+    case HX_OP_DIV: return quotient(a, b, !hx_is_float_or_quantized(x));
     case HX_OP_REM: return meet(join(a, exactly(0)), (hx_interval){-hx_interval_peak(b), hx_interval_peak(b)});
     case HX_OP_MIN: return (hx_interval){fmin(a.lowest, b.lowest), fmin(a.highest, b.highest)};
     case HX_OP_MAX: return (hx_interval){fmax(a.lowest, b.lowest), fmax(a.highest, b.highest)};
@@ -125,7 +123,7 @@ static hx_interval of_result(const hx_node *node, int result, const hx_interval 
     }
 }
 
-/* For a float result. */
+/* Whether a node's float result holds only whole numbers, because its operands do and the op keeps them whole. */
 static bool is_whole(const hx_node *node, const hx_interval *intervals) {
     switch (node->op) {
     case HX_OP_CAST:
@@ -161,7 +159,7 @@ static hx_interval bound_result(const hx_node *node, int result, const hx_interv
     bool may_wrap = !(interval.lowest >= limits.lowest && interval.highest <= limits.highest);
     if (may_wrap) interval = limits;
     interval.may_wrap = may_wrap;
-    interval.is_whole = is_integer(value) || is_whole(node, intervals);
+    interval.is_whole = !hx_is_float_or_quantized(value) || is_whole(node, intervals);
     return interval;
 }
 
@@ -170,7 +168,7 @@ void hx_bound_leaves(const hx_graph *graph, hx_interval *intervals) {
         const hx_value *value = graph->values[i];
         if (value->producer) continue;
         intervals[i] = hx_is_constant(value) ? of_constant(value) : hx_dtype_interval(hx_real_dtype(&value->type));
-        intervals[i].is_whole |= is_integer(value);
+        intervals[i].is_whole |= !hx_is_float_or_quantized(value);
     }
 }
 

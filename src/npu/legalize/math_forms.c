@@ -1,21 +1,21 @@
-/* Forms of arithmetic ops, matrix products and norms. */
+/* Equivalent ways to write arithmetic ops, matrix products and norms for the NPU. */
 #include <float.h>
 #include <math.h>
 
 #include "npu/legalize/forms.h"
 
-/* The most elements in a tensor that exists only for a form's sake. */
+/* The most elements that a form may put in an extra tensor, which the original node did not need. */
 #define LARGEST_HELPER (1 << 20)
 #define LARGEST_UNROLLED_POWER 16
 
-/* A composite op's own definition. */
+/* Writes a composite op, such as SILU or ATTENTION, in the simpler ops that define it. */
 hx_value *hx_form_expansion(hx_builder *b, const hx_node *node, hx_value *const *in) {
     return hx_expand_op(b, node->op, in, node->input_count, &node->attr);
 }
 
 static hx_value *is_negative(hx_builder *b, hx_value *x) { return hx_binary_number(b, HX_OP_LT, x, 0); }
 
-/* True for -0 too, whose reciprocal is negative on HTP as in IEEE arithmetic. */
+/* Like x < 0, but also true for -0, whose reciprocal is negative on HTP as it is in IEEE arithmetic. */
 static hx_value *has_sign_bit(hx_builder *b, hx_value *x) {
     hx_value *below = is_negative(b, x);
     return hx_binary(b, HX_OP_MAX, below, is_negative(b, hx_div(b, hx_f32(b, 1), x)));
@@ -25,7 +25,7 @@ static hx_value *with_sign_of(hx_builder *b, hx_value *x, hx_value *other) {
     return hx_where(b, is_negative(b, other), hx_neg(b, x), x);
 }
 
-/* tanh of a minimax polynomial: within 3.7e-5 of erf, a tenth of float16's step near 1. */
+/* Writes erf as tanh of a minimax polynomial. The error is under 3.7e-5, a tenth of float16's step near 1. */
 hx_value *hx_form_erf(hx_builder *b, const hx_node *node, hx_value *const *in) {
     (void)node;
     hx_value *x = hx_clamp(b, in[0], -4, 4);
@@ -35,7 +35,7 @@ hx_value *hx_form_erf(hx_builder *b, const hx_node *node, hx_value *const *in) {
     return hx_unary(b, HX_OP_TANH, hx_mul(b, x, factor));
 }
 
-/* The angle within an octant, so that the quotient is at most 1, and then its reflections. */
+/* Computes atan2 in the first octant, where the quotient is at most 1, and then reflects it into the right octant. */
 hx_value *hx_form_atan2(hx_builder *b, const hx_node *node, hx_value *const *in) {
     (void)node;
     hx_value *rise = hx_unary(b, HX_OP_ABS, in[0]);
@@ -53,7 +53,8 @@ hx_value *hx_form_atan2(hx_builder *b, const hx_node *node, hx_value *const *in)
 hx_value *hx_form_remainder(hx_builder *b, const hx_node *node, hx_value *const *in) {
     if (hx_real_dtype(&node->out[0]->type) != HX_F32)
         return hx_sub(b, in[0], hx_mul(b, hx_div(b, in[0], in[1]), in[1]));
-    /* The nearest multiple, then one step back if that overshot: an inexact quotient cannot miss an exact multiple. */
+    /* Subtract the nearest multiple, and add one period back if that overshot. Rounding the quotient down instead would
+     * be a whole period off whenever HTP's division falls just short of a whole number. */
     hx_value *size = hx_unary(b, HX_OP_ABS, in[0]);
     hx_value *period = hx_unary(b, HX_OP_ABS, in[1]);
     hx_value *rest = hx_sub(b, size, hx_mul(b, hx_unary(b, HX_OP_ROUND, hx_div(b, size, period)), period));
@@ -62,15 +63,16 @@ hx_value *hx_form_remainder(hx_builder *b, const hx_node *node, hx_value *const 
     return with_sign_of(b, rest, in[0]);
 }
 
-/* The operand of a negation, or else NULL. */
+/* If x is computed as y * -1, returns y. Otherwise NULL. */
 static hx_value *negated(const hx_value *x) {
     const hx_node *product = hx_made_by(x, HX_OP_MUL);
     double factor = 0;
     return product && hx_as_scalar(product->in[1], &factor) && factor == -1 ? product->in[0] : NULL;
 }
 
-/* HTP's quotients and roots are a step or two off, so that 11 / 11 is under 1. The nearest whole number is tested by a
- * product, which is exact. Gives NULL unless x is a quotient or a root, or the negative of one. */
+/* Computes floor(x), or floor(-x) with `negates`, where x is a quotient or a square root; otherwise returns NULL. HTP
+ * computes those slightly off, so that 11 / 11 is under 1 and would floor to 0. This rounds to the nearest whole number
+ * instead, and then multiplies back, which is exact, to see whether to subtract 1. */
 static hx_value *exact_floor(hx_builder *b, hx_value *x, bool negates) {
     if (negated(x)) return exact_floor(b, negated(x), !negates);
     const hx_node *quotient = hx_made_by(x, HX_OP_DIV), *root = hx_made_by(x, HX_OP_SQRT);
@@ -87,7 +89,7 @@ hx_value *hx_form_exact_floor(hx_builder *b, const hx_node *node, hx_value *cons
     return exact_floor(b, in[0], false);
 }
 
-/* A cast to an integer, of what exact_floor takes. */
+/* Casts a quotient or a square root to an integer, using exact_floor to round towards zero. */
 hx_value *hx_form_exact_truncation(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_dtype dtype = node->out[0]->type.dtype;
     hx_value *down = hx_dtype_is_float(dtype) || dtype == HX_BOOL ? NULL : exact_floor(b, in[0], false);
@@ -96,7 +98,8 @@ hx_value *hx_form_exact_truncation(hx_builder *b, const hx_node *node, hx_value 
     return hx_cast(b, hx_where(b, is_negative(b, in[0]), up, down), dtype);
 }
 
-/* Products and roots are faster and more exact than HTP's power, take integers, and can be rescaled. */
+/* Writes a power with a constant exponent as products or a root, and one with a constant base as an exp. Products and
+ * roots are faster and more exact than HTP's power op, work on integers, and can be rescaled. */
 hx_value *hx_form_constant_power(hx_builder *b, const hx_node *node, hx_value *const *in) {
     double exponent = 0;
     double constant_base = 0;
@@ -130,7 +133,8 @@ hx_value *hx_form_product_tree(hx_builder *b, const hx_node *node, hx_value *con
     return x;
 }
 
-/* An inequality says the same, and still does when infinity has shrunk to a sentinel and been added to another. */
+/* Writes x == -inf as x <= -inf, and likewise for +inf. The inequality still works after infinity has been shrunk to a
+ * finite sentinel, even if two sentinels have been added together. */
 hx_value *hx_form_infinity_test(hx_builder *b, const hx_node *node, hx_value *const *in) {
     (void)node;
     for (int i = 0; i < 2; i++) {
@@ -145,7 +149,7 @@ static hx_value *oriented(hx_builder *b, hx_value *x, bool transpose) {
     return transpose ? hx_transpose(b, x, -1, -2) : x;
 }
 
-/* One constant matrix, whatever axes of length 1 it has, is a weight. */
+/* Writes a MATMUL by a single constant matrix, which may have extra axes of length 1, as a LINEAR. */
 hx_value *hx_form_matmul_as_linear(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_shape matrix = HX_SHAPE(hx_dim(in[1], -2), hx_dim(in[1], -1));
     if (!hx_is_constant(in[1]) || hx_count(in[1]) != hx_shape_count(&matrix)) return NULL;
@@ -167,13 +171,13 @@ hx_value *hx_form_matmul_as_sum(hx_builder *b, const hx_node *node, hx_value *co
     return hx_reshape(b, hx_along(b, HX_OP_SUM, hx_mul(b, rows, columns), -2), result->type.shape);
 }
 
-/* For one input feature. As a convolution of one channel, HTP gets that wrong for more than 32 rows. */
+/* Writes a LINEAR with one input feature as a MUL. HTP's one-channel convolution is wrong for more than 32 rows. */
 hx_value *hx_form_linear_as_product(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *product = hx_mul(b, in[0], hx_reshape(b, in[1], HX_SHAPE(hx_count(in[1]))));
     return node->input_count > 2 ? hx_add(b, product, in[2]) : product;
 }
 
-/* One batch axis, with nothing transposed or broadcast. */
+/* Writes a MATMUL as one with a single batch axis, doing any transposing and broadcasting beforehand. */
 hx_value *hx_form_plain_matmul(hx_builder *b, const hx_node *node, hx_value *const *in) {
     const hx_shape *result = &node->out[0]->type.shape;
     const int transposed[] = {node->attr.matmul.transpose_a, node->attr.matmul.transpose_b};
@@ -191,7 +195,7 @@ hx_value *hx_form_plain_matmul(hx_builder *b, const hx_node *node, hx_value *con
     return hx_reshape(b, hx_matmul(b, plain[0], plain[1], false, false), *result);
 }
 
-/* Divides by the largest magnitude first, so that the squares fit float16 whatever the data. */
+/* Writes a norm in simple ops, dividing by the largest magnitude first so that the squares fit float16 for any data. */
 hx_value *hx_form_bounded_norm(hx_builder *b, const hx_node *node, hx_value *const *in) {
     const hx_value *old = node->in[0];
     hx_value *x = in[0];
@@ -214,7 +218,7 @@ hx_value *hx_form_bounded_norm(hx_builder *b, const hx_node *node, hx_value *con
     return node->input_count > 2 ? hx_add(b, x, in[2]) : x;
 }
 
-/* A pointwise op with its broadcasting done beforehand. */
+/* Expands a pointwise op's operands to the result's shape, so that the op itself does not broadcast. */
 hx_value *hx_form_full_operands(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *full[3] = {0};
     bool changed = false;
@@ -225,7 +229,7 @@ hx_value *hx_form_full_operands(hx_builder *b, const hx_node *node, hx_value *co
     return changed ? hx_emit(b, node->op, full, node->input_count, &node->attr) : NULL;
 }
 
-/* WHERE as two products, which is exact for finite operands. */
+/* Writes WHERE(c, a, b) as c * a + (1 - c) * b, which is exact if a and b are finite. */
 hx_value *hx_form_blend(hx_builder *b, const hx_node *node, hx_value *const *in) {
     (void)node;
     hx_dtype dtype = in[1]->type.dtype;

@@ -1,15 +1,11 @@
 #include "npu/legalize/narrowing.h"
 
-#include <string.h>
-
-#include "base/span.h"
 #include "npu/legalize/ranges.h"
-#include "passes/float32.h"
 
-/* An input or variable is allowed twice the magnitude that was seen, and at least one of these: the largest that leaves
- * the fewest nodes in need of int64. */
+/* An input or variable is assumed to reach twice the magnitude that was seen, or one of these minimums if that is more.
+ * The largest minimum that leaves the fewest nodes needing int64 is used. */
 static const double LEAST_ALLOWANCES[] = {4096, 256, 16, 1};
-/* Widening stops here, where the difference of any two numbers still fits int32. */
+/* Ranges are widened at most to this magnitude, at which the difference of any two numbers still fits int32. */
 #define WIDEST_ALLOWANCE (0x1p30 - 1)
 #define LARGEST_WHOLE_FLOAT32 0x1p24
 
@@ -34,42 +30,18 @@ bool hx_needs_int64(const hx_node *node, const hx_interval *intervals) {
     return hx_interval_peak(intervals[sums ? node->out[0]->id : node->in[0]->id]) > LARGEST_WHOLE_FLOAT32;
 }
 
-/* From -magnitude to magnitude, as far as the value's dtype goes. */
+/* The interval from -magnitude to magnitude, cut to the limits of the value's dtype. */
 static hx_interval around_zero(const hx_value *value, double magnitude) {
     hx_interval limits = hx_dtype_interval(value->type.dtype);
     return (hx_interval){fmax(limits.lowest, -magnitude), fmin(limits.highest, magnitude), .is_whole = true};
 }
 
-static double peak_of(const hx_value *value, const void *data) {
-    return hx_is_integer(value) ? hx_span_peak(hx_span_of(value->type.dtype, data, (size_t)hx_count(value))) : 0;
-}
-
-/* The largest magnitude of each integer input and variable. An input that no sample shows may be anything. */
-static hx_status find_peaks(const hx_graph *graph, const hx_sample_set *samples, hx_arena *arena, double *peaks,
-                            hx_error *error) {
-    size_t calls = samples ? HX_MIN(samples->count, HX_MEASURED_CALLS) : 0;
-    bool has_integer_input = false;
+/* Bounds all values under the given minimum allowance, and returns how many nodes then need int64. */
+static size_t assume(const hx_graph *graph, const hx_span *seen, double least_allowance, hx_interval *intervals) {
     for (size_t i = 0; i < hx_guarded_count(graph); i++) {
         const hx_value *leaf = hx_guarded_value(graph, i);
-        peaks[i] = leaf->role != HX_INPUT ? peak_of(leaf, leaf->data) : calls ? 0 : INFINITY;
-        has_integer_input |= leaf->role == HX_INPUT && hx_is_integer(leaf);
-    }
-    if (!has_integer_input || !calls) return HX_OK;
-    void **buffers = hx_buffers_for(arena, graph->inputs, graph->input_count);
-    if (!buffers) return hx_fail_memory(error);
-    for (size_t call = 0; call < calls; call++) {
-        HX_TRY(hx_read_sample(samples, call, buffers, NULL, error));
-        for (size_t i = 0; i < graph->input_count; i++)
-            peaks[i] = fmax(peaks[i], peak_of(graph->inputs[i], buffers[i]));
-    }
-    return HX_OK;
-}
-
-/* Returns how many nodes then need int64. */
-static size_t assume(const hx_graph *graph, const double *peaks, double least_allowance, hx_interval *intervals) {
-    for (size_t i = 0; i < hx_guarded_count(graph); i++) {
-        const hx_value *leaf = hx_guarded_value(graph, i);
-        if (hx_is_integer(leaf)) intervals[leaf->id] = around_zero(leaf, fmax(2 * peaks[i], least_allowance));
+        if (hx_is_integer(leaf))
+            intervals[leaf->id] = around_zero(leaf, fmax(2 * hx_span_peak(seen[i]), least_allowance));
     }
     hx_bound_nodes(graph, intervals);
     size_t count = 0;
@@ -77,26 +49,27 @@ static size_t assume(const hx_graph *graph, const double *peaks, double least_al
     return count;
 }
 
-hx_status hx_assume_integers(const hx_graph *graph, const hx_sample_set *samples, hx_interval *intervals,
-                             hx_error *error) {
-    hx_arena arena = {.host = hx_graph_host(graph)};
-    double *peaks = HX_NEW(&arena, double, hx_guarded_count(graph));
-    hx_status status = peaks ? find_peaks(graph, samples, &arena, peaks, error) : hx_fail_memory(error);
-    if (status == HX_OK) {
-        hx_bound_leaves(graph, intervals);
-        size_t best = 0, fewest = SIZE_MAX;
-        for (size_t i = 0; i < HX_COUNT(LEAST_ALLOWANCES) && fewest > 0; i++) {
-            size_t count = assume(graph, peaks, LEAST_ALLOWANCES[i], intervals);
-            if (count < fewest) best = i, fewest = count;
-        }
-        assume(graph, peaks, LEAST_ALLOWANCES[best], intervals);
+hx_status hx_assume_integers(const hx_graph *graph, const hx_sample_set *samples, hx_arena *scratch,
+                             hx_interval *intervals, hx_error *error) {
+    hx_span *seen = HX_NEW(scratch, hx_span, hx_guarded_count(graph));
+    if (!seen) return hx_fail_memory(error);
+    size_t calls = 0; /* the samples are read only if some input is an integer */
+    for (size_t i = 0; samples && i < graph->input_count; i++)
+        if (hx_is_integer(graph->inputs[i])) calls = HX_MIN(samples->count, HX_MEASURED_CALLS);
+    HX_TRY(hx_scan_samples(graph, samples, calls, scratch, seen, error));
+    for (size_t i = 0; !calls && i < graph->input_count; i++) seen[i].highest = INFINITY;
+    hx_bound_leaves(graph, intervals);
+    size_t best = 0, fewest = SIZE_MAX;
+    for (size_t i = 0; i < HX_COUNT(LEAST_ALLOWANCES) && fewest > 0; i++) {
+        size_t count = assume(graph, seen, LEAST_ALLOWANCES[i], intervals);
+        if (count < fewest) best = i, fewest = count;
     }
-    hx_arena_free(&arena);
-    return status;
+    assume(graph, seen, LEAST_ALLOWANCES[best], intervals);
+    return HX_OK;
 }
 
-/* Whether all that was decided from `assumed` is still right with the leaves of `wider`, whose other values it bounds.
- */
+/* Whether every choice of int32 that was made under `assumed` is still right if the inputs and variables have the
+ * intervals in `wider`. This also recomputes the other intervals of `wider`. */
 static bool decisions_hold(const hx_graph *graph, const hx_interval *assumed, hx_interval *wider) {
     hx_bound_nodes(graph, wider);
     for (size_t n = 0; n < graph->node_count; n++) {
@@ -112,7 +85,7 @@ static bool decisions_hold(const hx_graph *graph, const hx_interval *assumed, hx
     return true;
 }
 
-/* Takes the leaf to the given magnitude if that is wider and the decisions hold. */
+/* Widens one input or variable to `magnitude`, if all choices of int32 stay right. Returns whether it was widened. */
 static bool try_widening(const hx_graph *graph, const hx_interval *assumed, hx_interval *wider, const hx_value *leaf,
                          double magnitude) {
     hx_interval before = wider[leaf->id], after = around_zero(leaf, magnitude);
@@ -123,11 +96,11 @@ static bool try_widening(const hx_graph *graph, const hx_interval *assumed, hx_i
     return false;
 }
 
-hx_status hx_guard_integers(const hx_graph *graph, const hx_interval *assumed, hx_guard *guards, hx_error *error) {
-    hx_interval *wider = hx_alloc(hx_graph_host(graph), graph->value_count, sizeof *wider);
+hx_status hx_guard_integers(const hx_graph *graph, const hx_interval *assumed, hx_arena *scratch, hx_guard *guards,
+                            hx_error *error) {
+    hx_interval *wider = hx_arena_copy(scratch, assumed, graph->value_count, sizeof *wider);
     if (!wider) return hx_fail_memory(error);
-    memcpy(wider, assumed, graph->value_count * sizeof *wider);
-    /* In turns, so that the two factors of a product share the room. */
+    /* Double each range in turn, so that one factor of a product cannot take all the room from the other. */
     for (bool grew = true; grew;) {
         grew = false;
         for (size_t i = 0; i < hx_guarded_count(graph); i++) {
@@ -144,6 +117,5 @@ hx_status hx_guard_integers(const hx_graph *graph, const hx_interval *assumed, h
         if (hx_interval_peak(range) < hx_interval_peak(hx_dtype_interval(leaf->type.dtype)))
             guards[i] = (hx_guard){.is_checked = true, .lowest = range.lowest, .highest = range.highest};
     }
-    hx_free(hx_graph_host(graph), wider);
     return HX_OK;
 }

@@ -1,17 +1,16 @@
-/* The form that a node takes in every compile, if HTP lacks its op or gets it wrong. */
+/* Chooses an equivalent form for each node whose op HTP lacks or gets wrong. Every compile applies these forms. */
 #include "npu/legalize/forms.h"
 
 #include "npu/lower/direct.h"
 
-/* A form may use ops that have forms of their own, but no chain of them is longer than this. */
+/* A form may contain ops that need forms themselves, so the rewrite is repeated, at most this many times. */
 #define MOST_ROUNDS 8
-#define LONG_ROW_ELEMENTS 65536 /* padded to eight rows, that is 1 MB of halves */
+#define LONG_ROW_ELEMENTS 65536 /* HTP pads a row to eight rows, and this many float16s then take 1 MB */
 
 static hx_value *add_bias_afterwards(hx_builder *b, const hx_node *node, hx_value *const *in) {
     return hx_add(b, hx_emit(b, node->op, in, 2, &node->attr), in[2]);
 }
 
-static bool is_float(const hx_node *node) { return hx_dtype_is_float(node->out[0]->type.dtype); }
 static bool has_computed_bias(const hx_node *node) { return node->input_count > 2 && !hx_is_constant(node->in[2]); }
 
 static bool has_slope_by_channel(const hx_node *prelu) {
@@ -20,7 +19,7 @@ static bool has_slope_by_channel(const hx_node *prelu) {
            (hx_count(slope) == 1 || hx_count(slope) == hx_dim(slope, -1));
 }
 
-/* A convolution or pool along one axis, as audio models have, that is large enough to spill. */
+/* Whether the node is a 1-D convolution or pool, as in audio models, large enough to spill out of HTP's own memory. */
 static bool is_long_row(const hx_node *node) {
     hx_op op = node->op;
     if (op != HX_OP_CONV && op != HX_OP_CONV_TRANSPOSE && op != HX_OP_MAX_POOL && op != HX_OP_AVG_POOL) return false;
@@ -30,7 +29,8 @@ static bool is_long_row(const hx_node *node) {
            HX_MAX(hx_dim(in, 2) * hx_dim(in, 3), hx_dim(out, 2) * hx_dim(out, 3)) > LONG_ROW_ELEMENTS;
 }
 
-/* Output padding that no tap reaches. */
+/* Whether a transposed convolution has output padding that the kernel never reaches, and that so holds only the
+ * bias. */
 static bool ends_in_bias(const hx_node *transposed) {
     const int64_t *cropped = transposed->attr.window.pad_after;
     return cropped[0] < 0 || cropped[1] < 0 || cropped[2] < 0;
@@ -38,10 +38,11 @@ static bool ends_in_bias(const hx_node *transposed) {
 
 static hx_form_fn *matmul_form(const hx_node *node) {
     bool is_outer_product = hx_dim(node->in[0], node->attr.matmul.transpose_a ? -2 : -1) == 1;
-    return is_outer_product || !is_float(node) ? hx_form_matmul_as_sum : hx_form_matmul_as_linear;
+    return is_outer_product || !hx_has_float_dtype(node->out[0]) ? hx_form_matmul_as_sum : hx_form_matmul_as_linear;
 }
 
-/* A 1 by 1 convolution of one channel, or of a line of pixels with two or three, which HTP may get wrong. */
+/* Matches the 1 by 1 convolutions that HTP may get wrong: with one input channel, or two or three on a one-line
+ * image. */
 static bool mixes_few_channels(const hx_node *conv) {
     const hx_value *x = conv->in[0], *weight = conv->in[1];
     int64_t channels = hx_dim(x, -1);
@@ -56,7 +57,7 @@ static hx_form_fn *convolution_form(const hx_node *node) {
     if (hx_qnn_has_blind_windows(node)) return hx_form_conv_inside;
     if (hx_rank(node->in[0]) != 4) return hx_form_conv_as_linear;
     if (hx_qnn_has_bad_stride(node, 0) || hx_qnn_has_bad_stride(node, 1)) return hx_form_stride_as_slice;
-    return hx_form_upright; /* what is left is a row that HTP would fold wrongly */
+    return hx_form_upright; /* the remaining case is a single row whose padding HTP gets wrong */
 }
 
 static hx_form_fn *required_form(const hx_node *node) {
@@ -73,14 +74,15 @@ static hx_form_fn *required_form(const hx_node *node) {
     case HX_OP_POW: return hx_form_constant_power;
     case HX_OP_PROD: return hx_form_product_tree;
     case HX_OP_EQ: return hx_form_infinity_test;
-    /* Over one element, a quantized RmsNorm does not prepare. */
+    /* QNN cannot prepare a quantized RmsNorm whose rows have one element. */
     case HX_OP_RMS_NORM: return hx_dim(node->in[0], -1) == 1 ? hx_form_expansion : NULL;
     case HX_OP_LOG_SOFTMAX: return hx_qnn_has_direct_form(node) ? NULL : hx_form_expansion;
     case HX_OP_PRELU: return has_slope_by_channel(node) ? NULL : hx_form_expansion;
     case HX_OP_PAD: return hx_qnn_has_direct_form(node) ? NULL : hx_form_pad_as_concat;
     case HX_OP_SLICE: return hx_qnn_has_direct_form(node) ? NULL : hx_form_slice_as_gather;
     case HX_OP_SCATTER_ELEMENTS:
-        return is_float(node) && node->attr.index.combine != HX_COMBINE_SET ? hx_form_flat_indices : NULL;
+        return hx_has_float_dtype(node->out[0]) && node->attr.index.combine != HX_COMBINE_SET ? hx_form_flat_indices
+                                                                                              : NULL;
     case HX_OP_MATMUL: return matmul_form(node);
     case HX_OP_LINEAR:
         if (!hx_is_constant(node->in[1])) return hx_form_expansion;
@@ -100,8 +102,9 @@ static hx_form_fn *required_form(const hx_node *node) {
     }
 }
 
-/* HTP folds a row into eight if a convolution keeps its length and that divides. Any other it pads to eight, and spills
- * whole, whereas it works through a column in tiles. Going between the two spills too, so one choice serves a graph. */
+/* Whether the graph's long 1-D ops should run on columns instead of rows. HTP handles a row well only in a convolution
+ * that keeps a length divisible by 8, which it folds into eight rows. It pads any other row to eight rows and spills
+ * it, whereas it works through a column in tiles. Switching layouts spills too, so the whole graph uses one. */
 static bool prefers_columns(const hx_graph *graph) {
     for (size_t i = 0; i < graph->node_count; i++) {
         const hx_node *node = graph->nodes[i];
@@ -119,11 +122,10 @@ typedef struct form_round {
 
 static bool apply_form(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     form_round *round = user;
-    const hx_legalize_options *options = round->options;
-    bool stands_up = round->prefers_columns && is_long_row(node) && hx_qnn_has_direct_form(node);
-    hx_form_fn *form = stands_up ? hx_form_upright : required_form(node);
+    bool runs_as_column = round->prefers_columns && is_long_row(node) && hx_qnn_has_direct_form(node);
+    hx_form_fn *form = runs_as_column ? hx_form_upright : required_form(node);
     if (!form || hx_node_is_quantized(node) || hx_count(node->in[0]) == 0) return false;
-    if (options->stays_on_cpu && options->stays_on_cpu(options->user, node)) return false;
+    if (hx_stays_on_cpu(round->options, node)) return false;
     out[0] = form(b, node, in);
     if (!out[0]) return false;
     if (node->output_count > 1) out[1] = hx_form_pool_indices(b, node, in);

@@ -1,17 +1,15 @@
-/* Keeps tensors inside float16 by carrying them as multiples of a power of two, which rounds nothing.
+/* Keeps tensors inside float16's range by scaling them by powers of two, which adds no rounding error.
  *
- * Each value has a shift: what the new graph holds is the real value times 2^-shift. Sums, products, roots, movement
- * and the norms work on shifted operands, and the rest get theirs back at shift 0. So the squares inside a written-out
- * norm, or a residual stream that outgrows 65504, are scaled down on the way in, and the scale cancels on the way out.
- * In a graph whose tensors all fit, every shift is 0 and nothing changes. A node that no shift serves stays in float32.
- */
+ * Each value has a shift: the new graph holds the real value times 2^-shift. Sums, products, roots, data movement and
+ * norms can work on shifted operands. Any other op gets its operands scaled back to shift 0. For example, the input of
+ * a hand-written norm is scaled down so that its squares fit, and the scale cancels in the division. If all tensors
+ * fit, every shift is 0 and the graph is unchanged. A node that fits at no shift stays in float32. */
 #include <math.h>
 
 #include "npu/legalize/ranges.h"
-#include "passes/float32.h"
 
-#define TINY 0x1p-12f        /* a tensor whose largest element is below this is mostly subnormal */
-#define VANISHED 0x1p-21f    /* one that stays below this has at most three bits */
+#define TINY 0x1p-12f        /* a tensor that stays below this is mostly subnormal in float16 */
+#define VANISHED 0x1p-21f    /* a tensor that stays below this has at most three significant bits */
 #define LARGE_TARGET_LOG2 12 /* a large tensor is brought just below 2^12 */
 #define TINY_TARGET_LOG2 (-5)
 #define LARGEST_STEP 14 /* 2^14 and 2^-14 are both normal in float16 */
@@ -20,12 +18,12 @@ typedef struct rescaling {
     hx_magnitudes *ranges;
     int *shifts;
     const hx_legalize_options *options;
-    bool *spreads_nan;    /* by value id: a NaN in it reaches a result */
-    const char **reasons; /* by node id: why it has to stay in float32, or NULL */
-    bool found_more;      /* reasons, in this rewrite, which must then be done again */
+    bool *spreads_nan;    /* by value id: the samples give the value a NaN that reaches a graph output */
+    const char **reasons; /* by node id: why the node has to stay in float32, or NULL */
+    bool found_more;      /* this rewrite added to `reasons`, so it must be repeated */
 } rescaling;
 
-/* The shifts at which a node takes its data operands, and at which its result then is. */
+/* The shifts at which a node takes its first, second and further data operands, and the shift of its result. */
 typedef struct shift_plan {
     int first, second, rest, result;
 } shift_plan;
@@ -34,7 +32,7 @@ static bool stays_on_cpu(const rescaling *r, const hx_node *node) {
     return node && (r->reasons[node->id] || hx_stays_on_cpu(r->options, node));
 }
 
-/* How much further a value would have to shift, were it at `shift`, to lie well inside float16. */
+/* How much must be added to `shift` to bring the value well inside float16's range. 0 if it is inside already. */
 static int excess(const rescaling *r, const hx_value *value, int shift) {
     const hx_magnitudes *range = &r->ranges[value->id];
     float largest = ldexpf(range->largest, -shift);
@@ -42,7 +40,7 @@ static int excess(const rescaling *r, const hx_value *value, int shift) {
     return ilogbf(range->largest) - shift + 1 - (largest > HX_LARGE ? LARGE_TARGET_LOG2 : TINY_TARGET_LOG2);
 }
 
-/* A computed value that is tiny is not scaled up after the fact: its precision is gone already. */
+/* The shift at which to read a value. A tiny computed value is not scaled up, since its precision is already lost. */
 static int preferred_shift(const rescaling *r, const hx_value *value) {
     int wanted = excess(r, value, 0);
     int current = r->shifts[value->id];
@@ -65,8 +63,9 @@ static shift_plan plan_common(const rescaling *r, const hx_node *node, bool scal
     return (shift_plan){shift, shift, shift, scales_result ? shift : 0};
 }
 
-/* Whether a tiny product of this operand says nothing of other data: the operand can always reach 1, or it is so tiny
- * itself that its digits are gone. */
+/* Whether a product with this operand may be tiny only on the samples, so that scaling it up could overflow on other
+ * data. That is so for a sigmoid or an exp, which can always reach 1, and for an operand too tiny to have any
+ * digits. */
 static bool is_tiny_by_chance(const rescaling *r, const hx_value *operand) {
     const hx_node *node = operand->producer;
     if (!node) return false;
@@ -74,7 +73,7 @@ static bool is_tiny_by_chance(const rescaling *r, const hx_value *operand) {
     return node->op == HX_OP_SIGMOID || node->op == HX_OP_EXP || has_vanished;
 }
 
-/* A bias, if there is one, joins at the result's shift. */
+/* A product's shift is the sum of its factors' shifts. A bias is added at that same shift. */
 static shift_plan plan_product(const rescaling *r, const hx_node *node) {
     int first = preferred_shift(r, node->in[0]);
     int second = preferred_shift(r, node->in[1]);
@@ -92,10 +91,10 @@ static shift_plan plan_product(const rescaling *r, const hx_node *node) {
 
 static bool casts_large_integers(const rescaling *r, const hx_node *node) {
     if (node->op != HX_OP_CAST || node->out[0]->type.dtype != HX_F32 || hx_node_is_quantized(node)) return false;
-    return !hx_dtype_is_float(node->in[0]->type.dtype) && r->ranges[node->out[0]->id].largest > HX_F16_MAX;
+    return !hx_has_float_dtype(node->in[0]) && r->ranges[node->out[0]->id].largest > HX_F16_MAX;
 }
 
-/* integers * 2^-shift as floats, from a quotient and a remainder that both fit float16. */
+/* Computes integers * 2^-shift as floats. Splitting off a quotient and a remainder keeps both casts inside float16. */
 static hx_value *shifted_cast(hx_builder *b, hx_value *integers, int shift) {
     hx_value *high = hx_binary_number(b, HX_OP_DIV, integers, ldexp(1, shift));
     hx_value *low = hx_sub(b, integers, hx_mul_number(b, high, ldexp(1, shift)));
@@ -107,6 +106,7 @@ static shift_plan plan_shifts(const rescaling *r, const hx_node *node) {
     if (casts_large_integers(r, node)) return (shift_plan){.result = HX_MIN(excess(r, node->out[0], 0), LARGEST_STEP)};
     if (node->in[node->op == HX_OP_WHERE]->type.dtype != HX_F32 || hx_node_is_quantized(node)) return (shift_plan){0};
     int first = preferred_shift(r, node->in[0]);
+    if (hx_op_is_norm(node->op)) return (shift_plan){first};
     switch (node->op) {
     case HX_OP_MUL:
     case HX_OP_MATMUL:
@@ -123,10 +123,7 @@ static shift_plan plan_shifts(const rescaling *r, const hx_node *node) {
         first += first & 1;
         return (shift_plan){first, .result = node->op == HX_OP_SQRT ? first / 2 : -first / 2};
     case HX_OP_PRELU: return (shift_plan){first, .result = first};
-    case HX_OP_LOG:
-    case HX_OP_LAYER_NORM:
-    case HX_OP_RMS_NORM:
-    case HX_OP_GROUP_NORM: return (shift_plan){first};
+    case HX_OP_LOG: return (shift_plan){first};
     case HX_OP_EQ:
     case HX_OP_LT:
     case HX_OP_LE:
@@ -194,7 +191,7 @@ static void work_for(hx_builder *b, const rescaling *r, const hx_node *node) {
 
 static hx_value *at_shift(hx_builder *b, rescaling *r, const hx_value *old, int shift) {
     hx_value *value = hx_mapped(b, old);
-    /* What comes from the CPU is scaled there, before it has to fit. */
+    /* A value that is computed on the CPU is scaled down there, before it has to fit in float16. */
     const hx_node outer = {.sources = b->sources, .constraint = b->constraint};
     if (r->shifts[old->id] < shift && stays_on_cpu(r, old->producer)) work_for(b, r, old->producer);
     for (int rest = r->shifts[old->id] - shift; rest != 0;) {
@@ -213,7 +210,7 @@ static hx_attr shifted_attr(const hx_node *node, int shift) {
         attr.clamp.highest = ldexpf(attr.clamp.highest, -shift);
     } else if (node->op == HX_OP_PAD) {
         attr.pad.value = ldexp(attr.pad.value, -shift);
-    } else if (node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM || node->op == HX_OP_GROUP_NORM) {
+    } else if (hx_op_is_norm(node->op)) {
         attr.norm.epsilon = ldexpf(attr.norm.epsilon, -2 * shift);
     }
     return attr;
@@ -232,12 +229,12 @@ static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in
         if (i == 1) shift = plan.second;
         changed |= shift != 0;
         if (!hx_is_data_operand(node, i)) shift = 0;
-        /* An input or a variable arrives as it is. */
+        /* An input or a variable enters the NPU unscaled, so it has to fit at shift 0. */
         bool is_shifted = node->in[i]->producer || hx_is_constant(node->in[i]);
         if (is_half) check_fits(b, r, node, node->in[i], is_shifted ? shift : 0);
         operands[i] = at_shift(b, r, node->in[i], shift);
         if (!is_half && hx_is_constant(node->in[i]) && r->ranges[node->in[i]->id].is_masked)
-            operands[i] = hx_copy_constant(b, node->in[i]); /* float32 needs no smaller sentinel */
+            operands[i] = hx_copy_constant(b, node->in[i]); /* a node in float32 gets the original sentinel */
         changed |= operands[i] != in[i];
     }
     r->shifts[node->out[0]->id] = plan.result;
@@ -252,7 +249,7 @@ static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in
     else
         hx_emit_node(b, &spec, out);
     if (node->op == HX_OP_LOG && plan.first != 0) out[0] = hx_binary_number(b, HX_OP_ADD, out[0], plan.first * M_LN2);
-    /* A shifted value is no longer PyTorch's tensor. */
+    /* A shifted result no longer equals PyTorch's tensor, so only unshifted results keep their origins. */
     for (int i = plan.result != 0; i < node->output_count; i++)
         hx_inherit_origins(b, out[i], node->out[i]->origins, NULL);
     return true;
@@ -271,15 +268,20 @@ static hx_value *leave(hx_builder *b, const hx_value *old, hx_value *mapped, voi
     return at_shift(b, r, old, 0);
 }
 
-static hx_status rescale(hx_graph **graph, rescaling *r, hx_error *error) {
-    HX_TRY(hx_measure_ranges(*graph, r->options, r->ranges, error));
+hx_status hx_fit_half(hx_graph **graph, const hx_legalize_options *options, hx_arena *scratch, hx_error *error) {
+    rescaling *r = &(rescaling){.shifts = HX_NEW(scratch, int, (*graph)->value_count),
+                                .options = options,
+                                .spreads_nan = HX_NEW(scratch, bool, (*graph)->value_count),
+                                .reasons = HX_NEW(scratch, const char *, (*graph)->node_count)};
+    if (!r->shifts || !r->spreads_nan || !r->reasons) return hx_fail_memory(error);
+    HX_TRY(hx_measure_ranges(*graph, options, scratch, &r->ranges, error));
     for (size_t n = 0; n < (*graph)->node_count; n++) {
         const hx_node *quotient = hx_quotient_for_sign((*graph)->nodes[n]);
         if (quotient) r->ranges[quotient->out[0]->id] = (hx_magnitudes){.measured = true, .largest = 1};
     }
-    if (r->options->for_half) HX_TRY(hx_find_open_masks(*graph, r->ranges, error));
+    if (r->options->for_half) HX_TRY(hx_find_open_masks(*graph, scratch, r->ranges, error));
     hx_find_sentinels(*graph, r->ranges);
-    if (r->options->for_half) HX_TRY(hx_allow_for_full_sums(*graph, r->ranges, error));
+    if (r->options->for_half) HX_TRY(hx_allow_for_full_sums(*graph, scratch, r->ranges, error));
     find_spreading_nans(*graph, r);
     hx_rewriter rewriter = {.node = rescale_node, .enter = enter, .leave = leave, .user = r, .own_origins = true};
     hx_graph *rescaled = NULL;
@@ -290,18 +292,4 @@ static hx_status rescale(hx_graph **graph, rescaling *r, hx_error *error) {
     } while (r->found_more);
     hx_graph_replace(graph, rescaled);
     return HX_OK;
-}
-
-hx_status hx_fit_half(hx_graph **graph, const hx_legalize_options *options, hx_error *error) {
-    hx_arena arena = {.host = hx_graph_host(*graph)};
-    size_t count = (*graph)->value_count;
-    rescaling r = {.ranges = HX_NEW(&arena, hx_magnitudes, count),
-                   .shifts = HX_NEW(&arena, int, count),
-                   .options = options,
-                   .spreads_nan = HX_NEW(&arena, bool, count),
-                   .reasons = HX_NEW(&arena, const char *, (*graph)->node_count)};
-    hx_status status =
-        r.ranges && r.shifts && r.spreads_nan && r.reasons ? rescale(graph, &r, error) : hx_fail_memory(error);
-    hx_arena_free(&arena);
-    return status;
 }

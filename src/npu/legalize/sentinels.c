@@ -1,21 +1,20 @@
-/* Models hide positions with -inf, -1e9 or the least float32. In float16 these overflow, and then meet a zero or each
- * other. Where the sentinel can only end in a softmax, a comparison or the like, a smaller one does the same work. */
+/* Models mask positions with a sentinel: -inf, -1e9 or the lowest float32. In float16 a sentinel overflows, and goes
+ * wrong when it is multiplied by zero or meets another. If it only ever reaches a softmax, a comparison or the like, a
+ * smaller number has the same effect, so this file finds such sentinels and shrinks them. */
 #include <math.h>
 
 #include "npu/legalize/ranges.h"
-#include "passes/float32.h"
 
-/* Infinity becomes twice this, so the two stay apart, and any two masks still add up inside float16. */
+/* A finite sentinel becomes this, and infinity twice this. They stay distinct, and any two still add up inside
+ * float16. */
 #define SENTINEL 15000.0f
-/* From here up, a number in a model is never a quantity. */
-#define SURE_SENTINEL 1e9f
 
 static bool is_ordinary(const hx_magnitudes *range) {
     return range->measured && range->largest <= HX_LARGE && !range->has_infinity;
 }
 
 static bool is_surely_sentinel(const hx_magnitudes *range) {
-    return range->least_large == 0 ? range->has_infinity : range->least_large >= SURE_SENTINEL;
+    return range->least_large == 0 ? range->has_infinity : range->least_large >= HX_SURE_SENTINEL;
 }
 
 static bool is_selection(hx_op op) {
@@ -34,7 +33,7 @@ static bool passes_on(const hx_node *node, int operand, const hx_magnitudes *ran
     case HX_OP_LOG_SOFTMAX: return true;
     case HX_OP_SCATTER:
     case HX_OP_SCATTER_ELEMENTS: return node->attr.index.combine != HX_COMBINE_MUL;
-    case HX_OP_CAST: return hx_dtype_is_float(node->out[0]->type.dtype);
+    case HX_OP_CAST: return hx_has_float_dtype(node->out[0]);
     case HX_OP_DIV: return operand == 0 && hx_as_scalar(node->in[1], &number) && fabs(number) <= 64;
     case HX_OP_MUL: {
         const hx_value *other = node->in[1 - operand];
@@ -48,7 +47,7 @@ static bool passes_on(const hx_node *node, int operand, const hx_magnitudes *ran
 
 static bool absorbs(const hx_node *node, int operand, const hx_magnitudes *ranges) {
     const hx_magnitudes *result = &ranges[node->out[0]->id];
-    /* It gets the constant as it was. */
+    /* A node that stays in float32 is given the original constant, so shrinking the sentinel cannot affect it. */
     if (node->constraint.kind && hx_is_constant(node->in[operand])) return true;
     switch (node->op) {
     case HX_OP_SOFTMAX:
@@ -76,7 +75,7 @@ static void find_absorbed(const hx_graph *graph, hx_magnitudes *ranges) {
     }
 }
 
-/* Large numbers that differ are data, whatever absorbs them. */
+/* Whether an input, constant or variable holds a sentinel. Several different numbers under 1e9 are data, not a mask. */
 static bool holds_sentinel(const hx_magnitudes *range) {
     if (range->is_open_mask && range->is_absorbed) return true;
     bool one_large_number = range->least_large != 0 && range->least_large == range->largest;
@@ -91,9 +90,9 @@ static bool is_product_of_rows(const hx_value *value) {
     return false;
 }
 
-hx_status hx_find_open_masks(const hx_graph *graph, hx_magnitudes *ranges, hx_error *error) {
+hx_status hx_find_open_masks(const hx_graph *graph, hx_arena *scratch, hx_magnitudes *ranges, hx_error *error) {
     enum { FEEDS_SOFTMAX = 1, IS_ADDEND = 2, IS_ADDED_TO_SCORES = 4 };
-    unsigned char *uses = hx_alloc_zeroed(hx_graph_host(graph), graph->value_count, 1);
+    unsigned char *uses = HX_NEW(scratch, unsigned char, graph->value_count);
     if (!uses) return hx_fail_memory(error);
     for (size_t n = graph->node_count; n-- > 0;) {
         const hx_node *node = graph->nodes[n];
@@ -110,7 +109,6 @@ hx_status hx_find_open_masks(const hx_graph *graph, hx_magnitudes *ranges, hx_er
         bool is_mask = uses[id] & IS_ADDED_TO_SCORES || (uses[id] & IS_ADDEND && ranges[id].largest == 0);
         ranges[id].is_open_mask = is_mask && is_ordinary(&ranges[id]);
     }
-    hx_free(hx_graph_host(graph), uses);
     return HX_OK;
 }
 
@@ -122,7 +120,7 @@ void hx_find_sentinels(const hx_graph *graph, hx_magnitudes *ranges) {
         const hx_node *node = graph->nodes[n];
         hx_magnitudes *result = &ranges[node->out[0]->id];
         if (is_selection(node->op) && is_ordinary(result)) continue;
-        if (node->op == HX_OP_PAD) result->is_masked = fabs(node->attr.pad.value) >= SURE_SENTINEL;
+        if (node->op == HX_OP_PAD) result->is_masked = fabs(node->attr.pad.value) >= HX_SURE_SENTINEL;
         for (int i = 0; i < node->input_count; i++)
             result->is_masked |= ranges[node->in[i]->id].is_masked && passes_on(node, i, ranges);
     }

@@ -1,4 +1,5 @@
-/* Forms of convolutions, pools and resizes. Spatial axis i is axis i + 1 of the tensor. */
+/* Equivalent ways to write convolutions, pools and resizes for the NPU. Spatial axis i is axis i + 1 of the tensor. A
+ * tap is one position in a kernel. */
 #include <math.h>
 
 #include "ir/sliding.h"
@@ -7,7 +8,7 @@
 
 #define MOST_TAPS 64
 
-/* Follows each element with stride - 1 zeros. */
+/* Inserts stride - 1 zeros after each element along `axis`. */
 static hx_value *spread(hx_builder *b, hx_value *x, int axis, int64_t stride) {
     if (stride == 1 || !hx_builder_ok(b)) return x;
     hx_shape shape = x->type.shape;
@@ -15,7 +16,7 @@ static hx_value *spread(hx_builder *b, hx_value *x, int axis, int64_t stride) {
     return hx_reshape(b, hx_pad(b, hx_unsqueeze(b, x, axis + 1), axis + 1, 0, stride - 1, 0), shape);
 }
 
-/* A convolution over the spread input, with the kernel reversed. */
+/* Writes a transposed convolution as a plain one, with zeros inserted between the inputs and the kernel reversed. */
 hx_value *hx_form_transposed_as_conv(hx_builder *b, const hx_node *node, hx_value *const *in) {
     const hx_window *window = &node->attr.window;
     hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
@@ -38,8 +39,8 @@ hx_value *hx_form_transposed_as_conv(hx_builder *b, const hx_node *node, hx_valu
     return result;
 }
 
-/* Drops the taps that only ever see padding, as a wide dilation on a small image has. HTP would lay all of that padding
- * out in memory. */
+/* Drops the kernel positions that only ever read padding, as with a wide dilation on a small image. HTP would otherwise
+ * lay all of that padding out in memory. */
 hx_value *hx_form_trimmed_conv(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
     hx_attr attr = node->attr;
@@ -62,7 +63,7 @@ hx_value *hx_form_trimmed_conv(hx_builder *b, const hx_node *node, hx_value *con
                : hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
 }
 
-/* Finishes a convolution of which only the part that starts at `before` was computed, without its bias. */
+/* `part` is the region of a convolution's result that starts at `before`. Pads it to full size, and adds the bias. */
 static hx_value *pad_and_add_bias(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value *part,
                                   const int64_t *before) {
     for (int i = 0; i < hx_spatial_rank(node) && hx_builder_ok(b); i++)
@@ -70,7 +71,7 @@ static hx_value *pad_and_add_bias(hx_builder *b, const hx_node *node, hx_value *
     return node->input_count > 2 ? hx_add(b, part, in[2]) : part;
 }
 
-/* Leaves the output padding that no tap reaches to a PAD. */
+/* Splits a transposed convolution: a PAD adds the output padding that the kernel never reaches, and an ADD the bias. */
 hx_value *hx_form_transposed_inside(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_attr attr = node->attr;
     for (int i = 0; i < hx_spatial_rank(node); i++) {
@@ -80,7 +81,7 @@ hx_value *hx_form_transposed_inside(hx_builder *b, const hx_node *node, hx_value
     return pad_and_add_bias(b, node, in, hx_emit(b, node->op, in, 2, &attr), (int64_t[HX_MAX_SPATIAL]){0});
 }
 
-/* Computes only the windows that reach the input. The result of the others is the bias. */
+/* Convolves only the windows that overlap the input. A window that lies wholly in the padding gives just the bias. */
 hx_value *hx_form_conv_inside(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *operands[] = {in[0], in[1]};
     hx_attr attr = node->attr;
@@ -101,7 +102,8 @@ hx_value *hx_form_conv_inside(hx_builder *b, const hx_node *node, hx_value *cons
     return pad_and_add_bias(b, node, in, hx_emit(b, HX_OP_CONV, operands, 2, &attr), blind_before);
 }
 
-/* Leaves the strides that HTP fails on to a slice: of the input for a kernel of one tap, and else of the result. */
+/* Replaces each stride that HTP gets wrong with a strided slice. If the kernel has length 1 on that axis the input is
+ * sliced, and otherwise the result is. */
 hx_value *hx_form_stride_as_slice(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
     hx_attr attr = node->attr;
@@ -120,7 +122,7 @@ hx_value *hx_form_stride_as_slice(hx_builder *b, const hx_node *node, hx_value *
     return result;
 }
 
-/* A 2-D convolution or pool, with height and width exchanged. For a single row that moves no data. */
+/* Runs a 2-D convolution or pool with height and width swapped. For a single row, the transposes move no data. */
 hx_value *hx_form_upright(hx_builder *b, const hx_node *node, hx_value *const *in) {
     if (hx_spatial_rank(node) != 2) return NULL;
     const hx_window *window = &node->attr.window;
@@ -141,7 +143,7 @@ static hx_value *pad_window(hx_builder *b, const hx_node *node, hx_value *x, int
     return hx_pad(b, x, i + 1, node->attr.window.pad_before[i], node->attr.window.pad_after[i], value);
 }
 
-/* A convolution of an input that is padded beforehand. */
+/* Writes a padded convolution as a PAD followed by a convolution with no padding. */
 hx_value *hx_form_padding_apart(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *operands[3] = {in[0], in[1], node->input_count > 2 ? in[2] : NULL};
     hx_attr attr = node->attr;
@@ -152,13 +154,13 @@ hx_value *hx_form_padding_apart(hx_builder *b, const hx_node *node, hx_value *co
     return operands[0] == in[0] ? NULL : hx_emit(b, HX_OP_CONV, operands, node->input_count, &attr);
 }
 
-/* What one tap of the kernel sees, along one axis of the padded input. */
+/* The elements of the padded input that kernel position `tap` reads, along spatial axis `i`. */
 static hx_value *tap_of(hx_builder *b, const hx_node *node, hx_value *padded, int i, int64_t tap) {
     const hx_window *window = &node->attr.window;
     return hx_slice(b, padded, i + 1, tap * window->dilation[i], hx_dim(node->out[0], i + 1), window->stride[i]);
 }
 
-/* Lays each window out along the channels, an axis at a time. */
+/* Writes a convolution as a LINEAR (im2col), by concatenating each window's elements along the channel axis. */
 hx_value *hx_form_conv_as_linear(hx_builder *b, const hx_node *node, hx_value *const *in) {
     const hx_value *weight = node->in[1];
     if (node->attr.window.groups != 1) return NULL;
@@ -202,7 +204,8 @@ static hx_value *average_taps(hx_builder *b, const hx_node *node, hx_value *x, i
     return hx_div(b, total, combine_taps(b, node, HX_OP_ADD, hx_full(b, HX_F32, line, 1), i));
 }
 
-/* Pools are separable, so this takes the sum of the kernel's lengths in steps, not their product. */
+/* Writes a pool as shifted slices that are combined one axis at a time. A k by k window so takes 2k slices, not k *
+ * k. */
 hx_value *hx_form_pool_by_slices(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *x = in[0];
     for (int i = hx_spatial_rank(node) - 1; i >= 0; i--)
@@ -210,7 +213,8 @@ hx_value *hx_form_pool_by_slices(hx_builder *b, const hx_node *node, hx_value *c
     return x;
 }
 
-/* A depthwise convolution with equal weights. Where padding does not count, the border is then scaled up. */
+/* Writes an average pool as a depthwise convolution with equal weights. If padding is not counted in the average, the
+ * border of the result is then scaled up to make up for it. */
 hx_value *hx_form_average_as_conv(hx_builder *b, const hx_node *node, hx_value *const *in) {
     if (hx_spatial_rank(node) != 2) return NULL;
     const hx_window *window = &node->attr.window;
@@ -228,7 +232,8 @@ hx_value *hx_form_average_as_conv(hx_builder *b, const hx_node *node, hx_value *
     return hx_mul(b, mean, hx_div(b, hx_f32(b, 1), share_inside));
 }
 
-/* The same walk, with each position following its value. The last axis goes first, so the earliest maximum wins. */
+/* Finds the position of each window's maximum, from shifted slices of the values and of their positions. The last axis
+ * is reduced first, so that the earliest of equal maxima wins, as in PyTorch. */
 hx_value *hx_form_pool_indices(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_shape plane = node->in[0]->type.shape;
     plane.dims[0] = plane.dims[plane.rank - 1] = 1;
@@ -249,8 +254,8 @@ hx_value *hx_form_pool_indices(hx_builder *b, const hx_node *node, hx_value *con
     return hx_expand(b, positions, node->out[1]->type.shape);
 }
 
-/* The node's resize along one axis, of a constant [length, channels]. Folding it leaves the coordinates to the
- * reference interpreter. */
+/* Applies the node's resize along spatial axis `i` to a constant table of [length, channels]. The builder folds that at
+ * once, so the reference interpreter works out the coordinates, and they need not be computed again here. */
 static hx_value *resize_table(hx_builder *b, const hx_node *node, int i, hx_value *table, int64_t channels) {
     int64_t size = node->attr.resize.size[i];
     hx_attr attr = {
@@ -259,7 +264,7 @@ static hx_value *resize_table(hx_builder *b, const hx_node *node, int i, hx_valu
     return hx_reshape(b, hx_emit(b, HX_OP_RESIZE, &image, 1, &attr), HX_SHAPE(size, channels));
 }
 
-/* Along each axis, a gather for the nearest pixel, or else a product with the matrix of weights. */
+/* Resizes one axis at a time: by a gather in nearest mode, and otherwise by a product with a matrix of weights. */
 hx_value *hx_form_resize_by_axis(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *x = in[0];
     hx_shape shape = x->type.shape;

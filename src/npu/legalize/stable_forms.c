@@ -1,13 +1,12 @@
-/* Forms for the ops that HTP gets right on one sample, and wrong on other data. */
+/* Equivalent ways to write ops that HTP may get right on the samples, but would get wrong on larger or longer data. */
 #include <math.h>
 
 #include "npu/legalize/forms.h"
-#include "passes/float32.h"
 
 /* HTP rounds a running sum to float16 after each term, whereas a matrix product rounds only at the end. */
 #define MOST_DIRECT_TERMS 16
 #define BLOCK_TERMS 128
-/* HTP's top-k keeps its indices in 16 bits, and its 16-bit argmax the length of the axis. */
+/* HTP's top-k holds its indices in 16 bits, and its 16-bit argmax holds the length of the axis in 16 bits. */
 #define LONGEST_SELECTION_AXIS 65535
 
 /* sqrt(sum(x * x)), with x divided by its largest magnitude first, so that no square overflows or vanishes. */
@@ -23,7 +22,7 @@ static hx_value *scaled_norm(hx_builder *b, const hx_node *root) {
     return hx_mul(b, hx_unary(b, HX_OP_SQRT, hx_reduce(b, sum->op, hx_mul(b, x, x), sum->attr.reduce.axes)), unit);
 }
 
-/* The running sums of a matrix's rows: within blocks, and then over the blocks' totals. */
+/* The cumulative sums along a matrix's rows. Each block is summed alone, and the earlier blocks' totals are added. */
 static hx_value *running_sums_of_rows(hx_builder *b, hx_value *x) {
     int64_t rows = hx_dim(x, 0), length = hx_dim(x, 1), blocks = hx_ceil_div(length, BLOCK_TERMS);
     if (length <= MOST_DIRECT_TERMS) return hx_along(b, HX_OP_CUMSUM, x, 1);
@@ -44,7 +43,7 @@ static hx_value *blocked_running_sum(hx_builder *b, const hx_node *node, hx_valu
     return hx_move_axis(b, hx_reshape(b, sums, x->type.shape), -1, node->attr.axis);
 }
 
-/* A top-k or an argmax on `x`, giving the winners in out[0] and their indices in out[1]. */
+/* Runs the node's top-k or argmax on `x`. The selected values go to out[0], and their indices to out[1]. */
 static void select_winners(hx_builder *b, const hx_node *node, hx_value *x, hx_value **out) {
     hx_emit_like(b, node, &x, out);
     if (node->op == HX_OP_TOPK) return;
@@ -52,7 +51,7 @@ static void select_winners(hx_builder *b, const hx_node *node, hx_value *x, hx_v
     out[0] = hx_along(b, node->attr.select.smallest ? HX_OP_AMIN : HX_OP_AMAX, x, node->attr.select.axis);
 }
 
-/* Selects within each part of the axis, and then among the parts' winners. False if those would still be too many. */
+/* Splits a long axis into parts, selects in each, and then selects among the winners. False if they are too many. */
 static bool select_in_parts(hx_builder *b, const hx_node *node, hx_value *x, hx_value **out) {
     int axis = node->attr.select.axis;
     int64_t length = hx_dim(x, axis), count = hx_ceil_div(length, LONGEST_SELECTION_AXIS);

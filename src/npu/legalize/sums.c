@@ -1,13 +1,13 @@
-/* A sample says little of how large a long sum can be. Its mask may be sparse, and its signs may cancel. So a sum that
- * is masked, or that no layer comes before, is taken to reach its terms' count times their peak. */
+/* A sample says little about how large a long sum can get: its mask may be sparse, and its terms may cancel. So if a
+ * sum is masked, or has no layer before it, its measured peak is raised to the number of terms times their peak. */
 #include "npu/legalize/intervals.h"
 #include "npu/legalize/ranges.h"
 
-/* An integer that is proven to stay under this is a count or an index, and may well reach its bound. */
+/* An integer that is proven to stay under this is probably a count or an index, and may well reach its bound. */
 #define LARGEST_COUNT 0x1p24
 
 typedef struct sum_notes {
-    float unmasked; /* for a mask, or a product with one: its peak when nothing is masked out; else 0 */
+    float unmasked; /* if the value is a 0/1 mask or a product with one: its peak with nothing masked; else 0 */
     bool is_raised;
 } sum_notes;
 
@@ -27,7 +27,7 @@ static float find_unmasked(const hx_value *value, const hx_magnitudes *ranges, c
     return range->has_other_than_0_and_1 ? 0 : 1;
 }
 
-/* The result's peak, as far as it follows from an operand that was raised. 0 if it does not. */
+/* The peak of the node's result, given that an operand's peak was raised to `peak`. 0 if there is no simple rule. */
 static double follow_raised(const hx_node *node, int operand, double peak) {
     double number = 0;
     switch (node->op) {
@@ -57,13 +57,12 @@ static double possible_peak(const hx_node *node, const hx_magnitudes *ranges, co
     return peak;
 }
 
-hx_status hx_allow_for_full_sums(const hx_graph *graph, hx_magnitudes *ranges, hx_error *error) {
-    hx_arena arena = {.host = hx_graph_host(graph)};
-    sum_notes *notes = HX_NEW(&arena, sum_notes, graph->value_count);
-    const bool *follows_layer = hx_find_layer_results(&arena, graph);
-    const hx_interval *intervals = hx_prove_intervals(&arena, graph);
-    bool has_memory = notes && follows_layer && intervals;
-    for (size_t i = 0; has_memory && i < graph->value_count; i++) {
+hx_status hx_allow_for_full_sums(const hx_graph *graph, hx_arena *scratch, hx_magnitudes *ranges, hx_error *error) {
+    sum_notes *notes = HX_NEW(scratch, sum_notes, graph->value_count);
+    const bool *follows_layer = hx_find_layer_results(scratch, graph);
+    const hx_interval *intervals = hx_prove_intervals(scratch, graph);
+    if (!notes || !follows_layer || !intervals) return hx_fail_memory(error);
+    for (size_t i = 0; i < graph->value_count; i++) {
         const hx_node *node = graph->values[i]->producer;
         notes[i].unmasked = find_unmasked(graph->values[i], ranges, notes);
         if (!node || node->opaque || !ranges[i].measured || ranges[i].is_masked) continue;
@@ -71,6 +70,5 @@ hx_status hx_allow_for_full_sums(const hx_graph *graph, hx_magnitudes *ranges, h
         notes[i].is_raised = isfinite(peak) && peak > ranges[i].largest && peak > HX_LARGEST_WHOLE_HALF;
         if (notes[i].is_raised) ranges[i].largest = peak;
     }
-    hx_arena_free(&arena);
-    return has_memory ? HX_OK : hx_fail_memory(error);
+    return HX_OK;
 }

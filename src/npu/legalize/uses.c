@@ -1,7 +1,7 @@
-/* How values are made and used. */
+/* Queries about how a graph's values are produced and used, which the legalizer's steps and the guard share. */
 #include "npu/legalize/ranges.h"
 
-/* Float16 steps by 1/16 radian from 64 up to this angle. */
+/* The largest angle for sin and cos. From 64 up to here, float16 has steps of 1/16 radian. */
 #define LARGEST_ANGLE 128.0f
 
 bool hx_leaves_graph(const hx_graph *graph, const hx_value *value) {

@@ -1,5 +1,5 @@
-/* Attributes that QNN's ops cannot say, and those that its validator passes and HTP then gets wrong or cannot prepare,
- * as seen on QAIRT 2.51's emulator. */
+/* Recognizes the attributes that QNN's ops cannot express, and those that QNN's validator accepts but HTP then gets
+ * wrong or cannot prepare. The faults were seen on the emulator of QAIRT 2.51. */
 #include "npu/lower/direct.h"
 
 #include "ir/sliding.h"
@@ -11,8 +11,9 @@ static bool is_dilated(const hx_node *node) {
     return false;
 }
 
-/* QNN takes its scale from the two sizes. Nearest must land on the very same pixel, which is sure only when one size
- * is a multiple of the other. */
+/* QNN derives a resize's scale from the input and output sizes, so the node's scale must equal that ratio. In nearest
+ * mode QNN must also pick the same pixel as PyTorch, which is certain only if the output size is a multiple of the
+ * input. */
 static bool resizes_directly(const hx_node *node) {
     int mode = node->attr.resize.mode;
     bool aligned = node->attr.resize.coordinates == HX_ALIGN_CORNERS;
@@ -26,8 +27,8 @@ static bool resizes_directly(const hx_node *node) {
     return true;
 }
 
-/* QNN's grouped form orders its filter differently, and output padding beyond the last tap may come out wrong. So does
- * any padding in 3-D. */
+/* QNN's transposed convolution is avoided in these cases. With groups, it orders the filter differently. It may be
+ * wrong for output padding that the kernel never reaches, and for any padding in 3-D. */
 static bool transposes_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
     for (int axis = 0; axis < hx_spatial_rank(node); axis++) {
@@ -52,9 +53,9 @@ bool hx_qnn_has_blind_windows(const hx_node *conv) {
     return false;
 }
 
-/* A kernel of one tap is wrong if it strides over a whole axis at once, follows a GroupNorm, or is depthwise. So, in 8
- * bits, is a depthwise kernel of 2 by 2 on up to four channels. The validator refuses a depthwise kernel that both
- * strides and is dilated. */
+/* HTP gets a strided kernel of length 1 wrong if the result has length 1 on that axis, if the convolution follows a
+ * GroupNorm, or if it is depthwise. In 8 bits it also gets a strided 2 by 2 depthwise kernel on up to four channels
+ * wrong. And the validator refuses a depthwise kernel that is both strided and dilated. */
 bool hx_qnn_has_bad_stride(const hx_node *conv, int axis) {
     const hx_value *weight = conv->in[1];
     if (conv->attr.window.stride[axis] == 1) return false;
@@ -65,7 +66,8 @@ bool hx_qnn_has_bad_stride(const hx_node *conv, int axis) {
            (hx_dim(weight, 0) <= 4 && hx_dim(weight, 1) == 2 && hx_dim(weight, 2) == 2);
 }
 
-/* HTP folds a single row into eight, and gets the padding wrong if that is wider than one of them. */
+/* HTP folds a one-row image into eight rows, and gets the padding wrong if it is wider than one of those shorter
+ * rows. */
 static bool convolves_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
     int64_t width = hx_dim(node->in[0], 2);
@@ -76,8 +78,8 @@ static bool convolves_directly(const hx_node *node) {
            width / 8 >= HX_MAX(window->pad_before[1], window->pad_after[1]);
 }
 
-/* HTP's padded averages are right only for the usual windows: square, centred, inside the image, and small if they
- * stride. The channels must also fill its tiles. */
+/* HTP gets a padded average pool right only if the window is square, centred, no larger than the image, and small if it
+ * is strided. The number of channels must also be a multiple of 32. */
 static bool averages_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
     bool is_padded = false;
@@ -88,7 +90,7 @@ static bool averages_directly(const hx_node *node) {
         is_usual &= kernel == 2 * padding + 1 && window->pad_after[axis] == padding &&
                     kernel <= hx_dim(node->in[0], axis + 1) && window->stride[axis] <= (kernel <= 3 ? 2 : 1);
     }
-    /* In float16, a window of 9 by 9 that tiles the image is wrong too, as is one that slides down a narrow image. */
+    /* In float16, HTP is also wrong for a 9 by 9 window with a stride of 9, and for a stride of 1 on a narrow image. */
     bool tiles_by_nine = window->kernel[0] % 9 == 0 && window->kernel[1] % 9 == 0 &&
                          window->stride[0] == window->kernel[0] &&
                          hx_dim(node->out[0], 1) * hx_dim(node->out[0], 2) > 1;
@@ -97,8 +99,9 @@ static bool averages_directly(const hx_node *node) {
     return is_padded ? is_usual : !tiles_by_nine && !is_narrow;
 }
 
-/* With more padding than centres the window, as a kernel of 2 has with 1, or with a window far wider than the image, a
- * maximum reads past the image's edge. With a stride along an axis on which the kernel is 1, it may crash. */
+/* HTP's max pool reads past the image's edge if the padding is half the kernel or more, as 1 is for a kernel of 2, or
+ * if the window is much wider than the image. It may also crash if it strides along an axis on which the kernel has
+ * length 1. */
 static bool maximizes_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
     for (int axis = 0; axis < 2; axis++) {
@@ -116,22 +119,22 @@ static bool has_unit_steps(const hx_node *slice) {
 }
 
 bool hx_qnn_has_direct_form(const hx_node *node) {
-    bool is_real = hx_dtype_is_float(hx_real_dtype(&node->out[0]->type));
+    bool is_real = hx_is_float_or_quantized(node->out[0]);
     switch (node->op) {
     case HX_OP_RESIZE: return resizes_directly(node);
     case HX_OP_CONV: return convolves_directly(node);
     case HX_OP_CONV_TRANSPOSE: return transposes_directly(node);
     case HX_OP_MAX_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && maximizes_directly(node);
     case HX_OP_AVG_POOL: return hx_spatial_rank(node) == 2 && !is_dilated(node) && averages_directly(node);
-    /* It is wrong for rows that end in one element past a whole number of vectors. */
+    /* HTP's LogSoftmax is wrong if the row's length is one more than a multiple of 64. */
     case HX_OP_LOG_SOFTMAX:
         return hx_dim(node->in[0], node->attr.axis) % 64 != 1 || hx_dim(node->in[0], node->attr.axis) == 1;
     case HX_OP_GRID_SAMPLE: return node->attr.sample.mode != HX_CUBIC;
-    /* Edge padding is wrong on the last axis, and on the width unless both sides are padded alike. */
+    /* HTP's edge padding is wrong on the last axis, and on the width unless both sides are padded equally. */
     case HX_OP_PAD: return is_real && node->attr.pad.mode != HX_PAD_EDGE;
-    /* Integer slices with steps do not prepare. */
+    /* QNN cannot prepare a slice of integers that has a step. */
     case HX_OP_SLICE: return is_real || has_unit_steps(node);
-    /* A quantized power is right only for one constant exponent. */
+    /* HTP's quantized power is right only if the exponent is a single constant. */
     case HX_OP_POW: return !node->in[0]->type.quant || (hx_is_constant(node->in[1]) && hx_count(node->in[1]) == 1);
     default: return true;
     }

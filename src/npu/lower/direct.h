@@ -1,15 +1,16 @@
-/* What the legalizer needs to know of the lowering. */
+/* Says which nodes QNN's own ops compute correctly. The legalizer rewrites the others, and the lowering refuses
+ * them. */
 #ifndef HX_NPU_LOWER_DIRECT_H
 #define HX_NPU_LOWER_DIRECT_H
 
 #include "ir/graph.h"
 
-/* False if QNN's op of the same kind would not compute the node, given its attributes. The validator cannot tell. */
+/* Whether the matching QNN op computes this node correctly, given its attributes. QNN's validator cannot tell. */
 bool hx_qnn_has_direct_form(const hx_node *node);
 
 /* Whether a CONV becomes DepthWiseConv2d. */
 bool hx_qnn_is_depthwise(const hx_node *conv);
-/* Whether a CONV has windows that see nothing but padding, for which HTP is wrong. */
+/* Whether some of a CONV's windows lie wholly in the padding. HTP computes such windows wrongly. */
 bool hx_qnn_has_blind_windows(const hx_node *conv);
 /* Whether HTP fails on a CONV's stride along a spatial axis, so that a slice must do the striding. */
 bool hx_qnn_has_bad_stride(const hx_node *conv, int axis);

@@ -1,93 +1,76 @@
-/* Walks a partition's body: its inputs, each node by its family's function, then its outputs. */
+/* Lowers a partition's body: first its inputs, then each node by the function in the table below, then its outputs. */
 #include "npu/lower/direct.h"
 #include "npu/lower/lower.h"
 
 #define MOST_AXES 5
 
-static hx_lower_fn *lowering_of(hx_op op) {
-    switch (op) {
-    case HX_OP_ABS:
-    case HX_OP_FLOOR:
-    case HX_OP_ROUND:
-    case HX_OP_SQRT:
-    case HX_OP_RSQRT:
-    case HX_OP_EXP:
-    case HX_OP_LOG:
-    case HX_OP_SIN:
-    case HX_OP_COS:
-    case HX_OP_ATAN:
-    case HX_OP_TANH:
-    case HX_OP_SIGMOID:
-    case HX_OP_GELU:
-    case HX_OP_HARDSWISH: return hx_lower_unary;
-    case HX_OP_CLAMP: return hx_lower_clamp;
-    case HX_OP_CAST: return hx_lower_cast;
-    case HX_OP_ADD:
-    case HX_OP_SUB:
-    case HX_OP_MUL:
-    case HX_OP_DIV:
-    case HX_OP_POW:
-    case HX_OP_MIN:
-    case HX_OP_MAX:
-    case HX_OP_EQ:
-    case HX_OP_LT:
-    case HX_OP_LE: return hx_lower_binary;
-    case HX_OP_PRELU: return hx_lower_prelu;
-    case HX_OP_WHERE: return hx_lower_where;
-    case HX_OP_DETACH:
-    case HX_OP_RESHAPE: return hx_lower_reshape;
-    case HX_OP_PERMUTE: return hx_lower_permute;
-    case HX_OP_EXPAND: return hx_lower_expand;
-    case HX_OP_SLICE: return hx_lower_slice;
-    case HX_OP_CONCAT: return hx_lower_concat;
-    case HX_OP_PAD: return hx_lower_pad;
-    case HX_OP_GATHER: return hx_lower_gather;
-    case HX_OP_GATHER_ELEMENTS: return hx_lower_gather_elements;
-    case HX_OP_SCATTER: return hx_lower_scatter;
-    case HX_OP_SCATTER_ELEMENTS: return hx_lower_scatter_elements;
-    case HX_OP_SUM:
-    case HX_OP_MEAN:
-    case HX_OP_AMAX:
-    case HX_OP_AMIN: return hx_lower_reduce;
-    case HX_OP_ARGMAX: return hx_lower_argmax;
-    case HX_OP_TOPK: return hx_lower_topk;
-    case HX_OP_CUMSUM: return hx_lower_cumsum;
-    case HX_OP_CONV: return hx_lower_conv;
-    case HX_OP_CONV_TRANSPOSE: return hx_lower_conv_transpose;
-    case HX_OP_LINEAR: return hx_lower_linear;
-    case HX_OP_MATMUL: return hx_lower_matmul;
-    case HX_OP_MAX_POOL:
-    case HX_OP_AVG_POOL: return hx_lower_pool;
-    case HX_OP_RESIZE: return hx_lower_resize;
-    case HX_OP_GRID_SAMPLE: return hx_lower_grid_sample;
-    case HX_OP_SOFTMAX:
-    case HX_OP_LOG_SOFTMAX: return hx_lower_softmax;
-    case HX_OP_LAYER_NORM:
-    case HX_OP_RMS_NORM: return hx_lower_norm;
-    case HX_OP_GROUP_NORM: return hx_lower_group_norm;
-    case HX_OP_OPAQUE: return hx_lower_package_op;
-    /* The legalizer writes these in other ops. */
-    case HX_OP_EXPM1:
-    case HX_OP_LOG1P:
-    case HX_OP_ERF:
-    case HX_OP_SILU:
-    case HX_OP_REM:
-    case HX_OP_ATAN2:
-    case HX_OP_PROD:
-    case HX_OP_ATTENTION:
-    /* These have no form at all. */
-    case HX_OP_BIT_AND:
-    case HX_OP_BIT_OR:
-    case HX_OP_BIT_XOR:
-    case HX_OP_FFT:
-    case HX_OP_NONZERO:
-    case HX_OP_NMS:
-    case HX_OP_ROI_ALIGN:
-    case HX_OP_CHECK:
-    case HX_OP_COUNT: break;
-    }
-    return NULL;
-}
+/* Each op's lowering function, and QNN's name for the op if that function does not choose one itself. An op that is not
+ * listed has no QNN counterpart: either the legalizer has written it in other ops, or it runs on the CPU. */
+static const struct {
+    hx_lower_fn *lower;
+    const char *op_type;
+} LOWERINGS[HX_OP_COUNT] = {
+    [HX_OP_ABS] = {hx_lower_unary, "ElementWiseAbs"},
+    [HX_OP_FLOOR] = {hx_lower_unary, "ElementWiseFloor"},
+    [HX_OP_ROUND] = {hx_lower_unary, "ElementWiseRound"},
+    [HX_OP_SQRT] = {hx_lower_unary, "ElementWiseSquareRoot"},
+    [HX_OP_RSQRT] = {hx_lower_unary, "ElementWiseRsqrt"},
+    [HX_OP_EXP] = {hx_lower_unary, "ElementWiseExp"},
+    [HX_OP_LOG] = {hx_lower_unary, "ElementWiseLog"},
+    [HX_OP_SIN] = {hx_lower_unary, "ElementWiseSin"},
+    [HX_OP_COS] = {hx_lower_unary, "ElementWiseCos"},
+    [HX_OP_ATAN] = {hx_lower_unary, "ElementWiseAtan"},
+    [HX_OP_TANH] = {hx_lower_unary, "Tanh"},
+    [HX_OP_SIGMOID] = {hx_lower_unary, "Sigmoid"},
+    [HX_OP_GELU] = {hx_lower_unary, "Gelu"}, /* exact and tanh GELU differ by less than HTP's own error */
+    [HX_OP_HARDSWISH] = {hx_lower_unary, "HardSwish"},
+    [HX_OP_CLAMP] = {hx_lower_clamp},
+    [HX_OP_CAST] = {hx_lower_cast},
+    [HX_OP_ADD] = {hx_lower_binary, "ElementWiseAdd"},
+    [HX_OP_SUB] = {hx_lower_binary, "ElementWiseSubtract"},
+    [HX_OP_MUL] = {hx_lower_binary, "ElementWiseMultiply"},
+    [HX_OP_DIV] = {hx_lower_binary, "ElementWiseDivide"},
+    [HX_OP_POW] = {hx_lower_binary, "ElementWisePower"},
+    [HX_OP_MIN] = {hx_lower_binary, "ElementWiseMinimum"},
+    [HX_OP_MAX] = {hx_lower_binary, "ElementWiseMaximum"},
+    [HX_OP_EQ] = {hx_lower_binary, "ElementWiseEqual"},
+    [HX_OP_LT] = {hx_lower_binary, "ElementWiseLess"},
+    [HX_OP_LE] = {hx_lower_binary, "ElementWiseLessEqual"},
+    [HX_OP_PRELU] = {hx_lower_direct, "Prelu"},
+    [HX_OP_WHERE] = {hx_lower_direct, "ElementWiseSelect"},
+    [HX_OP_DETACH] = {hx_lower_reshape},
+    [HX_OP_RESHAPE] = {hx_lower_reshape},
+    [HX_OP_PERMUTE] = {hx_lower_permute},
+    [HX_OP_EXPAND] = {hx_lower_expand},
+    [HX_OP_SLICE] = {hx_lower_slice},
+    [HX_OP_CONCAT] = {hx_lower_concat},
+    [HX_OP_PAD] = {hx_lower_pad},
+    [HX_OP_GATHER] = {hx_lower_gather},
+    [HX_OP_GATHER_ELEMENTS] = {hx_lower_gather_elements},
+    [HX_OP_SCATTER] = {hx_lower_scatter},
+    [HX_OP_SCATTER_ELEMENTS] = {hx_lower_scatter_elements},
+    [HX_OP_SUM] = {hx_lower_reduce, "ReduceSum"},
+    [HX_OP_MEAN] = {hx_lower_reduce, "ReduceMean"},
+    [HX_OP_AMAX] = {hx_lower_reduce, "ReduceMax"},
+    [HX_OP_AMIN] = {hx_lower_reduce, "ReduceMin"},
+    [HX_OP_ARGMAX] = {hx_lower_argmax},
+    [HX_OP_TOPK] = {hx_lower_topk},
+    [HX_OP_CUMSUM] = {hx_lower_cumsum},
+    [HX_OP_CONV] = {hx_lower_conv},
+    [HX_OP_CONV_TRANSPOSE] = {hx_lower_conv_transpose},
+    [HX_OP_LINEAR] = {hx_lower_linear},
+    [HX_OP_MATMUL] = {hx_lower_matmul},
+    [HX_OP_MAX_POOL] = {hx_lower_pool},
+    [HX_OP_AVG_POOL] = {hx_lower_pool},
+    [HX_OP_RESIZE] = {hx_lower_resize},
+    [HX_OP_GRID_SAMPLE] = {hx_lower_grid_sample},
+    [HX_OP_SOFTMAX] = {hx_lower_softmax},
+    [HX_OP_LOG_SOFTMAX] = {hx_lower_softmax},
+    [HX_OP_LAYER_NORM] = {hx_lower_norm},
+    [HX_OP_RMS_NORM] = {hx_lower_norm},
+    [HX_OP_GROUP_NORM] = {hx_lower_group_norm},
+    [HX_OP_OPAQUE] = {hx_lower_package_op},
+};
 
 static void check_value(hx_lowering *l, const hx_node *node, const hx_value *value) {
     hx_dtype dtype = value->type.dtype;
@@ -124,7 +107,7 @@ static void note_readers(hx_lowering *l, const hx_graph *body) {
 }
 
 static void lower_node(hx_lowering *l, const hx_node *node) {
-    hx_lower_fn *lower = lowering_of(node->op);
+    hx_lower_fn *lower = LOWERINGS[node->op].lower;
     if (!lower) {
         hx_refuse(l, "QNN has no op for %s", hx_op_name(node->op));
         return;
@@ -134,6 +117,7 @@ static void lower_node(hx_lowering *l, const hx_node *node) {
     for (int i = 0; i < node->output_count; i++) check_value(l, node, node->out[i]);
     if (!hx_net_ok(l->net)) return;
     l->net->node = node->id;
+    l->op_type = LOWERINGS[node->op].op_type;
     hx_set_lowered(l, node->out[0], lower(l, node));
     l->values[node->out[0]->id].follows_broadcast = follows_broadcast(l, node);
 }
@@ -145,7 +129,7 @@ static void lower_input(hx_lowering *l, size_t port, const hx_value *input) {
 
 static void lower_output(hx_lowering *l, size_t port, const hx_value *output) {
     hx_net_tensor *tensor = hx_emit_cast(l, hx_elements(l, output), output->type.dtype);
-    /* A node that needed no op hands on its operand's tensor, which may be a port already. */
+    /* A node that needed no QNN op reuses its operand's tensor. If that is an input or output already, copy it. */
     if (tensor->role != HX_NET_COMPUTED) tensor = hx_net_emit(l->net, "Reshape", &tensor, 1, tensor->type);
     hx_net_mark_output(l->net, port, tensor);
 }

@@ -1,4 +1,4 @@
-/* Convolutions, matrix products and the other spatial ops. */
+/* Lowers convolutions, matrix products, pools, resizes and grid sampling. */
 #include <string.h>
 
 #include "ir/sliding.h"
@@ -18,7 +18,7 @@ static void add_stride_and_padding(hx_lowering *l, const hx_window *window, int 
     hx_net_param_uints(l->net, "pad_amount", HX_SHAPE(spatial, 2), &amounts[0][0]);
 }
 
-/* [rows, columns] to [columns, rows], in bands that stay in the cache. */
+/* Transposes [rows, columns] to [columns, rows], in bands of rows that fit in the processor's cache. */
 static inline void transpose(char *out, const char *in, size_t rows, size_t columns, size_t element_size) {
     enum { BAND = 32 };
     for (size_t band = 0; band < rows; band += BAND)
@@ -28,7 +28,8 @@ static inline void transpose(char *out, const char *in, size_t rows, size_t colu
                        element_size);
 }
 
-/* A weight [out, ...] as [..., out], in the given shape. An op that takes no 4-bit weights gets them as bytes. */
+/* Moves a weight's output-channel axis from first to last, as QNN's convolutions want, and gives it `shape`. Unless
+ * `packs_nibbles` is set, 4-bit weights are declared as 8-bit, for ops that do not take 4 bits. */
 static hx_net_tensor *emit_filter(hx_lowering *l, const hx_value *weight, hx_shape shape, bool packs_nibbles) {
     hx_lowered *lowered = &l->values[weight->id];
     if (lowered->filter && hx_shape_equal(&lowered->filter->type.shape, &shape)) return lowered->filter;
@@ -67,13 +68,14 @@ static bool has_shifted_columns(const hx_value *image) {
     return node->op == HX_OP_CONCAT && node->attr.axis == 2;
 }
 
-/* A depthwise convolution of one tap. */
+/* Whether the node is a 1 by 1 depthwise convolution, which just multiplies each channel by a number. */
 static bool scales_channels(const hx_node *node) {
     return node->op == HX_OP_CONV && hx_qnn_is_depthwise(node) && hx_count(node->in[1]) == hx_dim(node->in[1], 0);
 }
 
-/* An average, and a grouped kernel that strides along the width, ignore such a shift. In 8 bits, a scale for each
- * channel ignores where any slice starts. */
+/* The input of a convolution or pool. HTP's average pool, and its grouped convolution with a stride along the width,
+ * read the wrong columns after a slice, pad or concatenation. An 8-bit 1 by 1 depthwise convolution ignores where any
+ * slice starts. In those cases an op is put in between. */
 static hx_net_tensor *window_operand(hx_lowering *l, const hx_node *node) {
     const hx_value *image = node->in[0];
     bool strides = node->op == HX_OP_CONV && node->attr.window.groups > 1 && node->attr.window.stride[1] > 1;
@@ -84,8 +86,8 @@ static hx_net_tensor *window_operand(hx_lowering *l, const hx_node *node) {
     return misses_shift || misses_slice ? hx_emit_apart(l, x) : x;
 }
 
-/* HTP has a kernel of its own for a 16-bit depthwise convolution of one tap, which is a scale for each channel. That
- * overflows on operands near the top of their range, and may not prepare. A second tap, of zeros, avoids it. */
+/* HTP has a special kernel for a 16-bit 1 by 1 depthwise convolution, which overflows on inputs near the top of their
+ * range and may fail to prepare. Widening the filter to 1 by 2, with zeros in the new column, avoids that kernel. */
 static hx_net_tensor *widen_lone_tap(hx_lowering *l, const hx_node *node, hx_net_tensor *filter, hx_window *window) {
     if (!scales_channels(node) || node->in[0]->type.dtype != HX_U16 || filter->role != HX_NET_STATIC ||
         filter->type.dtype != HX_I8)
@@ -141,10 +143,10 @@ static hx_net_tensor *emit_linear_as_conv(hx_lowering *l, const hx_node *node, i
 hx_net_tensor *hx_lower_linear(hx_lowering *l, const hx_node *node) {
     const hx_value *weight = node->in[1];
     int64_t rows = hx_count(node->in[0]) / hx_dim(weight, 1);
-    /* FullyConnected is wrong for a scale by block, and a narrow one between two reshapes may not prepare. With one
-     * input feature, preparing it may never end. */
+    /* Use Conv2d where FullyConnected fails. It is wrong with block scales, a narrow one between two reshapes may fail
+     * to prepare, and preparing one with a single input feature may never end. */
     bool is_narrow = HX_MAX(hx_dim(weight, 0), hx_dim(weight, 1)) < 32 || hx_dim(weight, 1) == 1;
-    /* In float16 it is Conv2d that is wrong for more than 32 rows of under 4 features. */
+    /* But keep FullyConnected for over 32 float16 rows of under 4 features, which Conv2d gets wrong. */
     if (!node->in[0]->type.quant && hx_dim(weight, 1) < 4 && rows > 32) is_narrow = false;
     if (is_narrow || (weight->type.quant && weight->type.quant->block)) return emit_linear_as_conv(l, node, rows);
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(rows, hx_dim(weight, 1)))};
@@ -160,7 +162,8 @@ hx_net_tensor *hx_lower_matmul(hx_lowering *l, const hx_node *node) {
     return result;
 }
 
-/* HTP halves an even window again and again, and each partial average saturates at the result's narrower range. */
+/* Whether HTP would average this quantized pool in stages, halving the window each time. The partial averages would
+ * then saturate at the result's range, which is narrower than the input's. */
 static bool averages_in_stages(const hx_node *node) {
     const hx_window *window = &node->attr.window;
     bool halves = false;
@@ -190,7 +193,8 @@ hx_net_tensor *hx_lower_pool(hx_lowering *l, const hx_node *node) {
 hx_net_tensor *hx_lower_resize(hx_lowering *l, const hx_node *node) {
     bool nearest = node->attr.resize.mode == HX_NEAREST;
     hx_net_tensor *x = hx_operand(l, node->in[0]);
-    if (nearest) x = hx_emit_quantize(l, x, node->out[0]->type.quant); /* it only copies the stored numbers */
+    /* Nearest mode copies integers, and cannot requantize. */
+    if (nearest) x = hx_emit_quantize(l, x, node->out[0]->type.quant);
     hx_net_tensor *result =
         hx_net_emit(l->net, nearest ? "ResizeNearestNeighbor" : "ResizeBilinear", &x, 1, hx_inner_type(node->out[0]));
     hx_net_param_bool(l->net, "align_corners", node->attr.resize.coordinates == HX_ALIGN_CORNERS);

@@ -1,8 +1,8 @@
-/* Writes IR nodes as QNN ops. One function serves each family of ops, and may write several QNN ops for a node.
+/* Lowers IR nodes to QNN ops. Each family of ops has one function, which may emit several QNN ops for a node.
  *
- * Nothing here decides what HTP supports: the library's validator does. A lowering refuses a node only when QNN has
- * no way to say it, or would take it and compute something else. Floats are float16 inside the graph, whatever their
- * IR dtype, and are converted at its ports. */
+ * This code does not decide what HTP supports: QNN's validator does. A lowering refuses a node only if QNN cannot
+ * express it, or would accept it and compute something else. Inside a QNN graph every float is float16, whatever its IR
+ * dtype. Floats are converted at the graph's ports, which are its inputs and outputs. */
 #ifndef HX_NPU_LOWER_LOWER_H
 #define HX_NPU_LOWER_LOWER_H
 
@@ -11,26 +11,27 @@
 /* HTP cuts the height and the width of a tensor into tiles of this many elements. */
 #define HX_TILE_SIDE 8
 
-/* The tensors that stand for one IR value. */
+/* The QNN tensors that hold one IR value, and what is known of the value's uses. */
 typedef struct hx_lowered {
-    hx_net_tensor *elements; /* as they were made: in any shape, and float32 at a port */
-    /* Made from that when first needed. */
+    hx_net_tensor *elements; /* the tensor as it was produced: in any shape, and still float32 if it is a graph input */
+    /* Made from `elements` when first needed: its cast to float16, and that in the shape that an op last asked for. */
     hx_net_tensor *half, *operand;
-    hx_net_tensor *filter; /* in a convolution's layout */
+    hx_net_tensor *filter; /* a weight, transposed to the layout of QNN's convolutions */
     bool is_output;
-    bool is_read_by[HX_OP_COUNT]; /* directly, or through reshapes, permutes and casts, which HTP can look through */
-    bool follows_broadcast;       /* comes by sums, products and reshapes from one whose operand repeats over rows */
+    bool is_read_by[HX_OP_COUNT]; /* which ops read the value, directly or through reshapes, permutes and casts */
+    bool follows_broadcast; /* it comes from a sum or product that broadcasts over rows, like x + position_embedding */
 } hx_lowered;
 
 typedef struct hx_lowering {
     hx_netlist *net;
-    hx_lowered *values; /* by id */
+    hx_lowered *values;  /* indexed by value id */
+    const char *op_type; /* QNN's name for the current node's op, if the table in graph.c gives one */
 } hx_lowering;
 
-/* Returns the node's first result, in any shape. A second one goes to hx_set_lowered. */
+/* Lowers a node, and returns its first result, in any shape. It records any further result with hx_set_lowered. */
 typedef hx_net_tensor *hx_lower_fn(hx_lowering *l, const hx_node *node);
 
-hx_lower_fn hx_lower_unary, hx_lower_clamp, hx_lower_cast, hx_lower_binary, hx_lower_prelu, hx_lower_where;
+hx_lower_fn hx_lower_unary, hx_lower_clamp, hx_lower_cast, hx_lower_binary, hx_lower_direct;
 hx_lower_fn hx_lower_reshape, hx_lower_permute, hx_lower_expand, hx_lower_slice, hx_lower_concat, hx_lower_pad;
 hx_lower_fn hx_lower_gather, hx_lower_gather_elements, hx_lower_scatter, hx_lower_scatter_elements;
 hx_lower_fn hx_lower_reduce, hx_lower_argmax, hx_lower_topk, hx_lower_cumsum;
@@ -39,48 +40,51 @@ hx_lower_fn hx_lower_conv, hx_lower_conv_transpose, hx_lower_linear, hx_lower_ma
 hx_lower_fn hx_lower_pool, hx_lower_resize, hx_lower_grid_sample;
 hx_lower_fn hx_lower_package_op;
 
-/* The type that a value has inside the graph. */
+/* The type that a value has inside the QNN graph: floats become float16, and a scalar gets the shape [1]. */
 hx_type hx_inner_type(const hx_value *value);
-/* Has four axes at most: HTP fails on some reshapes and casts with five, and a port's shape is free. */
+/* The shape that a value has as a graph input or output. Leading axes are merged until four remain, since HTP fails on
+ * some reshapes and casts with five, and a port may have any shape with the same elements. */
 hx_shape hx_port_shape(const hx_value *value);
-/* A tensor of the value's elements. Reshapes wait until an op needs a shape, so most never reach QNN. */
+/* A tensor with the value's elements, in any shape. Reshapes wait until an op needs a shape, so most never reach
+ * QNN. */
 hx_net_tensor *hx_elements(hx_lowering *l, const hx_value *value);
-/* The value as a tensor of its inner type, or of that type in another shape. */
+/* The value as a tensor of its hx_inner_type. hx_operand_as gives it the shape `shape` instead of its own. */
 hx_net_tensor *hx_operand(hx_lowering *l, const hx_value *value);
 hx_net_tensor *hx_operand_as(hx_lowering *l, const hx_value *value, hx_shape shape);
-/* The value, or the one that it is a reshape or a permutation of. */
+/* Walks back through any reshapes and permutes that produce the value, and returns what they started from. */
 const hx_value *hx_before_layout(const hx_value *value);
-/* HTP tiles the last three of four axes, and repeats an op for each index of the first. So a long first axis, which in
- * a transformer is often no more than the way that a reshape was written, is slow to prepare and splits the work. */
+/* Whether a 4-D shape has a first axis longer than 1. HTP tiles the last three axes, and repeats an op for each index
+ * of the first, which is slow to prepare and splits the work. In a transformer, a reshape can often avoid that. */
 static inline bool hx_is_batched(const hx_shape *shape) { return shape->rank == 4 && shape->dims[0] > 1; }
-/* The same elements in the same order, with the axes of length 1 first. */
+/* Moves the shape's axes of length 1 to the front, which does not change the order of the elements. */
 hx_shape hx_unit_axes_first(hx_shape shape);
-/* An encoding of a whole tensor, in all the bits of `storage`. NULL once the netlist has failed. */
+/* A per-tensor encoding that uses all the bits of `storage`. NULL once the netlist has failed. */
 const hx_quant *hx_new_encoding(hx_lowering *l, hx_dtype storage, float scale, int32_t zero_point);
-/* The 16-bit encoding with the range of an 8-bit one. Any other type stays as it is. */
+/* Turns an 8-bit quantized type into a 16-bit one with the same range. Any other type is returned unchanged. */
 hx_type hx_widened(hx_lowering *l, hx_type type);
-/* A constant whose elements are all `value`, or the nearest that the type holds. */
+/* A constant tensor filled with `value`, or with the nearest number that the type can hold. */
 hx_net_tensor *hx_static_full(hx_lowering *l, hx_type type, float value);
-/* One element, of a plain dtype. */
+/* A constant tensor of one element, in an unquantized dtype. */
 hx_net_tensor *hx_static_number(hx_lowering *l, hx_dtype dtype, float number);
 static inline void hx_set_lowered(hx_lowering *l, const hx_value *value, hx_net_tensor *tensor) {
     l->values[value->id].elements = tensor;
 }
 
-/* One QNN op on all of the node's operands, with the type of its first result. */
+/* Emits one QNN op that takes all of the node's operands, and has the type of the node's first result. */
 hx_net_tensor *hx_emit_direct(hx_lowering *l, const hx_node *node, const char *type);
-/* These do nothing to a tensor that has the shape, or dtype, already. */
+/* These two return `x` itself if it has the shape or the dtype already. */
 hx_net_tensor *hx_emit_reshape(hx_lowering *l, hx_net_tensor *x, hx_shape shape);
 hx_net_tensor *hx_emit_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype);
-/* Likewise to one that is not quantized, or that has the encoding. `quant` may be NULL if `x` has none. */
+/* Dequantizing returns `x` itself if it is not quantized. Quantizing does so if `quant` is NULL or is x's encoding. */
 hx_net_tensor *hx_emit_dequantize(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype);
 hx_net_tensor *hx_emit_quantize(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant);
 /* Requantizes `x` with this scale and its own zero point, unless its scale is that large already. */
 hx_net_tensor *hx_emit_coarser(hx_lowering *l, hx_net_tensor *x, float scale);
-/* The same numbers, through an op that keeps HTP from fusing the ops on either side. An encoding changes slightly. */
+/* Passes `x` through an op that does almost nothing, to stop HTP from fusing the ops before and after. A quantized
+ * tensor comes out with a scale that is 1% coarser. */
 hx_net_tensor *hx_emit_apart(hx_lowering *l, hx_net_tensor *x);
 hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes);
-/* Repeats the axes of length 1 of `x`, so that it has the result's shape. */
+/* Broadcasts `x` to the shape of `result`, with a Tile op. */
 hx_net_tensor *hx_emit_tile(hx_lowering *l, hx_net_tensor *x, hx_type result);
 
 static inline hx_type hx_with_shape(hx_type type, hx_shape shape) { return (hx_type){type.dtype, shape, type.quant}; }

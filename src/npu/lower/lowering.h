@@ -1,4 +1,4 @@
-/* What this folder offers: a graph as QNN's ops. */
+/* The entry point of lowering, which turns an IR graph into a netlist of QNN ops. */
 #ifndef HX_NPU_LOWER_LOWERING_H
 #define HX_NPU_LOWER_LOWERING_H
 
@@ -10,9 +10,9 @@ typedef struct hx_htp_traits {
     bool has_fp16;
 } hx_htp_traits;
 
-/* Fills an empty netlist, which then refers to the body's constants and encodings, and returns its status:
- * HX_UNSUPPORTED, with the reason, for a node that has no QNN form. The body has no variables, reads each of its
- * inputs, and has outputs that are computed and distinct. */
+/* Lowers a partition's body into an empty netlist, which then points to the body's constants and encodings. Returns
+ * HX_UNSUPPORTED, with the reason, if QNN cannot express some node. The body must have no variables and must read each
+ * of its inputs. Its outputs must be distinct, and computed by its nodes. */
 hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlist *net);
 
 #endif

@@ -1,4 +1,4 @@
-/* Ops that move elements, by shape or by index. */
+/* Lowers the ops that move elements: reshapes, permutes, slices, concatenations, pads, gathers and scatters. */
 #include <math.h>
 
 #include "npu/lower/lower.h"
@@ -6,7 +6,7 @@
 enum { PAD_CONSTANT = 0, PAD_MIRROR_REFLECT = 2 };
 enum { REDUCTION_NONE = 0, REDUCTION_ADD = 1, REDUCTION_MUL = 2, REDUCTION_MAX = 3 };
 
-/* A float16 convolution is wrong if its result is reshaped from a row to a column, or the reverse. */
+/* HTP gets a float16 convolution wrong if its result is reshaped from a row to a column, or the reverse. */
 static bool turns_a_convolution(const hx_node *node) {
     const hx_value *image = node->in[0], *turned = node->out[0];
     if (!hx_made_by(image, HX_OP_CONV) || image->type.quant || hx_rank(image) != 4 || hx_rank(turned) < 2) return false;
@@ -19,7 +19,7 @@ hx_net_tensor *hx_lower_reshape(hx_lowering *l, const hx_node *node) {
     return hx_emit_quantize(l, hx_elements(l, node->in[0]), node->out[0]->type.quant);
 }
 
-/* Rewrites a permutation of `shape` as one of hx_unit_axes_first(shape). */
+/* Changes `axes`, a permutation of `shape`, into the equivalent permutation of hx_unit_axes_first(shape). */
 static void permute_behind_unit_axes(const hx_shape *shape, int *axes) {
     int places[HX_MAX_RANK] = {0}, next = shape->rank;
     for (int axis = shape->rank; axis-- > 0;)
@@ -61,7 +61,7 @@ hx_net_tensor *hx_lower_expand(hx_lowering *l, const hx_node *node) {
     return hx_emit_tile(l, hx_operand(l, node->in[0]), hx_inner_type(node->out[0]));
 }
 
-/* The one axis from which a slice takes a run, or -1 if it does anything else. */
+/* If the slice takes a contiguous range of one axis and all of every other, returns that axis. Otherwise -1. */
 static int only_cut_axis(const hx_node *node) {
     int cut = -1;
     for (int axis = 0; axis < hx_rank(node->in[0]); axis++) {
@@ -88,8 +88,8 @@ static hx_net_tensor *emit_run(hx_lowering *l, hx_net_tensor *x, int axis, int64
     return run;
 }
 
-/* Takes the same run from the operand in another shape, as when q, k and v are cut from one product. Gives NULL if
- * the run does not lie along one of that shape's axes. */
+/* Emits the slice on the operand viewed as `shape`, which saves a reshape when q, k and v are cut from one product.
+ * Returns NULL if the slice is not a contiguous range of one axis of `shape`. */
 static hx_net_tensor *emit_slice_in_shape(hx_lowering *l, const hx_node *node, hx_shape shape) {
     const hx_shape *own = &node->in[0]->type.shape;
     int cut = only_cut_axis(node);
@@ -106,7 +106,7 @@ static hx_net_tensor *emit_slice_in_shape(hx_lowering *l, const hx_node *node, h
     return NULL;
 }
 
-/* HTP takes the first of four quantized channels from pairs of pixels, and drops an odd pixel at the end. */
+/* When HTP slices the first of four quantized channels, it works on pairs of pixels, and drops an odd last pixel. */
 static bool loses_last_pixel(const hx_node *slice) {
     const hx_value *x = slice->in[0];
     int last = hx_rank(x) - 1;
@@ -115,7 +115,8 @@ static bool loses_last_pixel(const hx_node *slice) {
     return x->type.quant && takes_first && hx_dim(slice->out[0], -2) % 2 == 1 && hx_dim(x, -2) > 1;
 }
 
-/* Makes the last two axes of a slice one, of which it takes every fourth element. Returns the new rank. */
+/* Rewrites a slice of the first of four channels as a slice of every fourth element, with the pixel and channel axes
+ * merged. Returns the new rank. */
 static int merge_pixels(int64_t (*ranges)[3], hx_shape *operand, hx_shape *result) {
     int axis = operand->rank - 2;
     int64_t *range = ranges[axis];
@@ -134,7 +135,7 @@ hx_net_tensor *hx_lower_slice(hx_lowering *l, const hx_node *node) {
         if (run) return run;
     }
     int rank = hx_rank(node->in[0]);
-    int64_t ranges[HX_MAX_RANK][3] = {{0}}; /* begin, end and stride */
+    int64_t ranges[HX_MAX_RANK][3] = {{0}}; /* each axis's begin, end and stride */
     for (int axis = 0; axis < rank; axis++) {
         int64_t start = node->attr.slice.start[axis];
         int64_t length = node->attr.slice.length[axis];
@@ -157,7 +158,7 @@ static hx_net_tensor *emit_concat(hx_lowering *l, hx_net_tensor *const *parts, i
     return joined;
 }
 
-/* A quantized TransposeConv2d crashes if its rows were joined anywhere but between HTP's tiles. */
+/* A quantized TransposeConv2d crashes if its input was concatenated along the height, anywhere but at a tile's edge. */
 static bool splits_a_tile(const hx_lowering *l, const hx_node *concat) {
     const hx_value *result = concat->out[0];
     if (!result->type.quant || !l->values[result->id].is_read_by[HX_OP_CONV_TRANSPOSE]) return false;
@@ -185,13 +186,14 @@ hx_net_tensor *hx_lower_concat(hx_lowering *l, const hx_node *node) {
     return emit_concat(l, parts, node->input_count, joins_as_row ? 2 : node->attr.axis, result);
 }
 
-/* Elements to put beside `x`. HTP would turn a Concat with a plain constant back into a Pad. So a quantized margin gets
- * an encoding of its own, and a float16 one is computed, by clamping an edge of `x` to the value. */
+/* Builds the padding for one side of `x`, filled with `value`. HTP would turn a Concat with an ordinary constant back
+ * into a Pad. To prevent that, quantized padding gets a different encoding, and float16 padding is computed, by
+ * clamping an edge of `x` to `value`. */
 static hx_net_tensor *emit_margin(hx_lowering *l, hx_net_tensor *x, int axis, int64_t width, float value) {
     hx_type type = x->type;
     type.shape.dims[axis] = width;
     if (type.quant) {
-        /* Steps that are a little coarser, and that hold the value exactly. */
+        /* Use a scale that is a little coarser than x's, and that represents `value` exactly. */
         float scale = 1.5f * type.quant->scales[0], steps = floorf(fabsf(value) / scale);
         if (steps >= 1 && steps <= UINT16_MAX) scale = fabsf(value) / steps;
         type.quant = hx_new_encoding(l, type.dtype, scale, type.quant->zero_point);
@@ -205,7 +207,7 @@ static hx_net_tensor *emit_margin(hx_lowering *l, hx_net_tensor *x, int axis, in
     return hx_emit_tile(l, edge, type);
 }
 
-/* Pads one axis by a Concat. `widths` has the margins before and after. */
+/* Pads one axis with a Concat. widths[0] elements go before `x`, and widths[1] after it. */
 static hx_net_tensor *emit_margins(hx_lowering *l, hx_net_tensor *x, int axis, const int64_t *widths, float value) {
     hx_net_tensor *parts[3] = {0};
     int count = 0;
@@ -217,8 +219,9 @@ static hx_net_tensor *emit_margins(hx_lowering *l, hx_net_tensor *x, int axis, c
     return count > 1 ? emit_concat(l, parts, count, axis, type) : x;
 }
 
-/* HTP merges a constant Pad with the ops around it. That loses any value but 0, and goes wrong for windows, slices and
- * sums that read the result, and for several axes other than an image's height and width. */
+/* Whether QNN's Pad is safe for a constant pad. HTP fuses it with the neighbouring ops, which loses any pad value but
+ * 0. The fusion is also wrong if a convolution, pool, slice or sum reads the result, or if several axes are padded,
+ * unless they are an image's height and width. */
 static bool pads_reliably(const hx_lowering *l, const hx_node *node) {
     static const bool IS_SAFE_READER[HX_OP_COUNT] = {
         [HX_OP_RESHAPE] = true, [HX_OP_PERMUTE] = true, [HX_OP_CAST] = true,      [HX_OP_GATHER] = true,
@@ -258,13 +261,13 @@ static void check_indices(hx_lowering *l, const hx_node *node) {
     if (node->attr.index.wraps) hx_refuse(l, "HTP takes no negative indices");
 }
 
-/* HTP has faster kernels for 32 or more quantized or integer rows of 8, 16 or 32 bytes. They are wrong for constant
- * indices, and for some small tables. */
+/* HTP has special kernels to gather 32 or more quantized or integer rows of 8, 16 or 32 bytes. They are wrong for
+ * constant indices, and for some small tables. */
 static bool gathers_short_rows(const hx_node *node) {
     const hx_value *x = node->in[0], *indices = node->in[1];
     int axis = node->attr.index.axis;
     int64_t bytes = hx_shape_span(&x->type.shape, axis + 1, hx_rank(x)) * (int64_t)hx_dtype_size(x->type.dtype);
-    return !hx_dtype_is_float(x->type.dtype) && hx_count(indices) >= 32 && (bytes == 8 || bytes == 16 || bytes == 32);
+    return !hx_has_float_dtype(x) && hx_count(indices) >= 32 && (bytes == 8 || bytes == 16 || bytes == 32);
 }
 
 static hx_net_tensor *emit_gather(hx_lowering *l, const hx_node *node, hx_net_tensor *table, int axis) {
@@ -282,9 +285,10 @@ hx_net_tensor *hx_lower_gather(hx_lowering *l, const hx_node *node) {
     int axis = node->attr.index.axis;
     int64_t outer = hx_shape_span(&x->type.shape, 0, axis);
     hx_shape shape = x->type.shape;
-    /* Along the last axis but one, HTP reads garbage for indices that come from a port. */
+    /* HTP's Gather along the second-to-last axis reads garbage if the indices are a graph input. */
     bool reads_garbage = axis == shape.rank - 2 && outer > 1 && !hx_is_constant(indices);
-    /* A 16-bit product that reads rows straight from a Gather repeats the first tile of them. */
+    /* If a 16-bit multiply reads a Gather along that axis, HTP repeats the first tile of rows in place of the
+     * others. */
     bool repeats_a_tile =
         axis == shape.rank - 2 && x->type.dtype == HX_U16 && l->values[node->out[0]->id].is_read_by[HX_OP_MUL];
     if (reads_garbage || repeats_a_tile) {
@@ -293,7 +297,7 @@ hx_net_tensor *hx_lower_gather(hx_lowering *l, const hx_node *node) {
     }
     check_indices(l, node);
     if (!gathers_short_rows(node)) return emit_gather(l, node, hx_operand_as(l, x, shape), axis);
-    /* Rows that are one element longer reach the ordinary kernel. */
+    /* Pad each row by one element, so that HTP uses its ordinary kernel, and slice the padding off afterwards. */
     int64_t width = hx_shape_span(&shape, axis + 1, shape.rank);
     hx_net_tensor *table = hx_operand_as(l, x, HX_SHAPE(outer, shape.dims[axis], 1, width));
     return emit_run(l, emit_gather(l, node, emit_margins(l, table, 3, (int64_t[]){0, 1}, 0), 1), 3, 0, width);
@@ -318,14 +322,15 @@ static void add_reduction(hx_lowering *l, const hx_node *node) {
     hx_net_param_uint(l->net, "reduction", reduction);
 }
 
-/* ScatterNd indexes the leading axes, so each index is paired with every position on the axes before its own.
- * That leaves a large operand, such as a cache of keys, where it is. Gives [rows, axis + 1]. */
+/* Builds ScatterNd's indices, [rows, axis + 1]. ScatterNd indexes only leading axes, so each index is paired with every
+ * position on the axes before its own. That avoids transposing a large operand, such as a KV cache. */
 static hx_net_tensor *emit_index_tuples(hx_lowering *l, const hx_node *node, int64_t rows) {
     int axis = node->attr.index.axis;
     int64_t count = hx_count(node->in[1]);
     hx_net_tensor *indices = hx_operand_as(l, node->in[1], HX_SHAPE(count, 1));
     if (axis == 0) return indices;
-    /* With a Tile of one index, a scatter along the last axis does not prepare. A maximum with -1 broadcasts it too. */
+    /* QNN cannot prepare a scatter on the last axis whose one index is tiled. So broadcast it by max(index, -1)
+     * instead. */
     hx_type column = {HX_I32, HX_SHAPE(rows, 1)};
     if (count == 1 && axis == hx_rank(node->in[0]) - 1) {
         hx_net_tensor *in[] = {hx_static_full(l, column, -1), indices};

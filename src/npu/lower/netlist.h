@@ -1,26 +1,26 @@
-/* One QNN graph as plain data: what lowering writes, the cache hashes, and the worker replays against the library.
+/* A netlist is one QNN graph as plain data. Lowering writes it, the cache hashes it, and the worker passes it to QNN.
  *
- * As with the IR's builder, the first failure sticks, and later calls do nothing and return a harmless tensor. */
+ * As in the IR's builder, the first failure is kept. Later calls do nothing, and return a harmless poison tensor. */
 #ifndef HX_NPU_LOWER_NETLIST_H
 #define HX_NPU_LOWER_NETLIST_H
 
 #include "base/arena.h"
 #include "ir/type.h"
 
-/* Stands for the IR node of an op that only converts an input or output. */
+/* The `node` of an op that belongs to no IR node, because it only converts a graph input or output. */
 #define HX_NET_BOUNDARY SIZE_MAX
 
 typedef enum hx_net_role { HX_NET_COMPUTED, HX_NET_INPUT, HX_NET_OUTPUT, HX_NET_STATIC } hx_net_role;
 
-/* A quantized type becomes QNN's fixed point. Its encoding may be per channel or per block along any axis, the
- * scales of blocks being [channel][run]. Each block's scale is 1 to 16 sixteenths of the largest in its channel. */
+/* A QNN tensor. A quantized type becomes QNN's fixed point, with scales per tensor, channel or block along any axis.
+ * Block scales are laid out as [channel][block], and each is 1 to 16 sixteenths of the largest in its channel. */
 typedef struct hx_net_tensor {
     size_t id;
     hx_net_role role;
-    hx_type type;     /* of rank 1 or more */
-    bool is_unsigned; /* makes HX_I32 QNN's uint32, which the IR lacks */
-    const void *data; /* of a static tensor. 4-bit values are sign-extended bytes, as in the IR */
-    size_t port;      /* of an input or output: its position among the body's */
+    hx_type type;     /* always of rank 1 or more, since QNN has no scalars */
+    bool is_unsigned; /* sends an HX_I32 tensor as QNN's uint32, which the IR lacks */
+    const void *data; /* a static tensor's contents; each 4-bit value takes a sign-extended byte, as in the IR */
+    size_t port;      /* for an input or output: its index among the body's inputs, or among its outputs */
 } hx_net_tensor;
 
 typedef enum hx_net_param_kind {
@@ -35,50 +35,51 @@ typedef enum hx_net_param_kind {
 typedef struct hx_net_param {
     const char *name;
     hx_net_param_kind kind;
-    uint32_t bits; /* a scalar's */
+    uint32_t bits; /* the value of a scalar parameter, or the size in bytes of a text */
     const hx_net_tensor *tensor;
     const char *text;
 } hx_net_param;
 
 typedef struct hx_net_op {
-    const char *package; /* QNN's own, unless it is set after the op is added */
+    const char *package; /* the op package: QNN's built-in one, unless the caller changes it afterwards */
     const char *type;    /* such as "Conv2d" */
-    size_t node;         /* the id of the IR node that it works for */
-    const char *label;   /* starts its name in QNN's messages and profiles; the preparer sets it */
+    size_t node;         /* the id of the IR node that the op was lowered from */
+    const char *label;   /* the start of the op's name in QNN's messages and profiles; set by the preparer */
     HX_LIST(const hx_net_tensor *) in, out;
     HX_LIST(hx_net_param) params;
 } hx_net_op;
 
 typedef struct hx_netlist {
-    hx_arena arena; /* for the caller too: rearranged weights and encodings live here */
+    hx_arena arena; /* callers may allocate here too, as for transposed weights and new encodings */
     hx_status status;
     hx_error *error;
-    size_t node;                      /* given to new ops */
-    HX_LIST(hx_net_tensor *) tensors; /* one that no op uses never reaches QNN */
+    size_t node;                      /* the IR node that new ops are attributed to */
+    HX_LIST(hx_net_tensor *) tensors; /* a tensor that no op uses is not sent to QNN */
     HX_LIST(hx_net_op) ops;           /* in an order in which they can run */
     hx_net_tensor poison;
 } hx_netlist;
 
-/* The netlist may not move. */
+/* The netlist must stay at the same address afterwards, since its poison tensor is handed out by pointer. */
 void hx_net_init(hx_netlist *net, const hx_host *host, hx_error *error);
 void hx_net_free(hx_netlist *net);
-/* Fails the netlist, unless it has failed already, and returns poison. */
+/* Records a failure, unless there is an earlier one, and returns the poison tensor. */
 hx_net_tensor *hx_net_fail(hx_netlist *net, hx_status code, const char *format, ...) HX_PRINTF(3);
 static inline bool hx_net_ok(const hx_netlist *net) { return net->status == HX_OK; }
-/* Zeroed memory in the arena. NULL once the netlist has failed, which running out of memory does. */
+/* Zeroed memory in the arena. Running out fails the netlist, and a failed netlist always returns NULL. */
 void *hx_net_alloc(hx_netlist *net, size_t count, size_t size);
 
-/* Encodings, data and strings are not copied. A shape of rank 0 becomes [1]. */
+/* These add a tensor. Its encoding and data are not copied, so they must outlive the netlist. A scalar gets shape
+ * [1]. */
 hx_net_tensor *hx_net_computed(hx_netlist *net, hx_type type);
 hx_net_tensor *hx_net_static(hx_netlist *net, hx_type type, const void *data);
-/* The body's buffers reach QNN unconverted: a port has the same dtype and element order, in any shape. */
+/* Adds a graph input. Buffers reach QNN unconverted, so `type` needs the IR value's dtype, but may have any shape. */
 hx_net_tensor *hx_net_input(hx_netlist *net, size_t port, hx_type type);
-/* `tensor` is computed, and no output yet. Later ops may still read it. */
+/* Makes a computed tensor a graph output. It must not be an output already. Later ops may still read it. */
 void hx_net_mark_output(hx_netlist *net, size_t port, hx_net_tensor *tensor);
 
 void hx_net_add_op(hx_netlist *net, const char *type, hx_net_tensor *const *in, int input_count,
                    hx_net_tensor *const *out, int output_count);
-/* For the usual case, one new result. */
+/* Adds an op with a single new result, of type `result`, and returns that result. */
 hx_net_tensor *hx_net_emit(hx_netlist *net, const char *type, hx_net_tensor *const *in, int input_count,
                            hx_type result);
 
@@ -89,7 +90,7 @@ void hx_net_param_float(hx_netlist *net, const char *name, float value);
 void hx_net_param_bool(hx_netlist *net, const char *name, bool value);
 void hx_net_param_text(hx_netlist *net, const char *name, const char *text);
 void hx_net_param_tensor(hx_netlist *net, const char *name, const hx_net_tensor *tensor);
-/* Tensors of uint32 and of int32. The values are copied. */
+/* These add a parameter that is a tensor of uint32 or of int32 to the latest op. The values are copied. */
 void hx_net_param_uints(hx_netlist *net, const char *name, hx_shape shape, const int64_t *values);
 void hx_net_param_ints(hx_netlist *net, const char *name, hx_shape shape, const int64_t *values);
 

@@ -1,10 +1,10 @@
-/* The ops of the user's QNN packages. Tensors keep PyTorch's shapes and order, and each other argument becomes a
- * parameter of the same name. */
+/* Lowers the custom ops that a user's QNN op package implements. Tensor arguments keep PyTorch's shapes and order, and
+ * every other argument becomes a QNN parameter of the same name. */
 #include "ir/custom_op.h"
 #include "npu/lower/lower.h"
 #include "qnn/protocol.h"
 
-/* What all the items can be passed as. HX_ARG_NONE if there are only tensors and Nones, which are no parameter. */
+/* The widest kind among a list's items. HX_ARG_NONE if it has only tensors and Nones, and so needs no parameter. */
 static hx_op_arg_kind kind_of_items(const hx_op_arg *list) {
     hx_op_arg_kind widest = HX_ARG_NONE;
     for (size_t i = 0; i < list->item_count; i++) widest = HX_MAX(widest, list->items[i]->kind);

@@ -1,4 +1,4 @@
-/* Unary and binary ops, selection and casts. The workarounds answer what QAIRT 2.51's emulator was seen to compute. */
+/* Lowers unary and binary ops, WHERE and casts. The workarounds are for faults seen on the emulator of QAIRT 2.51. */
 #include <math.h>
 
 #include "npu/lower/lower.h"
@@ -9,7 +9,7 @@ static hx_net_tensor *emit_unary(hx_lowering *l, const char *type, hx_net_tensor
     return hx_net_emit(l->net, type, &x, 1, x->type);
 }
 
-/* `y` broadcasts to `x`. */
+/* Emits a binary op whose result has x's shape. `y` must broadcast to that shape. */
 static hx_net_tensor *emit_binary(hx_lowering *l, const char *type, hx_net_tensor *x, hx_net_tensor *y,
                                   hx_dtype result) {
     return hx_net_emit(l->net, type, (hx_net_tensor *[]){x, y}, 2, (hx_type){result, x->type.shape});
@@ -25,12 +25,12 @@ static hx_net_tensor *emit_clamp(hx_lowering *l, hx_net_tensor *x, float lowest,
     return clamped;
 }
 
-/* HTP gives garbage between -182 and -88. Below -20 the float16 result is 0 anyway. */
+/* HTP's exp gives garbage for inputs from -182 to -88, so clamp at -20, below which the float16 result is 0 anyway. */
 static hx_net_tensor *emit_half_exp(hx_lowering *l, hx_net_tensor *x) {
     return emit_unary(l, "ElementWiseExp", emit_clamp(l, x, -20, INFINITY, x->type));
 }
 
-/* From 1024 up every float16 is whole, and HTP would move the odd ones. */
+/* HTP's round changes odd numbers from 1024 up. Every float16 that large is whole already, so it is passed through. */
 static hx_net_tensor *emit_half_round(hx_lowering *l, hx_net_tensor *x) {
     hx_net_tensor *size = emit_unary(l, "ElementWiseAbs", x);
     hx_net_tensor *small = emit_binary(l, "ElementWiseLess", size, hx_static_number(l, HX_F16, 1024), HX_BOOL);
@@ -38,17 +38,18 @@ static hx_net_tensor *emit_half_round(hx_lowering *l, hx_net_tensor *x) {
     return hx_net_emit(l->net, "ElementWiseSelect", choice, 3, x->type);
 }
 
-/* HTP fuses a 16-bit x * sigmoid(x) into a kernel that repeats the first tile of rows in the place of the others. It is
- * right after a convolution, unless the image is only one tile wide. */
+/* Whether HTP would get a 16-bit x * sigmoid(x) wrong. It fuses the two into a kernel that repeats the first tile of
+ * rows in place of the others. The kernel is right directly after a convolution whose image is over one tile wide. */
 static bool silu_is_wrong(const hx_lowering *l, const hx_node *node) {
     const hx_value *x = node->in[0];
     if (node->op != HX_OP_SIGMOID || x->type.dtype != HX_U16 || !l->values[x->id].is_read_by[HX_OP_MUL]) return false;
-    if (hx_made_by(hx_before_layout(x), HX_OP_GROUP_NORM)) return true; /* which HTP cuts into rows of its own */
+    if (hx_made_by(hx_before_layout(x), HX_OP_GROUP_NORM)) return true; /* HTP regroups a GroupNorm's rows */
     if (hx_rank(x) < 3 || hx_shape_span(&x->type.shape, 0, hx_rank(x) - 2) <= HX_TILE_SIDE) return false;
     return !hx_made_by(x, HX_OP_CONV) || hx_dim(x, -2) <= HX_TILE_SIDE;
 }
 
-/* HTP regroups the 16 rows of a 16-bit Tanh by 8, and does so wrongly for the ops around it. So that is done here. */
+/* The shape in which to run a unary op. HTP splits the 16 rows of a 16-bit Tanh into 8 groups, and does that wrongly
+ * for the neighbouring ops. So such a Tanh is given its rows in 8 groups already. */
 static hx_shape unary_shape(const hx_node *node) {
     const hx_value *x = node->in[0];
     bool regroups = node->op == HX_OP_TANH && x->type.dtype == HX_U16 && hx_rank(x) > 1 && hx_dim(x, -2) == 16;
@@ -57,35 +58,19 @@ static hx_shape unary_shape(const hx_node *node) {
 }
 
 hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
-    /* The two kinds of GELU differ by less than HTP's own does from either. */
-    static const char *const TYPES[HX_OP_COUNT] = {
-        [HX_OP_ABS] = "ElementWiseAbs",
-        [HX_OP_FLOOR] = "ElementWiseFloor",
-        [HX_OP_ROUND] = "ElementWiseRound",
-        [HX_OP_SQRT] = "ElementWiseSquareRoot",
-        [HX_OP_RSQRT] = "ElementWiseRsqrt",
-        [HX_OP_EXP] = "ElementWiseExp",
-        [HX_OP_LOG] = "ElementWiseLog",
-        [HX_OP_SIN] = "ElementWiseSin",
-        [HX_OP_COS] = "ElementWiseCos",
-        [HX_OP_ATAN] = "ElementWiseAtan",
-        [HX_OP_TANH] = "Tanh",
-        [HX_OP_SIGMOID] = "Sigmoid",
-        [HX_OP_GELU] = "Gelu",
-        [HX_OP_HARDSWISH] = "HardSwish",
-    };
     hx_net_tensor *x = hx_operand_as(l, node->in[0], unary_shape(node));
     if (node->op == HX_OP_EXP && is_half(x)) return emit_half_exp(l, x);
     if (node->op == HX_OP_ROUND && is_half(x)) return emit_half_round(l, x);
-    /* The 16-bit logarithm is wrong for steps finer than about 1/1000. */
+    /* HTP's 16-bit logarithm is wrong if the input's scale is under about 1/1000, so use float16. */
     if (node->op == HX_OP_LOG && x->type.dtype == HX_U16)
-        return hx_emit_quantize(l, emit_unary(l, TYPES[node->op], hx_emit_dequantize(l, x, HX_F16)),
+        return hx_emit_quantize(l, emit_unary(l, l->op_type, hx_emit_dequantize(l, x, HX_F16)),
                                 node->out[0]->type.quant);
     if (silu_is_wrong(l, node)) x = hx_emit_apart(l, x);
-    return hx_net_emit(l->net, TYPES[node->op], &x, 1, hx_with_shape(hx_inner_type(node->out[0]), x->type.shape));
+    return hx_net_emit(l->net, l->op_type, &x, 1, hx_with_shape(hx_inner_type(node->out[0]), x->type.shape));
 }
 
-/* `type` is ElementWiseMaximum or ElementWiseMinimum. A bound at or beyond `end` of the encoding needs no op. */
+/* Applies one bound of a clamp, with `type` ElementWiseMaximum or ElementWiseMinimum. `end` is the lowest or highest
+ * integer of x's encoding. If the bound quantizes to that, saturation enforces it already, and no op is emitted. */
 static hx_net_tensor *emit_bound(hx_lowering *l, const char *type, hx_net_tensor *x, float bound, int64_t end) {
     hx_net_tensor *stored = hx_static_full(l, hx_with_shape(x->type, HX_SHAPE(1)), bound);
     if (!hx_net_ok(l->net) || hx_load_int(x->type.dtype, stored->data, 0) == end) return x;
@@ -96,7 +81,8 @@ hx_net_tensor *hx_lower_clamp(hx_lowering *l, const hx_node *node) {
     float lowest = node->attr.clamp.lowest, highest = node->attr.clamp.highest;
     hx_net_tensor *y = emit_clamp(l, hx_operand(l, node->in[0]), lowest, highest, hx_inner_type(node->out[0]));
     if (!y->type.quant) return y;
-    /* After a convolution HTP drops the clamp, trusting the encoding to end at the bounds. One from PT2E may not. */
+    /* HTP drops a clamp that follows a convolution, assuming that the encoding saturates at the clamp's bounds. An
+     * encoding from PT2E may be wider, so the bounds are applied explicitly too. */
     int64_t first = 0, last = 0;
     hx_quant_limits(y->type.quant, &first, &last);
     return emit_bound(l, "ElementWiseMinimum", emit_bound(l, "ElementWiseMaximum", y, lowest, first), highest, last);
@@ -115,52 +101,49 @@ static hx_net_tensor *lower_logic(hx_lowering *l, const hx_node *node) {
     }
 }
 
-/* When both operands are reshaped from one shape, as in a[:, :, None] * b[:, None], HTP drops the reshapes, and with
- * them the broadcast. */
+/* If both operands are reshaped from one shape, as in a[:, :, None] * b[:, None], HTP drops the reshapes and so fails
+ * to broadcast. */
 static bool is_outer_product(const hx_node *node) {
     return hx_count(node->in[0]) == hx_count(node->in[1]) && hx_count(node->in[0]) < hx_count(node->out[0]);
 }
 
-/* In 8 bits, a number that is added to many rows on their way to a linear layer's sum reaches only the first column. */
+/* HTP can get an 8-bit add of a scalar to many rows wrong: if the result is then added to a linear layer's output, only
+ * the first column gets the scalar. */
 static bool adds_to_one_element(const hx_node *node) {
     const hx_value *x = node->in[0];
     return node->op == HX_OP_ADD && x->type.dtype == HX_U8 && hx_count(node->in[1]) == 1 &&
            hx_is_constant(node->in[1]) && (hx_rank(x) == 2 || hx_rank(x) == 3) && hx_dim(x, -2) > HX_TILE_SIDE;
 }
 
-/* In float16, a batch of single rows times a vector for each gets the first vector for all, if a clamp comes later. */
+/* When a batch of single rows is multiplied by a vector for each batch entry, and a clamp follows, HTP's float16 kernel
+ * uses the first vector for all the entries. Swapping the operands avoids that. */
 static bool scales_by_first_vector(const hx_node *node) {
     const hx_value *vectors = node->in[1], *result = node->out[0];
     return node->op == HX_OP_MUL && !result->type.quant && hx_is_batched(&vectors->type.shape) &&
            hx_dim(result, 1) == 1 && hx_dim(vectors, 2) == 1;
 }
 
-/* In 8 bits, the maximum of two slices of one tensor, as in a pool that is written out, may mix up their rows. */
+/* HTP may mix up rows in an 8-bit maximum or minimum of two slices of one tensor, as in a pool written with slices. */
 static bool compares_two_slices(const hx_node *node) {
     const hx_node *a = hx_made_by(node->in[0], HX_OP_SLICE), *b = hx_made_by(node->in[1], HX_OP_SLICE);
     return (node->op == HX_OP_MAX || node->op == HX_OP_MIN) && node->in[0]->type.dtype == HX_U8 && a && b &&
            a->in[0] == b->in[0];
 }
 
-/* Arithmetic with a number needs no batch axis. With one channel it keeps that, or a sum after it may be wrong. */
+/* Whether to reshape away the batch axis, which arithmetic with a scalar does not need. A tensor with one channel keeps
+ * the axis, or HTP may get a later sum wrong. */
 static bool drops_batch_axis(const hx_node *node) {
     const hx_value *result = node->out[0];
     return hx_is_batched(&result->type.shape) && hx_count(node->in[1]) == 1 && hx_dim(result, 3) > 1;
 }
 
 hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
-    static const char *const TYPES[HX_OP_COUNT] = {
-        [HX_OP_ADD] = "ElementWiseAdd",      [HX_OP_SUB] = "ElementWiseSubtract", [HX_OP_MUL] = "ElementWiseMultiply",
-        [HX_OP_DIV] = "ElementWiseDivide",   [HX_OP_POW] = "ElementWisePower",    [HX_OP_MIN] = "ElementWiseMinimum",
-        [HX_OP_MAX] = "ElementWiseMaximum",  [HX_OP_EQ] = "ElementWiseEqual",     [HX_OP_LT] = "ElementWiseLess",
-        [HX_OP_LE] = "ElementWiseLessEqual",
-    };
     if (node->in[0]->type.dtype == HX_BOOL) return lower_logic(l, node);
     hx_type result = hx_inner_type(node->out[0]);
     if (drops_batch_axis(node)) {
         result.shape = hx_unit_axes_first(result.shape);
         hx_net_tensor *in[] = {hx_operand_as(l, node->in[0], result.shape), hx_operand_as(l, node->in[1], HX_SHAPE(1))};
-        return hx_net_emit(l->net, TYPES[node->op], in, 2, result);
+        return hx_net_emit(l->net, l->op_type, in, 2, result);
     }
     hx_net_tensor *x = hx_operand(l, node->in[0]), *y = hx_operand(l, node->in[1]);
     if (is_outer_product(node)) x = hx_emit_tile(l, x, hx_with_shape(x->type, result.shape));
@@ -170,17 +153,13 @@ hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     }
     if (compares_two_slices(node)) y = hx_emit_apart(l, y);
     bool swaps = scales_by_first_vector(node);
-    return hx_net_emit(l->net, TYPES[node->op], (hx_net_tensor *[]){swaps ? y : x, swaps ? x : y}, 2, result);
+    return hx_net_emit(l->net, l->op_type, (hx_net_tensor *[]){swaps ? y : x, swaps ? x : y}, 2, result);
 }
 
-hx_net_tensor *hx_lower_prelu(hx_lowering *l, const hx_node *node) { return hx_emit_direct(l, node, "Prelu"); }
+hx_net_tensor *hx_lower_direct(hx_lowering *l, const hx_node *node) { return hx_emit_direct(l, node, l->op_type); }
 
-hx_net_tensor *hx_lower_where(hx_lowering *l, const hx_node *node) {
-    return hx_emit_direct(l, node, "ElementWiseSelect");
-}
-
-/* QNN's Cast to fixed point copies the number into the storage, ignoring the encoding. That is right for an encoding
- * with steps of 1, which serves bytes even on a chip without float16. */
+/* Casts to a quantized type. QNN's Cast copies the number into the storage and ignores the encoding, which is right
+ * only for a scale of 1. Bytes take that route and are then requantized, so they need no float16 in the chip. */
 static hx_net_tensor *emit_cast_to_encoding(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant) {
     static const float ONE = 1;
     static const hx_quant WHOLE_BYTES = {.storage = HX_U8, .bits = 8, .axis = -1, .scale_count = 1, .scales = &ONE};
@@ -190,7 +169,7 @@ static hx_net_tensor *emit_cast_to_encoding(hx_lowering *l, hx_net_tensor *x, co
     return hx_emit_quantize(l, x, quant);
 }
 
-/* HTP merges a Cast with the next one, and then rounds or does nothing where the first would have truncated. */
+/* Rounds towards zero explicitly. HTP merges two Casts in a row, and loses the truncation that the first should do. */
 static hx_net_tensor *emit_truncate(hx_lowering *l, hx_net_tensor *x) {
     hx_net_tensor *choice[3] = {emit_binary(l, "ElementWiseLess", x, hx_static_number(l, HX_F16, 0), HX_BOOL)};
     choice[1] = emit_unary(l, "ElementWiseCeil", x);
@@ -198,7 +177,8 @@ static hx_net_tensor *emit_truncate(hx_lowering *l, hx_net_tensor *x) {
     return hx_net_emit(l->net, "ElementWiseSelect", choice, 3, x->type);
 }
 
-/* QNN's Cast saturates where the IR's wraps, and takes bool for a byte. */
+/* Casts between unquantized dtypes. QNN's Cast saturates where PyTorch wraps, and treats bool as an ordinary byte, so a
+ * cast to uint8 gets a modulo, and a cast to bool becomes a comparison with 0. */
 static hx_net_tensor *emit_plain_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype) {
     if (x->type.dtype == dtype) return x;
     if (x->type.dtype == HX_I64 && dtype != HX_I32) return hx_refuse(l, "HTP converts int64 only to int32");
@@ -217,7 +197,7 @@ hx_net_tensor *hx_lower_cast(hx_lowering *l, const hx_node *node) {
     hx_type type = hx_inner_type(result);
     if (x->type.shape.rank > 4) x = hx_emit_reshape(l, x, hx_port_shape(result));
     if (type.quant) return emit_cast_to_encoding(l, x, type.quant);
-    /* Straight to float32 for a port, which loses nothing and needs no float16 in the chip. */
+    /* A graph output is cast straight to float32, which loses no precision and works on a chip without float16. */
     if (l->values[result->id].is_output && result->type.dtype == HX_F32) type.dtype = HX_F32;
     x = hx_emit_dequantize(l, x, type.dtype == HX_F32 ? HX_F32 : HX_F16);
     return emit_plain_cast(l, x, type.dtype);

@@ -1,16 +1,14 @@
-/* Ops that look along an axis: reductions, selections, softmax and the norms. */
+/* Lowers the ops that work along an axis: reductions, argmax, top-k, cumulative sums, softmax and the norms. */
 #include "npu/lower/lower.h"
 
 hx_net_tensor *hx_lower_reduce(hx_lowering *l, const hx_node *node) {
-    static const char *const TYPES[HX_OP_COUNT] = {
-        [HX_OP_SUM] = "ReduceSum", [HX_OP_MEAN] = "ReduceMean", [HX_OP_AMAX] = "ReduceMax", [HX_OP_AMIN] = "ReduceMin"};
     int64_t axes[HX_MAX_RANK] = {0};
     int count = 0;
-    /* In 16 bits, HTP gets the encoding wrong if one of several axes has length 1. */
+    /* Leave out axes of length 1. In 16 bits, HTP gets the encoding wrong if it reduces one along with other axes. */
     for (int axis = 0; axis < hx_rank(node->in[0]); axis++)
         if (node->attr.reduce.axes >> axis & 1 && hx_dim(node->in[0], axis) > 1) axes[count++] = axis;
     if (count == 0) return hx_lower_reshape(l, node);
-    hx_net_tensor *result = hx_emit_direct(l, node, TYPES[node->op]);
+    hx_net_tensor *result = hx_emit_direct(l, node, l->op_type);
     hx_net_param_uints(l->net, "axes", HX_SHAPE(count), axes);
     hx_net_param_bool(l->net, "keep_dims", true);
     return result;
@@ -38,7 +36,7 @@ hx_net_tensor *hx_lower_topk(hx_lowering *l, const hx_node *node) {
     return out[0];
 }
 
-/* HTP rounds each term to the result's encoding, and in 8 bits those errors add up to many steps. */
+/* An 8-bit cumulative sum runs in 16 bits. HTP rounds each term to the result's encoding, and those errors add up. */
 hx_net_tensor *hx_lower_cumsum(hx_lowering *l, const hx_node *node) {
     hx_net_tensor *x = hx_operand(l, node->in[0]);
     x = hx_emit_quantize(l, x, hx_widened(l, x->type).quant);
@@ -49,8 +47,8 @@ hx_net_tensor *hx_lower_cumsum(hx_lowering *l, const hx_node *node) {
     return hx_emit_quantize(l, result, node->out[0]->type.quant);
 }
 
-/* HTP merges a quantized LogSoftmax with a product before it, and loses the factor. Its 16-bit Softmax is wrong for
- * steps finer than about 2^-18. */
+/* LogSoftmax runs in float16, since HTP fuses a quantized one with a multiply before it and loses the factor. A 16-bit
+ * Softmax gets a coarser input where needed, since HTP is wrong for a scale under about 2^-18. */
 hx_net_tensor *hx_lower_softmax(hx_lowering *l, const hx_node *node) {
     bool is_log = node->op == HX_OP_LOG_SOFTMAX;
     hx_type result = hx_inner_type(node->out[0]);
@@ -63,7 +61,7 @@ hx_net_tensor *hx_lower_softmax(hx_lowering *l, const hx_node *node) {
     return hx_emit_quantize(l, x, result.quant);
 }
 
-/* A quantized GroupNorm is wrong on channels that were concatenated anywhere but at a multiple of 32. */
+/* HTP's quantized GroupNorm is wrong if its channels were concatenated anywhere but at a multiple of 32. */
 static bool normalizes_uneven_parts(const hx_node *node) {
     const hx_node *concat = hx_made_by(hx_before_layout(node->in[0]), HX_OP_CONCAT);
     if (node->op != HX_OP_GROUP_NORM || !node->in[0]->type.quant || !concat) return false;
@@ -72,13 +70,13 @@ static bool normalizes_uneven_parts(const hx_node *node) {
     return is_uneven && concat->attr.axis == hx_rank(concat->out[0]) - 1;
 }
 
-/* Normalizes `x` as a tensor of the given shape. The caller adds the op's other parameters. */
+/* Emits a norm whose input is viewed as `shape`. The caller adds the parameters other than epsilon. */
 static hx_net_tensor *emit_norm(hx_lowering *l, const hx_node *node, const char *type, hx_shape shape) {
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], shape)};
     if (normalizes_uneven_parts(node)) in[0] = hx_emit_apart(l, in[0]);
     for (int i = 1; i < node->input_count; i++) {
         in[i] = hx_operand(l, node->in[i]);
-        /* The norms take no encoding by channel, even for one channel. */
+        /* QNN's norms refuse a per-channel encoding even if there is only one channel, so make it per-tensor. */
         const hx_quant *quant = in[i]->type.quant;
         if (quant && quant->axis >= 0 && quant->scale_count == 1)
             in[i]->type.quant = hx_new_encoding(l, quant->storage, quant->scales[0], quant->zero_point);
@@ -89,8 +87,9 @@ static hx_net_tensor *emit_norm(hx_lowering *l, const hx_node *node, const char 
     return normalized;
 }
 
-/* HTP's RmsNorm is wrong when the third axis from the end is longer than 8, so it gets one list of rows. LayerNorm
- * regroups its rows by 8, and the sums and products before it too, wrongly if they broadcast. So that is done here. */
+/* The shape in which to run a norm. HTP's RmsNorm is wrong if the third axis from the end is longer than 8, so it gets
+ * a flat list of rows. HTP's LayerNorm splits its rows into 8 groups, along with any sums and products before it, and
+ * is wrong if those broadcast. In that case it is given its rows in 8 groups already. */
 static hx_shape norm_shape(const hx_lowering *l, const hx_node *node) {
     const hx_value *x = node->in[0];
     int64_t rows = hx_count(x) / hx_dim(x, -1);

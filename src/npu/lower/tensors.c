@@ -1,4 +1,4 @@
-/* The tensors that stand for IR values, and the few QNN ops that every family needs. */
+/* Maps IR values to QNN tensors, and emits the few QNN ops that all the lowerings use, such as Reshape and Cast. */
 #include <math.h>
 #include <string.h>
 
@@ -21,7 +21,8 @@ hx_shape hx_port_shape(const hx_value *value) {
                     hx_dim(value, -1));
 }
 
-/* Finite numbers stay finite, and a lone number stays non-zero: it is an epsilon, there to keep something from 0. */
+/* Converts a constant to float16. A finite number that would overflow becomes the largest float16. A single nonzero
+ * number that would round to 0 becomes the smallest, since it is probably an epsilon that prevents a division by 0. */
 static const uint16_t *to_half(hx_lowering *l, const float *reals, size_t count) {
     uint16_t *halves = hx_net_alloc(l->net, count, sizeof *halves);
     if (!halves) return NULL;
