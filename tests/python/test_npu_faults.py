@@ -174,3 +174,11 @@ def test_the_sign_of_zero_decides_an_angle(export, precision):
     inputs = torch.tensor([0.0, 0, 1, -2, 0, -0.0]), torch.tensor([-1.0, -3, 2, 1, -0.0, -1])
     case = export(lambda imag, real: torch.atan2(-imag, real), inputs)
     case.check(*WHOLE, "--precision", precision, "--calib", case.inputs, min_db=40)
+
+
+def test_zero_to_the_power_of_zero_is_one(export):
+    def powers(base, exponent):
+        return base**exponent, base[..., None] ** torch.arange(4.0), base ** exponent[:1], base ** exponent[0, 0]
+
+    base, exponent = torch.meshgrid(torch.tensor([0.0, -1.5, 0.5, 2]), torch.arange(4.0), indexing="ij")
+    export(powers, (base.contiguous(), exponent.contiguous())).check(*WHOLE, min_db=50)

@@ -137,9 +137,20 @@ static bool drops_batch_axis(const hx_node *node) {
     return hx_is_batched(&result->type.shape) && hx_count(node->in[1]) == 1 && hx_dim(result, 3) > 1;
 }
 
+/* HTP gives 0 for 0 to the power of 0, where PyTorch gives 1. So 1 is selected wherever the exponent is 0. */
+static hx_net_tensor *emit_half_power(hx_lowering *l, const hx_node *node) {
+    hx_net_tensor *power = hx_lower_direct(l, node), *exponent = hx_operand(l, node->in[1]);
+    hx_net_tensor *is_zero = emit_binary(l, "ElementWiseEqual", exponent, hx_static_number(l, HX_F16, 0), HX_BOOL);
+    hx_net_tensor *choice[] = {is_zero, hx_static_number(l, HX_F16, 1), power};
+    return hx_net_emit(l->net, "ElementWiseSelect", choice, 3, power->type);
+}
+
 hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     if (node->in[0]->type.dtype == HX_BOOL) return lower_logic(l, node);
     hx_type result = hx_inner_type(node->out[0]);
+    double exponent = 0;
+    if (node->op == HX_OP_POW && result.dtype == HX_F16 && !(hx_as_scalar(node->in[1], &exponent) && exponent != 0))
+        return emit_half_power(l, node);
     if (drops_batch_axis(node)) {
         result.shape = hx_unit_axes_first(result.shape);
         hx_net_tensor *in[] = {hx_operand_as(l, node->in[0], result.shape), hx_operand_as(l, node->in[1], HX_SHAPE(1))};
