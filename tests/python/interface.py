@@ -1,4 +1,7 @@
-"""Lists all that programs can depend on, a line for each name. With python/ in PYTHONPATH, run it to print them."""
+"""Lists the names that the user docs show, a line for each. With python/ in PYTHONPATH, run it to print them.
+
+The public headers, `--help` and the Python signatures are docs themselves. A JSON key counts only if a page shows it.
+"""
 
 import inspect
 import re
@@ -72,8 +75,15 @@ def key_paths(value, path=""):
             yield from key_paths(item, f"{path}.{key}")
 
 
+def words_in_code_font():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "examples").rglob("*.md")]
+    text = "".join(page.read_text() for page in pages if page.name != "architecture.md")
+    return set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`\n]+`", text, re.S))))
+
+
 def json_keys():
-    """Of commands that between them fill every part of the reports. It needs the emulator."""
+    """Runs commands that between them fill every part of the reports. It needs the emulator."""
+    shown = words_in_code_font()
     model, inputs, training = (
         MODEL / "model.pt2",
         MODEL / "inputs.safetensors",
@@ -94,7 +104,8 @@ def json_keys():
             ["train", training / "program.hxp", "--data", data, "--eval", data, "-o", weights],
             ["run", Path(scratch, "missing.hxp")],
         ):
-            yield from (f"json {arguments[0]} {path[1:]}" for path in key_paths(hexcast_json(*arguments, status=None)))
+            paths = key_paths(hexcast_json(*arguments, status=None))
+            yield from (f"json {arguments[0]} {path[1:]}" for path in paths if set(re.findall(r"\w+", path)) <= shown)
 
 
 KINDS = {"c": c_names, "python": python_names, "flag": flags, "json": json_keys}

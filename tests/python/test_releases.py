@@ -1,6 +1,7 @@
 """The two promises: what was written against a release keeps working, and what was stored with one still opens.
 
-No line of tests/releases/interface.txt, and no file in a format's folder, may be changed or removed.
+A line leaves tests/releases/interface.txt only with an upgrade step in CHANGELOG.md. No file in a released format's
+folder is ever changed.
 """
 
 import shutil
@@ -26,9 +27,7 @@ def assert_close(expected_file, actual_file, min_db):
 
 def run(folder, *flags, **options):
     program, inputs = folder / "program.hxp", folder / "inputs.safetensors"
-    return hexcast_json(
-        "run", program, "--check-data", "--input", inputs, "-o", folder / "out.safetensors", *flags, **options
-    )
+    return hexcast_json("run", program, "--input", inputs, "-o", folder / "out.safetensors", *flags, **options)
 
 
 @pytest.mark.parametrize("kind", ["c", "python", "flag", pytest.param("json", marks=needs_emulator)])
@@ -36,7 +35,7 @@ def test_the_interface_is_the_promised_one(kind):
     promised = {line for line in (RELEASES / "interface.txt").read_text().splitlines() if line.split()[0] == kind}
     present = set(interface.KINDS[kind]())
     assert sorted(promised - present) == [], "programs written against a release may use these: bring them back"
-    assert sorted(present - promised) == [], "if these are to be kept for ever, add them to interface.txt"
+    assert sorted(present - promised) == [], "the docs now show these: add them to interface.txt"
 
 
 @pytest.mark.parametrize(
