@@ -36,10 +36,9 @@ static inline bool hx_ok(const hx_call *call) { return hx_builder_ok(call->b); }
 /* Refuses the node and returns poison. The user sees the op's name and then the reason: "mode 'x' is not supported". */
 #define hx_refuse(call, ...) hx_builder_fail((call)->b, HX_UNSUPPORTED, __VA_ARGS__)
 /* Refuses the node if the condition holds, and then returns from the rule if the call has failed for any reason. */
-#define HX_REFUSE_IF(call, condition, ...)           \
-    do {                                             \
-        if (condition) hx_refuse(call, __VA_ARGS__); \
-        if (!hx_ok(call)) return;                    \
+#define HX_REFUSE_IF(call, condition, ...)                                                 \
+    do {                                                                                   \
+        if (((condition) && (hx_refuse(call, __VA_ARGS__), true)) || !hx_ok(call)) return; \
     } while (0)
 #define HX_DATA_DEPENDENT_SHAPE                                                                                       \
     "the result's shape depends on the data. Keep shapes fixed: mask with torch.where instead of selecting, or take " \
