@@ -72,8 +72,8 @@ static hx_status fail_shape(const hx_tensor_info *input, const hx_shape *stored,
 void hx_explain_whole_calls(const hx_dataset_options *options, hx_error *error) {
     const char *reason = options->batch->reason;
     hx_error_append(error,
-                    ". A short call cannot be filled up, since %s. Give whole calls%s, or compile for another shape",
-                    *reason ? reason : "that axis is no batch", options->may_drop ? ", add --drop-last" : "");
+                    ". A short call cannot be padded, since %s. Give whole calls%s, or compile for another shape",
+                    *reason ? reason : "that axis is not a batch axis", options->may_drop ? ", add --drop-last" : "");
 }
 
 void hx_repeat_to_fill(void *data, size_t filled_bytes, size_t bytes) {

@@ -211,8 +211,8 @@ static hx_status index_images(hx_dataset *d, hx_error *error) {
     int64_t image_count = (int64_t)d->files.paths.count;
     bool is_batch = input->rank == 4 && d->batch.inputs[d->image_input].axis == 0 && d->batch.rows == d->image_batch;
     if (image_count % d->image_batch && !(is_batch && d->batch.kind == HX_BATCH_INDEPENDENT)) {
-        hx_error_set(error, HX_BAD_INPUT, "each call takes %" PRId64 " images, and this is %" PRId64, d->image_batch,
-                     image_count);
+        hx_error_set(error, HX_BAD_INPUT, "each call takes %" PRId64 " images, and the data has %" PRId64,
+                     d->image_batch, image_count);
         hx_explain_whole_calls(options, error);
         return HX_BAD_INPUT;
     }
@@ -300,11 +300,12 @@ static hx_status leave_out_others(hx_dataset *d, hx_error *error) {
     const char *kind = d->files.are_images ? "images" : "tensor files";
     for (size_t i = 0; i < others->count; i++)
         if (could_feed_model(d, others->items[i]))
-            return hx_fail(error, HX_BAD_INPUT,
-                           "%s could be data, but the folder is one of %s: keep the two kinds apart", others->items[i],
-                           kind);
+            return hx_fail(
+                error, HX_BAD_INPUT,
+                "%s could be data, but the folder holds mostly %s: keep images and tensor files in separate folders",
+                others->items[i], kind);
     if (others->count)
-        hx_log(d->options.host, HX_LOG_WARNING, "%s is left out%s: it fits no input, and the folder is one of %s",
+        hx_log(d->options.host, HX_LOG_WARNING, "%s is left out%s: it fits no input, and the folder holds mostly %s",
                others->items[0], others->count > 1 ? ", with others of its kind" : "", kind);
     return HX_OK;
 }

@@ -15,7 +15,7 @@ static json_object *mark_incomplete(json_object *container, json_object *dropped
 
 bool hx_json_is_incomplete(json_object *container) { return json_object_get_userdata(container) == container; }
 
-/* json-c leaks its copy of a key when it then runs out of memory, so it makes none. */
+/* The key is marked constant so that json-c does not copy it: json-c leaks that copy if it then runs out of memory. */
 static bool add_member(json_object *object, const char *key, json_object *value) {
     return json_object_object_add_ex(object, key, value, JSON_C_OBJECT_KEY_IS_CONSTANT) == 0;
 }
@@ -110,23 +110,19 @@ json_object *hx_json_tensor_info(const hx_tensor_info *tensor) {
 static void write_array(hx_buffer *out, json_object *array) {
     hx_buffer_append(out, "[", 1);
     for (size_t i = 0; i < json_object_array_length(array); i++) {
-        if (i) hx_buffer_append(out, ",", 1);
+        hx_json_write_key(out, NULL);
         hx_json_write(out, json_object_array_get_idx(array, i));
     }
-    hx_buffer_append(out, "]", 1);
+    hx_json_close(out, "]");
 }
 
 static void write_object(hx_buffer *out, json_object *object) {
     hx_buffer_append(out, "{", 1);
-    size_t start = out->size;
-    json_object_iter member;
-    json_object_object_foreachC(object, member) {
-        if (out->size > start) hx_buffer_append(out, ",", 1);
-        hx_json_write_string(out, member.key);
-        hx_buffer_append(out, ":", 1);
-        hx_json_write(out, member.val);
+    json_object_object_foreach(object, key, value) {
+        hx_json_write_key(out, key);
+        hx_json_write(out, value);
     }
-    hx_buffer_append(out, "}", 1);
+    hx_json_close(out, "}");
 }
 
 void hx_json_write(hx_buffer *out, json_object *json) {

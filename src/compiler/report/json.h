@@ -1,5 +1,5 @@
-/* Building the JSON that compiling, inspecting and comparing return. Keys are not copied, and must last until it is
- * rendered. */
+/* Helpers that build the json-c tree of a report. Keys are not copied, so each must stay valid until the tree is
+ * written. */
 #ifndef HX_COMPILER_REPORT_JSON_H
 #define HX_COMPILER_REPORT_JSON_H
 
@@ -10,8 +10,9 @@
 #include "hexcast/compiler.h"
 #include "ir/origin.h"
 
-/* These take over `value` and return it, for more to be added. When either side is NULL, as it is after json-c ran
- * out of memory, they return NULL. The container then counts as incomplete, which fails its rendering. */
+/* These take ownership of `value`, and return it so that the caller can add to it. If json-c has run out of memory, the
+ * container or the value is NULL. They then return NULL and mark the container as incomplete, so that writing it
+ * fails. */
 json_object *hx_json_put(json_object *object, const char *key, json_object *value);
 json_object *hx_json_push(json_object *array, json_object *value);
 
@@ -22,22 +23,24 @@ void hx_json_put_int(json_object *object, const char *key, int64_t number);
 void hx_json_put_bool(json_object *object, const char *key, bool flag);
 /* The array under `key`, which is added if it is missing. */
 json_object *hx_json_array(json_object *object, const char *key);
-/* An item of that array, or NULL. */
+/* Returns item `index` of the array under `key`, or NULL. */
 json_object *hx_json_entry(json_object *object, const char *key, size_t index);
 json_object *hx_json_copy(const hx_json *json);
-/* Whether something could not be added to this container itself. */
+/* Whether an addition to this container failed. Containers inside it are not checked. */
 bool hx_json_is_incomplete(json_object *container);
 
-/* Puts an output's SQNR in its entry, and its own as well if near ties made the two differ. */
+/* Sets an output's "sqnr_db". An output such as an argmax may have been scored on the values that it selects from. Its
+ * direct score is then added as "sqnr_after_selection_db". */
 void hx_json_put_score(json_object *entry, double db, double direct_db);
 /* An object with name, op, module and source. */
 json_object *hx_json_source(const hx_source *source);
 /* An object with name, alias if there is one, dtype and shape. */
 json_object *hx_json_tensor_info(const hx_tensor_info *tensor);
 
-/* Fails the buffer if any part is incomplete. json-c's own writer drops text silently when memory runs out. */
+/* Writes the tree, and fails the buffer if any container is incomplete. json-c's own writer is not used, because it
+ * drops text silently when memory runs out. */
 void hx_json_write(hx_buffer *out, json_object *json);
-/* Renders `json`, which stays the caller's. */
+/* Makes a report from the text of `json`. The caller still owns `json`. */
 hx_status hx_report_create(const hx_host *host, json_object *json, bool missed_threshold, hx_report **out_report,
                            hx_error *error);
 

@@ -12,5 +12,5 @@ hx_status hx_decode_image(hx_arena *arena, const uint8_t *file, size_t size, hx_
         return hx_fail(error, HX_UNSUPPORTED, "this format cannot be read; convert it to " HX_IMAGE_FORMATS);
     case HX_NO_IMAGE: break;
     }
-    return hx_fail(error, HX_BAD_FILE, "this is no " HX_IMAGE_FORMATS " image; convert, mend or remove it");
+    return hx_fail(error, HX_BAD_FILE, "this is not a " HX_IMAGE_FORMATS " image; convert, repair or remove it");
 }

@@ -5,7 +5,7 @@
 enum { MAX_PIXELS = 1 << 28 };
 
 hx_status hx_fail_damaged_image(const char *detail, hx_error *error) {
-    return hx_fail(error, HX_BAD_FILE, "the image is truncated or corrupt (%s); mend or remove it", detail);
+    return hx_fail(error, HX_BAD_FILE, "the image is truncated or corrupt (%s); repair or remove it", detail);
 }
 
 hx_status hx_pixels_create(hx_arena *arena, int64_t width, int64_t height, hx_pixels *out, hx_error *error) {

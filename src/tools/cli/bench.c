@@ -25,12 +25,12 @@ static void make_up_input(const hx_tensor_info *info, void *data) {
 }
 
 static hx_status fill_inputs(cli_model *model, hx_error *error) {
-    if (model->data) {
-        hx_samples samples = hx_dataset_samples(model->data);
+    if (model->selected.data) {
+        hx_samples samples = hx_dataset_samples(model->selected.data);
         return samples.read(samples.user, 0, model->input_buffers, NULL, error);
     }
-    for (size_t i = 0; i < model->method->input_count; i++)
-        make_up_input(model->method->inputs[i], model->input_buffers[i]);
+    for (size_t i = 0; i < model->selected.method->input_count; i++)
+        make_up_input(model->selected.method->inputs[i], model->input_buffers[i]);
     return HX_OK;
 }
 
@@ -79,7 +79,7 @@ static hx_status measure(cli_context *cli, cli_model *model, timing *out, hx_err
 /* Leaves the object open, so that --profile can add to it. */
 static void write_json(const cli_model *model, const timing *t, hx_buffer *out) {
     hx_json_open(out, NULL, '{');
-    hx_json_add_text(out, "method", model->method->name);
+    hx_json_add_text(out, "method", model->selected.method->name);
     hx_json_add_int(out, "runs", (int64_t)t->runs);
     hx_json_add_real(out, "min_ms", t->min_ms);
     hx_json_add_real(out, "median_ms", t->median_ms);
@@ -94,8 +94,8 @@ static void write_text(const cli_model *model, const timing *t, hx_buffer *out) 
     hx_buffer_printf(out,
                      "%zu call%s of %s on %s\n  median    %.3f ms\n  p99       %.3f ms\n  fastest   %.3f ms\n"
                      "  load      %.1f ms\n  peak RSS  %.1f MB\n",
-                     t->runs, t->runs == 1 ? "" : "s", model->method->name, cli_engine_phrase(engine), t->median_ms,
-                     t->p99_ms, t->min_ms, model->load_ms, t->peak_rss_mb);
+                     t->runs, t->runs == 1 ? "" : "s", model->selected.method->name, cli_engine_phrase(engine),
+                     t->median_ms, t->p99_ms, t->min_ms, model->load_ms, t->peak_rss_mb);
     if (engine == HX_ENGINE_EMULATOR) hx_buffer_printf(out, "The emulator's times say nothing about a device.\n");
 }
 

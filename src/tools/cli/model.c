@@ -6,7 +6,6 @@
 
 #include "data/batching.h"
 #include "runtime/program.h"
-#include "tools/cli/selection.h"
 
 /* Buffers are aligned to a cache line, as PyTorch's tensors are, so that timings are comparable with PyTorch's. */
 static void *aligned_buffer(hx_arena *arena, size_t bytes) {
@@ -15,7 +14,7 @@ static void *aligned_buffer(hx_arena *arena, size_t bytes) {
 }
 
 hx_status cli_model_allocate(hx_arena *arena, cli_model *model, hx_error *error) {
-    const hx_method_info *method = model->method;
+    const hx_method_info *method = model->selected.method;
     model->input_buffers = HX_NEW(arena, void *, method->input_count);
     model->inputs = HX_NEW(arena, hx_input, method->input_count);
     model->outputs = HX_NEW(arena, hx_output, method->output_count);
@@ -92,17 +91,12 @@ hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error) {
 
 hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error) {
     HX_TRY(cli_model_load(cli, model, error));
-    cli_selection selection;
-    hx_status status = cli_select(cli, model->program->module, &selection, error);
-    model->method_index = selection.index;
-    model->method = selection.method;
-    model->data = selection.data;
-    model->batch = selection.batch;
-    return status == HX_OK ? cli_model_allocate(&cli->arena, model, error) : status;
+    HX_TRY(cli_select(cli, model->program->module, &model->selected, error));
+    return cli_model_allocate(&cli->arena, model, error);
 }
 
 void cli_model_close(cli_model *model) {
-    hx_dataset_close(model->data);
+    hx_dataset_close(model->selected.data);
     hx_session_destroy(model->session);
     hx_program_destroy(model->program);
 }
@@ -118,8 +112,8 @@ hx_status cli_model_reset_state(cli_model *model, hx_error *error) {
 }
 
 hx_status cli_model_call(cli_model *model, hx_error *error) {
-    return hx_session_run(model->session, model->method_index, model->inputs, model->method->input_count,
-                          model->outputs, model->method->output_count, error);
+    return hx_session_run(model->session, model->selected.index, model->inputs, model->selected.method->input_count,
+                          model->outputs, model->selected.method->output_count, error);
 }
 
 const char *cli_engine_phrase(hx_engine engine) {

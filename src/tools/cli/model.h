@@ -3,18 +3,14 @@
 #define HX_TOOLS_CLI_MODEL_H
 
 #include "formats/tensor_file.h"
-#include "hexcast/runtime.h"
-#include "tools/cli/context.h"
+#include "tools/cli/selection.h"
 
 typedef struct cli_model {
     hx_program *program;
     hx_session *session;
     double load_ms; /* the time to load the program and create the session */
 
-    size_t method_index;
-    const hx_method_info *method;
-    hx_dataset *data; /* NULL without --input */
-    hx_batch batch;   /* set only if there is `data` */
+    cli_selection selected;
     void **input_buffers;
     hx_input *inputs;
     hx_output *outputs;

@@ -41,7 +41,7 @@ static hx_status join_shape(const run *r, const result *output, hx_shape *shape,
         shape->dims[output->info->bounded_axis] = 0; /* keep_results adds each call's length */
     } else if (output->batch.axis >= 0) {
         int64_t *length = &shape->dims[output->batch.axis];
-        *length = *length / r->model.batch.rows * r->layout.total_rows;
+        *length = *length / r->model.selected.batch.rows * r->layout.total_rows;
     } else if (r->layout.stacked || (shape->rank == 0 && calls > 1)) {
         if (shape->rank == HX_MAX_RANK)
             return hx_fail(error, HX_UNSUPPORTED, "'%s' has too many axes to stack", output->info->name);
@@ -54,7 +54,7 @@ static hx_status join_shape(const run *r, const result *output, hx_shape *shape,
 }
 
 static hx_status plan_results(run *r, hx_error *error) {
-    const hx_method_info *method = r->model.method;
+    const hx_method_info *method = r->model.selected.method;
     r->results = HX_NEW(&r->cli->arena, result, method->output_count);
     r->saved = HX_NEW(&r->cli->arena, hx_saved_tensor, 2 * method->output_count);
     if (!r->results || !r->saved) return hx_fail_memory(error);
@@ -64,9 +64,9 @@ static hx_status plan_results(run *r, hx_error *error) {
         result *output = &r->results[r->result_count];
         hx_saved_tensor *saved = &r->saved[r->result_count++];
         bool is_bounded = info->flags & HX_TENSOR_BOUNDED;
-        *output =
-            (result){info, r->layout.total_rows && !is_bounded ? r->model.batch.outputs[i] : (hx_batch_axis){-1, 1},
-                     .output = &r->model.outputs[i], .held.host = &r->cli->host};
+        *output = (result){
+            info, r->layout.total_rows && !is_bounded ? r->model.selected.batch.outputs[i] : (hx_batch_axis){-1, 1},
+            .output = &r->model.outputs[i], .held.host = &r->cli->host};
         if (is_bounded && !(output->lengths = HX_NEW(&r->cli->arena, int64_t, r->samples.count)))
             return hx_fail_memory(error);
         r->holds_results |= is_bounded && r->cli->settings.output;
@@ -120,7 +120,7 @@ static void keep_results(run *r, size_t call, int64_t rows) {
     for (size_t i = 0; i < r->result_count; i++) {
         result *output = &r->results[i];
         size_t pieces = (size_t)output->batch.outer, bytes = output->info->bytes / pieces;
-        if (rows && output->batch.axis >= 0) bytes = bytes / (size_t)r->model.batch.rows * (size_t)rows;
+        if (rows && output->batch.axis >= 0) bytes = bytes / (size_t)r->model.selected.batch.rows * (size_t)rows;
         if (output->lengths) {
             int axis = output->info->bounded_axis;
             r->saved[i].type.shape.dims[axis] += output->lengths[call] = output->output->length;
@@ -136,7 +136,7 @@ static void keep_results(run *r, size_t call, int64_t rows) {
 static hx_status make_call(run *r, size_t call, hx_error *error) {
     hx_sample_info info = {.starts_sequence = true};
     HX_TRY(hx_progress(&r->cli->host, "Running", call, r->samples.count, error));
-    if (r->model.data) HX_TRY(r->samples.read(r->samples.user, call, r->model.input_buffers, &info, error));
+    if (r->model.selected.data) HX_TRY(r->samples.read(r->samples.user, call, r->model.input_buffers, &info, error));
     if (info.starts_sequence) HX_TRY(cli_model_reset_state(&r->model, error));
     hx_status status = cli_model_call(&r->model, error);
     if (status == HX_OK) keep_results(r, call, info.rows);
@@ -202,7 +202,7 @@ static hx_status make_calls(run *r, hx_error *error) {
 
 static void write_json(const run *r, hx_buffer *out) {
     hx_json_open(out, NULL, '{');
-    hx_json_add_text(out, "method", r->model.method->name);
+    hx_json_add_text(out, "method", r->model.selected.method->name);
     hx_json_add_int(out, "calls", (int64_t)r->samples.count);
     hx_json_add_text(out, "measured_on", hx_engine_name(hx_program_engine(r->model.program)));
     hx_json_open(out, "outputs", '[');
@@ -225,7 +225,7 @@ static void write_json(const run *r, hx_buffer *out) {
 
 static void write_text(const run *r, hx_buffer *out) {
     hx_buffer_printf(out, "%zu call%s of %s on %s\n", r->samples.count, r->samples.count == 1 ? "" : "s",
-                     r->model.method->name, cli_engine_phrase(hx_program_engine(r->model.program)));
+                     r->model.selected.method->name, cli_engine_phrase(hx_program_engine(r->model.program)));
     for (size_t i = 0; i < r->result_count; i++) {
         const result *output = &r->results[i];
         const hx_type *type = &r->saved[i].type;
@@ -255,12 +255,12 @@ static hx_status require_no_inputs(const hx_method_info *method, hx_error *error
 
 static hx_status run_model(run *r, hx_error *error) {
     cli_context *cli = r->cli;
-    if (r->model.data) {
-        r->samples = hx_dataset_samples(r->model.data);
-        r->layout = hx_dataset_describe(r->model.data);
-        r->sources = hx_dataset_sources(r->model.data, &r->source_count);
+    if (r->model.selected.data) {
+        r->samples = hx_dataset_samples(r->model.selected.data);
+        r->layout = hx_dataset_describe(r->model.selected.data);
+        r->sources = hx_dataset_sources(r->model.selected.data, &r->source_count);
     } else {
-        HX_TRY(require_no_inputs(r->model.method, error));
+        HX_TRY(require_no_inputs(r->model.selected.method, error));
         r->samples.count = 1;
     }
     HX_TRY(plan_results(r, error));

@@ -2,7 +2,6 @@
 #ifndef HX_TOOLS_CLI_SELECTION_H
 #define HX_TOOLS_CLI_SELECTION_H
 
-#include "hexcast/runtime.h"
 #include "ir/module.h"
 #include "tools/cli/context.h"
 

@@ -75,7 +75,7 @@ hx_status cli_save_training(cli_training *training, hx_error *error) {
 static hx_status read_tensor(const hx_tensor_file *file, const hx_saved_tensor *wanted, void *data, hx_error *error) {
     const hx_stored_tensor *stored = hx_tensor_file_find(file, wanted->name);
     if (!stored)
-        return hx_fail(error, HX_BAD_INPUT, "it lacks '%s', so it is no checkpoint of this program and optimizer",
+        return hx_fail(error, HX_BAD_INPUT, "it lacks '%s', so it is not a checkpoint of this program and optimizer",
                        wanted->name);
     HX_TRY(hx_stored_check_like(stored, &wanted->type, error));
     return hx_stored_read(stored, 0, (size_t)hx_shape_count(&wanted->type.shape), wanted->type.dtype, data, error);
@@ -110,7 +110,7 @@ hx_status cli_train_checkpoint_path(cli_context *cli, const char **out_path, hx_
     HX_TRY(hx_check_output_path(settings, *out_path, NULL, error));
     if (!settings->train.resume || access(*out_path, F_OK) == 0 || access(settings->output, F_OK) != 0) return HX_OK;
     return hx_fail(error, HX_BAD_INPUT,
-                   "cannot resume: %s is missing. To train on from the weights alone, use --weights", *out_path);
+                   "cannot resume: %s is missing. To continue from the weights alone, use --weights", *out_path);
 }
 
 hx_status cli_resume_training(cli_training *training, hx_error *error) {

@@ -88,10 +88,10 @@ static hx_status open_held_out(cli_training *training, cli_model *model, hx_aren
     cli_context *cli = training->cli;
     const hx_module *module = model->program->module;
     hx_loss loss = hx_trainer_loss(training->trainer);
-    size_t count = model->method->input_count;
-    HX_TRY(find_output(model->method, loss, &out->output, error));
-    HX_TRY(hx_method_batch(arena, module, &module->methods.items[model->method_index], &out->batch, error));
-    const hx_tensor_info *output = model->method->outputs[out->output];
+    size_t count = model->selected.method->input_count;
+    HX_TRY(find_output(model->selected.method, loss, &out->output, error));
+    HX_TRY(hx_method_batch(arena, module, &module->methods.items[model->selected.index], &out->batch, error));
+    const hx_tensor_info *output = model->selected.method->outputs[out->output];
     out->target = target_for(training, output);
 
     const hx_tensor_info **inputs = HX_NEW(arena, const hx_tensor_info *, count + 1);
@@ -100,7 +100,7 @@ static hx_status open_held_out(cli_training *training, cli_model *model, hx_aren
     if (!inputs || !axes || !out->buffers || !(out->buffers[count] = hx_arena_alloc(arena, 1, out->target.bytes)))
         return hx_fail_memory(error);
     for (size_t i = 0; i < count; i++) {
-        inputs[i] = model->method->inputs[i];
+        inputs[i] = model->selected.method->inputs[i];
         axes[i] = out->batch.inputs[i];
         out->buffers[i] = model->input_buffers[i];
     }
@@ -116,19 +116,20 @@ static hx_status open_held_out(cli_training *training, cli_model *model, hx_aren
                                   .drops_last =
                                       training->settings->drop_last && out->batch.kind != HX_BATCH_INDEPENDENT,
                                   .may_drop = true};
-    return hx_dataset_open(training->settings->eval, &options, &model->data, error);
+    return hx_dataset_open(training->settings->eval, &options, &model->selected.data, error);
 }
 
 /* Adds the loss of the call that was just made to the total, leaving out any padding rows. */
 static hx_status add_call(tally *total, hx_loss loss, const cli_model *model, const held_out *data, int64_t rows,
                           hx_error *error) {
-    const hx_tensor_info *output = model->method->outputs[data->output];
-    const void *result = model->outputs[data->output].data, *target = data->buffers[model->method->input_count];
+    const hx_tensor_info *output = model->selected.method->outputs[data->output];
+    const void *result = model->outputs[data->output].data,
+               *target = data->buffers[model->selected.method->input_count];
     if (loss == HX_LOSS_MODEL) {
         *total = (tally){total->loss + hx_load_real(output->dtype, result, 0), 0, total->count + 1};
         return HX_OK;
     }
-    hx_batch_axis axis = data->batch.inputs[model->method->input_count];
+    hx_batch_axis axis = data->batch.inputs[model->selected.method->input_count];
     int64_t count = (int64_t)(data->target.bytes / hx_dtype_size(data->target.dtype)), piece = count / axis.outer;
     int64_t real = rows && axis.axis >= 0 ? piece / data->batch.rows * rows : piece;
     for (int64_t first = 0; first < count; first += piece) {
@@ -143,7 +144,7 @@ static hx_status add_call(tally *total, hx_loss loss, const cli_model *model, co
 static hx_status measure(cli_training *training, cli_model *model, hx_arena *arena, tally *total, hx_error *error) {
     held_out data;
     HX_TRY(open_held_out(training, model, arena, &data, error));
-    hx_samples samples = hx_dataset_samples(model->data);
+    hx_samples samples = hx_dataset_samples(model->selected.data);
     for (size_t call = 0; call < samples.count; call++) {
         hx_sample_info info = {0};
         HX_TRY(hx_progress(&training->cli->host, "Evaluating", call, samples.count, error));
@@ -175,12 +176,12 @@ hx_status cli_evaluate(cli_training *training, cli_evaluation *out, hx_error *er
     cli_model model = {.program = training->model.program, .session = training->model.session};
     hx_arena arena = {.host = &training->cli->host};
     tally total = {0};
-    HX_TRY(hx_program_find_method(model.program, "forward", &model.method_index, error));
-    model.method = hx_program_method(model.program, model.method_index);
+    HX_TRY(hx_program_find_method(model.program, "forward", &model.selected.index, error));
+    model.selected.method = hx_program_method(model.program, model.selected.index);
     hx_status status = cli_model_allocate(&arena, &model, error);
     if (status == HX_OK) status = measure_apart(training, &model, &arena, &total, error);
     if (status != HX_OK) hx_error_prefix(error, "--eval");
-    hx_dataset_close(model.data);
+    hx_dataset_close(model.selected.data);
     hx_arena_free(&arena);
     bool classifies = hx_trainer_loss(training->trainer) == HX_LOSS_CROSS_ENTROPY;
     *out = (cli_evaluation){total.loss / total.count, classifies ? total.right / total.count : NAN};
