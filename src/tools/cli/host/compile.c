@@ -51,7 +51,7 @@ static hx_status compile_command(cli_context *cli, hx_error *error) {
     HX_TRY(hx_compile_with(&cli->settings, &report, error));
     if (kept)
         hx_log(&cli->host, HX_LOG_WARNING,
-               "%s is not replaced, since it may hold your own edits. `hexcast inspect --json` shows this choice "
+               "%s is left as it is, since it may hold your own edits. `hexcast inspect --json` shows this choice "
                "under \"config\", and --save-config writes it",
                kept);
     return cli_show_report(cli, report, summarize_and_save, error);
