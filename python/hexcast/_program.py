@@ -212,6 +212,7 @@ def load(
     weights: Mapping[str, Any] | StrPath | None = None,
     threads: int | None = None,
     qnn: StrPath | None = None,
+    check_data: bool = False,
     skip_data_check: bool = False,
     skip_input_check: bool = False,
     power: Literal["burst", "sustained", "balanced", "saver"] | None = None,
@@ -222,7 +223,7 @@ def load(
     """Loads a program, or an ExecuTorch .pte. The keywords are the flags of `hexcast run`.
 
     `plugin` also takes a mapping from custom ops to functions of NumPy arrays, and `define_op` one to functions of
-    torch tensors: those that `compile` could not export.
+    torch tensors: those that `compile` could not export. `check_data` has no effect: the check is made by default.
     """
     keywords = {
         "threads": threads,

@@ -7,6 +7,7 @@
 #include "options/device.h"
 
 typedef enum hx_command {
+    HX_CMD_NONE = 0, /* before the command line has named one */
     HX_CMD_DOCTOR = 1 << 0,
     HX_CMD_COMPILE = 1 << 1,
     HX_CMD_INSPECT = 1 << 2,

@@ -39,6 +39,11 @@ def test_a_keyword_replaces_the_configs_value_even_if_it_is_false_or_empty(tmp_p
         hexcast.compile(MODEL, config=config, no_verify=False)
 
 
+def test_with_a_device_the_merged_options_reach_the_command():
+    with pytest.raises(hexcast.InputError, match=r"--device takes adb.*not 'nowhere'"):
+        hexcast.compile(MODEL, soc="auto", mean=[0.1, 0.2, 0.3], no_verify=True, config={"device": "nowhere"})
+
+
 def test_a_path_need_not_be_utf8(tmp_path):
     output = tmp_path / os.fsdecode(b'\xe9 "\\.hxp')
     hexcast.compile(MODEL, output=output, no_verify=True)
