@@ -48,7 +48,7 @@ float hx_f16_to_f32(uint16_t bits) {
     return result.real;
 }
 
-uint16_t hx_f32_to_bf16(float value) {
+static uint16_t narrow_to_bf16(float value) {
     uint32_t bits = (float_bits){value}.bits;
     return isnan(value) ? 0x7FC0 : (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
@@ -67,7 +67,7 @@ static double load_float(hx_dtype dtype, const void *data, size_t index) {
 static void store_float(hx_dtype dtype, void *data, size_t index, double value) {
     switch (dtype) {
     case HX_F16: ((uint16_t *)data)[index] = hx_f32_to_f16((float)value); break;
-    case HX_BF16: ((uint16_t *)data)[index] = hx_f32_to_bf16((float)value); break;
+    case HX_BF16: ((uint16_t *)data)[index] = narrow_to_bf16((float)value); break;
     case HX_F64: ((double *)data)[index] = value; break;
     default: ((float *)data)[index] = (float)value;
     }

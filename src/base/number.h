@@ -17,7 +17,6 @@ static inline int64_t hx_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b
 /* Narrowing rounds to nearest even, and overflows to infinity. */
 uint16_t hx_f32_to_f16(float value);
 float hx_f16_to_f32(uint16_t bits);
-uint16_t hx_f32_to_bf16(float value);
 float hx_bf16_to_f32(uint16_t bits);
 
 /* Load or store element `index` of an array, converting as PyTorch does: floats truncate to integers, integers wrap,

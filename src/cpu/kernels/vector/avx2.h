@@ -36,16 +36,6 @@ HX_INLINE hx_floats hx_round(hx_floats v) { return _mm256_round_ps(v, _MM_FROUND
 HX_INLINE hx_floats hx_floor(hx_floats v) { return _mm256_round_ps(v, _MM_FROUND_TO_NEG_INF); }
 HX_INLINE hx_floats hx_sqrt(hx_floats v) { return _mm256_sqrt_ps(v); }
 
-HX_INLINE hx_floats hx_power_of_two(__m256i power) {
-    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_add_epi32(power, _mm256_set1_epi32(127)), 23));
-}
-
-/* v * 2^power. The power is applied in two halves, since the whole may not fit a float's exponent. */
-HX_INLINE hx_floats hx_scale_by_power(hx_floats v, hx_floats power) {
-    __m256i whole = _mm256_cvtps_epi32(power), half = _mm256_srai_epi32(whole, 1);
-    return v * hx_power_of_two(half) * hx_power_of_two(_mm256_sub_epi32(whole, half));
-}
-
 HX_INLINE float hx_sum_lanes(hx_floats v) {
     __m128 four = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
     __m128 two = four + _mm_movehl_ps(four, four);

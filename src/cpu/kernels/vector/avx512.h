@@ -33,7 +33,6 @@ HX_INLINE bool hx_any(hx_mask mask) { return mask != 0; }
 HX_INLINE hx_floats hx_round(hx_floats v) { return _mm512_roundscale_ps(v, _MM_FROUND_TO_NEAREST_INT); }
 HX_INLINE hx_floats hx_floor(hx_floats v) { return _mm512_roundscale_ps(v, _MM_FROUND_TO_NEG_INF); }
 HX_INLINE hx_floats hx_sqrt(hx_floats v) { return _mm512_sqrt_ps(v); }
-HX_INLINE hx_floats hx_scale_by_power(hx_floats v, hx_floats power) { return _mm512_scalef_ps(v, power); }
 
 HX_INLINE float hx_sum_lanes(hx_floats v) { return _mm512_reduce_add_ps(v); }
 HX_INLINE float hx_max_lanes(hx_floats v) { return _mm512_reduce_max_ps(v); }

@@ -28,6 +28,17 @@ HX_INLINE hx_floats hx_minimum(hx_floats a, hx_floats b) { return hx_select(hx_i
 /* Negates the lanes in which `sign` has its top bit set. */
 HX_INLINE hx_floats hx_flip_sign(hx_floats v, hx_bits sign) { return (hx_floats)((hx_bits)v ^ (sign & 0x80000000U)); }
 
+/* v * 2^power, for v from 0.5 to 2 and a whole power from -200 to 200. Where no instruction does this, the power is
+ * applied in two halves, because the whole may not fit a float's exponent. A NaN power must come with a NaN v. */
+HX_INLINE hx_floats hx_scale_by_power(hx_floats v, hx_floats power) {
+#if defined(__AVX512F__)
+    return _mm512_scalef_ps(v, power);
+#else
+    hx_ints whole = __builtin_convertvector(power, hx_ints), half = whole >> 1;
+    return v * (hx_floats)(((hx_bits)half + 127) << 23) * (hx_floats)(((hx_bits)whole - (hx_bits)half + 127) << 23);
+#endif
+}
+
 /* For x from -200 to 200. Relative error 2e-7. */
 HX_INLINE hx_floats hx_exp2_in_range(hx_floats x) {
     hx_floats whole = hx_round(x);

@@ -44,16 +44,6 @@ HX_INLINE hx_floats hx_round(hx_floats v) { return vrndnq_f32(v); }
 HX_INLINE hx_floats hx_floor(hx_floats v) { return vrndmq_f32(v); }
 HX_INLINE hx_floats hx_sqrt(hx_floats v) { return vsqrtq_f32(v); }
 
-HX_INLINE hx_floats hx_power_of_two(int32x4_t power) {
-    return vreinterpretq_f32_s32(vshlq_n_s32(vaddq_s32(power, vdupq_n_s32(127)), 23));
-}
-
-/* v * 2^power. The power is applied in two halves, since the whole may not fit a float's exponent. */
-HX_INLINE hx_floats hx_scale_by_power(hx_floats v, hx_floats power) {
-    int32x4_t whole = vcvtq_s32_f32(power), half = vshrq_n_s32(whole, 1);
-    return v * hx_power_of_two(half) * hx_power_of_two(vsubq_s32(whole, half));
-}
-
 HX_INLINE float hx_sum_lanes(hx_floats v) { return vaddvq_f32(v); }
 HX_INLINE float hx_max_lanes(hx_floats v) { return vmaxvq_f32(v); }
 

@@ -40,13 +40,6 @@ static inline hx_floats hx_round(hx_floats v) { return HX_EACH_LANE(rintf, v); }
 static inline hx_floats hx_floor(hx_floats v) { return HX_EACH_LANE(floorf, v); }
 HX_INLINE hx_floats hx_sqrt(hx_floats v) { return HX_EACH_LANE(sqrtf, v); }
 
-/* v * 2^power. The power is applied in two halves, since the whole may not fit a float's exponent. */
-HX_INLINE hx_floats hx_scale_by_power(hx_floats v, hx_floats power) {
-    hx_mask whole = __builtin_convertvector(hx_select(hx_is_nan(power), hx_splat(0), power), hx_mask);
-    hx_mask half = whole >> 1;
-    return v * (hx_floats)((half + 127) << 23) * (hx_floats)((whole - half + 127) << 23);
-}
-
 HX_INLINE float hx_sum_lanes(hx_floats v) { return (v[0] + v[2]) + (v[1] + v[3]); }
 HX_INLINE float hx_max_lanes(hx_floats v) { return fmaxf(fmaxf(v[0], v[2]), fmaxf(v[1], v[3])); }
 

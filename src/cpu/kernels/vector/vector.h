@@ -9,7 +9,6 @@
  *   hx_less(a, b), hx_equal(a, b), hx_is_nan(v)  give masks
  *   hx_select(mask, if_set, if_clear), hx_any(mask)
  *   hx_round(v), hx_floor(v), hx_sqrt(v)         rounding is half to even
- *   hx_scale_by_power(v, n)                      v * 2^n, for v from 0.5 to 2 and whole n from -200 to 200
  *   hx_sum_lanes(v), hx_max_lanes(v)             if a lane is NaN, hx_max_lanes may give any lane
  *   hx_transpose_lanes(rows)                     HX_LANES vectors, in place */
 #ifndef HX_CPU_KERNELS_VECTOR_VECTOR_H

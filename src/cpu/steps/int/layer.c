@@ -95,26 +95,14 @@ static void plan_layer(hx_cpu_planner *planner, const hx_node *node) {
     product.in_stride = hx_dim(x, -1) * product.coding.size;
     if (node->op == HX_OP_CONV) plan_patches(planner, node, &product);
     plan_weights(planner, weight, &product);
-
-    /* The kernel reads scales for a whole panel, even past the last channel, so the arrays are padded. */
-    size_t padded = (size_t)channels + HX_WIDEST_VECTOR;
-    hx_panel_part *parts = hx_cpu_plan_memory(planner, (size_t)groups, sizeof *parts);
-    float *scales = hx_cpu_plan_memory(planner, 2 * padded, sizeof(float));
-    if (!parts || !scales) return;
-    for (int64_t channel = 0; channel < channels; channel++) {
-        scales[channel] = (float)hx_layer_scale(node, channel);
-        scales[padded + channel] = (float)hx_layer_bias(node, channel);
-    }
+    if (!hx_allocate_panel_tables(planner, node, &product)) return;
     for (int64_t group = 0; group < groups; group++) {
         int64_t column = group * product.columns;
-        parts[group] = (hx_panel_part){.in = group * product.in_stride / groups,
-                                       .out_column = column,
-                                       .panel = group * hx_panel_count(&product),
-                                       .scale = column};
+        product.parts[group] = (hx_panel_part){.in = group * product.in_stride / groups,
+                                               .out_column = column,
+                                               .panel = group * hx_panel_count(&product),
+                                               .scale = column};
     }
-    product.parts = parts;
-    product.scales = scales;
-    product.biases = scales + padded;
     hx_add_panel_product(planner, node, &product,
                          product.coding.size == 1 ? "int8_layer"
                          : product.nibbles        ? "w4a16_layer"

@@ -5,25 +5,17 @@
 
 /* A batch of matrices. `lines` is the axis that is not summed over: the left operand's rows, or the right's columns. */
 typedef struct matrices {
-    const hx_value *base;
+    hx_cpu_view view;
     hx_shape batches;
-    int64_t offset, batch_strides[HX_MAX_RANK];
     int64_t lines, depth, line_stride, depth_stride;
 } matrices;
 
 static matrices describe_matrices(const hx_value *value, hx_cpu_view view, bool depth_last) {
     int rank = hx_rank(value), line_axis = rank - (depth_last ? 2 : 1), depth_axis = rank - (depth_last ? 1 : 2);
-    matrices m = {view.base,
-                  value->type.shape,
-                  view.offset,
-                  {0},
-                  hx_dim(value, line_axis),
-                  hx_dim(value, depth_axis),
-                  view.strides[line_axis],
-                  view.strides[depth_axis]};
+    matrices m = {view, value->type.shape, hx_dim(value, line_axis), hx_dim(value, depth_axis)};
     m.batches.rank = rank - 2;
-    for (int axis = 0; axis < rank - 2; axis++) m.batch_strides[axis] = view.strides[axis];
-    if (m.depth == 1) m.depth_stride = 1;
+    m.line_stride = view.strides[line_axis];
+    m.depth_stride = m.depth == 1 ? 1 : view.strides[depth_axis];
     return m;
 }
 
@@ -48,7 +40,7 @@ static void run_pack(const void *state, const hx_cpu_worker *worker, int64_t fir
     for (int64_t unit = first; unit < end; unit++) {
         int64_t column = unit % step->panels * width;
         int64_t offset =
-            m->offset + hx_strides_offset(&m->batches, m->batches.rank, m->batch_strides, unit / step->panels);
+            m->view.offset + hx_strides_offset(&m->batches, m->batches.rank, m->view.strides, unit / step->panels);
         hx_panel_source source = {(const uint8_t *)hx_cpu_address(worker, step->in) + offset + column * m->line_stride,
                                   m->line_stride,
                                   m->depth_stride,
@@ -61,7 +53,7 @@ static void run_pack(const void *state, const hx_cpu_worker *worker, int64_t fir
 }
 
 static hx_cpu_slot add_pack_step(hx_cpu_planner *planner, const matrices *source, const hx_panel_product *product) {
-    pack_step step = {product->kernels,    hx_cpu_read(planner, source->base), 0, *source, hx_panel_count(product),
+    pack_step step = {product->kernels,    hx_cpu_read(planner, source->view.base), 0, *source, hx_panel_count(product),
                       product->panel_bytes};
     int64_t units = hx_shape_count(&source->batches) * step.panels;
     step.out = hx_cpu_temporary(planner, (size_t)(units * step.panel_bytes));
@@ -70,18 +62,15 @@ static hx_cpu_slot add_pack_step(hx_cpu_planner *planner, const matrices *source
     return step.out;
 }
 
-static void fill_parts(const hx_shape *batches, const matrices *a, const matrices *b, const hx_panel_product *product,
-                       hx_panel_part *parts) {
-    int64_t a_strides[HX_MAX_RANK] = {0}, b_strides[HX_MAX_RANK];
-    for (int axis = 0; axis < a->batches.rank; axis++) {
-        a_strides[batches->rank - a->batches.rank + axis] = a->batch_strides[axis];
-    }
+static void fill_parts(const hx_shape *batches, matrices a, const matrices *b, const hx_panel_product *product) {
+    int64_t b_strides[HX_MAX_RANK];
+    hx_strides_broadcast(a.view.strides, &a.batches, batches->rank);
     hx_broadcast_strides(&b->batches, batches, b_strides);
     for (int64_t batch = 0; batch < product->part_count; batch++) {
-        parts[batch] = (hx_panel_part){.in = a->offset + hx_strides_offset(batches, batches->rank, a_strides, batch),
-                                       .out_row = batch * product->rows,
-                                       .panel = hx_strides_offset(batches, batches->rank, b_strides, batch) *
-                                                hx_panel_count(product)};
+        hx_panel_part *part = &product->parts[batch];
+        part->in = a.view.offset + hx_strides_offset(batches, batches->rank, a.view.strides, batch);
+        part->out_row = batch * product->rows;
+        part->panel = hx_strides_offset(batches, batches->rank, b_strides, batch) * hx_panel_count(product);
     }
 }
 
@@ -100,21 +89,10 @@ static void plan_matmul(hx_cpu_planner *planner, const hx_node *node) {
                                 .blocks = 1,
                                 .weight_offset = -INT8_MIN - hx_coding_of(node->in[1]).zero_point};
     product.panel_bytes = hx_narrow_panel_bytes(&product);
-
-    size_t padded = (size_t)(hx_panel_count(&product) * product.kernels->panel_columns);
-    hx_panel_part *parts = hx_cpu_plan_memory(planner, (size_t)product.part_count, sizeof *parts);
-    float *scales = hx_cpu_plan_memory(planner, 2 * padded, sizeof(float));
-    if (!parts || !scales) return;
-    fill_parts(&batches, &a, &b, &product, parts);
-    for (size_t i = 0; i < padded; i++) {
-        scales[i] = (float)hx_layer_scale(node, 0);
-        scales[padded + i] = (float)hx_layer_bias(node, 0);
-    }
-    product.parts = parts;
-    product.scales = scales;
-    product.biases = scales + padded;
+    if (!hx_allocate_panel_tables(planner, node, &product)) return;
+    fill_parts(&batches, a, &b, &product);
     product.panels = add_pack_step(planner, &b, &product);
-    product.in = hx_cpu_read(planner, a.base);
+    product.in = hx_cpu_read(planner, a.view.base);
     hx_add_panel_product(planner, node, &product, "int8_matmul");
 }
 

@@ -161,6 +161,20 @@ static void choose_kernel(product_step *step) {
     if (step->is_lone_row) step->multiply = p->kernels->multiply_lone_row;
 }
 
+bool hx_allocate_panel_tables(hx_cpu_planner *planner, const hx_node *node, hx_panel_product *product) {
+    /* The kernel reads scales for a whole panel, even past the last channel, so the arrays are padded. */
+    int64_t channels = hx_dim(node->out[0], -1), padded = channels + HX_WIDEST_VECTOR;
+    product->parts = hx_cpu_plan_memory(planner, (size_t)product->part_count, sizeof *product->parts);
+    product->scales = hx_cpu_plan_memory(planner, 2 * (size_t)padded, sizeof(float));
+    if (!product->parts || !product->scales) return false;
+    product->biases = product->scales + padded;
+    for (int64_t channel = 0; channel < channels; channel++) {
+        product->scales[channel] = (float)hx_layer_scale(node, channel);
+        product->biases[channel] = (float)hx_layer_bias(node, channel);
+    }
+    return true;
+}
+
 void hx_add_panel_product(hx_cpu_planner *planner, const hx_node *node, const hx_panel_product *product,
                           const char *name) {
     product_step step = {*product, .out_columns = hx_dim(node->out[0], -1),

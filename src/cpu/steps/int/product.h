@@ -15,7 +15,7 @@ typedef struct hx_panel_part {
 
 typedef struct hx_panel_product {
     const hx_integer_kernels *kernels;
-    const hx_panel_part *parts;
+    hx_panel_part *parts;
     int64_t part_count, rows, depth, columns; /* rows, depth and columns are those of one part */
 
     hx_cpu_slot in;
@@ -28,7 +28,7 @@ typedef struct hx_panel_product {
     int64_t panel_bytes, blocks;
     bool nibbles;
     int32_t weight_offset; /* added to each packed weight to get its true value, if it has a zero point */
-    const float *scales, *biases;
+    float *scales, *biases;
 } hx_panel_product;
 
 static inline int64_t hx_panel_count(const hx_panel_product *product) {
@@ -39,6 +39,8 @@ static inline int64_t hx_panel_count(const hx_panel_product *product) {
 int64_t hx_narrow_panel_bytes(const hx_panel_product *product);
 void hx_pack_narrow_panel(const hx_integer_kernels *kernels, hx_panel_source source, uint8_t *panel);
 
+/* Allocates `parts`, for the caller to fill, and computes `scales` and `biases`. False when out of memory. */
+bool hx_allocate_panel_tables(hx_cpu_planner *planner, const hx_node *node, hx_panel_product *product);
 /* Adds the step, and fuses the pointwise nodes that follow `node`. Declare the slots `in` and `panels` first. */
 void hx_add_panel_product(hx_cpu_planner *planner, const hx_node *node, const hx_panel_product *product,
                           const char *name);
