@@ -34,11 +34,17 @@ static void guard_operands(hx_builder *b, hx_node_spec *spec) {
     spec->in = in;
 }
 
-int hx_adapt_node(hx_builder *b, hx_node_spec *spec, hx_value **out) {
+static int adapt_node(hx_builder *b, hx_node_spec *spec, hx_value **out) {
     if (b->guard) guard_operands(b, spec);
     return b->real == HX_F64 && hx_builder_ok(b) ? hx_adapt_to_float64(b, spec, out) : 0;
 }
 
-void hx_compute_in(hx_builder *b, hx_dtype real) { b->real = real; }
+void hx_compute_in(hx_builder *b, hx_dtype real) {
+    b->real = real;
+    b->adapt = adapt_node;
+}
 
-void hx_set_branch_guard(hx_builder *b, hx_value *guard) { b->guard = guard; }
+void hx_set_branch_guard(hx_builder *b, hx_value *guard) {
+    b->guard = guard;
+    b->adapt = adapt_node;
+}

@@ -10,6 +10,5 @@ void hx_compute_in(hx_builder *b, hx_dtype real);
 /* Sets b->guard, a bool scalar or NULL. Both branches of a conditional are computed, and the branch that is not taken
  * must not fail the run. So where the guard is false, new nodes get harmless indices and divisors. */
 void hx_set_branch_guard(hx_builder *b, hx_value *guard);
-int hx_adapt_node(hx_builder *b, hx_node_spec *spec, hx_value **out);
 
 #endif

@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ir/adapt.h"
-
 /* Constants up to this size live in the graph's arena, and are merged when equal. */
 #define SMALL_CONSTANT_BYTES 256
 /* Folding may expand small constants, such as a mask, up to this size. A larger result is computed at run time. */
@@ -264,7 +262,7 @@ static const hx_node *find_or_add_node(hx_builder *b, const hx_node_spec *spec) 
 
 int hx_emit_node(hx_builder *b, const hx_node_spec *spec, hx_value **out) {
     hx_node_spec adapted = *spec;
-    int expanded = hx_builder_ok(b) ? hx_adapt_node(b, &adapted, out) : 0;
+    int expanded = b->adapt && hx_builder_ok(b) ? b->adapt(b, &adapted, out) : 0;
     if (expanded && hx_builder_ok(b)) return expanded;
     const hx_node *node = find_or_add_node(b, &adapted);
     if (node) {

@@ -18,6 +18,8 @@ typedef struct hx_builder {
     hx_dtype real;                /* the type that formulas compute in: HX_F32, or HX_F64 after hx_compute_in */
     hx_value *guard;              /* see hx_set_branch_guard */
     uint64_t most_constant_bytes; /* limit on the total size of the constants made; 0 for no limit */
+    /* Set by adapt.h. It may change a new node's spec and return 0, or build the results and return their count. */
+    int (*adapt)(struct hx_builder *b, hx_node_spec *spec, hx_value **out);
 
     uint64_t constant_bytes;
     size_t made_nodes; /* including nodes that were folded */
