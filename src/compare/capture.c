@@ -71,7 +71,7 @@ static void choose_taps(capture *run) {
             hx_tap_want(&run->tap, comparison->rows.items[i]->in_program.value);
 }
 
-/* Tapping changes what QNN can fuse, and so the numbers. */
+/* Measures how much tapping changed the outputs. It can, since it changes what QNN fuses. */
 static void compare_with_untapped(capture *run, void *const *untapped) {
     const hx_graph *graph = hx_subject_method(&run->tap.subject)->graph;
     for (size_t i = 0; i < graph->output_count; i++) {

@@ -29,7 +29,7 @@ typedef struct debugger {
     const hx_remote *remote;
     hx_npu *npu;
     hx_preparer *preparer;
-    HX_LIST(size_t) methods; /* of the program, in the order that `models` has them */
+    HX_LIST(size_t) methods; /* indices into the program, in the order of `models` */
     HX_LIST(hx_comparison) comparisons;
     hx_output_file dump;
     bool is_dumping, missed;
@@ -120,7 +120,7 @@ static hx_status add_other_methods(debugger *d, hx_error *error) {
     return HX_OK;
 }
 
-/* The program's own methods fill the state, for the model too. Those without data get inputs that are made up. */
+/* Has the program's own methods fill the state, for the model too. Those with no data get made-up inputs. */
 static hx_status link_methods(debugger *d, size_t imported_count, hx_error *error) {
     for (size_t i = imported_count; i < d->methods.count; i++) {
         hx_sample_set *samples = &d->models.samples[i].check;
@@ -150,7 +150,7 @@ static hx_status link_methods(debugger *d, size_t imported_count, hx_error *erro
     return HX_OK;
 }
 
-/* A device gets only the calls of one method, so it starts from the saved state. */
+/* Opens the samples. A device runs only the compared method, so there it starts from the saved state. */
 static hx_status open_data(debugger *d, hx_error *error) {
     hx_data_options data = {.input_paths = d->options.input_paths, d->options.images, d->recipe.frame_inputs};
     size_t imported_count = d->methods.count;
@@ -332,8 +332,7 @@ static hx_status compare(debugger *d, hx_report **out_report, hx_error *error) {
     HX_TRY(hx_report_warnings(&d->models.warnings, d->report, error));
     d->is_dumping = false;
     if (d->options.dump_path) HX_TRY(hx_output_commit(&d->dump, error));
-    HX_TRY(
-        hx_report_create(&d->models.host, d->report, d->missed, out_report, error)); /* which finds any part missing */
+    HX_TRY(hx_report_create(&d->models.host, d->report, d->missed, out_report, error));
     HX_TRY(write_rendered(d, d->options.csv_path, hx_render_csv, error));
     HX_TRY(write_rendered(d, d->options.dot_path, hx_render_dot, error));
     return write_rendered(d, d->options.html_path, hx_render_html, error);

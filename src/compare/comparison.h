@@ -1,5 +1,5 @@
-/* One method under comparison. A row is one of PyTorch's tensors; a site is one of the program's nodes. A row's error
- * is what has accumulated up to it. A site's is its own: against the reference op applied to its tapped operands. */
+/* The comparison of one method. A row is one of PyTorch's tensors, and has the error that has built up so far. A site
+ * is one of the program's nodes, and has only its own error: against the reference op on the same operands. */
 #ifndef HX_COMPARE_COMPARISON_H
 #define HX_COMPARE_COMPARISON_H
 
@@ -15,7 +15,7 @@
 
 typedef struct hx_difference {
     hx_sqnr sqnr;
-    double count, product, actual_energy, largest; /* the last is a square, as the noise is */
+    double count, product, actual_energy, largest; /* `largest` is the largest squared error */
     double *channel_noise;
     int64_t channel_count;
 } hx_difference;
@@ -37,9 +37,9 @@ typedef struct hx_site {
     const hx_node *node;
     bool on_npu;
     size_t group;          /* sites are tapped a group at a time */
-    struct hx_row **shown; /* the first row that each result is, if any */
-    struct hx_row *blamed; /* where the error of a result that is no row goes */
-    hx_own_error *own;     /* of each result */
+    struct hx_row **shown; /* by result: the first row that holds it, or NULL */
+    struct hx_row *blamed; /* the row that gets the error of a result with no row of its own */
+    hx_own_error *own;     /* each result's own error */
 } hx_site;
 
 typedef struct hx_row {
@@ -48,29 +48,29 @@ typedef struct hx_row {
     const char *id;
     hx_match in_reference, in_program; /* both are set in a row that is compared */
     const hx_site *site;               /* NULL for a view of an input or of state */
-    bool in_model;                     /* it depends on an input, and some output on it */
+    bool in_model;                     /* it depends on an input, and some output depends on it */
     const struct hx_row *absorbed_by;
     HX_LIST(struct hx_row *) inputs;
-    struct hx_row *next_output; /* of the same node */
+    struct hx_row *next_output; /* the row for the same node's next result */
 
     hx_difference difference;
     hx_chart histogram;
     double metric_total;
     hx_saved_tensor *dumped; /* the reference's tensor, then the program's */
 
-    const hx_site *worst_site; /* of those that answer to this row, the one furthest below its threshold */
+    const hx_site *worst_site; /* of the sites that report to this row, the one furthest below its threshold */
     int worst_result;
-    bool passed, tainted; /* the second if it, or anything that it depends on, failed */
+    bool passed, tainted; /* tainted: it failed, or something that it depends on did */
     const char *verdict;
 } hx_row;
 
 typedef struct hx_comparison {
     const hx_compare_options *options;
     hx_arena *arena;
-    const hx_module *module; /* the program's */
+    const hx_module *module; /* the compiled program */
     size_t method;
     const hx_imported *imported;
-    hx_graph *transformed; /* the reference, if that was asked for */
+    hx_graph *transformed; /* the reference graph under --reference transformed, else NULL */
     const hx_sample_set *samples;
 
     HX_LIST(hx_row *) rows; /* in PyTorch's order */
@@ -78,7 +78,7 @@ typedef struct hx_comparison {
     HX_LIST(hx_site) sites;
     size_t group_count;
     hx_output_file *dump;
-    double tap_db; /* the worst output of any tapped run, against the untapped program */
+    double tap_db; /* the lowest SQNR of a tapped run's outputs, against the untapped program's */
 } hx_comparison;
 
 static inline const hx_graph *hx_comparison_reference(const hx_comparison *comparison) {

@@ -7,7 +7,7 @@
 #define DEFAULT_NODE_DB 10
 #define DEFAULT_LOCAL_DB 30
 #define DEFAULT_8_BIT_LOCAL_DB 15
-/* A back end that is a step off everywhere has 11 dB more noise than one that rounds perfectly. */
+/* The back end is at fault if it is this much worse than perfect rounding. One step off everywhere costs 11 dB. */
 #define FAULT_MARGIN_DB 12
 
 static bool has_8_bits(const hx_value *value) { return value->type.quant && value->type.quant->bits <= 8; }
@@ -43,7 +43,7 @@ static const char *explain_own_error(const hx_site *site, int result) {
     return own->clipped_noise > own->ideal.noise / 2 ? "clipping" : "quantization";
 }
 
-/* Every node so far is sound, so the error is the sum of roundings in the coarsest format that they use. */
+/* The verdict for an error that built up while each node alone was accurate: blame the coarsest format used. */
 static const char *explain_drift(const hx_comparison *comparison, const hx_row *row) {
     const char *verdict = "fp32_rounding";
     for (const hx_site *site = comparison->sites.items; row->site && site <= row->site; site++) {
@@ -53,8 +53,8 @@ static const char *explain_drift(const hx_comparison *comparison, const hx_row *
     return verdict;
 }
 
-/* By value id: the masks that select, and all that follows a selection. One near tie shifts every row of these, so
- * only their own errors say anything. NULL when out of memory. */
+/* Flags, by value id, the masks that select rows and all values after a selection. One near tie shifts every row of
+ * these, so only their local errors mean anything. NULL when out of memory. */
 static const bool *find_chosen(hx_arena *arena, const hx_graph *graph) {
     bool *chosen = HX_NEW(arena, bool, graph->value_count);
     for (size_t n = 0; chosen && n < graph->node_count; n++) {
@@ -156,8 +156,7 @@ static void add_pin(hx_arena *arena, json_object *pins, const hx_source *source,
     if (pin) hx_json_push(pins, json_object_new_string(pin));
 }
 
-/* The config that should mend the row. A node that only drifts is mended with what feeds it, whose range is at fault.
- */
+/* The config that should fix the row. If its error only built up, the node that feeds it is pinned too. */
 static json_object *suggest_fix(const hx_comparison *comparison, const hx_row *row) {
     bool is_own = row->worst_site && local_margin_db(comparison, row->worst_site, row->worst_result) < 0;
     const hx_site *site = is_own ? row->worst_site : row->site;
@@ -173,7 +172,8 @@ static json_object *suggest_fix(const hx_comparison *comparison, const hx_row *r
     const char *precision = widens ? "w8a16" : site->on_npu ? "fp16" : "fp32";
     for (int i = 0; !is_own && i < site->node->input_count; i++) {
         const hx_node *feeder = site->node->in[i]->producer;
-        while (feeder && hx_op_has(feeder->op, HX_MOVES)) feeder = feeder->in[0]->producer; /* these keep a range */
+        while (feeder && hx_op_has(feeder->op, HX_MOVES))
+            feeder = feeder->in[0]->producer; /* these ops keep their operand's range */
         if (feeder && feeder->sources)
             add_pin(comparison->arena, hx_json_array(fix, "pin"), hx_node_source(feeder), precision);
     }

@@ -6,7 +6,7 @@ typedef struct range {
     float lowest, highest;
 } range;
 
-/* Models mask with -inf, the float minimum or -1e9. A narrower format holds something merely low in their place. */
+/* Whether a value masks attention, as -inf, the float minimum and -1e9 do. Narrow formats hold a milder one. */
 static bool is_mask(float value) { return value < -HX_F16_MAX; }
 
 static range widen(range bounds, const float *values, int64_t count) {
@@ -65,11 +65,11 @@ static float *round_to_fp16(float *reals, int64_t count) {
     return reals;
 }
 
-/* One result of the reference op on the tapped operands, with its own encoding left off. NULL on failure. */
+/* Computes one result with the reference op on the tapped operands, without quantizing it. NULL on failure. */
 static float *recompute(hx_arena *arena, const hx_node *node, int result, const hx_tap *tap, bool fp16_operands,
                         hx_error *error) {
     hx_node plain = *node;
-    int encoded = node->opaque ? result : 0; /* of other ops, only the first result can be */
+    int encoded = node->opaque ? result : 0; /* only an opaque node quantizes any result but the first */
     hx_value unencoded = {.type = hx_real_type(&node->out[encoded]->type)};
     hx_value **results =
         (hx_value **)hx_arena_copy(arena, (const void *)node->out, node->output_count, sizeof *results);
@@ -105,7 +105,7 @@ static bool exceeds(const float *values, int64_t count, float limit) {
     return false;
 }
 
-/* A norm overflows inside, where it squares its operand. */
+/* Whether the node overflows fp16. A norm squares its operand, so it overflows on a far smaller one. */
 static bool overflows_fp16(const hx_node *node, const hx_tap *tap, const float *exact, int64_t count) {
     bool squares = node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM || node->op == HX_OP_GROUP_NORM;
     bool found = exceeds(exact, count, HX_F16_MAX);
@@ -116,7 +116,7 @@ static bool overflows_fp16(const hx_node *node, const hx_tap *tap, const float *
     return found;
 }
 
-/* The same tensor three ways, and for a quantized one a flag for each element beyond its encoding's range. */
+/* One result as computed exactly, with perfect rounding, and by the program. `saturated` flags clipped elements. */
 typedef struct versions {
     float *exact, *ideal, *actual, *saturated;
 } versions;
@@ -138,7 +138,7 @@ static double sample_db(const float *expected, const float *actual, int64_t coun
     return hx_sqnr_db(&sqnr);
 }
 
-/* Saturation is an error only where the original tensor goes further: an encoding also does the work of a ReLU. */
+/* Clipping counts as an error only where PyTorch's tensor goes further, since an encoding may stand in for a ReLU. */
 static void tally(hx_own_error *own, const versions *v, const float *original, int64_t count) {
     range bounds = {-INFINITY, INFINITY};
     if (v->saturated) bounds = widen(original ? widen(NO_RANGE, original, count) : NO_RANGE, v->ideal, count);

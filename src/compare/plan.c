@@ -19,7 +19,7 @@ static hx_row *add_row(hx_comparison *comparison, const hx_source *source, int o
     return row->id && (output || hx_table_put_text(&comparison->rows_by_name, source->name, row)) ? row : NULL;
 }
 
-/* The highest result of each node that the model uses, as the address of an origin that has it. */
+/* Finds the last result of each PyTorch node that the model uses. The table maps the node's name to that hx_origin. */
 static hx_status find_last_outputs(const hx_graph *model, hx_table *last, hx_error *error) {
     for (size_t i = 0; i < model->value_count; i++) {
         for (const hx_origin *origin = model->values[i]->origins; origin; origin = origin->next) {
@@ -57,7 +57,7 @@ static hx_status list_rows(hx_comparison *comparison, hx_error *error) {
     return HX_OK;
 }
 
-/* The row for a value of the model: that of its own node, which may have several results. */
+/* The row of the PyTorch node that computed this value. */
 static hx_row *row_of(const hx_comparison *comparison, const hx_value *value) {
     if (!value->producer) return NULL;
     const hx_source *source = hx_node_source(value->producer);
@@ -91,7 +91,7 @@ static const hx_row *standing_for(const hx_row *row) {
     return !row || hx_row_is_compared(row) ? row : row->absorbed_by;
 }
 
-/* A tensor that the program never holds is absorbed by the first one after it that it does hold. */
+/* For each PyTorch tensor that was fused away, finds the first tensor after it that the program still holds. */
 static hx_status find_absorbers(hx_comparison *comparison, hx_error *error) {
     const hx_graph *model = comparison->imported->method.graph;
     const hx_row **downstream = HX_NEW(comparison->arena, const hx_row *, model->value_count);

@@ -28,7 +28,7 @@ static const char *const CSV_COLUMNS[] = {
     "passed",  "verdict",       "reason", "absorbed_by"};
 
 static void write_csv_text(const char *text, hx_buffer *out) {
-    hx_buffer_printf(out, "\"%s", *text && strchr("=+-@\t\r", *text) ? "'" : ""); /* or a spreadsheet would run it */
+    hx_buffer_printf(out, "\"%s", *text && strchr("=+-@\t\r", *text) ? "'" : ""); /* so a spreadsheet does not run it */
     for (; *text; text++) hx_buffer_printf(out, *text == '"' ? "\"%c" : "%c", *text);
     hx_buffer_printf(out, "\"");
 }

@@ -210,8 +210,7 @@ static const stage BACK_HALF[] = {
 static hx_status run_stages(compile *c, const stage *stages, size_t count, hx_error *error) {
     const hx_settings *s = &c->settings;
     unsigned traits = (s->targets_npu ? NPU : 0) | (s->options.trainable.count ? TRAINS : INFERS) |
-                      (s->writes_pte ? PTE : HXP) |
-                      (s->options.precision != HX_PRECISION_FP32 || s->pins.count ? BELOW_FLOAT32 : 0);
+                      (s->writes_pte ? PTE : HXP) | (s->recipe.reduced_precision ? BELOW_FLOAT32 : 0);
     for (const stage *next = stages; next < stages + count; next++) {
         if (next->needs & ~traits) continue;
         if (next->run) HX_TRY(next->run(c, error));

@@ -20,7 +20,7 @@ static hx_status inspect_model(hx_models *models, const char *path, const hx_ins
     return module->contexts.count ? hx_report_unpartitioned(module, report, error) : HX_OK;
 }
 
-/* A program is described by the report of its compile, which takes the place of *report. */
+/* Replaces *report with the compile report that the program stores, and adds what is read from the program itself. */
 static hx_status inspect_program(hx_blob *file, hx_module *program, bool graph_text, json_object **report,
                                  hx_error *error) {
     HX_TRY(hx_module_read(file, true, program, error));

@@ -55,6 +55,7 @@ static hx_status import_file(hx_models *models, const hx_recipe *recipe, size_t 
                                  .shape_count = method->shapes.count,
                                  .survey = recipe->survey,
                                  .mode = method->mode,
+                                 .reduced_precision = recipe->reduced_precision,
                                  .trainable = recipe->trainable,
                                  .shared_state = state,
                                  .weights = models->weights.mapping ? &models->weights : NULL,

@@ -6,7 +6,7 @@
 #include "hxp/training.h"
 
 typedef struct shape_option {
-    const char *method; /* NULL: any */
+    const char *method; /* NULL: the option is for every method */
     hx_input_shape shape;
     size_t repeat; /* how many options before it give the same input of the same method */
 } shape_option;
@@ -161,7 +161,7 @@ static hx_status plan_pte_methods(planner *p, const hx_model *model, hx_pte_name
     return HX_BAD_ARGUMENT;
 }
 
-/* Any other file has none. One that cannot be opened is left for its import to report. */
+/* Reads the names of a .pte's methods. Any other file gives none. One that cannot be opened fails at import. */
 static hx_status read_pte_names(hx_arena *arena, const char *path, hx_pte_names *out, hx_error *error) {
     hx_blob *file;
     *out = (hx_pte_names){0};

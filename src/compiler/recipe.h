@@ -25,8 +25,8 @@ typedef struct hx_recipe {
     const char *weights_path;
     hx_shared_state shared_state; /* buffers that are state even if no imported method writes them */
     hx_adoption adoption;
-    bool keeps_float16_caches;
-    bool survey; /* an unsupported node is no failure, and leaves its method without a graph */
+    bool keeps_float16_caches, reduced_precision;
+    bool survey; /* for `inspect`: list unsupported nodes instead of failing */
 } hx_recipe;
 
 /* Lists the methods that the models and the --shape options make. Everything is allocated in the arena. */

@@ -51,6 +51,7 @@ hx_status hx_restore_recipe(hx_arena *arena, const hx_module *program, hx_recipe
     const char **frame_inputs = HX_NEW(arena, const char *, program->notes.count);
     if (!frame_inputs) return hx_fail_memory(error);
     recipe->frame_inputs.items = frame_inputs;
+    recipe->reduced_precision = program->contexts.count > 0;
     for (const hx_note *note = program->notes.items; note < program->notes.items + program->notes.count; note++) {
         if (strcmp(note->key, CAPACITY_NOTE) == 0) HX_TRY(hx_parse_capacity(arena, note->text, recipe, error));
         if (strcmp(note->key, STATE_NOTE) == 0) HX_TRY(hx_parse_state(arena, note->text, recipe, error));

@@ -9,7 +9,7 @@
 
 /* With no --input, this many calibration samples are checked. They are real data, where the saved one may be noise. */
 #define CHECKED_CALIBRATION_SAMPLES 4
-/* A stream often starts in silence, and state takes time to fill. So with state, more are checked if they are cheap. */
+/* A method with state is checked on up to this many calls if they are cheap, since state takes time to fill. */
 #define MOST_CHECKED_STEPS 32
 #define CHECKED_STEPS_MACS 1e8
 
@@ -39,7 +39,7 @@ static hx_status open_for_method(hx_models *models, const hx_data_options *data,
     images.size = sizeof images;
     for (size_t i = 0; i < info.input_count; i++)
         if (hx_is_frame_input(data->frame_inputs, info.inputs[i]->name))
-            images.channel_count = 0; /* the program normalizes */
+            images.channel_count = 0; /* the program itself normalizes frames */
     hx_dataset_options options = {.host = &models->host,
                                   .formats = &hx_all_formats,
                                   .inputs = info.inputs,
@@ -59,7 +59,7 @@ static hx_status open_for_method(hx_models *models, const hx_data_options *data,
                           error);
 }
 
-/* Data that names no method goes to each that it fits. */
+/* Opens one --calib or --input path. If it names no method, each method whose inputs it fits gets it. */
 static hx_status open_path(hx_models *models, const hx_data_options *data, const char *text, bool calibrates,
                            hx_error *error) {
     size_t count = models->module.methods.count;

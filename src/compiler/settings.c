@@ -62,7 +62,8 @@ static hx_status parse_recipe(hx_arena *arena, hx_settings *s, hx_error *error) 
                           .op_bodies = options->op_bodies,
                           .weights_path = options->weights_path,
                           .adoption = needs_graph ? HX_REFUSE_TO_RECOMPILE : HX_ADOPT,
-                          .keeps_float16_caches = s->targets_npu};
+                          .keeps_float16_caches = s->targets_npu,
+                          .reduced_precision = options->precision != HX_PRECISION_FP32 || options->pins.count};
     for (size_t i = 0; i < options->qnn_ops.count; i++)
         HX_TRY(hx_parse_qnn_op(arena, options->qnn_ops.items[i], recipe, error));
     for (size_t i = 0; i < options->capacities.count; i++)

@@ -39,7 +39,7 @@ static hx_value *squared_errors(hx_builder *b, hx_value *prediction) {
     return hx_mul(b, hx_mul(b, miss, weights), miss);
 }
 
-/* Labels are compared with each class, which needs no gather and leaves an ignored label matching none. */
+/* Each row's loss. Comparing the label with each class avoids a gather, and an ignored label matches none. */
 static hx_value *cross_entropies(hx_builder *b, hx_module *module, hx_value *logits) {
     if (hx_rank(logits) < 2)
         return hx_builder_fail(b, HX_BAD_MODEL,
@@ -113,7 +113,7 @@ static void add_loss_and_gradients(hx_builder *b, void *user) {
         hx_builder_fail(b, HX_BAD_MODEL, "the loss depends on none of the parameters that --train matches");
 }
 
-/* The model's own samples, with a made-up target and noise: enough to measure ranges on, and to check against. */
+/* The model's own samples, extended with a made-up target and dropout noise, for calibration and for the check. */
 typedef struct joint_samples {
     hx_sample_set model;
     const hx_graph *graph;
@@ -147,7 +147,7 @@ hx_status hx_add_training(hx_models *models, hx_loss loss, hx_error *error) {
     hx_graph *joint;
     hx_rewriter rewriter = {.node = reform_where_trained, .finish = add_loss_and_gradients, .user = &j};
     HX_TRY(hx_rewrite(method->graph, &rewriter, &joint, error));
-    hx_graph_replace(&models->imported[0].method.graph, joint); /* it is what the program is checked against */
+    hx_graph_replace(&models->imported[0].method.graph, joint); /* it is also the reference for the check */
     hx_graph_replace(&method->graph, NULL);
     HX_TRY(hx_rewrite(joint, &(hx_rewriter){0}, &method->graph, error));
     method->outputs = j.ports.items;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* Past this, a sequence's state is computed again whenever it is needed. */
+/* The most memory used to cache the state that preludes leave. Beyond it, the state is computed again when needed. */
 #define MOST_KNOWN_BYTES ((size_t)512 << 20)
 
 static size_t sequence_count(const hx_sequence_starts *starts) { return starts->count - 1; }

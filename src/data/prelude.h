@@ -1,8 +1,8 @@
-/* The calls of other methods that come before each of a method's sequences.
+/* A prelude is the calls of other methods that must run before each of a method's sequences.
  *
- * A decoder's step means little on an empty cache, or with nothing from the encoder to attend to. So sequence n of
- * `decode` starts from the state that `encode` and `prefill` leave after their own sequence n. A method with fewer
- * sequences starts again from its first. state_flow.h works out which methods come first. */
+ * Calibrating `decode` on an empty cache gives useless ranges. So sequence n of `decode` starts from the state that
+ * `encode` and `prefill` leave after their own sequence n. If those have fewer sequences, they repeat from their first.
+ * state_flow.h works out which methods come first. */
 #ifndef HX_DATA_PRELUDE_H
 #define HX_DATA_PRELUDE_H
 
@@ -19,19 +19,19 @@ typedef struct hx_state_writer {
     const hx_graph *graph;
     hx_samples samples;
     hx_sequence_starts starts;
-    bool is_prefill; /* it does the work of the method itself, on more positions at a time */
+    bool is_prefill; /* it updates the same cache as the method, with more tokens in a call */
 } hx_state_writer;
 
 typedef struct hx_prelude {
-    hx_arena *arena;                  /* holds all of this */
+    hx_arena *arena;                  /* holds everything that the prelude allocates */
     HX_LIST(hx_state_writer) writers; /* in the order in which they run */
-    hx_sequence_starts starts;        /* the method's own sequences, after the openings */
-    size_t opening_count;             /* the source's first calls, each a sequence that has no prefill before it */
+    hx_sequence_starts starts;        /* the method's own sequences, which follow the opening calls */
+    size_t opening_count;             /* this many first calls run alone on an empty cache, with no prefill */
     int threads;
     hx_run_opaque_fn *run_partition; /* for writers whose graphs have NPU partitions */
     void *user;
 
-    hx_table known_states; /* what earlier runs left, since samples are replayed many times */
+    hx_table known_states; /* a cache of the state that each sequence starts from */
     size_t known_bytes;
 } hx_prelude;
 

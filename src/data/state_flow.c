@@ -15,22 +15,21 @@ typedef struct flow {
     const hx_method_samples *unlinked; /* the samples as they were given */
     size_t count;
     int threads;
-    const hx_graph **copies; /* by method, once one is needed: its graph without outputs */
+    const hx_graph **copies; /* by method: its graph without outputs, made when first needed */
     bool *is_listed;         /* by method, for the prelude that is being made */
 } flow;
 
 typedef enum purpose { CALIBRATING, CHECKING, CHECKING_SAVED_SAMPLE } purpose;
 
-/* A method's own calls, after its openings.
- *
- * An opening is the first call of a sequence again, at position 0 of an empty cache. A language model's first position
- * has activations many times those of any other, and a short prompt goes to `decode` from its start. */
+/* A method's samples, with opening calls in front. An opening call repeats the first call of a sequence, at position 0
+ * of an empty cache. Calibration needs these, since a language model's activations are many times larger at position 0,
+ * and a short prompt goes straight to `decode`. */
 typedef struct linked_source {
     hx_samples own;
     const hx_prelude *prelude;
     const hx_graph *graph;
     bool *is_position;      /* by value id: the cache's positions are computed from it */
-    int64_t first_position; /* if not 0, where the calls are moved to: a saved sample does not follow the prefill's */
+    int64_t first_position; /* if not 0, the calls are shifted to start here, after the prefill */
 } linked_source;
 
 static const hx_variable *find_variable(const hx_graph *graph, const char *name) {
@@ -94,7 +93,7 @@ static int64_t longest_sequence(const hx_sequence_starts *starts) {
     return (int64_t)longest;
 }
 
-/* The copy lasts as long as the hx_ir, while the method's own graph is replaced by each stage. */
+/* Copies a method's graph for the prelude to keep, since each stage of the compile replaces the method's own. */
 static hx_status copy_graph(const flow *f, size_t method, const hx_graph **out_copy, hx_error *error) {
     if (!f->copies[method]) {
         hx_graph bare = *f->methods[method].graph, *copy;
@@ -107,7 +106,7 @@ static hx_status copy_graph(const flow *f, size_t method, const hx_graph **out_c
     return HX_OK;
 }
 
-/* The user's inputs follow the writer's own, if it has some. Anything else follows its calibration data. */
+/* The samples that a writer runs on: its --input data if the reader is on --input too, else its calibration data. */
 static hx_samples samples_of_writer(const flow *f, size_t writer, bool follows_inputs) {
     const hx_method_samples *samples = &f->unlinked[writer];
     bool checks = (follows_inputs && samples->check_is_given) || !samples->calibration.count;
@@ -121,7 +120,7 @@ static hx_status describe_writer(const flow *f, size_t method, bool follows_inpu
     return list_sequences(f, method, out->samples, &out->starts, error);
 }
 
-/* Lists the encoders of `reader`, each after its own. */
+/* Lists the encoders that `reader` depends on, each after the encoders that it depends on in turn. */
 static hx_status add_encoders(const flow *f, size_t reader, bool follows_inputs, hx_prelude *prelude, hx_error *error) {
     const hx_graph *graph = f->methods[reader].graph;
     f->is_listed[reader] = true;
@@ -159,7 +158,7 @@ static hx_status add_prefill(const flow *f, size_t method, purpose use, bool fol
         int64_t length = hx_dim(write->in[0], write->attr.index.axis), rows = rows_written(write);
         int64_t filled = longest_sequence(&writer.starts) * rows_written(hx_first_cache_write(writer.graph));
         bool counts_in_state = trace_positions(source->graph, write, source->is_position);
-        /* Data that a fresh counter has room for must not fail for coming second. */
+        /* The model counts positions in its state. Skip the prefill if the two together would overflow the cache. */
         if (counts_in_state && filled + longest_sequence(&prelude->starts) * rows > length) return HX_OK;
         if (use == CHECKING_SAVED_SAMPLE) source->first_position = HX_MIN(filled, length - rows);
     }

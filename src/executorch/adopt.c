@@ -1,4 +1,4 @@
-/* A context from ExecuTorch's compiler runs as it is: an NPU partition without a body. */
+/* A context that ExecuTorch's compiler made is run unchanged, as an NPU partition that has no body. */
 #include <string.h>
 
 #include "executorch/executorch.h"
@@ -15,7 +15,7 @@ static hx_status check_adoption(hx_adoption adoption, const hx_npu_context *cont
     return HX_OK;
 }
 
-/* Each method maps the file anew, so a context that several share is known by its contents. */
+/* Adds a context to the module. Each method maps the file again, so a shared context is recognized by its contents. */
 static hx_status keep_context(hx_module *module, const hx_npu_context *context, size_t *out_index, hx_error *error) {
     for (*out_index = 0; *out_index < module->contexts.count; ++*out_index) {
         const hx_npu_context *kept = &module->contexts.items[*out_index];

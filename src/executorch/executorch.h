@@ -8,10 +8,10 @@
 
 /* adopt.c */
 
-/* What becomes of a .pte's QnnBackend delegates. Each refusal has its own message. */
+/* Whether a .pte's QNN delegates are taken over, or refused. The two refusals differ only in their message. */
 typedef enum hx_adoption { HX_ADOPT, HX_REFUSE_TO_RECOMPILE, HX_REFUSE_TO_COMPARE } hx_adoption;
 
-/* Makes the delegates' contexts the module's own, as the importer meets them. */
+/* Adds each delegate's context to the module, as the importer meets it. */
 typedef struct hx_adopter {
     hx_delegate_binder binder;
     hx_module *module;
@@ -19,7 +19,7 @@ typedef struct hx_adopter {
     hx_qnn_describer describer;
 } hx_adopter;
 
-/* The adopter may not move. */
+/* Do not move or copy the adopter afterwards. */
 void hx_adopter_start(hx_adopter *adopter, hx_module *module, hx_adoption adoption, const char *qnn_dir);
 void hx_adopter_stop(hx_adopter *adopter);
 
@@ -27,7 +27,7 @@ void hx_adopter_stop(hx_adopter *adopter);
 
 /* Fails if methods share state, since ExecuTorch gives each method its own. */
 hx_status hx_check_pte_state(const hx_module *module, hx_error *error);
-/* Before partitioning: makes each update of state a result that no other state shares. */
+/* Call before partitioning. Gives each state a value of its own as its update, since a .pte swaps the two tensors. */
 hx_status hx_separate_updates(hx_graph **graph, hx_error *error);
 
 /* plan.c */

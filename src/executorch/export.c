@@ -1,4 +1,4 @@
-/* Readies a compile for a .pte, which has no kernels of ours: all that it computes, it computes on the NPU. */
+/* Prepares a module to be written as a .pte. That runs without our CPU kernels, so all must be on the NPU. */
 #include <string.h>
 
 #include "executorch/executorch.h"
@@ -26,7 +26,7 @@ hx_status hx_check_pte_state(const hx_module *module, hx_error *error) {
     return HX_OK;
 }
 
-/* HTP does nothing with int64 but cast it. */
+/* A copy of `x` that the NPU makes. An int64 is copied by casting, since HTP has no other op for that type. */
 static hx_value *copy_on_npu(hx_builder *b, hx_value *x) {
     if (x->type.dtype != HX_I64) return hx_emit(b, HX_OP_RESHAPE, &x, 1, &(hx_attr){.shape = x->type.shape});
     hx_value *narrow = hx_cast(b, hx_made_by(x, HX_OP_CAST) ? x->producer->in[0] : x, HX_I32);

@@ -4,12 +4,12 @@
 #include "base/number.h"
 #include "import/pte/flat.h"
 
-/* A vector of bytes may be a FlatBuffer itself. */
+/* Vectors are aligned to 8 bytes, since a vector of bytes may hold another FlatBuffer. */
 enum { ALIGNMENT = 8, ENTRY_WIDTH = 2 };
 
 struct hx_flat_object {
     bool is_table;
-    HX_LIST(hx_flat_field) fields; /* a vector's items too */
+    HX_LIST(hx_flat_field) fields; /* a table's fields, or a vector's items */
     const void *bytes;
     size_t byte_count;
 };
@@ -62,7 +62,7 @@ static void align_contents(hx_buffer *out) {
     append_number(out, 0, (ALIGNMENT - (out->size + HX_FLAT_OFFSET_WIDTH) % ALIGNMENT) % ALIGNMENT);
 }
 
-/* From the object's start. Each field is aligned to its width. */
+/* A field's offset from the start of its object. Each field is aligned to its width. */
 static size_t field_offset(size_t previous_end, const hx_flat_field *field) {
     return HX_FLAT_OFFSET_WIDTH + hx_round_up(previous_end - HX_FLAT_OFFSET_WIDTH, field->width);
 }

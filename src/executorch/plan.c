@@ -1,7 +1,7 @@
-/* Writes placed methods as ExecuTorch's instructions: a call for each partition.
+/* Writes partitioned methods as ExecuTorch's instructions, with one delegate call for each partition.
  *
- * State and its update are two tensors that change places after every run. That takes no kernel and no copy, and keeps
- * the initial contents, which a buffer inside the delegate would lose. */
+ * State and its update are two tensors that are swapped after every run. That needs no kernel and no copy. It also
+ * keeps the state's initial contents, which a buffer inside the delegate would lose. */
 #include <string.h>
 
 #include "executorch/executorch.h"
@@ -9,11 +9,11 @@
 #include "executorch/write.h"
 #include "import/pt2/trees.h"
 
-/* The values of the .pte that stand for one of the IR. They share an address: first its own shape, then any that a
- * QNN graph gives it. */
+/* The tensors of the .pte that stand for one IR value. They share one address, and differ in shape: the first has the
+ * value's own, and the others have the shapes that QNN graphs give it. */
 typedef struct home {
     hx_pte_numbers values;
-    const hx_value *partner; /* that it changes places with */
+    const hx_value *partner; /* for state: the value that it is swapped with */
 } home;
 
 typedef struct planner {
@@ -123,7 +123,7 @@ static void swap(planner *p, const hx_value *state, const hx_value *update) {
     theirs->partner = state;
 }
 
-/* The value of an argument or result that is no tensor, which may be null; else NULL. */
+/* The value of an argument or result that is a plain number, string or None. NULL for a tensor. */
 static const hx_json *fixed_value(const hx_json *leaf) {
     for (size_t m = 0; hx_json_is(leaf, HX_JSON_OBJECT) && m < leaf->count; m++)
         if (strcmp(leaf->items[m].key, "value") == 0) return &leaf->items[m];
@@ -140,7 +140,7 @@ static int64_t add_fixed(planner *p, const hx_json *fixed) {
     }
 }
 
-/* An app passes and gets every leaf of a tree, so those that are no tensors keep their places among `tensors`. */
+/* Lists a method's arguments or results. An app passes the non-tensor ones too, so they keep their places. */
 static void list_leaves(planner *p, const char *tree, hx_pte_numbers tensors, hx_pte_numbers *out) {
     hx_schema_reader reader = {p->arena, p->status, p->error};
     hx_tree_leaves leaves = hx_read_leaves(&reader, tree);

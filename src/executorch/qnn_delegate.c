@@ -13,7 +13,7 @@
 #define SPEC_KEY "qnn_compile_spec"
 #define STATE_MARK "mutbuf_"
 
-/* What precedes the context. A process loads each signature once, and takes equal ones for the same context. */
+/* The header before the context. ExecuTorch takes contexts with equal signatures to be the same, and loads only one. */
 enum { MAGIC = 0x5678ABCD, SIGNATURE_AT = 4, SIZE_AT = 12, HEADER_BYTES = 256 };
 
 /* The slots of the tables in qc_compiler_spec.fbs, and values of its enums, which are four bytes wide. */
@@ -25,7 +25,7 @@ enum { BACKEND_TYPE, BACKEND_HTP };
 enum { OPTION_POWER = 1, OPTION_HAS_FP16, OPTION_CONV_HMX = 4, OPTION_FOLDS_RELU = 6, OPTION_SHARES_WEIGHTS = 8 };
 enum { HTP_BACKEND = 2, BURST_POWER = 2, LOGS_ERRORS = 1 };
 
-/* The options that a context does not settle are ExecuTorch's own defaults. */
+/* Builds the delegate's compile options. Those that the context does not fix get ExecuTorch's defaults. */
 static const hx_flat_object *new_spec(hx_flat_writer *f, const hx_npu_context *context, bool has_fp16) {
     const hx_flat_object *htp = HX_FLAT_TABLE(f, {HTP_VERSION, 4, (uint64_t)context->htp_version},
                                               {HTP_VTCM_MB, 4, (uint64_t)context->vtcm_mb});
@@ -111,7 +111,7 @@ hx_status hx_qnn_delegate_unwrap(const hx_pte_delegate *delegate, hx_qnn_delegat
     return HX_OK;
 }
 
-/* -1 if the name has no such mark. */
+/* The number that follows `mark` in the name, or -1 if there is none. */
 static int number_after(const char *name, const char *mark) {
     const char *at = strstr(name, mark);
     return at ? (int)HX_MIN(strtoul(at + strlen(mark), NULL, 10), INT_MAX) : -1;
@@ -127,7 +127,7 @@ static int place_input(const hx_qnn_description *graph, size_t index, bool keeps
     return place;
 }
 
-/* Outputs of any other name are there for debugging. */
+/* Whether the delegate returns an output of this name. It treats any other as a debugging output. */
 static bool is_returned(const char *name, bool is_from_binary) {
     const char *prefix = strstr(name, HX_QNN_OUTPUT_PREFIX);
     return prefix == name || (!prefix && is_from_binary);

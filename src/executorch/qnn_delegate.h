@@ -8,16 +8,16 @@
 #include "npu/prepare/describe.h"
 
 typedef struct hx_qnn_delegate {
-    hx_npu_context context; /* it holds no reference to its blob */
-    bool keeps_input_order; /* the context came from Qualcomm's own tools, whose names hold no numbers */
+    hx_npu_context context; /* borrows the delegate's bytes */
+    bool keeps_input_order; /* Qualcomm's own tools made it, so its input names are not numbered */
 } hx_qnn_delegate;
 
 hx_status hx_qnn_delegate_wrap(const hx_npu_context *context, bool has_fp16, hx_arena *arena, hx_pte_delegate *out,
                                hx_error *error);
-/* HX_UNSUPPORTED for another back end's, or one that holds no context for HTP. */
+/* Reads a delegate's context. HX_UNSUPPORTED if the delegate is another back end's, or has no context for HTP. */
 hx_status hx_qnn_delegate_unwrap(const hx_pte_delegate *delegate, hx_qnn_delegate *out, hx_error *error);
 
-/* Fills in all but the graph's `context`. */
+/* Matches the delegate's arguments to a QNN graph's tensors. It fills in all of the result but its `context`. */
 hx_status hx_qnn_delegate_match(const hx_qnn_description *graph, bool keeps_input_order, hx_arena *arena,
                                 hx_delegate_graph *out, hx_error *error);
 

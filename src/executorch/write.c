@@ -78,7 +78,7 @@ static const hx_flat_object *new_instruction(writer *w, const hx_pte_instruction
     return new_union(w, instruction->kind, HX_FLAT_TABLE(&w->flat, {PTE_CALL_FIRST, 4, instruction->first}, second));
 }
 
-/* Methods that share weights have the same data. */
+/* The segment that holds a delegate's data. Methods that share weights have the same data, and get one segment. */
 static size_t delegate_segment(writer *w, const hx_pte_delegate *delegate) {
     size_t index = FIRST_DELEGATE_SEGMENT;
     for (; index < w->segments.count && !w->flat.failed; index++)

@@ -1,5 +1,5 @@
-/* A tensor that is quantized on its way in gets the range of its encoding and its calibration data. Any other that
- * reaches float16 or an encoding gets the range that a search finds. */
+/* Chooses each input's range. An input that is quantized at once gets the range of its encoding and calibration data.
+ * Any other input that reaches fp16 or quantized arithmetic gets the range that range_search.h finds. */
 #include "guard/guard.h"
 
 #include <float.h>
@@ -9,20 +9,18 @@
 #include "npu/legalize/intervals.h"
 #include "npu/legalize/ranges.h"
 
-/* A quantized tensor may reach this many times what calibration saw. That is all that 16 bits cover, and with 8 it is
- * a tail, which is meant to be clipped. */
+/* A quantized input may reach this many times the peak of its calibration data. A 16-bit encoding covers that much.
+ * With 8 bits, such values are rare outliers, which are clipped on purpose. */
 #define CALIBRATION_ROOM 1.5
 /* The search for a tensor that the CPU scales down before the NPU reads it stops here. */
 #define LARGEST_SEARCHED 0x1p40
-/* From here down, a number in a sample is never a quantity. */
+/* A number in a sample at or below this is a mask value, and not data. */
 #define SURE_SENTINEL (-1e9)
 
-static bool is_float(const hx_value *value) { return hx_dtype_is_float(value->type.dtype); }
-
-/* An integer that also looks something up cannot be made up freely, and its table bounds it. */
+/* Whether the input needs a range. An integer that is also an index does not, since its table's size bounds it. */
 static bool can_go_wrong(const hx_value *value, const hx_value_limits *limits) {
     if (value->role == HX_PARAMETER || value->type.dtype == HX_BOOL || hx_count(value) == 0) return false;
-    return limits->reaches_narrow && (is_float(value) || (limits->reaches_real && !limits->reaches_index));
+    return limits->reaches_narrow && (hx_has_float_dtype(value) || (limits->reaches_real && !limits->reaches_index));
 }
 
 /* The span of each input over the samples, and of each variable at the start. */
@@ -57,18 +55,12 @@ static hx_guard guard_within(hx_span present, double lowest, double highest) {
 }
 
 static hx_guard quantized_guard(hx_span present, const hx_value *value, const hx_value_limits *limits, hx_span seen) {
-    double room = value->role == HX_INPUT ? 1 : CALIBRATION_ROOM; /* what calibration saw of state is not known here */
+    double room = value->role == HX_INPUT ? 1 : CALIBRATION_ROOM; /* calibration's peak is not known for state */
     double lowest = fmin(fmin(room * limits->encoding.lowest, CALIBRATION_ROOM * seen.lowest), 0);
     double highest = fmax(fmax(room * limits->encoding.highest, CALIBRATION_ROOM * seen.highest), 0);
     hx_guard guard = guard_within(present, lowest, highest);
     guard.is_clipped = true;
     return guard;
-}
-
-static bool has_partition(const hx_graph *graph) {
-    for (size_t i = 0; i < graph->node_count; i++)
-        if (graph->nodes[i]->opaque && !graph->nodes[i]->opaque->custom) return true;
-    return false;
 }
 
 static hx_status find_guards(hx_method *method, hx_limited_graph *limited, const hx_guard_options *options,
@@ -80,7 +72,8 @@ static hx_status find_guards(hx_method *method, hx_limited_graph *limited, const
     if (!method->guards) method->guards = HX_NEW(&graph->ir->arena, hx_guard, count);
     if (!seen || !is_searched || !method->guards) return hx_fail_memory(error);
     HX_TRY(scan_samples(graph, options, arena, seen, error));
-    bool only_finite = options->only_finite || has_partition(graph); /* one with no body, which cannot be run here */
+    bool only_finite =
+        options->only_finite || hx_has_partition(graph); /* a partition with no body cannot be run here */
     for (size_t i = 0; i < count; i++) {
         const hx_value *value = hx_guarded_value(graph, i);
         const hx_value_limits *limits = &limited->values[value->id];
@@ -89,7 +82,7 @@ static hx_status find_guards(hx_method *method, hx_limited_graph *limited, const
         hx_span present = present_range(guard, value);
         bool is_mask = seen[i].lowest <= (limits->ignores_low ? HX_MASK_SENTINEL : SURE_SENTINEL) &&
                        seen[i].highest < -HX_MASK_SENTINEL;
-        /* A model that came quantized clips in PyTorch too. */
+        /* A model that was quantized in PyTorch clips there too, so clipping its inputs is right. */
         if (only_finite || (limits->is_quantized_soon && !options->are_calibration)) {
             *guard = guard_within(present, -INFINITY, INFINITY);
         } else if (limits->is_quantized_soon && (value->role == HX_INPUT || isfinite(limits->encoding.highest))) {
@@ -100,13 +93,13 @@ static hx_status find_guards(hx_method *method, hx_limited_graph *limited, const
             is_mask |= limits->ignores_low;
             searches = is_searched[i] = true;
         }
-        if (is_mask && is_float(value)) guard->lowest = -INFINITY;
+        if (is_mask && hx_has_float_dtype(value)) guard->lowest = -INFINITY;
     }
     if (!searches) return HX_OK;
     return hx_search_ranges(limited, options->samples, options->threads, is_searched, method->guards, error);
 }
 
-static bool is_all_float32(const hx_graph *graph) { return !has_partition(graph) && !hx_graph_is_quantized(graph); }
+static bool is_all_float32(const hx_graph *graph) { return !hx_has_partition(graph) && !hx_graph_is_quantized(graph); }
 
 hx_status hx_find_guards(hx_method *method, const hx_guard_options *options, hx_error *error) {
     if (is_all_float32(method->graph)) return HX_OK;

@@ -1,4 +1,4 @@
-/* Finds the range of each input and variable in which a compiled method is right, for the runtime to hold runs to. */
+/* Finds the range of each input and variable in which a compiled method is right. Other values are refused. */
 #ifndef HX_GUARD_GUARD_H
 #define HX_GUARD_GUARD_H
 
@@ -7,13 +7,12 @@
 
 typedef struct hx_guard_options {
     const hx_sample_set *samples; /* may be empty */
-    bool are_calibration;         /* the method's encodings were measured on them */
+    bool are_calibration;         /* true if the method was calibrated on these samples */
     bool only_finite;             /* any finite number is allowed, since the caller watches for overflow itself */
     int threads;
 } hx_guard_options;
 
-/* For a method that has been placed. Guards that the legalizer gave to its integers can only get narrower. A method
- * that is all float32 gets none. */
+/* Call after partitioning. Ranges that the legalizer set for integers are only narrowed. A float32 method gets none. */
 hx_status hx_find_guards(hx_method *method, const hx_guard_options *options, hx_error *error);
 
 #endif

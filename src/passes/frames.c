@@ -1,5 +1,5 @@
-/* A pixel becomes (pixel / 255 - mean) / std ahead of the model's first node. That is not merged into a convolution:
- * its zero padding stands for the mean, not for black, and weights divided by 255 would underflow in float16. */
+/* Adds (pixel / 255 - mean) / std before the model's first node. It is not folded into the first convolution: zero
+ * padding must stand for the mean and not for black, and weights divided by 255 would underflow in fp16. */
 #include "passes/frames.h"
 
 #include <math.h>
@@ -35,7 +35,7 @@ hx_shape hx_shape_before_frames(const hx_shape *frame) {
     return frame->rank < 3 ? *frame : frame_shape(frame_shape(*frame));
 }
 
-/* In pixels. */
+/* A channel's mean, on the scale of 0 to 255. */
 static float mean_of(const hx_image_options *images, int64_t channel) {
     return images->channel_count ? images->mean[channel % images->channel_count] * UINT8_MAX : 0;
 }
@@ -76,7 +76,7 @@ static hx_value *enter_frame(hx_builder *b, const hx_value *old, hx_value *copy,
     if (!source) return hx_builder_fail_memory(b);
     hx_set_source(b, source);
 
-    copy->type = (hx_type){HX_U8, frame_shape(old->type.shape)}; /* nothing reads it yet */
+    copy->type = (hx_type){HX_U8, frame_shape(old->type.shape)}; /* safe, since no node reads it yet */
     copy->origins = NULL;
     float offsets[MOST_CHANNELS], factors[MOST_CHANNELS];
     hx_type per_channel = {HX_F32, HX_SHAPE(f->images.channel_count > 1 ? hx_dim(copy, -1) : 1)};
@@ -89,7 +89,7 @@ static hx_value *enter_frame(hx_builder *b, const hx_value *old, hx_value *copy,
     return hx_cast(b, hx_move_axis(b, x, -1, -3), old->type.dtype);
 }
 
-/* The frame that comes nearest to the saved sample. */
+/* Converts the saved float sample to the nearest uint8 frame. */
 static hx_status convert_sample(const framer *f, const hx_tensor_info *input, hx_blob **sample, hx_error *error) {
     hx_shape shape = hx_info_type(input).shape;
     int64_t channels = shape.dims[shape.rank - 3], area = hx_shape_span(&shape, shape.rank - 2, shape.rank);

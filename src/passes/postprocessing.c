@@ -1,12 +1,12 @@
-/* QNN cannot select by the data, so post-processing starts on the CPU, and the rest is too little work to go back for.
- * A layer that follows it, as in a two-stage detector, goes to the NPU again. */
+/* The NPU cannot produce a result whose length depends on the data, so post-processing starts on the CPU. The rest of
+ * it is too little work to return to the NPU for. A layer after it, as in a two-stage detector, does return. */
 #include "passes/postprocessing.h"
 
 #include "passes/float32.h"
 
 static const char *const SELECTS = "how much it selects depends on the data, which QNN's graphs cannot express";
 static const char *const FOLLOWS = "it works on the results of a mask or NMS, which are on the CPU";
-/* Class offsets of thousands of pixels, as batched NMS adds them, would leave float16 no digits for the boxes. */
+/* Batched NMS adds an offset of thousands of pixels for each class, which leaves float16 no digits for the boxes. */
 static const char *const PREPARES = "it serves only a mask or NMS, whose comparisons need float32";
 
 static bool is_network(const hx_node *node) {

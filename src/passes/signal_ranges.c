@@ -1,5 +1,4 @@
-/* A saved sample is often noise, and calibration data may hold no pause. Real audio has both extremes, so they are
- * tried whatever the data. */
+/* Measures on silence and on a loud tone, as well as on the samples. Real audio has both, and samples may not. */
 #include <math.h>
 #include <string.h>
 
@@ -7,12 +6,12 @@
 #include "passes/signal_ranges.h"
 #include "runtime/evaluator.h"
 
-/* In radians a sample: about 1 kHz at 16 kHz, and on no transform's bin, which would leave the others exactly zero. */
+/* The tone's radians per sample: about 1 kHz at 16 kHz. It lies between FFT bins, so that no bin is exactly zero. */
 #define TONE_STEP 0.39
 
 enum {
     MOST_SAMPLES = 8,
-    TONE_CALLS = 8 /* with state, which may hold most of a frame */
+    TONE_CALLS = 8 /* several, since state may hold most of a frame */
 };
 
 typedef struct tone_input {
@@ -20,7 +19,7 @@ typedef struct tone_input {
     double amplitude;
 } tone_input;
 
-/* Inputs that cannot be audio keep the data's first call. */
+/* A source of calls whose audio inputs hold the tone. Other inputs keep their values from the first sample. */
 typedef struct tone {
     hx_sample_set data;
     tone_input *inputs;
@@ -60,7 +59,7 @@ static hx_status read_silence(void *user, size_t index, void *const *inputs, hx_
     return read_at_level(user, 0, index, inputs, info, error);
 }
 
-/* Full scale is 1 for floats, until the data shows more. NULL when out of memory. */
+/* Makes the tone, with an amplitude of 1, or of the data's peak if that is larger. NULL when out of memory. */
 static tone *new_tone(const hx_graph *graph, const hx_sample_set *data) {
     tone *t = HX_NEW(&graph->ir->arena, tone, 1);
     tone_input *inputs = HX_NEW(&graph->ir->arena, tone_input, graph->input_count);
@@ -82,7 +81,7 @@ static void raise_tone_to_data(measuring *m) {
     }
 }
 
-/* Leaves only what the watched values need, which is seldom the network. */
+/* Makes the watched values the graph's only outputs, so that the network itself usually need not run. */
 static void give_watched_values(hx_builder *b, void *user) {
     const measuring *m = user;
     b->outputs.count = 0;

@@ -6,11 +6,11 @@
 
 /* What is known of one value. */
 typedef struct hx_signal {
-    bool scales;      /* it follows the level of an input, of state or of a transform's result */
-    bool is_spectrum; /* and that by way of a Fourier transform or a bank of long filters */
-    int filters_left; /* how many more products with constants it may pass, before they count as the network */
+    bool scales;      /* it scales with the loudness of an input, of state or of a transform */
+    bool is_spectrum; /* it also comes from a Fourier transform or a bank of long filters */
+    int filters_left; /* how many more constant matrix products still count as filters, not layers */
     bool is_watched;
-    float least, largest; /* magnitudes, if it is watched */
+    float least, largest; /* its smallest and largest magnitudes, if it is watched */
 } hx_signal;
 
 /* Measures the watched values on the samples, on silence and on a full-scale tone. `signals` goes by value id. If any

@@ -1,5 +1,6 @@
-/* Finds the front end and the back end: which values follow the signal's level, which of those are measured to span too
- * much, and then all that lies between the nodes that read them and the network's layers. */
+/* Finds the signal processing before and after a network, in three steps. It marks the values that scale with the
+ * input's loudness. It measures which of them span too wide a range. Then it keeps in float32 the nodes that read
+ * those, and all nodes between them and the network's layers. */
 #include "passes/signals.h"
 
 #include <math.h>
@@ -8,7 +9,7 @@
 #include "passes/signal_ranges.h"
 
 #define HALF_LEAST_NORMAL 0x1p-14f
-#define HALF_LARGE 16384.0f /* a quarter of its range, which leaves room for data that was not measured */
+#define HALF_LARGE 16384.0f /* a quarter of float16's range, to leave room for louder data */
 #define INTEGER_SPAN 256.0f
 
 enum {
@@ -18,9 +19,9 @@ enum {
 };
 
 typedef struct value_place {
-    bool follows_layer, precedes_layer; /* the latter with no transform between */
-    bool has_free_reader;               /* a node that is not kept */
-    const hx_node *reader_cause;        /* that of a reader that is kept, or NULL */
+    bool follows_layer, precedes_layer; /* with no Fourier transform in between */
+    bool has_free_reader;               /* some node that reads it is not kept in float32 */
+    const hx_node *reader_cause;        /* the cause of a reader that is kept, or NULL */
 } value_place;
 
 typedef struct survey {
@@ -29,7 +30,7 @@ typedef struct survey {
     bool quantizes, out_of_memory;
     hx_signal *signals;
     value_place *places;
-    const hx_node **causes; /* by node id: the transform or measured node for whose sake it is kept, or NULL */
+    const hx_node **causes; /* by node id: the node that makes it stay in float32, or NULL */
     const char **reasons;
 } survey;
 
@@ -37,7 +38,7 @@ typedef struct survey {
 
 static bool is_data(const hx_value *value) { return !hx_is_constant(value) && value->type.dtype != HX_BOOL; }
 
-/* A bias that is one number throughout is an epsilon that has been folded in. */
+/* Whether the bias was learned. One with the same number throughout is an epsilon that was folded in. */
 static bool has_learned_bias(const hx_node *node) {
     if (node->input_count < 3) return false;
     const hx_value *bias = node->in[2];
@@ -61,7 +62,7 @@ static bool is_filter_bank(const hx_node *node, hx_op op) {
            hx_dim(weight, 1) * hx_dim(weight, 2) >= FEWEST_BANK_TAPS;
 }
 
-/* A louder operand makes the result larger, or smaller, without bound. */
+/* Whether the node's result keeps scaling with its operand's loudness, as a product does and a sigmoid does not. */
 static bool passes_level_on(const hx_node *node) {
     switch (node->op) {
     case HX_OP_CAST:
@@ -103,7 +104,7 @@ static hx_signal signal_of(const survey *s, const hx_node *node) {
     return result.filters_left < 0 ? (hx_signal){0} : result;
 }
 
-/* Whether the result hangs on the operand's smallest elements as much as on its largest. */
+/* Whether tiny elements of the operand matter as much as large ones, as they do for a logarithm or a divisor. */
 static bool needs_every_magnitude(const hx_node *node, int operand) {
     double exponent;
     switch (node->op) {
@@ -201,12 +202,12 @@ static void find_layers(survey *s) {
     }
 }
 
-/* What turns a network's results into a spectrum: a mask's product, or magnitudes and phases. */
+/* Whether the node may turn a network's results into a spectrum, from a mask or from magnitudes and phases. */
 static bool builds_spectrum(const hx_node *node) {
     return passes_level_on(node) || node->op == HX_OP_EXP || node->op == HX_OP_SIN || node->op == HX_OP_COS;
 }
 
-/* Back to the inputs where no layer is on the way, and else to the network's last layer or activation. */
+/* Keeps the nodes that feed a kept one, back to the inputs or to the network's last layer. */
 static void keep_what_feeds_them(survey *s) {
     for (value_place *place = s->places; place < s->places + s->graph->value_count; place++)
         *place = (value_place){place->follows_layer, place->precedes_layer};
@@ -216,7 +217,7 @@ static void keep_what_feeds_them(survey *s) {
         bool belongs = !result->follows_layer || s->signals[node->out[0]->id].scales ||
                        (!result->has_free_reader && builds_spectrum(node));
         if (!s->causes[n] && result->reader_cause && belongs) keep_beside(s, node, result->reader_cause, "feeds");
-        /* Moving data into the first layer's layout is that layer's work. */
+        /* A permute or reshape that only feeds the first layer goes to the NPU with that layer. */
         if (!result->reader_cause && result->precedes_layer && hx_op_has(node->op, HX_MOVES)) s->causes[n] = NULL;
         for (int i = 0; i < node->input_count; i++) {
             value_place *operand = &s->places[node->in[i]->id];
@@ -231,7 +232,7 @@ static const hx_node *cause_behind(const survey *s, const hx_value *value) {
     return value->producer ? s->causes[value->producer->id] : s->places[value->id].reader_cause;
 }
 
-/* On to the network's first layer, or to the outputs where no layer is on the way. */
+/* Keeps the nodes that follow a kept one, up to the network's first layer or to the outputs. */
 static void keep_what_follows_them(survey *s) {
     for (size_t n = 0; n < s->graph->node_count; n++) {
         const hx_node *node = s->graph->nodes[n], *cause = NULL;

@@ -37,7 +37,7 @@ static hx_status pair_up(pairing *p, const char *method, size_t input, const cha
     return HX_OK;
 }
 
-/* An input that the model also writes to has an output for that, which goes with it. */
+/* Whether an output goes away: it now updates state, or it returned an input that has become state. */
 static bool is_dropped(const pairing *p, size_t output) {
     const hx_port *port = &p->ports[output];
     for (size_t i = 0; i < p->graph->input_count; i++) {
@@ -66,7 +66,7 @@ static void finish(hx_builder *b, void *user) {
         if (!is_dropped(p, i)) b->outputs.items[b->outputs.count++] = b->outputs.items[i];
 }
 
-/* The trees stay as they are, and the other outputs keep their numbers. */
+/* Removes the inputs and outputs that became state. The other outputs keep their numbers, such as output_2. */
 static hx_status drop_ports(hx_arena *arena, const pairing *p, hx_imported *imported, hx_error *error) {
     hx_port *ports = HX_NEW(arena, hx_port, p->graph->output_count);
     if (!ports) return hx_fail_memory(error);
@@ -82,7 +82,7 @@ static hx_status drop_ports(hx_arena *arena, const pairing *p, hx_imported *impo
         ports[outputs] = p->ports[i];
         imported->outputs[outputs++] = imported->outputs[i];
     }
-    size_t lengths = p->graph->output_count - imported->output_count; /* of the bounded outputs, which stay */
+    size_t lengths = p->graph->output_count - imported->output_count; /* the length outputs, which are kept */
     memcpy(ports + outputs, p->ports + imported->output_count, lengths * sizeof *ports);
     imported->input_count = inputs;
     imported->output_count = outputs;

@@ -5,10 +5,10 @@
 #include "verify/random.h"
 #include "verify/tally.h"
 
-#define HALF_STEP 0x1p-10      /* of float16, relative to the number */
-#define HALF_SMALLEST 0x1p-24  /* float16's smallest positive number */
-#define APPROXIMATION 4e-4     /* the absolute error of HTP's curves */
-#define STEP_CHANCE (1.0 / 8) /* that a quantized element is one step off */
+#define HALF_STEP 0x1p-10     /* float16's relative precision */
+#define HALF_SMALLEST 0x1p-24 /* float16's smallest positive number */
+#define APPROXIMATION 4e-4    /* the absolute error of HTP's tanh, sigmoid and the like */
+#define STEP_CHANCE (1.0 / 8) /* the chance that a quantized element is one step off */
 
 static bool is_approximated(hx_op op) {
     return op == HX_OP_SIGMOID || op == HX_OP_TANH || op == HX_OP_GELU || op == HX_OP_HARDSWISH || op == HX_OP_EXP ||
@@ -24,7 +24,7 @@ static double root_mean_square(const hx_value *value, const void *data) {
     return sqrt(sum / fmax((double)hx_count(value), 1));
 }
 
-/* The part of the error that does not shrink with the element. A sum's follows the size of its terms. */
+/* The error that even a tiny element may have. For a sum, it is in proportion to the size of the terms. */
 static double least_error(const hx_jitter *jitter, const hx_value *value, const void *data) {
     const hx_node *node = value->producer;
     if (!node) return 0;
@@ -56,7 +56,7 @@ void hx_add_jitter(hx_jitter *jitter, const hx_value *value, void *data) {
             double stored = hx_load_real(quant->storage, data, i) + sign * steps;
             hx_store_int(quant->storage, data, i, (int64_t)fmin(fmax(stored, (double)lowest), (double)highest));
         } else if (isfinite(element)) {
-            /* Rounding never changes a sign, and a logarithm or a root may come next. */
+            /* Jitter must not flip a sign that rounding would keep, since a log or a root may come next. */
             bool keeps_sign = !value->producer || hx_op_has(value->producer->op, HX_POINTWISE) || element >= 0;
             double moved = element + sign * error;
             ((float *)data)[i] = (float)(keeps_sign ? copysign(moved, element) : moved);

@@ -1,5 +1,5 @@
-/* Random errors of the size that a sound NPU makes in each op. Running a graph with and without them shows how much of
- * a difference in its outputs is to be expected, however well or badly conditioned the graph is. */
+/* Jitter is random error of the size that a correct NPU makes in each op. Running a graph with and without it shows how
+ * much the graph magnifies rounding, and so how far a correct NPU's outputs may be from the CPU's. */
 #ifndef HX_VERIFY_JITTER_H
 #define HX_VERIFY_JITTER_H
 
@@ -10,7 +10,7 @@ typedef struct hx_jitter {
     bool rounds_only; /* leaves out the error of approximating functions such as tanh */
 } hx_jitter;
 
-/* Perturbs the contents of an input or a result in place. Integers, and what is only moved, stay as they are. */
+/* Adds jitter to a value's contents in place. Integers, and results of ops that only move data, are left alone. */
 void hx_add_jitter(hx_jitter *jitter, const hx_value *value, void *data);
 
 #endif

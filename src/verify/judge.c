@@ -6,7 +6,7 @@
 #include "ir/formulas.h"
 #include "reference/reference.h"
 
-/* How far back from an output its concatenations are sought, and how many pieces are told apart. */
+/* Limits on how many nodes before an output a concatenation is looked for, and on how many pieces it has. */
 #define MOST_MOVES 12
 #define MOST_PIECES 256
 
@@ -21,11 +21,12 @@ static bool clears_padding(const hx_node *node) {
            hx_shape_equal(&node->in[1]->type.shape, &node->out[0]->type.shape);
 }
 
-/* Builds the moves that made `value` again, on the numbers of the pieces in place of their contents. */
+/* Rebuilds the reshapes and concatenations that made `value`, on tensors that hold each piece's number. The result says
+ * which piece each element of `value` came from. */
 static hx_value *label(hx_builder *b, const hx_value *value, int moves, size_t *piece_count) {
     const hx_node *node = value->producer;
     if (moves && clears_padding(node)) return label(b, node->in[1], moves - 1, piece_count);
-    /* Whichever rows are chosen, they have the same columns. */
+    /* A gather of rows keeps each piece in the same columns, whichever rows it picks. */
     if (moves && hx_made_by(value, HX_OP_GATHER) && !hx_is_constant(node->in[0]) && hx_count(node->in[0]) > 0)
         return hx_gather(b, label(b, node->in[0], moves - 1, piece_count),
                          hx_full(b, HX_I32, node->in[1]->type.shape, 0), node->attr.index.axis);
@@ -64,8 +65,8 @@ static hx_status add_tensor(hx_judge *judge, hx_judged tensor, hx_error *error) 
 
 typedef enum dependence {
     NO_SELECTION,
-    IN_TAIL,       /* follows from selected indices, by steps that only arrange and adjust */
-    THROUGH_LAYERS /* the selection feeds more of the network, as in a decoder, so what precedes it proves little */
+    IN_TAIL,       /* computed from selected indices, with no layer in between */
+    THROUGH_LAYERS /* computed from them through further layers, as in a decoder */
 } dependence;
 
 static void trace_selections(const hx_graph *graph, dependence *of_value) {
@@ -82,15 +83,15 @@ static void trace_selections(const hx_graph *graph, dependence *of_value) {
     }
 }
 
-/* Adds the computed floats that enter the output's tail. `reached` holds the output's number plus one. */
+/* Adds the float tensors that the output's rows are selected from. `reached` marks visited values with output + 1. */
 static hx_status add_frontier(hx_judge *judge, const hx_graph *graph, size_t output, const dependence *of_value,
                               size_t *reached, hx_error *error) {
     reached[graph->outputs[output]->id] = output + 1;
     for (size_t id = graph->outputs[output]->id + 1; id-- > 0;) {
         const hx_value *value = graph->values[id];
         if (reached[id] != output + 1 || !value->producer) continue;
-        /* A reshape or permute has no origin of its own, by which a program's tensor could be found. A mask or an
-         * integer is judged by the floats that it comes from. */
+        /* Look further back past a reshape or permute, which cannot be found by name in the program, and past a mask or
+         * an integer, which is judged by the floats that it comes from. */
         if (of_value[id] == IN_TAIL || !hx_dtype_is_float(value->type.dtype) || hx_made_by(value, HX_OP_RESHAPE) ||
             hx_made_by(value, HX_OP_PERMUTE))
             for (int i = 0; i < value->producer->input_count; i++) reached[value->producer->in[i]->id] = output + 1;
@@ -133,7 +134,7 @@ void hx_judge_add(hx_judge *judge, size_t index, const void *expected, const voi
     for (size_t i = 0; tensor->piece_of && i < (size_t)hx_count(tensor->value); i++) {
         double want = hx_element_real(&tensor->value->type, expected, i);
         double got = hx_element_real(&tensor->value->type, actual, i);
-        /* The tally has judged those that are not finite. */
+        /* Infinities and NaN are left to the tally. */
         if (isfinite(want) && isfinite(got)) hx_sqnr_add(&tensor->pieces[tensor->piece_of[i]], HX_F64, &want, &got, 1);
     }
 }
@@ -145,7 +146,7 @@ void hx_judge_clear(hx_judge *judge) {
     }
 }
 
-/* A piece of zeros has no scale of its own, and counts only in the whole. */
+/* The lowest SQNR of any piece. A piece of all zeros has no signal to compare with, and is skipped. */
 static double worst_piece_db(const hx_judged *tensor) {
     double worst = hx_sqnr_db(&tensor->tally.whole);
     for (size_t i = 0; i < tensor->piece_count; i++)

@@ -1,8 +1,7 @@
-/* The check goes in up to three steps, each dearer than the last, and the first that passes ends it:
- *
- * 1. The results are close to the prediction.
- * 2. They are no further from it than jitter takes the prediction itself.
- * 3. The same, once the prediction has settled near ties as the NPU did. */
+/* The NPU's results pass if any of three tests does. They are tried in order of cost:
+ * 1. The results are close to the CPU's prediction.
+ * 2. They are no further from it than a run with jitter is.
+ * 3. Test 2 passes once the prediction breaks near ties the way that the NPU did. */
 #include "verify/prediction.h"
 
 #include <string.h>
@@ -14,15 +13,15 @@
 #include "verify/tally.h"
 #include "verify/ties.h"
 
-/* Above these an output is close. A slice may be lower, being a smaller sample of the error. */
+/* An output with at least this SQNR passes test 1. A single row or column may be lower, since it has few elements. */
 #define CLOSE_FLOAT_DB 40.0
 #define CLOSE_QUANTIZED_DB 35.0
 #define STRICTER_DB 10.0
 #define SLICE_ALLOWANCE_DB 10.0
-/* How many times the power of the jitter's effect the error may have. */
+/* In test 2, the error may have this many times the power of the jitter's effect. */
 #define SPREAD_FACTOR 8.0
 #define STRICT_SPREAD_FACTOR 3.0
-/* Jitter may miss the few elements of a slice that matter, so each is credited with this many average elements more. */
+/* Jitter may by chance miss a small slice. So each slice is allowed the jitter of this many average elements more. */
 #define SLICE_SPREAD_ELEMENTS 16.0
 /* One run of jitter can be lucky, so a fault is declared only after this many. */
 #define MOST_JITTER_RUNS 4
@@ -34,10 +33,10 @@ typedef struct check {
     hx_arena arena;
     double close_db;
 
-    hx_graph *open;    /* the body, with its decisions and their operands as further outputs */
+    hx_graph *open;    /* the body, with each decision and its operands added as outputs */
     size_t *output_of; /* by value id in `open`: its place among the outputs plus 1, or 0 */
     void **predicted, **jittered, **actual;
-    hx_tally *errors, *spreads; /* by output */
+    hx_tally *errors, *spreads; /* by output: the NPU's error, and the effect of jitter */
     hx_jitter jitter;
 } check;
 
@@ -91,9 +90,10 @@ static hx_status judge_output(const check *c, const hx_tally *errors, const hx_t
         double slice_spread = (spread ? spread->slices[i].noise : 0) + SLICE_SPREAD_ELEMENTS * whole_spread / count;
         if (!is_expected(c, errors->slices[i], errors->whole.signal / count, c->close_db - SLICE_ALLOWANCE_DB,
                          slice_spread))
-            return hx_fail(error, HX_QNN_ERROR,
-                           "the emulator computes it wrongly, with a row or column at %.1f dB from the CPU's prediction",
-                           hx_sqnr_db(&errors->slices[i]));
+            return hx_fail(
+                error, HX_QNN_ERROR,
+                "the emulator computes it wrongly, with a row or column at %.1f dB from the CPU's prediction",
+                hx_sqnr_db(&errors->slices[i]));
     }
     return HX_OK;
 }
@@ -139,8 +139,8 @@ static void expose_decisions(hx_builder *b, void *user) {
 }
 
 static hx_status open_body(check *c, hx_error *error) {
-    HX_TRY(hx_rewrite(c->body, &(hx_rewriter){.finish = expose_decisions, .user = c, .verbatim = true}, &c->open,
-                      error));
+    HX_TRY(
+        hx_rewrite(c->body, &(hx_rewriter){.finish = expose_decisions, .user = c, .verbatim = true}, &c->open, error));
     const hx_graph *open = c->open;
     c->output_of = HX_NEW(&c->arena, size_t, open->value_count);
     c->predicted = hx_buffers_for(&c->arena, open->outputs, open->output_count);
@@ -151,7 +151,7 @@ static hx_status open_body(check *c, hx_error *error) {
     return start_tallies(c, open, &c->spreads, error);
 }
 
-/* Decisions stay as they were predicted. If jitter changed one, any error after it would look expected. */
+/* Decisions keep their predicted results. If jitter flipped an argmax, any error after it would look normal. */
 static hx_status add_jitter(void *user, const hx_node *node, const void *const *in, void *const *out, hx_error *error) {
     (void)in, (void)error;
     check *c = user;
@@ -179,7 +179,7 @@ static hx_status run_with_jitter(check *c, hx_error *error) {
     return status;
 }
 
-/* The spreads add up over the runs, so each run is more lenient than the last. */
+/* Test 2. The effects of the jitter runs add up, so each further run allows a little more error. */
 static hx_status check_spread(check *c, size_t count, hx_error *error) {
     tally_errors(c, count);
     for (size_t i = 0; i < count; i++) hx_tally_clear(&c->spreads[i]);
@@ -210,7 +210,7 @@ static hx_status predict_with_ties(check *c, hx_error *error) {
     return status;
 }
 
-/* The body's own outputs stay those of the real run, since further outputs change what QNN fuses. */
+/* Runs the body again to read its decisions. The first run's outputs are kept, as extra outputs change QNN's fusion. */
 static hx_status emulate_open_body(check *c, hx_error *error) {
     if (c->open->output_count == c->body->output_count) return HX_OK;
     void **shown = hx_buffers_for(&c->arena, c->open->outputs, c->open->output_count);

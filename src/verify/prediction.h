@@ -1,12 +1,12 @@
-/* Holds the NPU to the CPU's prediction for the same graph, in the same precision. Any gap beyond rounding is a fault
- * of the back end, whatever the price of the precision may be. */
+/* Checks the NPU's results against the CPU's prediction: the same graph, run in the same precision. Any difference
+ * beyond rounding is a fault in QNN or in our lowering, and not a cost of the precision. */
 #ifndef HX_VERIFY_PREDICTION_H
 #define HX_VERIFY_PREDICTION_H
 
 #include "npu/prepare/preparer.h"
 
 typedef struct hx_prediction_options {
-    hx_preparer *preparer; /* to see how the NPU decided near ties */
+    hx_preparer *preparer; /* prepares the extra graph that shows how the NPU broke near ties */
     int threads;
     bool is_strict; /* allows for rounding alone, and for none of HTP's approximations */
 } hx_prediction_options;
@@ -17,7 +17,7 @@ hx_status hx_predict(const hx_graph *body, const void *const *in, void *const *o
 hx_status hx_predict_partition(void *user, const hx_node *node, const void *const *in, void *const *out,
                                hx_error *error);
 
-/* Fails with HX_QNN_ERROR, and says how, if `actual` is not what a sound NPU gives for these inputs. */
+/* Fails with HX_QNN_ERROR, and describes the difference, if `actual` is wrong for these inputs. */
 hx_status hx_check_prediction(const hx_prediction_options *options, const hx_graph *body, const void *const *in,
                               void *const *actual, hx_error *error);
 

@@ -7,7 +7,7 @@
 #include "verify/random.h"
 
 typedef enum probe_kind {
-    FRESH,          /* flat inputs are filled with random numbers */
+    FRESH,          /* inputs that are zeros or constant are filled with random numbers */
     FRESH_POSITIVE, /* the same, for a model that takes a root or a logarithm of them */
     FULL_MASKS,
     WINNER_LAST, /* each row's largest element is its last */
@@ -17,9 +17,9 @@ typedef enum probe_kind {
 
 typedef struct input_facts {
     bool is_flat, is_zero;
-    bool is_mask;       /* zeros and ones */
-    bool is_position;   /* it says where a scatter writes, and is left alone */
-    int64_t table_rows; /* of the table that it indexes, or 0 */
+    bool is_mask;       /* it holds only zeros and ones */
+    bool is_position;   /* it tells a scatter where to write, so probes do not change it */
+    int64_t table_rows; /* the length of the table that it indexes, or 0 */
 } input_facts;
 
 typedef struct prober {
@@ -29,8 +29,6 @@ typedef struct prober {
     bool all_flat;
     probe_kind kinds[KIND_COUNT];
 } prober;
-
-static bool is_float(const hx_value *value) { return hx_dtype_is_float(value->type.dtype); }
 
 static void store(const hx_value *input, void *data, size_t index, double number) {
     hx_convert(input->type.dtype, (char *)data + index * hx_dtype_size(input->type.dtype), HX_F64, &number, 1);
@@ -61,22 +59,24 @@ static void describe_contents(const hx_value *input, const void *data, input_fac
 static void describe_uses(const hx_graph *graph, input_facts *by_value) {
     for (size_t n = graph->node_count; n-- > 0;) {
         const hx_node *node = graph->nodes[n];
-        if (node->op == HX_OP_SCATTER || node->op == HX_OP_SCATTER_ELEMENTS) by_value[node->in[1]->id].is_position = true;
+        if (node->op == HX_OP_SCATTER || node->op == HX_OP_SCATTER_ELEMENTS)
+            by_value[node->in[1]->id].is_position = true;
         int64_t rows = node->op == HX_OP_GATHER ? hx_dim(node->in[0], node->attr.index.axis) : 0;
         bool is_same_index = node->op == HX_OP_RESHAPE || node->op == HX_OP_CAST;
         if (is_same_index) rows = by_value[node->out[0]->id].table_rows;
         input_facts *index = rows ? &by_value[node->in[!is_same_index]->id] : NULL;
         if (index) index->table_rows = index->table_rows ? HX_MIN(index->table_rows, rows) : rows;
         for (int i = 0; node->output_count && i < node->input_count; i++)
-            if (!is_float(node->in[i])) by_value[node->in[i]->id].is_position |= by_value[node->out[0]->id].is_position;
+            if (!hx_has_float_dtype(node->in[i]))
+                by_value[node->in[i]->id].is_position |= by_value[node->out[0]->id].is_position;
     }
 }
 
-/* A flat input beside others that vary is most likely a full mask or a setting, unless it is zeros. */
+/* Whether to randomize a constant input. If other inputs vary, a nonzero one is likely a mask or a setting. */
 static bool needs_values(const prober *p, const hx_value *input) {
     const input_facts *facts = &p->facts[input->id];
     if (!input->use_count || !hx_count(input) || facts->is_position || !facts->is_flat) return false;
-    if (input->type.dtype == HX_U8 || is_float(input)) return facts->is_zero || p->all_flat;
+    if (input->type.dtype == HX_U8 || hx_has_float_dtype(input)) return facts->is_zero || p->all_flat;
     return facts->table_rows > 1 && (hx_count(input) > 1 || p->all_flat);
 }
 
@@ -87,7 +87,7 @@ static void fill(const prober *p, const hx_value *input, bool is_positive, void 
         double unit = hx_random_unit(random), number;
         if (facts->table_rows)
             number = i + 1 == count ? (double)facts->table_rows - 1 : floor(unit * (double)facts->table_rows);
-        else if (!is_float(input))
+        else if (!hx_has_float_dtype(input))
             number = floor(unit * (level == 1 ? 2 : 256));
         else
             number = level != 0 ? level * (0.5 + unit) : is_positive ? 0.1 + 0.9 * unit : 3.5 * (unit - 0.5);
@@ -109,8 +109,9 @@ static void change_input(const prober *p, probe_kind kind, const hx_value *input
     const input_facts *facts = &p->facts[input->id];
     if (needs_values(p, input)) fill(p, input, kind == FRESH_POSITIVE, data, random);
     if (facts->is_position) return;
-    for (size_t i = 0; kind == FULL_MASKS && facts->is_mask && i < (size_t)hx_count(input); i++) store(input, data, i, 1);
-    if (kind == WINNER_LAST && is_float(input)) move_winners_last(input, data);
+    for (size_t i = 0; kind == FULL_MASKS && facts->is_mask && i < (size_t)hx_count(input); i++)
+        store(input, data, i, 1);
+    if (kind == WINNER_LAST && hx_has_float_dtype(input)) move_winners_last(input, data);
     for (size_t i = (size_t)hx_count(input); kind == SHUFFLED && i > 1; i--)
         swap(input, data, i - 1, (size_t)(hx_random_unit(random) * (double)i));
 }

@@ -6,9 +6,9 @@
 #include "data/sample_set.h"
 
 typedef struct hx_probes {
-    hx_sample_set samples; /* the most telling first. The first starts on an empty cache */
-    size_t realistic_count; /* the first ones, which are fair to judge accuracy on; the rest only test the back end */
-    bool sample_is_flat;    /* it is zeros or the like, and so proves nearly nothing */
+    hx_sample_set samples;  /* the most useful first. The first starts on an empty cache */
+    size_t realistic_count; /* accuracy is scored on this many; the rest only look for NPU faults */
+    bool sample_is_flat;    /* the sample is zeros or constant, so passing on it proves little */
 } hx_probes;
 
 /* The samples may have no calls. The probes last as long as the arena, the graph and the samples. */

@@ -14,12 +14,12 @@ typedef struct pair {
 typedef struct review {
     hx_trial *trial;
     hx_judge *judge;
-    hx_table origins; /* of the method's values */
+    hx_table origins; /* the method's values, by PyTorch tensor */
     pair *pairs;      /* by value id in the reference */
     hx_tap tap;
     hx_ties ties;
-    bool shows_selections; /* the method has all the tensors that the judge wants from before selections */
-    bool is_scored;        /* the current call */
+    bool shows_selections; /* every tensor that feeds a selection can be tapped in the method */
+    bool is_scored;        /* whether the current call counts towards the scores */
 } review;
 
 hx_score hx_score_output(const hx_judge *judge, size_t output, hx_floor floor) {
@@ -55,7 +55,8 @@ static hx_status fetch_counterpart(void *user, const hx_value *value, hx_arena *
     const review *r = user;
     const pair *both = &r->pairs[value->id];
     const hx_value *tapped = both->in_program.value;
-    float *reals = hx_to_pytorch(arena, &both->in_program, hx_reals_of(arena, &tapped->type, hx_tap_data(&r->tap, tapped)));
+    float *reals =
+        hx_to_pytorch(arena, &both->in_program, hx_reals_of(arena, &tapped->type, hx_tap_data(&r->tap, tapped)));
     *out = (hx_counterpart){hx_from_pytorch(arena, &both->in_reference, reals),
                             tapped->type.quant ? tapped->type.quant->scales[0] : 0};
     return out->reals ? HX_OK : hx_fail_memory(error);
@@ -82,14 +83,15 @@ static hx_status follow_ties(void *user, const hx_node *node, const void *const 
     return hx_follow_ties(&((review *)user)->ties, node, in, out, error);
 }
 
-/* Without decisions there is nothing to tap, and the judge keeps what it has. */
+/* Runs the samples again with the decisions tapped. If the graph has no decisions, the first run's scores stand. */
 static hx_status run_again(review *r, const bool *is_scored, hx_error *error) {
     hx_trial *trial = r->trial;
     bool taps = r->ties.has_decisions;
     if (taps) HX_TRY(hx_tap_open(&r->tap, trial->samples, error));
     if (taps) hx_judge_clear(r->judge);
-    hx_reference_call call = {(const void *const *)trial->inputs, trial->expected, trial->variables, .observe = observe,
-                              .adjust = taps ? follow_ties : NULL, .user = r};
+    hx_reference_call call = {
+        (const void *const *)trial->inputs,  trial->expected, trial->variables, .observe = observe,
+        .adjust = taps ? follow_ties : NULL, .user = r};
     for (size_t index = 0; index < trial->samples->count; index++) {
         bool starts_sequence;
         HX_TRY(hx_trial_read(trial, index, &starts_sequence, error));
@@ -104,7 +106,7 @@ static hx_status run_again(review *r, const bool *is_scored, hx_error *error) {
     return HX_OK;
 }
 
-/* Where nothing is selected every score is near zero, and has no scale to be judged by but that of the boxes. */
+/* One SQNR for all tensors before a selection. With no detections, the scores alone are too small to judge. */
 static double pooled_selection_db(const hx_judge *judge, size_t output) {
     size_t first = 0, end = 0;
     for (size_t i = 0; i < judge->tensors.count; i++) {
@@ -116,8 +118,11 @@ static double pooled_selection_db(const hx_judge *judge, size_t output) {
 }
 
 static void count_instead(hx_score *score, double db) {
-    *score = (hx_score){score->floor, db < score->floor.db ? HX_SHORTFALL_SQNR : HX_SHORTFALL_NONE, db,
-                        score->direct_db, {HX_EXACT_DB}};
+    *score = (hx_score){score->floor,
+                        db < score->floor.db ? HX_SHORTFALL_SQNR : HX_SHORTFALL_NONE,
+                        db,
+                        score->direct_db,
+                        {HX_EXACT_DB}};
 }
 
 static void correct_score(const review *r, size_t output, bool is_empty, hx_tie_summary ties) {
@@ -141,7 +146,8 @@ static void correct_score(const review *r, size_t output, bool is_empty, hx_tie_
     if (!followed.shortfall || followed.db > score->db) *score = followed;
 }
 
-static hx_status review_scores(review *r, const bool *is_empty, const bool *is_scored, bool is_narrow, hx_error *error) {
+static hx_status review_scores(review *r, const bool *is_empty, const bool *is_scored, bool is_narrow,
+                               hx_error *error) {
     hx_trial *trial = r->trial;
     const hx_graph *reference = trial->reference;
     r->pairs = HX_NEW(&trial->arena, pair, reference->value_count);
@@ -165,13 +171,13 @@ hx_status hx_review_scores(hx_trial *trial, const hx_subject *subject, hx_judge 
     bool *is_empty = HX_NEW(&trial->arena, bool, trial->reference->output_count), is_in_doubt = false;
     if (!is_empty) return hx_fail_memory(error);
     for (size_t i = 0; i < trial->reference->output_count; i++) {
-        /* Finding nothing in a sample of noise, as the reference did, proves little. */
+        /* An empty result on a sample of noise proves little, even if the reference's is empty too. */
         is_empty[i] = hx_subject_method(subject)->outputs[i].flags & HX_TENSOR_BOUNDED && !trial->options.is_probe &&
                       judge->tensors.items[i].tally.whole.signal == 0;
         is_in_doubt |= is_empty[i] || trial->scores[i].shortfall;
     }
     if (!is_in_doubt) return HX_OK;
-    /* QNN may fail on the tapped graph alone. The CPU's prediction of it serves then. */
+    /* If QNN fails on the tapped graph, the CPU's prediction of it is used. */
     hx_subject tapped = *subject;
     for (;; tapped.preparer = NULL) {
         review r = {trial, judge, {.arena = &trial->arena}};

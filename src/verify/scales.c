@@ -7,8 +7,6 @@
 /* About one step of float16, relative to the number. */
 #define NEGLIGIBLE 1e-3
 
-static bool is_float(const hx_value *value) { return hx_dtype_is_float(hx_real_dtype(&value->type)); }
-
 static double largest_magnitude(const hx_value *value, const void *data, bool *out_has_nan) {
     double largest = 0;
     *out_has_nan = false;
@@ -21,14 +19,14 @@ static double largest_magnitude(const hx_value *value, const void *data, bool *o
 }
 
 static hx_scale scale_of(const hx_scale *scales, const hx_value *value) {
-    if (!is_float(value)) return (hx_scale){1, 0};
+    if (!hx_is_float_or_quantized(value)) return (hx_scale){1, 0};
     if (!hx_is_constant(value)) return scales[value->id];
     bool has_nan;
     double own = value->type.quant ? 0 : largest_magnitude(value, value->data, &has_nan);
     return (hx_scale){own, own};
 }
 
-/* A clamp or a mask picks from its operands, and a sum may cancel them. */
+/* Ops whose result has its operands' rounding errors, however small it is: a clamp, a select, or a sum that cancels. */
 static bool keeps_scale(hx_op op) {
     return hx_op_has(op, HX_MOVES) || (hx_op_has(op, HX_REDUCES) && op != HX_OP_PROD) || op == HX_OP_ADD ||
            op == HX_OP_SUB || op == HX_OP_MIN || op == HX_OP_MAX || op == HX_OP_WHERE || op == HX_OP_CLAMP ||
@@ -36,7 +34,7 @@ static bool keeps_scale(hx_op op) {
            op == HX_OP_MAX_POOL || op == HX_OP_AVG_POOL || op == HX_OP_RESIZE;
 }
 
-/* These are near zero in their tails, or at their roots, while their operand is not. */
+/* Activations such as sigmoid and GELU, whose result can be near zero while their operand is large. */
 static bool is_curve(hx_op op) {
     return op == HX_OP_SIGMOID || op == HX_OP_TANH || op == HX_OP_GELU || op == HX_OP_SILU || op == HX_OP_HARDSWISH ||
            op == HX_OP_EXP || op == HX_OP_LOG || op == HX_OP_LOG1P || op == HX_OP_EXPM1 || op == HX_OP_SIN ||
@@ -58,7 +56,7 @@ static double inherited_scale(const hx_scale *scales, const hx_node *node) {
 }
 
 void hx_note_scale(hx_scale *scales, const hx_value *value, const void *data) {
-    if (!is_float(value)) return;
+    if (!hx_is_float_or_quantized(value)) return;
     hx_scale *scale = &scales[value->id];
     scale->own = fmax(scale->own, largest_magnitude(value, data, &scale->has_nan));
     scale->computed = fmax(scale->own, value->producer ? inherited_scale(scales, value->producer) : 0);

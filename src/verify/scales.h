@@ -7,16 +7,16 @@
 
 #include "ir/graph.h"
 
-/* One for each value of a graph, by id. Zero is the start. */
+/* One for each value of a graph, by id. Start them as zeros. */
 typedef struct hx_scale {
     double own;      /* its largest finite magnitude */
-    double computed; /* the largest magnitude whose rounding errors it has inherited */
-    bool has_nan;    /* in the latest call */
+    double computed; /* the largest magnitude among the values that it was computed from */
+    bool has_nan;    /* it held a NaN in the latest call */
 } hx_scale;
 
 /* Notes one call's contents of a value. Its operands have been noted before it. */
 void hx_note_scale(hx_scale *scales, const hx_value *value, const void *data);
-/* An error in the value that is too small to matter. It is never above 0.001. */
+/* The largest absolute error in the value that is too small to matter. It is never above 0.001. */
 double hx_negligible_error(const hx_scale *scales, const hx_value *value);
 
 #endif

@@ -11,7 +11,7 @@ static hx_status refuse_nan(void *user, const hx_value *value, const void *data,
     return trial->scales[value->id].has_nan ? hx_fail(error, HX_BAD_INPUT, "the probe leads to NaN") : HX_OK;
 }
 
-/* A probe may be no valid input of the model's, such as a negative number for a square root. */
+/* Runs the reference, and skips a probe that the model cannot take, such as a negative number for a square root. */
 static hx_status run_reference_on_probe(hx_trial *trial, hx_error *error) {
     hx_status status = hx_trial_run_reference(trial, refuse_nan, trial, error);
     trial->was_passed_over = status == HX_BAD_INPUT;
@@ -39,13 +39,7 @@ static hx_status run_samples(hx_trial *trial, hx_execution *execution, hx_judge 
     return HX_OK;
 }
 
-static bool has_partition(const hx_graph *graph) {
-    for (size_t i = 0; i < graph->node_count; i++)
-        if (hx_partition_body(graph->nodes[i])) return true;
-    return false;
-}
-
-/* A gradient that should be zero, as a bias's before a norm, is all noise. So gradients are judged only together. */
+/* Gradients get one SQNR together. Alone, one that should be zero, as for a bias before a norm, is all noise. */
 static void score_outputs(hx_trial *trial, const hx_method *method, const hx_judge *judge) {
     size_t count = trial->reference->output_count, first_gradient = count;
     bool is_quantized = hx_graph_is_quantized(method->graph);
@@ -62,7 +56,7 @@ static void score_outputs(hx_trial *trial, const hx_method *method, const hx_jud
 
 static hx_status judge_with(hx_trial *trial, const hx_subject *subject, hx_judge *judge, hx_error *error) {
     const hx_method *method = hx_subject_method(subject);
-    bool is_narrow = has_partition(method->graph) || hx_graph_is_quantized(method->graph);
+    bool is_narrow = hx_has_partition(method->graph) || hx_graph_is_quantized(method->graph);
     bool *is_scored = HX_NEW(&trial->arena, bool, trial->samples->count);
     if (!is_scored) return hx_fail_memory(error);
     for (size_t i = 0; i < judge->tensors.count; i++) judge->tensors.items[i].tally.skips_nan = is_narrow;

@@ -9,11 +9,11 @@
 
 typedef struct hx_tally {
     hx_type type;
-    bool skips_nan; /* set it where the back end promises nothing for NaN, and writes 65504 for infinity */
+    bool skips_nan; /* ignore NaN in the reference, and accept 65504 for infinity, as for fp16 */
     hx_sqnr whole;
-    hx_sqnr *slices; /* the first axis's, then the second's, and so on */
+    hx_sqnr *slices; /* the slices of axis 0, then those of axis 1, and so on */
     size_t slice_count;
-    size_t element_count, unequal_count; /* over all calls */
+    size_t element_count, unequal_count; /* summed over all calls */
     double largest_signal, largest_error;
 } hx_tally;
 
@@ -29,8 +29,8 @@ typedef struct hx_slice_score {
     int64_t index;
 } hx_slice_score;
 
-/* The slice with the lowest SQNR. A weak slice is not held to its own scale, since it shares its encoding with strong
- * ones: its signal counts as no less than the average slice's, or than the largest element's. */
+/* The slice with the lowest SQNR. Small slices share an encoding with large ones, and so have as much noise. So a
+ * slice's signal is raised to at least the average slice's, and to at least that of the tensor's largest element. */
 hx_slice_score hx_tally_worst_slice(const hx_tally *tally);
 
 /* The real number that an element stands for. */

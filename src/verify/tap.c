@@ -10,7 +10,7 @@ typedef struct extra {
 
 typedef struct tapper {
     hx_tap *tap;
-    const hx_graph *graph; /* the method's, or a body */
+    const hx_graph *graph; /* the method's graph, or a partition's body */
     HX_LIST(extra) extras;
 } tapper;
 
@@ -33,7 +33,7 @@ static void add_extra(hx_builder *b, tapper *t, const hx_value *shows, hx_value 
     if (!HX_PUSH(&t->tap->arena, &t->extras, (extra){shows, value})) hx_builder_fail_memory(b);
 }
 
-/* A body's outputs must be computed and distinct. Its inputs and outputs are seen from outside instead. */
+/* Adds the wanted values as outputs of a body. Its own inputs and outputs are tapped in the outer graph instead. */
 static void expose_inner_values(hx_builder *b, void *user) {
     tapper *t = user;
     bool *is_output = hx_builder_scratch(b, t->graph->value_count, sizeof *is_output);

@@ -1,16 +1,16 @@
-/* Sees inside a compiled method. The values wanted become extra outputs, of the method and of its NPU partitions, and
- * the result runs as any program does: so they come from the real back ends. */
+/* Reads intermediate tensors of a compiled method. Each wanted value becomes an extra output of the method, and of its
+ * NPU partition. The changed method then runs on the real back ends. */
 #ifndef HX_VERIFY_TAP_H
 #define HX_VERIFY_TAP_H
 
 #include "qnn/npu.h"
 #include "verify/execution.h"
 
-/* Start one with hx_tap_init, say what is wanted, and open it. Free it after a failure too. */
+/* Call hx_tap_init, then hx_tap_want for each value, then hx_tap_open. Free it after a failure too. */
 typedef struct hx_tap {
-    hx_subject subject; /* the original */
+    hx_subject subject; /* the method without taps */
     hx_arena arena;
-    hx_table wanted, buffers; /* both by the address of a value of the original method */
+    hx_table wanted, buffers; /* both are keyed by the address of a value in that method */
     bool failed;
 
     hx_module module;
@@ -19,9 +19,9 @@ typedef struct hx_tap {
 } hx_tap;
 
 void hx_tap_init(hx_tap *tap, const hx_subject *subject);
-/* Any value of the method's graph or of a partition's body. */
+/* Asks for a value of the method's graph, or of a partition's body. */
 void hx_tap_want(hx_tap *tap, const hx_value *value);
-/* It is then run on each of the samples, in order. */
+/* Builds and loads the tapped method. Then call hx_tap_run for each of the samples, in order. */
 hx_status hx_tap_open(hx_tap *tap, const hx_sample_set *samples, hx_error *error);
 void hx_tap_free(hx_tap *tap);
 

@@ -5,7 +5,7 @@
 
 #include "formats/json_tree.h"
 
-/* A slice is a small sample of the error, and is there to catch what is plainly wrong. */
+/* How far below the floor a single row or column may be. It has few elements, so its SQNR varies a lot by chance. */
 #define SLICE_ALLOWANCE_DB 15.0
 
 double hx_threshold_db(const hx_thresholds *thresholds, const hx_port *output) {

@@ -23,8 +23,8 @@ double hx_threshold_db(const hx_thresholds *thresholds, const hx_port *output);
 
 typedef struct hx_floor {
     double db;
-    double slice_db; /* for the worst row, column or channel */
-    bool is_asked;   /* by the user, so that even a tiny error counts */
+    double slice_db; /* the floor for the worst row, column or channel */
+    bool is_asked;   /* set by --min-sqnr, so even a tiny error is not excused */
 } hx_floor;
 
 hx_floor hx_floor_of(const hx_thresholds *thresholds, const hx_port *output, bool is_quantized);

@@ -5,15 +5,15 @@
 #include "reference/reference.h"
 #include "verify/match.h"
 
-/* An operand that the other computation does not show is taken to be off by this many roundings of its usual size. */
+/* If the other computation cannot show an operand, its error is taken to be this many rounding steps. */
 #define UNSEEN_ROUNDINGS 8
 
 typedef struct hx_tie_notes {
-    bool is_shown;      /* the other computation has this value */
-    bool carries_ties;  /* it is decided, or follows pointwise from a decision that is not shown */
-    bool *is_tied;      /* by element in this call, if it carries ties */
-    bool was_followed;  /* for a decided result: some element was a near tie */
-    hx_sqnr operands;   /* for a decided result */
+    bool is_shown;     /* the other computation has this value */
+    bool carries_ties; /* it is a decision, or is computed pointwise from one that is not shown */
+    bool *is_tied;     /* if it carries ties: which elements are near ties in this call */
+    bool was_followed; /* for a decision: the other's result was taken for some element */
+    hx_sqnr operands;  /* for a decision: how far the two computations' operands differ */
     hx_tie_summary summary;
 } notes;
 
@@ -21,13 +21,11 @@ typedef struct hx_tie_notes {
 typedef struct operand {
     const hx_value *value;
     const float *ours, *theirs;
-    double slack; /* the error to allow for, besides the one that is seen */
+    double slack; /* error to allow beyond the difference that is seen */
 } operand;
 
-static bool is_float(const hx_value *value) { return hx_dtype_is_float(hx_real_dtype(&value->type)); }
-
 const hx_value *hx_decided_result(const hx_node *node) {
-    if (node->input_count == 0 || !is_float(node->in[0]) || hx_count(node->out[0]) == 0) return NULL;
+    if (node->input_count == 0 || !hx_is_float_or_quantized(node->in[0]) || hx_count(node->out[0]) == 0) return NULL;
     switch (node->op) {
     case HX_OP_EQ:
     case HX_OP_LT:
@@ -38,14 +36,14 @@ const hx_value *hx_decided_result(const hx_node *node) {
     case HX_OP_ATAN2:
     case HX_OP_ARGMAX:
     case HX_OP_NMS: return node->out[0];
-    case HX_OP_CAST: return is_float(node->out[0]) ? NULL : node->out[0];
+    case HX_OP_CAST: return hx_is_float_or_quantized(node->out[0]) ? NULL : node->out[0];
     case HX_OP_TOPK:
     case HX_OP_MAX_POOL: return node->output_count > 1 ? node->out[1] : NULL;
     default: return NULL;
     }
 }
 
-/* PyTorch's tensors are known by the operands of reshapes and permutes, not by their results. */
+/* Whether a reshape or permute made the value. Such a value is looked up by the PyTorch name of its operand. */
 static bool only_rearranges(const hx_value *value) {
     return hx_made_by(value, HX_OP_RESHAPE) || hx_made_by(value, HX_OP_PERMUTE);
 }
@@ -73,7 +71,7 @@ hx_status hx_ties_init(hx_ties *ties, const hx_graph *graph, hx_other_run other,
         const hx_value *result = hx_decided_result(node);
         ties->has_decisions |= result != NULL;
         for (int i = 0; result && i < node->input_count; i++)
-            if (is_float(node->in[i])) want_operand(ties, node->in[i]);
+            if (hx_is_float_or_quantized(node->in[i])) want_operand(ties, node->in[i]);
         for (int i = 0; !result && i < node->input_count; i++)
             if (passes_ties_on(ties, node, i)) result = node->out[0];
         if (!result || node->op == HX_OP_NMS) continue;
@@ -100,7 +98,7 @@ static hx_status fetch(const hx_ties *ties, const hx_value *value, hx_arena *are
     return out->reals ? HX_OK : hx_fail_memory(error);
 }
 
-/* A mask's sentinel is replaced on purpose in a narrow format, so it does not count as an error. */
+/* Adds an operand's error. Huge negative mask values are skipped, since fp16 and integers replace them on purpose. */
 static void tally_operand(const operand *x, hx_sqnr *tally) {
     for (size_t i = 0; i < (size_t)hx_count(x->value); i++)
         if (fabsf(x->ours[i]) < HX_F16_MAX) hx_sqnr_add(tally, HX_F32, x->ours + i, x->theirs + i, 1);
@@ -121,7 +119,7 @@ static hx_status read_operand(const hx_ties *ties, const hx_value *value, const 
     return HX_OK;
 }
 
-/* How far an element may lie from where we have it, in the other computation. */
+/* How far the other computation's element may be from ours. */
 static double uncertainty(const hx_ties *ties, const operand *x, int64_t index) {
     double ours = x->ours[index];
     if (!(fabs(ours) < HX_F16_MAX)) return 0;
@@ -147,7 +145,8 @@ static bool is_near_boundary(const hx_node *node, double a, double a_error, doub
     }
 }
 
-static void mark_pointwise_ties(const hx_ties *ties, const hx_node *node, const operand *x, const float *theirs, bool *is_tied) {
+static void mark_pointwise_ties(const hx_ties *ties, const hx_node *node, const operand *x, const float *theirs,
+                                bool *is_tied) {
     const hx_shape *shape = &node->out[0]->type.shape;
     const operand *y = x + node->input_count - 1;
     int64_t x_strides[HX_MAX_RANK], y_strides[HX_MAX_RANK];
@@ -157,7 +156,7 @@ static void mark_pointwise_ties(const hx_ties *ties, const hx_node *node, const 
         int64_t a = broadcast_index(shape, x_strides, i), b = broadcast_index(shape, y_strides, i);
         double error = uncertainty(ties, x, a);
         is_tied[i] = is_near_boundary(node, x->ours[a], error, y->ours[b], uncertainty(ties, y, b));
-        /* Either way, a rounded number lies next to its operand. */
+        /* The other's floor or round is accepted only if it is next to the operand. */
         if (theirs && node->input_count == 1 && node->out[0]->type.dtype != HX_BOOL)
             is_tied[i] &= fabsf(theirs[i] - x->ours[a]) <= 1 + error;
     }
@@ -176,7 +175,7 @@ static ranking ranking_of(const hx_node *node, const hx_value *indices) {
                      hx_shape_span(from, end, from->rank)};
 }
 
-/* Their index may stand in for ours if their numbers rank it no lower than that place, and they use it only once. */
+/* Marks where the other's top-k index is acceptable: its score is close enough to that rank, and it is not repeated. */
 static hx_status mark_ranking_ties(const hx_ties *ties, const hx_node *node, const operand *x, const void *ours,
                                    const float *theirs, hx_arena *arena, bool *is_tied, hx_error *error) {
     const hx_value *indices = hx_decided_result(node);
@@ -186,7 +185,7 @@ static hx_status mark_ranking_ties(const hx_ties *ties, const hx_node *node, con
     for (int64_t line = 0; line < hx_count(indices) / r.chosen; line++) {
         int64_t from = line / r.inner * r.length * r.inner + line % r.inner;
         int64_t to = line / r.inner * r.chosen * r.inner + line % r.inner;
-        /* Rank k can move by as much as any element has, since the elements before it may have changed places. */
+        /* The k-th largest score can be off by the largest error of any element, since ranks may have changed. */
         double most_error = 0;
         for (int64_t i = 0; i < r.length; i++) most_error = fmax(most_error, uncertainty(ties, x, from + i * r.inner));
         for (int64_t k = 0; k < r.chosen; k++) {
@@ -203,7 +202,7 @@ static hx_status mark_ranking_ties(const hx_ties *ties, const hx_node *node, con
     return HX_OK;
 }
 
-/* Suppression has near ties in its order and in its overlaps. It is simply done again, on their numbers. */
+/* NMS has near ties in both its order and its overlaps. So it is simply run again on the other's boxes and scores. */
 static hx_status redo_suppression(const hx_node *node, const operand *x, const void *const *in, void *const *out,
                                   hx_arena *arena, hx_error *error) {
     void *scratch = hx_arena_alloc(arena, hx_reference_scratch_bytes(node), 1);

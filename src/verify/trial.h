@@ -1,5 +1,5 @@
-/* A trial runs a compiled method and a reference graph side by side on the same samples. This is the reference's side,
- * and the scores. */
+/* A trial runs a compiled method and a reference graph on the same samples. This file runs the reference, and holds the
+ * scores. scoring.h runs the whole trial. */
 #ifndef HX_VERIFY_TRIAL_H
 #define HX_VERIFY_TRIAL_H
 
@@ -18,24 +18,24 @@ typedef enum hx_shortfall {
 typedef struct hx_score {
     hx_floor floor;
     hx_shortfall shortfall;
-    double db;        /* the figure that counts */
-    double direct_db; /* the output's own, which differs if near ties were allowed for */
+    double db;        /* the SQNR that is held to the floor, with near ties allowed for */
+    double direct_db; /* the plain SQNR, with no such allowance */
     hx_slice_score slice;
     size_t unequal_count, element_count;
 } hx_score;
 
 typedef struct hx_trial_options {
-    const char *step; /* for progress */
+    const char *step; /* the name under which progress is reported */
     const hx_thresholds *thresholds;
-    bool is_probe;         /* calls on which the reference fails, or meets NaN, are passed over */
-    size_t unscored_count; /* the last calls, which only exercise the back end */
+    bool is_probe;         /* skip any call on which the reference fails or gives NaN */
+    size_t unscored_count; /* this many final calls look only for NPU faults, and are not scored */
 } hx_trial_options;
 
 typedef struct hx_trial {
     hx_score *scores;     /* by output, once the trial is judged */
     double gradient_db;   /* of all gradient outputs together, or NAN */
-    size_t scored_count;  /* of calls */
-    void **first_results; /* the method's, for the first sample */
+    size_t scored_count;  /* how many calls were scored */
+    void **first_results; /* the method's outputs for the first sample */
 
     const hx_graph *reference;
     const hx_sample_set *samples;
@@ -43,7 +43,7 @@ typedef struct hx_trial {
     hx_arena arena;
     void **inputs, **expected, **variables;
     hx_scale *scales;
-    bool was_passed_over; /* the latest call */
+    bool was_passed_over; /* the latest call was skipped */
 } hx_trial;
 
 /* Free it after a failure too. */
@@ -53,7 +53,7 @@ void hx_trial_free(hx_trial *trial);
 
 /* Reads a sample into `inputs`, and starts the reference's sequence if it is the first of one. Samples go in order. */
 hx_status hx_trial_read(hx_trial *trial, size_t index, bool *out_starts_sequence, hx_error *error);
-/* Runs the reference on them, into `expected`. `observe` may be NULL. */
+/* Runs the reference on `inputs`, into `expected`. `observe` may be NULL. */
 hx_status hx_trial_run_reference(hx_trial *trial, hx_observe_fn *observe, void *user, hx_error *error);
 
 #endif

@@ -10,7 +10,7 @@
 
 /* Probes get this share of the emulator's budget, since every compile pays for them. */
 #define PROBE_SHARE (1.0 / 45)
-/* And the interpreter runs them for at most this many multiply-accumulates. */
+/* The interpreter spends at most this many multiply-accumulates on probes. */
 #define PROBE_MACS 5e8
 
 typedef struct verifier {
@@ -19,7 +19,7 @@ typedef struct verifier {
     const hx_method_samples *samples;
     hx_arena *scratch;
     hx_subject subject;
-    double call_s; /* on the emulator; 0 if nothing is emulated */
+    double call_s; /* one call's estimated time on the emulator; 0 if nothing is emulated */
     hx_method_findings *findings;
 } verifier;
 
@@ -62,7 +62,7 @@ static hx_status check_samples(verifier *v, hx_error *error) {
     findings->emulated_calls = findings->whole_call_s ? 0 : v->subject.npu_calls;
     hx_status status =
         run_trial(v, samples, &(hx_trial_options){"verifying", v->options->thresholds}, &findings->scores, error);
-    /* Export never computes on its sample, which may hold indices that are out of range. */
+    /* torch.export never runs its sample, so that may hold indices out of range. Then the method is left unverified. */
     if (status != HX_BAD_INPUT || !hx_has_only_saved_sample(v->samples)) return status;
     findings->emulated_calls = 0;
     findings->why_unverified =
@@ -71,7 +71,7 @@ static hx_status check_samples(verifier *v, hx_error *error) {
     return findings->why_unverified ? HX_OK : hx_fail_memory(error);
 }
 
-/* Accuracy on probes is scored only where there is no real data. They also lie outside a quantized program's ranges. */
+/* Probes are scored only for a float program with no real data. They would be outside a quantized program's ranges. */
 static hx_status check_probes(verifier *v, hx_error *error) {
     hx_method_findings *findings = v->findings;
     hx_probes probes;
@@ -92,7 +92,7 @@ static hx_status check_probes(verifier *v, hx_error *error) {
     return run_trial(v, &probes.samples, &options, &findings->probe_scores, error);
 }
 
-/* The state that the method starts from comes from the program's own methods, as the CPU predicts them. */
+/* Gives the prelude the program's own methods to run, with their NPU partitions replaced by the CPU's prediction. */
 static hx_status inline_writers(const verifier *v, hx_graph **graphs, hx_error *error) {
     const hx_prelude *prelude = v->samples->check.prelude;
     for (size_t i = 0; prelude && i < prelude->writers.count; i++) {

@@ -25,7 +25,7 @@ typedef struct hx_verify_options {
     const hx_method_samples *samples; /* by method */
     const hx_thresholds *thresholds;
     int threads;
-    double budget_s; /* of estimated emulator time, for each method */
+    double budget_s; /* the estimated emulator time that each method may use */
     hx_emulator emulator;
 } hx_verify_options;
 
@@ -34,14 +34,14 @@ typedef struct hx_method_findings {
     const hx_score *scores;       /* on its samples */
     const hx_score *probe_scores; /* on probes, against the default floors */
     double gradient_db;           /* NAN for a method without gradients */
-    const char *why_unverified;   /* or NULL */
+    const char *why_unverified;   /* NULL if the method was verified */
     size_t emulated_calls, probe_count;
     bool sample_is_flat;
     double whole_call_s; /* the estimate for one call on the emulator, if that was over the budget; else 0 */
-    size_t emulated_blocks, skipped_blocks; /* for such a method; filled in by the caller */
+    size_t emulated_blocks, skipped_blocks; /* for a method over the budget; the caller fills these in */
 } hx_method_findings;
 
-/* It lasts as long as the module. */
+/* The findings are allocated in the module's arena. */
 typedef struct hx_verify_findings {
     hx_method_findings *methods; /* NULL if nothing was run */
     const char *why_not_run;     /* set if this machine cannot run the program */

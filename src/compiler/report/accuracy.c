@@ -39,7 +39,7 @@ static void report_miss(const reporter *r, const hx_method *method, const char *
     hx_json_push(hx_json_array(r->report, "missed"), json_object_new_string(text.message));
 }
 
-/* Gives the worst SQNR. A flat sample's says little, so the probes' counts then. */
+/* Reports each output's score, and returns the lowest SQNR. If the sample is all zeros, the probes' scores are used. */
 static double report_outputs(const reporter *r, size_t index, const hx_method_findings *found) {
     const hx_method *method = &r->module->methods.items[index];
     double worst_db = NAN;
@@ -58,14 +58,14 @@ static double report_outputs(const reporter *r, size_t index, const hx_method_fi
                           score->direct_db);
         if (!(port->flags & HX_TENSOR_GRADIENT)) worst_db = fmin(worst_db, score->db);
     }
-    /* Near ties in each ReLU leave a sound float16 gradient at about 30 dB, so it has the lower floor. */
+    /* Gradients get the lower floor. Even correct fp16 gradients score only about 30 dB, since ReLUs near zero flip. */
     hx_score gradient = {hx_floor_of(r->thresholds, &(hx_port){"the gradient"}, true), .db = found->gradient_db};
     if (gradient.db < gradient.floor.db) gradient.shortfall = HX_SHORTFALL_SQNR;
     report_miss(r, method, "the gradient", &gradient, false);
     return fmin(worst_db, found->gradient_db);
 }
 
-/* It is a miss only if the user asked for an accuracy. */
+/* Warns that a method could not be checked. That fails the compile only under --min-sqnr. */
 static void report_unverified(const reporter *r, const char *what, const char *why) {
     hx_error text;
     hx_error_set(&text, HX_OK, "%s is unverified: %s", what, why);

@@ -64,7 +64,7 @@ static void put_channels(json_object *entry, const char *key, const float *value
     for (int i = 0; i < count; i++) hx_json_push(array, json_object_new_double(values[i]));
 }
 
-/* Under the names of the flags, and only those that were given. */
+/* Adds "images": the image options that were given, under the names of their flags. */
 static hx_status put_image_recipe(const hx_module *module, json_object *report, hx_error *error) {
     static const char *const fits[] = {NULL, "crop", "stretch", "letterbox"}, *const orders[] = {NULL, "rgb", "bgr"};
     hx_image_options recipe;
@@ -129,7 +129,7 @@ static json_object *entry_named(json_object *entries, const char *name) {
     return NULL;
 }
 
-/* An infinite end is null. State that several methods guard shows the range of the last. */
+/* Adds each input's "range", with null for an infinite end. Shared state shows the last method's range. */
 static void put_guards(const hx_method *method, json_object *method_entry, json_object *report) {
     for (size_t i = 0; method->guards && i < hx_guarded_count(method->graph); i++) {
         const hx_guard *guard = &method->guards[i];

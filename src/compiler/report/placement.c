@@ -60,7 +60,7 @@ static void put_partitions(const hx_partitioner *partitioner, json_object *repor
     put_traffic(report, &total);
 }
 
-/* A skip may name a PyTorch node that was fused into this one, which is then listed too. */
+/* Lists a CPU node. If a --skip option named a PyTorch node that was fused into it, that one is listed too. */
 static void list_placed_node(cpu_node_list *list, const hx_skips *skips, const hx_placement *p, const hx_node *node) {
     static const char *const codes[] = {[HX_CPU_SKIPPED] = "skipped",         [HX_CPU_FLOAT32] = "float32",
                                         [HX_CPU_UNSUPPORTED] = "unsupported", [HX_CPU_FAULT] = "fault",
@@ -87,7 +87,7 @@ hx_status hx_report_partitions(const hx_partitioner *partitioner, json_object *r
             npu_nodes += !cause;
         }
     }
-    /* A model that multiplies nothing is measured in nodes. */
+    /* For a model with no multiply-accumulates, the share is one of nodes. */
     hx_json_put_real(report, "npu_mac_share", macs > 0 ? npu_macs / macs : npu_nodes / HX_MAX(nodes, 1));
     hx_json_put_text(report, "soc", partitioner->soc.name);
     hx_json_put_text(report, "qnn_version", hx_preparer_versions(partitioner->preparer)->qairt);
@@ -113,7 +113,7 @@ hx_status hx_report_unpartitioned(const hx_module *module, json_object *report, 
     if (is_delegated) {
         hx_json_put_text(report, "soc", module->contexts.items[0].soc);
         hx_json_put_int(report, "npu_partitions", partitions);
-        hx_json_put_real(report, "npu_mac_share", NAN); /* a context does not tell its MACs */
+        hx_json_put_real(report, "npu_mac_share", NAN); /* a delegate's MACs are unknown */
     }
     return finish_list(&list, error);
 }

@@ -48,8 +48,8 @@ static void split_before(hx_bisection *s, const hx_node *node, const hx_error *f
     report_remedy(s, node, "starts a new NPU partition", failure);
 }
 
-/* The run fails, and no shorter one within it does, so its two ends are both at fault. The nodes between them may be
- * too, and in a short run each is tried in its other forms. */
+/* Fixes a failing run that cannot be shortened, so its first and last nodes both take part in the fault. If the run is
+ * short, the nodes between them are tried in their equivalent forms too. */
 static hx_status remedy(hx_bisection *s, hx_node_run run, const hx_error *failure, hx_error *error) {
     enum { SHORT_RUN = 6 };
     for (size_t i = run.count; i-- > 0;) {
@@ -71,7 +71,7 @@ static hx_status remedy(hx_bisection *s, hx_node_run run, const hx_error *failur
     return HX_OK;
 }
 
-/* Moves one end of a failing run as far towards `passing` as it can go with the run still failing. */
+/* Finds by binary search how far one end of a failing run can move towards `passing` with the run still failing. */
 static hx_status tighten(hx_bisection *s, hx_node_run run, size_t *first, size_t *end, size_t *moving, size_t passing,
                          hx_error *error) {
     while (*moving + 1 < passing || passing + 1 < *moving) {
@@ -100,7 +100,7 @@ hx_status hx_bisect(hx_bisection *s, hx_node_run run, const hx_error *failure, h
         found |= fails;
     }
     if (found) return HX_OK;
-    /* Most likely the run is just too large, and a search would exhaust time or memory again and again. */
+    /* A run that ran out of time or memory is likely just too large. Split it in two, as a search would be slow. */
     if (ran_out) {
         split_before(s, run.nodes[middle], failure);
         return HX_OK;

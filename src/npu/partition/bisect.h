@@ -6,10 +6,10 @@
 #include "base/warnings.h"
 #include "npu/partition/placement.h"
 
-/* The statuses by which lowering or QNN turns something down. Any other failure ends the compile. */
+/* Whether our lowering or QNN rejected a graph, which we can recover from. Any other failure ends the compile. */
 static inline bool hx_is_refusal(hx_status status) { return status == HX_UNSUPPORTED || status == HX_QNN_ERROR; }
 
-/* Swallows a refusal, and passes any other failure on to `error`. */
+/* Returns HX_OK for such a rejection, and passes any other failure on to `error`. */
 hx_status hx_unless_fatal(hx_status status, const hx_error *failure, hx_error *error);
 
 /* Tests a run of nodes, which `body` holds in their present forms. */
@@ -28,12 +28,12 @@ typedef struct hx_bisection {
     void *user;
     bool unsupported_passes; /* HX_UNSUPPORTED means that the run could not be tested, which proves nothing */
     const bool *ran_out;     /* optional: whether the latest test failed for want of time or memory */
-    /* If not 0, a new partition is no remedy: the nodes at fault go to the CPU if they are no more than this many. */
+    /* If not 0, faulty nodes go to the CPU instead of being split into two partitions, but only up to this many. */
     size_t most_moved_nodes;
-    bool changed; /* set by the search */
+    bool changed; /* the search sets this if it changed the placement */
 } hx_bisection;
 
-/* Deals with all that is at fault in a run that has failed, in about 2 log2(n) tests for each fault. */
+/* Finds and fixes every fault in a run that has failed, in about 2 log2(n) tests for each. */
 hx_status hx_bisect(hx_bisection *search, hx_node_run run, const hx_error *failure, hx_error *error);
 
 #endif

@@ -1,4 +1,4 @@
-/* Cuts runs of nodes out of a graph, and puts the graph together again around them. */
+/* Extracts a run of nodes as a graph of its own, and builds the outer graph in which each partition is one node. */
 #include "ir/rewrite.h"
 #include "npu/legalize/legalize.h"
 #include "npu/partition/placement.h"
@@ -33,7 +33,7 @@ static void remember_with_origins(copier *c, const hx_value *old, hx_value *copy
     remember(c, old, copy);
 }
 
-/* A value that has not been seen is a constant, or else becomes an input. */
+/* The copy of a value. One that was computed outside the run becomes a constant or an input of the new graph. */
 static hx_value *use(copier *c, const hx_value *old) {
     if (!hx_table_get(&c->copies, old->id)) {
         if (hx_is_constant(old)) {
@@ -56,7 +56,7 @@ static hx_value **use_all(copier *c, const hx_value *const *operands, size_t cou
     return hx_builder_ok(&c->b) ? values : NULL;
 }
 
-/* False if the node has no such form. */
+/* Copies a node in the given equivalent form. False if it has no such form. */
 static bool copy_node(copier *c, const hx_node *node, int form) {
     hx_value **in =
         use_all(c, (const hx_value *const *)node->in, (size_t)node->input_count, (size_t)node->output_count);
@@ -86,7 +86,7 @@ static void add_outputs(copier *c, hx_node_run run, hx_body *body) {
     body->results = results.items;
 }
 
-/* Only an equivalent form that folds away can break this. */
+/* Checks that inputs are read, and outputs computed and distinct. An equivalent form that folds away can break that. */
 static hx_status check_ports(hx_body *body, hx_error *error) {
     const hx_graph *graph = body->graph;
     bool *is_output = HX_NEW(&body->arena, bool, graph->value_count);

@@ -1,4 +1,4 @@
-/* Tests any stretch of one partition on the emulator, with the numbers that it meets in one call of the whole. */
+/* Tests any part of one partition on the emulator, with the inputs that the part gets in one call of the whole. */
 #ifndef HX_NPU_PARTITION_EXAMINATION_H
 #define HX_NPU_PARTITION_EXAMINATION_H
 
@@ -11,11 +11,11 @@ typedef struct hx_examination {
     hx_placement *placement;
     hx_node_run run;
     hx_prediction_options prediction;
-    bool changed; /* the placement */
+    bool changed; /* set once the placement has been changed */
 
     hx_arena arena;
-    hx_table contents; /* by value id */
-    bool *is_reached;  /* by place in the run: `contents` has all that the nodes from there on need from before */
+    hx_table contents; /* each known value's data, by value id */
+    bool *is_reached;  /* by place in the run: `contents` has the inputs for a part that starts there */
 } hx_examination;
 
 hx_status hx_examination_init(hx_examination *exam, hx_warnings *warnings, hx_placement *placement, hx_node_run run,

@@ -1,5 +1,5 @@
-/* Nodes get numbered stages, even for the CPU and odd for the NPU, each node the earliest that its operands allow.
- * No edge leads back to an earlier stage, so partitions have no cycles, and no order has fewer changes of side. */
+/* Orders the nodes in numbered stages, even for the CPU and odd for the NPU. Each node gets the earliest stage that its
+ * operands allow. So partitions never form a cycle, and no other order switches between CPU and NPU less often. */
 #include <string.h>
 
 #include "ir/custom_op.h"
@@ -13,7 +13,7 @@ typedef struct staging {
     hx_placement *placement;
     size_t *stages;  /* by node id */
     size_t *starts;  /* where each stage begins in the order, and one more for the end */
-    bool *feeds_cpu; /* by node id: the next stage needs it, directly or through its own */
+    bool *feeds_cpu; /* by node id: the next CPU stage depends on its result */
     size_t stage_count;
 } staging;
 
@@ -78,7 +78,7 @@ static hx_node_run stage_run(const staging *s, size_t stage) {
     return (hx_node_run){s->placement->order + s->starts[stage], s->starts[stage + 1] - s->starts[stage]};
 }
 
-/* NULL for a stage that is worth running on the NPU. */
+/* Why an NPU stage is too small to be worth a call to the NPU, or NULL if it is worth one. */
 static const char *why_trivial(const staging *s, size_t stage) {
     hx_node_run run = stage_run(s, stage);
     bool has_input = false, follows_cpu = false, multiplies = false;
@@ -89,7 +89,7 @@ static const char *why_trivial(const staging *s, size_t stage) {
         computing += !hx_op_has(node->op, HX_MOVES) && node->op != HX_OP_CAST;
         for (int k = 0; k < node->input_count; k++) {
             const hx_node *producer = node->in[k]->producer;
-            /* What the runtime has checked is as good as an input: a check sends nothing else to the CPU. */
+            /* A host op's result counts as an input, so an index check draws no other nodes to the CPU. */
             bool is_leaf = !producer || s->placement->nodes[producer->id].cpu_cause == HX_CPU_HOST_OP;
             follows_cpu |= !is_leaf && s->stages[producer->id] != stage;
             has_input |= is_leaf && !hx_is_constant(node->in[k]);
@@ -104,7 +104,7 @@ static const char *why_trivial(const staging *s, size_t stage) {
     return NULL;
 }
 
-/* Only the nodes that hold up the next CPU stage go to the CPU. The others then join the NPU stage after it. */
+/* Moves to the CPU those nodes of a small stage that the next CPU stage needs. The rest join the next NPU stage. */
 static bool dissolve_trivial_stage(staging *s) {
     for (size_t stage = 1; stage < s->stage_count; stage += 2) {
         const char *reason = why_trivial(s, stage);

@@ -6,9 +6,9 @@
 #include "ir/rewrite.h"
 #include "npu/legalize/intervals.h"
 
-/* No model puts more nodes than this between an accumulator and its update. */
+/* How many nodes are searched between a running total and its update. */
 #define MOST_ACCUMULATING_NODES 8
-/* Beyond this many elements, integers are the model's data rather than its positions. */
+/* An integer tensor with more elements than this is taken for data, and not for positions in a cache. */
 #define MOST_POSITIONS 65536
 
 /* Whether a few integer nodes make the value from inputs and state, so that it is known before the NPU runs. */
@@ -30,7 +30,7 @@ typedef struct separation {
     const hx_graph *graph;
     bool *is_early; /* by value id */
     const hx_interval *intervals;
-    hx_table tables; /* by length */
+    hx_table tables; /* the tables of valid indices, by their length */
 } separation;
 
 static const char *name_behind(const hx_value *value) {
@@ -38,8 +38,7 @@ static const char *name_behind(const hx_value *value) {
     return value->name && value->role != HX_INPUT ? value->name : "a table";
 }
 
-/* An index is checked by looking it up in a table of the valid ones. Axes of one length share a table, and so their
- * checks. */
+/* A table of the valid indices of an axis. Looking an index up in it checks its range. Axes of one length share it. */
 static hx_value *table_for(hx_builder *b, separation *s, const hx_value *indexed, int64_t length) {
     s->tables.arena = &b->scratch;
     hx_value *table = hx_table_get(&s->tables, (uint64_t)length);
@@ -65,7 +64,7 @@ static bool needs_check(const separation *s, const hx_node *node) {
            (indices.lowest < (double)least_index(node) || indices.highest >= (double)length);
 }
 
-/* The indices as they are known before the NPU runs, or NULL. An int64 input is taken before the cast that wraps it. */
+/* The node's indices if they are known before the NPU runs, else NULL. An int64 input is taken before its cast. */
 static const hx_value *early_indices(const separation *s, const hx_node *node) {
     const hx_value *indices = node->in[1];
     const hx_node *cast = hx_made_by(indices, HX_OP_CAST);
@@ -79,7 +78,7 @@ static hx_value *check_first(hx_builder *b, separation *s, const hx_node *node, 
     return hx_emit(b, HX_OP_GATHER, lookup, 2, &(hx_attr){.index.wraps = node->attr.index.wraps});
 }
 
-/* The NPU works on the indices returned here, which are clamped into range, and reports whether the clamp moved any. */
+/* Checks indices that the NPU computes itself. It clamps them into range, and tells the runtime if that changed any. */
 static hx_value *check_afterwards(hx_builder *b, const hx_node *node, hx_value *indices) {
     indices = hx_cast(b, indices, HX_I32);
     hx_value *clamped = hx_binary_number(b, HX_OP_MAX, indices, (double)least_index(node));
@@ -101,15 +100,14 @@ static bool check_indices(hx_builder *b, const hx_node *node, hx_value *const *i
     separation *s = user;
     if (!needs_check(s, node)) return false;
     const hx_value *early = early_indices(s, node);
-    if (!early && node->constraint.kind) return false; /* the CPU's kernels check their own */
+    if (!early && node->constraint.kind) return false; /* CPU kernels check their own indices */
     hx_value *indices = early ? check_first(b, s, node, hx_mapped(b, early)) : check_afterwards(b, node, in[1]);
     hx_build_for(b, node);
     hx_emit_like(b, node, (hx_value *[]){in[0], indices, in[node->input_count - 1]}, out);
     return true;
 }
 
-/* How many sums lie on the way from the state to the value, if that way only adds to it, scales it by a constant,
- * bounds it or resets it. -1 if there is no such way. */
+/* Counts the additions from the state to the value. -1 if a node on the way does not add, scale, clamp or reset. */
 static int sums_since(const hx_value *state, const hx_value *value, int steps_left) {
     const hx_node *node = value->producer;
     if (value == state) return 0;
@@ -135,7 +133,7 @@ static bool is_accumulator(const hx_variable *variable) {
            !variable->update->producer->constraint.kind;
 }
 
-/* Copies the nodes between the state and the value for the runtime. Other readers keep the NPU's. */
+/* Copies the nodes from the state to the value as host ops, to update it in float32. Other readers are unchanged. */
 static hx_value *accumulate_in_float32(hx_builder *b, const hx_value *state, const hx_value *value, int steps_left) {
     if (value == state || sums_since(state, value, steps_left) < 0) return hx_mapped(b, value);
     const hx_node *node = value->producer;
@@ -157,7 +155,7 @@ static void update_accumulators(hx_builder *b, const separation *s) {
     b->verbatim = false;
 }
 
-/* Each cache gets a scatter of its own, on its own dtype. Nodes that read the old one keep it. */
+/* Adds a host op for each cache, which writes the new rows in the cache's own dtype. */
 static void write_rows(hx_builder *b, const separation *s) {
     for (size_t i = 0; i < s->graph->variable_count; i++) {
         const hx_node *old = hx_cache_write(&s->graph->variables[i]);

@@ -13,7 +13,7 @@ typedef struct hx_partitioner_options {
     double prepare_timeout_s;
     hx_skips skips;
     bool requires_npu; /* a node that would run on the CPU is a failure */
-    bool is_for_pte;   /* the same, and there are no host ops, since ExecuTorch's runtime has none */
+    bool is_for_pte;   /* also needs every node on the NPU, and adds no host ops */
     hx_weight_sharing weight_sharing;
 } hx_partitioner_options;
 

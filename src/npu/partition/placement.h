@@ -8,7 +8,7 @@
 /* Why a node runs on the CPU in a program that is compiled for the NPU. */
 typedef enum hx_cpu_cause {
     HX_ON_NPU,
-    HX_CPU_SKIPPED,     /* the user named it in --skip */
+    HX_CPU_SKIPPED,     /* --skip-op or --skip-node names it */
     HX_CPU_FLOAT32,     /* it needs float32, which the NPU lacks */
     HX_CPU_UNSUPPORTED, /* it has no lowering to QNN, or QNN refuses the one that it has */
     HX_CPU_FAULT,       /* QNN's result for it is wrong, or QNN crashed on it */
@@ -24,7 +24,7 @@ typedef struct hx_node_placement {
     bool starts_partition;  /* QNN cannot prepare it in one graph with the nodes before it */
 } hx_node_placement;
 
-/* Some nodes of one graph, in an order in which they can run. */
+/* A run: consecutive nodes of one graph, in execution order. */
 typedef struct hx_node_run {
     const hx_node **nodes;
     size_t count;
@@ -38,7 +38,7 @@ static inline hx_node_run hx_subrun(hx_node_run run, size_t first, size_t end) {
 typedef struct hx_body {
     hx_graph *graph;
     const hx_value **operands, **results; /* the outer values that its inputs and outputs stand for */
-    bool lacks_form;                      /* why extraction failed, if a node had no such form */
+    bool lacks_form;                      /* set if extraction failed because a node lacks the form asked for */
     hx_arena arena;
 } hx_body;
 
@@ -51,7 +51,7 @@ void hx_body_free(hx_body *body);
 typedef struct hx_partition {
     hx_node_run run; /* part of the placement's order */
     hx_prepared prepared;
-    size_t context; /* in the module */
+    size_t context; /* an index into the module's contexts */
 } hx_partition;
 
 typedef struct hx_placement {
@@ -60,9 +60,9 @@ typedef struct hx_placement {
     hx_arena arena;
     hx_node_placement *nodes;               /* by node id */
     bool is_prepared;                       /* the partitions match the nodes' placements, and have their binaries */
-    size_t emulated_blocks, skipped_blocks; /* in the latest check of a method that is too large to emulate whole */
+    size_t emulated_blocks, skipped_blocks; /* from the latest check, if the method was too large to emulate whole */
 
-    /* From hx_placement_group. */
+    /* hx_placement_group fills in these two. */
     const hx_node **order;
     HX_LIST(hx_partition) partitions;
 } hx_placement;

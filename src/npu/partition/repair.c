@@ -21,7 +21,7 @@ static hx_status give_operands(void *user, hx_node_run run, const hx_body *body,
     return HX_OK;
 }
 
-/* Until weights are shared, each partition has a context of its own. */
+/* Each partition still has a context of its own here, since weights are shared only after the check. */
 static hx_status open_examination(hx_repairer *r, const hx_node *node, const void *const *in, hx_examination *exam,
                                   hx_error *error) {
     hx_partitioner *all = r->partitioner;
@@ -35,7 +35,7 @@ static hx_status open_examination(hx_repairer *r, const hx_node *node, const voi
     return hx_fail(error, HX_INTERNAL, "a partition has no placement");
 }
 
-/* If the contexts do not load together, each partition is prepared and loaded alone, which shows the one at fault. */
+/* Runs a partition. If the module's contexts fail to load together, each is loaded alone, to show which is at fault. */
 static hx_status run_on_emulator(hx_repairer *r, const hx_node *node, const void *const *in, void *const *out,
                                  hx_error *error) {
     if (!r->npu && !r->load_failed) {

@@ -10,18 +10,18 @@
 
 typedef enum hx_repair_mode {
     HX_REPAIR_FAULTS,
-    HX_REPAIR_APPROXIMATIONS, /* also what HTP computes less exactly than rounding would */
+    HX_REPAIR_APPROXIMATIONS, /* also repair ops whose approximation on HTP is worse than rounding */
     HX_REPAIR_BY_CPU          /* the last resort: all of a partition that fails goes to the CPU */
 } hx_repair_mode;
 
-/* One round of the check. It is over once `changed` is set. */
+/* The state of one round of the check. A round ends when a repair sets `changed`. */
 typedef struct hx_repairer {
     hx_partitioner *partitioner;
     hx_repair_mode mode;
     hx_prediction_options prediction;
     hx_arena arena;
     hx_spot_checks spot_checks;
-    const hx_placement *checked; /* the method that is using up the spot checks' time */
+    const hx_placement *checked; /* the method whose emulator budget is being spent */
     double budget_s;
     hx_npu *npu; /* loaded when it is first needed */
     bool load_failed;

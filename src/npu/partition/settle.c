@@ -1,5 +1,5 @@
-/* Each round groups the nodes, validates every partition, and then prepares them. Every failure moves some node for
- * good: to a later form, to a new partition or to the CPU. So the rounds come to an end. */
+/* Each round groups the nodes, validates every partition, and then prepares them. Each failure moves a node on for
+ * good: to its next equivalent form, to a new partition or to the CPU. So the rounds always end. */
 #include "npu/partition/settle.h"
 
 #include "npu/partition/bisect.h"
@@ -21,7 +21,7 @@ static hx_status test_validation(void *preparer, hx_node_run run, const hx_body 
     return status;
 }
 
-/* Part of a partition may read only constants. QNN would refuse that for a reason that the whole does not have. */
+/* Tests whether QNN prepares a run. One that reads only constants passes: QNN refuses any graph without inputs. */
 static hx_status test_prepare(void *user, hx_node_run run, const hx_body *body, hx_error *error) {
     const settler *s = user;
     if (body->graph->input_count == 0) return test_validation(s->preparer, run, body, error);
@@ -48,7 +48,7 @@ static hx_status check_npu_requirement(const char *why_npu_only, const hx_placem
     return last ? HX_NOT_ON_NPU : HX_OK;
 }
 
-/* Validation is op by op, so its refusals need no search. A change of form here is routine, and is not reported. */
+/* Validates each node, and tries its equivalent forms if QNN refuses it. That is routine, and is not reported. */
 static hx_status screen_nodes(settler *s, hx_node_run run) {
     for (size_t i = 0; i < run.count; i++) {
         HX_TRY(hx_progress(s->placement->arena.host, "validating", i, run.count, s->error));

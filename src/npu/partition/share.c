@@ -2,7 +2,7 @@
 
 #include "npu/partition/bisect.h"
 
-/* Unless the user asks for it, a smaller saving is not worth a program that runs only on a device. */
+/* By default, weights are shared only if that saves this much, since the emulator cannot run such a program. */
 #define LEAST_DEFAULT_SAVING_BYTES ((size_t)8 << 20)
 
 typedef struct member {
@@ -34,7 +34,7 @@ static hx_status gather(hx_partitioner *partitioner, size_t position, group *g, 
     return HX_OK;
 }
 
-/* The bytes of static data that some earlier member has too. */
+/* Counts the bytes of weights that a partition has in common with an earlier one in the group. */
 static hx_status count_repeated_bytes(group *g, size_t *out_bytes, hx_error *error) {
     hx_table owners = {.arena = &g->arena};
     *out_bytes = 0;

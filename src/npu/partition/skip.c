@@ -71,12 +71,12 @@ hx_status hx_apply_skips(const hx_skips *skips, hx_placement *placements, size_t
     return HX_OK;
 }
 
-/* A reshape, permute or cast may be shared by nodes with and without the constraint, so its own constraint says little.
- * It stays on the CPU only if its operand is there already. Otherwise it would cut the network in two. */
+/* Why a node must stay in float32, or NULL. A reshape, permute or cast may serve both float32 nodes and NPU nodes. So
+ * it stays on the CPU only if its operand is there already, since it would otherwise cut the network in two. */
 static const char *why_float32(const hx_placement *p, const hx_node *node, const char *readers_reason) {
     const char *reason = node->constraint.reason;
     if (node->op != HX_OP_RESHAPE && node->op != HX_OP_PERMUTE && node->op != HX_OP_CAST) return reason;
-    /* An index above 2048 would be rounded on its way to float32. */
+    /* The NPU casts through float16, which would round an index above 2048. */
     bool makes_float = !hx_dtype_is_float(hx_real_dtype(&node->in[0]->type)) && node->out[0]->type.dtype == HX_F32;
     if (reason && makes_float) return reason;
     const hx_node *producer = node->in[0]->producer;
@@ -103,7 +103,7 @@ static hx_status keep_float32(hx_placement *p, hx_error *error) {
 }
 
 hx_status hx_apply_constraints(hx_placement *p, bool has_fp16, hx_error *error) {
-    /* QNN accepts a float reshape by itself, but after another node it would need a float16 tensor. */
+    /* On a chip without fp16, QNN's validator accepts a float reshape alone, but not after another node. */
     for (size_t n = 0; n < p->graph->node_count && !has_fp16; n++) {
         const hx_node *node = p->graph->nodes[n];
         if (node->op == HX_OP_RESHAPE && node->out[0]->type.dtype == HX_F32 && node->in[0]->producer &&

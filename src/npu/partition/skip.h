@@ -1,4 +1,4 @@
-/* Nodes that stay on the CPU before QNN is asked: those with a constraint, and those that the user names. */
+/* Nodes that stay on the CPU without asking QNN, because an earlier stage marked them or the user named them. */
 #ifndef HX_NPU_PARTITION_SKIP_H
 #define HX_NPU_PARTITION_SKIP_H
 
@@ -12,7 +12,7 @@ typedef struct hx_skips {
 } hx_skips;
 
 bool hx_is_skipped(const hx_skips *skips, const hx_source *source);
-/* Whether a constraint or one of the hx_skips keeps the node on the CPU. */
+/* Whether the node is marked to stay on the CPU, or matches one of `skips`, which is an hx_skips. */
 bool hx_is_kept_off_npu(const void *skips, const hx_node *node);
 
 hx_status hx_apply_constraints(hx_placement *placement, bool has_fp16, hx_error *error);

@@ -5,11 +5,10 @@
 #include "qnn/emulator_time.h"
 #include "verify/random.h"
 
-/* A block starts this many nodes before its first new node, and ends this many after its last, since QNN fuses
- * neighbours. */
+/* A tested block includes this many nodes on each side of its untested ones, since QNN fuses neighbours. */
 #define CONTEXT_NODES 3
 #define LONGEST_BLOCK_S 10.0
-/* An index below this fits in any type. */
+/* An argmax or top-k over fewer elements needs no test of its own, since its indices fit in any type. */
 #define SHORTEST_RANKING 128
 #define LONGEST_RANKING_S 2.0
 
@@ -32,7 +31,7 @@ static uint64_t block_key(const hx_examination *exam, size_t place) {
     return hash_node(exam->placement, exam->run.nodes[place], 2);
 }
 
-/* Marks the new nodes from `first` on as passed, until the block is long enough or only repeats follow. */
+/* Grows a block from `first`, marking its nodes as tested. It stops when long enough, or where only repeats follow. */
 static hx_status extend_block(hx_spot_checks *checks, const hx_examination *exam, size_t first, size_t *out_end,
                               double *out_seconds, hx_error *error) {
     size_t end = first;
@@ -49,7 +48,7 @@ static hx_status extend_block(hx_spot_checks *checks, const hx_examination *exam
     return HX_OK;
 }
 
-/* The nodes before a block join it only while they cost no more than it does. */
+/* Extends a block backwards, for as long as the added nodes cost no more emulator time than the block itself. */
 static size_t add_context(const hx_examination *exam, size_t first, double *seconds) {
     double most = fmax(2 * *seconds, 0.1);
     for (int step = 0; step < CONTEXT_NODES && first > 0; step++, first--) {
@@ -89,7 +88,7 @@ hx_status hx_check_blocks(hx_spot_checks *checks, hx_examination *exam, hx_error
     return HX_OK;
 }
 
-/* Low noise, and then winners that rise clearly to the end of the axis. */
+/* Fills a ranking's operand with low noise, and puts its clear winners at the last indices. */
 static void plant_winners(const hx_node *node, void *data) {
     const hx_value *scores = node->in[0];
     const hx_quant *quant = scores->type.quant;

@@ -1,4 +1,4 @@
-/* Tests of parts of a partition, for what a run of the whole cannot show or cannot afford. */
+/* Tests of parts of a partition, for models too large to emulate whole, and for faults that samples seldom show. */
 #ifndef HX_NPU_PARTITION_SPOT_CHECKS_H
 #define HX_NPU_PARTITION_SPOT_CHECKS_H
 
