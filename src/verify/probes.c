@@ -128,7 +128,7 @@ static hx_status read_probe(void *user, size_t index, void *const *inputs, hx_sa
     return HX_OK;
 }
 
-static bool ranks(const hx_graph *graph) {
+bool hx_has_ranking(const hx_graph *graph) {
     for (size_t i = 0; i < graph->node_count; i++)
         if (graph->nodes[i]->op == HX_OP_ARGMAX || graph->nodes[i]->op == HX_OP_TOPK) return true;
     return false;
@@ -146,7 +146,7 @@ static void choose_kinds(prober *p, hx_probes *out) {
     if (out->sample_is_flat) p->kinds[count++] = FRESH;
     if (out->sample_is_flat) p->kinds[count++] = FRESH_POSITIVE;
     if (has_sparse_mask) p->kinds[count++] = FULL_MASKS;
-    if (ranks(p->graph)) p->kinds[count++] = WINNER_LAST;
+    if (hx_has_ranking(p->graph)) p->kinds[count++] = WINNER_LAST;
     out->realistic_count = count;
     p->kinds[count++] = SHUFFLED;
     out->samples = hx_sample_set_of((hx_samples){sizeof(hx_samples), p, count, read_probe});

@@ -14,5 +14,6 @@ typedef struct hx_probes {
 /* The samples may have no calls. The probes last as long as the arena, the graph and the samples. */
 hx_status hx_make_probes(hx_arena *arena, const hx_graph *graph, const hx_sample_set *samples, hx_probes *out,
                          hx_error *error);
+bool hx_has_ranking(const hx_graph *graph); /* an argmax or a top-k */
 
 #endif

@@ -1,5 +1,6 @@
 #include "npu/partition/repair.h"
 
+#include "verify/probes.h"
 void hx_repairer_init(hx_repairer *r, hx_partitioner *p, const hx_verify_options *options, hx_repair_mode mode) {
     *r = (hx_repairer){
         p, mode, {p->preparer, options->threads, mode == HX_REPAIR_APPROXIMATIONS}, .budget_s = options->budget_s};
@@ -58,12 +59,6 @@ static hx_status repair(const hx_repairer *r, hx_examination *exam, const hx_err
     return HX_OK;
 }
 
-static bool has_ranking(const hx_graph *body) {
-    for (size_t i = 0; i < body->node_count; i++)
-        if (body->nodes[i]->op == HX_OP_ARGMAX || body->nodes[i]->op == HX_OP_TOPK) return true;
-    return false;
-}
-
 /* `failure` is NULL if the partition ran well, or was not run. */
 static hx_status examine(hx_repairer *r, const hx_node *node, const void *const *in, const hx_error *failure,
                          bool by_blocks, hx_error *error) {
@@ -91,7 +86,7 @@ hx_status hx_emulate_partition(void *user, const hx_node *node, const void *cons
     bool has_run = status == HX_OK;
     if (has_run) status = hx_check_prediction(&r->prediction, node->opaque->body, in, out, &failure);
     if (status != HX_OK && status != HX_QNN_ERROR) return hx_fail(error, status, "%s", failure.message);
-    if (status == HX_OK && !has_ranking(node->opaque->body)) return HX_OK;
+    if (status == HX_OK && !hx_has_ranking(node->opaque->body)) return HX_OK;
     HX_TRY(examine(r, node, in, status == HX_OK ? NULL : &failure, false, error));
     return has_run ? HX_OK : hx_fail(error, HX_QNN_ERROR, "%s", failure.message);
 }
