@@ -21,7 +21,7 @@ typedef struct hx_value_limits {
     /* How the value is used, directly or through later nodes. */
     bool reaches_narrow;
     bool reaches_real, reaches_index; /* for an integer: it is converted to a float; it is used as an index */
-    bool ignores_low;                 /* all very negative numbers give the same results, as before a softmax */
+    bool ignores_low;                 /* all very negative numbers have the same effect, as in a softmax's input */
     bool is_quantized_soon; /* only data movement, or arithmetic with constants, comes before it is quantized */
     hx_span encoding; /* the range of the encoding that it then gets, if only data movement comes first; else empty */
 } hx_value_limits;

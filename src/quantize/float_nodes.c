@@ -22,7 +22,7 @@ static const char *why_not_quantized(const hx_quantizer *q, const hx_node *node)
     if (q->options.keeps_caches_in_float && hx_is_float32(cached) && hx_shows_cache(cached))
         return "the CPU reads and writes a KV cache in place";
     if (hx_rule_for(node) == HX_RULE_NONE && !hx_is_package_op(node))
-        return hx_custom_op_of(node) ? "a plug-in's kernel takes floats" : "the op has no quantized form";
+        return hx_custom_op_of(node) ? "a plug-in's kernel takes floats" : "the op cannot be quantized";
     const char *reason = why_not_encoded(q, hx_clamped_result(q, node));
     for (int i = 1; i < node->output_count && !reason; i++) reason = why_not_encoded(q, node->out[i]);
     for (int i = 0; i < node->input_count && !reason; i++) reason = why_not_encoded(q, node->in[i]);

@@ -48,7 +48,7 @@ typedef struct hx_value_notes {
 
 /* A layer's weight after rounding, with the layer's bias corrected for the rounding error. */
 typedef struct hx_rounded_weight {
-    hx_blob *values; /* int8 */
+    hx_blob *values; /* the rounded weights, one int8 each */
     const hx_quant *quant;
     float *channel_scales; /* by output channel; with block scales, a sixteenth of the channel's largest */
     float *bias;

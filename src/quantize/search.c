@@ -8,7 +8,7 @@
 /* The cost of writing one element, in multiply-accumulates. It is a guess, used to rank layers that have no
  * products. */
 #define MACS_PER_ELEMENT 32
-/* A layer's noise is measured on as many calls as fit this many multiply-accumulates. */
+/* Each layer's noise is measured on as many samples as this many multiply-accumulates allow, up to 16. */
 #define PROBE_MACS 2e10
 #define NO_LAYER SIZE_MAX
 

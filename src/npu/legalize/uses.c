@@ -38,7 +38,7 @@ float hx_half_limit(const hx_node *node, int index) {
     case HX_OP_REM: return HX_LARGEST_WHOLE_HALF;
     case HX_OP_CAST: return hx_dtype_is_float(result) || result == HX_BOOL ? HX_F16_MAX : HX_LARGEST_WHOLE_HALF;
     default: {
-        /* x - round(x / y) * y is a remainder too. */
+        /* A SUB of the pattern x - round(x / y) * y is a hand-written remainder, and has the same limit as REM. */
         bool is_remainder = product && (is_rounded(product->in[0]) || is_rounded(product->in[1]));
         return is_remainder ? HX_LARGEST_WHOLE_HALF : HX_F16_MAX;
     }

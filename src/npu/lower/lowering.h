@@ -6,7 +6,7 @@
 #include "npu/lower/netlist.h"
 
 typedef struct hx_htp_traits {
-    int version; /* 75 for V75 */
+    int version; /* the HTP architecture's number, such as 75 for V75 */
     bool has_fp16;
 } hx_htp_traits;
 

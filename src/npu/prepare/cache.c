@@ -79,7 +79,7 @@ static void trim(const hx_cache *cache) {
     int folder = dirfd(listing);
     hx_arena arena = {.host = cache->host};
     HX_LIST(entry) entries = {0};
-    for (const struct dirent *file; (file = readdir(listing));) {
+    for (const struct dirent *file; folder >= 0 && (file = readdir(listing));) {
         struct stat facts;
         if (strspn(file->d_name, "0123456789abcdef") != KEY_DIGITS || strcmp(file->d_name + KEY_DIGITS, SUFFIX) != 0 ||
             fstatat(folder, file->d_name, &facts, 0) != 0)

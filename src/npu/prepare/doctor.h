@@ -8,7 +8,7 @@
 /* What the check found. If it stopped early, the strings of the later steps are empty. */
 typedef struct hx_qnn_diagnosis {
     char folder[HX_MAX_PATH]; /* where the libraries were found */
-    const char *found_by;     /* "--qnn", "QNN_SDK_ROOT", "the onnxruntime-qnn wheel" or "the library path" */
+    const char *found_by;     /* "--qnn", "QNN_SDK_ROOT" or "the library path" */
     char qairt_version[32];   /* such as "2.51.0" */
     char api_version[32];
     const char *soc;  /* the SoC that the test graph was compiled for */

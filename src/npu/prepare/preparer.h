@@ -15,7 +15,7 @@ typedef struct hx_preparer_options {
     hx_soc soc;
     double timeout_s;           /* the time limit for preparing one graph; 0 for the default */
     const char *cache_dir;      /* NULL turns the cache off */
-    hx_op_packages op_packages; /* these must outlive the preparer */
+    hx_op_packages op_packages; /* the user's QNN op packages, which must outlive the preparer */
 } hx_preparer_options;
 
 hx_status hx_preparer_open(const hx_preparer_options *options, hx_preparer **out_preparer, hx_error *error);
