@@ -8,7 +8,7 @@
 void hx_prefer_huge_pages(void *memory, size_t bytes);
 /* Maps all pages of a block that is about to be written. One call costs far less than a fault for each page. */
 void hx_fault_in(void *memory, size_t bytes);
-/* The same for part of a mapped file that is about to be read. */
+/* Like hx_fault_in, for part of a mapped file that is about to be read. */
 void hx_page_in(const void *memory, size_t bytes);
 
 #endif

@@ -13,7 +13,7 @@ typedef struct hx_span {
 
 #define HX_EMPTY_SPAN ((hx_span){INFINITY, -INFINITY, false})
 
-/* Takes one vector pass, and a slower second one if there is a NaN. */
+/* Finds the range in one vectorized pass. A slower second pass follows only if the data holds a NaN. */
 hx_span hx_span_of(hx_dtype dtype, const void *data, size_t count);
 
 /* The smallest magnitude, ignoring NaN. It needs only one fast pass if all numbers have the same sign. */

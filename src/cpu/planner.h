@@ -37,7 +37,7 @@ void hx_cpu_absorb(hx_cpu_planner *planner, const hx_node *node);
 
 /* Memory */
 
-/* These declare what the next step to be added touches. Data is dense, and aligned only to its element. */
+/* hx_cpu_read and hx_cpu_write declare what the next step touches. Data is dense, and aligned only to its element. */
 hx_cpu_slot hx_cpu_read(hx_cpu_planner *planner, const hx_value *value); /* NULL gives 0 */
 hx_cpu_slot hx_cpu_write(hx_cpu_planner *planner, const hx_value *value);
 /* Like hx_cpu_write, for a step that accepts a row stride. It can then write into a concatenation on the last axis. */

@@ -99,7 +99,7 @@ hx_value *hx_attention_weights(hx_builder *b, hx_value *query, hx_value *key, hx
         if (*out_blind) mask = hx_where(b, blind, hx_real(b, 0), mask);
     }
 
-    /* Heads that share a key and value become more rows of one product. */
+    /* Query heads that share a key and value head are stacked as extra rows of one matrix product. */
     if (attr->attention.scale != 1) query = hx_mul_number(b, query, attr->attention.scale);
     query = hx_reshape(b, query, HX_SHAPE(batch, groups, rows, hx_dim(key, 3)));
     hx_value *scores = hx_matmul(b, query, key, false, true);

@@ -143,7 +143,7 @@ void hx_error_at_node(hx_error *error, const hx_node *node);
 double hx_node_macs(const hx_node *node);
 /* True if an operand or a result has an encoding. */
 bool hx_node_is_quantized(const hx_node *node);
-/* These two count the nodes inside NPU partitions too. */
+/* hx_node_macs and hx_node_is_quantized over a whole graph, including the nodes inside NPU partitions. */
 double hx_graph_macs(const hx_graph *graph);
 bool hx_graph_is_quantized(const hx_graph *graph);
 bool hx_has_partition(const hx_graph *graph); /* for the NPU */

@@ -21,7 +21,7 @@ typedef enum hx_request {
     HX_REQUEST_DESCRIBE, /* uint64 sizes of a graph name and a context binary, then both -> hx_wire_description */
     HX_REQUEST_LOAD,     /* uint64 slot and size, a context binary that replaces the slot's -> nothing */
     HX_REQUEST_BIND,     /* hx_wire_call, the graph's name, uint64 size of each port -> nothing */
-    HX_REQUEST_EXECUTE   /* the same, then each input -> each output, then an hx_op_cost for each op if asked */
+    HX_REQUEST_EXECUTE   /* as BIND, then each input -> each output, then an hx_op_cost for each op if asked */
 } hx_request;
 
 typedef struct hx_wire_header {

@@ -40,7 +40,7 @@ struct hx_session {
     hx_cpu_pool *pool;
     void *arena;
     char *spare;      /* holds outputs that the caller discards, or whose buffer is also an input */
-    void **variables; /* one for each of the program's */
+    void **variables; /* a buffer for each variable of the program */
     /* The arrays passed to the CPU back end. Each is long enough for any method. */
     const void **bound_inputs;
     void **bound_outputs, **bound_variables;

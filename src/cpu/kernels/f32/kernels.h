@@ -61,7 +61,7 @@ typedef enum hx_window_op { HX_WINDOW_CONVOLVE, HX_WINDOW_MAX, HX_WINDOW_SUM } h
 typedef struct hx_window_row {
     hx_window_op op;
     hx_block out;
-    const float *const *lines;                    /* the input rows under the window, without those in the padding */
+    const float *const *lines;                    /* input rows under the window, except rows in the padding */
     int64_t line_count;                           /* may be 0 */
     int64_t offset, width, pixel_stride;          /* each line has `width` pixels, starting at `offset` */
     int64_t kernel, stride, dilation, pad_before; /* along the row */

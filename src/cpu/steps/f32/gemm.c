@@ -157,7 +157,7 @@ static void run_rectangle(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
     hx_cpu_run_gemm_part(gemm, worker, &part);
 }
 
-/* A unit is one row, so a thread keeps the same pixels from layer to layer. */
+/* A unit is one row, so a thread works on the same pixels in consecutive layers and finds them in its cache. */
 static void run_by_rows(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const hx_cpu_gemm *gemm = state;
     for (int64_t unit = first, rows; unit < end; unit += rows) {

@@ -20,7 +20,7 @@
 #define MOST_BLOCK_GROUPS 4
 
 typedef struct winograd_step {
-    hx_cpu_gemm gemm; /* its panels are one vector wide, and go channel by channel, not tap by tap */
+    hx_cpu_gemm gemm; /* with panels one vector wide, ordered by channel and then by tap */
     int64_t tiles, tiles_down, tiles_across, groups, blocks;
     int64_t group_floats;
     int64_t points_offset, sums_offset, patch_offset; /* in scratch, after a pixel of zeros */

@@ -110,7 +110,7 @@ static void plan_layer(hx_cpu_planner *planner, const hx_node *node) {
 }
 
 static bool takes_layer(const hx_node *node) {
-    /* A group with one input channel would leave most of each tile idle. */
+    /* A convolution with one input channel in each group would leave most of each tile idle, so it is not taken. */
     if (node->op == HX_OP_CONV && node->attr.window.groups > 1 && hx_dim(node->in[1], -1) == 1) return false;
     return hx_is_integer_layer(node);
 }
