@@ -90,7 +90,7 @@ static void a_named_folder_is_the_only_place_searched(void **state) {
     unsetenv("QNN_SDK_ROOT");
 
     hx_worker worker;
-    assert_int_equal(hx_worker_start(&worker, NULL, location.folder, 57, &error), HX_QNN_MISSING);
+    assert_int_equal(hx_worker_start(&worker, NULL, root, 57, &error), HX_QNN_MISSING);
     expect_words(&error, "cannot load " HX_QNN_LIBRARY);
     assert_int_equal(worker.pid, 0);
 }
