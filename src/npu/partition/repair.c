@@ -1,6 +1,7 @@
 #include "npu/partition/repair.h"
 
 #include "verify/probes.h"
+
 void hx_repairer_init(hx_repairer *r, hx_partitioner *p, const hx_verify_options *options, hx_repair_mode mode) {
     *r = (hx_repairer){
         p, mode, {p->preparer, options->threads, mode == HX_REPAIR_APPROXIMATIONS}, .budget_s = options->budget_s};
