@@ -39,9 +39,9 @@ def test_a_poor_result_and_an_unchecked_one_are_told(export):
     case = export(lambda x: x.exp(), torch.randn(4, 8), dynamic_shapes=(({0: torch.export.Dim("rows")},),))
     narrow = case.folder / "narrow.safetensors"
     save_file({"x": np.full((4, 8), 0.01, np.float32)}, narrow)
-    report = case.compile("--precision", "w8a8", "--calib", narrow, "--input", case.inputs)
+    report = case.compile("--precision", "w8a8", "--calib", narrow, "--input", case.inputs, status=3)
     assert report["sqnr_db"] < 20
-    assert any("probably wrong" in warning for warning in report["warnings"])
+    assert "the least that passes" in report["missed"][0]
 
     name = report["methods"][0]["inputs"][0]["name"]
     report = case.compile("--shape", f"{name}=5x8")
@@ -99,3 +99,8 @@ def test_a_saved_sample_that_cannot_run_leaves_the_program_unverified(export, ta
     report = case.check(*target, min_db=30)
     assert not report["verified"]
     assert any("index 99 is out of range" in warning for warning in report["warnings"])
+
+
+def test_the_report_names_only_a_precision_that_was_applied(export):
+    case = export(lambda x: x * 2 + 1, torch.arange(8))
+    assert case.compile("--precision", "w8a8", "--calib", case.inputs)["precision"] == "fp32"

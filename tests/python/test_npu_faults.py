@@ -10,6 +10,7 @@ import torch
 from graphs import Graph
 from trials import PRECISIONS, try_graphs
 
+import hexcast
 from harness import NPU, needs_emulator
 
 pytestmark = needs_emulator
@@ -182,3 +183,15 @@ def test_zero_to_the_power_of_zero_is_one(export):
 
     base, exponent = torch.meshgrid(torch.tensor([0.0, -1.5, 0.5, 2]), torch.arange(4.0), indexing="ij")
     export(powers, (base.contiguous(), exponent.contiguous())).check(*WHOLE, min_db=50)
+
+
+@pytest.mark.parametrize("precision", QUANTIZED)
+def test_a_running_total_comes_back_from_beyond_its_range(export, precision):
+    """The total rises to 24, where calibration saw 12. The elements after it has fallen again must be right."""
+    calibrated = torch.tensor([1.0] * 12 + [-1.0] * 24 + [1.0] * 12).repeat(2, 1)
+    x = torch.tensor([1.0] * 24 + [-1.0] * 24).repeat(2, 1)
+    case = export(lambda x: x.cumsum(1), calibrated)
+    case.compile(*WHOLE, "--precision", precision, "--calib", case.inputs)
+    actual = hexcast.load(case.program)(x)
+    rounding = 48 * 1 / 255 + 24 / 255  # in 8 bits: half a step of each term, and a step of the result
+    torch.testing.assert_close(actual[:, 36:], x.cumsum(1)[:, 36:], rtol=0, atol=rounding)

@@ -36,11 +36,18 @@ hx_net_tensor *hx_lower_topk(hx_lowering *l, const hx_node *node) {
     return out[0];
 }
 
-/* An 8-bit cumulative sum runs in 16 bits. HTP rounds each term to the result's encoding, and those errors add up. */
+/* A quantized cumulative sum runs in 16 bits, since HTP rounds each term to the result's step. HTP also clips the
+ * running total itself, which would offset every later element. So the total gets a wider range than the result has. */
 hx_net_tensor *hx_lower_cumsum(hx_lowering *l, const hx_node *node) {
     hx_net_tensor *x = hx_operand(l, node->in[0]);
     x = hx_emit_quantize(l, x, hx_widened(l, x->type).quant);
-    hx_net_tensor *result = hx_net_emit(l->net, "CumulativeSum", &x, 1, hx_widened(l, hx_inner_type(node->out[0])));
+    hx_type total = hx_widened(l, hx_inner_type(node->out[0]));
+    if (total.quant) {
+        int32_t zero = total.quant->zero_point, room = node->out[0]->type.dtype == HX_U8 ? 4 : 2;
+        float peak = total.quant->scales[0] * (float)HX_MAX(zero, UINT16_MAX - zero);
+        total.quant = hx_new_encoding(l, HX_U16, (float)room * peak / 32768, 32768);
+    }
+    hx_net_tensor *result = hx_net_emit(l->net, "CumulativeSum", &x, 1, total);
     hx_net_param_uint(l->net, "axis", node->attr.axis);
     hx_net_param_bool(l->net, "exclusive", false);
     hx_net_param_bool(l->net, "reverse", false);
