@@ -20,13 +20,14 @@ static hx_status inspect_model(hx_models *models, const char *path, const hx_ins
     return module->contexts.count ? hx_report_unpartitioned(module, report, error) : HX_OK;
 }
 
-/* Replaces *report with the compile report that the program stores, and adds what is read from the program itself. */
-static hx_status inspect_program(hx_blob *file, hx_module *program, bool graph_text, json_object **report,
-                                 hx_error *error) {
+/* Replaces *report with the compile report that the program stores, and adds what is read from the program itself. The
+ * report's keys go in the arena `keys`, since they must outlive the program. */
+static hx_status inspect_program(hx_arena *keys, hx_blob *file, hx_module *program, bool graph_text,
+                                 json_object **report, hx_error *error) {
     HX_TRY(hx_module_read(file, true, program, error));
     const char *note = hx_module_note(program, HX_REPORT_NOTE);
     const hx_json *stored = NULL;
-    if (note) HX_TRY(hx_json_parse(&program->ir.arena, note, strlen(note), &stored, error));
+    if (note) HX_TRY(hx_json_parse(keys, note, strlen(note), &stored, error));
     if (hx_json_length(hx_json_member(stored, "methods")) != program->methods.count)
         return hx_fail(error, HX_BAD_FILE, "the program holds no report of its compile: compile it again");
     json_object_put(*report);
@@ -43,7 +44,7 @@ static hx_status inspect(hx_models *models, const char *path, const hx_inspect_o
         status = hx_report_op_calls(&models->module.ir.arena, file, options->calls_of, *report, error);
     } else if (hx_is_program_file(file->data, file->size)) {
         hx_module program = {.ir.arena.host = &models->host};
-        status = inspect_program(file, &program, options->graph_text, report, error);
+        status = inspect_program(&models->module.ir.arena, file, &program, options->graph_text, report, error);
         hx_module_free(&program);
         if (status != HX_OK) hx_error_prefix(error, "%s", path);
     } else {

@@ -13,24 +13,19 @@
 #define STATE_NOTE "state"             /* "METHOD:INPUT=OUTPUT" */
 #define BODIES_NOTE "bodies:"          /* followed by a method's name; the text is its bodies_hash */
 
-static hx_status add_note(hx_module *module, const char *key, const char *text, hx_error *error) {
-    return key && text && HX_PUSH(&module->ir.arena, &module->notes, (hx_note){key, text}) ? HX_OK
-                                                                                           : hx_fail_memory(error);
-}
-
 static hx_status store_method(hx_models *models, size_t index, hx_error *error) {
     hx_module *module = &models->module;
     hx_arena *arena = &module->ir.arena;
     const char *name = module->methods.items[index].name;
     for (size_t i = 0; i < models->states[index].count; i++) {
         const hx_state_pair *pair = &models->states[index].items[i];
-        HX_TRY(
-            add_note(module, STATE_NOTE, hx_arena_printf(arena, "%s:%s=%s", name, pair->input, pair->output), error));
+        HX_TRY(hx_module_add_note(module, STATE_NOTE,
+                                  hx_arena_printf(arena, "%s:%s=%s", name, pair->input, pair->output), error));
     }
     uint64_t hash = models->imported[index].bodies_hash;
     if (!hash) return HX_OK;
-    return add_note(module, hx_arena_printf(arena, BODIES_NOTE "%s", name), hx_arena_printf(arena, "%016" PRIx64, hash),
-                    error);
+    return hx_module_add_note(module, hx_arena_printf(arena, BODIES_NOTE "%s", name),
+                              hx_arena_printf(arena, "%016" PRIx64, hash), error);
 }
 
 hx_status hx_store_recipe(hx_models *models, const hx_recipe *recipe, hx_error *error) {
@@ -41,9 +36,9 @@ hx_status hx_store_recipe(hx_models *models, const hx_recipe *recipe, hx_error *
         HX_TRY(hx_write_batch_note(module, &module->methods.items[m], error));
     HX_TRY(hx_write_image_recipe(module, &recipe->images, error));
     for (size_t i = 0; i < recipe->capacities.count; i++)
-        HX_TRY(add_note(module, CAPACITY_NOTE, recipe->capacities.items[i].text, error));
+        HX_TRY(hx_module_add_note(module, CAPACITY_NOTE, recipe->capacities.items[i].text, error));
     for (size_t i = 0; i < recipe->frame_inputs.count; i++)
-        HX_TRY(add_note(module, FRAME_INPUT_NOTE, recipe->frame_inputs.items[i], error));
+        HX_TRY(hx_module_add_note(module, FRAME_INPUT_NOTE, recipe->frame_inputs.items[i], error));
     return HX_OK;
 }
 

@@ -1,8 +1,8 @@
 /* The functions of hexcast/files.h that save or check a whole file. */
-#include "hxp/save.h"
 #include "data/dataset.h"
 #include "formats/tensor_file.h"
 #include "hexcast/files.h"
+#include "hxp/program_file.h"
 #include "runtime/program.h"
 
 hx_status hx_save_bytes(const char *path, const void *data, size_t bytes, hx_strings private_as, hx_error *error) {

@@ -30,7 +30,7 @@ static bool reform_where_trained(hx_builder *b, const hx_node *node, hx_value *c
 }
 
 static void add_note(hx_builder *b, hx_module *module, const char *key, const char *text) {
-    if (!text || !HX_PUSH(&module->ir.arena, &module->notes, (hx_note){key, text})) hx_builder_fail_memory(b);
+    if (hx_module_add_note(module, key, text, NULL) != HX_OK) hx_builder_fail_memory(b);
 }
 
 static hx_value *squared_errors(hx_builder *b, hx_value *prediction) {

@@ -81,7 +81,7 @@ hx_status hx_write_batch_note(hx_module *module, const hx_method *method, hx_err
     write_axes(&text, batch.inputs, method->graph->input_count);
     write_axes(&text, batch.outputs, hx_method_result_count(method));
     hx_buffer_printf(&text, "%s", batch.reason);
-    hx_note note = {note_key(arena, method), text.failed ? NULL : hx_arena_text(arena, text.data, text.size)};
+    const char *note = text.failed ? NULL : hx_arena_text(arena, text.data, text.size);
     hx_buffer_free(&text);
-    return note.key && note.text && HX_PUSH(arena, &module->notes, note) ? HX_OK : hx_fail_memory(error);
+    return hx_module_add_note(module, note_key(arena, method), note, error);
 }

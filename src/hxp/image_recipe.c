@@ -90,22 +90,18 @@ hx_status hx_image_recipe(const hx_module *module, const hx_image_options *given
     return check_recipe(out, error);
 }
 
-static bool add_note(hx_module *module, const char *key, const char *text) {
-    return text && HX_PUSH(&module->ir.arena, &module->notes, (hx_note){key, text});
-}
-
 hx_status hx_write_image_recipe(hx_module *module, const hx_image_options *recipe, hx_error *error) {
     hx_arena *arena = &module->ir.arena;
-    bool added = true;
-    if (recipe->fit || recipe->channel_order)
-        added = add_note(module, IMAGE_NOTE,
-                         hx_arena_printf(arena, "%d %d %d %d", recipe->fit, recipe->resize, recipe->channel_order,
-                                         (int)recipe->fill));
+    if (recipe->fit || recipe->channel_order) {
+        char *text = hx_arena_printf(arena, "%d %d %d %d", recipe->fit, recipe->resize, recipe->channel_order,
+                                     (int)recipe->fill);
+        HX_TRY(hx_module_add_note(module, IMAGE_NOTE, text, error));
+    }
     for (int i = 0; i < recipe->channel_count; i++) {
         uint32_t bits[2];
         memcpy(bits, (float[]){recipe->mean[i], recipe->std[i]}, sizeof bits);
-        added &= add_note(module, NORMALIZATION_NOTE,
-                          hx_arena_printf(arena, "%08x %08x", (unsigned)bits[0], (unsigned)bits[1]));
+        char *text = hx_arena_printf(arena, "%08x %08x", (unsigned)bits[0], (unsigned)bits[1]);
+        HX_TRY(hx_module_add_note(module, NORMALIZATION_NOTE, text, error));
     }
-    return added ? HX_OK : hx_fail_memory(error);
+    return HX_OK;
 }

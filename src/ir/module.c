@@ -15,6 +15,11 @@ const char *hx_module_note(const hx_module *module, const char *key) {
     return NULL;
 }
 
+hx_status hx_module_add_note(hx_module *module, const char *key, const char *text, hx_error *error) {
+    bool added = key && text && HX_PUSH(&module->ir.arena, &module->notes, (hx_note){key, text});
+    return added ? HX_OK : hx_fail_memory(error);
+}
+
 size_t hx_method_result_count(const hx_method *method) {
     size_t count = method->graph->output_count;
     for (size_t i = 0; i < method->graph->output_count; i++)

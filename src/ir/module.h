@@ -99,5 +99,7 @@ typedef struct hx_module {
 void hx_module_free(hx_module *module);
 /* The text of the first note with this key, or NULL. */
 const char *hx_module_note(const hx_module *module, const char *key);
+/* The texts are not copied. A NULL one, as from a failed allocation, gives HX_NO_MEMORY. */
+hx_status hx_module_add_note(hx_module *module, const char *key, const char *text, hx_error *error);
 
 #endif

@@ -54,12 +54,12 @@ static hx_status bind_variables(hx_program *program, hx_loaded_method *method, h
 }
 
 static hx_status connect_npu(hx_program *program, const char *qnn_dir, hx_error *error) {
-    if (program->module->contexts.count == 0) return HX_OK;
+    if (program->module.contexts.count == 0) return HX_OK;
     hx_error cause;
-    hx_status status = hx_npu_load(program->module, qnn_dir, &program->npu, &cause);
+    hx_status status = hx_npu_load(&program->module, qnn_dir, &program->npu, &cause);
     if (status == HX_OK) return HX_OK;
     program->npu = NULL;
-    if (!program->loaded.cpu_twin || status == HX_NO_MEMORY || status == HX_CANCELLED)
+    if (!program->module.cpu_twin || status == HX_NO_MEMORY || status == HX_CANCELLED)
         return hx_fail(error, status, "%s", cause.message);
     program->fallback_reason = hx_arena_text(&program->arena, cause.message, strlen(cause.message));
     if (!program->fallback_reason) return hx_fail_memory(error);
@@ -69,19 +69,18 @@ static hx_status connect_npu(hx_program *program, const char *qnn_dir, hx_error 
 
 /* `check` is NULL if the data is not to be checked. */
 static hx_status prepare(hx_program *program, const char *qnn_dir, hx_data_check *check, hx_error *error) {
-    size_t count = program->module->methods.count;
+    size_t count = program->module.methods.count;
     program->methods = HX_NEW(&program->arena, hx_loaded_method, count);
     const hx_cpu_plan **plans = HX_NEW(&program->arena, const hx_cpu_plan *, count);
     if (!program->methods || !plans) return hx_fail_memory(error);
     HX_TRY(connect_npu(program, qnn_dir, error));
 
-    bool is_trainable = hx_module_note(program->module, HX_LOSS_NOTE);
+    bool is_trainable = hx_module_note(&program->module, HX_LOSS_NOTE);
     hx_table first_seen = {.arena = &program->arena};
     for (size_t i = 0; i < count; i++) {
-        const hx_method *stored = &program->module->methods.items[i];
+        const hx_method *stored = &program->module.methods.items[i];
         hx_loaded_method *method = &program->methods[i];
         HX_TRY(hx_describe_method(&program->arena, stored, &method->info, error));
-        if (program->module != &program->loaded) method->info.output_count = stored->graph->output_count;
         if (program->fallback_reason) HX_TRY(hx_inline_bodies(stored->graph, &method->twin, error));
         method->graph = method->twin ? method->twin : stored->graph;
         HX_TRY(hx_check_kernels(method->graph, error));
@@ -95,33 +94,6 @@ static hx_status prepare(hx_program *program, const char *qnn_dir, hx_data_check
         plans[i] = method->plan;
     }
     return HX_OK;
-}
-
-static hx_status create(const hx_host *application_host, hx_program **out_program, hx_error *error) {
-    *out_program = NULL;
-    hx_host host;
-    HX_TRY(hx_host_copy(&host, application_host, error));
-    hx_program *program = hx_alloc_zeroed(&host, 1, sizeof *program);
-    if (!program) return hx_fail_memory(error);
-    program->host = host;
-    program->arena.host = program->loaded.ir.arena.host = &program->host;
-    program->module = &program->loaded;
-    *out_program = program;
-    return HX_OK;
-}
-
-static hx_status keep_if_good(hx_status status, hx_program **program) {
-    if (status == HX_OK) return HX_OK;
-    hx_program_destroy(*program);
-    *program = NULL;
-    return status;
-}
-
-hx_status hx_program_from_module(const hx_module *module, const char *qnn_dir, hx_program **out_program,
-                                 hx_error *error) {
-    HX_TRY(create(module->ir.arena.host, out_program, error));
-    (*out_program)->module = module;
-    return keep_if_good(prepare(*out_program, qnn_dir, NULL, error), out_program);
 }
 
 /* Where the file is. Exactly one of `path`, `memory` and `descriptor` is used. */
@@ -149,13 +121,13 @@ static hx_status open_file(const hx_host *host, const file_location *from, hx_bl
 
 static hx_status read_program(hx_program *program, hx_blob *file, const hx_load_options *options, hx_error *error) {
     hx_data_check check;
-    HX_TRY(hx_module_read(file, false, &program->loaded, error));
-    if (!options->skip_data_check) HX_TRY(hx_data_check_start(&check, &program->loaded, file, error));
+    HX_TRY(hx_module_read(file, false, &program->module, error));
+    if (!options->skip_data_check) HX_TRY(hx_data_check_start(&check, &program->module, file, error));
     HX_TRY(hx_plugins_open(&program->plugins, &program->host, options->custom_ops, error));
-    HX_TRY(hx_plugins_attach(&program->plugins, &program->loaded, error));
+    HX_TRY(hx_plugins_attach(&program->plugins, &program->module, error));
     HX_TRY(prepare(program, options->qnn_dir, options->skip_data_check ? NULL : &check, error));
-    for (size_t i = 0; !options->skip_input_check && i < program->loaded.methods.count; i++)
-        program->methods[i].guards = program->loaded.methods.items[i].guards;
+    for (size_t i = 0; !options->skip_input_check && i < program->module.methods.count; i++)
+        program->methods[i].guards = program->module.methods.items[i].guards;
     return options->skip_data_check ? HX_OK : hx_data_check_finish(&check, error);
 }
 
@@ -165,14 +137,24 @@ static hx_status load(const file_location *from, const hx_load_options *given, h
     if (!out_program) return hx_fail(error, HX_BAD_ARGUMENT, "out_program is NULL");
     *out_program = NULL;
     HX_TRY(hx_options_copy(&options, sizeof options, given, error));
-    HX_TRY(create(options.host, out_program, error));
-    hx_program *program = *out_program;
+    hx_host host;
+    HX_TRY(hx_host_copy(&host, options.host, error));
+    hx_program *program = hx_alloc_zeroed(&host, 1, sizeof *program);
+    if (!program) return hx_fail_memory(error);
+    program->host = host;
+    program->arena.host = program->module.ir.arena.host = &program->host;
     hx_blob *file;
-    HX_TRY(keep_if_good(open_file(&program->host, from, &file, error), out_program));
-    hx_status status = read_program(program, file, &options, error);
-    hx_blob_release(file);
-    if (status != HX_OK && from->path) hx_error_prefix(error, "%s", from->path);
-    return keep_if_good(status, out_program);
+    hx_status status = open_file(&program->host, from, &file, error);
+    if (status == HX_OK) {
+        status = read_program(program, file, &options, error);
+        hx_blob_release(file);
+        if (status != HX_OK && from->path) hx_error_prefix(error, "%s", from->path);
+    }
+    if (status == HX_OK)
+        *out_program = program;
+    else
+        hx_program_destroy(program);
+    return status;
 }
 
 hx_status hx_program_load_file(const char *path, const hx_load_options *options, hx_program **out_program,
@@ -196,12 +178,12 @@ hx_status hx_program_load_descriptor(int descriptor, uint64_t offset, uint64_t b
 void hx_program_destroy(hx_program *program) {
     if (!program) return;
     /* Destroys the last plan first, since a plan may use the packed weights of earlier plans. */
-    for (size_t i = program->methods ? program->module->methods.count : 0; i-- > 0;) {
+    for (size_t i = program->methods ? program->module.methods.count : 0; i-- > 0;) {
         if (program->methods[i].plan) hx_cpu_plan_destroy(program->methods[i].plan);
         hx_graph_destroy(program->methods[i].twin);
     }
     if (program->npu) hx_npu_unload(program->npu);
-    hx_module_free(&program->loaded);
+    hx_module_free(&program->module);
     hx_plugins_close(&program->plugins);
     hx_arena_free(&program->arena);
     hx_host host = program->host;
@@ -234,7 +216,7 @@ void hx_program_release_buffer(hx_program *program, void *buffer) {
 }
 
 const char *hx_program_fallback_reason(const hx_program *program) { return program->fallback_reason; }
-size_t hx_program_method_count(const hx_program *program) { return program->module->methods.count; }
+size_t hx_program_method_count(const hx_program *program) { return program->module.methods.count; }
 size_t hx_program_variable_count(const hx_program *program) { return program->variables.count; }
 
 const hx_method_info *hx_program_method(const hx_program *program, size_t method) {
@@ -255,7 +237,7 @@ hx_status hx_module_find_method(const hx_module *module, const char *name, size_
 }
 
 hx_status hx_program_find_method(const hx_program *program, const char *name, size_t *out_method, hx_error *error) {
-    return hx_module_find_method(program->module, name, out_method, error);
+    return hx_module_find_method(&program->module, name, out_method, error);
 }
 
 hx_status hx_program_find_variable(const hx_program *program, const char *name, size_t *out_variable, hx_error *error) {

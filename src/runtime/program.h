@@ -23,8 +23,7 @@ typedef struct hx_program_variable_slot {
 struct hx_program {
     hx_host host;
     hx_arena arena;
-    const hx_module *module;
-    hx_module loaded; /* the module, if it came from a file */
+    hx_module module;
     hx_plugins plugins;
     hx_npu *npu;
     const char *fallback_reason;
@@ -50,11 +49,6 @@ struct hx_session {
     hx_profile_fn *profile; /* optional, as in hx_cpu_call */
     void *profile_user;
 };
-
-/* Makes a program from a module in memory, which must outlive it. It has no guards and no fallback to a CPU twin. It
- * returns the graph's raw outputs: bounded outputs keep their padding, and their lengths are extra outputs. */
-hx_status hx_program_from_module(const hx_module *module, const char *qnn_dir, hx_program **out_program,
-                                 hx_error *error);
 
 /* The public description of a method. Everything is allocated in `arena`, or belongs to the method. */
 hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method_info *out, hx_error *error);

@@ -19,8 +19,8 @@ static bool is_input(const hx_method_info *method, size_t index, const char *pre
 
 static hx_status read_signature(hx_trainer *trainer, hx_error *error) {
     const hx_program *program = trainer->session->program;
-    const char *loss = hx_module_note(program->module, HX_LOSS_NOTE),
-               *classes = hx_module_note(program->module, HX_CLASSES_NOTE);
+    const char *loss = hx_module_note(&program->module, HX_LOSS_NOTE),
+               *classes = hx_module_note(&program->module, HX_CLASSES_NOTE);
     for (hx_loss each = HX_LOSS_MSE; loss && each <= HX_LOSS_MODEL; each++)
         if (strcmp(loss, hx_loss_name(each)) == 0) trainer->loss = each;
     if (!trainer->loss || hx_program_find_method(program, HX_TRAIN_METHOD, &trainer->method_index, NULL) != HX_OK)
@@ -45,7 +45,7 @@ static hx_status read_signature(hx_trainer *trainer, hx_error *error) {
 }
 
 static hx_status read_batch(hx_trainer *trainer, hx_error *error) {
-    const hx_module *module = trainer->session->program->module;
+    const hx_module *module = &trainer->session->program->module;
     hx_batch *batch = &trainer->batch;
     HX_TRY(hx_method_batch(&trainer->arena, module, &module->methods.items[trainer->method_index], batch, error));
     batch->outputs = NULL;

@@ -18,7 +18,7 @@ static bool read_header(const uint8_t *data, size_t size, hx_file_header *header
 
 /* What the commands ask of a program before they read data for it. */
 static void read_notes(const hx_program *program) {
-    const hx_module *module = program->module;
+    const hx_module *module = &program->module;
     hx_arena arena = {.host = &program->host};
     hx_error error = {0};
     fuzz_succeeded(hx_image_recipe(module, NULL, HX_F32, &(hx_image_options){0}, &error), &error);

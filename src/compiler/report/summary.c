@@ -68,7 +68,7 @@ hx_status hx_report_warnings(const hx_warnings *warnings, json_object *report, h
 hx_status hx_store_report(hx_module *module, json_object *report, hx_error *error) {
     hx_buffer text = {.host = module->ir.arena.host};
     hx_json_write(&text, report);
-    hx_note note = {HX_REPORT_NOTE, text.failed ? NULL : hx_arena_text(&module->ir.arena, text.data, text.size)};
+    const char *note = text.failed ? NULL : hx_arena_text(&module->ir.arena, text.data, text.size);
     hx_buffer_free(&text);
-    return note.text && HX_PUSH(&module->ir.arena, &module->notes, note) ? HX_OK : hx_fail_memory(error);
+    return hx_module_add_note(module, HX_REPORT_NOTE, note, error);
 }

@@ -170,7 +170,7 @@ hx_status hx_image_load(const hx_program *program, const hx_tensor_info *input, 
         return hx_fail(error, HX_BAD_ARGUMENT, "the program, input, path or data is NULL");
     hx_image_options recipe;
     int64_t batch;
-    HX_TRY(hx_image_recipe(program->module, options, input->dtype, &recipe, error));
+    HX_TRY(hx_image_recipe(&program->module, options, input->dtype, &recipe, error));
     HX_TRY(hx_images_plan(input, &recipe, &batch, error));
     hx_tensor_info one_image = *input;
     one_image.bytes /= (size_t)batch;

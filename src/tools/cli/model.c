@@ -91,7 +91,7 @@ hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error) {
 
 hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error) {
     HX_TRY(cli_model_load(cli, model, error));
-    HX_TRY(cli_select(cli, model->program->module, &model->selected, error));
+    HX_TRY(cli_select(cli, &model->program->module, &model->selected, error));
     return cli_model_allocate(&cli->arena, model, error);
 }
 

@@ -1,6 +1,10 @@
 #include "support/running.h"
 
+#include <stdio.h>
+
+#include "hexcast/files.h"
 #include "hexcast/train.h"
+#include "hxp/program_file.h"
 #include "passes/passes.h"
 #include "reference/reference.h"
 #include "runtime/program.h"
@@ -92,8 +96,16 @@ static hx_status simplify_and_run(hx_module *module, hx_method *method, uint64_t
     hx_module view = *module;
     view.methods.items = method;
     view.methods.count = 1;
-    hx_program *program;
-    HX_TRY(hx_program_from_module(&view, NULL, &program, error));
+    hx_scratch *folder;
+    HX_TRY(hx_scratch_create(NULL, NULL, &folder, error));
+    char path[HX_MAX_PATH];
+    (void)snprintf(path, sizeof path, "%s/model.hxp", hx_scratch_path(folder));
+    hx_program *program = NULL;
+    hx_load_options options = {sizeof options, .host = module->ir.arena.host};
+    hx_status status = hx_module_save(&view, path, error);
+    if (status == HX_OK) status = hx_program_load(path, &options, &program, error);
+    hx_scratch_destroy(folder);
+    HX_TRY(status);
     fuzz_run_program(program, seed);
     hx_program_destroy(program);
     return HX_OK;

@@ -56,7 +56,7 @@ static hx_status open_items(cli_training *training, int64_t per_batch, hx_error 
                                   .inputs = listed,
                                   .input_count = batches->input_count,
                                   .batch = &batch,
-                                  .program = training->model.program->module,
+                                  .program = &training->model.program->module,
                                   .drops_last = training->settings->drop_last,
                                   .may_drop = true};
     HX_TRY(hx_dataset_open(training->settings->data, &options, &batches->data, error));

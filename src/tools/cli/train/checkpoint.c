@@ -29,7 +29,7 @@ static hx_status list_contents(const cli_training *training, contents *all, hx_e
     const hx_program *program = training->model.program;
     *all = (contents){.list.arena.host = &training->cli->host};
     all->run = (run_identity){1,
-                              (int64_t)program->module->methods.items[0].source_hash,
+                              (int64_t)program->module.methods.items[0].source_hash,
                               (int64_t)training->batches.items.count,
                               (int64_t)training->batches.per_batch,
                               HX_MAX(settings->accumulate, 1),

@@ -86,7 +86,7 @@ typedef struct held_out {
 static hx_status open_held_out(cli_training *training, cli_model *model, hx_arena *arena, held_out *out,
                                hx_error *error) {
     cli_context *cli = training->cli;
-    const hx_module *module = model->program->module;
+    const hx_module *module = &model->program->module;
     hx_loss loss = hx_trainer_loss(training->trainer);
     size_t count = model->selected.method->input_count;
     HX_TRY(find_output(model->selected.method, loss, &out->output, error));
