@@ -14,7 +14,7 @@ typedef struct hx_cpu_lowering {
     const hx_value **originals;
 } hx_cpu_lowering;
 
-/* `observed` is as in hx_cpu_options. Free the lowering after a failure too. */
+/* `observed` may flag values that must stay visible, by id. Free the lowering after a failure too. */
 hx_status hx_cpu_lower(const hx_graph *graph, const bool *observed, hx_cpu_lowering *lowering, hx_error *error);
 void hx_cpu_lowering_free(hx_cpu_lowering *lowering);
 

@@ -18,7 +18,7 @@ typedef struct hx_plugins {
 hx_status hx_plugins_open(hx_plugins *plugins, const hx_host *host, const hx_custom_ops *given, hx_error *error);
 void hx_plugins_close(hx_plugins *plugins);
 
-/* The kernel for `op`, named as in hx_op_call, or NULL. */
+/* The kernel for an op such as "my_ops::mul3" or "my_ops::mul3.out", or NULL. */
 const hx_op_kernel *hx_find_kernel(const hx_plugins *plugins, const char *op);
 /* Binds the module's custom ops to their kernels, and sets its op packages. `plugins` must outlive the module's use. */
 hx_status hx_plugins_attach(const hx_plugins *plugins, hx_module *module, hx_error *error);

@@ -46,7 +46,7 @@ struct hx_session {
     int64_t *lengths;  /* of the bounded outputs */
     bool *is_in_range; /* [method][program variable]: passed its range check, and not written since */
 
-    hx_profile_fn *profile; /* optional, as in hx_cpu_call */
+    hx_profile_fn *profile; /* optional: called with the time of each step */
     void *profile_user;
 };
 

@@ -26,7 +26,7 @@ typedef struct hx_subject {
     hx_preparer *preparer; /* prepares tapped partitions; if NULL, the CPU predicts them */
     const char *qnn_dir;
     const hx_remote *remote;               /* NULL to run on this machine */
-    const hx_graph *const *prelude_graphs; /* optional, by method: graphs for the prelude to run instead */
+    const hx_graph *const *prelude_graphs; /* optional, by method: what runs to fill the state beforehand */
 } hx_subject;
 
 static inline const hx_method *hx_subject_method(const hx_subject *subject) {

@@ -92,7 +92,7 @@ static hx_status check_probes(verifier *v, hx_error *error) {
     return run_trial(v, &probes.samples, &options, &findings->probe_scores, error);
 }
 
-/* Gives the prelude the program's own methods to run, with their NPU partitions replaced by the CPU's prediction. */
+/* Copies the methods that fill this one's state first, such as `prefill`, with their partitions moved to the CPU. */
 static hx_status inline_writers(const verifier *v, hx_graph **graphs, hx_error *error) {
     const hx_prelude *prelude = v->samples->check.prelude;
     for (size_t i = 0; prelude && i < prelude->writers.count; i++) {

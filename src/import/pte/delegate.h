@@ -14,7 +14,7 @@ typedef struct hx_delegate_port {
 } hx_delegate_port;
 
 typedef struct hx_delegate_graph {
-    const char *name; /* `name` and `context` are as in hx_opaque */
+    const char *name; /* the graph's name in its NPU context */
     size_t context;
     size_t input_count, output_count;
     hx_delegate_port *ports; /* the inputs and then the outputs, in the opaque node's order */

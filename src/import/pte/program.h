@@ -11,7 +11,7 @@
 
 typedef struct hx_pte_tensor {
     hx_type type;            /* for a dynamic tensor, the shape is its upper bound */
-    const char *unsupported; /* as in hx_declared. If set, `type` is a placeholder */
+    const char *unsupported; /* why the tensor cannot be imported, or NULL. If set, `type` is a dummy */
     int order[HX_MAX_RANK];  /* its axes as they lie in memory, outermost first */
     bool is_dynamic;
     bool is_external; /* its contents are in a .ptd file */
@@ -62,7 +62,7 @@ typedef struct hx_pte_instruction {
     size_t first;  /* the kernel or delegate, or the value that is moved, tested or freed */
     size_t second; /* the value that is moved to, or the instruction that is jumped to */
     hx_pte_numbers arguments;
-    const char *location; /* the source line, as in hx_source */
+    const char *location; /* the model's source line */
 } hx_pte_instruction;
 
 typedef struct hx_pte_delegate {

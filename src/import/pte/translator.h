@@ -34,7 +34,7 @@ typedef struct hx_lasting_place {
 typedef struct hx_pte_options {
     size_t method;                       /* an index into the program's methods */
     const hx_delegate_binder *delegates; /* if NULL, every delegate is refused */
-    bool survey;                         /* as in hx_import_options */
+    bool survey;                         /* list unsupported nodes instead of failing */
 } hx_pte_options;
 
 typedef struct hx_translator {
@@ -42,7 +42,7 @@ typedef struct hx_translator {
     const hx_pte_options *options;
     bool has_siblings; /* the program has other methods */
     hx_archive *archive;
-    hx_arena *arena, *lasting; /* as for hx_read_exported */
+    hx_arena *arena, *lasting; /* for scratch, and for what outlives the import */
     hx_status status;
     hx_error *error;
 

@@ -119,7 +119,7 @@ typedef struct hx_winograd_product {
     const float *filters; /* [channel][tap][lane], not transformed */
     int64_t channels;
     float *sums;
-    const void *upcoming; /* as in hx_product */
+    const void *upcoming; /* memory to prefetch meanwhile */
     size_t upcoming_bytes;
 } hx_winograd_product;
 

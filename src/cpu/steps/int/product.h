@@ -22,7 +22,7 @@ typedef struct hx_panel_product {
     hx_coding coding;
     int64_t in_stride;      /* in bytes */
     hx_cpu_window window;   /* of a convolution */
-    const uint8_t *padding; /* as in hx_cpu_patches; NULL if the rows need no gathering from patches */
+    const uint8_t *padding; /* zero points to pad patches with; NULL if the rows are not patches */
 
     hx_cpu_slot panels;
     int64_t panel_bytes, blocks;
