@@ -195,7 +195,7 @@ static hx_value *scatter_taps(hx_builder *b, const hx_node *node, int axis, hx_v
                       shape);
 }
 
-/* Resizing multiplies each axis by a matrix, so the gradient uses its transpose. Resizing the identity gives it. */
+/* Resizing multiplies each axis by a matrix, found here by resizing an identity. The gradient uses its transpose. */
 hx_value *hx_resize_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
     const hx_value *x = node->in[operand];
     for (int axis = 1; axis < hx_rank(x) - 1; axis++) {

@@ -45,8 +45,8 @@ static arguments parameters_of(hx_call *call, const hx_exported *body) {
 }
 
 static bool accepts(const hx_call *call, const hx_argument *parameter, const hx_argument *given) {
-    /* Arguments match by position. But if the body uses one of the op's argument names elsewhere, its order is
-     * wrong. */
+    /* Arguments match by position. But if the body's parameter has the name of a different argument of the call, the
+     * body takes its arguments in the wrong order. */
     if (strcmp(parameter->name, given->name) != 0 && hx_has_arg(call, parameter->name)) return false;
     hx_operand operand = hx_resolve(call->state->importer, given);
     switch (parameter->kind) {

@@ -177,7 +177,7 @@ void hx_imported_free(hx_imported *imported) {
     hx_graph_replace(&imported->method.graph, NULL);
 }
 
-/* The sample's size once made dense. With strides of 0 it can be huge, and the sample, being optional, is dropped. */
+/* The sample's size in bytes once made dense. Strides of 0 can make it huge, and the caller then drops the sample. */
 static uint64_t sample_bytes(const hx_archive *archive) {
     uint64_t bytes = 0;
     for (size_t i = 0; i < archive->sample.count; i++)

@@ -37,7 +37,7 @@ static void inline_subgraph(hx_call *call) {
     while (at < all.count && all.items[at].kind != HX_ARGUMENT_GRAPH) at++;
     HX_REFUSE_IF(call, at == all.count, "it has no subgraph");
     hx_argument_list operands = {all.items + at + 1, all.count - at - 1};
-    if (operands.count > 0 && operands.items[0].kind == HX_ARGUMENT_TEXT) /* the name of a shared subgraph */
+    if (operands.count > 0 && operands.items[0].kind == HX_ARGUMENT_TEXT) /* skip the name of a shared subgraph */
         operands = (hx_argument_list){operands.items + 1, operands.count - 1};
     bool detaches = call->variant == WITH_GRAD_MODE && all.items[0].kind == HX_ARGUMENT_BOOL && !all.items[0].integer;
     hx_operand *results = run_subgraph(call, &all.items[at], operands, NULL);

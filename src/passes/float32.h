@@ -4,7 +4,7 @@
 
 #include "ir/builder.h"
 
-/* `reasons` goes by node id, and is NULL for a node that is left as it is. Replaces *graph if any is given. */
+/* `reasons[node id]` says why a node needs float32, or is NULL if it does not. Replaces *graph if any reason is set. */
 hx_status hx_keep_in_float32(hx_graph **graph, const char *const *reasons, hx_error *error);
 
 #endif

@@ -31,7 +31,7 @@ static bool fits_float32(const hx_value *constant, demand wanted) {
 
 static hx_value *narrow(narrowing *n, hx_value *x, demand wanted);
 
-/* The same node on narrowed operands, or NULL if one of them cannot be. */
+/* Emits the node again with its float64 operands rebuilt in float32. NULL if one of them would lose accuracy. */
 static hx_value *rebuild(narrowing *n, const hx_node *node, demand wanted) {
     hx_value **in = (hx_value **)hx_builder_scratch(n->b, (size_t)node->input_count, sizeof *in);
     if (!in) return NULL;
@@ -49,8 +49,8 @@ static bool involves_table(const hx_value *x) {
     return is_table(x) || (product && (is_table(product->in[0]) || is_table(product->in[1])));
 }
 
-/* Narrows an ADD or SUB. A constant is added in two parts, its float32 value and the remainder, in case of
- * cancellation. */
+/* Rebuilds an ADD or SUB in float32. A constant is added in two parts, its float32 value and then the remainder, so
+ * that the result stays accurate if the terms nearly cancel. */
 static hx_value *narrow_sum(narrowing *n, const hx_node *sum) {
     hx_builder *b = n->b;
     hx_value *result = rebuild(n, sum, EXACT);
@@ -64,7 +64,7 @@ static hx_value *narrow_sum(narrowing *n, const hx_node *sum) {
         return side ? hx_binary(b, sum->op, hx_binary(b, sum->op, x, high), low)
                     : hx_add(b, hx_binary(b, sum->op, high, x), low);
     }
-    /* In x * cos + y * sin, rounding the tables adds no more error than x and y already have as float32. */
+    /* Allow rounding in x * cos + y * sin with constant tables: it adds no more error than float32 x and y have. */
     if (!result && involves_table(sum->in[0]) && involves_table(sum->in[1])) return rebuild(n, sum, ROUNDED);
     return result;
 }

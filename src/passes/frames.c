@@ -14,7 +14,7 @@ enum { MOST_CHANNELS = 4 };
 typedef struct framer {
     hx_image_options images;
     const hx_imported *imported;
-    bool *is_frame; /* by input */
+    bool *is_frame; /* indexed by input: whether it takes frames */
 } framer;
 
 bool hx_is_frame_input(hx_strings frame_inputs, const char *name) {
@@ -76,7 +76,7 @@ static hx_value *enter_frame(hx_builder *b, const hx_value *old, hx_value *copy,
     if (!source) return hx_builder_fail_memory(b);
     hx_set_source(b, source);
 
-    copy->type = (hx_type){HX_U8, frame_shape(old->type.shape)}; /* safe, since no node reads it yet */
+    copy->type = (hx_type){HX_U8, frame_shape(old->type.shape)}; /* retyping is safe: no node reads it yet */
     copy->origins = NULL;
     float offsets[MOST_CHANNELS], factors[MOST_CHANNELS];
     hx_type per_channel = {HX_F32, HX_SHAPE(f->images.channel_count > 1 ? hx_dim(copy, -1) : 1)};

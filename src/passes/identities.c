@@ -83,7 +83,7 @@ static hx_value *pointwise(hx_builder *b, const hx_node *node, hx_value *const *
     return hx_expand(b, result, node->out[0]->type.shape);
 }
 
-/* If x is a slice, or a concat with one part that holds this whole slice, returns that source and updates `attr`. */
+/* If x is a slice, or a concat with one part that holds all of `attr`, returns that source and updates `attr`. */
 static hx_value *look_through(hx_value *x, hx_attr *attr) {
     const hx_node *inner = hx_plainly_made_by(x, HX_OP_SLICE);
     for (int i = 0; inner && i < hx_rank(x); i++) {

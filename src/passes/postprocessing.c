@@ -1,5 +1,5 @@
-/* The NPU cannot produce a result whose length depends on the data, so post-processing starts on the CPU. The rest of
- * it is too little work to return to the NPU for. A layer after it, as in a two-stage detector, does return. */
+/* The NPU cannot produce a result whose length depends on the data, so a mask or NMS runs on the CPU. Later nodes are
+ * too cheap to move back, and stay there. Only a layer, as in a two-stage detector, returns to the NPU. */
 #include "passes/postprocessing.h"
 
 #include "passes/float32.h"
@@ -14,7 +14,7 @@ static bool is_network(const hx_node *node) {
            node->op == HX_OP_ATTENTION || node->opaque;
 }
 
-/* `deciding_uses` starts as zeros. It counts, for each value, the uses that serve only a selection. */
+/* Fills in `reasons`. `deciding_uses` starts as zeros, and counts each value's uses that only feed a mask or NMS. */
 static bool find_postprocessing(const hx_graph *graph, const char **reasons, size_t *deciding_uses) {
     bool found = false;
     for (size_t n = 0; n < graph->node_count; n++) {

@@ -1,4 +1,4 @@
-/* Measures on silence and on a loud tone, as well as on the samples. Real audio has both, and samples may not. */
+/* Measures value ranges on the samples, and on silence and a loud tone, which real audio has and samples may lack. */
 #include <math.h>
 #include <string.h>
 
@@ -11,7 +11,7 @@
 
 enum {
     MOST_SAMPLES = 8,
-    TONE_CALLS = 8 /* several, since state may hold most of a frame */
+    TONE_CALLS = 8 /* a model with state gets the tone this many times, as one call may not fill an FFT frame */
 };
 
 typedef struct tone_input {
@@ -19,7 +19,7 @@ typedef struct tone_input {
     double amplitude;
 } tone_input;
 
-/* A source of calls whose audio inputs hold the tone. Other inputs keep their values from the first sample. */
+/* Generates samples whose audio inputs hold the tone. Other inputs keep their values from the first sample. */
 typedef struct tone {
     hx_sample_set data;
     tone_input *inputs;
@@ -108,7 +108,7 @@ static hx_status run_samples(measuring *m, const hx_sample_set *samples, hx_erro
     for (size_t index = 0; index < HX_MIN(samples->count, MOST_SAMPLES); index++) {
         HX_TRY(hx_load_sample(samples, index, &m->evaluator, error));
         raise_tone_to_data(m);
-        /* A saved sample may be noise, with an index out of range. That is for verification to report. */
+        /* Skip a sample that fails as bad input, such as noise used as an index. Verification will report it. */
         hx_status status = hx_evaluator_run(&m->evaluator, NULL, NULL, error);
         if (status != HX_OK && status != HX_BAD_INPUT) return status;
         if (status == HX_OK) note_magnitudes(m);

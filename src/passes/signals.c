@@ -14,14 +14,14 @@
 
 enum {
     FEWEST_BANK_TAPS = 32,
-    FILTERS_OF_AN_INPUT = 3,  /* pre-emphasis, a transform written as a matrix, and mel bands */
-    FILTERS_OF_A_SPECTRUM = 1 /* mel bands */
+    FILTERS_OF_AN_INPUT = 3,  /* filters allowed after an input: pre-emphasis, a DFT matrix and mel bands */
+    FILTERS_OF_A_SPECTRUM = 1 /* filters allowed after a spectrum: mel bands */
 };
 
 typedef struct value_place {
-    bool follows_layer, precedes_layer; /* with no Fourier transform in between */
+    bool follows_layer, precedes_layer; /* a layer comes before it; a layer comes after it, with no kept node between */
     bool has_free_reader;               /* some node that reads it is not kept in float32 */
-    const hx_node *reader_cause;        /* the cause of a reader that is kept, or NULL */
+    const hx_node *reader_cause;        /* the `causes` entry of a reader that is kept in float32, or NULL */
 } value_place;
 
 typedef struct survey {
@@ -30,15 +30,15 @@ typedef struct survey {
     bool quantizes, out_of_memory;
     hx_signal *signals;
     value_place *places;
-    const hx_node **causes; /* by node id: the node that makes it stay in float32, or NULL */
+    const hx_node **causes; /* by node id: the node on whose account this one is kept in float32, or NULL */
     const char **reasons;
 } survey;
 
-/* Values that follow the signal's level */
+/* Finding the values that scale with the input's loudness */
 
 static bool is_data(const hx_value *value) { return !hx_is_constant(value) && value->type.dtype != HX_BOOL; }
 
-/* Whether the bias was learned. One with the same number throughout is an epsilon that was folded in. */
+/* Whether the node has a learned bias. A bias whose elements are all equal is taken to be a folded-in epsilon. */
 static bool has_learned_bias(const hx_node *node) {
     if (node->input_count < 3) return false;
     const hx_value *bias = node->in[2];
@@ -54,7 +54,7 @@ static bool is_filter(const hx_node *node) {
     return is_product && (hx_is_constant(node->in[0]) || hx_is_constant(node->in[1])) && !has_learned_bias(node);
 }
 
-/* A short-time transform written as a convolution from one channel, or its inverse as a transposed one to it. */
+/* Whether the node is a short-time transform written as a CONV from one channel, or a CONV_TRANSPOSE to one channel. */
 static bool is_filter_bank(const hx_node *node, hx_op op) {
     if (node->op != op || !is_filter(node) || hx_rank(node->in[1]) != 4) return false;
     const hx_value *weight = node->in[1], *waveform = op == HX_OP_CONV ? node->in[0] : node->out[0];
@@ -150,7 +150,7 @@ static bool spans_too_much(const survey *s, const hx_node *node, int operand) {
     return least < HALF_LEAST_NORMAL || (s->quantizes && signal->largest > INTEGER_SPAN * least);
 }
 
-/* The nodes that are kept */
+/* Choosing the nodes to keep in float32 */
 
 static bool is_layer(const hx_node *node) { return node->opaque || hx_node_macs(node) > 0; }
 
@@ -227,7 +227,7 @@ static void keep_what_feeds_them(survey *s) {
     }
 }
 
-/* An input or state counts as kept if a kept node reads it. */
+/* The `causes` entry of the value's producer. An input or state takes that of a kept node that reads it. */
 static const hx_node *cause_behind(const survey *s, const hx_value *value) {
     return value->producer ? s->causes[value->producer->id] : s->places[value->id].reader_cause;
 }

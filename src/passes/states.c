@@ -7,7 +7,7 @@
 typedef struct pairing {
     const hx_graph *graph;
     const hx_port *ports;
-    const hx_port **updated_by; /* these two go by input */
+    const hx_port **updated_by; /* this array and `is_state` are indexed by input */
     bool *is_state;
 } pairing;
 
@@ -82,7 +82,7 @@ static hx_status drop_ports(hx_arena *arena, const pairing *p, hx_imported *impo
         ports[outputs] = p->ports[i];
         imported->outputs[outputs++] = imported->outputs[i];
     }
-    size_t lengths = p->graph->output_count - imported->output_count; /* the length outputs, which are kept */
+    size_t lengths = p->graph->output_count - imported->output_count; /* extra outputs for data-dependent lengths */
     memcpy(ports + outputs, p->ports + imported->output_count, lengths * sizeof *ports);
     imported->input_count = inputs;
     imported->output_count = outputs;

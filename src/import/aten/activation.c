@@ -75,7 +75,7 @@ static void lower_prelu(hx_call *call) {
 static hx_value *elu(hx_call *call, double alpha, double scale, double input_scale) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call);
-    /* A clamp has no gradient at 0, so with two clamps a layer initialized to zeros would never learn. */
+    /* Training uses WHERE: clamps have no gradient at 0, so a layer initialized to zeros would never learn. */
     hx_value *negative =
         hx_will_differentiate(call) ? hx_replace(b, x, hx_is_above(b, x, 0), 0) : hx_clamp(b, x, -INFINITY, 0);
     hx_value *curve = hx_unary(b, HX_OP_EXPM1, hx_times(b, negative, input_scale));

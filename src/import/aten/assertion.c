@@ -30,8 +30,8 @@ static hx_size_range traced_range(const hx_exported *exported, const char *symbo
     return range;
 }
 
-/* Whether `inequality` is false for all values that export assumed for the symbols in `rest`, a suffix of it. It is
- * tried at both ends of each range. Symbols that `values` has already keep their value. */
+/* Whether `inequality` is false at both ends of the range that export assumed for each of its symbols. `rest` is the
+ * part of its text still to be searched for symbols. A symbol that is bound in `values` keeps that value. */
 static bool is_always_false(const hx_exported *exported, hx_symbols *values, const char *inequality, const char *rest) {
     char symbol[LONGEST_SYMBOL];
     do rest = next_symbol(rest, "su", symbol);

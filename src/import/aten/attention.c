@@ -4,7 +4,7 @@
 #include "import/aten/families.h"
 
 static hx_value *attend(hx_builder *b, hx_value *const in[4], double scale, bool causal) {
-    if (b->real == HX_F64 && scale != 1) /* the attribute would round the scale to float32 */
+    if (b->real == HX_F64 && scale != 1) /* scale the query instead: the node's attribute is only float32 */
         return attend(b, (hx_value *[]){hx_mul_number(b, in[0], scale), in[1], in[2], in[3]}, 1, causal);
     return hx_emit(b, HX_OP_ATTENTION, in, in[3] ? 4 : 3, &(hx_attr){.attention = {(float)scale, causal}});
 }

@@ -1,7 +1,7 @@
 #include "import/aten/banded.h"
 
 #define LARGEST_DENSE_ELEMENTS (1 << 18)
-#define FEWEST_SPARSE_WIDTHS 16 /* a sparse row is over this many times as long as its band */
+#define FEWEST_SPARSE_WIDTHS 16 /* a matrix is sparse only if a row is over this many times its band's width */
 
 bool hx_band_is_sparse(const hx_band *band) {
     return (double)band->rows * (double)band->columns > LARGEST_DENSE_ELEMENTS &&

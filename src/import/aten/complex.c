@@ -47,7 +47,7 @@ static bool is_spectrum(const hx_value *x) {
 static hx_value *scale_down(hx_builder *b, hx_complex *z) {
     if (is_spectrum(z->real)) return NULL;
     hx_value *larger = hx_max(b, hx_abs(b, z->real), hx_abs(b, hx_imag_part(b, *z)));
-    larger = hx_between(b, larger, 0, b->real == HX_F64 ? 0x1p900 : 0x1p100); /* so that infinity stays infinite */
+    larger = hx_between(b, larger, 0, b->real == HX_F64 ? 0x1p900 : 0x1p100); /* finite, as inf / inf would be NaN */
     hx_value *scale = hx_unary(b, HX_OP_DETACH, hx_replace(b, larger, hx_is(b, larger, 0), 1));
     *z = with_real(b, HX_OP_DIV, *z, scale);
     return scale;
@@ -178,7 +178,7 @@ static void view_part(hx_call *call) {
     HX_REFUSE_IF(call, !z.imag, "a real tensor has no imaginary part");
     int last = pairs->shape.rank - 1;
     hx_tensor *part = hx_view_squeeze(b, hx_view_slice(b, pairs, last, call->variant, 1, 1), last);
-    if (hx_ok(call)) part->value = call->variant ? z.imag : z.real; /* an equal value that skips the interleaving */
+    if (hx_ok(call)) part->value = call->variant ? z.imag : z.real; /* same value, but not read via the pairs */
     hx_yield_tensor(call, part);
 }
 

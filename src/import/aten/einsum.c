@@ -11,7 +11,7 @@ typedef uint64_t label_set;
 
 typedef struct labels {
     int count;
-    int of[2 * HX_MAX_RANK]; /* room for a product whose rank turns out to be too high */
+    int of[2 * HX_MAX_RANK]; /* twice the limit, so that a product of too high a rank fits until it is refused */
 } labels;
 
 typedef struct term {
@@ -88,7 +88,7 @@ static void tidy(hx_builder *b, term *t, label_set wanted) {
     t->axes = only(&t->axes, wanted);
 }
 
-/* Reshapes the term to [batch..., own, summed], or to [batch..., summed, own] if that saves a transpose. */
+/* Reshapes to [batch..., own, summed], or [batch..., summed, own] to save a transpose. Only this term has `own`. */
 static hx_value *as_matrices(hx_builder *b, const term *t, const labels *batch, const labels *own, const labels *summed,
                              bool *out_summed_first) {
     bool summed_first = own->count && (set_of(own) >> t->axes.of[t->axes.count - 1] & 1);

@@ -12,7 +12,7 @@ static hx_shape read_shape(hx_call *call) {
 }
 
 static void constant(hx_call *call) {
-    hx_arg_irrelevant(call, "stride physical_layout"); /* of `empty_*`; the declared result has the strides */
+    hx_arg_irrelevant(call, "stride physical_layout"); /* `empty_*` ops have these; the declared strides suffice */
     hx_yield(call, hx_full(call->b, read_dtype(call), read_shape(call), call->variant));
 }
 

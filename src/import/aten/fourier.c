@@ -19,7 +19,7 @@ static hx_complex swapped(hx_complex z) { return (hx_complex){z.imag, z.real}; }
 
 /* Crops the last axis, or pads it with zeros. */
 static hx_value *fitted(hx_builder *b, hx_value *x, int64_t length) {
-    if (!hx_builder_ok(b)) return x; /* which may be poison, and have no axis */
+    if (!hx_builder_ok(b)) return x; /* after a failure, x may be a dummy value with no axes */
     int64_t has = hx_dim(x, -1);
     return length <= has ? hx_slice(b, x, -1, 0, length, 1) : hx_pad(b, x, -1, 0, length - has, 0);
 }
@@ -80,7 +80,7 @@ static void yield_transformed(hx_call *call, hx_complex z, int how, hx_ints axes
     if (kind == HX_FFT_FROM_REAL && z.imag) hx_refuse(call, "it takes a real tensor");
     double points = 1;
     for (int step = 0; step <= last && hx_needs_rank(call, z.real, 1, HX_MAX_RANK - 1); step++) {
-        /* The last listed axis is the real one. It is transformed first from real input, and last to real output. */
+        /* Only the last listed axis has a real signal. It goes first for a real input, and last for a real output. */
         int i = kind == HX_FFT_TO_REAL ? step : last - step, axis = hx_wrap_axis(call, axes.items[i], hx_rank(z.real));
         int64_t length = hx_dim(z.real, axis);
         if (i == last && kind == HX_FFT_TO_REAL) length = 2 * (length - 1);
@@ -206,7 +206,7 @@ static bool frames_fit(hx_call *call, const framing *f) {
     return hx_ok(call);
 }
 
-/* The variant says whether this overload has `center`. `return_complex` changes nothing, as both results are pairs. */
+/* The variant is true if this overload has `center`. `return_complex` is ignored: the result is pairs either way. */
 static void lower_stft(hx_call *call) {
     hx_builder *b = call->b;
     hx_complex z = hx_arg_complex(call, "self");

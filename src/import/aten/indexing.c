@@ -66,7 +66,7 @@ static hx_value *merge_axes(hx_builder *b, const selection *s, hx_value *arrange
     return hx_reshape(b, arranged, merged);
 }
 
-/* Combines the indices into one flat index. A gather from a table of offsets wraps, scales and checks each at once. */
+/* Combines the indices into one flat index. Looking each up in a table of offsets wraps, scales and checks it. */
 static hx_value *merge_indices(hx_builder *b, const selection *s, const hx_shape *arranged) {
     if (s->count == 1) return s->indices[s->order[s->first]];
     hx_value *merged = NULL;

@@ -66,7 +66,7 @@ static void lower_smooth_l1(hx_call *call) {
 
 /* PyTorch clamps the logarithms in binary cross entropy, so that a confident wrong answer has a finite loss. */
 #define LOWEST_LOGARITHM (-100)
-#define LEAST_VARIANCE 1e-12f /* PyTorch's lower limit on the divisor in that loss's gradient */
+#define LEAST_VARIANCE 1e-12f /* PyTorch's lower limit on the divisor in binary cross entropy's gradient */
 
 static void lower_binary_cross_entropy(hx_call *call) {
     hx_builder *b = call->b;

@@ -64,7 +64,7 @@ static void repeat(hx_call *call) {
     hx_yield(call, x);
 }
 
-/* For each position of repeat_interleave's result, the index of its source: how many running totals it has reached. */
+/* The source index of each position in repeat_interleave's result: the number of running totals at or below it. */
 static hx_value *repeated_indices(hx_call *call, hx_value *repeats, int axis) {
     hx_builder *b = call->b;
     hx_value *totals = hx_along(b, HX_OP_CUMSUM, hx_cast(b, repeats, HX_I64), 0);

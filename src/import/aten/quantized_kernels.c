@@ -1,6 +1,6 @@
-/* The other ops of quantized_decomposed, which ExecuTorch has kernels for: dynamic quantization, and layers that take
- * quantized weights. All are lowered to float arithmetic. Arguments for stored dtypes and ranges are mostly
- * unneeded. */
+/* The ops of quantized_decomposed that ExecuTorch has kernels for, apart from those in quantized.c: dynamic
+ * quantization, and layers that take quantized weights. All are lowered to float arithmetic, so most arguments that
+ * give a stored dtype or range are ignored. */
 #include <float.h>
 
 #include "import/aten/families.h"

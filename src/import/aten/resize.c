@@ -15,7 +15,7 @@ typedef struct resizing {
 
 static hx_value *resized_operand(hx_call *call) { return hx_arg(call, hx_has_arg(call, "input") ? "input" : "self"); }
 
-/* Reads the output sizes and sampling steps. If a scale factor is given, it sets the step, not the rounded size. */
+/* Reads the output sizes and sampling steps. A step comes from the scale factor, if given, not the rounded size. */
 static bool read_resizing(hx_call *call, const hx_value *x, resizing *out) {
     static const char *const factor_names[] = {"scales_d", "scales_h", "scales_w"};
     hx_ints sizes = hx_arg_ints(call, "output_size");
@@ -94,7 +94,7 @@ static double filter_weight(enum filter filter, double distance) {
 
 typedef struct antialias {
     enum filter filter;
-    double step, stretch; /* the filter is widened when shrinking */
+    double step, stretch; /* input pixels per output pixel, and how much the filter is widened when shrinking */
 } antialias;
 
 static double reach_of(const antialias *a) { return a->stretch * (a->filter == LINEAR ? 1 : 2); }

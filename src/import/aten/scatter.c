@@ -44,7 +44,7 @@ static hx_value *write_number(hx_builder *b, const scattering *s, hx_value *x, d
 static hx_value *scatter_reduced(hx_builder *b, const scattering *s, hx_value *x) {
     if (s->ignores_old && (s->combine == HX_COMBINE_ADD || s->combine == HX_COMBINE_MUL))
         x = write_number(b, s, x, s->combine == HX_COMBINE_MUL, HX_COMBINE_SET);
-    else if (s->ignores_old) /* a minimum or maximum can start from any of the updates */
+    else if (s->ignores_old) /* for a minimum or maximum, first overwrite the old value with any one update */
         x = write_values(b, s, x, s->updates, HX_COMBINE_SET);
     x = write_values(b, s, x, s->updates, s->combine);
     if (!s->averages) return x;

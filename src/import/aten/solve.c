@@ -4,7 +4,7 @@
 
 #include "import/aten/families.h"
 
-#define LARGEST_ORDER 64 /* each column costs about twenty nodes */
+#define LARGEST_ORDER 64 /* the most rows that a matrix may have, since each column costs about twenty nodes */
 
 static hx_value *identity_matrix(hx_builder *b, hx_dtype dtype, int64_t order) {
     hx_value *places = hx_iota(b, HX_I32, order);
@@ -49,7 +49,7 @@ static hx_value *eliminate_column(hx_builder *b, hx_value *rows, int64_t done, h
 static elimination eliminate(hx_builder *b, hx_value *matrix, hx_value *right_sides) {
     int64_t order = hx_dim(matrix, -1);
     hx_value *pivots[LARGEST_ORDER];
-    pivots[0] = hx_along(b, HX_OP_SUM, hx_slice(b, matrix, -1, 0, 0, 1), -2); /* empty, for a matrix of no rows */
+    pivots[0] = hx_along(b, HX_OP_SUM, hx_slice(b, matrix, -1, 0, 0, 1), -2); /* an empty default, for a 0x0 matrix */
     hx_shape shape = hx_matmul(b, matrix, right_sides, false, false)->type.shape;
     right_sides = hx_expand(b, right_sides, shape);
     if (!hx_builder_ok(b)) return (elimination){right_sides, right_sides};

@@ -153,7 +153,7 @@ static void lower_quantile(hx_call *call) {
     hx_value *sorted = hx_move_axis(b, ascending(b, &in).values, in.axis, -1);
     hx_value *count = hx_move_axis(b, count_numbers(b, &in, b->real), in.axis, -1);
     hx_value *places = hx_mul(b, hx_flatten(b, fractions), hx_clamp(b, hx_plus(b, count, -1), 0, (float)in.length));
-    if (!call->variant) /* a lane that has a NaN must give NaN, which sorts last */
+    if (!call->variant) /* unless NaN is skipped, a lane with a NaN reads its last element, where NaN sorts */
         places = hx_replace(b, places, hx_is_below(b, count, (double)in.length), (double)in.length - 1);
     hx_value *result = hx_move_axis(b, interpolate_sorted(call, sorted, places), -1, 0);
 
@@ -175,7 +175,7 @@ static void lower_searchsorted(hx_call *call) {
     hx_value *order = hx_arg_optional(call, "sorter");
     bool right = hx_arg_bool(call, "right", false);
     if (!strcmp(hx_arg_text(call, "side", "left"), "right")) right = true;
-    hx_arg_irrelevant(call, "out_int32"); /* the declared dtype says the same */
+    hx_arg_irrelevant(call, "out_int32"); /* the result's declared dtype already reflects it */
     if (order) boundaries = hx_gather_elements(b, boundaries, order, hx_rank(boundaries) - 1);
     if (!hx_needs_rank(call, boundaries, 1, HX_MAX_RANK)) return;
     int64_t length = hx_dim(boundaries, -1), rows = hx_shape_span(&boundaries->type.shape, 0, hx_rank(boundaries) - 1);

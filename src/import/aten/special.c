@@ -4,7 +4,7 @@
 
 #include "import/aten/families.h"
 
-#define ERF_SLOPE 1.12837916709551257390 /* at zero: 2 / sqrt(pi) */
+#define ERF_SLOPE 1.12837916709551257390 /* the slope of erf at zero: 2 / sqrt(pi) */
 
 /* Evaluates a polynomial in x. The coefficient of the highest power comes first. */
 #define POLYNOMIAL(b, x, ...) polynomial(b, x, (const double[]){__VA_ARGS__}, HX_COUNT(((const double[]){__VA_ARGS__})))

@@ -31,7 +31,7 @@ static hx_value *onto_image(hx_builder *b, hx_value *positions, int64_t length, 
     return hx_replace(b, hx_add(b, hx_clamp(b, positions, 0, (float)length - 1), shift), is_outside, -2);
 }
 
-#define LARGEST_SIDE (1 << 12) /* of an output or a kernel: keeps the products below from overflowing */
+#define LARGEST_SIDE (1 << 12) /* limit on an output's or kernel's side, so that products cannot overflow */
 
 static int64_t side_arg(hx_call *call, const char *name, int64_t least) {
     int64_t side = hx_arg_int(call, name, least);

@@ -48,7 +48,7 @@ static hx_shape requested_shape(hx_call *call) {
 }
 
 static void reshape(hx_call *call) {
-    hx_arg_irrelevant(call, "stride"); /* of _reshape_alias, whose strides always describe a valid view */
+    hx_arg_irrelevant(call, "stride"); /* only _reshape_alias has it, and it always describes a valid view */
     yield_reshaped(call, hx_arg_tensor(call, "self"), requested_shape(call));
 }
 

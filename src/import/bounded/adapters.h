@@ -74,12 +74,12 @@ hx_tensor *hx_indices_within(hx_builder *b, hx_tensor *indices, hx_extent extent
 
 /* assumed.c */
 
-/* Whether the axis should stay bounded, because its declared `size` rests only on the assumption that NMS keeps two
- * boxes. */
+/* Whether the axis should stay bounded although the file declares a fixed `size` for it. That is so if the size comes
+ * only from export's assumption that NMS keeps at least two boxes. */
 bool hx_outlives_declared_size(const hx_tensor *tensor, int axis, int64_t size);
 
-/* Call this before the adapter. Returns the length to give the first axis of each result, or NULL if the adapter will
- * set it. `broadcasts` says that the rule is pointwise. */
+/* Handles arguments whose declared size assumes that NMS kept two boxes. Call it before the adapter. Returns the length
+ * for the first axis of each result, or NULL if the adapter will set it. `broadcasts`: the rule is pointwise. */
 hx_value *hx_settle_assumed_lengths(hx_call *call, const hx_rule *rule, bool broadcasts);
 
 /* dispatch.c */

@@ -5,7 +5,7 @@
 
 enum { ASSUMED_BOXES = 2 };
 
-/* The adapters of these ops use actual lengths and ignore declared sizes, so they need no help. */
+/* The adapters of these ops use actual lengths and ignore declared sizes, so the assumption is not checked for them. */
 static const char EXPLICIT[] = "index _unsafe_index higher_order::wrap* higher_order::invoke_subgraph _assert_*";
 static const char EXPLICIT_ALONG_FIRST[] = "slice select sum prod any all count_nonzero mean";
 /* These ops preserve the first axis: SAME_SHAPE always, and the other two lists if `dim` is not that axis. */

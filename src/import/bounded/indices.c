@@ -173,8 +173,8 @@ void hx_adapt_subscript(hx_call *call, const hx_rule *rule, int access) {
 
     for (int i = 0; i < s.count; i++) {
         const hx_tensor *index = s.indices[i].tensor;
-        /* To send padded writes to the spare element, it is enough to redirect one index that spans every padded
-         * axis. */
+        /* Writes from the indices' padding must go to the spare element. It is enough to redirect one index tensor that
+         * has all the bounded axes. */
         bool diverts = access == HX_WRITES && padded_axes && spare_axis < 0 &&
                        hx_bounded_axes(index) << (of_indices.rank - index->shape.rank) == padded_axes;
         if (diverts) spare_axis = s.axes[i];

@@ -28,7 +28,7 @@ void hx_adapt_size(hx_call *call, const hx_rule *rule, int setting) {
     hx_yield(call, hx_actual_count(call->b, self, hx_arg_axes(call, "dim", self->shape.rank)));
 }
 
-/* For ops that take a list of sizes, or of repeats. */
+/* Adapts ops that take a list of sizes or repeats, such as zeros and expand, where an item may depend on the data. */
 void hx_adapt_factory(hx_call *call, const hx_rule *rule, int setting) {
     (void)setting;
     bool repeats = !hx_has_arg(call, "size"), reads_self = repeats || strstr("expand broadcast_to", rule->name);
@@ -314,7 +314,7 @@ void hx_adapt_join(hx_call *call, const hx_rule *rule, int kind) {
     hx_bound_results(call, axis, filled.count);
 }
 
-/* Pads the end of a bounded axis by filling its padding with the value. Models do this to fix their detection count. */
+/* Pads the end of a bounded axis with the op's `value`. Models do this to return a fixed number of detections. */
 void hx_adapt_pad(hx_call *call, const hx_rule *rule, int setting) {
     (void)setting;
     hx_builder *b = call->b;

@@ -41,7 +41,7 @@ typedef struct hx_importer {
     hx_value **output_lengths; /* parallel to out->outputs; NULL for an output of fixed shape */
     HX_LIST(bool) is_trained;  /* by value id: whether it depends on a trainable parameter. Filled on demand */
     hx_status first_refusal;
-    bool doubts_shapes; /* from here on the file is known to declare some shapes wrongly, so they are not checked */
+    bool doubts_shapes; /* stop checking shapes: the file was found to declare some of them wrongly */
 } hx_importer;
 
 /* Replaces one of a node's arguments, so that the rule reads `operand` instead. */
@@ -90,7 +90,7 @@ hx_dtype hx_real_dtype_for(const hx_call *call);
 /* results.c */
 
 void hx_yield_operand(hx_call *call, hx_operand operand);
-/* The nearby node that takes the call's first result as its first argument, or NULL. */
+/* The node, among the next few, whose first argument is the call's first result. NULL if there is none. */
 const hx_exported_node *hx_first_user(const hx_call *call);
 
 #endif

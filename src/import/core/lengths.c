@@ -78,7 +78,7 @@ hx_value *hx_checked(hx_builder *b, hx_value *x, hx_value *condition, enum hx_ch
     return hx_emit(b, HX_OP_CHECK, (hx_value *[]){x, condition}, 2, &(hx_attr){.check = {what}});
 }
 
-/* The length check is attached to the gather's indices, so that every use of the view depends on it. */
+/* Gathers `axis` to `extent`. The length check is attached to the indices, so every use of the view depends on it. */
 static hx_tensor *refit(hx_builder *b, hx_tensor *tensor, int axis, hx_extent extent, hx_op comparison) {
     hx_extent own = hx_extent_of(b, tensor, axis);
     if (own.length == extent.length && own.capacity == extent.capacity) return tensor;

@@ -33,7 +33,7 @@ void hx_assert(hx_builder *b, hx_value *condition, const char *message);
 hx_value *hx_checked(hx_builder *b, hx_value *x, hx_value *condition, enum hx_checked what);
 /* A view of the tensor in which `axis` has this capacity and length. The run fails unless the two lengths are equal. */
 hx_tensor *hx_conform(hx_builder *b, hx_tensor *tensor, int axis, hx_extent extent);
-/* Like hx_conform, but the tensor's axis may be longer than the extent, and its start is taken. */
+/* Like hx_conform, but the tensor's axis may be longer than `extent`. Only its first elements are then in the view. */
 hx_tensor *hx_conform_prefix(hx_builder *b, hx_tensor *tensor, int axis, hx_extent extent);
 
 /* The range that an integer or bool value is known to lie in. Either end may be infinite. */

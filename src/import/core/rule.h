@@ -33,7 +33,7 @@ typedef struct hx_rule {
 /* Each family in aten/ defines `const hx_rule hx_FAMILY_rules[]`, ending in {0}, and is listed in aten/families.h. */
 
 static inline bool hx_ok(const hx_call *call) { return hx_builder_ok(call->b); }
-/* Refuses the node and returns poison. The user sees the op's name and then the reason: "mode 'x' is not supported". */
+/* Refuses the node and returns a harmless dummy value. The user sees the op's name, then the reason given here. */
 #define hx_refuse(call, ...) hx_builder_fail((call)->b, HX_UNSUPPORTED, __VA_ARGS__)
 /* Refuses the node if the condition holds, and then returns from the rule if the call has failed for any reason. */
 #define HX_REFUSE_IF(call, condition, ...)                                                 \

@@ -21,7 +21,7 @@ typedef struct hx_tensor {
     struct hx_tensor *root, *base; /* for a root, `root` is itself and `base` is NULL */
     hx_op step;
     hx_attr attr;
-    int axis;          /* of a SLICE or GATHER step. A SLICE keeps its start, step and length at index 0 */
+    int axis; /* the axis of a SLICE or GATHER step. attr.slice has a SLICE's start, step and length at index 0 */
     hx_value *indices; /* of a GATHER */
     bool may_repeat;   /* the view may show an element of the root more than once */
     hx_value *value;

@@ -97,7 +97,7 @@ static hx_status add_tensor(saved_reader *reader, const hx_pickled *call, const 
     stored->name = name;
 
     if (is_named(call, "torch._utils._rebuild_parameter")) call = argument(call, 0);
-    /* A tensor with attributes of its own: (function, class, the function's arguments, attributes). */
+    /* A tensor with Python attributes is wrapped in a call on (function, class, function's arguments, attributes). */
     hx_pickled inner = {.text = argument(call, 0)->text, .arguments = argument(call, 2)};
     if (is_named(call, "torch._tensor._rebuild_from_type")) call = &inner;
 

@@ -80,8 +80,8 @@ static void refuse_delegate(hx_translator *t, const hx_pte_instruction *call, co
                 hx_translator_text(t, hx_arena_text(t->arena, reason, strlen(reason))));
 }
 
-/* The place of a delegate's tensor that is not an argument: state, kept between calls by number, or an unused
- * output. */
+/* The place of a delegate's tensor that is not an argument: an unused output, or state. For state, every call gets the
+ * same place, found by `port->state`. */
 static hx_place *private_place(hx_translator *t, size_t delegate, const hx_delegate_port *port) {
     uint64_t key = (uint64_t)delegate << 32 | (uint32_t)port->state;
     hx_place *place = port->state >= 0 ? hx_table_get(&t->delegate_states, key) : NULL;
@@ -92,7 +92,7 @@ static hx_place *private_place(hx_translator *t, size_t delegate, const hx_deleg
     return hx_translator_allocated(t, place && hx_table_put(&t->delegate_states, key, place) ? place : NULL);
 }
 
-/* Finds the place and tensor for one port. A delegate reads raw bytes, so it gets the memory order. NULL on failure. */
+/* Finds a port's place and tensor, with axes in memory order since a delegate reads raw bytes. NULL on failure. */
 static hx_place *locate_port(hx_translator *t, const hx_pte_instruction *call, const hx_delegate_port *port,
                              const hx_pte_tensor **out_tensor) {
     if (port->argument < 0) {

@@ -213,7 +213,7 @@ void hx_return_updates(hx_translator *t) {
     for (size_t i = 0, count = t->lasting_places.count; i < count && hx_translating(t); i++) {
         hx_lasting_place lasting = t->lasting_places.items[i];
         size_t value = lasting.place->first;
-        /* State may have been swapped with the tensor that holds its update. */
+        /* A move instruction may have pointed the state's value at the tensor with its update. If so, read that. */
         bool was_moved = value != HX_PTE_NO_VALUE && t->holds[value] != value && hx_held_tensor(t, value);
         hx_place *place = was_moved ? hx_place_of(t, value) : lasting.place;
         if (!place->content || place->content == lasting.initial) continue;

@@ -42,7 +42,7 @@ typedef struct hx_translator {
     const hx_pte_options *options;
     bool has_siblings; /* the program has other methods */
     hx_archive *archive;
-    hx_arena *arena, *lasting; /* for scratch, and for what outlives the import */
+    hx_arena *arena, *lasting; /* `arena` is for scratch, and `lasting` for what outlives the import */
     hx_status status;
     hx_error *error;
 
@@ -107,7 +107,7 @@ void hx_write_place(hx_translator *t, hx_place *place, const hx_pte_tensor *tens
 hx_argument hx_read_value(hx_translator *t, size_t value);
 /* Declares a node's result in `value`, or one in each item if `value` is a list, and appends them to `results`. */
 void hx_write_value(hx_translator *t, size_t value, const char *name, hx_arguments *results);
-/* Call this before an in-place write to a tensor, as opposed to a reuse of its address. */
+/* Call this before an op modifies a tensor in place, but not when the address is merely reused for a new tensor. */
 void hx_note_mutation(hx_translator *t, hx_place *place);
 /* Gives the graph an output for each input and weight that the method has changed. */
 void hx_return_updates(hx_translator *t);
