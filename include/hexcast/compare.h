@@ -42,7 +42,7 @@ typedef struct hx_compare_options {
 
     const char *csv_path, *dot_path, *html_path, *dump_path; /* each optional */
 
-    const char *cache_dir; /* of prepared graphs; NULL: the user's cache folder */
+    const char *cache_dir; /* caches graphs that QNN has compiled; NULL: the user's cache folder */
     bool no_cache;
 } hx_compare_options;
 

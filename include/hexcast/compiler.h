@@ -76,10 +76,10 @@ typedef struct hx_compile_options {
     const char *qnn_dir;              /* a folder of QNN libraries, or a QAIRT SDK root */
     hx_strings skip_ops, skip_nodes;  /* PyTorch ops and nodes to keep on the CPU */
     bool require_npu;                 /* fail rather than leave a node on the CPU */
-    bool cpu_twin;                    /* also store what the CPU needs to run everything */
+    bool cpu_twin;                    /* also store a CPU version, to fall back on if the NPU cannot be used */
     hx_weight_sharing weight_sharing;
     double prepare_timeout_s; /* for each attempt by Qualcomm's compiler */
-    const char *cache_dir;    /* of prepared graphs; NULL: the user's cache folder */
+    const char *cache_dir;    /* caches graphs that QNN has compiled; NULL: the user's cache folder */
     bool no_cache;
 
     hx_precision precision;
@@ -125,7 +125,7 @@ typedef struct hx_inspect_options {
     size_t size;
     const hx_host *host;
     bool graph_text; /* add each method's IR in text form */
-    /* As for compiling. */
+    /* These four mean the same as in hx_compile_options. */
     const char *qnn_dir;
     hx_strings shapes, op_bodies;
     const hx_custom_ops *custom_ops;

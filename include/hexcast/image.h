@@ -8,11 +8,11 @@
 extern "C" {
 #endif
 
-/* How an image gets the input's height and width. Each scales by Pillow's antialiased bilinear filter. */
+/* How an image is resized to the input's height and width. All modes use Pillow's antialiased bilinear filter. */
 typedef enum hx_image_fit {
-    HX_FIT_DEFAULT = 0,  /* the centre crop, but an image that would lose over half of itself is refused */
+    HX_FIT_DEFAULT = 0,  /* a centre crop, but refuses an image if over half of it would be cut off */
     HX_FIT_CROP = 1,     /* torchvision's Resize and CenterCrop */
-    HX_FIT_STRETCH = 2,  /* each side is scaled by itself */
+    HX_FIT_STRETCH = 2,  /* height and width are scaled independently */
     HX_FIT_LETTERBOX = 3 /* the whole image, in the centre, with bars beside it: Pillow's ImageOps.pad */
 } hx_image_fit;
 
@@ -23,7 +23,7 @@ typedef enum hx_channel_order { HX_CHANNELS_DEFAULT = 0, HX_CHANNELS_RGB = 1, HX
  * value stored in the program. */
 typedef struct hx_image_options {
     size_t size;
-    int resize;            /* scale the shorter side to this, then crop; 0: just cover the input */
+    int resize;            /* scale the shorter side to this, then crop; 0: scale just enough to cover the input */
     int crop;              /* the size of the centre crop, which must equal the input's height and width */
     int channel_count;     /* how many entries of mean and std are given: 0, 1 or 3 */
     float mean[3], std[3]; /* in the input's channel order; NaN in mean[0] or std[0] means "not given" */

@@ -24,8 +24,8 @@ typedef struct hx_load_options {
     const char *qnn_dir; /* a folder of QNN libraries, or a QAIRT SDK root */
     bool check_data;     /* has no effect: data is checked unless `skip_data_check` is set */
     const hx_custom_ops *custom_ops;
-    bool skip_data_check;  /* do not checksum weights and NPU contexts, as for a file that is signed and checked */
-    bool skip_input_check; /* run on inputs and state outside the ranges in which the program is right */
+    bool skip_data_check;  /* do not checksum weights and NPU contexts, say if a signature already covers them */
+    bool skip_input_check; /* run even if inputs or state are outside the ranges that the program is valid for */
 } hx_load_options;
 
 HX_API hx_status hx_program_load_file(const char *path, const hx_load_options *options, hx_program **out_program,
@@ -48,7 +48,7 @@ HX_API const char *hx_engine_name(hx_engine engine); /* "cpu", "emulator" or "de
 
 /* Where the program's NPU partitions run. */
 HX_API hx_engine hx_program_engine(const hx_program *program);
-/* Why a program compiled with a CPU twin is running on it, or NULL if it is not. */
+/* Why a program compiled with `cpu_twin` has fallen back from the NPU to the CPU, or NULL if it has not. */
 HX_API const char *hx_program_fallback_reason(const hx_program *program);
 
 typedef enum hx_power_mode {

@@ -15,9 +15,9 @@ extern "C" {
 
 typedef enum hx_loss {
     HX_LOSS_NONE = 0,
-    HX_LOSS_MSE = 1,           /* of the first output */
+    HX_LOSS_MSE = 1,           /* mean squared error of the first output */
     HX_LOSS_CROSS_ENTROPY = 2, /* of the first output, as logits with the classes along axis 1 */
-    HX_LOSS_MODEL = 3          /* the model's first output of one element */
+    HX_LOSS_MODEL = 3          /* the model computes the loss: its first output that has a single element */
 } hx_loss;
 
 typedef enum hx_optimizer { HX_OPTIMIZER_ADAMW = 0, HX_OPTIMIZER_SGD = 1 } hx_optimizer;
@@ -30,7 +30,7 @@ typedef struct hx_train_options {
     double weight_decay;      /* 0: 0.01 for AdamW and none for SGD; negative: none */
     double momentum;          /* for AdamW, its first beta. 0: 0.9 for AdamW and none for SGD; negative: none */
     double max_gradient_norm; /* 0: no clipping */
-    int64_t warmup_steps;     /* the rate rises in equal steps over this many */
+    int64_t warmup_steps;     /* the learning rate rises linearly over this many steps */
     int64_t cosine_steps;     /* the rate then falls along half a cosine, and reaches zero at this step */
     uint64_t seed;            /* the seed for dropout's random masks */
 } hx_train_options;

@@ -1,4 +1,4 @@
-/* Runs the tapped program and the reference, and hands each pair of tensors to the measures. */
+/* Runs the reference, and the program with its intermediate tensors exposed ("tapped"), and measures each pair. */
 #include <math.h>
 
 #include "compare/comparison.h"

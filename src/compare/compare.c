@@ -25,7 +25,7 @@ typedef struct debugger {
     hx_recipe recipe;
     hx_thresholds thresholds;
     json_object *report;
-    hx_module module; /* the program's */
+    hx_module module; /* the compiled program */
     const hx_remote *remote;
     hx_npu *npu;
     hx_preparer *preparer;
@@ -94,14 +94,14 @@ static hx_status import_model(debugger *d, hx_error *error) {
     return hx_check_thresholds(&d->thresholds, &d->models.module, error);
 }
 
-/* Where a method of the program stands among the imported ones. */
+/* The index of a program's method in `d->methods`, or the length of that list if the method is not in it. */
 static size_t place_of(const debugger *d, size_t method) {
     size_t place = 0;
     while (place < d->methods.count && d->methods.items[place] != method) place++;
     return place;
 }
 
-/* Methods from other files may write the state that this model reads, and --input may have data for them. */
+/* Adds the program's other methods that have state, since they may write the state that this model reads. */
 static hx_status add_other_methods(debugger *d, hx_error *error) {
     hx_imported *imported = HX_NEW(arena_of(d), hx_imported, d->module.methods.count);
     hx_method_samples *samples = HX_NEW(arena_of(d), hx_method_samples, d->module.methods.count);
@@ -120,7 +120,7 @@ static hx_status add_other_methods(debugger *d, hx_error *error) {
     return HX_OK;
 }
 
-/* Has the program's own methods fill the state, for the model too. Those with no data get made-up inputs. */
+/* Sets the compiled methods to fill the state for both program and model. Those with no data get made-up inputs. */
 static hx_status link_methods(debugger *d, size_t imported_count, hx_error *error) {
     for (size_t i = imported_count; i < d->methods.count; i++) {
         hx_sample_set *samples = &d->models.samples[i].check;

@@ -1,5 +1,5 @@
-/* The comparison of one method. A row is one of PyTorch's tensors, and has the error that has built up so far. A site
- * is one of the program's nodes, and has only its own error: against the reference op on the same operands. */
+/* The comparison of one method. A row is one of PyTorch's tensors, with the error accumulated up to it. A site is one
+ * of the program's nodes, with only the error that it adds, found by running the reference op on the same operands. */
 #ifndef HX_COMPARE_COMPARISON_H
 #define HX_COMPARE_COMPARISON_H
 
@@ -47,7 +47,7 @@ typedef struct hx_row {
     int output;
     const char *id;
     hx_match in_reference, in_program; /* both are set in a row that is compared */
-    const hx_site *site;               /* NULL for a view of an input or of state */
+    const hx_site *site;               /* the node that computes it; NULL for a view of an input or of state */
     bool in_model;                     /* it depends on an input, and some output depends on it */
     const struct hx_row *absorbed_by;
     HX_LIST(struct hx_row *) inputs;

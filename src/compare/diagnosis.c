@@ -7,7 +7,7 @@
 #define DEFAULT_NODE_DB 10
 #define DEFAULT_LOCAL_DB 30
 #define DEFAULT_8_BIT_LOCAL_DB 15
-/* The back end is at fault if it is this much worse than perfect rounding. One step off everywhere costs 11 dB. */
+/* The back end is at fault if it is this much worse than exact rounding. An error of one step everywhere is 11 dB. */
 #define FAULT_MARGIN_DB 12
 
 static bool has_8_bits(const hx_value *value) { return value->type.quant && value->type.quant->bits <= 8; }
@@ -156,7 +156,7 @@ static void add_pin(hx_arena *arena, json_object *pins, const hx_source *source,
     if (pin) hx_json_push(pins, json_object_new_string(pin));
 }
 
-/* The config that should fix the row. If its error only built up, the node that feeds it is pinned too. */
+/* The config that should fix the row. If the error is accumulated, the nodes that feed it get more precision too. */
 static json_object *suggest_fix(const hx_comparison *comparison, const hx_row *row) {
     bool is_own = row->worst_site && local_margin_db(comparison, row->worst_site, row->worst_result) < 0;
     const hx_site *site = is_own ? row->worst_site : row->site;

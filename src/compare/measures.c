@@ -6,7 +6,7 @@ typedef struct range {
     float lowest, highest;
 } range;
 
-/* Whether a value masks attention, as -inf, the float minimum and -1e9 do. Narrow formats hold a milder one. */
+/* Whether a value masks attention, as -inf and -1e9 do. fp16 and integers replace it with a less negative number. */
 static bool is_mask(float value) { return value < -HX_F16_MAX; }
 
 static range widen(range bounds, const float *values, int64_t count) {
@@ -138,7 +138,7 @@ static double sample_db(const float *expected, const float *actual, int64_t coun
     return hx_sqnr_db(&sqnr);
 }
 
-/* Clipping counts as an error only where PyTorch's tensor goes further, since an encoding may stand in for a ReLU. */
+/* Adds up a node's error. Clipping counts only if PyTorch's values exceed the range, since it may be a fused ReLU. */
 static void tally(hx_own_error *own, const versions *v, const float *original, int64_t count) {
     range bounds = {-INFINITY, INFINITY};
     if (v->saturated) bounds = widen(original ? widen(NO_RANGE, original, count) : NO_RANGE, v->ideal, count);
@@ -172,7 +172,7 @@ static hx_status measure(hx_arena *arena, const hx_comparison *comparison, hx_si
                                     v.saturated);
         if (!v.saturated) return hx_fail_memory(error);
     } else {
-        /* Rounding the operands takes a second run, which is worth it only to explain a failure. */
+        /* A second run with fp16 operands shows whether rounding explains the error. It is made only on a failure. */
         bool needs_reason =
             site->on_npu && sample_db(v.exact, v.actual, count) < hx_local_threshold_db(comparison, value);
         v.ideal = needs_reason ? recompute(arena, node, result, tap, true, error)

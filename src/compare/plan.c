@@ -1,7 +1,7 @@
 #include "compare/comparison.h"
 
 #define DEFAULT_TAP_MB 256
-/* Qualcomm's compiler slows out of all proportion on a graph with a thousand outputs. */
+/* The most NPU tensors read in one run. Qualcomm's compiler gets very slow on a graph with a thousand outputs. */
 #define MOST_NPU_TAPS 300
 
 hx_row *hx_find_row(const hx_comparison *comparison, const char *node_name, int output) {

@@ -4,7 +4,7 @@
 
 #include "compiler/report/json.h"
 
-/* page.html, with a terminator. */
+/* The text of page.html, ending in NUL. */
 extern const unsigned char hx_compare_page[];
 
 static const char *text_of(json_object *object, const char *key) {
@@ -28,7 +28,7 @@ static const char *const CSV_COLUMNS[] = {
     "passed",  "verdict",       "reason", "absorbed_by"};
 
 static void write_csv_text(const char *text, hx_buffer *out) {
-    hx_buffer_printf(out, "\"%s", *text && strchr("=+-@\t\r", *text) ? "'" : ""); /* so a spreadsheet does not run it */
+    hx_buffer_printf(out, "\"%s", *text && strchr("=+-@\t\r", *text) ? "'" : ""); /* ' stops it running as a formula */
     for (; *text; text++) hx_buffer_printf(out, *text == '"' ? "\"%c" : "%c", *text);
     hx_buffer_printf(out, "\"");
 }
@@ -111,7 +111,7 @@ void hx_render_html(json_object *report, hx_buffer *out) {
     out->failed |= text.failed;
     const char *json = hx_buffer_text(&text);
     hx_buffer_append(out, page, (size_t)(slot - page));
-    while (*json) { /* with no "<" in it, no name can end the script element */
+    while (*json) { /* escape each "<", so that no name can end the script element */
         size_t plain = strcspn(json, "<");
         hx_buffer_append(out, json, plain);
         json += plain;

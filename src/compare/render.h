@@ -1,4 +1,4 @@
-/* A comparison's JSON report in the other forms that people read. Names from the model stay text in each. */
+/* Writes a comparison's JSON report as CSV, Graphviz or HTML. Names from the model are escaped in each. */
 #ifndef HX_COMPARE_RENDER_H
 #define HX_COMPARE_RENDER_H
 

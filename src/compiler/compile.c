@@ -19,16 +19,16 @@
 
 #define DEFAULT_EMULATOR_BUDGET_S 90.0
 
-/* What a stage may depend on. */
+/* Properties of a compile that decide which stages run. */
 enum trait { NPU = 1, TRAINS = 2, INFERS = 4, PTE = 8, HXP = 16, BELOW_FLOAT32 = 32 };
 
 typedef struct compile {
     hx_settings settings;
-    const hx_compile_options *options; /* the settings' own */
+    const hx_compile_options *options; /* points into `settings` */
     hx_models models;
-    hx_module *module; /* the models' own */
+    hx_module *module; /* points into `models` */
     hx_partitioner partitioner;
-    hx_sample_set *tones; /* by method: a full-scale input, for one that takes a spectrum */
+    hx_sample_set *tones; /* by method: a full-scale test input, if the method takes a spectrum */
     json_object *report;
 } compile;
 
@@ -249,7 +249,7 @@ static hx_status run_compile(compile *c, const hx_compile_options *options, hx_r
     HX_TRY(run_stages(c, FRONT_HALF, HX_COUNT(FRONT_HALF), error));
     HX_TRY(run_stages(c, BACK_HALF, HX_COUNT(BACK_HALF), error));
 
-    /* The program is as private as the files that its weights come from. */
+    /* The program file gets no wider read permissions than the files that its weights come from. */
     hx_output_file file;
     HX_TRY(hx_output_open_with(&file, options->output_path, (hx_output_options){weight_files}, error));
     hx_status status = write_program(c, &file, out_report, error);

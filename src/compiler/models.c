@@ -96,7 +96,7 @@ static hx_status import_method(hx_models *models, const hx_recipe *recipe, size_
                                   : HX_OK;
 }
 
-/* Lists the state of the other methods that this one took for constants, since it never writes to it. */
+/* Lists the buffers that other methods have as state, but that this method only reads and so imported as constants. */
 static hx_status find_frozen_state(hx_models *models, size_t index, hx_shared_state *out, hx_error *error) {
     for (size_t m = 0; m < models->module.methods.count; m++) {
         const hx_graph *graph = m == index ? NULL : models->module.methods.items[m].graph;
@@ -109,8 +109,8 @@ static hx_status find_frozen_state(hx_models *models, size_t index, hx_shared_st
     return HX_OK;
 }
 
-/* State belongs to the program: a buffer that any method writes is state in the methods that only read it. Which those
- * are is known only once all have been imported, so they are imported again. */
+/* A buffer that any method writes must also be state in the methods that only read it. Such buffers are known only once
+ * every method has been imported, so the methods that only read them are imported again. */
 static hx_status share_state(hx_models *models, const hx_recipe *recipe, const char *qnn_dir, hx_error *error) {
     for (size_t m = 0; m < models->module.methods.count; m++) {
         hx_shared_state frozen = {0};

@@ -6,11 +6,11 @@
 #include "compiler/recipe.h"
 #include "data/state_flow.h"
 
-/* It may not move. */
+/* Do not move or copy this struct after hx_models_init. */
 typedef struct hx_models {
     hx_host host;
     hx_module module; /* its arena also holds the recipe and the warnings */
-    /* These go by method. `imported` keeps each graph as it was imported, while stages replace the module's. */
+    /* Arrays indexed by method. `imported` keeps each graph as it was imported, while stages replace the module's. */
     hx_imported *imported;
     hx_method_samples *samples;
     hx_state_pairs *states; /* the --state options that applied */

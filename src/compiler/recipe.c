@@ -93,8 +93,8 @@ static bool applies(const shape_option *option, const char *stem) {
     return !option->method || same_name(option->method, stem);
 }
 
-/* Gives each input the shape of this repeat, or its last shape if it has fewer. An option that names the method wins
- * over one that does not. */
+/* Gives each input its --shape number `repeat`, counting from 0, or its last one if it has fewer. An option that names
+ * the method wins over one that does not. */
 static bool choose_shapes(const planner *p, size_t repeat, hx_method_recipe *method) {
     for (int named = 0; named < 2; named++) {
         for (const shape_option *option = p->shapes; option < p->shapes + p->shape_count; option++) {

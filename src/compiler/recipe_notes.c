@@ -63,7 +63,7 @@ hx_status hx_restore_recipe(hx_arena *arena, const hx_module *program, hx_recipe
     return hx_image_recipe(program, NULL, HX_F32, &recipe->images, error);
 }
 
-/* In the model, state from --state is still an input. */
+/* Whether the value was an input of the original model. That includes inputs that --state turned into state. */
 static bool was_input(const hx_recipe *recipe, const char *method, const hx_value *value) {
     for (size_t i = 0; i < recipe->states.count; i++) {
         const hx_state_pair *pair = &recipe->states.items[i];

@@ -4,12 +4,12 @@
 
 #include "compiler/models.h"
 
-/* Also stores each method's batch axes. */
+/* Stores the recipe, and each method's batch axes, in the module's notes. */
 hx_status hx_store_recipe(hx_models *models, const hx_recipe *recipe, hx_error *error);
 
-/* Reads what applies to all methods. The program must outlive the recipe. */
+/* Reads back the parts of the recipe that apply to all methods. The program must outlive the recipe. */
 hx_status hx_restore_recipe(hx_arena *arena, const hx_module *program, hx_recipe *recipe, hx_error *error);
-/* Then adds one of the program's methods, to be imported from `model` with the shapes and state that it has. */
+/* Call after hx_restore_recipe. Adds a method, to be imported from `model` with its compiled shapes and state. */
 hx_status hx_restore_method(hx_arena *arena, const hx_method *method, const hx_method_recipe *model, hx_recipe *recipe,
                             hx_error *error);
 /* Whether a program's method was compiled with the --define-op bodies that its model has now been imported with. */

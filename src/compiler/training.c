@@ -147,7 +147,7 @@ hx_status hx_add_training(hx_models *models, hx_loss loss, hx_error *error) {
     hx_graph *joint;
     hx_rewriter rewriter = {.node = reform_where_trained, .finish = add_loss_and_gradients, .user = &j};
     HX_TRY(hx_rewrite(method->graph, &rewriter, &joint, error));
-    hx_graph_replace(&models->imported[0].method.graph, joint); /* it is also the reference for the check */
+    hx_graph_replace(&models->imported[0].method.graph, joint); /* the check's reference is the joint graph too */
     hx_graph_replace(&method->graph, NULL);
     HX_TRY(hx_rewrite(joint, &(hx_rewriter){0}, &method->graph, error));
     method->outputs = j.ports.items;

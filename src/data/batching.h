@@ -5,7 +5,7 @@
 #include "data/dataset_options.h"
 #include "formats/tensor_file.h"
 
-/* How a tensor holds its calls. If a file's tensors differ, the highest value among them describes the file. */
+/* How a tensor holds its calls. If a file's tensors differ in this, the one latest in this list describes the file. */
 typedef enum hx_packing {
     HX_PACKED_EXACT,   /* one call */
     HX_PACKED_STACKED, /* along an axis added in front */

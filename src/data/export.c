@@ -14,7 +14,7 @@ typedef struct exporter {
     hx_samples samples;
     const hx_method_info *method;
     void **buffers;         /* one for each input */
-    hx_saved_tensor *saved; /* of the inputs that are used */
+    hx_saved_tensor *saved; /* one for each input that the model uses */
     hx_sequence sequence;   /* the one being written */
 } exporter;
 

@@ -80,7 +80,7 @@ static hx_status compute_state(const hx_prelude *prelude, size_t sequence, bool 
     return HX_OK;
 }
 
-/* Sequences that follow the same calls get the same key. */
+/* A key for `known_states`. Sequences get the same key if the same calls of other methods run before them. */
 static uint64_t state_key(const hx_prelude *prelude, size_t sequence, bool is_opening) {
     uint64_t key = is_opening;
     for (size_t i = 0; i < prelude->writers.count; i++)

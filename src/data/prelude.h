@@ -10,10 +10,10 @@
 #include "hexcast/compiler.h"
 #include "runtime/evaluator.h"
 
-/* Where each sequence of a source begins, and then the number of calls. */
+/* The index of each sequence's first call, followed by the total number of calls. */
 typedef HX_LIST(size_t) hx_sequence_starts;
 
-/* A method that runs first. */
+/* Another method, which runs beforehand to fill the state. */
 typedef struct hx_state_writer {
     size_t method;
     const hx_graph *graph;
@@ -25,7 +25,7 @@ typedef struct hx_state_writer {
 typedef struct hx_prelude {
     hx_arena *arena;                  /* holds everything that the prelude allocates */
     HX_LIST(hx_state_writer) writers; /* in the order in which they run */
-    hx_sequence_starts starts;        /* the method's own sequences, which follow the opening calls */
+    hx_sequence_starts starts;        /* the method's own sequences, which come after the first `opening_count` calls */
     size_t opening_count;             /* this many first calls run alone on an empty cache, with no prefill */
     int threads;
     hx_run_opaque_fn *run_partition; /* for writers whose graphs have NPU partitions */
@@ -40,7 +40,7 @@ typedef struct hx_prelude {
 hx_status hx_prelude_run(hx_prelude *prelude, size_t call, const hx_graph *graph, void *const *variables,
                          hx_error *error);
 
-/* A copy, in `arena`, whose writers' graphs may be replaced by other forms of them. NULL when out of memory. */
+/* Copies the prelude into `arena`, so that the caller can replace its writers' graphs. NULL when out of memory. */
 hx_prelude *hx_prelude_copy(hx_arena *arena, const hx_prelude *prelude);
 
 #endif

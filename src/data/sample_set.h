@@ -23,13 +23,13 @@ static inline hx_sample_set hx_sample_set_of(hx_samples source) { return (hx_sam
 /* Fills one buffer for each of the method's inputs. The first call always starts a sequence. `out_info` may be NULL. */
 hx_status hx_read_sample(const hx_sample_set *samples, size_t index, void *const *inputs, hx_sample_info *out_info,
                          hx_error *error);
-/* For a call that starts a sequence: sets the variables of any form of the method's graph. */
+/* Sets the state for a call that starts a sequence. `graph` may be the method's graph from any stage of the compile. */
 hx_status hx_start_sequence(const hx_sample_set *samples, size_t index, const hx_graph *graph, void *const *variables,
                             hx_error *error);
 /* Reads a call into an evaluator's inputs, and starts its sequence if it is the first of one. */
 hx_status hx_load_sample(const hx_sample_set *samples, size_t index, hx_evaluator *evaluator, hx_error *error);
 
-/* The set as a plain source, for code that cannot start sequences. It is valid as long as `samples` is. */
+/* The set's calls as an hx_samples, without the prelude. The result is valid as long as `samples` is. */
 hx_samples hx_sample_set_calls(const hx_sample_set *samples);
 
 /* Whether one call of the graph can affect the next: it reads some state that it also updates. */

@@ -16,7 +16,7 @@ typedef struct flow {
     size_t count;
     int threads;
     const hx_graph **copies; /* by method: its graph without outputs, made when first needed */
-    bool *is_listed;         /* by method, for the prelude that is being made */
+    bool *is_listed;         /* by method: it is already in the prelude that is being made */
 } flow;
 
 typedef enum purpose { CALIBRATING, CHECKING, CHECKING_SAVED_SAMPLE } purpose;
@@ -40,7 +40,7 @@ static const hx_variable *find_variable(const hx_graph *graph, const char *name)
 
 static int64_t rows_written(const hx_node *write) { return write ? hx_dim(write->in[2], write->attr.index.axis) : 0; }
 
-/* Of two methods that could run first, the one that does more in a call is chosen. */
+/* Whether `method` writes more cache rows in a call than `other`. If either writes none, their MACs are compared. */
 static bool does_more(const flow *f, size_t method, size_t other) {
     int64_t rows = rows_written(hx_first_cache_write(f->methods[method].graph));
     int64_t other_rows = rows_written(hx_first_cache_write(f->methods[other].graph));
@@ -135,7 +135,7 @@ static hx_status add_encoders(const flow *f, size_t reader, bool follows_inputs,
     return HX_OK;
 }
 
-/* Marks all that the write's positions are computed from, and says whether any of it is state. */
+/* Flags each value that a cache write's positions are computed from. Returns whether any of those is state. */
 static bool trace_positions(const hx_graph *graph, const hx_node *write, bool *is_position) {
     bool from_state = false;
     is_position[write->in[1]->id] = true;
@@ -158,7 +158,7 @@ static hx_status add_prefill(const flow *f, size_t method, purpose use, bool fol
         int64_t length = hx_dim(write->in[0], write->attr.index.axis), rows = rows_written(write);
         int64_t filled = longest_sequence(&writer.starts) * rows_written(hx_first_cache_write(writer.graph));
         bool counts_in_state = trace_positions(source->graph, write, source->is_position);
-        /* The model counts positions in its state. Skip the prefill if the two together would overflow the cache. */
+        /* If the position is kept in state, skip the prefill when it and this method would overflow the cache. */
         if (counts_in_state && filled + longest_sequence(&prelude->starts) * rows > length) return HX_OK;
         if (use == CHECKING_SAVED_SAMPLE) source->first_position = HX_MIN(filled, length - rows);
     }

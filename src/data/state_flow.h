@@ -5,7 +5,7 @@
 #include "data/sample_set.h"
 #include "ir/module.h"
 
-/* What a method has to run on. A set without calls has a count of 0. */
+/* A method's samples for calibration and for the accuracy check. A set that is absent has a count of 0. */
 typedef struct hx_method_samples {
     hx_sample_set calibration;
     hx_sample_set check; /* the user's inputs, else some calibration data, else the sample saved with the model */
@@ -21,7 +21,7 @@ static inline bool hx_has_only_saved_sample(const hx_method_samples *samples) {
     return !samples->check_is_given && !samples->calibration.count;
 }
 
-/* `samples` goes by method. The graphs have no NPU partitions. The preludes last as long as the module. */
+/* Adds preludes, which the module owns, to `samples`, which is indexed by method. Call it before partitioning. */
 hx_status hx_link_methods(hx_module *module, hx_method_samples *samples, int threads, hx_error *error);
 
 #endif

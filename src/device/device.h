@@ -60,7 +60,7 @@ typedef struct hx_word {
     const char *kind;      /* for a path: the file's name on the device, a plain word such as "program" */
     bool resumes;          /* for a checkpoint: the run resumes from it */
     const char *suffix;    /* for a library: text to append to its path */
-    hx_strings private_as; /* for an output: see hx_output_options */
+    hx_strings private_as; /* for an output: it gets no wider read permissions than these files */
 } hx_word;
 
 typedef HX_LIST(hx_word) hx_words;

@@ -178,7 +178,7 @@ static hx_status pull(job *j, hx_error *error) {
     }
     hx_buffer script = begin_script(j);
     hx_buffer_printf(&script, "rm -rf \"$job\"");
-    /* a failure is ignored, since the results are pulled */
+    /* A failure to clear up is ignored, since the results have already been pulled. */
     hx_shell_run(&j->device->shell, &script, &(hx_script){"Clearing up"}, NULL);
     return HX_OK;
 }

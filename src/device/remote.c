@@ -35,7 +35,7 @@ static bool leave_out_batch_notes(hx_arena *arena, const hx_module *module, hx_m
 }
 
 /* Writes a program that holds only this method. Its outputs lose their flags, so that `run` writes each of them in
- * full. The CPU twin is left out, because falling back on it would measure the CPU instead of the NPU. */
+ * full. The CPU fallback (--cpu-twin) is left out, because using it would measure the CPU instead of the NPU. */
 static hx_status write_program(hx_arena *arena, const hx_module *module, size_t index, const char *path,
                                hx_error *error) {
     hx_method method = module->methods.items[index];

@@ -27,7 +27,7 @@ void hx_adopter_stop(hx_adopter *adopter);
 
 /* Fails if methods share state, since ExecuTorch gives each method its own. */
 hx_status hx_check_pte_state(const hx_module *module, hx_error *error);
-/* Call before partitioning. Gives each state a value of its own as its update, since a .pte swaps the two tensors. */
+/* Call before partitioning. Copies any state update that is not a tensor of its own, since a .pte swaps the two. */
 hx_status hx_separate_updates(hx_graph **graph, hx_error *error);
 
 /* plan.c */

@@ -1,4 +1,4 @@
-/* Prepares a module to be written as a .pte. That runs without our CPU kernels, so all must be on the NPU. */
+/* Prepares a module to be written as a .pte. ExecuTorch lacks our CPU kernels, so every node must be on the NPU. */
 #include <string.h>
 
 #include "executorch/executorch.h"

@@ -156,7 +156,7 @@ static void list_leaves(planner *p, const char *tree, hx_pte_numbers tensors, hx
     for (; next < tensors.count; next++) PUSH(p, out, tensors.items[next]);
 }
 
-/* ExecuTorch returns the inputs that a method changes, before its results. */
+/* Lists a method's outputs in ExecuTorch's order: first the inputs that it changes, then its results. */
 static void list_outputs(planner *p) {
     const hx_graph *graph = p->source->graph;
     hx_pte_numbers results = {0};

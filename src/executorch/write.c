@@ -20,7 +20,7 @@ typedef struct writer {
     HX_LIST(segment) segments;
 } writer;
 
-/* Returns the part's index. */
+/* Appends `part` to segment number `index`, and returns the part's index within that segment. */
 static size_t add_part(writer *w, size_t index, hx_span part) {
     if (index == w->segments.count && !HX_PUSH(w->flat.arena, &w->segments, (segment){0})) w->flat.failed = true;
     if (w->flat.failed) return 0;

@@ -42,7 +42,7 @@ bool hx_parse_real(const char *text, double *out);
 
 /* Accepts what Python writes: Infinity and NaN are numbers, and a character that a C string cannot hold becomes '?'. */
 hx_status hx_json_parse(hx_arena *arena, const void *text, size_t size, const hx_json **out_root, hx_error *error);
-/* Refuses those. A syntax error is HX_BAD_FILE. *out_offset is where parsing stopped; `out_offset` may be NULL. */
+/* Refuses what only Python writes. A syntax error is HX_BAD_FILE. `out_offset`, if not NULL, gets where it stopped. */
 hx_status hx_json_parse_strict(hx_arena *arena, const char *text, size_t size, const hx_json **out_root,
                                size_t *out_offset, hx_error *error);
 /* Writes a tree as compact JSON, from which Python reads back the same values. */

@@ -14,7 +14,7 @@ void hx_tensor_file_close(hx_tensor_file *file);
 /* Lets the system drop the pages that have been read so far, which keeps resident memory small. */
 void hx_tensor_file_page_out(const hx_tensor_file *file);
 
-const hx_stored_tensor *hx_tensor_file_find(const hx_tensor_file *file, const char *name); /* or NULL */
+const hx_stored_tensor *hx_tensor_file_find(const hx_tensor_file *file, const char *name); /* NULL if absent */
 /* Adds the file's names and types to a message. */
 void hx_tensor_file_list(const hx_tensor_file *file, hx_error *error);
 

@@ -13,7 +13,7 @@ static bool is_named(const hx_settings *settings, const hx_option *option, size_
     return false;
 }
 
-/* A member of an object gives the option "KEY=VALUE" if `with_key` is set. */
+/* Sets an option from one JSON value. With `with_key`, the option's text is "KEY=VALUE", using the value's JSON key. */
 static hx_status set_scalar(hx_settings *settings, const hx_option *option, const hx_json *json, bool with_key,
                             hx_error *error) {
     if (json->kind == HX_JSON_NULL) return HX_OK;

@@ -16,7 +16,7 @@ hx_status hx_strings_add(hx_arena *arena, hx_strings *strings, const char *value
 /* Fails if `path` cannot be written, or would replace any other file that the settings name. `option` is the option
  * that gave `path`, or NULL if the command derived the path itself. */
 hx_status hx_check_output_path(const hx_settings *settings, const char *path, const hx_option *option, hx_error *error);
-/* Makes that check for every option that names an output. */
+/* Calls hx_check_output_path for every option that names an output. */
 hx_status hx_check_output_paths(const hx_settings *settings, hx_error *error);
 
 #endif

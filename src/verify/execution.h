@@ -23,10 +23,10 @@ typedef struct hx_subject {
     hx_run_opaque_fn *run_partition;
     void *user;
     size_t npu_calls;
-    hx_preparer *preparer; /* prepares tapped partitions; if NULL, the CPU predicts them */
+    hx_preparer *preparer; /* prepares partitions with added outputs (tap.h); if NULL, the CPU predicts them */
     const char *qnn_dir;
     const hx_remote *remote;               /* NULL to run on this machine */
-    const hx_graph *const *prelude_graphs; /* optional, by method: what runs to fill the state beforehand */
+    const hx_graph *const *prelude_graphs; /* optional, by method: the graph to run if that method fills the state */
 } hx_subject;
 
 static inline const hx_method *hx_subject_method(const hx_subject *subject) {

@@ -24,7 +24,7 @@ static double root_mean_square(const hx_value *value, const void *data) {
     return sqrt(sum / fmax((double)hx_count(value), 1));
 }
 
-/* The error that even a tiny element may have. For a sum, it is in proportion to the size of the terms. */
+/* The error that even a tiny element may have. If the op is not pointwise, it grows with the result's RMS. */
 static double least_error(const hx_jitter *jitter, const hx_value *value, const void *data) {
     const hx_node *node = value->producer;
     if (!node) return 0;

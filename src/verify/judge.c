@@ -65,8 +65,8 @@ static hx_status add_tensor(hx_judge *judge, hx_judged tensor, hx_error *error) 
 
 typedef enum dependence {
     NO_SELECTION,
-    IN_TAIL,       /* computed from selected indices, with no layer in between */
-    THROUGH_LAYERS /* computed from them through further layers, as in a decoder */
+    IN_TAIL,       /* computed from selected indices, with no matmul or convolution in between */
+    THROUGH_LAYERS /* computed from them through a matmul or convolution, as in a decoder */
 } dependence;
 
 static void trace_selections(const hx_graph *graph, dependence *of_value) {
@@ -134,7 +134,7 @@ void hx_judge_add(hx_judge *judge, size_t index, const void *expected, const voi
     for (size_t i = 0; tensor->piece_of && i < (size_t)hx_count(tensor->value); i++) {
         double want = hx_element_real(&tensor->value->type, expected, i);
         double got = hx_element_real(&tensor->value->type, actual, i);
-        /* Infinities and NaN are left to the tally. */
+        /* Infinities and NaN are skipped here, since hx_tally_add has already counted them. */
         if (isfinite(want) && isfinite(got)) hx_sqnr_add(&tensor->pieces[tensor->piece_of[i]], HX_F64, &want, &got, 1);
     }
 }

@@ -21,9 +21,9 @@
 /* In test 2, the error may have this many times the power of the jitter's effect. */
 #define SPREAD_FACTOR 8.0
 #define STRICT_SPREAD_FACTOR 3.0
-/* Jitter may by chance miss a small slice. So each slice is allowed the jitter of this many average elements more. */
+/* Jitter may by chance miss a small slice, so each slice's allowance grows by that of this many average elements. */
 #define SLICE_SPREAD_ELEMENTS 16.0
-/* One run of jitter can be lucky, so a fault is declared only after this many. */
+/* One run of jitter may by chance change little, so a fault is declared only after this many runs. */
 #define MOST_JITTER_RUNS 4
 
 typedef struct check {
@@ -33,7 +33,7 @@ typedef struct check {
     hx_arena arena;
     double close_db;
 
-    hx_graph *open;    /* the body, with each decision and its operands added as outputs */
+    hx_graph *open;    /* the body, with each decision (see ties.h) and its operands added as outputs */
     size_t *output_of; /* by value id in `open`: its place among the outputs plus 1, or 0 */
     void **predicted, **jittered, **actual;
     hx_tally *errors, *spreads; /* by output: the NPU's error, and the effect of jitter */
@@ -75,7 +75,7 @@ static bool is_expected(const check *c, hx_sqnr error, double least_signal, doub
            (isfinite(error.noise) && error.noise <= factor * spread);
 }
 
-/* `spread` is NULL before any jitter has run. */
+/* Fails if an output's error is too large. `spread` is the effect of jitter, or NULL before any jitter has run. */
 static hx_status judge_output(const check *c, const hx_tally *errors, const hx_tally *spread, hx_error *error) {
     if (!hx_dtype_is_float(hx_real_dtype(&errors->type)))
         return errors->unequal_count == 0

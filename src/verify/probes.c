@@ -72,7 +72,7 @@ static void describe_uses(const hx_graph *graph, input_facts *by_value) {
     }
 }
 
-/* Whether to randomize a constant input. If other inputs vary, a nonzero one is likely a mask or a setting. */
+/* Whether to randomize an input whose elements are all equal. If others vary, a nonzero one is likely a setting. */
 static bool needs_values(const prober *p, const hx_value *input) {
     const input_facts *facts = &p->facts[input->id];
     if (!input->use_count || !hx_count(input) || facts->is_position || !facts->is_flat) return false;

@@ -18,7 +18,7 @@ typedef struct review {
     pair *pairs;      /* by value id in the reference */
     hx_tap tap;
     hx_ties ties;
-    bool shows_selections; /* every tensor that feeds a selection can be tapped in the method */
+    bool shows_selections; /* every tensor that feeds a top-k or argmax can be read from the method */
     bool is_scored;        /* whether the current call counts towards the scores */
 } review;
 
@@ -83,7 +83,7 @@ static hx_status follow_ties(void *user, const hx_node *node, const void *const 
     return hx_follow_ties(&((review *)user)->ties, node, in, out, error);
 }
 
-/* Runs the samples again with the decisions tapped. If the graph has no decisions, the first run's scores stand. */
+/* Runs the samples again, following the method's near ties (ties.h). With no decisions, the first scores stand. */
 static hx_status run_again(review *r, const bool *is_scored, hx_error *error) {
     hx_trial *trial = r->trial;
     bool taps = r->ties.has_decisions;
@@ -106,7 +106,7 @@ static hx_status run_again(review *r, const bool *is_scored, hx_error *error) {
     return HX_OK;
 }
 
-/* One SQNR for all tensors before a selection. With no detections, the scores alone are too small to judge. */
+/* One SQNR for all tensors that feed a selection. With no detections, the class scores alone are too tiny to judge. */
 static double pooled_selection_db(const hx_judge *judge, size_t output) {
     size_t first = 0, end = 0;
     for (size_t i = 0; i < judge->tensors.count; i++) {

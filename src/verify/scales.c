@@ -26,7 +26,7 @@ static hx_scale scale_of(const hx_scale *scales, const hx_value *value) {
     return (hx_scale){own, own};
 }
 
-/* Ops whose result has its operands' rounding errors, however small it is: a clamp, a select, or a sum that cancels. */
+/* Ops whose result keeps its operands' absolute error even if the result is tiny: a clamp, a sum that cancels, etc. */
 static bool keeps_scale(hx_op op) {
     return hx_op_has(op, HX_MOVES) || (hx_op_has(op, HX_REDUCES) && op != HX_OP_PROD) || op == HX_OP_ADD ||
            op == HX_OP_SUB || op == HX_OP_MIN || op == HX_OP_MAX || op == HX_OP_WHERE || op == HX_OP_CLAMP ||

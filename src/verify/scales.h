@@ -14,7 +14,7 @@ typedef struct hx_scale {
     bool has_nan;    /* it held a NaN in the latest call */
 } hx_scale;
 
-/* Notes one call's contents of a value. Its operands have been noted before it. */
+/* Updates a value's scale from its contents in one call. Call this for the value's operands first. */
 void hx_note_scale(hx_scale *scales, const hx_value *value, const void *data);
 /* The largest absolute error in the value that is too small to matter. It is never above 0.001. */
 double hx_negligible_error(const hx_scale *scales, const hx_value *value);

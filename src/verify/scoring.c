@@ -39,7 +39,7 @@ static hx_status run_samples(hx_trial *trial, hx_execution *execution, hx_judge 
     return HX_OK;
 }
 
-/* Gradients get one SQNR together. Alone, one that should be zero, as for a bias before a norm, is all noise. */
+/* Scores each output, but all gradients together: one that should be zero (a bias before a norm) is pure noise. */
 static void score_outputs(hx_trial *trial, const hx_method *method, const hx_judge *judge) {
     size_t count = trial->reference->output_count, first_gradient = count;
     bool is_quantized = hx_graph_is_quantized(method->graph);

@@ -30,7 +30,7 @@ static hx_sqnr add_element(hx_tally *tally, const void *expected, const void *ac
         tally->largest_error = INFINITY;
         return (hx_sqnr){0, INFINITY};
     }
-    /* A double does not hold every int64. */
+    /* A double cannot hold every int64, so those are also compared as integers. */
     bool is_int64 = tally->type.dtype == HX_I64;
     double error = fabs(want - got);
     if (is_int64 && ((const int64_t *)expected)[index] != ((const int64_t *)actual)[index]) error = fmax(error, 1);

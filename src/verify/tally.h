@@ -29,8 +29,8 @@ typedef struct hx_slice_score {
     int64_t index;
 } hx_slice_score;
 
-/* The slice with the lowest SQNR. Small slices share an encoding with large ones, and so have as much noise. So a
- * slice's signal is raised to at least the average slice's, and to at least that of the tensor's largest element. */
+/* The slice with the lowest SQNR. A slice of small values gets as much quantization noise as one of large values. To be
+ * fair to it, its signal counts as at least the average slice's, and at least the tensor's largest element squared. */
 hx_slice_score hx_tally_worst_slice(const hx_tally *tally);
 
 /* The real number that an element stands for. */

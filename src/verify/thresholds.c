@@ -5,7 +5,7 @@
 
 #include "formats/json_tree.h"
 
-/* How far below the floor a single row or column may be. It has few elements, so its SQNR varies a lot by chance. */
+/* How far below an output's minimum SQNR one row or column may be. With few elements, its SQNR varies by chance. */
 #define SLICE_ALLOWANCE_DB 15.0
 
 double hx_threshold_db(const hx_thresholds *thresholds, const hx_port *output) {

@@ -23,7 +23,7 @@ double hx_threshold_db(const hx_thresholds *thresholds, const hx_port *output);
 
 typedef struct hx_floor {
     double db;
-    double slice_db; /* the floor for the worst row, column or channel */
+    double slice_db; /* the minimum SQNR of the worst row, column or channel */
     bool is_asked;   /* set by --min-sqnr, so even a tiny error is not excused */
 } hx_floor;
 

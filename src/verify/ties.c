@@ -156,13 +156,13 @@ static void mark_pointwise_ties(const hx_ties *ties, const hx_node *node, const 
         int64_t a = broadcast_index(shape, x_strides, i), b = broadcast_index(shape, y_strides, i);
         double error = uncertainty(ties, x, a);
         is_tied[i] = is_near_boundary(node, x->ours[a], error, y->ours[b], uncertainty(ties, y, b));
-        /* The other's floor or round is accepted only if it is next to the operand. */
+        /* Accept the other computation's floor, round or cast only if it is within about 1 of our operand. */
         if (theirs && node->input_count == 1 && node->out[0]->type.dtype != HX_BOOL)
             is_tied[i] &= fabsf(theirs[i] - x->ours[a]) <= 1 + error;
     }
 }
 
-/* The operand of a ranking as [outer, length, inner], and its indices as [outer, chosen, inner]. */
+/* The sizes of a top-k or argmax: its operand is [outer, length, inner], and its indices are [outer, chosen, inner]. */
 typedef struct ranking {
     int64_t length, chosen, inner;
 } ranking;
@@ -175,7 +175,7 @@ static ranking ranking_of(const hx_node *node, const hx_value *indices) {
                      hx_shape_span(from, end, from->rank)};
 }
 
-/* Marks where the other's top-k index is acceptable: its score is close enough to that rank, and it is not repeated. */
+/* Accepts each of the other run's indices that is no repeat, and whose score is close to that of our own choice. */
 static hx_status mark_ranking_ties(const hx_ties *ties, const hx_node *node, const operand *x, const void *ours,
                                    const float *theirs, hx_arena *arena, bool *is_tied, hx_error *error) {
     const hx_value *indices = hx_decided_result(node);

@@ -36,11 +36,11 @@ typedef struct hx_ties {
     bool has_decisions;
 } hx_ties;
 
-/* Calls `want` for all that is needed. Free the ties after a failure too. */
+/* Calls `other.want` for each decision and its operands. Call hx_ties_free after a failure too. */
 hx_status hx_ties_init(hx_ties *ties, const hx_graph *graph, hx_other_run other, hx_error *error);
 void hx_ties_free(hx_ties *ties);
 
-/* An hx_adjust_fn, whose `user` is the hx_ties. */
+/* Replaces a node's result with the other computation's at each near tie. An hx_adjust_fn; `user` is the hx_ties. */
 hx_status hx_follow_ties(void *ties, const hx_node *node, const void *const *in, void *const *out, hx_error *error);
 
 typedef struct hx_tie_summary {

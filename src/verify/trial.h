@@ -18,7 +18,7 @@ typedef enum hx_shortfall {
 typedef struct hx_score {
     hx_floor floor;
     hx_shortfall shortfall;
-    double db;        /* the SQNR that is held to the floor, with near ties allowed for */
+    double db;        /* the SQNR that must reach the floor, with near ties allowed for */
     double direct_db; /* the plain SQNR, with no such allowance */
     hx_slice_score slice;
     size_t unequal_count, element_count;

@@ -9,10 +9,10 @@
 #include "import/import.h"
 #include "verify/trial.h"
 
-/* How NPU partitions run. With none, the CPU predicts them. */
+/* How NPU partitions run. If `run` is NULL, the CPU predicts their results. */
 typedef struct hx_emulator {
     hx_run_opaque_fn *run;
-    /* For a method that is too large for the budget: gives the CPU's prediction, and emulates the distinct blocks. */
+    /* Replaces `run` for a method over the time budget: the CPU predicts, and each distinct block is emulated once. */
     hx_run_opaque_fn *run_blocks;
     void *user;
     hx_preparer *preparer;
@@ -29,7 +29,7 @@ typedef struct hx_verify_options {
     hx_emulator emulator;
 } hx_verify_options;
 
-/* What is found for one method. The arrays go by output, and are NULL if no call was scored. */
+/* What is found for one method. The arrays are indexed by output, and are NULL if no call was scored. */
 typedef struct hx_method_findings {
     const hx_score *scores;       /* on its samples */
     const hx_score *probe_scores; /* on probes, against the default floors */

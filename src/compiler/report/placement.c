@@ -87,7 +87,7 @@ hx_status hx_report_partitions(const hx_partitioner *partitioner, json_object *r
             npu_nodes += !cause;
         }
     }
-    /* For a model with no multiply-accumulates, the share is one of nodes. */
+    /* For a model with no multiply-accumulates, report the NPU's share of the nodes instead. */
     hx_json_put_real(report, "npu_mac_share", macs > 0 ? npu_macs / macs : npu_nodes / HX_MAX(nodes, 1));
     hx_json_put_text(report, "soc", partitioner->soc.name);
     hx_json_put_text(report, "qnn_version", hx_preparer_versions(partitioner->preparer)->qairt);

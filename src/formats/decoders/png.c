@@ -41,7 +41,7 @@ static void read_bytes(png_structp png, uint8_t *out, size_t size) {
 static hx_status read_rows(decoder *d, png_structp png, png_infop info, hx_pixels *out) {
     png_set_read_fn(png, d, read_bytes);
     png_set_crc_action(png, PNG_CRC_ERROR_QUIT, PNG_CRC_ERROR_QUIT);
-    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1); /* skips all that the pixels do not need */
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1); /* skips chunks not needed for the pixels */
     png_read_info(png, info);
     HX_TRY(hx_pixels_create(d->arena, png_get_image_width(png, info), png_get_image_height(png, info), out, d->error));
     png_set_expand(png);

@@ -3,7 +3,7 @@
 #include "base/number.h"
 #include "formats/decoders/picture.h"
 
-enum { WEIGHT_BITS = 22 }; /* Pillow's, which leaves room in 32 bits for a sum of 8-bit pixels */
+enum { WEIGHT_BITS = 22 }; /* Pillow's fixed-point precision: a weighted sum of 8-bit pixels fits in 32 bits */
 
 typedef struct filter {
     int64_t first, count;

@@ -47,8 +47,8 @@ static hx_status find_directory(hx_span bytes, uint64_t *out_offset, uint64_t *o
     for (size_t comment = 0; !end && comment <= UINT16_MAX && comment + END_SIZE <= bytes.size; comment++) {
         at = bytes.size - END_SIZE - comment;
         end = record_at(bytes, at, END_SIZE, "PK\5\6");
-        /* A truncated file may still hold the end record of a nested archive. The true record's comment ends the
-         * file. */
+        /* A truncated file may still hold the end record of a nested archive. So accept a record only if its comment
+         * field ends exactly at the end of the file. */
         if (end && hx_little_endian(end + 20, 2) != comment) end = NULL;
     }
     if (!end)

@@ -239,7 +239,7 @@ int main(int argc, char **argv) {
         fputs("hexcast starts this program by itself; it is not for use by hand.\n", stderr);
         return 2;
     }
-    /* Crashes are expected and recovered from, so they leave no core file, and lose no printed line. */
+    /* QNN may crash, and the parent recovers. So write no core file, and flush each line so that none is lost. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     setvbuf(stdout, NULL, _IOLBF, 0);
     /* Ctrl-C reaches the whole process group. The worker ignores it, and leaves the parent to decide what to do. */

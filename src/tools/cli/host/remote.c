@@ -17,7 +17,7 @@ typedef struct remote_run {
     hx_module module;
     cli_selection selection;
     hx_words words;
-    const char *weight_files[CLI_WEIGHT_FILES]; /* when training */
+    const char *weight_files[CLI_WEIGHT_FILES]; /* for `train`: the files that hold the weights */
 } remote_run;
 
 static hx_status add_word(remote_run *r, hx_word word, hx_error *error) {

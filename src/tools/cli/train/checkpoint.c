@@ -89,7 +89,7 @@ static hx_status restore(const hx_tensor_file *file, contents *all, hx_error *er
         return hx_fail(error, HX_VERSION_SKEW, "a later release of hexcast wrote it");
     if (saved.model_hash != all->run.model_hash)
         return hx_fail(error, HX_BAD_INPUT, "it is a checkpoint of another model");
-    /* A checkpoint without a checksum predates --drop-last. Resuming it may now need that flag, so accept the flag. */
+    /* A checkpoint with no checksum is older than --drop-last. It may be resumed with or without that flag. */
     if (!file->checksum) saved.order |= all->run.order & DROP_LAST;
     if (memcmp(&saved, &all->run, sizeof saved) != 0)
         return hx_fail(
