@@ -1,5 +1,5 @@
-/* Chooses each input's range. An input that is quantized at once gets the range of its encoding and calibration data.
- * Any other input that reaches fp16 or quantized arithmetic gets the range that range_search.h finds. */
+/* Chooses each input's range. An input that is quantized before any layer gets the range of its encoding and
+ * calibration data. Any other that reaches fp16 or quantized arithmetic gets the range that range_search.h finds. */
 #include "guard/guard.h"
 
 #include <float.h>
@@ -12,7 +12,7 @@
 /* A quantized input may reach this many times the peak of its calibration data. A 16-bit encoding covers that much.
  * With 8 bits, such values are rare outliers, which are clipped on purpose. */
 #define CALIBRATION_ROOM 1.5
-/* The search for a tensor that the CPU scales down before the NPU reads it stops here. */
+/* The largest magnitude to try for an input that has no float16 limit itself, as when the CPU scales it down first. */
 #define LARGEST_SEARCHED 0x1p40
 /* A number in a sample at or below this is a mask value, and not data. */
 #define SURE_SENTINEL (-1e9)
@@ -82,7 +82,7 @@ static hx_status find_guards(hx_method *method, hx_limited_graph *limited, const
         hx_span present = present_range(guard, value);
         bool is_mask = seen[i].lowest <= (limits->ignores_low ? HX_MASK_SENTINEL : SURE_SENTINEL) &&
                        seen[i].highest < -HX_MASK_SENTINEL;
-        /* A model that was quantized in PyTorch clips there too, so clipping its inputs is right. */
+        /* If the model was quantized in PyTorch, any finite input is allowed: PyTorch clips it in the same way. */
         if (only_finite || (limits->is_quantized_soon && !options->are_calibration)) {
             *guard = guard_within(present, -INFINITY, INFINITY);
         } else if (limits->is_quantized_soon && (value->role == HX_INPUT || isfinite(limits->encoding.highest))) {

@@ -12,7 +12,7 @@ typedef struct hx_guard_options {
     int threads;
 } hx_guard_options;
 
-/* Call after partitioning. Ranges that the legalizer set for integers are only narrowed. A float32 method gets none. */
+/* Sets method->guards, unless the method is all float32. Call after partitioning. Existing guards only get narrower. */
 hx_status hx_find_guards(hx_method *method, const hx_guard_options *options, hx_error *error);
 
 #endif

@@ -17,7 +17,7 @@
 #define MOST_RUNS 600
 #define MOST_GROUPS 8
 
-#define COARSEST_STEP_LOG2 4.0 /* steps of 16 times reach 1, 16 and 256 (for pixels) first */
+#define COARSEST_STEP_LOG2 4.0 /* the first steps multiply by 16, and so try 1, 16 and 256 (for pixels) */
 #define STEP_HALVINGS 5        /* the finest step widens a range by 9% */
 #define PIXEL_LEVEL 256.0
 #define NEAR_REACH 4.0        /* "near the samples" is up to this many times their peak, or times 1 if that is more */
@@ -170,7 +170,7 @@ static void fill(search *s, size_t index, probe kind) {
     hx_span own = span_of(value, s->sample[index]);
     bool has_shape = own.highest > own.lowest && isfinite(own.highest - own.lowest) && !own.has_nan;
     for (size_t i = 0, count = (size_t)hx_count(value); i < count; i++) {
-        /* A little noise keeps a variance from being zero. */
+        /* Each number gets a little noise, so that a variance computed from the tensor is not zero. */
         double random = next_random(s), place = random;
         if (kind == STRETCHED && has_shape)
             place = (hx_load_real(dtype, s->sample[index], i) - own.lowest) / (own.highest - own.lowest);

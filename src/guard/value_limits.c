@@ -49,7 +49,7 @@ static void limit_magnitude(hx_value_limits *limits, double largest) {
     limits->half = (hx_span){fmax(limits->half.lowest, -largest), fmin(limits->half.highest, largest), false};
 }
 
-/* Such a node's result is no larger than its operands. Those are checked or constant, so the result needs no check. */
+/* Whether the node only copies elements. Its operands are checked or constant, so its result needs no check. */
 static bool only_copies(const hx_node *node) { return hx_op_has(node->op, HX_MOVES) || node->op == HX_OP_WHERE; }
 
 /* Limits a node's float operands and results to float16's range, and marks the results in `is_from_npu`, by value

@@ -12,7 +12,7 @@
 typedef struct hx_value_limits {
     hx_span half;      /* outside this range, float16 overflows or loses digits that a reader needs */
     hx_span encoded;   /* outside this range, quantizing clips the value */
-    double least_peak; /* dividing by the value, or its root or log, is wrong if its peak is nonzero and below this */
+    double least_peak; /* a nonzero peak below this makes dividing by the value, or its root or log, go wrong */
     /* The least magnitude that every single element must have; 0 if a `where` may discard bad results. */
     double least_each;
     bool is_narrow; /* the value is held in float16, or the next node quantizes it */

@@ -128,7 +128,7 @@ typedef struct qnn_config {
 /* QAIRT 2.36 reads the SoC id right after `option`, and 2.51 reads it aligned to 8 bytes. Each release ignores the
  * other position, so both are filled. */
 typedef struct qnn_htp_soc_option {
-    uint32_t option; /* 0 */
+    uint32_t option; /* always 0 */
     uint32_t soc_id, aligned_soc_id;
     uint32_t unused[13];
 } qnn_htp_soc_option;
@@ -139,7 +139,7 @@ enum { QNN_OPTIMIZATION_LEVEL = 3, QNN_PRECISION_HALF = 1 };
 
 typedef struct qnn_htp_graph_option {
     uint32_t option;
-    _Alignas(8) uint32_t value; /* for QNN_GRAPH_OPTIMIZATION, which setting */
+    _Alignas(8) uint32_t value; /* for QNN_GRAPH_OPTIMIZATION: which option `setting` is for */
     float setting;
     uint64_t unused[5];
 } qnn_htp_graph_option;
@@ -158,7 +158,7 @@ typedef struct qnn_htp_context_option {
 } qnn_htp_context_option;
 
 typedef struct qnn_htp_chip {
-    uint32_t kind; /* 0: on the SoC */
+    uint32_t kind; /* 0 means an NPU that is part of the SoC */
     size_t vtcm_mb;
     uint32_t soc_id, unused, htp_version;
 } qnn_htp_chip;
@@ -196,7 +196,7 @@ typedef struct qnn_power_option {
 } qnn_power_option;
 
 typedef struct qnn_power_interface {
-    uint32_t kind; /* 0 */
+    uint32_t kind; /* always 0 */
     qnn_result (*voter_create)(uint32_t device, uint32_t core, uint32_t *out_voter);
     qnn_result (*voter_free)(uint32_t voter);
     qnn_result (*vote)(uint32_t voter, const qnn_power_option **options);

@@ -23,7 +23,7 @@ typedef struct hx_qnn {
 
 typedef struct hx_qnn_settings {
     const char *folder;                  /* where QNN's libraries are */
-    int soc_id;                          /* to compile for or emulate; 0: the device's own */
+    int soc_id;                          /* the SoC to compile for or emulate; 0 for the device's own */
     void (*on_remark)(const char *line); /* optional: receives the log lines that are not errors */
 } hx_qnn_settings;
 

@@ -51,7 +51,7 @@ hx_status hx_qnn_find_graph(hx_qnn_context *context, const hx_qnn_signature *sig
                             hx_error *error);
 /* Points the graph's tensors at these buffers, which are indexed by port number. */
 void hx_qnn_set_buffers(hx_qnn_graph *graph, const void *const *in, void *const *out);
-/* `observer` may be NULL. */
+/* Runs the graph once. `observer`, which may be NULL, is told the cost of each op. */
 qnn_result hx_qnn_execute(const hx_qnn *qnn, hx_qnn_graph *graph, const hx_op_observer *observer);
 
 #endif

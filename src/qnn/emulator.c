@@ -62,7 +62,7 @@ hx_status hx_emulator_execute(hx_worker *worker, size_t slot, const hx_qnn_signa
     size_t input_bytes = 0;
     for (size_t i = 0; i < signature->input_count; i++) input_bytes += hx_wire_size(signature->bytes[i]);
     begin_call(worker, HX_REQUEST_EXECUTE, slot, signature, input_bytes, observer != NULL, limit_s);
-    /* Only for the emulator: with a real NPU, the worker uses no processor time while it waits. */
+    /* Limit processor time only on the emulator: with a real NPU, the worker uses none while it waits. */
     if (HX_QNN_EMULATES) hx_worker_limit_processor_time(worker);
     for (size_t i = 0; i < signature->input_count; i++) hx_worker_write(worker, in[i], signature->bytes[i]);
     size_t bytes_left = 0;

@@ -10,9 +10,9 @@
 #include "qnn/search.h"
 #include "qnn/shared_memory.h"
 
-/* A user's run gets this many times the check's time limit, because only a compile can recover from a false timeout. */
+/* A user's run gets this many times the time limit used while compiling, as it cannot recover from a false timeout. */
 #define RUN_LIMIT_FACTOR 10.0
-/* The time limit for a context from ExecuTorch, which has no body to estimate from. */
+/* The time limit for a context from ExecuTorch, which comes with no IR graph to estimate the time from. */
 #define UNKNOWN_LIMIT_S 600.0
 
 typedef struct binding {

@@ -8,11 +8,11 @@
 /* A zeroed struct means that no vote is in force. */
 typedef struct hx_power_vote {
     hx_power_mode mode;
-    const qnn_power_interface *api; /* NULL while there is no voter */
+    const qnn_power_interface *api; /* NULL until QNN has created a voter, the id under which we vote */
     uint32_t voter;
 } hx_power_vote;
 
-/* Replaces the current vote; HX_POWER_DEFAULT withdraws it. It makes a new voter, since a DSP restart loses the old. */
+/* Replaces the current vote; HX_POWER_DEFAULT withdraws it. Gets a new voter id, as a DSP restart loses the old one. */
 hx_status hx_power_vote_for(hx_power_vote *vote, const hx_qnn *qnn, hx_power_mode mode, hx_error *error);
 
 #endif

@@ -228,7 +228,7 @@ hx_status hx_worker_await(hx_worker *worker, size_t *out_bytes, hx_error *error)
     return (hx_status)header.kind;
 }
 
-/* Moves a descriptor above 0 to 3, which spawn assigns in the child. A daemon may have left those numbers free. */
+/* Renumbers a descriptor to 4 or more, as spawn overwrites 0 to 3 in the child. A daemon may have left those free. */
 static int move_up(int descriptor) {
     int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, HX_WORKER_SOCKET + 1);
     close(descriptor);

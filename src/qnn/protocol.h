@@ -10,7 +10,7 @@
 
 /* Raise this with any change to this file, or to how the worker builds graphs. It is part of every cache key. */
 #define HX_WORKER_PROTOCOL 4
-#define HX_WORKER_SOCKET 3 /* its descriptor in the worker */
+#define HX_WORKER_SOCKET 3 /* the socket's file descriptor in the worker */
 #define HX_WIRE_ALIGNMENT 8
 #define HX_WIRE_NAME 96
 
@@ -79,7 +79,7 @@ typedef struct hx_wire_op {
 
 typedef struct hx_wire_param {
     char name[HX_WIRE_NAME];
-    uint32_t dtype; /* a scalar's, or QNN_NOT_GIVEN for a tensor */
+    uint32_t dtype; /* a scalar's dtype, or QNN_NOT_GIVEN for a tensor */
     uint32_t value; /* a scalar's bits, the tensor's number, or the size of a string, which follows */
 } hx_wire_param;
 

@@ -9,7 +9,7 @@
 #define WORKER_NAME "hexcast-qnn-worker"
 
 /* Where the libraries may be, relative to a folder that the user names: the folder itself, a QAIRT SDK's folder for
- * this processor, or the wheel's folder. */
+ * this processor, or the folder of the onnxruntime-qnn Python wheel. */
 static const char *const library_places[] = {
     ".",
 #if defined(__x86_64__)

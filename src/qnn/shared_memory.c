@@ -9,14 +9,14 @@ enum { SYSTEM_HEAP = 25, CACHED = 1, MOST_TENSORS_IN_A_BUFFER = 64 };
 typedef struct registration {
     const qnn_tensor *tensor;
     size_t offset;
-    qnn_handle handle; /* NULL if QNN refused */
+    qnn_handle handle; /* NULL if QNN refused to register the tensor */
 } registration;
 
 typedef struct hx_shared_buffer {
     struct hx_shared_buffer *next;
     char *data;
     size_t bytes;
-    bool is_mapped; /* by FastRPC */
+    bool is_mapped; /* FastRPC allocated the buffer, so the NPU can map it */
     size_t registration_count;
     registration registrations[MOST_TENSORS_IN_A_BUFFER];
 } buffer;

@@ -11,7 +11,7 @@ typedef struct hx_soc {
     int vtcm_mb;      /* 0 leaves the size to QNN */
 } hx_soc;
 
-/* NULL past the end. */
+/* The chip at `index` in the table of known chips, or NULL past its end. */
 const hx_soc *hx_soc_at(size_t index);
 /* Looks up `wanted` by name, or else by id, and overrides the entry with its non-zero members. A chip that is not in
  * the table needs both an id and an HTP version. out_soc->name may point to wanted->name. */

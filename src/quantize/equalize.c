@@ -271,7 +271,7 @@ static double group_noise(const choice *c, const float *factors, float *scratch)
     return noise;
 }
 
-/* A channel that calibration only saw as zero gives no hint of its size, and keeps its scale. */
+/* Sets each factor to share^exponent. A channel that calibration only saw as zero has no known size, and gets 1. */
 static void set_factors(const choice *c, float exponent, float *factors) {
     for (int64_t k = 0; k < c->channels; k++)
         factors[k] = c->shares[k] > 0 ? ceilf(powf(c->shares[k], exponent) * FACTOR_STEPS) / FACTOR_STEPS : 1;

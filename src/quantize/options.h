@@ -15,18 +15,18 @@ typedef struct hx_pin {
 typedef HX_LIST(hx_pin) hx_pins;
 
 typedef struct hx_quantize_options {
-    hx_precision precision; /* of the nodes that no pin names */
+    hx_precision precision; /* the precision of the nodes that no pin matches */
     hx_pins pins;           /* the last one that matches a node wins */
     hx_range_method range_method;
     int weight_block; /* 0: one scale for each channel */
     int threads;
-    bool keeps_caches_in_float; /* KV caches and the attention over them, so that the CPU reads them in place */
+    bool keeps_caches_in_float; /* KV caches, and attention over them, stay in float for the CPU to use in place */
     bool lacks_float;           /* the target NPU has no fp16, so a node in float would run on the CPU */
     size_t holdout;
-    const hx_thresholds *thresholds; /* what HX_PRECISION_AUTO must reach */
+    const hx_thresholds *thresholds; /* the accuracy that HX_PRECISION_AUTO must reach */
 } hx_quantize_options;
 
-/* For any precision but HX_PRECISION_DEFAULT. */
+/* The name of a precision, such as "w8a8". Not for HX_PRECISION_DEFAULT. */
 const char *hx_precision_text(hx_precision precision);
 hx_status hx_parse_pins(hx_arena *arena, hx_strings texts, hx_pins *out, hx_error *error);
 

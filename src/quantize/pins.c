@@ -1,4 +1,4 @@
-/* Gives each node its precision: the options' own, or that of the last pin that matches it. */
+/* Gives each node its precision: that of the last pin (PATTERN=PRECISION) that matches it, or else the default. */
 #include "base/text.h"
 #include "quantize/quantizer.h"
 

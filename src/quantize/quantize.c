@@ -6,22 +6,22 @@
 #include "quantize/adopt.h"
 #include "quantize/search.h"
 
-/* The automatic choice keeps out a quarter of the calls, or as many as fit this many multiply-accumulates. */
+/* HX_PRECISION_AUTO scores plans on a quarter of the samples, or as many as fit this many multiply-accumulates. */
 #define HOLDOUT_MACS 2e11
-/* It aims this far above a threshold: it stops at the first plan that passes, which flatters that plan. */
+/* The search aims this far above a threshold, since the first plan that passes may have passed by luck. */
 #define MARGIN_DB 1.0
-/* Under this, on this many calls, w8a16 is too close to its floor for plain rounding. */
+/* If w8a16 scores under this SQNR on PLAIN_ROUNDING_CALLS samples, its weights get error-compensated rounding. */
 #define PLAIN_ROUNDING_DB 30.0
 #define PLAIN_ROUNDING_CALLS 2
 /* What w8a16 throughout costs, relative to w8a8. */
 #define WIDE_COST 2
 
-/* One attempt at quantizing all the methods. The automatic choice may make two, and keep the better. */
+/* One attempt at quantizing all the methods. HX_PRECISION_AUTO may make two, and keep the better. */
 typedef struct stage {
     hx_module *module;
     hx_method_samples *samples;
     hx_warnings *warnings;
-    hx_quantize_options options; /* for the automatic choice, with its base precision and the pins that it chose */
+    hx_quantize_options options; /* with HX_PRECISION_AUTO: the base precision, and the pins that the search chose */
     bool is_automatic;
     hx_weight_store store;
     hx_quantizer *methods;
@@ -51,7 +51,7 @@ static size_t automatic_holdout(const stage *s) {
     return (size_t)count;
 }
 
-/* Data that the user gave to verify on is out of calibration already. */
+/* Moves some samples from calibration to verification, unless the user gave the method data to verify on. */
 static hx_status hold_out(stage *s, hx_error *error) {
     size_t count = s->options.holdout ? s->options.holdout : s->is_automatic ? automatic_holdout(s) : 0;
     s->options.holdout = 0;
@@ -79,7 +79,7 @@ static hx_status start_methods(stage *s, hx_error *error) {
     return HX_OK;
 }
 
-/* Free the scorer after a failure too. */
+/* Sets up a scorer with the method's SQNR thresholds plus MARGIN_DB. Free the scorer even if this fails. */
 static hx_status start_scorer(stage *s, size_t method, hx_plan_scorer *scorer, hx_error *error) {
     *scorer = (hx_plan_scorer){0};
     hx_quantizer *q = &s->methods[method];
@@ -115,7 +115,7 @@ static bool add_pins(stage *s, hx_precision *const *plans, hx_precision precisio
     return true;
 }
 
-/* The choice takes effect as pins, so that the same pins in a config give the same program. */
+/* Searches for each node's precision, and applies the result as pins, so that a config can reproduce the program. */
 static hx_status choose_pins(stage *s, hx_error *error) {
     size_t count = s->module->methods.count;
     hx_precision **plans = HX_NEW(&s->store.arena, hx_precision *, count);
@@ -190,14 +190,14 @@ static hx_status compensate_if_needed(stage *s, size_t first, hx_error *error) {
     return round_weights(s, first, error);
 }
 
-/* Free the stage after a failure too. */
+/* Calibrates every method, and rounds the weights. Free the stage even if this fails. */
 static hx_status calibrate_methods(stage *s, hx_error *error) {
     size_t count = s->module->methods.count;
     s->methods = HX_NEW(&s->store.arena, hx_quantizer, count);
     s->pin_used = HX_NEW(&s->store.arena, bool, s->options.pins.count);
     if (!s->methods || !s->pin_used) return hx_fail_memory(error);
     HX_TRY(start_methods(s, error));
-    /* The first method to come to a weight decides for all, so it is the one that has seen the most data. */
+    /* The first method to reach a shared weight fixes it for all methods, so start with the one with the most data. */
     size_t first = busiest_method(s);
     for (size_t i = 0; i < count; i++) HX_TRY(hx_quantizer_calibrate(&s->methods[(first + i) % count], error));
     hx_share_state_ranges(s->methods, count);
@@ -223,8 +223,8 @@ static hx_status meets_thresholds(stage *s, bool *out_meets, hx_error *error) {
     return status;
 }
 
-/* The search works on a model that was equalized for 8 bits, which costs its 16-bit layers some accuracy. So where it
- * has to raise nearly everything, plain w8a16 may do for less. */
+/* Searches upwards from w8a8 in `narrow`. That model is equalized for 8 bits, which costs its 16-bit layers accuracy.
+ * So if the plan costs more than w8a16 throughout, tries that in `wide`, and takes it if it is cheaper and passes. */
 static hx_status choose_automatically(stage *narrow, stage *wide, stage **out_chosen, hx_error *error) {
     wide->options = narrow->options;
     wide->options.precision = HX_PRECISION_W8A16;
@@ -237,7 +237,7 @@ static hx_status choose_automatically(stage *narrow, stage *wide, stage **out_ch
     return HX_OK;
 }
 
-/* `spare` is an empty stage, for the automatic choice to use. */
+/* `spare` is an empty stage, in which HX_PRECISION_AUTO may make its second attempt. */
 static hx_status quantize_methods(stage *s, stage *spare, hx_quantize_findings *out, hx_error *error) {
     HX_TRY(hold_out(s, error));
     HX_TRY(calibrate_methods(s, error));

@@ -12,7 +12,7 @@ typedef struct hx_kept_float {
     const char *reason;
 } hx_kept_float;
 
-/* All zero if nothing was calibrated. The lists are in the module's arena. */
+/* What quantizing did, for the report. All zero if nothing was calibrated. The lists are in the module's arena. */
 typedef struct hx_quantize_findings {
     size_t calibration_calls;
     int64_t node_counts[HX_PRECISION_AUTO]; /* by precision; HX_PRECISION_FP32 counts all that stay in float */
@@ -24,8 +24,8 @@ typedef struct hx_quantize_findings {
     size_t holdout;
 } hx_quantize_findings;
 
-/* A model that came quantized keeps its own encodings. Otherwise, if the options ask for any quantized node, this
- * calibrates and encodes. `samples` goes by method, and a holdout moves some of them from calibration to the check. */
+/* Calibrates and quantizes, if the options ask for any quantized node. A model that came quantized keeps its own
+ * encodings. `samples` has an entry for each method; held-out samples are moved from calibration to verification. */
 hx_status hx_quantize(hx_module *module, hx_method_samples *samples, const hx_quantize_options *options,
                       hx_warnings *warnings, hx_quantize_findings *out, hx_error *error);
 /* For a trainable program: rounds the weights that are not trained, if the precision has integer weights. */

@@ -5,7 +5,7 @@ const hx_node *hx_absorbed_clamp(const hx_quantizer *q, const hx_value *value) {
     if (!clamp || clamp->op != HX_OP_CLAMP || clamp->attr.clamp.lowest > 0 || clamp->attr.clamp.highest < 0)
         return NULL;
     if (clamp->attr.clamp.lowest == clamp->attr.clamp.highest) return NULL;
-    /* On HTP the running total of a cumulative sum would saturate too. */
+    /* A cumulative sum cannot absorb a clamp, since on HTP its running total would saturate too. */
     if (!producer || producer->op == HX_OP_CLAMP || producer->op == HX_OP_CUMSUM) return NULL;
     return hx_rule_for(producer) == HX_RULE_FREE ? clamp : NULL;
 }

@@ -50,7 +50,7 @@ typedef struct hx_value_notes {
 typedef struct hx_rounded_weight {
     hx_blob *values; /* the rounded weights, one int8 each */
     const hx_quant *quant;
-    float *channel_scales; /* by output channel; with block scales, a sixteenth of the channel's largest */
+    float *channel_scales; /* by output channel; with block scales, a sixteenth of the channel's largest block scale */
     float *bias;
 } hx_rounded_weight;
 

@@ -4,7 +4,7 @@
 
 bool hx_is_pixels(const hx_value *value) {
     const hx_node *cast = hx_made_by(value, HX_OP_CAST);
-    /* The legalizer casts through int32. */
+    /* Look through a cast to int32, since the legalizer turns uint8 -> float into uint8 -> int32 -> float. */
     if (cast && cast->in[0]->type.dtype == HX_I32) cast = hx_made_by(cast->in[0], HX_OP_CAST);
     return cast && hx_is_float32(value) && hx_real_dtype(&cast->in[0]->type) == HX_U8;
 }

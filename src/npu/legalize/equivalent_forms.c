@@ -1,4 +1,4 @@
-/* The forms that recovery tries, after QNN has failed on a node. */
+/* Other ways to write a node, which the partitioner tries in turn after QNN has failed on the node. */
 #include "npu/legalize/forms.h"
 #include "npu/legalize/legalize.h"
 

@@ -1,5 +1,5 @@
 /* A form is an equivalent way to write a node for the NPU. required_forms.c lists the forms that every compile uses.
- * equivalent_forms.c lists the forms that recovery tries after QNN has failed on a node. */
+ * equivalent_forms.c lists the forms that the partitioner tries after QNN has failed on a node. */
 #ifndef HX_NPU_LEGALIZE_FORMS_H
 #define HX_NPU_LEGALIZE_FORMS_H
 

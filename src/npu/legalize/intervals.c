@@ -3,12 +3,12 @@
 #include "base/span.h"
 #include "npu/legalize/steps.h"
 
-/* A float that the NPU casts to an integer is a float16, and the guard keeps it inside float16's range. */
+/* The bounds of a float that the NPU casts to an integer. It is a float16, which input checks keep finite. */
 #define FROM_HALF ((hx_interval){-HX_F16_MAX, HX_F16_MAX})
 #define UNBOUNDED ((hx_interval){-INFINITY, INFINITY})
 /* A float constant with more elements than this is taken for a weight, and left unbounded to save time. */
 #define MOST_SCANNED_FLOATS 65536
-/* A whole float above this is more likely a mask's sentinel than a position. */
+/* A whole float above this is more likely a mask value, such as -1e9, than a position. */
 #define LARGEST_WHOLE_CONSTANT 0x1p24
 
 hx_interval hx_dtype_interval(hx_dtype dtype) {

@@ -36,7 +36,7 @@ static hx_interval around_zero(const hx_value *value, double magnitude) {
     return (hx_interval){fmax(limits.lowest, -magnitude), fmin(limits.highest, magnitude), .is_whole = true};
 }
 
-/* Bounds all values under the given minimum allowance, and returns how many nodes then need int64. */
+/* Bounds all values, letting integer inputs reach at least `least_allowance`. Returns how many nodes need int64. */
 static size_t assume(const hx_graph *graph, const hx_span *seen, double least_allowance, hx_interval *intervals) {
     for (size_t i = 0; i < hx_guarded_count(graph); i++) {
         const hx_value *leaf = hx_guarded_value(graph, i);

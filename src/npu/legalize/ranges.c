@@ -72,7 +72,7 @@ hx_status hx_scan_samples(const hx_graph *graph, const hx_sample_set *samples, s
     return read_inputs(graph, samples, calls, scratch, add_to_span, seen, error);
 }
 
-/* Sentinels come only from inputs, constants and state. State is unknown until the graph runs, so it may have some. */
+/* Whether a mask value like -1e9 may occur. Only inputs, constants and state hold them; state is assumed to. */
 static bool may_have_sentinels(const hx_graph *graph, const hx_magnitudes *ranges) {
     for (size_t i = 0; i < graph->value_count; i++)
         if (ranges[i].least_large != 0 || ranges[i].has_infinity) return true;

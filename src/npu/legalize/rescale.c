@@ -173,7 +173,7 @@ static void check_fits(hx_builder *b, rescaling *r, const hx_node *node, const h
     r->found_more |= r->reasons[node->id] != NULL;
 }
 
-/* A NaN in the branch that a `where` does not take is harmless. */
+/* Marks the values whose NaNs reach an output. Others, as in the branch that a `where` does not take, are harmless. */
 static void find_spreading_nans(const hx_graph *graph, const rescaling *r) {
     for (size_t i = 0; i < graph->value_count; i++)
         r->spreads_nan[i] = r->ranges[i].has_nan && hx_leaves_graph(graph, graph->values[i]);
@@ -249,7 +249,7 @@ static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in
     else
         hx_emit_node(b, &spec, out);
     if (node->op == HX_OP_LOG && plan.first != 0) out[0] = hx_binary_number(b, HX_OP_ADD, out[0], plan.first * M_LN2);
-    /* A shifted result no longer equals PyTorch's tensor, so only unshifted results keep their origins. */
+    /* A shifted result no longer equals PyTorch's tensor, so only unshifted ones keep the debugger's link to it. */
     for (int i = plan.result != 0; i < node->output_count; i++)
         hx_inherit_origins(b, out[i], node->out[i]->origins, NULL);
     return true;

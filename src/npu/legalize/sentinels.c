@@ -75,7 +75,7 @@ static void find_absorbed(const hx_graph *graph, hx_magnitudes *ranges) {
     }
 }
 
-/* Whether an input, constant or variable holds a sentinel. Several different numbers under 1e9 are data, not a mask. */
+/* Whether an input, constant or variable holds a sentinel. Large numbers below 1e9 count only if all are equal. */
 static bool holds_sentinel(const hx_magnitudes *range) {
     if (range->is_open_mask && range->is_absorbed) return true;
     bool one_large_number = range->least_large != 0 && range->least_large == range->largest;

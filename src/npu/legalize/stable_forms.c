@@ -3,7 +3,7 @@
 
 #include "npu/legalize/forms.h"
 
-/* HTP rounds a running sum to float16 after each term, whereas a matrix product rounds only at the end. */
+/* A longer cumulative sum becomes a matrix product, which rounds once. HTP's own op rounds after each term. */
 #define MOST_DIRECT_TERMS 16
 #define BLOCK_TERMS 128
 /* HTP's top-k holds its indices in 16 bits, and its 16-bit argmax holds the length of the axis in 16 bits. */
@@ -51,7 +51,7 @@ static void select_winners(hx_builder *b, const hx_node *node, hx_value *x, hx_v
     out[0] = hx_along(b, node->attr.select.smallest ? HX_OP_AMIN : HX_OP_AMAX, x, node->attr.select.axis);
 }
 
-/* Splits a long axis into parts, selects in each, and then selects among the winners. False if they are too many. */
+/* Runs a top-k or argmax on parts of a long axis, and then on the parts' results. False if those are too many. */
 static bool select_in_parts(hx_builder *b, const hx_node *node, hx_value *x, hx_value **out) {
     int axis = node->attr.select.axis;
     int64_t length = hx_dim(x, axis), count = hx_ceil_div(length, LONGEST_SELECTION_AXIS);

@@ -1,5 +1,5 @@
 /* A sample says little about how large a long sum can get: its mask may be sparse, and its terms may cancel. So if a
- * sum is masked, or has no layer before it, its measured peak is raised to the number of terms times their peak. */
+ * sum is masked, or follows no matrix product or convolution, its peak is raised to the term count times their peak. */
 #include "npu/legalize/intervals.h"
 #include "npu/legalize/ranges.h"
 

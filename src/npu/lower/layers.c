@@ -193,7 +193,7 @@ hx_net_tensor *hx_lower_pool(hx_lowering *l, const hx_node *node) {
 hx_net_tensor *hx_lower_resize(hx_lowering *l, const hx_node *node) {
     bool nearest = node->attr.resize.mode == HX_NEAREST;
     hx_net_tensor *x = hx_operand(l, node->in[0]);
-    /* Nearest mode copies integers, and cannot requantize. */
+    /* Requantize first in nearest mode, where QNN's op only copies the stored integers. */
     if (nearest) x = hx_emit_quantize(l, x, node->out[0]->type.quant);
     hx_net_tensor *result =
         hx_net_emit(l->net, nearest ? "ResizeNearestNeighbor" : "ResizeBilinear", &x, 1, hx_inner_type(node->out[0]));

@@ -14,7 +14,7 @@
 /* The QNN tensors that hold one IR value, and what is known of the value's uses. */
 typedef struct hx_lowered {
     hx_net_tensor *elements; /* the tensor as it was produced: in any shape, and still float32 if it is a graph input */
-    /* Made from `elements` when first needed: its cast to float16, and that in the shape that an op last asked for. */
+    /* Made from `elements` on demand: `half` is its float16 cast, `operand` that cast in the shape last asked for. */
     hx_net_tensor *half, *operand;
     hx_net_tensor *filter; /* a weight, transposed to the layout of QNN's convolutions */
     bool is_output;

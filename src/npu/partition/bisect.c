@@ -71,7 +71,7 @@ static hx_status remedy(hx_bisection *s, hx_node_run run, const hx_error *failur
     return HX_OK;
 }
 
-/* Finds by binary search how far one end of a failing run can move towards `passing` with the run still failing. */
+/* Shrinks a failing run by binary search: moves the end *moving towards the index `passing` while the run fails. */
 static hx_status tighten(hx_bisection *s, hx_node_run run, size_t *first, size_t *end, size_t *moving, size_t passing,
                          hx_error *error) {
     while (*moving + 1 < passing || passing + 1 < *moving) {
@@ -100,7 +100,7 @@ hx_status hx_bisect(hx_bisection *s, hx_node_run run, const hx_error *failure, h
         found |= fails;
     }
     if (found) return HX_OK;
-    /* A run that ran out of time or memory is likely just too large. Split it in two, as a search would be slow. */
+    /* If the test ran out of time or memory, the run is likely just too large. Halve it: a search would be slow. */
     if (ran_out) {
         split_before(s, run.nodes[middle], failure);
         return HX_OK;

@@ -8,7 +8,7 @@ typedef struct copied_value {
     size_t uses;
 } copied_value;
 
-/* Copies nodes into a builder. Values go in a table, so that a small run of a large graph costs little. */
+/* Copies nodes into a builder. Copies are kept in a hash table, so the cost does not grow with the whole graph. */
 typedef struct copier {
     hx_builder b;
     hx_table copies;
@@ -33,7 +33,7 @@ static void remember_with_origins(copier *c, const hx_value *old, hx_value *copy
     remember(c, old, copy);
 }
 
-/* The copy of a value. One that was computed outside the run becomes a constant or an input of the new graph. */
+/* Returns a value's copy. A value from outside the run becomes a constant or an input of the new graph. */
 static hx_value *use(copier *c, const hx_value *old) {
     if (!hx_table_get(&c->copies, old->id)) {
         if (hx_is_constant(old)) {
@@ -86,7 +86,7 @@ static void add_outputs(copier *c, hx_node_run run, hx_body *body) {
     body->results = results.items;
 }
 
-/* Checks that inputs are read, and outputs computed and distinct. An equivalent form that folds away can break that. */
+/* Checks that every input is read, and the outputs are computed and distinct. Folding a node away can break that. */
 static hx_status check_ports(hx_body *body, hx_error *error) {
     const hx_graph *graph = body->graph;
     bool *is_output = HX_NEW(&body->arena, bool, graph->value_count);

@@ -1,6 +1,6 @@
 #include "npu/partition/examination.h"
 
-/* A strict check also finds errors that add up over many nodes. At most this many are moved to the CPU. */
+/* In a strict check, many nodes' small errors can add up to a failure. Only a run this short is moved to the CPU. */
 #define MOST_NODES_MOVED_FOR_ACCURACY 8
 
 hx_status hx_examination_init(hx_examination *exam, hx_warnings *warnings, hx_placement *placement, hx_node_run run,
@@ -36,7 +36,7 @@ static hx_status predict_body(hx_examination *exam, const hx_body *body, hx_erro
     return HX_OK;
 }
 
-/* Computes on the CPU the values that the nodes from `place` on need, from the nearest place already computed. */
+/* Computes on the CPU the inputs of the nodes from index `place` on, resuming from the nearest index done before. */
 static hx_status reach(hx_examination *exam, size_t place, hx_error *error) {
     size_t from = place;
     while (!exam->is_reached[from]) from--;
@@ -50,7 +50,7 @@ static hx_status reach(hx_examination *exam, size_t place, hx_error *error) {
     return status;
 }
 
-/* Gives HX_UNSUPPORTED, meaning "untested", if QNN cannot prepare this part alone though it prepared the whole. */
+/* Emulates `body`, and compares it with the CPU. HX_UNSUPPORTED means untested: QNN cannot prepare the part alone. */
 static hx_status emulate_and_check(hx_examination *exam, const hx_body *body, hx_arena *arena, hx_error *error) {
     const hx_graph *graph = body->graph;
     const void **in = operands_of(exam, body, arena);

@@ -13,7 +13,7 @@ typedef struct staging {
     hx_placement *placement;
     size_t *stages;  /* by node id */
     size_t *starts;  /* where each stage begins in the order, and one more for the end */
-    bool *feeds_cpu; /* by node id: the next CPU stage depends on its result */
+    bool *feeds_cpu; /* by node id: the next CPU stage depends on the node's result */
     size_t stage_count;
 } staging;
 
@@ -89,7 +89,7 @@ static const char *why_trivial(const staging *s, size_t stage) {
         computing += !hx_op_has(node->op, HX_MOVES) && node->op != HX_OP_CAST;
         for (int k = 0; k < node->input_count; k++) {
             const hx_node *producer = node->in[k]->producer;
-            /* A host op's result counts as an input, so an index check draws no other nodes to the CPU. */
+            /* A host op's result counts as a graph input, so that an index check pulls no other node to the CPU. */
             bool is_leaf = !producer || s->placement->nodes[producer->id].cpu_cause == HX_CPU_HOST_OP;
             follows_cpu |= !is_leaf && s->stages[producer->id] != stage;
             has_input |= is_leaf && !hx_is_constant(node->in[k]);

@@ -6,12 +6,12 @@
 #include "ir/rewrite.h"
 #include "npu/legalize/intervals.h"
 
-/* How many nodes are searched between a running total and its update. */
+/* State counts as a running total only if its update is at most this many nodes away from its old value. */
 #define MOST_ACCUMULATING_NODES 8
 /* An integer tensor with more elements than this is taken for data, and not for positions in a cache. */
 #define MOST_POSITIONS 65536
 
-/* Whether a few integer nodes make the value from inputs and state, so that it is known before the NPU runs. */
+/* Whether the CPU can compute the value before the NPU runs: it comes only from constants and small integer tensors. */
 static bool is_known_early(const hx_value *value, const bool *is_early) {
     if (hx_dtype_is_float(hx_real_dtype(&value->type))) return false;
     return hx_is_constant(value) || (hx_count(value) <= MOST_POSITIONS && (!value->producer || is_early[value->id]));
@@ -38,7 +38,7 @@ static const char *name_behind(const hx_value *value) {
     return value->name && value->role != HX_INPUT ? value->name : "a table";
 }
 
-/* A table of the valid indices of an axis. Looking an index up in it checks its range. Axes of one length share it. */
+/* Returns the table 0 to length - 1, one for each length. A GATHER from it on the CPU fails if an index is bad. */
 static hx_value *table_for(hx_builder *b, separation *s, const hx_value *indexed, int64_t length) {
     s->tables.arena = &b->scratch;
     hx_value *table = hx_table_get(&s->tables, (uint64_t)length);
@@ -64,7 +64,7 @@ static bool needs_check(const separation *s, const hx_node *node) {
            (indices.lowest < (double)least_index(node) || indices.highest >= (double)length);
 }
 
-/* The node's indices if they are known before the NPU runs, else NULL. An int64 input is taken before its cast. */
+/* The node's indices if they are known before the NPU runs, else NULL. For a cast int64 input, returns the input. */
 static const hx_value *early_indices(const separation *s, const hx_node *node) {
     const hx_value *indices = node->in[1];
     const hx_node *cast = hx_made_by(indices, HX_OP_CAST);
@@ -78,7 +78,7 @@ static hx_value *check_first(hx_builder *b, separation *s, const hx_node *node, 
     return hx_emit(b, HX_OP_GATHER, lookup, 2, &(hx_attr){.index.wraps = node->attr.index.wraps});
 }
 
-/* Checks indices that the NPU computes itself. It clamps them into range, and tells the runtime if that changed any. */
+/* Checks indices that the NPU computes. The NPU clamps them into range, and the runtime fails if that changed any. */
 static hx_value *check_afterwards(hx_builder *b, const hx_node *node, hx_value *indices) {
     indices = hx_cast(b, indices, HX_I32);
     hx_value *clamped = hx_binary_number(b, HX_OP_MAX, indices, (double)least_index(node));
@@ -133,7 +133,7 @@ static bool is_accumulator(const hx_variable *variable) {
            !variable->update->producer->constraint.kind;
 }
 
-/* Copies the nodes from the state to the value as host ops, to update it in float32. Other readers are unchanged. */
+/* Copies the nodes between `state` and `value` as host ops, which run in float32. Other readers keep the originals. */
 static hx_value *accumulate_in_float32(hx_builder *b, const hx_value *state, const hx_value *value, int steps_left) {
     if (value == state || sums_since(state, value, steps_left) < 0) return hx_mapped(b, value);
     const hx_node *node = value->producer;

@@ -22,7 +22,7 @@ void hx_partitioner_close(hx_partitioner *p) {
     hx_preparer_close(p->preparer);
 }
 
-/* Partitions that hold the same binary, as they do when they share weights, get one context. */
+/* Adds a partition's binary to the module's contexts. Partitions that share weights have one binary and one context. */
 static hx_status add_context(const hx_partitioner *p, hx_partition *partition, hx_error *error) {
     hx_module *module = p->module;
     hx_blob *binary = partition->prepared.binary;

@@ -13,7 +13,7 @@ typedef struct hx_partitioner_options {
     double prepare_timeout_s;
     hx_skips skips;
     bool requires_npu; /* a node that would run on the CPU is a failure */
-    bool is_for_pte;   /* also needs every node on the NPU, and adds no host ops */
+    bool is_for_pte;   /* for an ExecuTorch .pte file: every node must be on the NPU, and no host ops are added */
     hx_weight_sharing weight_sharing;
 } hx_partitioner_options;
 
@@ -24,11 +24,11 @@ typedef struct hx_partitioner {
     hx_soc soc;
     bool has_fp16;
     hx_preparer *preparer;
-    hx_placement *placements; /* by method, from hx_partition_methods on: where each node runs, and why */
+    hx_placement *placements; /* by method: where each node runs, and why; set by hx_partition_methods */
     size_t placement_count;
 } hx_partitioner;
 
-/* Resolves the SoC, and starts Qualcomm's compiler. The module may still be empty. Close it after a failure too. */
+/* Resolves the SoC, and starts Qualcomm's compiler. The module may still be empty. Close `p` even if this fails. */
 hx_status hx_partitioner_open(hx_partitioner *p, hx_module *module, const hx_partitioner_options *options,
                               hx_warnings *warnings, hx_error *error);
 void hx_partitioner_close(hx_partitioner *p);

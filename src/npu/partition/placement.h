@@ -1,5 +1,5 @@
-/* Where each node of one method runs. The graph does not change while that is decided. An equivalent form exists only
- * inside a partition's body, so a node that falls back to the CPU runs there as it was. */
+/* Where each node of one method runs. The graph does not change while that is decided: a node is rewritten to an
+ * equivalent form only in the copy that QNN gets, so a node that falls back to the CPU runs there unchanged. */
 #ifndef HX_NPU_PARTITION_PLACEMENT_H
 #define HX_NPU_PARTITION_PLACEMENT_H
 
@@ -34,7 +34,7 @@ static inline hx_node_run hx_subrun(hx_node_run run, size_t first, size_t end) {
     return (hx_node_run){run.nodes + first, end - first};
 }
 
-/* A run as a graph of its own. It reads each input, and its outputs are computed and distinct. */
+/* A run of nodes, copied into a graph of its own. Every input is read, and the outputs are computed and distinct. */
 typedef struct hx_body {
     hx_graph *graph;
     const hx_value **operands, **results; /* the outer values that its inputs and outputs stand for */
@@ -42,8 +42,8 @@ typedef struct hx_body {
     hx_arena arena;
 } hx_body;
 
-/* `placements` goes by node id, and may be NULL. The outputs are the results that are needed outside the run.
- * Free the body after a failure too. */
+/* Copies `run` into `body`. Its outputs are the results that are needed outside the run. `placements`, by node id,
+ * gives each node's equivalent form, and may be NULL. Free the body even if this fails. */
 hx_status hx_body_extract(hx_ir *ir, hx_node_run run, const hx_node_placement *placements, hx_body *body,
                           hx_error *error);
 void hx_body_free(hx_body *body);
@@ -60,7 +60,7 @@ typedef struct hx_placement {
     hx_arena arena;
     hx_node_placement *nodes;               /* by node id */
     bool is_prepared;                       /* the partitions match the nodes' placements, and have their binaries */
-    size_t emulated_blocks, skipped_blocks; /* from the latest check, if the method was too large to emulate whole */
+    size_t emulated_blocks, skipped_blocks; /* spot checks run and skipped, if too large to emulate whole */
 
     /* hx_placement_group fills in these two. */
     const hx_node **order;
@@ -70,7 +70,7 @@ typedef struct hx_placement {
 /* Takes over the graph, even if it fails. Free the placement after a failure too. */
 hx_status hx_placement_init(hx_placement *placement, const char *method, hx_graph *graph, hx_error *error);
 void hx_placement_free(hx_placement *placement);
-/* The reason is copied. */
+/* Places the node on the CPU. `reason` is copied. */
 hx_status hx_send_to_cpu(hx_placement *placement, const hx_node *node, hx_cpu_cause cause, const char *reason,
                          hx_error *error);
 

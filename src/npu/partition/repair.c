@@ -23,7 +23,7 @@ static hx_status give_operands(void *user, hx_node_run run, const hx_body *body,
     return HX_OK;
 }
 
-/* Each partition still has a context of its own here, since weights are shared only after the check. */
+/* Starts an examination of the partition `node`. Its context identifies it, as contexts are not yet shared. */
 static hx_status open_examination(hx_repairer *r, const hx_node *node, const void *const *in, hx_examination *exam,
                                   hx_error *error) {
     hx_partitioner *all = r->partitioner;
@@ -60,7 +60,7 @@ static hx_status repair(const hx_repairer *r, hx_examination *exam, const hx_err
     return HX_OK;
 }
 
-/* `failure` is NULL if the partition ran well, or was not run. */
+/* Repairs the partition if `failure` is not NULL, and runs the spot checks. Fails if the placement has changed. */
 static hx_status examine(hx_repairer *r, const hx_node *node, const void *const *in, const hx_error *failure,
                          bool by_blocks, hx_error *error) {
     hx_examination exam = {0};

@@ -1,5 +1,5 @@
-/* Runs partitions on the emulator for the compile's check, and holds each to the CPU's prediction. When one is wrong,
- * crashes or hangs, it finds the nodes at fault in that same partition, with that same call's numbers. */
+/* Verifies partitions during a compile: runs each on the emulator, and compares the results with the CPU's. If one is
+ * wrong, crashes or hangs, the same inputs are used to find the nodes at fault, and their placement is changed. */
 #ifndef HX_NPU_PARTITION_REPAIR_H
 #define HX_NPU_PARTITION_REPAIR_H
 
@@ -11,17 +11,17 @@
 typedef enum hx_repair_mode {
     HX_REPAIR_FAULTS,
     HX_REPAIR_APPROXIMATIONS, /* also repair ops whose approximation on HTP is worse than rounding */
-    HX_REPAIR_BY_CPU          /* the last resort: all of a partition that fails goes to the CPU */
+    HX_REPAIR_BY_CPU          /* the last resort: a partition that fails goes to the CPU as a whole */
 } hx_repair_mode;
 
-/* The state of one round of the check. A round ends when a repair sets `changed`. */
+/* The state of one round of verification. A round ends when a repair sets `changed`. */
 typedef struct hx_repairer {
     hx_partitioner *partitioner;
     hx_repair_mode mode;
     hx_prediction_options prediction;
     hx_arena arena;
     hx_spot_checks spot_checks;
-    const hx_placement *checked; /* the method whose emulator budget is being spent */
+    const hx_placement *checked; /* the method being checked; each method gets `budget_s` of emulator time */
     double budget_s;
     hx_npu *npu; /* loaded when it is first needed */
     bool load_failed;
@@ -32,7 +32,7 @@ void hx_repairer_init(hx_repairer *repairer, hx_partitioner *partitioner, const 
                       hx_repair_mode mode);
 void hx_repairer_free(hx_repairer *repairer);
 
-/* The two functions of an hx_emulator. After changing the placement they fail, with HX_QNN_ERROR. */
+/* The callbacks of an hx_emulator. If one changes the placement, it returns HX_QNN_ERROR to end the round. */
 hx_run_opaque_fn hx_emulate_partition, hx_emulate_blocks;
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "npu/partition/repair.h"
 
-/* Each round repairs all that it finds in one partition. After this many, a partition that fails goes to the CPU. */
+/* A round repairs the faults in one partition. After this many rounds, a failing partition goes to the CPU whole. */
 #define MOST_ROUNDS 24
 #define MOST_ROUNDS_FOR_ACCURACY 3
 
@@ -45,7 +45,7 @@ static bool misses_default_floor(const hx_module *module, const hx_verify_findin
     return false;
 }
 
-/* If the emulator misses a floor that the CPU's prediction reaches, some op of HTP's is too rough for this model. */
+/* Repairs faults. Then, if the emulator misses a default SQNR threshold that the CPU meets, repairs imprecise ops. */
 hx_status hx_verify_and_repair(hx_partitioner *p, const hx_verify_options *options, hx_verify_findings *out,
                                hx_error *error) {
     HX_TRY(repair_faults(p, options, out, error));

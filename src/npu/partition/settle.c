@@ -21,7 +21,7 @@ static hx_status test_validation(void *preparer, hx_node_run run, const hx_body 
     return status;
 }
 
-/* Tests whether QNN prepares a run. One that reads only constants passes: QNN refuses any graph without inputs. */
+/* Tests whether QNN prepares a run. One that reads only constants is just validated, as a QNN graph needs an input. */
 static hx_status test_prepare(void *user, hx_node_run run, const hx_body *body, hx_error *error) {
     const settler *s = user;
     if (body->graph->input_count == 0) return test_validation(s->preparer, run, body, error);
@@ -74,7 +74,7 @@ static hx_status recover(settler *s, hx_node_run run, const hx_error *failure) {
     return hx_bisect(&search, run, failure, s->error);
 }
 
-/* A partition on its way through one round. */
+/* One partition's graph and netlist, kept from validating it until preparing it. */
 typedef struct attempt {
     hx_body body;
     hx_netlist net;

@@ -1,4 +1,4 @@
-/* Asks QNN about a placement, and changes it, until all its partitions are prepared. */
+/* Asks QNN to validate and prepare each partition, and changes the placement after each failure until all succeed. */
 #ifndef HX_NPU_PARTITION_SETTLE_H
 #define HX_NPU_PARTITION_SETTLE_H
 
@@ -8,7 +8,7 @@
 typedef struct hx_settle_options {
     hx_preparer *preparer;
     hx_warnings *warnings;
-    const char *why_npu_only; /* if set, a node on the CPU is a failure, and this starts the message */
+    const char *why_npu_only; /* if set, a node on the CPU is an error, whose message starts with this text */
 } hx_settle_options;
 
 hx_status hx_settle_placement(hx_placement *placement, const hx_settle_options *options, hx_error *error);

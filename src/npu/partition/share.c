@@ -2,7 +2,7 @@
 
 #include "npu/partition/bisect.h"
 
-/* By default, weights are shared only if that saves this much, since the emulator cannot run such a program. */
+/* By default, weights are shared only if that saves this much, since the emulator cannot run shared weights. */
 #define LEAST_DEFAULT_SAVING_BYTES ((size_t)8 << 20)
 
 typedef struct member {

@@ -5,8 +5,8 @@
 
 #include "base/text.h"
 
-/* "aten.conv2d.default" goes by that name, by "aten.conv2d", "aten::conv2d" and "conv2d", and so does its in-place
- * form, "aten.conv2d_.default". */
+/* Whether the pattern names the node's PyTorch op. "aten.conv2d.default" is matched by that name, "aten.conv2d",
+ * "aten::conv2d" and "conv2d". The same patterns match its in-place form, "aten.conv2d_.default". */
 static bool matches_op(const char *pattern, const hx_source *source) {
     if (hx_glob_match(pattern, source->op)) return true;
     const char *dot = strchr(source->op, '.');
@@ -87,7 +87,7 @@ static const char *why_float32(const hx_placement *p, const hx_node *node, const
 static hx_status keep_float32(hx_placement *p, hx_error *error) {
     const hx_graph *graph = p->graph;
     const char **readers =
-        HX_NEW(&p->arena, const char *, graph->value_count); /* by value: a reader's reason for float32 */
+        HX_NEW(&p->arena, const char *, graph->value_count); /* by value id: why a node that reads it needs float32 */
     if (!readers) return hx_fail_memory(error);
     for (size_t n = graph->node_count; n-- > 0;) {
         const hx_node *node = graph->nodes[n];
@@ -103,7 +103,7 @@ static hx_status keep_float32(hx_placement *p, hx_error *error) {
 }
 
 hx_status hx_apply_constraints(hx_placement *p, bool has_fp16, hx_error *error) {
-    /* On a chip without fp16, QNN's validator accepts a float reshape alone, but not after another node. */
+    /* Without fp16, float reshapes after a node go to the CPU. QNN's validator accepts one alone, but not there. */
     for (size_t n = 0; n < p->graph->node_count && !has_fp16; n++) {
         const hx_node *node = p->graph->nodes[n];
         if (node->op == HX_OP_RESHAPE && node->out[0]->type.dtype == HX_F32 && node->in[0]->producer &&

@@ -5,7 +5,7 @@
 #include "qnn/emulator_time.h"
 #include "verify/random.h"
 
-/* A tested block includes this many nodes on each side of its untested ones, since QNN fuses neighbours. */
+/* A block under test includes up to this many nodes before and after its untested nodes, since QNN fuses neighbours. */
 #define CONTEXT_NODES 3
 #define LONGEST_BLOCK_S 10.0
 /* An argmax or top-k over fewer elements needs no test of its own, since its indices fit in any type. */
@@ -16,8 +16,8 @@ static uint64_t hash_type(const hx_type *type, uint64_t seed) {
     return hx_hash(type->shape.dims, (size_t)type->shape.rank * sizeof(int64_t), seed + type->dtype);
 }
 
-/* Covers the op, attributes, form and types of a node, and of its producers back to `depth` steps. Weights and
- * encodings differ from layer to layer, and do not count. */
+/* Hashes the op, attributes, equivalent form and types of a node, and of its producers back to `depth` steps. Weights
+ * and encodings are left out, so that a model's repeated layers get the same hash. */
 static uint64_t hash_node(const hx_placement *p, const hx_node *node, int depth) {
     uint64_t hash = hx_attr_hash(node->op, &node->attr, node->op + (uint64_t)p->nodes[node->id].form * HX_OP_COUNT);
     for (int i = 0; i < node->input_count; i++) {
@@ -31,7 +31,7 @@ static uint64_t block_key(const hx_examination *exam, size_t place) {
     return hash_node(exam->placement, exam->run.nodes[place], 2);
 }
 
-/* Grows a block from `first`, marking its nodes as tested. It stops when long enough, or where only repeats follow. */
+/* Grows a block from `first`, and marks its nodes tested. Stops at the time limit, or when only tested nodes follow. */
 static hx_status extend_block(hx_spot_checks *checks, const hx_examination *exam, size_t first, size_t *out_end,
                               double *out_seconds, hx_error *error) {
     size_t end = first;
@@ -58,7 +58,7 @@ static size_t add_context(const hx_examination *exam, size_t first, double *seco
     return first;
 }
 
-/* A block that fails is not counted as passed, so each of its repeats is examined and repaired too. */
+/* Tests and repairs a block, if time remains. A failed block is unmarked, so that its repeats are repaired too. */
 static hx_status check_block(hx_spot_checks *checks, hx_examination *exam, size_t first, size_t end, double seconds,
                              hx_error *error) {
     if (seconds > checks->seconds_left) {
@@ -88,7 +88,7 @@ hx_status hx_check_blocks(hx_spot_checks *checks, hx_examination *exam, hx_error
     return HX_OK;
 }
 
-/* Fills a ranking's operand with low noise, and puts its clear winners at the last indices. */
+/* Fills the operand of an argmax or top-k with noise, and puts the elements that it must select at the last indices. */
 static void plant_winners(const hx_node *node, void *data) {
     const hx_value *scores = node->in[0];
     const hx_quant *quant = scores->type.quant;

@@ -4,16 +4,15 @@
 
 #include "npu/partition/examination.h"
 
-/* What has been tested in one round of the check, so that a model's repeated layers are tested once. */
+/* What has been tested in one round of verification, so that a model's repeated layers are tested once. */
 typedef struct hx_spot_checks {
-    hx_table passed; /* by the hash of a node and its surroundings */
+    hx_table passed; /* the nodes tested so far, keyed by a hash of the node and its producers */
     double seconds_left;
 } hx_spot_checks;
 
-/* Examines one of each distinct block of the examination's run. */
+/* Splits exam->run into blocks of consecutive nodes, and tests and repairs each that does not repeat an earlier one. */
 hx_status hx_check_blocks(hx_spot_checks *checks, hx_examination *exam, hx_error *error);
-/* Examines each long argmax and top-k by itself, with the winners at the last indices, where a sample seldom has them.
- */
+/* Tests each long argmax and top-k alone, on data whose answer is at the last indices, which samples seldom cover. */
 hx_status hx_check_rankings(hx_spot_checks *checks, hx_examination *exam, hx_error *error);
 
 #endif
