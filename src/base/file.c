@@ -139,7 +139,7 @@ hx_status hx_write_file(const char *path, const void *data, size_t size, hx_erro
 
 hx_status hx_check_writable(const char *path, hx_error *error) {
     struct stat existing;
-    if (stat(path, &existing) == 0 && S_ISFIFO(existing.st_mode)) return HX_OK; /* closing it would end its reader */
+    if (stat(path, &existing) == 0 && S_ISFIFO(existing.st_mode)) return HX_OK; /* closing gives its reader EOF */
     hx_output_file file;
     HX_TRY(hx_output_open(&file, path, error));
     bool is_regular = file.temporary_path[0];

@@ -15,7 +15,7 @@ void hx_log(const hx_host *host, hx_log_level level, const char *format, ...) HX
 /* Reports progress. Returns HX_CANCELLED if the application's callback asks to stop. */
 hx_status hx_progress(const hx_host *host, const char *step, uint64_t done, uint64_t total, hx_error *error);
 
-/* Copies a public struct that starts with its size, which may come from another release. NULL gives all zeros. */
+/* Copies a public struct whose first member is its size, which may differ between releases. NULL gives all zeros. */
 hx_status hx_options_copy(void *ours, size_t our_size, const void *theirs, hx_error *error);
 /* Copies a host in the same way, and checks that it has both `allocate` and `release`, or neither. */
 hx_status hx_host_copy(hx_host *ours, const hx_host *theirs, hx_error *error);

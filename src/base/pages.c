@@ -5,7 +5,7 @@
 
 #include "base/number.h"
 
-/* Linux's numbers, for headers that predate them. An older kernel refuses the advice. */
+/* Defines Linux's madvise codes if the system headers are too old to have them. An older kernel just rejects them. */
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
 #define MADV_POPULATE_WRITE 23

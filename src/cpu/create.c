@@ -84,7 +84,7 @@ static void plan_observations(hx_cpu_planner *planner) {
     }
 }
 
-/* An output is computed directly in the caller's buffer. It is copied if it is part of a larger or outside buffer. */
+/* Computes an output directly in the caller's buffer if it fills a whole arena buffer. Otherwise adds a copy step. */
 static void plan_output(hx_cpu_planner *planner, size_t index) {
     const hx_value *value = planner->plan->graph->outputs[index];
     hx_cpu_place wanted = {.home = HX_HOME_OUTPUT, .index = index, .bytes = hx_bytes(value)};

@@ -30,7 +30,7 @@ static int compare_largest_first(const void *left, const void *right) {
     return a->first != b->first ? compare_sizes(a->first, b->first) : (a > b) - (a < b);
 }
 
-/* Sorts the entries into running order. Each touch's `serial` becomes the index of its entry, and is sorted too. */
+/* Sorts the entries into running order. Then sets each touch's `serial` to its entry's index, and sorts by that. */
 static bool put_in_running_order(hx_cpu_planner *planner) {
     hx_cpu_plan *plan = planner->plan;
     size_t *indices = HX_NEW(&planner->scratch, size_t, plan->entries.count);

@@ -31,7 +31,7 @@ typedef struct hx_cpu_entry {
     hx_cpu_step step;
     const hx_node *node;        /* NULL for the final copies of outputs and updates */
     const hx_value *shown;      /* for HX_SHOW_VALUE */
-    size_t position;            /* when it runs: 0 is before the first node, and id + 1 is at a node */
+    size_t position;            /* when it runs: 0 is before the first node, and n + 1 is at the node with id n */
     size_t serial;              /* counts entries in the order in which they were added */
     size_t scratch_offset;      /* in the arena, above every buffer that is alive during this entry */
     const hx_cpu_slot *buffers; /* the arena buffers that this entry touches */
@@ -68,7 +68,7 @@ typedef struct hx_cpu_usage {
 typedef struct hx_cpu_touch {
     hx_cpu_slot slot;
     size_t serial;
-    hx_cpu_slot may_become; /* see hx_cpu_allow_in_place */
+    hx_cpu_slot may_become; /* an output that may reuse this slot's memory: see hx_cpu_allow_in_place */
 } hx_cpu_touch;
 
 typedef struct hx_cpu_planner {
@@ -80,7 +80,7 @@ typedef struct hx_cpu_planner {
 
     bool *is_planned;             /* by node */
     const hx_node *node;          /* the node being planned */
-    size_t position;              /* of the steps being added */
+    size_t position;              /* the hx_cpu_entry.position that new steps get */
     HX_LIST(hx_cpu_usage) usages; /* by slot */
     HX_LIST(hx_cpu_touch) touches;
     HX_LIST(hx_cpu_slot) temporaries; /* made for the node being planned */

@@ -8,7 +8,7 @@ bool hx_cpu_maps_weights(const hx_cpu_planner *planner) { return planner->option
 
 const hx_node *hx_cpu_only_user(const hx_cpu_planner *planner, const hx_value *value) {
     const hx_cpu_usage *usage = &planner->usages.items[hx_cpu_slot_of(value)];
-    /* A step that was planned earlier may already be reading it through a view. */
+    /* `is_read` means that an earlier step reads the value through a view, so the value cannot be fused away. */
     if (value->use_count != 1 || !usage->user || usage->is_read || hx_cpu_is_observed(planner, value)) return NULL;
     return planner->is_planned[usage->user->id] ? NULL : usage->user;
 }

@@ -14,7 +14,7 @@
 
 #define MAX_THREADS 1024
 #define MAX_PIECES_PER_THREAD 8
-#define SPINS_BEFORE_YIELDING 512 /* some microseconds: the usual gap between two steps */
+#define SPINS_BEFORE_YIELDING 512 /* a few microseconds, which is the usual gap between two steps */
 #define WAKEFUL_MS 0.5
 
 /* A share packs a thread's range of unclaimed pieces in one word: `first` in the low half, `end` in the high half. */

@@ -31,7 +31,7 @@ typedef void hx_cpu_step_fn(const void *state, const hx_cpu_worker *worker, int6
 typedef struct hx_cpu_step {
     const char *kernel; /* its name in profiles */
     hx_cpu_step_fn *run;
-    const void *state; /* copied */
+    const void *state; /* copied into the plan when the step is added */
     size_t state_size;
     int64_t units;
     int64_t grain; /* the fewest units worth a separate call; fewer are used only to give every thread some work */

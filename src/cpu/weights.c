@@ -43,7 +43,7 @@ hx_cpu_slot hx_cpu_pack(hx_cpu_planner *planner, const hx_cpu_packing *packing) 
     return weight->slot;
 }
 
-/* Pages out a weight and up to 2 MB before it. Reading it also mapped those earlier pages, which are packed by now. */
+/* Pages out a weight and up to 2 MB before it: reading a weight also maps in earlier ones that are already packed. */
 static void page_out_up_to(const hx_value *source) {
     const hx_blob *blob = source->blob;
     if (!blob || !blob->mapping) return;

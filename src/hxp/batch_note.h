@@ -1,8 +1,8 @@
 /* Stores each method's batch axes in the program.
  *
- * They are found right after import, because later graphs can hide them: NPU forms rearrange axes, and constants may
- * exist only in a context. The note "batch.METHOD" holds decimal numbers, each followed by a space: the kind, the rows,
- * whether state is carried, and the axis and `outer` of each input and result. The reason text comes last. */
+ * They are found right after import, because the NPU's rewrites rearrange axes, and constants may later exist only in a
+ * QNN context. The note "batch.METHOD" holds decimal numbers, each followed by a space: the kind, the rows, whether
+ * state is carried, and the hx_batch_axis (axis, outer) of each input and result. The reason text comes last. */
 #ifndef HX_HXP_BATCH_NOTE_H
 #define HX_HXP_BATCH_NOTE_H
 

@@ -53,7 +53,7 @@ static void overlay_normalization(const hx_image_options *given, hx_image_option
 
 static void overlay_fit(const hx_image_options *given, hx_image_options *out) {
     hx_image_fit fit = given->fit ? given->fit : given->resize || given->crop ? HX_FIT_CROP : out->fit;
-    if (fit != out->fit) out->fill = out->resize = 0; /* these settings belonged to the old fit */
+    if (fit != out->fit) out->fill = out->resize = 0; /* a new fit mode discards the old mode's settings */
     out->fit = fit;
     out->crop = given->crop;
     if (given->resize) out->resize = given->resize;

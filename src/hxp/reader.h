@@ -37,7 +37,7 @@ const char *hx_read_optional_text(hx_reader *r);
 const char *hx_read_text(hx_reader *r);
 hx_stored_blob hx_read_blob(hx_reader *r);
 
-/* A graph may contain bodies only of the kinds listed after its own. */
+/* Graphs nest only in this order: a method may hold partitions and custom ops, and a partition may hold custom ops. */
 typedef enum hx_graph_kind { HX_METHOD_GRAPH, HX_PARTITION_BODY, HX_CUSTOM_OP_BODY } hx_graph_kind;
 
 /* These give NULL on failure. */

@@ -93,8 +93,8 @@ static bool is_recoverable(const hx_module *module, uint64_t hash) {
     return hx_table_get(&module->recoverable, hash);
 }
 
-/* Writes a reference to bulk data. The data is omitted only if `stored` is false and it is recoverable from the
- * .pt2. */
+/* Writes a reference to bulk data. The file omits the data itself only if `wanted.stored` is false and the data can be
+ * rebuilt from the .pt2. */
 static void put_bulk(writer *w, hx_buffer *out, bulk wanted) {
     section *blobs = &w->sections[HX_SECTION_BLOBS];
     if (wanted.data) wanted.hash = hx_hash(wanted.data, wanted.size, 0);
@@ -325,7 +325,7 @@ static void put_factors(hx_buffer *out, const float *factors, size_t count) {
     if (factors) hx_buffer_append(out, factors, count * sizeof(float));
 }
 
-/* A rounding is written only for a weight that the file omits. */
+/* Writes the recipe that rebuilds an int8 weight from its float source, but only if the file omits that weight. */
 static void put_rounding(writer *w, const hx_rounding *rounding) {
     const bulk *weight = hx_table_get(&w->sections[HX_SECTION_BLOBS].known, rounding->rounded_hash);
     if (!weight || weight->stored) return;

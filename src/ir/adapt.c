@@ -5,7 +5,7 @@
 #include "ir/formulas.h"
 #include "ir/wide.h"
 
-/* The index of the operand that can fail the run, or -1. Stores a value for that operand that never fails. */
+/* The index of the operand that can fail the run, such as a divisor, or -1. *out_harmless gets a safe value. */
 static int find_hazard(const hx_node_spec *spec, int *out_harmless) {
     *out_harmless = spec->op == HX_OP_DIV || spec->op == HX_OP_REM || spec->op == HX_OP_CHECK;
     switch (spec->op) {
@@ -25,7 +25,7 @@ static int find_hazard(const hx_node_spec *spec, int *out_harmless) {
 
 static void guard_operands(hx_builder *b, hx_node_spec *spec) {
     int harmless, hazard = find_hazard(spec, &harmless);
-    /* A constant operand fails or not regardless of the branch, so leave it. A constant CHECK marks a dead branch. */
+    /* Constant operands are left alone, except in a CHECK: a constant false must fail only if its branch is taken. */
     if (hazard < 0 || (hx_is_constant(spec->in[hazard]) && spec->op != HX_OP_CHECK)) return;
     hx_value **in = (hx_value **)hx_builder_scratch(b, (size_t)spec->input_count, sizeof *in);
     if (!in) return;

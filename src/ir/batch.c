@@ -217,7 +217,7 @@ static void record(hx_arena *arena, prover *p, hx_batch_kind kind, hx_batch *out
     for (size_t i = 0; i < p->result_count; i++) out->outputs[i] = batch_axis(p, p->graph->outputs[i]);
 }
 
-/* Adds to the hypothesis the inputs that never meet the batch, if their first axis has the batch's length. */
+/* Also treats as batched each input that has no batch stride yet, if its first axis has the batch's length. */
 static bool add_separate_inputs(prover *p) {
     bool added = false;
     for (size_t i = 0; i < p->graph->input_count; i++) {

@@ -76,13 +76,13 @@ void hx_emit_like(hx_builder *b, const hx_node *node, hx_value *const *in, hx_va
 
 /* Attributes new nodes to this PyTorch node, which must outlive the graph. */
 void hx_set_source(hx_builder *b, const hx_source *source);
-/* Attributes new nodes to `node`, and then to the current sources, as when a batch norm folds into its convolution. */
+/* Sets new nodes' sources to those of `node`, then the current ones. Used when a batch norm folds into its conv. */
 void hx_merge_sources(hx_builder *b, const hx_node *node);
-/* Attributes new nodes to the current source, and then to `node`, as when a convolution absorbs the pad before it. */
+/* Sets new nodes' sources to the current one, then those of `node`. Used when a conv absorbs the pad before it. */
 void hx_absorb_sources(hx_builder *b, const hx_node *node);
 /* New nodes take the sources and the constraint of `node`. With NULL, they have neither. */
 void hx_build_for(hx_builder *b, const hx_node *node);
-/* New nodes take the sources of `node`, and this constraint. A host op needs no `reason`. */
+/* New nodes take the sources of `node`, and this constraint. For HX_HOST_OP and HX_HOST_CHECK, `reason` may be NULL. */
 void hx_constrain(hx_builder *b, const hx_node *node, hx_constraint_kind kind, const char *reason);
 /* Records that `value` is result `output` of a PyTorch node. */
 void hx_add_origin(hx_builder *b, hx_value *value, const hx_source *source, int output);

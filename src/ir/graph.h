@@ -77,12 +77,12 @@ typedef struct hx_opaque {
     const struct hx_custom_op *custom; /* see custom_op.h */
 } hx_opaque;
 
-/* Why a node must run in float32 on the CPU, whatever the target. Passes hand it on to the nodes that replace it. It
- * matters only while compiling, and is not stored. */
+/* Why a node must run in float32 on the CPU, whatever the target. A pass copies this constraint to the nodes that
+ * replace the node. It matters only while compiling, and is not stored. */
 typedef enum hx_constraint_kind {
     HX_UNCONSTRAINED,
     HX_NEEDS_FLOAT32, /* no narrower type computes it correctly */
-    HX_HOST_OP,       /* the runtime does it around the NPU, and it is not reported as a CPU node */
+    HX_HOST_OP,       /* runs on the CPU before or after the NPU by design, so is not reported as a CPU node */
     HX_HOST_CHECK     /* a host op that runs before the NPU, as do all the nodes that its operands come from */
 } hx_constraint_kind;
 

@@ -238,7 +238,7 @@ typedef union hx_attr {
     } selection;
     struct {
         int64_t size[2];
-        int64_t samples; /* along each side of a bin; 0 means the bin's size in pixels, rounded up */
+        int64_t samples; /* sample points along each side of a bin; 0 means the bin's size in pixels, rounded up */
         float scale;
         int aligned;
     } roi;

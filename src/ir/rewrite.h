@@ -20,8 +20,8 @@ typedef struct hx_rewriter {
     void (*finish)(hx_builder *b, void *user);
     void *user;
     const bool *dropped_inputs; /* optional, by input: inputs to remove; `enter` gets NULL as their copy */
-    bool verbatim;              /* see hx_builder */
-    bool own_origins;           /* do not copy origins for the nodes for which `node` returns true */
+    bool verbatim;              /* neither fold nor reuse nodes in the new graph */
+    bool own_origins;           /* if the `node` callback returns true, it sets the results' origins itself */
 } hx_rewriter;
 
 /* The result is verified, and has the old graph's inputs, outputs and variables. */

@@ -104,7 +104,7 @@ static int operand_axis(const hx_flat_node *step, int operand, int axis, int64_t
     default: break;
     }
     if (hx_op_has(node->op, HX_POINTWISE)) return broadcast_axis(node->in[operand], node->out[0], axis);
-    return hx_op_has(node->op, HX_REDUCES) ? axis : MIXED; /* a reduced axis is too short to hold rows */
+    return hx_op_has(node->op, HX_REDUCES) ? axis : MIXED; /* a reduced axis has length 1, so is never `axis` */
 }
 
 static int64_t stride_by_axes(const hx_flat_node *step, int operand, int64_t rows, int64_t result_stride) {

@@ -22,8 +22,8 @@ int64_t hx_operand_stride(const hx_flat_node *step, int operand, int64_t rows, i
 bool hx_has_equal_rows(const hx_value *constant, int64_t rows, int64_t stride);
 
 /* x[arange(batch), i] is imported as a gather from the flattened x at `start + offset`, where `start` is a constant.
- * Only `start` shows that each row reads itself, so this changes such a gather's operands to (x, start, offset). Other
- * nodes are left alone. False when out of memory. */
+ * This changes such a gather's operands to (x, start, offset), because `start` is what proves that each result row
+ * reads only its own row of x. Other nodes are left alone. False when out of memory. */
 bool hx_split_row_lookup(hx_arena *arena, hx_flat_node *step);
 
 #endif

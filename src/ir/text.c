@@ -31,7 +31,7 @@ static void print_attributes(const hx_node *node, hx_buffer *out) {
     const hx_custom_op *custom = node->opaque ? node->opaque->custom : NULL;
     if (node->opaque) hx_buffer_printf(out, " %s=%s", custom ? "op" : "npu", node->opaque->name);
     if (custom && hx_is_package_op(node)) hx_buffer_printf(out, " qnn=%s::%s", custom->package, custom->type);
-    /* The printed type already shows their attributes. */
+    /* These ops' attributes are not printed, because the result's type already shows them. */
     if (node->op == HX_OP_RESHAPE || node->op == HX_OP_EXPAND || node->op == HX_OP_CAST) return;
     for (const hx_field *field = hx_op_describe(node->op)->fields; field->name; field++) {
         int length = node->op == HX_OP_PERMUTE ? hx_rank(node->in[0]) : hx_field_length(field, &node->attr);

@@ -95,7 +95,7 @@ int hx_emit_window(hx_builder *b, const hx_node_spec *spec, hx_value **out) {
     return hx_builder_ok(b) ? inferred.count : 0;
 }
 
-/* For ops with no float64 version, such as RESIZE. Constant operands are computed in float32; any other is an error. */
+/* Emits in float32 an op that has no float64 version, such as RESIZE. Fails unless all its operands are constants. */
 static int emit_in_float32(hx_builder *b, const hx_node_spec *spec, hx_value **in, hx_value **out) {
     for (int i = 0; i < spec->input_count; i++) {
         if (!hx_is_constant(in[i]))

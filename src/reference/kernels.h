@@ -27,7 +27,7 @@ hx_plain_fn hx_plain_pool, hx_plain_resize, hx_plain_grid_sample;
 hx_plain_fn hx_plain_nonzero, hx_plain_nms, hx_plain_roi_align, hx_plain_check;
 hx_plain_fn hx_plain_softmax, hx_plain_norm;
 hx_plain_fn hx_plain_fft;
-size_t hx_plain_fft_bytes(const hx_node *node); /* of scratch */
+size_t hx_plain_fft_bytes(const hx_node *node); /* the scratch memory that hx_plain_fft needs */
 
 /* Binary ops on single elements. The caller must rule out integer division by zero. */
 float hx_real_binary(hx_op op, float x, float y);
@@ -47,7 +47,7 @@ typedef struct hx_real_buffers {
 
 hx_real_buffers hx_dequantize_operands(const hx_node *node, const void *const *in, void *const *out, void *scratch);
 void hx_quantize_results(const hx_node *node, hx_real_buffers real, void *const *out);
-/* hx_reference_node, for any node but a custom op. */
+/* Like hx_reference_node, but does not handle custom ops. */
 hx_status hx_plain_node(const hx_node *node, const void *const *in, void *const *out, void *scratch, hx_error *error);
 hx_status hx_call_plugin_kernel(const struct hx_custom_op *custom, const void *const *in, void *const *out,
                                 hx_error *error);

@@ -54,7 +54,7 @@ static void unary(const hx_plain_call *call, size_t count) {
     } else if (call->dtype == HX_F64) {
         for (size_t i = 0; i < count; i++)
             ((double *)call->out[0])[i] = double_unary(op, call->attr, ((const double *)call->in[0])[i]);
-    } else { /* ABS */
+    } else { /* ABS is the only unary op on integers */
         for (size_t i = 0; i < count; i++) {
             int64_t x = hx_load_int(call->dtype, call->in[0], i);
             hx_store_int(call->dtype, call->out[0], i, x < 0 ? hx_int_binary(HX_OP_SUB, 0, x) : x);

@@ -5,8 +5,8 @@
 /* Clipping may remove this share of a quantized tensor's energy. That is 20 dB, the lowest SQNR that a compile
  * accepts. */
 #define MOST_CLIPPED_SHARE 0.01
-/* More may be clipped if no outlier exceeds the range by over this share of it: one outlier dominates a small
- * tensor. */
+/* Clipping is also allowed if no number is outside the range by more than this share of the range's width. In a small
+ * tensor, one mild outlier can exceed MOST_CLIPPED_SHARE by itself. */
 #define NEARBY_SHARE 0.25
 
 static const char *role_of(const hx_value *value) { return value->role == HX_INPUT ? "input" : "state"; }

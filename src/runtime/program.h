@@ -17,7 +17,7 @@ typedef struct hx_loaded_method {
 
 typedef struct hx_program_variable_slot {
     hx_tensor_info info;
-    const hx_value *value; /* in the first method that has it */
+    const hx_value *value; /* the variable's value in the first method that has the variable */
 } hx_program_variable_slot;
 
 struct hx_program {

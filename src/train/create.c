@@ -5,7 +5,7 @@
 #include "hxp/batch_note.h"
 #include "train/trainer.h"
 
-/* A model's own loss is a mean, so its gradients are small. On an NPU, the loss scale starts at 2 to this power. */
+/* On an NPU, if the model computes its own loss (a mean, with small gradients), the loss scale starts at 2^this. */
 #define FIRST_MODEL_SCALE_EXPONENT 10
 
 static hx_status fail_malformed(hx_error *error) {

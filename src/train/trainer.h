@@ -20,7 +20,7 @@ typedef struct hx_trainer_tensor {
 
 typedef struct hx_train_counters {
     int64_t steps, batches;
-    int64_t scale_exponent, quiet_batches; /* of dynamic loss scaling */
+    int64_t scale_exponent, quiet_batches; /* loss scale = 2^exponent; batches in a row with small gradients */
 } hx_train_counters;
 
 struct hx_trainer {
@@ -33,7 +33,7 @@ struct hx_trainer {
     const hx_method_info *method;
     size_t model_inputs, noise_inputs;
     hx_batch batch;        /* of the model's inputs and the target */
-    int64_t weights_outer; /* the `outer` of the loss weights' batch axis: see hx_batch_axis */
+    int64_t weights_outer; /* the loss weights are laid out as [weights_outer][batch rows][inner] */
 
     hx_input *inputs;
     void **own_inputs; /* buffers for the inputs that follow the model's */

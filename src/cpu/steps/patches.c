@@ -1,6 +1,6 @@
 #include "cpu/steps/patches.h"
 
-/* The same columns of the patches of neighbouring pixels. For each pixel, these are contiguous in one input line. */
+/* A range of patch-matrix columns for neighbouring pixels. Each pixel's part is contiguous in one input line. */
 typedef struct stretch {
     char *out;
     int64_t pixels, length;
@@ -38,7 +38,7 @@ static bool gather_stretch(const hx_cpu_patches *p, const stretch *s) {
         fill(p, s, 0, s->pixels, 0, s->length, true);
         return false;
     }
-    int64_t first = 0, end = s->pixels; /* of the pixels that need no padding */
+    int64_t first = 0, end = s->pixels; /* the range of pixels that need no padding */
     while (first < end && s->start + first * s->step < 0) first++;
     while (first < end && s->start + (end - 1) * s->step + s->length > s->line_length) end--;
     fill(p, s, 0, first, 0, s->length, true);

@@ -3,7 +3,7 @@
 
 #define THIN_ROWS 3
 #define THIN_VECTORS 4
-/* The matrix is not in cache, and the loop's reads are too irregular for the hardware prefetcher. */
+/* How many matrix rows ahead to prefetch. The reads are too irregular for the hardware prefetcher. */
 #define PREFETCHED_ROWS 16
 
 HX_INLINE void prefetch_rows(const hx_source_block *matrix, int64_t first, int64_t end, int64_t columns) {

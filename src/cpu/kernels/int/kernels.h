@@ -14,7 +14,7 @@ enum {
     HX_INTEGER_TILE_ROWS = 6,
     HX_INTEGER_STEP = 8,          /* a product advances by this much depth at a time, and depths are padded to it */
     HX_INTEGER_MAX_DEPTH = 32768, /* so that depth * 255 * 255 fits an int32 */
-    HX_NIBBLE_GAIN = 16,          /* a 4-bit weight is multiplied as the top half of a byte */
+    HX_NIBBLE_GAIN = 16,          /* a 4-bit weight is used as the top half of a byte, so it is 16 times too large */
     HX_LONE_RUN = 32,             /* a single-row product, as in decoding, advances by this much depth at a time */
     HX_STACKED_ROWS = 4,          /* a depthwise convolution multiplies this many kernel rows at once */
     HX_WIDEST_VECTOR = 64         /* bytes in the widest vector of any kernel set, and so the most columns in a panel */
@@ -52,10 +52,10 @@ typedef struct hx_integer_product {
 
     const uint8_t *panel, *next_panel; /* `next_panel` is only prefetched */
     int columns;
-    int64_t steps, blocks; /* the depth is `blocks` blocks of `steps` steps each */
+    int64_t steps, blocks; /* the depth is blocks * steps * HX_INTEGER_STEP */
     bool nibbles;
 
-    const float *scales, *biases; /* `panel_columns` of each */
+    const float *scales, *biases; /* each array has `panel_columns` entries */
     uint8_t *out;
     int64_t out_stride;
 } hx_integer_product;

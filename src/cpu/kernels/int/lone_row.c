@@ -13,7 +13,7 @@ enum {
     STEP_BYTES = HX_PANEL_VECTORS * HX_BYTES,
     SCALE_BYTES = sizeof(float[HX_PANEL_COLUMNS]),
     PAIR = 2, /* panels that are multiplied together, sharing the loads of the row */
-    /* Reading 4 streams at once gets a third more memory bandwidth than reading 1. Both values were tuned on Zen 3. */
+    /* Reading 4 places at once gives a third more bandwidth than 1. This and STREAM_DISTANCE were tuned on Zen 3. */
     STREAMS = 4,
     STREAM_DISTANCE = 960
 };

@@ -6,7 +6,7 @@
 enum {
     SHORT_TILE_ROWS = 2,
     PREFETCH_TILES = 8, /* each of the first 8 tiles prefetches an eighth of the next panel */
-    /* Prefetch distance for one row of 4-bit weights, where unpacking is too slow for loads to run ahead. For Zen 5. */
+    /* Bytes to prefetch ahead for one row times 4-bit weights, as unpacking holds the loads back. Tuned on Zen 5. */
     STREAM_DISTANCE = 4096
 };
 

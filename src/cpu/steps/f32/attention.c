@@ -10,7 +10,7 @@
 #define BLOCK_QUERIES 24
 #define MOST_PREFETCHED_KEYS 256 /* with more keys, the next head would not fit in cache beside this head */
 #define MOST_THIN_QUERIES 4
-#define PACKING_IN_QUERIES 12 /* packing a head costs as much as this many of its queries */
+#define PACKING_IN_QUERIES 12 /* packing a head's keys and values costs as much as computing this many queries */
 #define HIDING_MASK (-1e9F)   /* a key masked by this or less gets a weight of exactly 0, if any key is unmasked */
 
 typedef struct attention_step {
@@ -188,7 +188,7 @@ static hx_cpu_view write_result(hx_cpu_planner *planner, const hx_value *result)
 }
 
 static void add_unpacked_step(hx_cpu_planner *planner, const hx_node *node, attention_step *step) {
-    step->scores_offset = hx_aligned_floats(step->heads_per_key); /* after the softmax factors */
+    step->scores_offset = hx_aligned_floats(step->heads_per_key); /* scratch holds the softmax factors first */
     HX_ADD_STEP(planner, "thin_attention", run_unpacked, step,
                 .units = hx_dim(node->in[1], 0) * hx_dim(node->in[1], 1) * step->queries,
                 .cycles = 2 * hx_node_macs(node) / step->keys.kernels->lanes,

@@ -174,8 +174,8 @@ static void take_window(hx_cpu_planner *planner, window_stage *window, bool is_w
     window->weights = hx_cpu_pack(planner, &(hx_cpu_packing){weight, hx_bytes(weight), pack_taps, &taps, sizeof taps});
 }
 
-/* The only user of the epilogue's result, if it takes that result as its first operand, with rows unchanged. Or
- * NULL. */
+/* The only user of the epilogue's result. NULL unless the result is that user's first operand, and the result's last
+ * axis is still the epilogue's columns. */
 static const hx_node *next_stage(const hx_cpu_planner *planner, const hx_cpu_epilogue *epilogue) {
     const hx_value *result = epilogue->result;
     const hx_node *user = hx_cpu_only_user(planner, result);

@@ -13,12 +13,12 @@ typedef struct hx_cpu_link {
     bool other_is_first;
 } hx_cpu_link;
 
-/* The pointwise nodes fused after a step. The kernel applies the addend and then the bounds; the links run last. */
+/* The pointwise nodes fused after a step. The kernel adds `addend` and clamps to `bounds`; then `links` run in turn. */
 typedef struct hx_cpu_epilogue {
     const hx_float_kernels *kernels;
     const hx_value *source, *result;
     hx_shape shape;     /* the result, seen as a matrix */
-    hx_cpu_view addend; /* its base may be NULL */
+    hx_cpu_view addend; /* a tensor to add, such as a residual; addend.base is NULL if there is none */
     hx_bounds bounds;
     int link_count;
     hx_cpu_link links[HX_MAX_LINKS];

@@ -4,7 +4,7 @@
 #include "cpu/steps/patches.h"
 
 /* Tuned with `make bench` on Zen 5, which has 1 MB of second-level cache. */
-#define SMALL_WEIGHT_FLOATS (64 * 1024) /* weights this small stay in that cache, so short row blocks are free */
+#define SMALL_WEIGHT_FLOATS (64 * 1024) /* weights this small stay in that cache, so rereading them is cheap */
 #define SHORT_BLOCK_ROWS 64
 #define TALL_BLOCK_ROWS 264
 #define BLOCK_DEPTH 384
@@ -39,7 +39,7 @@ size_t hx_cpu_gemm_scratch_bytes(const hx_cpu_gemm *gemm) {
 }
 
 double hx_cpu_gemm_cycles(const hx_cpu_gemm *gemm) {
-    const int loading_in_rows = 4; /* reading a weight costs as much as using it this often */
+    const int loading_in_rows = 4; /* loading the weights costs as much as multiplying this many rows by them */
     return (double)hx_shape_count(&gemm->batch) * (double)(gemm->rows + loading_in_rows) *
            (double)hx_cpu_packed_floats(&gemm->panels) / (2 * gemm->panels.kernels->lanes);
 }

@@ -23,12 +23,12 @@ typedef struct hx_cpu_gemm {
     hx_cpu_left_kind left_kind;
     hx_cpu_view left, right; /* their strides step through `batch` */
     int64_t left_stride;     /* between rows, or if transposed between columns */
-    hx_cpu_window window;    /* for patches and lines */
+    hx_cpu_window window;    /* for HX_LEFT_PATCHES and HX_LEFT_LINES */
     hx_cpu_lines lines;
     hx_cpu_view gate; /* optional: multiplies each column of the left matrix, as in squeeze-and-excite */
     hx_cpu_panels panels;
     bool is_packed;
-    hx_cpu_view bias; /* its base may be NULL */
+    hx_cpu_view bias; /* bias.base is NULL if there is no bias */
     hx_cpu_epilogue epilogue;
 
     int64_t block_rows, block_depth;
@@ -46,7 +46,7 @@ bool hx_cpu_suits_winograd(const hx_cpu_gemm *gemm);
 
 typedef struct hx_cpu_gemm_part {
     int64_t batch, row, column; /* where the part starts; `column` is the first column of a panel */
-    hx_block out;               /* its last column is the last column of a panel */
+    hx_block out;               /* must end at the last column of a panel */
     const float *left;          /* optional: dense rows from `row` on, used instead of the gemm's left matrix */
     float *scratch;
 } hx_cpu_gemm_part;

@@ -1,8 +1,8 @@
 #include "cpu/steps/f32/lines.h"
 
 #define MOST_CHANNELS 4
-#define FEWEST_PIXELS 24  /* in an output row */
-#define MOST_FLOATS 16384 /* in the copy */
+#define FEWEST_PIXELS 24  /* the narrowest output row for which lines are copied */
+#define MOST_FLOATS 16384 /* the largest size of the copied lines */
 
 bool hx_cpu_describe_lines(const hx_cpu_window *window, const hx_cpu_view *image, int64_t most_pixels,
                            hx_cpu_lines *lines) {

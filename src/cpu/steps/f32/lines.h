@@ -10,7 +10,7 @@
  * copy. The channels may be interleaved or planar, so PyTorch's NCHW input needs no transpose. */
 typedef struct hx_cpu_lines {
     int64_t image_stride, line_stride, plane_stride; /* in the input */
-    int64_t planes, pixel_floats;                    /* planar: channels and 1. Interleaved: 1 and channels */
+    int64_t planes, pixel_floats;                    /* (channels, 1) if planar; (1, channels) if interleaved */
     int64_t pitch;                                   /* between lines in the copy */
     const int32_t *offsets;
 } hx_cpu_lines;

@@ -169,7 +169,7 @@ static int64_t count_tiles(const hx_cpu_window *window) {
 
 static double winograd_cycles(const hx_cpu_gemm *gemm) {
     const hx_float_kernels *kernels = gemm->panels.kernels;
-    /* Cycles for one tile and one vector, measured on Zen 5. With 16 registers, each filter is transformed 3 times. */
+    /* Cycles per tile and vector, on Zen 5. A channel costs more with 16 registers: filters are transformed 3 times. */
     const double for_input = 150, for_output = 120, for_channel = kernels->panel_vectors > 2 ? 26 : 38;
     double inputs = (double)hx_ceil_div(gemm->window.channels, kernels->lanes),
            outputs = (double)hx_ceil_div(gemm->panels.columns, kernels->lanes);

@@ -3,9 +3,9 @@
 #include "cpu/strides.h"
 
 enum {
-    UNIT = 256,       /* elements */
+    UNIT = 256,       /* elements in one unit of work */
     PIECE = 2048,     /* elements converted at a time, so that intermediate floats stay in cache */
-    TABLE_BYTES = 256 /* of the look_up kernel */
+    TABLE_BYTES = 256 /* the size of the table that the look_up kernel reads */
 };
 
 /* A coding of size 0 means float32. `and_back` fuses a quantize with the dequantize that follows it, so the integers

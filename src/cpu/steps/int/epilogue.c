@@ -38,7 +38,7 @@ static void apply_to_table(hx_cpu_planner *planner, const hx_node *node, uint8_t
 
     uint8_t entries[TABLE_SIZE];
     void *scratch = hx_cpu_plan_memory(planner, hx_reference_scratch_bytes(&small), 1);
-    hx_error unused; /* no op on reals can fail */
+    hx_error unused; /* pointwise ops on floats cannot fail */
     if (scratch && hx_reference_node(&small, data, (void *[]){entries}, scratch, &unused) == HX_OK) {
         memcpy(table, entries, sizeof entries);
     }

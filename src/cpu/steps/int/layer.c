@@ -9,7 +9,7 @@ typedef struct weight_layout {
     int64_t groups, columns, depth, panel_bytes;
     int64_t blocks; /* 0 for 8-bit activations, whose panels hold no scales */
     int64_t nibbles;
-    uint64_t scales_hash; /* so that weights with other scales are not shared */
+    uint64_t scales_hash; /* keeps equal weights with different scales from sharing one packed copy */
 } weight_layout;
 
 static int64_t wide_block_bytes(const weight_layout *layout) {

@@ -3,7 +3,7 @@
 #include "cpu/strides.h"
 
 enum {
-    UNIT = 256,  /* elements */
+    UNIT = 256,  /* elements in one unit of work */
     PIECE = 2048 /* elements processed at a time, so that they stay in cache through the epilogue */
 };
 

@@ -185,7 +185,7 @@ void hx_add_panel_product(hx_cpu_planner *planner, const hx_node *node, const hx
     choose_kernel(&step);
 
     int64_t panels = hx_panel_count(product);
-    /* Under 8 rows, loading weights dominates. */
+    /* The cost estimate counts at least 8 rows, because with fewer the time goes to loading weights. */
     double rows = (double)product->part_count * (double)HX_MAX(product->rows, 8);
     double results = rows * (double)product->columns * product->coding.size;
     size_t staged = step.gathered_bytes + step.split_bytes + step.arranged_bytes;

@@ -27,7 +27,7 @@ typedef struct hx_panel_product {
     hx_cpu_slot panels;
     int64_t panel_bytes, blocks;
     bool nibbles;
-    int32_t weight_offset; /* added to each packed weight to get its true value, if it has a zero point */
+    int32_t weight_offset; /* nonzero if weights have a zero point: add it to a packed weight for the true value */
     float *scales, *biases;
 } hx_panel_product;
 

@@ -6,7 +6,7 @@
 #include "cpu/steps/int/common.h"
 #include "cpu/strides.h"
 
-enum { PIECE = 4096 /* elements */ };
+enum { PIECE = 4096 /* about how many elements are processed at a time */ };
 
 typedef struct rows_step {
     const hx_cpu_isa *isa;

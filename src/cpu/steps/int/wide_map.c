@@ -3,7 +3,7 @@
 #include "cpu/kernels/f32/kernels.h"
 #include "cpu/steps/int/common.h"
 
-enum { PIECE = 512 /* elements */ };
+enum { PIECE = 512 /* elements processed at a time, which is also one unit of work */ };
 
 typedef struct wide_operand {
     hx_cpu_slot slot;
