@@ -250,7 +250,7 @@ def test_no_block_is_passed_over_without_cause(page):
     assert not re.search(r"\n\n    \S|```|~~~|<!--", prose), "fence each block at the margin, right under any mark"
     for mark, language, code in (block.groups() for block in blocks(page)):
         if language == "text":
-            assert (name, mark) == ("docs/architecture.md", None) and "->" in code, "only the diagram is text"
+            assert (name, mark) == ("docs/architecture.md", None), "only the diagram and the IR are text"
         elif mark == "needs hardware":
             assert "--device" in code
         elif mark == "needs the SDK":
@@ -277,6 +277,25 @@ def test_each_command_has_the_flags_that_a_page_gives_it(page):
 def test_the_reference_lists_every_flag_and_no_other():
     listed = set(FLAG.findall((ROOT / "docs/cli.md").read_text()))
     assert listed == {"--version"}.union(*map(flags_of, COMMANDS))
+
+
+@needs_emulator
+def test_the_architecture_shows_the_ir_of_each_stage(export):
+    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    case = export(nn.Sequential(*layers).eval(), torch.rand(1, 3, 8, 8))
+
+    def ops(text):
+        return re.findall(r"%\d+ += (\w+)\(.*?: (\w+\[[\d,]*\])", text)
+
+    def printed(file):
+        return ops(hexcast("inspect", file, "--graph").stdout)
+
+    _, imported, simplified, quantized, placed = (ops(b["code"]) for b in blocks(ROOT / "docs/architecture.md"))
+    assert imported and imported == printed(case.model)
+    case.compile()
+    assert simplified == printed(case.program)
+    case.compile("--soc", "SM8650", "--precision", "w8a8", "--calib", case.inputs)
+    assert placed + quantized == printed(case.program)
 
 
 def anchors(page):

@@ -103,7 +103,7 @@ static hx_status simplify_and_run(hx_module *module, hx_method *method, uint64_t
     hx_program *program = NULL;
     hx_load_options options = {sizeof options, .host = module->ir.arena.host};
     hx_status status = hx_module_save(&view, path, error);
-    if (status == HX_OK) status = hx_program_load(path, &options, &program, error);
+    if (status == HX_OK) status = hx_program_load_file(path, &options, &program, error);
     hx_scratch_destroy(folder);
     HX_TRY(status);
     fuzz_run_program(program, seed);
