@@ -33,7 +33,7 @@ typedef struct hx_compare_options {
     const hx_image_options *images;
 
     hx_reference reference;
-    hx_strings min_sqnr;   /* each "[OUTPUT=]DB"; an output that none names needs 20 dB */
+    hx_strings min_sqnr;   /* each "[OUTPUT=]DB"; an output that none names needs 30 dB, or 20 if quantized */
     double min_node_sqnr;  /* for the error that a node has accumulated; 0: 10 dB */
     double min_local_sqnr; /* for a node's own error; 0: 15 dB for an 8-bit result, and else 30 dB */
     int tap_mb;            /* how many MB of intermediate tensors to capture in one run; 0: 256 */

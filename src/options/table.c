@@ -149,7 +149,7 @@ const hx_option hx_option_table[] = {
     {"reference", "GRAPH", HX_CMD_COMPARE, HX_OPT_CHOICE, AT(compare.reference),
      "original (the model in fp32), or transformed (the program's own graph)", .choices = references},
     {"min-sqnr", "[OUTPUT=]DB", HX_CMD_COMPARE, HX_OPT_LIST, AT(compare.min_sqnr),
-     "exit with 3 if an output scores less (default: 20)"},
+     "exit with 3 if an output scores less (default: 30, or 20 if quantized)"},
     {"min-node-sqnr", "DB", HX_CMD_COMPARE, HX_OPT_POSITIVE, AT(compare.min_node_sqnr),
      "a node fails if its accumulated error scores less (default: 10)"},
     {"min-local-sqnr", "DB", HX_CMD_COMPARE, HX_OPT_POSITIVE, AT(compare.min_local_sqnr),
