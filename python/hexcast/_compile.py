@@ -147,11 +147,11 @@ def compile(
     verbose: bool | None = None,
     progress: Progress | None = None,
 ) -> Program:
-    """Compiles a model, checks the result against the reference, and returns it.
+    """Compiles a model, checks the program against the exported graph, and returns it.
 
     `model` is a module, a function or a module's method, which is exported with `example_inputs`, `example_kwargs` and
-    `dynamic_shapes`; or an ExportedProgram; or the path of a .pt2. For several methods, give each of those as a dict by
-    the methods' names.
+    `dynamic_shapes`; or an ExportedProgram; or the path of a .pt2. For several methods, `model` and those three
+    arguments are dicts, keyed by the methods' names.
 
     The other keywords are the flags of `hexcast compile`, with `calibration` for `--calib`. Where a flag takes a file
     of tensors, the keyword also takes tensors, or any iterable of batches. `define_op` and `plugin` also take

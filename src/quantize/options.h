@@ -15,7 +15,7 @@ typedef struct hx_pin {
 typedef HX_LIST(hx_pin) hx_pins;
 
 typedef struct hx_quantize_options {
-    hx_precision precision; /* the precision of the nodes that no pin matches */
+    hx_precision precision; /* for the nodes that no --pin option matches */
     hx_pins pins;           /* the last one that matches a node wins */
     hx_range_method range_method;
     int weight_block; /* 0: one scale for each channel */

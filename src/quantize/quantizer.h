@@ -93,11 +93,11 @@ typedef struct hx_quantizer {
     hx_graph *graph;
     hx_value_notes *values; /* indexed by value id, as `nodes` is by node id */
     hx_node_notes *nodes;
-    hx_precision *plan; /* by node id: the precision that the options and the pins ask for */
+    hx_precision *plan; /* by node id: the precision that --precision and --pin ask for */
 } hx_quantizer;
 
-/* Prepares a copy of `graph` for quantizing, and applies the pins. `pin_used` has an entry for each pin, which is set
- * if that pin matches a node. Free the quantizer even if this fails. */
+/* Prepares a copy of `graph` for quantizing, with each node's precision as the --pin options say. `pin_used` has a flag
+ * for each of those, which is set if it matches a node. Free the quantizer even if this fails. */
 hx_status hx_quantizer_init(hx_quantizer *q, const hx_graph *graph, const hx_quantize_options *options,
                             const hx_sample_set *samples, hx_weight_store *store, bool *pin_used, hx_error *error);
 void hx_quantizer_free(hx_quantizer *q);

@@ -60,7 +60,8 @@ hx_status hx_execution_run(hx_execution *e, size_t index, void *const *inputs, b
         return HX_OK;
     }
     if (starts_sequence) HX_TRY(hx_start_sequence(&e->samples, index, graph, e->evaluator.variables, error));
-    for (size_t i = 0; i < graph->input_count; i++) memcpy(e->evaluator.inputs[i], inputs[i], hx_bytes(graph->inputs[i]));
+    for (size_t i = 0; i < graph->input_count; i++)
+        memcpy(e->evaluator.inputs[i], inputs[i], hx_bytes(graph->inputs[i]));
     size_t warm_ups = e->samples.warm_up_count;
     bool uses_npu = index >= warm_ups && index - warm_ups < e->subject.npu_calls;
     e->evaluator.run_partition = uses_npu ? e->subject.run_partition : hx_predict_partition;

@@ -65,9 +65,9 @@ static void scale(float *reals, const hx_origin_step *step, bool divides) {
     int axis = step->axes[0];
     int64_t count = hx_shape_count(&step->shape), run = hx_shape_span(&step->shape, axis + 1, step->shape.rank);
     for (int64_t i = 0; i < count; i++) {
- float factor = step->factors[i / run % step->shape.dims[axis]];
- reals[i] = divides ? reals[i] / factor : reals[i] * factor;
-}
+        float factor = step->factors[i / run % step->shape.dims[axis]];
+        reals[i] = divides ? reals[i] / factor : reals[i] * factor;
+    }
 }
 
 float *hx_to_pytorch(hx_arena *arena, const hx_match *match, float *reals) {

@@ -64,8 +64,10 @@ static void describe_uses(const hx_graph *graph, input_facts *by_value) {
         int64_t rows = node->op == HX_OP_GATHER ? hx_dim(node->in[0], node->attr.index.axis) : 0;
         bool is_same_index = node->op == HX_OP_RESHAPE || node->op == HX_OP_CAST;
         if (is_same_index) rows = by_value[node->out[0]->id].table_rows;
-        input_facts *index = rows ? &by_value[node->in[!is_same_index]->id] : NULL;
-        if (index) index->table_rows = index->table_rows ? HX_MIN(index->table_rows, rows) : rows;
+        if (rows) {
+            input_facts *index = &by_value[node->in[!is_same_index]->id];
+            index->table_rows = index->table_rows ? HX_MIN(index->table_rows, rows) : rows;
+        }
         for (int i = 0; node->output_count && i < node->input_count; i++)
             if (!hx_has_float_dtype(node->in[i]))
                 by_value[node->in[i]->id].is_position |= by_value[node->out[0]->id].is_position;

@@ -49,7 +49,7 @@ void hx_tally_add(hx_tally *tally, const void *expected, const void *actual) {
     const hx_shape *shape = &tally->type.shape;
     size_t count = (size_t)hx_shape_count(shape), width = shape->rank ? (size_t)shape->dims[shape->rank - 1] : 1;
     tally->element_count += count;
-    for (size_t first = 0; first < count; first += width) {
+    for (size_t first = 0, row_index = 0; first < count; first += width, row_index++) {
         hx_sqnr row = {0}, *slices = tally->slices + tally->slice_count - (shape->rank ? width : 0);
         for (size_t i = 0; i < width; i++) {
             hx_sqnr element = add_element(tally, expected, actual, first + i);
@@ -57,7 +57,7 @@ void hx_tally_add(hx_tally *tally, const void *expected, const void *actual) {
             if (shape->rank) accumulate(&slices[i], element);
         }
         accumulate(&tally->whole, row);
-        size_t rest = first / width;
+        size_t rest = row_index;
         for (int axis = shape->rank - 2; axis >= 0; axis--) {
             slices -= shape->dims[axis];
             accumulate(&slices[rest % (size_t)shape->dims[axis]], row);

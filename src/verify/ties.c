@@ -215,7 +215,7 @@ static hx_status mark_ties(hx_ties *ties, const hx_node *node, const void *const
                            const float *theirs, hx_arena *arena, hx_error *error) {
     const hx_value *result = hx_decided_result(node);
     notes *own = &ties->notes[result->id];
-    operand x[2];
+    operand x[2] = {0};
     for (int i = 0; i < HX_MIN(node->input_count, 2); i++)
         HX_TRY(read_operand(ties, node->in[i], in[i], arena, &own->operands, &x[i], error));
     if (node->op == HX_OP_NMS) {

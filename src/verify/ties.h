@@ -41,7 +41,7 @@ hx_status hx_ties_init(hx_ties *ties, const hx_graph *graph, hx_other_run other,
 void hx_ties_free(hx_ties *ties);
 
 /* Replaces a node's result with the other computation's at each near tie. An hx_adjust_fn; `user` is the hx_ties. */
-hx_status hx_follow_ties(void *ties, const hx_node *node, const void *const *in, void *const *out, hx_error *error);
+hx_status hx_follow_ties(void *user, const hx_node *node, const void *const *in, void *const *out, hx_error *error);
 
 typedef struct hx_tie_summary {
     double operand_db; /* the lowest SQNR among the operands of decisions that were followed */

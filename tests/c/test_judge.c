@@ -1,7 +1,7 @@
 #include <math.h>
 
-#include "verify/judge.h"
 #include "support/support.h"
+#include "verify/judge.h"
 
 GRAPH_TEST(large_boxes_do_not_hide_lost_scores) {
     hx_value *boxes = hx_binary_number(b, HX_OP_MUL, test_input(t, HX_F32, HX_SHAPE(4, 50)), 640);

@@ -1,10 +1,10 @@
 #include <math.h>
 
 #include "base/buffer.h"
-#include "verify/match.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 #include "support/support.h"
+#include "verify/match.h"
 
 static hx_graph *simplified(test_context *t, const hx_graph *graph) {
     hx_graph *copy;

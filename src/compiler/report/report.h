@@ -39,9 +39,9 @@ void hx_report_prepare_times(const hx_preparer *preparer, json_object *report);
 
 /* accuracy.c */
 
-/* Adds each output's SQNR, and lists under "missed" those that are below their floors. `found` is zero if there was no
- * check. */
-void hx_report_accuracy(const hx_verify_options *options, const hx_verify_findings *found, hx_precision precision,
+/* Adds each output's SQNR, and lists under "missed" those that are below their floors. `findings` is zero if there was
+ * no check. */
+void hx_report_accuracy(const hx_verify_options *options, const hx_verify_findings *findings, hx_precision precision,
                         hx_warnings *warnings, json_object *report);
 
 /* op_calls.c */

@@ -35,7 +35,7 @@ typedef struct hx_magnitudes {
 } hx_magnitudes;
 
 /* Measures each float32 value: constants by their contents, and other values by running the first few samples. The
- * graph is not run if it will be quantized and cannot hold a sentinel. *out_ranges is allocated in `scratch`. */
+ * graph is not run if it will be quantized and holds no mask. *out_ranges is allocated in `scratch`. */
 hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *options, hx_arena *scratch,
                             hx_magnitudes **out_ranges, hx_error *error);
 /* Fills `seen`, in the order of hx_guarded_value, with the span of each input over the first `calls` samples, and of
@@ -43,10 +43,10 @@ hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *op
 hx_status hx_scan_samples(const hx_graph *graph, const hx_sample_set *samples, size_t calls, hx_arena *scratch,
                           hx_span *seen, hx_error *error);
 
-/* Sets `is_open_mask` on the inputs that are added to attention scores, but whose samples hold no sentinel. */
+/* Sets `is_open_mask` on the inputs that are added to attention scores, but whose samples mask nothing. */
 hx_status hx_find_open_masks(const hx_graph *graph, hx_arena *scratch, hx_magnitudes *ranges, hx_error *error);
 void hx_find_sentinels(const hx_graph *graph, hx_magnitudes *ranges);
-/* Given an input, constant or variable, shrinks its sentinels to fit float16, provided that this changes no result. */
+/* Shrinks the mask values of an input, constant or variable to fit float16, provided that this changes no result. */
 hx_value *hx_shrink_sentinels(hx_builder *b, hx_value *value, const hx_magnitudes *range);
 
 /* Raises the measured peaks of long sums, and of values computed from them, to what they reach if no term cancels. */

@@ -234,7 +234,7 @@ static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in
         if (is_half) check_fits(b, r, node, node->in[i], is_shifted ? shift : 0);
         operands[i] = at_shift(b, r, node->in[i], shift);
         if (!is_half && hx_is_constant(node->in[i]) && r->ranges[node->in[i]->id].is_masked)
-            operands[i] = hx_copy_constant(b, node->in[i]); /* a node in float32 gets the original sentinel */
+            operands[i] = hx_copy_constant(b, node->in[i]); /* a node in float32 gets the original mask */
         changed |= operands[i] != in[i];
     }
     r->shifts[node->out[0]->id] = plan.result;

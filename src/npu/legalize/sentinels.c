@@ -5,8 +5,8 @@
 
 #include "npu/legalize/ranges.h"
 
-/* A finite sentinel becomes this, and infinity twice this. They stay distinct, and any two still add up inside
- * float16. */
+/* A mask's huge fill value, such as -1e9, shrinks to this magnitude, and infinity to twice this. They stay distinct,
+ * and any two still add up inside float16. */
 #define SENTINEL 15000.0f
 
 static bool is_ordinary(const hx_magnitudes *range) {
@@ -22,7 +22,7 @@ static bool is_selection(hx_op op) {
            op == HX_OP_TOPK || op == HX_OP_MAX_POOL;
 }
 
-/* Whether a sentinel in the operand is still one in the result, with the other elements unharmed. */
+/* Whether a mask's fill value in the operand is still one in the result, with the other elements unharmed. */
 static bool passes_on(const hx_node *node, int operand, const hx_magnitudes *ranges) {
     double number = 0;
     if (!hx_is_data_operand(node, operand)) return false;
@@ -47,7 +47,7 @@ static bool passes_on(const hx_node *node, int operand, const hx_magnitudes *ran
 
 static bool absorbs(const hx_node *node, int operand, const hx_magnitudes *ranges) {
     const hx_magnitudes *result = &ranges[node->out[0]->id];
-    /* A node that stays in float32 is given the original constant, so shrinking the sentinel cannot affect it. */
+    /* A node that stays in float32 is given the original constant, so shrinking a mask cannot affect it. */
     if (node->constraint.kind && hx_is_constant(node->in[operand])) return true;
     switch (node->op) {
     case HX_OP_SOFTMAX:
@@ -75,7 +75,7 @@ static void find_absorbed(const hx_graph *graph, hx_magnitudes *ranges) {
     }
 }
 
-/* Whether an input, constant or variable holds a sentinel. Large numbers below 1e9 count only if all are equal. */
+/* Whether a leaf holds a mask's huge fill value. Large numbers below 1e9 count only if all are equal. */
 static bool holds_sentinel(const hx_magnitudes *range) {
     if (range->is_open_mask && range->is_absorbed) return true;
     bool one_large_number = range->least_large != 0 && range->least_large == range->largest;
