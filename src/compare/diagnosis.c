@@ -7,7 +7,7 @@
 #define DEFAULT_NODE_DB 10
 #define DEFAULT_LOCAL_DB 30
 #define DEFAULT_8_BIT_LOCAL_DB 15
-/* The back end is at fault if it is this much worse than exact rounding. An error of one step everywhere is 11 dB. */
+/* A node this much noisier than perfect rounding is a fault. Being one level off everywhere is 11 dB noisier. */
 #define FAULT_MARGIN_DB 12
 
 static bool has_8_bits(const hx_value *value) { return value->type.quant && value->type.quant->bits <= 8; }

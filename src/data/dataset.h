@@ -28,7 +28,7 @@ hx_samples hx_dataset_samples(hx_dataset *dataset);
 /* How the data holds its calls, so that results can be joined likewise. */
 typedef struct hx_dataset_layout {
     bool exact;         /* every file is one call, of the inputs' own shapes */
-    bool stacked;       /* calls lie along an axis added in front, not along the first */
+    bool stacked;       /* the data has one more leading axis than the inputs, which counts the runs */
     int64_t total_rows; /* rows in all calls, without padding; 0 unless calls lie along the batch axis */
 } hx_dataset_layout;
 

@@ -12,7 +12,7 @@ enum {
     HX_MIXES_ROWS = -1 /* the op mixes rows, or treats them differently */
 };
 
-/* The axis that holds `rows` rows at this stride, or -1 if they do not lie within one axis. */
+/* Which axis a batch of `rows` samples runs along, if they are `stride` elements apart. -1 if no one axis fits. */
 int hx_axis_of_rows(const hx_shape *shape, int64_t rows, int64_t stride);
 
 /* The operand's row stride, HX_READ_WHOLE or HX_MIXES_ROWS. Call hx_split_row_lookup on the node first. */

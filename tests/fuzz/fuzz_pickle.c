@@ -11,10 +11,10 @@ static void read_contents(const hx_stored *stored, const hx_host *host) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const uint8_t storage[256];
-    const hx_zip_entry entries[] = {{"data/0", .contents = {storage, sizeof storage}},
-                                    {"data/1", .contents = {storage, 7}},
-                                    {"data/2", .contents = {storage, 0}},
-                                    {"data.pkl", .contents = {data, size}}};
+    const hx_zip_entry entries[] = {{.name = "data/0", .contents = {storage, sizeof storage}},
+                                    {.name = "data/1", .contents = {storage, 7}},
+                                    {.name = "data/2", .contents = {storage, 0}},
+                                    {.name = "data.pkl", .contents = {data, size}}};
     hx_buffer archive = fuzz_zip(entries, HX_COUNT(entries));
     const hx_host *host = fuzz_begin(1 << 20);
     hx_blob *file = hx_blob_borrow(host, archive.data, archive.size);

@@ -108,6 +108,14 @@ CASES = {
     "tanh_of_an_outer_product_of_16_rows": (WORDS, "x = normal(16, 1); y = F.tanhshrink(x * weight(9))"),
     "average_pool_in_stages": (QUANTIZED, "x = normal(1, 8, 16, 16); y = F.avg_pool2d(x, 8)"),
     "average_pool_of_one_channel": (HALF, "x = normal(3, 1, 16, 9); y = F.avg_pool2d(x, 3, 1, 1)"),
+    "padded_max_pool_with_an_even_kernel": (
+        HALF,
+        "a = normal(2, 2, 20, 8); b = normal(2, 2, 20, 8); c = b.unsqueeze(2) - a.unsqueeze(1); "
+        "y = F.max_pool2d(b, 4, 2, 1)",
+    ),
+    "zeros_after_a_relu": (PRECISIONS, "x = normal(16, 6); y = F.pad(x.relu(), (0, 3))"),
+    "zeros_after_gelu": (HALF, "x = normal(16, 6); y = F.pad(F.gelu(x), (0, 3))"),
+    "zeros_after_layer_norm": (PRECISIONS, "x = normal(16, 6); y = F.pad(nn.LayerNorm(6)(x), (0, 3))"),
     "relu_of_a_cumulative_sum": (QUANTIZED, "x = normal(32, 5); a = x.cumsum(1); y = a.relu()"),
     "average_pool_of_nine_by_nine": (HALF, "x = normal(1, 8, 18, 18); y = F.avg_pool2d(x, 9)"),
     "rows_scaled_and_clamped": (HALF, "a = normal(2, 1, 31, 2); b = normal(2, 1, 1, 2); y = (a * b).relu()"),

@@ -42,7 +42,7 @@ hx_tensor *hx_yielded_tensor(const hx_call *call, int index);
 void hx_bound_results(hx_call *call, int axis, hx_value *length);
 void hx_refuse_bounded_axis(hx_call *call, int axis);
 
-/* The extent of each axis after broadcasting. `length` is NULL for an axis that is bounded in no operand. */
+/* The size of each axis after broadcasting: fixed, or a length that is known only at run time. */
 typedef struct hx_extents {
     int rank;
     hx_extent axes[HX_MAX_RANK];

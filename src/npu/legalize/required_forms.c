@@ -5,7 +5,7 @@
 
 /* A form may contain ops that need forms themselves, so the rewrite is repeated, at most this many times. */
 #define MOST_ROUNDS 8
-#define LONG_ROW_ELEMENTS 65536 /* HTP pads a row to eight rows, and this many float16s then take 1 MB */
+#define LONG_ROW_ELEMENTS 65536 /* HTP pads an image of one row to 8 rows, which is 1 MB of VTCM at this length */
 
 static hx_value *add_bias_afterwards(hx_builder *b, const hx_node *node, hx_value *const *in) {
     return hx_add(b, hx_emit(b, node->op, in, 2, &node->attr), in[2]);

@@ -99,14 +99,14 @@ static bool averages_directly(const hx_node *node) {
     return is_padded ? is_usual : !tiles_by_nine && !is_narrow;
 }
 
-/* HTP's max pool reads past the image's edge if the padding is half the kernel or more, as 1 is for a kernel of 2, or
- * if the window is much wider than the image. It may also crash if it strides along an axis on which the kernel has
- * length 1. */
+/* HTP's max pool reads past the image's edge if an even kernel is padded, if the padding is half the kernel or more, or
+ * if the window is much wider than the image. It may also crash if it strides along an axis with a kernel of 1. */
 static bool maximizes_directly(const hx_node *node) {
     const hx_window *window = &node->attr.window;
     for (int axis = 0; axis < 2; axis++) {
-        if (2 * window->pad_before[axis] >= window->kernel[axis]) return false;
-        if (window->kernel[axis] > hx_dim(node->in[0], axis + 1) + window->pad_before[axis] + 1) return false;
+        int64_t padding = window->pad_before[axis];
+        if (2 * padding >= window->kernel[axis] || (padding && window->kernel[axis] % 2 == 0)) return false;
+        if (window->kernel[axis] > hx_dim(node->in[0], axis + 1) + padding + 1) return false;
         if (window->kernel[axis] == 1 && window->stride[axis] > 1) return false;
     }
     return !window->with_indices;

@@ -3,7 +3,7 @@
 
 #include "npu/lower/lower.h"
 
-enum { PAD_CONSTANT = 0, PAD_MIRROR_REFLECT = 2 };
+enum { PAD_MIRROR_REFLECT = 2 };
 enum { REDUCTION_NONE = 0, REDUCTION_ADD = 1, REDUCTION_MUL = 2, REDUCTION_MAX = 3 };
 
 /* HTP gets a float16 convolution wrong if its result is reshaped from a row to a column, or the reverse. */
@@ -219,41 +219,23 @@ static hx_net_tensor *emit_margins(hx_lowering *l, hx_net_tensor *x, int axis, c
     return count > 1 ? emit_concat(l, parts, count, axis, type) : x;
 }
 
-/* Whether QNN's Pad is safe for a constant pad. HTP fuses it with the neighbouring ops, which loses any pad value but
- * 0. The fusion is also wrong if a convolution, pool, slice or sum reads the result, or if several axes are padded,
- * unless they are an image's height and width. */
-static bool pads_reliably(const hx_lowering *l, const hx_node *node) {
-    static const bool IS_SAFE_READER[HX_OP_COUNT] = {
-        [HX_OP_RESHAPE] = true, [HX_OP_PERMUTE] = true, [HX_OP_CAST] = true,      [HX_OP_GATHER] = true,
-        [HX_OP_LINEAR] = true,  [HX_OP_MATMUL] = true,  [HX_OP_LAYER_NORM] = true};
-    for (int op = 0; op < HX_OP_COUNT; op++)
-        if (l->values[node->out[0]->id].is_read_by[op] && !IS_SAFE_READER[op]) return false;
-    unsigned axes = 0;
-    for (int axis = 0; axis < hx_rank(node->in[0]); axis++)
-        if (node->attr.pad.before[axis] || node->attr.pad.after[axis]) axes |= 1u << axis;
-    bool is_one_axis = (axes & (axes - 1)) == 0, is_image_border = hx_rank(node->in[0]) == 4 && axes == (2 | 4);
-    return node->attr.pad.value == 0 && (is_one_axis || is_image_border);
-}
-
+/* A constant pad becomes a Concat for each axis. HTP fuses its own constant Pad with the ops on either side, and then
+ * loses the pad value or the op before it, such as an activation or a norm. */
 hx_net_tensor *hx_lower_pad(hx_lowering *l, const hx_node *node) {
     int rank = hx_rank(node->in[0]);
-    const hx_quant *quant = node->out[0]->type.quant;
-    bool is_constant = node->attr.pad.mode == HX_PAD_CONSTANT;
     int64_t amounts[HX_MAX_RANK][2] = {{0}};
     for (int axis = 0; axis < rank; axis++) {
         amounts[axis][0] = node->attr.pad.before[axis];
         amounts[axis][1] = node->attr.pad.after[axis];
     }
-    if (is_constant && !pads_reliably(l, node)) {
-        hx_net_tensor *x = hx_emit_quantize(l, hx_operand(l, node->in[0]), quant);
+    if (node->attr.pad.mode == HX_PAD_CONSTANT) {
+        hx_net_tensor *x = hx_emit_quantize(l, hx_operand(l, node->in[0]), node->out[0]->type.quant);
         for (int axis = rank; axis-- > 0;) x = emit_margins(l, x, axis, amounts[axis], (float)node->attr.pad.value);
         return x;
     }
     hx_net_tensor *result = hx_emit_direct(l, node, "Pad");
-    hx_net_param_uint(l->net, "scheme", is_constant ? PAD_CONSTANT : PAD_MIRROR_REFLECT);
+    hx_net_param_uint(l->net, "scheme", PAD_MIRROR_REFLECT);
     hx_net_param_uints(l->net, "pad_amount", HX_SHAPE(rank, 2), &amounts[0][0]);
-    if (is_constant && quant) hx_net_param_int(l->net, "pad_constant_value", node->in[0]->type.quant->zero_point);
-    if (is_constant && !quant) hx_net_param_float(l->net, "pad_constant_value", 0);
     return result;
 }
 
