@@ -33,9 +33,9 @@ set_source_files_properties(src/base/error.c PROPERTIES COMPILE_DEFINITIONS HX_V
 file(GLOB vectorized_sources src/reference/*.c src/train/*.c)
 set_source_files_properties(${vectorized_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd")
 
-# Tensor files and data sets, which hexcast-run needs too. They need nothing but libc either.
+# Tensor files, data sets, options and the .hxp writer, which an app does not need. They too need only libc.
 add_library(hexcast_data STATIC)
-hx_add_folders(hexcast_data src/formats src/data src/options)
+hx_add_folders(hexcast_data src/formats src/data src/options src/hxp/writer)
 target_link_libraries(hexcast_data PUBLIC hexcast_runtime)
 
 if(HEXCAST_COMPILER)

@@ -26,7 +26,7 @@ typedef struct hx_prelude {
     hx_arena *arena;                  /* holds everything that the prelude allocates */
     HX_LIST(hx_state_writer) writers; /* in the order in which they run */
     hx_sequence_starts starts;        /* the method's own sequences, which come after the first `opening_count` calls */
-    size_t opening_count;             /* this many first calls run alone on an empty cache, with no prefill */
+    size_t opening_count;             /* the number of first calls that each start on an empty cache */
     int threads;
     hx_run_opaque_fn *run_partition; /* for writers whose graphs have NPU partitions */
     void *user;

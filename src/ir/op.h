@@ -86,7 +86,7 @@ enum hx_op_trait {
     X(AMAX,            51, "amax",             1, 1, reduce,    reduce,        HX_REDUCES) \
     X(AMIN,            52, "amin",             1, 1, reduce,    reduce,        HX_REDUCES) \
     /* ARGMAX keeps its axis too. TOPK gives sorted values, then indices. Ties go to the first. NaN wins \
-     * ARGMAX in either direction, and is the largest value to TOPK. */ \
+     * ARGMAX, also as argmin, and is the largest value to TOPK. */ \
     X(ARGMAX,          53, "argmax",           1, 1, select,    argmax,        0) \
     X(TOPK,            54, "topk",             1, 1, select,    topk,          0) \
     X(CUMSUM,          55, "cumsum",           1, 1, axis,      cumsum,        0) \

@@ -10,7 +10,7 @@ if(HEXCAST_COMPILER)
 else()
   # A build for a device tests what differs there: the CPU back end.
   target_sources(test_support PRIVATE support/support.c support/cpu_check.c support/quantized.c)
-  target_link_libraries(test_support PUBLIC hexcast_runtime hx::cmocka)
+  target_link_libraries(test_support PUBLIC hexcast_data hx::cmocka)
   file(GLOB test_sources CONFIGURE_DEPENDS test_cpu_*.c)
 endif()
 

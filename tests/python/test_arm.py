@@ -30,7 +30,7 @@ def test_arm_agrees_with_the_host(export, tmp_path, precision, min_db):
     convolutions = nn.Conv2d(3, 24, 3, 2, 1), nn.SiLU(), nn.Conv2d(24, 24, 3, padding=1, groups=24), nn.MaxPool2d(2)
     model = nn.Sequential(*convolutions, nn.Flatten(2), nn.LayerNorm(64), nn.Linear(64, 20))
     case = export(model.eval(), (torch.randn(1, 3, 32, 32),))
-    case.compile("--precision", precision, "--calib", case.inputs)
+    case.compile("--precision", precision, "--calib", case.inputs, "--no-verify")  # Arm is held to the host here
     result = tmp_path / "arm.safetensors"
     command = ["-L", "/usr/aarch64-linux-gnu", ARM / "hexcast-run", "run", case.program, "--input", case.inputs]
     hexcast(*command, "-o", result, binary="qemu-aarch64")

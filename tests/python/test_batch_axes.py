@@ -153,7 +153,8 @@ int main(int argc, char **argv) {
 def remove_notes(tmp_path_factory):
     """Leaves a program without its batch axes, as one of format 1 is."""
     tool = tmp_path_factory.mktemp("tool") / "remove_notes"
-    command = ["cc", "-I", ROOT / "src", "-I", ROOT / "include", "-xc", "-", "-xnone", BUILD / "libhexcast.a", "-lm"]
+    libraries = BUILD / "libhexcast_data.a", BUILD / "libhexcast.a"
+    command = ["cc", "-I", ROOT / "src", "-I", ROOT / "include", "-xc", "-", "-xnone", *libraries, "-lm"]
     subprocess.run([*command, "-o", tool], input=NOTE_REMOVER, text=True, check=True)
     return lambda program: hexcast(program, binary=tool)
 

@@ -62,7 +62,7 @@ def test_an_input_that_cannot_take_frames_is_refused(camera, export):
     def message(case, *flags, status=1):
         return hexcast_error("compile", case.model, "-o", case.program, *flags, status=status)["message"]
 
-    assert "but the inputs are: input" in message(camera[0], "--frame-input", "image", status=2)
+    assert "names no input. They are: forward:input" in message(camera[0], "--frame-input", "image", status=2)
     assert "float32[2,5]" in message(export(nn.Linear(5, 2), torch.rand(2, 5)), *FLAGS)
     assert "are for 3 channels" in message(export(nn.Conv2d(1, 2, 1), torch.rand(1, 1, 4, 4)), *FLAGS)
     assert "writes to its input" in message(export(nn.ReLU(inplace=True), torch.rand(1, 3, 4, 4)), *FLAGS)

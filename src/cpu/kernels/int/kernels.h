@@ -119,8 +119,8 @@ typedef struct hx_integer_kernels {
     int arranged_size;
     void (*multiply)(const hx_integer_product *product);
     void (*multiply_wide)(const hx_integer_product *product);
-    /* A faster multiply_wide for a single row, 4-bit weights, and blocks that are a multiple of HX_LONE_RUN. `rows`
-     * comes from stage_lone_row, and `columns` may span many panels. Both are NULL in sets that lack this kernel. */
+    /* A faster multiply_wide for one row, with 4-bit weights in blocks that are a multiple of HX_LONE_RUN. The first
+     * function lays out the row for the second, which may do many panels at once. Both may be NULL. */
     void (*stage_lone_row)(const uint8_t *row, int64_t depth, hx_lone_run *runs);
     void (*multiply_lone_row)(const hx_integer_product *product);
 
