@@ -112,6 +112,7 @@ typedef struct hx_compile_options {
     hx_strings frame_inputs; /* image inputs that are to take uint8 NHWC frames, normalized as `images` says */
 
     double emulator_budget_s; /* roughly how long the check may emulate each method; 0: 90 */
+    bool no_estimate;         /* do not simulate cycles, where that takes a second run of Qualcomm's compiler */
 } hx_compile_options;
 
 /* What a compile, an inspection or a comparison found. */

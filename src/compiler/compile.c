@@ -49,7 +49,8 @@ static hx_status open_npu(compile *c, hx_error *error) {
                                      .skips = {options->skip_ops, options->skip_nodes},
                                      .requires_npu = options->require_npu,
                                      .is_for_pte = c->settings.writes_pte,
-                                     .weight_sharing = options->weight_sharing};
+                                     .weight_sharing = options->weight_sharing,
+                                     .skips_estimates = options->no_estimate};
     c->module->cpu_twin = options->cpu_twin;
     HX_TRY(hx_partitioner_open(&c->partitioner, c->module, &wanted, &c->models.warnings, error));
     if (options->precision != HX_PRECISION_FP16 || c->partitioner.has_fp16) return HX_OK;

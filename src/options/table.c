@@ -126,6 +126,8 @@ const hx_option hx_option_table[] = {
      "the time allowed for each attempt by Qualcomm's compiler"},
     {"emulator-budget", "SECONDS", HX_CMD_COMPILE, HX_OPT_POSITIVE, AT(compile.emulator_budget_s),
      "roughly how long the check may emulate each method (default: 90)"},
+    {"no-estimate", NULL, HX_CMD_COMPILE, HX_OPT_SWITCH, AT(compile.no_estimate),
+     "do not run Qualcomm's compiler a second time to estimate the NPU's cycles"},
     {"cache-dir", "DIR", HX_CMD_COMPILE | HX_CMD_COMPARE, HX_OPT_TEXT, AT(compile.cache_dir),
      "where prepared graphs are kept (default: ~/.cache/hexcast)"},
     {"no-cache", NULL, HX_CMD_COMPILE | HX_CMD_COMPARE, HX_OPT_SWITCH, AT(compile.no_cache),

@@ -220,7 +220,8 @@ typedef struct qnn_memory {
     uint64_t unused_end;
 } qnn_memory;
 
-enum { QNN_PROFILE_EACH_OP = 2, QNN_EVENT_OF_OP = 404, QNN_IN_CYCLES = 3 };
+enum { QNN_PROFILE_BASIC = 1, QNN_PROFILE_EACH_OP = 2, QNN_IN_CYCLES = 3 };
+enum { QNN_EVENT_OF_OP = 404, QNN_EVENT_SIMULATED_CYCLES = 2006 };
 
 typedef struct qnn_event {
     uint32_t kind, unit;

@@ -167,8 +167,41 @@ void hx_qnn_set_buffers(hx_qnn_graph *graph, const void *const *in, void *const 
     set_buffers(graph->outputs, graph->output_ports, graph->output_count, (const void *const *)out);
 }
 
+typedef void event_fn(const qnn_event *event, void *user);
+
+static void visit_events(const qnn_interface *api, const uint64_t *events, uint32_t count, event_fn *see, void *user) {
+    for (uint32_t i = 0; i < count; i++) {
+        qnn_event event = {0};
+        const uint64_t *children = NULL;
+        uint32_t child_count = 0;
+        if (api->event_read(events[i], &event) != 0) continue;
+        see(&event, user);
+        if (event.kind != QNN_EVENT_OF_OP && api->event_children(events[i], &children, &child_count) == 0)
+            visit_events(api, children, child_count, see, user);
+    }
+}
+
+/* Returns NULL if profiling is unavailable, which QNN's calls take to mean that no profile is wanted. */
+static qnn_handle open_profile(const hx_qnn *qnn, uint32_t level) {
+    qnn_handle profile = NULL;
+    return qnn->api->profile_create(qnn->backend, level, &profile) == 0 ? profile : NULL;
+}
+
+/* Frees the profile of a call that gave `result`. If the call succeeded, first passes each event to `see`. */
+static qnn_result close_profile(const qnn_interface *api, qnn_handle profile, qnn_result result, event_fn *see,
+                                void *user) {
+    if (!profile) return result;
+    const uint64_t *events = NULL;
+    uint32_t count = 0;
+    if (result == 0 && api->profile_events(profile, &events, &count) == 0) visit_events(api, events, count, see, user);
+    api->profile_free(profile);
+    return result;
+}
+
 /* Strips QNN's label "conv2d_3.17:OpId_40 (cycles)" down to "conv2d_3". QNN also reports a few ops of its own. */
-static void report_op(const qnn_event *event, const hx_op_observer *observer) {
+static void report_op(const qnn_event *event, void *user) {
+    const hx_op_observer *observer = user;
+    if (event->kind != QNN_EVENT_OF_OP || event->unit != QNN_IN_CYCLES || !event->name) return;
     hx_op_cost cost = {.cycles = event->value};
     snprintf(cost.label, sizeof cost.label, "%.*s", (int)strcspn(event->name, ": "), event->name);
     char *number = strrchr(cost.label, '.');
@@ -176,31 +209,19 @@ static void report_op(const qnn_event *event, const hx_op_observer *observer) {
     observer->see(observer->user, &cost);
 }
 
-static void report_events(const qnn_interface *api, const uint64_t *events, uint32_t count,
-                          const hx_op_observer *observer) {
-    for (uint32_t i = 0; i < count; i++) {
-        qnn_event event = {0};
-        const uint64_t *children = NULL;
-        uint32_t child_count = 0;
-        if (api->event_read(events[i], &event) != 0) continue;
-        if (event.kind == QNN_EVENT_OF_OP && event.unit == QNN_IN_CYCLES && event.name)
-            report_op(&event, observer);
-        else if (api->event_children(events[i], &children, &child_count) == 0)
-            report_events(api, children, child_count, observer);
-    }
+qnn_result hx_qnn_execute(const hx_qnn *qnn, hx_qnn_graph *graph, const hx_op_observer *observer) {
+    qnn_handle profile = observer ? open_profile(qnn, QNN_PROFILE_EACH_OP) : NULL;
+    qnn_result result = qnn->api->graph_execute(graph->handle, graph->inputs, graph->input_count, graph->outputs,
+                                                graph->output_count, profile, NULL);
+    return close_profile(qnn->api, profile, result, report_op, (void *)observer);
 }
 
-/* If profiling is unavailable, the graph still runs, and the observer is told of no ops. */
-qnn_result hx_qnn_execute(const hx_qnn *qnn, hx_qnn_graph *graph, const hx_op_observer *observer) {
-    const qnn_interface *api = qnn->api;
-    qnn_handle profile = NULL;
-    if (observer && api->profile_create(qnn->backend, QNN_PROFILE_EACH_OP, &profile) != 0) profile = NULL;
-    qnn_result result = api->graph_execute(graph->handle, graph->inputs, graph->input_count, graph->outputs,
-                                           graph->output_count, profile, NULL);
-    if (!observer || !profile) return result;
-    const uint64_t *events = NULL;
-    uint32_t count = 0;
-    if (result == 0 && api->profile_events(profile, &events, &count) == 0) report_events(api, events, count, observer);
-    api->profile_free(profile);
-    return result;
+static void add_simulated_cycles(const qnn_event *event, void *cycles) {
+    if (event->kind == QNN_EVENT_SIMULATED_CYCLES) *(uint64_t *)cycles += event->value;
+}
+
+qnn_result hx_qnn_finalize(const hx_qnn *qnn, qnn_handle graph, uint64_t *cycles) {
+    qnn_handle profile = open_profile(qnn, QNN_PROFILE_BASIC);
+    return close_profile(qnn->api, profile, qnn->api->graph_finalize(graph, profile, NULL), add_simulated_cycles,
+                         cycles);
 }

@@ -51,7 +51,10 @@ hx_status hx_qnn_find_graph(hx_qnn_context *context, const hx_qnn_signature *sig
                             hx_error *error);
 /* Points the graph's tensors at these buffers, which are indexed by port number. */
 void hx_qnn_set_buffers(hx_qnn_graph *graph, const void *const *in, void *const *out);
-/* Runs the graph once. `observer`, which may be NULL, is told the cost of each op. */
+/* Runs the graph once. `observer`, which may be NULL, is told the cost of each op, if QNN can profile. */
 qnn_result hx_qnn_execute(const hx_qnn *qnn, hx_qnn_graph *graph, const hx_op_observer *observer);
+/* Compiles a graph that has been built. If the library simulates this chip, adds its estimate for one run to *cycles.
+ */
+qnn_result hx_qnn_finalize(const hx_qnn *qnn, qnn_handle graph, uint64_t *cycles);
 
 #endif

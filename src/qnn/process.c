@@ -114,13 +114,13 @@ static void transfer(hx_worker *worker, const char *from, char *to, size_t bytes
     }
 }
 
-static void flush(hx_worker *worker) {
+void hx_worker_flush(hx_worker *worker) {
     transfer(worker, worker->staging, NULL, worker->staged);
     worker->staged = 0;
 }
 
 static void stage(hx_worker *worker, const void *data, size_t bytes) {
-    if (bytes > sizeof worker->staging - worker->staged) flush(worker);
+    if (bytes > sizeof worker->staging - worker->staged) hx_worker_flush(worker);
     if (bytes > sizeof worker->staging) {
         transfer(worker, data, NULL, bytes);
     } else if (bytes > 0) {
@@ -215,7 +215,7 @@ hx_status hx_worker_read(hx_worker *worker, void *item, size_t bytes, hx_error *
 
 hx_status hx_worker_await(hx_worker *worker, size_t *out_bytes, hx_error *error) {
     hx_wire_header header = {0};
-    flush(worker);
+    hx_worker_flush(worker);
     HX_TRY(hx_worker_read(worker, &header, sizeof header, error));
     drain_output(worker);
     if (out_bytes) *out_bytes = header.bytes;

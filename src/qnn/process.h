@@ -53,6 +53,8 @@ void hx_worker_begin(hx_worker *worker, hx_request request, size_t bytes, double
  * that uses no processor time at all for a few seconds also times out. */
 void hx_worker_limit_processor_time(hx_worker *worker);
 void hx_worker_write(hx_worker *worker, const void *item, size_t bytes);
+/* Sends all that has been written, so that the worker can start before the answer is awaited. */
+void hx_worker_flush(hx_worker *worker);
 /* Gives the answer's status, and its size unless `out_bytes` is NULL. A crash or a timeout is HX_QNN_ERROR. */
 hx_status hx_worker_await(hx_worker *worker, size_t *out_bytes, hx_error *error);
 hx_status hx_worker_read(hx_worker *worker, void *item, size_t bytes, hx_error *error);

@@ -9,7 +9,7 @@
 #include "qnn/connection.h"
 
 /* Raise this with any change to this file, or to how the worker builds graphs. It is part of every cache key. */
-#define HX_WORKER_PROTOCOL 4
+#define HX_WORKER_PROTOCOL 5
 #define HX_WORKER_SOCKET 3 /* the socket's file descriptor in the worker */
 #define HX_WIRE_ALIGNMENT 8
 #define HX_WIRE_NAME 96
@@ -18,6 +18,7 @@ typedef enum hx_request {
     HX_REQUEST_REGISTER, /* uint64 lengths of a package's library and provider names, the names -> nothing */
     HX_REQUEST_VALIDATE, /* a netlist -> nothing */
     HX_REQUEST_PREPARE,  /* hx_wire_prepare, then its netlists -> hx_wire_prepared, the context binary */
+    HX_REQUEST_SIMULATE, /* as PREPARE -> hx_wire_prepared, with only its cycles */
     HX_REQUEST_DESCRIBE, /* uint64 sizes of a graph name and a context binary, then both -> hx_wire_description */
     HX_REQUEST_LOAD,     /* uint64 slot and size, a context binary that replaces the slot's -> nothing */
     HX_REQUEST_BIND,     /* hx_wire_call, the graph's name, uint64 size of each port -> nothing */
@@ -46,6 +47,7 @@ typedef struct hx_wire_prepare {
 typedef struct hx_wire_prepared {
     uint64_t htp_version; /* as recorded in the binary, or 0 if unknown */
     uint64_t binary_bytes;
+    uint64_t cycles; /* the simulator's estimate for all the graphs together, or 0 if it gives none */
 } hx_wire_prepared;
 
 /* Followed by the graph's name, and an hx_wire_port for each input and each output, in the binary's order. */

@@ -3,6 +3,7 @@
 
 #include "compiler/report/report.h"
 #include "import/pte/delegate.h"
+#include "npu/prepare/simulator.h"
 
 /* Several IR nodes may come from one PyTorch node, which is listed only once. */
 typedef struct cpu_node_list {
@@ -37,12 +38,31 @@ static void put_traffic(json_object *parent, const hx_ddr_traffic *traffic) {
     hx_json_put_int(ddr, "fill_bytes", (int64_t)traffic->filled);
 }
 
+/* Adds the simulated cycles and time of one call to each of these methods. Both are null unless every partition has an
+ * estimate. */
+static void put_estimate(json_object *entry, const hx_soc *soc, const hx_placement *methods, size_t count) {
+    uint64_t cycles = 0;
+    size_t partitions = 0, estimated = 0;
+    for (const hx_placement *p = methods; p < methods + count; p++) {
+        for (size_t i = 0; i < p->partitions.count; i++, partitions++) {
+            cycles += p->partitions.items[i].prepared.cycles;
+            estimated += p->partitions.items[i].prepared.cycles > 0;
+        }
+    }
+    bool is_known = partitions && estimated == partitions;
+    hx_json_put_text(entry, "estimated_cycles", NULL);
+    if (is_known) hx_json_put_int(entry, "estimated_cycles", (int64_t)cycles);
+    hx_json_put_real(entry, "estimated_ms", is_known ? hx_estimate_ms(soc, cycles, partitions) : NAN);
+    hx_json_put_text(entry, "simulated_soc", is_known ? hx_stand_in(soc)->name : NULL);
+}
+
 static void put_partitions(const hx_partitioner *partitioner, json_object *report) {
     json_object *list = hx_json_array(report, "partitions");
     hx_ddr_traffic total = {0};
     int64_t count = 0;
     for (size_t m = 0; m < partitioner->placement_count; m++) {
         const hx_placement *p = &partitioner->placements[m];
+        put_estimate(hx_json_entry(report, "methods", m), &partitioner->soc, p, 1);
         for (size_t i = 0; i < p->partitions.count; i++, count++) {
             const hx_partition *partition = &p->partitions.items[i];
             const hx_ddr_traffic *traffic = &partition->prepared.traffic;
@@ -58,6 +78,7 @@ static void put_partitions(const hx_partitioner *partitioner, json_object *repor
     }
     hx_json_put_int(report, "npu_partitions", count);
     put_traffic(report, &total);
+    put_estimate(report, &partitioner->soc, partitioner->placements, partitioner->placement_count);
 }
 
 /* Lists a CPU node. If a --skip option named a PyTorch node that was fused into it, that one is listed too. */

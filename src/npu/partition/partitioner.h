@@ -15,6 +15,7 @@ typedef struct hx_partitioner_options {
     bool requires_npu; /* a node that would run on the CPU is a failure */
     bool is_for_pte;   /* for an ExecuTorch .pte file: every node must be on the NPU, and no host ops are added */
     hx_weight_sharing weight_sharing;
+    bool skips_estimates;
 } hx_partitioner_options;
 
 typedef struct hx_partitioner {

@@ -18,6 +18,7 @@ enum { KEY_DIGITS = 16 };
 /* Ends each cache file. It comes after the binary, so that the binary starts at an aligned address when mapped. */
 typedef struct trailer {
     hx_ddr_traffic traffic;
+    uint64_t cycles;
     uint64_t key;
     uint64_t checksum;
 } trailer;
@@ -45,13 +46,13 @@ bool hx_cache_get(const hx_cache *cache, uint64_t key, hx_prepared *out) {
     char path[HX_MAX_PATH];
     hx_blob *file;
     if (!entry_path(cache, key, path) || hx_blob_map_file(cache->host, path, &file, NULL) != HX_OK) return false;
-    if (file->size > sizeof(trailer)) {
+    if (file->size >= sizeof(trailer)) {
         trailer end;
         file->size -= sizeof end;
         memcpy(&end, (const char *)file->data + file->size, sizeof end);
         if (end.key == key && end.checksum == checksum(&end, file->data, file->size)) {
             utimensat(AT_FDCWD, path, NULL, 0);
-            *out = (hx_prepared){file, end.traffic};
+            *out = (hx_prepared){file, end.traffic, end.cycles};
             return true;
         }
     }
@@ -112,14 +113,16 @@ void hx_cache_put(const hx_cache *cache, uint64_t key, const hx_prepared *prepar
     char path[HX_MAX_PATH];
     if (!entry_path(cache, key, path)) return;
     make_parents(path);
-    trailer end = {prepared->traffic, key};
-    end.checksum = checksum(&end, prepared->binary->data, prepared->binary->size);
+    trailer end = {prepared->traffic, prepared->cycles, key};
+    const void *binary = prepared->binary ? prepared->binary->data : "";
+    size_t bytes = prepared->binary ? prepared->binary->size : 0;
+    end.checksum = checksum(&end, binary, bytes);
 
     hx_error error;
     hx_output_file file;
     hx_status status = hx_output_open(&file, path, &error);
     if (status == HX_OK) {
-        hx_output_write(&file, prepared->binary->data, prepared->binary->size);
+        hx_output_write(&file, binary, bytes);
         hx_output_write(&file, &end, sizeof end);
         status = hx_output_commit(&file, &error);
     }

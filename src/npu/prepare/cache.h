@@ -7,8 +7,9 @@
 #include "qnn/process.h"
 
 typedef struct hx_prepared {
-    hx_blob *binary; /* the QNN context binary; the caller releases it */
+    hx_blob *binary; /* the QNN context binary; the caller releases it. An entry may hold only cycles */
     hx_ddr_traffic traffic;
+    uint64_t cycles; /* of one run, as simulated; 0 if unknown */
 } hx_prepared;
 
 typedef struct hx_cache {

@@ -6,6 +6,7 @@
 
 #include "npu/prepare/cache.h"
 #include "npu/prepare/request.h"
+#include "npu/prepare/simulator.h"
 #include "qnn/emulator.h"
 #include "qnn/emulator_time.h"
 #include "qnn/search.h"
@@ -22,6 +23,7 @@ struct hx_preparer {
     uint64_t identity; /* a hash of the SoC and the QNN library, which seeds the cache keys */
     hx_arena arena;
     hx_cache cache;
+    hx_simulator simulator;
     hx_table verdicts; /* the validator's message for each op seen so far; empty if it accepted the op */
     hx_preparer_tally tally;
     bool has_prepared;
@@ -118,6 +120,10 @@ static hx_status start(hx_preparer *p, hx_error *error) {
     p->versions = p->worker.versions;
     p->identity = identify(p);
     identify_packages(p);
+    const hx_preparer_options *options = &p->options;
+    p->simulator =
+        (hx_simulator){options->host, p->location.folder,       hx_stand_in(&options->soc),     options->op_packages,
+                       &p->cache,     .identity = ~p->identity, .timeout_s = options->timeout_s};
     return probe_fp16(p, error);
 }
 
@@ -140,6 +146,7 @@ hx_status hx_preparer_open(const hx_preparer_options *options, hx_preparer **out
 void hx_preparer_close(hx_preparer *p) {
     if (!p) return;
     hx_worker_stop(&p->worker);
+    hx_worker_stop(&p->simulator.worker);
     hx_arena_free(&p->arena);
     hx_free(p->options.host, p);
 }
@@ -170,7 +177,7 @@ static hx_status receive_binary(hx_preparer *p, hx_prepared *out, hx_error *erro
                          "to QAIRT %s, the SoC with id %d has HTP V%d, not V%d: correct --htp-version",
                          p->versions.qairt, soc->id, (int)facts.htp_version, soc->htp_version);
     if (status == HX_OK)
-        *out = (hx_prepared){binary, p->worker.output.traffic};
+        *out = (hx_prepared){binary, p->worker.output.traffic, facts.cycles};
     else
         hx_blob_release(binary);
     return status;
@@ -284,6 +291,33 @@ static hx_status ask_cache_or_compiler(hx_preparer *p, const hx_request_body *re
 hx_status hx_preparer_prepare(hx_preparer *p, const hx_named_netlist *graphs, size_t count, hx_prepared *out,
                               hx_error *error) {
     return prepare_by(ask_cache_or_compiler, p, graphs, count, out, error);
+}
+
+static hx_status ask_compiler_and_simulator(hx_preparer *p, const hx_request_body *request, hx_prepared *out,
+                                            hx_error *error) {
+    if (p->options.skips_estimates || p->simulator.chip->id == p->options.soc.id)
+        return ask_cache_or_compiler(p, request, out, error);
+    hx_simulator_start(&p->simulator, request);
+    hx_status status = ask_cache_or_compiler(p, request, out, error);
+    if (status == HX_OK) return hx_simulator_finish(&p->simulator, &out->cycles, error);
+    hx_worker_stop(&p->simulator.worker);
+    return status;
+}
+
+hx_status hx_preparer_prepare_and_estimate(hx_preparer *p, hx_named_netlist graph, hx_prepared *out, hx_error *error) {
+    return prepare_by(ask_compiler_and_simulator, p, &graph, 1, out, error);
+}
+
+static hx_status ask_simulator(hx_preparer *p, const hx_request_body *request, hx_prepared *out, hx_error *error) {
+    hx_simulator_start(&p->simulator, request);
+    return hx_simulator_finish(&p->simulator, &out->cycles, error);
+}
+
+hx_status hx_preparer_estimate(hx_preparer *p, hx_named_netlist graph, uint64_t *out_cycles, hx_error *error) {
+    hx_prepared prepared = {0};
+    HX_TRY(prepare_by(ask_simulator, p, &graph, 1, &prepared, error));
+    *out_cycles = prepared.cycles;
+    return HX_OK;
 }
 
 hx_status hx_preparer_emulate(hx_preparer *p, const hx_graph *body, const void *const *in, void *const *out,

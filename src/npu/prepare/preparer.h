@@ -16,6 +16,7 @@ typedef struct hx_preparer_options {
     double timeout_s;           /* the time limit for preparing one graph; 0 for the default */
     const char *cache_dir;      /* NULL turns the cache off */
     hx_op_packages op_packages; /* the user's QNN op packages, which must outlive the preparer */
+    bool skips_estimates;       /* never prepare a graph a second time, for the simulator's stand-in chip */
 } hx_preparer_options;
 
 hx_status hx_preparer_open(const hx_preparer_options *options, hx_preparer **out_preparer, hx_error *error);
@@ -46,6 +47,12 @@ typedef struct hx_named_netlist {
 /* Compiles the graphs into one context binary, in which they share their equal weights. */
 hx_status hx_preparer_prepare(hx_preparer *preparer, const hx_named_netlist *graphs, size_t count, hx_prepared *out,
                               hx_error *error);
+
+/* Compiles one graph, and meanwhile has its cycles simulated (simulator.h). Release out->binary even on failure. */
+hx_status hx_preparer_prepare_and_estimate(hx_preparer *preparer, hx_named_netlist graph, hx_prepared *out,
+                                           hx_error *error);
+/* Only simulates the graph. *out_cycles is 0 if the simulator gives no estimate. */
+hx_status hx_preparer_estimate(hx_preparer *preparer, hx_named_netlist graph, uint64_t *out_cycles, hx_error *error);
 
 /* Prepares and runs a tiny graph, without using the cache, and checks its result. */
 hx_status hx_preparer_self_test(hx_preparer *preparer, hx_error *error);

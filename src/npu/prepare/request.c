@@ -210,4 +210,5 @@ void hx_request_send(const hx_request_body *body, hx_worker *worker, hx_request 
     hx_worker_begin(worker, kind, bytes, limit_s, step);
     for (size_t i = 0; i < body->items.count; i++)
         hx_worker_write(worker, body->items.items[i].data, body->items.items[i].bytes);
+    hx_worker_flush(worker);
 }

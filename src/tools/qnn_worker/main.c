@@ -95,16 +95,25 @@ static hx_status serve_validate(server *s) {
 
 static hx_status serve_prepare(server *s) {
     void *binary = NULL;
-    uint64_t bytes = 0;
-    HX_TRY(replay_prepare(s->qnn, &s->reader, &binary, &bytes, &s->error));
+    hx_wire_prepared prepared = {0};
+    HX_TRY(replay_prepare(s->qnn, &s->reader, &binary, &prepared, &s->error));
+    uint64_t bytes = prepared.binary_bytes;
     hx_qnn_context context;
     hx_status status = hx_qnn_context_open(&context, NULL, s->qnn, binary, bytes, &s->error);
-    hx_wire_prepared prepared = {(uint64_t)context.htp_version, bytes};
+    prepared.htp_version = (uint64_t)context.htp_version;
     hx_qnn_context_close(&context);
     HX_TRY(status);
     begin_answer(HX_OK, sizeof prepared + hx_wire_size(bytes));
     send_item(&prepared, sizeof prepared);
     send_item(binary, bytes);
+    return HX_OK;
+}
+
+static hx_status serve_simulate(server *s) {
+    hx_wire_prepared prepared = {0};
+    HX_TRY(replay_prepare(s->qnn, &s->reader, NULL, &prepared, &s->error));
+    begin_answer(HX_OK, sizeof prepared);
+    send_item(&prepared, sizeof prepared);
     return HX_OK;
 }
 
@@ -211,7 +220,7 @@ static bool serve_request(server *s) {
         [HX_REQUEST_REGISTER] = serve_register, [HX_REQUEST_VALIDATE] = serve_validate,
         [HX_REQUEST_PREPARE] = serve_prepare,   [HX_REQUEST_DESCRIBE] = serve_describe,
         [HX_REQUEST_LOAD] = serve_load,         [HX_REQUEST_BIND] = serve_bind,
-        [HX_REQUEST_EXECUTE] = serve_execute,
+        [HX_REQUEST_EXECUTE] = serve_execute,   [HX_REQUEST_SIMULATE] = serve_simulate,
     };
     hx_wire_header header;
     receive(&header, sizeof header);

@@ -141,7 +141,7 @@ hx_status replay_validate(const hx_qnn *qnn, request_reader *reader, hx_error *e
     return read_tensors_and_ops(&(replay){qnn, reader, error}, wire);
 }
 
-static hx_status prepare_graph(replay *r, qnn_handle context, const hx_wire_prepare *settings) {
+static hx_status prepare_graph(replay *r, qnn_handle context, const hx_wire_prepare *settings, uint64_t *cycles) {
     const hx_wire_netlist *wire = TAKE(r->reader, hx_wire_netlist, 1);
     const char *name = TAKE(r->reader, char, wire->name_bytes);
     const qnn_htp_graph_option options[] = {
@@ -156,21 +156,22 @@ static hx_status prepare_graph(replay *r, qnn_handle context, const hx_wire_prep
     const qnn_interface *api = r->qnn->api;
     HX_TRY(hx_qnn_check(api->graph_create(context, name, config, &r->graph), "create a graph", r->error));
     HX_TRY(read_tensors_and_ops(r, wire));
-    return hx_qnn_check(api->graph_finalize(r->graph, NULL, NULL), "prepare the graph", r->error);
+    return hx_qnn_check(hx_qnn_finalize(r->qnn, r->graph, cycles), "prepare the graph", r->error);
 }
 
 static hx_status prepare_and_save(replay *r, qnn_handle context, const hx_wire_prepare *settings, void **out_binary,
-                                  uint64_t *out_bytes) {
-    for (uint32_t i = 0; i < settings->graph_count; i++) HX_TRY(prepare_graph(r, context, settings));
+                                  hx_wire_prepared *out) {
+    for (uint32_t i = 0; i < settings->graph_count; i++) HX_TRY(prepare_graph(r, context, settings, &out->cycles));
+    if (!out_binary) return HX_OK;
     uint64_t capacity = 0;
     HX_TRY(hx_qnn_check(r->qnn->api->context_binary_size(context, &capacity), "measure the context", r->error));
     *out_binary = HX_NEW(&r->reader->arena, char, capacity);
     if (!*out_binary) return hx_fail_memory(r->error);
-    return hx_qnn_check(r->qnn->api->context_binary(context, *out_binary, capacity, out_bytes), "save the context",
-                        r->error);
+    return hx_qnn_check(r->qnn->api->context_binary(context, *out_binary, capacity, &out->binary_bytes),
+                        "save the context", r->error);
 }
 
-hx_status replay_prepare(const hx_qnn *qnn, request_reader *reader, void **out_binary, uint64_t *out_bytes,
+hx_status replay_prepare(const hx_qnn *qnn, request_reader *reader, void **out_binary, hx_wire_prepared *out,
                          hx_error *error) {
     const hx_wire_prepare *settings = TAKE(reader, hx_wire_prepare, 1);
     qnn_htp_context_option sharing = {.option = QNN_CONTEXT_SHARE_WEIGHTS, .enabled = true};
@@ -179,7 +180,7 @@ hx_status replay_prepare(const hx_qnn *qnn, request_reader *reader, void **out_b
     HX_TRY(hx_qnn_check(
         qnn->api->context_create(qnn->backend, qnn->device, settings->graph_count > 1 ? config : NULL, &context),
         "create a context", error));
-    hx_status status = prepare_and_save(&(replay){qnn, reader, error}, context, settings, out_binary, out_bytes);
+    hx_status status = prepare_and_save(&(replay){qnn, reader, error}, context, settings, out_binary, out);
     qnn->api->context_free(context, NULL);
     return status;
 }

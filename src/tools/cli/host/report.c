@@ -76,6 +76,14 @@ static void write_batch(hx_buffer *out, const json_object *method) {
     hx_buffer_printf(out, "\n");
 }
 
+static void write_estimate(hx_buffer *out, const json_object *method) {
+    if (!member(method, "estimated_cycles")) return;
+    write_label(out, "  NPU");
+    hx_buffer_printf(out, "about %.3g ms, from a simulation: ", number_of(method, "estimated_ms"));
+    write_amount(out, number_of(method, "estimated_cycles"), "");
+    hx_buffer_printf(out, " cycles on %s\n", text_of(method, "simulated_soc"));
+}
+
 static void write_method(hx_buffer *out, const json_object *method, bool in_full) {
     write_label(out, "method");
     hx_buffer_printf(out, "%s", text_of(method, "name"));
@@ -86,6 +94,7 @@ static void write_method(hx_buffer *out, const json_object *method, bool in_full
     hx_buffer_printf(out, "\n");
     write_tensors(out, "  in", member(method, "inputs"), member(member(method, "batch"), "input_axes"));
     write_tensors(out, "  out", member(method, "outputs"), member(member(method, "batch"), "output_axes"));
+    write_estimate(out, method);
     if (in_full) write_batch(out, method);
     if (in_full) write_op_counts(out, member(method, "op_counts"));
 }
