@@ -12,12 +12,26 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
 ROOT = Path(__file__).parents[2]
 SUFFIXES = {"hexcast": "hxp", "executorch": "pte", "onnxruntime": "onnx"}
+TARGET = ["--soc", "SA8797", "--vtcm-mb", "8"]
+
+# The others take square images, and are also measured in w8a8.
+FLOAT_ONLY = ["llama_prefill", "distilbert", "recurrent", "whisper_encoder", "text_recognizer", "minilm"]
+ZOO = [
+    *("resnet18", "mobilenet_v2", "mobilenet_v3", "efficientnet_b0", "deeplab_v3", "resnet50", "inception_v3"),
+    *("convnext_tiny", "vit_b_16", "swin_t", "llama_prefill", "distilbert", "recurrent", "whisper_encoder"),
+    "text_recognizer",
+]
+HELD_OUT = [
+    *("mnasnet", "regnet_y", "ghostnet", "ssdlite", "densenet121"),
+    *("deit_tiny", "mobilevit", "segformer", "swin2sr", "minilm"),
+]
 
 
 @dataclass
@@ -28,15 +42,13 @@ class Figures:
     graphs: int = 0
     cpu_nodes: int = 0
     ports: list[str] = field(default_factory=list)  # the types of the NPU graphs' inputs and outputs
-    ddr_bytes: int = 0  # read and written
-    spill_bytes: int = 0
+    cycles: int = 0  # simulated, of all its graphs
     file_bytes: int = 0
     cpu_s: float = 0
     wall_s: float = 0
     prepare_cpu_s: float = 0
     peak_mb: float = 0
-    sqnr_db: float | None = None
-    run_failure: str = ""
+    sqnr_db: float | None = None  # of hexcast's worst output, once a compile has checked it
 
 
 @dataclass
@@ -81,7 +93,8 @@ class Bench:
         """Exports the model the first time. An image's calibration data is the image, turned four other ways."""
         folder = self.cases / model
         if not (folder / "expected.safetensors").exists():
-            export: list[str | Path] = [sys.executable, ROOT / "tests/cases/zoo.py", self.cases, model]
+            source = ROOT / "tests/cases" / ("held_out.py" if model in HELD_OUT else "zoo.py")
+            export: list[str | Path] = [sys.executable, source, self.cases, model]
             subprocess.run(export, check=True, stdout=sys.stderr)
         if not (folder / "calibration.safetensors").exists():
             (name, image), *_ = load_file(folder / "inputs.safetensors").items()
@@ -125,9 +138,13 @@ def supervise(command: list[str | Path], environment: dict[str, str], log: Path,
             process.wait()
 
 
-def sum_printed(name: str, calls: str) -> int:
-    """Of a figure that Qualcomm's compiler prints for each graph."""
-    return sum(map(int, re.findall(rf"\b{name}=(\d+)", calls)))
+def sum_recorded(name: str, calls: str) -> float:
+    """Of a figure that the recorder prints for each graph."""
+    return sum(map(float, re.findall(rf"^{name} (\S+)", calls, re.M)))
+
+
+def report_in(log: str) -> Any:
+    return json.JSONDecoder().raw_decode(log, log.index('{"'))[0]
 
 
 @dataclass
@@ -164,51 +181,49 @@ class Cell:
         self.file("unfinished").write_text(json.dumps(asdict(figures)))
         self.file("unfinished").replace(self.file("json"))
 
-    def command(self, action: str, result: Path) -> list[str | Path]:
+    def command(self, *flags: str | Path) -> list[str | Path]:
         case, libraries = self.bench.case(self.model), ["--qnn", str(self.bench.libraries)]
         if self.contender != "hexcast":
             peer: list[str | Path] = [sys.executable, Path(__file__).with_name("peer.py"), self.contender]
-            return [*peer, action, case, self.precision, self.program, result, *libraries]
-        hexcast: list[str | Path] = [self.bench.build / "hexcast", action, "--threads", "1", *libraries]
-        if action == "run":
-            return [*hexcast, self.program, "--input", case / "inputs.safetensors", "-o", result]
+            return [*peer, case, self.precision, self.program, self.file("result"), *libraries]
         calibration = [] if self.precision == "fp16" else ["--calib", str(case / "calibration.safetensors")]
-        target = ["--soc", "SM8650", "--precision", self.precision, *calibration]
-        return [*hexcast, case / "model.pt2", "-o", self.program, *target, "--no-verify", "--no-cache", "--json"]
+        options = [*TARGET, "--precision", self.precision, *calibration, *libraries, "--threads", "1", "--json"]
+        return [self.bench.build / "hexcast", "compile", case / "model.pt2", "-o", self.program, *options, *flags]
 
-    def read_report(self, log: str, result: Path) -> dict[str, float]:
+    def read_report(self, log: str) -> dict[str, float]:
         """A peer reports its own times too, which leave out Python's start and its imports."""
         if self.contender != "hexcast":
-            return dict(json.loads(result.read_text()))
-        report, _ = json.JSONDecoder().raw_decode(log, log.index('{"'))
+            return dict(json.loads(self.file("result").read_text()))
+        report = report_in(log)
         return {"graphs": report["npu_partitions"], "cpu_nodes": len(report["cpu_nodes"])}
 
     def compile(self) -> None:
-        record, result, log_file = self.file("graphs"), self.file("result"), self.file("log")
-        for stale in (record, result, self.program):
-            stale.unlink(missing_ok=True)
-        record.touch()
-        identity = self.identity()
-        outcome = supervise(
-            self.command("compile", result), self.bench.environment(record), log_file, self.bench.limit_s
-        )
-        figures = Figures(identity, **asdict(outcome))
+        """Times a compile without verification. Only the figures are kept, not the program."""
+        record, log = self.file("graphs"), self.file("log")
+        record.write_text("")
+        self.program.unlink(missing_ok=True)
+        command = self.command("--no-verify", "--no-cache")
+        outcome = supervise(command, self.bench.environment(record), log, self.bench.limit_s)
+        figures = Figures(self.identity(), **asdict(outcome))
         if not outcome.failure:
-            log, calls = log_file.read_text(errors="replace"), record.read_text()
-            vars(figures).update(self.read_report(log, result))
+            calls = record.read_text()
+            vars(figures).update(self.read_report(log.read_text(errors="replace")))
             figures.ports = sorted(re.findall(r"^(?:in|out)put .*", calls, re.M))
-            figures.ddr_bytes = sum_printed("read_total_bytes", calls) + sum_printed("write_total_bytes", calls)
-            figures.spill_bytes = sum_printed("spill_bytes", calls)
+            figures.cycles = int(sum_recorded("cycles", calls))
             figures.file_bytes = self.program.stat().st_size
-            figures.prepare_cpu_s = sum(map(float, re.findall(r"^seconds (\S+)", calls, re.M)))
+            figures.prepare_cpu_s = sum_recorded("seconds", calls)
+            self.program.unlink()
         self.keep(figures)
 
-    def emulate(self, figures: Figures) -> None:
-        result, environment = self.file("safetensors"), self.bench.environment(Path(os.devnull))
-        outcome = supervise(self.command("run", result), environment, self.file("run.log"), self.bench.limit_s)
-        figures.run_failure = outcome.failure
-        if not outcome.failure:
-            expected = load_file(self.bench.case(self.model) / "expected.safetensors")["output_0"].astype(np.float64)
-            noise = np.square(expected - load_file(result)["output_0"].reshape(expected.shape)).sum()
-            figures.sqnr_db = float(10 * np.log10(np.square(expected).sum() / noise))
+    def verify(self, figures: Figures) -> None:
+        """Compiles with hexcast's default flags, whose check may undo a choice that costs accuracy."""
+        log = self.file("verify.log")
+        supervise(self.command("--no-cache"), self.bench.environment(Path(os.devnull)), log, self.bench.limit_s)
+        report = report_in(log.read_text(errors="replace"))
+        if "error" in report:
+            figures.failure = report["error"]["message"]
+        else:
+            figures.graphs, figures.cpu_nodes = report["npu_partitions"], len(report["cpu_nodes"])
+            figures.cycles, figures.sqnr_db = report["estimated_cycles"], report["sqnr_db"]
+            self.program.unlink()
         self.keep(figures)

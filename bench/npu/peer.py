@@ -1,4 +1,4 @@
-"""Compiles a case for the NPU with a peer, as its documentation advises, or runs the result on the emulator."""
+"""Compiles a case for the NPU with a peer, as its documentation advises."""
 
 import argparse
 import ctypes
@@ -11,19 +11,20 @@ from typing import Any
 
 import torch
 import torch._dynamo  # the peers import it on first use, which would be timed
-from safetensors.torch import save_file
 
 from peers import executorch_quantize, load_batches, load_program, onnxruntime_quantize
 
-SOC, SOC_ID, HTP_VERSION, VTCM_MB = "SM8650", 57, 75, 8
+SOC, SOC_ID, HTP_VERSION, VTCM_MB = "SA8797", 72, 81, 8
 
 
 class ExecuTorch:
     def __init__(self, libraries: Path) -> None:
         ctypes.CDLL(str(libraries / "libQnnHtp.so"))  # it asks by bare name, and gets the first that was loaded
         import executorch.backends.qualcomm.quantizer.quantizer  # noqa: F401  (so that importing is not timed)
+        from executorch.backends.qualcomm.serialization import qc_schema
         from executorch.backends.qualcomm.utils import utils
 
+        qc_schema._soc_info_table[qc_schema.QcomChipset[SOC]].htp_info.vtcm_size_in_mb = VTCM_MB  # it has no option
         self.api = utils
 
     def compile(self, case: Path, precision: str, output: Path) -> dict[str, int]:
@@ -41,11 +42,6 @@ class ExecuTorch:
         (plan,) = result.executorch_program.execution_plan
         kinds = [type(step.instr_args).__name__ for chain in plan.chains for step in chain.instructions]
         return {"graphs": kinds.count("DelegateCall"), "cpu_nodes": kinds.count("KernelCall")}
-
-    def run(self, program: Path, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
-        from executorch.runtime import Runtime
-
-        return Runtime.get().load_program(program).load_method("forward").execute(list(inputs.values()))[0]
 
 
 class OnnxRuntime:
@@ -94,10 +90,6 @@ class OnnxRuntime:
         kinds = [node.op_type for node in onnx.load(output).graph.node]
         return {"graphs": kinds.count("EPContext"), "cpu_nodes": len(kinds) - kinds.count("EPContext")}
 
-    def run(self, program: Path, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
-        feed = {name: tensor.numpy() for name, tensor in inputs.items()}
-        return torch.from_numpy(self.open(program, {}).run(None, feed)[0])
-
 
 def cpu_seconds() -> float:
     return sum(os.times()[:4])
@@ -107,24 +99,18 @@ def main() -> None:
     peers: dict[str, Any] = {"executorch": ExecuTorch, "onnxruntime": OnnxRuntime}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=peers)
-    parser.add_argument("action", choices=["compile", "run"])
     parser.add_argument("case", type=Path)
     parser.add_argument("precision")
     parser.add_argument("program", type=Path)
-    parser.add_argument("result", type=Path, help="for the compile's figures, or the run's output")
+    parser.add_argument("result", type=Path, help="for the compile's figures")
     parser.add_argument("--qnn", type=Path, required=True, help="the folder of libraries")
     args = parser.parse_args()
     torch.set_num_threads(1)
     peer = peers[args.peer](args.qnn)
-    if args.action == "compile":
-        cpu_start, wall_start = cpu_seconds(), time.perf_counter()
-        figures = peer.compile(args.case, args.precision, args.program)
-        figures |= {"cpu_s": cpu_seconds() - cpu_start, "wall_s": time.perf_counter() - wall_start}
-        args.result.write_text(json.dumps(figures))
-    else:
-        (inputs,) = load_batches(args.case, "inputs", names := load_program(args.case)[1])
-        output = peer.run(args.program, dict(zip(names, inputs, strict=True)))
-        save_file({"output_0": output.contiguous()}, args.result)
+    cpu_start, wall_start = cpu_seconds(), time.perf_counter()
+    figures = peer.compile(args.case, args.precision, args.program)
+    figures |= {"cpu_s": cpu_seconds() - cpu_start, "wall_s": time.perf_counter() - wall_start}
+    args.result.write_text(json.dumps(figures))
 
 
 if __name__ == "__main__":

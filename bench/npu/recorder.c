@@ -1,5 +1,5 @@
 /* A libQnnHtp.so that hands out the real one, RECORDER_REAL, and prints what a compiler asks of it to RECORDER_FILE:
- * each graph's options, ports, ops and DDR traffic, and the time spent in Qualcomm's code. So every contender is
+ * each graph's options, ports, ops and simulated cycles, and the time spent in Qualcomm's code. So every contender is
  * measured alike. */
 #include <dlfcn.h>
 #include <stdio.h>
@@ -13,8 +13,7 @@ __attribute__((visibility("default"))) qnn_providers_fn QnnInterface_getProvider
 
 static qnn_interface real;
 static FILE *record;
-static qnn_log_fn *client_log;
-static uint32_t client_level;
+static qnn_handle backend;
 static double cpu_seconds, wall_seconds; /* since the last report */
 
 static double seconds_on(clockid_t clock) {
@@ -58,21 +57,10 @@ static void print_tensors(const qnn_tensor *tensors, uint32_t count) {
     }
 }
 
-static void log_line(const char *format, uint32_t level, uint64_t time, va_list arguments) {
-    char line[256];
-    va_list copy;
-    va_copy(copy, arguments);
-    vsnprintf(line, sizeof line, format, copy);
-    va_end(copy);
-    if (strstr(line, "_bytes=")) fprintf(record, "log %s\n", line);
-    if (client_log && level <= client_level) client_log(format, level, time, arguments);
-}
-
-/* The traffic is logged only at a level that the peers do not ask for. */
-static qnn_result log_create(qnn_log_fn *callback, uint32_t level, qnn_handle *out_log) {
-    client_log = callback;
-    client_level = level;
-    return real.log_create(log_line, QNN_LOG_INFO, out_log);
+static qnn_result backend_create(qnn_handle log, const qnn_config **config, qnn_handle *out_backend) {
+    qnn_result result = real.backend_create(log, config, out_backend);
+    backend = *out_backend;
+    return result;
 }
 
 /* ExecuTorch's wheel was built for QAIRT 2.37, and puts the SoC's id where 2.51 no longer looks. */
@@ -114,8 +102,27 @@ static qnn_result graph_add(qnn_handle graph, qnn_op op) {
     return TIMED(graph_add(graph, op));
 }
 
-static qnn_result graph_finalize(qnn_handle graph, qnn_handle profile, qnn_handle signal) {
-    return report_time(TIMED(graph_finalize(graph, profile, signal)));
+static void print_cycles(const uint64_t *events, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        qnn_event event = {0};
+        const uint64_t *children = NULL;
+        uint32_t child_count = 0;
+        if (real.event_read(events[i], &event) == 0 && event.kind == QNN_EVENT_SIMULATED_CYCLES)
+            fprintf(record, "cycles %llu\n", (unsigned long long)event.value);
+        if (real.event_children(events[i], &children, &child_count) == 0) print_cycles(children, child_count);
+    }
+}
+
+/* The simulator answers only into a profile, and the peers pass none. */
+static qnn_result graph_finalize(qnn_handle graph, qnn_handle given, qnn_handle signal) {
+    qnn_handle profile = given;
+    if (!given) real.profile_create(backend, QNN_PROFILE_BASIC, &profile);
+    qnn_result result = TIMED(graph_finalize(graph, profile, signal));
+    const uint64_t *events = NULL;
+    uint32_t count = 0;
+    if (result == 0 && real.profile_events(profile, &events, &count) == 0) print_cycles(events, count);
+    if (!given) real.profile_free(profile);
+    return report_time(result);
 }
 
 static qnn_result context_binary_size(qnn_handle context, uint64_t *out_bytes) {
@@ -133,7 +140,7 @@ static qnn_result context_free(qnn_handle context, qnn_handle profile) {
 /* In place, because the table is longer than the part of it that abi.h declares. */
 static void intercept(qnn_interface *table) {
     real = *table;
-    table->log_create = log_create;
+    table->backend_create = backend_create;
     table->device_create = device_create;
     table->graph_create = graph_create;
     table->tensor_create = tensor_create;
