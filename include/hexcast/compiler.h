@@ -113,6 +113,7 @@ typedef struct hx_compile_options {
 
     double emulator_budget_s; /* roughly how long the check may emulate each method; 0: 90 */
     bool no_estimate;         /* do not simulate cycles, where that takes a second run of Qualcomm's compiler */
+    hx_strings lowering;      /* each "NAME=VALUE": makes a lowering choice, in place of its default rule */
 } hx_compile_options;
 
 /* What a compile, an inspection or a comparison found. */

@@ -116,6 +116,7 @@ def compile(
     qnn_op: Repeated | None = None,
     skip_op: Repeated | None = None,
     skip_node: Repeated | None = None,
+    lowering: Repeated | None = None,
     require_npu: bool | None = None,
     cpu_twin: bool | None = None,
     soc_id: int | None = None,

@@ -5,6 +5,7 @@
 #include "compare/comparison.h"
 #include "compare/remote.h"
 #include "compare/render.h"
+#include "compiler/lowering_notes.h"
 #include "compiler/paths.h"
 #include "compiler/recipe_notes.h"
 #include "compiler/recoverable.h"
@@ -24,6 +25,8 @@ typedef struct debugger {
     hx_models models; /* the model, imported once for each method that came from it */
     hx_recipe recipe;
     hx_thresholds thresholds;
+    hx_choices choices;
+    hx_optimize_options optimized; /* how the program was optimized */
     json_object *report;
     hx_module module; /* the compiled program */
     const hx_remote *remote;
@@ -80,6 +83,8 @@ static hx_status import_model(debugger *d, hx_error *error) {
     const hx_compare_options *options = &d->options;
     d->recipe = (hx_recipe){
         .op_bodies = options->op_bodies, .weights_path = options->weights_path, .adoption = HX_REFUSE_TO_COMPARE};
+    d->optimized.choices = &d->choices;
+    HX_TRY(hx_restore_lowering(&d->module, &d->optimized, error));
     HX_TRY(hx_restore_recipe(arena_of(d), &d->module, &d->recipe, error));
     for (size_t i = 0; i < d->methods.count; i++) {
         const hx_method *method = &d->module.methods.items[d->methods.items[i]];
@@ -193,7 +198,7 @@ static hx_status plan_comparison(debugger *d, size_t index, hx_error *error) {
         if (program->nodes[i]->opaque && !hx_custom_op_of(program->nodes[i]) && !hx_partition_body(program->nodes[i]))
             return hx_fail(error, HX_UNSUPPORTED, "%s has a context from ExecuTorch, with no graph to compare",
                            method->name);
-    HX_TRY(hx_recover_constants(method->graph, model, error));
+    HX_TRY(hx_recover_constants(method->graph, model, &d->optimized, error));
     if (d->options.reference == HX_REFERENCE_TRANSFORMED)
         HX_TRY(hx_inline_bodies(program, &comparison->transformed, error));
     return hx_comparison_plan(comparison, error);
@@ -243,6 +248,7 @@ static hx_status open_back_ends(debugger *d, hx_error *error) {
     hx_preparer_options options = {
         &d->models.host, d->options.qnn_dir, {context->soc, context->soc_id, context->htp_version, context->vtcm_mb}};
     options.op_packages = d->module.op_packages;
+    options.choices = &d->choices;
     char cache[HX_MAX_PATH];
     options.cache_dir = hx_cache_choose_folder(d->options.cache_dir, d->options.no_cache, cache);
     return hx_preparer_open(&options, &d->preparer, error);

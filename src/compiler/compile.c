@@ -1,5 +1,6 @@
 /* The compile driver. Its front half does all that is the same for every target, and its back half makes the program
  * for one. Each stage gets the graphs and its own typed options, and what it finds goes into the report. */
+#include "compiler/lowering_notes.h"
 #include "compiler/paths.h"
 #include "compiler/recipe_notes.h"
 #include "compiler/recoverable.h"
@@ -28,6 +29,7 @@ typedef struct compile {
     hx_models models;
     hx_module *module; /* points into `models` */
     hx_partitioner partitioner;
+    hx_choices choices;
     hx_sample_set *tones; /* by method: a full-scale test input, if the method takes a spectrum */
     json_object *report;
 } compile;
@@ -48,9 +50,11 @@ static hx_status open_npu(compile *c, hx_error *error) {
                                      .prepare_timeout_s = options->prepare_timeout_s,
                                      .skips = {options->skip_ops, options->skip_nodes},
                                      .requires_npu = options->require_npu,
+                                     .choices = &c->choices,
                                      .is_for_pte = c->settings.writes_pte,
                                      .weight_sharing = options->weight_sharing,
                                      .skips_estimates = options->no_estimate};
+    c->choices.selected = c->settings.lowering;
     c->module->cpu_twin = options->cpu_twin;
     HX_TRY(hx_partitioner_open(&c->partitioner, c->module, &wanted, &c->models.warnings, error));
     if (options->precision != HX_PRECISION_FP16 || c->partitioner.has_fp16) return HX_OK;
@@ -95,9 +99,15 @@ static hx_status simplify(compile *c, size_t index, hx_method *method, hx_error 
     return hx_simplify(&method->graph, error);
 }
 
+static hx_optimize_options optimize_options(compile *c) {
+    return (hx_optimize_options){&c->choices, c->options->precision, c->partitioner.has_fp16, hx_is_kept_off_npu,
+                                 &c->partitioner.options.skips};
+}
+
 static hx_status note_recoverable(compile *c, size_t index, hx_method *method, hx_error *error) {
     (void)index;
-    return hx_note_recoverable(c->module, method->graph, error);
+    hx_optimize_options options = optimize_options(c);
+    return hx_note_recoverable(c->module, method->graph, &options, error);
 }
 
 static hx_status keep_signals(compile *c, size_t index, hx_method *method, hx_error *error) {
@@ -111,6 +121,12 @@ static hx_status keep_postprocessing(compile *c, size_t index, hx_method *method
     return hx_keep_postprocessing(&method->graph, error);
 }
 
+static hx_status optimize(compile *c, size_t index, hx_method *method, hx_error *error) {
+    (void)index;
+    hx_optimize_options options = optimize_options(c);
+    return hx_optimize(&method->graph, &options, error);
+}
+
 static hx_status legalize(compile *c, size_t index, hx_method *method, hx_error *error) {
     hx_precision precision = c->options->precision;
     hx_legalize_options options = {
@@ -120,6 +136,7 @@ static hx_status legalize(compile *c, size_t index, hx_method *method, hx_error 
         .stays_on_cpu = hx_is_kept_off_npu,
         .user = &c->partitioner.options.skips,
         .extremes = &c->tones[index],
+        .choices = &c->choices,
     };
     method->guards = HX_NEW(&c->module->ir.arena, hx_guard, hx_guarded_count(method->graph));
     return method->guards ? hx_legalize(&method->graph, &options, method->guards, error) : hx_fail_memory(error);
@@ -182,6 +199,12 @@ static hx_status guard(compile *c, size_t index, hx_method *method, hx_error *er
 
 static hx_status share_weights(compile *c, hx_error *error) { return hx_share_weights(&c->partitioner, error); }
 
+static hx_status describe_lowering(compile *c, hx_error *error) {
+    hx_optimize_options options = optimize_options(c);
+    hx_report_choices(&c->choices, c->report);
+    return hx_store_lowering(c->module, &options, error);
+}
+
 static hx_status describe_placement(compile *c, hx_error *error) {
     hx_report_precision(c->module, has_adopted_contexts(c), c->report);
     return c->settings.targets_npu ? hx_report_partitions(&c->partitioner, c->report, error)
@@ -198,6 +221,7 @@ static const stage BACK_HALF[] = {
     {NPU | INFERS, .run_on_method = note_recoverable},
     {BELOW_FLOAT32, .run_on_method = keep_signals},
     {0, .run_on_method = keep_postprocessing},
+    {NPU | INFERS, .run_on_method = optimize},
     {NPU, .run_on_method = legalize},
     {0, quantize},
     {PTE, .run_on_method = separate_updates},
@@ -205,6 +229,7 @@ static const stage BACK_HALF[] = {
     {0, verify},
     {HXP, .run_on_method = guard},
     {NPU, share_weights},
+    {NPU, describe_lowering},
     {0, describe_placement},
 };
 

@@ -42,6 +42,7 @@ static hx_status check_target(const hx_settings *s, const hx_module *module, hx_
     const char *needs_soc = options->require_npu                       ? "--require-npu"
                             : options->htp_version || options->vtcm_mb ? "an HTP version or VTCM size"
                             : options->qnn_ops.count                   ? "--qnn-op"
+                            : options->lowering.count                  ? "--lowering"
                                                                        : NULL;
     if (!s->targets_npu && needs_soc)
         return hx_fail(error, HX_BAD_ARGUMENT, "%s needs an SoC: add --soc, such as --soc SM8650", needs_soc);
@@ -85,5 +86,6 @@ hx_status hx_parse_settings(const hx_compile_options *options, hx_module *module
     HX_TRY(parse_recipe(arena, out, error));
     HX_TRY(check_target(out, module, error));
     HX_TRY(hx_parse_pins(arena, options->pins, &out->pins, error));
+    HX_TRY(hx_parse_selection(options->lowering, &out->lowering, error));
     return hx_parse_thresholds(arena, options->min_sqnr, &out->thresholds, error);
 }

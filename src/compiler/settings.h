@@ -3,6 +3,7 @@
 #define HX_COMPILER_SETTINGS_H
 
 #include "compiler/recipe.h"
+#include "npu/choices/choices.h"
 #include "quantize/quantize.h"
 
 typedef struct hx_settings {
@@ -11,6 +12,7 @@ typedef struct hx_settings {
     hx_recipe recipe;
     hx_pins pins;
     hx_thresholds thresholds;
+    hx_selection lowering;
 } hx_settings;
 
 /* What is parsed goes in the module's arena. The module has the op packages that the options name. */

@@ -110,6 +110,8 @@ const hx_option hx_option_table[] = {
      "keep a PyTorch op on the CPU"},
     {"skip-node", "NAME", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.skip_nodes),
      "keep a node of the exported graph on the CPU"},
+    {"lowering", "NAME=VALUE", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.lowering),
+     "make one of the choices of how to run the model on the NPU, in place of its default rule"},
     {"require-npu", NULL, HX_CMD_COMPILE, HX_OPT_SWITCH, AT(compile.require_npu),
      "fail rather than leave any node on the CPU"},
     {"cpu-twin", NULL, HX_CMD_COMPILE, HX_OPT_SWITCH, AT(compile.cpu_twin),

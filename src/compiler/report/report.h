@@ -37,6 +37,11 @@ hx_status hx_report_partitions(const hx_partitioner *partitioner, json_object *r
 hx_status hx_report_unpartitioned(const hx_module *module, json_object *report, hx_error *error);
 void hx_report_prepare_times(const hx_preparer *preparer, json_object *report);
 
+/* choices.c */
+
+/* Adds "lowering": each choice that came up, with its values, what its rule gave, and what was selected instead. */
+void hx_report_choices(const struct hx_choices *choices, json_object *report);
+
 /* accuracy.c */
 
 /* Adds each output's SQNR, and lists under "missed" those that are below their floors. `findings` is zero if there was

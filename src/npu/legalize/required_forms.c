@@ -1,6 +1,7 @@
 /* Chooses an equivalent form for each node whose op HTP lacks or gets wrong. Every compile applies these forms. */
 #include "npu/legalize/forms.h"
 
+#include "npu/choices/choices.h"
 #include "npu/lower/direct.h"
 
 /* A form may contain ops that need forms themselves, so the rewrite is repeated, at most this many times. */
@@ -105,14 +106,16 @@ static hx_form_fn *required_form(const hx_node *node) {
 /* Whether the graph's long 1-D ops should run on columns instead of rows. HTP handles a row well only in a convolution
  * that keeps a length divisible by 8, which it folds into eight rows. It pads any other row to eight rows and spills
  * it, whereas it works through a column in tiles. Switching layouts spills too, so the whole graph uses one. */
-static bool prefers_columns(const hx_graph *graph) {
+static bool prefers_columns(const hx_graph *graph, hx_choices *choices) {
+    bool has_long_row = false, spills = false;
     for (size_t i = 0; i < graph->node_count; i++) {
         const hx_node *node = graph->nodes[i];
         if (!is_long_row(node)) continue;
         int64_t length = hx_dim(node->in[0], 2);
-        if (node->op != HX_OP_CONV || hx_dim(node->out[0], 2) != length || length % 8 != 0) return true;
+        has_long_row = true;
+        spills |= node->op != HX_OP_CONV || hx_dim(node->out[0], 2) != length || length % 8 != 0;
     }
-    return false;
+    return has_long_row && hx_choose(choices, HX_CHOICE_LONG_ROWS, spills);
 }
 
 typedef struct form_round {
@@ -134,7 +137,7 @@ static bool apply_form(hx_builder *b, const hx_node *node, hx_value *const *in, 
 }
 
 hx_status hx_apply_forms(hx_graph **graph, const hx_legalize_options *options, hx_error *error) {
-    form_round round = {options, true, prefers_columns(*graph)};
+    form_round round = {options, true, prefers_columns(*graph, options->choices)};
     for (int i = 0; i < MOST_ROUNDS && round.changed; i++) {
         round.changed = false;
         HX_TRY(hx_rewrite_in_place(graph, &(hx_rewriter){.node = apply_form, .user = &round}, error));

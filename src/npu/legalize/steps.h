@@ -18,6 +18,7 @@ typedef struct hx_legalize_options {
     bool (*stays_on_cpu)(const void *user, const hx_node *node);
     const void *user;
     const hx_sample_set *extremes; /* optional: synthetic calls to measure too, with more extreme values */
+    struct hx_choices *choices;    /* see npu/choices/choices.h; if NULL, the rules make every choice */
 } hx_legalize_options;
 
 /* The steps, in order. */

@@ -140,7 +140,7 @@ static void refuse_halves(hx_lowering *l) {
 }
 
 hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlist *net) {
-    hx_lowering l = {net, hx_net_alloc(net, body->value_count, sizeof(hx_lowered))};
+    hx_lowering l = {net, htp->choices, hx_net_alloc(net, body->value_count, sizeof(hx_lowered))};
     if (!l.values) return net->status;
     for (size_t i = 0; i < body->output_count; i++) l.values[body->outputs[i]->id].is_output = true;
     note_readers(&l, body);

@@ -24,6 +24,7 @@ typedef struct hx_lowered {
 
 typedef struct hx_lowering {
     hx_netlist *net;
+    struct hx_choices *choices;
     hx_lowered *values;  /* indexed by value id */
     const char *op_type; /* QNN's name for the current node's op, if the table in graph.c gives one */
 } hx_lowering;

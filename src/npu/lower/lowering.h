@@ -8,6 +8,7 @@
 typedef struct hx_htp_traits {
     int version; /* the HTP architecture's number, such as 75 for V75 */
     bool has_fp16;
+    struct hx_choices *choices; /* see npu/choices/choices.h; if NULL, the rules make every choice */
 } hx_htp_traits;
 
 /* Lowers a partition's body into an empty netlist, which then points to the body's constants and encodings. Returns

@@ -56,6 +56,7 @@ typedef struct hx_netlist {
     size_t node;                      /* the IR node that new ops are attributed to */
     HX_LIST(hx_net_tensor *) tensors; /* a tensor that no op uses is not sent to QNN */
     HX_LIST(hx_net_op) ops;           /* in an order in which they can run */
+    bool exact_activations;           /* HTP must not fuse float16 activations into the layers before them */
     hx_net_tensor poison;
 } hx_netlist;
 

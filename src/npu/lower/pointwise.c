@@ -1,6 +1,7 @@
 /* Lowers unary and binary ops, WHERE and casts. The workarounds are for faults seen on the emulator of QAIRT 2.51. */
 #include <math.h>
 
+#include "npu/choices/choices.h"
 #include "npu/lower/lower.h"
 
 static bool is_half(const hx_net_tensor *x) { return x->type.dtype == HX_F16; }
@@ -65,6 +66,8 @@ hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
     if (node->op == HX_OP_LOG && x->type.dtype == HX_U16)
         return hx_emit_quantize(l, emit_unary(l, l->op_type, hx_emit_dequantize(l, x, HX_F16)),
                                 node->out[0]->type.quant);
+    bool is_curve = node->op == HX_OP_TANH || node->op == HX_OP_SIGMOID || node->op == HX_OP_GELU;
+    if (is_curve && is_half(x)) l->net->exact_activations = !hx_choose(l->choices, HX_CHOICE_FUSE_ACTIVATIONS, false);
     if (silu_is_wrong(l, node)) x = hx_emit_apart(l, x);
     return hx_net_emit(l->net, l->op_type, &x, 1, hx_with_shape(hx_inner_type(node->out[0]), x->type.shape));
 }

@@ -12,7 +12,7 @@ hx_status hx_partitioner_open(hx_partitioner *p, hx_module *module, const hx_par
                        HX_FIRST_HTP_TO_SHARE_WEIGHTS, p->soc.name, p->soc.htp_version);
     hx_preparer_options settings = {module->ir.arena.host,      options->qnn_dir,   p->soc,
                                     options->prepare_timeout_s, options->cache_dir, module->op_packages,
-                                    options->skips_estimates};
+                                    options->skips_estimates,   options->choices};
     HX_TRY(hx_preparer_open(&settings, &p->preparer, error));
     p->has_fp16 = hx_preparer_traits(p->preparer)->has_fp16;
     return HX_OK;

@@ -16,6 +16,7 @@ typedef struct hx_partitioner_options {
     bool is_for_pte;   /* for an ExecuTorch .pte file: every node must be on the NPU, and no host ops are added */
     hx_weight_sharing weight_sharing;
     bool skips_estimates;
+    struct hx_choices *choices;
 } hx_partitioner_options;
 
 typedef struct hx_partitioner {

@@ -135,6 +135,7 @@ hx_status hx_preparer_open(const hx_preparer_options *options, hx_preparer **out
     p->arena.host = options->host;
     p->verdicts.arena = &p->arena;
     p->traits.version = options->soc.htp_version;
+    p->traits.choices = options->choices;
     hx_status status = start(p, error);
     if (status == HX_OK)
         *out_preparer = p;
@@ -197,22 +198,13 @@ static hx_status ask_compiler(hx_preparer *p, const hx_request_body *request, hx
     return status;
 }
 
-static bool has_half_activation(const hx_netlist *net) {
-    for (size_t i = 0; i < net->ops.count; i++) {
-        const hx_net_op *op = &net->ops.items[i];
-        bool is_curve = !strcmp(op->type, "Tanh") || !strcmp(op->type, "Sigmoid") || !strcmp(op->type, "Gelu");
-        if (is_curve && op->out.items[0]->type.dtype == HX_F16) return true;
-    }
-    return false;
-}
-
 typedef hx_status ask_fn(hx_preparer *p, const hx_request_body *request, hx_prepared *out, hx_error *error);
 
 /* Writes the request that prepares the graphs, and passes it to `ask`. */
 static hx_status prepare_by(ask_fn *ask, hx_preparer *p, const hx_named_netlist *graphs, size_t count, hx_prepared *out,
                             hx_error *error) {
     hx_wire_prepare settings = {(uint32_t)count, (uint32_t)p->options.soc.vtcm_mb, p->traits.has_fp16};
-    for (size_t i = 0; i < count; i++) settings.exact_activations |= has_half_activation(graphs[i].net);
+    for (size_t i = 0; i < count; i++) settings.exact_activations |= graphs[i].net->exact_activations;
     hx_request_body request = {.arena.host = p->options.host, .error = error};
     hx_request_add_copy(&request, &settings, sizeof settings);
     for (size_t i = 0; i < count; i++) hx_request_add_graph(&request, graphs[i].name, graphs[i].net);

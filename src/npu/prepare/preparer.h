@@ -17,6 +17,7 @@ typedef struct hx_preparer_options {
     const char *cache_dir;      /* NULL turns the cache off */
     hx_op_packages op_packages; /* the user's QNN op packages, which must outlive the preparer */
     bool skips_estimates;       /* never prepare a graph a second time, for the simulator's stand-in chip */
+    struct hx_choices *choices; /* for lowering; may be NULL */
 } hx_preparer_options;
 
 hx_status hx_preparer_open(const hx_preparer_options *options, hx_preparer **out_preparer, hx_error *error);

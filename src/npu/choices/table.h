@@ -1,0 +1,27 @@
+/* Every lowering choice: a place where there are several right ways to give a model to the NPU, and the fastest one
+ * depends on the model. A general rule makes each choice, unless `--lowering NAME=VALUE` does. docs/npu-ops.md lists
+ * the rules. */
+#ifndef HX_NPU_CHOICES_TABLE_H
+#define HX_NPU_CHOICES_TABLE_H
+
+#define HX_OFF_ON ("off", "on") /* so a value's number is its truth */
+
+/* X(id, name, values, whether its last value costs accuracy, meaning). A value's number is its place in the list. */
+/* clang-format off */
+#define HX_CHOICES(X) \
+    /* Any model. */ \
+    X(FUSE_ACTIVATIONS, "fuse-activations", HX_OFF_ON, true, \
+      "in fp16, fuse Sigmoid, Tanh and Gelu into the layer before them") \
+    /* Convolutional networks. */ \
+    X(LONG_ROWS, "long-rows", ("rows", "columns"), false, \
+      "lay out the data of long 1-D convolutions and pools as one row or one column") \
+    /* Transformers. */ \
+    /* Add rows above this line. */ \
+    /* Decoders. */ \
+    /* The end of the table. */
+/* clang-format on */
+
+#define HX_CHOICE_AS_ENUM(id, ...) HX_CHOICE_##id,
+typedef enum hx_choice { HX_CHOICES(HX_CHOICE_AS_ENUM) HX_CHOICE_COUNT } hx_choice;
+
+#endif

@@ -1,0 +1,16 @@
+#include "npu/optimize/rewrites.h"
+
+static hx_optimization_fn *const REWRITES[] = {
+    /* For convolutional networks. */
+
+    /* For transformers. */
+
+    /* For decoders. */
+
+    NULL,
+};
+
+hx_status hx_optimize(hx_graph **graph, const hx_optimize_options *options, hx_error *error) {
+    for (size_t i = 0; REWRITES[i]; i++) HX_TRY(REWRITES[i](graph, options, error));
+    return HX_OK;
+}
