@@ -114,6 +114,9 @@ typedef struct hx_compile_options {
     double emulator_budget_s; /* roughly how long the check may emulate each method; 0: 90 */
     bool no_estimate;         /* do not simulate cycles, where that takes a second run of Qualcomm's compiler */
     hx_strings lowering;      /* each "NAME=VALUE": makes a lowering choice, in place of its default rule */
+
+    hx_strings logits; /* each "[METHOD:]OUTPUT": judge it by KL divergence and top-1 agreement, not by SQNR */
+    double max_kl;     /* the most that passes, in nats for each token; 0: 0.01, or 0.5 if quantized */
 } hx_compile_options;
 
 /* What a compile, an inspection or a comparison found. */

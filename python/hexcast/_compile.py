@@ -102,6 +102,8 @@ def compile(
     calibration: Data = None,
     input: Data = None,
     min_sqnr: Repeated | None = None,
+    logits: Repeated | None = None,
+    max_kl: float | None = None,
     no_verify: bool | None = None,
     shape: Repeated | None = None,
     state: Repeated | None = None,
@@ -159,7 +161,8 @@ def compile(
     functions. `progress(step, done, total)` is called as the work goes on.
 
     An output that scores under `min_sqnr` raises AccuracyError. The default is 30 dB, or 20 dB if the program is
-    quantized. Nodes that are left on the CPU give a HexcastWarning.
+    quantized. An output that `logits` names must instead have a KL divergence under `max_kl`. Nodes that are left on
+    the CPU give a HexcastWarning.
     """
     flags = dict(locals())
     for name in ("model", "example_inputs", "example_kwargs", "dynamic_shapes", "config", "progress"):

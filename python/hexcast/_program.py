@@ -202,7 +202,9 @@ class Program:
         if report.get("soc") and "precision" in report:
             facts.append(f"{report['npu_mac_share']:.1%} of MACs on the NPU, CPU nodes: {len(report['cpu_nodes'])}")
         if report.get("sqnr_db") is not None:
-            facts.append(f"{report['sqnr_db']:.1f} dB on the {report['verified_on'].replace('cpu', 'CPU')}")
+            kl = report.get("kl_divergence")
+            score = f"{report['sqnr_db']:.1f} dB" if kl is None else f"KL divergence {kl:.3g}"
+            facts.append(f"{score} on the {report['verified_on'].replace('cpu', 'CPU')}")
         return f"<hexcast.Program {', '.join(self._method_names())}: {'; '.join(facts)}>"
 
 

@@ -86,6 +86,7 @@ static hx_status link_state(compile *c, hx_error *error) {
 
 static hx_status describe_methods(compile *c, hx_error *error) {
     HX_TRY(hx_check_thresholds(&c->settings.thresholds, c->module, error));
+    HX_TRY(hx_check_logits(&c->settings.logits, c->module, error));
     return hx_report_methods(c->module, false, c->report, error);
 }
 
@@ -176,11 +177,13 @@ static hx_status verify(compile *c, hx_error *error) {
                                  .imported = c->models.imported,
                                  .samples = c->models.samples,
                                  .thresholds = &c->settings.thresholds,
+                                 .logits = c->settings.logits,
                                  .threads = c->options->threads,
                                  .budget_s = c->options->emulator_budget_s > 0 ? c->options->emulator_budget_s
                                                                                : DEFAULT_EMULATOR_BUDGET_S};
-    if (c->options->no_verify && c->settings.thresholds.count)
-        hx_warn(&c->models.warnings, "under --no-verify, the program is not checked against --min-sqnr");
+    if (c->options->no_verify && (c->settings.thresholds.count || c->options->max_kl > 0))
+        hx_warn(&c->models.warnings, "under --no-verify, the program is not checked against %s",
+                c->settings.thresholds.count ? "--min-sqnr" : "--max-kl");
     if (!c->options->no_verify && !has_adopted_contexts(c))
         HX_TRY(c->settings.targets_npu ? hx_verify_and_repair(&c->partitioner, &options, &found, error)
                                        : hx_verify(&options, &found, error));

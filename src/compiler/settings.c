@@ -57,7 +57,7 @@ static hx_status parse_recipe(hx_arena *arena, hx_settings *s, hx_error *error) 
     hx_recipe *recipe = &s->recipe;
     /* A context from ExecuTorch has no graph, so nothing can calibrate, differentiate or check a model that has one. */
     bool needs_graph = options->precision != HX_PRECISION_FP32 || options->pins.count || options->trainable.count ||
-                       options->min_sqnr.count || options->cpu_twin;
+                       options->min_sqnr.count || options->max_kl > 0 || options->cpu_twin;
     *recipe = (hx_recipe){.frame_inputs = options->frame_inputs,
                           .trainable = options->trainable,
                           .op_bodies = options->op_bodies,
@@ -87,5 +87,6 @@ hx_status hx_parse_settings(const hx_compile_options *options, hx_module *module
     HX_TRY(check_target(out, module, error));
     HX_TRY(hx_parse_pins(arena, options->pins, &out->pins, error));
     HX_TRY(hx_parse_selection(options->lowering, &out->lowering, error));
+    out->logits = (hx_logits){options->logits, options->max_kl};
     return hx_parse_thresholds(arena, options->min_sqnr, &out->thresholds, error);
 }

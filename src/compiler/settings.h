@@ -13,6 +13,7 @@ typedef struct hx_settings {
     hx_pins pins;
     hx_thresholds thresholds;
     hx_selection lowering;
+    hx_logits logits;
 } hx_settings;
 
 /* What is parsed goes in the module's arena. The module has the op packages that the options name. */

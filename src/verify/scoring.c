@@ -19,7 +19,7 @@ static hx_status run_reference_on_probe(hx_trial *trial, hx_error *error) {
 }
 
 static hx_status run_samples(hx_trial *trial, hx_execution *execution, hx_judge *judge, bool *is_scored,
-                             hx_error *error) {
+                             hx_divergence *divergences, hx_error *error) {
     const hx_graph *graph = trial->reference;
     const hx_sample_set *samples = trial->samples;
     for (size_t index = 0; index < samples->count; index++) {
@@ -33,14 +33,18 @@ static hx_status run_samples(hx_trial *trial, hx_execution *execution, hx_judge 
         trial->scored_count += is_scored[index];
         for (size_t i = 0; i < graph->output_count; i++) {
             if (index == 0) memcpy(trial->first_results[i], execution->outputs[i], hx_bytes(graph->outputs[i]));
-            if (is_scored[index]) hx_judge_add(judge, i, trial->expected[i], execution->outputs[i]);
+            if (!is_scored[index]) continue;
+            hx_judge_add(judge, i, trial->expected[i], execution->outputs[i]);
+            if (hx_is_logits(&trial->options.logits, hx_subject_method(&execution->subject), i))
+                hx_divergence_add(&divergences[i], &graph->outputs[i]->type, trial->expected[i], execution->outputs[i]);
         }
     }
     return HX_OK;
 }
 
 /* Scores each output, but all gradients together: one that should be zero (a bias before a norm) is pure noise. */
-static void score_outputs(hx_trial *trial, const hx_method *method, const hx_judge *judge) {
+static void score_outputs(hx_trial *trial, const hx_method *method, const hx_judge *judge,
+                          const hx_divergence *divergences) {
     size_t count = trial->reference->output_count, first_gradient = count;
     bool is_quantized = hx_graph_is_quantized(method->graph);
     for (size_t i = count; i-- > 0;) {
@@ -49,25 +53,43 @@ static void score_outputs(hx_trial *trial, const hx_method *method, const hx_jud
             first_gradient = i;
             floor = (hx_floor){-INFINITY, -INFINITY};
         }
+        if (divergences[i].rows) floor = (hx_floor){floor.is_asked ? floor.db : -INFINITY, -INFINITY, floor.is_asked};
         trial->scores[i] = hx_score_output(judge, i, floor);
     }
     if (first_gradient < count) trial->gradient_db = hx_judge_pooled_db(judge, first_gradient, count);
+}
+
+/* A limit that the user sets is the only test of the logits' probabilities. */
+static void score_logits(hx_score *score, const hx_divergence *divergence, double asked_kl, bool is_quantized) {
+    score->divergence = *divergence;
+    score->kl_limit = asked_kl > 0 ? asked_kl : hx_default_kl_limit(divergence, is_quantized);
+    score->floor.is_asked |= asked_kl > 0;
+    if (hx_mean_kl(divergence) > score->kl_limit)
+        score->shortfall = HX_SHORTFALL_KL;
+    else if (asked_kl == 0 && hx_misses_sure_choices(divergence))
+        score->shortfall = HX_SHORTFALL_TOP1;
 }
 
 static hx_status judge_with(hx_trial *trial, const hx_subject *subject, hx_judge *judge, hx_error *error) {
     const hx_method *method = hx_subject_method(subject);
     bool is_narrow = hx_has_partition(method->graph) || hx_graph_is_quantized(method->graph);
     bool *is_scored = HX_NEW(&trial->arena, bool, trial->samples->count);
-    if (!is_scored) return hx_fail_memory(error);
+    hx_divergence *divergences = HX_NEW(&trial->arena, hx_divergence, trial->reference->output_count);
+    if (!is_scored || !divergences) return hx_fail_memory(error);
     for (size_t i = 0; i < judge->tensors.count; i++) judge->tensors.items[i].tally.skips_nan = is_narrow;
 
     hx_execution execution;
     hx_status status = hx_execution_open(&execution, subject, trial->samples, error);
-    if (status == HX_OK) status = run_samples(trial, &execution, judge, is_scored, error);
+    if (status == HX_OK) status = run_samples(trial, &execution, judge, is_scored, divergences, error);
     hx_execution_free(&execution);
     HX_TRY(status);
-    score_outputs(trial, method, judge);
-    return hx_review_scores(trial, subject, judge, is_scored, is_narrow, error);
+    score_outputs(trial, method, judge, divergences);
+    HX_TRY(hx_review_scores(trial, subject, judge, is_scored, is_narrow, error));
+    for (size_t i = 0; i < trial->reference->output_count; i++)
+        if (divergences[i].rows)
+            score_logits(&trial->scores[i], &divergences[i], trial->options.logits.most_kl,
+                         hx_graph_is_quantized(method->graph));
+    return HX_OK;
 }
 
 hx_status hx_score_trial(hx_trial *trial, const hx_subject *subject, hx_error *error) {

@@ -26,15 +26,19 @@ hx_floor hx_floor_of(const hx_thresholds *thresholds, const hx_port *output, boo
     return (hx_floor){isnan(asked) ? usual : asked, fmin(asked, usual) - SLICE_ALLOWANCE_DB, !isnan(asked)};
 }
 
+static hx_status fail_on_name(const hx_module *module, const char *flag, const char *name, hx_error *error) {
+    hx_error_set(error, HX_BAD_ARGUMENT, "%s names %s, which is no output; there are:", flag, name);
+    for (size_t m = 0; m < module->methods.count; m++)
+        hx_list_ports(module->methods.items[m].outputs, hx_method_result_count(&module->methods.items[m]), error);
+    return HX_BAD_ARGUMENT;
+}
+
 static hx_status check_output_name(const hx_module *module, const char *name, hx_error *error) {
     const hx_method *first = module->methods.items, *end = first + module->methods.count;
     for (const hx_method *method = first; method < end; method++)
         for (size_t i = 0; i < hx_method_result_count(method); i++)
             if (hx_names_port(name, &method->outputs[i])) return HX_OK;
-    hx_error_set(error, HX_BAD_ARGUMENT, "--min-sqnr names %s, which is no output; there are:", name);
-    for (const hx_method *method = first; method < end; method++)
-        hx_list_ports(method->outputs, hx_method_result_count(method), error);
-    return HX_BAD_ARGUMENT;
+    return fail_on_name(module, "--min-sqnr", name, error);
 }
 
 hx_status hx_check_thresholds(const hx_thresholds *thresholds, const hx_module *module, hx_error *error) {
@@ -51,5 +55,43 @@ hx_status hx_parse_thresholds(hx_arena *arena, hx_strings texts, hx_thresholds *
             return hx_fail(error, HX_BAD_ARGUMENT, "--min-sqnr takes DB or OUTPUT=DB, such as 30, not '%s'", text);
         if ((equals && !threshold.output) || !HX_PUSH(arena, out, threshold)) return hx_fail_memory(error);
     }
+    return HX_OK;
+}
+
+static bool names_output(const char *name, const hx_method *method, size_t output) {
+    size_t length = strlen(method->name);
+    bool has_method = strncmp(name, method->name, length) == 0 && name[length] == ':';
+    return hx_names_port(has_method ? name + length + 1 : name, &method->outputs[output]);
+}
+
+bool hx_is_logits(const hx_logits *logits, const hx_method *method, size_t output) {
+    for (size_t i = 0; i < logits->outputs.count && output < hx_method_result_count(method); i++)
+        if (names_output(logits->outputs.items[i], method, output)) return true;
+    return false;
+}
+
+static hx_status check_logits_name(const hx_module *module, const char *name, hx_error *error) {
+    bool is_found = false;
+    for (size_t m = 0; m < module->methods.count; m++) {
+        const hx_method *method = &module->methods.items[m];
+        for (size_t i = 0; i < hx_method_result_count(method); i++) {
+            if (!names_output(name, method, i)) continue;
+            const hx_value *output = method->graph->outputs[i];
+            is_found = true;
+            if (!hx_has_float_dtype(output) || hx_dim(output, -1) < 2)
+                return hx_fail(error, HX_BAD_ARGUMENT,
+                               "--logits names %s, which is %s in %s: logits are floats, with the vocabulary as their "
+                               "last axis",
+                               name, hx_type_text(&output->type).text, method->name);
+        }
+    }
+    return is_found ? HX_OK : fail_on_name(module, "--logits", name, error);
+}
+
+hx_status hx_check_logits(const hx_logits *logits, const hx_module *module, hx_error *error) {
+    if (logits->most_kl != 0 && !(logits->most_kl > 0 && logits->outputs.count))
+        return hx_fail(error, HX_BAD_ARGUMENT, "--max-kl takes a positive number, and needs --logits OUTPUT");
+    for (size_t i = 0; i < logits->outputs.count; i++)
+        HX_TRY(check_logits_name(module, logits->outputs.items[i], error));
     return HX_OK;
 }

@@ -29,4 +29,14 @@ typedef struct hx_floor {
 
 hx_floor hx_floor_of(const hx_thresholds *thresholds, const hx_port *output, bool is_quantized);
 
+/* The outputs that are logits. They are judged by KL divergence, and by SQNR only if --min-sqnr asks for that. */
+typedef struct hx_logits {
+    hx_strings outputs; /* each "[METHOD:]OUTPUT" */
+    double most_kl;     /* 0 for the default limit */
+} hx_logits;
+
+/* Fails if a name matches no output, or an output that cannot be logits. */
+hx_status hx_check_logits(const hx_logits *logits, const hx_module *module, hx_error *error);
+bool hx_is_logits(const hx_logits *logits, const hx_method *method, size_t output);
+
 #endif

@@ -3,6 +3,7 @@
 #ifndef HX_VERIFY_TRIAL_H
 #define HX_VERIFY_TRIAL_H
 
+#include "verify/divergence.h"
 #include "verify/execution.h"
 #include "verify/judge.h"
 #include "verify/scales.h"
@@ -11,8 +12,10 @@
 typedef enum hx_shortfall {
     HX_SHORTFALL_NONE,
     HX_SHORTFALL_SQNR,
-    HX_SHORTFALL_SLICE,  /* the whole is good enough, but one row, column or channel is not */
-    HX_SHORTFALL_UNEQUAL /* integers or booleans differ, and near ties do not explain it */
+    HX_SHORTFALL_SLICE,   /* the whole is good enough, but one row, column or channel is not */
+    HX_SHORTFALL_UNEQUAL, /* integers or booleans differ, and near ties do not explain it */
+    HX_SHORTFALL_KL,
+    HX_SHORTFALL_TOP1 /* logits have another first choice where the reference is almost sure */
 } hx_shortfall;
 
 typedef struct hx_score {
@@ -22,6 +25,8 @@ typedef struct hx_score {
     double direct_db; /* the plain SQNR, with no such allowance */
     hx_slice_score slice;
     size_t unequal_count, element_count;
+    hx_divergence divergence; /* has no rows unless the output is logits */
+    double kl_limit;
 } hx_score;
 
 typedef struct hx_trial_options {
@@ -29,6 +34,7 @@ typedef struct hx_trial_options {
     const hx_thresholds *thresholds;
     bool is_probe;         /* skip any call on which the reference fails or gives NaN */
     size_t unscored_count; /* this many final calls look only for NPU faults, and are not scored */
+    hx_logits logits;
 } hx_trial_options;
 
 typedef struct hx_trial {

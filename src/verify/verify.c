@@ -61,7 +61,8 @@ static hx_status check_samples(verifier *v, hx_error *error) {
             HX_MAX(calls_within(v->options->budget_s, v->call_s, samples->count - samples->warm_up_count), 1);
     findings->emulated_calls = findings->whole_call_s ? 0 : v->subject.npu_calls;
     hx_status status =
-        run_trial(v, samples, &(hx_trial_options){"verifying", v->options->thresholds}, &findings->scores, error);
+        run_trial(v, samples, &(hx_trial_options){"verifying", v->options->thresholds, .logits = v->options->logits},
+                  &findings->scores, error);
     /* torch.export never runs its sample, so that may hold indices out of range. Then the method is left unverified. */
     if (status != HX_BAD_INPUT || !hx_has_only_saved_sample(v->samples)) return status;
     findings->emulated_calls = 0;
@@ -88,7 +89,8 @@ static hx_status check_probes(verifier *v, hx_error *error) {
 
     findings->probe_count = probes.samples.count = count;
     v->subject.npu_calls = v->call_s > 0 ? count : 0;
-    hx_trial_options options = {"probing", &(hx_thresholds){0}, true, count - HX_MIN(scored, count)};
+    hx_trial_options options = {"probing", &(hx_thresholds){0}, true, count - HX_MIN(scored, count),
+                                v->options->logits};
     return run_trial(v, &probes.samples, &options, &findings->probe_scores, error);
 }
 

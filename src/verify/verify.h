@@ -27,6 +27,7 @@ typedef struct hx_verify_options {
     int threads;
     double budget_s; /* the estimated emulator time that each method may use */
     hx_emulator emulator;
+    hx_logits logits;
 } hx_verify_options;
 
 /* What is found for one method. The arrays are indexed by output, and are NULL if no call was scored. */

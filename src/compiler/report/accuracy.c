@@ -6,6 +6,7 @@
 typedef struct reporter {
     const hx_module *module;
     const hx_thresholds *thresholds;
+    double most_kl;
     hx_precision precision;
     hx_warnings *warnings;
     json_object *report;
@@ -28,6 +29,12 @@ static void report_miss(const reporter *r, const hx_method *method, const char *
     hx_error_set(&text, HX_OK, "%s%s%s ", several ? method->name : "", several ? ": " : "", output);
     if (score->shortfall == HX_SHORTFALL_UNEQUAL)
         hx_error_append(&text, "is wrong in %zu of %zu elements", score->unequal_count, score->element_count);
+    else if (score->shortfall == HX_SHORTFALL_KL)
+        hx_error_append(&text, "has a KL divergence of %.3g, where %.3g %s", hx_mean_kl(&score->divergence),
+                        score->kl_limit, r->most_kl > 0 ? "was asked for" : "is the most that passes without --max-kl");
+    else if (score->shortfall == HX_SHORTFALL_TOP1)
+        hx_error_append(&text, "picks another token at %zu of the %zu positions where the model is almost sure",
+                        score->divergence.missed_sure_rows, score->divergence.sure_rows);
     else if (score->shortfall == HX_SHORTFALL_SLICE)
         hx_error_append(&text, "has an SQNR of only %.1f dB at index %lld of axis %d, though %.1f dB in all",
                         score->slice.db, (long long)score->slice.index, score->slice.axis, score->db);
@@ -37,6 +44,27 @@ static void report_miss(const reporter *r, const hx_method *method, const char *
     if (on_probes) hx_error_append(&text, ", on inputs that the compiler made (give real ones with --input)");
     hx_error_append(&text, "; %s", advice(r, method));
     hx_json_push(hx_json_array(r->report, "missed"), json_object_new_string(text.message));
+}
+
+static void put_divergence(json_object *entry, const hx_divergence *divergence) {
+    if (!divergence->rows) return;
+    hx_json_put_real(entry, "kl_divergence", hx_mean_kl(divergence));
+    hx_json_put_real(entry, "top1_agreement", hx_top1_agreement(divergence));
+    hx_json_put_int(entry, "compared_tokens", (int64_t)divergence->rows);
+}
+
+/* The sums over the logits of all the methods. */
+static hx_divergence pooled_divergence(const hx_module *module, const hx_verify_findings *findings) {
+    hx_divergence all = {0};
+    for (size_t m = 0; findings->methods && m < module->methods.count; m++) {
+        const hx_score *scores = findings->methods[m].scores;
+        for (size_t i = 0; scores && i < hx_method_result_count(&module->methods.items[m]); i++) {
+            all.kl += scores[i].divergence.kl;
+            all.rows += scores[i].divergence.rows;
+            all.agreeing_rows += scores[i].divergence.agreeing_rows;
+        }
+    }
+    return all;
 }
 
 /* Reports each output's score, and returns the lowest SQNR. If the sample is all zeros, the probes' scores are used. */
@@ -54,8 +82,9 @@ static double report_outputs(const reporter *r, size_t index, const hx_method_fi
         if (probed && !is_accepted && !(score && score->shortfall)) report_miss(r, method, name, probed, true);
         if (!score) continue;
         if (probed && found->sample_is_flat && probed->db < score->db) score = probed;
-        hx_json_put_score(hx_json_entry(hx_json_entry(r->report, "methods", index), "outputs", i), score->db,
-                          score->direct_db);
+        json_object *entry = hx_json_entry(hx_json_entry(r->report, "methods", index), "outputs", i);
+        hx_json_put_score(entry, score->db, score->direct_db);
+        put_divergence(entry, &score->divergence);
         if (!(port->flags & HX_TENSOR_GRADIENT)) worst_db = fmin(worst_db, score->db);
     }
     /* Gradients get the lower floor. Even correct fp16 gradients score only about 30 dB, since ReLUs near zero flip. */
@@ -65,11 +94,11 @@ static double report_outputs(const reporter *r, size_t index, const hx_method_fi
     return fmin(worst_db, found->gradient_db);
 }
 
-/* Warns that a method could not be checked. That fails the compile only under --min-sqnr. */
+/* Warns that a method could not be checked. That fails the compile only under --min-sqnr or --max-kl. */
 static void report_unverified(const reporter *r, const char *what, const char *why) {
     hx_error text;
     hx_error_set(&text, HX_OK, "%s is unverified: %s", what, why);
-    if (r->thresholds->count)
+    if (r->thresholds->count || r->most_kl > 0)
         hx_json_push(hx_json_array(r->report, "missed"), json_object_new_string(text.message));
     else
         hx_warn(r->warnings, "%s", text.message);
@@ -88,7 +117,8 @@ static void report_blocks(const reporter *r, const char *method, const hx_method
 
 void hx_report_accuracy(const hx_verify_options *options, const hx_verify_findings *findings, hx_precision precision,
                         hx_warnings *warnings, json_object *report) {
-    const reporter *r = &(reporter){options->module, options->thresholds, precision, warnings, report};
+    const reporter *r =
+        &(reporter){options->module, options->thresholds, options->logits.most_kl, precision, warnings, report};
     hx_json_put_bool(report, "verified", findings->methods != NULL);
     hx_json_array(report, "missed");
     if (findings->why_not_run) report_unverified(r, "the program", findings->why_not_run);
@@ -108,4 +138,6 @@ void hx_report_accuracy(const hx_verify_options *options, const hx_verify_findin
     hx_engine engine = !is_emulated ? HX_ENGINE_CPU : HX_QNN_EMULATES ? HX_ENGINE_EMULATOR : HX_ENGINE_DEVICE;
     hx_json_put_text(report, "verified_on", isnan(worst_db) ? NULL : hx_engine_name(engine));
     hx_json_put_real(report, "sqnr_db", worst_db);
+    hx_divergence divergence = pooled_divergence(r->module, findings);
+    put_divergence(report, &divergence);
 }

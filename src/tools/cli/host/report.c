@@ -25,6 +25,16 @@ static void write_range(hx_buffer *out, const json_object *range) {
                      highest ? json_object_get_double(highest) : INFINITY);
 }
 
+/* Logits are judged by their KL divergence, and any other output by its SQNR. */
+static void write_accuracy(hx_buffer *out, const json_object *scored) {
+    if (member(scored, "kl_divergence"))
+        hx_buffer_printf(out, "KL divergence %.3g, top-1 agreement %.0f%% over %s tokens",
+                         number_of(scored, "kl_divergence"), 100 * number_of(scored, "top1_agreement"),
+                         text_of(scored, "compared_tokens"));
+    else
+        write_score(out, number_of(scored, "sqnr_db"));
+}
+
 static void write_tensors(hx_buffer *out, const char *label, const json_object *tensors,
                           const json_object *batch_axes) {
     size_t count = length_of(tensors);
@@ -41,7 +51,7 @@ static void write_tensors(hx_buffer *out, const char *label, const json_object *
         write_range(out, member(tensor, "range"));
         if (member(tensor, "sqnr_db")) {
             hx_buffer_printf(out, "  ");
-            write_score(out, number_of(tensor, "sqnr_db"));
+            write_accuracy(out, tensor);
         }
         hx_buffer_printf(out, "\n");
     }
@@ -160,13 +170,13 @@ static void write_quantization(hx_buffer *out, const json_object *quantization, 
 }
 
 static void write_verdict(hx_buffer *out, const json_object *report) {
-    write_label(out, "SQNR");
+    write_label(out, member(report, "kl_divergence") ? "logits" : "SQNR");
     if (!json_object_get_boolean(member(report, "verified"))) {
         hx_buffer_printf(out, "unverified\n");
         return;
     }
     const char *engine = text_of(report, "verified_on");
-    write_score(out, number_of(report, "sqnr_db"));
+    write_accuracy(out, report);
     hx_buffer_printf(out, " against the reference");
     if (*engine) hx_buffer_printf(out, ", on the %s", strcmp(engine, "cpu") == 0 ? "CPU" : engine);
     hx_buffer_printf(out, "\n");
