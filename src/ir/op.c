@@ -30,6 +30,7 @@ static const hx_field window_fields[] = {
     FIELD(window, kernel, INT64), FIELD(window, stride, INT64), FIELD(window, dilation, INT64),
     FIELD(window, pad_before, INT64), FIELD(window, pad_after, INT64), FIELD(window, groups, INT64),
     FIELD(window, counts_padding, INT), FIELD(window, with_indices, INT), {0}};
+static const hx_field linear_fields[] = {FIELD(linear, rounds_input, INT), {0}};
 static const hx_field matmul_fields[] = {FIELD(matmul, transpose_a, INT), FIELD(matmul, transpose_b, INT), {0}};
 static const hx_field resize_fields[] = {
     FIELD(resize, mode, INT), FIELD(resize, coordinates, INT), FIELD(resize, size, INT64), FIELD(resize, scale, FLOAT),

@@ -95,8 +95,9 @@ enum hx_op_trait {
      * and may be negative, which is PyTorch's output_padding. */ \
     X(CONV,            56, "conv",             2, 3, window,    conv,          0) \
     X(CONV_TRANSPOSE,  57, "conv_transpose",   2, 3, window,    conv,          0) \
-    /* LINEAR(x [..., in], weight [out, in], optional bias [out]). */ \
-    X(LINEAR,          58, "linear",           2, 3, none,      linear,        HX_COMPOSITE) \
+    /* LINEAR(x [..., in], weight [out, in], optional bias [out]). With attr.linear.rounds_input and a quantized \
+     * weight, a back end may round a float x to 8 bits while it runs, with a scale for each 32 values. */ \
+    X(LINEAR,          58, "linear",           2, 3, linear,    linear,        HX_COMPOSITE) \
     /* Float32 or integers, of rank 2 or more. The leading axes broadcast. */ \
     X(MATMUL,          59, "matmul",           2, 2, matmul,    matmul,        0) \
     /* With attr.window.with_indices, a second, int64 result holds each maximum's flat spatial position. */ \
@@ -208,6 +209,9 @@ typedef union hx_attr {
         int narrow; /* int32 indices, not int64 */
     } select;
     hx_window window;
+    struct {
+        int rounds_input;
+    } linear;
     struct {
         int transpose_a, transpose_b;
     } matmul;

@@ -191,6 +191,20 @@ static hx_value *encode_operand(const encoder *e, const hx_node *node, int opera
     return as_quantized(e, old, scaling, bits, symmetric ? quant_for(e, old, scaling, bits, true) : quant);
 }
 
+static hx_value *rounded_weight(const encoder *e, const hx_node *layer) {
+    const hx_rounded_weight *weight = e->q->nodes[layer->id].weight;
+    hx_type type = {HX_I8, layer->in[1]->type.shape, weight->quant};
+    return hx_add_constant(e->b, layer->in[1]->name, type, weight->values->data, weight->values);
+}
+
+/* A linear layer with a rounded weight, whose input, bias and result stay in float. */
+static hx_value *weight_only_layer(const encoder *e, const hx_node *layer, hx_value *x) {
+    hx_type bias_type = {HX_F32, HX_SHAPE(hx_dim(layer->in[1], 0))};
+    hx_value *in[] = {x, rounded_weight(e, layer),
+                      hx_add_constant(e->b, NULL, bias_type, e->q->nodes[layer->id].weight->bias, NULL)};
+    return hx_emit(e->b, HX_OP_LINEAR, in, 3, &(hx_attr){.linear.rounds_input = true});
+}
+
 /* Fills `in`, and returns the number of operands. A layer with no bias gains one, to hold the bias correction. */
 static int encode_operands(const encoder *e, const hx_node *node, int bits, const hx_quant *shared, hx_value **in) {
     const hx_rounded_weight *weight = e->q->nodes[node->id].weight;
@@ -199,8 +213,7 @@ static int encode_operands(const encoder *e, const hx_node *node, int bits, cons
     for (int i = 0; i < plain_count; i++) in[i] = encode_operand(e, node, i, bits, shared);
     if (weight) {
         const hx_value *old = node->in[1];
-        hx_type type = {HX_I8, old->type.shape, weight->quant};
-        in[1] = hx_add_constant(e->b, old->name, type, weight->values->data, weight->values);
+        in[1] = rounded_weight(e, node);
         in[2] = hx_quantized_bias(e->b, weight->bias, hx_dim(old, 0), in[0], weight->channel_scales,
                                   (size_t)hx_dim(old, 0));
         return 3;
@@ -255,8 +268,10 @@ static bool rewrite_node(hx_builder *b, const hx_node *node, hx_value *const *in
     e->b = b;
     hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count + 1, sizeof *operands);
     if (!operands || node->input_count == 0) return false;
-    int bits = node_bits(e, node, in);
-    if (in[0]->type.quant && hx_absorbed_clamp(e->q, node->in[0])) {
+    int bits = e->q->options.weights_only ? 0 : node_bits(e, node, in);
+    if (e->q->options.weights_only && e->q->nodes[node->id].weight && hx_activation_bits(e->plan[node->id])) {
+        out[0] = weight_only_layer(e, node, in[0]);
+    } else if (in[0]->type.quant && hx_absorbed_clamp(e->q, node->in[0])) {
         out[0] = in[0];
     } else if (bits && node->opaque) {
         encode_package_op(e, node, bits, operands, out);

@@ -35,7 +35,7 @@ hx_status hx_quantizer_calibrate(hx_quantizer *q, hx_error *error) {
     HX_TRY(hx_observe_channels(q, error));
     hx_find_limits(q);
     HX_TRY(hx_find_float_nodes(q, error));
-    HX_TRY(hx_equalize(q, error));
+    if (!q->options.weights_only) HX_TRY(hx_equalize(q, error));
     hx_find_float_norms(q);
     return hx_choose_ranges(q, error);
 }

@@ -77,13 +77,13 @@ static bool prepare_node(hx_builder *b, const hx_node *node, hx_value *const *in
     if (node->constraint.kind) return false;
     switch (node->op) {
     case HX_OP_ATTENTION:
-        if (options->keeps_caches_in_float && hx_shows_cache(in[1])) return false;
+        if (options->weights_only || (options->keeps_caches_in_float && hx_shows_cache(in[1]))) return false;
         out[0] = hx_expand_op(b, node->op, in, node->input_count, &node->attr);
         break;
     case HX_OP_CAST: out[0] = hx_is_float32(node->out[0]) ? hx_cast(b, unrounded(b, in[0]), HX_F32) : NULL; break;
     case HX_OP_MATMUL: out[0] = matmul_as_linear(b, node, in); break;
-    case HX_OP_MUL: out[0] = affine_as_convolution(b, node, NULL); break;
-    case HX_OP_ADD: out[0] = prepare_add(b, node); break;
+    case HX_OP_MUL: out[0] = options->weights_only ? NULL : affine_as_convolution(b, node, NULL); break;
+    case HX_OP_ADD: out[0] = options->weights_only ? NULL : prepare_add(b, node); break;
     default: return false;
     }
     return out[0] != NULL;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "data/holdout.h"
+#include "ir/cache.h"
 #include "quantize/adopt.h"
 #include "quantize/search.h"
 
@@ -250,6 +251,15 @@ static hx_status quantize_methods(stage *s, stage *spare, hx_quantize_findings *
     return summarize(s, out, error);
 }
 
+/* On the CPU, a decoder is fastest with float activations, which each layer rounds in blocks as it reads them. */
+static bool suits_weights_only(const hx_module *module, const hx_quantize_options *options) {
+    bool has_cache = false;
+    for (size_t i = 0; i < module->methods.count; i++)
+        has_cache |= hx_first_cache_write(module->methods.items[i].graph) != NULL;
+    return has_cache && options->keeps_caches_in_float && options->weight_block % 32 == 0 &&
+           (options->precision == HX_PRECISION_W4A16 || options->precision == HX_PRECISION_W8A16);
+}
+
 hx_status hx_quantize(hx_module *module, hx_method_samples *samples, const hx_quantize_options *options,
                       hx_warnings *warnings, hx_quantize_findings *out, hx_error *error) {
     *out = (hx_quantize_findings){0};
@@ -271,6 +281,7 @@ hx_status hx_quantize(hx_module *module, hx_method_samples *samples, const hx_qu
 
     stage s = {module, samples, warnings, *options, is_automatic, {.arena.host = module->ir.arena.host}}, spare = s;
     if (is_automatic) s.options.precision = HX_PRECISION_W8A8;
+    s.options.weights_only = suits_weights_only(module, options);
     HX_TRY(require_calibration(&s, error));
     hx_status status = quantize_methods(&s, &spare, out, error);
     free_stage(&s);
