@@ -117,6 +117,9 @@ typedef struct hx_compile_options {
 
     hx_strings logits; /* each "[METHOD:]OUTPUT": judge it by KL divergence and top-1 agreement, not by SQNR */
     double max_kl;     /* the most that passes, in nats for each token; 0: 0.01, or 0.5 if quantized */
+    int partition_mb;         /* the most weights in one NPU graph; 0: 384 */
+    /* How many attention lengths a decoding step has on the NPU, each half the one before; 0: as many as pay. */
+    int attention_lengths;
 } hx_compile_options;
 
 /* What a compile, an inspection or a comparison found. */

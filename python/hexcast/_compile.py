@@ -125,6 +125,7 @@ def compile(
     htp_version: int | None = None,
     vtcm_mb: int | None = None,
     weight_sharing: Literal["auto", "always", "never"] | None = None,
+    partition_mb: int | None = None,
     prepare_timeout: float | None = None,
     emulator_budget: float | None = None,
     cache_dir: StrPath | None = None,

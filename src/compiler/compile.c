@@ -12,11 +12,13 @@
 #include "hxp/program_file.h"
 #include "hxp/training.h"
 #include "npu/legalize/legalize.h"
+#include "npu/partition/capacity.h"
 #include "npu/partition/repair_rounds.h"
 #include "npu/partition/share.h"
 #include "passes/passes.h"
 #include "passes/postprocessing.h"
 #include "passes/signals.h"
+#include "quantize/rules.h"
 
 #define DEFAULT_EMULATOR_BUDGET_S 90.0
 
@@ -53,7 +55,8 @@ static hx_status open_npu(compile *c, hx_error *error) {
                                      .choices = &c->choices,
                                      .is_for_pte = c->settings.writes_pte,
                                      .weight_sharing = options->weight_sharing,
-                                     .skips_estimates = options->no_estimate};
+                                     .skips_estimates = options->no_estimate,
+                                     .partition_mb = options->partition_mb};
     c->choices.selected = c->settings.lowering;
     c->module->cpu_twin = options->cpu_twin;
     HX_TRY(hx_partitioner_open(&c->partitioner, c->module, &wanted, &c->models.warnings, error));
@@ -103,6 +106,13 @@ static hx_status simplify(compile *c, size_t index, hx_method *method, hx_error 
 static hx_optimize_options optimize_options(compile *c) {
     return (hx_optimize_options){&c->choices, c->options->precision, c->partitioner.has_fp16, hx_is_kept_off_npu,
                                  &c->partitioner.options.skips};
+}
+
+static hx_status check_weights_fit(compile *c, hx_error *error) {
+    int bits = hx_precision_quantizes(c->options->precision) ? hx_weight_bits(c->options->precision) : 16;
+    for (size_t i = 0; i < c->settings.pins.count; i++)
+        bits = HX_MIN(bits, hx_weight_bits(c->settings.pins.items[i].precision));
+    return hx_check_weights_fit(&c->partitioner, bits, error);
 }
 
 static hx_status note_recoverable(compile *c, size_t index, hx_method *method, hx_error *error) {
@@ -208,6 +218,8 @@ static hx_status describe_lowering(compile *c, hx_error *error) {
     return hx_store_lowering(c->module, &options, error);
 }
 
+static hx_status check_program_fits(compile *c, hx_error *error) { return hx_check_program_fits(c->module, error); }
+
 static hx_status describe_placement(compile *c, hx_error *error) {
     hx_report_precision(c->module, has_adopted_contexts(c), c->report);
     return c->settings.targets_npu ? hx_report_partitions(&c->partitioner, c->report, error)
@@ -221,6 +233,7 @@ static const stage FRONT_HALF[] = {
 };
 
 static const stage BACK_HALF[] = {
+    {NPU, check_weights_fit},
     {NPU | INFERS, .run_on_method = note_recoverable},
     {BELOW_FLOAT32, .run_on_method = keep_signals},
     {0, .run_on_method = keep_postprocessing},
@@ -233,6 +246,7 @@ static const stage BACK_HALF[] = {
     {HXP, .run_on_method = guard},
     {NPU, share_weights},
     {NPU, describe_lowering},
+    {NPU, check_program_fits},
     {0, describe_placement},
 };
 

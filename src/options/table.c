@@ -128,6 +128,8 @@ const hx_option hx_option_table[] = {
      "how much of the chip's VTCM to use"},
     {"weight-sharing", "WHEN", HX_CMD_COMPILE, HX_OPT_CHOICE, AT(compile.weight_sharing),
      "store NPU weights once for all methods: auto (to save 8 MB), always or never", .choices = sharings},
+    {"partition-mb", "N", HX_CMD_COMPILE, HX_OPT_COUNT, AT(compile.partition_mb),
+     "the most weights in one NPU graph (default: 384)"},
     {"prepare-timeout", "SECONDS", HX_CMD_COMPILE, HX_OPT_POSITIVE, AT(compile.prepare_timeout_s),
      "the time allowed for each attempt by Qualcomm's compiler"},
     {"emulator-budget", "SECONDS", HX_CMD_COMPILE, HX_OPT_POSITIVE, AT(compile.emulator_budget_s),

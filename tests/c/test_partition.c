@@ -63,6 +63,30 @@ static void parallel_branches_share_their_partitions(void **state) {
     expect_split(&t, sum, 2, 5);
 }
 
+static void partitions_are_cut_by_size_between_residual_blocks(void **state) {
+    (void)state;
+    enum { LAYER_BYTES = WIDTH * WIDTH * 2 };
+    static const struct {
+        size_t most_layers, partitions, widest;
+    } cases[] = {{12, 1, 1}, {5, 3, 1}, {3, 6, 1}, {1, 12, 2}};
+    for (size_t c = 0; c < HX_COUNT(cases); c++) {
+        test_context t;
+        hx_value *x = begin(&t, 20);
+        for (int i = 0; i < 6; i++) x = hx_add(&t.builder, x, heavy(&t, light(&t, heavy(&t, light(&t, x)))));
+        hx_placement p;
+        EXPECT_OK(&t, hx_placement_init(&p, "forward", test_finish(&t, x), &t.error));
+        p.most_weight_bytes = cases[c].most_layers * LAYER_BYTES;
+        EXPECT_OK(&t, hx_placement_group(&p, &t.error));
+        hx_graph *placed;
+        EXPECT_OK(&t, hx_placement_assemble(&p, &placed, &t.error));
+        assert_int_equal(placed->node_count, cases[c].partitions);
+        for (size_t i = 0; i < placed->node_count; i++)
+            assert_true((size_t)placed->nodes[i]->input_count <= cases[c].widest);
+        test_expect_same_results(&t, p.graph, placed, 999);
+        end(&t, &p, placed);
+    }
+}
+
 static void a_trivial_island_stays_on_the_cpu(void **state) {
     (void)state;
     test_context t;
@@ -153,6 +177,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_residual_around_a_cpu_node_makes_no_cycle),
         cmocka_unit_test(parallel_branches_share_their_partitions),
+        cmocka_unit_test(partitions_are_cut_by_size_between_residual_blocks),
         cmocka_unit_test(a_trivial_island_stays_on_the_cpu),
         cmocka_unit_test(what_an_island_need_not_do_joins_the_next_partition),
         cmocka_unit_test(movement_alone_is_on_the_npu_only_if_everything_is),

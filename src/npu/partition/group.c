@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "ir/custom_op.h"
-#include "npu/partition/placement.h"
+#include "npu/partition/cut.h"
 
 /* A trip to the NPU costs about as much as this many passes over a tensor on the CPU. An estimate, not a measurement.
  */
@@ -124,8 +124,7 @@ static hx_status list_partitions(const staging *s, hx_error *error) {
         hx_node_run run = stage_run(s, stage);
         for (size_t first = 0, end = 1; end <= run.count; end++) {
             if (end < run.count && !p->nodes[run.nodes[end]->id].starts_partition) continue;
-            if (!HX_PUSH(&p->arena, &p->partitions, (hx_partition){hx_subrun(run, first, end)}))
-                return hx_fail_memory(error);
+            HX_TRY(hx_add_partitions(p, hx_subrun(run, first, end), error));
             first = end;
         }
     }

@@ -1,5 +1,6 @@
 #include "npu/partition/partitioner.h"
 
+#include "npu/partition/cut.h"
 #include "npu/partition/host_ops.h"
 #include "npu/partition/settle.h"
 
@@ -72,12 +73,14 @@ hx_status hx_update_module(hx_partitioner *p, hx_error *error) {
 hx_status hx_partition_methods(hx_partitioner *p, hx_error *error) {
     p->placements = HX_NEW(&p->module->ir.arena, hx_placement, p->module->methods.count);
     if (!p->placements) return hx_fail_memory(error);
+    int partition_mb = p->options.partition_mb > 0 ? p->options.partition_mb : HX_DEFAULT_PARTITION_MB;
     for (size_t m = 0; m < p->module->methods.count; m++) {
         hx_method *method = &p->module->methods.items[m];
         if (!p->options.is_for_pte) HX_TRY(hx_add_host_ops(&method->graph, error));
         hx_graph *graph = method->graph;
         method->graph = NULL;
         HX_TRY(hx_placement_init(&p->placements[p->placement_count++], method->name, graph, error));
+        p->placements[m].most_weight_bytes = (size_t)partition_mb << 20;
         if (!p->options.is_for_pte) hx_place_host_ops(&p->placements[m]);
         HX_TRY(hx_apply_constraints(&p->placements[m], p->has_fp16, error));
     }

@@ -17,6 +17,7 @@ typedef struct hx_partitioner_options {
     hx_weight_sharing weight_sharing;
     bool skips_estimates;
     struct hx_choices *choices;
+    int partition_mb; /* the most weights in one partition; 0 for the default */
 } hx_partitioner_options;
 
 typedef struct hx_partitioner {
@@ -34,6 +35,10 @@ typedef struct hx_partitioner {
 hx_status hx_partitioner_open(hx_partitioner *p, hx_module *module, const hx_partitioner_options *options,
                               hx_warnings *warnings, hx_error *error);
 void hx_partitioner_close(hx_partitioner *p);
+
+static inline bool hx_may_share_weights(const hx_partitioner *p) {
+    return p->options.weight_sharing != HX_SHARING_NEVER && p->soc.htp_version >= HX_FIRST_HTP_TO_SHARE_WEIGHTS;
+}
 
 /* Places each node, and prepares the partitions. In the module's graphs, each partition becomes one opaque node. */
 hx_status hx_partition_methods(hx_partitioner *p, hx_error *error);

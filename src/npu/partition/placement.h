@@ -59,6 +59,7 @@ typedef struct hx_placement {
     hx_graph *graph; /* before placement */
     hx_arena arena;
     hx_node_placement *nodes;               /* by node id */
+    size_t most_weight_bytes;               /* in one partition; 0 for no limit */
     bool is_prepared;                       /* the partitions match the nodes' placements, and have their binaries */
     size_t emulated_blocks, skipped_blocks; /* spot checks run and skipped, if too large to emulate whole */
 
@@ -74,8 +75,8 @@ void hx_placement_free(hx_placement *placement);
 hx_status hx_send_to_cpu(hx_placement *placement, const hx_node *node, hx_cpu_cause cause, const char *reason,
                          hx_error *error);
 
-/* Orders the nodes so that those for the NPU form as few partitions as their dependencies allow, none of them yet
- * prepared. Nodes that are not worth the trip to the NPU are sent to the CPU. */
+/* Orders the nodes so that those for the NPU form as few partitions as their dependencies and sizes allow, none of
+ * them yet prepared. Nodes that are not worth the trip to the NPU are sent to the CPU. */
 hx_status hx_placement_group(hx_placement *placement, hx_error *error);
 /* Builds the graph in which each partition is one opaque node. */
 hx_status hx_placement_assemble(const hx_placement *placement, hx_graph **out_graph, hx_error *error);

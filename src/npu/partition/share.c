@@ -78,9 +78,7 @@ static hx_status share(hx_partitioner *partitioner, group *g, bool *changed, hx_
 }
 
 hx_status hx_share_weights(hx_partitioner *partitioner, hx_error *error) {
-    if (partitioner->options.weight_sharing == HX_SHARING_NEVER || partitioner->placement_count < 2 ||
-        partitioner->soc.htp_version < HX_FIRST_HTP_TO_SHARE_WEIGHTS)
-        return HX_OK;
+    if (!hx_may_share_weights(partitioner) || partitioner->placement_count < 2) return HX_OK;
     bool changed = false;
     for (size_t position = 0, count = 2; count >= 2; position++) {
         group g = {.arena.host = partitioner->module->ir.arena.host};
