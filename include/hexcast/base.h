@@ -90,6 +90,8 @@ typedef struct hx_tensor_info {
     size_t bytes;
     uint32_t flags;
     int bounded_axis; /* with HX_TENSOR_BOUNDED: the axis for which `dims` gives a capacity; else 0 */
+    float scale;      /* if not 0, the port is quantized: an element q stands for scale * (q - zero_point) */
+    int32_t zero_point;
 } hx_tensor_info;
 
 HX_API const char *hx_version(void);

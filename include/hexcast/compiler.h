@@ -120,6 +120,8 @@ typedef struct hx_compile_options {
     int partition_mb;         /* the most weights in one NPU graph; 0: 384 */
     /* How many attention lengths a decoding step has on the NPU, each half the one before; 0: as many as pay. */
     int attention_lengths;
+    double tune_s;            /* how long to search for this model's fastest lowering choices; 0: not at all */
+    hx_strings ports;         /* each "[NAME=]FORM", where the form is channels-last, fp16 or quantized */
 } hx_compile_options;
 
 /* What a compile, an inspection or a comparison found. */

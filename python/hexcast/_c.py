@@ -13,6 +13,7 @@ from ctypes import (
     c_double,
     c_float,
     c_int,
+    c_int32,
     c_int64,
     c_size_t,
     c_uint32,
@@ -72,6 +73,8 @@ hx_tensor_info = _struct(
     bytes=c_size_t,
     flags=c_uint32,
     bounded_axis=c_int,
+    scale=c_float,
+    zero_point=c_int32,
 )
 _error = POINTER(hx_error)
 _info = POINTER(hx_tensor_info)

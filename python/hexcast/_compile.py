@@ -46,7 +46,7 @@ def _apply_examples(flags: dict[str, Any], examples: Mapping[str | None, Mapping
     for method, tensors in examples.items():
         shapes = {name: shape for name, value in tensors.items() if (shape := to_array(value, name).shape)}
         flags["shape"] += listed_shapes({method: shapes} if method else shapes)
-    if flags["input"] is None and flags["calib"] is None and not flags["frame-input"]:
+    if flags["input"] is None and flags["calib"] is None and not flags["frame-input"] and not flags["port"]:
         flags["input"] = examples.get(None, examples)
 
 
@@ -170,7 +170,7 @@ def compile(
         del flags[name]
     flags["calib"] = flags.pop("calibration")
     parsed = _parse(model, flags, config)
-    files: dict[str, Any] = {name: parsed.values(name) for name in ("shape", "frame-input")}
+    files: dict[str, Any] = {name: parsed.values(name) for name in ("shape", "frame-input", "port")}
     for name in _OBJECT_KEYWORDS:  # the keyword's own objects, or else the paths in the config
         files[name] = (parsed.values(name.replace("_", "-")) or None) if flags[name] is None else flags[name]
     files["weights"] = parsed.value("weights") if weights is None else weights

@@ -23,6 +23,9 @@ class TensorInfo:
     """An output's other name, such as "logits"."""
     bounded_axis: int | None = None
     """The axis of an output whose length depends on the data. `shape` gives the most that it can be."""
+    scale: float | None = None
+    """Set for a quantized port, in which an element q stands for `scale * (q - zero_point)`."""
+    zero_point: int = 0
     _flags: int = field(default=0, repr=False)
 
     def __str__(self) -> str:
@@ -38,6 +41,8 @@ def describe(pointer: Any) -> TensorInfo:
         tuple(info.dims[: info.rank]),
         _c.decode(info.alias) or None,
         info.bounded_axis if info.flags & _c.HX_TENSOR_BOUNDED else None,
+        info.scale or None,
+        info.zero_point,
         info.flags,
     )
 
@@ -108,6 +113,11 @@ def _convert(array: np.ndarray, dtype: np.dtype, info: TensorInfo) -> np.ndarray
     """Converts to `dtype`. Floats may be rounded, but any other change of a value raises InputError."""
     if array.dtype.kind == "c":
         raise InputError(f"{info.name!r} is complex, but the program takes {info.dtype}")
+    if info.scale:
+        raise InputError(
+            f"{info.name!r} is {array.dtype}, but the program takes it quantized: "
+            f"give {info.dtype} values of round(x / {info.scale:.9g}) + {info.zero_point}"
+        )
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
         lost = np.isinf(converted) & np.isfinite(array) if dtype.kind == "f" else converted != array

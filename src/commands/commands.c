@@ -58,14 +58,15 @@ hx_status hx_compare_options_of(const hx_settings *settings, hx_compare_options 
 }
 
 static hx_status write_config(hx_arena *arena, json_object *config, const char *path, hx_error *error) {
-    if (!config) return hx_fail(error, HX_BAD_ARGUMENT, "%s is not written: only --precision auto chooses", path);
+    if (!config)
+        return hx_fail(error, HX_BAD_ARGUMENT, "%s is not written: only --precision auto and --tune choose", path);
     const char *json = json_object_to_json_string_ext(config, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
                                                                   JSON_C_TO_STRING_NOSLASHESCAPE);
     const char *text = json ? hx_arena_printf(arena, "%s\n", json) : NULL;
     return text ? hx_write_file(path, text, strlen(text), error) : hx_fail_memory(error);
 }
 
-bool hx_save_auto_config(hx_arena *arena, const json_object *report, const char *path) {
+bool hx_save_config(hx_arena *arena, const json_object *report, const char *path) {
     hx_error error;
     if (write_config(arena, json_object_object_get(report, "config"), path, &error) == HX_OK) return true;
     hx_log(arena->host, HX_LOG_WARNING, "%s", error.message);

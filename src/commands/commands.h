@@ -11,9 +11,9 @@ hx_status hx_compile_with(const hx_settings *settings, hx_report **out_report, h
 /* The two operands are the model and the program. The result points into the settings. */
 hx_status hx_compare_options_of(const hx_settings *settings, hx_compare_options *out, hx_error *error);
 
-/* Writes the precisions that `--precision auto` chose, which the report holds under "config", as a config file. The
+/* Writes what `--precision auto` or `--tune` chose, which the report holds under "config", as a config file. The
  * program is already written by then, so a failure is only logged as a warning. Returns whether the file was written.
  */
-bool hx_save_auto_config(hx_arena *arena, const json_object *report, const char *path);
+bool hx_save_config(hx_arena *arena, const json_object *report, const char *path);
 
 #endif

@@ -60,7 +60,7 @@ hx_status hx_config_compile(const hx_config *config, const hx_custom_ops *custom
     HX_TRY(hx_compile_with(&settings, out_report, error));
     if (!settings.save_config) return HX_OK;
     json_object *report = json_tokener_parse(hx_report_json(*out_report));
-    hx_save_auto_config(settings.arena, report, settings.save_config);
+    hx_save_config(settings.arena, report, settings.save_config);
     json_object_put(report);
     return HX_OK;
 }

@@ -16,6 +16,7 @@
 #include "hxp/program_file.h"
 #include "hxp/training.h"
 #include "ir/rewrite.h"
+#include "passes/quantized_ports.h"
 #include "runtime/program.h"
 #include "verify/probes.h"
 #include "verify/scoring.h"
@@ -46,6 +47,8 @@ static hx_status read_program(debugger *d, hx_error *error) {
     hx_status status = hx_module_read(file, true, &d->module, error);
     hx_blob_release(file);
     if (status == HX_OK) status = hx_plugins_attach(&d->models.plugins, &d->module, error);
+    for (size_t m = 0; m < d->module.methods.count && status == HX_OK; m++)
+        status = hx_restore_port_casts(&d->module.methods.items[m].graph, error);
     if (status != HX_OK) hx_error_prefix(error, "%s", d->options.program_path);
     return status;
 }

@@ -11,19 +11,22 @@
 #include "guard/guard.h"
 #include "hxp/program_file.h"
 #include "hxp/training.h"
+#include "npu/cycles/meter.h"
+#include "npu/cycles/tune.h"
 #include "npu/legalize/legalize.h"
 #include "npu/partition/capacity.h"
 #include "npu/partition/repair_rounds.h"
 #include "npu/partition/share.h"
 #include "passes/passes.h"
 #include "passes/postprocessing.h"
+#include "passes/quantized_ports.h"
 #include "passes/signals.h"
 #include "quantize/rules.h"
 
 #define DEFAULT_EMULATOR_BUDGET_S 90.0
 
 /* Properties of a compile that decide which stages run. */
-enum trait { NPU = 1, TRAINS = 2, INFERS = 4, PTE = 8, HXP = 16, BELOW_FLOAT32 = 32 };
+enum trait { NPU = 1, TRAINS = 2, INFERS = 4, PTE = 8, HXP = 16, BELOW_FLOAT32 = 32, PORTS = 64, FINAL = 128 };
 
 typedef struct compile {
     hx_settings settings;
@@ -33,7 +36,10 @@ typedef struct compile {
     hx_partitioner partitioner;
     hx_choices choices;
     hx_sample_set *tones; /* by method: a full-scale test input, if the method takes a spectrum */
+    hx_strings weight_files;
     json_object *report;
+    bool is_trial;                  /* for --tune: the graphs are only measured */
+    const hx_tune_findings *tuning; /* what --tune found, or NULL */
 } compile;
 
 /* A stage has one of the two functions, and runs if the compile has all the traits that it needs. */
@@ -153,6 +159,11 @@ static hx_status legalize(compile *c, size_t index, hx_method *method, hx_error 
     return method->guards ? hx_legalize(&method->graph, &options, method->guards, error) : hx_fail_memory(error);
 }
 
+static hx_status measure_plan(const void *partitioner, const hx_graph *graph, hx_table *by_source, double *out_cycles,
+                              hx_error *error) {
+    return hx_measure_cycles(partitioner, "plan", graph, by_source, out_cycles, error);
+}
+
 static hx_status quantize(compile *c, hx_error *error) {
     hx_quantize_options options = {
         .precision = c->options->precision,
@@ -164,11 +175,24 @@ static hx_status quantize(compile *c, hx_error *error) {
         .lacks_float = c->settings.targets_npu && !c->partitioner.has_fp16,
         .holdout = (size_t)HX_MAX(c->options->holdout, 0),
         .thresholds = &c->settings.thresholds,
+        .meter = {c->settings.targets_npu ? measure_plan : NULL, &c->partitioner},
     };
     if (c->options->trainable.count) return hx_quantize_frozen(c->module, &options, error);
     hx_quantize_findings found;
     HX_TRY(hx_quantize(c->module, c->models.samples, &options, &c->models.warnings, &found, error));
     hx_report_quantization(&found, c->options, c->report);
+    return HX_OK;
+}
+
+static hx_status hold_port_casts(compile *c, hx_error *error) {
+    const hx_port_options *ports = &c->settings.recipe.ports;
+    for (size_t m = 0; m < c->module->methods.count; m++) hx_hold_port_casts(&c->module->methods.items[m], ports);
+    return hx_check_ports_used(ports, error);
+}
+
+static hx_status remove_port_casts(compile *c, size_t index, hx_method *method, hx_error *error) {
+    HX_TRY(hx_remove_port_casts(method, &c->settings.recipe.ports, error));
+    hx_report_port_encodings(method, index, c->report);
     return HX_OK;
 }
 
@@ -232,15 +256,20 @@ static const stage FRONT_HALF[] = {
     {INFERS, link_state}, {0, describe_methods}, {PTE, check_pte_state}, {0, .run_on_method = simplify},
 };
 
-static const stage BACK_HALF[] = {
+/* The back half has two parts. --tune runs only the first, and measures its result. */
+static const stage TRANSFORM[] = {
     {NPU, check_weights_fit},
-    {NPU | INFERS, .run_on_method = note_recoverable},
+    {NPU | INFERS | FINAL, .run_on_method = note_recoverable},
     {BELOW_FLOAT32, .run_on_method = keep_signals},
     {0, .run_on_method = keep_postprocessing},
     {NPU | INFERS, .run_on_method = optimize},
     {NPU, .run_on_method = legalize},
     {0, quantize},
+    {PORTS, hold_port_casts},
     {PTE, .run_on_method = separate_updates},
+};
+
+static const stage FINISH[] = {
     {NPU, partition},
     {0, verify},
     {HXP, .run_on_method = guard},
@@ -248,12 +277,14 @@ static const stage BACK_HALF[] = {
     {NPU, describe_lowering},
     {NPU, check_program_fits},
     {0, describe_placement},
+    {PORTS, .run_on_method = remove_port_casts},
 };
 
 static hx_status run_stages(compile *c, const stage *stages, size_t count, hx_error *error) {
     const hx_settings *s = &c->settings;
     unsigned traits = (s->targets_npu ? NPU : 0) | (s->options.trainable.count ? TRAINS : INFERS) |
-                      (s->writes_pte ? PTE : HXP) | (s->recipe.reduced_precision ? BELOW_FLOAT32 : 0);
+                      (s->writes_pte ? PTE : HXP) | (s->recipe.reduced_precision ? BELOW_FLOAT32 : 0) |
+                      (s->recipe.ports.count ? PORTS : 0) | (c->is_trial ? 0 : FINAL);
     for (const stage *next = stages; next < stages + count; next++) {
         if (next->needs & ~traits) continue;
         if (next->run) HX_TRY(next->run(c, error));
@@ -262,6 +293,8 @@ static hx_status run_stages(compile *c, const stage *stages, size_t count, hx_er
     }
     return HX_OK;
 }
+
+static bool has_missed(const compile *c) { return hx_json_entry(c->report, "missed", 0) != NULL; }
 
 /* The program stores the report, but not the times and cache hits of this one compile. So the same input gives the same
  * file, byte for byte. */
@@ -272,32 +305,120 @@ static hx_status write_program(compile *c, hx_output_file *file, hx_report **out
     HX_TRY(c->settings.writes_pte ? hx_write_pte(c->module, c->partitioner.has_fp16, c->options->qnn_dir, file, error)
                                   : hx_module_write(c->module, file, error));
     if (c->settings.targets_npu) hx_report_prepare_times(c->partitioner.preparer, c->report);
+    if (c->tuning) hx_report_tuning(c->tuning, c->report);
     hx_json_put_int(c->report, "file_bytes", (int64_t)file->size);
-    return hx_report_create(&c->models.host, c->report, hx_json_entry(c->report, "missed", 0) != NULL, out_report,
-                            error);
+    return hx_report_create(&c->models.host, c->report, has_missed(c), out_report, error);
 }
 
-static hx_status run_compile(compile *c, const hx_compile_options *options, hx_report **out_report, hx_error *error) {
+/* Checks the options and the paths. `c` must be zeroed, and freed even if this fails. */
+static hx_status start_compile(compile *c, const hx_compile_options *options, hx_error *error) {
+    c->options = &c->settings.options;
+    c->module = &c->models.module;
     HX_TRY(hx_models_init(&c->models, options->host, options->custom_ops, error));
     HX_TRY(hx_parse_settings(options, c->module, &c->settings, error));
     hx_arena *arena = &c->module->ir.arena;
-    hx_strings weight_files = hx_weight_files(arena, &c->settings.recipe);
+    c->weight_files = hx_weight_files(arena, &c->settings.recipe);
     c->tones = HX_NEW(arena, hx_sample_set, c->settings.recipe.methods.count);
     c->report = hx_start_compile_report(c->options->precision);
-    if (!weight_files.items || !c->tones || !c->report) return hx_fail_memory(error);
-    const hx_strings read[] = {weight_files, options->calibration_paths, options->input_paths, options->op_bodies};
-    HX_TRY(hx_check_outputs(arena, (hx_strings){&options->output_path, 1}, read, HX_COUNT(read), options->custom_ops,
-                            error));
+    if (!c->weight_files.items || !c->tones || !c->report) return hx_fail_memory(error);
+    const hx_strings read[] = {c->weight_files, options->calibration_paths, options->input_paths, options->op_bodies};
+    return hx_check_outputs(arena, (hx_strings){&options->output_path, 1}, read, HX_COUNT(read), options->custom_ops,
+                            error);
+}
 
+static void free_compile(compile *c) {
+    json_object_put(c->report);
+    hx_partitioner_close(&c->partitioner);
+    hx_models_free(&c->models);
+}
+
+static hx_status build(compile *c, hx_error *error) {
     HX_TRY(run_stages(c, FRONT_HALF, HX_COUNT(FRONT_HALF), error));
-    HX_TRY(run_stages(c, BACK_HALF, HX_COUNT(BACK_HALF), error));
+    HX_TRY(run_stages(c, TRANSFORM, HX_COUNT(TRANSFORM), error));
+    return c->is_trial ? HX_OK : run_stages(c, FINISH, HX_COUNT(FINISH), error);
+}
 
+static hx_status build_with(compile *c, const hx_compile_options *options, const hx_selection *lowering,
+                            hx_error *error) {
+    HX_TRY(start_compile(c, options, error));
+    c->settings.lowering = *lowering;
+    return build(c, error);
+}
+
+static hx_status save(compile *c, hx_report **out_report, hx_error *error) {
     /* The program file gets no wider read permissions than the files that its weights come from. */
     hx_output_file file;
-    HX_TRY(hx_output_open_with(&file, options->output_path, (hx_output_options){weight_files}, error));
+    HX_TRY(hx_output_open_with(&file, c->options->output_path, (hx_output_options){c->weight_files}, error));
     hx_status status = write_program(c, &file, out_report, error);
     if (status == HX_OK) return hx_output_commit(&file, error);
     hx_output_discard(&file);
+    return status;
+}
+
+static hx_status try_selection(const void *given, const hx_host *host, hx_choices *choices, double *out_cycles,
+                               hx_error *error) {
+    hx_compile_options options = *(const hx_compile_options *)given;
+    options.host = host;
+    options.threads = 1;
+    compile c = {.is_trial = true};
+    hx_status status = build_with(&c, &options, &choices->selected, error);
+    *out_cycles = 0;
+    for (size_t m = 0; status == HX_OK && m < c.module->methods.count; m++) {
+        const hx_method *method = &c.module->methods.items[m];
+        double cycles = 0;
+        status = hx_measure_cycles(&c.partitioner, method->name, method->graph, NULL, &cycles, error);
+        *out_cycles += cycles > 0 ? cycles : NAN;
+    }
+    *choices = c.choices;
+    free_compile(&c);
+    return status;
+}
+
+/* The application's own callbacks, for samples and for custom ops, are never called from two threads. */
+static int tuning_workers(const hx_compile_options *options) {
+    for (size_t i = 0; i < options->model_count; i++)
+        if (options->models[i]->calibration || options->models[i]->inputs) return 1;
+    return options->custom_ops && options->custom_ops->plugin_count ? 1 : options->threads;
+}
+
+static double estimated_ms(const compile *c) {
+    json_object *ms = json_object_object_get(c->report, "estimated_ms");
+    return ms ? json_object_get_double(ms) : INFINITY;
+}
+
+static size_t cpu_node_count(const compile *c) {
+    return json_object_array_length(hx_json_array(c->report, "cpu_nodes"));
+}
+
+/* The check may repair a graph, or undo a choice, after the search has measured it. So both the default program and the
+ * tuned one are built whole, and the tuned one is kept only if it is still the faster, and as accurate as was asked. */
+static hx_status tune(compile *plain, compile *tuned, const hx_compile_options *options, hx_report **out_report,
+                      hx_error *error) {
+    hx_tune_options search = {&plain->models.host,      options->tune_s, tuning_workers(options),
+                              plain->settings.lowering, try_selection,   options};
+    hx_tune_findings found;
+    HX_TRY(hx_tune(&search, &found, error));
+    plain->tuning = tuned->tuning = &found;
+    HX_TRY(build(plain, error));
+    if (found.best_cycles < found.default_cycles) {
+        HX_TRY(build_with(tuned, options, &found.best, error));
+        if (estimated_ms(tuned) < estimated_ms(plain) && cpu_node_count(tuned) <= cpu_node_count(plain) &&
+            has_missed(tuned) <= has_missed(plain))
+            return save(tuned, out_report, error);
+    }
+    found.best_cycles = found.default_cycles;
+    return save(plain, out_report, error);
+}
+
+static hx_status run_compile(compile *c, const hx_compile_options *options, hx_report **out_report, hx_error *error) {
+    HX_TRY(start_compile(c, options, error));
+    if (!(options->tune_s > 0)) {
+        HX_TRY(build(c, error));
+        return save(c, out_report, error);
+    }
+    compile tuned = {0};
+    hx_status status = tune(c, &tuned, options, out_report, error);
+    free_compile(&tuned);
     return status;
 }
 
@@ -305,13 +426,11 @@ hx_status hx_compile(const hx_compile_options *given, hx_report **out_report, hx
     if (out_report) *out_report = NULL;
     hx_compile_options options;
     HX_TRY(hx_options_copy(&options, sizeof options, given, error));
-    compile c = {.options = &c.settings.options, .module = &c.models.module};
+    compile c = {0};
     hx_report *report = NULL;
     hx_error cause;
     hx_status status = run_compile(&c, &options, &report, &cause);
-    json_object_put(c.report);
-    hx_partitioner_close(&c.partitioner);
-    hx_models_free(&c.models);
+    free_compile(&c);
     if (out_report && status == HX_OK)
         *out_report = report;
     else

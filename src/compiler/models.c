@@ -84,6 +84,7 @@ static hx_status import_method(hx_models *models, const hx_recipe *recipe, size_
     if (imported->method.graph) {
         HX_TRY(hx_take_frames(imported, recipe->frame_inputs, &recipe->images, error));
         HX_TRY(hx_pair_states(imported, wanted->name, wanted->stem, &recipe->states, &models->states[index], error));
+        HX_TRY(hx_convert_ports(imported, &recipe->ports, error));
         HX_TRY(hx_widen_caches(&imported->method.graph, recipe->keeps_float16_caches, error));
     }
 

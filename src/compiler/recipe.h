@@ -4,6 +4,7 @@
 #define HX_COMPILER_RECIPE_H
 
 #include "executorch/executorch.h"
+#include "passes/ports.h"
 #include "passes/states.h"
 
 typedef struct hx_method_recipe {
@@ -19,6 +20,7 @@ typedef struct hx_recipe {
     HX_LIST(hx_method_recipe) methods;
     HX_LIST(hx_capacity) capacities;
     hx_state_pairs states;
+    hx_port_options ports;
     hx_strings frame_inputs, trainable, op_bodies;
     hx_image_options images;
     hx_qnn_ops qnn_ops;

@@ -10,6 +10,7 @@
 
 #define CAPACITY_NOTE "capacity"       /* "[NODE=]N" */
 #define FRAME_INPUT_NOTE "frame_input" /* an input's name */
+#define PORT_NOTE "port"               /* "[NAME=]FORM" */
 #define STATE_NOTE "state"             /* "METHOD:INPUT=OUTPUT" */
 #define BODIES_NOTE "bodies:"          /* followed by a method's name; the text is its bodies_hash */
 
@@ -37,6 +38,8 @@ hx_status hx_store_recipe(hx_models *models, const hx_recipe *recipe, hx_error *
     HX_TRY(hx_write_image_recipe(module, &recipe->images, error));
     for (size_t i = 0; i < recipe->capacities.count; i++)
         HX_TRY(hx_module_add_note(module, CAPACITY_NOTE, recipe->capacities.items[i].text, error));
+    for (size_t i = 0; i < recipe->ports.count; i++)
+        HX_TRY(hx_module_add_note(module, PORT_NOTE, recipe->ports.items[i].text, error));
     for (size_t i = 0; i < recipe->frame_inputs.count; i++)
         HX_TRY(hx_module_add_note(module, FRAME_INPUT_NOTE, recipe->frame_inputs.items[i], error));
     return HX_OK;
@@ -50,6 +53,7 @@ hx_status hx_restore_recipe(hx_arena *arena, const hx_module *program, hx_recipe
     for (const hx_note *note = program->notes.items; note < program->notes.items + program->notes.count; note++) {
         if (strcmp(note->key, CAPACITY_NOTE) == 0) HX_TRY(hx_parse_capacity(arena, note->text, recipe, error));
         if (strcmp(note->key, STATE_NOTE) == 0) HX_TRY(hx_parse_state(arena, note->text, recipe, error));
+        if (strcmp(note->key, PORT_NOTE) == 0) HX_TRY(hx_parse_port(arena, note->text, &recipe->ports, error));
         if (strcmp(note->key, FRAME_INPUT_NOTE) == 0) frame_inputs[recipe->frame_inputs.count++] = note->text;
     }
     for (size_t i = 0; i < program->custom_ops.count; i++) {
@@ -79,7 +83,7 @@ hx_status hx_restore_method(hx_arena *arena, const hx_method *method, const hx_m
     bool added = true;
     for (size_t i = 0; added && i < hx_guarded_count(method->graph); i++) {
         const hx_value *value = hx_guarded_value(method->graph, i);
-        hx_input_shape shape = {value->name, value->type.shape};
+        hx_input_shape shape = {value->name, hx_shape_before_port(&recipe->ports, value)};
         if (hx_is_frame_input(recipe->frame_inputs, value->name)) shape.shape = hx_shape_before_frames(&shape.shape);
         if (was_input(recipe, method->name, value))
             added = hx_rank(value) == 0 || HX_PUSH(arena, &restored.shapes, shape);

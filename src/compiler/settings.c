@@ -42,8 +42,11 @@ static hx_status check_target(const hx_settings *s, const hx_module *module, hx_
     const char *needs_soc = options->require_npu                       ? "--require-npu"
                             : options->htp_version || options->vtcm_mb ? "an HTP version or VTCM size"
                             : options->qnn_ops.count                   ? "--qnn-op"
+                            : options->tune_s > 0                      ? "--tune"
                             : options->lowering.count                  ? "--lowering"
                                                                        : NULL;
+    if (options->tune_s > 0 && options->no_estimate)
+        return hx_fail(error, HX_BAD_ARGUMENT, "--tune compares estimated cycles, so leave out --no-estimate");
     if (!s->targets_npu && needs_soc)
         return hx_fail(error, HX_BAD_ARGUMENT, "%s needs an SoC: add --soc, such as --soc SM8650", needs_soc);
     if (options->qnn_ops.count && !hx_has_op_package(module->op_packages, false))
@@ -71,6 +74,12 @@ static hx_status parse_recipe(hx_arena *arena, hx_settings *s, hx_error *error) 
         HX_TRY(hx_parse_capacity(arena, options->capacities.items[i], recipe, error));
     for (size_t i = 0; i < options->states.count; i++)
         HX_TRY(hx_parse_state(arena, options->states.items[i], recipe, error));
+    for (size_t i = 0; i < options->ports.count; i++) {
+        HX_TRY(hx_parse_port(arena, options->ports.items[i], &recipe->ports, error));
+        if (options->trainable.count || (s->writes_pte && recipe->ports.items[i].form == HX_PORT_QUANTIZED))
+            return hx_fail(error, HX_BAD_ARGUMENT, "--port %s does not go with %s", options->ports.items[i],
+                           s->writes_pte ? "a .pte, which has no place for the encoding" : "--train");
+    }
     HX_TRY(hx_image_recipe(NULL, options->images, HX_F32, &recipe->images, error));
     return hx_plan_methods(arena, options->models, options->model_count, options->shapes, options->trainable.count > 0,
                            recipe, error);

@@ -48,12 +48,18 @@ static hx_status open_file(hx_dataset *d, size_t index, hx_error *error) {
 }
 
 /* Refuses uint8 data for a float image input: such pixels lack the scaling and normalization that the model expects.
- * For other float inputs, uint8 data only gets a warning. */
-static hx_status check_for_pixels(const hx_dataset *d, hx_error *error) {
+ * For other float inputs, uint8 data only gets a warning. A quantized input takes only its own dtype. */
+static hx_status check_dtypes(const hx_dataset *d, hx_error *error) {
     const char *path = d->files.paths.items[d->file_index];
     for (size_t i = 0; i < d->options.input_count; i++) {
         const hx_tensor_info *input = d->options.inputs[i];
         const hx_stored_tensor *tensor = d->tensors[i].tensor;
+        if (tensor && input->scale != 0 && tensor->type.dtype != input->dtype)
+            return hx_fail(error, HX_BAD_INPUT,
+                           "%s: input '%s' holds %s, but the program takes it quantized. Give %s values of "
+                           "round(x / %.9g) + %d, or give the images themselves",
+                           path, input->name, hx_dtype_name(tensor->type.dtype), hx_dtype_name(input->dtype),
+                           (double)input->scale, (int)input->zero_point);
         if (!tensor || tensor->type.dtype != HX_U8 || !hx_dtype_is_float(input->dtype)) continue;
         if (hx_channel_axis(input) >= 0)
             return hx_fail(
@@ -98,7 +104,7 @@ static hx_status index_tensor_files(hx_dataset *d, hx_error *error) {
     for (size_t i = 0; i < file_count; i++) {
         HX_TRY(hx_progress(d->options.host, "Reading data", i, file_count, error));
         HX_TRY(open_file(d, i, error));
-        HX_TRY(check_for_pixels(d, error));
+        HX_TRY(check_dtypes(d, error));
         packing = HX_MAX(packing, d->batching.packing);
         d->first_calls[i + 1] = d->call_count += (size_t)d->batching.calls;
         rows += d->batching.rows;
@@ -202,7 +208,7 @@ static hx_status index_images(hx_dataset *d, hx_error *error) {
                        "images can feed a model with one input, and this has %zu; save them all as .safetensors",
                        used_count);
     const hx_tensor_info *input = options->inputs[d->image_input];
-    HX_TRY(hx_image_recipe(options->program, options->images, input->dtype, &d->images, error));
+    HX_TRY(hx_image_recipe(options->program, options->images, hx_real_port_dtype(input), &d->images, error));
     HX_TRY(options->formats->plan_images(input, &d->images, &d->image_batch, error));
     if (options->needs_normalization && input->dtype != HX_U8 && !d->images.channel_count)
         return hx_fail(error, HX_BAD_INPUT,

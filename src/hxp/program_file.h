@@ -5,6 +5,9 @@
 #include "base/file.h"
 #include "ir/module.h"
 
+/* The key of the note under which a program keeps its compile report. */
+#define HX_REPORT_NOTE "report"
+
 bool hx_is_program_file(const void *data, size_t size);
 
 /* Fills an empty module, whose constants and contexts then point into `file`. Checks the structure's checksum and every

@@ -179,5 +179,9 @@ hx_short_text hx_type_text(const hx_type *type) {
 hx_tensor_info hx_type_info(const hx_type *type, const char *name) {
     hx_tensor_info info = {.name = name, .dtype = type->dtype, .rank = type->shape.rank, .bytes = hx_type_bytes(type)};
     for (int i = 0; i < info.rank; i++) info.dims[i] = type->shape.dims[i];
+    if (type->quant && type->quant->axis < 0) {
+        info.scale = type->quant->scales[0];
+        info.zero_point = type->quant->zero_point;
+    }
     return info;
 }

@@ -71,6 +71,10 @@ typedef struct hx_short_text {
 hx_short_text hx_shape_text(const hx_shape *shape);
 hx_short_text hx_type_text(const hx_type *type);
 
+/* The dtype of the numbers that a port stands for: float32 if it is quantized. */
+static inline hx_dtype hx_real_port_dtype(const hx_tensor_info *port) {
+    return port->scale != 0 ? HX_F32 : port->dtype;
+}
 /* The public description of a tensor of this type. */
 hx_tensor_info hx_type_info(const hx_type *type, const char *name);
 

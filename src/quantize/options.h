@@ -14,6 +14,14 @@ typedef struct hx_pin {
 
 typedef HX_LIST(hx_pin) hx_pins;
 
+/* Gives a graph's simulated cycles on the target NPU, or 0 if they are unknown. If `by_source` is not NULL, also enters
+ * in it each PyTorch node's part of them, as a double under the node's name. */
+typedef struct hx_cycle_meter {
+    hx_status (*measure)(const void *user, const hx_graph *graph, hx_table *by_source, double *out_cycles,
+                         hx_error *error);
+    const void *user;
+} hx_cycle_meter;
+
 typedef struct hx_quantize_options {
     hx_precision precision; /* for the nodes that no --pin option matches */
     hx_pins pins;           /* the last one that matches a node wins */
@@ -25,6 +33,7 @@ typedef struct hx_quantize_options {
     bool weights_only;          /* set by hx_quantize: only linear layers' weights are quantized, and no activation */
     size_t holdout;
     const hx_thresholds *thresholds; /* the accuracy that HX_PRECISION_AUTO must reach */
+    hx_cycle_meter meter;            /* optional: what HX_PRECISION_AUTO minimizes, in place of a count of operations */
 } hx_quantize_options;
 
 /* The name of a precision, such as "w8a8". Not for HX_PRECISION_DEFAULT. */

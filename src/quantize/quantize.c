@@ -224,16 +224,32 @@ static hx_status meets_thresholds(stage *s, bool *out_meets, hx_error *error) {
     return status;
 }
 
+/* The simulated cycles of all the methods, or 0 if any are unknown. */
+static hx_status count_cycles(const stage *s, double *out_cycles, hx_error *error) {
+    double sum = 0, cycles = 1;
+    for (const hx_quantizer *q = s->methods; q < s->methods + s->module->methods.count && cycles > 0; q++) {
+        HX_TRY(hx_plan_cycles(q, q->plan, &cycles, error));
+        sum += cycles;
+    }
+    *out_cycles = cycles > 0 ? sum : 0;
+    return HX_OK;
+}
+
 /* Searches upwards from w8a8 in `narrow`. That model is equalized for 8 bits, which costs its 16-bit layers accuracy.
- * So if the plan costs more than w8a16 throughout, tries that in `wide`, and takes it if it is cheaper and passes. */
+ * So if the plan may cost more than w8a16 throughout, tries that in `wide`, and takes it if it is cheaper and passes.
+ */
 static hx_status choose_automatically(stage *narrow, stage *wide, stage **out_chosen, hx_error *error) {
     wide->options = narrow->options;
     wide->options.precision = HX_PRECISION_W8A16;
     HX_TRY(choose_pins(narrow, error));
-    if (relative_cost(narrow) <= WIDE_COST) return HX_OK;
-    bool meets = false;
+    double narrow_cycles = 0, wide_cycles = 0;
+    if (relative_cost(narrow) > 1) HX_TRY(count_cycles(narrow, &narrow_cycles, error));
+    if (narrow_cycles == 0 && relative_cost(narrow) <= WIDE_COST) return HX_OK;
     HX_TRY(calibrate_methods(wide, error));
-    if (relative_cost(wide) < relative_cost(narrow)) HX_TRY(meets_thresholds(wide, &meets, error));
+    HX_TRY(count_cycles(wide, &wide_cycles, error));
+    bool meets = false, is_simulated = narrow_cycles > 0 && wide_cycles > 0;
+    if (is_simulated ? wide_cycles < narrow_cycles : relative_cost(wide) < relative_cost(narrow))
+        HX_TRY(meets_thresholds(wide, &meets, error));
     if (meets) *out_chosen = wide;
     return HX_OK;
 }

@@ -9,6 +9,8 @@
  * float misses the thresholds, every unpinned node is raised to float. */
 hx_status hx_search_plan(hx_plan_scorer *scorer, hx_precision *plan, hx_error *error);
 
+/* The graph's simulated cycles under `plan`, or 0 if there is no simulator for the target. */
+hx_status hx_plan_cycles(const hx_quantizer *q, const hx_precision *plan, double *out_cycles, hx_error *error);
 /* Estimates the work of running the graph under `plan`, as a multiple of the work at w8a8 throughout. */
 double hx_relative_cost(const hx_quantizer *q, const hx_precision *plan);
 

@@ -1,7 +1,22 @@
 #include "npu/choices/choices.h"
 #include "compiler/report/report.h"
 
+/* Adds the selected choices to "config", beside any that --precision auto has put there. */
+static void put_config(const hx_selection *selected, json_object *report) {
+    json_object *config = json_object_object_get(report, "config");
+    json_object *texts =
+        hx_json_array(config ? config : hx_json_put(report, "config", json_object_new_object()), "lowering");
+    hx_arena arena = {0};
+    for (hx_choice choice = 0; choice < HX_CHOICE_COUNT; choice++) {
+        if (!selected->is_set[choice]) continue;
+        const char *text = hx_choice_text(&arena, choice, selected->values[choice]);
+        hx_json_push(texts, text ? json_object_new_string(text) : NULL);
+    }
+    hx_arena_free(&arena);
+}
+
 void hx_report_choices(const hx_choices *choices, json_object *report) {
+    put_config(&choices->selected, report);
     json_object *entries = hx_json_array(report, "lowering");
     for (hx_choice choice = 0; choice < HX_CHOICE_COUNT; choice++) {
         if (!choices->ruled[choice]) continue;
@@ -17,4 +32,11 @@ void hx_report_choices(const hx_choices *choices, json_object *report) {
         }
         hx_json_put_bool(entry, "costs_accuracy", info->costs_accuracy);
     }
+}
+
+void hx_report_tuning(const hx_tune_findings *found, json_object *report) {
+    json_object *entry = hx_json_put(report, "tuning", json_object_new_object());
+    hx_json_put_int(entry, "tried", (int64_t)found->tried);
+    hx_json_put_real(entry, "speedup", found->default_cycles / found->best_cycles);
+    hx_json_put_bool(entry, "complete", found->is_complete);
 }

@@ -96,6 +96,12 @@ json_object *hx_json_source(const hx_source *source) {
     return entry;
 }
 
+void hx_json_put_encoding(json_object *entry, const hx_tensor_info *tensor) {
+    if (tensor->scale == 0) return;
+    hx_json_put_real(entry, "scale", tensor->scale);
+    hx_json_put_int(entry, "zero_point", tensor->zero_point);
+}
+
 json_object *hx_json_tensor_info(const hx_tensor_info *tensor) {
     json_object *entry = json_object_new_object();
     hx_json_put_text(entry, "name", tensor->name);
@@ -104,6 +110,7 @@ json_object *hx_json_tensor_info(const hx_tensor_info *tensor) {
     json_object *shape = hx_json_array(entry, "shape");
     for (int i = 0; i < tensor->rank; i++) hx_json_push(shape, json_object_new_int64(tensor->dims[i]));
     if (tensor->flags & HX_TENSOR_BOUNDED) hx_json_put_int(entry, "bounded_axis", tensor->bounded_axis);
+    hx_json_put_encoding(entry, tensor);
     return entry;
 }
 

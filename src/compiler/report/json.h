@@ -36,6 +36,8 @@ void hx_json_put_score(json_object *entry, double db, double direct_db);
 json_object *hx_json_source(const hx_source *source);
 /* An object with name, alias if there is one, dtype and shape. */
 json_object *hx_json_tensor_info(const hx_tensor_info *tensor);
+/* Adds "scale" and "zero_point", if the tensor is quantized. */
+void hx_json_put_encoding(json_object *entry, const hx_tensor_info *tensor);
 
 /* Writes the tree, and fails the buffer if any container is incomplete. json-c's own writer is not used, because it
  * drops text silently when memory runs out. */

@@ -47,6 +47,20 @@ static hx_status put_method(hx_arena *arena, const hx_module *module, const hx_m
     return outputs && json_object_array_length(outputs) == info.output_count ? HX_OK : hx_fail_memory(error);
 }
 
+static void put_encoding(json_object *entry, const hx_value *port) {
+    hx_tensor_info info = hx_type_info(&port->type, NULL);
+    hx_json_put_text(entry, "dtype", hx_dtype_name(info.dtype));
+    hx_json_put_encoding(entry, &info);
+}
+
+void hx_report_port_encodings(const hx_method *method, size_t index, json_object *report) {
+    json_object *entry = hx_json_entry(report, "methods", index);
+    for (size_t i = 0; i < method->graph->input_count; i++)
+        put_encoding(hx_json_entry(entry, "inputs", i), method->graph->inputs[i]);
+    for (size_t i = 0; i < hx_method_result_count(method); i++)
+        put_encoding(hx_json_entry(entry, "outputs", i), method->graph->outputs[i]);
+}
+
 static hx_status put_variables(const hx_graph *graph, hx_table *listed, json_object *report, hx_error *error) {
     for (size_t i = 0; i < graph->variable_count; i++) {
         hx_value *value = graph->variables[i].value;

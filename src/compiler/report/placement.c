@@ -72,6 +72,8 @@ static void put_partitions(const hx_partitioner *partitioner, json_object *repor
             hx_json_put_int(entry, "context", (int64_t)partition->context);
             hx_json_put_int(entry, "context_bytes", (int64_t)partition->prepared.binary->size);
             put_traffic(entry, traffic);
+            if (partition->prepared.cycles)
+                hx_json_put_int(entry, "estimated_cycles", (int64_t)partition->prepared.cycles);
             total = (hx_ddr_traffic){total.read + traffic->read, total.written + traffic->written,
                                      total.spilled + traffic->spilled, total.filled + traffic->filled};
         }

@@ -3,12 +3,10 @@
 #define HX_COMPILER_REPORT_REPORT_H
 
 #include "compiler/report/json.h"
+#include "npu/cycles/tune.h"
 #include "npu/partition/partitioner.h"
 #include "quantize/quantize.h"
 #include "verify/verify.h"
-
-/* The key of the note under which a program keeps its compile report. */
-#define HX_REPORT_NOTE "report"
 
 /* summary.c */
 
@@ -25,6 +23,8 @@ hx_status hx_store_report(hx_module *module, json_object *report, hx_error *erro
 
 /* Adds "images", "methods" and "state", from the methods' graphs as they stand. */
 hx_status hx_report_methods(const hx_module *module, bool graph_text, json_object *report, hx_error *error);
+/* Corrects the ports of a method that --port has quantized since it was described. */
+void hx_report_port_encodings(const hx_method *method, size_t index, json_object *report);
 /* Adds to a program's stored report what is read from the program itself, such as the ranges of its inputs. */
 hx_status hx_report_program(hx_module *program, bool graph_text, json_object *report, hx_error *error);
 /* Adds a model's op counts and unsupported nodes. */
@@ -41,6 +41,7 @@ void hx_report_prepare_times(const hx_preparer *preparer, json_object *report);
 
 /* Adds "lowering": each choice that came up, with its values, what its rule gave, and what was selected instead. */
 void hx_report_choices(const struct hx_choices *choices, json_object *report);
+void hx_report_tuning(const hx_tune_findings *found, json_object *report);
 
 /* accuracy.c */
 

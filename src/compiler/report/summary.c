@@ -1,4 +1,5 @@
 #include "compiler/report/report.h"
+#include "hxp/program_file.h"
 
 static const char *const range_method_names[] = {
     [HX_RANGE_MSE] = "mse", [HX_RANGE_MINMAX] = "minmax", [HX_RANGE_PERCENTILE] = "percentile"};

@@ -30,7 +30,7 @@ static hx_status check_options(const hx_tensor_info *input, frame f, const hx_im
         return hx_fail(error, HX_BAD_INPUT, "--crop is %d, but input '%s' is %" PRId64 " high and %" PRId64 " wide",
                        options->crop, input->name, f.height, f.width);
     int given = options->channel_count;
-    if (given && input->dtype == HX_U8)
+    if (given && hx_real_port_dtype(input) == HX_U8)
         return hx_fail(error, HX_BAD_INPUT, "input '%s' takes plain uint8 pixels, so leave out --mean and --std",
                        input->name);
     if (given != 0 && given != 1 && given != f.channels)
@@ -42,7 +42,7 @@ static hx_status check_options(const hx_tensor_info *input, frame f, const hx_im
 hx_status hx_images_plan(const hx_tensor_info *input, const hx_image_options *options, int64_t *out_batch,
                          hx_error *error) {
     frame f = frame_of(input);
-    if (!f.channels || (input->dtype != HX_U8 && !hx_dtype_is_float(input->dtype))) {
+    if (!f.channels || (input->dtype != HX_U8 && !hx_dtype_is_float(hx_real_port_dtype(input)))) {
         hx_type type = hx_info_type(input);
         return hx_fail(error, HX_BAD_INPUT,
                        "images fit a float or uint8 input of 1 or 3 channels, and '%s' is %s; "
@@ -124,7 +124,18 @@ static float normalize(uint8_t sample, int channel, const hx_image_options *opti
     return (value - options->mean[entry]) / options->std[entry];
 }
 
-static void store(const hx_picture *picture, frame f, const hx_image_options *options, hx_dtype dtype, void *out) {
+static void store_number(const hx_tensor_info *input, void *out, size_t index, float number) {
+    hx_quant quant = {input->dtype, 8 * (int)hx_dtype_size(input->dtype), -1, 0, input->zero_point, 1, &input->scale};
+    if (input->scale != 0)
+        hx_quantize_data(&(hx_type){input->dtype, .quant = &quant}, &number,
+                         (char *)out + index * hx_dtype_size(input->dtype));
+    else
+        hx_store_real(input->dtype, out, index, number);
+}
+
+static void store(const hx_picture *picture, frame f, const hx_image_options *options, const hx_tensor_info *input,
+                  void *out) {
+    bool takes_pixels = hx_real_port_dtype(input) == HX_U8;
     int64_t area = f.width * f.height, top = crop_start(f.height, picture->height),
             left = crop_start(f.width, picture->width);
     for (int channel = 0; channel < f.channels; channel++) {
@@ -134,7 +145,7 @@ static void store(const hx_picture *picture, frame f, const hx_image_options *op
             bool is_inside = row >= 0 && row < picture->height && column >= 0 && column < picture->width;
             uint8_t sample = is_inside ? hx_picture_pixel(picture, row, column)[source] : (uint8_t)options->fill;
             size_t index = (size_t)(f.channels_last ? i * f.channels + channel : channel * area + i);
-            hx_store_real(dtype, out, index, dtype == HX_U8 ? (float)sample : normalize(sample, channel, options));
+            store_number(input, out, index, takes_pixels ? (float)sample : normalize(sample, channel, options));
         }
     }
 }
@@ -148,7 +159,7 @@ static hx_status convert(hx_arena *arena, const hx_blob *file, const hx_tensor_i
     hx_picture picture = {pixels.rgb, pixels.width, pixels.height, f.channels, pixels.width * f.channels, f.channels};
     picture = hx_picture_upright(picture, file->data, file->size);
     HX_TRY(fit_picture(arena, &picture, f, options, error));
-    store(&picture, f, options, input->dtype, out);
+    store(&picture, f, options, input, out);
     return HX_OK;
 }
 
@@ -170,7 +181,7 @@ hx_status hx_image_load(const hx_program *program, const hx_tensor_info *input, 
         return hx_fail(error, HX_BAD_ARGUMENT, "the program, input, path or data is NULL");
     hx_image_options recipe;
     int64_t batch;
-    HX_TRY(hx_image_recipe(&program->module, options, input->dtype, &recipe, error));
+    HX_TRY(hx_image_recipe(&program->module, options, hx_real_port_dtype(input), &recipe, error));
     HX_TRY(hx_images_plan(input, &recipe, &batch, error));
     hx_tensor_info one_image = *input;
     one_image.bytes /= (size_t)batch;

@@ -70,19 +70,34 @@ hx_status hx_update_module(hx_partitioner *p, hx_error *error) {
     return HX_OK;
 }
 
+/* Takes over the graph. Places the nodes whose place does not depend on QNN. */
+static hx_status start_placement(const hx_partitioner *p, const char *method, hx_graph *graph, hx_placement *placement,
+                                 hx_error *error) {
+    placement->graph = graph;
+    if (!p->options.is_for_pte) HX_TRY(hx_add_host_ops(&placement->graph, error));
+    HX_TRY(hx_placement_init(placement, method, placement->graph, error));
+    int partition_mb = p->options.partition_mb > 0 ? p->options.partition_mb : HX_DEFAULT_PARTITION_MB;
+    placement->most_weight_bytes = (size_t)partition_mb << 20;
+    if (!p->options.is_for_pte) hx_place_host_ops(placement);
+    return hx_apply_constraints(placement, p->has_fp16, error);
+}
+
+hx_status hx_place_for_simulation(const hx_partitioner *p, const char *method, hx_graph *graph, hx_placement *placement,
+                                  hx_error *error) {
+    HX_TRY(start_placement(p, method, graph, placement, error));
+    hx_warnings unwanted = {.seen.arena = &placement->arena};
+    HX_TRY(hx_apply_skips(&p->options.skips, placement, 1, &unwanted, error));
+    return hx_settle_placement(placement, &(hx_settle_options){p->preparer, &unwanted, .only_simulates = true}, error);
+}
+
 hx_status hx_partition_methods(hx_partitioner *p, hx_error *error) {
     p->placements = HX_NEW(&p->module->ir.arena, hx_placement, p->module->methods.count);
     if (!p->placements) return hx_fail_memory(error);
-    int partition_mb = p->options.partition_mb > 0 ? p->options.partition_mb : HX_DEFAULT_PARTITION_MB;
     for (size_t m = 0; m < p->module->methods.count; m++) {
         hx_method *method = &p->module->methods.items[m];
-        if (!p->options.is_for_pte) HX_TRY(hx_add_host_ops(&method->graph, error));
         hx_graph *graph = method->graph;
         method->graph = NULL;
-        HX_TRY(hx_placement_init(&p->placements[p->placement_count++], method->name, graph, error));
-        p->placements[m].most_weight_bytes = (size_t)partition_mb << 20;
-        if (!p->options.is_for_pte) hx_place_host_ops(&p->placements[m]);
-        HX_TRY(hx_apply_constraints(&p->placements[m], p->has_fp16, error));
+        HX_TRY(start_placement(p, method->name, graph, &p->placements[p->placement_count++], error));
     }
     HX_TRY(hx_apply_skips(&p->options.skips, p->placements, p->placement_count, p->warnings, error));
     return hx_update_module(p, error);

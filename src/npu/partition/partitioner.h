@@ -42,6 +42,10 @@ static inline bool hx_may_share_weights(const hx_partitioner *p) {
 
 /* Places each node, and prepares the partitions. In the module's graphs, each partition becomes one opaque node. */
 hx_status hx_partition_methods(hx_partitioner *p, hx_error *error);
+/* Takes over a graph and places it likewise, but its partitions get only their cycles, and no binaries. `placement`
+ * must be zeroed, and freed even if this fails. */
+hx_status hx_place_for_simulation(const hx_partitioner *p, const char *method, hx_graph *graph, hx_placement *placement,
+                                  hx_error *error);
 /* After a change to the placements: prepares what has changed, and replaces the module's graphs and contexts. */
 hx_status hx_update_module(hx_partitioner *p, hx_error *error);
 

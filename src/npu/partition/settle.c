@@ -94,6 +94,8 @@ static hx_status validate_partition(settler *s, hx_node_run run, attempt *a) {
 static hx_status prepare_partition(settler *s, hx_partition *partition, const attempt *a) {
     hx_error failure;
     hx_named_netlist graph = {s->placement->method, &a->net};
+    if (s->options->only_simulates)
+        return hx_preparer_estimate(s->preparer, graph, &partition->prepared.cycles, s->error);
     hx_status status = hx_preparer_prepare_and_estimate(s->preparer, graph, &partition->prepared, &failure);
     return hx_is_refusal(status) ? recover(s, partition->run, &failure) : hx_unless_fatal(status, &failure, s->error);
 }

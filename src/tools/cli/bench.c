@@ -1,4 +1,5 @@
 /* The `bench` command. It times calls of one method, and restores the state before each, outside the timing. */
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -77,9 +78,14 @@ static hx_status measure(cli_context *cli, cli_model *model, timing *out, hx_err
 }
 
 /* Leaves the object open, so that --profile can add to it. */
-static void write_json(const cli_model *model, const timing *t, hx_buffer *out) {
+static void write_json(const cli_model *model, const cli_estimate *estimate, const timing *t, hx_buffer *out) {
     hx_json_open(out, NULL, '{');
     hx_json_add_text(out, "method", model->selected.method->name);
+    if (estimate->cycles) {
+        hx_json_add_int(out, "estimated_cycles", estimate->cycles);
+        hx_json_add_real(out, "estimated_ms", estimate->ms);
+        hx_json_add_text(out, "simulated_soc", estimate->simulated_soc);
+    }
     hx_json_add_int(out, "runs", (int64_t)t->runs);
     hx_json_add_real(out, "min_ms", t->min_ms);
     hx_json_add_real(out, "median_ms", t->median_ms);
@@ -89,8 +95,14 @@ static void write_json(const cli_model *model, const timing *t, hx_buffer *out) 
     hx_json_add_text(out, "measured_on", hx_engine_name(hx_program_engine(model->program)));
 }
 
-static void write_text(const cli_model *model, const timing *t, hx_buffer *out) {
+static void write_text(const cli_model *model, const cli_estimate *estimate, const timing *t, hx_buffer *out) {
     hx_engine engine = hx_program_engine(model->program);
+    if (estimate->cycles)
+        hx_buffer_printf(out,
+                         "Simulated, not measured: a call of %s takes about %.3g ms on the NPU of %s\n"
+                         "  cycles    %" PRId64 ", simulated for %s\n",
+                         model->selected.method->name, estimate->ms, estimate->soc, estimate->cycles,
+                         estimate->simulated_soc);
     hx_buffer_printf(out,
                      "%zu call%s of %s on %s\n  median    %.3f ms\n  p99       %.3f ms\n  fastest   %.3f ms\n"
                      "  load      %.1f ms\n  peak RSS  %.1f MB\n",
@@ -102,12 +114,14 @@ static void write_text(const cli_model *model, const timing *t, hx_buffer *out) 
 static hx_status bench_command(cli_context *cli, hx_error *error) {
     cli_model model;
     timing t = {0};
+    cli_estimate estimate = {0};
     hx_status status = cli_model_open(cli, &model, error);
+    if (status == HX_OK) status = cli_read_estimate(&cli->arena, &model, &estimate, error);
     if (status == HX_OK) status = fill_inputs(&model, error);
     if (status == HX_OK) status = measure(cli, &model, &t, error);
-    if (status == HX_OK) (cli->settings.json ? write_json : write_text)(&model, &t, &cli->out);
+    if (status == HX_OK) (cli->settings.json ? write_json : write_text)(&model, &estimate, &t, &cli->out);
     if (status == HX_OK && (cli->settings.profile || cli->settings.trace))
-        status = cli_profile(cli, &model, t.runs, error);
+        status = cli_profile(cli, &model, &estimate, t.runs, error);
     if (cli->settings.json) hx_json_close(&cli->out, "}");
     cli_model_close(&model);
     return status;

@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/file.h"
 #include "data/dataset.h"
+#include "ir/module.h"
 #include "options/settings.h"
 #include "tools/cli/console.h"
 
@@ -28,6 +29,9 @@ typedef struct cli_program {
     const hx_data_formats *formats;
     bool is_runner;                                      /* true for hexcast-run, which has fewer options */
     hx_status (*run)(cli_context *cli, hx_error *error); /* if set, is called instead of the command's `run` */
+    /* If set, splits the simulated cycles of an NPU partition among the nodes of its body, by node id. */
+    hx_status (*split_cycles)(cli_context *cli, const hx_module *program, const hx_node *partition, double total,
+                              double *by_node, hx_error *error);
 } cli_program;
 
 struct cli_context {

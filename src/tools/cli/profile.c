@@ -1,7 +1,9 @@
 /* Each CPU step is timed, and its time is charged to the step's main node. For NPU ops QNN reports only cycles, so a
- * partition's time is divided among its ops in proportion to their cycles. */
+ * partition's time is divided among its ops in proportion to their cycles. The emulator's cycles are only the host's
+ * time, so there the compile's estimate is divided instead, by Qualcomm's simulator. */
 #include "tools/cli/profile.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +20,7 @@ typedef struct span {
     bool is_divided; /* a partition whose time is counted again, op by op, in the spans that follow it */
     uint64_t cycles;
     double start_ms, ms;
+    const hx_node *partition; /* set if the span is a whole partition */
 } span;
 
 typedef struct recording {
@@ -25,7 +28,7 @@ typedef struct recording {
     HX_LIST(span) spans;
     HX_LIST(hx_op_cost) ops; /* of the partition that is running */
     double start_ms, ms;
-    bool out_of_memory;
+    bool is_simulated, out_of_memory;
 } recording;
 
 static void add_span(recording *r, span added) { r->out_of_memory |= !HX_PUSH(r->arena, &r->spans, added); }
@@ -49,7 +52,7 @@ static void see_step(void *user, const hx_node *node, const char *kernel, double
     span step = {hx_node_source(node), kernel ? kernel : "", .start_ms = start_ms - r->start_ms,
                  .ms = end_ms - start_ms};
     if (node->opaque && !hx_custom_op_of(node))
-        step = (span){&partition, "qnn", true, r->ops.count > 0, 0, step.start_ms, step.ms};
+        step = (span){&partition, "qnn", true, r->ops.count > 0, 0, step.start_ms, step.ms, node};
     for (size_t i = 0; i < r->ops.count; i++) step.cycles += r->ops.items[i].cycles;
     add_span(r, step);
     const hx_graph *body = hx_partition_body(node);
@@ -66,7 +69,7 @@ static hx_status record_call(cli_model *model, recording *r, hx_error *error) {
     HX_TRY(cli_model_reset_state(model, error));
     hx_npu *npu = model->program->npu;
     hx_op_observer observer = {see_op, r};
-    if (npu) hx_npu_observe_ops(npu, &observer);
+    if (npu && !r->is_simulated) hx_npu_observe_ops(npu, &observer);
     model->session->profile = see_step;
     model->session->profile_user = r;
     r->start_ms = hx_now_ms();
@@ -75,6 +78,44 @@ static hx_status record_call(cli_model *model, recording *r, hx_error *error) {
     if (npu) hx_npu_observe_ops(npu, NULL);
     for (size_t i = 0; i < r->spans.count; i++) r->ms += r->spans.items[i].is_divided ? 0 : r->spans.items[i].ms;
     return status == HX_OK && r->out_of_memory ? hx_fail_memory(error) : status;
+}
+
+static hx_status add_simulated(cli_context *cli, const hx_module *program, span whole, recording *r, hx_error *error) {
+    const hx_graph *body = hx_partition_body(whole.partition);
+    double *cycles = HX_NEW(r->arena, double, body->node_count), start_ms = whole.start_ms;
+    if (!cycles) return hx_fail_memory(error);
+    HX_TRY(cli->program->split_cycles(cli, program, whole.partition, (double)whole.cycles, cycles, error));
+    whole.is_divided = true;
+    add_span(r, whole);
+    for (size_t i = 0; i < body->node_count; i++) {
+        double ms = whole.ms * cycles[i] / (double)whole.cycles;
+        add_span(r, (span){hx_node_source(body->nodes[i]), "simulated", true, false, (uint64_t)ceil(cycles[i]),
+                           start_ms, ms});
+        start_ms += ms;
+    }
+    return HX_OK;
+}
+
+/* Gives each partition of the call its estimated time in place of the emulator's, and lays the steps end to end. */
+static hx_status simulate_call(cli_context *cli, const cli_model *model, const cli_estimate *estimate, recording *call,
+                               hx_error *error) {
+    recording r = {call->arena, .is_simulated = true};
+    size_t partitions = 0;
+    for (size_t i = 0; i < call->spans.count; i++) {
+        span step = call->spans.items[i];
+        step.start_ms = r.ms;
+        if (step.partition && partitions < estimate->partition_cycles.count) {
+            step.cycles = (uint64_t)estimate->partition_cycles.items[partitions++];
+            step.ms = estimate->ms * (double)step.cycles / (double)estimate->cycles;
+        }
+        if (step.cycles && hx_partition_body(step.partition))
+            HX_TRY(add_simulated(cli, &model->program->module, step, &r, error));
+        else
+            add_span(&r, step);
+        r.ms += step.ms;
+    }
+    *call = r;
+    return r.out_of_memory ? hx_fail_memory(error) : HX_OK;
 }
 
 static int longest_call_first(const void *a, const void *b) {
@@ -145,6 +186,7 @@ static void write_span(hx_buffer *out, const char *key, const span *spent) {
 static void write_json(hx_buffer *out, const recording *r, const ranking *nodes, const ranking *modules) {
     hx_json_open(out, "profile", '{');
     hx_json_add_real(out, "ms", r->ms);
+    hx_json_add_text(out, "npu_times", r->is_simulated ? "simulated" : "measured");
     hx_json_open(out, "nodes", '[');
     for (size_t i = 0; i < nodes->rows.count; i++) {
         write_span(out, NULL, &nodes->rows.items[i]->total);
@@ -157,6 +199,8 @@ static void write_json(hx_buffer *out, const recording *r, const ranking *nodes,
         hx_json_open(out, NULL, '{');
         hx_json_add_text(out, "module", modules->rows.items[i]->name);
         hx_json_add_real(out, "ms", modules->rows.items[i]->total.ms);
+        if (modules->rows.items[i]->total.cycles)
+            hx_json_add_int(out, "cycles", (int64_t)modules->rows.items[i]->total.cycles);
         hx_json_close(out, "}");
     }
     hx_json_close(out, "]}");
@@ -184,7 +228,7 @@ static hx_status write_trace(const cli_context *cli, const recording *r, hx_engi
     hx_buffer_printf(&out,
                      "{\"traceEvents\":[{\"ph\":\"M\",\"pid\":1,\"name\":\"process_name\",\"args\":{\"name\":\"hexcast "
                      "on %s\"}}",
-                     cli_engine_phrase(engine));
+                     r->is_simulated ? "the CPU and a simulated NPU" : cli_engine_phrase(engine));
     for (const span *spent = r->spans.items; spent < r->spans.items + r->spans.count; spent++) {
         int64_t start_ns = (int64_t)(1e6 * spent->start_ms), end_ns = (int64_t)(1e6 * (spent->start_ms + spent->ms));
         bool is_inside = spent->on_npu && !spent->is_divided && spent->cycles;
@@ -202,22 +246,28 @@ static hx_status write_trace(const cli_context *cli, const recording *r, hx_engi
     return status;
 }
 
-hx_status cli_profile(cli_context *cli, cli_model *model, size_t most_calls, hx_error *error) {
+hx_status cli_profile(cli_context *cli, cli_model *model, const cli_estimate *estimate, size_t most_calls,
+                      hx_error *error) {
+    bool simulates =
+        hx_program_engine(model->program) == HX_ENGINE_EMULATOR && estimate->cycles && cli->program->split_cycles;
     recording calls[MOST_CALLS];
     size_t count = HX_MAX(HX_MIN(most_calls, (size_t)MOST_CALLS), 1);
     for (size_t i = 0; i < count; i++) {
         HX_TRY(hx_progress(&cli->host, "Profiling", i, count, error));
-        calls[i] = (recording){&cli->arena};
+        calls[i] = (recording){&cli->arena, .is_simulated = simulates};
         HX_TRY(record_call(model, &calls[i], error));
     }
     qsort(calls, count, sizeof *calls, longest_call_first);
-    const recording *median = &calls[count / 2];
+    recording *median = &calls[count / 2];
+    if (simulates) HX_TRY(simulate_call(cli, model, estimate, median, error));
 
     ranking nodes = {.by_key.arena = &cli->arena}, modules = nodes;
     if (!rank(median, &nodes, &modules)) return hx_fail_memory(error);
     if (cli->settings.profile && cli->settings.json) {
         write_json(&cli->out, median, &nodes, &modules);
     } else if (cli->settings.profile) {
+        if (simulates)
+            hx_buffer_printf(&cli->out, "\nBelow, the NPU's times are simulated, and the CPU's are this host's.\n");
         write_table(&cli->out, "node", &nodes, median->ms, true);
         write_table(&cli->out, "module, with those inside it", &modules, median->ms, false);
     }

@@ -5,7 +5,7 @@
 #include "tools/cli/host/commands.h"
 
 /* Whether the file at `path` equals the config in the report of the program that is about to be replaced. If it does,
- * `--precision auto` wrote the file and nobody has edited it, so it is safe to overwrite. */
+ * a search wrote the file and nobody has edited it, so it is safe to overwrite. */
 static bool is_unedited_config(cli_context *cli, const char *path) {
     hx_report *report;
     hx_inspect_options options = {.size = sizeof options, .host = &cli->host};
@@ -18,11 +18,12 @@ static bool is_unedited_config(cli_context *cli, const char *path) {
     return is_equal;
 }
 
-/* Without --save-config, `--precision auto` saves its choice for P.hxp as P.config.json, unless that would replace the
- * user's own file. *out_kept is then the file that was left alone, if the user needs to be told. */
+/* Without --save-config, `--precision auto` or `--tune` saves its choice for P.hxp as P.config.json, unless that would
+ * replace the user's own file. *out_kept is then the file that was left alone, if the user needs to be told. */
 static hx_status default_save_config(cli_context *cli, const char **out_kept, hx_error *error) {
     hx_settings *settings = &cli->settings;
-    if (settings->save_config || settings->compile.precision != HX_PRECISION_AUTO) return HX_OK;
+    bool searches = settings->compile.precision == HX_PRECISION_AUTO || settings->compile.tune_s > 0;
+    if (settings->save_config || !searches) return HX_OK;
     const char *program = settings->output, *dot = strrchr(program, '.');
     int stem = (int)(dot && strcmp(dot, ".hxp") == 0 ? (size_t)(dot - program) : strlen(program));
     const char *path = hx_arena_printf(&cli->arena, "%.*s.config.json", stem, program);
@@ -38,7 +39,7 @@ static hx_status default_save_config(cli_context *cli, const char **out_kept, hx
 static void summarize_and_save(cli_context *cli, const json_object *report) {
     cli_summarize_program(cli, report);
     const char *path = cli->settings.save_config;
-    if (path && hx_save_auto_config(&cli->arena, report, path))
+    if (path && hx_save_config(&cli->arena, report, path))
         hx_buffer_printf(&cli->out, "  %-10s%s repeats this choice, as --config\n", "config", path);
 }
 

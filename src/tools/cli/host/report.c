@@ -45,6 +45,9 @@ static void write_tensors(hx_buffer *out, const char *label, const json_object *
         if (member(tensor, "alias")) hx_buffer_printf(out, " (%s)", text_of(tensor, "alias"));
         hx_buffer_printf(out, "  %s%s", text_of(tensor, "dtype"),
                          json_object_to_json_string_ext(member(tensor, "shape"), JSON_C_TO_STRING_PLAIN));
+        if (member(tensor, "scale"))
+            hx_buffer_printf(out, ", scale %.9g, zero point %.0f", number_of(tensor, "scale"),
+                             number_of(tensor, "zero_point"));
         if (member(tensor, "bounded_axis")) hx_buffer_printf(out, " at most");
         int axis = i < length_of(batch_axes) ? json_object_get_int(json_object_array_get_idx(batch_axes, i)) : -1;
         if (axis > 0) hx_buffer_printf(out, ", batch along axis %d", axis);
@@ -169,6 +172,14 @@ static void write_quantization(hx_buffer *out, const json_object *quantization, 
     write_nodes(out, "float", member(quantization, "kept_float"), in_full ? SIZE_MAX : MAX_NODES_SHOWN);
 }
 
+static void write_tuning(hx_buffer *out, const json_object *tuning) {
+    if (!tuning) return;
+    write_label(out, "tuning");
+    hx_buffer_printf(out, "%.2f times as fast as the default, after %.0f trials%s\n", number_of(tuning, "speedup"),
+                     number_of(tuning, "tried"),
+                     json_object_get_boolean(member(tuning, "complete")) ? "" : "; a longer search may find more");
+}
+
 static void write_verdict(hx_buffer *out, const json_object *report) {
     write_label(out, member(report, "kl_divergence") ? "logits" : "SQNR");
     if (!json_object_get_boolean(member(report, "verified"))) {
@@ -216,6 +227,7 @@ void cli_summarize_program(cli_context *cli, const json_object *report) {
     write_nodes(out, "refused", member(report, "unsupported"), SIZE_MAX);
     write_quantization(out, member(report, "quantization"), in_full);
     if (member(report, "soc")) write_placement(out, report, in_full);
+    write_tuning(out, member(report, "tuning"));
     if (is_program) write_verdict(out, report);
     for (size_t i = 0; i < length_of(methods); i++) {
         const char *graph = text_of(json_object_array_get_idx(methods, i), "graph");
