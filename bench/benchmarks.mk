@@ -1,6 +1,6 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu npu quantization training decode fourier arm
+.PHONY: cpu npu latency quantization training decode fourier arm
 
 cpu: built
 	@scripts/setup models
@@ -12,6 +12,11 @@ npu: built
 	@scripts/setup models
 	@cmake --build --preset release --target qnn_recorder
 	@.venv-models/bin/python bench/npu/run.py $(FLAGS)
+
+# Ten minutes.
+latency: built
+	@scripts/setup models
+	@.venv-models/bin/python bench/npu/latency.py $(FLAGS)
 
 # Half an hour.
 quantization: built

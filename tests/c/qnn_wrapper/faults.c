@@ -58,6 +58,11 @@ static qnn_result build_id(const char **out_id) {
 
 EXPORTED qnn_providers_fn QnnInterface_getProviders;
 
+static qnn_result refuse_profile(qnn_handle backend, uint32_t level, qnn_handle *out_profile) {
+    (void)backend, (void)level, (void)out_profile;
+    return 1;
+}
+
 qnn_result QnnInterface_getProviders(const qnn_interface ***out_providers, uint32_t *out_count) {
     static qnn_interface table;
     static const qnn_interface *providers[] = {&table};
@@ -71,6 +76,7 @@ qnn_result QnnInterface_getProviders(const qnn_interface ***out_providers, uint3
     table.graph_add = graph_add;
     table.graph_finalize = graph_finalize;
     table.backend_build_id = build_id;
+    if (getenv("WRAPPER_NO_PROFILES")) table.profile_create = refuse_profile;
     if (getenv("WRAPPER_HTP")) pose_as_device(&table);
     play_op_package(&table);
     plant_run_faults(&table);

@@ -7,6 +7,7 @@
  *   WRAPPER_MISCOMPUTE culprits, the last of which, an op of one operand and no parameters, becomes a negation
  *   WRAPPER_RUN_CRASH  culprits whose graph crashes when it is run; WRAPPER_RUN_HANG and WRAPPER_RUN_SPIN likewise
  *   WRAPPER_BUILD_ID   the release to claim
+ *   WRAPPER_NO_PROFILES to refuse profiles, and so to give no simulated cycles
  *   WRAPPER_HTP        to pose as a device, which is an SM8650 but claims this HTP version
  *   WRAPPER_RESTART    the next run finds that the DSP has restarted, and unsets this
  */
