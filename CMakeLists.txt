@@ -39,6 +39,11 @@ hx_add_folders(hexcast_data src/formats src/data src/options src/hxp/writer)
 target_link_libraries(hexcast_data PUBLIC hexcast_runtime)
 
 if(HEXCAST_COMPILER)
+  # Tokenizers and chat templates, for an app that takes text.
+  add_library(hexcast_text STATIC)
+  hx_add_folders(hexcast_text src/text)
+  target_link_libraries(hexcast_text PUBLIC hexcast_data PRIVATE hx::pcre2 hx::utf8proc)
+
   add_library(hexcast_compiler STATIC)
   file(GLOB quantize_sources CONFIGURE_DEPENDS src/quantize/*.c)
   set_source_files_properties(${quantize_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
@@ -47,7 +52,8 @@ if(HEXCAST_COMPILER)
   hx_add_folders(hexcast_compiler ${compiler_subfolders}
     src/formats/decoders src/import src/passes src/autodiff src/verify src/quantize src/guard src/executorch
     src/compiler src/compiler/report src/commands)
-  target_link_libraries(hexcast_compiler PUBLIC hexcast_data hx::json-c hx::zlib PRIVATE hx::jpeg hx::png hx::webp)
+  target_link_libraries(hexcast_compiler PUBLIC hexcast_text hx::json-c hx::zlib
+    PRIVATE hx::jpeg hx::png hx::webp hx::sndfile hx::samplerate)
 endif()
 
 foreach(folder src/cpu src/compare src/tools bench/speed bench/decode bench/npu)

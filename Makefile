@@ -83,7 +83,7 @@ test-models: release ## the zoo, further architectures, torchvision's ops, Whisp
 	@for set in zoo architectures; do $(models_python) tests/cases/$$set.py build/cases/$$set || exit 1; done
 	@$(models_python) tests/cases/check.py build/hexcast build/cases --min-sqnr 80
 	@$(models_python) tests/cases/limits.py build/hexcast build/cases/zoo
-	@$(models_python) -m pytest -q tests/python/with_torchvision.py
+	@$(models_python) -m pytest -q tests/python/with_torchvision.py tests/python/with_real_tokenizers.py
 	@$(models_python) tests/cases/encoder_decoder.py build/encoder_decoder
 
 test-models-npu: setup release ## the zoo in fp16 on the emulator, each model as one NPU graph

@@ -1,6 +1,6 @@
-# Third-party libraries, as the targets hx::json-c, hx::zlib, hx::jpeg, hx::png, hx::webp and hx::cmocka. The runtime
-# uses none. Each is the system's if it has one, and else a pinned release, fetched and linked statically. This file
-# comes before flags.cmake, so that hexcast's warnings do not apply to them.
+# Third-party libraries, as targets such as hx::zlib. The runtime uses none. Each is the system's if it has one, and
+# else a pinned release, fetched and linked statically. This file comes before flags.cmake, so that hexcast's warnings
+# do not apply to them.
 include(ExternalProject)
 include(FetchContent)
 find_package(Threads REQUIRED)
@@ -100,6 +100,42 @@ function(hx_build_webp)
   hx_define_library(webp webpdecoder ${source}/src)
 endfunction()
 
+# Builds a CMake project of its own, with these options, and installs it in the build folder.
+function(hx_build_installed name library)
+  set(prefix ${PROJECT_BINARY_DIR}/_deps/${name}-installed)
+  file(MAKE_DIRECTORY ${prefix}/include)
+  ExternalProject_Add(${name}-project SOURCE_DIR ${source} EXCLUDE_FROM_ALL ON
+    CMAKE_ARGS -DCMAKE_C_COMPILER=${CMAKE_C_COMPILER} -DCMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE}
+               -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} -DCMAKE_BUILD_TYPE=Release -DCMAKE_POLICY_VERSION_MINIMUM=3.5
+               -DCMAKE_INSTALL_PREFIX=${prefix} -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_POSITION_INDEPENDENT_CODE=ON
+               -DBUILD_SHARED_LIBS=OFF -DBUILD_TESTING=OFF ${ARGN}
+    BUILD_BYPRODUCTS ${prefix}/lib/lib${library}.a)
+  hx_define_library(${name} "${prefix}/lib/lib${library}.a;m" ${prefix}/include)
+  add_dependencies(hx::${name} ${name}-project)
+endfunction()
+
+function(hx_build_pcre2)
+  hx_fetch(pcre2 https://github.com/PCRE2Project/pcre2 f454e231fe5006dd7ff8f4693fd2b8eb94333429) # 10.47
+  hx_build_installed(pcre2 pcre2-8 -DPCRE2_SUPPORT_JIT=ON -DPCRE2_BUILD_PCRE2GREP=OFF -DPCRE2_BUILD_TESTS=OFF)
+endfunction()
+
+function(hx_build_utf8proc)
+  hx_fetch(utf8proc https://github.com/JuliaStrings/utf8proc e5e799221b45bbb90f5fdc5c69b6b8dfbf017e78) # 2.11.3
+  hx_build_installed(utf8proc utf8proc)
+endfunction()
+
+# Without its codecs, which are five more libraries, this reads WAV and AIFF but not FLAC, Ogg or MP3.
+function(hx_build_sndfile)
+  hx_fetch(sndfile https://github.com/libsndfile/libsndfile 72f6af15e8f85157bd622ed45b979025828b7001) # 1.2.2
+  hx_build_installed(sndfile sndfile -DENABLE_EXTERNAL_LIBS=OFF -DENABLE_MPEG=OFF -DBUILD_PROGRAMS=OFF
+    -DBUILD_EXAMPLES=OFF -DCMAKE_C_STANDARD=11)
+endfunction()
+
+function(hx_build_samplerate)
+  hx_fetch(samplerate https://github.com/libsndfile/libsamplerate c96f5e3de9c4488f4e6c97f59f5245f22fda22f7) # 0.2.2
+  hx_build_installed(samplerate samplerate -DLIBSAMPLERATE_EXAMPLES=OFF)
+endfunction()
+
 if(HEXCAST_COMPILER)
   if(SKBUILD) # a wheel cannot count on a shared json-c, as it can on zlib
     hx_find_library(json-c json-c/json.h libjson-c.a)
@@ -125,6 +161,14 @@ if(HEXCAST_COMPILER)
   if(NOT TARGET hx::webp)
     hx_build_webp()
   endif()
+  foreach(row "pcre2;pcre2.h;pcre2-8" "utf8proc;utf8proc.h;utf8proc" "sndfile;sndfile.h;sndfile"
+              "samplerate;samplerate.h;samplerate")
+    list(GET row 0 name)
+    hx_find_library(${row})
+    if(NOT TARGET hx::${name})
+      cmake_language(CALL hx_build_${name})
+    endif()
+  endforeach()
 endif()
 
 if(HEXCAST_TESTS)

@@ -14,11 +14,13 @@ hx_install_pkg_config(hexcast "Runs PyTorch models on the Hexagon NPU and the CP
 
 file(GLOB headers CONFIGURE_DEPENDS include/hexcast/*.h)
 if(HEXCAST_COMPILER)
-  install(TARGETS hexcast_compiler_shared EXPORT hexcast-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  install(TARGETS hexcast_text_shared hexcast_compiler_shared EXPORT hexcast-targets
+    INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(TARGETS hexcast)
+  hx_install_pkg_config(hexcast-text "Runs language models on the Hexagon NPU and the CPU, from text to text")
   hx_install_pkg_config(hexcast-compiler "Compiles and runs PyTorch models for the Hexagon NPU and the CPU")
 else()
-  list(FILTER headers EXCLUDE REGEX "/(compiler|compare|files)\\.h$")
+  list(FILTER headers EXCLUDE REGEX "/(compiler|compare|files|recording|tokenizer)\\.h$")
 endif()
 install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/hexcast)
 

@@ -1,4 +1,4 @@
-# The shared libraries, made of the static ones. An app links only one: the compiler's includes the runtime.
+# The shared libraries, made of the static ones. An app links only one: each includes those before it.
 function(hx_add_shared_library target name export_name)
   # CMake wants a source for every library.
   file(CONFIGURE OUTPUT ${target}.c CONTENT "typedef int hx_no_code;\n")
@@ -18,6 +18,7 @@ endfunction()
 
 hx_add_shared_library(hexcast_shared hexcast runtime hexcast_runtime)
 if(HEXCAST_COMPILER)
+  hx_add_shared_library(hexcast_text_shared hexcast-text text hexcast_text hexcast_data hexcast_runtime)
   hx_add_shared_library(hexcast_compiler_shared hexcast-compiler compiler
-    hexcast_compiler hexcast_data hexcast_runtime)
+    hexcast_compiler hexcast_text hexcast_data hexcast_runtime)
 endif()

@@ -18,6 +18,7 @@ typedef struct parser {
     hx_arena *arena;
     const char *start, *at, *end;
     bool is_from_python; /* accept Infinity and NaN, and turn NUL or an unpaired surrogate into '?' */
+    bool keeps_nul;
     bool failed, out_of_memory, too_deep;
     HX_LIST(hx_json) pending; /* a stack of the items read so far, of all containers that are still open */
 } parser;
@@ -109,6 +110,11 @@ static const char *read_string(parser *reader) {
         if ((unsigned char)*reader->at < ' ') return give_up(reader);
         if (*reader->at != '\\') {
             *out++ = *reader->at++;
+            continue;
+        }
+        if (reader->keeps_nul && close - reader->at >= 6 && memcmp(reader->at, "\\u0000", 6) == 0) {
+            out = stpcpy(out, HX_JSON_NUL);
+            reader->at += 6;
             continue;
         }
         int32_t code = read_escape(reader);
@@ -218,6 +224,11 @@ hx_status hx_json_parse_strict(hx_arena *arena, const char *text, size_t size, c
     hx_status status = parse(&reader, out_root, error);
     if (out_offset) *out_offset = (size_t)(reader.at - text);
     return status;
+}
+
+hx_status hx_json_parse_with_nul(hx_arena *arena, const char *text, size_t size, const hx_json **out_root,
+                                 hx_error *error) {
+    return parse(&(parser){arena, text, text, text + size, .keeps_nul = true}, out_root, error);
 }
 
 static void print_real(hx_buffer *out, double real) {

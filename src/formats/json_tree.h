@@ -45,6 +45,10 @@ hx_status hx_json_parse(hx_arena *arena, const void *text, size_t size, const hx
 /* Refuses what only Python writes. A syntax error is HX_BAD_FILE. `out_offset`, if not NULL, gets where it stopped. */
 hx_status hx_json_parse_strict(hx_arena *arena, const char *text, size_t size, const hx_json **out_root,
                                size_t *out_offset, hx_error *error);
+/* Like hx_json_parse_strict, but a string may hold \u0000. It becomes HX_JSON_NUL, which is never part of UTF-8. */
+#define HX_JSON_NUL "\xC0\x80"
+hx_status hx_json_parse_with_nul(hx_arena *arena, const char *text, size_t size, const hx_json **out_root,
+                                 hx_error *error);
 /* Writes a tree as compact JSON, from which Python reads back the same values. */
 void hx_json_print(hx_buffer *out, const hx_json *json);
 
