@@ -87,6 +87,9 @@ HX_API hx_status hx_program_find_method(const hx_program *program, const char *n
 HX_API size_t hx_program_variable_count(const hx_program *program);
 HX_API const hx_tensor_info *hx_program_variable(const hx_program *program, size_t variable); /* NULL past the end */
 
+/* A named file that the program carries, such as a tokenizer, or NULL. It is valid as long as the program is. */
+HX_API const void *hx_program_attachment(const hx_program *program, const char *name, size_t *out_bytes);
+
 typedef struct hx_session_options {
     size_t size;
     int threads; /* 0: one for each core that this process may use */

@@ -151,6 +151,8 @@ class Program:
             self._open().save_program(source, path, [source, *self._weight_files])
         else:
             save_bytes(path, np.memmap(source, np.uint8, "r"), [source])
+        if (debug_file := Path(f"{source}.debug")).exists():
+            save_bytes(f"{os.fspath(path)}.debug", np.memmap(debug_file, np.uint8, "r"), [debug_file])
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the state and the trainable parameters, under PyTorch's names."""

@@ -19,12 +19,8 @@ hx_blob *hx_blob_create(const hx_host *host, size_t size) {
     return blob;
 }
 
-hx_blob *hx_blob_create_pageable(const hx_host *host, size_t size) {
-    FILE *file = tmpfile();
-    bool has_room = file && posix_fallocate(fileno(file), 0, (off_t)size) == 0;
-    void *mapping = has_room ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(file), 0) : MAP_FAILED;
-    if (file) fclose(file);
-    if (mapping == MAP_FAILED) return hx_blob_create(host, size);
+/* Takes over a mapping. */
+static hx_blob *own_mapping(const hx_host *host, void *mapping, size_t size) {
     hx_blob *blob = hx_blob_borrow(host, mapping, size);
     if (!blob) {
         munmap(mapping, size);
@@ -33,6 +29,19 @@ hx_blob *hx_blob_create_pageable(const hx_host *host, size_t size) {
     blob->mapping = mapping;
     blob->mapping_size = size;
     return blob;
+}
+
+hx_blob *hx_blob_create_zeros(const hx_host *host, size_t size) {
+    void *mapping = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return mapping == MAP_FAILED ? NULL : own_mapping(host, mapping, size);
+}
+
+hx_blob *hx_blob_create_pageable(const hx_host *host, size_t size) {
+    FILE *file = tmpfile();
+    bool has_room = file && posix_fallocate(fileno(file), 0, (off_t)size) == 0;
+    void *mapping = has_room ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(file), 0) : MAP_FAILED;
+    if (file) fclose(file);
+    return mapping == MAP_FAILED ? hx_blob_create(host, size) : own_mapping(host, mapping, size);
 }
 
 hx_blob *hx_blob_borrow(const hx_host *host, const void *data, size_t size) {

@@ -16,10 +16,12 @@ typedef struct hx_blob {
     size_t mapping_size;
 } hx_blob;
 
-/* Uninitialised and aligned to HX_ALIGNMENT. These three give NULL when out of memory. */
+/* Uninitialised and aligned to HX_ALIGNMENT. These four give NULL when out of memory. */
 hx_blob *hx_blob_create(const hx_host *host, size_t size);
 /* Like hx_blob_create, but backed by a temporary file so that it can be paged out. Falls back to the heap. */
 hx_blob *hx_blob_create_pageable(const hx_host *host, size_t size);
+/* Read-only zeros, which take no memory. */
+hx_blob *hx_blob_create_zeros(const hx_host *host, size_t size);
 /* Refers to memory that outlives the blob. */
 hx_blob *hx_blob_borrow(const hx_host *host, const void *data, size_t size);
 

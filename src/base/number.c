@@ -12,6 +12,8 @@ static const struct {
 const char *hx_dtype_name(hx_dtype dtype) { return (unsigned)dtype < HX_DTYPE_COUNT ? DTYPES[dtype].name : "unknown"; }
 size_t hx_dtype_size(hx_dtype dtype) { return (unsigned)dtype < HX_DTYPE_COUNT ? DTYPES[dtype].size : 0; }
 
+enum { BLOCK = 16 }; /* -O2 vectorizes only loops of a known length */
+
 typedef union float_bits {
     float real;
     uint32_t bits;
@@ -32,28 +34,35 @@ static inline uint16_t narrow_to_f16(float value) {
 uint16_t hx_f32_to_f16(float value) { return narrow_to_f16(value); }
 
 static void narrow_all_to_f16(uint16_t *out, const float *in, size_t count) {
-    enum { BLOCK = 16 }; /* -O2 vectorizes only loops of a known length */
     size_t i = 0;
     for (; i + BLOCK <= count; i += BLOCK)
         for (size_t k = 0; k < BLOCK; k++) out[i + k] = narrow_to_f16(in[i + k]);
     for (; i < count; i++) out[i] = narrow_to_f16(in[i]);
 }
 
-float hx_f16_to_f32(uint16_t bits) {
-    uint32_t size = bits & 0x7FFFu;
-    float_bits result = {.bits = (size << 13) + ((127 - 15) << 23)};
-    if (size >= 0x7C00) result.bits |= 0x7F800000;
-    if (size < 0x400) result.real = (float)size * 0x1p-24f;
-    result.bits |= (uint32_t)(bits & 0x8000) << 16;
-    return result.real;
+static inline float widen_f16(uint16_t bits) {
+    int32_t size = bits & 0x7FFF;
+    uint32_t normal = (((uint32_t)size << 13) + ((127 - 15) << 23)) | (-(uint32_t)(size >= 0x7C00) & 0x7F800000);
+    uint32_t subnormal = (float_bits){(float)size * 0x1p-24f}.bits, is_small = -(uint32_t)(size < 0x400);
+    return (float_bits){.bits = (subnormal & is_small) | (normal & ~is_small) | (uint32_t)(bits & 0x8000) << 16}.real;
 }
+
+float hx_f16_to_f32(uint16_t bits) { return widen_f16(bits); }
 
 static uint16_t narrow_to_bf16(float value) {
     uint32_t bits = (float_bits){value}.bits;
     return isnan(value) ? 0x7FC0 : (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
-float hx_bf16_to_f32(uint16_t bits) { return (float_bits){.bits = (uint32_t)bits << 16}.real; }
+static inline float widen_bf16(uint16_t bits) { return (float_bits){.bits = (uint32_t)bits << 16}.real; }
+float hx_bf16_to_f32(uint16_t bits) { return widen_bf16(bits); }
+
+static inline void widen_all(float *out, const uint16_t *in, size_t count, float (*widen)(uint16_t)) {
+    size_t i = 0;
+    for (; i + BLOCK <= count; i += BLOCK)
+        for (size_t k = 0; k < BLOCK; k++) out[i + k] = widen(in[i + k]);
+    for (; i < count; i++) out[i] = widen(in[i]);
+}
 
 static double load_float(hx_dtype dtype, const void *data, size_t index) {
     switch (dtype) {
@@ -119,7 +128,9 @@ void hx_convert(hx_dtype to, void *out, hx_dtype from, const void *in, size_t co
     } else if (to == HX_F16 && from == HX_F32) {
         narrow_all_to_f16(out, in, count);
     } else if (to == HX_F32 && from == HX_F16) {
-        for (size_t i = 0; i < count; i++) ((float *)out)[i] = hx_f16_to_f32(((const uint16_t *)in)[i]);
+        widen_all(out, in, count, widen_f16);
+    } else if (to == HX_F32 && from == HX_BF16) {
+        widen_all(out, in, count, widen_bf16);
     } else if (hx_dtype_is_float(from)) {
         for (size_t i = 0; i < count; i++) hx_store_real(to, out, i, load_float(from, in, i));
     } else {

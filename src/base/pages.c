@@ -1,5 +1,6 @@
 #include "base/pages.h"
 
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -11,6 +12,9 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+/* For a smaller block, page faults would cost more than the memory is worth. */
+#define LEAST_RETURNED_BYTES ((size_t)256 << 10)
+
 /* Calls madvise on the whole pages inside the block. */
 static inline void advise(char *memory, size_t bytes, int advice) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = hx_round_up((uintptr_t)memory, page) - (uintptr_t)memory;
@@ -20,3 +24,15 @@ static inline void advise(char *memory, size_t bytes, int advice) {
 void hx_prefer_huge_pages(void *memory, size_t bytes) { advise(memory, bytes, MADV_HUGEPAGE); }
 void hx_fault_in(void *memory, size_t bytes) { advise(memory, bytes, MADV_POPULATE_WRITE); }
 void hx_page_in(const void *memory, size_t bytes) { advise((char *)memory, bytes, MADV_POPULATE_READ); }
+
+void hx_zero_pages(void *memory, size_t bytes) {
+    char *start = memory;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), head = hx_round_up((uintptr_t)memory, page) - (uintptr_t)memory;
+    size_t whole = bytes >= LEAST_RETURNED_BYTES ? (bytes - head) / page * page : 0;
+    if (whole && madvise(start + head, whole, MADV_DONTNEED) == 0) {
+        memset(start, 0, head);
+        memset(start + head + whole, 0, bytes - head - whole);
+    } else {
+        memset(start, 0, bytes);
+    }
+}

@@ -1,4 +1,4 @@
-/* Hints to the kernel about large blocks of memory. They affect only speed, so failures are ignored. */
+/* Hints to the kernel about large blocks of memory. They affect only speed and resident size, so they never fail. */
 #ifndef HX_BASE_PAGES_H
 #define HX_BASE_PAGES_H
 
@@ -10,5 +10,7 @@ void hx_prefer_huge_pages(void *memory, size_t bytes);
 void hx_fault_in(void *memory, size_t bytes);
 /* Like hx_fault_in, for part of a mapped file that is about to be read. */
 void hx_page_in(const void *memory, size_t bytes);
+/* Zeroes a block from malloc. Its pages go back to the kernel, and take no memory until they are written again. */
+void hx_zero_pages(void *memory, size_t bytes);
 
 #endif

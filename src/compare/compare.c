@@ -41,10 +41,22 @@ typedef struct debugger {
 
 static hx_arena *arena_of(debugger *d) { return &d->models.module.ir.arena; }
 
+static hx_status map_debug_file(debugger *d, hx_blob **out_file, hx_error *error) {
+    const char *path = hx_arena_printf(arena_of(d), "%s" HX_DEBUG_FILE_SUFFIX, d->options.program_path);
+    if (!path) return hx_fail_memory(error);
+    hx_status status = hx_blob_map_file(&d->models.host, path, out_file, error);
+    if (status != HX_OK)
+        hx_error_append(error, ". The compile wrote that file, with the NPU's weights as comparing needs them: put it "
+                               "beside the program, or compile again");
+    return status;
+}
+
 static hx_status read_program(debugger *d, hx_error *error) {
-    hx_blob *file;
+    hx_blob *file, *debug_file = NULL;
     HX_TRY(hx_blob_map_file(&d->models.host, d->options.program_path, &file, error));
-    hx_status status = hx_module_read(file, true, &d->module, error);
+    hx_status status = hx_needs_debug_file(file) ? map_debug_file(d, &debug_file, error) : HX_OK;
+    if (status == HX_OK) status = hx_module_read_with(file, debug_file, true, &d->module, error);
+    hx_blob_release(debug_file);
     hx_blob_release(file);
     if (status == HX_OK) status = hx_plugins_attach(&d->models.plugins, &d->module, error);
     for (size_t m = 0; m < d->module.methods.count && status == HX_OK; m++)
@@ -56,7 +68,7 @@ static hx_status read_program(debugger *d, hx_error *error) {
 static hx_status choose_methods(debugger *d, hx_error *error) {
     hx_blob *file;
     HX_TRY(hx_blob_map_file(&d->models.host, d->options.model_path, &file, error));
-    uint64_t hash = hx_hash(file->data, file->size, 0);
+    uint64_t hash = hx_hash_paging_out(file, file->data, file->size, 0);
     hx_blob_release(file);
     HX_TRY(hx_source_hash(&d->models, d->options.weights_path, hash, &hash, error));
     bool is_known = !d->options.method, trains = hx_module_note(&d->module, HX_LOSS_NOTE);

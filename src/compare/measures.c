@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "compare/comparison.h"
+#include "ir/constant.h"
 
 typedef struct range {
     float lowest, highest;
@@ -86,7 +87,7 @@ static float *recompute(hx_arena *arena, const hx_node *node, int result, const 
     for (int i = 0; allocated && i < node->input_count; i++) {
         const hx_value *operand = node->in[i];
         in[i] = hx_tap_data(tap, operand);
-        if (fp16_operands && operand->type.dtype == HX_F32)
+        if (fp16_operands && hx_held_dtype(operand) == HX_F32)
             in[i] = round_to_fp16(hx_reals_of(arena, &operand->type, in[i]), hx_count(operand));
         allocated = in[i] != NULL;
     }
@@ -110,7 +111,7 @@ static bool overflows_fp16(const hx_node *node, const hx_tap *tap, const float *
     bool squares = node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM || node->op == HX_OP_GROUP_NORM;
     bool found = exceeds(exact, count, HX_F16_MAX);
     for (int i = 0; i < node->input_count; i++)
-        if (node->in[i]->type.dtype == HX_F32)
+        if (hx_held_dtype(node->in[i]) == HX_F32)
             found |=
                 exceeds(hx_tap_data(tap, node->in[i]), hx_count(node->in[i]), squares ? sqrtf(HX_F16_MAX) : HX_F16_MAX);
     return found;

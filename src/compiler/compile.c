@@ -173,6 +173,7 @@ static hx_status quantize(compile *c, hx_error *error) {
         .threads = c->options->threads,
         .keeps_caches_in_float = !c->settings.targets_npu,
         .lacks_float = c->settings.targets_npu && !c->partitioner.has_fp16,
+        .lacks_cpu = c->settings.writes_pte,
         .holdout = (size_t)HX_MAX(c->options->holdout, 0),
         .thresholds = &c->settings.thresholds,
         .meter = {c->settings.targets_npu ? measure_plan : NULL, &c->partitioner},
@@ -296,6 +297,14 @@ static hx_status run_stages(compile *c, const stage *stages, size_t count, hx_er
 
 static bool has_missed(const compile *c) { return hx_json_entry(c->report, "missed", 0) != NULL; }
 
+/* A trainable program is saved again after training, and a pipe has no place beside it. Neither gets a debug file. */
+static hx_status write_hxp(compile *c, hx_output_file *file, hx_error *error) {
+    if (c->options->trainable.count || !file->temporary_path[0]) return hx_module_write(c->module, file, error);
+    const char *debug_path = hx_arena_printf(&c->module->ir.arena, "%s" HX_DEBUG_FILE_SUFFIX, c->options->output_path);
+    if (!debug_path) return hx_fail_memory(error);
+    return hx_module_write_with(c->module, file, debug_path, (hx_output_options){c->weight_files}, error);
+}
+
 /* The program stores the report, but not the times and cache hits of this one compile. So the same input gives the same
  * file, byte for byte. */
 static hx_status write_program(compile *c, hx_output_file *file, hx_report **out_report, hx_error *error) {
@@ -303,7 +312,7 @@ static hx_status write_program(compile *c, hx_output_file *file, hx_report **out
     HX_TRY(hx_report_warnings(&c->models.warnings, c->report, error));
     HX_TRY(hx_store_report(c->module, c->report, error));
     HX_TRY(c->settings.writes_pte ? hx_write_pte(c->module, c->partitioner.has_fp16, c->options->qnn_dir, file, error)
-                                  : hx_module_write(c->module, file, error));
+                                  : write_hxp(c, file, error));
     if (c->settings.targets_npu) hx_report_prepare_times(c->partitioner.preparer, c->report);
     if (c->tuning) hx_report_tuning(c->tuning, c->report);
     hx_json_put_int(c->report, "file_bytes", (int64_t)file->size);

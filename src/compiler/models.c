@@ -19,6 +19,7 @@ hx_status hx_models_init(hx_models *models, const hx_host *host, const hx_custom
 void hx_models_free(hx_models *models) {
     for (size_t i = 0; i < models->datasets.count; i++) hx_dataset_close(models->datasets.items[i]);
     for (size_t i = 0; i < models->module.methods.count; i++) hx_imported_free(&models->imported[i]);
+    for (size_t i = 0; i < models->file_count; i++) hx_blob_release(models->files[i]);
     hx_tensor_file_close(&models->weights);
     hx_module_free(&models->module);
     hx_plugins_close(&models->plugins);
@@ -44,11 +45,19 @@ hx_status hx_source_hash(hx_models *models, const char *weights_path, uint64_t m
     return HX_OK;
 }
 
+static hx_status map_model(hx_models *models, const hx_recipe *recipe, size_t index, hx_error *error) {
+    const char *path = recipe->methods.items[index].model.path;
+    hx_blob **file = &models->files[index];
+    for (size_t i = 0; i < index && !*file; i++)
+        if (hx_is_same_file(path, recipe->methods.items[i].model.path)) *file = hx_blob_retain(models->files[i]);
+    return *file ? HX_OK : hx_blob_map_file(&models->host, path, file, error);
+}
+
 static hx_status import_file(hx_models *models, const hx_recipe *recipe, size_t index, hx_shared_state state,
                              const char *qnn_dir, hx_error *error) {
     const hx_method_recipe *method = &recipe->methods.items[index];
-    hx_blob *file;
-    HX_TRY(hx_blob_map_file(&models->host, method->model.path, &file, error));
+    HX_TRY(map_model(models, recipe, index, error));
+    hx_blob *file = models->files[index];
     hx_adopter adopter;
     hx_adopter_start(&adopter, &models->module, recipe->adoption, qnn_dir);
     hx_import_options options = {.shapes = method->shapes.items,
@@ -69,7 +78,6 @@ static hx_status import_file(hx_models *models, const hx_recipe *recipe, size_t 
     hx_status status =
         hx_import(&models->module.ir, file, method->model.path, &options, &models->imported[index], error);
     hx_adopter_stop(&adopter);
-    hx_blob_release(file);
     return status;
 }
 
@@ -203,7 +211,10 @@ hx_status hx_import_models(hx_models *models, const hx_recipe *recipe, const cha
     models->imported = HX_NEW(arena, hx_imported, count);
     models->samples = HX_NEW(arena, hx_method_samples, count);
     models->states = HX_NEW(arena, hx_state_pairs, count);
-    if (!models->imported || !models->samples || !models->states) return hx_fail_memory(error);
+    models->files = HX_NEW(arena, hx_blob *, count);
+    models->module.ir.keeps_narrow = !recipe->trainable.count;
+    if (!models->files || !models->imported || !models->samples || !models->states) return hx_fail_memory(error);
+    models->file_count = count;
     for (size_t i = 0; i < count; i++) {
         HX_TRY(hx_progress(&models->host, "importing", i, count, error));
         if (!HX_PUSH(arena, &models->module.methods, (hx_method){0})) return hx_fail_memory(error);

@@ -17,6 +17,8 @@ typedef struct hx_models {
 
     hx_warnings warnings;
     hx_plugins plugins;
+    hx_blob **files; /* by method. Methods from one file share its mapping, and so its weights */
+    size_t file_count;
     hx_tensor_file weights; /* from --weights */
     HX_LIST(struct hx_dataset *) datasets;
 } hx_models;

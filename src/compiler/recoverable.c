@@ -1,5 +1,7 @@
 #include "compiler/recoverable.h"
 
+#include "hxp/writer/compact.h"
+#include "ir/constant.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 #include "quantize/weights.h"
@@ -11,10 +13,11 @@ static hx_status index_by_content(const hx_graph *graph, hx_table *seen, hx_tabl
     for (size_t i = 0; i < graph->value_count; i++) {
         hx_value *value = graph->values[i];
         if (!hx_is_constant(value) || !value->blob || hx_bytes(value) <= LARGEST_REPEATED_CONSTANT_BYTES) continue;
-        uint64_t address = hx_hash((const void *)&value->data, sizeof value->data, hx_bytes(value));
+        const void *data = hx_held_data(value);
+        uint64_t address = hx_hash((const void *)&data, sizeof data, hx_bytes(value));
         if (hx_table_get(seen, address)) continue;
         if (!hx_table_put(seen, address, value) ||
-            !hx_table_put(index, hx_hash(value->data, hx_bytes(value), 0), value))
+            !hx_table_put(index, hx_hash_paging_out(value->blob, data, hx_held_bytes(value), 0), value))
             return hx_fail_memory(error);
     }
     return HX_OK;
@@ -54,8 +57,8 @@ static hx_status round_again(const hx_ir *ir, hx_value *value, const hx_table *i
         const hx_rounding *rounding = &ir->roundings.items[i];
         const hx_value *source = hx_table_get(index, rounding->source_hash);
         if (rounding->rounded_hash != value->content_hash || rounding->count != (int64_t)size) continue;
-        if (!source || hx_bytes(source) != size * sizeof(float)) continue;
-        value->blob = hx_repeat_rounding(ir->arena.host, rounding, source->data);
+        if (!source || !rounding->quant->scales || hx_bytes(source) != size * sizeof(float)) continue;
+        value->blob = hx_repeat_rounding(ir->arena.host, rounding, source);
         if (!value->blob) return hx_fail_memory(error);
         value->data = value->blob->data;
         return hx_hash(value->data, size, 0) == value->content_hash ? HX_OK : fail_skew(error);
@@ -66,10 +69,15 @@ static hx_status round_again(const hx_ir *ir, hx_value *value, const hx_table *i
 static hx_status fill_in(const hx_graph *body, const hx_table *index, hx_error *error) {
     for (size_t i = 0; i < body->value_count; i++) {
         hx_value *value = body->values[i];
-        if (!hx_is_constant(value) || value->data) continue;
+        if (!hx_is_constant(value)) continue;
+        if (value->type.quant && !value->type.quant->scales) return fail_skew(error);
         const hx_value *found = hx_table_get(index, value->content_hash);
-        if (found && hx_bytes(found) == hx_bytes(value)) {
+        if (hx_held_data(value)) {
+            HX_TRY(hx_make_plain(body->ir, value, error));
+        } else if (found && hx_bytes(found) == hx_bytes(value) && (found->data || value->type.dtype == HX_F32)) {
             value->data = found->data;
+            value->narrow_data = found->narrow_data;
+            value->narrow_dtype = found->narrow_dtype;
             value->blob = hx_blob_retain(found->blob);
         } else {
             HX_TRY(round_again(body->ir, value, index, error));

@@ -4,6 +4,7 @@
 #include "cpu/plan.h"
 #include "cpu/steps/families.h"
 #include "cpu/strides.h"
+#include "ir/constant.h"
 
 static void plan_whole_node(hx_cpu_planner *planner, const hx_node *node) {
     for (int i = 0; i < node->input_count; i++) hx_cpu_read(planner, node->in[i]);
@@ -175,7 +176,7 @@ static void add_value_slots(hx_cpu_planner *planner) {
     for (size_t i = 0; i < graph->value_count; i++) {
         const hx_value *value = graph->values[i];
         hx_cpu_home home = hx_is_constant(value) ? HX_HOME_FIXED : HX_HOME_ARENA;
-        hx_cpu_add_slot(planner, (hx_cpu_place){.home = home, .data = value->data, .bytes = hx_bytes(value)});
+        hx_cpu_add_slot(planner, (hx_cpu_place){.home = home, .data = hx_held_data(value), .bytes = hx_bytes(value)});
     }
     if (planner->out_of_memory) return;
     for (size_t i = 0; i < graph->input_count; i++) {
@@ -221,7 +222,7 @@ static hx_status choose_isa(const char *name, const hx_cpu_isa **out_isa, hx_err
 static hx_status check_constants(const hx_graph *graph, hx_error *error) {
     for (size_t i = 0; i < graph->value_count; i++) {
         const hx_value *value = graph->values[i];
-        if (!hx_is_constant(value) || value->data || hx_bytes(value) == 0) continue;
+        if (!hx_is_constant(value) || hx_held_data(value) || hx_bytes(value) == 0) continue;
         return hx_fail(error, HX_UNSUPPORTED,
                        "the weights are stored only for the NPU: compile with --cpu-twin to run on the CPU too");
     }

@@ -4,6 +4,7 @@
 
 #include "cpu/steps/families.h"
 #include "cpu/strides.h"
+#include "ir/constant.h"
 #include "ir/rewrite.h"
 
 typedef struct lowering_pass {
@@ -14,6 +15,7 @@ typedef struct lowering_pass {
 static bool runs_as_it_is(const hx_node *node) {
     if (hx_custom_op_of(node)) return !node->opaque->body;
     if (node->op == HX_OP_OPAQUE || !hx_node_is_quantized(node) || hx_cpu_choose_family(NULL, node)) return true;
+    if (hx_is_coded_lookup(node)) return true;
     const hx_type *in = &node->in[0]->type, *out = &node->out[0]->type;
     if (node->op == HX_OP_CAST) return in->dtype == HX_F32 || out->dtype == HX_F32;
     if (node->op == HX_OP_GATHER || node->op == HX_OP_GATHER_ELEMENTS) {

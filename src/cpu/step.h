@@ -16,6 +16,7 @@ typedef struct hx_cpu_packing {
      * padding. */
     const void *layout;
     size_t layout_size;
+    bool reads_bytes; /* `pack` needs a byte for each value, so a source with two to a byte is unpacked for it */
 } hx_cpu_packing;
 
 typedef struct hx_cpu_worker {

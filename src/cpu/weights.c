@@ -4,19 +4,21 @@
 #include "base/pages.h"
 #include "cpu/plan.h"
 #include "cpu/planner.h"
+#include "ir/constant.h"
 
 #define MAPPED_RUN_BYTES ((size_t)2 << 20)
 #define SMALL_CONSTANT_BYTES 32768
 
 static uint64_t packing_key(const hx_cpu_packing *packing) {
-    return hx_hash(packing->layout, packing->layout_size, (uintptr_t)packing->source->data ^ (uintptr_t)packing->pack);
+    return hx_hash(packing->layout, packing->layout_size,
+                   (uintptr_t)hx_held_data(packing->source) ^ (uintptr_t)packing->pack);
 }
 
 static const hx_cpu_weight *find_weight(const hx_cpu_plan *plan, const hx_cpu_packing *wanted) {
     const hx_cpu_weight *weight = hx_table_get(&plan->weights, packing_key(wanted));
     if (!weight) return NULL;
     const hx_cpu_packing *found = &weight->packing;
-    bool is_same = found->source->data == wanted->source->data && found->pack == wanted->pack &&
+    bool is_same = hx_held_data(found->source) == hx_held_data(wanted->source) && found->pack == wanted->pack &&
                    found->bytes == wanted->bytes && found->layout_size == wanted->layout_size &&
                    memcmp(found->layout, wanted->layout, wanted->layout_size) == 0;
     return is_same ? weight : NULL;
@@ -47,13 +49,14 @@ hx_cpu_slot hx_cpu_pack(hx_cpu_planner *planner, const hx_cpu_packing *packing) 
 static void page_out_up_to(const hx_value *source) {
     const hx_blob *blob = source->blob;
     if (!blob || !blob->mapping) return;
-    size_t before = HX_MIN((size_t)((const char *)source->data - (const char *)blob->data), MAPPED_RUN_BYTES);
-    hx_blob_page_out(blob, (const char *)source->data - before, before + hx_bytes(source));
+    const char *data = hx_held_data(source);
+    size_t before = HX_MIN((size_t)(data - (const char *)blob->data), MAPPED_RUN_BYTES);
+    hx_blob_page_out(blob, data - before, before + hx_held_bytes(source));
 }
 
 /* Small constants are copied out of the mapped file: reading a bias there would page the nearby weights back in. */
 static bool is_worth_moving(const hx_cpu_planner *planner, const hx_value *value) {
-    return hx_is_constant(value) && value->blob && value->blob->mapping && hx_bytes(value) > 0 &&
+    return hx_is_constant(value) && value->data && value->blob && value->blob->mapping && hx_bytes(value) > 0 &&
            hx_bytes(value) <= SMALL_CONSTANT_BYTES && planner->usages.items[hx_cpu_slot_of(value)].is_read;
 }
 
@@ -78,8 +81,23 @@ static char *move_small_constants(hx_cpu_planner *planner, char *next) {
 static void page_out_constants(const hx_graph *graph) {
     for (size_t i = 0; i < graph->value_count; i++) {
         const hx_value *value = graph->values[i];
-        if (hx_is_constant(value)) hx_blob_page_out(value->blob, value->data, hx_bytes(value));
+        if (hx_is_constant(value)) hx_blob_page_out(value->blob, hx_held_data(value), hx_held_bytes(value));
     }
+}
+
+/* False when out of memory. */
+static bool pack(const hx_host *host, const hx_cpu_packing *packing, void *packed) {
+    hx_value source = *packing->source;
+    int8_t *levels = NULL;
+    if (packing->reads_bytes && source.type.quant->is_packed) {
+        levels = hx_alloc(host, (size_t)hx_count(&source), 1);
+        if (!levels) return false;
+        hx_read_levels(&source.type, source.data, 0, (size_t)hx_count(&source), levels);
+        source.data = levels;
+    }
+    packing->pack(packing->layout, &source, packed);
+    hx_free(host, levels);
+    return true;
 }
 
 void hx_cpu_pack_weights(hx_cpu_planner *planner) {
@@ -104,7 +122,7 @@ void hx_cpu_pack_weights(hx_cpu_planner *planner) {
         const hx_value *source = weight->packing.source;
         hx_fault_in(next, weight->packing.bytes);
         announce(planner, source);
-        weight->packing.pack(weight->packing.layout, source, next);
+        planner->out_of_memory |= !pack(plan->arena.host, &weight->packing, next);
         page_out_up_to(source);
         plan->places.items[weight->slot].data = weight->packed = next;
         next += hx_round_up(weight->packing.bytes, HX_ALIGNMENT);

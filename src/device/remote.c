@@ -8,20 +8,6 @@
 #include "hxp/program_file.h"
 #include "runtime/program.h"
 
-/* Marks the constants of NPU partitions to be left out of the file, since each partition's context already holds
- * them. */
-static bool leave_out_constants(const hx_graph *graph, hx_table *recoverable) {
-    for (size_t n = 0; n < graph->node_count; n++) {
-        const hx_graph *body = hx_partition_body(graph->nodes[n]);
-        for (size_t i = 0; body && i < body->value_count; i++) {
-            hx_value *value = body->values[i];
-            if (value->data && !hx_table_put(recoverable, hx_hash(value->data, hx_bytes(value), 0), value))
-                return false;
-        }
-    }
-    return true;
-}
-
 /* Drops the notes on batch axes. They describe the original outputs, and a method with tapped tensors has different
  * ones. */
 static bool leave_out_batch_notes(hx_arena *arena, const hx_module *module, hx_module *sent) {
@@ -47,10 +33,9 @@ static hx_status write_program(hx_arena *arena, const hx_module *module, size_t 
     sent.methods.items = &method;
     sent.methods.count = 1;
     sent.cpu_twin = false;
-    sent.recoverable = (hx_table){.arena = arena};
-    if (!method.outputs || !leave_out_constants(method.graph, &sent.recoverable) ||
-        !leave_out_batch_notes(arena, module, &sent))
-        return hx_fail_memory(error);
+    sent.omits_npu_weights = true;
+    sent.attachments.count = 0;
+    if (!method.outputs || !leave_out_batch_notes(arena, module, &sent)) return hx_fail_memory(error);
     return hx_module_save(&sent, path, error);
 }
 

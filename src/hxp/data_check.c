@@ -1,5 +1,7 @@
 #include "hxp/data_check.h"
 
+#include "ir/constant.h"
+
 /* Smaller blobs are not paged out after hashing: each would cost a system call and free little memory. */
 #define LEAST_PAGED_OUT_BYTES 65536
 
@@ -31,7 +33,7 @@ hx_status hx_data_check_start(hx_data_check *check, hx_module *module, const hx_
 }
 
 void hx_check_constant(void *check, const hx_value *constant) {
-    check_blob(check, hx_table_get(&((hx_data_check *)check)->by_address, (uintptr_t)constant->data), true);
+    check_blob(check, hx_table_get(&((hx_data_check *)check)->by_address, (uintptr_t)hx_held_data(constant)), true);
 }
 
 hx_status hx_data_check_finish(hx_data_check *check, hx_error *error) {

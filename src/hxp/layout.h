@@ -5,6 +5,7 @@
 #include "base/hash.h"
 
 #define HX_PROGRAM_MAGIC "\x89HXP\r\n\x1a\n"
+#define HX_DEBUG_FILE_MAGIC "\x89HXD\r\n\x1a\n"
 #define HX_FORMAT_VERSION 2
 #define HX_BULK_ALIGNMENT 64 /* of the bulk data, and of each blob that is at least this large */
 #define HX_BLOB_ALIGNMENT 8  /* of smaller blobs */
@@ -22,7 +23,24 @@ typedef struct hx_file_header {
 
 _Static_assert(sizeof(hx_file_header) == 48, "the header has no padding");
 
-enum hx_file_flag { HX_FILE_CPU_TWIN = 1 };
+enum hx_file_flag { HX_FILE_CPU_TWIN = 1, HX_FILE_HAS_DEBUG_FILE = 2 };
+
+/* The debug file's bulk data follows its header. */
+typedef struct hx_debug_header {
+    char magic[8];
+    uint64_t program_checksum;
+    char zeros[48];
+} hx_debug_header;
+
+_Static_assert(sizeof(hx_debug_header) == HX_BULK_ALIGNMENT, "the data after it is aligned");
+
+/* A blob's place is 0 if it is left out, and otherwise its offset plus one of these. */
+enum hx_blob_home { HX_BLOB_IN_PROGRAM = 1, HX_BLOB_IN_DEBUG_FILE = 2 };
+
+enum hx_encoding_flag { HX_ENCODING_PACKED = 1, HX_SCALES_IN_BLOB = 2, HX_SCALES_HAVE_MULTIPLIERS = 4 };
+
+/* A leaf's role is an hx_role, or one of these for a narrow constant. */
+enum hx_stored_role { HX_NARROW_FLOAT16 = 5, HX_NARROW_BFLOAT16 = 6 };
 
 /* Sections appear in this order, and each refers only to earlier sections. */
 enum hx_section {
@@ -35,7 +53,8 @@ enum hx_section {
     HX_SECTION_NOTES = 7,
     HX_SECTION_ROUNDINGS = 8,
     HX_SECTION_GUARDS = 9,
-    HX_SECTION_END = 10
+    HX_SECTION_ATTACHMENTS = 10,
+    HX_SECTION_END = 11
 };
 
 enum hx_guard_flag {

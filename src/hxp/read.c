@@ -49,21 +49,43 @@ static void read_texts(hx_reader *r, size_t count) {
 }
 
 static void read_blobs(hx_reader *r, size_t count, const hx_file_header *header) {
-    uint64_t data_size = header->file_size - header->data_offset;
     r->blobs = hx_reader_alloc(r, count, sizeof *r->blobs);
     for (; r->blob_count < count && hx_reader_ok(r); r->blob_count++) {
         hx_stored_blob *blob = &r->blobs[r->blob_count];
         blob->size = hx_read_number(r, UINT64_MAX);
         blob->hash = hx_read_number(r, UINT64_MAX);
-        uint64_t reference = hx_read_number(r, data_size + 1), offset = reference - 1;
-        if (!reference) continue;
-        if (!hx_reader_expect(r, offset % HX_BLOB_ALIGNMENT == 0 && blob->size <= data_size - offset,
-                              "data lies outside it"))
-            return;
-        blob->data = (const char *)r->file->data + header->data_offset + offset;
+        uint64_t place = hx_read_number(r, UINT64_MAX), home = place % HX_BLOB_ALIGNMENT, offset = place - home;
+        blob->is_in_debug_file = home == HX_BLOB_IN_DEBUG_FILE;
+        const hx_blob *file = hx_file_of(r, blob);
+        if (!place || !file) continue;
+        uint64_t start = blob->is_in_debug_file ? sizeof(hx_debug_header) : header->data_offset;
+        uint64_t room = (blob->is_in_debug_file ? file->size : header->file_size) - start;
+        bool fits =
+            (home == HX_BLOB_IN_PROGRAM || blob->is_in_debug_file) && offset <= room && blob->size <= room - offset;
+        if (!hx_reader_expect(r, fits, "data lies outside it")) return;
+        blob->data = (const char *)file->data + start + offset;
     }
     r->module->stored_blobs.items = r->blobs;
     r->module->stored_blobs.count = r->blob_count;
+}
+
+/* The data of a blob that must have this size. NULL if it is left out. */
+static const void *read_array(hx_reader *r, uint64_t size) {
+    hx_stored_blob blob = hx_read_blob(r);
+    return hx_reader_expect(r, blob.size == size, "an encoding lacks scales") ? blob.data : NULL;
+}
+
+static void read_scales(hx_reader *r, hx_quant *quant) {
+    uint64_t flags = r->version > 1 ? hx_read_number(r, 2 * HX_SCALES_HAVE_MULTIPLIERS - 1) : 0;
+    quant->is_packed = flags & HX_ENCODING_PACKED;
+    if (flags & HX_SCALES_HAVE_MULTIPLIERS) {
+        quant->channel_blocks = hx_read_number(r, quant->scale_count);
+        hx_reader_expect(r, quant->channel_blocks > 0, "a channel has no blocks");
+        quant->multipliers = read_array(r, quant->scale_count);
+    }
+    size_t count = hx_stored_scale_count(quant);
+    quant->scales = flags & HX_SCALES_IN_BLOB ? read_array(r, count * sizeof(float)) : hx_read_floats(r, count);
+    if (quant->channel_blocks && !quant->multipliers) quant->scales = NULL;
 }
 
 static void read_encodings(hx_reader *r, size_t count) {
@@ -75,8 +97,8 @@ static void read_encodings(hx_reader *r, size_t count) {
         quant->axis = (int)hx_read_signed(r, -1, HX_MAX_RANK - 1);
         quant->block = (int64_t)hx_read_number(r, HX_MAX_ELEMENTS);
         quant->zero_point = (int32_t)hx_read_signed(r, INT32_MIN, INT32_MAX);
-        quant->scale_count = hx_read_count(r);
-        quant->scales = hx_read_floats(r, quant->scale_count);
+        quant->scale_count = hx_read_number(r, HX_MAX_ELEMENTS);
+        read_scales(r, quant);
     }
 }
 
@@ -103,7 +125,7 @@ static void read_contexts(hx_reader *r, size_t count) {
         context->qairt_version = hx_read_text(r);
         context->shares_weights = hx_read_number(r, 1);
         hx_stored_blob blob = hx_read_blob(r);
-        hx_reader_expect(r, blob.data != NULL, "an NPU context is missing");
+        hx_reader_expect(r, blob.data && !blob.is_in_debug_file, "an NPU context is missing");
         context->data = blob.data;
         context->size = blob.size;
         context->blob = hx_blob_retain(r->file);
@@ -152,6 +174,18 @@ static void read_notes(hx_reader *r, size_t count) {
         hx_note *note = &module->notes.items[module->notes.count++];
         note->key = hx_read_text(r);
         note->text = hx_read_text(r);
+    }
+}
+
+static void read_attachments(hx_reader *r, size_t count) {
+    hx_module *module = r->module;
+    module->attachments.items = hx_reader_alloc(r, count, sizeof(hx_attachment));
+    while (module->attachments.count < count && hx_reader_ok(r)) {
+        const char *name = hx_read_text(r);
+        hx_stored_blob blob = hx_read_blob(r);
+        hx_reader_expect(r, blob.data && !blob.is_in_debug_file, "an attachment is missing");
+        module->attachments.items[module->attachments.count++] =
+            (hx_attachment){name, blob.data, blob.size, hx_blob_retain(r->file)};
     }
 }
 
@@ -212,13 +246,34 @@ static void read_guards(hx_reader *r, size_t count) {
     }
 }
 
+bool hx_needs_debug_file(const hx_blob *file) {
+    hx_file_header header;
+    return read_header(file, &header, NULL) == HX_OK && header.flags & HX_FILE_HAS_DEBUG_FILE;
+}
+
+static bool belongs_to(const hx_blob *debug_file, const hx_file_header *program) {
+    hx_debug_header expected = {.program_checksum = program->checksum};
+    memcpy(expected.magic, HX_DEBUG_FILE_MAGIC, sizeof expected.magic);
+    return debug_file->size >= sizeof expected && memcmp(debug_file->data, &expected, sizeof expected) == 0;
+}
+
 hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_error *error) {
+    return hx_module_read_with(file, NULL, check_data, module, error);
+}
+
+hx_status hx_module_read_with(hx_blob *file, hx_blob *debug_file, bool check_data, hx_module *module, hx_error *error) {
     hx_file_header header;
     HX_TRY(read_header(file, &header, error));
+    if (debug_file && !belongs_to(debug_file, &header))
+        return hx_fail(error, HX_BAD_FILE,
+                       "its " HX_DEBUG_FILE_SUFFIX " file is from another compile: compile it again");
+    module->file = hx_blob_retain(file);
+    module->debug_file = hx_blob_retain(debug_file);
     module->cpu_twin = header.flags & HX_FILE_CPU_TWIN;
     const unsigned char *start = (const unsigned char *)file->data + sizeof header,
                         *end = start + header.structure_size;
-    hx_reader r = {.next = start, .end = end, .error = error, .module = module, .file = file};
+    hx_reader r = {
+        .next = start, .end = end, .error = error, .module = module, .file = file, .version = header.version};
 
     for (uint64_t last_id = 0; r.next < end && hx_reader_ok(&r); r.end = end) {
         uint64_t id = hx_read_number(&r, UINT32_MAX);
@@ -238,6 +293,7 @@ hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_e
         case HX_SECTION_NOTES: read_notes(&r, count); break;
         case HX_SECTION_ROUNDINGS: read_roundings(&r, count); break;
         case HX_SECTION_GUARDS: read_guards(&r, count); break;
+        case HX_SECTION_ATTACHMENTS: read_attachments(&r, count); break;
         default: r.next = r.end; /* skip an optional section from a later release */
         }
         hx_reader_expect(&r, r.next == r.end, "a section has bytes left over");

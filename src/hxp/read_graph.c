@@ -27,15 +27,20 @@ static hx_shape read_shape(hx_reader *r) {
     return hx_reader_expect(r, hx_shape_is_valid(&shape), "a shape is too large") ? shape : HX_SCALAR_SHAPE;
 }
 
-static const hx_quant *read_encoding(hx_reader *r) {
+/* Only a constant's encoding may have a compact form, or lack its scales. */
+static const hx_quant *read_encoding(hx_reader *r, bool is_constant) {
     uint64_t reference = hx_read_number(r, r->encoding_count);
-    return reference ? &r->encodings[reference - 1] : NULL;
+    const hx_quant *quant = reference ? &r->encodings[reference - 1] : NULL;
+    bool is_plain = !quant || hx_quant_is_plain(quant);
+    return hx_reader_expect(r, is_plain || (is_constant && quant->axis >= 0), "a tensor has a weight's encoding")
+               ? quant
+               : NULL;
 }
 
-static hx_type read_type(hx_reader *r) {
+static hx_type read_type(hx_reader *r, bool is_constant) {
     hx_type type = {(hx_dtype)hx_read_number(r, HX_DTYPE_COUNT - 1)};
     type.shape = read_shape(r);
-    type.quant = read_encoding(r);
+    type.quant = read_encoding(r, is_constant);
     return type;
 }
 
@@ -103,23 +108,51 @@ static hx_value *read_value(graph_reader *g) {
     return hx_reader_expect(g->r, value != NULL, "an operand is missing") ? value : &g->b->poison;
 }
 
+static hx_value *read_constant(graph_reader *g, uint64_t role, const char *name, hx_type type) {
+    hx_reader *r = g->r;
+    hx_stored_blob blob = hx_read_blob(r);
+    bool is_narrow = role != HX_CONSTANT, is_whole = blob.data && (!type.quant || type.quant->scales);
+    bool may_be_absent = g->kind == HX_PARTITION_BODY && !r->module->cpu_twin;
+    hx_reader_expect(r, !is_narrow || (type.dtype == HX_F32 && !type.quant && type.shape.rank == 2),
+                     "a 16-bit weight is no matrix");
+    if (!hx_reader_expect(r, blob.size == hx_type_bytes(&type) / (1 + is_narrow) && (is_whole || may_be_absent),
+                          "some data is missing"))
+        return &g->b->poison;
+    if (!is_whole) return hx_add_absent_constant(g->b, name, type, blob.hash);
+    if (!is_narrow) return hx_add_constant(g->b, name, type, blob.data, hx_file_of(r, &blob));
+    return hx_add_narrow_constant(g->b, name, type.shape, role == HX_NARROW_FLOAT16 ? HX_F16 : HX_BF16, blob.data,
+                                  hx_file_of(r, &blob));
+}
+
+static hx_value *add_zeroed_variable(hx_builder *b, hx_role role, const char *name, hx_type type) {
+    hx_blob *zeros = hx_blob_create_zeros(b->arena.host, hx_type_bytes(&type));
+    if (!zeros) return hx_builder_fail_memory(b);
+    hx_value *value = hx_add_variable(b, role, name, type, zeros->data, zeros);
+    value->starts_as_zeros = true;
+    hx_blob_release(zeros);
+    return value;
+}
+
+static hx_value *read_variable(graph_reader *g, hx_role role, const char *name, hx_type type) {
+    const hx_stored_blob *blob = hx_read_optional_blob(g->r);
+    size_t bytes = hx_type_bytes(&type);
+    if (!hx_reader_expect(g->r, blob ? blob->size == bytes && blob->data : bytes > 0, "some data is missing"))
+        return &g->b->poison;
+    return blob ? hx_add_variable(g->b, role, name, type, blob->data, hx_file_of(g->r, blob))
+                : add_zeroed_variable(g->b, role, name, type);
+}
+
 static hx_value *read_leaf(graph_reader *g) {
     hx_reader *r = g->r;
-    hx_role role = (hx_role)hx_read_number(r, HX_STATE);
+    uint64_t role = hx_read_number(r, HX_NARROW_BFLOAT16);
+    bool is_constant = role == HX_CONSTANT || role >= HX_NARROW_FLOAT16;
     const char *name = hx_read_optional_text(r);
-    hx_type type = read_type(r);
+    hx_type type = read_type(r, is_constant);
     if (!hx_reader_expect(r, role != HX_COMPUTED, "a value has no role") ||
-        !hx_reader_expect(r, name || role == HX_CONSTANT || g->kind != HX_METHOD_GRAPH, "a name is missing"))
+        !hx_reader_expect(r, name || is_constant || g->kind != HX_METHOD_GRAPH, "a name is missing"))
         return &g->b->poison;
     if (role == HX_INPUT) return hx_add_input(g->b, name, type);
-
-    hx_stored_blob blob = hx_read_blob(r);
-    bool may_be_absent = role == HX_CONSTANT && g->kind == HX_PARTITION_BODY && !r->module->cpu_twin;
-    if (!hx_reader_expect(r, blob.size == hx_type_bytes(&type) && (blob.data || may_be_absent), "some data is missing"))
-        return &g->b->poison;
-    if (!blob.data) return hx_add_absent_constant(g->b, name, type, blob.hash);
-    return role == HX_CONSTANT ? hx_add_constant(g->b, name, type, blob.data, r->file)
-                               : hx_add_variable(g->b, role, name, type, blob.data, r->file);
+    return is_constant ? read_constant(g, role, name, type) : read_variable(g, (hx_role)role, name, type);
 }
 
 static void read_attributes(hx_reader *r, hx_op op, hx_attr *attr) {
@@ -158,7 +191,7 @@ static void read_types(hx_reader *r, const hx_node_spec *spec, hx_opaque *opaque
     opaque->operand_count = spec->input_count;
     opaque->result_count = (int)results;
     for (int i = 0; i < spec->input_count; i++) types[i] = hx_real_type(&spec->in[i]->type);
-    for (size_t i = 0; i < results; i++) types[spec->input_count + i] = read_type(r);
+    for (size_t i = 0; i < results; i++) types[spec->input_count + i] = read_type(r, false);
 }
 
 static void read_foreign_partition(hx_reader *r, const hx_node_spec *spec, hx_opaque *opaque) {
@@ -219,7 +252,7 @@ static void read_node(graph_reader *g) {
     if (spec.op == HX_OP_OPAQUE)
         spec.opaque = read_opaque(g, &spec);
     else
-        spec.quant = read_encoding(r);
+        spec.quant = read_encoding(r, false);
     g->b->sources = read_sources(r);
 
     size_t most_results = spec.opaque ? hx_opaque_result_count(spec.opaque) : HX_MAX_RESULTS;

@@ -55,7 +55,16 @@ const char *hx_read_text(hx_reader *r) {
     return hx_reader_expect(r, text != NULL, "a name is missing") ? text : "";
 }
 
-hx_stored_blob hx_read_blob(hx_reader *r) {
+const hx_stored_blob *hx_read_optional_blob(hx_reader *r) {
     uint64_t reference = hx_read_number(r, r->blob_count);
-    return hx_reader_expect(r, reference != 0, "some data is missing") ? r->blobs[reference - 1] : (hx_stored_blob){0};
+    return reference ? &r->blobs[reference - 1] : NULL;
+}
+
+hx_stored_blob hx_read_blob(hx_reader *r) {
+    const hx_stored_blob *blob = hx_read_optional_blob(r);
+    return hx_reader_expect(r, blob, "some data is missing") && blob ? *blob : (hx_stored_blob){0};
+}
+
+hx_blob *hx_file_of(const hx_reader *r, const hx_stored_blob *blob) {
+    return blob->is_in_debug_file ? r->module->debug_file : r->file;
 }

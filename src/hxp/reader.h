@@ -10,6 +10,7 @@ typedef struct hx_reader {
     hx_error *error;
     hx_module *module;
     hx_blob *file;
+    uint32_t version;
 
     /* The sections read so far. */
     const char **texts;
@@ -35,7 +36,11 @@ const float *hx_read_floats(hx_reader *r, uint64_t count);
 /* hx_read_optional_text may return NULL. hx_read_text requires text, and returns "" on failure. */
 const char *hx_read_optional_text(hx_reader *r);
 const char *hx_read_text(hx_reader *r);
+/* hx_read_optional_blob may return NULL. hx_read_blob requires a blob, and returns an empty one on failure. */
+const hx_stored_blob *hx_read_optional_blob(hx_reader *r);
 hx_stored_blob hx_read_blob(hx_reader *r);
+/* The file that a blob's data lies in. */
+hx_blob *hx_file_of(const hx_reader *r, const hx_stored_blob *blob);
 
 /* Graphs nest only in this order: a method may hold partitions and custom ops, and a partition may hold custom ops. */
 typedef enum hx_graph_kind { HX_METHOD_GRAPH, HX_PARTITION_BODY, HX_CUSTOM_OP_BODY } hx_graph_kind;

@@ -2,13 +2,19 @@
 #include <string.h>
 
 #include "import/stages.h"
+#include "ir/rewrite.h"
+
+static hx_value *copy_unnamed(hx_builder *b, const hx_value *constant) {
+    hx_value unnamed = *constant;
+    unnamed.name = NULL;
+    return hx_copy_constant(b, &unnamed);
+}
 
 void hx_emit_body(hx_builder *b, const hx_graph *body, hx_value *const *in, hx_value **out) {
     hx_value **mapped = (hx_value **)hx_builder_scratch(b, body->value_count, sizeof *mapped);
     if (!mapped) return;
     for (size_t i = 0; i < body->value_count; i++)
-        if (hx_is_constant(body->values[i]))
-            mapped[i] = hx_add_constant(b, NULL, body->values[i]->type, body->values[i]->data, body->values[i]->blob);
+        if (hx_is_constant(body->values[i])) mapped[i] = copy_unnamed(b, body->values[i]);
     for (size_t i = 0; i < body->input_count; i++)
         mapped[body->inputs[i]->id] = hx_cast(b, in[i], body->inputs[i]->type.dtype);
     for (size_t n = 0; n < body->node_count; n++) {

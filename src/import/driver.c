@@ -12,8 +12,7 @@ static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const h
                               : hx_archive_open(file, &ir->arena, &archive, error);
     /* Size limits grow with the bytes of data in the archive. A .pte is not a zip, so its file size is used. */
     archive.unpacked.entry_bytes = HX_MAX(archive.unpacked.entry_bytes, file->size);
-    uint64_t source_hash = status == HX_OK ? hx_hash(file->data, file->size, 0) : 0;
-    hx_blob_page_out(file, file->data, file->size);
+    uint64_t source_hash = status == HX_OK ? hx_hash_paging_out(file, file->data, file->size, 0) : 0;
     if (status == HX_OK) status = hx_import_archive(ir, &archive, options, definitions, out, error);
     if (status == HX_OK && is_pte && archive.exported.ranges.count > 0 && options->shape_count == 0 &&
         !HX_PUSH(&ir->arena, &out->warnings,

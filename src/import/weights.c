@@ -105,6 +105,7 @@ static void load(hx_importer *importer, hx_weight *weight) {
     if (weight->is_trainable || weight->is_widened) value = hx_cast(b, value, HX_F32);
     if (weight->is_trainable || weight->is_state) {
         hx_role role = weight->is_trainable ? HX_PARAMETER : HX_STATE;
+        value = hx_widen(b, value);
         value = weight->variable = hx_add_variable(b, role, weight->name, value->type, value->data, value->blob);
     }
     weight->tensor = hx_tensor_create(b, value, stored->type.dtype);

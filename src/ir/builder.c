@@ -3,11 +3,16 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "ir/constant.h"
+
 /* Constants up to this size live in the graph's arena, and are merged when equal. */
 #define SMALL_CONSTANT_BYTES 256
 /* Folding may expand small constants, such as a mask, up to this size. A larger result is computed at run time. */
 #define LARGEST_GROWN_CONSTANT_BYTES ((size_t)16 << 20)
 #define LARGEST_EXPANDED_CONSTANT_BYTES ((size_t)4 << 20)
+/* A 16-bit matrix stays narrow if it has this many elements, and is at least this long each way. */
+#define FEWEST_NARROW_ELEMENTS 65536
+#define SHORTEST_NARROW_SIDE 16
 /* After folding, a mapped operand larger than this is paged out. */
 #define LARGEST_RESIDENT_OPERAND_BYTES ((size_t)256 << 10)
 
@@ -15,7 +20,7 @@ void hx_builder_init(hx_builder *b, hx_ir *ir, hx_error *error) {
     static const float zero = 0;
     *b = (hx_builder){
         .ir = ir, .real = HX_F32, .error = error, .arena.host = ir->arena.host, .scratch.host = ir->arena.host};
-    b->known_nodes.arena = b->known_constants.arena = &b->scratch;
+    b->known_nodes.arena = b->known_constants.arena = b->widened.arena = &b->scratch;
     b->poison = (hx_value){.role = HX_CONSTANT, .type.dtype = HX_F32, .data = &zero};
 }
 
@@ -103,6 +108,7 @@ hx_value *hx_add_input(hx_builder *b, const char *name, hx_type type) {
 }
 
 void hx_add_output(hx_builder *b, hx_value *value) {
+    value = hx_widen(b, value);
     if (hx_builder_ok(b) && !HX_PUSH(&b->arena, &b->outputs, value)) hx_builder_fail_memory(b);
 }
 
@@ -115,6 +121,7 @@ hx_value *hx_add_variable(hx_builder *b, hx_role role, const char *name, hx_type
 }
 
 void hx_set_update(hx_builder *b, hx_value *variable, hx_value *update) {
+    update = hx_widen(b, update);
     if (!hx_builder_ok(b)) return;
     if ((variable->role != HX_STATE && variable->role != HX_PARAMETER) ||
         !hx_type_equal(&variable->type, &update->type))
@@ -143,6 +150,37 @@ hx_value *hx_new_constant(hx_builder *b, hx_type type, void **out_data) {
     hx_value *value = new_stored_value(b, HX_CONSTANT, NULL, &type, NULL, NULL);
     *out_data = hx_builder_ok(b) ? (void *)value->data : NULL;
     return value;
+}
+
+static void hold_narrow(hx_value *value, hx_dtype dtype, const void *data, hx_blob *blob) {
+    value->narrow_data = data;
+    value->narrow_dtype = dtype;
+    value->blob = hx_blob_retain(blob);
+}
+
+hx_value *hx_add_narrow_constant(hx_builder *b, const char *name, hx_shape shape, hx_dtype dtype, const void *data,
+                                 hx_blob *blob) {
+    hx_value *value = new_value(b, HX_CONSTANT, name, &(hx_type){HX_F32, shape});
+    if (!value) return &b->poison;
+    hold_narrow(value, dtype, data, blob);
+    return value;
+}
+
+static void page_out(const hx_value *constant) {
+    if (hx_held_bytes(constant) > LARGEST_RESIDENT_OPERAND_BYTES)
+        hx_blob_page_out(constant->blob, hx_held_data(constant), hx_held_bytes(constant));
+}
+
+hx_value *hx_widen(hx_builder *b, hx_value *value) {
+    if (!hx_builder_ok(b) || !hx_is_narrow(value)) return value;
+    hx_value *wide = hx_table_get(&b->widened, value->id);
+    if (wide) return wide;
+    wide = new_value(b, HX_CONSTANT, value->name, &value->type);
+    float *reals = wide ? add_storage(b, wide) : NULL;
+    if (!reals || !hx_table_put(&b->widened, value->id, wide)) return hx_builder_fail_memory(b);
+    hx_read_reals(value, 0, (size_t)hx_count(value), reals);
+    page_out(value);
+    return wide;
 }
 
 hx_value *hx_add_absent_constant(hx_builder *b, const char *name, hx_type type, uint64_t content_hash) {
@@ -202,31 +240,78 @@ static bool should_fold(const hx_builder *b, const hx_node *node) {
     if (hx_node_is_quantized(node) && !keeps_encoding) return false;
     size_t operand_bytes = 0;
     for (int i = 0; i < node->input_count; i++) {
-        if (!hx_is_constant(node->in[i]) || !node->in[i]->data) return false;
+        if (!hx_is_constant(node->in[i]) || !hx_held_data(node->in[i])) return false;
         operand_bytes += hx_bytes(node->in[i]);
     }
     if (node->op == HX_OP_EXPAND) return hx_bytes(result) <= HX_MAX(operand_bytes, LARGEST_EXPANDED_CONSTANT_BYTES);
     return hx_bytes(result) <= HX_MAX(2 * operand_bytes, LARGEST_GROWN_CONSTANT_BYTES);
 }
 
-static void fold(hx_builder *b, hx_node *node) {
-    for (int i = 0; i < node->output_count; i++) node->out[i]->role = HX_CONSTANT;
-    hx_value *first = node->out[0];
-    if (node->op == HX_OP_RESHAPE && node->in[0]->blob && hx_is_constant(node->in[0])) {
-        first->data = node->in[0]->data;
-        first->blob = hx_blob_retain(node->in[0]->blob);
-        return;
+/* Whether the node only widens or rearranges 16-bit constants, into a matrix that is worth holding narrow. */
+static bool stays_narrow(const hx_builder *b, const hx_node *node) {
+    const hx_value *x = node->in[0], *result = node->out[0];
+    if (!b->ir->keeps_narrow || result->type.dtype != HX_F32 || hx_rank(result) != 2 ||
+        hx_count(result) < FEWEST_NARROW_ELEMENTS ||
+        HX_MIN(hx_dim(result, 0), hx_dim(result, 1)) < SHORTEST_NARROW_SIDE)
+        return false;
+    if (node->op == HX_OP_CAST) return x->blob && (x->type.dtype == HX_F16 || x->type.dtype == HX_BF16);
+    for (int i = 0; i < node->input_count; i++)
+        if (!hx_is_narrow(node->in[i]) || node->in[i]->narrow_dtype != x->narrow_dtype) return false;
+    return node->op == HX_OP_RESHAPE || node->op == HX_OP_PERMUTE || node->op == HX_OP_SLICE ||
+           node->op == HX_OP_CONCAT;
+}
+
+/* Folds a node that rearranges narrow constants, by folding the same node on 16-bit tensors. */
+static void rearrange_narrow(hx_builder *b, const hx_node *node) {
+    size_t count = (size_t)node->input_count + 1;
+    hx_value *copies = hx_builder_scratch(b, count, sizeof *copies);
+    hx_value **ends = (hx_value **)hx_builder_scratch(b, count, sizeof *ends);
+    if (!copies || !ends) return;
+    hx_node twin = *node;
+    twin.in = ends;
+    twin.out = ends + node->input_count;
+    for (size_t i = 0; i < count; i++) {
+        const hx_value *end = i + 1 < count ? node->in[i] : node->out[0];
+        copies[i] = (hx_value){.type = {node->in[0]->narrow_dtype, end->type.shape}, .data = end->narrow_data};
+        ends[i] = &copies[i];
     }
+    hx_value *result = twin.out[0];
+    void *data = add_storage(b, result);
+    if (!data) return;
+    b->status = b->ir->fold(b->arena.host, &twin, &data, b->error);
+    hold_narrow(node->out[0], result->type.dtype, data, result->blob);
+    hx_blob_release(result->blob);
+}
+
+static void compute(hx_builder *b, const hx_node *node) {
     void *results[HX_MAX_RESULTS];
     for (int i = 0; i < node->output_count; i++) results[i] = add_storage(b, node->out[i]);
-    if (!hx_builder_ok(b) || hx_count(first) == 0) return;
-    b->status = b->ir->fold(b->arena.host, node, results, b->error);
-    for (int i = 0; i < node->input_count; i++)
-        if (hx_bytes(node->in[i]) > LARGEST_RESIDENT_OPERAND_BYTES)
-            hx_blob_page_out(node->in[i]->blob, node->in[i]->data, hx_bytes(node->in[i]));
+    if (hx_builder_ok(b) && hx_count(node->out[0])) b->status = b->ir->fold(b->arena.host, node, results, b->error);
+}
+
+static void fold(hx_builder *b, hx_node *node) {
+    for (int i = 0; i < node->output_count; i++) node->out[i]->role = HX_CONSTANT;
+    hx_value *result = node->out[0];
+    const hx_value *x = node->in[0];
+    bool is_narrow = stays_narrow(b, node);
+    if (is_narrow && (node->op == HX_OP_CAST || node->op == HX_OP_RESHAPE)) {
+        hold_narrow(result, hx_held_dtype(x), hx_held_data(x), x->blob);
+    } else if (node->op == HX_OP_RESHAPE && x->blob && x->data && hx_is_constant(x)) {
+        result->data = x->data;
+        result->blob = hx_blob_retain(x->blob);
+    } else {
+        (is_narrow ? rearrange_narrow : compute)(b, node);
+        for (int i = 0; i < node->input_count; i++) page_out(node->in[i]);
+    }
+}
+
+static bool reads_narrow(const hx_node *node, int operand) {
+    return operand == 0 ? hx_is_coded_lookup(node) : operand == 1 && node->op == HX_OP_LINEAR;
 }
 
 static void append_node(hx_builder *b, hx_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (!reads_narrow(node, i)) node->in[i] = hx_widen(b, node->in[i]);
     node->id = b->nodes.count;
     for (int i = 0; i < node->output_count; i++) {
         node->out[i]->producer = node;

@@ -28,7 +28,7 @@ typedef struct hx_builder {
     HX_LIST(hx_value *) values, inputs, outputs;
     HX_LIST(hx_node *) nodes;
     HX_LIST(hx_variable) variables;
-    hx_table known_nodes, known_constants;
+    hx_table known_nodes, known_constants, widened;
     hx_value poison;
     hx_value **mapped; /* during hx_rewrite: the new value for each old value id */
 } hx_builder;
@@ -64,6 +64,11 @@ void hx_set_update(hx_builder *b, hx_value *variable, hx_value *update);
 hx_value *hx_add_constant(hx_builder *b, const char *name, hx_type type, const void *data, hx_blob *blob);
 /* A constant that the caller fills through *out_data before using it. On failure *out_data is NULL. */
 hx_value *hx_new_constant(hx_builder *b, hx_type type, void **out_data);
+/* A narrow constant (see constant.h), whose `data` is of this 16-bit dtype and lies in `blob`. */
+hx_value *hx_add_narrow_constant(hx_builder *b, const char *name, hx_shape shape, hx_dtype dtype, const void *data,
+                                 hx_blob *blob);
+/* A narrow constant's float32 copy. Any other value is returned as it is. */
+hx_value *hx_widen(hx_builder *b, hx_value *value);
 /* A constant without contents, known only by its hash: a weight that is stored only inside an NPU context. */
 hx_value *hx_add_absent_constant(hx_builder *b, const char *name, hx_type type, uint64_t content_hash);
 

@@ -27,6 +27,7 @@ typedef struct hx_rounding {
 typedef struct hx_ir {
     hx_arena arena;     /* every graph allocates through this arena's host */
     hx_fold_fn *fold;   /* hx_reference_fold, or NULL to fold nothing */
+    bool keeps_narrow;  /* large 16-bit weights stay in 16 bits: see constant.h */
     bool keeps_weights; /* for training: passes must not transpose weights, since gradients read them too */
     HX_LIST(hx_graph *) bodies;
     HX_LIST(const hx_quant *) given_encodings; /* encodings of the constants of an already quantized model */
@@ -54,11 +55,15 @@ typedef struct hx_value {
     hx_node *producer; /* of a computed value */
     int result;        /* index among the producer's results, or among the graph's variables */
     /* A constant's contents, or a variable's initial contents, aligned to the element size. In a loaded program it is
-     * NULL for a constant that is stored only in an NPU context; `content_hash` then identifies that constant. */
+     * NULL for a constant that is stored only in an NPU context; `content_hash` then identifies that constant.
+     * It is also NULL for a narrow constant: see constant.h. */
     const void *data;
-    hx_blob *blob; /* keeps `data` alive, unless that is in the graph's own arena */
+    const void *narrow_data;
+    hx_dtype narrow_dtype;
+    hx_blob *blob; /* keeps the data alive, unless that is in the graph's own arena */
     uint64_t content_hash;
-    size_t use_count; /* uses as an operand, output or update; set when the graph is finished */
+    bool starts_as_zeros; /* set only on a loaded program's variables, so that resetting them need not read `data` */
+    size_t use_count;     /* uses as an operand, output or update; set when the graph is finished */
     const hx_origin *origins;
 } hx_value;
 

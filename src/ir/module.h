@@ -75,10 +75,19 @@ typedef struct hx_note {
     const char *key, *text;
 } hx_note;
 
+/* A named file that a program carries for the libraries above the runtime, such as a tokenizer. */
+typedef struct hx_attachment {
+    const char *name;
+    const void *data;
+    size_t size;
+    hx_blob *blob; /* keeps `data` alive; the module holds one reference */
+} hx_attachment;
+
 /* A weight or a context in the file that a module was read from. */
 typedef struct hx_stored_blob {
     const void *data; /* NULL if only the hash is stored */
     uint64_t size, hash;
+    bool is_in_debug_file;
 } hx_stored_blob;
 
 /* Graphs point at `ir`, so a module may not move. Start one with `hx_module module = {.ir.arena.host = host};`. */
@@ -87,11 +96,14 @@ typedef struct hx_module {
     HX_LIST(hx_method) methods;
     HX_LIST(hx_npu_context) contexts;
     HX_LIST(hx_note) notes;
+    HX_LIST(hx_attachment) attachments;
+    hx_blob *file, *debug_file; /* the files that the module was read from, which its encodings point into; or NULL */
     bool cpu_twin; /* NPU partitions keep their weights, so the CPU can run them if the NPU is unavailable */
     /* Content hashes of the constants that can be rebuilt from the .pt2 alone. If only NPU partitions read such a
      * constant, the file omits it, because the context already holds it. */
     hx_table recoverable;
-    HX_LIST(hx_stored_blob) stored_blobs;      /* empty unless the module was read from a file */
+    bool omits_npu_weights;               /* the file omits every such constant, whether or not it can be rebuilt */
+    HX_LIST(hx_stored_blob) stored_blobs; /* empty unless the module was read from a file */
     HX_LIST(struct hx_custom_op *) custom_ops; /* the custom ops read from a file, which need kernels bound */
     hx_op_packages op_packages;                /* to register before the contexts are restored */
 } hx_module;
@@ -101,5 +113,9 @@ void hx_module_free(hx_module *module);
 const char *hx_module_note(const hx_module *module, const char *key);
 /* The texts are not copied. A NULL one, as from a failed allocation, gives HX_NO_MEMORY. */
 hx_status hx_module_add_note(hx_module *module, const char *key, const char *text, hx_error *error);
+/* The attachment with this name, or NULL. */
+const hx_attachment *hx_module_attachment(const hx_module *module, const char *name);
+/* Attaches the whole blob, which gains a reference. The name is not copied, and must be new. */
+hx_status hx_module_attach(hx_module *module, const char *name, hx_blob *blob, hx_error *error);
 
 #endif

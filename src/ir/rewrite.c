@@ -1,6 +1,11 @@
 #include "ir/rewrite.h"
 
+#include "ir/constant.h"
+
 hx_value *hx_copy_constant(hx_builder *b, const hx_value *constant) {
+    if (hx_is_narrow(constant))
+        return hx_add_narrow_constant(b, constant->name, constant->type.shape, constant->narrow_dtype,
+                                      constant->narrow_data, constant->blob);
     if (!constant->data) return hx_add_absent_constant(b, constant->name, constant->type, constant->content_hash);
     return hx_add_constant(b, constant->name, constant->type, constant->data, constant->blob);
 }
@@ -105,6 +110,17 @@ void hx_inline(hx_builder *b, const hx_graph *body, hx_value *const *in, hx_valu
     for (size_t i = 0; i < body->output_count; i++)
         out[i] = mapped && hx_builder_ok(b) ? mapped[body->outputs[i]->id] : &b->poison;
     hx_build_for(b, &outer);
+}
+
+static hx_value *widen(hx_builder *b, const hx_value *old, hx_value *copy, void *user) {
+    (void)old, (void)user;
+    return hx_widen(b, copy);
+}
+
+hx_status hx_widen_constants(hx_graph **graph, hx_error *error) {
+    for (size_t i = 0; i < (*graph)->value_count; i++)
+        if (hx_is_narrow((*graph)->values[i])) return hx_rewrite_in_place(graph, &(hx_rewriter){.enter = widen}, error);
+    return HX_OK;
 }
 
 static bool inline_body(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {

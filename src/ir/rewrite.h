@@ -36,6 +36,8 @@ static inline hx_value *hx_mapped(const hx_builder *b, const hx_value *old) { re
 hx_value *hx_copy_constant(hx_builder *b, const hx_value *constant);
 /* Builds a copy of `body`, which has no variables, on the given operands. */
 void hx_inline(hx_builder *b, const hx_graph *body, hx_value *const *in, hx_value **out);
+/* Replaces each narrow constant with a float32 copy. */
+hx_status hx_widen_constants(hx_graph **graph, hx_error *error);
 /* Replaces each NPU partition with its body. */
 hx_status hx_inline_bodies(const hx_graph *graph, hx_graph **out_graph, hx_error *error);
 

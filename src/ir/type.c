@@ -70,6 +70,12 @@ static int64_t scales_needed(const hx_quant *quant, const hx_shape *shape) {
     return hx_shape_count(shape) / quant->block;
 }
 
+bool hx_can_pack(const hx_type *type) {
+    const hx_shape *shape = &type->shape;
+    return type->quant && type->quant->bits == 4 && type->quant->axis == 0 && shape->rank >= 2 &&
+           shape->dims[shape->rank - 1] % 2 == 0;
+}
+
 static const char *encoding_fault(const hx_type *type) {
     const hx_quant *quant = type->quant;
     if (quant->storage != type->dtype || quant->storage < HX_I8 || quant->storage > HX_I32) return "storage type";
@@ -79,7 +85,11 @@ static const char *encoding_fault(const hx_type *type) {
     int64_t lowest, highest;
     hx_quant_limits(quant, &lowest, &highest);
     if (quant->zero_point < lowest || quant->zero_point > highest) return "zero point";
-    for (size_t i = 0; i < quant->scale_count; i++)
+    if (quant->is_packed && !hx_can_pack(type)) return "packing";
+    if (quant->channel_blocks && (!quant->block || quant->scale_count % quant->channel_blocks ||
+                                  hx_stored_scale_count(quant) != (size_t)type->shape.dims[0]))
+        return "number of blocks";
+    for (size_t i = 0, count = quant->scales ? hx_stored_scale_count(quant) : 0; i < count; i++)
         if (!(quant->scales[i] > 0) || isinf(quant->scales[i])) return "scale";
     return NULL;
 }
@@ -100,11 +110,12 @@ hx_status hx_type_check(const hx_type *type, hx_error *error) {
 bool hx_quant_equal(const hx_quant *a, const hx_quant *b) {
     if (a == b || !a || !b) return a == b;
     if (a->storage != b->storage || a->bits != b->bits || a->axis != b->axis || a->block != b->block ||
-        a->zero_point != b->zero_point || a->scale_count != b->scale_count)
+        a->zero_point != b->zero_point || a->scale_count != b->scale_count || a->is_packed != b->is_packed ||
+        a->channel_blocks != b->channel_blocks || !a->scales || !b->scales)
         return false;
-    for (size_t i = 0; i < a->scale_count; i++)
+    for (size_t i = 0; i < hx_stored_scale_count(a); i++)
         if (a->scales[i] != b->scales[i]) return false;
-    return true;
+    return !a->multipliers || memcmp(a->multipliers, b->multipliers, a->scale_count) == 0;
 }
 
 void hx_quant_limits(const hx_quant *quant, int64_t *out_lowest, int64_t *out_highest) {
@@ -135,14 +146,74 @@ void hx_quantize_data(const hx_type *type, const float *reals, void *stored) {
     }
 }
 
-void hx_dequantize_data(const hx_type *type, const void *stored, float *reals) {
-    const hx_quant *quant = type->quant;
-    size_t count = (size_t)hx_shape_count(&type->shape), run = run_length(type);
-    for (size_t first = 0; first < count; first += run) {
-        float scale = quant->scales[first / run % quant->scale_count];
-        for (size_t i = first; i < first + run; i++)
-            reals[i] = (float)(hx_load_int(type->dtype, stored, i) - quant->zero_point) * scale;
+void hx_read_scales(const hx_quant *quant, size_t first, size_t count, float *scales) {
+    if (!quant->multipliers) {
+        memcpy(scales, quant->scales + first, count * sizeof *scales);
+        return;
     }
+    for (size_t i = first, end = first + count; i < end;) {
+        size_t channel = i / quant->channel_blocks, stop = HX_MIN((channel + 1) * quant->channel_blocks, end);
+        for (; i < stop; i++) *scales++ = quant->scales[channel] * (float)quant->multipliers[i];
+    }
+}
+
+bool hx_split_block_scales(const hx_quant *quant, size_t channels, float *units, uint8_t *multipliers) {
+    size_t blocks = quant->scale_count / channels;
+    for (size_t channel = 0; channel < channels; channel++) {
+        const float *scales = quant->scales + channel * blocks;
+        float largest = 0;
+        for (size_t i = 0; i < blocks; i++) largest = HX_MAX(largest, scales[i]);
+        float unit = units[channel] = largest / HX_BLOCK_STEPS;
+        if (!isnormal(unit)) return false;
+        for (size_t i = 0; i < blocks; i++) {
+            uint8_t multiplier = *multipliers++ = (uint8_t)(scales[i] / unit + 0.5f);
+            if (unit * (float)multiplier != scales[i]) return false;
+        }
+    }
+    return true;
+}
+
+static inline int8_t nibble_level(unsigned nibble) { return (int8_t)((nibble ^ 8) - 8); }
+
+static inline void unpack_pairs(const uint8_t *restrict bytes, size_t count, int8_t *restrict levels) {
+    for (size_t i = 0; i < count; i++) {
+        levels[2 * i] = nibble_level(bytes[i] & 15u);
+        levels[2 * i + 1] = nibble_level(bytes[i] >> 4u);
+    }
+}
+
+void hx_read_levels(const hx_type *type, const void *stored, size_t first, size_t count, int8_t *levels) {
+    enum { BLOCK = 16 }; /* -O2 vectorizes only loops of a known length */
+    if (!type->quant->is_packed) {
+        memcpy(levels, (const int8_t *)stored + first, count);
+        return;
+    }
+    const uint8_t *bytes = (const uint8_t *)stored + first / 2;
+    if (count && first % 2) *levels++ = nibble_level(*bytes++ >> 4u), count--;
+    size_t pairs = count / 2, done = 0;
+    for (; done + BLOCK <= pairs; done += BLOCK) unpack_pairs(bytes + done, BLOCK, levels + 2 * done);
+    unpack_pairs(bytes + done, pairs - done, levels + 2 * done);
+    if (count % 2) levels[count - 1] = nibble_level(bytes[pairs] & 15u);
+}
+
+static int64_t level_at(const hx_type *type, const void *stored, size_t index) {
+    if (!type->quant->is_packed) return hx_load_int(type->dtype, stored, index);
+    return nibble_level(((const uint8_t *)stored)[index / 2] >> (index % 2 * 4) & 15u);
+}
+
+void hx_dequantize_range(const hx_type *type, const void *stored, size_t first, size_t count, float *reals) {
+    const hx_quant *quant = type->quant;
+    size_t run = run_length(type);
+    for (size_t i = first, end = first + count; i < end;) {
+        float scale;
+        hx_read_scales(quant, i / run % quant->scale_count, 1, &scale);
+        for (size_t stop = HX_MIN((i / run + 1) * run, end); i < stop; i++)
+            *reals++ = (float)(level_at(type, stored, i) - quant->zero_point) * scale;
+    }
+}
+
+void hx_dequantize_data(const hx_type *type, const void *stored, float *reals) {
+    hx_dequantize_range(type, stored, 0, (size_t)hx_shape_count(&type->shape), reals);
 }
 
 static void append(hx_short_text *out, const char *format, ...) HX_PRINTF(2);

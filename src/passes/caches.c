@@ -23,7 +23,8 @@ static bool is_only_cast_to_float32(const hx_graph *graph, const hx_value *value
 
 static hx_value *enter(hx_builder *b, const hx_value *old, hx_value *copy, void *user) {
     if (!is_widened(user, old)) return copy;
-    const hx_value *contents = hx_cast(b, hx_add_constant(b, NULL, old->type, old->data, old->blob), HX_F32);
+    const hx_value *contents =
+        hx_widen(b, hx_cast(b, hx_add_constant(b, NULL, old->type, old->data, old->blob), HX_F32));
     if (!hx_builder_ok(b)) return copy;
     b->variables.count = (size_t)old->result;
     hx_value *wide = hx_add_variable(b, HX_STATE, old->name, contents->type, contents->data, contents->blob);

@@ -133,5 +133,6 @@ static bool adopt_node(hx_builder *b, const hx_node *node, hx_value *const *in, 
 }
 
 hx_status hx_adopt_encodings(hx_graph **graph, hx_error *error) {
+    HX_TRY(hx_widen_constants(graph, error));
     return hx_rewrite_in_place(graph, &(hx_rewriter){.node = adopt_node}, error);
 }

@@ -1,6 +1,8 @@
 /* Runs the calibration samples, and gathers statistics. Their memory does not grow with the number of samples. */
 #include <string.h>
 
+#include "base/span.h"
+#include "ir/constant.h"
 #include "quantize/quantizer.h"
 
 /* If the maximum of a softmax row is below this, every element of the row is masked. */
@@ -115,9 +117,27 @@ static bool start_statistics(hx_arena *arena, hx_channel_statistics *channels, i
 }
 
 static hx_range range_seen(const hx_value *value, const hx_channel_statistics *channels) {
+    if (hx_is_narrow(value)) {
+        hx_span span = hx_span_of(value->narrow_dtype, value->narrow_data, (size_t)hx_count(value));
+        return (hx_range){(float)span.lowest, (float)span.highest};
+    }
     if (hx_is_constant(value) && hx_is_float32(value)) return hx_range_of(value->data, (size_t)hx_count(value));
     return (hx_range){hx_range_of(channels->lowest, (size_t)channels->count).lowest,
                       hx_range_of(channels->highest, (size_t)channels->count).highest};
+}
+
+static hx_status add_table(const hx_quantizer *q, hx_channel_statistics *channels, const hx_value *table,
+                           hx_error *error) {
+    int64_t rows = hx_count(table) / channels->count;
+    float *reals = hx_alloc(q->arena.host, (size_t)(HX_MIN(rows, ROWS_PER_SUM) * channels->count), sizeof *reals);
+    if (!reals) return hx_fail_memory(error);
+    for (int64_t row = 0; row < rows; row += ROWS_PER_SUM) {
+        int64_t count = HX_MIN(rows - row, ROWS_PER_SUM);
+        hx_read_reals(table, (size_t)(row * channels->count), (size_t)(count * channels->count), reals);
+        add_rows(channels, reals, count);
+    }
+    hx_free(q->arena.host, reals);
+    return HX_OK;
 }
 
 hx_status hx_observe_channels(hx_quantizer *q, hx_error *error) {
@@ -142,8 +162,7 @@ hx_status hx_observe_channels(hx_quantizer *q, hx_error *error) {
         const hx_node *node = graph->nodes[i];
         if (node->op != HX_OP_GATHER || !hx_is_constant(node->in[0]) || !observed[node->out[0]->id]) continue;
         hx_channel_statistics *channels = &hx_notes(q, node->out[0])->channels;
-        if (node->attr.index.axis < hx_rank(node->in[0]) - 1)
-            add_rows(channels, node->in[0]->data, hx_count(node->in[0]) / channels->count);
+        if (node->attr.index.axis < hx_rank(node->in[0]) - 1) HX_TRY(add_table(q, channels, node->in[0], error));
     }
     for (size_t i = 0; i < graph->value_count; i++)
         q->values[i].seen = range_seen(graph->values[i], &q->values[i].channels);

@@ -2,9 +2,11 @@
  *
  * In the new graph, a quantized value is stored equalized if it has factors, and a float value is always plain. Each
  * node asks for its operands in the width and scaling that it needs, and casts and MULs are inserted to supply them. */
+#include "ir/constant.h"
 #include "ir/custom_op.h"
 #include "quantize/constants.h"
 #include "quantize/quantizer.h"
+#include "quantize/tables.h"
 
 /* Graph outputs get a wider range even in 8 bits, since clipping two logits to the same value changes the answer. */
 #define HEADROOM_OF_RESULTS 1.25f
@@ -60,11 +62,12 @@ static const hx_quant *quant_for(const encoder *e, const hx_value *value, hx_sca
 
 /* A constant's numbers, clipped to `limits` and divided by each channel's factor. `factors` may be NULL. */
 static const float *stored_numbers(const encoder *e, const hx_value *constant, hx_range limits, const float *factors) {
-    if (!factors && hx_range_contains(limits, hx_notes(e->q, constant)->seen)) return constant->data;
+    if (constant->data && !factors && hx_range_contains(limits, hx_notes(e->q, constant)->seen)) return constant->data;
     int64_t channels = hx_channel_count(constant);
     float *numbers = hx_builder_scratch(e->b, (size_t)hx_count(constant), sizeof *numbers);
+    if (numbers) hx_read_reals(constant, 0, (size_t)hx_count(constant), numbers);
     for (int64_t i = 0; numbers && i < hx_count(constant); i++)
-        numbers[i] = hx_clip(((const float *)constant->data)[i], limits) / (factors ? factors[i % channels] : 1);
+        numbers[i] = hx_clip(numbers[i], limits) / (factors ? factors[i % channels] : 1);
     return numbers;
 }
 
@@ -263,6 +266,15 @@ static void encode_package_op(const encoder *e, const hx_node *node, int bits, h
     hx_emit_custom_op(e->b, node, in, quants, out);
 }
 
+/* A lookup in a rounded table gives floats. If the node is quantized, they are then equalized and encoded. */
+static hx_value *encode_lookup(const encoder *e, const hx_node *node, hx_value *indices, int bits) {
+    const hx_value *old = node->out[0];
+    hx_value *rows = hx_look_up_rounded(e->b, e->q, node, indices);
+    if (bits && hx_notes(e->q, old)->factors) rows = hx_div(e->b, rows, float_factors(e, old));
+    hx_build_for(e->b, node);
+    return bits ? hx_encode(e->b, rows, quant_for(e, old, HX_EQUALIZED, bits, false)) : rows;
+}
+
 static bool rewrite_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     encoder *e = user;
     e->b = b;
@@ -271,6 +283,8 @@ static bool rewrite_node(hx_builder *b, const hx_node *node, hx_value *const *in
     int bits = e->q->options.weights_only ? 0 : node_bits(e, node, in);
     if (e->q->options.weights_only && e->q->nodes[node->id].weight && hx_activation_bits(e->plan[node->id])) {
         out[0] = weight_only_layer(e, node, in[0]);
+    } else if (hx_wants_rounded_table(e->q, node)) {
+        out[0] = encode_lookup(e, node, in[1], bits);
     } else if (in[0]->type.quant && hx_absorbed_clamp(e->q, node->in[0])) {
         out[0] = in[0];
     } else if (bits && node->opaque) {

@@ -1,5 +1,6 @@
 /* Rounds a weight to the nearest levels. Program files omit such weights, and the debugger computes them again from the
  * model. So these functions must give the same bytes on every machine and in every release. */
+#include "ir/constant.h"
 #include "quantize/weights.h"
 
 void hx_equalize_weight(hx_weight_matrix *w, const float *input_factors, const float *output_factors,
@@ -33,12 +34,14 @@ void hx_round_to_nearest(const hx_weight_matrix *w, const hx_quant *quant, int8_
     }
 }
 
-hx_blob *hx_repeat_rounding(const hx_host *host, const hx_rounding *rounding, const float *source) {
+hx_blob *hx_repeat_rounding(const hx_host *host, const hx_rounding *rounding, const hx_value *source) {
     int64_t count = rounding->count, rows = (int64_t)rounding->quant->scale_count, columns = count / rows;
-    hx_weight_matrix w = {source, rows, columns, columns / rounding->inputs, rounding->inputs, rows / rounding->groups};
     float *equalized = hx_alloc(host, (size_t)count, sizeof *equalized);
+    hx_weight_matrix w = {
+        equalized, rows, columns, columns / rounding->inputs, rounding->inputs, rows / rounding->groups};
     hx_blob *values = equalized ? hx_blob_create(host, (size_t)count) : NULL;
     if (values) {
+        hx_read_reals(source, 0, (size_t)count, equalized);
         hx_equalize_weight(&w, rounding->input_factors, rounding->output_factors, equalized);
         hx_round_to_nearest(&w, rounding->quant, values->data);
     }

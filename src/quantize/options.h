@@ -31,6 +31,7 @@ typedef struct hx_quantize_options {
     bool keeps_caches_in_float; /* KV caches, and attention over them, stay in float for the CPU to use in place */
     bool lacks_float;           /* the target NPU has no fp16, so a node in float would run on the CPU */
     bool weights_only;          /* set by hx_quantize: only linear layers' weights are quantized, and no activation */
+    bool lacks_cpu;             /* the program is a .pte, in which the NPU must run every node */
     size_t holdout;
     const hx_thresholds *thresholds; /* the accuracy that HX_PRECISION_AUTO must reach */
     hx_cycle_meter meter;            /* optional: what HX_PRECISION_AUTO minimizes, in place of a count of operations */

@@ -1,4 +1,5 @@
 /* Recognizes equal weights by their contents, within a method and across methods, so that each is rounded once. */
+#include "ir/constant.h"
 #include "quantize/quantizer.h"
 
 hx_status hx_register_weights(hx_quantizer *q, hx_error *error) {
@@ -10,7 +11,8 @@ hx_status hx_register_weights(hx_quantizer *q, hx_error *error) {
         if (!hx_is_weighted(node) || hx_count(node->in[1]) == 0) continue;
         const hx_value *weight = node->in[1];
         int64_t layout[] = {node->op, hx_dim(weight, 0), hx_dim(weight, -1), hx_dim(node->in[0], -1)};
-        uint64_t hash = hx_hash(weight->data, hx_bytes(weight), 0), key = hx_hash(layout, sizeof layout, hash);
+        uint64_t hash = hx_hash(hx_held_data(weight), hx_held_bytes(weight), 0),
+                 key = hx_hash(layout, sizeof layout, hash);
         hx_stored_weight *stored = hx_table_get(&store->by_contents, key);
         if (!stored) stored = HX_NEW(&store->arena, hx_stored_weight, 1);
         if (!stored || !hx_table_put(&store->by_contents, key, stored)) return hx_fail_memory(error);

@@ -34,7 +34,7 @@ void hx_equalize_weight(hx_weight_matrix *w, const float *input_factors, const f
 /* Rounds each weight to the nearest level of `quant`, which has a scale for each row or for each block. */
 void hx_round_to_nearest(const hx_weight_matrix *w, const hx_quant *quant, int8_t *values);
 /* Computes a rounded weight again, from the float weight and the record of its rounding. NULL when out of memory. */
-hx_blob *hx_repeat_rounding(const hx_host *host, const hx_rounding *rounding, const float *source);
+hx_blob *hx_repeat_rounding(const hx_host *host, const hx_rounding *rounding, const hx_value *source);
 
 /* What hx_multiply_columns needs to run float32 matrix products on the CPU back end. */
 typedef struct hx_multiplier {

@@ -2,6 +2,7 @@
 #ifndef HX_REFERENCE_KERNELS_H
 #define HX_REFERENCE_KERNELS_H
 
+#include "ir/constant.h"
 #include "ir/sliding.h"
 #include "reference/reference.h"
 
@@ -21,6 +22,7 @@ typedef hx_status hx_plain_fn(const hx_plain_call *call);
 
 hx_plain_fn hx_plain_pointwise;
 hx_plain_fn hx_plain_strided_copy, hx_plain_concat, hx_plain_pad, hx_plain_index;
+hx_plain_fn hx_plain_lookup; /* see hx_is_coded_lookup; it gets the table as that is held */
 hx_plain_fn hx_plain_reduce, hx_plain_argmax, hx_plain_topk, hx_plain_cumsum;
 hx_plain_fn hx_plain_conv, hx_plain_linear, hx_plain_matmul, hx_plain_attention;
 hx_plain_fn hx_plain_pool, hx_plain_resize, hx_plain_grid_sample;
@@ -39,7 +41,8 @@ static inline double hx_real_at(hx_dtype dtype, const void *data, int64_t index)
     return dtype == HX_F32 ? ((const float *)data)[index] : ((const double *)data)[index];
 }
 
-/* A node's buffers as its kernel sees them: each quantized tensor is replaced by a float32 copy in scratch memory. */
+/* A node's buffers as its kernel sees them: a quantized or narrow tensor is replaced by a float32 copy in scratch
+ * memory. */
 typedef struct hx_real_buffers {
     const void **in;
     void **out;

@@ -162,3 +162,14 @@ hx_status hx_plain_index(const hx_plain_call *call) {
     }
     return HX_OK;
 }
+
+hx_status hx_plain_lookup(const hx_plain_call *call) {
+    const hx_value *table = call->node->in[0];
+    hx_lanes lanes = hx_lanes_of(table, 0);
+    for (int64_t pick = 0, row; pick < hx_count(call->node->in[1]); pick++) {
+        HX_TRY(read_index(call, pick, lanes.length, &row));
+        hx_decode_reals(table, call->in[0], (size_t)(row * lanes.inner), (size_t)lanes.inner,
+                        (float *)call->out[0] + pick * lanes.inner);
+    }
+    return HX_OK;
+}

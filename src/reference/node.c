@@ -50,7 +50,14 @@ static bool keeps_encoding(const hx_node *node) {
     return true;
 }
 
-static bool converts(const hx_node *node) { return hx_node_is_quantized(node) && !keeps_encoding(node); }
+static bool is_coded(const hx_value *value) { return value->type.quant || hx_is_narrow(value); }
+
+static bool converts(const hx_node *node) {
+    if (keeps_encoding(node) || hx_is_coded_lookup(node)) return false;
+    for (int i = 0; i < node->input_count; i++)
+        if (hx_is_narrow(node->in[i])) return true;
+    return hx_node_is_quantized(node);
+}
 
 static size_t plain_scratch_bytes(const hx_node *node) {
     if (node->op == HX_OP_FFT) return hx_plain_fft_bytes(node);
@@ -65,7 +72,7 @@ static size_t plain_scratch_bytes(const hx_node *node) {
 }
 
 static size_t float_copy_bytes(const hx_value *value) {
-    return value->type.quant ? hx_round_up((size_t)hx_count(value) * sizeof(float), sizeof(int64_t)) : 0;
+    return is_coded(value) ? hx_round_up((size_t)hx_count(value) * sizeof(float), sizeof(int64_t)) : 0;
 }
 
 size_t hx_reference_scratch_bytes(const hx_node *node) {
@@ -81,8 +88,9 @@ hx_real_buffers hx_dequantize_operands(const hx_node *node, const void *const *i
     hx_real_buffers real = {(const void **)table, table + node->input_count};
     char *spare = (char *)(real.out + node->output_count);
     for (int i = 0; i < node->input_count; i++) {
-        real.in[i] = node->in[i]->type.quant ? spare : in[i];
-        if (node->in[i]->type.quant) hx_dequantize_data(&node->in[i]->type, in[i], (float *)spare);
+        real.in[i] = is_coded(node->in[i]) ? spare : in[i];
+        if (is_coded(node->in[i]))
+            hx_decode_reals(node->in[i], in[i], 0, (size_t)hx_count(node->in[i]), (float *)spare);
         spare += float_copy_bytes(node->in[i]);
     }
     for (int i = 0; i < node->output_count; i++) {
@@ -98,7 +106,7 @@ void hx_quantize_results(const hx_node *node, hx_real_buffers real, void *const 
 }
 
 hx_status hx_plain_node(const hx_node *node, const void *const *in, void *const *out, void *scratch, hx_error *error) {
-    hx_plain_fn *run = kernel_for(node->op);
+    hx_plain_fn *run = hx_is_coded_lookup(node) ? hx_plain_lookup : kernel_for(node->op);
     if (!run) return hx_fail(error, HX_INTERNAL, "the interpreter cannot compute %s by itself", hx_op_name(node->op));
     const hx_type *operand = &node->in[0]->type, *result = &node->out[0]->type;
     if (hx_count(node->out[0]) == 0) return HX_OK;

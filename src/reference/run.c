@@ -18,7 +18,7 @@ hx_status hx_reference_fold(const hx_host *host, const hx_node *node, void *cons
     size_t table_bytes = (size_t)node->input_count * sizeof(void *);
     const void **in = (const void **)hx_alloc(host, 1, table_bytes + hx_reference_scratch_bytes(node));
     if (!in) return hx_fail_memory(error);
-    for (int i = 0; i < node->input_count; i++) in[i] = node->in[i]->data;
+    for (int i = 0; i < node->input_count; i++) in[i] = hx_held_data(node->in[i]);
     hx_status status = hx_reference_node(node, in, results, (char *)in + table_bytes, error);
     hx_free(host, (void *)in);
     return status;
@@ -49,7 +49,7 @@ static hx_status take_copy(interpreter *run, const hx_value *value) {
 }
 
 static hx_status round_if_asked(interpreter *run, const hx_value *value) {
-    if (!run->call->round_to_fp16 || value->type.dtype != HX_F32) return HX_OK;
+    if (!run->call->round_to_fp16 || hx_held_dtype(value) != HX_F32) return HX_OK;
     HX_TRY(take_copy(run, value));
     float *reals = run->slots[value->id].owned;
     for (int64_t i = 0, count = hx_count(value); i < count; i++) reals[i] = hx_f16_to_f32(hx_f32_to_f16(reals[i]));
@@ -67,7 +67,7 @@ static void release_if_spent(interpreter *run, const hx_value *value) {
     if (held->uses_left) return;
     hx_free(run->host, held->owned);
     *held = (slot){0};
-    if (hx_is_constant(value)) hx_blob_page_out(value->blob, value->data, hx_bytes(value));
+    if (hx_is_constant(value)) hx_blob_page_out(value->blob, hx_held_data(value), hx_held_bytes(value));
 }
 
 static hx_status compute(interpreter *run, const hx_node *node) {
@@ -111,8 +111,8 @@ static hx_status bind_leaves(interpreter *run) {
     const hx_graph *graph = run->graph;
     for (size_t i = 0; i < graph->value_count; i++) {
         const hx_value *value = graph->values[i];
-        run->slots[i] = (slot){.data = value->data, .uses_left = value->use_count};
-        if (hx_is_constant(value) && !value->data)
+        run->slots[i] = (slot){.data = hx_held_data(value), .uses_left = value->use_count};
+        if (hx_is_constant(value) && !hx_held_data(value))
             return hx_fail(run->error, HX_UNSUPPORTED,
                            "the program holds some weights only in its NPU context: compile it with --cpu-twin");
     }

@@ -1,10 +1,23 @@
 #include "runtime/evaluator.h"
 
+/* A graph with more bytes of float weights than this reads them in place, since a packed copy would be too large. */
+#define MOST_PACKED_BYTES ((size_t)1 << 30)
+
+static size_t float_constant_bytes(const hx_graph *graph) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < graph->value_count; i++)
+        if (hx_is_constant(graph->values[i]) && hx_has_float_dtype(graph->values[i]))
+            bytes += hx_bytes(graph->values[i]);
+    return bytes;
+}
+
 hx_status hx_evaluator_init(hx_evaluator *evaluator, const hx_graph *graph, const hx_cpu_options *options, int threads,
                             hx_error *error) {
     const hx_host *host = hx_graph_host(graph);
     *evaluator = (hx_evaluator){.graph = graph, .buffers.host = host};
-    HX_TRY(hx_cpu_plan_create(graph, options, &evaluator->plan, error));
+    hx_cpu_options chosen = options ? *options : (hx_cpu_options){0};
+    chosen.maps_weights |= float_constant_bytes(graph) > MOST_PACKED_BYTES;
+    HX_TRY(hx_cpu_plan_create(graph, &chosen, &evaluator->plan, error));
     HX_TRY(hx_cpu_pool_create(host, threads, &evaluator->pool, error));
     evaluator->arena = hx_alloc(host, 1, hx_cpu_arena_bytes(evaluator->plan, hx_cpu_pool_threads(evaluator->pool)));
 

@@ -227,6 +227,12 @@ const hx_tensor_info *hx_program_variable(const hx_program *program, size_t vari
     return variable < program->variables.count ? &program->variables.items[variable].info : NULL;
 }
 
+const void *hx_program_attachment(const hx_program *program, const char *name, size_t *out_bytes) {
+    const hx_attachment *attachment = name ? hx_module_attachment(&program->module, name) : NULL;
+    if (out_bytes) *out_bytes = attachment ? attachment->size : 0;
+    return attachment ? attachment->data : NULL;
+}
+
 hx_status hx_module_find_method(const hx_module *module, const char *name, size_t *out_method, hx_error *error) {
     size_t count = module->methods.count;
     for (*out_method = 0; name && *out_method < count; ++*out_method)

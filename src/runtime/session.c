@@ -1,10 +1,24 @@
 #include <string.h>
 
+#include "base/pages.h"
 #include "ir/cache.h"
 #include "runtime/guard.h"
 #include "runtime/program.h"
 
 static size_t spare_bytes(const hx_tensor_info *output) { return hx_round_up(output->bytes, HX_ALIGNMENT); }
+
+static void reset_variable(hx_session *session, size_t index) {
+    const hx_program *program = session->program;
+    const hx_value *variable = program->variables.items[index].value;
+    size_t bytes = hx_bytes(variable);
+    bool is_from_malloc = !program->npu && !program->host.allocate;
+    if (variable->starts_as_zeros && is_from_malloc)
+        hx_zero_pages(session->variables[index], bytes);
+    else if (variable->starts_as_zeros)
+        memset(session->variables[index], 0, bytes);
+    else if (bytes)
+        memcpy(session->variables[index], variable->data, bytes);
+}
 
 static hx_status allocate_buffers(hx_session *session, hx_error *error) {
     const hx_program *program = session->program;
@@ -34,7 +48,7 @@ static hx_status allocate_buffers(hx_session *session, hx_error *error) {
         const hx_value *variable = program->variables.items[i].value;
         /* The NPU reads these buffers in place, so no run has to copy a KV cache to it. */
         HX_TRY(hx_program_allocate_buffer(session->program, hx_bytes(variable), &session->variables[i], error));
-        if (hx_bytes(variable)) memcpy(session->variables[i], variable->data, hx_bytes(variable));
+        reset_variable(session, i);
         hx_blob_page_out(variable->blob, variable->data, hx_bytes(variable));
     }
     return HX_OK;
@@ -221,10 +235,8 @@ hx_status hx_session_run(hx_session *session, size_t method_index, const hx_inpu
 }
 
 void hx_session_reset_state(hx_session *session) {
-    for (size_t i = 0; i < session->program->variables.count; i++) {
-        const hx_value *variable = session->program->variables.items[i].value;
-        if (variable->role == HX_STATE) memcpy(session->variables[i], variable->data, hx_bytes(variable));
-    }
+    for (size_t i = 0; i < session->program->variables.count; i++)
+        if (session->program->variables.items[i].value->role == HX_STATE) reset_variable(session, i);
 }
 
 static hx_status find_variable(const hx_session *session, const char *name, const void *data, size_t bytes,

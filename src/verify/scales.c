@@ -2,16 +2,18 @@
 
 #include <math.h>
 
+#include "ir/constant.h"
 #include "verify/tally.h"
 
 /* About one step of float16, relative to the number. */
 #define NEGLIGIBLE 1e-3
 
 static double largest_magnitude(const hx_value *value, const void *data, bool *out_has_nan) {
+    hx_type held = {hx_held_dtype(value), .quant = value->type.quant};
     double largest = 0;
     *out_has_nan = false;
     for (size_t i = 0, count = (size_t)hx_count(value); i < count; i++) {
-        double magnitude = fabs(hx_element_real(&value->type, data, i));
+        double magnitude = fabs(hx_element_real(&held, data, i));
         *out_has_nan |= isnan(magnitude) != 0;
         if (magnitude > largest && isfinite(magnitude)) largest = magnitude;
     }
@@ -22,7 +24,7 @@ static hx_scale scale_of(const hx_scale *scales, const hx_value *value) {
     if (!hx_is_float_or_quantized(value)) return (hx_scale){1, 0};
     if (!hx_is_constant(value)) return scales[value->id];
     bool has_nan;
-    double own = value->type.quant ? 0 : largest_magnitude(value, value->data, &has_nan);
+    double own = value->type.quant ? 0 : largest_magnitude(value, hx_held_data(value), &has_nan);
     return (hx_scale){own, own};
 }
 

@@ -1,5 +1,6 @@
 #include "verify/tap.h"
 
+#include "ir/constant.h"
 #include "ir/rewrite.h"
 
 /* An output that the tapped graph gains, and the original value that it shows. */
@@ -150,5 +151,5 @@ hx_status hx_tap_run(hx_tap *tap, size_t index, void *const *inputs, bool starts
 }
 
 const void *hx_tap_data(const hx_tap *tap, const hx_value *value) {
-    return hx_is_constant(value) ? value->data : hx_table_get(&tap->buffers, (uintptr_t)value);
+    return hx_is_constant(value) ? hx_held_data(value) : hx_table_get(&tap->buffers, (uintptr_t)value);
 }

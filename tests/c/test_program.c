@@ -208,10 +208,107 @@ GRAPH_TEST(each_allocation_may_fail_and_running_makes_none) {
     hx_blob_release(file);
 }
 
+enum { ROWS = 6, COLUMNS = 96, BLOCK = 16, BLOCKS = ROWS * COLUMNS / BLOCK, HISTORY = 80000 };
+
+/* A method that picks rows of a 4-bit weight, and counts its calls in state that starts as zeros. */
+static void add_4_bit_method(test_context *t, hx_module *module, const hx_quant *quant, const int8_t *levels) {
+    static hx_port ports[] = {{"output_0"}};
+    hx_builder builder, *b = &builder;
+    hx_builder_init(b, &module->ir, &t->error);
+    hx_value *rows = hx_add_input(b, "rows", (hx_type){HX_I32, HX_SHAPE(ROWS)});
+    hx_value *weight = hx_add_constant(b, "weight", (hx_type){HX_I8, HX_SHAPE(ROWS, COLUMNS), quant}, levels, NULL);
+    hx_value *count = hx_add_variable(b, HX_STATE, "count", (hx_type){HX_F32, HX_SHAPE(HISTORY)}, NULL, NULL);
+    hx_set_update(b, count, hx_plus(b, count, 1));
+    hx_add_output(b, hx_gather(b, weight, rows, 0));
+    hx_method method = {"forward", NULL, ports};
+    EXPECT_OK(t, hx_builder_finish(b, &method.graph));
+    assert_true(HX_PUSH(&module->ir.arena, &module->methods, method));
+}
+
+static void expect_count(test_context *t, hx_session *session, float expected) {
+    float *count = HX_NEW(&t->ir.arena, float, HISTORY);
+    EXPECT_OK(t, hx_session_get_variable(session, "count", count, sizeof(float[HISTORY]), &t->error));
+    for (int i = 0; i < HISTORY; i++) assert_true(count[i] == expected);
+}
+
+static void check_compact_program(test_context *t, bool scales_are_multiples) {
+    float scales[BLOCKS], expected[ROWS][COLUMNS], actual[ROWS][COLUMNS];
+    int8_t levels[ROWS * COLUMNS], part[ROWS * COLUMNS];
+    for (int i = 0; i < BLOCKS; i++)
+        scales[i] = 0.013f * (float)(16 - i % (COLUMNS / BLOCK) * 3) + (scales_are_multiples ? 0 : 1e-4f);
+    for (int i = 0; i < ROWS * COLUMNS; i++) levels[i] = (int8_t)((i * 7 + i / 16) % 16 - 8);
+    for (int i = 0; i < ROWS * COLUMNS; i++)
+        expected[ROWS - 1 - i / COLUMNS][i % COLUMNS] = (float)levels[i] * scales[i / BLOCK];
+    hx_module module = {0};
+    add_4_bit_method(t, &module, &(hx_quant){HX_I8, 4, 0, BLOCK, 0, BLOCKS, scales}, levels);
+    hx_blob *file = write_module(t, &module);
+    hx_module_free(&module);
+    assert_true(file->size < 1024);
+
+    hx_program *program;
+    hx_session *session;
+    EXPECT_OK(t, hx_program_load_memory(file->data, file->size, NULL, &program, &t->error));
+    const hx_value *weight = program->module.methods.items->graph->nodes[1]->in[0];
+    assert_true(weight->type.quant->is_packed);
+    assert_int_equal(weight->type.quant->multipliers != NULL, scales_are_multiples);
+    for (size_t first = 0; first < 3; first++) {
+        for (size_t count = 0; count < 70; count++) {
+            hx_read_levels(&weight->type, weight->data, first, count, part);
+            assert_memory_equal(part, levels + first, count);
+        }
+    }
+    hx_blob *again = write_module(t, &program->module);
+    assert_int_equal(again->size, file->size);
+    assert_memory_equal(again->data, file->data, file->size);
+
+    EXPECT_OK(t, hx_session_create(program, NULL, &session, &t->error));
+    int32_t rows[ROWS] = {5, 4, 3, 2, 1, 0};
+    EXPECT_OK(t, hx_session_run(session, 0, &(hx_input){rows, sizeof rows}, 1, &(hx_output){actual, sizeof actual}, 1,
+                                &t->error));
+    assert_memory_equal(actual, expected, sizeof expected);
+    expect_count(t, session, 1);
+    hx_session_reset_state(session);
+    expect_count(t, session, 0);
+    hx_session_destroy(session);
+    hx_program_destroy(program);
+    hx_blob_release(again);
+    hx_blob_release(file);
+}
+
+GRAPH_TEST(packed_weights_and_omitted_zeros_keep_their_numbers) {
+    hx_builder_discard(b);
+    check_compact_program(t, true);
+    check_compact_program(t, false);
+}
+
+GRAPH_TEST(an_attachment_comes_back_by_its_name) {
+    hx_builder_discard(b);
+    hx_blob *plain = make_program(t), *text = hx_blob_borrow(NULL, "a\0b", 3);
+    hx_module module = {0};
+    EXPECT_OK(t, hx_module_read(plain, true, &module, &t->error));
+    EXPECT_OK(t, hx_module_attach(&module, "words", text, &t->error));
+    assert_int_equal(hx_module_attach(&module, "words", text, &t->error), HX_BAD_ARGUMENT);
+    hx_blob *file = write_module(t, &module);
+    hx_module_free(&module);
+
+    hx_program *program;
+    size_t bytes;
+    EXPECT_OK(t, hx_program_load_memory(file->data, file->size, NULL, &program, &t->error));
+    assert_memory_equal(hx_program_attachment(program, "words", &bytes), text->data, 3);
+    assert_int_equal(bytes, 3);
+    assert_null(hx_program_attachment(program, "word", &bytes));
+    hx_program_destroy(program);
+    hx_blob_release(file);
+    hx_blob_release(text);
+    hx_blob_release(plain);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_file_gives_back_what_was_written_and_holds_weights_once),
         cmocka_unit_test(methods_share_state_and_sessions_do_not),
+        cmocka_unit_test(packed_weights_and_omitted_zeros_keep_their_numbers),
+        cmocka_unit_test(an_attachment_comes_back_by_its_name),
         cmocka_unit_test(damage_is_refused_or_harmless),
         cmocka_unit_test(each_allocation_may_fail_and_running_makes_none),
     };

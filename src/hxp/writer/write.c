@@ -1,12 +1,17 @@
 #include <string.h>
+#include <unistd.h>
 
 #include "base/buffer.h"
-#include "hxp/layout.h"
 #include "hxp/program_file.h"
+#include "hxp/writer/bulk.h"
+#include "hxp/writer/compact.h"
+#include "ir/constant.h"
 #include "ir/custom_op.h"
 
-/* Mapped data larger than this is paged out after it is read, to keep peak memory low. */
-#define LARGEST_RESIDENT_BYTES 16384
+/* More scales than this go into a blob, where they are mapped, and stored once for all encodings that have them. */
+#define MOST_INLINE_SCALES 64
+/* State of this size or more that starts as zeros is not stored. */
+#define LEAST_OMITTED_ZEROS 4096
 
 typedef struct section {
     hx_buffer bytes;
@@ -14,19 +19,19 @@ typedef struct section {
     hx_table known; /* maps each entry already written to its reference, which counts from 1 */
 } section;
 
-typedef struct bulk {
+/* A quantized constant in its compact form. */
+typedef struct compact_constant {
+    const hx_value *original;
+    hx_type type;
     const void *data;
-    const hx_blob *blob;
-    size_t size, number;
-    uint64_t hash, offset;
-    bool stored;
-} bulk;
+} compact_constant;
 
 typedef struct writer {
     const hx_module *module;
     hx_arena arena;
     section sections[HX_SECTION_END];
-    HX_LIST(bulk *) bulks;
+    hx_bulk_list bulk;
+    hx_table compacted; /* by the address of a constant's data: its compact_constant, which all methods share */
     bool failed;
 } writer;
 
@@ -85,36 +90,31 @@ static hx_buffer *put_shared(writer *w, hx_buffer *out, enum hx_section which, c
     return is_new ? &table->bytes : NULL;
 }
 
-static bool is_recoverable(const hx_module *module, uint64_t hash) {
-    for (size_t i = 0; i < module->ir.roundings.count; i++) {
-        const hx_rounding *rounding = &module->ir.roundings.items[i];
-        if (rounding->rounded_hash == hash && hx_table_get(&module->recoverable, rounding->source_hash)) return true;
-    }
-    return hx_table_get(&module->recoverable, hash);
-}
-
-/* Writes a reference to bulk data. The file omits the data itself only if `wanted.stored` is false and the data can be
- * rebuilt from the .pt2. */
-static void put_bulk(writer *w, hx_buffer *out, bulk wanted) {
-    section *blobs = &w->sections[HX_SECTION_BLOBS];
-    if (wanted.data) wanted.hash = hx_hash(wanted.data, wanted.size, 0);
-    wanted.stored = wanted.data && (wanted.stored || !is_recoverable(w->module, wanted.hash));
-    bulk *entry = hx_table_get(&blobs->known, wanted.hash);
-    if (entry && entry->size == wanted.size && entry->data && wanted.data &&
-        (entry->data == wanted.data || memcmp(entry->data, wanted.data, wanted.size) == 0)) {
-        entry->stored |= wanted.stored;
-    } else {
-        wanted.number = ++blobs->count;
-        entry = hx_arena_copy(&w->arena, &wanted, 1, sizeof wanted);
-        w->failed |=
-            !entry || !HX_PUSH(&w->arena, &w->bulks, entry) || !hx_table_put(&blobs->known, wanted.hash, entry);
-    }
-    if (wanted.size > LARGEST_RESIDENT_BYTES) hx_blob_page_out(wanted.blob, wanted.data, wanted.size);
+/* Writes a reference to bulk data. */
+static void put_bulk(writer *w, hx_buffer *out, hx_bulk wanted) {
+    const hx_bulk *entry = hx_add_bulk(&w->bulk, wanted);
+    w->failed |= !entry;
     put_number(out, entry ? entry->number : 0);
 }
 
-static void put_encoding(writer *w, hx_buffer *out, const hx_quant *quant) {
-    hx_buffer *entry = put_shared(w, out, HX_SECTION_ENCODINGS, quant);
+static void put_scales(writer *w, hx_buffer *out, const hx_quant *quant, bool is_read) {
+    size_t count = hx_stored_scale_count(quant);
+    bool is_blob = count > MOST_INLINE_SCALES || !quant->scales;
+    put_number(out, (quant->is_packed ? HX_ENCODING_PACKED : 0) | (is_blob ? HX_SCALES_IN_BLOB : 0) |
+                        (quant->channel_blocks ? HX_SCALES_HAVE_MULTIPLIERS : 0));
+    if (quant->channel_blocks) {
+        put_number(out, quant->channel_blocks);
+        put_bulk(w, out, (hx_bulk){quant->multipliers, .size = quant->scale_count, .is_read = is_read});
+    }
+    if (is_blob)
+        put_bulk(w, out, (hx_bulk){quant->scales, .size = count * sizeof(float), .is_read = is_read});
+    else
+        hx_buffer_append(out, quant->scales, count * sizeof(float));
+}
+
+/* `is_read` is as in hx_bulk. An encoding gets an entry for each value of it, since that decides where scales go. */
+static void put_encoding(writer *w, hx_buffer *out, const hx_quant *quant, bool is_read) {
+    hx_buffer *entry = put_shared(w, out, HX_SECTION_ENCODINGS, quant ? (const char *)quant + is_read : NULL);
     if (!entry) return;
     put_number(entry, quant->storage);
     put_number(entry, quant->bits);
@@ -122,13 +122,13 @@ static void put_encoding(writer *w, hx_buffer *out, const hx_quant *quant) {
     put_number(entry, quant->block);
     put_signed(entry, quant->zero_point);
     put_number(entry, quant->scale_count);
-    hx_buffer_append(entry, quant->scales, quant->scale_count * sizeof(float));
+    put_scales(w, entry, quant, is_read);
 }
 
-static void put_type(writer *w, hx_buffer *out, const hx_type *type) {
+static void put_type(writer *w, hx_buffer *out, const hx_type *type, bool is_read) {
     put_number(out, type->dtype);
     put_shape(out, &type->shape);
-    put_encoding(w, out, type->quant);
+    put_encoding(w, out, type->quant, is_read);
 }
 
 static void put_source(writer *w, hx_buffer *out, const hx_source *source) {
@@ -157,19 +157,51 @@ static void put_origins(writer *w, hx_buffer *out, const hx_origin *origin) {
     put_number(out, 0);
 }
 
-static void put_leaf(writer *w, hx_buffer *out, const hx_value *value, bool in_partition) {
+static compact_constant compact(writer *w, const hx_value *value) {
+    compact_constant form = {value, value->type, hx_held_data(value)};
+    if (!value->type.quant || !value->data) return form;
+    const compact_constant *known = hx_table_get(&w->compacted, (uintptr_t)value->data);
+    if (known && hx_type_equal(&known->original->type, &value->type)) return *known;
+    const hx_quant *quant = hx_compact_encoding(&w->arena, &value->type);
+    if (quant) form.type.quant = quant;
+    if (form.type.quant->is_packed && !value->type.quant->is_packed) form.data = hx_pack_values(&w->arena, value);
+    compact_constant *kept = hx_arena_copy(&w->arena, &form, 1, sizeof form);
+    w->failed |= !quant || !form.data || !kept || !hx_table_put(&w->compacted, (uintptr_t)value->data, kept);
+    return form;
+}
+
+static void put_constant(writer *w, hx_buffer *out, const hx_value *value, bool is_read) {
+    compact_constant form = compact(w, value);
+    int narrow_role = value->narrow_dtype == HX_F16 ? HX_NARROW_FLOAT16 : HX_NARROW_BFLOAT16;
+    put_number(out, hx_is_narrow(value) ? narrow_role : HX_CONSTANT);
+    put_text(w, out, value->name);
+    put_type(w, out, &form.type, is_read);
+    size_t size = value->type.quant ? hx_type_bytes(&form.type) : hx_held_bytes(value);
+    put_bulk(w, out, (hx_bulk){form.data, value->blob, size, value->content_hash, is_read});
+}
+
+static bool is_omitted_zeros(const hx_value *variable) {
+    const char *bytes = variable->data;
+    size_t size = hx_bytes(variable);
+    return size >= LEAST_OMITTED_ZEROS && bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0;
+}
+
+static void put_input_or_variable(writer *w, hx_buffer *out, const hx_value *value) {
     put_number(out, value->role);
     put_text(w, out, value->name);
-    put_type(w, out, &value->type);
-    if (value->role != HX_INPUT) {
+    put_type(w, out, &value->type, true);
+    if (value->role == HX_INPUT) return;
+    if (is_omitted_zeros(value))
+        put_number(out, 0);
+    else
+        put_bulk(w, out, (hx_bulk){value->data, value->blob, hx_bytes(value), .is_read = true});
+}
 
-        put_bulk(w, out,
-                 (bulk){.data = value->data,
-                        .blob = value->blob,
-                        .size = hx_bytes(value),
-                        .hash = value->content_hash,
-                        .stored = !in_partition || w->module->cpu_twin});
-    }
+static void put_leaf(writer *w, hx_buffer *out, const hx_value *value, bool in_partition) {
+    if (hx_is_constant(value))
+        put_constant(w, out, value, !in_partition || w->module->cpu_twin);
+    else
+        put_input_or_variable(w, out, value);
     put_origins(w, out, value->origins);
 }
 
@@ -207,7 +239,7 @@ static void put_arguments(writer *w, hx_buffer *out, const hx_op_arg *const *arg
 
 static void put_result_types(writer *w, hx_buffer *out, const hx_node *node) {
     put_number(out, node->output_count);
-    for (int i = 0; i < node->output_count; i++) put_type(w, out, &node->out[i]->type);
+    for (int i = 0; i < node->output_count; i++) put_type(w, out, &node->out[i]->type, true);
 }
 
 static void put_custom_op(writer *w, hx_buffer *out, const hx_node *node) {
@@ -246,7 +278,7 @@ static void put_node(writer *w, hx_buffer *out, const hx_node *node, const size_
     if (node->opaque)
         put_opaque(w, out, node);
     else
-        put_encoding(w, out, node->out[0]->type.quant);
+        put_encoding(w, out, node->out[0]->type.quant, true);
     for (const hx_sources *entry = node->sources; entry; entry = entry->next) put_source(w, out, entry->source);
     put_number(out, 0);
     for (int i = 0; i < node->output_count; i++) put_origins(w, out, node->out[i]->origins);
@@ -288,7 +320,7 @@ static void put_context(writer *w, const hx_npu_context *context) {
     put_number(out, context->vtcm_mb);
     put_text(w, out, context->qairt_version);
     put_number(out, context->shares_weights);
-    put_bulk(w, out, (bulk){.data = context->data, .blob = context->blob, .size = context->size, .stored = true});
+    put_bulk(w, out, (hx_bulk){context->data, context->blob, context->size, .is_read = true});
 }
 
 static void put_method(writer *w, const hx_method *method) {
@@ -327,33 +359,30 @@ static void put_factors(hx_buffer *out, const float *factors, size_t count) {
 
 /* Writes the recipe that rebuilds an int8 weight from its float source, but only if the file omits that weight. */
 static void put_rounding(writer *w, const hx_rounding *rounding) {
-    const bulk *weight = hx_table_get(&w->sections[HX_SECTION_BLOBS].known, rounding->rounded_hash);
-    if (!weight || weight->stored) return;
+    const hx_bulk *weight = hx_table_get(&w->bulk.by_hash, rounding->rounded_hash);
+    if (!weight || !hx_is_rebuilt(w->module, weight)) return;
     hx_buffer *out = next_entry(w, HX_SECTION_ROUNDINGS);
     put_number(out, weight->number);
     put_number(out, rounding->source_hash);
-    put_encoding(w, out, rounding->quant);
+    put_encoding(w, out, rounding->quant, false);
     put_number(out, rounding->groups);
     put_number(out, rounding->inputs);
     put_factors(out, rounding->input_factors, rounding->groups * rounding->inputs);
     put_factors(out, rounding->output_factors, rounding->quant->scale_count);
 }
 
-/* Assigns each blob its offset, and returns the total size of the bulk data. */
-static uint64_t put_blobs(writer *w) {
-    hx_buffer *out = &w->sections[HX_SECTION_BLOBS].bytes;
-    uint64_t end = 0;
-    for (size_t i = 0; i < w->bulks.count; i++) {
-        bulk *entry = w->bulks.items[i];
-        if (entry->stored) {
-            entry->offset = hx_round_up(end, entry->size < HX_BULK_ALIGNMENT ? HX_BLOB_ALIGNMENT : HX_BULK_ALIGNMENT);
-            end = entry->offset + entry->size;
-        }
-        put_number(out, entry->size);
-        put_number(out, entry->hash);
-        put_number(out, entry->stored ? entry->offset + 1 : 0);
-    }
-    return end;
+static void put_attachment(writer *w, const hx_attachment *attachment) {
+    hx_buffer *out = next_entry(w, HX_SECTION_ATTACHMENTS);
+    put_text(w, out, attachment->name);
+    put_bulk(w, out,
+             (hx_bulk){attachment->size ? attachment->data : "", attachment->blob, attachment->size, .is_read = true});
+}
+
+static void put_blob(writer *w, const hx_bulk *entry) {
+    hx_buffer *out = next_entry(w, HX_SECTION_BLOBS);
+    put_number(out, entry->size);
+    put_number(out, entry->hash);
+    put_number(out, entry->offset + (uint64_t)entry->home);
 }
 
 static void join_sections(writer *w, hx_buffer *structure) {
@@ -368,49 +397,78 @@ static void join_sections(writer *w, hx_buffer *structure) {
     }
 }
 
-static void write_padded(hx_output_file *file, uint64_t offset, const void *data, size_t size) {
-    static const char zeros[HX_BULK_ALIGNMENT];
-    hx_output_write(file, zeros, offset - file->size);
-    hx_output_write(file, data, size);
+static void put_module(writer *w, bool allows_debug_file) {
+    const hx_module *module = w->module;
+    for (size_t i = 0; i < module->contexts.count; i++) put_context(w, &module->contexts.items[i]);
+    for (size_t i = 0; i < module->methods.count; i++) put_method(w, &module->methods.items[i]);
+    for (size_t i = 0; i < module->methods.count; i++) put_guards(w, &module->methods.items[i]);
+    for (size_t i = 0; i < module->notes.count; i++) {
+        hx_buffer *out = next_entry(w, HX_SECTION_NOTES);
+        put_text(w, out, module->notes.items[i].key);
+        put_text(w, out, module->notes.items[i].text);
+    }
+    for (size_t i = 0; i < module->attachments.count; i++) put_attachment(w, &module->attachments.items[i]);
+    for (size_t i = 0; i < module->ir.roundings.count; i++) put_rounding(w, &module->ir.roundings.items[i]);
+    hx_place_bulk(&w->bulk, module, allows_debug_file);
+    for (size_t i = 0; i < w->bulk.all.count; i++) put_blob(w, w->bulk.all.items[i]);
 }
 
-static void write_file(const writer *w, const hx_buffer *structure, uint64_t data_size, hx_output_file *file) {
+static hx_file_header header_for(const writer *w, const hx_buffer *structure) {
     hx_file_header header = {.version = HX_FORMAT_VERSION, .flags = w->module->cpu_twin ? HX_FILE_CPU_TWIN : 0};
+    if (w->bulk.sizes[HX_BLOB_IN_DEBUG_FILE]) header.flags |= HX_FILE_HAS_DEBUG_FILE;
     memcpy(header.magic, HX_PROGRAM_MAGIC, sizeof header.magic);
     header.structure_size = structure->size;
     header.data_offset = hx_round_up(sizeof header + structure->size, HX_BULK_ALIGNMENT);
-    header.file_size = header.data_offset + data_size;
+    header.file_size = header.data_offset + w->bulk.sizes[HX_BLOB_IN_PROGRAM];
     header.checksum = hx_structure_checksum(&header, structure->data);
-    hx_output_write(file, &header, sizeof header);
-    hx_output_write(file, structure->data, structure->size);
-    write_padded(file, header.data_offset, NULL, 0);
-    for (size_t i = 0; i < w->bulks.count; i++) {
-        const bulk *entry = w->bulks.items[i];
-        if (!entry->stored) continue;
-        write_padded(file, header.data_offset + entry->offset, entry->data, entry->size);
-        if (entry->size > LARGEST_RESIDENT_BYTES) hx_blob_page_out(entry->blob, entry->data, entry->size);
+    return header;
+}
+
+/* Removes the file only if it is a debug file. */
+static void remove_debug_file(const hx_host *host, const char *path) {
+    hx_blob *old;
+    if (hx_blob_map_file(host, path, &old, NULL) != HX_OK) return;
+    size_t size = sizeof HX_DEBUG_FILE_MAGIC - 1;
+    if (old->size >= size && memcmp(old->data, HX_DEBUG_FILE_MAGIC, size) == 0) unlink(path);
+    hx_blob_release(old);
+}
+
+static hx_status write_debug_file(const writer *w, const hx_file_header *program, const char *path,
+                                  hx_output_options options, hx_error *error) {
+    if (!(program->flags & HX_FILE_HAS_DEBUG_FILE)) {
+        remove_debug_file(w->arena.host, path);
+        return HX_OK;
     }
+    hx_debug_header header = {.program_checksum = program->checksum};
+    memcpy(header.magic, HX_DEBUG_FILE_MAGIC, sizeof header.magic);
+    hx_output_file file;
+    HX_TRY(hx_output_open_with(&file, path, options, error));
+    hx_output_write(&file, &header, sizeof header);
+    hx_write_bulk(&w->bulk, HX_BLOB_IN_DEBUG_FILE, sizeof header, &file);
+    return hx_output_commit(&file, error);
+}
+
+hx_status hx_module_write_with(const hx_module *module, hx_output_file *file, const char *debug_path,
+                               hx_output_options debug_options, hx_error *error) {
+    const hx_host *host = module->ir.arena.host;
+    writer w = {.module = module, .arena.host = host, .bulk.arena = &w.arena, .compacted.arena = &w.arena};
+    for (int id = 0; id < HX_SECTION_END; id++) w.sections[id] = (section){.bytes.host = host, .known.arena = &w.arena};
+    put_module(&w, debug_path != NULL);
+    hx_buffer structure = {.host = host};
+    join_sections(&w, &structure);
+    hx_status status = w.failed ? hx_fail_memory(error) : HX_OK;
+    if (status == HX_OK) {
+        hx_file_header header = header_for(&w, &structure);
+        hx_output_write(file, &header, sizeof header);
+        hx_output_write(file, structure.data, structure.size);
+        hx_write_bulk(&w.bulk, HX_BLOB_IN_PROGRAM, header.data_offset, file);
+        if (debug_path && !file->failure) status = write_debug_file(&w, &header, debug_path, debug_options, error);
+    }
+    hx_buffer_free(&structure);
+    hx_arena_free(&w.arena);
+    return status;
 }
 
 hx_status hx_module_write(const hx_module *module, hx_output_file *file, hx_error *error) {
-    const hx_host *host = module->ir.arena.host;
-    writer w = {.module = module, .arena.host = host};
-    for (int id = 0; id < HX_SECTION_END; id++) w.sections[id] = (section){.bytes.host = host, .known.arena = &w.arena};
-
-    for (size_t i = 0; i < module->contexts.count; i++) put_context(&w, &module->contexts.items[i]);
-    for (size_t i = 0; i < module->methods.count; i++) put_method(&w, &module->methods.items[i]);
-    for (size_t i = 0; i < module->methods.count; i++) put_guards(&w, &module->methods.items[i]);
-    for (size_t i = 0; i < module->notes.count; i++) {
-        hx_buffer *out = next_entry(&w, HX_SECTION_NOTES);
-        put_text(&w, out, module->notes.items[i].key);
-        put_text(&w, out, module->notes.items[i].text);
-    }
-    for (size_t i = 0; i < module->ir.roundings.count; i++) put_rounding(&w, &module->ir.roundings.items[i]);
-    uint64_t data_size = put_blobs(&w);
-    hx_buffer structure = {.host = host};
-    join_sections(&w, &structure);
-    if (!w.failed) write_file(&w, &structure, data_size, file);
-    hx_buffer_free(&structure);
-    hx_arena_free(&w.arena);
-    return w.failed ? hx_fail_memory(error) : HX_OK;
+    return hx_module_write_with(module, file, NULL, (hx_output_options){0}, error);
 }

@@ -1,5 +1,6 @@
 /* Products of matrices and vectors. */
 #include "import/aten/families.h"
+#include "ir/constant.h"
 
 static hx_value *operand(hx_call *call, const char *name) {
     return hx_arg_as(call, name, hx_arg_dtype(call, "out_dtype", hx_result_dtype(call, 0)));
@@ -9,6 +10,8 @@ static hx_value *operand(hx_call *call, const char *name) {
 static hx_value *product(hx_builder *b, hx_value *x, hx_value *y) {
     if (hx_rank(y) == 1) return hx_squeeze(b, product(b, x, hx_unsqueeze(b, y, 1)), -1);
     if (hx_rank(x) == 1) return hx_squeeze(b, product(b, hx_unsqueeze(b, x, 0), y), -2);
+    /* Only a linear layer can keep its weight in 16 bits. */
+    if (hx_is_narrow(y)) return hx_linear(b, x, hx_transpose(b, y, 0, 1), NULL);
     return hx_matmul(b, x, y, false, false);
 }
 

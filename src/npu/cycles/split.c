@@ -2,6 +2,7 @@
  * simulated together save just that cost at their common cut, so it can be measured and taken off. */
 #include "npu/cycles/split.h"
 
+#include "ir/constant.h"
 #include <math.h>
 #include <stdlib.h>
 
@@ -138,23 +139,37 @@ static void *make_up_weight(hx_arena *arena, const hx_value *weight) {
     return data;
 }
 
+/* Gives a loaded constant made-up contents in the plain form, unless it has its own in that form. False when out of
+ * memory. */
+static bool stand_in(hx_arena *arena, hx_value *constant) {
+    const hx_quant *quant = constant->type.quant;
+    bool is_plain = !quant || hx_quant_is_plain(quant);
+    if (is_plain && hx_held_data(constant)) return true;
+    if (!is_plain) {
+        float *scales = HX_NEW(arena, float, quant->scale_count);
+        hx_quant plain = {quant->storage,    quant->bits,        quant->axis, quant->block,
+                          quant->zero_point, quant->scale_count, scales};
+        constant->type.quant = hx_arena_copy(arena, &plain, 1, sizeof plain);
+        if (!scales || !constant->type.quant) return false;
+        for (size_t i = 0; i < quant->scale_count; i++) scales[i] = 0x1p-10f;
+    }
+    return (constant->data = make_up_weight(arena, constant)) != NULL;
+}
+
 hx_status hx_split_loaded_cycles(const hx_preparer_options *options, const hx_graph *body, double total,
                                  double *by_node, hx_error *error) {
     hx_arena arena = {.host = options->host};
-    bool *is_made_up = HX_NEW(&arena, bool, body->value_count);
-    hx_status status = is_made_up ? HX_OK : hx_fail_memory(error);
-    for (size_t i = 0; status == HX_OK && i < body->value_count; i++) {
-        hx_value *value = body->values[i];
-        is_made_up[i] = hx_is_constant(value) && !value->data;
-        if (is_made_up[i] && !(value->data = make_up_weight(&arena, value))) status = hx_fail_memory(error);
-    }
+    hx_value *loaded = HX_NEW(&arena, hx_value, body->value_count);
+    for (size_t i = 0; loaded && i < body->value_count; i++) loaded[i] = *body->values[i];
+    hx_status status = loaded ? HX_OK : hx_fail_memory(error);
+    for (size_t i = 0; status == HX_OK && i < body->value_count; i++)
+        if (hx_is_constant(body->values[i]) && !stand_in(&arena, body->values[i])) status = hx_fail_memory(error);
     hx_preparer *preparer = NULL;
     hx_node_run run = {(const hx_node **)body->nodes, body->node_count};
     if (status == HX_OK) status = hx_preparer_open(options, &preparer, error);
     if (status == HX_OK) status = hx_split_cycles(preparer, body->ir, run, NULL, total, by_node, error);
     hx_preparer_close(preparer);
-    for (size_t i = 0; is_made_up && i < body->value_count; i++)
-        if (is_made_up[i]) body->values[i]->data = NULL;
+    for (size_t i = 0; loaded && i < body->value_count; i++) *body->values[i] = loaded[i];
     hx_arena_free(&arena);
     return status;
 }

@@ -1,6 +1,8 @@
 /* Measures the magnitudes of a graph's float values, and the spans of its inputs, on the samples. */
 #include "npu/legalize/ranges.h"
 
+#include "ir/constant.h"
+
 static void scan(hx_magnitudes *range, const float *reals, size_t count) {
     range->measured = true;
     for (size_t i = 0; i < count && !range->has_other_than_0_and_1; i++)
@@ -19,6 +21,16 @@ static void scan(hx_magnitudes *range, const float *reals, size_t count) {
         if (magnitude > HX_LARGE && (range->least_large == 0 || magnitude < range->least_large))
             range->least_large = magnitude;
     }
+}
+
+static void scan_constant(hx_magnitudes *range, const hx_value *constant) {
+    enum { PIECE = 4096 };
+    float reals[PIECE];
+    for (size_t first = 0, count = (size_t)hx_count(constant); first < count; first += PIECE) {
+        hx_read_reals(constant, first, HX_MIN(PIECE, count - first), reals);
+        scan(range, reals, HX_MIN(PIECE, count - first));
+    }
+    range->measured = true;
 }
 
 static hx_status observe(void *ranges, const hx_value *value, const void *data, hx_error *error) {
@@ -88,7 +100,7 @@ hx_status hx_measure_ranges(const hx_graph *graph, const hx_legalize_options *op
         const hx_value *value = graph->values[i];
         bool is_float = value->type.dtype == HX_F32;
         observed[i] = is_float && !hx_is_constant(value);
-        if (is_float && hx_is_constant(value)) scan(&ranges[i], value->data, (size_t)hx_count(value));
+        if (is_float && hx_is_constant(value)) scan_constant(&ranges[i], value);
     }
     size_t calls = options->samples ? HX_MIN(options->samples->count, HX_MEASURED_CALLS) : 0;
     if (!options->for_half)

@@ -132,6 +132,7 @@ hx_value *hx_shrink_sentinels(hx_builder *b, hx_value *value, const hx_magnitude
         float limit = range->has_infinity ? 2 * SENTINEL : SENTINEL;
         return hx_clamp(b, value, -limit, limit);
     }
+    value = hx_widen(b, value);
     void *data = NULL;
     hx_value *shrunk = hx_new_constant(b, value->type, &data);
     for (int64_t i = 0; data && i < hx_count(value); i++) {

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ir/constant.h"
 #include "npu/lower/lower.h"
 
 #define HALF_SIGN 0x8000u
@@ -21,24 +22,34 @@ hx_shape hx_port_shape(const hx_value *value) {
                     hx_dim(value, -1));
 }
 
-/* Converts a constant to float16. A finite number that would overflow becomes the largest float16. A single nonzero
- * number that would round to 0 becomes the smallest, since it is probably an epsilon that prevents a division by 0. */
-static const uint16_t *to_half(hx_lowering *l, const float *reals, size_t count) {
-    uint16_t *halves = hx_net_alloc(l->net, count, sizeof *halves);
-    if (!halves) return NULL;
+/* Converts numbers to float16. A finite number that would overflow becomes the largest float16. */
+static void to_half(const float *reals, size_t count, uint16_t *halves) {
     hx_convert(HX_F16, halves, HX_F32, reals, count);
     uint16_t overflows = 0;
 #pragma omp simd reduction(| : overflows)
     for (size_t i = 0; i < count; i++) overflows |= (halves[i] & ~HALF_SIGN) == HALF_INFINITY;
     for (size_t i = 0; overflows && i < count; i++)
         if ((halves[i] & ~HALF_SIGN) == HALF_INFINITY && isfinite(reals[i])) halves[i]--;
-    if (count == 1 && (halves[0] & ~HALF_SIGN) == 0 && reals[0] != 0) halves[0]++;
+}
+
+/* A single nonzero number that would round to 0 becomes the smallest float16, since it is probably an epsilon that
+ * prevents a division by 0. */
+static const uint16_t *constant_as_half(hx_lowering *l, const hx_value *constant) {
+    enum { PIECE = 4096 };
+    float reals[PIECE];
+    size_t count = (size_t)hx_count(constant);
+    uint16_t *halves = hx_net_alloc(l->net, count, sizeof *halves);
+    for (size_t first = 0; halves && first < count; first += PIECE) {
+        hx_read_reals(constant, first, HX_MIN(PIECE, count - first), reals);
+        to_half(reals, HX_MIN(PIECE, count - first), halves + first);
+    }
+    if (halves && count == 1 && (halves[0] & ~HALF_SIGN) == 0 && reals[0] != 0) halves[0]++;
     return halves;
 }
 
 static hx_net_tensor *lower_constant(hx_lowering *l, const hx_value *constant) {
     const void *data = constant->data;
-    if (constant->type.dtype == HX_F32) data = to_half(l, data, (size_t)hx_count(constant));
+    if (constant->type.dtype == HX_F32) data = constant_as_half(l, constant);
     return hx_net_static(l->net, hx_inner_type(constant), data);
 }
 

@@ -123,7 +123,8 @@ static void run_row_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
                 use_packed_panel(gemm, right, part, step, column, &product);
             } else {
                 float *panel = part->scratch + gathered_floats(gemm);
-                hx_cpu_pack_panel(panels, right + step * panels->depth_stride, column, product.depth, panel);
+                hx_cpu_pack_panel(panels, hx_cpu_matrix_at(panels, right, step * panels->depth_stride), column,
+                                  product.depth, panel);
                 product.panel = panel;
             }
             panels->kernels->multiply(&product);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "ir/constant.h"
+
 /* A mapped weight is paged out in pieces of this size as it is packed, so it is never in memory twice. */
 #define PAGE_OUT_FLOATS (1 << 18)
 
@@ -9,17 +11,35 @@ int64_t hx_cpu_panel_width(const hx_float_kernels *kernels, int64_t columns) {
     return hx_even_block(hx_ceil_div(columns, kernels->lanes), kernels->panel_vectors) * kernels->lanes;
 }
 
-void hx_cpu_pack_panel(const hx_cpu_panels *panels, const float *from, int64_t column, int64_t depth, float *to) {
+/* Widens and transposes a piece at a time, so that the floats stay in the first-level cache. */
+static void transpose_narrow(const hx_cpu_panels *panels, const uint16_t *from, const hx_block *panel) {
+    enum { COLUMNS = 16, DEPTH = 384 };
+    _Alignas(HX_ALIGNMENT) float reals[COLUMNS][DEPTH];
+    for (int64_t column = 0; column < panel->columns; column += COLUMNS) {
+        for (int64_t step = 0; step < panel->rows; step += DEPTH) {
+            hx_block piece = {panel->data + step * panel->stride + column, panel->stride,
+                              HX_MIN(DEPTH, panel->rows - step), HX_MIN(COLUMNS, panel->columns - column)};
+            for (int64_t i = 0; i < piece.columns; i++)
+                hx_convert(HX_F32, reals[i], (hx_dtype)panels->dtype,
+                           from + (column + i) * panels->column_stride + step, (size_t)piece.rows);
+            panels->kernels->transpose(&piece, &(hx_source_block){reals[0], DEPTH});
+        }
+    }
+}
+
+void hx_cpu_pack_panel(const hx_cpu_panels *panels, const void *from, int64_t column, int64_t depth, float *to) {
     hx_block panel = {to, hx_cpu_panel_pitch(panels, column), depth, hx_cpu_panel_columns(panels, column)};
     if (panel.columns < panel.stride) memset(to, 0, depth * panel.stride * sizeof(float));
-    from += column * panels->column_stride;
-    if (panels->column_stride == 1)
+    from = hx_cpu_matrix_at(panels, from, column * panels->column_stride);
+    if (panels->dtype != HX_F32)
+        transpose_narrow(panels, from, &panel);
+    else if (panels->column_stride == 1)
         panels->kernels->copy(&panel, &(hx_source_block){from, panels->depth_stride});
     else
         panels->kernels->transpose(&panel, &(hx_source_block){from, panels->column_stride});
 }
 
-void hx_cpu_pack_matrix(const hx_cpu_panels *panels, const float *from, float *to) {
+void hx_cpu_pack_matrix(const hx_cpu_panels *panels, const void *from, float *to) {
     for (int64_t column = 0; column < panels->columns; column += panels->width) {
         hx_cpu_pack_panel(panels, from, column, panels->depth, to + column * panels->depth);
     }
@@ -34,11 +54,13 @@ static void pack_constant(const void *layout, const hx_value *source, void *pack
         for (int64_t column = 0; column < panels->columns; column += piece_columns) {
             hx_cpu_panels piece = *panels;
             piece.columns = HX_MIN(piece_columns, panels->columns - column);
-            const float *from =
-                (const float *)source->data + matrix * panels->matrix_stride + column * panels->column_stride;
+            const void *from = hx_cpu_matrix_at(panels, hx_held_data(source),
+                                                matrix * panels->matrix_stride + column * panels->column_stride);
             hx_cpu_pack_matrix(&piece, from,
                                (float *)packed + matrix * hx_cpu_packed_floats(panels) + column * panels->depth);
-            if (is_in_order) hx_blob_page_out(source->blob, from, piece.columns * panels->depth * sizeof(float));
+            if (is_in_order)
+                hx_blob_page_out(source->blob, from,
+                                 piece.columns * panels->depth * hx_dtype_size(hx_held_dtype(source)));
         }
     }
 }

@@ -1,5 +1,6 @@
 /* Describes LINEAR, MATMUL and CONV nodes as instances of hx_cpu_gemm. */
 #include "cpu/steps/f32/gemm.h"
+#include "ir/constant.h"
 
 /* Sets how the left matrix is read, from its two strides. False if neither its rows nor its columns are contiguous. */
 static bool set_left(hx_cpu_gemm *gemm, int64_t row_stride, int64_t depth_stride) {
@@ -36,6 +37,7 @@ static void describe_layer(const hx_node *node, int64_t groups, hx_cpu_gemm *gem
     panels->columns = hx_dim(weight, 0) / groups;
     panels->depth = hx_count(weight) / hx_dim(weight, 0);
     panels->matrices = groups;
+    panels->dtype = hx_held_dtype(weight);
     panels->matrix_stride = panels->columns * panels->depth;
     gemm->right = (hx_cpu_view){.base = weight, .strides = {panels->matrix_stride}};
     set_right(gemm, 1, panels->depth);

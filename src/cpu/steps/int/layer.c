@@ -30,7 +30,8 @@ static void pack_wide_panel(const weight_layout *layout, const hx_quant *quant, 
         layout->kernels->pack_panel(&source, (uint8_t *)(scales + width), sums);
         for (int i = 0; i < width; i++) {
             int64_t index = quant->axis < 0 ? 0 : (first_channel + i) * layout->blocks + block;
-            float scale = i < source.columns ? quant->scales[index] : 0;
+            float scale = 0;
+            if (i < source.columns) hx_read_scales(quant, (size_t)index, 1, &scale);
             totals[i] += (double)scale * sums[i];
             scales[i] = layout->nibbles ? scale / HX_NIBBLE_GAIN : scale;
         }
@@ -65,11 +66,13 @@ static void plan_weights(hx_cpu_planner *planner, const hx_value *weight, hx_pan
         layout.nibbles = product->nibbles = quant->bits == 4;
         layout.panel_bytes =
             product->kernels->panel_columns * (int64_t)sizeof(float) + layout.blocks * wide_block_bytes(&layout);
-        layout.scales_hash = hx_hash(quant->scales, quant->scale_count * sizeof(float), 0);
+        layout.scales_hash =
+            hx_hash(quant->scales, hx_stored_scale_count(quant) * sizeof(float), (uintptr_t)quant->multipliers);
     }
     product->panel_bytes = layout.panel_bytes;
     size_t bytes = (size_t)(layout.groups * hx_panel_count(product) * layout.panel_bytes);
-    product->panels = hx_cpu_pack(planner, &(hx_cpu_packing){weight, bytes, pack_weights, &layout, sizeof layout});
+    product->panels = hx_cpu_pack(
+        planner, &(hx_cpu_packing){weight, bytes, pack_weights, &layout, sizeof layout, .reads_bytes = true});
 }
 
 static void plan_patches(hx_cpu_planner *planner, const hx_node *node, hx_panel_product *product) {

@@ -1,0 +1,86 @@
+#include "quantize/tables.h"
+
+#include <string.h>
+
+#include "ir/constant.h"
+#include "quantize/weights.h"
+
+/* A smaller table is quantized like any other constant, and an NPU looks it up itself. */
+#define FEWEST_TABLE_ELEMENTS ((int64_t)1 << 18)
+#define MOST_INDEX_STEPS 8
+
+static bool holds_same(const hx_value *value, const hx_value *table) {
+    return hx_is_constant(value) && hx_type_equal(&value->type, &table->type) &&
+           hx_held_dtype(value) == hx_held_dtype(table) &&
+           (hx_held_data(value) == hx_held_data(table) ||
+            memcmp(hx_held_data(value), hx_held_data(table), hx_held_bytes(table)) == 0);
+}
+
+/* The layer whose weight is this table, or NULL. */
+static const hx_node *tied_head(const hx_quantizer *q, const hx_value *table) {
+    for (size_t i = 0; i < q->graph->node_count; i++) {
+        const hx_node *node = q->graph->nodes[i];
+        if (node->op == HX_OP_LINEAR && holds_same(node->in[1], table)) return node;
+    }
+    return NULL;
+}
+
+/* Whether the CPU can compute the indices before the NPU runs, in a few steps of integer arithmetic. */
+static bool is_known_early(const hx_value *indices, int steps_left) {
+    const hx_node *node = indices->producer;
+    if (hx_is_float_or_quantized(indices) || (node && (node->opaque || steps_left == 0))) return false;
+    for (int i = 0; node && i < node->input_count; i++)
+        if (!is_known_early(node->in[i], steps_left - 1)) return false;
+    return true;
+}
+
+bool hx_wants_rounded_table(const hx_quantizer *q, const hx_node *node) {
+    const hx_value *table = node->in[0];
+    if (node->op != HX_OP_GATHER || node->attr.index.axis != 0 || !hx_is_constant(table) || !hx_is_float32(table) ||
+        hx_rank(table) != 2 || hx_count(table) < FEWEST_TABLE_ELEMENTS)
+        return false;
+    const hx_node_notes *notes = &q->nodes[node->id];
+    if (notes->is_pinned || notes->float_reason || hx_holds_mask(hx_notes(q, table)->seen)) return false;
+    if (q->options.lacks_cpu || !hx_activation_bits(q->options.precision)) return false;
+    bool saves_much = q->options.weights_only || q->options.precision == HX_PRECISION_W4A16 || tied_head(q, table);
+    return saves_much && is_known_early(node->in[1], MOST_INDEX_STEPS);
+}
+
+/* The head's rounded weight, unless it was equalized: undoing small factors would magnify its rounding errors. */
+static const hx_rounded_weight *shared_weight(const hx_quantizer *q, const hx_value *table) {
+    const hx_node *head = tied_head(q, table);
+    bool is_plain = head && !hx_input_factors(q, head) && !hx_notes(q, head->out[0])->factors;
+    return is_plain ? q->nodes[head->id].weight : NULL;
+}
+
+static hx_value *round_table(hx_builder *b, const hx_value *table) {
+    int64_t rows = hx_dim(table, 0), columns = hx_dim(table, 1);
+    hx_quant *quant = HX_NEW(&b->ir->arena, hx_quant, 1);
+    float *scales = HX_NEW(&b->ir->arena, float, (size_t)rows);
+    float *reals = hx_builder_scratch(b, (size_t)columns, sizeof *reals);
+    hx_blob *values = quant && scales && reals ? hx_blob_create(b->arena.host, (size_t)hx_count(table)) : NULL;
+    if (!values) return hx_builder_fail_memory(b);
+    for (int64_t row = 0; row < rows; row++) {
+        hx_read_reals(table, (size_t)(row * columns), (size_t)columns, reals);
+        hx_choose_row_scales(reals, columns, columns, 8, 0, &scales[row]);
+        hx_round_to_nearest(&(hx_weight_matrix){reals, 1, columns, 1, columns, 1},
+                            &(hx_quant){HX_I8, 8, .scale_count = 1, .scales = &scales[row]},
+                            (int8_t *)values->data + row * columns);
+    }
+    *quant = (hx_quant){HX_I8, 8, .scale_count = (size_t)rows, .scales = scales};
+    hx_value *rounded =
+        hx_add_constant(b, table->name, (hx_type){HX_I8, table->type.shape, quant}, values->data, values);
+    hx_blob_release(values);
+    return rounded;
+}
+
+hx_value *hx_look_up_rounded(hx_builder *b, const hx_quantizer *q, const hx_node *lookup, hx_value *indices) {
+    const hx_value *table = lookup->in[0];
+    const hx_rounded_weight *shared = shared_weight(q, table);
+    hx_value *in[] = {shared ? hx_add_constant(b, table->name, (hx_type){HX_I8, table->type.shape, shared->quant},
+                                               shared->values->data, shared->values)
+                             : round_table(b, table),
+                      indices};
+    hx_constrain(b, lookup, HX_HOST_CHECK, NULL);
+    return hx_emit(b, HX_OP_GATHER, in, 2, &lookup->attr);
+}

@@ -1,0 +1,13 @@
+/* Embedding tables. A large table is held in 8 bits with a scale for each row, and the CPU converts the rows that a
+ * call picks to float32. A language model's head is often the same matrix, and the two then share one rounded copy. */
+#ifndef HX_QUANTIZE_TABLES_H
+#define HX_QUANTIZE_TABLES_H
+
+#include "quantize/quantizer.h"
+
+/* Whether the node is a lookup that should read such a table. */
+bool hx_wants_rounded_table(const hx_quantizer *q, const hx_node *node);
+/* Builds that lookup. It and the nodes built after it are host ops, until the caller calls hx_build_for. */
+hx_value *hx_look_up_rounded(hx_builder *b, const hx_quantizer *q, const hx_node *lookup, hx_value *indices);
+
+#endif
