@@ -146,6 +146,14 @@ hx_method_info = _struct(
     input_tree=c_char_p,
     output_tree=c_char_p,
 )
+hx_padding = _struct(
+    "hx_padding",
+    length=c_int64,
+    family=c_size_t,
+    input_axes=POINTER(c_uint32),
+    output_axes=POINTER(c_uint32),
+    values=POINTER(c_double),
+)
 hx_session_options = _struct("hx_session_options", size=c_size_t, threads=c_int)
 hx_input = _struct("hx_input", data=c_void_p, bytes=c_size_t)
 hx_output = _struct("hx_output", data=c_void_p, bytes=c_size_t, length=c_int64)
@@ -206,6 +214,18 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "hx_session_create": (c_enum, _program, POINTER(hx_session_options), POINTER(_session), _error),
     "hx_session_destroy": (None, _session),
     "hx_session_run": (c_enum, _session, c_size_t, POINTER(hx_input), c_size_t, POINTER(hx_output), c_size_t, _error),
+    "hx_session_run_padded": (
+        c_enum,
+        _session,
+        c_size_t,
+        c_int64,
+        POINTER(hx_input),
+        c_size_t,
+        POINTER(hx_output),
+        c_size_t,
+        _error,
+    ),
+    "hx_program_padding": (POINTER(hx_padding), _program, c_size_t),
     "hx_session_reset_state": (None, _session),
     "hx_session_get_variable": (c_enum, _session, c_char_p, c_void_p, c_size_t, _error),
     "hx_session_set_variable": (c_enum, _session, c_char_p, c_void_p, c_size_t, _error),

@@ -91,6 +91,7 @@ class _Distiller:
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         source = tokenizer.get_chat_template()
+        self.source = f"{{% macro strftime_now(layout) %}}{_date('{{ layout }}')}{{% endmacro %}}\n{source}"
         self.words = _strings(STRING, source)
         self.markers = _strings(r"split\(\s*" + STRING, source)
         self.forms: dict[bool, Form] = {}  # by whether there is a system message
@@ -99,7 +100,7 @@ class _Distiller:
     def apply(self, conversation: Conversation) -> str | Exception:
         try:
             return self.tokenizer.apply_chat_template(
-                conversation, tokenize=False, add_generation_prompt=True, strftime_now=_date
+                conversation, tokenize=False, add_generation_prompt=True, chat_template=self.source
             )
         except Exception as error:  # a template is a program, and may raise anything
             return error

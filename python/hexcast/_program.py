@@ -16,6 +16,7 @@ from hexcast._errors import Error, InputError, bad_argument
 from hexcast._files import HeldFile, StrPath, check_output, is_pte, read_tensors, save_bytes
 from hexcast._kernels import CustomOps, Plugins
 from hexcast._options import Repeated
+from hexcast._padding import least_padded
 from hexcast._session import Loaded, LoadOptions, Session, Signature
 from hexcast._sources import Sources, describe_file
 from hexcast._tensors import TensorInfo, from_buffer, new_buffer
@@ -109,6 +110,7 @@ class Program:
                 reasons += f"\n  {signature}: {error}"
         if not fits:
             raise InputError(f"the arguments fit none of the program's methods:{reasons}")
+        fits = [fits[i] for i in least_padded([(signature.padding, given) for signature, given, _ in fits])]
         if len(fits) > 1:
             names = [signature.name for signature, *_ in fits]
             raise bad_argument(f"the arguments fit the methods {names}: choose one, as in program.{names[0]}(...)")

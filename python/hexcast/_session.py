@@ -20,15 +20,17 @@ from hexcast._errors import InputError, bad_argument, suggestion, warn
 from hexcast._files import Scratch, StrPath, is_pte, path_list
 from hexcast._kernels import CustomOps
 from hexcast._options import Config
+from hexcast._padding import Padding
 from hexcast._tensors import TensorInfo, as_structs, describe, from_buffer, is_torch, new_buffer, to_buffer, trimmed
 from hexcast._trees import Parameters, Results
 
 
 class Signature:
-    def __init__(self, index: int, info: Any) -> None:
+    def __init__(self, index: int, info: Any, padding: Any = None) -> None:
         self.index, self.name = index, _c.decode(info.name)
         self.inputs = tuple(describe(info.inputs[i]) for i in range(info.input_count))
         self.outputs = tuple(describe(info.outputs[i]) for i in range(info.output_count))
+        self.padding = Padding(padding.contents, self.inputs, self.outputs) if padding else None
         self.updated = [output.name for output in self.outputs if output._flags & _c.HX_TENSOR_UPDATED_INPUT]
         self.parameters = Parameters(_c.decode(info.input_tree), [tensor.name for tensor in self.inputs])
         self.results = Results(
@@ -53,7 +55,8 @@ class Signature:
         for name in given.keys() & self.updated:
             if not (is_torch(given[name]) or (isinstance(given[name], np.ndarray) and given[name].flags.writeable)):
                 raise InputError(f"the model changes {name!r} in place, so it must be a tensor that can be written")
-        return given, [to_buffer(self.value_of(tensor, given), tensor) for tensor in self.inputs]
+        inputs = self.padding.inputs_at(self.padding.length_of(given)) if self.padding else self.inputs
+        return given, [to_buffer(self.value_of(tensor, given), tensor) for tensor in inputs]
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,8 @@ class Loaded:
             invoke(lib.hx_program_load_file, os.fsencode(runnable), struct, program)
         if options.power:
             invoke(lib.hx_program_set_power, program, options.power)
-        signatures = [Signature(i, info.contents) for i, info in enumerate(each(lib.hx_program_method, program))]
+        methods = enumerate(each(lib.hx_program_method, program))
+        signatures = [Signature(i, info.contents, lib.hx_program_padding(program, i)) for i, info in methods]
         self.signatures = {signature.name: signature for signature in signatures}
         self.variables = {tensor.name: tensor for tensor in map(describe, each(lib.hx_program_variable, program))}
         self.trainable = {name for name, tensor in self.variables.items() if tensor._flags & _c.HX_TENSOR_TRAINABLE}
@@ -128,13 +132,17 @@ class Session:
                 self._is_running = False
 
     def run(self, signature: Signature, given: dict[str, Any], inputs: list[np.ndarray]) -> Any:
-        buffers = [new_buffer(tensor) for tensor in signature.outputs]
+        function, tensors, which = lib.hx_session_run, signature.outputs, [signature.index]
+        if padding := signature.padding:
+            length = padding.length_of(given)
+            function, tensors, which = lib.hx_session_run_padded, padding.outputs_at(length), [signature.index, length]
+        buffers = [new_buffer(tensor) for tensor in tensors]
         outputs = as_structs(_c.hx_output, buffers)
-        arguments = (signature.index, as_structs(_c.hx_input, inputs), len(inputs), outputs, len(outputs))
-        self.invoke(lib.hx_session_run, self.handle.pointer, *arguments, calls_back=self.loaded.calls_back)
+        arguments = (*which, as_structs(_c.hx_input, inputs), len(inputs), outputs, len(outputs))
+        self.invoke(function, self.handle.pointer, *arguments, calls_back=self.loaded.calls_back)
 
         as_torch, results = any(map(is_torch, given.values())), {}
-        for tensor, buffer, output in zip(signature.outputs, buffers, outputs, strict=True):
+        for tensor, buffer, output in zip(tensors, buffers, outputs, strict=True):
             if not tensor._flags & _c.HX_TENSOR_UPDATED_INPUT:
                 results[tensor.name] = from_buffer(trimmed(buffer, tensor, output.length), tensor, as_torch)
             elif is_torch(target := given.get(tensor.name)):

@@ -1,6 +1,7 @@
 /* The compile driver. Its front half does all that is the same for every target, and its back half makes the program
  * for one. Each stage gets the graphs and its own typed options, and what it finds goes into the report. */
 #include "compiler/lowering_notes.h"
+#include "compiler/padding.h"
 #include "compiler/paths.h"
 #include "compiler/recipe_notes.h"
 #include "compiler/recoverable.h"
@@ -81,7 +82,10 @@ static hx_status import(compile *c, hx_error *error) {
 static hx_status open_samples(compile *c, hx_error *error) {
     const hx_compile_options *options = c->options;
     hx_data_options data = {options->calibration_paths, options->input_paths, options->images, options->frame_inputs};
-    return hx_open_samples(&c->models, &data, error);
+    hx_padding_options padding = {options->pads, &c->settings.recipe, options->custom_ops, options->threads};
+    HX_TRY(hx_prove_padding(&c->models, &padding, error));
+    HX_TRY(hx_open_samples(&c->models, &data, error));
+    return hx_add_padded_samples(&c->models, error);
 }
 
 static hx_status differentiate(compile *c, hx_error *error) {

@@ -155,7 +155,7 @@ static hx_status check_shared_state(hx_models *models, hx_error *error) {
     return HX_OK;
 }
 
-static hx_status fail_unknown_input(const hx_models *models, const char *flag, const char *value, hx_error *error) {
+hx_status hx_fail_unknown_input(const hx_models *models, const char *flag, const char *value, hx_error *error) {
     hx_error_set(error, HX_BAD_ARGUMENT, "%s %s names no input. They are:", flag, value);
     for (size_t m = 0; m < models->module.methods.count; m++)
         for (size_t k = 0; k < models->imported[m].input_count; k++)
@@ -197,10 +197,10 @@ hx_status hx_check_recipe_applied(hx_models *models, const hx_recipe *recipe, hx
                     recipe->qnn_ops.items[i].op);
     for (size_t i = 0; i < recipe->frame_inputs.count; i++)
         if (!has_input(models, recipe->frame_inputs.items[i]))
-            return fail_unknown_input(models, "--frame-input", recipe->frame_inputs.items[i], error);
+            return hx_fail_unknown_input(models, "--frame-input", recipe->frame_inputs.items[i], error);
     for (size_t i = 0; i < recipe->states.count; i++)
         if (!is_paired(models, &recipe->states.items[i]))
-            return fail_unknown_input(models, "--state", recipe->states.items[i].text, error);
+            return hx_fail_unknown_input(models, "--state", recipe->states.items[i].text, error);
     return HX_OK;
 }
 

@@ -31,6 +31,8 @@ void hx_models_free(hx_models *models);
 hx_status hx_import_models(hx_models *models, const hx_recipe *recipe, const char *qnn_dir, hx_error *error);
 /* After the import: fails or warns if an option of the recipe matched nothing. */
 hx_status hx_check_recipe_applied(hx_models *models, const hx_recipe *recipe, hx_error *error);
+/* Fails because an option's value names no input, and lists the inputs. */
+hx_status hx_fail_unknown_input(const hx_models *models, const char *flag, const char *value, hx_error *error);
 /* What a method records of its source: the model file's hash, mixed with that of the --weights file if there is one. */
 hx_status hx_source_hash(hx_models *models, const char *weights_path, uint64_t model_hash, uint64_t *out_hash,
                          hx_error *error);

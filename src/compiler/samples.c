@@ -4,6 +4,7 @@
 
 #include "data/dataset.h"
 #include "hxp/batch_note.h"
+#include "hxp/padding_note.h"
 #include "passes/frames.h"
 #include "runtime/program.h"
 
@@ -48,6 +49,7 @@ static hx_status open_for_method(hx_models *models, const hx_data_options *data,
                                   .images = &images,
                                   .program = &models->module,
                                   .refuse_nan = calibrates};
+    HX_TRY(hx_method_padding(arena, &models->module, method, &options.padding, error));
     hx_dataset *dataset;
     HX_TRY(hx_dataset_open(path, &options, &dataset, error));
     if (!HX_PUSH(arena, &models->datasets, dataset)) {
@@ -79,7 +81,7 @@ static hx_status open_path(hx_models *models, const hx_data_options *data, const
                 : hx_fail(error, HX_BAD_INPUT, "%s%s", count > 1 ? "the data fits no method: " : "", cause.message);
 }
 
-static hx_status read_saved(void *user, size_t index, void *const *inputs, hx_sample_info *info, hx_error *error) {
+hx_status hx_read_saved_sample(void *user, size_t index, void *const *inputs, hx_sample_info *info, hx_error *error) {
     (void)index, (void)error;
     const hx_imported *imported = user;
     for (size_t i = 0; i < imported->input_count; i++)
@@ -106,7 +108,7 @@ hx_status hx_open_samples(hx_models *models, const hx_data_options *data, hx_err
         samples->check = samples->calibration;
         samples->check.count = HX_MIN(samples->check.count, calls_to_check(models->module.methods.items[m].graph));
         if (!samples->check.count && (imported->sample || !imported->input_count))
-            samples->check = hx_sample_set_of((hx_samples){sizeof(hx_samples), imported, 1, read_saved});
+            samples->check = hx_sample_set_of((hx_samples){sizeof(hx_samples), imported, 1, hx_read_saved_sample});
     }
     return HX_OK;
 }

@@ -11,5 +11,7 @@ typedef struct hx_data_options {
 } hx_data_options;
 
 hx_status hx_open_samples(hx_models *models, const hx_data_options *data, hx_error *error);
+/* The `read` function of one sample: that of the hx_imported which is `user`. */
+hx_status hx_read_saved_sample(void *user, size_t index, void *const *inputs, hx_sample_info *info, hx_error *error);
 
 #endif

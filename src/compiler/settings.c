@@ -68,6 +68,9 @@ static hx_status parse_recipe(hx_arena *arena, hx_settings *s, hx_error *error) 
                           .adoption = needs_graph ? HX_REFUSE_TO_RECOMPILE : HX_ADOPT,
                           .keeps_float16_caches = s->targets_npu,
                           .reduced_precision = options->precision != HX_PRECISION_FP32 || options->pins.count};
+    if (options->pads.count && s->writes_pte)
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "--pad does not go with a .pte, since ExecuTorch's runtime does not pad");
     for (size_t i = 0; i < options->qnn_ops.count; i++)
         HX_TRY(hx_parse_qnn_op(arena, options->qnn_ops.items[i], recipe, error));
     for (size_t i = 0; i < options->capacities.count; i++)

@@ -144,13 +144,17 @@ hx_status hx_batching_match(const hx_tensor_file *file, const hx_dataset_options
     HX_TRY(find_tensors(file, options->inputs, options->input_count, out_tensors, error));
     *out_batching = (hx_batching){HX_PACKED_EXACT, 1, options->batch->rows};
     size_t leader = 0; /* the input whose packing describes the file */
+    int64_t length = 0;
     for (size_t i = 0; i < options->input_count; i++) {
         if (!out_tensors[i].tensor) continue;
+        HX_TRY(hx_pad_stored(options->padding, i, options->inputs[i], &out_tensors[i].tensor, &length,
+                             &out_tensors[i].if_short, error));
         HX_TRY(fit(options, i, &out_tensors[i], error));
         if (out_tensors[i].batching.packing <= out_batching->packing) continue;
         *out_batching = out_tensors[i].batching;
         leader = i;
     }
+    out_batching->length = length;
     for (size_t i = 0; i < options->input_count; i++) {
         if (!out_tensors[i].tensor || agrees(options, i, &out_tensors[i].batching, out_batching)) continue;
         hx_error_set(error, HX_BAD_INPUT, "the inputs hold different numbers of samples: ");

@@ -3,6 +3,7 @@
 #define HX_DATA_BATCHING_H
 
 #include "data/dataset_options.h"
+#include "data/short_tensors.h"
 #include "formats/tensor_file.h"
 
 /* How a tensor holds its calls. If a file's tensors differ in this, the one latest in this list describes the file. */
@@ -16,12 +17,14 @@ typedef enum hx_packing {
 typedef struct hx_batching {
     hx_packing packing;
     int64_t calls;
-    int64_t rows; /* the total number of batch rows in all calls; 0 if the method has no batch */
+    int64_t rows;   /* the total number of batch rows in all calls; 0 if the method has no batch */
+    int64_t length; /* of the padded inputs before their padding; 0 if there are none */
 } hx_batching;
 
 typedef struct hx_matched_tensor {
     const hx_stored_tensor *tensor; /* NULL where an unused input is absent */
     hx_batching batching;
+    hx_short_tensor if_short;
 } hx_matched_tensor;
 
 /* Finds the tensor for each input, and stores it at that input's index in `out_tensors`. `options->batch` may not be

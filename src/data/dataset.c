@@ -100,7 +100,7 @@ static hx_status index_tensor_files(hx_dataset *d, hx_error *error) {
     if (!d->first_calls) return hx_fail_memory(error);
 
     hx_packing packing = HX_PACKED_EXACT;
-    int64_t rows = 0;
+    int64_t rows = 0, longest = 0;
     for (size_t i = 0; i < file_count; i++) {
         HX_TRY(hx_progress(d->options.host, "Reading data", i, file_count, error));
         HX_TRY(open_file(d, i, error));
@@ -108,10 +108,11 @@ static hx_status index_tensor_files(hx_dataset *d, hx_error *error) {
         packing = HX_MAX(packing, d->batching.packing);
         d->first_calls[i + 1] = d->call_count += (size_t)d->batching.calls;
         rows += d->batching.rows;
+        longest = HX_MAX(longest, d->batching.length);
         if (!add_open_source(d)) return hx_fail_memory(error);
     }
     bool is_stacked = packing == HX_PACKED_STACKED;
-    d->layout = (hx_dataset_layout){packing == HX_PACKED_EXACT, is_stacked, is_stacked ? 0 : rows};
+    d->layout = (hx_dataset_layout){packing == HX_PACKED_EXACT, is_stacked, is_stacked ? 0 : rows, longest};
     for (size_t i = 0; is_stacked && d->batch.rows && i < d->sources.count; i++)
         d->sources.items[i].rows = hx_ceil_div(d->sources.items[i].rows, d->batch.rows);
     return HX_OK;
@@ -140,9 +141,11 @@ static size_t piece_count(const hx_dataset *d, size_t input) {
     return d->tensors[input].batching.packing == HX_PACKED_BATCHED ? (size_t)d->batch.inputs[input].outer : 1;
 }
 
-static hx_status read_piece(const hx_dataset *d, const hx_stored_tensor *tensor, size_t first, size_t count,
-                            hx_dtype dtype, void *out, hx_error *error) {
-    HX_TRY(hx_stored_read(tensor, first, count, dtype, out, error));
+static hx_status read_piece(const hx_dataset *d, const hx_matched_tensor *matched, size_t first, size_t count,
+                            const hx_tensor_info *input, void *out, hx_error *error) {
+    hx_dtype dtype = input->dtype;
+    HX_TRY(matched->if_short.stored ? hx_read_short_tensor(&matched->if_short, input, first, count, out, error)
+                                    : hx_stored_read(matched->tensor, first, count, dtype, out, error));
     for (size_t i = 0; d->options.refuse_nan && hx_dtype_is_float(dtype) && i < count; i++)
         if (isnan(hx_load_real(dtype, out, i)))
             return hx_fail(error, HX_BAD_INPUT, "element %zu is NaN, from which no range can be measured", first + i);
@@ -158,7 +161,7 @@ static hx_status read_tensor(hx_dataset *d, size_t input_index, size_t call, cha
     size_t first = matched->batching.packing == HX_PACKED_EXACT ? 0 : call * (piece_bytes / width);
     size_t count = HX_MIN(piece_bytes / width, stored_count - first);
     for (size_t piece = 0; piece < pieces; piece++, out += piece_bytes) {
-        HX_TRY(read_piece(d, matched->tensor, piece * stored_count + first, count, input->dtype, out, error));
+        HX_TRY(read_piece(d, matched, piece * stored_count + first, count, input, out, error));
         hx_repeat_to_fill(out, count * width, piece_bytes);
     }
     d->resident_bytes += input->bytes;

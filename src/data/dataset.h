@@ -30,6 +30,7 @@ typedef struct hx_dataset_layout {
     bool exact;         /* every file is one call, of the inputs' own shapes */
     bool stacked;       /* the data has one more leading axis than the inputs, which counts the runs */
     int64_t total_rows; /* rows in all calls, without padding; 0 unless calls lie along the batch axis */
+    int64_t longest;    /* the greatest length of the padded inputs in any file; 0 if there are none */
 } hx_dataset_layout;
 
 hx_dataset_layout hx_dataset_describe(const hx_dataset *dataset);

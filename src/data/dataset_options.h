@@ -4,6 +4,7 @@
 
 #include "formats/formats.h"
 #include "hexcast/batch.h"
+#include "hexcast/padding.h"
 #include "ir/module.h"
 
 /* `host` must outlive the data set. The other members are needed only while it is opened. */
@@ -15,10 +16,11 @@ typedef struct hx_dataset_options {
     const hx_batch *batch;          /* the batch axes of these inputs; NULL if there is no batch */
     const hx_image_options *images; /* these override the image options stored in `program`; both may be NULL */
     const hx_module *program;
-    bool needs_normalization; /* refuse images without --mean or --std, since a .pte does not store them */
-    bool refuse_nan;          /* for calibration: reading a NaN fails */
-    bool drops_last;          /* for training: a file's last call is left out if it is short */
-    bool may_drop;            /* the command has --drop-last, so error messages suggest it */
+    bool needs_normalization;  /* refuse images without --mean or --std, since a .pte does not store them */
+    bool refuse_nan;           /* for calibration: reading a NaN fails */
+    bool drops_last;           /* for training: a file's last call is left out if it is short */
+    bool may_drop;             /* the command has --drop-last, so error messages suggest it */
+    const hx_padding *padding; /* NULL, or how shorter tensors are padded; it must outlive the data set */
 } hx_dataset_options;
 
 #endif

@@ -91,6 +91,8 @@ const hx_option hx_option_table[] = {
      "do not check the program against the reference"},
     {"shape", "[METHOD:]INPUT=1x3x8", HX_CMD_COMPILE | HX_CMD_INSPECT, HX_OPT_LIST, AT(compile.shapes),
      "fix a dynamic input's shape; each METHOD named becomes a method"},
+    {"pad", "INPUT[:AXIS]=VALUE", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.pads),
+     "pad a shorter input with this value, up to the next compiled length"},
     {"state", "[METHOD:]INPUT=OUTPUT", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.states),
      "keep an output inside the program, as the next call's input"},
     {"define-op", "OP=BODY.pt2", HX_CMD_COMPILE | HX_CMD_INSPECT | HX_CMD_COMPARE, HX_OPT_LIST, AT(compile.op_bodies),

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "hxp/data_check.h"
+#include "hxp/padding_note.h"
 #include "hxp/program_file.h"
 #include "hxp/training.h"
 #include "ir/rewrite.h"
@@ -81,6 +82,7 @@ static hx_status prepare(hx_program *program, const char *qnn_dir, hx_data_check
         const hx_method *stored = &program->module.methods.items[i];
         hx_loaded_method *method = &program->methods[i];
         HX_TRY(hx_describe_method(&program->arena, stored, &method->info, error));
+        HX_TRY(hx_method_padding(&program->arena, &program->module, i, &method->padding, error));
         if (program->fallback_reason) HX_TRY(hx_inline_bodies(stored->graph, &method->twin, error));
         method->graph = method->twin ? method->twin : stored->graph;
         HX_TRY(hx_check_kernels(method->graph, error));

@@ -3,6 +3,7 @@
 #define HX_RUNTIME_PROGRAM_H
 
 #include "cpu/cpu.h"
+#include "hexcast/padding.h"
 #include "qnn/npu.h"
 #include "runtime/plugins.h"
 
@@ -11,8 +12,9 @@ typedef struct hx_loaded_method {
     const hx_graph *graph; /* the graph that runs: the module's graph, or `twin` */
     hx_graph *twin;        /* the graph with its partitions inlined, if the NPU is unavailable */
     hx_cpu_plan *plan;
-    size_t *variables;      /* for each variable of the graph, its index among the program's variables */
-    const hx_guard *guards; /* NULL if runs are not checked */
+    size_t *variables;         /* for each variable of the graph, its index among the program's variables */
+    const hx_guard *guards;    /* NULL if runs are not checked */
+    const hx_padding *padding; /* or NULL */
 } hx_loaded_method;
 
 typedef struct hx_program_variable_slot {
@@ -45,6 +47,10 @@ struct hx_session {
     void **bound_outputs, **bound_variables;
     int64_t *lengths;  /* of the bounded outputs */
     bool *is_in_range; /* [method][program variable]: passed its range check, and not written since */
+    /* For hx_session_run_padded: room for the padded inputs, and the arrays that it runs the method with. */
+    char *padded;
+    hx_input *padded_inputs;
+    hx_output *discarded;
 
     hx_profile_fn *profile; /* optional: called with the time of each step */
     void *profile_user;
@@ -53,6 +59,9 @@ struct hx_session {
 /* The public description of a method. Everything is allocated in `arena`, or belongs to the method. */
 hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method_info *out, hx_error *error);
 
+/* Fails unless the session has this method, and the method has this many inputs and outputs. */
+hx_status hx_check_call(const hx_session *session, size_t method_index, const hx_input *inputs, size_t input_count,
+                        const hx_output *outputs, size_t output_count, hx_error *error);
 /* Fails unless a caller's buffer has the tensor's size, and is aligned to its elements. */
 hx_status hx_check_buffer(const hx_tensor_info *tensor, const void *data, size_t bytes, hx_error *error);
 

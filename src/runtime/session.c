@@ -54,6 +54,25 @@ static hx_status allocate_buffers(hx_session *session, hx_error *error) {
     return HX_OK;
 }
 
+static hx_status allocate_padding(hx_session *session, hx_error *error) {
+    size_t most_bytes = 0, widest = 0;
+    for (size_t m = 0; m < hx_program_method_count(session->program); m++) {
+        const hx_loaded_method *method = &session->program->methods[m];
+        if (!method->padding) continue;
+        size_t bytes = 0;
+        for (size_t i = 0; i < method->info.input_count; i++)
+            if (method->padding->input_axes[i] &&
+                __builtin_add_overflow(bytes, spare_bytes(method->info.inputs[i]), &bytes))
+                return hx_fail_memory(error);
+        most_bytes = HX_MAX(most_bytes, bytes);
+        widest = HX_MAX(widest, method->info.input_count + method->info.output_count);
+    }
+    session->padded = HX_NEW(&session->buffers, char, most_bytes);
+    session->padded_inputs = HX_NEW(&session->buffers, hx_input, widest);
+    session->discarded = HX_NEW(&session->buffers, hx_output, widest);
+    return session->padded && session->padded_inputs && session->discarded ? HX_OK : hx_fail_memory(error);
+}
+
 hx_status hx_session_create(hx_program *program, const hx_session_options *given, hx_session **out_session,
                             hx_error *error) {
     if (!program || !out_session) return hx_fail(error, HX_BAD_ARGUMENT, "the program or out_session is NULL");
@@ -66,6 +85,7 @@ hx_status hx_session_create(hx_program *program, const hx_session_options *given
     *session = (hx_session){.program = program, .buffers.host = &program->host};
     hx_status status = hx_cpu_pool_create(&program->host, options.threads, &session->pool, error);
     if (status == HX_OK) status = allocate_buffers(session, error);
+    if (status == HX_OK) status = allocate_padding(session, error);
     if (status == HX_OK)
         *out_session = session;
     else
@@ -201,14 +221,21 @@ static hx_status cut_to_length(const hx_tensor_info *tensor, int64_t length, hx_
     return HX_OK;
 }
 
-hx_status hx_session_run(hx_session *session, size_t method_index, const hx_input *inputs, size_t input_count,
-                         hx_output *outputs, size_t output_count, hx_error *error) {
+hx_status hx_check_call(const hx_session *session, size_t method_index, const hx_input *inputs, size_t input_count,
+                        const hx_output *outputs, size_t output_count, hx_error *error) {
     const hx_method_info *info = session ? hx_program_method(session->program, method_index) : NULL;
     if (!info) return hx_fail(error, HX_BAD_ARGUMENT, "there is no session, or it has no method %zu", method_index);
     if (input_count != info->input_count || output_count != info->output_count || (input_count && !inputs) ||
         (output_count && !outputs))
         return hx_fail(error, HX_BAD_INPUT, "%s has %zu inputs and %zu outputs, but was given %zu and %zu", info->name,
                        info->input_count, info->output_count, inputs ? input_count : 0, outputs ? output_count : 0);
+    return HX_OK;
+}
+
+hx_status hx_session_run(hx_session *session, size_t method_index, const hx_input *inputs, size_t input_count,
+                         hx_output *outputs, size_t output_count, hx_error *error) {
+    HX_TRY(hx_check_call(session, method_index, inputs, input_count, outputs, output_count, error));
+    const hx_method_info *info = &session->program->methods[method_index].info;
     const hx_loaded_method *method = &session->program->methods[method_index];
     HX_TRY(bind_buffers(session, method, inputs, outputs, error));
     HX_TRY(check_ranges(session, method_index, error));

@@ -35,6 +35,7 @@ PRELUDE = """
 #define const
 #include "hexcast/config.h"
 #include "hexcast/files.h"
+#include "hexcast/padding.h"
 #define SAME(a, b) _Static_assert(__builtin_types_compatible_p(__typeof__(a), b), #a)
 #define EQUAL(a, b) _Static_assert((a) == (b), #a)
 """

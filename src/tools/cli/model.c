@@ -112,6 +112,11 @@ hx_status cli_model_reset_state(cli_model *model, hx_error *error) {
 }
 
 hx_status cli_model_call(cli_model *model, hx_error *error) {
+    const cli_selection *selected = &model->selected;
+    if (selected->padding)
+        return hx_session_run_padded(model->session, selected->index, selected->padding->length, model->inputs,
+                                     selected->method->input_count, model->outputs, selected->method->output_count,
+                                     error);
     return hx_session_run(model->session, model->selected.index, model->inputs, model->selected.method->input_count,
                           model->outputs, model->selected.method->output_count, error);
 }
