@@ -1,6 +1,6 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu npu latency quantization training decode fourier arm
+.PHONY: cpu npu latency quantization training decode fourier tokenizer arm
 
 cpu: built
 	@scripts/setup models
@@ -37,6 +37,10 @@ decode: decoder-files
 fourier: built
 	@scripts/setup test
 	@.venv/bin/python bench/fourier/fourier.py $(FLAGS)
+
+tokenizer: built
+	@scripts/setup models
+	@.venv-models/bin/python bench/tokenizer/run.py $(FLAGS)
 
 # Needs llvm-mca 19 or later.
 arm:

@@ -218,7 +218,7 @@ static bool is_fatal(hx_status status) { return status == HX_NO_MEMORY || status
 /* Tries the longest length that needs padding, the middle one, and the least of 2, 4, 8... that the export takes. */
 static hx_status try_lengths(proof *p, hx_error *error) {
     int64_t full = p->padding.length;
-    bool imports;
+    bool imports = false;
     hx_status status = try_length(p, full - 1, &imports, error);
     if (!imports && !is_fatal(status))
         hx_error_append(error,

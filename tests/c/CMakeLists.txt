@@ -21,6 +21,10 @@ foreach(source IN LISTS test_sources)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+if(HEXCAST_COMPILER)
+  target_link_libraries(test_recording PRIVATE hx::sndfile) # to write its recordings
+endif()
+
 add_subdirectory(qnn_wrapper)
 
 # QEMU plays a core of each generation, and faults on an instruction that the core lacks.

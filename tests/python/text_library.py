@@ -11,6 +11,14 @@ from harness import BUILD
 lib = ctypes.CDLL(str(BUILD / "libhexcast-text.so"))
 lib.hx_status_name.restype = c_char_p
 ROLES = ["system", "user", "assistant"]
+REAL_MODELS = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "openai-community/gpt2",
+    "openai/whisper-tiny",
+    "google-t5/t5-small",
+    "FacebookAI/xlm-roberta-base",
+    "google-bert/bert-base-uncased",
+]
 
 
 class Piece(Structure):
@@ -153,3 +161,10 @@ def differences(reference, ours, count):
         if ids and "".join(ours.stream(ids, flag)) != reference.decode(ids, skip_special_tokens=flag):
             found.append(ids)
     return found
+
+
+def conversations(rng, count):
+    texts = [data.decode(errors="replace") for data in hostile_strings(200, ["<think>a</think>\n\n"], seed=9)]
+    for _ in range(count):
+        roles = ["system"] * rng.randrange(2) + ["user", "assistant"] * rng.randrange(5) + ["user"]
+        yield [{"role": role, "content": rng.choice(texts)} for role in roles]
