@@ -107,6 +107,7 @@ def compile(
     no_verify: bool | None = None,
     shape: Repeated | None = None,
     state: Repeated | None = None,
+    pad: Repeated | None = None,
     capacity: Repeated | None = None,
     frame_input: Repeated | None = None,
     weights: Mapping[str, Any] | StrPath | None = None,
