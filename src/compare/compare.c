@@ -297,6 +297,7 @@ static hx_status run_comparison(debugger *d, hx_comparison *comparison, hx_error
                           SIZE_MAX,   d->preparer,        d->options.qnn_dir, d->remote};
     hx_status status = hx_trial_init(&trial, hx_comparison_reference(comparison), comparison->samples,
                                      &(hx_trial_options){"comparing", &d->thresholds}, error);
+    trial.options.threads = d->options.threads;
     if (status == HX_OK) status = hx_score_trial(&trial, &subject, error);
     if (status == HX_OK) status = hx_comparison_measure(comparison, &trial, &subject, error);
     if (status == HX_OK) {

@@ -35,6 +35,7 @@ typedef struct hx_trial_options {
     bool is_probe;         /* skip any call on which the reference fails or gives NaN */
     size_t unscored_count; /* this many final calls look only for NPU faults, and are not scored */
     hx_logits logits;
+    int threads; /* for a large reference */
 } hx_trial_options;
 
 typedef struct hx_trial {
@@ -49,6 +50,7 @@ typedef struct hx_trial {
     hx_arena arena;
     void **inputs, **expected, **variables;
     hx_scale *scales;
+    hx_evaluator plan;    /* runs a large reference in place of the interpreter; has no graph until first used */
     bool was_passed_over; /* the latest call was skipped */
 } hx_trial;
 

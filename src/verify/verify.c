@@ -38,6 +38,7 @@ static hx_status run_trial(verifier *v, const hx_sample_set *samples, const hx_t
                            const hx_score **out_scores, hx_error *error) {
     hx_trial trial;
     hx_status status = hx_trial_init(&trial, v->reference, samples, options, error);
+    trial.options.threads = v->options->threads;
     if (status == HX_OK) status = hx_score_trial(&trial, &v->subject, error);
     if (status == HX_OK && trial.scored_count) {
         *out_scores =

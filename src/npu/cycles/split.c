@@ -2,10 +2,10 @@
  * simulated together save just that cost at their common cut, so it can be measured and taken off. */
 #include "npu/cycles/split.h"
 
-#include "ir/constant.h"
 #include <math.h>
 #include <stdlib.h>
 
+#include "ir/constant.h"
 #include "npu/partition/bisect.h"
 
 enum { MOST_PIECES = 48, MACS_PER_CYCLE = 4096, ELEMENTS_PER_CYCLE = 128 };
