@@ -15,6 +15,7 @@
 #include "npu/cycles/meter.h"
 #include "npu/cycles/tune.h"
 #include "npu/legalize/legalize.h"
+#include "npu/partition/cache_types.h"
 #include "npu/partition/capacity.h"
 #include "npu/partition/repair_rounds.h"
 #include "npu/partition/share.h"
@@ -201,6 +202,13 @@ static hx_status remove_port_casts(compile *c, size_t index, hx_method *method, 
     return HX_OK;
 }
 
+static hx_status narrow_caches(compile *c, hx_error *error) {
+    hx_cache_options options = {&c->choices, c->settings.writes_pte, c->options->precision == HX_PRECISION_AUTO};
+    HX_TRY(hx_narrow_caches(c->module, &options, error));
+    hx_report_state_types(c->module, c->report);
+    return HX_OK;
+}
+
 static hx_status separate_updates(compile *c, size_t index, hx_method *method, hx_error *error) {
     (void)c, (void)index;
     return hx_separate_updates(&method->graph, error);
@@ -270,6 +278,7 @@ static const stage TRANSFORM[] = {
     {NPU | INFERS, .run_on_method = optimize},
     {NPU, .run_on_method = legalize},
     {0, quantize},
+    {NPU | INFERS, narrow_caches},
     {PORTS, hold_port_casts},
     {PTE, .run_on_method = separate_updates},
 };

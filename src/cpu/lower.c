@@ -4,6 +4,7 @@
 
 #include "cpu/steps/families.h"
 #include "cpu/strides.h"
+#include "ir/cache.h"
 #include "ir/constant.h"
 #include "ir/rewrite.h"
 
@@ -21,7 +22,7 @@ static bool runs_as_it_is(const hx_node *node) {
     if (node->op == HX_OP_GATHER || node->op == HX_OP_GATHER_ELEMENTS) {
         return hx_quant_equal(in->quant, out->quant) && in->quant->axis < 0;
     }
-    return hx_op_has(node->op, HX_MOVES) && hx_cpu_only_moves(node);
+    return (hx_op_has(node->op, HX_MOVES) && hx_cpu_only_moves(node)) || hx_writes_stored_rows(node);
 }
 
 static hx_value *as_float(hx_builder *b, lowering_pass *pass, const hx_value *old) {

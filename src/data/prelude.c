@@ -1,6 +1,6 @@
 #include "data/prelude.h"
 
-#include <string.h>
+#include "data/state_types.h"
 
 /* The most memory used to cache the state that preludes leave. Beyond it, the state is computed again when needed. */
 #define MOST_KNOWN_BYTES ((size_t)512 << 20)
@@ -16,11 +16,18 @@ static size_t sequence_of(const hx_sequence_starts *starts, size_t call) {
     return first;
 }
 
-/* `state` maps the names of variables to their contents. */
+/* A variable's contents. The graph that reads them may be from a later stage, and hold the variable in another type. */
+typedef struct saved_variable {
+    hx_type type;
+    const void *data;
+} saved_variable;
+
+/* `state` maps the name of each variable to its saved_variable. */
 static void read_state(const hx_table *state, const hx_graph *graph, void *const *variables) {
     for (size_t i = 0; i < graph->variable_count; i++) {
-        const void *contents = hx_table_get_text(state, graph->variables[i].value->name);
-        if (contents) memcpy(variables[i], contents, hx_bytes(graph->variables[i].value));
+        const hx_value *value = graph->variables[i].value;
+        const saved_variable *saved = hx_table_get_text(state, value->name);
+        if (saved) hx_convert_state(&value->type, variables[i], &saved->type, saved->data);
     }
 }
 
@@ -28,8 +35,9 @@ static hx_status write_state(hx_table *state, const hx_graph *graph, void *const
     for (size_t i = 0; i < graph->variable_count; i++) {
         const hx_value *value = graph->variables[i].value;
         if (!graph->variables[i].update) continue;
-        void *contents = hx_arena_copy(state->arena, variables[i], hx_bytes(value), 1);
-        if (!contents || !hx_table_put_text(state, value->name, contents)) return hx_fail_memory(error);
+        saved_variable saved = {value->type, hx_arena_copy(state->arena, variables[i], hx_bytes(value), 1)};
+        saved_variable *kept = saved.data ? hx_arena_copy(state->arena, &saved, 1, sizeof saved) : NULL;
+        if (!kept || !hx_table_put_text(state, value->name, kept)) return hx_fail_memory(error);
     }
     return HX_OK;
 }

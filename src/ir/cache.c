@@ -14,7 +14,7 @@ static const hx_value *before_casts(const hx_value *value) {
 
 /* False if the casts around a scatter convert between float and integer, which would alter the unwritten positions. */
 static bool only_carries(const hx_value *value, const hx_value *state) {
-    return hx_is_float_or_quantized(value) == hx_has_float_dtype(state);
+    return hx_is_float_or_quantized(value) == hx_is_float_or_quantized(state);
 }
 
 const hx_node *hx_cache_write(const hx_variable *variable) {
@@ -32,6 +32,12 @@ const hx_node *hx_first_cache_write(const hx_graph *graph) {
 
 static bool shows_operand(const hx_node *node) {
     return node && (node->op == HX_OP_CAST || (hx_op_has(node->op, HX_MOVES) && node->input_count == 1));
+}
+
+bool hx_writes_stored_rows(const hx_node *node) {
+    const hx_quant *quant = node->out[0]->type.quant;
+    return is_scatter(node) && node->attr.index.combine == HX_COMBINE_SET && quant && quant->axis < 0 &&
+           hx_quant_equal(node->in[0]->type.quant, quant) && hx_quant_equal(node->in[2]->type.quant, quant);
 }
 
 bool hx_scatters_into_state(const hx_node *node) {

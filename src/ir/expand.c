@@ -69,17 +69,16 @@ static bool is_known_false(const hx_value *flags) {
     return true;
 }
 
-/* If the mask is where(visible, 0, -inf), returns `visible`, so that no infinity need be compared. Otherwise NULL. */
-static hx_value *visible_keys(hx_builder *b, const hx_value *mask) {
+hx_value *hx_visible_keys(hx_builder *b, const hx_value *mask, double *out_hidden) {
     const hx_node *node = mask->producer;
-    double shown = 0, hidden = 0;
+    double shown = 0;
     if (hx_made_by(mask, HX_OP_RESHAPE) || hx_made_by(mask, HX_OP_EXPAND)) {
-        hx_value *visible = visible_keys(b, node->in[0]);
+        hx_value *visible = hx_visible_keys(b, node->in[0], out_hidden);
         return visible ? hx_emit(b, node->op, &visible, 1, &node->attr) : NULL;
     }
-    if (!hx_made_by(mask, HX_OP_WHERE) || !hx_as_scalar(node->in[1], &shown) || !hx_as_scalar(node->in[2], &hidden))
+    if (!hx_made_by(mask, HX_OP_WHERE) || !hx_as_scalar(node->in[1], &shown) || !hx_as_scalar(node->in[2], out_hidden))
         return NULL;
-    return shown == 0 && hidden == -INFINITY ? hx_reshape(b, node->in[0], mask->type.shape) : NULL;
+    return shown == 0 ? hx_reshape(b, node->in[0], mask->type.shape) : NULL;
 }
 
 hx_value *hx_attention_weights(hx_builder *b, hx_value *query, hx_value *key, hx_value *mask, const hx_attr *attr,
@@ -92,9 +91,11 @@ hx_value *hx_attention_weights(hx_builder *b, hx_value *query, hx_value *key, hx
         mask = mask ? hx_add(b, mask, causal_mask(b, queries, keys)) : causal_mask(b, queries, keys);
     if (mask && keys) {
         mask = hx_raise_rank(b, mask, 1);
-        hx_value *visible = visible_keys(b, mask);
-        hx_value *blind = visible ? hx_not(b, hx_along(b, HX_OP_AMAX, visible, -1))
-                                  : hx_binary_number(b, HX_OP_EQ, hx_along(b, HX_OP_AMAX, mask, -1), -INFINITY);
+        double hidden = 0;
+        hx_value *visible = hx_visible_keys(b, mask, &hidden);
+        hx_value *blind = visible && hidden == -INFINITY
+                              ? hx_not(b, hx_along(b, HX_OP_AMAX, visible, -1))
+                              : hx_binary_number(b, HX_OP_EQ, hx_along(b, HX_OP_AMAX, mask, -1), -INFINITY);
         if (!is_known_false(blind)) *out_blind = blind;
         if (*out_blind) mask = hx_where(b, blind, hx_real(b, 0), mask);
     }

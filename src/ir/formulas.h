@@ -67,6 +67,8 @@ hx_value *hx_fft(hx_builder *b, hx_value *x, enum hx_fft_kind kind, int64_t leng
 
 /* Writes an unquantized HX_COMPOSITE op in simpler ones, which may be composite themselves. */
 hx_value *hx_expand_op(hx_builder *b, hx_op op, hx_value *const *in, int input_count, const hx_attr *attr);
+/* If the mask is where(visible, 0, hidden), returns `visible`, so that no infinity need be compared. Otherwise NULL. */
+hx_value *hx_visible_keys(hx_builder *b, const hx_value *mask, double *out_hidden);
 /* Attention's expansion in two halves, so that dropout can go between them. `mask` may be NULL. `blind` flags the
  * queries whose keys are all masked, and is NULL if that cannot happen. */
 hx_value *hx_attention_weights(hx_builder *b, hx_value *query, hx_value *key, hx_value *mask, const hx_attr *attr,

@@ -1,4 +1,5 @@
 /* Runs one node: dequantizes its operands, calls the op's kernel, and quantizes the result. */
+#include "ir/cache.h"
 #include "reference/kernels.h"
 
 static hx_plain_fn *kernel_for(hx_op op) {
@@ -53,7 +54,7 @@ static bool keeps_encoding(const hx_node *node) {
 static bool is_coded(const hx_value *value) { return value->type.quant || hx_is_narrow(value); }
 
 static bool converts(const hx_node *node) {
-    if (keeps_encoding(node) || hx_is_coded_lookup(node)) return false;
+    if (keeps_encoding(node) || hx_is_coded_lookup(node) || hx_writes_stored_rows(node)) return false;
     for (int i = 0; i < node->input_count; i++)
         if (hx_is_narrow(node->in[i])) return true;
     return hx_node_is_quantized(node);

@@ -197,7 +197,8 @@ def test_the_npu_returns_only_new_rows(decoder, tmp_path, style):
 def test_the_npu_checks_tokens_and_takes_several_at_a_step(decoder, tmp_path):
     program, report = decoder().compile(tmp_path, *NPU, shapes=(*SHAPES[:3], "decode:tokens=1x2"))
     assert report["verified"] and report["sqnr_db"] > 40
-    assert "scatter" not in hexcast("inspect", program, "--graph").stdout.split("npu=decode")[1].split("return")[0]
+    body = hexcast("inspect", program, "--graph").stdout.split("npu=decode")[1].split("return")[0]
+    assert not re.search(r"scatter\(.*: float", body)
     assert sqnr_db(decoder().logits(TOKENS[:LENGTH]), predict(program, step=2)) > 40
     calls = save_calls(tmp_path / "calls.safetensors", 0, 2, 2, np.array([1, VOCABULARY]))
     assert "embedding.weight" in hexcast_error("run", program, "--method", "decode", "--input", calls)["message"]
@@ -208,13 +209,14 @@ def test_the_npu_checks_tokens_and_takes_several_at_a_step(decoder, tmp_path):
     [
         (torch.bfloat16, (), "float32"),
         pytest.param(torch.float16, (), "float32", marks=pytest.mark.slow),
-        pytest.param(torch.bfloat16, NPU, "float32", marks=needs_emulator),
+        pytest.param(torch.bfloat16, NPU, "float16", marks=needs_emulator),
         pytest.param(torch.float16, NPU, "float16", marks=[needs_emulator, pytest.mark.slow]),
     ],
 )
 def test_a_narrow_cache_is_not_converted_at_each_step(decoder, tmp_path, dtype, target, stored):
     program, report = decoder(dtype=dtype).compile(tmp_path, *target)
     assert report["verified"] and {state["dtype"] for state in report["state"]} == {stored}
+    assert report["npu_partitions"] == (2 if target else 0) and not report["warnings"]
     assert sqnr_db(decoder(dtype=dtype).logits(TOKENS[:LENGTH]), predict(program)) > 35
     assert cache_sized_ops(program) == {"state", "scatter"}
 
@@ -228,7 +230,7 @@ def test_the_cpu_predicts_the_quantized_npu(decoder, tmp_path):
     assert cache_sized_ops(program) == {"state", "scatter"}
 
     program, report = decoder().compile(tmp_path, *flags, *NPU, "--require-npu", "--no-verify")
-    assert report["npu_partitions"] == 2
+    assert report["npu_partitions"] == 2 and {state["dtype"] for state in report["state"]} == {"uint8"}
     assert sqnr_db(on_cpu, predict(program)) > 35
     assert cache_sized_ops(program) == {"state", "scatter"}
     assert_the_end_is_an_error(program)

@@ -143,6 +143,20 @@ static json_object *entry_named(json_object *entries, const char *name) {
     return NULL;
 }
 
+void hx_report_state_types(const hx_module *module, json_object *report) {
+    for (size_t m = 0; m < module->methods.count; m++) {
+        const hx_graph *graph = module->methods.items[m].graph;
+        for (size_t i = 0; i < graph->variable_count; i++) {
+            const hx_value *value = graph->variables[i].value;
+            json_object *entry = entry_named(json_object_object_get(report, "state"), value->name);
+            if (!entry) continue;
+            hx_tensor_info info = hx_type_info(&value->type, value->name);
+            hx_json_put_text(entry, "dtype", hx_dtype_name(info.dtype));
+            hx_json_put_encoding(entry, &info);
+        }
+    }
+}
+
 /* Adds each input's "range", with null for an infinite end. Shared state shows the last method's range. */
 static void put_guards(const hx_method *method, json_object *method_entry, json_object *report) {
     for (size_t i = 0; method->guards && i < hx_guarded_count(method->graph); i++) {

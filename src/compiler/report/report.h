@@ -23,6 +23,8 @@ hx_status hx_store_report(hx_module *module, json_object *report, hx_error *erro
 
 /* Adds "images", "methods" and "state", from the methods' graphs as they stand. */
 hx_status hx_report_methods(const hx_module *module, bool graph_text, json_object *report, hx_error *error);
+/* Brings the dtypes of the listed state up to date. */
+void hx_report_state_types(const hx_module *module, json_object *report);
 /* Corrects the ports of a method that --port has quantized since it was described. */
 void hx_report_port_encodings(const hx_method *method, size_t index, json_object *report);
 /* Adds to a program's stored report what is read from the program itself, such as the ranges of its inputs. */

@@ -18,6 +18,10 @@
     /* Transformers. */ \
     /* Add rows above this line. */ \
     /* Decoders. */ \
+    X(CACHE_ATTENTION, "cache-attention", ("copy", "beside", "by-head"), false, \
+      "attend over an updated copy of a KV cache, or over the old cache beside the new rows, also head by head") \
+    X(CACHE_BITS, "cache-bits", ("16", "8"), true, \
+      "with 16-bit activations, the width in which keys and values are stored") \
     /* The end of the table. */
 /* clang-format on */
 

@@ -7,6 +7,7 @@ static hx_status run_steps(hx_graph **graph, const hx_legalize_options *options,
     HX_TRY(hx_reduce_angles(graph, scratch, error));
     HX_TRY(hx_keep_exact_arithmetic(graph, options, scratch, error));
     HX_TRY(hx_apply_stable_forms(graph, options, error));
+    HX_TRY(hx_attend_beside_caches(graph, options, error));
     HX_TRY(hx_apply_forms(graph, options, error));
     HX_TRY(hx_read_around_scatters(graph, error));
     HX_TRY(hx_fit_half(graph, options, scratch, error));

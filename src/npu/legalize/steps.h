@@ -30,9 +30,11 @@ hx_status hx_keep_exact_arithmetic(hx_graph **graph, const hx_legalize_options *
                                    hx_error *error);
 /* Rewrites vector norms, cumulative sums, and long top-k and argmax ops, so that HTP gets them right on any data. */
 hx_status hx_apply_stable_forms(hx_graph **graph, const hx_legalize_options *options, hx_error *error);
+/* Makes attention over a KV cache read the old cache and the new rows side by side. */
+hx_status hx_attend_beside_caches(hx_graph **graph, const hx_legalize_options *options, hx_error *error);
 /* Rewrites each op that HTP lacks, or gets wrong, in terms of ops that it has. */
 hx_status hx_apply_forms(hx_graph **graph, const hx_legalize_options *options, hx_error *error);
-/* Makes attention read the old KV cache and the few new rows separately, so that HTP need not copy the cache. */
+/* Makes any other product with a KV cache read the old cache and the few new rows separately. */
 hx_status hx_read_around_scatters(hx_graph **graph, hx_error *error);
 /* Shrinks mask sentinels, and scales tensors by powers of two so that they stay inside float16. Nodes whose tensors
  * still do not fit stay in float32. */

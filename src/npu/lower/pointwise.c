@@ -205,6 +205,16 @@ static hx_net_tensor *emit_plain_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype
     return hx_emit_cast(l, x, dtype);
 }
 
+/* HTP pads a row to a whole tile of rows, and converts the padding too. So one long row, such as a language model's
+ * logits, is folded into as many rows as divide it. */
+static hx_net_tensor *fold_long_row(hx_lowering *l, hx_net_tensor *x) {
+    enum { LONG_ROW = 8192, MOST_ROWS = 32 };
+    int64_t count = hx_shape_count(&x->type.shape), rows = MOST_ROWS;
+    if (count < LONG_ROW || x->type.shape.dims[x->type.shape.rank - 1] != count) return x;
+    while (count % rows) rows--;
+    return hx_emit_reshape(l, x, HX_SHAPE(1, 1, rows, count / rows));
+}
+
 hx_net_tensor *hx_lower_cast(hx_lowering *l, const hx_node *node) {
     const hx_value *result = node->out[0];
     hx_net_tensor *x = hx_elements(l, node->in[0]);
@@ -213,6 +223,7 @@ hx_net_tensor *hx_lower_cast(hx_lowering *l, const hx_node *node) {
     if (type.quant) return emit_cast_to_encoding(l, x, type.quant);
     /* A graph output is cast straight to float32, which loses no precision and works on a chip without float16. */
     if (l->values[result->id].is_output && result->type.dtype == HX_F32) type.dtype = HX_F32;
+    if (x->type.quant && type.dtype == HX_F32) x = fold_long_row(l, x);
     x = hx_emit_dequantize(l, x, type.dtype == HX_F32 ? HX_F32 : HX_F16);
     return emit_plain_cast(l, x, type.dtype);
 }

@@ -163,10 +163,12 @@ static void write_rows(hx_builder *b, const separation *s) {
         const hx_node *write = hx_mapped(b, old->out[0])->producer;
         hx_value *cache = b->variables.items[i].value, *rows = write->in[2];
         hx_build_for(b, write);
-        if (rows->type.quant) rows = hx_cast(b, rows, HX_F32);
-        rows = hx_cast(b, rows, cache->type.dtype);
+        if (!cache->type.quant)
+            rows = hx_cast(b, rows->type.quant ? hx_cast(b, rows, HX_F32) : rows, cache->type.dtype);
+        hx_value *in[] = {cache, write->in[1], rows}, *out[HX_MAX_RESULTS] = {&b->poison};
         b->verbatim = true;
-        hx_set_update(b, cache, hx_emit(b, write->op, (hx_value *[]){cache, write->in[1], rows}, 3, &write->attr));
+        hx_emit_node(b, &(hx_node_spec){write->op, in, 3, &write->attr, cache->type.quant}, out);
+        hx_set_update(b, cache, out[0]);
         b->verbatim = false;
     }
 }
