@@ -19,15 +19,21 @@ const hx_soc *hx_stand_in(const hx_soc *target) {
     return soc_named(target->htp_version <= LAST_HTP_LIKE_SA8255 ? "SA8255" : "SA8797");
 }
 
+/* A straight line through a chip's published latencies, as bench/npu/latency.py fits it. */
+typedef struct latency_line {
+    double ms_per_call, ms_per_million_cycles;
+} latency_line;
+
+static latency_line line_of(const hx_soc *target) {
+    static const latency_line qcs9075 = {0.171, 0.606}, qcs8550 = {0.194, 0.447}, sm8650 = {0.071, 0.728},
+                              sm8750 = {0.033, 0.583}, sm8850 = {0.027, 0.493};
+    if (target->htp_version <= LAST_HTP_LIKE_SA8255) return hx_stand_in(target)->id == target->id ? qcs9075 : qcs8550;
+    return target->htp_version <= 75 ? sm8650 : target->htp_version <= 79 ? sm8750 : sm8850;
+}
+
 double hx_estimate_ms(const hx_soc *target, uint64_t cycles, size_t partitions) {
-    /* Straight lines through Qualcomm's published latencies, one for each generation (docs/npu-speed.md). */
-    static const struct {
-        int last_htp_version;
-        double ms_per_call, ms_per_million_cycles;
-    } fits[] = {{73, 0.10, 0.69}, {75, 0.08, 0.82}, {79, 0.04, 0.66}, {81, 0.03, 0.55}};
-    size_t row = 0;
-    while (row + 1 < HX_COUNT(fits) && fits[row].last_htp_version < target->htp_version) row++;
-    return fits[row].ms_per_call * (double)partitions + fits[row].ms_per_million_cycles * 1e-6 * (double)cycles;
+    latency_line line = line_of(target);
+    return line.ms_per_call * (double)partitions + line.ms_per_million_cycles * 1e-6 * (double)cycles;
 }
 
 static hx_status ensure_running(hx_simulator *s, hx_error *error) {
