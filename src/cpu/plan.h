@@ -63,6 +63,8 @@ typedef struct hx_cpu_usage {
     const hx_node *user; /* the last node that takes this slot's value as an operand */
     bool fits_concat;    /* `user` is a concatenation that the value can be written into directly */
     int64_t start;       /* where the value starts along that concatenation's axis */
+    hx_cpu_slot derived; /* see hx_cpu_derived */
+    const char *derived_kind;
 } hx_cpu_usage;
 
 typedef struct hx_cpu_touch {

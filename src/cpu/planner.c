@@ -1,5 +1,8 @@
 /* The services that the planner gives to families of steps. */
 #include "cpu/planner.h"
+
+#include <string.h>
+
 #include "cpu/plan.h"
 #include "cpu/strides.h"
 
@@ -12,6 +15,8 @@ const hx_node *hx_cpu_only_user(const hx_cpu_planner *planner, const hx_value *v
     if (value->use_count != 1 || !usage->user || usage->is_read || hx_cpu_is_observed(planner, value)) return NULL;
     return planner->is_planned[usage->user->id] ? NULL : usage->user;
 }
+
+bool hx_cpu_is_planned(const hx_cpu_planner *planner, const hx_node *node) { return planner->is_planned[node->id]; }
 
 void hx_cpu_absorb(hx_cpu_planner *planner, const hx_node *node) {
     planner->is_planned[node->id] = true;
@@ -38,7 +43,7 @@ hx_cpu_slot hx_cpu_root(const hx_cpu_planner *planner, hx_cpu_slot slot) {
     return slot;
 }
 
-static hx_cpu_slot touch(hx_cpu_planner *planner, hx_cpu_slot slot) {
+hx_cpu_slot hx_cpu_touch_slot(hx_cpu_planner *planner, hx_cpu_slot slot) {
     hx_cpu_touch record = {.slot = slot, .serial = planner->plan->entries.count};
     if (!HX_PUSH(&planner->scratch, &planner->touches, record)) planner->out_of_memory = true;
     return slot;
@@ -47,7 +52,7 @@ static hx_cpu_slot touch(hx_cpu_planner *planner, hx_cpu_slot slot) {
 hx_cpu_slot hx_cpu_read(hx_cpu_planner *planner, const hx_value *value) {
     if (!value) return 0;
     planner->usages.items[hx_cpu_slot_of(value)].is_read = true;
-    return touch(planner, hx_cpu_slot_of(value));
+    return hx_cpu_touch_slot(planner, hx_cpu_slot_of(value));
 }
 
 /* If a value's only user is a concatenation, places the value inside that result. Returns the value's row stride. */
@@ -68,12 +73,12 @@ static int64_t place_in_concat(hx_cpu_planner *planner, const hx_value *value, b
 
 hx_cpu_slot hx_cpu_write(hx_cpu_planner *planner, const hx_value *value) {
     place_in_concat(planner, value, false);
-    return touch(planner, hx_cpu_slot_of(value));
+    return hx_cpu_touch_slot(planner, hx_cpu_slot_of(value));
 }
 
 hx_cpu_slot hx_cpu_write_rows(hx_cpu_planner *planner, const hx_value *value, int64_t *out_row_stride) {
     *out_row_stride = place_in_concat(planner, value, true);
-    return touch(planner, hx_cpu_slot_of(value));
+    return hx_cpu_touch_slot(planner, hx_cpu_slot_of(value));
 }
 
 bool hx_cpu_is_inside(const hx_cpu_planner *planner, const hx_value *part, const hx_value *whole) {
@@ -84,6 +89,18 @@ hx_cpu_slot hx_cpu_temporary(hx_cpu_planner *planner, size_t bytes) {
     hx_cpu_slot slot = hx_cpu_add_slot(planner, (hx_cpu_place){.home = HX_HOME_ARENA, .bytes = bytes});
     if (!HX_PUSH(&planner->scratch, &planner->temporaries, slot)) planner->out_of_memory = true;
     return slot;
+}
+
+bool hx_cpu_derived(hx_cpu_planner *planner, const hx_value *value, const char *kind, size_t bytes,
+                    hx_cpu_slot *out_slot) {
+    hx_cpu_usage *usage = &planner->usages.items[hx_cpu_slot_of(value)];
+    *out_slot = usage->derived;
+    if (usage->derived && strcmp(usage->derived_kind, kind) == 0) return true;
+    *out_slot = hx_cpu_temporary(planner, bytes);
+    usage = &planner->usages.items[hx_cpu_slot_of(value)]; /* adding a slot may have moved the list */
+    usage->derived = *out_slot;
+    usage->derived_kind = kind;
+    return false;
 }
 
 void hx_cpu_allow_in_place(hx_cpu_planner *planner, hx_cpu_slot output, hx_cpu_slot input) {
@@ -102,7 +119,7 @@ void *hx_cpu_plan_memory(hx_cpu_planner *planner, size_t count, size_t size) {
 
 void hx_cpu_add_entry(hx_cpu_planner *planner, hx_cpu_entry entry) {
     hx_cpu_plan *plan = planner->plan;
-    for (size_t i = 0; i < planner->temporaries.count; i++) touch(planner, planner->temporaries.items[i]);
+    for (size_t i = 0; i < planner->temporaries.count; i++) hx_cpu_touch_slot(planner, planner->temporaries.items[i]);
     entry.node = planner->node;
     entry.position = planner->position;
     entry.serial = plan->entries.count;
@@ -113,6 +130,10 @@ void hx_cpu_add_entry(hx_cpu_planner *planner, hx_cpu_entry entry) {
 void hx_cpu_add_step(hx_cpu_planner *planner, const hx_cpu_step *step) {
     hx_cpu_entry entry = {.action = HX_RUN_KERNEL, .step = *step};
     entry.step.state = hx_arena_copy(&planner->plan->arena, step->state, 1, step->state_size);
+    if (step->applies) {
+        size_t bytes = hx_cpu_operand_table_bytes(planner->node) + hx_reference_scratch_bytes(planner->node);
+        entry.step.scratch_bytes = HX_MAX(step->scratch_bytes, bytes);
+    }
     if (!entry.step.state) planner->out_of_memory = true;
     hx_cpu_add_entry(planner, entry);
 }

@@ -33,6 +33,7 @@ bool hx_cpu_maps_weights(const hx_cpu_planner *planner); /* see hx_cpu_options *
 
 /* The node that uses `value`, if that is the value's only use and the node can still be absorbed. Otherwise NULL. */
 const hx_node *hx_cpu_only_user(const hx_cpu_planner *planner, const hx_value *value);
+bool hx_cpu_is_planned(const hx_cpu_planner *planner, const hx_node *node);
 void hx_cpu_absorb(hx_cpu_planner *planner, const hx_node *node);
 
 /* Memory */
@@ -46,6 +47,12 @@ hx_cpu_slot hx_cpu_write_rows(hx_cpu_planner *planner, const hx_value *value, in
 bool hx_cpu_is_inside(const hx_cpu_planner *planner, const hx_value *part, const hx_value *whole);
 /* Aligned memory that all threads share. It lives through all the steps that are added for the current node. */
 hx_cpu_slot hx_cpu_temporary(hx_cpu_planner *planner, size_t bytes);
+/* Memory for something that a step computes from `value` alone, and that the value's later users can share, such as a
+ * rounded copy. True if an earlier step has computed this `kind` already. Otherwise the next step must. */
+bool hx_cpu_derived(hx_cpu_planner *planner, const hx_value *value, const char *kind, size_t bytes,
+                    hx_cpu_slot *out_slot);
+/* Declares that the next step touches a slot, which it returns. */
+hx_cpu_slot hx_cpu_touch_slot(hx_cpu_planner *planner, hx_cpu_slot slot);
 /* Lets `output` reuse the memory of `input`. The next step must read each input element before overwriting it. */
 void hx_cpu_allow_in_place(hx_cpu_planner *planner, hx_cpu_slot output, hx_cpu_slot input);
 

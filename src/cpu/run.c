@@ -54,7 +54,8 @@ static hx_status run_entry(const hx_cpu_plan *plan, const hx_cpu_entry *entry, c
         const hx_value *value = originals ? originals[entry->shown->id] : entry->shown;
         return call->observe ? call->observe(call->user, value, data, error) : HX_OK;
     }
-    if (entry->action == HX_RUN_NODE) return run_whole_node(entry->node, call, job.scratch, error);
+    bool declines = entry->step.applies && !entry->step.applies(entry->step.state, &(hx_cpu_worker){job.addresses});
+    if (entry->action == HX_RUN_NODE || declines) return run_whole_node(entry->node, call, job.scratch, error);
     if (call->pool && hx_cpu_is_shared(entry))
         hx_cpu_pool_run(call->pool, run_units, &job, entry->step.units, entry->step.grain);
     else

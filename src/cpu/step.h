@@ -38,6 +38,9 @@ typedef struct hx_cpu_step {
     int64_t grain; /* the fewest units worth a separate call; fewer are used only to give every thread some work */
     double cycles; /* a rough cost on one core; a cheap step stays on the calling thread */
     size_t scratch_bytes;
+    /* Optional, for a step of one node. If this is false for a run's data, as for an index that is out of range, the
+     * interpreter computes the node instead, or reports the error. */
+    bool (*applies)(const void *state, const hx_cpu_worker *worker);
 } hx_cpu_step;
 
 #endif

@@ -80,6 +80,14 @@ typedef struct hx_softmax_rows {
     float *factors;
 } hx_softmax_rows;
 
+/* One block of a softmax that runs down the columns, and whose rows arrive a block at a time. Each score becomes
+ * exp(score - peak), where `peaks` holds each column's largest score so far, and `sums` the sum of those powers. When a
+ * peak rises, its column of `sums` and of `mixed` is scaled down to match. Columns come in whole vectors. */
+typedef struct hx_running_softmax {
+    hx_block scores, mixed;
+    float *peaks, *sums;
+} hx_running_softmax;
+
 /* Layer norm along each row, or RMS norm if there is no bias. `in` may be `out`. */
 typedef struct hx_norm_rows {
     hx_block out;
@@ -149,6 +157,10 @@ typedef struct hx_float_kernels {
     void (*map_unary)(hx_op op, const hx_attr *attr, const hx_block *out, const hx_source_block *x);
     void (*map_binary)(hx_op op, const hx_block *out, const hx_source_block *x, const hx_source_block *y);
 
+    /* out = x * cos + turned * sin, where `turned` is each row's second half, negated, and then its first half. */
+    void (*rotate)(const hx_block *out, const hx_source_block *x, const hx_source_block *cos,
+                   const hx_source_block *sin);
+
     /* Compares x with y by LT, LE or EQ. `size` gives only the rows and columns; the results go to `out`. */
     void (*compare)(hx_op op, const hx_block *size, const hx_flag_block *out, const hx_source_block *x,
                     const hx_source_block *y);
@@ -163,6 +175,7 @@ typedef struct hx_float_kernels {
 
     void (*window_row)(const hx_window_row *row);
     void (*softmax)(const hx_softmax_rows *rows);
+    void (*softmax_down)(const hx_running_softmax *block);
     void (*normalize)(const hx_norm_rows *rows);
     void (*reduce_rows)(const hx_reduction *reduction);    /* one result for each row */
     void (*reduce_columns)(const hx_reduction *reduction); /* one for each column */

@@ -47,6 +47,22 @@ void HX_ENTRY(map_binary)(hx_op op, const hx_block *result, const hx_source_bloc
     }
 }
 
+void HX_ENTRY(rotate)(const hx_block *result, const hx_source_block *in, const hx_source_block *cosines,
+                      const hx_source_block *sines) {
+    const hx_block half = {result->data, result->stride, result->rows, result->columns / 2};
+    const hx_source_block x = {in->data, in->stride}, cos = {cosines->data, cosines->stride},
+                          sin = {sines->data, sines->stride};
+    FOR_EACH_VECTOR(half) {
+        const int64_t later = column + half.columns;
+        hx_floats a = read_operand(&x, row, column, left), b = read_operand(&x, row, later, left);
+        float *out = half.data + row * half.stride;
+        hx_store_up_to(out + column,
+                       a * read_operand(&cos, row, column, left) - b * read_operand(&sin, row, column, left), left);
+        hx_store_up_to(out + later, b * read_operand(&cos, row, later, left) + a * read_operand(&sin, row, later, left),
+                       left);
+    }
+}
+
 typedef uint8_t lane_bytes __attribute__((vector_size(HX_LANES)));
 
 HX_INLINE void copy_flags(void *to, const void *from, int64_t left) {

@@ -84,6 +84,33 @@ void HX_ENTRY(softmax)(const hx_softmax_rows *given) {
     }
 }
 
+void HX_ENTRY(softmax_down)(const hx_running_softmax *given) {
+    const hx_block scores = given->scores, mixed = given->mixed;
+    for (int64_t column = 0; column < scores.columns; column += HX_LANES) {
+        float *first = scores.data + column;
+        const hx_floats before = hx_load(given->peaks + column);
+        hx_floats peak = before, other = hx_load(first + (scores.rows - 1) * scores.stride);
+        for (int64_t row = 0; row + 1 < scores.rows; row += 2) {
+            peak = hx_at_least(peak, hx_load(first + row * scores.stride));
+            other = hx_at_least(other, hx_load(first + (row + 1) * scores.stride));
+        }
+        peak = hx_at_least(peak, other);
+        hx_store(given->peaks + column, peak);
+        /* While all of a column's scores are -inf, its powers are 0. */
+        const hx_floats shift = hx_select(hx_equal(peak, hx_splat(-INFINITY)), hx_zeros(), peak);
+        hx_floats sum = hx_zeros();
+        for (int64_t row = 0; row < scores.rows; row++) {
+            hx_floats power = hx_exp_of_negative(hx_load(first + row * scores.stride) - shift);
+            hx_store(first + row * scores.stride, power);
+            sum += power;
+        }
+        const hx_floats factor = hx_exp_of_negative(before - shift);
+        hx_store(given->sums + column, hx_fma(hx_load(given->sums + column), factor, sum));
+        for (float *at = mixed.data + column; at < mixed.data + mixed.rows * mixed.stride; at += mixed.stride)
+            hx_store(at, hx_load(at) * factor);
+    }
+}
+
 /* Sums x - center over a row, or (x - center)^2 with `squares`. */
 HX_INLINE float sum_row(const float *in, int64_t count, float center, bool squares) {
     hx_floats total = hx_zeros();

@@ -1,102 +1,144 @@
 /* Multiplies a few rows by a matrix that is read in place, because packing it would cost more than the product. */
 #include "cpu/kernels/f32/internal.h"
 
-#define THIN_ROWS 3
-#define THIN_VECTORS 4
-/* How many matrix rows ahead to prefetch. The reads are too irregular for the hardware prefetcher. */
-#define PREFETCHED_ROWS 16
+enum {
+    THIN_ROWS = 4,
+    THIN_VECTORS = 4,
+    /* The matrix is read at this many distant places at once, for half as much bandwidth again. Tuned on Zen 3. */
+    STREAMS = 4,
+    RUN_ROWS = 4, /* of each stream, summed in registers */
+    PREFETCHED_ROWS = 4,
+    LINE_FLOATS = HX_CACHE_LINE / sizeof(float)
+};
 
-HX_INLINE void prefetch_rows(const hx_source_block *matrix, int64_t first, int64_t end, int64_t columns) {
-    for (int64_t row = first; row < end; row++) {
-        for (int64_t at = 0; at < columns; at += HX_CACHE_LINE / sizeof(float))
-            __builtin_prefetch(matrix->data + row * matrix->stride + at);
+/* The address is an integer because it may lie beyond the matrix. */
+HX_INLINE void prefetch_ahead(const float *at, int64_t stride) {
+    __builtin_prefetch((const void *)((uintptr_t)at + (uintptr_t)(PREFETCHED_ROWS * stride) * sizeof(float)));
+}
+
+HX_INLINE void prefetch_starts(hx_source_block matrix, int64_t rows, int64_t apart, int64_t columns) {
+    for (int64_t i = 0; i < PREFETCHED_ROWS * STREAMS; i++) {
+        int64_t row = i % STREAMS * apart + i / STREAMS;
+        for (int64_t at = 0; row < rows && at < columns; at += LINE_FLOATS)
+            __builtin_prefetch(matrix.data + row * matrix.stride + at);
     }
 }
 
-/* Lane i is the dot product of `left` with rights[i]. */
-HX_INLINE hx_floats dot_products(const float *left, const float *const *rights, int64_t depth) {
-    hx_floats sums[HX_LANES];
-    HX_UNROLL for (int i = 0; i < HX_LANES; i++) sums[i] = hx_zeros();
-    int64_t at = 0;
-    for (; at + HX_LANES <= depth; at += HX_LANES) {
-        hx_floats x = hx_load(left + at);
-        HX_UNROLL for (int i = 0; i < HX_LANES; i++) sums[i] = hx_fma(x, hx_load(rights[i] + at), sums[i]);
-    }
-    if (at < depth) {
-        hx_floats x = hx_load_part(left + at, (int)(depth - at));
-        HX_UNROLL for (int i = 0; i < HX_LANES; i++) {
-            sums[i] = hx_fma(x, hx_load_part(rights[i] + at, (int)(depth - at)), sums[i]);
+/* Computes `rows` rows of HX_LANES columns in each stream, two columns at a time. The streams start at `start`, and
+ * lie `apart` columns apart. Each sum's lanes are added up at the end. */
+HX_INLINE void dot_tile(const hx_thin_product *p, int64_t first, int rows, int64_t start, int64_t apart) {
+    hx_floats lanes[STREAMS][THIN_ROWS][HX_LANES];
+    const float *left = p->left.data + first * p->left.stride;
+    for (int i = 0; i < HX_LANES; i += 2) {
+        for (int64_t stream = 0, column = start; column < p->out.columns; stream++, column += apart) {
+            const float *rights[2];
+            hx_floats sums[THIN_ROWS][2] = {0};
+            HX_UNROLL for (int k = 0; k < 2; k++) rights[k] =
+                p->right.data + HX_MIN(column + i + k, p->out.columns - 1) * p->right.stride;
+            int64_t at = 0;
+            for (; at + LINE_FLOATS <= p->depth; at += LINE_FLOATS) {
+                HX_UNROLL for (int k = 0; k < 2; k++) prefetch_ahead(rights[k] + at, p->right.stride);
+                HX_UNROLL for (int v = 0; v < LINE_FLOATS; v += HX_LANES) {
+                    hx_floats y[2] = {hx_load(rights[0] + at + v), hx_load(rights[1] + at + v)};
+                    HX_UNROLL for (int r = 0; r < rows; r++) {
+                        hx_floats x = hx_load(left + r * p->left.stride + at + v);
+                        HX_HOLD_VECTOR(x);
+                        HX_UNROLL for (int k = 0; k < 2; k++) sums[r][k] = hx_fma(x, y[k], sums[r][k]);
+                    }
+                }
+            }
+            for (; at < p->depth; at += HX_LANES) {
+                hx_floats y[2] = {hx_load_up_to(rights[0] + at, p->depth - at),
+                                  hx_load_up_to(rights[1] + at, p->depth - at)};
+                HX_UNROLL for (int r = 0; r < rows; r++) {
+                    hx_floats x = hx_load_up_to(left + r * p->left.stride + at, p->depth - at);
+                    HX_UNROLL for (int k = 0; k < 2; k++) sums[r][k] = hx_fma(x, y[k], sums[r][k]);
+                }
+            }
+            HX_UNROLL for (int r = 0; r < rows; r++) lanes[stream][r][i] = sums[r][0],
+                                                     lanes[stream][r][i + 1] = sums[r][1];
         }
     }
-    hx_transpose_lanes(sums);
-    HX_UNROLL for (int half = HX_LANES / 2; half > 0; half /= 2) {
-        HX_UNROLL for (int i = 0; i < half; i++) sums[i] += sums[i + half];
+    for (int64_t stream = 0, column = start; column < p->out.columns; stream++, column += apart) {
+        for (int r = 0; r < rows; r++) {
+            hx_floats sums[HX_LANES];
+            HX_UNROLL for (int i = 0; i < HX_LANES; i++) sums[i] = lanes[stream][r][i];
+            hx_transpose_lanes(sums);
+            HX_UNROLL for (int half = HX_LANES / 2; half > 0; half /= 2) {
+                HX_UNROLL for (int i = 0; i < half; i++) sums[i] += sums[i + half];
+            }
+            hx_store_up_to(p->out.data + (first + r) * p->out.stride + column, sums[0], p->out.columns - column);
+        }
     }
-    return sums[0];
 }
+
+/* Calls tile(p, row, rows, ...) over the product's rows, with `rows` a constant. */
+#define FOR_EACH_ROW_TILE(tile, p, ...)                            \
+    for (int64_t row = 0; row < (p)->out.rows; row += THIN_ROWS) { \
+        switch ((p)->out.rows - row) {                             \
+        case 1: tile(p, row, 1, __VA_ARGS__); break;               \
+        case 2: tile(p, row, 2, __VA_ARGS__); break;               \
+        case 3: tile(p, row, 3, __VA_ARGS__); break;               \
+        default: tile(p, row, THIN_ROWS, __VA_ARGS__);             \
+        }                                                          \
+    }
 
 void HX_ENTRY(multiply_by_rows)(const hx_thin_product *product) {
     const hx_thin_product p = *product;
-    for (int64_t column = 0; column < p.out.columns; column += HX_LANES) {
-        const float *rights[HX_LANES];
-        HX_UNROLL for (int i = 0; i < HX_LANES; i++) {
-            rights[i] = p.right.data + HX_MIN(column + i, p.out.columns - 1) * p.right.stride;
-        }
-        int64_t ahead = column + PREFETCHED_ROWS;
-        prefetch_rows(&p.right, column ? ahead : 0, HX_MIN(ahead + HX_LANES, p.out.columns), p.depth);
-        for (int64_t row = 0; row < p.out.rows; row++) {
-            hx_store_up_to(p.out.data + row * p.out.stride + column,
-                           dot_products(p.left.data + row * p.left.stride, rights, p.depth), p.out.columns - column);
-        }
-    }
+    const int64_t apart = hx_ceil_div(p.out.columns, STREAMS * HX_LANES) * HX_LANES;
+    prefetch_starts(p.right, p.out.columns, apart, p.depth);
+    for (int64_t start = 0; start < apart; start += HX_LANES) FOR_EACH_ROW_TILE(dot_tile, &p, start, apart)
 }
 
-/* Computes one tile. `left` is the number of columns from `column` on. With `adds`, the sums are added to `out`. A tile
- * that extends past the last row recomputes that row, and does not store it. */
-HX_INLINE void mix_tile(const hx_thin_product *p, int64_t first, int64_t column, int vectors, int64_t left, bool adds) {
-    hx_floats sums[THIN_ROWS][THIN_VECTORS];
-    const float *weights[THIN_ROWS];
-    HX_UNROLL for (int r = 0; r < THIN_ROWS; r++) {
-        weights[r] = p->left.data + HX_MIN(first + r, p->out.rows - 1) * p->left.stride;
-        HX_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = hx_zeros();
-    }
-    for (int64_t k = 0; k < p->depth; k++) {
-        int64_t ahead = k + PREFETCHED_ROWS;
-        if (first == 0 && column == 0)
-            prefetch_rows(&p->right, k ? ahead : 0, HX_MIN(ahead + 1, p->depth), p->out.columns);
-        HX_UNROLL for (int v = 0; v < vectors; v++) {
-            hx_floats x = hx_load_up_to(p->right.data + k * p->right.stride + column + v * HX_LANES, left);
-            HX_UNROLL for (int r = 0; r < THIN_ROWS; r++) sums[r][v] = hx_fma(hx_splat(weights[r][k]), x, sums[r][v]);
+/* The rows of the matrix from `first` up to `end`, and those that lie a multiple of `apart` after them. */
+typedef struct row_run {
+    int64_t first, end, apart;
+} row_run;
+
+/* Adds one run's products to a tile of `out`. `left` is the number of columns from `column` on. */
+HX_INLINE void mix_tile(const hx_thin_product *p, int64_t first, int rows, row_run run, int64_t column, int vectors,
+                        int64_t left) {
+    hx_floats sums[THIN_ROWS][THIN_VECTORS] = {0};
+    const float *weights = p->left.data + first * p->left.stride, *right = p->right.data + column;
+    for (int64_t start = run.first; start < run.end; start++) {
+        for (int64_t k = start; k < p->depth; k += run.apart) {
+            hx_floats x[THIN_ROWS];
+            HX_UNROLL for (int r = 0; r < rows; r++) x[r] = hx_splat(weights[r * p->left.stride + k]);
+            HX_UNROLL for (int v = 0; v < vectors; v++) {
+                const float *at = right + k * p->right.stride + v * HX_LANES;
+                if (v * HX_LANES % LINE_FLOATS == 0) prefetch_ahead(at, p->right.stride);
+                hx_floats y = hx_load_up_to(at, left);
+                HX_HOLD_VECTOR(y);
+                HX_UNROLL for (int r = 0; r < rows; r++) sums[r][v] = hx_fma(x[r], y, sums[r][v]);
+            }
         }
     }
-    HX_UNROLL for (int r = 0; r < THIN_ROWS; r++) {
-        if (first + r >= p->out.rows) break;
+    HX_UNROLL for (int r = 0; r < rows; r++) {
         float *out = p->out.data + (first + r) * p->out.stride + column;
-        HX_UNROLL for (int v = 0; v < vectors; v++) {
-            if (adds) sums[r][v] += hx_load_up_to(out + v * HX_LANES, left);
-            hx_store_up_to(out + v * HX_LANES, sums[r][v], left);
-        }
+        HX_UNROLL for (int v = 0; v < vectors; v++)
+            hx_store_up_to(out + v * HX_LANES, hx_load_up_to(out + v * HX_LANES, left) + sums[r][v], left);
     }
 }
 
-static void mix_run(const hx_thin_product p, bool adds) {
-    for (int64_t row = 0; row < p.out.rows; row += THIN_ROWS) {
-        int64_t column = 0;
-        for (; column + THIN_VECTORS * HX_LANES <= p.out.columns; column += THIN_VECTORS * HX_LANES)
-            mix_tile(&p, row, column, THIN_VECTORS, HX_LANES, adds);
-        for (; column < p.out.columns; column += HX_LANES) mix_tile(&p, row, column, 1, p.out.columns - column, adds);
-    }
+HX_INLINE void mix_rows(const hx_thin_product *p, int64_t first, int rows, row_run run) {
+    const int64_t columns = p->out.columns;
+    const int vectors = rows * (THIN_VECTORS + 1) < HX_REGISTERS ? THIN_VECTORS : THIN_VECTORS / 2;
+    int64_t column = 0;
+    for (; column + vectors * HX_LANES <= columns; column += vectors * HX_LANES)
+        mix_tile(p, first, rows, run, column, vectors, HX_LANES);
+    for (; column < columns; column += HX_LANES) mix_tile(p, first, rows, run, column, 1, columns - column);
 }
 
+/* Each run is summed by itself, which also bounds the rounding error of a long sum. */
 void HX_ENTRY(multiply_by_columns)(const hx_thin_product *product) {
-    int64_t length = product->depth > HX_MOST_FLOAT_TERMS ? HX_RUN_TERMS : product->depth, done = 0;
-    do {
-        hx_thin_product run = *product;
-        run.depth = HX_MIN(length, product->depth - done);
-        run.left.data += done;
-        run.right.data += done * run.right.stride;
-        mix_run(run, done > 0);
-    } while ((done += length) < product->depth);
+    const hx_thin_product p = *product;
+    const int64_t apart = hx_ceil_div(p.depth, STREAMS);
+    prefetch_starts(p.right, p.depth, apart, p.out.columns);
+    HX_ENTRY(copy)(&p.out, &(hx_source_block){0});
+    for (int64_t start = 0; start < apart; start += RUN_ROWS) {
+        row_run run = {start, HX_MIN(start + RUN_ROWS, apart), apart};
+        FOR_EACH_ROW_TILE(mix_rows, &p, run)
+    }
 }
 
 int64_t HX_ENTRY(trim_below)(const float *row, int64_t count, float bound) {

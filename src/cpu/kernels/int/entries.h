@@ -11,7 +11,7 @@
 #define HX_ENTRIES(X) \
     X(pack_panel) X(multiply) X(multiply_wide) X(filter_bytes) X(pack_filters) X(stack) X(depthwise) X(maximum) \
     X(sum_down) X(sum_across) X(normalize) X(softmax) X(copy) X(split) X(look_up) X(combine) X(quantize) \
-    X(dequantize)
+    X(dequantize) X(rounded_block_bytes) X(round_rows) X(multiply_blocks)
 /* clang-format on */
 HX_ENTRIES(HX_DECLARE_ENTRY)
 /* Only some instruction sets define these three. */

@@ -16,6 +16,8 @@ enum {
     HX_INTEGER_MAX_DEPTH = 32768, /* so that depth * 255 * 255 fits an int32 */
     HX_NIBBLE_GAIN = 16,          /* a 4-bit weight is used as the top half of a byte, so it is 16 times too large */
     HX_LONE_RUN = 32,             /* a single-row product, as in decoding, advances by this much depth at a time */
+    HX_BLOCK = 32,                /* a float row is rounded in blocks of this many values */
+    HX_BLOCK_TILE_ROWS = 4,       /* such rows are multiplied this many at a time, unless there is only one */
     HX_STACKED_ROWS = 4,          /* a depthwise convolution multiplies this many kernel rows at once */
     HX_WIDEST_VECTOR = 64         /* bytes in the widest vector of any kernel set, and so the most columns in a panel */
 };
@@ -65,6 +67,41 @@ typedef struct hx_lone_run {
     int8_t steps[HX_LONE_RUN / HX_INTEGER_STEP][2 * HX_INTEGER_STEP]; /* the low bytes, then the high */
     int32_t offset;                                                   /* added to each column's sum */
 } hx_lone_run;
+
+/* The rows that `round_rows` writes for a matrix of `rows` rows. The extra ones are zeros. */
+static inline int64_t hx_padded_rows(int64_t rows) {
+    return rows == 1 ? 1 : (rows + HX_BLOCK_TILE_ROWS - 1) & -(int64_t)HX_BLOCK_TILE_ROWS;
+}
+
+/* A float matrix to round for `multiply_blocks`. The result is [block][padded row], of `rounded_block_bytes` each. */
+typedef struct hx_rounding_rows {
+    const float *x;
+    int64_t row_count, depth;
+    int64_t first_row, end_row; /* the padded rows that this call writes */
+    bool nibbles;               /* of the weights that the rows will meet */
+    void *out;
+} hx_rounding_rows;
+
+/* out = rounded rows * weights + bias, in float32.
+ *
+ * A panel holds `panel_columns` columns. It starts with a float for each column, its unit, and then has the blocks. A
+ * block of 8-bit weights is [8][column][4 signed bytes], by rising depth. A block of 4-bit weights is [4][column][4
+ * bytes], and then a multiplier from 1 to 16 for each column. Each nibble is a weight plus 8. Of each 8 weights, the
+ * first 4 are the low nibbles. */
+typedef struct hx_block_product {
+    const void *rows;
+    int64_t row_count, blocks;
+    const uint8_t *panels;
+    int64_t panel_bytes, columns;
+    bool nibbles;
+    const float *bias; /* or NULL */
+    float *out;
+    int64_t out_stride; /* in floats */
+} hx_block_product;
+
+static inline int64_t hx_panel_block_bytes(int64_t columns, bool nibbles) {
+    return columns * (nibbles ? HX_BLOCK / 2 + 1 : HX_BLOCK);
+}
 
 /* One output row of a depthwise convolution or a max pool. The row is cut into periods of one or more whole pixels.
  * Element i of a period is computed from element i of every tap, and taps advance by `in_step` bytes each period. For
@@ -123,6 +160,10 @@ typedef struct hx_integer_kernels {
      * function lays out the row for the second, which may do many panels at once. Both may be NULL. */
     void (*stage_lone_row)(const uint8_t *row, int64_t depth, hx_lone_run *runs);
     void (*multiply_lone_row)(const hx_integer_product *product);
+
+    size_t (*rounded_block_bytes)(bool nibbles);
+    void (*round_rows)(const hx_rounding_rows *rows);
+    void (*multiply_blocks)(const hx_block_product *product);
 
     size_t (*filter_bytes)(int64_t period, int taps);
     void (*pack_filters)(const hx_filter_source *source, struct hx_filter *filters); /* into zeroed, aligned memory */

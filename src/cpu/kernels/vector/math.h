@@ -39,11 +39,23 @@ HX_INLINE hx_floats hx_scale_by_power(hx_floats v, hx_floats power) {
 #endif
 }
 
+/* For x from -0.5 to 0.5. */
+HX_INLINE hx_floats hx_exp2_of_fraction(hx_floats x) {
+    return HX_POLYNOMIAL(x, 0.00132647271F, 0.00967151286F, 0.0555073375F, 0.240222421F, 0.693146978F, 1);
+}
+
 /* For x from -200 to 200. Relative error 2e-7. */
 HX_INLINE hx_floats hx_exp2_in_range(hx_floats x) {
     hx_floats whole = hx_round(x);
-    return hx_scale_by_power(
-        HX_POLYNOMIAL(x - whole, 0.00132647271F, 0.00967151286F, 0.0555073375F, 0.240222421F, 0.693146978F, 1), whole);
+    return hx_scale_by_power(hx_exp2_of_fraction(x - whole), whole);
+}
+
+/* e^x for x of at most 0, or NaN, as a softmax needs. Results under 2^-126 may be 0. */
+HX_INLINE hx_floats hx_exp_of_negative(hx_floats x) {
+    const float rounder = 0x1.8p23F + 127; /* adding it leaves a float's biased exponent in the low bits */
+    x = hx_at_least(x * HX_LOG2_E, hx_splat(-127));
+    hx_floats rounded = x + rounder;
+    return hx_exp2_of_fraction(x - (rounded - rounder)) * (hx_floats)((hx_bits)rounded << 23);
 }
 
 HX_INLINE hx_floats hx_exp2(hx_floats x) { return hx_exp2_in_range(hx_limit(x, hx_splat(-200), hx_splat(200))); }
