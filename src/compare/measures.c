@@ -187,7 +187,7 @@ static hx_status measure(hx_arena *arena, const hx_comparison *comparison, hx_si
     v.actual = hx_to_pytorch(arena, match, v.actual);
     if (!v.exact || !v.ideal || !v.actual) return hx_fail_memory(error);
     bool encodes_input = node->op == HX_OP_CAST && node->in[0]->role == HX_INPUT;
-    tally(&site->own[result], &v, encodes_input ? v.exact : original, count);
+    tally(&site->own[result], &v, encodes_input ? v.exact : original, hx_shape_count(hx_pytorch_shape(match)));
     return HX_OK;
 }
 

@@ -53,7 +53,7 @@ static const hx_source *read_source(hx_reader *r) {
 static bool read_step(hx_reader *r, const hx_shape *before, hx_origin_step *step) {
     const hx_shape *after = &step->shape;
     step->shape = read_shape(r);
-    if (step->kind == HX_STEP_RESHAPE) return hx_shape_count(before) == hx_shape_count(after);
+    if (step->kind == HX_STEP_RESHAPE) return hx_shape_count(before) >= hx_shape_count(after);
     if (after->rank != before->rank || after->rank == 0) return false;
     if (step->kind == HX_STEP_SCALE) {
         step->axes[0] = (int)hx_read_number(r, after->rank - 1);

@@ -22,7 +22,8 @@ typedef struct hx_sources {
 /* Files store these numbers. */
 typedef enum hx_step_kind { HX_STEP_RESHAPE = 0, HX_STEP_PERMUTE = 1, HX_STEP_SCALE = 2 } hx_step_kind;
 
-/* One step in converting an IR value back to PyTorch's tensor. */
+/* One step in converting an IR value back to PyTorch's tensor. A RESHAPE to fewer elements keeps the first ones, which
+ * drops padding. */
 typedef struct hx_origin_step {
     hx_step_kind kind;
     hx_shape shape;        /* after the step */

@@ -66,8 +66,7 @@ static hx_value *reshape(hx_builder *b, hx_value *x, hx_shape shape) {
     return hx_permute(b, hx_reshape(b, permute->in[0], inner), axes);
 }
 
-/* Permutes x. If x is reshape(permute(y)), as in a pixel shuffle, this permute is moved back to merge with that one. */
-static hx_value *permute(hx_builder *b, hx_value *x, const int *axes) {
+hx_value *hx_permute_merging(hx_builder *b, hx_value *x, const int *axes) {
     const hx_node *between = hx_plainly_made_by(x, HX_OP_RESHAPE);
     if (!between || !hx_plainly_made_by(between->in[0], HX_OP_PERMUTE)) return hx_permute(b, x, axes);
     int places[HX_MAX_RANK] = {0}, order[HX_MAX_RANK] = {0};
@@ -99,7 +98,7 @@ static int64_t undo_permute(hx_builder *b, const hx_node *delayed, hx_value *con
         if (hx_rank(in[i]) < rank && hx_count(in[i]) == 1)
             moved[i] = in[i];
         else
-            moved[i] = permute(b, reshape(b, in[i], hx_raise_rank(b, in[i], rank)->type.shape), inverse);
+            moved[i] = hx_permute_merging(b, reshape(b, in[i], hx_raise_rank(b, in[i], rank)->type.shape), inverse);
         const hx_node *needed = hx_made_by(moved[i], HX_OP_PERMUTE);
         if (hx_made_by(in[i], HX_OP_PERMUTE)) gain += hx_count(in[i]);
         if (needed && needed->id >= known_nodes) gain -= hx_count(in[i]);
@@ -145,8 +144,8 @@ static hx_value *pointwise(hx_builder *b, const hx_node *node, hx_value *const *
     const hx_node *delayed = may_permute && moves ? largest_permute(in, count) : NULL;
     if (delayed && hx_shape_equal(&delayed->out[0]->type.shape, shape) &&
         undo_permute(b, delayed, in, count, moved) > 0)
-        return permute(b, pointwise(b, node, moved, &delayed->in[0]->type.shape, moves - 1, false),
-                       delayed->attr.permute.axes);
+        return hx_permute_merging(b, pointwise(b, node, moved, &delayed->in[0]->type.shape, moves - 1, false),
+                                  delayed->attr.permute.axes);
 
     const hx_value *inner = moves ? reshaped_from(in, count, shape) : NULL;
     for (int i = 0; inner && i < count; i++) {
@@ -206,7 +205,7 @@ static hx_value *delay_plain(hx_builder *b, const hx_node *node, hx_value *const
     if (hx_shape_count(shape) == 0) return NULL;
     if (hx_op_has(node->op, HX_POINTWISE)) return pointwise(b, node, in, shape, MOST_MOVES, true);
     if (node->op == HX_OP_RESHAPE) return reshape(b, in[0], *shape);
-    if (node->op == HX_OP_PERMUTE) return permute(b, in[0], node->attr.permute.axes);
+    if (node->op == HX_OP_PERMUTE) return hx_permute_merging(b, in[0], node->attr.permute.axes);
     if (node->op == HX_OP_CONCAT) return concat(b, node, in);
 
     const hx_node *delayed = hx_plainly_made_by(in[0], HX_OP_PERMUTE);
@@ -219,7 +218,7 @@ static hx_value *delay_plain(hx_builder *b, const hx_node *node, hx_value *const
 /* Quantizes and dequantizes x, placing both casts before any permutes and reshapes that produced x. */
 static hx_value *round_trip(hx_builder *b, hx_value *x, const hx_quant *quant) {
     const hx_node *move = hx_plainly_made_by(x, HX_OP_PERMUTE);
-    if (move) return permute(b, round_trip(b, move->in[0], quant), move->attr.permute.axes);
+    if (move) return hx_permute_merging(b, round_trip(b, move->in[0], quant), move->attr.permute.axes);
     move = hx_plainly_made_by(x, HX_OP_RESHAPE);
     if (move) return reshape(b, round_trip(b, move->in[0], quant), x->type.shape);
     return hx_cast(b, hx_encode(b, x, quant), HX_F32);

@@ -42,7 +42,8 @@ static bool want_counterpart(void *user, const hx_value *value) {
     review *r = user;
     for (const hx_origin *origin = value->origins; origin; origin = origin->next) {
         const hx_match *found = hx_find_origin(&r->origins, origin->source->name, origin->output);
-        if (!found || hx_count(found->value) != hx_count(value) || hx_is_constant(found->value)) continue;
+        if (!found || hx_shape_count(hx_pytorch_shape(found)) != hx_count(value) || hx_is_constant(found->value))
+            continue;
         r->pairs[value->id] = (pair){{value, origin}, *found};
         hx_tap_want(&r->tap, found->value);
         return true;

@@ -16,6 +16,16 @@
     X(LONG_ROWS, "long-rows", ("rows", "columns"), false, \
       "lay out the data of long 1-D convolutions and pools as one row or one column") \
     /* Transformers. */ \
+    X(SPLIT_PROJECTIONS, "split-projections", HX_OFF_ON, false, \
+      "split a linear layer whose result is only cut into parts, such as queries, keys and values") \
+    X(FOLD_QUERY_SCALE, "fold-query-scale", HX_OFF_ON, false, \
+      "fold attention's scale into the constants that make its queries") \
+    X(MERGE_WINDOWS, "merge-windows", HX_OFF_ON, false, \
+      "turn attention within the windows of a small image into one masked attention") \
+    X(SPLIT_HEADS, "split-heads", HX_OFF_ON, false, "give each head of attention a branch of its own") \
+    X(TOKEN_GRID, "token-grid", HX_OFF_ON, false, "lay a sequence of tokens out as an image") \
+    X(QUERY_BLOCKS, "query-blocks", HX_OFF_ON, false, "compute long attention for a block of queries at a time") \
+    X(FOLD_LONG_ROWS, "fold-long-rows", HX_OFF_ON, false, "fold the data of a long 1-D convolution into an image") \
     /* Add rows above this line. */ \
     /* Decoders. */ \
     X(CACHE_ATTENTION, "cache-attention", ("copy", "beside", "by-head"), false, \

@@ -4,6 +4,13 @@ static hx_optimization_fn *const REWRITES[] = {
     /* For convolutional networks. */
 
     /* For transformers. */
+    hx_split_projections,
+    hx_fold_query_scales,
+    hx_merge_windows,
+    hx_split_heads,
+    hx_lay_out_tokens,
+    hx_block_queries,
+    hx_fold_long_rows,
 
     /* For decoders. */
 
