@@ -33,15 +33,16 @@ set_source_files_properties(src/base/error.c PROPERTIES COMPILE_DEFINITIONS HX_V
 file(GLOB vectorized_sources src/reference/*.c src/train/*.c)
 set_source_files_properties(${vectorized_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd")
 
-# Tensor files, data sets, options and the .hxp writer, which an app does not need. They too need only libc.
+# Tensor files, data sets, options, the .hxp writer and the token loop, which most apps do not need. They need only libc.
 add_library(hexcast_data STATIC)
-hx_add_folders(hexcast_data src/formats src/data src/options src/hxp/writer)
+hx_add_folders(hexcast_data src/formats src/data src/options src/hxp/writer src/generate)
+set_source_files_properties(src/generate/sampler.c PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
 target_link_libraries(hexcast_data PUBLIC hexcast_runtime)
 
 if(HEXCAST_COMPILER)
-  # Tokenizers and chat templates, for an app that takes text.
+  # Tokenizers, chat templates and generating, for an app that takes text.
   add_library(hexcast_text STATIC)
-  hx_add_folders(hexcast_text src/text)
+  hx_add_folders(hexcast_text src/text src/generate/text)
   target_link_libraries(hexcast_text PUBLIC hexcast_data PRIVATE hx::pcre2 hx::utf8proc)
 
   add_library(hexcast_compiler STATIC)

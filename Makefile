@@ -40,7 +40,7 @@ demo: setup release ## compile a classifier for a Snapdragon, and run it on the 
 	@scripts/setup demo
 	@.venv/bin/python examples/fashion_mnist/demo.py
 
-example: ## NAME=resnet50, detector, audio, whisper or decoder; FLAGS=--help lists its options
+example: ## NAME=resnet50, detector, audio or decoder; FLAGS=--help lists its options
 	@$(MAKE) --no-print-directory --file examples/examples.mk $(NAME)
 
 bench: ## NAME=cpu (the default), npu, latency, quantization, training, decode, fourier, tokenizer or arm; takes FLAGS too
@@ -78,13 +78,13 @@ test-slow: setup release sanitize ## the long tests that `make test` leaves out
 	@$(pytest) -m slow
 	@cd build/sanitize && ./test_exhaustion --all
 
-test-models: release ## the zoo, further architectures, torchvision's ops, Whisper and T5, against PyTorch
+test-models: setup release ## the zoo, further architectures, torchvision's ops, language and speech models, against PyTorch
 	@scripts/setup models speech
 	@for set in zoo architectures; do $(models_python) tests/cases/$$set.py build/cases/$$set || exit 1; done
 	@$(models_python) tests/cases/check.py build/hexcast build/cases --min-sqnr 80
 	@$(models_python) tests/cases/limits.py build/hexcast build/cases/zoo
 	@$(models_python) -m pytest -q tests/python/with_torchvision.py tests/python/with_real_tokenizers.py
-	@$(models_python) tests/cases/encoder_decoder.py build/encoder_decoder
+	@$(models_python) -m pytest -q tests/cases/pretrained.py
 
 test-models-npu: setup release ## the zoo in fp16 on the emulator, each model as one NPU graph
 	@scripts/setup models

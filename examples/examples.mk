@@ -1,8 +1,8 @@
 # The recipes behind `make example NAME=`, which runs this file from the project's root.
-.PHONY: usage built resnet50 detector audio whisper decoder decoder-files
+.PHONY: usage built resnet50 detector audio decoder
 
 usage:
-	@echo "Name one, as in: make example NAME=resnet50. The others are detector, audio, whisper and decoder." >&2; exit 2
+	@echo "Name one, as in: make example NAME=resnet50. The others are detector, audio and decoder." >&2; exit 2
 
 built:
 	@$(MAKE) --no-print-directory setup release
@@ -19,16 +19,11 @@ audio: built
 	@scripts/setup test
 	@.venv/bin/python examples/audio/denoiser.py $(FLAGS)
 
-whisper: built
-	@scripts/setup models speech
-	@.venv-models/bin/python examples/audio/whisper.py $(FLAGS)
+from_pretrained = PATH="$(CURDIR)/.venv-models/bin:$$PATH" PYTHONPATH=python build/hexcast from-pretrained
 
-build/decoder/decoder.pt2: examples/decoder/export.py
+decoder: built
 	@scripts/setup models
-	@.venv-models/bin/python $< build/decoder
-
-decoder-files: built build/decoder/decoder.pt2
-	@$(CC) -O2 -Iinclude examples/decoder/generate.c build/libhexcast.a -lm -lpthread -ldl -o build/generate
-
-decoder: decoder-files
-	@.venv-models/bin/python examples/decoder/decoder.py build/decoder $(FLAGS)
+	@$(from_pretrained) HuggingFaceTB/SmolLM2-135M-Instruct -o build/smollm.hxp $(FLAGS)
+	@build/hexcast generate build/smollm.hxp --chat --prompt 'Why is the sky blue?' --max-tokens 60
+	@$(CC) -Iinclude examples/decoder/chat.c -Lbuild -lhexcast-text -Wl,-rpath,$(CURDIR)/build -o build/chat
+	@build/chat build/smollm.hxp 'What is the capital of France?'

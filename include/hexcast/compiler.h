@@ -123,6 +123,8 @@ typedef struct hx_compile_options {
     double tune_s;    /* how long to search for this model's fastest lowering choices; 0: not at all */
     hx_strings ports; /* each "[NAME=]FORM", where the form is channels-last, fp16 or quantized */
     hx_strings pads;  /* each "INPUT[:AXIS]=VALUE": a shorter input is padded with that value; see padding.h */
+
+    hx_strings attachments; /* each "NAME=FILE": a file to store in the program, for hx_program_attachment */
 } hx_compile_options;
 
 /* What a compile, an inspection or a comparison found. */

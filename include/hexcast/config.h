@@ -3,6 +3,7 @@
 #define HEXCAST_CONFIG_H
 
 #include "hexcast/compare.h"
+#include "hexcast/generate.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -11,10 +12,10 @@ extern "C" {
 /* The checked options of one command. */
 typedef struct hx_config hx_config;
 
-/* `command` is "compile", "compare", "run" or "train", and `operands` are its arguments that are not options. Each of
- * `layers` is a JSON object as in a config file, and the first layer that names an option sets it. A file named by the
- * key "config" is the last layer. It fails if an output would replace an input. `host`, which may be NULL, and
- * `operands` must outlive the config. */
+/* `command` names one of the command line's, such as "compile" or "run", and `operands` are its arguments that are not
+ * options. Each of `layers` is a JSON object as in a config file, and the first layer that names an option sets it. A
+ * file named by the key "config" is the last layer. It fails if an output would replace an input. `host`, which may be
+ * NULL, and `operands` must outlive the config. */
 HX_API hx_status hx_config_create(const hx_host *host, const char *command, hx_strings operands, hx_strings layers,
                                   hx_config **out_config, hx_error *error);
 HX_API void hx_config_destroy(hx_config *config);
@@ -23,6 +24,7 @@ HX_API void hx_config_destroy(hx_config *config);
 HX_API const char *hx_config_option(const hx_config *config, size_t index, const char **out_value);
 HX_API hx_power_mode hx_config_power(const hx_config *config);
 HX_API const hx_train_options *hx_config_train_options(const hx_config *config);
+HX_API const hx_generate_options *hx_config_generate_options(const hx_config *config);
 
 /* These run hx_compile and hx_compare. `custom_ops`, which may hold callbacks, takes the place of the options "plugin"
  * and "op-package". `metric` may be NULL. */

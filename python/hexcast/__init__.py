@@ -11,6 +11,8 @@ from hexcast._c import lib as _lib
 from hexcast._compare import Comparison, compare
 from hexcast._compile import compile, inspect
 from hexcast._errors import Error, HexcastWarning, InputError
+from hexcast._generation import Generation
+from hexcast._pretrained import from_pretrained
 from hexcast._program import AccuracyError, Method, Program, load
 from hexcast._tensors import TensorInfo
 from hexcast._train import train
@@ -21,6 +23,7 @@ __all__ = [
     "AccuracyError",
     "Comparison",
     "Error",
+    "Generation",
     "HexcastWarning",
     "InputError",
     "Method",
@@ -28,6 +31,7 @@ __all__ = [
     "TensorInfo",
     "compare",
     "compile",
+    "from_pretrained",
     "inspect",
     "load",
     "train",

@@ -43,6 +43,7 @@ HX_ENGINE_EMULATOR = 1
 # Each enum is named after the prefix of its members in C: HX_ARG.INT is HX_ARG_INT.
 HX_ARG = IntEnum("HX_ARG", "NONE TENSOR BOOL INT FLOAT STRING DTYPE LIST", start=0)
 HX_BATCH = IntEnum("HX_BATCH", "NONE POOLED INDEPENDENT", start=0)
+HX_CHAT = IntEnum("HX_CHAT", "SYSTEM USER ASSISTANT", start=0)
 HX_LOSS = IntEnum("HX_LOSS", "MSE CROSS_ENTROPY MODEL")
 
 c_enum = ctypes.c_uint
@@ -60,6 +61,9 @@ hx_report = _struct("hx_report")
 hx_scratch = _struct("hx_scratch")
 hx_image_options = _struct("hx_image_options")
 hx_config = _struct("hx_config")
+hx_generator = _struct("hx_generator")
+hx_tokenizer = _struct("hx_tokenizer")
+hx_recording = _struct("hx_recording")
 
 hx_error = _struct("hx_error", code=c_enum, message=c_char * 8192)
 hx_strings = _struct("hx_strings", items=POINTER(c_char_p), count=c_size_t)
@@ -193,6 +197,43 @@ hx_inspect_options = _struct(
     calls_of=c_char_p,
 )
 
+text_fn = CFUNCTYPE(c_bool, c_void_p, POINTER(c_char), c_size_t)
+read_samples_fn = CFUNCTYPE(c_enum, c_void_p, POINTER(c_float), c_size_t, POINTER(c_size_t), _error)
+hx_chat_message = _struct("hx_chat_message", role=c_enum, text=c_char_p, bytes=c_size_t)
+hx_generate_options = _struct(
+    "hx_generate_options",
+    size=c_size_t,
+    max_tokens=c_int,
+    top_k=c_int,
+    temperature=c_double,
+    top_p=c_double,
+    min_p=c_double,
+    repetition_penalty=c_double,
+    seed=c_int,
+    translates=c_bool,
+    language=c_char_p,
+    on_text=text_fn,
+    user=c_void_p,
+)
+hx_generation = _struct(
+    "hx_generation",
+    text=POINTER(c_char),
+    text_bytes=c_size_t,
+    tokens=POINTER(c_int32),
+    prompt_tokens=POINTER(c_int32),
+    token_count=c_size_t,
+    prompt_token_count=c_size_t,
+    stop=c_enum,
+    language=c_char_p,
+    dropped_messages=c_size_t,
+    prefilled=c_size_t,
+    decoded=c_size_t,
+    prefill_ms=c_double,
+    decode_ms=c_double,
+)
+_generator, _recording = POINTER(hx_generator), POINTER(hx_recording)
+_generating = (POINTER(hx_generate_options), POINTER(POINTER(hx_generation)), _error)
+
 metric_fn = CFUNCTYPE(c_double, c_void_p, _info, POINTER(c_float), POINTER(c_float))
 
 _program, _session, _trainer, _report, _config = map(
@@ -238,6 +279,19 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "hx_trainer_step": (c_enum, _trainer, POINTER(c_double), _error),
     "hx_trainer_step_count": (c_int64, _trainer),
     "hx_trainer_state": (_info, _trainer, c_size_t, POINTER(c_void_p)),
+    "hx_generator_create": (c_enum, _session, POINTER(_generator), _error),
+    "hx_generator_destroy": (None, _generator),
+    "hx_generator_reset": (None, _generator),
+    "hx_generator_sample_rate": (c_int, _generator),
+    "hx_generate": (c_enum, _generator, c_char_p, c_size_t, *_generating),
+    "hx_generate_chat": (c_enum, _generator, POINTER(hx_chat_message), c_size_t, *_generating),
+    "hx_transcribe": (c_enum, _generator, read_samples_fn, c_void_p, *_generating),
+    "hx_stop_name": (c_char_p, c_enum),
+    "hx_tokenizer_create": (c_enum, c_void_p, c_size_t, POINTER(hx_host), POINTER(POINTER(hx_tokenizer)), _error),
+    "hx_tokenizer_destroy": (None, POINTER(hx_tokenizer)),
+    "hx_recording_open": (c_enum, c_char_p, c_int, POINTER(hx_host), POINTER(_recording), _error),
+    "hx_recording_read": (c_enum, _recording, POINTER(c_float), c_size_t, POINTER(c_size_t), _error),
+    "hx_recording_close": (None, _recording),
     "hx_image_load": (c_enum, _program, _info, c_char_p, POINTER(hx_image_options), c_void_p, c_size_t, _error),
     "hx_inspect": (c_enum, c_char_p, POINTER(hx_inspect_options), POINTER(_report), _error),
     "hx_config_create": (c_enum, POINTER(hx_host), c_char_p, hx_strings, hx_strings, POINTER(_config), _error),
@@ -245,6 +299,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "hx_config_option": (c_char_p, _config, c_size_t, POINTER(c_char_p)),
     "hx_config_power": (c_enum, _config),
     "hx_config_train_options": (POINTER(hx_train_options), _config),
+    "hx_config_generate_options": (POINTER(hx_generate_options), _config),
     "hx_config_compile": (c_enum, _config, POINTER(hx_custom_ops), POINTER(_report), _error),
     "hx_config_compare": (c_enum, _config, POINTER(hx_custom_ops), metric_fn, POINTER(_report), _error),
     "hx_find_qnn_wheel": (c_bool, hx_strings, c_char_p, c_size_t),

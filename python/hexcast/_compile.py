@@ -110,6 +110,7 @@ def compile(
     pad: Repeated | None = None,
     capacity: Repeated | None = None,
     frame_input: Repeated | None = None,
+    attach: Repeated | None = None,
     weights: Mapping[str, Any] | StrPath | None = None,
     train: Repeated | None = None,
     loss: Literal["mse", "cross-entropy", "model"] | None = None,

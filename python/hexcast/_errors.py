@@ -41,6 +41,6 @@ def suggestion(word: object, known: Iterable[str]) -> str:
 def warn(message: str) -> None:
     """Issues a HexcastWarning that points at the nearest calling line outside this package."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__package__") == "hexcast":
+    while frame.f_back and str(frame.f_globals.get("__package__")).partition(".")[0] == "hexcast":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, HexcastWarning, stacklevel=level)

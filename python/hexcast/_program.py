@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 
-from hexcast import _c, _options
+from hexcast import _c, _generation, _options
 from hexcast._calls import invoke
 from hexcast._errors import Error, InputError, bad_argument
 from hexcast._files import HeldFile, StrPath, check_output, is_pte, read_tensors, save_bytes
@@ -115,6 +115,27 @@ class Program:
             names = [signature.name for signature, *_ in fits]
             raise bad_argument(f"the arguments fit the methods {names}: choose one, as in program.{names[0]}(...)")
         return session.run(*fits[0])
+
+    def generate(
+        self,
+        prompt: _generation.Prompt | None = None,
+        *,
+        input: Any = None,
+        chat: bool = False,
+        system: str | None = None,
+        on_text: _generation.OnText | None = None,
+        **options: Any,
+    ) -> _generation.Generation:
+        """Continues or answers a text, replies to a list of messages, or transcribes the recording `input`.
+
+        `options` are the flags of `hexcast generate` that choose tokens, such as `max_tokens` and `temperature`.
+        `on_text(text)` is called after each token, and stops the text by returning False.
+        """
+        return _generation.generate(self._open(), prompt, input, chat, system, on_text, options)
+
+    def stream(self, prompt: _generation.Prompt | None = None, **options: Any) -> Iterator[str]:
+        """Like `generate`, but yields the text in pieces as it is written."""
+        return _generation.stream(lambda on_text: self.generate(prompt, on_text=on_text, **options))
 
     @property
     def methods(self) -> dict[str, Method]:

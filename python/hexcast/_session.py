@@ -119,6 +119,8 @@ class Session:
         self.optimizer_state: dict[str, np.ndarray] = {}
         self.lock = threading.RLock()
         self._is_running = False
+        self.generator: Any = None  # an hx_generator, once text has been generated
+        self.last_call_generated = False  # if so, the KV cache is as the generator left it
 
     def invoke(self, function: Any, *arguments: Any, calls_back: bool = False) -> None:
         """Calls a function that uses the session."""
@@ -126,7 +128,7 @@ class Session:
             if self._is_running:
                 raise bad_argument("a program cannot be used from inside its own call: give the kernel a clone")
             try:
-                self._is_running = True
+                self._is_running, self.last_call_generated = True, False
                 invoke(function, *arguments, calls_back=calls_back)
             finally:
                 self._is_running = False

@@ -31,6 +31,7 @@ class Sources:
 
     def __init__(self) -> None:
         self.scratch = Scratch()
+        self.exports: Scratch | None = None  # the folder that holds the models, if `from_pretrained` made them
         self.models: dict[str | None, Path] = {}  # by method; None leaves the naming to the library
         self.weights: Path | None = None
         self.bodies: list[str] = []  # each "OP=BODY.pt2"

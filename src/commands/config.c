@@ -12,8 +12,13 @@ struct hx_config {
 
 static hx_status parse(hx_config *config, const char *command, hx_strings operands, hx_strings layers,
                        hx_error *error) {
-    static const hx_option_choice commands[] = {
-        {"compile", HX_CMD_COMPILE}, {"compare", HX_CMD_COMPARE}, {"run", HX_CMD_RUN}, {"train", HX_CMD_TRAIN}, {0}};
+    static const hx_option_choice commands[] = {{"compile", HX_CMD_COMPILE},
+                                                {"compare", HX_CMD_COMPARE},
+                                                {"run", HX_CMD_RUN},
+                                                {"train", HX_CMD_TRAIN},
+                                                {"from-pretrained", HX_CMD_PRETRAINED},
+                                                {"generate", HX_CMD_GENERATE},
+                                                {0}};
     const hx_option_choice *known = commands;
     while (known->name && strcmp(known->name, command) != 0) known++;
     if (!known->name) return hx_fail(error, HX_BAD_ARGUMENT, "unknown command '%s'", command);
@@ -52,6 +57,10 @@ const char *hx_config_option(const hx_config *config, size_t index, const char *
 
 hx_power_mode hx_config_power(const hx_config *config) { return config->settings.power; }
 const hx_train_options *hx_config_train_options(const hx_config *config) { return &config->settings.train.options; }
+
+const hx_generate_options *hx_config_generate_options(const hx_config *config) {
+    return &config->settings.generate.options;
+}
 
 hx_status hx_config_compile(const hx_config *config, const hx_custom_ops *custom_ops, hx_report **out_report,
                             hx_error *error) {

@@ -1,5 +1,6 @@
 /* The compile driver. Its front half does all that is the same for every target, and its back half makes the program
  * for one. Each stage gets the graphs and its own typed options, and what it finds goes into the report. */
+#include "compiler/attachments.h"
 #include "compiler/lowering_notes.h"
 #include "compiler/padding.h"
 #include "compiler/paths.h"
@@ -78,6 +79,12 @@ static hx_status import(compile *c, hx_error *error) {
     HX_TRY(hx_import_models(&c->models, &c->settings.recipe, c->options->qnn_dir, error));
     HX_TRY(hx_check_recipe_applied(&c->models, &c->settings.recipe, error));
     return hx_store_recipe(&c->models, &c->settings.recipe, error);
+}
+
+static hx_status attach(compile *c, hx_error *error) {
+    if (c->settings.writes_pte && c->options->attachments.count)
+        return hx_fail(error, HX_BAD_ARGUMENT, "a .pte cannot hold a tokenizer or any other attachment: write a .hxp");
+    return hx_attach_files(c->module, c->options->attachments, error);
 }
 
 static hx_status open_samples(compile *c, hx_error *error) {
@@ -265,8 +272,15 @@ static hx_status describe_placement(compile *c, hx_error *error) {
 
 /* The NPU is opened first, so that a mistake in the SoC or the libraries shows before a long import. */
 static const stage FRONT_HALF[] = {
-    {NPU, open_npu},      {0, import},           {0, open_samples},      {TRAINS, differentiate},
-    {INFERS, link_state}, {0, describe_methods}, {PTE, check_pte_state}, {0, .run_on_method = simplify},
+    {NPU, open_npu},
+    {0, attach},
+    {0, import},
+    {0, open_samples},
+    {TRAINS, differentiate},
+    {INFERS, link_state},
+    {0, describe_methods},
+    {PTE, check_pte_state},
+    {0, .run_on_method = simplify},
 };
 
 /* The back half has two parts. --tune runs only the first, and measures its result. */
@@ -343,7 +357,8 @@ static hx_status start_compile(compile *c, const hx_compile_options *options, hx
     c->tones = HX_NEW(arena, hx_sample_set, c->settings.recipe.methods.count);
     c->report = hx_start_compile_report(c->options->precision);
     if (!c->weight_files.items || !c->tones || !c->report) return hx_fail_memory(error);
-    const hx_strings read[] = {c->weight_files, options->calibration_paths, options->input_paths, options->op_bodies};
+    const hx_strings read[] = {c->weight_files, options->calibration_paths, options->input_paths, options->op_bodies,
+                               options->attachments};
     return hx_check_outputs(arena, (hx_strings){&options->output_path, 1}, read, HX_COUNT(read), options->custom_ops,
                             error);
 }

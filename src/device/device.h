@@ -70,6 +70,9 @@ typedef HX_LIST(hx_word) hx_words;
  * file has changed. */
 hx_status hx_device_run(hx_device *device, const hx_module *module, const hx_word *words, size_t word_count,
                         hx_buffer *output, hx_error *error);
+/* The same, with standard input and output as `streams` says. */
+hx_status hx_device_run_with(hx_device *device, const hx_module *module, const hx_word *words, size_t word_count,
+                             const hx_script *streams, hx_error *error);
 
 /* Compiles a small 8-bit graph for the chip, runs it on the device, and checks the result. */
 hx_status hx_device_self_test(hx_device *device, const char *soc, hx_error *error);

@@ -141,10 +141,10 @@ static void append_device_log(const job *j, hx_error *error) {
     hx_buffer_free(&log);
 }
 
-static hx_status run(job *j, hx_buffer *output, hx_error *error) {
+static hx_status run(job *j, const hx_script *streams, hx_error *error) {
     hx_buffer script = begin_script(j);
     write_run_script(j, &script);
-    hx_status status = hx_shell_run(&j->device->shell, &script, &(hx_script){"Running", .output = output}, error);
+    hx_status status = hx_shell_run(&j->device->shell, &script, streams, error);
     if (status != HX_OK && j->checkpoint)
         hx_error_append(error, "\nAny checkpoint that it made is still on the device, and --resume goes on from there");
     if (status != HX_OK && j->device->options.dsp_log) append_device_log(j, error);
@@ -210,6 +210,11 @@ static hx_status name_job(job *j, hx_error *error) {
 
 hx_status hx_device_run(hx_device *device, const hx_module *module, const hx_word *words, size_t word_count,
                         hx_buffer *output, hx_error *error) {
+    return hx_device_run_with(device, module, words, word_count, &(hx_script){"Running", .output = output}, error);
+}
+
+hx_status hx_device_run_with(hx_device *device, const hx_module *module, const hx_word *words, size_t word_count,
+                             const hx_script *streams, hx_error *error) {
     hx_arena *arena = &device->arena;
     job j = {device, words, word_count, HX_NEW(arena, hx_bundle, FIRST_WORD + word_count),
              HX_NEW(arena, hx_output_file, word_count)};
@@ -218,7 +223,7 @@ hx_status hx_device_run(hx_device *device, const hx_module *module, const hx_wor
 
     hx_status status = gather(&j, module, error);
     if (status == HX_OK) status = hx_bundles_push(device, j.bundles, FIRST_WORD + word_count, error);
-    if (status == HX_OK) status = run(&j, output, error);
+    if (status == HX_OK) status = run(&j, streams, error);
     if (status == HX_OK) status = pull(&j, error);
     for (size_t i = 0; i < FIRST_WORD + word_count; i++) hx_bundle_free(&j.bundles[i]);
     for (size_t i = 0; i < word_count; i++)

@@ -37,7 +37,7 @@ static const struct {
 typedef struct exchange {
     hx_shell *shell;
     const hx_script *script;
-    bool output_has_begun, has_ended;
+    bool output_has_begun, has_ended, is_streaming, is_cancelled;
     long exit_status;
     char step[128];
     uint64_t done, total;
@@ -138,6 +138,9 @@ static void take_output(void *user, const char *data, size_t size) {
     }
     if (e->script->output) hx_buffer_append(e->script->output, data, size);
     if (e->script->output_file) hx_output_write(e->script->output_file, data, size);
+    if (!e->script->on_output || !size || e->is_cancelled) return;
+    e->is_streaming = true;
+    e->is_cancelled = !e->script->on_output(e->script->user, data, size);
 }
 
 static void take_report(exchange *e, const char *kind, int64_t first, int64_t second, const char *text) {
@@ -187,8 +190,8 @@ static bool report_progress(void *user, uint64_t bytes_sent) {
     if (bytes_sent && !e->total)
         for (size_t i = 0; i < e->script->input_count; i++) e->total += e->script->input[i].size / MEGABYTE;
     /* Until the device answers, ssh may be asking for a password on the terminal, so nothing is drawn. */
-    const char *step = !e->shell->has_answered ? "" : *e->step ? e->step : e->script->step;
-    return hx_progress(e->shell->arena->host, step, e->done, e->total, NULL) == HX_OK;
+    const char *step = !e->shell->has_answered || e->is_streaming ? "" : *e->step ? e->step : e->script->step;
+    return !e->is_cancelled && hx_progress(e->shell->arena->host, step, e->done, e->total, NULL) == HX_OK;
 }
 
 static hx_status explain_failure(const exchange *e, bool connection_held, hx_error *error) {

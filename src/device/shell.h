@@ -34,6 +34,9 @@ typedef struct hx_script {
     size_t input_count;
     hx_buffer *output;           /* standard output goes to this buffer, if it is not NULL */
     hx_output_file *output_file; /* or to this file, which the caller then commits */
+    /* Or to this function, as it comes. Progress is no longer shown once it has. Returning false cancels the script. */
+    bool (*on_output)(void *user, const char *data, size_t size);
+    void *user;
 } hx_script;
 
 /* Runs and frees `text`. Succeeds if it exits with 0. The logs and progress that hexcast-run relays go to the hx_host,

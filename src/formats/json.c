@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
+
 /* The length of the well-formed UTF-8 sequence that starts the text, or 0. */
 static size_t utf8_length(const unsigned char *text) {
     unsigned lead = text[0];
@@ -20,11 +22,13 @@ static size_t utf8_length(const unsigned char *text) {
     return length;
 }
 
-static bool is_plain(unsigned char c) { return c >= ' ' && c < 0x80 && c != '"' && c != '\\'; }
+static bool is_plain(unsigned char c) { return c >= ' ' && c < 0x7F && c != '"' && c != '\\'; }
 
-void hx_json_write_string(hx_buffer *out, const char *text) {
+void hx_json_write_string(hx_buffer *out, const char *text) { hx_json_write_sized_string(out, text, strlen(text)); }
+
+void hx_json_write_sized_string(hx_buffer *out, const char *text, size_t size) {
     hx_buffer_append(out, "\"", 1);
-    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+    for (const unsigned char *at = (const unsigned char *)text, *end = at + size; at < end;) {
         size_t length = utf8_length(at);
         if (is_plain(*at))
             while (is_plain(at[length])) length++;
@@ -32,8 +36,8 @@ void hx_json_write_string(hx_buffer *out, const char *text) {
             hx_buffer_printf(out, "\\%c", *at);
         else if (*at == '\n')
             hx_buffer_printf(out, "\\n");
-        else if (*at < ' ' || !length)
-            hx_buffer_printf(out, "\\u%04x", length ? *at : 0xFFFD);
+        else if (!length || hx_is_control((const char *)at))
+            hx_buffer_printf(out, "\\u%04x", length ? at[length - 1] : 0xFFFD);
         else
             hx_buffer_append(out, at, length);
         at += length ? length : 1;

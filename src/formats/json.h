@@ -8,6 +8,7 @@
 /* These write a bare value. In a string, bytes that are not UTF-8 become U+FFFD. A number gets `digits` significant
  * digits and a decimal point in any locale, or becomes null if it is not finite. */
 void hx_json_write_string(hx_buffer *out, const char *text);
+void hx_json_write_sized_string(hx_buffer *out, const char *text, size_t size); /* terminated, but may hold NUL */
 void hx_json_write_real(hx_buffer *out, double number, int digits);
 
 /* Starts the next member of the open object: writes a comma if one is needed, and then the key. With a NULL key, it

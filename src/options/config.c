@@ -107,6 +107,7 @@ hx_status hx_complete_settings(hx_settings *settings, hx_error *error) {
     train->options.size = sizeof train->options;
     train->options.warmup_steps = train->warmup;
     train->options.seed = (uint64_t)train->seed;
+    settings->generate.options.size = sizeof settings->generate.options;
     settings->custom_ops.size = sizeof settings->custom_ops;
     return complete_image_options(settings, error);
 }

@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "hexcast/compare.h"
+#include "hexcast/generate.h"
 #include "options/device.h"
 
 typedef enum hx_command {
@@ -14,7 +15,9 @@ typedef enum hx_command {
     HX_CMD_RUN = 1 << 3,
     HX_CMD_BENCH = 1 << 4,
     HX_CMD_COMPARE = 1 << 5,
-    HX_CMD_TRAIN = 1 << 6
+    HX_CMD_TRAIN = 1 << 6,
+    HX_CMD_PRETRAINED = 1 << 7, /* also has most options of HX_CMD_COMPILE: see hx_option_applies */
+    HX_CMD_GENERATE = 1 << 8
 } hx_command;
 
 typedef struct hx_channel_values {
@@ -29,6 +32,17 @@ typedef struct hx_train_settings {
     int cosine; /* 1 for the cosine schedule, 0 for a constant rate */
     bool no_shuffle, drop_last, resume;
 } hx_train_settings;
+
+typedef struct hx_pretrained_settings {
+    const char *revision;
+    int context, chunk;
+} hx_pretrained_settings;
+
+typedef struct hx_generate_settings {
+    hx_generate_options options;
+    const char *prompt, *system;
+    bool chat;
+} hx_generate_settings;
 
 /* One option with its value as text, as a flag or a config gave it. */
 typedef struct hx_given_option {
@@ -67,6 +81,8 @@ typedef struct hx_settings {
     hx_power_mode power;
 
     hx_train_settings train;
+    hx_pretrained_settings pretrained;
+    hx_generate_settings generate;
     hx_device_options device;
 } hx_settings;
 

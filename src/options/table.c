@@ -1,13 +1,14 @@
 #include "options/table.h"
 
 #include <limits.h>
+#include <string.h>
 
 #define AT(member) offsetof(hx_settings, member)
 #define EVERYWHERE UINT_MAX
 
 enum {
     RUNNING = HX_CMD_RUN | HX_CMD_BENCH,
-    USES_DEVICE = HX_CMD_DOCTOR | HX_CMD_COMPARE | HX_CMD_TRAIN | RUNNING,
+    USES_DEVICE = HX_CMD_DOCTOR | HX_CMD_COMPARE | HX_CMD_TRAIN | HX_CMD_GENERATE | RUNNING,
     READS_IMAGES = HX_CMD_COMPILE | HX_CMD_COMPARE | RUNNING,
     TARGETS_SOC = HX_CMD_COMPILE | HX_CMD_DOCTOR
 };
@@ -43,6 +44,44 @@ static const hx_option_choice whole_channel[] = {{"channel", -1}, {0}};
 
 // clang-format off
 const hx_option hx_option_table[] = {
+    {"prompt", "TEXT", HX_CMD_GENERATE, HX_OPT_TEXT, AT(generate.prompt),
+     "the text to continue or to answer", HX_OPT_HOST_ONLY},
+    {"input", "FILE", HX_CMD_GENERATE, HX_OPT_TEXT, AT(input),
+     "a recording to transcribe, or a text file that holds the prompt", HX_OPT_HOST_ONLY | HX_OPT_READS_FILE},
+    {"chat", NULL, HX_CMD_GENERATE, HX_OPT_SWITCH, AT(generate.chat),
+     "use the model's chat template; without a prompt, chat a line at a time", HX_OPT_HOST_ONLY},
+    {"system", "TEXT", HX_CMD_GENERATE, HX_OPT_TEXT, AT(generate.system),
+     "the system message of a chat", HX_OPT_HOST_ONLY},
+    {"max-tokens", "N", HX_CMD_GENERATE, HX_OPT_COUNT, AT(generate.options.max_tokens),
+     "the most tokens to write (default: until the model stops, or the context is full)"},
+    {"temperature", "T", HX_CMD_GENERATE, HX_OPT_POSITIVE, AT(generate.options.temperature),
+     "0 always takes the likeliest token (default here and below: the model's)", .choices = zero_is_none},
+    {"top-k", "N", HX_CMD_GENERATE, HX_OPT_COUNT, AT(generate.options.top_k),
+     "sample from the N likeliest tokens; 0 is no limit", .choices = zero_is_none},
+    {"top-p", "P", HX_CMD_GENERATE, HX_OPT_POSITIVE, AT(generate.options.top_p),
+     "sample from the likeliest tokens whose probabilities sum to P"},
+    {"min-p", "P", HX_CMD_GENERATE, HX_OPT_POSITIVE, AT(generate.options.min_p),
+     "sample from the tokens that are at least P times as likely as the likeliest", .choices = zero_is_none},
+    {"repetition-penalty", "X", HX_CMD_GENERATE, HX_OPT_POSITIVE, AT(generate.options.repetition_penalty),
+     "over 1, makes tokens that have occurred less likely"},
+    {"seed", "N", HX_CMD_GENERATE, HX_OPT_COUNT, AT(generate.options.seed),
+     "the seed for sampling (default: a new one each time)", .choices = zero_is_none},
+    {"language", "CODE", HX_CMD_GENERATE, HX_OPT_TEXT, AT(generate.options.language),
+     "the recording's language, such as de (default: detect it)"},
+    {"translate", NULL, HX_CMD_GENERATE, HX_OPT_SWITCH, AT(generate.options.translates),
+     "write English, whatever the recording's language"},
+
+    {"context", "N", HX_CMD_PRETRAINED, HX_OPT_COUNT, AT(pretrained.context),
+     "the most tokens of prompt and reply together (default: 1024, or 512 with an encoder)"},
+    {"chunk", "N", HX_CMD_PRETRAINED, HX_OPT_COUNT, AT(pretrained.chunk),
+     "how many of a prompt's tokens a decoder takes in one call (default: 64)"},
+    {"revision", "NAME", HX_CMD_PRETRAINED, HX_OPT_TEXT, AT(pretrained.revision),
+     "a branch, tag or commit of the model's repository"},
+    {"calib", "FILE", HX_CMD_PRETRAINED, HX_OPT_LIST, AT(compile.calibration_paths),
+     "a text file or a recording to calibrate on (default: texts that the model writes)", HX_OPT_READS_FILE},
+    {"input", "FILE", HX_CMD_PRETRAINED, HX_OPT_LIST, AT(compile.input_paths),
+     "a text file or a recording on which to check the program", HX_OPT_READS_FILE},
+
     {"input", "DATA", RUNNING, HX_OPT_TEXT, AT(input),
      "a .safetensors, .npz or .npy file, an image, or a folder of them", HX_OPT_READS_DATA,
      .runner_help = "a .safetensors or .npy file, or a folder of them"},
@@ -60,9 +99,9 @@ const hx_option hx_option_table[] = {
      "also write the inputs that the model changes, under their own names"},
     {"check-data", NULL, RUNNING, HX_OPT_SWITCH, AT(check_data),
      "has no effect: the check is made by default"},
-    {"skip-data-check", NULL, RUNNING | HX_CMD_TRAIN, HX_OPT_SWITCH, AT(skip_data_check),
+    {"skip-data-check", NULL, RUNNING | HX_CMD_TRAIN | HX_CMD_GENERATE, HX_OPT_SWITCH, AT(skip_data_check),
      "do not look for damage in weights, NPU contexts, state and checkpoints"},
-    {"skip-input-check", NULL, RUNNING | HX_CMD_TRAIN, HX_OPT_SWITCH, AT(skip_input_check),
+    {"skip-input-check", NULL, RUNNING | HX_CMD_TRAIN | HX_CMD_GENERATE, HX_OPT_SWITCH, AT(skip_input_check),
      "run inputs that lie outside the range that the program can compute"},
     {"runs", "N", HX_CMD_BENCH, HX_OPT_COUNT, AT(runs),
      "how many calls to time (default: as many as fit in a second)"},
@@ -70,7 +109,7 @@ const hx_option hx_option_table[] = {
      "also show where the time goes, by node and by module"},
     {"trace", "FILE", HX_CMD_BENCH, HX_OPT_TEXT, AT(trace),
      "write one call as a trace that Perfetto opens", HX_OPT_WRITES_FILE},
-    {"power", "MODE", RUNNING, HX_OPT_CHOICE, AT(power),
+    {"power", "MODE", RUNNING | HX_CMD_GENERATE, HX_OPT_CHOICE, AT(power),
      "a device's NPU clocks: burst, sustained, balanced or saver", .choices = power_modes},
 
     {"soc", "NAME", TARGETS_SOC, HX_OPT_TEXT, AT(compile.soc),
@@ -111,6 +150,8 @@ const hx_option hx_option_table[] = {
      HX_OPT_READS_FILE | HX_OPT_NOT_FORWARDED},
     {"qnn-op", "OP=PACKAGE::TYPE", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.qnn_ops),
      "run a custom op on the NPU as this op of a QNN op package"},
+    {"attach", "NAME=FILE", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.attachments),
+     "store a file in the program, for hx_program_attachment", HX_OPT_READS_FILE},
     {"graph", NULL, HX_CMD_INSPECT, HX_OPT_SWITCH, AT(graph_text),
      "print each method's IR"},
 
@@ -252,7 +293,7 @@ const hx_option hx_option_table[] = {
     {"dsp-log", NULL, USES_DEVICE, HX_OPT_SWITCH, AT(device.dsp_log),
      "turn on the DSP's log, and show it if the run fails", HX_OPT_HOST_ONLY | HX_OPT_NEEDS_DEVICE},
 
-    {"threads", "N", HX_CMD_COMPILE | HX_CMD_TRAIN | HX_CMD_COMPARE | RUNNING, HX_OPT_COUNT, AT(threads),
+    {"threads", "N", HX_CMD_COMPILE | HX_CMD_TRAIN | HX_CMD_COMPARE | HX_CMD_GENERATE | RUNNING, HX_OPT_COUNT, AT(threads),
      "CPU threads (default: one for each core)"},
     {"qnn", "DIR", EVERYWHERE, HX_OPT_TEXT, AT(qnn_dir),
      "a folder of QNN libraries, or a QAIRT SDK root", HX_OPT_NOT_FORWARDED},
@@ -268,6 +309,17 @@ const hx_option hx_option_table[] = {
 };
 // clang-format on
 
+/* The options of `compile` that describe an export, its data or its custom ops. from-pretrained makes the export. */
+static bool describes_export(const hx_option *option) {
+    static const char *const names[] = {"calib",     "input",    "logits",      "shape",   "state",      "attach",
+                                        "define-op", "capacity", "frame-input", "plugin",  "op-package", "qnn-op",
+                                        "train",     "loss",     "weights",     "holdout", "pad",        "port"};
+    for (size_t i = 0; i < HX_COUNT(names); i++)
+        if (strcmp(option->name, names[i]) == 0) return true;
+    return option->commands == READS_IMAGES;
+}
+
 bool hx_option_applies(const hx_settings *settings, const hx_option *option) {
+    if (settings->command == HX_CMD_PRETRAINED && option->commands & HX_CMD_COMPILE) return !describes_export(option);
     return option->commands & settings->command && !(settings->is_runner && option->flags & HX_OPT_HOST_ONLY);
 }

@@ -1,9 +1,7 @@
 """Decoders with a KV cache: a tiny one, written in each of the ways that real ones are."""
 
 import math
-import os
 import re
-import subprocess
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 from torch import nn
 from torch.nn import functional
 
-from harness import BUILD, NPU, ROOT, hexcast, hexcast_error, hexcast_json, needs_emulator, run_program, sqnr_db
+from harness import NPU, hexcast, hexcast_error, hexcast_json, needs_emulator, run_program, sqnr_db
 
 VOCABULARY, WIDTH, HEADS, GROUPS, SIZE, LAYERS = 96, 64, 4, 2, 16, 2
 CHUNK, LENGTH = 12, 20
@@ -292,18 +290,3 @@ def test_state_files_hold_the_cache(decoder, tmp_path):
     decoder().logits(TOKENS[:CHUNK])
     keys = load_file(tmp_path / "state.safetensors")["layers.1.keys"]
     assert sqnr_db(decoder().model.layers[1].keys[:, :, :CHUNK].numpy(), keys[:, :, :CHUNK]) > 100
-
-
-def test_the_example_generates_pytorchs_tokens_until_the_cache_is_full(decoder, tmp_path):
-    generate = tmp_path / "generate"
-    sources = ["-I", ROOT / "include", ROOT / "examples/decoder/generate.c", BUILD / "libhexcast.a"]
-    linking = ["-lm", "-lpthread", "-ldl", *os.environ.get("LDFLAGS", "").split()]
-    subprocess.run(["cc", *sources, *linking, "-o", generate], check=True)
-    program, _ = decoder().compile(tmp_path)
-    prompt = TOKENS[: CHUNK + 2].tolist()
-    tokens = prompt.copy()
-    while len(tokens) <= LENGTH:
-        tokens.append(int(decoder().logits(tokens)[-1].argmax()))
-    done = hexcast(program, LENGTH, *prompt, binary=generate, status=1)
-    assert prompt + [int(token) for token in done.stdout.split()] == tokens
-    assert "out of range" in done.stderr

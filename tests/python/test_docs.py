@@ -33,7 +33,7 @@ from harness import BUILD, ROOT, hexcast, needs_emulator, run_program, sqnr_db
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")])
 BLOCK = re.compile(r"^(?:<!-- (?P<mark>[^\n]*) -->\n)?```(?P<language>\w*)\n(?P<code>.*?)^```$", re.M | re.S)
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
-COMMANDS = ("doctor", "compile", "inspect", "run", "bench", "compare", "train")
+COMMANDS = ("doctor", "compile", "from-pretrained", "inspect", "run", "generate", "bench", "compare", "train")
 OTHER_FLAGS = {"--version", "--no-sqnr"}  # the second is bench/npu/run.py's
 ANDROID_HEADER = """
 #include <unistd.h>

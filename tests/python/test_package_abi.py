@@ -36,6 +36,7 @@ PRELUDE = """
 #include "hexcast/config.h"
 #include "hexcast/files.h"
 #include "hexcast/padding.h"
+#include "hexcast/recording.h"
 #define SAME(a, b) _Static_assert(__builtin_types_compatible_p(__typeof__(a), b), #a)
 #define EQUAL(a, b) _Static_assert((a) == (b), #a)
 """

@@ -7,6 +7,6 @@
 /* Parses the command line, runs the command, prints its result, and returns the exit status. */
 int cli_main(const cli_program *program, int argc, char **argv);
 
-extern const cli_command cli_run_command, cli_bench_command, cli_train_command;
+extern const cli_command cli_run_command, cli_bench_command, cli_train_command, cli_generate_tokens_command;
 
 #endif

@@ -6,7 +6,7 @@
 static void write_program_help(const cli_program *program, hx_buffer *out) {
     hx_buffer_printf(out, "%s\n\nUsage: %s COMMAND [OPTION...]\n\nCommands:\n", program->summary, program->name);
     for (const cli_command *const *command = program->commands; *command; command++)
-        hx_buffer_printf(out, "  %-9s %s\n", (*command)->name, (*command)->summary);
+        hx_buffer_printf(out, "  %-16s %s\n", (*command)->name, (*command)->summary);
     hx_buffer_printf(out,
                      "\n`%s COMMAND --help` lists a command's options, and `%s --version` gives the release.\n"
                      "Exit status: 0 done; 1 failed, and nothing was written; 2 bad usage; "

@@ -5,7 +5,8 @@
 #include "device/device.h"
 #include "tools/cli/cli.h"
 
-extern const cli_command cli_doctor_command, cli_compile_command, cli_inspect_command, cli_compare_command;
+extern const cli_command cli_doctor_command, cli_compile_command, cli_pretrained_command, cli_inspect_command,
+    cli_compare_command, cli_generate_command;
 
 struct json_object;
 typedef void cli_summary_fn(cli_context *cli, const struct json_object *report);
@@ -18,7 +19,8 @@ cli_summary_fn cli_summarize_program;
 
 /* Runs the command, here or on --device. For `run` and `bench`, a .pte is first converted to a temporary program. */
 hx_status cli_run_on_host(cli_context *cli, hx_error *error);
-/* Hands `run`, `bench` and `train` to hexcast-run on --device. The other commands run here, and use the device. */
+/* Hands `run`, `bench`, `train` and `generate` to hexcast-run on --device. The other commands run here, and use the
+ * device. */
 hx_status cli_run_with_device(cli_context *cli, hx_error *error);
 /* Replaces "auto" with the name of the device's chip. */
 hx_status cli_resolve_auto_soc(cli_context *cli, const char **soc, hx_error *error);

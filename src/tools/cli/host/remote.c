@@ -1,5 +1,5 @@
-/* Implements --device. `run`, `bench` and `train` become the same command for hexcast-run on the device, with input
- * files pushed before it and output files pulled after it. */
+/* Implements --device. `run`, `bench`, `train` and `generate` become the same command for hexcast-run on the device,
+ * with input files pushed before it and output files pulled after it. */
 #include <string.h>
 #include <strings.h>
 
@@ -8,6 +8,7 @@
 #include "hxp/program_file.h"
 #include "options/table.h"
 #include "tools/cli/host/commands.h"
+#include "tools/cli/host/generate.h"
 #include "tools/cli/selection.h"
 #include "tools/cli/train/training.h"
 
@@ -61,7 +62,7 @@ static hx_status read_files(remote_run *r, const char *program, hx_error *error)
     hx_status status = hx_module_read(file, false, &r->module, error);
     hx_blob_release(file);
     if (status != HX_OK) hx_error_prefix(error, "%s", program);
-    if (status != HX_OK || r->cli->command->id == HX_CMD_TRAIN) return status;
+    if (status != HX_OK || r->cli->command->id & (HX_CMD_TRAIN | HX_CMD_GENERATE)) return status;
     return cli_select(r->cli, &r->module, &r->selection, error);
 }
 
@@ -81,15 +82,19 @@ static hx_status run_there(remote_run *r, hx_error *error) {
     HX_TRY(hx_device_open(&r->device, &cli->host, &cli->settings.device, error));
     HX_TRY(add_word(r, (hx_word){cli->command->name}, error));
     HX_TRY(add_word(r, (hx_word){program, HX_WORD_FILE, "program"}, error));
-    HX_TRY(r->selection.method ? add_flag(r, "method", r->selection.method->name, error) : add_checkpoint(r, error));
+    if (r->selection.method) HX_TRY(add_flag(r, "method", r->selection.method->name, error));
+    if (cli->command->id == HX_CMD_TRAIN) HX_TRY(add_checkpoint(r, error));
     for (size_t i = 0; i < cli->settings.given.count; i++) HX_TRY(forward(r, &cli->settings.given.items[i], error));
     HX_TRY(hx_add_custom_op_words(&r->device, &cli->settings.custom_ops, &r->words, error));
+    if (cli->command->id == HX_CMD_GENERATE)
+        return cli_generate_on_device(cli, &r->device, &r->module, &r->words, error);
     if (!cli->settings.json) hx_buffer_printf(&cli->out, "%s: ", cli->settings.device.address);
     return hx_device_run(&r->device, &r->module, r->words.items, r->words.count, &cli->out, error);
 }
 
 hx_status cli_run_with_device(cli_context *cli, hx_error *error) {
-    if (!(cli->command->id & (HX_CMD_RUN | HX_CMD_BENCH | HX_CMD_TRAIN))) return cli->command->run(cli, error);
+    if (!(cli->command->id & (HX_CMD_RUN | HX_CMD_BENCH | HX_CMD_TRAIN | HX_CMD_GENERATE)))
+        return cli->command->run(cli, error);
     remote_run r = {cli, .module.ir.arena.host = &cli->host};
     hx_status status = run_there(&r, error);
     if (status != HX_OK) hx_buffer_free(&cli->out);

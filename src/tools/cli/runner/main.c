@@ -2,7 +2,8 @@
 #include "tools/cli/cli.h"
 
 int main(int argc, char **argv) {
-    static const cli_command *const commands[] = {&cli_run_command, &cli_bench_command, &cli_train_command, NULL};
+    static const cli_command *const commands[] = {&cli_run_command, &cli_bench_command, &cli_train_command,
+                                                  &cli_generate_tokens_command, NULL};
     static const cli_program program = {
         .name = "hexcast-run",
         .summary = "Runs and trains programs compiled by hexcast, on .safetensors and .npy files.",
