@@ -16,6 +16,7 @@
 #include "npu/cycles/meter.h"
 #include "npu/cycles/tune.h"
 #include "npu/legalize/legalize.h"
+#include "npu/optimize/activation_fusion.h"
 #include "npu/partition/cache_types.h"
 #include "npu/partition/capacity.h"
 #include "npu/partition/repair_rounds.h"
@@ -197,6 +198,12 @@ static hx_status quantize(compile *c, hx_error *error) {
     return HX_OK;
 }
 
+static hx_status choose_fusion(compile *c, hx_error *error) {
+    hx_fusion_options options = {&c->choices, c->options->trainable.count ? NULL : c->models.samples,
+                                 &c->settings.thresholds, c->options->threads};
+    return hx_choose_fusion(c->module, &options, error);
+}
+
 static hx_status hold_port_casts(compile *c, hx_error *error) {
     const hx_port_options *ports = &c->settings.recipe.ports;
     for (size_t m = 0; m < c->module->methods.count; m++) hx_hold_port_casts(&c->module->methods.items[m], ports);
@@ -293,6 +300,7 @@ static const stage TRANSFORM[] = {
     {NPU, .run_on_method = legalize},
     {0, quantize},
     {NPU | INFERS, narrow_caches},
+    {NPU, choose_fusion},
     {PORTS, hold_port_casts},
     {PTE, .run_on_method = separate_updates},
 };

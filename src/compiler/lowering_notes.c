@@ -8,10 +8,12 @@
 
 hx_status hx_store_lowering(hx_module *module, const hx_optimize_options *options, hx_error *error) {
     hx_arena *arena = &module->ir.arena;
-    const hx_selection *selected = &options->choices->selected;
+    hx_selection selected = options->choices->selected;
+    /* The rule for fusion depends on data, so the debugger could not repeat it. */
+    if (module->ir.fuses_activations) hx_select(&selected, HX_CHOICE_FUSE_ACTIVATIONS, true);
     for (hx_choice choice = 0; choice < HX_CHOICE_COUNT; choice++)
-        if (selected->is_set[choice])
-            HX_TRY(hx_module_add_note(module, LOWERING_NOTE, hx_choice_text(arena, choice, selected->values[choice]),
+        if (selected.is_set[choice])
+            HX_TRY(hx_module_add_note(module, LOWERING_NOTE, hx_choice_text(arena, choice, selected.values[choice]),
                                       error));
     return hx_module_add_note(module, OPTIMIZED_NOTE,
                               hx_arena_printf(arena, "%d %d", options->precision, options->has_fp16), error);
@@ -26,5 +28,7 @@ hx_status hx_restore_lowering(const hx_module *program, hx_optimize_options *opt
         options->precision = (hx_precision)strtol(note->text, &rest, 10);
         options->has_fp16 = strtol(rest, NULL, 10);
     }
+    hx_ir *ir = program->methods.items->graph->ir;
+    ir->fuses_activations = hx_choose(options->choices, HX_CHOICE_FUSE_ACTIVATIONS, false);
     return HX_OK;
 }

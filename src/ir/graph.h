@@ -25,10 +25,11 @@ typedef struct hx_rounding {
 
 /* Holds what outlives a single graph: names, origins, encodings and the bodies of opaque nodes. Not thread-safe. */
 typedef struct hx_ir {
-    hx_arena arena;     /* every graph allocates through this arena's host */
-    hx_fold_fn *fold;   /* hx_reference_fold, or NULL to fold nothing */
-    bool keeps_narrow;  /* large 16-bit weights stay in 16 bits: see constant.h */
-    bool keeps_weights; /* for training: passes must not transpose weights, since gradients read them too */
+    hx_arena arena;         /* every graph allocates through this arena's host */
+    hx_fold_fn *fold;       /* hx_reference_fold, or NULL to fold nothing */
+    bool keeps_narrow;      /* large 16-bit weights stay in 16 bits: see constant.h */
+    bool keeps_weights;     /* for training: passes must not transpose weights, since gradients read them too */
+    bool fuses_activations; /* the NPU may approximate activations more coarsely: see verify/fusion_error.h */
     HX_LIST(hx_graph *) bodies;
     HX_LIST(const hx_quant *) given_encodings; /* encodings of the constants of an already quantized model */
     HX_LIST(hx_rounding) roundings;

@@ -385,6 +385,19 @@ static const char *matmul_rule(const rule *r) {
     return NULL;
 }
 
+static const char *blocks_rule(const rule *r) {
+    NEED(hx_rank(r->in[0]) == 4 && hx_count(r->in[0]) > 0, "an image of four axes");
+    int64_t *dims = r->result->shape.dims;
+    for (int i = 0; i < 2; i++) {
+        int64_t size = r->attr->blocks.size[i];
+        int from = r->op == HX_OP_SPACE_TO_DEPTH ? i + 1 : 3, to = r->op == HX_OP_SPACE_TO_DEPTH ? 3 : i + 1;
+        NEED(size > 0 && dims[from] % size == 0, "whole blocks");
+        dims[from] /= size;
+        dims[to] *= size;
+    }
+    return NULL;
+}
+
 static const char *resize_rule(const rule *r) {
     ALSO(spatial_operand(r));
     int spatial = hx_rank(r->in[0]) - 2;

@@ -44,6 +44,7 @@ static const hx_field selection_fields[] = {
     FIELD(selection, capacity, INT64), FIELD(selection, stops, INT), FIELD(selection, threshold, FLOAT), {0}};
 static const hx_field roi_fields[] = {
     FIELD(roi, size, INT64), FIELD(roi, samples, INT64), FIELD(roi, scale, FLOAT), FIELD(roi, aligned, INT), {0}};
+static const hx_field blocks_fields[] = {FIELD(blocks, size, INT64), {0}};
 static const hx_field check_fields[] = {FIELD(check, what, INT), {0}};
 /* clang-format on */
 

@@ -128,7 +128,11 @@ enum hx_op_trait {
     X(ROI_ALIGN,       74, "roi_align",        3, 3, roi,       roi_align,     0) \
     /* CHECK(int64 x, bool scalar) gives x, and fails the run if the scalar is false. In an assertion, x is the \
      * message, as uint8 text, and the node stays although nothing uses its result. */ \
-    X(CHECK,           75, "check",            2, 2, check,     check,         0)
+    X(CHECK,           75, "check",            2, 2, check,     check,         0) \
+    /* These move blocks of pixels between [N, H * a, W * b, C] and [N, H, W, a * b * C], where attr.blocks is a by b. \
+     * A pixel's C channels stay together, which is not PyTorch's order. */ \
+    X(SPACE_TO_DEPTH,  76, "space_to_depth",   1, 1, blocks,    blocks,        HX_MOVES) \
+    X(DEPTH_TO_SPACE,  77, "depth_to_space",   1, 1, blocks,    blocks,        HX_MOVES)
 /* clang-format on */
 
 #define HX_MANY (1 << 20)
@@ -215,6 +219,9 @@ typedef union hx_attr {
     struct {
         int transpose_a, transpose_b;
     } matmul;
+    struct {
+        int64_t size[2];
+    } blocks;
     struct {
         int mode, coordinates;
         int64_t size[HX_MAX_SPATIAL];

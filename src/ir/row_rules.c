@@ -92,6 +92,8 @@ static int operand_axis(const hx_flat_node *step, int operand, int axis, int64_t
     case HX_OP_MAX_POOL:
     case HX_OP_AVG_POOL:
     case HX_OP_RESIZE:
+    case HX_OP_SPACE_TO_DEPTH:
+    case HX_OP_DEPTH_TO_SPACE:
     case HX_OP_GROUP_NORM: return unless(axis > 0, if_first);
     case HX_OP_GRID_SAMPLE: return unless(axis > 0, axis);
     case HX_OP_LINEAR: return axis < last ? if_first : operand == 0 ? WHOLE : 0;

@@ -21,7 +21,7 @@ typedef struct hx_plain_call {
 typedef hx_status hx_plain_fn(const hx_plain_call *call);
 
 hx_plain_fn hx_plain_pointwise;
-hx_plain_fn hx_plain_strided_copy, hx_plain_concat, hx_plain_pad, hx_plain_index;
+hx_plain_fn hx_plain_strided_copy, hx_plain_concat, hx_plain_pad, hx_plain_blocks, hx_plain_index;
 hx_plain_fn hx_plain_lookup; /* see hx_is_coded_lookup; it gets the table as that is held */
 hx_plain_fn hx_plain_reduce, hx_plain_argmax, hx_plain_topk, hx_plain_cumsum;
 hx_plain_fn hx_plain_conv, hx_plain_linear, hx_plain_matmul, hx_plain_attention;

@@ -48,6 +48,20 @@ hx_status hx_plain_concat(const hx_plain_call *call) {
     return HX_OK;
 }
 
+/* Both ops swap the two middle axes of [rows of blocks, blocks in a row, a block's height, one row of a block]. */
+hx_status hx_plain_blocks(const hx_plain_call *call) {
+    bool to_depth = call->node->op == HX_OP_SPACE_TO_DEPTH;
+    const hx_value *deep = to_depth ? call->node->out[0] : call->node->in[0];
+    int64_t height = call->attr->blocks.size[0], width = hx_dim(deep, 2);
+    size_t run = (size_t)(hx_dim(deep, 3) / height) * hx_dtype_size(call->dtype);
+    for (int64_t i = 0; i < hx_dim(deep, 0) * hx_dim(deep, 1) * width * height; i++) {
+        int64_t flat = (i / (width * height) * height + i % height) * width + i / height % width;
+        memcpy((char *)call->out[0] + (to_depth ? i : flat) * run,
+               (const char *)call->in[0] + (to_depth ? flat : i) * run, run);
+    }
+    return HX_OK;
+}
+
 /* The input position that a padded position reads, or -1 if it gets the constant. */
 static int64_t padded_source(int mode, int64_t position, int64_t length) {
     if (position >= 0 && position < length) return position;

@@ -12,6 +12,8 @@ static hx_plain_fn *kernel_for(hx_op op) {
     case HX_OP_SLICE: return hx_plain_strided_copy;
     case HX_OP_CONCAT: return hx_plain_concat;
     case HX_OP_PAD: return hx_plain_pad;
+    case HX_OP_SPACE_TO_DEPTH:
+    case HX_OP_DEPTH_TO_SPACE: return hx_plain_blocks;
     case HX_OP_GATHER:
     case HX_OP_SCATTER:
     case HX_OP_GATHER_ELEMENTS:

@@ -8,6 +8,7 @@
 
 #include "ir/rewrite.h"
 #include "runtime/evaluator.h"
+#include "verify/fusion_error.h"
 #include "verify/jitter.h"
 #include "verify/match.h"
 #include "verify/tally.h"
@@ -25,6 +26,9 @@
 #define SLICE_SPREAD_ELEMENTS 16.0
 /* One run of jitter may by chance change little, so a fault is declared only after this many runs. */
 #define MOST_JITTER_RUNS 4
+/* The first run of jitter adds this share of the fused activations' error. With SPREAD_FACTOR, that allows for about
+ * three times the power of that known error, so a fault beside it still shows. */
+#define FUSION_SHARE 0.6f
 
 typedef struct check {
     const hx_prediction_options *options;
@@ -38,6 +42,7 @@ typedef struct check {
     void **predicted, **jittered, **actual;
     hx_tally *errors, *spreads; /* by output: the NPU's error, and the effect of jitter */
     hx_jitter jitter;
+    float fusion_share;
 } check;
 
 hx_status hx_predict(const hx_graph *body, const void *const *in, void *const *out, int threads, hx_error *error) {
@@ -52,12 +57,25 @@ hx_status hx_predict(const hx_graph *body, const void *const *in, void *const *o
     return status;
 }
 
+static void add_fusion_error(const hx_node *node, const void *const *in, void *const *out, float share) {
+    if (share != 0 && hx_is_fusable_activation(node))
+        hx_add_fusion_error(node->op, in[0], out[0], (size_t)hx_count(node->out[0]), share);
+}
+
+static hx_status fuse_activation(void *user, const hx_node *node, const void *const *in, void *const *out,
+                                 hx_error *error) {
+    (void)user, (void)error;
+    add_fusion_error(node, in, out, 1);
+    return HX_OK;
+}
+
 hx_status hx_predict_partition(void *user, const hx_node *node, const void *const *in, void *const *out,
                                hx_error *error) {
     (void)user;
     const hx_graph *body = hx_partition_body(node);
     if (hx_graph_is_quantized(body)) return hx_predict(body, in, out, 1, error);
-    return hx_reference_run(body, &(hx_reference_call){in, out, .round_to_fp16 = true}, error);
+    hx_adjust_fn *adjust = body->ir->fuses_activations ? fuse_activation : NULL;
+    return hx_reference_run(body, &(hx_reference_call){in, out, .round_to_fp16 = true, .adjust = adjust}, error);
 }
 
 static hx_status start_tallies(check *c, const hx_graph *graph, hx_tally **out_tallies, hx_error *error) {
@@ -153,8 +171,9 @@ static hx_status open_body(check *c, hx_error *error) {
 
 /* Decisions keep their predicted results. If jitter flipped an argmax, any error after it would look normal. */
 static hx_status add_jitter(void *user, const hx_node *node, const void *const *in, void *const *out, hx_error *error) {
-    (void)in, (void)error;
+    (void)error;
     check *c = user;
+    add_fusion_error(node, in, out, c->fusion_share);
     for (int i = 0; i < node->output_count; i++) {
         const hx_value *value = node->out[i];
         if (value == hx_decided_result(node))
@@ -185,6 +204,7 @@ static hx_status check_spread(check *c, size_t count, hx_error *error) {
     for (size_t i = 0; i < count; i++) hx_tally_clear(&c->spreads[i]);
     hx_status status = judge_outputs(c, count, NULL, error);
     for (int run = 0; run < (c->options->is_strict ? 1 : MOST_JITTER_RUNS) && status == HX_QNN_ERROR; run++) {
+        c->fusion_share = run == 0 && c->body->ir->fuses_activations ? FUSION_SHARE : 0;
         HX_TRY(run_with_jitter(c, error));
         for (size_t i = 0; i < count; i++) hx_tally_add(&c->spreads[i], c->predicted[i], c->jittered[i]);
         status = judge_outputs(c, count, c->spreads, error);

@@ -45,6 +45,8 @@ static const struct {
     [HX_OP_SLICE] = {hx_lower_slice},
     [HX_OP_CONCAT] = {hx_lower_concat},
     [HX_OP_PAD] = {hx_lower_pad},
+    [HX_OP_SPACE_TO_DEPTH] = {hx_lower_blocks, "SpaceToDepth"},
+    [HX_OP_DEPTH_TO_SPACE] = {hx_lower_blocks, "DepthToSpace"},
     [HX_OP_GATHER] = {hx_lower_gather},
     [HX_OP_GATHER_ELEMENTS] = {hx_lower_gather_elements},
     [HX_OP_SCATTER] = {hx_lower_scatter},
@@ -148,6 +150,7 @@ hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlis
     for (size_t i = 0; i < body->node_count && hx_net_ok(net); i++) lower_node(&l, body->nodes[i]);
     net->node = HX_NET_BOUNDARY;
     for (size_t i = 0; i < body->output_count && hx_net_ok(net); i++) lower_output(&l, i, body->outputs[i]);
+    net->exact_activations &= !body->ir->fuses_activations;
     if (!htp->has_fp16) refuse_halves(&l);
     return net->status;
 }

@@ -34,6 +34,7 @@ typedef hx_net_tensor *hx_lower_fn(hx_lowering *l, const hx_node *node);
 
 hx_lower_fn hx_lower_unary, hx_lower_clamp, hx_lower_cast, hx_lower_binary, hx_lower_direct;
 hx_lower_fn hx_lower_reshape, hx_lower_permute, hx_lower_expand, hx_lower_slice, hx_lower_concat, hx_lower_pad;
+hx_lower_fn hx_lower_blocks;
 hx_lower_fn hx_lower_gather, hx_lower_gather_elements, hx_lower_scatter, hx_lower_scatter_elements;
 hx_lower_fn hx_lower_reduce, hx_lower_argmax, hx_lower_topk, hx_lower_cumsum;
 hx_lower_fn hx_lower_softmax, hx_lower_norm, hx_lower_group_norm;

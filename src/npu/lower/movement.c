@@ -239,6 +239,13 @@ hx_net_tensor *hx_lower_pad(hx_lowering *l, const hx_node *node) {
     return result;
 }
 
+hx_net_tensor *hx_lower_blocks(hx_lowering *l, const hx_node *node) {
+    hx_net_tensor *x = hx_emit_quantize(l, hx_operand(l, node->in[0]), node->out[0]->type.quant);
+    hx_net_tensor *result = hx_net_emit(l->net, l->op_type, &x, 1, hx_inner_type(node->out[0]));
+    hx_net_param_uints(l->net, "block_size", HX_SHAPE(2), node->attr.blocks.size);
+    return result;
+}
+
 static void check_indices(hx_lowering *l, const hx_node *node) {
     if (node->attr.index.wraps) hx_refuse(l, "HTP takes no negative indices");
 }

@@ -67,7 +67,7 @@ hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
         return hx_emit_quantize(l, emit_unary(l, l->op_type, hx_emit_dequantize(l, x, HX_F16)),
                                 node->out[0]->type.quant);
     bool is_curve = node->op == HX_OP_TANH || node->op == HX_OP_SIGMOID || node->op == HX_OP_GELU;
-    if (is_curve && is_half(x)) l->net->exact_activations = !hx_choose(l->choices, HX_CHOICE_FUSE_ACTIVATIONS, false);
+    l->net->exact_activations |= is_curve && is_half(x);
     if (silu_is_wrong(l, node)) x = hx_emit_apart(l, x);
     return hx_net_emit(l->net, l->op_type, &x, 1, hx_with_shape(hx_inner_type(node->out[0]), x->type.shape));
 }

@@ -1,5 +1,6 @@
 #include "npu/partition/repair_rounds.h"
 
+#include "npu/optimize/activation_fusion.h"
 #include "npu/partition/repair.h"
 
 /* A round repairs the faults in one partition. After this many rounds, a failing partition goes to the CPU whole. */
@@ -49,6 +50,11 @@ static bool misses_default_floor(const hx_module *module, const hx_verify_findin
 hx_status hx_verify_and_repair(hx_partitioner *p, const hx_verify_options *options, hx_verify_findings *out,
                                hx_error *error) {
     HX_TRY(repair_faults(p, options, out, error));
+    if (hx_overrule_fusion(p->module, p->options.choices, out)) {
+        for (size_t m = 0; m < p->placement_count; m++) p->placements[m].is_prepared = false;
+        HX_TRY(hx_update_module(p, error));
+        HX_TRY(repair_faults(p, options, out, error));
+    }
     bool may_move = !p->options.requires_npu && !p->options.is_for_pte;
     for (int round = 0; round < MOST_ROUNDS_FOR_ACCURACY && may_move && p->module->contexts.count; round++) {
         if (!misses_default_floor(p->module, out)) break;

@@ -139,6 +139,8 @@ static void movement_cases(test_context *t, hx_builder *b) {
     CASE(EXPAND, ATTR(.shape = IMAGE), floats(t, HX_SHAPE(5, 1, 6)));
     CASE(SLICE, ATTR(.slice = {{1, 1, 0, 2}, {1, 2, 3, 1}, {1, 2, 3, 3}}), x);
     CASE(SLICE, ATTR(.slice = {{0, 4, 5, 0}, {1, -1, -2, 1}, {2, 5, 2, 6}}), x);
+    CASE(SPACE_TO_DEPTH, ATTR(.blocks = {{2, 3}}), floats(t, HX_SHAPE(2, 10, 9, 3)));
+    CASE(DEPTH_TO_SPACE, ATTR(.blocks = {{3, 2}}), floats(t, HX_SHAPE(2, 5, 7, 12)));
     CASE(CONCAT, ATTR(.axis = 2), x, floats(t, HX_SHAPE(2, 5, 3, 6)), test_random_constant(t, HX_SHAPE(2, 5, 1, 6)));
     for (int mode = HX_PAD_CONSTANT; mode <= HX_PAD_EDGE; mode++) {
         double value = mode == HX_PAD_CONSTANT ? -0.5 : 0;
