@@ -10,6 +10,7 @@
  * which a model of the rounding noise picks. */
 #include <string.h>
 
+#include "ir/constant.h"
 #include "quantize/quantizer.h"
 #include "quantize/weights.h"
 
@@ -37,6 +38,7 @@ typedef struct choice {
     int64_t channels;
     float *shares;      /* the channel's peak, divided by the widest channel's */
     double *importance; /* how much an error in the channel disturbs the readers */
+    float *weights;     /* scratch memory for one weight of each channel */
 } choice;
 
 static bool is_last_axis(const hx_node *node, int axis) { return axis == hx_rank(node->in[0]) - 1; }
@@ -196,15 +198,24 @@ static void measure_shares(choice *c, bool by_size) {
     }
 }
 
+/* The weights of one row of a layer at one kernel position, in scratch memory. */
+static const float *read_run(const choice *c, const hx_node *layer, int64_t run) {
+    size_t length = (size_t)hx_dim(layer->in[1], -1);
+    hx_read_reals(layer->in[1], (size_t)run * length, length, c->weights);
+    return c->weights;
+}
+
 static void measure_importance(choice *c) {
     for (int64_t k = 0; k < c->channels; k++) c->importance[k] = (double)c->group->restores / (double)c->channels;
     for (size_t i = 0; i < c->group->readers.count; i++) {
-        hx_weight_matrix w = hx_weight_matrix_of(c->group->readers.items[i]);
+        const hx_node *reader = c->group->readers.items[i];
+        hx_weight_matrix w = hx_weight_matrix_of(reader);
         double total = 0;
-        for (int64_t k = 0; k < w.rows * w.columns; k++) total += w.data[k] * w.data[k];
+        for (int64_t run = 0; run < w.rows * w.taps; run++)
+            total += hx_energy_of(read_run(c, reader, run), (size_t)w.inputs);
         double unit = total > 0 ? 1 / total : 0;
         for (int64_t run = 0; run < w.rows * w.taps; run++) {
-            const float *weights = w.data + run * w.inputs;
+            const float *weights = read_run(c, reader, run);
             double *importance = c->importance + hx_first_input(&w, run / w.taps);
             for (int64_t k = 0; k < w.inputs; k++) importance[k] += weights[k] * weights[k] * unit;
         }
@@ -234,8 +245,11 @@ static double activation_noise(const choice *c, const hx_value *member, const fl
 static double weight_noise(const choice *c, const hx_node *reader, const float *factors, float *scratch) {
     const hx_channel_statistics *channels = &hx_notes(c->q, reader->in[0])->channels;
     float *power = scratch, *stored_power = scratch + c->channels;
+    /* Compensated rounding already moves the error away from strong channels, and scaling them down only stretches the
+     * weights. So for such a layer all channels count as equally strong. */
+    bool is_compensated = hx_weight_bits(c->q->plan[reader->id]) == 4 && hx_is_matrix_product(reader);
     for (int64_t k = 0; k < c->channels; k++) {
-        power[k] = (float)mean_square(channels, k);
+        power[k] = is_compensated ? 1 : (float)mean_square(channels, k);
         stored_power[k] = power[k] / (factors[k] * factors[k]);
     }
     hx_weight_matrix w = hx_weight_matrix_of(reader);
@@ -244,7 +258,7 @@ static double weight_noise(const choice *c, const hx_node *reader, const float *
         int64_t first = hx_first_input(&w, row);
         float peak = 0, row_signal = 0, gain = 0;
         for (int64_t tap = 0; tap < w.taps; tap++) {
-            const float *weights = w.data + (row * w.taps + tap) * w.inputs;
+            const float *weights = read_run(c, reader, row * w.taps + tap);
 #pragma omp simd reduction(max : peak) reduction(+ : row_signal, gain)
             for (int64_t k = 0; k < w.inputs; k++) {
                 float size = fabsf(weights[k]) * factors[first + k];
@@ -283,7 +297,8 @@ static bool choose_factors(hx_quantizer *q, const group *g, const float **out_fa
     size_t channels = (size_t)hx_channel_count(g->members.items[0]);
     choice c = {q, g, (int64_t)channels, HX_NEW(&q->arena, float, channels), HX_NEW(&q->arena, double, channels)};
     float *best = HX_NEW(&q->graph->ir->arena, float, channels), *factors = HX_NEW(&q->arena, float, 3 * channels);
-    if (!c.shares || !c.importance || !best || !factors) return false;
+    c.weights = HX_NEW(&q->arena, float, channels);
+    if (!c.shares || !c.importance || !c.weights || !best || !factors) return false;
     measure_importance(&c);
     set_factors(&c, 0, factors);
     double least = group_noise(&c, factors, factors + channels);

@@ -32,7 +32,6 @@ void hx_quantizer_free(hx_quantizer *q) {
 }
 
 hx_status hx_quantizer_calibrate(hx_quantizer *q, hx_error *error) {
-    HX_TRY(hx_observe_channels(q, error));
     hx_find_limits(q);
     HX_TRY(hx_find_float_nodes(q, error));
     if (!q->options.weights_only) HX_TRY(hx_equalize(q, error));

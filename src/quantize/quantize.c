@@ -200,6 +200,9 @@ static hx_status calibrate_methods(stage *s, hx_error *error) {
     HX_TRY(start_methods(s, error));
     /* The first method to reach a shared weight fixes it for all methods, so start with the one with the most data. */
     size_t first = busiest_method(s);
+    for (size_t i = 0; i < count; i++) HX_TRY(hx_choose_wide_weights(&s->methods[(first + i) % count], error));
+    for (size_t i = 0; i < count; i++) hx_plan_wide_weights(&s->methods[i]);
+    HX_TRY(hx_observe_methods(s->methods, count, first, error));
     for (size_t i = 0; i < count; i++) HX_TRY(hx_quantizer_calibrate(&s->methods[(first + i) % count], error));
     hx_share_state_ranges(s->methods, count);
     HX_TRY(round_weights(s, first, error));

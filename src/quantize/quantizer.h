@@ -58,6 +58,7 @@ typedef struct hx_rounded_weight {
 typedef struct hx_stored_weight {
     size_t uses, methods; /* how many nodes use the weight, and how many methods */
     size_t last_method;
+    bool is_wide;     /* it keeps 8 bits in a 4-bit program: see sensitive_layers.c */
     bool has_factors; /* a method has been equalized, and chose the factors below; NULL stands for all 1 */
     const float *input_factors, *output_factors;
     uint64_t hash;
@@ -78,6 +79,7 @@ typedef struct hx_weight_store {
     size_t methods, weights, pairs; /* `pairs` counts each weight once for each method that has it */
     HX_LIST(hx_blob *) blobs;
     bool compensates_8_bits; /* use error-compensated rounding for 8-bit weights too; 4-bit ones always get it */
+    bool has_wide_layers;    /* a method has chosen the layers that keep 8 bits, for all methods */
 } hx_weight_store;
 
 typedef struct hx_value_list {
@@ -101,7 +103,8 @@ typedef struct hx_quantizer {
 hx_status hx_quantizer_init(hx_quantizer *q, const hx_graph *graph, const hx_quantize_options *options,
                             const hx_sample_set *samples, hx_weight_store *store, bool *pin_used, hx_error *error);
 void hx_quantizer_free(hx_quantizer *q);
-/* Runs the calibration steps, which are declared below in order, from hx_observe_channels to hx_choose_ranges. */
+/* Runs the steps that follow hx_observe_channels, which are declared below in order, from hx_find_limits to
+ * hx_choose_ranges. */
 hx_status hx_quantizer_calibrate(hx_quantizer *q, hx_error *error);
 
 /* Copies the graph, replacing nodes that would quantize badly with equivalent nodes that quantize well. */
@@ -110,6 +113,12 @@ hx_status hx_prepare_for_quantizing(const hx_graph *graph, const hx_quantize_opt
 hx_status hx_follow_pins(hx_quantizer *q, bool *pin_used, hx_error *error);
 /* Enters each layer's weight in the weight store, and counts the layers and methods that use it. */
 hx_status hx_register_weights(hx_quantizer *q, hx_error *error);
+/* At w4a16, sets `is_wide` on the weights of a language model's most sensitive layers. */
+hx_status hx_choose_wide_weights(hx_quantizer *q, hx_error *error);
+/* Raises to w8a16 the layers whose weights any method has chosen, unless they are pinned. */
+void hx_plan_wide_weights(hx_quantizer *q);
+/* Calls hx_observe_channels for each method, and pools the statistics of a decoder's methods. */
+hx_status hx_observe_methods(hx_quantizer *methods, size_t count, size_t busiest, hx_error *error);
 /* Runs the samples, and records each value's `channels`, `rows`, `seen` and `lowest_peak`. */
 hx_status hx_observe_channels(hx_quantizer *q, hx_error *error);
 /* Sets each value's `limits`: the range to which it can be clipped without changing any result. */

@@ -11,6 +11,7 @@ typedef struct hx_weight_matrix {
     int64_t taps, inputs, rows_per_group;
 } hx_weight_matrix;
 
+/* `data` is NULL if the weight is held in 16 bits: see hx_read_reals. */
 hx_weight_matrix hx_weight_matrix_of(const hx_node *layer);
 /* The first input channel that a row reads. It is 0 except in a grouped convolution. */
 static inline int64_t hx_first_input(const hx_weight_matrix *w, int64_t row) {
@@ -23,6 +24,9 @@ static inline float hx_nearest_level(float number, float lowest, float highest) 
     float shifted = (raised < highest ? raised : highest) + 12582912.0f;
     return shifted - 12582912.0f;
 }
+
+/* On HTP, a block's scale is a whole multiple of its channel's scale, and at most this. */
+#define HX_BLOCK_MULTIPLES 16
 
 /* Writes the scales for a row of `count` weights: one for each `block` weights. Returns the channel's scale, which is
  * at least `smallest`. If the row has several blocks, each block's scale is 1 to 16 times the channel's. */
@@ -46,10 +50,17 @@ typedef struct hx_multiplier {
 hx_status hx_multiply_columns(const hx_multiplier *multiplier, const float *a, const float *b, int64_t k, int64_t m,
                               int64_t n, float *out, hx_error *error);
 
-/* Rounds a column at a time, and offsets each error in the columns still to come. This minimizes the error of the
- * layer's output, not of its weights. `covariance` is that of the layer's input, [columns][columns], and is
- * overwritten. If the covariance is not positive definite, `values` is left unchanged. */
+/* The covariance of a layer's input channels `first` to before `first + size`, measured on `samples` rows. */
+typedef struct hx_covariance {
+    float *numbers; /* [size][size]; only the upper triangle is set */
+    int64_t first, size, samples;
+} hx_covariance;
+
+/* Rounds those columns of the weight again, one at a time, and offsets each error in the columns still to come. This
+ * minimizes the error of the layer's output, not of its weights. Block scales are chosen again too: `scales` is
+ * quant->scales, and each row's largest stays. The covariance is overwritten. If it is not positive definite, `values`
+ * and `scales` are left unchanged. */
 hx_status hx_round_compensated(const hx_multiplier *multiplier, const hx_weight_matrix *w, const hx_quant *quant,
-                               float *covariance, int8_t *values, hx_error *error);
+                               hx_covariance covariance, float *scales, int8_t *values, hx_error *error);
 
 #endif

@@ -62,6 +62,7 @@ static void quantize(fixture *f) {
     hx_quantizer q;
     bool pin_used[4];
     EXPECT_OK(&f->t, hx_quantizer_init(&q, f->graph, &f->options, &samples, &store, pin_used, &f->t.error));
+    EXPECT_OK(&f->t, hx_observe_channels(&q, &f->t.error));
     EXPECT_OK(&f->t, hx_quantizer_calibrate(&q, &f->t.error));
     hx_share_state_ranges(&q, 1);
     EXPECT_OK(&f->t, hx_round_weights(&q, &f->t.error));
