@@ -2,6 +2,7 @@
 
 import gzip
 import random
+import sysconfig
 from importlib.resources import files
 from pathlib import Path
 from typing import Literal
@@ -14,6 +15,7 @@ Split = Literal["calibration", "test"]
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 FORTUNES = Path("/usr/share/games/fortunes")
+LICENCES = Path("/usr/share/common-licenses")
 PHOTOGRAPHS: dict[Split, dict[str, list[str]]] = {
     "calibration": {
         "skimage.data": ["astronaut.png", "coffee.png", "hubble_deep_field.jpg", "coins.png", "ihc.png", "grass.png"],
@@ -53,6 +55,18 @@ def fortunes(split: Split) -> list[str]:
     kept = sorted(text for text in texts if len(text) >= 40 and text.isprintable())
     random.Random(0).shuffle(kept)
     return kept[split == "test" :: 2]
+
+
+def licences() -> str:
+    """Formal English: licences that Debian ships, with each paragraph on one line."""
+    text = "\n\n".join((LICENCES / name).read_text() for name in ("Artistic", "MPL-2.0", "GFDL-1.3", "Apache-2.0"))
+    return "\n\n".join(" ".join(paragraph.split()) for paragraph in text.split("\n\n"))
+
+
+def python_code() -> str:
+    """Modules of Python's standard library."""
+    names = ("bisect.py", "sched.py", "shlex.py", "queue.py", "textwrap.py")
+    return "\n".join((Path(sysconfig.get_path("stdlib")) / name).read_text() for name in names)
 
 
 def fashion_mnist(part: Literal["train", "t10k"]) -> tuple[torch.Tensor, torch.Tensor]:
