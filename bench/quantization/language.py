@@ -47,7 +47,8 @@ def windows(tokenizer: Any, count: int) -> list[tuple[str, torch.Tensor]]:
     texts = {"fortunes": "\n".join(corpora.fortunes("test")[:2000]), "licences": corpora.licences()}
     texts["Python"] = corpora.python_code()
     streams = {
-        kind: iter(torch.tensor(tokenizer.encode(text, verbose=False)).split(WINDOW + 1)) for kind, text in texts.items()
+        kind: iter(torch.tensor(tokenizer.encode(text, verbose=False)).split(WINDOW + 1))
+        for kind, text in texts.items()
     }
     kinds = (TURNS[index % len(TURNS)] for index in range(count))
     return [(kind, next(streams[kind])) for kind in kinds]

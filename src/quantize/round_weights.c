@@ -7,6 +7,9 @@
 /* A bias is stored in steps of input scale times weight scale, and must fit in 2^30 of them. The input scale can be as
  * small as range / 2^16, so the bias may reach 2^14 times the input's range times the weight scale. */
 #define BIAS_STEPS_PER_RANGE 16384.0f
+/* At 4 bits, a channel's mean is not corrected for if it has less than this share of the channel's power. Such a mean
+ * is negligible, or comes from a few huge rows, and correcting for those would add their error to every other row. */
+#define LEAST_MEAN_SHARE 0.02
 
 /* Some rows of a layer's weight, as equalized floats, and where their results go. */
 typedef struct part {
@@ -75,7 +78,11 @@ static void correct_bias(const hx_quantizer *q, const hx_node *node, const part 
     const hx_channel_statistics *input = &hx_notes(q, node->in[0])->channels;
     if (!input->count || node->op == HX_OP_CONV_TRANSPOSE) return;
     const float *factors = hx_input_factors(q, node);
-    for (int64_t k = 0; k < input->count; k++) means[k] = (float)(input->sum[k] / input->rows) / factor_at(factors, k);
+    for (int64_t k = 0; k < input->count; k++) {
+        double mean = input->sum[k] / input->rows;
+        bool is_ignored = p->quant.bits == 4 && mean * mean < LEAST_MEAN_SHARE * input->square_sum[k] / input->rows;
+        means[k] = is_ignored ? 0 : (float)mean / factor_at(factors, k);
+    }
 
     const int8_t *values = p->values;
     int64_t block = p->quant.block, length = block ? block : w->inputs;
