@@ -211,7 +211,7 @@ static void load_tile(const rounding *r, tile *t) {
         t->widest[lane] = 0;
         for (int64_t k = 1; k < scales_per_row(r); k++)
             if (scales[k] > scales[t->widest[lane]]) t->widest[lane] = k;
-        t->units[lane] = scales[t->widest[lane]] / HX_BLOCK_MULTIPLES;
+        t->units[lane] = scales[t->widest[lane]] / HX_BLOCK_STEPS;
     }
 }
 
@@ -255,7 +255,7 @@ static void choose_scales(const rounding *r, tile *t, int64_t first, float *scal
         }
     }
     for (int lane = 0; lane < LANES; lane++) {
-        covering[lane] = fminf(ceilf(covering[lane] / t->units[lane]), HX_BLOCK_MULTIPLES - COARSEST_TRIAL);
+        covering[lane] = fminf(ceilf(covering[lane] / t->units[lane]), HX_BLOCK_STEPS - COARSEST_TRIAL);
         least[lane] = t->widest[lane] == column_at(r, first) / r->block ? 0 : INFINITY;
     }
     for (int offset = FINEST_TRIAL; offset <= COARSEST_TRIAL; offset++) {

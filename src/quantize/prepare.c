@@ -91,6 +91,5 @@ static bool prepare_node(hx_builder *b, const hx_node *node, hx_value *const *in
 
 hx_status hx_prepare_for_quantizing(const hx_graph *graph, const hx_quantize_options *options, hx_graph **out_graph,
                                     hx_error *error) {
-    HX_TRY(hx_rewrite(graph, &(hx_rewriter){.node = prepare_node, .user = (void *)options}, out_graph, error));
-    return hx_widen_constants(out_graph, error);
+    return hx_rewrite(graph, &(hx_rewriter){.node = prepare_node, .user = (void *)options}, out_graph, error);
 }

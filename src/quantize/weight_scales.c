@@ -40,17 +40,17 @@ static float scale_at_4_bits(const float *weights, int64_t count) {
 }
 
 static float choose_block_scales(const float *row, int64_t count, int64_t block, float smallest, float *scales) {
-    float unit = fmaxf(scale_at_4_bits(row, count) / HX_BLOCK_MULTIPLES, smallest);
+    float unit = fmaxf(scale_at_4_bits(row, count) / HX_BLOCK_STEPS, smallest);
     int64_t widest = 0;
     for (int64_t i = 0; i < count / block; i++) {
         const float *weights = row + i * block;
-        int covering = (int)hx_clip(ceilf(scale_at_4_bits(weights, block) / unit), (hx_range){1, HX_BLOCK_MULTIPLES});
+        int covering = (int)hx_clip(ceilf(scale_at_4_bits(weights, block) / unit), (hx_range){1, HX_BLOCK_STEPS});
         scales[i] = unit * (float)best_multiple(weights, block, unit, HX_MAX(covering - 3, 1), covering);
         if (scales[i] > scales[widest]) widest = i;
     }
     /* The channel's scale is not stored. Readers take it as a sixteenth of the largest block scale, so make that
      * true. */
-    scales[widest] = unit * HX_BLOCK_MULTIPLES;
+    scales[widest] = unit * HX_BLOCK_STEPS;
     return unit;
 }
 

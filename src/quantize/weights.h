@@ -25,9 +25,6 @@ static inline float hx_nearest_level(float number, float lowest, float highest) 
     return shifted - 12582912.0f;
 }
 
-/* On HTP, a block's scale is a whole multiple of its channel's scale, and at most this. */
-#define HX_BLOCK_MULTIPLES 16
-
 /* Writes the scales for a row of `count` weights: one for each `block` weights. Returns the channel's scale, which is
  * at least `smallest`. If the row has several blocks, each block's scale is 1 to 16 times the channel's. */
 float hx_choose_row_scales(const float *row, int64_t count, int64_t block, int bits, float smallest, float *scales);
