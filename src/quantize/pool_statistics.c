@@ -8,6 +8,9 @@
 #include "data/prelude.h"
 #include "quantize/quantizer.h"
 
+/* A method's calibration data adds little if it is under this share of `prefill`'s. */
+#define NEGLIGIBLE_SHARE 0.1
+
 typedef HX_LIST(const hx_node *) node_list;
 typedef void transfer_fn(hx_value_notes *own, hx_value_notes *prefills);
 
@@ -85,9 +88,10 @@ static hx_status transfer_all(hx_quantizer *methods, size_t count, transfer_fn *
     return HX_OK;
 }
 
-/* If only weights are quantized, and all of them are rounded for `prefill` too, the method needs no data of its own. It
+/* If only weights are quantized, and all of them are rounded for `prefill` too, the method needs little data. It
  * then runs only one opening call, which saves running `prefill` again before each of its sequences. */
-static void drop_needless_calls(hx_quantizer *q) {
+static void drop_needless_calls(hx_quantizer *q, const hx_quantizer *prefill) {
+    if (hx_calibration_macs(q) > NEGLIGIBLE_SHARE * hx_calibration_macs(prefill)) return;
     if (!q->options.weights_only || !q->samples.prelude->opening_count) return;
     for (size_t i = 0; i < q->graph->node_count; i++)
         if (q->nodes[i].stored && q->nodes[i].stored->methods < q->store->methods) return;
@@ -96,7 +100,7 @@ static void drop_needless_calls(hx_quantizer *q) {
 
 hx_status hx_observe_methods(hx_quantizer *methods, size_t count, size_t busiest, hx_error *error) {
     for (size_t i = 0; i < count; i++) {
-        if (prefill_of(methods, &methods[i]) == &methods[busiest]) drop_needless_calls(&methods[i]);
+        if (prefill_of(methods, &methods[i]) == &methods[busiest]) drop_needless_calls(&methods[i], &methods[busiest]);
         HX_TRY(hx_observe_channels(&methods[i], error));
     }
     HX_TRY(transfer_all(methods, count, add_to_prefill, error));

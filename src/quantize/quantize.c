@@ -165,7 +165,7 @@ static size_t busiest_method(const stage *s) {
     size_t busiest = 0;
     double most = 0;
     for (size_t i = 0; i < s->module->methods.count; i++) {
-        double macs = hx_graph_macs(s->methods[i].graph) * (double)s->methods[i].samples.count;
+        double macs = hx_calibration_macs(&s->methods[i]);
         if (macs > most) busiest = i;
         most = fmax(most, macs);
     }
@@ -179,8 +179,10 @@ static hx_status round_weights(stage *s, size_t first, hx_error *error) {
 }
 
 /* At w8a16 nearly all the error is the weights', and compensated rounding removes most of it. But it takes longer, and
- * an NPU program must then store the weights a second time. So it is done only where the accuracy is needed. */
+ * an NPU program must then store the weights a second time. So it is done only where the accuracy is needed, and
+ * for a decoder on the CPU. */
 static hx_status compensate_if_needed(stage *s, size_t first, hx_error *error) {
+    if (s->store.compensates_8_bits) return HX_OK;
     size_t count = s->module->methods.count;
     double db = HX_EXACT_DB;
     for (size_t i = 0; i < count && db >= PLAIN_ROUNDING_DB && s->options.precision == HX_PRECISION_W8A16; i++)
@@ -205,6 +207,7 @@ static hx_status calibrate_methods(stage *s, hx_error *error) {
     HX_TRY(hx_observe_methods(s->methods, count, first, error));
     for (size_t i = 0; i < count; i++) HX_TRY(hx_quantizer_calibrate(&s->methods[(first + i) % count], error));
     hx_share_state_ranges(s->methods, count);
+    s->store.compensates_8_bits = s->options.weights_only && s->options.precision == HX_PRECISION_W8A16;
     HX_TRY(round_weights(s, first, error));
     return compensate_if_needed(s, first, error);
 }

@@ -158,6 +158,9 @@ static inline double hx_rounding_noise(double span, int bits) {
     double step = span / ((1 << bits) - 1);
     return step * step / 12;
 }
+static inline double hx_calibration_macs(const hx_quantizer *q) {
+    return hx_graph_macs(q->graph) * (double)q->samples.count;
+}
 /* The sum of the squares of the numbers. */
 float hx_energy_of(const float *numbers, size_t count);
 static inline hx_value_notes *hx_notes(const hx_quantizer *q, const hx_value *value) { return &q->values[value->id]; }
