@@ -118,7 +118,7 @@ typedef struct hx_compile_options {
     hx_strings logits; /* each "[METHOD:]OUTPUT": judge it by KL divergence and top-1 agreement, not by SQNR */
     double max_kl;     /* the most that passes, in nats for each token; 0: 0.01, or 0.5 if quantized */
     int partition_mb;  /* the most weights in one NPU graph; 0: 384 */
-    /* How many attention lengths a decoding step has on the NPU, each half the one before; 0: as many as pay. */
+    /* How many lengths of a KV cache the NPU has graphs for, each a quarter of the one before; 0: down to 256. */
     int attention_lengths;
     double tune_s;    /* how long to search for this model's fastest lowering choices; 0: not at all */
     hx_strings ports; /* each "[NAME=]FORM", where the form is channels-last, fp16 or quantized */

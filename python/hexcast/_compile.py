@@ -131,6 +131,7 @@ def compile(
     vtcm_mb: int | None = None,
     weight_sharing: Literal["auto", "always", "never"] | None = None,
     partition_mb: int | None = None,
+    attention_lengths: int | None = None,
     prepare_timeout: float | None = None,
     emulator_budget: float | None = None,
     cache_dir: StrPath | None = None,

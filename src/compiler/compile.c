@@ -20,7 +20,6 @@
 #include "npu/partition/cache_types.h"
 #include "npu/partition/capacity.h"
 #include "npu/partition/repair_rounds.h"
-#include "npu/partition/share.h"
 #include "passes/passes.h"
 #include "passes/postprocessing.h"
 #include "passes/quantized_ports.h"
@@ -66,7 +65,9 @@ static hx_status open_npu(compile *c, hx_error *error) {
                                      .is_for_pte = c->settings.writes_pte,
                                      .weight_sharing = options->weight_sharing,
                                      .skips_estimates = options->no_estimate,
-                                     .partition_mb = options->partition_mb};
+                                     .partition_mb = options->partition_mb,
+                                     .attention_lengths = options->attention_lengths,
+                                     .is_unchecked = options->no_verify};
     c->choices.selected = c->settings.lowering;
     c->module->cpu_twin = options->cpu_twin;
     HX_TRY(hx_partitioner_open(&c->partitioner, c->module, &wanted, &c->models.warnings, error));

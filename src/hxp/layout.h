@@ -70,6 +70,11 @@ static inline uint64_t hx_structure_checksum(const hx_file_header *header, const
 }
 
 /* The kinds of opaque node in a file. A foreign partition, imported from ExecuTorch, has no body. */
-enum hx_stored_opaque { HX_STORED_PARTITION = 0, HX_STORED_CUSTOM_OP = 1, HX_STORED_FOREIGN_PARTITION = 2 };
+enum hx_stored_opaque {
+    HX_STORED_PARTITION = 0,
+    HX_STORED_CUSTOM_OP = 1,
+    HX_STORED_FOREIGN_PARTITION = 2,
+    HX_STORED_PARTITION_WITH_LENGTHS = 3
+};
 
 #endif

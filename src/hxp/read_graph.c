@@ -171,14 +171,28 @@ static const hx_graph *read_body(hx_reader *r, hx_graph_kind kind) {
     return NULL;
 }
 
-static void read_context(hx_reader *r, hx_opaque *opaque) {
+static size_t read_context(hx_reader *r) {
     uint64_t context = hx_read_number(r, r->module->contexts.count);
     hx_reader_expect(r, context != 0, "a partition has no context");
-    opaque->context = context - 1;
+    return context - 1;
 }
 
-static void read_partition(hx_reader *r, hx_opaque *opaque) {
-    read_context(r, opaque);
+static void read_short_graphs(hx_reader *r, hx_opaque *opaque) {
+    size_t count = hx_read_count(r);
+    hx_short_graph *graphs = hx_reader_alloc(r, count, sizeof *graphs);
+    if (!graphs) return;
+    for (size_t i = 0; i < count && hx_reader_ok(r); i++) {
+        graphs[i].name = hx_read_text(r);
+        graphs[i].length = (int64_t)hx_read_number(r, INT64_MAX);
+        graphs[i].context = read_context(r);
+    }
+    opaque->short_graphs = graphs;
+    opaque->short_graph_count = count;
+}
+
+static void read_partition(hx_reader *r, bool has_lengths, hx_opaque *opaque) {
+    opaque->context = read_context(r);
+    if (has_lengths) read_short_graphs(r, opaque);
     opaque->body = read_body(r, HX_PARTITION_BODY);
 }
 
@@ -196,7 +210,7 @@ static void read_types(hx_reader *r, const hx_node_spec *spec, hx_opaque *opaque
 
 static void read_foreign_partition(hx_reader *r, const hx_node_spec *spec, hx_opaque *opaque) {
     hx_reader_expect(r, !r->module->cpu_twin, "a partition has no twin");
-    read_context(r, opaque);
+    opaque->context = read_context(r);
     read_types(r, spec, opaque);
     for (int i = 0; i < spec->input_count; i++)
         hx_reader_expect(r, !spec->in[i]->type.quant, "a partition without a body reads an encoded tensor");
@@ -210,7 +224,7 @@ static void read_custom_op(hx_reader *r, const hx_node_spec *spec, hx_opaque *op
 
 static const hx_opaque *read_opaque(graph_reader *g, const hx_node_spec *spec) {
     hx_reader *r = g->r;
-    uint64_t stored_kind = hx_read_number(r, HX_STORED_FOREIGN_PARTITION);
+    uint64_t stored_kind = hx_read_number(r, HX_STORED_PARTITION_WITH_LENGTHS);
     hx_opaque_kind kind = stored_kind == HX_STORED_CUSTOM_OP ? HX_OPAQUE_CUSTOM : HX_OPAQUE_NPU;
     hx_reader_expect(r, g->kind < (kind == HX_OPAQUE_CUSTOM ? HX_CUSTOM_OP_BODY : HX_PARTITION_BODY),
                      "bodies are nested too deeply");
@@ -222,7 +236,7 @@ static const hx_opaque *read_opaque(graph_reader *g, const hx_node_spec *spec) {
     else if (stored_kind == HX_STORED_FOREIGN_PARTITION)
         read_foreign_partition(r, spec, opaque);
     else
-        read_partition(r, opaque);
+        read_partition(r, stored_kind == HX_STORED_PARTITION_WITH_LENGTHS, opaque);
     return hx_reader_ok(r) ? opaque : NULL;
 }
 

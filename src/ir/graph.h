@@ -70,6 +70,13 @@ typedef struct hx_value {
 
 typedef enum hx_opaque_kind { HX_OPAQUE_NPU, HX_OPAQUE_CUSTOM } hx_opaque_kind;
 
+/* Another graph for an NPU partition, which reads only the first `length` positions of each KV cache. */
+typedef struct hx_short_graph {
+    const char *name;
+    int64_t length;
+    size_t context;
+} hx_short_graph;
+
 /* What an OPAQUE node stands for. Allocated in the hx_ir's arena. */
 typedef struct hx_opaque {
     hx_opaque_kind kind;
@@ -81,6 +88,10 @@ typedef struct hx_opaque {
     const hx_type *types;
     int operand_count, result_count;
     const struct hx_custom_op *custom; /* see custom_op.h */
+    /* NPU: shortest first. If there are any, the node has one more operand than its body: an int64 [1] with the last
+     * position that the call attends to. Any of these that holds that position gives the body's results. */
+    const hx_short_graph *short_graphs;
+    size_t short_graph_count;
 } hx_opaque;
 
 /* Why a node must run in float32 on the CPU, whatever the target. A pass copies this constraint to the nodes that

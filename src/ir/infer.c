@@ -505,8 +505,11 @@ static const char *opaque_rule(const rule *r) {
 static const char *check_body(const hx_node_spec *spec, hx_inferred *out) {
     const hx_graph *body = spec->opaque->body;
     NEED(body->variable_count == 0 && within((int64_t)body->output_count, 1, HX_MANY), "results, and no variables");
-    NEED(body->input_count == (size_t)spec->input_count, "one operand for each of its body's inputs");
-    for (int i = 0; i < spec->input_count; i++)
+    bool has_position = spec->opaque->short_graph_count > 0;
+    NEED(body->input_count + has_position == (size_t)spec->input_count, "one operand for each of its body's inputs");
+    NEED(!has_position || hx_type_equal(&spec->in[body->input_count]->type, &(hx_type){HX_I64, HX_SHAPE(1)}),
+         "an int64 position to pick a graph by");
+    for (size_t i = 0; i < body->input_count; i++)
         NEED(hx_type_equal(&spec->in[i]->type, &body->inputs[i]->type), "operands of its body's types");
     out->count = (int)body->output_count;
     return NULL;

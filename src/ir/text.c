@@ -30,6 +30,8 @@ static void print_entry(const hx_field *field, const hx_attr *attr, int index, h
 static void print_attributes(const hx_node *node, hx_buffer *out) {
     const hx_custom_op *custom = node->opaque ? node->opaque->custom : NULL;
     if (node->opaque) hx_buffer_printf(out, " %s=%s", custom ? "op" : "npu", node->opaque->name);
+    for (size_t i = 0; node->opaque && i < node->opaque->short_graph_count; i++)
+        hx_buffer_printf(out, "%s%lld", i ? "," : " shorter=", (long long)node->opaque->short_graphs[i].length);
     if (custom && hx_is_package_op(node)) hx_buffer_printf(out, " qnn=%s::%s", custom->package, custom->type);
     /* These ops' attributes are not printed, because the result's type already shows them. */
     if (node->op == HX_OP_RESHAPE || node->op == HX_OP_EXPAND || node->op == HX_OP_CAST) return;

@@ -175,6 +175,8 @@ const hx_option hx_option_table[] = {
      "store NPU weights once for all methods: auto (to save 8 MB), always or never", .choices = sharings},
     {"partition-mb", "N", HX_CMD_COMPILE, HX_OPT_COUNT, AT(compile.partition_mb),
      "the most weights in one NPU graph (default: 384)"},
+    {"attention-lengths", "N", HX_CMD_COMPILE, HX_OPT_COUNT, AT(compile.attention_lengths),
+     "how many lengths of a KV cache the NPU has graphs for, each a quarter of the one before"},
     {"prepare-timeout", "SECONDS", HX_CMD_COMPILE, HX_OPT_POSITIVE, AT(compile.prepare_timeout_s),
      "the time allowed for each attempt by Qualcomm's compiler"},
     {"emulator-budget", "SECONDS", HX_CMD_COMPILE, HX_OPT_POSITIVE, AT(compile.emulator_budget_s),

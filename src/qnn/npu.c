@@ -15,8 +15,11 @@
 /* The time limit for a context from ExecuTorch, which comes with no IR graph to estimate the time from. */
 #define UNKNOWN_LIMIT_S 600.0
 
+/* One graph that can run a partition. */
 typedef struct binding {
     const hx_opaque *partition;
+    size_t context;
+    int64_t length; /* of a short graph; 0 for the partition's own, which is listed last */
     hx_qnn_signature signature;
     double limit_s;      /* on the emulator */
     hx_qnn_graph *graph; /* on a device */
@@ -41,20 +44,28 @@ struct hx_npu {
     hx_shared_memory memory;
 };
 
+static hx_status add_binding(hx_npu *npu, const hx_node *node, hx_short_graph graph, hx_error *error) {
+    const hx_opaque *partition = node->opaque;
+    binding bound = {partition, graph.context, graph.length};
+    bound.limit_s = partition->body ? hx_emulator_limit_s(partition->body) : UNKNOWN_LIMIT_S;
+    if (graph.context >= npu->module->contexts.count)
+        return hx_fail(error, HX_BAD_FILE, "an NPU partition names a context that the program lacks");
+    size_t inputs = (size_t)node->input_count - (partition->short_graph_count > 0);
+    bool added = hx_qnn_signature_of(&npu->arena, graph.name, node->in, inputs, node->out, (size_t)node->output_count,
+                                     &bound.signature) &&
+                 HX_PUSH(&npu->arena, &npu->bindings, bound);
+    return added ? HX_OK : hx_fail_memory(error);
+}
+
 static hx_status list_partitions(hx_npu *npu, hx_error *error) {
     for (size_t m = 0; m < npu->module->methods.count; m++) {
         const hx_graph *graph = npu->module->methods.items[m].graph;
         for (size_t i = 0; i < graph->node_count; i++) {
-            const hx_node *node = graph->nodes[i];
-            binding bound = {node->opaque};
-            if (!bound.partition || bound.partition->kind != HX_OPAQUE_NPU) continue;
-            bound.limit_s = bound.partition->body ? hx_emulator_limit_s(bound.partition->body) : UNKNOWN_LIMIT_S;
-            if (bound.partition->context >= npu->module->contexts.count)
-                return hx_fail(error, HX_BAD_FILE, "an NPU partition names a context that the program lacks");
-            if (!hx_qnn_signature_of(&npu->arena, bound.partition->name, node->in, (size_t)node->input_count, node->out,
-                                     (size_t)node->output_count, &bound.signature) ||
-                !HX_PUSH(&npu->arena, &npu->bindings, bound))
-                return hx_fail_memory(error);
+            const hx_opaque *partition = graph->nodes[i]->opaque;
+            if (!partition || partition->kind != HX_OPAQUE_NPU) continue;
+            for (size_t k = 0; k < partition->short_graph_count; k++)
+                HX_TRY(add_binding(npu, graph->nodes[i], partition->short_graphs[k], error));
+            HX_TRY(add_binding(npu, graph->nodes[i], (hx_short_graph){partition->name, 0, partition->context}, error));
         }
     }
     return HX_OK;
@@ -99,7 +110,7 @@ static hx_status load_on_emulator(hx_npu *npu, hx_error *error) {
     }
     for (size_t i = 0; i < npu->bindings.count; i++) {
         const binding *bound = &npu->bindings.items[i];
-        HX_TRY(hx_emulator_bind(&npu->worker, bound->partition->context, &bound->signature, error));
+        HX_TRY(hx_emulator_bind(&npu->worker, bound->context, &bound->signature, error));
     }
     return HX_OK;
 }
@@ -117,7 +128,7 @@ static hx_status open_on_device(hx_npu *npu, hx_error *error) {
     }
     for (size_t i = 0; i < npu->bindings.count; i++) {
         binding *bound = &npu->bindings.items[i];
-        HX_TRY(hx_qnn_find_graph(&npu->contexts[bound->partition->context], &bound->signature, &bound->graph, error));
+        HX_TRY(hx_qnn_find_graph(&npu->contexts[bound->context], &bound->signature, &bound->graph, error));
     }
     return HX_OK;
 }
@@ -219,14 +230,13 @@ void hx_npu_release_buffer(hx_npu *npu, void *buffer) {
 static hx_status execute(hx_npu *npu, const binding *bound, const void *const *in, void *const *out, hx_error *error) {
     HX_TRY(ensure_loaded(npu, error));
     if (npu->engine == HX_ENGINE_EMULATOR) {
-        hx_status status =
-            hx_emulator_execute(&npu->worker, bound->partition->context, &bound->signature, in, out, npu->observer,
-                                bound->limit_s * (npu->is_for_check ? 1 : RUN_LIMIT_FACTOR), error);
+        hx_status status = hx_emulator_execute(&npu->worker, bound->context, &bound->signature, in, out, npu->observer,
+                                               bound->limit_s * (npu->is_for_check ? 1 : RUN_LIMIT_FACTOR), error);
         npu->is_loaded = npu->worker.pid != 0;
         return status;
     }
     hx_qnn_set_buffers(bound->graph, in, out);
-    hx_shared_use_handles(&npu->memory, &npu->contexts[bound->partition->context], bound->graph);
+    hx_shared_use_handles(&npu->memory, &npu->contexts[bound->context], bound->graph);
     qnn_result result = hx_qnn_execute(npu->qnn, bound->graph, npu->observer);
     npu->is_loaded = hx_qnn_code(result) != QNN_DSP_RESTARTED;
     return hx_qnn_check(result, "run the graph", error);
@@ -239,6 +249,7 @@ hx_status hx_npu_run(void *user, const hx_node *node, const void *const *in, voi
     const binding *bound = npu->bindings.items, *end = bound + npu->bindings.count;
     while (bound < end && bound->partition != node->opaque) bound++;
     if (bound == end) return hx_fail(error, HX_INTERNAL, "an NPU partition was not bound when the program was loaded");
+    while (bound->length && *(const int64_t *)in[node->input_count - 1] >= bound->length) bound++;
 
     pthread_mutex_lock(&npu->lock);
     bool was_loaded = npu->is_loaded;

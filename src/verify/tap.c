@@ -85,9 +85,11 @@ static bool tap_partition(hx_builder *b, const hx_node *node, hx_value *const *i
     b->status = opaque ? tap_body(&inner, opaque, b->error) : hx_fail_memory(b->error);
     hx_value **results = (hx_value **)hx_builder_scratch(b, node->output_count + inner.extras.count, sizeof *results);
     if (!results || !hx_builder_ok(b)) return true;
-    hx_emit_node(b, &(hx_node_spec){HX_OP_OPAQUE, in, node->input_count, .opaque = opaque}, results);
+    int operands = (int)inner.graph->input_count;
+    opaque->short_graph_count = 0; /* only the whole graph has the taps */
+    hx_emit_node(b, &(hx_node_spec){HX_OP_OPAQUE, in, operands, .opaque = opaque}, results);
 
-    for (int i = 0; i < node->input_count; i++)
+    for (int i = 0; i < operands; i++)
         if (is_wanted(t, inner.graph->inputs[i])) add_extra(b, t, inner.graph->inputs[i], in[i]);
     for (int i = 0; i < node->output_count; i++) {
         out[i] = results[i];

@@ -5,6 +5,7 @@
 
 #include "npu/choices/choices.h"
 #include "npu/legalize/steps.h"
+#include "npu/partition/lengths.h"
 
 enum { BATCH = 2, HEADS = 6, GROUPS = 2, SIZE = 4, LENGTH = 16 };
 typedef enum mask_kind { CAUSAL, CAUSAL_FINITE, WINDOW, PAST_ONLY, BIAS_BY_HEAD, MASK_KINDS } mask_kind;
@@ -69,9 +70,33 @@ static void attention_beside_the_cache_is_the_same(void **state) {
     }
 }
 
+/* A causal mask, with or without a window, bounds the positions. Any other mask must keep the whole length. */
+static void a_shorter_length_is_the_same_at_the_positions_that_it_holds(void **state) {
+    (void)state;
+    enum { SHORT_LENGTH = 4 };
+    for (int i = 0; i < MASK_KINDS * 2; i++) {
+        test_context t;
+        test_begin(&t, (uint64_t)i);
+        mask_kind kind = (mask_kind)(i / 2);
+        hx_graph *graph = build_attention(&t, kind, i % 2 ? 5 : 1), *shorter;
+        EXPECT_OK(&t, hx_rewrite(graph, &(hx_rewriter){0}, &shorter, &t.error));
+        EXPECT_OK(&t, hx_attend_beside_caches(&shorter, &(hx_legalize_options){0}, &t.error));
+        bool is_bounded = false;
+        for (size_t n = 0; n < shorter->node_count; n++) is_bounded |= hx_last_positions(shorter->nodes[n]) != NULL;
+        assert_int_equal(is_bounded, kind == CAUSAL || kind == CAUSAL_FINITE || kind == WINDOW);
+        EXPECT_OK(&t, hx_shorten_attention(&shorter, SHORT_LENGTH, &t.error));
+        assert_true(hx_graph_macs(shorter) < hx_graph_macs(graph));
+        test_expect_same_results(&t, graph, shorter, 110); /* at random positions from 0 to 3 */
+        hx_graph_destroy(shorter);
+        hx_graph_destroy(graph);
+        test_end(&t);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(attention_beside_the_cache_is_the_same),
+        cmocka_unit_test(a_shorter_length_is_the_same_at_the_positions_that_it_holds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,9 @@
 /* Grouping nodes into partitions and putting the graph together again, with no QNN involved. */
 #include "support/support.h"
 
-#include "npu/partition/placement.h"
+#include <string.h>
+
+#include "npu/partition/capacity.h"
 
 enum { WIDTH = 4 };
 
@@ -85,6 +87,25 @@ static void partitions_are_cut_by_size_between_residual_blocks(void **state) {
         test_expect_same_results(&t, p.graph, placed, 999);
         end(&t, &p, placed);
     }
+}
+
+static void weights_that_the_dsp_cannot_map_are_refused(void **state) {
+    (void)state;
+    enum { SIDE = 1 << 16 }; /* 4.3 billion weights, which have no contents */
+    test_context t;
+    test_begin(&t, 21);
+    hx_builder *b = test_build(&t);
+    hx_value *weight = hx_add_absent_constant(b, NULL, (hx_type){HX_F32, HX_SHAPE(SIDE, SIDE)}, 1);
+    hx_graph *graph = test_finish(&t, hx_linear(b, test_input(&t, HX_F32, HX_SHAPE(1, SIDE)), weight, NULL));
+    hx_module module = {.methods = {(hx_method[]){{"prefill", graph}, {"decode", graph}}, 2}};
+    hx_partitioner p = {&module, .soc.htp_version = HX_FIRST_HTP_TO_SHARE_WEIGHTS};
+    EXPECT_OK(&t, hx_check_weights_fit(&p, 4, &t.error));
+    assert_int_equal(hx_check_weights_fit(&p, 8, &t.error), HX_UNSUPPORTED);
+    assert_non_null(strstr(t.error.message, "at least 4.3 GB"));
+    p.options.weight_sharing = HX_SHARING_NEVER;
+    assert_int_equal(hx_check_weights_fit(&p, 4, &t.error), HX_UNSUPPORTED);
+    hx_graph_destroy(graph);
+    test_end(&t);
 }
 
 static void a_trivial_island_stays_on_the_cpu(void **state) {
@@ -178,6 +199,7 @@ int main(void) {
         cmocka_unit_test(a_residual_around_a_cpu_node_makes_no_cycle),
         cmocka_unit_test(parallel_branches_share_their_partitions),
         cmocka_unit_test(partitions_are_cut_by_size_between_residual_blocks),
+        cmocka_unit_test(weights_that_the_dsp_cannot_map_are_refused),
         cmocka_unit_test(a_trivial_island_stays_on_the_cpu),
         cmocka_unit_test(what_an_island_need_not_do_joins_the_next_partition),
         cmocka_unit_test(movement_alone_is_on_the_npu_only_if_everything_is),

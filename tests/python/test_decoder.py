@@ -242,6 +242,42 @@ def test_what_the_npu_writes_does_not_grow_with_the_cache(decoder, tmp_path):
     assert long["ddr"]["read_bytes"] > short["ddr"]["read_bytes"]
 
 
+@needs_emulator
+@pytest.mark.parametrize("precision", ["fp16", pytest.param("w8a16", marks=pytest.mark.slow)])
+def test_each_call_takes_the_shortest_length_that_holds_it(decoder, tmp_path, precision):
+    model, tokens = decoder(length=256), np.random.default_rng(1).integers(VOCABULARY, size=6 * CHUNK)
+    chunks = save_calls(tmp_path / "chunks.safetensors", 0, len(tokens), CHUNK, tokens)
+    steps = save_calls(tmp_path / "steps.safetensors", 0, len(tokens), 1, tokens)
+    data = ("--calib", f"prefill={chunks}", "--calib", f"decode={steps}", "--no-verify") if precision != "fp16" else ()
+    flags = ("--precision", precision, "--attention-lengths", 3, "--no-estimate")
+    program, report = model.compile(tmp_path, *NPU, *flags, *data)
+    assert [[graph["length"] for graph in part["shorter_lengths"]] for part in report["partitions"]] == [[32, 64]] * 2
+
+    state, expected = tmp_path / "state.safetensors", model.logits(tokens)
+    for method, calls in (("prefill", chunks), ("decode", steps)):
+        logits = run_program(program, calls, "--method", method, "--state-out", state)["output_0"]
+        assert min(map(sqnr_db, expected, logits.reshape(expected.shape))) > 30
+    if precision != "fp16":
+        return
+
+    # In fp16 a mask cannot hide such huge keys, so a call goes wrong exactly if its graph reads that far.
+    caches = {name: cache.copy() for name, cache in load_file(state).items()}
+    caches["layers.0.keys"][:, :, 40:42] = [[6e4], [-6e4]]
+    save_file(caches, state)
+    calls = save_calls(tmp_path / "calls.safetensors", 31, 33, 1, tokens)
+    logits = run_program(program, calls, "--method", "decode", "--state-in", state, "--skip-input-check")["output_0"]
+    assert sqnr_db(expected[31], logits.reshape(2, -1)[0]) > 30
+    assert not sqnr_db(expected[32], logits.reshape(2, -1)[1]) > 30
+
+
+@needs_emulator
+def test_an_unchecked_program_prepares_only_its_shared_context(decoder, tmp_path):
+    flags = ("--weight-sharing", "always", "--attention-lengths", 2, "--no-verify", "--no-estimate", "--no-cache")
+    _, report = decoder(length=256).compile(tmp_path, *NPU, *flags)
+    assert report["prepare"]["runs"] == 1
+    assert [(part["context"], part["shorter_lengths"]) for part in report["partitions"]] == [(0, [{"length": 64}])] * 2
+
+
 def test_decode_is_verified_on_the_cache_that_prefill_fills(decoder, tmp_path):
     _, prefill, _, decode = decoder().calibration(tmp_path)
     flags = ("--precision", "w4a16", "--calib", prefill, "--calib", decode, "--input", prefill, "--input", decode)

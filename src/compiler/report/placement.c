@@ -31,6 +31,7 @@ static hx_status finish_list(cpu_node_list *list, hx_error *error) {
 }
 
 static void put_traffic(json_object *parent, const hx_ddr_traffic *traffic) {
+    if (!traffic->read) return; /* no estimate was made */
     json_object *ddr = hx_json_put(parent, "ddr", json_object_new_object());
     hx_json_put_int(ddr, "read_bytes", (int64_t)traffic->read);
     hx_json_put_int(ddr, "write_bytes", (int64_t)traffic->written);
@@ -56,6 +57,15 @@ static void put_estimate(json_object *entry, const hx_soc *soc, const hx_placeme
     hx_json_put_text(entry, "simulated_soc", is_known ? hx_stand_in(soc)->name : NULL);
 }
 
+static void put_short_graphs(json_object *entry, const hx_partition *partition) {
+    for (const hx_short_partition *next = partition->shorts; next < partition->shorts + partition->short_count;
+         next++) {
+        json_object *graph = hx_json_push(hx_json_array(entry, "shorter_lengths"), json_object_new_object());
+        hx_json_put_int(graph, "length", next->graph.length);
+        if (next->prepared.cycles) hx_json_put_int(graph, "estimated_cycles", (int64_t)next->prepared.cycles);
+    }
+}
+
 static void put_partitions(const hx_partitioner *partitioner, json_object *report) {
     json_object *list = hx_json_array(report, "partitions");
     hx_ddr_traffic total = {0};
@@ -72,6 +82,7 @@ static void put_partitions(const hx_partitioner *partitioner, json_object *repor
             hx_json_put_int(entry, "context", (int64_t)partition->context);
             hx_json_put_int(entry, "context_bytes", (int64_t)partition->prepared.binary->size);
             put_traffic(entry, traffic);
+            put_short_graphs(entry, partition);
             if (partition->prepared.cycles)
                 hx_json_put_int(entry, "estimated_cycles", (int64_t)partition->prepared.cycles);
             total = (hx_ddr_traffic){total.read + traffic->read, total.written + traffic->written,

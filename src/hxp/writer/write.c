@@ -255,15 +255,26 @@ static void put_custom_op(writer *w, hx_buffer *out, const hx_node *node) {
     if (node->opaque->body) put_graph(w, out, node->opaque->body, false);
 }
 
+static void put_short_graphs(writer *w, hx_buffer *out, const hx_opaque *opaque) {
+    put_number(out, opaque->short_graph_count);
+    for (size_t i = 0; i < opaque->short_graph_count; i++) {
+        put_text(w, out, opaque->short_graphs[i].name);
+        put_number(out, (uint64_t)opaque->short_graphs[i].length);
+        put_number(out, opaque->short_graphs[i].context + 1);
+    }
+}
+
 static void put_opaque(writer *w, hx_buffer *out, const hx_node *node) {
     bool is_custom = node->opaque->kind == HX_OPAQUE_CUSTOM, is_foreign = !is_custom && !node->opaque->body;
-    put_number(out, is_custom ? HX_STORED_CUSTOM_OP : is_foreign ? HX_STORED_FOREIGN_PARTITION : HX_STORED_PARTITION);
+    int partition = node->opaque->short_graph_count ? HX_STORED_PARTITION_WITH_LENGTHS : HX_STORED_PARTITION;
+    put_number(out, is_custom ? HX_STORED_CUSTOM_OP : is_foreign ? HX_STORED_FOREIGN_PARTITION : partition);
     put_text(w, out, node->opaque->name);
     if (is_custom) {
         put_custom_op(w, out, node);
         return;
     }
     put_number(out, node->opaque->context + 1);
+    if (node->opaque->short_graph_count) put_short_graphs(w, out, node->opaque);
     if (is_foreign)
         put_result_types(w, out, node);
     else

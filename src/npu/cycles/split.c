@@ -78,14 +78,14 @@ static hx_status simulate(const splitter *s, hx_node_run run, double *out_cycles
     hx_body body;
     hx_netlist net = {0};
     hx_error failure;
-    uint64_t cycles = 0;
+    hx_prepared simulated = {0};
     hx_status status = hx_body_extract(s->ir, run, s->placements, &body, &failure);
     if (status == HX_OK) status = hx_preparer_lower(s->preparer, body.graph, &net, &failure);
     if (status == HX_OK)
-        status = hx_preparer_estimate(s->preparer, (hx_named_netlist){"piece", &net}, &cycles, &failure);
+        status = hx_preparer_simulate(s->preparer, (hx_named_netlist){"piece", &net}, &simulated, &failure);
     hx_net_free(&net);
     hx_body_free(&body);
-    *out_cycles = (double)cycles;
+    *out_cycles = (double)simulated.cycles;
     return hx_unless_fatal(status, &failure, error);
 }
 

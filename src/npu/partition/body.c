@@ -1,7 +1,7 @@
 /* Extracts a run of nodes as a graph of its own, and builds the outer graph in which each partition is one node. */
 #include "ir/rewrite.h"
 #include "npu/legalize/legalize.h"
-#include "npu/partition/placement.h"
+#include "npu/partition/lengths.h"
 
 typedef struct copied_value {
     hx_value *copy;
@@ -119,18 +119,56 @@ void hx_body_free(hx_body *body) {
     hx_arena_free(&body->arena);
 }
 
+/* The value's copy. If only a partition computes the value, it is computed again on the CPU. */
+static hx_value *on_host(copier *c, const hx_value *old) {
+    const hx_node *node = old->producer;
+    if (!node || hx_table_get(&c->copies, old->id)) return use(c, old);
+    hx_value *in[2] = {0};
+    for (int i = 0; i < node->input_count; i++) in[i] = on_host(c, node->in[i]);
+    return hx_emit(&c->b, node->op, in, node->input_count, &node->attr);
+}
+
+/* Builds the last position that any attention in the run can see, by which the runtime picks a short graph. */
+static hx_value *last_position(copier *c, hx_node_run run) {
+    hx_builder *b = &c->b;
+    hx_value *last = NULL;
+    const hx_value *latest = NULL;
+    for (size_t i = 0; i < run.count; i++) {
+        const hx_value *positions = hx_last_positions(run.nodes[i]);
+        if (!positions || positions == latest) continue;
+        latest = positions;
+        hx_build_for(b, run.nodes[i]);
+        hx_value *row = hx_cast(b, hx_reshape(b, on_host(c, positions), HX_SHAPE(hx_count(positions))), HX_I64);
+        row = hx_along(b, HX_OP_AMAX, row, 0);
+        last = last ? hx_binary(b, HX_OP_MAX, last, row) : row;
+    }
+    return last;
+}
+
+static const hx_opaque *describe_partition(hx_arena *arena, const hx_placement *p, const hx_partition *partition,
+                                           const hx_graph *body) {
+    hx_short_graph *shorts = HX_NEW(arena, hx_short_graph, partition->short_count);
+    if (!shorts) return NULL;
+    for (size_t i = 0; i < partition->short_count; i++) shorts[i] = partition->shorts[i].graph;
+    hx_opaque fields = {HX_OPAQUE_NPU,          p->method,
+                        partition->context,     body,
+                        .short_graphs = shorts, .short_graph_count = partition->short_count};
+    return hx_arena_copy(arena, &fields, 1, sizeof fields);
+}
+
 static void emit_partition(copier *c, const hx_placement *p, const hx_partition *partition, hx_body *body) {
     const hx_graph *graph = body->graph;
     bool adopted = hx_ir_adopt(c->b.ir, body->graph);
     body->graph = NULL;
-    hx_opaque fields = {HX_OPAQUE_NPU, p->method, partition->context, graph};
-    const hx_opaque *opaque = adopted ? hx_arena_copy(&c->b.ir->arena, &fields, 1, sizeof fields) : NULL;
+    const hx_opaque *opaque = adopted ? describe_partition(&c->b.ir->arena, p, partition, graph) : NULL;
     if (!opaque) hx_builder_fail_memory(&c->b);
-    hx_value **in = opaque ? use_all(c, body->operands, graph->input_count, graph->output_count) : NULL;
+    hx_value **in = opaque ? use_all(c, body->operands, graph->input_count, 1 + graph->output_count) : NULL;
     if (!in) return;
-    hx_value **out = in + graph->input_count;
+    int operands = (int)graph->input_count;
+    if (partition->short_count) in[operands++] = last_position(c, partition->run);
+    hx_value **out = in + operands;
     hx_build_for(&c->b, NULL);
-    int count = hx_emit_node(&c->b, &(hx_node_spec){HX_OP_OPAQUE, in, (int)graph->input_count, .opaque = opaque}, out);
+    int count = hx_emit_node(&c->b, &(hx_node_spec){HX_OP_OPAQUE, in, operands, .opaque = opaque}, out);
     for (int k = 0; k < count; k++) remember(c, body->results[k], out[k]);
 }
 

@@ -1,5 +1,7 @@
 #include "npu/partition/examination.h"
 
+#include "npu/partition/lengths.h"
+
 /* In a strict check, many nodes' small errors can add up to a failure. Only a run this short is moved to the CPU. */
 #define MOST_NODES_MOVED_FOR_ACCURACY 8
 
@@ -90,4 +92,19 @@ hx_status hx_examine_run(hx_examination *exam, hx_node_run stretch, bool *out_fa
     hx_status status = hx_test_run(exam->placement, stretch, test_stretch, exam, &failure);
     *out_failed = status == HX_QNN_ERROR;
     return *out_failed ? hx_repair_run(exam, stretch, &failure, error) : hx_unless_fatal(status, &failure, error);
+}
+
+hx_status hx_examine_length(hx_examination *exam, int64_t length, hx_error *error) {
+    hx_node_run attention = hx_first_attention(exam->run);
+    hx_body body;
+    hx_error failure;
+    hx_status status = hx_body_extract(exam->placement->graph->ir, attention, exam->placement->nodes, &body, &failure);
+    if (status == HX_OK) status = hx_shorten_attention(&body.graph, length, &failure);
+    if (status == HX_OK) status = test_stretch(exam, attention, &body, &failure);
+    hx_body_free(&body);
+    if (status != HX_QNN_ERROR) return hx_unless_fatal(status, &failure, error);
+    exam->placement->keeps_whole_length = true;
+    hx_warn(exam->warnings, "%s attends over its whole cache in each call, since at a length of %lld %s",
+            exam->placement->method, (long long)length, failure.message);
+    return HX_OK;
 }

@@ -28,5 +28,8 @@ hx_status hx_examination_give(hx_examination *exam, const hx_value *value, const
 hx_status hx_repair_run(hx_examination *exam, hx_node_run stretch, const hx_error *failure, hx_error *error);
 /* Tests `stretch`, a part of exam->run, on the emulator, and calls hx_repair_run if it fails. */
 hx_status hx_examine_run(hx_examination *exam, hx_node_run stretch, bool *out_failed, hx_error *error);
+/* Tests the run's first attention at a shorter length (lengths.h). If it fails, the placement keeps the whole length.
+ */
+hx_status hx_examine_length(hx_examination *exam, int64_t length, hx_error *error);
 
 #endif

@@ -17,8 +17,15 @@ typedef struct staging {
     size_t stage_count;
 } staging;
 
+void hx_drop_short_graphs(hx_partition *partition) {
+    while (partition->short_count) hx_blob_release(partition->shorts[--partition->short_count].prepared.binary);
+}
+
 static void release_partitions(hx_placement *p) {
-    for (size_t i = 0; i < p->partitions.count; i++) hx_blob_release(p->partitions.items[i].prepared.binary);
+    for (size_t i = 0; i < p->partitions.count; i++) {
+        hx_blob_release(p->partitions.items[i].prepared.binary);
+        hx_drop_short_graphs(&p->partitions.items[i]);
+    }
     p->partitions.count = 0;
 }
 

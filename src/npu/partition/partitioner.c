@@ -3,6 +3,7 @@
 #include "npu/partition/cut.h"
 #include "npu/partition/host_ops.h"
 #include "npu/partition/settle.h"
+#include "npu/partition/share.h"
 
 hx_status hx_partitioner_open(hx_partitioner *p, hx_module *module, const hx_partitioner_options *options,
                               hx_warnings *warnings, hx_error *error) {
@@ -25,13 +26,12 @@ void hx_partitioner_close(hx_partitioner *p) {
 }
 
 /* Adds a partition's binary to the module's contexts. Partitions that share weights have one binary and one context. */
-static hx_status add_context(const hx_partitioner *p, hx_partition *partition, hx_error *error) {
+static hx_status add_context(const hx_partitioner *p, hx_blob *binary, size_t *out_context, hx_error *error) {
     hx_module *module = p->module;
-    hx_blob *binary = partition->prepared.binary;
     for (size_t i = 0; i < module->contexts.count; i++) {
         if (module->contexts.items[i].blob != binary) continue;
         module->contexts.items[i].shares_weights = true;
-        partition->context = i;
+        *out_context = i;
         return HX_OK;
     }
     hx_arena *arena = &module->ir.arena;
@@ -43,25 +43,37 @@ static hx_status add_context(const hx_partitioner *p, hx_partition *partition, h
                               .data = binary->data,
                               .size = binary->size,
                               .blob = binary};
-    partition->context = module->contexts.count;
+    *out_context = module->contexts.count;
     if (!context.soc || !context.qairt_version || !HX_PUSH(arena, &module->contexts, context))
         return hx_fail_memory(error);
     hx_blob_retain(binary);
     return HX_OK;
 }
 
-hx_status hx_update_module(hx_partitioner *p, hx_error *error) {
-    hx_module *module = p->module;
+static hx_status add_contexts(const hx_partitioner *p, hx_partition *partition, hx_error *error) {
+    HX_TRY(add_context(p, partition->prepared.binary, &partition->context, error));
+    for (hx_short_partition *next = partition->shorts; next < partition->shorts + partition->short_count; next++)
+        HX_TRY(add_context(p, next->prepared.binary, &next->graph.context, error));
+    return HX_OK;
+}
+
+static hx_settle_options settle_options(const hx_partitioner *p) {
     hx_settle_options options = {p->preparer, p->warnings};
     if (p->options.requires_npu) options.why_npu_only = "--require-npu was given";
     if (p->options.is_for_pte) options.why_npu_only = "a .pte runs on the NPU alone (a .hxp need not)";
+    return options;
+}
+
+hx_status hx_update_module(hx_partitioner *p, hx_error *error) {
+    hx_module *module = p->module;
+    hx_settle_options options = settle_options(p);
     for (size_t i = 0; i < module->contexts.count; i++) hx_blob_release(module->contexts.items[i].blob);
     module->contexts.count = 0;
     for (size_t m = 0; m < p->placement_count; m++) {
         hx_placement *placement = &p->placements[m];
         if (!placement->is_prepared) HX_TRY(hx_settle_placement(placement, &options, error));
         for (size_t i = 0; i < placement->partitions.count; i++)
-            HX_TRY(add_context(p, &placement->partitions.items[i], error));
+            HX_TRY(add_contexts(p, &placement->partitions.items[i], error));
         hx_graph *placed;
         HX_TRY(hx_placement_assemble(placement, &placed, error));
         hx_graph_replace(&module->methods.items[m].graph, placed);
@@ -90,6 +102,28 @@ hx_status hx_place_for_simulation(const hx_partitioner *p, const char *method, h
     return hx_settle_placement(placement, &(hx_settle_options){p->preparer, &unwanted, .only_simulates = true}, error);
 }
 
+static hx_status prepare_together(hx_partitioner *p, hx_error *error) {
+    hx_share_options options = {p->preparer, p->warnings,
+                                hx_may_share_weights(p) ? p->options.weight_sharing : HX_SHARING_NEVER,
+                                p->options.is_for_pte ? 1 : p->options.attention_lengths, p->options.skips_estimates};
+    HX_TRY(hx_prepare_together(p->placements, p->placement_count, &options, error));
+    p->has_final_contexts = true;
+    for (size_t m = 0; m < p->placement_count; m++) p->has_final_contexts &= p->placements[m].is_prepared;
+    return hx_update_module(p, error);
+}
+
+hx_status hx_share_weights(hx_partitioner *p, hx_error *error) {
+    if (!p->has_final_contexts && (hx_shares_across_methods(p) || p->options.attention_lengths > 1))
+        HX_TRY(prepare_together(p, error));
+    bool shares = false;
+    for (size_t i = 0; i < p->module->contexts.count; i++) shares |= p->module->contexts.items[i].shares_weights;
+    if (shares)
+        hx_warn(p->warnings,
+                "the methods share their weights, a form that the emulator cannot run, so any check was made on their "
+                "separate forms. Use --weight-sharing never for a program that also runs on a host");
+    return HX_OK;
+}
+
 hx_status hx_partition_methods(hx_partitioner *p, hx_error *error) {
     p->placements = HX_NEW(&p->module->ir.arena, hx_placement, p->module->methods.count);
     if (!p->placements) return hx_fail_memory(error);
@@ -100,5 +134,9 @@ hx_status hx_partition_methods(hx_partitioner *p, hx_error *error) {
         HX_TRY(start_placement(p, method->name, graph, &p->placements[p->placement_count++], error));
     }
     HX_TRY(hx_apply_skips(&p->options.skips, p->placements, p->placement_count, p->warnings, error));
-    return hx_update_module(p, error);
+    if (!p->options.is_unchecked || !hx_shares_across_methods(p)) return hx_update_module(p, error);
+    hx_settle_options options = settle_options(p);
+    options.only_validates = true;
+    for (size_t m = 0; m < p->placement_count; m++) HX_TRY(hx_settle_placement(&p->placements[m], &options, error));
+    return prepare_together(p, error);
 }

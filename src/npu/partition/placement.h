@@ -48,11 +48,23 @@ hx_status hx_body_extract(hx_ir *ir, hx_node_run run, const hx_node_placement *p
                           hx_error *error);
 void hx_body_free(hx_body *body);
 
+#define HX_MOST_SHORT_GRAPHS 4
+
+/* A partition's graph for a shorter attention length: see lengths.h. */
+typedef struct hx_short_partition {
+    hx_short_graph graph;
+    hx_prepared prepared;
+} hx_short_partition;
+
 typedef struct hx_partition {
     hx_node_run run; /* part of the placement's order */
     hx_prepared prepared;
-    size_t context; /* an index into the module's contexts */
+    size_t context;                                  /* an index into the module's contexts */
+    hx_short_partition shorts[HX_MOST_SHORT_GRAPHS]; /* shortest first */
+    size_t short_count;
 } hx_partition;
+
+void hx_drop_short_graphs(hx_partition *partition);
 
 typedef struct hx_placement {
     const char *method;
@@ -61,6 +73,7 @@ typedef struct hx_placement {
     hx_node_placement *nodes;               /* by node id */
     size_t most_weight_bytes;               /* in one partition; 0 for no limit */
     bool is_prepared;                       /* the partitions match the nodes' placements, and have their binaries */
+    bool keeps_whole_length;                /* the emulator got a shorter attention length wrong */
     size_t emulated_blocks, skipped_blocks; /* spot checks run and skipped, if too large to emulate whole */
 
     /* hx_placement_group fills in these two. */

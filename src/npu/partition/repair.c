@@ -1,5 +1,6 @@
 #include "npu/partition/repair.h"
 
+#include "npu/partition/lengths.h"
 #include "verify/probes.h"
 
 void hx_repairer_init(hx_repairer *r, hx_partitioner *p, const hx_verify_options *options, hx_repair_mode mode) {
@@ -79,9 +80,25 @@ static hx_status examine(hx_repairer *r, const hx_node *node, const void *const 
     return status == HX_OK && r->changed ? hx_fail(error, HX_QNN_ERROR, "the placement has changed") : status;
 }
 
+/* Tests the shorter attention lengths that a method may get later, on the method's first call. */
+static hx_status examine_lengths(hx_repairer *r, const hx_node *node, const void *const *in, hx_error *error) {
+    const hx_partitioner *p = r->partitioner;
+    int64_t lengths[HX_MOST_SHORT_GRAPHS];
+    if (r->lengths_checked_in == node->opaque->name) return HX_OK;
+    if (!p->options.attention_lengths && !hx_shares_across_methods(p)) return HX_OK;
+    hx_examination exam = {0};
+    hx_status status = open_examination(r, node, in, &exam, error);
+    size_t count = status == HX_OK ? hx_plan_short_lengths(exam.run, p->options.attention_lengths, lengths) : 0;
+    for (size_t i = 0; i < count && status == HX_OK; i++) status = hx_examine_length(&exam, lengths[i], error);
+    if (count) r->lengths_checked_in = node->opaque->name;
+    hx_examination_free(&exam);
+    return status;
+}
+
 hx_status hx_emulate_partition(void *user, const hx_node *node, const void *const *in, void *const *out,
                                hx_error *error) {
     hx_repairer *r = user;
+    HX_TRY(examine_lengths(r, node, in, error));
     hx_error failure;
     hx_status status = run_on_emulator(r, node, in, out, &failure);
     bool has_run = status == HX_OK;
@@ -94,6 +111,7 @@ hx_status hx_emulate_partition(void *user, const hx_node *node, const void *cons
 
 hx_status hx_emulate_blocks(void *repairer, const hx_node *node, const void *const *in, void *const *out,
                             hx_error *error) {
+    HX_TRY(examine_lengths(repairer, node, in, error));
     HX_TRY(examine(repairer, node, in, NULL, true, error));
     return hx_predict_partition(NULL, node, in, out, error);
 }

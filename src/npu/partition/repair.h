@@ -26,6 +26,7 @@ typedef struct hx_repairer {
     hx_npu *npu; /* loaded when it is first needed */
     bool load_failed;
     bool changed;
+    const char *lengths_checked_in; /* the latest method whose shorter attention lengths were tested */
 } hx_repairer;
 
 void hx_repairer_init(hx_repairer *repairer, hx_partitioner *partitioner, const hx_verify_options *options,

@@ -74,16 +74,27 @@ static hx_status recover(settler *s, hx_node_run run, const hx_error *failure) {
     return hx_bisect(&search, run, failure, s->error);
 }
 
-/* One partition's graph and netlist, kept from validating it until preparing it. */
+/* One partition's graph and netlist. */
 typedef struct attempt {
     hx_body body;
     hx_netlist net;
 } attempt;
 
+static void clear_attempt(attempt *a) {
+    hx_net_free(&a->net);
+    hx_body_free(&a->body);
+    *a = (attempt){0};
+}
+
+static hx_status lower_partition(const settler *s, hx_node_run run, attempt *a, hx_error *error) {
+    clear_attempt(a);
+    HX_TRY(hx_body_extract(s->placement->graph->ir, run, s->placement->nodes, &a->body, error));
+    return hx_preparer_lower(s->preparer, a->body.graph, &a->net, error);
+}
+
 static hx_status validate_partition(settler *s, hx_node_run run, attempt *a) {
     hx_error refusal;
-    hx_status status = hx_body_extract(s->placement->graph->ir, run, s->placement->nodes, &a->body, &refusal);
-    if (status == HX_OK) status = hx_preparer_lower(s->preparer, a->body.graph, &a->net, &refusal);
+    hx_status status = lower_partition(s, run, a, &refusal);
     if (status == HX_OK) status = hx_preparer_validate(s->preparer, &a->net, &refusal);
     a->net.error = NULL;
     if (!hx_is_refusal(status)) return hx_unless_fatal(status, &refusal, s->error);
@@ -94,28 +105,29 @@ static hx_status validate_partition(settler *s, hx_node_run run, attempt *a) {
 static hx_status prepare_partition(settler *s, hx_partition *partition, const attempt *a) {
     hx_error failure;
     hx_named_netlist graph = {s->placement->method, &a->net};
-    if (s->options->only_simulates)
-        return hx_preparer_estimate(s->preparer, graph, &partition->prepared.cycles, s->error);
+    if (s->options->only_simulates) return hx_preparer_simulate(s->preparer, graph, &partition->prepared, s->error);
     hx_status status = hx_preparer_prepare_and_estimate(s->preparer, graph, &partition->prepared, &failure);
     return hx_is_refusal(status) ? recover(s, partition->run, &failure) : hx_unless_fatal(status, &failure, s->error);
 }
 
-static hx_status run_round(settler *s) {
+/* A netlist holds a copy of the partition's weights. So only one is kept at a time, and any other is lowered again. */
+static hx_status try_partitions(settler *s, attempt *a) {
     hx_partition *partitions = s->placement->partitions.items;
     size_t count = s->placement->partitions.count;
-    attempt *attempts = hx_alloc_zeroed(s->placement->arena.host, count, sizeof *attempts);
-    if (!attempts) return hx_fail_memory(s->error);
-    hx_status status = HX_OK;
-    for (size_t i = 0; i < count && status == HX_OK; i++)
-        status = validate_partition(s, partitions[i].run, &attempts[i]);
-    if (status == HX_OK) status = check_npu_requirement(s->options->why_npu_only, s->placement, s->error);
-    bool all_valid = !s->changed;
+    for (size_t i = 0; i < count; i++) HX_TRY(validate_partition(s, partitions[i].run, a));
+    HX_TRY(check_npu_requirement(s->options->why_npu_only, s->placement, s->error));
+    if (s->changed || s->options->only_validates) return HX_OK;
     for (size_t i = 0; i < count; i++) {
-        if (status == HX_OK && all_valid) status = prepare_partition(s, &partitions[i], &attempts[i]);
-        hx_net_free(&attempts[i].net);
-        hx_body_free(&attempts[i].body);
+        if (count > 1) HX_TRY(lower_partition(s, partitions[i].run, a, s->error));
+        HX_TRY(prepare_partition(s, &partitions[i], a));
     }
-    hx_free(s->placement->arena.host, attempts);
+    return HX_OK;
+}
+
+static hx_status run_round(settler *s) {
+    attempt a = {0};
+    hx_status status = try_partitions(s, &a);
+    clear_attempt(&a);
     return status;
 }
 

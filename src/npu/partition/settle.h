@@ -10,6 +10,7 @@ typedef struct hx_settle_options {
     hx_warnings *warnings;
     const char *why_npu_only; /* if set, a node on the CPU is an error, whose message starts with this text */
     bool only_simulates;      /* a partition gets its cycles, and no binary */
+    bool only_validates;      /* the caller prepares the partitions */
 } hx_settle_options;
 
 hx_status hx_settle_placement(hx_placement *placement, const hx_settle_options *options, hx_error *error);

@@ -302,14 +302,13 @@ hx_status hx_preparer_prepare_and_estimate(hx_preparer *p, hx_named_netlist grap
 
 static hx_status ask_simulator(hx_preparer *p, const hx_request_body *request, hx_prepared *out, hx_error *error) {
     hx_simulator_start(&p->simulator, request);
-    return hx_simulator_finish(&p->simulator, &out->cycles, error);
+    HX_TRY(hx_simulator_finish(&p->simulator, &out->cycles, error));
+    out->traffic = p->simulator.traffic;
+    return HX_OK;
 }
 
-hx_status hx_preparer_estimate(hx_preparer *p, hx_named_netlist graph, uint64_t *out_cycles, hx_error *error) {
-    hx_prepared prepared = {0};
-    HX_TRY(prepare_by(ask_simulator, p, &graph, 1, &prepared, error));
-    *out_cycles = prepared.cycles;
-    return HX_OK;
+hx_status hx_preparer_simulate(hx_preparer *p, hx_named_netlist graph, hx_prepared *out, hx_error *error) {
+    return prepare_by(ask_simulator, p, &graph, 1, out, error);
 }
 
 hx_status hx_preparer_emulate(hx_preparer *p, const hx_graph *body, const void *const *in, void *const *out,

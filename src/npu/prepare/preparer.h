@@ -52,8 +52,8 @@ hx_status hx_preparer_prepare(hx_preparer *preparer, const hx_named_netlist *gra
 /* Compiles one graph, and meanwhile has its cycles simulated (simulator.h). Release out->binary even on failure. */
 hx_status hx_preparer_prepare_and_estimate(hx_preparer *preparer, hx_named_netlist graph, hx_prepared *out,
                                            hx_error *error);
-/* Only simulates the graph. *out_cycles is 0 if the simulator gives no estimate. */
-hx_status hx_preparer_estimate(hx_preparer *preparer, hx_named_netlist graph, uint64_t *out_cycles, hx_error *error);
+/* Only simulates the graph, and sets its cycles and traffic. They are 0 if the simulator gives no estimate. */
+hx_status hx_preparer_simulate(hx_preparer *preparer, hx_named_netlist graph, hx_prepared *out, hx_error *error);
 
 /* Prepares and runs a tiny graph, without using the cache, and checks its result. */
 hx_status hx_preparer_self_test(hx_preparer *preparer, hx_error *error);

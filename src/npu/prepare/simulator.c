@@ -55,6 +55,7 @@ void hx_simulator_start(hx_simulator *s, const hx_request_body *request) {
     bool is_cached = hx_cache_get(s->cache, s->key, &cached);
     hx_blob_release(cached.binary);
     s->cycles = cached.cycles;
+    s->traffic = cached.traffic;
     if (is_cached) return;
 
     hx_error failure;
@@ -78,6 +79,7 @@ hx_status hx_simulator_finish(hx_simulator *s, uint64_t *out_cycles, hx_error *e
         return status == HX_CANCELLED ? hx_fail(error, status, "%s", failure.message) : HX_OK;
     }
     *out_cycles = facts.cycles;
-    hx_cache_put(s->cache, s->key, &(hx_prepared){.cycles = facts.cycles});
+    s->traffic = s->worker.output.traffic;
+    hx_cache_put(s->cache, s->key, &(hx_prepared){.traffic = s->traffic, .cycles = facts.cycles});
     return HX_OK;
 }

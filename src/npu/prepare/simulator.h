@@ -25,6 +25,7 @@ typedef struct hx_simulator {
     hx_worker worker;
     bool is_running; /* a request awaits its answer */
     uint64_t key, cycles;
+    hx_ddr_traffic traffic; /* of the latest graph, on the simulated chip */
 } hx_simulator;
 
 /* Starts to simulate a request to prepare graphs, and returns while the worker does so. */
