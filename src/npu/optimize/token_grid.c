@@ -49,6 +49,9 @@ static int row_operands(const hx_node *node) {
 static bool joins_a_region(const gridder *g, const hx_node *node) {
     int count = hx_may_rewrite(g->options, node) ? row_operands(node) : 0;
     if (count == 0 || node->out[0]->type.dtype != HX_F32 || hx_row_count(node->out[0]) == 1) return false;
+    /* An activation stays with its convolution, since HTP fuses the two. */
+    if (node->input_count == 1 && hx_op_has(node->op, HX_POINTWISE) && hx_made_by(node->in[0], HX_OP_CONV))
+        return false;
     for (int i = 0; i < count; i++) {
         int64_t rows = hx_row_count(node->in[i]);
         if (rows != 1 && rows != hx_row_count(node->out[0])) return false;
