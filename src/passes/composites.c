@@ -138,10 +138,17 @@ typedef struct attention_parts {
     const hx_value *masks[MOST_MATCHED];
     int mask_count;
     double scale;
+    const hx_value *head_scales; /* optional: a further factor for each head, as in cosine attention */
 } attention_parts;
 
 static const hx_node *take_sole(match *found, const hx_value *value, hx_op op) {
     return value && value->use_count == 1 ? take(found, value, op) : NULL;
+}
+
+static bool scales_heads(const hx_node *node) {
+    const hx_value *factors = node->in[1];
+    return node->op == HX_OP_MUL && hx_is_constant(factors) && hx_count(factors) > 1 &&
+           hx_count(factors) == hx_dim(factors, -3) && hx_count(node->in[0]) == hx_count(node->out[0]);
 }
 
 static const hx_node *find_scores(attention_parts *parts, const hx_value *scores) {
@@ -154,6 +161,10 @@ static const hx_node *find_scores(attention_parts *parts, const hx_value *scores
     }
     const hx_node *scaling = take_sole(&parts->found, scores, HX_OP_MUL);
     if (!scaling) scaling = take_sole(&parts->found, scores, HX_OP_DIV);
+    if (scaling && scales_heads(scaling)) {
+        parts->head_scales = scaling->in[1];
+        return take_sole(&parts->found, scaling->in[0], HX_OP_MATMUL);
+    }
     if (scaling) scores = beside_scalar(scaling, &parts->scale);
     if (scaling && scaling->op == HX_OP_DIV) parts->scale = 1 / parts->scale;
     return take_sole(&parts->found, scores, HX_OP_MATMUL);
@@ -162,6 +173,12 @@ static const hx_node *find_scores(attention_parts *parts, const hx_value *scores
 static hx_value *as_heads(hx_builder *b, const hx_value *old, bool transposed) {
     hx_value *x = hx_mapped(b, old);
     return hx_raise_rank(b, transposed ? hx_transpose(b, x, -1, -2) : x, 4);
+}
+
+/* Multiplies each head of the queries by its factor, before the transpose that puts the heads first. */
+static hx_value *scale_heads(hx_builder *b, hx_value *queries, hx_value *factors) {
+    hx_value *column = hx_reshape(b, factors, HX_SHAPE(hx_count(factors), 1));
+    return hx_transpose(b, hx_mul(b, hx_transpose(b, queries, 1, 2), column), 1, 2);
 }
 
 static bool has_batch_of(const hx_value *value, const hx_value *result) {
@@ -185,6 +202,7 @@ static hx_value *attention(hx_builder *b, const hx_node *node) {
     absorb(b, &parts.found);
     hx_value *in[4] = {0};
     in[0] = as_heads(b, product->in[0], product->attr.matmul.transpose_a);
+    if (parts.head_scales) in[0] = scale_heads(b, in[0], hx_mapped(b, parts.head_scales));
     in[1] = as_heads(b, product->in[1], !product->attr.matmul.transpose_b);
     in[2] = as_heads(b, node->in[1], node->attr.matmul.transpose_b);
     for (int i = 0; i < parts.mask_count; i++)

@@ -58,6 +58,25 @@ class Windows(Block):
         return mixed.transpose(1, 2).reshape(x.shape).roll((self.shift, self.shift), (1, 2))
 
 
+class Cosine(Windows):
+    """Without a shift, the keys of each window have very unlike lengths, and the first is all zeros."""
+
+    def attend(self, q, k, v, mask):
+        k = k if self.shift else k * torch.cat([torch.zeros(1), torch.logspace(-3, 2, k.shape[2] - 1)])[:, None]
+        scores = F.normalize(q, dim=-1) @ F.normalize(k, dim=-1).mT * torch.tensor([4.0, 9.0])[:, None, None]
+        return (scores + mask).softmax(-1) @ v
+
+
+class Patches(nn.Module):
+    """Merges patches of pixels into channels, column by column, in both of the ways that Swin is written."""
+
+    def forward(self, x):
+        x = torch.cat([x[:, i::2, j::2] for j in (0, 1) for i in (0, 1)], 3).tanh()
+        n, h, w, c = x.shape
+        x = x.view(n, h // 3, 3, w // 2, 2, c).permute(0, 1, 3, 4, 2, 5).flatten(3)
+        return F.layer_norm(x, x.shape[3:])
+
+
 def convolutions(*layers):
     return nn.Sequential(*(part for arguments in layers for part in (nn.Conv1d(*arguments), nn.GELU())))
 
@@ -78,6 +97,9 @@ CASES = {
     "windows": (lambda: (Windows(8, 4, 0), torch.randn(1, 8, 8, 64)), "merge-windows"),
     "shifted_windows": (lambda: (Windows(9, 3, 1), torch.randn(1, 9, 9, 64)), "merge-windows"),
     "many_windows": (lambda: (Windows(18, 6, 3), torch.randn(1, 18, 18, 64)), "split-heads"),
+    "cosine": (lambda: (Cosine(8, 4, 2), torch.randn(1, 8, 8, 64)), "cosine-as-norms merge-windows"),
+    "patches": (lambda: (Patches(), torch.randn(1, 18, 20, 32)), "merge-patches"),
+    "narrow_patches": (lambda: (Patches(), torch.randn(2, 6, 12, 3)), "merge-patches"),
     "long": (lambda: (Rotary(32, 1), torch.randn(1, 1030, 32)), "token-grid query-blocks"),
     "long_rows": (
         lambda: (convolutions((8, 16, 3, 1, 1), (16, 16, 4, 2, 1), (16, 16, 5, 1, 6, 3, 16)), torch.randn(1, 8, 1200)),
@@ -98,6 +120,11 @@ def test_a_choice_keeps_the_results(export, name, precision, min_db):
     calibration = () if precision == "fp16" else ("--calib", case.inputs)
     report = case.check(*WHOLE, "--precision", precision, *calibration, *flags, min_db=min_db)
     assert set(choices.split()) <= {choice["name"] for choice in report["lowering"]}
+
+
+def test_cosine_attention_takes_keys_of_any_length(export):
+    report = export(Cosine(8, 4, 0).eval(), (torch.randn(1, 8, 8, 64),)).check(*WHOLE, min_db=38)
+    assert "cosine-as-norms" in [choice["name"] for choice in report["lowering"]]
 
 
 def test_the_debugger_and_pins_find_the_layers_of_a_padded_grid(export):

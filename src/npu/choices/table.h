@@ -20,6 +20,9 @@
       "split a linear layer whose result is only cut into parts, such as queries, keys and values") \
     X(FOLD_QUERY_SCALE, "fold-query-scale", HX_OFF_ON, false, \
       "fold attention's scale into the constants that make its queries") \
+    X(COSINE_AS_NORMS, "cosine-as-norms", HX_OFF_ON, false, \
+      "normalize the queries and keys of cosine attention with RmsNorm") \
+    X(MERGE_PATCHES, "merge-patches", HX_OFF_ON, false, "move each patch of pixels into channels with one op") \
     X(MERGE_WINDOWS, "merge-windows", HX_OFF_ON, false, \
       "turn attention within the windows of a small image into one masked attention") \
     X(SPLIT_HEADS, "split-heads", HX_OFF_ON, false, "give each head of attention a branch of its own") \

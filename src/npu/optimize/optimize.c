@@ -4,7 +4,9 @@ static hx_optimization_fn *const REWRITES[] = {
     /* For convolutional networks. */
 
     /* For transformers. */
+    hx_merge_patches,
     hx_split_projections,
+    hx_cosine_as_norms,
     hx_fold_query_scales,
     hx_merge_windows,
     hx_split_heads,

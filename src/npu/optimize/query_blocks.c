@@ -39,7 +39,7 @@ static bool cut_into_blocks(hx_builder *b, const hx_node *node, hx_value *const 
     const hx_optimize_options *options = user;
     if (node->op != HX_OP_MATMUL || !is_product(node->out[0]) || !hx_may_rewrite(options, node)) return false;
     if (!hx_made_by(node->in[0], HX_OP_SOFTMAX) || !are_scores(options, node->in[0])) return false;
-    int64_t height = hx_dim(in[0], -3), blocks = (height + HX_TILE_SIDE - 1) / HX_TILE_SIDE;
+    int64_t height = hx_dim(in[0], -3), blocks = hx_ceil_div(height, HX_TILE_SIDE);
     if (blocks == 1 || hx_count(in[0]) <= MOST_SCORES) return false;
     if (!hx_choose(options->choices, HX_CHOICE_QUERY_BLOCKS, options->precision != HX_PRECISION_W8A8)) return false;
     hx_value **parts = (hx_value **)hx_builder_scratch(b, (size_t)blocks, sizeof *parts);

@@ -11,7 +11,7 @@ typedef hx_status hx_optimization_fn(hx_graph **graph, const hx_optimize_options
 
 /* For transformers. */
 hx_optimization_fn hx_split_projections, hx_fold_query_scales, hx_merge_windows, hx_split_heads;
-hx_optimization_fn hx_lay_out_tokens, hx_block_queries, hx_fold_long_rows;
+hx_optimization_fn hx_lay_out_tokens, hx_block_queries, hx_fold_long_rows, hx_merge_patches, hx_cosine_as_norms;
 
 /* For decoders. */
 

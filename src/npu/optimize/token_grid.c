@@ -21,9 +21,9 @@ typedef struct grid {
 
 typedef struct region {
     int layers;
-    bool has_norm;
-    grid image;  /* the shape in which one of its tensors is an image already, or zeros */
-    grid chosen; /* zeros if the region is left as it is */
+    bool normalizes; /* it has a norm or a softmax, so is more than a plain multilayer perceptron */
+    grid image;      /* the shape in which one of its tensors is an image already, or zeros */
+    grid chosen;     /* zeros if the region is left as it is */
 } region;
 
 typedef struct gridder {
@@ -72,7 +72,7 @@ static void find_regions(gridder *g, const hx_graph *graph) {
         if (!joins_a_region(g, node)) continue;
         region *r = &g->regions[root_of(g, node->out[0])];
         r->layers += node->op == HX_OP_LINEAR;
-        r->has_norm |= hx_op_is_norm(node->op);
+        r->normalizes |= hx_op_is_norm(node->op) || node->op == HX_OP_SOFTMAX;
         for (int side = 0; side < 2 && !r->image.height; side++) {
             const hx_value *value = side ? node->out[0] : node->in[0];
             if (hx_rank(value) == 4 && hx_dim(value, 1) >= LEAST_IMAGE_SIDE && hx_dim(value, 2) >= LEAST_IMAGE_SIDE)
@@ -81,28 +81,26 @@ static void find_regions(gridder *g, const hx_graph *graph) {
     }
 }
 
-static int64_t divide_up(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
-
 /* A nearly square grid of whole tiles' width. */
 static grid grid_in_8_bits(int64_t tokens) {
     int64_t width = HX_TILE_SIDE * HX_MAX(llround(sqrt((double)tokens) / HX_TILE_SIDE), 1);
-    return (grid){divide_up(tokens, width), width};
+    return (grid){hx_ceil_div(tokens, width), width};
 }
 
 /* The smallest grid of whole tiles that is one to four times as high as it is wide. */
 static grid grid_in_16_bits(int64_t tokens) {
     enum { TILE_WIDTH = HX_TILE_SIDE / 2 };
-    int64_t side = HX_TILE_SIDE * divide_up((int64_t)sqrt((double)tokens), HX_TILE_SIDE);
+    int64_t side = HX_TILE_SIDE * hx_ceil_div((int64_t)sqrt((double)tokens), HX_TILE_SIDE);
     grid best = {0};
     for (int64_t height = side; height <= 2 * side; height += HX_TILE_SIDE) {
-        grid next = {height, TILE_WIDTH * divide_up(tokens, TILE_WIDTH * height)};
+        grid next = {height, TILE_WIDTH * hx_ceil_div(tokens, TILE_WIDTH * height)};
         if (!best.height || next.height * next.width < best.height * best.width) best = next;
     }
     return best;
 }
 
 static grid choose_grid(const hx_optimize_options *options, const region *r, int64_t tokens) {
-    if (r->layers < 2 || !r->has_norm || tokens < FEWEST_TOKENS_IN_8_BITS) return (grid){0};
+    if (r->layers < 2 || !r->normalizes || tokens < FEWEST_TOKENS_IN_8_BITS) return (grid){0};
     bool has_8_bits = options->precision == HX_PRECISION_W8A8, is_image = r->image.height * r->image.width == tokens;
     if (r->image.height && !is_image) return (grid){0}; /* a batch of images */
     bool by_rule = is_image || has_8_bits || tokens >= FEWEST_TOKENS_IN_16_BITS;

@@ -73,6 +73,12 @@ static bool is_same_order(const hx_value *a, const hx_value *b) {
     return hx_count(a) == hx_count(b) && memcmp(a->data, b->data, hx_bytes(a)) == 0;
 }
 
+/* Whether an operand that broadcasts to `result` has one row, or one for each head of a token. */
+static bool is_same_for_each_token(const hx_value *operand, const hx_value *result, int64_t tokens) {
+    int64_t rows = hx_row_count(operand);
+    return rows == 1 || (rows == hx_dim(operand, -2) && rows * tokens == hx_row_count(result));
+}
+
 /* Follows a node that treats each token alike. Its other operands must be the same for every token. */
 static reordered follow_rows(hx_builder *b, const merger *m, const hx_node *node) {
     int count = hx_row_operand_count(node);
@@ -83,7 +89,7 @@ static reordered follow_rows(hx_builder *b, const merger *m, const hx_node *node
         const hx_value *old = node->in[i];
         const reordered *operand = &m->values[old->id];
         in[i] = hx_mapped(b, old);
-        if (i >= count || (i > 0 && hx_row_count(old) == 1)) continue;
+        if (i >= count || (i > 0 && is_same_for_each_token(old, node->out[0], hx_count(result.order)))) continue;
         bool is_alike = has_all_tokens(operand, old) && is_same_order(operand->order, result.order);
         if (!is_alike || hx_row_count(old) != hx_row_count(node->out[0])) return (reordered){0};
         in[i] = hx_reshape(b, operand->tokens, old->type.shape);
