@@ -195,6 +195,7 @@ static hx_status quantize(compile *c, hx_error *error) {
     if (c->options->trainable.count) return hx_quantize_frozen(c->module, &options, error);
     hx_quantize_findings found;
     HX_TRY(hx_quantize(c->module, c->models.samples, &options, &c->models.warnings, &found, error));
+    hx_page_out_models(&c->models);
     hx_report_quantization(&found, c->options, c->report);
     return HX_OK;
 }

@@ -25,6 +25,11 @@ void hx_models_free(hx_models *models) {
     hx_plugins_close(&models->plugins);
 }
 
+void hx_page_out_models(const hx_models *models) {
+    for (size_t i = 0; i < models->file_count; i++)
+        hx_blob_page_out(models->files[i], models->files[i]->data, models->files[i]->size);
+}
+
 static hx_status copy_samples(hx_sample_set *ours, const hx_samples *theirs, hx_error *error) {
     HX_TRY(hx_options_copy(&ours->source, sizeof ours->source, theirs, error));
     ours->count = ours->source.count;

@@ -29,6 +29,8 @@ void hx_models_free(hx_models *models);
 
 /* Imports each of the recipe's methods into the module. `qnn_dir` is needed only for the delegates of a .pte. */
 hx_status hx_import_models(hx_models *models, const hx_recipe *recipe, const char *qnn_dir, hx_error *error);
+/* Drops the model files from resident memory, once their weights have been converted. */
+void hx_page_out_models(const hx_models *models);
 /* After the import: fails or warns if an option of the recipe matched nothing. */
 hx_status hx_check_recipe_applied(hx_models *models, const hx_recipe *recipe, hx_error *error);
 /* Fails because an option's value names no input, and lists the inputs. */

@@ -9,7 +9,7 @@
 #include "qnn/connection.h"
 
 /* Raise this with any change to this file, or to how the worker builds graphs. It is part of every cache key. */
-#define HX_WORKER_PROTOCOL 5
+#define HX_WORKER_PROTOCOL 6
 #define HX_WORKER_SOCKET 3 /* the socket's file descriptor in the worker */
 #define HX_WIRE_ALIGNMENT 8
 #define HX_WIRE_NAME 96
@@ -71,6 +71,8 @@ typedef struct hx_wire_tensor {
     uint32_t encoding, bits, scale_count, multiplier_count;
     int32_t axis, offset;
     uint32_t data_bytes, data_is_sent;
+    uint32_t data_rows;  /* if not 0, the data is sent as the tensor's transpose, which has this many rows */
+    uint32_t data_again; /* if not 0, no data follows: it is that of the request's nth tensor whose data was sent */
 } hx_wire_tensor;
 
 /* Followed by the uint32 numbers of its inputs and outputs, and then its parameters. */

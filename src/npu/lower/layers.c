@@ -18,16 +18,6 @@ static void add_stride_and_padding(hx_lowering *l, const hx_window *window, int 
     hx_net_param_uints(l->net, "pad_amount", HX_SHAPE(spatial, 2), &amounts[0][0]);
 }
 
-/* Transposes [rows, columns] to [columns, rows], in bands of rows that fit in the processor's cache. */
-static inline void transpose(char *out, const char *in, size_t rows, size_t columns, size_t element_size) {
-    enum { BAND = 32 };
-    for (size_t band = 0; band < rows; band += BAND)
-        for (size_t column = 0; column < columns; column++)
-            for (size_t row = band; row < HX_MIN(band + BAND, rows); row++)
-                memcpy(out + (column * rows + row) * element_size, in + (row * columns + column) * element_size,
-                       element_size);
-}
-
 /* Moves a weight's output-channel axis from first to last, as QNN's convolutions want, and gives it `shape`. Unless
  * `packs_nibbles` is set, 4-bit weights are declared as 8-bit, for ops that do not take 4 bits. */
 static hx_net_tensor *emit_filter(hx_lowering *l, const hx_value *weight, hx_shape shape, bool packs_nibbles) {
@@ -42,21 +32,16 @@ static hx_net_tensor *emit_filter(hx_lowering *l, const hx_value *weight, hx_sha
     }
     hx_type type = hx_with_shape(plain->type, shape);
     hx_quant *quant = hx_net_alloc(l->net, 1, sizeof *quant);
-    char *data = hx_net_alloc(l->net, 1, hx_type_bytes(&type));
-    if (!quant || !data) return &l->net->poison;
+    if (!quant) return &l->net->poison;
     if (type.quant && type.quant->axis >= 0) {
         *quant = *type.quant;
         quant->axis = (quant->axis + shape.rank - 1) % shape.rank;
         if (quant->bits == 4 && !packs_nibbles) quant->bits = 8;
         type.quant = quant;
     }
-    size_t rows = (size_t)hx_dim(weight, 0);
-    size_t columns = (size_t)hx_count(weight) / rows;
-    if (hx_dtype_size(type.dtype) == 1)
-        transpose(data, plain->data, rows, columns, 1);
-    else
-        transpose(data, plain->data, rows, columns, 2);
-    return lowered->filter = hx_net_static(l->net, type, data);
+    lowered->filter = hx_net_static(l->net, type, plain->data);
+    if (hx_net_ok(l->net)) lowered->filter->data_rows = (size_t)hx_dim(weight, 0);
+    return lowered->filter;
 }
 
 /* Whether a slice, a pad or a concatenation has moved the columns of an image within HTP's tiles. */

@@ -21,6 +21,9 @@ typedef struct hx_net_tensor {
     bool is_unsigned; /* sends an HX_I32 tensor as QNN's uint32, which the IR lacks */
     const void *data; /* a static tensor's contents; each 4-bit value takes a sign-extended byte, as in the IR */
     size_t port;      /* for an input or output: its index among the body's inputs, or among its outputs */
+    /* If not 0, `data` is a matrix with this many rows, and the tensor is its transpose. The worker transposes it, so
+     * that netlists need no copies of weights. */
+    size_t data_rows;
 } hx_net_tensor;
 
 typedef enum hx_net_param_kind {

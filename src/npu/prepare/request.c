@@ -8,7 +8,7 @@
 #include "qnn/op_cost.h"
 
 /* The validator reads small static tensors, such as shapes and axes, but never weights. Larger data is not sent. */
-enum { LARGEST_VALIDATED_DATA = 256 };
+enum { LARGEST_VALIDATED_DATA = 256, LARGEST_REPEATED_DATA = 16384 };
 enum { BLOCK_STEPS = 16 };
 
 static void *allocate(hx_request_body *body, size_t count, size_t size) {
@@ -79,6 +79,28 @@ static void describe_encoding(const hx_type *type, hx_wire_tensor *wire) {
     }
 }
 
+typedef struct sent_data {
+    const void *data;
+    uint32_t bytes, number;
+} sent_data;
+
+/* Graphs that share weights have the same static tensors, whose data is then sent only once. */
+static void refer_to_earlier_data(hx_request_body *body, const void *data, hx_wire_tensor *wire) {
+    const uint32_t form[] = {wire->data_rows, wire->bits, wire->dtype};
+    uint64_t key = hx_hash(data, wire->data_bytes, hx_hash(form, sizeof form, 0));
+    body->weights.arena = &body->arena;
+    sent_data *sent = hx_table_get(&body->weights, key);
+    if (sent && sent->bytes == wire->data_bytes && (sent->data == data || memcmp(sent->data, data, sent->bytes) == 0)) {
+        wire->data_is_sent = false;
+        wire->data_again = sent->number;
+        return;
+    }
+    sent = allocate(body, 1, sizeof *sent);
+    if (!sent) return;
+    *sent = (sent_data){data, wire->data_bytes, body->data_count + 1};
+    if (!hx_table_put(&body->weights, key, sent)) body->status = hx_fail_memory(body->error);
+}
+
 static void add_tensor(hx_request_body *body, const hx_net_tensor *tensor, bool for_validator) {
     static const uint32_t roles[] = {[HX_NET_COMPUTED] = QNN_INTERNAL,
                                      [HX_NET_INPUT] = QNN_GRAPH_INPUT,
@@ -95,6 +117,10 @@ static void add_tensor(hx_request_body *body, const hx_net_tensor *tensor, bool 
     if (tensor->role == HX_NET_STATIC) {
         wire.data_bytes = (uint32_t)hx_type_bytes(type);
         wire.data_is_sent = !for_validator || wire.data_bytes <= LARGEST_VALIDATED_DATA;
+        wire.data_rows = (uint32_t)tensor->data_rows;
+        if (wire.data_is_sent && wire.data_bytes > LARGEST_REPEATED_DATA)
+            refer_to_earlier_data(body, tensor->data, &wire);
+        body->data_count += wire.data_is_sent;
     }
     hx_request_add_copy(body, &wire, sizeof wire);
     if (type->quant && type->quant->block)

@@ -2,6 +2,7 @@
 #ifndef HX_NPU_PREPARE_REQUEST_H
 #define HX_NPU_PREPARE_REQUEST_H
 
+#include "base/hash.h"
 #include "npu/lower/netlist.h"
 #include "qnn/process.h"
 
@@ -17,6 +18,8 @@ typedef struct hx_request_body {
     hx_status status;
     hx_error *error;
     HX_LIST(hx_request_item) items;
+    hx_table weights;    /* the large static tensors that were added, by a hash of their data */
+    uint32_t data_count; /* how many tensors had their data added */
 } hx_request_body;
 
 void hx_request_add_copy(hx_request_body *body, const void *data, size_t bytes);

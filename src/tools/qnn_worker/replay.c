@@ -1,5 +1,7 @@
 #include "tools/qnn_worker/replay.h"
 
+#include <string.h>
+
 #include "qnn/context.h"
 
 typedef struct replay {
@@ -9,6 +11,7 @@ typedef struct replay {
     qnn_handle graph; /* NULL when only validating */
     qnn_tensor *tensors;
     uint32_t tensor_count;
+    HX_LIST(qnn_tensor) sent; /* the tensors of all graphs so far whose data was sent */
 } replay;
 
 static bool read_encoding(request_reader *reader, const hx_wire_tensor *wire, qnn_encoding *out) {
@@ -60,6 +63,49 @@ static const char *tensor_name(hx_arena *arena, const hx_wire_tensor *wire, uint
     return hx_arena_printf(arena, "t%u", number);
 }
 
+/* Transposes [rows, columns] to [columns, rows], in bands of rows that fit in the processor's cache. */
+static inline void transpose(uint8_t *out, const uint8_t *in, size_t rows, size_t columns, size_t element_size) {
+    enum { BAND = 32 };
+    for (size_t band = 0; band < rows; band += BAND)
+        for (size_t column = 0; column < columns; column++)
+            for (size_t row = band; row < HX_MIN(band + BAND, rows); row++)
+                memcpy(out + (column * rows + row) * element_size, in + (row * columns + column) * element_size,
+                       element_size);
+}
+
+/* False when out of memory. Weights have one or two bytes each. */
+static bool transpose_in_place(const hx_wire_tensor *wire, uint8_t *data) {
+    uint8_t *copy = hx_alloc(NULL, wire->data_bytes, 1);
+    if (!copy) return false;
+    memcpy(copy, data, wire->data_bytes);
+    size_t count = 1;
+    for (uint32_t axis = 0; axis < wire->rank; axis++) count *= wire->dims[axis];
+    if (count == wire->data_bytes)
+        transpose(data, copy, wire->data_rows, count / wire->data_rows, 1);
+    else
+        transpose(data, copy, wire->data_rows, wire->data_bytes / 2 / wire->data_rows, 2);
+    hx_free(NULL, copy);
+    return true;
+}
+
+/* Sets a static tensor's data, in the form that QNN wants. False when out of memory. */
+static bool read_data(replay *r, const hx_wire_tensor *wire, qnn_tensor *tensor) {
+    tensor->data_bytes = wire->data_bytes;
+    if (wire->data_again) {
+        require(wire->data_again <= r->sent.count &&
+                r->sent.items[wire->data_again - 1].data_bytes == wire->data_bytes);
+        tensor->data = r->sent.items[wire->data_again - 1].data;
+        return true;
+    }
+    if (!wire->data_is_sent) return (tensor->data = HX_NEW(&r->reader->arena, uint8_t, wire->data_bytes)) != NULL;
+    uint8_t *data = TAKE(r->reader, uint8_t, wire->data_bytes);
+    tensor->data = data;
+    /* QNN wants a 4-bit value in the low half of its byte, with the rest clear. */
+    if (wire->bits == 4)
+        for (uint32_t i = 0; i < wire->data_bytes; i++) data[i] &= 0xf;
+    return (!wire->data_rows || transpose_in_place(wire, data)) && HX_PUSH(&r->reader->arena, &r->sent, *tensor);
+}
+
 static hx_status read_tensor(replay *r, uint32_t number) {
     hx_arena *arena = &r->reader->arena;
     const hx_wire_tensor *wire = TAKE(r->reader, hx_wire_tensor, 1);
@@ -69,16 +115,7 @@ static hx_status read_tensor(replay *r, uint32_t number) {
     tensor->name = tensor_name(arena, wire, number);
     if (!tensor->name || !read_encoding(r->reader, wire, &tensor->encoding)) return hx_fail_memory(r->error);
 
-    if (wire->role == QNN_STATIC) {
-        uint8_t *data =
-            wire->data_is_sent ? TAKE(r->reader, uint8_t, wire->data_bytes) : HX_NEW(arena, uint8_t, wire->data_bytes);
-        if (!data) return hx_fail_memory(r->error);
-        /* QNN wants a 4-bit value in the low half of its byte, with the rest clear. */
-        if (wire->bits == 4)
-            for (uint32_t i = 0; i < wire->data_bytes; i++) data[i] &= 0xf;
-        tensor->data = data;
-        tensor->data_bytes = wire->data_bytes;
-    }
+    if (wire->role == QNN_STATIC && !read_data(r, wire, tensor)) return hx_fail_memory(r->error);
     if (!r->graph) return HX_OK;
     return hx_qnn_check(r->qnn->api->tensor_create(r->graph, tensor), "create a tensor", r->error);
 }
