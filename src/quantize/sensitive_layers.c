@@ -54,7 +54,9 @@ static bool is_language_model(const survey *s) {
     int64_t table_size = 0, vocabulary = 0, scores = 0;
     for (size_t i = 0; i < s->q->graph->node_count; i++) {
         const hx_node *node = s->q->graph->nodes[i];
-        if (node->op == HX_OP_GATHER && hx_is_constant(node->in[0]) && hx_count(node->in[0]) > table_size) {
+        /* A table with no name is the compiler's own, such as one of rotary angles. */
+        bool looks_up = node->op == HX_OP_GATHER && hx_is_constant(node->in[0]) && node->in[0]->name;
+        if (looks_up && hx_count(node->in[0]) > table_size) {
             table_size = hx_count(node->in[0]);
             vocabulary = hx_dim(node->in[0], 0);
         }
