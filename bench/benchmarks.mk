@@ -29,10 +29,11 @@ training: built
 	@.venv-models/bin/python examples/fashion_mnist/learn.py $(FLAGS)
 	@.venv-models/bin/python examples/lora/lora.py
 
-decode: decoder-files
-	@.venv-models/bin/python examples/decoder/decoder.py build/decoder --npu
-	@cmake --build --preset release --target bench_decode
-	@build/bench_decode && build/bench_decode build/decoder/cpu-w4a16.hxp build/decoder/cpu-fp32.hxp
+# A quarter of an hour, the first time.
+decode: built
+	@scripts/setup models corpora
+	@cmake --build --preset release --target bench_bandwidth
+	@PYTHONPATH=python .venv-models/bin/python bench/decode/run.py $(FLAGS)
 
 fourier: built
 	@scripts/setup test

@@ -11,7 +11,7 @@ from pathlib import Path
 
 # llvm-mca has models of the Neoverse cores, which are these phone cores' twins. LLVM 19 has all three.
 CORES = {"Cortex-A710": "neoverse-n2", "Cortex-X1": "neoverse-v1", "Cortex-X3": "neoverse-v2"}
-# The kernel set, a function of it, its multiply, and whether the loop unpacks nibbles.
+# The kernel set, a function of it, its multiply, and whether the loop unpacks nibbles, which takes an `and`.
 LOOPS = {
     "fp32": ("f32_neon", "multiply_6x4", "fmla", False),
     "w8a8, dotprod": ("int_dotprod", "multiply_dotprod", "sdot", False),
@@ -21,6 +21,12 @@ LOOPS = {
     "w8a8, i8mm": ("int_i8mm", "multiply_i8mm", "smmla", False),
     "w8a16, i8mm": ("int_i8mm", "multiply_wide", "smmla", False),
     "w4a16, i8mm": ("int_i8mm", "multiply_wide", "smmla", True),
+    "prefill, neon, 4 bits": ("int_neon", "multiply_many_rows", "smlal", False),
+    "prefill, dotprod": ("int_dotprod", "multiply_many_rows", "sdot", False),
+    "prefill, i8mm": ("int_i8mm", "multiply_many_rows", "smmla", False),
+    "decode, neon, 4 bits": ("int_neon", "multiply_blocks", "smlal", True),
+    "decode, dotprod, 4 bits": ("int_dotprod", "multiply_blocks", "sdot", True),
+    "decode, dotprod, 8 bits": ("int_dotprod", "multiply_blocks", "sdot", False),
 }
 
 
@@ -42,7 +48,7 @@ def innermost_loops(objects: list[Path], function: str) -> list[list[str]]:
 
 
 def only(loop: list[str], mnemonic: str) -> list[str]:
-    return [line for line in loop if line.split()[0] == mnemonic]
+    return [line for line in loop if line.split()[0].removesuffix("2") == mnemonic]
 
 
 def cycles(mca: str, core: str, loop: list[str]) -> int:
@@ -62,7 +68,7 @@ def main() -> int:
     all_spills = 0
     for title, (kernels, function, multiply, nibbles) in LOOPS.items():
         loops = innermost_loops(sorted(args.build.glob(f"**/hexcast_{kernels}.dir/**/*.o")), function)
-        wanted = [loop for loop in loops if bool(only(loop, "shl")) == nibbles]
+        wanted = [loop for loop in loops if bool(only(loop, "and")) == nibbles]
         loop = max(wanted, key=lambda each: len(only(each, multiply)))
         multiplies, spills = only(loop, multiply), sum("[sp" in line for line in loop)
         shares = [f"{cycles(args.mca, core, multiplies) / cycles(args.mca, core, loop):.0%}" for core in cores.values()]

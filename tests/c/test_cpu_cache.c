@@ -75,6 +75,39 @@ GRAPH_TEST(the_hidden_end_of_a_cache_is_not_read) {
     }
 }
 
+/* Masks of zeros take a quicker path. A window also hides whole blocks of keys at the start, and a query may see no key
+ * at all. */
+GRAPH_TEST(a_mask_may_hide_any_keys) {
+    hx_builder_discard(b);
+    enum { LENGTH = 330 };
+    for (int trial = 0; trial < 8; trial++) {
+        layer l = {1, 1, 3, trial % 3 ? 35 : 2, LENGTH, 12, 9};
+        test_build(t);
+        hx_value *in[4] = {[3] = test_input(t, HX_F32, HX_SHAPE(l.queries, LENGTH))};
+        in[0] = test_input(t, HX_F32, HX_SHAPE(1, l.heads, l.queries, l.key_size));
+        in[1] = write_cache(t, l, "keys", l.key_size, hx_iota(b, HX_I64, l.queries));
+        in[2] = write_cache(t, l, "values", l.value_size, hx_iota(b, HX_I64, l.queries));
+        hx_graph *graph = test_finish(t, hx_emit(b, HX_OP_ATTENTION, in, 4, &(hx_attr){.attention.scale = 9}));
+        void **inputs = test_random_inputs(t, graph), **expected = test_output_buffers(t, graph);
+        float *mask = inputs[0];
+        for (int64_t i = 0; i < l.queries * LENGTH; i++) {
+            int64_t query = i / LENGTH, behind = 250 + query - i % LENGTH;
+            bool is_hidden = behind < 0 || (trial & 1 && behind > 40) || (trial & 2 && query == 1);
+            mask[i] = !is_hidden ? 0 : trial & 4 ? -3e38F : -INFINITY;
+        }
+        hx_reference_call call = {(const void *const *)inputs, expected, caches_with_nan_from(t, graph, l, LENGTH)};
+        EXPECT_OK(t, hx_reference_run(graph, &call, &t->error));
+        for (size_t set = 0; hx_cpu_isa_at(set); set++) {
+            hx_cpu_plan *plan;
+            EXPECT_OK(t, hx_cpu_plan_create(graph, &(hx_cpu_options){hx_cpu_isa_at(set)->name}, &plan, &t->error));
+            void **caches = caches_with_nan_from(t, graph, l, LENGTH);
+            test_expect_outputs(graph, expected, test_run_plan(t, graph, plan, 2, inputs, caches, NULL), 110);
+            hx_cpu_plan_destroy(plan);
+        }
+        hx_graph_destroy(graph);
+    }
+}
+
 static size_t arena_bytes(test_context *t, layer l) {
     hx_graph *graph = build_layer(t, l, -INFINITY);
     hx_cpu_plan *plan;
@@ -99,6 +132,7 @@ GRAPH_TEST(a_step_has_no_room_to_copy_a_cache) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_hidden_end_of_a_cache_is_not_read),
+        cmocka_unit_test(a_mask_may_hide_any_keys),
         cmocka_unit_test(a_step_has_no_room_to_copy_a_cache),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -205,6 +205,18 @@ GRAPH_TEST(a_rotary_embedding_is_one_step) {
     assert_null(strstr(check_rotary(t, 8, false, -1, false).text, "rotary"));
 }
 
+GRAPH_TEST(positions_are_compared_by_a_kernel) {
+    hx_builder_discard(b);
+    const hx_op ops[] = {HX_OP_LT, HX_OP_LE, HX_OP_EQ};
+    for (size_t i = 0; i < 2 * HX_COUNT(ops); i++) {
+        test_build(t);
+        hx_value *keys = test_input(t, HX_I64, i % 2 ? HX_SHAPE(300) : HX_SCALAR_SHAPE);
+        hx_value *queries = hx_transpose(b, test_input(t, HX_I64, HX_SHAPE(40, 2, 1)), 0, 1);
+        hx_graph *graph = test_finish(t, hx_binary(b, ops[i / 2], keys, queries));
+        assert_string_equal(test_check_cpu(t, graph, NULL, 999).text, "compare");
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(layers_have_right_tails),
@@ -216,6 +228,7 @@ int main(void) {
         cmocka_unit_test(a_tied_table_is_read_from_the_heads_panels),
         cmocka_unit_test(a_token_outside_a_tied_table_is_an_error),
         cmocka_unit_test(a_rotary_embedding_is_one_step),
+        cmocka_unit_test(positions_are_compared_by_a_kernel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,7 +6,7 @@
  * bits HX_WIDENS_BYTES                      1 if 8-bit weights are widened to 16 bits, and multiply rows of 16 bits
  *   hx_block_sums                        the sums of one row and one vector of columns
  *   hx_start_sums(nibbles, row)
- *   hx_add_part(nibbles, sums, weights, row, part)
+ *   hx_add_part(nibbles, sums, weights, row, part)   for all the vectors of a panel
  *   hx_end_sums(nibbles, sums, multipliers)   as int32, and for nibbles multiplied by hx_block_multipliers' result */
 #ifndef HX_CPU_KERNELS_INT_BLOCK_TILE_H
 #define HX_CPU_KERNELS_INT_BLOCK_TILE_H
@@ -44,12 +44,17 @@ HX_INLINE hx_block_sums hx_start_sums(bool nibbles, const hx_rounded_block *row)
     return _mm256_set1_epi32(nibbles ? row->nibble_offset : 0);
 }
 
-HX_INLINE void hx_add_part(bool nibbles, hx_block_sums *sums, hx_u8s weights, const hx_rounded_block *row, int part) {
-    __m256i x = (__m256i)hx_row_part(row, part);
-    *sums = nibbles ? _mm256_add_epi16(*sums, _mm256_maddubs_epi16((__m256i)weights, x))
-                    : _mm256_add_epi32(*sums, _mm256_madd_epi16((__m256i)weights, x));
-    /* Stops the compiler from computing all the products first, which would spill registers. */
-    __asm__ volatile("" : "+x"(*sums));
+/* Both multiplies come before both adds, which is 5% faster on Zen 3. The empty statements keep that order, and stop
+ * the compiler from computing all of a block's products first, which would spill registers. */
+HX_INLINE void hx_add_part(bool nibbles, hx_block_sums *sums, const hx_u8s *weights, const hx_rounded_block *row,
+                           int part) {
+    __m256i x = (__m256i)hx_row_part(row, part), products[HX_PANEL_VECTORS];
+    HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) products[v] =
+        nibbles ? _mm256_maddubs_epi16((__m256i)weights[v], x) : _mm256_madd_epi16((__m256i)weights[v], x);
+    __asm__ volatile("" : "+x"(products[0]), "+x"(products[1]));
+    HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) sums[v] =
+        nibbles ? _mm256_add_epi16(sums[v], products[v]) : _mm256_add_epi32(sums[v], products[v]);
+    __asm__ volatile("" : "+x"(sums[0]), "+x"(sums[1]));
 }
 
 HX_INLINE hx_ints hx_end_sums(bool nibbles, hx_block_sums sums, hx_ints multipliers) {
@@ -81,7 +86,7 @@ HX_INLINE hx_block_sums hx_start_sums(bool nibbles, const hx_rounded_block *row)
     return (hx_block_sums){hx_row_offset(nibbles, row), vdupq_n_s16(0), vdupq_n_s16(0)};
 }
 
-HX_INLINE void hx_add_part(bool nibbles, hx_block_sums *sums, hx_u8s weights, const hx_rounded_block *row, int part) {
+HX_INLINE void hx_add_vector(bool nibbles, hx_block_sums *sums, hx_u8s weights, const hx_rounded_block *row, int part) {
     int8x16_t x = (int8x16_t)hx_row_part(row, part), w = (int8x16_t)weights;
     if (nibbles) {
         sums->low = vmlal_s8(sums->low, vget_low_s8(w), vget_low_s8(x));
@@ -106,7 +111,7 @@ typedef hx_ints hx_block_sums;
 
 HX_INLINE hx_block_sums hx_start_sums(bool nibbles, const hx_rounded_block *row) { return hx_row_offset(nibbles, row); }
 
-HX_INLINE void hx_add_part(bool nibbles, hx_block_sums *sums, hx_u8s weights, const hx_rounded_block *row, int part) {
+HX_INLINE void hx_add_vector(bool nibbles, hx_block_sums *sums, hx_u8s weights, const hx_rounded_block *row, int part) {
     (void)nibbles;
 #ifdef __ARM_FEATURE_DOTPROD
     int8x16_t x = (int8x16_t)hx_load_bytes(row->values + part / 4 * HX_BYTES), w = (int8x16_t)weights;
@@ -126,6 +131,12 @@ HX_INLINE hx_ints hx_end_sums(bool nibbles, hx_block_sums sums, hx_ints multipli
 }
 
 #endif
+
+HX_INLINE void hx_add_part(bool nibbles, hx_block_sums *sums, const hx_u8s *weights, const hx_rounded_block *row,
+                           int part) {
+    HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) hx_add_vector(nibbles, &sums[v], weights[v], row, part);
+}
+
 #endif
 
 #endif

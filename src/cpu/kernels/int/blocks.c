@@ -174,8 +174,10 @@ HX_INLINE void multiply_one_row(bool nibbles, const hx_block_product *p) {
                 hx_block_sums sums[HX_PANEL_VECTORS];
                 HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) sums[v] = hx_start_sums(nibbles, row);
                 HX_UNROLL for (int part = 0; part < parts_of(nibbles); part++) {
-                    HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++)
-                        hx_add_part(nibbles, &sums[v], unpack(nibbles, weights + i * apart, part, v), row, part);
+                    hx_u8s unpacked[HX_PANEL_VECTORS];
+                    HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) unpacked[v] =
+                        unpack(nibbles, weights + i * apart, part, v);
+                    hx_add_part(nibbles, sums, unpacked, row, part);
                 }
                 HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
                     hx_ints multipliers = multipliers_of(nibbles, weights + i * apart, v);
@@ -235,8 +237,7 @@ HX_INLINE void multiply_tile(bool nibbles, const unpacked_block *weights, const 
 #else
     HX_UNROLL for (int part = 0; part < parts_of(nibbles); part++) {
         HX_UNROLL for (int r = 0; r < HX_BLOCK_TILE_ROWS; r++) {
-            HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++)
-                hx_add_part(nibbles, &sums[r][v], weights->parts[part][v], rounded_at(nibbles, rows, r), part);
+            hx_add_part(nibbles, sums[r], weights->parts[part], rounded_at(nibbles, rows, r), part);
         }
     }
 #endif
@@ -254,7 +255,9 @@ HX_INLINE void multiply_tiles(bool nibbles, const unpacked_block *weights, const
     }
 }
 
-static void multiply_many_rows(const hx_block_product *p, int64_t panel, int64_t first, int64_t count) {
+/* Not inlined, so that profiles and bench/arm tell it from the kernel for one row. */
+__attribute__((noinline)) static void multiply_many_rows(const hx_block_product *p, int64_t panel, int64_t first,
+                                                         int64_t count) {
     row_totals totals[GROUP_ROWS];
     memset(totals, 0, (size_t)hx_round_up((size_t)count, HX_BLOCK_TILE_ROWS) * sizeof *totals);
     const uint8_t *block = first_block(p, panel);
