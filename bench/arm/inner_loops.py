@@ -11,6 +11,7 @@ from pathlib import Path
 
 # llvm-mca has models of the Neoverse cores, which are these phone cores' twins. LLVM 19 has all three.
 CORES = {"Cortex-A710": "neoverse-n2", "Cortex-X1": "neoverse-v1", "Cortex-X3": "neoverse-v2"}
+ITERATIONS = 300
 # The kernel set, a function of it, its multiply, and whether the loop unpacks nibbles, which takes an `and`.
 LOOPS = {
     "fp32": ("f32_neon", "multiply_6x4", "fmla", False),
@@ -21,12 +22,15 @@ LOOPS = {
     "w8a8, i8mm": ("int_i8mm", "multiply_i8mm", "smmla", False),
     "w8a16, i8mm": ("int_i8mm", "multiply_wide", "smmla", False),
     "w4a16, i8mm": ("int_i8mm", "multiply_wide", "smmla", True),
-    "prefill, neon, 4 bits": ("int_neon", "multiply_many_rows", "smlal", False),
-    "prefill, dotprod": ("int_dotprod", "multiply_many_rows", "sdot", False),
-    "prefill, i8mm": ("int_i8mm", "multiply_many_rows", "smmla", False),
-    "decode, neon, 4 bits": ("int_neon", "multiply_blocks", "smlal", True),
-    "decode, dotprod, 4 bits": ("int_dotprod", "multiply_blocks", "sdot", True),
-    "decode, dotprod, 8 bits": ("int_dotprod", "multiply_blocks", "sdot", False),
+}
+# A language model's loops, and the products in one pass of each: rows, times a block of 32, times a panel's columns.
+BLOCK_LOOPS = {
+    "prefill, neon, 4 bits": (("int_neon", "multiply_many_rows", "smlal", False), 4 * 32 * 8),
+    "prefill, dotprod": (("int_dotprod", "multiply_many_rows", "sdot", False), 4 * 32 * 16),
+    "prefill, i8mm": (("int_i8mm", "multiply_many_rows", "smmla", False), 4 * 32 * 16),
+    "one row, neon, 4 bits": (("int_neon", "multiply_blocks", "smlal", True), 32 * 8),
+    "one row, dotprod and i8mm, 4 bits": (("int_dotprod", "multiply_blocks", "sdot", True), 32 * 16),
+    "one row, dotprod and i8mm, 8 bits": (("int_dotprod", "multiply_blocks", "sdot", False), 32 * 16),
 }
 
 
@@ -48,13 +52,27 @@ def innermost_loops(objects: list[Path], function: str) -> list[list[str]]:
 
 
 def only(loop: list[str], mnemonic: str) -> list[str]:
-    return [line for line in loop if line.split()[0].removesuffix("2") == mnemonic]
+    return [line for line in loop if line.split()[0] == mnemonic]
 
 
 def cycles(mca: str, core: str, loop: list[str]) -> int:
-    command = [mca, "-mtriple=aarch64", f"-mcpu={core}", "-mattr=+i8mm", "-iterations=300"]
+    command = [mca, "-mtriple=aarch64", f"-mcpu={core}", "-mattr=+i8mm", f"-iterations={ITERATIONS}"]
     report = subprocess.run(command, input="\n".join(loop), check=True, capture_output=True, text=True).stdout
     return int(re.findall(r"Total Cycles: *(\d+)", report)[0])
+
+
+def find_loop(build: Path, kernels: str, function: str, multiply: str, nibbles: bool) -> list[str]:
+    loops = innermost_loops(sorted(build.glob(f"**/hexcast_{kernels}.dir/**/*.o")), function)
+    wanted = [loop for loop in loops if bool(only(loop, "and")) == nibbles]
+    return max(wanted, key=lambda each: len(only(each, multiply)))
+
+
+def spills(loop: list[str]) -> int:
+    return sum("[sp" in line for line in loop)
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |")
 
 
 def main() -> int:
@@ -63,17 +81,23 @@ def main() -> int:
     parser.add_argument("--mca", help="llvm-mca, 19 or later; without it, only spills are counted")
     args = parser.parse_args()
     cores = CORES if args.mca else {}
-    titles = ["loop", "instructions", "multiplies", "spills", *cores]
-    print(f"| {' | '.join(titles)} |\n|{' --- |' * len(titles)}")
+    print_row("loop", "instructions", "multiplies", "spills", *cores)
+    print_row(*["---"] * (4 + len(cores)))
     all_spills = 0
-    for title, (kernels, function, multiply, nibbles) in LOOPS.items():
-        loops = innermost_loops(sorted(args.build.glob(f"**/hexcast_{kernels}.dir/**/*.o")), function)
-        wanted = [loop for loop in loops if bool(only(loop, "and")) == nibbles]
-        loop = max(wanted, key=lambda each: len(only(each, multiply)))
-        multiplies, spills = only(loop, multiply), sum("[sp" in line for line in loop)
+    for title, description in LOOPS.items():
+        loop = find_loop(args.build, *description)
+        multiplies = only(loop, description[2])
         shares = [f"{cycles(args.mca, core, multiplies) / cycles(args.mca, core, loop):.0%}" for core in cores.values()]
-        print(f"| {' | '.join(map(str, [title, len(loop), len(multiplies), spills, *shares]))} |")
-        all_spills += spills
+        print_row(title, len(loop), len(multiplies), spills(loop), *shares)
+        all_spills += spills(loop)
+    print()
+    print_row("loop", "instructions", "spills", *cores)
+    print_row(*["---"] * (3 + len(cores)))
+    for title, (description, products) in BLOCK_LOOPS.items():
+        loop = find_loop(args.build, *description)
+        rates = [f"{products * ITERATIONS / cycles(args.mca, core, loop):.0f}" for core in cores.values()]
+        print_row(title, len(loop), spills(loop), *rates)
+        all_spills += spills(loop)
     return 1 if all_spills else 0
 
 
