@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import hexcast
 import peer
 
-CONTEXT = 1152
+CONTEXT = 2048
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The formats of llama.cpp that each precision is compared with.
 FORMATS = {"w4a16": ("Q4_0", "Q4_K_M"), "w8a16": ("Q8_0",)}
