@@ -90,9 +90,13 @@ def test_the_shared_libraries_export_the_headers_functions_and_no_more(prefix):
         return set(output_of("nm", "-D", "--defined-only", "--format=just-symbols", library(prefix, name)).split())
 
     headers = set((prefix / "include/hexcast").iterdir())
-    of_the_compiler = {header for header in headers if header.stem in ("compiler", "compare", "config", "files")}
+    of_the_compiler = {
+        header for header in headers if header.stem in ("compiler", "compare", "config", "files", "recording")
+    }
+    of_text = {header for header in headers if header.stem in ("tokenizer", "generate")}
     assert exported("libhexcast-compiler.so") == declared_functions(*headers)
-    assert exported("libhexcast.so") == declared_functions(*headers - of_the_compiler)
+    assert exported("libhexcast-text.so") == declared_functions(*headers - of_the_compiler)
+    assert exported("libhexcast.so") == declared_functions(*headers - of_the_compiler - of_text)
 
 
 def test_the_runtime_is_versioned_and_needs_only_the_c_library(prefix):
