@@ -1,6 +1,6 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu npu latency quantization training decode fourier tokenizer arm
+.PHONY: cpu npu latency quantization language training decode fourier tokenizer arm
 
 cpu: built
 	@scripts/setup models
@@ -22,6 +22,10 @@ latency: built
 quantization: built
 	@scripts/setup models corpora
 	@.venv-models/bin/python bench/quantization/run.py $(FLAGS)
+
+language: built
+	@scripts/setup models corpora
+	@PYTHONPATH=python .venv-models/bin/python bench/quantization/language.py $(FLAGS)
 
 training: built
 	@scripts/setup models demo

@@ -9,6 +9,7 @@ folder: delete a program to compile it again.
 import argparse
 import math
 import re
+import sys
 from collections import defaultdict
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -89,6 +90,8 @@ def measure(name: str, target: str, arguments: argparse.Namespace) -> dict[str, 
     for index, (kind, tokens) in enumerate(windows(tokenizer, math.ceil(arguments.tokens / WINDOW))):
         expected = float_logits(model, tokens[:-1], folder / f"window{index}.pt").log_softmax(-1)
         sums[kind] += compare(expected, program_logits(program, tokens[:-1]).log_softmax(-1), tokens[1:])
+        if index % 4 == 3:
+            print("so far:", *sum(sums.values(), Sums()).cells(), file=sys.stderr)
     return {"all": sum(sums.values(), Sums()), **sums}
 
 
