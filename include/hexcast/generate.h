@@ -39,8 +39,9 @@ typedef struct hx_generate_options {
     bool translates;           /* speech: write English, whatever the language spoken */
     const char *language;      /* speech: a code such as "de"; NULL: detect it */
 
-    /* Called after each token with the text that it completes, which may be empty. Returning false cancels. So does
-     * the `progress` callback of the program's hx_host, which is also called between the chunks of a long prompt. */
+    /* Called after each token with the text that it completes, which may be empty and is not terminated. Returning
+     * false cancels. So does the `progress` callback of the program's hx_host, which is also called between the chunks
+     * of a long prompt. */
     bool (*on_text)(void *user, const char *text, size_t bytes);
     void *user;
 } hx_generate_options;

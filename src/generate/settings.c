@@ -73,16 +73,18 @@ hx_status hx_read_generation_settings(hx_arena *arena, const hx_module *module, 
                        "this program cannot generate text: compile the model with `hexcast from-pretrained`");
     const hx_json *root;
     HX_TRY(hx_json_parse(arena, json->data, json->size, &root, error));
-    *out = (hx_generation_settings){.context = (size_t)count_at(root, "context"),
-                                    .defaults = read_defaults(root),
-                                    .start_token = token_at(root, "start_token_id"),
-                                    .max_length = (size_t)count_at(root, "max_length"),
-                                    .min_length = (size_t)count_at(root, "min_length"),
-                                    .min_new_tokens = (size_t)count_at(root, "min_new_tokens"),
-                                    .no_repeat_ngram = (size_t)count_at(root, "no_repeat_ngram_size"),
-                                    .no_source_ngram = (size_t)count_at(root, "encoder_no_repeat_ngram_size"),
-                                    .forced_first = token_at(root, "forced_bos_token_id"),
-                                    .forced_last = token_at(root, "forced_eos_token_id")};
+    *out =
+        (hx_generation_settings){.context = (size_t)count_at(root, "context"),
+                                 .defaults = read_defaults(root),
+                                 .start_token = token_at(root, "start_token_id"),
+                                 .cleans_up_spaces = hx_json_int(hx_json_member(root, "clean_up_tokenization_spaces")),
+                                 .max_length = (size_t)count_at(root, "max_length"),
+                                 .min_length = (size_t)count_at(root, "min_length"),
+                                 .min_new_tokens = (size_t)count_at(root, "min_new_tokens"),
+                                 .no_repeat_ngram = (size_t)count_at(root, "no_repeat_ngram_size"),
+                                 .no_source_ngram = (size_t)count_at(root, "encoder_no_repeat_ngram_size"),
+                                 .forced_first = token_at(root, "forced_bos_token_id"),
+                                 .forced_last = token_at(root, "forced_eos_token_id")};
     if (!read_tokens(arena, hx_json_member(root, "eos_token_ids"), &out->stop_tokens) ||
         !read_tokens(arena, hx_json_member(root, "suppress_tokens"), &out->suppressed) ||
         !read_tokens(arena, hx_json_member(root, "begin_suppress_tokens"), &out->suppressed_at_start) ||

@@ -34,6 +34,7 @@ typedef struct hx_generation_settings {
     hx_generate_options defaults;
     int32_t start_token; /* the decoder's first token if there is an encoder, and otherwise that of an empty prompt */
     hx_token_list stop_tokens;
+    bool cleans_up_spaces;
 
     size_t max_length, min_length; /* these count the prompt too */
     size_t min_new_tokens;

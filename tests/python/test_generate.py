@@ -126,6 +126,18 @@ def test_the_text_cannot_command_a_terminal(exported, tmp_path):
     assert set(shown) == set("a\n\ufffd") and not set(controls) & set(printed)
 
 
+def test_spaces_are_cleaned_up_as_transformers_does_it(exported, tmp_path):
+    settings = {"suppress_tokens": all_but(b" .'snta"), "clean_up_tokenization_spaces": True}
+    program = package.load(compile_generator(exported, tmp_path / "p.hxp", **settings))
+    for seed in range(50):
+        pieces = []
+        result = program.generate("A", temperature=100, max_tokens=60, seed=seed, on_text=pieces.append)
+        expected = bytes(result.tokens).decode()
+        for phrase in (" .", " ' ", " n't", " 's"):
+            expected = expected.replace(phrase, phrase.strip())
+        assert result.text == "".join(pieces) == expected
+
+
 def test_a_prompt_file_may_have_a_byte_order_mark_and_crlf(speller, tmp_path):
     (tmp_path / "prompt.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n")
     result = hexcast_json("generate", speller, "--input", tmp_path / "prompt.txt", "--max-tokens", 1)

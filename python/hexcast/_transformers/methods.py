@@ -4,7 +4,7 @@ A decoder has `prefill` and `decode`, which are one export at two lengths. A mod
 fills the cross-attention cache, and `decode`. docs/decoders.md lists their inputs."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -125,10 +125,24 @@ class EncoderDecoder(_Wrapper):
         ).logits
 
 
+def _as_lookup(bucket_of: Callable[..., Any], context: int) -> Callable[..., Any]:
+    """T5 and its kin sort distances into buckets by a logarithm, which float16 would round into the wrong one. This
+    computes every distance's bucket as a constant, and looks the needed ones up."""
+
+    def look_up(distances: Any, *args: Any, **kwargs: Any) -> Any:
+        table = bucket_of(torch.arange(-context, context), *args, **kwargs)
+        return table.index_select(0, (distances + context).flatten()).view(distances.shape)
+
+    return look_up
+
+
 class TextToText(EncoderDecoder):
     def __init__(self, pretrained: Pretrained) -> None:
         super().__init__(pretrained, pretrained.context)
         self.source_mask = torch.ones(1, self.context, dtype=torch.bool)
+        for module in self.model.get_decoder().modules():
+            if hasattr(module, "_relative_position_bucket"):
+                module._relative_position_bucket = _as_lookup(module._relative_position_bucket, self.context)
 
     def encode(self, input_ids: Any, attention_mask: Any) -> Any:
         self.source_mask.copy_(attention_mask)

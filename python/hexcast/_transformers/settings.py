@@ -45,6 +45,12 @@ def _as_list(tokens: Any) -> list[int]:
     return [] if tokens is None else [tokens] if isinstance(tokens, int) else list(tokens)
 
 
+def _cleans_up_spaces(tokenizer: Any) -> bool:
+    """Whether `decode` removes the spaces before punctuation. transformers ignores the setting for some tokenizers."""
+    tokens = tokenizer.encode("a . b , c", add_special_tokens=False)
+    return bool(tokenizer.decode(tokens) != tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
+
+
 def _speech_settings(pretrained: Pretrained) -> dict[str, Any]:
     config, features = pretrained.model.generation_config, pretrained.features
     if getattr(config, "no_timestamps_token_id", None) is None:
@@ -80,6 +86,7 @@ def generation_settings(pretrained: Pretrained) -> dict[str, Any]:
         "eos_token_ids": _as_list(config.eos_token_id),
         "forced_eos_token_id": min(_as_list(config.forced_eos_token_id), default=None),
         "temperature": 0,
+        "clean_up_tokenization_spaces": _cleans_up_spaces(pretrained.tokenizer),
     }
     if pretrained.has_encoder and settings["start_token_id"] is None:
         raise Error("the model's generation config has no decoder_start_token_id", "bad_model")

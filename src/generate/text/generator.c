@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/number.h"
 #include "generate/speech.h"
+#include "generate/text/spacing.h"
 #include "runtime/program.h"
 
 struct hx_generator {
@@ -23,6 +24,7 @@ struct hx_generator {
     hx_tokens prompt;
     int32_t speech_prompt[HX_MOST_SPEECH_PROMPT];
     hx_buffer text, tokens;
+    size_t settled_bytes; /* how much of `text` is final, and has been passed to the caller */
 };
 
 static hx_status read_attachments(hx_generator *g, const hx_module *module, hx_error *error) {
@@ -75,6 +77,7 @@ static void forget_result(hx_generator *g) {
     release_prompt(g);
     hx_buffer_free(&g->text);
     hx_buffer_free(&g->tokens);
+    g->settled_bytes = 0;
     g->result = (hx_generation){.text = ""};
 }
 
@@ -92,11 +95,14 @@ void hx_generator_destroy(hx_generator *generator) {
 void hx_generator_reset(hx_generator *generator) { hx_stepper_reset(&generator->loop.stepper); }
 int hx_generator_sample_rate(const hx_generator *generator) { return generator->settings.speech.sample_rate; }
 
-static hx_status take_text(hx_generator *g, const char *text, size_t bytes, hx_error *error) {
+static hx_status take_text(hx_generator *g, const char *text, size_t bytes, bool is_last, hx_error *error) {
     hx_buffer_append(&g->text, text, bytes);
     if (g->text.failed || g->tokens.failed) return hx_fail_memory(error);
+    size_t first = g->settled_bytes;
+    g->settled_bytes = g->settings.cleans_up_spaces ? hx_clean_up_spaces(&g->text, first, is_last) : g->text.size;
     const hx_generate_options *options = &g->job.options;
-    bool goes_on = !options->on_text || options->on_text(options->user, text, bytes);
+    if (!options->on_text || (is_last && g->settled_bytes == first)) return HX_OK;
+    bool goes_on = options->on_text(options->user, hx_buffer_text(&g->text) + first, g->settled_bytes - first);
     return goes_on ? HX_OK : hx_fail(error, HX_CANCELLED, "cancelled");
 }
 
@@ -106,7 +112,7 @@ static hx_status take_token(void *user, int32_t id, hx_error *error) {
     size_t bytes;
     hx_buffer_append(&g->tokens, &id, sizeof id);
     HX_TRY(hx_detokenizer_push(g->detokenizer, id, &text, &bytes, error));
-    return take_text(g, text, bytes, error);
+    return take_text(g, text, bytes, false, error);
 }
 
 static hx_status begin(hx_generator *g, bool is_speech, const hx_generate_options *options,
@@ -127,7 +133,7 @@ static hx_status run_job(hx_generator *g, hx_error *error) {
     const char *rest;
     size_t bytes;
     hx_status finished = hx_detokenizer_finish(g->detokenizer, &rest, &bytes, status == HX_OK ? error : NULL);
-    if (status == HX_OK) status = finished == HX_OK && bytes ? take_text(g, rest, bytes, error) : finished;
+    if (status == HX_OK) status = finished == HX_OK ? take_text(g, rest, bytes, true, error) : finished;
 
     hx_generation *result = &g->result;
     if (status == HX_CANCELLED) result->stop = HX_STOP_CANCELLED;
