@@ -1,6 +1,6 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu npu latency quantization language training decode fourier tokenizer arm
+.PHONY: cpu npu latency quantization language training decode large fourier tokenizer arm
 
 cpu: built
 	@scripts/setup models
@@ -38,6 +38,11 @@ decode: built
 	@scripts/setup models corpora
 	@cmake --build --preset release --target bench_bandwidth
 	@PYTHONPATH=python .venv-models/bin/python bench/decode/run.py $(FLAGS)
+
+# Twenty minutes, 10 GB of memory and 8 GB of disk.
+large: built
+	@scripts/setup models
+	@.venv-models/bin/python bench/large/large.py $(FLAGS)
 
 fourier: built
 	@scripts/setup test

@@ -59,7 +59,9 @@ def resident_bytes(pid: int) -> int:
 
 def measure(*command: object) -> Cost:
     start, peak = time.monotonic(), 0
-    pid = subprocess.Popen(list(map(str, command))).pid
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # for the Python that exports the model
+    environment = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT / "python")}
+    pid = os.posix_spawn(str(command[0]), list(map(str, command)), environment)
     while not (ended := os.wait4(pid, os.WNOHANG))[0]:
         peak = max(peak, resident_bytes(pid))
         time.sleep(POLL_S)

@@ -57,7 +57,7 @@ static hx_status round_again(const hx_ir *ir, hx_value *value, const hx_table *i
         const hx_rounding *rounding = &ir->roundings.items[i];
         const hx_value *source = hx_table_get(index, rounding->source_hash);
         if (rounding->rounded_hash != value->content_hash || rounding->count != (int64_t)size) continue;
-        if (!source || !rounding->quant->scales || hx_bytes(source) != size * sizeof(float)) continue;
+        if (!source || !hx_quant_is_plain(rounding->quant) || hx_bytes(source) != size * sizeof(float)) continue;
         value->blob = hx_repeat_rounding(ir->arena.host, rounding, source);
         if (!value->blob) return hx_fail_memory(error);
         value->data = value->blob->data;

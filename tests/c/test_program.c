@@ -218,7 +218,7 @@ static void add_4_bit_method(test_context *t, hx_module *module, const hx_quant 
     hx_value *rows = hx_add_input(b, "rows", (hx_type){HX_I32, HX_SHAPE(ROWS)});
     hx_value *weight = hx_add_constant(b, "weight", (hx_type){HX_I8, HX_SHAPE(ROWS, COLUMNS), quant}, levels, NULL);
     hx_value *count = hx_add_variable(b, HX_STATE, "count", (hx_type){HX_F32, HX_SHAPE(HISTORY)}, NULL, NULL);
-    hx_set_update(b, count, hx_plus(b, count, 1));
+    hx_set_update(b, count, hx_binary_number(b, HX_OP_ADD, count, 1));
     hx_add_output(b, hx_gather(b, weight, rows, 0));
     hx_method method = {"forward", NULL, ports};
     EXPECT_OK(t, hx_builder_finish(b, &method.graph));
@@ -229,6 +229,36 @@ static void expect_count(test_context *t, hx_session *session, float expected) {
     float *count = HX_NEW(&t->ir.arena, float, HISTORY);
     EXPECT_OK(t, hx_session_get_variable(session, "count", count, sizeof(float[HISTORY]), &t->error));
     for (int i = 0; i < HISTORY; i++) assert_true(count[i] == expected);
+}
+
+/* Picks all the rows, last first. */
+static hx_status pick_rows(hx_session *session, float rows[ROWS][COLUMNS], hx_error *error) {
+    int32_t indices[ROWS] = {5, 4, 3, 2, 1, 0};
+    return hx_session_run(session, 0, &(hx_input){indices, sizeof indices}, 1,
+                          &(hx_output){rows, sizeof(float[ROWS][COLUMNS])}, 1, error);
+}
+
+/* Flips each bit of the structure in turn, as a faulty writer might, and runs whatever still loads. */
+static void damage_structure(test_context *t, const hx_blob *file) {
+    unsigned char *copy = hx_arena_copy(&t->ir.arena, file->data, 1, file->size);
+    hx_file_header *header = (hx_file_header *)copy;
+    size_t refused = 0;
+    for (size_t bit = 0; bit < 8 * header->structure_size; bit++) {
+        unsigned char *byte = copy + sizeof *header + bit / 8, mask = (unsigned char)(1 << bit % 8);
+        *byte ^= mask;
+        header->checksum = hx_structure_checksum(header, header + 1);
+        hx_program *program;
+        hx_session *session = NULL;
+        float rows[ROWS][COLUMNS];
+        refused += hx_program_load_memory(copy, file->size, NULL, &program, &t->error) == HX_BAD_FILE;
+        if (program &&
+            hx_session_create(program, &(hx_session_options){sizeof(hx_session_options), 1}, &session, NULL) == HX_OK)
+            (void)pick_rows(session, rows, NULL);
+        hx_session_destroy(session);
+        hx_program_destroy(program);
+        *byte ^= mask;
+    }
+    assert_true(refused > 2 * header->structure_size);
 }
 
 static void check_compact_program(test_context *t, bool scales_are_multiples) {
@@ -244,6 +274,7 @@ static void check_compact_program(test_context *t, bool scales_are_multiples) {
     hx_blob *file = write_module(t, &module);
     hx_module_free(&module);
     assert_true(file->size < 1024);
+    if (scales_are_multiples) damage_structure(t, file);
 
     hx_program *program;
     hx_session *session;
@@ -262,9 +293,7 @@ static void check_compact_program(test_context *t, bool scales_are_multiples) {
     assert_memory_equal(again->data, file->data, file->size);
 
     EXPECT_OK(t, hx_session_create(program, NULL, &session, &t->error));
-    int32_t rows[ROWS] = {5, 4, 3, 2, 1, 0};
-    EXPECT_OK(t, hx_session_run(session, 0, &(hx_input){rows, sizeof rows}, 1, &(hx_output){actual, sizeof actual}, 1,
-                                &t->error));
+    EXPECT_OK(t, pick_rows(session, actual, &t->error));
     assert_memory_equal(actual, expected, sizeof expected);
     expect_count(t, session, 1);
     hx_session_reset_state(session);
