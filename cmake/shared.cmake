@@ -18,7 +18,7 @@ endfunction()
 
 hx_add_shared_library(hexcast_shared hexcast runtime hexcast_runtime)
 if(HEXCAST_COMPILER)
-  hx_add_shared_library(hexcast_text_shared hexcast-text text hexcast_text hexcast_data hexcast_runtime)
+  hx_add_shared_library(hexcast_text_shared hexcast-text text hexcast_text hexcast_runtime)
   hx_add_shared_library(hexcast_compiler_shared hexcast-compiler compiler
     hexcast_compiler hexcast_text hexcast_data hexcast_runtime)
 endif()
