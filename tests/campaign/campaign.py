@@ -28,6 +28,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--graphs", type=Path, help="try the graphs in this file, one on each line, and no seeds")
     parser.add_argument("--precision", action="append", choices=PRECISIONS, help="may be repeated; the default is all")
     parser.add_argument("--no-verify", action="store_true", help="compile without the check, to see lowering faults")
+    parser.add_argument("--lowering", action="append", default=[], help="NAME=VALUE, as for hexcast compile")
     parser.add_argument("--no-shrink", action="store_true", help="print a graph that fails as it is")
     parser.add_argument("--batch", type=int, default=20, help="how many graphs to compile as methods of one program")
     parser.add_argument("--verbose", action="store_true", help="also print warnings, and lossy or split programs")
@@ -52,16 +53,17 @@ def main() -> int:
     if options.verbose:
         logging.getLogger("campaign").addHandler(logging.StreamHandler(sys.stdout))
         logging.getLogger("campaign").setLevel(logging.INFO)
-    verify, counts, waiting = not options.no_verify, Counter[str](), iter(named_graphs(options))
+    flags = ["--no-verify"] * options.no_verify + [f"--lowering={choice}" for choice in options.lowering]
+    counts, waiting = Counter[str](), iter(named_graphs(options))
     while batch := dict(itertools.islice(waiting, options.batch)):
-        for precision, outcomes in try_graphs(list(batch.values()), options.precision or PRECISIONS, verify).items():
+        for precision, outcomes in try_graphs(list(batch.values()), options.precision or PRECISIONS, flags).items():
             for (name, graph), outcome in zip(batch.items(), outcomes, strict=True):
                 counts.update({outcome.verdict: 1, "whole": outcome.is_whole})
                 is_fine = outcome.verdict == "right" and outcome.is_whole
                 if is_fine or (outcome.verdict in ("right", "lossy") and not options.verbose):
                     continue
                 if outcome.verdict in FAULTS and not options.no_shrink:
-                    graph, outcome = shrink(graph, outcome, precision, verify)
+                    graph, outcome = shrink(graph, outcome, precision, flags)
                 print(f"{name}, {precision}: {outcome.verdict}: {outcome.detail}\n    {graph}")
         print(f"up to {list(batch)[-1]}, {summary(counts)}", flush=True)
     return int(any(counts[verdict] for verdict in FAULTS))

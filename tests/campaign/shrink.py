@@ -48,12 +48,12 @@ def size(graph: Graph) -> tuple[int, int]:
     return sum(not step.expression.isidentifier() for step in graph.steps), len(graph.outputs)
 
 
-def shrink(graph: Graph, outcome: Outcome, precision: str, verify: bool) -> tuple[Graph, Outcome]:
+def shrink(graph: Graph, outcome: Outcome, precision: str, flags: list[str]) -> tuple[Graph, Outcome]:
     candidates = [other for other in dict.fromkeys(smaller_graphs(graph)) if (1, 1) <= size(other) < size(graph)]
     candidates.sort(key=size)
     for start in range(0, len(candidates), CANDIDATES_IN_A_BATCH):
         batch = candidates[start : start + CANDIDATES_IN_A_BATCH]
-        for smaller, result in zip(batch, try_graphs(batch, [precision], verify)[precision], strict=True):
+        for smaller, result in zip(batch, try_graphs(batch, [precision], flags)[precision], strict=True):
             if result.verdict in FAULTS:
-                return shrink(smaller, result, precision, verify)
+                return shrink(smaller, result, precision, flags)
     return graph, outcome

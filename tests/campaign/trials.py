@@ -115,7 +115,7 @@ def judge_program(path: Path, report: Any, cases: Sequence[Exported], precision:
     return outcomes
 
 
-def compile_program(path: Path, cases: Sequence[Exported], precision: str, verify: bool) -> Any:
+def compile_program(path: Path, cases: Sequence[Exported], precision: str, flags: Sequence[str]) -> Any:
     """Gives the report, or else the Outcome of a compile that did not exit with 0."""
     command: list[str | Path] = [
         HEXCAST,
@@ -125,10 +125,10 @@ def compile_program(path: Path, cases: Sequence[Exported], precision: str, verif
         path,
         "--json",
     ]
-    command += ["--soc=SM8650", f"--precision={precision}", "--no-cache", "--threads=1", "--cpu-twin"]
+    command += ["--soc=SM8650", f"--precision={precision}", "--no-cache", "--no-estimate", "--threads=1", "--cpu-twin"]
     command += [f"--prepare-timeout={PREPARE_LIMIT_S}"]
     command += [] if precision == "fp16" else [f"--calib={case.name}={case.calibration}" for case in cases]
-    command += [] if verify else ["--no-verify"]
+    command += flags
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=COMPILE_LIMIT_S, check=False)
     except subprocess.TimeoutExpired:
@@ -142,11 +142,11 @@ def compile_program(path: Path, cases: Sequence[Exported], precision: str, verif
     return Outcome(verdict, done.stderr.strip() or done.stdout.strip())
 
 
-def try_batch(cases: Sequence[Exported], precision: str, verify: bool) -> list[Outcome]:
+def try_batch(cases: Sequence[Exported], precision: str, flags: Sequence[str]) -> list[Outcome]:
     if not cases:
         return []
     path = cases[0].model.with_name("program.hxp")
-    result = compile_program(path, cases, precision, verify)
+    result = compile_program(path, cases, precision, flags)
     if not isinstance(result, Outcome):
         return judge_program(path, result, cases, precision)
     if len(cases) == 1:
@@ -157,12 +157,14 @@ def try_batch(cases: Sequence[Exported], precision: str, verify: bool) -> list[O
     parts = [*([case] for case in named), others] if named else [cases[::2], cases[1::2]]
     outcomes: dict[Exported, Outcome] = {}
     for part in parts:
-        outcomes.update(zip(part, try_batch(part, precision, verify), strict=True))
+        outcomes.update(zip(part, try_batch(part, precision, flags), strict=True))
     return [outcomes[case] for case in cases]
 
 
-def try_graphs(graphs: Sequence[Graph], precisions: Sequence[str], verify: bool = False) -> dict[str, list[Outcome]]:
+def try_graphs(
+    graphs: Sequence[Graph], precisions: Sequence[str], flags: Sequence[str] = ("--no-verify",)
+) -> dict[str, list[Outcome]]:
     """For each precision, the outcome of each graph."""
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         cases = [Exported(graph, Path(folder), f"graph{i:04}") for i, graph in enumerate(graphs)]
-        return {precision: try_batch(cases, precision, verify) for precision in precisions}
+        return {precision: try_batch(cases, precision, flags) for precision in precisions}

@@ -15,7 +15,7 @@ from harness import needs_emulator
 @pytest.mark.parametrize(("seeds", "verify"), [(range(50), False), (range(50, 60), True)], ids=["unchecked", "checked"])
 def test_random_graphs_are_right(seeds, verify):
     graphs = [random_graph(seed) for seed in seeds]
-    for precision, outcomes in try_graphs(graphs, PRECISIONS, verify).items():
+    for precision, outcomes in try_graphs(graphs, PRECISIONS, [] if verify else ["--no-verify"]).items():
         allowed = ("right", "lossy", "exit 3") if precision == "w8a8" else ("right",)
         for graph, outcome in zip(graphs, outcomes, strict=True):
             assert outcome.verdict in allowed, f"{precision}: {outcome}\n{graph}"
@@ -63,5 +63,5 @@ def test_shrinking_leaves_the_step_at_fault(monkeypatch):
 
     monkeypatch.setattr(shrink, "try_graphs", fail_on_tanh)
     graph = Graph.parse("x = normal(4, 6); a = nn.Linear(6, 3)(x); b = a.tanh(); c = b.sum(0); d = x.relu()")
-    smallest, _ = shrink.shrink(graph, Outcome("wrong"), "fp16", False)
+    smallest, _ = shrink.shrink(graph, Outcome("wrong"), "fp16", ["--no-verify"])
     assert [step.expression for step in smallest.steps] == ["a.tanh()"]

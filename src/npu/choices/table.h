@@ -13,6 +13,23 @@
     X(FUSE_ACTIVATIONS, "fuse-activations", HX_OFF_ON, true, \
       "in fp16, fuse Sigmoid, Tanh and Gelu into the layer before them") \
     /* Convolutional networks. */ \
+    X(ABSORB_INPUT, "absorb-input", HX_OFF_ON, false, \
+      "absorb a picture's normalization and padding into the first convolution") \
+    X(STEM, "stem", ("direct", "blocks", "wide-blocks"), false, \
+      "run the first convolution: on the pixels, or on blocks of them moved into the channels") \
+    X(INPUT_TRANSPOSE, "input-transpose", ("quantized", "float", "matrix"), false, \
+      "transpose an 8-bit picture to channels-last: after quantizing, before it, or as a matrix") \
+    X(PIXEL_SHUFFLE, "pixel-shuffle", ("transpose", "depth-to-space"), false, "run a pixel shuffle") \
+    X(CHANNEL_SHUFFLE, "channel-shuffle", ("transpose", "gather"), false, "run a channel shuffle") \
+    X(CHANNEL_GATHER, "channel-gather", ("gather", "convolution"), false, "pick some of an image's channels") \
+    X(CHANNEL_SCALE, "channel-scale", ("elementwise", "convolution"), false, \
+      "scale or shift each of an image's channels by a constant") \
+    X(OUTPUT_RESIZE, "output-resize", ("resize", "products"), false, \
+      "run a bilinear resize whose result is channels-first") \
+    X(LATE_MEAN, "late-mean", HX_OFF_ON, false, "take an image's mean after the 1 by 1 convolution that narrows it") \
+    X(LATE_POOL, "late-pool", HX_OFF_ON, false, "run an average pool after the 1 by 1 convolution that narrows it") \
+    X(IMAGE_FIRST, "image-first", HX_OFF_ON, false, \
+      "make the image the first operand of its product or sum with a vector of channels") \
     X(LONG_ROWS, "long-rows", ("rows", "columns"), false, \
       "lay out the data of long 1-D convolutions and pools as one row or one column") \
     /* Transformers. */ \

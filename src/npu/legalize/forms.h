@@ -25,5 +25,9 @@ hx_form_fn hx_form_padding_apart, hx_form_trimmed_conv, hx_form_upright, hx_form
     hx_form_average_as_conv;
 /* Builds a MAX_POOL's second result, the position of each maximum, instead of its first. */
 hx_form_fn hx_form_pool_indices;
+/* A 2-D AVG_POOL of `x` that counts its padding, as a depthwise convolution. `bias` may be NULL. */
+hx_value *hx_average_by_conv(hx_builder *b, const hx_node *pool, hx_value *x, hx_value *bias);
+/* The constant [result length, operand length] by which a linear or cubic RESIZE multiplies spatial axis `i`. */
+hx_value *hx_resize_matrix(hx_builder *b, const hx_node *resize, int i);
 
 #endif

@@ -213,17 +213,22 @@ hx_value *hx_form_pool_by_slices(hx_builder *b, const hx_node *node, hx_value *c
     return x;
 }
 
+hx_value *hx_average_by_conv(hx_builder *b, const hx_node *pool, hx_value *x, hx_value *bias) {
+    const hx_window *window = &pool->attr.window;
+    hx_attr attr = pool->attr;
+    attr.window.kernel[0] = attr.window.kernel[1] = attr.window.counts_padding = 0;
+    attr.window.groups = hx_dim(x, -1);
+    hx_shape filter = HX_SHAPE(attr.window.groups, window->kernel[0], window->kernel[1], 1);
+    hx_value *weight = hx_full(b, HX_F32, filter, 1 / (double)(window->kernel[0] * window->kernel[1]));
+    return hx_emit(b, HX_OP_CONV, (hx_value *[]){x, weight, bias}, bias ? 3 : 2, &attr);
+}
+
 /* Writes an average pool as a depthwise convolution with equal weights. If padding is not counted in the average, the
  * border of the result is then scaled up to make up for it. */
 hx_value *hx_form_average_as_conv(hx_builder *b, const hx_node *node, hx_value *const *in) {
     if (hx_spatial_rank(node) != 2) return NULL;
     const hx_window *window = &node->attr.window;
-    hx_attr attr = node->attr;
-    attr.window.kernel[0] = attr.window.kernel[1] = attr.window.counts_padding = 0;
-    attr.window.groups = hx_dim(in[0], -1);
-    hx_shape filter = HX_SHAPE(attr.window.groups, window->kernel[0], window->kernel[1], 1);
-    hx_value *weight = hx_full(b, HX_F32, filter, 1 / (double)(window->kernel[0] * window->kernel[1]));
-    hx_value *mean = hx_emit(b, HX_OP_CONV, (hx_value *[]){in[0], weight}, 2, &attr);
+    hx_value *mean = hx_average_by_conv(b, node, in[0], NULL);
     if (window->counts_padding) return mean;
     hx_attr counting = node->attr;
     counting.window.counts_padding = true;
@@ -264,6 +269,12 @@ static hx_value *resize_table(hx_builder *b, const hx_node *node, int i, hx_valu
     return hx_reshape(b, hx_emit(b, HX_OP_RESIZE, &image, 1, &attr), HX_SHAPE(size, channels));
 }
 
+hx_value *hx_resize_matrix(hx_builder *b, const hx_node *resize, int i) {
+    int64_t length = hx_dim(resize->in[0], i + 1);
+    hx_value *positions = hx_iota(b, HX_I32, length);
+    return resize_table(b, resize, i, hx_binary(b, HX_OP_EQ, positions, hx_unsqueeze(b, positions, 1)), length);
+}
+
 /* Resizes one axis at a time: by a gather in nearest mode, and otherwise by a product with a matrix of weights. */
 hx_value *hx_form_resize_by_axis(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *x = in[0];
@@ -271,12 +282,9 @@ hx_value *hx_form_resize_by_axis(hx_builder *b, const hx_node *node, hx_value *c
     for (int i = 0; i < hx_spatial_rank(node); i++) {
         int64_t length = shape.dims[i + 1];
         if (length == node->attr.resize.size[i] && node->attr.resize.scale[i] == 1) continue;
-        hx_value *positions = hx_iota(b, HX_I32, length);
         bool nearest = node->attr.resize.mode == HX_NEAREST;
         hx_value *table =
-            nearest
-                ? resize_table(b, node, i, positions, 1)
-                : resize_table(b, node, i, hx_binary(b, HX_OP_EQ, positions, hx_unsqueeze(b, positions, 1)), length);
+            nearest ? resize_table(b, node, i, hx_iota(b, HX_I32, length), 1) : hx_resize_matrix(b, node, i);
         if (!hx_is_constant(table)) return NULL;
         hx_shape lines = HX_SHAPE(hx_shape_span(&shape, 0, i + 1), length, hx_shape_span(&shape, i + 2, shape.rank));
         shape.dims[i + 1] = node->attr.resize.size[i];

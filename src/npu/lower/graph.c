@@ -142,7 +142,7 @@ static void refuse_halves(hx_lowering *l) {
 }
 
 hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlist *net) {
-    hx_lowering l = {net, htp->choices, hx_net_alloc(net, body->value_count, sizeof(hx_lowered))};
+    hx_lowering l = {net, body, htp->has_fp16, htp->choices, hx_net_alloc(net, body->value_count, sizeof(hx_lowered))};
     if (!l.values) return net->status;
     for (size_t i = 0; i < body->output_count; i++) l.values[body->outputs[i]->id].is_output = true;
     note_readers(&l, body);
@@ -150,6 +150,7 @@ hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlis
     for (size_t i = 0; i < body->node_count && hx_net_ok(net); i++) lower_node(&l, body->nodes[i]);
     net->node = HX_NET_BOUNDARY;
     for (size_t i = 0; i < body->output_count && hx_net_ok(net); i++) lower_output(&l, i, body->outputs[i]);
+    hx_net_drop_unused_ops(net);
     net->exact_activations &= !body->ir->fuses_activations;
     if (!htp->has_fp16) refuse_halves(&l);
     return net->status;

@@ -114,15 +114,19 @@ hx_net_tensor *hx_lower_conv_transpose(hx_lowering *l, const hx_node *node) {
     return emit_convolution(l, node, hx_spatial_rank(node) == 2 ? "TransposeConv2d" : "TransposeConv3d");
 }
 
+hx_net_tensor *hx_emit_pointwise_conv(hx_lowering *l, hx_net_tensor *const *in, int input_count, hx_type result) {
+    hx_net_tensor *image = hx_net_emit(l->net, "Conv2d", in, input_count, result);
+    add_stride_and_padding(l, &(hx_window){.stride = {1, 1}}, 2);
+    return image;
+}
+
 static hx_net_tensor *emit_linear_as_conv(hx_lowering *l, const hx_node *node, int64_t rows) {
     const hx_value *weight = node->in[1];
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(1, 1, rows, hx_dim(weight, 1)))};
     in[1] = emit_filter(l, weight, HX_SHAPE(1, 1, hx_dim(weight, 1), hx_dim(weight, 0)), true);
     in[2] = node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL;
     hx_type image = hx_with_shape(hx_inner_type(node->out[0]), HX_SHAPE(1, 1, rows, hx_dim(weight, 0)));
-    hx_net_tensor *result = hx_net_emit(l->net, "Conv2d", in, node->input_count, image);
-    add_stride_and_padding(l, &(hx_window){.stride = {1, 1}}, 2);
-    return result;
+    return hx_emit_pointwise_conv(l, in, node->input_count, image);
 }
 
 hx_net_tensor *hx_lower_linear(hx_lowering *l, const hx_node *node) {

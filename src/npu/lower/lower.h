@@ -6,10 +6,8 @@
 #ifndef HX_NPU_LOWER_LOWER_H
 #define HX_NPU_LOWER_LOWER_H
 
+#include "npu/lower/images.h"
 #include "npu/lower/lowering.h"
-
-/* HTP cuts the height and the width of a tensor into tiles of this many elements. */
-#define HX_TILE_SIDE 8
 
 /* The QNN tensors that hold one IR value, and what is known of the value's uses. */
 typedef struct hx_lowered {
@@ -24,6 +22,8 @@ typedef struct hx_lowered {
 
 typedef struct hx_lowering {
     hx_netlist *net;
+    const hx_graph *body;
+    bool has_fp16;
     struct hx_choices *choices;
     hx_lowered *values;  /* indexed by value id */
     const char *op_type; /* QNN's name for the current node's op, if the table in graph.c gives one */
@@ -41,6 +41,10 @@ hx_lower_fn hx_lower_softmax, hx_lower_norm, hx_lower_group_norm;
 hx_lower_fn hx_lower_conv, hx_lower_conv_transpose, hx_lower_linear, hx_lower_matmul;
 hx_lower_fn hx_lower_pool, hx_lower_resize, hx_lower_grid_sample;
 hx_lower_fn hx_lower_package_op;
+
+/* The choices of fast_forms.c. The two lowerings return NULL where the usual one is to be used. */
+hx_lower_fn hx_lower_picture_transpose, hx_lower_channel_gather;
+bool hx_puts_image_first(hx_lowering *l, const hx_node *binary); /* by swapping the operands */
 
 /* The type that a value has inside the QNN graph: floats become float16, and a scalar gets the shape [1]. */
 hx_type hx_inner_type(const hx_value *value);
@@ -86,6 +90,8 @@ hx_net_tensor *hx_emit_coarser(hx_lowering *l, hx_net_tensor *x, float scale);
  * tensor comes out with a scale that is 1% coarser. */
 hx_net_tensor *hx_emit_apart(hx_lowering *l, hx_net_tensor *x);
 hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes);
+/* A 1 by 1 Conv2d of an image, a filter and perhaps a bias. */
+hx_net_tensor *hx_emit_pointwise_conv(hx_lowering *l, hx_net_tensor *const *in, int input_count, hx_type result);
 /* Broadcasts `x` to the shape of `result`, with a Tile op. */
 hx_net_tensor *hx_emit_tile(hx_lowering *l, hx_net_tensor *x, hx_type result);
 

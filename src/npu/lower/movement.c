@@ -31,6 +31,8 @@ static void permute_behind_unit_axes(const hx_shape *shape, int *axes) {
 }
 
 hx_net_tensor *hx_lower_permute(hx_lowering *l, const hx_node *node) {
+    hx_net_tensor *picture = hx_lower_picture_transpose(l, node);
+    if (picture) return picture;
     hx_shape shape = hx_inner_type(node->in[0]).shape;
     hx_attr attr = node->attr;
     if (hx_is_batched(&shape) || hx_is_batched(&node->out[0]->type.shape)) {
@@ -269,6 +271,8 @@ static hx_net_tensor *emit_gather(hx_lowering *l, const hx_node *node, hx_net_te
 }
 
 hx_net_tensor *hx_lower_gather(hx_lowering *l, const hx_node *node) {
+    hx_net_tensor *channels = hx_lower_channel_gather(l, node);
+    if (channels) return channels;
     const hx_value *x = node->in[0];
     const hx_value *indices = node->in[1];
     int axis = node->attr.index.axis;

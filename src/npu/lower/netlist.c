@@ -78,6 +78,22 @@ hx_net_tensor *hx_net_emit(hx_netlist *net, const char *type, hx_net_tensor *con
     return out;
 }
 
+void hx_net_drop_unused_ops(hx_netlist *net) {
+    bool *is_read = hx_net_alloc(net, net->tensors.count, sizeof *is_read);
+    size_t first_kept = net->ops.count;
+    if (!is_read || !first_kept) return;
+    for (size_t i = net->ops.count; i-- > 0;) {
+        hx_net_op op = net->ops.items[i];
+        bool is_used = false;
+        for (size_t j = 0; j < op.out.count; j++)
+            is_used |= is_read[op.out.items[j]->id] || op.out.items[j]->role == HX_NET_OUTPUT;
+        for (size_t j = 0; is_used && j < op.in.count; j++) is_read[op.in.items[j]->id] = true;
+        if (is_used) net->ops.items[--first_kept] = op;
+    }
+    net->ops.count -= first_kept;
+    memmove(net->ops.items, net->ops.items + first_kept, net->ops.count * sizeof *net->ops.items);
+}
+
 static void add_param(hx_netlist *net, hx_net_param param) {
     if (hx_net_ok(net) && !HX_PUSH(&net->arena, &net->ops.items[net->ops.count - 1].params, param)) fail_memory(net);
 }

@@ -87,6 +87,9 @@ void hx_net_add_op(hx_netlist *net, const char *type, hx_net_tensor *const *in, 
 hx_net_tensor *hx_net_emit(hx_netlist *net, const char *type, hx_net_tensor *const *in, int input_count,
                            hx_type result);
 
+/* Removes the ops that no graph output depends on. */
+void hx_net_drop_unused_ops(hx_netlist *net);
+
 /* These add a parameter to the latest op. */
 void hx_net_param_uint(hx_netlist *net, const char *name, int64_t value);
 void hx_net_param_int(hx_netlist *net, const char *name, int64_t value);

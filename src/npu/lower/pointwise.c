@@ -166,7 +166,7 @@ hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
         y = hx_emit_tile(l, hx_emit_reshape(l, y, HX_SHAPE(1)), row);
     }
     if (compares_two_slices(node)) y = hx_emit_apart(l, y);
-    bool swaps = scales_by_first_vector(node);
+    bool swaps = scales_by_first_vector(node) || hx_puts_image_first(l, node);
     return hx_net_emit(l->net, l->op_type, (hx_net_tensor *[]){swaps ? y : x, swaps ? x : y}, 2, result);
 }
 

@@ -2,6 +2,11 @@
 
 static hx_optimization_fn *const REWRITES[] = {
     /* For convolutional networks. */
+    hx_optimize_shuffles,
+    hx_optimize_stems,
+    hx_optimize_output_resizes,
+    hx_optimize_channel_scales,
+    hx_optimize_averages,
 
     /* For transformers. */
     hx_merge_patches,

@@ -8,6 +8,8 @@
 typedef hx_status hx_optimization_fn(hx_graph **graph, const hx_optimize_options *options, hx_error *error);
 
 /* For convolutional networks. */
+hx_optimization_fn hx_optimize_stems, hx_optimize_shuffles, hx_optimize_output_resizes, hx_optimize_channel_scales;
+hx_optimization_fn hx_optimize_averages;
 
 /* For transformers. */
 hx_optimization_fn hx_split_projections, hx_fold_query_scales, hx_merge_windows, hx_split_heads;
