@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cpu/isa.h"
+#include "ir/constant.h"
 #include "support/cpu_check.h"
 #include "support/quantized.h"
 
@@ -184,6 +185,26 @@ GRAPH_TEST(a_token_outside_a_tied_table_is_an_error) {
     hx_graph_destroy(graph);
 }
 
+GRAPH_TEST(bfloat16_weights_are_multiplied_as_they_are_stored) {
+    hx_builder_discard(b);
+    for (int trial = 0; trial < 18; trial++) {
+        int64_t rows = trial % 3 ? 1 : 1 + trial, depth = trial % 4 ? test_random_int(t, 1, 90) : 400;
+        hx_type type = {HX_BF16, HX_SHAPE(trial % 5 ? test_random_int(t, 1, 400) : 128, depth)};
+        hx_blob *blob = hx_blob_create(NULL, hx_type_bytes(&type));
+        assert_non_null(blob);
+        memcpy(blob->data, test_random_data(t, &type), hx_type_bytes(&type));
+        test_build(t);
+        hx_value *weight = hx_add_narrow_constant(b, NULL, type.shape, HX_BF16, blob->data, blob);
+        hx_blob_release(blob);
+        hx_value *bias = trial % 2 ? test_random_constant(t, HX_SHAPE(type.shape.dims[0])) : NULL;
+        hx_value *y = hx_linear(b, test_input(t, HX_F32, HX_SHAPE(rows, depth)), weight, bias);
+        assert_true(hx_is_narrow(y->producer->in[1]));
+        if (trial >= 6) y = hx_add(b, y, test_input(t, HX_F32, y->type.shape));
+        if (trial >= 12) y = hx_unary(b, HX_OP_SILU, hx_clamp(b, y, -1, 2));
+        assert_string_equal(test_check_cpu(t, test_finish(t, y), NULL, 110).text, "gemm");
+    }
+}
+
 /* With a `factor` of -1 and `swaps`, this is a rotary embedding. */
 static test_kernel_names check_rotary(test_context *t, int64_t half, bool heads_first, float factor, bool swaps) {
     hx_builder *b = test_build(t);
@@ -227,6 +248,7 @@ int main(void) {
         cmocka_unit_test(a_row_does_not_depend_on_the_others),
         cmocka_unit_test(a_tied_table_is_read_from_the_heads_panels),
         cmocka_unit_test(a_token_outside_a_tied_table_is_an_error),
+        cmocka_unit_test(bfloat16_weights_are_multiplied_as_they_are_stored),
         cmocka_unit_test(a_rotary_embedding_is_one_step),
         cmocka_unit_test(positions_are_compared_by_a_kernel),
     };

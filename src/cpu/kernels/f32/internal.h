@@ -17,7 +17,8 @@
 #define HX_ENTRIES(X) \
     X(multiply) X(multiply_by_rows) X(multiply_by_columns) X(trim_below) X(map_unary) X(map_binary) X(compare) \
     X(choose) X(blend) X(copy) X(transpose) X(window_row) X(softmax) X(normalize) X(reduce_rows) X(reduce_columns) \
-    X(fourier) X(winograd_input) X(winograd_multiply) X(winograd_output) X(rotate) X(softmax_down)
+    X(fourier) X(winograd_input) X(winograd_multiply) X(winograd_output) X(rotate) X(softmax_down) \
+    X(widen) X(multiply_narrow_row)
 /* clang-format on */
 HX_ENTRIES(HX_DECLARE_ENTRY)
 

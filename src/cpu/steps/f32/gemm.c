@@ -13,6 +13,16 @@
 
 static bool gathers_left(const hx_cpu_gemm *gemm) { return gemm->left_kind != HX_LEFT_ROWS || gemm->gate.base; }
 
+/* Such panels take half the memory, and are widened into scratch a block at a time. */
+static bool has_narrow_panels(const hx_cpu_gemm *gemm) { return gemm->is_packed && gemm->panels.dtype == HX_BF16; }
+
+/* Whether a kernel multiplies by the narrow panels as they are, as in decoding. */
+static bool is_narrow_row(const hx_cpu_gemm *gemm) {
+    const hx_cpu_panels *panels = &gemm->panels;
+    return has_narrow_panels(gemm) && gemm->rows == 1 && !gathers_left(gemm) && panels->depth <= HX_MOST_FLOAT_TERMS &&
+           panels->width == panels->kernels->panel_vectors * panels->kernels->lanes;
+}
+
 static bool has_small_weights(const hx_cpu_gemm *gemm) {
     return gemm->is_packed && hx_cpu_packed_floats(&gemm->panels) <= SMALL_WEIGHT_FLOATS;
 }
@@ -22,7 +32,7 @@ void hx_cpu_choose_blocks(hx_cpu_gemm *gemm) {
     gemm->block_rows = hx_even_block(gemm->rows, has_small_weights(gemm) ? SHORT_BLOCK_ROWS : TALL_BLOCK_ROWS);
     /* With only a few rows, the left matrix fits in cache at any depth. One block then reads the weights in order. */
     bool is_flat = gemm->is_packed && gemm->rows <= panels->kernels->tile_rows && !gathers_left(gemm);
-    gemm->block_depth = is_flat ? panels->depth : hx_even_block(panels->depth, BLOCK_DEPTH);
+    gemm->block_depth = is_flat && !has_narrow_panels(gemm) ? panels->depth : hx_even_block(panels->depth, BLOCK_DEPTH);
     if (gemm->left_kind != HX_LEFT_LINES) return;
     gemm->block_rows = hx_even_block(gemm->window.axes[2].out_length, HX_MOST_LINE_PIXELS);
     gemm->block_depth = panels->depth;
@@ -34,7 +44,8 @@ static int64_t gathered_floats(const hx_cpu_gemm *gemm) {
 }
 
 size_t hx_cpu_gemm_scratch_bytes(const hx_cpu_gemm *gemm) {
-    int64_t panel_floats = gemm->is_packed ? 0 : hx_aligned_floats(gemm->block_depth * gemm->panels.width);
+    int64_t panel_floats =
+        gemm->is_packed && !has_narrow_panels(gemm) ? 0 : hx_aligned_floats(gemm->block_depth * gemm->panels.width);
     return (size_t)(gathered_floats(gemm) + panel_floats) * sizeof(float);
 }
 
@@ -84,17 +95,25 @@ static hx_source_block left_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *
 static void use_packed_panel(const hx_cpu_gemm *gemm, const float *right, const hx_cpu_gemm_part *part, int64_t step,
                              int64_t column, hx_product *product) {
     const hx_cpu_panels *panels = &gemm->panels;
-    product->panel = right + column * panels->depth + step * hx_cpu_panel_pitch(panels, column);
+    int64_t pitch = hx_cpu_panel_pitch(panels, column), offset = column * panels->depth + step * pitch;
     int64_t next_column = column + panels->width, next_step = step, next_offset;
     bool ends_row = next_column >= part->column + part->out.columns;
     if (ends_row && step + product->depth == panels->depth) {
-        next_offset = (column + hx_cpu_panel_pitch(panels, column)) * panels->depth;
+        next_offset = (column + pitch) * panels->depth;
     } else {
         if (ends_row) next_column = part->column, next_step += product->depth;
         next_offset = next_column * panels->depth + next_step * hx_cpu_panel_pitch(panels, next_column);
     }
-    product->upcoming = right + next_offset;
-    product->upcoming_bytes = gemm->block_depth * panels->width * sizeof(float);
+    size_t size = has_narrow_panels(gemm) ? sizeof(uint16_t) : sizeof(float);
+    product->upcoming = (const char *)right + next_offset * size;
+    product->upcoming_bytes = gemm->block_depth * panels->width * size;
+    if (has_narrow_panels(gemm)) {
+        float *widened = part->scratch + gathered_floats(gemm);
+        panels->kernels->widen(widened, (const uint16_t *)right + offset, product->depth * pitch);
+        product->panel = widened;
+    } else {
+        product->panel = right + offset;
+    }
 }
 
 static void run_row_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part) {
@@ -149,12 +168,31 @@ void hx_cpu_run_gemm_part(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
     }
 }
 
+static void run_narrow_row(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, int64_t column, int64_t columns) {
+    const hx_cpu_epilogue *epilogue = &gemm->epilogue;
+    hx_product product = {.out = hx_cpu_result_block(epilogue, worker, 0, column, 1, columns),
+                          .depth = gemm->panels.depth,
+                          .left = {hx_cpu_view_floats(worker, &gemm->left)},
+                          .addend = hx_cpu_addend_block(epilogue, worker, 0, column),
+                          .bias = hx_cpu_bias_from(&gemm->bias, worker, column),
+                          .bounds = epilogue->bounds};
+    const uint16_t *panels = hx_cpu_address(worker, gemm->right.slot);
+    gemm->panels.kernels->multiply_narrow_row(&product, panels + column * product.depth);
+    hx_cpu_finish_block(epilogue, worker, &product.out, 0, column);
+}
+
 static void run_rectangle(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, int64_t batch, int64_t row,
                           int64_t rows, int64_t column, int64_t columns) {
+    columns = HX_MIN(columns, gemm->panels.columns - column);
+    if (is_narrow_row(gemm) && columns >= gemm->panels.width) {
+        int64_t whole = columns - columns % gemm->panels.width;
+        run_narrow_row(gemm, worker, column, whole);
+        if (whole == columns) return;
+        column += whole, columns -= whole;
+    }
     hx_cpu_gemm_part part = {.batch = batch, .row = row, .column = column, .scratch = worker->scratch};
     part.out = hx_cpu_result_block(&gemm->epilogue, worker, row + (gemm->is_grouped ? 0 : batch * gemm->rows),
-                                   column + (gemm->is_grouped ? batch * gemm->panels.columns : 0), rows,
-                                   HX_MIN(columns, gemm->panels.columns - column));
+                                   column + (gemm->is_grouped ? batch * gemm->panels.columns : 0), rows, columns);
     hx_cpu_run_gemm_part(gemm, worker, &part);
 }
 
@@ -208,6 +246,7 @@ void hx_cpu_add_gemm_step(hx_cpu_planner *planner, const hx_cpu_gemm *gemm) {
         step.units = batches * across * units_per_panel(gemm);
         /* Each call gathers the left matrix again and starts with a cold cache, so calls should be large. */
         step.grain = (gathers_left(gemm) ? across : FEWEST_SHARED_PANELS) * units_per_panel(gemm);
+        if (is_narrow_row(gemm)) step.grain *= 4; /* a call reads four panels at once */
     }
     hx_cpu_add_step(planner, &step);
 }

@@ -45,6 +45,22 @@ void hx_cpu_pack_matrix(const hx_cpu_panels *panels, const void *from, float *to
     }
 }
 
+static void pack_bfloat16(const hx_cpu_panels *panels, const uint16_t *from, uint16_t *to) {
+    enum { DEPTH = 256 }; /* so that the rows being written stay in the first-level cache */
+    const int64_t depth = panels->depth;
+    for (int64_t column = 0; column < panels->columns; column += panels->width) {
+        const int64_t pitch = hx_cpu_panel_pitch(panels, column), count = hx_cpu_panel_columns(panels, column);
+        uint16_t *panel = to + column * depth;
+        if (count < pitch) memset(panel, 0, (size_t)(depth * pitch) * sizeof *panel);
+        for (int64_t first = 0; first < depth; first += DEPTH) {
+            for (int64_t i = 0; i < count; i++) {
+                const uint16_t *row = from + (column + i) * panels->column_stride;
+                for (int64_t k = first, end = HX_MIN(first + DEPTH, depth); k < end; k++) panel[k * pitch + i] = row[k];
+            }
+        }
+    }
+}
+
 static void pack_constant(const void *layout, const hx_value *source, void *packed) {
     const hx_cpu_panels *panels = layout;
     bool is_in_order = panels->matrices == 1 && panels->column_stride == panels->depth;
@@ -56,8 +72,11 @@ static void pack_constant(const void *layout, const hx_value *source, void *pack
             piece.columns = HX_MIN(piece_columns, panels->columns - column);
             const void *from = hx_cpu_matrix_at(panels, hx_held_data(source),
                                                 matrix * panels->matrix_stride + column * panels->column_stride);
-            hx_cpu_pack_matrix(&piece, from,
-                               (float *)packed + matrix * hx_cpu_packed_floats(panels) + column * panels->depth);
+            int64_t offset = matrix * hx_cpu_packed_floats(panels) + column * panels->depth;
+            if (panels->dtype == HX_BF16)
+                pack_bfloat16(&piece, from, (uint16_t *)packed + offset);
+            else
+                hx_cpu_pack_matrix(&piece, from, (float *)packed + offset);
             if (is_in_order)
                 hx_blob_page_out(source->blob, from,
                                  piece.columns * panels->depth * hx_dtype_size(hx_held_dtype(source)));
@@ -66,6 +85,7 @@ static void pack_constant(const void *layout, const hx_value *source, void *pack
 }
 
 hx_cpu_slot hx_cpu_pack_constant(hx_cpu_planner *planner, const hx_cpu_panels *panels, const hx_value *constant) {
-    size_t bytes = panels->matrices * hx_cpu_packed_floats(panels) * sizeof(float);
+    size_t bytes =
+        panels->matrices * hx_cpu_packed_floats(panels) * hx_dtype_size(panels->dtype == HX_BF16 ? HX_BF16 : HX_F32);
     return hx_cpu_pack(planner, &(hx_cpu_packing){constant, bytes, pack_constant, panels, sizeof *panels});
 }
