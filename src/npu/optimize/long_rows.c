@@ -12,6 +12,11 @@
 #define MOST_LINES 32
 #define LEAST_FILL 0.7 /* the share of the tiles that the image must fill */
 
+typedef struct fold_pass {
+    const hx_optimize_options *options;
+    bool by_rule, has_folded;
+} fold_pass;
+
 static double in_whole_tiles(int64_t length) { return HX_TILE_SIDE * ceil((double)length / HX_TILE_SIDE); }
 
 /* The most lines that divide the length and fill the tiles, or 0. No line is shorter than `extension`. */
@@ -29,7 +34,7 @@ static hx_value *margin(hx_builder *b, hx_value *image, int side, int64_t width)
     return hx_pad(b, hx_slice(b, columns, 1, side, hx_dim(image, 1) - 1, 1), 1, !side, side, 0);
 }
 
-static hx_value *fold_convolution(hx_builder *b, hx_choices *choices, const hx_node *node, hx_value *const *in) {
+static hx_value *fold_convolution(hx_builder *b, const fold_pass *pass, const hx_node *node, hx_value *const *in) {
     hx_attr attr = node->attr;
     int64_t length = hx_dim(node->out[0], 2), stride = attr.window.stride[1];
     bool is_row = hx_row_count(in[0]) == length * stride && hx_dim(in[0], 2) == length * stride &&
@@ -38,7 +43,8 @@ static hx_value *fold_convolution(hx_builder *b, hx_choices *choices, const hx_n
     int64_t before = attr.window.pad_before[1];
     int64_t after = (hx_dim(in[1], 2) - 1) * attr.window.dilation[1] + 1 - stride - before;
     int64_t height = choose_height(length, before + HX_MAX(after, 0));
-    if (!height || after <= -stride || !hx_choose(choices, HX_CHOICE_FOLD_LONG_ROWS, true)) return NULL;
+    if (!height || after <= -stride || !hx_choose(pass->options->choices, HX_CHOICE_FOLD_LONG_ROWS, pass->by_rule))
+        return NULL;
 
     hx_value *image = hx_reshape(b, in[0], HX_SHAPE(1, height, length / height * stride, hx_dim(in[0], 3)));
     hx_value *parts[3] = {0};
@@ -70,17 +76,12 @@ static hx_value *follow_image(hx_builder *b, const hx_node *node, hx_value *cons
     return hx_emit_on_rows(b, node, operands);
 }
 
-typedef struct fold_pass {
-    const hx_optimize_options *options;
-    bool has_folded;
-} fold_pass;
-
 static bool fold_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     fold_pass *pass = user;
     if (!hx_may_rewrite(pass->options, node)) return false;
     hx_value *image = NULL;
     if (node->op == HX_OP_CONV && hx_rank(in[0]) == 4)
-        image = fold_convolution(b, pass->options->choices, node, in);
+        image = fold_convolution(b, pass, node, in);
     else if (pass->has_folded)
         image = follow_image(b, node, in);
     if (!image) return false;
@@ -89,6 +90,19 @@ static bool fold_node(hx_builder *b, const hx_node *node, hx_value *const *in, h
     return true;
 }
 
+/* HTP folds a row better by itself, but only in a convolution that keeps a length divisible by 8. Changing layouts is
+ * slow, so either all of a graph's rows are folded here, or none. */
+static bool has_row_that_htp_leaves(const hx_graph *graph) {
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const hx_node *node = graph->nodes[i];
+        if (node->op != HX_OP_CONV || hx_rank(node->in[0]) != 4 || hx_dim(node->in[0], 1) != 1) continue;
+        int64_t length = hx_dim(node->out[0], 2);
+        if (length >= SHORTEST_ROW && (length != hx_dim(node->in[0], 2) || length % HX_TILE_SIDE != 0)) return true;
+    }
+    return false;
+}
+
 hx_status hx_fold_long_rows(hx_graph **graph, const hx_optimize_options *options, hx_error *error) {
-    return hx_rewrite_in_place(graph, &(hx_rewriter){.node = fold_node, .user = &(fold_pass){options}}, error);
+    fold_pass pass = {options, has_row_that_htp_leaves(*graph)};
+    return hx_rewrite_in_place(graph, &(hx_rewriter){.node = fold_node, .user = &pass}, error);
 }

@@ -5,6 +5,7 @@
 #include "npu/optimize/rows.h"
 
 #define MOST_SCORES ((int64_t)1 << 20) /* in one piece */
+#define FEWEST_KEYS 1024               /* with fewer, HTP cuts the scores up as well by itself */
 
 static bool is_product(const hx_value *value) {
     return hx_made_by(value, HX_OP_MATMUL) && hx_row_operand_count(value->producer) == 1;
@@ -41,7 +42,8 @@ static bool cut_into_blocks(hx_builder *b, const hx_node *node, hx_value *const 
     if (!hx_made_by(node->in[0], HX_OP_SOFTMAX) || !are_scores(options, node->in[0])) return false;
     int64_t height = hx_dim(in[0], -3), blocks = hx_ceil_div(height, HX_TILE_SIDE);
     if (blocks == 1 || hx_count(in[0]) <= MOST_SCORES) return false;
-    if (!hx_choose(options->choices, HX_CHOICE_QUERY_BLOCKS, options->precision != HX_PRECISION_W8A8)) return false;
+    bool by_rule = options->precision != HX_PRECISION_W8A8 && hx_dim(in[0], -1) >= FEWEST_KEYS;
+    if (!hx_choose(options->choices, HX_CHOICE_QUERY_BLOCKS, by_rule)) return false;
     hx_value **parts = (hx_value **)hx_builder_scratch(b, (size_t)blocks, sizeof *parts);
     for (int64_t i = 0; parts && i < blocks; i++)
         parts[i] = build_band(b, node, true, i * HX_TILE_SIDE, HX_MIN(HX_TILE_SIDE, height - i * HX_TILE_SIDE));

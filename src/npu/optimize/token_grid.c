@@ -81,9 +81,11 @@ static void find_regions(gridder *g, const hx_graph *graph) {
     }
 }
 
-/* A nearly square grid of whole tiles' width. */
+/* A nearly square grid of whole tiles' width, or one a tile narrower if the tokens fill that exactly. */
 static grid grid_in_8_bits(int64_t tokens) {
     int64_t width = HX_TILE_SIDE * HX_MAX(llround(sqrt((double)tokens) / HX_TILE_SIDE), 1);
+    int64_t narrower = width - HX_TILE_SIDE;
+    if (tokens % width != 0 && narrower > HX_TILE_SIDE && tokens % narrower == 0) width = narrower;
     return (grid){hx_ceil_div(tokens, width), width};
 }
 
@@ -151,7 +153,7 @@ static hx_status lay_out_regions(hx_graph **graph, gridder *g, hx_error *error) 
 }
 
 hx_status hx_lay_out_tokens(hx_graph **graph, const hx_optimize_options *options, hx_error *error) {
-    /* Methods that have state share their weights with others, and a layer that is laid out differently would not. */
+    /* Decoders and training steps are left alone: their caches and gradients would leave the grid at every layer. */
     if ((*graph)->variable_count) return HX_OK;
     hx_arena arena = {.host = hx_graph_host(*graph)};
     size_t count = (*graph)->value_count;
