@@ -3,7 +3,7 @@
  * since a vector's length needs several to stay inside float16. */
 #include <math.h>
 
-#include "npu/optimize/rewrites.h"
+#include "npu/optimize/transformers.h"
 
 #define LARGEST_EPSILON 1e-9f
 

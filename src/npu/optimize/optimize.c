@@ -9,15 +9,7 @@ static hx_optimization_fn *const REWRITES[] = {
     hx_optimize_averages,
 
     /* For transformers. */
-    hx_merge_patches,
-    hx_split_projections,
-    hx_cosine_as_norms,
-    hx_fold_query_scales,
-    hx_merge_windows,
-    hx_split_heads,
-    hx_lay_out_tokens,
-    hx_block_queries,
-    hx_fold_long_rows,
+    hx_optimize_transformers,
 
     /* For decoders. */
 

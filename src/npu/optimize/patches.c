@@ -1,7 +1,7 @@
 /* Finds where an image's patches of pixels are moved into its channels, as between the stages of Swin, and does that
  * with SPACE_TO_DEPTH. Models write it as a concatenation of strided slices, which are very slow on HTP, or as a
  * transpose. */
-#include "npu/optimize/rewrites.h"
+#include "npu/optimize/transformers.h"
 
 #define MOST_PIXELS 16 /* in a patch */
 

@@ -1,8 +1,8 @@
 /* Splits a linear layer whose result is only cut into parts, as a fused projection is into queries, keys and values.
  * Each part gets a layer of its own, with a slice of the weight. That spares HTP the slices, and gives each part its
  * own encoding. */
-#include "npu/optimize/rewrites.h"
 #include "npu/optimize/rows.h"
+#include "npu/optimize/transformers.h"
 
 #define FEWEST_FEATURES 32 /* in a part: the channels of one tile */
 

@@ -1,8 +1,8 @@
 /* Computes attention for one block of queries at a time, where the scores of all the queries would not stay in VTCM.
  * The queries must be laid out as an image, and a block is a band of whole tiles. */
 #include "npu/lower/lower.h"
-#include "npu/optimize/rewrites.h"
 #include "npu/optimize/rows.h"
+#include "npu/optimize/transformers.h"
 
 #define MOST_SCORES ((int64_t)1 << 20) /* in one piece */
 #define FEWEST_KEYS 1024               /* with fewer, HTP cuts the scores up as well by itself */

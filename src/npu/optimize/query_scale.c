@@ -1,7 +1,7 @@
 /* Folds attention's scale into the constants that make its queries: the weight of their projection, or the tables of a
  * rotary embedding. Otherwise the scale costs a pass over the queries. */
 #include "npu/lower/lower.h"
-#include "npu/optimize/rewrites.h"
+#include "npu/optimize/transformers.h"
 
 #define DEEPEST 8 /* how many nodes to look back through */
 

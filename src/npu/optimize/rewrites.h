@@ -12,8 +12,7 @@ hx_optimization_fn hx_optimize_stems, hx_optimize_shuffles, hx_optimize_output_r
 hx_optimization_fn hx_optimize_averages;
 
 /* For transformers. */
-hx_optimization_fn hx_split_projections, hx_fold_query_scales, hx_merge_windows, hx_split_heads;
-hx_optimization_fn hx_lay_out_tokens, hx_block_queries, hx_fold_long_rows, hx_merge_patches, hx_cosine_as_norms;
+hx_optimization_fn hx_optimize_transformers;
 
 /* For decoders. */
 
