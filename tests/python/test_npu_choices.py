@@ -121,6 +121,16 @@ def test_fusion_is_off_where_it_would_miss_the_floor(export):
     assert not report["cpu_nodes"]
 
 
+def test_large_boxes_do_not_hide_what_fusion_does_to_small_scores(export):
+    class Head(nn.Conv2d):
+        def forward(self, x):
+            y = super().forward(x).flatten(2)
+            return torch.cat([y[:, :4] * 100, (y[:, 4:] - 5).sigmoid()], 1)
+
+    case = export(Head(8, 36, 1), torch.randn(1, 8, 16, 16))
+    assert not fuses(case.compile(*NPU, "--no-verify", "--no-estimate"))
+
+
 def test_the_check_overrules_fusion(export):
     """The error of fusing is negligible beside 100, but rounding alone leaves under 5 dB above this floor."""
     network, x = swish_network()

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ir/rewrite.h"
+#include "npu/lower/lower.h"
 #include "verify/fusion_error.h"
 #include "verify/probes.h"
 #include "verify/tally.h"
@@ -49,11 +50,24 @@ static hx_status run_error_node(void *user, const hx_node *node, const void *con
     return HX_OK;
 }
 
-/* An integer output, such as an argmax, has no SQNR. So the numbers that it is decided from become outputs too. */
-static void expose_decided_operands(hx_builder *b, void *user) {
+/* Makes each piece of a final concatenation an output, so that large boxes cannot hide the error in small scores. */
+static void expose_pieces(hx_builder *b, const hx_value *value, int depth) {
+    const hx_node *concat = hx_made_by(hx_before_layout(value), HX_OP_CONCAT);
+    for (int i = 0; concat && depth > 0 && i < concat->input_count; i++) {
+        if (concat->in[i]->producer) hx_add_output(b, hx_mapped(b, concat->in[i]));
+        expose_pieces(b, concat->in[i], depth - 1);
+    }
+}
+
+/* Adds the other values that are scored. An integer output, such as an argmax, has no SQNR, so the numbers that it is
+ * decided from stand in for it. */
+static void expose_scored_values(hx_builder *b, void *user) {
     const hx_graph *graph = ((const prediction *)user)->method->graph;
     bool all_real = true;
-    for (size_t i = 0; i < graph->output_count; i++) all_real &= hx_has_float_dtype(graph->outputs[i]);
+    for (size_t i = 0; i < graph->output_count; i++) {
+        all_real &= hx_has_float_dtype(graph->outputs[i]);
+        expose_pieces(b, graph->outputs[i], 2);
+    }
     for (size_t i = 0; !all_real && i < graph->node_count; i++) {
         const hx_node *node = graph->nodes[i];
         for (int j = 0; hx_decided_result(node) && j < node->input_count; j++)
@@ -103,7 +117,7 @@ static hx_status predict(prediction *p, const hx_method_samples *given, const hx
                          bool *out_has_margin, hx_error *error) {
     hx_sample_set samples;
     HX_TRY(choose_samples(p, given, &samples, error));
-    hx_rewriter rewriter = {.node = insert_error_node, .finish = expose_decided_operands, .user = p};
+    hx_rewriter rewriter = {.node = insert_error_node, .finish = expose_scored_values, .user = p};
     HX_TRY(hx_rewrite(p->method->graph, &rewriter, &p->graph, error));
     HX_TRY(
         hx_evaluator_init(&p->evaluator, p->graph, &(hx_cpu_options){.maps_weights = true}, options->threads, error));
