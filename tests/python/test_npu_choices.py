@@ -46,7 +46,7 @@ FASTER = {
         "x = normal(1, 8, 9, 12); y = F.interpolate(nn.Conv2d(8, 21, 1)(x), (70, 96), mode='bilinear')",
     ),
     "late_mean": (
-        "w8a8",
+        "fp16",
         "late-mean=off",
         f"x = normal(1, 8, 28, 30); a = F.silu(nn.Conv2d(8, 200, 1)(x)); y = nn.Conv2d(200, 8, 1)(a * {GATE.format(200)})",
     ),

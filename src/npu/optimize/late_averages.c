@@ -6,6 +6,7 @@
 #include "npu/optimize/convolutions.h"
 
 #define TILE_CHANNELS 32
+#define LEAST_MEAN_PIXELS 784 /* 28 by 28 */
 
 /* How many times fewer tiles of channels the convolution writes than it reads. */
 static int64_t narrowing(const hx_node *conv) {
@@ -13,14 +14,14 @@ static int64_t narrowing(const hx_node *conv) {
            ((hx_dim(conv->out[0], 3) + TILE_CHANNELS - 1) / TILE_CHANNELS);
 }
 
-/* In float16, the convolution also averages each 2 by 2 pixels, which leaves a quarter of them for the mean. */
+/* The convolution also averages each 2 by 2 pixels, which leaves a quarter of them for the mean. This is for float16
+ * only, since in 8 bits it cost EfficientNet over 1 dB. */
 static hx_value *late_mean(hx_builder *b, const hx_optimize_options *options, const hx_node *conv,
                            const hx_node *mean) {
+    const int64_t side = 2;
     hx_value *x = hx_mapped(b, mean->in[0]);
-    bool is_half = options->precision == HX_PRECISION_FP16, is_even = hx_dim(x, 1) % 2 == 0 && hx_dim(x, 2) % 2 == 0;
-    int64_t pixels = hx_dim(x, 1) * hx_dim(x, 2), side = is_half && is_even ? 2 : 1;
-    bool pays = is_half ? is_even && pixels >= 28 * 28 && narrowing(conv) >= 3
-                        : options->precision == HX_PRECISION_W8A8 && pixels >= 14 * 14 && narrowing(conv) >= 5;
+    if (options->precision != HX_PRECISION_FP16 || hx_dim(x, 1) % side || hx_dim(x, 2) % side) return NULL;
+    bool pays = hx_dim(x, 1) * hx_dim(x, 2) >= LEAST_MEAN_PIXELS && narrowing(conv) >= 3;
     if (!hx_choose(options->choices, HX_CHOICE_LATE_MEAN, pays)) return NULL;
     hx_value *weight = hx_mul_number(b, hx_mapped(b, conv->in[1]), 1 / (double)(side * side));
     hx_value *in[] = {x, hx_expand(b, weight, HX_SHAPE(hx_dim(weight, 0), side, side, hx_dim(x, 3))),
