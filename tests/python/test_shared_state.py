@@ -95,6 +95,22 @@ def test_a_fault_that_empty_state_hides_is_repaired(files, wrap_qnn):
     assert files.measure() > 40
 
 
+@needs_emulator
+def test_the_npu_stores_keys_in_8_bits_unless_large_queries_would_magnify_the_error(tmp_path):
+    class WithoutSine(Translator):  # a sine keeps the attention before it in float
+        def decode(self, x):
+            return self.read(nn.functional.scaled_dot_product_attention(x, self.memory, self.memory))
+
+    files, flags = Files(tmp_path, WithoutSine()), (*NPU, "--precision", "w8a16", "--no-estimate")
+    (memory,) = files.compile(*flags, *files.flags("--calib"))["state"]
+    assert memory["dtype"] == "uint8" and files.measure() > 30
+
+    save_file({"x": 100 * files.data["decode"]}, tmp_path / "large.safetensors")
+    data = (*files.flags("--calib")[:2], "--calib", f"decode={tmp_path / 'large.safetensors'}")
+    (memory,) = files.compile(*flags, *data, "--no-verify")["state"]
+    assert memory["dtype"] == "uint16"
+
+
 def test_compare_sees_the_state_that_the_writer_leaves(files):
     files.compile("--precision", "w8a16", *files.flags("--calib"))
     command = "compare", files.folder / "decode.pt2", files.program

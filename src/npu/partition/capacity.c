@@ -18,7 +18,8 @@ static hx_status check_fit(const char *what, double bytes, hx_error *error) {
 static double least_weight_bytes(const hx_graph *graph, const hx_skips *skips, int float_bits, bool *is_counted) {
     double bytes = 0;
     for (size_t i = 0; i < graph->node_count; i++) {
-        const hx_value *weight = hx_weight_of(graph->nodes[i]);
+        bool is_lookup = graph->nodes[i]->op == HX_OP_GATHER; /* which may become a host op */
+        const hx_value *weight = is_lookup ? NULL : hx_weight_of(graph->nodes[i]);
         if (!weight || is_counted[weight->id] || hx_is_kept_off_npu(skips, graph->nodes[i])) continue;
         is_counted[weight->id] = true;
         bytes += (double)hx_count(weight) * (weight->type.quant ? weight->type.quant->bits : float_bits) / 8;
