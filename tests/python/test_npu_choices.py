@@ -48,12 +48,14 @@ FASTER = {
     "late_mean": (
         "fp16",
         "late-mean=off",
-        f"x = normal(1, 8, 28, 30); a = F.silu(nn.Conv2d(8, 200, 1)(x)); y = nn.Conv2d(200, 8, 1)(a * {GATE.format(200)})",
+        "x = normal(1, 8, 28, 30); a = F.silu(nn.Conv2d(8, 200, 1)(x));"
+        f"y = nn.Conv2d(200, 8, 1)(a * {GATE.format(200)})",
     ),
     "late_pool": (
         "fp16",
         "late-pool=off",
-        "x = normal(1, 8, 17, 17); a = nn.Conv2d(8, 192, 1)(x).relu(); y = nn.Conv2d(192, 24, 1)(F.avg_pool2d(a, 3, 1, 1)).relu()",
+        "x = normal(1, 8, 17, 17); a = nn.Conv2d(8, 192, 1)(x).relu();"
+        "y = nn.Conv2d(192, 24, 1)(F.avg_pool2d(a, 3, 1, 1)).relu()",
     ),
     "gate": (
         "fp16",
@@ -68,7 +70,9 @@ CASES = {name: text for name, (_, _, text) in FASTER.items()} | {
     "pixels_over_255": "x = whole(1, 4, 64, 64, high=256); y = nn.Conv2d(4, 8, (7, 5), 4, (3, 1))(x / 255 - 0.5)",
     "padding_before_a_shift": "x = normal(1, 3, 62, 62); y = nn.Conv2d(3, 8, 4, 2, 1)(F.pad(x, (1, 1, 1, 1)) + 1)",
     "pixel_shuffle_to_the_output": "x = normal(2, 8, 7, 9); y = F.pixel_shuffle(nn.Conv2d(8, 27, 3, 1, 1)(x), 3)",
-    "channel_shuffle_op": "x = normal(2, 8, 5, 9); y = nn.Conv2d(24, 24, 3, groups=24)(F.channel_shuffle(nn.Conv2d(8, 24, 1)(x), 3))",
+    "channel_shuffle_op": (
+        "x = normal(2, 8, 5, 9); a = F.channel_shuffle(nn.Conv2d(8, 24, 1)(x), 3); y = nn.Conv2d(24, 8, 3)(a)"
+    ),
 }
 
 

@@ -1,3 +1,5 @@
+#include "npu/optimize/optimize.h"
+
 #include "npu/optimize/rewrites.h"
 
 static hx_optimization_fn *const REWRITES[] = {

@@ -6,18 +6,7 @@
 #ifndef HX_NPU_OPTIMIZE_OPTIMIZE_H
 #define HX_NPU_OPTIMIZE_OPTIMIZE_H
 
-#include "hexcast/compiler.h"
-#include "ir/graph.h"
-#include "npu/choices/choices.h"
-
-typedef struct hx_optimize_options {
-    hx_choices *choices;
-    hx_precision precision; /* of the whole program; pins may give single nodes another */
-    bool has_fp16;
-    /* Optional. Says which nodes will run on the CPU, so that they are left alone. */
-    bool (*stays_on_cpu)(const void *user, const hx_node *node);
-    const void *user;
-} hx_optimize_options;
+#include "npu/optimize/options.h"
 
 /* Replaces *graph, which stays valid if this fails. Its inputs, outputs and variables keep their types. */
 hx_status hx_optimize(hx_graph **graph, const hx_optimize_options *options, hx_error *error);

@@ -3,7 +3,7 @@
 #define HX_NPU_OPTIMIZE_REWRITES_H
 
 #include "ir/rewrite.h"
-#include "npu/optimize/optimize.h"
+#include "npu/optimize/options.h"
 
 typedef hx_status hx_optimization_fn(hx_graph **graph, const hx_optimize_options *options, hx_error *error);
 
