@@ -97,7 +97,7 @@ def _prepare_for_command(members: dict[str, Any], folder: Path) -> dict[str, Any
     try:
         from hexcast._transformers.prepare import Request, prepare
 
-        files = {name: list(map(Path, members[name])) for name in ("calibration", "input")}
+        files: dict[str, Any] = {name: list(map(Path, members[name])) for name in ("calibration", "input")}
         arguments = prepare(Request(**members | files), folder)
     except Error as error:
         return {"error": {"code": error.code, "message": str(error)}}

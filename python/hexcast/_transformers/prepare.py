@@ -130,7 +130,7 @@ def _prepare_encoder_decoder(
 
     calibration, inputs = _split_samples(request, convert, make_up)
     exporting.check_wrapper(wrapper, inputs[0])
-    data = {"calibration": calibration and calls_of(calibration), "input": calls_of(inputs)}
+    data: dict[str, Any] = {"calibration": calibration and calls_of(calibration), "input": calls_of(inputs)}
     for buffer in cache_buffers(wrapper):
         buffer.zero_()
     examples = {method: calls.first_call(sequences[0]) for method, sequences in data["input"].items()}
