@@ -77,6 +77,15 @@ static bool normalizes_uneven_parts(const hx_node *node) {
     return is_uneven && concat->attr.axis == hx_rank(concat->out[0]) - 1;
 }
 
+/* QAIRT 2.47 cannot prepare an RmsNorm without a bias. One of zeros costs no cycles. */
+static hx_net_tensor *zero_bias(hx_lowering *l, const hx_net_tensor *x, const hx_net_tensor *gain) {
+    hx_type type = gain->type;
+    if (x->type.quant && type.quant)
+        type = (hx_type){HX_I32, type.shape,
+                         hx_new_encoding(l, HX_I32, x->type.quant->scales[0] * type.quant->scales[0], 0)};
+    return hx_static_full(l, type, 0);
+}
+
 /* Emits a norm whose input is viewed as `shape`. The caller adds the parameters other than epsilon. */
 static hx_net_tensor *emit_norm(hx_lowering *l, const hx_node *node, const char *type, hx_shape shape) {
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], shape)};
@@ -89,7 +98,8 @@ static hx_net_tensor *emit_norm(hx_lowering *l, const hx_node *node, const char 
             in[i]->type.quant = hx_new_encoding(l, quant->storage, quant->scales[0], quant->zero_point);
     }
     hx_type result = hx_with_shape(hx_inner_type(node->out[0]), shape);
-    hx_net_tensor *normalized = hx_net_emit(l->net, type, in, node->input_count, result);
+    if (!in[2]) in[2] = zero_bias(l, in[0], in[1]);
+    hx_net_tensor *normalized = hx_net_emit(l->net, type, in, 3, result);
     hx_net_param_float(l->net, "epsilon", node->attr.norm.epsilon);
     return normalized;
 }
