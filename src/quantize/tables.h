@@ -1,5 +1,6 @@
-/* Embedding tables. A large table is held in 8 bits with a scale for each row, and the CPU converts the rows that a
- * call picks to float32. A language model's head is often the same matrix, and the two then share one rounded copy. */
+/* Embedding tables. A large table is held in 8 bits with a scale for each row, or in 4 bits in a 4-bit NPU program. The
+ * CPU converts the rows that a call picks to float32. A language model's head is often the same matrix, and on the CPU
+ * the two then share one rounded copy. */
 #ifndef HX_QUANTIZE_TABLES_H
 #define HX_QUANTIZE_TABLES_H
 

@@ -106,7 +106,7 @@ def test_fp16_npu_weights_are_rebuilt_from_a_16_bit_model(tied, tmp_path):
 @needs_emulator
 def test_only_compare_reads_the_weights_that_a_context_also_holds(tied, tmp_path):
     program, moved = tied().quantize(tmp_path, *NPU, "--require-npu"), tmp_path / "moved.hxp"
-    assert program.stat().st_size < 0.6 * LAYERS + 2.1 * TABLE + 100_000
+    assert program.stat().st_size < 0.6 * LAYERS + 1.65 * TABLE + 100_000
     assert tied().first_bad(program) is None
 
     shutil.copy(program, moved)
