@@ -124,8 +124,7 @@ static hx_status simplify(compile *c, size_t index, hx_method *method, hx_error 
 }
 
 static hx_optimize_options optimize_options(compile *c) {
-    return (hx_optimize_options){&c->choices, c->options->precision, c->partitioner.has_fp16, hx_is_kept_off_npu,
-                                 &c->partitioner.options.skips};
+    return (hx_optimize_options){&c->choices, c->options->precision, hx_is_kept_off_npu, &c->partitioner.options.skips};
 }
 
 static hx_status check_weights_fit(compile *c, hx_error *error) {
@@ -448,9 +447,10 @@ static hx_status tune(compile *plain, compile *tuned, const hx_compile_options *
     plain->tuning = tuned->tuning = &found;
     HX_TRY(build(plain, error));
     if (found.best_cycles < found.default_cycles) {
-        HX_TRY(build_with(tuned, options, &found.best, error));
-        if (estimated_ms(tuned) < estimated_ms(plain) && cpu_node_count(tuned) <= cpu_node_count(plain) &&
-            has_missed(tuned) <= has_missed(plain))
+        hx_status status = build_with(tuned, options, &found.best, error);
+        if (status == HX_NO_MEMORY || status == HX_CANCELLED) return status;
+        if (status == HX_OK && estimated_ms(tuned) < estimated_ms(plain) &&
+            cpu_node_count(tuned) <= cpu_node_count(plain) && has_missed(tuned) <= has_missed(plain))
             return save(tuned, out_report, error);
     }
     found.best_cycles = found.default_cycles;

@@ -6,8 +6,8 @@
 #include "npu/optimize/optimize.h"
 
 hx_status hx_store_lowering(hx_module *module, const hx_optimize_options *options, hx_error *error);
-/* Fills in `options`, the selection that it points to, and its graphs' `fuses_activations`. The precision stays 0 if
- * the program was not optimized. */
+/* Reads those notes into `options` and `options->choices`, and sets the program's `fuses_activations`. The precision
+ * stays 0 if the program was not optimized. */
 hx_status hx_restore_lowering(const hx_module *program, hx_optimize_options *options, hx_error *error);
 
 #endif

@@ -70,7 +70,8 @@ static hx_status import_at(const proof *p, int64_t length, hx_models *out, hx_er
     bool added = true;
     for (size_t i = 0; length && i < p->full->input_count; i++) {
         hx_tensor_info input = hx_tensor_at_length(&p->full->inputs[i], p->input_axes[i], length);
-        hx_input_shape shape = {input.name, hx_info_type(&input).shape};
+        hx_value converted = {.role = HX_INPUT, .type = hx_info_type(&input), .name = input.name};
+        hx_input_shape shape = {input.name, hx_shape_before_port(&recipe.ports, &p->full->method, &converted)};
         bool is_given = p->input_axes[i] != 0;
         for (size_t s = 0; !p->input_axes[i] && s < original->shapes.count; s++)
             if (strcmp(original->shapes.items[s].input, input.name) == 0)
@@ -244,7 +245,9 @@ static hx_status check_method_suits(const proof *p, hx_error *error) {
 
 static bool is_same_family(const proof *a, const proof *b) {
     const hx_method_recipe *methods = a->options->recipe->methods.items;
-    if (strcmp(methods[a->method].model.path, methods[b->method].model.path) != 0) return false;
+    if (strcmp(methods[a->method].model.path, methods[b->method].model.path) != 0 ||
+        methods[a->method].pte_method != methods[b->method].pte_method || a->full->input_count != b->full->input_count)
+        return false;
     for (size_t i = 0; i < a->full->input_count; i++) {
         hx_tensor_info resized = hx_tensor_at_length(&a->full->inputs[i], a->input_axes[i], b->padding.length);
         if (!has_same_shape(&resized, &b->full->inputs[i])) return false;

@@ -76,6 +76,16 @@ static bool was_input(const hx_recipe *recipe, const char *method, const hx_valu
     return value->role == HX_INPUT;
 }
 
+/* The compile may have narrowed a cache, so the model's own buffer may also be float32. */
+static bool share_state(hx_arena *arena, const hx_value *state, hx_recipe *recipe) {
+    if (state->type.quant || state->type.dtype == HX_F16) {
+        hx_value wide = {.role = HX_STATE, .type = {HX_F32, state->type.shape}, .name = state->name};
+        const hx_value *kept = hx_arena_copy(arena, &wide, 1, sizeof wide);
+        if (!kept || !HX_PUSH(arena, &recipe->shared_state, kept)) return false;
+    }
+    return HX_PUSH(arena, &recipe->shared_state, state);
+}
+
 hx_status hx_restore_method(hx_arena *arena, const hx_method *method, const hx_method_recipe *model, hx_recipe *recipe,
                             hx_error *error) {
     hx_method_recipe restored = *model;
@@ -83,12 +93,12 @@ hx_status hx_restore_method(hx_arena *arena, const hx_method *method, const hx_m
     bool added = true;
     for (size_t i = 0; added && i < hx_guarded_count(method->graph); i++) {
         const hx_value *value = hx_guarded_value(method->graph, i);
-        hx_input_shape shape = {value->name, hx_shape_before_port(&recipe->ports, value)};
+        hx_input_shape shape = {value->name, hx_shape_before_port(&recipe->ports, method, value)};
         if (hx_is_frame_input(recipe->frame_inputs, value->name)) shape.shape = hx_shape_before_frames(&shape.shape);
         if (was_input(recipe, method->name, value))
             added = hx_rank(value) == 0 || HX_PUSH(arena, &restored.shapes, shape);
         else if (value->role == HX_STATE)
-            added = HX_PUSH(arena, &recipe->shared_state, value);
+            added = share_state(arena, value, recipe);
     }
     return added && HX_PUSH(arena, &recipe->methods, restored) ? HX_OK : hx_fail_memory(error);
 }

@@ -32,7 +32,7 @@ static hx_status index_rebuildable(const hx_graph *simplified, const hx_optimize
     if (!options->precision) return HX_OK;
     hx_choices choices = {options->choices->selected};
     HX_TRY(hx_rewrite(simplified, &(hx_rewriter){0}, out_optimized, error));
-    HX_TRY(hx_optimize(out_optimized, &(hx_optimize_options){&choices, options->precision, options->has_fp16}, error));
+    HX_TRY(hx_optimize(out_optimized, &(hx_optimize_options){&choices, options->precision}, error));
     return index_by_content(*out_optimized, &seen, index, error);
 }
 

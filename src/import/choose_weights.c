@@ -33,8 +33,9 @@ static void choose_state(hx_weights *weights, const hx_value *state) {
     hx_weight *weight = hx_table_get_text(&weights->by_name, state->name);
     if (!weight || !hx_shape_equal(&weight->stored->type.shape, &state->type.shape)) return;
     hx_dtype dtype = weight->stored->type.dtype;
-    weight->is_widened = state->type.dtype == HX_F32 && (dtype == HX_F16 || dtype == HX_BF16);
-    if (dtype != state->type.dtype && !weight->is_widened) return;
+    bool is_widened = state->type.dtype == HX_F32 && (dtype == HX_F16 || dtype == HX_BF16);
+    if (dtype != state->type.dtype && !is_widened) return;
+    weight->is_widened = is_widened;
     weight->name = state->name;
     hx_make_state(weight);
 }

@@ -35,6 +35,13 @@ bool hx_port_wants(const hx_port_options *options, hx_port_form form, const hx_p
     return wants;
 }
 
+hx_port hx_input_port(const hx_method *method, const hx_value *input) {
+    for (size_t i = 0; i < hx_method_result_count(method); i++)
+        if (method->outputs[i].flags & HX_TENSOR_UPDATED_INPUT && strcmp(method->outputs[i].name, input->name) == 0)
+            return method->outputs[i];
+    return (hx_port){input->name};
+}
+
 hx_status hx_check_ports_used(const hx_port_options *options, hx_error *error) {
     static const char *const needs[] = {
         "a float tensor of four axes, or of three or more if it is named", "a float32 tensor",
@@ -55,9 +62,9 @@ static hx_shape with_axis_moved(hx_shape shape, int from, int to) {
     return shape;
 }
 
-hx_shape hx_shape_before_port(const hx_port_options *options, const hx_value *input) {
-    bool was_moved =
-        input->role == HX_INPUT && hx_port_wants(options, HX_PORT_CHANNELS_LAST, &(hx_port){input->name}, &input->type);
+hx_shape hx_shape_before_port(const hx_port_options *options, const hx_method *method, const hx_value *input) {
+    hx_port port = hx_input_port(method, input);
+    bool was_moved = input->role == HX_INPUT && hx_port_wants(options, HX_PORT_CHANNELS_LAST, &port, &input->type);
     return was_moved ? with_axis_moved(input->type.shape, hx_rank(input) - 1, 1) : input->type.shape;
 }
 
@@ -77,10 +84,7 @@ typedef struct converter {
 } converter;
 
 static conversion input_conversion(const converter *c, const hx_value *input) {
-    hx_port port = {input->name};
-    for (const hx_tensor_info *output = c->imported->outputs; output < c->imported->outputs + c->imported->output_count;
-         output++)
-        if (strcmp(output->name, input->name) == 0) port.flags = output->flags;
+    hx_port port = hx_input_port(&c->imported->method, input);
     return conversion_of(c->options, &port, &input->type);
 }
 

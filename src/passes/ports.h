@@ -20,12 +20,14 @@ typedef HX_LIST(hx_port_option) hx_port_options;
 hx_status hx_parse_port(hx_arena *arena, const char *text, hx_port_options *options, hx_error *error);
 /* Whether an option asks for `form` on this port, which it must suit. Marks such options as used. */
 bool hx_port_wants(const hx_port_options *options, hx_port_form form, const hx_port *port, const hx_type *type);
+/* An input as a port, whose flags say whether the method changes it. */
+hx_port hx_input_port(const hx_method *method, const hx_value *input);
 /* Fails if no port took an option's form. */
 hx_status hx_check_ports_used(const hx_port_options *options, hx_error *error);
 
 /* Makes an imported graph's ports channels-last or float16, as the options ask, and converts the saved sample. */
 hx_status hx_convert_ports(hx_imported *imported, const hx_port_options *options, hx_error *error);
 /* The shape of the model's own input, given the program's. */
-hx_shape hx_shape_before_port(const hx_port_options *options, const hx_value *input);
+hx_shape hx_shape_before_port(const hx_port_options *options, const hx_method *method, const hx_value *input);
 
 #endif

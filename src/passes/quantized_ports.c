@@ -5,11 +5,13 @@
 static bool has_one_scale(const hx_value *value) { return value->type.quant && value->type.quant->axis < 0; }
 
 /* The cast that is the input's only use, if the input is to be quantized; else NULL. */
-static hx_node *input_cast(const hx_graph *graph, const hx_value *input, const hx_port_options *options) {
+static hx_node *input_cast(const hx_method *method, const hx_value *input, const hx_port_options *options) {
+    const hx_graph *graph = method->graph;
+    hx_port port = hx_input_port(method, input);
     for (size_t i = 0; input->use_count == 1 && i < graph->node_count; i++) {
         hx_node *node = graph->nodes[i];
         if (node->op != HX_OP_CAST || node->in[0] != input || !has_one_scale(node->out[0])) continue;
-        return hx_port_wants(options, HX_PORT_QUANTIZED, &(hx_port){input->name}, &input->type) ? node : NULL;
+        return hx_port_wants(options, HX_PORT_QUANTIZED, &port, &input->type) ? node : NULL;
     }
     return NULL;
 }
@@ -25,7 +27,7 @@ static hx_node *output_cast(const hx_method *method, size_t index, const hx_port
 void hx_hold_port_casts(const hx_method *method, const hx_port_options *options) {
     const hx_graph *graph = method->graph;
     for (size_t i = 0; i < graph->input_count + hx_method_result_count(method); i++) {
-        hx_node *cast = i < graph->input_count ? input_cast(graph, graph->inputs[i], options)
+        hx_node *cast = i < graph->input_count ? input_cast(method, graph->inputs[i], options)
                                                : output_cast(method, i - graph->input_count, options);
         if (cast) cast->constraint = (hx_constraint){HX_HOST_OP, "it converts a quantized port"};
     }
@@ -38,7 +40,7 @@ typedef struct remover {
 
 static hx_value *enter_quantized(hx_builder *b, const hx_value *old, hx_value *copy, void *user) {
     const remover *r = user;
-    const hx_node *cast = old->role == HX_INPUT ? input_cast(r->method->graph, old, r->options) : NULL;
+    const hx_node *cast = old->role == HX_INPUT ? input_cast(r->method, old, r->options) : NULL;
     if (cast && hx_builder_ok(b)) copy->type = cast->out[0]->type; /* retyping is safe: no node reads it yet */
     return copy;
 }

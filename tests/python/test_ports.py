@@ -106,3 +106,10 @@ def test_native_ports_save_cycles(export):
     case = export(nn.Conv2d(32, 32, 1).eval(), torch.rand(1, 32, 64, 64))
     plain = case.compile(*CHIP, "--no-verify")["estimated_cycles"]
     assert case.compile(*CHIP, "--no-verify", "--port", "channels-last", "--port", "fp16")["estimated_cycles"] < plain
+
+
+def test_an_input_that_the_model_changes_keeps_its_form(export):
+    case = export(lambda x, y: x.mul_(2) + y, (torch.rand(1, 2, 3, 4), torch.rand(1, 2, 3, 4)))
+    (method,) = case.compile("--port", "channels-last")["methods"]
+    assert [port["shape"] for port in method["inputs"]] == [[1, 2, 3, 4], [1, 3, 4, 2]]
+    hexcast_json("compare", case.model, case.program)

@@ -111,8 +111,9 @@ def test_the_npu_stores_keys_in_8_bits_unless_large_queries_would_magnify_the_er
     assert memory["dtype"] == "uint16"
 
 
-def test_compare_sees_the_state_that_the_writer_leaves(files):
-    files.compile("--precision", "w8a16", *files.flags("--calib"))
+@pytest.mark.parametrize("target", [(), pytest.param(NPU, marks=needs_emulator)])
+def test_compare_sees_the_state_that_the_writer_leaves(files, target):
+    files.compile(*target, "--precision", "w8a16", *files.flags("--calib"))
     command = "compare", files.folder / "decode.pt2", files.program
     for flags, warning_count in ((files.flags("--input", "_first"), 0), ((), 1)):
         report = hexcast_json(*command, *flags)

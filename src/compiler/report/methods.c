@@ -149,10 +149,7 @@ void hx_report_state_types(const hx_module *module, json_object *report) {
         for (size_t i = 0; i < graph->variable_count; i++) {
             const hx_value *value = graph->variables[i].value;
             json_object *entry = entry_named(json_object_object_get(report, "state"), value->name);
-            if (!entry) continue;
-            hx_tensor_info info = hx_type_info(&value->type, value->name);
-            hx_json_put_text(entry, "dtype", hx_dtype_name(info.dtype));
-            hx_json_put_encoding(entry, &info);
+            if (entry) put_encoding(entry, value);
         }
     }
 }

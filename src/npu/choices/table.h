@@ -50,8 +50,7 @@
     X(CACHE_ATTENTION, "cache-attention", ("copy", "beside", "by-head"), false, \
       "attend over an updated copy of a KV cache, or over the old cache beside the new rows, also head by head") \
     X(CACHE_BITS, "cache-bits", ("16", "8"), true, \
-      "with 16-bit activations, the width in which keys and values are stored") \
-    /* The end of the table. */
+      "with 16-bit activations, the width in which keys and values are stored")
 /* clang-format on */
 
 #define HX_CHOICE_AS_ENUM(id, ...) HX_CHOICE_##id,

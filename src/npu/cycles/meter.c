@@ -32,7 +32,7 @@ static hx_status add_up(hx_preparer *preparer, hx_placement *p, hx_table *by_sou
             total += by_node[i] = CPU_SLOWDOWN * hx_rough_cycles(node);
         if (by_source && !charge(by_source, node, by_node[i])) return hx_fail_memory(error);
     }
-    *out_cycles = total;
+    *out_cycles = HX_MAX(total, 1); /* 0 would mean no estimate */
     return HX_OK;
 }
 

@@ -6,6 +6,7 @@
 
 /* HTP cuts the height and the width of a tensor into tiles of this many elements. */
 #define HX_TILE_SIDE 8
+#define HX_TILE_CHANNELS 32
 #define HX_MOST_IMAGE_CHANNELS 4 /* in a picture that a network takes */
 #define HX_SMALL_IMAGE_PIXELS (224 * 224)
 

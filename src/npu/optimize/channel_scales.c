@@ -57,5 +57,5 @@ static bool scale_by_convolution(hx_builder *b, const hx_node *node, hx_value *c
 }
 
 hx_status hx_optimize_channel_scales(hx_graph **graph, const hx_optimize_options *options, hx_error *error) {
-    return hx_rewrite_float_graph(graph, scale_by_convolution, options, error);
+    return hx_rewrite_with_options(graph, scale_by_convolution, options, error);
 }

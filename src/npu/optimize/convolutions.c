@@ -1,8 +1,7 @@
 #include "npu/optimize/convolutions.h"
 
-hx_status hx_rewrite_float_graph(hx_graph **graph, hx_rewrite_fn *rewrite, const hx_optimize_options *options,
-                                 hx_error *error) {
-    if (hx_graph_is_quantized(*graph)) return HX_OK;
+hx_status hx_rewrite_with_options(hx_graph **graph, hx_rewrite_fn *rewrite, const hx_optimize_options *options,
+                                  hx_error *error) {
     return hx_rewrite_in_place(graph, &(hx_rewriter){.node = rewrite, .user = (void *)options}, error);
 }
 

@@ -4,10 +4,9 @@
 
 #include "npu/optimize/rewrites.h"
 
-/* Runs `rewrite`, whose `user` is the options. A model that came quantized is left alone, since its encodings belong to
- * the tensors that it has. */
-hx_status hx_rewrite_float_graph(hx_graph **graph, hx_rewrite_fn *rewrite, const hx_optimize_options *options,
-                                 hx_error *error);
+/* Rewrites the graph in place, and passes the options to `rewrite` as its user data. */
+hx_status hx_rewrite_with_options(hx_graph **graph, hx_rewrite_fn *rewrite, const hx_optimize_options *options,
+                                  hx_error *error);
 
 /* Whether the node is a 2-D CONV without groups, whose weight and bias are constants. */
 bool hx_is_plain_conv(const hx_node *node);

@@ -1,17 +1,17 @@
 /* Moves an average after the 1 by 1 convolution that reads it, if that leaves far fewer channels to average. Both are
  * linear, so the order does not matter, and HTP convolves much faster than it averages. Squeeze-and-excite blocks have
  * such a global average, and Inception blocks such a pool. */
+#include "base/number.h"
 #include "npu/legalize/forms.h"
 #include "npu/lower/images.h"
 #include "npu/optimize/convolutions.h"
 
-#define TILE_CHANNELS 32
 #define LEAST_MEAN_PIXELS 784 /* 28 by 28 */
 
 /* How many times fewer tiles of channels the convolution writes than it reads. */
 static int64_t narrowing(const hx_node *conv) {
-    return (hx_dim(conv->in[0], 3) + TILE_CHANNELS - 1) / TILE_CHANNELS /
-           ((hx_dim(conv->out[0], 3) + TILE_CHANNELS - 1) / TILE_CHANNELS);
+    return hx_ceil_div(hx_dim(conv->in[0], 3), HX_TILE_CHANNELS) /
+           hx_ceil_div(hx_dim(conv->out[0], 3), HX_TILE_CHANNELS);
 }
 
 /* The convolution also averages each 2 by 2 pixels, which leaves a quarter of them for the mean. This is for float16
@@ -24,8 +24,9 @@ static hx_value *late_mean(hx_builder *b, const hx_optimize_options *options, co
     bool pays = hx_dim(x, 1) * hx_dim(x, 2) >= LEAST_MEAN_PIXELS && narrowing(conv) >= 3;
     if (!hx_choose(options->choices, HX_CHOICE_LATE_MEAN, pays)) return NULL;
     hx_value *weight = hx_mul_number(b, hx_mapped(b, conv->in[1]), 1 / (double)(side * side));
-    hx_value *in[] = {x, hx_expand(b, weight, HX_SHAPE(hx_dim(weight, 0), side, side, hx_dim(x, 3))),
-                      hx_bias_or_zeros(b, conv)};
+    /* A concatenation folds at any size, and an expand does not. */
+    for (int axis = 1; axis <= 2; axis++) weight = hx_concat(b, (hx_value *[]){weight, weight}, 2, axis);
+    hx_value *in[] = {x, weight, hx_bias_or_zeros(b, conv)};
     x = hx_emit(b, HX_OP_CONV, in, 3, &(hx_attr){.window = {.stride = {side, side}, .dilation = {1, 1}, .groups = 1}});
     hx_build_for(b, mean);
     return hx_emit(b, HX_OP_MEAN, &x, 1, &mean->attr);
@@ -56,5 +57,5 @@ static bool average_late(hx_builder *b, const hx_node *node, hx_value *const *in
 }
 
 hx_status hx_optimize_averages(hx_graph **graph, const hx_optimize_options *options, hx_error *error) {
-    return hx_rewrite_float_graph(graph, average_late, options, error);
+    return hx_rewrite_with_options(graph, average_late, options, error);
 }

@@ -4,6 +4,7 @@
  */
 #include <math.h>
 
+#include "base/number.h"
 #include "npu/lower/lower.h"
 #include "npu/optimize/rows.h"
 #include "npu/optimize/transformers.h"
@@ -17,7 +18,7 @@ typedef struct fold_pass {
     bool by_rule, has_folded;
 } fold_pass;
 
-static double in_whole_tiles(int64_t length) { return HX_TILE_SIDE * ceil((double)length / HX_TILE_SIDE); }
+static double in_whole_tiles(int64_t length) { return (double)hx_round_up((size_t)length, HX_TILE_SIDE); }
 
 /* The most lines that divide the length and fill the tiles, or 0. No line is shorter than `extension`. */
 static int64_t choose_height(int64_t length, int64_t extension) {

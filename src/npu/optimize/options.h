@@ -9,7 +9,6 @@
 typedef struct hx_optimize_options {
     hx_choices *choices;
     hx_precision precision; /* of the whole program; pins may give single nodes another */
-    bool has_fp16;
     /* Optional. Says which nodes will run on the CPU, so that they are left alone. */
     bool (*stays_on_cpu)(const void *user, const hx_node *node);
     const void *user;

@@ -36,5 +36,5 @@ static bool resize_last(hx_builder *b, const hx_node *node, hx_value *const *in,
 }
 
 hx_status hx_optimize_output_resizes(hx_graph **graph, const hx_optimize_options *options, hx_error *error) {
-    return hx_rewrite_float_graph(graph, resize_last, options, error);
+    return hx_rewrite_with_options(graph, resize_last, options, error);
 }

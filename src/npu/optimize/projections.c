@@ -1,10 +1,9 @@
 /* Splits a linear layer whose result is only cut into parts, as a fused projection is into queries, keys and values.
  * Each part gets a layer of its own, with a slice of the weight. That spares HTP the slices, and gives each part its
  * own encoding. */
+#include "npu/lower/images.h"
 #include "npu/optimize/rows.h"
 #include "npu/optimize/transformers.h"
-
-#define FEWEST_FEATURES 32 /* in a part: the channels of one tile */
 
 typedef struct splitter {
     const hx_optimize_options *options;
@@ -50,7 +49,7 @@ static bool split_node(hx_builder *b, const hx_node *node, hx_value *const *in, 
     const hx_node *layer = layer_cut_by(s->options, node);
     if (!layer || s->read[layer->out[0]->id] > hx_count(layer->out[0])) return false;
     int first = first_feature_axis(in[0], layer);
-    bool is_wide = hx_shape_span(&node->out[0]->type.shape, first, hx_rank(in[0])) >= FEWEST_FEATURES;
+    bool is_wide = hx_shape_span(&node->out[0]->type.shape, first, hx_rank(in[0])) >= HX_TILE_CHANNELS;
     if (!is_wide || !hx_choose(s->options->choices, HX_CHOICE_SPLIT_PROJECTIONS, true)) return false;
     hx_merge_sources(b, layer);
     hx_value *weight = part_of(b, node, first, hx_mapped(b, layer->in[1]));

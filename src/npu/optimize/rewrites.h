@@ -7,14 +7,9 @@
 
 typedef hx_status hx_optimization_fn(hx_graph **graph, const hx_optimize_options *options, hx_error *error);
 
-/* For convolutional networks. */
+/* For convolutional networks. Those for transformers are in transformers.h. */
 hx_optimization_fn hx_optimize_stems, hx_optimize_shuffles, hx_optimize_output_resizes, hx_optimize_channel_scales;
 hx_optimization_fn hx_optimize_averages;
-
-/* For transformers. */
-hx_optimization_fn hx_optimize_transformers;
-
-/* For decoders. */
 
 /* Whether the node is an unquantized, built-in op that is bound for the NPU. A rewrite leaves all others as they are.
  */

@@ -1,6 +1,8 @@
 /* Finds pixel shuffles and channel shuffles, which arrive as a reshape that splits an image's channels and a permute.
  * HTP's transposes are slow, and these also leave the image channels-first for the layers after them. A pixel shuffle
  * becomes DEPTH_TO_SPACE. A channel shuffle becomes a GATHER of channels, which the next convolution can absorb. */
+#include <string.h>
+
 #include "npu/lower/images.h"
 #include "npu/optimize/convolutions.h"
 #include "passes/passes.h"
@@ -121,7 +123,9 @@ static bool absorb_gather(hx_builder *b, const hx_node *node, hx_value *const *i
         out[0] = hx_gather(b, x,
                            hx_slice(b, picked, 0, attr->slice.start[3], attr->slice.length[3], attr->slice.step[3]), 3);
     } else if (hx_is_pointwise_conv(node)) {
-        hx_value *zeros = hx_full(b, HX_F32, HX_SHAPE(hx_dim(in[1], 0), 1, 1, hx_dim(x, 3)), 0);
+        void *data = NULL; /* a large hx_full would not fold */
+        hx_value *zeros = hx_new_constant(b, (hx_type){HX_F32, HX_SHAPE(hx_dim(in[1], 0), 1, 1, hx_dim(x, 3))}, &data);
+        if (data) memset(data, 0, hx_bytes(zeros));
         hx_value *weight = hx_emit(b, HX_OP_SCATTER, (hx_value *[]){zeros, picked, in[1]}, 3,
                                    &(hx_attr){.index = {3, .combine = HX_COMBINE_ADD}});
         out[0] = hx_emit(b, HX_OP_CONV, (hx_value *[]){x, weight, in[node->input_count - 1]}, node->input_count, attr);
@@ -136,7 +140,7 @@ hx_status hx_optimize_shuffles(hx_graph **graph, const hx_optimize_options *opti
         has_shuffle |= find_shuffle(node, &(shuffle){0}) || (node->op == HX_OP_GATHER && hx_picks_channels(node));
     }
     if (!has_shuffle) return HX_OK;
-    HX_TRY(hx_rewrite_float_graph(graph, rewrite_shuffle, options, error));
+    HX_TRY(hx_rewrite_with_options(graph, rewrite_shuffle, options, error));
     HX_TRY(hx_cancel_layouts(graph, error));
-    return hx_rewrite_float_graph(graph, absorb_gather, options, error);
+    return hx_rewrite_with_options(graph, absorb_gather, options, error);
 }

@@ -210,5 +210,5 @@ static bool rewrite_stem(hx_builder *b, const hx_node *node, hx_value *const *in
 }
 
 hx_status hx_optimize_stems(hx_graph **graph, const hx_optimize_options *options, hx_error *error) {
-    return hx_rewrite_float_graph(graph, rewrite_stem, options, error);
+    return hx_rewrite_with_options(graph, rewrite_stem, options, error);
 }

@@ -98,12 +98,14 @@ static reordered follow_rows(hx_builder *b, const merger *m, const hx_node *node
     return result;
 }
 
-/* The mask [1, heads, tokens, tokens] that lets each token see only its window, with the windows' own mask in it. */
+/* The mask [1, heads, tokens, tokens] that lets each token see only its window, with the windows' own mask in it.
+ * NULL if that mask is too large to fold. */
 static hx_value *merged_mask(hx_builder *b, const hx_node *attention, const hx_value *order) {
     int64_t windows = hx_dim(attention->in[0], 0), size = hx_dim(attention->in[0], 2), tokens = windows * size;
     hx_value *own = attention->input_count > 3 ? hx_mapped(b, attention->in[3]) : hx_f32(b, 0);
     int64_t heads = hx_dim(own, -3);
     own = hx_expand(b, own, HX_SHAPE(windows, heads, size, size));
+    if (!own->data) return NULL;
     void *data = NULL;
     hx_value *mask = hx_new_constant(b, (hx_type){HX_F32, HX_SHAPE(1, heads, tokens, tokens)}, &data);
     if (!hx_builder_ok(b)) return mask;
@@ -138,6 +140,7 @@ static reordered follow_attention(hx_builder *b, const merger *m, const hx_node 
     if (!hx_choose(m->options->choices, HX_CHOICE_MERGE_WINDOWS, true)) return (reordered){0};
     hx_build_for(b, node);
     in[3] = merged_mask(b, node, order);
+    if (!in[3]) return (reordered){0};
     return (reordered){hx_swap_heads_and_tokens(b, hx_emit(b, HX_OP_ATTENTION, in, 4, &node->attr)), order, true};
 }
 

@@ -3,11 +3,12 @@
 #include <math.h>
 
 #include "npu/legalize/caches.h"
+#include "npu/lower/images.h"
 #include "npu/partition/cut.h"
 
 /* Each length is a quarter of the one before, rounded up to whole tiles. Under 256 positions, attention is too small a
  * part of a step to pay for another graph. */
-enum { LENGTH_RATIO = 4, TILE_CHANNELS = 32, SHORTEST_DEFAULT = 256 };
+enum { LENGTH_RATIO = 4, SHORTEST_DEFAULT = 256 };
 /* The host computes the last position, if that takes at most this many steps. */
 enum { MOST_HOST_STEPS = 8 };
 /* A mask hides its columns if it leaves all of them together under e to this power of the weight. */
@@ -88,8 +89,8 @@ size_t hx_plan_short_lengths(hx_node_run run, int wanted, int64_t lengths[HX_MOS
         length = HX_MAX(length, cache_length(run.nodes[i]));
     }
     size_t count = 0, most = wanted ? HX_MIN((size_t)wanted - 1, HX_MOST_SHORT_GRAPHS) : HX_MOST_SHORT_GRAPHS;
-    while (count < most && length > TILE_CHANNELS) {
-        length = (int64_t)hx_round_up((size_t)length / LENGTH_RATIO, TILE_CHANNELS);
+    while (count < most && length > HX_TILE_CHANNELS) {
+        length = (int64_t)hx_round_up((size_t)length / LENGTH_RATIO, HX_TILE_CHANNELS);
         if (!wanted && length < SHORTEST_DEFAULT) break;
         lengths[count++] = length;
     }
