@@ -98,3 +98,50 @@ def test_auto_takes_no_more_cycles_than_a_uniform_precision_that_is_as_accurate(
     uniform = [network.compile(*flags, "--precision", precision, *floor) for precision in ("w8a16", "fp16")]
     chosen = network.compile(*flags, "--precision", "auto", *floor)
     assert narrow["estimated_cycles"] < chosen["estimated_cycles"] <= min(each["estimated_cycles"] for each in uniform)
+
+
+def mobile_network():
+    def block(channels):
+        depthwise = nn.Conv2d(4 * channels, 4 * channels, 3, padding=1, groups=4 * channels)
+        return nn.Conv2d(channels, 4 * channels, 1), nn.ReLU6(), depthwise, nn.ReLU6(), nn.Conv2d(4 * channels, channels, 1)
+
+    layers = nn.Conv2d(3, 32, 3, 2, 1), nn.ReLU(), *block(32), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 10)
+    return nn.Sequential(*layers), torch.randn(1, 3, 128, 128)
+
+
+def upscaler():
+    layers = nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 27, 3, padding=1), nn.PixelShuffle(3)
+    return nn.Sequential(*layers), torch.rand(1, 3, 64, 64)
+
+
+def transformer():
+    model = nn.TransformerEncoderLayer(192, 3, 768, activation="gelu", batch_first=True, norm_first=True)
+    return model, torch.randn(1, 197, 192)
+
+
+# Thousands of cycles on the release of QAIRT that requirements/qnn.txt pins. Lower a figure when a change gains.
+HELD = {
+    (mobile_network, "fp16"): 1,
+    (mobile_network, "w8a8"): 1,
+    (upscaler, "fp16"): 1,
+    (upscaler, "w8a8"): 1,
+    (transformer, "fp16"): 1,
+    (transformer, "w8a8"): 1,
+}
+
+
+@pytest.mark.parametrize(("make", "precision"), HELD)
+def test_small_models_keep_their_speed(export, make, precision):
+    model, sample = make()
+    case = export(model.eval(), sample)
+    report = case.compile(*SIMULATED, "--no-verify", "--precision", precision, "--calib", case.inputs)
+    assert (report["npu_partitions"], report["cpu_nodes"]) == (1, [])
+    assert report["estimated_cycles"] / 1000 == pytest.approx(HELD[make, precision], rel=0.02)
+
+
+def test_a_fault_is_found_beside_fused_activations(export, wrap_qnn):
+    layers = nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 64))
+    case = export(lambda x: layers(x) + 0.05 * x.sin(), torch.randn(16, 64))
+    wrap_qnn(miscompute="sin.*:ElementWiseSin")
+    report = case.check(*NPU, "--lowering", "fuse-activations=on", min_db=35)
+    assert [node["name"] for node in report["cpu_nodes"] if node["code"] == "fault"] == ["sin"]
