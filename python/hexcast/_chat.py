@@ -90,7 +90,10 @@ def _strings(pattern: str, source: str) -> list[str]:
 class _Distiller:
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
-        source = tokenizer.get_chat_template()
+        try:
+            source = tokenizer.get_chat_template()
+        except ValueError as error:  # it has several templates, and no default
+            raise TemplateError(str(error)) from error
         self.source = f"{{% macro strftime_now(layout) %}}{_date('{{ layout }}')}{{% endmacro %}}\n{source}"
         self.words = _strings(STRING, source)
         self.markers = _strings(r"split\(\s*" + STRING, source)

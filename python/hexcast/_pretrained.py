@@ -27,7 +27,10 @@ def _samples(keyword: str, value: Any) -> list[Any]:
         raise bad_argument(f"{keyword} takes the path of a file, or a list of texts or of paths")
     if value is not None and not items:
         raise bad_argument(f"{keyword} is empty")
-    are_files = is_path(value) or all(os.path.isfile(item) for item in items)  # noqa: PTH113 (a text is no valid Path)
+    others = [item for item in items if not os.path.isfile(item)]  # noqa: PTH113 (a text is no valid Path)
+    if 0 < len(others) < len(items):
+        raise bad_argument(f"{keyword} has both files and {others[0]!r}, which is not a file")
+    are_files = is_path(value) or not others
     return [Path(item) if are_files or not isinstance(item, str) else item for item in items]
 
 

@@ -22,6 +22,10 @@ from hexcast._sources import Sources, describe_file
 from hexcast._tensors import TensorInfo, from_buffer, new_buffer
 
 
+def _is_debug_file(path: Path) -> bool:
+    return path.is_file() and np.fromfile(path, np.uint8, 8).tobytes() == b"\x89HXD\r\n\x1a\n"
+
+
 class AccuracyError(Error):
     """An output scored less than `min_sqnr` or its default. `program` is the compiled program, to use or debug."""
 
@@ -170,12 +174,19 @@ class Program:
         if Path(path).suffix == (".hxp" if is_pte(source) else ".pte"):
             raise bad_argument(f"save does not convert between .hxp and .pte: compile with output={os.fspath(path)!r}")
         check_output(path, self._sources.paths() if self._sources else [])
+        debug_file, debug_copy = Path(f"{source}.debug"), Path(f"{os.fspath(path)}.debug")
+        if _is_debug_file(debug_file) and debug_copy.exists() and not _is_debug_file(debug_copy):
+            raise bad_argument(
+                f"the program's debug file would replace {debug_copy}: move that, or choose another path"
+            )
         if self._session and self._session.has_own_weights:
             self._open().save_program(source, path, [source, *self._weight_files])
         else:
             save_bytes(path, np.memmap(source, np.uint8, "r"), [source])
-        if (debug_file := Path(f"{source}.debug")).exists():
-            save_bytes(f"{os.fspath(path)}.debug", np.memmap(debug_file, np.uint8, "r"), [debug_file])
+        if _is_debug_file(debug_file):
+            save_bytes(debug_copy, np.memmap(debug_file, np.uint8, "r"), [debug_file, Path(path)])
+        elif _is_debug_file(debug_copy):
+            debug_copy.unlink()
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the state and the trainable parameters, under PyTorch's names."""

@@ -333,22 +333,16 @@ static hx_status run_stages(compile *c, const stage *stages, size_t count, hx_er
 
 static bool has_missed(const compile *c) { return hx_json_entry(c->report, "missed", 0) != NULL; }
 
-/* A trainable program is saved again after training, and a pipe has no place beside it. Neither gets a debug file. */
-static hx_status write_hxp(compile *c, hx_output_file *file, hx_error *error) {
-    if (c->options->trainable.count || !file->temporary_path[0]) return hx_module_write(c->module, file, error);
-    const char *debug_path = hx_arena_printf(&c->module->ir.arena, "%s" HX_DEBUG_FILE_SUFFIX, c->options->output_path);
-    if (!debug_path) return hx_fail_memory(error);
-    return hx_module_write_with(c->module, file, debug_path, (hx_output_options){c->weight_files}, error);
-}
-
 /* The program stores the report, but not the times and cache hits of this one compile. So the same input gives the same
- * file, byte for byte. */
-static hx_status write_program(compile *c, hx_output_file *file, hx_report **out_report, hx_error *error) {
+ * file, byte for byte. A trainable program gets no debug file, since training saves it again. */
+static hx_status write_program(compile *c, hx_output_file *file, hx_debug_output *debug, hx_report **out_report,
+                               hx_error *error) {
     HX_TRY(hx_progress(&c->models.host, "writing", 0, 0, error));
     HX_TRY(hx_report_warnings(&c->models.warnings, c->report, error));
     HX_TRY(hx_store_report(c->module, c->report, error));
-    HX_TRY(c->settings.writes_pte ? hx_write_pte(c->module, c->partitioner.has_fp16, c->options->qnn_dir, file, error)
-                                  : write_hxp(c, file, error));
+    HX_TRY(c->settings.writes_pte
+               ? hx_write_pte(c->module, c->partitioner.has_fp16, c->options->qnn_dir, file, error)
+               : hx_module_write_with(c->module, file, c->options->trainable.count ? NULL : debug, error));
     if (c->settings.targets_npu) hx_report_prepare_times(c->partitioner.preparer, c->report);
     if (c->tuning) hx_report_tuning(c->tuning, c->report);
     hx_json_put_int(c->report, "file_bytes", (int64_t)file->size);
@@ -391,14 +385,21 @@ static hx_status build_with(compile *c, const hx_compile_options *options, const
     return build(c, error);
 }
 
+/* The program file gets no wider read permissions than the files that its weights come from, and the debug file none
+ * wider than the program's. A pipe has no place beside it for a debug file. */
 static hx_status save(compile *c, hx_report **out_report, hx_error *error) {
-    /* The program file gets no wider read permissions than the files that its weights come from. */
+    const char *debug_path = hx_arena_printf(&c->module->ir.arena, "%s" HX_DEBUG_FILE_SUFFIX, c->options->output_path);
+    if (!debug_path) return hx_fail_memory(error);
     hx_output_file file;
     HX_TRY(hx_output_open_with(&file, c->options->output_path, (hx_output_options){c->weight_files}, error));
-    hx_status status = write_program(c, &file, out_report, error);
-    if (status == HX_OK) return hx_output_commit(&file, error);
-    hx_output_discard(&file);
-    return status;
+    const char *program = file.temporary_path;
+    hx_debug_output debug = {*program ? debug_path : NULL, {{&program, 1}}};
+    hx_status status = write_program(c, &file, &debug, out_report, error);
+    if (status == HX_OK)
+        status = hx_output_commit(&file, error);
+    else
+        hx_output_discard(&file);
+    return hx_finish_debug_output(&c->models.host, &debug, status, error);
 }
 
 static hx_status try_selection(const void *given, const hx_host *host, hx_choices *choices, double *out_cycles,

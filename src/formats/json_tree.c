@@ -288,3 +288,7 @@ double hx_json_real(const hx_json *number) {
     if (hx_json_is(number, HX_JSON_TEXT) && hx_parse_real(number->text, &real)) return real;
     return hx_json_is(number, HX_JSON_REAL) ? number->real : (double)hx_json_int(number);
 }
+
+bool hx_json_member_is(const hx_json *object, const char *key, const char *text) {
+    return strcmp(hx_json_text(hx_json_member(object, key)), text) == 0;
+}

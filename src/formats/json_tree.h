@@ -59,6 +59,8 @@ const hx_json *hx_json_member(const hx_json *object, const char *key);
 const hx_json *hx_json_item(const hx_json *array, size_t index);
 size_t hx_json_length(const hx_json *array);
 const char *hx_json_text(const hx_json *text);
+/* Whether the object has this text under `key`. */
+bool hx_json_member_is(const hx_json *object, const char *key, const char *text);
 /* Also converts a bool. */
 int64_t hx_json_int(const hx_json *number);
 /* Also converts an integer, or a string such as "-Infinity". */

@@ -61,7 +61,7 @@ static hx_generate_options read_defaults(const hx_json *root) {
                                  .top_p = real_at(root, "top_p"),
                                  .min_p = real_at(root, "min_p"),
                                  .repetition_penalty = real_at(root, "repetition_penalty"),
-                                 .translates = strcmp(hx_json_text(hx_json_member(root, "task")), "translate") == 0,
+                                 .translates = hx_json_member_is(root, "task", "translate"),
                                  .language = *language ? language : NULL};
 }
 
@@ -117,7 +117,8 @@ hx_status hx_resolve_generate_options(const hx_generation_settings *settings, co
                                       hx_generate_options *out, hx_error *error) {
     HX_TRY(hx_options_copy(out, sizeof *out, given, error));
     const hx_generate_options *defaults = &settings->defaults;
-    if (!out->max_tokens) out->max_tokens = defaults->max_tokens;
+    /* A speech model's own limit is for one window, not for the whole recording. */
+    if (!out->max_tokens && !settings->speech.sample_rate) out->max_tokens = defaults->max_tokens;
     if (!out->top_k) out->top_k = defaults->top_k;
     if (out->temperature == 0) out->temperature = defaults->temperature;
     if (out->top_p == 0) out->top_p = defaults->top_p != 0 ? defaults->top_p : 1;

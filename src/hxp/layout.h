@@ -2,6 +2,8 @@
 #ifndef HX_HXP_LAYOUT_H
 #define HX_HXP_LAYOUT_H
 
+#include <string.h>
+
 #include "base/hash.h"
 
 #define HX_PROGRAM_MAGIC "\x89HXP\r\n\x1a\n"
@@ -33,6 +35,12 @@ typedef struct hx_debug_header {
 } hx_debug_header;
 
 _Static_assert(sizeof(hx_debug_header) == HX_BULK_ALIGNMENT, "the data after it is aligned");
+
+static inline hx_debug_header hx_debug_header_for(const hx_file_header *program) {
+    hx_debug_header header = {.program_checksum = program->checksum};
+    memcpy(header.magic, HX_DEBUG_FILE_MAGIC, sizeof header.magic);
+    return header;
+}
 
 /* A blob's place is 0 if it is left out, and otherwise its offset plus one of these. */
 enum hx_blob_home { HX_BLOB_IN_PROGRAM = 1, HX_BLOB_IN_DEBUG_FILE = 2 };

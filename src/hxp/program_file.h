@@ -23,9 +23,22 @@ hx_status hx_module_read_with(hx_blob *file, hx_blob *debug_file, bool check_dat
 
 /* Equal constants are stored once. I/O errors are reported later, by hx_output_commit. */
 hx_status hx_module_write(const hx_module *module, hx_output_file *file, hx_error *error);
-/* Like hx_module_write, but may write a debug file at `debug_path`. If it needs none, it removes an old one there. */
-hx_status hx_module_write_with(const hx_module *module, hx_output_file *file, const char *debug_path,
-                               hx_output_options debug_options, hx_error *error);
+
+/* A program's debug file while it is being written. Set `path` and `options`, and zero the rest. */
+typedef struct hx_debug_output {
+    const char *path; /* NULL if the program can have none */
+    hx_output_options options;
+    hx_output_file file;
+    bool is_open;
+} hx_debug_output;
+
+/* Like hx_module_write, but also writes the debug file, if the program needs one. */
+hx_status hx_module_write_with(const hx_module *module, hx_output_file *file, hx_debug_output *debug, hx_error *error);
+/* Call this after the program's own commit, with its status. If that succeeded, this commits the debug file, or removes
+ * an old one that is no longer needed. Otherwise it leaves the old one, and returns the status. */
+hx_status hx_finish_debug_output(const hx_host *host, hx_debug_output *debug, hx_status program_status,
+                                 hx_error *error);
+
 /* Opens the file, writes the module, and commits the file. */
 hx_status hx_module_save(const hx_module *module, const char *path, hx_error *error);
 hx_status hx_module_save_with(const hx_module *module, const char *path, hx_output_options options, hx_error *error);

@@ -252,8 +252,7 @@ bool hx_needs_debug_file(const hx_blob *file) {
 }
 
 static bool belongs_to(const hx_blob *debug_file, const hx_file_header *program) {
-    hx_debug_header expected = {.program_checksum = program->checksum};
-    memcpy(expected.magic, HX_DEBUG_FILE_MAGIC, sizeof expected.magic);
+    hx_debug_header expected = hx_debug_header_for(program);
     return debug_file->size >= sizeof expected && memcmp(debug_file->data, &expected, sizeof expected) == 0;
 }
 

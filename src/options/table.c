@@ -53,7 +53,7 @@ const hx_option hx_option_table[] = {
     {"system", "TEXT", HX_CMD_GENERATE, HX_OPT_TEXT, AT(generate.system),
      "the system message of a chat", HX_OPT_HOST_ONLY},
     {"max-tokens", "N", HX_CMD_GENERATE, HX_OPT_COUNT, AT(generate.options.max_tokens),
-     "the most tokens to write (default: until the model stops, or the context is full)"},
+     "the most tokens to write (default: the model's limit, or until it stops or the context is full)"},
     {"temperature", "T", HX_CMD_GENERATE, HX_OPT_POSITIVE, AT(generate.options.temperature),
      "0 always takes the likeliest token (default here and below: the model's)", .choices = zero_is_none},
     {"top-k", "N", HX_CMD_GENERATE, HX_OPT_COUNT, AT(generate.options.top_k),

@@ -88,8 +88,8 @@ static hx_status transfer_all(hx_quantizer *methods, size_t count, transfer_fn *
     return HX_OK;
 }
 
-/* If only weights are quantized, and all of them are rounded for `prefill` too, the method needs little data. It
- * then runs only one opening call, which saves running `prefill` again before each of its sequences. */
+/* If only weights are quantized and `prefill` rounds all of them, this method's statistics hardly matter. It then gets
+ * one sample, so `prefill` need not run again before each of its sequences. */
 static void drop_needless_calls(hx_quantizer *q, const hx_quantizer *prefill) {
     if (hx_calibration_macs(q) > NEGLIGIBLE_SHARE * hx_calibration_macs(prefill)) return;
     if (!q->options.weights_only || !q->samples.prelude->opening_count) return;

@@ -50,9 +50,9 @@ static bool is_newline(int32_t code) { return code == '\n'; }
 static bool is_nothing(int32_t code) { return (void)code, false; }
 
 static hx_char_class *class_to_strip(const hx_json *part, const char *key) {
-    return hx_spec_says(part, key, "spaces")     ? is_stripped
-           : hx_spec_says(part, key, "newlines") ? is_newline
-                                                 : is_nothing;
+    return hx_json_member_is(part, key, "spaces")     ? is_stripped
+           : hx_json_member_is(part, key, "newlines") ? is_newline
+                                                      : is_nothing;
 }
 
 static const char *find(hx_slice text, hx_slice word) {
@@ -87,7 +87,7 @@ static hx_status format_date(rendering *r, hx_slice *format, hx_error *error) {
 static hx_status render_part(rendering *r, const hx_json *part, hx_error *error) {
     const hx_chat_message *message = NULL;
     for (size_t role = 0; role < ROLE_COUNT; role++)
-        if (hx_spec_says(part, "role", ROLES[role])) message = r->by_role[role];
+        if (hx_json_member_is(part, "role", ROLES[role])) message = r->by_role[role];
     hx_slice text;
     if (message) {
         text = (hx_slice){message->text, message->bytes};

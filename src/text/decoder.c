@@ -67,7 +67,8 @@ static hx_status read_step(void *user, const hx_json *spec, hx_error *error) {
     if (hx_spec_is(spec, "BPEDecoder")) {
         HX_TRY(hx_read_spec_text(decoder->store, spec, "suffix", &added.pattern.string, error));
     } else if (hx_spec_is(spec, "Metaspace")) {
-        bool prepends = !hx_spec_says(spec, "prepend_scheme", "never") && hx_spec_flag(spec, "add_prefix_space", true);
+        bool prepends =
+            !hx_json_member_is(spec, "prepend_scheme", "never") && hx_spec_flag(spec, "add_prefix_space", true);
         added.kind = REPLACE;
         added.replacement_in_first = prepends ? HX_SLICE("") : added.replacement;
         HX_TRY(hx_read_spec_char(decoder->store, spec, "replacement", &added.pattern.string, error));

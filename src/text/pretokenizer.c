@@ -39,8 +39,8 @@ static hx_status add_byte_level(hx_pretokenizer *pretokenizer, const hx_json *sp
 static hx_status add_metaspace(hx_pretokenizer *pretokenizer, const hx_json *spec, hx_error *error) {
     step mark = {MARK_SPACES};
     HX_TRY(hx_read_spec_char(pretokenizer->store, spec, "replacement", &mark.marker, error));
-    if (hx_spec_says(spec, "prepend_scheme", "first")) mark.prepends = AT_START_OF_INPUT;
-    if (hx_spec_says(spec, "prepend_scheme", "never") || !hx_spec_flag(spec, "add_prefix_space", true))
+    if (hx_json_member_is(spec, "prepend_scheme", "first")) mark.prepends = AT_START_OF_INPUT;
+    if (hx_json_member_is(spec, "prepend_scheme", "never") || !hx_spec_flag(spec, "add_prefix_space", true))
         mark.prepends = NEVER;
     HX_TRY(add(pretokenizer, mark, error));
     if (!hx_spec_flag(spec, "split", true)) return HX_OK;

@@ -38,10 +38,6 @@ bool hx_spec_flag(const hx_json *object, const char *key, bool if_missing) {
     return member ? hx_json_int(member) != 0 : if_missing;
 }
 
-bool hx_spec_says(const hx_json *object, const char *key, const char *text) {
-    return strcmp(hx_json_text(hx_json_member(object, key)), text) == 0;
-}
-
 hx_status hx_read_spec_steps(const hx_json *section, const char *key, hx_step_reader *read_step, void *user,
                              hx_error *error) {
     if (!section) return HX_OK;

@@ -26,9 +26,9 @@ hx_status hx_read_spec_char(hx_spec_store *store, const hx_json *object, const c
                             hx_error *error);
 
 bool hx_spec_flag(const hx_json *object, const char *key, bool if_missing);
-/* Whether a member is this string. */
-bool hx_spec_says(const hx_json *object, const char *key, const char *text);
-static inline bool hx_spec_is(const hx_json *object, const char *type) { return hx_spec_says(object, "type", type); }
+static inline bool hx_spec_is(const hx_json *object, const char *type) {
+    return hx_json_member_is(object, "type", type);
+}
 
 /* Calls `read_step` on a section, or on each step if it is a Sequence, whose list is the member `key`. */
 typedef hx_status hx_step_reader(void *user, const hx_json *step, hx_error *error);

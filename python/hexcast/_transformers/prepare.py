@@ -44,7 +44,10 @@ def _read_text(item: Any) -> str:
     if not isinstance(item, Path):
         return str(item)
     try:
-        return item.read_text(encoding="utf-8-sig")
+        text = item.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError("it holds NUL bytes, as UTF-16 does")
+        return text
     except (OSError, UnicodeError) as error:
         raise Error(f"cannot read {item} as UTF-8 text: {error}", "bad_file") from error
 
@@ -92,8 +95,11 @@ def _prepare_decoder(request: Request, pretrained: Pretrained, wrapper: Any, fol
         )
 
     calibration, inputs = _split_samples(request, lambda items: _tokenize(pretrained, items), make_up)
+    checked_length = 2 * chunk + _CHECKED_STEPS
+    if not request.input and 0 < len(calibration) < _FEWEST_TO_HOLD_OUT and len(calibration[-1]) >= 4 * checked_length:
+        calibration[-1], inputs = calibration[-1][:-checked_length], [calibration[-1][-checked_length:]]
     if not request.input:
-        inputs = [inputs[0][: 2 * chunk + _CHECKED_STEPS]]
+        inputs = [inputs[0][:checked_length]]
     checked = calls.decoder_calls(inputs, context, chunk, _CHECKED_STEPS)
     return {
         "model": exporting.export_decoder(wrapper, calls.first_call(checked["prefill"][0]), folder),
@@ -129,6 +135,8 @@ def _prepare_encoder_decoder(
         }
 
     calibration, inputs = _split_samples(request, convert, make_up)
+    if not inputs:
+        raise bad_argument("the recordings to verify on are empty")
     exporting.check_wrapper(wrapper, inputs[0])
     data: dict[str, Any] = {"calibration": calibration and calls_of(calibration), "input": calls_of(inputs)}
     for buffer in cache_buffers(wrapper):

@@ -63,10 +63,15 @@ def _speech_settings(pretrained: Pretrained) -> dict[str, Any]:
         return settings
     languages = {name.strip("<|>"): token for name, token in config.lang_to_id.items()}
     named = str(getattr(config, "language", None) or "").strip("<|>").lower()
+    task = getattr(config, "task", None)
+    if not named and not task:  # an older config forces the tokens instead
+        forced = dict(getattr(config, "forced_decoder_ids", None) or [])
+        named = next((code for code, token in languages.items() if token == forced.get(1)), "")
+        task = next((name for name, token in config.task_to_id.items() if token == forced.get(2)), None)
     return settings | {
         "languages": languages,
         "language": TO_LANGUAGE_CODE.get(named, named) or None,
-        "task": getattr(config, "task", None),
+        "task": task,
         "transcribe_token_id": config.task_to_id["transcribe"],
         "translate_token_id": config.task_to_id["translate"],
     }

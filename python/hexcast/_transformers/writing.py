@@ -1,7 +1,9 @@
 """Has a model write the texts that it is calibrated on."""
 
+import contextlib
 from typing import Any
 
+import jinja2
 import torch
 from transformers.cache_utils import Cache, DynamicLayer
 
@@ -64,10 +66,10 @@ def _prompts(tokenizer: Any) -> list[list[int]]:
     prompts = [tokenizer.encode(opening) for opening in _OPENINGS]
     for question in _QUESTIONS:
         text = question
-        if tokenizer.chat_template:
+        with contextlib.suppress(ValueError, jinja2.TemplateError):  # there is no template, or it refuses this
             messages = [{"role": "user", "content": question}]
             text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-        prompts.append(tokenizer.encode(text, add_special_tokens=not tokenizer.chat_template))
+        prompts.append(tokenizer.encode(text, add_special_tokens=text is question))
     # The questions are spread among the openings, so that any run of texts has both.
     return [prompts[i * 11 % len(prompts)] for i in range(len(prompts))]
 

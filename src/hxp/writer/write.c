@@ -112,7 +112,8 @@ static void put_scales(writer *w, hx_buffer *out, const hx_quant *quant, bool is
         hx_buffer_append(out, quant->scales, count * sizeof(float));
 }
 
-/* `is_read` is as in hx_bulk. An encoding gets an entry for each value of it, since that decides where scales go. */
+/* `is_read` is as in hx_bulk. An encoding is written once for the tensors that a run reads, and once for the others,
+ * since their scales may go to different files. Adding `is_read` to its address gives the two keys. */
 static void put_encoding(writer *w, hx_buffer *out, const hx_quant *quant, bool is_read) {
     hx_buffer *entry = put_shared(w, out, HX_SECTION_ENCODINGS, quant ? (const char *)quant + is_read : NULL);
     if (!entry) return;
@@ -435,36 +436,41 @@ static hx_file_header header_for(const writer *w, const hx_buffer *structure) {
     return header;
 }
 
-/* Removes the file only if it is a debug file. */
-static void remove_debug_file(const hx_host *host, const char *path) {
-    hx_blob *old;
-    if (hx_blob_map_file(host, path, &old, NULL) != HX_OK) return;
+static bool is_debug_file(const hx_host *host, const char *path) {
+    hx_blob *file;
+    if (hx_blob_map_file(host, path, &file, NULL) != HX_OK) return false;
     size_t size = sizeof HX_DEBUG_FILE_MAGIC - 1;
-    if (old->size >= size && memcmp(old->data, HX_DEBUG_FILE_MAGIC, size) == 0) unlink(path);
-    hx_blob_release(old);
+    bool has_magic = file->size >= size && memcmp(file->data, HX_DEBUG_FILE_MAGIC, size) == 0;
+    hx_blob_release(file);
+    return has_magic;
 }
 
-static hx_status write_debug_file(const writer *w, const hx_file_header *program, const char *path,
-                                  hx_output_options options, hx_error *error) {
-    if (!(program->flags & HX_FILE_HAS_DEBUG_FILE)) {
-        remove_debug_file(w->arena.host, path);
-        return HX_OK;
-    }
-    hx_debug_header header = {.program_checksum = program->checksum};
-    memcpy(header.magic, HX_DEBUG_FILE_MAGIC, sizeof header.magic);
-    hx_output_file file;
-    HX_TRY(hx_output_open_with(&file, path, options, error));
-    hx_output_write(&file, &header, sizeof header);
-    hx_write_bulk(&w->bulk, HX_BLOB_IN_DEBUG_FILE, sizeof header, &file);
-    return hx_output_commit(&file, error);
+static hx_status write_debug_file(const writer *w, const hx_file_header *program, hx_debug_output *debug,
+                                  hx_error *error) {
+    if (access(debug->path, F_OK) == 0 && !is_debug_file(w->arena.host, debug->path))
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "the program's debug file would replace %s: move that, or choose another output", debug->path);
+    hx_debug_header header = hx_debug_header_for(program);
+    HX_TRY(hx_output_open_with(&debug->file, debug->path, debug->options, error));
+    debug->is_open = true;
+    hx_output_write(&debug->file, &header, sizeof header);
+    hx_write_bulk(&w->bulk, HX_BLOB_IN_DEBUG_FILE, sizeof header, &debug->file);
+    return HX_OK;
 }
 
-hx_status hx_module_write_with(const hx_module *module, hx_output_file *file, const char *debug_path,
-                               hx_output_options debug_options, hx_error *error) {
+hx_status hx_finish_debug_output(const hx_host *host, hx_debug_output *debug, hx_status program_status,
+                                 hx_error *error) {
+    if (debug->is_open && program_status == HX_OK) return hx_output_commit(&debug->file, error);
+    if (debug->is_open) hx_output_discard(&debug->file);
+    if (program_status == HX_OK && debug->path && is_debug_file(host, debug->path)) unlink(debug->path);
+    return program_status;
+}
+
+hx_status hx_module_write_with(const hx_module *module, hx_output_file *file, hx_debug_output *debug, hx_error *error) {
     const hx_host *host = module->ir.arena.host;
     writer w = {.module = module, .arena.host = host, .bulk.arena = &w.arena, .compacted.arena = &w.arena};
     for (int id = 0; id < HX_SECTION_END; id++) w.sections[id] = (section){.bytes.host = host, .known.arena = &w.arena};
-    put_module(&w, debug_path != NULL);
+    put_module(&w, debug && debug->path);
     hx_buffer structure = {.host = host};
     join_sections(&w, &structure);
     hx_status status = w.failed ? hx_fail_memory(error) : HX_OK;
@@ -473,7 +479,8 @@ hx_status hx_module_write_with(const hx_module *module, hx_output_file *file, co
         hx_output_write(file, &header, sizeof header);
         hx_output_write(file, structure.data, structure.size);
         hx_write_bulk(&w.bulk, HX_BLOB_IN_PROGRAM, header.data_offset, file);
-        if (debug_path && !file->failure) status = write_debug_file(&w, &header, debug_path, debug_options, error);
+        if (debug && header.flags & HX_FILE_HAS_DEBUG_FILE && !file->failure)
+            status = write_debug_file(&w, &header, debug, error);
     }
     hx_buffer_free(&structure);
     hx_arena_free(&w.arena);
@@ -481,5 +488,5 @@ hx_status hx_module_write_with(const hx_module *module, hx_output_file *file, co
 }
 
 hx_status hx_module_write(const hx_module *module, hx_output_file *file, hx_error *error) {
-    return hx_module_write_with(module, file, NULL, (hx_output_options){0}, error);
+    return hx_module_write_with(module, file, NULL, error);
 }

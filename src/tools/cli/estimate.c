@@ -6,10 +6,6 @@
 #include "hxp/program_file.h"
 #include "runtime/program.h"
 
-static bool has_text(const hx_json *entry, const char *key, const char *text) {
-    return strcmp(hx_json_text(hx_json_member(entry, key)), text) == 0;
-}
-
 static int64_t cycles_of(const hx_json *entry) {
     return HX_MAX(hx_json_int(hx_json_member(entry, "estimated_cycles")), 0);
 }
@@ -22,14 +18,15 @@ hx_status cli_read_estimate(hx_arena *arena, const cli_model *model, cli_estimat
     const hx_json *methods = hx_json_member(report, "methods"), *partitions = hx_json_member(report, "partitions");
     for (size_t i = 0; i < hx_json_length(methods); i++) {
         const hx_json *method = hx_json_item(methods, i);
-        if (!has_text(method, "name", name)) continue;
+        if (!hx_json_member_is(method, "name", name)) continue;
         *out = (cli_estimate){cycles_of(method), hx_json_real(hx_json_member(method, "estimated_ms")),
                               hx_json_text(hx_json_member(report, "soc")),
                               hx_json_text(hx_json_member(method, "simulated_soc"))};
     }
     for (size_t i = 0; i < hx_json_length(partitions); i++) {
         const hx_json *partition = hx_json_item(partitions, i);
-        if (has_text(partition, "method", name) && !HX_PUSH(arena, &out->partition_cycles, cycles_of(partition)))
+        if (hx_json_member_is(partition, "method", name) &&
+            !HX_PUSH(arena, &out->partition_cycles, cycles_of(partition)))
             return hx_fail_memory(error);
     }
     return HX_OK;

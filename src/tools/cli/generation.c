@@ -22,16 +22,12 @@ void cli_add_outcome(hx_buffer *json, const hx_generation *result, hx_engine eng
     hx_json_add_text(json, "measured_on", hx_engine_name(engine));
 }
 
-static bool member_is(const hx_json *json, const char *key, const char *text) {
-    return strcmp(hx_json_text(hx_json_member(json, key)), text) == 0;
-}
-
 void cli_read_outcome(const hx_json *json, const hx_generation_settings *settings, hx_generation *result,
                       hx_engine *out_engine) {
     for (hx_stop stop = HX_STOP_END; stop <= HX_STOP_CANCELLED; stop++)
-        if (member_is(json, "stop_reason", hx_stop_name(stop))) result->stop = stop;
+        if (hx_json_member_is(json, "stop_reason", hx_stop_name(stop))) result->stop = stop;
     for (hx_engine engine = HX_ENGINE_CPU; engine <= HX_ENGINE_DEVICE; engine++)
-        if (member_is(json, "measured_on", hx_engine_name(engine))) *out_engine = engine;
+        if (hx_json_member_is(json, "measured_on", hx_engine_name(engine))) *out_engine = engine;
     const hx_language *language = hx_find_language(&settings->speech, hx_json_text(hx_json_member(json, "language")));
     result->language = language ? language->code : NULL;
     result->prefilled = (size_t)hx_json_int(hx_json_member(json, "prefilled"));

@@ -224,6 +224,7 @@ static void plan_band(hx_cpu_planner *planner, const hx_node *node) {
         band.after.left.base = NULL;
         hx_cpu_take_gemm(planner, &band.after, true);
         cycles += hx_cpu_gemm_cycles(&band.after);
+        gemm_bytes = HX_MAX(gemm_bytes, hx_cpu_gemm_scratch_bytes(&band.after));
     }
 
     band.strip_rows = HX_MIN(hx_ceil_div(STRIP_PIXELS, width->out_length), height->out_length);

@@ -112,8 +112,7 @@ hx_cpu_slot hx_pack_block_panels(hx_cpu_planner *planner, const hx_value *weight
         .blocks = blocks,
         .panel_bytes = width * (int64_t)sizeof(float) + blocks * hx_panel_block_bytes(width, quant->bits == 4),
         .nibbles = quant->bits == 4,
-        .scales_hash =
-            hx_hash(quant->scales, hx_stored_scale_count(quant) * sizeof(float), (uintptr_t)quant->multipliers),
+        .scales_hash = hx_scales_hash(quant),
     };
     size_t bytes = (size_t)(hx_ceil_div(out->columns, width) * out->panel_bytes);
     return hx_cpu_pack(planner, &(hx_cpu_packing){weight, bytes, pack_panels, out, sizeof *out});

@@ -2,6 +2,7 @@
 #ifndef HX_CPU_STEPS_INT_COMMON_H
 #define HX_CPU_STEPS_INT_COMMON_H
 
+#include "base/hash.h"
 #include "cpu/kernels/int/kernels.h"
 #include "cpu/steps/families.h"
 
@@ -28,5 +29,10 @@ bool hx_is_integer_layer(const hx_node *node);
  * scale. Both also work for an 8-bit MATMUL. For a node without a bias, the bias is the result's zero point. */
 double hx_layer_scale(const hx_node *node, int64_t channel);
 double hx_layer_bias(const hx_node *node, int64_t channel);
+
+/* Tells apart the packed copies of weights that have the same integers but other scales. */
+static inline uint64_t hx_scales_hash(const hx_quant *quant) {
+    return hx_hash(quant->scales, hx_stored_scale_count(quant) * sizeof(float), (uintptr_t)quant->multipliers);
+}
 
 #endif

@@ -66,8 +66,7 @@ static void plan_weights(hx_cpu_planner *planner, const hx_value *weight, hx_pan
         layout.nibbles = product->nibbles = quant->bits == 4;
         layout.panel_bytes =
             product->kernels->panel_columns * (int64_t)sizeof(float) + layout.blocks * wide_block_bytes(&layout);
-        layout.scales_hash =
-            hx_hash(quant->scales, hx_stored_scale_count(quant) * sizeof(float), (uintptr_t)quant->multipliers);
+        layout.scales_hash = hx_scales_hash(quant);
     }
     product->panel_bytes = layout.panel_bytes;
     size_t bytes = (size_t)(layout.groups * hx_panel_count(product) * layout.panel_bytes);

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "formats/json.h"
 #include "hexcast/recording.h"
+#include "text/unicode.h"
 #include "tools/cli/generation.h"
 #include "tools/cli/host/commands.h"
 #include "tools/cli/model.h"
@@ -130,6 +131,10 @@ static hx_status read_line(cli_context *cli, hx_buffer *line, hx_error *error) {
     return line->failed ? hx_fail_memory(error) : HX_OK;
 }
 
+static bool is_text(const char *data, size_t size) {
+    return !size || (!memchr(data, '\0', size) && hx_is_utf8((hx_slice){data, size}));
+}
+
 /* On a terminal, a message that is too long is refused, and the chat goes on. */
 static hx_status chat_by_lines(conversation *c, hx_error *error) {
     bool is_terminal = isatty(STDIN_FILENO), has_ended = false;
@@ -140,6 +145,8 @@ static hx_status chat_by_lines(conversation *c, hx_error *error) {
         hx_buffer line = {.host = &c->cli->host};
         status = read_line(c->cli, &line, error);
         has_ended = !line.size;
+        if (status == HX_OK && !is_text(line.data, line.size))
+            status = hx_fail(error, HX_BAD_INPUT, "the message is not UTF-8 text");
         clean_text(&line);
         if (status == HX_OK && line.size) status = take_turn(c, line.data, line.size, error);
         hx_buffer_free(&line);
@@ -162,7 +169,7 @@ static hx_status answer_file(conversation *c, const char *path, hx_error *error)
     hx_blob *file;
     hx_buffer text = {.host = &c->cli->host};
     HX_TRY(hx_blob_map_file(text.host, path, &file, error));
-    bool is_binary = file->size && memchr(file->data, '\0', file->size);
+    bool is_binary = !is_text(file->data, file->size);
     if (!is_binary) hx_buffer_append(&text, file->data, file->size);
     hx_blob_release(file);
     if (is_binary) return hx_fail(error, HX_BAD_INPUT, "this model reads text, and %s is not UTF-8 text", path);

@@ -16,8 +16,10 @@ typedef struct exporter {
     char last_complaint[512];
 } exporter;
 
+/* The system's Python is left for PATH to find, so that an active virtual environment comes before it. */
 static bool holds_python(const char *folder, char *found) {
-    return snprintf(found, HX_MAX_PATH, "%s/python3", folder) < HX_MAX_PATH && access(found, X_OK) == 0;
+    return strcmp(folder, "/usr/bin") != 0 && snprintf(found, HX_MAX_PATH, "%s/python3", folder) < HX_MAX_PATH &&
+           access(found, X_OK) == 0;
 }
 
 static void add_paths(hx_buffer *json, const char *key, hx_strings paths) {
