@@ -118,3 +118,8 @@ def test_only_compare_reads_the_weights_that_a_context_also_holds(tied, tmp_path
     tied().quantize(tmp_path, *NPU, "--cpu-twin", "--no-verify")
     assert not Path(f"{program}.debug").exists()
     assert tied().first_bad(program) is None
+
+    Path(f"{program}.debug").write_text("the user's own")
+    with pytest.raises(AssertionError, match="would replace"):
+        tied().quantize(tmp_path, *NPU, "--no-verify")
+    assert Path(f"{program}.debug").read_text() == "the user's own"
