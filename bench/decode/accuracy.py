@@ -19,7 +19,9 @@ def _measure(model: Model, kinds: list[str]) -> dict[str, list[float]]:
     import transformers
 
     fortunes = runpy.run_path(str(Path(__file__).parents[1] / "quantization/corpora.py"))["fortunes"]
-    stream = transformers.AutoTokenizer.from_pretrained(model.source).encode("\n".join(fortunes("test")[:200]))
+    stream = transformers.AutoTokenizer.from_pretrained(model.source).encode(
+        "\n".join(fortunes("test")[:200]), verbose=False
+    )
     reference = model.load()
     runners = {
         kind: Hexcast(model.path(kind), 1) if kind in FORMATS else peer.Llama(model.path(kind), CONTEXT, 1, True)
