@@ -4,6 +4,8 @@
 
 /* Smaller blobs are not paged out after hashing: each would cost a system call and free little memory. */
 #define LEAST_PAGED_OUT_BYTES 65536
+/* A larger weight is paged out even if it is packed next. Otherwise it would be in memory twice. */
+#define MOST_RESIDENT_BYTES ((size_t)16 << 20)
 
 static void check_blob(hx_data_check *check, const hx_stored_blob *blob, bool is_needed_next) {
     bool *is_done = blob && blob->data ? &check->is_done[blob - check->module->stored_blobs.items] : NULL;
@@ -33,7 +35,8 @@ hx_status hx_data_check_start(hx_data_check *check, hx_module *module, const hx_
 }
 
 void hx_check_constant(void *check, const hx_value *constant) {
-    check_blob(check, hx_table_get(&((hx_data_check *)check)->by_address, (uintptr_t)hx_held_data(constant)), true);
+    const hx_stored_blob *blob = hx_table_get(&((hx_data_check *)check)->by_address, (uintptr_t)hx_held_data(constant));
+    check_blob(check, blob, hx_held_bytes(constant) <= MOST_RESIDENT_BYTES);
 }
 
 hx_status hx_data_check_finish(hx_data_check *check, hx_error *error) {
