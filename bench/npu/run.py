@@ -5,6 +5,7 @@ change.
 """
 
 import argparse
+import re
 import statistics
 import sys
 from collections.abc import Callable
@@ -29,10 +30,17 @@ def whole(row: Row, contender: str) -> Figures | None:
     return figures if figures and figures.graphs == 1 and figures.cpu_nodes == 0 else None
 
 
+def squeezed(ports: list[str]) -> list[str]:
+    """An axis of length 1 makes no difference to a port's bytes."""
+    return sorted(re.sub(r"\b1,|,1\b", "", port) for port in ports)
+
+
 def speed(row: Row) -> float | None:
     """The better peer's cycles over ours, of the peers whose graph has the same ports."""
     ours, peers = whole(row, "hexcast"), [whole(row, peer) for peer in PEERS]
-    theirs = [figures.cycles for figures in peers if figures and ours and figures.ports == ours.ports]
+    theirs = [
+        figures.cycles for figures in peers if figures and ours and squeezed(figures.ports) == squeezed(ours.ports)
+    ]
     return min(theirs) / ours.cycles if ours and theirs else None
 
 

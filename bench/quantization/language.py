@@ -81,7 +81,7 @@ def measure(name: str, target: str, arguments: argparse.Namespace) -> dict[str, 
     (no_qnn := folder / "no_qnn").mkdir(parents=True, exist_ok=True)
     path = folder / f"{target}-{arguments.precision}.hxp"
     if not path.exists():
-        options = {} if target == "cpu" else {"soc": target, "cpu_twin": True, "no_estimate": True}
+        options: dict[str, Any] = {} if target == "cpu" else {"soc": target, "cpu_twin": True, "no_estimate": True}
         hexcast.from_pretrained(name, path, context=CONTEXT, precision=arguments.precision, no_verify=True, **options)
     program = hexcast.load(path, qnn=no_qnn, threads=arguments.threads)
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import BUILD, NPU, ROOT, hexcast, hexcast_json
 
-COMMANDS = ["doctor", "compile", "inspect", "run", "bench", "compare", "train"]
+COMMANDS = ["doctor", "compile", "from-pretrained", "inspect", "run", "generate", "bench", "compare", "train"]
 MODEL = ROOT / "tests/cases/torch_versions/torch_2.13"
 DECLARATIONS = re.compile(
     r"typedef struct (?P<struct>\w+) \{(?P<members>.*?)\} \w+;"

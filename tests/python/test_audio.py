@@ -156,7 +156,7 @@ def check_masker(export, transform, *flags, min_db):
     [("stft", (), 50), ("convolution", (), 50), ("matrix", (), 50), ("stft", ("--precision", "w8a8"), 30)],
 )
 def test_the_front_end_stays_in_float32_and_the_network_in_one_graph(export, transform, flags, min_db):
-    report = check_masker(export, transform, *NPU, *flags, min_db=min_db)
+    report = check_masker(export, transform, *NPU, *flags, "--lowering", "fuse-activations=off", min_db=min_db)
     reasons = {node["op"]: node["reason"] for node in report["cpu_nodes"]}
     assert report["npu_partitions"] == 1 and all("float32" in reason for reason in reasons.values())
     assert "spans 1e-09 to" in reasons["aten.log.default"]

@@ -23,7 +23,7 @@ from harness import (
     needs_emulator,
 )
 
-COMMANDS = ["doctor", "compile", "inspect", "run", "bench", "compare", "train"]
+COMMANDS = ["doctor", "compile", "from-pretrained", "inspect", "run", "generate", "bench", "compare", "train"]
 PRECIOUS = b"an earlier result"
 
 

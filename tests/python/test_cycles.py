@@ -103,7 +103,13 @@ def test_auto_takes_no_more_cycles_than_a_uniform_precision_that_is_as_accurate(
 def mobile_network():
     def block(channels):
         depthwise = nn.Conv2d(4 * channels, 4 * channels, 3, padding=1, groups=4 * channels)
-        return nn.Conv2d(channels, 4 * channels, 1), nn.ReLU6(), depthwise, nn.ReLU6(), nn.Conv2d(4 * channels, channels, 1)
+        return (
+            nn.Conv2d(channels, 4 * channels, 1),
+            nn.ReLU6(),
+            depthwise,
+            nn.ReLU6(),
+            nn.Conv2d(4 * channels, channels, 1),
+        )
 
     layers = nn.Conv2d(3, 32, 3, 2, 1), nn.ReLU(), *block(32), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 10)
     return nn.Sequential(*layers), torch.randn(1, 3, 128, 128)
@@ -121,12 +127,12 @@ def transformer():
 
 # Thousands of cycles on the release of QAIRT that requirements/qnn.txt pins. Lower a figure when a change gains.
 HELD = {
-    (mobile_network, "fp16"): 1,
-    (mobile_network, "w8a8"): 1,
-    (upscaler, "fp16"): 1,
-    (upscaler, "w8a8"): 1,
-    (transformer, "fp16"): 1,
-    (transformer, "w8a8"): 1,
+    (mobile_network, "fp16"): 82,
+    (mobile_network, "w8a8"): 40,
+    (upscaler, "fp16"): 70.6,
+    (upscaler, "w8a8"): 70.3,
+    (transformer, "fp16"): 95.2,
+    (transformer, "w8a8"): 99.2,
 }
 
 

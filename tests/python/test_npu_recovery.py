@@ -54,7 +54,7 @@ def cpu_names(report):
 @pytest.mark.parametrize(("fault", "words"), [("fail", "error 1002"), ("crash", "crashed (Aborted)")])
 def test_one_bad_node_in_500_is_found_in_few_prepares(long_chain, wrap_qnn, fault, words):
     log = wrap_qnn(fault=fault, culprits="sin_171.*")
-    report = long_chain.check(*NPU, min_db=30)
+    report = long_chain.check(*NPU, "--no-estimate", min_db=30)
     (node,) = report["cpu_nodes"]
     assert (node["name"], report["npu_partitions"]) == ("sin_171", 2)
     assert words in node["reason"]
@@ -139,7 +139,7 @@ def test_a_failure_is_not_remembered_since_memory_may_have_run_out(short_chain, 
 
 def test_a_library_that_prepares_nothing_is_an_error(short_chain, wrap_qnn):
     log = wrap_qnn(fault="fail", culprits="*")
-    error = hexcast_error("compile", short_chain.model, "-o", short_chain.program, *NPU)
+    error = hexcast_error("compile", short_chain.model, "-o", short_chain.program, *NPU, "--no-estimate")
     assert "one addition" in error["message"]
     assert len(log.read_text().splitlines()) == 2
 

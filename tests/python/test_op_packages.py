@@ -25,7 +25,8 @@ def lines_of(log, word):
 def test_the_example_runs_whole_on_the_npu(example, wrap_qnn, reference, precision, dtype, min_db):
     log, defined = wrap_qnn(htp=75), (*getattr(example, reference), *example.package)
     calibration = ("--calib", example.inputs) if precision != "fp16" else ()
-    report = example.compile(*NPU, "--precision", precision, *calibration, "--require-npu", *defined, *example.mapping)
+    flags = "--precision", precision, *calibration, "--require-npu", "--no-estimate"
+    report = example.compile(*NPU, *flags, *defined, *example.mapping)
     assert (report["npu_partitions"], report["verified"], report["warnings"]) == (1, True, [])
     whole, parameters = f"{dtype}:1x32x28x28", "low:32=-1 high:232=0.75 axes:32=2,3 mode:608=mean"
     assert lines_of(log, "op") == [
@@ -44,7 +45,7 @@ def test_the_example_runs_whole_on_the_npu(example, wrap_qnn, reference, precisi
 
 def test_a_package_is_loaded_only_when_named(example, wrap_qnn):
     log = wrap_qnn()
-    flags = *NPU, *example.bodies, *example.package, *example.mapping, "--no-verify"
+    flags = *NPU, *example.bodies, *example.package, *example.mapping, "--no-verify", "--no-estimate"
     example.compile(*flags)
     assert b"libQnnMyOps" not in example.program.read_bytes()
     log.write_text("")
@@ -80,7 +81,7 @@ def test_an_op_that_qnn_refuses_runs_as_its_reference(example, wrap_qnn, referen
 @pytest.mark.slow
 def test_training_goes_through_the_body(example, wrap_qnn):
     log = wrap_qnn()
-    flags = *NPU, *example.bodies, *example.package, *example.mapping, "--no-verify"
+    flags = *NPU, *example.bodies, *example.package, *example.mapping, "--no-verify", "--no-estimate"
     assert example.compile(*flags, "--train", "middle.*", "--loss", "mse")["trainable"]
     ops = [line.split()[1] for line in lines_of(log, "op")]
     assert (ops.count("MyOps::Mul3"), ops.count("MyOps::ClipAndReduce")) == (2, 1)

@@ -114,7 +114,7 @@ def test_a_model_over_the_budget_has_each_distinct_block_emulated(export, wrap_q
 
     case = export(Function(forward, layers=nn.ModuleList(nn.Linear(64, 64) for _ in range(40))), torch.randn(16, 64))
     log = wrap_qnn()
-    report = case.check(*NPU, "--emulator-budget", 0.1, min_db=30)
+    report = case.check(*NPU, "--emulator-budget", 0.1, "--no-estimate", min_db=30)
     (warning,) = report["warnings"]
     assert "one of each distinct block was emulated" in warning
     assert (report["verified_on"], report["methods"][0]["emulated_calls"]) == ("cpu", 0)
