@@ -151,7 +151,7 @@ def main():
     store_custom_op(folder)
     image, calibrated = (torch.randn(1, 3, 8, 8),), ("--calib", "INPUTS")
     store(folder, "quantized", classifier(), image, *calibrated, "--precision", "w8a8", "--pin", "4=w4a16")
-    store(folder, "npu", classifier(), image, *NPU, "--cpu-twin")
+    store(folder, "npu", classifier(), image, *NPU, "--cpu-twin", "--lowering", "fuse-activations=off")
     store(folder, "npu_quantized", classifier(), image, *NPU, *calibrated, "--precision", "w8a8")
     store_state(folder)
     store_training(folder)
