@@ -84,7 +84,7 @@ static bool tap_partition(hx_builder *b, const hx_node *node, hx_value *const *i
     hx_opaque *opaque = hx_arena_copy(&t->tap->arena, node->opaque, 1, sizeof *opaque);
     b->status = opaque ? tap_body(&inner, opaque, b->error) : hx_fail_memory(b->error);
     hx_value **results = (hx_value **)hx_builder_scratch(b, node->output_count + inner.extras.count, sizeof *results);
-    if (!results || !hx_builder_ok(b)) return true;
+    if (!opaque || !results || !hx_builder_ok(b)) return true;
     int operands = (int)inner.graph->input_count;
     opaque->short_graph_count = 0; /* only the whole graph has the taps */
     hx_emit_node(b, &(hx_node_spec){HX_OP_OPAQUE, in, operands, .opaque = opaque}, results);

@@ -116,7 +116,7 @@ static void put_scales(writer *w, hx_buffer *out, const hx_quant *quant, bool is
  * since their scales may go to different files. Adding `is_read` to its address gives the two keys. */
 static void put_encoding(writer *w, hx_buffer *out, const hx_quant *quant, bool is_read) {
     hx_buffer *entry = put_shared(w, out, HX_SECTION_ENCODINGS, quant ? (const char *)quant + is_read : NULL);
-    if (!entry) return;
+    if (!entry || !quant) return;
     put_number(entry, quant->storage);
     put_number(entry, quant->bits);
     put_signed(entry, quant->axis);

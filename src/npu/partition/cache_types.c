@@ -188,7 +188,8 @@ static void build_view(hx_builder *b, const narrowing *n, const hx_node *node, h
 }
 
 static bool is_cache_product(const narrowing *n, const hx_node *node) {
-    const cache *c = node && node->op == HX_OP_MATMUL ? n->viewed[node->in[1]->id] : NULL;
+    if (!node || node->op != HX_OP_MATMUL) return false;
+    const cache *c = n->viewed[node->in[1]->id];
     return is_rewritten(c) && is_quantized(c) == (node->in[0]->type.quant != NULL);
 }
 

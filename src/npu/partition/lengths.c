@@ -29,7 +29,7 @@ static const hx_node *old_scores(const hx_node *softmax) {
     if (softmax->op != HX_OP_SOFTMAX || softmax->attr.axis != hx_rank(softmax->out[0]) - 1) return NULL;
     const hx_node *sum = source_of(softmax->in[0], HX_OP_ADD);
     const hx_node *join = sum ? source_of(sum->in[0], HX_OP_CONCAT) : NULL;
-    const hx_node *product = joins_columns(join) ? source_of(join->in[0], HX_OP_MATMUL) : NULL;
+    const hx_node *product = join && joins_columns(join) ? source_of(join->in[0], HX_OP_MATMUL) : NULL;
     return product && product->attr.matmul.transpose_b ? product : NULL;
 }
 
