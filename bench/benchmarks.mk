@@ -1,6 +1,6 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu npu npu-decoder latency quantization language training decode large fourier tokenizer arm
+.PHONY: cpu npu npu-decoder tuning latency quantization language training decode large fourier tokenizer arm
 
 cpu: built
 	@scripts/setup models
@@ -18,6 +18,11 @@ npu-decoder: built
 	@scripts/setup models
 	@cmake --build --preset release --target qnn_recorder
 	@.venv-models/bin/python bench/npu/decoder.py $(FLAGS)
+
+# Five minutes.
+tuning: built
+	@scripts/setup models
+	@.venv-models/bin/python bench/npu/gains.py $(FLAGS)
 
 # Ten minutes.
 latency: built
