@@ -5,6 +5,7 @@ change.
 """
 
 import argparse
+import math
 import re
 import statistics
 import sys
@@ -25,21 +26,22 @@ def compiled(row: Row, contender: str) -> Figures | None:
 
 
 def whole(row: Row, contender: str) -> Figures | None:
-    """Cycles can be compared only where the model is one NPU graph, since the CPU's work has none."""
+    """Cycles can be compared only where the whole model is on the NPU, since the CPU's work has none."""
     figures = compiled(row, contender)
-    return figures if figures and figures.graphs == 1 and figures.cpu_nodes == 0 else None
+    return figures if figures and figures.graphs and not figures.cpu_nodes else None
 
 
-def squeezed(ports: list[str]) -> list[str]:
-    """An axis of length 1 makes no difference to a port's bytes."""
-    return sorted(re.sub(r"\b1,|,1\b", "", port) for port in ports)
+def port_sizes(ports: list[str]) -> list[tuple[str, int]]:
+    """Each port's direction and dtype, and its elements. A reshape makes no difference to a port's bytes."""
+    parts = (port.rstrip("]").partition("[") for port in ports)
+    return sorted((kind, math.prod(map(int, re.findall(r"\d+", dims)))) for kind, _, dims in parts)
 
 
 def speed(row: Row) -> float | None:
     """The better peer's cycles over ours, of the peers whose graph has the same ports."""
     ours, peers = whole(row, "hexcast"), [whole(row, peer) for peer in PEERS]
     theirs = [
-        figures.cycles for figures in peers if figures and ours and squeezed(figures.ports) == squeezed(ours.ports)
+        figures.cycles for figures in peers if figures and ours and port_sizes(figures.ports) == port_sizes(ours.ports)
     ]
     return min(theirs) / ours.cycles if ours and theirs else None
 
