@@ -9,7 +9,6 @@
 
 /* The validator reads small static tensors, such as shapes and axes, but never weights. Larger data is not sent. */
 enum { LARGEST_VALIDATED_DATA = 256, LARGEST_REPEATED_DATA = 16384 };
-enum { BLOCK_STEPS = 16 };
 
 static void *allocate(hx_request_body *body, size_t count, size_t size) {
     void *memory = body->status == HX_OK ? hx_arena_alloc(&body->arena, count, size) : NULL;
@@ -45,7 +44,8 @@ static void add_block_scales(hx_request_body *body, const hx_quant *quant, size_
     if (!steps || !multipliers) return;
     for (size_t channel = 0; channel < channel_count; channel++) {
         const float *scales = quant->scales + channel * run_count;
-        for (size_t run = 0; run < run_count; run++) steps[channel] = fmaxf(steps[channel], scales[run] / BLOCK_STEPS);
+        for (size_t run = 0; run < run_count; run++)
+            steps[channel] = fmaxf(steps[channel], scales[run] / HX_BLOCK_STEPS);
         for (size_t run = 0; run < run_count; run++) {
             float ratio = scales[run] / steps[channel], whole = roundf(ratio);
             if (!(whole >= 1 && fabsf(ratio - whole) < 1e-3f)) {

@@ -14,7 +14,6 @@
 #include "tools/cli/model.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
-#define REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
 
 enum { INTERRUPT_CHECK_MS = 100 };
 
@@ -44,8 +43,8 @@ static bool print_safely(void *user, const char *text, size_t size) {
     size_t first = !c->has_printed && hx_generator_sample_rate(c->generator) && size && *text == ' ';
     for (size_t i = first; i < size; i++) {
         if (!hx_is_control(text + i) || text[i] == '\n' || text[i] == '\t') continue;
-        const char *instead = text[i] == '\r' ? "" : REPLACEMENT_CHARACTER;
-        if (!print(c, text + first, i - first) || !print(c, instead, strlen(instead))) return false;
+        hx_slice instead = text[i] == '\r' ? HX_SLICE("") : HX_REPLACEMENT_CHARACTER;
+        if (!print(c, text + first, i - first) || !print(c, instead.data, instead.size)) return false;
         i += (unsigned char)text[i] >= 0x80;
         first = i + 1;
     }
