@@ -130,10 +130,6 @@ void hx_cpu_add_entry(hx_cpu_planner *planner, hx_cpu_entry entry) {
 void hx_cpu_add_step(hx_cpu_planner *planner, const hx_cpu_step *step) {
     hx_cpu_entry entry = {.action = HX_RUN_KERNEL, .step = *step};
     entry.step.state = hx_arena_copy(&planner->plan->arena, step->state, 1, step->state_size);
-    if (step->applies) {
-        size_t bytes = hx_cpu_operand_table_bytes(planner->node) + hx_reference_scratch_bytes(planner->node);
-        entry.step.scratch_bytes = HX_MAX(step->scratch_bytes, bytes);
-    }
     if (!entry.step.state) planner->out_of_memory = true;
     hx_cpu_add_entry(planner, entry);
 }

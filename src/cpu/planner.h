@@ -8,6 +8,9 @@
  * Reshapes, permutes, slices and expands go to no family. A step may read through them as a view; they are aliased or
  * copied only if some step wants the dense value.
  *
+ * A step can fail: see hx_cpu_fail. Add it while the node that can fail is the last one absorbed, so that errors and
+ * writes to state keep the interpreter's order. The error names that node.
+ *
  * The planner remembers running out of memory and fails at the end, so families need not check. */
 #ifndef HX_CPU_PLANNER_H
 #define HX_CPU_PLANNER_H
@@ -24,6 +27,7 @@ typedef struct hx_cpu_family {
     void (*plan)(hx_cpu_planner *planner, const hx_node *node);
     /* Optional. A second test, which may look at nearby nodes and the kernel set. Only float32 families have one. */
     bool (*suits)(const hx_cpu_planner *planner, const hx_node *node);
+    bool takes_two_results; /* without this, the family is not offered a node such as a max pool with indices */
 } hx_cpu_family;
 
 const hx_cpu_isa *hx_cpu_planner_isa(const hx_cpu_planner *planner);

@@ -10,6 +10,7 @@ typedef struct step_job {
     const hx_cpu_step *step;
     void *const *addresses;
     char *scratch;
+    atomic_bool *failed;
 } step_job;
 
 static void *address_of(const hx_cpu_place *place, const hx_cpu_call *call) {
@@ -26,7 +27,7 @@ static void *address_of(const hx_cpu_place *place, const hx_cpu_call *call) {
 
 static void run_units(const void *context, int thread, int64_t first, int64_t end) {
     const step_job *job = context;
-    hx_cpu_worker worker = {job->addresses, job->scratch + (size_t)thread * job->step->scratch_bytes};
+    hx_cpu_worker worker = {job->addresses, job->scratch + (size_t)thread * job->step->scratch_bytes, job->failed};
     job->step->run(job->step->state, &worker, first, end);
 }
 
@@ -47,20 +48,23 @@ static hx_status run_whole_node(const hx_node *node, const hx_cpu_call *call, ch
 
 static hx_status run_entry(const hx_cpu_plan *plan, const hx_cpu_entry *entry, const hx_cpu_call *call,
                            hx_error *error) {
-    step_job job = {&entry->step, call->arena, (char *)call->arena + entry->scratch_offset};
+    atomic_bool failed = false;
+    step_job job = {&entry->step, call->arena, (char *)call->arena + entry->scratch_offset, &failed};
     if (entry->action == HX_SHOW_VALUE) {
         const void *data = job.addresses[hx_cpu_slot_of(entry->shown)];
         const hx_value *const *originals = plan->lowering.originals;
         const hx_value *value = originals ? originals[entry->shown->id] : entry->shown;
         return call->observe ? call->observe(call->user, value, data, error) : HX_OK;
     }
-    bool declines = entry->step.applies && !entry->step.applies(entry->step.state, &(hx_cpu_worker){job.addresses});
-    if (entry->action == HX_RUN_NODE || declines) return run_whole_node(entry->node, call, job.scratch, error);
+    if (entry->action == HX_RUN_NODE) return run_whole_node(entry->node, call, job.scratch, error);
     if (call->pool && hx_cpu_is_shared(entry))
         hx_cpu_pool_run(call->pool, run_units, &job, entry->step.units, entry->step.grain);
     else
         run_units(&job, 0, 0, entry->step.units);
-    return HX_OK;
+    if (!atomic_load_explicit(&failed, memory_order_relaxed)) return HX_OK;
+    hx_status status = entry->step.explain(entry->step.state, &(hx_cpu_worker){job.addresses, job.scratch}, error);
+    hx_error_at_node(error, plan->graph->nodes[entry->position - 1]);
+    return status;
 }
 
 /* AddressSanitizer sees the arena as one block. Poisoning all but the entry's declared buffers lets it catch

@@ -2,6 +2,8 @@
 #ifndef HX_CPU_STEP_H
 #define HX_CPU_STEP_H
 
+#include <stdatomic.h>
+
 #include "ir/graph.h"
 
 typedef size_t hx_cpu_slot; /* names a piece of memory; slot 0 means none, and its address is NULL */
@@ -22,7 +24,15 @@ typedef struct hx_cpu_packing {
 typedef struct hx_cpu_worker {
     void *const *addresses; /* by slot */
     void *scratch;          /* private to this thread and aligned; its contents do not survive between calls */
+    atomic_bool *failed;    /* see hx_cpu_fail */
 } hx_cpu_worker;
+
+/* Fails the run, from a step that has met bad data such as an index out of range. The step's other units may still
+ * run, but no later step does. A step that writes in place must not fail, since it may be writing the session's state:
+ * an earlier step checks its data instead. */
+static inline void hx_cpu_fail(const hx_cpu_worker *worker) {
+    atomic_store_explicit(worker->failed, true, memory_order_relaxed);
+}
 
 static inline void *hx_cpu_address(const hx_cpu_worker *worker, hx_cpu_slot slot) { return worker->addresses[slot]; }
 
@@ -38,9 +48,9 @@ typedef struct hx_cpu_step {
     int64_t grain; /* the fewest units worth a separate call; fewer are used only to give every thread some work */
     double cycles; /* a rough cost on one core; a cheap step stays on the calling thread */
     size_t scratch_bytes;
-    /* Optional, for a step of one node. If this is false for a run's data, as for an index that is out of range, the
-     * interpreter computes the node instead, or reports the error. */
-    bool (*applies)(const void *state, const hx_cpu_worker *worker);
+    /* For a step that calls hx_cpu_fail. It is called on one thread, after the units, and returns the interpreter's
+     * error for the first bad element. So the message does not depend on which thread met which element. */
+    hx_status (*explain)(const void *state, const hx_cpu_worker *worker, hx_error *error);
 } hx_cpu_step;
 
 #endif

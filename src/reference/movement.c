@@ -99,13 +99,17 @@ hx_status hx_plain_pad(const hx_plain_call *call) {
     return HX_OK;
 }
 
+hx_status hx_fail_index(const hx_node *node, int64_t index, hx_error *error) {
+    const char *name = node->in[0]->name;
+    return hx_fail(error, HX_BAD_INPUT, "index %" PRId64 " is out of range for an axis of length %" PRId64 "%s%s",
+                   index, hx_dim(node->in[0], node->attr.index.axis), name && *name ? ", in " : "", name ? name : "");
+}
+
 static hx_status read_index(const hx_plain_call *call, int64_t which, int64_t length, int64_t *out_index) {
     int64_t index = hx_load_int(call->node->in[1]->type.dtype, call->in[1], which);
     *out_index = index < 0 && call->attr->index.wraps ? index + length : index;
     if (*out_index >= 0 && *out_index < length) return HX_OK;
-    const char *name = call->node->in[0]->name;
-    return hx_fail(call->error, HX_BAD_INPUT, "index %" PRId64 " is out of range for an axis of length %" PRId64 "%s%s",
-                   index, length, name && *name ? ", in " : "", name ? name : "");
+    return hx_fail_index(call->node, index, call->error);
 }
 
 static void combine(const hx_plain_call *call, int64_t target, int64_t update, int64_t count) {

@@ -19,6 +19,9 @@ hx_status hx_reference_node(const hx_node *node, const void *const *in, void *co
 
 hx_fold_fn hx_reference_fold;
 
+/* Errors for bad data, which the CPU back end's steps give too. */
+hx_status hx_fail_index(const hx_node *node, int64_t index, hx_error *error); /* `node` is a gather or a scatter */
+
 /* The positions along one axis that an interpolated result reads, and their weights. A position of -1 reads zero. */
 typedef struct hx_taps {
     int count;
