@@ -7,9 +7,11 @@
 typedef struct hx_device_options {
     const char *address, *adb_server; /* in the syntax of --device and --adb-server */
     const char *folder;               /* hexcast's working folder on the device; NULL: the default */
-    const char *runner;               /* a hexcast-run built for the device; NULL: the one in the build folder */
-    const char *sdk_dir; /* the QAIRT SDK with the device's libraries; NULL: QNN_SDK_ROOT, else the device's own */
+    const char *runner;               /* a hexcast-run built for the device; NULL: the one that comes with hexcast */
+    const char *libraries;            /* the device's QNN libraries, as --device-qnn names them; NULL: see kit.h */
+    const char *sdk_dir;              /* --qnn as it was given, which may hold the device's libraries too */
     const char *qnn_dir; /* this machine's QNN libraries, which compile the self-test and go to an x86-64 device */
+    bool copies_buffers; /* share no memory with the NPU */
     bool dsp_log;        /* turn on the DSP's log, and show it after a failure */
 } hx_device_options;
 

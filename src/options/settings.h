@@ -17,7 +17,8 @@ typedef enum hx_command {
     HX_CMD_COMPARE = 1 << 5,
     HX_CMD_TRAIN = 1 << 6,
     HX_CMD_PRETRAINED = 1 << 7, /* also has most options of HX_CMD_COMPILE: see hx_option_applies */
-    HX_CMD_GENERATE = 1 << 8
+    HX_CMD_GENERATE = 1 << 8,
+    HX_CMD_FETCH = 1 << 9
 } hx_command;
 
 typedef struct hx_channel_values {

@@ -28,11 +28,9 @@ static const hx_option_choice zero_is_default[] = {{"0", 0}, {0}};
 static const hx_option_choice zero_is_none[] = {{"0", -1}, {0}};
 static const hx_option_choice references[] = {
     {"original", HX_REFERENCE_ORIGINAL}, {"transformed", HX_REFERENCE_TRANSFORMED}, {0}};
-static const hx_option_choice power_modes[] = {{"burst", HX_POWER_BURST},
-                                               {"sustained", HX_POWER_SUSTAINED},
-                                               {"balanced", HX_POWER_BALANCED},
-                                               {"saver", HX_POWER_SAVER},
-                                               {0}};
+const hx_option_choice hx_power_modes[] = {{"system", HX_POWER_DEFAULT},      {"burst", HX_POWER_BURST},
+                                           {"sustained", HX_POWER_SUSTAINED}, {"balanced", HX_POWER_BALANCED},
+                                           {"saver", HX_POWER_SAVER},         {0}};
 static const hx_option_choice range_methods[] = {
     {"mse", HX_RANGE_MSE}, {"minmax", HX_RANGE_MINMAX}, {"percentile", HX_RANGE_PERCENTILE}, {0}};
 static const hx_option_choice sharings[] = {
@@ -110,7 +108,7 @@ const hx_option hx_option_table[] = {
     {"trace", "FILE", HX_CMD_BENCH, HX_OPT_TEXT, AT(trace),
      "write one call as a trace that Perfetto opens", HX_OPT_WRITES_FILE},
     {"power", "MODE", RUNNING | HX_CMD_GENERATE, HX_OPT_CHOICE, AT(power),
-     "a device's NPU clocks: burst, sustained, balanced or saver", .choices = power_modes},
+     "a device's NPU clocks: burst (bench's default), sustained, balanced, saver or system", .choices = hx_power_modes},
 
     {"soc", "NAME", TARGETS_SOC, HX_OPT_TEXT, AT(compile.soc),
      "the chip, such as SM8650, or auto to ask --device (default: the CPU)"},
@@ -292,6 +290,10 @@ const hx_option hx_option_table[] = {
      "hexcast's folder on the device", HX_OPT_HOST_ONLY | HX_OPT_NEEDS_DEVICE},
     {"runner", "FILE", USES_DEVICE, HX_OPT_TEXT, AT(device.runner),
      "hexcast-run, built for the device", HX_OPT_READS_FILE | HX_OPT_HOST_ONLY | HX_OPT_NEEDS_DEVICE},
+    {"device-qnn", "PATH", USES_DEVICE, HX_OPT_TEXT, AT(device.libraries),
+     "the device's QNN libraries: a folder, an SDK, an .aar or a wheel, or `own`", HX_OPT_HOST_ONLY | HX_OPT_NEEDS_DEVICE},
+    {"no-shared-buffers", NULL, USES_DEVICE, HX_OPT_SWITCH, AT(device.copies_buffers),
+     "copy tensors to and from the device's NPU", HX_OPT_HOST_ONLY | HX_OPT_NEEDS_DEVICE},
     {"dsp-log", NULL, USES_DEVICE, HX_OPT_SWITCH, AT(device.dsp_log),
      "turn on the DSP's log, and show it if the run fails", HX_OPT_HOST_ONLY | HX_OPT_NEEDS_DEVICE},
 

@@ -47,6 +47,8 @@ typedef struct hx_option {
 
 extern const hx_option hx_option_table[]; /* ends with a NULL name */
 
+extern const hx_option_choice hx_power_modes[];
+
 /* Whether the command that is being parsed takes this option. */
 bool hx_option_applies(const hx_settings *settings, const hx_option *option);
 

@@ -20,6 +20,7 @@ enum {
     QNN_LOG_ERRORS = 1,
     QNN_LOG_INFO = 3,
     QNN_DSP_RESTARTED = 1007,
+    QNN_CANNOT_START = 4000,
     QNN_PACKAGE_IS_REGISTERED = 4009
 };
 
@@ -133,7 +134,7 @@ typedef struct qnn_htp_soc_option {
     uint32_t unused[13];
 } qnn_htp_soc_option;
 
-enum { QNN_GRAPH_OPTIMIZATION = 1, QNN_GRAPH_PRECISION = 2, QNN_GRAPH_VTCM_MB = 3 };
+enum { QNN_GRAPH_OPTIMIZATION = 1, QNN_GRAPH_PRECISION = 2, QNN_GRAPH_VTCM_MB = 3, QNN_GRAPH_HVX_THREADS = 6 };
 enum { QNN_GRAPH_FUSE_ACTIVATIONS = 15 }; /* newer than the headers of QAIRT 2.36 */
 enum { QNN_OPTIMIZATION_LEVEL = 3, QNN_PRECISION_HALF = 1 };
 

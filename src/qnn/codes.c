@@ -1,6 +1,7 @@
 #include "qnn/codes.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static const struct {
     unsigned code;
@@ -14,7 +15,7 @@ static const struct {
     {1006, "this QAIRT release does not support the chip"},
     {1007, "the DSP restarted, or cannot be reached"},
     {1008, "libQnnHtp, its stub and its skel come from different QAIRT releases: copy all three from one"},
-    {1009, "the stub or skel library did not load: check LD_LIBRARY_PATH and ADSP_LIBRARY_PATH"},
+    {1009, "this process has already loaded another copy of QNN: use one for all its parts"},
     {1010, "the NPU is busy, or out of resources"},
     {1011, "the DSP failed and cannot recover: restart the process"},
     {1100, "a general failure"},
@@ -44,8 +45,20 @@ static const struct {
     {6033, "the run timed out"},
     {7004, "a tensor's type, shape or encoding is invalid"},
     {7005, "HTP does not support a tensor's type, shape or encoding"},
-    {14001,
-     "the device could not be set up: the SoC is unknown to this QAIRT, or its skel is not in ADSP_LIBRARY_PATH"},
+    {8000, "a shared buffer's description is invalid"},
+    {8001, "a shared buffer's handle is invalid"},
+    {8002, "the memory is already registered"},
+    {8003, "the NPU could not map the memory"},
+    {8004, "the memory's shape or alignment does not suit the NPU"},
+    {8005, "the NPU does not take this kind of memory"},
+    {13000, "the power vote's handle is invalid"},
+    {13001, "a power setting is invalid"},
+    {13002, "this chip lacks that power setting"},
+    {13003, "the power vote did not reach the DSP"},
+    {13004, "this system takes no power votes"},
+    {13005, "out of memory for the power vote"},
+    {13006, "the power vote failed"},
+    {14001, "the DSP did not load the skel, this user may not open /dev/fastrpc-cdsp, or the SoC is unknown to QNN"},
     {14002, "the NPU is not available"},
     {30002, "the context binary could not be read or written"},
     {30010, "the context binary is damaged, or from a newer QAIRT than this one"},
@@ -68,12 +81,27 @@ int hx_qairt_compare(const char *a, const char *b) {
     return 0;
 }
 
+int hx_qairt_wheel(const char *release) {
+    enum { FIRST_RELEASE = 47, LAST_RELEASE = 53, FIRST_WHEEL = 3 };
+    long minor = strncmp(release, "2.", 2) == 0 ? strtol(release + 2, NULL, 10) : 0;
+    return minor >= FIRST_RELEASE && minor <= LAST_RELEASE ? (int)minor - FIRST_RELEASE + FIRST_WHEEL : 0;
+}
+
+hx_status hx_check_qairt(const char *compiled_with, const char *here, hx_error *error) {
+    if (hx_qairt_compare(compiled_with, here) <= 0) return HX_OK;
+    hx_error_set(error, HX_VERSION_SKEW,
+                 "the program was compiled with QAIRT %s, but the libraries here are the older %s. Use libraries of %s "
+                 "or later, or compile again ",
+                 compiled_with, here, compiled_with);
+    if (hx_qairt_wheel(here))
+        hx_error_append(error, "after `pip install " HX_QNN_WHEEL "==2.%d.0`", hx_qairt_wheel(here));
+    else
+        hx_error_append(error, "with --qnn naming that release's SDK");
+    return HX_VERSION_SKEW;
+}
+
 hx_status hx_npu_check_stamps(const hx_npu_context *context, const hx_npu_platform *platform, hx_error *error) {
-    if (hx_qairt_compare(context->qairt_version, platform->qairt_version) > 0)
-        return hx_fail(error, HX_VERSION_SKEW,
-                       "the program was compiled with QAIRT %s, but the libraries here are the older %s. Use libraries "
-                       "of %s or later, or compile again with --qnn naming these",
-                       context->qairt_version, platform->qairt_version, context->qairt_version);
+    HX_TRY(hx_check_qairt(context->qairt_version, platform->qairt_version, error));
     if (platform->htp_version && platform->htp_version != context->htp_version)
         return hx_fail(error, HX_VERSION_SKEW,
                        "the program was compiled for %s, whose HTP is V%d, but this chip's is V%d. Compile again with "

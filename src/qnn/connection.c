@@ -2,11 +2,12 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "qnn/codes.h"
+#include "qnn/fastrpc.h"
 #include "qnn/search.h"
 
 static struct {
@@ -14,7 +15,10 @@ static struct {
     size_t users;
     hx_qnn qnn;
     char folder[HX_MAX_PATH];
+    int soc_id; /* as in hx_qnn_settings */
     void (*on_remark)(const char *line);
+    bool is_device_open;
+    atomic_int pollers;
 
     pthread_mutex_t log_lock;
     char log[600]; /* keeps the earliest errors, which name the cause; later errors only repeat it */
@@ -117,32 +121,56 @@ static void read_chip(hx_qnn *qnn) {
     const qnn_platform *platform = NULL;
     if (hx_qnn_check(qnn->api->platform_get(qnn->log, &platform), "", NULL) != HX_OK || !platform) return;
     if (platform->version == 1 && platform->device_count > 0 && platform->devices->chip) {
+        qnn->soc_id = (int)platform->devices->chip->soc_id;
         qnn->htp_version = (int)platform->devices->chip->htp_version;
         qnn->vtcm_mb = (int)platform->devices->chip->vtcm_mb;
     }
     qnn->api->platform_free(qnn->log, platform);
 }
 
-/* The DSP loads its part of QNN, the skel library, from ADSP_LIBRARY_PATH. An existing setting is left alone. */
-static void offer_skel_folders(const hx_qnn *qnn, const char *folder) {
-    char folders[2 * HX_MAX_PATH + 64];
-    snprintf(folders, sizeof folders, "%s;%s/../hexagon-v%d/unsigned", folder, folder, qnn->htp_version);
-    if (*folder && qnn->htp_version) setenv("ADSP_LIBRARY_PATH", folders, 0);
+/* The first call into QNN is the one that fails on a chip that it does not know. */
+static hx_status start_log(hx_qnn *qnn, hx_error *error) {
+    qnn_result result =
+        qnn->api->log_create(keep_log_line, shared.on_remark ? QNN_LOG_INFO : QNN_LOG_ERRORS, &qnn->log);
+    if (hx_qnn_code(result) != QNN_CANNOT_START) return hx_qnn_check(result, "start its log", error);
+    return hx_fail(error, HX_QNN_ERROR,
+                   "these libraries of QAIRT %s do not support this chip (error 4000). Use a later release, or those "
+                   "that the device's maker gives",
+                   qnn->versions.qairt);
 }
 
-static hx_status open_handles(hx_qnn *qnn, const char *folder, int soc_id, hx_error *error) {
+static hx_status open_handles(hx_qnn *qnn, const char *folder, hx_error *error) {
     HX_TRY(load_backend(qnn, folder, error));
     HX_TRY(read_versions(qnn, error));
     HX_TRY(load_system(qnn, folder, error));
-    uint32_t level = shared.on_remark ? QNN_LOG_INFO : QNN_LOG_ERRORS;
-    HX_TRY(hx_qnn_check(qnn->api->log_create(keep_log_line, level, &qnn->log), "start its log", error));
+    HX_TRY(start_log(qnn, error));
     HX_TRY(hx_qnn_check(qnn->api->backend_create(qnn->log, NULL, &qnn->backend), "start", error));
-    if (soc_id == 0) read_chip(qnn);
-    offer_skel_folders(qnn, folder);
+    if (shared.soc_id == 0) read_chip(qnn);
+    return HX_OK;
+}
 
-    qnn_htp_soc_option soc = {.soc_id = (uint32_t)soc_id, .aligned_soc_id = (uint32_t)soc_id};
-    const qnn_config *config[] = {&(qnn_config){.htp_option = &soc}, NULL};
-    return hx_qnn_check(qnn->api->device_create(qnn->log, soc_id ? config : NULL, &qnn->device), "open the NPU", error);
+static hx_status create_device(hx_qnn *qnn, const qnn_config **config, hx_error *error) {
+    qnn_handle device = NULL;
+    HX_TRY(hx_qnn_check(qnn->api->device_create(qnn->log, config, &device), "open the NPU", error));
+    qnn->device = device;
+    shared.is_device_open = true;
+    return HX_OK;
+}
+
+static hx_status open_device(hx_qnn *qnn, hx_error *error) {
+    qnn_htp_soc_option soc = {.soc_id = (uint32_t)shared.soc_id, .aligned_soc_id = (uint32_t)shared.soc_id};
+    if (shared.soc_id)
+        return create_device(qnn, (const qnn_config *[]){&(qnn_config){.htp_option = &soc}, NULL}, error);
+
+    /* If dlopen chose the folder, as it does in an Android app, only the loader knows which that was. */
+    char folder[HX_MAX_PATH];
+    Dl_info library;
+    hx_folder_of(dladdr(qnn->api->name, &library) ? library.dli_fname : "", folder);
+    const char *place = *shared.folder ? shared.folder : folder;
+    HX_TRY(hx_offer_skel(place, qnn->htp_version, error));
+    hx_status status = create_device(qnn, NULL, error);
+    if (status != HX_OK) hx_explain_unreachable_dsp(place, qnn->htp_version, error);
+    return status;
 }
 
 static void close_handles(hx_qnn *qnn) {
@@ -150,6 +178,7 @@ static void close_handles(hx_qnn *qnn) {
     if (qnn->backend) qnn->api->backend_free(qnn->backend);
     if (qnn->log) qnn->api->log_free(qnn->log);
     *qnn = (hx_qnn){0};
+    shared.is_device_open = false;
 }
 
 hx_status hx_qnn_connect(const hx_qnn_settings *settings, const hx_qnn **out_qnn, hx_error *error) {
@@ -159,7 +188,8 @@ hx_status hx_qnn_connect(const hx_qnn_settings *settings, const hx_qnn **out_qnn
     if (shared.users == 0) {
         snprintf(shared.folder, sizeof shared.folder, "%s", folder);
         shared.on_remark = settings->on_remark;
-        status = open_handles(&shared.qnn, folder, settings->soc_id, error);
+        shared.soc_id = settings->soc_id;
+        status = open_handles(&shared.qnn, folder, error);
         if (status != HX_OK) close_handles(&shared.qnn);
     } else if (strcmp(shared.folder, folder) != 0) {
         status = hx_fail(error, HX_BAD_ARGUMENT,
@@ -173,6 +203,15 @@ hx_status hx_qnn_connect(const hx_qnn_settings *settings, const hx_qnn **out_qnn
     pthread_mutex_unlock(&shared.lock);
     return status;
 }
+
+hx_status hx_qnn_open_device(hx_error *error) {
+    pthread_mutex_lock(&shared.lock);
+    hx_status status = shared.is_device_open ? HX_OK : open_device(&shared.qnn, error);
+    pthread_mutex_unlock(&shared.lock);
+    return status;
+}
+
+int hx_qnn_count_pollers(int change) { return shared.pollers += change; }
 
 void hx_qnn_disconnect(void) {
     pthread_mutex_lock(&shared.lock);

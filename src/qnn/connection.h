@@ -1,7 +1,7 @@
 /* Loads Qualcomm's libraries into this process, as happens on a device and in the worker.
  *
  * QNN keeps process-wide state, and its log callback has no user pointer. So there is one reference-counted connection,
- * which is hexcast's only global variable. */
+ * which all programs share. */
 #ifndef HX_QNN_CONNECTION_H
 #define HX_QNN_CONNECTION_H
 
@@ -18,7 +18,7 @@ typedef struct hx_qnn {
     const qnn_system_interface *system;
     qnn_handle log, backend, device;
     hx_qnn_versions versions;
-    int htp_version, vtcm_mb; /* of a real chip; 0 on the emulator */
+    int soc_id, htp_version, vtcm_mb; /* of a real chip; 0 on the emulator */
 } hx_qnn;
 
 typedef struct hx_qnn_settings {
@@ -27,8 +27,13 @@ typedef struct hx_qnn_settings {
     void (*on_remark)(const char *line); /* optional: receives the log lines that are not errors */
 } hx_qnn_settings;
 
+/* Starts the back end, and reads the versions and the chip. That needs no stub or skel. */
 hx_status hx_qnn_connect(const hx_qnn_settings *settings, const hx_qnn **out_qnn, hx_error *error);
+/* Opens the NPU, unless it is open already. Contexts need that. */
+hx_status hx_qnn_open_device(hx_error *error);
 void hx_qnn_disconnect(void);
+/* Adds `change` to the number of programs that want the CPU to poll for the NPU's results, and returns the sum. */
+int hx_qnn_count_pollers(int change);
 bool hx_has_op_package(hx_op_packages packages, bool for_dsp);
 /* Registers an op package for the life of the connection. Registering the same package again succeeds. */
 hx_status hx_qnn_register(const hx_qnn *qnn, const hx_op_package *package, hx_error *error);

@@ -40,7 +40,7 @@ struct hx_npu {
 
     const hx_qnn *qnn; /* on a device */
     hx_qnn_context *contexts;
-    hx_power_vote power;
+    hx_power power;
     hx_shared_memory memory;
 };
 
@@ -118,8 +118,9 @@ static hx_status load_on_emulator(hx_npu *npu, hx_error *error) {
 static hx_status open_on_device(hx_npu *npu, hx_error *error) {
     const hx_module *module = npu->module;
     HX_TRY(hx_qnn_connect(&(hx_qnn_settings){npu->location.folder}, &npu->qnn, error));
-    const hx_qnn *qnn = npu->memory.qnn = npu->qnn;
+    const hx_qnn *qnn = npu->memory.qnn = npu->power.qnn = npu->qnn;
     HX_TRY(check_stamps(module, &(hx_npu_platform){qnn->versions.qairt, qnn->htp_version, qnn->vtcm_mb}, error));
+    HX_TRY(hx_qnn_open_device(error));
     npu->contexts = HX_NEW(&npu->arena, hx_qnn_context, module->contexts.count);
     if (!npu->contexts) return hx_fail_memory(error);
     for (size_t i = 0; i < module->contexts.count; i++) {
@@ -129,6 +130,7 @@ static hx_status open_on_device(hx_npu *npu, hx_error *error) {
     for (size_t i = 0; i < npu->bindings.count; i++) {
         binding *bound = &npu->bindings.items[i];
         HX_TRY(hx_qnn_find_graph(&npu->contexts[bound->context], &bound->signature, &bound->graph, error));
+        npu->memory.port_count += bound->graph->input_count + bound->graph->output_count;
     }
     return HX_OK;
 }
@@ -137,12 +139,15 @@ static hx_status load_on_device(hx_npu *npu, hx_error *error) {
     hx_shared_forget_registrations(&npu->memory);
     hx_op_packages packages = npu->module->op_packages;
     for (size_t i = 0; i < packages.count; i++) HX_TRY(hx_qnn_register(npu->qnn, &packages.items[i], error));
-    HX_TRY(hx_qnn_contexts_load(npu->contexts, npu->module->contexts.count, error));
+    hx_power_boost(&npu->power);
+    hx_status status = hx_qnn_contexts_load(npu->contexts, npu->module->contexts.count, error);
+    /* A mode that can no longer be had costs only speed. */
+    hx_power_set(&npu->power, npu->power.mode, NULL);
     for (size_t i = 0; i < npu->module->contexts.count; i++) {
         const hx_npu_context *stored = &npu->module->contexts.items[i];
         hx_blob_page_out(stored->blob, stored->data, stored->size);
     }
-    return hx_power_vote_for(&npu->power, npu->qnn, npu->power.mode, error);
+    return status;
 }
 
 static hx_status ensure_loaded(hx_npu *npu, hx_error *error) {
@@ -173,6 +178,7 @@ hx_status hx_npu_load_on(hx_engine engine, const hx_module *module, const char *
     npu->engine = engine;
     npu->arena.host = npu->memory.host = host;
     pthread_mutex_init(&npu->lock, NULL);
+    npu->power.lock = &npu->lock;
     hx_status status = open_npu(npu, qnn_dir, error);
     if (status == HX_OK)
         *out_npu = npu;
@@ -190,7 +196,7 @@ void hx_npu_unload(hx_npu *npu) {
     const hx_host *host = npu->arena.host;
     hx_worker_stop(&npu->worker);
     hx_shared_free(&npu->memory);
-    hx_power_vote_for(&npu->power, npu->qnn, HX_POWER_DEFAULT, NULL);
+    hx_power_close(&npu->power);
     for (size_t i = npu->contexts ? npu->module->contexts.count : 0; i-- > 0;) hx_qnn_context_close(&npu->contexts[i]);
     if (npu->qnn) hx_qnn_disconnect();
     pthread_mutex_destroy(&npu->lock);
@@ -199,6 +205,13 @@ void hx_npu_unload(hx_npu *npu) {
 }
 
 hx_engine hx_npu_engine(const hx_npu *npu) { return npu->engine; }
+
+hx_npu_facts hx_npu_describe(const hx_npu *npu) {
+    const hx_qnn *qnn = npu->qnn;
+    return (hx_npu_facts){
+        qnn->versions.qairt,     qnn->soc_id, qnn->htp_version, qnn->vtcm_mb, npu->power.mode, npu->memory.shared_bytes,
+        npu->memory.copied_bytes};
+}
 
 void hx_npu_observe_ops(hx_npu *npu, const hx_op_observer *observer) {
     pthread_mutex_lock(&npu->lock);
@@ -209,7 +222,7 @@ void hx_npu_observe_ops(hx_npu *npu, const hx_op_observer *observer) {
 hx_status hx_npu_set_power(hx_npu *npu, hx_power_mode mode, hx_error *error) {
     if (npu->engine != HX_ENGINE_DEVICE) return HX_OK;
     pthread_mutex_lock(&npu->lock);
-    hx_status status = hx_power_vote_for(&npu->power, npu->qnn, mode, error);
+    hx_status status = hx_power_set(&npu->power, mode, error);
     pthread_mutex_unlock(&npu->lock);
     return status;
 }
@@ -237,7 +250,9 @@ static hx_status execute(hx_npu *npu, const binding *bound, const void *const *i
     }
     hx_qnn_set_buffers(bound->graph, in, out);
     hx_shared_use_handles(&npu->memory, &npu->contexts[bound->context], bound->graph);
+    hx_power_begin_run(&npu->power);
     qnn_result result = hx_qnn_execute(npu->qnn, bound->graph, npu->observer);
+    hx_power_end_run(&npu->power);
     npu->is_loaded = hx_qnn_code(result) != QNN_DSP_RESTARTED;
     return hx_qnn_check(result, "run the graph", error);
 }

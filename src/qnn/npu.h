@@ -17,6 +17,16 @@ hx_status hx_npu_load_on(hx_engine engine, const hx_module *module, const char *
 void hx_npu_unload(hx_npu *npu);
 hx_engine hx_npu_engine(const hx_npu *npu);
 
+typedef struct hx_npu_facts {
+    const char *qairt_version;
+    int soc_id, htp_version, vtcm_mb; /* as QNN reports them */
+    hx_power_mode power;
+    uint64_t shared_bytes, copied_bytes; /* of the inputs and outputs of all runs so far */
+} hx_npu_facts;
+
+/* Only for HX_ENGINE_DEVICE, and not during a run. */
+hx_npu_facts hx_npu_describe(const hx_npu *npu);
+
 /* Turns on QNN's profiler, which slows later runs, and reports each op to the observer. NULL turns it off. */
 void hx_npu_observe_ops(hx_npu *npu, const hx_op_observer *observer);
 

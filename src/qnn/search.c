@@ -82,6 +82,7 @@ hx_status hx_qnn_find_libraries(const char *qnn_dir, hx_qnn_location *out, hx_er
     }
     out->found_by = "the library path";
     if (hx_probe_variable("LD_LIBRARY_PATH", hx_qnn_holds_libraries, out->folder)) return HX_OK;
+    if (!HX_QNN_EMULATES && hx_probe_own_folders(hx_qnn_holds_libraries, out->folder)) return HX_OK;
     out->folder[0] = '\0';
     if (!HX_QNN_EMULATES) return HX_OK;
     return hx_fail(error, HX_QNN_MISSING,

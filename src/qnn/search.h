@@ -23,9 +23,9 @@ typedef struct hx_qnn_location {
     const char *found_by;
 } hx_qnn_location;
 
-/* Looks in `qnn_dir` if it is not NULL, else in QNN_SDK_ROOT if that is set, else along LD_LIBRARY_PATH. It is an error
- * if either of the first two holds no libraries. The command and Python also look for the wheel: see options/wheel.c.
- */
+/* Looks in `qnn_dir` if it is not NULL, else in QNN_SDK_ROOT if that is set, else along LD_LIBRARY_PATH and, on a
+ * device, beside hexcast's own library or program. It is an error if either of the first two holds no libraries. The
+ * command and Python also look for the wheel: see options/wheel.c. */
 hx_status hx_qnn_find_libraries(const char *qnn_dir, hx_qnn_location *out, hx_error *error);
 hx_status hx_qnn_find_worker(char path[HX_MAX_PATH], hx_error *error);
 

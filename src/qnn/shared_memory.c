@@ -2,14 +2,21 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { SYSTEM_HEAP = 25, CACHED = 1, MOST_TENSORS_IN_A_BUFFER = 64 };
+#include "qnn/fastrpc.h"
 
+/* A buffer has room to register every port of the program, as a session's arena may need. SPARE_PLACES more serve an
+ * app that moves a tensor around in its buffer, as in a ring of frames. */
+enum { SYSTEM_HEAP = 25, CACHED = 1, SPARE_PLACES = 64 };
+
+/* QNN may refuse to register an address twice in one context, so all of a context's graphs use one registration. */
 typedef struct registration {
-    const qnn_tensor *tensor;
+    qnn_handle context;
     size_t offset;
-    qnn_handle handle; /* NULL if QNN refused to register the tensor */
+    const qnn_tensor *tensor; /* the first that lay there */
+    qnn_handle handle;        /* NULL if QNN refused to register it */
 } registration;
 
 typedef struct hx_shared_buffer {
@@ -17,8 +24,8 @@ typedef struct hx_shared_buffer {
     char *data;
     size_t bytes;
     bool is_mapped; /* FastRPC allocated the buffer, so the NPU can map it */
-    size_t registration_count;
-    registration registrations[MOST_TENSORS_IN_A_BUFFER];
+    size_t registration_count, capacity;
+    registration registrations[];
 } buffer;
 
 static bool find_function(void *library, const char *name, void *out_function) {
@@ -28,23 +35,31 @@ static bool find_function(void *library, const char *name, void *out_function) {
 }
 
 static bool has_rpc(hx_shared_memory *memory) {
-    if (!memory->qnn || memory->rpc.allocate) return memory->rpc.allocate != NULL;
-    void *library = dlopen("libcdsprpc.so", RTLD_NOW | RTLD_LOCAL);
+    if (!memory->qnn || memory->has_sought_rpc) return memory->rpc.allocate != NULL;
+    memory->has_sought_rpc = true;
+    const char *setting = getenv(HX_SHARING_VARIABLE);
+    if (setting && strcmp(setting, "0") == 0) return false;
+    void *library = hx_fastrpc_open();
     if (find_function(library, "rpcmem_free", (void *)&memory->rpc.release) &&
         find_function(library, "rpcmem_to_fd", (void *)&memory->rpc.descriptor) &&
         find_function(library, "rpcmem_alloc", (void *)&memory->rpc.allocate))
         return true;
-    hx_log(memory->host, HX_LOG_WARNING, "libcdsprpc.so offers no shared memory, so NPU buffers will be copied");
+    hx_log(memory->host, HX_LOG_WARNING, HX_FASTRPC_LIBRARY " offers no shared memory, so NPU buffers will be copied");
     return false;
 }
 
 void *hx_shared_allocate(hx_shared_memory *memory, size_t bytes) {
-    buffer *added = hx_alloc_zeroed(memory->host, 1, sizeof *added);
+    bool may_share = bytes > 0 && bytes <= INT_MAX && has_rpc(memory);
+    size_t capacity = may_share ? memory->port_count + SPARE_PLACES : 0;
+    buffer *added = hx_alloc(memory->host, 1, sizeof *added + capacity * sizeof(registration));
     if (!added) return NULL;
-    added->bytes = bytes;
-    added->is_mapped = bytes > 0 && bytes <= INT_MAX && has_rpc(memory);
-    added->data =
-        added->is_mapped ? memory->rpc.allocate(SYSTEM_HEAP, CACHED, (int)bytes) : hx_alloc(memory->host, bytes, 1);
+    char *mapped = may_share ? memory->rpc.allocate(SYSTEM_HEAP, CACHED, (int)bytes) : NULL;
+    if (may_share && !mapped)
+        hx_log(memory->host, HX_LOG_WARNING, "there is no shared memory for %zu bytes, so they will be copied", bytes);
+    *added = (buffer){.data = mapped ? mapped : hx_alloc(memory->host, bytes, 1),
+                      .bytes = bytes,
+                      .is_mapped = mapped != NULL,
+                      .capacity = capacity};
     if (!added->data) {
         hx_free(memory->host, added);
         return NULL;
@@ -84,10 +99,14 @@ void hx_shared_free(hx_shared_memory *memory) {
 
 static qnn_handle handle_for(const hx_shared_memory *memory, buffer *shared, qnn_handle context,
                              const qnn_tensor *tensor, size_t offset) {
-    for (size_t i = 0; i < shared->registration_count; i++)
-        if (shared->registrations[i].tensor == tensor && shared->registrations[i].offset == offset)
-            return shared->registrations[i].handle;
-    if (shared->registration_count == MOST_TENSORS_IN_A_BUFFER) return NULL;
+    for (size_t i = 0; i < shared->registration_count; i++) {
+        const registration *known = &shared->registrations[i];
+        if (known->context != context || known->offset != offset) continue;
+        /* A registration has a type and a size, so another kind of tensor at the same address is copied. */
+        bool fits = known->tensor->dtype == tensor->dtype && known->tensor->data_bytes == tensor->data_bytes;
+        return fits ? known->handle : NULL;
+    }
+    if (shared->registration_count == shared->capacity) return NULL;
 
     qnn_htp_memory place = {QNN_HTP_SHARED_BUFFER, shared->bytes, memory->rpc.descriptor(shared->data), offset};
     qnn_memory described = {tensor->rank, tensor->dims, .dtype = tensor->dtype, .kind = QNN_MEMORY_OF_HTP,
@@ -98,11 +117,11 @@ static qnn_handle handle_for(const hx_shared_memory *memory, buffer *shared, qnn
         hx_log(memory->host, HX_LOG_WARNING, "%s will be copied: %s", tensor->name, error.message);
         handle = NULL;
     }
-    shared->registrations[shared->registration_count++] = (registration){tensor, offset, handle};
+    shared->registrations[shared->registration_count++] = (registration){context, offset, tensor, handle};
     return handle;
 }
 
-static void use_handle(const hx_shared_memory *memory, qnn_handle context, qnn_tensor *tensor) {
+static void use_handle(hx_shared_memory *memory, qnn_handle context, qnn_tensor *tensor) {
     for (buffer *shared = memory->buffers; shared; shared = shared->next) {
         size_t offset = (uintptr_t)tensor->data - (uintptr_t)shared->data;
         if (!shared->is_mapped || offset > shared->bytes || tensor->data_bytes > shared->bytes - offset) continue;
@@ -111,8 +130,9 @@ static void use_handle(const hx_shared_memory *memory, qnn_handle context, qnn_t
             tensor->memory_kind = 1;
             tensor->data = handle;
         }
-        return;
+        break;
     }
+    *(tensor->memory_kind ? &memory->shared_bytes : &memory->copied_bytes) += tensor->data_bytes;
 }
 
 void hx_shared_use_handles(hx_shared_memory *memory, const hx_qnn_context *context, hx_qnn_graph *graph) {

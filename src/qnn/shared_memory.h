@@ -5,10 +5,18 @@
 
 #include "qnn/context.h"
 
-/* Set `host`, and on a device `qnn`, and zero the rest. Without `qnn` or FastRPC, buffers are ordinary memory. */
+/* If this variable is 0, no buffer is shared. That is the way around a driver whose sharing is faulty. */
+#define HX_SHARING_VARIABLE "HEXCAST_SHARED_BUFFERS"
+
+/* Set `host`, and on a device the next two, and zero the rest. Without `qnn` or FastRPC, buffers are ordinary memory.
+ */
 typedef struct hx_shared_memory {
     const hx_host *host;
     const hx_qnn *qnn;
+    size_t port_count; /* of all the program's graphs together */
+
+    uint64_t shared_bytes, copied_bytes; /* of the inputs and outputs of all runs so far */
+    bool has_sought_rpc;
     struct hx_shared_buffer *buffers;
     struct {
         void *(*allocate)(int heap, uint32_t flags, int bytes);

@@ -2,10 +2,13 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/hash.h"
 #include "base/number.h"
 #include "formats/json.h"
+#include "options/table.h"
+#include "runtime/program.h"
 #include "tools/cli/profile.h"
 
 enum { WARM_UP_MS = 100, MEASURE_MS = 1000, MIN_RUNS = 10, MAX_RUNS = 100000 };
@@ -33,6 +36,21 @@ static hx_status fill_inputs(cli_model *model, hx_error *error) {
     for (size_t i = 0; i < model->selected.method->input_count; i++)
         make_up_input(model->selected.method->inputs[i], model->input_buffers[i]);
     return HX_OK;
+}
+
+/* Other runtimes, and the estimate, give their times at the highest clocks. So that is the default here. */
+static void raise_clocks(cli_context *cli, const cli_model *model) {
+    for (size_t i = 0; i < cli->settings.named.count; i++)
+        if (strcmp(cli->settings.named.items[i]->name, "power") == 0) return;
+    hx_error refusal;
+    if (hx_program_set_power(model->program, HX_POWER_BURST, &refusal) != HX_OK)
+        hx_log(&cli->host, HX_LOG_WARNING, "the NPU's clocks are left to the system: %s", refusal.message);
+}
+
+static const char *power_name(hx_power_mode mode) {
+    const hx_option_choice *choice = hx_power_modes;
+    while (choice->value != (int)mode) choice++;
+    return choice->name;
 }
 
 static hx_status time_call(cli_model *model, double *out_ms, hx_error *error) {
@@ -77,6 +95,22 @@ static hx_status measure(cli_context *cli, cli_model *model, timing *out, hx_err
     return HX_OK;
 }
 
+/* The part of the NPU's inputs and outputs, by size, that was not in shared buffers. */
+static double copied_fraction(hx_npu_facts npu) {
+    return npu.copied_bytes ? (double)npu.copied_bytes / (double)(npu.copied_bytes + npu.shared_bytes) : 0;
+}
+
+static void write_npu_json(hx_npu_facts npu, hx_buffer *out) {
+    hx_json_open(out, "npu", '{');
+    hx_json_add_text(out, "qnn_version", npu.qairt_version);
+    hx_json_add_int(out, "soc_id", npu.soc_id);
+    hx_json_add_int(out, "htp_version", npu.htp_version);
+    hx_json_add_int(out, "vtcm_mb", npu.vtcm_mb);
+    hx_json_add_text(out, "power", power_name(npu.power));
+    hx_json_add_real(out, "copied_fraction", copied_fraction(npu));
+    hx_json_close(out, "}");
+}
+
 /* Leaves the object open, so that --profile can add to it. */
 static void write_json(const cli_model *model, const cli_estimate *estimate, const timing *t, hx_buffer *out) {
     hx_json_open(out, NULL, '{');
@@ -93,6 +127,8 @@ static void write_json(const cli_model *model, const cli_estimate *estimate, con
     hx_json_add_real(out, "load_ms", model->load_ms);
     hx_json_add_real(out, "peak_rss_mb", t->peak_rss_mb);
     hx_json_add_text(out, "measured_on", hx_engine_name(hx_program_engine(model->program)));
+    if (hx_program_engine(model->program) == HX_ENGINE_DEVICE)
+        write_npu_json(hx_npu_describe(model->program->npu), out);
 }
 
 static void write_text(const cli_model *model, const cli_estimate *estimate, const timing *t, hx_buffer *out) {
@@ -109,6 +145,10 @@ static void write_text(const cli_model *model, const cli_estimate *estimate, con
                      t->runs, t->runs == 1 ? "" : "s", model->selected.method->name, cli_engine_phrase(engine),
                      t->median_ms, t->p99_ms, t->min_ms, model->load_ms, t->peak_rss_mb);
     if (engine == HX_ENGINE_EMULATOR) hx_buffer_printf(out, "The emulator's times say nothing about a device.\n");
+    if (engine != HX_ENGINE_DEVICE) return;
+    hx_npu_facts npu = hx_npu_describe(model->program->npu);
+    hx_buffer_printf(out, "  clocks    %s\n  copied    %.0f%% of the NPU's inputs and outputs\n", power_name(npu.power),
+                     100 * copied_fraction(npu));
 }
 
 static hx_status bench_command(cli_context *cli, hx_error *error) {
@@ -118,6 +158,7 @@ static hx_status bench_command(cli_context *cli, hx_error *error) {
     hx_status status = cli_model_open(cli, &model, error);
     if (status == HX_OK) status = cli_read_estimate(&cli->arena, &model, &estimate, error);
     if (status == HX_OK) status = fill_inputs(&model, error);
+    if (status == HX_OK) raise_clocks(cli, &model);
     if (status == HX_OK) status = measure(cli, &model, &t, error);
     if (status == HX_OK) (cli->settings.json ? write_json : write_text)(&model, &estimate, &t, &cli->out);
     if (status == HX_OK && (cli->settings.profile || cli->settings.trace))

@@ -7,12 +7,6 @@
 #include "data/batching.h"
 #include "runtime/program.h"
 
-/* Buffers are aligned to a cache line, as PyTorch's tensors are, so that timings are comparable with PyTorch's. */
-static void *aligned_buffer(hx_arena *arena, size_t bytes) {
-    char *memory = HX_NEW(arena, char, bytes + HX_ALIGNMENT);
-    return memory ? memory + -(uintptr_t)memory % HX_ALIGNMENT : NULL;
-}
-
 hx_status cli_model_allocate(hx_arena *arena, cli_model *model, hx_error *error) {
     const hx_method_info *method = model->selected.method;
     model->input_buffers = HX_NEW(arena, void *, method->input_count);
@@ -21,15 +15,21 @@ hx_status cli_model_allocate(hx_arena *arena, cli_model *model, hx_error *error)
     if (!model->input_buffers || !model->inputs || !model->outputs) return hx_fail_memory(error);
     for (size_t i = 0; i < method->input_count; i++) {
         size_t bytes = method->inputs[i]->bytes;
-        if (!(model->input_buffers[i] = aligned_buffer(arena, bytes))) return hx_fail_memory(error);
-        model->inputs[i] = (hx_input){model->input_buffers[i], bytes};
+        HX_TRY(hx_program_allocate_buffer(model->program, bytes, &model->input_buffers[i], error));
+        model->inputs[i] = (hx_input){memset(model->input_buffers[i], 0, bytes), bytes};
     }
     for (size_t i = 0; i < method->output_count; i++) {
-        size_t bytes = method->outputs[i]->bytes;
-        model->outputs[i] = (hx_output){aligned_buffer(arena, bytes), bytes};
-        if (!model->outputs[i].data) return hx_fail_memory(error);
+        model->outputs[i].bytes = method->outputs[i]->bytes;
+        HX_TRY(hx_program_allocate_buffer(model->program, model->outputs[i].bytes, &model->outputs[i].data, error));
     }
     return HX_OK;
+}
+
+void cli_model_release_buffers(cli_model *model) {
+    for (size_t i = 0; model->input_buffers && i < model->selected.method->input_count; i++)
+        hx_program_release_buffer(model->program, model->input_buffers[i]);
+    for (size_t i = 0; model->outputs && i < model->selected.method->output_count; i++)
+        hx_program_release_buffer(model->program, model->outputs[i].data);
 }
 
 static hx_status read_variable(hx_arena *arena, cli_model *model, const hx_stored_tensor *tensor, hx_error *error) {
@@ -40,7 +40,7 @@ static hx_status read_variable(hx_arena *arena, cli_model *model, const hx_store
     const hx_tensor_info *variable = hx_program_variable(model->program, index);
     hx_type type = hx_info_type(variable);
     HX_TRY(hx_stored_check_like(tensor, &type, error));
-    void *value = model->initial_state[index] = aligned_buffer(arena, variable->bytes);
+    void *value = model->initial_state[index] = HX_NEW(arena, char, variable->bytes);
     if (!value) return hx_fail_memory(error);
     return hx_stored_read(tensor, 0, (size_t)hx_shape_count(&type.shape), type.dtype, value, error);
 }
@@ -97,6 +97,7 @@ hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error) {
 
 void cli_model_close(cli_model *model) {
     hx_dataset_close(model->selected.data);
+    cli_model_release_buffers(model);
     hx_session_destroy(model->session);
     hx_program_destroy(model->program);
 }

@@ -23,6 +23,8 @@ hx_status cli_model_open(cli_context *cli, cli_model *model, hx_error *error);
  * program, creates the session and sets its variables. cli_model_allocate makes the buffers for `method`. */
 hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error);
 hx_status cli_model_allocate(hx_arena *arena, cli_model *model, hx_error *error);
+/* cli_model_close does this too. */
+void cli_model_release_buffers(cli_model *model);
 /* Opens a file of weights, state or a checkpoint, and verifies its checksum unless --skip-data-check is given. */
 hx_status cli_open_variables(cli_context *cli, const char *path, hx_tensor_file *out_file, hx_error *error);
 void cli_model_close(cli_model *model);

@@ -257,6 +257,7 @@ int main(int argc, char **argv) {
     server s = {0};
     hx_qnn_settings settings = {argv[1], (int)strtol(argv[2], NULL, 10), print_figures};
     hx_status status = hx_qnn_connect(&settings, &s.qnn, &s.error);
+    if (status == HX_OK) status = hx_qnn_open_device(&s.error);
     if (status != HX_OK) {
         answer_failure(status, &s.error);
         _Exit(EXIT_FAILURE);

@@ -4,9 +4,16 @@
 
 #include "wrapper.h"
 
-enum { SM8650 = 57, MOST_PORTS = 32, DESCRIPTOR = 77, VOTER = 5 };
+enum { SM8650 = 57, MOST_PORTS = 128, MOST_BLOCKS = 64, MOST_REGISTRATIONS = 512, PAGE_BYTES = 4096, VOTER = 5 };
 
-static char *shared_block; /* the latest from rpcmem_alloc */
+static char *blocks[MOST_BLOCKS]; /* from rpcmem_alloc, by descriptor */
+
+/* A handle is the address of one of these. */
+static struct registration {
+    qnn_handle context; /* NULL if the entry is free */
+    char *data;
+    uint64_t offset;
+} registrations[MOST_REGISTRATIONS];
 
 EXPORTED void *rpcmem_alloc(int heap, uint32_t flags, int bytes);
 EXPORTED void rpcmem_free(void *memory);
@@ -14,26 +21,44 @@ EXPORTED int rpcmem_to_fd(void *memory);
 
 void *rpcmem_alloc(int heap, uint32_t flags, int bytes) {
     record("rpcmem_alloc heap %d flags %u", heap, flags);
-    return shared_block = malloc((size_t)bytes);
+    int descriptor = rpcmem_to_fd(NULL);
+    if (descriptor < 0 || getenv("WRAPPER_NO_RPCMEM")) return NULL;
+    return blocks[descriptor] = aligned_alloc(PAGE_BYTES, ((size_t)bytes / PAGE_BYTES + 1) * PAGE_BYTES);
 }
 
 void rpcmem_free(void *memory) {
     record("rpcmem_free");
+    blocks[rpcmem_to_fd(memory)] = NULL;
     free(memory);
 }
 
-int rpcmem_to_fd(void *memory) { return memory == shared_block ? DESCRIPTOR : -1; }
+int rpcmem_to_fd(void *memory) {
+    for (int i = 0; i < MOST_BLOCKS; i++)
+        if (blocks[i] == memory) return i;
+    return -1;
+}
 
-/* A handle is the address of the byte after the tensor's first, so that it is of no use as a pointer. */
 static qnn_result memory_register(qnn_handle context, const qnn_memory *memories, uint32_t count, qnn_handle *out) {
-    if (!context || count != 1 || memories->htp->descriptor != DESCRIPTOR) return 8000;
-    record("register offset %" PRIu64, memories->htp->offset);
-    *out = shared_block + memories->htp->offset + 1;
+    const qnn_htp_memory *place = memories->htp;
+    if (!context || count != 1 || place->descriptor < 0) return 8000;
+    struct registration added = {context, blocks[place->descriptor] + place->offset, place->offset}, *vacant = NULL;
+    for (struct registration *known = registrations; known < registrations + MOST_REGISTRATIONS; known++) {
+        if (known->context == context && known->data == added.data) return 8002;
+        if (!known->context) vacant = known;
+    }
+    if (!vacant) return 8003;
+    record("register offset %" PRIu64, place->offset);
+    *vacant = added;
+    *out = vacant;
     return 0;
 }
 
 static qnn_result memory_deregister(const qnn_handle *handles, uint32_t count) {
-    for (uint32_t i = 0; i < count; i++) record("deregister offset %td", (char *)handles[i] - 1 - shared_block);
+    for (uint32_t i = 0; i < count; i++) {
+        struct registration *known = handles[i];
+        record("deregister offset %" PRIu64, known->offset);
+        known->context = NULL;
+    }
     return 0;
 }
 
@@ -43,7 +68,7 @@ static int resolve_handles(const qnn_tensor *tensors, uint32_t count, qnn_tensor
     for (uint32_t i = 0; i < count; i++) {
         plain[i] = tensors[i];
         handles += (int)plain[i].memory_kind;
-        plain[i].data = (char *)plain[i].data - plain[i].memory_kind;
+        if (plain[i].memory_kind) plain[i].data = ((struct registration *)plain[i].data)->data;
         plain[i].memory_kind = 0;
     }
     return handles;
@@ -83,10 +108,16 @@ static qnn_result voter_free(uint32_t voter) {
 }
 
 static qnn_result vote(uint32_t voter, const qnn_power_option **options) {
-    bool polls = false;
-    for (size_t i = 1; options[i]; i++) polls |= options[i]->option == QNN_POWER_RPC_POLLING;
-    record("vote corner %x%s", options[0]->clocks.core.target, polls ? " polling" : "");
-    return voter == VOTER && options[0]->clocks.voter == VOTER ? 0 : 13001;
+    if (getenv("WRAPPER_NO_VOTES")) return 13004;
+    for (size_t i = 0; options[i]; i++)
+        if (options[i]->option == QNN_POWER_RPC_POLLING && getenv("WRAPPER_NO_POLLING")) return 13002;
+    for (; *options; options++) {
+        const qnn_power_option *option = *options;
+        if (voter != VOTER || (option->option == QNN_POWER_CLOCKS && option->clocks.voter != VOTER)) return 13001;
+        if (option->option == QNN_POWER_CLOCKS) record("vote corner %x", option->clocks.core.target);
+        if (option->option == QNN_POWER_RPC_POLLING) record("polling %s", option->microseconds ? "on" : "off");
+    }
+    return 0;
 }
 
 static qnn_result power_interface(const qnn_power_interface **out_interface) {

@@ -9,6 +9,8 @@
  *   WRAPPER_BUILD_ID   the release to claim
  *   WRAPPER_NO_PROFILES to refuse profiles, and so to give no simulated cycles
  *   WRAPPER_HTP        to pose as a device, which is an SM8650 but claims this HTP version
+ *   WRAPPER_NO_POLLING to refuse a vote that has RPC polling in it, as HTP V68 may; WRAPPER_NO_VOTES to refuse any
+ *   WRAPPER_NO_RPCMEM  to have no shared memory to give
  *   WRAPPER_RESTART    the next run finds that the DSP has restarted, and unsets this
  */
 #ifndef HX_TESTS_QNN_WRAPPER_H

@@ -182,6 +182,7 @@ hx_status cli_evaluate(cli_training *training, cli_evaluation *out, hx_error *er
     if (status == HX_OK) status = measure_apart(training, &model, &arena, &total, error);
     if (status != HX_OK) hx_error_prefix(error, "--eval");
     hx_dataset_close(model.selected.data);
+    cli_model_release_buffers(&model);
     hx_arena_free(&arena);
     bool classifies = hx_trainer_loss(training->trainer) == HX_LOSS_CROSS_ENTROPY;
     *out = (cli_evaluation){total.loss / total.count, classifies ? total.right / total.count : NAN};
