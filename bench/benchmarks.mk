@@ -1,11 +1,17 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu npu npu-decoder tuning latency quantization language training decode large fourier tokenizer arm
+.PHONY: cpu ops npu npu-decoder tuning latency quantization language training decode large fourier tokenizer arm
 
 cpu: built
 	@scripts/setup models
 	@cmake --build --preset release --target hexcast_bench
 	@.venv-models/bin/python bench/speed/speed.py $(FLAGS)
+
+# Four minutes, and as much again the first time.
+ops: built
+	@scripts/setup models
+	@cmake --build --preset release --target hexcast_bench
+	@.venv-models/bin/python bench/ops/ops.py $(FLAGS)
 
 # An hour, the first time.
 npu: built

@@ -13,15 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load_file
 
+from measuring import MIN_FP32_DB, compile_case, read_case, table_head, table_row
 from runtimes import Hexcast, Inputs
 from worker import Job, Worker
 
 MODELS = "mobilenet_v2 mobilenet_v3 efficientnet_b0 resnet18 resnet50 convnext_tiny vit_b_16 distilbert"
 PEERS = {"ONNX Runtime": "onnx", "ExecuTorch": "pte"}
 ZOO_SCRIPT = Path(__file__).parents[2] / "tests/cases/zoo.py"
-MIN_FP32_DB = 80
 TURN_SECONDS = 0.12
 
 
@@ -29,7 +28,7 @@ TURN_SECONDS = 0.12
 class Case:
     name: str
     inputs: Inputs  # in the model's order
-    expected: np.ndarray
+    expected: list[np.ndarray]
     gflop: float
     files: dict[str, Path]  # by runtime
 
@@ -46,12 +45,6 @@ class Figures:
         return statistics.median(self.times_ms)
 
 
-def sqnr_db(expected: np.ndarray, actual: np.ndarray) -> float:
-    signal = expected.astype(np.float64)
-    noise = np.square(signal - actual).sum()
-    return float(10 * np.log10(np.square(signal).sum() / noise)) if noise else 999
-
-
 def prepare(name: str, precision: str, args: argparse.Namespace) -> Case:
     """Compiles the model. It is exported, and converted for the peers, only the first time."""
     folder, stem = args.cases / name, args.cache / f"{name}.{precision}"
@@ -65,14 +58,10 @@ def prepare(name: str, precision: str, args: argparse.Namespace) -> Case:
     facts = json.loads(facts_file.read_text())
 
     program = Path(f"{stem}.hxp")
-    flags = [] if precision == "fp32" else ["--precision", precision, "--calib", folder / "inputs.safetensors"]
-    compile_model = [args.build / "hexcast", "compile", folder / "model.pt2", "-o", program, "--no-verify", *flags]
-    subprocess.run(compile_model, check=True, stdout=subprocess.DEVNULL)
-    inputs = load_file(folder / "inputs.safetensors")
+    compile_case(args.build, folder, precision, program)
     return Case(
         name,
-        {key: inputs[key] for key in facts["inputs"]},
-        load_file(folder / "expected.safetensors")["output_0"],
+        *read_case(folder, facts["inputs"]),
         facts["gflop"],
         {"hexcast": program} | {peer: path for peer, path in files.items() if path.exists()},
     )
@@ -89,7 +78,7 @@ def measure(case: Case, threads: int, args: argparse.Namespace) -> dict[str, Fig
                 if runtime == "hexcast":
                     raise
                 print(f"{runtime} cannot run {case.name}: {failure}", file=sys.stderr)
-        figures = {name: Figures(each.first_ms, sqnr_db(case.expected, each.output)) for name, each in workers.items()}
+        figures = {name: Figures(each.first_ms, each.sqnr_db) for name, each in workers.items()}
         for _ in range(args.rounds):
             for runtime, worker in workers.items():
                 figures[runtime].times_ms += worker.take_turn(TURN_SECONDS)
@@ -104,7 +93,7 @@ def speedup(figures: dict[str, Figures]) -> float | None:
 
 
 def print_row(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
+    print(table_row(*cells), flush=True)
 
 
 def print_figures(case: Case, figures: dict[str, Figures], peak_gflops: float) -> None:
@@ -127,8 +116,7 @@ def print_figures(case: Case, figures: dict[str, Figures], peak_gflops: float) -
 def run_table(cases: list[Case], threads: int, peak_gflops: float, args: argparse.Namespace) -> float:
     """Returns hexcast's lowest SQNR."""
     titles = ["model", "median ms", "speed-up", "of fp32 peak", "load + first ms", "peak MB", "SQNR dB"]
-    print_row(*titles)
-    print_row(*["---"] * len(titles))
+    print(table_head(*titles))
     results = []
     for case in cases:
         results.append(measure(case, threads, args))

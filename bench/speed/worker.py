@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from measuring import lowest_sqnr_db, time_calls
 from runtimes import Inputs, make_runtime
 
 
@@ -23,7 +24,7 @@ class Job:
     model_file: Path
     threads: int
     inputs: Inputs
-    expected: np.ndarray
+    expected: list[np.ndarray]
 
 
 def memory_mb(field: str) -> float:
@@ -44,17 +45,14 @@ def serve(job: Job, channel: Connection) -> None:
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         baseline_mb, start = memory_mb("VmRSS"), time.perf_counter()
         infer = runtime.load(job.model_file, job.threads, job.inputs, job.expected)
-        output = infer()
-        channel.send((1000 * (time.perf_counter() - start), output))
+        outputs = infer()
+        first_ms, peak_mb = 1000 * (time.perf_counter() - start), memory_mb("VmHWM") - baseline_mb
+        channel.send((first_ms, lowest_sqnr_db(job.expected, outputs)))
+        Path("/proc/self/clear_refs").write_text("5")  # scoring takes memory too
         while seconds := channel.recv():
             infer()  # the others have had the caches meanwhile
-            times_ms: list[float] = []
-            while sum(times_ms) < 1000 * seconds:
-                start = time.perf_counter()
-                infer()
-                times_ms.append(1000 * (time.perf_counter() - start))
-            channel.send(times_ms)
-        channel.send(memory_mb("VmHWM") - baseline_mb)
+            channel.send(time_calls(infer, seconds))
+        channel.send(max(peak_mb, memory_mb("VmHWM") - baseline_mb))
     except Exception as failure:
         channel.send(f"{type(failure).__name__}: {failure}")
 
@@ -68,7 +66,7 @@ class Worker:
         self.process = context.Process(target=serve, args=(job, theirs), daemon=True)
         self.process.start()
         theirs.close()
-        self.first_ms, self.output = self.receive()
+        self.first_ms, self.sqnr_db = self.receive()
         self.signal(signal.SIGSTOP)
 
     def signal(self, number: int) -> None:

@@ -1,0 +1,91 @@
+"""A case as a PyTorch module, which is both exported and timed."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+import torchvision
+from case import write_case
+from torch import nn
+
+from formula import Case, Layer, Tensor
+from peers_int8 import quantize_onnx
+from runtimes import Infer
+
+NAMES = {
+    "torch": torch,
+    "nn": nn,
+    "F": nn.functional,
+    "aten": torch.ops.aten,
+    "tv": torchvision.ops,
+    "first": lambda x: x.permute(0, x.ndim - 1, *range(1, x.ndim - 1)),
+    "last": lambda x: x.permute(0, *range(2, x.ndim), 1),
+}
+
+
+def make(operand: Tensor | Layer) -> Any:
+    if isinstance(operand, Layer):
+        return eval(operand.constructor, dict(NAMES)).eval().requires_grad_(False)
+    return eval(operand.values, NAMES | {"shape": operand.shape}).to(getattr(torch, operand.dtype))
+
+
+class Formula(nn.Module):
+    def __init__(self, case: Case) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        operands = {name: make(operand) for name, operand in case.operands.items()}
+        self.samples = tuple(operands.pop(name) for name in case.inputs)
+        self.constants = list(operands)
+        for name, operand in operands.items():
+            (self.add_module if isinstance(operand, nn.Module) else self.register_buffer)(name, operand)
+        self.function = eval(f"lambda {', '.join(self.constants + case.inputs)}: {case.formula}", dict(NAMES))
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        results = self.function(*(getattr(self, name) for name in self.constants), *inputs)
+        return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def write_onnx(module: Formula, names: list[str], path: Path) -> None:
+    """The tracing exporter is 20 times quicker than the newer one, which knows more ops."""
+    options: dict[str, Any] = {"input_names": names, "external_data": False, "verbose": False}
+    try:
+        torch.onnx.export(module, module.samples, path, dynamo=False, opset_version=20, **options)
+    except Exception:
+        torch.onnx.export(module, module.samples, path, dynamo=True, **options)
+
+
+def export(case: Case, folder: Path) -> list[str]:
+    """Writes the case, and model.onnx if PyTorch can convert it. Returns the names that the inputs have in both."""
+    warnings.simplefilter("ignore")
+    module, names = Formula(case), [f"inputs_{i}" for i in range(len(case.inputs))]
+    write_case(folder, module, module.samples)
+    try:
+        write_onnx(module, names, folder / "model.onnx")
+        if case.precision != "fp32":
+            quantize_onnx(folder / "model.onnx", dict(zip(names, module.samples, strict=True)))
+    except Exception as failure:
+        (folder / "model.onnx").unlink(missing_ok=True)
+        print(f"{case.name} has no ONNX form: {type(failure).__name__}")
+    return names
+
+
+def load(case: Case, threads: int) -> Infer:
+    """Calls the formula directly. A result that is only a view is copied, as the other runtimes must."""
+    torch.set_num_threads(threads)
+    module = Formula(case)
+    if "first(" in case.formula:
+        for weight in module.parameters():
+            weight.data = weight.movedim(1, -1).contiguous().movedim(-1, 1) if weight.ndim > 3 else weight
+    arguments = (*(getattr(module, name) for name in module.constants), *module.samples)
+    storages = {sample.untyped_storage().data_ptr() for sample in module.samples}
+    outputs = module(*module.samples)
+    is_view = [not each.is_contiguous() or each.untyped_storage().data_ptr() in storages for each in outputs]
+    function, dense = module.function, torch.contiguous_format
+
+    def infer() -> list[torch.Tensor]:
+        results = function(*arguments)
+        pairs = zip(results if isinstance(results, tuple | list) else (results,), is_view, strict=True)
+        return [each.clone(memory_format=dense) if copies else each for each, copies in pairs]
+
+    return infer

@@ -1,0 +1,78 @@
+"""What the CPU benchmarks share: reading a case, compiling it, timing calls, scoring outputs and printing tables."""
+
+import ctypes
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from safetensors.numpy import load_file
+
+from runtimes import Infer, Inputs, aligned_copy
+
+EXACT_DB = 999
+MIN_FP32_DB = 80
+
+
+def read_case(folder: Path, input_names: Sequence[str]) -> tuple[Inputs, list[np.ndarray]]:
+    """The inputs, in the given order, and PyTorch's outputs. See tests/cases/case.py."""
+    inputs, expected = load_file(folder / "inputs.safetensors"), load_file(folder / "expected.safetensors")
+    outputs = [expected[f"output_{i}"] for i in range(len(expected))]
+    return {name: aligned_copy(inputs[name]) for name in input_names}, outputs
+
+
+def compile_case(build: Path, folder: Path, precision: str, program: Path) -> None:
+    flags = [] if precision == "fp32" else ["--precision", precision, "--calib", folder / "inputs.safetensors"]
+    command = [build / "hexcast", "compile", folder / "model.pt2", "-o", program, "--no-verify", *flags]
+    if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+        raise RuntimeError(done.stderr.strip())
+
+
+def keep_freed_memory() -> None:
+    """Stops malloc from returning memory to the system. A peer that allocates in every call would fault it in again."""
+    trim_threshold, mmap_max = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
+def time_calls(infer: Infer, seconds: float) -> list[float]:
+    """The times, in ms, of as many calls as fill `seconds`."""
+    times_ms, end = [], time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or not times_ms:
+        infer()
+        times_ms.append(1000 * (time.perf_counter() - start))
+    return times_ms
+
+
+def as_array(output: Any) -> np.ndarray:
+    is_torch_bfloat16 = str(output.dtype) == "torch.bfloat16"
+    return output.float().numpy().astype(ml_dtypes.bfloat16) if is_torch_bfloat16 else np.asarray(output)
+
+
+def sqnr_db(expected: np.ndarray, actual: np.ndarray) -> float:
+    """Integers and infinities must match exactly, or the score is 0."""
+    if expected.shape != actual.shape:
+        return 0
+    if expected.dtype.kind in "biu":
+        return EXACT_DB if np.array_equal(expected, actual) else 0
+    signal, result = expected.astype(np.float64), actual.astype(np.float64)
+    finite = np.isfinite(signal)
+    if not np.array_equal(signal[~finite], result[~finite], equal_nan=True) or not np.isfinite(result[finite]).all():
+        return 0
+    noise = np.square(signal[finite] - result[finite]).sum()
+    return float(10 * np.log10(np.square(signal[finite]).sum() / noise)) if noise else EXACT_DB
+
+
+def lowest_sqnr_db(expected: list[np.ndarray], outputs: Sequence[Any]) -> float:
+    return min(sqnr_db(wanted, as_array(output)) for wanted, output in zip(expected, outputs, strict=True))
+
+
+def table_row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def table_head(*titles: str) -> str:
+    return f"{table_row(*titles)}\n|{'---|' * len(titles)}"
