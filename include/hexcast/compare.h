@@ -44,6 +44,7 @@ typedef struct hx_compare_options {
 
     const char *cache_dir; /* caches graphs that QNN has compiled; NULL: the user's cache folder */
     bool no_cache;
+    const char *soc; /* of a program for several chips, the one to compare; NULL: the first */
 } hx_compare_options;
 
 /* Returns HX_OK even if an output misses its threshold: check hx_report_missed_threshold. `out_report` may be NULL. */

@@ -125,6 +125,7 @@ typedef struct hx_compile_options {
     hx_strings pads;  /* each "INPUT[:AXIS]=VALUE": a shorter input is padded with that value; see padding.h */
 
     hx_strings attachments; /* each "NAME=FILE": a file to store in the program, for hx_program_attachment */
+    hx_strings socs;        /* more chips, after `soc`: the program gets a part for each */
 } hx_compile_options;
 
 /* What a compile, an inspection or a comparison found. */
@@ -133,6 +134,11 @@ typedef struct hx_report hx_report;
 /* Compiles and writes the program. On failure nothing is written. It returns HX_OK even if an output misses its SQNR
  * threshold: check hx_report_missed_threshold. `out_report` may be NULL. */
 HX_API hx_status hx_compile(const hx_compile_options *options, hx_report **out_report, hx_error *error);
+
+/* Writes the part of a program that the chip `soc` would run, as a program of its own. If the program's debug file is
+ * beside it, the new program gets one too. `host` may be NULL. */
+HX_API hx_status hx_extract(const hx_host *host, const char *path, const char *soc, const char *output_path,
+                            hx_error *error);
 
 typedef struct hx_inspect_options {
     size_t size;
@@ -143,6 +149,7 @@ typedef struct hx_inspect_options {
     hx_strings shapes, op_bodies;
     const hx_custom_ops *custom_ops;
     const char *calls_of; /* an op, as "my_ops::mul3": report only a .pt2's calls of it, with their arguments */
+    const char *soc;      /* of a program for several chips, describe only this one's part */
 } hx_inspect_options;
 
 /* Describes a .pt2, a .pte or a program. Needs no QNN library, except to see into the delegates of a .pte. */

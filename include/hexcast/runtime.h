@@ -26,6 +26,8 @@ typedef struct hx_load_options {
     const hx_custom_ops *custom_ops;
     bool skip_data_check;  /* do not checksum weights and NPU contexts, say if a signature already covers them */
     bool skip_input_check; /* run even if inputs or state are outside the ranges that the program is valid for */
+    /* Of a program for several chips, the one to load. NULL: the device's own chip, or the first on the emulator. */
+    const char *soc;
 } hx_load_options;
 
 HX_API hx_status hx_program_load_file(const char *path, const hx_load_options *options, hx_program **out_program,

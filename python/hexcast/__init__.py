@@ -9,7 +9,7 @@ Only exporting a module needs PyTorch, which is imported no earlier.
 
 from hexcast._c import lib as _lib
 from hexcast._compare import Comparison, compare
-from hexcast._compile import compile, inspect
+from hexcast._compile import compile, extract, inspect
 from hexcast._errors import Error, HexcastWarning, InputError
 from hexcast._generation import Generation
 from hexcast._pretrained import from_pretrained
@@ -31,6 +31,7 @@ __all__ = [
     "TensorInfo",
     "compare",
     "compile",
+    "extract",
     "from_pretrained",
     "inspect",
     "load",

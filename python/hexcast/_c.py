@@ -139,6 +139,7 @@ hx_load_options = _struct(
     custom_ops=POINTER(hx_custom_ops),
     skip_data_check=c_bool,
     skip_input_check=c_bool,
+    soc=c_char_p,
 )
 hx_method_info = _struct(
     "hx_method_info",
@@ -195,6 +196,7 @@ hx_inspect_options = _struct(
     op_bodies=hx_strings,
     custom_ops=POINTER(hx_custom_ops),
     calls_of=c_char_p,
+    soc=c_char_p,
 )
 
 text_fn = CFUNCTYPE(c_bool, c_void_p, POINTER(c_char), c_size_t)
@@ -293,6 +295,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "hx_recording_read": (c_enum, _recording, POINTER(c_float), c_size_t, POINTER(c_size_t), _error),
     "hx_recording_close": (None, _recording),
     "hx_image_load": (c_enum, _program, _info, c_char_p, POINTER(hx_image_options), c_void_p, c_size_t, _error),
+    "hx_extract": (c_enum, POINTER(hx_host), c_char_p, c_char_p, c_char_p, _error),
     "hx_inspect": (c_enum, c_char_p, POINTER(hx_inspect_options), POINTER(_report), _error),
     "hx_config_create": (c_enum, POINTER(hx_host), c_char_p, hx_strings, hx_strings, POINTER(_config), _error),
     "hx_config_destroy": (None, _config),

@@ -79,6 +79,7 @@ def compare(
     model: StrPath | None = None,
     metric: Metric | None = None,
     method: str | None = None,
+    soc: str | None = None,
     reference: Literal["original", "transformed"] | None = None,
     min_sqnr: Repeated | None = None,
     min_node_sqnr: float | None = None,
@@ -123,7 +124,7 @@ def compare(
         paths = data_paths(input, "input", names, lambda _: sources.parameters(owner, loaded.custom_ops), scratch)
         page = html or scratch.new("report", ".html")
         files = {"input": paths, "html": page, "weights": sources.weights, "define_op": sources.bodies}
-        libraries = {"threads": loaded.threads or None, "qnn": loaded.qnn_dir}
+        libraries = {"threads": loaded.threads or None, "qnn": loaded.qnn_dir, "soc": soc or loaded.soc}
         config = Config("compare", [model_path, program._path()], files | libraries, flags, sources.flags)
         measure = callback(_c.metric_fn, partial(_measure, metric), math.nan) if metric else _c.metric_fn()
         arguments = (config.pointer, loaded.custom_ops.pointer, measure)

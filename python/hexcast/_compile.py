@@ -1,17 +1,17 @@
-"""`hexcast compile` and `hexcast inspect`, as functions."""
+"""`hexcast compile`, `extract` and `inspect`, as functions."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from hexcast import _c
-from hexcast._calls import Progress, invoke_for_report
+from hexcast._calls import HOST, Progress, invoke, invoke_for_report
 from hexcast._command import run_command
 from hexcast._data import Data, data_paths, paths_in
 from hexcast._errors import bad_argument, warn
 from hexcast._files import HeldFile, Scratch, StrPath, is_path
 from hexcast._kernels import CustomOps, Plugins
-from hexcast._options import Config, Repeated, c_strings, listed_shapes, qnn_folder
+from hexcast._options import Config, Repeated, c_strings, c_text, listed_shapes, qnn_folder
 from hexcast._program import AccuracyError, Program
 from hexcast._session import LoadOptions
 from hexcast._sources import Sources, describe_file
@@ -69,7 +69,7 @@ def _parse(model: Any, keywords: Mapping[str, Any], config: Any) -> Config:
 
 def _run_compiler(config: Config, models: list[str], custom_ops: CustomOps, progress: Any) -> dict[str, Any]:
     verbose = config.is_on("verbose")
-    if not config.value("device") and str(config.value("soc")).lower() != "auto":
+    if not config.value("device") and "auto" not in map(str.lower, config.values("soc")):
         arguments = (config.pointer, custom_ops.pointer)
         return invoke_for_report(_c.lib.hx_config_compile, *arguments, progress=progress, verbose=verbose)
     if custom_ops.calls_back:
@@ -78,14 +78,14 @@ def _run_compiler(config: Config, models: list[str], custom_ops: CustomOps, prog
     return run_command(["compile", *models, *flags], verbose)
 
 
-def _warn_of_cpu_nodes(report: Mapping[str, Any]) -> None:
+def _warn_of_cpu_nodes(report: Mapping[str, Any], prefix: str) -> None:
     nodes = [node for node in report["cpu_nodes"] if node["code"] != "skipped"]
     if not report["soc"] or not nodes:
         return
     lines = [f"\n  {n['name']} ({n['op']}){n['source'] and ' at '}{n['source']}: {n['reason']}" for n in nodes]
     rest = "\n  and more, which program.report['cpu_nodes'] lists" if len(nodes) > _MOST_NODES_NAMED else ""
     warn(
-        f"{len(nodes)} {'node runs' if len(nodes) == 1 else 'nodes run'} on the CPU, leaving "
+        f"{prefix}{len(nodes)} {'node runs' if len(nodes) == 1 else 'nodes run'} on the CPU, leaving "
         f"{report['npu_mac_share']:.1%} of MACs on the NPU:{''.join(lines[:_MOST_NODES_NAMED])}{rest}"
     )
 
@@ -97,7 +97,7 @@ def compile(
     example_kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     output: StrPath | None = None,
-    soc: str | None = None,
+    soc: str | Sequence[str] | None = None,
     precision: Literal["fp32", "fp16", "w8a8", "w8a16", "w4a16", "auto"] | None = None,
     calibration: Data = None,
     input: Data = None,
@@ -198,7 +198,8 @@ def compile(
     program = Program(HeldFile(files["output"]), options, report, sources)
     for message in report["warnings"]:
         warn(message.replace(f"{sources.scratch.path}/", ""))
-    _warn_of_cpu_nodes(report)
+    for part in report.get("parts", [report]):
+        _warn_of_cpu_nodes(part, "" if part is report else f"for {part['soc']}: ")
     if report["missed"]:
         error = AccuracyError("; ".join(report["missed"]), "missed_threshold")
         error.program = program
@@ -206,10 +207,16 @@ def compile(
     return program
 
 
+def extract(path: StrPath, soc: str, output: StrPath) -> None:
+    """Writes the part of a program that the chip `soc` would run, as a program of its own."""
+    invoke(_c.lib.hx_extract, HOST, c_text("the path", path), c_text("soc", soc), c_text("output", output))
+
+
 def inspect(
     path: StrPath,
     *,
     graph: bool = False,
+    soc: str | None = None,
     shape: Repeated | None = None,
     define_op: Repeated | None = None,
     plugin: Plugins = None,
@@ -222,6 +229,7 @@ def inspect(
     return describe_file(
         path,
         qnn,
+        soc,
         graph_text=graph,
         shapes=c_strings("shape", listed_shapes(shape)),
         op_bodies=c_strings("define_op", sources.bodies),

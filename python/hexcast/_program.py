@@ -160,7 +160,7 @@ class Program:
     def report(self) -> dict[str, Any]:
         """What `hexcast compile --json` prints, such as `sqnr_db`, `npu_mac_share` and `cpu_nodes`."""
         if self._report is None:
-            self._report = describe_file(self._path(), self._options.qnn_dir)
+            self._report = describe_file(self._path(), self._options.qnn_dir, self._options.soc)
         return self._report
 
     @property
@@ -234,7 +234,9 @@ class Program:
         if self._file is None:
             return "<hexcast.Program, closed>"
         report = self.report
-        facts = [f"{report.get('precision', report['kind'])} for {report.get('soc') or 'the CPU'}"]
+        facts = [
+            f"{report.get('precision', report['kind'])} for {', '.join(report.get('socs', [])) or report.get('soc') or 'the CPU'}"
+        ]
         if report.get("soc") and "precision" in report:
             facts.append(f"{report['npu_mac_share']:.1%} of MACs on the NPU, CPU nodes: {len(report['cpu_nodes'])}")
         if report.get("sqnr_db") is not None:
@@ -254,6 +256,7 @@ def load(
     skip_data_check: bool = False,
     skip_input_check: bool = False,
     power: Literal["burst", "sustained", "balanced", "saver"] | None = None,
+    soc: str | None = None,
     plugin: Plugins = None,
     op_package: Repeated | None = None,
     define_op: Mapping[Any, Any] | None = None,
@@ -266,6 +269,7 @@ def load(
     keywords = {
         "threads": threads,
         "power": power,
+        "soc": soc,
         "skip_data_check": skip_data_check,
         "skip_input_check": skip_input_check,
     }
@@ -280,6 +284,7 @@ def load(
         config.is_on("skip-data-check"),
         config.is_on("skip-input-check"),
         _c.lib.hx_config_power(config.pointer),
+        config.value("soc"),
     )
     program = Program(HeldFile(path), options)
     program._open()

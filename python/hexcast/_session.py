@@ -67,6 +67,7 @@ class LoadOptions:
     skip_data_check: bool = False
     skip_input_check: bool = False
     power: int = 0
+    soc: str | None = None
 
 
 def _convert_pte(pte: Path, program: Path, options: LoadOptions) -> Path:
@@ -94,6 +95,7 @@ class Loaded:
                 custom_ops=options.custom_ops.pointer,
                 skip_data_check=options.skip_data_check,
                 skip_input_check=options.skip_input_check,
+                soc=options.soc and options.soc.encode(),
             )
             invoke(lib.hx_program_load_file, os.fsencode(runnable), struct, program)
         if options.power:

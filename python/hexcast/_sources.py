@@ -13,7 +13,8 @@ from hexcast._kernels import CustomOps, op_name
 from hexcast._trees import Parameters
 
 
-def describe_file(path: StrPath, qnn: StrPath | None = None, **members: Any) -> dict[str, Any]:
+def describe_file(path: StrPath, qnn: StrPath | None = None, soc: str | None = None, **members: Any) -> dict[str, Any]:
+    members["soc"] = None if soc is None else _options.c_text("soc", soc)
     folder = _options.qnn_folder(qnn)
     options = _c.sized(_c.hx_inspect_options, host=HOST, qnn_dir=folder and os.fsencode(folder), **members)
     return invoke_for_report(_c.lib.hx_inspect, _options.c_text("the path", path), options)

@@ -46,6 +46,7 @@ hx_status hx_compare_options_of(const hx_settings *settings, hx_compare_options 
     out->host = settings->arena->host;
     out->model_path = settings->operands.items[0];
     out->program_path = settings->operands.items[1];
+    out->soc = settings->soc;
     out->weights_path = settings->weights;
     out->op_bodies = settings->compile.op_bodies;
     out->cache_dir = settings->compile.cache_dir;

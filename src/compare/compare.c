@@ -17,6 +17,7 @@
 #include "hxp/training.h"
 #include "ir/rewrite.h"
 #include "passes/quantized_ports.h"
+#include "qnn/chip.h"
 #include "runtime/program.h"
 #include "verify/probes.h"
 #include "verify/scoring.h"
@@ -54,8 +55,10 @@ static hx_status map_debug_file(debugger *d, hx_blob **out_file, hx_error *error
 static hx_status read_program(debugger *d, hx_error *error) {
     hx_blob *file, *debug_file = NULL;
     HX_TRY(hx_blob_map_file(&d->models.host, d->options.program_path, &file, error));
-    hx_status status = hx_needs_debug_file(file) ? map_debug_file(d, &debug_file, error) : HX_OK;
-    if (status == HX_OK) status = hx_module_read_with(file, debug_file, true, &d->module, error);
+    const hx_part *part;
+    hx_status status = hx_find_part(&d->module.ir.arena, file, d->options.soc, &part, error);
+    if (status == HX_OK && hx_needs_debug_file(part)) status = map_debug_file(d, &debug_file, error);
+    if (status == HX_OK) status = hx_module_read_part(part, debug_file, true, &d->module, error);
     hx_blob_release(debug_file);
     hx_blob_release(file);
     if (status == HX_OK) status = hx_plugins_attach(&d->models.plugins, &d->module, error);
@@ -260,8 +263,7 @@ static hx_status open_back_ends(debugger *d, hx_error *error) {
     hx_json_put_text(d->report, "measured_on", hx_engine_name(engine));
     if (d->module.contexts.count == 0) return HX_OK;
     const hx_npu_context *context = d->module.contexts.items;
-    hx_preparer_options options = {
-        &d->models.host, d->options.qnn_dir, {context->soc, context->soc_id, context->htp_version, context->vtcm_mb}};
+    hx_preparer_options options = {&d->models.host, d->options.qnn_dir, hx_soc_of_context(context)};
     options.op_packages = d->module.op_packages;
     options.choices = &d->choices;
     char cache[HX_MAX_PATH];

@@ -1,28 +1,28 @@
-/* The compile driver. It checks the options, runs the stages once or, for --tune, many times, and writes the program.
- */
+/* The compile driver. It checks the options, runs the stages, and writes the program. */
 #include <math.h>
 
 #include "compiler/paths.h"
-#include "compiler/stages.h"
-#include "hxp/program_file.h"
+#include "compiler/several_socs.h"
 #include "npu/cycles/meter.h"
 
 static bool has_missed(const hx_compilation *c) { return hx_json_entry(c->report, "missed", 0) != NULL; }
 
-/* The program stores the report, but not the times and cache hits of this one compile. So the same input gives the same
- * file, byte for byte. A trainable program gets no debug file, since training saves it again. */
-static hx_status write_program(hx_compilation *c, hx_output_file *file, hx_debug_output *debug, hx_report **out_report,
-                               hx_error *error) {
+typedef struct saving {
+    hx_compilation *c;
+    hx_report **out_report;
+} saving;
+
+static hx_status write_program(void *user, hx_output_file *file, hx_debug_output *debug, hx_error *error) {
+    const saving *s = user;
+    hx_compilation *c = s->c;
     HX_TRY(hx_progress(&c->models.host, "writing", 0, 0, error));
-    HX_TRY(hx_report_warnings(&c->models.warnings, c->report, error));
-    HX_TRY(hx_store_report(c->module, c->report, error));
-    HX_TRY(c->settings.writes_pte
-               ? hx_write_pte(c->module, c->partitioner.has_fp16, c->options->qnn_dir, file, error)
-               : hx_module_write_with(c->module, file, c->options->trainable.count ? NULL : debug, error));
-    if (c->settings.targets_npu) hx_report_prepare_times(c->partitioner.preparer, c->report);
+    HX_TRY(c->parts.sources.count ? hx_write_part_files(&c->parts, file, debug, error)
+           : c->settings.writes_pte
+               ? hx_write_pte(c->module, c->partitioner->has_fp16, c->options->qnn_dir, file, error)
+               : hx_module_write_with(c->module, file, hx_wants_debug_file(c) ? debug : NULL, error));
     if (c->tuning) hx_report_tuning(c->tuning, c->report);
     hx_json_put_int(c->report, "file_bytes", (int64_t)file->size);
-    return hx_report_create(&c->models.host, c->report, has_missed(c), out_report, error);
+    return hx_report_create(&c->models.host, c->report, has_missed(c), s->out_report, error);
 }
 
 /* Checks the options and the paths. `c` must be zeroed, and freed even if this fails. */
@@ -35,7 +35,8 @@ static hx_status start_compile(hx_compilation *c, const hx_compile_options *opti
     c->weight_files = hx_weight_files(arena, &c->settings.recipe);
     c->tones = HX_NEW(arena, hx_sample_set, c->settings.recipe.methods.count);
     c->report = hx_start_compile_report(c->options->precision);
-    if (!c->weight_files.items || !c->tones || !c->report) return hx_fail_memory(error);
+    c->partitioner = c->partitioners = HX_NEW(arena, hx_partitioner, HX_MAX(c->settings.targets.count, 1));
+    if (!c->partitioners || !c->weight_files.items || !c->tones || !c->report) return hx_fail_memory(error);
     const hx_strings read[] = {c->weight_files, options->calibration_paths, options->input_paths, options->op_bodies,
                                options->attachments};
     return hx_check_outputs(arena, (hx_strings){&options->output_path, 1}, read, HX_COUNT(read), options->custom_ops,
@@ -44,7 +45,8 @@ static hx_status start_compile(hx_compilation *c, const hx_compile_options *opti
 
 static void free_compile(hx_compilation *c) {
     json_object_put(c->report);
-    hx_partitioner_close(&c->partitioner);
+    for (size_t t = 0; c->partitioners && t < c->settings.targets.count; t++) hx_partitioner_close(&c->partitioners[t]);
+    hx_part_files_free(&c->parts);
     hx_models_free(&c->models);
 }
 
@@ -55,21 +57,10 @@ static hx_status build_with(hx_compilation *c, const hx_compile_options *options
     return hx_run_stages(c, error);
 }
 
-/* The program file gets no wider read permissions than the files that its weights come from, and the debug file none
- * wider than the program's. A pipe has no place beside it for a debug file. */
+/* The program file gets no wider read permissions than the files that its weights come from. */
 static hx_status save(hx_compilation *c, hx_report **out_report, hx_error *error) {
-    const char *debug_path = hx_arena_printf(&c->module->ir.arena, "%s" HX_DEBUG_FILE_SUFFIX, c->options->output_path);
-    if (!debug_path) return hx_fail_memory(error);
-    hx_output_file file;
-    HX_TRY(hx_output_open_with(&file, c->options->output_path, (hx_output_options){c->weight_files}, error));
-    const char *program = file.temporary_path;
-    hx_debug_output debug = {*program ? debug_path : NULL, {{&program, 1}}};
-    hx_status status = write_program(c, &file, &debug, out_report, error);
-    if (status == HX_OK)
-        status = hx_output_commit(&file, error);
-    else
-        hx_output_discard(&file);
-    return hx_finish_debug_output(&c->models.host, &debug, status, error);
+    return hx_save_program(&c->models.host, c->options->output_path, c->weight_files, write_program,
+                           &(saving){c, out_report}, error);
 }
 
 static hx_status try_selection(const void *given, const hx_host *host, hx_choices *choices, double *out_cycles,
@@ -83,7 +74,7 @@ static hx_status try_selection(const void *given, const hx_host *host, hx_choice
     for (size_t m = 0; status == HX_OK && m < c.module->methods.count; m++) {
         const hx_method *method = &c.module->methods.items[m];
         double cycles = 0;
-        status = hx_measure_cycles(&c.partitioner, method->name, method->graph, NULL, &cycles, error);
+        status = hx_measure_cycles(c.partitioner, method->name, method->graph, NULL, &cycles, error);
         *out_cycles += cycles > 0 ? cycles : NAN;
     }
     *choices = c.choices;
@@ -132,7 +123,7 @@ static hx_status run_compile(hx_compilation *c, const hx_compile_options *option
                              hx_error *error) {
     HX_TRY(start_compile(c, options, error));
     if (!(options->tune_s > 0)) {
-        HX_TRY(hx_run_stages(c, error));
+        HX_TRY(c->settings.targets.count > 1 ? hx_compile_for_several_socs(c, error) : hx_run_stages(c, error));
         return save(c, out_report, error);
     }
     hx_compilation tuned = {0};

@@ -4,6 +4,7 @@
 #include "compiler/models.h"
 #include "compiler/report/report.h"
 #include "hxp/program_file.h"
+#include "qnn/chip.h"
 
 static hx_status inspect_model(hx_models *models, const char *path, const hx_inspect_options *options,
                                json_object *report, hx_error *error) {
@@ -20,19 +21,43 @@ static hx_status inspect_model(hx_models *models, const char *path, const hx_ins
     return module->contexts.count ? hx_report_unpartitioned(module, report, error) : HX_OK;
 }
 
-/* Replaces *report with the compile report that the program stores, and adds what is read from the program itself. The
- * report's keys go in the arena `keys`, since they must outlive the program. */
-static hx_status inspect_program(hx_arena *keys, hx_blob *file, hx_module *program, bool graph_text,
-                                 json_object **report, hx_error *error) {
-    HX_TRY(hx_module_read(file, true, program, error));
+/* Gives the compile report that a part stores, and adds what is read from the part itself. The report's keys go in the
+ * arena `keys`, since they must outlive the module. */
+static hx_status describe_part(hx_arena *keys, const hx_part *part, hx_module *program, bool graph_text,
+                               json_object **out_report, hx_error *error) {
+    HX_TRY(hx_module_read_part(part, NULL, true, program, error));
     const char *note = hx_module_note(program, HX_REPORT_NOTE);
     const hx_json *stored = NULL;
     if (note) HX_TRY(hx_json_parse(keys, note, strlen(note), &stored, error));
     if (hx_json_length(hx_json_member(stored, "methods")) != program->methods.count)
         return hx_fail(error, HX_BAD_FILE, "the program holds no report of its compile: compile it again");
-    json_object_put(*report);
-    *report = hx_json_copy(stored);
-    return hx_report_program(program, graph_text, *report, error);
+    *out_report = hx_json_copy(stored);
+    hx_report_socs(program, *out_report);
+    return hx_report_program(program, graph_text, *out_report, error);
+}
+
+/* Replaces *report. */
+static hx_status inspect_program(hx_arena *arena, hx_blob *file, const hx_inspect_options *options,
+                                 json_object **report, hx_error *error) {
+    hx_parts parts;
+    const hx_part *first;
+    HX_TRY(hx_list_parts(arena, file, &parts, error));
+    HX_TRY(hx_choose_named_part(&parts, options->soc, &first, error));
+    size_t count = options->soc ? 1 : parts.count;
+    json_object **reports = HX_NEW(arena, json_object *, count);
+    if (!reports) return hx_fail_memory(error);
+    hx_status status = HX_OK;
+    for (size_t i = 0; status == HX_OK && i < count; i++) {
+        hx_module program = {.ir.arena.host = arena->host};
+        status = describe_part(arena, first + i, &program, options->graph_text, &reports[i], error);
+        hx_module_free(&program);
+    }
+    if (status == HX_OK) {
+        json_object_put(*report);
+        *report = count > 1 ? hx_join_reports(arena, reports, count) : json_object_get(reports[0]);
+    }
+    for (size_t i = 0; i < count; i++) json_object_put(reports[i]);
+    return status;
 }
 
 static hx_status inspect(hx_models *models, const char *path, const hx_inspect_options *options, json_object **report,
@@ -43,9 +68,7 @@ static hx_status inspect(hx_models *models, const char *path, const hx_inspect_o
     if (options->calls_of) {
         status = hx_report_op_calls(&models->module.ir.arena, file, options->calls_of, *report, error);
     } else if (hx_is_program_file(file->data, file->size)) {
-        hx_module program = {.ir.arena.host = &models->host};
-        status = inspect_program(&models->module.ir.arena, file, &program, options->graph_text, report, error);
-        hx_module_free(&program);
+        status = inspect_program(&models->module.ir.arena, file, options, report, error);
         if (status != HX_OK) hx_error_prefix(error, "%s", path);
     } else {
         hx_json_put_text(*report, "kind", hx_is_pte_file(file->data, file->size) ? "executorch" : "model");

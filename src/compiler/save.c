@@ -1,8 +1,7 @@
 /* The functions of hexcast/files.h that save or check a whole file. */
+#include "compiler/part_files.h"
 #include "data/dataset.h"
 #include "formats/tensor_file.h"
-#include "hexcast/files.h"
-#include "hxp/program_file.h"
 #include "runtime/program.h"
 
 hx_status hx_save_bytes(const char *path, const void *data, size_t bytes, hx_strings private_as, hx_error *error) {
@@ -29,17 +28,30 @@ static hx_status borrow_parameters(const hx_session *session, const hx_graph *gr
     return HX_OK;
 }
 
+static hx_status add_trained_part(const hx_session *session, const hx_part *part, hx_part_files *trained,
+                                  hx_error *error) {
+    hx_module module = {.ir.arena.host = &session->program->host};
+    hx_status status = hx_module_read_part(part, NULL, true, &module, error);
+    for (size_t m = 0; status == HX_OK && m < module.methods.count; m++)
+        status = borrow_parameters(session, module.methods.items[m].graph, error);
+    if (status == HX_OK) status = hx_add_part_file(trained, &module, false, error);
+    hx_module_free(&module);
+    return status;
+}
+
 hx_status hx_session_save_program(const hx_session *session, const char *program_path, const char *path,
                                   hx_strings private_as, hx_error *error) {
     if (!session || !program_path || !path) return hx_fail(error, HX_BAD_ARGUMENT, "the session or a path is NULL");
-    hx_module module = {.ir.arena.host = &session->program->host};
+    const hx_host *host = &session->program->host;
     hx_blob *file;
-    HX_TRY(hx_blob_map_file(module.ir.arena.host, program_path, &file, error));
-    hx_status status = hx_module_read(file, true, &module, error);
-    for (size_t m = 0; status == HX_OK && m < module.methods.count; m++)
-        status = borrow_parameters(session, module.methods.items[m].graph, error);
-    if (status == HX_OK) status = hx_module_save_with(&module, path, (hx_output_options){private_as}, error);
-    hx_module_free(&module);
+    HX_TRY(hx_blob_map_file(host, program_path, &file, error));
+    hx_part_files trained = {.arena.host = host};
+    hx_parts parts;
+    hx_status status = hx_list_parts(&trained.arena, file, &parts, error);
+    for (size_t i = 0; status == HX_OK && i < parts.count; i++)
+        status = add_trained_part(session, &parts.items[i], &trained, error);
+    if (status == HX_OK) status = hx_save_program(host, path, private_as, hx_write_part_files, &trained, error);
+    hx_part_files_free(&trained);
     hx_blob_release(file);
     return status;
 }

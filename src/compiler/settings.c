@@ -5,6 +5,7 @@
 
 #include "hxp/image_recipe.h"
 #include "qnn/connection.h"
+#include "qnn/soc.h"
 
 static hx_status check_values(const hx_compile_options *options, hx_error *error) {
     if (!options->output_path) return hx_fail(error, HX_BAD_ARGUMENT, "no output path was given: add -o PROGRAM.hxp");
@@ -55,6 +56,33 @@ static hx_status check_target(const hx_settings *s, const hx_module *module, hx_
     return HX_OK;
 }
 
+static hx_status add_soc(hx_arena *arena, hx_settings *s, const char *name, hx_error *error) {
+    hx_soc soc, wanted = {name, s->options.soc_id, s->options.htp_version, s->options.vtcm_mb};
+    HX_TRY(hx_soc_resolve(&wanted, &soc, error));
+    size_t t = 0;
+    while (t < s->targets.count && s->targets.items[t].items[0].id != soc.id) t++;
+    if (t == s->targets.count && !HX_PUSH(arena, &s->targets, (hx_target){0})) return hx_fail_memory(error);
+    hx_target *target = &s->targets.items[t];
+    for (size_t i = 0; i < target->count; i++)
+        if (strcmp(target->items[i].name, soc.name) == 0) return HX_OK;
+    return HX_PUSH(arena, target, soc) ? HX_OK : hx_fail_memory(error);
+}
+
+static hx_status parse_targets(hx_arena *arena, hx_settings *s, hx_error *error) {
+    const hx_compile_options *options = &s->options;
+    if ((options->soc_id || options->htp_version) && options->socs.count + (options->soc != NULL) > 1)
+        return hx_fail(error, HX_BAD_ARGUMENT, "--soc-id and --htp-version describe one chip, so give only one --soc");
+    if (options->soc || (options->soc_id && !options->socs.count)) HX_TRY(add_soc(arena, s, options->soc, error));
+    for (size_t i = 0; i < options->socs.count; i++) HX_TRY(add_soc(arena, s, options->socs.items[i], error));
+    if (s->targets.count > 1 && s->writes_pte)
+        return hx_fail(error, HX_BAD_ARGUMENT, "a .pte is for one chip: give one --soc, or write a .hxp");
+    if (s->targets.count > 1 && options->tune_s > 0)
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "--tune searches for one chip. Tune with one --soc, and give the config that it saves to the "
+                       "compile for all of them");
+    return HX_OK;
+}
+
 static hx_status parse_recipe(hx_arena *arena, hx_settings *s, hx_error *error) {
     const hx_compile_options *options = &s->options;
     hx_recipe *recipe = &s->recipe;
@@ -91,12 +119,14 @@ static hx_status parse_recipe(hx_arena *arena, hx_settings *s, hx_error *error) 
 hx_status hx_parse_settings(const hx_compile_options *options, hx_module *module, hx_settings *out, hx_error *error) {
     HX_TRY(check_values(options, error));
     const char *suffix = strrchr(options->output_path, '.');
-    *out = (hx_settings){*options, options->soc || options->soc_id, suffix && strcasecmp(suffix, ".pte") == 0};
+    *out = (hx_settings){*options, options->soc || options->soc_id || options->socs.count,
+                         suffix && strcasecmp(suffix, ".pte") == 0};
     if (!options->precision) out->options.precision = out->targets_npu ? HX_PRECISION_FP16 : HX_PRECISION_FP32;
     hx_arena *arena = &module->ir.arena;
     if (out->writes_pte) HX_TRY(check_pte(out, error));
     HX_TRY(parse_recipe(arena, out, error));
     HX_TRY(check_target(out, module, error));
+    HX_TRY(parse_targets(arena, out, error));
     HX_TRY(hx_parse_pins(arena, options->pins, &out->pins, error));
     HX_TRY(hx_parse_selection(options->lowering, &out->lowering, error));
     out->logits = (hx_logits){options->logits, options->max_kl};

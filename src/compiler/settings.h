@@ -6,9 +6,13 @@
 #include "npu/choices/choices.h"
 #include "quantize/quantize.h"
 
+/* One part of the program. It is compiled for the first chip, and the others are that chip's other names. */
+typedef hx_socs hx_target;
+
 typedef struct hx_settings {
     hx_compile_options options; /* with the precision's default filled in */
     bool targets_npu, writes_pte;
+    HX_LIST(hx_target) targets; /* empty for the CPU */
     hx_recipe recipe;
     hx_pins pins;
     hx_thresholds thresholds;

@@ -1,5 +1,4 @@
-/* The front half does all that is the same for every target, and the back half makes the program for one. Each stage
- * gets the graphs and its own typed options, and what it finds goes into the report. */
+/* The stages of a compile. Each gets the graphs and its own typed options, and what it finds goes into the report. */
 #include "compiler/stages.h"
 
 #include "compiler/attachments.h"
@@ -35,10 +34,10 @@ typedef struct stage {
     hx_status (*run_on_method)(hx_compilation *c, size_t index, hx_method *method, hx_error *error);
 } stage;
 
-static hx_status open_npu(hx_compilation *c, hx_error *error) {
+static hx_status open_npu(hx_compilation *c, const hx_target *target, hx_partitioner *partitioner, hx_error *error) {
     const hx_compile_options *options = c->options;
     char room[HX_MAX_PATH];
-    hx_partitioner_options wanted = {.soc = {options->soc, options->soc_id, options->htp_version, options->vtcm_mb},
+    hx_partitioner_options wanted = {.soc = target->items[0],
                                      .qnn_dir = options->qnn_dir,
                                      .cache_dir = hx_cache_choose_folder(options->cache_dir, options->no_cache, room),
                                      .prepare_timeout_s = options->prepare_timeout_s,
@@ -51,13 +50,19 @@ static hx_status open_npu(hx_compilation *c, hx_error *error) {
                                      .partition_mb = options->partition_mb,
                                      .attention_lengths = options->attention_lengths,
                                      .is_unchecked = options->no_verify};
-    c->choices.selected = c->settings.lowering;
-    c->module->cpu_twin = options->cpu_twin;
-    HX_TRY(hx_partitioner_open(&c->partitioner, c->module, &wanted, &c->models.warnings, error));
-    if (options->precision != HX_PRECISION_FP16 || c->partitioner.has_fp16) return HX_OK;
+    HX_TRY(hx_partitioner_open(partitioner, c->module, &wanted, &c->models.warnings, error));
+    if (options->precision != HX_PRECISION_FP16 || partitioner->has_fp16) return HX_OK;
     return hx_fail(error, HX_UNSUPPORTED,
                    "the NPU of %s has no fp16. Quantize the model: --precision w8a8 or w8a16, with --calib DATA",
-                   c->partitioner.soc.name);
+                   partitioner->soc.name);
+}
+
+static hx_status open_npus(hx_compilation *c, hx_error *error) {
+    c->choices.selected = c->settings.lowering;
+    c->module->cpu_twin = c->options->cpu_twin;
+    for (size_t t = 0; t < c->settings.targets.count; t++)
+        HX_TRY(open_npu(c, &c->settings.targets.items[t], &c->partitioners[t], error));
+    return HX_OK;
 }
 
 static hx_status import(hx_compilation *c, hx_error *error) {
@@ -107,14 +112,15 @@ static hx_status simplify(hx_compilation *c, size_t index, hx_method *method, hx
 }
 
 static hx_optimize_options optimize_options(hx_compilation *c) {
-    return (hx_optimize_options){&c->choices, c->options->precision, hx_is_kept_off_npu, &c->partitioner.options.skips};
+    return (hx_optimize_options){&c->choices, c->options->precision, hx_is_kept_off_npu,
+                                 &c->partitioner->options.skips};
 }
 
 static hx_status check_weights_fit(hx_compilation *c, hx_error *error) {
     int bits = hx_precision_quantizes(c->options->precision) ? hx_weight_bits(c->options->precision) : 16;
     for (size_t i = 0; i < c->settings.pins.count; i++)
         bits = HX_MIN(bits, hx_weight_bits(c->settings.pins.items[i].precision));
-    return hx_check_weights_fit(&c->partitioner, bits, error);
+    return hx_check_weights_fit(c->partitioner, bits, error);
 }
 
 static hx_status note_recoverable(hx_compilation *c, size_t index, hx_method *method, hx_error *error) {
@@ -147,7 +153,7 @@ static hx_status legalize(hx_compilation *c, size_t index, hx_method *method, hx
         .threads = c->options->threads,
         .for_half = precision == HX_PRECISION_FP16 || precision == HX_PRECISION_AUTO || c->settings.pins.count,
         .stays_on_cpu = hx_is_kept_off_npu,
-        .user = &c->partitioner.options.skips,
+        .user = &c->partitioner->options.skips,
         .extremes = &c->tones[index],
         .choices = &c->choices,
     };
@@ -168,11 +174,11 @@ static hx_status quantize(hx_compilation *c, hx_error *error) {
         .range_method = c->options->range_method,
         .threads = c->options->threads,
         .keeps_caches_in_float = !c->settings.targets_npu,
-        .lacks_float = c->settings.targets_npu && !c->partitioner.has_fp16,
+        .lacks_float = c->settings.targets_npu && !c->partitioner->has_fp16,
         .lacks_cpu = c->settings.writes_pte,
         .holdout = (size_t)HX_MAX(c->options->holdout, 0),
         .thresholds = &c->settings.thresholds,
-        .meter = {c->settings.targets_npu ? measure_plan : NULL, &c->partitioner},
+        .meter = {c->settings.targets_npu ? measure_plan : NULL, c->partitioner},
     };
     if (c->options->trainable.count) return hx_quantize_frozen(c->module, &options, error);
     hx_quantize_findings found;
@@ -212,7 +218,7 @@ static hx_status separate_updates(hx_compilation *c, size_t index, hx_method *me
     return hx_separate_updates(&method->graph, error);
 }
 
-static hx_status partition(hx_compilation *c, hx_error *error) { return hx_partition_methods(&c->partitioner, error); }
+static hx_status partition(hx_compilation *c, hx_error *error) { return hx_partition_methods(c->partitioner, error); }
 
 static bool has_adopted_contexts(const hx_compilation *c) {
     return !c->settings.targets_npu && c->module->contexts.count;
@@ -232,7 +238,7 @@ static hx_status verify(hx_compilation *c, hx_error *error) {
         hx_warn(&c->models.warnings, "under --no-verify, the program is not checked against %s",
                 c->settings.thresholds.count ? "--min-sqnr" : "--max-kl");
     if (!c->options->no_verify && !has_adopted_contexts(c))
-        HX_TRY(c->settings.targets_npu ? hx_verify_and_repair(&c->partitioner, &options, &found, error)
+        HX_TRY(c->settings.targets_npu ? hx_verify_and_repair(c->partitioner, &options, &found, error)
                                        : hx_verify(&options, &found, error));
     hx_report_accuracy(&options, &found, c->options->precision, &c->models.warnings, c->report);
     return HX_OK;
@@ -247,7 +253,7 @@ static hx_status guard(hx_compilation *c, size_t index, hx_method *method, hx_er
     return hx_find_guards(method, &options, error);
 }
 
-static hx_status share_weights(hx_compilation *c, hx_error *error) { return hx_share_weights(&c->partitioner, error); }
+static hx_status share_weights(hx_compilation *c, hx_error *error) { return hx_share_weights(c->partitioner, error); }
 
 static hx_status describe_lowering(hx_compilation *c, hx_error *error) {
     hx_optimize_options options = optimize_options(c);
@@ -260,14 +266,25 @@ static hx_status check_program_fits(hx_compilation *c, hx_error *error) {
 }
 
 static hx_status describe_placement(hx_compilation *c, hx_error *error) {
+    if (c->settings.targets_npu) c->module->socs = c->settings.targets.items[c->partitioner - c->partitioners];
+    hx_report_socs(c->module, c->report);
     hx_report_precision(c->module, has_adopted_contexts(c), c->report);
-    return c->settings.targets_npu ? hx_report_partitions(&c->partitioner, c->report, error)
+    return c->settings.targets_npu ? hx_report_partitions(c->partitioner, c->report, error)
                                    : hx_report_unpartitioned(c->module, c->report, error);
 }
 
-/* The NPU is opened first, so that a mistake in the SoC or the libraries shows before a long import. */
-static const stage FRONT_HALF[] = {
-    {NPU, open_npu},
+/* The program stores the report, but not the times and cache hits of this one compile. So the same input gives the same
+ * file, byte for byte. */
+static hx_status store_report(hx_compilation *c, hx_error *error) {
+    HX_TRY(hx_report_warnings(&c->models.warnings, c->report, error));
+    HX_TRY(hx_store_report(c->module, c->report, error));
+    if (c->settings.targets_npu) hx_report_prepare_times(c->partitioner->preparer, c->report);
+    return HX_OK;
+}
+
+/* Each NPU is opened first, so that a mistake in an SoC or the libraries shows before a long import. */
+static const stage SHARED[] = {
+    {NPU, open_npus},
     {0, attach},
     {0, import},
     {0, open_samples},
@@ -276,16 +293,15 @@ static const stage FRONT_HALF[] = {
     {0, describe_methods},
     {PTE, check_pte_state},
     {0, .run_on_method = simplify},
-};
-
-/* The back half has two parts. --tune runs only the first, and measures its result. */
-static const stage TRANSFORM[] = {
     {NPU, check_weights_fit},
     {NPU | INFERS | FINAL, .run_on_method = note_recoverable},
     {BELOW_FLOAT32, .run_on_method = keep_signals},
     {0, .run_on_method = keep_postprocessing},
     {NPU | INFERS, .run_on_method = optimize},
     {NPU, .run_on_method = legalize},
+};
+
+static const stage QUANTIZE[] = {
     {0, quantize},
     {NPU | INFERS, narrow_caches},
     {NPU, choose_fusion},
@@ -302,6 +318,7 @@ static const stage FINISH[] = {
     {NPU, check_program_fits},
     {0, describe_placement},
     {PORTS, .run_on_method = remove_port_casts},
+    {0, store_report},
 };
 
 static hx_status run_stages(hx_compilation *c, const stage *stages, size_t count, hx_error *error) {
@@ -318,8 +335,16 @@ static hx_status run_stages(hx_compilation *c, const stage *stages, size_t count
     return HX_OK;
 }
 
+hx_status hx_run_phase(hx_compilation *c, hx_phase phase, hx_error *error) {
+    switch (phase) {
+    case HX_PHASE_SHARED: return run_stages(c, SHARED, HX_COUNT(SHARED), error);
+    case HX_PHASE_QUANTIZE: return run_stages(c, QUANTIZE, HX_COUNT(QUANTIZE), error);
+    default: return run_stages(c, FINISH, HX_COUNT(FINISH), error);
+    }
+}
+
 hx_status hx_run_stages(hx_compilation *c, hx_error *error) {
-    HX_TRY(run_stages(c, FRONT_HALF, HX_COUNT(FRONT_HALF), error));
-    HX_TRY(run_stages(c, TRANSFORM, HX_COUNT(TRANSFORM), error));
-    return c->is_trial ? HX_OK : run_stages(c, FINISH, HX_COUNT(FINISH), error);
+    HX_TRY(hx_run_phase(c, HX_PHASE_SHARED, error));
+    HX_TRY(hx_run_phase(c, HX_PHASE_QUANTIZE, error));
+    return c->is_trial ? HX_OK : hx_run_phase(c, HX_PHASE_FINISH, error);
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "qnn/chip.h"
 #include "qnn/codes.h"
 #include "qnn/search.h"
 
@@ -122,15 +123,10 @@ static hx_status add_for_npu(hx_device *device, int htp_version, hx_bundle *libr
 
 /* Refuses a program for another chip before anything is pushed. The runner checks again, against what QNN reports. */
 static hx_status check_chip(const hx_device *device, const hx_module *module, hx_error *error) {
-    for (size_t i = 0; device->soc && i < module->contexts.count; i++) {
-        const hx_npu_context *context = &module->contexts.items[i];
-        hx_npu_platform platform = {context->qairt_version, device->soc->htp_version, device->soc->vtcm_mb};
-        hx_status status = hx_npu_check_stamps(context, &platform, error);
-        if (status == HX_OK) continue;
-        hx_error_prefix(error, "%s is an %s", device->options.address, device->soc->name);
-        return status;
-    }
-    return HX_OK;
+    if (!device->soc) return HX_OK;
+    hx_status status = hx_check_npu_platform(module, &(hx_npu_platform){.chip = *device->soc}, error);
+    if (status != HX_OK) hx_error_prefix(error, "%s is an %s", device->options.address, device->soc->name);
+    return status;
 }
 
 hx_status hx_kit_libraries(hx_device *device, const hx_module *module, hx_bundle *libraries, hx_error *error) {

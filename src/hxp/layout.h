@@ -14,7 +14,8 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the header, floats and weights are used as they are stored");
 
-/* The structure follows the header, and the bulk data starts at `data_offset`. */
+/* A part is a header and then a structure. A file has one or more parts, and then the bulk data that they share, which
+ * starts at `data_offset`. */
 typedef struct hx_file_header {
     char magic[8];
     uint32_t version;
@@ -25,7 +26,12 @@ typedef struct hx_file_header {
 
 _Static_assert(sizeof(hx_file_header) == 48, "the header has no padding");
 
-enum hx_file_flag { HX_FILE_CPU_TWIN = 1, HX_FILE_HAS_DEBUG_FILE = 2 };
+enum hx_file_flag {
+    HX_FILE_CPU_TWIN = 1,
+    HX_FILE_HAS_DEBUG_FILE = 2,
+    HX_FILE_USES_FP16 = 4,
+    HX_FILE_HAS_NEXT_PART = 8 /* it follows this part's structure, with no padding */
+};
 
 /* The debug file's bulk data follows its header. */
 typedef struct hx_debug_header {
@@ -36,8 +42,8 @@ typedef struct hx_debug_header {
 
 _Static_assert(sizeof(hx_debug_header) == HX_BULK_ALIGNMENT, "the data after it is aligned");
 
-static inline hx_debug_header hx_debug_header_for(const hx_file_header *program) {
-    hx_debug_header header = {.program_checksum = program->checksum};
+static inline hx_debug_header hx_debug_header_for(uint64_t first_part_checksum) {
+    hx_debug_header header = {.program_checksum = first_part_checksum};
     memcpy(header.magic, HX_DEBUG_FILE_MAGIC, sizeof header.magic);
     return header;
 }
@@ -62,7 +68,8 @@ enum hx_section {
     HX_SECTION_ROUNDINGS = 8,
     HX_SECTION_GUARDS = 9,
     HX_SECTION_ATTACHMENTS = 10,
-    HX_SECTION_END = 11
+    HX_SECTION_SOCS = 11,
+    HX_SECTION_END = 12
 };
 
 enum hx_guard_flag {

@@ -1,70 +1,19 @@
-#include <inttypes.h>
 #include <limits.h>
 #include <string.h>
 
 #include "hxp/data_check.h"
-#include "hxp/layout.h"
 #include "hxp/program_file.h"
 #include "hxp/reader.h"
 
-bool hx_is_program_file(const void *data, size_t size) {
-    return size >= sizeof HX_PROGRAM_MAGIC - 1 && memcmp(data, HX_PROGRAM_MAGIC, sizeof HX_PROGRAM_MAGIC - 1) == 0;
-}
-
-static hx_status read_header(const hx_blob *file, hx_file_header *header, hx_error *error) {
-    if (!hx_is_program_file(file->data, file->size)) {
-        bool is_zip = file->size >= 4 && memcmp(file->data, "PK\3\4", 4) == 0;
-        return hx_fail(error, HX_BAD_FILE, "%s: make one with `hexcast compile MODEL.pt2 -o PROGRAM.hxp`",
-                       is_zip       ? "this is an archive such as a .pt2, not a hexcast program"
-                       : file->size ? "this is not a hexcast program"
-                                    : "the file is empty, so it is not a hexcast program");
-    }
-    if (file->size < sizeof *header)
-        return hx_fail(error, HX_BAD_FILE, "the program is truncated, within its header: copy or compile it again");
-    memcpy(header, file->data, sizeof *header);
-    if (header->version > HX_FORMAT_VERSION)
-        return hx_fail(error, HX_VERSION_SKEW,
-                       "the program has format version %" PRIu32 ", and hexcast %s reads up to %d: upgrade hexcast",
-                       header->version, hx_version(), HX_FORMAT_VERSION);
-    if (header->file_size > file->size)
-        return hx_fail(error, HX_BAD_FILE,
-                       "the program is truncated, with %zu of its %" PRIu64 " bytes: copy or compile it again",
-                       file->size, header->file_size);
-    if (header->data_offset > header->file_size || header->data_offset < sizeof *header ||
-        header->data_offset % HX_BULK_ALIGNMENT || header->structure_size > header->data_offset - sizeof *header ||
-        header->checksum != hx_structure_checksum(header, (const char *)file->data + sizeof *header))
-        return hx_fail(error, HX_BAD_FILE, "the program is corrupt (a checksum is wrong): copy or compile it again");
-    return HX_OK;
-}
-
 static void read_texts(hx_reader *r, size_t count) {
     r->texts = (const char **)hx_reader_alloc(r, count, sizeof *r->texts);
-    for (; r->text_count < count && hx_reader_ok(r); r->text_count++) {
-        size_t length = hx_read_count(r);
-        const char *bytes = hx_read_bytes(r, length);
-        char *text = hx_reader_alloc(r, length + 1, 1);
-        if (bytes && text) memcpy(text, bytes, length);
-        r->texts[r->text_count] = text;
-    }
+    for (; r->text_count < count && hx_reader_ok(r); r->text_count++) r->texts[r->text_count] = hx_read_inline_text(r);
 }
 
-static void read_blobs(hx_reader *r, size_t count, const hx_file_header *header) {
+static void read_blobs(hx_reader *r, size_t count, const hx_part *part) {
     r->blobs = hx_reader_alloc(r, count, sizeof *r->blobs);
-    for (; r->blob_count < count && hx_reader_ok(r); r->blob_count++) {
-        hx_stored_blob *blob = &r->blobs[r->blob_count];
-        blob->size = hx_read_number(r, UINT64_MAX);
-        blob->hash = hx_read_number(r, UINT64_MAX);
-        uint64_t place = hx_read_number(r, UINT64_MAX), home = place % HX_BLOB_ALIGNMENT, offset = place - home;
-        blob->is_in_debug_file = home == HX_BLOB_IN_DEBUG_FILE;
-        const hx_blob *file = hx_file_of(r, blob);
-        if (!place || !file) continue;
-        uint64_t start = blob->is_in_debug_file ? sizeof(hx_debug_header) : header->data_offset;
-        uint64_t room = (blob->is_in_debug_file ? file->size : header->file_size) - start;
-        bool fits =
-            (home == HX_BLOB_IN_PROGRAM || blob->is_in_debug_file) && offset <= room && blob->size <= room - offset;
-        if (!hx_reader_expect(r, fits, "data lies outside it")) return;
-        blob->data = (const char *)file->data + start + offset;
-    }
+    for (; r->blob_count < count && hx_reader_ok(r); r->blob_count++)
+        r->blobs[r->blob_count] = hx_read_blob_entry(r, part, r->module->debug_file);
     r->module->stored_blobs.items = r->blobs;
     r->module->stored_blobs.count = r->blob_count;
 }
@@ -246,45 +195,35 @@ static void read_guards(hx_reader *r, size_t count) {
     }
 }
 
-bool hx_needs_debug_file(const hx_blob *file) {
-    hx_file_header header;
-    return read_header(file, &header, NULL) == HX_OK && header.flags & HX_FILE_HAS_DEBUG_FILE;
-}
-
-static bool belongs_to(const hx_blob *debug_file, const hx_file_header *program) {
-    hx_debug_header expected = hx_debug_header_for(program);
+static bool belongs_to(const hx_blob *debug_file, const hx_part *part) {
+    hx_debug_header expected = hx_debug_header_for(part->first_checksum);
     return debug_file->size >= sizeof expected && memcmp(debug_file->data, &expected, sizeof expected) == 0;
 }
 
 hx_status hx_module_read(hx_blob *file, bool check_data, hx_module *module, hx_error *error) {
-    return hx_module_read_with(file, NULL, check_data, module, error);
+    hx_parts parts;
+    HX_TRY(hx_list_parts(&module->ir.arena, file, &parts, error));
+    return hx_module_read_part(parts.items, NULL, check_data, module, error);
 }
 
-hx_status hx_module_read_with(hx_blob *file, hx_blob *debug_file, bool check_data, hx_module *module, hx_error *error) {
-    hx_file_header header;
-    HX_TRY(read_header(file, &header, error));
-    if (debug_file && !belongs_to(debug_file, &header))
+hx_status hx_module_read_part(const hx_part *part, hx_blob *debug_file, bool check_data, hx_module *module,
+                              hx_error *error) {
+    if (debug_file && !belongs_to(debug_file, part))
         return hx_fail(error, HX_BAD_FILE,
                        "its " HX_DEBUG_FILE_SUFFIX " file is from another compile: compile it again");
-    module->file = hx_blob_retain(file);
+    module->file = hx_blob_retain(part->file);
     module->debug_file = hx_blob_retain(debug_file);
-    module->cpu_twin = header.flags & HX_FILE_CPU_TWIN;
-    const unsigned char *start = (const unsigned char *)file->data + sizeof header,
-                        *end = start + header.structure_size;
-    hx_reader r = {
-        .next = start, .end = end, .error = error, .module = module, .file = file, .version = header.version};
+    module->cpu_twin = part->header.flags & HX_FILE_CPU_TWIN;
+    module->uses_fp16 = part->header.flags & HX_FILE_USES_FP16;
+    module->socs = part->socs;
+    hx_reader r = hx_reader_of(&module->ir.arena, part, error);
+    r.module = module;
 
-    for (uint64_t last_id = 0; r.next < end && hx_reader_ok(&r); r.end = end) {
-        uint64_t id = hx_read_number(&r, UINT32_MAX);
-        size_t count = hx_read_count(&r), size = hx_read_count(&r);
-        const unsigned char *contents = hx_read_bytes(&r, size);
-        if (!contents || !hx_reader_expect(&r, id > last_id, "sections are out of order")) break;
-        last_id = id;
-        r.end = r.next;
-        r.next = contents;
-        switch (id) {
+    for (hx_stored_section section = {0}; hx_next_section(&r, part, &section);) {
+        size_t count = section.count;
+        switch (section.id) {
         case HX_SECTION_TEXTS: read_texts(&r, count); break;
-        case HX_SECTION_BLOBS: read_blobs(&r, count, &header); break;
+        case HX_SECTION_BLOBS: read_blobs(&r, count, part); break;
         case HX_SECTION_ENCODINGS: read_encodings(&r, count); break;
         case HX_SECTION_SOURCES: read_sources(&r, count); break;
         case HX_SECTION_CONTEXTS: read_contexts(&r, count); break;
@@ -293,13 +232,13 @@ hx_status hx_module_read_with(hx_blob *file, hx_blob *debug_file, bool check_dat
         case HX_SECTION_ROUNDINGS: read_roundings(&r, count); break;
         case HX_SECTION_GUARDS: read_guards(&r, count); break;
         case HX_SECTION_ATTACHMENTS: read_attachments(&r, count); break;
-        default: r.next = r.end; /* skip an optional section from a later release */
+        default: r.next = r.end; /* the SoCs are read already, and a later release may add optional sections */
         }
         hx_reader_expect(&r, r.next == r.end, "a section has bytes left over");
     }
     hx_reader_expect(&r, module->methods.count > 0, "it has no method");
     if (r.status != HX_OK || !check_data) return r.status;
     hx_data_check check;
-    HX_TRY(hx_data_check_start(&check, module, file, error));
+    HX_TRY(hx_data_check_start(&check, module, part->file, error));
     return hx_data_check_finish(&check, error);
 }

@@ -2,12 +2,13 @@
 #ifndef HX_HXP_READER_H
 #define HX_HXP_READER_H
 
-#include "ir/module.h"
+#include "hxp/parts.h"
 
 typedef struct hx_reader {
     const unsigned char *next, *end;
     hx_status status;
     hx_error *error;
+    hx_arena *arena;
     hx_module *module;
     hx_blob *file;
     uint32_t version;
@@ -20,10 +21,23 @@ typedef struct hx_reader {
     size_t text_count, blob_count, encoding_count, source_count;
 } hx_reader;
 
+/* A cursor at the start of a part's structure. */
+hx_reader hx_reader_of(hx_arena *arena, const hx_part *part, hx_error *error);
+
+typedef struct hx_stored_section {
+    uint64_t id;
+    size_t count;
+    const unsigned char *start, *end;
+} hx_stored_section;
+
+/* Replaces *section, which starts zeroed, with the part's next one, and confines the reader to that section's entries.
+ * False after the last section, or a failure. */
+bool hx_next_section(hx_reader *r, const hx_part *part, hx_stored_section *section);
+
 static inline bool hx_reader_ok(const hx_reader *r) { return r->status == HX_OK; }
 /* Fails the reader with `what` unless `holds`. Returns whether the reader is still free of failures. */
 bool hx_reader_expect(hx_reader *r, bool holds, const char *what);
-/* Zeroed, in the module's arena. NULL after any failure. */
+/* Zeroed, in the reader's arena. NULL after any failure. */
 void *hx_reader_alloc(hx_reader *r, size_t count, size_t size);
 
 uint64_t hx_read_number(hx_reader *r, uint64_t most);
@@ -33,12 +47,16 @@ size_t hx_read_count(hx_reader *r);
 /* NULL on failure. */
 const void *hx_read_bytes(hx_reader *r, uint64_t size);
 const float *hx_read_floats(hx_reader *r, uint64_t count);
+/* Reads a length and that many bytes, and returns them as a string. NULL on failure. */
+const char *hx_read_inline_text(hx_reader *r);
 /* hx_read_optional_text may return NULL. hx_read_text requires text, and returns "" on failure. */
 const char *hx_read_optional_text(hx_reader *r);
 const char *hx_read_text(hx_reader *r);
 /* hx_read_optional_blob may return NULL. hx_read_blob requires a blob, and returns an empty one on failure. */
 const hx_stored_blob *hx_read_optional_blob(hx_reader *r);
 hx_stored_blob hx_read_blob(hx_reader *r);
+/* Reads an entry of the Blobs section. Its `data` is NULL if it is left out, or is in a debug file that is NULL. */
+hx_stored_blob hx_read_blob_entry(hx_reader *r, const hx_part *part, const hx_blob *debug_file);
 /* The file that a blob's data lies in. */
 hx_blob *hx_file_of(const hx_reader *r, const hx_stored_blob *blob);
 

@@ -28,7 +28,7 @@ static hx_operand *run_subgraph(hx_call *call, const hx_argument *subgraph, hx_a
     return hx_ok(call) ? results : NULL;
 }
 
-enum { AS_IT_IS, WITH_GRAD_MODE };
+enum { AS_IT_IS, WITH_GRAD_MODE, WITH_HINTS };
 
 /* The arguments are (settings..., subgraph, operands...). Autocast needs no work: the declared dtypes reflect it. */
 static void inline_subgraph(hx_call *call) {
@@ -39,6 +39,9 @@ static void inline_subgraph(hx_call *call) {
     hx_argument_list operands = {all.items + at + 1, all.count - at - 1};
     if (operands.count > 0 && operands.items[0].kind == HX_ARGUMENT_TEXT) /* skip the name of a shared subgraph */
         operands = (hx_argument_list){operands.items + 1, operands.count - 1};
+    /* hints_wrapper takes its operands as one list. Keywords, which export does not allow, and the hints follow. */
+    if (call->variant == WITH_HINTS && operands.count > 0 && operands.items[0].kind == HX_ARGUMENT_LIST)
+        operands = operands.items[0].list;
     bool detaches = call->variant == WITH_GRAD_MODE && all.items[0].kind == HX_ARGUMENT_BOOL && !all.items[0].integer;
     hx_operand *results = run_subgraph(call, &all.items[at], operands, NULL);
     for (int i = 0; results && i < hx_result_count(call); i++) {
@@ -115,6 +118,7 @@ static void cond(hx_call *call) {
 const hx_rule hx_subgraph_rules[] = {
     {"higher_order::wrap_with_set_grad_enabled", inline_subgraph, WITH_GRAD_MODE},
     {"higher_order::wrap_with_autocast higher_order::invoke_subgraph higher_order::wrap", inline_subgraph},
+    {"higher_order::hints_wrapper", inline_subgraph, WITH_HINTS},
     {"higher_order::cond", cond},
     {0},
 };

@@ -48,6 +48,17 @@ static inline const hx_value *hx_guarded_value(const hx_graph *graph, size_t ind
  * int64 scalar. Inside the graph, a bounded output has its full capacity, with zeros past that length. */
 size_t hx_method_result_count(const hx_method *method);
 
+/* A chip. qnn/soc.h has the table of known ones. */
+typedef struct hx_soc {
+    const char *name; /* "SM8650" */
+    int id;           /* QNN's number for it */
+    int htp_version;  /* 75 for V75 */
+    int vtcm_mb;      /* 0 leaves the size to QNN */
+    bool lacks_fp16;
+} hx_soc;
+
+typedef HX_LIST(hx_soc) hx_socs;
+
 /* A QNN context binary, and the chip and QAIRT release that it was compiled for. Those are checked before loading. */
 typedef struct hx_npu_context {
     const char *soc; /* "SM8650" */
@@ -58,6 +69,10 @@ typedef struct hx_npu_context {
     size_t size;
     hx_blob *blob; /* keeps `data` alive; the module holds one reference */
 } hx_npu_context;
+
+static inline hx_soc hx_soc_of_context(const hx_npu_context *context) {
+    return (hx_soc){context->soc, context->soc_id, context->htp_version, context->vtcm_mb};
+}
 
 /* A QNN op package, which is a library of custom ops. The user names it at load; program files never do. */
 typedef struct hx_op_package {
@@ -95,6 +110,8 @@ typedef struct hx_module {
     hx_ir ir;
     HX_LIST(hx_method) methods;
     HX_LIST(hx_npu_context) contexts;
+    hx_socs socs;   /* the chips that the contexts were compiled for; may be empty, since each context names its own */
+    bool uses_fp16; /* some context computes in float16, which not every chip can */
     HX_LIST(hx_note) notes;
     HX_LIST(hx_attachment) attachments;
     hx_blob *file, *debug_file; /* the files that the module was read from, which its encodings point into; or NULL */

@@ -18,7 +18,8 @@ typedef enum hx_command {
     HX_CMD_TRAIN = 1 << 6,
     HX_CMD_PRETRAINED = 1 << 7, /* also has most options of HX_CMD_COMPILE: see hx_option_applies */
     HX_CMD_GENERATE = 1 << 8,
-    HX_CMD_FETCH = 1 << 9
+    HX_CMD_FETCH = 1 << 9,
+    HX_CMD_EXTRACT = 1 << 10
 } hx_command;
 
 typedef struct hx_channel_values {
@@ -63,6 +64,7 @@ typedef struct hx_settings {
     hx_strings operands;                     /* the arguments that are not options, such as the model's path */
     bool help, json, verbose;
     const char *config, *output, *method, *qnn_dir;
+    const char *soc; /* for the commands that take one chip; `compile` has a list */
     int threads;
 
     hx_custom_ops custom_ops;

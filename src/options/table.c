@@ -10,7 +10,7 @@ enum {
     RUNNING = HX_CMD_RUN | HX_CMD_BENCH,
     USES_DEVICE = HX_CMD_DOCTOR | HX_CMD_COMPARE | HX_CMD_TRAIN | HX_CMD_GENERATE | RUNNING,
     READS_IMAGES = HX_CMD_COMPILE | HX_CMD_COMPARE | RUNNING,
-    TARGETS_SOC = HX_CMD_COMPILE | HX_CMD_DOCTOR
+    READS_PROGRAM = HX_CMD_INSPECT | HX_CMD_COMPARE | HX_CMD_TRAIN | HX_CMD_GENERATE | RUNNING
 };
 
 static const hx_option_choice precisions[] = {{"fp32", HX_PRECISION_FP32},
@@ -83,7 +83,7 @@ const hx_option hx_option_table[] = {
     {"input", "DATA", RUNNING, HX_OPT_TEXT, AT(input),
      "a .safetensors, .npz or .npy file, an image, or a folder of them", HX_OPT_READS_DATA,
      .runner_help = "a .safetensors or .npy file, or a folder of them"},
-    {"output", "FILE", HX_CMD_COMPILE | HX_CMD_RUN, HX_OPT_TEXT, AT(output),
+    {"output", "FILE", HX_CMD_COMPILE | HX_CMD_RUN | HX_CMD_EXTRACT, HX_OPT_TEXT, AT(output),
      "the file to write", HX_OPT_WRITES_FILE, .letter = 'o'},
     {"output", "FILE", HX_CMD_TRAIN, HX_OPT_TEXT, AT(output),
      "the weights to write", HX_OPT_WRITES_FILE, .letter = 'o', .updates = "weights"},
@@ -110,8 +110,14 @@ const hx_option hx_option_table[] = {
     {"power", "MODE", RUNNING | HX_CMD_GENERATE, HX_OPT_CHOICE, AT(power),
      "a device's NPU clocks: burst (bench's default), sustained, balanced, saver or system", .choices = hx_power_modes},
 
-    {"soc", "NAME", TARGETS_SOC, HX_OPT_TEXT, AT(compile.soc),
-     "the chip, such as SM8650, or auto to ask --device (default: the CPU)"},
+    {"soc", "NAME", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.socs),
+     "a chip, such as SM8650, or auto to ask --device; repeat it for more chips (default: the CPU)"},
+    {"soc", "NAME", HX_CMD_DOCTOR, HX_OPT_TEXT, AT(compile.soc),
+     "the chip to compile for, such as SM8650 (default: that of --device)"},
+    {"soc", "NAME", READS_PROGRAM, HX_OPT_TEXT, AT(soc),
+     "of a program for several chips, use this one's part (default: a device's own, else the first)"},
+    {"soc", "NAME", HX_CMD_EXTRACT, HX_OPT_TEXT, AT(soc),
+     "the chip whose part to write"},
     {"precision", "P", HX_CMD_COMPILE, HX_OPT_CHOICE, AT(compile.precision),
      "fp32 (the CPU's default), fp16 (an SoC's), w8a8, w8a16, w4a16 or auto", .choices = precisions},
     {"calib", "[METHOD=]DATA", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.calibration_paths),

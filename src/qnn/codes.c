@@ -99,22 +99,3 @@ hx_status hx_check_qairt(const char *compiled_with, const char *here, hx_error *
         hx_error_append(error, "with --qnn naming that release's SDK");
     return HX_VERSION_SKEW;
 }
-
-hx_status hx_npu_check_stamps(const hx_npu_context *context, const hx_npu_platform *platform, hx_error *error) {
-    HX_TRY(hx_check_qairt(context->qairt_version, platform->qairt_version, error));
-    if (platform->htp_version && platform->htp_version != context->htp_version)
-        return hx_fail(error, HX_VERSION_SKEW,
-                       "the program was compiled for %s, whose HTP is V%d, but this chip's is V%d. Compile again with "
-                       "this chip's --soc",
-                       context->soc, context->htp_version, platform->htp_version);
-    if (platform->vtcm_mb && platform->vtcm_mb < context->vtcm_mb)
-        return hx_fail(error, HX_VERSION_SKEW,
-                       "the program was compiled for %s with %d MB of VTCM, but this chip has %d MB. Compile again "
-                       "with this chip's --soc",
-                       context->soc, context->vtcm_mb, platform->vtcm_mb);
-    if (platform->is_emulator && context->shares_weights)
-        return hx_fail(error, HX_UNSUPPORTED,
-                       "the program's methods share their weights, which only a device can run. To run it on "
-                       "the emulator, compile with --weight-sharing never");
-    return HX_OK;
-}

@@ -19,14 +19,4 @@ hx_status hx_check_qairt(const char *compiled_with, const char *here, hx_error *
 /* Returns N if version 2.N.0 of the wheel holds this release, both for x86-64 and for Arm, or 0 if none is known to. */
 int hx_qairt_wheel(const char *release);
 
-/* The chip and QAIRT release that will load a context. A zero member means unknown. */
-typedef struct hx_npu_platform {
-    const char *qairt_version;
-    int htp_version, vtcm_mb;
-    bool is_emulator;
-} hx_npu_platform;
-
-/* Fails if the context was compiled for a release or chip that cannot run here. The message names both, and the fix. */
-hx_status hx_npu_check_stamps(const hx_npu_context *context, const hx_npu_platform *platform, hx_error *error);
-
 #endif

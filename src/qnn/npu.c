@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "ir/custom_op.h"
+#include "qnn/chip.h"
 #include "qnn/codes.h"
 #include "qnn/emulator.h"
 #include "qnn/emulator_time.h"
@@ -91,18 +92,12 @@ static hx_status check_packages(const hx_npu *npu, hx_error *error) {
     return HX_OK;
 }
 
-static hx_status check_stamps(const hx_module *module, const hx_npu_platform *platform, hx_error *error) {
-    for (size_t i = 0; i < module->contexts.count; i++)
-        HX_TRY(hx_npu_check_stamps(&module->contexts.items[i], platform, error));
-    return HX_OK;
-}
-
 static hx_status load_on_emulator(hx_npu *npu, hx_error *error) {
     const hx_npu_context *contexts = npu->module->contexts.items;
     hx_worker_stop(&npu->worker);
     HX_TRY(hx_worker_start(&npu->worker, npu->arena.host, npu->location.folder, contexts->soc_id, error));
-    hx_npu_platform platform = {npu->worker.versions.qairt, contexts->htp_version, .is_emulator = true};
-    HX_TRY(check_stamps(npu->module, &platform, error));
+    hx_npu_platform platform = {npu->worker.versions.qairt, {.htp_version = contexts->htp_version}, true};
+    HX_TRY(hx_check_npu_platform(npu->module, &platform, error));
     HX_TRY(hx_worker_register(&npu->worker, npu->module->op_packages, error));
     for (size_t i = 0; i < npu->module->contexts.count; i++) {
         HX_TRY(hx_emulator_load(&npu->worker, i, contexts[i].data, contexts[i].size, error));
@@ -115,11 +110,23 @@ static hx_status load_on_emulator(hx_npu *npu, hx_error *error) {
     return HX_OK;
 }
 
+static hx_soc chip_of(const hx_qnn *qnn) { return hx_soc_of_device(qnn->soc_id, qnn->htp_version, qnn->vtcm_mb); }
+
+hx_status hx_npu_read_chip(const char *qnn_dir, hx_soc *out_chip, hx_error *error) {
+    hx_qnn_location location;
+    const hx_qnn *qnn;
+    HX_TRY(hx_qnn_find_libraries(qnn_dir, &location, error));
+    HX_TRY(hx_qnn_connect(&(hx_qnn_settings){location.folder}, &qnn, error));
+    *out_chip = chip_of(qnn);
+    hx_qnn_disconnect();
+    return HX_OK;
+}
+
 static hx_status open_on_device(hx_npu *npu, hx_error *error) {
     const hx_module *module = npu->module;
     HX_TRY(hx_qnn_connect(&(hx_qnn_settings){npu->location.folder}, &npu->qnn, error));
     const hx_qnn *qnn = npu->memory.qnn = npu->power.qnn = npu->qnn;
-    HX_TRY(check_stamps(module, &(hx_npu_platform){qnn->versions.qairt, qnn->htp_version, qnn->vtcm_mb}, error));
+    HX_TRY(hx_check_npu_platform(module, &(hx_npu_platform){qnn->versions.qairt, chip_of(qnn)}, error));
     HX_TRY(hx_qnn_open_device(error));
     npu->contexts = HX_NEW(&npu->arena, hx_qnn_context, module->contexts.count);
     if (!npu->contexts) return hx_fail_memory(error);
@@ -188,7 +195,7 @@ hx_status hx_npu_load_on(hx_engine engine, const hx_module *module, const char *
 }
 
 hx_status hx_npu_load(const hx_module *module, const char *qnn_dir, hx_npu **out_npu, hx_error *error) {
-    return hx_npu_load_on(HX_QNN_EMULATES ? HX_ENGINE_EMULATOR : HX_ENGINE_DEVICE, module, qnn_dir, out_npu, error);
+    return hx_npu_load_on(HX_QNN_ENGINE, module, qnn_dir, out_npu, error);
 }
 
 void hx_npu_unload(hx_npu *npu) {

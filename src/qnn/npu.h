@@ -8,6 +8,9 @@
 
 typedef struct hx_npu hx_npu;
 
+/* Asks QNN which chip this device has, without opening the NPU. */
+hx_status hx_npu_read_chip(const char *qnn_dir, hx_soc *out_chip, hx_error *error);
+
 /* Finds QNN's libraries, checks that each context suits this chip and release, loads the contexts, and binds every
  * HX_OPAQUE_NPU node to its graph. The module must outlive the result. `qnn_dir` may be NULL. */
 hx_status hx_npu_load(const hx_module *module, const char *qnn_dir, hx_npu **out_npu, hx_error *error);

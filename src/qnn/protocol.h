@@ -9,7 +9,7 @@
 #include "qnn/connection.h"
 
 /* Raise this with any change to this file, or to how the worker builds graphs. It is part of every cache key. */
-#define HX_WORKER_PROTOCOL 6
+#define HX_WORKER_PROTOCOL 7
 #define HX_WORKER_SOCKET 3 /* the socket's file descriptor in the worker */
 #define HX_WIRE_ALIGNMENT 8
 #define HX_WIRE_NAME 96

@@ -17,6 +17,7 @@
 #else
 #define HX_QNN_EMULATES false
 #endif
+#define HX_QNN_ENGINE (HX_QNN_EMULATES ? HX_ENGINE_EMULATOR : HX_ENGINE_DEVICE)
 
 typedef struct hx_qnn_location {
     char folder[HX_MAX_PATH]; /* absolute; on a device it may be empty, which leaves the search to dlopen */

@@ -7,6 +7,8 @@
 #include "hxp/program_file.h"
 #include "hxp/training.h"
 #include "ir/rewrite.h"
+#include "qnn/chip.h"
+#include "qnn/search.h"
 
 hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method_info *out, hx_error *error) {
     const hx_graph *graph = method->graph;
@@ -54,18 +56,40 @@ static hx_status bind_variables(hx_program *program, hx_loaded_method *method, h
     return HX_OK;
 }
 
-static hx_status connect_npu(hx_program *program, const char *qnn_dir, hx_error *error) {
-    if (program->module.contexts.count == 0) return HX_OK;
-    hx_error cause;
-    hx_status status = hx_npu_load(&program->module, qnn_dir, &program->npu, &cause);
-    if (status == HX_OK) return HX_OK;
-    program->npu = NULL;
-    if (!program->module.cpu_twin || status == HX_NO_MEMORY || status == HX_CANCELLED)
-        return hx_fail(error, status, "%s", cause.message);
-    program->fallback_reason = hx_arena_text(&program->arena, cause.message, strlen(cause.message));
+/* Deals with an NPU that cannot be used: the program fails to load, or runs on its CPU twin. */
+static hx_status fall_back(hx_program *program, bool has_twin, const hx_error *cause, hx_error *error) {
+    if (!has_twin || cause->code == HX_NO_MEMORY || cause->code == HX_CANCELLED)
+        return hx_fail(error, cause->code, "%s", cause->message);
+    program->fallback_reason = hx_arena_text(&program->arena, cause->message, strlen(cause->message));
     if (!program->fallback_reason) return hx_fail_memory(error);
-    hx_log(&program->host, HX_LOG_WARNING, "running on the CPU twin, not the NPU: %s", cause.message);
+    hx_log(&program->host, HX_LOG_WARNING, "running on the CPU twin, not the NPU: %s", cause->message);
     return HX_OK;
+}
+
+static hx_status choose_part(hx_program *program, hx_blob *file, const hx_load_options *options,
+                             const hx_part **out_part, hx_error *error) {
+    hx_parts parts;
+    HX_TRY(hx_list_parts(&program->arena, file, &parts, error));
+    *out_part = parts.items;
+    hx_error cause;
+    hx_soc chip;
+    if (options->soc) {
+        if (hx_choose_named_part(&parts, options->soc, out_part, &cause) == HX_OK) return HX_OK;
+        if (cause.code == HX_BAD_ARGUMENT) return hx_fail(error, cause.code, "%s", cause.message);
+    } else if (parts.count == 1 || program->npu_engine != HX_ENGINE_DEVICE ||
+               (hx_npu_read_chip(options->qnn_dir, &chip, &cause) == HX_OK &&
+                hx_choose_part(&parts, &chip, out_part, &cause) == HX_OK)) {
+        return HX_OK;
+    }
+    *out_part = parts.items;
+    return fall_back(program, parts.items[0].header.flags & HX_FILE_CPU_TWIN, &cause, error);
+}
+
+static hx_status connect_npu(hx_program *program, const char *qnn_dir, hx_error *error) {
+    if (program->module.contexts.count == 0 || program->fallback_reason) return HX_OK;
+    hx_error cause;
+    hx_status status = hx_npu_load_on(program->npu_engine, &program->module, qnn_dir, &program->npu, &cause);
+    return status == HX_OK ? HX_OK : fall_back(program, program->module.cpu_twin, &cause, error);
 }
 
 /* `check` is NULL if the data is not to be checked. */
@@ -123,7 +147,9 @@ static hx_status open_file(const hx_host *host, const file_location *from, hx_bl
 
 static hx_status read_program(hx_program *program, hx_blob *file, const hx_load_options *options, hx_error *error) {
     hx_data_check check;
-    HX_TRY(hx_module_read(file, false, &program->module, error));
+    const hx_part *part;
+    HX_TRY(choose_part(program, file, options, &part, error));
+    HX_TRY(hx_module_read_part(part, NULL, false, &program->module, error));
     if (!options->skip_data_check) HX_TRY(hx_data_check_start(&check, &program->module, file, error));
     HX_TRY(hx_plugins_open(&program->plugins, &program->host, options->custom_ops, error));
     HX_TRY(hx_plugins_attach(&program->plugins, &program->module, error));
@@ -133,8 +159,8 @@ static hx_status read_program(hx_program *program, hx_blob *file, const hx_load_
     return options->skip_data_check ? HX_OK : hx_data_check_finish(&check, error);
 }
 
-static hx_status load(const file_location *from, const hx_load_options *given, hx_program **out_program,
-                      hx_error *error) {
+static hx_status load(hx_engine npu_engine, const file_location *from, const hx_load_options *given,
+                      hx_program **out_program, hx_error *error) {
     hx_load_options options;
     if (!out_program) return hx_fail(error, HX_BAD_ARGUMENT, "out_program is NULL");
     *out_program = NULL;
@@ -144,6 +170,7 @@ static hx_status load(const file_location *from, const hx_load_options *given, h
     hx_program *program = hx_alloc_zeroed(&host, 1, sizeof *program);
     if (!program) return hx_fail_memory(error);
     program->host = host;
+    program->npu_engine = npu_engine;
     program->arena.host = program->module.ir.arena.host = &program->host;
     hx_blob *file;
     hx_status status = open_file(&program->host, from, &file, error);
@@ -161,20 +188,25 @@ static hx_status load(const file_location *from, const hx_load_options *given, h
 
 hx_status hx_program_load_file(const char *path, const hx_load_options *options, hx_program **out_program,
                                hx_error *error) {
+    return hx_program_load_on(HX_QNN_ENGINE, path, options, out_program, error);
+}
+
+hx_status hx_program_load_on(hx_engine npu_engine, const char *path, const hx_load_options *options,
+                             hx_program **out_program, hx_error *error) {
     if (!path) return hx_fail(error, HX_BAD_ARGUMENT, "the program's path is NULL");
-    return load(&(file_location){.path = path}, options, out_program, error);
+    return load(npu_engine, &(file_location){.path = path}, options, out_program, error);
 }
 
 hx_status hx_program_load_memory(const void *data, size_t bytes, const hx_load_options *options,
                                  hx_program **out_program, hx_error *error) {
     if (!data) return hx_fail(error, HX_BAD_ARGUMENT, "the program's data is NULL");
-    return load(&(file_location){.memory = data, .bytes = bytes}, options, out_program, error);
+    return load(HX_QNN_ENGINE, &(file_location){.memory = data, .bytes = bytes}, options, out_program, error);
 }
 
 hx_status hx_program_load_descriptor(int descriptor, uint64_t offset, uint64_t bytes, const hx_load_options *options,
                                      hx_program **out_program, hx_error *error) {
-    return load(&(file_location){.descriptor = descriptor, .offset = offset, .bytes = bytes}, options, out_program,
-                error);
+    return load(HX_QNN_ENGINE, &(file_location){.descriptor = descriptor, .offset = offset, .bytes = bytes}, options,
+                out_program, error);
 }
 
 void hx_program_destroy(hx_program *program) {

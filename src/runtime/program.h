@@ -27,6 +27,7 @@ struct hx_program {
     hx_arena arena;
     hx_module module;
     hx_plugins plugins;
+    hx_engine npu_engine; /* what runs the NPU's partitions here */
     hx_npu *npu;
     const char *fallback_reason;
     hx_loaded_method *methods;
@@ -55,6 +56,10 @@ struct hx_session {
     hx_profile_fn *profile; /* optional: called with the time of each step */
     void *profile_user;
 };
+
+/* Like hx_program_load_file, with the NPU's engine given as for hx_npu_load_on. */
+hx_status hx_program_load_on(hx_engine npu_engine, const char *path, const hx_load_options *options,
+                             hx_program **out_program, hx_error *error);
 
 /* The public description of a method. Everything is allocated in `arena`, or belongs to the method. */
 hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method_info *out, hx_error *error);

@@ -11,6 +11,7 @@
 
 #include "npu/prepare/cache.h"
 #include "npu/prepare/request.h"
+#include "qnn/chip.h"
 #include "qnn/codes.h"
 #include "qnn/search.h"
 #include "qnn/soc.h"
@@ -60,14 +61,17 @@ static void socs_are_found_overridden_and_suggested(void **state) {
 static void skew_names_both_sides(void **state) {
     (void)state;
     hx_npu_context context = {"SM8650", 57, 75, 8, "2.47.1"};
+    hx_module module = {.contexts = {&context, 1}, .uses_fp16 = true};
     hx_error error;
-    assert_int_equal(hx_npu_check_stamps(&context, &(hx_npu_platform){"2.47.0", 75, 8}, &error), HX_OK);
-    assert_int_equal(hx_npu_check_stamps(&context, &(hx_npu_platform){"2.100.0"}, &error), HX_OK);
-    assert_int_equal(hx_npu_check_stamps(&context, &(hx_npu_platform){"2.9.0"}, &error), HX_VERSION_SKEW);
+    assert_int_equal(hx_check_npu_platform(&module, &(hx_npu_platform){"2.47.0", {NULL, 0, 75, 8}}, &error), HX_OK);
+    assert_int_equal(hx_check_npu_platform(&module, &(hx_npu_platform){"2.100.0"}, &error), HX_OK);
+    assert_int_equal(hx_check_npu_platform(&module, &(hx_npu_platform){"2.9.0"}, &error), HX_VERSION_SKEW);
     expect_words(&error, "QAIRT 2.47.1, but the libraries here are the older 2.9.0");
-    assert_int_equal(hx_npu_check_stamps(&context, &(hx_npu_platform){"2.47.0", 73}, &error), HX_VERSION_SKEW);
+    assert_int_equal(hx_check_npu_platform(&module, &(hx_npu_platform){"2.47.0", {NULL, 0, 73}}, &error),
+                     HX_VERSION_SKEW);
     expect_words(&error, "V75, but this chip's is V73");
-    assert_int_equal(hx_npu_check_stamps(&context, &(hx_npu_platform){"2.47.0", 75, 4}, &error), HX_VERSION_SKEW);
+    assert_int_equal(hx_check_npu_platform(&module, &(hx_npu_platform){"2.47.0", {NULL, 0, 75, 4}}, &error),
+                     HX_VERSION_SKEW);
     expect_words(&error, "8 MB of VTCM, but this chip has 4");
 }
 

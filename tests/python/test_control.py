@@ -147,3 +147,12 @@ def test_an_op_that_needs_the_assumed_box_checks_for_it(export):
     case = export(body, (BOXES, tensor([0.9, 0.8, 0.7])))
     case.check()
     assert "fewer boxes" in failure(case, BOXES, torch.zeros(3))
+
+
+def test_a_dictionary_of_hints_changes_nothing(export):
+    from torch._higher_order_ops.hints_wrap import hints_wrapper
+
+    def hinted(x, y):
+        return hints_wrapper(lambda a, b: (a * b).sin(), (x + 1, y), {}, hints={"tile": 4, "unit": "npu"}) - y
+
+    export(hinted, (torch.randn(3, 4), torch.randn(4))).check()

@@ -135,7 +135,7 @@ void hx_report_accuracy(const hx_verify_options *options, const hx_verify_findin
         if (found->whole_call_s) report_blocks(r, name, found);
         is_emulated &= !found->whole_call_s;
     }
-    hx_engine engine = !is_emulated ? HX_ENGINE_CPU : HX_QNN_EMULATES ? HX_ENGINE_EMULATOR : HX_ENGINE_DEVICE;
+    hx_engine engine = is_emulated ? HX_QNN_ENGINE : HX_ENGINE_CPU;
     hx_json_put_text(report, "verified_on", isnan(worst_db) ? NULL : hx_engine_name(engine));
     hx_json_put_real(report, "sqnr_db", worst_db);
     hx_divergence divergence = pooled_divergence(r->module, findings);

@@ -173,3 +173,13 @@ void hx_report_destroy(hx_report *report) {
     hx_host host = report->host;
     hx_free(&host, report);
 }
+
+json_object *hx_json_clone(hx_arena *arena, json_object *json) {
+    hx_buffer text = {.host = arena->host};
+    hx_json_write(&text, json);
+    const hx_json *parsed;
+    bool is_parsed = !text.failed && hx_json_parse(arena, text.data, text.size, &parsed, NULL) == HX_OK;
+    json_object *clone = is_parsed ? hx_json_copy(parsed) : NULL;
+    hx_buffer_free(&text);
+    return clone;
+}

@@ -26,6 +26,8 @@ json_object *hx_json_array(json_object *object, const char *key);
 /* Returns item `index` of the array under `key`, or NULL. */
 json_object *hx_json_entry(json_object *object, const char *key, size_t index);
 json_object *hx_json_copy(const hx_json *json);
+/* A deep copy, whose keys are in the arena. NULL when out of memory. */
+json_object *hx_json_clone(hx_arena *arena, json_object *json);
 /* Whether an addition to this container failed. Containers inside it are not checked. */
 bool hx_json_is_incomplete(json_object *container);
 

@@ -39,6 +39,14 @@ hx_status hx_report_partitions(const hx_partitioner *partitioner, json_object *r
 hx_status hx_report_unpartitioned(const hx_module *module, json_object *report, hx_error *error);
 void hx_report_prepare_times(const hx_preparer *preparer, json_object *report);
 
+/* parts.c */
+
+/* Sets "socs": the names of the chips that the module is for. */
+void hx_report_socs(const hx_module *module, json_object *report);
+/* The report of a program for several chips: its first part's, but with the "socs", "warnings" and "missed" of all, and
+ * with each part's own report under "parts". NULL when out of memory. */
+json_object *hx_join_reports(hx_arena *arena, json_object *const *parts, size_t count);
+
 /* choices.c */
 
 /* Adds "lowering": each choice that came up, with its values, what its rule gave, and what was selected instead. */

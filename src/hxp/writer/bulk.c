@@ -15,7 +15,7 @@ static void page_out(const hx_bulk *entry) {
     if (is_large(entry)) hx_blob_page_out(entry->blob, entry->data, entry->size);
 }
 
-const hx_bulk *hx_add_bulk(hx_bulk_list *list, hx_bulk wanted) {
+hx_bulk *hx_add_bulk(hx_bulk_list *list, hx_bulk wanted) {
     if (wanted.data) wanted.hash = hx_hash(wanted.data, wanted.size, 0);
     list->by_hash.arena = list->arena;
     hx_bulk *entry = hx_table_get(&list->by_hash, wanted.hash);
@@ -60,7 +60,10 @@ void hx_place_bulk(hx_bulk_list *list, const hx_module *module, bool allows_debu
         entry->home = preferred_home(module, entry);
         if (entry->home == HX_BLOB_IN_DEBUG_FILE) unread_bytes += entry->size;
     }
-    bool has_debug_file = allows_debug_file && unread_bytes >= LEAST_DEBUG_FILE_BYTES;
+    hx_lay_out_bulk(list, allows_debug_file && unread_bytes >= LEAST_DEBUG_FILE_BYTES);
+}
+
+void hx_lay_out_bulk(hx_bulk_list *list, bool has_debug_file) {
     for (int large = 0; large < 2; large++) {
         for (size_t i = 0; i < list->all.count; i++) {
             hx_bulk *entry = list->all.items[i];

@@ -25,11 +25,13 @@ typedef struct hx_bulk_list {
 } hx_bulk_list;
 
 /* Returns the entry with these contents, which is added if it is new. NULL when out of memory. */
-const hx_bulk *hx_add_bulk(hx_bulk_list *list, hx_bulk wanted);
+hx_bulk *hx_add_bulk(hx_bulk_list *list, hx_bulk wanted);
 /* Whether the file leaves a blob out, for the debugger to rebuild from the model. */
 bool hx_is_rebuilt(const hx_module *module, const hx_bulk *entry);
 /* Gives each blob its home and its offset. */
 void hx_place_bulk(hx_bulk_list *list, const hx_module *module, bool allows_debug_file);
+/* Gives an offset to each blob that has a home. With no debug file, all of those go into the program. */
+void hx_lay_out_bulk(hx_bulk_list *list, bool has_debug_file);
 /* Pads the file up to `start`, and writes the blobs of one home from there. */
 void hx_write_bulk(const hx_bulk_list *list, int home, uint64_t start, hx_output_file *file);
 

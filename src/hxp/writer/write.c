@@ -1,10 +1,8 @@
+/* Writes a module as the structure of one part. */
 #include <string.h>
-#include <unistd.h>
 
-#include "base/buffer.h"
-#include "hxp/program_file.h"
-#include "hxp/writer/bulk.h"
 #include "hxp/writer/compact.h"
+#include "hxp/writer/container.h"
 #include "ir/constant.h"
 #include "ir/custom_op.h"
 
@@ -35,21 +33,13 @@ typedef struct writer {
     bool failed;
 } writer;
 
-static void put_number(hx_buffer *out, uint64_t number) {
-    unsigned char bytes[10];
-    size_t size = 0;
-    for (; number >= 0x80; number >>= 7) bytes[size++] = (unsigned char)(number | 0x80);
-    bytes[size++] = (unsigned char)number;
-    hx_buffer_append(out, bytes, size);
-}
-
 static void put_signed(hx_buffer *out, int64_t number) {
-    put_number(out, (uint64_t)number << 1 ^ (number < 0 ? UINT64_MAX : 0));
+    hx_put_number(out, (uint64_t)number << 1 ^ (number < 0 ? UINT64_MAX : 0));
 }
 
 static void put_shape(hx_buffer *out, const hx_shape *shape) {
-    put_number(out, shape->rank);
-    for (int i = 0; i < shape->rank; i++) put_number(out, shape->dims[i]);
+    hx_put_number(out, shape->rank);
+    for (int i = 0; i < shape->rank; i++) hx_put_number(out, shape->dims[i]);
 }
 
 static void *allocate(writer *w, size_t count, size_t size) {
@@ -65,16 +55,20 @@ static size_t *next_reference(writer *w, section *table) {
     return reference;
 }
 
+static void put_inline_text(hx_buffer *out, const char *text) {
+    hx_put_number(out, strlen(text));
+    hx_buffer_append(out, text, strlen(text));
+}
+
 static void put_text(writer *w, hx_buffer *out, const char *text) {
     section *texts = &w->sections[HX_SECTION_TEXTS];
     size_t *reference = text ? hx_table_get_text(&texts->known, text) : NULL;
     if (text && !reference) {
         reference = next_reference(w, texts);
         w->failed |= !reference || !hx_table_put_text(&texts->known, text, reference);
-        put_number(&texts->bytes, strlen(text));
-        hx_buffer_append(&texts->bytes, text, strlen(text));
+        put_inline_text(&texts->bytes, text);
     }
-    put_number(out, reference ? *reference : 0);
+    hx_put_number(out, reference ? *reference : 0);
 }
 
 /* Writes a reference to a shared object. If the object is new, returns the buffer to write it to; otherwise NULL. */
@@ -86,7 +80,7 @@ static hx_buffer *put_shared(writer *w, hx_buffer *out, enum hx_section which, c
         reference = next_reference(w, table);
         w->failed |= !reference || !hx_table_put(&table->known, (uintptr_t)object, reference);
     }
-    put_number(out, reference ? *reference : 0);
+    hx_put_number(out, reference ? *reference : 0);
     return is_new ? &table->bytes : NULL;
 }
 
@@ -94,16 +88,16 @@ static hx_buffer *put_shared(writer *w, hx_buffer *out, enum hx_section which, c
 static void put_bulk(writer *w, hx_buffer *out, hx_bulk wanted) {
     const hx_bulk *entry = hx_add_bulk(&w->bulk, wanted);
     w->failed |= !entry;
-    put_number(out, entry ? entry->number : 0);
+    hx_put_number(out, entry ? entry->number : 0);
 }
 
 static void put_scales(writer *w, hx_buffer *out, const hx_quant *quant, bool is_read) {
     size_t count = hx_stored_scale_count(quant);
     bool is_blob = count > MOST_INLINE_SCALES || !quant->scales;
-    put_number(out, (quant->is_packed ? HX_ENCODING_PACKED : 0) | (is_blob ? HX_SCALES_IN_BLOB : 0) |
-                        (quant->channel_blocks ? HX_SCALES_HAVE_MULTIPLIERS : 0));
+    hx_put_number(out, (quant->is_packed ? HX_ENCODING_PACKED : 0) | (is_blob ? HX_SCALES_IN_BLOB : 0) |
+                           (quant->channel_blocks ? HX_SCALES_HAVE_MULTIPLIERS : 0));
     if (quant->channel_blocks) {
-        put_number(out, quant->channel_blocks);
+        hx_put_number(out, quant->channel_blocks);
         put_bulk(w, out, (hx_bulk){quant->multipliers, .size = quant->scale_count, .is_read = is_read});
     }
     if (is_blob)
@@ -117,17 +111,17 @@ static void put_scales(writer *w, hx_buffer *out, const hx_quant *quant, bool is
 static void put_encoding(writer *w, hx_buffer *out, const hx_quant *quant, bool is_read) {
     hx_buffer *entry = put_shared(w, out, HX_SECTION_ENCODINGS, quant ? (const char *)quant + is_read : NULL);
     if (!entry || !quant) return;
-    put_number(entry, quant->storage);
-    put_number(entry, quant->bits);
+    hx_put_number(entry, quant->storage);
+    hx_put_number(entry, quant->bits);
     put_signed(entry, quant->axis);
-    put_number(entry, quant->block);
+    hx_put_number(entry, quant->block);
     put_signed(entry, quant->zero_point);
-    put_number(entry, quant->scale_count);
+    hx_put_number(entry, quant->scale_count);
     put_scales(w, entry, quant, is_read);
 }
 
 static void put_type(writer *w, hx_buffer *out, const hx_type *type, bool is_read) {
-    put_number(out, type->dtype);
+    hx_put_number(out, type->dtype);
     put_shape(out, &type->shape);
     put_encoding(w, out, type->quant, is_read);
 }
@@ -144,18 +138,19 @@ static void put_source(writer *w, hx_buffer *out, const hx_source *source) {
 static void put_origins(writer *w, hx_buffer *out, const hx_origin *origin) {
     for (; origin; origin = origin->next) {
         put_source(w, out, origin->source);
-        put_number(out, origin->output);
+        hx_put_number(out, origin->output);
         for (const hx_origin_step *step = origin->steps; step; step = step->next) {
-            put_number(out, step->kind + 1);
+            hx_put_number(out, step->kind + 1);
             put_shape(out, &step->shape);
-            for (int i = 0; step->kind == HX_STEP_PERMUTE && i < step->shape.rank; i++) put_number(out, step->axes[i]);
+            for (int i = 0; step->kind == HX_STEP_PERMUTE && i < step->shape.rank; i++)
+                hx_put_number(out, step->axes[i]);
             if (step->kind != HX_STEP_SCALE) continue;
-            put_number(out, step->axes[0]);
+            hx_put_number(out, step->axes[0]);
             hx_buffer_append(out, step->factors, step->shape.dims[step->axes[0]] * sizeof(float));
         }
-        put_number(out, 0);
+        hx_put_number(out, 0);
     }
-    put_number(out, 0);
+    hx_put_number(out, 0);
 }
 
 static compact_constant compact(writer *w, const hx_value *value) {
@@ -174,7 +169,7 @@ static compact_constant compact(writer *w, const hx_value *value) {
 static void put_constant(writer *w, hx_buffer *out, const hx_value *value, bool is_read) {
     compact_constant form = compact(w, value);
     int narrow_role = value->narrow_dtype == HX_F16 ? HX_NARROW_FLOAT16 : HX_NARROW_BFLOAT16;
-    put_number(out, hx_is_narrow(value) ? narrow_role : HX_CONSTANT);
+    hx_put_number(out, hx_is_narrow(value) ? narrow_role : HX_CONSTANT);
     put_text(w, out, value->name);
     put_type(w, out, &form.type, is_read);
     size_t size = value->type.quant ? hx_type_bytes(&form.type) : hx_held_bytes(value);
@@ -188,12 +183,12 @@ static bool is_omitted_zeros(const hx_value *variable) {
 }
 
 static void put_input_or_variable(writer *w, hx_buffer *out, const hx_value *value) {
-    put_number(out, value->role);
+    hx_put_number(out, value->role);
     put_text(w, out, value->name);
     put_type(w, out, &value->type, true);
     if (value->role == HX_INPUT) return;
     if (is_omitted_zeros(value))
-        put_number(out, 0);
+        hx_put_number(out, 0);
     else
         put_bulk(w, out, (hx_bulk){value->data, value->blob, hx_bytes(value), .is_read = true});
 }
@@ -210,10 +205,10 @@ static void put_attributes(hx_buffer *out, const hx_node *node) {
     const hx_field *fields = hx_op_describe(node->op)->fields;
     size_t count = 0;
     while (fields[count].name) count++;
-    put_number(out, count);
+    hx_put_number(out, count);
     for (const hx_field *field = fields; field->name; field++) {
         int length = hx_field_length(field, &node->attr);
-        put_number(out, length);
+        hx_put_number(out, length);
         for (int i = 0; i < length; i++) put_signed(out, hx_field_get(field, &node->attr, i));
     }
 }
@@ -221,25 +216,25 @@ static void put_attributes(hx_buffer *out, const hx_node *node) {
 static void put_graph(writer *w, hx_buffer *out, const hx_graph *graph, bool in_partition);
 
 static void put_arguments(writer *w, hx_buffer *out, const hx_op_arg *const *args, size_t count) {
-    put_number(out, count);
+    hx_put_number(out, count);
     for (size_t i = 0; i < count; i++) {
         const hx_op_arg *arg = args[i];
         uint64_t bits;
         memcpy(&bits, &arg->real, sizeof bits);
         put_text(w, out, arg->name);
-        put_number(out, arg->kind);
+        hx_put_number(out, arg->kind);
         switch (arg->kind) {
         case HX_ARG_NONE: break;
         case HX_ARG_STRING: put_text(w, out, arg->text); break;
         case HX_ARG_LIST: put_arguments(w, out, arg->items, arg->item_count); break;
-        case HX_ARG_FLOAT: put_number(out, bits); break;
+        case HX_ARG_FLOAT: hx_put_number(out, bits); break;
         default: put_signed(out, arg->integer);
         }
     }
 }
 
 static void put_result_types(writer *w, hx_buffer *out, const hx_node *node) {
-    put_number(out, node->output_count);
+    hx_put_number(out, node->output_count);
     for (int i = 0; i < node->output_count; i++) put_type(w, out, &node->out[i]->type, true);
 }
 
@@ -248,33 +243,33 @@ static void put_custom_op(writer *w, hx_buffer *out, const hx_node *node) {
     put_result_types(w, out, node);
     put_arguments(w, out, custom->call.args, custom->call.arg_count);
     put_text(w, out, custom->writes);
-    put_number(out, custom->written_count);
+    hx_put_number(out, custom->written_count);
     for (size_t i = 0; i < custom->written_count; i++) put_signed(out, (int64_t)custom->written[i]);
     put_text(w, out, custom->package);
     if (custom->package) put_text(w, out, custom->type);
-    put_number(out, node->opaque->body != NULL);
+    hx_put_number(out, node->opaque->body != NULL);
     if (node->opaque->body) put_graph(w, out, node->opaque->body, false);
 }
 
 static void put_short_graphs(writer *w, hx_buffer *out, const hx_opaque *opaque) {
-    put_number(out, opaque->short_graph_count);
+    hx_put_number(out, opaque->short_graph_count);
     for (size_t i = 0; i < opaque->short_graph_count; i++) {
         put_text(w, out, opaque->short_graphs[i].name);
-        put_number(out, (uint64_t)opaque->short_graphs[i].length);
-        put_number(out, opaque->short_graphs[i].context + 1);
+        hx_put_number(out, (uint64_t)opaque->short_graphs[i].length);
+        hx_put_number(out, opaque->short_graphs[i].context + 1);
     }
 }
 
 static void put_opaque(writer *w, hx_buffer *out, const hx_node *node) {
     bool is_custom = node->opaque->kind == HX_OPAQUE_CUSTOM, is_foreign = !is_custom && !node->opaque->body;
     int partition = node->opaque->short_graph_count ? HX_STORED_PARTITION_WITH_LENGTHS : HX_STORED_PARTITION;
-    put_number(out, is_custom ? HX_STORED_CUSTOM_OP : is_foreign ? HX_STORED_FOREIGN_PARTITION : partition);
+    hx_put_number(out, is_custom ? HX_STORED_CUSTOM_OP : is_foreign ? HX_STORED_FOREIGN_PARTITION : partition);
     put_text(w, out, node->opaque->name);
     if (is_custom) {
         put_custom_op(w, out, node);
         return;
     }
-    put_number(out, node->opaque->context + 1);
+    hx_put_number(out, node->opaque->context + 1);
     if (node->opaque->short_graph_count) put_short_graphs(w, out, node->opaque);
     if (is_foreign)
         put_result_types(w, out, node);
@@ -283,16 +278,16 @@ static void put_opaque(writer *w, hx_buffer *out, const hx_node *node) {
 }
 
 static void put_node(writer *w, hx_buffer *out, const hx_node *node, const size_t *references) {
-    put_number(out, node->op);
-    put_number(out, node->input_count);
-    for (int i = 0; i < node->input_count; i++) put_number(out, references[node->in[i]->id]);
+    hx_put_number(out, node->op);
+    hx_put_number(out, node->input_count);
+    for (int i = 0; i < node->input_count; i++) hx_put_number(out, references[node->in[i]->id]);
     put_attributes(out, node);
     if (node->opaque)
         put_opaque(w, out, node);
     else
         put_encoding(w, out, node->out[0]->type.quant, true);
     for (const hx_sources *entry = node->sources; entry; entry = entry->next) put_source(w, out, entry->source);
-    put_number(out, 0);
+    hx_put_number(out, 0);
     for (int i = 0; i < node->output_count; i++) put_origins(w, out, node->out[i]->origins);
 }
 
@@ -301,22 +296,22 @@ static void put_graph(writer *w, hx_buffer *out, const hx_graph *graph, bool in_
     if (!references) return;
     /* Values are in order of creation, so inputs and variables are read back in their original order. */
     for (size_t i = 0; i < graph->value_count; i++) leaves += !graph->values[i]->producer;
-    put_number(out, leaves);
+    hx_put_number(out, leaves);
     for (size_t i = 0; i < graph->value_count; i++) {
         if (graph->values[i]->producer) continue;
         references[i] = ++defined;
         put_leaf(w, out, graph->values[i], in_partition);
     }
-    put_number(out, graph->node_count);
+    hx_put_number(out, graph->node_count);
     for (size_t n = 0; n < graph->node_count; n++) {
         const hx_node *node = graph->nodes[n];
         put_node(w, out, node, references);
         for (int i = 0; i < node->output_count; i++) references[node->out[i]->id] = ++defined;
     }
-    put_number(out, graph->output_count);
-    for (size_t i = 0; i < graph->output_count; i++) put_number(out, references[graph->outputs[i]->id]);
+    hx_put_number(out, graph->output_count);
+    for (size_t i = 0; i < graph->output_count; i++) hx_put_number(out, references[graph->outputs[i]->id]);
     for (size_t i = 0; i < graph->variable_count; i++)
-        put_number(out, graph->variables[i].update ? references[graph->variables[i].update->id] : 0);
+        hx_put_number(out, graph->variables[i].update ? references[graph->variables[i].update->id] : 0);
 }
 
 static hx_buffer *next_entry(writer *w, enum hx_section which) {
@@ -327,11 +322,11 @@ static hx_buffer *next_entry(writer *w, enum hx_section which) {
 static void put_context(writer *w, const hx_npu_context *context) {
     hx_buffer *out = next_entry(w, HX_SECTION_CONTEXTS);
     put_text(w, out, context->soc);
-    put_number(out, context->soc_id);
-    put_number(out, context->htp_version);
-    put_number(out, context->vtcm_mb);
+    hx_put_number(out, context->soc_id);
+    hx_put_number(out, context->htp_version);
+    hx_put_number(out, context->vtcm_mb);
     put_text(w, out, context->qairt_version);
-    put_number(out, context->shares_weights);
+    hx_put_number(out, context->shares_weights);
     put_bulk(w, out, (hx_bulk){context->data, context->blob, context->size, .is_read = true});
 }
 
@@ -340,32 +335,32 @@ static void put_method(writer *w, const hx_method *method) {
     put_text(w, out, method->name);
     put_text(w, out, method->input_tree);
     put_text(w, out, method->output_tree);
-    put_number(out, method->source_hash);
+    hx_put_number(out, method->source_hash);
     put_graph(w, out, method->graph, false);
     for (size_t i = 0; i < method->graph->output_count; i++) {
         put_text(w, out, method->outputs[i].name);
         put_text(w, out, method->outputs[i].alias);
-        put_number(out, method->outputs[i].flags);
-        if (method->outputs[i].flags & HX_TENSOR_BOUNDED) put_number(out, (uint64_t)method->outputs[i].bounded_axis);
+        hx_put_number(out, method->outputs[i].flags);
+        if (method->outputs[i].flags & HX_TENSOR_BOUNDED) hx_put_number(out, (uint64_t)method->outputs[i].bounded_axis);
     }
 }
 
 static void put_guards(writer *w, const hx_method *method) {
     hx_buffer *out = next_entry(w, HX_SECTION_GUARDS);
     size_t count = method->guards ? hx_guarded_count(method->graph) : 0;
-    put_number(out, count);
+    hx_put_number(out, count);
     for (size_t i = 0; i < count; i++) {
         const hx_guard *guard = &method->guards[i];
-        put_number(out, (guard->is_checked ? HX_GUARD_CHECKED : 0) | (guard->takes_nan ? HX_GUARD_NAN : 0) |
-                            (guard->takes_infinity ? HX_GUARD_INFINITY : 0) |
-                            (guard->is_clipped ? HX_GUARD_CLIPPED : 0) | (guard->is_divisor ? HX_GUARD_DIVISOR : 0));
+        hx_put_number(out, (guard->is_checked ? HX_GUARD_CHECKED : 0) | (guard->takes_nan ? HX_GUARD_NAN : 0) |
+                               (guard->takes_infinity ? HX_GUARD_INFINITY : 0) |
+                               (guard->is_clipped ? HX_GUARD_CLIPPED : 0) | (guard->is_divisor ? HX_GUARD_DIVISOR : 0));
         const double bounds[] = {guard->lowest, guard->highest, guard->least_peak};
         if (guard->is_checked) hx_buffer_append(out, bounds, sizeof bounds);
     }
 }
 
 static void put_factors(hx_buffer *out, const float *factors, size_t count) {
-    put_number(out, factors ? count : 0);
+    hx_put_number(out, factors ? count : 0);
     if (factors) hx_buffer_append(out, factors, count * sizeof(float));
 }
 
@@ -374,11 +369,11 @@ static void put_rounding(writer *w, const hx_rounding *rounding) {
     const hx_bulk *weight = hx_table_get(&w->bulk.by_hash, rounding->rounded_hash);
     if (!weight || !hx_is_rebuilt(w->module, weight)) return;
     hx_buffer *out = next_entry(w, HX_SECTION_ROUNDINGS);
-    put_number(out, weight->number);
-    put_number(out, rounding->source_hash);
+    hx_put_number(out, weight->number);
+    hx_put_number(out, rounding->source_hash);
     put_encoding(w, out, rounding->quant, false);
-    put_number(out, rounding->groups);
-    put_number(out, rounding->inputs);
+    hx_put_number(out, rounding->groups);
+    hx_put_number(out, rounding->inputs);
     put_factors(out, rounding->input_factors, rounding->groups * rounding->inputs);
     put_factors(out, rounding->output_factors, rounding->quant->scale_count);
 }
@@ -390,21 +385,19 @@ static void put_attachment(writer *w, const hx_attachment *attachment) {
              (hx_bulk){attachment->size ? attachment->data : "", attachment->blob, attachment->size, .is_read = true});
 }
 
-static void put_blob(writer *w, const hx_bulk *entry) {
-    hx_buffer *out = next_entry(w, HX_SECTION_BLOBS);
-    put_number(out, entry->size);
-    put_number(out, entry->hash);
-    put_number(out, entry->offset + (uint64_t)entry->home);
+static void put_soc(writer *w, const hx_soc *soc) {
+    hx_buffer *out = next_entry(w, HX_SECTION_SOCS);
+    put_inline_text(out, soc->name);
+    hx_put_number(out, soc->id);
+    hx_put_number(out, soc->htp_version);
+    hx_put_number(out, soc->vtcm_mb);
 }
 
 static void join_sections(writer *w, hx_buffer *structure) {
     for (int id = HX_SECTION_TEXTS; id < HX_SECTION_END; id++) {
         section *next = &w->sections[id];
-        put_number(structure, id);
-        put_number(structure, next->count);
-        put_number(structure, next->bytes.size);
-        hx_buffer_append(structure, next->bytes.data, next->bytes.size);
-        w->failed |= next->bytes.failed || structure->failed;
+        hx_put_section(structure, id, next->count, next->bytes.data, next->bytes.size);
+        w->failed |= next->bytes.failed;
         hx_buffer_free(&next->bytes);
     }
 }
@@ -421,49 +414,10 @@ static void put_module(writer *w, bool allows_debug_file) {
     }
     for (size_t i = 0; i < module->attachments.count; i++) put_attachment(w, &module->attachments.items[i]);
     for (size_t i = 0; i < module->ir.roundings.count; i++) put_rounding(w, &module->ir.roundings.items[i]);
+    for (size_t i = 0; i < module->socs.count; i++) put_soc(w, &module->socs.items[i]);
     hx_place_bulk(&w->bulk, module, allows_debug_file);
-    for (size_t i = 0; i < w->bulk.all.count; i++) put_blob(w, w->bulk.all.items[i]);
-}
-
-static hx_file_header header_for(const writer *w, const hx_buffer *structure) {
-    hx_file_header header = {.version = HX_FORMAT_VERSION, .flags = w->module->cpu_twin ? HX_FILE_CPU_TWIN : 0};
-    if (w->bulk.sizes[HX_BLOB_IN_DEBUG_FILE]) header.flags |= HX_FILE_HAS_DEBUG_FILE;
-    memcpy(header.magic, HX_PROGRAM_MAGIC, sizeof header.magic);
-    header.structure_size = structure->size;
-    header.data_offset = hx_round_up(sizeof header + structure->size, HX_BULK_ALIGNMENT);
-    header.file_size = header.data_offset + w->bulk.sizes[HX_BLOB_IN_PROGRAM];
-    header.checksum = hx_structure_checksum(&header, structure->data);
-    return header;
-}
-
-static bool is_debug_file(const hx_host *host, const char *path) {
-    hx_blob *file;
-    if (hx_blob_map_file(host, path, &file, NULL) != HX_OK) return false;
-    size_t size = sizeof HX_DEBUG_FILE_MAGIC - 1;
-    bool has_magic = file->size >= size && memcmp(file->data, HX_DEBUG_FILE_MAGIC, size) == 0;
-    hx_blob_release(file);
-    return has_magic;
-}
-
-static hx_status write_debug_file(const writer *w, const hx_file_header *program, hx_debug_output *debug,
-                                  hx_error *error) {
-    if (access(debug->path, F_OK) == 0 && !is_debug_file(w->arena.host, debug->path))
-        return hx_fail(error, HX_BAD_ARGUMENT,
-                       "the program's debug file would replace %s: move that, or choose another output", debug->path);
-    hx_debug_header header = hx_debug_header_for(program);
-    HX_TRY(hx_output_open_with(&debug->file, debug->path, debug->options, error));
-    debug->is_open = true;
-    hx_output_write(&debug->file, &header, sizeof header);
-    hx_write_bulk(&w->bulk, HX_BLOB_IN_DEBUG_FILE, sizeof header, &debug->file);
-    return HX_OK;
-}
-
-hx_status hx_finish_debug_output(const hx_host *host, hx_debug_output *debug, hx_status program_status,
-                                 hx_error *error) {
-    if (debug->is_open && program_status == HX_OK) return hx_output_commit(&debug->file, error);
-    if (debug->is_open) hx_output_discard(&debug->file);
-    if (program_status == HX_OK && debug->path && is_debug_file(host, debug->path)) unlink(debug->path);
-    return program_status;
+    for (size_t i = 0; i < w->bulk.all.count; i++)
+        hx_put_blob_entry(next_entry(w, HX_SECTION_BLOBS), w->bulk.all.items[i]);
 }
 
 hx_status hx_module_write_with(const hx_module *module, hx_output_file *file, hx_debug_output *debug, hx_error *error) {
@@ -471,18 +425,12 @@ hx_status hx_module_write_with(const hx_module *module, hx_output_file *file, hx
     writer w = {.module = module, .arena.host = host, .bulk.arena = &w.arena, .compacted.arena = &w.arena};
     for (int id = 0; id < HX_SECTION_END; id++) w.sections[id] = (section){.bytes.host = host, .known.arena = &w.arena};
     put_module(&w, debug && debug->path);
-    hx_buffer structure = {.host = host};
-    join_sections(&w, &structure);
-    hx_status status = w.failed ? hx_fail_memory(error) : HX_OK;
-    if (status == HX_OK) {
-        hx_file_header header = header_for(&w, &structure);
-        hx_output_write(file, &header, sizeof header);
-        hx_output_write(file, structure.data, structure.size);
-        hx_write_bulk(&w.bulk, HX_BLOB_IN_PROGRAM, header.data_offset, file);
-        if (debug && header.flags & HX_FILE_HAS_DEBUG_FILE && !file->failure)
-            status = write_debug_file(&w, &header, debug, error);
-    }
-    hx_buffer_free(&structure);
+    hx_part_image part = {{.host = host},
+                          HX_FORMAT_VERSION,
+                          (module->cpu_twin ? HX_FILE_CPU_TWIN : 0) | (module->uses_fp16 ? HX_FILE_USES_FP16 : 0)};
+    join_sections(&w, &part.structure);
+    hx_status status = w.failed ? hx_fail_memory(error) : hx_write_container(&part, 1, &w.bulk, file, debug, error);
+    hx_buffer_free(&part.structure);
     hx_arena_free(&w.arena);
     return status;
 }

@@ -61,6 +61,19 @@ static hx_argument_list read_list(scope *s, const char *kind, const hx_json *jso
     return (hx_argument_list){items, (int)count};
 }
 
+/* A dictionary is a list of arguments that have its keys as their names. */
+static hx_argument_list read_dictionary(scope *s, const hx_json *json, bool defines) {
+    size_t count = hx_json_is(json, HX_JSON_OBJECT) ? json->count : 0;
+    hx_argument *items = hx_schema_allocated(s->reader, HX_NEW(s->reader->arena, hx_argument, count));
+    if (!items) return (hx_argument_list){0};
+    for (size_t i = 0; i < count; i++) {
+        const hx_json *member = &json->items[i];
+        items[i] = read_argument(s, member, defines);
+        items[i].name = hx_schema_keep(s->reader, s->reader->arena, &(hx_json){HX_JSON_TEXT, .text = member->key});
+    }
+    return (hx_argument_list){items, (int)count};
+}
+
 static hx_argument read_subgraph(scope *s, const hx_json *json) {
     hx_exported_graph *graph = hx_schema_allocated(s->reader, HX_NEW(s->reader->arena, hx_exported_graph, 1));
     if (!graph) return (hx_argument){"", HX_ARGUMENT_NONE};
@@ -95,6 +108,8 @@ static hx_argument read_variant(scope *s, const char *kind, const hx_json *json,
         return read_argument(s, json, defines);
     if (is(kind, "as_string") || is(kind, "as_operator"))
         return (hx_argument){"", HX_ARGUMENT_TEXT, .text = hx_schema_keep(s->reader, s->reader->arena, json)};
+    if (is(kind, "as_string_to_argument"))
+        return (hx_argument){"", HX_ARGUMENT_LIST, .list = read_dictionary(s, json, defines)};
     if (is(kind, "as_graph")) return read_subgraph(s, json);
     if (is(kind, "as_device") || is(kind, "as_memory_format") ||
         (is(kind, "as_layout") && hx_json_int(json) == HX_STRIDED_LAYOUT))

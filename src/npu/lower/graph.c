@@ -136,11 +136,6 @@ static void lower_output(hx_lowering *l, size_t port, const hx_value *output) {
     hx_net_mark_output(l->net, port, tensor);
 }
 
-static void refuse_halves(hx_lowering *l) {
-    for (size_t i = 0; i < l->net->tensors.count; i++)
-        if (l->net->tensors.items[i]->type.dtype == HX_F16) hx_refuse(l, "this SoC's NPU has no float16");
-}
-
 hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlist *net) {
     hx_lowering l = {net, body, htp->has_fp16, htp->choices, hx_net_alloc(net, body->value_count, sizeof(hx_lowered))};
     if (!l.values) return net->status;
@@ -152,6 +147,6 @@ hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlis
     for (size_t i = 0; i < body->output_count && hx_net_ok(net); i++) lower_output(&l, i, body->outputs[i]);
     hx_net_drop_unused_ops(net);
     net->exact_activations &= !body->ir->fuses_activations;
-    if (!htp->has_fp16) refuse_halves(&l);
+    if (!htp->has_fp16 && hx_net_uses_fp16(net)) hx_refuse(&l, "this SoC's NPU has no float16");
     return net->status;
 }

@@ -147,3 +147,9 @@ void hx_net_param_uints(hx_netlist *net, const char *name, hx_shape shape, const
 void hx_net_param_ints(hx_netlist *net, const char *name, hx_shape shape, const int64_t *values) {
     add_tensor_param(net, name, shape, values, false);
 }
+
+bool hx_net_uses_fp16(const hx_netlist *net) {
+    for (size_t i = 0; i < net->tensors.count; i++)
+        if (net->tensors.items[i]->type.dtype == HX_F16) return true;
+    return false;
+}

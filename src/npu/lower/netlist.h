@@ -66,6 +66,7 @@ typedef struct hx_netlist {
 /* The netlist must stay at the same address afterwards, since its poison tensor is handed out by pointer. */
 void hx_net_init(hx_netlist *net, const hx_host *host, hx_error *error);
 void hx_net_free(hx_netlist *net);
+bool hx_net_uses_fp16(const hx_netlist *net);
 /* Records a failure, unless there is an earlier one, and returns the poison tensor. */
 hx_net_tensor *hx_net_fail(hx_netlist *net, hx_status code, const char *format, ...) HX_PRINTF(3);
 static inline bool hx_net_ok(const hx_netlist *net) { return net->status == HX_OK; }

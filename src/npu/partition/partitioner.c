@@ -23,6 +23,7 @@ hx_status hx_partitioner_open(hx_partitioner *p, hx_module *module, const hx_par
 void hx_partitioner_close(hx_partitioner *p) {
     for (size_t i = 0; i < p->placement_count; i++) hx_placement_free(&p->placements[i]);
     hx_preparer_close(p->preparer);
+    *p = (hx_partitioner){0};
 }
 
 /* Adds a partition's binary to the module's contexts. Partitions that share weights have one binary and one context. */
@@ -51,6 +52,7 @@ static hx_status add_context(const hx_partitioner *p, hx_blob *binary, size_t *o
 }
 
 static hx_status add_contexts(const hx_partitioner *p, hx_partition *partition, hx_error *error) {
+    p->module->uses_fp16 |= partition->uses_fp16;
     HX_TRY(add_context(p, partition->prepared.binary, &partition->context, error));
     for (hx_short_partition *next = partition->shorts; next < partition->shorts + partition->short_count; next++)
         HX_TRY(add_context(p, next->prepared.binary, &next->graph.context, error));
@@ -69,6 +71,7 @@ hx_status hx_update_module(hx_partitioner *p, hx_error *error) {
     hx_settle_options options = settle_options(p);
     for (size_t i = 0; i < module->contexts.count; i++) hx_blob_release(module->contexts.items[i].blob);
     module->contexts.count = 0;
+    module->uses_fp16 = false;
     for (size_t m = 0; m < p->placement_count; m++) {
         hx_placement *placement = &p->placements[m];
         if (!placement->is_prepared) HX_TRY(hx_settle_placement(placement, &options, error));

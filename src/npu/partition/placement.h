@@ -62,6 +62,7 @@ typedef struct hx_partition {
     size_t context;                                  /* an index into the module's contexts */
     hx_short_partition shorts[HX_MOST_SHORT_GRAPHS]; /* shortest first */
     size_t short_count;
+    bool uses_fp16;
 } hx_partition;
 
 void hx_drop_short_graphs(hx_partition *partition);

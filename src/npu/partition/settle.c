@@ -114,7 +114,10 @@ static hx_status prepare_partition(settler *s, hx_partition *partition, const at
 static hx_status try_partitions(settler *s, attempt *a) {
     hx_partition *partitions = s->placement->partitions.items;
     size_t count = s->placement->partitions.count;
-    for (size_t i = 0; i < count; i++) HX_TRY(validate_partition(s, partitions[i].run, a));
+    for (size_t i = 0; i < count; i++) {
+        HX_TRY(validate_partition(s, partitions[i].run, a));
+        partitions[i].uses_fp16 = hx_net_uses_fp16(&a->net);
+    }
     HX_TRY(check_npu_requirement(s->options->why_npu_only, s->placement, s->error));
     if (s->changed || s->options->only_validates) return HX_OK;
     for (size_t i = 0; i < count; i++) {

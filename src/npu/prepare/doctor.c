@@ -25,7 +25,7 @@ hx_status hx_qnn_diagnose(const hx_host *host, const char *qnn_dir, const char *
     snprintf(out->api_version, sizeof out->api_version, "%s", versions->api);
     out->soc = options.soc.name;
     hx_status status = hx_preparer_self_test(preparer, error);
-    if (status == HX_OK) out->engine = HX_QNN_EMULATES ? HX_ENGINE_EMULATOR : HX_ENGINE_DEVICE;
+    if (status == HX_OK) out->engine = HX_QNN_ENGINE;
     hx_preparer_close(preparer);
     return status;
 }

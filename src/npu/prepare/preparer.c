@@ -11,7 +11,7 @@
 #include "qnn/emulator_time.h"
 #include "qnn/search.h"
 
-enum { DEFAULT_PREPARE_LIMIT_S = 900, SELF_TEST_LIMIT_S = 60, FIRST_HTP_WITH_FP16 = 69, TINY_COUNT = 8 };
+enum { DEFAULT_PREPARE_LIMIT_S = 900, SELF_TEST_LIMIT_S = 60, TINY_COUNT = 8 };
 #define CACHE_CAPACITY_BYTES ((uint64_t)4 << 30)
 
 struct hx_preparer {
@@ -73,7 +73,7 @@ static void build_tiny(hx_netlist *net, hx_dtype dtype, const hx_quant *quant) {
 /* Whether there is fp16 depends on the SoC, so this asks the validator. V68 is not asked: the validator accepts fp16 on
  * some V68 chips that Qualcomm documents as having none, and the emulator cannot settle the matter. */
 static hx_status probe_fp16(hx_preparer *p, hx_error *error) {
-    if (p->traits.version < FIRST_HTP_WITH_FP16) return HX_OK;
+    if (p->traits.version < HX_FIRST_HTP_WITH_FP16) return HX_OK;
     hx_netlist net;
     hx_net_init(&net, p->options.host, error);
     build_tiny(&net, HX_F16, NULL);

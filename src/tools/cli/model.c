@@ -71,7 +71,8 @@ hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error) {
                             .qnn_dir = settings->qnn_dir,
                             .custom_ops = &settings->custom_ops,
                             .skip_data_check = settings->skip_data_check,
-                            .skip_input_check = settings->skip_input_check};
+                            .skip_input_check = settings->skip_input_check,
+                            .soc = settings->soc};
     hx_session_options session = {sizeof session, settings->threads};
     *model = (cli_model){0};
 

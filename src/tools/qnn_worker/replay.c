@@ -184,12 +184,17 @@ static hx_status prepare_graph(replay *r, qnn_handle context, const hx_wire_prep
     const qnn_htp_graph_option options[] = {
         {.option = QNN_GRAPH_OPTIMIZATION, .value = QNN_OPTIMIZATION_LEVEL, .setting = 3},
         {.option = QNN_GRAPH_VTCM_MB, .value = settings->vtcm_mb},
+        /* Zero means all that the chip has. If it is left unset, a device uses four. */
+        {.option = QNN_GRAPH_HVX_THREADS, .value = 0},
         {.option = QNN_GRAPH_PRECISION, .value = QNN_PRECISION_HALF},
         {.option = QNN_GRAPH_FUSE_ACTIVATIONS, .value = false},
     };
-    const qnn_config *config[] = {&(qnn_config){.htp_option = &options[0]}, &(qnn_config){.htp_option = &options[1]},
-                                  settings->has_fp16 ? &(qnn_config){.htp_option = &options[2]} : NULL,
-                                  settings->exact_activations ? &(qnn_config){.htp_option = &options[3]} : NULL, NULL};
+    const qnn_config *config[] = {&(qnn_config){.htp_option = &options[0]},
+                                  &(qnn_config){.htp_option = &options[1]},
+                                  &(qnn_config){.htp_option = &options[2]},
+                                  settings->has_fp16 ? &(qnn_config){.htp_option = &options[3]} : NULL,
+                                  settings->exact_activations ? &(qnn_config){.htp_option = &options[4]} : NULL,
+                                  NULL};
     const qnn_interface *api = r->qnn->api;
     HX_TRY(hx_qnn_check(api->graph_create(context, name, config, &r->graph), "create a graph", r->error));
     HX_TRY(read_tensors_and_ops(r, wire));

@@ -126,13 +126,19 @@ static qnn_result power_interface(const qnn_power_interface **out_interface) {
     return 0;
 }
 
+static uint32_t setting(const char *name, uint32_t otherwise) {
+    const char *text = getenv(name);
+    return text ? (uint32_t)strtoul(text, NULL, 10) : otherwise;
+}
+
 static qnn_result platform_get(qnn_handle log, const qnn_platform **out_platform) {
     (void)log;
-    static qnn_htp_chip chip = {.vtcm_mb = 8, .soc_id = SM8650};
+    static qnn_htp_chip chip;
     static const qnn_hardware hardware = {.version = 1, .chip = &chip};
     static const qnn_platform platform = {1, 1, &hardware};
-    const char *version = getenv("WRAPPER_HTP");
-    chip.htp_version = version ? (uint32_t)strtoul(version, NULL, 10) : 0;
+    chip = (qnn_htp_chip){.vtcm_mb = setting("WRAPPER_VTCM", 8),
+                          .soc_id = setting("WRAPPER_SOC", SM8650),
+                          .htp_version = setting("WRAPPER_HTP", 0)};
     *out_platform = &platform;
     return 0;
 }
@@ -143,7 +149,8 @@ static qnn_result platform_free(qnn_handle log, const qnn_platform *platform) {
 }
 
 static qnn_result device_create(qnn_handle log, const qnn_config **config, qnn_handle *out_device) {
-    qnn_htp_soc_option soc = {.soc_id = SM8650, .aligned_soc_id = SM8650};
+    uint32_t id = setting("WRAPPER_SOC", SM8650);
+    qnn_htp_soc_option soc = {.soc_id = id, .aligned_soc_id = id};
     const qnn_config *own[] = {&(qnn_config){.htp_option = &soc}, NULL};
     record("open");
     return real->device_create(log, config ? config : own, out_device);

@@ -6,7 +6,7 @@
 #include "tools/cli/cli.h"
 
 extern const cli_command cli_doctor_command, cli_compile_command, cli_pretrained_command, cli_inspect_command,
-    cli_compare_command, cli_generate_command;
+    cli_extract_command, cli_compare_command, cli_generate_command;
 
 struct json_object;
 typedef void cli_summary_fn(cli_context *cli, const struct json_object *report);
@@ -22,7 +22,7 @@ hx_status cli_run_on_host(cli_context *cli, hx_error *error);
 /* Hands `run`, `bench`, `train` and `generate` to hexcast-run on --device. The other commands run here, and use the
  * device. */
 hx_status cli_run_with_device(cli_context *cli, hx_error *error);
-/* Replaces "auto" with the name of the device's chip. */
-hx_status cli_resolve_auto_soc(cli_context *cli, const char **soc, hx_error *error);
+/* Replaces each "auto" with the name of the device's chip. */
+hx_status cli_resolve_auto_soc(cli_context *cli, hx_strings *socs, hx_error *error);
 
 #endif

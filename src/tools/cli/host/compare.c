@@ -105,6 +105,7 @@ static hx_status compare_on_device(cli_context *cli, hx_compare_options options,
     hx_status status = hx_device_open(&device, &cli->host, &cli->settings.device, error);
     if (status == HX_OK)
         status = hx_device_remote_init(&there, &device, &cli->settings.custom_ops, options.threads, error);
+    if (status == HX_OK && !options.soc && device.soc) options.soc = device.soc->name;
     if (status == HX_OK) status = hx_compare_on(&there.remote, &options, out_report, error);
     hx_device_close(&device);
     return status;

@@ -48,7 +48,7 @@ static hx_status compile_command(cli_context *cli, hx_error *error) {
     const char *folder = hx_arena_printf(&cli->arena, "%s/config.json", cli->settings.operands.items[0]);
     if (folder && access(folder, F_OK) == 0)
         return hx_fail(error, HX_BAD_ARGUMENT, "for a Hugging Face model's folder, use `hexcast from-pretrained`");
-    HX_TRY(cli_resolve_auto_soc(cli, &cli->settings.compile.soc, error));
+    HX_TRY(cli_resolve_auto_soc(cli, &cli->settings.compile.socs, error));
     const char *kept = NULL;
     HX_TRY(default_save_config(cli, &kept, error));
     hx_report *report;

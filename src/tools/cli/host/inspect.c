@@ -8,7 +8,8 @@ static hx_status inspect_command(cli_context *cli, hx_error *error) {
                                   .shapes = settings->compile.shapes,
                                   .op_bodies = settings->compile.op_bodies,
                                   .custom_ops = &settings->custom_ops,
-                                  .graph_text = settings->graph_text};
+                                  .graph_text = settings->graph_text,
+                                  .soc = settings->soc};
     hx_report *report;
     HX_TRY(hx_inspect(settings->operands.items[0], &options, &report, error));
     return cli_show_report(cli, report, cli_summarize_program, error);

@@ -6,7 +6,8 @@
 #include "data/export.h"
 #include "device/custom_ops.h"
 #include "hxp/program_file.h"
-#include "options/table.h"
+#include "options/parse.h"
+#include "qnn/chip.h"
 #include "tools/cli/host/commands.h"
 #include "tools/cli/host/generate.h"
 #include "tools/cli/selection.h"
@@ -15,7 +16,9 @@
 typedef struct remote_run {
     cli_context *cli;
     hx_device device;
-    hx_module module;
+    hx_module module;      /* the program's first part, or the one that --soc names */
+    hx_module device_part; /* the part for the device's chip, if that is another */
+    hx_parts parts;
     cli_selection selection;
     hx_words words;
     const char *weight_files[CLI_WEIGHT_FILES]; /* for `train`: the files that hold the weights */
@@ -59,11 +62,26 @@ static hx_status forward(remote_run *r, const hx_given_option *argument, hx_erro
 static hx_status read_files(remote_run *r, const char *program, hx_error *error) {
     hx_blob *file;
     HX_TRY(hx_blob_map_file(&r->cli->host, program, &file, error));
-    hx_status status = hx_module_read(file, false, &r->module, error);
+    const hx_part *part;
+    hx_status status = hx_list_parts(&r->cli->arena, file, &r->parts, error);
+    if (status == HX_OK) status = hx_choose_named_part(&r->parts, r->cli->settings.soc, &part, error);
+    if (status == HX_OK) status = hx_module_read_part(part, NULL, false, &r->module, error);
     hx_blob_release(file);
     if (status != HX_OK) hx_error_prefix(error, "%s", program);
     if (status != HX_OK || r->cli->command->id & (HX_CMD_TRAIN | HX_CMD_GENERATE)) return status;
     return cli_select(r->cli, &r->module, &r->selection, error);
+}
+
+/* Gives the part that the runner will choose, which decides what libraries it needs. */
+static hx_status find_device_part(remote_run *r, const hx_module **out_module, hx_error *error) {
+    *out_module = &r->module;
+    if (r->parts.count == 1 || r->cli->settings.soc || (!r->device.soc && hx_device_emulates(&r->device))) return HX_OK;
+    const hx_part *part;
+    HX_TRY(hx_device_require_soc(&r->device, error));
+    HX_TRY(hx_choose_part(&r->parts, r->device.soc, &part, error));
+    *out_module = &r->device_part;
+    HX_TRY(hx_module_read_part(part, NULL, false, &r->device_part, error));
+    return add_flag(r, "soc", r->device.soc->name, error);
 }
 
 static hx_status add_checkpoint(remote_run *r, hx_error *error) {
@@ -86,26 +104,29 @@ static hx_status run_there(remote_run *r, hx_error *error) {
     if (cli->command->id == HX_CMD_TRAIN) HX_TRY(add_checkpoint(r, error));
     for (size_t i = 0; i < cli->settings.given.count; i++) HX_TRY(forward(r, &cli->settings.given.items[i], error));
     HX_TRY(hx_add_custom_op_words(&r->device, &cli->settings.custom_ops, &r->words, error));
-    if (cli->command->id == HX_CMD_GENERATE)
-        return cli_generate_on_device(cli, &r->device, &r->module, &r->words, error);
+    const hx_module *module;
+    HX_TRY(find_device_part(r, &module, error));
+    if (cli->command->id == HX_CMD_GENERATE) return cli_generate_on_device(cli, &r->device, module, &r->words, error);
     if (!cli->settings.json) hx_buffer_printf(&cli->out, "%s: ", cli->settings.device.address);
-    return hx_device_run(&r->device, &r->module, r->words.items, r->words.count, &cli->out, error);
+    return hx_device_run(&r->device, module, r->words.items, r->words.count, &cli->out, error);
 }
 
 hx_status cli_run_with_device(cli_context *cli, hx_error *error) {
     if (!(cli->command->id & (HX_CMD_RUN | HX_CMD_BENCH | HX_CMD_TRAIN | HX_CMD_GENERATE)))
         return cli->command->run(cli, error);
-    remote_run r = {cli, .module.ir.arena.host = &cli->host};
+    remote_run r = {cli, .module.ir.arena.host = &cli->host, .device_part.ir.arena.host = &cli->host};
     hx_status status = run_there(&r, error);
     if (status != HX_OK) hx_buffer_free(&cli->out);
     hx_dataset_close(r.selection.data);
+    hx_module_free(&r.device_part);
     hx_module_free(&r.module);
     hx_device_close(&r.device);
     return status;
 }
 
-hx_status cli_resolve_auto_soc(cli_context *cli, const char **soc, hx_error *error) {
-    bool is_auto = *soc && strcasecmp(*soc, "auto") == 0;
+hx_status cli_resolve_auto_soc(cli_context *cli, hx_strings *socs, hx_error *error) {
+    bool is_auto = false;
+    for (size_t i = 0; i < socs->count; i++) is_auto |= strcasecmp(socs->items[i], "auto") == 0;
     if (is_auto && !cli->settings.device.address)
         return hx_fail(error, HX_BAD_ARGUMENT, "--soc auto asks a device: add --device adb or --device ssh:HOST");
     if (!is_auto && cli->settings.device.address)
@@ -114,7 +135,10 @@ hx_status cli_resolve_auto_soc(cli_context *cli, const char **soc, hx_error *err
     hx_device device;
     hx_status status = hx_device_open(&device, &cli->host, &cli->settings.device, error);
     if (status == HX_OK) status = hx_device_require_soc(&device, error);
-    if (status == HX_OK) *soc = device.soc->name;
+    hx_strings given = *socs;
+    *socs = (hx_strings){0};
+    for (const char *const *name = given.items; status == HX_OK && name < given.items + given.count; name++)
+        status = hx_strings_add(&cli->arena, socs, strcasecmp(*name, "auto") ? *name : device.soc->name, error);
     hx_device_close(&device);
     return status;
 }

@@ -97,7 +97,7 @@ static void write_estimate(hx_buffer *out, const json_object *method) {
     hx_buffer_printf(out, " cycles on %s\n", text_of(method, "simulated_soc"));
 }
 
-static void write_method(hx_buffer *out, const json_object *method, bool in_full) {
+static void write_method(hx_buffer *out, const json_object *method, bool in_full, bool has_one_part) {
     write_label(out, "method");
     hx_buffer_printf(out, "%s", text_of(method, "name"));
     if (number_of(method, "macs") > 0) {
@@ -107,7 +107,7 @@ static void write_method(hx_buffer *out, const json_object *method, bool in_full
     hx_buffer_printf(out, "\n");
     write_tensors(out, "  in", member(method, "inputs"), member(member(method, "batch"), "input_axes"));
     write_tensors(out, "  out", member(method, "outputs"), member(member(method, "batch"), "output_axes"));
-    write_estimate(out, method);
+    if (has_one_part) write_estimate(out, method);
     if (in_full) write_batch(out, method);
     if (in_full) write_op_counts(out, member(method, "op_counts"));
 }
@@ -193,12 +193,19 @@ static void write_verdict(hx_buffer *out, const json_object *report) {
     hx_buffer_printf(out, "\n");
 }
 
+static void write_socs(hx_buffer *out, const json_object *report) {
+    const json_object *socs = member(report, "socs");
+    if (!length_of(socs)) hx_buffer_printf(out, "the CPU");
+    for (size_t i = 0; i < length_of(socs); i++)
+        hx_buffer_printf(out, "%s%s", i ? ", " : "", json_object_get_string(json_object_array_get_idx(socs, i)));
+}
+
 static void write_heading(hx_buffer *out, const char *path, const json_object *report, bool is_program) {
     hx_buffer_printf(out, "%s: ", path);
-    if (is_program)
-        hx_buffer_printf(out, "%s for %s", text_of(report, "precision"),
-                         member(report, "soc") ? text_of(report, "soc") : "the CPU");
-    else if (strcmp(text_of(report, "kind"), "executorch") == 0)
+    if (is_program) {
+        hx_buffer_printf(out, "%s for ", text_of(report, "precision"));
+        write_socs(out, report);
+    } else if (strcmp(text_of(report, "kind"), "executorch") == 0)
         hx_buffer_printf(out, "an ExecuTorch program%s%s", member(report, "soc") ? " for " : "",
                          member(report, "soc") ? text_of(report, "soc") : "");
     else
@@ -216,19 +223,40 @@ static void write_heading(hx_buffer *out, const char *path, const json_object *r
     hx_buffer_printf(out, "\n");
 }
 
-void cli_summarize_program(cli_context *cli, const json_object *report) {
-    hx_buffer *out = &cli->out;
-    bool in_full = cli->command->id == HX_CMD_INSPECT, is_program = member(report, "precision");
-    const json_object *methods = member(report, "methods");
-    write_heading(out, in_full ? cli->settings.operands.items[0] : cli->settings.output, report, is_program);
-    for (size_t i = 0; i < length_of(methods); i++) write_method(out, json_object_array_get_idx(methods, i), in_full);
-    write_tensors(out, "state", member(report, "state"), NULL);
-    write_image_recipe(out, member(report, "images"));
-    write_nodes(out, "refused", member(report, "unsupported"), SIZE_MAX);
+static void write_outcome(hx_buffer *out, const json_object *report, bool in_full) {
     write_quantization(out, member(report, "quantization"), in_full);
     if (member(report, "soc")) write_placement(out, report, in_full);
     write_tuning(out, member(report, "tuning"));
-    if (is_program) write_verdict(out, report);
+    if (member(report, "precision")) write_verdict(out, report);
+}
+
+static void write_part(hx_buffer *out, const json_object *part, bool in_full) {
+    const json_object *methods = member(part, "methods");
+    hx_buffer_printf(out, "for ");
+    write_socs(out, part);
+    hx_buffer_printf(out, "\n");
+    for (size_t i = 0; i < length_of(methods); i++) {
+        const json_object *method = json_object_array_get_idx(methods, i);
+        if (!member(method, "estimated_cycles")) continue;
+        write_label(out, "method");
+        hx_buffer_printf(out, "%s\n", text_of(method, "name"));
+        write_estimate(out, method);
+    }
+    write_outcome(out, part, in_full);
+}
+
+void cli_summarize_program(cli_context *cli, const json_object *report) {
+    hx_buffer *out = &cli->out;
+    bool in_full = cli->command->id == HX_CMD_INSPECT, is_program = member(report, "precision");
+    const json_object *methods = member(report, "methods"), *parts = member(report, "parts");
+    write_heading(out, in_full ? cli->settings.operands.items[0] : cli->settings.output, report, is_program);
+    for (size_t i = 0; i < length_of(methods); i++)
+        write_method(out, json_object_array_get_idx(methods, i), in_full, !parts);
+    write_tensors(out, "state", member(report, "state"), NULL);
+    write_image_recipe(out, member(report, "images"));
+    write_nodes(out, "refused", member(report, "unsupported"), SIZE_MAX);
+    if (!parts) write_outcome(out, report, in_full);
+    for (size_t i = 0; i < length_of(parts); i++) write_part(out, json_object_array_get_idx(parts, i), in_full);
     for (size_t i = 0; i < length_of(methods); i++) {
         const char *graph = text_of(json_object_array_get_idx(methods, i), "graph");
         if (*graph) hx_buffer_printf(out, "\n%s", graph);
