@@ -14,8 +14,8 @@ function(hx_add_kernel_set folder isa)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  # GCC's first scheduling pass lifts loads so early that tiles no longer fit the registers.
-  set(neon_flags $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  # Each compiler's first scheduling pass reorders a tile's work until the tile no longer fits the registers.
+  set(neon_flags $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns> "$<$<C_COMPILER_ID:Clang>:SHELL:-mllvm -enable-misched=false>")
   hx_add_kernel_set(f32 neon ${neon_flags})
   hx_add_kernel_set(int neon ${neon_flags})
   hx_add_kernel_set(int dotprod ${neon_flags} -march=armv8.2-a+dotprod)

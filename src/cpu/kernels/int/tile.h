@@ -87,13 +87,15 @@ HX_INLINE void hx_arrange_step(uint8_t *to, int64_t stride, const uint8_t *first
 
 HX_INLINE void hx_multiply_step(hx_tile_shape shape, hx_tile_sums sums, const uint8_t *const *rows, int64_t offset,
                                 const uint8_t *step) {
-    HX_UNROLL for (int half = 0; half < 2; half++) {
-        HX_UNROLL for (int v = 0; v < shape.vectors; v++) {
-            int8x16_t weights = (int8x16_t)hx_step_weights(shape, step, half, v);
-            HX_UNROLL for (int r = 0; r < shape.rows; r += 2) {
-                hx_multiply_pair(&sums[r][v], &sums[r + 1][v], (int8x16_t)hx_load_bytes(rows[r] + offset), weights,
-                                 half);
-            }
+    HX_UNROLL for (int i = 0; i < 2 * shape.vectors; i++) {
+#ifdef __clang__ /* it spills 4-bit weights unless a vector's two halves come together; GCC copies sums if they do */
+        int half = i % 2, v = i / 2;
+#else
+        int half = i / shape.vectors, v = i % shape.vectors;
+#endif
+        int8x16_t weights = (int8x16_t)hx_step_weights(shape, step, half, v);
+        HX_UNROLL for (int r = 0; r < shape.rows; r += 2) {
+            hx_multiply_pair(&sums[r][v], &sums[r + 1][v], (int8x16_t)hx_load_bytes(rows[r] + offset), weights, half);
         }
     }
 }

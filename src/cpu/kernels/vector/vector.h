@@ -20,7 +20,12 @@
 
 /* HX_INLINE specializes a function for its constant arguments. HX_UNROLL lets a loop's arrays stay in registers. */
 #define HX_INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+/* Given a count, Clang 16 and 17 unroll a loop by it before inlining has made the loop's bounds constant. */
+#define HX_UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define HX_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 /* HX_FOR_ISA(hx_multiply) is hx_multiply_avx2 in the AVX2 build. */
 #define HX_JOIN_EXPANDED(name, isa) name##_##isa
