@@ -94,7 +94,7 @@ HX_API const void *hx_program_attachment(const hx_program *program, const char *
 
 typedef struct hx_session_options {
     size_t size;
-    int threads; /* 0: one for each core that this process may use */
+    int threads; /* 0: one for each core that this process may use, other than a phone's little cores */
 } hx_session_options;
 
 HX_API hx_status hx_session_create(hx_program *program, const hx_session_options *options, hx_session **out_session,
@@ -119,6 +119,11 @@ typedef struct hx_output {
  * HX_TENSOR_UPDATED_INPUT output may be that input's own buffer. After a failure, reset the state. */
 HX_API hx_status hx_session_run(hx_session *session, size_t method, const hx_input *inputs, size_t input_count,
                                 hx_output *outputs, size_t output_count, hx_error *error);
+
+/* While this is set, the session's runs fail with HX_CANCELLED, and so do its trainer's batches and its generator's
+ * calls. Any thread or signal handler may set it at any time. A run in progress stops before its next kernel or NPU
+ * partition, unless its method changes state: that run finishes, so that cancelling never leaves state half written. */
+HX_API void hx_session_set_cancelled(hx_session *session, bool is_cancelled);
 
 /* Returns all state to its saved values. Trainable parameters keep theirs. */
 HX_API void hx_session_reset_state(hx_session *session);

@@ -8,8 +8,8 @@
 typedef struct hx_cpu_plan hx_cpu_plan;
 typedef struct hx_cpu_pool hx_cpu_pool;
 
-/* `threads` includes the calling thread; 0 means one thread for each core that this process may use. The host must
- * outlive the pool. A pool serves one run at a time. */
+/* `threads` includes the calling thread; 0 means one thread for each fast core that this process may use. The host
+ * must outlive the pool. A pool serves one run at a time. */
 hx_status hx_cpu_pool_create(const hx_host *host, int threads, hx_cpu_pool **out_pool, hx_error *error);
 int hx_cpu_pool_threads(const hx_cpu_pool *pool);
 void hx_cpu_pool_destroy(hx_cpu_pool *pool);
@@ -45,7 +45,8 @@ typedef struct hx_cpu_call {
     void *const *variables; /* one buffer for each variable of the graph, updated in place */
     hx_run_opaque_fn *run_opaque;
     void *opaque_user;
-    hx_observe_fn *observe; /* called on the calling thread, in graph order, for each observed value */
+    const _Atomic bool *is_cancelled; /* optional: read before each step, and ends the run with HX_CANCELLED */
+    hx_observe_fn *observe;           /* called on the calling thread, in graph order, for each observed value */
     /* Optional. Called after each step, with the first node that the step computes and the kernel's name. */
     void (*profile)(void *user, const hx_node *node, const char *kernel, double start_ms, double end_ms);
     void *user;

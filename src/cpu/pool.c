@@ -12,6 +12,8 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "cpu/cores.h"
+
 #define MAX_THREADS 1024
 #define MAX_PIECES_PER_THREAD 8
 #define SPINS_BEFORE_YIELDING 512 /* a few microseconds, which is the usual gap between two steps */
@@ -141,8 +143,9 @@ void hx_cpu_pool_run(hx_cpu_pool *pool, hx_cpu_job_fn *job, const void *context,
 
 static int usable_cores(void) {
     cpu_set_t allowed;
-    long cores =
-        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+    long cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                     ? hx_count_fast_cores("/sys/devices/system/cpu", &allowed)
+                     : sysconf(_SC_NPROCESSORS_ONLN);
     return (int)HX_MIN(HX_MAX(cores, 1), MAX_THREADS);
 }
 

@@ -102,6 +102,10 @@ hx_status hx_cpu_run(const hx_cpu_plan *plan, const hx_cpu_call *call, hx_error 
 
     hx_status status = HX_OK;
     for (size_t i = 0; i < plan->entries.count && status == HX_OK; i++) {
+        if (call->is_cancelled && *call->is_cancelled) {
+            status = hx_fail(error, HX_CANCELLED, "cancelled");
+            break;
+        }
         const hx_cpu_entry *entry = &plan->entries.items[i];
         bool is_timed = call->profile && entry->node && entry->action != HX_SHOW_VALUE;
         double start_ms = is_timed ? hx_now_ms() : 0;

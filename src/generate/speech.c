@@ -110,7 +110,7 @@ static hx_status fill_window(transcription *t, size_t capacity, hx_error *error)
 static hx_status transcribe_windows(transcription *t, size_t window, hx_generation *result, hx_error *error) {
     size_t most_tokens = t->job->options.max_tokens ? (size_t)t->job->options.max_tokens : SIZE_MAX;
     for (bool goes_on = true; goes_on;) {
-        HX_TRY(hx_progress(t->loop->host, "", 0, 0, error));
+        HX_TRY(hx_stepper_check_cancelled(&t->loop->stepper, error));
         HX_TRY(fill_window(t, window + 1, error));
         goes_on = t->sample_count > window;
         size_t length =

@@ -73,8 +73,13 @@ void hx_stepper_reset(hx_stepper *stepper) {
 }
 
 /* The progress report has no step's name, so that nothing is drawn over the text. */
+hx_status hx_stepper_check_cancelled(const hx_stepper *stepper, hx_error *error) {
+    HX_TRY(hx_check_cancelled(stepper->session, error));
+    return hx_progress(&stepper->session->program->host, "", 0, 0, error);
+}
+
 static hx_status run(hx_stepper *stepper, hx_step_method *method, hx_error *error) {
-    HX_TRY(hx_progress(&stepper->session->program->host, "", 0, 0, error));
+    HX_TRY(hx_stepper_check_cancelled(stepper, error));
     hx_status status =
         hx_session_run(stepper->session, method->index, method->inputs, method->input_count, &method->output, 1, error);
     if (status != HX_OK) hx_stepper_reset(stepper);

@@ -35,6 +35,8 @@ typedef struct hx_stepper {
 hx_status hx_stepper_init(hx_stepper *stepper, hx_arena *arena, hx_session *session,
                           const hx_generation_settings *settings, hx_error *error);
 void hx_stepper_reset(hx_stepper *stepper);
+/* Fails with HX_CANCELLED if the session is cancelled, or the host's progress callback asks to stop. */
+hx_status hx_stepper_check_cancelled(const hx_stepper *stepper, hx_error *error);
 
 /* These run the encoder, on from 1 to `encode.length` tokens or samples. */
 hx_status hx_stepper_encode_text(hx_stepper *stepper, hx_token_list source, hx_error *error);
@@ -43,7 +45,7 @@ hx_status hx_stepper_encode_speech(hx_stepper *stepper, const float *samples, si
 /* Keeps as much of the cache as starts `tokens`, short of their last one. Returns how many tokens are left to feed. */
 size_t hx_stepper_rewind(hx_stepper *stepper, hx_token_list tokens);
 /* Feeds the tokens that follow those in the cache, and sets `logits`. `tokens` is the whole sequence, which must fit
- * the context. The host's progress callback can cancel it between calls. */
+ * the context. It can be cancelled between calls, which keeps the cache. */
 hx_status hx_stepper_feed(hx_stepper *stepper, hx_token_list tokens, hx_error *error);
 
 #endif

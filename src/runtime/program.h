@@ -53,6 +53,7 @@ struct hx_session {
     hx_input *padded_inputs;
     hx_output *discarded;
 
+    _Atomic bool is_cancelled;
     hx_profile_fn *profile; /* optional: called with the time of each step */
     void *profile_user;
 };
@@ -67,6 +68,10 @@ hx_status hx_describe_method(hx_arena *arena, const hx_method *method, hx_method
 /* Fails unless the session has this method, and the method has this many inputs and outputs. */
 hx_status hx_check_call(const hx_session *session, size_t method_index, const hx_input *inputs, size_t input_count,
                         const hx_output *outputs, size_t output_count, hx_error *error);
+/* Call it after writing a variable, so that the next run checks its range again. */
+void hx_session_note_write(hx_session *session, size_t variable);
+/* Fails with HX_CANCELLED while hx_session_set_cancelled holds. */
+hx_status hx_check_cancelled(const hx_session *session, hx_error *error);
 /* Fails unless a caller's buffer has the tensor's size, and is aligned to its elements. */
 hx_status hx_check_buffer(const hx_tensor_info *tensor, const void *data, size_t bytes, hx_error *error);
 

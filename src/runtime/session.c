@@ -33,16 +33,19 @@ static hx_status allocate_buffers(hx_session *session, hx_error *error) {
         arena_bytes = HX_MAX(arena_bytes, hx_cpu_arena_bytes(method->plan, hx_cpu_pool_threads(session->pool)));
         widest = HX_MAX(widest, method->info.input_count + method->graph->output_count + method->graph->variable_count);
     }
-    session->arena = hx_alloc(&program->host, 1, arena_bytes);
-    session->spare = hx_alloc(&program->host, 1, most_spare);
+    /* The NPU uses these buffers in place: they hold what passes between it and the CPU's steps. */
+    void *spare_buffer;
+    HX_TRY(hx_program_allocate_buffer(session->program, arena_bytes, &session->arena, error));
+    HX_TRY(hx_program_allocate_buffer(session->program, most_spare, &spare_buffer, error));
+    session->spare = spare_buffer;
     session->bound_inputs = HX_NEW(&session->buffers, const void *, widest);
     session->bound_outputs = HX_NEW(&session->buffers, void *, widest);
     session->bound_variables = HX_NEW(&session->buffers, void *, widest);
     session->lengths = HX_NEW(&session->buffers, int64_t, widest);
     session->variables = HX_NEW(&session->buffers, void *, program->variables.count);
     session->is_in_range = HX_NEW(&session->buffers, bool, hx_program_method_count(program) * program->variables.count);
-    if (!session->is_in_range || !session->arena || !session->spare || !session->bound_inputs ||
-        !session->bound_outputs || !session->bound_variables || !session->lengths || !session->variables)
+    if (!session->is_in_range || !session->bound_inputs || !session->bound_outputs || !session->bound_variables ||
+        !session->lengths || !session->variables)
         return hx_fail_memory(error);
     for (size_t i = 0; i < program->variables.count; i++) {
         const hx_value *variable = program->variables.items[i].value;
@@ -99,8 +102,8 @@ void hx_session_destroy(hx_session *session) {
     if (session->pool) hx_cpu_pool_destroy(session->pool);
     for (size_t i = 0; session->variables && i < session->program->variables.count; i++)
         hx_program_release_buffer(session->program, session->variables[i]);
-    hx_free(host, session->arena);
-    hx_free(host, session->spare);
+    hx_program_release_buffer(session->program, session->arena);
+    hx_program_release_buffer(session->program, session->spare);
     hx_arena_free(&session->buffers);
     hx_free(host, session);
 }
@@ -174,7 +177,7 @@ static hx_status bind_buffers(hx_session *session, const hx_loaded_method *metho
     return HX_OK;
 }
 
-static void note_write(hx_session *session, size_t variable) {
+void hx_session_note_write(hx_session *session, size_t variable) {
     for (size_t m = 0; m < hx_program_method_count(session->program); m++)
         session->is_in_range[m * session->program->variables.count + variable] = false;
 }
@@ -195,7 +198,7 @@ static hx_status check_ranges(hx_session *session, size_t method_index, hx_error
     }
     for (size_t i = 0; i < graph->variable_count; i++)
         if (graph->variables[i].update && !hx_cache_write(&graph->variables[i]))
-            note_write(session, method->variables[i]);
+            hx_session_note_write(session, method->variables[i]);
     return HX_OK;
 }
 
@@ -232,12 +235,25 @@ hx_status hx_check_call(const hx_session *session, size_t method_index, const hx
     return HX_OK;
 }
 
+void hx_session_set_cancelled(hx_session *session, bool is_cancelled) { session->is_cancelled = is_cancelled; }
+
+hx_status hx_check_cancelled(const hx_session *session, hx_error *error) {
+    return session->is_cancelled ? hx_fail(error, HX_CANCELLED, "cancelled") : HX_OK;
+}
+
+static bool changes_state(const hx_graph *graph) {
+    for (size_t i = 0; i < graph->variable_count; i++)
+        if (graph->variables[i].update) return true;
+    return false;
+}
+
 hx_status hx_session_run(hx_session *session, size_t method_index, const hx_input *inputs, size_t input_count,
                          hx_output *outputs, size_t output_count, hx_error *error) {
     HX_TRY(hx_check_call(session, method_index, inputs, input_count, outputs, output_count, error));
     const hx_method_info *info = &session->program->methods[method_index].info;
     const hx_loaded_method *method = &session->program->methods[method_index];
     HX_TRY(bind_buffers(session, method, inputs, outputs, error));
+    HX_TRY(hx_check_cancelled(session, error));
     HX_TRY(check_ranges(session, method_index, error));
 
     hx_cpu_call call = {.pool = session->pool,
@@ -247,6 +263,7 @@ hx_status hx_session_run(hx_session *session, size_t method_index, const hx_inpu
                         .variables = session->bound_variables,
                         .run_opaque = hx_npu_run,
                         .opaque_user = session->program->npu,
+                        .is_cancelled = changes_state(method->graph) ? NULL : &session->is_cancelled,
                         .profile = session->profile ? forward_profile : NULL,
                         .user = session};
     HX_TRY(hx_cpu_run(method->plan, &call, error));
@@ -285,6 +302,6 @@ hx_status hx_session_set_variable(hx_session *session, const char *name, const v
     size_t variable;
     HX_TRY(find_variable(session, name, data, bytes, &variable, error));
     if (bytes) memcpy(session->variables[variable], data, bytes);
-    note_write(session, variable);
+    hx_session_note_write(session, variable);
     return HX_OK;
 }
