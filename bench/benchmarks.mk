@@ -1,6 +1,6 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu ops npu npu-decoder tuning latency quantization language training decode large fourier tokenizer arm
+.PHONY: cpu ops models npu npu-decoder tuning latency quantization language training decode large fourier tokenizer arm
 
 cpu: built
 	@scripts/setup models
@@ -12,6 +12,12 @@ ops: built
 	@scripts/setup models
 	@cmake --build --preset release --target hexcast_bench
 	@.venv-models/bin/python bench/ops/ops.py $(FLAGS)
+
+# Five minutes, and ten more the first time.
+models: built
+	@scripts/setup models
+	@cmake --build --preset release --target hexcast_bench
+	@.venv-models/bin/python bench/models/models.py $(FLAGS)
 
 # An hour, the first time.
 npu: built

@@ -9,6 +9,7 @@ import torchvision
 from case import write_case
 from torch import nn
 
+from eager_onnx import write_onnx
 from formula import Case, Layer, Tensor
 from peers_int8 import quantize_onnx
 from runtimes import Infer
@@ -46,28 +47,19 @@ class Formula(nn.Module):
         return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
-def write_onnx(module: Formula, names: list[str], path: Path) -> None:
-    """The tracing exporter is 20 times quicker than the newer one, which knows more ops."""
-    options: dict[str, Any] = {"input_names": names, "external_data": False, "verbose": False}
-    try:
-        torch.onnx.export(module, module.samples, path, dynamo=False, opset_version=20, **options)
-    except Exception:
-        torch.onnx.export(module, module.samples, path, dynamo=True, **options)
-
-
 def export(case: Case, folder: Path) -> list[str]:
     """Writes the case, and model.onnx if PyTorch can convert it. Returns the names that the inputs have in both."""
     warnings.simplefilter("ignore")
-    module, names = Formula(case), [f"inputs_{i}" for i in range(len(case.inputs))]
-    write_case(folder, module, module.samples)
+    module = Formula(case)
+    inputs = dict(zip(write_case(folder, module, module.samples), module.samples, strict=True))
     try:
-        write_onnx(module, names, folder / "model.onnx")
+        write_onnx(module, inputs, folder / "model.onnx")
         if case.precision != "fp32":
-            quantize_onnx(folder / "model.onnx", dict(zip(names, module.samples, strict=True)))
+            quantize_onnx(folder / "model.onnx", inputs)
     except Exception as failure:
         (folder / "model.onnx").unlink(missing_ok=True)
         print(f"{case.name} has no ONNX form: {type(failure).__name__}")
-    return names
+    return list(inputs)
 
 
 def load(case: Case, threads: int) -> Infer:

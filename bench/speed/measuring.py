@@ -66,7 +66,8 @@ def sqnr_db(expected: np.ndarray, actual: np.ndarray) -> float:
     return float(10 * np.log10(np.square(signal[finite]).sum() / noise)) if noise else EXACT_DB
 
 
-def lowest_sqnr_db(expected: list[np.ndarray], outputs: Sequence[Any]) -> float:
+def lowest_sqnr_db(expected: list[np.ndarray], outputs: Any) -> float:
+    outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
     return min(sqnr_db(wanted, as_array(output)) for wanted, output in zip(expected, outputs, strict=True))
 
 

@@ -2,15 +2,16 @@
 
 import ctypes
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 Inputs = dict[str, np.ndarray]
-Infer = Callable[[], Sequence[Any]]  # gives the outputs, as arrays or as torch tensors
+Infer = Callable[[], Any]  # gives an array or a torch tensor, or a list or tuple of them
 
 HX_TENSOR_BOUNDED = 16
 
@@ -122,7 +123,7 @@ class OnnxRuntime:
         options.log_severity_level = 4
         session = self.api.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         used = {tensor.name: inputs[tensor.name] for tensor in session.get_inputs()}
-        return lambda: session.run(None, used)
+        return partial(session.run, None, used)
 
 
 class ExecuTorch:
@@ -140,7 +141,38 @@ class ExecuTorch:
         return lambda: module.forward(tensors, clone_outputs=False)
 
 
+class HexcastInPython:
+    """Through the Python package, which must be on the path, with NumPy arrays."""
+
+    def __init__(self) -> None:
+        import hexcast
+
+        self.api = hexcast
+
+    def load(self, path: Path, threads: int, inputs: Inputs, outputs_like: list[np.ndarray]) -> Infer:
+        return partial(self.api.load(path, threads=threads), *inputs.values())
+
+
+class EagerPyTorch:
+    """Runs a module that this project's own benchmark pickled."""
+
+    def __init__(self) -> None:
+        import torch
+
+        self.api = torch
+
+    def load(self, path: Path, threads: int, inputs: Inputs, outputs_like: list[np.ndarray]) -> Infer:
+        self.api.set_num_threads(threads)
+        self.api.set_grad_enabled(False)
+        return partial(self.api.load(path, weights_only=False), *map(self.api.from_numpy, inputs.values()))
+
+
 def make_runtime(name: str, build: Path) -> Runtime:
-    if name == "hexcast":
-        return Hexcast(build)
-    return OnnxRuntime() if name == "ONNX Runtime" else ExecuTorch()
+    makers: dict[str, Callable[[], Runtime]] = {
+        "hexcast": partial(Hexcast, build),
+        "hexcast in Python": HexcastInPython,
+        "ONNX Runtime": OnnxRuntime,
+        "ExecuTorch": ExecuTorch,
+        "PyTorch": EagerPyTorch,
+    }
+    return makers[name]()

@@ -1,30 +1,40 @@
-"""One runtime with one model, in a process of its own, so that its memory and its threads are its own too."""
+"""Runtimes that take turns, each in a process of its own, so that its memory and its threads are its own too."""
 
 import ctypes
 import multiprocessing
 import os
 import re
 import signal
+import statistics
+import sys
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from measuring import keep_freed_memory, lowest_sqnr_db, read_case, time_calls
+from runtimes import make_runtime
 
-from measuring import lowest_sqnr_db, time_calls
-from runtimes import Inputs, make_runtime
+TURN_SECONDS = 0.12
 
 
 @dataclass
 class Job:
-    runtime: str
-    build: Path
-    model_file: Path
+    case: Path
+    input_names: list[str]
+    files: dict[str, Path]  # by runtime
     threads: int
-    inputs: Inputs
-    expected: list[np.ndarray]
+
+
+@dataclass
+class Figures:
+    first_ms: float  # loading, and the first call
+    sqnr_db: float
+    median_ms: float = 0
+    peak_mb: float = 0  # above what the process held before loading; meaningful only for a worker's first job
 
 
 def memory_mb(field: str) -> float:
@@ -33,69 +43,102 @@ def memory_mb(field: str) -> float:
     return int(found[1]) / 1024
 
 
-def serve(job: Job, channel: Connection) -> None:
-    """Answers each request with a result, or with the text of the failure."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # ExecuTorch logs as it loads
-    try:
-        runtime = make_runtime(job.runtime, job.build)
-        with job.model_file.open("rb") as file:  # every runtime starts with its file in the page cache
+def forget_peak_memory() -> None:
+    Path("/proc/self/clear_refs").write_text("5")
+
+
+class Server:
+    """What a worker's process does. Each method is a request."""
+
+    def __init__(self, name: str, build: Path) -> None:
+        self.name, self.runtime = name, make_runtime(name, build)
+        if name == "PyTorch":
+            keep_freed_memory()
+
+    def load(self, job: Job) -> Figures:
+        inputs, expected = read_case(job.case, job.input_names)
+        with job.files[self.name].open("rb") as file:  # every runtime starts with its file in the page cache
             while file.read(1 << 20):
                 pass
         ctypes.CDLL(None).malloc_trim(0)  # or what importing freed would hide what loading takes
-        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-        baseline_mb, start = memory_mb("VmRSS"), time.perf_counter()
-        infer = runtime.load(job.model_file, job.threads, job.inputs, job.expected)
-        outputs = infer()
-        first_ms, peak_mb = 1000 * (time.perf_counter() - start), memory_mb("VmHWM") - baseline_mb
-        channel.send((first_ms, lowest_sqnr_db(job.expected, outputs)))
-        Path("/proc/self/clear_refs").write_text("5")  # scoring takes memory too
-        while seconds := channel.recv():
-            infer()  # the others have had the caches meanwhile
-            channel.send(time_calls(infer, seconds))
-        channel.send(max(peak_mb, memory_mb("VmHWM") - baseline_mb))
-    except Exception as failure:
-        channel.send(f"{type(failure).__name__}: {failure}")
+        forget_peak_memory()
+        self.baseline_mb, start = memory_mb("VmRSS"), time.perf_counter()
+        self.infer = self.runtime.load(job.files[self.name], job.threads, inputs, expected)
+        outputs = self.infer()
+        first_ms, self.first_peak_mb = 1000 * (time.perf_counter() - start), memory_mb("VmHWM")
+        figures = Figures(first_ms, lowest_sqnr_db(expected, outputs))
+        forget_peak_memory()  # scoring takes memory too
+        return figures
+
+    def take_turn(self) -> list[float]:
+        self.infer()  # the others have had the caches meanwhile
+        return time_calls(self.infer, TURN_SECONDS)
+
+    def unload(self) -> float:
+        """Returns the peak memory, in MB."""
+        del self.infer
+        return max(self.first_peak_mb, memory_mb("VmHWM")) - self.baseline_mb
+
+
+def serve(name: str, build: Path, channel: Connection) -> None:
+    """Answers each request with a result, or with the text of the failure."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # ExecuTorch logs as it loads
+    server = None
+    while True:
+        request, arguments = channel.recv()
+        try:
+            server = server or Server(name, build)
+            channel.send(getattr(server, request)(*arguments))
+        except Exception as failure:
+            channel.send(f"{type(failure).__name__}: {failure}")
 
 
 class Worker:
-    """Stopped between its turns, so that a thread pool that spins takes nothing from the others."""
+    """Stopped between requests, so that a thread pool that spins takes nothing from the others."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, name: str, build: Path) -> None:
         context = multiprocessing.get_context("spawn")
         self.channel, theirs = context.Pipe()
-        self.process = context.Process(target=serve, args=(job, theirs), daemon=True)
+        self.process = context.Process(target=serve, args=(name, build, theirs), daemon=True)
         self.process.start()
         theirs.close()
-        self.first_ms, self.sqnr_db = self.receive()
-        self.signal(signal.SIGSTOP)
 
-    def signal(self, number: int) -> None:
+    def ask(self, request: str, *arguments: Any) -> Any:
         assert self.process.pid
-        os.kill(self.process.pid, number)
-
-    def receive(self) -> Any:
         try:
+            os.kill(self.process.pid, signal.SIGCONT)
+            self.channel.send((request, arguments))
             answer = self.channel.recv()
-        except EOFError:
+            os.kill(self.process.pid, signal.SIGSTOP)
+        except (EOFError, OSError):
             answer = "its process died"
         if isinstance(answer, str):
             raise RuntimeError(answer)
         return answer
 
-    def take_turn(self, seconds: float) -> list[float]:
-        """The times of as many inferences as fill `seconds`."""
-        self.signal(signal.SIGCONT)
-        self.channel.send(seconds)
-        times_ms = self.receive()
-        self.signal(signal.SIGSTOP)
-        return times_ms
-
-    def peak_mb(self) -> float:
-        """Above what the process held before it loaded the model. This is the last request."""
-        self.signal(signal.SIGCONT)
-        self.channel.send(None)
-        return self.receive()
-
     def close(self) -> None:
         self.process.kill()
         self.process.join()
+
+
+@contextmanager
+def start_workers(names: Iterable[str], build: Path) -> Iterator[dict[str, Worker]]:
+    with ExitStack() as stack:
+        yield {name: stack.enter_context(closing(Worker(name, build))) for name in names}
+
+
+def measure(workers: dict[str, Worker], job: Job, rounds: int) -> dict[str, Figures]:
+    """A peer that cannot run the model is left out. With no rounds, the outputs are only checked."""
+    figures: dict[str, Figures] = {}
+    for name, worker in workers.items():
+        try:
+            figures[name] = worker.ask("load", job)
+        except RuntimeError as failure:
+            if name.startswith("hexcast"):
+                raise
+            print(f"{name} cannot run {job.case.name}: {failure}", file=sys.stderr)
+    turns = [{name: workers[name].ask("take_turn") for name in figures} for _ in range(rounds)]
+    for name, each in figures.items():
+        each.median_ms = statistics.median(ms for turn in turns for ms in turn[name]) if turns else 0
+        each.peak_mb = workers[name].ask("unload")
+    return figures

@@ -17,7 +17,10 @@ from torch.utils import _pytree
 Example = tuple[torch.nn.Module, tuple[torch.Tensor, ...]]
 
 
-def write_case(folder: Path, model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], decompose: bool = False) -> None:
+def write_case(
+    folder: Path, model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], decompose: bool = False
+) -> list[str]:
+    """Returns the inputs' names, in the model's order."""
     folder.mkdir(parents=True, exist_ok=True)
     model.eval()
     # Copies, because a model may change its buffers or its inputs when it runs.
@@ -31,6 +34,7 @@ def write_case(folder: Path, model: torch.nn.Module, inputs: tuple[torch.Tensor,
     for file, tensors in (("inputs", named_inputs), ("expected", named_outputs)):
         dense = {n: t.detach().contiguous().clone() for n, t in tensors.items()}
         save_file(dense, folder / f"{file}.safetensors")
+    return list(named_inputs)
 
 
 def main(cases: dict[str, Callable[[], Example]], description: str | None) -> None:

@@ -1,0 +1,15 @@
+"""Converts a PyTorch module to ONNX."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+def write_onnx(module: torch.nn.Module, inputs: dict[str, torch.Tensor], path: Path) -> None:
+    """Prefers the tracing exporter, which is many times quicker. The newer one knows more ops."""
+    options: dict[str, Any] = {"input_names": list(inputs), "external_data": False, "verbose": False}
+    try:
+        torch.onnx.export(module, tuple(inputs.values()), path, dynamo=False, opset_version=20, **options)
+    except Exception:
+        torch.onnx.export(module, tuple(inputs.values()), path, dynamo=True, **options)
