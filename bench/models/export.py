@@ -19,6 +19,7 @@ def export(make: Callable[[], Example], folder: Path) -> None:
     for module in model.eval().modules():  # such as weight_norm, which eager PyTorch would compute in every call
         for name in list(getattr(module, "parametrizations", ())):
             parametrize.remove_parametrizations(module, name)
+            module._load_state_dict_pre_hooks.clear()  # weight_norm leaves one that cannot be pickled
     folder.mkdir(parents=True, exist_ok=True)
     torch.save(model, folder / "module.pt")  # before the first call, which may add hooks that cannot be pickled
     names = write_case(folder, model, inputs)

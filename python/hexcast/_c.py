@@ -38,6 +38,7 @@ HX_TENSOR_UPDATED_INPUT = 2
 HX_TENSOR_TRAINABLE = 4
 HX_TENSOR_BOUNDED = 16
 
+HX_ENGINE_CPU = 0
 HX_ENGINE_EMULATOR = 1
 
 # Each enum is named after the prefix of its members in C: HX_ARG.INT is HX_ARG_INT.

@@ -17,7 +17,7 @@ from typing import Any
 
 from hexcast import _c
 from hexcast._c import lib
-from hexcast._errors import error_for, warn
+from hexcast._errors import Error, error_for, warn
 
 Progress = Callable[[str, int, int], object]
 
@@ -105,6 +105,10 @@ def _catching_signals(call: _Call) -> Iterator[None]:
                 signal.signal(number, handler)
 
 
+def failure_of(status: int, error: Any) -> Error:
+    return error_for(_c.decode(lib.hx_status_name(status)), _c.decode(error.message))
+
+
 def invoke(
     function: Any, *arguments: Any, progress: Progress | None = None, verbose: bool = False, calls_back: bool = True
 ) -> None:
@@ -124,7 +128,7 @@ def invoke(
     for message in call.warnings:
         warn(message)
     if status != _c.HX_OK:
-        raise error_for(_c.decode(lib.hx_status_name(status)), _c.decode(error.message))
+        raise failure_of(status, error)
 
 
 def invoke_for_report(function: Any, *arguments: Any, **how: Any) -> dict[str, Any]:

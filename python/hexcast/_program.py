@@ -45,7 +45,7 @@ class Method:
         self.outputs: tuple[TensorInfo, ...] = signature.outputs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._program._open().run(self._signature, *self._signature.bind(args, kwargs))
+        return self._program._open().call(self._signature, args, kwargs)
 
     def read_image(self, path: StrPath, input: str | None = None) -> np.ndarray:
         """An image file, prepared by the program's image options for the input of that name, or else the first.
@@ -102,10 +102,9 @@ class Program:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the method that the arguments fit. Results are torch tensors if any argument is, and else arrays."""
         session = self._open()
-        trains = bool(session.loaded.trainable)
-        candidates = [s for s in session.loaded.signatures.values() if not (trains and s.name == "train")]
+        candidates = session.loaded.candidates
         if len(candidates) == 1:
-            return session.run(candidates[0], *candidates[0].bind(args, kwargs))
+            return session.call(candidates[0], args, kwargs)
         fits, reasons = [], ""
         for signature in candidates:
             try:
@@ -152,8 +151,8 @@ class Program:
     def __getattr__(self, name: str) -> Method:
         # Tools such as IPython probe for attributes, and that should not load the program.
         may_exist = name[:1] != "_" and self._file and (self._session or name in self._method_names())
-        if may_exist and name in (methods := self.methods):
-            return methods[name]
+        if may_exist and (signature := self._open().loaded.signatures.get(name)):
+            return Method(self, signature)
         raise AttributeError(f"the program has no method or attribute called {name!r}")
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ import numpy as np
 from hexcast import _c
 from hexcast._c import lib
 from hexcast._calls import HOST, Owned, each, invoke, invoke_for_report
+from hexcast._direct import DirectCall, can_call_directly
 from hexcast._errors import InputError, bad_argument, suggestion, warn
 from hexcast._files import Scratch, StrPath, is_pte, path_list
 from hexcast._kernels import CustomOps
@@ -46,6 +47,11 @@ class Signature:
         if tensor._flags & _c.HX_TENSOR_UNUSED:
             return from_buffer(np.zeros_like(new_buffer(tensor)), tensor)
         raise InputError(f"{tensor.name!r} is missing: {self.name} takes {self.parameters}")
+
+    def in_order(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Sequence[Any] | None:
+        """The value of each input, or None unless exactly the inputs were given."""
+        given = self.parameters.bind(args, kwargs)
+        return [given.get(tensor.name) for tensor in self.inputs] if len(given) == len(self.inputs) else None
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], list[np.ndarray]]:
         """The tensors that were given, by name, and a buffer for each input."""
@@ -105,6 +111,8 @@ class Loaded:
         self.signatures = {signature.name: signature for signature in signatures}
         self.variables = {tensor.name: tensor for tensor in map(describe, each(lib.hx_program_variable, program))}
         self.trainable = {name for name, tensor in self.variables.items() if tensor._flags & _c.HX_TENSOR_TRAINABLE}
+        # The methods among which a call of the program itself chooses.
+        self.candidates = [each for each in signatures if not (self.trainable and each.name == "train")]
         self.engine: int = lib.hx_program_engine(program)
         self.calls_back = self.engine == _c.HX_ENGINE_EMULATOR or options.custom_ops.calls_back
 
@@ -123,6 +131,13 @@ class Session:
         self._is_running = False
         self.generator: Any = None  # an hx_generator, once text has been generated
         self.last_call_generated = False  # if so, the KV cache is as the generator left it
+        # Only a run on the CPU, with no Python kernel, never calls back into Python, not even to log a warning.
+        self._direct_calls = {
+            each: DirectCall(self.handle.pointer, each.index, each.inputs, each.outputs)
+            for each in loaded.signatures.values()
+            if loaded.engine == _c.HX_ENGINE_CPU and not loaded.calls_back and not each.padding
+            if can_call_directly(each.inputs, each.outputs)
+        }
 
     def invoke(self, function: Any, *arguments: Any, calls_back: bool = False) -> None:
         """Calls a function that uses the session."""
@@ -135,6 +150,22 @@ class Session:
             finally:
                 self._is_running = False
 
+    def call(self, signature: Signature, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """Binds the arguments and runs the method, directly if it can."""
+        if direct := self._direct_calls.get(signature):
+            is_in_order = not kwargs and signature.parameters.are_inputs and len(args) == len(signature.inputs)
+            values, done = args if is_in_order else signature.in_order(args, kwargs), None
+            with self.lock:
+                if values is not None and not self._is_running:
+                    try:
+                        self._is_running, self.last_call_generated = True, False
+                        done = direct.run(values)
+                    finally:
+                        self._is_running = False
+            if done:
+                return signature.results.build(*done)
+        return self.run(signature, *signature.bind(args, kwargs))
+
     def run(self, signature: Signature, given: dict[str, Any], inputs: list[np.ndarray]) -> Any:
         function, tensors, which = lib.hx_session_run, signature.outputs, [signature.index]
         if padding := signature.padding:
@@ -145,10 +176,10 @@ class Session:
         arguments = (*which, as_structs(_c.hx_input, inputs), len(inputs), outputs, len(outputs))
         self.invoke(function, self.handle.pointer, *arguments, calls_back=self.loaded.calls_back)
 
-        as_torch, results = any(map(is_torch, given.values())), {}
+        as_torch, results = any(map(is_torch, given.values())), []
         for tensor, buffer, output in zip(tensors, buffers, outputs, strict=True):
             if not tensor._flags & _c.HX_TENSOR_UPDATED_INPUT:
-                results[tensor.name] = from_buffer(trimmed(buffer, tensor, output.length), tensor, as_torch)
+                results.append(from_buffer(trimmed(buffer, tensor, output.length), tensor, as_torch))
             elif is_torch(target := given.get(tensor.name)):
                 with sys.modules["torch"].no_grad():
                     target.copy_(from_buffer(buffer, tensor, True))  # type: ignore[union-attr]

@@ -7,7 +7,7 @@ from __future__ import annotations
 import json
 import sys
 from collections import OrderedDict, deque, namedtuple
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, count
@@ -121,6 +121,11 @@ def _gather(tree: Tree, value: Any, path: str, strict: bool, found: dict[str, An
         raise InputError(f"{path} was fixed at {tree.value!r} by the export, but is given {given}. Export it again")
 
 
+def _are_leaves(trees: Iterable[Tree], names: Sequence[str]) -> bool:
+    """Whether the trees are just the real tensors of those names."""
+    return [None if tree.is_complex else tree.name for tree in trees] == list(names)
+
+
 class Parameters:
     """Matches a call's arguments to a method's inputs. What is not given is left out of the result."""
 
@@ -130,6 +135,8 @@ class Parameters:
         if tree_text:
             self._follow(_parse(tree_text, (None for _ in count())))
         self._leaves = {name for tree in self._trees.values() for name in tree.names()}
+        # True if the positional arguments are exactly the inputs, in their order.
+        self.are_inputs = list(self._trees) == self._positional and _are_leaves(self._trees.values(), input_names)
 
     def _follow(self, root: Tree) -> None:
         if len(root.children) != 2:
@@ -237,6 +244,13 @@ class Results:
         self._tree = leaves[0] if len(leaves) == 1 else Tree("builtins.tuple", leaves)
         if tree_text:
             self._tree = _parse(tree_text, (f"output_{index}" for index in count()))
+        self._names, self._is_leaf = output_names, _are_leaves([self._tree], output_names)
+        self._sequence = _are_leaves(self._tree.children, output_names) and _SEQUENCES.get(str(self._tree.kind))
 
-    def build(self, outputs: Mapping[str, Any], as_torch: bool) -> Any:
-        return _build(self._tree, outputs, as_torch)
+    def build(self, outputs: Sequence[Any], as_torch: bool) -> Any:
+        """`outputs` are in the order of their names."""
+        if self._is_leaf:
+            return outputs[0]
+        if self._sequence:
+            return self._sequence(outputs)
+        return _build(self._tree, dict(zip(self._names, outputs, strict=True)), as_torch)
