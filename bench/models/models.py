@@ -16,24 +16,32 @@ sys.path += [str(ROOT / "bench/speed"), str(ROOT / "tests/cases"), str(ROOT / "p
 
 from measuring import MIN_FP32_DB, compile_case, table_head, table_row  # noqa: E402
 from results import Results, Row, add_common_arguments, mean_cell, publish, speedup, times_cell, times_title  # noqa: E402
-from worker import Job, Worker, measure, start_workers  # noqa: E402
+from runtimes import Hexcast, HexcastInPython, OnnxRuntime, Runtime  # noqa: E402
+from worker import Job, Maker, Worker, measure, start_workers  # noqa: E402
 
 SETS = {"tuned": "Tuned models", "unseen": "Held-out models"}  # by module
 OWN = ("hexcast", "hexcast in Python")
-FILES = dict.fromkeys(OWN, "model.hxp") | {"PyTorch": "module.pt", "ONNX Runtime": "model.onnx"}
+FILES = dict.fromkeys(OWN, "model.hxp") | {"PyTorch": "facts.json", "ONNX Runtime": "model.onnx"}
 
 Table = dict[str, list[Row]]  # by model, a row for each thread count
 
 
+def eager_pytorch() -> Runtime:
+    """Imports PyTorch only when called, since every worker imports this file."""
+    from eager import EagerPyTorch
+
+    return EagerPyTorch()
+
+
 def prepare(module: str, args: argparse.Namespace) -> list[Path]:
     """The folders of the set's chosen models, each exported the first time and compiled every time."""
-    from export import export
+    from eager import export
 
     cases = importlib.import_module(module).CASES
     folders = [args.cache / name for name in cases if not args.models or {name, module} & set(args.models)]
     for folder in folders:
         if not (folder / "facts.json").exists():
-            export(cases[folder.name], folder)
+            export(module, folder)
         compile_case(args.build, folder, "fp32", folder / "model.hxp")
     return folders
 
@@ -78,7 +86,8 @@ def main() -> int:
         sys.exit(f"no set or model is called {' or '.join(args.models)}")
 
     results, tables = Results(args.cache / "results.json", args.resume), dict[str, Table]()
-    with start_workers(FILES, args.build) as workers:
+    makers: list[Maker] = [partial(Hexcast, args.build), HexcastInPython, eager_pytorch, OnnxRuntime]
+    with start_workers(dict(zip(FILES, makers, strict=True))) as workers:
         for module in filter(folders.get, folders):
             table = tables[SETS[module]] = {}
             for folder in folders[module]:

@@ -151,28 +151,3 @@ class HexcastInPython:
 
     def load(self, path: Path, threads: int, inputs: Inputs, outputs_like: list[np.ndarray]) -> Infer:
         return partial(self.api.load(path, threads=threads), *inputs.values())
-
-
-class EagerPyTorch:
-    """Runs a module that this project's own benchmark pickled."""
-
-    def __init__(self) -> None:
-        import torch
-
-        self.api = torch
-
-    def load(self, path: Path, threads: int, inputs: Inputs, outputs_like: list[np.ndarray]) -> Infer:
-        self.api.set_num_threads(threads)
-        self.api.set_grad_enabled(False)
-        return partial(self.api.load(path, weights_only=False), *map(self.api.from_numpy, inputs.values()))
-
-
-def make_runtime(name: str, build: Path) -> Runtime:
-    makers: dict[str, Callable[[], Runtime]] = {
-        "hexcast": partial(Hexcast, build),
-        "hexcast in Python": HexcastInPython,
-        "ONNX Runtime": OnnxRuntime,
-        "ExecuTorch": ExecuTorch,
-        "PyTorch": EagerPyTorch,
-    }
-    return makers[name]()

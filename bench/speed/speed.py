@@ -9,6 +9,7 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from measuring import MIN_FP32_DB, compile_case, table_head, table_row
 from results import (
@@ -22,8 +23,8 @@ from results import (
     times_cell,
     times_title,
 )
-from runtimes import Hexcast
-from worker import Job, measure, start_workers
+from runtimes import ExecuTorch, Hexcast, OnnxRuntime
+from worker import Job, Maker, measure, start_workers
 
 MODELS = "mobilenet_v2 mobilenet_v3 efficientnet_b0 resnet18 resnet50 convnext_tiny vit_b_16 distilbert"
 SUFFIXES = {"hexcast": "hxp", "ONNX Runtime": "onnx", "ExecuTorch": "pte"}
@@ -31,7 +32,7 @@ RUNTIMES = list(SUFFIXES)
 ZOO_SCRIPT = Path(__file__).parents[2] / "tests/cases/zoo.py"
 
 
-def prepare(name: str, precision: str, args: argparse.Namespace) -> dict:
+def prepare(name: str, precision: str, args: argparse.Namespace) -> dict[str, Any]:
     """Compiles the model, and returns its facts. It is exported, and converted for the peers, only the first time."""
     folder, stem = args.cases / name, args.cache / f"{name}.{precision}"
     facts_file = Path(f"{stem}.json")
@@ -47,7 +48,10 @@ def prepare(name: str, precision: str, args: argparse.Namespace) -> dict:
 def measure_afresh(name: str, precision: str, input_names: list[str], threads: int, args: argparse.Namespace) -> Row:
     """In new processes, so that the load time and the peak memory are those of a first model."""
     files = {runtime: args.cache / f"{name}.{precision}.{suffix}" for runtime, suffix in SUFFIXES.items()}
-    with start_workers([runtime for runtime, path in files.items() if path.exists()], args.build) as workers:
+    makers: list[Maker] = [partial(Hexcast, args.build), OnnxRuntime, ExecuTorch]
+    with start_workers(
+        {each: make for each, make in zip(RUNTIMES, makers, strict=True) if files[each].exists()}
+    ) as workers:
         return measure(workers, Job(args.cases / name, input_names, files, threads), args.rounds)
 
 

@@ -8,17 +8,19 @@ import signal
 import statistics
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from measuring import keep_freed_memory, lowest_sqnr_db, read_case, time_calls
-from runtimes import make_runtime
+from measuring import lowest_sqnr_db, read_case, time_calls
+from runtimes import Runtime
 
 TURN_SECONDS = 0.12
+
+Maker = Callable[[], Runtime]  # is called in the worker's process, so it must pickle
 
 
 @dataclass
@@ -50,10 +52,8 @@ def forget_peak_memory() -> None:
 class Server:
     """What a worker's process does. Each method is a request."""
 
-    def __init__(self, name: str, build: Path) -> None:
-        self.name, self.runtime = name, make_runtime(name, build)
-        if name == "PyTorch":
-            keep_freed_memory()
+    def __init__(self, name: str, make: Maker) -> None:
+        self.name, self.runtime = name, make()
 
     def load(self, job: Job) -> Figures:
         inputs, expected = read_case(job.case, job.input_names)
@@ -80,14 +80,14 @@ class Server:
         return max(self.first_peak_mb, memory_mb("VmHWM")) - self.baseline_mb
 
 
-def serve(name: str, build: Path, channel: Connection) -> None:
+def serve(name: str, make: Maker, channel: Connection) -> None:
     """Answers each request with a result, or with the text of the failure."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # ExecuTorch logs as it loads
     server = None
     while True:
         request, arguments = channel.recv()
         try:
-            server = server or Server(name, build)
+            server = server or Server(name, make)
             channel.send(getattr(server, request)(*arguments))
         except Exception as failure:
             channel.send(f"{type(failure).__name__}: {failure}")
@@ -96,10 +96,10 @@ def serve(name: str, build: Path, channel: Connection) -> None:
 class Worker:
     """Stopped between requests, so that a thread pool that spins takes nothing from the others."""
 
-    def __init__(self, name: str, build: Path) -> None:
+    def __init__(self, name: str, make: Maker) -> None:
         context = multiprocessing.get_context("spawn")
         self.channel, theirs = context.Pipe()
-        self.process = context.Process(target=serve, args=(name, build, theirs), daemon=True)
+        self.process = context.Process(target=serve, args=(name, make, theirs), daemon=True)
         self.process.start()
         theirs.close()
 
@@ -122,9 +122,9 @@ class Worker:
 
 
 @contextmanager
-def start_workers(names: Iterable[str], build: Path) -> Iterator[dict[str, Worker]]:
+def start_workers(makers: Mapping[str, Maker]) -> Iterator[dict[str, Worker]]:
     with ExitStack() as stack:
-        yield {name: stack.enter_context(closing(Worker(name, build))) for name in names}
+        yield {name: stack.enter_context(closing(Worker(name, make))) for name, make in makers.items()}
 
 
 def measure(workers: dict[str, Worker], job: Job, rounds: int) -> dict[str, Figures]:
