@@ -18,6 +18,14 @@ BATCH, RATE = 50, 0.002
 ROOT = Path(__file__).resolve().parents[2]
 
 
+def make_cnn() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(32 * 7 * 7, 10)),
+    )
+
+
 def accuracy(model: nn.Module, data: dict[str, torch.Tensor]) -> float:
     with torch.no_grad():
         guesses = torch.cat([model(images).argmax(1) for images in data["input"].split(500)])
@@ -54,11 +62,7 @@ def main() -> None:
         data[split] = {"input": torch.tensor(images), "target": torch.tensor(labels).long()}
         save_file(data[split], args.folder / f"{split}.safetensors")
     torch.manual_seed(0)
-    start = nn.Sequential(
-        *(nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Flatten(), nn.Linear(32 * 7 * 7, 10)),
-    )
+    start = make_cnn()
     torch.export.save(torch.export.export(start, (data["train"]["input"][:BATCH].clone(),)), args.folder / "cnn.pt2")
     hexcast("compile", "cnn.pt2", "-o", "cnn.hxp", "--train", "*", "--loss", "cross-entropy")
 

@@ -31,10 +31,11 @@ class Adapted(nn.Module):
 
 
 class LanguageLoss(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, **config: float) -> None:
         super().__init__()
         torch.manual_seed(0)
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, use_cache=False).requires_grad_(False)
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, use_cache=False, **config)
+        self.model.requires_grad_(False)
         for block in self.model.transformer.h:
             block.attn.c_attn = Adapted(block.attn.c_attn)
 

@@ -21,6 +21,14 @@ from hexcast._session import Session
 from hexcast._tensors import as_structs, buffer_at, describe, to_array
 
 
+class _KeptState(dict[str, np.ndarray]):
+    """Views of a finished trainer's state. They keep its memory alive, since a copy would double the peak."""
+
+    def __init__(self, views: dict[str, np.ndarray], owner: Owned) -> None:
+        super().__init__(views)
+        self._owner = owner
+
+
 class _Trainer:
     """An hx_trainer. It continues from the session's saved optimizer state, if that is of the same optimizer."""
 
@@ -43,7 +51,7 @@ class _Trainer:
         return {info.name: buffer_at(address, info) for info in infos}
 
     def keep_state(self) -> None:
-        self._session.optimizer_state = {name: live.copy() for name, live in self._state().items()}
+        self._session.optimizer_state = _KeptState(self._state(), self._handle)
 
     @property
     def step_count(self) -> int:

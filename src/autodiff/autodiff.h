@@ -1,8 +1,8 @@
-/* Reverse-mode differentiation. Gradients are built from ordinary IR nodes, so they run on every back end. */
+/* Reverse-mode differentiation. Gradients are built from IR nodes, so they run on every back end. */
 #ifndef HX_AUTODIFF_AUTODIFF_H
 #define HX_AUTODIFF_AUTODIFF_H
 
-#include "ir/formulas.h"
+#include "ir/rewrite.h"
 
 /* A rewrite to apply to each node before differentiating. Returns its replacement, or NULL to keep the node. */
 hx_value *hx_prepare_for_gradient(hx_builder *b, const hx_node *node, hx_value *const *in);
@@ -11,5 +11,8 @@ hx_value *hx_prepare_for_gradient(hx_builder *b, const hx_node *node, hx_value *
  * gradient is NULL if the result does not depend on that value. An op with no gradient rule fails the builder. */
 void hx_differentiate(hx_builder *b, hx_value *result, hx_value *seed, hx_value *const *wanted, size_t count,
                       hx_value **gradients);
+
+/* A rewrite that writes CONV_WEIGHT_GRADIENT and MAX_POOL_GRADIENT in simpler ops, for a back end that lacks them. */
+hx_rewrite_fn hx_expand_gradient;
 
 #endif

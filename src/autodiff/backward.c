@@ -46,10 +46,34 @@ typedef struct tape {
     hx_value **gradients;
 } tape;
 
+/* If the node is mean(c * c), where c is x minus its mean over the same axes, returns x. */
+static hx_value *variance_operand(const hx_node *node) {
+    const hx_node *square = node->op == HX_OP_MEAN ? hx_made_by(node->in[0], HX_OP_MUL) : NULL;
+    const hx_node *centred = square && square->in[0] == square->in[1] ? hx_made_by(square->in[0], HX_OP_SUB) : NULL;
+    const hx_node *mean = centred ? hx_made_by(centred->in[1], HX_OP_MEAN) : NULL;
+    if (!mean || mean->in[0] != centred->in[0] || mean->attr.reduce.axes != node->attr.reduce.axes) return NULL;
+    bool is_plain = !hx_node_is_quantized(square) && !hx_node_is_quantized(centred) && !hx_node_is_quantized(mean);
+    return is_plain && mean->in[0]->type.dtype == HX_F32 && hx_count(mean->in[0]) > 0 ? mean->in[0] : NULL;
+}
+
+/* A variance, as in a batch norm, has the gradient 2 * (x - mean) / count: the part through the mean sums to zero.
+ * The difference is written as a sum, since the builder would reuse the forward pass's, and keep it in memory. */
+static void propagate_variance(tape *t, const hx_node *node, hx_value *x, hx_value *g) {
+    hx_builder *b = t->b;
+    hx_value *centred = hx_add(b, x, hx_neg(b, hx_reduce(b, HX_OP_MEAN, x, node->attr.reduce.axes)));
+    hx_value *term = hx_mul(b, centred, hx_mul_number(b, g, 2 * (double)hx_count(g) / (double)hx_count(x)));
+    t->gradients[x->id] = t->gradients[x->id] ? hx_add(b, t->gradients[x->id], term) : term;
+}
+
 static void propagate(tape *t, const hx_node *node, hx_value *g) {
     hx_builder *b = t->b;
     hx_gradient_fn *rule = rule_for(node->op);
     hx_build_for(b, node);
+    hx_value *spread = variance_operand(node);
+    if (spread) {
+        propagate_variance(t, node, spread, g);
+        return;
+    }
     hx_compute_in(b, hx_node_has_float64(node) ? HX_F64 : HX_F32);
     for (int i = 0; i < node->input_count && hx_builder_ok(b); i++) {
         const hx_value *operand = node->in[i];

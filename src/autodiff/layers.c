@@ -22,12 +22,26 @@ hx_value *hx_product_gradient(hx_builder *b, const hx_node *node, int operand, h
     return flip_y ? hx_matmul(b, g, x, true, flip_x) : hx_matmul(b, x, g, !flip_x, false);
 }
 
+/* Only large tensors of zeros are recognized: the builder folds a small expand into a constant. */
+static bool is_zeros(const hx_value *x) {
+    const hx_node *expand = hx_made_by(x, HX_OP_EXPAND);
+    double number;
+    return expand && hx_as_scalar(expand->in[0], &number) && number == 0;
+}
+
 hx_value *hx_softmax_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
     (void)operand;
     hx_value *y = node->out[0];
     int axis = node->attr.axis;
     if (node->op == HX_OP_SOFTMAX) return hx_mul(b, y, hx_sub(b, g, hx_along(b, HX_OP_SUM, hx_mul(b, g, y), axis)));
     hx_value *probabilities = hx_unary(b, HX_OP_EXP, y);
+    /* In a cross-entropy, g is zero except at the labels, and need not exist whole. */
+    const hx_node *sparse = hx_made_by(g, HX_OP_SCATTER_ELEMENTS);
+    if (sparse && sparse->attr.index.axis == axis && sparse->attr.index.combine == HX_COMBINE_ADD &&
+        is_zeros(sparse->in[0])) {
+        hx_value *dense = hx_mul(b, probabilities, hx_neg(b, hx_along(b, HX_OP_SUM, sparse->in[2], axis)));
+        return hx_emit(b, sparse->op, (hx_value *[]){dense, sparse->in[1], sparse->in[2]}, 3, &sparse->attr);
+    }
     return hx_sub(b, g, hx_mul(b, probabilities, hx_along(b, HX_OP_SUM, g, axis)));
 }
 

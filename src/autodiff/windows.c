@@ -1,62 +1,8 @@
-/* Gradients of convolutions, pools and resizing. They are built from slices, pads and products, which every back end
- * runs well. A "tap" is one element of the kernel, and an "anchor" is one position of the window. */
+/* Gradients of convolutions, pools and resizing. */
 #include <math.h>
 
-#include "autodiff/rules.h"
-#include "ir/sliding.h"
+#include "autodiff/taps.h"
 #include "reference/reference.h"
-
-static int64_t reach(const hx_sliding *s, int axis) { return (s->kernel[axis] - 1) * s->window->dilation[axis] + 1; }
-
-static int64_t covered_length(const hx_sliding *s, int axis) {
-    return (s->anchor_shape->dims[axis + 1] - 1) * s->window->stride[axis] + reach(s, axis);
-}
-
-static int64_t tap_offset(const hx_sliding *s, int64_t tap, int axis) {
-    for (int i = s->axes - 1; i > axis; i--) tap /= s->kernel[i];
-    return tap % s->kernel[axis] * s->window->dilation[axis];
-}
-
-static hx_value *pad_pixels(hx_builder *b, const hx_sliding *s, hx_value *x, double value) {
-    hx_attr attr = {.pad = {.value = value}};
-    for (int i = 0; i < s->axes; i++) {
-        attr.pad.before[i + 1] = s->window->pad_before[i];
-        attr.pad.after[i + 1] =
-            HX_MAX(covered_length(s, i) - s->window->pad_before[i] - s->pixel_shape->dims[i + 1], 0);
-    }
-    return hx_emit(b, HX_OP_PAD, &x, 1, &attr);
-}
-
-/* Slices out the pixel that one tap reads at each position of the window. */
-static hx_value *take_tap(hx_builder *b, const hx_sliding *s, hx_value *padded, int64_t tap) {
-    for (int i = 0; i < s->axes; i++)
-        padded = hx_slice(b, padded, i + 1, tap_offset(s, tap, i), s->anchor_shape->dims[i + 1], s->window->stride[i]);
-    return padded;
-}
-
-/* Adds each tap's gradient in `parts` to the pixels that the tap read, for the axes from `axis` on. Taps that are a
- * multiple of the stride apart hit the same pixels and are summed. The `stride` sums are then interleaved. */
-static hx_value *spread_taps(hx_builder *b, const hx_sliding *s, hx_value *const *parts, int64_t count, int axis) {
-    if (axis == s->axes) return parts[0];
-    int64_t stride = s->window->stride[axis], per_tap = count / s->kernel[axis],
-            anchors = s->anchor_shape->dims[axis + 1];
-    int64_t start = s->window->pad_before[axis], length = s->pixel_shape->dims[axis + 1];
-    int64_t steps = hx_ceil_div(HX_MAX(covered_length(s, axis), start + length), stride);
-    hx_value **phases = (hx_value **)hx_builder_scratch(b, stride, sizeof *phases);
-    for (int64_t k = 0; phases && k < s->kernel[axis]; k++) {
-        int64_t offset = k * s->window->dilation[axis], shift = offset / stride;
-        hx_value *part = spread_taps(b, s, parts + k * per_tap, per_tap, axis + 1), **phase = &phases[offset % stride];
-        part = hx_pad(b, part, axis + 1, shift, steps - anchors - shift, 0);
-        *phase = *phase ? hx_add(b, *phase, part) : part;
-    }
-    if (!phases || !hx_builder_ok(b)) return &b->poison;
-    hx_shape shape = phases[0]->type.shape;
-    hx_shape rows = HX_SHAPE(hx_shape_span(&shape, 0, axis + 2), hx_shape_span(&shape, axis + 2, shape.rank));
-    for (int64_t i = 0; i < stride; i++)
-        phases[i] = phases[i] ? hx_reshape(b, phases[i], rows) : hx_full(b, HX_F32, rows, 0);
-    shape.dims[axis + 1] *= stride;
-    return hx_slice(b, hx_reshape(b, hx_concat(b, phases, (int)stride, 1), shape), axis + 1, start, length, 1);
-}
 
 /* How many pixels each window averages. */
 static hx_value *divisors(hx_builder *b, const hx_node *node, const hx_sliding *s) {
@@ -70,21 +16,14 @@ static hx_value *divisors(hx_builder *b, const hx_node *node, const hx_sliding *
 }
 
 hx_value *hx_pool_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
+    if (node->op == HX_OP_MAX_POOL)
+        return hx_emit(b, HX_OP_MAX_POOL_GRADIENT, (hx_value *[]){node->in[operand], g, node->out[0]}, 3, &node->attr);
     hx_sliding s = hx_sliding_of(node);
     hx_value **parts = (hx_value **)hx_builder_scratch(b, s.taps, sizeof *parts);
     if (!parts) return &b->poison;
-    bool averages = node->op == HX_OP_AVG_POOL;
-    hx_value *padded = averages ? NULL : pad_pixels(b, &s, node->in[operand], -INFINITY);
-    if (averages) g = hx_div(b, g, divisors(b, node, &s));
-    for (int64_t tap = 0; tap < s.taps; tap++) {
-        parts[tap] = g;
-        if (averages || tap == s.taps - 1) continue;
-        /* The first tap that equals the maximum takes the gradient. The last tap takes whatever remains, untested. */
-        hx_value *is_maximum = hx_binary(b, HX_OP_EQ, take_tap(b, &s, padded, tap), node->out[0]);
-        parts[tap] = hx_only_where(b, is_maximum, g);
-        g = hx_where(b, is_maximum, hx_f32(b, 0), g);
-    }
-    return spread_taps(b, &s, parts, s.taps, 0);
+    g = hx_div(b, g, divisors(b, node, &s));
+    for (int64_t tap = 0; tap < s.taps; tap++) parts[tap] = g;
+    return hx_spread_taps(b, &s, parts, s.taps, 0);
 }
 
 /* [out, taps..., in / groups] becomes [in, taps..., out / groups]. */
@@ -105,14 +44,14 @@ static hx_value *operand_gradient(hx_builder *b, const hx_node *node, const hx_s
     hx_attr attr = node->attr;
     bool was_transposed = node->op == HX_OP_CONV_TRANSPOSE, mirrors = !was_transposed;
     for (int i = 0; i < s->axes; i++) {
-        attr.window.pad_after[i] = covered_length(s, i) - attr.window.pad_before[i] - s->pixel_shape->dims[i + 1];
-        mirrors &=
-            attr.window.stride[i] == 1 && HX_MAX(attr.window.pad_before[i], attr.window.pad_after[i]) < reach(s, i);
+        attr.window.pad_after[i] = hx_covered_length(s, i) - attr.window.pad_before[i] - s->pixel_shape->dims[i + 1];
+        mirrors &= attr.window.stride[i] == 1 &&
+                   HX_MAX(attr.window.pad_before[i], attr.window.pad_after[i]) < hx_window_reach(s, i);
     }
     for (int i = 0; i < s->axes; i++) {
         if (mirrors) {
-            attr.window.pad_before[i] = reach(s, i) - 1 - attr.window.pad_before[i];
-            attr.window.pad_after[i] = reach(s, i) - 1 - attr.window.pad_after[i];
+            attr.window.pad_before[i] = hx_window_reach(s, i) - 1 - attr.window.pad_before[i];
+            attr.window.pad_after[i] = hx_window_reach(s, i) - 1 - attr.window.pad_after[i];
         } else if (was_transposed && attr.window.pad_after[i] < 0) { /* crop output padding, which no window covers */
             g = hx_slice(b, g, i + 1, 0, s->pixel_shape->dims[i + 1] + attr.window.pad_after[i], 1);
             attr.window.pad_after[i] = 0;
@@ -122,50 +61,21 @@ static hx_value *operand_gradient(hx_builder *b, const hx_node *node, const hx_s
     return hx_emit(b, mirrors || was_transposed ? HX_OP_CONV : HX_OP_CONV_TRANSPOSE, in, 2, &attr);
 }
 
-/* im2col: concatenates all the taps of each window along the channel axis. */
-static hx_value *gather_patches(hx_builder *b, const hx_sliding *s, hx_value *padded) {
-    for (int axis = s->axes - 1; axis >= 0; axis--) {
-        hx_value **parts = (hx_value **)hx_builder_scratch(b, s->kernel[axis], sizeof *parts);
-        if (!parts) break;
-        for (int64_t k = 0; k < s->kernel[axis]; k++)
-            parts[k] = hx_slice(b, padded, axis + 1, k * s->window->dilation[axis], s->anchor_shape->dims[axis + 1],
-                                s->window->stride[axis]);
-        padded = hx_concat(b, parts, (int)s->kernel[axis], -1);
+static hx_value *weight_gradient(hx_builder *b, const hx_sliding *s, hx_value *at_anchors, hx_value *at_pixels) {
+    hx_attr attr = {.window = *s->window};
+    for (int i = 0; i < s->axes; i++) {
+        attr.window.kernel[i] = s->kernel[i];
+        attr.window.pad_after[i] = HX_MAX(attr.window.pad_after[i], 0);
     }
-    return padded;
-}
-
-/* The weight gradient: for each tap, sums over all window positions the product of `at_anchors` and the pixel under the
- * tap. The result is [anchor channels, taps..., pixel channels / groups]. */
-static hx_value *correlate(hx_builder *b, const hx_sliding *s, hx_value *at_anchors, hx_value *at_pixels) {
-    int64_t groups = s->window->groups, positions = hx_shape_span(s->anchor_shape, 0, s->axes + 1);
-    int64_t outer = s->anchor_shape->dims[s->axes + 1] / groups, inner = s->pixel_shape->dims[s->axes + 1] / groups;
-    hx_shape filters = {s->axes + 2, {outer * groups}};
-    for (int i = 0; i < s->axes; i++) filters.dims[i + 1] = s->kernel[i];
-    filters.dims[s->axes + 1] = inner;
-    hx_value *padded = pad_pixels(b, s, at_pixels, 0);
-    hx_value *rows = hx_reshape(b, at_anchors, HX_SHAPE(positions, groups, outer));
-    if (inner > 1 || groups == 1) {
-        hx_value *patches = hx_reshape(b, gather_patches(b, s, padded), HX_SHAPE(positions, s->taps, groups, inner));
-        patches = hx_reshape(b, hx_move_axis(b, patches, 2, 0), HX_SHAPE(groups, positions, s->taps * inner));
-        return hx_reshape(b, hx_matmul(b, hx_transpose(b, rows, 0, 1), patches, true, false), filters);
-    }
-    /* For a depthwise convolution each matrix would have one column, so multiply and sum for each tap instead. */
-    hx_value **sums = (hx_value **)hx_builder_scratch(b, s->taps, sizeof *sums);
-    if (!sums) return &b->poison;
-    for (int64_t tap = 0; tap < s->taps; tap++) {
-        hx_value *under_tap = hx_reshape(b, take_tap(b, s, padded, tap), HX_SHAPE(positions, groups, 1));
-        sums[tap] = hx_along(b, HX_OP_SUM, hx_mul(b, rows, under_tap), 0);
-    }
-    return hx_reshape(b, hx_move_axis(b, hx_concat(b, sums, (int)s->taps, 0), 0, -1), filters);
+    return hx_emit(b, HX_OP_CONV_WEIGHT_GRADIENT, (hx_value *[]){at_pixels, at_anchors}, 2, &attr);
 }
 
 hx_value *hx_conv_gradient(hx_builder *b, const hx_node *node, int operand, hx_value *g) {
     hx_sliding s = hx_sliding_of(node);
     if (operand == 2) return g;
     if (operand == 0) return operand_gradient(b, node, &s, g);
-    if (node->op == HX_OP_CONV) return correlate(b, &s, g, node->in[0]);
-    return swap_channels(b, correlate(b, &s, node->in[0], g), s.window->groups, s.taps, false);
+    if (node->op == HX_OP_CONV) return weight_gradient(b, &s, g, node->in[0]);
+    return swap_channels(b, weight_gradient(b, &s, node->in[0], g), s.window->groups, s.taps, false);
 }
 
 /* For a longer axis, the dense matrix in hx_resize_gradient would cost more than a scatter. */

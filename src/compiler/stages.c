@@ -87,8 +87,8 @@ static hx_status open_samples(hx_compilation *c, hx_error *error) {
 }
 
 static hx_status differentiate(hx_compilation *c, hx_error *error) {
-    c->module->ir.keeps_weights = c->options->precision == HX_PRECISION_FP32;
-    return hx_add_training(&c->models, c->options->loss, error);
+    c->module->ir.keeps_weights = c->options->precision == HX_PRECISION_FP32 || !c->settings.targets_npu;
+    return hx_add_training(&c->models, c->options->loss, c->settings.targets_npu, error);
 }
 
 static hx_status link_state(hx_compilation *c, hx_error *error) {

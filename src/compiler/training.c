@@ -8,6 +8,7 @@
 #include "hxp/training.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
+#include "passes/rules.h"
 #include "train/batch.h"
 
 typedef struct joiner {
@@ -26,6 +27,9 @@ static bool reform_where_trained(hx_builder *b, const hx_node *node, hx_value *c
         hx_inline(b, node->opaque->body, in, out);
     else if (depends)
         out[0] = hx_prepare_for_gradient(b, node, in);
+    /* An activation or a norm that is written out would keep each of its steps for the backward pass. */
+    if (depends && !out[0] && (node->op == HX_OP_MUL || node->op == HX_OP_DIV) && !hx_node_is_quantized(node))
+        out[0] = hx_composite_rules(b, node, in);
     return out[0] != NULL;
 }
 
@@ -135,7 +139,7 @@ static hx_status read_joint_sample(void *user, size_t index, void *const *inputs
     return hx_read_sample(&samples->model, index, inputs, info, error);
 }
 
-hx_status hx_add_training(hx_models *models, hx_loss loss, hx_error *error) {
+hx_status hx_add_training(hx_models *models, hx_loss loss, bool targets_npu, hx_error *error) {
     hx_arena *arena = &models->module.ir.arena;
     hx_method *method = &models->module.methods.items[0];
     hx_method_samples *own = &models->samples[0];
@@ -149,7 +153,7 @@ hx_status hx_add_training(hx_models *models, hx_loss loss, hx_error *error) {
     HX_TRY(hx_rewrite(method->graph, &rewriter, &joint, error));
     hx_graph_replace(&models->imported[0].method.graph, joint); /* the check's reference is the joint graph too */
     hx_graph_replace(&method->graph, NULL);
-    HX_TRY(hx_rewrite(joint, &(hx_rewriter){0}, &method->graph, error));
+    HX_TRY(hx_rewrite(joint, &(hx_rewriter){.node = targets_npu ? hx_expand_gradient : NULL}, &method->graph, error));
     method->outputs = j.ports.items;
     method->input_tree = method->output_tree = NULL;
     HX_TRY(hx_write_batch_note(&models->module, method, error));

@@ -5,6 +5,6 @@
 #include "compiler/models.h"
 
 /* Gives the first method its loss and gradients, and its samples a made-up target. */
-hx_status hx_add_training(hx_models *models, hx_loss loss, hx_error *error);
+hx_status hx_add_training(hx_models *models, hx_loss loss, bool targets_npu, hx_error *error);
 
 #endif

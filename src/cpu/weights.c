@@ -24,7 +24,40 @@ static const hx_cpu_weight *find_weight(const hx_cpu_plan *plan, const hx_cpu_pa
     return is_same ? weight : NULL;
 }
 
+typedef struct packing_step {
+    hx_cpu_packing packing;
+    hx_cpu_slot source, packed;
+} packing_step;
+
+static void run_packing(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    (void)first, (void)end;
+    const packing_step *step = state;
+    hx_value source = {.type = step->packing.source->type, .data = hx_cpu_address(worker, step->source)};
+    step->packing.pack(step->packing.layout, &source, hx_cpu_address(worker, step->packed));
+}
+
+/* A weight that is being trained is packed in each run, by a step that goes before the one being declared. */
+static hx_cpu_slot pack_in_each_run(hx_cpu_planner *planner, const hx_cpu_packing *packing) {
+    size_t end = planner->touches.count, first = end;
+    while (first > 0 && planner->touches.items[first - 1].serial == planner->plan->entries.count) first--;
+    hx_cpu_touch *declared = hx_arena_copy(&planner->scratch, first < end ? planner->touches.items + first : NULL,
+                                           end - first, sizeof *declared);
+    planner->touches.count = first;
+
+    packing_step step = {*packing, hx_cpu_read(planner, packing->source), hx_cpu_temporary(planner, packing->bytes)};
+    step.packing.layout = hx_arena_copy(&planner->plan->arena, packing->layout, 1, packing->layout_size);
+    planner->out_of_memory |= !declared || !step.packing.layout;
+    if (packing->source->producer) planner->position = HX_MAX(planner->position, packing->source->producer->id + 2);
+    HX_ADD_STEP(planner, "pack", run_packing, &step, .units = 1);
+    for (size_t i = 0; i < end - first && !planner->out_of_memory; i++) {
+        declared[i].serial++;
+        planner->out_of_memory = !HX_PUSH(&planner->scratch, &planner->touches, declared[i]);
+    }
+    return step.packed;
+}
+
 hx_cpu_slot hx_cpu_pack(hx_cpu_planner *planner, const hx_cpu_packing *packing) {
+    if (!hx_is_constant(packing->source)) return pack_in_each_run(planner, packing);
     hx_cpu_plan *plan = planner->plan;
     const hx_cpu_weight *known = find_weight(plan, packing);
     if (known) return known->slot;

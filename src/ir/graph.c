@@ -74,6 +74,7 @@ double hx_node_macs(const hx_node *node) {
     case HX_OP_LINEAR: return results * filter_size(in[1]);
     case HX_OP_CONV_TRANSPOSE:
         return (double)hx_shape_span(&in[0]->type.shape, 0, hx_rank(in[0]) - 1) * (double)hx_count(in[1]);
+    case HX_OP_CONV_WEIGHT_GRADIENT: return results * (double)hx_shape_span(&in[1]->type.shape, 0, hx_rank(in[1]) - 1);
     case HX_OP_MATMUL: return results * (double)hx_dim(in[0], node->attr.matmul.transpose_a ? -2 : -1);
     case HX_OP_ATTENTION: return ((double)hx_count(in[0]) + results) * (double)hx_dim(in[1], 2);
     case HX_OP_OPAQUE: return node->opaque->body ? hx_graph_macs(node->opaque->body) : 0;

@@ -363,6 +363,29 @@ static const char *pool_rule(const rule *r) {
     return NULL;
 }
 
+static const char *window_gradient_rule(const rule *r) {
+    int64_t groups = r->attr->window.groups;
+    const hx_shape *x = shape_of(r, 0), *g = shape_of(r, 1);
+    hx_shape *result = &r->result->shape;
+    int last = x->rank - 1;
+    r->attr->window.with_indices = 0;
+    ALSO(pool_rule(r));
+    NEED(g->rank == x->rank && g->dims[0] == x->dims[0], "a gradient of the operand's rank and batch");
+    for (int i = 1; i < last; i++) {
+        NEED(g->dims[i] <= result->dims[i], "a window for each pixel of the gradient");
+        result->dims[i] = r->attr->window.kernel[i - 1];
+    }
+    if (r->op == HX_OP_MAX_POOL_GRADIENT) {
+        *result = *x;
+        return g->dims[last] == x->dims[last] && hx_shape_equal(g, shape_of(r, 2)) ? NULL : "shapes that match";
+    }
+    NEED(groups > 0 && x->dims[last] % groups == 0 && g->dims[last] % groups == 0, "whole groups");
+    r->attr->window.groups = groups;
+    result->dims[0] = g->dims[last];
+    result->dims[last] /= groups;
+    return NULL;
+}
+
 static const char *linear_rule(const rule *r) {
     ALSO(all_float(r));
     NEED(hx_rank(r->in[0]) >= 1 && hx_rank(r->in[1]) == 2 && hx_dim(r->in[0], -1) == hx_dim(r->in[1], 1),

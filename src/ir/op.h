@@ -132,7 +132,12 @@ enum hx_op_trait {
     /* These move blocks of pixels between [N, H * a, W * b, C] and [N, H, W, a * b * C], where attr.blocks is a by b. \
      * A pixel's C channels stay together, which is not PyTorch's order. */ \
     X(SPACE_TO_DEPTH,  76, "space_to_depth",   1, 1, blocks,    blocks,        HX_MOVES) \
-    X(DEPTH_TO_SPACE,  77, "depth_to_space",   1, 1, blocks,    blocks,        HX_MOVES)
+    X(DEPTH_TO_SPACE,  77, "depth_to_space",   1, 1, blocks,    blocks,        HX_MOVES) \
+    /* Gradients that the CPU has kernels for; autodiff expands them for the NPU. x is the forward op's operand, g the \
+     * gradient of its result, and attr.window is its window, with the kernel. CONV_WEIGHT_GRADIENT(x, g) has the \
+     * weight's shape. MAX_POOL_GRADIENT(x, g, maxima) sends each g to its window's first pixel that is the maximum. */ \
+    X(CONV_WEIGHT_GRADIENT, 78, "conv_weight_gradient", 2, 2, window, window_gradient, 0) \
+    X(MAX_POOL_GRADIENT, 79, "max_pool_gradient", 3, 3, window, window_gradient, 0)
 /* clang-format on */
 
 #define HX_MANY (1 << 20)

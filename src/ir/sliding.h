@@ -17,6 +17,10 @@ typedef struct hx_sliding {
 } hx_sliding;
 
 hx_sliding hx_sliding_of(const hx_node *node);
+/* A CONV_WEIGHT_GRADIENT or MAX_POOL_GRADIENT as a pool of the same geometry, for functions such as hx_sliding_of. */
+static inline hx_node hx_as_pool(const hx_node *gradient) {
+    return (hx_node){.input_count = 1, .in = gradient->in, .out = gradient->in + 1, .attr = gradient->attr};
+}
 /* The pixel under `tap` when the window is at `anchor`, or -1 in the padding. All three are row-major indices. */
 int64_t hx_sliding_pixel(const hx_sliding *sliding, int64_t anchor, int64_t tap);
 

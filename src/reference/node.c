@@ -28,6 +28,8 @@ static hx_plain_fn *kernel_for(hx_op op) {
     case HX_OP_ATTENTION: return hx_plain_attention;
     case HX_OP_MAX_POOL:
     case HX_OP_AVG_POOL: return hx_plain_pool;
+    case HX_OP_CONV_WEIGHT_GRADIENT: return hx_plain_weight_gradient;
+    case HX_OP_MAX_POOL_GRADIENT: return hx_plain_pool_gradient;
     case HX_OP_RESIZE: return hx_plain_resize;
     case HX_OP_GRID_SAMPLE: return hx_plain_grid_sample;
     case HX_OP_SOFTMAX:

@@ -7,6 +7,7 @@
 
 /* On an NPU, if the model computes its own loss (a mean, with small gradients), the loss scale starts at 2^this. */
 #define FIRST_MODEL_SCALE_EXPONENT 10
+#define PIECE_ELEMENTS 32768
 
 static hx_status fail_malformed(hx_error *error) {
     return hx_fail(error, HX_BAD_FILE, "the program's training method is malformed: compile it again");
@@ -75,8 +76,12 @@ static hx_status add_parameter(hx_trainer *trainer, size_t output, hx_error *err
 
     hx_parameter *parameter = &trainer->parameters[trainer->parameter_count++];
     *parameter = (hx_parameter){variable->bytes / sizeof(float), trainer->session->variables[index],
-                                trainer->outputs[output].data, hx_arena_alloc(&trainer->arena, 1, variable->bytes)};
-    bool allocated = parameter->gradient != NULL;
+                                trainer->outputs[output].data};
+    trainer->element_count += parameter->count;
+    bool allocated = true;
+    for (size_t first = 0; first < parameter->count && allocated; first += PIECE_ELEMENTS)
+        allocated = HX_PUSH(&trainer->arena, &trainer->pieces,
+                            (hx_parameter_piece){parameter, first, HX_MIN(first + PIECE_ELEMENTS, parameter->count)});
     if (trainer->options.optimizer == HX_OPTIMIZER_ADAMW) {
         parameter->first_moment = add_state(trainer, variable->name, "exp_avg", *variable, NULL);
         parameter->second_moment = add_state(trainer, variable->name, "exp_avg_sq", *variable, NULL);

@@ -30,35 +30,57 @@ static double scheduled_rate(const hx_train_options *options, int64_t step) {
     return options->learning_rate * (1 + cos(M_PI * fmin((double)(step - 1 - warmup) / (double)decay, 1))) / 2;
 }
 
-static void update_by_sgd(const hx_train_options *options, float rate, float factor, hx_parameter *p) {
-    float decay = (float)options->weight_decay, momentum = (float)options->momentum;
-    for (size_t i = 0; i < p->count; i++) {
-        float direction = p->gradient[i] * factor + decay * p->values[i];
-        if (p->first_moment) direction = p->first_moment[i] = momentum * p->first_moment[i] + direction;
-        p->values[i] -= rate * direction;
-    }
-}
+/* The numbers of one step. */
+typedef struct update {
+    float factor, rate, decay, momentum;
+    float first_gain, correction, kept; /* for AdamW */
+} update;
 
-static void update_by_adamw(const hx_train_options *options, int64_t step, double rate, float factor, hx_parameter *p) {
-    float first_gain = (float)(1 - options->momentum), second_gain = (float)(1 - SECOND_BETA);
-    float step_size = (float)(rate / (1 - pow(options->momentum, (double)step)));
-    float correction = (float)(1 / sqrt(1 - pow(SECOND_BETA, (double)step))),
-          kept = (float)(1 - rate * options->weight_decay);
-    float *values = p->values, *first = p->first_moment, *second = p->second_moment;
-    const float *gradients = p->gradient;
+static double update_by_sgd(const hx_parameter_piece *piece, const void *user) {
+    const update u = *(const update *)user;
+    float *values = piece->parameter->values, *velocity = piece->parameter->first_moment;
+    const float *gradients = piece->parameter->gradient;
+    if (velocity) {
 #pragma omp simd
-    for (size_t i = 0; i < p->count; i++) {
-        float gradient = gradients[i] * factor;
-        first[i] += first_gain * (gradient - first[i]);
-        second[i] += second_gain * (gradient * gradient - second[i]);
-        values[i] = values[i] * kept - step_size * first[i] / (sqrtf(second[i]) * correction + EPSILON);
+        for (size_t i = piece->first; i < piece->end; i++) {
+            velocity[i] = u.momentum * velocity[i] + (gradients[i] * u.factor + u.decay * values[i]);
+            values[i] -= u.rate * velocity[i];
+        }
+        return 0;
     }
+#pragma omp simd
+    for (size_t i = piece->first; i < piece->end; i++)
+        values[i] -= u.rate * (gradients[i] * u.factor + u.decay * values[i]);
+    return 0;
 }
 
-void hx_update_parameter(const hx_train_options *options, int64_t step, float factor, hx_parameter *parameter) {
-    double rate = scheduled_rate(options, step);
-    if (options->optimizer == HX_OPTIMIZER_SGD)
-        update_by_sgd(options, (float)rate, factor, parameter);
-    else
-        update_by_adamw(options, step, rate, factor, parameter);
+static double update_by_adamw(const hx_parameter_piece *piece, const void *user) {
+    const update u = *(const update *)user;
+    const hx_parameter *p = piece->parameter;
+    float *values = p->values, *first = p->first_moment, *second = p->second_moment;
+    const float *gradients = p->gradient, second_gain = (float)(1 - SECOND_BETA);
+#pragma omp simd
+    for (size_t i = piece->first; i < piece->end; i++) {
+        float gradient = gradients[i] * u.factor;
+        first[i] += u.first_gain * (gradient - first[i]);
+        second[i] += second_gain * (gradient * gradient - second[i]);
+        values[i] = values[i] * u.kept - u.rate * first[i] / (sqrtf(second[i]) * u.correction + EPSILON);
+    }
+    return 0;
+}
+
+void hx_update_parameters(hx_trainer *trainer, float factor) {
+    const hx_train_options *options = &trainer->options;
+    bool is_adamw = options->optimizer == HX_OPTIMIZER_ADAMW;
+    double rate = scheduled_rate(options, trainer->counters.steps), step = (double)trainer->counters.steps;
+    update u = {
+        .factor = factor,
+        .rate = (float)(is_adamw ? rate / (1 - pow(options->momentum, step)) : rate),
+        .decay = (float)options->weight_decay,
+        .momentum = (float)options->momentum,
+        .first_gain = (float)(1 - options->momentum),
+        .correction = (float)(1 / sqrt(1 - pow(SECOND_BETA, step))),
+        .kept = (float)(1 - rate * options->weight_decay),
+    };
+    hx_for_each_piece(trainer, is_adamw ? update_by_adamw : update_by_sgd, &u);
 }

@@ -81,18 +81,27 @@ static void copy_state(hx_trainer *trainer, bool restores) {
     }
 }
 
-/* The largest magnitude among the new gradients, or infinity if any of them is not finite. */
-static float largest_gradient(const hx_trainer *trainer) {
+static float *newest_gradient(const hx_trainer *trainer, const hx_parameter *parameter) {
+    return trainer->has_gradients ? parameter->fresh : parameter->gradient;
+}
+
+static double largest_in_piece(const hx_parameter_piece *piece, const void *trainer) {
+    const float *gradient = newest_gradient(trainer, piece->parameter);
     float largest = 0, zero_if_finite = 0;
-    for (size_t p = 0; p < trainer->parameter_count; p++) {
-        const float *fresh = trainer->parameters[p].fresh;
 #pragma omp simd reduction(max : largest) reduction(+ : zero_if_finite)
-        for (size_t i = 0; i < trainer->parameters[p].count; i++) {
-            largest = HX_MAX(largest, fabsf(fresh[i]));
-            zero_if_finite += fresh[i] * 0;
-        }
+    for (size_t i = piece->first; i < piece->end; i++) {
+        largest = HX_MAX(largest, fabsf(gradient[i]));
+        zero_if_finite += gradient[i] * 0;
     }
     return zero_if_finite == 0 ? largest : INFINITY;
+}
+
+/* The largest magnitude among the new gradients, or infinity if any of them is not finite. */
+static float largest_gradient(hx_trainer *trainer) {
+    hx_for_each_piece(trainer, largest_in_piece, trainer);
+    double largest = 0;
+    for (size_t i = 0; i < trainer->pieces.count; i++) largest = HX_MAX(largest, trainer->pieces.items[i].result);
+    return (float)largest;
 }
 
 static void adapt_scale(hx_train_counters *counters, float largest) {
@@ -128,15 +137,24 @@ static hx_status run_batch(hx_trainer *trainer, float *out_scale, hx_error *erro
     }
 }
 
-static void add_gradients(hx_trainer *trainer, float factor) {
-    bool is_first = trainer->gradient_weight == 0;
+/* Points the method's outputs at the buffers for this batch's gradients. */
+static hx_status bind_gradients(hx_trainer *trainer, hx_error *error) {
     for (size_t p = 0; p < trainer->parameter_count; p++) {
-        const float *fresh = trainer->parameters[p].fresh;
-        float *sum = trainer->parameters[p].gradient;
-        if (is_first) memset(sum, 0, trainer->parameters[p].count * sizeof *sum);
-#pragma omp simd
-        for (size_t i = 0; i < trainer->parameters[p].count; i++) sum[i] += fresh[i] * factor;
+        hx_parameter *parameter = &trainer->parameters[p];
+        if (trainer->has_gradients && !parameter->fresh)
+            parameter->fresh = HX_NEW(&trainer->arena, float, parameter->count);
+        trainer->outputs[p + 1].data = newest_gradient(trainer, parameter);
+        if (!trainer->outputs[p + 1].data) return hx_fail_memory(error);
     }
+    return HX_OK;
+}
+
+static double add_fresh_gradient(const hx_parameter_piece *piece, const void *user) {
+    const float factor = *(const float *)user, *fresh = piece->parameter->fresh;
+    float *sum = piece->parameter->gradient;
+#pragma omp simd
+    for (size_t i = piece->first; i < piece->end; i++) sum[i] += fresh[i] * factor;
+    return 0;
 }
 
 hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t input_count, int64_t rows,
@@ -149,6 +167,7 @@ hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t
     double counted, terms;
     HX_TRY(check_rows(trainer, &rows, error));
     HX_TRY(weigh_terms(trainer, rows, &counted, &terms, error));
+    HX_TRY(bind_gradients(trainer, error));
     for (size_t i = trainer->model_inputs; i < trainer->model_inputs + trainer->noise_inputs; i++) {
         uint64_t seed =
             hx_hash((uint64_t[]){trainer->counters.batches, i}, 2 * sizeof(uint64_t), trainer->options.seed);
@@ -162,7 +181,10 @@ hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t
         copy_state(trainer, true);
         return status;
     }
-    add_gradients(trainer, 1 / scale);
+    if (trainer->has_gradients)
+        hx_for_each_piece(trainer, add_fresh_gradient, &(float){trainer->gradient_scale / scale});
+    else
+        trainer->gradient_scale = scale;
     trainer->gradient_weight += counted;
     trainer->counters.batches++;
     trainer->has_gradients = true;
@@ -170,26 +192,32 @@ hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t
     return HX_OK;
 }
 
-static double gradient_norm(const hx_trainer *trainer) {
+static double sum_squares(const hx_parameter_piece *piece, const void *user) {
+    (void)user;
+    const float *gradient = piece->parameter->gradient;
     double squares = 0;
-    for (size_t p = 0; p < trainer->parameter_count; p++) {
-        const float *gradient = trainer->parameters[p].gradient;
 #pragma omp simd reduction(+ : squares)
-        for (size_t i = 0; i < trainer->parameters[p].count; i++) squares += (double)gradient[i] * gradient[i];
-    }
+    for (size_t i = piece->first; i < piece->end; i++) squares += (double)gradient[i] * gradient[i];
+    return squares;
+}
+
+static double gradient_norm(hx_trainer *trainer) {
+    hx_for_each_piece(trainer, sum_squares, NULL);
+    double squares = 0;
+    for (size_t i = 0; i < trainer->pieces.count; i++) squares += trainer->pieces.items[i].result;
     return sqrt(squares);
 }
 
 hx_status hx_trainer_step(hx_trainer *trainer, double *out_gradient_norm, hx_error *error) {
     if (!trainer->has_gradients)
         return hx_fail(error, HX_BAD_ARGUMENT, "there are no gradients: call hx_trainer_backward first");
-    double factor = 1 / fmax(trainer->gradient_weight, 1), most = trainer->options.max_gradient_norm;
+    double factor = 1 / fmax(trainer->gradient_weight, 1) / trainer->gradient_scale,
+           most = trainer->options.max_gradient_norm;
     double norm = most > 0 || out_gradient_norm ? gradient_norm(trainer) * factor : 0;
     if (most > 0) factor *= fmin(most / (norm + 1e-6), 1);
     if (out_gradient_norm) *out_gradient_norm = norm;
     trainer->counters.steps++;
-    for (size_t p = 0; p < trainer->parameter_count; p++)
-        hx_update_parameter(&trainer->options, trainer->counters.steps, (float)factor, &trainer->parameters[p]);
+    hx_update_parameters(trainer, (float)factor);
     trainer->gradient_weight = 0;
     trainer->has_gradients = false;
     return HX_OK;

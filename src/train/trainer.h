@@ -5,13 +5,21 @@
 #include "hxp/training.h"
 #include "runtime/program.h"
 
+/* A parameter that has a gradient. The first batch of a step writes its gradient straight to `gradient`. */
 typedef struct hx_parameter {
     size_t count;
-    float *values;      /* the session's buffer for this parameter */
-    const float *fresh; /* the last batch's gradient, still scaled */
-    float *gradient;    /* summed since the last step */
+    float *values;   /* the session's buffer for this parameter */
+    float *gradient; /* summed since the last step, and multiplied by the trainer's `gradient_scale` */
+    float *fresh;    /* a later batch's gradient; NULL until a step has a second batch */
     float *first_moment, *second_moment;
 } hx_parameter;
+
+/* A stretch of one parameter: the unit of work that threads share. */
+typedef struct hx_parameter_piece {
+    const hx_parameter *parameter;
+    size_t first, end;
+    double result;
+} hx_parameter_piece;
 
 typedef struct hx_trainer_tensor {
     hx_tensor_info info;
@@ -42,6 +50,9 @@ struct hx_trainer {
 
     hx_parameter *parameters; /* the parameters that have a gradient, in the order of the outputs */
     size_t parameter_count;
+    HX_LIST(hx_parameter_piece) pieces;
+    size_t element_count;   /* in all the parameters */
+    float gradient_scale;   /* the loss scale of the step's first batch */
     double gradient_weight; /* the number of loss terms that the summed gradients cover */
     bool has_gradients;
     hx_train_counters counters;
@@ -50,7 +61,11 @@ struct hx_trainer {
 
 /* Checks the options, and fills in their defaults. */
 hx_status hx_settle_train_options(hx_train_options *options, hx_error *error);
-/* One step of the optimizer, for gradients that are to be multiplied by `factor`. `step` counts from 1. */
-void hx_update_parameter(const hx_train_options *options, int64_t step, float factor, hx_parameter *parameter);
+/* One step of the optimizer, for gradients that are to be multiplied by `factor`. */
+void hx_update_parameters(hx_trainer *trainer, float factor);
+
+typedef double hx_piece_fn(const hx_parameter_piece *piece, const void *user);
+/* Calls `function` on each piece, on the session's threads, and keeps each result in its piece. */
+void hx_for_each_piece(hx_trainer *trainer, hx_piece_fn *function, const void *user);
 
 #endif

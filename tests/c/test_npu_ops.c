@@ -173,6 +173,11 @@ static hx_value *refused_case(test_context *t, hx_builder *b, hx_op op) {
         hx_value *in[] = {test_input(t, HX_F32, HX_SHAPE(1, 4, 4, 2)), test_input(t, HX_F32, HX_SHAPE(3, 5)), three};
         return hx_emit(b, op, in, 3, &(hx_attr){.roi = {{2, 2}}});
     }
+    if (op == HX_OP_CONV_WEIGHT_GRADIENT || op == HX_OP_MAX_POOL_GRADIENT) { /* autodiff expands these for the NPU */
+        hx_value *x = test_input(t, HX_F32, HX_SHAPE(1, 4, 4, 2));
+        hx_attr pixel = {.window = {{1, 1}, {1, 1}, {1, 1}, .groups = 1}};
+        return hx_emit(b, op, (hx_value *[]){x, x, x}, hx_op_describe(op)->min_inputs, &pixel);
+    }
     if (op == HX_OP_CHECK)
         return hx_emit(b, op, (hx_value *[]){three, test_input(t, HX_BOOL, HX_SCALAR_SHAPE)}, 2, NULL);
     assert_in_range(op, HX_OP_BIT_AND, HX_OP_BIT_XOR);

@@ -10,6 +10,8 @@ extern const hx_cpu_family hx_float_band, hx_float_winograd, hx_float_product, h
     hx_integer_broadcasts, hx_integer_casts, hx_integer_windows, hx_integer_sums, hx_integer_layers, hx_integer_matmuls,
     hx_integer_rows, hx_integer_wide_maps, hx_block_layers, hx_tied_lookups, hx_position_comparisons;
 
+extern const hx_cpu_family hx_weight_gradients, hx_pool_gradients, hx_streamed_products;
+
 /* The first family that accepts the node, or NULL. `planner` may be NULL, and then only `takes` is asked. */
 const hx_cpu_family *hx_cpu_choose_family(const hx_cpu_planner *planner, const hx_node *node);
 

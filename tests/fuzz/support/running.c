@@ -15,8 +15,8 @@ enum { MOST_WORK = 1 << 22, MOST_BYTES = 4 << 20 };
 static double work_of(const hx_node *node) {
     double taps = node->op == HX_OP_FFT ? (double)node->attr.fft.length : 1; /* as for a prime length */
     if (node->op == HX_OP_ROI_ALIGN) taps += (double)node->attr.roi.samples + (double)hx_count(node->in[0]);
-    for (int axis = 0; axis < hx_rank(node->out[0]) - 2 && (node->op == HX_OP_MAX_POOL || node->op == HX_OP_AVG_POOL);
-         axis++)
+    bool pools = node->op == HX_OP_MAX_POOL || node->op == HX_OP_AVG_POOL || node->op == HX_OP_MAX_POOL_GRADIENT;
+    for (int axis = 0; axis < hx_rank(node->out[0]) - 2 && pools; axis++)
         taps *= (double)node->attr.window.kernel[axis];
     return hx_node_macs(node) + taps * (double)hx_count(node->out[0]);
 }

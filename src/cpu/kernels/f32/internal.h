@@ -15,6 +15,7 @@
 #define HX_DECLARE_ENTRY(name) __typeof__(*hx_float_kernels_portable.name) HX_ENTRY(name);
 /* clang-format off */
 #define HX_ENTRIES(X) \
+    X(sum_products) X(route_maxima) X(transform_gradient) X(scale_levels) \
     X(multiply) X(multiply_by_rows) X(multiply_by_columns) X(trim_below) X(map_unary) X(map_binary) X(compare) \
     X(choose) X(blend) X(copy) X(transpose) X(window_row) X(softmax) X(normalize) X(reduce_rows) X(reduce_columns) \
     X(fourier) X(winograd_input) X(winograd_multiply) X(winograd_output) X(rotate) X(softmax_down) \

@@ -143,6 +143,10 @@ typedef struct hx_winograd_output {
     hx_bounds bounds;
 } hx_winograd_output;
 
+/* The transforms of a filter's gradient by Winograd: a 6x6 patch of the input to points, a 4x4 tile of the result's
+ * gradient to points, and the sums of their products to 3x3 taps. */
+typedef enum hx_gradient_transform { HX_PATCH_TO_POINTS, HX_TILE_TO_POINTS, HX_POINTS_TO_TAPS } hx_gradient_transform;
+
 typedef struct hx_float_kernels {
     int lanes;
     int panel_vectors; /* the width, in vectors, of the widest panel that `multiply` takes */
@@ -189,6 +193,18 @@ typedef struct hx_float_kernels {
     void (*winograd_multiply)(const hx_winograd_product *product);
     /* Returns false, and writes nothing, if a point is infinite or NaN, which the transforms spread over the tile. */
     bool (*winograd_output)(const hx_winograd_output *output);
+
+    /* Adds the sum of x * y down each column to sums->data, which is one row. */
+    void (*sum_products)(const hx_block *sums, const hx_source_block *x, const hx_source_block *y);
+    /* Where x equals `maxima`, moves `pending` into `out`, by adding. x has out's stride, and maxima has its own. */
+    void (*route_maxima)(const hx_block *out, const float *x, const hx_source_block *maxima, float *pending);
+    /* Reads from[i] + offset for each element of the square, and writes a row of `out` for each of the result's.
+     * Columns come in whole vectors. False if a tap is infinite or NaN. */
+    bool (*transform_gradient)(hx_gradient_transform kind, const hx_block *out, const float *const *from,
+                               int64_t offset);
+    /* out = levels * scale, where the scale changes after `first_run` elements, and then after each `run`. */
+    void (*scale_levels)(float *out, const int8_t *levels, int64_t count, const float *scales, int64_t first_run,
+                         int64_t run);
 } hx_float_kernels;
 
 extern const hx_float_kernels hx_float_kernels_portable, hx_float_kernels_avx2, hx_float_kernels_avx512,

@@ -117,9 +117,30 @@ void HX_ENTRY(blend)(const hx_block *result, const hx_source_block *in, const hx
     }
 }
 
+static void copy_spaced(float *to, int64_t to_step, const float *from, int64_t from_step, int64_t count) {
+    _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * to_step, from + i * from_step, sizeof *to);
+}
+
 void HX_ENTRY(copy)(const hx_block *result, const hx_source_block *in) {
     const hx_block out = *result;
     const hx_source_block first = *in;
+    /* A partial store is slow. So a row's last vector overlaps the one before, and very short rows go by column. */
+    if (first.data && !first.repeats && out.columns >= HX_LANES) {
+        const int64_t last = out.columns - HX_LANES;
+        for (int64_t row = 0; row < out.rows; row++) {
+            const float *from = first.data + row * first.stride;
+            float *to = out.data + row * out.stride;
+            for (int64_t column = 0; column < last; column += HX_LANES) hx_store(to + column, hx_load(from + column));
+            hx_store(to + last, hx_load(from + last));
+        }
+        return;
+    }
+    if (first.data && !first.repeats && out.columns <= 4) {
+        for (int64_t i = 0; i < out.columns; i++)
+            copy_spaced(out.data + i, out.stride, first.data + i, first.stride, out.rows);
+        return;
+    }
     FOR_EACH_VECTOR(out) {
         hx_floats x = first.data ? read_operand(&first, row, column, left) : hx_zeros();
         hx_store_up_to(out.data + row * out.stride + column, x, left);
@@ -136,11 +157,6 @@ HX_INLINE void transpose_square(float *to, int64_t to_stride, const float *from,
     HX_UNROLL for (int i = 0; i < HX_LANES; i++) {
         if (i < rows) hx_store_up_to(to + i * to_stride, square[i], columns);
     }
-}
-
-static void copy_spaced(float *to, int64_t to_step, const float *from, int64_t from_step, int64_t count) {
-    _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i++)
-        memcpy(to + i * to_step, from + i * from_step, sizeof *to);
 }
 
 void HX_ENTRY(transpose)(const hx_block *result, const hx_source_block *in) {
