@@ -3,6 +3,7 @@ project(hexcast VERSION 0.1.0 LANGUAGES C)
 
 option(HEXCAST_COMPILER "Build the compiler and the hexcast command, not just the runtime" ON)
 option(HEXCAST_TESTS "Build the C tests" OFF)
+option(HEXCAST_MODEL_AVX512 "For tests: run the AVX-512 and VNNI kernels on a software model" OFF)
 option(HEXCAST_WERROR "Treat warnings as errors" OFF)
 set(HEXCAST_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 

@@ -64,6 +64,11 @@ test-arm:
 	@$(call build,aarch64)
 	@ctest --test-dir build/aarch64 --output-on-failure --no-tests=error --parallel $(JOBS)
 
+test-avx512: ## the AVX-512 and VNNI kernels' tests, on any processor with AVX2
+	@scripts/setup build cmocka simde
+	@$(call build,avx512)
+	@ctest --test-dir build/avx512 --output-on-failure --no-tests=error --parallel $(JOBS)
+
 test-threads:
 	@scripts/setup build cmocka
 	@$(call build,threads)

@@ -19,7 +19,8 @@ typedef struct hx_cpu_options {
     const bool *observed; /* optional, by value id: values to pass to `observe`, which prevents fusing them away */
     const hx_cpu_plan *const *siblings; /* longer-lived plans whose packed weights this plan may reuse */
     size_t sibling_count;
-    bool maps_weights; /* read weight matrices in place instead of packing them: slower, but no second copy */
+    bool maps_weights;  /* read weight matrices in place instead of packing them: slower, but no second copy */
+    bool uses_bfloat16; /* a layer whose weight `meets_bfloat16` may round its input, to use bfloat16 instructions */
     /* Optional. Called just before a constant is packed or copied, so a checksum can share that read from memory. */
     void (*before_reading)(void *user, const hx_value *constant);
     void *user;

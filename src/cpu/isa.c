@@ -1,6 +1,7 @@
 #include "cpu/isa.h"
 
 #include "cpu/cpu.h"
+#include "cpu/kernels/bf16/kernels.h"
 #include "cpu/kernels/f32/kernels.h"
 #include "cpu/kernels/int/kernels.h"
 
@@ -14,22 +15,31 @@
 static bool always(void) { return true; }
 
 #if defined(__x86_64__)
-/* __builtin_cpu_supports also checks that the operating system saves the wide registers. */
+/* The tests have a build in which software stands in for everything beyond AVX2: see tests/c/avx512_model. */
+#ifdef HX_MODELS_AVX512
+enum { IS_MODELLED = true };
+#else
+enum { IS_MODELLED = false };
+#endif
+#define BEYOND_AVX2(test) (has_avx2() && (IS_MODELLED || (test)))
+
+/* __builtin_cpu_supports also checks that the operating system saves the wide registers. Every processor with AVX2 and
+ * FMA has F16C. */
 static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 
 static bool has_avx512(void) {
-    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return BEYOND_AVX2(__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"));
 }
 
 static bool has_avx512vnni(void) {
-    return has_avx512() && __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vbmi");
+    return BEYOND_AVX2(has_avx512() && __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vbmi"));
 }
 
 /* Reads CPUID directly, because __builtin_cpu_supports does not know AVX-VNNI before Clang 18. */
 static bool has_avxvnni(void) {
     unsigned eax, ebx, ecx, edx;
-    return has_avx2() && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);
+    return BEYOND_AVX2(__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI));
 }
 #elif defined(__aarch64__)
 static bool has_dotprod(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
@@ -60,3 +70,14 @@ const hx_cpu_isa *hx_cpu_isa_at(size_t index) {
 }
 
 const char *hx_cpu_best_isa(void) { return hx_cpu_isa_at(0)->name; }
+
+const hx_bfloat16_kernels *hx_cpu_bfloat16_kernels(const hx_cpu_isa *isa) {
+#if defined(__x86_64__)
+    if (isa->floats == &hx_float_kernels_avx512 && BEYOND_AVX2(__builtin_cpu_supports("avx512bf16")))
+        return &hx_bfloat16_kernels_avx512;
+#elif defined(__aarch64__)
+    if (getauxval(AT_HWCAP2) & HWCAP2_BF16) return &hx_bfloat16_kernels_neon;
+#endif
+    (void)isa;
+    return NULL;
+}

@@ -7,6 +7,7 @@
 #include "cpu/strides.h"
 
 const hx_cpu_isa *hx_cpu_planner_isa(const hx_cpu_planner *planner) { return planner->isa; }
+bool hx_cpu_uses_bfloat16(const hx_cpu_planner *planner) { return planner->options.uses_bfloat16; }
 bool hx_cpu_maps_weights(const hx_cpu_planner *planner) { return planner->options.maps_weights; }
 
 const hx_node *hx_cpu_only_user(const hx_cpu_planner *planner, const hx_value *value) {

@@ -31,7 +31,8 @@ typedef struct hx_cpu_family {
 } hx_cpu_family;
 
 const hx_cpu_isa *hx_cpu_planner_isa(const hx_cpu_planner *planner);
-bool hx_cpu_maps_weights(const hx_cpu_planner *planner); /* see hx_cpu_options */
+bool hx_cpu_maps_weights(const hx_cpu_planner *planner);  /* see hx_cpu_options */
+bool hx_cpu_uses_bfloat16(const hx_cpu_planner *planner); /* likewise */
 
 /* Fusing */
 

@@ -54,7 +54,7 @@ enum hx_blob_home { HX_BLOB_IN_PROGRAM = 1, HX_BLOB_IN_DEBUG_FILE = 2 };
 enum hx_encoding_flag { HX_ENCODING_PACKED = 1, HX_SCALES_IN_BLOB = 2, HX_SCALES_HAVE_MULTIPLIERS = 4 };
 
 /* A leaf's role is an hx_role, or one of these for a narrow constant. */
-enum hx_stored_role { HX_NARROW_FLOAT16 = 5, HX_NARROW_BFLOAT16 = 6 };
+enum hx_stored_role { HX_NARROW_FLOAT16 = 5, HX_NARROW_BFLOAT16 = 6, HX_NARROW_MEETS_BFLOAT16 = 7 };
 
 /* Sections appear in this order, and each refers only to earlier sections. */
 enum hx_section {

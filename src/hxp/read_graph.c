@@ -113,15 +113,17 @@ static hx_value *read_constant(graph_reader *g, uint64_t role, const char *name,
     hx_stored_blob blob = hx_read_blob(r);
     bool is_narrow = role != HX_CONSTANT, is_whole = blob.data && (!type.quant || type.quant->scales);
     bool may_be_absent = g->kind == HX_PARTITION_BODY && !r->module->cpu_twin;
-    hx_reader_expect(r, !is_narrow || (type.dtype == HX_F32 && !type.quant && type.shape.rank == 2),
+    hx_reader_expect(r, !is_narrow || (type.dtype == HX_F32 && !type.quant && type.shape.rank >= 2),
                      "a 16-bit weight is no matrix");
     if (!hx_reader_expect(r, blob.size == hx_type_bytes(&type) / (1 + is_narrow) && (is_whole || may_be_absent),
                           "some data is missing"))
         return &g->b->poison;
     if (!is_whole) return hx_add_absent_constant(g->b, name, type, blob.hash);
     if (!is_narrow) return hx_add_constant(g->b, name, type, blob.data, hx_file_of(r, &blob));
-    return hx_add_narrow_constant(g->b, name, type.shape, role == HX_NARROW_FLOAT16 ? HX_F16 : HX_BF16, blob.data,
-                                  hx_file_of(r, &blob));
+    hx_value *value = hx_add_narrow_constant(g->b, name, type.shape, role == HX_NARROW_FLOAT16 ? HX_F16 : HX_BF16,
+                                             blob.data, hx_file_of(r, &blob));
+    value->meets_bfloat16 = role == HX_NARROW_MEETS_BFLOAT16;
+    return value;
 }
 
 static hx_value *add_zeroed_variable(hx_builder *b, hx_role role, const char *name, hx_type type) {
@@ -144,7 +146,7 @@ static hx_value *read_variable(graph_reader *g, hx_role role, const char *name, 
 
 static hx_value *read_leaf(graph_reader *g) {
     hx_reader *r = g->r;
-    uint64_t role = hx_read_number(r, HX_NARROW_BFLOAT16);
+    uint64_t role = hx_read_number(r, HX_NARROW_MEETS_BFLOAT16);
     bool is_constant = role == HX_CONSTANT || role >= HX_NARROW_FLOAT16;
     const char *name = hx_read_optional_text(r);
     hx_type type = read_type(r, is_constant);

@@ -12,6 +12,7 @@
 #define LARGEST_EXPANDED_CONSTANT_BYTES ((size_t)4 << 20)
 /* A 16-bit matrix stays narrow if it has this many elements, and is at least this long each way. */
 #define FEWEST_NARROW_ELEMENTS 65536
+#define FEWEST_NARROW_FILTER_ELEMENTS 16384
 #define SHORTEST_NARROW_SIDE 16
 /* After folding, a mapped operand larger than this is paged out. */
 #define LARGEST_RESIDENT_OPERAND_BYTES ((size_t)256 << 10)
@@ -247,13 +248,18 @@ static bool should_fold(const hx_builder *b, const hx_node *node) {
     return hx_bytes(result) <= HX_MAX(2 * operand_bytes, LARGEST_GROWN_CONSTANT_BYTES);
 }
 
-/* Whether the node only widens or rearranges 16-bit constants, into a matrix that is worth holding narrow. */
+static bool is_worth_narrowing(const hx_builder *b, const hx_value *value) {
+    int rank = hx_rank(value);
+    if (!b->ir->keeps_narrow || value->type.dtype != HX_F32 || rank < 2) return false;
+    if (rank > 2) return b->ir->prefers_narrow && hx_count(value) >= FEWEST_NARROW_FILTER_ELEMENTS;
+    return hx_count(value) >= FEWEST_NARROW_ELEMENTS &&
+           HX_MIN(hx_dim(value, 0), hx_dim(value, 1)) >= SHORTEST_NARROW_SIDE;
+}
+
+/* Whether the node only widens or rearranges 16-bit constants, into a tensor that is worth holding narrow. */
 static bool stays_narrow(const hx_builder *b, const hx_node *node) {
-    const hx_value *x = node->in[0], *result = node->out[0];
-    if (!b->ir->keeps_narrow || result->type.dtype != HX_F32 || hx_rank(result) != 2 ||
-        hx_count(result) < FEWEST_NARROW_ELEMENTS ||
-        HX_MIN(hx_dim(result, 0), hx_dim(result, 1)) < SHORTEST_NARROW_SIDE)
-        return false;
+    const hx_value *x = node->in[0];
+    if (!is_worth_narrowing(b, node->out[0])) return false;
     if (node->op == HX_OP_CAST) return x->blob && (x->type.dtype == HX_F16 || x->type.dtype == HX_BF16);
     for (int i = 0; i < node->input_count; i++)
         if (!hx_is_narrow(node->in[i]) || node->in[i]->narrow_dtype != x->narrow_dtype) return false;
@@ -306,7 +312,9 @@ static void fold(hx_builder *b, hx_node *node) {
 }
 
 static bool reads_narrow(const hx_node *node, int operand) {
-    return operand == 0 ? hx_is_coded_lookup(node) : operand == 1 && node->op == HX_OP_LINEAR;
+    if (operand != 1) return operand == 0 && hx_is_coded_lookup(node);
+    if (node->op != HX_OP_CONV) return node->op == HX_OP_LINEAR;
+    return node->attr.window.groups == 1 && hx_dim(node->in[1], -1) >= SHORTEST_NARROW_SIDE;
 }
 
 static void append_node(hx_builder *b, hx_node *node) {

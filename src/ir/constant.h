@@ -1,8 +1,8 @@
 /* Reading a constant in any of the forms in which it may be held.
  *
- * A "narrow" constant is a large float32 matrix whose numbers are held as float16 or bfloat16, usually in the mapped
- * model file. Its `data` is NULL. In a finished graph it is only ever the weight of a LINEAR, or the table of a GATHER
- * of rows: the builder makes a float32 copy for any other use. */
+ * A "narrow" constant is a large float32 tensor whose numbers are held as float16 or bfloat16, usually in the mapped
+ * model file. Its `data` is NULL. In a finished graph it is only ever the weight of a LINEAR or of an ungrouped CONV,
+ * or the table of a GATHER of rows: the builder makes a float32 copy for any other use. */
 #ifndef HX_IR_CONSTANT_H
 #define HX_IR_CONSTANT_H
 

@@ -28,6 +28,7 @@ typedef struct hx_ir {
     hx_arena arena;         /* every graph allocates through this arena's host */
     hx_fold_fn *fold;       /* hx_reference_fold, or NULL to fold nothing */
     bool keeps_narrow;      /* large 16-bit weights stay in 16 bits: see constant.h */
+    bool prefers_narrow;    /* for float32 on the CPU: so do filters, and no pass rescales a narrow weight */
     bool keeps_weights;     /* for training: passes must not transpose weights, since gradients read them too */
     bool fuses_activations; /* the NPU may approximate activations more coarsely: see verify/fusion_error.h */
     HX_LIST(hx_graph *) bodies;
@@ -61,7 +62,8 @@ typedef struct hx_value {
     const void *data;
     const void *narrow_data;
     hx_dtype narrow_dtype;
-    hx_blob *blob; /* keeps the data alive, unless that is in the graph's own arena */
+    bool meets_bfloat16; /* of a narrow weight: in the user's model, its layer's input is bfloat16 too */
+    hx_blob *blob;       /* keeps the data alive, unless that is in the graph's own arena */
     uint64_t content_hash;
     bool starts_as_zeros; /* set only on a loaded program's variables, so that resetting them need not read `data` */
     size_t use_count;     /* uses as an operand, output or update; set when the graph is finished */

@@ -3,9 +3,12 @@
 #include "ir/constant.h"
 
 hx_value *hx_copy_constant(hx_builder *b, const hx_value *constant) {
-    if (hx_is_narrow(constant))
-        return hx_add_narrow_constant(b, constant->name, constant->type.shape, constant->narrow_dtype,
-                                      constant->narrow_data, constant->blob);
+    if (hx_is_narrow(constant)) {
+        hx_value *copy = hx_add_narrow_constant(b, constant->name, constant->type.shape, constant->narrow_dtype,
+                                                constant->narrow_data, constant->blob);
+        copy->meets_bfloat16 = constant->meets_bfloat16;
+        return copy;
+    }
     if (!constant->data) return hx_add_absent_constant(b, constant->name, constant->type, constant->content_hash);
     return hx_add_constant(b, constant->name, constant->type, constant->data, constant->blob);
 }

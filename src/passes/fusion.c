@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "ir/constant.h"
 #include "passes/rules.h"
 
 static bool has_weights(const hx_node *node) {
@@ -27,6 +28,7 @@ static hx_value *fold_affine(hx_builder *b, const hx_node *node, hx_value *const
     hx_value *weight = layer->in[1], *bias = layer->input_count > 2 ? layer->in[2] : NULL;
     if ((bias && !hx_is_constant(bias)) || (scales ? !hx_is_constant(weight) : layer->op == HX_OP_RMS_NORM))
         return NULL;
+    if (scales && hx_is_narrow(weight) && b->ir->prefers_narrow) return NULL; /* the product would not fit 16 bits */
     hx_value *terms = per_channel(b, in[1 - side], in[side], node->op == HX_OP_DIV);
     if (!terms) return NULL;
 

@@ -114,6 +114,7 @@ static hx_status prepare(hx_program *program, const char *qnn_dir, hx_data_check
         hx_cpu_options options = {.siblings = plans,
                                   .sibling_count = i,
                                   .maps_weights = is_trainable,
+                                  .uses_bfloat16 = true,
                                   .before_reading = check ? hx_check_constant : NULL,
                                   .user = check};
         HX_TRY(hx_cpu_plan_create(method->graph, &options, &method->plan, error));

@@ -169,6 +169,7 @@ static compact_constant compact(writer *w, const hx_value *value) {
 static void put_constant(writer *w, hx_buffer *out, const hx_value *value, bool is_read) {
     compact_constant form = compact(w, value);
     int narrow_role = value->narrow_dtype == HX_F16 ? HX_NARROW_FLOAT16 : HX_NARROW_BFLOAT16;
+    if (value->meets_bfloat16) narrow_role = HX_NARROW_MEETS_BFLOAT16;
     hx_put_number(out, hx_is_narrow(value) ? narrow_role : HX_CONSTANT);
     put_text(w, out, value->name);
     put_type(w, out, &form.type, is_read);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "import/aten/families.h"
+#include "import/aten/layer_weight.h"
 #include "import/aten/spatial.h"
 #include "ir/wide.h"
 
@@ -50,7 +51,7 @@ static void convolution(hx_call *call) {
     read_padding(call, spatial, weight, &attr.window);
     for (int axis = 0; transposed && axis < HX_MAX_SPATIAL; axis++) attr.window.pad_after[axis] -= output_padding[axis];
 
-    hx_value *in[] = {hx_to_channels_last(b, spatial, x), weight, bias};
+    hx_value *in[] = {hx_to_channels_last(b, spatial, x), hx_layer_weight(call, weight), bias};
     hx_value *out[HX_MAX_RESULTS];
     hx_emit_window(b, &(hx_node_spec){transposed ? HX_OP_CONV_TRANSPOSE : HX_OP_CONV, in, bias ? 3 : 2, &attr}, out);
     hx_yield(call, hx_from_channels_last(b, spatial, out[0]));

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "import/aten/families.h"
+#include "import/aten/layer_weight.h"
 
 static void linear(hx_call *call) {
     hx_builder *b = call->b;
@@ -10,7 +11,7 @@ static void linear(hx_call *call) {
     bool fuses = hx_has_float_dtype(x) && bias && hx_rank(weight) == 2 &&
                  hx_shape_equal(&bias->type.shape, &HX_SHAPE(hx_dim(weight, 0)));
     if (hx_has_float_dtype(x)) {
-        y = hx_linear(b, x, matrix, fuses ? bias : NULL);
+        y = hx_linear(b, x, hx_layer_weight(call, matrix), fuses ? bias : NULL);
     } else {
         y = hx_matmul(b, hx_raise_rank(b, x, 2), matrix, false, true);
         if (hx_rank(x) == 1) y = hx_squeeze(b, y, 0);

@@ -1,5 +1,6 @@
 /* Products of matrices and vectors. */
 #include "import/aten/families.h"
+#include "import/aten/layer_weight.h"
 #include "ir/constant.h"
 
 static hx_value *operand(hx_call *call, const char *name) {
@@ -7,11 +8,12 @@ static hx_value *operand(hx_call *call, const char *name) {
 }
 
 /* torch.matmul. A vector operand gets a temporary second axis, which is removed from the result. */
-static hx_value *product(hx_builder *b, hx_value *x, hx_value *y) {
-    if (hx_rank(y) == 1) return hx_squeeze(b, product(b, x, hx_unsqueeze(b, y, 1)), -1);
-    if (hx_rank(x) == 1) return hx_squeeze(b, product(b, hx_unsqueeze(b, x, 0), y), -2);
+static hx_value *product(hx_call *call, hx_value *x, hx_value *y) {
+    hx_builder *b = call->b;
+    if (hx_rank(y) == 1) return hx_squeeze(b, product(call, x, hx_unsqueeze(b, y, 1)), -1);
+    if (hx_rank(x) == 1) return hx_squeeze(b, product(call, hx_unsqueeze(b, x, 0), y), -2);
     /* Only a linear layer can keep its weight in 16 bits. */
-    if (hx_is_narrow(y)) return hx_linear(b, x, hx_transpose(b, y, 0, 1), NULL);
+    if (hx_is_narrow(y)) return hx_linear(b, x, hx_layer_weight(call, hx_transpose(b, y, 0, 1)), NULL);
     return hx_matmul(b, x, y, false, false);
 }
 
@@ -21,7 +23,7 @@ static void lower_product(hx_call *call) {
     if (hx_has_arg(call, "mat2")) second = "mat2";
     if (hx_has_arg(call, "vec")) second = "vec";
     if (hx_has_arg(call, "tensor")) second = "tensor";
-    hx_yield(call, product(call->b, operand(call, "self"), operand(call, second)));
+    hx_yield(call, product(call, operand(call, "self"), operand(call, second)));
 }
 
 /* Yields beta * self + alpha * term. If beta is 0, `self` is ignored, even if it holds NaN. */
@@ -39,17 +41,17 @@ static void lower_addmm(hx_call *call) {
     bool is_linear = hx_has_float_dtype(x) && hx_rank(bias) == 1 && hx_count(bias) == hx_dim(y, 1) &&
                      hx_arg_real(call, "alpha", 1) == 1 && hx_arg_real(call, "beta", 1) == 1;
     if (is_linear)
-        hx_yield(call, hx_linear(b, x, hx_transpose(b, y, 0, 1), bias));
+        hx_yield(call, hx_linear(b, x, hx_layer_weight(call, hx_transpose(b, y, 0, 1)), bias));
     else
-        yield_added_to_self(call, product(b, x, y));
+        yield_added_to_self(call, product(call, x, y));
 }
 
 static void lower_addmv(hx_call *call) {
-    yield_added_to_self(call, product(call->b, operand(call, "mat"), operand(call, "vec")));
+    yield_added_to_self(call, product(call, operand(call, "mat"), operand(call, "vec")));
 }
 
 static hx_value *batch_product(hx_call *call) {
-    return product(call->b, operand(call, "batch1"), operand(call, "batch2"));
+    return product(call, operand(call, "batch1"), operand(call, "batch2"));
 }
 
 static void lower_baddbmm(hx_call *call) { yield_added_to_self(call, batch_product(call)); }
@@ -83,7 +85,7 @@ static void lower_chain(hx_call *call) {
         int best = 0;
         for (int i = 1; i < count - 1; i++)
             if (product_cost(items[i], items[i + 1]) < product_cost(items[best], items[best + 1])) best = i;
-        items[best] = product(call->b, items[best], items[best + 1]);
+        items[best] = product(call, items[best], items[best + 1]);
         for (int i = best + 1; i < count - 1; i++) items[i] = items[i + 1];
     }
     hx_yield(call, factors.count ? items[0] : NULL);
@@ -103,7 +105,7 @@ static void lower_grouped_product(hx_call *call) {
     hx_value *runs_before = hx_at_most(b, hx_laid_along(b, ends, 0, 3), hx_positions(b, rows, 0, HX_I32));
     hx_value *choices =
         hx_expand(b, hx_count_true(b, runs_before, 1 << 0, HX_I32), HX_SHAPE(1, hx_dim(rows, 0), hx_dim(experts, 2)));
-    hx_value *all = hx_pad(b, product(b, rows, experts), 0, 0, 1, 0);
+    hx_value *all = hx_pad(b, product(call, rows, experts), 0, 0, 1, 0);
     hx_yield(call, hx_squeeze(b, hx_gather_elements(b, all, choices, 0), 0));
 }
 

@@ -152,10 +152,10 @@ typedef struct hx_float_kernels {
     int panel_vectors; /* the width, in vectors, of the widest panel that `multiply` takes */
     int tile_rows;     /* the rows that `multiply` computes at once for such a panel */
     void (*multiply)(const hx_product *product);
-    /* For panels of bfloat16. `widen` converts whole vectors. The other multiplies one contiguous row by any number of
+    /* For 16-bit panels. `widen` converts whole vectors. The other multiplies one contiguous row by any number of
      * panels of the greatest width, at a depth of at most HX_MOST_FLOAT_TERMS. */
-    void (*widen)(float *to, const uint16_t *from, int64_t count);
-    void (*multiply_narrow_row)(const hx_product *product, const uint16_t *panels);
+    void (*widen)(float *to, const uint16_t *from, int64_t count, hx_dtype dtype);
+    void (*multiply_narrow_row)(const hx_product *product, const uint16_t *panels, hx_dtype dtype);
     void (*multiply_by_rows)(const hx_thin_product *product);    /* out = left * right transposed */
     void (*multiply_by_columns)(const hx_thin_product *product); /* out = left * right */
     /* The length of the row after dropping the trailing elements that are at most `bound`. */

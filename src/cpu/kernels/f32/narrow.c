@@ -1,9 +1,23 @@
-/* Panels of weights that are kept as bfloat16, which is the top half of a float32. */
+/* Panels of weights that are kept as float16 or bfloat16. */
+#include "base/number.h"
 #include "cpu/kernels/f32/internal.h"
 
 enum { STREAMS = 4, STREAM_DISTANCE = 1024, PANEL_COLUMNS = HX_PANEL_VECTORS * HX_LANES };
 
-HX_INLINE hx_floats load_widened(const uint16_t *from) {
+HX_INLINE hx_floats load_float16(const uint16_t *from) {
+#if defined(__AVX512F__)
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+#elif defined(__AVX2__)
+    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+#elif defined(__aarch64__)
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+#else
+    return (hx_floats){hx_f16_to_f32(from[0]), hx_f16_to_f32(from[1]), hx_f16_to_f32(from[2]), hx_f16_to_f32(from[3])};
+#endif
+}
+
+/* A bfloat16 is the top half of a float32. */
+HX_INLINE hx_floats load_bfloat16(const uint16_t *from) {
 #if defined(__AVX512F__)
     hx_bits bits = (hx_bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from));
 #elif defined(__AVX2__)
@@ -16,13 +30,20 @@ HX_INLINE hx_floats load_widened(const uint16_t *from) {
     return (hx_floats)(bits << 16);
 }
 
-void HX_ENTRY(widen)(float *to, const uint16_t *from, int64_t count) {
-    for (int64_t i = 0; i < count; i += HX_LANES) hx_store(to + i, load_widened(from + i));
+HX_INLINE hx_floats load_widened(const uint16_t *from, hx_dtype dtype) {
+    return dtype == HX_F16 ? load_float16(from) : load_bfloat16(from);
+}
+
+void HX_ENTRY(widen)(float *to, const uint16_t *from, int64_t count, hx_dtype dtype) {
+    if (dtype == HX_F16)
+        for (int64_t i = 0; i < count; i += HX_LANES) hx_store(to + i, load_float16(from + i));
+    else
+        for (int64_t i = 0; i < count; i += HX_LANES) hx_store(to + i, load_bfloat16(from + i));
 }
 
 /* The time goes to reading the weights, so STREAMS distant panels advance together. A stream that has run out repeats
  * the first one's panel, and stores nothing. Each sum is made in the same order as by `multiply`. */
-void HX_ENTRY(multiply_narrow_row)(const hx_product *product, const uint16_t *panels) {
+HX_INLINE void multiply_row(const hx_product *product, const uint16_t *panels, hx_dtype dtype) {
     const hx_product p = *product;
     const int64_t spacing = hx_ceil_div(p.out.columns, STREAMS * PANEL_COLUMNS) * PANEL_COLUMNS;
     for (int64_t first = 0; first < spacing; first += PANEL_COLUMNS) {
@@ -42,7 +63,7 @@ void HX_ENTRY(multiply_narrow_row)(const hx_product *product, const uint16_t *pa
                 const uint16_t *step = weights[i] + k * PANEL_COLUMNS;
                 __builtin_prefetch((const void *)((uintptr_t)step + STREAM_DISTANCE));
                 HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) sums[i][v] =
-                    hx_fma(x, load_widened(step + v * HX_LANES), sums[i][v]);
+                    hx_fma(x, load_widened(step + v * HX_LANES, dtype), sums[i][v]);
             }
         }
         HX_UNROLL for (int i = 0; i < STREAMS; i++) {
@@ -52,4 +73,11 @@ void HX_ENTRY(multiply_narrow_row)(const hx_product *product, const uint16_t *pa
                          p.bounds.apply ? hx_within(sums[i][v], p.bounds) : sums[i][v]);
         }
     }
+}
+
+void HX_ENTRY(multiply_narrow_row)(const hx_product *product, const uint16_t *panels, hx_dtype dtype) {
+    if (dtype == HX_F16)
+        multiply_row(product, panels, HX_F16);
+    else
+        multiply_row(product, panels, HX_BF16);
 }

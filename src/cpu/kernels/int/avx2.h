@@ -6,9 +6,8 @@
 #define HX_DOT_OFFSET 0
 
 #ifdef __AVXVNNI__
-/* Inline assembly, because with the intrinsic GCC 12 copies and spills every accumulator in each iteration. */
 HX_INLINE hx_ints hx_dot(hx_ints sums, hx_u8s x, hx_u8s weights) {
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(x), "x"(weights));
+    HX_VNNI(vpdpbusd, sums, x, weights);
     return sums;
 }
 #else

@@ -27,9 +27,8 @@ HX_INLINE void hx_store_bytes_up_to(void *to, hx_u8s v, int64_t left) {
         _mm_mask_storeu_epi8(to, (__mmask16)mask, _mm512_castsi512_si128((__m512i)v));
 }
 
-/* Inline assembly, because with the intrinsic GCC 12 copies and spills every accumulator in each iteration. */
 HX_INLINE hx_ints hx_dot(hx_ints sums, hx_u8s x, hx_u8s weights) {
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(weights));
+    HX_VNNI(vpdpbusd, sums, x, weights);
     return sums;
 }
 

@@ -23,6 +23,14 @@
 
 typedef uint8_t hx_u8s __attribute__((vector_size(HX_BYTES)));
 
+/* A VNNI instruction. It is inline assembly, because with the intrinsics GCC 12 copies and spills every accumulator in
+ * each iteration. The tests' software model has its own definition. */
+#if !defined(HX_VNNI) && defined(__AVX512VNNI__)
+#define HX_VNNI(name, sums, a, b) __asm__(#name " %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
+#elif !defined(HX_VNNI) && defined(__AVXVNNI__)
+#define HX_VNNI(name, sums, a, b) __asm__("%{vex%} " #name " %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b))
+#endif
+
 #if defined(__AVX512VNNI__)
 #include "cpu/kernels/int/avx512.h"
 #elif defined(__AVX2__) && defined(__FMA__)

@@ -14,7 +14,7 @@
 static bool gathers_left(const hx_cpu_gemm *gemm) { return gemm->left_kind != HX_LEFT_ROWS || gemm->gate.base; }
 
 /* Such panels take half the memory, and are widened into scratch a block at a time. */
-static bool has_narrow_panels(const hx_cpu_gemm *gemm) { return gemm->is_packed && gemm->panels.dtype == HX_BF16; }
+static bool has_narrow_panels(const hx_cpu_gemm *gemm) { return gemm->is_packed && gemm->panels.dtype != HX_F32; }
 
 /* Whether a kernel multiplies by the narrow panels as they are, as in decoding. */
 static bool is_narrow_row(const hx_cpu_gemm *gemm) {
@@ -109,7 +109,8 @@ static void use_packed_panel(const hx_cpu_gemm *gemm, const float *right, const 
     product->upcoming_bytes = gemm->block_depth * panels->width * size;
     if (has_narrow_panels(gemm)) {
         float *widened = part->scratch + gathered_floats(gemm);
-        panels->kernels->widen(widened, (const uint16_t *)right + offset, product->depth * pitch);
+        panels->kernels->widen(widened, (const uint16_t *)right + offset, product->depth * pitch,
+                               (hx_dtype)panels->dtype);
         product->panel = widened;
     } else {
         product->panel = right + offset;
@@ -177,7 +178,7 @@ static void run_narrow_row(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker,
                           .bias = hx_cpu_bias_from(&gemm->bias, worker, column),
                           .bounds = epilogue->bounds};
     const uint16_t *panels = hx_cpu_address(worker, gemm->right.slot);
-    gemm->panels.kernels->multiply_narrow_row(&product, panels + column * product.depth);
+    gemm->panels.kernels->multiply_narrow_row(&product, panels + column * product.depth, (hx_dtype)gemm->panels.dtype);
     hx_cpu_finish_block(epilogue, worker, &product.out, 0, column);
 }
 

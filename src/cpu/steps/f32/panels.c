@@ -45,7 +45,7 @@ void hx_cpu_pack_matrix(const hx_cpu_panels *panels, const void *from, float *to
     }
 }
 
-static void pack_bfloat16(const hx_cpu_panels *panels, const uint16_t *from, uint16_t *to) {
+static void pack_narrow(const hx_cpu_panels *panels, const uint16_t *from, uint16_t *to) {
     enum { DEPTH = 256 }; /* so that the rows being written stay in the first-level cache */
     const int64_t depth = panels->depth;
     for (int64_t column = 0; column < panels->columns; column += panels->width) {
@@ -73,8 +73,8 @@ static void pack_constant(const void *layout, const hx_value *source, void *pack
             const void *from = hx_cpu_matrix_at(panels, hx_held_data(source),
                                                 matrix * panels->matrix_stride + column * panels->column_stride);
             int64_t offset = matrix * hx_cpu_packed_floats(panels) + column * panels->depth;
-            if (panels->dtype == HX_BF16)
-                pack_bfloat16(&piece, from, (uint16_t *)packed + offset);
+            if (panels->dtype != HX_F32)
+                pack_narrow(&piece, from, (uint16_t *)packed + offset);
             else
                 hx_cpu_pack_matrix(&piece, from, (float *)packed + offset);
             if (is_in_order)
@@ -85,7 +85,6 @@ static void pack_constant(const void *layout, const hx_value *source, void *pack
 }
 
 hx_cpu_slot hx_cpu_pack_constant(hx_cpu_planner *planner, const hx_cpu_panels *panels, const hx_value *constant) {
-    size_t bytes =
-        panels->matrices * hx_cpu_packed_floats(panels) * hx_dtype_size(panels->dtype == HX_BF16 ? HX_BF16 : HX_F32);
+    size_t bytes = panels->matrices * hx_cpu_packed_floats(panels) * hx_dtype_size((hx_dtype)panels->dtype);
     return hx_cpu_pack(planner, &(hx_cpu_packing){constant, bytes, pack_constant, panels, sizeof *panels});
 }

@@ -19,7 +19,7 @@ int64_t hx_cpu_panel_width(const hx_float_kernels *kernels, int64_t columns);
 void hx_cpu_pack_panel(const hx_cpu_panels *panels, const void *from, int64_t column, int64_t depth, float *to);
 /* Packs one whole matrix. The panel that starts at column c is then at c * depth. */
 void hx_cpu_pack_matrix(const hx_cpu_panels *panels, const void *from, float *to);
-/* A bfloat16 constant's panels stay in bfloat16, and any other's are float32. */
+/* A narrow constant's panels stay in its 16-bit dtype, for the `widen` kernel. */
 hx_cpu_slot hx_cpu_pack_constant(hx_cpu_planner *planner, const hx_cpu_panels *panels, const hx_value *constant);
 
 /* The address `count` elements after `from` in the matrix. */

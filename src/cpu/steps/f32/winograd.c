@@ -179,7 +179,7 @@ static double winograd_cycles(const hx_cpu_gemm *gemm) {
 
 bool hx_cpu_suits_winograd(const hx_cpu_gemm *gemm) {
     if (gemm->left_kind != HX_LEFT_PATCHES || !gemm->is_packed || gemm->panels.matrices != 1) return false;
-    if (hx_rank(gemm->node->out[0]) != 4) return false;
+    if (hx_rank(gemm->node->out[0]) != 4 || gemm->panels.dtype != HX_F32) return false;
     for (int i = 1; i < HX_MAX_SPATIAL; i++) {
         const hx_cpu_window_axis *axis = &gemm->window.axes[i];
         if (axis->kernel != 3 || axis->stride != 1 || axis->dilation != 1) return false;
