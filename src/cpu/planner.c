@@ -17,6 +17,15 @@ const hx_node *hx_cpu_only_user(const hx_cpu_planner *planner, const hx_value *v
     return planner->is_planned[usage->user->id] ? NULL : usage->user;
 }
 
+const hx_node *hx_cpu_node_after(const hx_cpu_planner *planner, const hx_node *node) {
+    const hx_graph *graph = planner->plan->graph;
+    return node->id + 1 < graph->node_count ? graph->nodes[node->id + 1] : NULL;
+}
+
+bool hx_cpu_is_shown(const hx_cpu_planner *planner, const hx_value *value) {
+    return hx_cpu_is_observed(planner, value);
+}
+
 bool hx_cpu_is_planned(const hx_cpu_planner *planner, const hx_node *node) { return planner->is_planned[node->id]; }
 
 void hx_cpu_absorb(hx_cpu_planner *planner, const hx_node *node) {

@@ -38,6 +38,9 @@ bool hx_cpu_uses_bfloat16(const hx_cpu_planner *planner); /* likewise */
 
 /* The node that uses `value`, if that is the value's only use and the node can still be absorbed. Otherwise NULL. */
 const hx_node *hx_cpu_only_user(const hx_cpu_planner *planner, const hx_value *value);
+/* For fusing a value with several uses: the next node in the graph, or NULL; and whether a debugger reads the value. */
+const hx_node *hx_cpu_node_after(const hx_cpu_planner *planner, const hx_node *node);
+bool hx_cpu_is_shown(const hx_cpu_planner *planner, const hx_value *value);
 bool hx_cpu_is_planned(const hx_cpu_planner *planner, const hx_node *node);
 void hx_cpu_absorb(hx_cpu_planner *planner, const hx_node *node);
 

@@ -234,7 +234,7 @@ GRAPH_TEST(positions_are_compared_by_a_kernel) {
         hx_value *keys = test_input(t, HX_I64, i % 2 ? HX_SHAPE(300) : HX_SCALAR_SHAPE);
         hx_value *queries = hx_transpose(b, test_input(t, HX_I64, HX_SHAPE(40, 2, 1)), 0, 1);
         hx_graph *graph = test_finish(t, hx_binary(b, ops[i / 2], keys, queries));
-        assert_string_equal(test_check_cpu(t, graph, NULL, 999).text, "compare");
+        assert_string_equal(test_check_cpu(t, graph, NULL, 999).text, "pointwise");
     }
 }
 

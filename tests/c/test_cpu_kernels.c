@@ -353,7 +353,7 @@ static void test_reductions(void **state) {
         hx_value *x = input(t, HX_SHAPE(pick(t, 2, 5), pick(t, 2, 150), pick(t, 2, 150)));
         hx_value *y = hx_reduce(b, ops[trial % HX_COUNT(ops)], x, axes[trial % HX_COUNT(axes)]);
         if (trial < 20)
-            expect_kernels(t, y, CLOSE_DB, "reduce");
+            expect_no_interpreter(t, y, CLOSE_DB);
         else
             check_non_finite(t, y, CLOSE_DB);
     }

@@ -11,15 +11,15 @@ static const hx_cpu_family *const families[] = {&hx_streamed_products,
                                                 &hx_float_product,
                                                 &hx_float_attention,
                                                 &hx_float_rows,
-                                                &hx_float_reduction,
+                                                &hx_reductions,
                                                 &hx_float_group_norm,
                                                 &hx_float_resize,
                                                 &hx_float_transposed_conv,
                                                 &hx_float_inner_softmax,
                                                 &hx_float_fourier,
-                                                &hx_float_argmax,
+                                                &hx_argmax,
                                                 &hx_float_rotary,
-                                                &hx_float_pointwise,
+                                                &hx_pointwise,
                                                 &hx_movement,
                                                 &hx_integer_maps,
                                                 &hx_integer_broadcasts,
@@ -32,7 +32,7 @@ static const hx_cpu_family *const families[] = {&hx_streamed_products,
                                                 &hx_integer_wide_maps,
                                                 &hx_block_layers,
                                                 &hx_tied_lookups,
-                                                &hx_position_comparisons};
+                                                &hx_cumsum};
 
 const hx_cpu_family *hx_cpu_choose_family(const hx_cpu_planner *planner, const hx_node *node) {
     if (node->op == HX_OP_OPAQUE || hx_cpu_has_empty_tensor(node)) return NULL;

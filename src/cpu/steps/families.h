@@ -5,11 +5,10 @@
 #include "cpu/planner.h"
 
 extern const hx_cpu_family hx_float_band, hx_float_winograd, hx_bfloat16_layers, hx_float_product, hx_float_attention,
-    hx_float_rows, hx_float_reduction, hx_float_group_norm, hx_float_resize, hx_float_transposed_conv,
-    hx_float_inner_softmax, hx_float_fourier, hx_float_argmax, hx_float_rotary, hx_float_pointwise, hx_movement,
-    hx_integer_maps, hx_integer_broadcasts, hx_integer_casts, hx_integer_windows, hx_integer_sums, hx_integer_layers,
-    hx_integer_matmuls, hx_integer_rows, hx_integer_wide_maps, hx_block_layers, hx_tied_lookups,
-    hx_position_comparisons;
+    hx_float_rows, hx_reductions, hx_float_group_norm, hx_float_resize, hx_float_transposed_conv,
+    hx_float_inner_softmax, hx_float_fourier, hx_argmax, hx_float_rotary, hx_pointwise, hx_movement, hx_integer_maps,
+    hx_integer_broadcasts, hx_integer_casts, hx_integer_windows, hx_integer_sums, hx_integer_layers, hx_integer_matmuls,
+    hx_integer_rows, hx_integer_wide_maps, hx_block_layers, hx_tied_lookups, hx_cumsum;
 
 extern const hx_cpu_family hx_weight_gradients, hx_pool_gradients, hx_streamed_products;
 

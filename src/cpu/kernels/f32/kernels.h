@@ -22,12 +22,9 @@ typedef struct hx_block {
     int64_t stride, rows, columns;
 } hx_block;
 
-/* Booleans, one to a byte. */
-typedef struct hx_flag_block {
-    uint8_t *data;
-    int64_t stride;
-    bool repeats;
-} hx_flag_block;
+struct hx_typed_map;
+struct hx_typed_rows;
+struct hx_typed_copy;
 
 typedef struct hx_bounds {
     bool apply;
@@ -96,7 +93,17 @@ typedef struct hx_norm_rows {
     float epsilon;
 } hx_norm_rows;
 
-/* `op` is SUM, AMAX or AMIN. If `centers` is given, SUM adds up (x - center)^2 for each column, for a variance. */
+#define HX_SOFTMAX_COLUMNS 512
+
+/* out = (in - center) * factor + bias. Those three are given for each column, or with `is_uniform` once for all. */
+typedef struct hx_standard_scores {
+    hx_block out;
+    hx_source_block in;
+    const float *centers, *factors, *biases;
+    bool is_uniform;
+} hx_standard_scores;
+
+/* `op` is SUM, AMAX or AMIN. If `centers` is given, one for each result, SUM adds up (x - center)^2, for a variance. */
 typedef struct hx_reduction {
     hx_op op;
     hx_source_block in;
@@ -169,11 +176,11 @@ typedef struct hx_float_kernels {
     void (*rotate)(const hx_block *out, const hx_source_block *x, const hx_source_block *cos,
                    const hx_source_block *sin);
 
-    /* Compares x with y by LT, LE or EQ. `size` gives only the rows and columns; the results go to `out`. */
-    void (*compare)(hx_op op, const hx_block *size, const hx_flag_block *out, const hx_source_block *x,
-                    const hx_source_block *y);
-    void (*choose)(const hx_block *out, const hx_flag_block *flags, const hx_source_block *if_set,
-                   const hx_source_block *if_clear);
+    /* For any dtype: see typed.h. */
+    void (*map_typed)(const struct hx_typed_map *map);
+    void (*reduce_typed_rows)(const struct hx_typed_rows *rows);
+    void (*copy_typed)(const struct hx_typed_copy *copy);
+
     /* Row i of `out` is a weighted sum of rows of `in`, with the positions and weights in taps[i]. */
     void (*blend)(const hx_block *out, const hx_source_block *in, const hx_taps *taps);
 
@@ -184,7 +191,10 @@ typedef struct hx_float_kernels {
     void (*window_row)(const hx_window_row *row);
     void (*softmax)(const hx_softmax_rows *rows);
     void (*softmax_down)(const hx_running_softmax *block);
+    /* Softmax down each of up to HX_SOFTMAX_COLUMNS columns. `in` may be `out`. */
+    void (*softmax_columns)(const hx_block *out, const hx_source_block *in, bool takes_log);
     void (*normalize)(const hx_norm_rows *rows);
+    void (*standardize)(const hx_standard_scores *scores);
     void (*reduce_rows)(const hx_reduction *reduction);    /* one result for each row */
     void (*reduce_columns)(const hx_reduction *reduction); /* one for each column */
     void (*fourier)(const hx_fourier_rows *rows);
@@ -223,6 +233,7 @@ extern const hx_float_kernels hx_float_kernels_portable, hx_float_kernels_avx2, 
     X(LOG1P, hx_log1p(x))                                            \
     X(SIN, hx_sin_or_cos(x, false))                                  \
     X(COS, hx_sin_or_cos(x, true))                                   \
+    X(ATAN, hx_atan2(x, hx_splat(1)))                                \
     X(ERF, hx_erf(x))                                                \
     X(TANH, hx_tanh(x))                                              \
     X(SIGMOID, hx_gated(hx_splat(1), x))                             \
@@ -231,13 +242,16 @@ extern const hx_float_kernels hx_float_kernels_portable, hx_float_kernels_avx2, 
     X(GELU, attr.gelu.approximate ? hx_gelu_by_tanh(x) : hx_gelu(x)) \
     X(CLAMP, hx_limit(x, hx_splat(attr.clamp.lowest), hx_splat(attr.clamp.highest)))
 
-#define HX_BINARY_MAPS(X)    \
-    X(ADD, x + y)            \
-    X(SUB, x - y)            \
-    X(MUL, x *y)             \
-    X(DIV, x / y)            \
-    X(MIN, hx_minimum(x, y)) \
-    X(MAX, hx_maximum(x, y)) \
+#define HX_BINARY_MAPS(X)      \
+    X(ADD, x + y)              \
+    X(SUB, x - y)              \
+    X(MUL, x *y)               \
+    X(DIV, x / y)              \
+    X(REM, hx_remainder(x, y)) \
+    X(POW, hx_pow(x, y))       \
+    X(ATAN2, hx_atan2(x, y))   \
+    X(MIN, hx_minimum(x, y))   \
+    X(MAX, hx_maximum(x, y))   \
     X(PRELU, hx_select(hx_less(hx_zeros(), x), x, x *y))
 
 #define HX_MAP_AS_CASE(name, formula) case HX_OP_##name:

@@ -1,4 +1,4 @@
-/* Pointwise ops, blends and copies over a block. */
+/* Rotary embeddings, blends and copies over a block. */
 #include "cpu/kernels/f32/internal.h"
 
 HX_INLINE hx_floats read_operand(const hx_source_block *operand, int64_t row, int64_t column, int64_t left) {
@@ -9,43 +9,6 @@ HX_INLINE hx_floats read_operand(const hx_source_block *operand, int64_t row, in
 #define FOR_EACH_VECTOR(out)                     \
     for (int64_t row = 0; row < out.rows; row++) \
         for (int64_t column = 0, left = out.columns; left > 0; column += HX_LANES, left -= HX_LANES)
-
-#define UNARY_CASE(name, formula)                                                \
-    case HX_OP_##name:                                                           \
-        FOR_EACH_VECTOR(out) {                                                   \
-            hx_floats x = read_operand(&first, row, column, left);               \
-            hx_store_up_to(out.data + row * out.stride + column, formula, left); \
-        }                                                                        \
-        break;
-
-#define BINARY_CASE(name, formula)                                               \
-    case HX_OP_##name:                                                           \
-        FOR_EACH_VECTOR(out) {                                                   \
-            hx_floats x = read_operand(&first, row, column, left);               \
-            hx_floats y = read_operand(&second, row, column, left);              \
-            hx_store_up_to(out.data + row * out.stride + column, formula, left); \
-        }                                                                        \
-        break;
-
-/* The structs are copied to locals, so that the compiler need not reload them after every store. */
-void HX_ENTRY(map_unary)(hx_op op, const hx_attr *attributes, const hx_block *result, const hx_source_block *in) {
-    const hx_block out = *result;
-    const hx_source_block first = *in;
-    const hx_attr attr = *attributes;
-    switch (op) {
-        HX_UNARY_MAPS(UNARY_CASE)
-    default: break;
-    }
-}
-
-void HX_ENTRY(map_binary)(hx_op op, const hx_block *result, const hx_source_block *in, const hx_source_block *other) {
-    const hx_block out = *result;
-    const hx_source_block first = *in, second = *other;
-    switch (op) {
-        HX_BINARY_MAPS(BINARY_CASE)
-    default: break;
-    }
-}
 
 void HX_ENTRY(rotate)(const hx_block *result, const hx_source_block *in, const hx_source_block *cosines,
                       const hx_source_block *sines) {
@@ -60,47 +23,6 @@ void HX_ENTRY(rotate)(const hx_block *result, const hx_source_block *in, const h
                        a * read_operand(&cos, row, column, left) - b * read_operand(&sin, row, column, left), left);
         hx_store_up_to(out + later, b * read_operand(&cos, row, later, left) + a * read_operand(&sin, row, later, left),
                        left);
-    }
-}
-
-typedef uint8_t lane_bytes __attribute__((vector_size(HX_LANES)));
-
-HX_INLINE void copy_flags(void *to, const void *from, int64_t left) {
-    if (left >= HX_LANES)
-        memcpy(to, from, HX_LANES);
-    else
-        memcpy(to, from, (size_t)left);
-}
-
-void HX_ENTRY(compare)(hx_op op, const hx_block *size, const hx_flag_block *result, const hx_source_block *in,
-                       const hx_source_block *other) {
-    const hx_block out = *size;
-    const hx_flag_block flags = *result;
-    const hx_source_block first = *in, second = *other;
-    FOR_EACH_VECTOR(out) {
-        hx_floats x = read_operand(&first, row, column, left), y = read_operand(&second, row, column, left);
-        hx_ints holds = op == HX_OP_LT ? x < y : op == HX_OP_LE ? x <= y : x == y;
-        lane_bytes bytes = __builtin_convertvector(holds & 1, lane_bytes);
-        copy_flags(flags.data + row * flags.stride + column, &bytes, left);
-    }
-}
-
-void HX_ENTRY(choose)(const hx_block *result, const hx_flag_block *flags, const hx_source_block *if_set,
-                      const hx_source_block *if_clear) {
-    const hx_block out = *result;
-    const hx_flag_block condition = *flags;
-    const hx_source_block first = *if_set, second = *if_clear;
-    FOR_EACH_VECTOR(out) {
-        const uint8_t *start = condition.data + row * condition.stride;
-        lane_bytes bytes = {0};
-        if (condition.repeats)
-            bytes += *start;
-        else
-            copy_flags(&bytes, start + column, left);
-        hx_bits is_set = (hx_bits)(__builtin_convertvector(bytes, hx_ints) != 0);
-        hx_bits x = (hx_bits)read_operand(&first, row, column, left),
-                y = (hx_bits)read_operand(&second, row, column, left);
-        hx_store_up_to(out.data + row * out.stride + column, (hx_floats)((x & is_set) | (y & ~is_set)), left);
     }
 }
 

@@ -4,11 +4,19 @@
 /* Long sums are made in runs of this many vectors, which bounds the growth of rounding error. */
 #define RUN_LENGTH 128
 #define COLUMN_VECTORS 4
+#define ROW_VECTORS 4
 
 #define FOR_EACH_VECTOR(count) for (int64_t at = 0, left = (count); left > 0; at += HX_LANES, left -= HX_LANES)
 
 /* Each pass over a row depends on the previous pass. Interleaving this many rows hides that latency. */
-#define SOFTMAX_ROWS 8
+#define INTERLEAVED_ROWS 8
+#define INTERLEAVED_FLOATS 4096 /* but no more than stay in the first-level cache */
+
+static int64_t rows_to_interleave(int64_t columns) {
+    return columns * INTERLEAVED_ROWS <= INTERLEAVED_FLOATS ? INTERLEAVED_ROWS
+           : columns * 2 <= INTERLEAVED_FLOATS              ? 2
+                                                            : 1;
+}
 
 typedef struct score_row {
     const float *in, *mask;
@@ -41,47 +49,89 @@ HX_INLINE float largest_score(score_row row, int64_t count) {
 }
 
 HX_INLINE hx_floats write_power(score_row row, int64_t at, int64_t left, float largest, bool takes_log) {
-    hx_floats x = scores_at(row, at, left) - largest;
-    hx_floats power = hx_exp2_in_range(hx_at_least(x * HX_LOG2_E, hx_splat(-200)));
+    hx_floats x = scores_at(row, at, left) - largest, power = hx_exp_of_negative(x);
     hx_store_up_to(row.out + at, takes_log ? x : power, left);
     return power;
 }
 
 HX_INLINE float write_powers(score_row row, int64_t count, float largest, bool takes_log) {
-    hx_floats total = hx_zeros();
+    double total = 0;
     for (int64_t at = 0; at < count;) {
         const int64_t end = HX_MIN(count, at + HX_RUN_TERMS * HX_LANES);
         hx_floats sums = hx_zeros();
         for (; at + HX_LANES <= end; at += HX_LANES) sums += write_power(row, at, HX_LANES, largest, takes_log);
         if (at < end) sums += write_power(row, at, end - at, largest, takes_log);
-        total += sums;
+        total += hx_sum_lanes(sums);
         at = end;
     }
-    return hx_sum_lanes(total);
+    return (float)total;
+}
+
+/* out = (in - center) * factor + bias */
+static void standardize_row(float *out, const float *in, int64_t count, float center, float factor, float bias) {
+    int64_t at = 0;
+    for (; at + HX_LANES <= count; at += HX_LANES)
+        hx_store(out + at, hx_fma(hx_load(in + at) - center, hx_splat(factor), hx_splat(bias)));
+    if (at == count) return;
+    const int left = (int)(count - at);
+    hx_store_part(out + at, hx_fma(hx_load_part(in + at, left) - center, hx_splat(factor), hx_splat(bias)), left);
 }
 
 void HX_ENTRY(softmax)(const hx_softmax_rows *given) {
     const hx_softmax_rows rows = *given;
-    const int64_t count = rows.out.columns;
-    for (int64_t first = 0; first < rows.out.rows; first += SOFTMAX_ROWS) {
-        const int64_t taken = HX_MIN(SOFTMAX_ROWS, rows.out.rows - first);
-        float largest[SOFTMAX_ROWS], sums[SOFTMAX_ROWS];
+    const int64_t count = rows.out.columns, most = rows_to_interleave(count);
+    for (int64_t first = 0; first < rows.out.rows; first += most) {
+        const int64_t taken = HX_MIN(most, rows.out.rows - first);
+        float largest[INTERLEAVED_ROWS], sums[INTERLEAVED_ROWS];
         for (int64_t i = 0; i < taken; i++) largest[i] = largest_score(row_at(&rows, first + i), count);
         for (int64_t i = 0; i < taken; i++) {
             bool is_masked = rows.factors && largest[i] == -INFINITY;
             sums[i] = write_powers(row_at(&rows, first + i), count, is_masked ? 0 : largest[i], rows.takes_log);
         }
         for (int64_t i = 0; i < taken; i++) {
-            if (rows.factors) {
-                rows.factors[first + i] = sums[i] == 0 ? 0 : 1 / sums[i];
-                continue;
-            }
             float *out = row_at(&rows, first + i).out;
-            hx_floats factor = hx_splat(rows.takes_log ? 1 : 1 / sums[i]),
-                      shift = hx_splat(rows.takes_log ? -logf(sums[i]) : 0);
-            FOR_EACH_VECTOR(count) hx_store_up_to(out + at, hx_fma(hx_load_up_to(out + at, left), factor, shift), left);
+            if (rows.factors)
+                rows.factors[first + i] = sums[i] == 0 ? 0 : 1 / sums[i];
+            else
+                standardize_row(out, out, count, rows.takes_log ? logf(sums[i]) : 0, rows.takes_log ? 1 : 1 / sums[i],
+                                0);
         }
     }
+}
+
+/* Each pass goes along the rows, since a walk down a column would miss the cache when rows are far apart. */
+void HX_ENTRY(softmax_columns)(const hx_block *result, const hx_source_block *operand, bool takes_log) {
+    const hx_block out = *result;
+    const hx_source_block in = *operand;
+    float peaks[HX_SOFTMAX_COLUMNS], sums[HX_SOFTMAX_COLUMNS], totals[HX_SOFTMAX_COLUMNS];
+    FOR_EACH_VECTOR(out.columns) {
+        hx_store(peaks + at, hx_splat(-INFINITY));
+        hx_store(sums + at, hx_zeros());
+        hx_store(totals + at, hx_zeros());
+    }
+    for (int64_t row = 0; row < out.rows; row++) {
+        const float *x = in.data + row * in.stride;
+        FOR_EACH_VECTOR(out.columns)
+        hx_store(peaks + at, hx_at_least(hx_load(peaks + at), hx_load_up_to(x + at, left)));
+    }
+    for (int64_t row = 0; row < out.rows; row++) {
+        const score_row scores = {in.data + row * in.stride, NULL, out.data + row * out.stride, 1};
+        FOR_EACH_VECTOR(out.columns) {
+            const hx_floats x = hx_load_up_to(scores.in + at, left) - hx_load(peaks + at),
+                            power = hx_exp_of_negative(x);
+            hx_store_up_to(scores.out + at, takes_log ? x : power, left);
+            hx_store(sums + at, hx_load(sums + at) + power);
+        }
+        if ((row + 1) % RUN_LENGTH != 0 && row + 1 < out.rows) continue;
+        FOR_EACH_VECTOR(out.columns) {
+            hx_store(totals + at, hx_load(totals + at) + hx_load(sums + at));
+            hx_store(sums + at, hx_zeros());
+        }
+    }
+    FOR_EACH_VECTOR(out.columns)
+    hx_store(totals + at, takes_log ? hx_ln(hx_load(totals + at)) : 1 / hx_load(totals + at));
+    HX_ENTRY(map_binary)(takes_log ? HX_OP_SUB : HX_OP_MUL, &out, &(hx_source_block){out.data, out.stride},
+                         &(hx_source_block){totals});
 }
 
 void HX_ENTRY(softmax_down)(const hx_running_softmax *given) {
@@ -111,34 +161,78 @@ void HX_ENTRY(softmax_down)(const hx_running_softmax *given) {
     }
 }
 
-/* Sums x - center over a row, or (x - center)^2 with `squares`. */
-HX_INLINE float sum_row(const float *in, int64_t count, float center, bool squares) {
-    hx_floats total = hx_zeros();
-    for (int64_t done = 0; done < count; done += RUN_LENGTH * HX_LANES) {
-        hx_floats sums = hx_zeros(), other_sums = hx_zeros();
-        FOR_EACH_VECTOR(HX_MIN(count - done, RUN_LENGTH * HX_LANES)) {
-            hx_floats x = hx_fill_beyond(hx_load_up_to(in + done + at, left) - center, left, 0);
-            hx_floats next = squares ? hx_fma(x, x, other_sums) : other_sums + x;
-            other_sums = sums;
-            sums = next;
-        }
-        total += sums + other_sums;
-    }
-    return hx_sum_lanes(total);
+HX_INLINE hx_floats add_term(hx_floats sums, hx_floats x, bool squares) {
+    return squares ? hx_fma(x, x, sums) : sums + x;
 }
 
-void HX_ENTRY(normalize)(const hx_norm_rows *rows) {
-    const int64_t count = rows->out.columns;
-    const float *scale = rows->scale, *bias = rows->bias;
-    for (int64_t row = 0; row < rows->out.rows; row++) {
-        const float *in = rows->in.data + row * rows->in.stride;
-        float *out = rows->out.data + row * rows->out.stride;
-        float mean = bias ? sum_row(in, count, 0, false) / (float)count : 0;
-        float factor = 1 / sqrtf(sum_row(in, count, mean, true) / (float)count + rows->epsilon);
-        FOR_EACH_VECTOR(count) {
-            hx_floats x = (hx_load_up_to(in + at, left) - mean) * factor;
-            hx_floats shift = bias ? hx_load_up_to(bias + at, left) : hx_zeros();
-            hx_store_up_to(out + at, hx_fma(x, hx_load_up_to(scale + at, left), shift), left);
+/* Sums x over a row, or (x - center)^2 with `squares`. */
+HX_INLINE float sum_row(const float *in, int64_t count, float center, bool squares) {
+    const float shift = squares ? center : 0;
+    double total = 0;
+    for (int64_t at = 0; at < count;) {
+        const int64_t end = HX_MIN(count, at + RUN_LENGTH * ROW_VECTORS * HX_LANES);
+        hx_floats sums[ROW_VECTORS] = {0};
+        for (; at + ROW_VECTORS * HX_LANES <= end; at += ROW_VECTORS * HX_LANES) {
+            HX_UNROLL for (int v = 0; v < ROW_VECTORS; v++) sums[v] =
+                add_term(sums[v], hx_load(in + at + v * HX_LANES) - shift, squares);
+        }
+        for (; at + HX_LANES <= end; at += HX_LANES) sums[0] = add_term(sums[0], hx_load(in + at) - shift, squares);
+        if (at < end)
+            sums[1] =
+                add_term(sums[1], hx_fill_beyond(hx_load_part(in + at, (int)(end - at)) - shift, end - at, 0), squares);
+        const float sum = hx_sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+        if (end == count && total == 0) return sum;
+        total += sum;
+        at = end;
+    }
+    return (float)total;
+}
+
+static float sum_of_row(const float *in, int64_t count) { return sum_row(in, count, 0, false); }
+static float squares_of_row(const float *in, int64_t count, float center) { return sum_row(in, count, center, true); }
+
+HX_INLINE void normalize_vector(const hx_norm_rows *rows, const float *in, float *out, int64_t at, int64_t left,
+                                float mean, float factor) {
+    const hx_floats shift = rows->bias ? hx_load_up_to(rows->bias + at, left) : hx_zeros();
+    const hx_floats x = (hx_load_up_to(in + at, left) - mean) * factor;
+    hx_store_up_to(out + at, hx_fma(x, hx_load_up_to(rows->scale + at, left), shift), left);
+}
+
+void HX_ENTRY(normalize)(const hx_norm_rows *given) {
+    const hx_norm_rows rows = *given;
+    const int64_t count = rows.out.columns, most = rows_to_interleave(count);
+    for (int64_t first = 0; first < rows.out.rows; first += most) {
+        const int64_t taken = HX_MIN(most, rows.out.rows - first);
+        const float *start = rows.in.data + first * rows.in.stride;
+        float means[INTERLEAVED_ROWS], factors[INTERLEAVED_ROWS];
+        for (int64_t i = 0; i < taken; i++)
+            means[i] = rows.bias ? sum_of_row(start + i * rows.in.stride, count) / (float)count : 0;
+        for (int64_t i = 0; i < taken; i++)
+            factors[i] =
+                1 / sqrtf(squares_of_row(start + i * rows.in.stride, count, means[i]) / (float)count + rows.epsilon);
+        for (int64_t i = 0; i < taken; i++) {
+            const float *in = start + i * rows.in.stride, mean = means[i], factor = factors[i];
+            float *out = rows.out.data + (first + i) * rows.out.stride;
+            int64_t at = 0;
+            for (; at + HX_LANES <= count; at += HX_LANES) normalize_vector(&rows, in, out, at, HX_LANES, mean, factor);
+            if (at < count) normalize_vector(&rows, in, out, at, count - at, mean, factor);
+        }
+    }
+}
+
+void HX_ENTRY(standardize)(const hx_standard_scores *given) {
+    const hx_standard_scores s = *given;
+    for (int64_t row = 0; row < s.out.rows; row++) {
+        const float *in = s.in.data + row * s.in.stride;
+        float *out = s.out.data + row * s.out.stride;
+        if (s.is_uniform) {
+            standardize_row(out, in, s.out.columns, *s.centers, *s.factors, *s.biases);
+            continue;
+        }
+        FOR_EACH_VECTOR(s.out.columns) {
+            const hx_floats x = hx_load_up_to(in + at, left) - hx_load_up_to(s.centers + at, left);
+            hx_store_up_to(out + at, hx_fma(x, hx_load_up_to(s.factors + at, left), hx_load_up_to(s.biases + at, left)),
+                           left);
         }
     }
 }
@@ -147,18 +241,29 @@ void HX_ENTRY(normalize)(const hx_norm_rows *rows) {
 static float sign_of(hx_op op) { return op == HX_OP_AMIN ? -1 : 1; }
 
 static float extreme_of_row(const float *in, int64_t count, float sign) {
-    hx_floats largest = hx_splat(-INFINITY);
-    FOR_EACH_VECTOR(count)
-    largest = hx_maximum(largest, hx_fill_beyond(hx_load_up_to(in + at, left) * sign, left, -INFINITY));
+    hx_floats largest = hx_splat(-INFINITY), other = largest;
+    hx_ints is_nan = {0}; /* all ones, which is a NaN too */
+    int64_t at = 0;
+    for (; at + 2 * HX_LANES <= count; at += 2 * HX_LANES) {
+        const hx_floats x = hx_load(in + at) * sign, y = hx_load(in + at + HX_LANES) * sign;
+        largest = hx_at_least(largest, x);
+        other = hx_at_least(other, y);
+        is_nan |= (x != x) | (y != y); /* NOLINT(misc-redundant-expression) */
+    }
+    largest = (hx_floats)((hx_ints)hx_at_least(largest, other) | is_nan);
+    for (; at < count; at += HX_LANES)
+        largest = hx_maximum(largest, hx_fill_beyond(hx_load_up_to(in + at, count - at) * sign, count - at, -INFINITY));
     return hx_any(hx_is_nan(largest)) ? NAN : hx_max_lanes(largest) * sign;
 }
 
 void HX_ENTRY(reduce_rows)(const hx_reduction *reduction) {
-    for (int64_t row = 0; row < reduction->rows; row++) {
-        const float *in = reduction->in.data + row * reduction->in.stride;
-        float result = reduction->op == HX_OP_SUM ? sum_row(in, reduction->columns, 0, false)
-                                                  : extreme_of_row(in, reduction->columns, sign_of(reduction->op));
-        reduction->out[row] = result * reduction->scale;
+    const hx_reduction r = *reduction;
+    for (int64_t row = 0; row < r.rows; row++) {
+        const float *in = r.in.data + row * r.in.stride;
+        const float result = r.op != HX_OP_SUM ? extreme_of_row(in, r.columns, sign_of(r.op))
+                             : r.centers       ? squares_of_row(in, r.columns, r.centers[row])
+                                               : sum_of_row(in, r.columns);
+        r.out[row] = result * r.scale;
     }
 }
 

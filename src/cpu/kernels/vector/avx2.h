@@ -1,4 +1,4 @@
-/* vector.h for AVX2 with FMA. */
+/* vector.h for AVX2 with FMA and F16C. */
 #ifndef HX_CPU_KERNELS_VECTOR_AVX2_H
 #define HX_CPU_KERNELS_VECTOR_AVX2_H
 
@@ -18,7 +18,23 @@ HX_INLINE hx_floats hx_splat(float x) { return _mm256_set1_ps(x); }
 HX_INLINE hx_floats hx_load_part(const float *from, int count) {
     return _mm256_maskload_ps(from, hx_first_lanes(count));
 }
-HX_INLINE void hx_store_part(float *to, hx_floats v, int count) { _mm256_maskstore_ps(to, hx_first_lanes(count), v); }
+
+/* A masked store is microcoded on Zen 1 to 3, so this stores 4, 2 and 1 floats instead. */
+HX_INLINE void hx_store_part(float *to, hx_floats v, int count) {
+    __m128 rest = _mm256_castps256_ps128(v);
+    if (count >= 4) {
+        _mm_storeu_ps(to, rest);
+        rest = _mm256_extractf128_ps(v, 1);
+        if (count == HX_LANES) _mm_storeu_ps(to + 4, rest);
+        to += 4;
+    }
+    if (count & 2) {
+        memcpy(to, &rest, 2 * sizeof(float));
+        rest = _mm_movehl_ps(rest, rest);
+        to += 2;
+    }
+    if (count & 1) *to = rest[0];
+}
 
 HX_INLINE hx_floats hx_fma(hx_floats a, hx_floats b, hx_floats c) { return _mm256_fmadd_ps(a, b, c); }
 HX_INLINE hx_floats hx_at_least(hx_floats v, hx_floats bound) { return _mm256_max_ps(bound, v); }
@@ -46,6 +62,11 @@ HX_INLINE float hx_max_lanes(hx_floats v) {
     __m128 four = _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
     __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
     return two[0] > two[1] ? two[0] : two[1];
+}
+
+HX_INLINE hx_floats hx_load_f16(const uint16_t *from) { return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from)); }
+HX_INLINE void hx_store_f16(uint16_t *to, hx_floats v) {
+    _mm_storeu_si128((void *)to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
 HX_INLINE void hx_transpose_lanes(hx_floats rows[HX_LANES]) {

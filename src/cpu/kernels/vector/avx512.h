@@ -37,6 +37,13 @@ HX_INLINE hx_floats hx_sqrt(hx_floats v) { return _mm512_sqrt_ps(v); }
 HX_INLINE float hx_sum_lanes(hx_floats v) { return _mm512_reduce_add_ps(v); }
 HX_INLINE float hx_max_lanes(hx_floats v) { return _mm512_reduce_max_ps(v); }
 
+HX_INLINE hx_floats hx_load_f16(const uint16_t *from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+}
+HX_INLINE void hx_store_f16(uint16_t *to, hx_floats v) {
+    _mm256_storeu_si256((void *)to, _mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT));
+}
+
 HX_INLINE void hx_transpose_lanes(hx_floats rows[HX_LANES]) {
     const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
     const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));

@@ -47,6 +47,9 @@ HX_INLINE hx_floats hx_sqrt(hx_floats v) { return vsqrtq_f32(v); }
 HX_INLINE float hx_sum_lanes(hx_floats v) { return vaddvq_f32(v); }
 HX_INLINE float hx_max_lanes(hx_floats v) { return vmaxvq_f32(v); }
 
+HX_INLINE hx_floats hx_load_f16(const uint16_t *from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))); }
+HX_INLINE void hx_store_f16(uint16_t *to, hx_floats v) { vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(v))); }
+
 HX_INLINE void hx_transpose_lanes(hx_floats rows[HX_LANES]) {
     float32x4x2_t even = vzipq_f32(rows[0], rows[2]), odd = vzipq_f32(rows[1], rows[3]);
     HX_UNROLL for (int i = 0; i < 2; i++) {

@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+#include "base/number.h"
+
 #define HX_LANES 4
 #define HX_REGISTERS 16
 
@@ -42,6 +44,11 @@ HX_INLINE hx_floats hx_sqrt(hx_floats v) { return HX_EACH_LANE(sqrtf, v); }
 
 HX_INLINE float hx_sum_lanes(hx_floats v) { return (v[0] + v[2]) + (v[1] + v[3]); }
 HX_INLINE float hx_max_lanes(hx_floats v) { return fmaxf(fmaxf(v[0], v[2]), fmaxf(v[1], v[3])); }
+
+HX_INLINE hx_floats hx_load_f16(const uint16_t *from) { return HX_EACH_LANE(hx_f16_to_f32, from); }
+HX_INLINE void hx_store_f16(uint16_t *to, hx_floats v) {
+    for (int i = 0; i < HX_LANES; i++) to[i] = hx_f32_to_f16(v[i]);
+}
 
 HX_INLINE void hx_transpose_lanes(hx_floats rows[HX_LANES]) {
     hx_floats a = rows[0], b = rows[1], c = rows[2], d = rows[3];

@@ -10,6 +10,7 @@
  *   hx_select(mask, if_set, if_clear), hx_any(mask)
  *   hx_round(v), hx_floor(v), hx_sqrt(v)         rounding is half to even
  *   hx_sum_lanes(v), hx_max_lanes(v)             if a lane is NaN, hx_max_lanes may give any lane
+ *   hx_load_f16(p), hx_store_f16(p, v)           convert from and to float16, rounding half to even
  *   hx_transpose_lanes(rows)                     HX_LANES vectors, in place */
 #ifndef HX_CPU_KERNELS_VECTOR_VECTOR_H
 #define HX_CPU_KERNELS_VECTOR_VECTOR_H
@@ -25,6 +26,15 @@
 #define HX_UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define HX_UNROLL _Pragma("GCC unroll 32")
+#endif
+
+/* Promises that a loop's iterations do not depend on each other, so that it is vectorized although pointers may alias.
+ */
+#if defined(__clang__)
+#define HX_INDEPENDENT _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#else
+#define HX_INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
 /* HX_FOR_ISA(hx_multiply) is hx_multiply_avx2 in the AVX2 build. */
@@ -60,6 +70,11 @@ HX_INLINE void hx_store_up_to(float *to, hx_floats v, int64_t left) {
         hx_store(to, v);
     else
         hx_store_part(to, v, (int)left);
+}
+
+HX_INLINE void hx_store_widened(int64_t *to, hx_ints v) {
+    typedef int64_t longs __attribute__((vector_size(2 * sizeof(hx_ints)), aligned(sizeof(int64_t))));
+    *(longs *)to = __builtin_convertvector(v, longs);
 }
 
 /* These hide a variable's origin from the compiler. It then keeps a vector in a register instead of reloading it for

@@ -7,7 +7,8 @@ hx_source_block hx_cpu_block_of(const hx_cpu_view *view, const hx_cpu_worker *wo
     return (hx_source_block){data, last_two[0], last_two[1] == 0};
 }
 
-hx_cpu_view hx_cpu_broadcast_view(const hx_cpu_planner *planner, const hx_value *value, const hx_shape *shape) {
+/* A view of `value` broadcast to `shape`. Its innermost axis longer than 1 has stride 0 or 1, as the kernels need. */
+static hx_cpu_view broadcast_view(const hx_cpu_planner *planner, const hx_value *value, const hx_shape *shape) {
     hx_cpu_view view = hx_cpu_view_of(planner, value);
     hx_strides_broadcast(view.strides, &value->type.shape, shape->rank);
     int inner = shape->rank - 1;
@@ -21,7 +22,7 @@ hx_cpu_view hx_cpu_broadcast_view(const hx_cpu_planner *planner, const hx_value 
 static hx_cpu_link link_for(const hx_cpu_planner *planner, const hx_node *node, const hx_value *chain) {
     hx_cpu_link link = {.node = node, .other_is_first = node->in[0] != chain};
     if (node->input_count == 2) {
-        link.other = hx_cpu_broadcast_view(planner, node->in[link.other_is_first ? 0 : 1], &node->out[0]->type.shape);
+        link.other = broadcast_view(planner, node->in[link.other_is_first ? 0 : 1], &node->out[0]->type.shape);
     }
     return link;
 }
@@ -69,17 +70,6 @@ void hx_cpu_find_epilogue(const hx_cpu_planner *planner, const hx_value *source,
     }
 }
 
-void hx_cpu_find_chain(const hx_cpu_planner *planner, const hx_value *source, hx_cpu_epilogue *chain) {
-    *chain = (hx_cpu_epilogue){
-        .kernels = hx_cpu_floats(planner), .source = source, .result = source, .shape = source->type.shape};
-    while (chain->link_count < HX_MAX_LINKS) {
-        const hx_node *node = hx_cpu_only_user(planner, chain->result);
-        if (!continues_chain(node, chain->result) || hx_rank(node->out[0]) != chain->shape.rank) return;
-        chain->links[chain->link_count++] = link_for(planner, node, chain->result);
-        chain->result = node->out[0];
-    }
-}
-
 void hx_cpu_take_epilogue(hx_cpu_planner *planner, hx_cpu_epilogue *epilogue, bool is_written) {
     const hx_value *result = epilogue->result;
     for (const hx_value *chain = epilogue->source; chain != result;) {
@@ -113,13 +103,22 @@ hx_source_block hx_cpu_addend_block(const hx_cpu_epilogue *epilogue, const hx_cp
                              addend->strides[0]};
 }
 
+static hx_source_block link_block(const hx_cpu_epilogue *epilogue, const hx_cpu_link *link, const hx_cpu_worker *worker,
+                                  int64_t row, int64_t column) {
+    const hx_shape *shape = &epilogue->shape;
+    const int64_t *strides = link->other.strides;
+    if (shape->rank > 2)
+        return hx_cpu_block_of(&link->other, worker, shape, row * shape->dims[shape->rank - 1] + column);
+    const float *data = hx_cpu_view_floats(worker, &link->other) + row * strides[0] + column * strides[1];
+    return (hx_source_block){data, strides[0], strides[1] == 0};
+}
+
 void hx_cpu_finish_block(const hx_cpu_epilogue *epilogue, const hx_cpu_worker *worker, const hx_block *block,
                          int64_t row, int64_t column) {
-    const int64_t index = row * epilogue->shape.dims[epilogue->shape.rank - 1] + column;
     const hx_source_block x = {block->data, block->stride};
     for (const hx_cpu_link *link = epilogue->links; link < epilogue->links + epilogue->link_count; link++) {
         if (link->other.base) {
-            hx_source_block other = hx_cpu_block_of(&link->other, worker, &epilogue->shape, index);
+            hx_source_block other = link_block(epilogue, link, worker, row, column);
             epilogue->kernels->map_binary(link->node->op, block, link->other_is_first ? &other : &x,
                                           link->other_is_first ? &x : &other);
         } else {

@@ -36,8 +36,6 @@ typedef enum hx_cpu_kernel_ending {
 /* Finds the nodes to fuse after `source`, without absorbing them. The matrix's columns are the source's last axis. */
 void hx_cpu_find_epilogue(const hx_cpu_planner *planner, const hx_value *source, hx_cpu_kernel_ending ending,
                           hx_cpu_epilogue *epilogue);
-/* Like hx_cpu_find_epilogue, but with no addend or bounds, and in the source's shape. The caller declares the write. */
-void hx_cpu_find_chain(const hx_cpu_planner *planner, const hx_value *source, hx_cpu_epilogue *chain);
 /* Absorbs the epilogue's nodes and declares their reads. With `is_written`, it also declares the result's write. */
 void hx_cpu_take_epilogue(hx_cpu_planner *planner, hx_cpu_epilogue *epilogue, bool is_written);
 
@@ -51,8 +49,6 @@ hx_source_block hx_cpu_addend_block(const hx_cpu_epilogue *epilogue, const hx_cp
 void hx_cpu_finish_block(const hx_cpu_epilogue *epilogue, const hx_cpu_worker *worker, const hx_block *block,
                          int64_t row, int64_t column);
 
-/* A view of `value` broadcast to `shape`. Its innermost axis longer than 1 has stride 0 or 1, as the kernels need. */
-hx_cpu_view hx_cpu_broadcast_view(const hx_cpu_planner *planner, const hx_value *value, const hx_shape *shape);
 /* The block of a broadcast view that starts at the element with this row-major index. */
 hx_source_block hx_cpu_block_of(const hx_cpu_view *view, const hx_cpu_worker *worker, const hx_shape *shape,
                                 int64_t index);

@@ -13,15 +13,10 @@ static bool has_too_long_a_sum(const hx_node *node) {
         return hx_sliding_of(node).taps > (node->attr.window.groups > 1 ? HX_MOST_FLOAT_TERMS : most);
     case HX_OP_AVG_POOL: return hx_sliding_of(node).taps > HX_MOST_FLOAT_TERMS;
     case HX_OP_MATMUL: return hx_dim(x, node->attr.matmul.transpose_a ? -2 : -1) > most;
-    case HX_OP_LINEAR:
-    case HX_OP_LAYER_NORM:
-    case HX_OP_RMS_NORM: return hx_dim(x, -1) > most;
-    case HX_OP_GROUP_NORM: return hx_count(x) / hx_dim(x, 0) / hx_dim(x, -1) > most;
+    case HX_OP_LINEAR: return hx_dim(x, -1) > most;
     case HX_OP_ATTENTION: return hx_dim(node->in[1], 2) > most;
     case HX_OP_SOFTMAX:
     case HX_OP_LOG_SOFTMAX: return hx_dim(x, node->attr.axis) > most;
-    case HX_OP_SUM:
-    case HX_OP_MEAN: return hx_count(x) / hx_count(node->out[0]) > most;
     default: return false;
     }
 }

@@ -1,8 +1,13 @@
-/* Softmax, the norms along the last axis, and reductions. */
+/* Softmax along any axis, and the norms along the last. */
+#include "cpu/kernels/f32/typed.h"
 #include "cpu/steps/f32/chain.h"
 
 #define BLOCK_FLOATS 4096
-#define BLOCK_COLUMNS 64
+#define CACHED_FLOATS 32768
+#define FEWEST_COLUMNS 32
+/* A softmax is transposed if fewer floats than this lie side by side, and its axis is at most so long. */
+#define FEWEST_ADJACENT 8
+#define LONGEST_TRANSPOSED 128
 
 typedef struct rows_step {
     const hx_node *node;
@@ -28,7 +33,12 @@ static void run_rows(const void *state, const hx_cpu_worker *worker, int64_t fir
     }
 }
 
-static bool takes_rows(const hx_node *node) { return hx_cpu_normalizes_rows(node) && hx_cpu_is_float_node(node); }
+static bool is_softmax(const hx_node *node) { return node->op == HX_OP_SOFTMAX || node->op == HX_OP_LOG_SOFTMAX; }
+
+static bool takes_rows(const hx_node *node) {
+    if (!hx_cpu_normalizes_rows(node) || !hx_cpu_is_float_node(node)) return false;
+    return !is_softmax(node) || hx_dim(node->in[0], -1) >= FEWEST_ADJACENT || hx_count(node->in[0]) < FEWEST_COLUMNS;
+}
 
 static void plan_rows(hx_cpu_planner *planner, const hx_node *node) {
     rows_step step = {.node = node};
@@ -45,91 +55,66 @@ static void plan_rows(hx_cpu_planner *planner, const hx_node *node) {
 
 const hx_cpu_family hx_float_rows = {takes_rows, plan_rows};
 
-/* A softmax or a reduction along a middle axis of the operand, seen as [outer][length][inner]. A unit is one outer
- * index and BLOCK_COLUMNS inner indices. */
+/* A softmax along the middle axis of [outer][length][inner]. */
 typedef struct axis_step {
     const hx_float_kernels *kernels;
     int64_t length, inner;
-    hx_op op; /* of a reduction, whose results are multiplied by `scale` */
-    float scale;
+    int64_t block; /* the columns, or the outer indices, that are taken at once */
+    bool takes_log;
     hx_cpu_slot in, out;
 } axis_step;
 
+/* A unit is one outer index and a block of columns. */
 static void run_inner_softmax(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const axis_step *step = state;
-    const hx_float_kernels *kernels = step->kernels;
-    int64_t inner = step->inner, across = hx_ceil_div(inner, BLOCK_COLUMNS);
+    const int64_t inner = step->inner, across = hx_ceil_div(inner, step->block);
     for (int64_t unit = first; unit < end; unit++) {
-        int64_t column = unit % across * BLOCK_COLUMNS, offset = unit / across * step->length * inner + column;
-        hx_block out = {(float *)hx_cpu_address(worker, step->out) + offset, inner, step->length,
-                        HX_MIN(BLOCK_COLUMNS, inner - column)};
-        float figures[BLOCK_COLUMNS];
-        hx_source_block in = {(const float *)hx_cpu_address(worker, step->in) + offset, inner},
-                        so_far = {out.data, inner};
-        kernels->reduce_columns(&(hx_reduction){HX_OP_AMAX, in, out.rows, out.columns, NULL, 1, figures});
-        kernels->map_binary(HX_OP_SUB, &out, &in, &(hx_source_block){figures});
-        kernels->map_unary(HX_OP_EXP, &(hx_attr){0}, &out, &so_far);
-        kernels->reduce_columns(&(hx_reduction){HX_OP_SUM, so_far, out.rows, out.columns, NULL, 1, figures});
-        kernels->map_binary(HX_OP_DIV, &out, &so_far, &(hx_source_block){figures});
+        const int64_t column = unit % across * step->block, offset = unit / across * step->length * inner + column;
+        const hx_block out = {(float *)hx_cpu_address(worker, step->out) + offset, inner, step->length,
+                              HX_MIN(step->block, inner - column)};
+        const hx_source_block in = {(const float *)hx_cpu_address(worker, step->in) + offset, inner};
+        step->kernels->softmax_columns(&out, &in, step->takes_log);
     }
 }
 
-static bool takes_inner_softmax(const hx_node *node) { return node->op == HX_OP_SOFTMAX && hx_cpu_is_float_node(node); }
+/* A unit is one outer index. A block of them is transposed to [length][inner][outer], to fill the vectors. */
+static void run_short_softmax(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    const axis_step *step = state;
+    const int64_t slab = step->length * step->inner, size = sizeof(float);
+    for (int64_t outer = first; outer < end; outer += step->block) {
+        const int64_t count = HX_MIN(step->block, end - outer), columns = count * step->inner;
+        const char *in = (const char *)hx_cpu_address(worker, step->in) + outer * slab * size;
+        char *out = (char *)hx_cpu_address(worker, step->out) + outer * slab * size;
+        step->kernels->copy_typed(
+            &(struct hx_typed_copy){worker->scratch, in, {count * size, size}, {size, slab * size}, slab, count, size});
+        step->kernels->softmax_columns(&(hx_block){worker->scratch, columns, step->length, columns},
+                                       &(hx_source_block){worker->scratch, columns}, step->takes_log);
+        step->kernels->copy_typed(&(struct hx_typed_copy){
+            out, worker->scratch, {size, slab * size}, {count * size, size}, slab, count, size});
+    }
+}
+
+static bool takes_inner_softmax(const hx_node *node) { return is_softmax(node) && hx_cpu_is_float_node(node); }
 
 static void plan_inner_softmax(hx_cpu_planner *planner, const hx_node *node) {
     const hx_shape *shape = &node->in[0]->type.shape;
-    int axis = node->attr.axis;
-    axis_step step = {hx_cpu_floats(planner), shape->dims[axis], hx_shape_span(shape, axis + 1, shape->rank)};
+    const int axis = node->attr.axis;
+    axis_step step = {hx_cpu_floats(planner), shape->dims[axis], hx_shape_span(shape, axis + 1, shape->rank),
+                      .takes_log = node->op == HX_OP_LOG_SOFTMAX};
     step.in = hx_cpu_read(planner, node->in[0]);
     step.out = hx_cpu_write(planner, node->out[0]);
     hx_cpu_allow_in_place(planner, step.out, step.in);
-    HX_ADD_STEP(planner, "softmax", run_inner_softmax, &step,
-                .units = hx_shape_span(shape, 0, axis) * hx_ceil_div(step.inner, BLOCK_COLUMNS),
-                .cycles = (double)hx_shape_count(shape) * 14 / step.kernels->lanes);
+    const int64_t outer = hx_shape_span(shape, 0, axis);
+    const double cycles = (double)hx_shape_count(shape) * 14 / step.kernels->lanes;
+    if (step.inner < FEWEST_ADJACENT && step.length <= LONGEST_TRANSPOSED) {
+        step.block = HX_MIN(outer, HX_MIN(HX_SOFTMAX_COLUMNS, BLOCK_FLOATS / step.length) / step.inner);
+        HX_ADD_STEP(planner, "softmax", run_short_softmax, &step, .units = outer, .grain = step.block, .cycles = cycles,
+                    .scratch_bytes = (size_t)(step.block * step.length * step.inner) * sizeof(float));
+        return;
+    }
+    step.block = HX_MIN(HX_SOFTMAX_COLUMNS, HX_MAX(FEWEST_COLUMNS, CACHED_FLOATS / step.length & -FEWEST_COLUMNS));
+    HX_ADD_STEP(planner, "softmax", run_inner_softmax, &step, .units = outer * hx_ceil_div(step.inner, step.block),
+                .cycles = cycles);
 }
 
 const hx_cpu_family hx_float_inner_softmax = {takes_inner_softmax, plan_inner_softmax};
-
-static void run_reduction(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
-    const axis_step *step = state;
-    const float *in = hx_cpu_address(worker, step->in);
-    float *out = hx_cpu_address(worker, step->out);
-    int64_t length = step->length, inner = step->inner, across = hx_ceil_div(inner, BLOCK_COLUMNS);
-    if (inner == 1) {
-        step->kernels->reduce_rows(&(hx_reduction){
-            step->op, {in + first * length, length}, end - first, length, NULL, step->scale, out + first});
-        return;
-    }
-    for (int64_t unit = first, count; unit < end; unit += count) {
-        count = HX_MIN(across - unit % across, end - unit);
-        int64_t outer = unit / across, column = unit % across * BLOCK_COLUMNS;
-        step->kernels->reduce_columns(&(hx_reduction){
-            .op = step->op,
-            .in = {in + outer * length * inner + column, inner},
-            .rows = length,
-            .columns = HX_MIN(count * BLOCK_COLUMNS, inner - column),
-            .scale = step->scale,
-            .out = out + outer * inner + column,
-        });
-    }
-}
-
-static bool takes_reduction(const hx_node *node) {
-    int64_t outer, length, inner;
-    return hx_op_has(node->op, HX_REDUCES) && node->op != HX_OP_PROD && hx_cpu_is_float_node(node) &&
-           hx_cpu_split_reduction(node, &outer, &length, &inner);
-}
-
-static void plan_reduction(hx_cpu_planner *planner, const hx_node *node) {
-    const hx_value *in = node->in[0], *out = node->out[0];
-    axis_step step = {hx_cpu_floats(planner), .op = node->op == HX_OP_MEAN ? HX_OP_SUM : node->op};
-    int64_t outer;
-    hx_cpu_split_reduction(node, &outer, &step.length, &step.inner);
-    step.scale = node->op == HX_OP_MEAN ? 1 / (float)step.length : 1;
-    step.in = hx_cpu_read(planner, in);
-    step.out = hx_cpu_write(planner, out);
-    HX_ADD_STEP(planner, "reduce", run_reduction, &step, .units = outer * hx_ceil_div(step.inner, BLOCK_COLUMNS),
-                .grain = 4, .cycles = (double)hx_count(in) * 2 / step.kernels->lanes);
-}
-
-const hx_cpu_family hx_float_reduction = {takes_reduction, plan_reduction};
