@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(hexcast VERSION 0.1.0 LANGUAGES C)
 
 option(HEXCAST_COMPILER "Build the compiler and the hexcast command, not just the runtime" ON)
+option(HEXCAST_JAVA "Build the Java binding, which needs a JDK" OFF)
 option(HEXCAST_TESTS "Build the C tests" OFF)
 option(HEXCAST_MODEL_AVX512 "For tests: run the AVX-512 and VNNI kernels on a software model" OFF)
 option(HEXCAST_WERROR "Treat warnings as errors" OFF)
@@ -40,12 +41,14 @@ hx_add_folders(hexcast_data src/formats src/data src/options src/hxp/writer src/
 set_source_files_properties(src/generate/sampler.c PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
 target_link_libraries(hexcast_data PUBLIC hexcast_runtime)
 
-if(HEXCAST_COMPILER)
+if(HEXCAST_COMPILER OR HEXCAST_JAVA)
   # Tokenizers, chat templates and generating, for an app that takes text.
   add_library(hexcast_text STATIC)
   hx_add_folders(hexcast_text src/text src/generate/text)
   target_link_libraries(hexcast_text PUBLIC hexcast_data PRIVATE hx::pcre2 hx::utf8proc)
+endif()
 
+if(HEXCAST_COMPILER)
   add_library(hexcast_compiler STATIC)
   file(GLOB quantize_sources CONFIGURE_DEPENDS src/quantize/*.c)
   set_source_files_properties(${quantize_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
@@ -61,6 +64,11 @@ endif()
 foreach(folder src/cpu src/compare src/tools bench/speed bench/decode bench/npu)
   add_subdirectory(${folder})
 endforeach()
+
+if(HEXCAST_JAVA)
+  add_subdirectory(java)
+  add_subdirectory(bench/java)
+endif()
 
 # Under a sanitizer, a shared library would have its symbols undefined.
 if(NOT HEXCAST_SANITIZE)

@@ -5,6 +5,7 @@ WERROR ?= OFF
 
 configure = cmake --preset $(1) --log-level=WARNING -DHEXCAST_WERROR=$(WERROR) $(CMAKE_FLAGS) >/dev/null
 build = $(configure) && cmake --build --preset $(1) --parallel $(JOBS)
+need_ndk = test -n "$$ANDROID_NDK_HOME" || { echo "Set ANDROID_NDK_HOME to an Android NDK, r26 or later." >&2; exit 1; }
 models_python = .venv-models/bin/python
 pytest = .venv/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
@@ -26,9 +27,20 @@ aarch64: ## libhexcast and hexcast-run for Arm Linux boards, in build/aarch64
 	@$(call build,aarch64)
 
 android: ## the same for Android, in build/android; needs ANDROID_NDK_HOME
-	@test -n "$$ANDROID_NDK_HOME" || { echo "Set ANDROID_NDK_HOME to an Android NDK, r26 or later." >&2; exit 1; }
+	@$(need_ndk)
 	@scripts/setup build
 	@$(call build,android)
+
+aar aar-stand-in java lint: override CMAKE_FLAGS += -DHEXCAST_JAVA=ON
+
+aar: ## the Java binding for Android, as build/android/hexcast.aar; needs ANDROID_NDK_HOME
+	@$(need_ndk)
+	@scripts/setup build java
+	@$(call build,android) --target aar
+
+java: ## the Java binding for a desktop JVM: build/hexcast.jar and build/libhexcast-jni.so
+	@scripts/setup build java
+	@$(call build,release)
 
 deb: release ## a Debian package of the commands, libraries and headers, in build/
 	@scripts/setup package
@@ -43,7 +55,7 @@ demo: setup release ## compile a classifier for a Snapdragon, and run it on the 
 example: ## NAME=resnet50, detector, audio or decoder; FLAGS=--help lists its options
 	@$(MAKE) --no-print-directory --file examples/examples.mk $(NAME)
 
-bench: ## NAME=cpu (the default), npu, npu-decoder, tuning, latency, quantization, language, training, decode, large, fourier, tokenizer or arm; takes FLAGS too
+bench: ## NAME=cpu (the default), npu, npu-decoder, tuning, latency, quantization, language, training, decode, large, fourier, tokenizer, java or arm; takes FLAGS too
 	@$(MAKE) --no-print-directory --file bench/benchmarks.mk $(or $(NAME),cpu)
 
 ##@ Test
@@ -60,9 +72,12 @@ sanitize:
 
 test-arm: override CMAKE_FLAGS += -DHEXCAST_TESTS=ON
 test-arm:
-	@scripts/setup build cross cross_cmocka
+	@scripts/setup build cross cross_libraries cross_clang
 	@$(call build,aarch64)
 	@ctest --test-dir build/aarch64 --output-on-failure --no-tests=error --parallel $(JOBS)
+	@$(call build,aarch64-clang)
+	@ctest --test-dir build/aarch64-clang --output-on-failure --no-tests=error --parallel $(JOBS)
+	@python3 bench/arm/inner_loops.py --build build/aarch64-clang
 
 test-avx512: ## the AVX-512 and VNNI kernels' tests, on any processor with AVX2
 	@scripts/setup build cmocka simde
@@ -74,7 +89,12 @@ test-threads:
 	@$(call build,threads)
 	@setarch -R ctest --test-dir build/threads --output-on-failure --no-tests=error --parallel $(JOBS)
 
-test-python: setup release aarch64
+# The Arm Linux build, packed as the NDK's would be, for the tests of the AAR's layout.
+aar-stand-in:
+	@scripts/setup build cross cross_libraries java
+	@$(call build,aarch64) --target aar
+
+test-python: setup java aarch64 aar-stand-in
 	@scripts/setup test devices package
 	@$(pytest)
 
@@ -126,19 +146,19 @@ coverage: setup aarch64 ## fail if the tests miss over 10% of the lines in src/
 	@find build/coverage -name '*.gcda' -delete && ln -sfn ../aarch64 build/coverage/aarch64
 	@ctest --test-dir build/coverage --output-on-failure --parallel $(JOBS)
 	@HEXCAST_BUILD=build/coverage LDFLAGS=--coverage $(pytest) \
-	    -k 'not test_install and not test_embedding and not test_layers'
+	    -k 'not test_install and not test_embedding and not test_java and not test_layers'
 	@.venv/bin/gcovr build/coverage -j $(JOBS) --txt
 
 ##@ Tidy
 
 lint: ## check format, lint and types
-	@scripts/setup build cmocka lint
+	@scripts/setup build cmocka java lint
 	@$(call configure,sanitize)
 	@scripts/lint
 
-format: ## format all C and Python
+format: ## format all C, Java and Python
 	@scripts/setup lint
-	@git ls-files --cached --others --exclude-standard '*.c' '*.h' | xargs clang-format -i
+	@git ls-files --cached --others --exclude-standard '*.c' '*.h' '*.java' | xargs clang-format -i
 	@.venv/bin/ruff format --quiet
 
 clean: ## remove build/

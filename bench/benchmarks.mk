@@ -1,6 +1,6 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu ops models npu npu-decoder tuning latency quantization language training decode large fourier tokenizer arm
+.PHONY: cpu ops models npu npu-decoder tuning latency quantization language training decode large fourier tokenizer java arm
 
 cpu: built
 	@scripts/setup models
@@ -74,6 +74,13 @@ fourier: built
 tokenizer: built
 	@scripts/setup models
 	@.venv-models/bin/python bench/tokenizer/run.py $(FLAGS)
+
+# FLAGS may name another program.
+java:
+	@$(MAKE) --no-print-directory java
+	@cmake --build --preset release --target bench_call_cost
+	@build/bench_call_cost $(or $(FLAGS),tests/fuzz/corpus/hxp/state.hxp)
+	@java -Djava.library.path=build -cp build/hexcast.jar bench/java/CallCost.java $(or $(FLAGS),tests/fuzz/corpus/hxp/state.hxp)
 
 # Needs llvm-mca 19 or later.
 arm:

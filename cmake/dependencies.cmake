@@ -108,6 +108,7 @@ function(hx_build_installed name library)
     CMAKE_ARGS -DCMAKE_C_COMPILER=${CMAKE_C_COMPILER} -DCMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE}
                -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} -DCMAKE_BUILD_TYPE=Release -DCMAKE_POLICY_VERSION_MINIMUM=3.5
                -DCMAKE_INSTALL_PREFIX=${prefix} -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_POSITION_INDEPENDENT_CODE=ON
+               -DANDROID_ABI=${ANDROID_ABI} -DANDROID_PLATFORM=${ANDROID_PLATFORM} # or the NDK builds for 32-bit Arm
                -DBUILD_SHARED_LIBS=OFF -DBUILD_TESTING=OFF ${ARGN}
     BUILD_BYPRODUCTS ${prefix}/lib/lib${library}.a)
   hx_define_library(${name} "${prefix}/lib/lib${library}.a;m" ${prefix}/include)
@@ -136,6 +137,13 @@ function(hx_build_samplerate)
   hx_build_installed(samplerate samplerate -DLIBSAMPLERATE_EXAMPLES=OFF)
 endfunction()
 
+function(hx_find_or_build name header library)
+  hx_find_library(${name} ${header} ${library})
+  if(NOT TARGET hx::${name})
+    cmake_language(CALL hx_build_${name})
+  endif()
+endfunction()
+
 if(HEXCAST_COMPILER)
   if(SKBUILD) # a wheel cannot count on a shared json-c, as it can on zlib
     hx_find_library(json-c json-c/json.h libjson-c.a)
@@ -161,14 +169,13 @@ if(HEXCAST_COMPILER)
   if(NOT TARGET hx::webp)
     hx_build_webp()
   endif()
-  foreach(row "pcre2;pcre2.h;pcre2-8" "utf8proc;utf8proc.h;utf8proc" "sndfile;sndfile.h;sndfile"
-              "samplerate;samplerate.h;samplerate")
-    list(GET row 0 name)
-    hx_find_library(${row})
-    if(NOT TARGET hx::${name})
-      cmake_language(CALL hx_build_${name})
-    endif()
-  endforeach()
+  hx_find_or_build(sndfile sndfile.h sndfile)
+  hx_find_or_build(samplerate samplerate.h samplerate)
+endif()
+
+if(HEXCAST_COMPILER OR HEXCAST_JAVA)
+  hx_find_or_build(pcre2 pcre2.h pcre2-8)
+  hx_find_or_build(utf8proc utf8proc.h utf8proc)
 endif()
 
 if(HEXCAST_TESTS)

@@ -116,7 +116,8 @@ def test_a_cycle_is_found():
 
 
 def test_every_function_is_public_or_used():
-    texts = [path.read_text() for folder in ("include", "bench", "tests") for path in (ROOT / folder).rglob("*.[ch]")]
+    folders = "include", "java", "bench", "tests"
+    texts = [path.read_text() for folder in folders for path in (ROOT / folder).rglob("*.[ch]")]
     defined, taken = symbols()
     used = set(re.findall(r"\w+", " ".join(texts))).union(*taken.values())
     used_in_some_isa = {(defined[name], name.rpartition("_")[0]) for name in used & defined.keys()}

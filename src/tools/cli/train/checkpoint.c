@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "data/variables.h"
+#include "data/checkpoint.h"
 #include "hexcast/files.h"
 #include "options/parse.h"
 #include "runtime/program.h"
@@ -35,11 +35,7 @@ static hx_status list_contents(const cli_training *training, contents *all, hx_e
                               HX_MAX(settings->accumulate, 1),
                               settings->seed,
                               (settings->no_shuffle ? NO_SHUFFLE : 0) | (settings->drop_last ? DROP_LAST : 0)};
-    hx_tensor_list_add_variables(&all->list, training->model.session, 0);
-    const hx_tensor_info *tensor;
-    void *data;
-    for (size_t i = 0; (tensor = hx_trainer_state(training->trainer, i, &data)); i++)
-        hx_tensor_list_add(&all->list, tensor->name, hx_info_type(tensor), data);
+    hx_tensor_list_add_trainer(&all->list, training->trainer);
     hx_tensor_list_add(&all->list, RUN_KEY, (hx_type){HX_I64, HX_SHAPE(sizeof all->run / sizeof(int64_t))}, &all->run);
     return all->list.out_of_memory ? hx_fail_memory(error) : HX_OK;
 }
@@ -72,19 +68,10 @@ hx_status cli_save_training(cli_training *training, hx_error *error) {
     return status;
 }
 
-static hx_status read_tensor(const hx_tensor_file *file, const hx_saved_tensor *wanted, void *data, hx_error *error) {
-    const hx_stored_tensor *stored = hx_tensor_file_find(file, wanted->name);
-    if (!stored)
-        return hx_fail(error, HX_BAD_INPUT, "it lacks '%s', so it is not a checkpoint of this program and optimizer",
-                       wanted->name);
-    HX_TRY(hx_stored_check_like(stored, &wanted->type, error));
-    return hx_stored_read(stored, 0, (size_t)hx_shape_count(&wanted->type.shape), wanted->type.dtype, data, error);
-}
-
 static hx_status restore(const hx_tensor_file *file, contents *all, hx_error *error) {
     run_identity saved;
     size_t last = all->list.tensors.count - 1;
-    HX_TRY(read_tensor(file, &all->list.tensors.items[last], &saved, error));
+    HX_TRY(hx_read_saved_tensor(file, &all->list.tensors.items[last], HX_CHECKPOINT_KIND, &saved, error));
     if (saved.version != all->run.version)
         return hx_fail(error, HX_VERSION_SKEW, "a later release of hexcast wrote it");
     if (saved.model_hash != all->run.model_hash)
@@ -96,7 +83,8 @@ static hx_status restore(const hx_tensor_file *file, contents *all, hx_error *er
             error, HX_BAD_INPUT,
             "that run had another amount of data, batch size, --accumulate, --seed, --no-shuffle or --drop-last");
     for (size_t i = 0; i < last; i++)
-        HX_TRY(read_tensor(file, &all->list.tensors.items[i], all->list.data.items[i], error));
+        HX_TRY(hx_read_saved_tensor(file, &all->list.tensors.items[i], HX_CHECKPOINT_KIND, all->list.data.items[i],
+                                    error));
     if (file->tensors.count == all->list.tensors.count) return HX_OK;
     return hx_fail(error, HX_BAD_INPUT, "that run had another optimizer, or trained other parameters");
 }
