@@ -11,6 +11,7 @@ extern const hx_cpu_family hx_float_band, hx_float_winograd, hx_bfloat16_layers,
     hx_integer_rows, hx_integer_wide_maps, hx_block_layers, hx_tied_lookups, hx_cumsum;
 
 extern const hx_cpu_family hx_weight_gradients, hx_pool_gradients, hx_streamed_products;
+extern const hx_cpu_family hx_float_planar, hx_small_matmuls, hx_thin_products;
 
 /* The first family that accepts the node, or NULL. `planner` may be NULL, and then only `takes` is asked. */
 const hx_cpu_family *hx_cpu_choose_family(const hx_cpu_planner *planner, const hx_node *node);

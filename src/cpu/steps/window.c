@@ -37,3 +37,9 @@ void hx_cpu_taps_inside(const hx_cpu_window_axis *axis, int64_t position, int64_
     *out_first = first;
     *out_end = end;
 }
+
+int64_t hx_cpu_transposed_shift(const hx_cpu_window_axis *axis, int64_t tap, int64_t *out_phase) {
+    const int64_t first_output = tap * axis->dilation - axis->pad_before;
+    *out_phase = (first_output % axis->stride + axis->stride) % axis->stride;
+    return (*out_phase - first_output) / axis->stride;
+}

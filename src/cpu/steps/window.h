@@ -28,6 +28,10 @@ static inline int64_t hx_cpu_tap_position(const hx_cpu_window_axis *axis, int64_
 /* For the output at `position`, finds the range of taps that fall inside the input and not in the padding. */
 void hx_cpu_taps_inside(const hx_cpu_window_axis *axis, int64_t position, int64_t *out_first, int64_t *out_end);
 
+/* In a transposed convolution, a tap reaches only the outputs at p * stride + phase, and reads the input at p + shift.
+ * Returns the shift, which never rises from one tap to the next. */
+int64_t hx_cpu_transposed_shift(const hx_cpu_window_axis *axis, int64_t tap, int64_t *out_phase);
+
 /* How many input positions lie under the windows of `count` neighbouring outputs, padding included. */
 static inline int64_t hx_cpu_window_span(const hx_cpu_window_axis *axis, int64_t count) {
     return (count - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;

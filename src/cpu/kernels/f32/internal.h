@@ -20,6 +20,7 @@
     X(blend) X(copy) X(transpose) X(window_row) X(softmax) X(normalize) X(reduce_rows) X(reduce_columns) \
     X(map_typed) X(reduce_typed_rows) X(copy_typed) X(softmax_columns) X(standardize) \
     X(fourier) X(winograd_input) X(winograd_multiply) X(winograd_output) X(rotate) X(softmax_down) \
+    X(multiply_small) X(multiply_planes) X(copy_spaced) \
     X(widen) X(multiply_narrow_row)
 /* clang-format on */
 HX_ENTRIES(HX_DECLARE_ENTRY)

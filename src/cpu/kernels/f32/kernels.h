@@ -52,21 +52,6 @@ typedef struct hx_thin_product {
     hx_source_block left, right;
 } hx_thin_product;
 
-typedef enum hx_window_op { HX_WINDOW_CONVOLVE, HX_WINDOW_MAX, HX_WINDOW_SUM } hx_window_op;
-
-/* One output row of a depthwise convolution or a pool. In `out`, each row is a pixel and each column a channel. */
-typedef struct hx_window_row {
-    hx_window_op op;
-    hx_block out;
-    const float *const *lines;                    /* input rows under the window, except rows in the padding */
-    int64_t line_count;                           /* may be 0 */
-    int64_t offset, width, pixel_stride;          /* each line has `width` pixels, starting at `offset` */
-    int64_t kernel, stride, dilation, pad_before; /* along the row */
-    const float *weights;                         /* [line][kernel][channels] */
-    const float *bias;                            /* or NULL */
-    hx_bounds bounds;
-} hx_window_row;
-
 /* Softmax along each row of in * scale + mask. `in` may be `out`. */
 typedef struct hx_softmax_rows {
     hx_block out;
@@ -113,42 +98,14 @@ typedef struct hx_reduction {
     float *out;
 } hx_reduction;
 
-/* Winograd's F(4x4, 3x3) transforms a 6x6 patch, or a 3x3 filter, into 36 points. Tiles are multiplied in groups of 4.
- * For each vector of channels, a group's points are stored as [36][tile][lane]. */
-#define HX_WINOGRAD_TILE 4
-#define HX_WINOGRAD_PATCH 6
-#define HX_WINOGRAD_POINTS 36
-#define HX_WINOGRAD_TAPS 9
-#define HX_WINOGRAD_GROUP 4
-
-typedef struct hx_winograd_input {
-    const float *pixels[HX_WINOGRAD_POINTS]; /* the patch, row by row */
-    int64_t channels;
-    float *points; /* where this tile's first point goes, within its group */
-} hx_winograd_input;
-
-/* Multiplies a group's points by the filters' points and sums over input channels, for one vector of output
- * channels. */
-typedef struct hx_winograd_product {
-    const float *points;
-    const float *filters; /* [channel][tap][lane], not transformed */
-    int64_t channels;
-    float *sums;
-    const void *upcoming; /* memory to prefetch meanwhile */
-    size_t upcoming_bytes;
-} hx_winograd_product;
-
-/* out = clamp(bias + addend + tile), for the tile's first `height` x `width` pixels and up to one vector of
- * channels. */
-typedef struct hx_winograd_output {
-    const float *sums; /* this tile's first sum, within its group */
-    int64_t channels, height, width;
-    float *out;
-    const float *addend, *bias;        /* either may be NULL */
-    int64_t out_stride, addend_stride; /* between pixels */
-    int64_t image_width;
-    hx_bounds bounds;
-} hx_winograd_output;
+/* Defined in window.h, planar.h, winograd.h and small.h, which also describe the kernels that take them. */
+typedef struct hx_window_row hx_window_row;
+typedef struct hx_planar_product hx_planar_product;
+typedef struct hx_spaced_copy hx_spaced_copy;
+typedef struct hx_winograd_input hx_winograd_input;
+typedef struct hx_winograd_product hx_winograd_product;
+typedef struct hx_winograd_output hx_winograd_output;
+typedef struct hx_small_products hx_small_products;
 
 /* The transforms of a filter's gradient by Winograd: a 6x6 patch of the input to points, a 4x4 tile of the result's
  * gradient to points, and the sums of their products to 3x3 taps. */
@@ -199,6 +156,9 @@ typedef struct hx_float_kernels {
     void (*reduce_columns)(const hx_reduction *reduction); /* one for each column */
     void (*fourier)(const hx_fourier_rows *rows);
 
+    void (*multiply_small)(const hx_small_products *products);
+    void (*multiply_planes)(const hx_planar_product *product);
+    void (*copy_spaced)(const hx_spaced_copy *copy);
     void (*winograd_input)(const hx_winograd_input *input);
     void (*winograd_multiply)(const hx_winograd_product *product);
     /* Returns false, and writes nothing, if a point is infinite or NaN, which the transforms spread over the tile. */

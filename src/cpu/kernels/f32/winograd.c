@@ -1,158 +1,276 @@
-/* Winograd's F(4x4, 3x3), with the interpolation points 0, infinity, 1, -1, 2 and -2, in that order. Each transform
- * maps six values, and is applied to the columns and then to the rows. The constant divisors, which usually go into the
- * filter transform, go into the input transform here, because filters are transformed far more often. */
+/* Winograd's transforms. The interpolation points are 0, then pairs of a number and its negative, then infinity. The
+ * constant divisors, which usually go into the filter transform, go into the input transform here. */
+#include "cpu/kernels/f32/winograd.h"
+
 #include "cpu/kernels/f32/internal.h"
 
-#define PATCH HX_WINOGRAD_PATCH
-#define TILE HX_WINOGRAD_TILE
-#define GROUP HX_WINOGRAD_GROUP
-#define POINT_FLOATS (GROUP * HX_LANES)
-#define GROUP_FLOATS (HX_WINOGRAD_POINTS * POINT_FLOATS)
-#define FILTER_FLOATS (HX_WINOGRAD_TAPS * HX_LANES)
+#define SIDE HX_SQUARE_SIDE
+#define SQUARE_OUTPUTS (SIDE - HX_SQUARE_TAPS + 1)
+#define VECTORS HX_WINOGRAD_VECTORS(HX_LANES, HX_PANEL_VECTORS)
+#define WIDTH (VECTORS * HX_LANES)
 
-/* The filters of this many channels stay in the first-level cache while all six rows of points use them. */
-#define SLICE_CHANNELS 32
-/* How many points of a row have their sums in registers at once. */
-#define PASS_POINTS (HX_REGISTERS >= 32 ? 6 : 2)
+/* These two pairs lose fewer bits than the usual 1 and 2. */
+static const float square_pairs[] = {0.625F, 1.5F}, line_pairs[] = {0.5F, 1, 2};
 
-HX_INLINE hx_floats add_times(hx_floats sum, float factor, hx_floats x) { return hx_fma(hx_splat(factor), x, sum); }
-
-HX_INLINE void spread_input(const hx_floats d[PATCH], hx_floats out[PATCH]) {
-    hx_floats even_1 = add_times(d[4], -4, d[2]) * (-1.0F / 6), odd_1 = add_times(d[3], -4, d[1]);
-    hx_floats even_2 = (d[4] - d[2]) * (1.0F / 24), odd_2 = d[3] - d[1];
-    out[0] = add_times(add_times(d[0], -1.25F, d[2]), 0.25F, d[4]);
-    out[1] = add_times(add_times(d[5], -5, d[3]), 4, d[1]);
-    out[2] = add_times(even_1, -1.0F / 6, odd_1);
-    out[3] = add_times(even_1, 1.0F / 6, odd_1);
-    out[4] = add_times(even_2, 1.0F / 12, odd_2);
-    out[5] = add_times(even_2, -1.0F / 12, odd_2);
+HX_INLINE hx_floats add_times(hx_floats sum, double factor, hx_floats x) {
+    return hx_fma(hx_splat((float)factor), x, sum);
 }
 
+HX_INLINE double squared(const float *pairs, int pair) { return (double)pairs[pair] * pairs[pair]; }
+
+/* The dot product of every second value from d[0] on with the coefficients of (x - a)(x - b), the lowest first. */
+HX_INLINE hx_floats with_two_roots(const hx_floats *d, double a, double b) {
+    return add_times(add_times(d[4], -(a + b), d[2]), a * b, d[0]);
+}
+
+HX_INLINE hx_floats with_three_roots(const hx_floats *d, double a, double b, double c) {
+    return add_times(add_times(add_times(d[6], -(a + b + c), d[4]), a * b + b * c + a * c, d[2]), -a * b * c, d[0]);
+}
+
+HX_INLINE void spread_pair(hx_floats even, hx_floats odd, double at, double divisor, hx_floats out[2]) {
+    even *= (float)(1 / divisor);
+    out[0] = add_times(even, at / divisor, odd);
+    out[1] = add_times(even, -at / divisor, odd);
+}
+
+/* Each point is the dot product of the input with the coefficients of that point's Lagrange polynomial. */
+HX_INLINE void spread_side(const hx_floats d[SIDE], hx_floats out[SIDE]) {
+    HX_UNROLL for (int pair = 0; pair < 2; pair++) {
+        const double a = squared(square_pairs, pair), b = squared(square_pairs, 1 - pair);
+        spread_pair(add_times(d[4], -b, d[2]), add_times(d[3], -b, d[1]), square_pairs[pair], 2 * a * (a - b),
+                    out + 1 + 2 * pair);
+    }
+    const double a = squared(square_pairs, 0), b = squared(square_pairs, 1);
+    out[0] = add_times(add_times(d[0], -(a + b) / (a * b), d[2]), 1 / (a * b), d[4]);
+    out[5] = with_two_roots(d + 1, a, b);
+}
+
+HX_INLINE void spread_line(const hx_floats d[HX_LINE_POINTS], hx_floats out[HX_LINE_POINTS]) {
+    HX_UNROLL for (int pair = 0; pair < 3; pair++) {
+        const double a = squared(line_pairs, pair), b = squared(line_pairs, (pair + 1) % 3),
+                     c = squared(line_pairs, (pair + 2) % 3);
+        spread_pair(with_two_roots(d + 2, b, c), with_two_roots(d + 1, b, c), line_pairs[pair],
+                    2 * a * (a - b) * (a - c), out + 1 + 2 * pair);
+    }
+    const double a = squared(line_pairs, 0), b = squared(line_pairs, 1), c = squared(line_pairs, 2);
+    out[0] = with_three_roots(d, a, b, c) * (float)(-1 / (a * b * c));
+    out[7] = with_three_roots(d + 1, a, b, c);
+}
+
+/* A final partial vector is moved back to overlap the previous one. */
 void HX_ENTRY(winograd_input)(const hx_winograd_input *input) {
-    const int64_t channels = input->channels;
-    for (int64_t channel = 0; channel < channels; channel += HX_LANES) {
-        hx_floats columns[PATCH][PATCH], line[PATCH], points[PATCH];
-        for (int x = 0; x < PATCH; x++) {
-            HX_UNROLL for (int y = 0; y < PATCH; y++) {
-                line[y] = hx_load_up_to(input->pixels[y * PATCH + x] + channel, channels - channel);
-            }
-            spread_input(line, columns[x]);
+    const int64_t channels = input->channels, stride = input->point_stride, first = input->first_channel;
+    for (int64_t next = 0; next < channels; next += HX_LANES) {
+        const int64_t channel = HX_MIN(next, channels - HX_LANES), at = first + channel;
+        float *to = input->points + channel;
+        hx_floats columns[SIDE][SIDE], line[HX_LINE_POINTS], points[HX_LINE_POINTS];
+        if (!input->is_square) {
+            HX_UNROLL for (int x = 0; x < HX_LINE_POINTS; x++) line[x] = hx_load(input->pixels[x] + at);
+            spread_line(line, points);
+            HX_UNROLL for (int x = 0; x < HX_LINE_POINTS; x++, to += stride) hx_store(to, points[x]);
+            continue;
         }
-        float *to = input->points + channel / HX_LANES * GROUP_FLOATS;
-        for (int y = 0; y < PATCH; y++) {
-            HX_UNROLL for (int x = 0; x < PATCH; x++) line[x] = columns[x][y];
-            spread_input(line, points);
-            HX_UNROLL for (int x = 0; x < PATCH; x++) hx_store(to + (y * PATCH + x) * POINT_FLOATS, points[x]);
+        for (int x = 0; x < SIDE; x++) {
+            HX_UNROLL for (int y = 0; y < SIDE; y++) line[y] = hx_load(input->pixels[y * SIDE + x] + at);
+            spread_side(line, columns[x]);
+        }
+        for (int y = 0; y < SIDE; y++) {
+            HX_UNROLL for (int x = 0; x < SIDE; x++) line[x] = columns[x][y];
+            spread_side(line, points);
+            HX_UNROLL for (int x = 0; x < SIDE; x++, to += stride) hx_store(to, points[x]);
         }
     }
 }
 
-/* A filter's transform is the polynomial with its taps as coefficients, evaluated at each point. */
-HX_INLINE hx_floats filter_point(const hx_floats g[3], int point) {
-    if (point < 2) return g[2 * point];
-    hx_floats even = point < 4 ? g[0] + g[2] : add_times(g[0], 4, g[2]), odd = point < 4 ? g[1] : g[1] + g[1];
-    return point % 2 ? even - odd : even + odd;
+/* A filter's transform is the polynomial with its taps as coefficients, evaluated at each point. A row of points is
+ * stored as [point][channel][WIDTH]. A narrower panel fills only the first vectors of each WIDTH. */
+#define FOR_EACH_FILTER_VECTOR(p, at, to)                                                                 \
+    for (int64_t at = 0, end = (p)->channels * (p)->pitch, pitch = (p)->pitch, row_end = pitch; at < end; \
+         at += HX_LANES, to += at == row_end ? row_end += pitch, WIDTH - pitch + HX_LANES : HX_LANES)
+#define SQUARE_POINT_FLOATS (HX_FILTER_POINT_FLOATS / SIDE)
+#define LINE_POINT_FLOATS (HX_FILTER_POINT_FLOATS / HX_LINE_POINTS)
+
+HX_INLINE void store_pair(float *to, int apart, hx_floats even, float at, hx_floats odd) {
+    hx_store(to, add_times(even, at, odd));
+    hx_store(to + apart, add_times(even, -at, odd));
 }
 
-/* One row of the 6x6 points, for up to SLICE_CHANNELS input channels. */
-typedef struct row_pass {
-    const float *points, *filters; /* at 0 and infinity only one row of taps matters, and `filters` points to it */
+static void transform_filter_row(const hx_winograd_product *p, int row) {
+    const float *taps[HX_MOST_TILE_TAPS];
+    const bool is_outer = row == 0 || row == SIDE - 1; /* at 0 and at infinity, only one row of taps matters */
+    for (int i = 0; i < HX_MOST_TILE_TAPS; i++) {
+        const float *tap = p->taps[is_outer ? i % 3 + (row ? 6 : 0) : i];
+        taps[i] = tap ? tap : p->zeros;
+    }
+    const float y = is_outer ? 0 : row % 2 ? square_pairs[row / 2] : -square_pairs[row / 2 - 1];
+    float *to = p->filter_points;
+    FOR_EACH_FILTER_VECTOR(p, at, to) {
+        hx_floats g[3];
+        HX_UNROLL for (int x = 0; x < 3; x++) {
+            g[x] =
+                add_times(hx_load(taps[x] + at), y, add_times(hx_load(taps[3 + x] + at), y, hx_load(taps[6 + x] + at)));
+        }
+        hx_store(to, g[0]);
+        HX_UNROLL for (int pair = 0; pair < 2; pair++) {
+            store_pair(to + (1 + 2 * pair) * SQUARE_POINT_FLOATS, SQUARE_POINT_FLOATS,
+                       add_times(g[0], squared(square_pairs, pair), g[2]), square_pairs[pair], g[1]);
+        }
+        hx_store(to + (SIDE - 1) * SQUARE_POINT_FLOATS, g[2]);
+    }
+}
+
+static void transform_filter_line(const hx_winograd_product *p) {
+    const float *taps[HX_MOST_LINE_TAPS];
+    for (int i = 0; i < HX_MOST_LINE_TAPS; i++) taps[i] = p->taps[i] ? p->taps[i] : p->zeros;
+    const float *last = taps[p->tap_count - 1];
+    float *to = p->filter_points;
+    FOR_EACH_FILTER_VECTOR(p, at, to) {
+        hx_floats g[HX_MOST_LINE_TAPS];
+        HX_UNROLL for (int x = 0; x < HX_MOST_LINE_TAPS; x++) g[x] = hx_load(taps[x] + at);
+        hx_store(to, g[0]);
+        HX_UNROLL for (int pair = 0; pair < 3; pair++) {
+            const double a = squared(line_pairs, pair);
+            store_pair(to + (1 + 2 * pair) * LINE_POINT_FLOATS, LINE_POINT_FLOATS,
+                       add_times(g[0], a, add_times(g[2], a, g[4])), line_pairs[pair],
+                       add_times(g[1], a, add_times(g[3], a, g[5])));
+        }
+        hx_store(to + (HX_LINE_POINTS - 1) * LINE_POINT_FLOATS, hx_load(last + at));
+    }
+}
+
+/* The product of one point, as it moves through the tiles. */
+typedef struct point_pass {
+    const float *points, *filters;
     float *sums;
-    int64_t channels;
-    float at; /* the interpolation point of this row */
-    bool is_first;
     uintptr_t upcoming;
     size_t upcoming_step;
-} row_pass;
+} point_pass;
 
-HX_INLINE void multiply_some_points(const row_pass *pass, int first_point, bool takes_one_row) {
-    hx_floats sums[PASS_POINTS * GROUP];
-    float *stored = pass->sums + first_point * POINT_FLOATS;
-    HX_UNROLL for (int i = 0; i < PASS_POINTS * GROUP; i++) sums[i] =
-        pass->is_first ? hx_zeros() : hx_load(stored + i * HX_LANES);
-    const float *filter = pass->filters, *points = pass->points + first_point * POINT_FLOATS;
-    uintptr_t upcoming = pass->upcoming;
-    for (int64_t left = pass->channels; left > 0; left -= HX_LANES, points += GROUP_FLOATS) {
-        for (const float *x = points, *end = x + HX_MIN(left, HX_LANES); x < end; x++, filter += FILTER_FLOATS) {
-            hx_floats g[3];
-            HX_UNROLL for (int i = 0; i < 3; i++) {
-                g[i] = hx_load(filter + i * HX_LANES);
-                if (takes_one_row) continue;
-                hx_floats rest =
-                    add_times(hx_load(filter + (3 + i) * HX_LANES), pass->at, hx_load(filter + (6 + i) * HX_LANES));
-                g[i] = add_times(g[i], pass->at, rest);
-            }
-            if (first_point == 0) {
-                hx_prefetch(upcoming);
-                hx_prefetch(upcoming + HX_CACHE_LINE);
-                upcoming += pass->upcoming_step;
-            }
-            HX_UNROLL for (int i = 0; i < PASS_POINTS * GROUP; i++) {
-                sums[i] = hx_fma(filter_point(g, first_point + i / GROUP), hx_splat(x[i * HX_LANES]), sums[i]);
-            }
+HX_INLINE void multiply_tiles(const hx_winograd_product *p, point_pass *pass, int tiles) {
+    hx_floats sums[HX_MOST_TILES * VECTORS];
+    if (p->is_first) {
+        HX_UNROLL for (int i = 0; i < tiles * VECTORS; i++) sums[i] = hx_zeros();
+    } else {
+        HX_UNROLL for (int i = 0; i < tiles * VECTORS; i++) sums[i] = hx_load(pass->sums + i * HX_LANES);
+    }
+    const int64_t stride = p->tile_stride;
+    const float *x = pass->points, *filter = pass->filters, *end = filter + p->channels * WIDTH;
+    uintptr_t upcoming = pass->upcoming, next_points = (uintptr_t)(x + tiles * stride);
+    for (const size_t step = pass->upcoming_step; filter < end; filter += WIDTH, x++) {
+        hx_prefetch(upcoming += step);
+        __builtin_prefetch((const void *)(next_points += HX_MOST_TILES * sizeof(float)));
+        hx_floats weights[VECTORS];
+        HX_UNROLL for (int v = 0; v < VECTORS; v++) weights[v] = hx_load(filter + v * HX_LANES);
+        HX_UNROLL for (int t = 0; t < tiles; t++) {
+            hx_floats point = hx_splat(x[t * stride]);
+            HX_UNROLL for (int v = 0; v < VECTORS; v++) sums[t * VECTORS + v] =
+                hx_fma(point, weights[v], sums[t * VECTORS + v]);
         }
     }
-    HX_UNROLL for (int i = 0; i < PASS_POINTS * GROUP; i++) hx_store(stored + i * HX_LANES, sums[i]);
+    HX_UNROLL for (int i = 0; i < tiles * VECTORS; i++) hx_store(pass->sums + i * HX_LANES, sums[i]);
+    pass->upcoming = upcoming;
+    pass->points += tiles * stride;
+    pass->sums += tiles * WIDTH;
 }
 
-static __attribute__((noinline)) void multiply_outer_row(const row_pass *pass) {
-    HX_UNROLL for (int point = 0; point < PATCH; point += PASS_POINTS) multiply_some_points(pass, point, true);
-}
-
-static __attribute__((noinline)) void multiply_inner_row(const row_pass *pass) {
-    HX_UNROLL for (int point = 0; point < PATCH; point += PASS_POINTS) multiply_some_points(pass, point, false);
-}
-
-void HX_ENTRY(winograd_multiply)(const hx_winograd_product *product) {
-    static const float row_points[PATCH] = {0, INFINITY, 1, -1, 2, -2};
-    row_pass pass = {
-        .upcoming = (uintptr_t)product->upcoming,
-        .upcoming_step = (size_t)hx_ceil_div((int64_t)product->upcoming_bytes, PATCH * product->channels),
-    };
-    for (int64_t channel = 0; channel < product->channels; channel += SLICE_CHANNELS) {
-        pass.channels = HX_MIN(SLICE_CHANNELS, product->channels - channel);
-        pass.is_first = channel == 0;
-        for (int row = 0; row < PATCH; row++) {
-            pass.points = product->points + channel / HX_LANES * GROUP_FLOATS + row * PATCH * POINT_FLOATS;
-            pass.filters = product->filters + channel * FILTER_FLOATS + (row == 1 ? 6 * HX_LANES : 0);
-            pass.sums = product->sums + row * PATCH * POINT_FLOATS;
-            pass.at = row_points[row];
-            (row < 2 ? multiply_outer_row : multiply_inner_row)(&pass);
-            pass.upcoming += pass.channels * pass.upcoming_step;
-        }
+static void multiply_point(const hx_winograd_product *p, point_pass *pass) {
+    for (int64_t left = p->tiles; left > 0;) {
+        if (left == 6 || (left >= 10 && left != 13))
+            multiply_tiles(p, pass, 6), left -= 6;
+        else if (left % 4)
+            multiply_tiles(p, pass, 5), left -= 5;
+        else
+            multiply_tiles(p, pass, 4), left -= 4;
     }
 }
 
-HX_INLINE void gather_output(const hx_floats m[PATCH], hx_floats out[TILE]) {
-    hx_floats sum_1 = m[2] + m[3], difference_1 = m[2] - m[3], sum_2 = m[4] + m[5], difference_2 = m[4] - m[5];
-    out[0] = m[0] + sum_1 + sum_2;
-    out[1] = add_times(difference_1, 2, difference_2);
-    out[2] = add_times(sum_1, 4, sum_2);
-    out[3] = add_times(difference_1, 8, difference_2) + m[1];
+void HX_ENTRY(winograd_multiply)(const hx_winograd_product *p) {
+    const int rows = p->is_square ? SIDE : 1, side = p->is_square ? SIDE : HX_LINE_POINTS;
+    /* A line whose last tap is zero is zero at infinity. */
+    const int used = p->is_square || p->taps[p->tap_count - 1] || p->is_first ? side : side - 1;
+    const int points_per_tap = rows * used / p->tap_count, point_floats = HX_FILTER_POINT_FLOATS / side;
+    const size_t step =
+        (size_t)hx_ceil_div(p->pitch * (int64_t)sizeof(float), points_per_tap * hx_ceil_div(p->tiles, HX_MOST_TILES));
+    point_pass pass = {.upcoming_step = step};
+    for (int row = 0, tap = 0, until_next_tap = 0; row < rows; row++) {
+        if (p->is_square)
+            transform_filter_row(p, row);
+        else
+            transform_filter_line(p);
+        for (int x = 0; x < used; x++) {
+            if (until_next_tap-- == 0) {
+                const float *next = tap < p->tap_count ? p->upcoming[tap++] : NULL;
+                pass.upcoming = (uintptr_t)(next ? next : p->filter_points);
+                until_next_tap = points_per_tap - 1;
+            }
+            pass.points = p->points + (row * side + x) * p->point_stride;
+            pass.filters = p->filter_points + x * point_floats;
+            pass.sums = p->sums + (row * side + x) * p->sum_stride;
+            multiply_point(p, &pass);
+        }
+    }
+}
+
+/* Output j is the sum over the finite points of point^j times that point's product. The last output of a tile also
+ * needs the product at infinity, which the caller adds. */
+HX_INLINE void gather_outputs(const hx_floats *m, const float *pairs, int pair_count, hx_floats *out, int count) {
+    HX_UNROLL for (int pair = 0; pair < pair_count; pair++) {
+        const hx_floats plus = m[1 + 2 * pair], minus = m[2 + 2 * pair], both[2] = {plus + minus, plus - minus};
+        double power = 1;
+        HX_UNROLL for (int j = 0; j < count; j++, power *= pairs[pair]) {
+            if (j == 0)
+                out[0] = (pair ? out[0] : m[0]) + both[0];
+            else
+                out[j] = pair ? add_times(out[j], power, both[j % 2]) : both[j % 2] * (float)power;
+        }
+    }
+}
+
+HX_INLINE void gather_side(const hx_floats m[SIDE], hx_floats out[SQUARE_OUTPUTS]) {
+    gather_outputs(m, square_pairs, 2, out, SQUARE_OUTPUTS);
+    out[SQUARE_OUTPUTS - 1] += m[SIDE - 1];
+}
+
+/* Writes a tile's pixels to tile[pixel][vector]. Returns a sum that every point contributes to. */
+HX_INLINE hx_floats gather_tile(const hx_winograd_output *o, const float *sums, hx_floats (*tile)[VECTORS], int v) {
+    hx_floats columns[SIDE][SQUARE_OUTPUTS], line[HX_LINE_POINTS], out[HX_LINE_POINTS - 1];
+    const int64_t stride = o->sum_stride;
+    if (!o->is_square) {
+        HX_UNROLL for (int x = 0; x < HX_LINE_POINTS; x++) line[x] = hx_load(sums + x * stride);
+        gather_outputs(line, line_pairs, 3, out, HX_LINE_POINTS - 1);
+        HX_UNROLL for (int x = 0; x < HX_LINE_POINTS - 1; x++) tile[x][v] = out[x];
+        return out[0] + (tile[o->line_outputs - 1][v] += line[HX_LINE_POINTS - 1]);
+    }
+    for (int x = 0; x < SIDE; x++) {
+        HX_UNROLL for (int y = 0; y < SIDE; y++) line[y] = hx_load(sums + (y * SIDE + x) * stride);
+        gather_side(line, columns[x]);
+    }
+    hx_floats ends = hx_zeros();
+    for (int y = 0; y < SQUARE_OUTPUTS; y++) {
+        HX_UNROLL for (int x = 0; x < SIDE; x++) line[x] = columns[x][y];
+        gather_side(line, out);
+        HX_UNROLL for (int x = 0; x < SQUARE_OUTPUTS; x++) tile[y * SQUARE_OUTPUTS + x][v] = out[x];
+        ends += out[0] + out[SQUARE_OUTPUTS - 1];
+    }
+    return ends;
 }
 
 bool HX_ENTRY(winograd_output)(const hx_winograd_output *given) {
-    const hx_winograd_output output = *given;
-    hx_floats columns[PATCH][TILE], line[PATCH], tile[TILE][TILE];
-    HX_UNROLL for (int x = 0; x < PATCH; x++) {
-        HX_UNROLL for (int y = 0; y < PATCH; y++) line[y] = hx_load(output.sums + (y * PATCH + x) * POINT_FLOATS);
-        gather_output(line, columns[x]);
-    }
-    HX_UNROLL for (int y = 0; y < TILE; y++) {
-        HX_UNROLL for (int x = 0; x < PATCH; x++) line[x] = columns[x][y];
-        gather_output(line, tile[y]);
-    }
-    /* Every point contributes to at least one corner, so checking the four corners finds any infinity or NaN. */
-    hx_floats corners = (tile[0][0] + tile[0][TILE - 1]) + (tile[TILE - 1][0] + tile[TILE - 1][TILE - 1]);
-    if (hx_any(hx_is_nan(corners * 0))) return false;
+    const hx_winograd_output o = *given;
+    hx_floats tile[SQUARE_OUTPUTS * SQUARE_OUTPUTS][VECTORS], ends = hx_zeros();
+    for (int v = 0; v * HX_LANES < o.channels; v++) ends += gather_tile(&o, o.sums + v * HX_LANES, tile, v);
+    if (hx_any(hx_is_nan(ends * 0))) return false;
 
-    hx_floats bias = output.bias ? hx_load_up_to(output.bias, output.channels) : hx_zeros();
-    for (int64_t y = 0; y < output.height; y++) {
-        for (int64_t x = 0, pixel = y * output.image_width; x < output.width; x++, pixel++) {
-            hx_floats result = tile[y][x] + bias;
-            if (output.addend) result += hx_load_up_to(output.addend + pixel * output.addend_stride, output.channels);
-            if (output.bounds.apply) result = hx_within(result, output.bounds);
-            hx_store_up_to(output.out + pixel * output.out_stride, result, output.channels);
+    for (int v = 0; v * HX_LANES < o.channels; v++) {
+        const int64_t channel = v * HX_LANES, left = o.channels - channel;
+        const hx_floats bias = o.bias ? hx_load_up_to(o.bias + channel, left) : hx_zeros();
+        for (int64_t y = 0; y < o.rows; y++) {
+            for (int64_t x = 0, pixel = y * o.row_step; x < o.columns; x++, pixel += o.column_step) {
+                hx_floats result = tile[y * SQUARE_OUTPUTS + x][v] + bias;
+                if (o.addend.data) result += hx_load_up_to(o.addend.data + pixel * o.addend.stride + channel, left);
+                if (o.bounds.apply) result = hx_within(result, o.bounds);
+                hx_store_up_to(o.out + pixel * o.out_stride + channel, result, left);
+            }
         }
     }
     return true;

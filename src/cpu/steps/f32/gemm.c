@@ -55,17 +55,12 @@ double hx_cpu_gemm_cycles(const hx_cpu_gemm *gemm) {
            (double)hx_cpu_packed_floats(&gemm->panels) / (2 * gemm->panels.kernels->lanes);
 }
 
-static const float *batch_start(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_view *view,
-                                int64_t batch) {
-    return hx_cpu_view_floats(worker, view) + hx_strides_offset(&gemm->batch, gemm->batch.rank, view->strides, batch);
-}
-
 /* Gets a block of the left matrix. Sets *out_is_padding if it is all padding, as is common with large dilations. */
 static hx_source_block left_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part,
                                   int64_t first_step, int64_t depth, bool *out_is_padding) {
     const hx_float_kernels *kernels = gemm->panels.kernels;
     if (part->left) return (hx_source_block){part->left + first_step, gemm->panels.depth};
-    const float *left = batch_start(gemm, worker, &gemm->left, part->batch);
+    const float *left = hx_cpu_batch_start(gemm, worker, &gemm->left, part->batch);
     hx_block gathered = {part->scratch, hx_aligned_floats(depth), part->out.rows, depth};
     hx_source_block block = {gathered.data, gathered.stride};
     switch (gemm->left_kind) {
@@ -120,7 +115,7 @@ static void use_packed_panel(const hx_cpu_gemm *gemm, const float *right, const 
 static void run_row_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part) {
     const hx_cpu_panels *panels = &gemm->panels;
     const hx_cpu_epilogue *epilogue = &gemm->epilogue;
-    const float *right = batch_start(gemm, worker, &gemm->right, part->batch);
+    const float *right = hx_cpu_batch_start(gemm, worker, &gemm->right, part->batch);
     int64_t result_row = part->row + (gemm->is_grouped ? 0 : part->batch * gemm->rows);
     int64_t group_column = gemm->is_grouped ? part->batch * panels->columns : 0;
 

@@ -42,6 +42,8 @@ void hx_cpu_choose_blocks(hx_cpu_gemm *gemm);
 void hx_cpu_add_gemm_step(hx_cpu_planner *planner, const hx_cpu_gemm *gemm);
 size_t hx_cpu_gemm_scratch_bytes(const hx_cpu_gemm *gemm);
 double hx_cpu_gemm_cycles(const hx_cpu_gemm *gemm);
+/* Infinite if Winograd cannot compute the product. */
+double hx_cpu_winograd_cycles(const hx_cpu_gemm *gemm);
 bool hx_cpu_suits_winograd(const hx_cpu_gemm *gemm);
 
 typedef struct hx_cpu_gemm_part {
@@ -52,6 +54,11 @@ typedef struct hx_cpu_gemm_part {
 } hx_cpu_gemm_part;
 
 void hx_cpu_run_gemm_part(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, const hx_cpu_gemm_part *part);
+
+static inline const float *hx_cpu_batch_start(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker,
+                                              const hx_cpu_view *view, int64_t batch) {
+    return hx_cpu_view_floats(worker, view) + hx_strides_offset(&gemm->batch, gemm->batch.rank, view->strides, batch);
+}
 
 static inline const float *hx_cpu_bias_from(const hx_cpu_view *bias, const hx_cpu_worker *worker, int64_t column) {
     return bias->base ? hx_cpu_view_floats(worker, bias) + column : NULL;

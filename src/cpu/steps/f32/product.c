@@ -116,18 +116,17 @@ bool hx_cpu_describe_gemm(const hx_cpu_planner *planner, const hx_node *node, hx
 
 void hx_cpu_take_gemm(hx_cpu_planner *planner, hx_cpu_gemm *gemm, bool is_written) {
     hx_cpu_absorb(planner, gemm->node);
-    hx_cpu_take_epilogue(planner, &gemm->epilogue, is_written);
-    hx_cpu_read_view(planner, &gemm->left);
-    hx_cpu_read_view(planner, &gemm->gate);
-    hx_cpu_read_view(planner, &gemm->bias);
-    if (gemm->left_kind == HX_LEFT_LINES) hx_cpu_make_line_offsets(planner, &gemm->window, &gemm->lines);
-    if (!gemm->right.base) return;
     if (gemm->is_packed) {
         gemm->right.slot = hx_cpu_pack_constant(planner, &gemm->panels, gemm->right.base);
         gemm->right.strides[0] = gemm->panels.matrices > 1 ? hx_cpu_packed_floats(&gemm->panels) : 0;
     } else {
         hx_cpu_read_view(planner, &gemm->right);
     }
+    hx_cpu_take_epilogue(planner, &gemm->epilogue, is_written);
+    hx_cpu_read_view(planner, &gemm->left);
+    hx_cpu_read_view(planner, &gemm->gate);
+    hx_cpu_read_view(planner, &gemm->bias);
+    if (gemm->left_kind == HX_LEFT_LINES) hx_cpu_make_line_offsets(planner, &gemm->window, &gemm->lines);
 }
 
 /* Squeeze-and-excite: fuses a multiply by per-channel factors into the next layer, which scales rows as it reads

@@ -1,6 +1,13 @@
-/* A transposed convolution that never multiplies inserted zeros. For one tap, an input line maps to output pixels a
- * stride apart, which is a plain matrix product. A unit is one output row, the sum of all products that land in it. */
+/* A transposed convolution that never multiplies inserted zeros. At stride s, the outputs along an axis fall into s
+ * phases. Each tap reaches one phase, where it is a plain matrix product with the shifted input.
+ *
+ * A unit is one panel of output channels for one block of positions, in all the phases. */
 #include "cpu/steps/f32/gemm.h"
+#include "cpu/steps/patches.h"
+
+#define BLOCK_POSITIONS 72
+#define BLOCK_COLUMNS 256
+#define FEWEST_WHOLE_BLOCKS 16
 
 typedef struct transposed_step {
     hx_cpu_window window;
@@ -8,69 +15,149 @@ typedef struct transposed_step {
     hx_cpu_slot in, weights;
     hx_cpu_view bias;
     hx_cpu_epilogue epilogue;
+    int64_t lengths[HX_MAX_SPATIAL]; /* of a phase; some phases' last positions lie beyond the result */
+    int64_t positions, block_positions, phases, unit_columns;
 } transposed_step;
 
-/* Adds the contribution of one input line and one kernel row to an output row. */
-static void add_line(const transposed_step *step, const float *line, const float *weights, const hx_block *out) {
-    const hx_cpu_window_axis *width = &step->window.axes[2];
+/* One phase of the positions from `first` on, and of the output channels from `column` on. */
+typedef struct phase_block {
+    int64_t phase[HX_MAX_SPATIAL], first, column;
+    hx_block sums;
+} phase_block;
+
+/* False if the tap reaches another phase. Otherwise `shifted` is a window of one tap, which reads this tap's inputs. */
+static bool shift_window(const transposed_step *step, const int64_t *phase, int64_t tap, hx_cpu_window *shifted) {
+    for (int i = HX_MAX_SPATIAL - 1; i >= 0; tap /= step->window.axes[i--].kernel) {
+        const hx_cpu_window_axis *axis = &step->window.axes[i];
+        int64_t own_phase, shift = hx_cpu_transposed_shift(axis, tap % axis->kernel, &own_phase);
+        if (own_phase != phase[i]) return false;
+        shifted->axes[i] = (hx_cpu_window_axis){axis->length, step->lengths[i], 1, 1, 1, -shift};
+    }
+    return true;
+}
+
+static void sum_taps(const transposed_step *step, const hx_cpu_worker *worker, const phase_block *block) {
     const hx_cpu_panels *panels = &step->panels;
-    for (int64_t tap = 0; tap < width->kernel; tap++, weights += hx_cpu_packed_floats(panels)) {
-        int64_t start = tap * width->dilation - width->pad_before; /* where the first input pixel lands */
-        int64_t first = start < 0 ? hx_ceil_div(-start, width->stride) : 0;
-        int64_t end = start < out->rows ? HX_MIN(hx_ceil_div(out->rows - start, width->stride), width->length) : 0;
-        for (int64_t column = 0; first < end && column < panels->columns; column += panels->width) {
-            float *sums = out->data + (start + first * width->stride) * out->stride + column;
+    const hx_block *sums = &block->sums;
+    const float *weights = hx_cpu_address(worker, step->weights), *in = hx_cpu_address(worker, step->in);
+    hx_cpu_window shifted = step->window;
+    panels->kernels->copy(sums, &(hx_source_block){hx_cpu_bias_from(&step->bias, worker, block->column)});
+    for (int64_t tap = 0; tap < panels->matrices; tap++, weights += hx_cpu_packed_floats(panels)) {
+        if (!shift_window(step, block->phase, tap, &shifted)) continue;
+        hx_source_block left = {in + block->first * panels->depth, panels->depth};
+        if (!hx_cpu_window_is_pointwise(&shifted)) {
+            left.data = worker->scratch;
+            if (!hx_cpu_gather_patches(&(hx_cpu_patches){&shifted, in, sizeof(float), block->first, sums->rows, 0,
+                                                         panels->depth, worker->scratch, panels->depth,
+                                                         panels->kernels}))
+                continue;
+        }
+        for (int64_t done = 0; done < sums->columns; done += panels->width) {
+            const float *panel = weights + (block->column + done) * panels->depth;
             panels->kernels->multiply(&(hx_product){
-                .out = {sums, width->stride * out->stride, end - first, hx_cpu_panel_columns(panels, column)},
+                .out = {sums->data + done, sums->stride, sums->rows,
+                        hx_cpu_panel_columns(panels, block->column + done)},
                 .depth = panels->depth,
-                .left = {line + first * panels->depth, panels->depth},
-                .addend = {sums, width->stride * out->stride},
-                .panel = weights + column * panels->depth,
+                .left = left,
+                .addend = {sums->data + done, sums->stride},
+                .panel = panel,
+                .adds_last = panels->depth * panels->matrices > HX_MOST_FLOAT_TERMS,
+                .upcoming = panel + panels->width * panels->depth,
+                .upcoming_bytes = panels->width * panels->depth * sizeof(float),
             });
         }
     }
 }
 
+/* The last phase of a row completes its pixels, which then get the epilogue. */
+static void write_phase(const transposed_step *step, const hx_cpu_worker *worker, const phase_block *block) {
+    const hx_cpu_window_axis *axes = step->window.axes, *width = &axes[2];
+    const hx_block *sums = &block->sums;
+    for (int64_t done = 0, count; done < sums->rows; done += count) {
+        const int64_t row = (block->first + done) / step->lengths[2], x = (block->first + done) % step->lengths[2];
+        const int64_t y = row % step->lengths[1] * axes[1].stride + block->phase[1], plane = row / step->lengths[1];
+        const int64_t z = plane % step->lengths[0] * axes[0].stride + block->phase[0], image = plane / step->lengths[0];
+        count = HX_MIN(step->lengths[2] - x, sums->rows - done);
+        if (z >= axes[0].out_length || y >= axes[1].out_length) continue;
+        const int64_t pixel =
+            ((image * axes[0].out_length + z) * axes[1].out_length + y) * width->out_length + x * width->stride;
+        const int64_t pixels = HX_MIN(count * width->stride, width->out_length - x * width->stride);
+        const hx_block out = hx_cpu_result_block(&step->epilogue, worker, pixel, block->column, pixels, sums->columns);
+        if (pixels > block->phase[2]) {
+            step->panels.kernels->copy(&(hx_block){out.data + block->phase[2] * out.stride, out.stride * width->stride,
+                                                   hx_ceil_div(pixels - block->phase[2], width->stride), out.columns},
+                                       &(hx_source_block){sums->data + done * sums->stride, sums->stride});
+        }
+        if (block->phase[2] == width->stride - 1)
+            hx_cpu_finish_block(&step->epilogue, worker, &out, pixel, block->column);
+    }
+}
+
+static int64_t gathered_floats(const transposed_step *step) {
+    return hx_aligned_floats(step->block_positions * step->panels.depth);
+}
+
 static void run_transposed(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const transposed_step *step = state;
-    const hx_cpu_window_axis *height = &step->window.axes[1], *width = &step->window.axes[2];
-    const float *in = hx_cpu_address(worker, step->in), *weights = hx_cpu_address(worker, step->weights);
-    for (int64_t row = first; row < end; row++) {
-        int64_t image = row / height->out_length, pixel = row * width->out_length;
-        hx_block out = hx_cpu_result_block(&step->epilogue, worker, pixel, 0, width->out_length, step->panels.columns);
-        step->panels.kernels->copy(&out, &(hx_source_block){hx_cpu_bias_from(&step->bias, worker, 0)});
-        for (int64_t tap = 0; tap < height->kernel; tap++) {
-            int64_t spread = row % height->out_length + height->pad_before - tap * height->dilation,
-                    y = spread / height->stride;
-            if (spread < 0 || spread % height->stride != 0 || y >= height->length) continue;
-            add_line(step, in + (image * height->length + y) * width->length * step->panels.depth,
-                     weights + tap * width->kernel * hx_cpu_packed_floats(&step->panels), &out);
+    const int64_t columns = step->panels.columns, across = hx_ceil_div(columns, step->unit_columns);
+    for (int64_t unit = first, count; unit < end; unit += count) {
+        count = HX_MIN(across - unit % across, end - unit);
+        phase_block block = {.first = unit / across * step->block_positions,
+                             .column = unit % across * step->unit_columns};
+        const int64_t end_column = HX_MIN(block.column + count * step->unit_columns, columns);
+        for (; block.column < end_column; block.column += block.sums.columns) {
+            const int64_t taken =
+                HX_MIN(end_column - block.column, BLOCK_COLUMNS / step->panels.width * step->panels.width);
+            block.sums = (hx_block){(float *)worker->scratch + gathered_floats(step), hx_aligned_floats(taken),
+                                    HX_MIN(step->block_positions, step->positions - block.first), taken};
+            for (int64_t phase = 0; phase < step->phases; phase++) {
+                for (int64_t i = HX_MAX_SPATIAL - 1, rest = phase; i >= 0; rest /= step->window.axes[i--].stride)
+                    block.phase[i] = rest % step->window.axes[i].stride;
+                sum_taps(step, worker, &block);
+                write_phase(step, worker, &block);
+            }
         }
-        hx_cpu_finish_block(&step->epilogue, worker, &out, pixel, 0);
     }
 }
 
 static bool takes_transposed_conv(const hx_node *node) {
-    return node->op == HX_OP_CONV_TRANSPOSE && hx_rank(node->in[0]) == 4 && node->attr.window.groups == 1 &&
-           hx_is_constant(node->in[1]) && hx_cpu_is_float_node(node);
+    return node->op == HX_OP_CONV_TRANSPOSE && node->attr.window.groups == 1 && hx_cpu_is_float_node(node);
 }
 
 static void plan_transposed_conv(hx_cpu_planner *planner, const hx_node *node) {
-    const hx_value *weight = node->in[1], *out = node->out[0];
+    const hx_value *weight = node->in[1];
     const hx_float_kernels *kernels = hx_cpu_floats(planner);
-    int64_t depth = hx_dim(weight, -1), columns = hx_dim(weight, 0), taps = hx_dim(weight, 1) * hx_dim(weight, 2);
+    const int64_t depth = hx_dim(weight, -1), columns = hx_dim(weight, 0), taps = hx_count(weight) / columns / depth;
     transposed_step step = {
         .window = hx_cpu_window_of(node),
         .panels = {kernels, depth, columns, hx_cpu_panel_width(kernels, columns), 1, taps * depth, taps, depth},
         .bias = {.base = node->input_count > 2 ? node->in[2] : NULL},
+        .positions = hx_dim(node->in[0], 0),
+        .phases = 1,
     };
-    hx_cpu_find_epilogue(planner, out, HX_ENDS_PLAIN, &step.epilogue);
+    for (int i = 0; i < HX_MAX_SPATIAL; i++) {
+        hx_cpu_window_axis *axis = &step.window.axes[i];
+        /* With one input, as in a generator's first layer, any stride gives the same result. This one needs no padding.
+         */
+        if (axis->length == 1) axis->stride = axis->out_length;
+        step.lengths[i] = hx_ceil_div(axis->out_length, axis->stride);
+        step.positions *= step.lengths[i];
+        step.phases *= axis->stride;
+    }
+    step.block_positions = hx_even_block(step.positions, BLOCK_POSITIONS);
+    const int64_t blocks = hx_ceil_div(step.positions, step.block_positions);
+    step.unit_columns = blocks >= FEWEST_WHOLE_BLOCKS ? columns : step.panels.width;
+    const int64_t units = blocks * hx_ceil_div(columns, step.unit_columns);
+
+    step.weights = hx_cpu_pack_constant(planner, &step.panels, weight);
+    hx_cpu_find_epilogue(planner, node->out[0], HX_ENDS_PLAIN, &step.epilogue);
     hx_cpu_take_epilogue(planner, &step.epilogue, true);
     hx_cpu_read_view(planner, &step.bias);
     step.in = hx_cpu_read(planner, node->in[0]);
-    step.weights = hx_cpu_pack_constant(planner, &step.panels, weight);
-    HX_ADD_STEP(planner, "conv_transpose", run_transposed, &step, .units = hx_dim(out, 0) * hx_dim(out, 1),
-                .cycles = hx_node_macs(node) / kernels->lanes);
+    const int64_t sum_floats = step.block_positions * hx_aligned_floats(HX_MIN(columns, BLOCK_COLUMNS));
+    HX_ADD_STEP(planner, "conv_transpose", run_transposed, &step, .units = units,
+                .grain = blocks >= FEWEST_WHOLE_BLOCKS ? 1 : units, .cycles = hx_node_macs(node) / kernels->lanes,
+                .scratch_bytes = (gathered_floats(&step) + sum_floats) * sizeof(float));
 }
 
 const hx_cpu_family hx_float_transposed_conv = {takes_transposed_conv, plan_transposed_conv};

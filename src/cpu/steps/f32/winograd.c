@@ -1,222 +1,419 @@
-/* 3x3 convolutions by Winograd's F(4x4, 3x3): 36 multiplies for each tile of 16 pixels, instead of 144.
+/* Convolutions by Winograd's transforms, along two axes (square tiles) or along one (line tiles).
  *
- * Transformed filters are four times as large, so they are never stored: the kernel transforms them in registers as it
- * multiplies. That saves memory, load time and three quarters of the bytes read. It also keeps the plain filters, which
- * are needed to recompute tiles that hold an infinity or NaN.
+ * Any window is cut into pieces that fit a tile's filter, and the pieces' products are summed like further channels.
+ * So a 3x3x3 window is three squares, and a 7-tap window is two lines. At stride s a piece takes every s-th tap, and
+ * with dilation d a tile takes every d-th output.
  *
- * A unit is one vector of output channels for one block of tiles. */
+ * Transformed filters are up to four times as large, so they are never stored. The kernel transforms a few at a time,
+ * for a whole block of tiles. That saves memory, load time and most of the bytes read. It also keeps the plain filters,
+ * which are needed to recompute tiles that hold an infinity or NaN.
+ *
+ * A unit is one block of one group's tiles, or if blocks are few, one panel of output channels for a block. */
+#include "cpu/kernels/f32/winograd.h"
+
+#include <math.h>
 #include <string.h>
 
 #include "cpu/steps/f32/gemm.h"
 
-#define TILE HX_WINOGRAD_TILE
-#define PATCH HX_WINOGRAD_PATCH
-#define POINTS HX_WINOGRAD_POINTS
-#define TAPS HX_WINOGRAD_TAPS
-#define GROUP HX_WINOGRAD_GROUP
+/* Tuned on Zen 3. A block holds as many tiles as fit CACHED_FLOATS, within the other limits. */
+#define CACHED_FLOATS (72 * 1024)
+#define FEWEST_BLOCK_TILES 48
+#define MOST_BLOCK_TILES 96
+#define MOST_BLOCK_FLOATS (640 * 1024)
+#define FEWEST_WHOLE_BLOCKS 16
 
-/* Tuned with `make bench` on Zen 5. */
-#define BLOCK_FLOATS (160 * 1024) /* the most transformed input that a block may hold */
-#define MOST_BLOCK_GROUPS 4
+/* How tiles cover one axis. An axis that is not transformed has 1 for all of taps, outputs and spacing. */
+typedef struct tiled_axis {
+    int64_t taps, outputs; /* of one piece and one tile */
+    int64_t spacing;       /* between a tile's outputs */
+    int64_t tiles;
+} tiled_axis;
 
-typedef struct winograd_step {
-    hx_cpu_gemm gemm; /* with panels one vector wide, ordered by channel and then by tap */
-    int64_t tiles, tiles_down, tiles_across, groups, blocks;
-    int64_t group_floats;
-    int64_t points_offset, sums_offset, patch_offset; /* in scratch, after a pixel of zeros */
-} winograd_step;
+typedef struct tiling {
+    tiled_axis axes[HX_MAX_SPATIAL];
+    int outer, inner; /* the axes along a tile's columns and rows; for a line, `outer` is not transformed */
+    bool is_square;
+    int64_t points, pieces, tiles, blocks, block_tiles;
+    double cycles;
+} tiling;
 
+typedef struct window_piece {
+    int64_t first_tap[HX_MAX_SPATIAL];
+    int64_t taps[HX_MOST_TILE_TAPS]; /* positions in the whole window, or -1 beyond it */
+} window_piece;
+
+/* A tile's first output. */
 typedef struct tile_place {
-    int64_t image, y, x;
+    int64_t image, at[HX_MAX_SPATIAL], pixel;
 } tile_place;
 
+typedef struct winograd_step {
+    hx_cpu_gemm gemm; /* its epilogue has no links, which `epilogue` applies once a block is complete */
+    hx_cpu_epilogue epilogue;
+    tiling tiling;
+    const window_piece *pieces;
+    int64_t pixel_steps[HX_MAX_SPATIAL]; /* in the result */
+    int64_t slices, slice_channels;      /* the channels are multiplied a slice at a time */
+    int64_t panels, unit_panels;
+    int64_t point_stride, sum_stride;
+    int64_t zero_floats, places_offset, points_offset, sums_offset, filters_offset, gemm_offset; /* in scratch */
+} winograd_step;
+
+typedef struct tile_block {
+    const winograd_step *step;
+    const hx_cpu_worker *worker;
+    int64_t group, tiles;
+    tile_place *places;
+} tile_block;
+
 static tile_place place_of(const winograd_step *step, int64_t tile) {
-    int64_t row = tile / step->tiles_across;
-    return (tile_place){row / step->tiles_down, row % step->tiles_down * TILE, tile % step->tiles_across * TILE};
+    tile_place place = {0};
+    for (int i = HX_MAX_SPATIAL - 1; i >= 0; i--) {
+        const tiled_axis *axis = &step->tiling.axes[i];
+        int64_t number = tile % axis->tiles;
+        tile /= axis->tiles;
+        place.at[i] = number / axis->spacing * axis->spacing * axis->outputs + number % axis->spacing;
+        place.pixel += place.at[i] * step->pixel_steps[i];
+    }
+    place.image = tile;
+    place.pixel += tile * step->pixel_steps[0] * step->gemm.window.axes[0].out_length;
+    return place;
 }
 
-/* Lists pointers to the side x side input pixels that the outputs from `place` on read. Padding points to zeros. */
-static void find_pixels(const winograd_step *step, const hx_cpu_worker *worker, tile_place place, int side,
+/* How many of a tile's outputs along an axis lie inside the result. */
+static int64_t outputs_inside(const winograd_step *step, const tile_place *place, int i) {
+    const tiled_axis *axis = &step->tiling.axes[i];
+    int64_t left = step->gemm.window.axes[i].out_length - place->at[i];
+    return left > (axis->outputs - 1) * axis->spacing ? axis->outputs : hx_ceil_div(left, axis->spacing);
+}
+
+static int64_t slice_start(const winograd_step *step, int64_t slice) {
+    int64_t channels = step->gemm.window.group_channels, lanes = step->gemm.panels.kernels->lanes;
+    return HX_MIN(hx_ceil_div(channels, lanes) * slice / step->slices * lanes, channels);
+}
+
+/* The kernel cannot take every number of tiles. The extra ones are patches of zeros. */
+static int64_t padded_tiles(int64_t tiles) { return tiles == 7 ? 8 : HX_MAX(tiles, HX_FEWEST_TILES); }
+
+/* Lists the pixels of the patch that a piece reads for a tile. Padding points to zeros. */
+static void find_pixels(const tile_block *block, const tile_place *place, const window_piece *piece,
                         const float **pixels) {
+    const winograd_step *step = block->step;
     const hx_cpu_window *window = &step->gemm.window;
-    const int64_t height = window->axes[1].length, width = window->axes[2].length, channels = window->channels;
-    const int64_t top = place.y - window->axes[1].pad_before, left = place.x - window->axes[2].pad_before;
-    const float *image = hx_cpu_view_floats(worker, &step->gemm.left), *zeros = worker->scratch;
-    for (int64_t y = top; y < top + side; y++) {
-        for (int64_t x = left; x < left + side; x++) {
-            bool is_inside = place.image < window->images && y >= 0 && y < height && x >= 0 && x < width;
-            *pixels++ = is_inside ? image + ((place.image * height + y) * width + x) * channels : zeros;
-        }
+    const tiling *t = &step->tiling;
+    const int side = t->is_square ? HX_SQUARE_SIDE : HX_LINE_POINTS;
+    int64_t offsets[HX_MAX_SPATIAL][HX_LINE_POINTS], stride = window->channels; /* an offset is -1 in the padding */
+    for (int i = HX_MAX_SPATIAL - 1; i >= 0; i--) {
+        const hx_cpu_window_axis *axis = &window->axes[i];
+        int64_t at = place->at[i] * axis->stride + piece->first_tap[i] * axis->dilation - axis->pad_before;
+        for (int k = 0; k < (t->axes[i].taps > 1 ? side : 1); k++, at += axis->stride * axis->dilation)
+            offsets[i][k] = at >= 0 && at < axis->length ? at * stride : -1;
+        stride *= axis->length;
+    }
+    const float *zeros = block->worker->scratch, *image = hx_cpu_view_floats(block->worker, &step->gemm.left) +
+                                                          place->image * stride + block->group * window->group_channels;
+    const int64_t plane = offsets[3 - t->outer - t->inner][0], *columns = offsets[t->inner];
+    for (int y = 0; y < (t->is_square ? side : 1); y++) {
+        const int64_t row = offsets[t->outer][y];
+        for (int x = 0; x < side; x++)
+            *pixels++ = (plane | row | columns[x]) < 0 ? zeros : image + plane + row + columns[x];
     }
 }
 
-/* If the last group is short of tiles, the extra tiles lie past the last image and read as zeros. */
-static void transform_inputs(const winograd_step *step, const hx_cpu_worker *worker, int64_t first_tile,
-                             int64_t groups) {
-    const hx_float_kernels *kernels = step->gemm.panels.kernels;
-    float *points = (float *)worker->scratch + step->points_offset;
-    hx_winograd_input input = {.channels = step->gemm.window.channels};
-    for (int64_t tile = 0; tile < groups * GROUP; tile++) {
-        find_pixels(step, worker, place_of(step, first_tile + tile), PATCH, input.pixels);
-        input.points = points + tile / GROUP * step->group_floats + tile % GROUP * kernels->lanes;
-        kernels->winograd_input(&input);
-    }
+/* Points are stored as [piece][slice][point][tile][channel]. */
+static float *points_of(const tile_block *block, int64_t piece, int64_t slice) {
+    const winograd_step *step = block->step;
+    return (float *)block->worker->scratch + step->points_offset +
+           (piece * step->slices + slice) * step->tiling.points * step->point_stride;
 }
 
-static const float *filters_of(const winograd_step *step, const hx_cpu_worker *worker, int64_t column) {
-    return hx_cpu_view_floats(worker, &step->gemm.right) + column * step->gemm.panels.depth;
-}
-
-/* Computes a tile by direct convolution, so an infinity or NaN reaches only the pixels whose windows contain it. */
-static void convolve_directly(const winograd_step *step, const hx_cpu_worker *worker, tile_place place, int64_t column,
-                              const hx_winograd_output *tile) {
-    const hx_cpu_panels *panels = &step->gemm.panels;
-    float *patch = (float *)worker->scratch + step->patch_offset;
-    for (int64_t i = 0; i < tile->height * tile->width; i++) {
-        int64_t y = i / tile->width, x = i % tile->width, pixel = y * tile->image_width + x;
-        const float *taps[TAPS];
-        find_pixels(step, worker, (tile_place){place.image, place.y + y, place.x + x}, 3, taps);
-        for (int64_t at = 0; at < panels->depth; at++) patch[at] = taps[at % TAPS][at / TAPS];
-        panels->kernels->multiply(&(hx_product){
-            .out = {tile->out + pixel * tile->out_stride, 0, 1, tile->channels},
-            .depth = panels->depth,
-            .left = {patch},
-            .addend = {tile->addend ? tile->addend + pixel * tile->addend_stride : NULL},
-            .panel = filters_of(step, worker, column),
-            .bias = tile->bias,
-            .bounds = tile->bounds,
-        });
-    }
-}
-
-static void finish_tile(const winograd_step *step, const hx_cpu_worker *worker, const float *sums, tile_place place,
-                        int64_t column) {
-    const hx_cpu_gemm *gemm = &step->gemm;
-    int64_t height = gemm->window.axes[1].out_length, width = gemm->window.axes[2].out_length;
-    int64_t pixel = (place.image * height + place.y) * width + place.x;
-    hx_block line = hx_cpu_result_block(&gemm->epilogue, worker, pixel, column, HX_MIN(TILE, width - place.x),
-                                        hx_cpu_panel_columns(&gemm->panels, column));
-    hx_source_block addend = hx_cpu_addend_block(&gemm->epilogue, worker, pixel, column);
-    hx_winograd_output tile = {
-        .sums = sums,
-        .channels = line.columns,
-        .height = HX_MIN(TILE, height - place.y),
-        .width = line.rows,
-        .out = line.data,
-        .addend = addend.data,
-        .bias = hx_cpu_bias_from(&gemm->bias, worker, column),
-        .out_stride = line.stride,
-        .addend_stride = addend.stride,
-        .image_width = width,
-        .bounds = gemm->epilogue.bounds,
-    };
-    if (!gemm->panels.kernels->winograd_output(&tile)) convolve_directly(step, worker, place, column, &tile);
-    for (int64_t y = 0; y < tile.height && gemm->epilogue.link_count > 0; y++) {
-        line.data = tile.out + y * width * line.stride;
-        hx_cpu_finish_block(&gemm->epilogue, worker, &line, pixel + y * width, column);
-    }
-}
-
-static void run_winograd(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
-    const winograd_step *step = state;
-    const hx_cpu_panels *panels = &step->gemm.panels;
-    float *scratch = memset(worker->scratch, 0, step->gemm.window.channels * sizeof(float));
-    int64_t lanes = panels->width, across = hx_ceil_div(panels->columns, lanes);
-    for (int64_t unit = first; unit < end; unit++) {
-        int64_t block = unit / across, column = unit % across * lanes,
-                first_group = block * step->groups / step->blocks;
-        int64_t groups = (block + 1) * step->groups / step->blocks - first_group;
-        int64_t first_tile = first_group * GROUP, tiles = HX_MIN(groups * GROUP, step->tiles - first_tile);
-        if (unit == first || column == 0) transform_inputs(step, worker, first_tile, groups);
-        const float *filters = filters_of(step, worker, column);
-        int64_t share = panels->depth * lanes / groups; /* each group prefetches this much of the next filters */
-        for (int64_t group = 0; group < groups; group++) {
-            panels->kernels->winograd_multiply(&(hx_winograd_product){
-                .points = scratch + step->points_offset + group * step->group_floats,
-                .filters = filters,
-                .channels = step->gemm.window.channels,
-                .sums = scratch + step->sums_offset,
-                .upcoming = filters_of(step, worker, (unit + 1) % across * lanes) + group * share,
-                .upcoming_bytes = share * sizeof(float),
-            });
-            for (int64_t tile = group * GROUP; tile < HX_MIN(tiles, (group + 1) * GROUP); tile++) {
-                finish_tile(step, worker, scratch + step->sums_offset + tile % GROUP * lanes,
-                            place_of(step, first_tile + tile), column);
+static void transform_inputs(const tile_block *block) {
+    const winograd_step *step = block->step;
+    hx_winograd_input input = {.is_square = step->tiling.is_square, .point_stride = step->point_stride};
+    for (int64_t piece = 0; piece < step->tiling.pieces; piece++) {
+        for (int64_t tile = 0; tile < padded_tiles(block->tiles); tile++) {
+            find_pixels(block, &block->places[HX_MIN(tile, block->tiles - 1)], &step->pieces[piece], input.pixels);
+            input.first_channel = 0;
+            for (int64_t slice = 0; slice < step->slices; slice++, input.first_channel += input.channels) {
+                input.channels = slice_start(step, slice + 1) - input.first_channel;
+                input.points = points_of(block, piece, slice) + tile * step->slice_channels;
+                step->gemm.panels.kernels->winograd_input(&input);
             }
         }
     }
 }
 
-static void pack_filters(const void *layout, const hx_value *source, void *packed) {
-    const hx_cpu_panels *panels = layout;
-    int64_t lanes = panels->width, channels = panels->depth / TAPS;
-    for (int64_t column = 0; column < panels->columns; column += lanes) {
-        const float *from = (const float *)source->data + column * panels->depth;
-        float *to = (float *)packed + column * panels->depth;
-        int64_t count = hx_cpu_panel_columns(panels, column);
-        if (count < lanes) memset(to, 0, panels->depth * lanes * sizeof(float));
-        for (int tap = 0; tap < TAPS; tap++) {
-            panels->kernels->transpose(&(hx_block){to + tap * lanes, TAPS * lanes, channels, count},
-                                       &(hx_source_block){from + tap * channels, panels->depth});
+/* Finds the taps of one slice of one piece. Parts are counted through the slices, the pieces and then the panels. */
+static void find_taps(const tile_block *block, int64_t part, const float **taps) {
+    const winograd_step *step = block->step;
+    const hx_cpu_gemm *gemm = &step->gemm;
+    const window_piece *piece = &step->pieces[part / step->slices % step->tiling.pieces];
+    int64_t column = part / step->slices / step->tiling.pieces % step->panels * gemm->panels.width;
+    int64_t pitch = hx_cpu_panel_pitch(&gemm->panels, column);
+    const float *panel = hx_cpu_view_floats(block->worker, &gemm->right) + block->group * gemm->right.strides[0] +
+                         column * gemm->panels.depth + slice_start(step, part % step->slices) * pitch;
+    for (int i = 0; i < HX_MOST_TILE_TAPS; i++)
+        taps[i] = piece->taps[i] < 0 ? NULL : panel + piece->taps[i] * gemm->window.group_channels * pitch;
+}
+
+static void multiply_panel(const tile_block *block, int64_t panel) {
+    const winograd_step *step = block->step;
+    const tiling *t = &step->tiling;
+    float *scratch = block->worker->scratch;
+    hx_winograd_product product = {
+        .is_square = t->is_square,
+        .zeros = scratch,
+        .tap_count = (int)(t->axes[t->outer].taps * t->axes[t->inner].taps),
+        .pitch = hx_cpu_panel_pitch(&step->gemm.panels, panel * step->gemm.panels.width),
+        .tiles = padded_tiles(block->tiles),
+        .point_stride = step->point_stride,
+        .tile_stride = step->slice_channels,
+        .sums = scratch + step->sums_offset,
+        .sum_stride = step->sum_stride,
+        .filter_points = scratch + step->filters_offset,
+    };
+    const int64_t parts = t->pieces * step->slices;
+    find_taps(block, panel * parts, product.upcoming);
+    for (int64_t part = 0; part < parts; part++) {
+        int64_t slice = part % step->slices;
+        memcpy(product.taps, product.upcoming, sizeof product.taps);
+        find_taps(block, panel * parts + part + 1, product.upcoming);
+        product.is_first = part == 0;
+        product.channels = slice_start(step, slice + 1) - slice_start(step, slice);
+        product.points = points_of(block, 0, part);
+        step->gemm.panels.kernels->winograd_multiply(&product);
+    }
+}
+
+/* Visits the pixels of `count` tiles that follow each other along the last axis, in runs that are as long as possible.
+ * Each run is either computed by direct convolution, or given the epilogue's links. */
+static void visit_pixels(const tile_block *block, const tile_place *first, int64_t count, int64_t column,
+                         int64_t columns, bool convolves) {
+    const winograd_step *step = block->step;
+    const tiled_axis *axes = step->tiling.axes, *x = &axes[2];
+    const int64_t result_column = block->group * step->gemm.panels.columns + column;
+    const int64_t rows = outputs_inside(step, first, 1), lines = outputs_inside(step, first, 0) * rows;
+    for (const tile_place *place = first, *end = first + count; place < end;) {
+        /* With a spacing of d, each d tiles interleave, and together leave no gaps. */
+        int64_t taken = HX_MIN(x->spacing - place->at[2] % x->spacing, end - place), length = taken, runs = x->outputs;
+        if (taken == x->spacing) taken = (end - place) / taken * taken, length = taken * runs, runs = 1;
+        for (int64_t i = 0; i < lines * runs; i++) {
+            int64_t line = i / runs, start = i % runs * x->spacing;
+            int64_t pixels = HX_MIN(length, step->pixel_steps[1] - place->at[2] - start);
+            int64_t pixel = place->pixel + line / rows * axes[0].spacing * step->pixel_steps[0] +
+                            line % rows * axes[1].spacing * step->pixel_steps[1] + start;
+            if (pixels <= 0) continue;
+            hx_cpu_gemm_part part = {
+                .batch = block->group,
+                .row = pixel,
+                .column = column,
+                .out = hx_cpu_result_block(&step->epilogue, block->worker, pixel, result_column, pixels, columns),
+                .scratch = (float *)block->worker->scratch + step->gemm_offset};
+            if (convolves)
+                hx_cpu_run_gemm_part(&step->gemm, block->worker, &part);
+            else
+                hx_cpu_finish_block(&step->epilogue, block->worker, &part.out, pixel, result_column);
+        }
+        place += taken;
+    }
+}
+
+/* A tile with an infinity or NaN is convolved directly, so that those reach only the pixels whose windows hold them. */
+static void write_panel(const tile_block *block, int64_t column) {
+    const winograd_step *step = block->step;
+    const hx_cpu_gemm *gemm = &step->gemm;
+    const tiling *t = &step->tiling;
+    const int64_t result_column = block->group * gemm->panels.columns + column;
+    const hx_block out = hx_cpu_result_block(&gemm->epilogue, block->worker, 0, result_column, 0, 0);
+    const hx_source_block addend = hx_cpu_addend_block(&gemm->epilogue, block->worker, 0, result_column);
+    hx_winograd_output tile = {
+        .is_square = t->is_square,
+        .line_outputs = (int)t->axes[t->inner].outputs,
+        .sums = (float *)block->worker->scratch + step->sums_offset,
+        .sum_stride = step->sum_stride,
+        .channels = hx_cpu_panel_columns(&gemm->panels, column),
+        .row_step = step->pixel_steps[t->outer] * t->axes[t->outer].spacing,
+        .column_step = step->pixel_steps[t->inner] * t->axes[t->inner].spacing,
+        .out_stride = out.stride,
+        .addend = addend,
+        .bias = hx_cpu_bias_from(&gemm->bias, block->worker, result_column),
+        .bounds = gemm->epilogue.bounds,
+    };
+    for (const tile_place *place = block->places; place < block->places + block->tiles; place++) {
+        tile.rows = outputs_inside(step, place, t->outer);
+        tile.columns = outputs_inside(step, place, t->inner);
+        tile.out = out.data + place->pixel * out.stride;
+        if (addend.data) tile.addend.data = addend.data + place->pixel * addend.stride;
+        if (!gemm->panels.kernels->winograd_output(&tile)) visit_pixels(block, place, 1, column, tile.channels, true);
+        tile.sums += gemm->panels.width;
+    }
+}
+
+static void run_winograd(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    const winograd_step *step = state;
+    const tiling *t = &step->tiling;
+    const hx_cpu_panels *panels = &step->gemm.panels;
+    float *scratch = memset(worker->scratch, 0, step->zero_floats * sizeof(float));
+    if (panels->columns % panels->width)
+        memset(scratch + step->filters_offset, 0, HX_FILTER_POINT_FLOATS * sizeof(float));
+    tile_block block = {step, worker, .places = (tile_place *)(scratch + step->places_offset)};
+    for (int64_t at = first * step->unit_panels, count; at < end * step->unit_panels; at += count) {
+        int64_t number = at / step->panels % t->blocks, first_tile = number * t->tiles / t->blocks;
+        int64_t panel = at % step->panels, column = panel * panels->width;
+        count = HX_MIN(step->panels - panel, end * step->unit_panels - at);
+        block.group = at / step->panels / t->blocks;
+        block.tiles = (number + 1) * t->tiles / t->blocks - first_tile;
+        for (int64_t i = 0; i < block.tiles; i++) block.places[i] = place_of(step, first_tile + i);
+        transform_inputs(&block);
+        for (int64_t i = panel; i < panel + count; i++) {
+            multiply_panel(&block, i);
+            write_panel(&block, i * panels->width);
+        }
+        for (int64_t i = 0, in_row; i < block.tiles && step->epilogue.link_count > 0; i += in_row) {
+            in_row = HX_MIN(block.tiles - i, t->axes[2].tiles - (first_tile + i) % t->axes[2].tiles);
+            visit_pixels(&block, &block.places[i], in_row, column,
+                         HX_MIN(count * panels->width, panels->columns - column), false);
         }
     }
 }
 
-static int64_t count_tiles(const hx_cpu_window *window) {
-    return window->images * hx_ceil_div(window->axes[1].out_length, TILE) *
-           hx_ceil_div(window->axes[2].out_length, TILE);
+static int64_t panel_width(const hx_float_kernels *kernels) {
+    return HX_WINOGRAD_VECTORS(kernels->lanes, kernels->panel_vectors) * kernels->lanes;
 }
 
-static double winograd_cycles(const hx_cpu_gemm *gemm) {
-    const hx_float_kernels *kernels = gemm->panels.kernels;
-    /* Cycles per tile and vector, on Zen 5. A channel costs more with 16 registers: filters are transformed 3 times. */
-    const double for_input = 150, for_output = 120, for_channel = kernels->panel_vectors > 2 ? 26 : 38;
-    double inputs = (double)hx_ceil_div(gemm->window.channels, kernels->lanes),
-           outputs = (double)hx_ceil_div(gemm->panels.columns, kernels->lanes);
-    return (double)hx_round_up(count_tiles(&gemm->window), GROUP) *
-           (inputs * for_input + outputs * (for_output + (double)gemm->window.channels * for_channel));
+static bool starts_piece(const hx_cpu_window_axis *axis, int64_t piece_taps, int64_t tap) {
+    return tap / axis->stride % piece_taps == 0;
 }
 
-bool hx_cpu_suits_winograd(const hx_cpu_gemm *gemm) {
-    if (gemm->left_kind != HX_LEFT_PATCHES || !gemm->is_packed || gemm->panels.matrices != 1) return false;
-    if (hx_rank(gemm->node->out[0]) != 4 || gemm->panels.dtype != HX_F32) return false;
-    for (int i = 1; i < HX_MAX_SPATIAL; i++) {
-        const hx_cpu_window_axis *axis = &gemm->window.axes[i];
-        if (axis->kernel != 3 || axis->stride != 1 || axis->dilation != 1) return false;
+/* Square tiles if `outer_taps` is above 1. */
+static tiling tile_window(const hx_cpu_gemm *gemm, int outer, int64_t outer_taps, int inner, int64_t inner_taps) {
+    const hx_cpu_window *window = &gemm->window;
+    tiling t = {.outer = outer, .inner = inner, .is_square = outer_taps > 1, .pieces = 1, .tiles = window->images};
+    t.points = t.is_square ? HX_MOST_POINTS : HX_LINE_POINTS;
+    for (int i = 0; i < HX_MAX_SPATIAL; i++) {
+        const hx_cpu_window_axis *axis = &window->axes[i];
+        int64_t taps = i == inner ? inner_taps : i == outer ? outer_taps : 1;
+        int64_t outputs = taps == 1 ? 1 : (t.is_square ? HX_SQUARE_SIDE : HX_LINE_POINTS) + 1 - taps;
+        int64_t spacing = taps == 1 ? 1 : axis->dilation, span = outputs * spacing, reach = taps * axis->stride;
+        t.axes[i] = (tiled_axis){taps, outputs, spacing,
+                                 axis->out_length / span * spacing + HX_MIN(axis->out_length % span, spacing)};
+        t.tiles *= t.axes[i].tiles;
+        t.pieces *= axis->kernel / reach * axis->stride + HX_MIN(axis->kernel % reach, axis->stride);
     }
-    return winograd_cycles(gemm) < hx_cpu_gemm_cycles(gemm);
+    const int64_t lanes = gemm->panels.kernels->lanes, depth = t.pieces * window->group_channels;
+    int64_t most = HX_MIN(HX_MAX(CACHED_FLOATS / (t.points * depth), FEWEST_BLOCK_TILES), MOST_BLOCK_TILES);
+    most = HX_MAX(HX_MIN(most, MOST_BLOCK_FLOATS / (t.points * depth)), 2 * HX_MOST_TILES);
+    t.blocks = hx_ceil_div(t.tiles, most + most / 8);
+    t.block_tiles = hx_ceil_div(t.tiles, t.blocks);
+
+    /* Cycles for each point and vector, on Zen 3. */
+    const double for_input = 4, for_pixel = 4, for_filter = 1.7, for_product = 0.55, for_output = 4.5;
+    const double tiles = (double)padded_tiles(t.block_tiles);
+    const double inputs =
+        (double)t.pieces * ((double)hx_ceil_div(window->group_channels, lanes) * for_input + for_pixel);
+    const double outputs = (double)hx_round_up(gemm->panels.columns, panel_width(gemm->panels.kernels)) / (double)lanes;
+    t.cycles = (double)(gemm->panels.matrices * t.blocks * t.points) *
+               (tiles * (inputs + outputs * for_output) + outputs * (double)depth * (for_filter + tiles * for_product));
+    if (depth > HX_MOST_FLOAT_TERMS) t.cycles = INFINITY;
+    return t;
 }
+
+static tiling best_tiling(const hx_cpu_gemm *gemm) {
+    tiling best = {.cycles = INFINITY};
+    if (gemm->left_kind != HX_LEFT_PATCHES || gemm->panels.dtype != HX_F32) return best;
+    if (gemm->window.group_channels < gemm->panels.kernels->lanes) return best;
+    const hx_cpu_window_axis *axes = gemm->window.axes;
+    for (int inner = HX_MAX_SPATIAL - 1; inner >= 0; inner--) {
+        const int64_t most_taps = HX_MIN(hx_ceil_div(axes[inner].kernel, axes[inner].stride), HX_MOST_LINE_TAPS);
+        /* Tiles for two taps would lose too many bits. They take a tile for three, and skip its point at infinity. */
+        for (int64_t taps = 3; most_taps > 1 && taps <= HX_MAX(most_taps, 3); taps++) {
+            tiling line = tile_window(gemm, inner == 0, 1, inner, taps);
+            if (line.cycles < best.cycles) best = line;
+        }
+        for (int outer = 0; outer < inner && most_taps > 1; outer++) {
+            tiling square = tile_window(gemm, outer, HX_SQUARE_TAPS, inner, HX_SQUARE_TAPS);
+            if (square.cycles < best.cycles) best = square;
+        }
+    }
+    return best;
+}
+
+double hx_cpu_winograd_cycles(const hx_cpu_gemm *gemm) { return best_tiling(gemm).cycles; }
+
+bool hx_cpu_suits_winograd(const hx_cpu_gemm *gemm) { return hx_cpu_winograd_cycles(gemm) < hx_cpu_gemm_cycles(gemm); }
 
 static bool suits_winograd(const hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_gemm gemm;
     return node->op == HX_OP_CONV && hx_cpu_describe_gemm(planner, node, &gemm) && hx_cpu_suits_winograd(&gemm);
 }
 
+static const window_piece *list_pieces(hx_cpu_planner *planner, const hx_cpu_window_axis *axes, const tiling *t) {
+    window_piece *pieces = hx_cpu_plan_memory(planner, t->pieces, sizeof *pieces), *piece = pieces;
+    const int64_t steps[] = {axes[1].kernel * axes[2].kernel, axes[2].kernel, 1}, across = t->axes[t->inner].taps;
+    for (int64_t tap = 0; pieces && piece < pieces + t->pieces; tap++) {
+        bool starts = true;
+        for (int i = 0; i < HX_MAX_SPATIAL; i++) {
+            piece->first_tap[i] = tap / steps[i] % axes[i].kernel;
+            starts &= starts_piece(&axes[i], t->axes[i].taps, piece->first_tap[i]);
+        }
+        for (int i = 0; i < HX_MOST_TILE_TAPS; i++) {
+            int64_t y = i / across * axes[t->outer].stride, x = i % across * axes[t->inner].stride;
+            bool is_inside = i / across < t->axes[t->outer].taps &&
+                             piece->first_tap[t->outer] + y < axes[t->outer].kernel &&
+                             piece->first_tap[t->inner] + x < axes[t->inner].kernel;
+            piece->taps[i] = is_inside ? tap + y * steps[t->outer] + x * steps[t->inner] : -1;
+        }
+        piece += starts;
+    }
+    return pieces;
+}
+
+/* Strides get one more cache line, so that a tile's points fall in different sets of the cache. */
+static size_t lay_out_scratch(winograd_step *step) {
+    const tiling *t = &step->tiling;
+    const int64_t lanes = step->gemm.panels.kernels->lanes, width = step->gemm.panels.width;
+    const int64_t channels = step->gemm.window.group_channels, tiles = HX_MAX(padded_tiles(t->block_tiles), 4);
+    const int64_t side = t->is_square ? HX_SQUARE_SIDE : HX_LINE_POINTS, vectors = hx_ceil_div(channels, lanes);
+    const int64_t line = hx_aligned_floats(1);
+    step->slices = hx_ceil_div(vectors, HX_MAX(HX_FILTER_POINT_FLOATS / side / width / lanes, 1));
+    step->slice_channels = hx_ceil_div(vectors, step->slices) * lanes;
+    step->point_stride = hx_aligned_floats(tiles * step->slice_channels) | line;
+    step->sum_stride = hx_aligned_floats(tiles * width) | line;
+    step->zero_floats = step->places_offset = hx_aligned_floats(HX_MAX(channels, step->slice_channels * width));
+    step->points_offset =
+        step->places_offset + hx_aligned_floats(tiles * (int64_t)(sizeof(tile_place) / sizeof(float)));
+    step->sums_offset = step->points_offset + t->pieces * step->slices * t->points * step->point_stride;
+    step->filters_offset = step->sums_offset + t->points * step->sum_stride;
+    step->gemm_offset = step->filters_offset + HX_FILTER_POINT_FLOATS;
+    return step->gemm_offset * sizeof(float) + hx_cpu_gemm_scratch_bytes(&step->gemm);
+}
+
 static void plan_winograd(hx_cpu_planner *planner, const hx_node *node) {
     winograd_step step;
     hx_cpu_gemm *gemm = &step.gemm;
     hx_cpu_describe_gemm(planner, node, gemm);
-    hx_cpu_panels *panels = &gemm->panels;
-    int64_t lanes = panels->width = panels->kernels->lanes, channels = gemm->window.channels;
-    gemm->right.base = NULL;
+    const tiling *t = &step.tiling;
+    step.tiling = best_tiling(gemm);
+    gemm->panels.width = panel_width(gemm->panels.kernels);
+    gemm->is_packed = true;
+    gemm->block_rows = HX_LINE_POINTS;
     hx_cpu_take_gemm(planner, gemm, true);
-    size_t filter_bytes = hx_cpu_packed_floats(panels) * sizeof(float);
-    gemm->right.slot =
-        hx_cpu_pack(planner, &(hx_cpu_packing){node->in[1], filter_bytes, pack_filters, panels, sizeof *panels});
+    step.epilogue = gemm->epilogue;
+    gemm->epilogue.link_count = 0;
 
-    step.tiles_down = hx_ceil_div(gemm->window.axes[1].out_length, TILE);
-    step.tiles_across = hx_ceil_div(gemm->window.axes[2].out_length, TILE);
-    step.tiles = count_tiles(&gemm->window);
-    step.group_floats = (int64_t)hx_round_up(channels, lanes) * POINTS * GROUP;
-    step.groups = hx_ceil_div(step.tiles, GROUP);
-    int64_t block_groups = hx_even_block(step.groups, HX_MIN(BLOCK_FLOATS / step.group_floats, MOST_BLOCK_GROUPS));
-    step.blocks = hx_ceil_div(step.groups, block_groups);
-    step.points_offset = hx_aligned_floats(channels);
-    step.sums_offset = step.points_offset + block_groups * step.group_floats;
-    step.patch_offset = step.sums_offset + POINTS * GROUP * lanes;
-    int64_t across = hx_ceil_div(panels->columns, lanes);
-    HX_ADD_STEP(planner, "winograd", run_winograd, &step, .units = step.blocks * across, .grain = 2 * across,
-                .cycles = winograd_cycles(gemm), .scratch_bytes = (step.patch_offset + panels->depth) * sizeof(float));
+    const hx_cpu_window_axis *axes = gemm->window.axes;
+    step.pieces = list_pieces(planner, axes, t);
+    step.pixel_steps[2] = 1;
+    for (int i = 2; i > 0; i--) step.pixel_steps[i - 1] = step.pixel_steps[i] * axes[i].out_length;
+    const int64_t blocks = gemm->panels.matrices * t->blocks;
+    step.panels = hx_ceil_div(gemm->panels.columns, gemm->panels.width);
+    step.unit_panels = blocks >= FEWEST_WHOLE_BLOCKS ? step.panels : 1;
+    const size_t scratch_bytes = lay_out_scratch(&step);
+    /* Each call transforms its blocks' inputs again, so a thread takes its share of a few blocks in one call. */
+    HX_ADD_STEP(planner, "winograd", run_winograd, &step, .units = blocks * step.panels / step.unit_panels,
+                .grain = blocks >= FEWEST_WHOLE_BLOCKS ? 1 : blocks * step.panels, .cycles = t->cycles,
+                .scratch_bytes = scratch_bytes);
 }
 
 const hx_cpu_family hx_float_winograd = {hx_cpu_is_float_node, plan_winograd, suits_winograd};
