@@ -33,6 +33,14 @@ void hx_cpu_absorb(hx_cpu_planner *planner, const hx_node *node) {
     planner->position = HX_MAX(planner->position, node->id + 1);
 }
 
+void hx_cpu_absorb_up_to(hx_cpu_planner *planner, const hx_value *value, const hx_value *last) {
+    while (value != last) {
+        const hx_node *user = hx_cpu_only_user(planner, value);
+        hx_cpu_absorb(planner, user);
+        value = user->out[0];
+    }
+}
+
 hx_cpu_slot hx_cpu_add_slot(hx_cpu_planner *planner, hx_cpu_place place) {
     hx_cpu_plan *plan = planner->plan;
     if (!planner->out_of_memory && HX_PUSH(&planner->scratch, &planner->usages, (hx_cpu_usage){0}) &&

@@ -43,6 +43,8 @@ const hx_node *hx_cpu_node_after(const hx_cpu_planner *planner, const hx_node *n
 bool hx_cpu_is_shown(const hx_cpu_planner *planner, const hx_value *value);
 bool hx_cpu_is_planned(const hx_cpu_planner *planner, const hx_node *node);
 void hx_cpu_absorb(hx_cpu_planner *planner, const hx_node *node);
+/* Absorbs the only user of `value`, then the only user of its result, and so on up to the node that makes `last`. */
+void hx_cpu_absorb_up_to(hx_cpu_planner *planner, const hx_value *value, const hx_value *last);
 
 /* Memory */
 

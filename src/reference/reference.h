@@ -21,6 +21,23 @@ hx_fold_fn hx_reference_fold;
 
 /* Errors for bad data, which the CPU back end's steps give too. */
 hx_status hx_fail_index(const hx_node *node, int64_t index, hx_error *error); /* `node` is a gather or a scatter */
+/* These return HX_OK for good data: the number of items that NONZERO or NMS found, the count of boxes that NMS or
+ * ROI_ALIGN is given, and the image that box `index` of a ROI_ALIGN names. */
+hx_status hx_check_found(const hx_node *node, int64_t found, hx_error *error);
+hx_status hx_check_box_count(const hx_node *node, int64_t count, hx_error *error);
+hx_status hx_check_box_image(const hx_node *node, const float *boxes, int64_t index, hx_error *error);
+
+/* A box of a ROI_ALIGN, along one axis of the image. */
+typedef struct hx_box_side {
+    float start, bin_size, samples; /* `samples` is the count in each bin */
+    int64_t pixels;
+    float *weights; /* one for each pixel; the current bin's are from pixel `first` up to `end` */
+    int64_t first, end;
+} hx_box_side;
+
+hx_box_side hx_box_side_of(const hx_node *node, const float *box, int axis, float *weights);
+/* Bilinear sampling on a grid is separable, so a bin needs only one weight for each row and one for each column. */
+void hx_weigh_bin(const hx_node *node, hx_box_side *side, int64_t bin);
 
 /* The positions along one axis that an interpolated result reads, and their weights. A position of -1 reads zero. */
 typedef struct hx_taps {

@@ -8,13 +8,17 @@
 /* A candidate is tested against this many kept boxes at a time, and the test stops at the first batch that overlaps. */
 enum { BOXES_AT_A_TIME = 32 };
 
+hx_status hx_check_found(const hx_node *node, int64_t found, hx_error *error) {
+    if (found <= node->attr.selection.capacity) return HX_OK;
+    return hx_fail(error, HX_BAD_INPUT,
+                   "it selects %" PRId64 " items, but the program has room for %" PRId64
+                   ": compile with a larger --capacity, or keep only the first few in the model, as in keep[:100]",
+                   found, node->attr.selection.capacity);
+}
+
 static hx_status finish_selection(const hx_plain_call *call, int64_t found) {
     int64_t capacity = call->attr->selection.capacity;
-    if (found > capacity)
-        return hx_fail(call->error, HX_BAD_INPUT,
-                       "it selects %" PRId64 " items, but the program has room for %" PRId64
-                       ": compile with a larger --capacity, or keep only the first few in the model, as in keep[:100]",
-                       found, capacity);
+    HX_TRY(hx_check_found(call->node, found, call->error));
     memset((int64_t *)call->out[0] + found, 0, (size_t)(capacity - found) * sizeof(int64_t));
     *(int64_t *)call->out[1] = found;
     return HX_OK;
@@ -35,10 +39,14 @@ hx_status hx_plain_nonzero(const hx_plain_call *call) {
     return finish_selection(call, found);
 }
 
-static hx_status read_row_count(const hx_plain_call *call, const hx_value *boxes, int64_t *out_count) {
+hx_status hx_check_box_count(const hx_node *node, int64_t count, hx_error *error) {
+    if (count >= 0 && count <= hx_dim(node->in[node->op == HX_OP_ROI_ALIGN], 0)) return HX_OK;
+    return hx_fail(error, HX_BAD_INPUT, "the count of boxes, %" PRId64 ", is out of range", count);
+}
+
+static hx_status read_row_count(const hx_plain_call *call, int64_t *out_count) {
     *out_count = *(const int64_t *)call->in[2];
-    if (*out_count >= 0 && *out_count <= hx_dim(boxes, 0)) return HX_OK;
-    return hx_fail(call->error, HX_BAD_INPUT, "the count of boxes, %" PRId64 ", is out of range", *out_count);
+    return hx_check_box_count(call->node, *out_count, call->error);
 }
 
 /* A sort key that is larger for a higher score. NaN ranks highest, and among equal scores the earlier box wins. */
@@ -85,7 +93,7 @@ static bool overlaps_any(const kept_boxes *kept, const float *box, float area, f
 hx_status hx_plain_nms(const hx_plain_call *call) {
     const float *boxes = call->in[0], *scores = call->in[1];
     int64_t *chosen = call->out[0], most = most_to_find(call), count;
-    HX_TRY(read_row_count(call, call->node->in[0], &count));
+    HX_TRY(read_row_count(call, &count));
     uint64_t *heap = call->scratch;
     float *planes = (float *)(heap + count);
     kept_boxes kept = {planes, planes + count, planes + 2 * count, planes + 3 * count, planes + 4 * count};
@@ -110,30 +118,21 @@ hx_status hx_plain_nms(const hx_plain_call *call) {
     return finish_selection(call, kept.count);
 }
 
-/* A box along one axis of the image. */
-typedef struct box_side {
-    float start, bin_size, samples; /* `samples` is the count in each bin */
-    int64_t pixels;
-    float *weights; /* of the current bin, from pixel `first` up to `end` */
-    int64_t first, end;
-} box_side;
-
-static box_side side_of(const hx_plain_call *call, const float *box, int axis, float *weights) {
-    const hx_attr *attr = call->attr;
+hx_box_side hx_box_side_of(const hx_node *node, const float *box, int axis, float *weights) {
+    const hx_attr *attr = &node->attr;
     float offset = attr->roi.aligned ? 0.5f : 0, start = box[2 - axis] * attr->roi.scale - offset;
     float size = box[4 - axis] * attr->roi.scale - offset - start;
     float bin_size = (attr->roi.aligned ? size : HX_MAX(1, size)) / (float)attr->roi.size[axis];
-    return (box_side){start, bin_size, attr->roi.samples ? (float)attr->roi.samples : ceilf(bin_size),
-                      hx_dim(call->node->in[0], 1 + axis), weights};
+    return (hx_box_side){start, bin_size, attr->roi.samples ? (float)attr->roi.samples : ceilf(bin_size),
+                         hx_dim(node->in[0], 1 + axis), weights};
 }
 
-/* Bilinear sampling on a grid is separable, so a bin needs only one weight for each row and one for each column. */
-static void weigh_bin(box_side *side, int64_t bin, bool is_adaptive) {
+void hx_weigh_bin(const hx_node *node, hx_box_side *side, int64_t bin) {
     memset(side->weights, 0, (size_t)side->pixels * sizeof(float));
     side->first = side->pixels;
     side->end = 0;
     float start = side->start + (float)bin * side->bin_size, skipped = 0, count = side->samples;
-    if (is_adaptive && count > 1) {
+    if (!node->attr.roi.samples && count > 1) {
         /* Samples are over half a pixel apart, so few land on the image, however large the box. Skip the others. */
         skipped = fmaxf(floorf((-1 - start) / side->bin_size * count) - 1, 0);
         count = fminf(count - skipped, 2 * (float)side->pixels + 8);
@@ -151,7 +150,8 @@ static void weigh_bin(box_side *side, int64_t bin, bool is_adaptive) {
     }
 }
 
-static void pool_bin(const float *image, const box_side *rows, const box_side *columns, int64_t channels, float *out) {
+static void pool_bin(const float *image, const hx_box_side *rows, const hx_box_side *columns, int64_t channels,
+                     float *out) {
     for (int64_t y = rows->first; y < rows->end; y++) {
         for (int64_t x = columns->first; x < columns->end; x++) {
             float weight = rows->weights[y] * columns->weights[x];
@@ -163,22 +163,28 @@ static void pool_bin(const float *image, const box_side *rows, const box_side *c
     }
 }
 
+hx_status hx_check_box_image(const hx_node *node, const float *boxes, int64_t index, hx_error *error) {
+    double image = boxes[5 * index];
+    if (image > -1 && image < (double)hx_dim(node->in[0], 0)) return HX_OK;
+    return hx_fail(error, HX_BAD_INPUT, "box %" PRId64 " is for image %g, but there are %" PRId64, index, image,
+                   hx_dim(node->in[0], 0));
+}
+
 hx_status hx_plain_roi_align(const hx_plain_call *call) {
     const hx_value *images = call->node->in[0];
     int64_t height = hx_dim(images, 1), width = hx_dim(images, 2), channels = hx_dim(images, 3), count;
-    HX_TRY(read_row_count(call, call->node->in[1], &count));
+    HX_TRY(read_row_count(call, &count));
     float *out = memset(call->out[0], 0, (size_t)hx_count(call->node->out[0]) * sizeof(float));
     for (int64_t i = 0; i < count; i++) {
         const float *box = (const float *)call->in[1] + 5 * i;
-        if (!(box[0] > -1 && (double)box[0] < (double)hx_dim(images, 0)))
-            return hx_fail(call->error, HX_BAD_INPUT, "box %" PRId64 " is for image %g, but there are %" PRId64, i,
-                           (double)box[0], hx_dim(images, 0));
+        HX_TRY(hx_check_box_image(call->node, call->in[1], i, call->error));
         const float *image = (const float *)call->in[0] + (int64_t)box[0] * height * width * channels;
-        box_side rows = side_of(call, box, 0, call->scratch), columns = side_of(call, box, 1, rows.weights + height);
+        hx_box_side rows = hx_box_side_of(call->node, box, 0, call->scratch),
+                    columns = hx_box_side_of(call->node, box, 1, rows.weights + height);
         for (int64_t y = 0; y < call->attr->roi.size[0]; y++) {
-            weigh_bin(&rows, y, !call->attr->roi.samples);
+            hx_weigh_bin(call->node, &rows, y);
             for (int64_t x = 0; x < call->attr->roi.size[1]; x++, out += channels) {
-                weigh_bin(&columns, x, !call->attr->roi.samples);
+                hx_weigh_bin(call->node, &columns, x);
                 pool_bin(image, &rows, &columns, channels, out);
             }
         }

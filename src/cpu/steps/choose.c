@@ -2,7 +2,9 @@
 #include "cpu/strides.h"
 
 /* The first match wins, so a special case such as Winograd comes before the general product. */
-static const hx_cpu_family *const families[] = {&hx_streamed_products,
+static const hx_cpu_family *const families[] = {&hx_float_banded,
+                                                &hx_float_padded_sums,
+                                                &hx_streamed_products,
                                                 &hx_weight_gradients,
                                                 &hx_pool_gradients,
                                                 &hx_float_planar,
@@ -35,6 +37,13 @@ static const hx_cpu_family *const families[] = {&hx_streamed_products,
                                                 &hx_integer_wide_maps,
                                                 &hx_block_layers,
                                                 &hx_tied_lookups,
+                                                &hx_float_messages,
+                                                &hx_float_bags,
+                                                &hx_gathers,
+                                                &hx_scatters,
+                                                &hx_top_k,
+                                                &hx_selections,
+                                                &hx_float_sampling,
                                                 &hx_cumsum};
 
 const hx_cpu_family *hx_cpu_choose_family(const hx_cpu_planner *planner, const hx_node *node) {

@@ -12,6 +12,8 @@ extern const hx_cpu_family hx_float_band, hx_float_winograd, hx_bfloat16_layers,
 
 extern const hx_cpu_family hx_weight_gradients, hx_pool_gradients, hx_streamed_products;
 extern const hx_cpu_family hx_float_planar, hx_small_matmuls, hx_thin_products;
+extern const hx_cpu_family hx_gathers, hx_scatters, hx_top_k, hx_selections, hx_float_messages, hx_float_bags,
+    hx_float_padded_sums, hx_float_banded, hx_float_sampling;
 
 /* The first family that accepts the node, or NULL. `planner` may be NULL, and then only `takes` is asked. */
 const hx_cpu_family *hx_cpu_choose_family(const hx_cpu_planner *planner, const hx_node *node);

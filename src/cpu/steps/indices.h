@@ -1,22 +1,52 @@
-/* The indices of a gather or a scatter. They are checked by a step of their own, so the steps that use them cannot
- * fail, and a scatter never leaves state half written. */
+/* What gathers and scatters share. Each sees its operand as [outer][length][run], and picks whole runs: a gather of
+ * single elements has runs of 1. The indices are checked and converted by a step of their own, so the steps that use
+ * them cannot fail, and a scatter never leaves state half written. */
 #ifndef HX_CPU_STEPS_INDICES_H
 #define HX_CPU_STEPS_INDICES_H
 
-#include "cpu/planner.h"
+#include "cpu/kernels/f32/indexing.h"
+#include "cpu/steps/f32/common.h"
 
+static inline const hx_index_kernels *hx_cpu_indexing(const hx_cpu_planner *planner) {
+    return hx_cpu_floats(planner)->indexing;
+}
+
+/* For each `outer`, there are `picks` int32 indices from 0 up to `length`. */
 typedef struct hx_cpu_indices {
+    int64_t outer, length, run, picks;
+    int64_t outer_stride; /* 0 if all outers have the same indices */
     hx_cpu_slot slot;
-    hx_dtype dtype;
-    int64_t length; /* of the axis that they index */
 } hx_cpu_indices;
 
-/* Adds the step that checks a node's indices, and declares that the next step reads them. */
+/* Whether the indices of a gather or scatter fit int32, even when they count single elements. */
+bool hx_cpu_has_small_indices(const hx_node *node);
+/* Whether the node is a gather from a plain float32 table, with such indices. */
+bool hx_cpu_is_float_gather(const hx_node *node);
+/* The sizes alone, with no slot. */
+hx_cpu_indices hx_cpu_indices_of(const hx_cpu_planner *planner, const hx_node *node);
+/* Adds the step that checks a node's indices. The later steps of the node being planned may read them. */
 hx_cpu_indices hx_cpu_check_indices(hx_cpu_planner *planner, const hx_node *node);
 
-static inline int64_t hx_cpu_index_at(const hx_cpu_indices *indices, const hx_cpu_worker *worker, int64_t which) {
-    int64_t index = hx_load_int(indices->dtype, hx_cpu_address(worker, indices->slot), (size_t)which);
-    return index < 0 ? index + indices->length : index;
+static inline const int32_t *hx_cpu_indices_at(const hx_cpu_indices *indices, const hx_cpu_worker *worker,
+                                               int64_t outer) {
+    return (const int32_t *)hx_cpu_address(worker, indices->slot) + outer * indices->outer_stride;
 }
+
+static inline int64_t hx_cpu_index_at(const hx_cpu_indices *indices, const hx_cpu_worker *worker, int64_t pick) {
+    return hx_cpu_indices_at(indices, worker, 0)[pick];
+}
+
+/* A view of `value` as [outer][places][run], in which each run is contiguous. Its read is declared. */
+hx_cpu_view hx_cpu_read_runs(hx_cpu_planner *planner, const hx_value *value, int64_t outer, int64_t run);
+
+/* What is done to the rows that a float32 gather picks, up to a node that can take them straight from the table. */
+typedef struct hx_cpu_picked_rows {
+    const hx_value *value; /* the rows, after any reshapes and scaling */
+    const hx_node *user;   /* the only user of `value`, or NULL */
+    hx_cpu_view scales;    /* broadcast to `scaled`; its base is NULL if the rows are not scaled */
+    const hx_value *scaled;
+} hx_cpu_picked_rows;
+
+hx_cpu_picked_rows hx_cpu_follow_rows(const hx_cpu_planner *planner, const hx_node *gather);
 
 #endif

@@ -1,103 +1,95 @@
-/* Strided copies of any element type. Concatenations and pads are planned as such copies. */
+/* Strided copies of any element type. Concatenations, pads and moves of pixel blocks are planned as such copies. */
 #include <string.h>
 
-#include "cpu/steps/f32/common.h"
+#include "cpu/steps/indices.h"
 
 #define BLOCK_BYTES 16384
 #define TRANSPOSED_COLUMNS 64
+#define FEWEST_TILE_ELEMENTS 48
 
 typedef struct copy_step {
-    const hx_float_kernels *kernels;
+    const hx_index_kernels *kernels;
     hx_shape shape;
     hx_cpu_view from, to;
     size_t element_size;
-    hx_tiling tiling;
+    int64_t tile[HX_MAX_RANK];
     unsigned char filler[sizeof(double)]; /* the constant to write if `from` has no slot */
 } copy_step;
 
-static inline void copy_elements(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count,
-                                 size_t size) {
-    for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, size);
-}
-
-static void copy_row(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count, int64_t size) {
-    if (to_step == size && from_step == size) {
-        memcpy(to, from, count * size);
-        return;
-    }
-    switch (size) {
-    case 1: copy_elements(to, to_step, from, from_step, count, 1); break;
-    case 2: copy_elements(to, to_step, from, from_step, count, 2); break;
-    case 4: copy_elements(to, to_step, from, from_step, count, 4); break;
-    default: copy_elements(to, to_step, from, from_step, count, 8);
-    }
-}
-
-static void copy_block(const copy_step *step, char *to, const char *from, int64_t rows, int64_t columns) {
-    const int64_t *in = step->from.strides + step->shape.rank - 2, *out = step->to.strides + step->shape.rank - 2;
-    int64_t size = (int64_t)step->element_size;
-    if (size == sizeof(float) && out[1] == 1) {
-        hx_block block = {(float *)to, out[0], rows, columns};
-        if (in[1] == 0 || in[1] == 1) {
-            step->kernels->copy(&block, &(hx_source_block){(const float *)from, in[0], in[1] == 0});
-            return;
-        }
-        if (in[0] == 1) {
-            step->kernels->transpose(&block, &(hx_source_block){(const float *)from, in[1]});
-            return;
-        }
-    }
-    for (int64_t row = 0; row < rows; row++) {
-        copy_row(to + row * out[0] * size, out[1] * size, from + row * in[0] * size, in[1] * size, columns, size);
-    }
-}
-
+/* The tiles are visited in row-major order, so only the first needs divisions to find. */
 static void run_copy(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const copy_step *step = state;
-    const hx_shape *shape = &step->shape;
+    const int last = step->shape.rank - 1;
+    const int64_t size = (int64_t)step->element_size, *dims = step->shape.dims;
+    const int64_t *in = step->from.strides, *out = step->to.strides;
     const char *from = step->from.slot ? hx_cpu_address(worker, step->from.slot) : (const void *)step->filler;
     char *to = hx_cpu_address(worker, step->to.slot);
-    int64_t size = (int64_t)step->element_size;
+    int64_t at[HX_MAX_RANK] = {0}, rest = first;
+    for (int axis = last; rest > 0; axis--) {
+        int64_t tiles = hx_ceil_div(dims[axis], step->tile[axis]);
+        at[axis] = rest % tiles * step->tile[axis];
+        rest /= tiles;
+    }
+    hx_matrix_copy copy = {
+        .size = size, .to_steps = {out[last - 1], out[last]}, .from_steps = {in[last - 1], in[last]}};
     for (int64_t unit = first; unit < end; unit++) {
-        hx_tile tile = hx_tiling_at(&step->tiling, shape, unit);
-        int64_t to_offset = step->to.offset + hx_strides_offset(shape, shape->rank, step->to.strides, tile.index);
-        int64_t from_offset = step->from.offset + hx_strides_offset(shape, shape->rank, step->from.strides, tile.index);
-        copy_block(step, to + to_offset * size, from + from_offset * size, tile.rows, tile.columns);
+        int64_t to_offset = step->to.offset, from_offset = step->from.offset;
+        for (int axis = 0; axis <= last; axis++) {
+            to_offset += at[axis] * out[axis];
+            from_offset += at[axis] * in[axis];
+        }
+        copy.to = to + to_offset * size;
+        copy.from = from + from_offset * size;
+        copy.rows = HX_MIN(step->tile[last - 1], dims[last - 1] - at[last - 1]);
+        copy.columns = HX_MIN(step->tile[last], dims[last] - at[last]);
+        step->kernels->copy_matrix(&copy);
+        for (int axis = last; axis >= 0 && (at[axis] += step->tile[axis]) >= dims[axis]; axis--) at[axis] = 0;
     }
 }
 
-static void swap_entries(int64_t *entries, int a, int b) {
-    int64_t kept = entries[a];
-    entries[a] = entries[b];
-    entries[b] = kept;
+/* Makes `axis` the second-last, and keeps the order of the others. */
+static void use_as_rows(copy_step *step, int axis) {
+    int64_t *lists[] = {step->shape.dims, step->from.strides, step->to.strides};
+    for (size_t i = 0; i < HX_COUNT(lists); i++) {
+        int64_t moved = lists[i][axis];
+        memmove(lists[i] + axis, lists[i] + axis + 1, (size_t)(step->shape.rank - 2 - axis) * sizeof moved);
+        lists[i][step->shape.rank - 2] = moved;
+    }
 }
 
-/* If the source is contiguous along an outer axis, swaps that axis to second-last, for the transpose kernel. */
-static bool arrange_transpose(copy_step *step) {
-    int last = step->shape.rank - 1;
-    if (step->from.strides[last] == 0 || step->from.strides[last] == 1) return false;
-    for (int axis = 0; axis < last; axis++) {
-        if (step->from.strides[axis] != 1) continue;
-        swap_entries(step->shape.dims, axis, last - 1);
-        swap_entries(step->from.strides, axis, last - 1);
-        swap_entries(step->to.strides, axis, last - 1);
-        return true;
+/* Chooses the axis that forms a tile with the last one. That is the source's contiguous axis if the last is not, and
+ * then the copy is a transpose. But a tile must be large enough to pay for its call. */
+static bool arrange_tiles(copy_step *step) {
+    const int last = step->shape.rank - 1;
+    const int64_t *dims = step->shape.dims, *strides = step->from.strides;
+    int rows = last - 1;
+    for (int axis = 0; axis < last && (strides[last] > 1 || strides[last] < -1); axis++) {
+        if (strides[axis] == 1) rows = axis;
     }
-    return false;
+    for (int axis = last - 1; axis >= 0 && dims[rows] * dims[last] < FEWEST_TILE_ELEMENTS; axis--) {
+        if (dims[axis] > dims[rows]) rows = axis;
+    }
+    use_as_rows(step, rows);
+    return strides[last - 1] == 1 && (strides[last] > 1 || strides[last] < -1);
 }
 
 static void add_copy_step(hx_cpu_planner *planner, copy_step *step) {
-    step->kernels = hx_cpu_floats(planner);
+    step->kernels = hx_cpu_indexing(planner);
     hx_strides_collapse(&step->shape, (int64_t *[]){step->from.strides, step->to.strides}, 2);
-    bool transposes = arrange_transpose(step);
-    int rank = step->shape.rank;
-    int64_t rows = step->shape.dims[rank - 2], columns = step->shape.dims[rank - 1];
-    int64_t elements = BLOCK_BYTES / (int64_t)step->element_size, lanes = step->kernels->lanes;
-    step->tiling.columns = HX_MIN(columns, transposes && rows >= lanes ? TRANSPOSED_COLUMNS : elements);
-    step->tiling.rows = (int64_t)hx_round_up(elements / step->tiling.columns, transposes ? lanes : 1);
-    HX_ADD_STEP(planner, transposes ? "transpose" : "copy", run_copy, step,
-                .units = hx_tiling_count(&step->tiling, &step->shape),
-                .cycles = (double)hx_shape_count(&step->shape) * (transposes ? 0.5 : (double)step->element_size / 16));
+    bool transposes = arrange_tiles(step);
+    int last = step->shape.rank - 1;
+    int64_t *tile = step->tile, *dims = step->shape.dims, size = (int64_t)step->element_size, units = 1;
+    int64_t elements = BLOCK_BYTES / size, side = HX_ALIGNMENT / size;
+    tile[last] =
+        HX_MIN(dims[last], transposes ? HX_MAX(elements / dims[last - 1] / side * side, TRANSPOSED_COLUMNS) : elements);
+    tile[last - 1] = (int64_t)hx_round_up(elements / tile[last], transposes ? side : 1);
+    for (int axis = 0; axis <= last; axis++) {
+        if (axis < last - 1) tile[axis] = 1;
+        units *= hx_ceil_div(dims[axis], tile[axis]);
+    }
+    double cycles_each = (double)size / 16 + (step->from.strides[last] == 1 ? 1 / (double)dims[last] : 0.25);
+    HX_ADD_STEP(planner, transposes ? "transpose" : "copy", run_copy, step, .units = units,
+                .cycles = (double)hx_shape_count(&step->shape) * cycles_each);
 }
 
 void hx_cpu_add_copy(hx_cpu_planner *planner, hx_shape shape, size_t element_size, hx_cpu_view from, hx_cpu_view to) {
@@ -179,13 +171,37 @@ static void plan_repeating_pad(hx_cpu_planner *planner, const hx_node *node) {
     }
 }
 
+/* Both ops swap axes 2 and 3 of [images, blocks down, blocks across, a block's height, its width, channels]. */
+static void plan_blocks(hx_cpu_planner *planner, const hx_node *node) {
+    const hx_value *in = node->in[0], *out = node->out[0];
+    bool to_depth = node->op == HX_OP_SPACE_TO_DEPTH;
+    const hx_value *deep = to_depth ? out : in;
+    const int64_t *block = node->attr.blocks.size, across = hx_dim(deep, 2), channels = hx_dim(to_depth ? in : out, 3);
+    hx_shape shapes[2] = {HX_SHAPE(hx_dim(deep, 0), hx_dim(deep, 1), across, block[0], block[1], channels),
+                          HX_SHAPE(hx_dim(deep, 0), hx_dim(deep, 1), block[0], across, block[1], channels)};
+    hx_cpu_view from = hx_cpu_view_of(planner, in), to = {.slot = hx_cpu_write(planner, out)};
+    hx_strides_reshape(from.strides, &in->type.shape, &shapes[to_depth]); /* it only splits axes, so it succeeds */
+    int64_t third = from.strides[2];
+    from.strides[2] = from.strides[3];
+    from.strides[3] = third;
+    hx_shape_strides(&shapes[!to_depth], to.strides);
+    hx_cpu_read_view(planner, &from);
+    hx_cpu_add_copy(planner, shapes[!to_depth], hx_dtype_size(out->type.dtype), from, to);
+}
+
+static bool moves_blocks(const hx_node *node) {
+    return node->op == HX_OP_SPACE_TO_DEPTH || node->op == HX_OP_DEPTH_TO_SPACE;
+}
+
 static bool takes_movement(const hx_node *node) {
-    return (node->op == HX_OP_CONCAT || node->op == HX_OP_PAD) && hx_cpu_only_moves(node);
+    return (node->op == HX_OP_CONCAT || node->op == HX_OP_PAD || moves_blocks(node)) && hx_cpu_only_moves(node);
 }
 
 static void plan_movement(hx_cpu_planner *planner, const hx_node *node) {
     if (node->op == HX_OP_CONCAT)
         plan_concat(planner, node);
+    else if (moves_blocks(node))
+        plan_blocks(planner, node);
     else
         (node->attr.pad.mode == HX_PAD_CONSTANT ? plan_pad : plan_repeating_pad)(planner, node);
 }

@@ -1,5 +1,7 @@
 #include "import/aten/banded.h"
 
+#include "import/core/axes.h"
+
 #define LARGEST_DENSE_ELEMENTS (1 << 18)
 #define FEWEST_SPARSE_WIDTHS 16 /* a matrix is sparse only if a row is over this many times its band's width */
 
@@ -37,6 +39,11 @@ hx_value *hx_band_product(hx_builder *b, const hx_band *band, hx_value *x, int a
     }
     hx_value *weights = weights_of(b, band, false);
     for (int i = axis + 1; i < hx_rank(x); i++) weights = hx_unsqueeze(b, weights, -1);
-    hx_value *terms = hx_mul(b, hx_gather(b, hx_pad(b, x, axis, 0, 1, 0), table, axis), weights);
+    /* The indices are flat, so that a permute before the gather can be delayed past it. */
+    hx_value *terms = hx_gather(b, hx_pad(b, x, axis, 0, 1, 0), hx_flatten(b, table), axis);
+    hx_shape split = hx_unsqueeze(b, terms, axis + 1)->type.shape;
+    split.dims[axis] = band->rows;
+    split.dims[axis + 1] = band->width;
+    terms = hx_mul(b, hx_reshape(b, terms, split), weights);
     return hx_squeeze(b, hx_along(b, HX_OP_SUM, terms, axis + 1), axis + 1);
 }

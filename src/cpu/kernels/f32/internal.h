@@ -17,7 +17,7 @@
 #define HX_ENTRIES(X) \
     X(sum_products) X(route_maxima) X(transform_gradient) X(scale_levels) \
     X(multiply) X(multiply_by_rows) X(multiply_by_columns) X(trim_below) X(map_unary) X(map_binary) \
-    X(blend) X(copy) X(transpose) X(window_row) X(softmax) X(normalize) X(reduce_rows) X(reduce_columns) \
+    X(copy) X(transpose) X(window_row) X(softmax) X(normalize) X(reduce_rows) X(reduce_columns) \
     X(map_typed) X(reduce_typed_rows) X(copy_typed) X(softmax_columns) X(standardize) \
     X(fourier) X(winograd_input) X(winograd_multiply) X(winograd_output) X(rotate) X(softmax_down) \
     X(multiply_small) X(multiply_planes) X(copy_spaced) \

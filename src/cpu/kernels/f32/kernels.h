@@ -113,8 +113,9 @@ typedef enum hx_gradient_transform { HX_PATCH_TO_POINTS, HX_TILE_TO_POINTS, HX_P
 
 typedef struct hx_float_kernels {
     int lanes;
-    int panel_vectors; /* the width, in vectors, of the widest panel that `multiply` takes */
-    int tile_rows;     /* the rows that `multiply` computes at once for such a panel */
+    int panel_vectors;                       /* the width, in vectors, of the widest panel that `multiply` takes */
+    int tile_rows;                           /* the rows that `multiply` computes at once for such a panel */
+    const struct hx_index_kernels *indexing; /* see indexing.h */
     void (*multiply)(const hx_product *product);
     /* For 16-bit panels. `widen` converts whole vectors. The other multiplies one contiguous row by any number of
      * panels of the greatest width, at a depth of at most HX_MOST_FLOAT_TERMS. */
@@ -137,9 +138,6 @@ typedef struct hx_float_kernels {
     void (*map_typed)(const struct hx_typed_map *map);
     void (*reduce_typed_rows)(const struct hx_typed_rows *rows);
     void (*copy_typed)(const struct hx_typed_copy *copy);
-
-    /* Row i of `out` is a weighted sum of rows of `in`, with the positions and weights in taps[i]. */
-    void (*blend)(const hx_block *out, const hx_source_block *in, const hx_taps *taps);
 
     /* Both move any four-byte elements, not only floats. If in->data is NULL, `copy` writes zeros. */
     void (*copy)(const hx_block *out, const hx_source_block *in);

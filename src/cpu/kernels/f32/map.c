@@ -1,4 +1,4 @@
-/* Rotary embeddings, blends and copies over a block. */
+/* Rotary embeddings and copies over a block. */
 #include "cpu/kernels/f32/internal.h"
 
 HX_INLINE hx_floats read_operand(const hx_source_block *operand, int64_t row, int64_t column, int64_t left) {
@@ -23,19 +23,6 @@ void HX_ENTRY(rotate)(const hx_block *result, const hx_source_block *in, const h
                        a * read_operand(&cos, row, column, left) - b * read_operand(&sin, row, column, left), left);
         hx_store_up_to(out + later, b * read_operand(&cos, row, later, left) + a * read_operand(&sin, row, later, left),
                        left);
-    }
-}
-
-void HX_ENTRY(blend)(const hx_block *result, const hx_source_block *in, const hx_taps *taps) {
-    const hx_block out = *result;
-    const hx_source_block source = *in;
-    FOR_EACH_VECTOR(out) {
-        hx_floats sum = hx_zeros();
-        for (int i = 0; i < taps[row].count; i++) {
-            sum =
-                hx_fma(read_operand(&source, taps[row].position[i], column, left), hx_splat(taps[row].weight[i]), sum);
-        }
-        hx_store_up_to(out.data + row * out.stride + column, sum, left);
     }
 }
 

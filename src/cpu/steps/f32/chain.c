@@ -72,11 +72,7 @@ void hx_cpu_find_epilogue(const hx_cpu_planner *planner, const hx_value *source,
 
 void hx_cpu_take_epilogue(hx_cpu_planner *planner, hx_cpu_epilogue *epilogue, bool is_written) {
     const hx_value *result = epilogue->result;
-    for (const hx_value *chain = epilogue->source; chain != result;) {
-        const hx_node *user = hx_cpu_only_user(planner, chain);
-        hx_cpu_absorb(planner, user);
-        chain = user->out[0];
-    }
+    hx_cpu_absorb_up_to(planner, epilogue->source, result);
     for (int i = 0; i < epilogue->link_count; i++) hx_cpu_read_view(planner, &epilogue->links[i].other);
     hx_cpu_read_view(planner, &epilogue->addend);
     if (!is_written) return;

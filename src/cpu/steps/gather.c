@@ -1,0 +1,59 @@
+/* GATHER and GATHER_ELEMENTS. A unit is one picked run. */
+#include "cpu/steps/indices.h"
+#include "ir/constant.h"
+
+typedef struct gather_step {
+    const hx_index_kernels *kernels;
+    const hx_value *coded_table; /* a 16-bit or quantized table whose rows become float32, or NULL */
+    hx_cpu_indices indices;
+    hx_cpu_view table;
+    hx_cpu_slot out;
+    int64_t size, out_stride;
+} gather_step;
+
+static void run_gather(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
+    const gather_step *step = state;
+    const int64_t size = step->size, picks = step->indices.picks, run = step->indices.run;
+    const char *table = hx_cpu_address(worker, step->table.slot);
+    hx_runs runs = {
+        .to_stride = step->out_stride * size, .from_stride = step->table.strides[1] * size, .bytes = run * size};
+    for (int64_t outer = first / picks, pick = first % picks; first < end; first += runs.count, outer++, pick = 0) {
+        runs.to = (char *)hx_cpu_address(worker, step->out) + first * runs.to_stride;
+        runs.sources = hx_cpu_indices_at(&step->indices, worker, outer) + pick;
+        runs.count = HX_MIN(end - first, picks - pick);
+        if (step->coded_table) {
+            for (int64_t i = 0; i < runs.count; i++)
+                hx_decode_reals(step->coded_table, table, (size_t)(runs.sources[i] * run), (size_t)run,
+                                (float *)(runs.to + i * runs.to_stride));
+        } else {
+            runs.from = table + (step->table.offset + outer * step->table.strides[0]) * size;
+            step->kernels->move_runs(&runs);
+        }
+    }
+}
+
+static bool takes_gather(const hx_node *node) {
+    if ((node->op != HX_OP_GATHER && node->op != HX_OP_GATHER_ELEMENTS) || !hx_cpu_has_small_indices(node))
+        return false;
+    const hx_quant *quant = node->out[0]->type.quant;
+    bool only_moves =
+        !hx_is_narrow(node->in[0]) && hx_quant_equal(node->in[0]->type.quant, quant) && (!quant || quant->axis < 0);
+    return only_moves || hx_is_coded_lookup(node);
+}
+
+static void plan_gather(hx_cpu_planner *planner, const hx_node *node) {
+    const hx_value *out = node->out[0];
+    gather_step step = {hx_cpu_indexing(planner), hx_is_coded_lookup(node) ? node->in[0] : NULL,
+                        hx_cpu_check_indices(planner, node), .size = (int64_t)hx_dtype_size(out->type.dtype)};
+    int64_t run = step.out_stride = step.indices.run, units = hx_count(out) / run;
+    if (step.coded_table)
+        step.table.slot = hx_cpu_read(planner, node->in[0]);
+    else
+        step.table = hx_cpu_read_runs(planner, node->in[0], step.indices.outer, run);
+    bool writes_rows = hx_rank(out) > 0 && hx_dim(out, -1) == run;
+    step.out = writes_rows ? hx_cpu_write_rows(planner, out, &step.out_stride) : hx_cpu_write(planner, out);
+    HX_ADD_STEP(planner, "gather", run_gather, &step, .units = units,
+                .cycles = (double)units + (double)hx_bytes(out) / (step.coded_table ? 4 : 12));
+}
+
+const hx_cpu_family hx_gathers = {takes_gather, plan_gather};
