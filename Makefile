@@ -123,7 +123,7 @@ test-executorch: setup release ## .pte files, both ways, against ExecuTorch's ow
 	@$(models_python) tests/cases/pte_check.py build/hexcast build/recorder/libQnnHtp.so build/cases-pte
 
 test-wheel: setup ## install the Python package from a wheel and from git, and use it
-	@scripts/setup test
+	@scripts/setup test cross
 	@.venv/bin/python -m pytest -q tests/wheel
 
 campaign: setup release ## random graphs on the emulator against PyTorch; FLAGS=--help lists the options

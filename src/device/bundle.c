@@ -21,10 +21,11 @@ typedef struct tar_header {
 _Static_assert(sizeof(tar_header) == TAR_BLOCK, "a header is one block");
 
 /* Unpacks a tar archive from standard input into a temporary folder, and renames that to `place` if the last file
- * arrived. Then deletes all but the `kept` most recently used bundles of this kind. */
+ * arrived. Then deletes all but the `kept` most recently used bundles of this kind. Without -o, Android 9's
+ * tar tries to give the files to root, and fails. */
 static const char unpack_script[] =
     "part=$place.part$$; trap 'rm -rf \"$part\"' EXIT; trap 'exit 1' HUP PIPE TERM; "
-    "mkdir -p \"$part\" && (cd \"$part\" && tar -xmf -) && rm \"$part/" LAST_FILE "\" || exit 1; "
+    "mkdir -p \"$part\" && (cd \"$part\" && tar -xmof -) && rm \"$part/" LAST_FILE "\" || exit 1; "
     "[ $(ls \"$place\" 2>/dev/null | wc -l) -eq $count ] || { rm -rf \"$place\" && mv \"$part\" \"$place\"; } || exit "
     "1; "
     "(cd \"$place/..\" && ls -t | grep -E '^[0-9a-f]{16}([.]part[0-9]+)?$' | tail -n +$((kept + 1)) | xargs rm -rf)";

@@ -2,7 +2,7 @@
 
 #include <sys/utsname.h>
 
-#include "device/kit.h"
+#include "device/libraries.h"
 #include "runtime/plugins.h"
 
 static hx_status add_library(hx_device *device, const char *flag, hx_word library, hx_words *words, hx_error *error) {

@@ -5,6 +5,8 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "qnn/fastrpc.h"
+
 /* Prints one line for each fact about the device, in the order that read_facts expects. The caller sets $folder
  * first. */
 static const char probe_script[] =
@@ -17,8 +19,16 @@ static const char probe_script[] =
     "echo $android; "
     "echo $(ask getprop ro.soc.model; ask cat /sys/devices/soc0/machine /proc/device-tree/compatible); "
     "printf '%s\\n' \"$folder\"; "
-    "for place in /usr/lib /usr/lib64 /usr/lib/rfsa/adsp /usr/lib/dsp/cdsp /dsp /vendor/lib64 /vendor/lib/rfsa/adsp; "
-    "do ask ls $place/libQnnHtp*.so; done; echo";
+    "libraries='/usr/lib /usr/lib64 /usr/lib/aarch64-linux-gnu /vendor/lib64'; "
+    "for place in $libraries /usr/lib/rfsa/adsp /usr/lib/dsp/cdsp /usr/share/qcom/*/*/*/dsp/cdsp /dsp "
+    "/vendor/lib/rfsa/adsp; do ask ls $place/libQnnHtp*.so; done; echo; "
+    "find_fastrpc() { for name in " HX_FASTRPC_LIBRARY " " HX_FASTRPC_LIBRARY ".1; do "
+    "for place in $(IFS=:; echo $LD_LIBRARY_PATH) $libraries /usr/local/lib /lib; do "
+    "if [ -e $place/$name ]; then echo $place/$name; return; fi; done; done; echo; }; find_fastrpc; "
+    /* The rest of a kernel's release may name whoever built it. */
+    "kernel=$(uname -r); "
+    "echo $([ ! -r /etc/os-release ] || { . /etc/os-release; echo $PRETTY_NAME,; }) Linux ${kernel%%[!0-9.]*}; "
+    "set -- $(ask getconf GNU_LIBC_VERSION); echo $2";
 
 static const hx_soc *find_soc(const char *words) {
     for (size_t length; (length = strcspn(words, " ")); words += length + strspn(words + length, " ")) {
@@ -34,7 +44,8 @@ static const hx_soc *find_soc(const char *words) {
 }
 
 static hx_status read_facts(hx_device *device, const char *text, hx_error *error) {
-    const char **facts[] = {&device->machine, &device->android, &device->chip, &device->folder, &device->own_qnn};
+    const char **facts[] = {&device->machine, &device->android, &device->chip,   &device->folder,
+                            &device->own_qnn, &device->fastrpc, &device->system, &device->glibc};
     for (size_t i = 0; i < HX_COUNT(facts); i++) {
         const char *end = strchr(text, '\n');
         if (!end)

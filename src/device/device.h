@@ -11,6 +11,14 @@
 #include "options/device.h"
 #include "qnn/soc.h"
 
+/* The QNN libraries that were chosen for programs of one release and HTP version: see libraries.h. */
+typedef struct hx_device_qnn {
+    const char *release;
+    int htp_version;
+    const char *source;          /* where they come from, in words; NULL until they are chosen */
+    HX_LIST(const char *) files; /* to push; none if the device's own are used */
+} hx_device_qnn;
+
 typedef struct hx_device {
     hx_device_options options;
     hx_arena arena;
@@ -22,7 +30,12 @@ typedef struct hx_device {
     const hx_soc *soc;   /* the SoC that one of those names matches, or NULL */
     const char *folder;  /* the absolute path of hexcast's folder on the device */
     const char *own_qnn; /* the paths of the QNN libraries preinstalled on the device, separated by spaces */
+    const char *fastrpc; /* the path of its libcdsprpc.so, or else of its libcdsprpc.so.1; empty if neither was found */
+    const char *system;  /* the distribution and the kernel's version */
+    const char *glibc;   /* such as "2.39"; empty if unknown */
 
+    hx_device_qnn qnn;
+    int unpacked_count;  /* of archives of libraries */
     hx_scratch *scratch; /* a temporary folder on this machine, once one is needed */
 } hx_device;
 
@@ -73,8 +86,5 @@ hx_status hx_device_run(hx_device *device, const hx_module *module, const hx_wor
 /* The same, with standard input and output as `streams` says. */
 hx_status hx_device_run_with(hx_device *device, const hx_module *module, const hx_word *words, size_t word_count,
                              const hx_script *streams, hx_error *error);
-
-/* Compiles a small 8-bit graph for the chip, runs it on the device, and checks the result. */
-hx_status hx_device_self_test(hx_device *device, const char *soc, hx_error *error);
 
 #endif

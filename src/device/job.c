@@ -1,15 +1,14 @@
 /* One run on a device: push what it lacks, run, pull the results, and clear up. */
 #include <inttypes.h>
+#include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 
 #include "base/hash.h"
 #include "device/kit.h"
 #include "device/relay.h"
-
-/* The DSP's default search path. Setting ADSP_LIBRARY_PATH replaces it, so it is appended after hexcast's folders. */
-#define DSP_FOLDERS \
-    "/usr/lib/rfsa/adsp;/usr/lib/dsp/cdsp;/vendor/lib/rfsa/adsp;/vendor/dsp/cdsp;/system/lib/rfsa/adsp;/dsp"
+#include "qnn/fastrpc.h"
+#include "qnn/shared_memory.h"
 
 enum { RUNNER, LIBRARIES, FIRST_WORD };
 
@@ -103,6 +102,25 @@ static void write_entry(const job *j, hx_buffer *script) {
                          checkpoint->kind, pushed);
 }
 
+/* Qualcomm's stubs ask for libcdsprpc.so, which some boards have only as libcdsprpc.so.1. */
+static void write_fastrpc_link(const hx_device *device, hx_buffer *script) {
+    if (!strstr(device->fastrpc, HX_FASTRPC_LIBRARY ".1")) return;
+    hx_buffer_printf(script, "ln -sf");
+    hx_shell_quote(script, device->fastrpc);
+    hx_buffer_printf(script, " " HX_FASTRPC_LIBRARY "; loaded=$loaded:$job; ");
+}
+
+/* hexcast's folders come before the device's own. FastRPC ignores ADSP_LIBRARY_PATH if DSP_LIBRARY_PATH is set. */
+static void write_dsp_paths(const job *j, hx_buffer *script) {
+    hx_buffer_printf(script, "dsp=\"%s", j->bundles[LIBRARIES].place ? "$qnn;" : "");
+    for (size_t i = 0; i < j->word_count; i++)
+        if (j->words[i].role == HX_WORD_DSP_LIBRARY)
+            hx_buffer_printf(script, "$folder/%s;", j->bundles[FIRST_WORD + i].place);
+    hx_buffer_printf(script,
+                     "$job\"; export ADSP_LIBRARY_PATH=\"$dsp;${ADSP_LIBRARY_PATH:-" HX_DSP_FOLDERS "}\"; "
+                     "[ -z \"${DSP_LIBRARY_PATH+set}\" ] || export DSP_LIBRARY_PATH=\"$dsp;$DSP_LIBRARY_PATH\"; ");
+}
+
 static void write_run_script(const job *j, hx_buffer *script) {
     const char *libraries = j->bundles[LIBRARIES].place;
     write_entry(j, script);
@@ -110,18 +128,17 @@ static void write_run_script(const job *j, hx_buffer *script) {
      * empty. */
     hx_buffer_printf(script, "trap : HUP PIPE; ");
     if (j->device->options.dsp_log) hx_buffer_printf(script, "echo 0x1f >" HX_RUNNER_NAME ".farf; ");
-    if (libraries) hx_buffer_printf(script, "qnn=$folder/%s; ", libraries);
+    if (libraries) hx_buffer_printf(script, "qnn=$folder/%s; loaded=$qnn; ", libraries);
+    if (libraries) write_fastrpc_link(j->device, script);
+    write_dsp_paths(j, script);
     hx_buffer_printf(script, "env " HX_RELAY_VARIABLE "=1 ");
-    if (libraries) hx_buffer_printf(script, "LD_LIBRARY_PATH=\"$qnn${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\" ");
-    hx_buffer_printf(script, "ADSP_LIBRARY_PATH=\"%s", libraries ? "$qnn;" : "");
-    for (size_t i = 0; i < j->word_count; i++)
-        if (j->words[i].role == HX_WORD_DSP_LIBRARY)
-            hx_buffer_printf(script, "$folder/%s;", j->bundles[FIRST_WORD + i].place);
-    hx_buffer_printf(script, "$job;" DSP_FOLDERS "\" ../%s/" HX_RUNNER_NAME, j->bundles[RUNNER].place);
+    if (j->device->options.copies_buffers) hx_buffer_printf(script, HX_SHARING_VARIABLE "=0 ");
+    if (libraries) hx_buffer_printf(script, "LD_LIBRARY_PATH=\"$loaded${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\" ");
+    hx_buffer_printf(script, "../%s/" HX_RUNNER_NAME, j->bundles[RUNNER].place);
     for (size_t i = 0; i < j->word_count; i++) write_word(j, i, script);
     if (libraries) hx_buffer_printf(script, " --qnn \"$qnn\"");
-    hx_buffer_printf(script,
-                     "; status=$?; rm -f " HX_RUNNER_NAME ".farf; cd ..; rmdir \"$job\" 2>/dev/null; exit $status");
+    hx_buffer_printf(script, "; status=$?; rm -f " HX_RUNNER_NAME ".farf " HX_FASTRPC_LIBRARY
+                             "; cd ..; rmdir \"$job\" 2>/dev/null; exit $status");
 }
 
 /* Starts a script by setting $folder and $job. */

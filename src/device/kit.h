@@ -6,9 +6,6 @@
 
 #define HX_RUNNER_NAME "hexcast-run"
 
-/* Gives the processor that a shared library is built for, as `uname -m` would print it, or "" if it is unrecognized. */
-hx_status hx_library_machine(const char *file, const char **out_machine, hx_error *error);
-
 hx_status hx_kit_runner(hx_device *device, hx_bundle *runner, hx_error *error);
 
 /* Checks that the module's NPU contexts suit the device's chip, and then adds the QNN libraries that they need. The

@@ -29,6 +29,7 @@ static const struct {
     {"Could not resolve", "Check the host's name"},
     {"Connection refused", "Check the address and the port, and that its server is running"},
     {"Exec format error", "The runner is for another processor: name one built for the device with --runner"},
+    {"cannot load libQnn", "Install what it needs on the device, or name other libraries with --device-qnn"},
     {"GLIBC_", "The runner needs a newer C library: build it with the board's own toolchain, and give --runner"},
     {"Permission denied", "Name a folder where you may write and run programs with --device-dir"},
     {"Read-only file system", "Name a folder where you may write and run programs with --device-dir"},

@@ -97,14 +97,19 @@ void hx_shared_free(hx_shared_memory *memory) {
     while (memory->buffers) hx_shared_release(memory, memory->buffers->data);
 }
 
+static bool is_alike(const qnn_tensor *a, const qnn_tensor *b) {
+    bool alike = a->dtype == b->dtype && a->rank == b->rank;
+    for (uint32_t axis = 0; alike && axis < a->rank; axis++) alike = a->dims[axis] == b->dims[axis];
+    return alike;
+}
+
 static qnn_handle handle_for(const hx_shared_memory *memory, buffer *shared, qnn_handle context,
                              const qnn_tensor *tensor, size_t offset) {
     for (size_t i = 0; i < shared->registration_count; i++) {
         const registration *known = &shared->registrations[i];
         if (known->context != context || known->offset != offset) continue;
-        /* A registration has a type and a size, so another kind of tensor at the same address is copied. */
-        bool fits = known->tensor->dtype == tensor->dtype && known->tensor->data_bytes == tensor->data_bytes;
-        return fits ? known->handle : NULL;
+        /* A registration has a dtype and a shape, so another kind of tensor at the same address is copied. */
+        return is_alike(known->tensor, tensor) ? known->handle : NULL;
     }
     if (shared->registration_count == shared->capacity) return NULL;
 

@@ -233,9 +233,9 @@ static void graphs_of_a_context_share_a_registration(void **state) {
     hx_shared_memory memory = {0};
     EXPECT_OK(&r->t, hx_qnn_connect(&(hx_qnn_settings){r->wrapper}, &memory.qnn, &r->t.error));
     void *cache = hx_shared_allocate(&memory, 64);
-    qnn_tensor prefill = {.name = "cache", .data = cache, .data_bytes = 64}, decode = prefill, foreign = prefill,
-               smaller = prefill;
-    smaller.data_bytes = 32;
+    qnn_tensor prefill = {.name = "cache", .rank = 1, .dims = (uint32_t[]){64}, .data = cache, .data_bytes = 64},
+               decode = prefill, foreign = prefill, smaller = prefill;
+    smaller.dims = (uint32_t[]){32};
     hx_qnn_context one = {.handle = &one}, other = {.handle = &other};
     qnn_tensor *tensors[] = {&prefill, &decode, &smaller, &foreign};
     for (size_t i = 0; i < HX_COUNT(tensors); i++)

@@ -12,6 +12,7 @@ import shutil
 import socket
 import subprocess
 import time
+import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -41,6 +42,7 @@ pytestmark = needs_emulator  # the stand-ins are x86-64 machines too
 AWKWARD = """it's "$(exit)" `x` é=;&*"""
 ARM_LIBRARY = b"\x7fELF".ljust(18, b"\0") + b"\xb7\0"
 SYSTEM_PATH = "/usr/bin:/bin"
+NO_DOWNLOADS = {"QNN_SDK_ROOT": "", "PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": ""}
 
 
 class Accumulator(torch.nn.Module):
@@ -100,6 +102,7 @@ class Device:
     root: Path
     address: str = ""
     host_env: dict = field(default_factory=dict)
+    system_path: str = SYSTEM_PATH
 
     @property
     def folder(self):
@@ -107,7 +110,7 @@ class Device:
 
     @property
     def env(self):
-        return {"PATH": f"{self.root}/bin:{SYSTEM_PATH}", "HOME": str(self.root)}
+        return {"PATH": f"{self.root}/bin:{self.system_path}", "HOME": str(self.root)}
 
     def replace_command(self, name, body):
         write_script(self.root / "bin" / name, body)
@@ -115,15 +118,14 @@ class Device:
     def pose_as(self, chip, android=""):
         self.replace_command("getprop", f"case $1 in ro.soc.model) echo {chip};; *release) echo {android};; esac")
 
-    def pose_as_arm(self):
+    def pose_as_arm(self, launcher='exec qemu-aarch64 -L /usr/aarch64-linux-gnu "$@"'):
         """hexcast starts the runner through env, so that is where QEMU comes in."""
         self.replace_command("uname", "echo aarch64")
-        qemu = "qemu-aarch64 -L /usr/aarch64-linux-gnu"
-        self.replace_command("env", f'while [ "$1" != "${{1#*=}}" ]; do export "$1"; shift; done; exec {qemu} "$@"')
+        self.replace_command("env", f'while [ "$1" != "${{1#*=}}" ]; do export "$1"; shift; done; {launcher}')
 
     def hexcast(self, *arguments, **options):
         flags = ["--device", self.address, "--device-dir", self.folder]
-        return hexcast(*arguments, *flags, env=self.host_env | {"QNN_SDK_ROOT": ""}, **options)
+        return hexcast(*arguments, *flags, env=self.host_env | NO_DOWNLOADS, **options)
 
     def json(self, *arguments, **options):
         return json.loads(self.hexcast(*arguments, "--json", **options).stdout)
@@ -179,13 +181,18 @@ def board(tmp_path):
 
 
 class Phone(Device):
-    """What is behind an adb server of the test's own, which looks for no other device."""
+    """What is behind an adb server of the test's own, which looks for no other device. It has Android's shell and
+    tools, which are mksh and toybox, and no others."""
 
     def __init__(self, root):
         self.port, self.plugged = free_port(), []
         adb_env = {"ADB_EMU": "0", "ADB_MDNS": "0", "ADB_USB": "0", "HOME": str(root), "TMPDIR": str(root)}
         adb_env |= {"ADB_SERVER_SOCKET": f"tcp:{self.port}", "ANDROID_ADB_SERVER_PORT": str(self.port)}
-        super().__init__(root, "adb", adb_env | {"ANDROID_USER_HOME": str(root)})
+        super().__init__(root, "adb", adb_env | {"ANDROID_USER_HOME": str(root)}, f"{root}/system")
+        (root / "system").mkdir()
+        tools = dict.fromkeys(subprocess.check_output(["toybox"], text=True).split(), "toybox")
+        for name, program in (tools | {"sh": "mksh", "tr": "tr"}).items():  # Debian builds toybox without tr
+            (root / "system" / name).symlink_to(shutil.which(program))
 
     def plug_in(self, authorized=True):
         device = AdbDevice(self.env, authorized)
@@ -342,12 +349,55 @@ def test_op_packages_are_pushed_and_found(phone, case, sdk, tmp_path):
 def test_a_board_with_its_own_libraries_gets_none(board, case, tmp_path):
     board.pose_as("SM8650")
     board.replace_command("uname", "echo aarch64")
-    own = "/usr/lib/libQnnHtp.so /usr/lib/libQnnHtpV75Stub.so /dsp/libQnnHtpV75Skel.so"
-    board.replace_command("ls", f'case $1 in /usr/lib/libQnn*) echo {own};; *) exec /bin/ls "$@";; esac')
+    skel = "/usr/share/qcom/qcs8650/Qualcomm/EVK/dsp/cdsp/libQnnHtpV75Skel.so"
+    listing = (
+        f"/usr/lib/libQnn*) echo /usr/lib/libQnnHtp.so /usr/lib/libQnnHtpV75Stub.so;; /usr/share/qcom/*) echo {skel};;"
+    )
+    board.replace_command("ls", f'case $1 in {listing} *) exec /bin/ls "$@";; esac')
     write_script(tmp_path / "runner", f'echo "$ADSP_LIBRARY_PATH $*" >{tmp_path}/seen')
-    assert board.pushes("bench", case.folder / "npu.hxp", "--runner", tmp_path / "runner") == ["runner", "program"]
+    command = "bench", case.folder / "npu.hxp", "--runner", tmp_path / "runner"
+    assert board.pushes(*command, "--device-qnn", "own") == ["runner", "program"]
     seen = (tmp_path / "seen").read_text()
     assert ";/dsp " in seen and "--qnn" not in seen
+
+    assert re.search("board's own QNN.*pip could not download onnxruntime-qnn==2.7.0", board.hexcast(*command).stderr)
+    board.replace_command("getconf", "echo glibc 2.31")
+    assert re.search("board's own QNN.*needs glibc 2.34", board.hexcast(*command).stderr)
+    board.replace_command("ls", 'exec /bin/ls "$@"')
+    assert re.search("has 2.31.*no libQnnHtp.so of its own.*--device-qnn", board.failure(*command))
+
+
+def test_an_aar_serves_whole_or_unpacked_but_not_for_linux(phone, case, tmp_path):
+    phone.plug_in()
+    phone.pose_as("SM8650", android=14)
+    phone.replace_command("uname", "echo aarch64")
+    names = [f"libQnn{name}.so" for name in ("Htp", "HtpV75Skel", "HtpV75Stub", "System")]
+    with zipfile.ZipFile(tmp_path / "qnn-runtime.aar", "w", zipfile.ZIP_DEFLATED) as aar:
+        for name in (*names, "libQnnHtpV73Skel.so", "libQnnHtpPrepare.so"):
+            aar.writestr(f"jni/arm64-v8a/{name}", ARM_LIBRARY + b"\0libc.so\0")
+            aar.writestr(f"jni/armeabi-v7a/{name}", "for 32 bits")
+        aar.writestr("AndroidManifest.xml", "")
+        aar.extractall(tmp_path / "unpacked")
+    write_script(tmp_path / "runner", "")
+    command = "bench", case.folder / "npu.hxp", "--runner", tmp_path / "runner", "--device-qnn"
+    assert "libraries" in phone.pushes(*command, tmp_path / "qnn-runtime.aar")
+    assert sorted(path.name for path in phone.folder.glob("*/libraries/*/*")) == names
+    assert phone.pushes(*command, tmp_path / "unpacked") == []
+
+    (tmp_path / "unpacked/jni/arm64-v8a/libQnnHtp.so").write_bytes(ARM_LIBRARY + b"\0libc.so.6\0")
+    assert re.search(
+        "for Linux, but adb runs Android.*qnn-runtime:2.51.0", phone.failure(*command, tmp_path / "unpacked")
+    )
+    phone.pose_as("SM8650")
+    assert "for Android, but adb runs Linux" in phone.failure(*command, tmp_path / "qnn-runtime.aar")
+
+
+def test_the_tar_of_android_9(phone, case):
+    """It gives files to the owner that the archive names unless it has -o, and the shell's user may not do that."""
+    phone.plug_in()
+    refusal = "echo 'tar: chown 0:0: Operation not permitted' >&2; exit 1"
+    phone.replace_command("tar", f'case $1 in *o*) exec {phone.system_path}/tar "$@";; esac; {refusal}')
+    assert phone.json("bench", case.program, "--runs", 1)["runs"] == 1
 
 
 def test_old_files_are_dropped_and_the_users_own_are_not(board, case, tmp_path):
@@ -418,8 +468,8 @@ def test_what_a_device_lacks_is_named_with_its_source(phone, case, sdk, tmp_path
     assert "`make android`" in phone.hexcast(*command, binary=alone, status=1).stderr
 
     command += ["--runner", BUILD / "aarch64" / "hexcast-run"]
-    assert re.search("no libQnnHtp.so of its own.*QAIRT.*--qnn", phone.failure(*command))
-    assert "no libQnnHtp.so for Android" in phone.failure(*command, "--qnn", tmp_path)
+    assert re.search("no libQnnHtp.so of its own.*com.qualcomm.qti:qnn-runtime.*--device-qnn", phone.failure(*command))
+    assert "no libQnnHtp.so for Android" in phone.failure(*command, "--device-qnn", tmp_path)
     (sdk / "lib/hexagon-v75/unsigned/libQnnHtpV75Skel.so").unlink()
     assert "hexagon-v75/unsigned/libQnnHtpV75Skel.so is missing" in phone.failure(*command, "--qnn", sdk)
 

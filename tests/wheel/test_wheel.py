@@ -69,6 +69,26 @@ def check_installation(folder):
     )
 
 
+def check_board_runner(folder):
+    """The board is this machine, behind an ssh that only runs the command, and an env that starts QEMU."""
+    scripts = {
+        "ssh": 'for command; do :; done; exec sh -c "$command"',
+        "uname": "echo aarch64",
+        "env": 'while [ "$1" != "${1#*=}" ]; do shift; done; exec qemu-aarch64 -L /usr/aarch64-linux-gnu "$@"',
+    }
+    (folder / "board").mkdir()
+    for name, body in scripts.items():
+        (folder / "board" / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / "board" / name).chmod(0o755)
+    bare = {"cwd": folder, "env": {"HOME": str(folder), "PATH": f"{folder}/board:/usr/bin:/bin"}}
+    command = folder / "venv/bin/hexcast"
+    run(command, "compile", MODEL, "-o", "cpu.hxp", **bare)
+    assert (
+        json.loads(run(command, "bench", "cpu.hxp", "--runs", 1, "--device", "ssh:board", "--json", **bare))["runs"]
+        == 1
+    )
+
+
 def test_a_wheel_built_here(folder):
     pip(folder, "wheel", "--no-deps", "--wheel-dir", "dist", ROOT, sources=ROOT)
     [wheel] = (folder / "dist").iterdir()
@@ -78,7 +98,7 @@ def test_a_wheel_built_here(folder):
         binaries = [
             archive.extract(name, folder / "unpacked")
             for name in archive.namelist()
-            if archive.read(name)[:4] == b"\x7fELF"
+            if archive.read(name)[:4] == b"\x7fELF" and "/aarch64/" not in name
         ]
     names = {Path(binary).name for binary in binaries}
     assert names == {"libhexcast-compiler.so", "hexcast", "hexcast-run", "hexcast-qnn-worker"}
@@ -93,6 +113,7 @@ def test_a_wheel_built_here(folder):
 
     pip(folder, "install", f"{wheel}[qnn]")
     check_installation(folder)
+    check_board_runner(folder)
 
 
 def test_the_command_in_the_docs(folder):

@@ -100,8 +100,7 @@ static void trim(const hx_cache *cache) {
     hx_arena_free(&arena);
 }
 
-/* Creates the folders on the way to `path`. Only their owner may read them, since entries hold a model's weights. */
-static void make_parents(char *path) {
+void hx_cache_make_parents(char *path) {
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         mkdir(path, 0700);
@@ -112,7 +111,7 @@ static void make_parents(char *path) {
 void hx_cache_put(const hx_cache *cache, uint64_t key, const hx_prepared *prepared) {
     char path[HX_MAX_PATH];
     if (!entry_path(cache, key, path)) return;
-    make_parents(path);
+    hx_cache_make_parents(path);
     trailer end = {prepared->traffic, prepared->cycles, key};
     const void *binary = prepared->binary ? prepared->binary->data : "";
     size_t bytes = prepared->binary ? prepared->binary->size : 0;

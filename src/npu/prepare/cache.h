@@ -21,6 +21,8 @@ typedef struct hx_cache {
 /* Returns `named` if it is given, else HEXCAST_CACHE_DIR, else hexcast/ in the user's cache folder. Returns NULL if
  * none of those is set, or if `is_off`. The result may point into `room`. */
 const char *hx_cache_choose_folder(const char *named, bool is_off, char room[HX_MAX_PATH]);
+/* Creates the folders on the way to `path`. Only their owner may read them, since entries hold a model's weights. */
+void hx_cache_make_parents(char *path);
 
 /* Returns whether the cache has an entry for `key`. If it does, the caller must release out->binary. */
 bool hx_cache_get(const hx_cache *cache, uint64_t key, hx_prepared *out);

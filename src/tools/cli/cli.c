@@ -67,8 +67,8 @@ static hx_status dispatch(cli_context *cli, char **words, hx_error *error) {
 static hx_status print_result(const cli_context *cli, hx_error *error) {
     if (cli->out.failed) return hx_fail_memory(error);
     const char *text = hx_buffer_text(&cli->out);
-    bool printed =
-        printf("%s%s", text, *text && text[cli->out.size - 1] != '\n' ? "\n" : "") >= 0 && fflush(stdout) == 0;
+    bool printed = fprintf(cli_results(), "%s%s", text, *text && text[cli->out.size - 1] != '\n' ? "\n" : "") >= 0 &&
+                   fflush(cli_results()) == 0;
     if (printed || errno == EPIPE) return HX_OK;
     return hx_fail(error, HX_IO_ERROR, "cannot write to standard output: %s", strerror(errno));
 }
@@ -80,12 +80,16 @@ static void print_error(cli_context *cli, hx_status status, const char *message)
                 cli->command ? " " : "");
     if (!cli->settings.json) return;
     hx_buffer json = {.host = &cli->host};
-    hx_json_open(&json, NULL, '{');
+    if (cli->error_joins_result && !cli->out.failed)
+        hx_buffer_append(&json, cli->out.data, cli->out.size);
+    else
+        hx_json_open(&json, NULL, '{');
     hx_json_open(&json, "error", '{');
     hx_json_add_text(&json, "code", hx_status_name(status));
     hx_json_add_text(&json, "message", message);
     hx_json_close(&json, "}}");
-    puts(json.failed ? "{\"error\":{\"code\":\"no_memory\",\"message\":\"out of memory\"}}" : json.data);
+    fprintf(cli_results(), "%s\n",
+            json.failed ? "{\"error\":{\"code\":\"no_memory\",\"message\":\"out of memory\"}}" : json.data);
     hx_buffer_free(&json);
 }
 

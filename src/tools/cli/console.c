@@ -1,6 +1,7 @@
 #include "tools/cli/console.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,6 +18,7 @@ enum { QUIET_START_MS = 200, REDRAW_MS = 100, DEFAULT_COLUMNS = 80 };
 
 /* A signal handler can reach nothing but a global. */
 static volatile sig_atomic_t interrupted;
+static FILE *reserved_output;
 
 static void note_interrupt(int signal_number) {
     (void)signal_number;
@@ -92,12 +94,22 @@ static bool show_progress(void *user, const char *step, uint64_t done, uint64_t 
     return !interrupted;
 }
 
+/* On a device QNN is in this process, and may print on standard output, where the host reads results or tokens. So
+ * those get a descriptor of their own, and anything else goes to standard error. */
+static void reserve_standard_output(void) {
+    int descriptor = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (descriptor >= 0 && (reserved_output = fdopen(descriptor, "w"))) dup2(STDERR_FILENO, STDOUT_FILENO);
+}
+
+FILE *cli_results(void) { return reserved_output ? reserved_output : stdout; }
+
 hx_host cli_console_open(cli_console *console) {
     const char *terminal = getenv("TERM");
     bool is_dumb = terminal && strcmp(terminal, "dumb") == 0;
     *console = (cli_console){.is_terminal = isatty(STDERR_FILENO) && !is_dumb,
                              .relays = getenv(HX_RELAY_VARIABLE) != NULL,
                              .start_ms = hx_now_ms()};
+    if (console->relays) reserve_standard_output();
     handle(SIGINT, note_interrupt, SA_RESETHAND);
     handle(SIGTERM, note_interrupt, SA_RESETHAND);
     handle(SIGHUP, note_interrupt, 0);

@@ -2,6 +2,8 @@
 #ifndef HX_TOOLS_CLI_CONSOLE_H
 #define HX_TOOLS_CLI_CONSOLE_H
 
+#include <stdio.h>
+
 #include "hexcast/base.h"
 
 typedef struct cli_console {
@@ -14,6 +16,8 @@ typedef struct cli_console {
 /* Returns an hx_host that logs to this console, and installs signal handlers. The first Ctrl-C cancels the work at its
  * next progress report, so that it can clean up. A second Ctrl-C ends the process at once. */
 hx_host cli_console_open(cli_console *console);
+/* Where results are printed, in place of stdout. */
+FILE *cli_results(void);
 bool cli_console_is_interrupted(void);
 void cli_console_error(cli_console *console, hx_status status, const char *message);
 /* Removes the progress line. */

@@ -44,7 +44,8 @@ struct cli_context {
     hx_buffer out;
     char qnn_wheel[HX_MAX_PATH]; /* the folder of the onnxruntime-qnn wheel, if QNN comes from there; else empty */
     bool missed_threshold;
-    bool runs_pte; /* the program being run was converted from a .pte, into a temporary file */
+    bool error_joins_result; /* under --json, `out` is an open object, and the error is printed as its last member */
+    bool runs_pte;           /* the program being run was converted from a .pte, into a temporary file */
 };
 
 #endif

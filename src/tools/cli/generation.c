@@ -37,7 +37,7 @@ void cli_read_outcome(const hx_json *json, const hx_generation_settings *setting
 }
 
 hx_status cli_print_now(const char *text, size_t size, hx_error *error) {
-    if (fwrite(text, 1, size, stdout) == size && fflush(stdout) == 0) return HX_OK;
+    if (fwrite(text, 1, size, cli_results()) == size && fflush(cli_results()) == 0) return HX_OK;
     if (errno == EPIPE) return hx_fail(error, HX_CANCELLED, "nothing reads standard output");
     return hx_fail(error, HX_IO_ERROR, "cannot write to standard output: %s", strerror(errno));
 }

@@ -6,7 +6,7 @@
 #include "tools/cli/cli.h"
 
 extern const cli_command cli_doctor_command, cli_compile_command, cli_pretrained_command, cli_inspect_command,
-    cli_extract_command, cli_compare_command, cli_generate_command;
+    cli_extract_command, cli_compare_command, cli_generate_command, cli_fetch_command;
 
 struct json_object;
 typedef void cli_summary_fn(cli_context *cli, const struct json_object *report);

@@ -13,17 +13,10 @@ static hx_status split_cycles(cli_context *cli, const hx_module *program, const 
 }
 
 int main(int argc, char **argv) {
-    static const cli_command *const commands[] = {&cli_doctor_command,
-                                                  &cli_compile_command,
-                                                  &cli_pretrained_command,
-                                                  &cli_inspect_command,
-                                                  &cli_extract_command,
-                                                  &cli_run_command,
-                                                  &cli_generate_command,
-                                                  &cli_bench_command,
-                                                  &cli_compare_command,
-                                                  &cli_train_command,
-                                                  NULL};
+    static const cli_command *const commands[] = {&cli_doctor_command,   &cli_compile_command, &cli_pretrained_command,
+                                                  &cli_inspect_command,  &cli_extract_command, &cli_run_command,
+                                                  &cli_generate_command, &cli_bench_command,   &cli_compare_command,
+                                                  &cli_train_command,    &cli_fetch_command,   NULL};
     static const cli_program program = {
         .name = "hexcast",
         .summary = "Compiles PyTorch models for Qualcomm's Hexagon NPU and for the CPU, and runs them.",

@@ -5,6 +5,8 @@
 
 #include "data/export.h"
 #include "device/custom_ops.h"
+#include "device/libraries.h"
+#include "hexcast/config.h"
 #include "hxp/program_file.h"
 #include "options/parse.h"
 #include "qnn/chip.h"
@@ -111,7 +113,16 @@ static hx_status run_there(remote_run *r, hx_error *error) {
     return hx_device_run(&r->device, module, r->words.items, r->words.count, &cli->out, error);
 }
 
+/* If --qnn names libraries for the device alone, this machine finds its own as if --qnn had not been given. */
+static void keep_host_libraries_apart(cli_context *cli) {
+    hx_settings *settings = &cli->settings;
+    if (!settings->device.sdk_dir || !hx_has_only_device_qnn(settings->device.sdk_dir)) return;
+    bool has_wheel = hx_find_qnn_wheel((hx_strings){0}, cli->qnn_wheel, sizeof cli->qnn_wheel);
+    settings->qnn_dir = settings->device.qnn_dir = has_wheel ? cli->qnn_wheel : NULL;
+}
+
 hx_status cli_run_with_device(cli_context *cli, hx_error *error) {
+    keep_host_libraries_apart(cli);
     if (!(cli->command->id & (HX_CMD_RUN | HX_CMD_BENCH | HX_CMD_TRAIN | HX_CMD_GENERATE)))
         return cli->command->run(cli, error);
     remote_run r = {cli, .module.ir.arena.host = &cli->host, .device_part.ir.arena.host = &cli->host};

@@ -1,0 +1,105 @@
+"""The report of `doctor --device`. The board runs a device's code on x86-64, and tests/c/qnn_wrapper is its chip."""
+
+import getpass
+import json
+import os
+import re
+import subprocess
+
+import pytest
+
+from harness import BUILD, ROOT, needs_emulator
+from test_device import ARM_LIBRARY, board, case, write_script  # noqa: F401
+
+pytestmark = needs_emulator
+
+MODELS = ["linear w8a8", "conv 3x3 w8a8", "separable w8a8", "linear fp16"]
+CLOCKS = [f"clocks {mode}" for mode in ("system", "burst", "sustained", "balanced", "saver")]
+
+
+@pytest.fixture(scope="module")
+def device_runner(tmp_path_factory):
+    runner = tmp_path_factory.mktemp("runner") / "hexcast-run"
+    sources = ROOT / "src/tools/cli/runner/main.c", ROOT / "tests/c/device_runner/as_device.c"
+    archives = BUILD / "src/tools/libhexcast_cli.a", BUILD / "libhexcast_data.a", BUILD / "libhexcast.a"
+    flags = ["-Wl,--wrap=hx_program_load_file", "-lm", "-ldl", "-pthread", *os.environ.get("LDFLAGS", "").split()]
+    subprocess.run(
+        ["cc", "-I", ROOT / "src", "-I", ROOT / "include", *sources, *archives, *flags, "-o", runner], check=True
+    )
+    return runner
+
+
+@pytest.fixture
+def chip(board, device_runner, _wrapper_folder, tmp_path):  # noqa: F811
+    """Makes the board an SM8650 with these settings of the wrapper's, and gives the flags that reach it."""
+    wrapper, real = _wrapper_folder
+    board.pose_as("SM8650")
+    board.replace_command("uname", "echo aarch64")
+    (tmp_path / "rpc").mkdir()
+    (tmp_path / "rpc/libcdsprpc.so.1").symlink_to(wrapper / "libQnnHtp.so")
+    (tmp_path / "arm").mkdir()
+    for name in ("Htp", "System", "HtpV75Stub", "HtpV75Skel"):
+        (tmp_path / f"arm/libQnn{name}.so").write_bytes(ARM_LIBRARY)
+
+    def apply(**settings):
+        variables = [f"WRAPPER_{name.upper()}={value}" for name, value in (settings | {"htp": 75}).items()]
+        variables += [f"WRAPPED_QNN={real}", f"LD_LIBRARY_PATH={tmp_path}/rpc"]
+        # Later flags win. The emulator is slow, so one run is timed.
+        command = f'{" ".join(variables)} exec {device_runner} "$@" --qnn {wrapper}'
+        write_script(tmp_path / "runner", f'[ $1 != bench ] || set -- "$@" --runs 1\n{command}')
+        return "--runner", tmp_path / "runner", "--qnn", tmp_path / "arm"
+
+    return apply
+
+
+def assert_private(text, board):  # noqa: F811
+    for secret in ("127.0.0.1", f"{getpass.getuser()}@", board.root.name, str(ROOT), "it's"):
+        assert secret not in text
+
+
+def test_each_feature_is_tried_whatever_the_others_do(board, chip):  # noqa: F811
+    """The emulator behind the wrapper crashes on shared weights. --qnn names libraries for the device alone."""
+    result = board.json("doctor", *chip(), status=1)
+    report = result["report"]
+    trials = {trial["name"]: trial for trial in report["trials"]}
+    assert list(trials)[2:] == ["test graph", "shared buffers", "weight sharing", *CLOCKS, *MODELS]
+    assert [name for name, trial in trials.items() if trial["result"] != "passed"] == ["weight sharing"]
+    assert "on the device" in trials["weight sharing"]["reason"]
+    assert result["error"]["message"].startswith("weight sharing: ")
+    assert all(trials[name]["measured_ms"] > 0 for name in CLOCKS + MODELS)
+    assert all(trials[name]["estimated_ms"] > 0 for name in MODELS)
+    assert (report["soc_id"], report["htp_version"], report["qnn_version"]) == (57, 75, result["qnn_version"])
+    assert (report["libraries"], result["measured_on"]) == ("--qnn", "device")
+    assert_private(json.dumps(report), board)
+
+
+def test_bench_asks_for_burst_and_shares_its_buffers(board, chip, case):  # noqa: F811
+    def bench(*flags, **settings):
+        npu = board.json("bench", case.folder / "npu.hxp", *flags, *chip(**settings))["npu"]
+        return npu["power"], npu["copied_fraction"]
+
+    assert bench() == ("burst", 0)
+    assert bench("--power", "system", "--no-shared-buffers") == ("system", 1)
+    assert bench(no_votes=1, no_rpcmem=1) == ("system", 1)
+
+
+def test_libraries_older_than_the_program_name_their_wheel(board, chip, case):  # noqa: F811
+    message = board.failure("bench", case.folder / "npu.hxp", *chip(build_id="v2.47.0.260601"))
+    assert "pip install onnxruntime-qnn==2.3.0" in message
+
+
+def test_the_text_ends_with_the_report_even_if_nothing_runs(board, tmp_path):  # noqa: F811
+    def report(*flags):
+        block = re.search(r"```\n(.*)```\n$", board.hexcast("doctor", *flags, status=1).stdout, re.DOTALL)[1]
+        assert_private(block, board)
+        return block
+
+    board.replace_command("uname", "echo aarch64")
+    board.pose_as("XY123")
+    assert re.search("compiler +failed: the device calls its chip 'XY123", report())
+    board.pose_as("SM8650")
+    folder = tmp_path / "Ada King Lovelace"
+    folder.mkdir()
+    (folder / "libQnnHtp.so").write_bytes(ARM_LIBRARY)
+    block = report("--device-qnn", folder)
+    assert "failed: libQnnSystem.so is missing" in block and "King" not in block
