@@ -14,10 +14,12 @@ else()
   file(GLOB test_sources CONFIGURE_DEPENDS test_cpu_*.c)
 endif()
 
+add_custom_target(c_tests)
 foreach(source IN LISTS test_sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE test_support)
+  add_dependencies(c_tests ${name})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
