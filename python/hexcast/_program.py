@@ -254,7 +254,7 @@ def load(
     check_data: bool = False,
     skip_data_check: bool = False,
     skip_input_check: bool = False,
-    power: Literal["burst", "sustained", "balanced", "saver"] | None = None,
+    power: Literal["burst", "sustained", "balanced", "saver", "system"] | None = None,
     soc: str | None = None,
     plugin: Plugins = None,
     op_package: Repeated | None = None,

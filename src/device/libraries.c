@@ -53,6 +53,10 @@ static bool is_archive(const char *path) {
     return stat(path, &facts) == 0 && S_ISREG(facts.st_mode);
 }
 
+bool hx_uses_own_qnn(const hx_device_options *options) {
+    return options->libraries && strcmp(options->libraries, "own") == 0;
+}
+
 bool hx_has_only_device_qnn(const char *path) {
     if (is_archive(path)) return true;
     hx_qnn_location host;
@@ -158,7 +162,7 @@ static hx_status use_wheel_or_own(hx_device *device, hx_device_qnn *qnn, hx_erro
 
 static hx_status choose(hx_device *device, hx_device_qnn *qnn, hx_error *error) {
     const char *named = device->options.libraries;
-    if (named && strcmp(named, "own") == 0) return use_own(device, qnn, error);
+    if (hx_uses_own_qnn(&device->options)) return use_own(device, qnn, error);
     if (named) {
         HX_TRY(use_path(device, named, "--device-qnn", qnn, error));
         if (qnn->files.count) return HX_OK;
@@ -167,6 +171,10 @@ static hx_status choose(hx_device *device, hx_device_qnn *qnn, hx_error *error) 
         return advise(device, qnn->release, error);
     }
     HX_TRY(use_path(device, device->options.sdk_dir, "--qnn", qnn, error));
+    /* --qnn may be meant for this machine alone, but a folder with no libraries at all is a mistake. */
+    hx_qnn_location host;
+    if (!qnn->files.count && device->options.sdk_dir)
+        HX_TRY(hx_qnn_find_libraries(device->options.sdk_dir, &host, error));
     if (!qnn->files.count) HX_TRY(use_path(device, getenv("QNN_SDK_ROOT"), "QNN_SDK_ROOT", qnn, error));
     if (qnn->files.count) return HX_OK;
     return *device->android ? use_own(device, qnn, error) : use_wheel_or_own(device, qnn, error);

@@ -11,6 +11,9 @@
 /* Gives the processor that a shared library is built for, as `uname -m` would print it, or "" if it is unrecognized. */
 hx_status hx_library_machine(const char *file, const char **out_machine, hx_error *error);
 
+/* Whether --device-qnn asks for the libraries that are on the device. */
+bool hx_uses_own_qnn(const hx_device_options *options);
+
 /* Whether `path` holds QNN libraries for an Arm device, and none that this machine can load. */
 bool hx_has_only_device_qnn(const char *path);
 

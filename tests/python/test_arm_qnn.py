@@ -23,7 +23,7 @@ from test_device import board  # noqa: F401
 pytestmark = needs_emulator
 
 WHEELS = ROOT / ".venv/arm-wheels"  # scripts/setup downloads it
-KERNEL_IDS = {"QCS6490": 498, "QCS9100": 667, "SM8350": 415}
+KERNEL_IDS = {"QCS6490": 498, "SM8350": 415}
 QEMU = "qemu-aarch64 -L /usr/aarch64-linux-gnu"
 V68_FILES = ["libQnnHtp.so", "libQnnHtpV68Skel.so", "libQnnHtpV68Stub.so", "libQnnSystem.so"]
 

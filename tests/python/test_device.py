@@ -470,6 +470,7 @@ def test_what_a_device_lacks_is_named_with_its_source(phone, case, sdk, tmp_path
     command += ["--runner", BUILD / "aarch64" / "hexcast-run"]
     assert re.search("no libQnnHtp.so of its own.*com.qualcomm.qti:qnn-runtime.*--device-qnn", phone.failure(*command))
     assert "no libQnnHtp.so for Android" in phone.failure(*command, "--device-qnn", tmp_path)
+    assert "--qnn names" in phone.failure(*command, "--qnn", tmp_path)
     (sdk / "lib/hexagon-v75/unsigned/libQnnHtpV75Skel.so").unlink()
     assert "hexagon-v75/unsigned/libQnnHtpV75Skel.so is missing" in phone.failure(*command, "--qnn", sdk)
 

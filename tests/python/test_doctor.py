@@ -103,3 +103,5 @@ def test_the_text_ends_with_the_report_even_if_nothing_runs(board, tmp_path):  #
     (folder / "libQnnHtp.so").write_bytes(ARM_LIBRARY)
     block = report("--device-qnn", folder)
     assert "failed: libQnnSystem.so is missing" in block and "King" not in block
+    (folder / "libQnnHtp.so").unlink()
+    assert "failed: PATH has no libQnnHtp.so" in report("--device-qnn", folder)
