@@ -51,10 +51,9 @@ language: built
 	@PYTHONPATH=python .venv-models/bin/python bench/quantization/language.py $(FLAGS)
 
 training: built
-	@scripts/setup models demo
+	@scripts/setup models
 	@.venv-models/bin/python tests/cases/gradients.py build/hexcast
-	@.venv-models/bin/python examples/fashion_mnist/learn.py $(FLAGS)
-	@.venv-models/bin/python examples/lora/lora.py
+	@.venv-models/bin/python bench/training/run.py $(FLAGS)
 
 # A quarter of an hour, the first time.
 decode: built

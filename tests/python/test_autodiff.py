@@ -126,6 +126,11 @@ SEAMS = {
     "blind_softmax": (lambda x: torch.ops.aten._safe_softmax(x + BLIND_ROW, 1), M),
     "inverse_of_identity": (lambda x: (torch.eye(4) + zeroed(x)).inverse(), (4, 4)),
     "triangular": (lambda x: torch.linalg.solve_triangular(x.triu() + 5 * torch.eye(4), LABELS, upper=True), (4, 4)),
+    "written_out_gelu": (lambda x: 0.5 * x * (1 + torch.tanh(0.7978845608028654 * (x + 0.044715 * x**3))), M),
+    "written_out_norm": (lambda x: x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6), M),
+    "detached_gate": (lambda x: x * x.sigmoid().detach(), M),
+    "variance_about_another_mean": (lambda x: (x - x.mean(0, keepdim=True)).square().mean(1), M),
+    "large_cross_entropy": (lambda x: F.cross_entropy(x, INDICES.flatten(), reduction="none"), (6, 180_000)),
     "scaled_embedding": (lambda x: F.embedding(INDICES, 2 * x, padding_idx=1), M),
 }
 

@@ -268,6 +268,34 @@ def test_failures_are_explained_and_keep_what_was_trained(classifier, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.safetensors", "w.safetensors"]
 
 
+@pytest.mark.parametrize(("precision", "lowest_db"), [("w8a16", 30), ("w4a16", 8)])
+def test_quantized_weights_are_stored_once_and_never_expanded_at_load(tmp_path, precision, lowest_db):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(2, 4, 1), nn.Conv2d(4, 8, 3, stride=2), nn.Flatten(), nn.Linear(128, 1024)
+    flags = "--train", "0.*", "--loss", "mse", "--precision", precision
+    run = Run(tmp_path, nn.Sequential(*layers), torch.randn(8, 2, 9, 9), torch.randn(8, 1024), 8, *flags)
+    assert run.report["file_bytes"] < 1.3 * 128 * 1024
+    hexcast("bench", run.case.program, "--method", "train", "--runs", 1, "--trace", tmp_path / "trace.json")
+    trace = (tmp_path / "trace.json").read_text()
+    assert trace.count('"streamed_gemm"') == trace.count('"dequantize"') == 2
+    run.train("--steps", 3, "--optimizer", "sgd", "--lr", 1)
+    run.model[1:].requires_grad_(False)
+    expected, _ = run.in_pytorch(lambda p: torch.optim.SGD(p, 1), F.mse_loss, 3)
+    assert changes_db(run.model, expected, run.weights) > lowest_db
+
+
+def test_the_thread_count_does_not_change_the_weights(tmp_path):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.MaxPool2d(2), nn.Conv2d(16, 16, 3), nn.Flatten()
+    model, flags = nn.Sequential(*layers, nn.Linear(1024, 300)), ("--train", "*", "--loss", "cross-entropy")
+    run = Run(tmp_path, model, torch.randn(32, 3, 22, 22), torch.randint(300, (32,)), 16, *flags)
+    saved = []
+    for threads in (1, 3):
+        run.train("--steps", 2, "--accumulate", 2, "--clip", 0.1, "--threads", threads)
+        saved.append(run.weights.read_bytes())
+    assert saved[0] == saved[1]
+
+
 def test_frozen_weights_may_be_quantized(tmp_path):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 256), nn.Tanh(), nn.Linear(256, 256))
