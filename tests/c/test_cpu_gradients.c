@@ -123,11 +123,11 @@ GRAPH_TEST(test_mapped_weights_are_streamed) {
         test_finish(t, hx_matmul(b, hx_linear(b, input(t, HX_SHAPE(9, 521)), weight, NULL), weight, false, false));
     void **inputs = test_random_inputs(t, graph);
     float *results[2];
-    test_kernel_names used;
+    test_kernel_names used = {""};
     for (int maps = 0; maps < 2; maps++) {
         hx_cpu_plan *plan;
         EXPECT_OK(t, hx_cpu_plan_create(graph, &(hx_cpu_options){.maps_weights = maps}, &plan, &t->error));
-        results[maps] = test_run_plan(t, graph, plan, 3, inputs, NULL, &used)[0];
+        results[maps] = test_run_plan(t, graph, plan, 3, inputs, NULL, maps ? &used : NULL)[0];
         hx_cpu_plan_destroy(plan);
     }
     assert_string_equal(used.text, "streamed_gemm streamed_gemm");
