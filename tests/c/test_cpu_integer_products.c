@@ -174,7 +174,8 @@ static void convolutions_write_into_a_concatenation(void **state) {
     test_context t;
     test_begin(&t, 4);
     test_build(&t);
-    hx_attr attr = same_window(1, 1);
+    hx_attr attr = same_window(2, 1);
+    attr.window.dilation[0] = attr.window.dilation[1] = 2; /* so that no kernel set uses Winograd */
     const hx_quant *shared = test_random_encoding(&t, HX_U8, 4);
     hx_value *x = random_input(&t, HX_U8, HX_SHAPE(1, 17, 19, 24)), *parts[2];
     for (int i = 0; i < 2; i++) {

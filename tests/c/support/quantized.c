@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cpu/isa.h"
+#include "cpu/kernels/int/kernels.h"
 #include "runtime/evaluator.h"
 #include "support/cpu_check.h"
 
@@ -64,7 +65,7 @@ typedef struct cpu_trial {
     const char *isa;
     void *const *inputs;
     const void **seen; /* by value id */
-
+    bool has_winograd;
 } cpu_trial;
 
 static hx_status keep_value(void *user, const hx_value *value, const void *data, hx_error *error) {
@@ -95,6 +96,7 @@ static void check_fused(const cpu_trial *trial, const char *kernels) {
     void **outputs = test_run_plan(t, trial->graph, plan, 3, trial->inputs, NULL, &used);
     hx_cpu_plan_destroy(plan);
     bool is_same = memcmp(trial->seen[output->id], outputs[0], hx_bytes(output)) == 0;
+    if (kernels && strcmp(kernels, "int8_winograd") == 0 && !trial->has_winograd) kernels = "int8_layer";
     if (is_same && (kernels ? strcmp(used.text, kernels) == 0 : !strstr(used.text, "reference"))) return;
     fail_msg("%s: %s is made by %s, and fusion and threads leave it %s", trial->isa, hx_type_text(&output->type).text,
              used.text, is_same ? "the same" : "different");
@@ -141,6 +143,7 @@ void test_check_quantized(test_context *t, hx_value *output, void *const *inputs
 
     for (size_t isa = 0; hx_cpu_isa_at(isa); isa++) {
         trial.isa = hx_cpu_isa_at(isa)->name;
+        trial.has_winograd = hx_cpu_isa_at(isa)->integers->winograd_multiply != NULL;
         run_node_by_node(&trial, observed);
         for (size_t i = 0; i < graph->node_count; i++) check_node(&trial, graph->nodes[i]);
         check_fused(&trial, kernels);

@@ -19,7 +19,8 @@ hx_value *test_emit_encoded(test_context *t, hx_op op, const hx_quant *quant, co
 /* Ends the graph, and runs it with each kernel set, on `inputs` or else on random ones. Checks that
  *   - each node, given its operands on the CPU, is within one step of the reference, and nearly always equal to it;
  *   - fusing nodes, and using more threads, change no bit;
- *   - the steps are named `kernels`, joined by spaces; or, if that is NULL, that none is the reference interpreter. */
+ *   - the steps are named `kernels`, joined by spaces; or, if that is NULL, that none is the reference interpreter.
+ *     A set without Winograd's kernels must run "int8_layer" in place of "int8_winograd". */
 void test_check_quantized(test_context *t, hx_value *output, void *const *inputs, const char *kernels);
 
 #endif

@@ -68,8 +68,8 @@ HX_INLINE void multiply_tile(const hx_bfloat16_product *p, int64_t first, int he
     }
     int64_t at = 0;
     do {
-        HX_UNROLL for (int byte = 0; byte < 2 * GROUP * COLUMNS && height == SHORT_TILE_ROWS; byte += HX_CACHE_LINE) {
-            hx_prefetch((uintptr_t)weights + STREAM_DISTANCE + byte);
+        HX_UNROLL for (int byte = 0; byte < 2 * GROUP * COLUMNS; byte += HX_CACHE_LINE) {
+            if (height == SHORT_TILE_ROWS) hx_prefetch((uintptr_t)weights + STREAM_DISTANCE + byte);
         }
         add_group(sums, height, rows, at, weights);
         weights += GROUP * COLUMNS;

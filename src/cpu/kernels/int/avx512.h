@@ -5,6 +5,7 @@
 #define HX_PANEL_VECTORS 4
 #define HX_DOT_OFFSET 0
 #define HX_HAS_BYTE_MASKS
+#define HX_HAS_WINOGRAD
 
 /* Uses the narrowest register that fits: on Zen 5, even masked-off bytes cause cache-line splits and block loads. */
 HX_INLINE hx_u8s hx_load_bytes_up_to(const void *from, int64_t left) {
@@ -29,6 +30,11 @@ HX_INLINE void hx_store_bytes_up_to(void *to, hx_u8s v, int64_t left) {
 
 HX_INLINE hx_ints hx_dot(hx_ints sums, hx_u8s x, hx_u8s weights) {
     HX_VNNI(vpdpbusd, sums, x, weights);
+    return sums;
+}
+
+HX_INLINE hx_ints hx_dot_words(hx_ints sums, hx_u8s x, hx_u8s weights) {
+    HX_VNNI(vpdpwssd, sums, x, weights);
     return sums;
 }
 

@@ -13,7 +13,9 @@
  *   hx_nearest(v)                 rounds floats that fit an int32, half to even
  *   hx_widen_u8(p), hx_widen_u16(p), hx_narrow_u16(p, v)   load or store HX_LANES values; the store saturates
  *   hx_max_bytes(a, b), hx_look_up(v, table)
- * and, with HX_HAS_BYTE_MASKS, hx_load_bytes_up_to and hx_store_bytes_up_to. */
+ * and, with HX_HAS_BYTE_MASKS, hx_load_bytes_up_to and hx_store_bytes_up_to. With HX_PREPARES_TABLES, hx_look_up needs
+ * its table in the form that hx_prepare_table gives. With HX_HAS_WINOGRAD, hx_dot_words is hx_dot for pairs of signed
+ * 16-bit numbers, and its sums wrap around. */
 #ifndef HX_CPU_KERNELS_INT_BYTES_H
 #define HX_CPU_KERNELS_INT_BYTES_H
 

@@ -14,8 +14,13 @@
     X(dequantize) X(rounded_block_bytes) X(round_rows) X(multiply_blocks)
 /* clang-format on */
 HX_ENTRIES(HX_DECLARE_ENTRY)
-/* Only some instruction sets define these three. */
+/* Only some instruction sets define these. */
+HX_DECLARE_ENTRY(stage_small_rows)
+HX_DECLARE_ENTRY(multiply_small_rows)
 HX_DECLARE_ENTRY(arrange)
+HX_DECLARE_ENTRY(winograd_input)
+HX_DECLARE_ENTRY(winograd_scratch_bytes)
+HX_DECLARE_ENTRY(winograd_multiply)
 HX_DECLARE_ENTRY(stage_lone_row)
 HX_DECLARE_ENTRY(multiply_lone_row)
 

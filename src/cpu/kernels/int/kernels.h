@@ -19,6 +19,9 @@ enum {
     HX_BLOCK = 32,                /* a float row is rounded in blocks of this many values */
     HX_BLOCK_TILE_ROWS = 4,       /* such rows are multiplied this many at a time, unless there is only one */
     HX_STACKED_ROWS = 4,          /* a depthwise convolution multiplies this many kernel rows at once */
+    HX_INTEGER_PATCH = 6,         /* Winograd's transforms turn a 6x6 patch into 36 points, for a tile of 4x4 results */
+    HX_INTEGER_TILE_GROUP = 4,    /* tiles are multiplied this many at a time, */
+    HX_INTEGER_SLICE_QUADS = 32,  /* over at most this many quads of channels */
     HX_WIDEST_VECTOR = 64         /* bytes in the widest vector of any kernel set, and so the most columns in a panel */
 };
 
@@ -49,8 +52,10 @@ typedef struct hx_panel_source {
 typedef struct hx_integer_product {
     const uint8_t *rows; /* in the layout that `arrange` gives, if the kernel set has `arrange` */
     int64_t row_stride, row_count;
-    int32_t zero_point;         /* of the rows */
-    const int32_t *row_offsets; /* `multiply` adds these to each row's sums; may be NULL */
+    int32_t zero_point;                /* of the rows */
+    const int32_t *row_offsets;        /* `multiply` adds these to each row's sums; may be NULL */
+    const struct hx_outlier *outliers; /* this and the next are set by stage_small_rows */
+    bool in_fours;
 
     const uint8_t *panel, *next_panel; /* `next_panel` is only prefetched */
     int columns;
@@ -61,6 +66,31 @@ typedef struct hx_integer_product {
     uint8_t *out;
     int64_t out_stride;
 } hx_integer_product;
+
+/* One tile's input, for winograd_input. Each point has 16 bits for each channel: the even channels, and `half_bytes`
+ * later the odd ones. Both halves are padded to whole vectors. */
+typedef struct hx_integer_patch {
+    const uint8_t *pixels[HX_INTEGER_PATCH * HX_INTEGER_PATCH]; /* row by row */
+    int64_t channels;
+    uint8_t *points;
+    int64_t half_bytes, point_bytes;
+} hx_integer_patch;
+
+/* The part of a tile that lies inside the result, and the index of its first pixel. */
+typedef struct hx_integer_tile {
+    int64_t pixel;
+    int height, width;
+} hx_integer_tile;
+
+/* The tiles of a 3x3 convolution. The product's rows are their points, as [point][tile][half], with room for whole
+ * groups of tiles. Its panel is that of `multiply`. */
+typedef struct hx_integer_tiles {
+    const hx_integer_tile *places;
+    int64_t count, channels; /* `channels` is a multiple of 4 */
+    int64_t half_bytes, point_bytes;
+    int64_t line_bytes; /* of the result */
+    void *scratch;      /* aligned; winograd_scratch_bytes gives its size, for whole groups of tiles */
+} hx_integer_tiles;
 
 /* HX_LONE_RUN values of a single 16-bit row, as stage_lone_row prepares them for multiply_lone_row. */
 typedef struct hx_lone_run {
@@ -155,11 +185,21 @@ typedef struct hx_integer_kernels {
     void (*arrange)(const hx_byte_rows *rows);
     int arranged_size;
     void (*multiply)(const hx_integer_product *product);
+    /* A faster `multiply` for rows whose values are mostly small. The first function stands in for `arrange`, in as
+     * much memory, and sets the product's rows. It returns false if the rows have too many large values for the number
+     * of panels that they will meet. Both may be NULL. */
+    bool (*stage_small_rows)(const hx_byte_rows *rows, int64_t panels, hx_integer_product *product);
+    void (*multiply_small_rows)(const hx_integer_product *product);
     void (*multiply_wide)(const hx_integer_product *product);
     /* A faster multiply_wide for one row, with 4-bit weights in blocks that are a multiple of HX_LONE_RUN. The first
      * function lays out the row for the second, which may do many panels at once. Both may be NULL. */
     void (*stage_lone_row)(const uint8_t *row, int64_t depth, hx_lone_run *runs);
     void (*multiply_lone_row)(const hx_integer_product *product);
+
+    /* These three may be NULL. */
+    void (*winograd_input)(const hx_integer_patch *patch);
+    size_t (*winograd_scratch_bytes)(int64_t tiles);
+    void (*winograd_multiply)(const hx_integer_product *product, const hx_integer_tiles *tiles);
 
     size_t (*rounded_block_bytes)(bool nibbles);
     void (*round_rows)(const hx_rounding_rows *rows);

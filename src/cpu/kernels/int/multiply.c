@@ -49,26 +49,10 @@ HX_INLINE void narrow_tile(hx_tile_shape shape, const hx_integer_product *p, int
     const uint8_t *rows[HX_INTEGER_TILE_ROWS];
     point_at_rows(shape, p, first, rows);
     hx_tile_sums sums;
-    HX_UNROLL for (int r = 0; r < shape.rows; r++) {
-        HX_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] = start[v];
-    }
-    if (p->row_offsets) {
-        HX_UNROLL for (int r = 0; r < shape.rows; r++) {
-            int32_t offset = p->row_offsets[r == shape.rows - 1 ? HX_MIN(first + r, p->row_count - 1) : first + r];
-            HX_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] += offset;
-        }
-    }
+    hx_start_tile(shape, p, first, start, sums);
     accumulate(shape, sums, rows, 0, p->steps, p->panel + sizeof(int32_t[HX_PANEL_COLUMNS]),
                share_to_fetch(shape, p, first));
-
-    HX_UNROLL for (int r = 0; r < shape.rows; r++) {
-        if (r == shape.rows - 1 && first + r == p->row_count) break;
-        hx_ints values[4] = {0};
-        HX_UNROLL for (int v = 0; v < shape.vectors; v++) {
-            values[v] = hx_requantize(sums[r][v], hx_load(p->scales + v * HX_LANES), hx_load(p->biases + v * HX_LANES));
-        }
-        hx_store_bytes_up_to(p->out + (first + r) * p->out_stride, hx_in_order(hx_narrow(values)), p->columns);
-    }
+    hx_finish_tile(shape, p, first, sums);
 }
 
 HX_INLINE void narrow_panel(int vectors, const hx_integer_product *product) {

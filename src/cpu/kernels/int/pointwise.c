@@ -49,6 +49,11 @@ void HX_ENTRY(split)(const hx_byte_rows *rows) {
 
 void HX_ENTRY(look_up)(const hx_byte_rows *rows, const uint8_t table[256]) {
     const hx_byte_rows r = *rows;
+#ifdef HX_PREPARES_TABLES
+    _Alignas(HX_BYTES) uint8_t prepared[256];
+    hx_prepare_table(prepared, table);
+    table = prepared;
+#endif
     for (int64_t row = 0; row < r.rows; row++) {
         for (int64_t i = 0; i < r.columns; i += HX_BYTES) {
             hx_u8s x = hx_load_bytes_up_to(r.x + row * r.x_stride + i, r.columns - i);

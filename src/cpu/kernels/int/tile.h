@@ -11,6 +11,7 @@
 #ifndef HX_CPU_KERNELS_INT_TILE_H
 #define HX_CPU_KERNELS_INT_TILE_H
 
+#include "base/number.h"
 #include "cpu/kernels/int/bytes.h"
 #include "cpu/kernels/int/kernels.h"
 
@@ -31,6 +32,56 @@ HX_INLINE hx_u8s hx_step_weights(hx_tile_shape shape, const uint8_t *step, int h
     if (!shape.nibbles) return hx_load_bytes(step + (half * shape.vectors + vector) * HX_BYTES);
     hx_bits both = (hx_bits)(hx_load_bytes(step + vector * HX_BYTES) ^ HX_NIBBLE_FLIPS);
     return (hx_u8s)((half ? both : both << 4) & 0xf0f0f0f0U);
+}
+
+/* Starts the sums of the tile at row `first` of an 8-bit product. The matrix may end one row short of the tile. */
+HX_INLINE void hx_start_tile(hx_tile_shape shape, const hx_integer_product *p, int64_t first, const hx_ints *start,
+                             hx_tile_sums sums) {
+    HX_UNROLL for (int r = 0; r < shape.rows; r++) {
+        HX_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] = start[v];
+    }
+    if (!p->row_offsets) return;
+    HX_UNROLL for (int r = 0; r < shape.rows; r++) {
+        int32_t offset = p->row_offsets[r == shape.rows - 1 ? HX_MIN(first + r, p->row_count - 1) : first + r];
+        HX_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] += offset;
+    }
+}
+
+/* Stores the results of row `which`, of the rows that fill a vector of bytes. */
+HX_INLINE void hx_store_tile_row(uint8_t *to, hx_u8s bytes, int which, int columns) {
+#if HX_PANEL_VECTORS == 4
+    (void)which;
+    hx_store_bytes_up_to(to, bytes, columns);
+#else
+    if (columns == HX_PANEL_COLUMNS) {
+        memcpy(to, (const uint8_t *)&bytes + which * HX_PANEL_COLUMNS, HX_PANEL_COLUMNS);
+    } else if (columns == HX_LANES) {
+        memcpy(to, (const uint8_t *)&bytes + which * HX_PANEL_COLUMNS, HX_LANES);
+    } else {
+        uint8_t part[HX_BYTES];
+        hx_store_bytes(part, bytes);
+        hx_copy_few(to, part + which * HX_PANEL_COLUMNS, columns);
+    }
+#endif
+}
+
+/* Requantizes and stores the sums. Four vectors narrow into one, so rows of two vectors go in pairs. */
+HX_INLINE void hx_finish_tile(hx_tile_shape shape, const hx_integer_product *p, int64_t first, hx_tile_sums sums) {
+    enum { TOGETHER = 4 / HX_PANEL_VECTORS };
+    hx_ints values[HX_INTEGER_TILE_ROWS * HX_PANEL_VECTORS];
+    HX_UNROLL for (int r = 0; r < shape.rows; r++) {
+        HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
+            values[r * HX_PANEL_VECTORS + v] =
+                v >= shape.vectors
+                    ? (hx_ints){0}
+                    : hx_requantize(sums[r][v], hx_load(p->scales + v * HX_LANES), hx_load(p->biases + v * HX_LANES));
+        }
+        if (r % TOGETHER < TOGETHER - 1) continue;
+        hx_u8s bytes = hx_in_order(hx_narrow(values + r / TOGETHER * 4));
+        uint8_t *to = p->out + (first + r) * p->out_stride;
+        if (TOGETHER == 2) hx_store_tile_row(to - p->out_stride, bytes, 0, p->columns);
+        if (r < shape.rows - 1 || first + r < p->row_count) hx_store_tile_row(to, bytes, TOGETHER - 1, p->columns);
+    }
 }
 
 #if defined(__ARM_FEATURE_MATMUL_INT8)

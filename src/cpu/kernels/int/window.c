@@ -5,15 +5,32 @@
 
 #define TILE_PERIODS (HX_REGISTERS / 8)
 
+/* AVX2's byte multiply cannot saturate on magnitudes of weights times signed values. So there the values are made
+ * signed, and inverted where a weight is negative, by an XOR with a second vector that is stored after the weights. */
+#ifdef HX_HAS_SMALL_ROWS
+enum { USES_MAGNITUDES = true, VALUE_OFFSET = 128 };
+
+HX_INLINE hx_ints add_tap(hx_ints sums, hx_u8s x, const hx_u8s weights[2]) {
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)weights[0], (__m256i)(x ^ weights[1]));
+    return sums + (hx_ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+}
+#else
+enum { USES_MAGNITUDES = false, VALUE_OFFSET = HX_DOT_OFFSET };
+
+HX_INLINE hx_ints add_tap(hx_ints sums, hx_u8s x, const hx_u8s weights[1]) { return hx_dot(sums, x, weights[0]); }
+#endif
+
+enum { TAP_PARTS = 1 + USES_MAGNITUDES };
+
 /* The filters for HX_BYTES consecutive elements of a period. */
 struct hx_filter {
     int32_t offsets[HX_BYTES];
     float scales[HX_BYTES], biases[HX_BYTES];
-    int8_t weights[][HX_BYTES][HX_STACKED_ROWS]; /* by tap */
+    uint8_t weights[][TAP_PARTS][HX_BYTES][HX_STACKED_ROWS]; /* by tap */
 };
 
 HX_INLINE size_t filter_size(int64_t taps) {
-    return sizeof(struct hx_filter) + (size_t)taps * sizeof(int8_t[HX_BYTES][HX_STACKED_ROWS]);
+    return sizeof(struct hx_filter) + (size_t)taps * sizeof(uint8_t[TAP_PARTS][HX_BYTES][HX_STACKED_ROWS]);
 }
 
 size_t HX_ENTRY(filter_bytes)(int64_t period, int taps) {
@@ -26,15 +43,19 @@ void HX_ENTRY(pack_filters)(const hx_filter_source *source, struct hx_filter *fi
     for (int64_t i = 0; i < s.period; i++) {
         struct hx_filter *filter = (struct hx_filter *)((char *)filters + (size_t)(i / HX_BYTES) * size);
         int64_t channel = i % s.channels, element = i % HX_BYTES;
-        int32_t sum = 0;
+        int32_t sum = 0, negatives = 0;
         for (int y = 0; y < s.height; y++) {
             for (int x = 0; x < s.width; x++) {
                 int8_t weight = s.weights ? s.weights[(channel * s.height + y) * s.width + x] : 1;
-                filter->weights[y / HX_STACKED_ROWS * s.width + x][element][y % HX_STACKED_ROWS] = weight;
+                int tap = y / HX_STACKED_ROWS * s.width + x, row = y % HX_STACKED_ROWS;
+                bool inverts = USES_MAGNITUDES && weight < 0;
+                filter->weights[tap][TAP_PARTS - 1][element][row] = inverts ? 0x7f : 0x80;
+                filter->weights[tap][0][element][row] = (uint8_t)(inverts ? -weight : weight);
                 sum += weight;
+                if (inverts) negatives -= weight; /* an inverted value is one less than its negative */
             }
         }
-        filter->offsets[element] = sum * (HX_DOT_OFFSET - s.zero_point);
+        filter->offsets[element] = sum * (VALUE_OFFSET - s.zero_point) + negatives;
         filter->scales[element] = s.scales[channel];
         filter->biases[element] = s.biases[channel];
     }
@@ -69,10 +90,13 @@ HX_INLINE void filter_tile(int periods, const hx_integer_window *r, const struct
     do {
         const uint8_t *quads = r->taps[tap] + from;
         HX_UNROLL for (int v = 0; v < 4; v++) {
-            hx_u8s weights = hx_load_bytes(filter->weights[tap][v * HX_LANES]);
-            HX_PIN(weights);
+            hx_u8s weights[TAP_PARTS];
+            HX_UNROLL for (int part = 0; part < TAP_PARTS; part++) {
+                weights[part] = hx_load_bytes(filter->weights[tap][part][v * HX_LANES]);
+                HX_PIN(weights[part]);
+            }
             HX_UNROLL for (int p = 0; p < periods; p++) {
-                sums[p][v] = hx_dot(sums[p][v], hx_load_bytes(quads + p * r->in_step + v * HX_BYTES), weights);
+                sums[p][v] = add_tap(sums[p][v], hx_load_bytes(quads + p * r->in_step + v * HX_BYTES), weights);
             }
         }
     } while (++tap < r->tap_count);

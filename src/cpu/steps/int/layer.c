@@ -105,6 +105,7 @@ static void plan_layer(hx_cpu_planner *planner, const hx_node *node) {
                                                .panel = group * hx_panel_count(&product),
                                                .scale = column};
     }
+    if (hx_add_integer_winograd(planner, node, &product)) return;
     hx_add_panel_product(planner, node, &product,
                          product.coding.size == 1 ? "int8_layer"
                          : product.nibbles        ? "w4a16_layer"

@@ -1,12 +1,15 @@
 #include "cpu/steps/int/product.h"
 
+#include <string.h>
+
 /* Sizes in bytes, for a 32 kB first-level cache and a second level of 512 kB or more. Tuned on Zen 5. */
 enum {
     CACHED_WEIGHTS = 256 << 10, /* weights up to this size stay in cache, and rows go in small blocks */
     SMALL_BLOCK = 16 << 10,
     LARGE_BLOCK = 256 << 10, /* for larger weights, a large block of rows stays in cache instead */
     FEWEST_BLOCK_ROWS = 24,
-    MOST_SMALL_BLOCK_ROWS = 96
+    MOST_SMALL_BLOCK_ROWS = 96,
+    FEWEST_WHOLE_BLOCKS = 16 /* with this many, threads share out whole blocks, so that none is staged twice */
 };
 
 typedef struct product_step {
@@ -14,7 +17,7 @@ typedef struct product_step {
     hx_cpu_slot out;
     int64_t out_stride, out_columns; /* in elements */
     hx_integer_epilogue epilogue;
-    int64_t block_rows, row_blocks;
+    int64_t block_rows, row_blocks, unit_panels;
     int64_t padded_depth;
     bool is_lone_row;
     void (*multiply)(const hx_integer_product *product);
@@ -47,7 +50,7 @@ static void read_back(hx_byte_rows *rows) {
 /* Converts a block of rows to the layout that the kernel reads. Each stage copies into scratch; often none is
  * needed. */
 static void stage_rows(const product_step *step, const hx_cpu_worker *worker, const hx_panel_part *part, int64_t first,
-                       int64_t count, hx_integer_product *call) {
+                       int64_t count, int64_t panels, hx_integer_product *call) {
     const hx_panel_product *p = &step->product;
     uint8_t *scratch = worker->scratch;
     hx_byte_rows rows = {.x = (const uint8_t *)hx_cpu_address(worker, p->in) + part->in,
@@ -83,6 +86,8 @@ static void stage_rows(const product_step *step, const hx_cpu_worker *worker, co
     if (step->arranged_bytes) {
         write_to_scratch(&rows, &scratch, step->arranged_bytes, step->padded_depth * p->kernels->arranged_size);
         rows.columns = step->padded_depth;
+        if (p->coding.size == 1 && p->kernels->stage_small_rows && p->kernels->stage_small_rows(&rows, panels, call))
+            return;
         p->kernels->arrange(&rows);
         read_back(&rows);
     }
@@ -102,21 +107,15 @@ static void run_block(const product_step *step, const hx_cpu_worker *worker, int
                                .blocks = p->blocks,
                                .nibbles = p->nibbles,
                                .out_stride = step->out_stride * size};
-    stage_rows(step, worker, part, first, rows, &call);
+    stage_rows(step, worker, part, first, rows, end_panel - first_panel, &call);
 
     int64_t out_row = part->out_row + first;
     uint8_t *out = (uint8_t *)hx_cpu_address(worker, step->out) + out_row * call.out_stride + part->out_column * size;
-    const uint8_t *panels = (const uint8_t *)hx_cpu_address(worker, p->panels) + part->panel * p->panel_bytes;
     int64_t together = step->is_lone_row ? end_panel - first_panel : 1;
     for (int64_t panel = first_panel; panel < end_panel; panel += together) {
-        int64_t column = panel * width;
-        call.panel = panels + panel * p->panel_bytes;
-        call.next_panel = column + width < p->columns ? call.panel + p->panel_bytes : call.panel;
-        call.columns = (int)HX_MIN(together * width, p->columns - column);
-        call.scales = p->scales + part->scale + column;
-        call.biases = p->biases + part->scale + column;
-        call.out = out + column * size;
-        step->multiply(&call);
+        hx_select_panel(p, part, worker, panel, together, &call);
+        call.out = out + panel * width * size;
+        (call.outliers ? p->kernels->multiply_small_rows : step->multiply)(&call);
     }
 
     int64_t column = first_panel * width;
@@ -130,6 +129,10 @@ static void run_block(const product_step *step, const hx_cpu_worker *worker, int
 static void run_product(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const product_step *step = state;
     int64_t panels = hx_panel_count(&step->product);
+    /* Rows are padded to whole steps. The padding meets weights of zero, but large values in it would be outliers. */
+    if (step->padded_depth > step->product.depth && step->product.kernels->stage_small_rows)
+        memset(worker->scratch, step->product.coding.zero_point, step->gathered_bytes);
+    first *= step->unit_panels, end *= step->unit_panels;
     while (first < end) {
         int64_t panel = first % panels, count = HX_MIN(end - first, panels - panel);
         run_block(step, worker, first / panels, panel, panel + count);
@@ -184,13 +187,14 @@ void hx_add_panel_product(hx_cpu_planner *planner, const hx_node *node, const hx
     choose_blocks(&step);
     choose_kernel(&step);
 
-    int64_t panels = hx_panel_count(product);
+    int64_t blocks = product->part_count * step.row_blocks;
+    step.unit_panels = blocks >= FEWEST_WHOLE_BLOCKS ? hx_panel_count(product) : 1;
+    int64_t block_units = hx_panel_count(product) / step.unit_panels;
     /* The cost estimate counts at least 8 rows, because with fewer the time goes to loading weights. */
     double rows = (double)product->part_count * (double)HX_MAX(product->rows, 8);
     double results = rows * (double)product->columns * product->coding.size;
     size_t staged = step.gathered_bytes + step.split_bytes + step.arranged_bytes;
-    HX_ADD_STEP(planner, name, run_product, &step, .units = product->part_count * step.row_blocks * panels,
-                .grain = staged ? panels : 1,
+    HX_ADD_STEP(planner, name, run_product, &step, .units = blocks * block_units, .grain = staged ? block_units : 1,
                 .cycles = results * (double)(product->depth + 16) / (8 * product->kernels->lanes),
                 .scratch_bytes = staged + (size_t)step.block_rows * sizeof(int32_t));
 }

@@ -1,5 +1,6 @@
 /* The integer step for convolutions, linear layers and matrix products. It multiplies rows by packed panels of columns,
- * once for each part: a group of a convolution, or a batch of a product. A unit is one row block times one panel. */
+ * once for each part: a group of a convolution, or a batch of a product. A unit is one row block times one panel, or
+ * times all the panels if the blocks are many. */
 #ifndef HX_CPU_STEPS_INT_PRODUCT_H
 #define HX_CPU_STEPS_INT_PRODUCT_H
 
@@ -35,6 +36,17 @@ static inline int64_t hx_panel_count(const hx_panel_product *product) {
     return hx_ceil_div(product->columns, product->kernels->panel_columns);
 }
 
+/* Points the call at `count` of the part's panels, from `panel` on, and at their scales and biases. */
+static inline void hx_select_panel(const hx_panel_product *p, const hx_panel_part *part, const hx_cpu_worker *worker,
+                                   int64_t panel, int64_t count, hx_integer_product *call) {
+    int64_t width = p->kernels->panel_columns, column = panel * width;
+    call->panel = (const uint8_t *)hx_cpu_address(worker, p->panels) + (part->panel + panel) * p->panel_bytes;
+    call->next_panel = column + width < p->columns ? call->panel + p->panel_bytes : call->panel;
+    call->columns = (int)HX_MIN(count * width, p->columns - column);
+    call->scales = p->scales + part->scale + column;
+    call->biases = p->biases + part->scale + column;
+}
+
 /* The size of a panel that multiplies 8-bit rows, and the function that packs such a panel. */
 int64_t hx_narrow_panel_bytes(const hx_panel_product *product);
 void hx_pack_narrow_panel(const hx_integer_kernels *kernels, hx_panel_source source, uint8_t *panel);
@@ -44,5 +56,7 @@ bool hx_allocate_panel_tables(hx_cpu_planner *planner, const hx_node *node, hx_p
 /* Adds the step, and fuses the pointwise nodes that follow `node`. Declare the slots `in` and `panels` first. */
 void hx_add_panel_product(hx_cpu_planner *planner, const hx_node *node, const hx_panel_product *product,
                           const char *name);
+/* The same for a 3x3 convolution that Winograd's transforms make faster. Otherwise it adds nothing, and is false. */
+bool hx_add_integer_winograd(hx_cpu_planner *planner, const hx_node *node, const hx_panel_product *product);
 
 #endif
