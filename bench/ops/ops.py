@@ -30,7 +30,8 @@ from formula import Case  # noqa: E402
 from runtimes import Hexcast, Infer, Inputs, OnnxRuntime  # noqa: E402
 
 PEERS = ("PyTorch", "ONNX Runtime")
-NOT_COMPUTED = {"opaque", "detach"}  # an NPU partition or a plug-in, and a mark for autodiff
+# No program for the CPU computes these: a partition or a plug-in, a mark for autodiff, and two forms made for the NPU.
+NOT_COMPUTED = {"opaque", "detach", "space_to_depth", "depth_to_space"}
 NOTICEABLE_MS = 0.05
 MIN_SPEED = 0.9
 MIN_16_BIT_DB = 35

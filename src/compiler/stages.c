@@ -18,6 +18,7 @@
 #include "npu/partition/repair_rounds.h"
 #include "passes/passes.h"
 #include "passes/postprocessing.h"
+#include "passes/products.h"
 #include "passes/quantized_ports.h"
 #include "passes/signals.h"
 #include "quantize/rules.h"
@@ -110,6 +111,11 @@ static hx_status simplify(hx_compilation *c, size_t index, hx_method *method, hx
     if (c->options->no_verify && !c->settings.targets_npu && !c->options->trainable.count)
         hx_graph_replace(&c->models.imported[index].method.graph, NULL);
     return hx_simplify(&method->graph, error);
+}
+
+static hx_status shrink_products(hx_compilation *c, size_t index, hx_method *method, hx_error *error) {
+    (void)index;
+    return c->settings.recipe.reduced_precision ? HX_OK : hx_shrink_products(&method->graph, error);
 }
 
 static hx_optimize_options optimize_options(hx_compilation *c) {
@@ -294,6 +300,7 @@ static const stage SHARED[] = {
     {0, describe_methods},
     {PTE, check_pte_state},
     {0, .run_on_method = simplify},
+    {INFERS, .run_on_method = shrink_products},
     {NPU, check_weights_fit},
     {NPU | INFERS | FINAL, .run_on_method = note_recoverable},
     {BELOW_FLOAT32, .run_on_method = keep_signals},

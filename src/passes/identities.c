@@ -148,6 +148,18 @@ static hx_value *gather_as_slice(hx_builder *b, const hx_node *node, hx_value *x
     return hx_reshape(b, hx_slice(b, x, axis, first, count, step), node->out[0]->type.shape);
 }
 
+/* A scatter with include_self=False first writes zeros where it will add, usually into a tensor of zeros. That write is
+ * dropped. The second scatter still checks the indices. */
+static hx_value *skip_idle_scatter(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    const hx_node *first = hx_plainly_made_by(in[0], node->op);
+    hx_attr attr = node->attr;
+    attr.index.combine = HX_COMBINE_SET;
+    if (!first || first->in[1] != in[1] || !hx_attr_equal(node->op, &first->attr, &attr)) return NULL;
+    hx_value *filler = without_repeats(b, first->in[0]);
+    if (hx_rank(filler) > 0 || filler != without_repeats(b, first->in[2])) return NULL;
+    return hx_emit(b, node->op, (hx_value *[]){first->in[0], in[1], in[2]}, 3, &node->attr);
+}
+
 hx_value *hx_identity_rules(hx_builder *b, const hx_node *node, hx_value *const *in) {
     if (hx_count(node->out[0]) == 0) return NULL;
     if (hx_op_has(node->op, HX_POINTWISE)) return pointwise(b, node, in);
@@ -160,6 +172,8 @@ hx_value *hx_identity_rules(hx_builder *b, const hx_node *node, hx_value *const 
     case HX_OP_CONCAT: return join_concats(b, node, in);
     case HX_OP_PAD: return hx_count(in[0]) == hx_count(node->out[0]) ? in[0] : NULL;
     case HX_OP_GATHER: return gather_as_slice(b, node, in[0], in[1]);
+    case HX_OP_SCATTER:
+    case HX_OP_SCATTER_ELEMENTS: return skip_idle_scatter(b, node, in);
     case HX_OP_ATTENTION:
         if (node->input_count < 4) return NULL;
         return hx_emit(b, node->op, (hx_value *[]){in[0], in[1], in[2], without_repeats(b, in[3])},

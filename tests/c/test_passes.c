@@ -3,20 +3,23 @@
 #include "base/buffer.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
+#include "passes/products.h"
 #include "support/support.h"
 #include "verify/match.h"
 
-static hx_graph *simplified(test_context *t, const hx_graph *graph) {
+typedef hx_status pass_fn(hx_graph **graph, hx_error *error);
+
+static hx_graph *after_pass(test_context *t, const hx_graph *graph, pass_fn *pass) {
     hx_graph *copy;
     EXPECT_OK(t, hx_rewrite(graph, &(hx_rewriter){0}, &copy, &t->error));
-    EXPECT_OK(t, hx_simplify(&copy, &t->error));
+    EXPECT_OK(t, pass(&copy, &t->error));
     test_expect_same_results(t, graph, copy, 100);
     return copy;
 }
 
-/* Ends the graph, checks the ops that simplifying leaves, and starts the next. */
-static void expect_ops(test_context *t, hx_value *output, const char *ops) {
-    hx_graph *graph = test_finish(t, output), *simple = simplified(t, graph);
+/* Ends the graph, checks the ops that the pass leaves, and starts the next. */
+static void expect_ops_after(test_context *t, pass_fn *pass, hx_value *output, const char *ops) {
+    hx_graph *graph = test_finish(t, output), *simple = after_pass(t, graph, pass);
     hx_buffer found = {0};
     for (size_t i = 0; i < simple->node_count; i++)
         hx_buffer_printf(&found, "%s%s", i ? " " : "", hx_op_name(simple->nodes[i]->op));
@@ -25,6 +28,10 @@ static void expect_ops(test_context *t, hx_value *output, const char *ops) {
     hx_graph_destroy(graph);
     hx_graph_destroy(simple);
     test_build(t);
+}
+
+static void expect_ops(test_context *t, hx_value *output, const char *ops) {
+    expect_ops_after(t, hx_simplify, output, ops);
 }
 
 /* A 3x3 convolution between channels-first tensors, as the importer writes it. */
@@ -197,7 +204,7 @@ GRAPH_TEST(random_graphs_keep_their_results_and_origins) {
             hx_source source = {hx_arena_printf(&t->ir.arena, "step_%d", i), "", "", ""};
             hx_add_origin(b, values[i], hx_arena_copy(&t->ir.arena, &source, 1, sizeof source), 0);
         }
-        hx_graph *graph = test_finish(t, values[STEPS]), *simple = simplified(t, graph);
+        hx_graph *graph = test_finish(t, values[STEPS]), *simple = after_pass(t, graph, hx_simplify);
         origin_check check = {t, {.arena = &t->ir.arena}};
         hx_reference_call call = {(const void *const *)test_random_inputs(t, graph), .observe = check_origins,
                                   .user = &check};
@@ -213,6 +220,64 @@ GRAPH_TEST(random_graphs_keep_their_results_and_origins) {
     hx_builder_discard(b);
 }
 
+static void expect_moved(test_context *t, hx_value *output, const char *ops) {
+    expect_ops_after(t, hx_shrink_products, output, ops);
+}
+
+static hx_value *linear(test_context *t, hx_value *x, int64_t outputs) {
+    hx_value *weight = test_random_constant(t, HX_SHAPE(outputs, hx_dim(x, -1)));
+    return hx_linear(&t->builder, x, weight, test_random_constant(t, HX_SHAPE(outputs)));
+}
+
+static hx_value *mixing_conv(test_context *t, hx_value *x, int64_t side, int64_t stride) {
+    hx_attr attr = {.window = {.stride = {stride, stride}, .dilation = {1, 1}, .groups = 1}};
+    hx_value *in[] = {x, test_random_constant(t, HX_SHAPE(32, side, side, hx_dim(x, -1))),
+                      test_random_constant(t, HX_SHAPE(32))};
+    return hx_emit(&t->builder, HX_OP_CONV, in, 3, &attr);
+}
+
+static hx_value *pixels(test_context *t, int64_t side, int64_t channels) {
+    return test_input(t, HX_F32, HX_SHAPE(1, side, side, channels));
+}
+
+static hx_value *resized(test_context *t, hx_value *x, int mode) {
+    float scale = (float)hx_dim(x, 1) / 16;
+    hx_attr attr = {.resize = {mode, HX_HALF_PIXEL, {16, 16}, {scale, scale}}};
+    return hx_emit(&t->builder, HX_OP_RESIZE, &x, 1, &attr);
+}
+
+static hx_value *picked(test_context *t, int64_t rows, int64_t picks) {
+    hx_builder *b = &t->builder;
+    hx_value *indices = hx_binary_number(b, HX_OP_REM, hx_iota(b, HX_I64, picks), (double)rows);
+    return hx_gather(b, test_input(t, HX_F32, HX_SHAPE(rows, 64)), indices, 0);
+}
+
+GRAPH_TEST(a_product_moves_ahead_of_what_repeats_its_rows) {
+    for (int mode = HX_NEAREST; mode <= HX_CUBIC; mode++)
+        expect_moved(t, mixing_conv(t, resized(t, pixels(t, 5, 48), mode), 1, 1), "linear resize");
+    expect_moved(t, linear(t, picked(t, 10, 200), 32), "linear gather");
+    expect_moved(t, linear(t, linear(t, pixels(t, 16, 16), 64), 32), "linear");
+
+    hx_value *tokens = linear(t, test_input(t, HX_F32, HX_SHAPE(16, 8)), 64);
+    hx_value *parts[] = {pixels(t, 16, 3), resized(t, hx_reshape(b, tokens, HX_SHAPE(1, 4, 4, 64)), HX_LINEAR),
+                         pixels(t, 16, 5), hx_expand(b, pixels(t, 1, 40), HX_SHAPE(1, 16, 16, 40))};
+    expect_moved(t, mixing_conv(t, hx_concat(b, parts, 4, 3), 1, 1),
+                 "linear reshape resize linear expand add concat linear add");
+    hx_builder_discard(b);
+}
+
+GRAPH_TEST(a_product_stays_where_moving_is_wrong_or_costs_more) {
+    expect_moved(t, mixing_conv(t, resized(t, pixels(t, 5, 48), HX_LINEAR), 3, 1), "resize conv");
+    expect_moved(t, mixing_conv(t, resized(t, pixels(t, 5, 48), HX_LINEAR), 1, 2), "resize conv");
+    expect_moved(t, mixing_conv(t, resized(t, pixels(t, 32, 48), HX_LINEAR), 1, 1), "resize conv");
+    expect_moved(t, linear(t, picked(t, 400, 200), 32), "gather linear");
+    expect_moved(t, linear(t, hx_gather(b, pixels(t, 16, 64), hx_iota(b, HX_I64, 64), 3), 32), "gather linear");
+    expect_moved(t, linear(t, linear(t, pixels(t, 16, 64), 8), 64), "linear linear");
+    hx_value *halves[] = {picked(t, 10, 200), picked(t, 20, 200)};
+    expect_moved(t, linear(t, hx_concat(b, halves, 2, 0), 32), "gather gather concat linear");
+    hx_builder_discard(b);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_network_keeps_only_its_outer_permutes),
@@ -220,6 +285,8 @@ int main(void) {
         cmocka_unit_test(identities_go),
         cmocka_unit_test(written_out_ops_are_recognised_and_near_misses_are_not),
         cmocka_unit_test(random_graphs_keep_their_results_and_origins),
+        cmocka_unit_test(a_product_moves_ahead_of_what_repeats_its_rows),
+        cmocka_unit_test(a_product_stays_where_moving_is_wrong_or_costs_more),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

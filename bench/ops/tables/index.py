@@ -125,6 +125,12 @@ RESAMPLING = [
         g=uniform(-1, 1, 768, 9, 9, 2),
     ),
     *layouts(
+        "roi_align/adaptive",
+        "tv.roi_align({x}, F.pad(b, (1, 0)), 7, 0.25)",
+        normal(1, 64, 64, 64),
+        b=Tensor((100, 4), CORNERS),
+    ),
+    *layouts(
         "roi_align",
         "tv.roi_align({x}, F.pad(b, (1, 0)), 7, 0.25, 2)",
         normal(1, 64, 64, 64),

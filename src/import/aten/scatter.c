@@ -37,26 +37,45 @@ static hx_value *write_values(hx_builder *b, const scattering *s, hx_value *x, h
     return hx_scatter_by(b, s->op, x, s->indices, updates, s->axis, combine);
 }
 
-static hx_value *write_number(hx_builder *b, const scattering *s, hx_value *x, double number, enum hx_combine combine) {
-    return write_values(b, s, x, hx_full(b, x->type.dtype, s->updates->type.shape, number), combine);
+/* Makes the elements that will be written such that their old values do not affect the result. */
+static hx_value *forget_old(hx_builder *b, const scattering *s, hx_value *x) {
+    /* For a minimum or maximum, any one of the updates serves. */
+    if (s->combine != HX_COMBINE_ADD && s->combine != HX_COMBINE_MUL)
+        return write_values(b, s, x, s->updates, HX_COMBINE_SET);
+    double neutral = s->combine == HX_COMBINE_MUL;
+    return write_values(b, s, x, hx_full(b, x->type.dtype, s->updates->type.shape, neutral), HX_COMBINE_SET);
+}
+
+/* How many values each element of x is the sum of. All the elements of a slice that SCATTER writes share a count. */
+static hx_value *count_terms(hx_builder *b, const scattering *s, const hx_value *x) {
+    hx_shape counted = x->type.shape, written = s->updates->type.shape;
+    for (int axis = 0; s->op == HX_OP_SCATTER && axis < counted.rank; axis++)
+        if (axis != s->axis) counted.dims[axis] = written.dims[axis] = 1;
+    return write_values(b, s, hx_full(b, x->type.dtype, counted, !s->ignores_old),
+                        hx_full(b, x->type.dtype, written, 1), HX_COMBINE_ADD);
 }
 
 static hx_value *scatter_reduced(hx_builder *b, const scattering *s, hx_value *x) {
-    if (s->ignores_old && (s->combine == HX_COMBINE_ADD || s->combine == HX_COMBINE_MUL))
-        x = write_number(b, s, x, s->combine == HX_COMBINE_MUL, HX_COMBINE_SET);
-    else if (s->ignores_old) /* for a minimum or maximum, first overwrite the old value with any one update */
-        x = write_values(b, s, x, s->updates, HX_COMBINE_SET);
-    x = write_values(b, s, x, s->updates, s->combine);
+    x = write_values(b, s, s->ignores_old ? forget_old(b, s, x) : x, s->updates, s->combine);
     if (!s->averages) return x;
-    hx_value *counts = write_number(b, s, hx_full(b, x->type.dtype, x->type.shape, !s->ignores_old), 1, HX_COMBINE_ADD);
-    counts = hx_binary_number(b, HX_OP_MAX, counts, 1);
+    hx_value *counts = hx_binary_number(b, HX_OP_MAX, count_terms(b, s, x), 1);
     return hx_has_float_dtype(x) ? hx_div(b, x, counts) : hx_floor_divide(b, x, counts);
+}
+
+/* Graph networks expand a vector of indices over the features. Such indices write whole slices, which is cheaper. */
+static hx_value *scatter_elements(hx_builder *b, scattering s, hx_value *x) {
+    hx_value *vector = hx_varying_only_along(b, s.indices, s.axis);
+    if (vector && hx_count(vector) < hx_count(s.indices)) {
+        s.op = HX_OP_SCATTER;
+        s.indices = vector;
+    }
+    return scatter_reduced(b, &s, x);
 }
 
 /* Scatters when the indices are shorter than x on other axes. For each axis from `next` on, this slices off the part of
  * x that the indices do not cover, and joins it on again afterwards. */
 static hx_value *scatter_into_corner(hx_builder *b, const scattering *s, hx_value *x, int next) {
-    if (next >= hx_rank(x)) return scatter_reduced(b, s, x);
+    if (next >= hx_rank(x)) return scatter_elements(b, *s, x);
     int64_t used = hx_dim(s->indices, next), length = hx_dim(x, next);
     if (next == s->axis || used == length) return scatter_into_corner(b, s, x, next + 1);
     hx_value *parts[] = {scatter_into_corner(b, s, hx_slice(b, x, next, 0, used, 1), next + 1),

@@ -166,6 +166,29 @@ static void diagonal(hx_call *call) {
     yield_part(call, whole, hx_view_slice(b, hx_view_reshape(b, matrices, flat), rank - 2, start, length, columns + 1));
 }
 
+/* The shortest block worth gathering as a whole. */
+#define LEAST_BLOCK 8
+
+/* Replaces `axis` with [count, size]. Along the last axis, windows that start and end at multiples of some block, as
+ * the frames of a recording do, are gathered a block at a time. */
+static hx_tensor *gather_windows(hx_builder *b, hx_tensor *self, int axis, int64_t count, int64_t size, int64_t step) {
+    int64_t block = hx_common_divisor(size, step);
+    if (size == 0 || block < LEAST_BLOCK || axis != self->shape.rank - 1 || axis + 3 > HX_MAX_RANK) block = 1;
+    hx_shape shape = self->shape;
+    shape.rank++;
+    if (block > 1) {
+        shape.dims[axis] /= block;
+        shape.dims[axis + 1] = block;
+        self = hx_view_reshape(b, hx_view_slice(b, self, axis, 0, shape.dims[axis] * block, 1), shape);
+    }
+    hx_value *starts = hx_mul(b, hx_iota(b, HX_I32, count), hx_int_scalar(b, HX_I32, step / block));
+    hx_value *indices = hx_add(b, hx_unsqueeze(b, starts, 1), hx_iota(b, HX_I32, size / block));
+    hx_tensor *windows = hx_view_gather(b, self, axis, indices, step < size);
+    shape.dims[axis] = count;
+    shape.dims[axis + 1] = size;
+    return block > 1 ? hx_view_reshape(b, windows, shape) : windows;
+}
+
 static void unfold(hx_call *call) {
     hx_builder *b = call->b;
     hx_tensor *self = hx_arg_tensor(call, "self");
@@ -185,9 +208,7 @@ static void unfold(hx_call *call) {
         shape.dims[axis + 1] = size;
         windows = hx_view_reshape(b, hx_view_slice(b, self, axis, 0, count * size, 1), shape);
     } else {
-        hx_value *starts = hx_mul(b, hx_iota(b, HX_I32, count), hx_int_scalar(b, HX_I32, step));
-        windows =
-            hx_view_gather(b, self, axis, hx_add(b, hx_unsqueeze(b, starts, 1), hx_iota(b, HX_I32, size)), step < size);
+        windows = gather_windows(b, self, axis, count, size, step);
     }
     hx_yield_tensor(call, hx_view_move_axis(b, windows, axis + 1, rank));
 }

@@ -99,8 +99,6 @@ static void yield_regrouped(hx_call *call, const hx_rule *rule, hx_tensor *self,
     hx_bound_results(call, to, length);
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
-
 /* If the bounded axis only splits, or merges with later axes, its padding stays at the end and a plain reshape
  * works. */
 void hx_adapt_reshape(hx_call *call, const hx_rule *rule, int setting) {
@@ -131,7 +129,7 @@ void hx_adapt_reshape(hx_call *call, const hx_rule *rule, int setting) {
 
     int64_t old_row = hx_shape_span(&self->shape, from + 1, self->shape.rank),
             new_row = hx_shape_span(&shape, to + 1, shape.rank);
-    int64_t period = new_row / common_divisor(old_row, new_row), capacity = self->shape.dims[from] / period * period;
+    int64_t period = new_row / hx_common_divisor(old_row, new_row), capacity = self->shape.dims[from] / period * period;
     hx_value *count = hx_times(b, self->lengths[from], (double)old_row), *length = hx_over(b, count, (double)new_row);
     if (old_row == new_row) length = self->lengths[from];
     if (old_row % new_row)

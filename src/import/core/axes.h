@@ -7,6 +7,8 @@
 /* Fails the call if x's rank is outside this range. Returns hx_ok(call): if true, x's sizes are safe to read. */
 bool hx_needs_rank(hx_call *call, const hx_value *x, int lowest, int highest);
 
+static inline int64_t hx_common_divisor(int64_t a, int64_t b) { return b ? hx_common_divisor(b, a % b) : a; }
+
 static inline int hx_all_axes(const hx_value *x) { return (1 << hx_rank(x)) - 1; }
 /* The bit mask of the last axis, or 0 for a scalar. */
 static inline int hx_last_axis(const hx_value *x) { return 1 << hx_rank(x) >> 1; }
