@@ -6,6 +6,7 @@
 
 #define CLOSE_DB 110
 #define WINOGRAD_DB 105
+#define DOUBLE_DB 250
 #define EXACT_DB 999
 
 static int64_t pick(test_context *t, int64_t lowest, int64_t highest) { return test_random_int(t, lowest, highest); }
@@ -118,6 +119,29 @@ GRAPH_TEST(test_long_filters_and_many_blocks) {
         assert_true(check_layer(t, HX_OP_CONV, &layers[i], (layer_options){true, i == 2}, CLOSE_DB, "planar"));
 }
 
+GRAPH_TEST(test_separable_pools_and_joined_phases) {
+    (void)b;
+    const layer_case pools[] = {{2, 1, 1, 1, {{40, 9}, {70, 5}}}, {1, 2, 1, 1, {{4, 2}, {9, 3, 1, 2}, {30, 2}}}};
+    for (int i = 0; i < 4; i++) {
+        const layer_options options = {true, true, .has_specials = true};
+        assert_true(check_layer(t, HX_OP_MAX_POOL, &pools[i % 2], options, EXACT_DB, "planar"));
+        check_layer(t, HX_OP_AVG_POOL, &pools[i % 2], options, CLOSE_DB, "planar");
+    }
+    for (int trial = 0; trial < 16; trial++) { /* the padding is a multiple of the stride in many of these */
+        const int64_t stride = 2 + trial % 2;
+        const layer_case layer = {1, pick(t, 1, 3), 5, 1, {{3, 2, 2}, {50, stride * pick(t, 1, 4), stride}}};
+        assert_true(check_layer(t, HX_OP_CONV_TRANSPOSE, &layer, random_options(t), CLOSE_DB, "planar"));
+    }
+}
+
+GRAPH_TEST(test_patches_that_are_not_gathered) {
+    (void)b;
+    const layer_case layers[] = {{2, 1, 20, 48, {{900, 2, 2}}}, {2, 1, 3, 48, {{4, 3, 2}, {6, 3}, {50, 5, 2}}}};
+    for (int i = 0; i < 4; i++)
+        assert_true(check_layer(t, HX_OP_CONV, &layers[i % 2], (layer_options){i == 3, .has_specials = true}, CLOSE_DB,
+                                "conv"));
+}
+
 GRAPH_TEST(test_depthwise_with_channels_last) {
     (void)b;
     int depthwise = 0;
@@ -193,8 +217,8 @@ static test_kernel_names check_matmul(test_context *t, hx_dtype dtype, const int
     hx_value *right = matrices(t, dtype, sizes[0], sizes[2], sizes[3], transposes & 2);
     hx_graph *graph = test_finish(t, hx_matmul(b, left, right, transposes & 1, transposes & 2));
     void **inputs = test_random_inputs(t, graph);
-    if (dtype != HX_F32) memset(inputs[0], 0x9d, 8); /* so that sums wrap */
-    return test_check_cpu(t, graph, inputs, dtype == HX_F32 ? CLOSE_DB : EXACT_DB);
+    if (dtype == HX_I32 || dtype == HX_I64) memset(inputs[0], 0x9d, 8); /* so that sums wrap */
+    return test_check_cpu(t, graph, inputs, dtype == HX_F32 ? CLOSE_DB : dtype == HX_F64 ? DOUBLE_DB : EXACT_DB);
 }
 
 GRAPH_TEST(test_thin_products) {
@@ -217,9 +241,10 @@ GRAPH_TEST(test_tiny_and_integer_products) {
     const int64_t tiny[][4] = {{50, 3, 3, 3}, {9, 4, 4, 1}, {20, 1, 2, 19}, {2, 1, 20001, 1}};
     for (int i = 0; i < 3 * (int)HX_COUNT(tiny); i++)
         assert_string_equal(check_matmul(t, HX_F32, tiny[i / 3], i % 3).text, "small_gemm");
-    for (int trial = 0; trial < 16; trial++) {
-        const int64_t sizes[] = {trial < 8 ? 1 : 9, pick(t, 1, 9), pick(t, 2, 40), pick(t, 1, 70)};
-        assert_string_equal(check_matmul(t, trial & 4 ? HX_I32 : HX_I64, sizes, trial % 4).text, "small_gemm");
+    for (int trial = 0; trial < 24; trial++) {
+        const hx_dtype dtypes[] = {HX_I32, HX_I64, HX_F64};
+        const int64_t sizes[] = {trial < 12 ? 1 : 9, pick(t, 1, 9), pick(t, 2, 40), pick(t, 1, 70)};
+        assert_string_equal(check_matmul(t, dtypes[trial % 3], sizes, trial % 4).text, "small_gemm");
     }
 }
 
@@ -227,6 +252,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_few_channels_in_a_group),
         cmocka_unit_test(test_long_filters_and_many_blocks),
+        cmocka_unit_test(test_separable_pools_and_joined_phases),
+        cmocka_unit_test(test_patches_that_are_not_gathered),
         cmocka_unit_test(test_depthwise_with_channels_last),
         cmocka_unit_test(test_dense_transposed_convolutions),
         cmocka_unit_test(test_pools_of_any_rank),

@@ -1,4 +1,4 @@
-/* Panels of weights that are kept as float16 or bfloat16. */
+/* Panels of weights that are kept as float16 or bfloat16, and the product of one row with panels of any dtype. */
 #include "base/number.h"
 #include "cpu/kernels/f32/internal.h"
 
@@ -31,6 +31,7 @@ HX_INLINE hx_floats load_bfloat16(const uint16_t *from) {
 }
 
 HX_INLINE hx_floats load_widened(const uint16_t *from, hx_dtype dtype) {
+    if (dtype == HX_F32) return hx_load((const void *)from);
     return dtype == HX_F16 ? load_float16(from) : load_bfloat16(from);
 }
 
@@ -45,13 +46,14 @@ void HX_ENTRY(widen)(float *to, const uint16_t *from, int64_t count, hx_dtype dt
  * the first one's panel, and stores nothing. Each sum is made in the same order as by `multiply`. */
 HX_INLINE void multiply_row(const hx_product *product, const uint16_t *panels, hx_dtype dtype) {
     const hx_product p = *product;
+    const int halves = dtype == HX_F32 ? 2 : 1; /* of 16 bits, in one weight */
     const int64_t spacing = hx_ceil_div(p.out.columns, STREAMS * PANEL_COLUMNS) * PANEL_COLUMNS;
     for (int64_t first = 0; first < spacing; first += PANEL_COLUMNS) {
         hx_floats sums[STREAMS][HX_PANEL_VECTORS];
         const uint16_t *weights[STREAMS];
         HX_UNROLL for (int i = 0; i < STREAMS; i++) {
             int64_t column = first + i * spacing < p.out.columns ? first + i * spacing : first;
-            weights[i] = panels + column * p.depth;
+            weights[i] = panels + column * p.depth * halves;
             HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
                 sums[i][v] = p.bias ? hx_load(p.bias + column + v * HX_LANES) : hx_zeros();
                 if (p.addend.data) sums[i][v] += hx_load(p.addend.data + column + v * HX_LANES);
@@ -60,10 +62,10 @@ HX_INLINE void multiply_row(const hx_product *product, const uint16_t *panels, h
         for (int64_t k = 0; k < p.depth; k++) {
             hx_floats x = hx_splat(p.left.data[k]);
             HX_UNROLL for (int i = 0; i < STREAMS; i++) {
-                const uint16_t *step = weights[i] + k * PANEL_COLUMNS;
+                const uint16_t *step = weights[i] + k * PANEL_COLUMNS * halves;
                 __builtin_prefetch((const void *)((uintptr_t)step + STREAM_DISTANCE));
                 HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) sums[i][v] =
-                    hx_fma(x, load_widened(step + v * HX_LANES, dtype), sums[i][v]);
+                    hx_fma(x, load_widened(step + v * HX_LANES * halves, dtype), sums[i][v]);
             }
         }
         HX_UNROLL for (int i = 0; i < STREAMS; i++) {
@@ -76,7 +78,9 @@ HX_INLINE void multiply_row(const hx_product *product, const uint16_t *panels, h
 }
 
 void HX_ENTRY(multiply_narrow_row)(const hx_product *product, const uint16_t *panels, hx_dtype dtype) {
-    if (dtype == HX_F16)
+    if (dtype == HX_F32)
+        multiply_row(product, panels, HX_F32);
+    else if (dtype == HX_F16)
         multiply_row(product, panels, HX_F16);
     else
         multiply_row(product, panels, HX_BF16);

@@ -5,7 +5,7 @@
 
 /* Terms are summed in runs. A run's inputs stay in the first-level cache while all the output channels use them. */
 #define RUN_TERMS 192
-#define CHUNK_POSITIONS (24 * HX_LANES) /* whole tiles of every width */
+#define CHUNK_POSITIONS (12 * HX_LANES) /* whole tiles, for two output channels or more */
 
 /* One run of terms, for a few output channels and the positions from `first` up to `end`. */
 typedef struct planar_pass {
@@ -23,7 +23,9 @@ HX_INLINE void slide_tiles(const hx_planar_product *p, const planar_pass *pass, 
     for (int64_t at = pass->first; at < pass->end; at += vectors * HX_LANES) {
         hx_floats sums[HX_PLANAR_ROWS][HX_PLANAR_SLACK];
         HX_UNROLL for (int r = 0; r < rows; r++) {
-            float start = takes_maximum ? -INFINITY : p->bias && pass->is_first ? p->bias[pass->row + r] : 0;
+            float start = takes_maximum                    ? -INFINITY
+                          : p->bias.data && pass->is_first ? p->bias.data[(pass->row + r) * p->bias.stride]
+                                                           : 0;
             HX_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = hx_splat(start);
         }
         const float *planes = p->planes + at;

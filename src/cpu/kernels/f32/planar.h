@@ -23,7 +23,7 @@ struct hx_planar_product {
     const hx_planar_term *terms;
     int64_t term_count; /* may be 0 */
     hx_source_block weights;
-    const float *bias; /* or NULL */
+    hx_source_block bias; /* one column; its data may be NULL */
     hx_bounds bounds;
 };
 

@@ -4,8 +4,7 @@
 #include "cpu/kernels/f32/internal.h"
 
 #define DOT_VECTORS 4
-
-typedef uint64_t wide_integers __attribute__((vector_size(sizeof(hx_floats))));
+#define TILE_ROWS 4
 
 /* Each run is summed by itself, which bounds the rounding error of a long sum. */
 HX_INLINE float dot(const float *x, const float *y, int64_t depth) {
@@ -40,49 +39,63 @@ HX_INLINE void float_row(const hx_small_products *p, const float *left, const fl
     }
 }
 
-/* Integers are unsigned here, so that they wrap. */
-#define DEFINE_INTEGER_ROW(name, type, vector)                                                                   \
-    HX_INLINE void name(const hx_small_products *p, const type *left, const type *right, type *out) {            \
-        const int64_t lanes = sizeof(vector) / sizeof(type);                                                     \
-        int64_t column = 0;                                                                                      \
-        for (; p->right.column_stride == 1 && column + 2 * lanes <= p->columns; column += 2 * lanes) {           \
-            vector first = {0}, second = {0}, y;                                                                 \
-            for (int64_t k = 0; k < p->depth; k++) {                                                             \
-                const type x = left[k * p->left.column_stride], *row = right + k * p->right.row_stride + column; \
-                memcpy(&y, row, sizeof y), first += y * x;                                                       \
-                memcpy(&y, row + lanes, sizeof y), second += y * x;                                              \
-            }                                                                                                    \
-            memcpy(out + column, &first, sizeof y), memcpy(out + column + lanes, &second, sizeof y);             \
-        }                                                                                                        \
-        for (; column < p->columns; column++) {                                                                  \
-            const type *from = right + column * p->right.column_stride;                                          \
-            vector sums = {0}, x, y;                                                                             \
-            int64_t k = 0;                                                                                       \
-            for (; p->takes_dots && k + lanes <= p->depth; k += lanes)                                           \
-                memcpy(&x, left + k, sizeof x), memcpy(&y, from + k, sizeof y), sums += x * y;                   \
-            type sum = 0;                                                                                        \
-            for (int i = 0; i < lanes; i++) sum += sums[i];                                                      \
-            for (; k < p->depth; k++) sum += left[k * p->left.column_stride] * from[k * p->right.row_stride];    \
-            out[column] = sum;                                                                                   \
-        }                                                                                                        \
+/* One product of other numbers than floats. Integers are unsigned here, so that they wrap. A tile's rows beyond the
+ * last repeat the last. The columns that tiles do not cover are dot products. */
+#define DEFINE_PRODUCT(name, type)                                                                             \
+    static void name(const hx_small_products *p, const type *left, const type *right, type *out) {             \
+        typedef type vector __attribute__((vector_size(sizeof(hx_floats)), aligned(sizeof(type))));            \
+        const int64_t lanes = sizeof(vector) / sizeof(type), step = p->left.column_stride;                     \
+        const int64_t tiled = p->right.column_stride == 1 ? p->columns / (2 * lanes) * (2 * lanes) : 0;        \
+        for (int64_t column = 0; column < tiled; column += 2 * lanes) {                                        \
+            for (int64_t row = 0; row < p->rows; row += TILE_ROWS) {                                           \
+                vector sums[TILE_ROWS][2] = {0};                                                               \
+                for (int64_t k = 0; k < p->depth; k++) {                                                       \
+                    const vector *y = (const vector *)(right + k * p->right.row_stride + column);              \
+                    HX_UNROLL for (int r = 0; r < TILE_ROWS; r++) {                                            \
+                        const type x = left[HX_MIN(row + r, p->rows - 1) * p->left.row_stride + k * step];     \
+                        sums[r][0] += y[0] * x, sums[r][1] += y[1] * x;                                        \
+                    }                                                                                          \
+                }                                                                                              \
+                HX_UNROLL for (int r = 0; r < TILE_ROWS; r++) {                                                \
+                    vector *to = (vector *)(out + HX_MIN(row + r, p->rows - 1) * p->columns + column);         \
+                    to[0] = sums[r][0], to[1] = sums[r][1];                                                    \
+                }                                                                                              \
+            }                                                                                                  \
+        }                                                                                                      \
+        for (int64_t row = 0; row < p->rows; row++) {                                                          \
+            for (int64_t column = tiled, k = 0; column < p->columns; column++, k = 0) {                        \
+                const type *x = left + row * p->left.row_stride, *y = right + column * p->right.column_stride; \
+                vector sums = {0};                                                                             \
+                for (; p->takes_dots && k + lanes <= p->depth; k += lanes)                                     \
+                    sums += *(const vector *)(x + k) * *(const vector *)(y + k);                               \
+                type sum = 0;                                                                                  \
+                for (int i = 0; i < lanes; i++) sum += sums[i];                                                \
+                for (; k < p->depth; k++) sum += x[k * step] * y[k * p->right.row_stride];                     \
+                out[row * p->columns + column] = sum;                                                          \
+            }                                                                                                  \
+        }                                                                                                      \
     }
 
-DEFINE_INTEGER_ROW(int32_row, uint32_t, hx_bits)
-DEFINE_INTEGER_ROW(int64_row, uint64_t, wide_integers)
+DEFINE_PRODUCT(multiply_int32, uint32_t)
+DEFINE_PRODUCT(multiply_int64, uint64_t)
+DEFINE_PRODUCT(multiply_float64, double)
+
+HX_INLINE void multiply_floats(const hx_small_products *p, const float *left, const float *right, float *out) {
+    for (int64_t row = 0; row < p->rows; row++)
+        float_row(p, left + row * p->left.row_stride, right, out + row * p->columns);
+}
+
+#define MULTIPLY_EACH(function, given, type)                              \
+    for (int64_t i = 0; i < p.count; i++)                                 \
+    function(given, (const type *)p.left.data + i * p.left.matrix_stride, \
+             (const type *)p.right.data + i * p.right.matrix_stride, (type *)p.out + i * p.rows * p.columns)
 
 void HX_ENTRY(multiply_small)(const hx_small_products *products) {
     const hx_small_products p = *products;
-    for (int64_t i = 0, out = 0; i < p.count; i++) {
-        for (int64_t row = 0; row < p.rows; row++, out += p.columns) {
-            const int64_t left = i * p.left.matrix_stride + row * p.left.row_stride, right = i * p.right.matrix_stride;
-#define MULTIPLY_ROW(name, type) \
-    name(&p, (const type *)p.left.data + left, (const type *)p.right.data + right, (type *)p.out + out)
-            if (p.dtype == HX_F32)
-                MULTIPLY_ROW(float_row, float);
-            else if (p.dtype == HX_I32)
-                MULTIPLY_ROW(int32_row, uint32_t);
-            else
-                MULTIPLY_ROW(int64_row, uint64_t);
-        }
+    switch (p.dtype) {
+    case HX_F32: MULTIPLY_EACH(multiply_floats, &p, float); break;
+    case HX_F64: MULTIPLY_EACH(multiply_float64, products, double); break;
+    case HX_I32: MULTIPLY_EACH(multiply_int32, products, uint32_t); break;
+    default: MULTIPLY_EACH(multiply_int64, products, uint64_t);
     }
 }

@@ -83,39 +83,48 @@ void HX_ENTRY(winograd_input)(const hx_winograd_input *input) {
 }
 
 /* A filter's transform is the polynomial with its taps as coefficients, evaluated at each point. A row of points is
- * stored as [point][channel][WIDTH]. A narrower panel fills only the first vectors of each WIDTH. */
-#define FOR_EACH_FILTER_VECTOR(p, at, to)                                                                 \
-    for (int64_t at = 0, end = (p)->channels * (p)->pitch, pitch = (p)->pitch, row_end = pitch; at < end; \
-         at += HX_LANES, to += at == row_end ? row_end += pitch, WIDTH - pitch + HX_LANES : HX_LANES)
+ * stored as [point][channel][WIDTH]. */
 #define SQUARE_POINT_FLOATS (HX_FILTER_POINT_FLOATS / SIDE)
 #define LINE_POINT_FLOATS (HX_FILTER_POINT_FLOATS / HX_LINE_POINTS)
+
+/* A narrower panel repeats its last vector. */
+HX_INLINE hx_floats load_tap(const float *tap, int64_t at, int64_t pitch, int vector) {
+    return hx_load(tap + at + (vector ? HX_MIN(vector * HX_LANES, pitch - HX_LANES) : 0));
+}
 
 HX_INLINE void store_pair(float *to, int apart, hx_floats even, float at, hx_floats odd) {
     hx_store(to, add_times(even, at, odd));
     hx_store(to + apart, add_times(even, -at, odd));
 }
 
-static void transform_filter_row(const hx_winograd_product *p, int row) {
+/* At 0 and at infinity, only one row of taps matters. Taps may lie in the same set of the cache, so all of one tap's
+ * vectors are loaded together. */
+HX_INLINE void transform_filter_row(const hx_winograd_product *p, int row, bool is_outer) {
     const float *taps[HX_MOST_TILE_TAPS];
-    const bool is_outer = row == 0 || row == SIDE - 1; /* at 0 and at infinity, only one row of taps matters */
-    for (int i = 0; i < HX_MOST_TILE_TAPS; i++) {
-        const float *tap = p->taps[is_outer ? i % 3 + (row ? 6 : 0) : i];
+    for (int i = 0; i < (is_outer ? 3 : HX_MOST_TILE_TAPS); i++) {
+        const float *tap = p->taps[is_outer && row ? i + 6 : i];
         taps[i] = tap ? tap : p->zeros;
     }
     const float y = is_outer ? 0 : row % 2 ? square_pairs[row / 2] : -square_pairs[row / 2 - 1];
+    const int64_t pitch = p->pitch, end = p->channels * pitch;
     float *to = p->filter_points;
-    FOR_EACH_FILTER_VECTOR(p, at, to) {
-        hx_floats g[3];
-        HX_UNROLL for (int x = 0; x < 3; x++) {
-            g[x] =
-                add_times(hx_load(taps[x] + at), y, add_times(hx_load(taps[3 + x] + at), y, hx_load(taps[6 + x] + at)));
+    for (int64_t at = 0; at < end; at += pitch, to += WIDTH) {
+        hx_floats g[VECTORS][3];
+        HX_UNROLL for (int i = (is_outer ? 3 : HX_MOST_TILE_TAPS) - 1; i >= 0; i--) {
+            HX_UNROLL for (int v = 0; v < VECTORS; v++) {
+                const hx_floats tap = load_tap(taps[i], at, pitch, v);
+                g[v][i % 3] = is_outer || i >= 6 ? tap : add_times(tap, y, g[v][i % 3]);
+            }
         }
-        hx_store(to, g[0]);
+        HX_UNROLL for (int v = 0; v < VECTORS; v++) hx_store(to + v * HX_LANES, g[v][0]);
         HX_UNROLL for (int pair = 0; pair < 2; pair++) {
-            store_pair(to + (1 + 2 * pair) * SQUARE_POINT_FLOATS, SQUARE_POINT_FLOATS,
-                       add_times(g[0], squared(square_pairs, pair), g[2]), square_pairs[pair], g[1]);
+            HX_UNROLL for (int v = 0; v < VECTORS; v++) {
+                store_pair(to + (1 + 2 * pair) * SQUARE_POINT_FLOATS + v * HX_LANES, SQUARE_POINT_FLOATS,
+                           add_times(g[v][0], squared(square_pairs, pair), g[v][2]), square_pairs[pair], g[v][1]);
+            }
         }
-        hx_store(to + (SIDE - 1) * SQUARE_POINT_FLOATS, g[2]);
+        HX_UNROLL for (int v = 0; v < VECTORS; v++)
+            hx_store(to + (SIDE - 1) * SQUARE_POINT_FLOATS + v * HX_LANES, g[v][2]);
     }
 }
 
@@ -123,8 +132,10 @@ static void transform_filter_line(const hx_winograd_product *p) {
     const float *taps[HX_MOST_LINE_TAPS];
     for (int i = 0; i < HX_MOST_LINE_TAPS; i++) taps[i] = p->taps[i] ? p->taps[i] : p->zeros;
     const float *last = taps[p->tap_count - 1];
+    const int64_t pitch = p->pitch, count = p->channels * VECTORS;
     float *to = p->filter_points;
-    FOR_EACH_FILTER_VECTOR(p, at, to) {
+    for (int64_t i = 0; i < count; i++, to += HX_LANES) {
+        const int64_t at = i / VECTORS * pitch + HX_MIN(i % VECTORS * HX_LANES, pitch - HX_LANES);
         hx_floats g[HX_MOST_LINE_TAPS];
         HX_UNROLL for (int x = 0; x < HX_MOST_LINE_TAPS; x++) g[x] = hx_load(taps[x] + at);
         hx_store(to, g[0]);
@@ -193,10 +204,12 @@ void HX_ENTRY(winograd_multiply)(const hx_winograd_product *p) {
         (size_t)hx_ceil_div(p->pitch * (int64_t)sizeof(float), points_per_tap * hx_ceil_div(p->tiles, HX_MOST_TILES));
     point_pass pass = {.upcoming_step = step};
     for (int row = 0, tap = 0, until_next_tap = 0; row < rows; row++) {
-        if (p->is_square)
-            transform_filter_row(p, row);
-        else
+        if (!p->is_square)
             transform_filter_line(p);
+        else if (row == 0 || row == SIDE - 1)
+            transform_filter_row(p, row, true);
+        else
+            transform_filter_row(p, row, false);
         for (int x = 0; x < used; x++) {
             if (until_next_tap-- == 0) {
                 const float *next = tap < p->tap_count ? p->upcoming[tap++] : NULL;
@@ -255,23 +268,39 @@ HX_INLINE hx_floats gather_tile(const hx_winograd_output *o, const float *sums, 
     return ends;
 }
 
-bool HX_ENTRY(winograd_output)(const hx_winograd_output *given) {
-    const hx_winograd_output o = *given;
-    hx_floats tile[SQUARE_OUTPUTS * SQUARE_OUTPUTS][VECTORS], ends = hx_zeros();
-    for (int v = 0; v * HX_LANES < o.channels; v++) ends += gather_tile(&o, o.sums + v * HX_LANES, tile, v);
-    if (hx_any(hx_is_nan(ends * 0))) return false;
-
-    for (int v = 0; v * HX_LANES < o.channels; v++) {
-        const int64_t channel = v * HX_LANES, left = o.channels - channel;
-        const hx_floats bias = o.bias ? hx_load_up_to(o.bias + channel, left) : hx_zeros();
-        for (int64_t y = 0; y < o.rows; y++) {
-            for (int64_t x = 0, pixel = y * o.row_step; x < o.columns; x++, pixel += o.column_step) {
-                hx_floats result = tile[y * SQUARE_OUTPUTS + x][v] + bias;
-                if (o.addend.data) result += hx_load_up_to(o.addend.data + pixel * o.addend.stride + channel, left);
-                if (o.bounds.apply) result = hx_within(result, o.bounds);
-                hx_store_up_to(o.out + pixel * o.out_stride + channel, result, left);
+/* Writes `count` vectors of each pixel, from vector `first` on. Each has `left` channels. */
+HX_INLINE void write_tile(const hx_winograd_output *o, hx_floats (*tile)[VECTORS], int first, int count, int64_t left) {
+    const int64_t channel = first * HX_LANES;
+    hx_floats bias[VECTORS], result[VECTORS];
+    HX_UNROLL for (int v = 0; v < count; v++) bias[v] =
+        o->bias ? hx_load_up_to(o->bias + channel + v * HX_LANES, left) : hx_zeros();
+    for (int64_t y = 0; y < o->rows; y++) {
+        for (int64_t x = 0, pixel = y * o->row_step; x < o->columns; x++, pixel += o->column_step) {
+            HX_UNROLL for (int v = 0; v < count; v++) result[v] = tile[y * SQUARE_OUTPUTS + x][first + v] + bias[v];
+            if (o->addend.data) {
+                const float *addend = o->addend.data + pixel * o->addend.stride + channel;
+                hx_prefetch((uintptr_t)addend + (uintptr_t)(o->upcoming * o->addend.stride) * sizeof(float));
+                HX_UNROLL for (int v = 0; v < count; v++) result[v] += hx_load_up_to(addend + v * HX_LANES, left);
             }
+            if (o->bounds.apply) {
+                HX_UNROLL for (int v = 0; v < count; v++) result[v] = hx_within(result[v], o->bounds);
+            }
+            float *out = o->out + pixel * o->out_stride + channel;
+            hx_prefetch((uintptr_t)out + (uintptr_t)(o->upcoming * o->out_stride) * sizeof(float));
+            HX_UNROLL for (int v = 0; v < count; v++) hx_store_up_to(out + v * HX_LANES, result[v], left);
         }
     }
+}
+
+bool HX_ENTRY(winograd_output)(const hx_winograd_output *restrict o) {
+    hx_floats tile[SQUARE_OUTPUTS * SQUARE_OUTPUTS][VECTORS], ends = hx_zeros();
+    for (int v = 0; v * HX_LANES < o->channels; v++) ends += gather_tile(o, o->sums + v * HX_LANES, tile, v);
+    if (hx_any(hx_is_nan(ends * 0))) return false;
+
+    if (o->channels == WIDTH) {
+        write_tile(o, tile, 0, VECTORS, HX_LANES);
+        return true;
+    }
+    for (int v = 0; v * HX_LANES < o->channels; v++) write_tile(o, tile, v, 1, o->channels - v * HX_LANES);
     return true;
 }

@@ -16,7 +16,9 @@ enum {
     HX_MOST_TILE_TAPS = HX_SQUARE_TAPS * HX_SQUARE_TAPS,
     HX_FEWEST_TILES = 4, /* the kernel multiplies 4, 5 or 6 tiles at once */
     HX_MOST_TILES = 6,
-    HX_FILTER_POINT_FLOATS = 6144 /* one row of transformed filters, which stays in the first-level cache */
+    /* One row of transformed filters, which stays in the first-level cache. Its points' parts are not a power of two
+     * apart, so they fall in different sets. */
+    HX_FILTER_POINT_FLOATS = 6528
 };
 
 /* The vectors of output channels that are computed together. */
@@ -56,6 +58,7 @@ struct hx_winograd_output {
     int64_t sum_stride;
     int64_t channels, rows, columns;
     int64_t row_step, column_step; /* in pixels */
+    int64_t upcoming;              /* how many pixels later a tile starts whose memory is to be prefetched */
     float *out;
     int64_t out_stride;     /* between pixels */
     hx_source_block addend; /* its data may be NULL */

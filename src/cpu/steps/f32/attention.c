@@ -86,7 +86,10 @@ static void attend(const attention_step *step, const hx_cpu_worker *worker, int6
     hx_block out = {hx_head_row(worker, &step->in.out, batch, head, first), step->in.out.strides[2], rows,
                     step->values.columns};
     hx_source_block queries = {hx_head_row(worker, &step->in.query, batch, head, first), step->in.query.strides[2]};
-    multiply_packed(&step->keys, keys, 0, step->keys.depth, queries, scores);
+    hx_cpu_panels whole_keys =
+        step->keys; /* the rows of scores have room for whole vectors, which are faster to store */
+    whole_keys.columns = (int64_t)hx_round_up(key_count, step->keys.kernels->lanes);
+    multiply_packed(&whole_keys, keys, 0, step->keys.depth, queries, scores);
 
     float factors[BLOCK_QUERIES];
     int64_t rows_alike = seen == shared ? rows : 1;

@@ -3,11 +3,11 @@
 
 #include "cpu/steps/patches.h"
 
-/* Tuned with `make bench` on Zen 5, which has 1 MB of second-level cache. */
+/* Tuned with `make bench` on Zen 5, which has 1 MB of second-level cache, and on Zen 3. */
 #define SMALL_WEIGHT_FLOATS (64 * 1024) /* weights this small stay in that cache, so rereading them is cheap */
 #define SHORT_BLOCK_ROWS 64
 #define TALL_BLOCK_ROWS 264
-#define BLOCK_DEPTH 384
+#define BLOCK_DEPTH 512
 #define FEWEST_SHARED_ROWS 24
 #define FEWEST_SHARED_PANELS 6
 
@@ -16,10 +16,11 @@ static bool gathers_left(const hx_cpu_gemm *gemm) { return gemm->left_kind != HX
 /* Such panels take half the memory, and are widened into scratch a block at a time. */
 static bool has_narrow_panels(const hx_cpu_gemm *gemm) { return gemm->is_packed && gemm->panels.dtype != HX_F32; }
 
-/* Whether a kernel multiplies by the narrow panels as they are, as in decoding. */
-static bool is_narrow_row(const hx_cpu_gemm *gemm) {
+/* Whether the kernel for one row applies, as in decoding or a recurrent layer. It reads several panels at once. */
+static bool is_lone_row(const hx_cpu_gemm *gemm) {
     const hx_cpu_panels *panels = &gemm->panels;
-    return has_narrow_panels(gemm) && gemm->rows == 1 && !gathers_left(gemm) && panels->depth <= HX_MOST_FLOAT_TERMS &&
+    return gemm->is_packed && gemm->rows == 1 && hx_shape_count(&gemm->batch) == 1 && !gathers_left(gemm) &&
+           panels->depth <= HX_MOST_FLOAT_TERMS &&
            panels->width == panels->kernels->panel_vectors * panels->kernels->lanes;
 }
 
@@ -39,7 +40,7 @@ void hx_cpu_choose_blocks(hx_cpu_gemm *gemm) {
 }
 
 static int64_t gathered_floats(const hx_cpu_gemm *gemm) {
-    if (gemm->left_kind == HX_LEFT_LINES) return gemm->lines.planes * gemm->window.axes[1].kernel * gemm->lines.pitch;
+    if (gemm->left_kind == HX_LEFT_LINES) return hx_cpu_line_floats(&gemm->window, &gemm->lines);
     return gathers_left(gemm) ? gemm->block_rows * hx_aligned_floats(gemm->block_depth) : 0;
 }
 
@@ -53,6 +54,22 @@ double hx_cpu_gemm_cycles(const hx_cpu_gemm *gemm) {
     const int loading_in_rows = 4; /* loading the weights costs as much as multiplying this many rows by them */
     return (double)hx_shape_count(&gemm->batch) * (double)(gemm->rows + loading_in_rows) *
            (double)hx_cpu_packed_floats(&gemm->panels) / (2 * gemm->panels.kernels->lanes);
+}
+
+/* Inside the line of a 1-D convolution, each patch is a stretch of the input. False if the part's patches are not. */
+static bool patches_in_place(const hx_cpu_window *window, const float *image, const hx_cpu_gemm_part *part,
+                             hx_source_block *out_patches) {
+    const hx_cpu_window_axis *width = &window->axes[2];
+    for (const hx_cpu_window_axis *axis = window->axes; axis < width; axis++) {
+        if (axis->kernel != 1 || axis->length != 1 || axis->out_length != 1 || axis->pad_before) return false;
+    }
+    const int64_t x = part->row % width->out_length, start = x * width->stride - width->pad_before;
+    if (width->dilation != 1 || window->group_channels != window->channels || x + part->out.rows > width->out_length ||
+        start < 0 || start + hx_cpu_window_span(width, part->out.rows) > width->length)
+        return false;
+    *out_patches = (hx_source_block){image + (part->row / width->out_length * width->length + start) * window->channels,
+                                     width->stride * window->channels};
+    return true;
 }
 
 /* Gets a block of the left matrix. Sets *out_is_padding if it is all padding, as is common with large dilations. */
@@ -74,6 +91,10 @@ static hx_source_block left_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *
     case HX_LEFT_LINES:
         return hx_cpu_copy_lines(kernels, &gemm->window, &gemm->lines, left, part->row, part->out.rows, part->scratch);
     case HX_LEFT_PATCHES:
+        if (patches_in_place(&gemm->window, left, part, &block)) {
+            block.data += first_step;
+            break;
+        }
         *out_is_padding =
             !hx_cpu_gather_patches(&(hx_cpu_patches){&gemm->window, left, sizeof(float), part->row, gathered.rows,
                                                      first_step, depth, gathered.data, gathered.stride, kernels});
@@ -164,7 +185,7 @@ void hx_cpu_run_gemm_part(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
     }
 }
 
-static void run_narrow_row(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, int64_t column, int64_t columns) {
+static void run_lone_row(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, int64_t column, int64_t columns) {
     const hx_cpu_epilogue *epilogue = &gemm->epilogue;
     hx_product product = {.out = hx_cpu_result_block(epilogue, worker, 0, column, 1, columns),
                           .depth = gemm->panels.depth,
@@ -172,17 +193,18 @@ static void run_narrow_row(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker,
                           .addend = hx_cpu_addend_block(epilogue, worker, 0, column),
                           .bias = hx_cpu_bias_from(&gemm->bias, worker, column),
                           .bounds = epilogue->bounds};
-    const uint16_t *panels = hx_cpu_address(worker, gemm->right.slot);
-    gemm->panels.kernels->multiply_narrow_row(&product, panels + column * product.depth, (hx_dtype)gemm->panels.dtype);
+    const void *panels =
+        hx_cpu_matrix_at(&gemm->panels, hx_cpu_address(worker, gemm->right.slot), column * product.depth);
+    gemm->panels.kernels->multiply_narrow_row(&product, panels, (hx_dtype)gemm->panels.dtype);
     hx_cpu_finish_block(epilogue, worker, &product.out, 0, column);
 }
 
 static void run_rectangle(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, int64_t batch, int64_t row,
                           int64_t rows, int64_t column, int64_t columns) {
     columns = HX_MIN(columns, gemm->panels.columns - column);
-    if (is_narrow_row(gemm) && columns >= gemm->panels.width) {
+    if (is_lone_row(gemm) && columns >= gemm->panels.width) {
         int64_t whole = columns - columns % gemm->panels.width;
-        run_narrow_row(gemm, worker, column, whole);
+        run_lone_row(gemm, worker, column, whole);
         if (whole == columns) return;
         column += whole, columns -= whole;
     }
@@ -242,7 +264,7 @@ void hx_cpu_add_gemm_step(hx_cpu_planner *planner, const hx_cpu_gemm *gemm) {
         step.units = batches * across * units_per_panel(gemm);
         /* Each call gathers the left matrix again and starts with a cold cache, so calls should be large. */
         step.grain = (gathers_left(gemm) ? across : FEWEST_SHARED_PANELS) * units_per_panel(gemm);
-        if (is_narrow_row(gemm)) step.grain *= 4; /* a call reads four panels at once */
+        if (is_lone_row(gemm)) step.grain *= 4; /* a call reads four panels at once */
     }
     hx_cpu_add_step(planner, &step);
 }

@@ -9,15 +9,20 @@
  * under a run of output pixels are copied with their padding, and `offsets` locates each element of a patch in that
  * copy. The channels may be interleaved or planar, so PyTorch's NCHW input needs no transpose. */
 typedef struct hx_cpu_lines {
-    int64_t image_stride, line_stride, plane_stride; /* in the input */
-    int64_t planes, pixel_floats;                    /* (channels, 1) if planar; (1, channels) if interleaved */
-    int64_t pitch;                                   /* between lines in the copy */
+    int64_t image_stride, frame_stride, line_stride, plane_stride; /* in the input; a frame is a step in depth */
+    int64_t planes, pixel_floats; /* (channels, 1) if planar; (1, channels) if interleaved */
+    int64_t pitch;                /* between lines in the copy */
     const int32_t *offsets;
 } hx_cpu_lines;
 
+/* The size of the copy, which is [plane][tap in depth][tap in height][pitch]. */
+static inline int64_t hx_cpu_line_floats(const hx_cpu_window *window, const hx_cpu_lines *lines) {
+    return lines->planes * window->axes[0].kernel * window->axes[1].kernel * lines->pitch;
+}
+
 /* Fills in all of `lines` but `offsets`, for runs of up to `most_pixels`. False if the window or layout does not
  * suit. */
-bool hx_cpu_describe_lines(const hx_cpu_window *window, const hx_cpu_view *image, int64_t most_pixels,
+bool hx_cpu_describe_lines(const hx_cpu_window *window, const hx_cpu_view *image, int rank, int64_t most_pixels,
                            hx_cpu_lines *lines);
 void hx_cpu_make_line_offsets(hx_cpu_planner *planner, const hx_cpu_window *window, hx_cpu_lines *lines);
 /* Copies the lines under `pixels` pixels of one output row. Returns the left matrix to use with lines->offsets. */

@@ -55,6 +55,10 @@ typedef struct planar_step {
     int64_t taps, in_phases, out_phases;
     int64_t plane_floats, channel_floats, sum_floats;
     bool joins_rows; /* false if so much padding lies between rows that each is computed by itself */
+    /* A transposed convolution with one output channel may have the same terms in all the phases of a row, with the
+     * next tap's weights. The kernel then takes that many phases as if they were channels. Otherwise this is 1. */
+    int64_t joined_phases;
+    bool is_separable; /* a pool that slides along the rows first, and then across them */
     float averaging;
     const hx_planar_term *terms;
     const int64_t *phase_ends; /* in `terms` */
@@ -117,32 +121,64 @@ static plane_box box_of(const planar_step *step, const int64_t *corner, int64_t 
     return box;
 }
 
+static bool has_padding(const planar_step *step, const int64_t *corner) {
+    for (int i = 0; i < AXES; i++) {
+        const planar_axis *axis = &step->axes[i];
+        const int64_t last = (corner[i] + axis->block + axis->halo - 1) * axis->in_step + axis->in_phases - 1;
+        if (corner[i] * axis->in_step + axis->origin < 0 || last + axis->origin >= step->window.axes[i].length)
+            return true;
+    }
+    return false;
+}
+
 static int64_t planes_floats(const planar_step *step) {
     return step->unit_groups * step->window.group_channels * step->channel_floats +
            HX_PLANAR_SLACK * step->kernels->lanes;
 }
 
+static int64_t kernel_rows(const planar_step *step) { return step->group_outputs * step->joined_phases; }
+
+static void slide_along_rows(const planar_step *step, const float *plane, float *out) {
+    static const float one = 1;
+    step->kernels->multiply_planes(&(hx_planar_product){.out = {out, 0, 1, step->plane_floats - step->axes[2].halo},
+                                                        .planes = plane,
+                                                        .terms = step->terms,
+                                                        .term_count = step->window.axes[2].kernel,
+                                                        .weights = {step->node->op == HX_OP_AVG_POOL ? &one : NULL}});
+}
+
 static void compute_phase(const planar_step *step, const hx_cpu_worker *worker, const plane_box *box, int64_t phase,
                           int64_t first_group, int64_t groups) {
     float *planes = worker->scratch, *sums = planes + planes_floats(step);
-    const int64_t first_term = phase ? step->phase_ends[phase - 1] : 0, row_pitch = step->axes[1].pitch;
-    const int64_t rows = step->joins_rows ? 1 : box->lengths[1], filter = step->taps * step->window.group_channels;
+    float *row_pools = sums + step->unit_groups * kernel_rows(step) * step->sum_floats;
+    const int64_t first_term = step->is_separable ? step->window.axes[2].kernel
+                               : phase            ? step->phase_ends[phase - 1]
+                                                  : 0;
+    const int64_t row_pitch = step->axes[1].pitch, inputs = step->window.group_channels;
+    const int64_t rows = step->joins_rows ? 1 : box->lengths[1], filter = step->taps * inputs;
     hx_planar_product product = {
-        .out = {NULL, step->sum_floats, step->group_outputs, (box->lengths[1] - rows) * row_pitch + box->lengths[2]},
+        .out = {NULL, step->sum_floats, kernel_rows(step), (box->lengths[1] - rows) * row_pitch + box->lengths[2]},
         .terms = step->terms + first_term,
         .term_count = step->phase_ends[phase] - first_term,
-        .weights = {step->node->op == HX_OP_AVG_POOL ? &step->averaging : NULL, filter},
+        .weights = {step->node->op == HX_OP_AVG_POOL ? &step->averaging : NULL,
+                    step->joined_phases > 1 ? inputs : filter},
+        .bias = {.stride = step->joined_phases == 1},
         .bounds = step->epilogue.bounds,
     };
     for (int64_t group = 0; group < groups; group++) {
         const int64_t channel = (first_group + group) * step->group_outputs;
+        const float *from = planes + group * inputs * step->channel_floats;
         if (step->weights.base) product.weights.data = hx_cpu_view_floats(worker, &step->weights) + channel * filter;
-        product.bias = hx_cpu_bias_from(&step->bias, worker, channel);
+        product.bias.data = hx_cpu_bias_from(&step->bias, worker, channel);
+        if (step->is_separable) {
+            slide_along_rows(step, from, row_pools);
+            from = row_pools;
+        }
         for (int64_t z = 0; z < box->lengths[0]; z++) {
             for (int64_t y = 0; y < rows; y++) {
                 const int64_t offset = z * step->axes[0].pitch + y * row_pitch;
-                product.planes = planes + group * step->window.group_channels * step->channel_floats + offset;
-                product.out.data = sums + group * step->group_outputs * step->sum_floats + offset;
+                product.planes = from + offset;
+                product.out.data = sums + group * kernel_rows(step) * step->sum_floats + offset;
                 step->kernels->multiply_planes(&product);
             }
         }
@@ -178,7 +214,7 @@ static void run_planar(const void *state, const hx_cpu_worker *worker, int64_t f
         for (int i = AXES - 1; i >= 0; image /= step->axes[i--].blocks)
             corner[i] = image % step->axes[i].blocks * step->axes[i].block;
         /* The copies leave the padding alone, and it is the same for all the groups of a block. */
-        if (unit == first || group == 0)
+        if (unit == first || (group == 0 && has_padding(step, corner)))
             step->kernels->copy(&(hx_block){planes, 0, 1, planes_floats(step)}, &(hx_source_block){&padding, 0, true});
 
         const image_layout *layout = &step->in_layout;
@@ -196,8 +232,10 @@ static void run_planar(const void *state, const hx_cpu_worker *worker, int64_t f
         for (int64_t phase = 0; phase < step->out_phases; phase++) {
             plane_box box = box_of(step, corner, phase, false);
             if (box.lengths[1] <= 0 || box.lengths[2] <= 0) continue;
-            compute_phase(step, worker, &box, phase, group, groups);
-            copy_box(step, layout, &box, out, sums, step->sum_floats, channels, false);
+            const int64_t joined = phase % step->joined_phases;
+            if (joined == 0) compute_phase(step, worker, &box, phase, group, groups);
+            copy_box(step, layout, &box, out, sums + joined * step->sum_floats, step->joined_phases * step->sum_floats,
+                     channels, false);
         }
         if (step->epilogue.link_count > 0) finish_rows(step, worker, image, corner, channel, channels);
     }
@@ -275,8 +313,8 @@ static bool choose_block(planar_step *step) {
             double cost = (double)(axis->halo + (axis == &step->axes[2] ? 4 * line : 0)) / (double)axis->block;
             if (axis->block > 1 && cost <= least_cost) halved = axis, least_cost = cost;
         }
-        const double scratch = floats * (double)(step->unit_groups *
-                                                 (step->window.group_channels * step->in_phases + step->group_outputs));
+        const double scratch =
+            floats * (double)(step->unit_groups * (step->window.group_channels * step->in_phases + kernel_rows(step)));
         bool is_large = positions > BLOCK_POSITIONS || scratch > BLOCK_FLOATS || count_units(step) < FEWEST_UNITS;
         if (!halved || !is_large || positions < 2 * FEWEST_BLOCK_POSITIONS) {
             if (scratch > MOST_SCRATCH_FLOATS) return false;
@@ -312,8 +350,13 @@ static bool describe_planar(const hx_cpu_planner *planner, const hx_node *node, 
     }
     for (int i = 0; i < AXES; i++) describe_axis(step, i);
     step->averaging = 1 / (float)step->taps;
+    const hx_cpu_window_axis *width = &step->window.axes[2];
+    const bool joins_phases = node->op == HX_OP_CONV_TRANSPOSE && step->group_outputs == 1 && width->dilation == 1 &&
+                              width->kernel % width->stride == 0 && width->pad_before % width->stride == 0;
+    step->joined_phases = joins_phases ? width->stride : 1;
+    step->is_separable = !step->weights.base && step->in_phases == 1 && width->kernel > 1 && step->taps > width->kernel;
     if (!choose_block(step)) return false;
-    const int64_t tile = HX_PLANAR_VECTORS(HX_MIN(step->group_outputs, HX_PLANAR_ROWS)) * step->kernels->lanes;
+    const int64_t tile = HX_PLANAR_VECTORS(HX_MIN(kernel_rows(step), HX_PLANAR_ROWS)) * step->kernels->lanes;
     step->joins_rows = step->axes[1].pitch <= (int64_t)hx_round_up(step->axes[2].block, tile) + step->kernels->lanes;
     return true;
 }
@@ -330,16 +373,20 @@ static double copying_cycles(const planar_step *step, const image_layout *layout
                30;
     }
     const bool has_vectors = (double)row >= lanes && layout->strides[2] * by <= (layout == &step->in_layout ? 2 : 1);
-    return (double)channels * ((double)row * (has_vectors ? 1.5 * (double)by / lanes : 1) + 5);
+    return (double)channels * ((double)row * (has_vectors ? 1.5 * (double)by / lanes : 1.3) + 5);
 }
 
 static double planar_cycles(const planar_step *step) {
     const planar_axis *axes = step->axes, *x = &axes[2];
-    const int64_t rows = HX_MIN(step->group_outputs, HX_PLANAR_ROWS), lanes = step->kernels->lanes;
+    const int64_t rows = HX_MIN(kernel_rows(step), HX_PLANAR_ROWS), lanes = step->kernels->lanes;
     const int64_t runs = step->joins_rows ? 1 : axes[1].block,
                   length = (axes[1].block - runs) * axes[1].pitch + x->block;
     const double vectors = (double)hx_round_up(length, HX_PLANAR_VECTORS(rows) * lanes) / (double)lanes;
-    const double terms = (double)(step->taps * step->window.group_channels + 2 * step->out_phases);
+    const int64_t row_taps = step->window.axes[2].kernel;
+    const int64_t taps = step->is_separable
+                             ? row_taps * (axes[1].block + axes[1].halo) / axes[1].block + step->taps / row_taps + 2
+                             : step->taps;
+    const double terms = (double)(taps * step->window.group_channels + 2 * step->out_phases);
     const double computing = (double)(step->unit_groups * axes[0].block * runs) *
                              (vectors * terms * (double)step->group_outputs * (rows == 1 ? 0.8 : 0.63) + 60);
     const double in_rows = (double)(step->in_phases * (axes[0].block + axes[0].halo) * (axes[1].block + axes[1].halo));
@@ -369,6 +416,7 @@ static double channels_last_cycles(const hx_cpu_planner *planner, const planar_s
     } else if (inputs == 1 && step->group_outputs == 1) {
         cycles = pixels * vectors * ((double)step->taps * (channels < lanes ? 2 : 0.7) + 2);
     } else {
+        if (hx_thin_products.suits(planner, node)) return 0;
         hx_cpu_describe_gemm(planner, node, &gemm);
         cycles = hx_cpu_gemm_cycles(&gemm) * (step->group_outputs <= lanes ? 1.2 : 1.05);
         if (gemm.left_kind == HX_LEFT_LINES) transposes_input = false;
@@ -403,7 +451,8 @@ static bool suits_planar(const hx_cpu_planner *planner, const hx_node *node) {
     return describe_planar(planner, node, &step) && planar_cycles(&step) < channels_last_cycles(planner, &step);
 }
 
-/* Lists each output phase's terms, a channel at a time. */
+/* Lists each output phase's terms, a channel at a time. A separable pool has those of its first row, and then the
+ * first of each row. */
 static void list_terms(hx_cpu_planner *planner, planar_step *step) {
     const int64_t inputs = step->window.group_channels;
     hx_planar_term *terms = hx_cpu_plan_memory(planner, step->taps * inputs, sizeof *terms);
@@ -420,7 +469,11 @@ static void list_terms(hx_cpu_planner *planner, planar_step *step) {
                 phases *= step->axes[i].in_phases * step->axes[i].out_step;
             }
             if (step->out_phases == 1) offset += tap_phase * step->plane_floats;
-            if (step->out_phases == 1 || tap_phase == phase)
+            if (step->is_separable) {
+                const int64_t row_taps = step->window.axes[2].kernel;
+                if (tap < row_taps) terms[tap].offset = (int32_t)offset, count++;
+                if (tap % row_taps == 0) terms[row_taps + tap / row_taps].offset = (int32_t)offset, count++;
+            } else if (step->out_phases == 1 || tap_phase == phase)
                 terms[count++] = (hx_planar_term){(int32_t)offset, step->weights.base ? (int32_t)(tap * inputs) : 0};
         }
         const int64_t taps = count - first;
@@ -451,7 +504,8 @@ static void plan_planar(hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_read_view(planner, &step.weights);
     hx_cpu_read_view(planner, &step.bias);
     list_terms(planner, &step);
-    const int64_t floats = planes_floats(&step) + step.unit_groups * step.group_outputs * step.sum_floats;
+    const int64_t floats =
+        planes_floats(&step) + (step.unit_groups * kernel_rows(&step) + step.is_separable) * step.sum_floats;
     HX_ADD_STEP(planner, "planar", run_planar, &step, .units = count_units(&step), .cycles = planar_cycles(&step),
                 .scratch_bytes = floats * sizeof(float));
 }

@@ -51,8 +51,7 @@ static void describe_conv(const hx_cpu_planner *planner, const hx_node *node, hx
     hx_cpu_view image = hx_cpu_view_of(planner, node->in[0]);
     if (node->attr.window.groups == 1 && hx_cpu_window_is_pointwise(&gemm->window)) {
         describe_flat_left(planner, node->in[0], gemm);
-    } else if (hx_rank(node->in[0]) == 4 &&
-               hx_cpu_describe_lines(&gemm->window, &image, HX_MOST_LINE_PIXELS, &gemm->lines)) {
+    } else if (hx_cpu_describe_lines(&gemm->window, &image, hx_rank(node->in[0]), HX_MOST_LINE_PIXELS, &gemm->lines)) {
         gemm->left_kind = HX_LEFT_LINES;
         gemm->left = image;
     } else {

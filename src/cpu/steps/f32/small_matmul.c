@@ -1,10 +1,11 @@
-/* Batches of tiny products, dot products, and products of integers, with both operands read in place. A unit is one
- * product, or one of its rows if the products are few. */
+/* Batches of tiny products, dot products, and products of integers or float64, with both operands read in place. A unit
+ * is one product, or one of its rows if the products are few. */
 #include "cpu/kernels/f32/small.h"
 #include "cpu/steps/f32/common.h"
 
 #define MOST_TINY_VECTORS 128 /* multiply-adds of vectors in a product that counts as tiny */
 #define FEWEST_PRODUCTS 8
+#define FEWEST_CALL_UNITS 32
 
 typedef struct small_step {
     const hx_float_kernels *kernels;
@@ -25,7 +26,10 @@ static void run_small(const void *state, const hx_cpu_worker *worker, int64_t fi
         p.left.data = (const char *)hx_cpu_address(worker, step->left.slot) + (step->left.offset + left) * size;
         p.right.data = (const char *)hx_cpu_address(worker, step->right.slot) + (step->right.offset + right) * size;
         p.out = (char *)hx_cpu_address(worker, step->out) + unit * p.rows * p.columns * size;
-        step->kernels->multiply_small(&p);
+        hx_small_products joined = p; /* single rows that share their right matrix are one product */
+        if (p.rows == 1 && p.right.matrix_stride == 0)
+            joined.count = 1, joined.rows = p.count, joined.left.row_stride = p.left.matrix_stride;
+        step->kernels->multiply_small(&joined);
     }
 }
 
@@ -65,7 +69,7 @@ static bool describe_small(const hx_cpu_planner *planner, const hx_node *node, s
 static bool takes_small(const hx_node *node) {
     if (node->op != HX_OP_MATMUL || hx_node_is_quantized(node)) return false;
     const hx_dtype dtype = node->out[0]->type.dtype;
-    return dtype == HX_I32 || dtype == HX_I64 || hx_cpu_is_float_node(node);
+    return dtype == HX_I32 || dtype == HX_I64 || dtype == HX_F64 || hx_cpu_is_float_node(node);
 }
 
 static bool suits_small(const hx_cpu_planner *planner, const hx_node *node) {
@@ -91,9 +95,9 @@ static void plan_small(hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_read_view(planner, &step.left);
     hx_cpu_read_view(planner, &step.right);
     step.out = hx_cpu_write(planner, node->out[0]);
-    HX_ADD_STEP(planner, "small_gemm", run_small, &step, .units = hx_shape_count(&step.batch),
-                .cycles =
-                    (double)hx_count(node->out[0]) * (double)(p->depth + step.kernels->lanes) / step.kernels->lanes);
+    HX_ADD_STEP(
+        planner, "small_gemm", run_small, &step, .units = hx_shape_count(&step.batch), .grain = FEWEST_CALL_UNITS,
+        .cycles = (double)hx_count(node->out[0]) * (double)(p->depth + step.kernels->lanes) / step.kernels->lanes);
 }
 
 const hx_cpu_family hx_small_matmuls = {takes_small, plan_small, suits_small};

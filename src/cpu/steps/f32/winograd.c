@@ -18,7 +18,7 @@
 
 /* Tuned on Zen 3. A block holds as many tiles as fit CACHED_FLOATS, within the other limits. */
 #define CACHED_FLOATS (72 * 1024)
-#define FEWEST_BLOCK_TILES 48
+#define FEWEST_BLOCK_TILES 60
 #define MOST_BLOCK_TILES 96
 #define MOST_BLOCK_FLOATS (640 * 1024)
 #define FEWEST_WHOLE_BLOCKS 16
@@ -81,6 +81,22 @@ static tile_place place_of(const winograd_step *step, int64_t tile) {
     return place;
 }
 
+/* Within a row of tiles, the next place follows without dividing. */
+static void list_places(const tile_block *block, int64_t first_tile) {
+    const tiled_axis *axis = &block->step->tiling.axes[2];
+    for (int64_t i = 0, number = first_tile % axis->tiles; i < block->tiles; i++, number++) {
+        tile_place *place = &block->places[i];
+        if (number == axis->tiles) number = 0;
+        if (i < axis->spacing || number < axis->spacing) {
+            *place = place_of(block->step, first_tile + i);
+        } else {
+            *place = place[-axis->spacing];
+            place->at[2] += axis->spacing * axis->outputs;
+            place->pixel += axis->spacing * axis->outputs;
+        }
+    }
+}
+
 /* How many of a tile's outputs along an axis lie inside the result. */
 static int64_t outputs_inside(const winograd_step *step, const tile_place *place, int i) {
     const tiled_axis *axis = &step->tiling.axes[i];
@@ -93,7 +109,7 @@ static int64_t slice_start(const winograd_step *step, int64_t slice) {
     return HX_MIN(hx_ceil_div(channels, lanes) * slice / step->slices * lanes, channels);
 }
 
-/* The kernel cannot take every number of tiles. The extra ones are patches of zeros. */
+/* The kernel cannot take every number of tiles.  The extra ones repeat the last. */
 static int64_t padded_tiles(int64_t tiles) { return tiles == 7 ? 8 : HX_MAX(tiles, HX_FEWEST_TILES); }
 
 /* Lists the pixels of the patch that a piece reads for a tile. Padding points to zeros. */
@@ -136,7 +152,9 @@ static void transform_inputs(const tile_block *block) {
             find_pixels(block, &block->places[HX_MIN(tile, block->tiles - 1)], &step->pieces[piece], input.pixels);
             input.first_channel = 0;
             for (int64_t slice = 0; slice < step->slices; slice++, input.first_channel += input.channels) {
-                input.channels = slice_start(step, slice + 1) - input.first_channel;
+                input.channels =
+                    (slice + 1 < step->slices ? slice_start(step, slice + 1) : step->gemm.window.group_channels) -
+                    input.first_channel;
                 input.points = points_of(block, piece, slice) + tile * step->slice_channels;
                 step->gemm.panels.kernels->winograd_input(&input);
             }
@@ -244,6 +262,7 @@ static void write_panel(const tile_block *block, int64_t column) {
         tile.rows = outputs_inside(step, place, t->outer);
         tile.columns = outputs_inside(step, place, t->inner);
         tile.out = out.data + place->pixel * out.stride;
+        tile.upcoming = place + 2 < block->places + block->tiles ? place[2].pixel - place->pixel : 0;
         if (addend.data) tile.addend.data = addend.data + place->pixel * addend.stride;
         if (!gemm->panels.kernels->winograd_output(&tile)) visit_pixels(block, place, 1, column, tile.channels, true);
         tile.sums += gemm->panels.width;
@@ -255,8 +274,6 @@ static void run_winograd(const void *state, const hx_cpu_worker *worker, int64_t
     const tiling *t = &step->tiling;
     const hx_cpu_panels *panels = &step->gemm.panels;
     float *scratch = memset(worker->scratch, 0, step->zero_floats * sizeof(float));
-    if (panels->columns % panels->width)
-        memset(scratch + step->filters_offset, 0, HX_FILTER_POINT_FLOATS * sizeof(float));
     tile_block block = {step, worker, .places = (tile_place *)(scratch + step->places_offset)};
     for (int64_t at = first * step->unit_panels, count; at < end * step->unit_panels; at += count) {
         int64_t number = at / step->panels % t->blocks, first_tile = number * t->tiles / t->blocks;
@@ -264,7 +281,7 @@ static void run_winograd(const void *state, const hx_cpu_worker *worker, int64_t
         count = HX_MIN(step->panels - panel, end * step->unit_panels - at);
         block.group = at / step->panels / t->blocks;
         block.tiles = (number + 1) * t->tiles / t->blocks - first_tile;
-        for (int64_t i = 0; i < block.tiles; i++) block.places[i] = place_of(step, first_tile + i);
+        list_places(&block, first_tile);
         transform_inputs(&block);
         for (int64_t i = panel; i < panel + count; i++) {
             multiply_panel(&block, i);
@@ -315,6 +332,7 @@ static tiling tile_window(const hx_cpu_gemm *gemm, int outer, int64_t outer_taps
     const double outputs = (double)hx_round_up(gemm->panels.columns, panel_width(gemm->panels.kernels)) / (double)lanes;
     t.cycles = (double)(gemm->panels.matrices * t.blocks * t.points) *
                (tiles * (inputs + outputs * for_output) + outputs * (double)depth * (for_filter + tiles * for_product));
+
     if (depth > HX_MOST_FLOAT_TERMS) t.cycles = INFINITY;
     return t;
 }
