@@ -28,8 +28,8 @@ typedef struct hx_cpu_worker {
 } hx_cpu_worker;
 
 /* Fails the run, from a step that has met bad data such as an index out of range. The step's other units may still
- * run, but no later step does. A step that writes in place must not fail, since it may be writing the session's state:
- * an earlier step checks its data instead. */
+ * run, but no later step does. A step that may write a variable in place must not fail: an earlier step checks its data
+ * instead. */
 static inline void hx_cpu_fail(const hx_cpu_worker *worker) {
     atomic_store_explicit(worker->failed, true, memory_order_relaxed);
 }

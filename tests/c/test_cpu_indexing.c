@@ -57,7 +57,7 @@ GRAPH_TEST(gathers_and_scatters_match) {
         const hx_dtype dtype = (hx_dtype)TEST_PICK(t, HX_F32, HX_F32, HX_F32, HX_F64, HX_I64, HX_I32, HX_U8);
         const int axis = (int)test_random_int(t, 0, 2), combine = scatters ? trial / 4 % 5 : 0;
         hx_shape shape = random_shape(t), picked = shape;
-        picked.dims[axis] = axis == 2 ? TEST_PICK(t, 1, 13, 700) : TEST_PICK(t, 1, 13);
+        picked.dims[axis] = axis == 2 ? TEST_PICK(t, 1, 13, 1100) : TEST_PICK(t, 1, 13);
         hx_value *x = test_input(t, dtype, shape), *updates = NULL;
         if (trial % 7 == 0) x = hx_slice(b, x, axis, shape.dims[axis] - 1, shape.dims[axis], -1);
         hx_value *indices = by_element ? element_indices(t, b, picked, axis)
@@ -204,7 +204,9 @@ GRAPH_TEST(the_first_bad_index_is_reported_and_state_is_kept) {
         hx_value *state = hx_add_variable(b, HX_STATE, "cache", type, test_random_data(t, &type), NULL);
         hx_value *sources = test_input(t, HX_I64, HX_SHAPE(COUNT)), *targets = test_input(t, HX_I64, HX_SHAPE(COUNT));
         hx_value *rows = indexed(b, HX_OP_GATHER, test_input(t, HX_F32, type.shape), sources, NULL, 0, 0);
-        if (trial % 3 == 2) rows = hx_unary(b, HX_OP_ABS, rows);
+        if (trial % 2) rows = hx_unary(b, HX_OP_ABS, rows);
+        if (trial % 3 == 2)
+            rows = hx_gather(b, indexed(b, HX_OP_SCATTER, b->inputs.items[2], targets, rows, 0, 0), sources, 0);
         hx_set_update(b, state, indexed(b, HX_OP_SCATTER, state, targets, rows, 0, HX_COMBINE_ADD));
         hx_graph *graph = test_finish(t, hx_unary(b, HX_OP_ABS, b->inputs.items[2]));
         void **inputs = test_random_inputs(t, graph);

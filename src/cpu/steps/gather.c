@@ -2,33 +2,42 @@
 #include "cpu/steps/indices.h"
 #include "ir/constant.h"
 
+#define MOST_PREFETCHED_BYTES 16384
+
 typedef struct gather_step {
-    const hx_index_kernels *kernels;
-    const hx_value *coded_table; /* a 16-bit or quantized table whose rows become float32, or NULL */
     hx_cpu_indices indices;
+    const hx_value *coded_table; /* a 16-bit or quantized table whose rows become float32, or NULL */
     hx_cpu_view table;
     hx_cpu_slot out;
     int64_t size, out_stride;
+    int64_t prefetched_bytes; /* of the next outer's part of the table, which is read in an order that no processor
+                                 predicts */
 } gather_step;
 
 static void run_gather(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const gather_step *step = state;
-    const int64_t size = step->size, picks = step->indices.picks, run = step->indices.run;
+    const int64_t size = step->size, picks = step->indices.picks, run = step->indices.run,
+                  stride = step->table.strides[0];
     const char *table = hx_cpu_address(worker, step->table.slot);
     hx_runs runs = {
         .to_stride = step->out_stride * size, .from_stride = step->table.strides[1] * size, .bytes = run * size};
-    for (int64_t outer = first / picks, pick = first % picks; first < end; first += runs.count, outer++, pick = 0) {
+    int32_t buffer[HX_PICKS_AT_A_TIME];
+    for (int64_t outer = first / picks, pick = first % picks; first < end; first += runs.count) {
+        runs.count = HX_MIN(HX_MIN(end - first, picks - pick), HX_PICKS_AT_A_TIME);
         runs.to = (char *)hx_cpu_address(worker, step->out) + first * runs.to_stride;
-        runs.sources = hx_cpu_indices_at(&step->indices, worker, outer) + pick;
-        runs.count = HX_MIN(end - first, picks - pick);
-        if (step->coded_table) {
-            for (int64_t i = 0; i < runs.count; i++)
-                hx_decode_reals(step->coded_table, table, (size_t)(runs.sources[i] * run), (size_t)run,
-                                (float *)(runs.to + i * runs.to_stride));
-        } else {
-            runs.from = table + (step->table.offset + outer * step->table.strides[0]) * size;
-            step->kernels->move_runs(&runs);
+        runs.from = table + (step->table.offset + outer * stride) * size;
+        runs.sources = hx_cpu_some_indices(&step->indices, worker, outer, pick, runs.count, buffer);
+        if (!runs.sources) return;
+        if (pick == 0 && outer + 1 < step->indices.outer) {
+            for (int64_t at = 0; at < step->prefetched_bytes; at += HX_ALIGNMENT)
+                __builtin_prefetch(runs.from + stride * size + at);
         }
+        for (int64_t i = 0; step->coded_table && i < runs.count; i++)
+            hx_decode_reals(step->coded_table, table, (size_t)(runs.sources[i] * run), (size_t)run,
+                            (float *)(runs.to + i * runs.to_stride));
+        if (!step->coded_table) step->indices.given.kernels->move_runs(&runs);
+        pick = pick + runs.count == picks ? 0 : pick + runs.count;
+        outer += pick == 0;
     }
 }
 
@@ -43,17 +52,23 @@ static bool takes_gather(const hx_node *node) {
 
 static void plan_gather(hx_cpu_planner *planner, const hx_node *node) {
     const hx_value *out = node->out[0];
-    gather_step step = {hx_cpu_indexing(planner), hx_is_coded_lookup(node) ? node->in[0] : NULL,
-                        hx_cpu_check_indices(planner, node), .size = (int64_t)hx_dtype_size(out->type.dtype)};
-    int64_t run = step.out_stride = step.indices.run, units = hx_count(out) / run;
+    gather_step step = {hx_cpu_indices_of(planner, node), hx_is_coded_lookup(node) ? node->in[0] : NULL,
+                        .size = (int64_t)hx_dtype_size(out->type.dtype)};
+    int64_t run = step.out_stride = step.indices.run, units = hx_count(out) / run,
+            bytes = step.indices.length * step.size;
     if (step.coded_table)
         step.table.slot = hx_cpu_read(planner, node->in[0]);
     else
         step.table = hx_cpu_read_runs(planner, node->in[0], step.indices.outer, run);
+    step.indices = hx_cpu_read_indices(planner, node, true);
+    hx_cpu_touch_slot(planner, step.table.slot); /* again, in case a step was added meanwhile */
+    if (step.table.strides[1] == 1 && bytes <= HX_MIN(MOST_PREFETCHED_BYTES, step.indices.picks * HX_ALIGNMENT))
+        step.prefetched_bytes = bytes;
     bool writes_rows = hx_rank(out) > 0 && hx_dim(out, -1) == run;
     step.out = writes_rows ? hx_cpu_write_rows(planner, out, &step.out_stride) : hx_cpu_write(planner, out);
     HX_ADD_STEP(planner, "gather", run_gather, &step, .units = units,
-                .cycles = (double)units + (double)hx_bytes(out) / (step.coded_table ? 4 : 12));
+                .cycles = (double)units + (double)hx_bytes(out) / (step.coded_table ? 4 : 12),
+                .explain = hx_cpu_explain_indices);
 }
 
 const hx_cpu_family hx_gathers = {takes_gather, plan_gather};

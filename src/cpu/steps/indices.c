@@ -2,46 +2,47 @@
 
 #include "ir/constant.h"
 
-#define CHECKED_AT_A_TIME 1024
+#define FEWEST_OWN_PICKS 32 /* for each outer, to be worth a separate call that converts them */
 
-typedef struct check_step {
-    const hx_index_kernels *kernels;
-    const hx_node *node;
-    hx_cpu_slot from, to;
-    int64_t offset, count;
-    int64_t inner; /* above 1 if each index picks one element from a row of this many */
-    int32_t lowest, length;
-    bool is_wide;
-} check_step;
+static const char *given_indices(const hx_cpu_given_indices *given, const hx_cpu_worker *worker, int64_t first) {
+    return (const char *)hx_cpu_address(worker, given->slot) + (given->offset + first) * (given->is_wide ? 8 : 4);
+}
 
-static const char *given_indices(const check_step *step, const hx_cpu_worker *worker, int64_t first) {
-    return (const char *)hx_cpu_address(worker, step->from) + (step->offset + first) * (step->is_wide ? 8 : 4);
+/* The loop has a fixed length, so that the compiler vectorizes it. */
+static void index_elements(int32_t *indices, int64_t count, int32_t inner, int32_t column) {
+    enum { BLOCK = 8 };
+    int64_t i = 0;
+    for (; i + BLOCK <= count; i += BLOCK, column += BLOCK)
+        for (int k = 0; k < BLOCK; k++) indices[i + k] = indices[i + k] * inner + column + k;
+    for (; i < count; i++) indices[i] = indices[i] * inner + column++;
+}
+
+bool hx_cpu_convert_indices(const hx_cpu_given_indices *given, const hx_cpu_worker *worker, int64_t first,
+                            int64_t count, int32_t *to) {
+    if (!given->kernels->narrow_indices(to, given_indices(given, worker, first), given->is_wide, count, given->lowest,
+                                        given->length)) {
+        hx_cpu_fail(worker);
+        return false;
+    }
+    const int64_t inner = given->inner;
+    for (int64_t i = 0, column = inner > 1 ? first % inner : 0; inner > 1 && i < count; i += inner - column, column = 0)
+        index_elements(to + i, HX_MIN(count - i, inner - column), (int32_t)inner, (int32_t)column);
+    return true;
+}
+
+hx_status hx_cpu_explain_indices(const void *state, const hx_cpu_worker *worker, hx_error *error) {
+    const hx_cpu_given_indices *given = state;
+    int64_t index = 0;
+    for (int64_t i = 0; i < given->count && index >= given->lowest && index < given->length; i++)
+        index = hx_load_int(given->is_wide ? HX_I64 : HX_I32, given_indices(given, worker, i), 0);
+    return hx_fail_index(given->node, index, error);
 }
 
 static void run_check(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
-    const check_step *step = state;
-    const int64_t inner = step->inner;
-    for (int64_t at = first; at < end; at += CHECKED_AT_A_TIME) {
-        int32_t *to = (int32_t *)hx_cpu_address(worker, step->to) + at;
-        int64_t count = HX_MIN(CHECKED_AT_A_TIME, end - at);
-        if (!step->kernels->narrow_indices(to, given_indices(step, worker, at), step->is_wide, count, step->lowest,
-                                           step->length)) {
-            hx_cpu_fail(worker);
-            return;
-        }
-        for (int64_t i = 0, column = at % inner; inner > 1 && i < count; column = 0) {
-            for (int64_t stop = HX_MIN(count, i + inner - column); i < stop; i++)
-                to[i] = (int32_t)(to[i] * inner + column++);
-        }
-    }
-}
-
-static hx_status explain_check(const void *state, const hx_cpu_worker *worker, hx_error *error) {
-    const check_step *step = state;
-    int64_t index = 0;
-    for (int64_t i = 0; i < step->count && index >= step->lowest && index < step->length; i++)
-        index = hx_load_int(step->is_wide ? HX_I64 : HX_I32, given_indices(step, worker, i), 0);
-    return hx_fail_index(step->node, index, error);
+    const hx_cpu_indices *indices = state;
+    int32_t *to = hx_cpu_address(worker, indices->slot);
+    for (int64_t at = first; at < end; at += HX_PICKS_AT_A_TIME)
+        hx_cpu_convert_indices(&indices->given, worker, at, HX_MIN(HX_PICKS_AT_A_TIME, end - at), to + at);
 }
 
 static bool picks_elements(const hx_node *node) {
@@ -80,8 +81,8 @@ static hx_shape distinct_shape(const hx_node *node, const hx_cpu_view *view) {
 hx_cpu_indices hx_cpu_indices_of(const hx_cpu_planner *planner, const hx_node *node) {
     const hx_shape *x = &node->in[0]->type.shape;
     int axis = node->attr.index.axis;
-    hx_cpu_indices indices = {hx_shape_span(x, 0, axis), x->dims[axis], hx_shape_span(x, axis + 1, x->rank),
-                              hx_count(node->in[1])};
+    hx_cpu_indices indices = {
+        .outer = hx_shape_span(x, 0, axis), x->dims[axis], hx_shape_span(x, axis + 1, x->rank), hx_count(node->in[1])};
     if (!picks_elements(node)) return indices;
     hx_cpu_view view = hx_cpu_view_of(planner, node->in[1]);
     hx_shape shape = distinct_shape(node, &view);
@@ -103,26 +104,27 @@ static hx_cpu_view copy_aside(hx_cpu_planner *planner, hx_cpu_view view, const h
     return copy;
 }
 
-hx_cpu_indices hx_cpu_check_indices(hx_cpu_planner *planner, const hx_node *node) {
+hx_cpu_indices hx_cpu_read_indices(hx_cpu_planner *planner, const hx_node *node, bool may_fail) {
     hx_cpu_indices indices = hx_cpu_indices_of(planner, node);
     hx_cpu_view view = hx_cpu_view_of(planner, node->in[1]);
     hx_shape shape = distinct_shape(node, &view);
     hx_cpu_read_view(planner, &view);
     if (!hx_strides_are_dense(&shape, view.strides)) view = copy_aside(planner, view, &shape);
     int64_t length = hx_dim(node->in[0], node->attr.index.axis), count = hx_shape_count(&shape);
+    indices.given = (hx_cpu_given_indices){.kernels = hx_cpu_indexing(planner),
+                                           .node = node,
+                                           .slot = view.slot,
+                                           .offset = view.offset,
+                                           .count = count,
+                                           .inner = indices.length / length,
+                                           .lowest = node->attr.index.wraps ? (int32_t)-length : 0,
+                                           .length = (int32_t)length,
+                                           .is_wide = node->in[1]->type.dtype == HX_I64};
+    bool is_used_once = count == indices.outer * indices.picks;
+    if (may_fail && is_used_once && (indices.outer == 1 || indices.picks >= FEWEST_OWN_PICKS)) return indices;
     indices.slot = hx_cpu_temporary(planner, (size_t)count * sizeof(int32_t));
-    check_step step = {.kernels = hx_cpu_indexing(planner),
-                       .node = node,
-                       .from = view.slot,
-                       .to = indices.slot,
-                       .offset = view.offset,
-                       .count = count,
-                       .inner = indices.length / length,
-                       .lowest = node->attr.index.wraps ? (int32_t)-length : 0,
-                       .length = (int32_t)length,
-                       .is_wide = node->in[1]->type.dtype == HX_I64};
-    HX_ADD_STEP(planner, "indices", run_check, &step, .units = count, .grain = CHECKED_AT_A_TIME,
-                .cycles = (double)count * (step.inner > 1 ? 1.5 : 0.5), .explain = explain_check);
+    HX_ADD_STEP(planner, "indices", run_check, &indices, .units = count, .grain = HX_PICKS_AT_A_TIME,
+                .cycles = (double)count, .explain = hx_cpu_explain_indices);
     return indices;
 }
 

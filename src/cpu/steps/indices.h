@@ -1,6 +1,6 @@
 /* What gathers and scatters share. Each sees its operand as [outer][length][run], and picks whole runs: a gather of
- * single elements has runs of 1. The indices are checked and converted by a step of their own, so the steps that use
- * them cannot fail, and a scatter never leaves state half written. */
+ * single elements has runs of 1. The indices are checked and converted to int32, either by a step of their own, or a
+ * block at a time by the step that uses them. */
 #ifndef HX_CPU_STEPS_INDICES_H
 #define HX_CPU_STEPS_INDICES_H
 
@@ -11,11 +11,31 @@ static inline const hx_index_kernels *hx_cpu_indexing(const hx_cpu_planner *plan
     return hx_cpu_floats(planner)->indexing;
 }
 
+#define HX_PICKS_AT_A_TIME 1024
+
+/* A node's indices as they come. */
+typedef struct hx_cpu_given_indices {
+    const hx_index_kernels *kernels;
+    const hx_node *node;
+    hx_cpu_slot slot;
+    int64_t offset, count;
+    int64_t inner; /* above 1 if each index picks one element from a row of this many */
+    int32_t lowest, length;
+    bool is_wide;
+} hx_cpu_given_indices;
+
+/* Fails the run, and returns false, if an index is out of range. */
+bool hx_cpu_convert_indices(const hx_cpu_given_indices *given, const hx_cpu_worker *worker, int64_t first,
+                            int64_t count, int32_t *to);
+/* The `explain` of a step whose state starts with an hx_cpu_indices. */
+hx_status hx_cpu_explain_indices(const void *state, const hx_cpu_worker *worker, hx_error *error);
+
 /* For each `outer`, there are `picks` int32 indices from 0 up to `length`. */
 typedef struct hx_cpu_indices {
+    hx_cpu_given_indices given;
     int64_t outer, length, run, picks;
     int64_t outer_stride; /* 0 if all outers have the same indices */
-    hx_cpu_slot slot;
+    hx_cpu_slot slot;     /* 0 if the step that uses them converts them */
 } hx_cpu_indices;
 
 /* Whether the indices of a gather or scatter fit int32, even when they count single elements. */
@@ -24,12 +44,26 @@ bool hx_cpu_has_small_indices(const hx_node *node);
 bool hx_cpu_is_float_gather(const hx_node *node);
 /* The sizes alone, with no slot. */
 hx_cpu_indices hx_cpu_indices_of(const hx_cpu_planner *planner, const hx_node *node);
-/* Adds the step that checks a node's indices. The later steps of the node being planned may read them. */
-hx_cpu_indices hx_cpu_check_indices(hx_cpu_planner *planner, const hx_node *node);
+/* Declares the next step's read of a node's indices. A step that checks them is added first, unless the next step
+ * `may_fail` and uses each index once. */
+hx_cpu_indices hx_cpu_read_indices(hx_cpu_planner *planner, const hx_node *node, bool may_fail);
 
+static inline hx_cpu_indices hx_cpu_check_indices(hx_cpu_planner *planner, const hx_node *node) {
+    return hx_cpu_read_indices(planner, node, false);
+}
+
+/* For indices that have a slot. */
 static inline const int32_t *hx_cpu_indices_at(const hx_cpu_indices *indices, const hx_cpu_worker *worker,
                                                int64_t outer) {
     return (const int32_t *)hx_cpu_address(worker, indices->slot) + outer * indices->outer_stride;
+}
+
+/* Up to HX_PICKS_AT_A_TIME indices, which may be put in `buffer`. NULL if the run has failed. */
+static inline const int32_t *hx_cpu_some_indices(const hx_cpu_indices *indices, const hx_cpu_worker *worker,
+                                                 int64_t outer, int64_t pick, int64_t count, int32_t *buffer) {
+    if (indices->slot) return hx_cpu_indices_at(indices, worker, outer) + pick;
+    return hx_cpu_convert_indices(&indices->given, worker, outer * indices->picks + pick, count, buffer) ? buffer
+                                                                                                         : NULL;
 }
 
 static inline int64_t hx_cpu_index_at(const hx_cpu_indices *indices, const hx_cpu_worker *worker, int64_t pick) {

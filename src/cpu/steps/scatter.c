@@ -8,7 +8,6 @@
 #include "cpu/steps/indices.h"
 #include "ir/cache.h"
 
-#define PICKS_AT_A_TIME 512
 #define SHORTEST_SHARED_RUN 64 /* bytes; for shorter runs, reading the indices is most of the work */
 
 /* `exact` is the type to add and multiply in, which for integers is unsigned so that they wrap. */
@@ -39,6 +38,14 @@ DEFINE_COMBINE(combine_int64s, int64_t, uint64_t, false, AS_GIVEN)
 DEFINE_COMBINE(combine_int32s, int32_t, uint32_t, false, AS_GIVEN)
 DEFINE_COMBINE(combine_bytes, uint8_t, uint32_t, false, AS_GIVEN)
 
+/* The commonest case of single elements, as in a histogram or in the gradient of a gather. */
+static void add_dense_floats(const hx_runs *runs, int combine) {
+    (void)combine;
+    float *to = (float *)runs->to;
+    const float *from = (const float *)runs->from;
+    for (int64_t i = 0; i < runs->count; i++) to[runs->targets[i]] += from[i];
+}
+
 typedef void combine_fn(const hx_runs *runs, int combine);
 
 /* NULL for the types that models do not accumulate in. */
@@ -55,11 +62,11 @@ static combine_fn *combiner_of(const hx_node *node) {
 }
 
 typedef struct scatter_step {
+    hx_cpu_indices targets, sources; /* `sources` has no slot unless a gather is fused */
     const hx_index_kernels *kernels;
     combine_fn *combiner;
     int combine;
-    hx_cpu_indices targets, sources; /* `sources` has no slot unless a gather is fused */
-    hx_cpu_view updates, scales;     /* `scales` has no slot unless the gather's rows are scaled */
+    hx_cpu_view updates, scales; /* `scales` has no slot unless the gather's rows are scaled */
     hx_cpu_slot old, out;
     int64_t size, unit_places;
 } scatter_step;
@@ -73,47 +80,57 @@ static void apply(const scatter_step *step, const hx_runs *runs) {
 
 /* Applies those of the runs whose targets lie from `low` up to `high`. */
 static void apply_within(const scatter_step *step, const hx_runs *all, int64_t low, int64_t high) {
-    int32_t targets[PICKS_AT_A_TIME], sources[PICKS_AT_A_TIME];
-    float scales[PICKS_AT_A_TIME];
+    int32_t targets[HX_PICKS_AT_A_TIME], sources[HX_PICKS_AT_A_TIME];
+    float scales[HX_PICKS_AT_A_TIME];
     hx_runs own = *all;
     own.targets = targets;
     own.sources = sources;
     own.scales = all->scales ? scales : NULL;
-    for (int64_t first = 0; first < all->count; first += PICKS_AT_A_TIME) {
-        int64_t count = 0;
-        for (int64_t i = first; i < HX_MIN(first + PICKS_AT_A_TIME, all->count); i++) {
-            targets[count] = all->targets[i];
-            sources[count] = all->sources ? all->sources[i] : (int32_t)i;
-            if (all->scales) scales[count] = all->scales[i];
-            count += (uint64_t)(all->targets[i] - low) < (uint64_t)(high - low);
-        }
-        own.count = count;
-        apply(step, &own);
+    int64_t count = 0;
+    for (int64_t i = 0; i < all->count; i++) {
+        targets[count] = all->targets[i];
+        sources[count] = all->sources ? all->sources[i] : (int32_t)i;
+        if (all->scales) scales[count] = all->scales[i];
+        count += (uint64_t)(all->targets[i] - low) < (uint64_t)(high - low);
+    }
+    own.count = count;
+    apply(step, &own);
+}
+
+/* Applies one outer's updates to its places from `low` up to `high`. */
+static void update_places(const scatter_step *step, const hx_cpu_worker *worker, int64_t outer, int64_t low,
+                          int64_t high) {
+    const int64_t length = step->targets.length, bytes = step->targets.run * step->size,
+                  *strides = step->updates.strides;
+    const char *updates = (const char *)hx_cpu_address(worker, step->updates.slot) +
+                          (step->updates.offset + outer * strides[0]) * step->size;
+    hx_runs runs = {(char *)hx_cpu_address(worker, step->out) + outer * length * bytes, .to_stride = bytes,
+                    .from_stride = strides[1] * step->size, .bytes = bytes};
+    int32_t buffer[HX_PICKS_AT_A_TIME];
+    for (int64_t pick = 0; pick < step->targets.picks; pick += runs.count) {
+        runs.count = HX_MIN(step->targets.picks - pick, HX_PICKS_AT_A_TIME);
+        runs.targets = hx_cpu_some_indices(&step->targets, worker, outer, pick, runs.count, buffer);
+        if (!runs.targets) return;
+        runs.from = step->sources.slot ? updates : updates + pick * runs.from_stride;
+        if (step->sources.slot) runs.sources = hx_cpu_indices_at(&step->sources, worker, outer) + pick;
+        if (step->scales.slot)
+            runs.scales = hx_cpu_view_floats(worker, &step->scales) + outer * step->scales.strides[0] + pick;
+        if (high - low == length)
+            apply(step, &runs);
+        else
+            apply_within(step, &runs, low, high);
     }
 }
 
 static void run_scatter(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const scatter_step *step = state;
     const int64_t length = step->targets.length, bytes = step->targets.run * step->size;
-    const char *old = hx_cpu_address(worker, step->old), *updates = hx_cpu_address(worker, step->updates.slot);
+    const char *old = hx_cpu_address(worker, step->old);
     char *out = hx_cpu_address(worker, step->out);
-    hx_runs runs = {.to_stride = bytes,
-                    .from_stride = step->updates.strides[1] * step->size,
-                    .count = step->targets.picks,
-                    .bytes = bytes};
     for (int64_t place = first * step->unit_places, stop = end * step->unit_places; place < stop;) {
-        const int64_t outer = place / length, low = place % length, high = HX_MIN(length, low + stop - place);
+        const int64_t low = place % length, high = HX_MIN(length, low + stop - place);
         if (out != old) memcpy(out + place * bytes, old + place * bytes, (size_t)((high - low) * bytes));
-        runs.to = out + outer * length * bytes;
-        runs.from = updates + (step->updates.offset + outer * step->updates.strides[0]) * step->size;
-        runs.targets = hx_cpu_indices_at(&step->targets, worker, outer);
-        if (step->sources.slot) runs.sources = hx_cpu_indices_at(&step->sources, worker, outer);
-        if (step->scales.slot)
-            runs.scales = hx_cpu_view_floats(worker, &step->scales) + outer * step->scales.strides[0];
-        if (high - low == length)
-            apply(step, &runs);
-        else
-            apply_within(step, &runs, low, high);
+        update_places(step, worker, place / length, low, high);
         place += high - low;
     }
 }
@@ -126,6 +143,9 @@ static void add_scatter(hx_cpu_planner *planner, const hx_node *node, scatter_st
     step->kernels = hx_cpu_indexing(planner);
     step->combiner = fills_vectors ? step->kernels->combine_runs : combiner_of(node);
     step->combine = node->attr.index.combine;
+    if (step->combiner == combine_floats && step->combine == HX_COMBINE_ADD && targets->run == 1 &&
+        step->updates.strides[1] == 1 && !step->sources.slot)
+        step->combiner = add_dense_floats;
     step->size = (int64_t)hx_dtype_size(out->type.dtype);
     step->old = hx_cpu_read(planner, node->in[0]);
     step->out = hx_cpu_write(planner, out);
@@ -135,7 +155,8 @@ static void add_scatter(hx_cpu_planner *planner, const hx_node *node, scatter_st
     double copying = hx_scatters_into_state(node) ? 0 : (double)hx_bytes(out) / 32;
     HX_ADD_STEP(planner, "scatter", run_scatter, step, .units = targets->outer * targets->length / step->unit_places,
                 .grain = targets->length / step->unit_places,
-                .cycles = copying + (double)(targets->outer * targets->picks) * (2 + (double)bytes / 12));
+                .cycles = copying + (double)(targets->outer * targets->picks) * (2 + (double)bytes / 12),
+                .explain = hx_cpu_explain_indices);
 }
 
 static bool takes_scatter(const hx_node *node) {
@@ -146,8 +167,12 @@ static bool takes_scatter(const hx_node *node) {
 }
 
 static void plan_scatter(hx_cpu_planner *planner, const hx_node *node) {
-    scatter_step step = {.targets = hx_cpu_check_indices(planner, node)};
+    scatter_step step = {.targets = hx_cpu_indices_of(planner, node)};
     step.updates = hx_cpu_read_runs(planner, node->in[2], step.targets.outer, step.targets.run);
+    /* A scatter into a variable may write it in place, and must not leave it half written. */
+    const hx_value *old = hx_cpu_view_of(planner, node->in[0]).base;
+    step.targets = hx_cpu_read_indices(planner, node, old->role != HX_PARAMETER && old->role != HX_STATE);
+    hx_cpu_touch_slot(planner, step.updates.slot); /* again, in case a step was added meanwhile */
     add_scatter(planner, node, &step);
 }
 

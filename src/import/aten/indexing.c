@@ -1,5 +1,6 @@
 /* Advanced indexing. The indexed axes are moved together and merged, so that a single gather or scatter is enough. */
 #include "import/aten/families.h"
+#include "import/bounded/selection.h"
 
 typedef struct selection {
     hx_value *indices[HX_MAX_RANK]; /* for each axis of the tensor; NULL if that axis is not indexed */
@@ -66,10 +67,24 @@ static hx_value *merge_axes(hx_builder *b, const selection *s, hx_value *arrange
     return hx_reshape(b, arranged, merged);
 }
 
+/* If the indices are the coordinates of a mask's true elements, returns their flat positions, and otherwise NULL. */
+static hx_value *mask_positions(hx_builder *b, const selection *s, const hx_shape *arranged) {
+    const hx_node *last = hx_made_by(s->indices[s->order[s->first + s->count - 1]], HX_OP_REM);
+    const hx_node *found = last ? hx_made_by(last->in[0], HX_OP_NONZERO) : NULL;
+    hx_shape shape = {s->count};
+    for (int i = 0; i < s->count; i++) shape.dims[i] = arranged->dims[s->first + i];
+    if (!found || hx_count(found->in[0]) != hx_shape_count(&shape)) return NULL;
+    /* The builder merges equal nodes, so equal coordinates are the same value. */
+    for (int i = 0; i < s->count; i++)
+        if (s->indices[s->order[s->first + i]] != hx_coordinates_along(b, last->in[0], &shape, i)) return NULL;
+    return last->in[0];
+}
+
 /* Combines the indices into one flat index. Looking each up in a table of offsets wraps, scales and checks it. */
 static hx_value *merge_indices(hx_builder *b, const selection *s, const hx_shape *arranged) {
     if (s->count == 1) return s->indices[s->order[s->first]];
-    hx_value *merged = NULL;
+    hx_value *merged = mask_positions(b, s, arranged);
+    if (merged) return merged;
     for (int axis = s->first; axis < s->first + s->count; axis++) {
         hx_value *stride = hx_int_scalar(b, HX_I64, hx_shape_span(arranged, axis + 1, s->first + s->count));
         hx_value *table = hx_mul(b, hx_iota(b, HX_I64, arranged->dims[axis]), stride);

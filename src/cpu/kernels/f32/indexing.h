@@ -65,7 +65,7 @@ typedef struct hx_index_kernels {
     /* Each row of `out` is a result, and positions are rows of `in`. */
     void (*blend_rows)(const hx_block *out, const hx_source_block *in, const hx_tap_table *table);
     /* Each column of `out` is a result, and positions are columns of `in`, which are `step` apart. The table has a step
-     * of 1 between results. */
+     * of 1 between results, and up to HX_KEY_BLOCK entries past its end may be read. */
     void (*blend_columns)(const hx_block *out, const hx_source_block *in, int32_t step, const hx_tap_table *table);
     void (*grid_taps)(const hx_grid_points *points);
     bool (*is_finite)(const float *data, int64_t count);

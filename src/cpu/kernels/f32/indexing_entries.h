@@ -23,6 +23,11 @@ HX_INLINE hx_ints hx_load_keys(const int32_t *from) {
 
 HX_INLINE void hx_store_keys(int32_t *to, hx_ints v) { memcpy(to, &v, sizeof v); }
 
+HX_INLINE hx_ints hx_lane_numbers(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return hx_load_keys(numbers);
+}
+
 /* Whether any lane of a comparison's result is true. A lane of all ones is a NaN. */
 HX_INLINE bool hx_any_holds(hx_ints holds) { return hx_any(hx_is_nan((hx_floats)holds)); }
 

@@ -1,8 +1,6 @@
 /* The inner loops of sorting and selecting. */
 #include "cpu/kernels/f32/indexing_entries.h"
 
-static const int32_t LANE_NUMBERS[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-
 HX_INLINE hx_ints choose_keys(hx_ints holds, hx_ints if_true, hx_ints if_false) {
     return (if_true & holds) | (if_false & ~holds);
 }
@@ -44,7 +42,7 @@ int64_t HX_ENTRY(keys_up_to)(int32_t *positions, const int32_t *keys, int64_t co
 
 /* A key's rank is the number of earlier keys that are no larger, plus the number of later keys that are smaller. */
 void HX_ENTRY(rank_keys)(int32_t *order, const int32_t *keys, int64_t count) {
-    const hx_ints lanes = hx_load_keys(LANE_NUMBERS);
+    const hx_ints lanes = hx_lane_numbers();
     for (int64_t first = 0; first < count; first += HX_LANES) {
         const int64_t end = HX_MIN(first + HX_LANES, count);
         const hx_ints key = hx_load_keys(keys + first);

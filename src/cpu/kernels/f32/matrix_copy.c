@@ -4,6 +4,10 @@
 #define SQUARE_BYTES 16
 #define PIXEL_BYTES 32 /* the loops below have a fixed length, so that the compiler vectorizes them */
 
+#define REVERSED_4 3, 2, 1, 0
+#define REVERSED_8 7, 6, 5, 4, REVERSED_4
+#define REVERSED_16 15, 14, 13, 12, 11, 10, 9, 8, REVERSED_8
+
 typedef uint8_t bytes16 __attribute__((vector_size(SQUARE_BYTES)));
 typedef uint16_t halves8 __attribute__((vector_size(SQUARE_BYTES)));
 typedef uint32_t words4 __attribute__((vector_size(SQUARE_BYTES)));
@@ -53,10 +57,32 @@ static void transpose_by_vectors(hx_matrix_copy c) {
     }
 }
 
+/* A square is a cache line wide, so that each line is used up before the next ones can evict it. */
+static void transpose_doubles(hx_matrix_copy c) {
+    enum { SIZE = 8, SIDE = HX_CACHE_LINE / SIZE };
+    FOR_EACH_BLOCK(row, c.rows, SIDE) FOR_EACH_BLOCK(column, c.columns, SIDE) {
+        for (int64_t i = row; i < row + SIDE; i += 2) {
+            const char *from = c.from + (i + column * c.from_steps[1]) * SIZE;
+            char *to = c.to + (i * c.to_steps[0] + column) * SIZE;
+            HX_UNROLL for (int j = 0; j < SIDE; j += 2) {
+                words4 a, b;
+                memcpy(&a, from + j * c.from_steps[1] * SIZE, sizeof a);
+                memcpy(&b, from + (j + 1) * c.from_steps[1] * SIZE, sizeof b);
+                const words4 first = __builtin_shufflevector(a, b, 0, 1, 4, 5),
+                             second = __builtin_shufflevector(a, b, 2, 3, 6, 7);
+                memcpy(to + (int64_t)j * SIZE, &first, sizeof first);
+                memcpy(to + (c.to_steps[0] + j) * SIZE, &second, sizeof second);
+            }
+        }
+    }
+}
+
 static bool transposes_squares(const hx_matrix_copy *c) {
     int64_t side = HX_MIN(c->rows, c->columns);
-    if (c->size > 4 || side * c->size < SQUARE_BYTES) return false;
-    if (c->size == 1)
+    if (side * c->size < (c->size == 8 ? HX_CACHE_LINE : SQUARE_BYTES)) return false;
+    if (c->size == 8)
+        transpose_doubles(*c);
+    else if (c->size == 1)
         transpose_by_zips(*c, 1);
     else if (c->size == 2)
         transpose_by_zips(*c, 2);
@@ -116,7 +142,7 @@ static bool transposes_pixels(const hx_matrix_copy *c) {
     return true;
 }
 
-/* The SQUARE_BYTES that start at `from`, for words that are `step` apart. A step of 2 reads nothing past the last. */
+/* The SQUARE_BYTES that start at `from`, for words that are 0 or 2 apart. Nothing past the last is read. */
 HX_INLINE words4 spaced_words(const char *from, int step) {
     words4 a, b;
     if (step == 0) {
@@ -124,8 +150,7 @@ HX_INLINE words4 spaced_words(const char *from, int step) {
         memcpy(&one, from, sizeof one);
         return (words4){one, one, one, one};
     }
-    memcpy(&a, step < 0 ? from - 3 * sizeof(uint32_t) : from, sizeof a);
-    if (step < 0) return __builtin_shufflevector(a, a, 3, 2, 1, 0);
+    memcpy(&a, from, sizeof a);
     memcpy(&b, from + 3 * sizeof(uint32_t), sizeof b);
     return __builtin_shufflevector(a, b, 0, 2, 5, 7);
 }
@@ -134,7 +159,7 @@ HX_INLINE bytes16 spaced_bytes(const char *from, int step) {
     bytes16 a = {0};
     if (step == 0) return a + (uint8_t)*from;
     memcpy(&a, from - (SQUARE_BYTES - 1), sizeof a);
-    return __builtin_shufflevector(a, a, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0);
+    return __builtin_shufflevector(a, a, REVERSED_16);
 }
 
 HX_INLINE void copy_spaced_rows(hx_matrix_copy c, int size, int step) {
@@ -149,14 +174,26 @@ HX_INLINE void copy_spaced_rows(hx_matrix_copy c, int size, int step) {
     }
 }
 
+/* Reads each row forwards, which the processor prefetches better. */
+static void reverse_float_rows(hx_matrix_copy c) {
+    for (int64_t row = 0; row < c.rows; row++) {
+        float *to = (float *)c.to + row * c.to_steps[0] + c.columns - HX_LANES;
+        const float *from = (const float *)c.from + row * c.from_steps[0] - (c.columns - 1);
+        FOR_EACH_BLOCK(at, c.columns, HX_LANES) {
+            const hx_floats v = hx_load(from + at);
+            hx_store(to - at, __builtin_shufflevector(v, v, HX_JOIN(REVERSED, HX_LANES)));
+        }
+    }
+}
+
 /* Rows that are filled, reversed, or made of every other element. */
 static bool copies_spaced_rows(const hx_matrix_copy *c) {
     int64_t step = c->from_steps[1];
     if (c->columns * c->size < SQUARE_BYTES) return false;
     if (c->size == 4 && step == 0)
         copy_spaced_rows(*c, 4, 0);
-    else if (c->size == 4 && step == -1)
-        copy_spaced_rows(*c, 4, -1);
+    else if (c->size == 4 && step == -1 && c->columns >= HX_LANES)
+        reverse_float_rows(*c);
     else if (c->size == 4 && step == 2)
         copy_spaced_rows(*c, 4, 2);
     else if (c->size == 1 && step == 0)

@@ -3,7 +3,7 @@
 
 #define RUNS_AHEAD 8         /* how far ahead the source of a long run is prefetched */
 #define PREFETCHED_BYTES 512 /* the processor's own prefetcher takes over after this much of a run */
-#define LONGEST_INLINE_RUN 2048
+#define LONGEST_INLINE_RUN 256
 
 HX_INLINE int64_t place(const int32_t *list, int64_t i) { return list ? list[i] : i; }
 
@@ -25,17 +25,21 @@ HX_INLINE void move_short(hx_runs runs, int64_t width) {
     }
 }
 
-HX_INLINE void move_elements(hx_runs runs, int64_t size) {
-    if (runs.targets) {
-        for (int64_t i = 0; i < runs.count; i++)
-            memcpy(runs.to + runs.targets[i] * runs.to_stride, runs.from + place(runs.sources, i) * runs.from_stride,
-                   (size_t)size);
-    } else if (runs.sources) {
+/* The usual gather and scatter have dense elements on both sides, and then need no multiplications. */
+HX_INLINE void move_elements(hx_runs runs, size_t size) {
+    const bool is_dense = runs.to_stride == (int64_t)size && runs.from_stride == (int64_t)size;
+    if (is_dense && runs.sources && !runs.targets) {
         _Pragma("GCC unroll 2") for (int64_t i = 0; i < runs.count; i++)
-            memcpy(runs.to + i * runs.to_stride, runs.from + runs.sources[i] * runs.from_stride, (size_t)size);
+            memcpy(runs.to + i * size, runs.from + runs.sources[i] * size, size);
+    } else if (is_dense && runs.targets && !runs.sources) {
+        for (int64_t i = 0; i < runs.count; i++) memcpy(runs.to + runs.targets[i] * size, runs.from + i * size, size);
+    } else if (runs.targets || runs.sources) {
+        for (int64_t i = 0; i < runs.count; i++)
+            memcpy(runs.to + place(runs.targets, i) * runs.to_stride,
+                   runs.from + place(runs.sources, i) * runs.from_stride, size);
     } else {
         _Pragma("GCC unroll 2") for (int64_t i = 0; i < runs.count; i++)
-            memcpy(runs.to + i * runs.to_stride, runs.from + i * runs.from_stride, (size_t)size);
+            memcpy(runs.to + i * runs.to_stride, runs.from + i * runs.from_stride, size);
     }
 }
 
@@ -65,6 +69,7 @@ void HX_ENTRY(move_runs)(const hx_runs *runs) {
     case 2:
     case 3: move_short(*runs, 2); break;
     case 4: move_elements(*runs, 4); break;
+    case 8: move_elements(*runs, 8); break;
     default:
         if (runs->bytes < 8)
             move_short(*runs, 4);

@@ -209,7 +209,7 @@ static void plan_banded(hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_add_resampling(planner, &r, NULL);
 
     bag_step whole = {
-        .indices = {r.images, length, r.channels},
+        .indices = {.outer = r.images, .run = r.channels},
         .table = {NULL, r.in.offset, {length * r.channels, r.channels}, hx_cpu_touch_slot(planner, r.in.slot)},
         .weights = {.strides = {0, length, 1}, .slot = hx_cpu_read(planner, matrix)},
         .out = hx_cpu_touch_slot(planner, r.out),

@@ -19,8 +19,9 @@ typedef struct resample_step {
 } resample_step;
 
 bool hx_cpu_new_taps(hx_cpu_planner *planner, int64_t taps, int64_t results, hx_cpu_taps *table) {
-    *table = (hx_cpu_taps){hx_cpu_plan_memory(planner, (size_t)(taps * results), sizeof(int32_t)),
-                           hx_cpu_plan_memory(planner, (size_t)(taps * results), sizeof(float)), taps, results};
+    const size_t room = (size_t)(taps * results) + HX_KEY_BLOCK;
+    *table = (hx_cpu_taps){hx_cpu_plan_memory(planner, room, sizeof(int32_t)),
+                           hx_cpu_plan_memory(planner, room, sizeof(float)), taps, results};
     return table->positions && table->weights;
 }
 
