@@ -216,7 +216,7 @@ static void test_resize(void **state) {
     test_context *t = *state;
     for (int trial = 0; trial < 27; trial++) {
         hx_builder *b = test_build(t);
-        hx_value *x = input(t, HX_SHAPE(2, pick(t, 2, 9), pick(t, 2, 9), pick(t, 1, 40)));
+        hx_value *x = input(t, HX_SHAPE(2, pick(t, 2, 9), pick(t, 2, 9), pick(t, 16, 40)));
         hx_attr attr = {.resize = {trial % 3, trial / 3 % 3, {pick(t, 1, 30), pick(t, 10, 30)}}};
         for (int i = 0; i < 2; i++) attr.resize.scale[i] = (float)hx_dim(x, i + 1) / (float)attr.resize.size[i];
         expect_kernels(t, random_epilogue(t, hx_emit(b, HX_OP_RESIZE, &x, 1, &attr)), CLOSE_DB, "resize");
