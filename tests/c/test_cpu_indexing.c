@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "base/sqnr.h"
+#include "ir/constant.h"
 #include "support/cpu_check.h"
 #include "support/pick.h"
+#include "support/quantized.h"
 
 #define SUM_DB 120
 
@@ -71,6 +73,28 @@ GRAPH_TEST(gathers_and_scatters_match) {
         spice(t, graph, inputs, 0, 50);
         if (scatters) spice(t, graph, inputs, 2, 200);
         expect_kernels(t, graph, inputs, HX_EXACT_DB, scatters ? "scatter" : "gather");
+    }
+    hx_builder_discard(b);
+}
+
+GRAPH_TEST(rows_of_16_bit_and_quantized_tables_match) {
+    for (int trial = 0; trial < 10; trial++, b = test_build(t)) {
+        const int form = trial % 5;
+        const hx_shape shape = HX_SHAPE(40, form == 4 ? 320 : trial < 5 ? 13 : 301);
+        hx_value *table;
+        if (form < 2) {
+            hx_type held = {form ? HX_F16 : HX_BF16, shape};
+            table = hx_add_narrow_constant(b, "table", shape, held.dtype, test_random_data(t, &held), NULL);
+        } else {
+            table = test_encoded_constant(t, test_weight_encoding(t, shape, form == 2 ? 8 : 4, form == 4 ? 32 : 0),
+                                          shape, NULL);
+        }
+        hx_graph *graph = test_finish(t, test_emit_encoded(t, HX_OP_GATHER, NULL, &(hx_attr){.index.axis = 0}, table,
+                                                           test_input(t, HX_I64, HX_SHAPE(2, 90)), NULL));
+        assert_true(hx_is_coded_lookup(graph->nodes[0]));
+        void **inputs = test_random_inputs(t, graph);
+        fill_indices(t, graph, inputs, 0, 0, 40);
+        expect_kernels(t, graph, inputs, HX_EXACT_DB, "gather");
     }
     hx_builder_discard(b);
 }
@@ -245,6 +269,7 @@ GRAPH_TEST(bad_counts_and_boxes_fail_alike) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gathers_and_scatters_match),
+        cmocka_unit_test(rows_of_16_bit_and_quantized_tables_match),
         cmocka_unit_test(picked_rows_go_straight_to_a_scatter_or_a_sum),
         cmocka_unit_test(topk_matches_with_ties_and_nan),
         cmocka_unit_test(nonzero_matches),

@@ -1,4 +1,5 @@
 /* GATHER and GATHER_ELEMENTS. A unit is one picked run. */
+#include "cpu/steps/f32/decode.h"
 #include "cpu/steps/indices.h"
 #include "ir/constant.h"
 
@@ -7,6 +8,7 @@
 typedef struct gather_step {
     hx_cpu_indices indices;
     const hx_value *coded_table; /* a 16-bit or quantized table whose rows become float32, or NULL */
+    const hx_float_kernels *kernels;
     hx_cpu_view table;
     hx_cpu_slot out;
     int64_t size, out_stride;
@@ -33,9 +35,9 @@ static void run_gather(const void *state, const hx_cpu_worker *worker, int64_t f
                 __builtin_prefetch(runs.from + stride * size + at);
         }
         for (int64_t i = 0; step->coded_table && i < runs.count; i++)
-            hx_decode_reals(step->coded_table, table, (size_t)(runs.sources[i] * run), (size_t)run,
-                            (float *)(runs.to + i * runs.to_stride));
-        if (!step->coded_table) step->indices.given.kernels->move_runs(&runs);
+            hx_cpu_decode(step->kernels, step->coded_table, table, runs.sources[i] * run, run,
+                          (float *)(runs.to + i * runs.to_stride));
+        if (!step->coded_table) step->kernels->indexing->move_runs(&runs);
         pick = pick + runs.count == picks ? 0 : pick + runs.count;
         outer += pick == 0;
     }
@@ -53,7 +55,7 @@ static bool takes_gather(const hx_node *node) {
 static void plan_gather(hx_cpu_planner *planner, const hx_node *node) {
     const hx_value *out = node->out[0];
     gather_step step = {hx_cpu_indices_of(planner, node), hx_is_coded_lookup(node) ? node->in[0] : NULL,
-                        .size = (int64_t)hx_dtype_size(out->type.dtype)};
+                        hx_cpu_floats(planner), .size = (int64_t)hx_dtype_size(out->type.dtype)};
     int64_t run = step.out_stride = step.indices.run, units = hx_count(out) / run,
             bytes = step.indices.length * step.size;
     if (step.coded_table)

@@ -1,7 +1,8 @@
 /* Strided copies of any element type. Concatenations, pads and moves of pixel blocks are planned as such copies. */
 #include <string.h>
 
-#include "cpu/steps/indices.h"
+#include "cpu/kernels/f32/indexing.h"
+#include "cpu/steps/f32/common.h"
 
 #define BLOCK_BYTES 16384
 #define TRANSPOSED_COLUMNS 64
@@ -74,7 +75,7 @@ static bool arrange_tiles(copy_step *step) {
 }
 
 static void add_copy_step(hx_cpu_planner *planner, copy_step *step) {
-    step->kernels = hx_cpu_indexing(planner);
+    step->kernels = hx_cpu_floats(planner)->indexing;
     hx_strides_collapse(&step->shape, (int64_t *[]){step->from.strides, step->to.strides}, 2);
     bool transposes = arrange_tiles(step);
     int last = step->shape.rank - 1;

@@ -3,6 +3,7 @@
  * and the next block is prefetched meanwhile. A quantized matrix stays quantized: only the current block becomes
  * floats. */
 #include "cpu/steps/f32/chain.h"
+#include "cpu/steps/f32/decode.h"
 #include "cpu/steps/f32/panels.h"
 
 enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 64, BLOCK_ROWS = 264 };
@@ -16,18 +17,6 @@ typedef struct streamed_step {
     hx_cpu_slot x, weights, bias;
     hx_cpu_epilogue epilogue;
 } streamed_step;
-
-/* Dequantizes up to BLOCK_DEPTH neighbouring weights. */
-static void dequantize(const hx_float_kernels *kernels, const hx_value *weight, const void *stored, int64_t first,
-                       int64_t count, float *to) {
-    const hx_quant *quant = weight->type.quant;
-    int64_t run = quant->block ? quant->block : hx_count(weight) / hx_dim(weight, 0);
-    int8_t levels[BLOCK_DEPTH];
-    float scales[BLOCK_DEPTH];
-    hx_read_levels(&weight->type, stored, first, count, levels);
-    hx_read_scales(quant, first / run, hx_ceil_div(first % run + count, run), scales);
-    kernels->scale_levels(to, levels, count, scales, run - first % run, run);
-}
 
 /* The rows of x and of the result that are being worked on, and the memory that the next product prefetches. */
 typedef struct pass {
@@ -48,7 +37,7 @@ static void multiply_block(const streamed_step *step, const hx_cpu_worker *worke
             first = step->is_linear ? first_column * stride + start : start * stride + first_column;
     int64_t pitch = !quant ? stride : step->is_linear ? depth : columns, bits = !quant ? 32 : quant->is_packed ? 4 : 8;
     for (int64_t i = 0; quant && i < (step->is_linear ? columns : depth); i++)
-        dequantize(kernels, step->weight, weights, first + i * stride, pitch, reals + i * pitch);
+        hx_cpu_decode(kernels, step->weight, weights, first + i * stride, pitch, reals + i * pitch);
     hx_cpu_panels panels = {.kernels = kernels,
                             .columns = columns,
                             .width = kernels->panel_vectors * kernels->lanes,
@@ -99,9 +88,7 @@ static void run_product(const void *state, const hx_cpu_worker *worker, int64_t 
 static void run_cast(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const streamed_step *step = state;
     float *out = hx_cpu_address(worker, step->epilogue.out);
-    for (; first < end; first += BLOCK_DEPTH)
-        dequantize(step->kernels, step->weight, hx_cpu_address(worker, step->weights), first,
-                   HX_MIN(BLOCK_DEPTH, end - first), out + first);
+    hx_cpu_decode(step->kernels, step->weight, hx_cpu_address(worker, step->weights), first, end - first, out + first);
 }
 
 static bool is_quantized_by_rows(const hx_value *weight) {
