@@ -14,9 +14,9 @@
 static hx_status partition(hx_trial_program *program, hx_partitioner *partitioner, const hx_trial_model *model,
                            hx_error *error) {
     HX_TRY(hx_build_trial_model(model, &program->module, error));
-    bool shares = program->module.methods.count > 1;
     if (model->is_float && !partitioner->has_fp16) program->obstacle = "this chip has no fp16";
-    if (shares && !hx_may_share_weights(partitioner)) program->obstacle = "it needs HTP V73 or later";
+    if (program->module.methods.count > 1 && !hx_may_share_weights(partitioner))
+        program->obstacle = "it needs HTP V73 or later";
     if (program->obstacle) return HX_OK;
 
     HX_TRY(hx_partition_methods(partitioner, error));
@@ -32,6 +32,9 @@ hx_status hx_trial_program_compile(hx_trial_program *program, hx_device *device,
                                    const char *soc, hx_error *error) {
     *program = (hx_trial_program){device, .module.ir.arena.host = device->arena.host};
     HX_TRY(hx_progress(device->arena.host, "Compiling a trial model", 0, 0, error));
+    hx_soc chip;
+    HX_TRY(hx_soc_resolve(&(hx_soc){soc}, &chip, error));
+    bool can_share = chip.htp_version >= HX_FIRST_HTP_TO_SHARE_WEIGHTS;
     char cache[HX_MAX_PATH];
     hx_partitioner partitioner;
     hx_warnings warnings = {.seen.arena = &program->module.ir.arena};
@@ -39,7 +42,7 @@ hx_status hx_trial_program_compile(hx_trial_program *program, hx_device *device,
                                       device->options.qnn_dir,
                                       hx_cache_choose_folder(NULL, false, cache),
                                       .requires_npu = true,
-                                      .weight_sharing = HX_SHARING_ALWAYS};
+                                      .weight_sharing = can_share ? HX_SHARING_ALWAYS : HX_SHARING_NEVER};
     hx_status status = hx_partitioner_open(&partitioner, &program->module, &options, &warnings, error);
     if (status == HX_OK) status = partition(program, &partitioner, model, error);
     hx_partitioner_close(&partitioner);

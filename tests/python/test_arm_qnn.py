@@ -157,7 +157,7 @@ def test_a_chip_that_the_libraries_refuse(machine, programs, libraries):
     assert "QAIRT 2.51.0 do not support this chip" in message
 
 
-def test_a_board_needs_no_sdk(board, machine, programs, libraries):  # noqa: F811
+def test_a_board_needs_no_sdk(board, machine, libraries, cache_folder):  # noqa: F811
     """It has only the versioned FastRPC library, and its login names a skel of its own."""
     machine.install_fastrpc("libcdsprpc.so.1")
     board.pose_as("QCS6490")
@@ -165,8 +165,13 @@ def test_a_board_needs_no_sdk(board, machine, programs, libraries):  # noqa: F81
     (board.root / ".bashrc").write_text(
         f"export LD_LIBRARY_PATH={machine.root}/lib DSP_LIBRARY_PATH={machine.root}/theirs"
     )
-    board.host_env |= {"HEXCAST_CACHE_DIR": libraries.parent}
-    assert "could not open the NPU" in board.failure("bench", programs / "QCS6490.hxp")
+    (cache_folder / libraries.name).symlink_to(libraries)
+    report = board.json("doctor", status=1)["report"]
+    assert (report["libraries"], report["fastrpc"]) == ("the onnxruntime-qnn wheel", "libcdsprpc.so.1")
+    trials = report["trials"]
+    assert [trial["name"] for trial in trials if trial["result"] == "skipped"] == ["weight sharing", "linear fp16"]
+    failures = [trial["reason"] for trial in trials if trial["result"] == "failed"]
+    assert len(failures) == 10 and all("could not open the NPU" in reason for reason in failures)
     [pushed] = board.folder.glob("*/libraries/*")
     assert sorted(path.name for path in pushed.iterdir()) == V68_FILES
     assert machine.skels() == {pushed / "libQnnHtpV68Skel.so"}
