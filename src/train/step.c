@@ -87,13 +87,17 @@ static float *newest_gradient(const hx_trainer *trainer, const hx_parameter *par
 
 static double largest_in_piece(const hx_parameter_piece *piece, const void *trainer) {
     const float *gradient = newest_gradient(trainer, piece->parameter);
-    float largest = 0, zero_if_finite = 0;
-#pragma omp simd reduction(max : largest) reduction(+ : zero_if_finite)
+    /* Magnitudes are ordered as their bits are, with NaN last. Clang does not vectorize a maximum of floats. */
+    int32_t largest_bits = 0;
+#pragma omp simd reduction(max : largest_bits)
     for (size_t i = piece->first; i < piece->end; i++) {
-        largest = HX_MAX(largest, fabsf(gradient[i]));
-        zero_if_finite += gradient[i] * 0;
+        int32_t bits;
+        memcpy(&bits, &gradient[i], sizeof bits);
+        largest_bits = HX_MAX(largest_bits, bits & INT32_MAX);
     }
-    return zero_if_finite == 0 ? largest : INFINITY;
+    float largest;
+    memcpy(&largest, &largest_bits, sizeof largest);
+    return isfinite(largest) ? largest : INFINITY;
 }
 
 /* The largest magnitude among the new gradients, or infinity if any of them is not finite. */

@@ -177,8 +177,8 @@ static void divide(hx_dtype dtype, bool is_remainder, loop l) {
     case PAIR(HX_OP_MAX, dtype): BINARY(type, type, HX_MAX(x, y)); ORDERED_CASES(dtype, type)
 
 /* These pass NaN on. */
-#define LESSER(x, y) (((x) < (y)) | ((x) != (x)) ? (x) : (y))
-#define GREATER(x, y) (((x) > (y)) | ((x) != (x)) ? (x) : (y))
+#define LESSER(x, y) ((((x) < (y)) | ((x) != (x))) ? (x) : (y))
+#define GREATER(x, y) ((((x) > (y)) | ((x) != (x))) ? (x) : (y))
 
 static void compute(const struct hx_typed_map *map, loop l) {
     const double lowest = map->op == HX_OP_CLAMP ? map->attr->clamp.lowest : 0;
