@@ -1,7 +1,8 @@
-/* Expands each quantized node that has no integer step into dequantize, a float32 node, and quantize. It also replaces
- * each custom op that has a body by that body. */
+/* Rewrites each quantized node that has no integer step: into an equivalent form that has, or else into dequantize, a
+ * float32 node, and quantize. It also replaces each custom op that has a body by that body. */
 #include "cpu/lower.h"
 
+#include "cpu/integer_forms.h"
 #include "cpu/steps/families.h"
 #include "cpu/strides.h"
 #include "ir/cache.h"
@@ -61,7 +62,7 @@ static bool lower_node(hx_builder *b, const hx_node *node, hx_value *const *in, 
     lowering_pass *pass = user;
     if (runs_as_it_is(node))
         hx_emit_like(b, node, in, out);
-    else
+    else if (node->opaque || !(out[0] = hx_emit_integer_form(b, node, in[0])))
         emit_in_float(b, pass, node, out);
     for (int i = 0; i < node->output_count; i++) pass->copies[node->out[i]->id] = out[i];
     return true;

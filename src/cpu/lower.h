@@ -1,5 +1,5 @@
 /* Prepares a quantized graph for planning. Common quantized nodes have steps that work on the stored integers. Every
- * other quantized node is expanded here into dequantize, a float32 node, and quantize. */
+ * other quantized node is rewritten here, most of them into dequantize, a float32 node, and quantize. */
 #ifndef HX_CPU_LOWER_H
 #define HX_CPU_LOWER_H
 

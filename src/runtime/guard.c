@@ -18,6 +18,10 @@ static double excess_of(const hx_guard *guard, double number) {
     return number > guard->highest ? number - guard->highest : 0;
 }
 
+static bool is_nearby(const hx_guard *guard, double excess) {
+    return excess <= NEARBY_SHARE * (guard->highest - (isinf(guard->lowest) ? 0 : guard->lowest));
+}
+
 /* Checks a tensor with numbers outside its range. It passes if they are allowed infinities, or safe to clip. */
 static hx_status check_outliers(const hx_guard *guard, const hx_value *value, const void *data, hx_error *error) {
     double energy = 0, clipped = 0, worst_excess = 0, worst = 0;
@@ -28,9 +32,7 @@ static hx_status check_outliers(const hx_guard *guard, const hx_value *value, co
         clipped += excess * excess;
         if (excess > worst_excess) worst_excess = excess, worst = number;
     }
-    double width = guard->highest - (isinf(guard->lowest) ? 0 : guard->lowest);
-    bool may_clip =
-        worst_excess <= NEARBY_SHARE * width || (isfinite(clipped) && clipped <= MOST_CLIPPED_SHARE * energy);
+    bool may_clip = is_nearby(guard, worst_excess) || (isfinite(clipped) && clipped <= MOST_CLIPPED_SHARE * energy);
     if (worst_excess == 0 || (guard->is_clipped && may_clip)) return HX_OK;
     int digits = hx_dtype_is_float(value->type.dtype) ? 4 : 16;
     return hx_fail(error, HX_BAD_INPUT,
@@ -60,5 +62,8 @@ hx_status hx_guard_check(const hx_guard *guard, const hx_value *value, const voi
                        "compile with data like it as --calib",
                        role_of(value), value->name, peak, guard->least_peak);
     bool is_inside = span.lowest >= guard->lowest && span.highest <= guard->highest;
-    return is_inside ? HX_OK : check_outliers(guard, value, data, error);
+    /* Real inputs often exceed a calibrated range a little, and then the span alone shows that they pass. */
+    bool has_mild_ends = guard->is_clipped && isfinite(span.lowest) && isfinite(span.highest) &&
+                         is_nearby(guard, fmax(excess_of(guard, span.lowest), excess_of(guard, span.highest)));
+    return is_inside || has_mild_ends ? HX_OK : check_outliers(guard, value, data, error);
 }

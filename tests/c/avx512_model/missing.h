@@ -59,6 +59,16 @@ MODEL __m512 model_cvtph_ps(__m256i v) {
 }
 #define _mm512_cvtph_ps model_cvtph_ps
 
+/* Only with every lane in the mask, and rounding to the nearest. */
+MODEL __m256i model_maskz_cvtps_ph(__mmask16 mask, __m512 v, int rounding) {
+    if (mask != 0xffff || rounding != _MM_FROUND_TO_NEAREST_INT) abort();
+    model_halves x = {v}, y;
+    for (int i = 0; i < 2; i++) y.int_quarters[i] = _mm256_cvtps_ph(x.float_halves[i], _MM_FROUND_TO_NEAREST_INT);
+    return y.int_halves[0];
+}
+#undef _mm512_maskz_cvtps_ph
+#define _mm512_maskz_cvtps_ph model_maskz_cvtps_ph
+
 /* Folds the upper half of the lanes into the lower, until one lane is left. */
 #define MODEL_REDUCE(element, vector, formula)                                  \
     __extension__({                                                             \

@@ -1,20 +1,7 @@
 /* Panels of weights that are kept as float16 or bfloat16, and the product of one row with panels of any dtype. */
-#include "base/number.h"
 #include "cpu/kernels/f32/internal.h"
 
 enum { STREAMS = 4, STREAM_DISTANCE = 1024, PANEL_COLUMNS = HX_PANEL_VECTORS * HX_LANES };
-
-HX_INLINE hx_floats load_float16(const uint16_t *from) {
-#if defined(__AVX512F__)
-    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
-#elif defined(__AVX2__)
-    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
-#elif defined(__aarch64__)
-    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
-#else
-    return (hx_floats){hx_f16_to_f32(from[0]), hx_f16_to_f32(from[1]), hx_f16_to_f32(from[2]), hx_f16_to_f32(from[3])};
-#endif
-}
 
 /* A bfloat16 is the top half of a float32. */
 HX_INLINE hx_floats load_bfloat16(const uint16_t *from) {
@@ -32,12 +19,12 @@ HX_INLINE hx_floats load_bfloat16(const uint16_t *from) {
 
 HX_INLINE hx_floats load_widened(const uint16_t *from, hx_dtype dtype) {
     if (dtype == HX_F32) return hx_load((const void *)from);
-    return dtype == HX_F16 ? load_float16(from) : load_bfloat16(from);
+    return dtype == HX_F16 ? hx_load_f16(from) : load_bfloat16(from);
 }
 
 void HX_ENTRY(widen)(float *to, const uint16_t *from, int64_t count, hx_dtype dtype) {
     if (dtype == HX_F16)
-        for (int64_t i = 0; i < count; i += HX_LANES) hx_store(to + i, load_float16(from + i));
+        for (int64_t i = 0; i < count; i += HX_LANES) hx_store(to + i, hx_load_f16(from + i));
     else
         for (int64_t i = 0; i < count; i += HX_LANES) hx_store(to + i, load_bfloat16(from + i));
 }
