@@ -1,6 +1,7 @@
 /* Quantized nodes that are rewritten at load so that they stay in integers. */
 #include <string.h>
 
+#include "base/sqnr.h"
 #include "support/cpu_check.h"
 #include "support/quantized.h"
 

@@ -28,7 +28,7 @@ static hx_graph *random_layer(test_context *t, int trial, hx_dtype dtype, bool m
         narrow_weight(t, dtype, convolves ? HX_SHAPE(columns, side, side, depth) : HX_SHAPE(columns, depth)),
         test_random_constant(t, HX_SHAPE(columns))};
     in[1]->meets_bfloat16 = meets_bfloat16;
-    int64_t stride = 1 + trial / 6 % 2, pad = side / 2;
+    int64_t stride = 1 + trial / 6 % 3, pad = side / 2;
     hx_attr attr = {.window = {.stride = {stride, stride}, .dilation = {1, 1}, .groups = 1}};
     attr.window.pad_before[0] = attr.window.pad_after[1] = pad;
     hx_value *y = hx_emit(b, convolves ? HX_OP_CONV : HX_OP_LINEAR, in, trial % 3 ? 3 : 2, convolves ? &attr : NULL);
@@ -46,6 +46,20 @@ GRAPH_TEST(narrow_weights_compute_in_float32) {
     }
 }
 
+GRAPH_TEST(winograd_reads_narrow_filters) {
+    hx_builder_discard(b);
+    for (int trial = 0; trial < 2; trial++) {
+        test_build(t);
+        hx_value *in[] = {test_input(t, HX_F32, HX_SHAPE(1, 16, 20, 70)),
+                          narrow_weight(t, trial ? HX_F16 : HX_BF16, HX_SHAPE(50, 3, 3, 70))};
+        hx_attr attr = {.window = {.stride = {1, 1}, .dilation = {1, 1}, {1, 1}, {1, 1}, 1}};
+        hx_graph *graph = test_finish(t, hx_emit(b, HX_OP_CONV, in, 2, &attr));
+        void **inputs = test_random_inputs(t, graph);
+        ((float *)inputs[0])[5000] = NAN; /* its tiles are convolved directly */
+        assert_string_equal(test_check_cpu(t, graph, inputs, 100).text, "winograd");
+    }
+}
+
 /* Compares a plan that may use bfloat16 instructions with the interpreter, whose input is rounded if they apply. */
 static void check_rounding(test_context *t, hx_graph *graph, bool rounds) {
     void **inputs = test_random_inputs(t, graph);
@@ -60,6 +74,7 @@ static void check_rounding(test_context *t, hx_graph *graph, bool rounds) {
     void **alone = test_run_plan(t, graph, plan, 1, inputs, NULL, &kernels);
     void **shared = test_run_plan(t, graph, plan, 3, inputs, NULL, NULL);
     hx_cpu_plan_destroy(plan);
+    if (strstr(kernels.text, "winograd")) rounds = false; /* which is faster still, in float32 */
     assert_int_equal(strstr(kernels.text, "bf16_layer") != NULL, rounds);
     assert_memory_equal(alone[0], shared[0], hx_bytes(graph->outputs[0]));
 
@@ -82,6 +97,7 @@ GRAPH_TEST(only_a_bfloat16_layer_rounds_its_input) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(narrow_weights_compute_in_float32),
+                                       cmocka_unit_test(winograd_reads_narrow_filters),
                                        cmocka_unit_test(only_a_bfloat16_layer_rounds_its_input)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -57,7 +57,8 @@ typedef struct winograd_step {
     int64_t slices, slice_channels;      /* the channels are multiplied a slice at a time */
     int64_t panels, unit_panels;
     int64_t point_stride, sum_stride;
-    int64_t zero_floats, places_offset, points_offset, sums_offset, filters_offset, gemm_offset; /* in scratch */
+    int64_t zero_floats; /* scratch starts with these, and the offsets below follow */
+    int64_t places_offset, points_offset, sums_offset, filters_offset, widened_offset, gemm_offset;
 } winograd_step;
 
 typedef struct tile_block {
@@ -169,10 +170,25 @@ static void find_taps(const tile_block *block, int64_t part, const float **taps)
     const window_piece *piece = &step->pieces[part / step->slices % step->tiling.pieces];
     int64_t column = part / step->slices / step->tiling.pieces % step->panels * gemm->panels.width;
     int64_t pitch = hx_cpu_panel_pitch(&gemm->panels, column);
-    const float *panel = hx_cpu_view_floats(block->worker, &gemm->right) + block->group * gemm->right.strides[0] +
-                         column * gemm->panels.depth + slice_start(step, part % step->slices) * pitch;
-    for (int i = 0; i < HX_MOST_TILE_TAPS; i++)
-        taps[i] = piece->taps[i] < 0 ? NULL : panel + piece->taps[i] * gemm->window.group_channels * pitch;
+    const int64_t first = block->group * gemm->right.strides[0] + column * gemm->panels.depth +
+                          slice_start(step, part % step->slices) * pitch;
+    for (int i = 0; i < HX_MOST_TILE_TAPS; i++) {
+        taps[i] = piece->taps[i] < 0 ? NULL
+                                     : hx_cpu_matrix_at(&gemm->panels, hx_cpu_view_floats(block->worker, &gemm->right),
+                                                        first + piece->taps[i] * gemm->window.group_channels * pitch);
+    }
+}
+
+/* For 16-bit weights, find_taps points at 16-bit numbers. This replaces those taps by float32 copies in scratch. */
+static void widen_taps(const tile_block *block, hx_winograd_product *product) {
+    const hx_cpu_panels *panels = &block->step->gemm.panels;
+    const int64_t count = product->channels * product->pitch;
+    float *to = (float *)block->worker->scratch + block->step->widened_offset;
+    for (int i = 0; i < HX_MOST_TILE_TAPS; i++, to += count) {
+        if (!product->taps[i]) continue;
+        panels->kernels->widen(to, (const uint16_t *)product->taps[i], count, (hx_dtype)panels->dtype);
+        product->taps[i] = to;
+    }
 }
 
 static void multiply_panel(const tile_block *block, int64_t panel) {
@@ -200,6 +216,7 @@ static void multiply_panel(const tile_block *block, int64_t panel) {
         product.is_first = part == 0;
         product.channels = slice_start(step, slice + 1) - slice_start(step, slice);
         product.points = points_of(block, 0, part);
+        if (step->gemm.panels.dtype != HX_F32) widen_taps(block, &product);
         step->gemm.panels.kernels->winograd_multiply(&product);
     }
 }
@@ -339,7 +356,7 @@ static tiling tile_window(const hx_cpu_gemm *gemm, int outer, int64_t outer_taps
 
 static tiling best_tiling(const hx_cpu_gemm *gemm) {
     tiling best = {.cycles = INFINITY};
-    if (gemm->left_kind != HX_LEFT_PATCHES || gemm->panels.dtype != HX_F32) return best;
+    if (gemm->left_kind != HX_LEFT_PATCHES) return best;
     if (gemm->window.group_channels < gemm->panels.kernels->lanes) return best;
     const hx_cpu_window_axis *axes = gemm->window.axes;
     for (int inner = HX_MAX_SPATIAL - 1; inner >= 0; inner--) {
@@ -403,7 +420,9 @@ static size_t lay_out_scratch(winograd_step *step) {
         step->places_offset + hx_aligned_floats(tiles * (int64_t)(sizeof(tile_place) / sizeof(float)));
     step->sums_offset = step->points_offset + t->pieces * step->slices * t->points * step->point_stride;
     step->filters_offset = step->sums_offset + t->points * step->sum_stride;
-    step->gemm_offset = step->filters_offset + HX_FILTER_POINT_FLOATS;
+    step->gemm_offset = step->widened_offset = step->filters_offset + HX_FILTER_POINT_FLOATS;
+    if (step->gemm.panels.dtype != HX_F32)
+        step->gemm_offset += hx_aligned_floats(HX_MOST_TILE_TAPS * step->slice_channels * width);
     return step->gemm_offset * sizeof(float) + hx_cpu_gemm_scratch_bytes(&step->gemm);
 }
 
