@@ -60,6 +60,7 @@ struct hx_cpu_plan {
 typedef struct hx_cpu_usage {
     hx_cpu_slot parent; /* if not 0, this slot lies inside `parent`, at the offset in its hx_cpu_place */
     bool is_read;
+    int counted_uses;    /* see hx_cpu_count_use */
     const hx_node *user; /* the last node that takes this slot's value as an operand */
     bool fits_concat;    /* `user` is a concatenation that the value can be written into directly */
     int64_t start;       /* where the value starts along that concatenation's axis */

@@ -28,6 +28,10 @@ bool hx_cpu_is_shown(const hx_cpu_planner *planner, const hx_value *value) {
 
 bool hx_cpu_is_planned(const hx_cpu_planner *planner, const hx_node *node) { return planner->is_planned[node->id]; }
 
+int hx_cpu_count_use(hx_cpu_planner *planner, const hx_value *value) {
+    return planner->usages.items[hx_cpu_slot_of(value)].counted_uses++;
+}
+
 void hx_cpu_absorb(hx_cpu_planner *planner, const hx_node *node) {
     planner->is_planned[node->id] = true;
     planner->position = HX_MAX(planner->position, node->id + 1);

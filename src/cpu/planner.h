@@ -82,6 +82,9 @@ static inline void hx_cpu_read_view(hx_cpu_planner *planner, hx_cpu_view *view) 
 }
 
 /* A source that is not a constant, such as a weight in training, is packed in each run by a step of its own. */
+/* Returns how often this was called for the value before. */
+int hx_cpu_count_use(hx_cpu_planner *planner, const hx_value *value);
+
 hx_cpu_slot hx_cpu_pack(hx_cpu_planner *planner, const hx_cpu_packing *packing);
 /* Zeroed memory that lasts as long as the plan, for small tables. NULL when out of memory. */
 void *hx_cpu_plan_memory(hx_cpu_planner *planner, size_t count, size_t size);

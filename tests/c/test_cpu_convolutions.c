@@ -198,6 +198,7 @@ GRAPH_TEST(test_winograd_in_pieces) {
         {1, 2, 32, 32, {{16, 3}, {15, 3}}},
         {1, 1, 16, 64, {{23, 6, 2}, {24, 6, 2}}},
         {1, 1, 16, 32, {{150, 3}, {160, 3}}},
+        {1, 1, 17, 64, {{24, 4, 2}, {32, 4, 2}}},
     };
     for (size_t i = 0; i < HX_COUNT(layers); i++) {
         if (!check_layer(t, HX_OP_CONV, &layers[i], (layer_options){.has_specials = true}, WINOGRAD_DB, "winograd"))
@@ -248,6 +249,13 @@ GRAPH_TEST(test_tiny_and_integer_products) {
     }
 }
 
+GRAPH_TEST(test_a_lone_row_takes_a_shared_weight_in_both_directions) {
+    hx_value *weight = test_random_constant(t, HX_SHAPE(421, 421)), *x = test_input(t, HX_F32, HX_SHAPE(1, 421));
+    for (int step = 0; step < 3; step++)
+        x = hx_add(b, hx_linear(b, x, weight, NULL), test_input(t, HX_F32, x->type.shape));
+    assert_string_equal(test_check_cpu(t, test_finish(t, x), NULL, CLOSE_DB).text, "gemm gemm gemm");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_few_channels_in_a_group),
@@ -259,6 +267,7 @@ int main(void) {
         cmocka_unit_test(test_pools_of_any_rank),
         cmocka_unit_test(test_winograd_in_pieces),
         cmocka_unit_test(test_thin_products),
+        cmocka_unit_test(test_a_lone_row_takes_a_shared_weight_in_both_directions),
         cmocka_unit_test(test_tiny_and_integer_products),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -195,10 +195,16 @@ static void multiply_point(const hx_winograd_product *p, point_pass *pass) {
     }
 }
 
+/* Along an axis whose last tap is zero, the filter is zero at infinity, and those points are skipped. */
 void HX_ENTRY(winograd_multiply)(const hx_winograd_product *p) {
-    const int rows = p->is_square ? SIDE : 1, side = p->is_square ? SIDE : HX_LINE_POINTS;
-    /* A line whose last tap is zero is zero at infinity. */
-    const int used = p->is_square || p->taps[p->tap_count - 1] || p->is_first ? side : side - 1;
+    const int side = p->is_square ? SIDE : HX_LINE_POINTS, across = p->is_square ? HX_SQUARE_TAPS : p->tap_count;
+    const int used = p->taps[across - 1] ? side : side - 1;
+    const int rows = !p->is_square ? 1 : p->taps[HX_MOST_TILE_TAPS - HX_SQUARE_TAPS] ? SIDE : SIDE - 1;
+    const bool skips = used < side || (p->is_square && rows < SIDE);
+    for (int point = 0; p->is_first && skips && point < (p->is_square ? HX_MOST_POINTS : side); point++) {
+        if (point / side >= rows || point % side >= used)
+            memset(p->sums + point * p->sum_stride, 0, p->tiles * WIDTH * sizeof(float));
+    }
     const int points_per_tap = rows * used / p->tap_count, point_floats = HX_FILTER_POINT_FLOATS / side;
     const size_t step =
         (size_t)hx_ceil_div(p->pitch * (int64_t)sizeof(float), points_per_tap * hx_ceil_div(p->tiles, HX_MOST_TILES));

@@ -8,8 +8,12 @@
 #define SHORT_BLOCK_ROWS 64
 #define TALL_BLOCK_ROWS 264
 #define BLOCK_DEPTH 512
+#define FINISHED_FLOATS 8192 /* the epilogue takes this many results at once, in rows as long as possible */
+#define SHALLOW_DEPTH 16     /* up to this depth the time goes to writing the result, which low blocks do in order */
+#define LOW_BLOCK_ROWS 24
 #define FEWEST_SHARED_ROWS 24
 #define FEWEST_SHARED_PANELS 6
+#define BACKWARD_PANELS 4
 
 static bool gathers_left(const hx_cpu_gemm *gemm) { return gemm->left_kind != HX_LEFT_ROWS || gemm->gate.base; }
 
@@ -31,6 +35,8 @@ static bool has_small_weights(const hx_cpu_gemm *gemm) {
 void hx_cpu_choose_blocks(hx_cpu_gemm *gemm) {
     const hx_cpu_panels *panels = &gemm->panels;
     gemm->block_rows = hx_even_block(gemm->rows, has_small_weights(gemm) ? SHORT_BLOCK_ROWS : TALL_BLOCK_ROWS);
+    if (panels->depth <= SHALLOW_DEPTH && panels->columns > TALL_BLOCK_ROWS)
+        gemm->block_rows = hx_even_block(gemm->rows, LOW_BLOCK_ROWS);
     /* With only a few rows, the left matrix fits in cache at any depth. One block then reads the weights in order. */
     bool is_flat = gemm->is_packed && gemm->rows <= panels->kernels->tile_rows && !gathers_left(gemm);
     gemm->block_depth = is_flat && !has_narrow_panels(gemm) ? panels->depth : hx_even_block(panels->depth, BLOCK_DEPTH);
@@ -148,7 +154,7 @@ static void run_row_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
         product.left_offsets = gemm->lines.offsets;
         product.adds_last = step > 0 && panels->depth > HX_MOST_FLOAT_TERMS;
         if (is_last) product.bounds = epilogue->bounds;
-        for (int64_t done = 0; done < part->out.columns; done += panels->width) {
+        for (int64_t done = 0, finished = 0; done < part->out.columns; done += panels->width) {
             int64_t column = part->column + done, result_column = group_column + column;
             product.out = (hx_block){part->out.data + done, part->out.stride, part->out.rows,
                                      hx_cpu_panel_columns(panels, column)};
@@ -164,8 +170,12 @@ static void run_row_block(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
                 product.panel = panel;
             }
             panels->kernels->multiply(&product);
-            if (is_last && epilogue->link_count > 0)
-                hx_cpu_finish_block(epilogue, worker, &product.out, result_row, result_column);
+            if (!is_last || epilogue->link_count == 0) continue;
+            const int64_t end = done + product.out.columns;
+            const hx_block ready = {part->out.data + finished, part->out.stride, part->out.rows, end - finished};
+            if (end < part->out.columns && ready.rows * ready.columns < FINISHED_FLOATS) continue;
+            hx_cpu_finish_block(epilogue, worker, &ready, result_row, group_column + part->column + finished);
+            finished = end;
         }
     }
 }
@@ -204,7 +214,9 @@ static void run_rectangle(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, 
     columns = HX_MIN(columns, gemm->panels.columns - column);
     if (is_lone_row(gemm) && columns >= gemm->panels.width) {
         int64_t whole = columns - columns % gemm->panels.width;
-        run_lone_row(gemm, worker, column, whole);
+        const int64_t stretch = gemm->runs_backward ? BACKWARD_PANELS * gemm->panels.width : whole;
+        for (int64_t left = whole; left > 0; left -= stretch)
+            run_lone_row(gemm, worker, column + HX_MAX(left - stretch, 0), HX_MIN(stretch, left));
         if (whole == columns) return;
         column += whole, columns -= whole;
     }

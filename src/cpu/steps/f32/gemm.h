@@ -28,7 +28,8 @@ typedef struct hx_cpu_gemm {
     hx_cpu_view gate; /* optional: multiplies each column of the left matrix, as in squeeze-and-excite */
     hx_cpu_panels panels;
     bool is_packed;
-    hx_cpu_view bias; /* bias.base is NULL if there is no bias */
+    bool runs_backward; /* a lone row takes its panels from the last to the first */
+    hx_cpu_view bias;   /* bias.base is NULL if there is no bias */
     hx_cpu_epilogue epilogue;
 
     int64_t block_rows, block_depth;

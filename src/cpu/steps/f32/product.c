@@ -154,6 +154,9 @@ static bool suits_product(const hx_cpu_planner *planner, const hx_node *node) {
 static void plan_product(hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_gemm gemm;
     if (!hx_cpu_describe_gemm(planner, node, &gemm)) describe_gated(planner, node, &gemm);
+    /* A recurrent layer reads one weight in step after step. If that does not quite fit the cache, it helps to start
+     * where the last step ended. */
+    gemm.runs_backward = gemm.is_packed && hx_cpu_count_use(planner, gemm.right.base) % 2;
     hx_cpu_take_gemm(planner, &gemm, true);
     hx_cpu_add_gemm_step(planner, &gemm);
 }

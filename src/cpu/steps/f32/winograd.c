@@ -325,6 +325,7 @@ static tiling tile_window(const hx_cpu_gemm *gemm, int outer, int64_t outer_taps
     const hx_cpu_window *window = &gemm->window;
     tiling t = {.outer = outer, .inner = inner, .is_square = outer_taps > 1, .pieces = 1, .tiles = window->images};
     t.points = t.is_square ? HX_MOST_POINTS : HX_LINE_POINTS;
+    int64_t products = 1; /* for a tile and a pair of channels; a piece that lacks its last tap skips a point */
     for (int i = 0; i < HX_MAX_SPATIAL; i++) {
         const hx_cpu_window_axis *axis = &window->axes[i];
         int64_t taps = i == inner ? inner_taps : i == outer ? outer_taps : 1;
@@ -333,7 +334,11 @@ static tiling tile_window(const hx_cpu_gemm *gemm, int outer, int64_t outer_taps
         t.axes[i] = (tiled_axis){taps, outputs, spacing,
                                  axis->out_length / span * spacing + HX_MIN(axis->out_length % span, spacing)};
         t.tiles *= t.axes[i].tiles;
-        t.pieces *= axis->kernel / reach * axis->stride + HX_MIN(axis->kernel % reach, axis->stride);
+        const int64_t whole = axis->kernel / reach * axis->stride, rest = axis->kernel % reach;
+        const int64_t pieces = whole + HX_MIN(rest, axis->stride),
+                      short_pieces = pieces - whole - HX_MAX(rest - reach + axis->stride, 0);
+        t.pieces *= pieces;
+        products *= pieces * (taps + outputs - 1) - short_pieces;
     }
     const int64_t lanes = gemm->panels.kernels->lanes, depth = t.pieces * window->group_channels;
     int64_t most = HX_MIN(HX_MAX(CACHED_FLOATS / (t.points * depth), FEWEST_BLOCK_TILES), MOST_BLOCK_TILES);
@@ -347,9 +352,9 @@ static tiling tile_window(const hx_cpu_gemm *gemm, int outer, int64_t outer_taps
     const double inputs =
         (double)t.pieces * ((double)hx_ceil_div(window->group_channels, lanes) * for_input + for_pixel);
     const double outputs = (double)hx_round_up(gemm->panels.columns, panel_width(gemm->panels.kernels)) / (double)lanes;
-    t.cycles = (double)(gemm->panels.matrices * t.blocks * t.points) *
-               (tiles * (inputs + outputs * for_output) + outputs * (double)depth * (for_filter + tiles * for_product));
-
+    const double multiplying = (double)(products * window->group_channels) * (for_filter + tiles * for_product);
+    t.cycles = (double)(gemm->panels.matrices * t.blocks) *
+               ((double)t.points * tiles * (inputs + outputs * for_output) + outputs * multiplying);
     if (depth > HX_MOST_FLOAT_TERMS) t.cycles = INFINITY;
     return t;
 }
