@@ -106,14 +106,14 @@ static hx_value *quantized_weight(test_context *t, int64_t rows, int64_t columns
 GRAPH_TEST(test_quantized_weights_serve_both_passes) {
     for (int round = 0; round < 8; round++) {
         if (round) b = test_build(t);
-        int64_t rows = round ? pick(t, 1, 14) : 270, inputs = 24 * (round ? pick(t, 1, 13) : 1),
+        int64_t rows = round ? pick(t, 1, 14) : 270, inputs = 24 * (round ? pick(t, 1, 20) : 1),
                 outputs = round ? pick(t, 1, 300) : 7;
         hx_value *weight = quantized_weight(t, outputs, inputs, round % 2 ? 24 : 0, round % 4 > 1);
         hx_value *y = hx_linear(b, input(t, HX_SHAPE(rows, inputs)), weight, input(t, HX_SHAPE(outputs)));
         hx_value *back = hx_matmul(b, hx_clamp(b, y, 0, INFINITY), weight, false, false);
         hx_add_output(b, hx_cast(b, weight, HX_F32));
         test_kernel_names used = test_check_cpu(t, test_finish(t, back), NULL, CLOSE_DB);
-        assert_string_equal(used.text, "streamed_gemm streamed_gemm dequantize");
+        assert_string_equal(used.text, "pack streamed_gemm streamed_gemm dequantize");
     }
 }
 
@@ -130,7 +130,7 @@ GRAPH_TEST(test_mapped_weights_are_streamed) {
         results[maps] = test_run_plan(t, graph, plan, 3, inputs, NULL, maps ? &used : NULL)[0];
         hx_cpu_plan_destroy(plan);
     }
-    assert_string_equal(used.text, "streamed_gemm streamed_gemm");
+    assert_string_equal(used.text, "pack streamed_gemm streamed_gemm");
     assert_true(test_sqnr_db(&graph->outputs[0]->type, results[0], results[1]) >= CLOSE_DB);
     hx_graph_destroy(graph);
 }
