@@ -73,6 +73,17 @@ GRAPH_TEST(pixel_blocks_match) {
     hx_builder_discard(b);
 }
 
+GRAPH_TEST(large_planes_are_padded_in_one_step) {
+    for (int trial = 0; trial < 12; trial++, b = test_build(t)) {
+        hx_value *x = test_input(t, trial % 2 ? HX_F32 : HX_I64, HX_SHAPE(trial / 6 + 1, 5, 30, 41));
+        hx_attr attr = {
+            .pad = {{0, 0, TEST_PICK(t, 0, 2), 3}, {0, 0, 1, TEST_PICK(t, 0, 1, 9)}, trial % 3, trial % 3 ? 0 : 7}};
+        hx_graph *graph = test_finish(t, hx_emit(b, HX_OP_PAD, &x, 1, &attr));
+        assert_string_equal(test_check_cpu(t, graph, NULL, HX_EXACT_DB).text, "copy");
+    }
+    hx_builder_discard(b);
+}
+
 GRAPH_TEST(resizes_match) {
     for (int trial = 0; trial < 144; trial++, b = test_build(t)) {
         const int axes = trial % 5 == 0 ? 3 : 2;
@@ -179,6 +190,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copies_of_every_size_match),
         cmocka_unit_test(pixel_blocks_match),
+        cmocka_unit_test(large_planes_are_padded_in_one_step),
         cmocka_unit_test(resizes_match),
         cmocka_unit_test(grid_samples_match),
         cmocka_unit_test(roi_aligns_match),
