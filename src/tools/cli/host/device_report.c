@@ -55,12 +55,12 @@ static void write_trial_json(const hx_trial *trial, hx_buffer *out) {
     hx_json_close(out, "}");
 }
 
-static void write_trial_text(const hx_trial *trial, const hx_trial *previous, hx_buffer *out) {
+static void write_trial_text(const hx_trial *trial, const char *last_failure, hx_buffer *out) {
     hx_buffer_printf(out, "%-22s%s", trial->name, result_names[trial->result]);
     if (trial->measured_ms) hx_buffer_printf(out, ", measured %.3f ms", trial->measured_ms);
     if (trial->estimated_ms) hx_buffer_printf(out, ", estimated %.3f ms", trial->estimated_ms);
-    bool repeats = previous && strcmp(previous->reason, trial->reason) == 0;
-    if (*trial->reason) hx_buffer_printf(out, ": %s", repeats ? "likewise" : trial->reason);
+    bool repeats = strcmp(last_failure, trial->reason) == 0;
+    if (*trial->reason) hx_buffer_printf(out, ": %s", repeats ? "as above" : trial->reason);
     hx_buffer_printf(out, "\n");
 }
 
@@ -78,7 +78,10 @@ void cli_write_device_report(cli_context *cli, const hx_checkup *checkup, const 
                      "\nFor a bug report, copy this block. It has no user names, addresses or paths.\n```\n");
     write_facts(cli, checkup, compiler);
     hx_buffer_printf(&cli->out, "\n");
-    for (size_t i = 0; i < checkup->trials.count; i++)
-        write_trial_text(&trials[i], i ? &trials[i - 1] : NULL, &cli->out);
+    const char *last_failure = "";
+    for (size_t i = 0; i < checkup->trials.count; i++) {
+        write_trial_text(&trials[i], last_failure, &cli->out);
+        if (trials[i].result == HX_TRIAL_FAILED) last_failure = trials[i].reason;
+    }
     hx_buffer_printf(&cli->out, "```\n");
 }
