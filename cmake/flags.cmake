@@ -12,6 +12,8 @@ add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2
                     -Wno-format-nonliteral -Wno-missing-field-initializers
                     -fno-math-errno -ffunction-sections -fdata-sections)
+# Clang fuses multiplies with adds by default, which GCC does not in ISO C. Android's results would differ from a host's.
+add_compile_options($<$<C_COMPILER_ID:Clang>:-ffp-contract=off>)
 add_link_options(LINKER:--gc-sections)
 
 if(HEXCAST_WERROR)
