@@ -3,10 +3,14 @@
 #define HX_HXP_PROGRAM_FILE_H
 
 #include "base/file.h"
-#include "hxp/parts.h"
+#include "hxp/part.h"
 
 /* The key of the note under which a program keeps its compile report. */
 #define HX_REPORT_NOTE "report"
+
+bool hx_is_program_file(const void *data, size_t size);
+/* Checks each part's header and checksum. There is at least one part. */
+hx_status hx_list_parts(hx_arena *arena, hx_blob *file, hx_parts *out, hx_error *error);
 
 /* Fills an empty module from the file's first part. Its constants and contexts then point into `file`. Checks the
  * structure's checksum and every node's shape rule, and with `check_data` the weights' and contexts' checksums. Free

@@ -2,7 +2,7 @@
 #ifndef HX_HXP_READER_H
 #define HX_HXP_READER_H
 
-#include "hxp/parts.h"
+#include "hxp/part.h"
 
 typedef struct hx_reader {
     const unsigned char *next, *end;

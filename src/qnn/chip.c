@@ -3,6 +3,7 @@
 #include <math.h>
 #include <strings.h>
 
+#include "hxp/program_file.h"
 #include "qnn/codes.h"
 
 static hx_status check_chip(const hx_soc *target, bool uses_fp16, const hx_soc *chip, hx_error *error) {

@@ -2,7 +2,7 @@
 #ifndef HX_QNN_CHIP_H
 #define HX_QNN_CHIP_H
 
-#include "hxp/parts.h"
+#include "hxp/part.h"
 #include "qnn/soc.h"
 
 /* Where contexts will be loaded. A NULL or zero member means unknown. */

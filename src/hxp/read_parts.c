@@ -1,8 +1,8 @@
-#include "hxp/parts.h"
-
+/* Finds the parts of a file, without reading their graphs. */
 #include <inttypes.h>
 #include <limits.h>
 
+#include "hxp/program_file.h"
 #include "hxp/reader.h"
 
 bool hx_is_program_file(const void *data, size_t size) {

@@ -1,7 +1,7 @@
 /* A program's file has one part for each kind of chip that it was compiled for, and a part is a whole program. A file
  * for one chip, or for the CPU, has one part. */
-#ifndef HX_HXP_PARTS_H
-#define HX_HXP_PARTS_H
+#ifndef HX_HXP_PART_H
+#define HX_HXP_PART_H
 
 #include "hxp/layout.h"
 #include "ir/module.h"
@@ -15,9 +15,5 @@ typedef struct hx_part {
 } hx_part;
 
 typedef HX_LIST(hx_part) hx_parts;
-
-bool hx_is_program_file(const void *data, size_t size);
-/* Checks each part's header and checksum. There is at least one part. */
-hx_status hx_list_parts(hx_arena *arena, hx_blob *file, hx_parts *out, hx_error *error);
 
 #endif
