@@ -35,14 +35,14 @@ def prepare(folders: list[Path]) -> None:
         program = folder / "model.hxp"
         if program.exists() and program.stat().st_mtime > HEXCAST.stat().st_mtime:
             continue
-        flags = ["-o", program, "--no-verify", *(folder / "flags").read_text().split()]
+        flags = ["-o", str(program), "--no-verify", *(folder / "flags").read_text().split()]
         subprocess.run([HEXCAST, "compile", folder / "model.pt2", *flags], check=True, stdout=subprocess.PIPE)
 
 
 def measure(runtime: str, folder: Path, threads: int) -> dict[str, Any]:
-    command = [sys.executable, HERE / "trainers.py", runtime, folder, str(threads), str(NETWORKS[folder.name][1])]
+    words = sys.executable, HERE / "trainers.py", runtime, folder, threads, NETWORKS[folder.name][1]
     environment = os.environ | {"PYTHONPATH": str(ROOT / "python")}
-    result: dict[str, Any] = json.loads(subprocess.check_output(command, env=environment))
+    result: dict[str, Any] = json.loads(subprocess.check_output([str(word) for word in words], env=environment))
     return result
 
 

@@ -49,7 +49,7 @@ static hx_cpu_slot pack_in_each_run(hx_cpu_planner *planner, const hx_cpu_packin
     planner->out_of_memory |= !declared || !step.packing.layout;
     if (packing->source->producer) planner->position = HX_MAX(planner->position, packing->source->producer->id + 2);
     HX_ADD_STEP(planner, "pack", run_packing, &step, .units = 1);
-    for (size_t i = 0; i < end - first && !planner->out_of_memory; i++) {
+    for (size_t i = 0; declared && i < end - first && !planner->out_of_memory; i++) {
         declared[i].serial++;
         planner->out_of_memory = !HX_PUSH(&planner->scratch, &planner->touches, declared[i]);
     }
