@@ -118,6 +118,15 @@ GRAPH_TEST(whole_powers_of_whole_numbers_are_exact) {
     expect_elements(t, graph, (void *[]){bases, exponents}, 0);
 }
 
+GRAPH_TEST(division_by_powers_of_two_rounds_toward_zero) {
+    for (int shift = 0; shift < 62; shift += 5, b = test_build(t)) {
+        const hx_dtype dtype = shift % 10 == 0 && shift <= 30 ? HX_I32 : HX_I64;
+        hx_value *x = test_input(t, dtype, HX_SHAPE(300));
+        expect_on_all_kinds(t, hx_div(b, x, hx_scalar(b, dtype, ldexp(1, shift))), true, 0);
+    }
+    hx_graph_destroy(test_finish(t, NULL));
+}
+
 GRAPH_TEST(division_by_zero_fails) {
     hx_value *x = test_input(t, HX_I32, HX_SHAPE(9000)), *y = test_input(t, HX_I32, HX_SHAPE(9000));
     hx_graph *graph = test_finish(t, hx_add(b, hx_binary(b, HX_OP_REM, x, hx_add(b, y, y)), x));
@@ -251,6 +260,7 @@ GRAPH_TEST(cumulative_sums) {
     for (int trial = 0; trial < 80; trial++, b = test_build(t)) {
         const hx_shape shape = random_shape(t, 20000);
         hx_value *x = random_view(t, dtypes[trial % 4], shape);
+        if (coin(t)) x = hx_add(b, x, random_operand(t, x->type.dtype, shape));
         check(t, hx_along(b, HX_OP_CUMSUM, x, (int)pick(t, 0, shape.rank - 1)), trial % 4 < 2 ? 140 : HX_EXACT_DB);
     }
     hx_graph_destroy(test_finish(t, NULL));
@@ -291,6 +301,7 @@ int main(void) {
         cmocka_unit_test(every_cast_is_the_interpreters),
         cmocka_unit_test(every_op_in_every_dtype_is_the_interpreters),
         cmocka_unit_test(whole_powers_of_whole_numbers_are_exact),
+        cmocka_unit_test(division_by_powers_of_two_rounds_toward_zero),
         cmocka_unit_test(division_by_zero_fails),
         cmocka_unit_test(random_graphs_on_views_are_exact),
         cmocka_unit_test(common_formulas_take_one_pass),

@@ -123,7 +123,7 @@ static void search_many_lanes(const void *state, const hx_cpu_worker *worker, in
 
 static bool takes_argmax(const hx_node *node) { return node->op == HX_OP_ARGMAX && !hx_node_is_quantized(node); }
 
-static void plan_argmax(hx_cpu_planner *planner, const hx_node *node) {
+HX_PLANS static void plan_argmax(hx_cpu_planner *planner, const hx_node *node) {
     const hx_value *in = node->in[0], *out = node->out[0];
     const hx_dtype dtype = in->type.dtype;
     const int axis = node->attr.select.axis;

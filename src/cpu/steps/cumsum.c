@@ -1,74 +1,119 @@
-/* Cumulative sums. As in the interpreter, floats are added in float64, and integers in int64. */
+/* Cumulative sums of an expression. As in the interpreter, float32 is added in float64. */
 #include <string.h>
 
-#include "cpu/steps/expression.h"
+#include "cpu/steps/reduce.h"
 
-#define FEWEST_VECTOR_COLUMNS 32
+#define FEWEST_VECTOR_COLUMNS 16
 #define MOST_COLUMNS 512
+#define COLUMN_GROUP 4
+#define LONGEST_SHORT_LANE 16
 
 /* The operand is [outer][length][inner]. A unit is some columns of one outer index. If those are all the columns, one
  * block may hold many rows, and run on into the next outer index. */
 typedef struct cumsum_step {
     hx_cpu_expression source;
     int64_t length, inner, columns, stack;
-    hx_dtype result;
     hx_cpu_slot out;
 } cumsum_step;
 
+/* Rows of one lane or of several, which continue the totals of the rows before them. */
+typedef struct scan {
+    void *out;
+    const void *in;
+    int64_t rows, columns;
+    void *totals; /* float64 for float32, and otherwise of the same dtype */
+} scan;
+
 /* Four terms are summed apart from the total, so that the total waits for only one addition in four. */
-static void scan_reals(double *x, int64_t count, int64_t stride) {
-    double total = x[-stride];
-    for (; count >= 4; count -= 4, x += 4 * stride) {
+static void scan_float_lane(float *out, const float *x, int64_t count, int64_t stride, double *carried) {
+    double total = *carried;
+    for (; count >= 4; count -= 4, x += 4 * stride, out += 4 * stride) {
         const double one = x[0], two = one + x[stride], three = two + x[2 * stride], four = three + x[3 * stride];
-        x[0] = total + one;
-        x[stride] = total + two;
-        x[2 * stride] = total + three;
-        x[3 * stride] = total += four;
+        out[0] = (float)(total + one);
+        out[stride] = (float)(total + two);
+        out[2 * stride] = (float)(total + three);
+        out[3 * stride] = (float)(total += four);
     }
-    for (; count > 0; count--, x += stride) *x = total += *x;
+    for (; count > 0; count--, x += stride, out += stride) *out = (float)(total += *x);
+    *carried = total;
 }
 
-static void scan_integers(uint64_t *x, int64_t count, int64_t stride) {
-    for (uint64_t total = x[-stride]; count > 0; count--, x += stride) *x = total += *x;
-}
-
-/* Adds to each row the row before it, in order. */
-static void scan_rows(const hx_cpu_expression *source, uint64_t *x, int64_t rows, int64_t columns) {
-    if (columns >= FEWEST_VECTOR_COLUMNS) {
-        for (; rows > 0; rows--, x += columns)
-            hx_cpu_combine(source->kernels, HX_OP_ADD, source->dtype, x, x, (hx_operand){x - columns, false}, columns);
-        return;
-    }
-    for (int64_t column = 0; column < columns; column++) {
-        if (source->dtype == HX_F64)
-            scan_reals((double *)x + column, rows, columns);
-        else
-            scan_integers(x + column, rows, columns);
+/* Lanes that lie end to end. They do not wait for each other, so the processor overlaps them. */
+static void scan_short_lanes(float *out, const float *x, int64_t count, int64_t length) {
+    for (int64_t start = 0; start < count; start += length) {
+        double total = 0;
+        for (int64_t i = start; i < start + length; i++) out[i] = (float)(total += x[i]);
     }
 }
 
-/* Sums the rows from `first` up to `end`, counting over [outer][length]. The last row's totals are carried in front of
- * the next block. */
+/* The loop of a fixed length is vectorized. */
+static void scan_float_row(float *restrict out, const float *restrict x, int64_t count, double *restrict totals) {
+    for (; count >= COLUMN_GROUP;
+         count -= COLUMN_GROUP, x += COLUMN_GROUP, out += COLUMN_GROUP, totals += COLUMN_GROUP) {
+        for (int k = 0; k < COLUMN_GROUP; k++) out[k] = (float)(totals[k] += x[k]);
+    }
+    for (int k = 0; k < count; k++) out[k] = (float)(totals[k] += x[k]);
+}
+
+#define SCAN_LANE(type)                                                     \
+    {                                                                       \
+        type total = ((type *)s.totals)[column];                            \
+        for (int64_t at = column; at < s.rows * s.columns; at += s.columns) \
+            ((type *)s.out)[at] = total += ((const type *)s.in)[at];        \
+        ((type *)s.totals)[column] = total;                                 \
+    }                                                                       \
+    break
+
+static void scan_lanes(hx_dtype dtype, scan s) {
+    for (int64_t column = 0; column < s.columns; column++) {
+        switch (dtype) {
+        case HX_F64: SCAN_LANE(double);
+        case HX_I32: SCAN_LANE(uint32_t);
+        case HX_I64: SCAN_LANE(uint64_t);
+        default:
+            scan_float_lane((float *)s.out + column, (const float *)s.in + column, s.rows, s.columns,
+                            (double *)s.totals + column);
+        }
+    }
+}
+
+static void scan_rows(const hx_cpu_expression *source, scan s, size_t row_bytes) {
+    for (; s.rows > 0; s.rows--, s.in = (const char *)s.in + row_bytes, s.out = (char *)s.out + row_bytes) {
+        if (source->dtype == HX_F32) {
+            scan_float_row(s.out, s.in, s.columns, s.totals);
+            continue;
+        }
+        hx_cpu_combine(source->kernels, HX_OP_ADD, source->dtype, s.totals, s.totals, (hx_operand){s.in, false},
+                       s.columns);
+        memcpy(s.out, s.totals, row_bytes);
+    }
+}
+
+/* Sums the rows from `first` up to `end`, counting over [outer][length]. */
 static void scan_columns(const cumsum_step *step, hx_cpu_evaluator *evaluator, int64_t first, int64_t end,
                          int64_t column) {
     const hx_cpu_expression *source = &step->source;
-    const int64_t columns = HX_MIN(step->columns, step->inner - column), size = (int64_t)hx_dtype_size(step->result);
-    uint64_t *carried = (uint64_t *)((char *)evaluator->worker->scratch + source->scratch_bytes),
-             *block = carried + columns;
-    char *out = hx_cpu_address(evaluator->worker, step->out);
+    const int64_t columns = HX_MIN(step->columns, step->inner - column), size = (int64_t)hx_dtype_size(source->dtype);
+    double *totals = (double *)((char *)evaluator->worker->scratch + source->scratch_bytes);
     for (int64_t row = first, position = 0, rows; row < end; row += rows) {
-        rows = HX_MIN(step->stack, end - row);
-        if (step->length >= step->stack) rows = HX_MIN(rows, step->length - position);
+        rows = HX_MIN(step->stack, step->length >= step->stack ? step->length - position : end - row);
         const int64_t index = row * step->inner + column;
-        hx_cpu_evaluate_into(evaluator, index, rows * columns, block);
+        const char *in = hx_cpu_evaluate(evaluator, index, rows * columns, totals + columns);
+        char *out = (char *)hx_cpu_address(evaluator->worker, step->out) + index * size;
+        if (source->dtype == HX_F32 && step->inner == 1 && step->length <= HX_MIN(LONGEST_SHORT_LANE, step->stack)) {
+            scan_short_lanes((float *)out, (const float *)in, rows, step->length);
+            continue;
+        }
         for (int64_t done = 0, taken; done < rows; done += taken) {
             taken = HX_MIN(rows - done, step->length - position);
-            const int64_t skipped = position == 0;
-            scan_rows(source, block + (done + skipped) * columns, taken - skipped, columns);
+            if (position == 0) memset(totals, 0, (size_t)columns * sizeof *totals);
+            const scan s = {out + done * columns * size, in + done * columns * size, taken, columns, totals};
+            if (columns >= FEWEST_VECTOR_COLUMNS)
+                scan_rows(source, s, (size_t)(columns * size));
+            else
+                scan_lanes(source->dtype, s);
             position = position + taken == step->length ? 0 : position + taken;
         }
-        hx_cpu_convert(source->kernels, step->result, out + index * size, source->dtype, block, rows * columns);
-        memcpy(carried, block + (rows - 1) * columns, (size_t)columns * sizeof *block);
     }
 }
 
@@ -84,29 +129,31 @@ static void run_cumsum(const void *state, const hx_cpu_worker *worker, int64_t f
     }
 }
 
+HX_PLANS void hx_cpu_add_cumsum(hx_cpu_draft *draft, const hx_node *node) {
+    const hx_shape *shape = &node->out[0]->type.shape;
+    const int axis = node->attr.axis;
+    cumsum_step step = {hx_cpu_finish_draft(draft, NULL), shape->dims[axis],
+                        hx_shape_span(shape, axis + 1, shape->rank), .out = hx_cpu_write(draft->planner, node->out[0])};
+    step.columns = hx_even_block(step.inner, HX_MIN(MOST_COLUMNS, step.source.block));
+    step.stack = step.columns == step.inner ? step.source.block / step.inner : 1;
+    /* A block of several lanes holds them whole, so that the order of additions does not depend on the threads. */
+    if (step.stack > step.length) step.stack -= step.stack % step.length;
+    HX_ADD_STEP(draft->planner, "cumsum", run_cumsum, &step,
+                .units = hx_shape_span(shape, 0, axis) * hx_ceil_div(step.inner, step.columns),
+                .grain = step.stack / step.length, .cycles = step.source.cycles + (double)hx_shape_count(shape),
+                .scratch_bytes =
+                    step.source.scratch_bytes + (size_t)((step.stack + 1) * step.columns) * sizeof(double));
+}
+
 static bool takes_cumsum(const hx_node *node) {
     const hx_dtype dtype = node->out[0]->type.dtype;
     return node->op == HX_OP_CUMSUM && !hx_node_is_quantized(node) && hx_dtype_size(dtype) >= sizeof(int32_t);
 }
 
-static void plan_cumsum(hx_cpu_planner *planner, const hx_node *node) {
-    const hx_type *type = &node->out[0]->type;
-    const int axis = node->attr.axis;
+HX_PLANS static void plan_cumsum(hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_draft draft;
     hx_cpu_draft_value(&draft, planner, node->in[0]);
-    hx_cpu_draft_cast(&draft, hx_dtype_is_float(type->dtype) ? HX_F64 : HX_I64);
-    cumsum_step step = {hx_cpu_finish_draft(&draft, NULL), type->shape.dims[axis],
-                        hx_shape_span(&type->shape, axis + 1, type->shape.rank), .result = type->dtype,
-                        .out = hx_cpu_write(planner, node->out[0])};
-    step.columns = hx_even_block(step.inner, MOST_COLUMNS);
-    step.stack = step.columns == step.inner ? step.source.block / step.inner : 1;
-    /* A block of several lanes holds them whole, so that the order of additions does not depend on the threads. */
-    if (step.stack > step.length) step.stack -= step.stack % step.length;
-    HX_ADD_STEP(planner, "cumsum", run_cumsum, &step,
-                .units = hx_shape_span(&type->shape, 0, axis) * hx_ceil_div(step.inner, step.columns),
-                .grain = step.stack / step.length, .cycles = 2.0 * (double)hx_shape_count(&type->shape),
-                .scratch_bytes =
-                    step.source.scratch_bytes + (size_t)((step.stack + 1) * step.columns) * sizeof(uint64_t));
+    hx_cpu_add_cumsum(&draft, node);
 }
 
 const hx_cpu_family hx_cumsum = {takes_cumsum, plan_cumsum};

@@ -4,7 +4,7 @@
 
 #include "cpu/steps/expression.h"
 
-#define BLOCK_BYTES 8192 /* a few such buffers fit the first-level cache */
+#define BLOCK_BYTES 8192 /* halved if there are several buffers, to fit the first-level cache */
 #define SHORTEST_TRANSPOSED_AXIS 8
 
 static int add_term(hx_cpu_draft *draft, hx_cpu_term term, const hx_value *value) {
@@ -72,26 +72,27 @@ static void start(hx_cpu_draft *draft, hx_cpu_planner *planner, const hx_shape *
     draft->term_count = draft->leaf_count = 0;
 }
 
-void hx_cpu_draft_nodes(hx_cpu_draft *draft, hx_cpu_planner *planner, const hx_node *const *nodes, int count) {
+HX_PLANS void hx_cpu_draft_nodes(hx_cpu_draft *draft, hx_cpu_planner *planner, const hx_node *const *nodes, int count) {
     start(draft, planner, &nodes[count - 1]->out[0]->type.shape);
     for (int i = 0; i < count; i++) add_node(draft, nodes[i]);
 }
 
-void hx_cpu_draft_value(hx_cpu_draft *draft, hx_cpu_planner *planner, const hx_value *value) {
+HX_PLANS void hx_cpu_draft_value(hx_cpu_draft *draft, hx_cpu_planner *planner, const hx_value *value) {
     start(draft, planner, &value->type.shape);
     add_leaf(draft, hx_cpu_view_of(planner, value), &value->type, value);
 }
 
-void hx_cpu_draft_temporary(hx_cpu_draft *draft, hx_cpu_planner *planner, hx_cpu_slot slot, const hx_type *type) {
+HX_PLANS void hx_cpu_draft_temporary(hx_cpu_draft *draft, hx_cpu_planner *planner, hx_cpu_slot slot,
+                                     const hx_type *type) {
     start(draft, planner, &type->shape);
     hx_cpu_view view = {.slot = slot};
     hx_broadcast_strides(&type->shape, &type->shape, view.strides);
     add_leaf(draft, view, type, NULL);
 }
 
-void hx_cpu_draft_cast(hx_cpu_draft *draft, hx_dtype dtype) { add_cast(draft, draft->term_count - 1, dtype); }
+HX_PLANS void hx_cpu_draft_cast(hx_cpu_draft *draft, hx_dtype dtype) { add_cast(draft, draft->term_count - 1, dtype); }
 
-const int64_t *hx_cpu_draft_strides(const hx_cpu_draft *draft) {
+HX_PLANS const int64_t *hx_cpu_draft_strides(const hx_cpu_draft *draft) {
     const int64_t *best = NULL;
     int64_t most = 0;
     for (const hx_cpu_leaf *leaf = draft->leaves; leaf < draft->leaves + draft->leaf_count; leaf++) {
@@ -164,7 +165,7 @@ static int64_t find_run(const hx_cpu_draft *draft, int64_t block) {
     return run;
 }
 
-hx_cpu_expression hx_cpu_finish_draft(hx_cpu_draft *draft, const int *order) {
+HX_PLANS hx_cpu_expression hx_cpu_finish_draft(hx_cpu_draft *draft, const int *order) {
     hx_cpu_planner *planner = draft->planner;
     reorder(draft->shape.dims, draft->shape.rank, order);
     for (int i = 0; i < draft->leaf_count; i++) {
@@ -180,9 +181,10 @@ hx_cpu_expression hx_cpu_finish_draft(hx_cpu_draft *draft, const int *order) {
         expression.cycles += cost_of(&draft->terms[i]) * (double)count / expression.kernels->lanes;
     }
     expression.cycles *= (double)widest / sizeof(float);
-    expression.block = HX_MIN(count, (int64_t)(BLOCK_BYTES / widest));
+    const size_t buffers = assign_buffers(draft, 1);
+    const size_t bytes = buffers == 0 ? 2 * BLOCK_BYTES : buffers == 1 ? BLOCK_BYTES : BLOCK_BYTES / 2;
+    expression.block = HX_MIN(count, (int64_t)(bytes / widest));
     expression.scratch_bytes = assign_buffers(draft, hx_round_up((size_t)expression.block * widest, HX_ALIGNMENT));
-    if (expression.scratch_bytes == 0) expression.block = HX_MIN(count, 2 * expression.block);
     expression.run = find_run(draft, expression.block);
 
     hx_cpu_term *terms = hx_cpu_plan_memory(planner, (size_t)draft->term_count, sizeof *terms);

@@ -57,9 +57,13 @@ static hx_operand in_place(const hx_cpu_leaf *leaf, const char *data, int64_t in
     if (leaf->layout == HX_LEAF_DENSE) return (hx_operand){data + index * leaf->size, false};
     if (leaf->layout == HX_LEAF_SCALAR) return (hx_operand){data, true};
     const int64_t columns = leaf->shape.dims[leaf->shape.rank - 1], stride = leaf->view.strides[leaf->shape.rank - 1];
-    if ((stride != 0 && stride != 1) || count > columns || index % columns + count > columns) return (hx_operand){0};
-    return (hx_operand){
-        data + hx_strides_offset(&leaf->shape, leaf->shape.rank, leaf->view.strides, index) * leaf->size, stride == 0};
+    if ((stride != 0 && stride != 1) || count > columns) return (hx_operand){0};
+    const int64_t row = index / columns, column = index % columns;
+    if (column + count > columns) return (hx_operand){0};
+    const int64_t start = leaf->shape.rank == 2
+                              ? row * leaf->view.strides[0]
+                              : hx_strides_offset(&leaf->shape, leaf->shape.rank - 1, leaf->view.strides, row);
+    return (hx_operand){data + (start + column * stride) * leaf->size, stride == 0};
 }
 
 static const char *start_of(const hx_cpu_leaf *leaf, const hx_cpu_worker *worker) {
@@ -97,19 +101,22 @@ const void *hx_cpu_evaluate(hx_cpu_evaluator *evaluator, int64_t index, int64_t 
         gather(&(gathering){expression->kernels, terms->leaf}, out, data, 0, index, count);
         return out;
     }
-    hx_operand results[HX_MAX_TERMS];
+    const void *results[HX_MAX_TERMS];
+    bool repeats[HX_MAX_TERMS];
     for (int i = 0; i < expression->term_count; i++) {
         const hx_cpu_term *term = &terms[i];
         void *buffer = i == expression->term_count - 1 ? out : (char *)evaluator->worker->scratch + term->buffer;
         if (term->leaf) {
-            results[i] = read_leaf(evaluator, i, index, count, buffer);
+            const hx_operand operand = read_leaf(evaluator, i, index, count, buffer);
+            results[i] = operand.data, repeats[i] = operand.repeats;
             continue;
         }
         const hx_dtype from = terms[term->in[term->operand_count - 1]].dtype;
         struct hx_typed_map map = {term->op, from, term->dtype, term->attr, buffer, count};
-        for (int k = 0; k < term->operand_count; k++) map.in[k] = results[term->in[k]];
+        for (int k = 0; k < term->operand_count; k++)
+            map.in[k].data = results[term->in[k]], map.in[k].repeats = repeats[term->in[k]];
         expression->kernels->map_typed(&map);
-        results[i] = (hx_operand){buffer, false};
+        results[i] = buffer, repeats[i] = false;
     }
     return out;
 }

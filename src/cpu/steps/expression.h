@@ -48,6 +48,9 @@ typedef struct hx_cpu_expression {
 
 /* Planning */
 
+/* Marks a function that runs only while planning, so that it and its helpers are compiled for size. */
+#define HX_PLANS __attribute__((cold))
+
 typedef struct hx_cpu_draft {
     hx_cpu_planner *planner;
     hx_shape shape;

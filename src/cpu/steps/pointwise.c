@@ -165,7 +165,7 @@ static void grow(group *g) {
     g->count = closed_count;
 }
 
-static void plan_pointwise(hx_cpu_planner *planner, const hx_node *node) {
+HX_PLANS static void plan_pointwise(hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_draft draft;
     const hx_value *divisor = doubtful_divisor(node);
     if (divisor) add_divisor_step(&draft, planner, divisor);
@@ -176,9 +176,9 @@ static void plan_pointwise(hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_draft_nodes(&draft, planner, g.nodes, g.count);
     const hx_value *result = g.nodes[g.count - 1]->out[0];
     const hx_node *user = hx_cpu_only_user(planner, result);
-    if (user && hx_reductions.takes(user)) {
+    if (user && (hx_reductions.takes(user) || hx_cumsum.takes(user))) {
         hx_cpu_absorb(planner, user);
-        hx_cpu_add_reduction(&draft, user);
+        (user->op == HX_OP_CUMSUM ? hx_cpu_add_cumsum : hx_cpu_add_reduction)(&draft, user);
     } else {
         add_pointwise_step(&draft, result);
     }

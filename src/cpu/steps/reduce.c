@@ -87,7 +87,8 @@ static void reduce_columns(const void *state, const hx_cpu_worker *worker, int64
 }
 
 static bool has_row_kernel(const reduce_step *step, hx_dtype dtype) {
-    return step->inner == 1 && step->length >= SHORTEST_ROW && step->op != HX_OP_MUL && dtype != HX_F64;
+    return step->inner == 1 && step->length >= SHORTEST_ROW &&
+           (dtype == HX_F64 ? step->op == HX_OP_ADD || step->op == HX_OP_MUL : step->op != HX_OP_MUL);
 }
 
 /* Orders the axes so that the source is read along memory, and sets `outer`, `length` and `inner`. */
@@ -161,23 +162,42 @@ static hx_dtype working_dtype(hx_op op, hx_dtype dtype) {
     return dtype > HX_BOOL && dtype < HX_I32 ? HX_I32 : dtype;
 }
 
-void hx_cpu_add_reduction(hx_cpu_draft *draft, const hx_node *node) {
+/* If the last axes are reduced, and are long and contiguous, returns only those: a first step then reads memory in
+ * order, and leaves the other axes to the next. */
+static int axes_to_reduce_first(const hx_cpu_draft *draft, int axes) {
+    const hx_shape *shape = &draft->shape;
+    int first = shape->rank;
+    while (first > 0 && axes >> (first - 1) & 1) first--;
+    const bool is_long = hx_shape_span(shape, first, shape->rank) > SMALL_SLAB;
+    return is_long && hx_cpu_draft_strides(draft)[shape->rank - 1] == 1 ? axes >> first << first : axes;
+}
+
+HX_PLANS void hx_cpu_add_reduction(hx_cpu_draft *draft, const hx_node *node) {
     hx_cpu_planner *planner = draft->planner;
     const hx_value *result = node->out[0];
     const hx_dtype dtype = working_dtype(node->op, result->type.dtype);
     hx_cpu_term *last = &draft->terms[draft->term_count - 1];
     if (last->leaf && last->dtype == HX_BOOL) last->dtype = HX_U8; /* the largest byte is true if any byte is */
     hx_cpu_draft_cast(draft, dtype);
-    for (int axes = node->attr.reduce.axes;; axes = 1 << 1) {
+    for (int axes = node->attr.reduce.axes;;) {
         reduce_step step = {.op = binary_op_of(node->op), .result = dtype};
+        const int now = axes_to_reduce_first(draft, axes);
         int order[HX_MAX_RANK];
-        order_axes(&step, draft, axes, order);
+        hx_type parts = {dtype, draft->shape};
+        order_axes(&step, draft, now, order);
         step.source = hx_cpu_finish_draft(draft, order);
-        hx_type parts = {dtype, HX_SHAPE(step.outer, 1, step.inner)};
         const bool by_rows = has_row_kernel(&step, dtype);
-        const int64_t units = by_rows ? cut_rows(&step) : cut_columns(&step);
-        parts.shape.dims[1] = step.outer / parts.shape.dims[0] * step.pieces;
-        const bool is_last = parts.shape.dims[1] == 1;
+        const int64_t outer = step.outer, units = by_rows ? cut_rows(&step) : cut_columns(&step);
+        const int64_t pieces = step.outer / outer * step.pieces;
+        if (now != axes) {
+            for (int axis = 0; axis < parts.shape.rank; axis++)
+                parts.shape.dims[axis] = now >> axis & 1 ? 1 : parts.shape.dims[axis];
+            parts.shape.dims[parts.shape.rank - 1] = pieces;
+        } else {
+            parts.shape = HX_SHAPE(outer, pieces, step.inner);
+            axes = 1 << 1;
+        }
+        const bool is_last = hx_shape_count(&parts.shape) == hx_count(result);
         if (is_last) step.result = result->type.dtype;
         if (is_last && node->op == HX_OP_MEAN) step.divisor = hx_count(node->in[0]) / hx_count(result);
         step.out = is_last ? hx_cpu_write(planner, result) : hx_cpu_temporary(planner, hx_type_bytes(&parts));
@@ -197,7 +217,7 @@ static bool takes_reduction(const hx_node *node) {
     return hx_op_has(node->op, HX_REDUCES) && !hx_node_is_quantized(node);
 }
 
-static void plan_reduction(hx_cpu_planner *planner, const hx_node *node) {
+HX_PLANS static void plan_reduction(hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_draft draft;
     hx_cpu_draft_value(&draft, planner, node->in[0]);
     hx_cpu_add_reduction(&draft, node);

@@ -7,29 +7,23 @@
 typedef struct vectors {
     const float *data;
     int64_t stride;
-    int64_t mask; /* and-ed with each column: 0 if a row is one vector, which repeats */
+    int64_t step; /* from one vector of a row to the next: 0 if a row is one vector, which repeats */
 } vectors;
 
-#define FOR_EACH_VECTOR                                                                                                \
-    for (; out.rows > 0; out.rows--, out.data += out.stride, first.data += first.stride, second.data += second.stride) \
-        for (int64_t column = 0; column < out.columns; column += HX_LANES)
+/* Moves a row's three pointers on by one vector, or to the next row. False after the last row. */
+#define ADVANCE                                           \
+    (xs += first.step, ys += second.step, to += HX_LANES, \
+     __builtin_expect(to != end, 1) || (xs += x_gap, ys += y_gap, to += out_gap, end += out.stride, --out.rows > 0))
 
-#define UNARY_CASE(name, formula)                                            \
-    case HX_OP_##name:                                                       \
-        FOR_EACH_VECTOR {                                                    \
-            const hx_floats x = hx_load(first.data + (column & first.mask)); \
-            hx_store(out.data + column, formula);                            \
-        }                                                                    \
+#define MAP_CASE(name, formula, ...)     \
+    case HX_OP_##name:                   \
+        do {                             \
+            const hx_floats __VA_ARGS__; \
+            hx_store(to, formula);       \
+        } while (ADVANCE);               \
         break;
-
-#define BINARY_CASE(name, formula)                                             \
-    case HX_OP_##name:                                                         \
-        FOR_EACH_VECTOR {                                                      \
-            const hx_floats x = hx_load(first.data + (column & first.mask));   \
-            const hx_floats y = hx_load(second.data + (column & second.mask)); \
-            hx_store(out.data + column, formula);                              \
-        }                                                                      \
-        break;
+#define UNARY_CASE(name, formula) MAP_CASE(name, formula, x = hx_load(xs))
+#define BINARY_CASE(name, formula) MAP_CASE(name, formula, x = hx_load(xs), y = hx_load(ys))
 
 /* The members of hx_attr that the formulas use. Copying all of it would cost more than a small block. */
 typedef union map_attr {
@@ -39,7 +33,11 @@ typedef union map_attr {
 
 static __attribute__((noinline)) void map_vectors(hx_op op, map_attr attr, const hx_block *result, const vectors *in) {
     hx_block out = {result->data, result->stride, result->rows, result->columns};
-    vectors first = in[0], second = in[1];
+    const vectors first = in[0], second = in[1];
+    const int64_t count = out.columns / HX_LANES, out_gap = out.stride - out.columns;
+    const int64_t x_gap = first.stride - count * first.step, y_gap = second.stride - count * second.step;
+    const float *xs = first.data, *ys = second.data;
+    float *to = out.data, *end = to + out.columns;
     switch (op) {
         HX_UNARY_MAPS(UNARY_CASE)
         HX_BINARY_MAPS(BINARY_CASE)
@@ -48,7 +46,8 @@ static __attribute__((noinline)) void map_vectors(hx_op op, map_attr attr, const
 }
 
 /* Maps up to STAGED_ROWS rows, from `row` on. */
-static void map_staged(hx_op op, map_attr attr, const hx_block *out, const hx_source_block *const *in, int64_t row) {
+static __attribute__((noinline)) void map_staged(hx_op op, map_attr attr, const hx_block *out,
+                                                 const hx_source_block *const *in, int64_t row) {
     const int64_t rows = HX_MIN(STAGED_ROWS, out->rows - row), whole = out->columns & -HX_LANES;
     const int left = (int)(out->columns - whole);
     hx_floats staged[2][STAGED_ROWS];
@@ -63,8 +62,8 @@ static void map_staged(hx_op op, map_attr attr, const hx_block *out, const hx_so
         const bool repeats = in[i]->repeats;
         for (int64_t r = 0; r < rows && (repeats || left); r++)
             staged[i][r] = repeats ? hx_splat(data[r * stride]) : hx_load_part(data + r * stride + whole, left);
-        body[i] = repeats ? (vectors){(const float *)staged[i], HX_LANES, 0} : (vectors){data, stride, -1};
-        tails[i] = (vectors){(const float *)staged[i], 0, -1};
+        body[i] = repeats ? (vectors){(const float *)staged[i], HX_LANES, 0} : (vectors){data, stride, HX_LANES};
+        tails[i] = (vectors){(const float *)staged[i], 0, HX_LANES};
     }
     float *to = out->data + row * out->stride;
     if (whole) map_vectors(op, attr, &(hx_block){to, out->stride, rows, whole}, body);
@@ -75,13 +74,26 @@ static void map_staged(hx_op op, map_attr attr, const hx_block *out, const hx_so
 
 static bool is_one_row(const hx_source_block *in, int64_t columns) { return in->stride == (in->repeats ? 0 : columns); }
 
+/* True if the operand does not repeat, or is one scalar. */
+static bool is_unstaged(const hx_source_block *in, int64_t rows) {
+    return !in->repeats || rows == 1 || in->stride == 0;
+}
+
+HX_INLINE vectors vectors_of(const hx_source_block *in, hx_floats *scalar) {
+    if (!in->repeats) return (vectors){in->data, in->stride, HX_LANES};
+    *scalar = hx_splat(*in->data);
+    return (vectors){(const float *)scalar, 0, 0};
+}
+
 static void map_block(hx_op op, map_attr attr, const hx_block *result, const hx_source_block *x,
                       const hx_source_block *y) {
     hx_block out = {result->data, result->stride, result->rows, result->columns};
+    if (out.rows == 0 || out.columns == 0) return;
     if (out.stride == out.columns && is_one_row(x, out.columns) && is_one_row(y, out.columns))
         out = (hx_block){out.data, 0, 1, out.rows * out.columns};
-    if (!x->repeats && !y->repeats && out.columns % HX_LANES == 0) {
-        map_vectors(op, attr, &out, (vectors[]){{x->data, x->stride, -1}, {y->data, y->stride, -1}});
+    if (out.columns % HX_LANES == 0 && is_unstaged(x, out.rows) && is_unstaged(y, out.rows)) {
+        hx_floats scalars[2];
+        map_vectors(op, attr, &out, (vectors[]){vectors_of(x, &scalars[0]), vectors_of(y, &scalars[1])});
         return;
     }
     for (int64_t row = 0; row < out.rows; row += STAGED_ROWS)

@@ -99,39 +99,61 @@ void HX_ENTRY(softmax)(const hx_softmax_rows *given) {
     }
 }
 
-/* Each pass goes along the rows, since a walk down a column would miss the cache when rows are far apart. */
+/* Gives each of `width` figures the maximum or the sum of those that lie a multiple of `period` from it. */
+static void pool_figures(float *figures, int64_t width, int64_t period, bool is_sum) {
+    for (int64_t i = width - 1; i >= period; i--) {
+        float *earlier = &figures[i - period];
+        *earlier = is_sum ? *earlier + figures[i] : HX_MAX(*earlier, figures[i]);
+    }
+    for (int64_t i = period; i < width; i++) figures[i] = figures[i - period];
+}
+
+/* Each pass goes along the rows, since a walk down a column would miss the cache when rows are far apart. Narrow rows
+ * that lie end to end are taken `fold` at a time, as one wide row. */
 void HX_ENTRY(softmax_columns)(const hx_block *result, const hx_source_block *operand, bool takes_log) {
     const hx_block out = *result;
     const hx_source_block in = *operand;
+    const bool folds =
+        out.stride == out.columns && in.stride == out.columns && out.columns < 2 * HX_LANES && out.rows >= RUN_LENGTH;
+    const int64_t fold = folds ? HX_LANES : 1, width = fold * out.columns;
     float peaks[HX_SOFTMAX_COLUMNS], sums[HX_SOFTMAX_COLUMNS], totals[HX_SOFTMAX_COLUMNS];
-    FOR_EACH_VECTOR(out.columns) {
+    FOR_EACH_VECTOR(width) {
         hx_store(peaks + at, hx_splat(-INFINITY));
         hx_store(sums + at, hx_zeros());
         hx_store(totals + at, hx_zeros());
     }
-    for (int64_t row = 0; row < out.rows; row++) {
-        const float *x = in.data + row * in.stride;
-        FOR_EACH_VECTOR(out.columns)
-        hx_store(peaks + at, hx_at_least(hx_load(peaks + at), hx_load_up_to(x + at, left)));
+    for (int64_t row = 0; row < out.rows; row += fold) {
+        const score_row scores = {in.data + row * in.stride, NULL, NULL, 1};
+        FOR_EACH_VECTOR(HX_MIN(fold, out.rows - row) * out.columns)
+        hx_store(peaks + at, hx_at_least(hx_load(peaks + at), scores_at(scores, at, left)));
     }
-    for (int64_t row = 0; row < out.rows; row++) {
+    pool_figures(peaks, width, out.columns, false);
+    for (int64_t row = 0, runs = 1; row < out.rows; row += fold, runs++) {
         const score_row scores = {in.data + row * in.stride, NULL, out.data + row * out.stride, 1};
-        FOR_EACH_VECTOR(out.columns) {
-            const hx_floats x = hx_load_up_to(scores.in + at, left) - hx_load(peaks + at),
-                            power = hx_exp_of_negative(x);
+        FOR_EACH_VECTOR(HX_MIN(fold, out.rows - row) * out.columns) {
+            const hx_floats x = scores_at(scores, at, left) - hx_load(peaks + at), power = hx_exp_of_negative(x);
             hx_store_up_to(scores.out + at, takes_log ? x : power, left);
             hx_store(sums + at, hx_load(sums + at) + power);
         }
-        if ((row + 1) % RUN_LENGTH != 0 && row + 1 < out.rows) continue;
-        FOR_EACH_VECTOR(out.columns) {
+        if (runs % RUN_LENGTH != 0 && row + fold < out.rows) continue;
+        FOR_EACH_VECTOR(width) {
             hx_store(totals + at, hx_load(totals + at) + hx_load(sums + at));
             hx_store(sums + at, hx_zeros());
         }
     }
-    FOR_EACH_VECTOR(out.columns)
-    hx_store(totals + at, takes_log ? hx_ln(hx_load(totals + at)) : 1 / hx_load(totals + at));
-    HX_ENTRY(map_binary)(takes_log ? HX_OP_SUB : HX_OP_MUL, &out, &(hx_source_block){out.data, out.stride},
-                         &(hx_source_block){totals});
+    pool_figures(totals, width, out.columns, true);
+    const hx_block figures = {totals, 0, 1, width};
+    if (takes_log)
+        HX_ENTRY(map_unary)(HX_OP_LOG, &(hx_attr){0}, &figures, &(hx_source_block){totals});
+    else
+        HX_ENTRY(map_binary)(HX_OP_DIV, &figures, &(hx_source_block){&(float){1}, 0, true}, &(hx_source_block){totals});
+    const int64_t whole = out.rows / fold;
+    const hx_block parts[] = {{out.data, fold * out.stride, whole, width},
+                              {out.data + whole * width, 0, 1, out.rows % fold * out.columns}};
+    for (int i = 0; i < 2 && parts[i].columns > 0; i++) {
+        HX_ENTRY(map_binary)(takes_log ? HX_OP_SUB : HX_OP_MUL, &parts[i],
+                             &(hx_source_block){parts[i].data, parts[i].stride}, &(hx_source_block){totals});
+    }
 }
 
 void HX_ENTRY(softmax_down)(const hx_running_softmax *given) {
@@ -258,6 +280,16 @@ static float extreme_of_row(const float *in, int64_t count, float sign) {
 
 void HX_ENTRY(reduce_rows)(const hx_reduction *reduction) {
     const hx_reduction r = *reduction;
+    if (r.op == HX_OP_SUM && !r.centers && r.columns <= RUN_LENGTH) { /* short rows need only one run of sums */
+        const int64_t whole = r.columns & -HX_LANES;
+        for (int64_t row = 0; row < r.rows; row++) {
+            const float *in = r.in.data + row * r.in.stride;
+            hx_floats sums = hx_load_part(in + whole, (int)(r.columns - whole));
+            for (int64_t at = 0; at < whole; at += HX_LANES) sums += hx_load(in + at);
+            r.out[row] = hx_sum_lanes(sums) * r.scale;
+        }
+        return;
+    }
     for (int64_t row = 0; row < r.rows; row++) {
         const float *in = r.in.data + row * r.in.stride;
         const float result = r.op != HX_OP_SUM ? extreme_of_row(in, r.columns, sign_of(r.op))

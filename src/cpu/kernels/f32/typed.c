@@ -5,6 +5,11 @@
 #include "cpu/kernels/f32/internal.h"
 #include "reference/kernels.h"
 
+#if defined(__clang__)
+#pragma clang diagnostic ignored \
+    "-Wpass-failed" /* a loop that is not vectorized, as under a sanitizer, is still right */
+#endif
+
 /* The loops take a multiple of this many elements, which fills whole vectors in every dtype. */
 #define CHUNK ((int64_t)sizeof(hx_floats))
 
@@ -16,30 +21,39 @@ typedef union chunk {
 } chunk;
 
 typedef struct loop {
-    void *out;
-    int64_t count;
-    const void *in[HX_MAX_OPERANDS];
-    int64_t masks[HX_MAX_OPERANDS]; /* and-ed with each index: 0 for an operand that is one chunk of equal elements */
+    char *out, *end; /* never equal at the start */
+    const char *in[HX_MAX_OPERANDS];
+    size_t masks[HX_MAX_OPERANDS]; /* and-ed with each advance: 0 for an operand that is one chunk of equal elements */
 } loop;
 
-#define OPERAND(type, which) ((const type *)l.in[which] + (at & l.masks[which]))
+#define OPERAND(type, which) ((const type *)l.in[which])
 #define STEP(type, other) (CHUNK / (int64_t)HX_MIN(sizeof(type), sizeof(other)))
-#define FOR_EACH_STEP(step) for (int64_t at = 0; at < l.count; at += (step))
 
-/* Runs the statements on each element `k` of the step that starts at `at`, and stores `formula`. */
-#define LOOP(result, type, formula, ...)                              \
-    FOR_EACH_STEP(STEP(result, type)) {                               \
-        HX_INDEPENDENT for (int k = 0; k < STEP(result, type); k++) { \
-            __VA_ARGS__;                                              \
-            ((result *)l.out + at)[k] = (result)(formula);            \
-        }                                                             \
-    }                                                                 \
+/* Moves on by `step` elements, and returns false at the end. The first operand's elements have a size of their own. */
+HX_INLINE bool advance(loop *l, size_t step, size_t result_size, size_t first_size, size_t other_size) {
+    l->in[0] += step * first_size & l->masks[0];
+    l->in[1] += step * other_size & l->masks[1];
+    l->in[2] += step * other_size & l->masks[2];
+    l->out += step * result_size;
+    return l->out != l->end;
+}
+
+/* Stores `formula` for each element `k` of each step, after the statements that follow it. */
+#define LOOP(result, first, other, formula, ...)                                              \
+    do {                                                                                      \
+        HX_INDEPENDENT for (int k = 0; k < STEP(result, first); k++) {                        \
+            __VA_ARGS__;                                                                      \
+            ((result *)l.out)[k] = (result)(formula);                                         \
+        }                                                                                     \
+    } while (advance(&l, STEP(result, first), sizeof(result), sizeof(first), sizeof(other))); \
     break
-#define UNARY(result, type, formula) LOOP(result, type, formula, const type x = OPERAND(type, 0)[k])
+#define UNARY(result, type, formula) LOOP(result, type, type, formula, const type x = OPERAND(type, 0)[k])
 #define BINARY(result, type, formula) \
-    LOOP(result, type, formula, const type x = OPERAND(type, 0)[k], y = OPERAND(type, 1)[k])
+    LOOP(result, type, type, formula, const type x = OPERAND(type, 0)[k], y = OPERAND(type, 1)[k])
 
-#define PAIR(first, second) ((int)(first) * 16 + (int)(second))
+#define PAIR(first, second) ((int)(first) * HX_DTYPE_COUNT + (int)(second))
+/* Keeps a function of many loops apart from code that makes calls, so that it saves no registers and stays small. */
+#define APART static __attribute__((noinline))
 
 HX_INLINE uint16_t to_bfloat16(uint32_t bits) {
     return (uint16_t)((bits & 0x7fffffffU) > 0x7f800000U ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
@@ -57,32 +71,32 @@ HX_INLINE double to_double(int64_t x) {
 HX_INLINE int64_t to_int64(double x) { return fabs(x) < 0x1p63 ? (int64_t)x : INT64_MIN; }
 
 /* A vector that holds a NaN, or a number beyond int32, is left to the interpreter's conversion. */
-static void truncate_floats(loop l, bool is_wide) {
-    FOR_EACH_STEP(HX_LANES) {
+static void truncate_floats(hx_dtype to, loop l) {
+    do {
         const hx_floats x = hx_load(OPERAND(float, 0));
         if (hx_any(hx_is_nan(hx_select(hx_less(hx_abs(x), hx_splat(0x1p31F)), x, hx_splat(NAN))))) {
-            hx_convert(is_wide ? HX_I64 : HX_I32, (int32_t *)l.out + (at << is_wide), HX_F32, OPERAND(float, 0),
-                       HX_LANES);
+            hx_convert(to, l.out, HX_F32, l.in[0], HX_LANES);
             continue;
         }
         const hx_ints whole = __builtin_convertvector(x, hx_ints);
-        if (is_wide)
-            hx_store_widened((int64_t *)l.out + at, whole);
+        if (to == HX_I64)
+            hx_store_widened((int64_t *)l.out, whole);
         else
-            memcpy((int32_t *)l.out + at, &whole, sizeof whole);
-    }
+            memcpy(l.out, &whole, sizeof whole);
+    } while (advance(&l, HX_LANES, to == HX_I64 ? sizeof(int64_t) : sizeof(int32_t), sizeof(float), 0));
 }
 
-static void cast(hx_dtype from, hx_dtype to, loop l) {
+APART void cast(hx_dtype from, hx_dtype to, const loop *given) {
+    loop l = *given;
     switch (PAIR(from, to == HX_I8 ? HX_U8 : to == HX_U16 ? HX_I16 : to)) {
     case PAIR(HX_F32, HX_F16):
-        FOR_EACH_STEP(HX_LANES) hx_store_f16((uint16_t *)l.out + at, hx_load(OPERAND(float, 0)));
+        do hx_store_f16((uint16_t *)l.out, hx_load(OPERAND(float, 0)));
+        while (advance(&l, HX_LANES, sizeof(uint16_t), sizeof(float), 0));
         break;
     case PAIR(HX_F16, HX_F32):
-        FOR_EACH_STEP(HX_LANES) hx_store((float *)l.out + at, hx_load_f16(OPERAND(uint16_t, 0)));
+        do hx_store((float *)l.out, hx_load_f16(OPERAND(uint16_t, 0)));
+        while (advance(&l, HX_LANES, sizeof(float), sizeof(uint16_t), 0));
         break;
-    case PAIR(HX_F32, HX_I32):
-    case PAIR(HX_F32, HX_I64): truncate_floats(l, to == HX_I64); break;
     case PAIR(HX_F32, HX_BF16): UNARY(uint16_t, uint32_t, to_bfloat16(x));
     case PAIR(HX_BF16, HX_F32): UNARY(uint32_t, uint16_t, (uint32_t)x << 16);
     case PAIR(HX_F32, HX_BOOL): UNARY(uint8_t, float, x != 0);
@@ -114,10 +128,12 @@ static void cast(hx_dtype from, hx_dtype to, loop l) {
     }
 }
 
-#define CHOOSE(type) \
-    LOOP(type, uint8_t, OPERAND(uint8_t, 0)[k] ? x : y, const type x = OPERAND(type, 1)[k], y = OPERAND(type, 2)[k])
+#define CHOOSE(type)                                                                              \
+    LOOP(type, uint8_t, type, OPERAND(uint8_t, 0)[k] ? x : y, const type x = OPERAND(type, 1)[k], \
+         y = OPERAND(type, 2)[k])
 
-static void choose(size_t size, loop l) {
+APART void choose(size_t size, const loop *given) {
+    loop l = *given;
     switch (size) {
     case 1: CHOOSE(uint8_t);
     case 2: CHOOSE(uint16_t);
@@ -143,22 +159,44 @@ HX_INLINE int64_t divide_int64(int64_t x, int64_t y, bool is_remainder) {
 /* Whether both operands hold only int64 from -2^30 up to 2^30. */
 static bool are_small(loop l) {
     uint64_t bits = 0;
-    FOR_EACH_STEP(CHUNK / 4) {
-        for (int k = 0; k < CHUNK / 4; k++)
+    do {
+        for (int k = 0; k < CHUNK; k++)
             bits |= (OPERAND(uint64_t, 0)[k] + (1U << 30)) | (OPERAND(uint64_t, 1)[k] + (1U << 30));
-    }
+    } while (bits >> 31 == 0 && advance(&l, CHUNK, sizeof bits, sizeof bits, sizeof bits));
     return bits >> 31 == 0;
 }
 
-static void divide(hx_dtype dtype, bool is_remainder, loop l) {
-    enum { NARROW, SMALL, WIDE };
-    switch (dtype == HX_I32 ? NARROW : are_small(l) ? SMALL : WIDE) {
+/* Division by 2^shift, rounding toward zero: the magnitude is shifted, and gets its sign back. */
+#define SHIFT(type)                                                                                          \
+    LOOP(type, type, type, (((x ^ sign) - sign) >> shift ^ sign) - sign, const type x = OPERAND(type, 0)[k], \
+         sign = 0 - (x >> (8 * sizeof(type) - 1)))
+
+APART void divide(hx_dtype dtype, bool is_remainder, const loop *given) {
+    loop l = *given;
+    const bool is_wide = dtype == HX_I64;
+    const int64_t first = is_wide ? *OPERAND(int64_t, 1) : *OPERAND(int32_t, 1);
+    const bool shifts = !is_remainder && !l.masks[1] && first > 0 && (first & (first - 1)) == 0;
+    const int shift = shifts ? __builtin_ctzll((uint64_t)first) : 0;
+    enum { NARROW, SMALL, WIDE, NARROW_SHIFT, WIDE_SHIFT };
+    switch (shifts ? NARROW_SHIFT + is_wide : !is_wide ? NARROW : are_small(l) ? SMALL : WIDE) {
+    case NARROW_SHIFT: SHIFT(uint32_t);
+    case WIDE_SHIFT: SHIFT(uint64_t);
     case NARROW: BINARY(int32_t, int32_t, divide_int32(x, y, is_remainder));
     case SMALL:
-        LOOP(int64_t, int32_t, divide_int32(x, y, is_remainder), const int32_t x = (int32_t)OPERAND(int64_t, 0)[k],
-             y = (int32_t)OPERAND(int64_t, 1)[k]);
-    default: BINARY(int64_t, int64_t, divide_int64(x, y, is_remainder));
+        do {
+            HX_INDEPENDENT for (int k = 0; k < HX_LANES; k++)((int64_t *)l.out)[k] =
+                divide_int32((int32_t)OPERAND(int64_t, 0)[k], (int32_t)OPERAND(int64_t, 1)[k], is_remainder);
+        } while (advance(&l, HX_LANES, sizeof(int64_t), sizeof(int64_t), sizeof(int64_t)));
+        break;
+    default:
+        do *(int64_t *)l.out = divide_int64(*OPERAND(int64_t, 0), *OPERAND(int64_t, 1), is_remainder);
+        while (advance(&l, 1, sizeof(int64_t), sizeof(int64_t), sizeof(int64_t)));
     }
+}
+
+static void raise_integers(loop l) {
+    do *(int64_t *)l.out = hx_int_binary(HX_OP_POW, *OPERAND(int64_t, 0), *OPERAND(int64_t, 1));
+    while (advance(&l, 1, sizeof(int64_t), sizeof(int64_t), sizeof(int64_t)));
 }
 
 #define ORDERED_CASES(dtype, type)                             \
@@ -180,7 +218,8 @@ static void divide(hx_dtype dtype, bool is_remainder, loop l) {
 #define LESSER(x, y) ((((x) < (y)) | ((x) != (x))) ? (x) : (y))
 #define GREATER(x, y) ((((x) > (y)) | ((x) != (x))) ? (x) : (y))
 
-static void compute(const struct hx_typed_map *map, loop l) {
+APART void compute(const struct hx_typed_map *map, const loop *given) {
+    loop l = *given;
     const double lowest = map->op == HX_OP_CLAMP ? map->attr->clamp.lowest : 0;
     const double highest = map->op == HX_OP_CLAMP ? map->attr->clamp.highest : 0;
     switch (PAIR(map->op, map->from == HX_I8 ? HX_U8 : map->from == HX_U16 ? HX_I16 : map->from)) {
@@ -192,7 +231,6 @@ static void compute(const struct hx_typed_map *map, loop l) {
         ORDERED_CASES(HX_F64, double);
     case PAIR(HX_OP_ABS, HX_I32): UNARY(uint32_t, int32_t, x < 0 ? 0 - (uint32_t)x : (uint32_t)x);
     case PAIR(HX_OP_ABS, HX_I64): UNARY(uint64_t, int64_t, x < 0 ? 0 - (uint64_t)x : (uint64_t)x);
-    case PAIR(HX_OP_POW, HX_I64): BINARY(int64_t, int64_t, hx_int_binary(HX_OP_POW, x, y));
     case PAIR(HX_OP_MIN, HX_BOOL):
     case PAIR(HX_OP_BIT_AND, HX_BOOL): BINARY(uint8_t, uint8_t, (x != 0) & (y != 0));
     case PAIR(HX_OP_MAX, HX_BOOL):
@@ -204,7 +242,7 @@ static void compute(const struct hx_typed_map *map, loop l) {
     case PAIR(HX_OP_ABS, HX_F64): UNARY(double, double, fabs(x));
     case PAIR(HX_OP_SQRT, HX_F64): UNARY(double, double, sqrt(x));
     case PAIR(HX_OP_CLAMP, HX_F64):
-        LOOP(double, double, y > highest ? highest : y, const double x = OPERAND(double, 0)[k],
+        LOOP(double, double, double, y > highest ? highest : y, const double x = OPERAND(double, 0)[k],
              y = x < lowest ? lowest : x);
     case PAIR(HX_OP_ADD, HX_F64): BINARY(double, double, x + y);
     case PAIR(HX_OP_SUB, HX_F64): BINARY(double, double, x - y);
@@ -212,17 +250,24 @@ static void compute(const struct hx_typed_map *map, loop l) {
     case PAIR(HX_OP_DIV, HX_F64): BINARY(double, double, x / y);
     case PAIR(HX_OP_MIN, HX_F64): BINARY(double, double, LESSER(x, y));
     case PAIR(HX_OP_MAX, HX_F64): BINARY(double, double, GREATER(x, y));
-    default: divide(map->from, map->op == HX_OP_REM, l);
+    default: break;
     }
 }
 
-static __attribute__((noinline)) void run_loop(const struct hx_typed_map *map, const loop *l) {
-    if (map->op == HX_OP_CAST)
-        cast(map->from, map->to, *l);
-    else if (map->op == HX_OP_WHERE)
-        choose(hx_dtype_size(map->to), *l);
+APART void run_loop(const struct hx_typed_map *map, size_t result_size, const loop *l) {
+    const hx_op op = map->op;
+    if (op == HX_OP_CAST && map->from == HX_F32 && map->to >= HX_I32)
+        truncate_floats(map->to, *l);
+    else if (op == HX_OP_CAST)
+        cast(map->from, map->to, l);
+    else if (op == HX_OP_WHERE)
+        choose(result_size, l);
+    else if (op == HX_OP_POW)
+        raise_integers(*l);
+    else if ((op == HX_OP_DIV || op == HX_OP_REM) && map->from != HX_F64)
+        divide(map->from, op == HX_OP_REM, l);
     else
-        compute(map, *l);
+        compute(map, l);
 }
 
 /* Eight bytes that hold copies of an element. */
@@ -259,54 +304,93 @@ void HX_ENTRY(map_typed)(const struct hx_typed_map *map) {
         return;
     }
     const size_t whole = (size_t)(map->count & -CHUNK), left = (size_t)map->count - whole;
-    const size_t size = hx_dtype_size(map->from);
+    const size_t size = hx_dtype_size(map->from), result_size = hx_dtype_size(map->to);
     chunk staged[HX_MAX_OPERANDS], result;
-    loop body = {map->out, (int64_t)whole}, tail = {&result, CHUNK, {&staged[0], &staged[1], &staged[2]}, {-1, -1, -1}};
-    for (int i = 0; i < HX_MAX_OPERANDS && map->in[i].data; i++) {
+    loop body = {map->out, (char *)map->out + whole * result_size};
+    loop tail = {(char *)&result, (char *)&result + CHUNK * result_size};
+    for (int i = 0; i < HX_MAX_OPERANDS; i++) {
         const hx_operand in = map->in[i];
+        body.in[i] = tail.in[i] = (const char *)&staged[i];
+        if (!in.data) continue;
         const size_t bytes = map->op == HX_OP_WHERE && i == 0 ? 1 : size;
-        body.in[i] = in.repeats ? &staged[i] : in.data;
-        body.masks[i] = in.repeats ? 0 : -1;
         if (in.repeats || left) fill_chunk(&staged[i], repeated(in.data, bytes), bytes);
-        if (!in.repeats && left) memcpy(&staged[i], (const char *)in.data + whole * bytes, left * bytes);
+        if (in.repeats) continue;
+        body.in[i] = in.data;
+        body.masks[i] = tail.masks[i] = SIZE_MAX;
+        if (left) memcpy(&staged[i], body.in[i] + whole * bytes, left * bytes);
     }
-    if (whole) run_loop(map, &body);
+    if (whole) run_loop(map, result_size, &body);
     if (!left) return;
-    run_loop(map, &tail);
-    memcpy((char *)map->out + whole * hx_dtype_size(map->to), &result, left * hx_dtype_size(map->to));
+    run_loop(map, result_size, &tail);
+    memcpy(body.end, &result, left * result_size);
 }
 
-/* The first loop is vectorized, since its length is a multiple of the lanes. */
-#define REDUCE(type, start, formula)                                               \
-    for (int64_t row = 0; row < r.rows; row++) {                                   \
-        const type *in = (const type *)r.in + row * r.columns;                     \
-        const int64_t whole = r.columns & -STEP(type, type);                       \
-        type total = start;                                                        \
-        for (int64_t i = 0; i < whole; i++) total = formula(total, in[i]);         \
-        for (int64_t i = whole; i < r.columns; i++) total = formula(total, in[i]); \
-        ((type *)r.out)[row] = total;                                              \
-    }                                                                              \
+/* The loop of a fixed length is vectorized. */
+#define REDUCE(type, start, formula)                                             \
+    {                                                                            \
+        const type *x = row;                                                     \
+        const int length = sizeof(type) == 1 ? 4 * CHUNK : 8 * STEP(type, type); \
+        type total = start;                                                      \
+        for (; count >= length; count -= length, x += length) {                  \
+            type part = start;                                                   \
+            for (int k = 0; k < length; k++) part = formula(part, x[k]);         \
+            total = formula(total, part);                                        \
+        }                                                                        \
+        for (; count > 0; count--, x++) total = formula(total, *x);              \
+        *(type *)out = total;                                                    \
+    }                                                                            \
     break
 #define PLUS(x, y) ((x) + (y))
 
-void HX_ENTRY(reduce_typed_rows)(const struct hx_typed_rows *rows) {
-    const struct hx_typed_rows r = *rows;
-    switch (PAIR(r.op, r.dtype)) {
-    case PAIR(HX_OP_MIN, HX_U8): REDUCE(uint8_t, in[0], HX_MIN);
-    case PAIR(HX_OP_MAX, HX_U8): REDUCE(uint8_t, in[0], HX_MAX);
+HX_INLINE double accumulate_doubles(const double *x, int64_t count, bool is_product) {
+    typedef double doubles __attribute__((vector_size(CHUNK), aligned(sizeof(double))));
+    enum { LANES = CHUNK / sizeof(double), VECTORS = 4 };
+    doubles parts[VECTORS];
+    HX_UNROLL for (int v = 0; v < VECTORS; v++) parts[v] = (doubles){0} + (double)is_product;
+    for (; count >= VECTORS * LANES; count -= VECTORS * LANES, x += VECTORS * LANES) {
+        HX_UNROLL for (int v = 0; v < VECTORS; v++) {
+            const doubles next = *(const doubles *)(x + v * LANES);
+            parts[v] = is_product ? parts[v] * next : parts[v] + next;
+        }
+    }
+    HX_UNROLL for (int v = 1; v < VECTORS; v++) parts[0] = is_product ? parts[0] * parts[v] : parts[0] + parts[v];
+    double total = parts[0][0];
+    HX_UNROLL for (int k = 1; k < LANES; k++) total = is_product ? total * parts[0][k] : total + parts[0][k];
+    for (; count > 0; count--, x++) total = is_product ? total * *x : total + *x;
+    return total;
+}
+
+APART void reduce_row(hx_op op, hx_dtype dtype, void *out, const void *row, int64_t count) {
+    switch (PAIR(op, dtype)) {
+    case PAIR(HX_OP_MIN, HX_U8): REDUCE(uint8_t, UINT8_MAX, HX_MIN);
+    case PAIR(HX_OP_MAX, HX_U8): REDUCE(uint8_t, 0, HX_MAX);
     case PAIR(HX_OP_ADD, HX_I32): REDUCE(uint32_t, 0, PLUS);
-    case PAIR(HX_OP_MIN, HX_I32): REDUCE(int32_t, in[0], HX_MIN);
-    case PAIR(HX_OP_MAX, HX_I32): REDUCE(int32_t, in[0], HX_MAX);
+    case PAIR(HX_OP_MIN, HX_I32): REDUCE(int32_t, INT32_MAX, HX_MIN);
+    case PAIR(HX_OP_MAX, HX_I32): REDUCE(int32_t, INT32_MIN, HX_MAX);
     case PAIR(HX_OP_ADD, HX_I64): REDUCE(uint64_t, 0, PLUS);
-    case PAIR(HX_OP_MIN, HX_I64): REDUCE(int64_t, in[0], HX_MIN);
-    case PAIR(HX_OP_MAX, HX_I64): REDUCE(int64_t, in[0], HX_MAX);
-    case PAIR(HX_OP_MIN, HX_F64): REDUCE(double, in[0], LESSER);
-    case PAIR(HX_OP_MAX, HX_F64): REDUCE(double, in[0], GREATER);
+    case PAIR(HX_OP_MIN, HX_I64): REDUCE(int64_t, INT64_MAX, HX_MIN);
+    case PAIR(HX_OP_MAX, HX_I64): REDUCE(int64_t, INT64_MIN, HX_MAX);
+    case PAIR(HX_OP_ADD, HX_F64): *(double *)out = accumulate_doubles(row, count, false); break;
+    case PAIR(HX_OP_MUL, HX_F64): *(double *)out = accumulate_doubles(row, count, true); break;
     default: {
-        const hx_op op = r.op == HX_OP_ADD ? HX_OP_SUM : r.op == HX_OP_MIN ? HX_OP_AMIN : HX_OP_AMAX;
-        HX_ENTRY(reduce_rows)(&(hx_reduction){op, {r.in, r.columns}, r.rows, r.columns, NULL, 1, r.out});
+        const double *x = row;
+        double total = x[0];
+        for (int64_t i = 1; i < count; i++) total = op == HX_OP_MIN ? LESSER(total, x[i]) : GREATER(total, x[i]);
+        *(double *)out = total;
     }
     }
+}
+
+void HX_ENTRY(reduce_typed_rows)(const struct hx_typed_rows *r) {
+    if (r->dtype == HX_F32) {
+        const hx_op op = r->op == HX_OP_ADD ? HX_OP_SUM : r->op == HX_OP_MIN ? HX_OP_AMIN : HX_OP_AMAX;
+        HX_ENTRY(reduce_rows)(&(hx_reduction){op, {r->in, r->columns}, r->rows, r->columns, NULL, 1, r->out});
+        return;
+    }
+    const int64_t size = (int64_t)hx_dtype_size(r->dtype);
+    for (int64_t row = 0; row < r->rows; row++)
+        reduce_row(r->op, r->dtype, (char *)r->out + row * size, (const char *)r->in + row * r->columns * size,
+                   r->columns);
 }
 
 /* Copies or fills contiguous rows of at least `piece` bytes. A row's last piece overlaps the one before it. */
@@ -333,7 +417,7 @@ HX_INLINE void copy_elements(const struct hx_typed_copy *c, size_t size) {
     for (int64_t line = 0; line < lines; line++) {
         char *to = c->to + line * c->to_steps[!by_row];
         const char *from = c->from + line * c->from_steps[!by_row];
-        _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++)
+        _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++)
             memcpy(to + i * to_step, from + i * from_step, size);
     }
 }

@@ -23,7 +23,7 @@ struct hx_typed_map {
 };
 
 /* One result for each row of a dense matrix. `op` is MIN or MAX on float32, float64, uint8, int32 or int64, or ADD on
- * float32, int32 or int64. */
+ * any of those but uint8, or MUL on float64. */
 struct hx_typed_rows {
     hx_op op;
     hx_dtype dtype;

@@ -41,7 +41,10 @@ HX_INLINE hx_floats hx_load_f16(const uint16_t *from) {
     return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
 }
 HX_INLINE void hx_store_f16(uint16_t *to, hx_floats v) {
-    _mm256_storeu_si256((void *)to, _mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT));
+    __m256 halves[2];
+    memcpy(halves, &v, sizeof v);
+    HX_UNROLL for (int i = 0; i < 2; i++)
+        _mm_storeu_si128((void *)(to + 8 * i), _mm256_cvtps_ph(halves[i], _MM_FROUND_TO_NEAREST_INT));
 }
 
 HX_INLINE void hx_transpose_lanes(hx_floats rows[HX_LANES]) {

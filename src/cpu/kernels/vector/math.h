@@ -114,8 +114,10 @@ HX_INLINE hx_floats hx_gated(hx_floats x, hx_floats gate) {
 
 /* e / (e + 2), where e is expm1(2|x|). Relative error 4e-7. */
 HX_INLINE hx_floats hx_tanh(hx_floats x) {
-    hx_floats power = hx_at_most(hx_abs(x), hx_splat(10)) * (2 * HX_LOG2_E), rounded = power + HX_EXPONENT_ROUNDER;
-    hx_floats rest = power - (rounded - HX_EXPONENT_ROUNDER), scale = (hx_floats)((hx_bits)rounded << 23);
+    const hx_floats size = hx_at_most(hx_abs(x), hx_splat(10)), slope = hx_splat(2 * HX_LOG2_E);
+    const hx_floats rounded = hx_fma(size, slope, hx_splat(HX_EXPONENT_ROUNDER));
+    const hx_floats rest = hx_fma(size, slope, HX_EXPONENT_ROUNDER - rounded),
+                    scale = (hx_floats)((hx_bits)rounded << 23);
     hx_floats series =
         HX_POLYNOMIAL(rest, 0.000154035451F, 0.00133907592F, 0.00961823751F, 0.0555035739F, 0.240226498F, 0.693147188F);
     hx_floats e = hx_fma(series, rest * scale, scale - 1);

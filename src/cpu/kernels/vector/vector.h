@@ -32,7 +32,6 @@
  */
 #if defined(__clang__)
 #define HX_INDEPENDENT _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
-#pragma clang diagnostic ignored "-Wpass-failed"
 #else
 #define HX_INDEPENDENT _Pragma("GCC ivdep")
 #endif
