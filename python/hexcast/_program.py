@@ -233,9 +233,8 @@ class Program:
         if self._file is None:
             return "<hexcast.Program, closed>"
         report = self.report
-        facts = [
-            f"{report.get('precision', report['kind'])} for {', '.join(report.get('socs', [])) or report.get('soc') or 'the CPU'}"
-        ]
+        chips = ", ".join(report.get("socs", [])) or report.get("soc") or "the CPU"
+        facts = [f"{report.get('precision', report['kind'])} for {chips}"]
         if report.get("soc") and "precision" in report:
             facts.append(f"{report['npu_mac_share']:.1%} of MACs on the NPU, CPU nodes: {len(report['cpu_nodes'])}")
         if report.get("sqnr_db") is not None:
