@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torchvision
 from case import write_case
+from safetensors.torch import save_file
 from torch import nn
 
 from eager_onnx import write_onnx
@@ -47,11 +48,27 @@ class Formula(nn.Module):
         return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
+def with_gradients(module: Formula) -> Infer:
+    parameters = list(module.requires_grad_().parameters())
+
+    def infer() -> list[torch.Tensor]:
+        [loss] = module(*module.samples)
+        return [loss.detach(), *torch.autograd.grad(loss, parameters)]
+
+    return infer
+
+
 def export(case: Case, folder: Path) -> list[str]:
     """Writes the case, and model.onnx if PyTorch can convert it. Returns the names that the inputs have in both."""
     warnings.simplefilter("ignore")
     module = Formula(case)
     inputs = dict(zip(write_case(folder, module, module.samples), module.samples, strict=True))
+    if case.trains:  # see src/hxp/training.h for the inputs and outputs
+        inputs["train.scale"] = torch.ones(())
+        save_file(inputs, folder / "inputs.safetensors")
+        results = with_gradients(module)()
+        save_file({f"output_{i}": each.contiguous() for i, each in enumerate(results)}, folder / "expected.safetensors")
+        return list(inputs)
     try:
         write_onnx(module, inputs, folder / "model.onnx")
         if case.precision != "fp32":
@@ -66,6 +83,8 @@ def load(case: Case, threads: int) -> Infer:
     """Calls the formula directly. A result that is only a view is copied, as the other runtimes must."""
     torch.set_num_threads(threads)
     module = Formula(case)
+    if case.trains:
+        return with_gradients(module)
     if "first(" in case.formula:
         for weight in module.parameters():
             weight.data = weight.movedim(1, -1).contiguous().movedim(-1, 1) if weight.ndim > 3 else weight

@@ -33,12 +33,17 @@ class Layer:
 
 
 class Case:
-    def __init__(self, name: str, formula: str, *, precision: str = "fp32", **operands: Tensor | Layer) -> None:
+    """With `trains`, the formula gives a loss, and its gradients for the layers' parameters are computed too."""
+
+    def __init__(
+        self, name: str, formula: str, *, precision: str = "fp32", trains: bool = False, **operands: Tensor | Layer
+    ) -> None:
+        self.trains, self.method = trains, "train" if trains else "forward"
         self.name, self.formula, self.precision, self.operands = name, formula, precision, operands
         self.inputs = [key for key, each in operands.items() if isinstance(each, Tensor) and not each.is_constant]
 
     def __repr__(self) -> str:
-        return f"{self.formula} at {self.precision} of {self.operands}"
+        return f"{self.formula} at {self.precision} of {self.operands}" + " in training" * self.trains
 
     def __str__(self) -> str:
         return f"{self.formula}; {', '.join(f'{key}: {each}' for key, each in self.operands.items())}"

@@ -137,9 +137,11 @@ def run_hexcast(args: argparse.Namespace, *words: str | Path) -> str:
 
 def time_hexcast(trial: Trial, runtime: Hexcast, args: argparse.Namespace) -> None:
     try:
-        measuring.compile_case(args.build, trial.folder, trial.case.precision, trial.program)
+        flags = ["--train=*", "--loss=model"] if trial.case.trains else []
+        measuring.compile_case(args.build, trial.folder, trial.case.precision, trial.program, *flags)
         for threads in args.threads:
-            trial.own_ms[threads] = median_ms(trial, partial(runtime.load, trial.program, threads), args.seconds)
+            load = partial(runtime.load, trial.program, threads, name=trial.case.method)
+            trial.own_ms[threads] = median_ms(trial, load, args.seconds)
     except RuntimeError as failure:
         trial.failure = str(failure)
 
@@ -147,7 +149,8 @@ def time_hexcast(trial: Trial, runtime: Hexcast, args: argparse.Namespace) -> No
 def name_steps(trial: Trial, args: argparse.Namespace) -> str:
     """The time that each kind of step takes in one call on one thread, in microseconds."""
     inputs, trace = trial.folder / "inputs.safetensors", trial.program.with_suffix(".json")
-    run_hexcast(args, "bench", trial.program, "--input", inputs, "--runs=1", "--threads=1", "--trace", trace)
+    flags = [f"--method={trial.case.method}", "--runs=1", "--threads=1"]
+    run_hexcast(args, "bench", trial.program, "--input", inputs, *flags, "--trace", trace)
     totals: Counter[str] = Counter()
     for event in json.loads(trace.read_text())["traceEvents"]:
         if event["ph"] == "X":

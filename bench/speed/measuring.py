@@ -24,9 +24,9 @@ def read_case(folder: Path, input_names: Sequence[str]) -> tuple[Inputs, list[np
     return {name: aligned_copy(inputs[name]) for name in input_names}, outputs
 
 
-def compile_case(build: Path, folder: Path, precision: str, program: Path) -> None:
+def compile_case(build: Path, folder: Path, precision: str, program: Path, *more: str) -> None:
     flags = [] if precision == "fp32" else ["--precision", precision, "--calib", folder / "inputs.safetensors"]
-    command = [build / "hexcast", "compile", folder / "model.pt2", "-o", program, "--no-verify", *flags]
+    command = [build / "hexcast", "compile", folder / "model.pt2", "-o", program, "--no-verify", *flags, *more]
     if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
         raise RuntimeError(done.stderr.strip())
 

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -77,11 +78,14 @@ class Hexcast:
         if getattr(self.library, function)(*arguments, byref(self.error)):
             raise RuntimeError(self.error.message.decode())
 
-    def load(self, path: Path, threads: int, inputs: Inputs, outputs_like: list[np.ndarray]) -> Infer:
+    def load(
+        self, path: Path, threads: int, inputs: Inputs, outputs_like: list[np.ndarray], name: str = "forward"
+    ) -> Infer:
         program, session, options = c_void_p(), c_void_p(), SessionOptions(ctypes.sizeof(SessionOptions), threads)
         self.call("hx_program_load_file", bytes(path), None, byref(program))
         self.call("hx_session_create", program, byref(options), byref(session))
-        method = self.library.hx_program_method(program, c_size_t(0)).contents
+        methods = enumerate(self.library.hx_program_method(program, c_size_t(i)).contents for i in count())
+        index, method = next((i, each) for i, each in methods if each.name.decode() == name)
         infos = [method.outputs[i].contents for i in range(len(outputs_like))]
         buffers = [aligned_copy(np.zeros(info.bytes, np.uint8)) for info in infos]
         results = [
@@ -91,7 +95,7 @@ class Hexcast:
         given = (Input * len(inputs))(*(Input(array.ctypes.data, array.nbytes) for array in inputs.values()))
         wanted = (Output * len(buffers))(*(Output(buffer.ctypes.data, buffer.nbytes) for buffer in buffers))
         bounded = [(i, info.bounded_axis) for i, info in enumerate(infos) if info.flags & HX_TENSOR_BOUNDED]
-        arguments = (session, c_size_t(0), given, c_size_t(len(given)), wanted, c_size_t(len(wanted)))
+        arguments = (session, c_size_t(index), given, c_size_t(len(given)), wanted, c_size_t(len(wanted)))
 
         def infer() -> list[np.ndarray]:
             self.call("hx_session_run", *arguments)

@@ -173,7 +173,7 @@ static void diagonal(hx_call *call) {
  * the frames of a recording do, are gathered a block at a time. */
 static hx_tensor *gather_windows(hx_builder *b, hx_tensor *self, int axis, int64_t count, int64_t size, int64_t step) {
     int64_t block = hx_common_divisor(size, step);
-    if (size == 0 || block < LEAST_BLOCK || axis != self->shape.rank - 1 || axis + 3 > HX_MAX_RANK) block = 1;
+    if (size == 0 || block < LEAST_BLOCK || axis != self->shape.rank - 1) block = 1;
     hx_shape shape = self->shape;
     shape.rank++;
     if (block > 1) {
@@ -183,10 +183,12 @@ static hx_tensor *gather_windows(hx_builder *b, hx_tensor *self, int axis, int64
     }
     hx_value *starts = hx_mul(b, hx_iota(b, HX_I32, count), hx_int_scalar(b, HX_I32, step / block));
     hx_value *indices = hx_add(b, hx_unsqueeze(b, starts, 1), hx_iota(b, HX_I32, size / block));
-    hx_tensor *windows = hx_view_gather(b, self, axis, indices, step < size);
+    if (block == 1) return hx_view_gather(b, self, axis, indices, step < size);
+    /* The indices are flat, since a short axis of blocks would make the ops that follow slow on the NPU. */
+    hx_tensor *windows = hx_view_gather(b, self, axis, hx_flatten(b, indices), step < size);
     shape.dims[axis] = count;
     shape.dims[axis + 1] = size;
-    return block > 1 ? hx_view_reshape(b, windows, shape) : windows;
+    return hx_view_reshape(b, windows, shape);
 }
 
 static void unfold(hx_call *call) {

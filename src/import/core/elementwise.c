@@ -51,13 +51,18 @@ static hx_value *rounded_up(hx_builder *b, hx_value *remainder, hx_value *diviso
 }
 
 hx_value *hx_floor_divide(hx_builder *b, hx_value *x, hx_value *y) {
+    double number;
+    if (!hx_has_float_dtype(x) && hx_as_scalar(y, &number) && number > 0) { /* this form needs only one division */
+        hx_value *truncated = hx_div(b, x, y);
+        hx_value *left_over = hx_sub(b, x, hx_mul(b, truncated, y));
+        return hx_sub(b, truncated, hx_cast(b, rounded_up(b, left_over, y), x->type.dtype));
+    }
     hx_value *remainder = hx_binary(b, HX_OP_REM, x, y);
     hx_value *excess = hx_cast(b, rounded_up(b, remainder, y), x->type.dtype);
     if (!hx_has_float_dtype(x)) return hx_sub(b, hx_div(b, x, y), excess);
 
     /* floor(x / y) would be wrong wherever the division rounds up to a whole number, as 1 / 0.1 does. */
     hx_value *quotient = hx_sub(b, hx_unary(b, HX_OP_ROUND, hx_div(b, hx_sub(b, x, remainder), y)), excess);
-    double number;
     if (hx_as_scalar(y, &number) && number != 0) return quotient;
     return hx_where(b, hx_is(b, y, 0), hx_div(b, x, y), quotient);
 }
