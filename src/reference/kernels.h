@@ -32,7 +32,8 @@ hx_plain_fn hx_plain_softmax, hx_plain_norm;
 hx_plain_fn hx_plain_fft;
 size_t hx_plain_fft_bytes(const hx_node *node); /* the scratch memory that hx_plain_fft needs */
 
-/* Binary ops on single elements. The caller must rule out integer division by zero. */
+/* Ops on single elements. The caller must rule out integer division by zero. */
+double hx_double_unary(hx_op op, const hx_attr *attr, double x);
 float hx_real_binary(hx_op op, float x, float y);
 double hx_double_binary(hx_op op, double x, double y);
 int64_t hx_int_binary(hx_op op, int64_t x, int64_t y);

@@ -13,6 +13,7 @@
 #define NAMED(name) double_##name
 #include "reference/real_math.h"
 
+double hx_double_unary(hx_op op, const hx_attr *attr, double x) { return double_unary(op, attr, x); }
 float hx_real_binary(hx_op op, float x, float y) { return float_binary(op, x, y); }
 double hx_double_binary(hx_op op, double x, double y) { return double_binary(op, x, y); }
 
@@ -53,7 +54,7 @@ static void unary(const hx_plain_call *call, size_t count) {
         for (size_t i = 0; i < count; i++) out[i] = float_unary(op, call->attr, x[i]);
     } else if (call->dtype == HX_F64) {
         for (size_t i = 0; i < count; i++)
-            ((double *)call->out[0])[i] = double_unary(op, call->attr, ((const double *)call->in[0])[i]);
+            ((double *)call->out[0])[i] = hx_double_unary(op, call->attr, ((const double *)call->in[0])[i]);
     } else { /* ABS is the only unary op on integers */
         for (size_t i = 0; i < count; i++) {
             int64_t x = hx_load_int(call->dtype, call->in[0], i);

@@ -91,14 +91,13 @@ static void check_binary(test_context *t, hx_op op, hx_dtype dtype) {
 
 GRAPH_TEST(every_op_in_every_dtype_is_the_interpreters) {
     hx_value *wide = hx_clamp(b, test_input(t, HX_F64, HX_SHAPE(301)), -2, 50);
-    expect_on_all_kinds(t, hx_unary(b, HX_OP_SQRT, wide), true, 0);
+    expect_on_all_kinds(t, hx_unary(b, HX_OP_LOG, hx_unary(b, HX_OP_SQRT, wide)), true, 0);
     for (hx_op op = HX_OP_ADD; op <= HX_OP_LE; op++) {
         const bool is_bitwise = op >= HX_OP_BIT_AND && op <= HX_OP_BIT_XOR;
         const bool is_for_floats = op == HX_OP_ATAN2 || op == HX_OP_PRELU;
         if (op >= HX_OP_MIN && !is_for_floats) check_binary(t, op, HX_BOOL);
         for (size_t i = 0; i < HX_COUNT(NUMBERS); i++) {
             if (hx_dtype_is_float(NUMBERS[i]) ? is_bitwise : is_for_floats) continue;
-            if (NUMBERS[i] == HX_F64 && (is_for_floats || op == HX_OP_POW || op == HX_OP_REM)) continue;
             check_binary(t, op, NUMBERS[i]);
         }
     }

@@ -103,9 +103,8 @@ static void add_divisor_step(hx_cpu_draft *draft, hx_cpu_planner *planner, const
 /* Fusing */
 
 static bool takes_pointwise(const hx_node *node) {
-    if (!hx_op_has(node->op, HX_POINTWISE) || hx_node_is_quantized(node)) return false;
-    const hx_dtype dtype = node->in[node->input_count - 1]->type.dtype;
-    return node->op == HX_OP_CAST ? dtype != node->out[0]->type.dtype : hx_has_typed_map(node->op, dtype);
+    if (!hx_op_has(node->op, HX_POINTWISE) || node->op == HX_OP_DETACH || hx_node_is_quantized(node)) return false;
+    return node->op != HX_OP_CAST || node->in[0]->type.dtype != node->out[0]->type.dtype;
 }
 
 static bool computes(const group *g, const hx_value *value) {

@@ -194,9 +194,16 @@ APART void divide(hx_dtype dtype, bool is_remainder, const loop *given) {
     }
 }
 
-static void raise_integers(loop l) {
-    do *(int64_t *)l.out = hx_int_binary(HX_OP_POW, *OPERAND(int64_t, 0), *OPERAND(int64_t, 1));
-    while (advance(&l, 1, sizeof(int64_t), sizeof(int64_t), sizeof(int64_t)));
+/* Powers of int64, and the elementary functions on float64, are the interpreter's own. */
+static void compute_one_by_one(const struct hx_typed_map *map, loop l) {
+    do {
+        if (map->from == HX_I64)
+            *(int64_t *)l.out = hx_int_binary(map->op, *OPERAND(int64_t, 0), *OPERAND(int64_t, 1));
+        else if (map->in[1].data)
+            *(double *)l.out = hx_double_binary(map->op, *OPERAND(double, 0), *OPERAND(double, 1));
+        else
+            *(double *)l.out = hx_double_unary(map->op, map->attr, *OPERAND(double, 0));
+    } while (advance(&l, 1, sizeof(int64_t), sizeof(int64_t), sizeof(int64_t)));
 }
 
 #define ORDERED_CASES(dtype, type)                             \
@@ -218,7 +225,8 @@ static void raise_integers(loop l) {
 #define LESSER(x, y) ((((x) < (y)) | ((x) != (x))) ? (x) : (y))
 #define GREATER(x, y) ((((x) > (y)) | ((x) != (x))) ? (x) : (y))
 
-APART void compute(const struct hx_typed_map *map, const loop *given) {
+/* False if the op has no loop here. */
+APART bool compute(const struct hx_typed_map *map, const loop *given) {
     loop l = *given;
     const double lowest = map->op == HX_OP_CLAMP ? map->attr->clamp.lowest : 0;
     const double highest = map->op == HX_OP_CLAMP ? map->attr->clamp.highest : 0;
@@ -250,8 +258,9 @@ APART void compute(const struct hx_typed_map *map, const loop *given) {
     case PAIR(HX_OP_DIV, HX_F64): BINARY(double, double, x / y);
     case PAIR(HX_OP_MIN, HX_F64): BINARY(double, double, LESSER(x, y));
     case PAIR(HX_OP_MAX, HX_F64): BINARY(double, double, GREATER(x, y));
-    default: break;
+    default: return false;
     }
+    return true;
 }
 
 APART void run_loop(const struct hx_typed_map *map, size_t result_size, const loop *l) {
@@ -262,12 +271,10 @@ APART void run_loop(const struct hx_typed_map *map, size_t result_size, const lo
         cast(map->from, map->to, l);
     else if (op == HX_OP_WHERE)
         choose(result_size, l);
-    else if (op == HX_OP_POW)
-        raise_integers(*l);
     else if ((op == HX_OP_DIV || op == HX_OP_REM) && map->from != HX_F64)
         divide(map->from, op == HX_OP_REM, l);
-    else
-        compute(map, l);
+    else if (!compute(map, l))
+        compute_one_by_one(map, *l);
 }
 
 /* Eight bytes that hold copies of an element. */

@@ -39,26 +39,6 @@ struct hx_typed_copy {
     int64_t to_steps[2], from_steps[2], rows, columns, size;
 };
 
-/* For a pointwise op. False for the elementary functions on float64, which only the interpreter computes. */
-static inline bool hx_has_typed_map(hx_op op, hx_dtype dtype) {
-    switch (op) {
-    case HX_OP_ABS:
-    case HX_OP_SQRT:
-    case HX_OP_CLAMP:
-    case HX_OP_ADD:
-    case HX_OP_SUB:
-    case HX_OP_MUL:
-    case HX_OP_DIV:
-    case HX_OP_MIN:
-    case HX_OP_MAX:
-    case HX_OP_EQ:
-    case HX_OP_LT:
-    case HX_OP_LE:
-    case HX_OP_WHERE: return true;
-    default: return dtype != HX_F64 && op != HX_OP_DETACH;
-    }
-}
-
 /* The dtype to compute `op` in. If it is not `dtype`, the operands must be cast to it, and the result back. */
 static inline hx_dtype hx_map_dtype(hx_op op, hx_dtype dtype) {
     if (dtype <= HX_BOOL || dtype == HX_I64) return dtype;
