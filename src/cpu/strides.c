@@ -90,17 +90,3 @@ void hx_strides_collapse(hx_shape *shape, int64_t *const *strides, int count) {
     for (int i = 0; i < count; i++) add_leading_axes(strides[i], rank, added, 0);
     shape->rank = rank + added;
 }
-
-int64_t hx_tiling_count(const hx_tiling *tiling, const hx_shape *shape) {
-    const int64_t *last_two = shape->dims + shape->rank - 2;
-    return hx_shape_span(shape, 0, shape->rank - 2) * hx_ceil_div(last_two[0], tiling->rows) *
-           hx_ceil_div(last_two[1], tiling->columns);
-}
-
-hx_tile hx_tiling_at(const hx_tiling *tiling, const hx_shape *shape, int64_t number) {
-    int64_t rows = shape->dims[shape->rank - 2], columns = shape->dims[shape->rank - 1];
-    int64_t across = hx_ceil_div(columns, tiling->columns), down = hx_ceil_div(rows, tiling->rows);
-    int64_t column = number % across * tiling->columns, row = number / across % down * tiling->rows;
-    return (hx_tile){(number / across / down * rows + row) * columns + column, HX_MIN(tiling->rows, rows - row),
-                     HX_MIN(tiling->columns, columns - column)};
-}

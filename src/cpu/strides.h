@@ -31,17 +31,4 @@ static inline int64_t hx_strides_offset(const hx_shape *shape, int rank, const i
     return offset;
 }
 
-/* Divides a shape's last two axes into tiles of at most rows x columns. Tiles are numbered in row-major order. */
-typedef struct hx_tiling {
-    int64_t rows, columns;
-} hx_tiling;
-
-typedef struct hx_tile {
-    int64_t index; /* row-major index of the tile's first element */
-    int64_t rows, columns;
-} hx_tile;
-
-int64_t hx_tiling_count(const hx_tiling *tiling, const hx_shape *shape);
-hx_tile hx_tiling_at(const hx_tiling *tiling, const hx_shape *shape, int64_t number);
-
 #endif
