@@ -43,3 +43,12 @@ int64_t hx_cpu_transposed_shift(const hx_cpu_window_axis *axis, int64_t tap, int
     *out_phase = (first_output % axis->stride + axis->stride) % axis->stride;
     return (*out_phase - first_output) / axis->stride;
 }
+
+bool hx_cpu_has_few_phases(const hx_node *node) {
+    const int64_t most_empty = 8;
+    const hx_value *strided = node->op == HX_OP_CONV_TRANSPOSE ? node->out[0] : node->in[0];
+    for (int i = 0; i < hx_rank(strided) - 2; i++) {
+        if (node->attr.window.stride[i] > hx_dim(strided, i + 1) + most_empty) return false;
+    }
+    return true;
+}

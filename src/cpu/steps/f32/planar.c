@@ -442,7 +442,7 @@ static bool takes_planar(const hx_node *node) {
     bool is_pool = node->op == HX_OP_MAX_POOL || node->op == HX_OP_AVG_POOL;
     bool is_convolution =
         (node->op == HX_OP_CONV || node->op == HX_OP_CONV_TRANSPOSE) && hx_count(node->in[1]) <= INT32_MAX;
-    return (is_pool || is_convolution) && hx_cpu_is_float_node(node);
+    return (is_pool || is_convolution) && hx_cpu_is_float_node(node) && hx_cpu_has_few_phases(node);
 }
 
 static bool suits_planar(const hx_cpu_planner *planner, const hx_node *node) {

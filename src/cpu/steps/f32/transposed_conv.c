@@ -17,6 +17,7 @@ typedef struct transposed_step {
     hx_cpu_epilogue epilogue;
     int64_t lengths[HX_MAX_SPATIAL]; /* of a phase; some phases' last positions lie beyond the result */
     int64_t positions, block_positions, phases, unit_columns;
+    const int64_t *first_taps, *next_taps; /* each phase's taps, as a list that ends with 0; they count from 1 */
 } transposed_step;
 
 /* One phase of the positions from `first` on, and of the output channels from `column` on. */
@@ -25,25 +26,40 @@ typedef struct phase_block {
     hx_block sums;
 } phase_block;
 
-/* False if the tap reaches another phase. Otherwise `shifted` is a window of one tap, which reads this tap's inputs. */
-static bool shift_window(const transposed_step *step, const int64_t *phase, int64_t tap, hx_cpu_window *shifted) {
+/* Makes `shifted` a window of one tap, which reads this tap's inputs. Returns the phase that the tap reaches. */
+static int64_t shift_window(const transposed_step *step, int64_t tap, hx_cpu_window *shifted) {
+    int64_t phase = 0, phases = 1;
     for (int i = HX_MAX_SPATIAL - 1; i >= 0; tap /= step->window.axes[i--].kernel) {
         const hx_cpu_window_axis *axis = &step->window.axes[i];
         int64_t own_phase, shift = hx_cpu_transposed_shift(axis, tap % axis->kernel, &own_phase);
-        if (own_phase != phase[i]) return false;
         shifted->axes[i] = (hx_cpu_window_axis){axis->length, step->lengths[i], 1, 1, 1, -shift};
+        phase += own_phase * phases;
+        phases *= axis->stride;
     }
-    return true;
+    return phase;
 }
 
-static void sum_taps(const transposed_step *step, const hx_cpu_worker *worker, const phase_block *block) {
+static void list_taps(hx_cpu_planner *planner, transposed_step *step) {
+    int64_t *first = hx_cpu_plan_memory(planner, step->phases, sizeof *first);
+    int64_t *next = hx_cpu_plan_memory(planner, step->panels.matrices + 1, sizeof *next);
+    for (int64_t tap = step->panels.matrices; first && next && tap > 0; tap--) {
+        const int64_t phase = shift_window(step, tap - 1, &(hx_cpu_window){0});
+        next[tap] = first[phase];
+        first[phase] = tap;
+    }
+    step->first_taps = first, step->next_taps = next;
+}
+
+static void sum_taps(const transposed_step *step, const hx_cpu_worker *worker, const phase_block *block,
+                     int64_t phase) {
     const hx_cpu_panels *panels = &step->panels;
     const hx_block *sums = &block->sums;
-    const float *weights = hx_cpu_address(worker, step->weights), *in = hx_cpu_address(worker, step->in);
+    const float *packed = hx_cpu_address(worker, step->weights), *in = hx_cpu_address(worker, step->in);
     hx_cpu_window shifted = step->window;
     panels->kernels->copy(sums, &(hx_source_block){hx_cpu_bias_from(&step->bias, worker, block->column)});
-    for (int64_t tap = 0; tap < panels->matrices; tap++, weights += hx_cpu_packed_floats(panels)) {
-        if (!shift_window(step, block->phase, tap, &shifted)) continue;
+    for (int64_t tap = step->first_taps[phase]; tap; tap = step->next_taps[tap]) {
+        const float *weights = packed + (tap - 1) * hx_cpu_packed_floats(panels);
+        shift_window(step, tap - 1, &shifted);
         hx_source_block left = {in + block->first * panels->depth, panels->depth};
         if (!hx_cpu_window_is_pointwise(&shifted)) {
             left.data = worker->scratch;
@@ -113,7 +129,7 @@ static void run_transposed(const void *state, const hx_cpu_worker *worker, int64
             for (int64_t phase = 0; phase < step->phases; phase++) {
                 for (int64_t i = HX_MAX_SPATIAL - 1, rest = phase; i >= 0; rest /= step->window.axes[i--].stride)
                     block.phase[i] = rest % step->window.axes[i].stride;
-                sum_taps(step, worker, &block);
+                sum_taps(step, worker, &block, phase);
                 write_phase(step, worker, &block);
             }
         }
@@ -121,7 +137,8 @@ static void run_transposed(const void *state, const hx_cpu_worker *worker, int64
 }
 
 static bool takes_transposed_conv(const hx_node *node) {
-    return node->op == HX_OP_CONV_TRANSPOSE && node->attr.window.groups == 1 && hx_cpu_is_float_node(node);
+    return node->op == HX_OP_CONV_TRANSPOSE && node->attr.window.groups == 1 && hx_cpu_is_float_node(node) &&
+           hx_cpu_has_few_phases(node);
 }
 
 static void plan_transposed_conv(hx_cpu_planner *planner, const hx_node *node) {
@@ -144,6 +161,7 @@ static void plan_transposed_conv(hx_cpu_planner *planner, const hx_node *node) {
         step.positions *= step.lengths[i];
         step.phases *= axis->stride;
     }
+    list_taps(planner, &step);
     step.block_positions = hx_even_block(step.positions, BLOCK_POSITIONS);
     const int64_t blocks = hx_ceil_div(step.positions, step.block_positions);
     step.unit_columns = blocks >= FEWEST_WHOLE_BLOCKS ? columns : step.panels.width;
