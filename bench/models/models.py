@@ -81,7 +81,7 @@ def main() -> int:
     add_common_arguments(parser, "build/bench-models")
     args = parser.parse_args()
     args.build = args.build.resolve()
-    folders = {module: prepare(module, args) for module in SETS if Path(__file__).with_name(f"{module}.py").exists()}
+    folders = {module: prepare(module, args) for module in SETS}
     if not any(folders.values()):
         sys.exit(f"no set or model is called {' or '.join(args.models)}")
 

@@ -88,8 +88,15 @@ def layouts(name: str, formula: str, x: Tensor, precision: str = "fp32", **other
     The formula names the image `{x}`."""
     moved = replace(x, shape=(x.shape[0], *x.shape[2:], x.shape[1]))
     return [
-        Case(f"{name}/nchw", formula.format(x="x"), precision=precision, x=x, **others),
-        Case(f"{name}/nhwc", f"last({formula.format(x='first(x)')})", precision=precision, x=moved, **others),
+        Case(f"{name}/nchw", formula.format(x="x"), precision=precision, trains=False, x=x, **others),
+        Case(
+            f"{name}/nhwc",
+            f"last({formula.format(x='first(x)')})",
+            precision=precision,
+            trains=False,
+            x=moved,
+            **others,
+        ),
     ]
 
 

@@ -17,6 +17,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ import numpy as np  # noqa: E402
 
 import measuring  # noqa: E402
 from formula import Case  # noqa: E402
+from results import mean_cell, publish  # noqa: E402
 from runtimes import Hexcast, Infer, Inputs, OnnxRuntime  # noqa: E402
 
 PEERS = ("PyTorch", "ONNX Runtime")
@@ -42,6 +44,7 @@ MIN_QUANTIZED_DB = 15  # without VNNI, ONNX Runtime's sums saturate, and it scor
 class Trial:
     """A case, its files and its figures. The folder's name changes with the case, so stale files are never used."""
 
+    table: str
     case: Case
     folder: Path
     program: Path
@@ -89,7 +92,7 @@ def select(args: argparse.Namespace, programs: Path) -> list[Trial]:
         for case in importlib.import_module(f"tables.{table.stem}").CASES:
             if not args.cases or any(word == table.stem or re.match(word, case.name) for word in args.cases):
                 stem = f"{case.name.replace('/', '.')}-{zlib.crc32(repr(case).encode()):08x}"
-                trials.append(Trial(case, args.cache / stem, programs / f"{stem}.hxp"))
+                trials.append(Trial(table.stem, case, args.cache / stem, programs / f"{stem}.hxp"))
     return trials
 
 
@@ -181,6 +184,18 @@ def print_table(trials: list[Trial], args: argparse.Namespace) -> None:
     print(f"\n{gaps} of {len(trials)} cases take over {1000 * NOTICEABLE_MS:.0f} microseconds at under {MIN_SPEED}.")
 
 
+def format_summary(trials: list[Trial], args: argparse.Namespace) -> str:
+    """A row for each table, over the cases that are slow enough to notice."""
+    means = [f"Mean speed on {threads}" for threads in args.threads]
+    lines = [measuring.table_head("Table", "Cases", *means, f"Under {MIN_SPEED}", "The worst of those")]
+    for table, group in groupby(filter(Trial.is_noticeable, trials), lambda trial: trial.table):
+        members = sorted(group, key=Trial.worst_speed)
+        gaps = [f"`{trial.case.name}` {trial.worst_speed():.2f}" for trial in members if trial.is_gap()]
+        means = [mean_cell(trial.speed(threads) for trial in members) for threads in args.threads]
+        lines.append(measuring.table_row(table, str(len(members)), *means, str(len(gaps)), ", ".join(gaps[:5])))
+    return "\n".join(lines)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -200,6 +215,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--gaps", action="store_true", help="list only the cases in which hexcast is behind")
     parser.add_argument("--steps", action="store_true", help="name the steps that run each listed case")
     parser.add_argument("--programs", type=Path, help="keep the compiled programs in this folder")
+    parser.add_argument("--page", type=Path, help="a page, such as docs/cpu-speed.md, whose summary is replaced")
     args = parser.parse_args()
     args.build = args.build.resolve()
     if args.check:
@@ -225,6 +241,8 @@ def main() -> int:
             time_peers(passed, args)
         if not args.check:
             print_table(passed, args)
+        if args.page and not args.check:
+            publish("Ops by table", format_summary(passed, args), args.page)
         failures = [f"{trial.case.name}: {trial.failure}" for trial in trials if trial.failure]
         if not args.cases and (missed := missed_ops(passed, args)):
             failures.append(f"no case reaches these ops: {', '.join(sorted(missed))}")

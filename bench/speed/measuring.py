@@ -26,7 +26,16 @@ def read_case(folder: Path, input_names: Sequence[str]) -> tuple[Inputs, list[np
 
 def compile_case(build: Path, folder: Path, precision: str, program: Path, *more: str) -> None:
     flags = [] if precision == "fp32" else ["--precision", precision, "--calib", folder / "inputs.safetensors"]
-    command = [build / "hexcast", "compile", folder / "model.pt2", "-o", program, "--no-verify", *flags, *more]
+    command: list[Any] = [
+        build / "hexcast",
+        "compile",
+        folder / "model.pt2",
+        "-o",
+        program,
+        "--no-verify",
+        *flags,
+        *more,
+    ]
     if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
         raise RuntimeError(done.stderr.strip())
 
@@ -40,7 +49,8 @@ def keep_freed_memory() -> None:
 
 def time_calls(infer: Infer, seconds: float) -> list[float]:
     """The times, in ms, of as many calls as fill `seconds`."""
-    times_ms, end = [], time.perf_counter() + seconds
+    times_ms: list[float] = []
+    end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or not times_ms:
         infer()
         times_ms.append(1000 * (time.perf_counter() - start))

@@ -19,7 +19,8 @@ from hexcast._tensors import TensorInfo
 # A second binding with no argument types, since checking them costs more than the call.
 _run = _c.lib["hx_session_run"]
 # This refuses an array that is not dense or is read-only. It is several times quicker than `array.ctypes.data`.
-_first_byte, _address_of = ctypes.c_char.from_buffer, ctypes.addressof
+_first_byte: Any = ctypes.c_char.from_buffer
+_address_of = ctypes.addressof
 
 
 def _is_plain(tensor: TensorInfo) -> bool:
