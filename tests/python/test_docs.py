@@ -137,6 +137,8 @@ def run_shell(code, names):
     recipes = Path("recipes").read_text().replace("\\\n", "")
     for script, arguments in re.findall(r"python3? ([\w/]+\.py)(.*)", recipes):
         source = (ROOT / script).read_text()
+        if "add_common_arguments(" in source:
+            source += (ROOT / "bench/speed/results.py").read_text()
         assert [flag for flag in FLAG.findall(arguments.split(" -- ")[0]) if f'"{flag}"' not in source] == [], script
 
 
