@@ -3,20 +3,22 @@
 
 #include "cpu/kernels/f32/internal.h"
 
-#define DOT_VECTORS 4
+#define DOT_FLOATS (4 * HX_LANES)
 #define TILE_ROWS 4
 
 /* Each run is summed by itself, which bounds the rounding error of a long sum. */
 HX_INLINE float dot(const float *x, const float *y, int64_t depth) {
     hx_floats total = hx_zeros();
     int64_t at = 0;
-    while (at + DOT_VECTORS * HX_LANES <= depth) {
-        hx_floats sums[DOT_VECTORS] = {0};
-        for (int64_t end = HX_MIN(at + HX_MOST_FLOAT_TERMS, depth); at + DOT_VECTORS * HX_LANES <= end;) {
-            HX_UNROLL for (int v = 0; v < DOT_VECTORS; v++, at += HX_LANES) sums[v] =
-                hx_fma(hx_load(x + at), hx_load(y + at), sums[v]);
+    for (const int64_t whole = depth - depth % DOT_FLOATS; at < whole;) {
+        hx_floats first = hx_zeros(), second = first, third = first, fourth = first;
+        for (const int64_t end = HX_MIN(at + HX_MOST_FLOAT_TERMS, whole); at < end; at += DOT_FLOATS) {
+            first = hx_fma(hx_load(x + at), hx_load(y + at), first);
+            second = hx_fma(hx_load(x + at + HX_LANES), hx_load(y + at + HX_LANES), second);
+            third = hx_fma(hx_load(x + at + 2 * HX_LANES), hx_load(y + at + 2 * HX_LANES), third);
+            fourth = hx_fma(hx_load(x + at + 3 * HX_LANES), hx_load(y + at + 3 * HX_LANES), fourth);
         }
-        total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        total += (first + second) + (third + fourth);
     }
     for (; at < depth; at += HX_LANES)
         total = hx_fma(hx_load_up_to(x + at, depth - at), hx_load_up_to(y + at, depth - at), total);

@@ -8,6 +8,8 @@ enum {
     STREAMS = 4,
     RUN_ROWS = 4, /* of each stream, summed in registers */
     PREFETCHED_ROWS = 4,
+    LONG_ROW_FLOATS = 512, /* multiply_by_columns prefetches along rows of this length, and not across them */
+    AHEAD_IN_ROW = 32,     /* times PREFETCHED_ROWS, in floats */
     LINE_FLOATS = HX_CACHE_LINE / sizeof(float)
 };
 
@@ -100,13 +102,14 @@ HX_INLINE void mix_tile(const hx_thin_product *p, int64_t first, int rows, row_r
                         int64_t left) {
     hx_floats sums[THIN_ROWS][THIN_VECTORS] = {0};
     const float *weights = p->left.data + first * p->left.stride, *right = p->right.data + column;
+    const int64_t ahead = p->out.columns < LONG_ROW_FLOATS ? p->right.stride : AHEAD_IN_ROW;
     for (int64_t start = run.first; start < run.end; start++) {
         for (int64_t k = start; k < p->depth; k += run.apart) {
             hx_floats x[THIN_ROWS];
             HX_UNROLL for (int r = 0; r < rows; r++) x[r] = hx_splat(weights[r * p->left.stride + k]);
             HX_UNROLL for (int v = 0; v < vectors; v++) {
                 const float *at = right + k * p->right.stride + v * HX_LANES;
-                if (v * HX_LANES % LINE_FLOATS == 0) prefetch_ahead(at, p->right.stride);
+                if (v * HX_LANES % LINE_FLOATS == 0) prefetch_ahead(at, ahead);
                 hx_floats y = hx_load_up_to(at, left);
                 HX_HOLD_VECTOR(y);
                 HX_UNROLL for (int r = 0; r < rows; r++) sums[r][v] = hx_fma(x[r], y, sums[r][v]);
@@ -133,7 +136,7 @@ HX_INLINE void mix_rows(const hx_thin_product *p, int64_t first, int rows, row_r
 void HX_ENTRY(multiply_by_columns)(const hx_thin_product *product) {
     const hx_thin_product p = *product;
     const int64_t apart = hx_ceil_div(p.depth, STREAMS);
-    prefetch_starts(p.right, p.depth, apart, p.out.columns);
+    if (p.out.columns < LONG_ROW_FLOATS) prefetch_starts(p.right, p.depth, apart, p.out.columns);
     HX_ENTRY(copy)(&p.out, &(hx_source_block){0});
     for (int64_t start = 0; start < apart; start += RUN_ROWS) {
         row_run run = {start, HX_MIN(start + RUN_ROWS, apart), apart};

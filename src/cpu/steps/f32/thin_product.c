@@ -1,9 +1,11 @@
 /* Matrix products for which packing, or a tile of mostly empty vectors, would cost more than the arithmetic. */
+#include "cpu/kernels/f32/small.h"
 #include "cpu/steps/f32/gemm.h"
 
 #define MOST_THIN_SIDE 4
 #define THIN_BLOCK 256 /* results of one unit, along the long side */
 #define FEWEST_THIN_DEPTH 32
+#define MOST_DOT_DEPTH 128 /* up to this depth, one column is computed a dot product at a time */
 
 /* A product with a few rows and a right matrix that is not constant, or with a few columns, as for a matrix times a
  * vector. The second is computed as its transpose. A unit is a block of the long side of one product. */
@@ -40,11 +42,24 @@ static void run_thin(const void *state, const hx_cpu_worker *worker, int64_t fir
             .right = {(step->is_transposed ? left : right) + start * (step->takes_dots ? step->many_stride : 1),
                       step->many_stride},
         };
-        (step->takes_dots ? kernels->multiply_by_rows : kernels->multiply_by_columns)(&product);
+        if (step->is_transposed && step->few == 1 && step->takes_dots && product.depth <= MOST_DOT_DEPTH) {
+            kernels->multiply_small(&(hx_small_products){HX_F32,
+                                                         1,
+                                                         1,
+                                                         product.depth,
+                                                         count,
+                                                         {right, 0, 0, 1},
+                                                         {product.right.data, 0, 1, step->many_stride},
+                                                         true,
+                                                         out.data});
+        } else {
+            (step->takes_dots ? kernels->multiply_by_rows : kernels->multiply_by_columns)(&product);
+        }
         if (needs_turning) kernels->transpose(&out, &(hx_source_block){product.out.data, THIN_BLOCK});
         if (gemm->bias.base) {
-            kernels->map_binary(HX_OP_ADD, &out, &(hx_source_block){out.data, out.stride},
-                                &(hx_source_block){hx_cpu_bias_from(&gemm->bias, worker, column)});
+            const bool is_column = step->is_transposed && step->few == 1; /* which takes its bias as one row */
+            kernels->map_binary(HX_OP_ADD, is_column ? &product.out : &out, &(hx_source_block){out.data, out.stride},
+                                &(hx_source_block){hx_cpu_bias_from(&gemm->bias, worker, column), 0, is_column});
         }
         hx_cpu_finish_block(&gemm->epilogue, worker, &out, row, column);
     }
