@@ -38,6 +38,9 @@ static void fill_with_all_kinds(test_context *t, const hx_value *value, void *da
 static void expect_elements(test_context *t, hx_graph *graph, void *const *inputs, double relative) {
     const hx_dtype dtype = graph->outputs[0]->type.dtype;
     const void *expected = test_run_reference(t, graph, inputs)[0];
+    const hx_op op = graph->outputs[0]->producer ? graph->outputs[0]->producer->op : HX_OP_RESHAPE;
+    /* The larger or the smaller of 0 and -0 may be either. */
+    const bool is_extreme = op == HX_OP_MIN || op == HX_OP_MAX || op == HX_OP_AMIN || op == HX_OP_AMAX;
     for (size_t set = 0; hx_cpu_isa_at(set); set++) {
         hx_cpu_plan *plan;
         test_kernel_names used = {""};
@@ -47,13 +50,13 @@ static void expect_elements(test_context *t, hx_graph *graph, void *const *input
         assert_null(strstr(used.text, "reference"));
         for (size_t i = 0; i < (size_t)hx_count(graph->outputs[0]); i++) {
             const double x = hx_load_real(dtype, expected, i), y = hx_load_real(dtype, actual, i);
-            const bool is_close = isfinite(x) && fabs(x - y) <= relative * (fabs(x) + 0x1p-126);
-            if (hx_dtype_is_float(dtype) ? x == y || (isnan(x) && isnan(y)) || is_close
+            const bool is_close = x == y ? is_extreme || !signbit(x) == !signbit(y)
+                                         : isfinite(x) && fabs(x - y) <= relative * (fabs(x) + 0x1p-126);
+            if (hx_dtype_is_float(dtype) ? (isnan(x) && isnan(y)) || is_close
                                          : hx_load_int(dtype, expected, i) == hx_load_int(dtype, actual, i))
                 continue;
             fail_msg("with %s, element %zu of %s from %s to %s is %.17g, not %.17g", hx_cpu_isa_at(set)->name, i,
-                     hx_op_name(graph->nodes[graph->node_count - 1]->op), hx_dtype_name(graph->inputs[0]->type.dtype),
-                     hx_dtype_name(dtype), y, x);
+                     hx_op_name(op), hx_dtype_name(graph->inputs[0]->type.dtype), hx_dtype_name(dtype), y, x);
         }
     }
     hx_graph_destroy(graph);
@@ -145,7 +148,7 @@ GRAPH_TEST(division_by_zero_fails) {
 
 /* Mixes short axes with long ones, so that blocks start and end anywhere. */
 static hx_shape random_shape(test_context *t, int64_t most) {
-    const int64_t lengths[] = {1, 2, 3, 4, 9, 17, 49, 130, 600, 2100, 9000};
+    const int64_t lengths[] = {1, 2, 3, 4, 9, 17, 49, 128, 600, 2100, 9000};
     hx_shape shape = {(int)pick(t, 1, 4)};
     do {
         for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = ONE_OF(t, lengths);
@@ -260,12 +263,14 @@ GRAPH_TEST(cumulative_sums) {
         const hx_shape shape = random_shape(t, 20000);
         hx_value *x = random_view(t, dtypes[trial % 4], shape);
         if (coin(t)) x = hx_add(b, x, random_operand(t, x->type.dtype, shape));
-        check(t, hx_along(b, HX_OP_CUMSUM, x, (int)pick(t, 0, shape.rank - 1)), trial % 4 < 2 ? 140 : HX_EXACT_DB);
+        check(t, hx_along(b, HX_OP_CUMSUM, x, (int)pick(t, 0, shape.rank - 1)), HX_EXACT_DB);
     }
     hx_graph_destroy(test_finish(t, NULL));
 }
 
 GRAPH_TEST(softmax_along_any_axis) {
+    for (int64_t length = 127; length <= 128; length++, b = test_build(t))
+        check(t, hx_along(b, HX_OP_SOFTMAX, test_input(t, HX_F32, HX_SHAPE(200, length, 2)), 1), CLOSE_DB);
     for (int trial = 0; trial < 60; trial++, b = test_build(t)) {
         const hx_shape shape = random_shape(t, 20000);
         hx_value *x = hx_mul_number(b, random_view(t, HX_F32, shape), 9);

@@ -1,4 +1,4 @@
-/* Cumulative sums of an expression. As in the interpreter, float32 is added in float64. */
+/* Cumulative sums of an expression. As in the interpreter, the terms are added in order, and float32 in float64. */
 #include <string.h>
 
 #include "cpu/steps/reduce.h"
@@ -24,20 +24,6 @@ typedef struct scan {
     void *totals; /* float64 for float32, and otherwise of the same dtype */
 } scan;
 
-/* Four terms are summed apart from the total, so that the total waits for only one addition in four. */
-static void scan_float_lane(float *out, const float *x, int64_t count, int64_t stride, double *carried) {
-    double total = *carried;
-    for (; count >= 4; count -= 4, x += 4 * stride, out += 4 * stride) {
-        const double one = x[0], two = one + x[stride], three = two + x[2 * stride], four = three + x[3 * stride];
-        out[0] = (float)(total + one);
-        out[stride] = (float)(total + two);
-        out[2 * stride] = (float)(total + three);
-        out[3 * stride] = (float)(total += four);
-    }
-    for (; count > 0; count--, x += stride, out += stride) *out = (float)(total += *x);
-    *carried = total;
-}
-
 /* Lanes that lie end to end. They do not wait for each other, so the processor overlaps them. */
 static void scan_short_lanes(float *out, const float *x, int64_t count, int64_t length) {
     for (int64_t start = 0; start < count; start += length) {
@@ -55,24 +41,22 @@ static void scan_float_row(float *restrict out, const float *restrict x, int64_t
     for (int k = 0; k < count; k++) out[k] = (float)(totals[k] += x[k]);
 }
 
-#define SCAN_LANE(type)                                                     \
-    {                                                                       \
-        type total = ((type *)s.totals)[column];                            \
-        for (int64_t at = column; at < s.rows * s.columns; at += s.columns) \
-            ((type *)s.out)[at] = total += ((const type *)s.in)[at];        \
-        ((type *)s.totals)[column] = total;                                 \
-    }                                                                       \
+#define SCAN_LANE(type, total_type)                                          \
+    {                                                                        \
+        total_type total = ((total_type *)s.totals)[column];                 \
+        for (int64_t at = column; at < s.rows * s.columns; at += s.columns)  \
+            ((type *)s.out)[at] = (type)(total += ((const type *)s.in)[at]); \
+        ((total_type *)s.totals)[column] = total;                            \
+    }                                                                        \
     break
 
 static void scan_lanes(hx_dtype dtype, scan s) {
     for (int64_t column = 0; column < s.columns; column++) {
         switch (dtype) {
-        case HX_F64: SCAN_LANE(double);
-        case HX_I32: SCAN_LANE(uint32_t);
-        case HX_I64: SCAN_LANE(uint64_t);
-        default:
-            scan_float_lane((float *)s.out + column, (const float *)s.in + column, s.rows, s.columns,
-                            (double *)s.totals + column);
+        case HX_F32: SCAN_LANE(float, double);
+        case HX_F64: SCAN_LANE(double, double);
+        case HX_I32: SCAN_LANE(uint32_t, uint32_t);
+        default: SCAN_LANE(uint64_t, uint64_t);
         }
     }
 }
@@ -136,7 +120,7 @@ HX_PLANS void hx_cpu_add_cumsum(hx_cpu_draft *draft, const hx_node *node) {
                         hx_shape_span(shape, axis + 1, shape->rank), .out = hx_cpu_write(draft->planner, node->out[0])};
     step.columns = hx_even_block(step.inner, HX_MIN(MOST_COLUMNS, step.source.block));
     step.stack = step.columns == step.inner ? step.source.block / step.inner : 1;
-    /* A block of several lanes holds them whole, so that the order of additions does not depend on the threads. */
+    /* A block of several lanes holds them whole, as scan_short_lanes needs. */
     if (step.stack > step.length) step.stack -= step.stack % step.length;
     HX_ADD_STEP(draft->planner, "cumsum", run_cumsum, &step,
                 .units = hx_shape_span(shape, 0, axis) * hx_ceil_div(step.inner, step.columns),

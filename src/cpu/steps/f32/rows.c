@@ -7,7 +7,7 @@
 #define FEWEST_COLUMNS 32
 /* A softmax is transposed if fewer floats than this lie side by side, and its axis is at most so long. */
 #define FEWEST_ADJACENT 8
-#define LONGEST_TRANSPOSED 128
+#define LONGEST_TRANSPOSED 127 /* the kernel folds longer ones, so their sums would depend on the block */
 
 typedef struct rows_step {
     const hx_node *node;
