@@ -304,7 +304,7 @@ const hx_option hx_option_table[] = {
      "turn on the DSP's log, and show it if the run fails", HX_OPT_HOST_ONLY | HX_OPT_NEEDS_DEVICE},
 
     {"threads", "N", HX_CMD_COMPILE | HX_CMD_TRAIN | HX_CMD_COMPARE | HX_CMD_GENERATE | RUNNING, HX_OPT_COUNT, AT(threads),
-     "CPU threads (default: one for each core)"},
+     "CPU threads (default: one for each core, other than a phone's little ones)"},
     {"qnn", "DIR", EVERYWHERE, HX_OPT_TEXT, AT(qnn_dir),
      "a folder of QNN libraries, or a QAIRT SDK root", HX_OPT_NOT_FORWARDED},
     {"config", "FILE", EVERYWHERE, HX_OPT_TEXT, AT(config),
