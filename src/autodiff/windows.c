@@ -122,7 +122,12 @@ hx_value *hx_resize_gradient(hx_builder *b, const hx_node *node, int operand, hx
         hx_value *identity =
             hx_cast(b, hx_binary(b, HX_OP_EQ, hx_reshape(b, positions, HX_SHAPE(1, length, 1, 1)), positions), HX_F32);
         hx_value *matrix = hx_reshape(b, hx_emit(b, HX_OP_RESIZE, &identity, 1, &attr), HX_SHAPE(size, length));
-        g = hx_move_axis(b, hx_matmul(b, hx_move_axis(b, g, axis, -1), matrix, false, false), -1, axis);
+        hx_shape shape = g->type.shape;
+        g = hx_reshape(b, g,
+                       HX_SHAPE(hx_shape_span(&shape, 0, axis), size, hx_shape_span(&shape, axis + 1, shape.rank)));
+        shape.dims[axis] = length;
+        /* On the right, the matrix would be taken for a frozen layer's weight, and be quantized. */
+        g = hx_reshape(b, hx_matmul(b, matrix, g, true, false), shape);
     }
     return g;
 }

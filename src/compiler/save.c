@@ -28,15 +28,33 @@ static hx_status borrow_parameters(const hx_session *session, const hx_graph *gr
     return HX_OK;
 }
 
-static hx_status add_trained_part(const hx_session *session, const hx_part *part, hx_part_files *trained,
-                                  hx_error *error) {
-    hx_module module = {.ir.arena.host = &session->program->host};
-    hx_status status = hx_module_read_part(part, NULL, true, &module, error);
-    for (size_t m = 0; status == HX_OK && m < module.methods.count; m++)
-        status = borrow_parameters(session, module.methods.items[m].graph, error);
-    if (status == HX_OK) status = hx_add_part_file(trained, &module, false, error);
-    hx_module_free(&module);
-    return status;
+/* Free the module even if this fails. */
+static hx_status read_trained(const hx_session *session, const hx_part *part, hx_module *module, hx_error *error) {
+    HX_TRY(hx_module_read_part(part, NULL, true, module, error));
+    for (size_t m = 0; m < module->methods.count; m++)
+        HX_TRY(borrow_parameters(session, module->methods.items[m].graph, error));
+    return HX_OK;
+}
+
+typedef struct trained_program {
+    const hx_session *session;
+    hx_parts parts;
+    hx_part_files gathered; /* if there are several parts */
+} trained_program;
+
+static hx_status write_trained(void *user, hx_output_file *file, hx_debug_output *debug, hx_error *error) {
+    trained_program *trained = user;
+    bool has_one_part = trained->parts.count == 1;
+    for (size_t i = 0; i < trained->parts.count; i++) {
+        hx_module module = {.ir.arena.host = trained->gathered.arena.host};
+        hx_status status = read_trained(trained->session, &trained->parts.items[i], &module, error);
+        if (status == HX_OK)
+            status = has_one_part ? hx_module_write(&module, file, error)
+                                  : hx_add_part_file(&trained->gathered, &module, false, error);
+        hx_module_free(&module);
+        HX_TRY(status);
+    }
+    return has_one_part ? HX_OK : hx_write_part_files(&trained->gathered, file, debug, error);
 }
 
 hx_status hx_session_save_program(const hx_session *session, const char *program_path, const char *path,
@@ -45,13 +63,10 @@ hx_status hx_session_save_program(const hx_session *session, const char *program
     const hx_host *host = &session->program->host;
     hx_blob *file;
     HX_TRY(hx_blob_map_file(host, program_path, &file, error));
-    hx_part_files trained = {.arena.host = host};
-    hx_parts parts;
-    hx_status status = hx_list_parts(&trained.arena, file, &parts, error);
-    for (size_t i = 0; status == HX_OK && i < parts.count; i++)
-        status = add_trained_part(session, &parts.items[i], &trained, error);
-    if (status == HX_OK) status = hx_save_program(host, path, private_as, hx_write_part_files, &trained, error);
-    hx_part_files_free(&trained);
+    trained_program trained = {session, .gathered.arena.host = host};
+    hx_status status = hx_list_parts(&trained.gathered.arena, file, &trained.parts, error);
+    if (status == HX_OK) status = hx_save_program(host, path, private_as, write_trained, &trained, error);
+    hx_part_files_free(&trained.gathered);
     hx_blob_release(file);
     return status;
 }

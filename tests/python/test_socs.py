@@ -250,6 +250,18 @@ def test_python_compiles_loads_and_extracts(case, tmp_path):
     assert np.array_equal(chosen(x), alone(x))
 
 
+def test_the_model_is_imported_and_calibrated_once(case):
+    def steps(socs):
+        seen = []
+        data = case.folder / "calibration.safetensors"
+        options = {"precision": "w8a8", "calibration": data, "no_estimate": True, "no_verify": True}
+        hx.compile(case.model, soc=socs, progress=lambda step, *_: seen.append(step), **options)
+        return [step for step in seen if step.startswith(("importing", "calibrating"))]
+
+    assert steps(THREE) == steps(THREE[:1])
+    assert len(set(steps(THREE[:1]))) > 1
+
+
 def test_a_trained_program_is_saved_for_every_chip(case, tmp_path):
     options = {"soc": ["SM8650", "SM8750"], "train": "2.*", "loss": "mse", "no_estimate": True, "no_verify": True}
     program = hx.compile(case.model, **options)
