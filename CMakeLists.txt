@@ -35,6 +35,16 @@ set_source_files_properties(src/base/error.c PROPERTIES COMPILE_DEFINITIONS HX_V
 file(GLOB vectorized_sources src/reference/*.c src/train/*.c)
 set_source_files_properties(${vectorized_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd")
 
+# An app's download matters on Arm. So code that runs only at load, or beside a far longer call to the NPU, is made small.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  file(GLOB cold_sources src/ir/*.c src/hxp/*.c src/qnn/*.c src/base/*.c src/runtime/*.c src/cpu/*.c)
+  list(FILTER cold_sources EXCLUDE REGEX "/(constant|guard|hash|number|pool|run|sliding|span|sqnr|strides|type)[.]c$")
+  set_property(SOURCE ${cold_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+  # These save padding, copies of code and unwinding data. The kernels are not in this target, and keep their flags.
+  target_compile_options(hexcast_runtime PRIVATE
+    "$<$<C_COMPILER_ID:GNU>:-falign-functions=4;-fno-shrink-wrap;-fno-partial-inlining;-fno-inline-functions;-freorder-blocks-algorithm=simple;-fno-thread-jumps>")
+endif()
+
 # Tensor files, data sets, options, the .hxp writer and the token loop, which most apps do not need. They need only libc.
 add_library(hexcast_data STATIC)
 hx_add_folders(hexcast_data src/formats src/data src/options src/hxp/writer src/generate)

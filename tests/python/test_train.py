@@ -296,6 +296,14 @@ def test_the_thread_count_does_not_change_the_weights(tmp_path):
     assert saved[0] == saved[1]
 
 
+def test_a_resize_is_no_frozen_layer(export):
+    case = export(
+        nn.Sequential(nn.Conv2d(2, 2, 1), nn.Upsample(scale_factor=2, mode="bilinear")), torch.ones(1, 2, 8, 8)
+    )
+    flags = "--train", "*", "--loss", "mse", "--precision", "w4a16"
+    assert "there are none" in hexcast_error("compile", case.model, "-o", case.program, *flags, status=2)["message"]
+
+
 def test_frozen_weights_may_be_quantized(tmp_path):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 256), nn.Tanh(), nn.Linear(256, 256))

@@ -2,6 +2,8 @@
  * Rows are divided into tiles of nearly equal height, because a short leftover tile would run at half speed. */
 #include "cpu/kernels/f32/internal.h"
 
+#define KEEP_ROLLED _Pragma("GCC unroll 1")
+
 typedef hx_floats tile_sums[HX_NARROW_TILE_ROWS][HX_PANEL_VECTORS];
 
 /* A run of tiles of one height. */
@@ -24,13 +26,22 @@ HX_INLINE void start_sums(tile_sums sums, const hx_product *p, int rows, int vec
     }
 }
 
+/* A partial last vector goes through `edge` in a plain loop. Unrolled for every size of tile, it would double the code.
+ */
 HX_INLINE void add_addend(tile_sums sums, const hx_product *p, int64_t row, int rows, int vectors) {
-    const float *addend = p->addend.data + row * p->addend.stride;
+    const float *addend = p->addend.data + row * p->addend.stride, *last = addend + (vectors - 1) * HX_LANES;
+    const int64_t stride = p->addend.stride, lanes = lanes_in(vectors - 1, vectors, p->out.columns);
+    int64_t last_stride = stride;
+    float edge[HX_NARROW_TILE_ROWS * HX_LANES];
+    if (lanes < HX_LANES) {
+        KEEP_ROLLED for (int r = 0; r < rows; r++)
+            hx_store(edge + r * HX_LANES, hx_load_part(last + r * stride, (int)lanes));
+        last = edge;
+        last_stride = HX_LANES;
+    }
     HX_UNROLL for (int r = 0; r < rows; r++) {
-        HX_UNROLL for (int v = 0; v < vectors; v++) {
-            sums[r][v] +=
-                hx_load_up_to(addend + r * p->addend.stride + v * HX_LANES, lanes_in(v, vectors, p->out.columns));
-        }
+        HX_UNROLL for (int v = 0; v < vectors - 1; v++) sums[r][v] += hx_load(addend + r * stride + v * HX_LANES);
+        sums[r][vectors - 1] += hx_load(last + r * last_stride);
     }
 }
 
@@ -40,13 +51,18 @@ HX_INLINE void store_sums(tile_sums sums, const hx_product *p, int64_t row, int 
             HX_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = hx_within(sums[r][v], p->bounds);
         }
     }
-    const hx_block out = p->out;
-    float *to = out.data + row * out.stride;
+    float *to = p->out.data + row * p->out.stride, *last = to + (vectors - 1) * HX_LANES;
+    const int64_t stride = p->out.stride, lanes = lanes_in(vectors - 1, vectors, p->out.columns);
+    float edge[HX_NARROW_TILE_ROWS * HX_LANES];
+    float *whole = lanes < HX_LANES ? edge : last;
+    const int64_t whole_stride = lanes < HX_LANES ? HX_LANES : stride;
     HX_UNROLL for (int r = 0; r < rows; r++) {
-        HX_UNROLL for (int v = 0; v < vectors; v++) {
-            hx_store_up_to(to + r * out.stride + v * HX_LANES, sums[r][v], lanes_in(v, vectors, out.columns));
-        }
+        HX_UNROLL for (int v = 0; v < vectors - 1; v++) hx_store(to + r * stride + v * HX_LANES, sums[r][v]);
+        hx_store(whole + r * whole_stride, sums[r][vectors - 1]);
     }
+    if (lanes >= HX_LANES) return;
+    KEEP_ROLLED for (int r = 0; r < rows; r++)
+        hx_store_part(last + r * stride, hx_load(edge + r * HX_LANES), (int)lanes);
 }
 
 HX_INLINE void add_step(tile_sums sums, const float *left, int64_t stride, const float *panel, int rows, int vectors) {
@@ -91,9 +107,15 @@ typedef void tiles_fn(const hx_product *p, tile_run *run);
 
 #define WIDE_TILES(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
 #define NARROW_TILES(X, vectors) WIDE_TILES(X, vectors) X(7, vectors) X(8, vectors)
-#if HX_PANEL_VECTORS == 4
+/* A tile of up to MOST_NARROW_VECTORS vectors may be taller. With 4 lanes, few panels are that narrow. */
+#if HX_PANEL_VECTORS == 4 && HX_LANES > 4
+#define MOST_NARROW_VECTORS 3
 #define ALL_TILES(X) NARROW_TILES(X, 1) NARROW_TILES(X, 2) NARROW_TILES(X, 3) WIDE_TILES(X, 4)
+#elif HX_PANEL_VECTORS == 4
+#define MOST_NARROW_VECTORS 1
+#define ALL_TILES(X) NARROW_TILES(X, 1) WIDE_TILES(X, 2) WIDE_TILES(X, 3) WIDE_TILES(X, 4)
 #else
+#define MOST_NARROW_VECTORS 1
 #define ALL_TILES(X) NARROW_TILES(X, 1) WIDE_TILES(X, 2)
 #endif
 
@@ -110,7 +132,7 @@ static tiles_fn *const tile_functions[HX_PANEL_VECTORS][HX_NARROW_TILE_ROWS] = {
 static void multiply_run(const hx_product *product) {
     int64_t vectors = hx_ceil_div(product->out.columns, HX_LANES), rows = product->out.rows;
     int64_t tiles =
-        vectors == HX_PANEL_VECTORS ? hx_ceil_div(rows, HX_TILE_ROWS) : hx_ceil_div(rows, HX_NARROW_TILE_ROWS);
+        vectors > MOST_NARROW_VECTORS ? hx_ceil_div(rows, HX_TILE_ROWS) : hx_ceil_div(rows, HX_NARROW_TILE_ROWS);
     int64_t height = rows / tiles, taller = rows % tiles;
     tile_run run = {.upcoming = (uintptr_t)product->panel};
     if (product->upcoming_bytes) {

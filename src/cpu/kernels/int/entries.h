@@ -8,12 +8,24 @@
 #define HX_ENTRY(name) HX_FOR_ISA(hx_integer_##name)
 #define HX_DECLARE_ENTRY(name) __typeof__(*hx_integer_kernels_portable.name) HX_ENTRY(name);
 /* clang-format off */
-#define HX_ENTRIES(X) \
-    X(pack_panel) X(multiply) X(multiply_wide) X(filter_bytes) X(pack_filters) X(stack) X(depthwise) X(maximum) \
-    X(sum_down) X(sum_across) X(normalize) X(softmax) X(copy) X(split) X(look_up) X(combine) X(quantize) \
-    X(dequantize) X(rounded_block_bytes) X(round_rows) X(multiply_blocks)
+#define HX_PRODUCT_ENTRIES(X) \
+    X(pack_panel) X(multiply) X(multiply_wide) X(rounded_block_bytes) X(round_rows) X(multiply_blocks)
+/* Those of pointwise.c, rows.c and window.c. */
+#define HX_OTHER_ENTRIES(X) \
+    X(filter_bytes) X(pack_filters) X(stack) X(depthwise) X(maximum) X(sum_down) X(sum_across) X(normalize) \
+    X(softmax) X(copy) X(split) X(look_up) X(combine) X(quantize) X(dequantize)
 /* clang-format on */
-HX_ENTRIES(HX_DECLARE_ENTRY)
+
+/* i8mm speeds up only products, so that set uses dotprod's other kernels. */
+#ifdef HX_ISA_I8MM
+#define HX_OTHER_ENTRY(name) hx_integer_##name##_dotprod
+#else
+#define HX_OTHER_ENTRY(name) HX_ENTRY(name)
+#endif
+#define HX_DECLARE_OTHER_ENTRY(name) __typeof__(*hx_integer_kernels_portable.name) HX_OTHER_ENTRY(name);
+
+HX_PRODUCT_ENTRIES(HX_DECLARE_ENTRY)
+HX_OTHER_ENTRIES(HX_DECLARE_OTHER_ENTRY)
 /* Only some instruction sets define these. */
 HX_DECLARE_ENTRY(stage_small_rows)
 HX_DECLARE_ENTRY(multiply_small_rows)

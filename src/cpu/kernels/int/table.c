@@ -2,10 +2,12 @@
 #include "cpu/kernels/int/tile.h"
 
 #define AS_MEMBER(name) .name = HX_ENTRY(name),
+#define AS_OTHER_MEMBER(name) .name = HX_OTHER_ENTRY(name),
 
 /* clang-format off */
 const hx_integer_kernels HX_FOR_ISA(hx_integer_kernels) = {
-    HX_ENTRIES(AS_MEMBER)
+    HX_PRODUCT_ENTRIES(AS_MEMBER)
+    HX_OTHER_ENTRIES(AS_OTHER_MEMBER)
     .lanes = HX_LANES,
     .panel_columns = HX_PANEL_COLUMNS,
 #if HX_ARRANGED_SIZE
