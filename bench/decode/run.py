@@ -123,7 +123,8 @@ def main() -> None:
     page = PAGE.read_text()
     for name, rows in tables.items():
         print(f"{name}\n\n{table(rows)}")
-        page = re.sub(rf"(### {name}.*\n(?:[^|].*\n|\n)*?)(\|.*\n)+", rf"\g<1>{table(rows)}", page, count=1, flags=re.I)
+        old_table = rf"(### {name}.*\n(?:[^|\n].*\n|\n)*?)(\|.*\n)+"
+        page = re.sub(old_table, rf"\g<1>{table(rows)}", page, count=1, flags=re.I)
     if options.write:
         PAGE.write_text(page)
 
