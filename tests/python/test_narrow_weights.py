@@ -39,3 +39,20 @@ def test_filters_stay_in_16_bits_under_a_batch_norm(tmp_path, dtype, min_db):
         sqnr_db(expected, run_program(program, tmp_path / "inputs.safetensors")["output_0"].astype("float32")) > min_db
     )
     assert hexcast_json("compare", tmp_path / "model.pt2", program)["first_bad"] is None
+
+
+class Experts(nn.Module):
+    """Its weights have the size and rank of filters, and no convolution reads them."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.weight = nn.Parameter(torch.randn(8, 64, 64) / 8)
+
+    def forward(self, x):
+        chosen = self.weight[x[:, 0, 0].argsort(stable=True)]
+        return torch.bmm(x, self.weight) + x @ chosen + self.weight[:, :5]
+
+
+def test_a_batch_of_16_bit_matrices_is_no_linear_layer(export):
+    export(Experts().bfloat16(), (torch.randn(8, 5, 64).bfloat16(),)).check(min_db=40)

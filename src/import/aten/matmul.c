@@ -13,7 +13,8 @@ static hx_value *product(hx_call *call, hx_value *x, hx_value *y) {
     if (hx_rank(y) == 1) return hx_squeeze(b, product(call, x, hx_unsqueeze(b, y, 1)), -1);
     if (hx_rank(x) == 1) return hx_squeeze(b, product(call, hx_unsqueeze(b, x, 0), y), -2);
     /* Only a linear layer can keep its weight in 16 bits. */
-    if (hx_is_narrow(y)) return hx_linear(b, x, hx_layer_weight(call, hx_transpose(b, y, 0, 1)), NULL);
+    if (hx_is_narrow(y) && hx_rank(y) == 2)
+        return hx_linear(b, x, hx_layer_weight(call, hx_transpose(b, y, 0, 1)), NULL);
     return hx_matmul(b, x, y, false, false);
 }
 
