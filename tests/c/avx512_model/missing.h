@@ -69,6 +69,17 @@ MODEL __m256i model_maskz_cvtps_ph(__mmask16 mask, __m512 v, int rounding) {
 #undef _mm512_maskz_cvtps_ph
 #define _mm512_maskz_cvtps_ph model_maskz_cvtps_ph
 
+/* SIMDe has this one, but computes the power of two by itself, which overflows before the product does. */
+MODEL __m512 model_scalef_ps(__m512 v, __m512 exponents) {
+    for (int i = 0; i < 16; i++) {
+        v[i] = isfinite(exponents[i]) ? scalbnf(v[i], (int)fminf(fmaxf(floorf(exponents[i]), -300), 300))
+                                      : v[i] * exp2f(exponents[i]);
+    }
+    return v;
+}
+#undef _mm512_scalef_ps
+#define _mm512_scalef_ps model_scalef_ps
+
 /* Folds the upper half of the lanes into the lower, until one lane is left. */
 #define MODEL_REDUCE(element, vector, formula)                                  \
     __extension__({                                                             \

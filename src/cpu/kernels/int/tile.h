@@ -67,7 +67,7 @@ HX_INLINE void hx_store_tile_row(uint8_t *to, hx_u8s bytes, int which, int colum
 
 /* Requantizes and stores the sums. Four vectors narrow into one, so rows of two vectors go in pairs. */
 HX_INLINE void hx_finish_tile(hx_tile_shape shape, const hx_integer_product *p, int64_t first, hx_tile_sums sums) {
-    enum { TOGETHER = 4 / HX_PANEL_VECTORS };
+    enum { TOGETHER = HX_PANEL_VECTORS > 2 ? 1 : 2 };
     hx_ints values[HX_INTEGER_TILE_ROWS * HX_PANEL_VECTORS];
     HX_UNROLL for (int r = 0; r < shape.rows; r++) {
         HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
