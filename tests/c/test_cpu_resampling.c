@@ -186,6 +186,46 @@ GRAPH_TEST(a_constant_gather_of_a_padded_axis_is_one_step) {
     hx_builder_discard(b);
 }
 
+/* A linear layer, or a weighted sum of picked elements. `which` makes a variable of the matrix (0), the weights (1) or
+ * the indices (2). */
+static hx_graph *graph_with_variable(test_context *t, int which, const void *contents) {
+    hx_builder *b = &t->builder;
+    const hx_type type = {which == 2 ? HX_I32 : HX_F32, HX_SHAPE(LENGTH, which == 0 ? LENGTH : 2)};
+    hx_value *variable = hx_add_variable(b, which == 2 ? HX_STATE : HX_PARAMETER, "v", type, contents, NULL);
+    hx_value *x = test_input(t, HX_F32, HX_SHAPE(3, LENGTH));
+    if (which == 0) return test_finish(t, hx_linear(b, x, variable, NULL));
+    void *data;
+    hx_value *fixed = hx_new_constant(b, (hx_type){HX_I32, type.shape}, &data);
+    for (int i = 0; i < LENGTH * 2; i++) ((int32_t *)data)[i] = i / 2;
+    x = hx_gather(b, hx_pad(b, x, 1, 0, 1, 0), which == 2 ? variable : fixed, 1);
+    x = hx_mul(b, x, which == 1 ? variable : test_random_constant(t, type.shape));
+    return test_finish(t, hx_along(b, HX_OP_SUM, x, 2));
+}
+
+GRAPH_TEST(a_variable_is_not_taken_for_its_initial_contents) {
+    static float floats[2][LENGTH * LENGTH];
+    static int32_t indices[2][LENGTH * 2];
+    for (int i = 0; i < LENGTH * LENGTH; i++) floats[1][i] = test_random_real(t, 1, 2);
+    for (int i = 0; i < LENGTH * LENGTH; i++) floats[0][i] = (float)(i % (LENGTH + 1) == 0);
+    for (int i = 0; i < LENGTH * 2; i++) indices[1][i] = i / 2;
+    for (int which = 0; which < 3; which++, b = test_build(t)) {
+        void *initial = which == 2 ? (void *)indices[0] : floats[0],
+             *later = which == 2 ? (void *)indices[1] : floats[1];
+        hx_graph *graph = graph_with_variable(t, which, initial);
+        void **inputs = test_random_inputs(t, graph);
+        hx_cpu_plan *plan;
+        EXPECT_OK(t, hx_cpu_plan_create(graph, &(hx_cpu_options){0}, &plan, &t->error));
+        void **actual = test_run_plan(t, graph, plan, 1, inputs, &later, NULL);
+        const hx_reference_call call = {
+            .inputs = (const void *const *)inputs, .outputs = test_output_buffers(t, graph), .variables = &later};
+        EXPECT_OK(t, hx_reference_run(graph, &call, &t->error));
+        assert_true(test_sqnr_db(&graph->outputs[0]->type, call.outputs[0], actual[0]) >= BLEND_DB);
+        hx_cpu_plan_destroy(plan);
+        hx_graph_destroy(graph);
+    }
+    hx_builder_discard(b);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copies_of_every_size_match),
@@ -196,6 +236,7 @@ int main(void) {
         cmocka_unit_test(roi_aligns_match),
         cmocka_unit_test(banded_products_skip_zeros_unless_the_data_is_not_finite),
         cmocka_unit_test(a_constant_gather_of_a_padded_axis_is_one_step),
+        cmocka_unit_test(a_variable_is_not_taken_for_its_initial_contents),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

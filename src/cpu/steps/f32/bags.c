@@ -91,6 +91,9 @@ const hx_cpu_family hx_float_bags = {hx_cpu_is_float_gather, plan_bags, suits_ba
 
 /* The same with constant indices and weights, after a pad that appends the zero which unused taps read. */
 
+/* A parameter or state has data too, but that is only its initial contents. */
+static bool is_known(const hx_value *value) { return value && hx_is_constant(value) && value->data; }
+
 static bool takes_zero_pad(const hx_node *node) {
     return node->op == HX_OP_PAD && node->attr.pad.mode == HX_PAD_CONSTANT && node->attr.pad.value == 0 &&
            hx_cpu_is_float_node(node);
@@ -100,10 +103,11 @@ static bool takes_zero_pad(const hx_node *node) {
 static const hx_value *find_padded_sum(const hx_cpu_planner *planner, const hx_node *pad, bag_step *step,
                                        hx_cpu_taps *table) {
     const hx_node *gather = hx_cpu_only_user(planner, pad->out[0]);
-    if (!gather || gather->op != HX_OP_GATHER || !hx_cpu_is_float_gather(gather) || !gather->in[1]->data) return NULL;
+    if (!gather || gather->op != HX_OP_GATHER || !hx_cpu_is_float_gather(gather) || !is_known(gather->in[1]))
+        return NULL;
     const hx_value *result = find_sum(planner, gather, step), *indices = gather->in[1];
     const int64_t zero = step->indices.length - 1, *strides = step->weights.strides;
-    if (!result || !step->weights.base || !step->weights.base->data || strides[0] != 0) return NULL;
+    if (!result || !is_known(step->weights.base) || strides[0] != 0) return NULL;
     if (pad->attr.pad.after[gather->attr.index.axis] != 1 ||
         hx_count(pad->in[0]) != step->indices.outer * zero * step->indices.run)
         return NULL;
@@ -148,7 +152,7 @@ static bool takes_product(const hx_node *node) {
                                              : node->op == HX_OP_LINEAR && node->input_count == 2;
     if (!is_plain || !hx_cpu_is_float_node(node)) return false;
     const hx_value *matrix = matrix_of(node);
-    return matrix->data && hx_rank(matrix) == 2 && hx_dim(matrix, 1) <= HX_MOST_FLOAT_TERMS;
+    return is_known(matrix) && hx_rank(matrix) == 2 && hx_dim(matrix, 1) <= HX_MOST_FLOAT_TERMS;
 }
 
 /* The width of the widest band, or 0 unless the bands are narrow, and cover the columns from left to right. Fills
