@@ -5,6 +5,23 @@
 #include "import/bounded/selection.h"
 #include "import/stages.h"
 
+#define COORDINATE_DEPTH 4 /* the most nodes between a selection and its coordinates: div, rem, reshape and concat */
+
+/* Whether the value's first axis lists the positions or coordinates that a selection of this `length` found. Those are
+ * zero past the length already. */
+static bool lists_positions(const hx_value *value, const hx_value *length, int depth) {
+    const hx_node *node = value->producer;
+    if (!node || depth < 0 || hx_rank(value) == 0) return false;
+    if (hx_op_has(node->op, HX_SELECTS)) return node->out[1] == length;
+    const bool divides = (node->op == HX_OP_DIV || node->op == HX_OP_REM) && hx_rank(node->in[1]) == 0;
+    if (!divides && node->op != HX_OP_RESHAPE && node->op != HX_OP_CONCAT) return false;
+    for (int i = 0; i < (divides ? 1 : node->input_count); i++) {
+        if (!lists_positions(node->in[i], length, depth - 1) || hx_dim(node->in[i], 0) != hx_dim(value, 0))
+            return false;
+    }
+    return true;
+}
+
 static void add_output(hx_importer *importer, hx_tensor *tensor, hx_port port) {
     hx_builder *b = &importer->builder;
     hx_imported *out = importer->out;
@@ -15,7 +32,10 @@ static void add_output(hx_importer *importer, hx_tensor *tensor, hx_port port) {
             b, HX_UNSUPPORTED,
             "%s has several axes whose length depends on the data, and may have one: pad the others to a fixed size",
             port.name);
-    hx_add_output(b, hx_cast(b, hx_read_padded(b, tensor, bounded, hx_f32(b, 0)), tensor->dtype));
+    hx_value *value = hx_tensor_read(b, tensor);
+    if (bounded != 1 || !lists_positions(value, tensor->lengths[0], COORDINATE_DEPTH))
+        value = hx_read_padded(b, tensor, bounded, hx_f32(b, 0));
+    hx_add_output(b, hx_cast(b, value, tensor->dtype));
     if (!hx_builder_ok(b)) return;
     if (bounded) {
         port.flags |= HX_TENSOR_BOUNDED;

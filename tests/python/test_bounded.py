@@ -213,6 +213,17 @@ def test_one_call_gives_pytorchs_shapes_and_no_warning(export):
         ]
 
 
+def test_an_output_is_masked_unless_it_is_zero_past_its_length_already(export):
+    for function, is_masked in [
+        (lambda x: (x > 12).nonzero(), False),
+        (lambda x: (x > 12).nonzero() + 1, True),
+        (lambda x: (x > 12).nonzero().T, True),
+    ]:
+        case = export(function, rows_with(5))
+        case.check()
+        assert ("where(" in hexcast_json("inspect", case.program, "--graph")["methods"][0]["graph"]) == is_masked
+
+
 def test_a_bounded_result_goes_with_state_and_an_updated_input(export):
     class Counter(torch.nn.Module):
         def forward(self, x, seen, scratch):
