@@ -10,7 +10,7 @@
 #define WIDE_SHARE 0.1
 
 /* What a tensor becomes, with no layer or product in between. */
-enum use { LOGITS = 1, VALUES = 2, KEYS = 4 };
+enum use { LOGITS = 1, VALUES = 2, KEYS = 4, LAYER_INPUT = 8 };
 
 typedef struct survey {
     const hx_quantizer *q;
@@ -32,6 +32,7 @@ static void find_probabilities(survey *s) {
 }
 
 static int use_of_operand(const survey *s, const hx_node *node, int operand) {
+    if (s->q->nodes[node->id].stored) return operand == 0 ? LAYER_INPUT : 0;
     if (node->op == HX_OP_ATTENTION) return operand == 1 ? KEYS : operand == 2 ? VALUES : 0;
     if (node->op == HX_OP_MATMUL) {
         if (s->is_probabilities[node->in[operand]->id]) return 0;
@@ -54,8 +55,9 @@ static bool is_language_model(const survey *s) {
     int64_t table_size = 0, vocabulary = 0, scores = 0;
     for (size_t i = 0; i < s->q->graph->node_count; i++) {
         const hx_node *node = s->q->graph->nodes[i];
-        /* A table with no name is the compiler's own, such as one of rotary angles. */
-        bool looks_up = node->op == HX_OP_GATHER && hx_is_constant(node->in[0]) && node->in[0]->name;
+        /* A table of rotary angles may be larger than a small vocabulary's, but its rows go to no layer. */
+        bool looks_up =
+            node->op == HX_OP_GATHER && hx_is_constant(node->in[0]) && s->uses[node->out[0]->id] & LAYER_INPUT;
         if (looks_up && hx_count(node->in[0]) > table_size) {
             table_size = hx_count(node->in[0]);
             vocabulary = hx_dim(node->in[0], 0);

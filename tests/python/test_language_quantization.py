@@ -55,6 +55,16 @@ def test_the_head_values_keys_and_last_layer_keep_8_bits(export, target):
     assert report["npu_partitions"] == bool(target)
 
 
+def test_a_table_that_the_model_converts_is_still_its_vocabulary(export):
+    class Widened(nn.Embedding):
+        def forward(self, tokens):
+            return functional.embedding(tokens, self.weight.float())
+
+    model = language_model()
+    model[0] = Widened(VOCABULARY, WIDTH, dtype=torch.bfloat16)
+    assert f"{LAYERS + 2}" in wide_layers(export(model, torch.randint(VOCABULARY, (1, LENGTH))))[0]
+
+
 def test_pins_overrule_that_and_other_models_are_left_alone(export):
     tokens = torch.randint(VOCABULARY, (1, LENGTH))
     assert wide_layers(export(language_model(), tokens), "--pin", "*=w4a16")[0] == set()
