@@ -18,7 +18,7 @@ static hx_status fail_method(const char *name, hx_error *error) {
     return hx_fail(error, HX_BAD_MODEL, "the method '%s' lacks the inputs or the output that generating needs", name);
 }
 
-static hx_status bind_input(hx_arena *arena, const hx_method_info *info, hx_step_method *method, hx_error *error) {
+static hx_status bind_input(hx_program *program, const hx_method_info *info, hx_step_method *method, hx_error *error) {
     const hx_tensor_info *tensor = info->inputs[method->input_count];
     hx_step_input kind = 0;
     while (kind < HX_STEP_INPUT_COUNT && strcmp(INPUT_NAMES[kind], tensor->name) != 0) kind++;
@@ -28,17 +28,17 @@ static hx_status bind_input(hx_arena *arena, const hx_method_info *info, hx_step
     if (!length || length != (kind == HX_STEP_LAST ? 1 : method->length) ||
         tensor->dtype != (kind == HX_STEP_SAMPLES ? HX_F32 : HX_I64))
         return fail_method(info->name, error);
-    if (!(method->buffers[kind] = HX_NEW(arena, char, tensor->bytes))) return hx_fail_memory(error);
+    HX_TRY(hx_program_allocate_buffer(program, tensor->bytes, &method->buffers[kind], error));
     method->inputs[method->input_count++] = (hx_input){method->buffers[kind], tensor->bytes};
     return HX_OK;
 }
 
 /* Leaves `method` empty if the program has none of that name. `needed` has a bit for each input that it must have. */
-static hx_status bind_method(hx_arena *arena, const hx_program *program, const char *name, unsigned needed,
-                             hx_step_method *method, hx_error *error) {
+static hx_status bind_method(hx_program *program, const char *name, unsigned needed, hx_step_method *method,
+                             hx_error *error) {
     if (hx_program_find_method(program, name, &method->index, NULL) != HX_OK) return HX_OK;
     const hx_method_info *info = hx_program_method(program, method->index);
-    while (method->input_count < info->input_count) HX_TRY(bind_input(arena, info, method, error));
+    while (method->input_count < info->input_count) HX_TRY(bind_input(program, info, method, error));
     for (int kind = 0; kind < HX_STEP_INPUT_COUNT; kind++)
         if (needed & BIT(kind) && !method->buffers[kind]) return fail_method(name, error);
     if (info->output_count != 1 || info->outputs[0]->dtype != HX_F32) return fail_method(name, error);
@@ -48,23 +48,33 @@ static hx_status bind_method(hx_arena *arena, const hx_program *program, const c
 
 hx_status hx_stepper_init(hx_stepper *stepper, hx_arena *arena, hx_session *session,
                           const hx_generation_settings *settings, hx_error *error) {
-    *stepper = (hx_stepper){session, settings->context};
+    *stepper = (hx_stepper){session, session->program, settings->context};
     hx_step_method *encode = &stepper->encode, *prefill = &stepper->prefill, *decode = &stepper->decode;
     bool is_speech = settings->speech.sample_rate > 0;
     unsigned source = is_speech ? BIT(HX_STEP_SAMPLES) : BIT(HX_STEP_TOKENS) | BIT(HX_STEP_MASK);
-    HX_TRY(bind_method(arena, session->program, "encode", source, encode, error));
-    HX_TRY(bind_method(arena, session->program, "prefill", DECODER_INPUTS | BIT(HX_STEP_LAST), prefill, error));
-    HX_TRY(bind_method(arena, session->program, "decode", DECODER_INPUTS, decode, error));
+    HX_TRY(bind_method(stepper->program, "encode", source, encode, error));
+    HX_TRY(bind_method(stepper->program, "prefill", DECODER_INPUTS | BIT(HX_STEP_LAST), prefill, error));
+    HX_TRY(bind_method(stepper->program, "decode", DECODER_INPUTS, decode, error));
     size_t bytes = decode->output.bytes;
     if (is_speech && !encode->length) return fail_method("encode", error);
     if (decode->length != 1 || !bytes) return fail_method("decode", error);
     if (prefill->length > stepper->context || (prefill->length && prefill->output.bytes != bytes))
         return fail_method("prefill", error);
 
-    stepper->logits = (hx_logit_row){hx_arena_alloc(arena, bytes, 1), bytes / sizeof(float)};
-    prefill->output.data = decode->output.data = stepper->logits.values;
+    HX_TRY(hx_program_allocate_buffer(stepper->program, bytes, &decode->output.data, error));
+    prefill->output.data = decode->output.data;
+    stepper->logits = (hx_logit_row){decode->output.data, bytes / sizeof(float)};
     stepper->cached = HX_NEW(arena, int32_t, stepper->context);
-    return stepper->logits.values && stepper->cached ? HX_OK : hx_fail_memory(error);
+    return stepper->cached ? HX_OK : hx_fail_memory(error);
+}
+
+void hx_stepper_free(hx_stepper *stepper) {
+    if (!stepper->program) return;
+    const hx_step_method *methods[] = {&stepper->encode, &stepper->prefill, &stepper->decode};
+    for (size_t i = 0; i < HX_COUNT(methods); i++)
+        for (int kind = 0; kind < HX_STEP_INPUT_COUNT; kind++)
+            hx_program_release_buffer(stepper->program, methods[i]->buffers[kind]);
+    hx_program_release_buffer(stepper->program, stepper->logits.values);
 }
 
 void hx_stepper_reset(hx_stepper *stepper) {
@@ -82,7 +92,8 @@ static hx_status run(hx_stepper *stepper, hx_step_method *method, hx_error *erro
     HX_TRY(hx_stepper_check_cancelled(stepper, error));
     hx_status status =
         hx_session_run(stepper->session, method->index, method->inputs, method->input_count, &method->output, 1, error);
-    if (status != HX_OK) hx_stepper_reset(stepper);
+    /* A cancelled run leaves the cache whole. */
+    if (status != HX_OK && status != HX_CANCELLED) hx_stepper_reset(stepper);
     return status;
 }
 

@@ -25,6 +25,7 @@ typedef struct hx_step_method {
 
 typedef struct hx_stepper {
     hx_session *session;
+    hx_program *program; /* owns the inputs and the logits, which a device's NPU uses in place */
     size_t context;
     hx_step_method encode, prefill, decode;
     hx_logit_row logits; /* those after the last token that was fed */
@@ -32,8 +33,10 @@ typedef struct hx_stepper {
     size_t cached_count;
 } hx_stepper;
 
+/* Free the stepper even after a failure, and before its program is destroyed. */
 hx_status hx_stepper_init(hx_stepper *stepper, hx_arena *arena, hx_session *session,
                           const hx_generation_settings *settings, hx_error *error);
+void hx_stepper_free(hx_stepper *stepper);
 void hx_stepper_reset(hx_stepper *stepper);
 /* Fails with HX_CANCELLED if the session is cancelled, or the host's progress callback asks to stop. */
 hx_status hx_stepper_check_cancelled(const hx_stepper *stepper, hx_error *error);

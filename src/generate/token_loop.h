@@ -23,7 +23,7 @@ typedef struct hx_token_loop {
     float *scratch;
 } hx_token_loop;
 
-/* `settings` must outlive the loop, whose memory is in `arena`. */
+/* `settings` must outlive the loop, whose memory is in `arena`. Free its stepper, even after a failure. */
 hx_status hx_token_loop_init(hx_token_loop *loop, hx_arena *arena, hx_session *session,
                              const hx_generation_settings *settings, hx_error *error);
 

@@ -75,8 +75,8 @@ static hx_status add_parameter(hx_trainer *trainer, size_t output, hx_error *err
         return fail_malformed(error);
 
     hx_parameter *parameter = &trainer->parameters[trainer->parameter_count++];
-    *parameter = (hx_parameter){variable->bytes / sizeof(float), trainer->session->variables[index],
-                                trainer->outputs[output].data};
+    *parameter = (hx_parameter){variable->bytes / sizeof(float), trainer->session->variables[index]};
+    trainer->outputs[output].bytes = port->bytes;
     trainer->element_count += parameter->count;
     bool allocated = true;
     for (size_t first = 0; first < parameter->count && allocated; first += PIECE_ELEMENTS)
@@ -93,6 +93,25 @@ static hx_status add_parameter(hx_trainer *trainer, size_t output, hx_error *err
     return allocated ? HX_OK : hx_fail_memory(error);
 }
 
+static size_t padded_count(const hx_parameter *parameter) {
+    enum { ALIGNED_FLOATS = 32 };
+    return (parameter->count / ALIGNED_FLOATS + 1) * ALIGNED_FLOATS;
+}
+
+hx_status hx_allocate_gradients(hx_trainer *trainer, bool are_fresh, hx_error *error) {
+    size_t count = 0;
+    for (size_t p = 0; p < trainer->parameter_count; p++) count += padded_count(&trainer->parameters[p]);
+    void **buffer = are_fresh ? &trainer->fresh_gradients : &trainer->gradients;
+    HX_TRY(hx_program_allocate_buffer(trainer->program, count * sizeof(float), buffer, error));
+    float *next = *buffer;
+    for (size_t p = 0; p < trainer->parameter_count; p++) {
+        hx_parameter *parameter = &trainer->parameters[p];
+        *(are_fresh ? &parameter->fresh : &parameter->gradient) = next;
+        next += padded_count(parameter);
+    }
+    return HX_OK;
+}
+
 static hx_status allocate(hx_trainer *trainer, hx_error *error) {
     const hx_program *program = trainer->session->program;
     const hx_method_info *method = trainer->method;
@@ -101,7 +120,7 @@ static hx_status allocate(hx_trainer *trainer, hx_error *error) {
     trainer->own_inputs =
         hx_buffers_for(arena, program->methods[trainer->method_index].graph->inputs + trainer->model_inputs,
                        method->input_count - trainer->model_inputs);
-    trainer->outputs = hx_outputs_for(arena, program->methods[trainer->method_index].graph);
+    trainer->outputs = HX_NEW(arena, hx_output, method->output_count);
     trainer->parameters = HX_NEW(arena, hx_parameter, method->output_count);
     trainer->saved_state = HX_NEW(arena, void *, program->variables.count);
     hx_tensor_info counters =
@@ -117,8 +136,10 @@ static hx_status allocate(hx_trainer *trainer, hx_error *error) {
         trainer->saved_state[i] = hx_arena_alloc(arena, 1, variable->bytes);
         if (!trainer->saved_state[i]) return hx_fail_memory(error);
     }
+    trainer->outputs[0] = (hx_output){.data = HX_NEW(arena, float, 1), .bytes = sizeof(float)};
+    if (!trainer->outputs[0].data) return hx_fail_memory(error);
     for (size_t i = 1; i < method->output_count; i++) HX_TRY(add_parameter(trainer, i, error));
-    return HX_OK;
+    return hx_allocate_gradients(trainer, false, error);
 }
 
 hx_status hx_trainer_create(hx_session *session, const hx_train_options *given, hx_trainer **out_trainer,
@@ -130,7 +151,7 @@ hx_status hx_trainer_create(hx_session *session, const hx_train_options *given, 
     HX_TRY(hx_settle_train_options(&options, error));
     hx_trainer *trainer = hx_alloc(&session->program->host, 1, sizeof *trainer);
     if (!trainer) return hx_fail_memory(error);
-    *trainer = (hx_trainer){session, {.host = &session->program->host}, options};
+    *trainer = (hx_trainer){session, {.host = &session->program->host}, options, .program = session->program};
     hx_status status = read_signature(trainer, error);
     if (status == HX_OK) status = read_batch(trainer, error);
     if (status == HX_OK) status = allocate(trainer, error);
@@ -145,6 +166,8 @@ hx_status hx_trainer_create(hx_session *session, const hx_train_options *given, 
 
 void hx_trainer_destroy(hx_trainer *trainer) {
     if (!trainer) return;
+    hx_program_release_buffer(trainer->program, trainer->gradients);
+    hx_program_release_buffer(trainer->program, trainer->fresh_gradients);
     hx_arena_free(&trainer->arena);
     hx_free(trainer->arena.host, trainer);
 }

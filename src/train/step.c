@@ -143,13 +143,9 @@ static hx_status run_batch(hx_trainer *trainer, float *out_scale, hx_error *erro
 
 /* Points the method's outputs at the buffers for this batch's gradients. */
 static hx_status bind_gradients(hx_trainer *trainer, hx_error *error) {
-    for (size_t p = 0; p < trainer->parameter_count; p++) {
-        hx_parameter *parameter = &trainer->parameters[p];
-        if (trainer->has_gradients && !parameter->fresh)
-            parameter->fresh = HX_NEW(&trainer->arena, float, parameter->count);
-        trainer->outputs[p + 1].data = newest_gradient(trainer, parameter);
-        if (!trainer->outputs[p + 1].data) return hx_fail_memory(error);
-    }
+    if (trainer->has_gradients && !trainer->fresh_gradients) HX_TRY(hx_allocate_gradients(trainer, true, error));
+    for (size_t p = 0; p < trainer->parameter_count; p++)
+        trainer->outputs[p + 1].data = newest_gradient(trainer, &trainer->parameters[p]);
     return HX_OK;
 }
 

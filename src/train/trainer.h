@@ -50,6 +50,8 @@ struct hx_trainer {
 
     hx_parameter *parameters; /* the parameters that have a gradient, in the order of the outputs */
     size_t parameter_count;
+    hx_program *program;               /* owns the next two, which a device's NPU writes in place */
+    void *gradients, *fresh_gradients; /* every parameter's `gradient`, and every parameter's `fresh` */
     HX_LIST(hx_parameter_piece) pieces;
     size_t element_count;   /* in all the parameters */
     float gradient_scale;   /* the loss scale of the step's first batch */
@@ -59,6 +61,8 @@ struct hx_trainer {
     HX_LIST(hx_trainer_tensor) state;
 };
 
+/* Sets each parameter's `gradient`, or its `fresh`. */
+hx_status hx_allocate_gradients(hx_trainer *trainer, bool are_fresh, hx_error *error);
 /* Checks the options, and fills in their defaults. */
 hx_status hx_settle_train_options(hx_train_options *options, hx_error *error);
 /* One step of the optimizer, for gradients that are to be multiplied by `factor`. */

@@ -88,6 +88,7 @@ void hx_generator_destroy(hx_generator *generator) {
     hx_chat_template_destroy(generator->chat);
     hx_detokenizer_destroy(generator->detokenizer);
     hx_tokenizer_destroy(generator->tokenizer);
+    hx_stepper_free(&generator->loop.stepper);
     hx_arena_free(&generator->arena);
     hx_free(host, generator);
 }

@@ -35,19 +35,18 @@ static hx_status print_token(void *user, int32_t id, hx_error *error) {
     return cli_print_now(line, strlen(line), error);
 }
 
-static hx_status generate_with(cli_context *cli, const cli_model *model, hx_error *error) {
+static hx_status generate_with(cli_context *cli, const cli_model *model, hx_token_loop *loop, hx_error *error) {
     hx_generation_settings settings;
-    hx_token_loop loop;
     hx_token_job job = {.read = read_samples, .read_user = stdin, .on_token = print_token};
     HX_TRY(hx_read_generation_settings(&cli->arena, &model->program->module, &settings, error));
     HX_TRY(hx_resolve_generate_options(&settings, &cli->settings.generate.options, &job.options, error));
-    HX_TRY(hx_token_loop_init(&loop, &cli->arena, model->session, &settings, error));
+    HX_TRY(hx_token_loop_init(loop, &cli->arena, model->session, &settings, error));
     cli_console_clear(&cli->console);
 
     hx_generation result = {0};
     bool is_speech = settings.speech.sample_rate > 0;
     if (!is_speech) HX_TRY(read_prompt(&cli->arena, &job.prompt, error));
-    HX_TRY((is_speech ? hx_token_loop_transcribe : hx_token_loop_answer)(&loop, &job, &result, error));
+    HX_TRY((is_speech ? hx_token_loop_transcribe : hx_token_loop_answer)(loop, &job, &result, error));
     hx_json_open(&cli->out, NULL, '{');
     cli_add_outcome(&cli->out, &result, hx_program_engine(model->program));
     hx_json_close(&cli->out, "}");
@@ -56,8 +55,10 @@ static hx_status generate_with(cli_context *cli, const cli_model *model, hx_erro
 
 static hx_status generate_tokens(cli_context *cli, hx_error *error) {
     cli_model model = {0};
+    hx_token_loop loop = {0};
     hx_status status = cli_model_load(cli, &model, error);
-    if (status == HX_OK) status = generate_with(cli, &model, error);
+    if (status == HX_OK) status = generate_with(cli, &model, &loop, error);
+    hx_stepper_free(&loop.stepper);
     cli_model_close(&model);
     return status;
 }
