@@ -112,10 +112,8 @@ const hx_option hx_option_table[] = {
 
     {"soc", "NAME", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.socs),
      "a chip, such as SM8650, or auto to ask --device; repeat it for more chips (default: the CPU)"},
-    {"soc", "NAME", HX_CMD_DOCTOR, HX_OPT_TEXT, AT(soc),
-     "the chip to compile for, such as SM8650 (default: that of --device)"},
-    {"soc", "NAME", READS_PROGRAM, HX_OPT_TEXT, AT(soc),
-     "of a program for several chips, use this one's part (default: a device's own, else the first)"},
+    {"soc", "NAME", READS_PROGRAM | HX_CMD_DOCTOR, HX_OPT_TEXT, AT(soc),
+     "the chip to work for, such as SM8650 (default: a device's own, else a program's first)"},
     {"soc", "NAME", HX_CMD_EXTRACT, HX_OPT_TEXT, AT(soc),
      "the chip whose part to write"},
     {"precision", "P", HX_CMD_COMPILE, HX_OPT_CHOICE, AT(compile.precision),

@@ -79,10 +79,14 @@ static hx_status find_device_part(remote_run *r, const hx_module **out_module, h
     *out_module = &r->module;
     if (r->parts.count == 1 || r->cli->settings.soc || (!r->device.soc && hx_device_emulates(&r->device))) return HX_OK;
     const hx_part *part;
-    HX_TRY(hx_device_require_soc(&r->device, error));
-    HX_TRY(hx_choose_part(&r->parts, r->device.soc, &part, error));
-    *out_module = &r->device_part;
-    HX_TRY(hx_module_read_part(part, NULL, false, &r->device_part, error));
+    /* With a CPU twin, the runner falls back if no part suits, and says why. */
+    if (!r->device.soc) return r->module.cpu_twin ? HX_OK : hx_device_require_soc(&r->device, error);
+    hx_status status = hx_choose_part(&r->parts, r->device.soc, &part, error);
+    if (status != HX_OK && !r->module.cpu_twin) return status;
+    if (status == HX_OK) {
+        *out_module = &r->device_part;
+        HX_TRY(hx_module_read_part(part, NULL, false, &r->device_part, error));
+    }
     return add_flag(r, "soc", r->device.soc->name, error);
 }
 
