@@ -159,6 +159,11 @@ static hx_status fetch(hx_arena *arena, const char *release, const char *scratch
     return HX_OK;
 }
 
+const char *hx_release_for_htp(const char *release, int htp_version) {
+    static const char first_with_v85[] = "2.53.0";
+    return htp_version >= 85 && hx_qairt_compare(release, first_with_v85) < 0 ? first_with_v85 : release;
+}
+
 hx_status hx_fetch_device_qnn(hx_arena *arena, const char *release, const char **out_folder, hx_error *error) {
     char room[HX_MAX_PATH];
     const char *cache = hx_cache_choose_folder(NULL, false, room);

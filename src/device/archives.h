@@ -9,6 +9,9 @@
 hx_status hx_unpack_device_qnn(const hx_host *host, const char *archive, int htp_version, const char *folder,
                                hx_error *error);
 
+/* Returns `release`, or a later one if that release's wheel has no stub and skel for this HTP version. */
+const char *hx_release_for_htp(const char *release, int htp_version);
+
 /* Gives the folder in the user's cache that holds Arm Linux libraries for programs of this QAIRT release. If there is
  * none yet, the user's own pip downloads the wheel, so its settings for indexes and proxies hold. */
 hx_status hx_fetch_device_qnn(hx_arena *arena, const char *release, const char **out_folder, hx_error *error);

@@ -39,6 +39,14 @@ static hx_status try_results(hx_checkup *checkup, hx_trial_program *program, hx_
     return hx_trial_program_check(program, error);
 }
 
+/* Reads the chip first. If that fails, so will the test graph, which then gives the reason. */
+static hx_status try_test_graph(hx_checkup *checkup, hx_trial_program *program, hx_trial *trial, hx_error *error) {
+    if (!hx_device_emulates(checkup->device) &&
+        hx_trial_program_read_chip(program, &checkup->npu, error) == HX_CANCELLED)
+        return HX_CANCELLED;
+    return try_results(checkup, program, trial, error);
+}
+
 static hx_status try_shared_buffers(hx_checkup *checkup, hx_trial_program *program, hx_trial *trial, hx_error *error) {
     (void)trial;
     HX_TRY(hx_trial_program_check(program, error));
@@ -99,7 +107,7 @@ hx_status hx_checkup_run(hx_checkup *checkup, const char *soc, const char *relea
     /* Buffers are shared only in their own trial and after it has passed, so that a fault there fails no other. */
     bool may_share = !options->copies_buffers;
     options->copies_buffers = true;
-    HX_TRY(try_model(checkup, soc, &hx_doubling_model, try_results, NAMES("test graph"), error));
+    HX_TRY(try_model(checkup, soc, &hx_doubling_model, try_test_graph, NAMES("test graph"), error));
     checkup->runs_test_graph = last_passed(checkup);
     if (hx_device_emulates(checkup->device)) return HX_OK;
 

@@ -160,6 +160,16 @@ static hx_status use_wheel_or_own(hx_device *device, hx_device_qnn *qnn, hx_erro
     return status;
 }
 
+/* Whether the wheel's libraries have been seen to start on this chip. They refuse some others, such as SM8550. */
+static bool wheel_accepts(const hx_soc *chip) {
+    static const char *const names[] = {"QCS6490",  "QCS8275", "QCS8550", "QCS9100",
+                                        "X1E80100", "SM8650",  "SM8750",  "SM8850"};
+    hx_soc known;
+    for (size_t i = 0; chip && i < HX_COUNT(names); i++)
+        if (hx_soc_resolve(&(hx_soc){names[i]}, &known, NULL) == HX_OK && known.id == chip->id) return true;
+    return false;
+}
+
 static hx_status choose(hx_device *device, hx_device_qnn *qnn, hx_error *error) {
     const char *named = device->options.libraries;
     if (hx_uses_own_qnn(&device->options)) return use_own(device, qnn, error);
@@ -177,10 +187,14 @@ static hx_status choose(hx_device *device, hx_device_qnn *qnn, hx_error *error) 
         HX_TRY(hx_qnn_find_libraries(device->options.sdk_dir, &host, error));
     if (!qnn->files.count) HX_TRY(use_path(device, getenv("QNN_SDK_ROOT"), "QNN_SDK_ROOT", qnn, error));
     if (qnn->files.count) return HX_OK;
-    return *device->android ? use_own(device, qnn, error) : use_wheel_or_own(device, qnn, error);
+    if (*device->android) return use_own(device, qnn, error);
+    hx_error lack;
+    if (!wheel_accepts(device->soc) && use_own(device, qnn, &lack) == HX_OK) return HX_OK;
+    return use_wheel_or_own(device, qnn, error);
 }
 
 hx_status hx_find_device_qnn(hx_device *device, const char *release, int htp_version, hx_error *error) {
+    if (!*device->android) release = hx_release_for_htp(release, htp_version);
     if (device->qnn.source && device->qnn.htp_version == htp_version && strcmp(device->qnn.release, release) == 0)
         return HX_OK;
     hx_device_qnn qnn = {hx_arena_printf(&device->arena, "%s", release), htp_version};

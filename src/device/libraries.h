@@ -2,7 +2,7 @@
  *     1. --device-qnn, which is an error if it has none
  *     2. --qnn, and then QNN_SDK_ROOT
  *     3. for a Linux board, Qualcomm's wheel of the release that compiled the program (archives.h)
- *     4. the device itself */
+ *     4. the device itself, which comes before 3 unless the wheel is known to accept the chip */
 #ifndef HX_DEVICE_LIBRARIES_H
 #define HX_DEVICE_LIBRARIES_H
 

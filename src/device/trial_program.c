@@ -110,15 +110,24 @@ hx_status hx_trial_program_check(hx_trial_program *program, hx_error *error) {
     return HX_OK;
 }
 
-hx_status hx_trial_program_bench(hx_trial_program *program, const char *power, const hx_json **out_result,
-                                 hx_error *error) {
+static hx_status ask(hx_trial_program *program, const hx_word *words, size_t word_count, const hx_json **out_result,
+                     hx_error *error) {
     hx_device *device = program->device;
-    const hx_word words[] = {{"bench"}, program_word(program), {"--json"}, {"--runs=20"}, {"--power"}, {power}};
     hx_buffer printed = {.host = device->arena.host};
-    hx_status status =
-        hx_device_run(device, &program->module, words, HX_COUNT(words) - (power ? 0 : 2), &printed, error);
+    hx_status status = hx_device_run(device, &program->module, words, word_count, &printed, error);
     if (status == HX_OK)
         status = hx_json_parse(&device->arena, hx_buffer_text(&printed), printed.size, out_result, error);
     hx_buffer_free(&printed);
     return status;
+}
+
+hx_status hx_trial_program_read_chip(hx_trial_program *program, const hx_json **out_chip, hx_error *error) {
+    const hx_word words[] = {{"doctor"}, {"--json"}};
+    return ask(program, words, HX_COUNT(words), out_chip, error);
+}
+
+hx_status hx_trial_program_bench(hx_trial_program *program, const char *power, const hx_json **out_result,
+                                 hx_error *error) {
+    const hx_word words[] = {{"bench"}, program_word(program), {"--json"}, {"--runs=20"}, {"--power"}, {power}};
+    return ask(program, words, HX_COUNT(words) - (power ? 0 : 2), out_result, error);
 }

@@ -19,6 +19,8 @@ hx_status hx_trial_program_compile(hx_trial_program *program, hx_device *device,
                                    const char *soc, hx_error *error);
 void hx_trial_program_free(hx_trial_program *program);
 
+/* Gives what the program's libraries say of the chip, without opening the NPU. */
+hx_status hx_trial_program_read_chip(hx_trial_program *program, const hx_json **out_chip, hx_error *error);
 /* Runs each method on the device, and fails unless it agrees with the reference interpreter. */
 hx_status hx_trial_program_check(hx_trial_program *program, hx_error *error);
 /* Runs `bench --json` on the first method, and gives what it printed. `power` is a value for --power, or NULL. */

@@ -135,7 +135,7 @@ static hx_status start_log(hx_qnn *qnn, hx_error *error) {
     if (hx_qnn_code(result) != QNN_CANNOT_START) return hx_qnn_check(result, "start its log", error);
     return hx_fail(error, HX_QNN_ERROR,
                    "these libraries of QAIRT %s do not support this chip (error 4000). Use a later release, or those "
-                   "that the device's maker gives",
+                   "that the device's maker gives: with --device, add --device-qnn own",
                    qnn->versions.qairt);
 }
 

@@ -4,6 +4,7 @@ A made-up /sys names the chip, and tests/c/fastrpc stands in for the driver. Tha
 skel. The next step needs a real DSP.
 """
 
+import functools
 import json
 import os
 import re
@@ -26,6 +27,16 @@ WHEELS = ROOT / ".venv/arm-wheels"  # scripts/setup downloads it
 KERNEL_IDS = {"QCS6490": 498, "SM8350": 415}
 QEMU = "qemu-aarch64 -L /usr/aarch64-linux-gnu"
 V68_FILES = ["libQnnHtp.so", "libQnnHtpV68Skel.so", "libQnnHtpV68Stub.so", "libQnnSystem.so"]
+
+
+@functools.cache
+def find_unshare():
+    """The command that makes a private mount namespace, or None. Root needs no user namespace for it."""
+    commands = ["unshare --map-root-user --mount"] + ["unshare --mount"] * (os.geteuid() == 0)
+    for command in commands:
+        if subprocess.run([*command.split(), "true"], capture_output=True, check=False).returncode == 0:
+            return command
+    return None
 
 
 def pip_settings(wheels):
@@ -65,7 +76,7 @@ class Machine:
         """A shell command that runs its arguments under QEMU, in a private mount namespace with the chip's /sys."""
         (self.root / "sys/devices/soc0/soc_id").write_text(f"{KERNEL_IDS[chip]}\n")
         script = f'mount --bind {self.root}/sys /sys && FASTRPC_LOG={self.log} exec {QEMU} "$@"'
-        return f'exec unshare --map-root-user --mount sh -c {shlex.quote(script)} - "$@"'
+        return f'exec {find_unshare()} sh -c {shlex.quote(script)} - "$@"'
 
     def failure(self, program, *flags, chip="QCS6490", runner=BUILD / "aarch64/hexcast-run", **env):
         env = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": str(self.root / "lib")} | env
@@ -81,8 +92,8 @@ class Machine:
 
 @pytest.fixture
 def machine(tmp_path):
-    if subprocess.run(["unshare", "--map-root-user", "--mount", "true"], check=False).returncode:
-        pytest.skip("this system allows no private mount namespace")
+    if not find_unshare():
+        pytest.skip("a private mount namespace needs user namespaces, or root with CAP_SYS_ADMIN")
     machine = Machine(tmp_path / "machine")
     for folder in ("lib", "sys/devices/soc0", "theirs"):
         (machine.root / folder).mkdir(parents=True)
@@ -154,7 +165,7 @@ def test_a_program_for_another_chip_is_refused_before_the_npu_is_opened(machine,
 def test_a_chip_that_the_libraries_refuse(machine, programs, libraries):
     machine.install_fastrpc("libcdsprpc.so")
     message = machine.failure(programs / "QCS6490.hxp", "--qnn", libraries, chip="SM8350")
-    assert "QAIRT 2.51.0 do not support this chip" in message
+    assert "QAIRT 2.51.0 do not support this chip" in message and "--device-qnn own" in message
 
 
 def test_a_board_needs_no_sdk(board, machine, libraries, cache_folder):  # noqa: F811
@@ -168,6 +179,7 @@ def test_a_board_needs_no_sdk(board, machine, libraries, cache_folder):  # noqa:
     (cache_folder / libraries.name).symlink_to(libraries)
     report = board.json("doctor", status=1)["report"]
     assert (report["libraries"], report["fastrpc"]) == ("the onnxruntime-qnn wheel", "libcdsprpc.so.1")
+    assert (report["soc_id"], report["htp_version"], report["vtcm_mb"], report["qnn_version"]) == (93, 68, 2, "2.51.0")
     trials = report["trials"]
     assert [trial["name"] for trial in trials if trial["result"] == "skipped"] == ["weight sharing", "linear fp16"]
     failures = [trial["reason"] for trial in trials if trial["result"] == "failed"]

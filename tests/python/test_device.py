@@ -361,10 +361,31 @@ def test_a_board_with_its_own_libraries_gets_none(board, case, tmp_path):
     assert ";/dsp " in seen and "--qnn" not in seen
 
     assert re.search("board's own QNN.*pip could not download onnxruntime-qnn==2.7.0", board.hexcast(*command).stderr)
+    board.pose_as("XY123")  # the wheel may refuse it
+    assert "pip" not in board.hexcast(*command).stderr
+    board.pose_as("SM8650")
     board.replace_command("getconf", "echo glibc 2.31")
     assert re.search("board's own QNN.*needs glibc 2.34", board.hexcast(*command).stderr)
     board.replace_command("ls", 'exec /bin/ls "$@"')
     assert re.search("has 2.31.*no libQnnHtp.so of its own.*--device-qnn", board.failure(*command))
+
+
+def test_each_chip_gets_libraries_that_suit_it_or_the_twin(board, case, tmp_path):
+    program = tmp_path / "p.hxp"
+    flags = "--soc", "SM8550", "--soc", "SM8975", "--cpu-twin", "--no-verify", "--no-estimate"
+    hexcast("compile", case.model, "-o", program, *flags)
+    for chip in ("SM8750", "XY123"):
+        board.pose_as(chip)
+        board.pose_as_arm()
+        assert board.json("bench", program, "--runs", 1)["measured_on"] == "cpu"
+
+    command = "bench", program, "--runs", 1
+    board.pose_as("SM8975")
+    assert re.search("onnxruntime-qnn==2.9.0.*QAIRT 2.53", board.hexcast(*command).stderr)
+    board.pose_as("SM8550")
+    own = "libQnnHtp.so libQnnHtpV73Stub.so libQnnHtpV73Skel.so"
+    board.replace_command("ls", f'case $1 in /usr/lib/libQnn*) echo {own};; *) exec /bin/ls "$@";; esac')
+    assert "pip" not in board.hexcast(*command).stderr
 
 
 def test_an_aar_serves_whole_or_unpacked_but_not_for_linux(phone, case, tmp_path):

@@ -4,11 +4,12 @@ import getpass
 import json
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
 
-from harness import BUILD, ROOT, needs_emulator
+from harness import BUILD, ROOT, hexcast_json, needs_emulator
 from test_device import ARM_LIBRARY, board, case, write_script  # noqa: F401
 
 pytestmark = needs_emulator
@@ -17,16 +18,18 @@ MODELS = ["linear w8a8", "conv 3x3 w8a8", "separable w8a8", "linear fp16"]
 CLOCKS = [f"clocks {mode}" for mode in ("system", "burst", "sustained", "balanced", "saver")]
 
 
+def link_wrapping(function, output, *sources):
+    """Builds a program in which the sources replace one of the library's functions."""
+    archives = BUILD / "src/tools/libhexcast_cli.a", BUILD / "libhexcast_data.a", BUILD / "libhexcast.a"
+    flags = [f"-Wl,--wrap={function}", "-lm", "-ldl", "-pthread", *os.environ.get("LDFLAGS", "").split()]
+    subprocess.run(["cc", "-Isrc", "-Iinclude", *sources, *archives, *flags, "-o", output], cwd=ROOT, check=True)
+    return output
+
+
 @pytest.fixture(scope="module")
 def device_runner(tmp_path_factory):
-    runner = tmp_path_factory.mktemp("runner") / "hexcast-run"
-    sources = ROOT / "src/tools/cli/runner/main.c", ROOT / "tests/c/device_runner/as_device.c"
-    archives = BUILD / "src/tools/libhexcast_cli.a", BUILD / "libhexcast_data.a", BUILD / "libhexcast.a"
-    flags = ["-Wl,--wrap=hx_program_load_file", "-lm", "-ldl", "-pthread", *os.environ.get("LDFLAGS", "").split()]
-    subprocess.run(
-        ["cc", "-I", ROOT / "src", "-I", ROOT / "include", *sources, *archives, *flags, "-o", runner], check=True
-    )
-    return runner
+    sources = "src/tools/cli/runner/main.c", "tests/c/device_runner/as_device.c"
+    return link_wrapping("hx_program_load_file", tmp_path_factory.mktemp("runner") / "hexcast-run", *sources)
 
 
 @pytest.fixture
@@ -105,3 +108,20 @@ def test_the_text_ends_with_the_report_even_if_nothing_runs(board, tmp_path):  #
     assert "failed: libQnnSystem.so is missing" in block and "King" not in block
     (folder / "libQnnHtp.so").unlink()
     assert "failed: PATH has no libQnnHtp.so" in report("--device-qnn", folder)
+
+
+def test_no_word_of_a_path_is_in_the_report(board, tmp_path, monkeypatch):  # noqa: F811
+    def reason(*flags, **options):
+        return board.json("doctor", *flags, status=1, **options)["report"]["trials"][-1]["reason"]
+
+    board.replace_command("uname", "echo aarch64")
+    board.pose_as("SM8650")
+    project = tmp_path / "Acme Secret (Big) Project"
+    (project / "qnn").mkdir(parents=True)
+    (project / "qnn/libQnnHtp.so").write_bytes(ARM_LIBRARY)
+    monkeypatch.chdir(project)
+    assert reason("--runner", BUILD / "hexcast-run", "--device-qnn", "qnn").startswith("libQnnSystem.so is missing")
+    for name in ("hexcast", "hexcast-qnn-worker"):
+        shutil.copy(BUILD / name, project)
+    folder = hexcast_json("doctor")["qnn_folder"]
+    assert reason("--qnn", folder, binary=project / "hexcast").startswith("the device needs the runner PATH Build it")

@@ -9,6 +9,7 @@
 #include "formats/json.h"
 #include "options/table.h"
 #include "runtime/program.h"
+#include "tools/cli/chip.h"
 #include "tools/cli/profile.h"
 
 enum { WARM_UP_MS = 100, MEASURE_MS = 1000, MIN_RUNS = 10, MAX_RUNS = 100000 };
@@ -102,10 +103,7 @@ static double copied_fraction(hx_npu_facts npu) {
 
 static void write_npu_json(hx_npu_facts npu, hx_buffer *out) {
     hx_json_open(out, "npu", '{');
-    hx_json_add_text(out, "qnn_version", npu.qairt_version);
-    hx_json_add_int(out, "soc_id", npu.soc_id);
-    hx_json_add_int(out, "htp_version", npu.htp_version);
-    hx_json_add_int(out, "vtcm_mb", npu.vtcm_mb);
+    cli_add_chip_json(npu, out);
     hx_json_add_text(out, "power", power_name(npu.power));
     hx_json_add_real(out, "copied_fraction", copied_fraction(npu));
     hx_json_close(out, "}");

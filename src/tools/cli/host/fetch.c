@@ -1,6 +1,7 @@
 /* The `fetch` command. --device fetches what it needs by itself, so this is for working offline, and for apps. */
 #include "device/archives.h"
 #include "formats/json.h"
+#include "hxp/part.h"
 #include "hxp/program_file.h"
 #include "npu/prepare/doctor.h"
 #include "tools/cli/host/commands.h"
@@ -22,12 +23,17 @@ static hx_status fetch_for_program(cli_context *cli, const char *path, hx_error 
     hx_blob *file;
     HX_TRY(hx_blob_map_file(&cli->host, path, &file, error));
     hx_module module = {.ir.arena.host = &cli->host};
-    hx_status status = hx_module_read(file, false, &module, error);
+    hx_parts parts = {0};
+    hx_status status = hx_list_parts(&cli->arena, file, &parts, error);
+    int newest_htp = 0;
+    for (size_t i = 0; status == HX_OK && i < parts.count; i++)
+        if (parts.items[i].socs.count) newest_htp = HX_MAX(newest_htp, parts.items[i].socs.items->htp_version);
+    if (status == HX_OK) status = hx_module_read(file, false, &module, error);
     hx_blob_release(file);
     if (status == HX_OK && module.contexts.count == 0)
         status = hx_fail(error, HX_UNSUPPORTED, "it is a program for the CPU, which needs no libraries");
     if (status == HX_OK)
-        status = report(cli, module.contexts.items->qairt_version, error);
+        status = report(cli, hx_release_for_htp(module.contexts.items->qairt_version, newest_htp), error);
     else
         hx_error_prefix(error, "%s", path);
     hx_module_free(&module);

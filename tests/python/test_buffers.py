@@ -1,0 +1,15 @@
+"""Generating and training use memory that a device's NPU shares, and a late cancel keeps the KV cache."""
+
+import json
+import subprocess
+
+from test_device import trainable  # noqa: F401
+from test_doctor import link_wrapping
+from test_generate import exported, speller  # noqa: F401
+
+
+def test_buffers_are_shared_and_a_late_cancel_keeps_the_cache(speller, trainable, tmp_path):  # noqa: F811
+    probe = link_wrapping("hx_program_allocate_buffer", tmp_path / "probe", "tests/c/device_runner/buffers.c")
+    found = json.loads(subprocess.check_output([probe, "generate", speller]))
+    assert found == {"logits": 1, "tokens": 1, "cancelled": 1, "cached": 2}
+    assert json.loads(subprocess.check_output([probe, "train", trainable.program])) == [1, 1]
