@@ -1,6 +1,6 @@
-/* A path may hold spaces, so nothing in a message shows where one ends. Everything from the start of a line's first
- * path to the end of its last is therefore left out. A path's last name has spaces only if the user chose it, and the
- * paths that the user chose are known. */
+/* A path may hold spaces, so nothing in a message shows where one ends. Everything from the start of a clause's first
+ * path to the end of its last is therefore left out. The paths that the user chose are known, so they go whole,
+ * whatever their names hold. */
 #include "device/redact.h"
 
 #include <stdlib.h>
@@ -85,8 +85,11 @@ static const char *write_next(const char *address, const path_list *known, const
         return text + measure_word(text);
     }
     const char *end = text;
-    for (const char *word = text; *word; word += measure_word(word))
+    for (const char *word = text; *word; word += measure_word(word)) {
+        bool ends_clause = word > text && word >= end && *word == ' ' && strchr(":;", word[-1]);
+        if (ends_clause) break;
         if ((length = measure_path(known, word))) end = HX_MAX(end, word + length);
+    }
     write_path(out, text, end);
     return end;
 }
