@@ -7,6 +7,7 @@
 #define HX_CPU_STEPS_EXPRESSION_H
 
 #include "cpu/kernels/f32/typed.h"
+#include "cpu/steps/cold.h"
 #include "cpu/steps/f32/common.h"
 
 #define HX_MAX_FUSED_NODES 20
@@ -47,9 +48,6 @@ typedef struct hx_cpu_expression {
 } hx_cpu_expression;
 
 /* Planning */
-
-/* Marks a function that runs only while planning, so that it and its helpers are compiled for size. */
-#define HX_PLANS __attribute__((cold))
 
 typedef struct hx_cpu_draft {
     hx_cpu_planner *planner;

@@ -215,9 +215,6 @@ static void compute_one_by_one(const struct hx_typed_map *map, loop l) {
     case PAIR(HX_OP_ADD, dtype): BINARY(unsigned_type, unsigned_type, x + y);      \
     case PAIR(HX_OP_SUB, dtype): BINARY(unsigned_type, unsigned_type, x - y);      \
     case PAIR(HX_OP_MUL, dtype): BINARY(unsigned_type, unsigned_type, 1U * x * y); \
-    case PAIR(HX_OP_BIT_AND, dtype): BINARY(type, type, x &y);                     \
-    case PAIR(HX_OP_BIT_OR, dtype): BINARY(type, type, x | y);                     \
-    case PAIR(HX_OP_BIT_XOR, dtype): BINARY(type, type, x ^ y);                    \
     case PAIR(HX_OP_MIN, dtype): BINARY(type, type, HX_MIN(x, y));                 \
     case PAIR(HX_OP_MAX, dtype): BINARY(type, type, HX_MAX(x, y)); ORDERED_CASES(dtype, type)
 
@@ -230,21 +227,28 @@ APART bool compute(const struct hx_typed_map *map, const loop *given) {
     loop l = *given;
     const double lowest = map->op == HX_OP_CLAMP ? map->attr->clamp.lowest : 0;
     const double highest = map->op == HX_OP_CLAMP ? map->attr->clamp.highest : 0;
-    switch (PAIR(map->op, map->from == HX_I8 ? HX_U8 : map->from == HX_U16 ? HX_I16 : map->from)) {
+    const uint8_t is_equality = map->op == HX_OP_EQ;
+    /* A bitwise op treats each byte alike, so one loop serves all the integers. */
+    const bool is_bitwise = map->op == HX_OP_BIT_AND || map->op == HX_OP_BIT_OR || map->op == HX_OP_BIT_XOR;
+    const bool takes_bytes = map->from == HX_I8 || (is_bitwise && map->from != HX_BOOL);
+    switch (PAIR(map->op, takes_bytes ? HX_U8 : map->from == HX_U16 ? HX_I16 : map->from)) {
         INTEGER_CASES(HX_U8, uint8_t, uint8_t);
         INTEGER_CASES(HX_I16, int16_t, uint16_t);
         INTEGER_CASES(HX_I32, int32_t, uint32_t);
         INTEGER_CASES(HX_I64, int64_t, uint64_t);
         ORDERED_CASES(HX_F32, float);
         ORDERED_CASES(HX_F64, double);
+    case PAIR(HX_OP_BIT_AND, HX_U8): BINARY(uint8_t, uint8_t, x &y);
+    case PAIR(HX_OP_BIT_OR, HX_U8): BINARY(uint8_t, uint8_t, x | y);
+    case PAIR(HX_OP_BIT_XOR, HX_U8): BINARY(uint8_t, uint8_t, x ^ y);
     case PAIR(HX_OP_ABS, HX_I32): UNARY(uint32_t, int32_t, x < 0 ? 0 - (uint32_t)x : (uint32_t)x);
     case PAIR(HX_OP_ABS, HX_I64): UNARY(uint64_t, int64_t, x < 0 ? 0 - (uint64_t)x : (uint64_t)x);
     case PAIR(HX_OP_MIN, HX_BOOL):
     case PAIR(HX_OP_BIT_AND, HX_BOOL): BINARY(uint8_t, uint8_t, (x != 0) & (y != 0));
     case PAIR(HX_OP_MAX, HX_BOOL):
     case PAIR(HX_OP_BIT_OR, HX_BOOL): BINARY(uint8_t, uint8_t, (x | y) != 0);
-    case PAIR(HX_OP_BIT_XOR, HX_BOOL): BINARY(uint8_t, uint8_t, (x != 0) ^ (y != 0));
-    case PAIR(HX_OP_EQ, HX_BOOL): BINARY(uint8_t, uint8_t, (x == 0) ^ (y != 0));
+    case PAIR(HX_OP_BIT_XOR, HX_BOOL):
+    case PAIR(HX_OP_EQ, HX_BOOL): BINARY(uint8_t, uint8_t, (x != 0) ^ (y != 0) ^ is_equality);
     case PAIR(HX_OP_LT, HX_BOOL): BINARY(uint8_t, uint8_t, (x == 0) & (y != 0));
     case PAIR(HX_OP_LE, HX_BOOL): BINARY(uint8_t, uint8_t, (x == 0) | (y != 0));
     case PAIR(HX_OP_ABS, HX_F64): UNARY(double, double, fabs(x));

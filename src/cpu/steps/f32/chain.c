@@ -1,5 +1,7 @@
 #include "cpu/steps/f32/chain.h"
 
+#include "cpu/steps/cold.h"
+
 hx_source_block hx_cpu_block_of(const hx_cpu_view *view, const hx_cpu_worker *worker, const hx_shape *shape,
                                 int64_t index) {
     const int64_t *last_two = view->strides + shape->rank - 2;
@@ -51,8 +53,8 @@ static bool add_to_epilogue(const hx_cpu_planner *planner, hx_cpu_epilogue *epil
     return true;
 }
 
-void hx_cpu_find_epilogue(const hx_cpu_planner *planner, const hx_value *source, hx_cpu_kernel_ending ending,
-                          hx_cpu_epilogue *epilogue) {
+HX_PLANS void hx_cpu_find_epilogue(const hx_cpu_planner *planner, const hx_value *source, hx_cpu_kernel_ending ending,
+                                   hx_cpu_epilogue *epilogue) {
     int64_t columns = hx_dim(source, -1);
     *epilogue = (hx_cpu_epilogue){
         .kernels = hx_cpu_floats(planner),
@@ -70,7 +72,7 @@ void hx_cpu_find_epilogue(const hx_cpu_planner *planner, const hx_value *source,
     }
 }
 
-void hx_cpu_take_epilogue(hx_cpu_planner *planner, hx_cpu_epilogue *epilogue, bool is_written) {
+HX_PLANS void hx_cpu_take_epilogue(hx_cpu_planner *planner, hx_cpu_epilogue *epilogue, bool is_written) {
     const hx_value *result = epilogue->result;
     hx_cpu_absorb_up_to(planner, epilogue->source, result);
     for (int i = 0; i < epilogue->link_count; i++) hx_cpu_read_view(planner, &epilogue->links[i].other);

@@ -2,6 +2,7 @@
  * channel if the result goes back to that layout. */
 #include <math.h>
 
+#include "cpu/steps/cold.h"
 #include "cpu/steps/f32/chain.h"
 
 #define BLOCK_FLOATS 4096
@@ -186,7 +187,7 @@ static void plan_channels_last(hx_cpu_planner *planner, const hx_node *node, gro
 
 static bool takes_group_norm(const hx_node *node) { return node->op == HX_OP_GROUP_NORM && hx_cpu_is_float_node(node); }
 
-static void plan_group_norm(hx_cpu_planner *planner, const hx_node *node) {
+HX_PLANS static void plan_group_norm(hx_cpu_planner *planner, const hx_node *node) {
     const hx_value *in = node->in[0];
     const int64_t channels = hx_dim(in, -1);
     group_norm_step step = {hx_count(in) / hx_dim(in, 0) / channels, channels, channels / node->attr.norm.groups,
