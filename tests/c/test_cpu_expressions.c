@@ -268,6 +268,42 @@ GRAPH_TEST(cumulative_sums) {
     hx_graph_destroy(test_finish(t, NULL));
 }
 
+/* With a `growth` of 2 this is a scan. If `out_partial` is given, it gets the result of the first round. */
+static hx_value *doubled(hx_builder *b, hx_op op, hx_value *x, int axis, int growth, hx_value **out_partial) {
+    const int64_t length = hx_dim(x, axis);
+    for (int64_t done = 1; done < length; done *= growth) {
+        hx_value *head = hx_slice(b, x, axis, 0, done, 1), *earlier = hx_slice(b, x, axis, 0, length - done, 1);
+        hx_value *rest = hx_binary(b, op, earlier, hx_slice(b, x, axis, done, length - done, 1));
+        x = hx_concat(b, (hx_value *[]){head, rest}, 2, axis);
+        if (done == 1 && out_partial) *out_partial = x;
+    }
+    return x;
+}
+
+GRAPH_TEST(scans_by_doubling_take_one_pass) {
+    const hx_op ops[] = {HX_OP_MAX, HX_OP_MIN, HX_OP_MUL};
+    const hx_shape shapes[] = {HX_SHAPE(3, 3, 1), HX_SHAPE(2, 37, 5), HX_SHAPE(3, 16, 70), HX_SHAPE(2, 5000, 1)};
+    for (int trial = 0; trial < 12; trial++, b = test_build(t)) {
+        const hx_op op = ops[trial % 3];
+        hx_value *x = test_input(t, HX_F32, shapes[trial / 3]);
+        if (op == HX_OP_MUL) x = hx_unary(b, HX_OP_EXP, hx_mul_number(b, x, 0.1));
+        assert_non_null(
+            strstr(check(t, doubled(b, op, x, 1, 2, NULL), op == HX_OP_MUL ? CLOSE_DB : HX_EXACT_DB), "scan"));
+        if (op == HX_OP_MUL) continue;
+        b = test_build(t);
+        expect_on_all_kinds(t, doubled(b, op, test_input(t, HX_F32, shapes[trial / 3]), 1, 2, NULL), true, 0);
+    }
+    hx_graph_destroy(test_finish(t, NULL));
+}
+
+GRAPH_TEST(what_only_resembles_a_scan_keeps_its_nodes) {
+    hx_value *partial, *x = test_input(t, HX_F32, HX_SHAPE(4, 30));
+    assert_null(strstr(check(t, doubled(b, HX_OP_MAX, x, 1, 3, NULL), HX_EXACT_DB), "scan"));
+    b = test_build(t);
+    x = doubled(b, HX_OP_MAX, test_input(t, HX_F32, HX_SHAPE(4, 30)), 1, 2, &partial);
+    assert_null(strstr(check(t, hx_add(b, x, partial), HX_EXACT_DB), "scan"));
+}
+
 GRAPH_TEST(softmax_along_any_axis) {
     for (int64_t length = 127; length <= 128; length++, b = test_build(t))
         check(t, hx_along(b, HX_OP_SOFTMAX, test_input(t, HX_F32, HX_SHAPE(200, length, 2)), 1), CLOSE_DB);
@@ -313,6 +349,8 @@ int main(void) {
         cmocka_unit_test(a_sum_of_millions_of_terms_is_accurate),
         cmocka_unit_test(argmax_in_every_dtype),
         cmocka_unit_test(cumulative_sums),
+        cmocka_unit_test(scans_by_doubling_take_one_pass),
+        cmocka_unit_test(what_only_resembles_a_scan_keeps_its_nodes),
         cmocka_unit_test(softmax_along_any_axis),
         cmocka_unit_test(group_norm_in_either_layout),
     };

@@ -81,7 +81,7 @@ static hx_status explain_division(const void *state, const hx_cpu_worker *worker
 }
 
 /* The node's divisor, if it is an integer that may be zero. */
-static const hx_value *doubtful_divisor(const hx_node *node) {
+HX_PLANS static const hx_value *doubtful_divisor(const hx_node *node) {
     if ((node->op != HX_OP_DIV && node->op != HX_OP_REM) || hx_dtype_is_float(node->in[1]->type.dtype)) return NULL;
     const hx_value *divisor = node->in[1];
     if (!hx_is_constant(divisor)) return divisor;
@@ -114,7 +114,7 @@ static bool computes(const group *g, const hx_value *value) {
     return false;
 }
 
-static bool may_join(const group *g, const hx_node *node) {
+HX_PLANS static bool may_join(const group *g, const hx_node *node) {
     if (hx_cpu_is_planned(g->planner, node) || !takes_pointwise(node)) return false;
     if (hx_count(node->out[0]) != hx_count(g->nodes[0]->out[0])) return false;
     const hx_value *divisor = doubtful_divisor(node);
@@ -122,7 +122,7 @@ static bool may_join(const group *g, const hx_node *node) {
 }
 
 /* Adds the node, after the nodes that serve only it, such as c * d in a * b + c * d. `room` must be at least 1. */
-static void join(group *g, const hx_node *node, int room) {
+HX_PLANS static void join(group *g, const hx_node *node, int room) {
     const int end = g->count + room - 1;
     for (int i = 0; i < node->input_count && g->count < end; i++) {
         const hx_value *operand = node->in[i];
@@ -166,6 +166,7 @@ static void grow(group *g) {
 
 HX_PLANS static void plan_pointwise(hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_draft draft;
+    if (hx_cpu_plan_doubling_scan(&draft, planner, node)) return;
     const hx_value *divisor = doubtful_divisor(node);
     if (divisor) add_divisor_step(&draft, planner, divisor);
 
@@ -177,7 +178,10 @@ HX_PLANS static void plan_pointwise(hx_cpu_planner *planner, const hx_node *node
     const hx_node *user = hx_cpu_only_user(planner, result);
     if (user && (hx_reductions.takes(user) || hx_cumsum.takes(user))) {
         hx_cpu_absorb(planner, user);
-        (user->op == HX_OP_CUMSUM ? hx_cpu_add_cumsum : hx_cpu_add_reduction)(&draft, user);
+        if (user->op == HX_OP_CUMSUM)
+            hx_cpu_add_scan(&draft, HX_OP_ADD, user->attr.axis, user->out[0]);
+        else
+            hx_cpu_add_reduction(&draft, user);
     } else {
         add_pointwise_step(&draft, result);
     }
