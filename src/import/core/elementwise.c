@@ -52,10 +52,11 @@ static hx_value *rounded_up(hx_builder *b, hx_value *remainder, hx_value *diviso
 
 hx_value *hx_floor_divide(hx_builder *b, hx_value *x, hx_value *y) {
     double number;
-    if (!hx_has_float_dtype(x) && hx_as_scalar(y, &number) && number > 0) { /* this form needs only one division */
-        hx_value *truncated = hx_div(b, x, y);
-        hx_value *left_over = hx_sub(b, x, hx_mul(b, truncated, y));
-        return hx_sub(b, truncated, hx_cast(b, rounded_up(b, left_over, y), x->type.dtype));
+    if (!hx_has_float_dtype(x) && hx_as_scalar(y, &number) && number > 0) {
+        if (x->type.dtype == HX_U8 || x->type.dtype == HX_U16) return hx_div(b, x, y);
+        /* For a negative x, the floor of x / y is one less than the truncated (x + 1) / y. */
+        hx_value *negative = hx_cast(b, hx_is_below(b, x, 0), x->type.dtype);
+        return hx_sub(b, hx_div(b, hx_add(b, x, negative), y), negative);
     }
     hx_value *remainder = hx_binary(b, HX_OP_REM, x, y);
     hx_value *excess = hx_cast(b, rounded_up(b, remainder, y), x->type.dtype);

@@ -87,6 +87,8 @@ def integer_arithmetic():
         counts = torch.tensor([0, 1, limits.bits - 2, limits.bits - 1, limits.bits, 100], dtype=dtype)
         yield call(lambda x, n: (x << n, x >> n, ~x, -x, x & 5, x | 3, x ^ 9), x[:, None], counts)
         yield call(lambda x, y: (x // y, x % y, x // 4, x % 4), x[:, None], x[x != 0])
+        ends = torch.tensor([limits.min, -8, -7, -1, 0, 7, limits.max]).to(dtype)
+        yield call(lambda x: (x // 1, x // 7, x >> 0, x >> 2), ends)
     yield call(lambda x: (x // -3, x % -3, x + (2**53 + 1), x == 2**53 + 1, x**2, 2**x), torch.arange(7))
 
 
@@ -97,6 +99,14 @@ def order_with_nan():
         yield call(function, x, 1)
     for function in (torch.quantile, torch.nanquantile):
         yield call(function, x, 0.4, 1)
+
+
+@entry
+def scans_of_many_lengths():
+    for shape in ((2, 2), (3, 5), (2, 11, 3), (2, 64, 20), (3, 700)):
+        x = torch.randn(shape).round()
+        x[0, shape[1] // 2] = math.nan
+        yield call(lambda x, y: (*x.cummax(1), *x.cummin(1), y.cumprod(1)), x, 1 + torch.randn(shape) / 20)
 
 
 @entry
