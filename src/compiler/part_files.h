@@ -16,7 +16,7 @@ typedef struct hx_part_files {
 /* Adds the module as it is now. Its host must outlive `parts`. */
 hx_status hx_add_part_file(hx_part_files *parts, const hx_module *module, bool wants_debug_file, hx_error *error);
 /* An hx_write_program_fn, whose `user` is the hx_part_files. */
-hx_status hx_write_part_files(void *parts, hx_output_file *file, hx_debug_output *debug, hx_error *error);
+hx_status hx_write_part_files(void *user, hx_output_file *file, hx_debug_output *debug, hx_error *error);
 void hx_part_files_free(hx_part_files *parts);
 
 #endif

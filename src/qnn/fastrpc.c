@@ -85,7 +85,8 @@ void hx_explain_unreachable_dsp(const char *folder, int htp_version, hx_error *e
     snprintf(path, sizeof path, "%s/" HX_STUB_FORMAT, folder, htp_version);
     if (!dlopen(path, RTLD_NOW | RTLD_LOCAL)) {
         const char *reason = dlerror();
-        bool lacks_link = reason && strstr(reason, HX_FASTRPC_LIBRARY ":");
+        if (!reason) return;
+        bool lacks_link = strstr(reason, HX_FASTRPC_LIBRARY ":");
         hx_error_set(error, HX_QNN_ERROR, "QNN's stub for this chip's HTP V%d does not load: %s", htp_version, reason);
         if (lacks_link && dladdr(dlsym(fastrpc, "rpcmem_alloc"), &versioned))
             hx_error_append(error, ". Run: ln -s %s %s/" HX_FASTRPC_LIBRARY, versioned.dli_fname, folder);
