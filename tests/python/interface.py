@@ -10,7 +10,19 @@ from pathlib import Path
 
 from harness import BUILD, NPU, ROOT, hexcast, hexcast_json
 
-COMMANDS = ["doctor", "compile", "from-pretrained", "inspect", "run", "generate", "bench", "compare", "train"]
+COMMANDS = [
+    "doctor",
+    "fetch",
+    "compile",
+    "from-pretrained",
+    "inspect",
+    "extract",
+    "run",
+    "generate",
+    "bench",
+    "compare",
+    "train",
+]
 MODEL = ROOT / "tests/cases/torch_versions/torch_2.13"
 DECLARATIONS = re.compile(
     r"typedef struct (?P<struct>\w+) \{(?P<members>.*?)\} \w+;"

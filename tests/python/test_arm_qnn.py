@@ -79,7 +79,8 @@ class Machine:
         return f'exec {find_unshare()} sh -c {shlex.quote(script)} - "$@"'
 
     def failure(self, program, *flags, chip="QCS6490", runner=BUILD / "aarch64/hexcast-run", **env):
-        env = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": str(self.root / "lib")} | env
+        # This machine's own PATH may lead to the wheel for x86-64, which the runner would take for the board's.
+        env = {"PATH": os.defpath, "LD_LIBRARY_PATH": str(self.root / "lib")} | env
         command = ["sh", "-c", self.launcher(chip), "-", runner, "bench", program, "--json", *flags]
         done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         assert done.returncode == 1, done.stderr

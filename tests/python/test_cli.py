@@ -23,7 +23,19 @@ from harness import (
     needs_emulator,
 )
 
-COMMANDS = ["doctor", "compile", "from-pretrained", "inspect", "run", "generate", "bench", "compare", "train"]
+COMMANDS = [
+    "doctor",
+    "fetch",
+    "compile",
+    "from-pretrained",
+    "inspect",
+    "extract",
+    "run",
+    "generate",
+    "bench",
+    "compare",
+    "train",
+]
 PRECIOUS = b"an earlier result"
 
 
@@ -93,7 +105,17 @@ def test_help_and_the_manual_list_the_same_flags():
 def test_messages_advise_only_flags_that_exist():
     sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.c"))
     advised = set(re.findall(r"[ \"(`'](--[a-z][a-z-]+[a-z])\b(?![.:\[]\w|->)", " ".join(re.findall(r'".*"', sources))))
-    assert advised - {"--no-pager"} <= flags_in_help()  # that one is journalctl's
+    journalctl = {"--no-pager"}
+    pip = {
+        "--dest",
+        "--disable-pip-version-check",
+        "--no-deps",
+        "--no-input",
+        "--only-binary",
+        "--platform",
+        "--python-version",
+    }
+    assert advised - journalctl - pip <= flags_in_help()
 
 
 @pytest.mark.parametrize(
@@ -109,7 +131,7 @@ def test_messages_advise_only_flags_that_exist():
         (["compile", "m.pt2", "--calibration", "d"], ["did you mean '--calib'"]),
         (["compile", "m.pt2", "--precision", "int8"], ["w8a8, w8a16, w4a16 or auto", "'int8'"]),
         (["compile", "m.pt2", "--prepare-timeout", "nan"], ["positive number"]),
-        (["run", "p.hxp", "--soc", "SM8650"], ["not an option of `hexcast run`"]),
+        (["run", "p.hxp", "--precision", "fp16"], ["not an option of `hexcast run`"]),
         (["run", "p.hxp", "x.npy"], ["unexpected argument 'x.npy'"]),
         (["run", "p.hxp", "--input", "a", "--input", "b"], ["given twice"]),
         (["run", "p.hxp", "--threads", "-1"], ["positive whole number", "'-1'"]),

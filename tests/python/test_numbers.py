@@ -139,6 +139,7 @@ LONG_SUMS = {
     "prefill": lambda x: one_query(x, 16),
     "pool": lambda x: F.avg_pool1d(x.view(1, 2, -1), 2**20),
     "filter": lambda x: F.conv1d(x[: 2**19 + 2].view(1, 1, -1), x[: 2**19].view(1, 1, -1)),
+    "channels": lambda x: F.conv1d(x[: 2**22].view(1, 2**17, -1), x[: 3 * 2**17].view(1, 2**17, 3)),
     "depthwise": lambda x: F.conv1d(x[: 2**20].view(1, 2, -1), x[: 2**20].view(2, 1, -1), groups=2),
     "norm": lambda x: F.rms_norm(x, x.shape, eps=1e-6)[:2],
 }

@@ -175,7 +175,8 @@ static bool describe_window(const hx_cpu_planner *planner, const hx_node *node, 
                                               : HX_WINDOW_SUM;
     if (node->op == HX_OP_CONV) {
         bool is_depthwise = window->shape.group_channels == 1 && hx_dim(node->out[0], -1) == window->shape.channels;
-        if (!is_depthwise) return false;
+        /* Taps are added one by one. A longer filter of one channel is left to the product, which adds in runs. */
+        if (!is_depthwise || hx_count(node->in[1]) / window->shape.channels > HX_MOST_FLOAT_TERMS) return false;
         if (node->input_count > 2) window->bias.base = node->in[2];
     }
     hx_cpu_find_epilogue(planner, node->out[0], node->op == HX_OP_AVG_POOL ? HX_ENDS_PLAIN : HX_ENDS_WITH_BOUNDS,

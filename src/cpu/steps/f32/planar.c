@@ -448,6 +448,8 @@ static bool takes_planar(const hx_node *node) {
 static bool suits_planar(const hx_cpu_planner *planner, const hx_node *node) {
     planar_step step;
     if (node->input_count > 1 && hx_held_dtype(node->in[1]) != HX_F32) return false;
+    /* Terms are added one by one. A longer sum is left to the product, which adds in runs. */
+    if (node->input_count > 1 && hx_count(node->in[1]) / hx_dim(node->in[1], 0) > HX_MOST_FLOAT_TERMS) return false;
     return describe_planar(planner, node, &step) && planar_cycles(&step) < channels_last_cycles(planner, &step);
 }
 
