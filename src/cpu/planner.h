@@ -1,6 +1,6 @@
 /* The planner, as a family of steps sees it.
  *
- * The planner offers each node, in order, to the families in steps/choose.c. A node that no family takes goes to the
+ * The planner offers each node, in order, to the families in steps/families.h. A node that no family takes goes to the
  * reference interpreter. The family may absorb later nodes, and adds one or more steps. A step runs at the position of
  * the last node absorbed so far. Before adding a step, the family declares the memory that the step touches, and gets
  * slots, which become addresses during a run.

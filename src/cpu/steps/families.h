@@ -4,16 +4,22 @@
 
 #include "cpu/planner.h"
 
-extern const hx_cpu_family hx_float_band, hx_float_winograd, hx_bfloat16_layers, hx_float_product, hx_float_attention,
-    hx_float_rows, hx_reductions, hx_float_group_norm, hx_float_resize, hx_float_transposed_conv,
-    hx_float_inner_softmax, hx_float_fourier, hx_argmax, hx_float_rotary, hx_pointwise, hx_movement, hx_integer_maps,
-    hx_integer_broadcasts, hx_integer_casts, hx_integer_windows, hx_integer_sums, hx_integer_layers, hx_integer_matmuls,
-    hx_integer_rows, hx_integer_wide_maps, hx_block_layers, hx_tied_lookups, hx_cumsum;
+/* The first match wins, so a special case such as Winograd comes before the general product. */
+/* clang-format off */
+#define HX_CPU_FAMILIES(X) \
+    X(hx_float_banded) X(hx_float_padded_sums) X(hx_streamed_products) X(hx_weight_gradients) X(hx_pool_gradients) \
+    X(hx_float_planar) X(hx_small_matmuls) X(hx_thin_products) X(hx_float_band) X(hx_float_winograd) \
+    X(hx_bfloat16_layers) X(hx_float_product) X(hx_float_attention) X(hx_float_rows) X(hx_reductions) \
+    X(hx_float_group_norm) X(hx_float_resize) X(hx_float_transposed_conv) X(hx_float_inner_softmax) \
+    X(hx_float_fourier) X(hx_argmax) X(hx_float_rotary) X(hx_pointwise) X(hx_movement) X(hx_integer_maps) \
+    X(hx_integer_broadcasts) X(hx_integer_casts) X(hx_integer_windows) X(hx_integer_sums) X(hx_integer_layers) \
+    X(hx_integer_matmuls) X(hx_integer_rows) X(hx_integer_wide_maps) X(hx_block_layers) X(hx_tied_lookups) \
+    X(hx_float_messages) X(hx_float_bags) X(hx_gathers) X(hx_scatters) X(hx_top_k) X(hx_selections) \
+    X(hx_float_sampling) X(hx_cumsum)
+/* clang-format on */
 
-extern const hx_cpu_family hx_weight_gradients, hx_pool_gradients, hx_streamed_products;
-extern const hx_cpu_family hx_float_planar, hx_small_matmuls, hx_thin_products;
-extern const hx_cpu_family hx_gathers, hx_scatters, hx_top_k, hx_selections, hx_float_messages, hx_float_bags,
-    hx_float_padded_sums, hx_float_banded, hx_float_sampling;
+#define HX_DECLARE_FAMILY(family) extern const hx_cpu_family family;
+HX_CPU_FAMILIES(HX_DECLARE_FAMILY)
 
 /* The first family that accepts the node, or NULL. `planner` may be NULL, and then only `takes` is asked. */
 const hx_cpu_family *hx_cpu_choose_family(const hx_cpu_planner *planner, const hx_node *node);
