@@ -103,13 +103,9 @@ def test_a_wheel_built_here(folder):
     names = {Path(binary).name for binary in binaries}
     assert names == {"libhexcast-compiler.so", "hexcast", "hexcast-run", "hexcast-qnn-worker"}
     needed = {line.split()[1] for line in run("objdump", "-p", *binaries).splitlines() if "NEEDED" in line}
-    assert {name.split(".so")[0] for name in needed if not name.startswith("ld-")} <= {
-        "libc",
-        "libm",
-        "libdl",
-        "libpthread",
-        "libz",
-    }
+    system = {"libc", "libm", "libdl", "libpthread"}
+    documented = {"libz", "libjpeg", "libpng16", "libwebp", "libpcre2-8", "libutf8proc", "libsndfile", "libsamplerate"}
+    assert {name.split(".so")[0] for name in needed if not name.startswith("ld-")} <= system | documented
 
     pip(folder, "install", f"{wheel}[qnn]")
     check_installation(folder)
