@@ -34,12 +34,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const hx_host *host = fuzz_begin(4 << 20);
     uint8_t *copy = memcpy(hx_alloc(NULL, 1, size), data, size);
     hx_file_header header;
-    if (read_header(data, size, &header)) {
-        header.checksum = hx_structure_checksum(&header, data + sizeof header);
-        memcpy(copy, &header, sizeof header);
+    size_t part_count = 0;
+    for (size_t at = 0; read_header(data + at, size - at, &header); at += sizeof header + header.structure_size) {
+        header.checksum = hx_structure_checksum(&header, data + at + sizeof header);
+        memcpy(copy + at, &header, sizeof header);
+        part_count++;
+        if (!(header.flags & HX_FILE_HAS_NEXT_PART)) break;
     }
     /* QNN's contexts are for QNN to read. Without it, a program's CPU twin runs. */
-    hx_load_options options = {sizeof options, host, .qnn_dir = "/dev/null"};
+    hx_load_options options = {sizeof options, host, .qnn_dir = "/dev/null", .soc = part_count > 1 ? "QCS8550" : NULL};
     hx_program *program;
     hx_error error = {0};
     if (fuzz_succeeded(hx_program_load_memory(copy, size, &options, &program, &error), &error)) {
