@@ -1,7 +1,7 @@
 /* The complete set of ops, their attributes and their meaning. The reference interpreter is the full definition.
  *
  * Floating-point ops compute in float32. Pointwise ops, reductions, MATMUL, FFT, and indexing and sorting ops also take
- * float64, which only the interpreter computes. 16-bit floats appear only in CAST and movement ops. An op's operands
+ * float64, which only the CPU computes. 16-bit floats appear only in CAST and movement ops. An op's operands
  * share a dtype unless noted; nothing is promoted. Axes are never negative. Spatial ops are channels-last, [N, H, W, C]
  * or [N, D, H, W, C], and index their per-axis attributes by spatial axis from 0. */
 #ifndef HX_IR_OP_H

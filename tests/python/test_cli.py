@@ -22,20 +22,8 @@ from harness import (
     interrupt_at,
     needs_emulator,
 )
+from interface import COMMANDS
 
-COMMANDS = [
-    "doctor",
-    "fetch",
-    "compile",
-    "from-pretrained",
-    "inspect",
-    "extract",
-    "run",
-    "generate",
-    "bench",
-    "compare",
-    "train",
-]
 PRECIOUS = b"an earlier result"
 
 
