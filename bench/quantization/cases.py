@@ -41,6 +41,19 @@ class ImageLogits(Wrapper):
         return self.model(pixel_values).logits
 
 
+class ImageEmbedding(Wrapper):
+    """The final state of the class token."""
+
+    def forward(self, pixel_values: torch.Tensor) -> Any:
+        return self.model(pixel_values).pooler_output
+
+
+class LogitsAndBoxes(Wrapper):
+    def forward(self, pixel_values: torch.Tensor) -> Any:
+        detections = self.model(pixel_values)
+        return detections.logits, detections.pred_boxes
+
+
 class TextLogits(Wrapper):
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Any:
         return self.model(input_ids, attention_mask).logits
@@ -77,15 +90,14 @@ def fashion_case(build: Callable[[], nn.Module], epochs: int) -> Case:
     return Case(fashion.train(build(), epochs), {"input": calibration}, {"input": images}, 10, labels)
 
 
-def image_case(name: str, count: int) -> Case:
+def image_case(name: str, loader: Any, wrapper: type[Wrapper], count: int, size: int = 224) -> Case:
     processor = transformers.AutoImageProcessor.from_pretrained(name)
     mean, std = (torch.tensor(values).reshape(3, 1, 1) for values in (processor.image_mean, processor.image_std))
 
     def crops(split: corpora.Split) -> Tensors:
-        return {"pixel_values": (corpora.photograph_crops(split, count) - mean) / std}
+        return {"pixel_values": (corpora.photograph_crops(split, count, size) - mean) / std}
 
-    model = ImageLogits(transformers.AutoModelForImageClassification.from_pretrained(name))
-    return Case(model, crops("calibration"), crops("test"))
+    return Case(wrapper(loader.from_pretrained(name)), crops("calibration"), crops("test"))
 
 
 def text_case(name: str, loader: Any, wrapper: type[Wrapper]) -> Case:
@@ -116,8 +128,16 @@ def language_case(name: str) -> Case:
 CASES: dict[str, Callable[[], Case]] = {
     "fashion-mobilenet": partial(fashion_case, fashion.mobile_net, 3),
     "fashion-vit": partial(fashion_case, fashion.VisionTransformer, 5),
-    "resnet-50": partial(image_case, "microsoft/resnet-50", 40),
-    "vit-base": partial(image_case, "google/vit-base-patch16-224", 20),
+    "resnet-50": partial(
+        image_case, "microsoft/resnet-50", transformers.AutoModelForImageClassification, ImageLogits, 40
+    ),
+    "vit-base": partial(
+        image_case, "google/vit-base-patch16-224", transformers.AutoModelForImageClassification, ImageLogits, 20
+    ),
+    "dinov2": partial(image_case, "facebook/dinov2-small", transformers.AutoModel, ImageEmbedding, 20),
+    "detr": partial(
+        image_case, "facebook/detr-resnet-50", transformers.AutoModelForObjectDetection, LogitsAndBoxes, 20, 320
+    ),
     "distilbert": partial(
         text_case,
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
@@ -140,7 +160,9 @@ def prepare(name: str, folder: Path) -> None:
     save_file(case.calibration, folder / "calibration.safetensors")
     save_file(case.test, folder / "test.safetensors")
     with torch.no_grad():
-        expected = {"output_0": torch.cat([model(*batch) for batch in batches(case.test, case.batch_size)])}
+        calls = [model(*batch) for batch in batches(case.test, case.batch_size)]
+    outputs = zip(*calls, strict=True) if isinstance(calls[0], tuple) else [calls]
+    expected = {f"output_{index}": torch.cat(parts) for index, parts in enumerate(outputs)}
     if case.labels is not None:
         expected["labels"] = case.labels
     save_file(expected, folder / "expected.safetensors")

@@ -28,20 +28,20 @@ PHOTOGRAPHS: dict[Split, dict[str, list[str]]] = {
 }
 
 
-def photograph_crops(split: Split, count: int) -> torch.Tensor:
-    """Random square crops, 50 to 100% of the shorter side, as float32 [count, 3, 224, 224] from 0 to 1."""
+def photograph_crops(split: Split, count: int, size: int = 224, seed: int = 0) -> torch.Tensor:
+    """Random square crops, 50 to 100% of the shorter side, as float32 [count, 3, size, size] from 0 to 1."""
     photographs = [
         Image.open(str(files(package) / name)).convert("RGB")
         for package, names in PHOTOGRAPHS[split].items()
         for name in names
     ]
-    generator = random.Random(0)
+    generator = random.Random(seed)
     crops = []
     for index in range(count):
         photograph = photographs[index % len(photographs)]
         side = int(min(photograph.size) * generator.uniform(0.5, 1))
         left, top = (generator.randint(0, length - side) for length in photograph.size)
-        crop = photograph.resize((224, 224), Image.Resampling.BILINEAR, (left, top, left + side, top + side))
+        crop = photograph.resize((size, size), Image.Resampling.BILINEAR, (left, top, left + side, top + side))
         crops.append(np.asarray(crop))
     return torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2).contiguous() / 255
 
