@@ -64,11 +64,11 @@ if(HEXCAST_COMPILER)
   set_source_files_properties(${quantize_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
   set_source_files_properties(src/npu/lower/tensors.c src/npu/legalize/ranges.c PROPERTIES COMPILE_OPTIONS "-fopenmp-simd")
   file(GLOB compiler_subfolders LIST_DIRECTORIES true RELATIVE ${PROJECT_SOURCE_DIR} src/import/* src/npu/*)
-  hx_add_folders(hexcast_compiler ${compiler_subfolders}
+  hx_add_folders(hexcast_compiler ${compiler_subfolders} src/import/onnx/ops
     src/formats/decoders src/import src/passes src/autodiff src/verify src/quantize src/guard src/executorch
     src/compiler src/compiler/report src/commands)
   target_link_libraries(hexcast_compiler PUBLIC hexcast_text hx::json-c hx::zlib
-    PRIVATE hx::jpeg hx::png hx::webp hx::sndfile hx::samplerate)
+    PRIVATE hx::nanopb hx::jpeg hx::png hx::webp hx::sndfile hx::samplerate)
 endif()
 
 foreach(folder src/cpu src/compare src/tools bench/speed bench/decode bench/npu)

@@ -52,6 +52,12 @@ function(hx_build_zlib)
   hx_define_library(zlib zlib ${source})
 endfunction()
 
+function(hx_build_nanopb)
+  hx_fetch(nanopb https://github.com/nanopb/nanopb cad3c18ef15a663e30e3e43e3a752b66378adec1) # 0.4.9.1
+  add_library(nanopb STATIC ${source}/pb_common.c ${source}/pb_decode.c)
+  hx_define_library(nanopb nanopb ${source})
+endfunction()
+
 function(hx_build_cmocka)
   hx_fetch(cmocka https://github.com/clibs/cmocka f5e2cd77c88d9f792562888d2b70c5a396bfbf7a) # 1.1.5
   add_library(cmocka STATIC ${source}/src/cmocka.c)
@@ -169,6 +175,7 @@ if(HEXCAST_COMPILER)
   if(NOT TARGET hx::webp)
     hx_build_webp()
   endif()
+  hx_find_or_build(nanopb pb_decode.h protobuf-nanopb)
   hx_find_or_build(sndfile sndfile.h sndfile)
   hx_find_or_build(samplerate samplerate.h samplerate)
 endif()

@@ -4,6 +4,7 @@
 #include "compiler/models.h"
 #include "compiler/report/report.h"
 #include "hxp/program_file.h"
+#include "import/front_ends.h"
 #include "qnn/chip.h"
 
 static hx_status inspect_model(hx_models *models, const char *path, const hx_inspect_options *options,
@@ -71,7 +72,7 @@ static hx_status inspect(hx_models *models, const char *path, const hx_inspect_o
         status = inspect_program(&models->module.ir.arena, file, options, report, error);
         if (status != HX_OK) hx_error_prefix(error, "%s", path);
     } else {
-        hx_json_put_text(*report, "kind", hx_is_pte_file(file->data, file->size) ? "executorch" : "model");
+        hx_json_put_text(*report, "kind", hx_front_end_of(file)->kind);
         status = inspect_model(models, path, options, *report, error);
     }
     hx_json_put_int(*report, "file_bytes", (int64_t)file->size);

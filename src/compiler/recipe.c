@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "hxp/training.h"
+#include "import/front_ends.h"
 
 typedef struct shape_option {
     const char *method; /* NULL: the option is for every method */
@@ -147,7 +148,7 @@ static hx_status plan_lone_model(planner *p, const hx_model *model, hx_error *er
 }
 
 /* An ExecuTorch program brings all its methods, unless METHOD= picks one, or renames its only one. */
-static hx_status plan_pte_methods(planner *p, const hx_model *model, hx_pte_names names, hx_error *error) {
+static hx_status plan_pte_methods(planner *p, const hx_model *model, hx_strings names, hx_error *error) {
     size_t count_before = p->recipe->methods.count;
     for (size_t i = 0; i < names.count; i++) {
         if (model->method && names.count > 1 && !same_name(model->method, names.items[i])) continue;
@@ -161,12 +162,13 @@ static hx_status plan_pte_methods(planner *p, const hx_model *model, hx_pte_name
     return HX_BAD_ARGUMENT;
 }
 
-/* Reads the names of a .pte's methods. Any other file gives none. One that cannot be opened fails at import. */
-static hx_status read_pte_names(hx_arena *arena, const char *path, hx_pte_names *out, hx_error *error) {
+/* Reads the names of a file's methods, if its format names them. One that cannot be opened fails at import. */
+static hx_status read_method_names(hx_arena *arena, const char *path, hx_strings *out, hx_error *error) {
     hx_blob *file;
-    *out = (hx_pte_names){0};
+    *out = (hx_strings){0};
     if (hx_blob_map_file(arena->host, path, &file, NULL) != HX_OK) return HX_OK;
-    hx_status status = hx_is_pte_file(file->data, file->size) ? hx_pte_read_names(file, arena, out, error) : HX_OK;
+    const hx_front_end *front_end = hx_front_end_of(file);
+    hx_status status = front_end->list_methods ? front_end->list_methods(file, arena, out, error) : HX_OK;
     hx_blob_release(file);
     if (status != HX_OK) hx_error_prefix(error, "%s", path);
     return status;
@@ -181,8 +183,8 @@ hx_status hx_plan_methods(hx_arena *arena, const hx_model *const *models, size_t
         hx_model *model = &(hx_model){0};
         HX_TRY(hx_options_copy(model, sizeof *model, models[i], error));
         if (!model->path) return hx_fail(error, HX_BAD_ARGUMENT, "model %zu has no path", i);
-        hx_pte_names names;
-        HX_TRY(read_pte_names(p->arena, model->path, &names, error));
+        hx_strings names;
+        HX_TRY(read_method_names(p->arena, model->path, &names, error));
         if (trains) {
             if (model_count > 1 || model->method)
                 return hx_fail(error, HX_BAD_ARGUMENT, "--train takes one model, with no METHOD=");

@@ -1,22 +1,19 @@
-/* Opens a model file of either format, and imports one method from it. */
-#include "import/pt2/archive.h"
-#include "import/pte/translator.h"
+/* Opens a model file of any format, and imports one method from it. */
+#include "import/front_ends.h"
 #include "import/stages.h"
 
 static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options,
                              const hx_definitions *definitions, hx_imported *out, hx_error *error) {
     hx_archive archive;
-    bool is_pte = hx_is_pte_file(file->data, file->size);
-    hx_pte_options pte_options = {options->pte_method, options->delegates, options->survey};
-    hx_status status = is_pte ? hx_pte_open_archive(file, &ir->arena, &pte_options, &archive, error)
-                              : hx_archive_open(file, &ir->arena, &archive, error);
+    const hx_front_end *front_end = hx_front_end_of(file);
+    hx_status status = front_end->open(file, path, &ir->arena, options, &archive, error);
     /* Size limits grow with the bytes of data in the archive. A .pte is not a zip, so its file size is used. */
     archive.unpacked.entry_bytes = HX_MAX(archive.unpacked.entry_bytes, file->size);
-    uint64_t source_hash = status == HX_OK ? hx_hash_paging_out(file, file->data, file->size, 0) : 0;
+    uint64_t source_hash =
+        status == HX_OK ? hx_hash_paging_out(file, file->data, file->size, archive.external_hash) : 0;
     if (status == HX_OK) status = hx_import_archive(ir, &archive, options, definitions, out, error);
-    if (status == HX_OK && is_pte && archive.exported.ranges.count > 0 && options->shape_count == 0 &&
-        !HX_PUSH(&ir->arena, &out->warnings,
-                 "dynamic inputs are fixed at their upper bounds; `hexcast compile --shape` chooses others"))
+    if (status == HX_OK && front_end->without_shapes && archive.exported.ranges.count > 0 &&
+        options->shape_count == 0 && !HX_PUSH(&ir->arena, &out->warnings, front_end->without_shapes))
         status = hx_fail_memory(error);
     hx_archive_close(&archive);
     out->method.source_hash = source_hash;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "import/onnx/op.h"
 #include "import/stages.h"
 
 enum { MAX_NAME = 256 };
@@ -29,6 +30,7 @@ static const hx_rule *find_named(const hx_importer *importer, const char *name, 
 
 const hx_rule *hx_find_rule(const hx_importer *importer, const hx_exported_node *node, hx_derivation *out_derivation) {
     *out_derivation = HX_DEFINED;
+    if (node->is_onnx) return &hx_onnx_rule;
     for (size_t i = 0; i < importer->definitions->ops.count; i++)
         if (hx_names_op(importer->definitions->ops.items[i], hx_op_name_of(node).text))
             return importer->definitions->rule;

@@ -100,6 +100,8 @@ extern const hx_rule hx_subgraph_rules[];
 /* Lowers each node of the graph. A node that cannot be lowered is recorded in out->refusals, and the walk goes on. Only
  * a fatal error, such as lack of memory, leaves the builder failed. */
 void hx_walk(hx_importer *importer, const hx_exported_graph *graph);
+/* Lowers a node that is not in the graph, as part of the call `outer`. Returns its results, or NULL on failure. */
+hx_operand *hx_lower_within(hx_call *outer, const hx_exported_node *node);
 /* Binds a name of the exported graph to an operand. Fails if the dtype or shape is not what the file declares. */
 void hx_bind(hx_importer *importer, const hx_declared *name, hx_operand operand);
 

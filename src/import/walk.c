@@ -7,7 +7,7 @@
 
 /* The shape that the file declares. If a size is unknown, it is set to -1 and the function returns false. */
 static bool declared_shape(const hx_importer *importer, const hx_declared *name, hx_shape *out) {
-    bool known = true;
+    bool known = !name->infers_shape;
     *out = (hx_shape){name->rank};
     for (int axis = 0; axis < name->rank; axis++) {
         out->dims[axis] = -1;
@@ -20,12 +20,14 @@ static void place(const hx_importer *importer, const hx_declared *name, hx_tenso
     tensor->is_placed = true;
     tensor->on_cpu = name->on_cpu;
     hx_shape_strides(&tensor->shape, tensor->layout.strides);
+    if (!name->strides) return;
     for (int axis = 0; name->rank == tensor->shape.rank && axis < name->rank; axis++)
         hx_size_value(&importer->symbols, name->strides[axis], &tensor->layout.strides[axis]);
     if (!hx_size_value(&importer->symbols, name->offset, &tensor->layout.offset)) tensor->layout.offset = -1;
 }
 
 static bool has_declared_shape(hx_importer *importer, const hx_declared *name, const hx_tensor *tensor) {
+    if (name->infers_shape) return true;
     bool same = name->rank == tensor->shape.rank;
     for (int axis = 0; same && axis < name->rank; axis++)
         same = tensor->lengths[axis] || hx_size_match(&importer->symbols, name->sizes[axis], tensor->shape.dims[axis]);
@@ -37,9 +39,15 @@ void hx_bind(hx_importer *importer, const hx_declared *name, hx_operand operand)
     if (!hx_builder_ok(b)) return;
     if (operand.kind == HX_OPERAND_TENSOR) {
         bool as_declared = has_declared_shape(importer, name, operand.tensor);
-        if (!name->is_tensor || name->dtype != operand.tensor->dtype || (!as_declared && !importer->doubts_shapes)) {
-            hx_type declared = {name->dtype};
-            declared_shape(importer, name, &declared.shape);
+        hx_tensor *tensor = operand.tensor;
+        hx_dtype dtype = name->infers_dtype ? tensor->dtype : name->dtype;
+        /* 16-bit floats are computed in float32, so a translation need not tell which of them a result is. */
+        if (name->infers_shape && dtype != tensor->dtype &&
+            hx_computed_dtype(dtype) == hx_computed_dtype(tensor->dtype))
+            operand.tensor = hx_tensor_like(b, tensor, hx_tensor_read(b, tensor), dtype);
+        if (!name->is_tensor || dtype != operand.tensor->dtype || (!as_declared && !importer->doubts_shapes)) {
+            hx_type declared = {dtype, tensor->shape};
+            if (!name->infers_shape) declared_shape(importer, name, &declared.shape);
             hx_builder_fail(b, HX_BAD_MODEL, "%s comes out as %s, but the file declares %s", name->name,
                             hx_type_text(&(hx_type){operand.tensor->dtype, operand.tensor->shape}).text,
                             name->is_tensor ? hx_type_text(&declared).text : "a number");
@@ -122,15 +130,45 @@ static void bind_results(hx_call *call) {
     }
 }
 
+/* Prepares a call of the node's rule, given the call's state with its importer and node. */
+static hx_call start_call(struct hx_call_state *state, const hx_rule *rule) {
+    hx_builder *b = &state->importer->builder;
+    const hx_exported_node *node = state->node;
+    state->consumed = hx_builder_scratch(b, (size_t)node->inputs.count, sizeof(bool));
+    state->results = hx_builder_scratch(b, (size_t)node->outputs.count + 1, sizeof(hx_operand));
+    const char *overload = node->is_onnx ? NULL : strchr(strchr(node->source->op, '.') + 1, '.');
+    return (hx_call){b, rule->variant, overload ? overload + 1 : "default", state};
+}
+
+static void apply_rule(hx_call *call, const hx_rule *rule) {
+    hx_dtype outer_real = call->b->real;
+    hx_compute_in(call->b, hx_real_dtype_for(call));
+    if (call->state->node->is_onnx)
+        rule->lower(call);
+    else
+        hx_lower_by_rule(call, rule);
+    hx_compute_in(call->b, outer_real);
+    check_consumed(call);
+}
+
+hx_operand *hx_lower_within(hx_call *outer, const hx_exported_node *node) {
+    struct hx_call_state state = {outer->state->importer, node, .position = outer->state->position};
+    hx_derivation derivation;
+    const hx_rule *rule = hx_find_rule(state.importer, node, &derivation);
+    if (!rule) {
+        hx_builder_fail(outer->b, HX_INTERNAL, "there is no rule for %s", node->source->op);
+        return NULL;
+    }
+    hx_call call = start_call(&state, rule);
+    if (hx_ok(&call)) apply_rule(&call, rule);
+    return hx_ok(&call) ? state.results : NULL;
+}
+
 static void call_rule(hx_importer *importer, const hx_exported_node *node, const hx_rule *rule,
                       hx_derivation derivation) {
-    struct hx_call_state state = {
-        importer, node, hx_builder_scratch(&importer->builder, (size_t)node->inputs.count, sizeof(bool)),
-        hx_builder_scratch(&importer->builder, (size_t)node->outputs.count + 1, sizeof(hx_operand))};
+    struct hx_call_state state = {importer, node, .position = (size_t)(node - importer->graph->nodes)};
+    hx_call call = start_call(&state, rule);
     if (!state.consumed || !state.results) return;
-    state.position = (size_t)(node - importer->graph->nodes);
-    const char *overload = strchr(strchr(node->source->op, '.') + 1, '.');
-    hx_call call = {&importer->builder, rule->variant, overload ? overload + 1 : "default", &state};
 
     const hx_argument *target = derivation == HX_IN_PLACE && node->inputs.count > 0 ? &node->inputs.items[0] : NULL;
     for (int i = 0; derivation != HX_DEFINED && i < node->inputs.count; i++)
@@ -138,11 +176,7 @@ static void call_rule(hx_importer *importer, const hx_exported_node *node, const
             target = &node->inputs.items[i];
             state.consumed[i] = true;
         }
-    hx_dtype outer_real = call.b->real;
-    hx_compute_in(call.b, hx_real_dtype_for(&call));
-    hx_lower_by_rule(&call, rule);
-    hx_compute_in(call.b, outer_real);
-    check_consumed(&call);
+    apply_rule(&call, rule);
     if (hx_ok(&call) && derivation == HX_COPYING) copy_results(&call);
     if (hx_ok(&call) && target) write_result(&call, target);
     bind_results(&call);

@@ -92,7 +92,8 @@ static hx_value *read_contents(hx_builder *b, const hx_weight *weight) {
     hx_span contents;
     if (hx_stored_contents(weight->stored, b->ir->arena.host, &contents, NULL) != HX_OK)
         return hx_builder_fail_memory(b);
-    hx_value *value = hx_add_constant(b, weight->name, type, contents.data, contents.blob);
+    hx_value *value =
+        hx_add_constant(b, weight->stored->is_literal ? NULL : weight->name, type, contents.data, contents.blob);
     hx_blob_release(contents.blob);
     return value;
 }
@@ -109,6 +110,7 @@ static void load(hx_importer *importer, hx_weight *weight) {
         value = weight->variable = hx_add_variable(b, role, weight->name, value->type, value->data, value->blob);
     }
     weight->tensor = hx_tensor_create(b, value, stored->type.dtype);
+    if (weight->tensor) weight->tensor->bits = stored->bits;
     if (weight->tensor && weight->is_state) {
         weight->tensor->is_placed = weight->tensor->on_cpu = true;
         weight->tensor->layout = stored->layout;

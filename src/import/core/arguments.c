@@ -162,8 +162,25 @@ hx_dtype hx_arg_dtype(hx_call *call, const char *name, hx_dtype fallback) {
     return fallback;
 }
 
-hx_ints hx_arg_ints(hx_call *call, const char *name) {
+/* Consumes a list of numbers. ONNX may give it as a constant tensor, whose elements are then the items. */
+static hx_argument_list consume_numbers(hx_call *call, const char *name) {
     hx_argument_list list = consume_list(call, name);
+    hx_operand operand = hx_call_operand(call, hx_find_argument(call, name));
+    if (operand.kind != HX_OPERAND_TENSOR || hx_shape_count(&operand.tensor->shape) == 1) return list;
+    hx_value *x = hx_widen(call->b, hx_tensor_read(call->b, operand.tensor));
+    if (hx_count(x) > HX_MAX_NODES) refuse_kind(call, name, "a short list of numbers");
+    if (hx_count(x) > 0 && !hx_is_constant(x)) known_real(call, name, (hx_number){.value = x});
+    list = (hx_argument_list){hx_ok(call) ? hx_call_alloc(call, (size_t)hx_count(x), sizeof *list.items) : NULL};
+    for (size_t i = 0; list.items && i < (size_t)hx_count(x); i++)
+        list.items[list.count++] =
+            hx_has_float_dtype(x)
+                ? (hx_argument){"", HX_ARGUMENT_REAL, .real = hx_load_real(x->type.dtype, x->data, i)}
+                : (hx_argument){"", HX_ARGUMENT_INT, .integer = hx_load_int(x->type.dtype, x->data, i)};
+    return list;
+}
+
+hx_ints hx_arg_ints(hx_call *call, const char *name) {
+    hx_argument_list list = consume_numbers(call, name);
     hx_ints ints = {hx_call_alloc(call, (size_t)list.count, sizeof(int64_t))};
     for (; ints.items && ints.count < list.count; ints.count++)
         ints.items[ints.count] =
@@ -172,7 +189,7 @@ hx_ints hx_arg_ints(hx_call *call, const char *name) {
 }
 
 hx_reals hx_arg_reals(hx_call *call, const char *name) {
-    hx_argument_list list = consume_list(call, name);
+    hx_argument_list list = consume_numbers(call, name);
     hx_reals reals = {hx_call_alloc(call, (size_t)list.count, sizeof(double))};
     for (; reals.items && reals.count < list.count; reals.count++)
         reals.items[reals.count] =
@@ -257,7 +274,7 @@ static void promote_with(const hx_call *call, const hx_argument *argument, hx_dt
     for (int i = 0; argument && argument->kind == HX_ARGUMENT_LIST && i < argument->list.count; i++)
         promote_with(call, &argument->list.items[i], best);
     hx_operand operand = hx_call_operand(call, argument);
-    if (operand.kind == HX_OPERAND_MISSING) return;
+    if (operand.kind != HX_OPERAND_TENSOR && operand.kind != HX_OPERAND_NUMBER) return;
     int standing = operand.kind == HX_OPERAND_NUMBER ? NUMBERS : operand.tensor->shape.rank ? WITH_AXES : WITHOUT_AXES;
     hx_dtype dtype = torch_dtype(operand);
     /* A Python float counts as float32, unless it was taken from float64 data. */
@@ -279,13 +296,28 @@ hx_dtype hx_promoted(const hx_call *call, const char *const *names) {
     return settle_promotion(best);
 }
 
+static bool has_tensor(const hx_call *call, const hx_argument *argument) {
+    for (int i = 0; argument->kind == HX_ARGUMENT_LIST && i < argument->list.count; i++)
+        if (has_tensor(call, &argument->list.items[i])) return true;
+    return hx_call_operand(call, argument).kind == HX_OPERAND_TENSOR;
+}
+
+hx_dtype hx_promoted_operands(const hx_call *call) {
+    hx_argument all = {"", HX_ARGUMENT_LIST, .list = call->state->node->inputs};
+    hx_dtype best[STANDINGS] = {HX_BOOL, HX_BOOL, HX_BOOL};
+    promote_with(call, &all, best);
+    if (has_tensor(call, &all)) best[NUMBERS] = HX_BOOL;
+    return settle_promotion(best);
+}
+
 hx_dtype hx_real_dtype_for(const hx_call *call) {
     const hx_exported_node *node = call->state->node;
     /* Quantizing ops hold their scales in float64, and compute in float32. */
     if (strstr(node->source->op, "quantize")) return HX_F32;
     for (int i = 0; i < node->outputs.count; i++) {
         const hx_argument *result = &node->outputs.items[i];
-        if (result->kind == HX_ARGUMENT_VALUE && result->value->is_tensor && hx_dtype_is_float(result->value->dtype))
+        if (result->kind == HX_ARGUMENT_VALUE && result->value->is_tensor && !result->value->infers_dtype &&
+            hx_dtype_is_float(result->value->dtype))
             return hx_computed_dtype(result->value->dtype);
     }
     hx_dtype best[STANDINGS] = {HX_BOOL, HX_BOOL, HX_BOOL};

@@ -46,6 +46,7 @@ static bool may_take_its_results(const hx_exported_node *node) {
 /* Whether the node may have a side effect. Outside ATen the op's name does not show this, so most are assumed to. */
 static bool has_effect(const hx_exported_node *node) {
     const char *op = node->source->op;
+    if (node->is_onnx) return false;
     for (int i = 0; i < node->inputs.count; i++)
         if (strcmp(node->inputs.items[i].name, "out") == 0) return true;
     if (strncmp(op, "aten.", 5) == 0)

@@ -1,5 +1,5 @@
-/* A model as plain structs: PyTorch's exported graph, with its names resolved, and its weights. Both the .pt2 reader
- * and the .pte reader produce this. */
+/* A model as plain structs: PyTorch's exported graph, with its names resolved, and its weights. The readers of .pt2,
+ * .pte and ONNX files all produce this. */
 #ifndef HX_IMPORT_CORE_EXPORTED_H
 #define HX_IMPORT_CORE_EXPORTED_H
 
@@ -10,6 +10,7 @@
 typedef struct hx_size {
     const char *expression; /* NULL unless the size is symbolic */
     int64_t number;         /* the size. If symbolic, its value for the sample, or -1 */
+    const char *name;       /* what the user calls a symbolic size, such as "batch", or NULL */
 } hx_size;
 
 /* A name in the graph, with what the file declares about it: a tensor or a symbolic number. */
@@ -24,6 +25,9 @@ typedef struct hx_declared {
     int rank;
     hx_size *sizes, *strides, offset;
     hx_size number; /* the value, if the name is a symbolic integer */
+    /* An ONNX file need not declare these. The tensor then has the shape or dtype that its rule gives it. */
+    bool infers_shape, infers_dtype;
+    const struct hx_operand *bound; /* in a node that a translation made up: the operand itself, instead of an id */
 } hx_declared;
 
 typedef enum hx_argument_kind {
@@ -69,6 +73,9 @@ typedef struct hx_exported_node {
     bool needed;
     bool has_own_backward; /* the node is inside an autograd.Function, whose backward is not in the file */
     const char *refusal;   /* NULL, or the file reader's reason why the node cannot be lowered */
+    bool is_onnx;
+    const struct hx_onnx_op *onnx; /* an ONNX node's translation, if it has one */
+    int opset;                     /* the version of an ONNX node's domain */
 } hx_exported_node;
 
 typedef struct hx_exported_graph {
@@ -115,6 +122,7 @@ typedef struct hx_archive {
     hx_exported exported;
     hx_stored_list weights; /* parameters, buffers and constants, by their names in the module */
     hx_stored_list sample;  /* the tensors of the example inputs; empty if they cannot be read */
+    uint64_t external_hash; /* of the other files that hold weights, or 0 */
 } hx_archive;
 
 static inline void hx_archive_close(hx_archive *archive) { hx_unpacked_free(&archive->unpacked); }

@@ -12,7 +12,8 @@ void hx_add_warning(hx_importer *importer, const char *text) {
 
 hx_operand hx_resolve(const hx_importer *importer, const hx_argument *argument) {
     switch (argument->kind) {
-    case HX_ARGUMENT_VALUE: return importer->operands[argument->value->id];
+    case HX_ARGUMENT_VALUE:
+        return argument->value->bound ? *argument->value->bound : importer->operands[argument->value->id];
     case HX_ARGUMENT_INT: return (hx_operand){HX_OPERAND_NUMBER, .number = hx_int_number(argument->integer)};
     case HX_ARGUMENT_REAL: return (hx_operand){HX_OPERAND_NUMBER, .number = hx_real_number(argument->real)};
     case HX_ARGUMENT_BOOL: return (hx_operand){HX_OPERAND_NUMBER, .number = hx_bool_number(argument->integer)};

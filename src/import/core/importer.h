@@ -9,7 +9,8 @@
 typedef enum hx_operand_kind {
     HX_OPERAND_MISSING, /* the rule gave no such result, or the node was refused */
     HX_OPERAND_TENSOR,
-    HX_OPERAND_NUMBER
+    HX_OPERAND_NUMBER,
+    HX_OPERAND_SEQUENCE /* ONNX's list of tensors */
 } hx_operand_kind;
 
 /* What a name in the exported graph stands for. */
@@ -17,6 +18,7 @@ typedef struct hx_operand {
     hx_operand_kind kind;
     hx_tensor *tensor;
     hx_number number;
+    hx_tensors sequence;
 } hx_operand;
 
 typedef struct hx_importer {
@@ -84,6 +86,8 @@ hx_operand hx_call_operand(const hx_call *call, const hx_argument *argument);
 hx_argument_list hx_consume_all(hx_call *call);
 /* A tensor's contents, or a number as a scalar. NULL for a missing operand. */
 hx_value *hx_operand_value(hx_builder *b, hx_operand operand);
+/* torch.result_type of all of the node's tensors, or of its numbers if it has no tensor. */
+hx_dtype hx_promoted_operands(const hx_call *call);
 /* HX_F64 if PyTorch computes the node in float64, and else HX_F32. */
 hx_dtype hx_real_dtype_for(const hx_call *call);
 

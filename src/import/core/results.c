@@ -64,6 +64,12 @@ void hx_yield_number(hx_call *call, hx_number number) {
     hx_yield_operand(call, (hx_operand){HX_OPERAND_NUMBER, .number = number});
 }
 
+/* A result whose dtype is not declared keeps its value's, unless that is how the expected dtype is computed. */
+static hx_dtype yielded_dtype(const hx_declared *result, const hx_value *value) {
+    bool is_as_expected = !result->infers_dtype || hx_computed_dtype(result->dtype) == value->type.dtype;
+    return result->name && is_as_expected ? result->dtype : hx_real_dtype(&value->type);
+}
+
 void hx_yield(hx_call *call, hx_value *value) {
     const hx_declared *result = declared_result(call, call->state->yielded);
     if (!value)
@@ -71,5 +77,5 @@ void hx_yield(hx_call *call, hx_value *value) {
     else if (result->name && !result->is_tensor)
         hx_yield_number(call, hx_number_of(call->b, value));
     else
-        hx_yield_tensor(call, hx_tensor_create(call->b, value, result->name ? result->dtype : value->type.dtype));
+        hx_yield_tensor(call, hx_tensor_create(call->b, value, yielded_dtype(result, value)));
 }

@@ -17,6 +17,8 @@ typedef struct hx_stored {
     hx_type type;
     hx_layout layout;
     const hx_zip_entry *storage; /* its contents have been read already */
+    int bits;                    /* as in hx_tensor */
+    bool is_literal;             /* a few numbers of a formula, such as an epsilon or a list of axes, and no weight */
 } hx_stored;
 
 typedef HX_LIST(hx_stored *) hx_stored_list;

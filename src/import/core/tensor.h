@@ -12,6 +12,7 @@
 typedef struct hx_tensor {
     hx_dtype dtype; /* the dtype in PyTorch; `value` has hx_computed_dtype(dtype) */
     hx_shape shape;
+    int bits; /* 4 or 2 for ONNX's narrow integers, which an 8-bit dtype holds one to a byte. Otherwise 0 */
     hx_value *lengths[HX_MAX_RANK]; /* for each axis whose length depends on the data, or NULL: see lengths.h */
     /* The device and strides that the file declares, set once `is_placed`. They decide whether an op aliases or
      * copies. */

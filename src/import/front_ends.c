@@ -1,0 +1,44 @@
+#include "import/front_ends.h"
+
+#include "import/onnx/model.h"
+#include "import/pt2/archive.h"
+#include "import/pte/translator.h"
+
+static hx_status list_pte_methods(hx_blob *file, hx_arena *arena, hx_strings *out, hx_error *error) {
+    hx_pte_names names;
+    HX_TRY(hx_pte_read_names(file, arena, &names, error));
+    *out = (hx_strings){names.items, names.count};
+    return HX_OK;
+}
+
+static hx_status open_pte(hx_blob *file, const char *path, hx_arena *lasting, const hx_import_options *options,
+                          hx_archive *out, hx_error *error) {
+    (void)path;
+    hx_pte_options chosen = {options->pte_method, options->delegates, options->survey};
+    return hx_pte_open_archive(file, lasting, &chosen, out, error);
+}
+
+static hx_status open_onnx(hx_blob *file, const char *path, hx_arena *lasting, const hx_import_options *options,
+                           hx_archive *out, hx_error *error) {
+    (void)options;
+    return hx_onnx_open_archive(file, path, lasting, out, error);
+}
+
+static hx_status open_pt2(hx_blob *file, const char *path, hx_arena *lasting, const hx_import_options *options,
+                          hx_archive *out, hx_error *error) {
+    (void)path, (void)options;
+    return hx_archive_open(file, lasting, out, error);
+}
+
+static const hx_front_end FRONT_ENDS[] = {
+    {"executorch", hx_is_pte_file, list_pte_methods, open_pte,
+     "dynamic inputs are fixed at their upper bounds; `hexcast compile --shape` chooses others"},
+    {"onnx", hx_is_onnx_file, NULL, open_onnx},
+    {"model", NULL, NULL, open_pt2},
+};
+
+const hx_front_end *hx_front_end_of(const hx_blob *file) {
+    const hx_front_end *front_end = FRONT_ENDS;
+    while (front_end->probe && !front_end->probe(file->data, file->size)) front_end++;
+    return front_end;
+}
