@@ -125,7 +125,11 @@ HX_API hx_status hx_session_run(hx_session *session, size_t method, const hx_inp
  * partition, unless its method changes state: that run finishes, so that cancelling never leaves state half written. */
 HX_API void hx_session_set_cancelled(hx_session *session, bool is_cancelled);
 
-/* Returns all state to its saved values. Trainable parameters keep theirs. */
+/* Starts the session's random numbers again, from this seed. A new session's seed is 0. Each run draws new numbers,
+ * and a seed gives the same ones on every back end and with any number of threads. */
+HX_API void hx_session_set_seed(hx_session *session, uint64_t seed);
+
+/* Returns all state to its saved values, and starts the random numbers again. Trainable parameters keep theirs. */
 HX_API void hx_session_reset_state(hx_session *session);
 HX_API hx_status hx_session_get_variable(const hx_session *session, const char *name, void *data, size_t bytes,
                                          hx_error *error);

@@ -32,7 +32,7 @@ typedef struct hx_train_options {
     double max_gradient_norm; /* 0: no clipping */
     int64_t warmup_steps;     /* the learning rate rises linearly over this many steps */
     int64_t cosine_steps;     /* the rate then falls along half a cosine, and reaches zero at this step */
-    uint64_t seed;            /* the seed for dropout's random masks */
+    uint64_t seed;            /* the seed for dropout and other random numbers */
 } hx_train_options;
 
 typedef struct hx_trainer hx_trainer;

@@ -16,6 +16,10 @@ static jlong create_session(HX_JNI, jlong program, jint threads) {
 static void destroy_session(HX_JNI, jlong session) { hx_session_destroy(hx_jni_pointer(session)); }
 static void reset_state(HX_JNI, jlong session) { hx_session_reset_state(hx_jni_pointer(session)); }
 
+static void set_seed(HX_JNI, jlong session, jlong seed) {
+    hx_session_set_seed(hx_jni_pointer(session), (uint64_t)seed);
+}
+
 static void set_cancelled(HX_JNI, jlong session, jboolean is_cancelled) {
     hx_session_set_cancelled(hx_jni_pointer(session), is_cancelled);
 }
@@ -151,6 +155,7 @@ const JNINativeMethod hx_jni_session_methods[] = {
     HX_JNI_METHOD("setCancelled", "(JZ)V", set_cancelled),
     HX_JNI_METHOD("run", "(JI[JI[" HX_JNI_BUFFER ")V", run),
     HX_JNI_METHOD("resetState", "(J)V", reset_state),
+    HX_JNI_METHOD("setSeed", "(JJ)V", set_seed),
     HX_JNI_METHOD("copyVariable", "(J[B" HX_JNI_BUFFER "Z)V", copy_variable),
     HX_JNI_METHOD("saveVariables", "(J[B)V", save_variables),
     HX_JNI_METHOD("loadVariables", "(J[B)V", load_variables),

@@ -270,6 +270,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
         _error,
     ),
     "hx_program_padding": (POINTER(hx_padding), _program, c_size_t),
+    "hx_session_set_seed": (None, _session, c_uint64),
     "hx_session_reset_state": (None, _session),
     "hx_session_get_variable": (c_enum, _session, c_char_p, c_void_p, c_size_t, _error),
     "hx_session_set_variable": (c_enum, _session, c_char_p, c_void_p, c_size_t, _error),

@@ -199,8 +199,12 @@ class Program:
             values = read_tensors(values, checks=not self._options.skip_data_check)
         self._open().set_variables(values, strict)
 
+    def set_seed(self, seed: int) -> None:
+        """Starts the model's random numbers again, from this seed. It is 0 at first."""
+        self._open().set_seed(seed)
+
     def reset_state(self) -> None:
-        """Returns the state to its saved values. Trainable parameters keep theirs."""
+        """Returns the state to its saved values, and starts the random numbers again. Trained parameters stay."""
         self._open().reset_state()
 
     def clone(self) -> Program:

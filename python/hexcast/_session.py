@@ -126,6 +126,7 @@ class Session:
         options = _c.sized(_c.hx_session_options, threads=loaded.options.threads)
         invoke(lib.hx_session_create, loaded.handle.pointer, options, self.handle.pointer)
         self.has_own_weights = False  # true once training or load_state_dict has changed the weights
+        self.seed = 0
         self.optimizer_state: dict[str, np.ndarray] = {}
         self.lock = threading.RLock()
         self._is_running = False
@@ -187,6 +188,12 @@ class Session:
                 target[...] = from_buffer(buffer, tensor)
         return signature.results.build(results, as_torch)
 
+    def set_seed(self, seed: int) -> None:
+        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
+            raise bad_argument(f"the seed is {seed!r}: give an integer from 0 to 2**64 - 1")
+        self.invoke(lambda _error: lib.hx_session_set_seed(self.handle.pointer, int(seed)) or _c.HX_OK)
+        self.seed = seed
+
     def reset_state(self) -> None:
         self.invoke(lambda _error: lib.hx_session_reset_state(self.handle.pointer) or _c.HX_OK)
 
@@ -222,6 +229,7 @@ class Session:
     def copy(self, loaded: Loaded) -> Session:
         twin = Session(loaded)
         twin.set_variables(self.get_variables(), strict=True)
+        twin.set_seed(self.seed)
         twin.has_own_weights, twin.optimizer_state = self.has_own_weights, self.optimizer_state
         return twin
 

@@ -8,6 +8,7 @@
 #include "compiler/samples.h"
 #include "formats/json_tree.h"
 #include "hxp/padding_note.h"
+#include "ir/random.h"
 #include "verify/probes.h"
 
 /* Results are equal if they differ by no more than rounding does. */
@@ -234,6 +235,8 @@ static hx_status try_lengths(proof *p, hx_error *error) {
 }
 
 static hx_status check_method_suits(const proof *p, hx_error *error) {
+    if (hx_draws_random_numbers(p->full->method.graph))
+        return hx_fail(error, HX_UNSUPPORTED, "it draws random numbers, and padding would change them");
     if (p->full->method.graph->variable_count)
         return hx_fail(error, HX_UNSUPPORTED, "it has state or trains, and padding would reach that");
     for (size_t i = 0; i < p->full->output_count; i++)

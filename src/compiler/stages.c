@@ -16,6 +16,7 @@
 #include "npu/partition/cache_types.h"
 #include "npu/partition/capacity.h"
 #include "npu/partition/repair_rounds.h"
+#include "passes/noise.h"
 #include "passes/passes.h"
 #include "passes/postprocessing.h"
 #include "passes/products.h"
@@ -145,6 +146,11 @@ static hx_status keep_signals(hx_compilation *c, size_t index, hx_method *method
 static hx_status keep_postprocessing(hx_compilation *c, size_t index, hx_method *method, hx_error *error) {
     (void)c, (void)index;
     return hx_keep_postprocessing(&method->graph, error);
+}
+
+static hx_status keep_noise_on_host(hx_compilation *c, size_t index, hx_method *method, hx_error *error) {
+    (void)c, (void)index;
+    return hx_keep_noise_on_host(&method->graph, error);
 }
 
 static hx_status optimize(hx_compilation *c, size_t index, hx_method *method, hx_error *error) {
@@ -305,6 +311,7 @@ static const stage SHARED[] = {
     {NPU | INFERS | FINAL, .run_on_method = note_recoverable},
     {BELOW_FLOAT32, .run_on_method = keep_signals},
     {0, .run_on_method = keep_postprocessing},
+    {0, .run_on_method = keep_noise_on_host},
     {NPU | INFERS, .run_on_method = optimize},
     {NPU, .run_on_method = legalize},
 };

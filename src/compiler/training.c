@@ -131,7 +131,7 @@ static hx_status read_joint_sample(void *user, size_t index, void *const *inputs
         const hx_value *input = samples->graph->inputs[i];
         size_t count = (size_t)hx_count(input);
         if (strncmp(input->name, HX_NOISE_PREFIX, strlen(HX_NOISE_PREFIX)) == 0)
-            hx_fill_noise(inputs[i], count, i);
+            hx_fill_noise(inputs[i], count, (hx_random_state){0}, i);
         else
             for (size_t k = 0; k < count; k++)
                 hx_store_int(input->type.dtype, inputs[i], k, strcmp(input->name, HX_TARGET_INPUT) != 0);

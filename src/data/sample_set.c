@@ -1,6 +1,7 @@
 #include "data/sample_set.h"
 
 #include "data/prelude.h"
+#include "ir/random.h"
 
 static size_t source_index(const hx_sample_set *samples, size_t index) {
     return samples->picks ? samples->picks[index] : index;
@@ -22,11 +23,18 @@ hx_status hx_start_sequence(const hx_sample_set *samples, size_t index, const hx
     return hx_prelude_run(samples->prelude, source_index(samples, index), graph, variables, error);
 }
 
+void hx_seed_call(size_t index, const hx_graph *graph, void *const *variables) {
+    for (size_t i = 0; i < graph->variable_count; i++)
+        if (hx_is_random_state(graph->variables[i].value))
+            *(hx_random_state *)variables[i] = (hx_random_state){0, index};
+}
+
 hx_status hx_load_sample(const hx_sample_set *samples, size_t index, hx_evaluator *evaluator, hx_error *error) {
     hx_sample_info info;
     HX_TRY(hx_read_sample(samples, index, evaluator->inputs, &info, error));
-    return info.starts_sequence ? hx_start_sequence(samples, index, evaluator->graph, evaluator->variables, error)
-                                : HX_OK;
+    if (info.starts_sequence) HX_TRY(hx_start_sequence(samples, index, evaluator->graph, evaluator->variables, error));
+    hx_seed_call(index, evaluator->graph, evaluator->variables);
+    return HX_OK;
 }
 
 static hx_status read_call(void *samples, size_t index, void *const *inputs, hx_sample_info *info, hx_error *error) {

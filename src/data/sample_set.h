@@ -26,6 +26,9 @@ hx_status hx_read_sample(const hx_sample_set *samples, size_t index, void *const
 /* Sets the state for a call that starts a sequence. `graph` may be the method's graph from any stage of the compile. */
 hx_status hx_start_sequence(const hx_sample_set *samples, size_t index, const hx_graph *graph, void *const *variables,
                             hx_error *error);
+/* Sets the graph's random state, if it has one, to what a new session has at this call. So each call draws its own
+ * numbers, and the graphs of all stages draw the same ones. Call it after hx_start_sequence. */
+void hx_seed_call(size_t index, const hx_graph *graph, void *const *variables);
 /* Reads a call into an evaluator's inputs, and starts its sequence if it is the first of one. */
 hx_status hx_load_sample(const hx_sample_set *samples, size_t index, hx_evaluator *evaluator, hx_error *error);
 

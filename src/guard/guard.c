@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "guard/range_search.h"
+#include "ir/random.h"
 #include "npu/legalize/intervals.h"
 #include "npu/legalize/ranges.h"
 
@@ -20,6 +21,7 @@
 /* Whether the input needs a range. An integer that is also an index does not, since its table's size bounds it. */
 static bool can_go_wrong(const hx_value *value, const hx_value_limits *limits) {
     if (value->role == HX_PARAMETER || value->type.dtype == HX_BOOL || hx_count(value) == 0) return false;
+    if (hx_is_random_state(value)) return false;
     if (value->role == HX_STATE && value->type.quant) return false; /* each stored integer is a valid number */
     return limits->reaches_narrow && (hx_has_float_dtype(value) || (limits->reaches_real && !limits->reaches_index));
 }

@@ -8,6 +8,7 @@
 
 #include "import/pt2/archive.h"
 #include "import/stages.h"
+#include "ir/random.h"
 
 static const hx_qnn_op *find_qnn_op(const hx_importer *importer, const char *op) {
     const hx_qnn_ops *mapped = &importer->options->qnn_ops;
@@ -89,8 +90,8 @@ static void check_body(hx_call *call, const hx_imported *body, const char *path,
             hx_refuse(call, "its body %s returns a length that depends on the data", path);
     if (returned != expected)
         hx_refuse(call, "it returns %zu tensors, but its body %s returns %zu", expected, path, returned);
-    if (body->method.graph->input_count > tensor_count)
-        hx_refuse(call, "its body %s draws random numbers. Apply dropout outside the op", path);
+    if (body->method.graph->input_count > tensor_count || hx_draws_random_numbers(body->method.graph))
+        hx_refuse(call, "its body %s draws random numbers. Draw them, or apply dropout, outside the op", path);
     if (body->method.graph->variable_count > 0)
         hx_refuse(call, "its body %s writes to its own buffers. Pass them to the op as arguments", path);
 }

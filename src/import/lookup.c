@@ -62,14 +62,12 @@ const hx_rule *hx_find_rule(const hx_importer *importer, const hx_exported_node 
 }
 
 const char *hx_explain_missing_rule(const hx_importer *importer, const hx_exported_node *node) {
-    static const char random[] = "aten.rand* aten.bernoulli* aten.normal* aten.uniform* aten.multinomial* "
-                                 "aten.exponential* aten.geometric* aten.poisson* aten.cauchy* aten.log_normal*";
     const char *op = node->source->op;
     if (hx_matches_one("higher_order.while_loop* higher_order.*scan higher_order.map*", op))
         return "loops in the graph are not supported. Write a Python loop of fixed length, which export unrolls, or "
                "export one step and call it from your own loop";
-    if (hx_matches_one(random, op))
-        return "random numbers are not supported. Call model.eval() before export, or pass the noise in as an input";
+    if (hx_matches_one("aten.poisson.* aten.binomial.*", op))
+        return "this distribution is not supported. Pass the draw in as an input";
     if (hx_has_unknown_size(importer, node)) return HX_DATA_DEPENDENT_SHAPE;
     if (hx_matches_one("aten.* prims.* higher_order.* torch.*", op))
         return "hexcast has no rule for this op. Saving program.run_decompositions() may replace it with ops that have "

@@ -520,6 +520,12 @@ static const char *check_rule(const rule *r) {
     return dtype_of(r, 0) == HX_U8 && hx_count(r->in[0]) > 0 ? NULL : "a message";
 }
 
+static const char *random_rule(const rule *r) {
+    NEED(dtype_of(r, 0) == HX_I64 && hx_count(r->in[0]) == 2 && is_scalar_of(r, 1, HX_I64), "int64 operands");
+    r->result->dtype = HX_F32;
+    return take_attr_shape(r);
+}
+
 static const char *opaque_rule(const rule *r) {
     (void)r;
     return "a body";

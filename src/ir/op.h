@@ -137,7 +137,10 @@ enum hx_op_trait {
      * gradient of its result, and attr.window is its window, with the kernel. CONV_WEIGHT_GRADIENT(x, g) has the \
      * weight's shape. MAX_POOL_GRADIENT(x, g, maxima) sends each g to its window's first pixel that is the maximum. */ \
     X(CONV_WEIGHT_GRADIENT, 78, "conv_weight_gradient", 2, 2, window, window_gradient, 0) \
-    X(MAX_POOL_GRADIENT, 79, "max_pool_gradient", 3, 3, window, window_gradient, 0)
+    X(MAX_POOL_GRADIENT, 79, "max_pool_gradient", 3, 3, window, window_gradient, 0) \
+    /* RANDOM(int64 state [2], int64 draw) gives float32 of attr.shape, uniform in [0, 1). See ir/random.h. The scalar \
+     * `draw` tells the draws of one call apart. */ \
+    X(RANDOM,          80, "random",           2, 2, shape,     random,        0)
 /* clang-format on */
 
 #define HX_MANY (1 << 20)

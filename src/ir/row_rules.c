@@ -103,6 +103,7 @@ static int operand_axis(const hx_flat_node *step, int operand, int axis, int64_t
     case HX_OP_ATTENTION: return attention_axis(node, operand, axis);
     case HX_OP_FFT: return fft_axis(node, axis);
     case HX_OP_CHECK: return if_first;
+    case HX_OP_RANDOM: return WHOLE; /* its rows are independent, and have one distribution */
     default: break;
     }
     if (hx_op_has(node->op, HX_POINTWISE)) return broadcast_axis(node->in[operand], node->out[0], axis);

@@ -78,7 +78,7 @@ typedef struct hx_settings {
 
     const char *input, *weights, *state_in, *state_out;
     bool updated_inputs, check_data, skip_data_check, skip_input_check;
-    int runs;
+    int runs, seed;
     bool profile;
     const char *trace;
     hx_power_mode power;

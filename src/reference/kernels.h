@@ -26,7 +26,7 @@ hx_plain_fn hx_plain_lookup; /* see hx_is_coded_lookup; it gets the table as tha
 hx_plain_fn hx_plain_reduce, hx_plain_argmax, hx_plain_topk, hx_plain_cumsum;
 hx_plain_fn hx_plain_conv, hx_plain_linear, hx_plain_matmul, hx_plain_attention;
 hx_plain_fn hx_plain_pool, hx_plain_resize, hx_plain_grid_sample;
-hx_plain_fn hx_plain_nonzero, hx_plain_nms, hx_plain_roi_align, hx_plain_check;
+hx_plain_fn hx_plain_nonzero, hx_plain_nms, hx_plain_roi_align, hx_plain_check, hx_plain_random;
 hx_plain_fn hx_plain_weight_gradient, hx_plain_pool_gradient;
 hx_plain_fn hx_plain_softmax, hx_plain_norm;
 hx_plain_fn hx_plain_fft;

@@ -42,6 +42,7 @@ static hx_plain_fn *kernel_for(hx_op op) {
     case HX_OP_NMS: return hx_plain_nms;
     case HX_OP_ROI_ALIGN: return hx_plain_roi_align;
     case HX_OP_CHECK: return hx_plain_check;
+    case HX_OP_RANDOM: return hx_plain_random;
     default: return NULL;
     }
 }

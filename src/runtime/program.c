@@ -41,6 +41,8 @@ static hx_status bind_variables(hx_program *program, hx_loaded_method *method, h
     if (!method->variables) return hx_fail_memory(error);
     for (size_t i = 0; i < graph->variable_count; i++) {
         const hx_value *value = graph->variables[i].value;
+        method->variables[i] = HX_RANDOM_SLOT;
+        if (hx_is_random_state(value) && !graph->variables[i].update) continue;
         const size_t *place = hx_table_get_text(first_seen, value->name);
         method->variables[i] = place ? *place : program->variables.count;
         if (place) {

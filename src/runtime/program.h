@@ -4,8 +4,12 @@
 
 #include "cpu/cpu.h"
 #include "hexcast/padding.h"
+#include "ir/random.h"
 #include "qnn/npu.h"
 #include "runtime/plugins.h"
+
+/* In hx_loaded_method.variables, stands for the random state, which is not among the program's variables. */
+#define HX_RANDOM_SLOT SIZE_MAX
 
 typedef struct hx_loaded_method {
     hx_method_info info;
@@ -43,6 +47,7 @@ struct hx_session {
     void *arena;
     char *spare;      /* holds outputs that the caller discards, or whose buffer is also an input */
     void **variables; /* a buffer for each variable of the program */
+    hx_random_state random;
     /* The arrays passed to the CPU back end. Each is long enough for any method. */
     const void **bound_inputs;
     void **bound_outputs, **bound_variables;

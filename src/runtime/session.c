@@ -174,7 +174,8 @@ static hx_status bind_buffers(hx_session *session, const hx_loaded_method *metho
     for (size_t i = info->output_count; i < method->graph->output_count; i++)
         session->bound_outputs[i] = &session->lengths[i - info->output_count];
     for (size_t i = 0; i < method->graph->variable_count; i++)
-        session->bound_variables[i] = session->variables[method->variables[i]];
+        session->bound_variables[i] =
+            method->variables[i] == HX_RANDOM_SLOT ? &session->random : session->variables[method->variables[i]];
     return HX_OK;
 }
 
@@ -192,7 +193,7 @@ static hx_status check_ranges(hx_session *session, size_t method_index, hx_error
     for (size_t i = 0; method->guards && i < graph->input_count; i++)
         HX_TRY(hx_guard_check(&method->guards[i], graph->inputs[i], session->bound_inputs[i], error));
     for (size_t i = 0; method->guards && i < graph->variable_count; i++) {
-        if (is_in_range[method->variables[i]]) continue;
+        if (method->variables[i] == HX_RANDOM_SLOT || is_in_range[method->variables[i]]) continue;
         HX_TRY(hx_guard_check(&method->guards[graph->input_count + i], graph->variables[i].value,
                               session->bound_variables[i], error));
         is_in_range[method->variables[i]] = true;
@@ -268,6 +269,8 @@ hx_status hx_session_run(hx_session *session, size_t method_index, const hx_inpu
                         .profile = session->profile ? forward_profile : NULL,
                         .user = session};
     HX_TRY(hx_cpu_run(method->plan, &call, error));
+    for (size_t i = 0; i < method->graph->variable_count; i++)
+        session->random.call += method->variables[i] == HX_RANDOM_SLOT;
     const int64_t *length = method->graph->output_count > output_count ? session->lengths : NULL;
     for (size_t i = 0; i < output_count; i++) {
         if (outputs[i].data && outputs[i].data != session->bound_outputs[i])
@@ -279,7 +282,10 @@ hx_status hx_session_run(hx_session *session, size_t method_index, const hx_inpu
     return HX_OK;
 }
 
+void hx_session_set_seed(hx_session *session, uint64_t seed) { session->random = (hx_random_state){seed}; }
+
 void hx_session_reset_state(hx_session *session) {
+    session->random.call = 0;
     for (size_t i = 0; i < session->program->variables.count; i++)
         if (session->program->variables.items[i].value->role == HX_STATE) reset_variable(session, i);
 }

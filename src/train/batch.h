@@ -3,10 +3,11 @@
 #define HX_TRAIN_BATCH_H
 
 #include "hxp/training.h"
+#include "ir/random.h"
 
 hx_status hx_check_label(int64_t label, int64_t classes, hx_error *error);
 
 /* Fills a dropout noise input with uniform multiples of 2^-11 in [0, 1), all of which fp16 represents exactly. */
-void hx_fill_noise(float *noise, size_t count, uint64_t seed);
+void hx_fill_noise(float *noise, size_t count, hx_random_state state, size_t input);
 
 #endif

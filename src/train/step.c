@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "reference/random.h"
 #include "train/batch.h"
 #include "train/trainer.h"
 
@@ -13,13 +14,16 @@
 #define LOWEST_SCALE_EXPONENT (-14)
 #define HIGHEST_SCALE_EXPONENT 14
 
-void hx_fill_noise(float *noise, size_t count, uint64_t seed) {
-    enum { BITS = 11, PER_WORD = 64 / BITS };
-    for (size_t first = 0; first < count; first += PER_WORD) {
-        uint64_t bits = hx_hash(&(uint64_t){first}, sizeof(uint64_t), seed);
-        for (size_t i = first; i < HX_MIN(first + PER_WORD, count); i++, bits >>= BITS)
-            noise[i] = (float)(bits % (1 << BITS)) / (1 << BITS);
-    }
+void hx_fill_noise(float *noise, size_t count, hx_random_state state, size_t input) {
+    enum { STEPS = 1 << 11 };
+    hx_fill_uniform(noise, count, state, ~(uint64_t)input); /* the graph's own draws count up from 0 */
+#pragma omp simd
+    for (size_t i = 0; i < count; i++) noise[i] = (float)(int)(noise[i] * STEPS) / STEPS;
+}
+
+/* A batch's random numbers depend only on the seed and on its number, so a resumed run draws the same ones. */
+static hx_random_state batch_random_state(const hx_trainer *trainer) {
+    return (hx_random_state){trainer->options.seed, (uint64_t)trainer->counters.batches};
 }
 
 hx_status hx_check_label(int64_t label, int64_t classes, hx_error *error) {
@@ -124,6 +128,7 @@ static hx_status run_batch(hx_trainer *trainer, float *out_scale, hx_error *erro
         in_fp16 ? (int)HX_MIN(HX_MAX(counters->scale_exponent, LOWEST_SCALE_EXPONENT), HIGHEST_SCALE_EXPONENT) : 0;
     for (;; exponent -= 2, copy_state(trainer, true)) {
         *out_scale = *(float *)own_input(trainer, method->input_count - 1) = ldexpf(1, exponent);
+        trainer->session->random = batch_random_state(trainer);
         HX_TRY(hx_session_run(trainer->session, trainer->method_index, trainer->inputs, method->input_count,
                               trainer->outputs, method->output_count, error));
         float loss = *(const float *)trainer->outputs[0].data, largest = largest_gradient(trainer);
@@ -168,15 +173,14 @@ hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t
     HX_TRY(check_rows(trainer, &rows, error));
     HX_TRY(weigh_terms(trainer, rows, &counted, &terms, error));
     HX_TRY(bind_gradients(trainer, error));
-    for (size_t i = trainer->model_inputs; i < trainer->model_inputs + trainer->noise_inputs; i++) {
-        uint64_t seed =
-            hx_hash((uint64_t[]){trainer->counters.batches, i}, 2 * sizeof(uint64_t), trainer->options.seed);
-        hx_fill_noise(own_input(trainer, i), trainer->inputs[i].bytes / sizeof(float), seed);
-    }
+    for (size_t i = trainer->model_inputs; i < trainer->model_inputs + trainer->noise_inputs; i++)
+        hx_fill_noise(own_input(trainer, i), trainer->inputs[i].bytes / sizeof(float), batch_random_state(trainer), i);
 
     float scale;
     copy_state(trainer, false);
+    hx_random_state sessions_own = trainer->session->random;
     hx_status status = run_batch(trainer, &scale, error);
+    trainer->session->random = sessions_own;
     if (status != HX_OK) {
         copy_state(trainer, true);
         return status;

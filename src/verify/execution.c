@@ -60,6 +60,7 @@ hx_status hx_execution_run(hx_execution *e, size_t index, void *const *inputs, b
         return HX_OK;
     }
     if (starts_sequence) HX_TRY(hx_start_sequence(&e->samples, index, graph, e->evaluator.variables, error));
+    hx_seed_call(index, graph, e->evaluator.variables);
     for (size_t i = 0; i < graph->input_count; i++)
         memcpy(e->evaluator.inputs[i], inputs[i], hx_bytes(graph->inputs[i]));
     size_t warm_ups = e->samples.warm_up_count;

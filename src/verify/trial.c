@@ -33,8 +33,10 @@ hx_status hx_trial_read(hx_trial *trial, size_t index, bool *out_starts_sequence
     HX_TRY(hx_read_sample(trial->samples, index, trial->inputs, &info, error));
     *out_starts_sequence = info.starts_sequence || trial->was_passed_over;
     trial->was_passed_over = false;
-    return *out_starts_sequence ? hx_start_sequence(trial->samples, index, trial->reference, trial->variables, error)
-                                : HX_OK;
+    if (*out_starts_sequence)
+        HX_TRY(hx_start_sequence(trial->samples, index, trial->reference, trial->variables, error));
+    hx_seed_call(index, trial->reference, trial->variables);
+    return HX_OK;
 }
 
 static bool is_large(const hx_trial *trial) {

@@ -178,6 +178,9 @@ static hx_value *refused_case(test_context *t, hx_builder *b, hx_op op) {
         hx_attr pixel = {.window = {{1, 1}, {1, 1}, {1, 1}, .groups = 1}};
         return hx_emit(b, op, (hx_value *[]){x, x, x}, hx_op_describe(op)->min_inputs, &pixel);
     }
+    if (op == HX_OP_RANDOM)
+        return hx_emit(b, op, (hx_value *[]){test_input(t, HX_I64, HX_SHAPE(2)), three}, 2,
+                       &(hx_attr){.shape = HX_SHAPE(4)});
     if (op == HX_OP_CHECK)
         return hx_emit(b, op, (hx_value *[]){three, test_input(t, HX_BOOL, HX_SCALAR_SHAPE)}, 2, NULL);
     assert_in_range(op, HX_OP_BIT_AND, HX_OP_BIT_XOR);

@@ -127,6 +127,17 @@ final class Running {
         return call.output(0).toFloatArray();
     }
 
+    public static void drawsBySeed() {
+        Session session = Program.load("noisy.hxp").newSession();
+        Call call = session.newCall();
+        float[] unseeded = add(call, null);
+        session.setSeed(-1);
+        float[] first = add(call, null), second = add(call, null);
+        Checks.check(first[0] != unseeded[0] && first[0] != second[0], "each seed and each call has its own numbers");
+        session.resetState();
+        Checks.equal(first, add(call, null));
+    }
+
     public static void keepsState() {
         Program program = Program.load("counter.hxp");
         Session first = program.newSession(), second = program.newSession();

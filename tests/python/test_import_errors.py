@@ -169,7 +169,7 @@ def test_all_unsupported_ops_are_listed_with_their_lines(tmp_path):
         def forward(self, x):
             first = mystery(mystery(x)).relu()
             second = torch.fft.rfft(first).prod().real
-            return second, torch.rand_like(first)
+            return second, torch.poisson(first)
 
     model = saved(tmp_path, Exotic(), torch.randn(4))
     message = refusal(model)
@@ -178,7 +178,7 @@ def test_all_unsupported_ops_are_listed_with_their_lines(tmp_path):
     assert "node mystery and 1 more" in message
     assert f"test_import_errors.py:{line + 1}: first = mystery(mystery(x)).relu()" in message
     assert "aten.prod.default: this op is not supported for complex tensors" in message
-    assert "aten.rand_like.default: random numbers" in message
+    assert "aten.poisson.default: this distribution" in message
     assert f"test_import_errors.py:{line + 3}" in message
     assert "aten.relu" not in message
     assert "tests.mystery.default" in json.dumps(hexcast_json("inspect", model)["unsupported"])
@@ -205,9 +205,8 @@ class Loops(nn.Module):
         (Selects(), ["2 nodes", "aten.median", "unique", "torch.where", "x[x > 0]"]),
         (Cuts(), ["aten.ones", "depends on the data", "torch.ones(x.argmax().item())"]),
         (Loops(), ["while_loop", "fixed length", "test_import_errors.py"]),
-        (nn.Sequential(nn.Dropout()), ["aten.dropout", "model.eval()"]),
     ],
-    ids=["selection", "size", "loop", "dropout"],
+    ids=["selection", "size", "loop"],
 )
 def test_refusal_gives_the_usual_rewrite(tmp_path, module, words):
     message = refusal(saved(tmp_path, module, torch.randn(4)))

@@ -67,6 +67,7 @@ def make_runnable(folder):
     shutil.copy(folder / "classifier.hxp", folder / "modèle 😀.hxp")
     (folder / "app.apk").write_bytes(bytes(4099) + (folder / "classifier.hxp").read_bytes() + bytes(50))
     compile_module(folder, "counter", Counter(), torch.ones(2))
+    compile_module(folder, "noisy", lambda x: x + torch.rand_like(x), torch.ones(2))
     dtypes = torch.float64, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32
     compile_module(folder, "types", Types(), [torch.ones(3, dtype=dtype) for dtype in dtypes])
 

@@ -181,7 +181,7 @@ def test_norms_update_their_statistics_unless_frozen(tmp_path):
 def test_dropout_trains_and_the_forward_method_has_none_and_its_own_batch(export, tmp_path):
     model = nn.Sequential(nn.Linear(1, 4000), nn.Dropout(0.25))
     case = export(model, torch.ones(2, 1), dynamic_shapes=({0: torch.export.Dim("rows")},))
-    assert "--train" in hexcast_error("compile", case.model, "-o", case.program)["message"]
+    assert "model.eval()" in case.compile()["warnings"][0]
     report = case.compile("--train", "*", "--loss", "mse", "--shape", "train:input=1x1", "--shape", "forward:input=3x1")
     assert [method["inputs"][0]["shape"] for method in report["methods"]] == [[1, 1], [3, 1]]
     data, weights = tmp_path / "data.safetensors", tmp_path / "weights.safetensors"

@@ -54,6 +54,7 @@ final class Native {
     /** `table` is that of {@link Ports}. Passing `buffers` keeps them from being collected during the call. */
     static native void run(long session, int method, long[] table, int inputCount, ByteBuffer[] buffers);
     static native void resetState(long session);
+    static native void setSeed(long session, long seed);
     static native void copyVariable(long session, byte[] name, ByteBuffer buffer, boolean toSession);
     static native void saveVariables(long session, byte[] path);
     static native void loadVariables(long session, byte[] path);

@@ -56,7 +56,10 @@ public final class Session extends Resource {
 
     public Call newCall(String method) { return new Call(this, program.getMethod(method)); }
 
-    /** Returns all state to its saved values. Trainable parameters keep theirs. */
+    /** Starts the model's random numbers again, from this seed. A new session's seed is 0. */
+    public void setSeed(long seed) { change(this, null, session -> Native.setSeed(session, seed)); }
+
+    /** Returns all state to its saved values, and starts the random numbers again. Trainable parameters keep theirs. */
     public void resetState() { change(this, null, Native::resetState); }
 
     /** A copy of a piece of state, or of a trainable parameter. */

@@ -15,7 +15,7 @@ public final class TrainOptions {
     public long warmupSteps;
     /** If not 0, the rate then falls along half a cosine, and reaches zero at this step. */
     public long cosineSteps;
-    /** The seed for dropout's masks. */
+    /** The seed for dropout and other random numbers. */
     public long seed;
 
     long createTrainer(long session) {

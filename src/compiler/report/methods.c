@@ -4,6 +4,7 @@
 #include "compiler/report/report.h"
 #include "hxp/batch_note.h"
 #include "hxp/image_recipe.h"
+#include "ir/random.h"
 #include "ir/text.h"
 #include "runtime/program.h"
 
@@ -64,7 +65,7 @@ void hx_report_port_encodings(const hx_method *method, size_t index, json_object
 static hx_status put_variables(const hx_graph *graph, hx_table *listed, json_object *report, hx_error *error) {
     for (size_t i = 0; i < graph->variable_count; i++) {
         hx_value *value = graph->variables[i].value;
-        if (hx_table_get_text(listed, value->name)) continue;
+        if (hx_is_random_state(value) || hx_table_get_text(listed, value->name)) continue;
         if (!hx_table_put_text(listed, value->name, value)) return hx_fail_memory(error);
         hx_tensor_info info = hx_type_info(&value->type, value->name);
         hx_json_push(hx_json_array(report, value->role == HX_STATE ? "state" : "trainable"),

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "import/aten/families.h"
+#include "import/core/draws.h"
 
 /* Whether a bound is absent or a known number. A known number is stored in *out. */
 static bool is_fixed_bound(const hx_value *bound, double *out) {
@@ -55,10 +56,16 @@ static void lower_leaky_relu(hx_call *call) {
 }
 
 static void lower_rrelu(hx_call *call) {
-    double slope = (hx_arg_real(call, "lower", 1.0 / 8) + hx_arg_real(call, "upper", 1.0 / 3)) / 2;
-    hx_arg_irrelevant(call, "noise"); /* written only in training */
-    if (hx_arg_bool(call, "training", false)) hx_refuse(call, "it is random in training: call .eval() before export");
-    hx_yield(call, hx_binary_number(call->b, HX_OP_PRELU, hx_real_self(call), slope));
+    hx_builder *b = call->b;
+    hx_value *x = hx_real_self(call);
+    double lowest = hx_arg_real(call, "lower", 1.0 / 8), highest = hx_arg_real(call, "upper", 1.0 / 3);
+    hx_arg_irrelevant(call, "noise"); /* PyTorch keeps the slopes there for its backward pass */
+    if (!hx_arg_bool(call, "training", false) || !hx_dropout_is_live(call, 1)) {
+        hx_yield(call, hx_binary_number(b, HX_OP_PRELU, x, (lowest + highest) / 2));
+        return;
+    }
+    hx_value *slopes = hx_plus(b, hx_times(b, hx_draw_uniform(call, x->type.shape), highest - lowest), lowest);
+    hx_yield(call, hx_where(b, hx_is_above(b, x, 0), x, hx_mul(b, x, slopes)));
 }
 
 static void lower_prelu(hx_call *call) {

@@ -35,6 +35,7 @@
     X(pool) \
     X(quantized) \
     X(quantized_kernels) \
+    X(random) \
     X(recurrent) \
     X(reduction) \
     X(resize) \
@@ -56,7 +57,7 @@ HX_RULE_FAMILIES(HX_DECLARE_RULES)
 
 /* Parts of one family that other families use */
 
-/* Whether to apply a dropout that was exported in training mode. Refuses the node unless compiling with --train. */
+/* Whether to apply a dropout that was exported in training mode. Without --train, it also warns. */
 bool hx_dropout_is_live(hx_call *call, double probability);
 /* Zeroes each element with this probability, and scales the rest up. */
 hx_value *hx_drop_out(hx_call *call, hx_value *x, double probability);

@@ -53,12 +53,13 @@ static const adapter ADAPTERS[] = {
     {"nonzero nonzero_numpy argwhere where.default masked_select torchvision::nms torchvision::roi_align "
      "higher_order::wrap* higher_order::invoke_subgraph higher_order::cond _assert_* "
      "unsqueeze squeeze atleast_?d permute transpose swapaxes swapdims t mT numpy_T movedim moveaxis meshgrid "
-     "alias positive detach clone lift_fresh contiguous to type_as _to_copy view.dtype dropout "
+     "alias positive detach clone lift_fresh contiguous to type_as _to_copy view.dtype *dropout "
+     "rand_like randn_like randint_like random uniform normal_functional log_normal exponential geometric cauchy "
      "zero zeros_like ones_like empty_like full_like one_hot prelu _prelu_kernel tril triu "
      "layer_norm native_layer_norm rms_norm cumsum cumprod cummax cummin logcumsumexp",
      NULL},
     {"div divide floor_divide fmod remainder", adapt_broadcast, HX_DIVIDES},
-    {"copy fill expand_as broadcast_tensors", adapt_broadcast, HX_MAPS},
+    {"copy fill normal bernoulli* expand_as broadcast_tensors", adapt_broadcast, HX_MAPS},
     {"unbind split split_with_sizes chunk tensor_split narrow select_scatter", adapt_other_axes, 0},
     {"glu kthvalue mode diff", adapt_other_axes, -1},
     {"roll median nanmedian", adapt_other_axes, HX_EVERY_AXIS},
@@ -69,7 +70,8 @@ static const adapter ADAPTERS[] = {
     {"scaled_dot_product_attention", adapt_batch, 3},
 
     {"sym_size.int sym_numel", hx_adapt_size},
-    {"zeros ones empty full new_zeros new_ones new_empty new_full expand broadcast_to repeat tile", hx_adapt_factory},
+    {"zeros ones empty full new_zeros new_ones new_empty new_full expand broadcast_to repeat tile rand randn randint",
+     hx_adapt_factory},
     {"arange", hx_adapt_arange},
     {"view _unsafe_view reshape view_as reshape_as flatten ravel unflatten", hx_adapt_reshape},
     {"slice", hx_adapt_slice, HX_READS},

@@ -28,6 +28,9 @@ typedef struct hx_importer {
     hx_rule_options settings;
     hx_import_notes *warnings;
     bool warned_of_statistics; /* the warning about a norm in training mode is given only once */
+    bool warned_of_dropout;    /* and so is the one about dropout */
+    hx_value *random_state;    /* NULL until the first draw */
+    int64_t draw_count;
     hx_symbols symbols;
     const hx_exported_graph *graph; /* the graph or subgraph that is being walked */
     hx_table selections;            /* each mask's hx_selection, so that a mask that is used twice is scanned once */

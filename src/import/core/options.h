@@ -13,7 +13,7 @@ typedef struct hx_capacity {
 } hx_capacity;
 
 typedef enum hx_import_mode {
-    HX_IMPORT_AS_EXPORTED, /* dropout in training mode is refused */
+    HX_IMPORT_AS_EXPORTED, /* dropout in training mode draws random numbers */
     HX_IMPORT_TRAINING,    /* dropout reads noise from extra inputs; frozen norms keep their statistics */
     HX_IMPORT_EVALUATION   /* as if model.eval() had been called */
 } hx_import_mode;

@@ -80,6 +80,7 @@ hx_status cli_model_load(cli_context *cli, cli_model *model, hx_error *error) {
     double start_ms = hx_now_ms();
     HX_TRY(hx_program_load_file(settings->operands.items[0], &load, &model->program, error));
     HX_TRY(hx_session_create(model->program, &session, &model->session, error));
+    hx_session_set_seed(model->session, (uint64_t)settings->seed);
     model->load_ms = hx_now_ms() - start_ms;
     HX_TRY(hx_program_set_power(model->program, settings->power, error));
 
@@ -104,7 +105,9 @@ void cli_model_close(cli_model *model) {
 }
 
 hx_status cli_model_reset_state(cli_model *model, hx_error *error) {
+    hx_random_state random = model->session->random; /* kept, or every file would get the same noise */
     hx_session_reset_state(model->session);
+    model->session->random = random;
     const hx_tensor_info *variable;
     for (size_t i = 0; (variable = hx_program_variable(model->program, i)); i++)
         if (model->initial_state[i])
