@@ -16,7 +16,8 @@ typedef enum hx_precision {
     HX_PRECISION_W8A8 = 3,
     HX_PRECISION_W8A16 = 4,
     HX_PRECISION_W4A16 = 5,
-    HX_PRECISION_AUTO = 6
+    HX_PRECISION_AUTO = 6,
+    HX_PRECISION_W16A16 = 7
 } hx_precision;
 
 /* How the range of an 8-bit activation is chosen from the calibration data. */

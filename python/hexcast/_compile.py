@@ -98,7 +98,7 @@ def compile(
     dynamic_shapes: Any = None,
     output: StrPath | None = None,
     soc: str | Sequence[str] | None = None,
-    precision: Literal["fp32", "fp16", "w8a8", "w8a16", "w4a16", "auto"] | None = None,
+    precision: Literal["fp32", "fp16", "w8a8", "w8a16", "w4a16", "w16a16", "auto"] | None = None,
     calibration: Data = None,
     input: Data = None,
     min_sqnr: Repeated | None = None,

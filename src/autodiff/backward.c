@@ -11,6 +11,8 @@ static hx_gradient_fn *rule_for(hx_op op) {
     case HX_OP_EXPAND:
     case HX_OP_SLICE:
     case HX_OP_CONCAT:
+    case HX_OP_SPACE_TO_DEPTH:
+    case HX_OP_DEPTH_TO_SPACE:
     case HX_OP_PAD: return hx_movement_gradient;
     case HX_OP_GATHER:
     case HX_OP_SCATTER:

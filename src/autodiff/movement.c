@@ -71,6 +71,8 @@ hx_value *hx_movement_gradient(hx_builder *b, const hx_node *node, int operand, 
         for (int i = 0; i < operand; i++) start += hx_dim(node->in[i], attr->axis);
         return hx_slice(b, g, attr->axis, start, hx_dim(x, attr->axis), 1);
     case HX_OP_PAD: return unpad(b, node, g);
+    case HX_OP_SPACE_TO_DEPTH: return hx_emit(b, HX_OP_DEPTH_TO_SPACE, &g, 1, attr);
+    case HX_OP_DEPTH_TO_SPACE: return hx_emit(b, HX_OP_SPACE_TO_DEPTH, &g, 1, attr);
     default: return g; /* EXPAND */
     }
 }

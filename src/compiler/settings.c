@@ -9,7 +9,7 @@
 
 static hx_status check_values(const hx_compile_options *options, hx_error *error) {
     if (!options->output_path) return hx_fail(error, HX_BAD_ARGUMENT, "no output path was given: add -o PROGRAM.hxp");
-    if ((unsigned)options->precision > HX_PRECISION_AUTO)
+    if ((unsigned)options->precision >= HX_PRECISION_COUNT)
         return hx_fail(error, HX_BAD_ARGUMENT, "there is no precision %d", options->precision);
     if ((unsigned)options->range_method > HX_RANGE_PERCENTILE || (unsigned)options->weight_sharing > HX_SHARING_NEVER)
         return hx_fail(error, HX_BAD_ARGUMENT, "range_method or weight_sharing is no member of its enum");

@@ -13,13 +13,10 @@ enum {
     READS_PROGRAM = HX_CMD_INSPECT | HX_CMD_COMPARE | HX_CMD_TRAIN | HX_CMD_GENERATE | RUNNING
 };
 
-static const hx_option_choice precisions[] = {{"fp32", HX_PRECISION_FP32},
-                                              {"fp16", HX_PRECISION_FP16},
-                                              {"w8a8", HX_PRECISION_W8A8},
-                                              {"w8a16", HX_PRECISION_W8A16},
-                                              {"w4a16", HX_PRECISION_W4A16},
-                                              {"auto", HX_PRECISION_AUTO},
-                                              {0}};
+static const hx_option_choice precisions[] = {{"fp32", HX_PRECISION_FP32},   {"fp16", HX_PRECISION_FP16},
+                                              {"w8a8", HX_PRECISION_W8A8},   {"w8a16", HX_PRECISION_W8A16},
+                                              {"w4a16", HX_PRECISION_W4A16}, {"w16a16", HX_PRECISION_W16A16},
+                                              {"auto", HX_PRECISION_AUTO},   {0}};
 static const hx_option_choice losses[] = {
     {"mse", HX_LOSS_MSE}, {"cross-entropy", HX_LOSS_CROSS_ENTROPY}, {"model", HX_LOSS_MODEL}, {0}};
 static const hx_option_choice optimizers[] = {{"adamw", HX_OPTIMIZER_ADAMW}, {"sgd", HX_OPTIMIZER_SGD}, {0}};
@@ -119,7 +116,7 @@ const hx_option hx_option_table[] = {
     {"soc", "NAME", HX_CMD_EXTRACT, HX_OPT_TEXT, AT(soc),
      "the chip whose part to write"},
     {"precision", "P", HX_CMD_COMPILE, HX_OPT_CHOICE, AT(compile.precision),
-     "fp32 (the CPU's default), fp16 (an SoC's), w8a8, w8a16, w4a16 or auto", .choices = precisions},
+     "fp32 (the CPU's default), fp16 (an SoC's), w8a8, w8a16, w4a16, w16a16 or auto", .choices = precisions},
     {"calib", "[METHOD=]DATA", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.calibration_paths),
      "real inputs, on which a quantized precision measures its ranges", HX_OPT_READS_DATA},
     {"input", "[METHOD=]DATA", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.input_paths),

@@ -7,6 +7,7 @@
 #include "quantize/constants.h"
 #include "quantize/quantizer.h"
 #include "quantize/tables.h"
+#include "quantize/wide_weights.h"
 
 /* Graph outputs get a wider range even in 8 bits, since clipping two logits to the same value changes the answer. */
 #define HEADROOM_OF_RESULTS 1.25f
@@ -253,7 +254,10 @@ static void encode_node(const encoder *e, const hx_node *node, int bits, hx_valu
         spec.quant = rule == HX_RULE_KEEPS ? in[0]->type.quant : result_quant(e, node, in[0], bits);
     const hx_node *clamp = hx_absorbed_clamp(e->q, node->out[0]);
     if (clamp) hx_absorb_sources(e->b, clamp);
-    hx_emit_node(e->b, &spec, out);
+    if (e->plan[node->id] == HX_PRECISION_W16A16 && e->q->nodes[node->id].weight)
+        out[0] = hx_emit_wide_layer(e->b, e->q, node, &spec);
+    else
+        hx_emit_node(e->b, &spec, out);
 }
 
 /* Quantizes a custom op from a QNN op package. Each of its float results gets its own encoding. */

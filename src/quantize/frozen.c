@@ -65,6 +65,8 @@ hx_status hx_quantize_frozen(hx_module *module, const hx_quantize_options *optio
     if (!hx_precision_quantizes(options->precision)) return HX_OK;
     if (options->precision == HX_PRECISION_W8A8)
         return hx_fail(error, HX_BAD_ARGUMENT, "--train never quantizes activations: give --precision w8a16, not w8a8");
+    if (options->precision == HX_PRECISION_W16A16)
+        return hx_fail(error, HX_BAD_ARGUMENT, "--train has no 16-bit integer weights: leave out --precision w16a16");
     if (!has_frozen_layer(module))
         return hx_fail(error, HX_BAD_ARGUMENT,
                        "with --train, --precision %s rounds only frozen layers, and there are none: leave it out",

@@ -5,6 +5,8 @@
 #include "hexcast/compiler.h"
 #include "verify/thresholds.h"
 
+#define HX_PRECISION_COUNT (HX_PRECISION_W16A16 + 1)
+
 /* Sets the precision of the nodes that match a pattern. */
 typedef struct hx_pin {
     const char *pattern;

@@ -24,6 +24,8 @@ hx_status hx_follow_pins(hx_quantizer *q, bool *pin_used, hx_error *error) {
         }
     }
     for (size_t i = 0; i < graph->node_count && q->options.weights_only; i++)
-        if (graph->nodes[i]->op != HX_OP_LINEAR || !hx_is_weighted(graph->nodes[i])) q->plan[i] = HX_PRECISION_FP32;
+        if (graph->nodes[i]->op != HX_OP_LINEAR || !hx_is_weighted(graph->nodes[i]) ||
+            q->plan[i] == HX_PRECISION_W16A16)
+            q->plan[i] = HX_PRECISION_FP32;
     return HX_OK;
 }

@@ -15,7 +15,7 @@ typedef struct hx_kept_float {
 /* What quantizing did, for the report. All zero if nothing was calibrated. The lists are in the module's arena. */
 typedef struct hx_quantize_findings {
     size_t calibration_calls;
-    int64_t node_counts[HX_PRECISION_AUTO]; /* by precision; HX_PRECISION_FP32 counts all that stay in float */
+    int64_t node_counts[HX_PRECISION_COUNT]; /* by precision; HX_PRECISION_FP32 counts all that stay in float */
     HX_LIST(hx_kept_float) kept_float;
     double relative_cost;
     /* The options that give the same result again, without HX_PRECISION_AUTO's search. */

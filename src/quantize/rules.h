@@ -40,12 +40,14 @@ static inline int hx_weight_block(const hx_compile_options *options) {
 /* The width of quantized activations at this precision, or 0 if they stay in float. */
 static inline int hx_activation_bits(hx_precision precision) {
     if (precision == HX_PRECISION_W8A8) return 8;
-    return precision == HX_PRECISION_W8A16 || precision == HX_PRECISION_W4A16 ? 16 : 0;
+    return precision == HX_PRECISION_W8A16 || precision == HX_PRECISION_W4A16 || precision == HX_PRECISION_W16A16 ? 16
+                                                                                                                  : 0;
 }
 /* Whether a compile at this precision quantizes the model. */
 static inline bool hx_precision_quantizes(hx_precision precision) {
     return precision == HX_PRECISION_AUTO || hx_activation_bits(precision) != 0;
 }
+/* The width to which weights are rounded. At w16a16, that is the width of each of the two parts of a weight. */
 static inline int hx_weight_bits(hx_precision precision) { return precision == HX_PRECISION_W4A16 ? 4 : 8; }
 
 #endif

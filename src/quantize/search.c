@@ -48,7 +48,7 @@ static double node_cost(const hx_node *node) {
 
 /* The cost of a multiply-accumulate: bytes per activation times bytes per weight. Float counts as float16. */
 static double cost_factor(hx_precision precision) {
-    int bits = hx_activation_bits(precision);
+    int bits = precision == HX_PRECISION_W16A16 ? 0 : hx_activation_bits(precision);
     return bits ? bits * hx_weight_bits(precision) / 64.0 : 4;
 }
 

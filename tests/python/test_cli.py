@@ -117,7 +117,7 @@ def test_messages_advise_only_flags_that_exist():
         (["compile", "m.pt2", "--soc="], ["empty"]),
         (["compile", "m.pt2", "--precison", "fp16"], ["did you mean '--precision'"]),
         (["compile", "m.pt2", "--calibration", "d"], ["did you mean '--calib'"]),
-        (["compile", "m.pt2", "--precision", "int8"], ["w8a8, w8a16, w4a16 or auto", "'int8'"]),
+        (["compile", "m.pt2", "--precision", "int8"], ["w8a8, w8a16, w4a16, w16a16 or auto", "'int8'"]),
         (["compile", "m.pt2", "--prepare-timeout", "nan"], ["positive number"]),
         (["run", "p.hxp", "--precision", "fp16"], ["not an option of `hexcast run`"]),
         (["run", "p.hxp", "x.npy"], ["unexpected argument 'x.npy'"]),

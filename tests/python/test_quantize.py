@@ -116,6 +116,16 @@ def test_a_stream_with_huge_channels_stays_in_float(export, target):
     assert kept == ["add", "rms_norm", "add_1", "rms_norm_1", "add_2", "rms_norm_2"]
 
 
+@pytest.mark.parametrize("target", [(), pytest.param((*NPU, "--require-npu"), marks=needs_emulator)])
+def test_16_bit_weights_remove_the_error_of_8_bit_ones(export, target):
+    layers = nn.Conv2d(8, 16, 3), nn.ReLU(), nn.Conv2d(16, 16, 3, groups=16), nn.Flatten(), nn.Linear(256, 8)
+    case = export(nn.Sequential(*layers), (torch.randn(1, 8, 8, 8),))
+    flags = (*calibration(case, 16, 8, 8, 8), *target)
+    assert case.compile("--precision", "w8a16", *flags)["sqnr_db"] < 55
+    assert case.compile("--precision", "w16a16", *flags)["sqnr_db"] > 62
+    assert case.compile("--precision", "w8a8", "--pin", "*=w16a16", *flags)["sqnr_db"] > 62
+
+
 def test_auto_raises_only_what_it_must_and_its_config_repeats_it(export, tmp_path):
     case = export(Difference(), (torch.randn(4, 32),))
     data, config = calibration(case, 256, 32), tmp_path / "chosen.json"

@@ -52,8 +52,9 @@ void hx_report_quantization(const hx_quantize_findings *found, const hx_compile_
     hx_json_put_int(summary, "calibration_calls", (int64_t)found->calibration_calls);
     hx_json_put_real(summary, "relative_cost", found->relative_cost);
     json_object *nodes = hx_json_put(summary, "nodes", json_object_new_object());
-    for (hx_precision precision = HX_PRECISION_W8A8; precision <= HX_PRECISION_W4A16; precision++)
-        hx_json_put_int(nodes, hx_precision_text(precision), found->node_counts[precision]);
+    for (hx_precision precision = HX_PRECISION_W8A8; precision < HX_PRECISION_COUNT; precision++)
+        if (precision != HX_PRECISION_AUTO)
+            hx_json_put_int(nodes, hx_precision_text(precision), found->node_counts[precision]);
     hx_json_put_int(nodes, "float", found->node_counts[HX_PRECISION_FP32]);
     if (options->precision == HX_PRECISION_AUTO)
         put_config(found, options, hx_json_put(report, "config", json_object_new_object()));
