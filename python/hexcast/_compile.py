@@ -160,8 +160,8 @@ def compile(
     """Compiles a model, checks the program against the exported graph, and returns it.
 
     `model` is a module, a function or a module's method, which is exported with `example_inputs`, `example_kwargs` and
-    `dynamic_shapes`; or an ExportedProgram; or the path of a .pt2. For several methods, `model` and those three
-    arguments are dicts, keyed by the methods' names.
+    `dynamic_shapes`; or an ExportedProgram, ModelProto or ONNXProgram; or the path of a .pt2 or an .onnx. For several
+    methods, `model` and those three arguments are dicts, keyed by the methods' names.
 
     The other keywords are the flags of `hexcast compile`, with `calibration` for `--calib`. Where a flag takes a file
     of tensors, the keyword also takes tensors, or any iterable of batches. `define_op` and `plugin` also take
@@ -222,7 +222,7 @@ def inspect(
     plugin: Plugins = None,
     qnn: StrPath | None = None,
 ) -> dict[str, Any]:
-    """What `hexcast inspect --json` prints for a .pt2, a .pte or a program."""
+    """What `hexcast inspect --json` prints for a .pt2, an .onnx, a .pte or a program."""
     sources = Sources()
     sources.add_model(None, Path(path))
     sources.define_ops(define_op)

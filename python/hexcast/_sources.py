@@ -47,10 +47,24 @@ class Sources:
         _export.save(exported, path)
         return path
 
+    def _save_onnx(self, model: Any) -> Path | None:
+        """Writes an onnx.ModelProto or a torch.onnx.ONNXProgram. Returns None for any other model."""
+        kind = type(model).__name__
+        if kind not in ("ModelProto", "ONNXProgram"):
+            return None
+        path = self.scratch.new("model", ".onnx")
+        if kind == "ONNXProgram":
+            model.save(path, external_data=True)
+        else:
+            path.write_bytes(model.SerializeToString())
+        return path
+
     def add_model(
         self, method: str | None, model: Any, inputs: Any = None, keywords: Any = None, dynamic_shapes: Any = None
     ) -> None:
         args, kwargs = _split_arguments(inputs, keywords)
+        if not is_path(model):
+            model = self._save_onnx(model) or model
         if not is_path(model):
             from hexcast import _export
 

@@ -3,10 +3,12 @@
 #include <string.h>
 
 #include "data/dataset.h"
+#include "import/front_ends.h"
 #include "ir/rewrite.h"
 #include "passes/frames.h"
 #include "passes/passes.h"
 #include "reference/reference.h"
+#include "verify/made_up.h"
 
 hx_status hx_models_init(hx_models *models, const hx_host *host, const hx_custom_ops *custom_ops, hx_error *error) {
     *models = (hx_models){.module.ir = {.arena.host = &models->host, .fold = hx_reference_fold}};
@@ -95,6 +97,8 @@ static hx_status import_method(hx_models *models, const hx_recipe *recipe, size_
     HX_TRY(import_file(models, recipe, index, state, qnn_dir, error));
     for (size_t i = 0; i < imported->warnings.count; i++) hx_warn(&models->warnings, "%s", imported->warnings.items[i]);
     if (imported->method.graph) {
+        if (hx_front_end_of(models->files[index])->has_no_sample && !recipe->survey)
+            HX_TRY(hx_make_up_sample(imported, error));
         HX_TRY(hx_take_frames(imported, recipe->frame_inputs, &recipe->images, error));
         HX_TRY(hx_pair_states(imported, wanted->name, wanted->stem, &recipe->states, &models->states[index], error));
         HX_TRY(hx_convert_ports(imported, &recipe->ports, error));

@@ -30,6 +30,13 @@ static bool parse_dims(const char *text, hx_shape *shape) {
     return false;
 }
 
+/* The colon of METHOD:INPUT, or NULL. ONNX has inputs such as "input:0" and "onnx::Add_0", whose colons are not that.
+ */
+static char *find_method_end(char *name) {
+    char *colon = strchr(name, ':');
+    return colon && colon[1] != ':' && (!colon[1] || colon[1 + strspn(colon + 1, "0123456789")]) ? colon : NULL;
+}
+
 static hx_status parse_shapes(planner *p, hx_strings texts, hx_error *error) {
     p->shapes = HX_NEW(p->arena, shape_option, texts.count);
     if (!p->shapes) return hx_fail_memory(error);
@@ -38,7 +45,7 @@ static hx_status parse_shapes(planner *p, hx_strings texts, hx_error *error) {
         const char *text = texts.items[p->shape_count], *equals = strrchr(text, '=');
         if (!equals || equals == text || !parse_dims(equals + 1, &option->shape.shape))
             return hx_fail(error, HX_BAD_ARGUMENT, "--shape takes [METHOD:]INPUT=1x3x224x224, not '%s'", text);
-        char *name = hx_arena_text(p->arena, text, equals - text), *colon = name ? strchr(name, ':') : NULL;
+        char *name = hx_arena_text(p->arena, text, equals - text), *colon = name ? find_method_end(name) : NULL;
         if (!name) return hx_fail_memory(error);
         if (colon) *colon = '\0';
         option->method = colon ? name : NULL;
@@ -65,7 +72,7 @@ hx_status hx_parse_state(hx_arena *arena, const char *text, hx_recipe *recipe, h
     if (!copy) return hx_fail_memory(error);
     char *equals = strchr(copy, '=');
     if (equals) *equals = '\0';
-    char *colon = strrchr(copy, ':');
+    char *colon = find_method_end(copy);
     if (colon) *colon = '\0';
     hx_state_pair pair = {colon ? copy : NULL, colon ? colon + 1 : copy, equals ? equals + 1 : "", text};
     if (!*pair.input || !*pair.output)

@@ -12,9 +12,8 @@ static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const h
     uint64_t source_hash =
         status == HX_OK ? hx_hash_paging_out(file, file->data, file->size, archive.external_hash) : 0;
     if (status == HX_OK) status = hx_import_archive(ir, &archive, options, definitions, out, error);
-    if (status == HX_OK && front_end->without_shapes && archive.exported.ranges.count > 0 &&
-        options->shape_count == 0 && !HX_PUSH(&ir->arena, &out->warnings, front_end->without_shapes))
-        status = hx_fail_memory(error);
+    for (size_t i = 0; status == HX_OK && i < archive.warnings.count; i++)
+        if (!HX_PUSH(&ir->arena, &out->warnings, archive.warnings.items[i])) status = hx_fail_memory(error);
     hx_archive_close(&archive);
     out->method.source_hash = source_hash;
     if (status != HX_OK) hx_error_prefix(error, "%s", path);

@@ -1,6 +1,7 @@
 #include "import/front_ends.h"
 
 #include "import/onnx/model.h"
+#include "import/onnx/shapes.h"
 #include "import/pt2/archive.h"
 #include "import/pte/translator.h"
 
@@ -15,13 +16,17 @@ static hx_status open_pte(hx_blob *file, const char *path, hx_arena *lasting, co
                           hx_archive *out, hx_error *error) {
     (void)path;
     hx_pte_options chosen = {options->pte_method, options->delegates, options->survey};
-    return hx_pte_open_archive(file, lasting, &chosen, out, error);
+    HX_TRY(hx_pte_open_archive(file, lasting, &chosen, out, error));
+    static const char warning[] =
+        "dynamic inputs are fixed at their upper bounds; `hexcast compile --shape` chooses others";
+    if (out->exported.ranges.count == 0 || options->shape_count > 0) return HX_OK;
+    return HX_PUSH(&out->unpacked.arena, &out->warnings, warning) ? HX_OK : hx_fail_memory(error);
 }
 
 static hx_status open_onnx(hx_blob *file, const char *path, hx_arena *lasting, const hx_import_options *options,
                            hx_archive *out, hx_error *error) {
-    (void)options;
-    return hx_onnx_open_archive(file, path, lasting, out, error);
+    HX_TRY(hx_onnx_open_archive(file, path, lasting, out, error));
+    return hx_onnx_choose_shapes(out, lasting, options, error);
 }
 
 static hx_status open_pt2(hx_blob *file, const char *path, hx_arena *lasting, const hx_import_options *options,
@@ -31,9 +36,8 @@ static hx_status open_pt2(hx_blob *file, const char *path, hx_arena *lasting, co
 }
 
 static const hx_front_end FRONT_ENDS[] = {
-    {"executorch", hx_is_pte_file, list_pte_methods, open_pte,
-     "dynamic inputs are fixed at their upper bounds; `hexcast compile --shape` chooses others"},
-    {"onnx", hx_is_onnx_file, NULL, open_onnx},
+    {"executorch", hx_is_pte_file, list_pte_methods, open_pte},
+    {"onnx", hx_is_onnx_file, NULL, open_onnx, true},
     {"model", NULL, NULL, open_pt2},
 };
 

@@ -13,7 +13,7 @@ typedef struct hx_front_end {
     /* Names that outlive the archive go in `lasting`. Close the archive even if this fails. */
     hx_status (*open)(hx_blob *file, const char *path, hx_arena *lasting, const hx_import_options *options,
                       hx_archive *out, hx_error *error);
-    const char *without_shapes; /* NULL, or a warning for when a model with dynamic sizes is given no --shape */
+    bool has_no_sample; /* the compiler makes one up */
 } hx_front_end;
 
 /* Never NULL: a file of no known format goes to the .pt2 reader, which says what the file seems to be. */

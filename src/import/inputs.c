@@ -138,6 +138,15 @@ static void bind_tensor(hx_importer *importer, const hx_declared *input) {
     importer->out->inputs[importer->out->input_count++] = hx_type_info(&type, input->name);
 }
 
+static void list_without_binding(hx_importer *importer, const hx_declared *input) {
+    hx_tensor_info *info = &importer->out->inputs[importer->out->input_count];
+    *info = hx_type_info(&(hx_type){input->dtype}, input->name);
+    for (info->bytes = 0; info->rank < input->rank; info->rank++)
+        info->dims[info->rank] = input->sizes[info->rank].number;
+    importer->inputs[importer->out->input_count++] = importer->poison;
+    importer->first_refusal = HX_BAD_ARGUMENT;
+}
+
 static void bind_number(hx_importer *importer, const hx_declared *input) {
     if (input->number.expression && !input->number.expression[0]) return;
     int64_t value = settle(importer, input, input->number);
@@ -160,10 +169,13 @@ void hx_bind_inputs(hx_importer *importer, const hx_import_options *options) {
     importer->out->inputs = HX_NEW(&b->ir->arena, hx_tensor_info, capacity);
     if (!importer->out->inputs) hx_builder_fail_memory(b);
 
-    for (size_t i = 0; hx_builder_ok(b) && i < options->shape_count; i++) apply_shape(importer, &options->shapes[i]);
+    for (size_t i = 0; hx_builder_ok(b) && !importer->archive->has_chosen_shapes && i < options->shape_count; i++)
+        apply_shape(importer, &options->shapes[i]);
     for (int i = 0; hx_builder_ok(b) && i < exported->graph.inputs.count; i++) {
         const hx_declared *input = user_input(exported, i);
-        if (input && input->is_tensor)
+        if (input && importer->archive->has_open_sizes)
+            list_without_binding(importer, input);
+        else if (input && input->is_tensor)
             bind_tensor(importer, input);
         else if (input)
             bind_number(importer, input);

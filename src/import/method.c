@@ -179,7 +179,7 @@ static hx_status finish(hx_importer *importer, bool survey, hx_error *error) {
     hx_builder *b = &importer->builder;
     hx_arena *arena = &b->ir->arena;
     hx_imported *out = importer->out;
-    if (hx_builder_ok(b) && out->refusals.count > 0) {
+    if (hx_builder_ok(b) && (out->refusals.count > 0 || importer->archive->has_open_sizes)) {
         hx_builder_discard(b);
         if (survey) return HX_OK;
         describe_refusals(out, importer->first_refusal, error);

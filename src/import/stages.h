@@ -1,7 +1,7 @@
 /* The driver's steps, from the top down. Each file calls only files that are listed after it.
  *
  * driver.c opens the file, and method.c turns it into a graph: it binds the inputs and weights, has walk.c call a rule
- * for each node, and adds the outputs. Rules are in aten/, and are written against core/. */
+ * for each node, and adds the outputs. Rules are in aten/ and onnx/ops/, and are written against core/. */
 #ifndef HX_IMPORT_STAGES_H
 #define HX_IMPORT_STAGES_H
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "data/prelude.h"
+#include "verify/input_uses.h"
 #include "verify/random.h"
 
 typedef enum probe_kind {
@@ -17,9 +18,8 @@ typedef enum probe_kind {
 
 typedef struct input_facts {
     bool is_flat, is_zero;
-    bool is_mask;       /* it holds only zeros and ones */
-    bool is_position;   /* it tells a scatter where to write, so probes do not change it */
-    int64_t table_rows; /* the length of the table that it indexes, or 0 */
+    bool is_mask;     /* it holds only zeros and ones */
+    hx_input_use use; /* probes do not change a position */
 } input_facts;
 
 typedef struct prober {
@@ -52,34 +52,15 @@ static void describe_contents(const hx_value *input, const void *data, input_fac
     }
     facts->is_flat = is_equal;
     facts->is_zero = is_equal && first == 0;
-    facts->is_mask = input->type.dtype == HX_BOOL || (is_binary && !is_equal && !facts->table_rows);
-}
-
-/* Works back from each use of an index to the inputs that it is computed from. */
-static void describe_uses(const hx_graph *graph, input_facts *by_value) {
-    for (size_t n = graph->node_count; n-- > 0;) {
-        const hx_node *node = graph->nodes[n];
-        if (node->op == HX_OP_SCATTER || node->op == HX_OP_SCATTER_ELEMENTS)
-            by_value[node->in[1]->id].is_position = true;
-        int64_t rows = node->op == HX_OP_GATHER ? hx_dim(node->in[0], node->attr.index.axis) : 0;
-        bool is_same_index = node->op == HX_OP_RESHAPE || node->op == HX_OP_CAST;
-        if (is_same_index) rows = by_value[node->out[0]->id].table_rows;
-        if (rows) {
-            input_facts *index = &by_value[node->in[!is_same_index]->id];
-            index->table_rows = index->table_rows ? HX_MIN(index->table_rows, rows) : rows;
-        }
-        for (int i = 0; node->output_count && i < node->input_count; i++)
-            if (!hx_has_float_dtype(node->in[i]))
-                by_value[node->in[i]->id].is_position |= by_value[node->out[0]->id].is_position;
-    }
+    facts->is_mask = input->type.dtype == HX_BOOL || (is_binary && !is_equal && !facts->use.table_rows);
 }
 
 /* Whether to randomize an input whose elements are all equal. If others vary, a nonzero one is likely a setting. */
 static bool needs_values(const prober *p, const hx_value *input) {
     const input_facts *facts = &p->facts[input->id];
-    if (!input->use_count || !hx_count(input) || facts->is_position || !facts->is_flat) return false;
+    if (!input->use_count || !hx_count(input) || facts->use.is_position || !facts->is_flat) return false;
     if (input->type.dtype == HX_U8 || hx_has_float_dtype(input)) return facts->is_zero || p->all_flat;
-    return facts->table_rows > 1 && (hx_count(input) > 1 || p->all_flat);
+    return facts->use.table_rows > 1 && (hx_count(input) > 1 || p->all_flat);
 }
 
 static void fill(const prober *p, const hx_value *input, bool is_positive, void *data, uint64_t *random) {
@@ -87,12 +68,12 @@ static void fill(const prober *p, const hx_value *input, bool is_positive, void 
     double level = hx_load_real(input->type.dtype, data, 0);
     for (size_t i = 0, count = (size_t)hx_count(input); i < count; i++) {
         double unit = hx_random_unit(random), number;
-        if (facts->table_rows)
-            number = i + 1 == count ? (double)facts->table_rows - 1 : floor(unit * (double)facts->table_rows);
+        if (facts->use.table_rows)
+            number = i + 1 == count ? (double)facts->use.table_rows - 1 : floor(unit * (double)facts->use.table_rows);
         else if (!hx_has_float_dtype(input))
             number = floor(unit * (level == 1 ? 2 : 256));
         else
-            number = level != 0 ? level * (0.5 + unit) : is_positive ? 0.1 + 0.9 * unit : 3.5 * (unit - 0.5);
+            number = level != 0 ? level * (0.5 + unit) : hx_noise(unit, is_positive);
         store(input, data, i, number);
     }
 }
@@ -110,7 +91,7 @@ static void move_winners_last(const hx_value *input, void *data) {
 static void change_input(const prober *p, probe_kind kind, const hx_value *input, void *data, uint64_t *random) {
     const input_facts *facts = &p->facts[input->id];
     if (needs_values(p, input)) fill(p, input, kind == FRESH_POSITIVE, data, random);
-    if (facts->is_position) return;
+    if (facts->use.is_position) return;
     for (size_t i = 0; kind == FULL_MASKS && facts->is_mask && i < (size_t)hx_count(input); i++)
         store(input, data, i, 1);
     if (kind == WINNER_LAST && hx_has_float_dtype(input)) move_winners_last(input, data);
@@ -142,7 +123,7 @@ static void choose_kinds(prober *p, hx_probes *out) {
         const hx_value *input = p->graph->inputs[i];
         const input_facts *facts = &p->facts[input->id];
         out->sample_is_flat |= needs_values(p, input);
-        has_sparse_mask |= facts->is_mask && !facts->is_position && (facts->is_zero || !facts->is_flat);
+        has_sparse_mask |= facts->is_mask && !facts->use.is_position && (facts->is_zero || !facts->is_flat);
     }
     size_t count = 0;
     if (out->sample_is_flat) p->kinds[count++] = FRESH;
@@ -161,13 +142,14 @@ hx_status hx_make_probes(hx_arena *arena, const hx_graph *graph, const hx_sample
     if (!p) return hx_fail_memory(error);
     *p = (prober){graph, hx_buffers_for(arena, graph->inputs, graph->input_count),
                   HX_NEW(arena, input_facts, graph->value_count), true};
-    if (!p->sample || !p->facts) return hx_fail_memory(error);
+    const hx_input_use *uses = hx_find_input_uses(arena, graph);
+    if (!p->sample || !p->facts || !uses) return hx_fail_memory(error);
     if (samples->count) HX_TRY(hx_read_sample(samples, 0, p->sample, NULL, error));
-    describe_uses(graph, p->facts);
     for (size_t i = 0; i < graph->input_count; i++) {
         input_facts *facts = &p->facts[graph->inputs[i]->id];
+        facts->use = uses[graph->inputs[i]->id];
         describe_contents(graph->inputs[i], p->sample[i], facts);
-        p->all_flat &= facts->is_flat || facts->is_position;
+        p->all_flat &= facts->is_flat || facts->use.is_position;
     }
     choose_kinds(p, out);
     if (!samples->prelude) return HX_OK;

@@ -64,12 +64,12 @@ static hx_status check_samples(verifier *v, hx_error *error) {
     hx_status status =
         run_trial(v, samples, &(hx_trial_options){"verifying", v->options->thresholds, .logits = v->options->logits},
                   &findings->scores, error);
-    /* torch.export never runs its sample, so that may hold indices out of range. Then the method is left unverified. */
+    /* A saved or made-up sample has never been run, so it may hold indices out of range. Then the method is left
+     * unverified. */
     if (status != HX_BAD_INPUT || !hx_has_only_saved_sample(v->samples)) return status;
     findings->emulated_calls = 0;
-    findings->why_unverified =
-        hx_arena_printf(&v->reference->ir->arena,
-                        "give data with --input, since the sample saved in the .pt2 does not run: %s", error->message);
+    findings->why_unverified = hx_arena_printf(
+        &v->reference->ir->arena, "give data with --input, since the default sample does not run: %s", error->message);
     return findings->why_unverified ? HX_OK : hx_fail_memory(error);
 }
 

@@ -50,7 +50,6 @@ FOREIGN = {
     "a state dict": lambda path: torch.save(nn.Linear(2, 2).state_dict(), path),
     "a pickle": lambda path: torch.save({}, path, _use_new_zipfile_serialization=False),
     "a safetensors file": lambda path: safetensors.torch.save_file({"w": torch.ones(2)}, path),
-    "an ONNX model": lambda path: path.write_bytes(b"\x08\x0a\x12\x07pytorch\x1a\x062.13.0"),
     "an empty file": lambda path: path.write_bytes(b""),
     "a file of some other kind": lambda path: path.write_text("hello"),
 }

@@ -10,7 +10,6 @@
 typedef struct hx_size {
     const char *expression; /* NULL unless the size is symbolic */
     int64_t number;         /* the size. If symbolic, its value for the sample, or -1 */
-    const char *name;       /* what the user calls a symbolic size, such as "batch", or NULL */
 } hx_size;
 
 /* A name in the graph, with what the file declares about it: a tensor or a symbolic number. */
@@ -120,9 +119,12 @@ typedef struct hx_exported {
 typedef struct hx_archive {
     hx_unpacked unpacked;
     hx_exported exported;
-    hx_stored_list weights; /* parameters, buffers and constants, by their names in the module */
-    hx_stored_list sample;  /* the tensors of the example inputs; empty if they cannot be read */
-    uint64_t external_hash; /* of the other files that hold weights, or 0 */
+    hx_stored_list weights;         /* parameters, buffers and constants, by their names in the module */
+    hx_stored_list sample;          /* the tensors of the example inputs; empty if they cannot be read */
+    uint64_t external_hash;         /* of the other files that hold weights, or 0 */
+    HX_LIST(const char *) warnings; /* whose texts outlive the archive */
+    bool has_chosen_shapes;         /* the reader has applied --shape itself */
+    bool has_open_sizes; /* only in a survey: some input's sizes are -1, so no node that depends on it is lowered */
 } hx_archive;
 
 static inline void hx_archive_close(hx_archive *archive) { hx_unpacked_free(&archive->unpacked); }

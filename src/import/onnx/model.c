@@ -1,6 +1,8 @@
 /* Reads a ModelProto: its functions, and the inputs and outputs of its graph. graph.c reads the nodes. */
 #include "import/onnx/model.h"
 
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "import/onnx/graph.h"
@@ -41,18 +43,13 @@ static void index_functions(hx_onnx_reader *o, hx_message model) {
     }
 }
 
-/* A size that is not a number gets a symbol, which it shares with the other sizes of its name. Converters write "?" and
- * the like for a size that has no name. */
-static hx_size read_size(hx_onnx_reader *o, hx_table *symbols, hx_message dim) {
-    hx_proto_reader *r = &o->proto;
+/* An open size is -1, with its name as its expression. Converters write "?" and the like for one that has no name. */
+static hx_size read_size(hx_proto_reader *r, hx_message dim) {
     hx_cursor value = {dim, DIM_VALUE};
     if (hx_next_field(r, &value) && (int64_t)value.bits >= 0) return (hx_size){NULL, (int64_t)value.bits};
     const char *name = hx_field_text(r, dim, DIM_NAME);
-    if (strcmp(name, "?") == 0 || strcmp(name, "None") == 0 || strcmp(name, "-1") == 0) name = "";
-    char *symbol = hx_table_get_text(symbols, name);
-    if (!symbol) symbol = hx_arena_printf(r->arena, "s%zu", symbols->count);
-    hx_proto_allocated(r, symbol && hx_table_put_text(symbols, *name ? name : symbol, symbol));
-    return (hx_size){symbol, -1, *name ? name : NULL};
+    bool is_named = *name && strcmp(name, "?") != 0 && strcmp(name, "None") != 0 && strcmp(name, "-1") != 0;
+    return (hx_size){is_named ? name : NULL, -1};
 }
 
 /* Sets the dtype that a ValueInfoProto declares, or else `unsupported`. Returns its TypeProto.Tensor. */
@@ -68,7 +65,7 @@ static hx_message read_dtype(hx_proto_reader *r, hx_message info, hx_declared *v
     return tensor;
 }
 
-static void read_input(hx_onnx_reader *o, hx_onnx_scope *scope, hx_table *symbols, hx_message info) {
+static void read_input(hx_onnx_reader *o, hx_onnx_scope *scope, hx_message info) {
     hx_proto_reader *r = &o->proto;
     const char *name = hx_proto_text(r, o->lasting, hx_field_bytes(r, info, HX_INFO_NAME));
     /* Older files list their initializers as inputs too. */
@@ -84,11 +81,24 @@ static void read_input(hx_onnx_reader *o, hx_onnx_scope *scope, hx_table *symbol
         if (input->rank == HX_MAX_RANK)
             hx_proto_fail(r, HX_UNSUPPORTED, "input '%s' has more than %d axes", name, HX_MAX_RANK);
         else
-            sizes[input->rank++] = read_size(o, symbols, dim.bytes);
+            sizes[input->rank++] = read_size(r, dim.bytes);
     }
     if (!*name) hx_proto_fail(r, HX_BAD_MODEL, "an input of the graph has no name");
     if (HX_PROTO_PUSH(r, &o->inputs, (hx_argument){"", HX_ARGUMENT_VALUE, .value = input}))
         HX_PROTO_PUSH(r, &o->input_ports, (hx_exported_port){HX_PORT_USER, name});
+}
+
+/* Keras calls its first output "output_1", which here is the name of the second. */
+static const char *usable_alias(hx_onnx_reader *o, const char *name, int index) {
+    static const char prefix[] = "output_";
+    const char *digits = strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : "";
+    unsigned long position = *digits && !digits[strspn(digits, "0123456789")] ? strtoul(digits, NULL, 10) : ULONG_MAX;
+    if (position >= (unsigned long)o->archive->exported.graph.outputs.count) return name;
+    if (position == (unsigned long)index) return NULL;
+    const char *warning = hx_arena_printf(
+        o->lasting, "the file's %s is called output_%d, since outputs are numbered from 0", name, index);
+    if (hx_proto_allocated(&o->proto, warning)) HX_PROTO_PUSH(&o->proto, &o->archive->warnings, warning);
+    return NULL;
 }
 
 /* An output has the dtype that the file declares. Its declared shape is ignored, since it is often out of date. */
@@ -100,7 +110,8 @@ static void read_outputs(hx_onnx_reader *o, hx_message graph) {
     HX_EACH_FIELD(r, info, graph, HX_GRAPH_OUTPUT) {
         const char *name = hx_proto_text(r, o->lasting, hx_field_bytes(r, info.bytes, HX_INFO_NAME));
         hx_declared declared = {0}, *value = exported->graph.outputs.items[index].value;
-        exported->outputs[index++] = (hx_exported_port){HX_PORT_USER, .alias = name};
+        exported->outputs[index] = (hx_exported_port){HX_PORT_USER, .alias = usable_alias(o, name, index)};
+        index++;
         read_dtype(r, info.bytes, &declared);
         if (declared.unsupported && declared.unsupported != hx_onnx_type_of(0)->name)
             hx_proto_fail(r, HX_UNSUPPORTED, "output '%s' is a %s tensor, which is not supported", name,
@@ -123,8 +134,7 @@ static void read_model(hx_onnx_reader *o, hx_message model) {
     HX_ONNX_FAMILIES(INDEX_FAMILY)
     index_functions(o, model);
     hx_onnx_read_initializers(o, &scope, graph);
-    hx_table symbols = {.arena = r->arena};
-    HX_EACH_FIELD(r, input, graph, HX_GRAPH_INPUT) read_input(o, &scope, &symbols, input.bytes);
+    HX_EACH_FIELD(r, input, graph, HX_GRAPH_INPUT) read_input(o, &scope, input.bytes);
     hx_onnx_read_body(o, &scope, graph, &exported->graph);
     read_outputs(o, graph);
     exported->graph.inputs = (hx_argument_list){o->inputs.items, (int)o->inputs.count};

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "import/pt2/naming.h"
+
 enum { NODE_METADATA = 9 };
 
 static hx_message between(const char *first, const char *end) {
@@ -21,8 +23,10 @@ static hx_message find_module(hx_proto_reader *r, hx_message node, const char *n
 
 const hx_source *hx_onnx_read_source(hx_proto_reader *r, hx_arena *lasting, hx_message node, const char *name,
                                      const char *op) {
+    const char *trace =
+        hx_proto_text(r, r->arena, hx_field_entry(r, node, NODE_METADATA, "pkg.torch.onnx.stack_trace"));
     hx_source source = {hx_proto_text(r, lasting, between(name, name + strlen(name))), op,
-                        hx_proto_text(r, lasting, find_module(r, node, name)), ""};
+                        hx_proto_text(r, lasting, find_module(r, node, name)), hx_source_line(lasting, trace)};
     const hx_source *copy = hx_arena_copy(lasting, &source, 1, sizeof source);
-    return hx_proto_allocated(r, copy) ? copy : NULL;
+    return hx_proto_allocated(r, copy && source.location) ? copy : NULL;
 }

@@ -39,17 +39,12 @@ static const char *describe_foreign_bytes(hx_span bytes) {
         return "a safetensors file, which holds tensors but no graph";
     if (bytes.size > 2 && bytes.data[0] == 0x80 && bytes.data[1] >= 2 && bytes.data[1] <= 5)
         return "a pickle, such as a state dict written by torch.save";
-    /* ONNX has no magic number. Look for a small ir_version field followed by another field of ModelProto. */
-    static const uint8_t onnx_fields[] = {0x12, 0x1a, 0x22, 0x28, 0x32, 0x3a, 0x42};
-    if (bytes.size > 3 && bytes.data[0] == 0x08 && bytes.data[1] < 32 &&
-        memchr(onnx_fields, bytes.data[2], sizeof onnx_fields))
-        return "an ONNX model";
     return "a file of some other kind";
 }
 
 static hx_status refuse_foreign(const char *description, hx_error *error) {
     return hx_fail(error, HX_BAD_FILE,
-                   "this is %s, not a .pt2 file. Make one from the PyTorch model:\n"
+                   "this is %s, not a .pt2 file or an ONNX model. Make one from the PyTorch model:\n"
                    "    program = torch.export.export(model.eval(), example_inputs)\n"
                    "    torch.export.save(program, \"model.pt2\")",
                    description);

@@ -19,8 +19,7 @@ static bool is_inside_torch(const char *path, size_t length) {
     return path[0] == '<';
 }
 
-/* Formats the innermost frame of a traceback that is outside PyTorch itself, or the innermost frame if none is. */
-static const char *source_line(hx_arena *arena, const char *trace) {
+const char *hx_source_line(hx_arena *arena, const char *trace) {
     static const char opening[] = "File \"", closing[] = "\", line ";
     const char *path = NULL, *path_end = NULL;
     bool is_own = false;
@@ -69,7 +68,7 @@ const hx_source *hx_read_source(hx_schema_reader *reader, hx_arena *lasting, con
     const hx_json *metadata = hx_json_member(node, "metadata"), *name = hx_json_member(node, "name");
     hx_source source = {.op = hx_schema_keep(reader, lasting, hx_schema_member(reader, node, "target", HX_JSON_TEXT)),
                         .module = module_path(lasting, hx_json_text(hx_json_member(metadata, "nn_module_stack"))),
-                        .location = source_line(lasting, hx_json_text(hx_json_member(metadata, "stack_trace")))};
+                        .location = hx_source_line(lasting, hx_json_text(hx_json_member(metadata, "stack_trace")))};
     if (strncmp(source.op, prefix, strlen(prefix)) == 0) source.op += strlen(prefix);
     source.name = name ? hx_schema_keep(reader, lasting, name) : first_result ? first_result : source.op;
     return hx_schema_allocated(

@@ -9,6 +9,10 @@
 const hx_source *hx_read_source(hx_schema_reader *reader, hx_arena *lasting, const hx_json *node,
                                 const char *first_result);
 
+/* Formats the innermost frame of a traceback that is outside PyTorch itself, or the innermost frame if none is. NULL
+ * when out of memory. */
+const char *hx_source_line(hx_arena *arena, const char *trace);
+
 /* Sets the alias of each output that lies in a dict, named tuple or data class. */
 void hx_name_outputs(hx_schema_reader *reader, hx_arena *lasting, const hx_json *tuple_fields, hx_exported *exported);
 

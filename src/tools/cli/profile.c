@@ -163,8 +163,10 @@ static bool rank(const recording *r, ranking *nodes, ranking *modules) {
         if (spent->is_divided) continue;
         const char *name = spent->source->name, *module = spent->source->module;
         if (!charge(nodes, name, strlen(name), hx_hash(name, strlen(name), spent->on_npu), spent)) return false;
+        const char *separator = strchr(module, '/') ? "/" : "."; /* ONNX has scopes such as /layer1/layer1.0/conv1 */
         for (size_t end = 1; *module && module[end - 1]; end++)
-            if (strchr(".", module[end]) && !charge(modules, module, end, hx_hash(module, end, 0), spent)) return false;
+            if (strchr(separator, module[end]) && !charge(modules, module, end, hx_hash(module, end, 0), spent))
+                return false;
     }
     sort_rows(nodes);
     sort_rows(modules);

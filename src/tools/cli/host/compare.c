@@ -126,7 +126,7 @@ const cli_command cli_compare_command = {
     .synopsis = "MODEL.pt2 PROGRAM.hxp [OPTION...]",
     .summary = "Find the layer where a program's numbers leave the model's",
     .example = "model.pt2 model.hxp --input photos/ --html report.html",
-    .operand = "a model (.pt2) and a program (.hxp)",
+    .operand = "a model (.pt2 or .onnx) and a program (.hxp)",
     .several_operands = true,
     .run = compare_command,
 };

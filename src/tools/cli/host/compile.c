@@ -67,7 +67,7 @@ const cli_command cli_compile_command = {
     .synopsis = "[METHOD=]MODEL.pt2... -o PROGRAM.hxp [OPTION...]",
     .summary = "Compile models saved by torch.export.save, and check the result",
     .example = "model.pt2 -o model.hxp --soc SM8650 --precision w8a8 --calib photos/",
-    .operand = "a model (.pt2)",
+    .operand = "a model (.pt2 or .onnx)",
     .several_operands = true,
     .run = compile_command,
 };

@@ -19,8 +19,8 @@ const cli_command cli_inspect_command = {
     .id = HX_CMD_INSPECT,
     .name = "inspect",
     .synopsis = "FILE [OPTION...]",
-    .summary = "Describe a model (.pt2) or a program (.hxp or .pte)",
+    .summary = "Describe a model (.pt2 or .onnx) or a program (.hxp or .pte)",
     .example = "model.pt2 --graph",
-    .operand = "a model (.pt2) or a program (.hxp or .pte)",
+    .operand = "a model (.pt2 or .onnx) or a program (.hxp or .pte)",
     .run = inspect_command,
 };

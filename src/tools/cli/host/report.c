@@ -209,7 +209,7 @@ static void write_heading(hx_buffer *out, const char *path, const json_object *r
         hx_buffer_printf(out, "an ExecuTorch program%s%s", member(report, "soc") ? " for " : "",
                          member(report, "soc") ? text_of(report, "soc") : "");
     else
-        hx_buffer_printf(out, "an exported model");
+        hx_buffer_printf(out, "an %s model", strcmp(text_of(report, "kind"), "onnx") == 0 ? "ONNX" : "exported");
     if (member(report, "qnn_version")) hx_buffer_printf(out, ", QAIRT %s", text_of(report, "qnn_version"));
     if (member(report, "parameters")) {
         hx_buffer_printf(out, ", ");
