@@ -89,6 +89,9 @@ static void add_row_sizes(hx_row_statistics *rows, const float *data, int64_t to
         if (energy == 0) continue;
         rows->db_sum += 10 * log10f(energy / (float)length);
         rows->count++;
+        if (!(energy > rows->most_energy)) continue;
+        rows->most_energy = energy;
+        memcpy(rows->largest, row, (size_t)length * sizeof *row);
     }
 }
 
@@ -96,7 +99,7 @@ static hx_status observe_channels(void *user, const hx_value *value, const void 
     (void)error;
     hx_value_notes *notes = hx_notes(user, value);
     add_rows(&notes->channels, data, hx_count(value) / notes->channels.count);
-    if (notes->rows.wanted) add_row_sizes(&notes->rows, data, hx_count(value), notes->channels.count);
+    if (notes->rows.largest) add_row_sizes(&notes->rows, data, hx_count(value), notes->channels.count);
     if (notes->only_user && notes->only_user->op == HX_OP_SOFTMAX)
         notes->lowest_peak = fminf(notes->lowest_peak, lowest_peak(value, notes->only_user->attr.axis, data));
     return HX_OK;
@@ -152,8 +155,13 @@ hx_status hx_observe_channels(hx_quantizer *q, hx_error *error) {
         if (observed[i] && !start_statistics(&q->arena, &q->values[i].channels, hx_channel_count(value)))
             return hx_fail_memory(error);
     }
-    for (size_t i = 0; i < graph->node_count; i++)
-        if (hx_op_is_norm(graph->nodes[i]->op)) hx_notes(q, graph->nodes[i]->in[0])->rows.wanted = true;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        if (!hx_op_is_norm(graph->nodes[i]->op)) continue;
+        const hx_value *operand = graph->nodes[i]->in[0];
+        hx_row_statistics *rows = &hx_notes(q, operand)->rows;
+        rows->largest = HX_NEW(&q->arena, float, (size_t)hx_channel_count(operand));
+        if (!rows->largest) return hx_fail_memory(error);
+    }
     HX_TRY(hx_replay(q, "calibrating", observed, observe_channels, q, error));
 
     for (size_t i = 0; i < graph->node_count; i++) {

@@ -12,6 +12,7 @@
 
 #include "ir/constant.h"
 #include "quantize/quantizer.h"
+#include "quantize/sets.h"
 #include "quantize/weights.h"
 
 /* Factors are multiples of 1/255, so that the MUL which undoes them can hold them exactly in an 8-bit constant. */
@@ -86,11 +87,6 @@ const float *hx_input_factors(const hx_quantizer *q, const hx_node *layer) {
     return hx_operand_scaling(q, layer, 0) == HX_EQUALIZED ? hx_notes(q, layer->in[0])->factors : NULL;
 }
 
-static size_t find_root(size_t *parents, size_t id) {
-    while (parents[id] != id) id = parents[id] = parents[parents[id]];
-    return id;
-}
-
 static void link_values(const hx_quantizer *q, size_t *parents) {
     for (size_t i = 0; i < q->graph->value_count; i++) parents[i] = i;
     for (size_t i = 0; i < q->graph->node_count; i++) {
@@ -98,7 +94,7 @@ static void link_values(const hx_quantizer *q, size_t *parents) {
         if (!commutes(node)) continue;
         for (int j = 0; j < node->input_count; j++)
             if (hx_is_float32(node->in[j]) && !hx_is_constant(node->in[j]))
-                parents[find_root(parents, node->in[j]->id)] = find_root(parents, node->out[0]->id);
+                hx_join_sets(parents, node->in[j]->id, node->out[0]->id);
     }
 }
 
@@ -123,7 +119,7 @@ static bool collect_groups(hx_quantizer *q, size_t *parents, group *groups) {
     for (size_t i = 0; i < graph->value_count; i++) {
         const hx_value *value = graph->values[i];
         const hx_value_notes *notes = &q->values[i];
-        group *g = &groups[find_root(parents, i)];
+        group *g = &groups[hx_find_root(parents, i)];
         g->is_fixed |= !can_be_divided(q, value) || hx_channel_count(value) < 2;
         if (!notes->channels.count) continue;
         g->is_fixed |= hx_holds_mask(notes->seen);
@@ -132,10 +128,10 @@ static bool collect_groups(hx_quantizer *q, size_t *parents, group *groups) {
     for (size_t i = 0; i < graph->node_count; i++) {
         const hx_node *node = graph->nodes[i];
         if (commutes(node)) continue;
-        if (joins_channels(node) && !HX_PUSH(&q->arena, &groups[find_root(parents, node->out[0]->id)].joins, node))
+        if (joins_channels(node) && !HX_PUSH(&q->arena, &groups[hx_find_root(parents, node->out[0]->id)].joins, node))
             return false;
         for (int j = 0; j < node->input_count; j++) {
-            group *g = &groups[find_root(parents, node->in[j]->id)];
+            group *g = &groups[hx_find_root(parents, node->in[j]->id)];
             if (j > 0 || !hx_has_own_weight(q, node)) {
                 g->restores++;
                 /* Undoing the factors is worthwhile only for a norm. Any other reader would get the same coarse steps
@@ -154,7 +150,8 @@ static void follow_other_methods(const hx_quantizer *q, size_t *parents, group *
         const hx_node *node = q->graph->nodes[i];
         const hx_stored_weight *stored = q->nodes[i].stored;
         if (!hx_has_own_weight(q, node) || stored->methods == 1) continue;
-        group *in = &groups[find_root(parents, node->in[0]->id)], *out = &groups[find_root(parents, node->out[0]->id)];
+        group *in = &groups[hx_find_root(parents, node->in[0]->id)],
+              *out = &groups[hx_find_root(parents, node->out[0]->id)];
         in->spans_methods = out->spans_methods = true;
         if (!stored->has_factors) continue;
         in->earlier = &stored->input_factors;
@@ -354,6 +351,6 @@ hx_status hx_equalize(hx_quantizer *q, hx_error *error) {
         else if (!choose_factors(q, g, &q->values[i].factors))
             return hx_fail_memory(error);
     }
-    for (size_t i = 0; i < count; i++) q->values[i].factors = q->values[find_root(parents, i)].factors;
+    for (size_t i = 0; i < count; i++) q->values[i].factors = q->values[hx_find_root(parents, i)].factors;
     return record_factors(q, error);
 }

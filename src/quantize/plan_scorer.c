@@ -68,12 +68,10 @@ void hx_plan_scorer_free(hx_plan_scorer *scorer) {
     hx_arena_free(&scorer->arena);
 }
 
-hx_status hx_measure_worst_db(const hx_quantizer *q, size_t calls, double *out_db, hx_error *error) {
-    hx_sample_set samples = q->samples;
-    samples.count = HX_MIN(samples.count, calls);
+hx_status hx_measure_worst_db(const hx_quantizer *q, const hx_sample_set *samples, double *out_db, hx_error *error) {
     hx_plan_scorer scorer;
-    hx_status status = hx_plan_scorer_init(&scorer, q, &samples, NULL, error);
-    if (status == HX_OK) status = run_plan(&scorer, q->plan, calls, false, error);
+    hx_status status = hx_plan_scorer_init(&scorer, q, samples, NULL, error);
+    if (status == HX_OK) status = run_plan(&scorer, q->plan, samples->count, false, error);
     if (status == HX_OK) *out_db = hx_judge_worst_db(&scorer.judge);
     hx_plan_scorer_free(&scorer);
     return status;

@@ -24,8 +24,7 @@ void hx_plan_scorer_free(hx_plan_scorer *scorer);
  * threshold allows. So the plan is accurate enough if *out_noise is at most 1. */
 hx_status hx_score_plan(hx_plan_scorer *scorer, const hx_precision *plan, size_t calls, double *out_noise,
                         hx_error *error);
-/* Runs the quantizer's own plan on the first `calls` samples, and gives the lowest SQNR of any float output or state.
- */
-hx_status hx_measure_worst_db(const hx_quantizer *q, size_t calls, double *out_db, hx_error *error);
+/* Runs the quantizer's own plan on the samples, and gives the lowest SQNR of any float output or state. */
+hx_status hx_measure_worst_db(const hx_quantizer *q, const hx_sample_set *samples, double *out_db, hx_error *error);
 
 #endif

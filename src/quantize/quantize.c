@@ -5,6 +5,7 @@
 #include "data/holdout.h"
 #include "ir/cache.h"
 #include "quantize/adopt.h"
+#include "quantize/reform.h"
 #include "quantize/search.h"
 
 /* HX_PRECISION_AUTO scores plans on a quarter of the samples, or as many as fit this many multiply-accumulates. */
@@ -70,10 +71,17 @@ static hx_status hold_out(stage *s, hx_error *error) {
     return HX_OK;
 }
 
-static hx_status start_methods(stage *s, hx_error *error) {
-    for (size_t i = 0; i < s->module->methods.count; i++)
-        HX_TRY(hx_quantizer_init(&s->methods[i], s->module->methods.items[i].graph, &s->options,
-                                 &s->samples[i].calibration, &s->store, s->pin_used, error));
+static hx_status start_methods(stage *s, size_t first, hx_error *error) {
+    hx_graph **reformed = HX_NEW(&s->store.arena, hx_graph *, s->module->methods.count);
+    if (!reformed) return hx_fail_memory(error);
+    hx_status status = hx_reform(s->module, s->samples, &s->options, first, reformed, error);
+    for (size_t i = 0; i < s->module->methods.count; i++) {
+        if (status == HX_OK)
+            status = hx_quantizer_init(&s->methods[i], reformed[i] ? reformed[i] : s->module->methods.items[i].graph,
+                                       &s->options, &s->samples[i].calibration, &s->store, s->pin_used, error);
+        hx_graph_destroy(reformed[i]);
+    }
+    HX_TRY(status);
     for (size_t i = 0; i < s->options.pins.count; i++)
         if (!s->pin_used[i])
             hx_warn(s->warnings, "the pin '%s' matches no module or node", s->options.pins.items[i].text);
@@ -165,7 +173,7 @@ static size_t busiest_method(const stage *s) {
     size_t busiest = 0;
     double most = 0;
     for (size_t i = 0; i < s->module->methods.count; i++) {
-        double macs = hx_calibration_macs(&s->methods[i]);
+        double macs = hx_graph_macs(s->module->methods.items[i].graph) * (double)s->samples[i].calibration.count;
         if (macs > most) busiest = i;
         most = fmax(most, macs);
     }
@@ -185,8 +193,11 @@ static hx_status compensate_if_needed(stage *s, size_t first, hx_error *error) {
     if (s->store.compensates_8_bits) return HX_OK;
     size_t count = s->module->methods.count;
     double db = HX_EXACT_DB;
-    for (size_t i = 0; i < count && db >= PLAIN_ROUNDING_DB && s->options.precision == HX_PRECISION_W8A16; i++)
-        HX_TRY(hx_measure_worst_db(&s->methods[i], PLAIN_ROUNDING_CALLS, &db, error));
+    for (size_t i = 0; i < count && db >= PLAIN_ROUNDING_DB && s->options.precision == HX_PRECISION_W8A16; i++) {
+        hx_sample_set samples = s->methods[i].samples;
+        samples.count = HX_MIN(samples.count, PLAIN_ROUNDING_CALLS);
+        HX_TRY(hx_measure_worst_db(&s->methods[i], &samples, &db, error));
+    }
     if (db >= PLAIN_ROUNDING_DB) return HX_OK;
     s->store.compensates_8_bits = true;
     for (size_t i = 0; i < count; i++) hx_forget_8_bit_weights(&s->methods[i]);
@@ -199,9 +210,9 @@ static hx_status calibrate_methods(stage *s, hx_error *error) {
     s->methods = HX_NEW(&s->store.arena, hx_quantizer, count);
     s->pin_used = HX_NEW(&s->store.arena, bool, s->options.pins.count);
     if (!s->methods || !s->pin_used) return hx_fail_memory(error);
-    HX_TRY(start_methods(s, error));
     /* The first method to reach a shared weight fixes it for all methods, so start with the one with the most data. */
     size_t first = busiest_method(s);
+    HX_TRY(start_methods(s, first, error));
     for (size_t i = 0; i < count; i++) HX_TRY(hx_choose_wide_weights(&s->methods[(first + i) % count], error));
     for (size_t i = 0; i < count; i++) hx_plan_wide_weights(&s->methods[i]);
     HX_TRY(hx_observe_methods(s->methods, count, first, error));

@@ -25,8 +25,9 @@ typedef struct hx_channel_statistics {
 
 /* The sum, in dB, of the mean squares of a tensor's rows, and the number of rows. All-zero rows are left out. */
 typedef struct hx_row_statistics {
-    bool wanted;
     double db_sum, count;
+    float *largest; /* a copy of the row with the most energy; NULL if rows are not measured */
+    float most_energy;
 } hx_row_statistics;
 
 /* The two scalings of a tensor. HX_PLAIN has the real values. HX_EQUALIZED has each channel divided by a factor, so

@@ -17,8 +17,7 @@ static bool holds_same(const hx_value *value, const hx_value *table) {
             memcmp(hx_held_data(value), hx_held_data(table), hx_held_bytes(table)) == 0);
 }
 
-/* The layer whose weight is this table, or NULL. */
-static const hx_node *tied_head(const hx_quantizer *q, const hx_value *table) {
+const hx_node *hx_tied_head(const hx_quantizer *q, const hx_value *table) {
     for (size_t i = 0; i < q->graph->node_count; i++) {
         const hx_node *node = q->graph->nodes[i];
         if (node->op == HX_OP_LINEAR && holds_same(node->in[1], table)) return node;
@@ -43,13 +42,13 @@ bool hx_wants_rounded_table(const hx_quantizer *q, const hx_node *node) {
     const hx_node_notes *notes = &q->nodes[node->id];
     if (notes->is_pinned || notes->float_reason || hx_holds_mask(hx_notes(q, table)->seen)) return false;
     if (q->options.lacks_cpu || !hx_activation_bits(q->options.precision)) return false;
-    bool saves_much = q->options.weights_only || q->options.precision == HX_PRECISION_W4A16 || tied_head(q, table);
+    bool saves_much = q->options.weights_only || q->options.precision == HX_PRECISION_W4A16 || hx_tied_head(q, table);
     return saves_much && is_known_early(node->in[1], MOST_INDEX_STEPS);
 }
 
 /* The head's rounded weight, unless it was equalized: undoing small factors would magnify its rounding errors. */
 static const hx_rounded_weight *shared_weight(const hx_quantizer *q, const hx_value *table) {
-    const hx_node *head = tied_head(q, table);
+    const hx_node *head = hx_tied_head(q, table);
     bool is_plain = head && !hx_input_factors(q, head) && !hx_notes(q, head->out[0])->factors;
     return is_plain ? q->nodes[head->id].weight : NULL;
 }

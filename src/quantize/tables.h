@@ -10,5 +10,7 @@
 bool hx_wants_rounded_table(const hx_quantizer *q, const hx_node *node);
 /* Builds that lookup. It and the nodes built after it are host ops, until the caller calls hx_build_for. */
 hx_value *hx_look_up_rounded(hx_builder *b, const hx_quantizer *q, const hx_node *lookup, hx_value *indices);
+/* The layer whose weight is this table, or NULL. */
+const hx_node *hx_tied_head(const hx_quantizer *q, const hx_value *table);
 
 #endif
