@@ -52,7 +52,7 @@ demo: setup release ## compile a classifier for a Snapdragon, and run it on the 
 	@scripts/setup demo
 	@.venv/bin/python examples/fashion_mnist/demo.py
 
-example: ## NAME=resnet50, detector, audio or decoder; FLAGS=--help lists its options
+example: ## NAME=resnet50, detector, audio, decoder or federated; FLAGS=--help lists its options
 	@$(MAKE) --no-print-directory --file examples/examples.mk $(NAME)
 
 bench: ## NAME=cpu (the default), ops, models, npu, npu-decoder, tuning, latency, quantization, language, training, decode, large, fourier, tokenizer, java or arm; takes FLAGS too
@@ -95,7 +95,7 @@ aar-stand-in:
 	@$(call build,aarch64) --target aar
 
 test-python: setup java aarch64 aar-stand-in
-	@scripts/setup test devices package
+	@scripts/setup test devices package flower
 	@$(pytest)
 
 test-slow: setup release sanitize ## the long tests that `make test` leaves out
@@ -104,12 +104,12 @@ test-slow: setup release sanitize ## the long tests that `make test` leaves out
 	@cd build/sanitize && ./test_exhaustion --all
 
 test-models: setup release ## the zoo, further architectures, torchvision's ops, language and speech models, against PyTorch
-	@scripts/setup models speech
+	@scripts/setup models speech demo
 	@for set in zoo architectures; do $(models_python) tests/cases/$$set.py build/cases/$$set || exit 1; done
 	@$(models_python) tests/cases/check.py build/hexcast build/cases --min-sqnr 80
 	@$(models_python) tests/cases/limits.py build/hexcast build/cases/zoo
 	@$(models_python) -m pytest -q tests/python/with_torchvision.py tests/python/with_real_tokenizers.py
-	@$(models_python) -m pytest -q tests/cases/pretrained.py
+	@$(models_python) -m pytest -q tests/cases/pretrained.py tests/cases/classifiers.py
 
 test-models-npu: setup release ## the zoo in fp16 on the emulator, each model as one NPU graph
 	@scripts/setup models
@@ -141,7 +141,7 @@ fuzz: setup release ## fuzz each parser for FUZZ_SECONDS (600); FUZZERS='pt2 hxp
 	@scripts/fuzz $(or $(FUZZ_SECONDS),600) $(FUZZERS)
 
 coverage: setup aarch64 ## fail if the tests miss over 10% of the lines in src/
-	@scripts/setup cmocka test devices package
+	@scripts/setup cmocka test devices package flower
 	@$(call build,coverage)
 	@find build/coverage -name '*.gcda' -delete && ln -sfn ../aarch64 build/coverage/aarch64
 	@ctest --test-dir build/coverage --output-on-failure --parallel $(JOBS)

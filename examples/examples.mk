@@ -1,8 +1,8 @@
 # The recipes behind `make example NAME=`, which runs this file from the project's root.
-.PHONY: usage built resnet50 detector audio decoder
+.PHONY: usage built resnet50 detector audio decoder federated
 
 usage:
-	@echo "Name one, as in: make example NAME=resnet50. The others are detector, audio and decoder." >&2; exit 2
+	@echo "Name one, as in: make example NAME=resnet50. The others are detector, audio, decoder and federated." >&2; exit 2
 
 built:
 	@$(MAKE) --no-print-directory setup release
@@ -27,3 +27,7 @@ decoder: built
 	@build/hexcast generate build/smollm.hxp --chat --prompt 'Why is the sky blue?' --max-tokens 60
 	@$(CC) -Iinclude examples/decoder/chat.c -Lbuild -lhexcast-text -Wl,-rpath,$(CURDIR)/build -o build/chat
 	@build/chat build/smollm.hxp 'What is the capital of France?'
+
+federated: built
+	@scripts/setup demo flower
+	@PYTHONPATH=$(CURDIR)/python:examples/fashion_mnist .venv-flower/bin/python examples/federated/federate.py $(FLAGS)

@@ -127,6 +127,9 @@ typedef struct hx_compile_options {
 
     hx_strings attachments; /* each "NAME=FILE": a file to store in the program, for hx_program_attachment */
     hx_strings socs;        /* more chips, after `soc`: the program gets a part for each */
+    /* Names a classifier's classes: a file with a name on each line, or a folder of class folders. The program keeps
+     * them as the attachment "classes.txt". NULL: the names in the file at weights_path, if it has any. */
+    const char *classes_path;
 } hx_compile_options;
 
 /* What a compile, an inspection or a comparison found. */

@@ -22,6 +22,8 @@ HX_API void hx_config_destroy(hx_config *config);
 
 /* Lists the options that are set, with one entry for each value of a list. Returns the name, or NULL past the end. */
 HX_API const char *hx_config_option(const hx_config *config, size_t index, const char **out_value);
+/* How many classes --classes names, or else the --weights file. It is 0 if neither names any. */
+HX_API hx_status hx_config_class_count(const hx_config *config, size_t *out_count, hx_error *error);
 HX_API hx_power_mode hx_config_power(const hx_config *config);
 HX_API const hx_train_options *hx_config_train_options(const hx_config *config);
 HX_API const hx_generate_options *hx_config_generate_options(const hx_config *config);

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* How an image is resized to the input's height and width. All modes use Pillow's antialiased bilinear filter. */
+/* How an image is resized to the input's height and width. */
 typedef enum hx_image_fit {
     HX_FIT_DEFAULT = 0,  /* a centre crop, but refuses an image if over half of it would be cut off */
     HX_FIT_CROP = 1,     /* torchvision's Resize and CenterCrop */
@@ -17,6 +17,13 @@ typedef enum hx_image_fit {
 } hx_image_fit;
 
 typedef enum hx_channel_order { HX_CHANNELS_DEFAULT = 0, HX_CHANNELS_RGB = 1, HX_CHANNELS_BGR = 2 } hx_channel_order;
+
+/* Pillow's antialiased filters. */
+typedef enum hx_image_interpolation {
+    HX_INTERPOLATION_DEFAULT = 0,
+    HX_INTERPOLATION_BILINEAR = 1,
+    HX_INTERPOLATION_BICUBIC = 2
+} hx_image_interpolation;
 
 /* An image is resized to the input, its channels are ordered, and its values are scaled to 0..1 and normalized. A uint8
  * input gets the pixels unscaled. When these options are used with a compiled program, a member that is zero takes the
@@ -29,7 +36,8 @@ typedef struct hx_image_options {
     float mean[3], std[3]; /* in the input's channel order; NaN in mean[0] or std[0] means "not given" */
     int64_t fill;          /* the grey level of a letterbox's bars, up to 255; negative: black, the default */
     hx_image_fit fit;
-    hx_channel_order channel_order; /* the default is RGB */
+    hx_channel_order channel_order;       /* the default is RGB */
+    hx_image_interpolation interpolation; /* the default is bilinear */
 } hx_image_options;
 
 /* Gives the preprocessing that an application must apply to an image for this input. Set `out->size` first.

@@ -94,6 +94,7 @@ def compare(
     fit: Literal["crop", "stretch", "letterbox"] | None = None,
     fill: int | None = None,
     channel_order: Literal["rgb", "bgr"] | None = None,
+    interpolation: Literal["bilinear", "bicubic"] | None = None,
     resize: int | None = None,
     crop: int | None = None,
     mean: float | Sequence[float] | None = None,

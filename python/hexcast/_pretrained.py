@@ -1,5 +1,6 @@
 """`hexcast from-pretrained` as a function, and the Python half of that command."""
 
+import ctypes
 import gc
 import json
 import os
@@ -9,14 +10,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hexcast._calls import Progress
+from hexcast._c import lib
+from hexcast._calls import Progress, invoke
 from hexcast._compile import compile
 from hexcast._errors import Error, HexcastWarning, bad_argument
 from hexcast._files import Scratch, StrPath, is_path
 from hexcast._options import Config, listed, listed_shapes
 from hexcast._program import Program
 
-_OWN_FLAGS = ("context", "chunk", "revision", "calib", "input", "config")
+_OWN_FLAGS = ("context", "chunk", "revision", "batch", "classes", "train", "calib", "input", "config")
 _FLOAT_PRECISIONS = ("", "fp32", "fp16")
 
 
@@ -46,6 +48,7 @@ def from_pretrained(
     context: int | None = None,
     chunk: int | None = None,
     revision: str | None = None,
+    batch: int | None = None,
     calibration: Any = None,
     input: Any = None,
     config: Mapping[str, Any] | StrPath | None = None,
@@ -53,17 +56,21 @@ def from_pretrained(
     **compile_options: Any,
 ) -> Program:
     """Compiles a Hugging Face decoder, encoder-decoder or Whisper into a program whose `generate` writes text.
+    It also takes an image classifier, which gets a new head to train if `classes` is given.
 
     `context` is the most tokens of prompt and reply together. `calibration` and `input`, which the program is checked
     on, take a list of texts, or the paths of text files or recordings. Without `calibration`, a quantized model is
     calibrated on texts that it writes itself. The other keywords, and the errors, are those of `compile`.
     """
-    keywords = {"output": output, "context": context, "chunk": chunk, "revision": revision, **compile_options}
+    keywords = {"output": output, "context": context, "chunk": chunk, "revision": revision, "batch": batch}
+    keywords |= compile_options
     parsed = Config("from-pretrained", [], keywords, config if isinstance(config, Mapping) else {"config": config})
     samples = {
         "calibration": _samples("calibration", calibration) or list(map(Path, parsed.values("calib"))),
         "input": _samples("input", input) or list(map(Path, parsed.values("input"))),
     }
+    class_count = ctypes.c_size_t()
+    invoke(lib.hx_config_class_count, parsed.pointer, class_count)
     from hexcast._transformers.prepare import Request, prepare
 
     request = Request(
@@ -74,6 +81,11 @@ def from_pretrained(
         chunk=parsed.count("chunk"),
         threads=parsed.count("threads"),
         is_quantized=(parsed.value("precision") or "").lower() not in _FLOAT_PRECISIONS or bool(parsed.values("pin")),
+        batch=parsed.count("batch"),
+        classes=parsed.value("classes"),
+        class_count=class_count.value,
+        train=parsed.values("train"),
+        has_weights=bool(parsed.value("weights")),
         **samples,
     )
     scratch = Scratch()
@@ -104,12 +116,14 @@ def _prepare_for_command(members: dict[str, Any], folder: Path) -> dict[str, Any
         arguments = prepare(Request(**members | files), folder)
     except Error as error:
         return {"error": {"code": error.code, "message": str(error)}}
-    return {name: (listed_shapes if name == "shape" else listed)(value) for name, value in arguments.items()}
+    models = listed(arguments.pop("model"))
+    arguments |= {"calib": arguments.pop("calibration"), "shape": listed_shapes(arguments.get("shape"))}
+    return {"models": models, "options": Config("compile", [], arguments).layers[0]}
 
 
 def main() -> None:
     """src/tools/cli/host/pretrained.c runs this, with a folder as the argument and a Request as JSON on standard input.
-    It leaves the files to compile in the folder, with a result.json that lists them or holds an error."""
+    It leaves the files to compile in the folder, with a result.json that has their paths and options, or an error."""
     folder = Path(sys.argv[1])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", HexcastWarning)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -161,6 +162,13 @@ class Program:
         if self._report is None:
             self._report = describe_file(self._path(), self._options.qnn_dir, self._options.soc)
         return self._report
+
+    @property
+    def classes(self) -> list[str]:
+        """A classifier's class names, in the order of its scores. It is empty if the program has none."""
+        size, program = ctypes.c_size_t(), self._open().loaded.handle
+        address = _c.lib.hx_program_attachment(program.pointer, b"classes.txt", size)
+        return _c.decode(ctypes.string_at(address, size.value)).split("\n")[:-1] if address else []
 
     @property
     def engine(self) -> str:

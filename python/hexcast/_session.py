@@ -128,6 +128,7 @@ class Session:
         self.has_own_weights = False  # true once training or load_state_dict has changed the weights
         self.seed = 0
         self.optimizer_state: dict[str, np.ndarray] = {}
+        self.trained_rows = 0
         self.lock = threading.RLock()
         self._is_running = False
         self.generator: Any = None  # an hx_generator, once text has been generated

@@ -78,6 +78,7 @@ class _Trainer:
                 session.invoke(lib.hx_trainer_backward, *arguments, calls_back=session.loaded.calls_back)
                 total, weight = total + loss.value * (rows or full), weight + (rows or full)
             session.has_own_weights = True
+            session.trained_rows += weight
             session.invoke(lib.hx_trainer_step, self._pointer, None)
         return total / weight
 

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "data/class_names.h"
+#include "formats/tensor_file.h"
 
 /* Splits "[METHOD=]PATH". A path may itself contain "=", as runs/lr=0.1/model.pt2 does. */
 static hx_status parse_model(hx_arena *arena, const char *word, const hx_model **out_model, hx_error *error) {
@@ -30,6 +32,7 @@ hx_status hx_compile_with(const hx_settings *settings, hx_report **out_report, h
     options.models = models;
     options.model_count = settings->operands.count;
     options.output_path = settings->output;
+    options.classes_path = settings->classes;
     options.weights_path = settings->weights;
     options.threads = settings->threads;
     options.qnn_dir = settings->qnn_dir;
@@ -56,6 +59,17 @@ hx_status hx_compare_options_of(const hx_settings *settings, hx_compare_options 
     out->custom_ops = &settings->custom_ops;
     out->images = &settings->images;
     return HX_OK;
+}
+
+hx_status hx_class_names_of(const hx_settings *settings, const hx_module *program, hx_strings *out, hx_error *error) {
+    hx_tensor_file weights = {0};
+    if (settings->weights)
+        HX_TRY(
+            hx_tensor_file_open_unchecked(settings->arena->host, &hx_all_formats, settings->weights, &weights, error));
+    hx_class_sources sources = {settings->classes, weights.metadata.classes, program};
+    hx_status status = hx_find_class_names(settings->arena, sources, out, error);
+    hx_tensor_file_close(&weights);
+    return status;
 }
 
 static hx_status write_config(hx_arena *arena, json_object *config, const char *path, hx_error *error) {

@@ -4,6 +4,7 @@
 
 #include <json-c/json.h>
 
+#include "ir/module.h"
 #include "options/settings.h"
 
 /* Compiles the models that the operands name, each as "[METHOD=]PATH". */
@@ -15,5 +16,8 @@ hx_status hx_compare_options_of(const hx_settings *settings, hx_compare_options 
  * program is already written by then, so a failure is only logged as a warning. Returns whether the file was written.
  */
 bool hx_save_config(hx_arena *arena, const json_object *report, const char *path);
+
+/* The class names that --classes, --weights or the program give. `program` may be NULL. */
+hx_status hx_class_names_of(const hx_settings *settings, const hx_module *program, hx_strings *out, hx_error *error);
 
 #endif

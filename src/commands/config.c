@@ -55,6 +55,13 @@ const char *hx_config_option(const hx_config *config, size_t index, const char *
     return config->settings.given.items[index].option->name;
 }
 
+hx_status hx_config_class_count(const hx_config *config, size_t *out_count, hx_error *error) {
+    hx_strings names = {0};
+    hx_status status = hx_class_names_of(&config->settings, NULL, &names, error);
+    *out_count = names.count;
+    return status;
+}
+
 hx_power_mode hx_config_power(const hx_config *config) { return config->settings.power; }
 const hx_train_options *hx_config_train_options(const hx_config *config) { return &config->settings.train.options; }
 

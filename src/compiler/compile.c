@@ -37,8 +37,8 @@ static hx_status start_compile(hx_compilation *c, const hx_compile_options *opti
     c->report = hx_start_compile_report(c->options->precision);
     c->partitioner = c->partitioners = HX_NEW(arena, hx_partitioner, HX_MAX(c->settings.targets.count, 1));
     if (!c->partitioners || !c->weight_files.items || !c->tones || !c->report) return hx_fail_memory(error);
-    const hx_strings read[] = {c->weight_files, options->calibration_paths, options->input_paths, options->op_bodies,
-                               options->attachments};
+    const hx_strings read[] = {c->weight_files,    options->calibration_paths, options->input_paths,
+                               options->op_bodies, options->attachments,       {&options->classes_path, 1}};
     return hx_check_outputs(arena, (hx_strings){&options->output_path, 1}, read, HX_COUNT(read), options->custom_ops,
                             error);
 }

@@ -75,9 +75,15 @@ static hx_status import(hx_compilation *c, hx_error *error) {
 }
 
 static hx_status attach(hx_compilation *c, hx_error *error) {
-    if (c->settings.writes_pte && c->options->attachments.count)
+    if (c->settings.writes_pte && (c->options->attachments.count || c->options->classes_path))
         return hx_fail(error, HX_BAD_ARGUMENT, "a .pte cannot hold a tokenizer or any other attachment: write a .hxp");
     return hx_attach_files(c->module, c->options->attachments, error);
+}
+
+static hx_status name_classes(hx_compilation *c, hx_error *error) {
+    hx_class_sources classes = {c->options->classes_path, c->models.weights.metadata.classes};
+    bool is_trained = c->options->trainable.count || c->options->weights_path;
+    return c->settings.writes_pte ? HX_OK : hx_attach_class_names(c->module, classes, is_trained, error);
 }
 
 static hx_status open_samples(hx_compilation *c, hx_error *error) {
@@ -300,6 +306,7 @@ static const stage SHARED[] = {
     {NPU, open_npus},
     {0, attach},
     {0, import},
+    {0, name_classes},
     {0, open_samples},
     {TRAINS, differentiate},
     {INFERS, link_state},

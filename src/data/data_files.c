@@ -85,12 +85,12 @@ static int compare_paths(const void *a, const void *b) {
 
 hx_status hx_data_files_find(hx_arena *arena, const char *path, hx_data_files *out_files, hx_error *error) {
     ancestor root = {0};
+    if (!(path = hx_arena_printf(arena, "%s", path))) return hx_fail_memory(error);
     if (stat(path, &root.status) != 0 || !S_ISDIR(root.status.st_mode)) {
         file_kind kind;
         HX_TRY(find_kind(path, &root.status, &kind, error));
-        *out_files = (hx_data_files){.are_images = kind == IMAGE};
-        const char *copy = hx_arena_printf(arena, "%s", path);
-        return copy && HX_PUSH(arena, &out_files->paths, copy) ? HX_OK : hx_fail_memory(error);
+        *out_files = (hx_data_files){path, .are_images = kind == IMAGE};
+        return HX_PUSH(arena, &out_files->paths, path) ? HX_OK : hx_fail_memory(error);
     }
 
     search s = {.arena = arena};
@@ -101,7 +101,8 @@ hx_status hx_data_files_find(hx_arena *arena, const char *path, hx_data_files *o
         return hx_fail(error, HX_BAD_INPUT,
                        "%s: the folder holds no .safetensors, .npz, .npy, " HX_IMAGE_FORMATS " file", path);
     qsort(paths.items, paths.count, sizeof *paths.items, compare_paths);
-    *out_files = (hx_data_files){.paths = paths,
+    *out_files = (hx_data_files){.given = path,
+                                 .paths = paths,
                                  .others = s.found[are_images ? TENSORS : IMAGE],
                                  .are_images = are_images,
                                  .folder_length = strlen(path) + (path[strlen(path) - 1] != '/')};

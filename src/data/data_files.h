@@ -7,6 +7,7 @@
 typedef HX_LIST(const char *) hx_path_list;
 
 typedef struct hx_data_files {
+    const char *given;   /* DATA itself */
     hx_path_list paths;  /* at least one, in name order */
     hx_path_list others; /* in a folder with both images and tensor files: the files of the rarer kind */
     bool are_images;

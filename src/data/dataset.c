@@ -1,14 +1,13 @@
 #include "data/dataset.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 #include "data/batching.h"
 #include "data/data_files.h"
+#include "data/image_set.h"
 #include "formats/formats.h"
 #include "formats/json_tree.h"
-#include "hxp/image_recipe.h"
 
 enum { MAX_RESIDENT_BYTES = 4 << 20 };
 
@@ -16,14 +15,12 @@ struct hx_dataset {
     hx_arena arena;
     hx_dataset_options options;
     hx_batch batch;
-    hx_image_options images;
     hx_data_files files;
     hx_dataset_layout layout;
     size_t call_count;
     HX_LIST(hx_data_source) sources;
 
-    size_t image_input;
-    int64_t image_batch;
+    hx_image_set images;
 
     size_t *first_calls; /* the index of each tensor file's first call, followed by the total number of calls */
     /* Only one tensor file is open at a time. None is open while `file.mapping` is NULL. */
@@ -83,7 +80,7 @@ static bool add_source(hx_dataset *d, size_t file, int64_t rows) {
  * metadata: either one tensor file, or several images. */
 static bool add_open_source(hx_dataset *d) {
     int64_t rows = d->batch.rows ? d->batching.rows : d->batching.calls;
-    const char *paths = d->file.staged_from;
+    const char *paths = d->file.metadata.staged_from;
     if (!paths) return add_source(d, d->file_index, rows);
     const hx_json *list;
     if (hx_json_parse(&d->arena, paths, strlen(paths), &list, NULL) == HX_NO_MEMORY) return false;
@@ -190,65 +187,21 @@ static hx_status read_from_tensor_file(hx_dataset *d, size_t call, void *const *
     return HX_OK;
 }
 
-/* Counts the inputs that the model reads, and sets `image_input` to the last one. */
-static size_t count_used_inputs(hx_dataset *d) {
-    size_t count = 0;
-    for (size_t i = 0; i < d->options.input_count; i++) {
-        if (d->options.inputs[i]->flags & HX_TENSOR_UNUSED) continue;
-        d->image_input = i;
-        count++;
-    }
-    return count;
-}
-
 static hx_status index_images(hx_dataset *d, hx_error *error) {
-    const hx_dataset_options *options = &d->options;
-    if (!options->formats->plan_images)
-        return hx_fail(error, HX_UNSUPPORTED, "hexcast-run reads no images; save them as .safetensors");
-    size_t used_count = count_used_inputs(d);
-    if (used_count != 1)
-        return hx_fail(error, HX_BAD_INPUT,
-                       "images can feed a model with one input, and this has %zu; save them all as .safetensors",
-                       used_count);
-    const hx_tensor_info *input = options->inputs[d->image_input];
-    HX_TRY(hx_image_recipe(options->program, options->images, hx_real_port_dtype(input), &d->images, error));
-    HX_TRY(options->formats->plan_images(input, &d->images, &d->image_batch, error));
-    if (options->needs_normalization && input->dtype != HX_U8 && !d->images.channel_count)
-        return hx_fail(error, HX_BAD_INPUT,
-                       "a .pte does not say how its images are normalized: give --mean and --std, or --mean 0 for "
-                       "plain values in 0..1");
-    int64_t image_count = (int64_t)d->files.paths.count;
-    bool is_batch = input->rank == 4 && d->batch.inputs[d->image_input].axis == 0 && d->batch.rows == d->image_batch;
-    if (image_count % d->image_batch && !(is_batch && d->batch.kind == HX_BATCH_INDEPENDENT)) {
-        hx_error_set(error, HX_BAD_INPUT, "each call takes %" PRId64 " images, and the data has %" PRId64,
-                     d->image_batch, image_count);
-        hx_explain_whole_calls(options, error);
-        return HX_BAD_INPUT;
-    }
-    d->call_count = (size_t)hx_ceil_div(image_count, d->image_batch);
-    d->layout =
-        (hx_dataset_layout){.stacked = input->rank < 4 && image_count > 1, .total_rows = is_batch ? image_count : 0};
-    for (size_t i = 0; i < d->files.paths.count; i++)
+    const hx_image_set *images = &d->images;
+    HX_TRY(hx_image_set_open(&d->options, &d->files, &d->images, error));
+    d->call_count = (images->count + images->per_call - 1) / images->per_call;
+    d->layout = (hx_dataset_layout){.stacked = d->options.inputs[images->input]->rank < 4 && images->count > 1,
+                                    .total_rows = images->is_batch ? (int64_t)images->count : 0};
+    for (size_t i = 0; i < images->count; i++)
         if (!add_source(d, i, 1)) return hx_fail_memory(error);
     return HX_OK;
 }
 
-static size_t images_in_call(const hx_dataset *d, size_t call) {
-    return HX_MIN((size_t)d->image_batch, d->files.paths.count - call * (size_t)d->image_batch);
-}
-
 static hx_status read_from_images(hx_dataset *d, size_t call, void *const *buffers, hx_sample_info *info,
                                   hx_error *error) {
-    const hx_tensor_info *input = d->options.inputs[d->image_input];
-    size_t batch = (size_t)d->image_batch, first = call * batch, image_bytes = input->bytes / batch;
-    size_t count = images_in_call(d, call);
-    uint8_t *out = buffers[d->image_input];
-    for (size_t i = 0; i < count; i++)
-        HX_TRY(d->options.formats->read_image(d->options.host, d->files.paths.items[first + i], input, &d->images,
-                                              out + i * image_bytes, error));
-    hx_repeat_to_fill(out, count * image_bytes, input->bytes);
-    *info = (hx_sample_info){.starts_sequence = true, .rows = (int64_t)(count % batch)};
-    return HX_OK;
+    *info = (hx_sample_info){true, (int64_t)(hx_images_in_call(&d->images, call) % d->images.per_call)};
+    return hx_image_set_read(&d->images, call, buffers, error);
 }
 
 static hx_status read_call(void *user, size_t call, void *const *buffers, hx_sample_info *out_info, hx_error *error) {
@@ -294,7 +247,7 @@ static hx_status copy_batch(hx_dataset *d, hx_error *error) {
 
 static bool could_feed_model(hx_dataset *d, const char *other) {
     const hx_dataset_options *options = &d->options;
-    if (!d->files.are_images) return count_used_inputs(d) == 1 && hx_channel_axis(options->inputs[d->image_input]) >= 0;
+    if (!d->files.are_images) return hx_takes_images(options);
     hx_tensor_file file;
     bool fits = hx_tensor_file_open(options->host, options->formats, other, &file, NULL) == HX_OK &&
                 hx_batching_match(&file, options, d->tensors, &d->batching, NULL) == HX_OK;
@@ -324,10 +277,7 @@ static hx_status build_index(hx_dataset *d, const char *path, hx_error *error) {
     HX_TRY(copy_batch(d, error));
     HX_TRY(hx_data_files_find(&d->arena, path, &d->files, error));
     HX_TRY(leave_out_others(d, error));
-    if (!d->files.are_images) return index_tensor_files(d, error);
-    hx_status status = index_images(d, error);
-    if (status != HX_OK) hx_error_prefix(error, "%s", path);
-    return status;
+    return (d->files.are_images ? index_images : index_tensor_files)(d, error);
 }
 
 hx_status hx_dataset_open(const char *path, const hx_dataset_options *options, hx_dataset **out_dataset,
@@ -347,6 +297,7 @@ hx_status hx_dataset_open(const char *path, const hx_dataset_options *options, h
 void hx_dataset_close(hx_dataset *dataset) {
     if (!dataset) return;
     hx_tensor_file_close(&dataset->file);
+    hx_image_set_close(&dataset->images);
     hx_arena_free(&dataset->arena);
     hx_free(dataset->options.host, dataset);
 }
@@ -363,19 +314,25 @@ const hx_data_source *hx_dataset_sources(const hx_dataset *dataset, size_t *out_
 }
 
 static void set_sources(const hx_dataset *d, size_t first_file, size_t count, hx_sequence *out) {
-    out->source_count = d->sources.count == d->files.paths.count ? count : 0;
+    out->source_count = d->sources.count == (d->files.are_images ? d->images.count : d->files.paths.count) ? count : 0;
     out->sources = out->source_count ? d->sources.items + first_file : NULL;
+}
+
+static void describe_images(const hx_dataset *d, size_t call, hx_sequence *out) {
+    const hx_image_set *images = &d->images;
+    size_t count = hx_images_in_call(images, call);
+    hx_shape shape = hx_info_type(d->options.inputs[images->input]).shape;
+    if (shape.rank == 4) shape.dims[0] = (int64_t)count;
+    if (d->layout.stacked) shape = HX_SHAPE(1, shape.dims[0], shape.dims[1], shape.dims[2]);
+    out->inputs[images->input] = (hx_sequence_input){shape, 1};
+    if (images->labels) out->inputs[images->label_input] = (hx_sequence_input){HX_SHAPE((int64_t)count), 1};
+    out->calls = 1;
+    set_sources(d, call * images->per_call, count, out);
 }
 
 hx_status hx_dataset_sequence(hx_dataset *dataset, size_t first_call, hx_sequence *out, hx_error *error) {
     if (dataset->files.are_images) {
-        size_t count = images_in_call(dataset, first_call);
-        hx_shape shape = hx_info_type(dataset->options.inputs[dataset->image_input]).shape;
-        if (shape.rank == 4) shape.dims[0] = (int64_t)count;
-        if (dataset->layout.stacked) shape = HX_SHAPE(1, shape.dims[0], shape.dims[1], shape.dims[2]);
-        out->inputs[dataset->image_input] = (hx_sequence_input){shape, 1};
-        out->calls = 1;
-        set_sources(dataset, first_call * (size_t)dataset->image_batch, count, out);
+        describe_images(dataset, first_call, out);
         return HX_OK;
     }
     HX_TRY(seek_file(dataset, first_call, error));

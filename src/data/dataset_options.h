@@ -2,6 +2,7 @@
 #ifndef HX_DATA_DATASET_OPTIONS_H
 #define HX_DATA_DATASET_OPTIONS_H
 
+#include "data/class_names.h"
 #include "formats/formats.h"
 #include "hexcast/batch.h"
 #include "hexcast/padding.h"
@@ -21,6 +22,12 @@ typedef struct hx_dataset_options {
     bool drops_last;           /* for training: a file's last call is left out if it is short */
     bool may_drop;             /* the command has --drop-last, so error messages suggest it */
     const hx_padding *padding; /* NULL, or how shorter tensors are padded; it must outlive the data set */
+
+    /* If set, images fill an integer input too, with the labels of their class folders. An empty list gets the folders'
+     * names. */
+    hx_class_list *classes;
+    bool keeps_images; /* decode every image once, when opening, into a temporary file */
+    int threads;       /* for that decoding; 0: one for each core */
 } hx_dataset_options;
 
 #endif

@@ -83,7 +83,7 @@ static hx_status write_sequence(exporter *e, const char *folder, size_t first, h
     hx_json_open(&paths, NULL, '[');
     for (size_t i = 0; i < e->sequence.source_count; i++) hx_json_add_text(&paths, NULL, e->sequence.sources[i].path);
     hx_json_close(&paths, "]");
-    hx_metadata metadata = {HX_STAGED_FROM_KEY, paths.data};
+    hx_metadata metadata = {.staged_from = paths.data};
     hx_output_file file;
     hx_status status = paths.failed ? hx_fail_memory(error)
                                     : begin_file(e->host, &file, folder, first, e->saved, saved_count, metadata, error);

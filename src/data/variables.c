@@ -31,7 +31,7 @@ hx_status hx_tensor_list_save(hx_tensor_list *list, const char *path, hx_output_
     (void)snprintf(checksum, sizeof checksum, "%016" PRIx64, sum);
 
     HX_TRY(hx_output_open_with(file, path, options, error));
-    HX_TRY(hx_safetensors_write_header(list->arena.host, file, tensors, count, (hx_metadata){HX_CHECKSUM_KEY, checksum},
+    HX_TRY(hx_safetensors_write_header(list->arena.host, file, tensors, count, (hx_metadata){checksum, list->classes},
                                        error));
     for (size_t i = 0; i < count; i++)
         hx_safetensors_append(file, &tensors[i], list->data.items[i], hx_type_bytes(&tensors[i].type));

@@ -11,7 +11,8 @@ typedef struct hx_tensor_list {
     hx_arena arena;
     HX_LIST(hx_saved_tensor) tensors;
     HX_LIST(void *) data;
-    bool out_of_memory; /* reported when the list is saved */
+    const char *classes; /* for the file's metadata, or NULL */
+    bool out_of_memory;  /* reported when the list is saved */
 } hx_tensor_list;
 
 void hx_tensor_list_add(hx_tensor_list *list, const char *name, hx_type type, void *data);

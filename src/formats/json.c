@@ -7,20 +7,7 @@
 #include <string.h>
 
 #include "base/text.h"
-
-/* The length of the well-formed UTF-8 sequence that starts the text, or 0. */
-static size_t utf8_length(const unsigned char *text) {
-    unsigned lead = text[0];
-    if (lead < 0x80) return 1;
-    if (lead < 0xC2 || lead > 0xF4) return 0;
-    unsigned lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-    unsigned highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-    if (text[1] < lowest || text[1] > highest) return 0;
-    size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-    for (size_t i = 2; i < length; i++)
-        if ((text[i] & 0xC0) != 0x80) return 0;
-    return length;
-}
+#include "formats/utf8.h"
 
 static bool is_plain(unsigned char c) { return c >= ' ' && c < 0x7F && c != '"' && c != '\\'; }
 
@@ -29,7 +16,7 @@ void hx_json_write_string(hx_buffer *out, const char *text) { hx_json_write_size
 void hx_json_write_sized_string(hx_buffer *out, const char *text, size_t size) {
     hx_buffer_append(out, "\"", 1);
     for (const unsigned char *at = (const unsigned char *)text, *end = at + size; at < end;) {
-        size_t length = utf8_length(at);
+        size_t length = hx_utf8_length((const char *)at);
         if (is_plain(*at))
             while (is_plain(at[length])) length++;
         if (*at == '"' || *at == '\\')

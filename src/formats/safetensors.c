@@ -62,6 +62,18 @@ static hx_status read_entry(const hx_json *entry, const uint8_t *data, size_t da
     return HX_OK;
 }
 
+static const struct {
+    const char *name;
+    size_t offset;
+} metadata_keys[] = {{HX_CHECKSUM_KEY, offsetof(hx_metadata, checksum)},
+                     {"hexcast.classes", offsetof(hx_metadata, classes)},
+                     {"files", offsetof(hx_metadata, files)},
+                     {"hexcast.staged_from", offsetof(hx_metadata, staged_from)}};
+
+static const char **metadata_text(hx_metadata *metadata, size_t key) {
+    return (const char **)((char *)metadata + metadata_keys[key].offset);
+}
+
 uint64_t hx_tensor_checksum(const char *name, const hx_type *type, const void *data) {
     uint64_t hash = hx_hash(name, strlen(name), type->dtype);
     hash = hx_hash(type->shape.dims, (size_t)type->shape.rank * sizeof *type->shape.dims, hash);
@@ -80,8 +92,8 @@ hx_status hx_safetensors_parse(hx_tensor_file *file, const uint8_t *data, size_t
     HX_TRY(hx_json_parse_strict(&file->arena, (const char *)header, strnlen((const char *)header, header_size), &root,
                                 NULL, error));
     if (root->kind != HX_JSON_OBJECT) return hx_fail(error, HX_BAD_FILE, "this is not a .safetensors file");
-    file->staged_from = text_or_null(hx_json_member(root, "__metadata__"), HX_STAGED_FROM_KEY);
-    file->checksum = text_or_null(hx_json_member(root, "__metadata__"), HX_CHECKSUM_KEY);
+    for (size_t i = 0; i < HX_COUNT(metadata_keys); i++)
+        *metadata_text(&file->metadata, i) = text_or_null(hx_json_member(root, "__metadata__"), metadata_keys[i].name);
     for (size_t i = 0; i < root->count; i++) {
         hx_stored_tensor tensor = {.name = root->items[i].key};
         if (strcmp(tensor.name, "__metadata__") == 0) continue;
@@ -103,14 +115,23 @@ static void lay_out(hx_saved_tensor *tensors, size_t count) {
     }
 }
 
+static void write_metadata(hx_buffer *header, hx_metadata *metadata) {
+    bool is_open = false;
+    for (size_t i = 0; i < HX_COUNT(metadata_keys); i++) {
+        if (!*metadata_text(metadata, i)) continue;
+        if (!is_open) {
+            hx_json_open(header, "__metadata__", '{');
+            hx_json_add_text(header, "format", "pt"); /* Hugging Face's loaders refuse metadata that names no format */
+        }
+        is_open = true;
+        hx_json_add_text(header, metadata_keys[i].name, *metadata_text(metadata, i));
+    }
+    if (is_open) hx_json_close(header, "}");
+}
+
 static void write_header(hx_buffer *header, const hx_saved_tensor *tensors, size_t count, hx_metadata metadata) {
     hx_json_open(header, NULL, '{');
-    if (metadata.text) {
-        hx_json_open(header, "__metadata__", '{');
-        hx_json_add_text(header, "format", "pt"); /* Hugging Face's loaders refuse metadata that names no format */
-        hx_json_add_text(header, metadata.key, metadata.text);
-        hx_json_close(header, "}");
-    }
+    write_metadata(header, &metadata);
     for (const hx_saved_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         int64_t offsets[] = {(int64_t)tensor->position, (int64_t)(tensor->position + hx_type_bytes(&tensor->type))};
         hx_json_open(header, tensor->name, '{');

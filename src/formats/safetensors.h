@@ -11,14 +11,6 @@ typedef struct hx_saved_tensor {
     uint64_t position; /* the file offset at which the tensor's next piece is written */
 } hx_saved_tensor;
 
-/* One member of the header's "__metadata__". */
-typedef struct hx_metadata {
-    const char *key, *text;
-} hx_metadata;
-
-/* The metadata key under which a file that was converted for a device lists its original files, as a JSON array. */
-#define HX_STAGED_FROM_KEY "hexcast.staged_from"
-/* The metadata key of the checksum: the sum of hx_tensor_checksum over all tensors, in hexadecimal. */
 #define HX_CHECKSUM_KEY "hexcast.checksum"
 
 uint64_t hx_tensor_checksum(const char *name, const hx_type *type, const void *data);
@@ -29,8 +21,7 @@ hx_status hx_safetensors_parse(hx_tensor_file *file, const uint8_t *data, size_t
 /* Opens the file, writes the header and sets each position. Once every tensor is whole, commit the file. */
 hx_status hx_safetensors_begin(const hx_host *host, hx_output_file *file, const char *path, hx_saved_tensor *tensors,
                                size_t count, hx_error *error);
-/* Like hx_safetensors_begin, for a file that is already open. The metadata is written unless its text is NULL. On
- * failure the file is discarded. */
+/* Like hx_safetensors_begin, for a file that is already open. On failure the file is discarded. */
 hx_status hx_safetensors_write_header(const hx_host *host, hx_output_file *file, hx_saved_tensor *tensors, size_t count,
                                       hx_metadata metadata, hx_error *error);
 

@@ -15,12 +15,20 @@ typedef struct hx_stored_tensor {
     const uint8_t *data; /* of any alignment */
 } hx_stored_tensor;
 
+/* The members of a .safetensors file's "__metadata__" that hexcast writes. One that is NULL is absent. */
+typedef struct hx_metadata {
+    const char *checksum;    /* the sum of hx_tensor_checksum over all tensors, in hexadecimal */
+    const char *classes;     /* in trained weights: a class's name on each line */
+    const char *files;       /* in results: the input files and their rows, as JSON */
+    const char *staged_from; /* in data that was converted for a device: its original files, as a JSON array */
+} hx_metadata;
+
 typedef struct hx_tensor_file {
     hx_arena arena;
     hx_blob *mapping;
     HX_LIST(hx_blob *) unpacked; /* the memory of the members that were inflated from a .npz */
     HX_LIST(hx_stored_tensor) tensors;
-    const char *staged_from, *checksum; /* the metadata that safetensors.h describes, or NULL */
+    hx_metadata metadata;
 } hx_tensor_file;
 
 /* Reads `count` elements, from `first` in row-major order, as `dtype`. Floats may lose precision. Any other change

@@ -46,13 +46,13 @@ static bool matches_checksum(const hx_tensor_file *file) {
         if (tensor->unreadable || tensor->is_unsigned) return false;
         sum += hx_tensor_checksum(tensor->name, &tensor->type, tensor->data);
     }
-    return sum == strtoull(file->checksum, NULL, 16);
+    return sum == strtoull(file->metadata.checksum, NULL, 16);
 }
 
 hx_status hx_tensor_file_open(const hx_host *host, const hx_data_formats *formats, const char *path,
                               hx_tensor_file *out_file, hx_error *error) {
     HX_TRY(hx_tensor_file_open_unchecked(host, formats, path, out_file, error));
-    if (!out_file->checksum || matches_checksum(out_file)) return HX_OK;
+    if (!out_file->metadata.checksum || matches_checksum(out_file)) return HX_OK;
     hx_tensor_file_close(out_file);
     return hx_fail(error, HX_BAD_FILE,
                    "%s is damaged: it does not match its checksum. Use another copy, or if it was changed on purpose, "

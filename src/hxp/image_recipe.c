@@ -25,6 +25,7 @@ static void read_notes(const hx_module *module, bool with_normalization, hx_imag
         out->resize = next_number(&text);
         out->channel_order = (hx_channel_order)next_number(&text);
         out->fill = next_number(&text);
+        out->interpolation = (hx_image_interpolation)next_number(&text);
     }
     for (size_t i = 0; with_normalization && i < module->notes.count && out->channel_count < MOST_CHANNELS; i++) {
         if (strcmp(module->notes.items[i].key, NORMALIZATION_NOTE) != 0) continue;
@@ -59,11 +60,14 @@ static void overlay_fit(const hx_image_options *given, hx_image_options *out) {
     if (given->resize) out->resize = given->resize;
     if (given->fill) out->fill = HX_MAX(given->fill, 0);
     if (given->channel_order) out->channel_order = given->channel_order;
+    if (given->interpolation) out->interpolation = given->interpolation;
 }
 
 static hx_status check_recipe(const hx_image_options *recipe, hx_error *error) {
-    if ((unsigned)recipe->fit > HX_FIT_LETTERBOX || (unsigned)recipe->channel_order > HX_CHANNELS_BGR)
-        return hx_fail(error, HX_BAD_ARGUMENT, "the images' fit or channel order is not a valid enum value");
+    if ((unsigned)recipe->fit > HX_FIT_LETTERBOX || (unsigned)recipe->channel_order > HX_CHANNELS_BGR ||
+        (unsigned)recipe->interpolation > HX_INTERPOLATION_BICUBIC)
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "the images' fit, channel order or interpolation is not a valid enum value");
     if (recipe->resize < 0) return hx_fail(error, HX_BAD_ARGUMENT, "--resize cannot be negative");
     if ((recipe->resize || recipe->crop) && recipe->fit != HX_FIT_CROP)
         return hx_fail(error, HX_BAD_ARGUMENT, "--resize and --crop go with --fit crop");
@@ -92,9 +96,9 @@ hx_status hx_image_recipe(const hx_module *module, const hx_image_options *given
 
 hx_status hx_write_image_recipe(hx_module *module, const hx_image_options *recipe, hx_error *error) {
     hx_arena *arena = &module->ir.arena;
-    if (recipe->fit || recipe->channel_order) {
-        char *text = hx_arena_printf(arena, "%d %d %d %d", recipe->fit, recipe->resize, recipe->channel_order,
-                                     (int)recipe->fill);
+    if (recipe->fit || recipe->channel_order || recipe->interpolation) {
+        char *text = hx_arena_printf(arena, "%d %d %d %d %d", recipe->fit, recipe->resize, recipe->channel_order,
+                                     (int)recipe->fill, recipe->interpolation);
         HX_TRY(hx_module_add_note(module, IMAGE_NOTE, text, error));
     }
     for (int i = 0; i < recipe->channel_count; i++) {

@@ -1,7 +1,8 @@
 /* The image preprocessing options that a program stores in its notes.
  *
- * "image" holds four decimal numbers: the fit, the resize, the channel order and the fill. "normalization" appears once
- * for each channel. It holds the bits of the mean and the std in hexadecimal, which does not depend on the locale. */
+ * "image" holds five decimal numbers: the fit, the resize, the channel order, the fill and the interpolation.
+ * "normalization" appears once for each channel. It holds the bits of the mean and the std in hexadecimal, which does
+ * not depend on the locale. */
 #ifndef HX_HXP_IMAGE_RECIPE_H
 #define HX_HXP_IMAGE_RECIPE_H
 

@@ -5,7 +5,7 @@
 
 #include "base/blob.h"
 #include "base/number.h"
-#include "formats/json_tree.h"
+#include "formats/utf8.h"
 
 static bool is_named(const hx_settings *settings, const hx_option *option, size_t first, size_t end) {
     for (size_t i = first; i < end; i++)
@@ -44,6 +44,14 @@ static hx_status set_member(hx_settings *settings, const hx_json *member, size_t
     return HX_PUSH(settings->arena, &settings->named, option) ? HX_OK : hx_fail_memory(error);
 }
 
+hx_status hx_apply_config(hx_settings *settings, const hx_json *object, size_t *out_offset, hx_error *error) {
+    for (size_t i = 0, earlier_count = settings->named.count; object && i < object->count; i++) {
+        *out_offset = object->items[i].end_offset;
+        HX_TRY(set_member(settings, &object->items[i], earlier_count, error));
+    }
+    return HX_OK;
+}
+
 hx_status hx_read_config(hx_settings *settings, const char *text, size_t size, size_t *out_offset, hx_error *error) {
     const hx_json *root;
     hx_status status = hx_json_parse_strict(settings->arena, text, size, &root, out_offset, error);
@@ -55,11 +63,7 @@ hx_status hx_read_config(hx_settings *settings, const char *text, size_t size, s
                        root                  ? "this is not an object"
                        : *out_offset == size ? "the file ends too early"
                                              : "this is not valid JSON");
-    for (size_t i = 0, earlier_count = settings->named.count; i < root->count; i++) {
-        *out_offset = root->items[i].end_offset;
-        HX_TRY(set_member(settings, &root->items[i], earlier_count, error));
-    }
-    return HX_OK;
+    return hx_apply_config(settings, root, out_offset, error);
 }
 
 static bool starts_with(const hx_blob *file, const char *text) {
@@ -69,7 +73,7 @@ static bool starts_with(const hx_blob *file, const char *text) {
 static hx_status read_file(hx_settings *settings, const char *path, hx_error *error) {
     hx_blob *file;
     HX_TRY(hx_blob_map_file(settings->arena->host, path, &file, error));
-    size_t byte_order_mark = starts_with(file, "\xEF\xBB\xBF") ? 3 : 0, offset = 0, line = 1;
+    size_t byte_order_mark = hx_byte_order_mark_length(file->data, file->size), offset = 0, line = 1;
     const char *text = (const char *)file->data + byte_order_mark;
     hx_status status = starts_with(file, "\xFF\xFE") || starts_with(file, "\xFE\xFF")
                            ? hx_fail(error, HX_BAD_ARGUMENT, "the file is in UTF-16; save it as UTF-8")

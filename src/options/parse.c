@@ -34,16 +34,17 @@ static const hx_option *nearest_option(const hx_settings *settings, const char *
 
 hx_status hx_find_option(const hx_settings *settings, const char *name, const char *dashes,
                          const hx_option **out_option, hx_error *error) {
-    bool exists = false;
+    unsigned commands = 0;
     for (const hx_option *option = hx_option_table; option->name; option++) {
         if (!names_match(name, option->name)) continue;
-        exists = true;
+        commands |= option->commands;
         *out_option = option;
         if (hx_option_applies(settings, option)) return HX_OK;
     }
-    if (exists)
-        return hx_fail(error, HX_BAD_ARGUMENT, "'%s%s' is not an option of `%s %s`", dashes, name,
-                       settings->program_name, settings->command_name);
+    bool is_stored = settings->command == HX_CMD_TRAIN && commands & HX_CMD_COMPILE;
+    if (commands)
+        return hx_fail(error, HX_BAD_ARGUMENT, "'%s%s' is not an option of `%s %s`%s", dashes, name,
+                       settings->program_name, settings->command_name, is_stored ? ": give it to `compile`" : "");
     hx_error_set(error, HX_BAD_ARGUMENT, "unknown option '%s%s'", dashes, name);
     const hx_option *nearest = nearest_option(settings, name);
     if (nearest) hx_error_append(error, "; did you mean '%s%s'?", dashes, nearest->name);

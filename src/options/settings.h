@@ -31,13 +31,14 @@ typedef struct hx_train_settings {
     hx_train_options options;
     const char *data, *eval, *target;
     int epochs, steps, accumulate, warmup, seed, log_every, checkpoint_every;
-    int cosine; /* 1 for the cosine schedule, 0 for a constant rate */
-    bool no_shuffle, drop_last, resume;
+    int cosine;         /* 1 for the cosine schedule, 0 for a constant rate */
+    double random_crop; /* the least share of the area to keep, or 0 */
+    bool flip, no_shuffle, drop_last, resume;
 } hx_train_settings;
 
 typedef struct hx_pretrained_settings {
     const char *revision;
-    int context, chunk;
+    int context, chunk, batch;
 } hx_pretrained_settings;
 
 typedef struct hx_generate_settings {
@@ -76,9 +77,9 @@ typedef struct hx_settings {
     bool graph_text;
     hx_compare_options compare;
 
-    const char *input, *weights, *state_in, *state_out;
+    const char *input, *weights, *classes, *state_in, *state_out;
     bool updated_inputs, check_data, skip_data_check, skip_input_check;
-    int runs, seed;
+    int runs, seed, top;
     bool profile;
     const char *trace;
     hx_power_mode power;

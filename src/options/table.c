@@ -35,6 +35,8 @@ static const hx_option_choice sharings[] = {
 static const hx_option_choice fits[] = {
     {"crop", HX_FIT_CROP}, {"stretch", HX_FIT_STRETCH}, {"letterbox", HX_FIT_LETTERBOX}, {0}};
 static const hx_option_choice channel_orders[] = {{"rgb", HX_CHANNELS_RGB}, {"bgr", HX_CHANNELS_BGR}, {0}};
+static const hx_option_choice interpolations[] = {
+    {"bilinear", HX_INTERPOLATION_BILINEAR}, {"bicubic", HX_INTERPOLATION_BICUBIC}, {0}};
 static const hx_option_choice whole_channel[] = {{"channel", -1}, {0}};
 
 // clang-format off
@@ -70,12 +72,14 @@ const hx_option hx_option_table[] = {
      "the most tokens of prompt and reply together (default: 1024, or 512 with an encoder)"},
     {"chunk", "N", HX_CMD_PRETRAINED, HX_OPT_COUNT, AT(pretrained.chunk),
      "how many of a prompt's tokens a decoder takes in one call (default: 64)"},
+    {"batch", "N", HX_CMD_PRETRAINED, HX_OPT_COUNT, AT(pretrained.batch),
+     "how many images a classifier takes in one call (default: 1, or 16 in training)"},
     {"revision", "NAME", HX_CMD_PRETRAINED, HX_OPT_TEXT, AT(pretrained.revision),
      "a branch, tag or commit of the model's repository"},
     {"calib", "FILE", HX_CMD_PRETRAINED, HX_OPT_LIST, AT(compile.calibration_paths),
-     "a text file or a recording to calibrate on (default: texts that the model writes)", HX_OPT_READS_FILE},
+     "a text file, a recording or images to calibrate on (default: texts that the model writes)", HX_OPT_READS_FILE},
     {"input", "FILE", HX_CMD_PRETRAINED, HX_OPT_LIST, AT(compile.input_paths),
-     "a text file or a recording on which to check the program", HX_OPT_READS_FILE},
+     "a text file, a recording or images on which to check the program", HX_OPT_READS_FILE},
 
     {"input", "DATA", RUNNING, HX_OPT_TEXT, AT(input),
      "a .safetensors, .npz or .npy file, an image, or a folder of them", HX_OPT_READS_DATA,
@@ -94,6 +98,8 @@ const hx_option hx_option_table[] = {
      "write the state after the last call", HX_OPT_WRITES_FILE, .updates = "state-in"},
     {"updated-inputs", NULL, HX_CMD_RUN, HX_OPT_SWITCH, AT(updated_inputs),
      "also write the inputs that the model changes, under their own names"},
+    {"top", "N", HX_CMD_RUN, HX_OPT_COUNT, AT(top),
+     "print the N likeliest classes for each file or row"},
     {"check-data", NULL, RUNNING, HX_OPT_SWITCH, AT(check_data),
      "has no effect: the check is made by default"},
     {"skip-data-check", NULL, RUNNING | HX_CMD_TRAIN | HX_CMD_GENERATE, HX_OPT_SWITCH, AT(skip_data_check),
@@ -231,8 +237,11 @@ const hx_option hx_option_table[] = {
      "mse, cross-entropy, or model for its own first scalar output", .choices = losses},
     {"weights", "FILE", HX_CMD_COMPILE | HX_CMD_COMPARE | HX_CMD_TRAIN | RUNNING, HX_OPT_TEXT, AT(weights),
      "use these weights in place of those of the same names", HX_OPT_READS_FILE},
+    {"classes", "NAMES", HX_CMD_COMPILE | HX_CMD_TRAIN | HX_CMD_RUN, HX_OPT_TEXT, AT(classes),
+     "the classes' names: a file with one on each line, or a folder of class folders", HX_OPT_READS_FILE | HX_OPT_NOT_FORWARDED},
     {"data", "DATA", HX_CMD_TRAIN, HX_OPT_TEXT, AT(train.data),
-     "the inputs and targets to learn from", HX_OPT_READS_DATA},
+     "the inputs and targets to learn from, or a folder with a folder of images for each class", HX_OPT_READS_DATA,
+     .runner_help = "the inputs and targets to learn from"},
     {"eval", "DATA", HX_CMD_TRAIN, HX_OPT_TEXT, AT(train.eval),
      "measure loss and accuracy on these, before and after", HX_OPT_READS_DATA},
     {"target", "KEY", HX_CMD_TRAIN, HX_OPT_TEXT, AT(train.target),
@@ -259,6 +268,10 @@ const hx_option hx_option_table[] = {
      "constant (the default), or cosine down to zero", .choices = schedules},
     {"seed", "N", HX_CMD_TRAIN, HX_OPT_COUNT, AT(train.seed),
      "the seed for shuffling, dropout and other random numbers (default: 0)", .choices = zero_is_default},
+    {"flip", NULL, HX_CMD_TRAIN, HX_OPT_SWITCH, AT(train.flip),
+     "mirror half of the images, left to right"},
+    {"random-crop", "SHARE", HX_CMD_TRAIN, HX_OPT_POSITIVE, AT(train.random_crop),
+     "train on random crops that keep at least this share of an image, such as 0.5"},
     {"no-shuffle", NULL, HX_CMD_TRAIN, HX_OPT_SWITCH, AT(train.no_shuffle),
      "take the data in its own order"},
     {"drop-last", NULL, HX_CMD_TRAIN, HX_OPT_SWITCH, AT(train.drop_last),
@@ -276,6 +289,8 @@ const hx_option hx_option_table[] = {
      "the grey of a letterbox's bars, up to 255 (default: 0)", HX_OPT_HOST_ONLY, .choices = zero_is_none},
     {"channel-order", "ORDER", READS_IMAGES, HX_OPT_CHOICE, AT(images.channel_order),
      "rgb (the default), or bgr; --mean and --std follow it", HX_OPT_HOST_ONLY, .choices = channel_orders},
+    {"interpolation", "FILTER", READS_IMAGES, HX_OPT_CHOICE, AT(images.interpolation),
+     "how an image is scaled: bilinear (the default) or bicubic", HX_OPT_HOST_ONLY, .choices = interpolations},
     {"resize", "N", READS_IMAGES, HX_OPT_COUNT, AT(images.resize),
      "scale an image's shorter side to this (default: just cover the input)", HX_OPT_HOST_ONLY},
     {"crop", "N", READS_IMAGES, HX_OPT_COUNT, AT(images.crop),
@@ -318,9 +333,9 @@ const hx_option hx_option_table[] = {
 
 /* The options of `compile` that describe an export, its data or its custom ops. from-pretrained makes the export. */
 static bool describes_export(const hx_option *option) {
-    static const char *const names[] = {"calib",     "input",    "logits",      "shape",   "state",      "attach",
-                                        "define-op", "capacity", "frame-input", "plugin",  "op-package", "qnn-op",
-                                        "train",     "loss",     "weights",     "holdout", "pad",        "port"};
+    static const char *const names[] = {"calib",     "input",    "logits",      "shape",  "state",      "attach",
+                                        "define-op", "capacity", "frame-input", "plugin", "op-package", "qnn-op",
+                                        "loss",      "holdout",  "pad",         "port"};
     for (size_t i = 0; i < HX_COUNT(names); i++)
         if (strcmp(option->name, names[i]) == 0) return true;
     return option->commands == READS_IMAGES;

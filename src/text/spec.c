@@ -1,8 +1,9 @@
 #include "text/spec.h"
 
+#include "formats/utf8.h"
+
 hx_status hx_parse_spec(hx_arena *arena, const void *json, size_t bytes, const hx_json **out_root, hx_error *error) {
-    hx_slice text = {json, bytes}, byte_order_mark = HX_SLICE("\xEF\xBB\xBF");
-    if (hx_starts_with(text, byte_order_mark)) text = hx_slice_from(text, byte_order_mark.size);
+    hx_slice text = hx_slice_from((hx_slice){json, bytes}, hx_byte_order_mark_length(json, bytes));
     if (!hx_is_utf8(text)) return hx_fail(error, HX_BAD_FILE, "the file is not JSON in UTF-8");
     return hx_json_parse_with_nul(arena, text.data, text.size, out_root, error);
 }

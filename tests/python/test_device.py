@@ -608,3 +608,20 @@ def test_the_runners_warnings_and_errors_arrive(board, export, tmp_path):
     np.save(tmp_path / "ids.npy", np.int64([0, 9]))
     error = board.json("run", case.program, "--input", tmp_path / "ids.npy", status=1)["error"]
     assert error["code"] == "bad_input" and "call 2 of 2" in error["message"]
+
+
+def test_class_folders_train_there_as_they_do_here(board, export, tmp_path):
+    random = np.random.default_rng(0)
+    case = export(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 3)), torch.zeros(4, 3, 8, 8))
+    case.compile("--train", "*", "--loss", "cross-entropy", "--mean", 0.5)
+    for path in [f"photos/{name}/{i}.png" for name in ("a b", "c'd", "é") for i in range(3)] + ["some/é/0.png"]:
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(0, 256, (12, 10, 3), np.uint8)).save(tmp_path / path)
+    words = ("train", case.program, "--eval", tmp_path / "some", "--data", tmp_path / "photos", "--epochs", 2)
+    words += ("--flip", "--random-crop", 0.5, "-o")
+    here, there = hexcast_json(*words, tmp_path / "here"), board.json(*words, tmp_path / "there")
+    assert there["classes"] == ["a b", "c'd", "é"] and there["after"] == here["after"]
+    assert (tmp_path / "there").read_bytes() == (tmp_path / "here").read_bytes()
+    for names in (("--weights", tmp_path / "there"), ("--classes", tmp_path / "photos")):
+        words = ("run", case.program, "--input", tmp_path / "photos", "--top", 2, *names)
+        assert board.json(*words)["top"] == hexcast_json(*words)["top"]

@@ -36,12 +36,12 @@ def noise(width, height, mode="RGB"):
     return image if mode == "RGBA" else image.convert("RGB").convert(mode)
 
 
-def reference(path, resize, crop, mode="RGB"):
+def reference(path, resize, crop, mode="RGB", resample=Image.Resampling.BILINEAR):
     """Resize(resize), CenterCrop(crop) and ToTensor."""
     image = ImageOps.exif_transpose(Image.open(path)).convert(mode)
     size = [resize * side // min(image.size) for side in image.size]
     left, top = (round((side - crop) / 2) if side >= crop else -((crop - side) // 2) for side in size)
-    image = image.resize(size, Image.Resampling.BILINEAR).crop((left, top, left + crop, top + crop))
+    image = image.resize(size, resample).crop((left, top, left + crop, top + crop))
     return np.atleast_3d(image).transpose(2, 0, 1).astype(np.float32) / 255
 
 
@@ -235,3 +235,15 @@ def test_a_pte_takes_images_only_with_their_normalization(tmp_path):
 def test_pixels_in_a_tensor_file_are_not_taken_for_normalized_values(echo, tmp_path):
     np.save(tmp_path / "x.npy", np.zeros((2, 3, 16, 16), np.uint8))
     assert "uint8 pixels" in hexcast_error("run", echo(2, 3, 16, 16), "--input", tmp_path / "x.npy")["message"]
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_bicubic_scaling_is_exact_and_is_stored(export, tmp_path, mode):
+    (tmp_path / "photos").mkdir()
+    for index, size in enumerate([(16, 16), (19, 16), (200, 131), (57, 333), (5, 7), (1, 1)]):
+        noise(*size).save(tmp_path / f"photos/{index}.png")
+    case = export(torch.clone, (torch.zeros(1, len(mode), 16, 16),))
+    assert case.compile("--resize", 18, "--interpolation", "bicubic")["images"]["interpolation"] == "bicubic"
+    paths = sorted((tmp_path / "photos").iterdir())
+    expected = np.stack([reference(path, 18, 16, mode, Image.Resampling.BICUBIC) for path in paths])
+    np.testing.assert_array_equal(run_program(case.program, tmp_path / "photos")["output_0"], expected)

@@ -30,7 +30,7 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def _load(loader: Any, what: str, source: str, **options: Any) -> Any:
+def load_part(loader: Any, what: str, source: str, **options: Any) -> Any:
     try:
         return loader.from_pretrained(source, trust_remote_code=False, **options)
     except Exception as error:  # transformers raises many kinds
@@ -53,13 +53,13 @@ def _model_class(config: Any, source: str) -> Any:
         return transformers.AutoModelForCausalLM
     raise Error(
         f"{source} is a {config.model_type} model, and from_pretrained takes a decoder, an encoder-decoder for text, "
-        "or Whisper: pass any other module to hexcast.compile",
+        "Whisper or an image classifier: pass any other module to hexcast.compile",
         "unsupported",
     )
 
 
 def _load_tokenizer(source: str, revision: str | None) -> Any:
-    tokenizer = _load(transformers.AutoTokenizer, "tokenizer", source, revision=revision)
+    tokenizer = load_part(transformers.AutoTokenizer, "tokenizer", source, revision=revision)
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise Error(f"the tokenizer of {source} has no tokenizer.json, the form that hexcast reads", "unsupported")
     # Without the tokenizer's files, transformers makes one that has only a few special tokens.
@@ -124,15 +124,20 @@ def _freeze_rotary_embeddings(model: Any) -> None:
             module.rope_type = "default"
 
 
-def load(source: str, revision: str | None, context: int) -> Pretrained:
-    config = _load(transformers.AutoConfig, "configuration", source, revision=revision)
+def load_config(source: str, revision: str | None) -> Any:
+    return load_part(transformers.AutoConfig, "configuration", source, revision=revision)
+
+
+def load(config: Any, source: str, revision: str | None, context: int) -> Pretrained:
     model_class = _model_class(config, source)
     tokenizer = _load_tokenizer(source, revision)
     features = None
     if model_class is transformers.AutoModelForSpeechSeq2Seq:
-        features = _load(transformers.AutoFeatureExtractor, "feature extractor", source, revision=revision)
+        features = load_part(transformers.AutoFeatureExtractor, "feature extractor", source, revision=revision)
 
-    model, findings = _load(model_class, "weights", source, revision=revision, dtype="auto", output_loading_info=True)
+    model, findings = load_part(
+        model_class, "weights", source, revision=revision, dtype="auto", output_loading_info=True
+    )
     if missing := sorted(findings["missing_keys"]):
         raise Error(f"{source} lacks weights that generating text needs, such as {missing[0]}", "bad_model")
     _recompute_buffers(model, model_class)

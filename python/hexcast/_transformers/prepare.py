@@ -3,7 +3,6 @@
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,10 @@ from hexcast._files import check_output
 from hexcast._recordings import open_recording
 from hexcast._transformers import calls, exporting, writing
 from hexcast._transformers.attachments import save_attachments
-from hexcast._transformers.loading import Pretrained, first_line, load
+from hexcast._transformers.classifier import is_classifier, prepare_classifier
+from hexcast._transformers.loading import Pretrained, first_line, load, load_config
 from hexcast._transformers.methods import cache_buffers, wrap
+from hexcast._transformers.request import Request
 from hexcast._transformers.settings import generation_settings
 
 _DEFAULT_CHUNK = 64
@@ -23,21 +24,6 @@ _DEFAULT_CHUNK = 64
 _CALIBRATED_STEPS, _CHECKED_STEPS = 4, 32
 # With at least this many texts, the last is kept out of calibration, and the program is verified on it.
 _FEWEST_TO_HOLD_OUT = 8
-
-
-@dataclass
-class Request:
-    """A number that is 0 was not given."""
-
-    source: str
-    output: str | None
-    revision: str | None
-    context: int
-    chunk: int
-    threads: int
-    is_quantized: bool
-    calibration: list[str | Path]  # texts, or files
-    input: list[str | Path]
 
 
 def _read_text(item: Any) -> str:
@@ -181,12 +167,8 @@ def _keep_private(exports: list[Path], source: str) -> None:
             export.chmod(stat.S_IRUSR | stat.S_IWUSR)
 
 
-def prepare(request: Request, folder: Path) -> dict[str, Any]:
-    """Writes the files into `folder`, and returns the arguments of `hexcast.compile` that name them."""
-    if request.output:
-        given = [item for item in request.calibration + request.input if isinstance(item, Path)]
-        check_output(request.output, _files_of(request.source) + given)
-    pretrained = load(request.source, request.revision, request.context)
+def _prepare_generator(request: Request, config: Any, folder: Path) -> dict[str, Any]:
+    pretrained = load(config, request.source, request.revision, request.context)
     settings = generation_settings(pretrained)
     attached = save_attachments(pretrained.tokenizer, settings, folder)
     with torch.no_grad(), _using_threads(request.threads), _explaining_failures(pretrained):
@@ -195,7 +177,28 @@ def prepare(request: Request, folder: Path) -> dict[str, Any]:
             arguments = _prepare_encoder_decoder(request, pretrained, wrapper, settings, folder)
         else:
             arguments = _prepare_decoder(request, pretrained, wrapper, folder)
-    _keep_private(list(folder.glob("*.pt2")), request.source)
     for name in ("calibration", "input"):
         arguments[name] = calls.save_calls(arguments[name], folder / name) if arguments[name] else None
     return arguments | {"attach": attached}
+
+
+def prepare(request: Request, folder: Path) -> dict[str, Any]:
+    """Writes the files into `folder`, and returns the arguments of `hexcast.compile` that name them."""
+    if request.output:
+        given = [item for item in request.calibration + request.input if isinstance(item, Path)]
+        check_output(request.output, _files_of(request.source) + given)
+    config = load_config(request.source, request.revision)
+    if is_classifier(config):
+        if request.context or request.chunk:
+            raise bad_argument(
+                f"--context and --chunk are for a model that writes text, and {request.source} classifies images"
+            )
+        arguments = prepare_classifier(request, folder)
+    elif request.batch or request.classes or request.train or request.has_weights:
+        raise bad_argument(
+            f"--batch, --classes, --train and --weights are for an image classifier, which {request.source} is not"
+        )
+    else:
+        arguments = _prepare_generator(request, config, folder)
+    _keep_private(list(folder.glob("*.pt2")), request.source)
+    return arguments

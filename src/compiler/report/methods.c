@@ -89,6 +89,9 @@ static hx_status put_image_recipe(const hx_module *module, json_object *report, 
     if (recipe.resize) hx_json_put_int(entry, "resize", recipe.resize);
     if (recipe.fill) hx_json_put_int(entry, "fill", recipe.fill);
     if (recipe.channel_order) hx_json_put_text(entry, "channel-order", orders[recipe.channel_order]);
+    if (recipe.interpolation)
+        hx_json_put_text(entry, "interpolation",
+                         recipe.interpolation == HX_INTERPOLATION_BICUBIC ? "bicubic" : "bilinear");
     put_channels(entry, "mean", recipe.mean, recipe.channel_count);
     put_channels(entry, "std", recipe.std, recipe.channel_count);
     return HX_OK;

@@ -7,7 +7,7 @@
 hx_status hx_npz_parse(hx_tensor_file *file, hx_error *error);
 hx_status hx_images_plan(const hx_tensor_info *input, const hx_image_options *options, int64_t *out_batch,
                          hx_error *error);
-hx_status hx_image_read(const hx_host *host, const char *path, const hx_tensor_info *input,
-                        const hx_image_options *options, void *out, hx_error *error);
+hx_status hx_image_read_pixels(const hx_host *host, const char *path, const hx_tensor_info *input,
+                               const hx_image_options *options, uint8_t *out, hx_error *error);
 
 #endif

@@ -1,31 +1,18 @@
 /* Images become tensors as they do under torchvision's transforms and Pillow, bit for bit. */
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "formats/decoders/decoders.h"
 #include "formats/decoders/picture.h"
 #include "formats/decoders/pixels.h"
+#include "formats/image_input.h"
 #include "hexcast/compiler.h"
 #include "hxp/image_recipe.h"
 #include "runtime/program.h"
 
-/* The part of an input that one image fills. */
-typedef struct frame {
-    int64_t width, height;
-    int channels;
-    bool channels_last;
-} frame;
-
-/* Returns a frame with 0 channels if the input is not shaped like an image. */
-static frame frame_of(const hx_tensor_info *input) {
-    int axis = hx_channel_axis(input);
-    if (axis < 0) return (frame){0};
-    const int64_t *dims = input->dims + input->rank - 3;
-    return axis == input->rank - 1 ? (frame){dims[1], dims[0], (int)dims[2], true}
-                                   : (frame){dims[2], dims[1], (int)dims[0], false};
-}
-
-static hx_status check_options(const hx_tensor_info *input, frame f, const hx_image_options *options, hx_error *error) {
+static hx_status check_options(const hx_tensor_info *input, hx_frame f, const hx_image_options *options,
+                               hx_error *error) {
     if (options->crop && (options->crop != f.width || options->crop != f.height))
         return hx_fail(error, HX_BAD_INPUT, "--crop is %d, but input '%s' is %" PRId64 " high and %" PRId64 " wide",
                        options->crop, input->name, f.height, f.width);
@@ -41,7 +28,7 @@ static hx_status check_options(const hx_tensor_info *input, frame f, const hx_im
 
 hx_status hx_images_plan(const hx_tensor_info *input, const hx_image_options *options, int64_t *out_batch,
                          hx_error *error) {
-    frame f = frame_of(input);
+    hx_frame f = hx_frame_of(input);
     if (!f.channels || (input->dtype != HX_U8 && !hx_dtype_is_float(hx_real_port_dtype(input)))) {
         hx_type type = hx_info_type(input);
         return hx_fail(error, HX_BAD_INPUT,
@@ -66,9 +53,10 @@ static int64_t crop_start(int64_t length, int64_t crop) {
     return length >= crop ? (int64_t)nearbyint((double)(length - crop) / 2) : -((crop - length) / 2);
 }
 
-static bool resample_rows(hx_arena *arena, hx_picture *picture, int64_t height, int64_t crop) {
+static bool resample_rows(hx_arena *arena, hx_picture *picture, hx_image_interpolation how, int64_t height,
+                          int64_t crop) {
     *picture = hx_picture_transposed(*picture);
-    bool done = hx_picture_resample(arena, picture, height, crop_start(height, crop), crop);
+    bool done = hx_picture_resample(arena, picture, how, height, crop_start(height, crop), crop);
     *picture = hx_picture_transposed(*picture);
     return done;
 }
@@ -78,7 +66,7 @@ typedef struct extent {
 } extent;
 
 /* The size to which the whole picture is scaled. */
-static extent scaled_extent(const hx_picture *picture, frame f, const hx_image_options *options) {
+static extent scaled_extent(const hx_picture *picture, hx_frame f, const hx_image_options *options) {
     if (options->fit == HX_FIT_STRETCH) return (extent){f.width, f.height};
     if (options->fit == HX_FIT_LETTERBOX) {
         double width = nearbyint((double)picture->width / (double)picture->height * (double)f.height);
@@ -92,19 +80,20 @@ static extent scaled_extent(const hx_picture *picture, frame f, const hx_image_o
                     HX_MAX(least_height, least_width * picture->height / picture->width)};
 }
 
-static bool resize_and_crop(hx_arena *arena, hx_picture *picture, extent scaled, extent crop) {
+static bool resize_and_crop(hx_arena *arena, hx_picture *picture, hx_image_interpolation how, extent scaled,
+                            extent crop) {
     /* The horizontal and vertical passes each round to 8 bits, so their order affects the result. This order is
      * Pillow's. */
     int64_t rows_lost = picture->height - scaled.height, columns_lost = picture->width - scaled.width;
     bool rows_first = rows_lost > 0 && rows_lost > 2 * columns_lost;
-    if (rows_first && !resample_rows(arena, picture, scaled.height, crop.height)) return false;
-    if (!hx_picture_resample(arena, picture, scaled.width, crop_start(scaled.width, crop.width), crop.width))
+    if (rows_first && !resample_rows(arena, picture, how, scaled.height, crop.height)) return false;
+    if (!hx_picture_resample(arena, picture, how, scaled.width, crop_start(scaled.width, crop.width), crop.width))
         return false;
-    return rows_first || resample_rows(arena, picture, scaled.height, crop.height);
+    return rows_first || resample_rows(arena, picture, how, scaled.height, crop.height);
 }
 
 /* Afterwards the picture has the frame's size, or is smaller if it is to be letterboxed. */
-static hx_status fit_picture(hx_arena *arena, hx_picture *picture, frame f, const hx_image_options *options,
+static hx_status fit_picture(hx_arena *arena, hx_picture *picture, hx_frame f, const hx_image_options *options,
                              hx_error *error) {
     extent scaled = scaled_extent(picture, f, options);
     double kept = (double)f.width / (double)scaled.width * ((double)f.height / (double)scaled.height);
@@ -114,57 +103,38 @@ static hx_status fit_picture(hx_arena *arena, hx_picture *picture, frame f, cons
                        " would drop %.0f%% of it. Say what the model expects: --fit letterbox, stretch or crop",
                        picture->width, picture->height, f.width, f.height, 100 * (1 - kept));
     extent crop = options->fit == HX_FIT_LETTERBOX ? scaled : (extent){f.width, f.height};
-    return resize_and_crop(arena, picture, scaled, crop) ? HX_OK : hx_fail_memory(error);
+    return resize_and_crop(arena, picture, options->interpolation, scaled, crop) ? HX_OK : hx_fail_memory(error);
 }
 
-static float normalize(uint8_t sample, int channel, const hx_image_options *options) {
-    float value = (float)sample / UINT8_MAX;
-    if (options->channel_count == 0) return value;
-    int entry = channel % options->channel_count;
-    return (value - options->mean[entry]) / options->std[entry];
-}
-
-static void store_number(const hx_tensor_info *input, void *out, size_t index, float number) {
-    hx_quant quant = {input->dtype, 8 * (int)hx_dtype_size(input->dtype), -1, 0, input->zero_point, 1, &input->scale};
-    if (input->scale != 0)
-        hx_quantize_data(&(hx_type){input->dtype, .quant = &quant}, &number,
-                         (char *)out + index * hx_dtype_size(input->dtype));
-    else
-        hx_store_real(input->dtype, out, index, number);
-}
-
-static void store(const hx_picture *picture, frame f, const hx_image_options *options, const hx_tensor_info *input,
-                  void *out) {
-    bool takes_pixels = hx_real_port_dtype(input) == HX_U8;
-    int64_t area = f.width * f.height, top = crop_start(f.height, picture->height),
-            left = crop_start(f.width, picture->width);
+static void store(const hx_picture *picture, hx_frame f, const hx_image_options *options, uint8_t *out) {
+    int64_t top = crop_start(f.height, picture->height), left = crop_start(f.width, picture->width);
+    int64_t pixel_step = f.channels_last ? f.channels : 1, channel_step = f.channels_last ? 1 : f.width * f.height;
+    memset(out, (int)options->fill, hx_frame_elements(f));
     for (int channel = 0; channel < f.channels; channel++) {
         int source = options->channel_order == HX_CHANNELS_BGR ? f.channels - 1 - channel : channel;
-        for (int64_t i = 0; i < area; i++) {
-            int64_t row = i / f.width - top, column = i % f.width - left;
-            bool is_inside = row >= 0 && row < picture->height && column >= 0 && column < picture->width;
-            uint8_t sample = is_inside ? hx_picture_pixel(picture, row, column)[source] : (uint8_t)options->fill;
-            size_t index = (size_t)(f.channels_last ? i * f.channels + channel : channel * area + i);
-            store_number(input, out, index, takes_pixels ? (float)sample : normalize(sample, channel, options));
+        for (int64_t row = 0; row < picture->height; row++) {
+            uint8_t *line = out + channel * channel_step + ((top + row) * f.width + left) * pixel_step;
+            for (int64_t column = 0; column < picture->width; column++)
+                line[column * pixel_step] = hx_picture_pixel(picture, row, column)[source];
         }
     }
 }
 
 static hx_status convert(hx_arena *arena, const hx_blob *file, const hx_tensor_info *input,
-                         const hx_image_options *options, void *out, hx_error *error) {
+                         const hx_image_options *options, uint8_t *out, hx_error *error) {
     hx_pixels pixels;
     HX_TRY(hx_decode_image(arena, file->data, file->size, &pixels, error));
-    frame f = frame_of(input);
+    hx_frame f = hx_frame_of(input);
     if (f.channels == 1) make_grey(pixels.rgb, (size_t)(pixels.width * pixels.height));
     hx_picture picture = {pixels.rgb, pixels.width, pixels.height, f.channels, pixels.width * f.channels, f.channels};
     picture = hx_picture_upright(picture, file->data, file->size);
     HX_TRY(fit_picture(arena, &picture, f, options, error));
-    store(&picture, f, options, input, out);
+    store(&picture, f, options, out);
     return HX_OK;
 }
 
-hx_status hx_image_read(const hx_host *host, const char *path, const hx_tensor_info *input,
-                        const hx_image_options *options, void *out, hx_error *error) {
+hx_status hx_image_read_pixels(const hx_host *host, const char *path, const hx_tensor_info *input,
+                               const hx_image_options *options, uint8_t *out, hx_error *error) {
     hx_blob *file;
     HX_TRY(hx_blob_map_file(host, path, &file, error));
     hx_arena arena = {.host = host};
@@ -187,5 +157,7 @@ hx_status hx_image_load(const hx_program *program, const hx_tensor_info *input, 
     one_image.bytes /= (size_t)batch;
     if (input->rank == 4) one_image.dims[0] = 1;
     HX_TRY(hx_check_buffer(&one_image, data, bytes, error));
-    return hx_image_read(&program->host, path, input, &recipe, data, error);
+    HX_TRY(hx_image_read_pixels(&program->host, path, input, &recipe, data, error));
+    hx_pixels_to_values(input, &recipe, data, data);
+    return HX_OK;
 }

@@ -3,6 +3,7 @@
 #define HX_FORMATS_DECODERS_PICTURE_H
 
 #include "base/arena.h"
+#include "hexcast/image.h"
 
 /* A view of 8-bit pixels with interleaved channels. Turning, mirroring and cropping only change the view. */
 typedef struct hx_picture {
@@ -24,8 +25,9 @@ static inline hx_picture hx_picture_transposed(hx_picture p) {
 hx_picture hx_picture_upright(hx_picture picture, const uint8_t *file, size_t file_size);
 
 /* Scales the picture horizontally to `width`, and keeps only `count` columns starting at `first`. Columns outside the
- * scaled picture are black. The result equals that of Pillow's antialiased bilinear filter, bit for bit. Returns false
+ * scaled picture are black. The result equals that of Pillow's antialiased filter, bit for bit. Returns false
  * when out of memory. */
-bool hx_picture_resample(hx_arena *arena, hx_picture *picture, int64_t width, int64_t first, int64_t count);
+bool hx_picture_resample(hx_arena *arena, hx_picture *picture, hx_image_interpolation how, int64_t width, int64_t first,
+                         int64_t count);
 
 #endif

@@ -11,8 +11,10 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "base/text.h"
 #include "device/relay.h"
 #include "formats/json.h"
+#include "formats/utf8.h"
 
 enum { QUIET_START_MS = 200, REDRAW_MS = 100, DEFAULT_COLUMNS = 80 };
 
@@ -118,4 +120,12 @@ hx_host cli_console_open(cli_console *console) {
     handle(SIGPIPE, do_nothing, 0);
     handle(SIGXFSZ, do_nothing, 0);
     return (hx_host){.size = sizeof(hx_host), .user = console, .log = show_log, .progress = show_progress};
+}
+
+void cli_append_printable(hx_buffer *out, const char *name) {
+    while (*name) {
+        size_t length = hx_is_control(name) ? 0 : hx_utf8_length(name);
+        hx_buffer_printf(out, "%.*s", length ? (int)length : 1, length ? name : "?");
+        name += length ? length : 1;
+    }
 }

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "hexcast/base.h"
+#include "base/buffer.h"
 
 typedef struct cli_console {
     bool verbose, is_terminal, line_is_drawn;
@@ -18,6 +18,8 @@ typedef struct cli_console {
 hx_host cli_console_open(cli_console *console);
 /* Where results are printed, in place of stdout. */
 FILE *cli_results(void);
+/* Appends a name that came from a file or a folder, with ? for each byte that could act on a terminal. */
+void cli_append_printable(hx_buffer *out, const char *name);
 bool cli_console_is_interrupted(void);
 void cli_console_error(cli_console *console, hx_status status, const char *message);
 /* Removes the progress line. */

@@ -56,7 +56,9 @@ static hx_status read_variables(cli_context *cli, cli_model *model, const char *
 
     hx_tensor_file file;
     HX_TRY(cli_open_variables(cli, path, &file, error));
-    hx_status status = HX_OK;
+    const char *classes = file.metadata.classes;
+    if (classes) model->trained_classes = hx_arena_printf(&cli->arena, "%s", classes);
+    hx_status status = classes && !model->trained_classes ? hx_fail_memory(error) : HX_OK;
     for (size_t i = 0; status == HX_OK && i < file.tensors.count; i++)
         status = read_variable(&cli->arena, model, &file.tensors.items[i], error);
     if (status != HX_OK) hx_error_prefix(error, "%s", path);
@@ -102,6 +104,11 @@ void cli_model_close(cli_model *model) {
     cli_model_release_buffers(model);
     hx_session_destroy(model->session);
     hx_program_destroy(model->program);
+}
+
+hx_status cli_model_class_names(cli_context *cli, const cli_model *model, hx_strings *out, hx_error *error) {
+    hx_class_sources sources = {cli->settings.classes, model->trained_classes, &model->program->module};
+    return hx_find_class_names(&cli->arena, sources, out, error);
 }
 
 hx_status cli_model_reset_state(cli_model *model, hx_error *error) {

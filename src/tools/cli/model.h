@@ -14,7 +14,8 @@ typedef struct cli_model {
     void **input_buffers;
     hx_input *inputs;
     hx_output *outputs;
-    void **initial_state; /* for each variable, its value from --weights or --state-in, or NULL */
+    void **initial_state;        /* for each variable, its value from --weights or --state-in, or NULL */
+    const char *trained_classes; /* the class names in the --weights file, or NULL */
 } cli_model;
 
 /* Loads the program, chooses the method, opens --input and allocates buffers. Close the model even after a failure. */
@@ -28,6 +29,9 @@ void cli_model_release_buffers(cli_model *model);
 /* Opens a file of weights, state or a checkpoint, and verifies its checksum unless --skip-data-check is given. */
 hx_status cli_open_variables(cli_context *cli, const char *path, hx_tensor_file *out_file, hx_error *error);
 void cli_model_close(cli_model *model);
+
+/* The names from --classes, --weights or the program. The list is empty if there are none. */
+hx_status cli_model_class_names(cli_context *cli, const cli_model *model, hx_strings *out, hx_error *error);
 
 hx_status cli_model_reset_state(cli_model *model, hx_error *error);
 hx_status cli_model_call(cli_model *model, hx_error *error);

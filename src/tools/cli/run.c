@@ -7,7 +7,7 @@
 #include "data/batching.h"
 #include "data/variables.h"
 #include "formats/json.h"
-#include "tools/cli/model.h"
+#include "tools/cli/top_classes.h"
 
 enum { PREVIEW_VALUES = 6, PREVIEW_FILES = 6 };
 
@@ -33,6 +33,7 @@ typedef struct run {
     hx_saved_tensor *saved; /* one for each result, followed by room for a `lengths.NAME` tensor for each */
     bool holds_results, is_open;
     hx_output_file file;
+    cli_top_classes top;
 } run;
 
 static hx_status join_shape(const run *r, const result *output, hx_shape *shape, hx_error *error) {
@@ -96,7 +97,7 @@ static hx_status begin_file(run *r, size_t tensor_count, hx_error *error) {
         sources.failed ? hx_fail_memory(error) : hx_output_open(&r->file, r->cli->settings.output, error);
     if (status == HX_OK)
         status = hx_safetensors_write_header(host, &r->file, r->saved, tensor_count,
-                                             (hx_metadata){"files", sources.data}, error);
+                                             (hx_metadata){.files = sources.data}, error);
     hx_buffer_free(&sources);
     r->is_open = status == HX_OK;
     return status;
@@ -140,6 +141,7 @@ static hx_status make_call(run *r, size_t call, hx_error *error) {
     if (info.starts_sequence) HX_TRY(cli_model_reset_state(&r->model, error));
     hx_status status = cli_model_call(&r->model, error);
     if (status == HX_OK) keep_results(r, call, info.rows);
+    if (status == HX_OK) status = cli_top_classes_add(r->cli, &r->model, info.rows, &r->top, error);
     if (status != HX_OK && r->samples.count > 1) hx_error_prefix(error, "call %zu of %zu", call + 1, r->samples.count);
     return status;
 }
@@ -220,12 +222,17 @@ static void write_json(const run *r, hx_buffer *out) {
     }
     hx_json_close(out, "]");
     write_sources(r, "files", out);
+    if (r->top.count) cli_top_classes_write(r->cli, &r->top, r->sources, r->source_count);
     hx_json_close(out, "}");
 }
 
 static void write_text(const run *r, hx_buffer *out) {
     hx_buffer_printf(out, "%zu call%s of %s on %s\n", r->samples.count, r->samples.count == 1 ? "" : "s",
                      r->model.selected.method->name, cli_engine_phrase(hx_program_engine(r->model.program)));
+    if (r->top.count) {
+        cli_top_classes_write(r->cli, &r->top, r->sources, r->source_count);
+        return;
+    }
     for (size_t i = 0; i < r->result_count; i++) {
         const result *output = &r->results[i];
         const hx_type *type = &r->saved[i].type;
@@ -236,8 +243,10 @@ static void write_text(const run *r, hx_buffer *out) {
             hx_buffer_printf(out, hx_dtype_is_float(type->dtype) ? " %.5g" : " %.0f", output->preview[j]);
         hx_buffer_printf(out, "%s\n", hx_shape_count(&type->shape) > PREVIEW_VALUES ? " ..." : "");
     }
-    for (size_t i = 0; i < HX_MIN(r->source_count, PREVIEW_FILES); i++)
-        hx_buffer_printf(out, "%s%s", i ? ", " : "  from ", r->sources[i].path);
+    for (size_t i = 0; i < HX_MIN(r->source_count, PREVIEW_FILES); i++) {
+        hx_buffer_printf(out, "%s", i ? ", " : "  from ");
+        cli_append_printable(out, r->sources[i].path);
+    }
     if (r->source_count > PREVIEW_FILES)
         hx_buffer_printf(out, " and %zu more, which --json and the output's metadata list",
                          r->source_count - PREVIEW_FILES);
@@ -264,6 +273,7 @@ static hx_status run_model(run *r, hx_error *error) {
         r->samples.count = 1;
     }
     HX_TRY(plan_results(r, error));
+    HX_TRY(cli_top_classes_open(cli, &r->model, &r->top, error));
 
     if (cli->settings.output && !r->holds_results) HX_TRY(begin_file(r, r->result_count, error));
     hx_status status = make_calls(r, error);

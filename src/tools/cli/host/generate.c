@@ -7,13 +7,12 @@
 
 #include "base/text.h"
 #include "formats/json.h"
+#include "formats/utf8.h"
 #include "hexcast/recording.h"
 #include "text/unicode.h"
 #include "tools/cli/generation.h"
 #include "tools/cli/host/commands.h"
 #include "tools/cli/model.h"
-
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 enum { INTERRUPT_CHECK_MS = 100 };
 
@@ -111,8 +110,8 @@ static hx_status take_turn(conversation *c, const char *text, size_t size, hx_er
 
 /* Removes what an editor adds: a byte-order mark, the CR of each CRLF, and the line feed that ends the last line. */
 static void clean_text(hx_buffer *text) {
-    size_t mark = strlen(BYTE_ORDER_MARK), size = 0;
-    for (size_t i = strncmp(hx_buffer_text(text), BYTE_ORDER_MARK, mark) == 0 ? mark : 0; i < text->size; i++)
+    size_t size = 0;
+    for (size_t i = hx_byte_order_mark_length(text->data, text->size); i < text->size; i++)
         if (text->data[i] != '\r' || text->data[i + 1] != '\n') text->data[size++] = text->data[i];
     text->size = size - (size && text->data[size - 1] == '\n');
 }

@@ -4,9 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "commands/commands.h"
 #include "formats/json.h"
 #include "formats/json_tree.h"
-#include "options/parse.h"
+#include "options/config.h"
 #include "qnn/search.h"
 #include "quantize/rules.h"
 #include "tools/cli/host/commands.h"
@@ -22,13 +23,13 @@ static bool holds_python(const char *folder, char *found) {
            access(found, X_OK) == 0;
 }
 
-static void add_paths(hx_buffer *json, const char *key, hx_strings paths) {
+static void add_strings(hx_buffer *json, const char *key, hx_strings strings) {
     hx_json_open(json, key, '[');
-    for (size_t i = 0; i < paths.count; i++) hx_json_add_text(json, NULL, paths.items[i]);
+    for (size_t i = 0; i < strings.count; i++) hx_json_add_text(json, NULL, strings.items[i]);
     hx_json_close(json, "]");
 }
 
-static void write_request(const hx_settings *settings, hx_buffer *json) {
+static void write_request(const hx_settings *settings, size_t class_count, hx_buffer *json) {
     hx_json_open(json, NULL, '{');
     hx_json_add_text(json, "source", settings->operands.items[0]);
     hx_json_add_text(json, "output", settings->output);
@@ -38,8 +39,13 @@ static void write_request(const hx_settings *settings, hx_buffer *json) {
     hx_json_add_int(json, "threads", settings->threads);
     hx_json_add_int(json, "is_quantized",
                     hx_precision_quantizes(settings->compile.precision) || settings->compile.pins.count);
-    add_paths(json, "calibration", settings->compile.calibration_paths);
-    add_paths(json, "input", settings->compile.input_paths);
+    hx_json_add_int(json, "batch", settings->pretrained.batch);
+    hx_json_add_text(json, "classes", settings->classes);
+    hx_json_add_int(json, "class_count", (int64_t)class_count);
+    hx_json_add_int(json, "has_weights", settings->weights != NULL);
+    add_strings(json, "train", settings->compile.trainable);
+    add_strings(json, "calibration", settings->compile.calibration_paths);
+    add_strings(json, "input", settings->compile.input_paths);
     hx_json_close(json, "}");
 }
 
@@ -60,8 +66,10 @@ static hx_status run_python(cli_context *cli, const char *folder, hx_error *erro
     char beside[HX_MAX_PATH];
     const char *python = hx_probe_own_folders(holds_python, beside) ? beside : "python3";
     const char *const words[] = {python, "-P", "-c", "from hexcast._pretrained import main; main()", folder, NULL};
+    hx_strings classes;
+    HX_TRY(hx_class_names_of(&cli->settings, NULL, &classes, error));
     hx_buffer request = {.host = &cli->host};
-    write_request(&cli->settings, &request);
+    write_request(&cli->settings, classes.count, &request);
     exporter e = {cli};
     hx_process_io io = {&(hx_piece){request.data, request.size}, 1, &e, NULL, take_complaint, show_progress};
     bool succeeded = false;
@@ -93,23 +101,27 @@ static hx_status read_result(cli_context *cli, const char *folder, const hx_json
     return hx_fail(error, code, "%s", hx_json_text(hx_json_member(failure, "message")));
 }
 
+/* Turns the settings into those of a `compile` of the exports. The exporter has taken over the user's data and classes,
+ * and gives them back among its options. */
+static hx_status become_compile(cli_context *cli, const hx_json *result, hx_error *error) {
+    hx_settings *settings = &cli->settings;
+    settings->command = HX_CMD_COMPILE;
+    settings->config = settings->classes = NULL;
+    settings->named.count = 0;
+    settings->operands = settings->compile.calibration_paths = settings->compile.input_paths = (hx_strings){0};
+    settings->compile.trainable = (hx_strings){0};
+    const hx_json *models = hx_json_member(result, "models");
+    for (size_t i = 0; i < hx_json_length(models); i++)
+        HX_TRY(hx_strings_add(&cli->arena, &settings->operands, hx_json_text(hx_json_item(models, i)), error));
+    HX_TRY(hx_apply_config(settings, hx_json_member(result, "options"), &(size_t){0}, error));
+    return hx_complete_settings(settings, error);
+}
+
 static hx_status export_and_compile(cli_context *cli, const char *folder, hx_error *error) {
     const hx_json *result;
     HX_TRY(run_python(cli, folder, error));
     HX_TRY(read_result(cli, folder, &result, error));
-    hx_compile_options *options = &cli->settings.compile;
-    const struct {
-        const char *key;
-        hx_strings *list;
-    } lists[] = {{"model", &cli->settings.operands}, {"shape", &options->shapes},
-                 {"logits", &options->logits},       {"calibration", &options->calibration_paths},
-                 {"input", &options->input_paths},   {"attach", &options->attachments}};
-    for (size_t k = 0; k < HX_COUNT(lists); k++) {
-        const hx_json *values = hx_json_member(result, lists[k].key);
-        *lists[k].list = (hx_strings){0};
-        for (size_t i = 0; i < hx_json_length(values); i++)
-            HX_TRY(hx_strings_add(&cli->arena, lists[k].list, hx_json_text(hx_json_item(values, i)), error));
-    }
+    HX_TRY(become_compile(cli, result, error));
     return cli_compile_command.run(cli, error);
 }
 
@@ -126,7 +138,7 @@ const cli_command cli_pretrained_command = {
     .id = HX_CMD_PRETRAINED,
     .name = "from-pretrained",
     .synopsis = "NAME_OR_FOLDER -o PROGRAM.hxp [OPTION...]",
-    .summary = "Compile a Hugging Face language or speech model, with its tokenizer",
+    .summary = "Compile a Hugging Face language model, speech model or image classifier",
     .example = "HuggingFaceTB/SmolLM2-135M-Instruct -o smollm.hxp --precision w4a16",
     .operand = "a model's name or folder",
     .run = from_pretrained,

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "commands/commands.h"
 #include "data/export.h"
 #include "device/custom_ops.h"
 #include "device/libraries.h"
@@ -12,6 +13,7 @@
 #include "qnn/chip.h"
 #include "tools/cli/host/commands.h"
 #include "tools/cli/host/generate.h"
+#include "tools/cli/host/training_data.h"
 #include "tools/cli/selection.h"
 #include "tools/cli/train/training.h"
 
@@ -24,6 +26,8 @@ typedef struct remote_run {
     cli_selection selection;
     hx_words words;
     const char *weight_files[CLI_WEIGHT_FILES]; /* for `train`: the files that hold the weights */
+    hx_class_list classes;
+    const char *staged_data; /* for `train`: the converted --data */
 } remote_run;
 
 static hx_status add_word(remote_run *r, hx_word word, hx_error *error) {
@@ -38,9 +42,10 @@ static hx_status add_flag(remote_run *r, const char *name, const char *value, hx
 
 /* Converts all data to .safetensors files on this machine, since the runner cannot read images or .npz files. */
 static hx_status stage_data(remote_run *r, const hx_given_option *argument, const char **out_folder, hx_error *error) {
+    if ((*out_folder = argument->value == r->cli->settings.train.data ? r->staged_data : NULL)) return HX_OK;
     HX_TRY(hx_device_scratch_folder(&r->device, argument->option->name, out_folder, error));
     if (!r->selection.data)
-        return hx_tensor_files_export(&r->cli->host, r->cli->program->formats, argument->value, *out_folder, error);
+        return cli_stage_training_data(r->cli, &r->module, argument->value, &r->classes, *out_folder, error);
     return hx_dataset_export(&r->cli->host, r->selection.data, r->selection.method, *out_folder, error);
 }
 
@@ -99,6 +104,29 @@ static hx_status add_checkpoint(remote_run *r, hx_error *error) {
     return add_word(r, word, error);
 }
 
+/* Finds the class names as `train` does, and converts --data first, since its folders may be what names them. */
+static hx_status stage_training(remote_run *r, hx_error *error) {
+    cli_context *cli = r->cli;
+    HX_TRY(hx_class_names_of(&cli->settings, &r->module, &r->classes.names, error));
+    HX_TRY(hx_device_scratch_folder(&r->device, "data", &r->staged_data, error));
+    HX_TRY(cli_stage_training_data(cli, &r->module, cli->settings.train.data, &r->classes, r->staged_data, error));
+    return cli_settle_classes(&r->module, &r->classes, error);
+}
+
+/* Hands the names over in a file, since the folders that they may come from stay here. */
+static hx_status add_classes(remote_run *r, hx_error *error) {
+    hx_arena *arena = &r->cli->arena;
+    if (!r->classes.names.count)
+        HX_TRY(hx_find_class_names(arena, (hx_class_sources){r->cli->settings.classes}, &r->classes.names, error));
+    if (!r->classes.names.count) return HX_OK;
+    const char *folder;
+    HX_TRY(hx_device_scratch_folder(&r->device, "classes", &folder, error));
+    const char *path = hx_arena_printf(arena, "%s/names", folder), *text = hx_class_names_text(arena, r->classes.names);
+    HX_TRY(path && text ? hx_write_file(path, text, strlen(text), error) : hx_fail_memory(error));
+    HX_TRY(add_word(r, (hx_word){"--classes"}, error));
+    return add_word(r, (hx_word){path, HX_WORD_FILE, "classes"}, error);
+}
+
 static hx_status run_there(remote_run *r, hx_error *error) {
     cli_context *cli = r->cli;
     const char *program = cli->settings.operands.items[0];
@@ -108,7 +136,9 @@ static hx_status run_there(remote_run *r, hx_error *error) {
     HX_TRY(add_word(r, (hx_word){program, HX_WORD_FILE, "program"}, error));
     if (r->selection.method) HX_TRY(add_flag(r, "method", r->selection.method->name, error));
     if (cli->command->id == HX_CMD_TRAIN) HX_TRY(add_checkpoint(r, error));
+    if (cli->command->id == HX_CMD_TRAIN) HX_TRY(stage_training(r, error));
     for (size_t i = 0; i < cli->settings.given.count; i++) HX_TRY(forward(r, &cli->settings.given.items[i], error));
+    HX_TRY(add_classes(r, error));
     HX_TRY(hx_add_custom_op_words(&r->device, &cli->settings.custom_ops, &r->words, error));
     const hx_module *module;
     HX_TRY(find_device_part(r, &module, error));
@@ -129,7 +159,8 @@ hx_status cli_run_with_device(cli_context *cli, hx_error *error) {
     keep_host_libraries_apart(cli);
     if (!(cli->command->id & (HX_CMD_RUN | HX_CMD_BENCH | HX_CMD_TRAIN | HX_CMD_GENERATE)))
         return cli->command->run(cli, error);
-    remote_run r = {cli, .module.ir.arena.host = &cli->host, .device_part.ir.arena.host = &cli->host};
+    remote_run r = {cli, .module.ir.arena.host = &cli->host, .device_part.ir.arena.host = &cli->host,
+                    .classes.arena = &cli->arena};
     hx_status status = run_there(&r, error);
     if (status != HX_OK) hx_buffer_free(&cli->out);
     hx_dataset_close(r.selection.data);

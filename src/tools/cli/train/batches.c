@@ -58,11 +58,20 @@ static hx_status open_items(cli_training *training, int64_t per_batch, hx_error 
                                   .batch = &batch,
                                   .program = &training->model.program->module,
                                   .drops_last = training->settings->drop_last,
-                                  .may_drop = true};
+                                  .may_drop = true,
+                                  .classes = &training->classes,
+                                  .keeps_images = true,
+                                  .threads = cli->settings.threads};
     HX_TRY(hx_dataset_open(training->settings->data, &options, &batches->data, error));
     batches->items = hx_dataset_samples(batches->data);
     batches->per_batch = (size_t)per_batch;
     return HX_OK;
+}
+
+static bool holds_images(cli_training *training) {
+    hx_data_files files;
+    return hx_data_files_find(&training->cli->arena, training->settings->data, &files, NULL) == HX_OK &&
+           files.are_images;
 }
 
 static hx_status count_batches(cli_training *training, hx_error *error) {
@@ -94,7 +103,8 @@ hx_status cli_batches_open(cli_training *training, hx_error *error) {
         batches->inputs[i] = (hx_input){batches->buffers[i], bytes};
     }
     hx_status status = has_only_rows(training) ? open_items(training, batch->rows, error) : HX_BAD_INPUT;
-    if (status == HX_BAD_INPUT) status = open_items(training, 1, error); /* the data may be a stack of batches */
+    if (status == HX_BAD_INPUT && !(has_only_rows(training) && holds_images(training)))
+        status = open_items(training, 1, error); /* the data may be a stack of batches */
     return status == HX_OK ? count_batches(training, error) : status;
 }
 
@@ -121,6 +131,7 @@ hx_status cli_batches_read(cli_training *training, size_t epoch, size_t batch, i
         HX_TRY(batches->items.read(batches->items.user, index, batches->item_buffers, &info, error));
         if (batches->per_batch > 1) place_row(training, row);
     }
+    cli_augment(training, hx_hash(&(uint64_t){batch}, sizeof(uint64_t), ~key));
     *out_rows = count - first < batches->per_batch ? (int64_t)(count - first) : info.rows;
     return HX_OK;
 }

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "data/checkpoint.h"
-#include "hexcast/files.h"
 #include "options/parse.h"
 #include "runtime/program.h"
 #include "tools/cli/train/training.h"
@@ -14,10 +13,10 @@
 /* The settings that decide the order of the batches. A checkpoint can resume only a run in which they are the same. */
 typedef struct run_identity {
     int64_t version, model_hash, items, per_batch, accumulate, seed;
-    int64_t order; /* a mask of NO_SHUFFLE and DROP_LAST */
+    int64_t order; /* a mask of the flags below */
 } run_identity;
 
-enum { NO_SHUFFLE = 1, DROP_LAST = 2 };
+enum { NO_SHUFFLE = 1, DROP_LAST = 2, FLIP = 4, RANDOM_CROP = 8 };
 
 typedef struct contents {
     hx_tensor_list list; /* the variables, the trainer's state, and last the run */
@@ -34,7 +33,11 @@ static hx_status list_contents(const cli_training *training, contents *all, hx_e
                               (int64_t)training->batches.per_batch,
                               HX_MAX(settings->accumulate, 1),
                               settings->seed,
-                              (settings->no_shuffle ? NO_SHUFFLE : 0) | (settings->drop_last ? DROP_LAST : 0)};
+                              (settings->no_shuffle ? NO_SHUFFLE : 0) | (settings->drop_last ? DROP_LAST : 0) |
+                                  (settings->flip ? FLIP : 0) | (settings->random_crop ? RANDOM_CROP : 0)};
+    hx_strings names = training->classes.names;
+    if (names.count && !(all->list.classes = hx_class_names_text(&all->list.arena, names)))
+        return hx_fail_memory(error);
     hx_tensor_list_add_trainer(&all->list, training->trainer);
     hx_tensor_list_add(&all->list, RUN_KEY, (hx_type){HX_I64, HX_SHAPE(sizeof all->run / sizeof(int64_t))}, &all->run);
     return all->list.out_of_memory ? hx_fail_memory(error) : HX_OK;
@@ -57,7 +60,8 @@ static hx_status write_files(cli_training *training, hx_tensor_list *list, hx_er
     HX_TRY(hx_tensor_list_save(list, checkpoint, options, &file, error));
     training->has_saved = true;
     hx_log_kept_file(&training->cli->host, &file);
-    return hx_session_save_variables(training->model.session, settings->output, private_as, error);
+    list->tensors.count = hx_program_variable_count(training->model.program); /* those come first */
+    return hx_tensor_list_save(list, settings->output, (hx_output_options){private_as}, &file, error);
 }
 
 hx_status cli_save_training(cli_training *training, hx_error *error) {
@@ -77,11 +81,13 @@ static hx_status restore(const hx_tensor_file *file, contents *all, hx_error *er
     if (saved.model_hash != all->run.model_hash)
         return hx_fail(error, HX_BAD_INPUT, "it is a checkpoint of another model");
     /* A checkpoint with no checksum is older than --drop-last. It may be resumed with or without that flag. */
-    if (!file->checksum) saved.order |= all->run.order & DROP_LAST;
+    if (!file->metadata.checksum) saved.order |= all->run.order & DROP_LAST;
     if (memcmp(&saved, &all->run, sizeof saved) != 0)
-        return hx_fail(
-            error, HX_BAD_INPUT,
-            "that run had another amount of data, batch size, --accumulate, --seed, --no-shuffle or --drop-last");
+        return hx_fail(error, HX_BAD_INPUT,
+                       "that run had another amount of data, batch size, --accumulate, --seed, --no-shuffle, "
+                       "--drop-last, --flip or --random-crop");
+    if (file->metadata.classes && (!all->list.classes || strcmp(file->metadata.classes, all->list.classes) != 0))
+        return hx_fail(error, HX_BAD_INPUT, "that run had other classes");
     for (size_t i = 0; i < last; i++)
         HX_TRY(hx_read_saved_tensor(file, &all->list.tensors.items[i], HX_CHECKPOINT_KIND, all->list.data.items[i],
                                     error));

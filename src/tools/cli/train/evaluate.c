@@ -115,7 +115,10 @@ static hx_status open_held_out(cli_training *training, cli_model *model, hx_aren
                                   .program = module,
                                   .drops_last =
                                       training->settings->drop_last && out->batch.kind != HX_BATCH_INDEPENDENT,
-                                  .may_drop = true};
+                                  .may_drop = true,
+                                  .classes = &training->classes,
+                                  .keeps_images = true,
+                                  .threads = cli->settings.threads};
     return hx_dataset_open(training->settings->eval, &options, &model->selected.data, error);
 }
 

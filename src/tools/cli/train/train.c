@@ -3,10 +3,12 @@
 #include <stdio.h>
 
 #include "formats/json.h"
+#include "runtime/program.h"
 #include "tools/cli/train/training.h"
 
 #define CHECKPOINT_MS 30000
 #define DEFAULT_LOG_ENTRIES 20
+#define SHOWN_CLASSES 10
 
 enum { BEFORE, AFTER };
 static const char *const evaluation_names[] = {"before", "after"};
@@ -84,6 +86,12 @@ static void write_json(const cli_training *training, const progress *run, hx_buf
         hx_json_close(out, "}");
     }
     hx_json_close(out, "]");
+    if (training->classes.names.count) {
+        hx_json_open(out, "classes", '[');
+        for (size_t i = 0; i < training->classes.names.count; i++)
+            hx_json_add_text(out, NULL, training->classes.names.items[i]);
+        hx_json_close(out, "]");
+    }
     hx_json_add_real(out, "peak_rss_mb", cli_peak_rss_mb());
     for (int when = BEFORE; training->settings->eval && when <= AFTER; when++) {
         hx_json_open(out, evaluation_names[when], '{');
@@ -99,6 +107,13 @@ static void write_text(const cli_training *training, const progress *run, hx_buf
     hx_buffer_printf(out, "%s: %" PRId64 " steps, %" PRId64 " of them now, in %.1f s on %s\n",
                      training->cli->settings.output, steps, steps - run->first_step, run->elapsed_ms / 1000,
                      cli_engine_phrase(hx_program_engine(training->model.program)));
+    hx_strings names = training->classes.names;
+    if (names.count) hx_buffer_printf(out, "  %zu classes: ", names.count);
+    for (size_t i = 0; i < HX_MIN(names.count, SHOWN_CLASSES); i++)
+        hx_buffer_printf(out, "%s%s", names.items[i],
+                         i + 1 == names.count    ? "\n"
+                         : i + 1 < SHOWN_CLASSES ? ", "
+                                                 : ", ...\n");
     for (size_t i = 0; i < run->log.count; i++)
         hx_buffer_printf(out, "  step %-7" PRId64 " loss %.5g\n", run->log.items[i].step, run->log.items[i].loss);
     for (int when = BEFORE; training->settings->eval && when <= AFTER; when++) {
@@ -108,6 +123,13 @@ static void write_text(const cli_training *training, const progress *run, hx_buf
     }
 }
 
+hx_status cli_settle_classes(const hx_module *program, hx_class_list *classes, hx_error *error) {
+    size_t forward;
+    HX_TRY(hx_module_find_method(program, "forward", &forward, error));
+    hx_find_scores(program->methods.items[forward].graph, &classes->required_count);
+    return classes->required_count ? hx_check_class_count(classes->names, classes->required_count, true, error) : HX_OK;
+}
+
 /* Creates the trainer and opens the data. With a cosine schedule the trainer is created twice: the schedule needs the
  * number of steps, which depends on the data, and opening the data needs a trainer's input shapes. */
 static hx_status start(cli_training *training, progress *run, hx_error *error) {
@@ -115,7 +137,10 @@ static hx_status start(cli_training *training, progress *run, hx_error *error) {
     hx_train_options options = settings->options;
     HX_TRY(cli_model_load(training->cli, &training->model, error));
     HX_TRY(hx_trainer_create(training->model.session, &options, &training->trainer, error));
+    HX_TRY(cli_augment_open(training, error));
+    HX_TRY(cli_model_class_names(training->cli, &training->model, &training->classes.names, error));
     HX_TRY(cli_batches_open(training, error));
+    HX_TRY(cli_settle_classes(&training->model.program->module, &training->classes, error));
     run->steps_per_epoch = hx_ceil_div((int64_t)training->batches.count, HX_MAX(settings->accumulate, 1));
     run->total_steps = settings->steps ? settings->steps : HX_MAX(settings->epochs, 1) * run->steps_per_epoch;
     if (!settings->cosine) return HX_OK;
@@ -137,7 +162,7 @@ static hx_status train(cli_training *training, hx_error *error) {
 }
 
 static hx_status train_command(cli_context *cli, hx_error *error) {
-    cli_training training = {cli, &cli->settings.train};
+    cli_training training = {cli, &cli->settings.train, .classes.arena = &cli->arena};
     HX_TRY(cli_train_checkpoint_path(cli, &training.checkpoint_path, error));
     hx_status status = train(&training, error);
     hx_dataset_close(training.batches.data);

@@ -3,6 +3,7 @@
 #define HX_TOOLS_CLI_TRAIN_TRAINING_H
 
 #include "data/batching.h"
+#include "formats/image_input.h"
 #include "tools/cli/model.h"
 
 /* The data as batches, in an order that depends on the seed and the epoch alone, so that a run can resume anywhere. */
@@ -17,12 +18,21 @@ typedef struct cli_batches {
     void **buffers, **item_buffers; /* for a batch, and for one item */
 } cli_batches;
 
+typedef struct cli_augmenter {
+    size_t input;
+    hx_frame frame; /* has no channels unless --flip or --random-crop is given */
+    float *source;  /* room for two images */
+    struct cli_tap *taps;
+} cli_augmenter;
+
 typedef struct cli_training {
     cli_context *cli;
     const hx_train_settings *settings;
     cli_model model;
     hx_trainer *trainer;
     cli_batches batches;
+    cli_augmenter augmenter;
+    hx_class_list classes;
     const char *checkpoint_path;
     bool has_saved;
 } cli_training;
@@ -31,6 +41,14 @@ hx_status cli_batches_open(cli_training *training, hx_error *error);
 /* Reads one batch into `inputs`. A short last batch is padded with rows from the start of the epoch. *out_rows is then
  * the number of real rows; for a full batch it is 0. */
 hx_status cli_batches_read(cli_training *training, size_t epoch, size_t batch, int64_t *out_rows, hx_error *error);
+
+/* Call this once --data is open. It checks that the model has a score for each name. If there are no names, the folders
+ * of --eval must then cover every class, since a missing one would shift the labels. */
+hx_status cli_settle_classes(const hx_module *program, hx_class_list *classes, hx_error *error);
+
+hx_status cli_augment_open(cli_training *training, hx_error *error);
+/* Flips and crops the images of the batch that was just read. The same key gives the same flips and crops. */
+void cli_augment(cli_training *training, uint64_t key);
 
 #define CLI_CHECKPOINT_SUFFIX ".checkpoint"
 
