@@ -63,9 +63,6 @@ const hx_rule *hx_find_rule(const hx_importer *importer, const hx_exported_node 
 
 const char *hx_explain_missing_rule(const hx_importer *importer, const hx_exported_node *node) {
     const char *op = node->source->op;
-    if (hx_matches_one("higher_order.while_loop* higher_order.*scan higher_order.map*", op))
-        return "loops in the graph are not supported. Write a Python loop of fixed length, which export unrolls, or "
-               "export one step and call it from your own loop";
     if (hx_matches_one("aten.poisson.* aten.binomial.*", op))
         return "this distribution is not supported. Pass the draw in as an input";
     if (hx_has_unknown_size(importer, node)) return HX_DATA_DEPENDENT_SHAPE;

@@ -4,6 +4,7 @@
 #include "import/aten/families.h"
 #include "import/bounded/selection.h"
 #include "import/stages.h"
+#include "import/subgraphs.h"
 
 #define COORDINATE_DEPTH 4 /* the most nodes between a selection and its coordinates: div, rem, reshape and concat */
 
@@ -50,6 +51,17 @@ static void add_output(hx_importer *importer, hx_tensor *tensor, hx_port port) {
     out->method.outputs[out->output_count++] = port;
 }
 
+/* Each item of an ONNX sequence is an output of its own, with an alias such as "boxes.2". */
+static void add_sequence(hx_importer *importer, hx_tensors items, const char *alias, int position) {
+    hx_builder *b = &importer->builder;
+    for (int i = 0; i < items.count && hx_builder_ok(b); i++) {
+        hx_port port = {hx_arena_printf(&b->ir->arena, "output_%d", position + i),
+                        hx_arena_printf(&b->ir->arena, "%s.%d", alias, i)};
+        if (!port.alias) hx_builder_fail_memory(b);
+        add_output(importer, items.items[i], port);
+    }
+}
+
 static void add_user_outputs(hx_importer *importer) {
     hx_builder *b = &importer->builder;
     const hx_exported *exported = &importer->archive->exported;
@@ -58,7 +70,13 @@ static void add_user_outputs(hx_importer *importer) {
         if (exported->outputs[i].kind != HX_PORT_USER) continue;
         const hx_argument *output = &exported->graph.outputs.items[i];
         hx_operand operand = hx_resolve(importer, output);
+        if (operand.kind == HX_OPERAND_SEQUENCE) {
+            add_sequence(importer, operand.sequence, exported->outputs[i].alias, position);
+            position += operand.sequence.count;
+            continue;
+        }
         const char *name = hx_arena_printf(&b->ir->arena, "output_%d", position++);
+        if (operand.kind == HX_OPERAND_EMPTY) continue;
         if (operand.kind == HX_OPERAND_TENSOR)
             add_output(importer, operand.tensor, (hx_port){name, exported->outputs[i].alias});
         else if (output->kind == HX_ARGUMENT_VALUE && output->value->is_tensor && importer->first_refusal == HX_OK)
@@ -103,7 +121,13 @@ static void apply_returned_updates(hx_importer *importer, const hx_weights *weig
 static void add_outputs(hx_importer *importer, const hx_weights *weights) {
     hx_builder *b = &importer->builder;
     hx_imported *out = importer->out;
-    size_t capacity = (size_t)importer->archive->exported.graph.outputs.count + out->input_count;
+    hx_argument_list outputs = importer->archive->exported.graph.outputs;
+    size_t capacity = (size_t)outputs.count + out->input_count;
+    for (int i = 0; i < outputs.count; i++) capacity += (size_t)hx_resolve(importer, &outputs.items[i]).sequence.count;
+    if (capacity > HX_MAX_NODES) {
+        hx_builder_fail(b, HX_UNSUPPORTED, "the model has more than %d inputs and outputs", HX_MAX_NODES);
+        return;
+    }
     out->outputs = HX_NEW(&b->ir->arena, hx_tensor_info, capacity);
     out->method.outputs = HX_NEW(&b->ir->arena, hx_port, 2 * capacity);
     importer->output_lengths = (hx_value **)hx_builder_scratch(b, capacity, sizeof(hx_value *));
@@ -130,6 +154,7 @@ static void build(hx_importer *importer, hx_weights *weights, const hx_import_op
     HX_RULE_FAMILIES(INDEX_FAMILY)
     hx_index_rules(importer, hx_selection_rules);
     hx_index_rules(importer, hx_subgraph_rules);
+    hx_index_rules(importer, hx_loop_rules);
     hx_bind_inputs(importer, options);
     hx_bind_weights(importer, weights);
     hx_walk(importer, &exported->graph);

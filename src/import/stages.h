@@ -91,9 +91,9 @@ hx_status hx_list_constant_weights(const hx_exported *exported, const hx_weights
                                    hx_error *error);
 void hx_update_state(hx_importer *importer, const hx_weights *weights);
 
-/* subgraphs.c */
+/* loops.c, which builds on unroll.h and subgraphs.h */
 
-extern const hx_rule hx_subgraph_rules[];
+extern const hx_rule hx_loop_rules[];
 
 /* walk.c */
 

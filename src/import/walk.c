@@ -256,7 +256,10 @@ static void visit(hx_importer *importer, const hx_exported_node *node) {
 void hx_walk(hx_importer *importer, const hx_exported_graph *graph) {
     const hx_exported_graph *outer = importer->graph;
     importer->graph = graph;
-    for (size_t i = 0; i < graph->node_count && hx_builder_ok(&importer->builder); i++)
+    for (size_t i = 0; i < graph->node_count && hx_builder_ok(&importer->builder); i++) {
         visit(importer, &graph->nodes[i]);
+        i += importer->nodes_to_skip;
+        importer->nodes_to_skip = 0;
+    }
     importer->graph = outer;
 }

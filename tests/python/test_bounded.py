@@ -323,7 +323,7 @@ def test_what_would_read_padding_is_refused_by_name(export):
             y.quantile(0.5),
             y.repeat(2, 1),
             y.T.argmax(),
-            F.scaled_dot_product_attention(x, y, y),
+            F.scaled_dot_product_attention(y.T, y.T, x.T[:, :1]),
         )
 
     case = export(function, rows_with(5))

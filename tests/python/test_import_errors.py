@@ -203,7 +203,7 @@ class Loops(nn.Module):
     [
         (Selects(), ["2 nodes", "aten.median", "unique", "torch.where", "x[x > 0]"]),
         (Cuts(), ["aten.ones", "depends on the data", "torch.ones(x.argmax().item())"]),
-        (Loops(), ["while_loop", "fixed length", "test_import_errors.py"]),
+        (Loops(), ["while_loop", "counter", "test_import_errors.py"]),
     ],
     ids=["selection", "size", "loop"],
 )

@@ -43,6 +43,12 @@ static void scaled_dot_product(hx_call *call) {
     /* Grouped heads show in the shapes. The other two flags only ask for extra results, which are refused if used. */
     hx_arg_irrelevant(call, "enable_gqa compute_log_sumexp return_debug_mask");
     if (in[3] && in[3]->type.dtype == HX_BOOL) in[3] = additive_mask(b, in[3]);
+    const hx_tensor *keys = hx_arg_tensor(call, "key");
+    hx_value *is_key = hx_is_filled(b, keys, 1 << keys->shape.rank >> 2); /* if their number depends on the data */
+    if (is_key) {
+        hx_value *padding = additive_mask(b, hx_transpose(b, is_key, -1, -2));
+        in[3] = in[3] ? hx_add(b, in[3], padding) : padding;
+    }
 
     hx_shape batch = {0};
     int rank = 2;

@@ -33,14 +33,14 @@ void hx_substitute_padding(hx_call *call, const char *name, int axes, hx_value *
 void hx_substitute_int(hx_call *call, const hx_argument *argument, int64_t integer);
 /* The value of an integer argument that depends on the data. NULL for any other argument. */
 hx_value *hx_varying_number(const hx_call *call, const hx_argument *argument);
-/* The upper limit of an integer that depends on the data. Refuses the node if no limit is known. */
-int64_t hx_capacity_for(hx_call *call, const hx_value *number);
 
 /* A result that the rule has yielded. NULL if the call has failed or that result is not a tensor. */
 hx_tensor *hx_yielded_tensor(const hx_call *call, int index);
 /* Sets the length of `axis` in every result. Does nothing if `length` is NULL. */
 void hx_bound_results(hx_call *call, int axis, hx_value *length);
 void hx_refuse_bounded_axis(hx_call *call, int axis);
+/* Refuses the node unless this bit mask of bounded axes is empty. */
+void hx_refuse_any_of(hx_call *call, int axes);
 
 /* The size of each axis after broadcasting: fixed, or a length that is known only at run time. */
 typedef struct hx_extents {
@@ -65,12 +65,25 @@ hx_adapter_fn hx_adapt_size, hx_adapt_factory, hx_adapt_arange, hx_adapt_reshape
 /* reductions.c */
 hx_adapter_fn hx_adapt_reduction, hx_adapt_extreme, hx_adapt_index_of_extreme, hx_adapt_mean, hx_adapt_spread,
     hx_adapt_norm, hx_adapt_softmax, hx_adapt_sort, hx_adapt_topk, hx_adapt_product;
+/* repeats.c */
+hx_adapter_fn hx_adapt_repeats;
+/* signals.c */
+hx_adapter_fn hx_adapt_convolution, hx_adapt_batch_norm, hx_adapt_mirror_pad, hx_adapt_upsample, hx_adapt_attention;
 /* indices.c */
 hx_adapter_fn hx_adapt_subscript, hx_adapt_indices_along, hx_adapt_embedding;
 
 /* Prepares indices into a bounded axis: negative indices count from its actual length, an index past that length fails
  * the run, and the indices' own padding becomes `padding`. */
 hx_tensor *hx_indices_within(hx_builder *b, hx_tensor *indices, hx_extent extent, int64_t padding);
+
+/* capacities.c */
+
+/* This node's --capacity, up to `most`: the last option whose pattern matches it, or else the last without a pattern.
+ */
+int64_t hx_allowed_capacity(hx_call *call, int64_t most);
+/* The capacity for a size that depends on the data: its proven limit, or less by --capacity or by the range of its
+ * declared size. A run fails if the size is larger. Refuses the node if no limit is known. */
+int64_t hx_capacity_for(hx_call *call, hx_value *number, hx_size declared);
 
 /* assumed.c */
 

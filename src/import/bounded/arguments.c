@@ -1,5 +1,4 @@
 /* How adapters see and replace a call's arguments. */
-#include <math.h>
 #include <string.h>
 
 #include "import/bounded/adapters.h"
@@ -60,13 +59,6 @@ hx_value *hx_varying_number(const hx_call *call, const hx_argument *argument) {
     return operand.kind == HX_OPERAND_NUMBER && operand.number.dtype == HX_I64 ? operand.number.value : NULL;
 }
 
-int64_t hx_capacity_for(hx_call *call, const hx_value *number) {
-    double highest = hx_limits_of(number).highest;
-    if (highest <= (double)HX_MAX_ELEMENTS) return (int64_t)fmax(highest, 0);
-    hx_refuse(call, "one of its sizes depends on the data, and has no known limit. Give it one, as in min(n, 100)");
-    return 0;
-}
-
 hx_tensor *hx_yielded_tensor(const hx_call *call, int index) {
     const struct hx_call_state *state = call->state;
     bool is_tensor = hx_ok(call) && index < state->yielded && state->results[index].kind == HX_OPERAND_TENSOR;
@@ -82,6 +74,10 @@ void hx_bound_results(hx_call *call, int axis, hx_value *length) {
 
 void hx_refuse_bounded_axis(hx_call *call, int axis) {
     hx_refuse(call, "it cannot work along axis %d, whose length depends on the data. " HX_SELECT_LATER, axis);
+}
+
+void hx_refuse_any_of(hx_call *call, int axes) {
+    if (axes) hx_refuse_bounded_axis(call, __builtin_ctz((unsigned)axes));
 }
 
 /* The tensor's own axis that lines up with `axis` of the broadcast shape, or -1 if the tensor is repeated along it. */

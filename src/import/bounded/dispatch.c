@@ -5,10 +5,6 @@
 
 #include "import/aten/families.h"
 
-static void refuse_any_of(hx_call *call, int axes) {
-    if (axes) hx_refuse_bounded_axis(call, __builtin_ctz((unsigned)axes));
-}
-
 static void adapt_broadcast(hx_call *call, const hx_rule *rule, int kind) {
     hx_extents extents = hx_align_broadcast(call, hx_list_tensor_args(call, NULL));
     /* Integer division by zero fails the run, so the divisor's padding must not be zero. */
@@ -25,19 +21,17 @@ static void adapt_other_axes(hx_call *call, const hx_rule *rule, int fallback) {
     int rank = self->shape.rank;
     int axes = hx_has_arg(call, name) || fallback == HX_EVERY_AXIS ? hx_arg_axes(call, name, rank)
                                                                    : 1 << hx_wrap_axis(call, fallback, rank);
-    refuse_any_of(call, axes & hx_bounded_axes(self));
+    hx_refuse_any_of(call, axes & hx_bounded_axes(self));
     rule->lower(call);
 }
 
 /* For layers, where only the batch axis may be bounded. The setting is how many leading arguments have a batch axis. */
 static void adapt_batch(hx_call *call, const hx_rule *rule, int batched) {
     hx_tensor_args args = hx_list_tensor_args(call, NULL);
-    bool mixes_items = strstr(rule->name, "batch_norm") && hx_arg_bool(call, "training", false);
-    int least_rank = strstr(rule->name, "attention") ? 3 : 1; /* at rank 2, axis 0 is the sequence */
     for (int i = 0; i < args.count; i++) {
         const hx_tensor *x = args.items[i].tensor;
-        bool has_batch = i < batched && !mixes_items && x->shape.rank >= least_rank;
-        refuse_any_of(call, hx_bounded_axes(x) & (has_batch ? ~1 : ~0));
+        bool has_batch = i < batched && x->shape.rank > 0;
+        hx_refuse_any_of(call, hx_bounded_axes(x) & (has_batch ? ~1 : ~0));
     }
     rule->lower(call);
 }
@@ -63,11 +57,12 @@ static const adapter ADAPTERS[] = {
     {"unbind split split_with_sizes chunk tensor_split narrow select_scatter", adapt_other_axes, 0},
     {"glu kthvalue mode diff", adapt_other_axes, -1},
     {"roll median nanmedian", adapt_other_axes, HX_EVERY_AXIS},
-    {"conv* _convolution *_pool?d* *upsample_* batch_norm _native_batch_norm_legit_no_training group_norm "
-     "pixel_*shuffle isin",
-     adapt_batch, 1},
+    {"*_pool?d* _upsample_*_aa group_norm pixel_*shuffle isin", adapt_batch, 1},
     {"grid_sampler*", adapt_batch, 2},
-    {"scaled_dot_product_attention", adapt_batch, 3},
+    {"conv* _convolution", hx_adapt_convolution},
+    {"batch_norm _native_batch_norm_legit_no_training", hx_adapt_batch_norm},
+    {"*upsample_*", hx_adapt_upsample},
+    {"scaled_dot_product_attention", hx_adapt_attention},
 
     {"sym_size.int sym_numel", hx_adapt_size},
     {"zeros ones empty full new_zeros new_ones new_empty new_full expand broadcast_to repeat tile rand randn randint",
@@ -82,7 +77,9 @@ static const adapter ADAPTERS[] = {
     {"vstack row_stack", hx_adapt_join, HX_JOIN_AS_ROWS},
     {"hstack", hx_adapt_join, HX_JOIN_AS_COLUMNS},
     {"stack column_stack", hx_adapt_join, HX_JOIN_ON_NEW_AXIS},
-    {"pad constant_pad_nd", hx_adapt_pad},
+    {"constant_pad_nd", hx_adapt_pad},
+    {"pad reflection_pad?d replication_pad?d", hx_adapt_mirror_pad},
+    {"repeat_interleave", hx_adapt_repeats},
 
     {"sum nansum any count_nonzero", hx_adapt_reduction, HX_NEUTRAL_ZERO},
     {"prod all", hx_adapt_reduction, HX_NEUTRAL_ONE},

@@ -3,24 +3,12 @@
 
 #include <math.h>
 
-#include "base/text.h"
 #include "import/bounded/adapters.h"
 
-/* This node's capacity: from the last --capacity whose pattern matches it, or else the last without a pattern. */
 static int64_t allowed_capacity(hx_call *call, int64_t most) {
-    const hx_rule_options *options = &call->state->importer->settings;
-    const hx_source *source = call->state->node->source;
-    hx_capacity *chosen = NULL;
-    if (options->mode == HX_IMPORT_TRAINING)
+    if (call->state->importer->settings.mode == HX_IMPORT_TRAINING)
         hx_refuse(call, "a shape that depends on the data cannot be trained through. Mask with torch.where instead");
-    for (hx_capacity *option = options->capacities; option && option < options->capacities + options->capacity_count;
-         option++) {
-        const char *pattern = option->pattern;
-        if (pattern && !hx_glob_match(pattern, source->name) && !hx_glob_match(pattern, source->module)) continue;
-        option->is_used = true;
-        if (pattern || !chosen || !chosen->pattern) chosen = option;
-    }
-    return chosen ? HX_MIN(chosen->capacity, most) : most;
+    return hx_allowed_capacity(call, most);
 }
 
 /* Emits a selection. If its operands are constant, it folds, and the positions get their exact static length. */

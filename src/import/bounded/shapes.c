@@ -16,6 +16,10 @@ static hx_argument_list list_named(const hx_call *call, const char *name) {
     return argument && argument->kind == HX_ARGUMENT_LIST ? argument->list : (hx_argument_list){0};
 }
 
+static int64_t capacity_of(hx_call *call, const hx_argument *size, hx_value *number) {
+    return hx_capacity_for(call, number, size->kind == HX_ARGUMENT_VALUE ? size->value->number : (hx_size){0});
+}
+
 /* Copies the lengths of a view's base to the view. After a failure `view` may be a root, which is left unchanged. */
 static hx_tensor *with_lengths(hx_tensor *view) {
     if (view->base) memcpy((void *)view->lengths, (const void *)view->base->lengths, sizeof view->lengths);
@@ -48,7 +52,7 @@ void hx_adapt_factory(hx_call *call, const hx_rule *rule, int setting) {
             hx_substitute_int(call, size, -1);
             lengths[axis] = self->lengths[own];
         } else {
-            hx_substitute_int(call, size, hx_capacity_for(call, number));
+            hx_substitute_int(call, size, capacity_of(call, size, number));
             lengths[axis] = hx_times(call->b, number, own >= 0 && repeats ? (double)self->shape.dims[own] : 1);
             hx_value *is_size = hx_at_most(call->b, int64(call->b, 0), number);
             lengths[axis] = hx_checked(call->b, lengths[axis], is_size, HX_CHECK_LENGTH);
@@ -66,7 +70,7 @@ void hx_adapt_arange(hx_call *call, const hx_rule *rule, int setting) {
     hx_number start = hx_arg_number(call, "start", hx_int_number(0)),
               step = hx_arg_number(call, "step", hx_int_number(1));
     if (end && !start.value && !step.value && start.dtype == HX_I64 && step.dtype == HX_I64 && step.integer > 0) {
-        hx_substitute_int(call, argument, HX_MAX(hx_capacity_for(call, end), start.integer));
+        hx_substitute_int(call, argument, HX_MAX(capacity_of(call, argument, end), start.integer));
         length = steps_in(b, not_negative(b, hx_plus(b, end, -start.real)), step.integer);
     }
     rule->lower(call);
@@ -327,7 +331,7 @@ void hx_adapt_pad(hx_call *call, const hx_rule *rule, int setting) {
         if (before.value || before.integer < 0 || strcmp(hx_arg_text(call, "mode", "constant"), "constant") != 0)
             hx_refuse_bounded_axis(call, axis);
         hx_value *added = hx_number_value(b, after, HX_I64);
-        hx_substitute_int(call, &amounts.items[at + 1], hx_capacity_for(call, added));
+        hx_substitute_int(call, &amounts.items[at + 1], capacity_of(call, &amounts.items[at + 1], added));
         lengths[axis] = hx_plus(b, hx_add(b, self->lengths[axis], added), before.real);
         lengths[axis] = hx_checked(b, lengths[axis], hx_at_most(b, int64(b, 0), lengths[axis]), HX_CHECK_LENGTH);
         filled_axes |= 1 << axis;

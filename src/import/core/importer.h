@@ -10,7 +10,8 @@ typedef enum hx_operand_kind {
     HX_OPERAND_MISSING, /* the rule gave no such result, or the node was refused */
     HX_OPERAND_TENSOR,
     HX_OPERAND_NUMBER,
-    HX_OPERAND_SEQUENCE /* ONNX's list of tensors */
+    HX_OPERAND_SEQUENCE, /* ONNX's list of tensors */
+    HX_OPERAND_EMPTY     /* ONNX's optional without a value */
 } hx_operand_kind;
 
 /* What a name in the exported graph stands for. */
@@ -46,7 +47,8 @@ typedef struct hx_importer {
     hx_value **output_lengths; /* parallel to out->outputs; NULL for an output of fixed shape */
     HX_LIST(bool) is_trained;  /* by value id: whether it depends on a trainable parameter. Filled on demand */
     hx_status first_refusal;
-    bool doubts_shapes; /* stop checking shapes: the file was found to declare some of them wrongly */
+    size_t nodes_to_skip; /* set by a rule that has lowered the nodes after its own */
+    bool doubts_shapes;   /* stop checking shapes: the file was found to declare some of them wrongly */
 } hx_importer;
 
 /* Replaces one of a node's arguments, so that the rule reads `operand` instead. */

@@ -107,30 +107,48 @@ static hx_limits product(hx_limits x, hx_limits y) {
                        fmax(fmax(ends[0], ends[1]), fmax(ends[2], ends[3]))};
 }
 
-static hx_limits limits_within(const hx_value *value, int *visits) {
+static hx_limits equality(hx_limits x, hx_limits y) {
+    return (hx_limits){x.lowest == y.highest && x.highest == y.lowest, x.lowest <= y.highest && y.lowest <= x.highest};
+}
+
+typedef struct analysis {
+    int visits;
+    double capacity; /* of a length that comes from data. Infinite if nothing is assumed */
+} analysis;
+
+static hx_limits limits_within(const hx_value *value, analysis *a);
+
+static hx_limits derived_limits(const hx_value *value, analysis *a) {
     const hx_node *node = value->producer;
     hx_dtype dtype = value->type.dtype;
     hx_limits any = dtype == HX_BOOL ? (hx_limits){0, 1} : (hx_limits){-INFINITY, INFINITY};
     double number;
     if (hx_as_scalar(value, &number)) return (hx_limits){number, number};
     /* Only bool and int64 are analysed, since narrower integers could wrap around. */
-    if (!node || node->opaque || (dtype != HX_BOOL && dtype != HX_I64) || ++*visits > MOST_VISITS) return any;
+    if (!node || node->opaque || (dtype != HX_BOOL && dtype != HX_I64) || ++a->visits > MOST_VISITS) return any;
     if (hx_op_has(node->op, HX_SELECTS))
         return (hx_limits){0, (double)(value->result ? node->attr.selection.capacity : hx_dim(node->in[0], 0))};
 
     int first = node->op == HX_OP_WHERE;
-    hx_limits x = limits_within(node->in[first], visits);
-    hx_limits y = node->input_count > 1 ? limits_within(node->in[first + 1], visits) : x;
+    hx_limits x = limits_within(node->in[first], a);
+    hx_limits y = node->input_count > 1 ? limits_within(node->in[first + 1], a) : x;
     switch (node->op) {
     case HX_OP_RESHAPE:
+    case HX_OP_EXPAND:
+    case HX_OP_SLICE:
+    case HX_OP_AMIN:
+    case HX_OP_AMAX:
     case HX_OP_CHECK: return x;
     case HX_OP_CAST: return node->in[0]->type.dtype == HX_BOOL ? x : any;
     case HX_OP_SUM: return product(x, (hx_limits){0, (double)hx_count(node->in[0])});
     case HX_OP_ADD: return (hx_limits){x.lowest + y.lowest, x.highest + y.highest};
     case HX_OP_SUB: return (hx_limits){x.lowest - y.highest, x.highest - y.lowest};
     case HX_OP_MUL: return product(x, y);
-    case HX_OP_DIV: return x.lowest >= 0 && y.lowest >= 1 ? (hx_limits){0, floor(x.highest / y.lowest)} : any;
-    case HX_OP_REM: return x.lowest >= 0 && y.lowest >= 1 ? (hx_limits){0, y.highest - 1} : any;
+    case HX_OP_DIV:
+        return y.lowest >= 1 ? (hx_limits){fmin(trunc(x.lowest / y.lowest), 0), fmax(trunc(x.highest / y.lowest), 0)}
+                             : any;
+    case HX_OP_REM: return y.lowest >= 1 ? (hx_limits){x.lowest < 0 ? 1 - y.highest : 0, y.highest - 1} : any;
+    case HX_OP_EQ: return equality(x, y);
     case HX_OP_MIN: return (hx_limits){fmin(x.lowest, y.lowest), fmin(x.highest, y.highest)};
     case HX_OP_MAX: return (hx_limits){fmax(x.lowest, y.lowest), fmax(x.highest, y.highest)};
     case HX_OP_WHERE: return (hx_limits){fmin(x.lowest, y.lowest), fmax(x.highest, y.highest)};
@@ -140,4 +158,17 @@ static hx_limits limits_within(const hx_value *value, int *visits) {
     }
 }
 
-hx_limits hx_limits_of(const hx_value *value) { return limits_within(value, &(int){0}); }
+static hx_limits limits_within(const hx_value *value, analysis *a) {
+    hx_limits limits = derived_limits(value, a);
+    if (isinf(a->capacity) || value->type.dtype != HX_I64) return limits;
+    /* A count of true elements is a selection's, and has the capacity of that. */
+    const hx_node *sum = hx_made_by(value, HX_OP_SUM);
+    bool is_length = isinf(limits.highest) || (sum && hx_limits_of(sum->in[0]).highest > 1);
+    return is_length ? (hx_limits){fmax(limits.lowest, 0), fmin(limits.highest, a->capacity)} : limits;
+}
+
+hx_limits hx_limits_assuming(const hx_value *value, double capacity) {
+    return limits_within(value, &(analysis){0, capacity});
+}
+
+hx_limits hx_limits_of(const hx_value *value) { return hx_limits_assuming(value, INFINITY); }

@@ -42,5 +42,7 @@ typedef struct hx_limits {
 } hx_limits;
 
 hx_limits hx_limits_of(const hx_value *value);
+/* The limits if each length that `value` is computed from, such as a sum of durations, is from 0 to `capacity`. */
+hx_limits hx_limits_assuming(const hx_value *value, double capacity);
 
 #endif

@@ -95,8 +95,10 @@ static bool accept(parser *p, const char *token) {
 static void expect(parser *p, const char *token) { p->failed |= !accept(p, token); }
 
 static double look_up(parser *p, const char *name) {
-    const double *value = hx_table_get_text(&p->symbols->values, name);
-    if (value) return *value;
+    for (const hx_symbols *scope = p->symbols; scope; scope = scope->outer) {
+        const double *value = hx_table_get_text(&scope->values, name);
+        if (value) return *value;
+    }
     if (!p->unbound[0]) snprintf(p->unbound, sizeof p->unbound, "%s", name);
     return strcmp(p->unbound, name) == 0 ? p->assumed : NAN;
 }
@@ -214,6 +216,15 @@ static double evaluate(parser *p, const char *expression, double assumed) {
     p->assumed = assumed;
     double value = read_expression(p, 0);
     return p->failed || *p->next ? NAN : value;
+}
+
+void hx_symbols_enter(hx_symbols *symbols, hx_symbols *outer) {
+    *outer = *symbols;
+    *symbols = (hx_symbols){{.arena = outer->values.arena}, outer->out_of_memory, outer};
+}
+
+void hx_symbols_leave(hx_symbols *symbols, const hx_symbols *outer) {
+    *symbols = (hx_symbols){outer->values, symbols->out_of_memory, outer->outer};
 }
 
 void hx_symbol_bind(hx_symbols *symbols, const char *name, double value) {

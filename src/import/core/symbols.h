@@ -34,7 +34,12 @@ double hx_sym_apply(hx_sym_operator which, double a, double b);
 typedef struct hx_symbols {
     hx_table values;
     bool out_of_memory;
+    const struct hx_symbols *outer; /* or NULL */
 } hx_symbols;
+
+/* Symbols that are bound between these two calls are forgotten afterwards. `outer` holds the earlier ones meanwhile. */
+void hx_symbols_enter(hx_symbols *symbols, hx_symbols *outer);
+void hx_symbols_leave(hx_symbols *symbols, const hx_symbols *outer);
 
 /* Gives a symbol a value; `name` is copied. In a guard, `L['xs'][0].size()[1]` refers to the symbol "xs_0.1". */
 void hx_symbol_bind(hx_symbols *symbols, const char *name, double value);

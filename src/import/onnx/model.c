@@ -52,16 +52,22 @@ static hx_size read_size(hx_proto_reader *r, hx_message dim) {
     return (hx_size){is_named ? name : NULL, -1};
 }
 
+/* A ValueInfoProto's type. An optional port is taken to have a value, so it has that value's type. */
+static hx_message value_type(hx_proto_reader *r, hx_message info) {
+    enum { OPTIONAL_ELEMENT = 1 };
+    hx_message type = hx_field_bytes(r, info, HX_INFO_TYPE), optional = hx_field_bytes(r, type, TYPE_OPTIONAL);
+    return optional.data ? hx_field_bytes(r, optional, OPTIONAL_ELEMENT) : type;
+}
+
 /* Sets the dtype that a ValueInfoProto declares, or else `unsupported`. Returns its TypeProto.Tensor. */
 static hx_message read_dtype(hx_proto_reader *r, hx_message info, hx_declared *value) {
-    hx_message type = hx_field_bytes(r, info, HX_INFO_TYPE), tensor = hx_field_bytes(r, type, TYPE_TENSOR);
+    hx_message type = value_type(r, info), tensor = hx_field_bytes(r, type, TYPE_TENSOR);
     const hx_onnx_type *element = hx_onnx_type_of(hx_field_int(r, tensor, TENSOR_ELEMENT));
     value->dtype = element->dtype;
-    value->unsupported = hx_field_bytes(r, type, TYPE_SEQUENCE).data   ? "sequence"
-                         : hx_field_bytes(r, type, TYPE_MAP).data      ? "map"
-                         : hx_field_bytes(r, type, TYPE_OPTIONAL).data ? "optional"
-                         : !element->is_supported || element->bits     ? element->name
-                                                                       : NULL;
+    value->unsupported = hx_field_bytes(r, type, TYPE_SEQUENCE).data ? "sequence"
+                         : hx_field_bytes(r, type, TYPE_MAP).data    ? "map"
+                         : !element->is_supported || element->bits   ? element->name
+                                                                     : NULL;
     return tensor;
 }
 
@@ -112,6 +118,7 @@ static void read_outputs(hx_onnx_reader *o, hx_message graph) {
         hx_declared declared = {0}, *value = exported->graph.outputs.items[index].value;
         exported->outputs[index] = (hx_exported_port){HX_PORT_USER, .alias = usable_alias(o, name, index)};
         index++;
+        if (hx_field_bytes(r, value_type(r, info.bytes), TYPE_SEQUENCE).data) continue;
         read_dtype(r, info.bytes, &declared);
         if (declared.unsupported && declared.unsupported != hx_onnx_type_of(0)->name)
             hx_proto_fail(r, HX_UNSUPPORTED, "output '%s' is a %s tensor, which is not supported", name,

@@ -9,6 +9,9 @@
 enum { HX_OLDEST_OPSET = 7, HX_NEWEST_OPSET = 29 };
 
 #define HX_ONNX_FAMILIES(X) \
+    X(control)              \
+    X(random)               \
+    X(sequence)             \
     X(elementwise)          \
     X(movement)
 

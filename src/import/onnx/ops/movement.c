@@ -1,7 +1,10 @@
 /* Ops that only move data. */
 #include "import/onnx/ops/families.h"
 
-static void identity(hx_call *call) { hx_yield_tensor(call, hx_arg_tensor(call, "value")); }
+static void identity(hx_call *call) {
+    hx_arg_irrelevant(call, "value");
+    hx_yield_operand(call, hx_call_operand(call, hx_find_argument(call, "value")));
+}
 
 static void concat(hx_call *call) {
     hx_yield_aten(call, "cat", HX_ARG("tensors", hx_arg_tensors(call, "inputs")),
