@@ -64,7 +64,6 @@ def test_checker_tells_refused_wrong_and_right_samples_apart(tmp_path):
     [
         (lambda x: torch.linalg.matrix_norm(x, "nuc"), (3, 3), "singular values"),
         (torch.linalg.inv, (65, 65), "more than 64 rows"),
-        (lambda x: torch.nn.functional.rrelu(x, training=True), (3,), "call .eval()"),
         (lambda x: torch.nn.functional.interpolate(x.byte(), 3, mode="bilinear"), (1, 1, 2, 2), "call .float()"),
     ],
 )

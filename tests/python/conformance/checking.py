@@ -72,6 +72,16 @@ def sample_of(node: dict) -> int | None:
     return int(found[1]) if found else None
 
 
+def draws(node: dict) -> bool:
+    """Whether the node's values are random, and so are not PyTorch's. test_random.py checks their distributions."""
+    name = node["target"].removeprefix("torch.ops.").split(".")[1]
+    given = {item["name"]: next(iter(item["arg"].values())) for item in node["inputs"]}
+    drops = "dropout" in name and given.get("train") and given.get("p")
+    sampler = r"rand(n|int|perm|om)?(_like)?|bernoulli|(log_)?normal|uniform|exponential|geometric|cauchy|multinomial"
+    is_sampler = re.fullmatch(f"({sampler})(_|_functional)?", name)
+    return bool(is_sampler or drops or given.get("dropout_p") or ("rrelu" in name and given.get("training")))
+
+
 class GroupCheck:
     """Checks one exported group. When it fails as a whole, its samples are separated by editing the saved graph."""
 
@@ -124,13 +134,14 @@ class GroupCheck:
         return Verdict(outcome, self.index["samples"][sample]["arguments"], ops, detail)
 
     def compare(self, sample: int, results: dict[str, tuple[str, np.ndarray]]) -> Verdict:
+        is_random = any(draws(node) for node in self.nodes if sample_of(node) == sample)
         for name in (f"output_{output}" for output in self.outputs[sample]):
             if name not in results or name not in self.expected:
                 return self.verdict(sample, WRONG, f"{name} is missing, or should have been refused")
             (expected_dtype, expected), (dtype, actual) = self.expected[name], results[name]
             if (dtype, actual.shape) != (expected_dtype, expected.shape):
                 return self.verdict(sample, WRONG, f"{dtype}{actual.shape} should be {expected_dtype}{expected.shape}")
-            if self.values_defined and (fault := difference(expected, actual)):
+            if self.values_defined and not is_random and (fault := difference(expected, actual)):
                 return self.verdict(sample, WRONG, f"{name}: {fault}")
         return self.verdict(sample, PASSED)
 

@@ -11,7 +11,7 @@ PARTLY, UNEXPORTED = "partly", "unexported"
 # Core ATen ops outside hexcast's scope, by what their names hold.
 OUT_OF_SCOPE = {
     "_backward": "a backward op",
-    "rand": "random",
+    "rand": "random, which has [tests of its own](importing.md#random-numbers)",
     "sym_": "a query of the shape, which a static export answers while tracing",
 }
 
@@ -29,7 +29,7 @@ program, so none is folded away. To check one model instead, run `hexcast inspec
 The default export takes all {samples:,} samples that torch.export accepts. The decomposed one takes up to {at_most} of
 each entry. Shapes, dtypes, integers, NaN and infinities must equal eager PyTorch's. A finite float may be off by
 {relative:.0e} of itself, plus {absolute:.0e} of the median size of its tensor's elements, or of 1 if that is more. The
-contents of `empty` tensors are not compared. Where PyTorch leaves the choice among equal elements open, an index may
+contents of `empty` tensors and random numbers are not compared. Where PyTorch leaves the choice among equal elements open, an index may
 point to any of them.
 
 Core ATen has {core_count} overloads. Samples that pass hold {core_passed} of them. The rest:
