@@ -137,7 +137,9 @@ static void lower_output(hx_lowering *l, size_t port, const hx_value *output) {
 }
 
 hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlist *net) {
-    hx_lowering l = {net, body, htp->has_fp16, htp->choices, hx_net_alloc(net, body->value_count, sizeof(hx_lowered))};
+    hx_lowering l = {net,           body,
+                     htp->has_fp16, htp->version < HX_FIRST_HTP_WITH_WIDE_PRODUCTS,
+                     htp->choices,  hx_net_alloc(net, body->value_count, sizeof(hx_lowered))};
     if (!l.values) return net->status;
     for (size_t i = 0; i < body->output_count; i++) l.values[body->outputs[i]->id].is_output = true;
     note_readers(&l, body);
@@ -146,6 +148,7 @@ hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlis
     net->node = HX_NET_BOUNDARY;
     for (size_t i = 0; i < body->output_count && hx_net_ok(net); i++) lower_output(&l, i, body->outputs[i]);
     hx_net_drop_unused_ops(net);
+    if (l.is_old) hx_adapt_old_products(&l);
     net->exact_activations &= !body->ir->fuses_activations;
     if (!htp->has_fp16 && hx_net_uses_fp16(net)) hx_refuse(&l, "this SoC's NPU has no float16");
     return net->status;

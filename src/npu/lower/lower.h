@@ -24,6 +24,7 @@ typedef struct hx_lowering {
     hx_netlist *net;
     const hx_graph *body;
     bool has_fp16;
+    bool is_old; /* HTP V68 or V69, whose products and LayerNorm take at most 8 bits in their second operand */
     struct hx_choices *choices;
     hx_lowered *values;  /* indexed by value id */
     const char *op_type; /* QNN's name for the current node's op, if the table in graph.c gives one */
@@ -45,6 +46,9 @@ hx_lower_fn hx_lower_package_op;
 /* The choices of fast_forms.c. The two lowerings return NULL where the usual one is to be used. */
 hx_lower_fn hx_lower_picture_transpose, hx_lower_channel_gather;
 bool hx_puts_image_first(hx_lowering *l, const hx_node *binary); /* by swapping the operands */
+
+/* Rewrites the finished netlist's 16-bit products into forms that HTP V68 and V69 take and compute accurately. */
+void hx_adapt_old_products(hx_lowering *l);
 
 /* The type that a value has inside the QNN graph: floats become float16, and a scalar gets the shape [1]. */
 hx_type hx_inner_type(const hx_value *value);
@@ -68,6 +72,8 @@ hx_shape hx_unit_axes_first(hx_shape shape);
 const hx_quant *hx_new_encoding(hx_lowering *l, hx_dtype storage, float scale, int32_t zero_point);
 /* Turns an 8-bit quantized type into a 16-bit one with the same range. Any other type is returned unchanged. */
 hx_type hx_widened(hx_lowering *l, hx_type type);
+/* A 16-bit encoding that covers this range, which includes 0. */
+const hx_quant *hx_encoding_of_range(hx_lowering *l, float lowest, float highest);
 /* A constant tensor filled with `value`, or with the nearest number that the type can hold. */
 hx_net_tensor *hx_static_full(hx_lowering *l, hx_type type, float value);
 /* A constant tensor of one element, in an unquantized dtype. */

@@ -5,6 +5,8 @@
 #include "ir/builder.h"
 #include "npu/lower/netlist.h"
 
+#define HX_FIRST_HTP_WITH_WIDE_PRODUCTS 73 /* of two 16-bit operands */
+
 typedef struct hx_htp_traits {
     int version; /* the HTP architecture's number, such as 75 for V75 */
     bool has_fp16;

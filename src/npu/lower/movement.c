@@ -320,15 +320,13 @@ static void add_reduction(hx_lowering *l, const hx_node *node) {
 static hx_net_tensor *emit_index_tuples(hx_lowering *l, const hx_node *node, int64_t rows) {
     int axis = node->attr.index.axis;
     int64_t count = hx_count(node->in[1]);
-    hx_net_tensor *indices = hx_operand_as(l, node->in[1], HX_SHAPE(count, 1));
-    if (axis == 0) return indices;
-    /* QNN cannot prepare a scatter on the last axis whose one index is tiled. So broadcast it by max(index, -1)
-     * instead. */
-    hx_type column = {HX_I32, HX_SHAPE(rows, 1)};
-    if (count == 1 && axis == hx_rank(node->in[0]) - 1) {
-        hx_net_tensor *in[] = {hx_static_full(l, column, -1), indices};
-        indices = hx_net_emit(l->net, "ElementWiseMaximum", in, 2, column);
-    }
+    if (axis == 0) return hx_operand_as(l, node->in[1], HX_SHAPE(count, 1));
+    /* QNN cannot prepare a Tile of the indices for the last axis or for many rows, so max(index, -1) broadcasts them.
+     */
+    hx_type grid = {HX_I32, HX_SHAPE(rows / count, count)};
+    hx_net_tensor *in[] = {hx_static_full(l, grid, -1), hx_operand_as(l, node->in[1], HX_SHAPE(1, count))};
+    hx_net_tensor *column =
+        hx_emit_reshape(l, hx_net_emit(l->net, "ElementWiseMaximum", in, 2, grid), HX_SHAPE(rows, 1));
 
     int32_t *positions = hx_net_alloc(l->net, (size_t)rows, (size_t)axis * sizeof *positions);
     for (int64_t row = 0; positions && row < rows; row++) {
@@ -336,8 +334,7 @@ static hx_net_tensor *emit_index_tuples(hx_lowering *l, const hx_node *node, int
         for (int i = axis - 1; i >= 0; rest /= hx_dim(node->in[0], i--))
             positions[row * axis + i] = (int32_t)(rest % hx_dim(node->in[0], i));
     }
-    hx_net_tensor *parts[] = {hx_net_static(l->net, (hx_type){HX_I32, HX_SHAPE(rows, axis)}, positions),
-                              hx_emit_tile(l, indices, column)};
+    hx_net_tensor *parts[] = {hx_net_static(l->net, (hx_type){HX_I32, HX_SHAPE(rows, axis)}, positions), column};
     return emit_concat(l, parts, 2, 1, (hx_type){HX_I32, HX_SHAPE(rows, axis + 1)});
 }
 

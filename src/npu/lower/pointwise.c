@@ -58,14 +58,31 @@ static hx_shape unary_shape(const hx_node *node) {
     return HX_SHAPE(hx_count(x) / (16 * hx_dim(x, -1)), 8, 2, hx_dim(x, -1));
 }
 
+static hx_net_tensor *static_16_bit_number(hx_lowering *l, float number) {
+    const hx_quant *quant = hx_encoding_of_range(l, fminf(number, 0), fmaxf(number, 0));
+    return hx_static_full(l, (hx_type){HX_U16, HX_SHAPE(1), quant}, number);
+}
+
+/* HTP's 16-bit logarithm is wrong if the operand's step is under about 1/1000, so it runs in float16. On a chip without
+ * that, the operand is multiplied up to a coarser step, and the logarithm of the factor is subtracted. */
+static hx_net_tensor *emit_16_bit_log(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant) {
+    if (l->has_fp16 || !quant)
+        return hx_emit_quantize(l, emit_unary(l, l->op_type, hx_emit_dequantize(l, x, HX_F16)), quant);
+    const float step = 0x1p-6f, factor = step / x->type.quant->scales[0];
+    hx_type type = {HX_U16, x->type.shape, hx_new_encoding(l, HX_U16, step, x->type.quant->zero_point)};
+    x = hx_net_emit(l->net, "ElementWiseMultiply", (hx_net_tensor *[]){x, static_16_bit_number(l, factor)}, 2, type);
+    type.quant = hx_encoding_of_range(l, logf(step / 2), logf(step * UINT16_MAX));
+    x = hx_net_emit(l->net, l->op_type, &x, 1, type);
+    type.quant = quant;
+    return hx_net_emit(l->net, "ElementWiseAdd", (hx_net_tensor *[]){x, static_16_bit_number(l, -logf(factor))}, 2,
+                       type);
+}
+
 hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
     hx_net_tensor *x = hx_operand_as(l, node->in[0], unary_shape(node));
     if (node->op == HX_OP_EXP && is_half(x)) return emit_half_exp(l, x);
     if (node->op == HX_OP_ROUND && is_half(x)) return emit_half_round(l, x);
-    /* HTP's 16-bit logarithm is wrong if the input's scale is under about 1/1000, so use float16. */
-    if (node->op == HX_OP_LOG && x->type.dtype == HX_U16)
-        return hx_emit_quantize(l, emit_unary(l, l->op_type, hx_emit_dequantize(l, x, HX_F16)),
-                                node->out[0]->type.quant);
+    if (node->op == HX_OP_LOG && x->type.dtype == HX_U16) return emit_16_bit_log(l, x, node->out[0]->type.quant);
     bool is_curve = node->op == HX_OP_TANH || node->op == HX_OP_SIGMOID || node->op == HX_OP_GELU;
     l->net->exact_activations |= is_curve && is_half(x);
     if (silu_is_wrong(l, node)) x = hx_emit_apart(l, x);
@@ -221,6 +238,9 @@ hx_net_tensor *hx_lower_cast(hx_lowering *l, const hx_node *node) {
     hx_type type = hx_inner_type(result);
     if (x->type.shape.rank > 4) x = hx_emit_reshape(l, x, hx_port_shape(result));
     if (type.quant) return emit_cast_to_encoding(l, x, type.quant);
+    if (x->type.quant && type.dtype == HX_BOOL)
+        return emit_binary(l, "ElementWiseNotEqual", x, hx_static_full(l, hx_with_shape(x->type, HX_SHAPE(1)), 0),
+                           HX_BOOL);
     /* A graph output is cast straight to float32, which loses no precision and works on a chip without float16. */
     if (l->values[result->id].is_output && result->type.dtype == HX_F32) type.dtype = HX_F32;
     if (x->type.quant && type.dtype == HX_F32) x = fold_long_row(l, x);

@@ -1,4 +1,4 @@
-/* Lowers the ops that work along an axis: reductions, argmax, top-k, cumulative sums, softmax and the norms. */
+/* Lowers the ops that work along an axis: reductions, argmax, top-k, cumulative sums and softmax. */
 #include "npu/lower/lower.h"
 
 hx_net_tensor *hx_lower_reduce(hx_lowering *l, const hx_node *node) {
@@ -54,80 +54,17 @@ hx_net_tensor *hx_lower_cumsum(hx_lowering *l, const hx_node *node) {
     return hx_emit_quantize(l, result, node->out[0]->type.quant);
 }
 
-/* LogSoftmax runs in float16, since HTP fuses a quantized one with a multiply before it and loses the factor. A 16-bit
- * Softmax gets a coarser input where needed, since HTP is wrong for a scale under about 2^-18. */
+/* HTP fuses a quantized LogSoftmax with a multiply before it and loses the factor. So it runs in float16 or, on a chip
+ * without that, apart from its operand. A 16-bit Softmax gets a coarser input where needed, since HTP is wrong for a
+ * scale under about 2^-18. */
 hx_net_tensor *hx_lower_softmax(hx_lowering *l, const hx_node *node) {
     bool is_log = node->op == HX_OP_LOG_SOFTMAX;
     hx_type result = hx_inner_type(node->out[0]);
     hx_net_tensor *x = hx_operand(l, node->in[0]);
-    if (is_log) x = hx_emit_dequantize(l, x, HX_F16);
+    if (is_log && x->type.quant) x = l->has_fp16 ? hx_emit_dequantize(l, x, HX_F16) : hx_emit_apart(l, x);
     if (x->type.dtype == HX_U16) x = hx_emit_coarser(l, x, 0x1p-16f);
-    x = hx_net_emit(l->net, is_log ? "LogSoftmax" : "Softmax", &x, 1, is_log ? x->type : result);
+    x = hx_net_emit(l->net, is_log ? "LogSoftmax" : "Softmax", &x, 1, x->type.quant ? result : x->type);
     hx_net_param_uint(l->net, "axis", node->attr.axis);
     hx_net_param_float(l->net, "beta", 1);
     return hx_emit_quantize(l, x, result.quant);
-}
-
-/* HTP's quantized GroupNorm is wrong if its channels were concatenated anywhere but at a multiple of 32. */
-static bool normalizes_uneven_parts(const hx_node *node) {
-    const hx_node *concat = hx_made_by(hx_before_layout(node->in[0]), HX_OP_CONCAT);
-    if (node->op != HX_OP_GROUP_NORM || !node->in[0]->type.quant || !concat) return false;
-    bool is_uneven = false;
-    for (int i = 0; i + 1 < concat->input_count; i++) is_uneven |= hx_dim(concat->in[i], -1) % 32 != 0;
-    return is_uneven && concat->attr.axis == hx_rank(concat->out[0]) - 1;
-}
-
-/* QAIRT 2.47 cannot prepare an RmsNorm without a bias. One of zeros costs no cycles. */
-static hx_net_tensor *zero_bias(hx_lowering *l, const hx_net_tensor *x, const hx_net_tensor *gain) {
-    hx_type type = gain->type;
-    if (x->type.quant && type.quant)
-        type = (hx_type){HX_I32, type.shape,
-                         hx_new_encoding(l, HX_I32, x->type.quant->scales[0] * type.quant->scales[0], 0)};
-    return hx_static_full(l, type, 0);
-}
-
-/* Emits a norm whose input is viewed as `shape`. The caller adds the parameters other than epsilon. */
-static hx_net_tensor *emit_norm(hx_lowering *l, const hx_node *node, const char *type, hx_shape shape) {
-    hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], shape)};
-    if (normalizes_uneven_parts(node)) in[0] = hx_emit_apart(l, in[0]);
-    for (int i = 1; i < node->input_count; i++) {
-        in[i] = hx_operand(l, node->in[i]);
-        /* QNN's norms refuse a per-channel encoding even if there is only one channel, so make it per-tensor. */
-        const hx_quant *quant = in[i]->type.quant;
-        if (quant && quant->axis >= 0 && quant->scale_count == 1)
-            in[i]->type.quant = hx_new_encoding(l, quant->storage, quant->scales[0], quant->zero_point);
-    }
-    hx_type result = hx_with_shape(hx_inner_type(node->out[0]), shape);
-    if (!in[2]) in[2] = zero_bias(l, in[0], in[1]);
-    hx_net_tensor *normalized = hx_net_emit(l->net, type, in, 3, result);
-    hx_net_param_float(l->net, "epsilon", node->attr.norm.epsilon);
-    return normalized;
-}
-
-/* The shape in which to run a norm. HTP's RmsNorm is wrong if the third axis from the end is longer than 8, so it gets
- * a flat list of rows. HTP's LayerNorm splits its rows into 8 groups, along with any sums and products before it, and
- * is wrong if those broadcast. In that case it is given its rows in 8 groups already. */
-static hx_shape norm_shape(const hx_lowering *l, const hx_node *node) {
-    const hx_value *x = node->in[0];
-    int64_t rows = hx_count(x) / hx_dim(x, -1);
-    if (node->op == HX_OP_RMS_NORM) return HX_SHAPE(1, rows, hx_dim(x, -1));
-    if (l->values[x->id].follows_broadcast && rows % 8 == 0) return HX_SHAPE(1, 8, rows / 8, hx_dim(x, -1));
-    return x->type.shape;
-}
-
-hx_net_tensor *hx_lower_norm(hx_lowering *l, const hx_node *node) {
-    hx_shape shape = norm_shape(l, node);
-    hx_net_tensor *normalized = emit_norm(l, node, node->op == HX_OP_RMS_NORM ? "RmsNorm" : "LayerNorm", shape);
-    hx_net_param_uints(l->net, "axes", HX_SHAPE(1), (int64_t[]){shape.rank - 1});
-    return normalized;
-}
-
-hx_net_tensor *hx_lower_group_norm(hx_lowering *l, const hx_node *node) {
-    const hx_value *x = node->in[0];
-    int rank = hx_rank(x);
-    int64_t width = rank > 2 ? hx_dim(x, -2) : 1;
-    hx_shape image = HX_SHAPE(hx_dim(x, 0), hx_shape_span(&x->type.shape, 1, rank - 1) / width, width, hx_dim(x, -1));
-    hx_net_tensor *normalized = emit_norm(l, node, "GroupNorm", image);
-    hx_net_param_uint(l->net, "group", node->attr.norm.groups);
-    return normalized;
 }

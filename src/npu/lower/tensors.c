@@ -62,6 +62,11 @@ const hx_quant *hx_new_encoding(hx_lowering *l, hx_dtype storage, float scale, i
     return quant;
 }
 
+const hx_quant *hx_encoding_of_range(hx_lowering *l, float lowest, float highest) {
+    float scale = highest > lowest ? (highest - lowest) / UINT16_MAX : 1;
+    return hx_new_encoding(l, HX_U16, scale, (int32_t)fminf(nearbyintf(-lowest / scale), UINT16_MAX));
+}
+
 hx_type hx_widened(hx_lowering *l, hx_type type) {
     if (!type.quant || type.dtype != HX_U8) return type;
     return (hx_type){HX_U16, type.shape,
