@@ -8,6 +8,7 @@
 #include "quantize/quantizer.h"
 #include "quantize/tables.h"
 #include "quantize/wide_weights.h"
+#include "quantize/without_float.h"
 
 /* Graph outputs get a wider range even in 8 bits, since clipping two logits to the same value changes the answer. */
 #define HEADROOM_OF_RESULTS 1.25f
@@ -124,7 +125,8 @@ static hx_value *as_quantized(const encoder *e, const hx_value *old, hx_scaling 
 static int node_bits(const encoder *e, const hx_node *node, hx_value *const *in) {
     int bits = e->q->nodes[node->id].float_reason ? 0 : hx_activation_bits(e->plan[node->id]);
     if (!bits || !hx_touches_floats(node) || hx_absorbed_clamp(e->q, node->in[0])) return 0;
-    return hx_rule_for(node) == HX_RULE_KEEPS && bits_of(in[0]) ? bits_of(in[0]) : bits;
+    if (hx_rule_for(node) == HX_RULE_KEEPS && bits_of(in[0])) return bits_of(in[0]);
+    return e->q->nodes[node->id].needs_16_bits ? 16 : bits;
 }
 
 static bool joins_equalized_parts(const encoder *e, const hx_node *node) {
@@ -260,6 +262,15 @@ static void encode_node(const encoder *e, const hx_node *node, int bits, hx_valu
         hx_emit_node(e->b, &spec, out);
 }
 
+/* Compares an input with a mask's fill value, in an encoding that has the fill value in the middle of its range. */
+static hx_value *encode_mask_test(const encoder *e, const hx_node *node, hx_value *input) {
+    float fill = hx_notes(e->q, node->in[1])->seen.lowest;
+    const hx_quant *quant = unsigned_quant(e, hx_affine_for((hx_range){2 * fill, 0}, 8, false), 8);
+    if (!quant) return input;
+    hx_value *bound = hx_quantized_constant(e->b, &(float){0.99f * fill}, node->in[1]->type.shape, quant);
+    return hx_binary(e->b, HX_OP_LE, hx_encode(e->b, input, quant), bound);
+}
+
 /* Quantizes a custom op from a QNN op package. Each of its float results gets its own encoding. */
 static void encode_package_op(const encoder *e, const hx_node *node, int bits, hx_value **in, hx_value **out) {
     const hx_quant **quants = (const hx_quant **)hx_builder_scratch(e->b, (size_t)node->output_count, sizeof *quants);
@@ -279,6 +290,17 @@ static hx_value *encode_lookup(const encoder *e, const hx_node *node, hx_value *
     return bits ? hx_encode(e->b, rows, quant_for(e, old, HX_EQUALIZED, bits, false)) : rows;
 }
 
+/* Without fp16, a node in float runs on the CPU, and its reason to be in float is the one that the user needs. The NPU
+ * may still take a cast or a reshape. */
+static void explain_cpu_node(const encoder *e, const hx_node *node) {
+    const char *why = e->q->nodes[node->id].float_reason;
+    if (!why || node->constraint.kind || node->opaque || !hx_touches_floats(node)) return;
+    if (node->op == HX_OP_CAST || node->op == HX_OP_RESHAPE) return;
+    const char *reason = hx_arena_printf(&e->b->ir->arena, "this SoC's NPU has no float16, and %s", why);
+    if (!reason) hx_builder_fail_memory(e->b);
+    hx_constrain(e->b, node, HX_NEEDS_FLOAT32, reason);
+}
+
 static bool rewrite_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     encoder *e = user;
     e->b = b;
@@ -291,6 +313,8 @@ static bool rewrite_node(hx_builder *b, const hx_node *node, hx_value *const *in
         out[0] = encode_lookup(e, node, in[1], bits);
     } else if (in[0]->type.quant && hx_absorbed_clamp(e->q, node->in[0])) {
         out[0] = in[0];
+    } else if (bits && e->q->options.lacks_float && hx_tests_mask_input(node)) {
+        out[0] = encode_mask_test(e, node, in[0]);
     } else if (bits && node->opaque) {
         encode_package_op(e, node, bits, operands, out);
     } else if (bits) {
@@ -298,6 +322,7 @@ static bool rewrite_node(hx_builder *b, const hx_node *node, hx_value *const *in
         if (hx_absorbed_clamp(e->q, node->out[0])) return true;
     } else {
         for (int i = 0; i < node->input_count; i++) operands[i] = as_float(e, node->in[i], in[i]);
+        if (e->q->options.lacks_float) explain_cpu_node(e, node);
         hx_emit_like(b, node, operands, out);
     }
     for (int i = 0; i < node->output_count && hx_builder_ok(b); i++) hand_on_origins(e, node->out[i], out[i]);

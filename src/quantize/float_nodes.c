@@ -2,12 +2,27 @@
 #include "ir/cache.h"
 #include "ir/custom_op.h"
 #include "quantize/quantizer.h"
+#include "quantize/without_float.h"
 
 /* Concatenated parts share an encoding only if the whole range is at most this many times a part's: a loss of 2
  * bits. */
 #define UNLIKE_PARTS 4
 /* The SQNR that 16 bits must give a norm's typical input row. A deep model has dozens of norms, whose noise adds up. */
 #define LEAST_NORM_DB 45
+/* 16 bits hold angles up to this size, with their headroom, to within 0.003. */
+#define LARGEST_ENCODED_ANGLE 128
+
+/* Whether the node is a GRID_SAMPLE that the NPU takes in 16 bits, and not in fp16. */
+static bool samples_in_16_bits(const hx_quantizer *q, const hx_node *node) {
+    return node->op == HX_OP_GRID_SAMPLE && node->attr.sample.mode != HX_CUBIC &&
+           (q->options.lacks_float || hx_rank(node->in[0]) == 5);
+}
+
+/* Whether the node is a sine or cosine that is better off in 16 bits on the NPU than in float on the CPU. */
+static bool turns_in_16_bits(const hx_quantizer *q, const hx_node *node) {
+    return (node->op == HX_OP_SIN || node->op == HX_OP_COS) && q->options.lacks_float &&
+           hx_range_peak(hx_notes(q, node->in[0])->seen) <= LARGEST_ENCODED_ANGLE;
+}
 
 static const char *why_not_encoded(const hx_quantizer *q, const hx_value *value) {
     if (!hx_has_float_dtype(value)) return NULL;
@@ -18,10 +33,11 @@ static const char *why_not_encoded(const hx_quantizer *q, const hx_value *value)
 
 static const char *why_not_quantized(const hx_quantizer *q, const hx_node *node) {
     if (node->constraint.kind) return node->constraint.reason;
+    if (q->options.lacks_float && hx_tests_mask_input(node)) return NULL;
     const hx_value *cached = node->op == HX_OP_ATTENTION ? node->in[1] : node->out[0];
     if (q->options.keeps_caches_in_float && hx_is_float32(cached) && hx_shows_cache(cached))
         return "the CPU reads and writes a KV cache in place";
-    if (hx_rule_for(node) == HX_RULE_NONE && !hx_is_package_op(node))
+    if (hx_rule_for(node) == HX_RULE_NONE && !hx_is_package_op(node) && !samples_in_16_bits(q, node))
         return hx_custom_op_of(node) ? "a plug-in's kernel takes floats" : "the op cannot be quantized";
     const char *reason = why_not_encoded(q, hx_clamped_result(q, node));
     for (int i = 1; i < node->output_count && !reason; i++) reason = why_not_encoded(q, node->out[i]);
@@ -30,11 +46,11 @@ static const char *why_not_quantized(const hx_quantizer *q, const hx_node *node)
 }
 
 /* Ops that turn a small error in a large number, such as a position or an index, into a large error. */
-static bool needs_exact_operands(const hx_node *node) {
+static bool needs_exact_operands(const hx_quantizer *q, const hx_node *node) {
     double number = 1;
     switch (node->op) {
     case HX_OP_SIN:
-    case HX_OP_COS:
+    case HX_OP_COS: return !turns_in_16_bits(q, node);
     case HX_OP_FLOOR:
     case HX_OP_ROUND:
     case HX_OP_REM: return true;
@@ -75,9 +91,22 @@ static void keep_exact_arithmetic(hx_quantizer *q, size_t *exact_uses, bool *is_
         bool feeds_exact = !is_layer && node->output_count == 1 &&
                            (hx_is_float32(node->out[0]) || node->out[0]->type.dtype == HX_BOOL) &&
                            exact_uses[node->out[0]->id] == node->out[0]->use_count;
-        if (!feeds_exact && !needs_exact_operands(node) && !is_part_of_jump[i]) continue;
+        if (!feeds_exact && !needs_exact_operands(q, node) && !is_part_of_jump[i]) continue;
         q->nodes[i].float_reason = "it computes positions or angles, which must be exact";
         for (int j = 0; j < node->input_count; j++) exact_uses[node->in[j]->id]++;
+    }
+}
+
+/* Marks the quantized nodes that read angles or coordinates, and the arithmetic that computes those. */
+static void widen_coordinates(hx_quantizer *q) {
+    for (size_t i = q->graph->node_count; i-- > 0;) {
+        const hx_node *node = q->graph->nodes[i];
+        q->nodes[i].needs_16_bits |= samples_in_16_bits(q, node) || turns_in_16_bits(q, node);
+        for (int j = node->op == HX_OP_GRID_SAMPLE; j < node->input_count && q->nodes[i].needs_16_bits; j++) {
+            const hx_node *producer = node->in[j]->producer;
+            if (producer && (hx_op_has(producer->op, HX_POINTWISE | HX_MOVES) || producer->op == HX_OP_MATMUL))
+                q->nodes[producer->id].needs_16_bits = true;
+        }
     }
 }
 
@@ -162,6 +191,7 @@ hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error) {
     if (!exact_uses || !marks || !by_node) return hx_fail_memory(error);
     for (size_t i = 0; i < graph->node_count; i++) q->nodes[i].float_reason = why_not_quantized(q, graph->nodes[i]);
     keep_exact_arithmetic(q, exact_uses, by_node + 3 * graph->node_count);
+    widen_coordinates(q);
     keep_unlike_parts(q, marks, marks + graph->value_count);
     keep_decoding(q, by_node, by_node + graph->node_count, by_node + 2 * graph->node_count);
     for (size_t i = 0; i < graph->variable_count; i++)

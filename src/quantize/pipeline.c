@@ -1,5 +1,6 @@
 /* Starts and frees a quantizer, and runs its calibration steps in order. */
 #include "quantize/quantizer.h"
+#include "quantize/without_float.h"
 
 static void note_users(hx_quantizer *q) {
     const hx_graph *graph = q->graph;
@@ -17,6 +18,7 @@ hx_status hx_quantizer_init(hx_quantizer *q, const hx_graph *graph, const hx_qua
                             const hx_sample_set *samples, hx_weight_store *store, bool *pin_used, hx_error *error) {
     *q = (hx_quantizer){.options = *options, .samples = *samples, .store = store, .arena.host = hx_graph_host(graph)};
     HX_TRY(hx_prepare_for_quantizing(graph, options, &q->graph, error));
+    if (options->lacks_float) HX_TRY(hx_avoid_float_nodes(&q->graph, error));
     q->values = HX_NEW(&q->arena, hx_value_notes, q->graph->value_count);
     q->nodes = HX_NEW(&q->arena, hx_node_notes, q->graph->node_count);
     q->plan = HX_NEW(&q->arena, hx_precision, q->graph->node_count);

@@ -1,6 +1,7 @@
 /* Rewrites the float graph before calibration, replacing nodes with equivalent ones that quantize better. */
 #include "ir/cache.h"
 #include "quantize/quantizer.h"
+#include "quantize/whole_numbers.h"
 
 /* If a MUL's constants differ by more than this factor, one shared 8-bit scale is too coarse for the small ones. */
 #define UNLIKE_MULTIPLIERS 8
@@ -75,6 +76,8 @@ static bool prepare_node(hx_builder *b, const hx_node *node, hx_value *const *in
     const hx_quantize_options *options = user;
     if (node->op == HX_OP_OPAQUE || hx_count(node->out[0]) == 0) return false;
     if (node->constraint.kind) return false;
+    out[0] = hx_test_as_integers(b, node, options->keeps_caches_in_float ? HX_I64 : HX_I32);
+    if (out[0]) return true;
     switch (node->op) {
     case HX_OP_ATTENTION:
         if (options->weights_only || (options->keeps_caches_in_float && hx_shows_cache(in[1]))) return false;

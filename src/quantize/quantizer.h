@@ -69,6 +69,7 @@ typedef struct hx_stored_weight {
 typedef struct hx_node_notes {
     bool is_pinned;
     const char *float_reason;  /* why the node stays in float at any precision, or NULL */
+    bool needs_16_bits;        /* it computes angles or coordinates, for which 8 bits are too few */
     hx_stored_weight *stored;  /* NULL unless the node is a layer with a constant, non-empty weight */
     hx_rounded_weight *weight; /* set if the node is a layer that the plan quantizes */
 } hx_node_notes;

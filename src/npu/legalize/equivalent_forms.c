@@ -30,6 +30,7 @@ static hx_form_fn *alternative(hx_op op, int index) {
         [HX_OP_MAX_POOL] = {hx_form_global_pool, hx_form_pool_by_slices},
         [HX_OP_AVG_POOL] = {hx_form_global_pool, hx_form_average_as_conv, hx_form_pool_by_slices},
         [HX_OP_RESIZE] = {hx_form_resize_by_axis},
+        [HX_OP_GRID_SAMPLE] = {hx_form_sample_by_gathers},
         [HX_OP_SOFTMAX] = {hx_form_expansion},
         [HX_OP_LOG_SOFTMAX] = {hx_form_expansion},
         [HX_OP_LAYER_NORM] = {hx_form_bounded_norm},

@@ -18,6 +18,9 @@ hx_form_fn hx_form_cumsum_as_matmul, hx_form_linear_as_product, hx_form_exact_fl
 /* Defined in index_forms.c. */
 hx_form_fn hx_form_pad_as_concat, hx_form_flat_indices, hx_form_slice_as_gather, hx_form_reduce_rows;
 
+/* Defined in sample_form.c. */
+hx_form_fn hx_form_sample_by_gathers;
+
 /* Defined in spatial_forms.c. */
 hx_form_fn hx_form_transposed_as_conv, hx_form_conv_as_linear, hx_form_pool_by_slices, hx_form_global_pool;
 hx_form_fn hx_form_conv_inside, hx_form_transposed_inside, hx_form_stride_as_slice;

@@ -4,10 +4,7 @@
 #include <math.h>
 
 #include "npu/legalize/ranges.h"
-
-/* A mask's huge fill value, such as -1e9, shrinks to this magnitude, and infinity to twice this. They stay distinct,
- * and any two still add up inside float16. */
-#define SENTINEL 15000.0f
+#include "passes/float32.h"
 
 static bool is_ordinary(const hx_magnitudes *range) {
     return range->measured && range->largest <= HX_LARGE && !range->has_infinity;
@@ -129,7 +126,7 @@ void hx_find_sentinels(const hx_graph *graph, hx_magnitudes *ranges) {
 hx_value *hx_shrink_sentinels(hx_builder *b, hx_value *value, const hx_magnitudes *range) {
     if (!range->is_masked || !range->is_absorbed) return value;
     if (!hx_is_constant(value)) {
-        float limit = range->has_infinity ? 2 * SENTINEL : SENTINEL;
+        float limit = range->has_infinity ? 2 * HX_MASK_SENTINEL : HX_MASK_SENTINEL;
         return hx_clamp(b, value, -limit, limit);
     }
     value = hx_widen(b, value);
@@ -137,7 +134,8 @@ hx_value *hx_shrink_sentinels(hx_builder *b, hx_value *value, const hx_magnitude
     hx_value *shrunk = hx_new_constant(b, value->type, &data);
     for (int64_t i = 0; data && i < hx_count(value); i++) {
         float number = ((const float *)value->data)[i];
-        if (fabsf(number) > HX_LARGE) number = copysignf(isinf(number) ? 2 * SENTINEL : SENTINEL, number);
+        if (fabsf(number) > HX_LARGE)
+            number = copysignf(isinf(number) ? 2 * HX_MASK_SENTINEL : HX_MASK_SENTINEL, number);
         ((float *)data)[i] = number;
     }
     return shrunk;
