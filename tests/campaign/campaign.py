@@ -27,6 +27,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--seeds", type=int, default=300, help="how many graphs to try")
     parser.add_argument("--graphs", type=Path, help="try the graphs in this file, one on each line, and no seeds")
     parser.add_argument("--precision", action="append", choices=PRECISIONS, help="may be repeated; the default is all")
+    parser.add_argument("--soc", default="SM8650", help="the chip; one without fp16 needs --precision")
     parser.add_argument("--no-verify", action="store_true", help="compile without the check, to see lowering faults")
     parser.add_argument("--lowering", action="append", default=[], help="NAME=VALUE, as for hexcast compile")
     parser.add_argument("--no-shrink", action="store_true", help="print a graph that fails as it is")
@@ -54,6 +55,7 @@ def main() -> int:
         logging.getLogger("campaign").addHandler(logging.StreamHandler(sys.stdout))
         logging.getLogger("campaign").setLevel(logging.INFO)
     flags = ["--no-verify"] * options.no_verify + [f"--lowering={choice}" for choice in options.lowering]
+    flags.append(f"--soc={options.soc}")
     counts, waiting = Counter[str](), iter(named_graphs(options))
     while batch := dict(itertools.islice(waiting, options.batch)):
         for precision, outcomes in try_graphs(list(batch.values()), options.precision or PRECISIONS, flags).items():

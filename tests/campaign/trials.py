@@ -125,10 +125,10 @@ def compile_program(path: Path, cases: Sequence[Exported], precision: str, flags
         path,
         "--json",
     ]
-    command += ["--soc=SM8650", f"--precision={precision}", "--no-cache", "--no-estimate", "--threads=1", "--cpu-twin"]
+    command += [f"--precision={precision}", "--no-cache", "--no-estimate", "--threads=1", "--cpu-twin"]
     command += [f"--prepare-timeout={PREPARE_LIMIT_S}"]
     command += [] if precision == "fp16" else [f"--calib={case.name}={case.calibration}" for case in cases]
-    command += flags
+    command += flags if any(flag.startswith("--soc") for flag in flags) else [*flags, "--soc=SM8650"]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=COMPILE_LIMIT_S, check=False)
     except subprocess.TimeoutExpired:

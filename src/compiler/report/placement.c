@@ -114,12 +114,20 @@ hx_status hx_report_partitions(const hx_partitioner *partitioner, json_object *r
         for (size_t i = 0; i < p->graph->node_count; i++) {
             hx_cpu_cause cause = p->nodes[i].cpu_cause;
             if (cause == HX_CPU_HOST_OP) continue;
-            if (cause) list_placed_node(&list, &partitioner->options.skips, p, p->graph->nodes[i]);
+            if (cause && cause != HX_CPU_SMALL)
+                list_placed_node(&list, &partitioner->options.skips, p, p->graph->nodes[i]);
             macs += hx_node_macs(p->graph->nodes[i]);
             npu_macs += cause ? 0 : hx_node_macs(p->graph->nodes[i]);
             nodes++;
             npu_nodes += !cause;
         }
+    }
+    /* These come last, since they are only a consequence of the others, and may be parts of the same PyTorch nodes. */
+    for (size_t m = 0; m < partitioner->placement_count; m++) {
+        const hx_placement *p = &partitioner->placements[m];
+        for (size_t i = 0; i < p->graph->node_count; i++)
+            if (p->nodes[i].cpu_cause == HX_CPU_SMALL)
+                list_placed_node(&list, &partitioner->options.skips, p, p->graph->nodes[i]);
     }
     /* For a model with no multiply-accumulates, report the NPU's share of the nodes instead. */
     hx_json_put_real(report, "npu_mac_share", macs > 0 ? npu_macs / macs : npu_nodes / HX_MAX(nodes, 1));

@@ -85,7 +85,8 @@ static hx_node_run stage_run(const staging *s, size_t stage) {
     return (hx_node_run){s->placement->order + s->starts[stage], s->starts[stage + 1] - s->starts[stage]};
 }
 
-/* Why an NPU stage is too small to be worth a call to the NPU, or NULL if it is worth one. */
+/* Why an NPU stage is too small to be worth a call to the NPU, or NULL if it is worth one. The words are followed by
+ * those that name a neighbour on the CPU. */
 static const char *why_trivial(const staging *s, size_t stage) {
     hx_node_run run = stage_run(s, stage);
     bool has_input = false, follows_cpu = false, multiplies = false;
@@ -103,26 +104,72 @@ static const char *why_trivial(const staging *s, size_t stage) {
         }
     }
     bool precedes_cpu = stage + 1 < s->stage_count;
-    if (!has_input && !follows_cpu) return "it reads only constants, and QNN takes no graph without inputs";
+    if (!has_input && !follows_cpu) return "it reads only constants, which QNN refuses, and is next to";
     if (multiplies || !(follows_cpu || precedes_cpu)) return NULL;
-    if (computing == 0) return "it only moves data next to a CPU step, which is not worth a trip to the NPU";
+    if (computing == 0) return "it only moves data next to";
     if (follows_cpu && precedes_cpu && computing < FEWEST_NODES_WORTH_A_TRIP)
-        return "it lies between CPU steps, with too little work to be worth a trip to the NPU";
+        return "it has too little work for a trip to the NPU, between another CPU step and";
     return NULL;
 }
 
-/* Moves to the CPU those nodes of a small stage that the next CPU stage needs. The rest join the next NPU stage. */
-static bool dissolve_trivial_stage(staging *s) {
-    for (size_t stage = 1; stage < s->stage_count; stage += 2) {
-        const char *reason = why_trivial(s, stage);
-        if (!reason) continue;
-        hx_node_run run = stage_run(s, stage);
-        for (size_t i = 0; i < run.count; i++)
-            if (s->feeds_cpu[run.nodes[i]->id] || stage + 1 == s->stage_count)
-                s->placement->nodes[run.nodes[i]->id] = (hx_node_placement){HX_CPU_SMALL, reason};
-        return true;
+/* The node itself if it has a cause of its own to be on the CPU, and else the culprit that has been found for it. */
+static const hx_node *culprit_of(const hx_placement *p, const hx_node *node) {
+    hx_cpu_cause cause = p->nodes[node->id].cpu_cause;
+    return cause && cause != HX_CPU_SMALL && cause != HX_CPU_HOST_OP ? node : p->nodes[node->id].culprit;
+}
+
+/* Gives each node of a small stage a culprit, from the nodes that it reads or else from those that read it. */
+static void find_culprits(const staging *s, size_t stage) {
+    hx_placement *p = s->placement;
+    size_t first = s->starts[stage], end = s->starts[stage + 1];
+    for (size_t i = first; i < end; i++) {
+        const hx_node *node = p->order[i], *culprit = NULL;
+        for (int k = 0; k < node->input_count && !culprit; k++)
+            if (node->in[k]->producer) culprit = culprit_of(p, node->in[k]->producer);
+        p->nodes[node->id].culprit = culprit;
     }
-    return false;
+    for (size_t i = s->starts[HX_MIN(stage + 2, s->stage_count)]; i-- > first;) {
+        const hx_node *node = p->order[i];
+        for (int k = 0; k < node->input_count; k++) {
+            const hx_node *producer = node->in[k]->producer;
+            if (producer && s->stages[producer->id] == stage && !p->nodes[producer->id].culprit)
+                p->nodes[producer->id].culprit = culprit_of(p, node);
+        }
+    }
+}
+
+static hx_status strand(hx_placement *p, const hx_node *node, const char *why, hx_error *error) {
+    const hx_node *culprit = p->nodes[node->id].culprit;
+    const hx_source *source = culprit && culprit->sources ? hx_node_source(culprit) : NULL;
+    const char *cause = culprit ? p->nodes[culprit->id].cpu_reason : NULL, *reason = NULL;
+    if (source)
+        reason =
+            hx_arena_printf(&p->arena, "%s %s (%s), which is on the CPU: %s", why, source->name, source->op, cause);
+    else if (culprit)
+        reason = hx_arena_printf(&p->arena, "%s a %s, which is on the CPU: %s", why, hx_op_name(culprit->op), cause);
+    else
+        reason = hx_arena_printf(&p->arena, "%s the runtime's own work on inputs, outputs or state", why);
+    p->nodes[node->id] = (hx_node_placement){HX_CPU_SMALL, reason, .culprit = culprit};
+    return reason ? HX_OK : hx_fail_memory(error);
+}
+
+/* Moves to the CPU those nodes of a small stage that the next CPU stage needs. The rest join the next NPU stage. */
+static hx_status dissolve_trivial_stage(staging *s, bool *out_found, hx_error *error) {
+    *out_found = false;
+    for (size_t stage = 1; stage < s->stage_count && !*out_found; stage += 2) {
+        const char *why = why_trivial(s, stage);
+        if (!why) continue;
+        *out_found = true;
+        find_culprits(s, stage);
+        hx_node_run run = stage_run(s, stage);
+        for (size_t i = 0; i < run.count; i++) {
+            if (s->feeds_cpu[run.nodes[i]->id] || stage + 1 == s->stage_count)
+                HX_TRY(strand(s->placement, run.nodes[i], why, error));
+            else
+                s->placement->nodes[run.nodes[i]->id].culprit = NULL;
+        }
+    }
+    return HX_OK;
 }
 
 static hx_status list_partitions(const staging *s, hx_error *error) {
@@ -145,11 +192,11 @@ hx_status hx_placement_group(hx_placement *p, hx_error *error) {
     staging s = {p, HX_NEW(&scratch, size_t, count), HX_NEW(&scratch, size_t, count + 2),
                  HX_NEW(&scratch, bool, count)};
     hx_status status = s.stages && s.starts && s.feeds_cpu ? HX_OK : hx_fail_memory(error);
-    if (status == HX_OK) {
-        do assign_stages(&s);
-        while (dissolve_trivial_stage(&s));
-        status = list_partitions(&s, error);
+    for (bool found = true; found && status == HX_OK;) {
+        assign_stages(&s);
+        status = dissolve_trivial_stage(&s, &found, error);
     }
+    if (status == HX_OK) status = list_partitions(&s, error);
     hx_arena_free(&scratch);
     return status;
 }

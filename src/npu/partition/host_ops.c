@@ -5,6 +5,7 @@
 #include "ir/cache.h"
 #include "ir/rewrite.h"
 #include "npu/legalize/intervals.h"
+#include "npu/legalize/steps.h"
 
 /* State counts as a running total only if its update is at most this many nodes away from its old value. */
 #define MOST_ACCUMULATING_NODES 8
@@ -205,7 +206,17 @@ static bool shows_leaf(const hx_value *value) {
     return !value->producer;
 }
 
-void hx_place_host_ops(hx_placement *placement) {
+/* Whether the NPU can take floats of this dtype at its ports. */
+static bool suits_port(hx_dtype dtype, bool has_fp16) { return dtype != HX_BF16 && (dtype != HX_F16 || has_fp16); }
+
+/* Whether the node converts an input, an output or state between float32 and a 16-bit float that the NPU lacks. */
+static bool converts_port(const hx_graph *graph, const hx_node *node, bool has_fp16) {
+    if (node->op != HX_OP_CAST) return false;
+    if (!suits_port(node->in[0]->type.dtype, has_fp16)) return !node->in[0]->producer;
+    return !suits_port(node->out[0]->type.dtype, has_fp16) && hx_leaves_graph(graph, node->out[0]);
+}
+
+void hx_place_host_ops(hx_placement *placement, bool has_fp16) {
     static const hx_node_placement host_op = {HX_CPU_HOST_OP};
     const hx_graph *graph = placement->graph;
     for (size_t i = graph->node_count; i-- > 0;) {
@@ -217,6 +228,8 @@ void hx_place_host_ops(hx_placement *placement) {
             if (node->in[k]->producer && (is_early || shows_leaf(node->in[k])))
                 placement->nodes[node->in[k]->producer->id] = host_op;
     }
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (converts_port(graph, graph->nodes[i], has_fp16)) placement->nodes[i] = host_op;
     for (size_t i = 0; i < graph->variable_count; i++) {
         const hx_node *write = hx_cache_write(&graph->variables[i]);
         if (write) placement->nodes[write->id] = host_op;

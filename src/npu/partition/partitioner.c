@@ -93,7 +93,7 @@ static hx_status start_placement(const hx_partitioner *p, const char *method, hx
     HX_TRY(hx_placement_init(placement, method, placement->graph, error));
     int partition_mb = p->options.partition_mb > 0 ? p->options.partition_mb : HX_DEFAULT_PARTITION_MB;
     placement->most_weight_bytes = (size_t)partition_mb << 20;
-    if (!p->options.is_for_pte) hx_place_host_ops(placement);
+    if (!p->options.is_for_pte) hx_place_host_ops(placement, p->has_fp16);
     return hx_apply_constraints(placement, p->has_fp16, error);
 }
 

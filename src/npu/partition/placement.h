@@ -21,6 +21,7 @@ typedef struct hx_node_placement {
     hx_cpu_cause cpu_cause;
     const char *cpu_reason; /* the cause in words; NULL if the node may run on the NPU */
     int form;               /* which equivalent form QNN gets (hx_qnn_equivalent_form); 0 for the node as it is */
+    const hx_node *culprit; /* for HX_CPU_SMALL: the node whose own cause left this one alone, or NULL */
     bool starts_partition;  /* QNN cannot prepare it in one graph with the nodes before it */
 } hx_node_placement;
 
