@@ -21,6 +21,7 @@
 #include "passes/postprocessing.h"
 #include "passes/products.h"
 #include "passes/quantized_ports.h"
+#include "passes/rounded_layers.h"
 #include "passes/signals.h"
 #include "quantize/rules.h"
 
@@ -111,6 +112,11 @@ static hx_status describe_methods(hx_compilation *c, hx_error *error) {
 }
 
 static hx_status check_pte_state(hx_compilation *c, hx_error *error) { return hx_check_pte_state(c->module, error); }
+
+static hx_status restate_rounding(hx_compilation *c, size_t index, hx_method *method, hx_error *error) {
+    (void)index;
+    return hx_restate_rounded_layers(&method->graph, c->settings.recipe.reduced_precision, error);
+}
 
 static hx_status simplify(hx_compilation *c, size_t index, hx_method *method, hx_error *error) {
     HX_TRY(hx_progress(&c->models.host, "simplifying", index, c->module->methods.count, error));
@@ -312,6 +318,7 @@ static const stage SHARED[] = {
     {INFERS, link_state},
     {0, describe_methods},
     {PTE, check_pte_state},
+    {INFERS, .run_on_method = restate_rounding},
     {0, .run_on_method = simplify},
     {INFERS, .run_on_method = shrink_products},
     {NPU, check_weights_fit},

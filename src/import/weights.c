@@ -4,6 +4,7 @@
  * when a walk finds a write, the graph is walked again with that weight as state from the start. */
 #include <string.h>
 
+#include "import/core/levels.h"
 #include "import/stages.h"
 
 static bool is_weight(hx_port_kind kind) {
@@ -102,6 +103,7 @@ static void load(hx_importer *importer, hx_weight *weight) {
     hx_builder *b = &importer->builder;
     const hx_stored *stored = weight->stored;
     hx_value *value = read_contents(b, weight);
+    if (stored->type.dtype == HX_I8 || stored->type.dtype == HX_U8) hx_note_levels(b, value);
     /* Trained weights are float32, because 16 bits would lose small updates. */
     if (weight->is_trainable || weight->is_widened) value = hx_cast(b, value, HX_F32);
     if (weight->is_trainable || weight->is_state) {

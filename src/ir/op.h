@@ -95,8 +95,8 @@ enum hx_op_trait {
      * and may be negative, which is PyTorch's output_padding. */ \
     X(CONV,            56, "conv",             2, 3, window,    conv,          0) \
     X(CONV_TRANSPOSE,  57, "conv_transpose",   2, 3, window,    conv,          0) \
-    /* LINEAR(x [..., in], weight [out, in], optional bias [out]). With attr.linear.rounds_input and a quantized \
-     * weight, a back end may round a float x to 8 bits while it runs, with a scale for each 32 values. */ \
+    /* LINEAR(x [..., in], weight [out, in], optional bias [out]). With a quantized weight, a back end may round a \
+     * float x while it runs, with a scale for each 32 values, as attr.linear.rounds_input allows: see rounding.h. */ \
     X(LINEAR,          58, "linear",           2, 3, linear,    linear,        HX_COMPOSITE) \
     /* Float32 or integers, of rank 2 or more. The leading axes broadcast. */ \
     X(MATMUL,          59, "matmul",           2, 2, matmul,    matmul,        0) \

@@ -90,7 +90,8 @@ static const char *encoding_fault(const hx_type *type) {
                                   hx_stored_scale_count(quant) != (size_t)type->shape.dims[0]))
         return "number of blocks";
     for (size_t i = 0, count = quant->scales ? hx_stored_scale_count(quant) : 0; i < count; i++)
-        if (!(quant->scales[i] > 0) || isinf(quant->scales[i])) return "scale";
+        if (!((quant->block ? fabsf(quant->scales[i]) : quant->scales[i]) > 0) || isinf(quant->scales[i]))
+            return "scale";
     return NULL;
 }
 
@@ -166,6 +167,7 @@ bool hx_split_block_scales(const hx_quant *quant, size_t channels, float *units,
         float unit = units[channel] = largest / HX_BLOCK_STEPS;
         if (!isnormal(unit)) return false;
         for (size_t i = 0; i < blocks; i++) {
+            if (scales[i] < 0) return false;
             uint8_t multiplier = *multipliers++ = (uint8_t)(scales[i] / unit + 0.5f);
             if (unit * (float)multiplier != scales[i]) return false;
         }

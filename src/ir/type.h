@@ -19,8 +19,8 @@ typedef struct hx_shape {
 /* real = (stored - zero_point) * scale. Immutable, and allocated in the hx_ir's arena.
  *
  * Per tensor: axis is -1, with one scale. Per channel: one scale for each index of `axis`. Per block: axis is 0, and
- * each channel's elements, flattened, are cut into runs of `block`; scales are then [channel][run].
- *
+ * each channel's elements, flattened, are cut into runs of `block`; scales are then [channel][run], and may be
+ * negative.
  * In a loaded program, `scales` is NULL for a weight that only an NPU context holds. */
 typedef struct hx_quant {
     hx_dtype storage; /* U8, I8, U16, I16 or I32 */

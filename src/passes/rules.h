@@ -13,6 +13,8 @@ hx_rule_fn hx_narrowing_rules; /* replace float64 with float32 where that is as 
 hx_rule_fn hx_composite_rules; /* recognise ops that were written out */
 hx_rule_fn hx_fusion_rules;    /* fold a node into its neighbour's weights or attributes */
 
+hx_status hx_apply_rules(hx_graph **graph, hx_rule_fn *rules, hx_error *error);
+
 /* Drops the assertions that only repeat the check of an index. */
 hx_status hx_drop_index_assertions(hx_graph **graph, hx_error *error);
 /* Marks the float64 nodes, so that no later stage rounds them. */

@@ -8,7 +8,7 @@ static bool apply_rule(hx_builder *b, const hx_node *node, hx_value *const *in, 
     return out[0] != NULL;
 }
 
-static hx_status apply_in_place(hx_graph **graph, hx_rule_fn *rules, hx_error *error) {
+hx_status hx_apply_rules(hx_graph **graph, hx_rule_fn *rules, hx_error *error) {
     return hx_rewrite_in_place(graph, &(hx_rewriter){.node = apply_rule, .user = (void *)&rules}, error);
 }
 
@@ -19,12 +19,12 @@ static bool has_node(const hx_graph *graph, bool (*matches)(const hx_node *)) {
 }
 
 hx_status hx_simplify(hx_graph **graph, hx_error *error) {
-    HX_TRY(apply_in_place(graph, hx_identity_rules, error));
-    if (has_node(*graph, hx_node_has_float64)) HX_TRY(apply_in_place(graph, hx_narrowing_rules, error));
+    HX_TRY(hx_apply_rules(graph, hx_identity_rules, error));
+    if (has_node(*graph, hx_node_has_float64)) HX_TRY(hx_apply_rules(graph, hx_narrowing_rules, error));
     if (has_node(*graph, hx_is_assertion)) HX_TRY(hx_drop_index_assertions(graph, error));
     HX_TRY(hx_cancel_layouts(graph, error));
-    HX_TRY(apply_in_place(graph, hx_identity_rules, error));
-    HX_TRY(apply_in_place(graph, hx_composite_rules, error));
-    HX_TRY(apply_in_place(graph, hx_fusion_rules, error));
+    HX_TRY(hx_apply_rules(graph, hx_identity_rules, error));
+    HX_TRY(hx_apply_rules(graph, hx_composite_rules, error));
+    HX_TRY(hx_apply_rules(graph, hx_fusion_rules, error));
     return has_node(*graph, hx_node_has_float64) ? hx_keep_float64_on_cpu(graph, error) : HX_OK;
 }

@@ -4,11 +4,18 @@
 #include "quantize/adopt.h"
 
 #include "ir/rewrite.h"
+#include "quantize/adopt_grid.h"
+#include "quantize/adopt_weights.h"
 #include "quantize/constants.h"
 #include "quantize/rules.h"
 
+typedef struct adopter {
+    hx_builder *b;
+    bool is_for_npu;
+} adopter;
+
 /* Divides a constant by an encoding's scales, and returns the range of the resulting integer levels. The range is empty
- * if some number is not an exact multiple of its scale. If there are fewer scales than rows they repeat, as they do for
+ * if some number is not a multiple of its scale. If there are fewer scales than rows they repeat, as they do for
  * the groups of a transposed convolution. */
 static hx_range levels_on(const hx_value *constant, const hx_quant *given) {
     const float *numbers = constant->data;
@@ -19,7 +26,7 @@ static hx_range levels_on(const hx_value *constant, const hx_quant *given) {
         float scale = given->scales[(size_t)row % given->scale_count];
         for (int64_t i = row * length; i < (row + 1) * length; i++) {
             float level = nearbyintf(numbers[i] / scale);
-            if (level * scale != numbers[i]) return HX_EMPTY_RANGE;
+            if (!hx_is_on_level(numbers[i], level, scale)) return HX_EMPTY_RANGE;
             levels = hx_range_union(levels, (hx_range){level, level});
         }
     }
@@ -36,7 +43,7 @@ static hx_range levels_of(const hx_quant *quant) {
 }
 
 static hx_value *given_constant(hx_builder *b, const hx_value *constant) {
-    for (size_t i = 0; i < b->ir->given_encodings.count; i++) {
+    for (size_t i = b->ir->given_encodings.count; i-- > 0;) {
         const hx_quant *given = b->ir->given_encodings.items[i];
         if (given->axis < 0 && fits(levels_on(constant, given), levels_of(given)))
             return hx_quantized_constant(b, constant->data, constant->type.shape, given);
@@ -44,19 +51,44 @@ static hx_value *given_constant(hx_builder *b, const hx_value *constant) {
     return NULL;
 }
 
-/* Stores a weight in symmetric 8 bits, with a scale for each channel even if the model has one scale for all. */
-static hx_value *given_weight(hx_builder *b, const hx_value *weight) {
-    for (size_t i = 0; i < b->ir->given_encodings.count; i++) {
+/* Stores a weight in symmetric 8 or 4 bits, with a scale for each channel even if the model has one scale for all. */
+static hx_value *given_weight(const adopter *a, const hx_node *layer) {
+    hx_builder *b = a->b;
+    const hx_value *weight = layer->in[1];
+    for (size_t i = b->ir->given_encodings.count; i-- > 0;) {
         const hx_quant *given = b->ir->given_encodings.items[i];
-        if (!fits(levels_on(weight, given), (hx_range){INT8_MIN, INT8_MAX})) continue;
+        hx_range levels = levels_on(weight, given);
+        if (!fits(levels, (hx_range){INT8_MIN, INT8_MAX})) continue;
         size_t rows = (size_t)hx_dim(weight, 0);
         float *scales = hx_builder_scratch(b, rows, sizeof *scales);
         if (!scales) return NULL;
         for (size_t row = 0; row < rows; row++) scales[row] = given->scales[row % given->scale_count];
-        const hx_quant *quant = hx_keep_quant(b, (hx_quant){HX_I8, 8, 0, 0, 0, rows, scales});
+        int bits = fits(levels, (hx_range){-8, 7}) && hx_has_4_bit_form(layer) ? 4 : 8;
+        const hx_quant *quant = hx_keep_quant(b, (hx_quant){HX_I8, bits, 0, 0, 0, rows, scales});
         return hx_quantized_constant(b, weight->data, weight->type.shape, quant);
     }
-    return given_constant(b, weight);
+    hx_value *stored = given_constant(b, weight);
+    return stored ? stored : hx_store_on_grid(b, weight, hx_grids_for(layer, a->is_for_npu), NULL);
+}
+
+/* An int32 bias, or NULL if it does not fit. With a scale for each block, a channel's scale is its largest over 16. */
+static hx_value *given_bias(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    const hx_quant *weight = in[1]->type.quant;
+    const float *bias = node->in[2]->data;
+    const size_t channels = (size_t)hx_count(node->in[2]), blocks = weight->block ? weight->scale_count / channels : 1;
+    const size_t count = weight->scale_count / blocks;
+    float *scales = hx_builder_scratch(b, count, sizeof *scales);
+    if (!scales) return NULL;
+    for (size_t i = 0; i < count; i++)
+        scales[i] = hx_range_peak(hx_range_of(weight->scales + i * blocks, blocks)) / (blocks > 1 ? HX_BLOCK_STEPS : 1);
+    /* HTP takes a norm's bias at any scale. */
+    if (hx_op_is_norm(node->op))
+        scales[0] = fmaxf(scales[0], 0x1p-30f * hx_range_peak(hx_range_of(bias, channels)) / hx_scale_of(in[0]));
+    for (size_t i = 0; i < channels; i++) {
+        float scale = hx_scale_of(in[0]) * scales[i % count];
+        if (!isnormal(scale) || !(fabsf(bias[i]) / scale <= 0x1p31f)) return NULL;
+    }
+    return hx_quantized_bias(b, bias, (int64_t)channels, in[0], scales, count);
 }
 
 static hx_value *emit_quantized(hx_builder *b, const hx_node *node, hx_value *const *in, const hx_quant *quant) {
@@ -82,22 +114,54 @@ static hx_value *given_operand(hx_builder *b, const hx_value *value) {
     return source ? emit_quantized(b, node, &source, source->type.quant) : NULL;
 }
 
-static hx_value *fuse_node(hx_builder *b, const hx_node *node, const hx_quant *quant) {
-    if (hx_rule_for(node) == HX_RULE_NONE || node->output_count != 1) return NULL;
+/* HTP wants a 16-bit second operand's zero point in the middle of its range. This doubles the scale at most. */
+static hx_value *centred(hx_builder *b, hx_value *x) {
+    const hx_quant *quant = x->type.quant;
+    if (quant->zero_point == 1 << (quant->bits - 1)) return x;
+    hx_range levels = levels_of(quant);
+    hx_affine affine = hx_affine_for((hx_range){levels.lowest * quant->scales[0], levels.highest * quant->scales[0]},
+                                     quant->bits, true);
+    quant = hx_keep_quant(b, (hx_quant){quant->storage, quant->bits, -1, 0, affine.zero_point, 1, &affine.scale});
+    if (!quant || !hx_is_constant(x)) return quant ? hx_encode(b, x, quant) : x;
+    float *reals = hx_builder_scratch(b, (size_t)hx_count(x), sizeof *reals);
+    if (reals) hx_dequantize_data(&x->type, x->data, reals);
+    return hx_quantized_constant(b, reals, x->type.shape, quant);
+}
+
+/* Builds the node in the encoding that HTP dictates for its result, if there is one, and then converts to `quant`. */
+static hx_value *emit_as(const adopter *a, const hx_node *node, hx_value **in, const hx_quant *quant) {
+    hx_builder *b = a->b;
+    const hx_quant *own = hx_rule_for(node) == HX_RULE_KEEPS ? in[0]->type.quant : quant;
+    if (a->is_for_npu && hx_rule_for(node) == HX_RULE_FIXED) {
+        hx_affine fixed = hx_fixed_encoding(node->op, quant->bits);
+        own = hx_keep_quant(b, (hx_quant){quant->storage, quant->bits, -1, 0, fixed.zero_point, 1, &fixed.scale});
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        if (!in[i]->type.quant || in[i]->type.quant->axis >= 0) continue;
+        if (hx_rule_for(node) == HX_RULE_JOINS && !hx_is_constant(in[i])) in[i] = hx_encode(b, in[i], quant);
+        if (hx_rule_for(node) == HX_RULE_JOINS && hx_is_constant(node->in[i]))
+            in[i] = hx_quantized_constant(b, node->in[i]->data, node->in[i]->type.shape, quant);
+        if (a->is_for_npu && hx_builder_ok(b) && hx_needs_symmetry(node, i, in[i]->type.quant->bits))
+            in[i] = centred(b, in[i]);
+    }
+    if (!hx_builder_ok(b)) return NULL;
+    if (node->input_count == 3 && (hx_is_layer(node) || hx_op_is_norm(node->op))) in[2] = given_bias(b, node, in);
+    return in[node->input_count - 1] ? hx_encode(b, emit_quantized(b, node, in, own), quant) : NULL;
+}
+
+static hx_value *fuse_node(const adopter *a, const hx_node *node, const hx_quant *quant) {
+    hx_builder *b = a->b;
+    if (hx_rule_for(node) == HX_RULE_NONE || node->output_count != 1 || node->op == HX_OP_CAST) return NULL;
     hx_value **in = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *in);
     bool has_bias = (hx_is_layer(node) || hx_op_is_norm(node->op)) && node->input_count == 3;
-    for (int i = 0; in && i < node->input_count - has_bias; i++) {
-        in[i] = i == 1 && hx_is_weighted(node) ? given_weight(b, node->in[i]) : given_operand(b, node->in[i]);
+    for (int i = 0; in && i < node->input_count; i++) {
+        if (i == 2 && has_bias)
+            in[i] = hx_mapped(b, node->in[i]);
+        else
+            in[i] = i == 1 && hx_is_weighted(node) ? given_weight(a, node) : given_operand(b, node->in[i]);
         if (!in[i]) return NULL;
     }
-    if (!in || !hx_builder_ok(b)) return NULL;
-    if (has_bias) {
-        const hx_quant *weight = in[1]->type.quant;
-        in[2] =
-            hx_quantized_bias(b, node->in[2]->data, hx_count(node->in[2]), in[0], weight->scales, weight->scale_count);
-    }
-    if (hx_rule_for(node) != HX_RULE_KEEPS) return emit_quantized(b, node, in, quant);
-    return hx_encode(b, emit_quantized(b, node, in, in[0]->type.quant), quant);
+    return in && hx_builder_ok(b) ? emit_as(a, node, in, quant) : NULL;
 }
 
 static bool saturates_like(const hx_quant *quant, const hx_node *clamp) {
@@ -106,33 +170,36 @@ static bool saturates_like(const hx_quant *quant, const hx_node *clamp) {
 }
 
 /* Computes `value` directly in the encoding `quant`, with no float result in between. */
-static hx_value *computed_as(hx_builder *b, const hx_value *value, const hx_quant *quant) {
+static hx_value *computed_as(const adopter *a, const hx_value *value, const hx_quant *quant) {
+    hx_builder *b = a->b;
     const hx_node *node = value->producer;
     hx_value *result = given_operand(b, value);
     if (result || !node) return result ? hx_encode(b, result, quant) : NULL;
-    if (node->op == HX_OP_CLAMP && saturates_like(quant, node)) {
-        result = computed_as(b, node->in[0], quant);
-    } else if (only_rearranges(node)) {
-        /* The node only rearranges elements, so it can run after the quantizing cast, on integers. */
-        hx_value *source = computed_as(b, node->in[0], quant);
-        if (!source) source = hx_encode(b, hx_mapped(b, node->in[0]), quant);
-        result = emit_quantized(b, node, &source, quant);
-    } else if (value->use_count == 1) {
-        result = fuse_node(b, node, quant);
-    }
-    return result;
+    if (node->op == HX_OP_CLAMP && saturates_like(quant, node)) return computed_as(a, node->in[0], quant);
+    if (!only_rearranges(node) && value->use_count == 1) result = fuse_node(a, node, quant);
+    if (result || (!only_rearranges(node) && node->op != HX_OP_CLAMP)) return result;
+    /* Rearranging and clamping commute with rounding, so they can run after the quantizing cast, on integers. */
+    hx_value *source = computed_as(a, node->in[0], quant);
+    if (!source) source = hx_encode(b, hx_mapped(b, node->in[0]), quant);
+    return emit_quantized(b, node, &source, quant);
 }
 
 static bool adopt_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     (void)in;
-    (void)user;
+    adopter *a = user;
+    a->b = b;
     if (node->op != HX_OP_CAST || !node->out[0]->type.quant || !hx_is_float32(node->in[0])) return false;
-    out[0] = computed_as(b, node->in[0], node->out[0]->type.quant);
+    out[0] = computed_as(a, node->in[0], node->out[0]->type.quant);
     if (out[0]) hx_inherit_origins(b, out[0], node->in[0]->origins, NULL);
     return out[0] != NULL;
 }
 
-hx_status hx_adopt_encodings(hx_graph **graph, hx_error *error) {
-    HX_TRY(hx_widen_constants(graph, error));
-    return hx_rewrite_in_place(graph, &(hx_rewriter){.node = adopt_node}, error);
+hx_status hx_adopt_encodings(hx_graph **graph, const hx_quantize_options *options, hx_error *error) {
+    adopter a = {.is_for_npu = !options->keeps_caches_in_float};
+    if (hx_graph_is_quantized(*graph)) {
+        HX_TRY(hx_widen_constants(graph, error));
+        HX_TRY(hx_rewrite_in_place(graph, &(hx_rewriter){.node = adopt_node, .user = &a}, error));
+    }
+    if (!(*graph)->ir->given_encodings.count) return HX_OK;
+    return hx_adopt_weights(graph, a.is_for_npu, !options->lacks_cpu, error);
 }

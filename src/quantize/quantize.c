@@ -300,11 +300,10 @@ hx_status hx_quantize(hx_module *module, hx_method_samples *samples, const hx_qu
     bool is_asked = is_automatic || hx_activation_bits(options->precision);
     for (size_t i = 0; i < options->pins.count; i++)
         is_asked |= hx_activation_bits(options->pins.items[i].precision) != 0;
-    for (size_t i = 0; i < module->methods.count; i++) {
-        if (!hx_graph_is_quantized(module->methods.items[i].graph)) continue;
-        came_quantized = true;
-        HX_TRY(hx_adopt_encodings(&module->methods.items[i].graph, error));
-    }
+    for (size_t i = 0; i < module->methods.count; i++)
+        came_quantized |= hx_graph_is_quantized(module->methods.items[i].graph);
+    for (size_t i = 0; i < module->methods.count && (came_quantized || !is_asked); i++)
+        HX_TRY(hx_adopt_encodings(&module->methods.items[i].graph, options, error));
     if (came_quantized && is_asked)
         hx_warn(warnings, "the model is quantized already: it keeps its own scales and precisions");
     if (came_quantized || !is_asked) return HX_OK;

@@ -25,7 +25,6 @@ const hx_node *hx_tied_head(const hx_quantizer *q, const hx_value *table) {
     return NULL;
 }
 
-/* Whether the CPU can compute the indices before the NPU runs, in a few steps of integer arithmetic. */
 static bool is_known_early(const hx_value *indices, int steps_left) {
     const hx_node *node = indices->producer;
     if (hx_is_float_or_quantized(indices) || (node && (node->opaque || steps_left == 0))) return false;
@@ -33,6 +32,8 @@ static bool is_known_early(const hx_value *indices, int steps_left) {
         if (!is_known_early(node->in[i], steps_left - 1)) return false;
     return true;
 }
+
+bool hx_is_known_early(const hx_value *indices) { return is_known_early(indices, MOST_INDEX_STEPS); }
 
 bool hx_wants_rounded_table(const hx_quantizer *q, const hx_node *node) {
     const hx_value *table = node->in[0];
@@ -43,7 +44,7 @@ bool hx_wants_rounded_table(const hx_quantizer *q, const hx_node *node) {
     if (notes->is_pinned || notes->float_reason || hx_holds_mask(hx_notes(q, table)->seen)) return false;
     if (q->options.lacks_cpu || !hx_activation_bits(q->options.precision)) return false;
     bool saves_much = q->options.weights_only || q->options.precision == HX_PRECISION_W4A16 || hx_tied_head(q, table);
-    return saves_much && is_known_early(node->in[1], MOST_INDEX_STEPS);
+    return saves_much && hx_is_known_early(node->in[1]);
 }
 
 /* The head's rounded weight, unless it was equalized: undoing small factors would magnify its rounding errors. */

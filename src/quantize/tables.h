@@ -12,5 +12,7 @@ bool hx_wants_rounded_table(const hx_quantizer *q, const hx_node *node);
 hx_value *hx_look_up_rounded(hx_builder *b, const hx_quantizer *q, const hx_node *lookup, hx_value *indices);
 /* The layer whose weight is this table, or NULL. */
 const hx_node *hx_tied_head(const hx_quantizer *q, const hx_value *table);
+/* Whether the CPU can compute the indices before the NPU runs, in a few steps of integer arithmetic. */
+bool hx_is_known_early(const hx_value *indices);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "cpu/isa.h"
 #include "ir/constant.h"
+#include "ir/rounding.h"
 #include "support/cpu_check.h"
 #include "support/quantized.h"
 
@@ -87,14 +88,31 @@ GRAPH_TEST(extreme_values_do_not_saturate_sums) {
     }
 }
 
-GRAPH_TEST(weights_of_another_form_run_in_float) {
+GRAPH_TEST(short_blocks_are_decoded_while_running) {
     hx_builder_discard(b);
-    assert_string_equal(check_layer(t, 3, 64, 9, 4, 16).text, "gemm");
-    test_build(t);
-    hx_shape shape = HX_SHAPE(9, 64);
-    hx_value *weight = test_encoded_constant(t, test_weight_encoding(t, shape, 4, BLOCK), shape, NULL);
-    hx_graph *graph = test_finish(t, layer(t, test_input(t, HX_F32, HX_SHAPE(3, 64)), weight));
-    assert_string_equal(test_check_cpu(t, graph, NULL, 100).text, "gemm");
+    assert_string_equal(check_layer(t, 3, 64, 9, 4, 16).text, "pack streamed_gemm");
+}
+
+/* As other tools make them: any scale for each block, of either sign. */
+GRAPH_TEST(blocks_take_any_scales_and_rows_round_finely) {
+    hx_builder_discard(b);
+    for (int i = 0; i < 24; i++) {
+        test_build(t);
+        int bits = i & 1 ? 4 : 8, rounding = i & 2 ? HX_ROUNDS_EXACTLY : HX_ROUNDS_TO_16_BITS;
+        hx_shape shape = HX_SHAPE(3 + i * 37 % 150, 4 * BLOCK);
+        const hx_quant *quant = test_weight_encoding(t, shape, bits, i % 3 * BLOCK);
+        for (size_t k = 0; quant->block && k < quant->scale_count; k += 3) ((float *)quant->scales)[k] *= -1;
+        void *levels;
+        hx_value *weight = test_encoded_constant(t, quant, shape, &levels);
+        memset(levels, -(1 << (bits - 1)), BLOCK);
+        hx_value *x = test_input(t, HX_F32, HX_SHAPE(i & 4 ? 1 : 2 + i, 4 * BLOCK));
+        float *rows = test_random_data(t, &x->type);
+        for (int64_t k = 0; rounding == HX_ROUNDS_EXACTLY && k < hx_count(x); k++)
+            rows[k] = k < BLOCK ? INT8_MIN : (float)test_random_int(t, INT8_MIN, INT8_MAX);
+        hx_value *y = test_emit_encoded(t, HX_OP_LINEAR, NULL, &(hx_attr){.linear = {rounding}}, x, weight, NULL);
+        assert_string_equal(test_check_cpu(t, test_finish(t, y), (void *[]){rows}, 85).text,
+                            bits == 4 ? "round_blocks w4_layer" : "round_blocks w8_layer");
+    }
 }
 
 GRAPH_TEST(a_gated_block_rounds_its_input_once) {
@@ -243,7 +261,8 @@ int main(void) {
         cmocka_unit_test(layers_have_right_tails),
         cmocka_unit_test(large_layers_span_groups_strips_and_threads),
         cmocka_unit_test(extreme_values_do_not_saturate_sums),
-        cmocka_unit_test(weights_of_another_form_run_in_float),
+        cmocka_unit_test(short_blocks_are_decoded_while_running),
+        cmocka_unit_test(blocks_take_any_scales_and_rows_round_finely),
         cmocka_unit_test(a_gated_block_rounds_its_input_once),
         cmocka_unit_test(a_row_does_not_depend_on_the_others),
         cmocka_unit_test(a_tied_table_is_read_from_the_heads_panels),

@@ -34,6 +34,7 @@
     X(patch) \
     X(pool) \
     X(quantized) \
+    X(quantized_affine) \
     X(quantized_kernels) \
     X(random) \
     X(recurrent) \

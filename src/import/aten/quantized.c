@@ -1,120 +1,111 @@
-/* The quantize and dequantize ops that PT2E leaves in a model.
- *
- * Each alone is lowered as plain arithmetic. A quantize followed by its matching dequantize becomes a CAST to an
- * encoding and back, which the quantizer later fuses with neighbouring ops. A quantized weight is folded to floats, and
- * its encoding is recorded in given_encodings. */
+/* The quantize and dequantize ops that PT2E leaves in a model, and the fake quantization of torch.ao's QAT. */
 #include <math.h>
 
 #include "import/aten/families.h"
+#include "import/aten/quantized_grid.h"
 
 enum granularity { PER_TENSOR, PER_CHANNEL };
 
-typedef struct grid {
-    hx_value *scale, *zero_point; /* float32, shaped to broadcast with the tensor */
-    int64_t lowest, highest;
-} grid;
+/* PyTorch's fused observer raises any smaller scale to this. */
+#define SMALLEST_OBSERVED_SCALE 6.1e-5f
 
-static grid read_grid(hx_call *call, const hx_value *x) {
+static hx_grid read_grid(hx_call *call, const hx_value *x) {
     const char *scale = hx_has_arg(call, "scales") ? "scales" : "scale";
     const char *zero_point = hx_has_arg(call, "zero_points") ? "zero_points" : "zero_point";
-    grid g = {
-        .scale = hx_arg_as(call, scale, HX_F32),
+    /* The file's declarations of the tensors already give both dtypes. */
+    hx_arg_irrelevant(call, "dtype out_dtype");
+    return (hx_grid){
+        .scale = hx_widen(call->b, hx_arg_as(call, scale, HX_F32)),
         .zero_point = hx_has_arg(call, zero_point) ? hx_arg_as(call, zero_point, HX_F32) : hx_f32(call->b, 0),
         .lowest = hx_arg_int(call, "quant_min", 0),
         .highest = hx_arg_int(call, "quant_max", 0),
+        .block = hx_block_across(x, call->variant == PER_CHANNEL ? hx_arg_axis(call, "axis", hx_rank(x), 0) : -1),
     };
-    /* The file's declarations of the tensors already give both dtypes. */
-    hx_arg_irrelevant(call, "dtype out_dtype");
-    if (call->variant == PER_CHANNEL) {
-        int axis = hx_arg_axis(call, "axis", hx_rank(x), 0);
-        g.scale = hx_laid_along(call->b, g.scale, axis, hx_rank(x));
-        g.zero_point = hx_laid_along(call->b, g.zero_point, axis, hx_rank(x));
-    } else {
-        g.scale = hx_reshape(call->b, g.scale, HX_SCALAR_SHAPE);
-        g.zero_point = hx_reshape(call->b, g.zero_point, HX_SCALAR_SHAPE);
-    }
-    return g;
-}
-
-/* Quantizes x to integer levels, held in float32. It multiplies by 1 / scale, as PyTorch does, to round the same
- * way. */
-static hx_value *levels_of(hx_builder *b, hx_value *x, const grid *g) {
-    hx_value *steps = hx_unary(b, HX_OP_ROUND, hx_mul(b, x, hx_div(b, hx_f32(b, 1), g->scale)));
-    return hx_clamp(b, hx_add(b, steps, g->zero_point), (float)g->lowest, (float)g->highest);
-}
-
-/* If `levels` is x quantized on this same grid, returns x, and otherwise NULL. The check quantizes x again and compares
- * pointers, which works because the builder reuses equal nodes. */
-static hx_value *quantized_from(hx_builder *b, hx_value *levels, const grid *g) {
-    const hx_op chain[] = {HX_OP_CLAMP, HX_OP_ADD, HX_OP_ROUND, HX_OP_MUL};
-    hx_value *x = levels;
-    for (size_t i = 0; i < HX_COUNT(chain); i++) {
-        if (!hx_made_by(x, chain[i])) return NULL;
-        x = x->producer->in[0];
-    }
-    return levels_of(b, x, g) == levels ? x : NULL;
-}
-
-/* The grid as an unsigned encoding. NULL if it is not constant, is over 16 bits wide, or has several zero points. */
-static const hx_quant *encoding_of(hx_builder *b, const grid *g) {
-    if (!hx_is_constant(g->scale) || !hx_is_constant(g->zero_point) || !hx_count(g->zero_point)) return NULL;
-    if (g->lowest < INT16_MIN || g->highest > UINT16_MAX || (g->lowest < 0 && g->highest > INT16_MAX)) return NULL;
-    const float *zero_points = g->zero_point->data, *scales = g->scale->data;
-    size_t count = (size_t)hx_count(g->scale);
-    for (int64_t i = 0; i < hx_count(g->zero_point); i++)
-        if (zero_points[i] != zero_points[0]) return NULL;
-    for (size_t i = 0; i < count; i++)
-        if (!isnormal(scales[i]) || scales[i] < 0) return NULL;
-    if (!count || !(zero_points[0] >= (float)g->lowest && zero_points[0] <= (float)g->highest)) return NULL;
-
-    int bits = g->lowest >= INT8_MIN && g->highest <= (g->lowest < 0 ? INT8_MAX : UINT8_MAX) ? 8 : 16;
-    hx_quant quant = {
-        .storage = bits == 8 ? HX_U8 : HX_U16,
-        .bits = bits,
-        .axis = count == 1 ? -1 : 0,
-        .zero_point = (int32_t)zero_points[0] + (g->lowest < 0 ? 1 << (bits - 1) : 0),
-        .scale_count = count,
-        .scales = hx_arena_copy(&b->ir->arena, scales, count, sizeof *scales),
-    };
-    const hx_quant *kept = quant.scales ? hx_arena_copy(&b->ir->arena, &quant, 1, sizeof quant) : NULL;
-    if (!kept) hx_builder_fail_memory(b);
-    return kept;
-}
-
-static hx_value *round_trip(hx_builder *b, hx_value *x, const grid *g, const hx_quant *quant) {
-    float scale = quant->scales[0], zero_point = *(const float *)g->zero_point->data;
-    if (g->highest - g->lowest + 1 < (int64_t)1 << quant->bits)
-        x = hx_clamp(b, x, ((float)g->lowest - zero_point) * scale, ((float)g->highest - zero_point) * scale);
-    return hx_cast(b, hx_encode(b, x, quant), HX_F32);
-}
-
-static hx_value *dequantize(hx_builder *b, hx_value *levels, const grid *g) {
-    const hx_quant *quant = hx_builder_ok(b) ? encoding_of(b, g) : NULL;
-    if (quant && hx_is_constant(levels) && !HX_PUSH(&b->ir->arena, &b->ir->given_encodings, quant))
-        return hx_builder_fail_memory(b);
-    hx_value *source = quant && quant->axis < 0 ? quantized_from(b, levels, g) : NULL;
-    if (source) return round_trip(b, source, g, quant);
-    return hx_mul(b, hx_sub(b, hx_cast(b, levels, HX_F32), g->zero_point), g->scale);
 }
 
 static void lower_quantize(hx_call *call) {
     hx_value *x = hx_arg_as(call, "input", HX_F32);
-    grid g = read_grid(call, x);
-    hx_yield(call, levels_of(call->b, x, &g));
+    hx_grid g = read_grid(call, x);
+    hx_yield(call, hx_quantize_on(call->b, x, &g));
 }
 
 static void lower_dequantize(hx_call *call) {
-    hx_value *stored = hx_arg(call, "input");
-    grid g = read_grid(call, stored);
-    const hx_node *cast = hx_made_by(stored, HX_OP_CAST);
-    bool is_fresh = cast && quantized_from(call->b, cast->in[0], &g);
-    hx_yield(call, dequantize(call->b, is_fresh ? cast->in[0] : stored, &g));
+    hx_value *levels = hx_arg(call, "input");
+    hx_grid g = read_grid(call, levels);
+    hx_yield(call, hx_dequantize_on(call->b, levels, &g));
+}
+
+static void yield_rounded(hx_call *call, hx_value *x, const hx_grid *g) {
+    hx_yield(call, hx_dequantize_on(call->b, hx_quantize_on(call->b, x, g), g));
 }
 
 static void lower_fake_quantize(hx_call *call) {
     hx_value *x = hx_arg_as(call, "self", HX_F32);
-    grid g = read_grid(call, x);
-    hx_yield(call, dequantize(call->b, levels_of(call->b, x, &g), &g));
+    hx_grid g = read_grid(call, x);
+    yield_rounded(call, x, &g);
+}
+
+/* The zero point is learned as a float. */
+static void lower_learnable(hx_call *call) {
+    hx_value *x = hx_arg_as(call, "self", HX_F32);
+    hx_grid g = read_grid(call, x);
+    g.zero_point = hx_clamp(call->b, hx_unary(call->b, HX_OP_ROUND, g.zero_point), (float)g.lowest, (float)g.highest);
+    hx_arg_irrelevant(call, "grad_factor");
+    yield_rounded(call, x, &g);
+}
+
+/* The scale and zero point that PyTorch's fused observer gives a range. */
+static void fit_observed(float least, float most, bool is_symmetric, const hx_grid *g, float *scale,
+                         float *zero_point) {
+    const double lowest = (double)g->lowest, highest = (double)g->highest;
+    const float steps = (float)(highest - lowest), half = floorf(steps / 2);
+    is_symmetric &= least < 0 && most > 0;
+    if (is_symmetric) {
+        double widest = fmaxf(-least / (half + 1), most / half);
+        least = (float)(-widest * (half + 1)), most = (float)(widest * half);
+    }
+    least = fminf(least, 0), most = fmaxf(most, 0);
+    *scale = (float)(((double)most - least) / steps);
+    if (isinf(1 / *scale)) *scale = 0.1f;
+    if (*scale < SMALLEST_OBSERVED_SCALE) {
+        least *= SMALLEST_OBSERVED_SCALE / *scale, most *= SMALLEST_OBSERVED_SCALE / *scale;
+        *scale = SMALLEST_OBSERVED_SCALE;
+    }
+    double below = least / (double)*scale, above = most / (double)*scale;
+    double level = fabs(lowest) - below < fabs(highest) + above ? lowest - below : highest - above;
+    *zero_point = (float)nearbyint(fmin(fmax(is_symmetric ? (lowest + highest) / 2 : level, lowest), highest));
+}
+
+/* What prepare_qat puts after each weight and activation. It ignores its `scale` and `zero_point` buffers, and derives
+ * both from the range that it has observed. */
+static void lower_observed(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_arg_as(call, "self", HX_F32);
+    hx_value *least = hx_arg_as(call, "running_min", HX_F32), *most = hx_arg_as(call, "running_max", HX_F32);
+    int axis = hx_arg_bool(call, "per_row_fake_quant", false) ? hx_arg_axis(call, "ch_axis", hx_rank(x), 0) : -1;
+    hx_grid g = {.lowest = hx_arg_int(call, "quant_min", 0),
+                 .highest = hx_arg_int(call, "quant_max", 0),
+                 .block = hx_block_across(x, axis)};
+    bool is_symmetric = hx_arg_bool(call, "symmetric_quant", false);
+    hx_arg_irrelevant(call, "scale zero_point averaging_const ch_axis");
+    if (!hx_arg_int(call, "fake_quant_on", 1)) {
+        hx_arg_irrelevant(call, "observer_on");
+        hx_yield(call, x);
+        return;
+    }
+    HX_REFUSE_IF(call, hx_arg_int(call, "observer_on", 0) || !hx_is_constant(least) || !hx_is_constant(most),
+                 "its observer is on, so each call would change its scale. Call "
+                 "model.apply(torch.ao.quantization.disable_observer) before export; after prepare_qat_pt2e, use "
+                 "torchao.quantization.pt2e.disable_observer, or export the result of convert_pt2e");
+    const float *lows = least->data, *highs = most->data;
+    HX_REFUSE_IF(call, !hx_count(least) || hx_count(least) != hx_count(most) || !(lows[0] <= highs[0]),
+                 "its observer has seen no data. Run the model on some before turning its observers off");
+    void *scales, *zero_points;
+    g.scale = hx_new_constant(b, least->type, &scales);
+    g.zero_point = hx_new_constant(b, least->type, &zero_points);
+    for (int64_t i = 0; hx_ok(call) && i < hx_count(least); i++)
+        fit_observed(lows[i], highs[i], is_symmetric, &g, (float *)scales + i, (float *)zero_points + i);
+    yield_rounded(call, x, &g);
 }
 
 const hx_rule hx_quantized_rules[] = {
@@ -124,5 +115,8 @@ const hx_rule hx_quantized_rules[] = {
     {"quantized_decomposed::dequantize_per_channel", lower_dequantize, PER_CHANNEL},
     {"fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine_cachemask", lower_fake_quantize, PER_TENSOR},
     {"fake_quantize_per_channel_affine fake_quantize_per_channel_affine_cachemask", lower_fake_quantize, PER_CHANNEL},
+    {"_fake_quantize_learnable_per_tensor_affine", lower_learnable, PER_TENSOR},
+    {"_fake_quantize_learnable_per_channel_affine", lower_learnable, PER_CHANNEL},
+    {"fused_moving_avg_obs_fake_quant _fused_moving_avg_obs_fq_helper", lower_observed},
     {0},
 };

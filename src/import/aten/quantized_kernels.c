@@ -4,6 +4,7 @@
 #include <float.h>
 
 #include "import/aten/families.h"
+#include "import/aten/quantized_grid.h"
 
 static hx_value *float_or_zero(hx_call *call, const char *name) {
     return hx_has_arg(call, name) ? hx_arg_as(call, name, HX_F32) : hx_f32(call->b, 0);
@@ -18,16 +19,14 @@ enum { WHOLE_TENSOR, EACH_TOKEN };
 static void choose_encoding(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg_as(call, "input", HX_F32);
-    double lowest = hx_arg_real(call, "quant_min", INT8_MIN), highest = hx_arg_real(call, "quant_max", INT8_MAX);
+    hx_grid g = {.lowest = hx_arg_int(call, "quant_min", INT8_MIN), .highest = hx_arg_int(call, "quant_max", INT8_MAX)};
     hx_arg_irrelevant(call, "dtype");
     if (call->variant == WHOLE_TENSOR) x = hx_flatten(b, x);
-    hx_value *least = hx_binary_number(b, HX_OP_MIN, hx_reduce(b, HX_OP_AMIN, x, hx_last_axis(x)), 0);
-    hx_value *most = hx_binary_number(b, HX_OP_MAX, hx_reduce(b, HX_OP_AMAX, x, hx_last_axis(x)), 0);
-    hx_value *scale = hx_binary_number(b, HX_OP_DIV, hx_sub(b, most, least), highest - lowest);
-    scale = hx_binary_number(b, HX_OP_MAX, scale, hx_arg_real(call, "eps", FLT_EPSILON));
-    hx_value *zero_point = hx_sub(b, hx_f32(b, lowest), hx_unary(b, HX_OP_ROUND, hx_div(b, least, scale)));
-    hx_yield(call, scale);
-    hx_yield(call, hx_clamp(b, zero_point, (float)lowest, (float)highest));
+    g.block = hx_block_across(x, -1);
+    for (int axis = 0; axis < hx_rank(x) - 1; axis++) g.block.dims[axis] = 1;
+    hx_fit_grid(b, x, HX_FIT_RANGE, hx_arg_real(call, "eps", FLT_EPSILON), &g);
+    hx_yield(call, g.scale);
+    hx_yield(call, g.zero_point);
 }
 
 /* Reads an argument that has one number for each row of x, and reshapes it to broadcast against x. */
@@ -59,15 +58,14 @@ static hx_value *dequantize_rows(hx_call *call, hx_value *levels, hx_value *scal
     if (!hx_needs_rank(call, levels, 2, 2) || hx_count(levels) == 0) return levels;
     int64_t rows = hx_dim(levels, 0), groups = HX_MAX(hx_count(scales) / rows, 1);
     if (hx_dim(levels, 1) % groups != 0) return hx_refuse(call, "its groups of weights differ in size");
-    hx_value *grouped = hx_reshape(b, levels, HX_SHAPE(rows, groups, hx_dim(levels, 1) / groups));
-    if (hx_rank(zero_points) > 0) zero_points = hx_reshape(b, zero_points, HX_SHAPE(rows, groups, 1));
-    hx_value *reals = hx_mul(b, hx_sub(b, grouped, zero_points), hx_reshape(b, scales, HX_SHAPE(rows, groups, 1)));
-    return hx_reshape(b, reals, levels->type.shape);
+    hx_grid g = {hx_widen(b, scales), hx_widen(b, zero_points), INT32_MIN, INT32_MAX,
+                 HX_SHAPE(1, hx_dim(levels, 1) / groups)};
+    return hx_dequantize_on(b, levels, &g);
 }
 
 static void dequantize_groups(hx_call *call) {
     hx_arg_irrelevant(call, "quant_min quant_max dtype group_size output_dtype");
-    hx_yield(call, dequantize_rows(call, hx_arg_as(call, "input", HX_F32), hx_arg_as(call, "scales", HX_F32),
+    hx_yield(call, dequantize_rows(call, hx_arg(call, "input"), hx_arg_as(call, "scales", HX_F32),
                                    float_or_zero(call, "zero_points")));
 }
 
@@ -100,9 +98,8 @@ static void embed(hx_call *call) {
 
 /* A product with a quantized weight. The variant is true if the weight is [out, in], as in a linear layer. */
 static void multiply_by_stored(hx_call *call) {
-    hx_value *weight =
-        dequantize_rows(call, hx_arg_as(call, "weight", HX_F32), hx_arg_as(call, "weight_scales", HX_F32),
-                        float_or_zero(call, "weight_zero_points"));
+    hx_value *weight = dequantize_rows(call, hx_arg(call, "weight"), hx_arg_as(call, "weight_scales", HX_F32),
+                                       float_or_zero(call, "weight_zero_points"));
     hx_arg_irrelevant(call, "dtype");
     hx_yield(call, hx_matmul(call->b, hx_arg_as(call, "input", HX_F32), weight, false, call->variant));
 }

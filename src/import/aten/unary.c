@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "import/aten/families.h"
+#include "import/core/levels.h"
 
 /* For ops that map directly to one IR op, which is the variant. */
 static void lower_unary(hx_call *call) { hx_yield(call, hx_unary(call->b, call->variant, hx_real_self(call))); }
@@ -38,6 +39,7 @@ static void lower_round(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "self");
     double decimals = (double)hx_arg_int(call, "decimals", 0), unit = pow(10, fabs(decimals));
+    hx_note_levels(b, x); /* as when a model rounds its weights in the graph, after quantization-aware training */
     if (!hx_has_float_dtype(x) && decimals == 0)
         hx_yield(call, x);
     else if (decimals < 0)

@@ -57,6 +57,20 @@ static hx_status read_pickled(const hx_zip *zip, hx_zip_entry *entry, hx_stored_
     return hx_read_saved_tensors(zip->owner, entry->contents, out, error);
 }
 
+/* Reads one tensor, which is followed by its parts, such as ".scale", if it is of a subclass. */
+static hx_status read_lone_pickled(const hx_zip *zip, hx_zip_entry *entry, const char *name, hx_stored_list *out,
+                                   hx_error *error) {
+    size_t first = out->count;
+    HX_TRY(read_pickled(zip, entry, out, error));
+    if (out->count == first) return hx_fail(error, HX_BAD_FILE, "the archive is corrupt: %s is no tensor", name);
+    for (size_t i = first; i < out->count; i++) {
+        hx_stored *stored = out->items[i];
+        stored->name = i == first ? name : hx_arena_printf(&zip->owner->arena, "%.900s%s", name, stored->name);
+        if (!stored->name) return hx_fail_memory(error);
+    }
+    return HX_OK;
+}
+
 static void describe_raw(hx_schema_reader *reader, const hx_json *meta, hx_stored *stored) {
     hx_declared declared = {0};
     hx_schema_tensor(reader, meta, &declared);
@@ -84,19 +98,13 @@ static hx_status read_payload(const hx_zip *zip, const char *folder, const hx_js
     if (!entry) return hx_fail(error, HX_BAD_FILE, "the archive is corrupt: it lacks %s, the data of %s", file, name);
     HX_TRY(hx_zip_read(zip, entry, error));
 
-    hx_stored *stored = NULL;
-    if (hx_json_int(hx_json_member(payload, "use_pickle"))) {
-        hx_stored_list pickled = {0};
-        HX_TRY(read_pickled(zip, entry, &pickled, error));
-        if (pickled.count != 1) return hx_fail(error, HX_BAD_FILE, "the archive is corrupt: %s is no tensor", name);
-        stored = pickled.items[0];
-    } else {
-        stored = HX_NEW(reader.arena, hx_stored, 1);
-        if (!stored) return hx_fail_memory(error);
-        stored->storage = entry;
-        describe_raw(&reader, meta, stored);
-        HX_TRY(reader.status);
-    }
+    if (hx_json_int(hx_json_member(payload, "use_pickle"))) return read_lone_pickled(zip, entry, name, out, error);
+
+    hx_stored *stored = HX_NEW(reader.arena, hx_stored, 1);
+    if (!stored) return hx_fail_memory(error);
+    stored->storage = entry;
+    describe_raw(&reader, meta, stored);
+    HX_TRY(reader.status);
     stored->name = name;
     return HX_PUSH(reader.arena, out, stored) ? HX_OK : hx_fail_memory(error);
 }

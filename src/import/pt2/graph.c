@@ -4,6 +4,7 @@
 
 #include "import/pt2/naming.h"
 #include "import/pt2/schema.h"
+#include "import/pt2/subclasses.h"
 #include "import/pt2/trees.h"
 
 enum { OLDEST_SCHEMA = 7, NEWEST_SCHEMA = 8 };
@@ -249,5 +250,6 @@ hx_status hx_read_exported(hx_span json, hx_arena *arena, hx_arena *lasting, hx_
     const hx_json *root = hx_schema_parse(&reader, &tree, json.data, json.size);
     if (reader.status == HX_OK) read_program(&reader, lasting, root, out);
     hx_arena_free(&tree);
-    return reader.status;
+    HX_TRY(reader.status);
+    return hx_lift_subclass_parts(arena, lasting, out, error);
 }

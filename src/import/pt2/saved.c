@@ -90,7 +90,21 @@ static bool is_tensor(const hx_pickled *object) {
             is_named(object, "torch._export.serde.serialize._reconstruct_fake_tensor"));
 }
 
-static hx_status add_tensor(saved_reader *reader, const hx_pickled *call, const char *name) {
+static hx_status collect(saved_reader *reader, const hx_pickled *object, const char *name, int depth);
+
+/* A tensor subclass has its parts among its attributes. */
+static hx_status add_parts(saved_reader *reader, const hx_pickled *attributes, const char *name, int depth) {
+    for (size_t i = 0; i < attributes->keys.count; i++) {
+        if (!is_tensor(attributes->items.items[i])) continue;
+        const char *part =
+            hx_arena_printf(&reader->zip.owner->arena, "%.900s.%.100s", name, attributes->keys.items[i]->text);
+        if (!part) return hx_fail_memory(reader->error);
+        HX_TRY(collect(reader, attributes->items.items[i], part, depth + 1));
+    }
+    return HX_OK;
+}
+
+static hx_status add_tensor(saved_reader *reader, const hx_pickled *call, const char *name, int depth) {
     hx_arena *arena = &reader->zip.owner->arena;
     hx_stored *stored = HX_NEW(arena, hx_stored, 1);
     if (!stored || !HX_PUSH(arena, reader->found, stored)) return hx_fail_memory(reader->error);
@@ -99,15 +113,17 @@ static hx_status add_tensor(saved_reader *reader, const hx_pickled *call, const 
     if (is_named(call, "torch._utils._rebuild_parameter")) call = argument(call, 0);
     /* A tensor with Python attributes is wrapped in a call on (function, class, function's arguments, attributes). */
     hx_pickled inner = {.text = argument(call, 0)->text, .arguments = argument(call, 2)};
+    const hx_pickled *attributes = argument(call, 3);
     if (is_named(call, "torch._tensor._rebuild_from_type")) call = &inner;
 
     if (is_named(call, "torch._utils._rebuild_tensor"))
         return read_strided(reader, call, is_named(call, "torch._utils._rebuild_tensor_v3"), stored);
     bool has_no_data = is_named(call, "torch._utils._rebuild_meta_tensor") || is_named(call, "torch._export.");
     stored->problem = has_no_data ? HX_NO_DATA_PROBLEM
-                                  : "is a sparse or quantized tensor, or of a tensor subclass; make it a plain tensor "
-                                    "before export";
-    return HX_OK;
+                                  : "is a sparse or quantized tensor, or of a tensor subclass that the graph uses "
+                                    "whole; make it a plain tensor before export";
+    return is_named(call, "torch._utils._rebuild_wrapper_subclass") ? add_parts(reader, attributes, name, depth)
+                                                                    : HX_OK;
 }
 
 static hx_status collect(saved_reader *reader, const hx_pickled *object, const char *name, int depth) {
@@ -115,7 +131,7 @@ static hx_status collect(saved_reader *reader, const hx_pickled *object, const c
         return hx_fail(reader->error, HX_UNSUPPORTED,
                        "a pickle is nested over the limit of %d levels, or repeats its parts endlessly",
                        HX_MAX_NESTING);
-    if (is_tensor(object)) return add_tensor(reader, object, name);
+    if (is_tensor(object)) return add_tensor(reader, object, name, depth);
     for (size_t i = 0; i < object->items.count; i++)
         HX_TRY(
             collect(reader, object->items.items[i], object->keys.count ? object->keys.items[i]->text : "", depth + 1));

@@ -76,6 +76,7 @@ HX_INLINE hx_ints hx_row_offset(bool nibbles, const hx_rounded_block *row) {
 
 /* smlal multiplies bytes into 16-bit lanes. Those are added up once a block for nibbles, and once a part for bytes. */
 #define HX_KEEPS_NIBBLES 1
+#define HX_PAIRS_OVERFLOW 1 /* if a row has the value -128 */
 
 typedef struct hx_block_sums {
     hx_ints whole;

@@ -32,6 +32,13 @@ HX_INLINE const hx_rounded_block *rounded_at(bool nibbles, const void *first, in
 
 size_t HX_ENTRY(rounded_block_bytes)(bool nibbles) { return (size_t)rounded_bytes(nibbles); }
 
+int HX_ENTRY(rounded_terms)(bool nibbles, hx_input_rounding rounding) {
+#ifdef HX_PAIRS_OVERFLOW
+    if (rounding == HX_ROUNDS_EXACTLY && !nibbles) return 2;
+#endif
+    return rounding == HX_ROUNDS_TO_16_BITS && !is_widened(nibbles) ? 2 : 1;
+}
+
 HX_INLINE void store_values(bool nibbles, const hx_ints *values, hx_rounded_block *to) {
 #if HX_WIDENS_BYTES
     if (is_widened(nibbles)) {
@@ -60,8 +67,9 @@ HX_INLINE void store_values(bool nibbles, const hx_ints *values, hx_rounded_bloc
     to->byte_offset = -HX_BYTE_BIAS * total;
 }
 
-/* A block that holds NaN or infinity gets NaN as its scale, which reaches all of the row's results. */
-HX_INLINE void round_block(bool nibbles, const float *from, hx_rounded_block *to) {
+/* A block that holds NaN or infinity gets NaN as its scale, which reaches all of the row's results. What rounding
+ * leaves out goes to `rest`. */
+HX_INLINE void round_block(bool nibbles, bool holds_bytes, const float *from, float *rest, hx_rounded_block *to) {
     const float top = is_widened(nibbles) ? INT16_MAX : INT8_MAX;
     hx_floats largest = hx_splat(SMALLEST_PEAK), zeros = hx_zeros();
     HX_UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
@@ -69,13 +77,16 @@ HX_INLINE void round_block(bool nibbles, const float *from, hx_rounded_block *to
         largest = hx_at_least(hx_abs(x), largest);
         zeros = hx_fma(x, hx_zeros(), zeros);
     }
-    float peak = hx_max_lanes(largest), inverse = top / peak;
+    float peak = holds_bytes ? top : hx_max_lanes(largest), inverse = top / peak;
     hx_ints values[BLOCK_VECTORS] = {0};
     to->scale = NAN;
     if (!hx_any(hx_is_nan(zeros))) {
-        to->scale = peak * (1 / top);
-        HX_UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) values[v] =
-            hx_nearest(hx_load(from + v * HX_LANES) * inverse);
+        const float scale = to->scale = holds_bytes ? 1 : peak * (1 / top);
+        HX_UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
+            hx_floats x = hx_load(from + v * HX_LANES);
+            values[v] = hx_nearest(x * inverse);
+            hx_store(rest + v * HX_LANES, hx_fma(hx_as_floats(values[v]), hx_splat(-scale), x));
+        }
     }
     store_values(nibbles, values, to);
 }
@@ -92,8 +103,12 @@ HX_INLINE void round_rows(bool nibbles, const hx_rounding_rows *r) {
                 if (row < r->row_count)
                     memcpy(padded, r->x + row * r->depth + at, (size_t)(r->depth - at) * sizeof *padded);
             }
-            int64_t index = at / HX_BLOCK * hx_padded_rows(r->row_count) + row;
-            round_block(nibbles, from, (hx_rounded_block *)rounded_at(nibbles, r->out, index));
+            for (int term = 0; term < r->terms; term++) {
+                int64_t index = (at / HX_BLOCK * r->terms + term) * hx_padded_rows(r->row_count) + row;
+                hx_rounded_block *to = (hx_rounded_block *)rounded_at(nibbles, r->out, index);
+                round_block(nibbles, r->holds_bytes, from, padded, to);
+                if (!isnan(to->scale)) from = padded;
+            }
         }
     }
 }
@@ -122,8 +137,12 @@ HX_INLINE hx_ints multipliers_of(bool nibbles, const uint8_t *block, int vector)
     return nibbles ? hx_block_multipliers(block + HX_PANEL_COLUMNS * HX_BLOCK / 2 + vector * HX_LANES) : (hx_ints){0};
 }
 
-HX_INLINE void add_block(hx_floats *total, hx_ints sums, const hx_rounded_block *row) {
-    *total = hx_fma(hx_as_floats(sums), hx_splat(row->scale), *total);
+HX_INLINE void add_block(hx_floats *total, hx_floats sums, const hx_rounded_block *row) {
+    *total = hx_fma(sums, hx_splat(row->scale), *total);
+}
+
+HX_INLINE hx_floats scales_of(bool nibbles, const uint8_t *block, int vector) {
+    return (hx_floats)hx_load_bytes(block + block_bytes(nibbles) + vector * HX_BYTES);
 }
 
 HX_INLINE void prefetch_block(bool nibbles, const uint8_t *block, int distance) {
@@ -165,10 +184,11 @@ HX_INLINE void multiply_one_row(bool nibbles, const hx_block_product *p) {
             __builtin_prefetch((const void *)((uintptr_t)first_block(p, panel) + STREAM_DISTANCE - HX_CACHE_LINE));
             __builtin_prefetch((const void *)((uintptr_t)p->bias + (size_t)panel * sizeof(row_totals)));
         }
-        for (int64_t block = 0; block < p->blocks; block++) {
-            const uint8_t *weights = first_block(p, first) + block * block_bytes(nibbles);
+        for (int64_t term = 0; term < p->blocks * p->terms; term++) {
+            const int64_t block = term >> (p->terms - 1);
+            const uint8_t *weights = first_block(p, first) + block * (block_bytes(nibbles) + p->scale_bytes);
             for (int64_t i = 0; i < count; i++) {
-                const hx_rounded_block *row = rounded_at(nibbles, p->rows, block);
+                const hx_rounded_block *row = rounded_at(nibbles, p->rows, term);
                 HX_HOLD_NUMBER(row); /* or the compiler keeps the row's parts in registers, and spills */
                 prefetch_block(nibbles, weights + i * apart, STREAM_DISTANCE);
                 hx_block_sums sums[HX_PANEL_VECTORS];
@@ -181,7 +201,9 @@ HX_INLINE void multiply_one_row(bool nibbles, const hx_block_product *p) {
                 }
                 HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
                     hx_ints multipliers = multipliers_of(nibbles, weights + i * apart, v);
-                    add_block(&totals[i][v], hx_end_sums(nibbles, sums[v], multipliers), row);
+                    hx_floats sum = hx_as_floats(hx_end_sums(nibbles, sums[v], multipliers));
+                    if (p->scale_bytes) sum *= scales_of(nibbles, weights + i * apart, v);
+                    add_block(&totals[i][v], sum, row);
                 }
             }
         }
@@ -193,6 +215,7 @@ HX_INLINE void multiply_one_row(bool nibbles, const hx_block_product *p) {
 typedef struct unpacked_block {
     hx_u8s parts[MOST_PARTS][HX_PANEL_VECTORS];
     hx_ints multipliers[HX_PANEL_VECTORS];
+    const float *scales; /* or NULL */
 } unpacked_block;
 
 /* Turns biased nibbles into the bytes weight * multiplier, which fit since no multiplier is over 16. No byte carries.
@@ -241,9 +264,16 @@ HX_INLINE void multiply_tile(bool nibbles, const unpacked_block *weights, const 
         }
     }
 #endif
-    HX_UNROLL for (int r = 0; r < HX_BLOCK_TILE_ROWS; r++) {
-        HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) add_block(
-            &totals[r][v], hx_end_sums(nibbles, sums[r][v], weights->multipliers[v]), rounded_at(nibbles, rows, r));
+    HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
+        hx_floats column[HX_BLOCK_TILE_ROWS];
+        HX_UNROLL for (int r = 0; r < HX_BLOCK_TILE_ROWS; r++) column[r] =
+            hx_as_floats(hx_end_sums(nibbles, sums[r][v], weights->multipliers[v]));
+        if (weights->scales) {
+            const hx_floats scales = (hx_floats)hx_load_bytes(weights->scales + v * HX_LANES);
+            HX_UNROLL for (int r = 0; r < HX_BLOCK_TILE_ROWS; r++) column[r] *= scales;
+        }
+        HX_UNROLL for (int r = 0; r < HX_BLOCK_TILE_ROWS; r++)
+            add_block(&totals[r][v], column[r], rounded_at(nibbles, rows, r));
     }
 }
 
@@ -261,17 +291,20 @@ __attribute__((noinline)) static void multiply_many_rows(const hx_block_product 
     row_totals totals[GROUP_ROWS];
     memset(totals, 0, (size_t)hx_round_up((size_t)count, HX_BLOCK_TILE_ROWS) * sizeof *totals);
     const uint8_t *block = first_block(p, panel);
-    for (int64_t i = 0; i < p->blocks; i++, block += block_bytes(p->nibbles)) {
-        const void *rows = rounded_at(p->nibbles, p->rows, i * hx_padded_rows(p->row_count) + first);
+    for (int64_t i = 0; i < p->blocks; i++, block += block_bytes(p->nibbles) + p->scale_bytes) {
         unpacked_block weights;
+        weights.scales = p->scale_bytes ? (const float *)(block + block_bytes(p->nibbles)) : NULL;
         if (p->nibbles)
             unpack_block(true, block, &weights);
         else
             unpack_block(false, block, &weights);
-        if (p->nibbles && HX_KEEPS_NIBBLES)
-            multiply_tiles(true, &weights, rows, count, totals);
-        else
-            multiply_tiles(false, &weights, rows, count, totals);
+        for (int64_t term = i * p->terms; term < (i + 1) * p->terms; term++) {
+            const void *rows = rounded_at(p->nibbles, p->rows, term * hx_padded_rows(p->row_count) + first);
+            if (p->nibbles && HX_KEEPS_NIBBLES)
+                multiply_tiles(true, &weights, rows, count, totals);
+            else
+                multiply_tiles(false, &weights, rows, count, totals);
+        }
     }
     store_totals(p, panel, first, count, totals);
 }

@@ -9,7 +9,8 @@
 #define HX_DECLARE_ENTRY(name) __typeof__(*hx_integer_kernels_portable.name) HX_ENTRY(name);
 /* clang-format off */
 #define HX_PRODUCT_ENTRIES(X) \
-    X(pack_panel) X(multiply) X(multiply_wide) X(rounded_block_bytes) X(round_rows) X(multiply_blocks)
+    X(pack_panel) X(multiply) X(multiply_wide) X(rounded_block_bytes) X(rounded_terms) X(round_rows) \
+    X(multiply_blocks)
 /* Those of pointwise.c, rows.c and window.c. */
 #define HX_OTHER_ENTRIES(X) \
     X(filter_bytes) X(pack_filters) X(stack) X(depthwise) X(maximum) X(sum_down) X(sum_across) X(normalize) \

@@ -10,6 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "ir/rounding.h"
+
 enum {
     HX_INTEGER_TILE_ROWS = 6,
     HX_INTEGER_STEP = 8,          /* a product advances by this much depth at a time, and depths are padded to it */
@@ -103,12 +105,15 @@ static inline int64_t hx_padded_rows(int64_t rows) {
     return rows == 1 ? 1 : (rows + HX_BLOCK_TILE_ROWS - 1) & -(int64_t)HX_BLOCK_TILE_ROWS;
 }
 
-/* A float matrix to round for `multiply_blocks`. The result is [block][padded row], of `rounded_block_bytes` each. */
+/* A float matrix to round for `multiply_blocks`. The result is [block][term][padded row], of `rounded_block_bytes`
+ * each. A second term holds what rounding left out of the first. */
 typedef struct hx_rounding_rows {
     const float *x;
     int64_t row_count, depth;
     int64_t first_row, end_row; /* the padded rows that this call writes */
     bool nibbles;               /* of the weights that the rows will meet */
+    bool holds_bytes;           /* x has only integers from -128 to 127, so one term with a scale of 1 is exact */
+    int terms;                  /* 1 or 2 */
     void *out;
 } hx_rounding_rows;
 
@@ -117,13 +122,15 @@ typedef struct hx_rounding_rows {
  * A panel holds `panel_columns` columns. It starts with a float for each column, its unit, and then has the blocks. A
  * block of 8-bit weights is [8][column][4 signed bytes], by rising depth. A block of 4-bit weights is [4][column][4
  * bytes], and then a multiplier from 1 to 16 for each column. Each nibble is a weight plus 8. Of each 8 weights, the
- * first 4 are the low nibbles. */
+ * first 4 are the low nibbles. With `scale_bytes`, each block ends with a float for each column, a further factor. */
 typedef struct hx_block_product {
     const void *rows;
     int64_t row_count, blocks;
     const uint8_t *panels;
     int64_t panel_bytes, columns;
     bool nibbles;
+    int terms;
+    int64_t scale_bytes;
     const float *bias; /* or NULL */
     float *out;
     int64_t out_stride; /* in floats */
@@ -202,6 +209,7 @@ typedef struct hx_integer_kernels {
     void (*winograd_multiply)(const hx_integer_product *product, const hx_integer_tiles *tiles);
 
     size_t (*rounded_block_bytes)(bool nibbles);
+    int (*rounded_terms)(bool nibbles, hx_input_rounding rounding);
     void (*round_rows)(const hx_rounding_rows *rows);
     void (*multiply_blocks)(const hx_block_product *product);
 

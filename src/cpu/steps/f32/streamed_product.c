@@ -5,6 +5,7 @@
 #include "cpu/steps/f32/chain.h"
 #include "cpu/steps/f32/decode.h"
 #include "cpu/steps/f32/panels.h"
+#include "cpu/steps/int/block_panels.h"
 
 /* Tuned on Zen 3. A band is the rows of the weight matrix that are in use at once, and a block is a part of a band. */
 enum { LINEAR_BAND = 48, LINEAR_BLOCK = 384, MATMUL_BAND = 128, MATMUL_BLOCK = 128, BLOCK_ROWS = 256 };
@@ -159,7 +160,7 @@ static bool takes_streamed(const hx_node *node) {
     if (node->out[0]->type.dtype != HX_F32) return false;
     if (node->op == HX_OP_CAST) return is_quantized_by_rows(node->in[0]);
     bool is_plain = node->op == HX_OP_MATMUL ? !node->attr.matmul.transpose_a && !node->attr.matmul.transpose_b
-                                             : node->op == HX_OP_LINEAR && !node->attr.linear.rounds_input;
+                                             : node->op == HX_OP_LINEAR && !hx_is_block_layer(node);
     if (!is_plain || hx_rank(node->in[1]) != 2) return false;
     for (int i = 0; i < node->input_count; i++)
         if (node->in[i]->type.dtype != HX_F32 && !(i == 1 && is_quantized_by_rows(node->in[i]))) return false;

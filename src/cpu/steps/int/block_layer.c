@@ -12,7 +12,8 @@ typedef struct rounding_step {
     const hx_integer_kernels *kernels;
     hx_cpu_slot in, out;
     int64_t rows, depth;
-    bool nibbles;
+    bool nibbles, holds_bytes;
+    int terms;
 } rounding_step;
 
 typedef struct layer_step {
@@ -20,13 +21,15 @@ typedef struct layer_step {
     hx_block_panels layout;
     hx_cpu_slot rounded, panels, bias;
     int64_t rows, strip_panels;
+    int terms;
     hx_cpu_epilogue epilogue;
 } layer_step;
 
 static void run_rounding(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const rounding_step *step = state;
     step->kernels->round_rows(&(hx_rounding_rows){hx_cpu_address(worker, step->in), step->rows, step->depth, first, end,
-                                                  step->nibbles, hx_cpu_address(worker, step->out)});
+                                                  step->nibbles, step->holds_bytes, step->terms,
+                                                  hx_cpu_address(worker, step->out)});
 }
 
 static void run_layer(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
@@ -45,6 +48,8 @@ static void run_layer(const void *state, const hx_cpu_worker *worker, int64_t fi
             .panel_bytes = layout->panel_bytes,
             .columns = columns,
             .nibbles = layout->nibbles,
+            .terms = step->terms,
+            .scale_bytes = layout->scale_bytes,
             .bias = bias ? bias + column : NULL,
             .out = out.data,
             .out_stride = out.stride,
@@ -53,13 +58,16 @@ static void run_layer(const void *state, const hx_cpu_worker *worker, int64_t fi
     }
 }
 
-static hx_cpu_slot plan_rounding(hx_cpu_planner *planner, const hx_value *x, bool nibbles) {
+static hx_cpu_slot plan_rounding(hx_cpu_planner *planner, const hx_node *layer, bool nibbles, int terms) {
+    static const char *const forms[2][3] = {{"rounded for 8 bits", "rounded twice for 8 bits", "bytes for 8 bits"},
+                                            {"rounded for 4 bits", "rounded twice for 4 bits", "bytes for 4 bits"}};
+    const hx_value *x = layer->in[0];
     rounding_step step = {hx_integer_kernels_of(planner), .rows = hx_count(x) / hx_dim(x, -1), .depth = hx_dim(x, -1),
-                          .nibbles = nibbles};
-    size_t blocks = (size_t)(hx_padded_rows(step.rows) * hx_ceil_div(step.depth, HX_BLOCK));
+                          .nibbles = nibbles, .terms = terms};
+    step.holds_bytes = layer->attr.linear.rounds_input == HX_ROUNDS_EXACTLY && terms == 1;
+    size_t blocks = (size_t)(terms * hx_padded_rows(step.rows) * hx_ceil_div(step.depth, HX_BLOCK));
     size_t bytes = blocks * step.kernels->rounded_block_bytes(nibbles);
-    if (hx_cpu_derived(planner, x, nibbles ? "rounded for 4 bits" : "rounded for 8 bits", bytes, &step.out))
-        return step.out;
+    if (hx_cpu_derived(planner, x, forms[nibbles][step.holds_bytes ? 2 : terms - 1], bytes, &step.out)) return step.out;
     step.in = hx_cpu_read(planner, x);
     HX_ADD_STEP(planner, "round_blocks", run_rounding, &step, .units = hx_padded_rows(step.rows), .grain = step.rows,
                 .cycles = (double)hx_count(x));
@@ -67,10 +75,9 @@ static hx_cpu_slot plan_rounding(hx_cpu_planner *planner, const hx_value *x, boo
 }
 
 static bool takes_layer(const hx_node *node) {
-    if (node->op != HX_OP_LINEAR || !node->attr.linear.rounds_input) return false;
+    if (!hx_is_block_layer(node)) return false;
     bool has_float_bias = node->input_count < 3 || node->in[2]->type.dtype == HX_F32;
-    return node->in[0]->type.dtype == HX_F32 && node->out[0]->type.dtype == HX_F32 && has_float_bias &&
-           hx_fits_block_panels(node->in[1]);
+    return node->in[0]->type.dtype == HX_F32 && node->out[0]->type.dtype == HX_F32 && has_float_bias;
 }
 
 static void plan_layer(hx_cpu_planner *planner, const hx_node *node) {
@@ -78,7 +85,8 @@ static void plan_layer(hx_cpu_planner *planner, const hx_node *node) {
     layer_step step = {hx_integer_kernels_of(planner), .rows = hx_count(x) / hx_dim(x, -1)};
     const hx_block_panels *layout = &step.layout;
     step.panels = hx_pack_block_panels(planner, node->in[1], &step.layout);
-    step.rounded = plan_rounding(planner, x, layout->nibbles);
+    step.terms = step.kernels->rounded_terms(layout->nibbles, (hx_input_rounding)node->attr.linear.rounds_input);
+    step.rounded = plan_rounding(planner, node, layout->nibbles, step.terms);
     hx_cpu_touch_slot(planner, step.rounded);
     step.bias = hx_cpu_read(planner, node->input_count > 2 ? node->in[2] : NULL);
     hx_cpu_find_epilogue(planner, node->out[0], HX_ENDS_PLAIN, &step.epilogue);
@@ -90,7 +98,7 @@ static void plan_layer(hx_cpu_planner *planner, const hx_node *node) {
     double products = (double)HX_MAX(step.rows, 4) * (double)hx_count(node->in[1]);
     HX_ADD_STEP(planner, layout->nibbles ? "w4_layer" : "w8_layer", run_layer, &step, .units = panels,
                 .grain = step.rows == 1 ? FEWEST_STREAMED_BYTES / layout->panel_bytes : 1,
-                .cycles = products / (3 * step.kernels->lanes));
+                .cycles = step.terms * products / (3 * step.kernels->lanes));
 }
 
 const hx_cpu_family hx_block_layers = {takes_layer, plan_layer};

@@ -35,12 +35,21 @@ bool hx_fits_block_panels(const hx_value *weight) {
     const hx_quant *quant = weight->type.quant;
     if (!hx_is_constant(weight) || !weight->data || hx_rank(weight) != 2 || !quant) return false;
     if (quant->storage != HX_I8 || quant->zero_point != 0 || quant->axis != 0) return false;
-    if (hx_dim(weight, 1) > HX_INTEGER_MAX_DEPTH) return false;
-    if (!quant->block) return true;
-    bool fits = quant->bits == 4 && quant->block % HX_BLOCK == 0 && hx_dim(weight, 1) % quant->block == 0;
-    for (int64_t column = 0; fits && !quant->multipliers && column < hx_dim(weight, 0); column++)
-        fits = split_scales(weight, column, &(float){0}, (uint8_t[MOST_BLOCKS]){0});
-    return fits;
+    return hx_dim(weight, 1) <= HX_INTEGER_MAX_DEPTH && quant->block % HX_BLOCK == 0;
+}
+
+/* Whether the panels need a float for each block. They do not if 4-bit weights have units and multipliers instead. */
+static bool needs_block_scales(const hx_value *weight) {
+    const hx_quant *quant = weight->type.quant;
+    if (!quant->block) return false;
+    bool splits = quant->bits == 4;
+    for (int64_t column = 0; splits && !quant->multipliers && column < hx_dim(weight, 0); column++)
+        splits = split_scales(weight, column, &(float){0}, (uint8_t[MOST_BLOCKS]){0});
+    return !splits;
+}
+
+static int64_t block_pitch(const hx_block_panels *layout) {
+    return hx_panel_block_bytes(layout->width, layout->nibbles) + layout->scale_bytes;
 }
 
 /* Offsets in the packed weights: of a column's unit, of its first quad in a block, and of its multiplier there. */
@@ -49,8 +58,7 @@ static int64_t unit_at(const hx_block_panels *layout, int64_t column) {
 }
 
 static int64_t block_at(const hx_block_panels *layout, int64_t column, int64_t block) {
-    return unit_at(layout, column) + layout->width * (int64_t)sizeof(float) +
-           block * hx_panel_block_bytes(layout->width, layout->nibbles);
+    return unit_at(layout, column) + layout->width * (int64_t)sizeof(float) + block * block_pitch(layout);
 }
 
 static int64_t multiplier_after_block(const hx_block_panels *layout, int64_t column) {
@@ -69,7 +77,9 @@ static void pack_block(const int8_t *levels, bool nibbles, int64_t pitch, uint8_
 
 static void pack_column(const hx_block_panels layout, const hx_value *weight, int64_t column, uint8_t *packed) {
     uint8_t multipliers[MOST_BLOCKS], *to = packed + block_at(&layout, column, 0);
-    split_scales(weight, column, (float *)(packed + unit_at(&layout, column)), multipliers);
+    float *unit = (float *)(packed + unit_at(&layout, column));
+    *unit = 1;
+    if (!layout.scale_bytes) split_scales(weight, column, unit, multipliers);
     const int64_t scale_depth = weight->type.quant->block ? weight->type.quant->block : layout.depth,
                   multiplier_at = multiplier_after_block(&layout, column);
     for (int64_t first = 0; first < layout.depth; first += PIECE) {
@@ -77,10 +87,13 @@ static void pack_column(const hx_block_panels layout, const hx_value *weight, in
         int64_t count = HX_MIN(PIECE, layout.depth - first);
         hx_read_levels(&weight->type, weight->data, (size_t)(column * layout.depth + first), (size_t)count, levels);
         memset(levels + count, 0, HX_BLOCK);
-        for (int64_t at = 0; at < count; at += HX_BLOCK, to += hx_panel_block_bytes(layout.width, layout.nibbles)) {
+        for (int64_t at = 0; at < count; at += HX_BLOCK, to += block_pitch(&layout)) {
+            if (layout.scale_bytes)
+                hx_read_scales(weight->type.quant, (size_t)((column * layout.depth + first + at) / scale_depth), 1,
+                               (float *)(to + block_pitch(&layout) - layout.scale_bytes));
             if (layout.nibbles) {
                 pack_block(levels + at, true, layout.width * QUAD, to);
-                to[multiplier_at] = multipliers[(first + at) / scale_depth];
+                to[multiplier_at] = layout.scale_bytes ? 1 : multipliers[(first + at) / scale_depth];
             } else {
                 pack_block(levels + at, false, layout.width * QUAD, to);
             }
@@ -110,10 +123,11 @@ hx_cpu_slot hx_pack_block_panels(hx_cpu_planner *planner, const hx_value *weight
         .columns = hx_dim(weight, 0),
         .depth = hx_dim(weight, 1),
         .blocks = blocks,
-        .panel_bytes = width * (int64_t)sizeof(float) + blocks * hx_panel_block_bytes(width, quant->bits == 4),
         .nibbles = quant->bits == 4,
+        .scale_bytes = needs_block_scales(weight) ? width * (int64_t)sizeof(float) : 0,
         .scales_hash = hx_scales_hash(quant),
     };
+    out->panel_bytes = width * (int64_t)sizeof(float) + blocks * block_pitch(out);
     size_t bytes = (size_t)(hx_ceil_div(out->columns, width) * out->panel_bytes);
     return hx_cpu_pack(planner, &(hx_cpu_packing){weight, bytes, pack_panels, out, sizeof *out});
 }
@@ -123,7 +137,8 @@ void hx_read_panel_column(const hx_block_panels *layout, const uint8_t *packed, 
     const int64_t pitch = layout->width * QUAD;
     for (int64_t first = 0; first < layout->depth; first += HX_BLOCK) {
         const uint8_t *block = packed + block_at(layout, column, first / HX_BLOCK);
-        const float scale = layout->nibbles ? unit * (float)block[multiplier_after_block(layout, column)] : unit;
+        float scale = layout->nibbles ? unit * (float)block[multiplier_after_block(layout, column)] : unit;
+        if (layout->scale_bytes) scale = *(const float *)(block + block_pitch(layout) - layout->scale_bytes);
         for (int64_t i = 0; i < HX_MIN(HX_BLOCK, layout->depth - first); i++) {
             int64_t quad = i / QUAD;
             int level = layout->nibbles ? (block[quad / 2 * pitch + i % QUAD] >> quad % 2 * 4 & 15) - 8
