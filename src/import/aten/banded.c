@@ -5,7 +5,8 @@
 #define LARGEST_DENSE_ELEMENTS (1 << 18)
 #define FEWEST_SPARSE_WIDTHS 16 /* a matrix is sparse only if a row is over this many times its band's width */
 
-bool hx_band_is_sparse(const hx_band *band) {
+/* A dense product is faster on every back end, unless it is large and mostly zeros. */
+static bool is_sparse(const hx_band *band) {
     return (double)band->rows * (double)band->columns > LARGEST_DENSE_ELEMENTS &&
            band->columns / FEWEST_SPARSE_WIDTHS > band->width;
 }
@@ -26,9 +27,8 @@ static hx_value *weights_of(hx_builder *b, const hx_band *band, bool whole) {
     return weights;
 }
 
-hx_value *hx_band_matrix(hx_builder *b, const hx_band *band) { return weights_of(b, band, true); }
-
-hx_value *hx_band_product(hx_builder *b, const hx_band *band, hx_value *x, int axis) {
+/* Applies the band by a gather, with no dense matrix. */
+static hx_value *sparse_product(hx_builder *b, const hx_band *band, hx_value *x, int axis) {
     void *data;
     hx_value *table = hx_new_constant(b, (hx_type){HX_I32, HX_SHAPE(band->rows, band->width)}, &data);
     /* An entry of zero weight reads an appended zero instead of x, since 0 * inf would be NaN. */
@@ -46,4 +46,16 @@ hx_value *hx_band_product(hx_builder *b, const hx_band *band, hx_value *x, int a
     split.dims[axis + 1] = band->width;
     terms = hx_mul(b, hx_reshape(b, terms, split), weights);
     return hx_squeeze(b, hx_along(b, HX_OP_SUM, terms, axis + 1), axis + 1);
+}
+
+hx_value *hx_apply_band(hx_builder *b, const hx_band *band, hx_value *x, int axis) {
+    if (!hx_builder_ok(b)) return x;
+    if (axis == hx_rank(x) - 1)
+        return is_sparse(band) ? sparse_product(b, band, x, axis) : hx_linear(b, x, weights_of(b, band, true), NULL);
+    hx_shape shape = x->type.shape;
+    x = hx_reshape(
+        b, x, HX_SHAPE(hx_shape_span(&shape, 0, axis), band->columns, hx_shape_span(&shape, axis + 1, shape.rank)));
+    x = is_sparse(band) ? sparse_product(b, band, x, 1) : hx_matmul(b, weights_of(b, band, true), x, false, false);
+    shape.dims[axis] = band->rows;
+    return hx_reshape(b, x, shape);
 }

@@ -11,11 +11,7 @@ typedef struct hx_band {
     const void *user;
 } hx_band;
 
-/* Whether to use hx_band_product. A dense product is faster on every back end, unless it is large and mostly zeros. */
-bool hx_band_is_sparse(const hx_band *band);
-/* The band as a dense constant [rows, columns]. */
-hx_value *hx_band_matrix(hx_builder *b, const hx_band *band);
-/* Applies the band along `axis` by a gather, with no dense matrix. That axis goes from `columns` to `rows` elements. */
-hx_value *hx_band_product(hx_builder *b, const hx_band *band, hx_value *x, int axis);
+/* Applies the band along `axis`, which goes from `columns` to `rows` elements. */
+hx_value *hx_apply_band(hx_builder *b, const hx_band *band, hx_value *x, int axis);
 
 #endif

@@ -20,9 +20,8 @@ static hx_value *swap_channels(hx_builder *b, hx_value *weight, int64_t groups) 
 static void read_padding(hx_call *call, hx_spatial spatial, const hx_value *weight, hx_window *window) {
     bool is_named = strcmp(call->overload, "padding") == 0;
     const char *mode = is_named ? hx_arg_text(call, "padding", "valid") : "";
-    if (!is_named) hx_arg_window(call, "padding", spatial, 0, window->pad_before);
+    if (!is_named) hx_arg_padding(call, spatial, window);
     for (int axis = 0; hx_ok(call) && axis < spatial.first + spatial.count; axis++) {
-        window->pad_after[axis] = window->pad_before[axis];
         if (strcmp(mode, "same") != 0) continue;
         int64_t total = window->dilation[axis] * (hx_dim(weight, axis + 1) - 1);
         window->pad_before[axis] = total / 2;

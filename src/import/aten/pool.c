@@ -12,17 +12,17 @@ static hx_window read_window(hx_call *call, hx_spatial spatial, const hx_value *
     hx_arg_window(call, "kernel_size", spatial, 1, window.kernel);
     hx_arg_window(call, "stride", spatial, 1, window.stride);
     if (hx_arg_ints(call, "stride").count == 0) memcpy(window.stride, window.kernel, sizeof window.stride);
-    hx_arg_window(call, "padding", spatial, 0, window.pad_before);
+    hx_arg_padding(call, spatial, &window);
     hx_arg_window(call, "dilation", spatial, 1, window.dilation);
     bool rounds_up = hx_arg_bool(call, "ceil_mode", false);
     for (int axis = 0; hx_ok(call) && axis < hx_rank(x) - 2; axis++) {
         int64_t stride = window.stride[axis], pad = window.pad_before[axis], size = hx_dim(x, axis + 1), reach;
-        window.pad_after[axis] = pad;
+        int64_t after = window.pad_after[axis];
         if (!rounds_up || stride < 1 || __builtin_mul_overflow(window.dilation[axis], window.kernel[axis] - 1, &reach))
             continue;
-        int64_t last_start = hx_ceil_div(size + 2 * pad - reach - 1, stride) * stride;
+        int64_t last_start = hx_ceil_div(size + pad + after - reach - 1, stride) * stride;
         /* The last window must start inside the input or its leading padding. */
-        if (last_start < size + pad) window.pad_after[axis] = HX_MAX(pad, last_start + reach + 1 - size - pad);
+        if (last_start < size + pad) window.pad_after[axis] = HX_MAX(after, last_start + reach + 1 - size - pad);
     }
     return window;
 }
@@ -58,19 +58,20 @@ static void average_pool(hx_call *call) {
     hx_value *self = pooled_self(call);
     hx_spatial spatial = hx_spatial_of(call, self, call->variant);
     hx_value *x = hx_to_channels_last(b, spatial, self);
-    hx_window window = read_window(call, spatial, x);
+    hx_window window = read_window(call, spatial, x), given = {0};
+    hx_arg_padding(call, spatial, &given);
     bool counts_padding = hx_arg_bool(call, "count_include_pad", true), is_padded = false, overhangs = false;
     double divisor = hx_arg_real(call, "divisor_override", 0), area = 1;
     for (int axis = 0; axis < spatial.first + spatial.count; axis++) {
-        is_padded |= window.pad_before[axis] > 0;
-        overhangs |= window.pad_after[axis] > window.pad_before[axis];
+        is_padded |= given.pad_before[axis] > 0 || given.pad_after[axis] > 0;
+        overhangs |= window.pad_after[axis] > given.pad_after[axis];
         area *= (double)window.kernel[axis];
     }
     window.counts_padding = divisor != 0 || (counts_padding && is_padded && !overhangs);
     /* The divisor must count explicit padding but not that added by ceil mode, so pad the input explicitly. */
     for (int axis = 0; counts_padding && !window.counts_padding && axis < spatial.first + spatial.count; axis++) {
-        x = hx_pad(b, x, axis + 1, window.pad_before[axis], window.pad_before[axis], 0);
-        window.pad_after[axis] -= window.pad_before[axis];
+        x = hx_pad(b, x, axis + 1, given.pad_before[axis], given.pad_after[axis], 0);
+        window.pad_after[axis] -= given.pad_after[axis];
         window.pad_before[axis] = 0;
     }
     if (divisor == 0)
@@ -119,14 +120,9 @@ static int64_t widest_window(int64_t in, int64_t out) { return out > 0 ? hx_ceil
 
 /* Adaptive average pooling of one axis to `out` elements, where the windows may differ in width. */
 static hx_value *average_along(hx_builder *b, hx_value *x, int axis, int64_t out) {
-    hx_shape shape = x->type.shape;
-    int64_t in = shape.dims[axis];
+    int64_t in = hx_dim(x, axis);
     if (in == out) return x;
-    hx_band band = {out, in, widest_window(in, out), band_start, band_weight};
-    x = hx_reshape(b, x, HX_SHAPE(hx_shape_span(&shape, 0, axis), in, hx_shape_span(&shape, axis + 1, shape.rank)));
-    shape.dims[axis] = out;
-    if (hx_band_is_sparse(&band)) return hx_reshape(b, hx_band_product(b, &band, x, 1), shape);
-    return hx_reshape(b, hx_matmul(b, hx_band_matrix(b, &band), x, false, false), shape);
+    return hx_apply_band(b, &(hx_band){out, in, widest_window(in, out), band_start, band_weight}, x, axis);
 }
 
 static void adaptive_average_pool(hx_call *call) {

@@ -113,8 +113,7 @@ static hx_value *antialias_last_axis(hx_builder *b, hx_value *x, enum filter fil
     antialias a = {filter, step, fmax(step, 1)};
     int64_t length = hx_dim(x, -1), width = (int64_t)fmin(2 * reach_of(&a) + 2, (double)length);
     hx_band band = {size, length, width, antialias_start, antialias_weight, &a};
-    if (hx_band_is_sparse(&band)) return hx_band_product(b, &band, x, hx_rank(x) - 1);
-    return hx_linear(b, x, hx_band_matrix(b, &band), NULL);
+    return hx_apply_band(b, &band, x, hx_rank(x) - 1);
 }
 
 static void lower_antialiased(hx_call *call) {

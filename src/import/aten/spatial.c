@@ -22,3 +22,8 @@ void hx_arg_window(hx_call *call, const char *name, hx_spatial spatial, int64_t 
     out[0] = neutral;
     hx_arg_per_axis(call, name, spatial.count, neutral, out + spatial.first);
 }
+
+void hx_arg_padding(hx_call *call, hx_spatial spatial, hx_window *window) {
+    hx_arg_window(call, "padding", spatial, 0, window->pad_before);
+    hx_arg_window(call, hx_has_arg(call, "padding_after") ? "padding_after" : "padding", spatial, 0, window->pad_after);
+}

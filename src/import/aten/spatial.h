@@ -18,5 +18,7 @@ hx_value *hx_from_channels_last(hx_builder *b, hx_spatial spatial, hx_value *x);
 
 /* Reads a per-axis argument, such as `stride`. `neutral` is its default, and its value on an added axis. */
 void hx_arg_window(hx_call *call, const char *name, hx_spatial spatial, int64_t neutral, int64_t *out);
+/* Reads `padding` into both sides of the window. ONNX's padding may be uneven, and then also gives `padding_after`. */
+void hx_arg_padding(hx_call *call, hx_spatial spatial, hx_window *window);
 
 #endif

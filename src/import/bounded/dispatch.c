@@ -152,7 +152,9 @@ static void settle_axis(hx_call *call, hx_tensor_args args, int index, int axis)
     const char *declared = declared_size(&call->state->node->outputs.items[index], axis);
     int64_t size;
     bool is_known = hx_result_size(call, index, axis, &size);
-    if (!is_known && !result->lengths[axis] && args.count) {
+    /* Nothing is declared of an ATen call that an ONNX translation makes. The translation sets the other lengths. */
+    bool is_declared = !call->state->node->outputs.items[index].value->infers_shape;
+    if (is_declared && !is_known && !result->lengths[axis] && args.count) {
         hx_extent extent = extent_declared_as(b, args, declared);
         if (!extent.length || extent.capacity != result->shape.dims[axis])
             hx_refuse(call,
@@ -175,6 +177,23 @@ static void settle_axis(hx_call *call, hx_tensor_args args, int index, int axis)
     call->state->results[index].tensor = result;
 }
 
+static bool has_varying_number(const hx_call *call, hx_argument_list list) {
+    for (int i = 0; i < list.count; i++)
+        if (list.items[i].kind == HX_ARGUMENT_LIST ? has_varying_number(call, list.items[i].list)
+                                                   : hx_varying_number(call, &list.items[i]) != NULL)
+            return true;
+    return false;
+}
+
+/* Whether the size of a result may depend on the data although no argument is bounded. */
+static bool may_have_unknown_size(const hx_call *call) {
+    const hx_exported_node *node = call->state->node;
+    const hx_argument *first = node->outputs.count ? node->outputs.items : NULL;
+    if (first && first->kind == HX_ARGUMENT_VALUE && first->value->infers_shape)
+        return has_varying_number(call, node->inputs);
+    return hx_has_unknown_size(call->state->importer, node);
+}
+
 void hx_lower_adapted(hx_call *call, const hx_rule *rule) {
     hx_value *assumed_length = NULL;
     if (hx_has_bounded(call)) {
@@ -183,8 +202,7 @@ void hx_lower_adapted(hx_call *call, const hx_rule *rule) {
     }
     bool is_bounded = hx_has_bounded(call);
     /* Indexing by a mask needs its adapter even if export has inferred a fixed size for the result. */
-    bool may_bound = is_bounded || hx_has_unknown_size(call->state->importer, call->state->node) ||
-                     (hx_matches_one("index _unsafe_index", rule->name));
+    bool may_bound = is_bounded || may_have_unknown_size(call) || (hx_matches_one("index _unsafe_index", rule->name));
     const adapter *found = may_bound ? find_adapter(rule) : NULL;
     hx_tensor_args args = is_bounded ? hx_list_tensor_args(call, NULL) : (hx_tensor_args){0};
     /* Do not substitute a subgraph's operands: its own nodes are adapted later, and may write to them. */

@@ -7,9 +7,7 @@ static hx_value *neutral_for(hx_builder *b, hx_dtype dtype, int neutral) {
     if (neutral == HX_NEUTRAL_ZERO || neutral == HX_NEUTRAL_ONE) return hx_real(b, neutral == HX_NEUTRAL_ONE);
     if (hx_dtype_is_float(dtype))
         return hx_real(b, neutral == HX_NEUTRAL_NAN ? NAN : neutral == HX_NEUTRAL_LOWEST ? -INFINITY : INFINITY);
-    bool is_signed = dtype != HX_BOOL && dtype != HX_U8 && dtype != HX_U16;
-    int64_t highest = dtype == HX_BOOL ? 1 : (int64_t)(UINT64_MAX >> (64 - 8 * hx_dtype_size(dtype) + is_signed));
-    return hx_int_scalar(b, dtype, neutral != HX_NEUTRAL_LOWEST ? highest : is_signed ? -highest - 1 : 0);
+    return hx_extreme_number(b, dtype, neutral == HX_NEUTRAL_LOWEST);
 }
 
 static void neutralize(hx_call *call, int axes, int neutral) {

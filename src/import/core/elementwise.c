@@ -10,6 +10,13 @@ hx_value *hx_is_finite(hx_builder *b, hx_value *x) {
     return hx_has_float_dtype(x) ? hx_is_below(b, hx_abs(b, x), INFINITY) : hx_full(b, HX_BOOL, x->type.shape, 1);
 }
 
+hx_value *hx_extreme_number(hx_builder *b, hx_dtype dtype, bool is_lowest) {
+    if (hx_dtype_is_float(dtype)) return hx_scalar(b, dtype, is_lowest ? -INFINITY : INFINITY);
+    bool is_signed = dtype != HX_BOOL && dtype != HX_U8 && dtype != HX_U16;
+    int64_t highest = dtype == HX_BOOL ? 1 : (int64_t)(UINT64_MAX >> (64 - 8 * hx_dtype_size(dtype) + is_signed));
+    return hx_int_scalar(b, dtype, !is_lowest ? highest : is_signed ? -highest - 1 : 0);
+}
+
 hx_value *hx_plus(hx_builder *b, hx_value *x, double number) {
     return number == 0 ? x : hx_binary_number(b, HX_OP_ADD, x, number);
 }

@@ -8,6 +8,8 @@
 static inline hx_value *hx_number_like(hx_builder *b, const hx_value *x, double number) {
     return hx_scalar(b, x->type.dtype, number);
 }
+/* The lowest or the highest scalar of a dtype. For a float, that is an infinity. */
+hx_value *hx_extreme_number(hx_builder *b, hx_dtype dtype, bool is_lowest);
 static inline hx_value *hx_real_self(hx_call *call) { return hx_arg_as(call, "self", call->b->real); }
 
 static inline hx_value *hx_abs(hx_builder *b, hx_value *x) { return hx_unary(b, HX_OP_ABS, x); }

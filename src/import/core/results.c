@@ -35,7 +35,7 @@ int hx_result_rank(const hx_call *call, int index) { return declared_result(call
 
 bool hx_result_size(const hx_call *call, int index, int axis, int64_t *out) {
     const hx_declared *result = declared_result(call, index);
-    return axis < result->rank && hx_size_value(&call->state->importer->symbols, result->sizes[axis], out);
+    return axis < result->rank && hx_size_value(&call->state->importer->symbols, result->sizes[axis], out) && *out >= 0;
 }
 
 bool hx_result_is_placed_like(const hx_call *call, const hx_tensor *tensor) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "import/core/lengths.h"
+#include "import/onnx/sizes.h"
 #include "import/onnx/types.h"
 #include "import/stages.h"
 
@@ -31,6 +32,7 @@ static hx_given item_of(const hx_given *list, int index) {
     switch (list->kind) {
     case HX_GIVEN_INTS: return HX_ARG("", list->ints.items[index]);
     case HX_GIVEN_REALS: return HX_ARG("", list->reals.items[index]);
+    case HX_GIVEN_NUMBERS: return HX_ARG("", list->numbers.items[index]);
     case HX_GIVEN_SHAPE: return HX_ARG("", list->shape.dims[index]);
     case HX_GIVEN_TENSORS: return HX_ARG("", list->tensors.items[index]);
     default: return HX_ARG("", list->values.items[index]);
@@ -50,17 +52,25 @@ static hx_argument number_argument(hx_call *call, const char *name, hx_number nu
     return (hx_argument){name, number.dtype == HX_BOOL ? HX_ARGUMENT_BOOL : HX_ARGUMENT_INT, .integer = number.integer};
 }
 
+static hx_argument complex_argument(hx_call *call, const char *name, hx_value *pairs) {
+    hx_argument argument = to_argument(call, HX_ARG(name, pairs));
+    if (argument.kind == HX_ARGUMENT_VALUE) argument.value->is_complex = true;
+    return argument;
+}
+
 static hx_argument to_argument(hx_call *call, hx_given given) {
     switch (given.kind) {
     case HX_GIVEN_VALUE:
         given.tensor = given.value ? hx_tensor_create(call->b, given.value, hx_real_dtype(&given.value->type)) : NULL;
         return operand_argument(call, given.name, (hx_operand){HX_OPERAND_TENSOR, given.tensor});
+    case HX_GIVEN_PAIRS: return complex_argument(call, given.name, given.value);
     case HX_GIVEN_TENSOR: return operand_argument(call, given.name, (hx_operand){HX_OPERAND_TENSOR, given.tensor});
     case HX_GIVEN_NUMBER: return number_argument(call, given.name, given.number);
     case HX_GIVEN_TEXT: return (hx_argument){given.name, given.text ? HX_ARGUMENT_TEXT : 0, .text = given.text};
     case HX_GIVEN_DTYPE: return (hx_argument){given.name, HX_ARGUMENT_DTYPE, .dtype = given.dtype};
     case HX_GIVEN_INTS: return list_argument(call, &given, given.ints.count);
     case HX_GIVEN_REALS: return list_argument(call, &given, given.reals.count);
+    case HX_GIVEN_NUMBERS: return list_argument(call, &given, given.numbers.count);
     case HX_GIVEN_SHAPE: return list_argument(call, &given, given.shape.rank);
     case HX_GIVEN_TENSORS: return list_argument(call, &given, given.tensors.count);
     default: return list_argument(call, &given, given.values.count);
@@ -183,6 +193,15 @@ static void forward(hx_call *call, const char *op) {
     yield_results(call, node);
 }
 
+hx_tensor *hx_keep_lengths(hx_builder *b, hx_tensor *result, const hx_tensor *from, int axes) {
+    axes &= hx_bounded_axes(from);
+    if (!axes) return result;
+    result = hx_tensor_like(b, result, hx_tensor_read(b, result), result->dtype);
+    for (int axis = 0; hx_builder_ok(b) && axis < result->shape.rank; axis++)
+        if (axes >> axis & 1 && !result->lengths[axis]) result->lengths[axis] = from->lengths[axis];
+    return result;
+}
+
 typedef bool tensor_test(const hx_tensor *tensor);
 
 static bool is_float(const hx_tensor *tensor) { return hx_dtype_is_float(tensor->dtype); }
@@ -210,6 +229,10 @@ static void translate(hx_call *call) {
         op->lower(call);
     else
         forward(call, op->aten);
+    for (int i = 0; hx_ok(call) && i < call->state->yielded; i++) {
+        hx_operand *result = &call->state->results[i];
+        if (result->kind == HX_OPERAND_TENSOR) result->tensor = hx_fold_known_sizes(call->b, result->tensor);
+    }
 }
 
 const hx_rule hx_onnx_rule = {"onnx", translate};

@@ -40,17 +40,21 @@ static inline int hx_onnx_opset(const hx_call *call) { return call->state->node-
  * 8-bit dtype, and its width in *out_bits, which is otherwise 0. If `out_bits` is NULL, such a type is refused. */
 hx_dtype hx_onnx_arg_dtype(hx_call *call, const char *name, hx_dtype fallback, int *out_bits);
 
+typedef HX_ITEMS(hx_number) hx_numbers;
+
 /* An argument for an ATen op. */
 typedef struct hx_given {
     const char *name;
     enum {
         HX_GIVEN_TENSOR,
         HX_GIVEN_VALUE,
+        HX_GIVEN_PAIRS,
         HX_GIVEN_NUMBER,
         HX_GIVEN_TEXT,
         HX_GIVEN_DTYPE,
         HX_GIVEN_INTS,
         HX_GIVEN_REALS,
+        HX_GIVEN_NUMBERS,
         HX_GIVEN_SHAPE,
         HX_GIVEN_TENSORS,
         HX_GIVEN_VALUES
@@ -63,6 +67,7 @@ typedef struct hx_given {
         hx_dtype dtype;
         hx_ints ints;
         hx_reals reals;
+        hx_numbers numbers;
         hx_shape shape;
         hx_tensors tensors;
         hx_values values;
@@ -80,6 +85,7 @@ HX_DEFINE_GIVEN(bool, bool, HX_GIVEN_NUMBER, .number = hx_bool_number(x))
 HX_DEFINE_GIVEN(text, const char *, HX_GIVEN_TEXT, .text = x)
 HX_DEFINE_GIVEN(ints, hx_ints, HX_GIVEN_INTS, .ints = x)
 HX_DEFINE_GIVEN(reals, hx_reals, HX_GIVEN_REALS, .reals = x)
+HX_DEFINE_GIVEN(numbers, hx_numbers, HX_GIVEN_NUMBERS, .numbers = x)
 HX_DEFINE_GIVEN(shape, hx_shape, HX_GIVEN_SHAPE, .shape = x)
 HX_DEFINE_GIVEN(tensors, hx_tensors, HX_GIVEN_TENSORS, .tensors = x)
 HX_DEFINE_GIVEN(values, hx_values, HX_GIVEN_VALUES, .values = x)
@@ -99,14 +105,18 @@ HX_DEFINE_GIVEN(values, hx_values, HX_GIVEN_VALUES, .values = x)
         const char *: hx_given_text,  \
         hx_ints: hx_given_ints,       \
         hx_reals: hx_given_reals,     \
+        hx_numbers: hx_given_numbers, \
         hx_shape: hx_given_shape,     \
         hx_tensors: hx_given_tensors, \
         hx_values: hx_given_values)(name, __VA_ARGS__)
 #define HX_INTS(...) ((hx_ints){(int64_t[]){__VA_ARGS__}, (int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))})
+/* A complex argument, given as a value whose last axis has the real and the imaginary part. */
+#define HX_PAIRS(name, pairs) ((hx_given){name, HX_GIVEN_PAIRS, .value = (pairs)})
 /* The op's `dtype` argument, which is also its first result's. */
 #define HX_DTYPE(type) ((hx_given){"dtype", HX_GIVEN_DTYPE, .dtype = (type)})
 /* These two declare the first result, as a .pt2 would. Without HX_RESULT_DTYPE, a rule that asks for its result's dtype
- * gets that of its operands, promoted. HX_RESULT_SHAPE is for a rule that cannot tell, such as a slice that moves. */
+ * gets that of its operands, promoted. HX_RESULT_SHAPE is for a rule that cannot tell, such as a slice that moves.
+ * There, -1 is a size that depends on the data. */
 #define HX_RESULT_DTYPE(type) ((hx_given){NULL, HX_GIVEN_DTYPE, .dtype = (type)})
 #define HX_RESULT_SHAPE(...) hx_given_shape(NULL, __VA_ARGS__)
 
@@ -130,6 +140,11 @@ void hx_aten_yield(hx_call *call, const char *op, hx_given_list given);
 static inline hx_tensor *hx_arg_optional_tensor(hx_call *call, const char *name) {
     return hx_has_arg(call, name) ? hx_arg_tensor(call, name) : NULL;
 }
+
+/* The results of an ATen op have the lengths that the op's adapter sets (see bounded/adapters.h), which are all of
+ * them for a pointwise op or for indexing. A translation that takes bounded operands adds the rest, with this function:
+ * it returns `result` with the lengths that `from` has on these axes. */
+hx_tensor *hx_keep_lengths(hx_builder *b, hx_tensor *result, const hx_tensor *from, int axes);
 
 /* The rule of every ONNX node. It calls the node's translation. */
 extern const hx_rule hx_onnx_rule;

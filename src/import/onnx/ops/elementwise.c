@@ -1,16 +1,142 @@
-/* Ops that work on each element alone. */
-#include "import/onnx/ops/families.h"
+/* Arithmetic, comparisons and casts. */
+#include "import/onnx/ops/operands.h"
 
-static void cast(hx_call *call) {
-    hx_yield_aten(call, "_to_copy", HX_ARG("self", hx_arg_tensor(call, "input")),
-                  HX_DTYPE(hx_onnx_arg_dtype(call, "to", HX_F32, NULL)));
+static void divide(hx_call *call) {
+    hx_tensor *x = hx_arg_tensor(call, "A");
+    hx_yield_aten(call, "div.Tensor_mode", HX_ARG("self", x), HX_ARG("other", hx_arg_tensor(call, "B")),
+                  HX_ARG("rounding_mode", hx_dtype_is_float(x->dtype) ? NULL : "trunc"));
 }
 
+/* Yields the ATen op `op` of the inputs A and B. */
+static void yield_binary(hx_call *call, const char *op) {
+    hx_yield_aten(call, op, HX_ARG("self", hx_arg_tensor(call, "A")), HX_ARG("other", hx_arg_tensor(call, "B")));
+}
+
+static void modulo(hx_call *call) { yield_binary(call, hx_arg_bool(call, "fmod", false) ? "fmod" : "remainder"); }
+
+static void shift(hx_call *call) {
+    yield_binary(call, hx_arg_choice(call, "direction", "LEFT RIGHT") ? "bitwise_right_shift" : "bitwise_left_shift");
+}
+
+static hx_tensor *converted(hx_call *call, hx_tensor *x, hx_dtype dtype) {
+    if (x->dtype == dtype) return x;
+    return hx_keep_lengths(call->b, hx_aten(call, "_to_copy", HX_ARG("self", x), HX_DTYPE(dtype)), x, ~0);
+}
+
+/* The result has the dtype of X. An integer to a float's power is computed in float64. */
+static void power(hx_call *call) {
+    hx_tensor *x = hx_arg_tensor(call, "X"), *exponent = hx_arg_tensor(call, "Y");
+    bool widens = !hx_dtype_is_float(x->dtype) && hx_dtype_is_float(exponent->dtype);
+    if (hx_shape_count(&exponent->shape) == 1 && exponent->shape.rank <= x->shape.rank && !hx_bounded_axes(exponent))
+        exponent = hx_view_reshape(call->b, exponent, HX_SCALAR_SHAPE);
+    hx_tensor *y = hx_aten(call, "pow", HX_ARG("self", x), HX_ARG("exponent", exponent),
+                           HX_RESULT_DTYPE(widens ? HX_F64 : x->dtype));
+    hx_yield_tensor(call, converted(call, y, x->dtype));
+}
+
+enum { SUM, MEAN, LARGEST, SMALLEST };
+
+static void combine_all(hx_call *call) {
+    static const char *const ops[] = {"add.Tensor", "add.Tensor", "maximum", "minimum"};
+    hx_tensors all = hx_arg_tensors(call, "inputs");
+    if (!hx_expect(call, all.count > 0, "it has no input")) return;
+    hx_tensor *result = all.items[0];
+    for (int i = 1; i < all.count && hx_ok(call); i++)
+        result = hx_aten(call, ops[call->variant], HX_ARG("self", result), HX_ARG("other", all.items[i]));
+    if (call->variant == MEAN) result = hx_aten(call, "div.Tensor", HX_ARG("self", result), HX_ARG("other", all.count));
+    hx_yield_tensor(call, result);
+}
+
+static void is_infinite(hx_call *call) {
+    hx_tensor *x = hx_arg_tensor(call, "X");
+    bool negative = hx_arg_bool(call, "detect_negative", true), positive = hx_arg_bool(call, "detect_positive", true);
+    if (negative || positive)
+        hx_yield_aten(call, !negative ? "isposinf" : !positive ? "isneginf" : "isinf", HX_ARG("self", x));
+    else
+        hx_yield_tensor(call, hx_tensor_like(call->b, x, hx_full(call->b, HX_BOOL, x->shape, false), HX_BOOL));
+}
+
+static void cast(hx_call *call) {
+    hx_arg_irrelevant(call, "saturate round_mode"); /* they apply only to float8 */
+    hx_dtype dtype =
+        hx_has_arg(call, "like") ? hx_arg_tensor(call, "like")->dtype : hx_onnx_arg_dtype(call, "to", HX_F32, NULL);
+    hx_yield_tensor(call, converted(call, hx_arg_tensor(call, "input"), dtype));
+}
+
+/* The IR cannot read a float's bits, so only integers and constants can be reinterpreted. */
+static void bit_cast(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_tensor *x = hx_arg_tensor(call, "input");
+    hx_dtype dtype = hx_onnx_arg_dtype(call, "to", x->dtype, NULL);
+    if (!hx_expect(call, hx_dtype_size(dtype) == hx_dtype_size(x->dtype), "its two dtypes differ in width")) return;
+    if (dtype == x->dtype || dtype == HX_BOOL || !(hx_dtype_is_float(dtype) || hx_dtype_is_float(x->dtype))) {
+        hx_yield_tensor(call, converted(call, x, dtype));
+        return;
+    }
+    hx_value *bits = hx_cast(b, hx_widen(b, hx_tensor_read(b, x)), x->dtype);
+    HX_REFUSE_IF(call, !hx_is_constant(bits), "reading or writing a float's bits is supported only for a constant");
+    hx_yield_tensor(
+        call, hx_tensor_like(b, x, hx_add_constant(b, NULL, (hx_type){dtype, x->shape}, bits->data, NULL), dtype));
+}
+
+#define SAME_AS(type, inputs, op) {type, inputs, .aten = (op), .takes_bounded = true}
+#define UNARY(type, op) SAME_AS(type, "self", op)
+#define BINARY(type, op) SAME_AS(type, "self other", op)
+
 const hx_onnx_op hx_onnx_elementwise_ops[] = {
-    {"Add", "self other", .aten = "add.Tensor"},
-    {"Mul", "self other", .aten = "mul.Tensor"},
-    {"Less", "self other", .aten = "lt.Tensor"},
-    {"Relu", "self", .aten = "relu"},
-    {"Cast", "input", cast},
+    UNARY("Abs", "abs"),
+    UNARY("Acos", "acos"),
+    UNARY("Acosh", "acosh"),
+    UNARY("Asin", "asin"),
+    UNARY("Asinh", "asinh"),
+    UNARY("Atan", "atan"),
+    UNARY("Atanh", "atanh"),
+    UNARY("Ceil", "ceil"),
+    UNARY("Cos", "cos"),
+    UNARY("Cosh", "cosh"),
+    UNARY("Erf", "erf"),
+    UNARY("Exp", "exp"),
+    UNARY("Expm1", "expm1"),
+    UNARY("Floor", "floor"),
+    UNARY("Log", "log"),
+    UNARY("Log1p", "log1p"),
+    UNARY("Neg", "neg"),
+    UNARY("Reciprocal", "reciprocal"),
+    UNARY("Round", "round"),
+    UNARY("Sign", "sign"),
+    UNARY("Sin", "sin"),
+    UNARY("Sinh", "sinh"),
+    UNARY("Sqrt", "sqrt"),
+    UNARY("Tan", "tan"),
+    UNARY("IsNaN", "isnan"),
+    UNARY("Not", "logical_not"),
+    UNARY("BitwiseNot", "bitwise_not"),
+    BINARY("Add", "add.Tensor"),
+    BINARY("Sub", "sub.Tensor"),
+    BINARY("Mul", "mul.Tensor"),
+    BINARY("Equal", "eq.Tensor"),
+    BINARY("Less", "lt.Tensor"),
+    BINARY("LessOrEqual", "le.Tensor"),
+    BINARY("Greater", "gt.Tensor"),
+    BINARY("GreaterOrEqual", "ge.Tensor"),
+    BINARY("And", "logical_and"),
+    BINARY("Or", "logical_or"),
+    BINARY("Xor", "logical_xor"),
+    BINARY("BitwiseAnd", "bitwise_and.Tensor"),
+    BINARY("BitwiseOr", "bitwise_or.Tensor"),
+    BINARY("BitwiseXor", "bitwise_xor.Tensor"),
+    SAME_AS("Where", "condition self other", "where.self"),
+    {"Div", "A B", divide, .takes_bounded = true},
+    {"Mod", "A B", modulo, .takes_bounded = true},
+    {"BitShift", "A B", shift, .takes_bounded = true},
+    {"Pow", "X Y", power, .takes_bounded = true},
+    {"Sum", "inputs...", combine_all, SUM, .takes_bounded = true},
+    {"Mean", "inputs...", combine_all, MEAN, .takes_bounded = true},
+    {"Max", "inputs...", combine_all, LARGEST, .takes_bounded = true},
+    {"Min", "inputs...", combine_all, SMALLEST, .takes_bounded = true},
+    {"IsInf", "X", is_infinite, .takes_bounded = true},
+    {"Cast", "input", cast, .takes_bounded = true},
+    {"CastLike", "input like", cast, .takes_bounded = true},
+    {"BitCast", "input", bit_cast, .takes_bounded = true},
     {0},
 };

@@ -9,11 +9,19 @@
 enum { HX_OLDEST_OPSET = 7, HX_NEWEST_OPSET = 29 };
 
 #define HX_ONNX_FAMILIES(X) \
+    X(activation)           \
     X(control)              \
-    X(random)               \
-    X(sequence)             \
     X(elementwise)          \
-    X(movement)
+    X(indexing)             \
+    X(movement)             \
+    X(norm)                 \
+    X(products)             \
+    X(random)               \
+    X(reduction)            \
+    X(resize)               \
+    X(sequence)             \
+    X(shapes)               \
+    X(windows)
 
 #define HX_DECLARE_ONNX_FAMILY(family) extern const hx_onnx_op hx_onnx_##family##_ops[];
 HX_ONNX_FAMILIES(HX_DECLARE_ONNX_FAMILY)
