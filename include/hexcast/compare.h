@@ -45,6 +45,10 @@ typedef struct hx_compare_options {
     const char *cache_dir; /* caches graphs that QNN has compiled; NULL: the user's cache folder */
     bool no_cache;
     const char *soc; /* of a program for several chips, the one to compare; NULL: the first */
+
+    /* Each "[METHOD=]DATA": what the program was calibrated on, for trying a fix; none: the inputs serve for that. */
+    hx_strings calibration_paths;
+    const char *fix_path; /* optional: where the fix is written as a config, if one is found */
 } hx_compare_options;
 
 /* Returns HX_OK even if an output misses its threshold: check hx_report_missed_threshold. `out_report` may be NULL. */

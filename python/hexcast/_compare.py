@@ -29,6 +29,10 @@ class Comparison(list[dict[str, Any]]):
         super().__init__(report.get("nodes", []))
         self.report = report
         """What `hexcast compare --json` prints."""
+        self.ranking: list[dict[str, Any]] = report["ranking"]["layers"] if report["ranking"] else []
+        """The layers, by their shares of the error at the outputs, the largest first."""
+        self.fix: dict[str, Any] | None = report["fix"]
+        """If an output misses `min_sqnr`: a `config` for `compile` that helped in a trial."""
         self.first_bad: str | None = report["first_bad"]
         """The name of the first node that fails."""
         self.passed: bool = all(output["passed"] for method in report["methods"] for output in method["outputs"])
@@ -36,9 +40,14 @@ class Comparison(list[dict[str, Any]]):
         self._page = page
 
     def __repr__(self) -> str:
-        finding = f"first bad node {self.first_bad} ({self.report['verdict']})" if self.first_bad else "all pass"
         engine = self.report["measured_on"].replace("cpu", "CPU")
-        return f"<hexcast.Comparison of {len(self)} tensors on the {engine}: {finding}>"
+        findings = list(self.report["findings"]) if not self.passed else []
+        if findings and self.ranking:
+            leaders = ", ".join(f"{layer['name']} {layer['share']:.0%}" for layer in self.ranking[:3])
+            findings.insert(0, f"The costliest layers are {leaders}.")
+        if self.first_bad:
+            findings.append(f"first bad node {self.first_bad} ({self.report['verdict']})")
+        return f"<hexcast.Comparison of {len(self)} tensors on the {engine}: {' '.join(findings) or 'all pass'}>"
 
     def _repr_html_(self) -> str:
         # An iframe lets the page's script run, and keeps both the script and the page's style away from the notebook.
@@ -77,6 +86,8 @@ def compare(
     input: Data = None,
     *,
     model: StrPath | None = None,
+    calibration: Data = None,
+    save_fix: StrPath | None = None,
     metric: Metric | None = None,
     method: str | None = None,
     soc: str | None = None,
@@ -107,13 +118,14 @@ def compare(
     """Compares every tensor of a program with its model's, on `input` or else on the example inputs.
 
     A program from `compile` knows its model. One from `load` needs `model`, the .pt2 that it was compiled from, with
-    the same `weights` and `define_op`. The other keywords are the flags of `hexcast compare`.
+    the same `weights` and `define_op`. `calibration` is the data that it was calibrated on, which makes the trial of a
+    fix exact. The other keywords are the flags of `hexcast compare`.
 
     `metric(expected, actual)` gets each tensor of each sample as two float32 arrays, and returns a number. A row has
     the mean of those as "metric".
     """
     flags = dict(locals())
-    for name in ("program", "input", "model", "metric", "weights", "define_op", "progress"):
+    for name in ("program", "input", "calibration", "model", "metric", "weights", "define_op", "progress"):
         del flags[name]
     if not isinstance(program, Program):
         raise bad_argument("compare takes the program first, as in compare(program, data, model='model.pt2')")
@@ -122,9 +134,12 @@ def compare(
     with Scratch() as scratch, scratch.unnamed_in_errors(), sources.scratch.unnamed_in_errors():
         owner = next(name for name, path in sources.models.items() if path == model_path)
         names = program._method_names()
-        paths = data_paths(input, "input", names, lambda _: sources.parameters(owner, loaded.custom_ops), scratch)
+        paths = {
+            flag: data_paths(data, name, names, lambda _: sources.parameters(owner, loaded.custom_ops), scratch)
+            for flag, name, data in (("input", "input", input), ("calib", "calibration", calibration))
+        }
         page = html or scratch.new("report", ".html")
-        files = {"input": paths, "html": page, "weights": sources.weights, "define_op": sources.bodies}
+        files = paths | {"html": page, "weights": sources.weights, "define_op": sources.bodies}
         libraries = {"threads": loaded.threads or None, "qnn": loaded.qnn_dir, "soc": soc or loaded.soc}
         config = Config("compare", [model_path, program._path()], files | libraries, flags, sources.flags)
         measure = callback(_c.metric_fn, partial(_measure, metric), math.nan) if metric else _c.metric_fn()

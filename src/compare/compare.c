@@ -2,7 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "compare/comparison.h"
+#include "compare/advice.h"
+#include "compare/fix.h"
 #include "compare/remote.h"
 #include "compare/render.h"
 #include "compiler/lowering_notes.h"
@@ -175,7 +176,8 @@ static hx_status link_methods(debugger *d, size_t imported_count, hx_error *erro
 
 /* Opens the samples. A device runs only the compared method, so there it starts from the saved state. */
 static hx_status open_data(debugger *d, hx_error *error) {
-    hx_data_options data = {.input_paths = d->options.input_paths, d->options.images, d->recipe.frame_inputs};
+    hx_data_options data = {d->options.calibration_paths, d->options.input_paths, d->options.images,
+                            d->recipe.frame_inputs};
     size_t imported_count = d->methods.count;
     bool shares_state =
         d->recipe.shared_state.count && d->module.methods.count > 1 && !hx_module_note(&d->module, HX_LOSS_NOTE);
@@ -200,6 +202,7 @@ static hx_status plan_comparison(debugger *d, size_t index, hx_error *error) {
     const hx_graph *model = d->models.imported[place].method.graph, *program = method->graph;
     comparison->imported = &d->models.imported[place];
     comparison->samples = &d->models.samples[place].check;
+    comparison->thresholds = &d->thresholds;
     if (!hx_has_same_bodies(&d->module, method->name, comparison->imported))
         return hx_fail(error, HX_BAD_INPUT,
                        "%s was compiled with other bodies for its ops, or other exports of them. Give the same "
@@ -304,10 +307,24 @@ static hx_status run_comparison(debugger *d, hx_comparison *comparison, hx_error
     if (status == HX_OK) status = hx_comparison_measure(comparison, &trial, &subject, error);
     if (status == HX_OK) {
         hx_comparison_diagnose(comparison);
-        status = report_method(d, comparison, &trial, error);
+        comparison->scores = hx_arena_copy(arena_of(d), trial.scores, trial.reference->output_count, sizeof(hx_score));
+        status = comparison->scores ? report_method(d, comparison, &trial, error) : hx_fail_memory(error);
     }
     hx_trial_free(&trial);
     return status;
+}
+
+static double shortfall_db(const hx_comparison *comparison) {
+    bool has_outputs = hx_comparison_reference(comparison)->output_count > 0;
+    return has_outputs ? hx_shortfall_db(&comparison->scores[hx_worst_output(comparison)]) : -INFINITY;
+}
+
+/* The advice is for the method with the worst output. */
+static hx_status advise(debugger *d, hx_error *error) {
+    const hx_comparison *worst = d->comparisons.items;
+    for (size_t i = 1; i < d->comparisons.count; i++)
+        if (shortfall_db(&d->comparisons.items[i]) > shortfall_db(worst)) worst = &d->comparisons.items[i];
+    return hx_advise(worst, &d->models, &d->recipe, place_of(d, worst->method), d->remote, d->report, error);
 }
 
 static hx_status write_rendered(debugger *d, const char *path, hx_render_fn *render, hx_error *error) {
@@ -325,9 +342,11 @@ static hx_status check_options(debugger *d, hx_error *error) {
         return hx_fail(error, HX_BAD_ARGUMENT, "comparing needs a model and a program");
     if ((unsigned)options->reference > HX_REFERENCE_TRANSFORMED || options->tap_mb < 0)
         return hx_fail(error, HX_BAD_ARGUMENT, "the reference is unknown, or tap_mb is negative");
-    const char *const outputs[] = {options->csv_path, options->dot_path, options->html_path, options->dump_path};
+    const char *const outputs[] = {options->csv_path, options->dot_path, options->html_path, options->dump_path,
+                                   options->fix_path};
     const char *const files[] = {options->model_path, options->program_path, options->weights_path};
-    const hx_strings read[] = {{files, HX_COUNT(files)}, options->input_paths, options->op_bodies};
+    const hx_strings read[] = {
+        {files, HX_COUNT(files)}, options->input_paths, options->op_bodies, options->calibration_paths};
     return hx_check_outputs(arena_of(d), (hx_strings){outputs, HX_COUNT(outputs)}, read, HX_COUNT(read),
                             options->custom_ops, error);
 }
@@ -337,7 +356,9 @@ static void start_report(debugger *d) {
     hx_json_put_text(d->report, "program", d->options.program_path);
     hx_json_put_text(d->report, "reference",
                      d->options.reference == HX_REFERENCE_ORIGINAL ? "original" : "transformed");
-    static const char *const findings[] = {"first_bad", "first_bad_id", "verdict", "fix"};
+    hx_json_array(d->report, "findings");
+    static const char *const findings[] = {"ranking",   "fix",          "fix_trial", "uniform_precision",
+                                           "first_bad", "first_bad_id", "verdict"};
     for (size_t i = 0; i < HX_COUNT(findings); i++) hx_json_put_text(d->report, findings[i], NULL);
 }
 
@@ -352,6 +373,7 @@ static hx_status compare(debugger *d, hx_report **out_report, hx_error *error) {
     HX_TRY(open_back_ends(d, error));
     if (d->options.dump_path) HX_TRY(begin_dump(d, error));
     for (size_t i = 0; i < d->comparisons.count; i++) HX_TRY(run_comparison(d, &d->comparisons.items[i], error));
+    HX_TRY(advise(d, error));
 
     HX_TRY(hx_report_warnings(&d->models.warnings, d->report, error));
     d->is_dumping = false;
@@ -359,6 +381,7 @@ static hx_status compare(debugger *d, hx_report **out_report, hx_error *error) {
     HX_TRY(hx_report_create(&d->models.host, d->report, d->missed, out_report, error));
     HX_TRY(write_rendered(d, d->options.csv_path, hx_render_csv, error));
     HX_TRY(write_rendered(d, d->options.dot_path, hx_render_dot, error));
+    if (json_object_object_get(d->report, "fix")) HX_TRY(write_rendered(d, d->options.fix_path, hx_render_fix, error));
     return write_rendered(d, d->options.html_path, hx_render_html, error);
 }
 

@@ -55,6 +55,7 @@ typedef struct hx_row {
 
     hx_difference difference;
     hx_chart histogram;
+    bool exceeds_half; /* the reference has values that fp16 cannot hold, masks aside */
     double metric_total;
     hx_saved_tensor *dumped; /* the reference's tensor, then the program's */
 
@@ -72,6 +73,8 @@ typedef struct hx_comparison {
     const hx_imported *imported;
     hx_graph *transformed; /* the reference graph under --reference transformed, else NULL */
     const hx_sample_set *samples;
+    const hx_thresholds *thresholds;
+    const hx_score *scores; /* by output, once it is measured */
 
     HX_LIST(hx_row *) rows; /* in PyTorch's order */
     hx_table rows_by_name;  /* each node's first row */
@@ -102,7 +105,7 @@ hx_status hx_measure_own_error(const hx_comparison *comparison, hx_site *site, i
 double hx_local_threshold_db(const hx_comparison *comparison, const hx_value *result);
 /* Gives each compared row its verdict. */
 void hx_comparison_diagnose(hx_comparison *comparison);
-/* Adds the rows to the report's "nodes", and sets "first_bad" and "fix" unless an earlier method has. */
+/* Adds the rows to the report's "nodes", and sets "first_bad" unless an earlier method has. */
 void hx_comparison_report(const hx_comparison *comparison, json_object *report);
 
 #endif

@@ -1,6 +1,5 @@
 /* Turns measures into verdicts, and rows into the report. */
 #include <math.h>
-#include <string.h>
 
 #include "compare/comparison.h"
 
@@ -151,36 +150,6 @@ static json_object *describe_row(const hx_comparison *comparison, const hx_row *
     return entry;
 }
 
-static void add_pin(hx_arena *arena, json_object *pins, const hx_source *source, const char *precision) {
-    const char *pin = hx_arena_printf(arena, "%s=%s", source->name, precision);
-    if (pin) hx_json_push(pins, json_object_new_string(pin));
-}
-
-/* The config that should fix the row. If the error is accumulated, the nodes that feed it get more precision too. */
-static json_object *suggest_fix(const hx_comparison *comparison, const hx_row *row) {
-    bool is_own = row->worst_site && local_margin_db(comparison, row->worst_site, row->worst_result) < 0;
-    const hx_site *site = is_own ? row->worst_site : row->site;
-    bool in_format = strcmp(row->verdict, "quantization") == 0 || strcmp(row->verdict, "clipping") == 0;
-    if (!site || (!in_format && !site->on_npu)) return NULL;
-    const hx_source *source = site->node->sources ? hx_node_source(site->node) : row->source;
-    json_object *fix = json_object_new_object();
-    if (!in_format) {
-        hx_json_push(hx_json_array(fix, "skip-node"), json_object_new_string(source->name));
-        return fix;
-    }
-    bool widens = strcmp(row->verdict, "quantization") == 0 && has_8_bits(site->node->out[0]);
-    const char *precision = widens ? "w8a16" : site->on_npu ? "fp16" : "fp32";
-    for (int i = 0; !is_own && i < site->node->input_count; i++) {
-        const hx_node *feeder = site->node->in[i]->producer;
-        while (feeder && hx_op_has(feeder->op, HX_MOVES))
-            feeder = feeder->in[0]->producer; /* these ops keep their operand's range */
-        if (feeder && feeder->sources)
-            add_pin(comparison->arena, hx_json_array(fix, "pin"), hx_node_source(feeder), precision);
-    }
-    add_pin(comparison->arena, hx_json_array(fix, "pin"), source, precision);
-    return fix;
-}
-
 void hx_comparison_report(const hx_comparison *comparison, json_object *report) {
     json_object *nodes = hx_json_array(report, "nodes"), *others = hx_json_array(report, "not_compared");
     for (size_t i = 0; i < comparison->rows.count; i++) {
@@ -199,7 +168,5 @@ void hx_comparison_report(const hx_comparison *comparison, json_object *report) 
         hx_json_put_text(report, "first_bad", row->source->name);
         hx_json_put_text(report, "first_bad_id", row->id);
         hx_json_put_text(report, "verdict", row->verdict);
-        json_object *fix = suggest_fix(comparison, row);
-        if (fix) hx_json_put(report, "fix", fix);
     }
 }

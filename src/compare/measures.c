@@ -33,6 +33,7 @@ hx_status hx_measure_row(hx_arena *arena, hx_row *row, const float *expected, co
     int64_t count = hx_shape_count(shape);
     int channel_axis = shape->rank >= 4 ? 1 : shape->rank - 1;
     range ordinary = widen(NO_RANGE, expected, count);
+    row->exceeds_half |= ordinary.highest > HX_F16_MAX;
     hx_difference *difference = &row->difference;
     if (!difference->channel_noise) {
         difference->channel_count = shape->rank ? shape->dims[channel_axis] : 1;

@@ -101,6 +101,11 @@ void hx_render_dot(json_object *report, hx_buffer *out) {
     hx_buffer_printf(out, "}\n");
 }
 
+void hx_render_fix(json_object *report, hx_buffer *out) {
+    hx_json_write(out, json_object_object_get(report, "fix"));
+    hx_buffer_printf(out, "\n");
+}
+
 void hx_render_html(json_object *report, hx_buffer *out) {
     static const char marker[] = "{/*report*/}";
     const char *page = (const char *)hx_compare_page, *slot = strstr(page, marker);

@@ -8,6 +8,6 @@
 
 typedef void hx_render_fn(json_object *report, hx_buffer *out);
 
-hx_render_fn hx_render_csv, hx_render_dot, hx_render_html;
+hx_render_fn hx_render_csv, hx_render_fix, hx_render_dot, hx_render_html;
 
 #endif

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "compiler/paths.h"
+#include "compiler/precision_choice.h"
 #include "compiler/several_socs.h"
-#include "npu/cycles/meter.h"
 
 static bool has_missed(const hx_compilation *c) { return hx_json_entry(c->report, "missed", 0) != NULL; }
 
@@ -27,32 +27,46 @@ static hx_status write_program(void *user, hx_output_file *file, hx_debug_output
 
 /* Checks the options and the paths. `c` must be zeroed, and freed even if this fails. */
 static hx_status start_compile(hx_compilation *c, const hx_compile_options *options, hx_error *error) {
-    c->options = &c->settings.options;
-    c->module = &c->models.module;
-    HX_TRY(hx_models_init(&c->models, options->host, options->custom_ops, error));
-    HX_TRY(hx_parse_settings(options, c->module, &c->settings, error));
+    HX_TRY(hx_compilation_start(c, options, error));
     hx_arena *arena = &c->module->ir.arena;
-    c->weight_files = hx_weight_files(arena, &c->settings.recipe);
-    c->tones = HX_NEW(arena, hx_sample_set, c->settings.recipe.methods.count);
-    c->report = hx_start_compile_report(c->options->precision);
-    c->partitioner = c->partitioners = HX_NEW(arena, hx_partitioner, HX_MAX(c->settings.targets.count, 1));
-    if (!c->partitioners || !c->weight_files.items || !c->tones || !c->report) return hx_fail_memory(error);
     const hx_strings read[] = {c->weight_files,    options->calibration_paths, options->input_paths,
                                options->op_bodies, options->attachments,       {&options->classes_path, 1}};
     return hx_check_outputs(arena, (hx_strings){&options->output_path, 1}, read, HX_COUNT(read), options->custom_ops,
                             error);
 }
 
-static void free_compile(hx_compilation *c) {
-    json_object_put(c->report);
-    for (size_t t = 0; c->partitioners && t < c->settings.targets.count; t++) hx_partitioner_close(&c->partitioners[t]);
-    hx_part_files_free(&c->parts);
-    hx_models_free(&c->models);
+/* The options of a compile, once --precision auto has been replaced by what it chose. */
+typedef struct job {
+    hx_compile_options options;
+    bool is_automatic;
+    hx_search_result search; /* has no folds if there was none */
+} job;
+
+static hx_status start_job(hx_compilation *c, const job *j, hx_error *error) {
+    HX_TRY(start_compile(c, &j->options, error));
+    c->is_automatic = j->is_automatic;
+    if (j->search.folds) hx_report_search(&j->search, c->options, c->report);
+    return HX_OK;
 }
 
-static hx_status build_with(hx_compilation *c, const hx_compile_options *options, const hx_selection *lowering,
-                            hx_error *error) {
-    HX_TRY(start_compile(c, options, error));
+static hx_status choose_precision(hx_arena *arena, job *j, hx_error *error) {
+    hx_compilation c = {0};
+    hx_status status = start_compile(&c, &j->options, error);
+    hx_compilation_free(&c);
+    HX_TRY(status);
+    hx_precision_request request = {j->options, .goal.start_slack_db = NAN};
+    request.options.precision = HX_PRECISION_W8A8;
+    request.options.no_verify = true;
+    hx_precision_choice choice;
+    HX_TRY(hx_choose_precision(arena, &request, &choice, error));
+    j->is_automatic = true;
+    j->options.precision = choice.precision;
+    j->search = choice.chosen;
+    return hx_join_strings(arena, choice.chosen.pins, j->options.pins, &j->options.pins, error);
+}
+
+static hx_status build_with(hx_compilation *c, const job *j, const hx_selection *lowering, hx_error *error) {
+    HX_TRY(start_job(c, j, error));
     c->settings.lowering = *lowering;
     return hx_run_stages(c, error);
 }
@@ -65,20 +79,16 @@ static hx_status save(hx_compilation *c, hx_report **out_report, hx_error *error
 
 static hx_status try_selection(const void *given, const hx_host *host, hx_choices *choices, double *out_cycles,
                                hx_error *error) {
-    hx_compile_options options = *(const hx_compile_options *)given;
-    options.host = host;
-    options.threads = 1;
+    job j = *(const job *)given;
+    j.options.host = host;
+    j.options.threads = 1;
     hx_compilation c = {.is_trial = true};
-    hx_status status = build_with(&c, &options, &choices->selected, error);
+    hx_status status = build_with(&c, &j, &choices->selected, error);
     *out_cycles = 0;
-    for (size_t m = 0; status == HX_OK && m < c.module->methods.count; m++) {
-        const hx_method *method = &c.module->methods.items[m];
-        double cycles = 0;
-        status = hx_measure_cycles(c.partitioner, method->name, method->graph, NULL, &cycles, error);
-        *out_cycles += cycles > 0 ? cycles : NAN;
-    }
+    if (status == HX_OK) status = hx_count_cycles(&c, out_cycles, error);
+    if (status == HX_OK && *out_cycles == 0) *out_cycles = NAN;
     *choices = c.choices;
-    free_compile(&c);
+    hx_compilation_free(&c);
     return status;
 }
 
@@ -100,16 +110,17 @@ static size_t cpu_node_count(const hx_compilation *c) {
 
 /* The check may repair a graph, or undo a choice, after the search has measured it. So both the default program and the
  * tuned one are built whole, and the tuned one is kept only if it is still the faster, and as accurate as was asked. */
-static hx_status tune(hx_compilation *plain, hx_compilation *tuned, const hx_compile_options *options,
-                      hx_report **out_report, hx_error *error) {
+static hx_status tune(hx_compilation *plain, hx_compilation *tuned, const job *j, hx_report **out_report,
+                      hx_error *error) {
+    const hx_compile_options *options = &j->options;
     hx_tune_options search = {&plain->models.host,      options->tune_s, tuning_workers(options),
-                              plain->settings.lowering, try_selection,   options};
+                              plain->settings.lowering, try_selection,   j};
     hx_tune_findings found;
     HX_TRY(hx_tune(&search, &found, error));
     plain->tuning = tuned->tuning = &found;
     HX_TRY(hx_run_stages(plain, error));
     if (found.best_cycles < found.default_cycles) {
-        hx_status status = build_with(tuned, options, &found.best, error);
+        hx_status status = build_with(tuned, j, &found.best, error);
         if (status == HX_NO_MEMORY || status == HX_CANCELLED) return status;
         if (status == HX_OK && estimated_ms(tuned) < estimated_ms(plain) &&
             cpu_node_count(tuned) <= cpu_node_count(plain) && has_missed(tuned) <= has_missed(plain))
@@ -119,28 +130,33 @@ static hx_status tune(hx_compilation *plain, hx_compilation *tuned, const hx_com
     return save(plain, out_report, error);
 }
 
-static hx_status run_compile(hx_compilation *c, const hx_compile_options *options, hx_report **out_report,
-                             hx_error *error) {
-    HX_TRY(start_compile(c, options, error));
-    if (!(options->tune_s > 0)) {
+static hx_status run_compile(hx_compilation *c, hx_arena *arena, job *j, hx_report **out_report, hx_error *error) {
+    if (j->options.precision == HX_PRECISION_AUTO && !j->options.trainable.count)
+        HX_TRY(choose_precision(arena, j, error));
+    HX_TRY(start_job(c, j, error));
+    if (!(j->options.tune_s > 0)) {
         HX_TRY(c->settings.targets.count > 1 ? hx_compile_for_several_socs(c, error) : hx_run_stages(c, error));
         return save(c, out_report, error);
     }
     hx_compilation tuned = {0};
-    hx_status status = tune(c, &tuned, options, out_report, error);
-    free_compile(&tuned);
+    hx_status status = tune(c, &tuned, j, out_report, error);
+    hx_compilation_free(&tuned);
     return status;
 }
 
 hx_status hx_compile(const hx_compile_options *given, hx_report **out_report, hx_error *error) {
     if (out_report) *out_report = NULL;
-    hx_compile_options options;
-    HX_TRY(hx_options_copy(&options, sizeof options, given, error));
+    job j = {0};
+    hx_host host;
+    HX_TRY(hx_options_copy(&j.options, sizeof j.options, given, error));
+    HX_TRY(hx_host_copy(&host, j.options.host, error));
+    hx_arena arena = {.host = &host};
     hx_compilation c = {0};
     hx_report *report = NULL;
     hx_error cause;
-    hx_status status = run_compile(&c, &options, &report, &cause);
-    free_compile(&c);
+    hx_status status = run_compile(&c, &arena, &j, &report, &cause);
+    hx_compilation_free(&c);
+    hx_arena_free(&arena);
     if (out_report && status == HX_OK)
         *out_report = report;
     else

@@ -15,6 +15,9 @@ static hx_status check_values(const hx_compile_options *options, hx_error *error
         return hx_fail(error, HX_BAD_ARGUMENT, "range_method or weight_sharing is no member of its enum");
     if ((unsigned)options->loss > HX_LOSS_MODEL || !options->loss != !options->trainable.count)
         return hx_fail(error, HX_BAD_ARGUMENT, "--train GLOB and --loss mse, cross-entropy or model go together");
+    if (options->precision == HX_PRECISION_AUTO && !options->min_sqnr.count && !options->trainable.count)
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "--precision auto needs the accuracy to reach: add --min-sqnr, such as --min-sqnr 25");
     if (options->weight_block > 0 && options->weight_block % 16 != 0)
         return hx_fail(error, HX_BAD_ARGUMENT, "a weight block of %d is not a multiple of 16", options->weight_block);
     return HX_OK;
@@ -116,6 +119,17 @@ static hx_status parse_recipe(hx_arena *arena, hx_settings *s, hx_error *error) 
                            recipe, error);
 }
 
+/* In a quantized program, a pin for every node acts as --precision does, since more stages than the quantizer depend on
+ * that. So a config can raise the precision even beside a --precision flag, which overrules its own. */
+static void follow_blanket_pins(hx_settings *s) {
+    for (size_t i = 0; i < s->pins.count && hx_activation_bits(s->options.precision); i++) {
+        const hx_pin *pin = &s->pins.items[i];
+        bool is_all_half = pin->precision == HX_PRECISION_FP16 && s->targets_npu && i + 1 == s->pins.count;
+        if (strcmp(pin->pattern, "*") == 0 && (hx_activation_bits(pin->precision) || is_all_half))
+            s->options.precision = pin->precision;
+    }
+}
+
 hx_status hx_parse_settings(const hx_compile_options *options, hx_module *module, hx_settings *out, hx_error *error) {
     HX_TRY(check_values(options, error));
     const char *suffix = strrchr(options->output_path, '.');
@@ -128,6 +142,7 @@ hx_status hx_parse_settings(const hx_compile_options *options, hx_module *module
     HX_TRY(check_target(out, module, error));
     HX_TRY(parse_targets(arena, out, error));
     HX_TRY(hx_parse_pins(arena, options->pins, &out->pins, error));
+    follow_blanket_pins(out);
     HX_TRY(hx_parse_selection(options->lowering, &out->lowering, error));
     out->logits = (hx_logits){options->logits, options->max_kl};
     return hx_parse_thresholds(arena, options->min_sqnr, &out->thresholds, error);

@@ -176,7 +176,7 @@ static hx_status legalize(hx_compilation *c, size_t index, hx_method *method, hx
     hx_legalize_options options = {
         .samples = hx_measured_samples(&c->models.samples[index]),
         .threads = c->options->threads,
-        .for_half = precision == HX_PRECISION_FP16 || precision == HX_PRECISION_AUTO || c->settings.pins.count,
+        .for_half = precision == HX_PRECISION_FP16 || c->may_raise_to_float || c->settings.pins.count,
         .stays_on_cpu = hx_is_kept_off_npu,
         .user = &c->partitioner->options.skips,
         .extremes = &c->tones[index],
@@ -186,13 +186,12 @@ static hx_status legalize(hx_compilation *c, size_t index, hx_method *method, hx
     return method->guards ? hx_legalize(&method->graph, &options, method->guards, error) : hx_fail_memory(error);
 }
 
-static hx_status measure_plan(const void *partitioner, const hx_graph *graph, hx_table *by_source, double *out_cycles,
-                              hx_error *error) {
-    return hx_measure_cycles(partitioner, "plan", graph, by_source, out_cycles, error);
+static hx_status measure_plan(const void *partitioner, const hx_graph *graph, double *out_cycles, hx_error *error) {
+    return hx_measure_cycles(partitioner, "plan", graph, out_cycles, error);
 }
 
-static hx_status quantize(hx_compilation *c, hx_error *error) {
-    hx_quantize_options options = {
+hx_quantize_options hx_quantize_options_of(const hx_compilation *c) {
+    return (hx_quantize_options){
         .precision = c->options->precision,
         .pins = c->settings.pins,
         .weight_block = hx_weight_block(c->options),
@@ -205,6 +204,10 @@ static hx_status quantize(hx_compilation *c, hx_error *error) {
         .thresholds = &c->settings.thresholds,
         .meter = {c->settings.targets_npu ? measure_plan : NULL, c->partitioner},
     };
+}
+
+static hx_status quantize(hx_compilation *c, hx_error *error) {
+    hx_quantize_options options = hx_quantize_options_of(c);
     if (c->options->trainable.count) return hx_quantize_frozen(c->module, &options, error);
     hx_quantize_findings found;
     HX_TRY(hx_quantize(c->module, c->models.samples, &options, &c->models.warnings, &found, error));
@@ -232,7 +235,7 @@ static hx_status remove_port_casts(hx_compilation *c, size_t index, hx_method *m
 }
 
 static hx_status narrow_caches(hx_compilation *c, hx_error *error) {
-    hx_cache_options options = {&c->choices, c->settings.writes_pte, c->options->precision == HX_PRECISION_AUTO};
+    hx_cache_options options = {&c->choices, c->settings.writes_pte, c->is_automatic};
     HX_TRY(hx_narrow_caches(c->module, &options, error));
     hx_report_state_types(c->module, c->report);
     return HX_OK;

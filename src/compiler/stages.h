@@ -19,7 +19,9 @@ typedef struct hx_compilation {
     hx_strings weight_files;
     json_object *report;
     hx_part_files parts; /* for several chips: the finished parts, which are then the program in place of the module */
-    bool is_trial;       /* for --tune: the graphs are only measured */
+    bool is_trial;       /* for a search: the graphs are only measured */
+    bool may_raise_to_float;        /* a search may yet pin nodes to fp16 */
+    bool is_automatic;              /* --precision auto chose the precision and the pins */
     const hx_tune_findings *tuning; /* what --tune found, or NULL */
 } hx_compilation;
 
@@ -37,5 +39,6 @@ typedef enum hx_phase {
 hx_status hx_run_phase(hx_compilation *c, hx_phase phase, hx_error *error);
 /* Runs all the phases for the first target. A trial stops before HX_PHASE_FINISH. */
 hx_status hx_run_stages(hx_compilation *c, hx_error *error);
+hx_quantize_options hx_quantize_options_of(const hx_compilation *c);
 
 #endif

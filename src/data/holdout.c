@@ -10,21 +10,33 @@ static hx_status find_sequence_start(const hx_sample_set *all, const hx_graph *g
     return status;
 }
 
+hx_status hx_hold_out_run(hx_method_samples *samples, const hx_graph *graph, size_t first, size_t end,
+                          hx_error *error) {
+    hx_sample_set all = samples->calibration, *kept = &samples->calibration, *held = &samples->check;
+    size_t start = first;
+    if (hx_carries_state(graph)) HX_TRY(find_sequence_start(&all, graph, &start, error));
+    *held = all;
+    kept->count = all.count - (end - first);
+    held->count = end - start;
+    held->warm_up_count = first - start;
+    size_t *picks = HX_NEW(&graph->ir->arena, size_t, kept->count + held->count);
+    if (!picks) return hx_fail_memory(error);
+    for (size_t i = 0; i < kept->count + held->count; i++) {
+        size_t call = i < first ? i : i < kept->count ? i + end - first : start + i - kept->count;
+        picks[i] = all.picks ? all.picks[call] : call;
+    }
+    kept->picks = picks;
+    held->picks = picks + kept->count;
+    return HX_OK;
+}
+
 hx_status hx_hold_out(hx_method_samples *samples, const hx_graph *graph, size_t count, hx_error *error) {
     hx_sample_set all = samples->calibration, *kept = &samples->calibration, *held = &samples->check;
+    if (hx_carries_state(graph)) return hx_hold_out_run(samples, graph, all.count - count, all.count, error);
     size_t *picks = HX_NEW(&graph->ir->arena, size_t, all.count);
     if (!picks) return hx_fail_memory(error);
     *held = all;
     kept->count = all.count - count;
-    if (hx_carries_state(graph)) {
-        size_t first = kept->count;
-        HX_TRY(find_sequence_start(&all, graph, &first, error));
-        for (size_t i = first; i < all.count; i++) picks[i - first] = i;
-        held->picks = picks;
-        held->count = all.count - first;
-        held->warm_up_count = held->count - count;
-        return HX_OK;
-    }
     /* Call i is held out when (i + 1) * count / all.count passes a whole number. */
     for (size_t i = 0, next_kept = 0, next_held = kept->count; i < all.count; i++)
         picks[(i + 1) * count / all.count > i * count / all.count ? next_held++ : next_kept++] = i;

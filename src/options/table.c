@@ -210,6 +210,10 @@ const hx_option hx_option_table[] = {
 
     {"input", "[METHOD=]DATA", HX_CMD_COMPARE, HX_OPT_LIST, AT(compare.input_paths),
      "the samples to compare on (default: the one saved in the .pt2)", HX_OPT_READS_DATA},
+    {"calib", "[METHOD=]DATA", HX_CMD_COMPARE, HX_OPT_LIST, AT(compare.calibration_paths),
+     "the program's calibration data, for trying a fix (default: the inputs)", HX_OPT_READS_DATA},
+    {"save-fix", "FILE", HX_CMD_COMPARE, HX_OPT_TEXT, AT(compare.fix_path),
+     "write the fix, if one is found, as a config for compile", HX_OPT_WRITES_FILE},
     {"method", "NAME", HX_CMD_COMPARE, HX_OPT_TEXT, AT(compare.method),
      "the method to compare (default: each that came from this model)"},
     {"reference", "GRAPH", HX_CMD_COMPARE, HX_OPT_CHOICE, AT(compare.reference),

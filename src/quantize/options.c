@@ -11,6 +11,12 @@ const char *hx_precision_text(hx_precision precision) {
     return names[precision];
 }
 
+const char *hx_range_method_text(hx_range_method method) {
+    static const char *const names[] = {
+        [HX_RANGE_MSE] = "mse", [HX_RANGE_MINMAX] = "minmax", [HX_RANGE_PERCENTILE] = "percentile"};
+    return names[method];
+}
+
 hx_status hx_parse_pins(hx_arena *arena, hx_strings texts, hx_pins *out, hx_error *error) {
     for (size_t i = 0; i < texts.count; i++) {
         const char *text = texts.items[i], *equals = strrchr(text, '=');

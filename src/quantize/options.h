@@ -16,11 +16,9 @@ typedef struct hx_pin {
 
 typedef HX_LIST(hx_pin) hx_pins;
 
-/* Gives a graph's simulated cycles on the target NPU, or 0 if they are unknown. If `by_source` is not NULL, also enters
- * in it each PyTorch node's part of them, as a double under the node's name. */
+/* Gives a graph's simulated cycles on the target NPU, or 0 if they are unknown. */
 typedef struct hx_cycle_meter {
-    hx_status (*measure)(const void *user, const hx_graph *graph, hx_table *by_source, double *out_cycles,
-                         hx_error *error);
+    hx_status (*measure)(const void *user, const hx_graph *graph, double *out_cycles, hx_error *error);
     const void *user;
 } hx_cycle_meter;
 
@@ -34,13 +32,22 @@ typedef struct hx_quantize_options {
     bool lacks_float;           /* the target NPU has no fp16, so a node in float would run on the CPU */
     bool weights_only;          /* set by hx_quantize: only linear layers' weights are quantized, and no activation */
     bool lacks_cpu;             /* the program is a .pte, in which the NPU must run every node */
+    bool is_reformed;           /* set by a search: hx_reform has been applied to the graphs already */
     size_t holdout;
-    const hx_thresholds *thresholds; /* the accuracy that HX_PRECISION_AUTO must reach */
-    hx_cycle_meter meter;            /* optional: what HX_PRECISION_AUTO minimizes, in place of a count of operations */
+    const hx_thresholds *thresholds; /* the accuracy that a search must reach */
+    hx_cycle_meter meter;            /* optional: what a search minimizes, in place of a count of operations */
 } hx_quantize_options;
 
 /* The name of a precision, such as "w8a8". Not for HX_PRECISION_DEFAULT. */
 const char *hx_precision_text(hx_precision precision);
+const char *hx_range_method_text(hx_range_method method);
 hx_status hx_parse_pins(hx_arena *arena, hx_strings texts, hx_pins *out, hx_error *error);
+/* A pattern matches a node by its name, by its module, or by a module around it. `inside_pattern` comes from
+ * hx_inside_pattern, which returns NULL when out of memory. */
+bool hx_pin_matches(const hx_source *source, const char *pattern, const char *inside_pattern);
+const char *hx_inside_pattern(hx_arena *arena, const char *pattern);
+/* Walks into a module's path, such as "encoder.layer.0" or ONNX's "/encoder/layer.0". Given the length of one module's
+ * own path, or 0 at first, returns that of the next module inside it, or 0 at the end. */
+size_t hx_next_module(const char *path, size_t length);
 
 #endif

@@ -1,12 +1,23 @@
 /* Gives each node its precision: that of the last pin (PATTERN=PRECISION) that matches it, or else the default. */
+#include <string.h>
+
 #include "base/text.h"
 #include "quantize/quantizer.h"
 
-/* A pattern that matches a module matches everything inside it. */
-static bool matches(const hx_node *node, const char *pattern, const char *inside_pattern) {
-    const hx_source *source = hx_node_source(node);
+bool hx_pin_matches(const hx_source *source, const char *pattern, const char *inside_pattern) {
     return hx_glob_match(pattern, source->name) || hx_glob_match(pattern, source->module) ||
-           hx_glob_match(inside_pattern, source->module);
+           hx_glob_match(inside_pattern, source->module) ||
+           (strchr(pattern, '/') && hx_glob_match(inside_pattern, source->name));
+}
+
+const char *hx_inside_pattern(hx_arena *arena, const char *pattern) {
+    const char *slash = strrchr(pattern, '/');
+    return hx_arena_printf(arena, "%s%s*", pattern, !slash ? "." : slash[1] ? "/" : "");
+}
+
+size_t hx_next_module(const char *path, size_t length) {
+    if (!path[length]) return 0;
+    return length + 1 + strcspn(path + length + 1, strchr(path, '/') ? "/" : ".");
 }
 
 hx_status hx_follow_pins(hx_quantizer *q, bool *pin_used, hx_error *error) {
@@ -14,10 +25,10 @@ hx_status hx_follow_pins(hx_quantizer *q, bool *pin_used, hx_error *error) {
     for (size_t i = 0; i < graph->node_count; i++) q->plan[i] = q->options.precision;
     for (size_t pin = 0; pin < q->options.pins.count; pin++) {
         const char *pattern = q->options.pins.items[pin].pattern;
-        const char *inside_pattern = hx_arena_printf(&q->arena, "%s.*", pattern);
+        const char *inside_pattern = hx_inside_pattern(&q->arena, pattern);
         if (!inside_pattern) return hx_fail_memory(error);
         for (size_t i = 0; i < graph->node_count; i++) {
-            if (!matches(graph->nodes[i], pattern, inside_pattern)) continue;
+            if (!hx_pin_matches(hx_node_source(graph->nodes[i]), pattern, inside_pattern)) continue;
             q->plan[i] = q->options.pins.items[pin].precision;
             q->nodes[i].is_pinned = true;
             if (pin_used) pin_used[pin] = true;

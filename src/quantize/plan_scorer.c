@@ -4,50 +4,70 @@
 
 /* The most memory for the float graph's results. Samples whose results do not fit are not used. */
 #define EXPECTED_BYTES ((size_t)1 << 30)
-/* An output that is plainly wrong, such as an integer that changed, is scored at this SQNR. */
-#define WORST_DB (-20.0)
 
-/* Scores the outputs of one call or, if `is_float_graph`, keeps them as the expected results. */
-static void take_outputs(hx_plan_scorer *scorer, size_t call, void *const *outputs, bool is_float_graph) {
+/* What a run does with the results of each call. */
+typedef enum use { KEEP_AS_EXPECTED, SCORE_TOGETHER, SCORE_APART } use;
+
+static uint64_t hash_buffers(void *const *buffers, hx_value *const *values, size_t count, uint64_t hash) {
+    for (size_t i = 0; i < count; i++) hash = hx_hash(buffers[i], hx_bytes(values[i]), hash);
+    return hash;
+}
+
+static void take_outputs(hx_plan_scorer *scorer, size_t call, const hx_evaluator *run, use what) {
     size_t count = scorer->judge.tensors.count;
+    if (what == SCORE_APART) hx_judge_clear(&scorer->judge);
     for (size_t i = 0; i < count; i++) {
         /* The extra tensors come first among the graph's outputs, but last among the scored tensors. */
-        const void *data = outputs[(i + scorer->extra.count) % count];
-        if (is_float_graph)
+        const void *data = run->outputs[(i + scorer->extra.count) % count];
+        if (what == KEEP_AS_EXPECTED)
             memcpy(scorer->expected[call][i], data, hx_bytes(scorer->judge.tensors.items[i].value));
         else
             hx_judge_add(&scorer->judge, i, scorer->expected[call][i], data);
     }
+    for (size_t i = 0; what == SCORE_APART && i < scorer->parts.count; i++)
+        scorer->scores[call * scorer->parts.count + i] = *scorer->parts.items[i].sums;
+    if (what != KEEP_AS_EXPECTED) return;
+    scorer->hashes[call] = hash_buffers(run->inputs, run->graph->inputs, run->graph->input_count, 0);
+    if (run->graph->variable_count) scorer->hashes[call] += hash_buffers(run->outputs, run->graph->outputs, count, 0);
 }
 
-static hx_status run_plan(hx_plan_scorer *scorer, const hx_precision *plan, size_t calls, bool is_float_graph,
-                          hx_error *error) {
+static hx_status run_plan(hx_plan_scorer *scorer, const hx_precision *plan, use what, hx_error *error) {
     const hx_sample_set *samples = &scorer->samples;
-    size_t end = HX_MIN(samples->count, samples->warm_up_count + HX_MIN(calls, samples->count));
     hx_graph *graph = NULL;
     HX_TRY(hx_encode_graph(scorer->q, plan, scorer->extra, &graph, error));
     hx_evaluator evaluator;
     hx_status status = hx_evaluator_init(&evaluator, graph, NULL, scorer->q->options.threads, error);
-    for (size_t call = 0; status == HX_OK && call < end; call++) {
+    for (size_t call = 0; status == HX_OK && call < samples->count; call++) {
         status = hx_run_sample(&evaluator, samples, call, NULL, NULL, error);
-        if (status == HX_OK && call >= samples->warm_up_count)
-            take_outputs(scorer, call, evaluator.outputs, is_float_graph);
+        if (status == HX_OK && call >= samples->warm_up_count) take_outputs(scorer, call, &evaluator, what);
     }
     hx_evaluator_free(&evaluator);
     hx_graph_destroy(graph);
     return status;
 }
 
+static bool list_parts(hx_plan_scorer *scorer) {
+    bool added = true;
+    for (size_t i = 0; i < scorer->judge.tensors.count; i++) {
+        const hx_judged *tensor = &scorer->judge.tensors.items[i];
+        if (!tensor->before_selection && !isnan(hx_judge_selection_db(&scorer->judge, i))) continue;
+        added &= HX_PUSH(&scorer->arena, &scorer->parts, (hx_scored_part){tensor->output, false, &tensor->tally.whole});
+        for (size_t k = 0; tensor->piece_of && k < tensor->piece_count; k++)
+            added &=
+                HX_PUSH(&scorer->arena, &scorer->parts, (hx_scored_part){tensor->output, true, &tensor->pieces[k]});
+    }
+    return added;
+}
+
 hx_status hx_plan_scorer_init(hx_plan_scorer *scorer, const hx_quantizer *q, const hx_sample_set *samples,
-                              const double *thresholds_db, hx_error *error) {
-    *scorer =
-        (hx_plan_scorer){.q = q, .samples = *samples, .thresholds_db = thresholds_db, .arena.host = q->arena.host};
+                              bool scores_state, hx_error *error) {
+    *scorer = (hx_plan_scorer){.q = q, .samples = *samples, .arena.host = q->arena.host};
     HX_TRY(hx_judge_init(&scorer->judge, q->graph, error));
-    if (!thresholds_db) HX_TRY(hx_judge_add_state(&scorer->judge, q->graph, error));
+    if (scores_state) HX_TRY(hx_judge_add_state(&scorer->judge, q->graph, error));
     size_t count = scorer->judge.tensors.count, bytes = 1;
     hx_value **values = HX_NEW(&scorer->arena, hx_value *, count);
     hx_precision *in_float = HX_NEW(&scorer->arena, hx_precision, q->graph->node_count);
-    if (!values || !in_float) return hx_fail_memory(error);
+    if (!values || !in_float || !list_parts(scorer)) return hx_fail_memory(error);
     for (size_t i = 0; i < count; i++) {
         values[i] = q->graph->values[scorer->judge.tensors.items[i].value->id];
         bytes += hx_bytes(values[i]);
@@ -55,12 +75,14 @@ hx_status hx_plan_scorer_init(hx_plan_scorer *scorer, const hx_quantizer *q, con
     scorer->extra = (hx_value_list){values + q->graph->output_count, count - q->graph->output_count};
     scorer->samples.count = HX_MIN(samples->count, samples->warm_up_count + EXPECTED_BYTES / bytes + 1);
     scorer->expected = HX_NEW(&scorer->arena, void **, scorer->samples.count);
-    if (!scorer->expected) return hx_fail_memory(error);
+    scorer->hashes = HX_NEW(&scorer->arena, uint64_t, scorer->samples.count);
+    scorer->scores = HX_NEW(&scorer->arena, hx_sqnr, scorer->samples.count * scorer->parts.count);
+    if (!scorer->expected || !scorer->hashes || !scorer->scores) return hx_fail_memory(error);
     for (size_t call = samples->warm_up_count; call < scorer->samples.count; call++) {
         scorer->expected[call] = hx_buffers_for(&scorer->arena, values, count);
         if (!scorer->expected[call]) return hx_fail_memory(error);
     }
-    return run_plan(scorer, in_float, SIZE_MAX, true, error);
+    return run_plan(scorer, in_float, KEEP_AS_EXPECTED, error);
 }
 
 void hx_plan_scorer_free(hx_plan_scorer *scorer) {
@@ -70,23 +92,13 @@ void hx_plan_scorer_free(hx_plan_scorer *scorer) {
 
 hx_status hx_measure_worst_db(const hx_quantizer *q, const hx_sample_set *samples, double *out_db, hx_error *error) {
     hx_plan_scorer scorer;
-    hx_status status = hx_plan_scorer_init(&scorer, q, samples, NULL, error);
-    if (status == HX_OK) status = run_plan(&scorer, q->plan, samples->count, false, error);
+    hx_status status = hx_plan_scorer_init(&scorer, q, samples, true, error);
+    if (status == HX_OK) status = run_plan(&scorer, q->plan, SCORE_TOGETHER, error);
     if (status == HX_OK) *out_db = hx_judge_worst_db(&scorer.judge);
     hx_plan_scorer_free(&scorer);
     return status;
 }
 
-hx_status hx_score_plan(hx_plan_scorer *scorer, const hx_precision *plan, size_t calls, double *out_noise,
-                        hx_error *error) {
-    hx_judge_clear(&scorer->judge);
-    HX_TRY(run_plan(scorer, plan, calls, false, error));
-    *out_noise = 0;
-    for (size_t i = 0; i < scorer->q->graph->output_count; i++) {
-        if (isnan(scorer->thresholds_db[i])) continue;
-        double db = hx_judge_selection_db(&scorer->judge, i);
-        if (isnan(db)) db = hx_judge_output_db(&scorer->judge, i);
-        *out_noise = fmax(*out_noise, pow(10, (scorer->thresholds_db[i] - fmax(db, WORST_DB)) / 10));
-    }
-    return HX_OK;
+hx_status hx_score_plan(hx_plan_scorer *scorer, hx_error *error) {
+    return run_plan(scorer, scorer->q->plan, SCORE_APART, error);
 }

@@ -18,10 +18,6 @@ typedef struct hx_quantize_findings {
     int64_t node_counts[HX_PRECISION_COUNT]; /* by precision; HX_PRECISION_FP32 counts all that stay in float */
     HX_LIST(hx_kept_float) kept_float;
     double relative_cost;
-    /* The options that give the same result again, without HX_PRECISION_AUTO's search. */
-    hx_precision precision;
-    hx_pins pins;
-    size_t holdout;
 } hx_quantize_findings;
 
 /* Calibrates and quantizes, if the options ask for any quantized node. A model that came quantized keeps its own

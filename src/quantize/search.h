@@ -1,17 +1,42 @@
-/* Chooses the cheapest precisions that reach a given accuracy, by measuring candidate plans on the CPU. */
+/* Finds the cheapest layers to raise so that the outputs reach their thresholds, by trials on the CPU. */
 #ifndef HX_QUANTIZE_SEARCH_H
 #define HX_QUANTIZE_SEARCH_H
 
-#include "quantize/plan_scorer.h"
+#include "quantize/cross_validation.h"
+#include "verify/sensitivity.h"
 
-/* Fills `plan` with w8a8, and raises as few unpinned nodes to w8a16 or float as it takes to meet the scorer's
- * thresholds. All nodes from one PyTorch node get the same precision, so that the choice can be saved as pins. If even
- * float misses the thresholds, every unpinned node is raised to float. */
-hx_status hx_search_plan(hx_plan_scorer *scorer, hx_precision *plan, hx_error *error);
+typedef struct hx_plan_cost {
+    double cycles;   /* simulated, of all the methods; 0 if that was not done */
+    double relative; /* see hx_relative_cost; that of the costliest method */
+} hx_plan_cost;
 
-/* The graph's simulated cycles under `plan`, or 0 if there is no simulator for the target. */
-hx_status hx_plan_cycles(const hx_quantizer *q, const hx_precision *plan, double *out_cycles, hx_error *error);
-/* Estimates the work of running the graph under `plan`, as a multiple of the work at w8a8 throughout. */
-double hx_relative_cost(const hx_quantizer *q, const hx_precision *plan);
+static inline bool hx_is_cheaper(hx_plan_cost a, hx_plan_cost b) {
+    return a.cycles > 0 && b.cycles > 0 ? a.cycles < b.cycles : a.relative < b.relative;
+}
+
+typedef struct hx_search_goal {
+    /* For `compare`, which mends a program: pinned layers may be raised too, and the margin is a fixed one. */
+    bool mends;
+    double least_gain_db; /* if above 0, the outputs must also gain this much on the plan that the search starts from */
+    double start_slack_db; /* for that gain, the slack of an earlier search's start; NAN for this search's own */
+    bool only_measures;    /* each layer's cost is measured, and nothing is raised */
+    bool wants_start_cycles;
+    const hx_plan_cost *to_beat; /* optional: give up if the start costs no less */
+} hx_search_goal;
+
+typedef struct hx_search_result {
+    bool gave_up, start_is_enough, is_enough;
+    bool is_spread;  /* most layers had to be raised, and none stands out */
+    hx_strings pins; /* each "PATTERN=PRECISION": the layers that were raised */
+    hx_validation start, chosen;
+    hx_plan_cost start_cost, cost;
+    size_t folds;
+    hx_tensor_costs costs; /* of the first method at the start, if they were measured; without origins */
+} hx_search_result;
+
+/* Starts from the precision and pins in `options`. The module is left unquantized. The result is in `arena`. */
+hx_status hx_search_precisions(hx_arena *arena, hx_module *module, hx_method_samples *samples,
+                               const hx_quantize_options *options, const hx_search_goal *goal, hx_search_result *out,
+                               hx_error *error);
 
 #endif

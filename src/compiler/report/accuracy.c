@@ -17,8 +17,8 @@ static const char *advice(const reporter *r, const hx_method *method) {
         return r->module->contexts.count ? "`hexcast compare` finds the layer, which --skip-node then keeps in float32"
                                          : "`hexcast compare` finds the layer";
     return r->precision == HX_PRECISION_W8A16
-               ? "try more calibration data, or --pin the layer that `hexcast compare` finds to fp16"
-               : "try --precision w8a16 or auto, or --pin the layer that `hexcast compare` finds";
+               ? "try more calibration data, or the fix that `hexcast compare` finds"
+               : "try --precision w8a16 or auto, or the fix that `hexcast compare` finds";
 }
 
 static void report_miss(const reporter *r, const hx_method *method, const char *output, const hx_score *score,

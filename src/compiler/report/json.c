@@ -42,6 +42,11 @@ void hx_json_put_real(json_object *object, const char *key, double number) {
         hx_json_put_text(object, key, NULL);
 }
 
+void hx_json_put_strings(json_object *object, const char *key, hx_strings texts) {
+    for (size_t i = 0; i < texts.count; i++)
+        hx_json_push(hx_json_array(object, key), json_object_new_string(texts.items[i]));
+}
+
 void hx_json_put_int(json_object *object, const char *key, int64_t number) {
     hx_json_put(object, key, json_object_new_int64(number));
 }

@@ -21,6 +21,8 @@ void hx_json_put_text(json_object *object, const char *key, const char *text);
 void hx_json_put_real(json_object *object, const char *key, double number);
 void hx_json_put_int(json_object *object, const char *key, int64_t number);
 void hx_json_put_bool(json_object *object, const char *key, bool flag);
+/* Adds the texts to the array under `key`. With none, no array is made. */
+void hx_json_put_strings(json_object *object, const char *key, hx_strings texts);
 /* The array under `key`, which is added if it is missing. */
 json_object *hx_json_array(json_object *object, const char *key);
 /* Returns item `index` of the array under `key`, or NULL. */

@@ -6,15 +6,20 @@
 #include "npu/cycles/tune.h"
 #include "npu/partition/partitioner.h"
 #include "quantize/quantize.h"
+#include "quantize/search.h"
 #include "verify/verify.h"
 
 /* summary.c */
 
+/* The options that decide a program's accuracy, as a config. NULL when out of memory. */
+json_object *hx_json_options(const hx_compile_options *options);
 /* A report with the keys that every compile has. NULL when out of memory. */
-json_object *hx_start_compile_report(hx_precision precision);
+json_object *hx_start_compile_report(const hx_compile_options *options);
 /* Corrects "precision" for a model that had nothing to quantize, or nothing that the NPU takes. */
 void hx_report_precision(const hx_module *module, bool is_delegated, json_object *report);
-/* Adds "quantization", and for --precision auto the "config" that repeats its choice. */
+/* For --precision auto: adds "cross_validation", and the "config" that repeats its choice, which `options` hold. */
+void hx_report_search(const hx_search_result *found, const hx_compile_options *options, json_object *report);
+/* Adds "quantization". */
 void hx_report_quantization(const hx_quantize_findings *found, const hx_compile_options *options, json_object *report);
 hx_status hx_report_warnings(const hx_warnings *warnings, json_object *report, hx_error *error);
 hx_status hx_store_report(hx_module *module, json_object *report, hx_error *error);

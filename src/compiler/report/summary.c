@@ -1,15 +1,25 @@
 #include "compiler/report/report.h"
 #include "hxp/program_file.h"
 
-static const char *const range_method_names[] = {
-    [HX_RANGE_MSE] = "mse", [HX_RANGE_MINMAX] = "minmax", [HX_RANGE_PERCENTILE] = "percentile"};
+json_object *hx_json_options(const hx_compile_options *options) {
+    json_object *config = json_object_new_object();
+    hx_json_put_text(config, "precision", hx_precision_text(options->precision));
+    if (options->range_method) hx_json_put_text(config, "range-method", hx_range_method_text(options->range_method));
+    if (options->weight_block > 0) hx_json_put_int(config, "weight-block", options->weight_block);
+    if (options->weight_block < 0) hx_json_put_text(config, "weight-block", "channel");
+    hx_json_put_strings(config, "pin", options->pins);
+    hx_json_put_strings(config, "skip-node", options->skip_nodes);
+    hx_json_put_strings(config, "skip-op", options->skip_ops);
+    return config;
+}
 
-json_object *hx_start_compile_report(hx_precision precision) {
+json_object *hx_start_compile_report(const hx_compile_options *options) {
     json_object *report = json_object_new_object();
     hx_json_put_text(report, "kind", "program");
     hx_json_put_text(report, "hexcast_version", hx_version());
     hx_json_put_text(report, "soc", NULL);
-    hx_json_put_text(report, "precision", hx_precision_text(precision));
+    hx_json_put_text(report, "precision", hx_precision_text(options->precision));
+    hx_json_put(report, "options", hx_json_options(options));
     hx_json_put_text(report, "qnn_version", NULL);
     hx_json_put_int(report, "npu_partitions", 0);
     hx_json_put_real(report, "npu_mac_share", 0);
@@ -27,17 +37,39 @@ void hx_report_precision(const hx_module *module, bool is_delegated, json_object
         hx_json_put_text(report, "precision", is_delegated ? "as delegated" : hx_precision_text(floats));
 }
 
-static void put_config(const hx_quantize_findings *found, const hx_compile_options *options, json_object *config) {
-    hx_json_put_text(config, "precision", hx_precision_text(found->precision));
-    hx_json_put_text(config, "range-method", range_method_names[options->range_method]);
+static void put_config(const hx_compile_options *options, json_object *config) {
+    hx_json_put_text(config, "precision", hx_precision_text(options->precision));
+    hx_json_put_text(config, "range-method", hx_range_method_text(options->range_method));
     if (options->weight_block > 0) hx_json_put_int(config, "weight-block", options->weight_block);
     if (options->weight_block < 0) hx_json_put_text(config, "weight-block", "channel");
-    if (found->holdout) hx_json_put_int(config, "holdout", (int64_t)found->holdout);
-    json_object *thresholds = hx_json_array(config, "min-sqnr"), *pins = hx_json_array(config, "pin");
-    for (size_t i = 0; i < options->min_sqnr.count; i++)
-        hx_json_push(thresholds, json_object_new_string(options->min_sqnr.items[i]));
-    for (size_t i = 0; i < found->pins.count; i++)
-        hx_json_push(pins, json_object_new_string(found->pins.items[i].text));
+    if (options->holdout > 0) hx_json_put_int(config, "holdout", options->holdout);
+    hx_json_put_strings(config, "min-sqnr", options->min_sqnr);
+    hx_json_array(config, "pin");
+    hx_json_put_strings(config, "pin", options->pins);
+}
+
+void hx_report_search(const hx_search_result *found, const hx_compile_options *options, json_object *report) {
+    hx_json_put_text(report, "precision", hx_precision_text(HX_PRECISION_AUTO));
+    put_config(options, hx_json_put(report, "config", json_object_new_object()));
+    json_object *entry = hx_json_put(report, "cross_validation", json_object_new_object());
+    hx_json_put_int(entry, "calls", (int64_t)found->chosen.calls);
+    hx_json_put_int(entry, "folds", (int64_t)found->folds);
+    hx_json_put_real(entry, "sqnr_db", found->chosen.sqnr_db);
+    hx_json_put_real(entry, "margin_db", found->chosen.margin_db);
+    if (found->is_enough && found->chosen.is_reliable) return;
+    hx_error text;
+    if (found->is_enough)
+        hx_error_set(&text, HX_OK,
+                     "--precision auto has too little data to know that other inputs will meet --min-sqnr: it has %zu "
+                     "distinct call%s, and needs %d. Give --calib more",
+                     found->chosen.calls, found->chosen.calls == 1 ? "" : "s", HX_FEWEST_VALIDATED_CALLS);
+    else
+        hx_error_set(
+            &text, HX_OK,
+            "--precision auto found nothing that meets --min-sqnr: the best scores %.1f dB, and needs a margin "
+            "of %.1f dB. Remove a --pin, or ask for less",
+            found->chosen.sqnr_db, found->chosen.margin_db);
+    hx_json_push(hx_json_array(report, "missed"), json_object_new_string(text.message));
 }
 
 void hx_report_quantization(const hx_quantize_findings *found, const hx_compile_options *options, json_object *report) {
@@ -48,7 +80,7 @@ void hx_report_quantization(const hx_quantize_findings *found, const hx_compile_
         const hx_kept_float *node = &found->kept_float.items[i];
         hx_json_put_text(hx_json_push(kept_float, hx_json_source(node->source)), "reason", node->reason);
     }
-    hx_json_put_text(summary, "range_method", range_method_names[options->range_method]);
+    hx_json_put_text(summary, "range_method", hx_range_method_text(options->range_method));
     hx_json_put_int(summary, "calibration_calls", (int64_t)found->calibration_calls);
     hx_json_put_real(summary, "relative_cost", found->relative_cost);
     json_object *nodes = hx_json_put(summary, "nodes", json_object_new_object());
@@ -56,8 +88,6 @@ void hx_report_quantization(const hx_quantize_findings *found, const hx_compile_
         if (precision != HX_PRECISION_AUTO)
             hx_json_put_int(nodes, hx_precision_text(precision), found->node_counts[precision]);
     hx_json_put_int(nodes, "float", found->node_counts[HX_PRECISION_FP32]);
-    if (options->precision == HX_PRECISION_AUTO)
-        put_config(found, options, hx_json_put(report, "config", json_object_new_object()));
 }
 
 hx_status hx_report_warnings(const hx_warnings *warnings, json_object *report, hx_error *error) {

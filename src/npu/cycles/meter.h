@@ -6,9 +6,8 @@
 
 /* Places a copy of a method's graph as the partitioner would, and simulates its partitions without making contexts.
  * Work that is left on the CPU is charged for too, so that it never looks like a saving. *out_cycles is 0 if the
- * simulator gives no estimate. If `by_source` is not NULL, the cycles are also split: it then maps the name of each
- * PyTorch node to a double. */
+ * simulator gives no estimate. */
 hx_status hx_measure_cycles(const hx_partitioner *partitioner, const char *method, const hx_graph *graph,
-                            hx_table *by_source, double *out_cycles, hx_error *error);
+                            double *out_cycles, hx_error *error);
 
 #endif

@@ -7,7 +7,7 @@
 #include "tools/cli/host/commands.h"
 #include "tools/cli/host/summary.h"
 
-enum { WORST_SHOWN = 5, OUTPUTS_SHOWN = 20 };
+enum { WORST_SHOWN = 5, MODULES_SHOWN = 5, LAYERS_SHOWN = 8, OUTPUTS_SHOWN = 20 };
 
 static const char *explain(const char *verdict) {
     static const char *const meanings[][2] = {
@@ -53,9 +53,55 @@ static void write_method(hx_buffer *out, const json_object *method) {
     }
 }
 
+static bool misses(const json_object *report) {
+    const json_object *methods = member(report, "methods");
+    for (size_t m = 0; m < length_of(methods); m++) {
+        const json_object *outputs = member(json_object_array_get_idx(methods, m), "outputs");
+        for (size_t i = 0; i < length_of(outputs); i++)
+            if (!json_object_get_boolean(member(json_object_array_get_idx(outputs, i), "passed"))) return true;
+    }
+    return false;
+}
+
+static void write_shares(hx_buffer *out, const json_object *entry) {
+    hx_buffer_printf(out, "  %5.1f%% %7.1f%% %11.1f%% %8.1f%%  ", 100 * number_of(entry, "share"),
+                     100 * number_of(entry, "weights"), 100 * number_of(entry, "activations"),
+                     100 * number_of(entry, "backend"));
+}
+
+static void write_ranking(hx_buffer *out, const json_object *ranking) {
+    const json_object *modules = member(ranking, "modules"), *layers = member(ranking, "layers");
+    hx_buffer_printf(out, "\nShares of the error at the outputs of %s:\n     all  weights  activations  back end\n",
+                     text_of(ranking, "method"));
+    for (size_t i = 0, shown = 0; i < length_of(modules) && shown < MODULES_SHOWN; i++) {
+        const json_object *module = json_object_array_get_idx(modules, i);
+        if (number_of(module, "layers") < 2) continue;
+        write_shares(out, module);
+        hx_buffer_printf(out, "%s, with %s layers\n", text_of(module, "module"), text_of(module, "layers"));
+        shown++;
+    }
+    for (size_t i = 0; i < length_of(layers) && i < LAYERS_SHOWN; i++) {
+        const json_object *layer = json_object_array_get_idx(layers, i);
+        write_shares(out, layer);
+        hx_buffer_printf(out, "%s%s%s\n", text_of(layer, "name"), *text_of(layer, "module") ? " in " : "",
+                         text_of(layer, "module"));
+    }
+}
+
+static void write_advice(hx_buffer *out, const json_object *report, const char *fix_path) {
+    if (member(report, "ranking")) write_ranking(out, member(report, "ranking"));
+    const json_object *findings = member(report, "findings");
+    for (size_t i = 0; i < length_of(findings); i++)
+        hx_buffer_printf(out, "%s%s\n", i ? "" : "\n", json_object_get_string(json_object_array_get_idx(findings, i)));
+    if (!member(report, "fix")) return;
+    hx_buffer_printf(
+        out, "To mend it, compile with this as --config, in place of any --pin and --skip-node flags:\n  %s\n",
+        fix_path ? fix_path : json_object_to_json_string_ext(member(report, "fix"), JSON_C_TO_STRING_NOSLASHESCAPE));
+}
+
 static void write_first_bad(hx_buffer *out, const json_object *report, const json_object *nodes) {
     if (!member(report, "first_bad")) {
-        hx_buffer_printf(out, "\nAll %zu tensors pass.\n", length_of(nodes));
+        if (!misses(report)) hx_buffer_printf(out, "\nAll %zu tensors pass.\n", length_of(nodes));
         return;
     }
     hx_buffer_printf(out, "\nFirst bad node:\n");
@@ -63,8 +109,6 @@ static void write_first_bad(hx_buffer *out, const json_object *report, const jso
         if (strcmp(text_of(json_object_array_get_idx(nodes, i), "id"), text_of(report, "first_bad_id")) == 0)
             write_node(out, json_object_array_get_idx(nodes, i));
     hx_buffer_printf(out, "  This is %s.\n", explain(text_of(report, "verdict")));
-    if (member(report, "fix"))
-        hx_buffer_printf(out, "  To mend it, compile with this in --config: %s\n", text_of(report, "fix"));
 }
 
 static void write_worst(hx_buffer *out, const json_object *nodes) {
@@ -91,8 +135,9 @@ static void summarize(cli_context *cli, const json_object *report) {
                      strcmp(engine, "cpu") == 0 ? "CPU" : engine, text_of(report, "reference"),
                      text_of(report, "model"));
     for (size_t i = 0; i < length_of(methods); i++) write_method(out, json_object_array_get_idx(methods, i));
+    write_advice(out, report, cli->settings.compare.fix_path);
     write_first_bad(out, report, member(report, "nodes"));
-    write_worst(out, member(report, "nodes"));
+    if (!member(report, "ranking")) write_worst(out, member(report, "nodes"));
 }
 
 static hx_status compare_on_device(cli_context *cli, hx_compare_options options, hx_report **out_report,

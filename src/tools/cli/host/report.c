@@ -172,6 +172,15 @@ static void write_quantization(hx_buffer *out, const json_object *quantization, 
     write_nodes(out, "float", member(quantization, "kept_float"), in_full ? SIZE_MAX : MAX_NODES_SHOWN);
 }
 
+static void write_validation(hx_buffer *out, const json_object *validation) {
+    if (!member(validation, "sqnr_db")) return;
+    write_label(out, "auto");
+    write_score(out, number_of(validation, "sqnr_db"));
+    size_t calls = (size_t)number_of(validation, "calls");
+    hx_buffer_printf(out, " by cross-validation on %zu call%s, with a margin of %.1f dB\n", calls, plural(calls),
+                     number_of(validation, "margin_db"));
+}
+
 static void write_tuning(hx_buffer *out, const json_object *tuning) {
     if (!tuning) return;
     write_label(out, "tuning");
@@ -225,6 +234,7 @@ static void write_heading(hx_buffer *out, const char *path, const json_object *r
 
 static void write_outcome(hx_buffer *out, const json_object *report, bool in_full) {
     write_quantization(out, member(report, "quantization"), in_full);
+    write_validation(out, member(report, "cross_validation"));
     if (member(report, "soc")) write_placement(out, report, in_full);
     write_tuning(out, member(report, "tuning"));
     if (member(report, "precision")) write_verdict(out, report);
