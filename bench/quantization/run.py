@@ -8,8 +8,10 @@ import json
 import math
 import multiprocessing
 import subprocess
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +23,12 @@ import corpora
 import peers
 
 PRETRAINED = ["resnet-50", "vit-base", "distilbert", "minilm"]
+RECOVERED = [*PRETRAINED, "detr", "dinov2"]
 PRECISIONS = ["w8a8", "w8a16"]
 SOC = ("--soc", "SM8650", "--require-npu")
 TARGET_DB = 25
+COMPARED_SAMPLES = 8
+MENDED = [("detr", "w8a8", 25), ("detr", "w8a16", 40), ("dinov2", "w8a8", 20)]  # each with its floor in dB
 EMULATED_SAMPLES = {"resnet-50": 3, "vit-base": 1, "distilbert": 64, "minilm": 8}
 
 
@@ -61,6 +66,8 @@ class Usage:
 class Bench:
     hexcast: Path
     data: Path
+    models: Sequence[str]
+    draws: int
 
     def folder(self, name: str) -> Path:
         if not (self.data / name / "expected.safetensors").exists():
@@ -103,6 +110,27 @@ class Bench:
             self.command("run", self.data / "program.hxp", "--input", inputs, "-o", outputs)
         return load_file(outputs)["output_0"], json.loads(report.read_text())
 
+    def subset(self, name: str, file: str, rows: slice | torch.Tensor, to: str) -> Path:
+        tensors = load_file(self.folder(name) / f"{file}.safetensors")
+        save_file({key: data[rows] for key, data in tensors.items()}, self.data / f"{to}.safetensors")
+        return self.data / f"{to}.safetensors"
+
+    def draw(self, name: str, seed: int) -> Path:
+        """As many samples as the model's usual calibration data has, picked at random from its pool."""
+        count, size = (
+            len(next(iter(load_file(self.folder(name) / f"{file}.safetensors").values())))
+            for file in ("calibration", "pool")
+        )
+        rows = torch.randperm(size, generator=torch.Generator().manual_seed(seed))[:count]
+        return self.subset(name, "pool", rows, "drawn")
+
+    def scores(self, name: str, rows: slice = slice(None)) -> dict[str, float]:
+        """Each output's SQNR, for the program that was compiled last. A program for an SoC runs on its CPU twin."""
+        (no_qnn := self.data / "no_qnn").mkdir(exist_ok=True)
+        inputs, outputs = self.subset(name, "test", rows, "inputs"), self.data / "outputs.safetensors"
+        self.command("run", self.data / "program.hxp", "--input", inputs, "-o", outputs, "--qnn", no_qnn)
+        return {key: sqnr_db(self.expected(name, key)[rows], data) for key, data in load_file(outputs).items()}
+
     def db(self, name: str, *flags: str) -> float:
         return sqnr_db(self.expected(name), self.ours(name, *flags)[0])
 
@@ -140,20 +168,70 @@ def ranges_table(bench: Bench) -> None:
     print_table(["Model", "mse", "percentile", "minmax"], map(row, PRETRAINED))
 
 
-def auto_table(bench: Bench) -> None:
-    def row(name: str) -> list[str]:
-        outputs, report = bench.ours(name, "--precision", "auto", "--min-sqnr", str(TARGET_DB))
-        enough = (precision for precision in PRECISIONS if bench.db(name, "--precision", precision) >= TARGET_DB)
-        uniform = next(enough, "fp16")
-        return [
-            name,
-            f"{report['sqnr_db']:.1f} dB",
-            f"{sqnr_db(bench.expected(name), outputs):.1f} dB",
-            f"{report['quantization']['relative_cost']:.2f}",
-            {"w8a8": "1 (w8a8)", "w8a16": "2 (w8a16)", "fp16": "4 (fp16)"}[uniform],
-        ]
+def fix_table(bench: Bench) -> None:
+    """`compare` sees the first test samples, and no calibration data. Its fix is then measured on the other samples."""
 
-    print_table(["Model", "Held out", "Test data", "Cost", "Cheapest uniform precision"], map(row, PRETRAINED))
+    def row(name: str, precision: str, floor: int) -> list[str]:
+        folder, fix, others = bench.folder(name), bench.data / "fix.json", slice(COMPARED_SAMPLES, None)
+        flags = (name, folder / "calibration.safetensors", "--precision", precision, "--no-verify")
+        bench.compile(*flags)
+        before = bench.scores(name, others)
+        compared = bench.subset(name, "test", slice(COMPARED_SAMPLES), "compared")
+        arguments = ("--input", compared, "--min-sqnr", str(floor), "--save-fix", fix)
+        report, usage = bench.command("compare", folder / "model.pt2", bench.data / "program.hxp", *arguments)
+        if not (trial := report["fix_trial"]):
+            return [name, precision, f"{floor} dB", " ".join(report["findings"]), "", "", "", ""]
+        bench.compile(*flags, "--config", str(fix))
+        gain = bench.scores(name, others)[trial["output"]] - before[trial["output"]]
+        dbs = (f"{db:.1f} dB" for db in (before[trial["output"]], trial["gain_db"], gain))
+        costs = f"{trial['relative_cost']:.2f} to {trial['fixed_relative_cost']:.2f}"
+        return [name, precision, f"{floor} dB", *dbs, costs, f"{usage.cpu_seconds:.0f} s"]
+
+    header = ["Model", "Precision", "Floor", "Before", "Stated gain", "Real gain", "Relative cost", "Time to compare"]
+    print_table(header, (row(*case) for case in MENDED if case[0] in bench.models))
+
+
+def span(numbers: Sequence[float], form: str) -> str:
+    return " to ".join(dict.fromkeys(format(number, form) for number in (min(numbers), max(numbers))))
+
+
+def auto_table(bench: Bench, on_npu: bool = False) -> None:
+    """A draw counts if it meets the target on the test data. Uniform precisions use the usual calibration data."""
+    target = ("--no-verify", *(("--soc", "SM8650", "--cpu-twin") if on_npu else ()))
+
+    def cost(report: Any) -> float:
+        return float(report["estimated_cycles"] / 1000 if on_npu else report["quantization"]["relative_cost"])
+
+    def cheapest_uniform(name: str) -> str:
+        enough = {} if on_npu else {"fp32": 4.0}
+        for precision in [*PRECISIONS, "fp16"] if on_npu else PRECISIONS:
+            calibration = bench.folder(name) / "calibration.safetensors"
+            report, _ = bench.compile(name, calibration, "--precision", precision, *target)
+            if min(bench.scores(name).values()) >= TARGET_DB:
+                enough[precision] = cost(report)
+                if not on_npu:
+                    break
+        best = min(enough, key=lambda precision: enough[precision])
+        return f"{enough[best]:,.0f} ({best})"
+
+    def row(name: str) -> list[str]:
+        dbs, costs, seconds, chosen, refused = [], [], [], set(), 0
+        for seed in range(bench.draws):
+            flags = ("--precision", "auto", "--min-sqnr", str(TARGET_DB), *target)
+            report, usage = bench.compile(name, bench.draw(name, seed), *flags)
+            refused += bool(report["missed"])
+            dbs.append(min(bench.scores(name).values()))
+            costs.append(cost(report))
+            seconds.append(usage.cpu_seconds)
+            chosen.add(report["config"]["precision"] + (" with pins" if report["config"]["pin"] else ""))
+            print(name, seed, f"{dbs[-1]:.1f} dB", costs[-1], report["cross_validation"], file=sys.stderr, flush=True)
+        met = f"{sum(db >= TARGET_DB for db in dbs)} of {len(dbs)}"
+        spans = [f"{span(dbs, '.1f')} dB", ", ".join(sorted(chosen)), span(costs, ",.0f" if on_npu else ".2f")]
+        return [name, met, str(refused), *spans, cheapest_uniform(name), f"{span(seconds, '.0f')} s"]
+
+    unit = "Thousands of cycles" if on_npu else "Relative cost"
+    header = ["Model", "Met", "Exit 3", "Test data", "Choice", unit, "Cheapest uniform precision", "Time"]
+    print_table(header, map(row, bench.models))
 
 
 def emulator_table(bench: Bench) -> None:
@@ -196,11 +274,13 @@ def speed_table(bench: Bench) -> None:
     print_table(["Images", "hexcast", "Peak memory", "ExecuTorch", "Ratio"], map(row, [40, 100]))
 
 
-TABLES = {
+TABLES: dict[str, Callable[[Bench], None]] = {
     "fashion": fashion_table,
     "peers": peers_table,
     "ranges": ranges_table,
+    "fix": fix_table,
     "auto": auto_table,
+    "auto-npu": partial(auto_table, on_npu=True),
     "emulator": emulator_table,
     "perplexity": perplexity_table,
     "speed": speed_table,
@@ -210,11 +290,13 @@ TABLES = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hexcast", type=Path, default=Path("build/hexcast"))
-    parser.add_argument("--data", type=Path, default=Path("build/quantization"), help="needs about 3 GB")
+    parser.add_argument("--data", type=Path, default=Path("build/quantization"), help="needs about 5 GB")
     parser.add_argument("--table", action="append", choices=TABLES, help="may be repeated; the default is all")
+    parser.add_argument("--model", action="append", choices=RECOVERED, help="for fix and auto; the default is all")
+    parser.add_argument("--draws", type=int, default=10, help="of the calibration data, for auto")
     arguments = parser.parse_args()
     for name in arguments.table or TABLES:
-        TABLES[name](Bench(arguments.hexcast, arguments.data))
+        TABLES[name](Bench(arguments.hexcast, arguments.data, arguments.model or RECOVERED, arguments.draws))
 
 
 if __name__ == "__main__":

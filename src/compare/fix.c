@@ -141,7 +141,7 @@ static hx_status take_choice(const hx_recompile *r, const hx_comparison *compari
         fix->options.pins = (hx_strings){0};
         HX_TRY(try_on_npu(r, comparison, remote, true, fix, error));
     } else {
-        double fixed_db = choice->chosen.chosen.by_output_db[fix->output];
+        double fixed_db = choice->chosen.found.by_output_db[fix->output];
         fix->was_calibrated = true;
         fix->expected_db = fmin(fixed_db, program_db + fixed_db - unfixed_db);
         fix->is_enough = choice->chosen.is_enough;
@@ -158,8 +158,7 @@ static hx_status raise_precision(const hx_recompile *r, hx_ranking *ranking, con
     request.goal = (hx_search_goal){.mends = true,
                                     .least_gain_db = hx_shortfall_db(&comparison->scores[fix->output]) + MARGIN_DB,
                                     .start_slack_db = NAN,
-                                    .only_measures = !raises,
-                                    .wants_start_cycles = raises};
+                                    .only_measures = !raises};
     hx_precision_choice choice;
     HX_TRY(hx_choose_precision(comparison->arena, &request, &choice, error));
     if (choice.was_quantized)

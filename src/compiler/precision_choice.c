@@ -46,7 +46,6 @@ static hx_status try_from(hx_arena *arena, hx_precision_request request, hx_prec
     request.options.precision = precision;
     request.goal.start_slack_db = best->first.start.slack_db;
     request.goal.to_beat = must_try ? NULL : &best->chosen.cost;
-    request.goal.wants_start_cycles = true;
     hx_precision_choice found;
     HX_TRY(search_in_trial(arena, &request, &found, error));
     if (found.chosen.start_is_enough && seeks_uniform(&request, best)) best->uniform = precision;
@@ -57,32 +56,41 @@ static hx_status try_from(hx_arena *arena, hx_precision_request request, hx_prec
     return HX_OK;
 }
 
-/* Takes fp16 throughout if it is no slower. The CPU cannot predict its accuracy, so the check judges that. */
-static hx_status try_half(hx_precision_request request, hx_precision_choice *best, hx_error *error) {
+static hx_status measure_half(hx_precision_request request, hx_plan_cost *out, hx_error *error) {
     request.options.precision = HX_PRECISION_FP16;
     request.options.pins = (hx_strings){0};
-    hx_plan_cost cost = {.relative = FLOAT_COST};
+    *out = (hx_plan_cost){.relative = FLOAT_COST};
     hx_compilation c = {0};
     hx_status status = hx_start_trial(&c, &request.options, request.recipe, error);
     if (status == HX_OK) status = hx_run_phase(&c, HX_PHASE_QUANTIZE, error);
-    if (status == HX_OK) status = hx_count_cycles(&c, &cost.cycles, error);
+    if (status == HX_OK) status = hx_count_cycles(&c, &out->cycles, error);
     hx_compilation_free(&c);
-    HX_TRY(status);
+    return status;
+}
+
+/* Takes fp16 throughout if it is no slower. The CPU does not predict its accuracy, so the caller must check that. */
+static hx_status try_half(const hx_precision_request *request, hx_precision_choice *best, hx_error *error) {
+    bool keeps_pins = !request->goal.mends || request->options.precision == HX_PRECISION_FP16;
+    if (!best->has_npu || best->lacks_float || (keeps_pins && request->options.pins.count)) return HX_OK;
+    hx_plan_cost cost;
+    HX_TRY(measure_half(*request, &cost, error));
     if (best->chosen.is_enough && hx_is_cheaper(best->chosen.cost, cost)) return HX_OK;
     best->precision = HX_PRECISION_FP16;
     best->chosen.pins = (hx_strings){0};
     best->chosen.cost = cost;
     best->chosen.is_enough = true;
-    best->chosen.chosen.sqnr_db = best->chosen.chosen.margin_db = NAN;
+    best->chosen.found.sqnr_db = best->chosen.found.margin_db = NAN;
     return HX_OK;
 }
 
+/* On an NPU, a higher precision may be faster even where the lowest is enough. So each one is simulated. */
 hx_status hx_choose_precision(hx_arena *arena, const hx_precision_request *request, hx_precision_choice *out,
                               hx_error *error) {
     HX_TRY(search_in_trial(arena, request, out, error));
-    if (out->was_quantized || out->first.start_is_enough || request->goal.only_measures) return HX_OK;
+    if (out->was_quantized || request->goal.only_measures) return HX_OK;
+    HX_TRY(try_half(request, out, error));
     hx_precision start = request->options.precision;
-    bool may_pay = out->has_npu || out->chosen.cost.relative >= WIDE_COST || seeks_uniform(request, out);
+    bool may_pay = out->chosen.cost.cycles > 0 || out->chosen.cost.relative >= WIDE_COST || seeks_uniform(request, out);
     if (may_pay && (start == HX_PRECISION_W8A8 || start == HX_PRECISION_W4A16))
         HX_TRY(try_from(arena, *request, HX_PRECISION_W8A16, out, error));
     may_pay = out->chosen.cost.relative > WIDE_COST || seeks_uniform(request, out);
@@ -90,8 +98,7 @@ hx_status hx_choose_precision(hx_arena *arena, const hx_precision_request *reque
         HX_TRY(try_from(arena, *request, HX_PRECISION_W16A16, out, error));
     if (seeks_uniform(request, out) && !out->lacks_float)
         out->uniform = out->has_npu ? HX_PRECISION_FP16 : HX_PRECISION_FP32;
-    bool keeps_pins = request->options.pins.count && (!request->goal.mends || start == HX_PRECISION_FP16);
-    return out->has_npu && !out->lacks_float && !keeps_pins ? try_half(*request, out, error) : HX_OK;
+    return HX_OK;
 }
 
 hx_status hx_join_strings(hx_arena *arena, hx_strings first, hx_strings second, hx_strings *out, hx_error *error) {

@@ -267,8 +267,8 @@ static hx_status find_fewest_steps(search *s, hx_error *error) {
         *(is_enough(s, &tried.found) ? &high : &low) = tried;
     }
     take_steps(s, high.count);
-    s->result->chosen = high.found;
-    return has_high ? HX_OK : try_precisions(s, &s->result->chosen, error);
+    s->result->found = high.found;
+    return has_high ? HX_OK : try_precisions(s, &s->result->found, error);
 }
 
 /* Raises to w8a16 the layers between the first raised one and the last. Returns whether that changed any. */
@@ -304,7 +304,7 @@ static hx_status take_fastest_variant(search *s, hx_error *error) {
         HX_TRY(measure_cost(s, true, &cost, error));
         if (cost.cycles > 0 && hx_is_cheaper(cost, result->cost)) HX_TRY(try_precisions(s, &found, error));
         if (is_enough(s, &found))
-            result->cost = cost, result->chosen = found;
+            result->cost = cost, result->found = found;
         else
             s->precisions = before;
     }
@@ -324,7 +324,7 @@ static hx_status raise_layers(search *s, hx_error *error) {
     HX_TRY(find_fewest_steps(s, error));
     s->result->is_spread = is_spread(s);
     HX_TRY(take_fastest_variant(s, error));
-    s->result->is_enough = is_enough(s, &s->result->chosen);
+    s->result->is_enough = is_enough(s, &s->result->found);
     return hx_write_pins(s->arena, first_fold(s), method_count(s), &s->layers, s->precisions, &s->result->pins, error);
 }
 
@@ -335,7 +335,7 @@ static hx_status run_search(search *s, hx_error *error) {
     s->precisions = HX_NEW(s->arena, hx_precision, s->layers.all.count);
     if (!s->precisions) return hx_fail_memory(error);
     take_steps(s, 0);
-    HX_TRY(measure_cost(s, goal->to_beat || goal->wants_start_cycles, &result->start_cost, error));
+    HX_TRY(measure_cost(s, !goal->only_measures, &result->start_cost, error));
     result->cost = result->start_cost;
     result->gave_up = goal->to_beat && !hx_is_cheaper(result->start_cost, *goal->to_beat);
     if (result->gave_up) return HX_OK;
@@ -345,7 +345,7 @@ static hx_status run_search(search *s, hx_error *error) {
     HX_TRY(try_precisions(s, &result->start, error));
     double start_slack_db = isnan(goal->start_slack_db) ? result->start.slack_db : goal->start_slack_db;
     if (goal->least_gain_db > 0) s->wanted_slack_db = fmax(start_slack_db + goal->least_gain_db, 0);
-    result->chosen = result->start;
+    result->found = result->start;
     result->is_enough = result->start_is_enough = is_enough(s, &result->start);
     bool raises = !result->is_enough && !goal->only_measures && s->layers.all.count;
     if (raises || goal->only_measures) HX_TRY(list_steps(s, error));

@@ -20,7 +20,6 @@ typedef struct hx_search_goal {
     double least_gain_db; /* if above 0, the outputs must also gain this much on the plan that the search starts from */
     double start_slack_db; /* for that gain, the slack of an earlier search's start; NAN for this search's own */
     bool only_measures;    /* each layer's cost is measured, and nothing is raised */
-    bool wants_start_cycles;
     const hx_plan_cost *to_beat; /* optional: give up if the start costs no less */
 } hx_search_goal;
 
@@ -28,7 +27,7 @@ typedef struct hx_search_result {
     bool gave_up, start_is_enough, is_enough;
     bool is_spread;  /* most layers had to be raised, and none stands out */
     hx_strings pins; /* each "PATTERN=PRECISION": the layers that were raised */
-    hx_validation start, chosen;
+    hx_validation start, found; /* before any layer is raised, and after */
     hx_plan_cost start_cost, cost;
     size_t folds;
     hx_tensor_costs costs; /* of the first method at the start, if they were measured; without origins */

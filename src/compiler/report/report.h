@@ -18,7 +18,7 @@ json_object *hx_start_compile_report(const hx_compile_options *options);
 /* Corrects "precision" for a model that had nothing to quantize, or nothing that the NPU takes. */
 void hx_report_precision(const hx_module *module, bool is_delegated, json_object *report);
 /* For --precision auto: adds "cross_validation", and the "config" that repeats its choice, which `options` hold. */
-void hx_report_search(const hx_search_result *found, const hx_compile_options *options, json_object *report);
+void hx_report_search(const hx_search_result *search, const hx_compile_options *options, json_object *report);
 /* Adds "quantization". */
 void hx_report_quantization(const hx_quantize_findings *found, const hx_compile_options *options, json_object *report);
 hx_status hx_report_warnings(const hx_warnings *warnings, json_object *report, hx_error *error);

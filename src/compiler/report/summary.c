@@ -48,32 +48,7 @@ static void put_config(const hx_compile_options *options, json_object *config) {
     hx_json_put_strings(config, "pin", options->pins);
 }
 
-void hx_report_search(const hx_search_result *found, const hx_compile_options *options, json_object *report) {
-    hx_json_put_text(report, "precision", hx_precision_text(HX_PRECISION_AUTO));
-    put_config(options, hx_json_put(report, "config", json_object_new_object()));
-    json_object *entry = hx_json_put(report, "cross_validation", json_object_new_object());
-    hx_json_put_int(entry, "calls", (int64_t)found->chosen.calls);
-    hx_json_put_int(entry, "folds", (int64_t)found->folds);
-    hx_json_put_real(entry, "sqnr_db", found->chosen.sqnr_db);
-    hx_json_put_real(entry, "margin_db", found->chosen.margin_db);
-    if (found->is_enough && found->chosen.is_reliable) return;
-    hx_error text;
-    if (found->is_enough)
-        hx_error_set(&text, HX_OK,
-                     "--precision auto has too little data to know that other inputs will meet --min-sqnr: it has %zu "
-                     "distinct call%s, and needs %d. Give --calib more",
-                     found->chosen.calls, found->chosen.calls == 1 ? "" : "s", HX_FEWEST_VALIDATED_CALLS);
-    else
-        hx_error_set(
-            &text, HX_OK,
-            "--precision auto found nothing that meets --min-sqnr: the best scores %.1f dB, and needs a margin "
-            "of %.1f dB. Remove a --pin, or ask for less",
-            found->chosen.sqnr_db, found->chosen.margin_db);
-    hx_json_push(hx_json_array(report, "missed"), json_object_new_string(text.message));
-}
-
-void hx_report_quantization(const hx_quantize_findings *found, const hx_compile_options *options, json_object *report) {
-    if (!found->calibration_calls) return;
+static void put_quantization(const hx_quantize_findings *found, const hx_compile_options *options, json_object *report) {
     json_object *summary = hx_json_put(report, "quantization", json_object_new_object());
     json_object *kept_float = hx_json_array(summary, "kept_float");
     for (size_t i = 0; i < found->kept_float.count; i++) {
@@ -88,6 +63,36 @@ void hx_report_quantization(const hx_quantize_findings *found, const hx_compile_
         if (precision != HX_PRECISION_AUTO)
             hx_json_put_int(nodes, hx_precision_text(precision), found->node_counts[precision]);
     hx_json_put_int(nodes, "float", found->node_counts[HX_PRECISION_FP32]);
+}
+
+void hx_report_quantization(const hx_quantize_findings *found, const hx_compile_options *options, json_object *report) {
+    if (found->calibration_calls) put_quantization(found, options, report);
+}
+
+void hx_report_search(const hx_search_result *search, const hx_compile_options *options, json_object *report) {
+    hx_json_put_text(report, "precision", hx_precision_text(HX_PRECISION_AUTO));
+    put_config(options, hx_json_put(report, "config", json_object_new_object()));
+    if (options->precision == HX_PRECISION_FP16)
+        put_quantization(&(hx_quantize_findings){.relative_cost = search->cost.relative}, options, report);
+    json_object *entry = hx_json_put(report, "cross_validation", json_object_new_object());
+    hx_json_put_int(entry, "calls", (int64_t)search->found.calls);
+    hx_json_put_int(entry, "folds", (int64_t)search->folds);
+    hx_json_put_real(entry, "sqnr_db", search->found.sqnr_db);
+    hx_json_put_real(entry, "margin_db", search->found.margin_db);
+    if (search->is_enough && search->found.is_reliable) return;
+    hx_error text;
+    if (search->is_enough)
+        hx_error_set(&text, HX_OK,
+                     "--precision auto has too little data to know that other inputs will meet --min-sqnr: it has %zu "
+                     "distinct call%s, and needs %d. Give --calib more",
+                     search->found.calls, search->found.calls == 1 ? "" : "s", HX_FEWEST_VALIDATED_CALLS);
+    else
+        hx_error_set(
+            &text, HX_OK,
+            "--precision auto found nothing that meets --min-sqnr: the best scores %.1f dB, and needs a margin "
+            "of %.1f dB. Remove a --pin, or ask for less",
+            search->found.sqnr_db, search->found.margin_db);
+    hx_json_push(hx_json_array(report, "missed"), json_object_new_string(text.message));
 }
 
 hx_status hx_report_warnings(const hx_warnings *warnings, json_object *report, hx_error *error) {

@@ -163,7 +163,7 @@ static void write_placement(hx_buffer *out, const json_object *report, bool in_f
 
 static void write_quantization(hx_buffer *out, const json_object *quantization, bool in_full) {
     json_object *counts = member(quantization, "nodes");
-    if (!json_object_is_type(counts, json_type_object)) return;
+    if (!json_object_is_type(counts, json_type_object) || !number_of(quantization, "calibration_calls")) return;
     write_label(out, "nodes");
     json_object_object_foreach(counts, precision, count) if (json_object_get_int(count))
         hx_buffer_printf(out, "%d %s, ", json_object_get_int(count), precision);
