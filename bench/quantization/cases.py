@@ -19,6 +19,7 @@ Tensors = dict[str, torch.Tensor]
 
 TEXT_COUNT, TEXT_TOKENS = 128, 64
 WINDOW_TOKENS = 250
+POOL_CROPS, POOL_TEXTS = 280, 4096
 
 
 @dataclass
@@ -28,6 +29,8 @@ class Case:
     test: Tensors
     batch_size: int = 1
     labels: torch.Tensor | None = None
+    pool: Tensors | None = None
+    """More data like the calibration data, to draw from."""
 
 
 class Wrapper(nn.Module):
@@ -94,21 +97,23 @@ def image_case(name: str, loader: Any, wrapper: type[Wrapper], count: int, size:
     processor = transformers.AutoImageProcessor.from_pretrained(name)
     mean, std = (torch.tensor(values).reshape(3, 1, 1) for values in (processor.image_mean, processor.image_std))
 
-    def crops(split: corpora.Split) -> Tensors:
-        return {"pixel_values": (corpora.photograph_crops(split, count, size) - mean) / std}
+    def crops(split: corpora.Split, count: int = count, seed: int = 0) -> Tensors:
+        return {"pixel_values": (corpora.photograph_crops(split, count, size, seed) - mean) / std}
 
-    return Case(wrapper(loader.from_pretrained(name)), crops("calibration"), crops("test"))
+    model, pool = wrapper(loader.from_pretrained(name)), crops("calibration", POOL_CROPS, seed=1)
+    return Case(model, crops("calibration"), crops("test"), pool=pool)
 
 
 def text_case(name: str, loader: Any, wrapper: type[Wrapper]) -> Case:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
 
-    def tokens(split: corpora.Split) -> Tensors:
-        texts = corpora.fortunes(split)[:TEXT_COUNT]
+    def tokens(split: corpora.Split, first: int = 0, count: int = TEXT_COUNT) -> Tensors:
+        texts = corpora.fortunes(split)[first : first + count]
         batch = tokenizer(texts, padding="max_length", truncation=True, max_length=TEXT_TOKENS, return_tensors="pt")
         return {key: batch[key] for key in ("input_ids", "attention_mask")}
 
-    return Case(wrapper(loader.from_pretrained(name)), tokens("calibration"), tokens("test"))
+    model, pool = wrapper(loader.from_pretrained(name)), tokens("calibration", TEXT_COUNT, POOL_TEXTS)
+    return Case(model, tokens("calibration"), tokens("test"), pool=pool)
 
 
 def language_case(name: str) -> Case:
@@ -159,6 +164,8 @@ def prepare(name: str, folder: Path) -> None:
     torch.export.save(torch.export.export(model, sample), folder / "model.pt2")
     save_file(case.calibration, folder / "calibration.safetensors")
     save_file(case.test, folder / "test.safetensors")
+    if case.pool:
+        save_file(case.pool, folder / "pool.safetensors")
     with torch.no_grad():
         calls = [model(*batch) for batch in batches(case.test, case.batch_size)]
     outputs = zip(*calls, strict=True) if isinstance(calls[0], tuple) else [calls]
