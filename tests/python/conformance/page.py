@@ -29,8 +29,8 @@ program, so none is folded away. To check one model instead, run `hexcast inspec
 The default export takes all {samples:,} samples that torch.export accepts. The decomposed one takes up to {at_most} of
 each entry. Shapes, dtypes, integers, NaN and infinities must equal eager PyTorch's. A finite float may be off by
 {relative:.0e} of itself, plus {absolute:.0e} of the median size of its tensor's elements, or of 1 if that is more. The
-contents of `empty` tensors and random numbers are not compared. Where PyTorch leaves the choice among equal elements open, an index may
-point to any of them.
+contents of `empty` tensors and random numbers are not compared. Where PyTorch leaves the choice among equal elements
+open, an index may point to any of them.
 
 Core ATen has {core_count} overloads. Samples that pass hold {core_passed} of them. The rest:
 
