@@ -151,7 +151,8 @@ class Variational(nn.Module):
 
     def forward(self, x):
         mean, log_variance = self.encode(x).chunk(2, 1)
-        return self.decode(self.drop(mean + torch.randn_like(mean) * (log_variance / 2).exp()))
+        code = self.drop(mean + torch.randn_like(mean) * (log_variance / 2).exp())
+        return self.decode(code) * torch.randint(1, 6, (8, 1))
 
 
 @needs_emulator

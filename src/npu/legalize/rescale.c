@@ -219,7 +219,7 @@ static hx_attr shifted_attr(const hx_node *node, int shift) {
 static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     rescaling *r = user;
     hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
-    if (!r->options->for_half || !operands) return false;
+    if (!operands || !(r->options->for_half || node->constraint.kind)) return false;
     bool is_half = !stays_on_cpu(r, node);
     shift_plan plan = is_half ? plan_shifts(r, node) : (shift_plan){0};
     bool changed = plan.result != 0 || r->reasons[node->id];
