@@ -9,6 +9,24 @@ static void identity(hx_call *call) {
         hx_yield_operand(call, operand);
 }
 
+/* Its value is a tensor, or else an int64 or a float32, or a list of those. */
+static void constant(hx_call *call) {
+    static const char *const names[] = {"value_int", "value_ints", "value_float", "value_floats"};
+    for (size_t i = 0; i < HX_COUNT(names); i++) {
+        if (!hx_has_arg(call, names[i])) continue;
+        bool is_list = i % 2, is_float = i / 2;
+        hx_ints ints = is_float ? (hx_ints){0} : hx_arg_ints(call, names[i]);
+        hx_reals reals = is_float ? hx_arg_reals(call, names[i]) : (hx_reals){0};
+        hx_shape shape = is_list ? HX_SHAPE(ints.count + reals.count) : HX_SCALAR_SHAPE;
+        if (!hx_expect(call, is_list || ints.count + reals.count == 1, "its %s is not one number", names[i])) return;
+        const void *data = is_float ? (void *)reals.items : (void *)ints.items;
+        hx_value *value = hx_add_constant(call->b, NULL, (hx_type){is_float ? HX_F64 : HX_I64, shape}, data, NULL);
+        hx_yield(call, is_float ? hx_cast(call->b, value, HX_F32) : value);
+        return;
+    }
+    identity(call);
+}
+
 static int64_t clamped_axis(int64_t axis, int rank) { return axis < 0 ? HX_MAX(axis + rank, 0) : HX_MIN(axis, rank); }
 
 static void shape_of(hx_call *call) {
@@ -180,7 +198,8 @@ static void eye_like(hx_call *call) {
 }
 
 const hx_onnx_op hx_onnx_shapes_ops[] = {
-    {"Identity Constant", "value", identity, .takes_bounded = true},
+    {"Identity", "value", identity, .takes_bounded = true},
+    {"Constant", "", constant},
     {"Shape", "data", shape_of, .takes_bounded = true},
     {"Size", "data", size_of, .takes_bounded = true},
     {"Reshape", "data shape", reshape, .takes_bounded = true},
