@@ -193,7 +193,7 @@ static hx_batch_kind test_hypothesis(prover *p) {
 
 static hx_batch_axis batch_axis(const prover *p, const hx_value *value) {
     int64_t stride = facts_of(p, value)->stride;
-    if (!stride) return (hx_batch_axis){-1, 1};
+    if (hx_count(value) == 0 || !stride) return (hx_batch_axis){-1, 1};
     return (hx_batch_axis){hx_axis_of_rows(&value->type.shape, p->rows, stride), hx_count(value) / stride / p->rows};
 }
 

@@ -118,10 +118,10 @@ def group_query_attention(graph, draw):
     for cache in caches:
         for item, end in zip(cache, ends, strict=True):
             item[:, end + 1 - length :] = 0  # ONNX Runtime leaves the unused part of the cache undefined
-    rotates = draw.int(0, 1)
+    rotates, total = draw.int(0, 1), np.int32(past + length)
     return graph(
         MS + "GroupQueryAttention", *operands, *(Fed(cache) if cache.size else None for cache in caches), Fed(ends),
-        draw.one_of(Fed(np.int32(past + length)), np.int32(past + length)),
+        draw.one_of(Fed(total), total) if has_room else total,
         *(draw.floats(12, 8) for _ in range(2 * rotates)),
         num_heads=4, kv_num_heads=2, do_rotary=rotates, rotary_interleaved=draw.int(0, 1), scale=draw.maybe(0.3),
         local_window_size=draw.maybe(2), softcap=draw.maybe(2.0), smooth_softmax=draw.maybe(1), results=3,
@@ -195,5 +195,5 @@ def test_a_model_that_onnx_runtime_optimized_agrees_with_the_original(tmp_path):
     options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
     onnxruntime.InferenceSession(model.SerializeToString(), options)
     optimized = onnx.load(tmp_path / "optimized.onnx")
-    assert {"FusedConv", "FusedGemm", "FusedMatMul", "BiasGelu"} <= {node.op_type for node in optimized.graph.node}
+    assert {"FusedConv", "FusedGemm", "FusedMatMul", "QuickGelu"} <= {node.op_type for node in optimized.graph.node}
     check_results(optimized, graph.feeds, run_onnx_runtime(model, graph.feeds), tmp_path)

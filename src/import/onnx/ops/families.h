@@ -10,17 +10,22 @@ enum { HX_OLDEST_OPSET = 7, HX_NEWEST_OPSET = 29 };
 
 #define HX_ONNX_FAMILIES(X) \
     X(activation)           \
+    X(attention)            \
     X(control)              \
     X(elementwise)          \
+    X(fused_attention)      \
     X(indexing)             \
     X(movement)             \
     X(norm)                 \
     X(products)             \
     X(random)               \
+    X(recurrent)            \
     X(reduction)            \
     X(resize)               \
+    X(selection)            \
     X(sequence)             \
     X(shapes)               \
+    X(signal)               \
     X(windows)
 
 #define HX_DECLARE_ONNX_FAMILY(family) extern const hx_onnx_op hx_onnx_##family##_ops[];

@@ -97,6 +97,12 @@ hx_tensor *hx_remove_unit_axes(hx_call *call, hx_tensor *x, int axes) {
     return hx_move_lengths(b, hx_view_reshape(b, x, shape), x, sources);
 }
 
+hx_tensor *hx_swap_last_axes(hx_builder *b, hx_tensor *x) {
+    int order[HX_MAX_RANK] = {0}, rank = x->shape.rank;
+    for (int axis = 0; axis < rank; axis++) order[axis] = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
+    return hx_builder_ok(b) ? hx_move_lengths(b, hx_view_permute(b, x, order), x, order) : x;
+}
+
 hx_tensor *hx_take_item(hx_call *call, hx_tensor *x, int axis, int64_t index) {
     hx_tensor *item = hx_aten(call, "select.int", HX_ARG("self", x), HX_ARG("dim", axis), HX_ARG("index", index));
     int sources[HX_MAX_RANK];

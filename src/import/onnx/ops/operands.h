@@ -45,6 +45,8 @@ hx_tensor *hx_move_lengths(hx_builder *b, hx_tensor *result, const hx_tensor *fr
  * shape. */
 hx_tensor *hx_add_unit_axes(hx_call *call, hx_tensor *x, int axes);
 hx_tensor *hx_remove_unit_axes(hx_call *call, hx_tensor *x, int axes);
+/* Transposes each matrix of a tensor of two axes or more. */
+hx_tensor *hx_swap_last_axes(hx_builder *b, hx_tensor *x);
 /* One element along an axis, which is removed. */
 hx_tensor *hx_take_item(hx_call *call, hx_tensor *x, int axis, int64_t index);
 /* Reverses an axis. */

@@ -25,11 +25,6 @@ static void matmul(hx_call *call) {
     hx_yield_tensor(call, product(call, hx_arg_tensor(call, "A"), hx_arg_tensor(call, "B")));
 }
 
-static hx_tensor *transposed(hx_builder *b, hx_tensor *matrix) {
-    static const int order[] = {1, 0};
-    return hx_move_lengths(b, hx_view_permute(b, matrix, order), matrix, order);
-}
-
 /* An integer tensor is scaled as floats, and cut back. */
 static hx_tensor *scaled(hx_call *call, hx_tensor *x, double factor) {
     if (factor == 1) return x;
@@ -41,17 +36,18 @@ hx_tensor *hx_onnx_gemm(hx_call *call, hx_tensor *left, hx_tensor *right, hx_ten
     hx_builder *b = call->b;
     double alpha = hx_arg_real(call, "alpha", 1), beta = hx_arg_real(call, "beta", 1);
     bool flips_left = hx_arg_bool(call, "transA", false), flips_right = hx_arg_bool(call, "transB", false);
-    if (!hx_has_rank(call, left, 2, 2) || !hx_has_rank(call, right, 2, 2)) return left;
-    if (flips_left) left = transposed(b, left);
+    if (!hx_has_rank(call, left, 1, HX_MAX_RANK) || !hx_has_rank(call, right, 2, 2)) return left;
+    if (flips_left && left->shape.rank > 1) left = hx_swap_last_axes(b, left);
     if (beta == 0) addend = NULL;
     hx_tensor *y;
-    if (hx_bounded_axes(right) || left->lengths[1]) {
-        y = product(call, left, flips_right ? transposed(b, right) : right);
+    if (hx_bounded_axes(right) || left->lengths[left->shape.rank - 1]) {
+        y = product(call, left, flips_right ? hx_swap_last_axes(b, right) : right);
     } else {
         bool is_bias = addend && addend->shape.rank == 1 && !addend->lengths[0] && alpha == 1 && beta == 1;
-        y = hx_aten(call, "linear", HX_ARG("input", left), HX_ARG("weight", flips_right ? right : transposed(b, right)),
+        y = hx_aten(call, "linear", HX_ARG("input", left),
+                    HX_ARG("weight", flips_right ? right : hx_swap_last_axes(b, right)),
                     HX_ARG("bias", is_bias ? addend : NULL));
-        y = hx_keep_lengths(b, y, left, 1);
+        y = hx_keep_lengths(b, y, left, ~0);
         if (is_bias) return y;
     }
     y = scaled(call, y, alpha);

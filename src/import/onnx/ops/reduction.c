@@ -119,11 +119,24 @@ static void running_total(hx_call *call) {
     hx_yield_tensor(call, reverses ? flipped(call, x, axis) : x);
 }
 
+/* The log-probability of a near-certain class is close to 0, and a log-softmax loses its digits. A loss needs them, so
+ * this takes it from the other classes instead. An x that is no log-softmax is returned as it is. */
+static hx_value *with_small_losses(hx_builder *b, hx_value *x, int depth) {
+    const hx_node *node = x->producer;
+    if (node && depth > 0 && (node->op == HX_OP_RESHAPE || node->op == HX_OP_PERMUTE))
+        return hx_emit(b, node->op, (hx_value *[]){with_small_losses(b, node->in[0], depth - 1)}, 1, &node->attr);
+    if (!node || node->op != HX_OP_LOG_SOFTMAX) return x;
+    hx_value *is_likely = hx_is_above(b, x, -0.5);
+    hx_value *others = hx_along(b, HX_OP_SUM, hx_replace(b, hx_exp(b, x), is_likely, 0), node->attr.axis);
+    return hx_where(b, is_likely, hx_log1p(b, hx_neg(b, others)), x);
+}
+
 /* The variant is true if the scores need a log-softmax first. That is then the second result. */
 static void likelihood_loss(hx_call *call) {
     static const int reductions[] = {1, 0, 2};
     hx_tensor *x = hx_arg_tensor(call, "input");
     if (call->variant) x = hx_aten(call, "log_softmax.int", HX_ARG("self", x), HX_ARG("dim", 1));
+    x = hx_tensor_like(call->b, x, with_small_losses(call->b, hx_tensor_read(call->b, x), HX_MAX_RANK), x->dtype);
     hx_yield_tensor(call,
                     hx_aten(call, "nll_loss_nd", HX_ARG("self", x), HX_ARG("target", hx_arg_tensor(call, "target")),
                             HX_ARG("weight", hx_arg_optional_tensor(call, "weight")),
