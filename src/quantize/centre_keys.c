@@ -59,21 +59,32 @@ static void pass_back(centring *c, const hx_node *node) {
         allow(c, node->in[1], flatten(node->in[1], hx_rank(node->in[1]) - 1 - node->attr.matmul.transpose_b));
 }
 
-/* NULL when out of memory. */
-static const float *choose_offsets(const centring *c, hx_table *choices, const hx_node *layer) {
-    const hx_channel_statistics *channels = &hx_notes(c->q, layer->out[0])->channels;
-    uint64_t key = hx_hash(&channels->count, sizeof channels->count, ~c->q->nodes[layer->id].stored->hash);
-    float *offsets = hx_table_get(choices, key);
-    if (offsets) return offsets;
-    offsets = HX_NEW(choices->arena, float, (size_t)channels->count);
-    for (int64_t k = 0; offsets && k < channels->count; k++) offsets[k] = (float)(-channels->sum[k] / channels->rows);
-    return offsets && hx_table_put(choices, key, offsets) ? offsets : NULL;
-}
-
 static bool makes_keys(const centring *c, const hx_node *node) {
     if (node->op != HX_OP_LINEAR || !c->q->nodes[node->id].stored || !is_free(c, node->out[0])) return false;
-    int64_t channels = hx_notes(c->q, node->out[0])->channels.count;
-    return channels && c->freedoms[node->out[0]->id].axis.stride % channels == 0;
+    return c->freedoms[node->out[0]->id].axis.stride % hx_channel_count(node->out[0]) == 0;
+}
+
+static bool narrows(const hx_value_notes *keys) {
+    const hx_channel_statistics *channels = &keys->channels;
+    hx_range centred = HX_EMPTY_RANGE;
+    for (int64_t k = 0; k < channels->count; k++) {
+        float mean = (float)(channels->sum[k] / channels->rows);
+        centred = hx_range_union(centred, (hx_range){channels->lowest[k] - mean, channels->highest[k] - mean});
+    }
+    return channels->count && hx_range_span(centred) < hx_range_span(keys->seen);
+}
+
+/* Sets the layer's offsets, if centring narrows its keys. False when out of memory. */
+static bool choose_offsets(const centring *c, hx_table *choices, const hx_node *layer) {
+    const hx_value_notes *keys = hx_notes(c->q, layer->out[0]);
+    int64_t count = hx_channel_count(layer->out[0]);
+    uint64_t key = hx_hash(&count, sizeof count, ~c->q->nodes[layer->id].stored->hash);
+    c->offsets[layer->id] = hx_table_get(choices, key);
+    if (!narrows(keys)) return true;
+    float *offsets = HX_NEW(choices->arena, float, (size_t)count);
+    for (int64_t k = 0; offsets && k < count; k++) offsets[k] = (float)(-keys->channels.sum[k] / keys->channels.rows);
+    c->offsets[layer->id] = offsets;
+    return offsets && hx_table_put(choices, key, offsets);
 }
 
 /* Shifted values no longer equal PyTorch's tensors, so they lose their origins. */
@@ -108,9 +119,8 @@ hx_status hx_centre_keys(const hx_quantizer *q, hx_table *choices, hx_graph **ou
         if (node->op == HX_OP_SOFTMAX) allow(&c, node->in[0], flatten(node->in[0], node->attr.axis));
         if (is_free(&c, node->out[0])) pass_back(&c, node);
         if (!makes_keys(&c, node)) continue;
-        c.offsets[i] = choose_offsets(&c, choices, node);
-        if (!c.offsets[i]) return hx_fail_memory(error);
-        centres_any = true;
+        if (!choose_offsets(&c, choices, node)) return hx_fail_memory(error);
+        centres_any |= c.offsets[i] != NULL;
     }
     hx_rewriter rewriter = {.node = rewrite_node, .user = &c, .own_origins = true};
     return centres_any ? hx_rewrite(graph, &rewriter, out_graph, error) : HX_OK;

@@ -6,15 +6,16 @@
 #include "quantize/plan_scorer.h"
 
 /* A trial uses as many samples as fit this many multiply-accumulates, within the bounds below. It scores on a third. */
-#define TRIAL_MACS 1e11
+#define TRIAL_MACS 4e10
 #define FEWEST_TRIAL_CALLS 6
-#define MOST_TRIAL_CALLS 96
+#define MOST_TRIAL_CALLS 48
 
-/* The gain in dB for which each rewrite is kept. Those that add ops must pay for them. */
+/* The gain in dB for which each rewrite is kept. Those that add ops must pay for them. Centring keys is free and
+ * decides layer by layer, so it has no trial. It comes last, since a trial gives the next rewrite its statistics. */
 static const struct {
     hx_form_fn *rewrite;
     double least_gain_db;
-} FORMS[] = {{hx_rotate_streams, 1}, {hx_centre_keys, 0}, {hx_split_neurons, 0.5}};
+} FORMS[] = {{hx_rotate_streams, 1}, {hx_split_neurons, 0.5}, {hx_centre_keys, NAN}};
 
 #define FORM_COUNT (sizeof FORMS / sizeof *FORMS)
 
@@ -80,6 +81,7 @@ static uint64_t key_of(const hx_quantizer *q) {
 
 /* Applies one rewrite to the best graph so far. If `is_judged`, the result is kept only if it scores better. */
 static hx_status try_form(reformer *r, size_t form, bool is_judged, bool *out_kept, hx_error *error) {
+    is_judged &= !isnan(FORMS[form].least_gain_db);
     hx_graph *graph = NULL;
     HX_TRY(FORMS[form].rewrite(&r->best->q, &r->choices, &graph, error));
     if (!graph) return HX_OK;

@@ -72,16 +72,19 @@ static bool note_rounding(const hx_quantizer *q, const hx_node *node, const hx_w
 }
 
 /* Rounding the weights shifts each output by the sum of weight error times mean input, so this subtracts that shift
- * from the bias. `means` is scratch memory, with an entry for each input channel. */
-static void correct_bias(const hx_quantizer *q, const hx_node *node, const part *p, float *means) {
+ * from the bias. `means` is scratch memory, with an entry for each input channel and for each column. A convolution's
+ * moments, if `m` is set, give each column's own mean, which padding lowers. */
+static void correct_bias(const hx_quantizer *q, const hx_node *node, const part *p, const hx_moments *m, float *means) {
     const hx_weight_matrix *w = &p->w;
     const hx_channel_statistics *input = &hx_notes(q, node->in[0])->channels;
     if (!input->count || node->op == HX_OP_CONV_TRANSPOSE) return;
     const float *factors = hx_input_factors(q, node);
-    for (int64_t k = 0; k < input->count; k++) {
-        double mean = input->sum[k] / input->rows;
+    int64_t period = m ? w->columns : w->inputs;
+    for (int64_t column = 0; column < (m ? w->columns : input->count); column++) {
+        int64_t k = column % input->count;
+        double mean = m ? m->sums[column] / (double)m->rows : input->sum[k] / input->rows;
         bool is_ignored = p->quant.bits == 4 && mean * mean < LEAST_MEAN_SHARE * input->square_sum[k] / input->rows;
-        means[k] = is_ignored ? 0 : (float)mean / factor_at(factors, k);
+        means[column] = is_ignored ? 0 : (float)mean / factor_at(factors, k);
     }
 
     const int8_t *values = p->values;
@@ -90,7 +93,7 @@ static void correct_bias(const hx_quantizer *q, const hx_node *node, const part 
         float shift = 0;
         for (int64_t column = 0; column < w->columns; column += length) {
             int64_t start = row * w->columns + column;
-            const float *mean = means + hx_first_input(w, row) + column % w->inputs;
+            const float *mean = means + hx_first_input(w, row) + column % period;
             float scale = p->quant.scales[block ? start / block : row];
 #pragma omp simd reduction(+ : shift)
             for (int64_t k = 0; k < length; k++)
@@ -103,8 +106,8 @@ static void correct_bias(const hx_quantizer *q, const hx_node *node, const part 
 /* Rounds the weight again, with error compensation. A covariance leaves out the input's mean, since correct_bias deals
  * with the error that the mean causes. */
 static hx_status compensate(const hx_moments_pass *pass, const hx_node *node, const part *p, hx_error *error) {
-    const hx_moments *m = &pass->inputs[node->in[0]->id];
-    for (int64_t first = 0; first < m->channels; first += m->span) {
+    const hx_moments *m = hx_moments_of(pass, node);
+    for (int64_t first = 0; first < m->columns; first += m->span) {
         hx_covariance covariance = hx_span_covariance(pass, m, first, hx_input_factors(pass->q, node));
         HX_TRY(hx_round_compensated(pass->multiplier, &p->w, &p->quant, covariance, p->scales, p->values, error));
     }
@@ -121,7 +124,7 @@ static bool needs_rounding(const hx_quantizer *q, const hx_node *node) {
 
 static bool needs_covariance(const hx_quantizer *q, const hx_node *node) {
     return needs_rounding(q, node) && (hx_weight_bits(q->plan[node->id]) == 4 || q->store->compensates_8_bits) &&
-           hx_is_matrix_product(node) && !hx_is_constant(node->in[0]) && !*shared_slot(q, node);
+           hx_has_moments(node) && !hx_is_constant(node->in[0]) && !*shared_slot(q, node);
 }
 
 /* Reads `rows` rows of the layer's weight into `reals`, from `first_row` on. `scales` is as in `part`, for all rows. */
@@ -149,13 +152,13 @@ static hx_status round_parts(const hx_moments_pass *pass, const hx_node *node, f
     hx_weight_matrix w = hx_weight_matrix_of(node);
     bool stays_whole = compensates || w.rows_per_group < w.rows;
     int64_t step = stays_whole ? w.rows : HX_MIN(PART_WEIGHTS / w.columns + 1, w.rows);
-    float *reals = hx_alloc(q->arena.host, (size_t)(step * w.columns + hx_dim(node->in[0], -1)), sizeof *reals);
+    float *reals = hx_alloc(q->arena.host, (size_t)((step + 1) * w.columns + hx_dim(node->in[0], -1)), sizeof *reals);
     hx_status status = reals ? HX_OK : hx_fail_memory(error);
     for (int64_t row = 0; row < w.rows && status == HX_OK; row += step) {
         part p = read_part(q, node, row, HX_MIN(step, w.rows - row), scales, reals);
         if (scales) round_to_nearest(q, node, &p, q->nodes[node->id].weight->channel_scales);
         if (compensates) status = compensate(pass, node, &p, error);
-        correct_bias(q, node, &p, reals + step * w.columns);
+        correct_bias(q, node, &p, compensates && node->op == HX_OP_CONV ? hx_moments_of(pass, node) : NULL, reals + step * w.columns);
     }
     hx_free(q->arena.host, reals);
     return status;
