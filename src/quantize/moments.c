@@ -81,7 +81,8 @@ static hx_status add_to_span(const hx_moments_pass *pass, const hx_moments *m, i
         float *left = pass->strips, *right = left + PENDING_ROWS * height;
         copy_strip(m, first + top, height, left);
         copy_strip(m, first + top, width, right);
-        HX_TRY(hx_multiply_columns(pass->multiplier, left, right, m->pending_rows, height, width, pass->scratch, error));
+        HX_TRY(
+            hx_multiply_columns(pass->multiplier, left, right, m->pending_rows, height, width, pass->scratch, error));
         for (int64_t i = 0; i < height; i++) {
             float *products = m->products + first * m->span + (top + i) * n + top;
             const float *added = pass->scratch + i * width;

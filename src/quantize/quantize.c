@@ -9,7 +9,7 @@
 #include "quantize/reform.h"
 
 /* If w8a16 scores under this SQNR on PLAIN_ROUNDING_CALLS samples, its weights get error-compensated rounding. */
-#define PLAIN_ROUNDING_DB 30.0
+#define PLAIN_ROUNDING_DB 35.0
 #define PLAIN_ROUNDING_CALLS 2
 
 static hx_status require_calibration(const hx_module *module, const hx_method_samples *samples, hx_error *error) {
@@ -96,12 +96,12 @@ static hx_status round_weights(hx_calibration *s, size_t first, hx_error *error)
 }
 
 /* At w8a16 nearly all the error is the weights', and compensated rounding removes most of it. But it takes longer, and
- * an NPU program must then store the weights a second time. So it is done only where the accuracy is needed, and
- * for a decoder on the CPU. */
+ * an NPU program must then store the weights a second time. So it is done only where the accuracy is needed, for a
+ * decoder on the CPU, and with pins, since a pin that raised the score must not take the compensation away. */
 static hx_status compensate_if_needed(hx_calibration *s, size_t first, hx_error *error) {
     if (s->store.compensates_8_bits) return HX_OK;
     size_t count = s->module->methods.count;
-    double db = HX_EXACT_DB;
+    double db = s->options.pins.count && s->options.precision == HX_PRECISION_W8A16 ? 0 : HX_EXACT_DB;
     for (size_t i = 0; i < count && db >= PLAIN_ROUNDING_DB && s->options.precision == HX_PRECISION_W8A16; i++) {
         hx_sample_set samples = s->methods[i].samples;
         samples.count = HX_MIN(samples.count, PLAIN_ROUNDING_CALLS);

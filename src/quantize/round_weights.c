@@ -158,7 +158,8 @@ static hx_status round_parts(const hx_moments_pass *pass, const hx_node *node, f
         part p = read_part(q, node, row, HX_MIN(step, w.rows - row), scales, reals);
         if (scales) round_to_nearest(q, node, &p, q->nodes[node->id].weight->channel_scales);
         if (compensates) status = compensate(pass, node, &p, error);
-        correct_bias(q, node, &p, compensates && node->op == HX_OP_CONV ? hx_moments_of(pass, node) : NULL, reals + step * w.columns);
+        correct_bias(q, node, &p, compensates && node->op == HX_OP_CONV ? hx_moments_of(pass, node) : NULL,
+                     reals + step * w.columns);
     }
     hx_free(q->arena.host, reals);
     return status;
