@@ -10,7 +10,7 @@ from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops.associative_scan import associative_scan_op
 from torch.utils import _pytree as pytree
 
-from harness import NPU, hexcast_error, hexcast_json, needs_emulator, sqnr_db
+from harness import NPU, hexcast_error, hexcast_json, load_tensors, needs_emulator, sqnr_db
 
 
 def agrees_on(case, function, *inputs):
@@ -144,6 +144,19 @@ class Recurrent(nn.Module):
 
     def forward(self, x):
         return scan(lambda state, row: ((self.layer(state) + row).tanh(), (state + row).sin()), torch.zeros(8), x)[1]
+
+
+def test_a_scan_trains(export):
+    model, x, target = Recurrent(), torch.randn(6, 8), torch.randn(6, 8)
+    case = export(model, x)
+    case.compile("--train", "*", "--loss", "mse")
+    save_file({"x": x, "target": target}, case.inputs)
+    weights = case.folder / "weights.safetensors"
+    hexcast_json("train", case.program, "--data", case.inputs, "-o", weights, "--optimizer", "sgd", "--lr", 1)
+    nn.functional.mse_loss(model(x), target).backward()
+    for name, trained in load_tensors(weights).items():
+        parameter = model.get_parameter(name)
+        assert sqnr_db(parameter.grad.numpy(), parameter.detach().numpy() - trained) > 70
 
 
 @needs_emulator
