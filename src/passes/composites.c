@@ -170,8 +170,7 @@ static const hx_node *find_scores(attention_parts *parts, const hx_value *scores
     return take_sole(&parts->found, scores, HX_OP_MATMUL);
 }
 
-static hx_value *as_heads(hx_builder *b, const hx_value *old, bool transposed) {
-    hx_value *x = hx_mapped(b, old);
+static hx_value *as_heads(hx_builder *b, hx_value *x, bool transposed) {
     return hx_raise_rank(b, transposed ? hx_transpose(b, x, -1, -2) : x, 4);
 }
 
@@ -187,10 +186,62 @@ static bool has_batch_of(const hx_value *value, const hx_value *result) {
     return true;
 }
 
+/* Matches a softmax, or where(isnan(softmax), 0, softmax), which ONNX exporters write for rows that are all masked. */
+static const hx_node *find_softmax(match *found, const hx_value *weights) {
+    const hx_node *choice = take_sole(found, weights, HX_OP_WHERE);
+    if (!choice) return take_sole(found, weights, HX_OP_SOFTMAX);
+    double filler, truth;
+    const hx_value *plain = choice->in[2];
+    const hx_value *is_number = beside_scalar(take_sole(found, choice->in[0], HX_OP_EQ), &truth);
+    const hx_node *test = take_sole(found, is_number, HX_OP_EQ);
+    bool zeroes_nan = test && truth == 0 && test->in[0] == plain && test->in[1] == plain && plain->use_count == 3 &&
+                      hx_as_scalar(choice->in[1], &filler) && filler == 0;
+    return zeroes_nan ? take(found, plain, HX_OP_SOFTMAX) : NULL;
+}
+
+static const hx_node *only_moved_by(const hx_value *value) {
+    const hx_node *node = value->producer;
+    bool moves = node && (node->op == HX_OP_PERMUTE || node->op == HX_OP_RESHAPE || node->op == HX_OP_EXPAND);
+    return moves && !hx_node_is_quantized(node) ? node : NULL;
+}
+
+/* The multiplication by a scalar that made the value, before up to `moves` changes of layout. NULL if there is none. */
+static const hx_node *find_scaling(const hx_value *value, int moves, double *out_factor) {
+    if (moves && only_moved_by(value)) return find_scaling(value->producer->in[0], moves - 1, out_factor);
+    const hx_node *scaling = hx_plainly_made_by(value, HX_OP_MUL);
+    const hx_value *x = beside_scalar(scaling, out_factor);
+    return x && hx_shape_equal(&x->type.shape, &value->type.shape) ? scaling : NULL;
+}
+
+/* The value in the new graph, as it would be without `scaling`, which find_scaling found or which is NULL. */
+static hx_value *without_scaling(hx_builder *b, const hx_value *value, const hx_node *scaling) {
+    double factor;
+    if (!scaling) return hx_mapped(b, value);
+    const hx_node *node = value->producer;
+    if (node == scaling) return hx_mapped(b, beside_scalar(scaling, &factor));
+    const hx_sources *sources = b->sources;
+    b->sources = node->sources;
+    hx_value *moved = hx_emit(b, node->op, (hx_value *[]){without_scaling(b, node->in[0], scaling)}, 1, &node->attr);
+    b->sources = sources;
+    return moved;
+}
+
+/* Sets the queries and keys. ONNX exporters multiply both by the root of the scale, which goes back into the scale. */
+static void take_factors(hx_builder *b, attention_parts *parts, const hx_node *product, hx_value **in) {
+    enum { MOST_MOVES = 6 };
+    double factors[2];
+    const hx_node *scalings[] = {find_scaling(product->in[0], MOST_MOVES, &factors[0]),
+                                 find_scaling(product->in[1], MOST_MOVES, &factors[1])};
+    bool is_split = scalings[0] && scalings[1] && factors[0] == factors[1] &&
+                    isnormal((float)(parts->scale * factors[0] * factors[1]));
+    if (is_split) parts->scale *= factors[0] * factors[1];
+    for (int i = 0; i < 2; i++) in[i] = without_scaling(b, product->in[i], is_split ? scalings[i] : NULL);
+}
+
 static hx_value *attention(hx_builder *b, const hx_node *node) {
     attention_parts parts = {.scale = 1};
     const hx_value *result = node->out[0];
-    const hx_node *softmax = take_sole(&parts.found, node->in[0], HX_OP_SOFTMAX);
+    const hx_node *softmax = find_softmax(&parts.found, node->in[0]);
     if (!softmax || softmax->attr.axis != hx_rank(node->in[0]) - 1 || node->attr.matmul.transpose_a ||
         hx_rank(result) > 4)
         return NULL;
@@ -201,10 +252,11 @@ static hx_value *attention(hx_builder *b, const hx_node *node) {
 
     absorb(b, &parts.found);
     hx_value *in[4] = {0};
-    in[0] = as_heads(b, product->in[0], product->attr.matmul.transpose_a);
+    take_factors(b, &parts, product, in);
+    in[0] = as_heads(b, in[0], product->attr.matmul.transpose_a);
     if (parts.head_scales) in[0] = scale_heads(b, in[0], hx_mapped(b, parts.head_scales));
-    in[1] = as_heads(b, product->in[1], !product->attr.matmul.transpose_b);
-    in[2] = as_heads(b, node->in[1], node->attr.matmul.transpose_b);
+    in[1] = as_heads(b, in[1], !product->attr.matmul.transpose_b);
+    in[2] = as_heads(b, hx_mapped(b, node->in[1]), node->attr.matmul.transpose_b);
     for (int i = 0; i < parts.mask_count; i++)
         in[3] = i ? hx_add(b, in[3], hx_mapped(b, parts.masks[i])) : hx_mapped(b, parts.masks[i]);
     hx_value *whole = hx_emit(b, HX_OP_ATTENTION, in, in[3] ? 4 : 3, &(hx_attr){.attention = {(float)parts.scale}});

@@ -59,6 +59,13 @@ static hx_value *with_scalar(hx_builder *b, hx_op op, hx_value *x, double number
     }
 }
 
+/* 1 / x as one node, if x is a square root. ONNX has no op for that. */
+static hx_value *inverse_root(hx_builder *b, hx_value *x) {
+    const hx_node *root = hx_plainly_made_by(x, HX_OP_SQRT);
+    if (root) hx_absorb_sources(b, root);
+    return root ? hx_unary(b, HX_OP_RSQRT, root->in[0]) : NULL;
+}
+
 static hx_value *simpler_pointwise(hx_builder *b, const hx_node *node, hx_value *const *in) {
     double number;
     switch (node->op) {
@@ -69,6 +76,7 @@ static hx_value *simpler_pointwise(hx_builder *b, const hx_node *node, hx_value 
     default:
         if (node->input_count != 2) return NULL;
         if (hx_as_scalar(in[1], &number)) return with_scalar(b, node->op, in[0], number);
+        if (node->op == HX_OP_DIV && hx_as_scalar(in[0], &number) && number == 1) return inverse_root(b, in[1]);
         if (hx_op_has(node->op, HX_COMMUTES) && hx_as_scalar(in[0], &number))
             return with_scalar(b, node->op, in[1], number);
         return NULL;
@@ -148,6 +156,43 @@ static hx_value *gather_as_slice(hx_builder *b, const hx_node *node, hx_value *x
     return hx_reshape(b, hx_slice(b, x, axis, first, count, step), node->out[0]->type.shape);
 }
 
+/* The first of a scatter's indices, if they are constant and count up by one along its axis. Otherwise -1. */
+static int64_t start_of_run(const hx_node *node, const hx_value *indices) {
+    if (!hx_is_constant(indices) || !indices->data || hx_count(indices) == 0) return -1;
+    int axis = node->attr.index.axis;
+    const hx_shape *shape = &node->in[2]->type.shape;
+    int64_t inner = node->op == HX_OP_SCATTER ? 1 : hx_shape_span(shape, axis + 1, shape->rank);
+    int64_t first = hx_load_int(indices->type.dtype, indices->data, 0);
+    if (first < 0 || first > hx_dim(node->in[0], axis) - shape->dims[axis]) return -1;
+    for (int64_t i = 0; i < hx_count(indices); i++)
+        if (hx_load_int(indices->type.dtype, indices->data, i) != first + i / inner % shape->dims[axis]) return -1;
+    return first;
+}
+
+static hx_value *part_of(hx_builder *b, hx_value *x, int axis, int64_t start, int64_t end) {
+    hx_attr attr = {0};
+    for (int i = 0; i < hx_rank(x); i++) {
+        attr.slice.start[i] = i == axis ? start : 0;
+        attr.slice.step[i] = 1;
+        attr.slice.length[i] = i == axis ? end - start : hx_dim(x, i);
+    }
+    return slice(b, x, attr);
+}
+
+/* Turns a scatter into a concatenation if it replaces one slice, which is how ONNX assigns to a slice. State keeps its
+ * scatter, which can be done in place. */
+static hx_value *scatter_as_concat(hx_builder *b, const hx_node *node, hx_value *const *in) {
+    bool may_join = node->attr.index.combine == HX_COMBINE_SET && in[0]->role != HX_STATE;
+    int axis = node->attr.index.axis, count = 0;
+    int64_t first = may_join ? start_of_run(node, in[1]) : -1, end = first + hx_dim(in[2], axis);
+    if (first < 0) return NULL;
+    hx_value *parts[3];
+    if (first > 0) parts[count++] = part_of(b, in[0], axis, 0, first);
+    parts[count++] = in[2];
+    if (end < hx_dim(in[0], axis)) parts[count++] = part_of(b, in[0], axis, end, hx_dim(in[0], axis));
+    return hx_concat(b, parts, count, axis);
+}
+
 /* A scatter with include_self=False first writes zeros where it will add, usually into a tensor of zeros. That write is
  * dropped. The second scatter still checks the indices. */
 static hx_value *skip_idle_scatter(hx_builder *b, const hx_node *node, hx_value *const *in) {
@@ -173,7 +218,10 @@ hx_value *hx_identity_rules(hx_builder *b, const hx_node *node, hx_value *const 
     case HX_OP_PAD: return hx_count(in[0]) == hx_count(node->out[0]) ? in[0] : NULL;
     case HX_OP_GATHER: return gather_as_slice(b, node, in[0], in[1]);
     case HX_OP_SCATTER:
-    case HX_OP_SCATTER_ELEMENTS: return skip_idle_scatter(b, node, in);
+    case HX_OP_SCATTER_ELEMENTS: {
+        hx_value *joined = scatter_as_concat(b, node, in);
+        return joined ? joined : skip_idle_scatter(b, node, in);
+    }
     case HX_OP_ATTENTION:
         if (node->input_count < 4) return NULL;
         return hx_emit(b, node->op, (hx_value *[]){in[0], in[1], in[2], without_repeats(b, in[3])},
