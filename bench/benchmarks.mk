@@ -1,6 +1,6 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu ops models npu npu-decoder tuning latency quantization language training decode large fourier tokenizer java arm
+.PHONY: cpu ops models onnx npu npu-decoder tuning latency quantization language training decode large fourier tokenizer java arm
 
 cpu: built
 	@scripts/setup models
@@ -18,6 +18,11 @@ models: built
 	@scripts/setup models
 	@cmake --build --preset release --target hexcast_bench
 	@.venv-models/bin/python bench/models/models.py $(FLAGS)
+
+# Ten minutes, and two more the first time.
+onnx: built
+	@scripts/setup models
+	@.venv-models/bin/python bench/importing/onnx_zoo.py $(FLAGS)
 
 # An hour, the first time.
 npu: built

@@ -57,7 +57,7 @@ HX_API hx_status hx_image_load(const hx_program *program, const hx_tensor_info *
 
 typedef struct hx_model {
     size_t size;
-    const char *path;   /* a .pt2 file, or an ExecuTorch .pte */
+    const char *path;   /* a .pt2, an .onnx or an ExecuTorch .pte */
     const char *method; /* NULL: "forward" for a lone model, the file's stem for several, or every method of a .pte */
     /* Samples in memory, as an alternative to calibration_paths and input_paths in hx_compile_options. */
     const hx_samples *calibration, *inputs;
@@ -156,7 +156,7 @@ typedef struct hx_inspect_options {
     const char *soc;      /* of a program for several chips, describe only this one's part */
 } hx_inspect_options;
 
-/* Describes a .pt2, a .pte or a program. Needs no QNN library, except to see into the delegates of a .pte. */
+/* Describes a .pt2, an .onnx, a .pte or a program. Needs no QNN library, except to see into the delegates of a .pte. */
 HX_API hx_status hx_inspect(const char *path, const hx_inspect_options *options, hx_report **out_report,
                             hx_error *error);
 

@@ -72,8 +72,10 @@ static hx_status read_program(debugger *d, hx_error *error) {
 static hx_status choose_methods(debugger *d, hx_error *error) {
     hx_blob *file;
     HX_TRY(hx_blob_map_file(&d->models.host, d->options.model_path, &file, error));
-    uint64_t hash = hx_hash_paging_out(file, file->data, file->size, 0);
+    uint64_t hash = 0;
+    hx_status status = hx_hash_model(arena_of(d), file, d->options.model_path, &hash, error);
     hx_blob_release(file);
+    HX_TRY(status);
     HX_TRY(hx_source_hash(&d->models, d->options.weights_path, hash, &hash, error));
     bool is_known = !d->options.method, trains = hx_module_note(&d->module, HX_LOSS_NOTE);
     for (size_t m = 0; m < d->module.methods.count; m++) {
@@ -93,7 +95,7 @@ static hx_status choose_methods(debugger *d, hx_error *error) {
     if (d->comparisons.count) return HX_OK;
     return hx_fail(error, HX_BAD_INPUT,
                    "%s was compiled from another model, or another export of it: the hash that it records is not that "
-                   "of %s. Give the same .pt2 and --weights as when compiling, or compile this one",
+                   "of %s. Give the same model and --weights as when compiling, or compile this one",
                    d->options.program_path, d->options.model_path);
 }
 
@@ -113,6 +115,8 @@ static hx_status import_model(debugger *d, hx_error *error) {
         HX_TRY(hx_restore_method(arena_of(d), method, &source, &d->recipe, error));
     }
     HX_TRY(hx_import_models(&d->models, &d->recipe, options->qnn_dir, error));
+    const char *const outputs[] = {options->csv_path, options->dot_path, options->html_path, options->dump_path};
+    HX_TRY(hx_add_external_files(&d->models, (hx_strings){outputs, HX_COUNT(outputs)}, &(hx_strings){0}, error));
     HX_TRY(hx_write_image_recipe(&d->models.module, &d->recipe.images, error));
     HX_TRY(hx_parse_thresholds(arena_of(d), options->min_sqnr, &d->thresholds, error));
     return hx_check_thresholds(&d->thresholds, &d->models.module, error);

@@ -30,6 +30,11 @@ void hx_models_free(hx_models *models) {
 void hx_page_out_models(const hx_models *models) {
     for (size_t i = 0; i < models->file_count; i++)
         hx_blob_page_out(models->files[i], models->files[i]->data, models->files[i]->size);
+    for (size_t m = 0; m < models->module.methods.count; m++) {
+        hx_external_files files = models->imported[m].external_files;
+        for (size_t i = 0; i < files.count; i++)
+            hx_blob_page_out(files.items[i].blob, files.items[i].blob->data, files.items[i].blob->size);
+    }
 }
 
 static hx_status copy_samples(hx_sample_set *ours, const hx_samples *theirs, hx_error *error) {

@@ -31,3 +31,17 @@ hx_status hx_check_outputs(hx_arena *arena, hx_strings outputs, const hx_strings
     }
     return HX_OK;
 }
+
+hx_status hx_add_external_files(hx_models *models, hx_strings outputs, hx_strings *weight_files, hx_error *error) {
+    hx_arena *arena = &models->module.ir.arena;
+    hx_path_list paths = {0};
+    HX_TRY(add_all(arena, &paths, *weight_files, error));
+    for (size_t m = 0; m < models->module.methods.count; m++) {
+        hx_external_files files = models->imported[m].external_files;
+        for (size_t i = 0; i < files.count; i++)
+            if (!HX_PUSH(arena, &paths, files.items[i].path)) return hx_fail_memory(error);
+    }
+    if (paths.count == weight_files->count) return HX_OK;
+    *weight_files = (hx_strings){paths.items, paths.count};
+    return hx_check_outputs(arena, outputs, weight_files, 1, NULL, error);
+}

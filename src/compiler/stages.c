@@ -4,6 +4,7 @@
 #include "compiler/attachments.h"
 #include "compiler/lowering_notes.h"
 #include "compiler/padding.h"
+#include "compiler/paths.h"
 #include "compiler/recipe_notes.h"
 #include "compiler/recoverable.h"
 #include "compiler/samples.h"
@@ -71,6 +72,7 @@ static hx_status open_npus(hx_compilation *c, hx_error *error) {
 static hx_status import(hx_compilation *c, hx_error *error) {
     c->module->ir.prefers_narrow = !c->settings.recipe.reduced_precision;
     HX_TRY(hx_import_models(&c->models, &c->settings.recipe, c->options->qnn_dir, error));
+    HX_TRY(hx_add_external_files(&c->models, (hx_strings){&c->options->output_path, 1}, &c->weight_files, error));
     HX_TRY(hx_check_recipe_applied(&c->models, &c->settings.recipe, error));
     return hx_store_recipe(&c->models, &c->settings.recipe, error);
 }

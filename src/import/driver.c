@@ -2,6 +2,40 @@
 #include "import/front_ends.h"
 #include "import/stages.h"
 
+static uint64_t hash_files(const hx_blob *file, const hx_archive *archive) {
+    uint64_t hash = hx_hash_paging_out(file, file->data, file->size, 0);
+    for (size_t i = 0; i < archive->external_files.count; i++) {
+        const hx_blob *blob = archive->external_files.items[i].blob;
+        hash = hx_hash_paging_out(blob, blob->data, blob->size, hash);
+    }
+    return hash;
+}
+
+hx_status hx_hash_model(hx_arena *arena, hx_blob *file, const char *path, uint64_t *out_hash, hx_error *error) {
+    const hx_front_end *front_end = hx_front_end_of(file);
+    hx_archive archive = {0};
+    hx_status status = HX_OK;
+    if (front_end->has_external_files)
+        status = front_end->open(file, path, arena, &(hx_import_options){.survey = true}, &archive, error);
+    if (status == HX_OK) *out_hash = hash_files(file, &archive);
+    hx_archive_close(&archive);
+    if (status != HX_OK) hx_error_prefix(error, "%s", path);
+    return status;
+}
+
+/* Adds the reader's warnings and external files to the result. */
+static hx_status keep_findings(hx_arena *arena, const hx_archive *archive, hx_imported *out, hx_error *error) {
+    for (size_t i = 0; i < archive->warnings.count; i++)
+        if (!HX_PUSH(arena, &out->warnings, archive->warnings.items[i])) return hx_fail_memory(error);
+    for (size_t i = 0; i < archive->external_files.count; i++) {
+        hx_external_file file = archive->external_files.items[i];
+        file.path = hx_arena_printf(arena, "%s", file.path);
+        if (!file.path || !HX_PUSH(arena, &out->external_files, file)) return hx_fail_memory(error);
+        hx_blob_retain(file.blob);
+    }
+    return HX_OK;
+}
+
 static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options,
                              const hx_definitions *definitions, hx_imported *out, hx_error *error) {
     hx_archive archive;
@@ -9,11 +43,9 @@ static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const h
     hx_status status = front_end->open(file, path, &ir->arena, options, &archive, error);
     /* Size limits grow with the bytes of data in the archive. A .pte is not a zip, so its file size is used. */
     archive.unpacked.entry_bytes = HX_MAX(archive.unpacked.entry_bytes, file->size);
-    uint64_t source_hash =
-        status == HX_OK ? hx_hash_paging_out(file, file->data, file->size, archive.external_hash) : 0;
+    uint64_t source_hash = status == HX_OK ? hash_files(file, &archive) : 0;
     if (status == HX_OK) status = hx_import_archive(ir, &archive, options, definitions, out, error);
-    for (size_t i = 0; status == HX_OK && i < archive.warnings.count; i++)
-        if (!HX_PUSH(&ir->arena, &out->warnings, archive.warnings.items[i])) status = hx_fail_memory(error);
+    if (status == HX_OK) status = keep_findings(&ir->arena, &archive, out, error);
     hx_archive_close(&archive);
     out->method.source_hash = source_hash;
     if (status != HX_OK) hx_error_prefix(error, "%s", path);

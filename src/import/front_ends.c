@@ -37,7 +37,7 @@ static hx_status open_pt2(hx_blob *file, const char *path, hx_arena *lasting, co
 
 static const hx_front_end FRONT_ENDS[] = {
     {"executorch", hx_is_pte_file, list_pte_methods, open_pte},
-    {"onnx", hx_is_onnx_file, NULL, open_onnx, true},
+    {"onnx", hx_is_onnx_file, NULL, open_onnx, .has_no_sample = true, .has_external_files = true},
     {"model", NULL, NULL, open_pt2},
 };
 

@@ -14,6 +14,7 @@ typedef struct hx_front_end {
     hx_status (*open)(hx_blob *file, const char *path, hx_arena *lasting, const hx_import_options *options,
                       hx_archive *out, hx_error *error);
     bool has_no_sample; /* the compiler makes one up */
+    bool has_external_files;
 } hx_front_end;
 
 /* Never NULL: a file of no known format goes to the .pt2 reader, which says what the file seems to be. */

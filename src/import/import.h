@@ -4,6 +4,7 @@
 
 #include "formats/tensor_file.h"
 #include "hexcast/compiler.h"
+#include "import/core/exported.h"
 #include "import/core/options.h"
 #include "ir/module.h"
 #include "runtime/plugins.h"
@@ -60,15 +61,19 @@ typedef struct hx_imported {
     hx_table constant_weights;        /* the names of the weights that were taken as constants */
     HX_LIST(hx_refusal) refusals;
     hx_import_notes warnings;
+    hx_external_files external_files; /* with a reference to each blob */
 } hx_imported;
 
 /* Imports the model in `file`. The graph's constants may keep references to `file`. `path` is only for messages. */
 hx_status hx_import(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options, hx_imported *out,
                     hx_error *error);
+/* The `source_hash` that importing the file would give its method. */
+hx_status hx_hash_model(hx_arena *arena, hx_blob *file, const char *path, uint64_t *out_hash, hx_error *error);
 static inline bool hx_holds_as_constant(const hx_imported *imported, const char *weight) {
     return hx_table_get_text(&imported->constant_weights, weight) != NULL;
 }
-/* Frees the sample and the graph. To keep the graph, take it and set the member to NULL. Safe after a failed import. */
+/* Frees the sample, the external files and the graph. To keep the graph, take it and set the member to NULL. Safe after
+ * a failed import. */
 void hx_imported_free(hx_imported *imported);
 
 #endif

@@ -219,6 +219,8 @@ static hx_status finish(hx_importer *importer, bool survey, hx_error *error) {
 void hx_imported_free(hx_imported *imported) {
     for (size_t i = 0; imported->sample && i < imported->input_count; i++) hx_blob_release(imported->sample[i]);
     imported->sample = NULL;
+    while (imported->external_files.count)
+        hx_blob_release(imported->external_files.items[--imported->external_files.count].blob);
     hx_graph_replace(&imported->method.graph, NULL);
 }
 

@@ -136,7 +136,7 @@ const hx_option hx_option_table[] = {
     {"no-verify", NULL, HX_CMD_COMPILE, HX_OPT_SWITCH, AT(compile.no_verify),
      "do not check the program against the reference"},
     {"shape", "[METHOD:]INPUT=1x3x8", HX_CMD_COMPILE | HX_CMD_INSPECT, HX_OPT_LIST, AT(compile.shapes),
-     "fix a dynamic input's shape; each METHOD named becomes a method"},
+     "fix a dynamic input's shape, or an ONNX size by name; each METHOD becomes a method"},
     {"pad", "INPUT[:AXIS]=VALUE", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.pads),
      "pad a shorter input with this value, up to the next compiled length"},
     {"state", "[METHOD:]INPUT=OUTPUT", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.states),

@@ -231,7 +231,7 @@ static void training(void **state) {
 static void other_kinds_of_model(void **state) {
     (void)state;
     glob_t corpus;
-    assert_int_equal(glob(CORPUS "pt[2e]/model_*", 0, NULL, &corpus), 0);
+    assert_int_equal(glob(CORPUS "*/model_*", 0, NULL, &corpus), 0);
     for (char **path = *given_models ? given_models : corpus.gl_pathv; *path; path++) {
         print_message("%s\n", *path);
         exhaust_compile((compile_job){*path});

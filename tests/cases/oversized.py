@@ -11,6 +11,8 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
+import onnx
+
 VERSIONS = Path(__file__).with_name("torch_versions")
 SMALL_MODEL = VERSIONS / "torch_2.13" / "model.pt2"
 MEGABYTE = 1 << 20
@@ -252,3 +254,68 @@ def weight_with_no_stride(folder: Path) -> list:
         archive.writestr(name, json.dumps(index))
 
     return compiling(rewrite(folder / "model.pt2", "weights_config.json", edit))
+
+
+def write_onnx(folder: Path, graph: str, edit: Callable[[onnx.ModelProto], object] = id) -> list:
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18, "local": 1]> {graph}')
+    edit(model)
+    onnx.save(model, folder / "model.onnx")
+    return compiling(folder / "model.onnx")
+
+
+def calling(name: str, body: str) -> str:
+    return f'<domain: "local", opset_import: ["": 18, "local": 1]> {name} (x) => (y) {{ {body} }}'
+
+
+ONNX_CALL = "g (float[1] x) => (float[1] y) { y = local.f0(x) }"
+ONNX_ADD = "g (float[1] x) => (float[] y) { y = Add(x, w) }"
+
+
+@refused_with("over the limit of 500000 nodes")
+def onnx_with_many_nodes(folder: Path) -> list:
+    nodes = onnx.GraphProto(node=[onnx.NodeProto(op_type="Relu")]).SerializeToString() * 500_001
+    return write_onnx(folder, ONNX_CALL, lambda model: model.graph.MergeFromString(nodes))
+
+
+@refused_with("over the limit")
+def onnx_functions_that_double(folder: Path) -> list:
+    doubling = [calling(f"f{i}", f"t = local.f{i + 1}(x) y = local.f{i + 1}(t)") for i in range(40)]
+    return write_onnx(folder, " ".join([ONNX_CALL, *doubling, calling("f40", "y = Relu(x)")]))
+
+
+@refused_with("nest more than 64 deep")
+def onnx_function_that_calls_itself(folder: Path) -> list:
+    return write_onnx(folder, ONNX_CALL + calling("f0", "y = local.f0(x)"))
+
+
+@refused_with("more than 8 axes")
+def onnx_with_many_axes(folder: Path) -> list:
+    return write_onnx(folder, "g (float[1,1,1,1,1,1,1,1,1] x) => (float[] y) { y = Relu(x) }")
+
+
+@refused_with("2^40")
+def onnx_with_many_elements(folder: Path) -> list:
+    return write_onnx(folder, "g (float[2097152,1] x, float[2097152] w) => (float[] y) { y = Add(x, w) }")
+
+
+@refused_with("200 times the size")
+def onnx_with_a_huge_sparse_weight(folder: Path) -> list:
+    values = onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT, [1], [1])
+    indices = onnx.helper.make_tensor("", onnx.TensorProto.INT64, [1], [0])
+    sparse = onnx.helper.make_sparse_tensor(values, indices, [1 << 36])
+    return write_onnx(folder, ONNX_ADD, lambda model: model.graph.sparse_initializer.append(sparse))
+
+
+@refused_with("folded constants over the limit")
+def onnx_with_a_huge_constant(folder: Path) -> list:
+    numbers = "<int64 first = {0}, int64 end = {68719476736}, int64 step = {1}>"
+    return write_onnx(
+        folder, f"g (int64[1] x) => (int64[] y) {numbers} {{ w = Range(first, end, step) y = Add(x, w) }}"
+    )
+
+
+@refused_with("limit of 256 GB")
+def onnx_with_huge_external_data(folder: Path) -> list:
+    weight = onnx.TensorProto(name="w", data_type=onnx.TensorProto.FLOAT, dims=[1], data_location="EXTERNAL")
+    weight.external_data.add(key="location", value=write_hole(folder / "weights").name)
+    return write_onnx(folder, ONNX_ADD, lambda model: model.graph.initializer.append(weight))

@@ -116,7 +116,7 @@ class TextRecognizer(nn.Module):
         image = self.encoder(self.patches(pixels).flatten(2).transpose(1, 2) + self.patch_positions)
         steps = self.queries.shape[1]
         hidden = torch.ones(steps, steps, dtype=torch.bool).triu(1)
-        tokens = torch.full((1, steps + 1), self.PAD)
+        tokens = torch.full((1, steps + 1), self.PAD, dtype=torch.int64)
         tokens[:, 0] = self.START
         for n in range(1, steps + 1):
             scores = self.predict(self.queries[:, n - 1 : n], tokens[:, :n], image, hidden[n - 1 : n, :n])

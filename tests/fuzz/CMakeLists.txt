@@ -2,7 +2,7 @@
 add_library(fuzz_support STATIC)
 hx_add_folders(fuzz_support support)
 target_include_directories(fuzz_support PUBLIC .)
-target_link_libraries(fuzz_support PUBLIC hexcast_compiler hexcast_cli)
+target_link_libraries(fuzz_support PUBLIC hexcast_compiler hexcast_cli hx::nanopb)
 add_custom_target(fuzzers)
 
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz_*.c)

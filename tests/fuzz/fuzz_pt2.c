@@ -8,7 +8,7 @@
 #include "support/running.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    fuzz_run_model(data, size, NULL);
+    fuzz_run_model(data, size, "model", NULL);
     return 0;
 }
 

@@ -13,6 +13,6 @@ static hx_status unwrap(void *user, const hx_pte_delegate *delegate, const char 
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const hx_delegate_binder binder = {.bind = unwrap};
-    fuzz_run_model(data, size, &(hx_import_options){.delegates = &binder});
+    fuzz_run_model(data, size, "model", &(hx_import_options){.delegates = &binder});
     return 0;
 }

@@ -22,6 +22,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.torch
 import torch
@@ -93,6 +94,8 @@ def readers_files(tmp_path_factory):
     model, images = Classifier(), torch.rand(40, 3, 32, 32)
     save_export(folder / "model.pt2", model, images[:1].clone())
     hexcast("compile", "model.pt2", "-o", "model.hxp", cwd=folder)
+    graph = "g (float[batch,4] x) => (float[batch,4] y) { y = Relu(x) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> {graph}'), folder / "model.onnx")
     (folder / "photos").mkdir()
     for number, image in enumerate(images[:4]):
         Image.fromarray((image * 255).byte().permute(1, 2, 0).numpy()).save(folder / f"photos/{number}.jpg")

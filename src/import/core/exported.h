@@ -116,14 +116,22 @@ typedef struct hx_exported {
     const char *torch_version, *input_tree, *output_tree;
 } hx_exported;
 
+/* A file beside the model that holds some of its weights. */
+typedef struct hx_external_file {
+    const char *path;
+    hx_blob *blob;
+} hx_external_file;
+
+typedef HX_LIST(hx_external_file) hx_external_files;
+
 typedef struct hx_archive {
     hx_unpacked unpacked;
     hx_exported exported;
-    hx_stored_list weights;         /* parameters, buffers and constants, by their names in the module */
-    hx_stored_list sample;          /* the tensors of the example inputs; empty if they cannot be read */
-    uint64_t external_hash;         /* of the other files that hold weights, or 0 */
-    HX_LIST(const char *) warnings; /* whose texts outlive the archive */
-    bool has_chosen_shapes;         /* the reader has applied --shape itself */
+    hx_stored_list weights;           /* parameters, buffers and constants, by their names in the module */
+    hx_stored_list sample;            /* the tensors of the example inputs; empty if they cannot be read */
+    hx_external_files external_files; /* `unpacked` keeps them mapped */
+    HX_LIST(const char *) warnings;   /* whose texts outlive the archive */
+    bool has_chosen_shapes;           /* the reader has applied --shape itself */
     bool has_open_sizes; /* only in a survey: some input's sizes are -1, so no node that depends on it is lowered */
 } hx_archive;
 

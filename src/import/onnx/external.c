@@ -44,8 +44,8 @@ static const char *resolve(const char *model_path, const char *location, char re
     return is_under(real, real_folder) || is_in_same_cache_entry(real, model_path, real_folder) ? NULL : outside;
 }
 
-static hx_blob *map_file(hx_proto_reader *r, hx_external_files *files, const char *real) {
-    hx_unpacked *owner = files->owner;
+static hx_blob *map_file(hx_proto_reader *r, hx_external_reader *files, const char *real) {
+    hx_unpacked *owner = &files->archive->unpacked;
     hx_blob *blob = NULL;
     r->status = hx_blob_map_file(owner->arena.host, real, &blob, r->error);
     if (!hx_proto_ok(r)) return NULL;
@@ -54,12 +54,14 @@ static hx_blob *map_file(hx_proto_reader *r, hx_external_files *files, const cha
         return NULL;
     }
     owner->entry_bytes += blob->size;
-    files->hash = hx_hash_paging_out(blob, blob->data, blob->size, files->hash);
     const char *key = hx_arena_printf(r->arena, "%s", real);
-    return hx_proto_allocated(r, key && hx_table_put_text(&files->by_path, key, blob)) ? blob : NULL;
+    return hx_proto_allocated(r, key && hx_table_put_text(&files->by_path, key, blob)) &&
+                   HX_PROTO_PUSH(r, &files->archive->external_files, (hx_external_file){key, blob})
+               ? blob
+               : NULL;
 }
 
-static hx_blob *open_file(hx_proto_reader *r, hx_external_files *files, const char *location, const char *name) {
+static hx_blob *open_file(hx_proto_reader *r, hx_external_reader *files, const char *location, const char *name) {
     char real[PATH_MAX];
     const char *problem = resolve(files->model_path, location, real);
     if (problem) hx_proto_fail(r, HX_BAD_FILE, "the weight %s is stored in '%s', but %s", name, location, problem);
@@ -75,7 +77,7 @@ static uint64_t read_number(hx_proto_reader *r, hx_message tensor, const char *k
     return text[strspn(text, "0123456789")] ? UINT64_MAX : strtoull(text, NULL, 10);
 }
 
-hx_span hx_read_external(hx_proto_reader *r, hx_external_files *files, hx_message tensor, const char *name,
+hx_span hx_read_external(hx_proto_reader *r, hx_external_reader *files, hx_message tensor, const char *name,
                          size_t size) {
     const char *location = hx_proto_text(r, r->arena, hx_field_entry(r, tensor, EXTERNAL_DATA, "location"));
     uint64_t offset = read_number(r, tensor, "offset", 0), length = read_number(r, tensor, "length", 0);

@@ -3,18 +3,17 @@
 #ifndef HX_IMPORT_ONNX_EXTERNAL_H
 #define HX_IMPORT_ONNX_EXTERNAL_H
 
-#include "formats/decoders/zip.h"
+#include "import/core/exported.h"
 #include "import/onnx/fields.h"
 
-typedef struct hx_external_files {
+typedef struct hx_external_reader {
     const char *model_path;
-    hx_unpacked *owner; /* keeps the files mapped */
+    hx_archive *archive; /* gets the files that are opened */
     hx_table by_path;
-    uint64_t hash; /* of every file that has been opened */
-} hx_external_files;
+} hx_external_reader;
 
 /* The bytes that a TensorProto's external_data names. `size` applies if that has no length. */
-hx_span hx_read_external(hx_proto_reader *r, hx_external_files *files, hx_message tensor, const char *name,
+hx_span hx_read_external(hx_proto_reader *r, hx_external_reader *files, hx_message tensor, const char *name,
                          size_t size);
 
 #endif

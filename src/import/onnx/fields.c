@@ -18,7 +18,8 @@ bool hx_proto_allocated(hx_proto_reader *r, bool succeeded) {
 
 bool hx_proto_spend(hx_proto_reader *r, uint64_t amount) {
     if (amount > r->allowance)
-        hx_proto_fail(r, HX_UNSUPPORTED, "the model expands to far more than its file holds, and is over the limit");
+        hx_proto_fail(r, HX_UNSUPPORTED,
+                      "with its functions inlined, the graph is over the limit for a file of its size");
     else
         r->allowance -= amount;
     return hx_proto_ok(r);
@@ -59,7 +60,7 @@ static bool read_value(pb_istream_t *stream, pb_wire_type_t wire_type, hx_cursor
 }
 
 bool hx_next_field(hx_proto_reader *r, hx_cursor *field) {
-    while (field->rest.size > 0 && hx_proto_spend(r, 1)) {
+    while (field->rest.size > 0 && hx_proto_spend(r, HX_FIELD_COST)) {
         pb_istream_t stream = pb_istream_from_buffer(field->rest.data, field->rest.size);
         pb_wire_type_t wire_type;
         uint32_t number = 0;

@@ -12,6 +12,8 @@ typedef struct hx_message {
     size_t size;
 } hx_message;
 
+enum { HX_FIELD_COST = 4 }; /* what passing one field counts against a reader's allowance */
+
 typedef struct hx_proto_reader {
     hx_arena *arena;
     hx_status status;

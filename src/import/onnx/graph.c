@@ -221,6 +221,11 @@ static void read_inputs(hx_onnx_reader *o, const hx_onnx_scope *scope, hx_messag
     HX_PROTO_PUSH(r, out, (hx_argument){name, HX_ARGUMENT_LIST, .list = listed(rest)});
 }
 
+static void count_node(hx_onnx_reader *o) {
+    if (++o->node_count > HX_MAX_NODES)
+        hx_proto_fail(&o->proto, HX_UNSUPPORTED, "the graph is over the limit of %d nodes", HX_MAX_NODES);
+}
+
 static void read_node(hx_onnx_reader *o, hx_onnx_scope *scope, hx_message node, node_list *nodes);
 
 static void inline_function(hx_onnx_reader *o, hx_onnx_scope *caller, hx_message call, const char *name,
@@ -233,7 +238,10 @@ static void inline_function(hx_onnx_reader *o, hx_onnx_scope *caller, hx_message
     HX_EACH_FIELD(r, input, function, FUNCTION_INPUT)
         define(o, &scope, hx_proto_text(r, r->arena, input.bytes),
                hx_next_field(r, &given) ? read_input(o, caller, given.bytes) : NULL);
-    HX_EACH_FIELD(r, node, function, FUNCTION_NODE) read_node(o, &scope, node.bytes, nodes);
+    HX_EACH_FIELD(r, node, function, FUNCTION_NODE) {
+        count_node(o);
+        read_node(o, &scope, node.bytes, nodes);
+    }
     HX_EACH_FIELD(r, output, function, FUNCTION_OUTPUT)
         if (hx_next_field(r, &result) && result.bytes.size)
             define(o, caller, hx_proto_text(r, r->arena, result.bytes), read_input(o, &scope, output.bytes));
@@ -252,8 +260,6 @@ static const char *find_refusal(hx_onnx_reader *o, const hx_exported_node *node,
 
 static void read_node(hx_onnx_reader *o, hx_onnx_scope *scope, hx_message message, node_list *nodes) {
     hx_proto_reader *r = &o->proto;
-    if (++o->node_count > HX_MAX_NODES)
-        hx_proto_fail(r, HX_UNSUPPORTED, "the graph has more than %d nodes", HX_MAX_NODES);
     const char *domain = canonical_domain(hx_field_text(r, message, NODE_DOMAIN));
     const char *type = hx_field_text(r, message, NODE_OP_TYPE), *name = hx_field_text(r, message, NODE_NAME);
     hx_cursor first = {message, NODE_OUTPUT};
@@ -294,6 +300,7 @@ void hx_onnx_read_body(hx_onnx_reader *o, hx_onnx_scope *scope, hx_message graph
     hx_proto_reader *r = &o->proto;
     node_list nodes = {0};
     hx_onnx_arguments outputs = {0};
+    HX_EACH_FIELD(r, node, graph, HX_GRAPH_NODE) count_node(o);
     HX_EACH_FIELD(r, node, graph, HX_GRAPH_NODE) read_node(o, scope, node.bytes, &nodes);
     HX_EACH_FIELD(r, output, graph, HX_GRAPH_OUTPUT) {
         hx_declared *value = read_input(o, scope, hx_field_bytes(r, output.bytes, HX_INFO_NAME));

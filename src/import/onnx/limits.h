@@ -6,7 +6,9 @@
 
 /* The depth of subgraphs and of calls to the model's functions. */
 #define HX_MAX_GRAPH_NESTING 64
-/* The memory that a graph takes without its weights, once its functions are inlined. */
-#define HX_MAX_GRAPH_BYTES (1024 * HX_MEGABYTE)
+/* Reading a graph and inlining its functions may take this many bytes, plus HX_MAX_GRAPH_GROWTH times the file's size.
+ */
+#define HX_MAX_GRAPH_BYTES (256 * HX_MEGABYTE)
+#define HX_MAX_GRAPH_GROWTH 32
 
 #endif

@@ -16,7 +16,7 @@ enum { TENSOR_ELEMENT = 1, TENSOR_SHAPE, SHAPE_DIM = 1, DIM_VALUE = 1, DIM_NAME 
 
 bool hx_is_onnx_file(const void *data, size_t size) {
     enum { MOST_IR_VERSION = 64 };
-    hx_proto_reader r = {.allowance = 1};
+    hx_proto_reader r = {.allowance = HX_FIELD_COST};
     hx_cursor version = {{data, size}, MODEL_IR_VERSION};
     return hx_next_field(&r, &version) && version.bits > 0 && version.bits <= MOST_IR_VERSION && version.rest.size > 0;
 }
@@ -152,14 +152,13 @@ hx_status hx_onnx_open_archive(hx_blob *file, const char *path, hx_arena *lastin
     *out = (hx_archive){.unpacked = {.arena.host = lasting->host, .entry_bytes = file->size},
                         .exported = {.torch_version = "", .input_tree = "", .output_tree = ""}};
     hx_arena *arena = &out->unpacked.arena;
-    hx_onnx_reader o = {.proto = {arena, HX_OK, error, HX_MAX_GRAPH_BYTES},
-                        .tensors = {&o.proto, file, {path, &out->unpacked, {.arena = arena}}},
+    hx_onnx_reader o = {.proto = {arena, HX_OK, error, HX_MAX_GRAPH_BYTES + HX_MAX_GRAPH_GROWTH * file->size},
+                        .tensors = {&o.proto, file, {path, out, {.arena = arena}}},
                         .lasting = lasting,
                         .archive = out,
                         .ops.arena = arena,
                         .functions.arena = arena,
                         .weight_names.arena = arena};
     read_model(&o, (hx_message){file->data, file->size});
-    out->external_hash = o.tensors.external.hash;
     return o.proto.status;
 }

@@ -26,7 +26,7 @@ static void read_shape(hx_proto_reader *r, hx_message message, uint32_t number, 
 
 /* New memory that lasts as long as the archive. Its `data` is NULL if the reader fails. */
 static hx_span new_bytes(hx_onnx_tensors *t, size_t size) {
-    hx_unpacked *owner = t->external.owner;
+    hx_unpacked *owner = &t->external.archive->unpacked;
     t->unpacked_bytes += size;
     if (t->unpacked_bytes > HX_MAX_UNPACKED_BYTES + HX_MAX_EXPANSION * owner->entry_bytes)
         hx_proto_fail(t->reader, HX_UNSUPPORTED, "its tensors unpack to more than %d times the size of its files",

@@ -8,7 +8,7 @@
 typedef struct hx_onnx_tensors {
     hx_proto_reader *reader;
     hx_blob *file;
-    hx_external_files external; /* its `owner` keeps the tensors' data */
+    hx_external_reader external; /* its archive keeps the tensors' data */
     uint64_t unpacked_bytes;
 } hx_onnx_tensors;
 

@@ -111,13 +111,13 @@ static hx_status simplify_and_run(hx_module *module, hx_method *method, uint64_t
     return HX_OK;
 }
 
-void fuzz_run_model(const uint8_t *data, size_t size, const hx_import_options *options) {
+void fuzz_run_model(const uint8_t *data, size_t size, const char *path, const hx_import_options *options) {
     const hx_host *host = fuzz_begin(MOST_BYTES);
     hx_module module = {.ir = {.arena.host = host, .fold = fold_if_quick}};
     hx_blob *file = hx_blob_borrow(host, data, size);
     hx_imported imported;
     hx_error error = {0};
-    if (fuzz_succeeded(hx_import(&module.ir, file, "model", options, &imported, &error), &error))
+    if (fuzz_succeeded(hx_import(&module.ir, file, path, options, &imported, &error), &error))
         fuzz_succeeded(simplify_and_run(&module, &imported.method, size, &error), &error);
     hx_imported_free(&imported);
     hx_module_free(&module);

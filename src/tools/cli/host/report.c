@@ -119,10 +119,35 @@ static void write_nodes(hx_buffer *out, const char *label, const json_object *no
         const char *source = text_of(node, "source");
         write_label(out, i ? "" : label);
         hx_buffer_printf(out, "%s (%s)", text_of(node, "name"), text_of(node, "op"));
+        if (member(node, "repeats")) hx_buffer_printf(out, " and %.0f more", number_of(node, "repeats"));
         if (*source) hx_buffer_printf(out, " at %s", source);
         hx_buffer_printf(out, ": %s\n", text_of(node, "reason"));
     }
     if (count > most) hx_buffer_printf(out, "  %10sand %zu more, which `hexcast inspect` lists\n", "", count - most);
+}
+
+static bool is_same_refusal(const json_object *a, const json_object *b) {
+    return strcmp(text_of(a, "op"), text_of(b, "op")) == 0 && strcmp(text_of(a, "reason"), text_of(b, "reason")) == 0;
+}
+
+/* Nodes that are refused for the same op and reason are counted under the first of them. */
+static void write_refusals(hx_buffer *out, const json_object *nodes) {
+    enum { MOST_GROUPS = 256 };
+    json_object *groups = json_object_new_array();
+    for (size_t i = 0; groups && i < length_of(nodes); i++) {
+        json_object *node = json_object_array_get_idx(nodes, i), *first = NULL;
+        for (size_t k = 0; !first && k < HX_MIN(length_of(groups), MOST_GROUPS); k++)
+            if (is_same_refusal(json_object_array_get_idx(groups, k), node))
+                first = json_object_array_get_idx(groups, k);
+        if (first)
+            json_object_object_add(
+                first, "repeats",
+                json_object_new_double(member(first, "repeats") ? number_of(first, "repeats") + 1 : 1));
+        else
+            json_object_array_add(groups, json_object_get(node));
+    }
+    write_nodes(out, "refused", groups, SIZE_MAX);
+    json_object_put(groups);
 }
 
 /* Prints the program's image options in the form of flags, such as "--resize 256". */
@@ -264,7 +289,7 @@ void cli_summarize_program(cli_context *cli, const json_object *report) {
         write_method(out, json_object_array_get_idx(methods, i), in_full, !parts);
     write_tensors(out, "state", member(report, "state"), NULL);
     write_image_recipe(out, member(report, "images"));
-    write_nodes(out, "refused", member(report, "unsupported"), SIZE_MAX);
+    write_refusals(out, member(report, "unsupported"));
     if (!parts) write_outcome(out, report, in_full);
     for (size_t i = 0; i < length_of(parts); i++) write_part(out, json_object_array_get_idx(parts, i), in_full);
     for (size_t i = 0; i < length_of(methods); i++) {
