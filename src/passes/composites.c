@@ -1,5 +1,6 @@
 /* Recognises activations, norms and attention that a model writes out step by step, and replaces each with one node.
  * That is faster, and avoids rounding the intermediates to fp16 or 8 bits. Matching uses the old graph's use counts. */
+#include <float.h>
 #include <math.h>
 
 #include "passes/rules.h"
@@ -238,6 +239,16 @@ static void take_factors(hx_builder *b, attention_parts *parts, const hx_node *p
     for (int i = 0; i < 2; i++) in[i] = without_scaling(b, product->in[i], is_split ? scalings[i] : NULL);
 }
 
+/* Whether the mask is a constant that hides from each query exactly the keys after its own. */
+static bool is_causal_mask(const hx_value *mask, int64_t queries, int64_t keys) {
+    if (!hx_is_constant(mask) || !mask->data || hx_dim(mask, -1) != keys || hx_dim(mask, -2) != queries || queries < 2)
+        return false;
+    const float *numbers = mask->data;
+    for (int64_t i = 0; i < hx_count(mask); i++)
+        if (i % keys <= i / keys % queries ? numbers[i] != 0 : !(numbers[i] <= -FLT_MAX)) return false;
+    return true;
+}
+
 static hx_value *attention(hx_builder *b, const hx_node *node) {
     attention_parts parts = {.scale = 1};
     const hx_value *result = node->out[0];
@@ -259,7 +270,9 @@ static hx_value *attention(hx_builder *b, const hx_node *node) {
     in[2] = as_heads(b, hx_mapped(b, node->in[1]), node->attr.matmul.transpose_b);
     for (int i = 0; i < parts.mask_count; i++)
         in[3] = i ? hx_add(b, in[3], hx_mapped(b, parts.masks[i])) : hx_mapped(b, parts.masks[i]);
-    hx_value *whole = hx_emit(b, HX_OP_ATTENTION, in, in[3] ? 4 : 3, &(hx_attr){.attention = {(float)parts.scale}});
+    bool is_causal = in[3] && is_causal_mask(in[3], hx_dim(in[0], -2), hx_dim(in[1], -2));
+    hx_value *whole = hx_emit(b, HX_OP_ATTENTION, in, in[3] && !is_causal ? 4 : 3,
+                              &(hx_attr){.attention = {(float)parts.scale, is_causal}});
     return hx_reshape(b, whole, result->type.shape);
 }
 

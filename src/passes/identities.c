@@ -156,17 +156,37 @@ static hx_value *gather_as_slice(hx_builder *b, const hx_node *node, hx_value *x
     return hx_reshape(b, hx_slice(b, x, axis, first, count, step), node->out[0]->type.shape);
 }
 
-/* The first of a scatter's indices, if they are constant and count up by one along its axis. Otherwise -1. */
-static int64_t start_of_run(const hx_node *node, const hx_value *indices) {
-    if (!hx_is_constant(indices) || !indices->data || hx_count(indices) == 0) return -1;
-    int axis = node->attr.index.axis;
+/* Indices that cut an axis into equal groups, and name the same consecutive positions in each. */
+typedef struct index_runs {
+    int64_t first, length, groups;
+} index_runs;
+
+/* Returns false unless the scatter's indices are such a constant. */
+static bool find_runs(const hx_node *node, const hx_value *indices, index_runs *runs) {
+    if (!hx_is_constant(indices) || !indices->data || hx_count(indices) == 0) return false;
     const hx_shape *shape = &node->in[2]->type.shape;
+    int axis = node->attr.index.axis;
+    hx_dtype dtype = indices->type.dtype;
     int64_t inner = node->op == HX_OP_SCATTER ? 1 : hx_shape_span(shape, axis + 1, shape->rank);
-    int64_t first = hx_load_int(indices->type.dtype, indices->data, 0);
-    if (first < 0 || first > hx_dim(node->in[0], axis) - shape->dims[axis]) return -1;
-    for (int64_t i = 0; i < hx_count(indices); i++)
-        if (hx_load_int(indices->type.dtype, indices->data, i) != first + i / inner % shape->dims[axis]) return -1;
-    return first;
+    int64_t count = shape->dims[axis], first = hx_load_int(dtype, indices->data, 0), length = 1;
+    if (first < 0 || first >= hx_dim(node->in[0], axis)) return false;
+    while (length < count && hx_load_int(dtype, indices->data, length * inner) == first + length) length++;
+    *runs = (index_runs){first, length, count / length};
+    int64_t period = hx_dim(node->in[0], axis) / runs->groups;
+    if (count % length || period * runs->groups != hx_dim(node->in[0], axis) || first + length > period) return false;
+    for (int64_t i = 0; i < hx_count(indices); i++) {
+        int64_t at = i / inner % count;
+        if (hx_load_int(dtype, indices->data, i) != at / length * period + first + at % length) return false;
+    }
+    return true;
+}
+
+/* Reshapes x to [rows, positions in a group, the rest]. */
+static hx_value *in_groups(hx_builder *b, hx_value *x, int axis, int64_t groups) {
+    const hx_shape *shape = &x->type.shape;
+    return hx_reshape(b, x,
+                      HX_SHAPE(hx_shape_span(shape, 0, axis) * groups, shape->dims[axis] / groups,
+                               hx_shape_span(shape, axis + 1, shape->rank)));
 }
 
 static hx_value *part_of(hx_builder *b, hx_value *x, int axis, int64_t start, int64_t end) {
@@ -182,15 +202,21 @@ static hx_value *part_of(hx_builder *b, hx_value *x, int axis, int64_t start, in
 /* Turns a scatter into a concatenation if it replaces one slice, which is how ONNX assigns to a slice. State keeps its
  * scatter, which can be done in place. */
 static hx_value *scatter_as_concat(hx_builder *b, const hx_node *node, hx_value *const *in) {
-    bool may_join = node->attr.index.combine == HX_COMBINE_SET && in[0]->role != HX_STATE;
+    index_runs runs;
+    if (node->attr.index.combine != HX_COMBINE_SET || node->in[0]->role == HX_STATE || !find_runs(node, in[1], &runs))
+        return NULL;
     int axis = node->attr.index.axis, count = 0;
-    int64_t first = may_join ? start_of_run(node, in[1]) : -1, end = first + hx_dim(in[2], axis);
-    if (first < 0) return NULL;
-    hx_value *parts[3];
-    if (first > 0) parts[count++] = part_of(b, in[0], axis, 0, first);
-    parts[count++] = in[2];
-    if (end < hx_dim(in[0], axis)) parts[count++] = part_of(b, in[0], axis, end, hx_dim(in[0], axis));
-    return hx_concat(b, parts, count, axis);
+    hx_value *x = in[0], *updates = in[2], *parts[3];
+    if (runs.groups > 1) {
+        x = in_groups(b, x, axis, runs.groups);
+        updates = in_groups(b, updates, axis, runs.groups);
+        axis = 1;
+    }
+    int64_t end = runs.first + runs.length;
+    if (runs.first > 0) parts[count++] = part_of(b, x, axis, 0, runs.first);
+    parts[count++] = updates;
+    if (end < hx_dim(x, axis)) parts[count++] = part_of(b, x, axis, end, hx_dim(x, axis));
+    return hx_reshape(b, hx_concat(b, parts, count, axis), node->out[0]->type.shape);
 }
 
 /* A scatter with include_self=False first writes zeros where it will add, usually into a tensor of zeros. That write is

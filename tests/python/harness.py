@@ -13,6 +13,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -91,15 +92,8 @@ def sqnr_db(expected, actual):
 
 
 def load_tensors(path):
-    """A safetensors file as NumPy arrays. NumPy has no bfloat16, so that is widened."""
-    try:
-        return load_file(path)
-    except TypeError:
-        import safetensors.torch
-        import torch
-
-        tensors = safetensors.torch.load_file(path)
-        return {name: (t.float() if t.dtype == torch.bfloat16 else t).numpy() for name, t in tensors.items()}
+    """A safetensors file as NumPy arrays. bfloat16 is widened."""
+    return {name: t.astype(np.float32) if t.dtype == ml_dtypes.bfloat16 else t for name, t in load_file(path).items()}
 
 
 def run_program(program, data, *flags):
