@@ -1,10 +1,11 @@
 """Compiles the zoo from ONNX, as both of PyTorch's exporters write it, and compares that with compiling its .pt2.
 
 Exits 1 unless each is right at 80 dB, is one NPU graph with no CPU node, and takes at most 5% more simulated cycles and
-CPU time. Two programs with the same graph take the same time, so those are not timed.
+CPU time. A file that gives the same graph as the .pt2 is neither timed nor simulated.
 """
 
 import argparse
+import functools
 import json
 import re
 import statistics
@@ -97,14 +98,13 @@ def compare(folder: Path, args: argparse.Namespace) -> bool:
     cells, passed = [folder.name], True
     with tempfile.TemporaryDirectory() as scratch:
         base = Compiled(args.binary, folder / "model.pt2", Path(scratch))
-        base_cycles = base.cycles(args.soc) if args.soc else 1
+        base_cycles = functools.cache(base.cycles)
         for exporter in EXPORTERS:
             ours = Compiled(args.binary, folder / f"{exporter}.onnx", Path(scratch))
             score, is_same = ours.score_db(), ours.graph == base.graph
-            time = 1 if is_same else time_ratio(ours, base)
-            cycles = ours.cycles(args.soc) / base_cycles if args.soc else 1
-            cells += [f"{score:.0f}", "same graph" if is_same else f"{time:.2f}", f"{cycles:.2f}" if args.soc else ""]
-            passed &= score >= MIN_DB and max(time, cycles) <= MOST_RATIO
+            ratios = (1, 1) if is_same else (time_ratio(ours, base), ours.cycles(args.soc) / base_cycles(args.soc))
+            cells += [f"{score:.0f}", *("same" if is_same else f"{ratio:.3f}" for ratio in ratios)]
+            passed &= score >= MIN_DB and all(ratio <= MOST_RATIO for ratio in ratios)
     print(f"| {' | '.join(cells)} |{'' if passed else ' FAIL'}", flush=True)
     return passed
 
@@ -114,7 +114,7 @@ def main() -> int:
     parser.add_argument("models", nargs="*", help="default: the whole zoo")
     parser.add_argument("--binary", default=str(ROOT / "build/hexcast"))
     parser.add_argument("--cache", type=Path, default=ROOT / "build/bench-onnx", help="where the exports are kept")
-    parser.add_argument("--soc", default="SM8650", help="the chip, or '' to leave out the NPU")
+    parser.add_argument("--soc", default="SM8650")
     args = parser.parse_args()
     if not args.models:
         from zoo import CASES
