@@ -18,6 +18,7 @@ models: built
 	@scripts/setup models
 	@cmake --build --preset release --target hexcast_bench
 	@.venv-models/bin/python bench/models/models.py $(FLAGS)
+	@.venv-models/bin/python bench/chart.py
 
 # Ten minutes, and two more the first time.
 onnx: built
@@ -29,6 +30,7 @@ npu: built
 	@scripts/setup models
 	@cmake --build --preset release --target qnn_recorder
 	@.venv-models/bin/python bench/npu/run.py $(FLAGS)
+	@.venv-models/bin/python bench/chart.py
 
 # A quarter of an hour.
 npu-decoder: built
