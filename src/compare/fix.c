@@ -62,31 +62,55 @@ static hx_status try_on_npu(const hx_recompile *r, const hx_comparison *comparis
     return status;
 }
 
-/* Lists the costliest NPU nodes, until the rest cost at most `share` of what all of them do. Nodes that overflow fp16
- * are always listed, since a saturated value hides the overflow of the nodes after it from the estimates. */
+typedef struct skip_list {
+    hx_arena *arena;
+    HX_LIST(const char *) names;
+    hx_table listed;
+    hx_table in_float32; /* the names of nodes whose results fp16 would spoil */
+} skip_list;
+
+static bool add_skip(skip_list *skips, const char *name, bool needs_float32) {
+    if (needs_float32 && !hx_table_put_text(&skips->in_float32, name, skips)) return false;
+    if (!*name || hx_table_get_text(&skips->listed, name)) return true;
+    return HX_PUSH(skips->arena, &skips->names, name) && hx_table_put_text(&skips->listed, name, skips);
+}
+
+/* A node that stayed on the NPU would round such a result as it reads it. */
+static bool add_readers(const hx_comparison *comparison, skip_list *skips) {
+    for (size_t n = 0; n < comparison->sites.count; n++) {
+        const hx_node *node = comparison->sites.items[n].node;
+        for (int i = 0; i < node->input_count; i++) {
+            const hx_node *producer = node->in[i]->producer;
+            if (producer && hx_table_get_text(&skips->in_float32, hx_node_source(producer)->name) &&
+                !add_skip(skips, hx_node_source(node)->name, hx_op_has(node->op, HX_MOVES)))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Lists the costliest nodes, until the rest cost at most `share` of what all of them do. Nodes that overflow fp16 are
+ * always listed, since a saturated value hides the overflow of the nodes after it from the estimates. */
 static hx_status choose_skips(const hx_ranking *ranking, double share, bool is_quantized, hx_strings *out,
                               hx_error *error) {
     const hx_comparison *comparison = ranking->comparison;
-    hx_table listed = {.arena = comparison->arena};
-    HX_LIST(const char *) names = {0};
+    skip_list skips = {comparison->arena, .listed.arena = comparison->arena, .in_float32.arena = comparison->arena};
     double left = hx_total_cost(&ranking->total);
+    bool added = true;
     for (size_t i = 0; i < ranking->total.layer_count && left > share * hx_total_cost(&ranking->total); i++) {
         const hx_ranked *layer = ranking->layers.items[i];
-        if (is_quantized && layer->backend < hx_total_cost(layer) / 2) continue;
+        bool blames_back_end = layer->backend >= hx_total_cost(layer) / 2;
+        if (is_quantized && !blames_back_end) continue;
         left -= hx_total_cost(layer);
-        if (!HX_PUSH(comparison->arena, &names, layer->name) || !hx_table_put_text(&listed, layer->name, &listed))
-            return hx_fail_memory(error);
+        added &= add_skip(&skips, layer->name, !blames_back_end && layer->activations > layer->weights);
     }
-    for (size_t i = 0; i < comparison->rows.count; i++) {
+    for (size_t i = 0; i < comparison->rows.count && !is_quantized; i++) {
         const hx_row *row = comparison->rows.items[i];
-        bool overflows = row->exceeds_half || (row->verdict && strcmp(row->verdict, "fp16_overflow") == 0);
-        for (size_t k = 0; k < row->inputs.count; k++) overflows |= row->inputs.items[k]->exceeds_half;
-        if (!overflows || is_quantized || hx_table_get_text(&listed, row->source->name)) continue;
-        if (!HX_PUSH(comparison->arena, &names, row->source->name) ||
-            !hx_table_put_text(&listed, row->source->name, &listed))
-            return hx_fail_memory(error);
+        if (row->exceeds_half || (row->verdict && strcmp(row->verdict, "fp16_overflow") == 0))
+            added &= add_skip(&skips, row->source->name, row->exceeds_half);
     }
-    *out = (hx_strings){names.items, names.count};
+    if (!added || !add_readers(comparison, &skips)) return hx_fail_memory(error);
+    *out = (hx_strings){skips.names.items, skips.names.count};
     return HX_OK;
 }
 
@@ -123,6 +147,41 @@ static bool has_clipping(const hx_comparison *comparison) {
     return false;
 }
 
+/* The same pins, with w16a16 in place of fp16. `out` has none if there is no pin to fp16. */
+static hx_status replace_half(hx_arena *arena, hx_strings pins, hx_strings *out, hx_error *error) {
+    const char **texts = HX_NEW(arena, const char *, pins.count);
+    if (!texts) return hx_fail_memory(error);
+    *out = (hx_strings){texts};
+    for (size_t i = 0; i < pins.count; i++) {
+        const char *pin = pins.items[i], *equals = strrchr(pin, '=');
+        bool is_half = strcmp(equals, "=fp16") == 0;
+        texts[i] = is_half ? hx_arena_printf(arena, "%.*s=w16a16", (int)(equals - pin), pin) : pin;
+        if (!texts[i]) return hx_fail_memory(error);
+        if (is_half) out->count = pins.count;
+    }
+    return HX_OK;
+}
+
+/* The CPU predicts the NPU's integers well, and its fp16 only roughly. So pins to fp16 are also run on the NPU. If they
+ * fall short there, the same layers are tried at w16a16. */
+static hx_status confirm_half(const hx_recompile *r, const hx_comparison *comparison, const hx_remote *remote,
+                              hx_strings raised, hx_fix *fix, hx_error *error) {
+    hx_strings wide;
+    HX_TRY(replace_half(comparison->arena, raised, &wide, error));
+    if (!wide.count) return HX_OK;
+    double predicted_db = fix->expected_db;
+    HX_TRY(try_on_npu(r, comparison, remote, true, fix, error));
+    if (!fix->is_enough) {
+        hx_fix other = *fix;
+        HX_TRY(hx_join_strings(comparison->arena, r->request.options.pins, wide, &other.options.pins, error));
+        HX_TRY(try_on_npu(r, comparison, remote, true, &other, error));
+        if (other.expected_db > fix->expected_db) *fix = other;
+    }
+    /* Without calibration data, this trial was scored on the samples that it was calibrated on. */
+    if (!r->has_calibration) fix->expected_db = fmin(fix->expected_db, predicted_db);
+    return HX_OK;
+}
+
 /* A trial differs from the program by its calibration and its back end. So the fix is expected to gain what it gained
  * in the trial, and to score no more than it did there. */
 static hx_status take_choice(const hx_recompile *r, const hx_comparison *comparison, const hx_remote *remote,
@@ -137,7 +196,7 @@ static hx_status take_choice(const hx_recompile *r, const hx_comparison *compari
     fix->before = choice->first.start_cost;
     fix->after = choice->chosen.cost;
     fix->options.precision = choice->precision;
-    if (choice->precision == HX_PRECISION_FP16 && choice->precision != r->request.options.precision) {
+    if (choice->chosen.takes_half) {
         fix->options.pins = (hx_strings){0};
         HX_TRY(try_on_npu(r, comparison, remote, true, fix, error));
     } else {
@@ -146,6 +205,7 @@ static hx_status take_choice(const hx_recompile *r, const hx_comparison *compari
         fix->expected_db = fmin(fixed_db, program_db + fixed_db - unfixed_db);
         fix->is_enough = choice->chosen.is_enough;
         HX_TRY(hx_join_strings(comparison->arena, fix->options.pins, choice->chosen.pins, &fix->options.pins, error));
+        HX_TRY(confirm_half(r, comparison, remote, choice->chosen.pins, fix, error));
     }
     fix->is_found = fix->is_enough || fix->expected_db > program_db + MARGIN_DB;
     return HX_OK;

@@ -10,6 +10,25 @@ static void choose_chip(hx_compilation *c) {
         if (!c->partitioners[t].has_fp16) c->partitioner = &c->partitioners[t];
 }
 
+static hx_status measure_half(hx_precision_request request, hx_plan_cost *out, hx_error *error) {
+    request.options.precision = HX_PRECISION_FP16;
+    request.options.pins = (hx_strings){0};
+    *out = (hx_plan_cost){.relative = FLOAT_COST};
+    hx_compilation c = {0};
+    hx_status status = hx_start_trial(&c, &request.options, request.recipe, error);
+    if (status == HX_OK) status = hx_run_phase(&c, HX_PHASE_QUANTIZE, error);
+    if (status == HX_OK) status = hx_count_cycles(&c, &out->cycles, error);
+    hx_compilation_free(&c);
+    return status;
+}
+
+/* fp16 throughout has no pins. A fix may drop them, unless they are all that quantizes the program. */
+static bool may_take_half(const hx_precision_request *request, const hx_precision_choice *choice) {
+    bool keeps_pins = !request->goal.mends || request->options.precision == HX_PRECISION_FP16;
+    return choice->has_npu && !choice->lacks_float && !request->goal.only_measures && !request->is_later &&
+           !(keeps_pins && request->options.pins.count);
+}
+
 static hx_status search_once(hx_arena *arena, hx_compilation *c, const hx_precision_request *request,
                              hx_precision_choice *out, hx_error *error) {
     c->may_raise_to_float = true;
@@ -22,7 +41,15 @@ static hx_status search_once(hx_arena *arena, hx_compilation *c, const hx_precis
     out->lacks_float = options.lacks_float;
     out->precision = request->options.precision;
     if (out->was_quantized) return HX_OK;
-    return hx_search_precisions(arena, c->module, c->models.samples, &options, &request->goal, &out->chosen, error);
+    hx_search_goal goal = request->goal;
+    hx_plan_cost half_cost;
+    if (may_take_half(request, out)) {
+        HX_TRY(measure_half(*request, &half_cost, error));
+        goal.half_cost = &half_cost;
+    }
+    HX_TRY(hx_search_precisions(arena, c->module, c->models.samples, &options, &goal, &out->chosen, error));
+    if (out->chosen.takes_half) out->precision = HX_PRECISION_FP16;
+    return HX_OK;
 }
 
 static hx_status search_in_trial(hx_arena *arena, const hx_precision_request *request, hx_precision_choice *out,
@@ -44,6 +71,7 @@ static hx_status try_from(hx_arena *arena, hx_precision_request request, hx_prec
                           hx_precision_choice *best, hx_error *error) {
     bool must_try = !best->chosen.is_enough || seeks_uniform(&request, best);
     request.options.precision = precision;
+    request.is_later = true;
     request.goal.start_slack_db = best->first.start.slack_db;
     request.goal.to_beat = must_try ? NULL : &best->chosen.cost;
     hx_precision_choice found;
@@ -56,39 +84,11 @@ static hx_status try_from(hx_arena *arena, hx_precision_request request, hx_prec
     return HX_OK;
 }
 
-static hx_status measure_half(hx_precision_request request, hx_plan_cost *out, hx_error *error) {
-    request.options.precision = HX_PRECISION_FP16;
-    request.options.pins = (hx_strings){0};
-    *out = (hx_plan_cost){.relative = FLOAT_COST};
-    hx_compilation c = {0};
-    hx_status status = hx_start_trial(&c, &request.options, request.recipe, error);
-    if (status == HX_OK) status = hx_run_phase(&c, HX_PHASE_QUANTIZE, error);
-    if (status == HX_OK) status = hx_count_cycles(&c, &out->cycles, error);
-    hx_compilation_free(&c);
-    return status;
-}
-
-/* Takes fp16 throughout if it is no slower. The CPU does not predict its accuracy, so the caller must check that. */
-static hx_status try_half(const hx_precision_request *request, hx_precision_choice *best, hx_error *error) {
-    bool keeps_pins = !request->goal.mends || request->options.precision == HX_PRECISION_FP16;
-    if (!best->has_npu || best->lacks_float || (keeps_pins && request->options.pins.count)) return HX_OK;
-    hx_plan_cost cost;
-    HX_TRY(measure_half(*request, &cost, error));
-    if (best->chosen.is_enough && hx_is_cheaper(best->chosen.cost, cost)) return HX_OK;
-    best->precision = HX_PRECISION_FP16;
-    best->chosen.pins = (hx_strings){0};
-    best->chosen.cost = cost;
-    best->chosen.is_enough = true;
-    best->chosen.found.sqnr_db = best->chosen.found.margin_db = NAN;
-    return HX_OK;
-}
-
 /* On an NPU, a higher precision may be faster even where the lowest is enough. So each one is simulated. */
 hx_status hx_choose_precision(hx_arena *arena, const hx_precision_request *request, hx_precision_choice *out,
                               hx_error *error) {
     HX_TRY(search_in_trial(arena, request, out, error));
     if (out->was_quantized || request->goal.only_measures) return HX_OK;
-    HX_TRY(try_half(request, out, error));
     hx_precision start = request->options.precision;
     bool may_pay = out->chosen.cost.cycles > 0 || out->chosen.cost.relative >= WIDE_COST || seeks_uniform(request, out);
     if (may_pay && (start == HX_PRECISION_W8A8 || start == HX_PRECISION_W4A16))

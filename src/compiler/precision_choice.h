@@ -10,6 +10,7 @@ typedef struct hx_precision_request {
     hx_compile_options options; /* its precision and pins are those to start from */
     const hx_recipe *recipe;    /* optional: see hx_start_trial */
     hx_search_goal goal;
+    bool is_later; /* set by hx_choose_precision, for the searches after the first */
 } hx_precision_request;
 
 typedef struct hx_precision_choice {
@@ -17,7 +18,7 @@ typedef struct hx_precision_choice {
     bool has_npu, lacks_float;
     hx_precision precision;
     hx_search_result first;  /* of the search from the precision that was asked for */
-    hx_search_result chosen; /* of the search from `precision`. For fp16, its SQNR is NAN */
+    hx_search_result chosen; /* of the search from `precision` */
     /* The lowest precision that is enough throughout. It is set only for a fix to an error that is spread. */
     hx_precision uniform;
 } hx_precision_choice;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "verify/half.h"
+
 /* The most memory for the float graph's results. Samples whose results do not fit are not used. */
 #define EXPECTED_BYTES ((size_t)1 << 30)
 
@@ -31,10 +33,29 @@ static void take_outputs(hx_plan_scorer *scorer, size_t call, const hx_evaluator
     if (run->graph->variable_count) scorer->hashes[call] += hash_buffers(run->outputs, run->graph->outputs, count, 0);
 }
 
+/* For an NPU, the nodes that the plan gives fp16 round as they would there. */
+static hx_status encode(const hx_plan_scorer *scorer, const hx_precision *plan, hx_graph **out_graph, hx_error *error) {
+    const hx_quantizer *q = scorer->q;
+    HX_TRY(hx_encode_graph(q, plan, scorer->extra, out_graph, error));
+    if (!q->options.meter.measure || q->options.lacks_float) return HX_OK;
+    hx_arena arena = {.host = q->arena.host};
+    hx_table halves = {.arena = &arena};
+    hx_status status = HX_OK;
+    for (size_t i = 0; i < q->graph->node_count && status == HX_OK; i++)
+        if (plan[i] == HX_PRECISION_FP16 &&
+            !hx_table_put_text(&halves, hx_node_source(q->graph->nodes[i])->name, &halves))
+            status = hx_fail_memory(error);
+    hx_graph *rounded = NULL;
+    if (status == HX_OK && halves.count) status = hx_round_to_half(*out_graph, &halves, &rounded, error);
+    if (status != HX_OK || rounded) hx_graph_replace(out_graph, rounded);
+    hx_arena_free(&arena);
+    return status;
+}
+
 static hx_status run_plan(hx_plan_scorer *scorer, const hx_precision *plan, use what, hx_error *error) {
     const hx_sample_set *samples = &scorer->samples;
     hx_graph *graph = NULL;
-    HX_TRY(hx_encode_graph(scorer->q, plan, scorer->extra, &graph, error));
+    HX_TRY(encode(scorer, plan, &graph, error));
     hx_evaluator evaluator;
     hx_status status = hx_evaluator_init(&evaluator, graph, NULL, scorer->q->options.threads, error);
     for (size_t call = 0; status == HX_OK && call < samples->count; call++) {

@@ -36,6 +36,8 @@ typedef struct search {
     hx_layers layers;
     hx_precision in_float;    /* fp16 for an NPU, else fp32 */
     hx_precision *precisions; /* by layer, in the plan being tried */
+    hx_tensor_cost *noises;   /* by layer */
+    bool avoids_float;        /* w16a16 is preferred, since the NPU has no fp16 or that is not accurate enough */
     HX_LIST(step) steps;
     double wanted_slack_db;
 } search;
@@ -135,7 +137,7 @@ static bool add_step(search *s, const hx_layer *layer, bool raises_readers, hx_p
 }
 
 static bool add_steps(search *s, const hx_layer *layer, double weights, double activations) {
-    hx_precision fine_weights = s->options->lacks_float ? HX_PRECISION_W16A16 : s->in_float;
+    hx_precision fine_weights = s->avoids_float ? HX_PRECISION_W16A16 : s->in_float;
     bool added = true;
     if (hx_activation_bits(layer->start) == 8) {
         added &= add_step(s, layer, true, HX_PRECISION_W8A16, activations);
@@ -145,12 +147,13 @@ static bool add_steps(search *s, const hx_layer *layer, double weights, double a
         added &= add_step(s, layer, false, HX_PRECISION_W8A16, weights);
         weights *= LEFT_AT_8_BITS;
     }
-    return added && (!layer->weighted_work || add_step(s, layer, false, fine_weights, weights)) &&
-           add_step(s, layer, true, s->in_float, activations);
+    if (layer->weighted_work) added &= add_step(s, layer, false, fine_weights, weights);
+    bool rules_out_float = s->avoids_float && !s->options->lacks_float;
+    return added && add_step(s, layer, true, rules_out_float ? HX_PRECISION_W16A16 : s->in_float, activations);
 }
 
-static hx_status list_steps(search *s, hx_error *error) {
-    hx_tensor_cost *by_layer = HX_NEW(s->arena, hx_tensor_cost, s->layers.all.count);
+static hx_status measure_layers(search *s, hx_error *error) {
+    hx_tensor_cost *by_layer = s->noises = HX_NEW(s->arena, hx_tensor_cost, s->layers.all.count);
     if (!by_layer) return hx_fail_memory(error);
     for (size_t m = 0; m < method_count(s); m++) {
         hx_tensor_costs costs;
@@ -162,15 +165,11 @@ static hx_status list_steps(search *s, hx_error *error) {
             if (layer) by_layer[layer->index].activations += cost->activations;
         }
     }
-    for (size_t i = 0; i < s->layers.all.count; i++)
-        if (!add_steps(s, s->layers.all.items[i], by_layer[i].weights, by_layer[i].activations))
-            return hx_fail_memory(error);
     return HX_OK;
 }
 
 static double cost_at(const search *s, const hx_layer *layer, hx_precision precision) {
-    bool leaves_npu = s->options->lacks_float && precision == s->in_float;
-    return hx_layer_cost(layer, precision) * (leaves_npu ? CPU_SLOWDOWN : 1);
+    return hx_layer_cost(layer, precision) * (s->avoids_float && precision == s->in_float ? CPU_SLOWDOWN : 1);
 }
 
 /* The cost that the step adds to the plan. The step is taken too, if `takes` is set. */
@@ -319,13 +318,39 @@ static bool is_spread(const search *s) {
     return 2 * raised > s->layers.all.count;
 }
 
-static hx_status raise_layers(search *s, hx_error *error) {
+static hx_status take_best_steps(search *s, hx_error *error) {
+    s->steps.count = 0;
+    for (size_t i = 0; i < s->layers.all.count; i++)
+        if (!add_steps(s, s->layers.all.items[i], s->noises[i].weights, s->noises[i].activations))
+            return hx_fail_memory(error);
     order_steps(s);
-    HX_TRY(find_fewest_steps(s, error));
+    return find_fewest_steps(s, error);
+}
+
+static hx_status raise_layers(search *s, hx_error *error) {
+    s->avoids_float = s->options->lacks_float;
+    HX_TRY(take_best_steps(s, error));
+    if (!is_enough(s, &s->result->found) && s->in_float == HX_PRECISION_FP16 && !s->avoids_float) {
+        s->avoids_float = true;
+        HX_TRY(take_best_steps(s, error));
+    }
     s->result->is_spread = is_spread(s);
     HX_TRY(take_fastest_variant(s, error));
     s->result->is_enough = is_enough(s, &s->result->found);
     return hx_write_pins(s->arena, first_fold(s), method_count(s), &s->layers, s->precisions, &s->result->pins, error);
+}
+
+static hx_status try_half(search *s, hx_error *error) {
+    hx_search_result *result = s->result;
+    hx_validation found;
+    for (size_t i = 0; i < s->layers.all.count; i++) s->precisions[i] = HX_PRECISION_FP16;
+    HX_TRY(try_precisions(s, &found, error));
+    if (!is_enough(s, &found)) return HX_OK;
+    result->takes_half = result->is_enough = true;
+    result->found = found;
+    result->cost = *s->goal->half_cost;
+    result->pins = (hx_strings){0};
+    return HX_OK;
 }
 
 static hx_status run_search(search *s, hx_error *error) {
@@ -347,9 +372,14 @@ static hx_status run_search(search *s, hx_error *error) {
     if (goal->least_gain_db > 0) s->wanted_slack_db = fmax(start_slack_db + goal->least_gain_db, 0);
     result->found = result->start;
     result->is_enough = result->start_is_enough = is_enough(s, &result->start);
+    /* If fp16 is faster than the start, no mix is likely to beat it. A fix still needs to know where the error is. */
+    bool tries_half_first = goal->half_cost && !goal->mends && !hx_is_cheaper(result->cost, *goal->half_cost);
+    if (tries_half_first) HX_TRY(try_half(s, error));
     bool raises = !result->is_enough && !goal->only_measures && s->layers.all.count;
-    if (raises || goal->only_measures) HX_TRY(list_steps(s, error));
-    return raises ? raise_layers(s, error) : HX_OK;
+    if (raises || goal->only_measures) HX_TRY(measure_layers(s, error));
+    if (raises) HX_TRY(raise_layers(s, error));
+    bool may_pay = goal->half_cost && (!result->is_enough || !hx_is_cheaper(result->cost, *goal->half_cost));
+    return may_pay && !tries_half_first ? try_half(s, error) : HX_OK;
 }
 
 /* The costs' sources are in the module, which the result outlives. */

@@ -18,15 +18,18 @@ typedef struct hx_search_goal {
     /* For `compare`, which mends a program: pinned layers may be raised too, and the margin is a fixed one. */
     bool mends;
     double least_gain_db; /* if above 0, the outputs must also gain this much on the plan that the search starts from */
-    double start_slack_db; /* for that gain, the slack of an earlier search's start; NAN for this search's own */
-    bool only_measures;    /* each layer's cost is measured, and nothing is raised */
+    double start_slack_db;       /* for that gain, the slack of an earlier search's start; NAN for this search's own */
+    bool only_measures;          /* each layer's cost is measured, and nothing is raised */
     const hx_plan_cost *to_beat; /* optional: give up if the start costs no less */
+    const hx_plan_cost
+        *half_cost; /* optional: the cost of fp16 throughout, which is taken if it is cheaper and enough */
 } hx_search_goal;
 
 typedef struct hx_search_result {
     bool gave_up, start_is_enough, is_enough;
-    bool is_spread;  /* most layers had to be raised, and none stands out */
-    hx_strings pins; /* each "PATTERN=PRECISION": the layers that were raised */
+    bool is_spread;             /* most layers had to be raised, and none stands out */
+    bool takes_half;            /* see `half_cost`; there are no pins then */
+    hx_strings pins;            /* each "PATTERN=PRECISION": the layers that were raised */
     hx_validation start, found; /* before any layer is raised, and after */
     hx_plan_cost start_cost, cost;
     size_t folds;

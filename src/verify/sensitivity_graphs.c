@@ -3,6 +3,7 @@
 #include <float.h>
 
 #include "autodiff/autodiff.h"
+#include "verify/half.h"
 
 static bool is_float32(const hx_value *value) { return hx_real_dtype(&value->type) == HX_F32; }
 
@@ -13,31 +14,13 @@ static bool has_constant_weight(const hx_node *node) {
 
 /* The subject, with its partitions as nodes for the CPU. */
 
-static hx_value *round_to_half(hx_builder *b, hx_value *x) {
-    if (x->type.dtype != HX_F32) return x;
-    return hx_clamp(b, hx_cast(b, hx_cast(b, x, HX_F16), HX_F32), -HX_F16_MAX, HX_F16_MAX);
-}
-
-static bool compute_in_half(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
-    (void)user;
-    if (hx_op_has(node->op, HX_MOVES) || node->op == HX_OP_CAST) return false;
-    if (has_constant_weight(node)) {
-        hx_value *operands[] = {in[0], round_to_half(b, in[1]), node->input_count > 2 ? in[2] : NULL};
-        hx_emit_like(b, node, operands, out);
-    } else {
-        hx_emit_like(b, node, in, out);
-    }
-    for (int i = 0; i < node->output_count && hx_builder_ok(b); i++) out[i] = round_to_half(b, out[i]);
-    return true;
-}
-
 static bool predict_partition(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     (void)user;
     const hx_graph *body = hx_partition_body(node);
     if (!body) return false;
     hx_graph *rounded = NULL;
     hx_error cause;
-    hx_status status = hx_rewrite(body, &(hx_rewriter){.node = compute_in_half}, &rounded, &cause);
+    hx_status status = hx_round_to_half(body, NULL, &rounded, &cause);
     if (status == HX_OK) hx_inline(b, rounded, in, out);
     if (status != HX_OK) hx_builder_fail(b, status, "%s", cause.message);
     hx_graph_destroy(rounded);
@@ -141,7 +124,7 @@ static hx_value *as_reals(hx_builder *b, hx_value *x) {
 }
 
 static bool only_rounds(const hx_node *node) {
-    if (node->op == HX_OP_CLAMP) return node->attr.clamp.lowest == -HX_F16_MAX;
+    if (hx_saturates_half(node)) return true;
     return node->op == HX_OP_CAST && hx_is_float_or_quantized(node->in[0]) && node->in[0]->type.dtype != HX_F64;
 }
 

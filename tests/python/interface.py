@@ -112,7 +112,7 @@ def json_keys():
             ["inspect", program, "--graph"],
             ["run", program, "--input", inputs],
             ["bench", program, "--runs", 1, "--profile"],
-            ["compare", model, program, "--min-local-sqnr", 90],
+            ["compare", model, program, "--min-local-sqnr", 90, "--min-sqnr", 55],
             ["train", training / "program.hxp", "--data", data, "--eval", data, "-o", weights],
             ["run", Path(scratch, "missing.hxp")],
         ):

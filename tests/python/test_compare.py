@@ -98,6 +98,12 @@ def test_data_beyond_the_calibrated_range_is_clipping(export):
     case.compile("--precision", "w8a8", "--calib", narrow)
     report = compare(case, status=3)
     assert (report["first_bad"], report["verdict"]) == ("exp", "clipping")
+    assert report["fix"] is None
+    assert "add data like them to --calib" in " ".join(report["findings"])
+    assert (
+        mend(case, compare(case, "--calib", narrow, status=3), "--calib", narrow, "--input", case.inputs)["sqnr_db"]
+        > 20
+    )
     assert node(report, "exp")["clipped_share"] == pytest.approx(0.5, abs=0.05)
 
 
@@ -109,6 +115,7 @@ def test_an_fp16_overflow(export):
     save_file({"x": np.linspace(1, 20, 64, dtype=np.float32).reshape(4, 16)}, large)
     report = compare(case, "--input", large, status=3)
     assert (report["first_bad"], report["verdict"]) == ("exp", "fp16_overflow")
+    assert (report["fix"]["skip-node"], report["fix_trial"]["passed"]) == (["exp", "add", "log"], True)
 
 
 @needs_emulator

@@ -8,6 +8,7 @@
 #include "tools/cli/host/summary.h"
 
 enum { WORST_SHOWN = 5, MODULES_SHOWN = 5, LAYERS_SHOWN = 8, OUTPUTS_SHOWN = 20 };
+#define LEAST_SHARE_SHOWN 0.001
 
 static const char *explain(const char *verdict) {
     static const char *const meanings[][2] = {
@@ -75,13 +76,14 @@ static void write_ranking(hx_buffer *out, const json_object *ranking) {
                      text_of(ranking, "method"));
     for (size_t i = 0, shown = 0; i < length_of(modules) && shown < MODULES_SHOWN; i++) {
         const json_object *module = json_object_array_get_idx(modules, i);
-        if (number_of(module, "layers") < 2) continue;
+        if (number_of(module, "layers") < 2 || number_of(module, "share") < LEAST_SHARE_SHOWN) continue;
         write_shares(out, module);
         hx_buffer_printf(out, "%s, with %s layers\n", text_of(module, "module"), text_of(module, "layers"));
         shown++;
     }
     for (size_t i = 0; i < length_of(layers) && i < LAYERS_SHOWN; i++) {
         const json_object *layer = json_object_array_get_idx(layers, i);
+        if (number_of(layer, "share") < LEAST_SHARE_SHOWN) break;
         write_shares(out, layer);
         hx_buffer_printf(out, "%s%s%s\n", text_of(layer, "name"), *text_of(layer, "module") ? " in " : "",
                          text_of(layer, "module"));
