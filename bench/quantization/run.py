@@ -218,6 +218,7 @@ def auto_table(bench: Bench, on_npu: bool = False) -> None:
         dbs, costs, seconds, chosen, refused = [], [], [], set(), 0
         for seed in range(bench.draws):
             flags = ("--precision", "auto", "--min-sqnr", str(TARGET_DB), *target)
+            (bench.data / "program.config.json").unlink(missing_ok=True)
             report, usage = bench.compile(name, bench.draw(name, seed), *flags)
             refused += bool(report["missed"])
             dbs.append(min(bench.scores(name).values()))

@@ -100,10 +100,8 @@ def test_data_beyond_the_calibrated_range_is_clipping(export):
     assert (report["first_bad"], report["verdict"]) == ("exp", "clipping")
     assert report["fix"] is None
     assert "add data like them to --calib" in " ".join(report["findings"])
-    assert (
-        mend(case, compare(case, "--calib", narrow, status=3), "--calib", narrow, "--input", case.inputs)["sqnr_db"]
-        > 20
-    )
+    flags = ("--calib", narrow, "--input", case.inputs)
+    assert mend(case, compare(case, *flags, status=3), *flags)["sqnr_db"] > 20
     assert node(report, "exp")["clipped_share"] == pytest.approx(0.5, abs=0.05)
 
 
