@@ -130,6 +130,8 @@ typedef struct hx_compile_options {
     /* Names a classifier's classes: a file with a name on each line, or a folder of class folders. The program keeps
      * them as the attachment "classes.txt". NULL: the names in the file at weights_path, if it has any. */
     const char *classes_path;
+
+    const char *encodings_path; /* AIMET's encodings file for a float ONNX model */
 } hx_compile_options;
 
 /* What a compile, an inspection or a comparison found. */

@@ -140,6 +140,7 @@ def compile(
     range_method: Literal["minmax", "percentile", "mse"] | None = None,
     weight_block: int | Literal["channel"] | None = None,
     pin: Repeated | None = None,
+    encodings: StrPath | None = None,
     holdout: int | None = None,
     save_config: StrPath | None = None,
     fit: Literal["crop", "stretch", "letterbox"] | None = None,

@@ -80,6 +80,7 @@ static hx_status import_file(hx_models *models, const hx_recipe *recipe, size_t 
                                  .trainable = recipe->trainable,
                                  .shared_state = state,
                                  .weights = models->weights.mapping ? &models->weights : NULL,
+                                 .encodings_path = recipe->encodings_path,
                                  .op_bodies = recipe->op_bodies,
                                  .plugins = &models->plugins,
                                  .qnn_ops = recipe->qnn_ops,

@@ -24,7 +24,7 @@ typedef struct hx_recipe {
     hx_strings frame_inputs, trainable, op_bodies;
     hx_image_options images;
     hx_qnn_ops qnn_ops;
-    const char *weights_path;
+    const char *weights_path, *encodings_path;
     hx_shared_state shared_state; /* buffers that are state even if no imported method writes them */
     hx_adoption adoption;
     bool keeps_float16_caches, reduced_precision;

@@ -96,6 +96,7 @@ static hx_status parse_recipe(hx_arena *arena, hx_settings *s, hx_error *error) 
                           .trainable = options->trainable,
                           .op_bodies = options->op_bodies,
                           .weights_path = options->weights_path,
+                          .encodings_path = options->encodings_path,
                           .adoption = needs_graph ? HX_REFUSE_TO_RECOMPILE : HX_ADOPT,
                           .keeps_float16_caches = s->targets_npu,
                           .reduced_precision = options->precision != HX_PRECISION_FP32 || options->pins.count};

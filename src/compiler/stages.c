@@ -54,11 +54,7 @@ static hx_status open_npu(hx_compilation *c, const hx_target *target, hx_partiti
                                      .partition_mb = options->partition_mb,
                                      .attention_lengths = options->attention_lengths,
                                      .is_unchecked = options->no_verify};
-    HX_TRY(hx_partitioner_open(partitioner, c->module, &wanted, &c->models.warnings, error));
-    if (options->precision != HX_PRECISION_FP16 || partitioner->has_fp16) return HX_OK;
-    return hx_fail(error, HX_UNSUPPORTED,
-                   "the NPU of %s has no fp16. Quantize the model: --precision w8a8 or w8a16, with --calib DATA",
-                   partitioner->soc.name);
+    return hx_partitioner_open(partitioner, c->module, &wanted, &c->models.warnings, error);
 }
 
 static hx_status open_npus(hx_compilation *c, hx_error *error) {
@@ -75,6 +71,20 @@ static hx_status import(hx_compilation *c, hx_error *error) {
     HX_TRY(hx_add_external_files(&c->models, (hx_strings){&c->options->output_path, 1}, &c->weight_files, error));
     HX_TRY(hx_check_recipe_applied(&c->models, &c->settings.recipe, error));
     return hx_store_recipe(&c->models, &c->settings.recipe, error);
+}
+
+/* A model that came with quantized activations needs no --precision. */
+static hx_status check_fp16(hx_compilation *c, hx_error *error) {
+    bool needs_fp16 = c->options->precision == HX_PRECISION_FP16;
+    for (size_t m = 0; m < c->module->methods.count; m++)
+        needs_fp16 &= !hx_graph_is_quantized(c->module->methods.items[m].graph);
+    for (size_t t = 0; needs_fp16 && t < c->settings.targets.count; t++)
+        if (!c->partitioners[t].has_fp16)
+            return hx_fail(
+                error, HX_UNSUPPORTED,
+                "the NPU of %s has no fp16. Quantize the model: --precision w8a8 or w8a16, with --calib DATA",
+                c->partitioners[t].soc.name);
+    return HX_OK;
 }
 
 static hx_status attach(hx_compilation *c, hx_error *error) {
@@ -317,6 +327,7 @@ static const stage SHARED[] = {
     {NPU, open_npus},
     {0, attach},
     {0, import},
+    {NPU, check_fp16},
     {0, name_classes},
     {0, open_samples},
     {TRAINS, differentiate},

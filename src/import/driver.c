@@ -1,5 +1,7 @@
 /* Opens a model file of any format, and imports one method from it. */
 #include "import/front_ends.h"
+#include "import/onnx/encodings.h"
+#include "import/onnx/model.h"
 #include "import/stages.h"
 
 static uint64_t hash_files(const hx_blob *file, const hx_archive *archive) {
@@ -23,6 +25,15 @@ hx_status hx_hash_model(hx_arena *arena, hx_blob *file, const char *path, uint64
     return status;
 }
 
+static hx_status apply_encodings(hx_ir *ir, hx_archive *archive, const char *path, hx_error *error) {
+    hx_blob *file;
+    HX_TRY(hx_blob_map_file(ir->arena.host, path, &file, error));
+    hx_status status = hx_apply_encodings(archive, file, &ir->arena, error);
+    hx_blob_release(file);
+    if (status != HX_OK) hx_error_prefix(error, "%s", path);
+    return status;
+}
+
 /* Adds the reader's warnings and external files to the result. */
 static hx_status keep_findings(hx_arena *arena, const hx_archive *archive, hx_imported *out, hx_error *error) {
     for (size_t i = 0; i < archive->warnings.count; i++)
@@ -41,6 +52,11 @@ static hx_status import_file(hx_ir *ir, hx_blob *file, const char *path, const h
     hx_archive archive;
     const hx_front_end *front_end = hx_front_end_of(file);
     hx_status status = front_end->open(file, path, &ir->arena, options, &archive, error);
+    if (status == HX_OK && options->encodings_path)
+        status = hx_is_onnx_file(file->data, file->size)
+                     ? apply_encodings(ir, &archive, options->encodings_path, error)
+                     : hx_fail(error, HX_BAD_ARGUMENT,
+                               "--encodings names the tensors of an ONNX model, and this is not one");
     /* Size limits grow with the bytes of data in the archive. A .pte is not a zip, so its file size is used. */
     archive.unpacked.entry_bytes = HX_MAX(archive.unpacked.entry_bytes, file->size);
     uint64_t source_hash = status == HX_OK ? hash_files(file, &archive) : 0;

@@ -34,6 +34,7 @@ typedef struct hx_import_options {
     hx_strings trainable;   /* glob patterns for the names of the parameters to train */
     hx_shared_state shared_state;
     const hx_tensor_file *weights; /* optional: tensors that replace the model's weights of the same name */
+    const char *encodings_path;    /* optional, for an ONNX model */
     hx_strings op_bodies;          /* each "NAMESPACE::OP=BODY.pt2" */
     const hx_plugins *plugins;     /* optional; must stay loaded while the graph is in use */
     hx_qnn_ops qnn_ops;

@@ -203,6 +203,8 @@ const hx_option hx_option_table[] = {
      "how many 4-bit weights share a scale", .choices = whole_channel},
     {"pin", "PATTERN=P", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.pins),
      "set the precision of the modules or nodes that match"},
+    {"encodings", "FILE", HX_CMD_COMPILE, HX_OPT_TEXT, AT(compile.encodings_path),
+     "quantize a float ONNX model as this encodings file from AIMET says", HX_OPT_READS_FILE},
     {"holdout", "N", HX_CMD_COMPILE, HX_OPT_COUNT, AT(compile.holdout),
      "keep this many calls of --calib out of calibration, and verify on them"},
     {"save-config", "FILE", HX_CMD_COMPILE, HX_OPT_TEXT, AT(save_config),
@@ -339,7 +341,7 @@ const hx_option hx_option_table[] = {
 static bool describes_export(const hx_option *option) {
     static const char *const names[] = {"calib",     "input",    "logits",      "shape",  "state",      "attach",
                                         "define-op", "capacity", "frame-input", "plugin", "op-package", "qnn-op",
-                                        "loss",      "holdout",  "pad",         "port"};
+                                        "loss",      "holdout",  "encodings",   "pad",    "port"};
     for (size_t i = 0; i < HX_COUNT(names); i++)
         if (strcmp(option->name, names[i]) == 0) return true;
     return option->commands == READS_IMAGES;

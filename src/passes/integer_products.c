@@ -160,16 +160,53 @@ static hx_value *restate_cast(hx_builder *b, hx_value *x, hx_dtype dtype) {
     return reals ? hx_reshape(b, reals, x->type.shape) : as_reals(b, x, MOST_STEPS).reals;
 }
 
+/* Takes a constant with one number, or one for each of `channels`, out of the product *factors. Otherwise gives 1. */
+static hx_value *split_weight_scales(hx_builder *b, hx_value **factors, int64_t channels) {
+    const hx_node *both = hx_plainly_made_by(*factors, HX_OP_MUL);
+    hx_value *own = both ? both->in[!hx_is_constant(both->in[0])] : NULL;
+    if (!own || !hx_is_constant(own) || hx_rank(own) > 1 || (hx_count(own) != 1 && hx_count(own) != channels))
+        return hx_f32(b, 1);
+    *factors = both->in[own == both->in[0]];
+    return own;
+}
+
 /* linear(levels) * (scale * weight scales) is linear(levels * scale) with those scales in its weight. */
-static hx_value *scale_input(hx_builder *b, hx_value *product, hx_value *factors) {
-    const hx_node *layer = unbiased_layer(product), *both = hx_plainly_made_by(factors, HX_OP_MUL);
-    if (!layer || !as_reals(b, layer->in[0], MOST_STEPS).reals) return NULL;
-    hx_value *weight = layer->in[1], *own = both ? both->in[!hx_is_constant(both->in[0])] : NULL;
-    if (own && hx_is_constant(own) && hx_rank(own) <= 1 && (hx_count(own) == 1 || hx_count(own) == hx_dim(weight, 0))) {
-        factors = both->in[own == both->in[0]];
+static hx_value *scale_input(hx_builder *b, const hx_node *layer, hx_value *factors) {
+    if (!as_reals(b, layer->in[0], MOST_STEPS).reals) return NULL;
+    hx_value *own = split_weight_scales(b, &factors, hx_dim(layer->in[1], 0));
+    if (!hx_is_by_row(factors, layer->out[0])) return NULL;
+    double number;
+    hx_value *weight = layer->in[1];
+    if (!hx_as_scalar(own, &number) || number != 1)
         weight = hx_mul(b, weight, hx_reshape(b, own, HX_SHAPE(hx_count(own), 1)));
+    return hx_linear(b, hx_mul(b, layer->in[0], factors), weight, NULL);
+}
+
+/* Rebuilds a convolution of integers, and the moves around it, with a scale on its input and one in its weight. */
+static hx_value *scale_convolution(hx_builder *b, hx_value *value, hx_value *scale, hx_value *weight_scale) {
+    const hx_node *node = value->producer;
+    if (!node || hx_node_is_quantized(node)) return NULL;
+    hx_value *in[] = {node->in[0], node->in[node->input_count - 1]};
+    if (node->op == HX_OP_CONV && weight_scale && node->input_count == 2 && hx_is_constant(in[1]) &&
+        is_whole(in[1], 0)) {
+        in[1] = hx_mul(b, in[1], weight_scale);
+        weight_scale = NULL;
+    } else if (node->op != HX_OP_PERMUTE && node->op != HX_OP_RESHAPE) {
+        return !weight_scale && is_whole(value, MOST_STEPS) ? hx_mul(b, value, scale) : NULL;
     }
-    return hx_is_by_row(factors, product) ? hx_linear(b, hx_mul(b, layer->in[0], factors), weight, NULL) : NULL;
+    in[0] = scale_convolution(b, in[0], scale, weight_scale);
+    return in[0] ? hx_emit(b, node->op, in, node->input_count, &node->attr) : NULL;
+}
+
+/* ONNX's ConvInteger is a float convolution that is rounded to int32. Its result is cast back, and then scaled. */
+static hx_value *scale_integer_convolution(hx_builder *b, const hx_value *sums, hx_value *factors) {
+    const hx_node *back = hx_plainly_made_by(sums, HX_OP_CAST);
+    const hx_node *cast =
+        back && back->in[0]->type.dtype == HX_I32 ? hx_plainly_made_by(back->in[0], HX_OP_CAST) : NULL;
+    const hx_node *round = cast ? hx_plainly_made_by(cast->in[0], HX_OP_ROUND) : NULL;
+    if (!round || hx_count(factors) != 1 || hx_rank(factors) > 1) return NULL;
+    hx_value *own = split_weight_scales(b, &factors, 1);
+    return scale_convolution(b, round->in[0], factors, own);
 }
 
 /* linear(levels * scale) - zero point * scale * sums(weight) is linear((levels - zero point) * scale). */
@@ -186,6 +223,7 @@ static hx_value *shift_input(hx_builder *b, const hx_value *product, const hx_va
 hx_value *hx_integer_product_rules(hx_builder *b, const hx_node *node, hx_value *const *in) {
     if (node->op == HX_OP_CAST) return restate_cast(b, in[0], node->out[0]->type.dtype);
     if (node->out[0]->type.dtype != HX_F32 || node->input_count != 2 || node->in[0]->use_count != 1) return NULL;
-    if (node->op == HX_OP_MUL) return scale_input(b, in[0], in[1]);
+    const hx_node *layer = unbiased_layer(in[0]);
+    if (node->op == HX_OP_MUL) return layer ? scale_input(b, layer, in[1]) : scale_integer_convolution(b, in[0], in[1]);
     return node->op == HX_OP_SUB ? shift_input(b, in[0], in[1]) : NULL;
 }

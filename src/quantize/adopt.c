@@ -55,20 +55,25 @@ static hx_value *given_constant(hx_builder *b, const hx_value *constant) {
 static hx_value *given_weight(const adopter *a, const hx_node *layer) {
     hx_builder *b = a->b;
     const hx_value *weight = layer->in[1];
+    const unsigned forms = hx_grids_for(layer, a->is_for_npu);
     for (size_t i = b->ir->given_encodings.count; i-- > 0;) {
         const hx_quant *given = b->ir->given_encodings.items[i];
         hx_range levels = levels_on(weight, given);
         if (!fits(levels, (hx_range){INT8_MIN, INT8_MAX})) continue;
+        int bits = fits(levels, (hx_range){-8, 7}) && hx_has_4_bit_form(layer) ? 4 : 8;
+        /* A file may give each block's scale as a multiple of its channel's, which alone is then a given encoding. */
+        hx_value *blocks =
+            bits == 8 ? hx_store_on_grid(b, weight, (forms & ~HX_SHARED_ZERO_POINT) | HX_NO_8_BIT_GRIDS, NULL) : NULL;
+        if (blocks) return blocks;
         size_t rows = (size_t)hx_dim(weight, 0);
         float *scales = hx_builder_scratch(b, rows, sizeof *scales);
         if (!scales) return NULL;
         for (size_t row = 0; row < rows; row++) scales[row] = given->scales[row % given->scale_count];
-        int bits = fits(levels, (hx_range){-8, 7}) && hx_has_4_bit_form(layer) ? 4 : 8;
         const hx_quant *quant = hx_keep_quant(b, (hx_quant){HX_I8, bits, 0, 0, 0, rows, scales});
         return hx_quantized_constant(b, weight->data, weight->type.shape, quant);
     }
     hx_value *stored = given_constant(b, weight);
-    return stored ? stored : hx_store_on_grid(b, weight, hx_grids_for(layer, a->is_for_npu), NULL);
+    return stored ? stored : hx_store_on_grid(b, weight, forms, NULL);
 }
 
 /* An int32 bias, or NULL if it does not fit. With a scale for each block, a channel's scale is its largest over 16. */
@@ -102,6 +107,16 @@ static hx_value *emit_quantized(hx_builder *b, const hx_node *node, hx_value *co
 
 static bool only_rearranges(const hx_node *node) {
     return node->input_count == 1 && node->output_count == 1 && hx_rule_for(node) == HX_RULE_KEEPS;
+}
+
+/* A number that the model left in float, such as a leaky ReLU's slope, has an encoding that holds it exactly. */
+static hx_value *exact_scalar(hx_builder *b, const hx_value *constant, const hx_quant *beside) {
+    double number;
+    if (!hx_as_scalar(constant, &number) || !(fabs(number) >= 0x1p-24 && fabs(number) <= HX_F16_MAX)) return NULL;
+    const int32_t half = 1 << (beside->bits - 1);
+    hx_quant quant = {
+        beside->storage, beside->bits, -1, 0, number < 0 ? half : 0, 1, &(float){(float)fabs(number) / (float)half}};
+    return hx_quantized_constant(b, constant->data, constant->type.shape, hx_keep_quant(b, quant));
 }
 
 /* The quantized value from which a float operand was dequantized, looking through reshapes and the like. */
@@ -159,6 +174,7 @@ static hx_value *fuse_node(const adopter *a, const hx_node *node, const hx_quant
             in[i] = hx_mapped(b, node->in[i]);
         else
             in[i] = i == 1 && hx_is_weighted(node) ? given_weight(a, node) : given_operand(b, node->in[i]);
+        if (!in[i] && i > 0 && in[0]->type.quant) in[i] = exact_scalar(b, node->in[i], in[0]->type.quant);
         if (!in[i]) return NULL;
     }
     return in && hx_builder_ok(b) ? emit_as(a, node, in, quant) : NULL;

@@ -16,7 +16,7 @@ bool hx_has_4_bit_form(const hx_node *layer) {
 
 unsigned hx_grids_for(const hx_node *layer, bool is_for_npu) {
     unsigned forms = hx_has_4_bit_form(layer) ? HX_4_BIT_GRIDS : 0;
-    if (!is_for_npu) return forms | HX_ANY_BLOCKS;
+    if (!is_for_npu) return forms | HX_ANY_BLOCKS | HX_SHARED_ZERO_POINT;
     return forms && hx_is_matrix_product(layer) ? forms | HX_STEPPED_BLOCKS : forms;
 }
 
@@ -29,8 +29,9 @@ typedef struct search {
     const float *numbers;
     int64_t rows, length, block;
     int bits;
-    bool may_negate, may_shift;
-    bool shifts; /* some block has needed it */
+    bool may_negate, may_shift, may_share;
+    bool shifts;     /* some block has needed it */
+    hx_range levels; /* of all the blocks so far, before any shift */
 } search;
 
 static bool are_multiples(const float *numbers, int64_t count, float scale, bool exactly) {
@@ -68,6 +69,7 @@ static bool fit_block(search *s, const float *numbers, block_grid *out) {
     out->scale = common_divisor(numbers, s->block, range, 2 * half - 1);
     if (out->scale == 0) return false;
     const float lowest = rintf(range.lowest / out->scale), highest = rintf(range.highest / out->scale);
+    s->levels = hx_range_union(s->levels, (hx_range){lowest, highest});
     if (lowest >= -half && highest < half) return true;
     if (s->may_negate && s->block < s->length && lowest > -half && highest <= half) {
         out->scale = -out->scale;
@@ -75,7 +77,7 @@ static bool fit_block(search *s, const float *numbers, block_grid *out) {
     }
     out->shift = highest >= half ? highest - half + 1 : lowest + half;
     s->shifts = true;
-    return s->may_shift;
+    return s->may_shift || (s->may_share && s->block == s->length && hx_range_span(s->levels) < 2 * half);
 }
 
 /* Gives a block of zeros its row's largest scale, which HTP takes. False if `needs_steps` and the row has none. */
@@ -94,17 +96,18 @@ static bool settle_row(block_grid *blocks, int64_t count, bool needs_steps) {
 static bool fit_rows(search *s, bool needs_steps, block_grid *blocks) {
     const int64_t count = s->length / s->block;
     s->shifts = false;
+    s->levels = (hx_range){0, 0};
     for (int64_t row = 0; row < s->rows; row++, blocks += count) {
         for (int64_t i = 0; i < count; i++)
             if (!fit_block(s, s->numbers + row * s->length + i * s->block, blocks + i)) return false;
         if (!settle_row(blocks, count, needs_steps)) return false;
     }
-    return true;
+    return !s->shifts || s->may_shift || hx_range_span(s->levels) < (float)(1 << s->bits);
 }
 
 /* Tries the fewest bits first, and for those the longest blocks. */
 static bool find_grid(search *s, unsigned forms, block_grid *blocks) {
-    for (s->bits = forms & HX_4_BIT_GRIDS ? 4 : 8; s->bits <= 8; s->bits *= 2) {
+    for (s->bits = forms & HX_4_BIT_GRIDS ? 4 : 8; s->bits <= (forms & HX_NO_8_BIT_GRIDS ? 4 : 8); s->bits *= 2) {
         int64_t multiple = forms & HX_ANY_BLOCKS                       ? SHORTEST_BLOCK
                            : forms & HX_STEPPED_BLOCKS && s->bits == 4 ? SHORTEST_STEPPED_BLOCK
                                                                        : s->length;
@@ -121,19 +124,25 @@ static hx_value *store(hx_builder *b, const hx_value *weight, const search *s, c
     if (!quant || !scales) return hx_builder_fail_memory(b);
     for (size_t i = 0; i < count; i++) scales[i] = blocks[i].scale;
     *quant = (hx_quant){HX_I8, s->bits, 0, s->block < s->length ? s->block : 0, 0, count, scales};
+    if (s->shifts && !s->may_shift) quant->zero_point = -(1 << (s->bits - 1)) - (int32_t)s->levels.lowest;
     void *levels;
     hx_value *stored = hx_new_constant(b, (hx_type){HX_I8, weight->type.shape, quant}, &levels);
     for (int64_t i = 0, at = 0; levels && i < (int64_t)count; i++)
         for (const int64_t end = at + s->block; at < end; at++)
-            ((int8_t *)levels)[at] = (int8_t)(rintf(s->numbers[at] / blocks[i].scale) - blocks[i].shift);
+            ((int8_t *)levels)[at] = (int8_t)(rintf(s->numbers[at] / blocks[i].scale) +
+                                              (s->may_shift ? -blocks[i].shift : (float)quant->zero_point));
     return stored;
 }
 
 hx_value *hx_store_on_grid(hx_builder *b, const hx_value *weight, unsigned forms, hx_value **out_offsets) {
     if (out_offsets) *out_offsets = NULL;
     if (!hx_is_constant(weight) || !hx_is_float32(weight) || !weight->data || !hx_count(weight)) return NULL;
-    search s = {weight->data, hx_dim(weight, 0), hx_count(weight) / hx_dim(weight, 0),
-                .may_negate = forms & HX_ANY_BLOCKS, .may_shift = out_offsets != NULL};
+    search s = {weight->data,
+                hx_dim(weight, 0),
+                hx_count(weight) / hx_dim(weight, 0),
+                .may_negate = forms & HX_ANY_BLOCKS,
+                .may_shift = out_offsets != NULL,
+                .may_share = forms & HX_SHARED_ZERO_POINT};
     hx_arena scratch = {.host = b->arena.host};
     block_grid *blocks = HX_NEW(&scratch, block_grid, (size_t)(s.rows * hx_ceil_div(s.length, SHORTEST_BLOCK)));
     if (!blocks) return hx_builder_fail_memory(b);

@@ -19,7 +19,9 @@ static inline bool hx_is_on_level(float number, float level, float scale) {
 enum hx_grid_forms {
     HX_4_BIT_GRIDS = 1,
     HX_STEPPED_BLOCKS = 2, /* 4 bits, with block scales that are 1 to 16 times a scale for each row */
-    HX_ANY_BLOCKS = 4
+    HX_ANY_BLOCKS = 4,
+    HX_SHARED_ZERO_POINT = 8, /* one for all the rows */
+    HX_NO_8_BIT_GRIDS = 16
 };
 
 bool hx_has_4_bit_form(const hx_node *layer);

@@ -46,7 +46,8 @@ static hx_value *offset_term(hx_builder *b, hx_value *x, hx_value *offsets) {
 static hx_value *adopt_layer(hx_builder *b, weight_adopter *a, const hx_node *node, hx_value *const *in) {
     const bool is_linear = node->op == HX_OP_LINEAR;
     if (a->is_for_npu && !is_linear && (node->op != HX_OP_CONV || node->attr.window.groups > 1)) return NULL;
-    stored_weight weight = stored_form(b, a, in[1], hx_grids_for(node, a->is_for_npu), is_linear);
+    unsigned forms = hx_grids_for(node, a->is_for_npu) & ~(is_linear ? HX_SHARED_ZERO_POINT : 0U);
+    stored_weight weight = stored_form(b, a, in[1], forms, is_linear);
     if (!weight.levels) return NULL;
     hx_attr attr = node->attr;
     if (is_linear && !a->is_for_npu && !attr.linear.rounds_input) attr.linear.rounds_input = HX_ROUNDS_TO_16_BITS;

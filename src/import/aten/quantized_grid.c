@@ -46,6 +46,47 @@ static hx_value *spread(hx_builder *b, hx_value *numbers, const hx_value *x, con
     return numbers;
 }
 
+static bool holds_numbers(const hx_value *value) { return hx_is_constant(value) && value->data; }
+
+static bool is_all_constant(hx_builder *b, const hx_value *x, const hx_grid *g) {
+    return hx_builder_ok(b) && holds_numbers(x) && holds_numbers(g->scale) && holds_numbers(g->zero_point);
+}
+
+static void convert_run(float *numbers, int64_t count, float scale, float zero_point, const hx_grid *g,
+                        bool quantizes) {
+    const float lowest = (float)g->lowest, highest = (float)g->highest;
+    for (int64_t i = 0; !quantizes && i < count; i++) numbers[i] = (numbers[i] - zero_point) * scale;
+    for (int64_t i = 0; quantizes && i < count; i++) {
+        float level = rintf(g->divides ? numbers[i] / scale : numbers[i] * (1 / scale)) + zero_point;
+        numbers[i] = level < lowest ? lowest : HX_MIN(highest, level);
+    }
+}
+
+/* Quantizes or dequantizes in one pass, since folding the arithmetic node by node would hold several float copies of a
+ * weight. */
+static hx_value *convert_constant(hx_builder *b, const hx_value *x, const hx_grid *g, bool quantizes) {
+    const hx_value *scale = by_block(b, g->scale, x, g), *zero_point = by_block(b, g->zero_point, x, g);
+    const hx_shape counts = count_blocks(b, x, g);
+    void *data;
+    hx_value *result = hx_new_constant(b, (hx_type){HX_F32, x->type.shape}, &data);
+    if (!data) return result;
+    hx_convert(HX_F32, data, x->type.dtype, x->data, (size_t)hx_count(x));
+    const int last = counts.rank - 1;
+    const int64_t length = hx_dim(x, -1), run = last < 0 ? 1 : g->block.dims[last];
+    const int64_t scale_step = hx_rank(scale) > 0, zero_step = hx_rank(zero_point) > 0;
+    const float *scales = scale->data, *zero_points = zero_point->data;
+    for (int64_t row = 0; row * length < hx_count(x); row++) {
+        int64_t block = 0, rest = row;
+        for (int axis = last - 1; axis >= 0; rest /= hx_dim(x, axis--))
+            block += rest % hx_dim(x, axis) / g->block.dims[axis] * hx_shape_span(&counts, axis + 1, counts.rank);
+        float *reals = (float *)data + row * length;
+        for (int64_t i = 0; i < length; i += HX_MIN(run, length), block++)
+            convert_run(reals + i, HX_MIN(run, length - i), scales[block * scale_step], zero_points[block * zero_step],
+                        g, quantizes);
+    }
+    return result;
+}
+
 static hx_value *levels_of(hx_builder *b, hx_value *x, const hx_grid *g) {
     hx_value *scale = spread(b, g->scale, x, g);
     hx_value *steps = g->divides ? hx_div(b, x, scale) : hx_mul(b, x, hx_div(b, hx_f32(b, 1), scale));
@@ -96,6 +137,8 @@ static hx_value *round_trip(hx_builder *b, hx_value *x, const hx_grid *g, const 
 }
 
 hx_value *hx_quantize_on(hx_builder *b, hx_value *x, const hx_grid *g) {
+    x = hx_widen(b, x);
+    if (is_all_constant(b, x, g)) return convert_constant(b, x, g, true);
     /* The encoding lets the node that made x run quantized, even if the model then goes on with the levels. */
     const hx_quant *quant = g->divides && x->producer ? activation_encoding(b, g) : NULL;
     return levels_of(b, quant ? round_trip(b, x, g, quant) : x, g);
@@ -113,38 +156,12 @@ static hx_value *quantized_from(hx_builder *b, hx_value *levels, const hx_grid *
     return levels_of(b, x, g) == levels ? x : NULL;
 }
 
-/* In one pass, since folding the arithmetic node by node would hold several float copies of a weight. */
-static hx_value *dequantize_constant(hx_builder *b, const hx_value *levels, const hx_grid *g) {
-    const hx_value *scale = by_block(b, g->scale, levels, g), *zero_point = by_block(b, g->zero_point, levels, g);
-    const hx_shape counts = count_blocks(b, levels, g);
-    void *data;
-    hx_value *result = hx_new_constant(b, (hx_type){HX_F32, levels->type.shape}, &data);
-    if (!data) return result;
-    hx_convert(HX_F32, data, levels->type.dtype, levels->data, (size_t)hx_count(levels));
-    const int last = counts.rank - 1;
-    const int64_t length = hx_dim(levels, -1), run = last < 0 ? 1 : g->block.dims[last];
-    const int64_t scale_step = hx_rank(scale) > 0, zero_step = hx_rank(zero_point) > 0;
-    const float *scales = scale->data, *zero_points = zero_point->data;
-    for (int64_t row = 0; row * length < hx_count(levels); row++) {
-        int64_t block = 0, rest = row;
-        for (int axis = last - 1; axis >= 0; rest /= hx_dim(levels, axis--))
-            block += rest % hx_dim(levels, axis) / g->block.dims[axis] * hx_shape_span(&counts, axis + 1, counts.rank);
-        float *reals = (float *)data + row * length;
-        for (int64_t i = 0; i < length; block++)
-            for (int64_t end = i + HX_MIN(run, length - i); i < end; i++)
-                reals[i] = (reals[i] - zero_points[block * zero_step]) * scales[block * scale_step];
-    }
-    return result;
-}
-
 static bool has_blocks(const hx_value *x, const hx_grid *g) {
     int varying = 0;
     for (int i = 0; i < g->block.rank; i++)
         varying += g->block.dims[i] >= hx_dim(x, i) ? 0 : 1 + (g->block.dims[i] > 1);
     return varying > 1;
 }
-
-static bool holds_numbers(const hx_value *value) { return hx_is_constant(value) && value->data; }
 
 /* Whether a cast to this dtype keeps every level of the grid. */
 static bool holds_levels(hx_dtype dtype, const hx_grid *g) {
@@ -177,11 +194,11 @@ static hx_value *dequantize_at_source(hx_builder *b, hx_value *levels, hx_grid g
 }
 
 hx_value *hx_dequantize_on(hx_builder *b, hx_value *levels, const hx_grid *g) {
-    if (hx_builder_ok(b) && holds_numbers(levels) && holds_numbers(g->scale) && holds_numbers(g->zero_point)) {
+    if (is_all_constant(b, levels, g)) {
         const hx_quant *quant = has_blocks(levels, g) ? NULL : encoding_of(b, g);
         if (quant && !HX_PUSH(&b->ir->arena, &b->ir->given_encodings, quant)) return hx_builder_fail_memory(b);
         hx_note_levels(b, levels);
-        return dequantize_constant(b, levels, g);
+        return convert_constant(b, levels, g, false);
     }
     const hx_quant *quant = activation_encoding(b, g);
     hx_value *reals = quant ? dequantize_at_source(b, levels, *g, quant, &(int){MOST_STEPS_BETWEEN}) : NULL;

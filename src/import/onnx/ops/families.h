@@ -18,6 +18,9 @@ enum { HX_OLDEST_OPSET = 7, HX_NEWEST_OPSET = 29 };
     X(movement)             \
     X(norm)                 \
     X(products)             \
+    X(quantized)            \
+    X(quantized_blocks)     \
+    X(quantized_operators)  \
     X(random)               \
     X(recurrent)            \
     X(reduction)            \

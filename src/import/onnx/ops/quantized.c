@@ -1,0 +1,193 @@
+/* QuantizeLinear and DequantizeLinear, and the products of dynamic quantization. */
+#include "import/onnx/ops/quantized.h"
+
+#include <float.h>
+#include <string.h>
+
+#include "import/core/axes.h"
+#include "import/onnx/ops/families.h"
+#include "import/stages.h"
+
+static hx_value *as_reals(hx_call *call, hx_tensor *tensor) {
+    hx_builder *b = call->b;
+    return tensor ? hx_widen(b, hx_cast(b, hx_tensor_read(b, tensor), HX_F32)) : hx_f32(b, 0);
+}
+
+hx_grid hx_onnx_grid(hx_call *call, const hx_value *x, hx_level_type type, hx_tensor *scale, hx_tensor *zero_point,
+                     int64_t axis) {
+    hx_grid g = {as_reals(call, scale), as_reals(call, zero_point), .divides = true};
+    if (type.dtype < HX_I8 || type.dtype > HX_I32) hx_refuse(call, "its levels are %s", hx_dtype_name(type.dtype));
+    int bits = type.bits ? type.bits : 8 * (int)HX_MIN(hx_dtype_size(type.dtype), 4);
+    hx_quant_limits(&(hx_quant){type.dtype, bits}, &g.lowest, &g.highest);
+    bool has_one = hx_count(g.scale) == 1 && hx_count(g.zero_point) == 1;
+    g.block = hx_block_across(x, has_one ? -1 : hx_wrap_axis(call, axis, hx_rank(x)));
+    return g;
+}
+
+hx_value *hx_onnx_dequantize(hx_call *call, hx_tensor *levels, hx_tensor *scale, hx_tensor *zero_point, int64_t axis) {
+    hx_value *x = hx_tensor_read(call->b, levels);
+    hx_grid g = hx_onnx_grid(call, x, (hx_level_type){levels->dtype, levels->bits}, scale, zero_point, axis);
+    return hx_dequantize_on(call->b, x, &g);
+}
+
+/* The grid of QuantizeLinear or DequantizeLinear. With a block size, each index of the other axes has its own scales.
+ */
+static hx_grid read_grid(hx_call *call, const hx_value *x, hx_level_type type) {
+    const int64_t axis = hx_arg_int(call, "axis", 1), block = hx_arg_int(call, "block_size", 0);
+    hx_grid g =
+        hx_onnx_grid(call, x, type, hx_arg_tensor(call, "scale"), hx_arg_optional_tensor(call, "zero_point"), axis);
+    if (block == 0 || hx_count(g.scale) == 1) return g;
+    const int blocked = hx_wrap_axis(call, axis, hx_rank(x));
+    for (int i = 0; i < hx_rank(x); i++)
+        if (i == blocked || hx_rank(g.scale) != hx_rank(x) || hx_dim(g.scale, i) != 1)
+            g.block.dims[i] = i == blocked ? block : 1;
+    return g;
+}
+
+static void quantize(hx_call *call) {
+    hx_value *x = hx_arg_as(call, "x", HX_F32);
+    const hx_tensor *zero_point = hx_arg_optional_tensor(call, "zero_point");
+    hx_level_type type = {zero_point ? zero_point->dtype : HX_U8, zero_point ? zero_point->bits : 0};
+    if (hx_arg_int(call, "output_dtype", 0)) type.dtype = hx_onnx_arg_dtype(call, "output_dtype", HX_U8, &type.bits);
+    hx_arg_irrelevant(call, "saturate precision"); /* the first is for float8, and the division is in float32 */
+    hx_grid g = read_grid(call, x, type);
+    hx_tensor *levels = hx_tensor_create(call->b, hx_quantize_on(call->b, x, &g), type.dtype);
+    if (levels) levels->bits = type.bits;
+    hx_yield_tensor(call, levels);
+}
+
+static void dequantize(hx_call *call) {
+    hx_tensor *levels = hx_arg_tensor(call, "x");
+    hx_value *x = hx_tensor_read(call->b, levels);
+    hx_grid g = read_grid(call, x, (hx_level_type){levels->dtype, levels->bits});
+    hx_dtype dtype = hx_arg_tensor(call, "scale")->dtype;
+    if (hx_arg_int(call, "output_dtype", 0)) dtype = hx_onnx_arg_dtype(call, "output_dtype", dtype, NULL);
+    hx_yield_tensor(call, hx_tensor_create(call->b, hx_dequantize_on(call->b, x, &g), dtype));
+}
+
+hx_grid hx_onnx_measured_grid(hx_builder *b, hx_value *x) {
+    hx_grid g = {.highest = UINT8_MAX, .block = hx_block_across(x, -1), .divides = true};
+    hx_fit_grid(b, x, HX_FIT_RANGE, FLT_MIN, &g);
+    hx_value *is_all_zeros = hx_binary_number(b, HX_OP_LE, g.scale, FLT_MIN);
+    g.scale = hx_reshape(b, hx_where(b, is_all_zeros, hx_f32(b, 1), g.scale), HX_SCALAR_SHAPE);
+    g.zero_point = hx_reshape(b, g.zero_point, HX_SCALAR_SHAPE);
+    return g;
+}
+
+static void quantize_dynamically(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_arg_as(call, "x", HX_F32);
+    hx_grid g = hx_onnx_measured_grid(b, x);
+    hx_yield_tensor(call, hx_tensor_create(b, hx_quantize_on(b, x, &g), HX_U8));
+    hx_yield(call, g.scale);
+    hx_yield_tensor(call, hx_tensor_create(b, g.zero_point, HX_U8));
+}
+
+/* The levels less their zero point. Several zero points in a vector lie along `axis`. */
+static hx_value *steps_of(hx_call *call, const char *name, const char *zero_name, int axis, hx_dtype dtype) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_arg_as(call, name, dtype);
+    if (!hx_has_arg(call, zero_name)) return x;
+    hx_value *zero_point = hx_arg_as(call, zero_name, dtype);
+    if (hx_count(zero_point) == 1) return hx_sub(b, x, hx_reshape(b, zero_point, HX_SCALAR_SHAPE));
+    if (hx_rank(zero_point) == 1)
+        zero_point = hx_laid_along(b, zero_point, hx_wrap_axis(call, axis, hx_rank(x)), hx_rank(x));
+    return hx_sub(b, x, zero_point);
+}
+
+static void multiply_integers(hx_call *call) {
+    hx_value *x = steps_of(call, "A", "a_zero_point", -2, HX_I32), *y = steps_of(call, "B", "b_zero_point", -1, HX_I32);
+    hx_yield_aten(call, "matmul", HX_ARG("self", x), HX_ARG("other", y));
+}
+
+/* Searches the families that have a float op for which there is a quantized one. */
+static const hx_onnx_op *find_op(const char *name) {
+    static const hx_onnx_op *const tables[] = {hx_onnx_activation_ops,      hx_onnx_elementwise_ops,
+                                               hx_onnx_fused_attention_ops, hx_onnx_products_ops,
+                                               hx_onnx_reduction_ops,       hx_onnx_windows_ops};
+    for (size_t i = 0; i < HX_COUNT(tables); i++)
+        for (const hx_onnx_op *op = tables[i]; op->name; op++)
+            if (hx_matches_one(op->name, name)) return op;
+    return NULL;
+}
+
+hx_value *hx_onnx_call(hx_call *call, const char *name, int opset, hx_value *const *operands, int count) {
+    hx_builder *b = call->b;
+    const hx_exported_node *outer = call->state->node;
+    hx_argument *arguments = hx_call_alloc(call, (size_t)(count + outer->inputs.count), sizeof *arguments);
+    hx_declared *names = hx_call_alloc(call, (size_t)count + 1, sizeof *names);
+    hx_operand *bound = hx_call_alloc(call, (size_t)count, sizeof *bound);
+    const hx_onnx_op *op = find_op(name);
+    if (!op) return hx_refuse(call, "hexcast has no translation for %s", name);
+    if (!hx_ok(call)) return &b->poison;
+    names[count] =
+        (hx_declared){.name = name, .is_tensor = true, .needed = true, .infers_shape = true, .infers_dtype = true};
+    hx_argument result = {"", HX_ARGUMENT_VALUE, .value = &names[count]};
+    hx_exported_node node = {outer->source,   {arguments}, {&result, 1},  true,
+                             .is_onnx = true, .onnx = op,  .opset = opset};
+    const char *inputs = op->inputs;
+    for (int i = 0; i < count; i++, inputs += strcspn(inputs, " "), inputs += *inputs == ' ') {
+        if (!operands[i]) continue;
+        const char *input = hx_arena_text(&b->scratch, inputs, strcspn(inputs, " "));
+        if (!input) return hx_builder_fail_memory(b);
+        bound[i] = (hx_operand){HX_OPERAND_TENSOR, hx_tensor_create(b, operands[i], operands[i]->type.dtype)};
+        names[i] = (hx_declared){.name = input, .is_tensor = true, .bound = &bound[i]};
+        arguments[node.inputs.count++] = (hx_argument){input, HX_ARGUMENT_VALUE, .value = &names[i]};
+    }
+    for (int i = 0; i < outer->inputs.count; i++) {
+        if (call->state->consumed[i] || outer->inputs.items[i].kind == HX_ARGUMENT_NONE) continue;
+        arguments[node.inputs.count++] = outer->inputs.items[i];
+        call->state->consumed[i] = true;
+    }
+    const hx_operand *results = hx_ok(call) ? hx_lower_within(call, &node) : NULL;
+    return results && results->tensor ? hx_tensor_read(b, results->tensor) : hx_refuse(call, "it has no result");
+}
+
+/* The sums are float32, and so exact only up to 2^24. */
+static void convolve_integers(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *in[] = {steps_of(call, "x", "x_zero_point", 1, HX_F32), steps_of(call, "w", "w_zero_point", 0, HX_F32)};
+    hx_value *sums = hx_unary(b, HX_OP_ROUND, hx_onnx_call(call, "Conv", hx_onnx_opset(call), in, 2));
+    hx_yield_tensor(call, hx_tensor_create(b, sums, HX_I32));
+}
+
+static hx_value *dequantize_argument(hx_call *call, const char *name, const char *scale, const char *zero_point,
+                                     int axis) {
+    return hx_onnx_dequantize(call, hx_arg_tensor(call, name), hx_arg_tensor(call, scale),
+                              hx_arg_optional_tensor(call, zero_point), axis);
+}
+
+/* The variant is true if A is a float, which the op quantizes itself. */
+static void multiply_to_floats(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x =
+        call->variant ? hx_arg_as(call, "A", HX_F32) : dequantize_argument(call, "A", "a_scale", "a_zero_point", -1);
+    if (call->variant) {
+        hx_grid g = hx_onnx_measured_grid(b, x);
+        x = hx_dequantize_on(b, hx_quantize_on(b, x, &g), &g);
+    }
+    hx_value *weight = dequantize_argument(call, "B", "b_scale", "b_zero_point", -1);
+    hx_value *product = hx_aten_value(call, "matmul", HX_ARG("self", x), HX_ARG("other", weight));
+    hx_yield(call, hx_has_arg(call, "bias") ? hx_add(b, product, hx_arg_as(call, "bias", HX_F32)) : product);
+}
+
+static void attend(hx_call *call) {
+    HX_REFUSE_IF(call, hx_has_arg(call, "past"), "its input 'past' is not supported");
+    hx_value *in[] = {dequantize_argument(call, "input", "input_scale", "input_zero_point", -1),
+                      dequantize_argument(call, "weight", "weight_scale", "weight_zero_point", -1),
+                      hx_arg_as(call, "bias", HX_F32), hx_arg_optional(call, "mask_index")};
+    hx_yield(call, hx_onnx_call(call, "com.microsoft.Attention", 1, in, 4));
+}
+
+const hx_onnx_op hx_onnx_quantized_ops[] = {
+    {"QuantizeLinear com.microsoft.QuantizeLinear", "x scale zero_point", quantize},
+    {"DequantizeLinear com.microsoft.DequantizeLinear", "x scale zero_point", dequantize},
+    {"DynamicQuantizeLinear", "x", quantize_dynamically},
+    {"MatMulInteger com.microsoft.MatMulInteger16", "A B a_zero_point b_zero_point", multiply_integers},
+    {"ConvInteger", "x w x_zero_point w_zero_point", convolve_integers},
+    {"com.microsoft.MatMulIntegerToFloat", "A B a_scale b_scale a_zero_point b_zero_point bias", multiply_to_floats},
+    {"com.microsoft.DynamicQuantizeMatMul", "A B b_scale b_zero_point bias", multiply_to_floats, true},
+    {"com.microsoft.QAttention",
+     "input weight bias input_scale weight_scale mask_index input_zero_point weight_zero_point past", attend},
+    {0},
+};
