@@ -109,7 +109,7 @@ test-models: setup release ## the zoo, further architectures, torchvision's ops,
 	@$(models_python) tests/cases/check.py build/hexcast build/cases --min-sqnr 80
 	@$(models_python) tests/cases/limits.py build/hexcast build/cases/zoo
 	@$(models_python) -m pytest -q tests/python/with_torchvision.py tests/python/with_real_tokenizers.py
-	@$(models_python) -m pytest -q tests/cases/pretrained.py tests/cases/classifiers.py
+	@$(models_python) -m pytest -q tests/cases/pretrained.py tests/cases/classifiers.py tests/cases/prequantized.py
 
 test-models-npu: setup release ## the zoo in fp16 on the emulator, each model as one NPU graph
 	@scripts/setup models
