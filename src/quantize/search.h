@@ -20,7 +20,7 @@ typedef struct hx_search_goal {
     double least_gain_db; /* if above 0, the outputs must also gain this much on the plan that the search starts from */
     double start_slack_db;       /* for that gain, the slack of an earlier search's start; NAN for this search's own */
     bool only_measures;          /* each layer's cost is measured, and nothing is raised */
-    const hx_plan_cost *to_beat; /* optional: give up if the start costs no less */
+    const hx_plan_cost *to_beat; /* optional: give up if the start costs more */
     const hx_plan_cost
         *half_cost; /* optional: the cost of fp16 throughout, which is taken if it is cheaper and enough */
 } hx_search_goal;

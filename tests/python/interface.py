@@ -108,11 +108,12 @@ def json_keys():
             ["doctor"],
             ["inspect", model, "--graph"],
             [*quantize, "--precision", "auto", "--min-sqnr", 30, "--input", inputs],
+            ["compare", model, program, "--min-sqnr", 60],
             [*quantize, "--precision", "w8a8", *NPU, "--skip-op", "linear", "--no-cache"],
             ["inspect", program, "--graph"],
             ["run", program, "--input", inputs],
             ["bench", program, "--runs", 1, "--profile"],
-            ["compare", model, program, "--min-local-sqnr", 90, "--min-sqnr", 55],
+            ["compare", model, program, "--min-local-sqnr", 90],
             ["train", training / "program.hxp", "--data", data, "--eval", data, "-o", weights],
             ["run", Path(scratch, "missing.hxp")],
         ):

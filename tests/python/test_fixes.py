@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+import hexcast as package
 from harness import NPU, hexcast, hexcast_json, needs_emulator, run_program, sqnr_db
 from test_compare import in_chromium
 
@@ -53,6 +54,7 @@ class Trial:
 
     def __init__(self, export, model, rows=256):
         self.model, self.case = model, export(model, torch.randn(4, WIDTH))
+        self.source = self.case.model
         self.calibration, self.compared, self.test = (self.data(name, rows) for name in ("calib", "compared", "test"))
 
     def data(self, name, rows):
@@ -63,16 +65,14 @@ class Trial:
         return path
 
     def compile(self, *flags):
-        self.case.compile("--calib", self.calibration, "--no-verify", *flags)
+        hexcast("compile", self.source, "-o", self.case.program, "--calib", self.calibration, "--no-verify", *flags)
         return self.score()
 
     def score(self):
         return sqnr_db(self.expected, run_program(self.case.program, self.test, "--skip-input-check")["output_0"])
 
     def compare(self, *flags, status=3):
-        return hexcast_json(
-            "compare", self.case.model, self.case.program, "--input", self.compared, *flags, status=status
-        )
+        return hexcast_json("compare", self.source, self.case.program, "--input", self.compared, *flags, status=status)
 
     def mend(self, floor, *flags, compare_flags=()):
         """Holds the fix to its word, and returns the report."""
@@ -141,6 +141,29 @@ def test_every_form_of_report_leads_with_the_ranking(export):
     script = 'return [$("finding").className, $("finding").textContent, $("rankedLayers").firstChild.textContent]'
     state, finding, first = in_chromium(page, script)
     assert (state, "tensors pass" in finding, "3.conv" in first) == ("bad", False, True)
+
+
+def test_from_python():
+    model, x = planted(Cancelling), torch.randn(128, WIDTH)
+    options = {"precision": "w8a16", "calibration": x[:64], "no_verify": True}
+    with pytest.warns(match="below 30"):
+        rows = package.compare(package.compile(model, (x[:4],), **options), x[64:], calibration=x[:64], min_sqnr=30)
+    assert rows.ranking[0]["module"] == "3.conv"
+    assert "costliest" in repr(rows)
+    assert package.compare(package.compile(model, (x[:4],), config=rows.fix, **options), x[64:], min_sqnr=30).passed
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_an_onnx_model(export, dynamo):
+    trial = Trial(export, planted(Cancelling))
+    path = trial.case.folder / "model.onnx"
+    torch.onnx.export(
+        trial.model.eval(), (trial.x[:4],), path, input_names=["input"], output_names=["output_0"], dynamo=dynamo
+    )
+    trial.source = path
+    report = trial.mend(30, "--precision", "w8a16")
+    assert report["ranking"]["modules"][0]["module"].strip("/") == "3"
+    assert len(report["fix"]["pin"]) <= 3
 
 
 @needs_emulator
