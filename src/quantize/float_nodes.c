@@ -7,15 +7,20 @@
 /* Concatenated parts share an encoding only if the whole range is at most this many times a part's: a loss of 2
  * bits. */
 #define UNLIKE_PARTS 4
+/* 16 bits can afford to lose more, where the alternative is the CPU. */
+#define UNLIKE_PARTS_WITHOUT_FLOAT 32
 /* The SQNR that 16 bits must give a norm's typical input row. A deep model has dozens of norms, whose noise adds up. */
 #define LEAST_NORM_DB 45
 /* 16 bits hold angles up to this size, with their headroom, to within 0.003. */
 #define LARGEST_ENCODED_ANGLE 128
 
-/* Whether the node is a GRID_SAMPLE that the NPU takes in 16 bits, and not in fp16. */
+/* Whether the node is a GRID_SAMPLE that the NPU takes in 16 bits, and not in fp16. HTP gets it wrong if the image is
+ * one pixel wide. */
 static bool samples_in_16_bits(const hx_quantizer *q, const hx_node *node) {
-    return node->op == HX_OP_GRID_SAMPLE && node->attr.sample.mode != HX_CUBIC &&
-           (q->options.lacks_float || hx_rank(node->in[0]) == 5);
+    if (node->op != HX_OP_GRID_SAMPLE || node->attr.sample.mode == HX_CUBIC) return false;
+    for (int axis = 1; axis + 1 < hx_rank(node->in[0]); axis++)
+        if (hx_dim(node->in[0], axis) == 1) return false;
+    return q->options.lacks_float || hx_rank(node->in[0]) == 5;
 }
 
 /* Whether the node is a sine or cosine that is better off in 16 bits on the NPU than in float on the CPU. */
@@ -131,10 +136,12 @@ static void keep_accumulator(hx_quantizer *q, const hx_variable *state, bool *fo
 
 static bool joins_unlike_parts(const hx_quantizer *q, const hx_node *node) {
     if (node->op != HX_OP_CONCAT || !hx_is_float32(node->out[0])) return false;
+    bool is_lenient = q->options.lacks_float && hx_activation_bits(q->plan[node->id]) == 16;
+    float most = is_lenient ? UNLIKE_PARTS_WITHOUT_FLOAT : UNLIKE_PARTS;
     float whole = hx_range_span(hx_full_range(q, node->out[0], HX_PLAIN));
     for (int i = 0; i < node->input_count; i++) {
         float part = hx_range_span(hx_full_range(q, node->in[i], HX_PLAIN));
-        if (part > 0 && part * UNLIKE_PARTS < whole) return true;
+        if (part > 0 && part * most < whole) return true;
     }
     return false;
 }

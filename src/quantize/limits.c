@@ -36,9 +36,10 @@ static hx_range multiplier_limits(hx_range product, const hx_node *node, int ope
 }
 
 /* A pool that is written as slices pads with -inf. That can be raised to well below any of the pool's results. */
-static hx_range maximum_limits(const hx_quantizer *q, const hx_node *node, hx_range own) {
+static hx_range maximum_limits(const hx_quantizer *q, const hx_node *node, const hx_value *operand) {
     const hx_value_notes *result = hx_notes(q, node->out[0]);
-    if (own.lowest != -INFINITY || hx_holds_mask(result->seen)) return result->limits;
+    while (hx_made_by(operand, HX_OP_SLICE)) operand = operand->producer->in[0];
+    if (hx_notes(q, operand)->seen.lowest != -INFINITY || hx_holds_mask(result->seen)) return result->limits;
     float lowest = fminf(2 * result->seen.lowest, -result->seen.highest);
     return (hx_range){fmaxf(lowest, result->limits.lowest), result->limits.highest};
 }
@@ -68,7 +69,7 @@ static hx_range operand_limits(const hx_quantizer *q, const hx_node *node, int o
     case HX_OP_CAST: return hx_is_float32(node->out[0]) ? result : HX_WHOLE_RANGE;
     case HX_OP_WHERE:
     case HX_OP_MIN: return result;
-    case HX_OP_MAX: return q->options.lacks_float ? maximum_limits(q, node, own) : result;
+    case HX_OP_MAX: return q->options.lacks_float ? maximum_limits(q, node, node->in[operand]) : result;
     case HX_OP_LE: return q->options.lacks_float && hx_tests_mask_input(node) ? (hx_range){0, 0} : HX_WHOLE_RANGE;
     case HX_OP_GRID_SAMPLE: return operand == 1 ? grid_limits(node) : HX_WHOLE_RANGE;
     default: return hx_op_has(node->op, HX_MOVES) ? result : HX_WHOLE_RANGE;

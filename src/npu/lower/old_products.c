@@ -28,39 +28,34 @@ static double to_exact(double multiplier) {
     return round(significand) / significand;
 }
 
-/* A copy of a static tensor in which each of `channels` channels has its scales multiplied by its factor. */
-static const hx_net_tensor *rescaled(hx_lowering *l, const hx_net_tensor *tensor, const double *factors,
-                                     size_t channels) {
-    const hx_quant *old = tensor->type.quant;
-    if (!old || old->scale_count % channels) return tensor;
-    hx_quant *quant = hx_net_alloc(l->net, 1, sizeof *quant);
-    float *scales = hx_net_alloc(l->net, old->scale_count, sizeof *scales);
-    if (!quant || !scales) return tensor;
-    for (size_t i = 0; i < old->scale_count; i++)
-        scales[i] = (float)(old->scales[i] * factors[i / (old->scale_count / channels)]);
-    *quant = *old;
-    quant->scales = scales;
-    hx_net_tensor *copy = hx_net_static(l->net, (hx_type){tensor->type.dtype, tensor->type.shape, quant}, tensor->data);
-    copy->data_rows = tensor->data_rows;
-    return copy;
+/* The scale from which HTP derives a channel's multiplier. With a scale for each block, that is the largest. */
+static double channel_scale(const hx_type *weight, size_t channel) {
+    const hx_quant *quant = weight->quant;
+    if (quant->axis < 0) return quant->scales[0];
+    size_t blocks = quant->scale_count / (size_t)weight->shape.dims[quant->axis];
+    float largest = 0;
+    for (size_t i = 0; i < blocks; i++) largest = fmaxf(largest, quant->scales[channel * blocks + i]);
+    return largest;
 }
 
 /* HTP adds the result's zero point before it applies the rounded multiplier, which offsets a channel by up to 32 steps.
- * Moving each weight scale so that nothing is rounded costs 20 dB less. */
-static void make_multipliers_exact(hx_lowering *l, hx_net_op *op) {
-    const hx_net_tensor *weight = op->in.items[1];
-    const hx_quant *quant = weight->type.quant;
-    size_t channels = quant->axis < 0 ? 1 : (size_t)weight->type.shape.dims[quant->axis];
-    size_t blocks = quant->scale_count / channels;
-    double *factors = hx_net_alloc(l->net, channels, sizeof *factors);
-    if (!factors) return;
-    for (size_t c = 0; c < channels; c++) {
-        float largest = 0;
-        for (size_t i = 0; i < blocks; i++) largest = fmaxf(largest, quant->scales[c * blocks + i]);
-        factors[c] = to_exact(scale_of(op->in.items[0]) * largest / scale_of(op->out.items[0]));
+ * A new bias cancels that. Changing the weight's scales would too, but layers could then no longer share it. */
+static void cancel_offsets(hx_lowering *l, hx_net_op *op) {
+    const hx_net_tensor *bias = op->in.items[2], *result = op->out.items[0];
+    size_t channels = (size_t)hx_shape_count(&bias->type.shape);
+    int32_t *data = hx_net_alloc(l->net, channels, sizeof *data);
+    for (size_t c = 0; data && c < channels; c++) {
+        double multiplier = scale_of(op->in.items[0]) * channel_scale(&op->in.items[1]->type, c) / scale_of(result);
+        double offset = result->type.quant->zero_point * scale_of(result) * (1 / to_exact(multiplier) - 1);
+        double level = (double)hx_load_int(HX_I32, bias->data, c) + offset / channel_scale(&bias->type, c);
+        data[c] = (int32_t)lrint(fmax(INT32_MIN, fmin(INT32_MAX, level)));
     }
-    for (size_t i = 1; i < op->in.count; i++)
-        if (op->in.items[i]->role == HX_NET_STATIC) op->in.items[i] = rescaled(l, op->in.items[i], factors, channels);
+    op->in.items[2] = hx_net_static(l->net, bias->type, data);
+}
+
+static bool has_static_bias(const hx_net_op *op) {
+    const hx_net_tensor *bias = op->in.count > 2 ? op->in.items[2] : NULL;
+    return bias && bias->role == HX_NET_STATIC && bias->type.quant && bias->type.dtype == HX_I32;
 }
 
 /* A 16-bit tensor as the sum of two 8-bit ones. The low one has twice the step, to cover a high one that saturated. */
@@ -148,9 +143,8 @@ static void multiply_by_bytes(hx_lowering *l, const hx_net_op *op, bytes *splits
 
 static bool can_split(const hx_net_op *op) {
     const hx_type *y = &op->in.items[1]->type;
-    const hx_net_tensor *bias = op->in.count > 2 ? op->in.items[2] : NULL;
     return y->quant->bits == 16 && y->quant->scale_count == 1 && op->out.items[0]->type.dtype == HX_U16 &&
-           (!bias || (bias->role == HX_NET_STATIC && bias->type.quant));
+           (op->in.count == 2 || has_static_bias(op));
 }
 
 void hx_adapt_old_products(hx_lowering *l) {
@@ -167,7 +161,7 @@ void hx_adapt_old_products(hx_lowering *l) {
             multiply_by_bytes(l, op, splits);
             continue;
         }
-        if (is_16_bit_product(op) && op->in.items[1]->role == HX_NET_STATIC) make_multipliers_exact(l, op);
+        if (is_16_bit_product(op) && has_static_bias(op)) cancel_offsets(l, op);
         if (!HX_PUSH(&net->arena, &net->ops, *op)) hx_net_fail(net, HX_NO_MEMORY, "out of memory");
     }
 }
