@@ -202,7 +202,7 @@ static hx_status measure_plan(const void *partitioner, const hx_graph *graph, do
     return hx_measure_cycles(partitioner, "plan", graph, out_cycles, error);
 }
 
-hx_quantize_options hx_quantize_options_of(const hx_compilation *c) {
+hx_quantize_options hx_quantize_options_of(hx_compilation *c) {
     return (hx_quantize_options){
         .precision = c->options->precision,
         .pins = c->settings.pins,
@@ -211,6 +211,7 @@ hx_quantize_options hx_quantize_options_of(const hx_compilation *c) {
         .threads = c->options->threads,
         .keeps_caches_in_float = !c->settings.targets_npu,
         .lacks_float = c->settings.targets_npu && !c->partitioner->has_fp16,
+        .choices = c->settings.targets_npu ? &c->choices : NULL,
         .lacks_cpu = c->settings.writes_pte,
         .holdout = (size_t)HX_MAX(c->options->holdout, 0),
         .thresholds = &c->settings.thresholds,

@@ -39,6 +39,6 @@ typedef enum hx_phase {
 hx_status hx_run_phase(hx_compilation *c, hx_phase phase, hx_error *error);
 /* Runs all the phases for the first target. A trial stops before HX_PHASE_FINISH. */
 hx_status hx_run_stages(hx_compilation *c, hx_error *error);
-hx_quantize_options hx_quantize_options_of(const hx_compilation *c);
+hx_quantize_options hx_quantize_options_of(hx_compilation *c);
 
 #endif

@@ -2,8 +2,10 @@
  *
  * In the new graph, a quantized value is stored equalized if it has factors, and a float value is always plain. Each
  * node asks for its operands in the width and scaling that it needs, and casts and MULs are inserted to supply them. */
+#include "ir/cache.h"
 #include "ir/constant.h"
 #include "ir/custom_op.h"
+#include "npu/choices/choices.h"
 #include "quantize/constants.h"
 #include "quantize/quantizer.h"
 #include "quantize/tables.h"
@@ -193,6 +195,11 @@ static hx_value *encode_operand(const encoder *e, const hx_node *node, int opera
                                    ? hx_notes(e->q, node->out[0])->factors
                                    : NULL;
         return encode_constant(e, old, factors, bits, symmetric, quant);
+    }
+    if (symmetric && node->op == HX_OP_MATMUL && !hx_shows_cache(old) &&
+        hx_choose(e->q->options.choices, HX_CHOICE_PRODUCT_BITS, false)) {
+        hx_range range = stretched(hx_full_range(e->q, old, scaling), HEADROOM_OF_RESULTS);
+        return as_quantized(e, old, scaling, bits, unsigned_quant(e, hx_affine_for(range, 8, true), 8));
     }
     return as_quantized(e, old, scaling, bits, symmetric ? quant_for(e, old, scaling, bits, true) : quant);
 }

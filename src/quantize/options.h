@@ -33,6 +33,7 @@ typedef struct hx_quantize_options {
     bool weights_only;          /* set by hx_quantize: only linear layers' weights are quantized, and no activation */
     bool lacks_cpu;             /* the program is a .pte, in which the NPU must run every node */
     bool is_reformed;           /* set by a search: hx_reform has been applied to the graphs already */
+    struct hx_choices *choices; /* for an NPU: see npu/choices/choices.h. May be NULL */
     size_t holdout;
     const hx_thresholds *thresholds; /* the accuracy that a search must reach */
     hx_cycle_meter meter;            /* optional: what a search minimizes, in place of a count of operations */

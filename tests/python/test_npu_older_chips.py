@@ -86,13 +86,20 @@ def test_a_product_keeps_more_than_8_bits_of_its_second_operand(export):
     check_whole(export(torch.matmul, (torch.randn(2, 24, 64), torch.randn(2, 64, 24))), V68, min_db=65)
 
 
-def test_a_layer_with_a_wide_range_has_no_offsets(export):
-    """Its weights are exact in 8 bits, and one row sets the range. HTP's rounded multipliers would leave 30 dB."""
-    layer, x = nn.Linear(64, 64), torch.randn(32, 64)
-    layer.weight.data = torch.randint(-1, 2, (64, 64)) * (0.5 + torch.rand(64, 1))
-    x[0] *= 30
-    case = export(layer, x)
-    check_whole(case, V68, min_db=60)
+def test_a_narrow_second_operand_takes_fewer_cycles(export):
+    case = export(torch.matmul, (torch.randn(2, 64, 64), torch.randn(2, 64, 64)))
+    flags = ("--soc", V68, "--precision", "w8a16", "--calib", case.inputs, "--require-npu")
+    narrow = case.check(*flags, "--lowering", "product-bits=8", min_db=35)
+    assert narrow["estimated_cycles"] < case.compile(*flags)["estimated_cycles"]
+
+
+@pytest.mark.parametrize("uses", [1, 2])
+def test_a_layer_with_a_wide_range_has_no_offsets(export, uses):
+    """Its weights are exact in 8 bits, and one row sets the range. HTP's rounded multipliers would cost 20 dB."""
+    weight, bias = torch.randint(-1, 2, (64, 64)) * (0.5 + torch.rand(64, 1)), torch.randn(64)
+    inputs = torch.randn(uses, 32, 64)
+    inputs[:, 0] *= 30
+    check_whole(export(lambda *xs: [nn.functional.linear(x, weight, bias) for x in xs], list(inputs)), V68, min_db=60)
 
 
 @pytest.mark.parametrize("fill", [-torch.inf, torch.finfo(torch.float32).min])

@@ -46,6 +46,8 @@
     X(TOKEN_GRID, "token-grid", HX_OFF_ON, false, "lay a sequence of tokens out as an image") \
     X(QUERY_BLOCKS, "query-blocks", HX_OFF_ON, false, "compute long attention for a block of queries at a time") \
     X(FOLD_LONG_ROWS, "fold-long-rows", HX_OFF_ON, false, "fold the data of a long 1-D convolution into an image") \
+    X(PRODUCT_BITS, "product-bits", ("16", "8"), true, \
+      "with 16-bit activations, the width of the second operand where two of them are multiplied as matrices") \
     /* Decoders. */ \
     X(CACHE_ATTENTION, "cache-attention", ("copy", "beside", "by-head"), false, \
       "attend over an updated copy of a KV cache, or over the old cache beside the new rows, also head by head") \

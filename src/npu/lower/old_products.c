@@ -38,15 +38,49 @@ static double channel_scale(const hx_type *weight, size_t channel) {
     return largest;
 }
 
+/* The factor by which HTP's multiplier for this channel differs from the right one. */
+static double multiplier_error(const hx_net_op *op, size_t channel) {
+    double weight_scale = channel_scale(&op->in.items[1]->type, channel);
+    return to_exact(scale_of(op->in.items[0]) * weight_scale / scale_of(op->out.items[0]));
+}
+
+/* A copy of a static tensor in which each of `channels` channels has its scales multiplied by its factor. */
+static const hx_net_tensor *rescaled(hx_lowering *l, const hx_net_tensor *tensor, const double *factors,
+                                     size_t channels) {
+    const hx_quant *old = tensor->type.quant;
+    if (!old || old->scale_count % channels) return tensor;
+    hx_quant *quant = hx_net_alloc(l->net, 1, sizeof *quant);
+    float *scales = hx_net_alloc(l->net, old->scale_count, sizeof *scales);
+    if (!quant || !scales) return tensor;
+    for (size_t i = 0; i < old->scale_count; i++)
+        scales[i] = (float)(old->scales[i] * factors[i / (old->scale_count / channels)]);
+    *quant = *old;
+    quant->scales = scales;
+    hx_net_tensor *copy = hx_net_static(l->net, (hx_type){tensor->type.dtype, tensor->type.shape, quant}, tensor->data);
+    copy->data_rows = tensor->data_rows;
+    return copy;
+}
+
 /* HTP adds the result's zero point before it applies the rounded multiplier, which offsets a channel by up to 32 steps.
- * A new bias cancels that. Changing the weight's scales would too, but layers could then no longer share it. */
+ * Moving each weight scale so that nothing is rounded costs 20 dB less. */
+static void make_multipliers_exact(hx_lowering *l, hx_net_op *op) {
+    const hx_type *weight = &op->in.items[1]->type;
+    size_t channels = weight->quant->axis < 0 ? 1 : (size_t)weight->shape.dims[weight->quant->axis];
+    double *factors = hx_net_alloc(l->net, channels, sizeof *factors);
+    if (!factors) return;
+    for (size_t c = 0; c < channels; c++) factors[c] = multiplier_error(op, c);
+    for (size_t i = 1; i < op->in.count; i++)
+        if (op->in.items[i]->role == HX_NET_STATIC) op->in.items[i] = rescaled(l, op->in.items[i], factors, channels);
+}
+
+/* Cancels those offsets in the bias instead, since a weight is stored again for each set of scales. This suits only a
+ * kernel that does round its multiplier, which some depthwise ones do not. */
 static void cancel_offsets(hx_lowering *l, hx_net_op *op) {
     const hx_net_tensor *bias = op->in.items[2], *result = op->out.items[0];
     size_t channels = (size_t)hx_shape_count(&bias->type.shape);
     int32_t *data = hx_net_alloc(l->net, channels, sizeof *data);
     for (size_t c = 0; data && c < channels; c++) {
-        double multiplier = scale_of(op->in.items[0]) * channel_scale(&op->in.items[1]->type, c) / scale_of(result);
-        double offset = result->type.quant->zero_point * scale_of(result) * (1 / to_exact(multiplier) - 1);
+        double offset = result->type.quant->zero_point * scale_of(result) * (1 / multiplier_error(op, c) - 1);
         double level = (double)hx_load_int(HX_I32, bias->data, c) + offset / channel_scale(&bias->type, c);
         data[c] = (int32_t)lrint(fmax(INT32_MIN, fmin(INT32_MAX, level)));
     }
@@ -150,10 +184,13 @@ static bool can_split(const hx_net_op *op) {
 void hx_adapt_old_products(hx_lowering *l) {
     hx_netlist *net = l->net;
     bytes *splits = hx_net_alloc(net, net->tensors.count, sizeof *splits);
+    size_t *uses = hx_net_alloc(net, net->tensors.count, sizeof *uses); /* as a weight, by id */
     hx_net_op *ops = hx_net_alloc(net, net->ops.count, sizeof *ops);
     size_t count = net->ops.count;
-    if (!splits || !ops || count == 0) return;
+    if (!splits || !uses || !ops || count == 0) return;
     memcpy(ops, net->ops.items, count * sizeof *ops);
+    for (size_t i = 0; i < count; i++)
+        if (is_16_bit_product(&ops[i])) uses[ops[i].in.items[1]->id]++;
     net->ops.count = 0;
     for (hx_net_op *op = ops; op < ops + count && hx_net_ok(net); op++) {
         net->node = op->node;
@@ -161,7 +198,10 @@ void hx_adapt_old_products(hx_lowering *l) {
             multiply_by_bytes(l, op, splits);
             continue;
         }
-        if (is_16_bit_product(op) && has_static_bias(op)) cancel_offsets(l, op);
+        if (is_16_bit_product(op) && op->in.items[1]->role == HX_NET_STATIC) {
+            bool is_shared = uses[op->in.items[1]->id] > 1 && strcmp(op->type, "DepthWiseConv2d") != 0;
+            (is_shared && has_static_bias(op) ? cancel_offsets : make_multipliers_exact)(l, op);
+        }
         if (!HX_PUSH(&net->arena, &net->ops, *op)) hx_net_fail(net, HX_NO_MEMORY, "out of memory");
     }
 }
