@@ -135,6 +135,10 @@ conformance: setup release ## check every op against PyTorch's OpInfo samples, a
 	@PYTHONPATH=tests/python .venv/bin/python -m conformance build/hexcast --cache build/conformance --jobs $(JOBS) \
 	    --page docs/ops.md
 
+onnx-conformance: setup release ## run ONNX's own node tests, and write docs/onnx-ops.md
+	@scripts/setup test
+	@PYTHONPATH=python:tests/python .venv/bin/python -m onnx_conformance --page docs/onnx-ops.md
+
 fuzz: setup release ## fuzz each parser for FUZZ_SECONDS (600); FUZZERS='pt2 hxp' picks some
 	@scripts/setup cmocka test clang
 	@$(call build,fuzz)

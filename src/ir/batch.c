@@ -243,11 +243,12 @@ static void try_axis(hx_arena *arena, prover *p, const hx_value *input, int axis
 
 /* Guesses the axis of a batch of 1: axis 0, or else the only middle axis of length 1, as in [layers, 1, hidden]. */
 static hx_batch_axis unit_axis(const hx_value *value, bool only_first) {
+    if (hx_count(value) == 0) return (hx_batch_axis){-1, 1};
     if (hx_rank(value) && hx_dim(value, 0) == 1) return (hx_batch_axis){0, 1};
     int found = -1, count = 0;
     for (int axis = 1; axis < hx_rank(value) - 1; axis++)
         if (hx_dim(value, axis) == 1) found = axis, count++;
-    if (count != 1 || only_first || !hx_count(value)) return (hx_batch_axis){-1, 1};
+    if (count != 1 || only_first) return (hx_batch_axis){-1, 1};
     return (hx_batch_axis){found, hx_shape_span(&value->type.shape, 0, found)};
 }
 

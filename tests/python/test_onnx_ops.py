@@ -42,7 +42,9 @@ def conv_transpose(graph, draw):
     sizes, attributes = draw.ints(len(kernel), 4, 6), window(draw, kernel)
     strides = attributes["strides"] or [1] * len(kernel)
     if not attributes["pads"] and draw.int(0, 1):
-        attributes["output_shape"] = [(n - 1) * s + draw.int(1, k) for n, s, k in zip(sizes, strides, kernel, strict=True)]
+        attributes["output_shape"] = [
+            (n - 1) * s + draw.int(1, k) for n, s, k in zip(sizes, strides, kernel, strict=True)
+        ]
     else:
         attributes["output_padding"] = draw.maybe([draw.int(0, stride - 1) for stride in strides])
     x, weight = draw.floats(2, 2 * groups, *sizes), draw.floats(2 * groups, 3, *kernel)
@@ -52,7 +54,8 @@ def conv_transpose(graph, draw):
 def pool(graph, draw, op, **attributes):
     kernel = draw.ints(draw.int(1, 3), 1, 3)
     x, attributes = draw.floats(2, 3, *draw.ints(len(kernel), 5, 8)), attributes | window(draw, kernel)
-    rounds_up = 0 if attributes["auto_pad"] else draw.int(0, 1)
+    is_disputed = attributes.get("count_include_pad") and attributes["dilations"]
+    rounds_up = 0 if attributes["auto_pad"] or is_disputed else draw.int(0, 1)
     return graph(op, Fed(x), kernel_shape=kernel, ceil_mode=rounds_up, **attributes)
 
 

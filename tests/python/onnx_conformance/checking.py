@@ -21,7 +21,7 @@ SETTINGS = {
     "CumProd": (1,), "CumSum": (1,), "DFT": (1, 2), "Dropout": (1, 2), "Expand": (1,), "HammingWindow": (0,),
     "HannWindow": (0,), "Loop": (0,), "MaxUnpool": (2,), "MelWeightMatrix": (0, 1, 2, 3, 4),
     "NonMaxSuppression": (2, 3), "OneHot": (1,), "Pad": (1, 3), "Range": (0, 1, 2), "Reshape": (1,),
-    "Resize": (1, 2, 3), "STFT": (1, 3), "Slice": (1, 2, 3, 4), "Split": (1,), "SplitToSequence": (1,),
+    "Resize": (1, 2, 3), "STFT": (1, 3), "SequenceInsert": (2,), "Slice": (1, 2, 3, 4), "Split": (1,), "SplitToSequence": (1,),
     "Squeeze": (1,), "Tile": (1,), "TopK": (1,), "Unpack": (1,), "Unsqueeze": (1,), "Upsample": (1,),
 }  # fmt: skip
 
@@ -126,10 +126,11 @@ def draws_random_numbers(case, op_node):
     return len(inputs) == 3 and bool(inputs[1]) and bool(inputs[2])
 
 
-def names_something(message, model):
-    """Whether a refusal names one of the model's ops, inputs or outputs."""
+def is_clear_refusal(error, model):
+    """Whether an error names a dtype that hexcast lacks, or says which op, input or output is unsupported."""
+    dtypes = [f" {dtype.lower()} tensor" for dtype, number in TensorProto.DataType.items() if number not in DTYPES]
     names = [n.op_type for n in model.graph.node] + [f"'{p.name}'" for p in (*model.graph.input, *model.graph.output)]
-    return any(name in message for name in names)
+    return any(name in str(error) for name in dtypes + (names if error.code == "unsupported" else []))
 
 
 def judge(case, op_node, path):
@@ -140,8 +141,7 @@ def judge(case, op_node, path):
     try:
         program = hexcast.compile(path, no_verify=True, shape=shapes)
     except hexcast.Error as error:
-        is_clear = error.code == "unsupported" and names_something(str(error), model)
-        return "refused" if is_clear else "wrong", str(error).replace(str(path), "the model")
+        return "refused" if is_clear_refusal(error, model) else "wrong", str(error).replace(str(path), "the model")
     try:
         with program:
             results = as_list(program(*map(as_array, feeds)))

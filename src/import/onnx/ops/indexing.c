@@ -82,11 +82,11 @@ enum { SET, ADD };
 
 /* The name that ATen has for the reduction, or NULL if updates replace the old values. */
 static const char *reduction_name(int reduction) {
-    static const char *const names[] = {NULL, "sum", "prod", "amax", "amin"};
+    static const char *const names[] = {NULL, "sum", "prod", "amax", "amin", "mean"};
     return names[reduction];
 }
 
-static int read_reduction(hx_call *call) { return hx_arg_choice(call, "reduction", "none add mul max min"); }
+static int read_reduction(hx_call *call) { return hx_arg_choice(call, "reduction", "none add mul max min mean"); }
 
 static void scatter_elements(hx_call *call) {
     hx_tensor *x = hx_arg_tensor(call, "data");

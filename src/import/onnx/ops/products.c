@@ -1,6 +1,5 @@
 /* Matrix products, and the rest of linear algebra. */
 #include "import/onnx/ops/activation.h"
-#include "import/onnx/ops/layers.h"
 #include "import/onnx/ops/operands.h"
 
 /* torch.matmul, with the lengths of the left operand's rows, the right operand's columns, and either's batch. */
@@ -32,7 +31,7 @@ static hx_tensor *scaled(hx_call *call, hx_tensor *x, double factor) {
     return hx_aten(call, "mul.Tensor", HX_ARG("self", x), HX_ARG("other", factor), HX_RESULT_DTYPE(dtype));
 }
 
-hx_tensor *hx_onnx_gemm(hx_call *call, hx_tensor *left, hx_tensor *right, hx_tensor *addend) {
+static hx_tensor *general_product(hx_call *call, hx_tensor *left, hx_tensor *right, hx_tensor *addend) {
     hx_builder *b = call->b;
     double alpha = hx_arg_real(call, "alpha", 1), beta = hx_arg_real(call, "beta", 1);
     bool flips_left = hx_arg_bool(call, "transA", false), flips_right = hx_arg_bool(call, "transB", false);
@@ -56,7 +55,7 @@ hx_tensor *hx_onnx_gemm(hx_call *call, hx_tensor *left, hx_tensor *right, hx_ten
 }
 
 static hx_tensor *gemm_of_inputs(hx_call *call) {
-    return hx_onnx_gemm(call, hx_arg_tensor(call, "A"), hx_arg_tensor(call, "B"), hx_arg_optional_tensor(call, "C"));
+    return general_product(call, hx_arg_tensor(call, "A"), hx_arg_tensor(call, "B"), hx_arg_optional_tensor(call, "C"));
 }
 
 static void gemm(hx_call *call) { hx_yield_tensor(call, gemm_of_inputs(call)); }

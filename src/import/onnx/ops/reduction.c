@@ -119,15 +119,25 @@ static void running_total(hx_call *call) {
     hx_yield_tensor(call, reverses ? flipped(call, x, axis) : x);
 }
 
+/* The axis of a log-softmax, as a mask, or 0 for any other node. In float64 it is x - log(sum(exp(x))). */
+static int log_softmax_axes(const hx_node *node) {
+    if (node->op == HX_OP_LOG_SOFTMAX) return 1 << node->attr.axis;
+    const hx_node *logarithm = node->op == HX_OP_SUB ? hx_made_by(node->in[1], HX_OP_LOG) : NULL;
+    const hx_node *sum = logarithm ? hx_made_by(logarithm->in[0], HX_OP_SUM) : NULL;
+    const hx_node *powers = sum ? hx_made_by(sum->in[0], HX_OP_EXP) : NULL;
+    return powers && powers->in[0] == node->in[0] ? sum->attr.reduce.axes : 0;
+}
+
 /* The log-probability of a near-certain class is close to 0, and a log-softmax loses its digits. A loss needs them, so
  * this takes it from the other classes instead. An x that is no log-softmax is returned as it is. */
 static hx_value *with_small_losses(hx_builder *b, hx_value *x, int depth) {
     const hx_node *node = x->producer;
     if (node && depth > 0 && (node->op == HX_OP_RESHAPE || node->op == HX_OP_PERMUTE))
         return hx_emit(b, node->op, (hx_value *[]){with_small_losses(b, node->in[0], depth - 1)}, 1, &node->attr);
-    if (!node || node->op != HX_OP_LOG_SOFTMAX) return x;
+    int axes = node ? log_softmax_axes(node) : 0;
+    if (!axes) return x;
     hx_value *is_likely = hx_is_above(b, x, -0.5);
-    hx_value *others = hx_along(b, HX_OP_SUM, hx_replace(b, hx_exp(b, x), is_likely, 0), node->attr.axis);
+    hx_value *others = hx_reduce(b, HX_OP_SUM, hx_replace(b, hx_exp(b, x), is_likely, 0), axes);
     return hx_where(b, is_likely, hx_log1p(b, hx_neg(b, others)), x);
 }
 

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "import/onnx/ops/activation.h"
-#include "import/onnx/ops/layers.h"
 #include "import/onnx/ops/operands.h"
 
 enum { LARGEST_SETTING = 1 << 20 }; /* keeps the products below from overflowing */
@@ -95,14 +94,13 @@ static hx_tensor *convolution(hx_call *call, hx_tensor *x, hx_tensor *weight, hx
     return batched_like(call, y, x);
 }
 
-hx_tensor *hx_onnx_convolve(hx_call *call, hx_tensor *x, hx_tensor *weight, hx_tensor *bias) {
+static hx_tensor *convolve(hx_call *call, hx_tensor *x, hx_tensor *weight, hx_tensor *bias) {
     window w = window_over(call, x, weight);
     return convolution(call, x, weight, bias, &w, NULL);
 }
 
 static hx_tensor *convolved(hx_call *call) {
-    return hx_onnx_convolve(call, hx_arg_tensor(call, "X"), hx_arg_tensor(call, "W"),
-                            hx_arg_optional_tensor(call, "B"));
+    return convolve(call, hx_arg_tensor(call, "X"), hx_arg_tensor(call, "W"), hx_arg_optional_tensor(call, "B"));
 }
 
 static void conv(hx_call *call) { hx_yield_tensor(call, convolved(call)); }
@@ -123,8 +121,8 @@ static void channels_last_conv(hx_call *call) {
     hx_tensor *x = hx_arg_tensor(call, "X"), *weight = hx_arg_tensor(call, "W");
     if (!hx_has_rank(call, x, 3, 5) || !hx_has_rank(call, weight, x->shape.rank, x->shape.rank)) return;
     int last = x->shape.rank - 1;
-    hx_tensor *y = hx_onnx_convolve(call, hx_view_move_axis(b, x, last, 1), hx_view_move_axis(b, weight, last, 1),
-                                    hx_arg_optional_tensor(call, "B"));
+    hx_tensor *y = convolve(call, hx_view_move_axis(b, x, last, 1), hx_view_move_axis(b, weight, last, 1),
+                            hx_arg_optional_tensor(call, "B"));
     hx_yield(call, hx_move_axis(b, hx_tensor_read(b, y), 1, -1));
 }
 
@@ -227,13 +225,25 @@ static void max_pool(hx_call *call) {
             hx_tensor_like(b, maxima, whole_indices(b, hx_tensor_read(b, y.items[1]), &x->shape, by_columns), HX_I64));
 }
 
-hx_tensor *hx_onnx_average_pool(hx_call *call, hx_tensor *x) {
-    hx_tensors y =
-        pooled(call, 1, "avg_pool", x, HX_ARG("count_include_pad", hx_arg_bool(call, "count_include_pad", false)));
-    return y.count ? batched_like(call, y.items[0], x) : x;
+/* With ceil_mode, the last window may reach past the padding. ONNX's own tests count that part of a dilated window as
+ * padding, and ONNX Runtime does not. */
+static bool is_disputed_average(hx_call *call, const hx_tensor *x) {
+    window w = window_over(call, x, NULL);
+    for (int i = 0; i < w.count && hx_arg_bool(call, "ceil_mode", false); i++)
+        if (w.dilation[i] > 1 &&
+            (x->shape.dims[2 + i] + w.pads[i] + w.pads[w.count + i] - reach_of(&w, i)) % w.stride[i])
+            return true;
+    return false;
 }
 
-static void average_pool(hx_call *call) { hx_yield_tensor(call, hx_onnx_average_pool(call, hx_arg_tensor(call, "X"))); }
+static void average_pool(hx_call *call) {
+    hx_tensor *x = hx_arg_tensor(call, "X");
+    bool counts_padding = hx_arg_bool(call, "count_include_pad", false);
+    HX_REFUSE_IF(call, counts_padding && is_disputed_average(call, x),
+                 "ONNX and ONNX Runtime disagree on what dilations, ceil_mode and count_include_pad mean together");
+    hx_tensors y = pooled(call, 1, "avg_pool", x, HX_ARG("count_include_pad", counts_padding));
+    if (y.count) hx_yield_tensor(call, batched_like(call, y.items[0], x));
+}
 
 static void lp_pool(hx_call *call) {
     hx_builder *b = call->b;
