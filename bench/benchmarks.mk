@@ -1,6 +1,6 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu ops models onnx npu npu-decoder tuning latency quantization language training decode large fourier tokenizer java arm
+.PHONY: cpu ops models onnx npu npu-decoder tuning latency quantization prequantized language training decode large fourier tokenizer java arm
 
 cpu: built
 	@scripts/setup models
@@ -52,6 +52,11 @@ latency: built
 quantization: built
 	@scripts/setup models corpora
 	@.venv-models/bin/python bench/quantization/run.py $(FLAGS)
+
+# Two minutes.
+prequantized: built
+	@scripts/setup models
+	@.venv-models/bin/python bench/prequantized/run.py $(FLAGS)
 
 language: built
 	@scripts/setup models corpora

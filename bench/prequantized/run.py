@@ -44,7 +44,9 @@ def report(name: str, program: Any, call: dict[str, Any], peer: Callable[[], obj
         program.save(path := Path(folder) / "program.hxp")
         loaded, megabytes = hexcast.load(path, threads=1), path.stat().st_size / 1e6
         ours, theirs = milliseconds(lambda: loaded(**call), peer)
-    print(f"| {name} | {megabytes:.1f} MB | {ours:.2f} | {theirs:.2f} | {theirs / ours:.1f} | {agreement} |", flush=True)
+    print(
+        f"| {name} | {megabytes:.1f} MB | {ours:.2f} | {theirs:.2f} | {theirs / ours:.1f} | {agreement} |", flush=True
+    )
 
 
 def time_onnx(name: str, path: Path, program: Any, calls: list[dict[str, Any]]) -> None:
@@ -58,7 +60,9 @@ def onnx_files() -> None:
     for name in cases.quantized_minilm_files():
         for length in (32, 128):
             path, calls = cases.minilm_file(name), cases.sentences(length)
-            time_onnx(f"MiniLM's {name}, {length} tokens", path, cases.compile_minilm(path, calls, no_verify=True), calls)
+            time_onnx(
+                f"MiniLM's {name}, {length} tokens", path, cases.compile_minilm(path, calls, no_verify=True), calls
+            )
 
 
 class Encoder(nn.Module):
@@ -70,10 +74,11 @@ class Encoder(nn.Module):
         return self.model(input).last_hidden_state
 
 
-def time_torchao(name: str, model: nn.Module, x: torch.Tensor) -> None:
+def time_torchao(name: str, model: nn.Module, x: torch.Tensor, unquantized: torch.Tensor) -> None:
     program = hexcast.compile(model, (x,), no_verify=True)
-    db = sqnr_db(model(x).numpy(), np.asarray(program(x.numpy())))
-    report(name, program, {"input": x.numpy()}, lambda: model(x), f"{db:.1f} dB")
+    ours, theirs = np.asarray(program(x.numpy())), model(x).numpy()
+    scores = sqnr_db(theirs, ours), sqnr_db(unquantized.numpy(), ours), sqnr_db(unquantized.numpy(), theirs)
+    report(name, program, {"input": x.numpy()}, lambda: model(x), " | ".join(f"{db:.1f} dB" for db in scores))
 
 
 @torch.no_grad()
@@ -88,7 +93,7 @@ def torchao_models() -> None:
         for label, config in CONFIGS.items():
             quantized = copy.deepcopy(model).eval()
             ao.quantize_(quantized, config)
-            time_torchao(f"{name} | {label}", quantized, x)
+            time_torchao(f"{name} | {label}", quantized, x, model.eval()(x))
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ typedef struct hx_score {
     size_t unequal_count, element_count;
     hx_divergence divergence; /* has no rows unless the output is logits */
     double kl_limit;
+    bool is_within_own_rounding; /* it misses the floor, and is excused: see own_rounding.h */
 } hx_score;
 
 typedef struct hx_trial_options {

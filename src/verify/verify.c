@@ -5,6 +5,7 @@
 #include "data/prelude.h"
 #include "ir/rewrite.h"
 #include "qnn/emulator_time.h"
+#include "verify/own_rounding.h"
 #include "verify/probes.h"
 #include "verify/scoring.h"
 
@@ -40,6 +41,7 @@ static hx_status run_trial(verifier *v, const hx_sample_set *samples, const hx_t
     hx_status status = hx_trial_init(&trial, v->reference, samples, options, error);
     trial.options.threads = v->options->threads;
     if (status == HX_OK) status = hx_score_trial(&trial, &v->subject, error);
+    if (status == HX_OK && trial.scored_count) status = hx_allow_for_own_rounding(&trial, &v->subject, error);
     if (status == HX_OK && trial.scored_count) {
         *out_scores =
             hx_arena_copy(&v->reference->ir->arena, trial.scores, v->reference->output_count, sizeof *trial.scores);

@@ -68,10 +68,13 @@ def compile_minilm(path, calls, **options):
     return hexcast.compile(path, shape=shapes, **options)
 
 
+def outputs(session, calls):
+    return np.concatenate([session.run(None, call)[0] for call in calls])
+
+
 def agreement(path, program, calls):
     """The SQNR against ONNX Runtime without its fused kernels: of hexcast, and of ONNX Runtime with them."""
-    sessions = [session_of(path, fuses=fuses) for fuses in (False, True)]
-    plain, fused = (np.concatenate([session.run(None, call)[0] for call in calls]) for session in sessions)
+    plain, fused = (outputs(session_of(path, fuses=fuses), calls) for fuses in (False, True))
     return sqnr_db(plain, np.concatenate([program(**call) for call in calls])), sqnr_db(plain, fused)
 
 
@@ -81,7 +84,7 @@ def test_resnet_50_in_qdq_form():
     assert not compiled.float_ops
     assert compiled.program.stat().st_size < 1.05 * path.stat().st_size
     ours, _ = agreement(path, hexcast.load(compiled.program), photographs("test", 5))
-    assert ours >= 30
+    assert ours >= 35
 
 
 def test_resnet_50_in_qdq_form_is_one_npu_graph():
@@ -91,10 +94,13 @@ def test_resnet_50_in_qdq_form_is_one_npu_graph():
 
 
 def test_minilm():
+    """A last bit that rounds the other way spreads through the layers, so the measure is the quantization's noise."""
     names, calls = quantized_minilm_files(), sentences(32)
     assert names
+    exact = outputs(session_of(minilm_file("model.onnx"), fuses=False), calls)
     for name in names:
         path = minilm_file(name)
-        program = compile_minilm(path, calls)
-        ours, _ = agreement(path, program, calls)
-        assert ours >= 25, name
+        program, theirs = compile_minilm(path, calls), outputs(session_of(path, fuses=False), calls)
+        ours = np.concatenate([program(**call) for call in calls])
+        assert abs(sqnr_db(exact, ours) - sqnr_db(exact, theirs)) < 1, name
+        assert sqnr_db(theirs, ours) > sqnr_db(exact, theirs) + 3, name

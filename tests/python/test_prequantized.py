@@ -105,6 +105,19 @@ def test_a_torchao_model_is_one_npu_graph(export, name):
     assert "block" in weight_type or weight_types(case) == [weight_type] * 2
 
 
+@needs_emulator
+def test_the_check_allows_for_a_models_own_rounding(export):
+    """One huge feature, which the layer ignores, makes the others round coarsely. The NPU does not round them."""
+    net = nn.Sequential(nn.Linear(64, 64))
+    net[0].weight.data[:, 0] = 0
+    ao.quantize_(net, CONFIGS["8da8w"][0])
+    case = export(net, torch.randn(8, 64).index_fill(1, torch.tensor(0), 100))
+    report = case.compile(*NPU)
+    assert 10 < report["sqnr_db"] < 20
+    assert "own rounding" in report["warnings"][0]
+    case.compile(*NPU, "--min-sqnr", 20, status=3)
+
+
 def test_a_module_after_qat_compiles_from_python(tmp_path):
     import hexcast as package
 

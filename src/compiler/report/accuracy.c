@@ -79,6 +79,11 @@ static double report_outputs(const reporter *r, size_t index, const hx_method_fi
         bool is_accepted = probed && hx_threshold_db(r->thresholds, port) < fmin(probed->db, probed->floor.db);
         const char *name = port->alias ? port->alias : port->name;
         if (score) report_miss(r, method, name, score, false);
+        if (score && score->is_within_own_rounding)
+            hx_warn(r->warnings,
+                    "%s has an SQNR of only %.1f dB, but the model's own rounding of its activations changes it about "
+                    "as much",
+                    name, score->db);
         if (probed && !is_accepted && !(score && score->shortfall)) report_miss(r, method, name, probed, true);
         if (!score) continue;
         if (probed && found->sample_is_flat && probed->db < score->db) score = probed;
