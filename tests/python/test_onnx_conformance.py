@@ -28,7 +28,7 @@ def test_no_node_test_is_wrong_and_those_that_the_docs_list_pass(cases, tmp_path
     promised = set(re.findall(r"`(\w+)`", page.partition("whose tests all pass")[2].partition("##")[0]))
     ours = [o for o in outcomes if o.has_our_dtypes]
     assert [(o.name, o.message) for o in ours if o.op in promised and o.verdict != "passes"] == []
-    assert sum(o.verdict == "passes" for o in ours) >= 0.9 * len(ours)
+    assert sum(o.verdict == "passes" for o in ours) >= 0.95 * len(ours)
 
 
 def damaged_list(draw, items, extremes):

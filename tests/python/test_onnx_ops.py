@@ -405,6 +405,36 @@ def selections(graph, draw):
     ]
 
 
+@drawn
+def layers_along_a_selection(graph, draw):
+    """A speech model's layers, on a number of frames that depends on the data."""
+    keeps = draw.floats(12) > 0
+    keeps[draw.rng.permutation(12)[:4]] = True
+    x = graph("Compress", Fed(draw.floats(1, 4, 12)), Fed(keeps), axis=2)
+    direction, transform = draw.one_of("forward", "reverse", "bidirectional"), draw.one_of("half_pixel", "asymmetric")
+    weights = [draw.floats(1 + (direction == "bidirectional"), 12, width) for width in (4, 3)]
+    scales = np.float32([1, 1, draw.one_of(0.5, 1.5, 2, 3)])
+    signal = graph("Unsqueeze", graph("ReduceMean", x, [1], keepdims=0), [2])
+    return [
+        *graph("LSTM", graph("Transpose", x, perm=[2, 0, 1]), *weights, hidden_size=3, direction=direction, results=3),
+        graph(
+            "Resize", x, None, scales, mode=draw.one_of("nearest", "linear"), coordinate_transformation_mode=transform
+        ),
+        graph("InstanceNormalization", x, draw.floats(4), draw.floats(4)),
+        graph("STFT", signal, np.int64(draw.int(1, 3)), draw.floats(4)),
+        graph("Conv", x, draw.floats(2, 4, 3), pads=[1, 1], strides=[draw.int(1, 2)]),
+        graph("ConvTranspose", x, draw.floats(4, 2, 3), pads=[1, 1], strides=[2], output_padding=[draw.int(0, 1)]),
+        graph("Pad", x, [2, 1], None, [2], mode=draw.one_of("constant", "reflect", "edge")),
+        graph("CumSum", x, np.int64(2), reverse=draw.int(0, 1), exclusive=draw.int(0, 1)),
+        graph("Slice", x, *draw.one_of(([1], [-1], [2], [1]), ([-1], [-LAST], [2], [-1]), ([-3], [LAST], [2], [2]))),
+        graph("ArgMax", x, axis=2, select_last_index=draw.int(0, 1)),
+        graph(draw.one_of("GlobalAveragePool", "GlobalMaxPool"), x),
+        graph("ReduceSum", graph("MatMul", graph("Transpose", x, perm=[0, 2, 1]), x), [1]),
+        graph("MatMul", x, graph("Transpose", x, perm=[0, 2, 1])),
+        graph("Flatten", x, axis=draw.int(1, 3)),
+    ]
+
+
 @pytest.mark.parametrize("build", BUILDERS, ids=lambda build: build.__name__)
 def test_an_operator_agrees_with_onnx_runtime(build, tmp_path):
     check_draws(build, DRAWS, tmp_path)

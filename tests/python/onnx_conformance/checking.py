@@ -21,8 +21,9 @@ SETTINGS = {
     "CumProd": (1,), "CumSum": (1,), "DFT": (1, 2), "Dropout": (1, 2), "Expand": (1,), "HammingWindow": (0,),
     "HannWindow": (0,), "Loop": (0,), "MaxUnpool": (2,), "MelWeightMatrix": (0, 1, 2, 3, 4),
     "NonMaxSuppression": (2, 3), "OneHot": (1,), "Pad": (1, 3), "Range": (0, 1, 2), "Reshape": (1,),
-    "Resize": (1, 2, 3), "STFT": (1, 3), "SequenceInsert": (2,), "Slice": (1, 2, 3, 4), "Split": (1,), "SplitToSequence": (1,),
-    "Squeeze": (1,), "Tile": (1,), "TopK": (1,), "Unpack": (1,), "Unsqueeze": (1,), "Upsample": (1,),
+    "Resize": (1, 2, 3), "STFT": (1, 3), "SequenceInsert": (2,), "Slice": (1, 2, 3, 4), "Split": (1,),
+    "SplitToSequence": (1,), "Squeeze": (1,), "Tile": (1,), "TopK": (1,), "Unpack": (1,), "Unsqueeze": (1,),
+    "Upsample": (1,),
 }  # fmt: skip
 
 # How far apart neighbouring numbers of a 16-bit float are. The tests' results round every step to that precision.

@@ -62,9 +62,28 @@ static hx_value *before_grouping(hx_call *call, const hx_value *x) {
                                                                                                            : NULL;
 }
 
+/* An instance norm whose statistics leave out the padding of bounded axes. */
+static hx_value *normalized_instances(hx_call *call, hx_tensor *x) {
+    hx_builder *b = call->b;
+    int rank = x->shape.rank, axes = (1 << rank) - 4;
+    hx_value *count = hx_cast(b, hx_actual_count(b, x, axes), b->real), *filled = hx_is_filled(b, x, axes),
+             *zero = hx_real(b, 0);
+    hx_value *value = hx_read_padded(b, x, axes, zero);
+    hx_value *centered =
+        hx_where(b, filled, hx_sub(b, value, hx_div(b, hx_reduce(b, HX_OP_SUM, value, axes), count)), zero);
+    hx_value *variance = hx_div(b, hx_reduce(b, HX_OP_SUM, hx_square(b, centered), axes), count);
+    hx_value *factor = hx_mul(b, hx_unary(b, HX_OP_RSQRT, hx_plus(b, variance, read_epsilon(call, 1e-5))),
+                              hx_laid_along(b, hx_arg(call, "scale"), 1, rank));
+    return hx_add(b, hx_mul(b, centered, factor), hx_laid_along(b, hx_arg(call, "B"), 1, rank));
+}
+
 /* The variant is true for an instance norm, which has a group for each channel. */
 static void group_norm(hx_call *call) {
     hx_tensor *x = hx_arg_tensor(call, "X");
+    if (call->variant && hx_bounded_axes(x) > 3 && !x->lengths[1]) {
+        hx_yield_like(call, normalized_instances(call, x), x);
+        return;
+    }
     HX_REFUSE_IF(call, hx_bounded_axes(x) > 1, "only the length of its batch may depend on the data");
     hx_value *value = hx_tensor_read(call->b, x), *whole = call->variant ? before_grouping(call, value) : NULL;
     int64_t groups = call->variant ? HX_MAX(x->shape.dims[1], 1) : hx_arg_count(call, "num_groups", 0);

@@ -1,6 +1,7 @@
 /* RNN, GRU and LSTM. A layer that PyTorch has too goes to its rule. ONNX's further options, which are other
  * activations, clipping, peepholes, coupled gates, the other kind of GRU and a length for each sequence, are unrolled
  * here. */
+#include "import/bounded/adapters.h"
 #include "import/onnx/ops/activation.h"
 #include "import/onnx/ops/operands.h"
 
@@ -94,6 +95,9 @@ static bool read_layer(hx_call *call, layer *l, bool batch_first) {
         l->states[i] = hx_expand(b, given ? given : hx_real(b, 0), HX_SHAPE(l->direction_count, l->batch, l->width));
     }
     l->lengths = read_lengths(call, l->steps);
+    /* A time axis whose length depends on the data ends every sequence there. */
+    hx_value *end = hx_arg_tensor(call, "X")->lengths[batch_first];
+    if (end) l->lengths = l->lengths ? hx_min(b, hx_cast(b, l->lengths, HX_I64), end) : end;
     l->resets_first = l->kind == GRU && !hx_arg_bool(call, "linear_before_reset", false);
     l->is_standard = !l->peepholes && !l->lengths && l->clip == 0 && !l->resets_first && !l->couples_gates;
     read_activations(call, l);
@@ -233,18 +237,22 @@ static hx_value *run_unrolled(hx_call *call, layer *l) {
 static void recurrent(hx_call *call) {
     hx_builder *b = call->b;
     bool batch_first = hx_arg_bool(call, "layout", false);
+    hx_tensor *x = hx_arg_tensor(call, "X");
+    hx_tensor_args all = hx_list_tensor_args(call, NULL);
+    for (int i = 0; i < all.count; i++)
+        hx_refuse_any_of(call, hx_bounded_axes(all.items[i].tensor) & (i == 0 ? ~(1 << batch_first) : ~0));
     layer l;
     if (!read_layer(call, &l, batch_first)) return;
     hx_value *y = l.is_standard ? run_standard(call, &l) : run_unrolled(call, &l);
     y = hx_reshape(b, y, HX_SHAPE(l.steps, l.batch, l.direction_count, l.width));
-    hx_yield(call, hx_transpose(b, y, 1, batch_first ? 0 : 2));
+    hx_yield_like(call, hx_transpose(b, y, 1, batch_first ? 0 : 2), x);
     for (int i = 0; i < l.state_count; i++)
         hx_yield(call, batch_first ? hx_transpose(b, l.states[i], 0, 1) : l.states[i]);
 }
 
 const hx_onnx_op hx_onnx_recurrent_ops[] = {
-    {"RNN", "X W R B sequence_lens initial_h", recurrent, RNN},
-    {"GRU", "X W R B sequence_lens initial_h", recurrent, GRU},
-    {"LSTM", "X W R B sequence_lens initial_h initial_c P", recurrent, LSTM},
+    {"RNN", "X W R B sequence_lens initial_h", recurrent, RNN, .takes_bounded = true},
+    {"GRU", "X W R B sequence_lens initial_h", recurrent, GRU, .takes_bounded = true},
+    {"LSTM", "X W R B sequence_lens initial_h initial_c P", recurrent, LSTM, .takes_bounded = true},
     {0},
 };

@@ -234,6 +234,22 @@ static hx_value *resized(hx_builder *b, hx_value *x, const resized_axis *axes, d
     return x;
 }
 
+/* A scale can resize a bounded axis, if the positions that it reads do not depend on the length. The padding then
+ * repeats the last element, as is read past the end. Returns the prepared values, and sets the result's length. */
+static hx_value *prepare_bounded(hx_call *call, hx_value *x, int axis, const resized_axis *a, hx_value **length) {
+    hx_builder *b = call->b;
+    const filter *f = a->filter;
+    if ((f->transform != HALF_PIXEL && f->transform != ASYMMETRIC) || f->excludes_outside)
+        return hx_refuse(
+            call, "an axis whose length depends on the data needs half_pixel or asymmetric, without exclude_outside");
+    hx_value *last = hx_binary_number(b, HX_OP_MAX, hx_plus(b, *length, -1), 0);
+    hx_value *scaled = a->scale == floor(a->scale)
+                           ? hx_times(b, *length, a->scale)
+                           : hx_cast(b, hx_times(b, hx_cast(b, *length, HX_F32), a->scale), HX_I64);
+    *length = hx_binary_number(b, HX_OP_MAX, hx_binary_number(b, HX_OP_MIN, scaled, (double)a->out), 0);
+    return hx_gather(b, x, hx_min(b, hx_iota(b, HX_I64, a->in), last), axis);
+}
+
 static void resize(hx_call *call) {
     hx_builder *b = call->b;
     hx_tensor *x = hx_arg_tensor(call, "X");
@@ -241,10 +257,16 @@ static void resize(hx_call *call) {
     resized_axis axes[HX_MAX_RANK];
     double outside = hx_arg_real(call, "extrapolation_value", 0);
     if (!read_axes(call, &x->shape, &f, axes)) return;
+    HX_REFUSE_IF(call, hx_bounded_axes(x) && hx_arg_ints(call, "sizes").count,
+                 "it needs scales if a length depends on the data");
     int changed = 0;
     for (int axis = 0; axis < x->shape.rank; axis++) changed |= !is_unchanged(&axes[axis]) << axis;
-    HX_REFUSE_IF(call, changed & hx_bounded_axes(x), "it cannot resize an axis whose length depends on the data");
     hx_value *y = hx_tensor_read(b, x);
+    hx_tensor result = *x;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (changed >> axis & 1 && x->lengths[axis])
+            y = prepare_bounded(call, y, axis, &axes[axis], &result.lengths[axis]);
+    if (!hx_ok(call)) return;
     bool rounds = changed && f.mode != HX_NEAREST && !hx_has_float_dtype(y);
     if (changed) y = resized(b, rounds ? hx_cast(b, y, b->real) : y, axes, outside);
     if (rounds) {
@@ -252,7 +274,7 @@ static void resize(hx_call *call) {
         hx_value *highest = hx_cast(b, hx_extreme_number(b, x->dtype, false), b->real);
         y = hx_min(b, hx_max(b, hx_unary(b, HX_OP_ROUND, y), lowest), highest);
     }
-    hx_yield_like(call, y, x);
+    hx_yield_like(call, y, &result);
 }
 
 static void grid_sample(hx_call *call) {

@@ -39,11 +39,18 @@ static void short_time_transform(hx_call *call) {
     hx_value *window = hx_arg_optional(call, "window");
     bool is_onesided = hx_arg_bool(call, "onesided", true), is_real = signal.kind != HX_GIVEN_PAIRS;
     if (!hx_ok(call)) return;
+    int64_t hop = hx_arg_int(call, "frame_step", 0);
     int64_t size = hx_arg_int(call, "frame_length", window ? hx_count(window) : hx_dim(signal.value, 1));
-    hx_value *y = hx_aten_value(call, "stft", signal, HX_ARG("n_fft", size),
-                                HX_ARG("hop_length", hx_arg_int(call, "frame_step", 0)), HX_ARG("window", window),
-                                HX_ARG("onesided", is_onesided && is_real));
-    hx_yield(call, hx_transpose(b, is_onesided && !is_real ? first_half(b, y, 1) : y, 1, 2));
+    hx_value *y = hx_aten_value(call, "stft", signal, HX_ARG("n_fft", size), HX_ARG("hop_length", hop),
+                                HX_ARG("window", window), HX_ARG("onesided", is_onesided && is_real));
+    hx_tensor frames = *hx_arg_tensor(call, "signal");
+    HX_REFUSE_IF(call, frames.lengths[2] || (window && hx_bounded_axes(hx_arg_tensor(call, "window"))),
+                 "only the lengths of its batch and its time may depend on the data");
+    if (frames.lengths[1]) {
+        hx_assert(b, hx_is_above(b, frames.lengths[1], (double)size - 1), "the signal is shorter than one frame");
+        frames.lengths[1] = hx_over(b, hx_plus(b, frames.lengths[1], (double)(hop - size)), (double)hop);
+    }
+    hx_yield_like(call, hx_transpose(b, is_onesided && !is_real ? first_half(b, y, 1) : y, 1, 2), &frames);
 }
 
 enum { HANN, HAMMING, BLACKMAN };
@@ -88,7 +95,7 @@ static void mel_weights(hx_call *call) {
 
 const hx_onnx_op hx_onnx_signal_ops[] = {
     {"DFT", "input dft_length axis", transform},
-    {"STFT", "signal frame_step window frame_length", short_time_transform},
+    {"STFT", "signal frame_step window frame_length", short_time_transform, .takes_bounded = true},
     {"HannWindow", "size", window, HANN},
     {"HammingWindow", "size", window, HAMMING},
     {"BlackmanWindow", "size", window, BLACKMAN},
