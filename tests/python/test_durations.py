@@ -110,3 +110,22 @@ class Vocoder(nn.Module):
 def test_layers_work_along_a_predicted_length(export, flags, min_db):
     _, report = check(export, Vocoder(), "--capacity", 32, *flags, min_db=min_db)
     assert report["npu_partitions"] == bool(flags)
+
+
+@needs_emulator
+def test_the_network_returns_to_the_npu_after_a_masked_write(export):
+    """VITS predicts durations by a spline, which it applies only to the numbers inside an interval."""
+
+    class Spline(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second, self.third = (nn.Linear(8, 8) for _ in range(3))
+
+        def forward(self, x):
+            y = self.first(x)
+            inside = x.abs() < 1
+            y[inside] = y[inside].sin()
+            return self.third((self.second(y) + y).tanh())
+
+    report = export(Spline(), torch.randn(6, 8)).check(*NPU, min_db=35)
+    assert not {"add", "tanh"} & {node["name"] for node in report["cpu_nodes"]}
