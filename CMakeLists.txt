@@ -60,12 +60,12 @@ endif()
 
 if(HEXCAST_COMPILER)
   add_library(hexcast_compiler STATIC)
-  file(GLOB quantize_sources CONFIGURE_DEPENDS src/quantize/*.c)
+  file(GLOB quantize_sources CONFIGURE_DEPENDS src/quantize/*.c src/quantize/qat/*.c)
   set_source_files_properties(${quantize_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
   set_source_files_properties(src/npu/lower/tensors.c src/npu/legalize/ranges.c PROPERTIES COMPILE_OPTIONS "-fopenmp-simd")
   file(GLOB compiler_subfolders LIST_DIRECTORIES true RELATIVE ${PROJECT_SOURCE_DIR} src/import/* src/npu/*)
   hx_add_folders(hexcast_compiler ${compiler_subfolders} src/import/onnx/ops
-    src/formats/decoders src/import src/passes src/autodiff src/verify src/quantize src/guard src/executorch
+    src/formats/decoders src/import src/passes src/autodiff src/verify src/quantize src/quantize/qat src/guard src/executorch
     src/compiler src/compiler/report src/commands)
   target_link_libraries(hexcast_compiler PUBLIC hexcast_text hx::json-c hx::zlib
     PRIVATE hx::nanopb hx::jpeg hx::png hx::webp hx::sndfile hx::samplerate)

@@ -61,6 +61,8 @@ typedef struct hx_model {
     const char *method; /* NULL: "forward" for a lone model, the file's stem for several, or every method of a .pte */
     /* Samples in memory, as an alternative to calibration_paths and input_paths in hx_compile_options. */
     const hx_samples *calibration, *inputs;
+    /* The alternative to qat_paths. With a loss, `read` fills one more buffer, with the target. */
+    const hx_samples *training;
 } hx_model;
 
 typedef struct hx_compile_options {
@@ -132,6 +134,11 @@ typedef struct hx_compile_options {
     const char *classes_path;
 
     const char *encodings_path; /* AIMET's encodings file for a float ONNX model */
+
+    /* Train through the quantizer: on the data's `target` if there is a `loss`, else to match the float model. */
+    hx_strings qat_paths; /* each "[METHOD=]DATA"; none: the calibration data. Giving any implies `qat` */
+    int qat_steps;        /* 0: chosen from the sizes of the model and the data. Giving it implies `qat` */
+    bool qat;
 } hx_compile_options;
 
 /* What a compile, an inspection or a comparison found. */

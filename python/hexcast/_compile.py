@@ -20,7 +20,7 @@ from hexcast._tensors import to_array
 _MOST_NODES_NAMED = 5
 
 # Keywords that may hold tensors or functions. Those are written to files before the library sees them.
-_OBJECT_KEYWORDS = ("calib", "input", "weights", "define_op", "plugin")
+_OBJECT_KEYWORDS = ("calib", "input", "qat_data", "weights", "define_op", "plugin")
 
 
 def _gather_sources(model: Any, examples: Sequence[Any], flags: Mapping[str, Any]) -> Sources:
@@ -142,6 +142,9 @@ def compile(
     pin: Repeated | None = None,
     encodings: StrPath | None = None,
     holdout: int | None = None,
+    qat: bool | None = None,
+    qat_data: Data = None,
+    qat_steps: int | None = None,
     save_config: StrPath | None = None,
     fit: Literal["crop", "stretch", "letterbox"] | None = None,
     fill: int | None = None,
@@ -192,8 +195,13 @@ def compile(
     files |= {"output": parsed.value("output") or sources.scratch.new("program", ".hxp"), "qnn": options.qnn_dir}
     with Scratch() as batches, batches.unnamed_in_errors(), sources.scratch.unnamed_in_errors():
         methods = _method_names(sources, files["shape"])
-        for name, label in (("calib", "calibration"), ("input", "input")):
-            files[name] = data_paths(files[name], label, methods, lambda m: sources.parameters(m, custom_ops), batches)
+        trains_now = parsed.is_on("qat") or parsed.count("qat-steps")
+        labelled = "qat_data" if files["qat_data"] is not None else "calib" if trains_now else None
+        for name, label in (("calib", "calibration"), ("input", "input"), ("qat_data", "qat_data")):
+            has_target = name == labelled and bool(parsed.value("loss"))
+            files[name] = data_paths(
+                files[name], label, methods, lambda m: sources.parameters(m, custom_ops), batches, has_target
+            )
         models = [f"{method}={path}" if method else str(path) for method, path in sources.models.items()]
         report = _run_compiler(Config("compile", models, files, *parsed.layers), models, custom_ops, progress)
 

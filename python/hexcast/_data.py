@@ -36,14 +36,23 @@ def paths_in(options: list[Any]) -> list[Any]:
     return [path for part in parts if _is_paths(part) for path in listed(part)]
 
 
-def _write_batches(data: Data, keyword: str, parameters: Parameters, scratch: Scratch) -> str:
+def target_in(rest: Any, key: str) -> Any:
+    """The target in what is left of a batch after its inputs."""
+    if not (key in rest if isinstance(rest, Mapping) else rest):
+        raise InputError(f"there is no target: yield it after the inputs, or under the key {key!r}")
+    return rest[key] if isinstance(rest, Mapping) else rest[0]
+
+
+def _write_batches(data: Data, keyword: str, parameters: Parameters, scratch: Scratch, has_target: bool) -> str:
     folder, count = scratch.new(keyword), 0
     folder.mkdir()
-    for count, batch in enumerate(as_batches(data, len(parameters)), 1):
+    for count, batch in enumerate(as_batches(data, len(parameters) + has_target), 1):
         try:
-            inputs = parameters.bind_batch(batch)[0]
+            inputs, rest = parameters.bind_batch(batch)
             if not inputs:
                 raise InputError(f"it holds none of the arguments {parameters}. Yield tuples, or dicts by those names")
+            if has_target:
+                inputs["target"] = target_in(rest, "target")
             write_tensors(folder / f"batch-{count - 1:07}.safetensors", inputs)
         except InputError as error:
             raise InputError(f"{keyword}, batch {count - 1}: {error}") from None
@@ -58,13 +67,18 @@ def data_paths(
     methods: Iterable[str],
     parameters_of: Callable[[str | None], Parameters],
     scratch: Scratch,
+    has_target: bool = False,
 ) -> list[str]:
     """Writes any in-memory data to `scratch`, and returns the data as "[METHOD=]PATH" strings.
 
     `parameters_of(method)` gives a method's parameters, and is called with None for data that names no method."""
 
     def paths_for(method: str | None, part: Data) -> list[str]:
-        paths = listed(part) if _is_paths(part) else [_write_batches(part, keyword, parameters_of(method), scratch)]
+        paths = (
+            listed(part)
+            if _is_paths(part)
+            else [_write_batches(part, keyword, parameters_of(method), scratch, has_target)]
+        )
         return [f"{method}={path}" if method else path for path in paths]
 
     if data is None:

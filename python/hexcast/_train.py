@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from itertools import count, islice
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from hexcast import _c
 from hexcast._batches import Piece, Splitter
 from hexcast._c import lib
 from hexcast._calls import Owned, each
-from hexcast._data import Data, as_batches
+from hexcast._data import Data, as_batches, target_in
 from hexcast._errors import InputError, bad_argument, warn
 from hexcast._files import StrPath, is_path
 from hexcast._options import Config
@@ -60,9 +60,7 @@ class _Trainer:
     def _arrays_of(self, batch: Any) -> list[np.ndarray]:
         given, rest = self.signature.parameters.bind_batch(batch)
         if self._has_target:
-            if not (self._target in rest if isinstance(rest, Mapping) else rest):
-                raise InputError(f"there is no target: yield it after the inputs, or under the key {self._target!r}")
-            given[self._inputs[-1].name] = rest[self._target] if isinstance(rest, Mapping) else rest[0]
+            given[self._inputs[-1].name] = target_in(rest, self._target)
         return [to_array(self.signature.value_of(tensor, given), tensor.name) for tensor in self._inputs]
 
     def pieces_of(self, batch: Any) -> list[Piece]:

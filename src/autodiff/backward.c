@@ -46,6 +46,7 @@ typedef struct tape {
     hx_builder *b;
     bool *varies; /* by value id: whether the value depends on one of the wanted values */
     hx_value **gradients;
+    hx_own_gradient_fn *own_rule; /* or NULL */
 } tape;
 
 /* If the node is mean(c * c), where c is x minus its mean over the same axes, returns x. */
@@ -76,11 +77,14 @@ static void propagate(tape *t, const hx_node *node, hx_value *g) {
         propagate_variance(t, node, spread, g);
         return;
     }
+    hx_value **own =
+        node->opaque && t->own_rule ? (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *own) : NULL;
+    if (own && !t->own_rule(b, node, g, own)) own = NULL;
     hx_compute_in(b, hx_node_has_float64(node) ? HX_F64 : HX_F32);
     for (int i = 0; i < node->input_count && hx_builder_ok(b); i++) {
         const hx_value *operand = node->in[i];
         if (!t->varies[operand->id] || hx_count(operand) == 0) continue;
-        hx_value *term = rule ? rule(b, node, i, g) : NULL, **total = &t->gradients[operand->id];
+        hx_value *term = own ? own[i] : rule ? rule(b, node, i, g) : NULL, **total = &t->gradients[operand->id];
         if (!term) {
             hx_builder_fail(b, HX_UNSUPPORTED,
                             "%s has no gradient here. Put it under torch.no_grad(), or train only what follows it",
@@ -98,9 +102,14 @@ static void propagate(tape *t, const hx_node *node, hx_value *g) {
 
 void hx_differentiate(hx_builder *b, hx_value *result, hx_value *seed, hx_value *const *wanted, size_t count,
                       hx_value **gradients) {
+    hx_differentiate_with(b, NULL, result, seed, wanted, count, gradients);
+}
+
+void hx_differentiate_with(hx_builder *b, hx_own_gradient_fn *own_rule, hx_value *result, hx_value *seed,
+                           hx_value *const *wanted, size_t count, hx_value **gradients) {
     size_t node_count = b->nodes.count;
     tape t = {b, hx_builder_scratch(b, b->values.count, sizeof(bool)),
-              hx_builder_scratch(b, b->values.count, sizeof(hx_value *))};
+              hx_builder_scratch(b, b->values.count, sizeof(hx_value *)), own_rule};
     for (size_t i = 0; i < count; i++) gradients[i] = NULL;
     if (!t.varies || !t.gradients || !hx_builder_ok(b)) return;
 

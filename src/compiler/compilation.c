@@ -18,6 +18,7 @@ hx_status hx_compilation_start(hx_compilation *c, const hx_compile_options *opti
 
 void hx_compilation_free(hx_compilation *c) {
     json_object_put(c->report);
+    hx_graph_destroy(c->trained_reference);
     for (size_t t = 0; c->partitioners && t < c->settings.targets.count; t++) hx_partitioner_close(&c->partitioners[t]);
     hx_part_files_free(&c->parts);
     hx_models_free(&c->models);

@@ -30,8 +30,8 @@ static hx_status start_compile(hx_compilation *c, const hx_compile_options *opti
     HX_TRY(hx_compilation_start(c, options, error));
     hx_arena *arena = &c->module->ir.arena;
     const hx_strings read[] = {
-        c->weight_files,      options->calibration_paths,  options->input_paths,         options->op_bodies,
-        options->attachments, {&options->classes_path, 1}, {&options->encodings_path, 1}};
+        c->weight_files,      options->calibration_paths,  options->input_paths,          options->op_bodies,
+        options->attachments, {&options->classes_path, 1}, {&options->encodings_path, 1}, options->qat_paths};
     return hx_check_outputs(arena, (hx_strings){&options->output_path, 1}, read, HX_COUNT(read), options->custom_ops,
                             error);
 }

@@ -100,6 +100,7 @@ static hx_status import_method(hx_models *models, const hx_recipe *recipe, size_
     hx_imported *imported = &models->imported[index];
     HX_TRY(copy_samples(&models->samples[index].calibration, wanted->model.calibration, error));
     HX_TRY(copy_samples(&models->samples[index].check, wanted->model.inputs, error));
+    HX_TRY(copy_samples(&models->samples[index].training, wanted->model.training, error));
     HX_TRY(import_file(models, recipe, index, state, qnn_dir, error));
     for (size_t i = 0; i < imported->warnings.count; i++) hx_warn(&models->warnings, "%s", imported->warnings.items[i]);
     if (imported->method.graph) {

@@ -4,6 +4,7 @@
 
 #include "base/warnings.h"
 #include "compiler/recipe.h"
+#include "data/class_names.h"
 #include "data/state_flow.h"
 
 /* Do not move or copy this struct after hx_models_init. */
@@ -20,6 +21,7 @@ typedef struct hx_models {
     hx_blob **files; /* by method. Methods from one file share its mapping, and so its weights */
     size_t file_count;
     hx_tensor_file weights; /* from --weights */
+    hx_class_list classes;  /* of the labels that --qat trains on */
     HX_LIST(struct hx_dataset *) datasets;
 } hx_models;
 

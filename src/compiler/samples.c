@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "compiler/attachments.h"
 #include "data/dataset.h"
+#include "data/target.h"
 #include "hxp/batch_note.h"
 #include "hxp/padding_note.h"
 #include "passes/frames.h"
@@ -28,8 +30,56 @@ static hx_status append_samples(hx_arena *arena, hx_sample_set *samples, hx_samp
     return HX_OK;
 }
 
+typedef enum purpose { FOR_CHECK, FOR_CALIBRATION, FOR_TRAINING } purpose;
+
+static hx_status check_takes_target(const hx_graph *graph, hx_loss loss, hx_error *error) {
+    const hx_value *output = graph->output_count ? graph->outputs[0] : NULL;
+    if (!output || !hx_has_float_dtype(output) || hx_count(output) == 0)
+        return hx_fail(error, HX_BAD_MODEL, "the first output is not floating-point, so it has no loss");
+    if (loss == HX_LOSS_CROSS_ENTROPY && hx_rank(output) < 2)
+        return hx_fail(error, HX_BAD_MODEL,
+                       "cross-entropy needs logits [batch, classes, ...] as the first output, not %s",
+                       hx_type_text(&output->type).text);
+    for (size_t i = 0; i < graph->input_count; i++)
+        if (strcmp(graph->inputs[i]->name, HX_TARGET_INPUT) == 0)
+            return hx_fail(error, HX_BAD_MODEL, "the model has an input called '%s', as the labels are: rename it",
+                           HX_TARGET_INPUT);
+    return HX_OK;
+}
+
+/* Has the data set read the target of the first output too, after the inputs. `batch` is the options' own. */
+static hx_status add_target(const hx_graph *graph, hx_loss loss, hx_dataset_options *options, hx_batch *batch,
+                            hx_error *error) {
+    hx_arena *arena = &graph->ir->arena;
+    size_t count = options->input_count;
+    const hx_tensor_info **inputs = HX_NEW(arena, const hx_tensor_info *, count + 1);
+    hx_batch_axis *axes = HX_NEW(arena, hx_batch_axis, count + 1);
+    hx_tensor_info *target = HX_NEW(arena, hx_tensor_info, 1);
+    if (!inputs || !axes || !target) return hx_fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        inputs[i] = options->inputs[i];
+        axes[i] = batch->inputs[i];
+    }
+    const hx_shape *output = &graph->outputs[0]->type.shape;
+    hx_type type = hx_target_type(loss, output);
+    *target = hx_type_info(&type, HX_TARGET_INPUT);
+    inputs[count] = target;
+    axes[count] = hx_target_axis(loss, output, batch->outputs[0]);
+    batch->inputs = axes;
+    if (options->padding) { /* the target is never padded */
+        hx_padding *padding = hx_arena_copy(arena, options->padding, 1, sizeof *padding);
+        uint32_t *padded_axes = HX_NEW(arena, uint32_t, count + 1);
+        if (!padding || !padded_axes) return hx_fail_memory(error);
+        padding->input_axes = memcpy(padded_axes, padding->input_axes, count * sizeof *padded_axes);
+        options->padding = padding;
+    }
+    options->inputs = inputs;
+    options->input_count++;
+    return HX_OK;
+}
+
 static hx_status open_for_method(hx_models *models, const hx_data_options *data, size_t method, const char *path,
-                                 bool calibrates, hx_error *error) {
+                                 purpose use, hx_error *error) {
     hx_arena *arena = &models->module.ir.arena;
     hx_method_info info;
     HX_TRY(hx_describe_method(arena, &models->module.methods.items[method], &info, error));
@@ -41,15 +91,21 @@ static hx_status open_for_method(hx_models *models, const hx_data_options *data,
     for (size_t i = 0; i < info.input_count; i++)
         if (hx_is_frame_input(data->frame_inputs, info.inputs[i]->name))
             images.channel_count = 0; /* the program itself normalizes frames */
-    hx_dataset_options options = {.host = &models->host,
-                                  .formats = &hx_all_formats,
-                                  .inputs = info.inputs,
-                                  .input_count = models->imported[method].input_count,
-                                  .batch = &batch,
-                                  .images = &images,
-                                  .program = &models->module,
-                                  .refuse_nan = calibrates};
+    hx_dataset_options options = {
+        .host = &models->host,
+        .formats = &hx_all_formats,
+        .inputs = info.inputs,
+        .input_count = models->imported[method].input_count,
+        .batch = &batch,
+        .images = &images,
+        .program = &models->module,
+        .refuse_nan = use != FOR_CHECK,
+        .classes = use == FOR_TRAINING && data->loss == HX_LOSS_CROSS_ENTROPY ? &models->classes : NULL,
+        .keeps_images = use == FOR_TRAINING,
+        .threads = data->threads};
     HX_TRY(hx_method_padding(arena, &models->module, method, &options.padding, error));
+    if (use == FOR_TRAINING && data->loss)
+        HX_TRY(add_target(models->module.methods.items[method].graph, data->loss, &options, &batch, error));
     hx_dataset *dataset;
     HX_TRY(hx_dataset_open(path, &options, &dataset, error));
     if (!HX_PUSH(arena, &models->datasets, dataset)) {
@@ -57,23 +113,26 @@ static hx_status open_for_method(hx_models *models, const hx_data_options *data,
         return hx_fail_memory(error);
     }
     hx_method_samples *samples = &models->samples[method];
-    return append_samples(arena, calibrates ? &samples->calibration : &samples->check, hx_dataset_samples(dataset),
-                          error);
+    return append_samples(arena,
+                          use == FOR_TRAINING      ? &samples->training
+                          : use == FOR_CALIBRATION ? &samples->calibration
+                                                   : &samples->check,
+                          hx_dataset_samples(dataset), error);
 }
 
-/* Opens one --calib or --input path. If it names no method, each method whose inputs it fits gets it. */
-static hx_status open_path(hx_models *models, const hx_data_options *data, const char *text, bool calibrates,
+/* Opens one path of --calib, --input or --qat-data. If it names no method, each method whose inputs it fits gets it. */
+static hx_status open_path(hx_models *models, const hx_data_options *data, const char *text, purpose use,
                            hx_error *error) {
     size_t count = models->module.methods.count;
     for (size_t m = 0; m < count; m++) {
         size_t length = strlen(models->module.methods.items[m].name);
         if (strncmp(text, models->module.methods.items[m].name, length) == 0 && text[length] == '=')
-            return open_for_method(models, data, m, text + length + 1, calibrates, error);
+            return open_for_method(models, data, m, text + length + 1, use, error);
     }
     bool fits = false;
     hx_error cause = {0};
     for (size_t m = 0; m < count; m++) {
-        hx_status status = open_for_method(models, data, m, text, calibrates, &cause);
+        hx_status status = open_for_method(models, data, m, text, use, &cause);
         if (status != HX_OK && status != HX_BAD_INPUT) return hx_fail(error, status, "%s", cause.message);
         fits |= status == HX_OK;
     }
@@ -95,11 +154,47 @@ static size_t calls_to_check(const hx_graph *graph) {
     return (size_t)HX_MAX(HX_MIN(steps, MOST_CHECKED_STEPS), CHECKED_CALIBRATION_SAMPLES);
 }
 
+static hx_status open_paths(hx_models *models, const hx_data_options *data, hx_strings paths, purpose use,
+                            hx_error *error) {
+    for (size_t i = 0; i < paths.count; i++) HX_TRY(open_path(models, data, paths.items[i], use, error));
+    return HX_OK;
+}
+
+/* Class folders are matched to the program's class names. If it has none, it gets those of the folders. */
+static hx_status open_with_classes(hx_models *models, const hx_data_options *data, hx_strings paths, hx_error *error) {
+    hx_module *module = &models->module;
+    hx_class_list *classes = &models->classes;
+    *classes =
+        (hx_class_list){&module->ir.arena, .required_count = hx_dim(module->methods.items->graph->outputs[0], 1)};
+    HX_TRY(hx_find_class_names(classes->arena, (hx_class_sources){.program = module}, &classes->names, error));
+    bool had_names = classes->names.count > 0;
+    HX_TRY(open_paths(models, data, paths, FOR_TRAINING, error));
+    if (had_names || !classes->names.count) return HX_OK;
+    const char *text = hx_class_names_text(classes->arena, classes->names);
+    return text ? hx_attach_class_names(module, (hx_class_sources){.from_weights = text}, false, error)
+                : hx_fail_memory(error);
+}
+
+static hx_status open_training(hx_models *models, const hx_data_options *data, hx_error *error) {
+    hx_method_samples *first = models->samples;
+    if (data->loss && models->module.methods.count > 1)
+        return hx_fail(
+            error, HX_UNSUPPORTED,
+            "--qat with --loss trains one method, since its weights change. Compile one, or leave out --loss");
+    if (data->loss) HX_TRY(check_takes_target(models->module.methods.items->graph, data->loss, error));
+    first->training_is_calibration = data->loss && !data->training_paths.count && !first->training.count;
+    hx_strings paths = first->training_is_calibration ? data->calibration_paths : data->training_paths;
+    HX_TRY(data->loss == HX_LOSS_CROSS_ENTROPY ? open_with_classes(models, data, paths, error)
+                                               : open_paths(models, data, paths, FOR_TRAINING, error));
+    if (!first->training_is_calibration || first->training.count == first->calibration.count) return HX_OK;
+    return hx_fail(error, HX_BAD_ARGUMENT,
+                   "calibration samples in memory have no target: give the model's `training` samples too");
+}
+
 hx_status hx_open_samples(hx_models *models, const hx_data_options *data, hx_error *error) {
-    for (size_t i = 0; i < data->calibration_paths.count; i++)
-        HX_TRY(open_path(models, data, data->calibration_paths.items[i], true, error));
-    for (size_t i = 0; i < data->input_paths.count; i++)
-        HX_TRY(open_path(models, data, data->input_paths.items[i], false, error));
+    HX_TRY(open_paths(models, data, data->calibration_paths, FOR_CALIBRATION, error));
+    HX_TRY(open_paths(models, data, data->input_paths, FOR_CHECK, error));
+    HX_TRY(open_training(models, data, error));
     for (size_t m = 0; m < models->module.methods.count; m++) {
         hx_method_samples *samples = &models->samples[m];
         hx_imported *imported = &models->imported[m];

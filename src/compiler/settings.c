@@ -6,6 +6,24 @@
 #include "hxp/image_recipe.h"
 #include "qnn/connection.h"
 #include "qnn/soc.h"
+#include "quantize/rules.h"
+
+static bool asks_for_qat(const hx_compile_options *options) {
+    return options->qat || options->qat_paths.count || options->qat_steps;
+}
+
+static hx_status check_qat(const hx_compile_options *options, hx_error *error) {
+    if (options->trainable.count)
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "--qat trains while compiling, and --train makes a program that trains later: give only one");
+    if (!hx_precision_quantizes(options->precision) && !options->pins.count)
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "--qat trains a quantized program: add --precision w8a8, w8a16 or w4a16, and --calib DATA");
+    if (options->loss == HX_LOSS_MODEL)
+        return hx_fail(error, HX_BAD_ARGUMENT,
+                       "--qat takes --loss mse or cross-entropy, or none to match the float model");
+    return options->qat_steps < 0 ? hx_fail(error, HX_BAD_ARGUMENT, "qat_steps is negative") : HX_OK;
+}
 
 static hx_status check_values(const hx_compile_options *options, hx_error *error) {
     if (!options->output_path) return hx_fail(error, HX_BAD_ARGUMENT, "no output path was given: add -o PROGRAM.hxp");
@@ -13,7 +31,8 @@ static hx_status check_values(const hx_compile_options *options, hx_error *error
         return hx_fail(error, HX_BAD_ARGUMENT, "there is no precision %d", options->precision);
     if ((unsigned)options->range_method > HX_RANGE_PERCENTILE || (unsigned)options->weight_sharing > HX_SHARING_NEVER)
         return hx_fail(error, HX_BAD_ARGUMENT, "range_method or weight_sharing is no member of its enum");
-    if ((unsigned)options->loss > HX_LOSS_MODEL || !options->loss != !options->trainable.count)
+    if ((unsigned)options->loss > HX_LOSS_MODEL ||
+        (!asks_for_qat(options) && !options->loss != !options->trainable.count))
         return hx_fail(error, HX_BAD_ARGUMENT, "--train GLOB and --loss mse, cross-entropy or model go together");
     if (options->precision == HX_PRECISION_AUTO && !options->min_sqnr.count && !options->trainable.count)
         return hx_fail(error, HX_BAD_ARGUMENT,
@@ -137,6 +156,8 @@ hx_status hx_parse_settings(const hx_compile_options *options, hx_module *module
     *out = (hx_settings){*options, options->soc || options->soc_id || options->socs.count,
                          suffix && strcasecmp(suffix, ".pte") == 0};
     if (!options->precision) out->options.precision = out->targets_npu ? HX_PRECISION_FP16 : HX_PRECISION_FP32;
+    out->options.qat = asks_for_qat(options);
+    if (out->options.qat) HX_TRY(check_qat(options, error));
     hx_arena *arena = &module->ir.arena;
     if (out->writes_pte) HX_TRY(check_pte(out, error));
     HX_TRY(parse_recipe(arena, out, error));

@@ -5,6 +5,7 @@
 #include "compiler/lowering_notes.h"
 #include "compiler/padding.h"
 #include "compiler/paths.h"
+#include "compiler/qat_stage.h"
 #include "compiler/recipe_notes.h"
 #include "compiler/recoverable.h"
 #include "compiler/samples.h"
@@ -101,7 +102,13 @@ static hx_status name_classes(hx_compilation *c, hx_error *error) {
 
 static hx_status open_samples(hx_compilation *c, hx_error *error) {
     const hx_compile_options *options = c->options;
-    hx_data_options data = {options->calibration_paths, options->input_paths, options->images, options->frame_inputs};
+    hx_data_options data = {options->calibration_paths,
+                            options->input_paths,
+                            options->images,
+                            options->frame_inputs,
+                            options->qat_paths,
+                            options->qat ? options->loss : 0,
+                            options->threads};
     hx_padding_options padding = {options->pads, &c->settings.recipe, options->custom_ops, options->threads};
     HX_TRY(hx_prove_padding(&c->models, &padding, error));
     HX_TRY(hx_open_samples(&c->models, &data, error));
@@ -223,7 +230,10 @@ static hx_status quantize(hx_compilation *c, hx_error *error) {
     hx_quantize_options options = hx_quantize_options_of(c);
     if (c->options->trainable.count) return hx_quantize_frozen(c->module, &options, error);
     hx_quantize_findings found;
-    HX_TRY(hx_quantize(c->module, c->models.samples, &options, &c->models.warnings, &found, error));
+    hx_qat_stage training = {&c->models, &c->settings, c->report, &c->trained_reference};
+    HX_TRY(c->options->qat && !c->is_trial
+               ? hx_quantize_with_training(&training, options, &found, error)
+               : hx_quantize(c->module, c->models.samples, &options, &c->models.warnings, &found, error));
     hx_page_out_models(&c->models);
     hx_report_quantization(&found, c->options, c->report);
     return HX_OK;
@@ -267,8 +277,10 @@ static bool has_adopted_contexts(const hx_compilation *c) {
 
 static hx_status verify(hx_compilation *c, hx_error *error) {
     hx_verify_findings found = {0};
+    hx_imported trained = c->models.imported[0];
+    trained.method.graph = c->trained_reference;
     hx_verify_options options = {.module = c->module,
-                                 .imported = c->models.imported,
+                                 .imported = c->trained_reference ? &trained : c->models.imported,
                                  .samples = c->models.samples,
                                  .thresholds = &c->settings.thresholds,
                                  .logits = c->settings.logits,

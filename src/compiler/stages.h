@@ -17,6 +17,7 @@ typedef struct hx_compilation {
     hx_choices choices;
     hx_sample_set *tones; /* by method: a full-scale test input, if the method takes a spectrum */
     hx_strings weight_files;
+    hx_graph *trained_reference; /* after --qat with labels: what the check compares with, in place of the model */
     json_object *report;
     hx_part_files parts; /* for several chips: the finished parts, which are then the program in place of the module */
     bool is_trial;       /* for a search: the graphs are only measured */

@@ -10,6 +10,10 @@ typedef struct hx_method_samples {
     hx_sample_set calibration;
     hx_sample_set check; /* the user's inputs, else some calibration data, else the sample saved with the model */
     bool check_is_given;
+    /* For --qat, unless it trains on `calibration` itself. With a loss, a call fills one more buffer, with the target.
+     */
+    hx_sample_set training;
+    bool training_is_calibration; /* it has the same calls as `calibration` */
 } hx_method_samples;
 
 /* The samples on which ranges are measured. */

@@ -207,6 +207,12 @@ const hx_option hx_option_table[] = {
      "quantize a float ONNX model as this encodings file from AIMET says", HX_OPT_READS_FILE},
     {"holdout", "N", HX_CMD_COMPILE, HX_OPT_COUNT, AT(compile.holdout),
      "keep this many calls of --calib out of calibration, and verify on them"},
+    {"qat", NULL, HX_CMD_COMPILE, HX_OPT_SWITCH, AT(compile.qat),
+     "train through the quantizer: to match the float model, or on labels with --loss"},
+    {"qat-data", "[METHOD=]DATA", HX_CMD_COMPILE, HX_OPT_LIST, AT(compile.qat_paths),
+     "the data that --qat trains on (default: that of --calib)", HX_OPT_READS_DATA},
+    {"qat-steps", "N", HX_CMD_COMPILE, HX_OPT_COUNT, AT(compile.qat_steps),
+     "how many steps --qat takes (default: by the sizes of the model and the data)"},
     {"save-config", "FILE", HX_CMD_COMPILE, HX_OPT_TEXT, AT(save_config),
      "where --precision auto and --tune write their choices (default: PROGRAM.config.json)", HX_OPT_WRITES_FILE, .updates = "config"},
 
@@ -341,7 +347,8 @@ const hx_option hx_option_table[] = {
 static bool describes_export(const hx_option *option) {
     static const char *const names[] = {"calib",     "input",    "logits",      "shape",  "state",      "attach",
                                         "define-op", "capacity", "frame-input", "plugin", "op-package", "qnn-op",
-                                        "loss",      "holdout",  "encodings",   "pad",    "port"};
+                                        "loss",      "holdout",  "encodings",   "pad",    "port",       "qat",
+                                        "qat-data",  "qat-steps"};
     for (size_t i = 0; i < HX_COUNT(names); i++)
         if (strcmp(option->name, names[i]) == 0) return true;
     return option->commands == READS_IMAGES;

@@ -1,5 +1,7 @@
 #include "quantize/constants.h"
 
+#include "quantize/range.h"
+
 const hx_quant *hx_keep_quant(hx_builder *b, hx_quant quant) {
     quant.scales = hx_arena_copy(&b->ir->arena, quant.scales, quant.scale_count, sizeof(float));
     const hx_quant *kept = quant.scales ? hx_arena_copy(&b->ir->arena, &quant, 1, sizeof quant) : NULL;
@@ -23,4 +25,8 @@ hx_value *hx_quantized_bias(hx_builder *b, const float *bias, int64_t channels, 
     for (size_t i = 0; i < count; i++) scales[i] = hx_scale_of(input) * weight_scales[i];
     hx_quant quant = {HX_I32, 32, (int64_t)count == channels ? 0 : -1, 0, 0, count, scales};
     return hx_quantized_constant(b, bias, HX_SHAPE(channels), hx_keep_quant(b, quant));
+}
+
+float hx_norm_bias_scale(const float *bias, size_t count, const hx_value *input, const hx_value *weight) {
+    return fmaxf(hx_scale_of(weight), 0x1p-30f * hx_range_peak(hx_range_of(bias, count)) / hx_scale_of(input));
 }

@@ -13,6 +13,10 @@ hx_value *hx_quantized_constant(hx_builder *b, const float *reals, hx_shape shap
 hx_value *hx_quantized_bias(hx_builder *b, const float *bias, int64_t channels, const hx_value *input,
                             const float *weight_scales, size_t count);
 
+/* What stands for the weight's scale in a norm's bias. HTP takes that bias at any scale. The usual one can be so fine
+ * in 16 bits that the bias overflows int32, so it is made coarser where needed. */
+float hx_norm_bias_scale(const float *bias, size_t count, const hx_value *input, const hx_value *weight);
+
 /* The scale of a value's per-tensor encoding, or 1 if the value is not quantized. */
 static inline float hx_scale_of(const hx_value *value) { return value->type.quant ? value->type.quant->scales[0] : 1; }
 

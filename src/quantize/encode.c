@@ -233,13 +233,9 @@ static int encode_operands(const encoder *e, const hx_node *node, int bits, cons
     }
     if (has_bias) {
         const float *bias = stored_numbers(e, node->in[2], HX_WHOLE_RANGE, hx_notes(e->q, node->out[0])->factors);
-        float scale = hx_scale_of(in[1]);
-        /* HTP takes a norm's bias at any scale. The usual one, input scale times weight scale, can be so fine in 16
-         * bits that the bias overflows int32, so it is made coarser where needed. */
-        if (bias && hx_op_is_norm(node->op)) {
-            float peak = hx_range_peak(hx_range_of(bias, (size_t)hx_count(node->in[2])));
-            scale = fmaxf(scale, 0x1p-30f * peak / hx_scale_of(in[0]));
-        }
+        float scale = bias && hx_op_is_norm(node->op)
+                          ? hx_norm_bias_scale(bias, (size_t)hx_count(node->in[2]), in[0], in[1])
+                          : hx_scale_of(in[1]);
         in[2] = hx_quantized_bias(e->b, bias, hx_count(node->in[2]), in[0], &scale, 1);
     }
     return node->input_count;

@@ -22,6 +22,14 @@ typedef struct hx_cycle_meter {
     const void *user;
 } hx_cycle_meter;
 
+struct hx_quantizer;
+
+/* Gets each method's quantized graph with the quantizer that made it, and may replace the graph by a better one. */
+typedef struct hx_graph_trainer {
+    hx_status (*train)(void *user, size_t method, const struct hx_quantizer *q, hx_graph **graph, hx_error *error);
+    void *user;
+} hx_graph_trainer;
+
 typedef struct hx_quantize_options {
     hx_precision precision; /* for the nodes that no --pin option matches */
     hx_pins pins;           /* the last one that matches a node wins */
@@ -37,6 +45,7 @@ typedef struct hx_quantize_options {
     size_t holdout;
     const hx_thresholds *thresholds; /* the accuracy that a search must reach */
     hx_cycle_meter meter;            /* optional: what a search minimizes, in place of a count of operations */
+    hx_graph_trainer trainer;        /* optional */
 } hx_quantize_options;
 
 /* The name of a precision, such as "w8a8". Not for HX_PRECISION_DEFAULT. */

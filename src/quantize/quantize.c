@@ -164,6 +164,9 @@ static hx_status quantize_methods(hx_calibration *s, hx_quantize_findings *out, 
         hx_graph *encoded = NULL;
         HX_TRY(hx_encode_graph(&s->methods[i], s->methods[i].plan, (hx_value_list){0}, &encoded, error));
         hx_graph_replace(&s->module->methods.items[i].graph, encoded);
+        const hx_graph_trainer *trainer = &s->options.trainer;
+        if (trainer->train)
+            HX_TRY(trainer->train(trainer->user, i, &s->methods[i], &s->module->methods.items[i].graph, error));
     }
     return summarize(s, out, error);
 }

@@ -1,6 +1,6 @@
-#include <math.h>
+#include "train/optimizer.h"
 
-#include "train/trainer.h"
+#include <math.h>
 
 #define SECOND_BETA 0.999
 #define EPSILON 1e-8f
@@ -30,14 +30,16 @@ static double scheduled_rate(const hx_train_options *options, int64_t step) {
     return options->learning_rate * (1 + cos(M_PI * fmin((double)(step - 1 - warmup) / (double)decay, 1))) / 2;
 }
 
-/* The numbers of one step. */
-typedef struct update {
-    float factor, rate, decay, momentum;
-    float first_gain, correction, kept; /* for AdamW */
-} update;
+double hx_add_fresh_gradient(const hx_parameter_piece *piece, const void *user) {
+    const float factor = *(const float *)user, *fresh = piece->parameter->fresh;
+    float *sum = piece->parameter->gradient;
+#pragma omp simd
+    for (size_t i = piece->first; i < piece->end; i++) sum[i] += fresh[i] * factor;
+    return 0;
+}
 
-static double update_by_sgd(const hx_parameter_piece *piece, const void *user) {
-    const update u = *(const update *)user;
+double hx_update_by_sgd(const hx_parameter_piece *piece, const void *user) {
+    const hx_update u = *(const hx_update *)user;
     float *values = piece->parameter->values, *velocity = piece->parameter->first_moment;
     const float *gradients = piece->parameter->gradient;
     if (velocity) {
@@ -54,8 +56,8 @@ static double update_by_sgd(const hx_parameter_piece *piece, const void *user) {
     return 0;
 }
 
-static double update_by_adamw(const hx_parameter_piece *piece, const void *user) {
-    const update u = *(const update *)user;
+double hx_update_by_adamw(const hx_parameter_piece *piece, const void *user) {
+    const hx_update u = *(const hx_update *)user;
     const hx_parameter *p = piece->parameter;
     float *values = p->values, *first = p->first_moment, *second = p->second_moment;
     const float *gradients = p->gradient, second_gain = (float)(1 - SECOND_BETA);
@@ -69,18 +71,16 @@ static double update_by_adamw(const hx_parameter_piece *piece, const void *user)
     return 0;
 }
 
-void hx_update_parameters(hx_trainer *trainer, float factor) {
-    const hx_train_options *options = &trainer->options;
+hx_update hx_plan_update(const hx_train_options *options, int64_t step, float factor) {
     bool is_adamw = options->optimizer == HX_OPTIMIZER_ADAMW;
-    double rate = scheduled_rate(options, trainer->counters.steps), step = (double)trainer->counters.steps;
-    update u = {
+    double rate = scheduled_rate(options, step);
+    return (hx_update){
         .factor = factor,
-        .rate = (float)(is_adamw ? rate / (1 - pow(options->momentum, step)) : rate),
+        .rate = (float)(is_adamw ? rate / (1 - pow(options->momentum, (double)step)) : rate),
         .decay = (float)options->weight_decay,
         .momentum = (float)options->momentum,
         .first_gain = (float)(1 - options->momentum),
-        .correction = (float)(1 / sqrt(1 - pow(SECOND_BETA, step))),
+        .correction = (float)(1 / sqrt(1 - pow(SECOND_BETA, (double)step))),
         .kept = (float)(1 - rate * options->weight_decay),
     };
-    hx_for_each_piece(trainer, is_adamw ? update_by_adamw : update_by_sgd, &u);
 }

@@ -154,14 +154,6 @@ static hx_status bind_gradients(hx_trainer *trainer, hx_error *error) {
     return HX_OK;
 }
 
-static double add_fresh_gradient(const hx_parameter_piece *piece, const void *user) {
-    const float factor = *(const float *)user, *fresh = piece->parameter->fresh;
-    float *sum = piece->parameter->gradient;
-#pragma omp simd
-    for (size_t i = piece->first; i < piece->end; i++) sum[i] += fresh[i] * factor;
-    return 0;
-}
-
 hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t input_count, int64_t rows,
                               double *out_loss, hx_error *error) {
     size_t expected = trainer->model_inputs + (trainer->loss != HX_LOSS_MODEL);
@@ -186,7 +178,7 @@ hx_status hx_trainer_backward(hx_trainer *trainer, const hx_input *batch, size_t
         return status;
     }
     if (trainer->has_gradients)
-        hx_for_each_piece(trainer, add_fresh_gradient, &(float){trainer->gradient_scale / scale});
+        hx_for_each_piece(trainer, hx_add_fresh_gradient, &(float){trainer->gradient_scale / scale});
     else
         trainer->gradient_scale = scale;
     trainer->gradient_weight += counted;
@@ -221,7 +213,9 @@ hx_status hx_trainer_step(hx_trainer *trainer, double *out_gradient_norm, hx_err
     if (most > 0) factor *= fmin(most / (norm + 1e-6), 1);
     if (out_gradient_norm) *out_gradient_norm = norm;
     trainer->counters.steps++;
-    hx_update_parameters(trainer, (float)factor);
+    hx_update update = hx_plan_update(&trainer->options, trainer->counters.steps, (float)factor);
+    hx_for_each_piece(trainer, trainer->options.optimizer == HX_OPTIMIZER_ADAMW ? hx_update_by_adamw : hx_update_by_sgd,
+                      &update);
     trainer->gradient_weight = 0;
     trainer->has_gradients = false;
     return HX_OK;

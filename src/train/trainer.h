@@ -4,22 +4,7 @@
 
 #include "hxp/training.h"
 #include "runtime/program.h"
-
-/* A parameter that has a gradient. The first batch of a step writes its gradient straight to `gradient`. */
-typedef struct hx_parameter {
-    size_t count;
-    float *values;   /* the session's buffer for this parameter */
-    float *gradient; /* summed since the last step, and multiplied by the trainer's `gradient_scale` */
-    float *fresh;    /* a later batch's gradient; NULL until a step has a second batch */
-    float *first_moment, *second_moment;
-} hx_parameter;
-
-/* A stretch of one parameter: the unit of work that threads share. */
-typedef struct hx_parameter_piece {
-    const hx_parameter *parameter;
-    size_t first, end;
-    double result;
-} hx_parameter_piece;
+#include "train/optimizer.h"
 
 typedef struct hx_trainer_tensor {
     hx_tensor_info info;
@@ -63,12 +48,7 @@ struct hx_trainer {
 
 /* Sets each parameter's `gradient`, or its `fresh`. */
 hx_status hx_allocate_gradients(hx_trainer *trainer, bool are_fresh, hx_error *error);
-/* Checks the options, and fills in their defaults. */
-hx_status hx_settle_train_options(hx_train_options *options, hx_error *error);
-/* One step of the optimizer, for gradients that are to be multiplied by `factor`. */
-void hx_update_parameters(hx_trainer *trainer, float factor);
 
-typedef double hx_piece_fn(const hx_parameter_piece *piece, const void *user);
 /* Calls `function` on each piece, on the session's threads, and keeps each result in its piece. */
 void hx_for_each_piece(hx_trainer *trainer, hx_piece_fn *function, const void *user);
 

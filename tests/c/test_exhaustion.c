@@ -226,6 +226,7 @@ static void training(void **state) {
     (void)state;
     exhaust_compile((compile_job){MODEL, {.trainable = {(const char *const[]){"*"}, 1}, .loss = HX_LOSS_MSE}});
     exhaust_load("trains");
+    exhaust_compile((compile_job){MODEL, {.precision = HX_PRECISION_W4A16, .qat_steps = 1}});
 }
 
 static void other_kinds_of_model(void **state) {

@@ -5,6 +5,7 @@
 #include "compiler/report/json.h"
 #include "npu/cycles/tune.h"
 #include "npu/partition/partitioner.h"
+#include "quantize/qat/qat.h"
 #include "quantize/quantize.h"
 #include "quantize/search.h"
 #include "verify/verify.h"
@@ -21,6 +22,8 @@ void hx_report_precision(const hx_module *module, bool is_delegated, json_object
 void hx_report_search(const hx_search_result *search, const hx_compile_options *options, json_object *report);
 /* Adds "quantization". */
 void hx_report_quantization(const hx_quantize_findings *found, const hx_compile_options *options, json_object *report);
+/* Adds a method's entry to "qat". */
+void hx_report_qat(const hx_qat_findings *found, const char *method, json_object *report);
 hx_status hx_report_warnings(const hx_warnings *warnings, json_object *report, hx_error *error);
 hx_status hx_store_report(hx_module *module, json_object *report, hx_error *error);
 

@@ -48,7 +48,8 @@ static void put_config(const hx_compile_options *options, json_object *config) {
     hx_json_put_strings(config, "pin", options->pins);
 }
 
-static void put_quantization(const hx_quantize_findings *found, const hx_compile_options *options, json_object *report) {
+static void put_quantization(const hx_quantize_findings *found, const hx_compile_options *options,
+                             json_object *report) {
     json_object *summary = hx_json_put(report, "quantization", json_object_new_object());
     json_object *kept_float = hx_json_array(summary, "kept_float");
     for (size_t i = 0; i < found->kept_float.count; i++) {
@@ -93,6 +94,24 @@ void hx_report_search(const hx_search_result *search, const hx_compile_options *
             "of %.1f dB. Remove a --pin, or ask for less",
             search->found.sqnr_db, search->found.margin_db);
     hx_json_push(hx_json_array(report, "missed"), json_object_new_string(text.message));
+}
+
+static void put_qat_score(json_object *entry, hx_qat_score score) {
+    if (!isnan(score.sqnr_db)) hx_json_put_real(entry, "sqnr_db", score.sqnr_db);
+    if (!isnan(score.kl_divergence)) hx_json_put_real(entry, "kl_divergence", score.kl_divergence);
+    if (!isnan(score.loss)) hx_json_put_real(entry, "loss", score.loss);
+    if (!isnan(score.accuracy)) hx_json_put_real(entry, "accuracy", score.accuracy);
+}
+
+void hx_report_qat(const hx_qat_findings *found, const char *method, json_object *report) {
+    json_object *qat = hx_json_push(hx_json_array(report, "qat"), json_object_new_object());
+    hx_json_put_text(qat, "method", method);
+    hx_json_put_int(qat, "training_calls", (int64_t)found->training_calls);
+    hx_json_put_int(qat, "held_out_calls", (int64_t)found->held_out_calls);
+    hx_json_put_int(qat, "steps", found->steps);
+    hx_json_put_int(qat, "best_step", found->best_step);
+    put_qat_score(hx_json_put(qat, "before", json_object_new_object()), found->before);
+    put_qat_score(hx_json_put(qat, "after", json_object_new_object()), found->after);
 }
 
 hx_status hx_report_warnings(const hx_warnings *warnings, json_object *report, hx_error *error) {

@@ -97,6 +97,27 @@ static void write_estimate(hx_buffer *out, const json_object *method) {
     hx_buffer_printf(out, " cycles on %s\n", text_of(method, "simulated_soc"));
 }
 
+static void write_qat(hx_buffer *out, const json_object *qat) {
+    static const struct {
+        const char *key, *name, *unit;
+        double factor;
+        int digits;
+    } measures[] = {{"sqnr_db", "SQNR", " dB", 1, 3},
+                    {"kl_divergence", "KL divergence", "", 1, 3},
+                    {"loss", "loss", "", 1, 3},
+                    {"accuracy", "accuracy", "%", 100, 4}};
+    write_label(out, "trained");
+    hx_buffer_printf(out, "%s for %.0f steps", text_of(qat, "method"), number_of(qat, "steps"));
+    const json_object *before = member(qat, "before"), *after = member(qat, "after");
+    for (size_t i = 0; i < HX_COUNT(measures); i++)
+        if (member(before, measures[i].key))
+            hx_buffer_printf(out, ", %s from %.*g to %.*g%s", measures[i].name, measures[i].digits,
+                             measures[i].factor * number_of(before, measures[i].key), measures[i].digits,
+                             measures[i].factor * number_of(after, measures[i].key), measures[i].unit);
+    size_t calls = (size_t)number_of(qat, "held_out_calls");
+    hx_buffer_printf(out, " on %zu held-out call%s\n", calls, plural(calls));
+}
+
 static void write_method(hx_buffer *out, const json_object *method, bool in_full, bool has_one_part) {
     write_label(out, "method");
     hx_buffer_printf(out, "%s", text_of(method, "name"));
@@ -222,7 +243,7 @@ static void write_verdict(hx_buffer *out, const json_object *report) {
     }
     const char *engine = text_of(report, "verified_on");
     write_accuracy(out, report);
-    hx_buffer_printf(out, " against the reference");
+    hx_buffer_printf(out, " against the %s", member(report, "reference") ? "trained model in float" : "reference");
     if (*engine) hx_buffer_printf(out, ", on the %s", strcmp(engine, "cpu") == 0 ? "CPU" : engine);
     hx_buffer_printf(out, "\n");
 }
@@ -259,6 +280,8 @@ static void write_heading(hx_buffer *out, const char *path, const json_object *r
 
 static void write_outcome(hx_buffer *out, const json_object *report, bool in_full) {
     write_quantization(out, member(report, "quantization"), in_full);
+    for (size_t i = 0; i < length_of(member(report, "qat")); i++)
+        write_qat(out, json_object_array_get_idx(member(report, "qat"), i));
     write_validation(out, member(report, "cross_validation"));
     if (member(report, "soc")) write_placement(out, report, in_full);
     write_tuning(out, member(report, "tuning"));
