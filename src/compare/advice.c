@@ -54,7 +54,7 @@ static void say_causes(const adviser *a, const hx_ranking *ranking) {
 
 static void report_spread(const adviser *a, const hx_fix *fix) {
     hx_error text;
-    hx_error_set(&text, HX_OK, "The error is spread over the whole model.");
+    hx_error_set(&text, HX_OK, "The error is spread over the model: most layers must be raised to reach the floor.");
     if (fix->uniform) {
         hx_error_append(&text, " The lowest precision that would do throughout is %s.",
                         hx_precision_text(fix->uniform));

@@ -158,9 +158,15 @@ static hx_status inspect(const void *path, uint64_t *out_hash) {
 
 static hx_status compare(const void *unused, uint64_t *out_hash) {
     (void)unused;
-    hx_compare_options options = {
-        sizeof options,          &HOST, MODEL, program_path, .threads = 1, .inputs = &SAMPLES, .csv_path = "/dev/null",
-        .html_path = "/dev/null"};
+    hx_compare_options options = {sizeof options,
+                                  &HOST,
+                                  MODEL,
+                                  program_path,
+                                  .threads = 1,
+                                  .inputs = &SAMPLES,
+                                  .csv_path = "/dev/null",
+                                  .html_path = "/dev/null",
+                                  .min_sqnr = {(const char *const[]){"50"}, 1}};
     hx_report *report;
     return hash_report(hx_compare(&options, &report, &error), &report, out_hash);
 }

@@ -70,7 +70,6 @@ static size_t choose_cuts(cut *cuts, size_t count) {
 typedef struct splitter {
     hx_preparer *preparer;
     hx_ir *ir;
-    const hx_node_placement *placements;
 } splitter;
 
 /* *out_cycles is 0 if the nodes cannot be simulated by themselves. */
@@ -79,7 +78,7 @@ static hx_status simulate(const splitter *s, hx_node_run run, double *out_cycles
     hx_netlist net = {0};
     hx_error failure;
     hx_prepared simulated = {0};
-    hx_status status = hx_body_extract(s->ir, run, s->placements, &body, &failure);
+    hx_status status = hx_body_extract(s->ir, run, NULL, &body, &failure);
     if (status == HX_OK) status = hx_preparer_lower(s->preparer, body.graph, &net, &failure);
     if (status == HX_OK)
         status = hx_preparer_simulate(s->preparer, (hx_named_netlist){"piece", &net}, &simulated, &failure);
@@ -113,8 +112,8 @@ static void scale_to(hx_node_run run, double total, double *by_node) {
     for (size_t i = 0; i < run.count; i++) by_node[run.nodes[i]->id] *= total / sum;
 }
 
-hx_status hx_split_cycles(hx_preparer *preparer, hx_ir *ir, hx_node_run run, const hx_node_placement *placements,
-                          double total, double *by_node, hx_error *error) {
+static hx_status split_cycles(hx_preparer *preparer, hx_ir *ir, hx_node_run run, double total, double *by_node,
+                              hx_error *error) {
     cut *cuts = hx_alloc(ir->arena.host, run.count, sizeof *cuts);
     if (!cuts) return hx_fail_memory(error);
     size_t count = 1 + choose_cuts(cuts, list_cuts(run, cuts)), starts[MOST_PIECES + 1] = {0};
@@ -122,7 +121,7 @@ hx_status hx_split_cycles(hx_preparer *preparer, hx_ir *ir, hx_node_run run, con
     hx_free(ir->arena.host, cuts);
 
     double cycles[MOST_PIECES] = {0};
-    if (count > 1) HX_TRY(simulate_pieces(&(splitter){preparer, ir, placements}, run, starts, count, cycles, error));
+    if (count > 1) HX_TRY(simulate_pieces(&(splitter){preparer, ir}, run, starts, count, cycles, error));
     for (size_t i = 0; i < run.count; i++) by_node[run.nodes[i]->id] = hx_rough_cycles(run.nodes[i]);
     for (size_t k = 0; k < count; k++)
         if (cycles[k] > 0) scale_to(hx_subrun(run, starts[k], starts[k + 1]), cycles[k], by_node);
@@ -167,7 +166,7 @@ hx_status hx_split_loaded_cycles(const hx_preparer_options *options, const hx_gr
     hx_preparer *preparer = NULL;
     hx_node_run run = {(const hx_node **)body->nodes, body->node_count};
     if (status == HX_OK) status = hx_preparer_open(options, &preparer, error);
-    if (status == HX_OK) status = hx_split_cycles(preparer, body->ir, run, NULL, total, by_node, error);
+    if (status == HX_OK) status = split_cycles(preparer, body->ir, run, total, by_node, error);
     hx_preparer_close(preparer);
     for (size_t i = 0; loaded && i < body->value_count; i++) *body->values[i] = loaded[i];
     hx_arena_free(&arena);

@@ -5,12 +5,9 @@
 
 #include "npu/partition/placement.h"
 
-/* Sets by_node[id], for each node of the run, to its part of `total`, which is the cycles of the whole run.
- * `placements` is as for hx_body_extract. It takes about three times as long as preparing the run. */
-hx_status hx_split_cycles(hx_preparer *preparer, hx_ir *ir, hx_node_run run, const hx_node_placement *placements,
-                          double total, double *by_node, hx_error *error);
-/* The same for the body of a partition in a loaded program. A weight that only the context holds is made up, since the
- * simulator does not look at its values. */
+/* Sets by_node[id], for each node of the body of a partition in a loaded program, to its part of `total`, which is the
+ * cycles of the whole body. It takes about three times as long as preparing the body. A weight that only the context
+ * holds is made up, since the simulator does not look at its values. */
 hx_status hx_split_loaded_cycles(const hx_preparer_options *options, const hx_graph *body, double total,
                                  double *by_node, hx_error *error);
 /* A guess at a node's cycles from its size alone. */
