@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from onnx_conformance.difference import DRAWS, Fed, check_draws
+import hexcast
+from onnx_conformance.difference import DRAWS, Draw, Fed, Graph, check_draws, check_results, compile_model
 
 BUILDERS = []
 LAST = np.iinfo(np.int64).max
@@ -438,3 +439,26 @@ def layers_along_a_selection(graph, draw):
 @pytest.mark.parametrize("build", BUILDERS, ids=lambda build: build.__name__)
 def test_an_operator_agrees_with_onnx_runtime(build, tmp_path):
     check_draws(build, DRAWS, tmp_path)
+
+
+def test_the_phase_of_zero_is_zero(tmp_path):
+    graph, imaginary, real = Graph(), np.float32([0, 1, -2, 0]), np.float32([0, 0, 3, 4])
+    model = graph.model(graph("Atan", graph("Div", Fed(imaginary), Fed(real))))
+    check_results(model, graph.feeds, [np.arctan2(imaginary, real)], tmp_path)
+
+
+def test_a_window_at_a_position_that_is_an_input_keeps_its_length(tmp_path):
+    graph, table = Graph(), Draw(0).floats(9, 2)
+    start = graph.name_of(Fed(np.int64([4])))
+    end = graph("Add", start, [3])
+    positions = graph("Range", graph("Squeeze", start), graph("Squeeze", end), np.int64(1))
+    model = graph.model([graph("Slice", table, start, end, [0]), positions])
+    check_results(model, graph.feeds, [table[4:7], np.arange(4, 7)], tmp_path)
+    program = compile_model(model, tmp_path)
+    assert [(output.shape, output.bounded_axis) for output in program.forward.outputs] == [((3, 2), None), ((3,), None)]
+
+
+def test_an_attribute_value_that_is_not_supported_is_refused_by_name(tmp_path):
+    graph = Graph()
+    with pytest.raises(hexcast.Error, match="Pad: mode 'mirror' is not supported"):
+        compile_model(graph.model(graph("Pad", Fed(Draw(0).floats(3)), [1, 1], mode="mirror")), tmp_path)

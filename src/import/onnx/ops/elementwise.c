@@ -34,6 +34,17 @@ static void power(hx_call *call) {
     hx_yield_tensor(call, converted(call, y, x->dtype));
 }
 
+/* Exporters write atan2(y, x) around Atan(y / x). At 0 / 0 this gives 0, as atan2 does. Otherwise the phase of an empty
+ * bin of a spectrum would be NaN, and so would all that a vocoder makes from it. */
+static void arc_tangent(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_value *x = hx_arg(call, "X");
+    const hx_node *quotient = hx_made_by(x, HX_OP_DIV);
+    if (quotient && !hx_is_constant(quotient->in[1]))
+        x = hx_replace(b, x, hx_min(b, hx_is(b, quotient->in[0], 0), hx_is(b, quotient->in[1], 0)), 0);
+    hx_yield_like(call, hx_aten_value(call, "atan", HX_ARG("self", x)), hx_arg_tensor(call, "X"));
+}
+
 enum { SUM, MEAN, LARGEST, SMALLEST };
 
 static void combine_all(hx_call *call) {
@@ -89,7 +100,6 @@ const hx_onnx_op hx_onnx_elementwise_ops[] = {
     UNARY("Acosh", "acosh"),
     UNARY("Asin", "asin"),
     UNARY("Asinh", "asinh"),
-    UNARY("Atan", "atan"),
     UNARY("Atanh", "atanh"),
     UNARY("Ceil", "ceil"),
     UNARY("Cos", "cos"),
@@ -126,6 +136,7 @@ const hx_onnx_op hx_onnx_elementwise_ops[] = {
     BINARY("BitwiseOr", "bitwise_or.Tensor"),
     BINARY("BitwiseXor", "bitwise_xor.Tensor"),
     SAME_AS("Where", "condition self other", "where.self"),
+    {"Atan", "X", arc_tangent, .takes_bounded = true},
     {"Div", "A B", divide, .takes_bounded = true},
     {"Mod", "A B", modulo, .takes_bounded = true},
     {"BitShift", "A B", shift, .takes_bounded = true},
