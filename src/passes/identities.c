@@ -127,6 +127,25 @@ static hx_value *slice(hx_builder *b, hx_value *x, hx_attr attr) {
     return whole ? x : hx_emit(b, HX_OP_SLICE, &x, 1, &attr);
 }
 
+/* Slices one part of a concatenation that has since gained or lost axes of length 1. NULL if x is no such thing. */
+static hx_value *slice_of_reshaped(hx_builder *b, const hx_node *node, hx_value *x) {
+    const hx_node *reshape = hx_plainly_made_by(x, HX_OP_RESHAPE);
+    if (!reshape || !hx_plainly_made_by(reshape->in[0], HX_OP_CONCAT)) return NULL;
+    hx_value *joined = reshape->in[0];
+    hx_attr attr = {0};
+    for (int i = 0, outer = 0; i < hx_rank(joined); i++) {
+        attr.slice.step[i] = attr.slice.length[i] = 1;
+        if (hx_dim(joined, i) == 1) continue;
+        while (hx_dim(x, outer) == 1) outer++;
+        if (hx_dim(x, outer) != hx_dim(joined, i)) return NULL;
+        attr.slice.start[i] = node->attr.slice.start[outer];
+        attr.slice.step[i] = node->attr.slice.step[outer];
+        attr.slice.length[i] = node->attr.slice.length[outer++];
+    }
+    hx_value *part = look_through(joined, &attr);
+    return part ? hx_reshape(b, slice(b, part, attr), node->out[0]->type.shape) : NULL;
+}
+
 static hx_value *join_concats(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *parts[MOST_JOINED_PARTS];
     int count = 0;
@@ -239,7 +258,10 @@ hx_value *hx_identity_rules(hx_builder *b, const hx_node *node, hx_value *const 
     case HX_OP_RESHAPE: return hx_reshape(b, in[0], node->attr.shape);
     case HX_OP_PERMUTE: return hx_permute(b, in[0], node->attr.permute.axes);
     case HX_OP_EXPAND: return hx_expand(b, without_repeats(b, in[0]), node->attr.shape);
-    case HX_OP_SLICE: return slice(b, in[0], node->attr);
+    case HX_OP_SLICE: {
+        hx_value *part = slice_of_reshaped(b, node, in[0]);
+        return part ? part : slice(b, in[0], node->attr);
+    }
     case HX_OP_CONCAT: return join_concats(b, node, in);
     case HX_OP_PAD: return hx_count(in[0]) == hx_count(node->out[0]) ? in[0] : NULL;
     case HX_OP_GATHER: return gather_as_slice(b, node, in[0], in[1]);
