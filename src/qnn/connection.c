@@ -211,7 +211,7 @@ hx_status hx_qnn_open_device(hx_error *error) {
     return status;
 }
 
-int hx_qnn_count_pollers(int change) { return shared.pollers += change; }
+int hx_qnn_count_pollers(int change) { return atomic_fetch_add(&shared.pollers, change) + change; }
 
 void hx_qnn_disconnect(void) {
     pthread_mutex_lock(&shared.lock);

@@ -1,4 +1,4 @@
-"""Writes seeds for the fuzzers of models and programs: a sample of every OpInfo entry, and small networks.
+"""Writes seeds for the fuzzers of models and programs: OpInfo's samples, ONNX's node tests, and small networks.
 
 seeds.py build/hexcast FOLDER
 """
@@ -18,11 +18,15 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import test_onnx_fused
+import test_onnx_ops
 from conformance import opinfo, supplement
 from conformance.exporting import Call, Group, evaluate
+from onnx_conformance import checking, difference
 
 CALLS_PER_MODEL = 6
 MOST_ELEMENTS = 400
+MOST_ONNX_BYTES = 4096
 QUANTIZED = ("w8a8", "w8a16", "w4a16")
 
 
@@ -172,12 +176,25 @@ def write_ops(folder):
         write_calls(samples[first : first + CALLS_PER_MODEL], folder / f"ops_{first}.pt2")
 
 
+def write_onnx(folder):
+    models = {}
+    for case in checking.all_cases():
+        models[case.name], _ = checking.with_constants(case, checking.setting_names(case.model.graph.node[0]))
+    for build, seed in itertools.product(test_onnx_ops.BUILDERS + test_onnx_fused.BUILDERS, range(4)):
+        graph = difference.Graph()
+        models[f"{build.__name__}_{seed}"] = graph.model(build(graph, difference.Draw(seed)))
+    for name, model in models.items():
+        if model.ByteSize() <= MOST_ONNX_BYTES:
+            (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
+
+
 def main():
     binary, folder = sys.argv[1], Path(sys.argv[2])
-    for name in ("pt2", "hxp", "pte"):
+    for name in ("pt2", "hxp", "pte", "onnx"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for model in Path(__file__).parents[1].glob("cases/pte/*/model.pte"):
         shutil.copyfile(model, folder / "pte" / f"{model.parent.name}.pte")
+    write_onnx(folder / "onnx")
     torch.manual_seed(0)
     write_networks(binary, folder / "pt2")
     write_ops(folder / "pt2")
