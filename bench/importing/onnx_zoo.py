@@ -24,6 +24,7 @@ sys.path.append(str(ROOT / "tests/cases"))
 from check import hexcast, sqnr_db  # noqa: E402
 
 EXPORTERS = ("torchscript", "dynamo")
+PARTS = ("cpu", "npu")
 MIN_DB = 80
 MOST_RATIO = 1.05
 ROUNDS = 7
@@ -81,7 +82,7 @@ class Compiled:
         )
 
     def milliseconds(self) -> float:
-        return float(self.command("bench", self.program, "--input", self.data, "--threads", 1, "--runs", 5)["min_ms"])
+        return float(self.command("bench", self.program, "--input", self.data, "--threads", 1, "--runs", 3)["min_ms"])
 
     def cycles(self, soc: str) -> float:
         """Infinite unless the model is whole on the NPU."""
@@ -102,9 +103,14 @@ def compare(folder: Path, args: argparse.Namespace) -> bool:
         for exporter in EXPORTERS:
             ours = Compiled(args.binary, folder / f"{exporter}.onnx", Path(scratch))
             score, is_same = ours.score_db(), ours.graph == base.graph
-            ratios = (1, 1) if is_same else (time_ratio(ours, base), ours.cycles(args.soc) / base_cycles(args.soc))
-            cells += [f"{score:.0f}", *("same" if is_same else f"{ratio:.3f}" for ratio in ratios)]
-            passed &= score >= MIN_DB and all(ratio <= MOST_RATIO for ratio in ratios)
+            ratios = {}
+            if not is_same and "cpu" in args.only:
+                ratios["cpu"] = time_ratio(ours, base)
+            if not is_same and "npu" in args.only:
+                ratios["npu"] = ours.cycles(args.soc) / base_cycles(args.soc)
+            cells.append(f"{score:.0f}")
+            cells += [f"{ratios[part]:.3f}" if part in ratios else "same" if is_same else "" for part in PARTS]
+            passed &= score >= MIN_DB and all(ratio <= MOST_RATIO for ratio in ratios.values())
     print(f"| {' | '.join(cells)} |{'' if passed else ' FAIL'}", flush=True)
     return passed
 
@@ -115,6 +121,7 @@ def main() -> int:
     parser.add_argument("--binary", default=str(ROOT / "build/hexcast"))
     parser.add_argument("--cache", type=Path, default=ROOT / "build/bench-onnx", help="where the exports are kept")
     parser.add_argument("--soc", default="SM8650")
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS, help="what to measure, besides accuracy")
     args = parser.parse_args()
     if not args.models:
         from zoo import CASES
