@@ -1,6 +1,6 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu ops models onnx npu npu-decoder tuning latency quantization prequantized language training decode large fourier tokenizer java arm
+.PHONY: cpu ops models onnx npu npu-decoder older-chips tuning latency quantization prequantized language training decode large fourier tokenizer java arm
 
 cpu: built
 	@scripts/setup models
@@ -37,6 +37,11 @@ npu-decoder: built
 	@scripts/setup models
 	@cmake --build --preset release --target qnn_recorder
 	@.venv-models/bin/python bench/npu/decoder.py $(FLAGS)
+
+# A quarter of an hour.
+older-chips: built
+	@scripts/setup models corpora
+	@.venv-models/bin/python bench/npu/older_chips.py $(FLAGS)
 
 # Five minutes.
 tuning: built

@@ -59,7 +59,7 @@ static bool needs_exact_operands(const hx_quantizer *q, const hx_node *node) {
     case HX_OP_FLOOR:
     case HX_OP_ROUND:
     case HX_OP_REM: return true;
-    case HX_OP_CAST: return !hx_is_float32(node->out[0]) && node->out[0]->type.dtype != HX_BOOL;
+    case HX_OP_CAST: return !hx_has_float_dtype(node->out[0]) && node->out[0]->type.dtype != HX_BOOL;
     case HX_OP_EQ: return !((hx_as_scalar(node->in[0], &number) || hx_as_scalar(node->in[1], &number)) && number == 0);
     default: return false;
     }

@@ -59,8 +59,9 @@ static depth depth_of(mask_test *t, const hx_value *value);
 static depth repeat_on_depths(mask_test *t, const hx_node *node, hx_op op) {
     hx_builder *b = t->b;
     hx_value **in = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *in);
+    if (!in) return (depth){0};
     float most = 0;
-    for (int i = 0; in && i < node->input_count; i++) {
+    for (int i = 0; i < node->input_count; i++) {
         const hx_value *old = node->in[i];
         depth operand = hx_is_float32(old) ? depth_of(t, old) : (depth){hx_mapped(b, old)};
         if (isnan(operand.most)) return operand;

@@ -53,7 +53,7 @@ WITHOUT_FLOAT = {
     "logarithm": "x = normal(8, 32); y = (x.abs() + 1).log()",
     "log_softmax_of_a_product": "x = normal(8, 32); y = (x * 3).log_softmax(-1)",
     "sine_and_cosine": "x = normal(8, 32); y = (x * 9).sin() + (x * 5).cos()",
-    "max_pool_by_slices": "x = normal(1, 4, 8, 8); y = F.max_pool2d(x, 2, 1, 1)",
+    "max_pool_by_slices": "x = normal(1, 4, 8, 8); y = F.max_pool2d(x, (4, 3), 2, 1)",
     "grid_sample": "x = normal(1, 4, 6, 7); g = normal(1, 5, 5, 2, std=0.5); y = torch.grid_sampler(x, g, 0, 0, True)",
 }
 TARGETS = {

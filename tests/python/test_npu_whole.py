@@ -52,7 +52,7 @@ def test_a_write_along_any_axis(export, axis):
     [(torch.bfloat16, "SM8650", "fp16"), (torch.bfloat16, "SM8650", "w8a16"), (torch.float16, "QCS6490", "w8a16")],
 )
 def test_ports_of_16_bit_floats(export, dtype, soc, precision):
-    model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 4)).to(dtype)
+    model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 4), nn.Tanh()).to(dtype)
     check_whole(export(model, torch.randn(2, 8).to(dtype)), precision, 35, soc)
 
 

@@ -222,3 +222,13 @@ def test_w8a16_compensates_its_rounding_where_plain_rounding_is_too_coarse(expor
     case, calibration = export(layer, draw()), export(layer, draw()).inputs
     case.check("--precision", "w8a16", "--calib", calibration, min_db=30)
     assert case.compile("--pin", "*=w8a16", "--calib", calibration, "--input", case.inputs, status=None)["sqnr_db"] < 25
+
+
+@pytest.mark.parametrize("precision", ["w8a8", "w8a16"])
+def test_a_mask_of_whole_numbers_is_tested_exactly(export, precision):
+    def hide(x, keep):
+        hidden = 1 - keep.float()
+        return x.masked_fill(hidden.bool(), 0), hidden > 0, keep.float() * 3 == 3
+
+    case = export(hide, (torch.randn(4, 16), torch.randint(2, (4, 16))))
+    case.check("--precision", precision, "--calib", case.inputs, min_db=35)
