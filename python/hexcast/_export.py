@@ -104,6 +104,26 @@ def is_exported(model: object) -> bool:
     return isinstance(model, torch.export.ExportedProgram)
 
 
+@contextmanager
+def _fixing_fake_quantizers(module: torch.nn.Module) -> Iterator[None]:
+    """torch.ao's unfused FakeQuantize branches on its buffers, which export cannot follow. Lists stand in for them."""
+    with ExitStack() as stack:
+        for name, part in module.named_modules():
+            if (
+                not any(kind.__name__ == "FakeQuantize" for kind in type(part).__mro__)
+                or "Fused" in type(part).__name__
+            ):
+                continue
+            switches = {key: part.get_buffer(key).tolist() for key in ("observer_enabled", "fake_quant_enabled")}
+            if switches["observer_enabled"][0]:
+                raise bad_argument(
+                    f"the observer of {name} is on, so each call would change its scale. "
+                    "Call model.apply(torch.ao.quantization.disable_observer) first"
+                )
+            stack.enter_context(mock.patch.dict(part.__dict__, switches))
+        yield
+
+
 def export(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], dynamic_shapes: Any) -> Any:
     """Exports a model. Keywords are made positional where possible, so that the program accepts them either way."""
     module = _as_module(model)
@@ -112,7 +132,7 @@ def export(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], dynamic
     except TypeError as error:
         raise bad_argument(f"example_inputs do not fit the model: {error}") from None
     args, kwargs = pytree.tree_map(_fresh, (bound.args, bound.kwargs))
-    with _marking_custom_backwards():
+    with _marking_custom_backwards(), _fixing_fake_quantizers(module):
         return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 

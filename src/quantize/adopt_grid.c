@@ -61,13 +61,28 @@ static float common_divisor(const float *numbers, int64_t count, hx_range range,
     return 0;
 }
 
+/* A block of 4 bits whose zero point is a float, as in HQQ and tinygemm, is evenly spaced from its least number on. */
+static bool fit_any_zero_point(search *s, const float *numbers, block_grid *out) {
+    const hx_range range = hx_range_of(numbers, (size_t)s->block);
+    const float tolerance = 0x1p-20f * hx_range_peak(range);
+    for (int steps = 15; s->may_shift && s->bits == 4 && steps > 0; steps--) {
+        const float scale = (range.highest - range.lowest) / (float)steps;
+        int64_t i = 0;
+        while (i < s->block && fabsf(remainderf(numbers[i] - range.lowest, scale)) <= tolerance) i++;
+        if (i < s->block || !isnormal(scale) || scale < 256 * tolerance) continue;
+        *out = (block_grid){scale, range.lowest / scale + 8};
+        return s->shifts = true;
+    }
+    return false;
+}
+
 static bool fit_block(search *s, const float *numbers, block_grid *out) {
     const hx_range range = hx_range_with_zero(hx_range_of(numbers, (size_t)s->block));
     const float half = (float)(1 << (s->bits - 1));
     *out = (block_grid){0};
     if (hx_range_span(range) == 0) return are_multiples(numbers, s->block, 1, true);
     out->scale = common_divisor(numbers, s->block, range, 2 * half - 1);
-    if (out->scale == 0) return false;
+    if (out->scale == 0) return fit_any_zero_point(s, numbers, out);
     const float lowest = rintf(range.lowest / out->scale), highest = rintf(range.highest / out->scale);
     s->levels = hx_range_union(s->levels, (hx_range){lowest, highest});
     if (lowest >= -half && highest < half) return true;
@@ -128,9 +143,10 @@ static hx_value *store(hx_builder *b, const hx_value *weight, const search *s, c
     void *levels;
     hx_value *stored = hx_new_constant(b, (hx_type){HX_I8, weight->type.shape, quant}, &levels);
     for (int64_t i = 0, at = 0; levels && i < (int64_t)count; i++)
-        for (const int64_t end = at + s->block; at < end; at++)
-            ((int8_t *)levels)[at] = (int8_t)(rintf(s->numbers[at] / blocks[i].scale) +
-                                              (s->may_shift ? -blocks[i].shift : (float)quant->zero_point));
+        for (const int64_t end = at + s->block; at < end; at++) {
+            float shift = s->may_shift ? blocks[i].shift : (float)-quant->zero_point;
+            ((int8_t *)levels)[at] = (int8_t)rintf(s->numbers[at] / blocks[i].scale - shift);
+        }
     return stored;
 }
 

@@ -5,7 +5,6 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import pytest
 import torch
 import transformers
 from huggingface_hub import hf_hub_download, list_repo_files
@@ -35,7 +34,7 @@ def photographs(split, count):
 
 
 def quantized_resnet():
-    """In QDQ form, with a scale for each channel. Its weights have 7 bits, so that ONNX Runtime is right without VNNI."""
+    """In QDQ form, with a scale for each channel. Its weights have 7 bits, which ONNX Runtime needs without VNNI."""
     path, plain = FOLDER / "resnet.onnx", FOLDER / "float.onnx"
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)

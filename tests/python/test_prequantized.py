@@ -44,6 +44,7 @@ CONFIGS = {
         QATConfig(ao.Int8DynamicActivationIntxWeightConfig(**FOUR_BITS), step="prepare"),
         "int4{block=32}",
     ),
+    "float zero points before convert": (QATConfig(ao.Int4WeightOnlyConfig(32), step="prepare"), "int4{block=32}"),
     "int4 before convert": (
         QATConfig(weight_config=IntxFakeQuantizeConfig(torch.int4, "per_channel"), step="prepare"),
         "int4{axis=0}",
@@ -126,6 +127,19 @@ def test_a_module_after_qat_compiles_from_python(tmp_path):
     ao.quantize_(net, QATConfig(base, step="convert"))
     program = package.compile(net, (torch.randn(3, 64),))
     assert sqnr_db(net(x).detach().numpy(), program(x.numpy())) >= 60
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+@pytest.mark.parametrize("form", [lambda net: net, unwrap_tensor_subclass])
+def test_float8_weights_are_read_exactly(export, dtype, form):
+    export(form(mlp(ao.Float8WeightOnlyConfig(dtype))), torch.randn(4, 64)).check(min_db=120)
+
+
+def test_atens_product_with_int8_weights(export):
+    weight, scales = torch.randint(-128, 128, (16, 64), dtype=torch.int8), torch.rand(16)
+    case = export(lambda x: torch._weight_int8pack_mm(x, weight, scales), torch.randn(4, 64))
+    case.check()
+    assert weight_types(case) == ["int8{axis=0}"]
 
 
 def test_a_bfloat16_model_keeps_its_quantized_weights(export):
@@ -229,6 +243,33 @@ def test_the_fused_observer_gives_pytorchs_grid(export, symmetric, limits):
     case = export(observe, torch.randn(8, 200) * (most - least + 1e-4)[:, None])
     case.compile()
     assert (case.run()["output_0"] == case.expected["output_0"]).all()
+
+
+def test_python_exports_unfused_fake_quantizers():
+    import hexcast as package
+
+    net, x = convolutions().train(), torch.randn(2, 3, 8, 8)
+    net.qconfig = quantization.default_qat_qconfig
+    quantization.prepare_qat(net, inplace=True)(x)
+    with pytest.raises(package.Error, match="disable_observer"):
+        package.compile(net.eval(), (x,))
+    program = package.compile(net.apply(quantization.disable_observer), (x,))
+    assert sqnr_db(net(x).detach().numpy(), program(x.numpy())) >= 35
+    assert isinstance(net[0].activation_post_process.observer_enabled, torch.Tensor)
+
+
+def test_a_model_that_pt2e_prepared_for_qat(export):
+    from torchao.quantization import pt2e
+    from torchao.quantization.pt2e.quantize_pt2e import prepare_qat_pt2e
+    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+    quantizer = x86.X86InductorQuantizer().set_global(x86.get_default_x86_inductor_quantization_config(is_qat=True))
+    x = torch.randn(2, 3, 8, 8)
+    net = prepare_qat_pt2e(torch.export.export(convolutions()[1:-1].train(), (x,)).module(), quantizer)
+    net(x)
+    case = export(pt2e.move_exported_model_to_eval(net.apply(pt2e.disable_observer)), x)
+    case.check(min_db=35)
+    assert weight_types(case) == ["int8{axis=0}"] * 3
 
 
 def test_observers_that_are_on_are_refused(export):

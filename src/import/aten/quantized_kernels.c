@@ -1,6 +1,6 @@
 /* The ops of quantized_decomposed that ExecuTorch has kernels for, apart from those in quantized.c: dynamic
  * quantization, and layers that take quantized weights. All are lowered to float arithmetic, so most arguments that
- * give a stored dtype or range are ignored. */
+ * give a stored dtype or range are ignored. ATen's products with packed weights are here too. */
 #include <float.h>
 
 #include "import/aten/families.h"
@@ -104,6 +104,17 @@ static void multiply_by_stored(hx_call *call) {
     hx_yield(call, hx_matmul(call->b, hx_arg_as(call, "input", HX_F32), weight, false, call->variant));
 }
 
+static void multiply_by_int8(hx_call *call) {
+    hx_value *weight =
+        dequantize_rows(call, hx_arg(call, "mat2"), hx_arg_as(call, "scales", HX_F32), hx_f32(call->b, 0));
+    hx_yield(call, hx_linear(call->b, hx_arg_as(call, "self", HX_F32), weight, NULL));
+}
+
+static void refuse_opaque(hx_call *call) {
+    hx_refuse(call, "its weights are packed for the processor that exported it, which the file does not name. Quantize "
+                    "with torchao's IntxWeightOnlyConfig or Int8DynamicActivationIntxWeightConfig instead");
+}
+
 static hx_value *read_real(hx_call *call, const char *name, const char *scale, const char *zero_point) {
     hx_value *steps = hx_sub(call->b, hx_arg_as(call, name, HX_F32), hx_arg_as(call, zero_point, HX_F32));
     return hx_mul(call->b, steps, hx_arg_as(call, scale, HX_F32));
@@ -133,5 +144,7 @@ const hx_rule hx_quantized_kernels_rules[] = {
     {"quantized_decomposed::mixed_linear", multiply_by_stored, true},
     {"quantized_decomposed::mixed_mm", multiply_by_stored, false},
     {"quantized_decomposed::add.out", add_stored},
+    {"_weight_int8pack_mm", multiply_by_int8},
+    {"_weight_int4pack_mm_for_cpu _weight_int4pack_mm _dyn_quant_matmul_4bit", refuse_opaque},
     {0},
 };

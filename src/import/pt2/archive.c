@@ -71,10 +71,10 @@ static hx_status read_lone_pickled(const hx_zip *zip, hx_zip_entry *entry, const
     return HX_OK;
 }
 
-static void describe_raw(hx_schema_reader *reader, const hx_json *meta, hx_stored *stored) {
+static void describe_raw(hx_schema_reader *reader, hx_unpacked *owner, const hx_json *meta, hx_stored *stored) {
     hx_declared declared = {0};
     hx_schema_tensor(reader, meta, &declared);
-    if (declared.unsupported) {
+    if (declared.unsupported && !declared.sizes) {
         stored->problem = "is of a kind of tensor that is not supported";
         return;
     }
@@ -84,7 +84,11 @@ static void describe_raw(hx_schema_reader *reader, const hx_json *meta, hx_store
         stored->layout.strides[axis] = declared.strides[axis].number;
     }
     stored->layout.offset = declared.offset.number;
-    hx_stored_check(stored);
+    hx_float8 float8 = hx_schema_float8(hx_json_member(meta, "dtype"));
+    if (!float8)
+        hx_stored_check(stored);
+    else if (reader->status == HX_OK)
+        reader->status = hx_widen_float8(owner, float8, stored, reader->error);
 }
 
 static hx_status read_payload(const hx_zip *zip, const char *folder, const hx_json *payload, hx_stored_list *out,
@@ -103,7 +107,7 @@ static hx_status read_payload(const hx_zip *zip, const char *folder, const hx_js
     hx_stored *stored = HX_NEW(reader.arena, hx_stored, 1);
     if (!stored) return hx_fail_memory(error);
     stored->storage = entry;
-    describe_raw(&reader, meta, stored);
+    describe_raw(&reader, zip->owner, meta, stored);
     HX_TRY(reader.status);
     stored->name = name;
     return HX_PUSH(reader.arena, out, stored) ? HX_OK : hx_fail_memory(error);

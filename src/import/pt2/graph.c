@@ -251,5 +251,7 @@ hx_status hx_read_exported(hx_span json, hx_arena *arena, hx_arena *lasting, hx_
     if (reader.status == HX_OK) read_program(&reader, lasting, root, out);
     hx_arena_free(&tree);
     HX_TRY(reader.status);
-    return hx_lift_subclass_parts(arena, lasting, out, error);
+    HX_TRY(hx_lift_subclass_parts(arena, lasting, out, error));
+    hx_admit_float8_weights(out);
+    return HX_OK;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/limits.h"
+#include "import/pt2/float8.h"
 #include "import/pt2/pickle.h"
 
 enum { MOST_REPEATED_VISITS = 100000 };
@@ -67,7 +68,10 @@ static hx_status read_strided(saved_reader *reader, const hx_pickled *call, bool
     hx_zip_entry *entry = hx_zip_find(&reader->zip, "data/%s", argument(storage, 2)->text);
     const hx_pickled *dtype = names_dtype ? argument(call, 6) : argument(storage, 1);
     bool is_complex = read_complex_dtype(dtype, &stored->type.dtype);
-    if (!is_complex && !read_dtype(dtype, &stored->type.dtype)) {
+    hx_float8 float8 = strcmp(dtype->text, "torch.float8_e4m3fn") == 0 ? HX_FLOAT8_E4M3
+                       : strcmp(dtype->text, "torch.float8_e5m2") == 0 ? HX_FLOAT8_E5M2
+                                                                       : HX_NOT_FLOAT8;
+    if (!is_complex && !float8 && !read_dtype(dtype, &stored->type.dtype)) {
         stored->problem = "has a dtype that is not supported";
     } else if (!entry || sizes->items.count + is_complex > HX_MAX_RANK ||
                !read_numbers(sizes, sizes->items.count, stored->type.shape.dims) ||
@@ -78,6 +82,7 @@ static hx_status read_strided(saved_reader *reader, const hx_pickled *call, bool
         stored->storage = entry;
         stored->type.shape.rank = (int)sizes->items.count;
         stored->layout.offset = argument(call, 1)->integer;
+        if (float8) return hx_widen_float8(reader->zip.owner, float8, stored, reader->error);
         if (is_complex) view_as_real(stored);
         hx_stored_check(stored);
     }

@@ -63,6 +63,10 @@ bool hx_schema_dtype(const hx_json *code, hx_dtype *out, const char **out_unsupp
     return false;
 }
 
+hx_float8 hx_schema_float8(const hx_json *code) {
+    return hx_json_int(code) == 29 ? HX_FLOAT8_E4M3 : hx_json_int(code) == 30 ? HX_FLOAT8_E5M2 : HX_NOT_FLOAT8;
+}
+
 hx_size hx_schema_size(hx_schema_reader *reader, const hx_json *size) {
     const hx_json *symbolic = hx_json_member(size, "as_expr");
     if (!symbolic) return (hx_size){NULL, hx_json_int(hx_schema_member(reader, size, "as_int", HX_JSON_INT))};
@@ -91,11 +95,14 @@ void hx_schema_tensor(hx_schema_reader *reader, const hx_json *meta, hx_declared
     out->is_tensor = true;
     out->on_cpu = strcmp(hx_json_text(hx_json_member(hx_json_member(meta, "device"), "type")), "cpu") == 0;
     hx_schema_dtype(hx_schema_member(reader, meta, "dtype", HX_JSON_INT), &out->dtype, &out->unsupported);
+    /* A float8 tensor stays unsupported, but is described in case it is a weight: see float8.h. */
+    const char *float8 = hx_schema_float8(hx_json_member(meta, "dtype")) ? out->unsupported : NULL;
+    if (float8) out->dtype = HX_F16;
     if (hx_json_int(hx_json_member(meta, "layout")) != HX_STRIDED_LAYOUT) out->unsupported = "sparse";
     if (rank > HX_MAX_RANK) out->unsupported = "rank 9 or higher";
     out->is_complex = is_complex_code(hx_json_member(meta, "dtype"));
     if (out->is_complex && rank == HX_MAX_RANK) out->unsupported = "complex rank 8";
-    if (out->unsupported) return;
+    if (out->unsupported != float8) return;
 
     if (hx_json_length(strides) != rank) hx_schema_malformed(reader, "strides");
     out->sizes = hx_schema_allocated(reader, HX_NEW(reader->arena, hx_size, 2 * (rank + out->is_complex)));

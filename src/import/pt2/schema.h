@@ -4,7 +4,7 @@
 #define HX_IMPORT_PT2_SCHEMA_H
 
 #include "formats/json_tree.h"
-#include "import/core/exported.h"
+#include "import/pt2/float8.h"
 
 #define HX_STRIDED_LAYOUT 7 /* the schema's number for torch.strided */
 
@@ -31,5 +31,6 @@ const char *hx_schema_variant(const hx_json *object, const hx_json **out_content
 bool hx_schema_dtype(const hx_json *code, hx_dtype *out, const char **out_unsupported);
 hx_size hx_schema_size(hx_schema_reader *reader, const hx_json *size);
 void hx_schema_tensor(hx_schema_reader *reader, const hx_json *meta, hx_declared *out);
+hx_float8 hx_schema_float8(const hx_json *code);
 
 #endif
