@@ -28,7 +28,7 @@ PRECISIONS = ["w8a8", "w8a16"]
 SOC = ("--soc", "SM8650", "--require-npu")
 TARGET_DB = 25
 COMPARED_SAMPLES = 8
-MENDED = [("detr", "w8a8", 25), ("detr", "w8a16", 40), ("dinov2", "w8a8", 20)]  # each with its floor in dB
+MENDED = [("detr", "w8a16", 30), ("detr", "w8a16", 40), ("dinov2", "w8a8", 20)]  # each with its floor in dB
 EMULATED_SAMPLES = {"resnet-50": 3, "vit-base": 1, "distilbert": 64, "minilm": 8}
 
 

@@ -73,7 +73,7 @@ static void report_trial(const adviser *a, const hx_recompile *r, const hx_fix *
     hx_json_put_text(trial, "calibrated_on", !fix->was_calibrated ? NULL : r->has_calibration ? "calib" : "input");
     hx_error text;
     if (fix->expected_db < HX_EXACT_DB / 2)
-        hx_error_set(&text, HX_OK, "In a trial, the fix gained %.1f dB, which takes %s to %.1f dB%s.",
+        hx_error_set(&text, HX_OK, "A trial shows that the fix gains about %.1f dB, which takes %s to %.1f dB%s.",
                      fix->expected_db - a->score->db, a->output, fix->expected_db,
                      fix->is_enough ? "" : ", but not every output to its floor");
     else

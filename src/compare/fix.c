@@ -183,7 +183,8 @@ static hx_status confirm_half(const hx_recompile *r, const hx_comparison *compar
 }
 
 /* A trial differs from the program by its calibration and its back end. So the fix is expected to gain what it gained
- * in the trial, and to score no more than it did there. */
+ * in the trial, and to score no more than it did there. It was chosen on these samples, so others will gain a little
+ * less: one standard error is taken off. */
 static hx_status take_choice(const hx_recompile *r, const hx_comparison *comparison, const hx_remote *remote,
                              const hx_precision_choice *choice, hx_fix *fix, hx_error *error) {
     double program_db = comparison->scores[fix->output].db, unfixed_db = choice->first.start.by_output_db[fix->output];
@@ -202,7 +203,7 @@ static hx_status take_choice(const hx_recompile *r, const hx_comparison *compari
     } else {
         double fixed_db = choice->chosen.found.by_output_db[fix->output];
         fix->was_calibrated = true;
-        fix->expected_db = fmin(fixed_db, program_db + fixed_db - unfixed_db);
+        fix->expected_db = fmin(fixed_db, program_db + fixed_db - unfixed_db) - choice->chosen.found.spread_db;
         fix->is_enough = choice->chosen.is_enough;
         HX_TRY(hx_join_strings(comparison->arena, fix->options.pins, choice->chosen.pins, &fix->options.pins, error));
         HX_TRY(confirm_half(r, comparison, remote, choice->chosen.pins, fix, error));

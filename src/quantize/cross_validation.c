@@ -58,12 +58,12 @@ static hx_status find_floors(hx_validator *v, const hx_thresholds *thresholds, h
 }
 
 hx_status hx_validator_init(hx_validator *v, hx_module *module, const hx_method_samples *samples,
-                            const hx_quantize_options *options, bool allows_for_spread, hx_error *error) {
-    *v = (hx_validator){{.host = module->ir.arena.host}, module, allows_for_spread};
+                            const hx_quantize_options *options, bool is_strict, hx_error *error) {
+    *v = (hx_validator){{.host = module->ir.arena.host}, module, is_strict};
     HX_TRY(find_floors(v, options->thresholds, error));
     bool is_given = false;
     for (size_t m = 0; m < method_count(v); m++) is_given |= samples[m].check_is_given;
-    size_t count = is_given && !allows_for_spread ? 0 : count_folds(v, samples);
+    size_t count = is_given && !is_strict ? 0 : count_folds(v, samples);
     for (size_t i = 0; i < count; i++) HX_TRY(add_fold(v, samples, options, i, count, error));
     if (is_given) HX_TRY(add_fold(v, samples, options, 0, 0, error));
     return hx_calibrate(&v->folds[0].calibration, error);
@@ -117,7 +117,7 @@ static double student_t(size_t calls) {
 
 /* The margin is how much higher the ratio of noise to signal may be on as much data again. Both this ratio and that one
  * have the standard error of a ratio of two sums. */
-static hx_validation judge_part(const group *g, size_t part, bool allows_for_spread) {
+static hx_validation judge_part(const group *g, size_t part, bool is_strict) {
     hx_sqnr total = {0};
     for (size_t i = 0; i < g->calls.count; i++) {
         total.signal += g->calls.items[i][part].signal;
@@ -125,26 +125,28 @@ static hx_validation judge_part(const group *g, size_t part, bool allows_for_spr
     }
     hx_validation found = {fmax(hx_sqnr_db(&total), WORST_DB), FIXED_MARGIN_DB};
     if (total.signal == 0 && g->scorer->parts.items[part].is_piece) found.sqnr_db = HX_EXACT_DB;
-    if (!allows_for_spread || g->calls.count < 2 || found.sqnr_db <= WORST_DB || found.sqnr_db >= HX_EXACT_DB)
-        return found;
+    if (g->calls.count < 2 || found.sqnr_db <= WORST_DB || found.sqnr_db >= HX_EXACT_DB) return found;
     double squares = 0, count = (double)g->calls.count;
     for (size_t i = 0; i < g->calls.count; i++)
         squares += pow(g->calls.items[i][part].noise / total.noise - g->calls.items[i][part].signal / total.signal, 2);
-    found.margin_db += 10 * log10(1 + student_t(g->calls.count) * sqrt(2 * squares * count / (count - 1)));
+    double error = sqrt(2 * squares * count / (count - 1));
+    found.spread_db = 10 * log10(1 + error);
+    found.margin_db += is_strict ? 10 * log10(1 + student_t(g->calls.count) * error) : found.spread_db;
     return found;
 }
 
 /* `by_output_db` may be NULL. */
-static void judge_group(const group *g, const double *floors_db, bool allows_for_spread, double *by_output_db,
+static void judge_group(const group *g, const double *floors_db, bool is_strict, double *by_output_db,
                         hx_validation *worst) {
     for (size_t part = 0; g->scorer && part < g->scorer->parts.count; part++) {
         size_t output = g->scorer->parts.items[part].output;
-        hx_validation found = judge_part(g, part, allows_for_spread);
+        hx_validation found = judge_part(g, part, is_strict);
         if (by_output_db) by_output_db[output] = fmin(by_output_db[output], found.sqnr_db);
         double slack_db = found.sqnr_db - found.margin_db - floors_db[output];
         if (!(slack_db < worst->slack_db)) continue;
         worst->sqnr_db = found.sqnr_db;
         worst->margin_db = found.margin_db;
+        worst->spread_db = found.spread_db;
         worst->slack_db = slack_db;
     }
 }
@@ -168,8 +170,8 @@ static hx_status validate_method(hx_validator *v, hx_arena *scratch, size_t meth
     }
     if (!all.scorer) return HX_OK;
     const double *floors_db = v->floors_db[method];
-    judge_group(&all, floors_db, v->allows_for_spread, method ? NULL : out->by_output_db, out);
-    if (given.scorer) judge_group(&given, floors_db, v->allows_for_spread && are_enough(&given), NULL, out);
+    judge_group(&all, floors_db, v->is_strict, method ? NULL : out->by_output_db, out);
+    if (given.scorer) judge_group(&given, floors_db, v->is_strict && are_enough(&given), NULL, out);
     bool matters = false;
     for (size_t i = 0; i < all.scorer->q->graph->output_count; i++) matters |= !isnan(floors_db[i]);
     if (matters) out->calls = HX_MIN(out->calls, all.calls.count);
@@ -179,7 +181,7 @@ static hx_status validate_method(hx_validator *v, hx_arena *scratch, size_t meth
 
 hx_status hx_validate(hx_validator *v, hx_arena *arena, hx_validation *out, hx_error *error) {
     size_t output_count = v->module->methods.items[0].graph->output_count;
-    *out = (hx_validation){HX_EXACT_DB, 0, HX_EXACT_DB, HX_NEW(arena, double, output_count), SIZE_MAX, true};
+    *out = (hx_validation){HX_EXACT_DB, 0, 0, HX_EXACT_DB, HX_NEW(arena, double, output_count), SIZE_MAX, true};
     if (!out->by_output_db) return hx_fail_memory(error);
     for (size_t i = 0; i < output_count; i++) out->by_output_db[i] = HX_EXACT_DB;
     hx_arena scratch = {.host = v->arena.host};

@@ -117,8 +117,7 @@ static hx_status name_values(hx_graph *graph, hx_error *error) {
     return HX_OK;
 }
 
-static hx_status measure_noises(search *s, size_t method, hx_tensor_costs *out, hx_error *error) {
-    const hx_fold *fold = s->validator.folds;
+static hx_status measure_noises(search *s, const hx_fold *fold, size_t method, hx_tensor_costs *out, hx_error *error) {
     const hx_quantizer *q = &fold->calibration.methods[method];
     *out = (hx_tensor_costs){0};
     if (!fold->scorers[method].q) return HX_OK;
@@ -152,22 +151,6 @@ static bool add_steps(search *s, const hx_layer *layer, double weights, double a
     return added && add_step(s, layer, true, rules_out_float ? HX_PRECISION_W16A16 : s->in_float, activations);
 }
 
-static hx_status measure_layers(search *s, hx_error *error) {
-    hx_tensor_cost *by_layer = s->noises = HX_NEW(s->arena, hx_tensor_cost, s->layers.all.count);
-    if (!by_layer) return hx_fail_memory(error);
-    for (size_t m = 0; m < method_count(s); m++) {
-        hx_tensor_costs costs;
-        HX_TRY(measure_noises(s, m, &costs, error));
-        if (m == 0) s->result->costs = costs;
-        for (hx_tensor_cost *cost = costs.items; cost < costs.items + costs.count; cost++) {
-            const hx_layer *layer = hx_layer_of(&s->layers, cost->source);
-            if (layer) by_layer[layer->index].weights += cost->weights;
-            if (layer) by_layer[layer->index].activations += cost->activations;
-        }
-    }
-    return HX_OK;
-}
-
 static double cost_at(const search *s, const hx_layer *layer, hx_precision precision) {
     return hx_layer_cost(layer, precision) * (s->avoids_float && precision == s->in_float ? CPU_SLOWDOWN : 1);
 }
@@ -188,6 +171,31 @@ static double step_cost(search *s, const step *next, bool takes) {
 static void take_steps(search *s, size_t count) {
     for (size_t i = 0; i < s->layers.all.count; i++) s->precisions[i] = s->layers.all.items[i]->start;
     for (size_t i = 0; i < count; i++) step_cost(s, &s->steps.items[i], true);
+}
+
+static hx_status add_noises(search *s, const hx_fold *fold, size_t method, hx_error *error) {
+    hx_tensor_costs costs;
+    HX_TRY(measure_noises(s, fold, method, &costs, error));
+    for (hx_tensor_cost *cost = costs.items; cost < costs.items + costs.count; cost++) {
+        if (!method && fold == s->validator.folds && !HX_PUSH(s->arena, &s->result->costs, *cost))
+            return hx_fail_memory(error);
+        const hx_layer *layer = hx_layer_of(&s->layers, cost->source);
+        if (layer) s->noises[layer->index].weights += cost->weights;
+        if (layer) s->noises[layer->index].activations += cost->activations;
+    }
+    return HX_OK;
+}
+
+/* Which layers matter differs from call to call, so an order that is to hold for other data takes two folds. */
+static hx_status measure_layers(search *s, hx_error *error) {
+    s->noises = HX_NEW(s->arena, hx_tensor_cost, s->layers.all.count);
+    if (!s->noises) return hx_fail_memory(error);
+    size_t folds = s->goal->only_measures ? 1 : HX_MIN(s->validator.fold_count, 2);
+    take_steps(s, 0);
+    HX_TRY(apply_precisions(s, folds, error));
+    for (size_t f = 0; f < folds; f++)
+        for (size_t m = 0; m < method_count(s); m++) HX_TRY(add_noises(s, &s->validator.folds[f], m, error));
+    return HX_OK;
 }
 
 /* A step gets cheaper as others raise its layers, so the best one is chosen afresh each time. */

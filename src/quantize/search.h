@@ -15,7 +15,7 @@ static inline bool hx_is_cheaper(hx_plan_cost a, hx_plan_cost b) {
 }
 
 typedef struct hx_search_goal {
-    /* For `compare`, which mends a program: pinned layers may be raised too, and the margin is a fixed one. */
+    /* For `compare`, which mends a program: pinned layers may be raised too, and the margin is smaller. */
     bool mends;
     double least_gain_db; /* if above 0, the outputs must also gain this much on the plan that the search starts from */
     double start_slack_db;       /* for that gain, the slack of an earlier search's start; NAN for this search's own */
