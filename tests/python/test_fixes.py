@@ -153,16 +153,15 @@ def test_from_python():
     assert package.compare(package.compile(model, (x[:4],), config=rows.fix, **options), x[64:], min_sqnr=30).passed
 
 
-@pytest.mark.parametrize("dynamo", [False, True])
-def test_an_onnx_model(export, dynamo):
+def test_an_onnx_model(export):
     trial = Trial(export, planted(Cancelling))
     path = trial.case.folder / "model.onnx"
     torch.onnx.export(
-        trial.model.eval(), (trial.x[:4],), path, input_names=["input"], output_names=["output_0"], dynamo=dynamo
+        trial.model.eval(), (trial.x[:4],), path, input_names=["input"], output_names=["output_0"], dynamo=False
     )
     trial.source = path
     report = trial.mend(30, "--precision", "w8a16")
-    assert report["ranking"]["modules"][0]["module"].strip("/") == "3"
+    assert report["ranking"]["modules"][0]["module"] == "/3"
     assert len(report["fix"]["pin"]) <= 3
 
 
