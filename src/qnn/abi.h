@@ -39,6 +39,7 @@ enum {
 
 enum { QNN_GRAPH_INPUT = 0, QNN_GRAPH_OUTPUT = 1, QNN_INTERNAL = 3, QNN_STATIC = 4 };
 enum { QNN_PER_TENSOR = 0, QNN_PER_AXIS = 1, QNN_NARROW_PER_TENSOR = 2, QNN_NARROW_PER_AXIS = 3, QNN_PER_BLOCK = 5 };
+enum { QNN_PER_FLOAT_BLOCK = 11 };
 
 /* real = (stored + offset) * scale */
 typedef struct qnn_scale_offset {
@@ -75,6 +76,11 @@ typedef struct qnn_encoding {
             const int32_t *offsets;
         } narrow_axis;
         const qnn_block_scales *block;
+        struct {
+            uint32_t bits;
+            const uint32_t *dims;           /* of one block */
+            const qnn_scale_offset *blocks; /* channel by channel. Each offset is a float here */
+        } float_block;
     };
 } qnn_encoding;
 

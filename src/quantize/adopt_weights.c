@@ -43,11 +43,25 @@ static hx_value *offset_term(hx_builder *b, hx_value *x, hx_value *offsets) {
     return hx_linear(b, hx_reshape(b, means, shape), factors, NULL);
 }
 
+static bool is_pointwise(const hx_node *conv) {
+    const hx_window *window = &conv->attr.window;
+    for (int axis = 0; axis < 2; axis++)
+        if (window->stride[axis] != 1 || window->pad_before[axis] || window->pad_after[axis]) return false;
+    return hx_rank(conv->in[0]) == 4 && hx_is_matrix_product(conv);
+}
+
 static hx_value *adopt_layer(hx_builder *b, weight_adopter *a, const hx_node *node, hx_value *const *in) {
     const bool is_linear = node->op == HX_OP_LINEAR;
     if (a->is_for_npu && !is_linear && (node->op != HX_OP_CONV || node->attr.window.groups > 1)) return NULL;
-    unsigned forms = hx_grids_for(node, a->is_for_npu) & ~(is_linear ? HX_SHARED_ZERO_POINT : 0U);
-    stored_weight weight = stored_form(b, a, in[1], forms, is_linear);
+    /* For the NPU, a linear layer may have become a 1 by 1 convolution. HTP takes any blocks in those, between floats.
+     */
+    const bool is_product = is_linear || (a->is_for_npu && is_pointwise(node));
+    unsigned forms = hx_grids_for(node, a->is_for_npu);
+    if (is_product) forms = (forms & ~HX_SHARED_ZERO_POINT) | HX_ANY_BLOCKS;
+    stored_weight weight = stored_form(b, a, in[1], forms, is_product && !a->is_for_npu);
+    /* Offsets for blocks take HTP three times as long, so there 4-bit weights with zero points have just taken 8 bits.
+     */
+    if (!weight.levels && is_product && a->is_for_npu) weight = stored_form(b, a, in[1], 0, true);
     if (!weight.levels) return NULL;
     hx_attr attr = node->attr;
     if (is_linear && !a->is_for_npu && !attr.linear.rounds_input) attr.linear.rounds_input = HX_ROUNDS_TO_16_BITS;

@@ -97,13 +97,23 @@ def test_other_forms_of_export(export, name, form):
 
 @needs_emulator
 @pytest.mark.parametrize(
-    "name", ["int8", "int4", "uneven int8", "uneven 8da8w", "8sa8w", "8da4w", "8da4w before convert"]
+    "name",
+    [
+        "int8",
+        "int4",
+        "int8 in groups",
+        "uneven int4 in groups",
+        "uneven 8da8w",
+        "8sa8w",
+        "8da4w",
+        "8da4w before convert",
+    ],
 )
 def test_a_torchao_model_is_one_npu_graph(export, name):
     config, weight_type = CONFIGS[name]
     case = export(mlp(config), torch.randn(2, 5, 64))
     assert case.check(*NPU, "--require-npu", min_db=35)["npu_partitions"] == 1
-    assert "block" in weight_type or weight_types(case) == [weight_type] * 2
+    assert weight_types(case) == [weight_type.replace("int4", "int8") if "uneven" in name else weight_type] * 2
 
 
 @needs_emulator

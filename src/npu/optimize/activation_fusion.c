@@ -154,12 +154,18 @@ static bool has_fusable_activation(const hx_graph *graph) {
     return false;
 }
 
-/* A quantized method has spent its margin already, and a sample that does not run proves nothing: neither fuses. */
+static bool has_quantized_activation(const hx_graph *graph) {
+    for (size_t i = 0; i < graph->value_count; i++)
+        if (graph->values[i]->type.quant && !hx_is_constant(graph->values[i])) return true;
+    return false;
+}
+
+/* Quantized activations have spent the margin already, and a sample that does not run proves nothing: neither fuses. */
 static hx_status can_afford_fusion(const hx_module *module, size_t index, const hx_fusion_options *options,
                                    bool *out_can, hx_error *error) {
     prediction p = {&module->methods.items[index], {.host = module->ir.arena.host}};
     *out_can = false;
-    if (!options->samples || hx_graph_is_quantized(p.method->graph)) return HX_OK;
+    if (!options->samples || has_quantized_activation(p.method->graph)) return HX_OK;
     hx_status status = predict(&p, &options->samples[index], options, out_can, error);
     hx_evaluator_free(&p.evaluator);
     hx_graph_destroy(p.graph);

@@ -36,29 +36,32 @@ static uint32_t dtype_code(const hx_net_tensor *tensor) {
     return QNN_DTYPE(class, 8 * hx_dtype_size(dtype));
 }
 
-/* Sends block scales as HTP wants them: one float for each channel, and an integer multiplier of it for each block. */
-static void add_block_scales(hx_request_body *body, const hx_quant *quant, size_t channel_count) {
-    size_t run_count = quant->scale_count / channel_count;
-    float *steps = allocate(body, channel_count, sizeof *steps);
-    uint8_t *multipliers = allocate(body, quant->scale_count, 1);
-    if (!steps || !multipliers) return;
+/* Whether each block's scale is 1 to 16 times 1/16 of its channel's largest. If so, and if `steps` is not NULL, writes
+ * that step for each channel and the multiplier for each block. */
+static bool has_stepped_scales(const hx_type *type, float *steps, uint8_t *multipliers) {
+    const hx_quant *quant = type->quant;
+    size_t channel_count = (size_t)type->shape.dims[quant->axis], run_count = quant->scale_count / channel_count;
     for (size_t channel = 0; channel < channel_count; channel++) {
         const float *scales = quant->scales + channel * run_count;
-        for (size_t run = 0; run < run_count; run++)
-            steps[channel] = fmaxf(steps[channel], scales[run] / HX_BLOCK_STEPS);
+        float step = 0;
+        for (size_t run = 0; run < run_count; run++) step = fmaxf(step, scales[run] / HX_BLOCK_STEPS);
         for (size_t run = 0; run < run_count; run++) {
-            float ratio = scales[run] / steps[channel], whole = roundf(ratio);
-            if (!(whole >= 1 && fabsf(ratio - whole) < 1e-3f)) {
-                body->status =
-                    hx_fail(body->error, HX_UNSUPPORTED,
-                            "HTP needs each block's scale to be a multiple of 1/16 of its channel's largest");
-                return;
-            }
-            multipliers[channel * run_count + run] = (uint8_t)whole;
+            float ratio = scales[run] / step, whole = roundf(ratio);
+            if (!(whole >= 1 && fabsf(ratio - whole) < 1e-3f)) return false;
+            if (steps) steps[channel] = step, multipliers[channel * run_count + run] = (uint8_t)whole;
         }
     }
+    return true;
+}
+
+static void add_stepped_scales(hx_request_body *body, const hx_type *type, size_t channel_count) {
+    float *steps = allocate(body, channel_count, sizeof *steps);
+    uint8_t *multipliers = allocate(body, type->quant->scale_count, 1);
+    if (!steps || !multipliers) return;
+    if (!has_stepped_scales(type, steps, multipliers))
+        body->status = hx_fail(body->error, HX_UNSUPPORTED, "HTP takes such block scales only in a 1 by 1 filter");
     add_item(body, steps, channel_count * sizeof *steps);
-    add_item(body, multipliers, quant->scale_count);
+    add_item(body, multipliers, type->quant->scale_count);
 }
 
 static void describe_encoding(const hx_type *type, hx_wire_tensor *wire) {
@@ -68,7 +71,9 @@ static void describe_encoding(const hx_type *type, hx_wire_tensor *wire) {
     wire->axis = quant->axis;
     wire->offset = -quant->zero_point;
     wire->scale_count = (uint32_t)quant->scale_count;
-    if (quant->block) {
+    if (quant->block && type->shape.rank == 4 && (quant->bits != 4 || !has_stepped_scales(type, NULL, NULL))) {
+        wire->encoding = QNN_PER_FLOAT_BLOCK;
+    } else if (quant->block) {
         wire->encoding = QNN_PER_BLOCK;
         wire->scale_count = (uint32_t)type->shape.dims[quant->axis];
         wire->multiplier_count = (uint32_t)quant->scale_count;
@@ -123,8 +128,8 @@ static void add_tensor(hx_request_body *body, const hx_net_tensor *tensor, bool 
         body->data_count += wire.data_is_sent;
     }
     hx_request_add_copy(body, &wire, sizeof wire);
-    if (type->quant && type->quant->block)
-        add_block_scales(body, type->quant, wire.scale_count);
+    if (wire.encoding == QNN_PER_BLOCK)
+        add_stepped_scales(body, type, wire.scale_count);
     else if (type->quant)
         add_item(body, type->quant->scales, wire.scale_count * sizeof(float));
     if (wire.data_is_sent) add_item(body, tensor->data, wire.data_bytes);

@@ -14,6 +14,13 @@ typedef struct replay {
     HX_LIST(qnn_tensor) sent; /* the tensors of all graphs so far whose data was sent */
 } replay;
 
+/* The blocks of a 1 by 1 filter, [1, 1, inputs, outputs], cut its inputs. NULL when out of memory. */
+static const uint32_t *block_dims(hx_arena *arena, const hx_wire_tensor *wire) {
+    require(wire->rank == 4 && wire->offset == 0);
+    const uint32_t dims[] = {1, 1, (uint32_t)((uint64_t)wire->dims[2] * wire->dims[3] / wire->scale_count), 1};
+    return hx_arena_copy(arena, dims, HX_COUNT(dims), sizeof *dims);
+}
+
 static bool read_encoding(request_reader *reader, const hx_wire_tensor *wire, qnn_encoding *out) {
     const float *scales = TAKE(reader, float, wire->scale_count);
     const uint8_t *multipliers = TAKE(reader, uint8_t, wire->multiplier_count);
@@ -52,6 +59,11 @@ static bool read_encoding(request_reader *reader, const hx_wire_tensor *wire, qn
                                      wire->bits, 0,        multipliers};
         out->block = blocks;
         break;
+    case QNN_PER_FLOAT_BLOCK:
+        out->float_block.bits = wire->bits;
+        out->float_block.dims = block_dims(&reader->arena, wire);
+        out->float_block.blocks = channels;
+        return out->float_block.dims != NULL;
     default: require(false);
     }
     return true;
