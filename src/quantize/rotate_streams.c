@@ -1,13 +1,16 @@
 /* Rotates the channels of residual streams, as QuaRot and SliceGPT do, so that no channel is an outlier.
  *
- * A stream is a set of tensors that are linked by sums and data movement, and that only norms read otherwise. An RMS
- * norm commutes with a rotation, and a layer norm is an RMS norm of centred rows. So the layers and constants that feed
- * a stream are centred and rotated, its norms become RMS norms with no scale, and the layers that read those absorb the
- * norm's scale and bias and the inverse rotation. Any other way in or out takes a new linear layer. A model that adds
- * a norm's result to the next stream, as BERT does, gets one for each norm.
+ * A stream is a set of tensors that are linked by sums and data movement, and that only norms read otherwise. Without
+ * its scale and bias, an RMS norm commutes with any rotation, and a layer norm with one that keeps a mean of zero. So
+ * the layers and constants that feed a stream are rotated, and the layers that read its norms absorb the norm's scale
+ * and bias and the inverse rotation. Any other way in or out takes a new linear layer. A model that adds a norm's
+ * result to the next stream, as BERT does, gets one for each norm.
+ *
+ * A layer norm is not turned into an RMS norm, although that would allow any rotation. HTP's 8-bit sums and norms are
+ * off by up to a third of a step on average, in all channels alike. A layer norm and centred weights ignore that.
  *
  * A few tokens are often far larger than the rest, and point the same way. The rotation turns that direction into
- * equal positive numbers, so those tokens widen only one side of the range, and as little as they can. */
+ * numbers of equal size, so that those tokens widen the range as little as they can. */
 #include <string.h>
 
 #include "ir/constant.h"
@@ -245,8 +248,9 @@ static hx_value *rotated(const rotator *r, const hx_value *old, const hx_rotatio
 }
 
 static hx_value *bare_norm(hx_builder *b, const hx_node *norm, hx_value *x) {
-    hx_value *in[] = {x, hx_full(b, HX_F32, norm->in[1]->type.shape, 1)};
-    return hx_emit(b, HX_OP_RMS_NORM, in, 2, &norm->attr);
+    hx_shape shape = norm->in[1]->type.shape;
+    hx_value *in[] = {x, hx_full(b, HX_F32, shape, 1), hx_full(b, HX_F32, shape, 0)};
+    return hx_emit(b, norm->op, in, norm->input_count, &norm->attr);
 }
 
 static bool rewrite_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {

@@ -47,9 +47,11 @@ static void rotate_lanes(const hx_rotation *r, lanes *x, lanes *y) {
             for (int64_t i = 0; i < r->run; i++) add_multiple(y[to * r->run + i], x[from * r->run + i], mixer);
         }
     }
-    lanes heights = {0};
-    for (int64_t i = 0; i < size; i++) add_multiple(heights, y[i], r->mirror[i]);
-    for (int64_t i = 0; i < size; i++) add_multiple(y[i], heights, -2 * r->mirror[i]);
+    for (int k = 0; k < r->mirror_count; k++) {
+        lanes heights = {0};
+        for (int64_t i = 0; i < size; i++) add_multiple(heights, y[i], r->mirrors[k][i]);
+        for (int64_t i = 0; i < size; i++) add_multiple(y[i], heights, -2 * r->mirrors[k][i]);
+    }
 }
 
 /* Element i of vector v is numbers[v * vector_step + i * element_step]. Lanes past the last vector repeat it. */
@@ -77,24 +79,37 @@ static void normalize(float *vector, int64_t size) {
     for (int64_t i = 0; i < size; i++) vector[i] = isnormal(energy) ? (float)(vector[i] / sqrt(energy)) : 0;
 }
 
+/* Adds the reflection after which the direction of `from` becomes that of `to`. Overwrites both, and keeps `from`. Two
+ * unit vectors are exchanged by the reflection whose normal is their difference. */
+static void add_mirror(hx_rotation *r, float *from, float *to) {
+    hx_rotate_rows(r, from, 1);
+    normalize(from, r->size);
+    normalize(to, r->size);
+    for (int64_t i = 0; i < r->size; i++) from[i] -= to[i];
+    normalize(from, r->size);
+    r->mirrors[r->mirror_count++] = from;
+}
+
 hx_rotation *hx_rotation_create(hx_arena *arena, int64_t size, bool centres, uint64_t seed, const float *flattened) {
     int64_t run = size & -size, runs = size / run;
     hx_rotation *r = HX_NEW(arena, hx_rotation, 1);
-    float *numbers = HX_NEW(arena, float, (size_t)(size * (3 + 2 * LANES)));
-    float *mirror = hx_arena_copy(arena, flattened, (size_t)size, sizeof *mirror);
-    if (!r || !numbers || !mirror) return NULL;
-    *r = (hx_rotation){size, run, centres, numbers, numbers + size, numbers + 2 * size, numbers + 3 * size};
-    float level = 1 / sqrtf((float)size);
+    float *numbers = HX_NEW(arena, float, (size_t)(size * (4 + 2 * LANES)));
+    float *largest = hx_arena_copy(arena, flattened, (size_t)size, sizeof *largest);
+    if (!r || !numbers || !largest) return NULL;
+    float *ones = numbers + 2 * size, *target = numbers + 3 * size, level = 1 / sqrtf((float)size);
+    *r = (hx_rotation){size, run, .signs = numbers, .mixers = numbers + size, .scratch = numbers + 4 * size};
     for (int64_t i = 0; i < size; i++) r->signs[i] = hx_hash(&i, sizeof i, seed) & 1 ? level : -level;
     for (int64_t i = 0; i < runs; i++) {
         double angle = 2 * M_PI * (double)i / (double)runs;
         r->mixers[i] = (float)(cos(angle) + sin(angle));
     }
-    /* Two unit vectors are exchanged by the reflection whose normal is their difference. */
-    hx_rotate_rows(r, mirror, 1);
-    normalize(mirror, size);
-    for (int64_t i = 0; i < size; i++) mirror[i] -= level;
-    normalize(mirror, size);
-    r->mirror = mirror;
+    for (int64_t i = 0; i < size; i++) ones[i] = target[i] = 1;
+    if (centres) {
+        add_mirror(r, ones, target);
+        r->centres = true;
+        /* The last mirror keeps means at zero only if its target has that mean. An odd size leaves one number 0. */
+        for (int64_t i = 0; i < size; i++) target[i] = i % 2 ? -1 : i + 1 < size;
+    }
+    add_mirror(r, largest, target);
     return r;
 }

@@ -13,7 +13,7 @@
 /* The outliers are at most one in this many neurons. */
 #define LARGEST_SHARE 4
 /* A split costs three more ops, so it must divide the block's noise by this much. */
-#define LEAST_GAIN 2
+#define LEAST_GAIN 1.25
 
 typedef struct neuron {
     int64_t index;
