@@ -1,6 +1,6 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu ops models onnx npu npu-decoder older-chips tuning latency quantization prequantized language training decode large fourier tokenizer java arm
+.PHONY: cpu ops models onnx speech npu npu-decoder older-chips tuning latency quantization prequantized language training decode large fourier tokenizer java arm
 
 cpu: built
 	@scripts/setup models
@@ -24,6 +24,10 @@ models: built
 onnx: built
 	@scripts/setup models
 	@.venv-models/bin/python bench/importing/onnx_zoo.py $(FLAGS)
+
+speech: built
+	@scripts/setup models
+	@.venv-models/bin/python bench/importing/speech.py
 
 # An hour, the first time.
 npu: built

@@ -1,0 +1,66 @@
+"""Synthesizes speech with a Piper voice (VITS, as ONNX), beside ONNX Runtime, on one thread of the CPU.
+
+The noise scales are 0, so that both compute the same sound. Exits 1 unless they agree to 60 dB.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from huggingface_hub import hf_hub_download
+
+ROOT = Path(__file__).parents[2]
+sys.path += [str(ROOT / "python"), str(ROOT / "tests/cases")]
+
+from check import sqnr_db  # noqa: E402
+
+import hexcast  # noqa: E402
+
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+MOST_IDS, MOST_FRAMES, MIN_DB = 128, 320, 60
+PHRASES = {
+    "Hello world.": "həlˈoʊ wˈɜːld.",  # noqa: RUF001
+    "Welcome to the world of speech synthesis!": "wˈɛlkʌm tə ðə wˈɜːld ʌv spˈiːtʃ sˈɪnθəsˌɪs!",  # noqa: RUF001
+    "The quick brown fox jumps over the lazy dog.": "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ.",  # noqa: RUF001
+}
+
+
+def least_ms(call: Callable[[], Any]) -> float:
+    times = []
+    for _ in range(5):
+        start = time.process_time()
+        call()
+        times.append(time.process_time() - start)
+    return min(times) * 1e3
+
+
+def main() -> int:
+    model, settings = (hf_hub_download("rhasspy/piper-voices", VOICE + suffix) for suffix in ("", ".json"))
+    table = json.loads(Path(settings).read_text(encoding="utf-8"))["phoneme_id_map"]
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    peer = onnxruntime.InferenceSession(model, options)
+    program = hexcast.compile(model, shape=f"input=1x{MOST_IDS}", capacity=MOST_FRAMES, threads=1)
+
+    print("| Text | Samples | SQNR | hexcast | ONNX Runtime |\n|---|---|---|---|---|")
+    worst = np.inf
+    for text, phonemes in PHRASES.items():
+        ids = np.array([[table[symbol][0] for symbol in f"^_{'_'.join(phonemes)}_$"]])
+        inputs = {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.array([0, 1, 0], np.float32)}
+        padded = inputs | {"input": np.pad(ids, ((0, 0), (0, MOST_IDS - ids.size)))}
+        ours, theirs = partial(program, **padded), partial(peer.run, None, inputs)
+        (expected,) = theirs()
+        score = sqnr_db(expected, np.asarray(ours()))
+        worst = min(worst, score)
+        print(f"| {text} | {expected.size:,} | {score:.0f} dB | {least_ms(ours):.0f} ms | {least_ms(theirs):.0f} ms |")
+    return int(worst < MIN_DB)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
