@@ -55,7 +55,7 @@ demo: setup release ## compile a classifier for a Snapdragon, and run it on the 
 example: ## NAME=resnet50, detector, audio, decoder or federated; FLAGS=--help lists its options
 	@$(MAKE) --no-print-directory --file examples/examples.mk $(NAME)
 
-bench: ## NAME=cpu (the default), ops, models, onnx, speech, npu, npu-decoder, older-chips, tuning, latency, quantization, prequantized, language, training, decode, large, fourier, tokenizer, java or arm; takes FLAGS too
+bench: ## NAME=cpu (the default), ops, models, onnx, speech, npu, npu-decoder, older-chips, tuning, latency, quantization, qat, prequantized, language, training, decode, large, fourier, tokenizer, java or arm; takes FLAGS too
 	@$(MAKE) --no-print-directory --file bench/benchmarks.mk $(or $(NAME),cpu)
 
 ##@ Test

@@ -1,6 +1,6 @@
 # The recipes behind `make bench NAME=`, which runs this file from the project's root.
 include examples/examples.mk
-.PHONY: cpu ops models onnx speech npu npu-decoder older-chips tuning latency quantization prequantized language training decode large fourier tokenizer java arm
+.PHONY: cpu ops models onnx speech npu npu-decoder older-chips tuning latency quantization qat prequantized language training decode large fourier tokenizer java arm
 
 cpu: built
 	@scripts/setup models
@@ -66,6 +66,11 @@ quantization: built
 prequantized: built
 	@scripts/setup models
 	@.venv-models/bin/python bench/prequantized/run.py $(FLAGS)
+
+# Twenty minutes.
+qat: built
+	@scripts/setup models corpora
+	@.venv-models/bin/python bench/quantization/qat.py $(FLAGS)
 
 language: built
 	@scripts/setup models corpora
