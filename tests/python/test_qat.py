@@ -275,6 +275,34 @@ def test_the_npu_runs_what_was_trained(export, build, draw, flags):
     assert hexcast_json("compare", case.model, case.program, "--input", case.inputs, status=None)["nodes"]
 
 
+@needs_emulator
+def test_the_npu_is_checked_against_what_labels_taught(export):
+    x = images(400)
+    case = export(pretrained(), (images(ROWS),))
+    lessons = data(case, "lessons", x, target=classes_of(x).clamp(max=2))
+    report = case.compile(
+        *NPU, "--no-estimate", "--precision", "w8a8", "--calib", lessons, "--loss", "cross-entropy", *STEPS
+    )
+    assert (report["reference"], report["verified_on"], report["warnings"]) == ("trained", "emulator", [])
+    assert (run_program(case.program, lessons)["output_0"].argmax(1) == 3).mean() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "flags"),
+    [
+        (torch.float16, ("--precision", "w8a8")),
+        (torch.float32, ("--precision", "auto", "--min-sqnr", 25)),
+        (torch.float32, ("--precision", "w8a8", "--pin", "4=w16a16", "--pin", "2=fp32")),
+        (torch.float32, ("--precision", "w8a8", "--port", "quantized")),
+    ],
+)
+def test_other_forms_of_program_are_trained_too(export, dtype, flags):
+    case = export(pretrained().to(dtype), (images(ROWS).to(dtype),))
+    report = case.compile(*flags, "--calib", data(case, "calibration", images(400)), "--qat-steps", 100)
+    assert report["qat"][0]["after"]["sqnr_db"] > report["qat"][0]["before"]["sqnr_db"]
+    assert report["sqnr_db"] > report["qat"][0]["after"]["sqnr_db"] - 3
+
+
 def test_ctrl_c_stops_training_and_writes_nothing(export):
     case = export(convolutions(), (images(ROWS),))
     flags = (*COARSE, "--calib", data(case, "calibration", images(80)), "--qat-steps", 10**8)

@@ -72,7 +72,7 @@ static void flag_groups(const hx_learning *learning, const hx_table *clamps, siz
         group *g = root_of(&groups[i]);
         if (hx_is_constant(value)) continue;
         g->is_kept |= !learning->varies[i] || !value->type.quant || value->type.quant->bits != 8 || node->opaque ||
-                      hx_rule_for(node) == HX_RULE_FIXED;
+                      hx_rule_for(node) == HX_RULE_FIXED || node->op == HX_OP_FLOOR || node->op == HX_OP_ROUND;
         g->only_shrinks |= node && (holds_clamp(clamps, node) || node->op == HX_OP_SOFTMAX);
     }
     /* An output's range has room to spare, for data that nobody has seen. */

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "data/target.h"
 #include "hxp/batch_note.h"
 #include "hxp/training.h"
 #include "runtime/program.h"
@@ -59,22 +60,6 @@ static hx_status find_output(const hx_method_info *method, hx_loss loss, size_t 
     return hx_fail(error, HX_BAD_FILE, "the program's forward method has no output for its loss");
 }
 
-static hx_tensor_info target_for(const cli_training *training, const hx_tensor_info *output) {
-    hx_type type = {HX_F32, hx_info_type(output).shape};
-    if (hx_trainer_loss(training->trainer) == HX_LOSS_CROSS_ENTROPY) {
-        type.dtype = HX_I64;
-        type.shape.rank--;
-        for (int i = 1; i < type.shape.rank; i++) type.shape.dims[i] = output->dims[i + 1];
-    }
-    return hx_type_info(&type, training->settings->target ? training->settings->target : HX_TARGET_INPUT);
-}
-
-/* Finds the target's batch axis. For cross-entropy, the target has the output's axes without the class axis. */
-static hx_batch_axis target_axis(hx_loss loss, const hx_tensor_info *output, hx_batch_axis axis) {
-    if (loss != HX_LOSS_CROSS_ENTROPY || axis.axis <= 0) return axis;
-    return axis.axis == 1 ? (hx_batch_axis){-1, 1} : (hx_batch_axis){axis.axis - 1, axis.outer / output->dims[1]};
-}
-
 /* The forward method's inputs, followed by the target of one of its outputs. */
 typedef struct held_out {
     size_t output;
@@ -92,7 +77,9 @@ static hx_status open_held_out(cli_training *training, cli_model *model, hx_aren
     HX_TRY(find_output(model->selected.method, loss, &out->output, error));
     HX_TRY(hx_method_batch(arena, module, &module->methods.items[model->selected.index], &out->batch, error));
     const hx_tensor_info *output = model->selected.method->outputs[out->output];
-    out->target = target_for(training, output);
+    hx_shape shape = hx_info_type(output).shape;
+    hx_type target = hx_target_type(loss, &shape);
+    out->target = hx_type_info(&target, training->settings->target ? training->settings->target : HX_TARGET_INPUT);
 
     const hx_tensor_info **inputs = HX_NEW(arena, const hx_tensor_info *, count + 1);
     hx_batch_axis *axes = HX_NEW(arena, hx_batch_axis, count + 1);
@@ -105,7 +92,7 @@ static hx_status open_held_out(cli_training *training, cli_model *model, hx_aren
         out->buffers[i] = model->input_buffers[i];
     }
     inputs[count] = &out->target;
-    axes[count] = target_axis(loss, output, out->batch.outputs[out->output]);
+    axes[count] = hx_target_axis(loss, &shape, out->batch.outputs[out->output]);
     out->batch.inputs = axes;
     hx_dataset_options options = {.host = &cli->host,
                                   .formats = cli->program->formats,
