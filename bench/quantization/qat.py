@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,17 @@ from torch import nn
 import corpora
 import fashion
 import peers
-from run import Bench, in_own_process, print_table, sqnr_db
+from run import Bench, print_table, sqnr_db
 
 # Each model's precision, and its steps.
 PRETRAINED = {
     "minilm": ("w8a8", 1000),
-    "distilbert": ("w8a8", 1000),
-    "vit-base": ("w8a8", 300),
+    "distilbert": ("w8a8", 500),
+    "vit-base": ("w8a8", 160),
     "dinov2": ("w8a8", 300),
     "detr": ("w8a16", 240),
 }
-HELD_OUT = {"minilm": 64, "distilbert": 128, "vit-base": 16, "dinov2": 16, "detr": 16}
+HELD_OUT = {"minilm": 64, "distilbert": 96, "vit-base": 16, "dinov2": 16, "detr": 16}
 CALL_ROWS, STEP_ROWS, STEPS = 10, 40, 500  # hexcast takes four calls for each step on labels
 PEER_RATES = (1e-4, 1e-3)
 
@@ -84,6 +85,7 @@ def pytorch_qat(folder: Path, rate: float) -> tuple[torch.Tensor, float]:
         quantizer.set_default_quant_config(
             QuantDtype.use_16a4w, is_qat=True, is_conv_per_channel=True, is_linear_per_channel=True
         )
+        torch.backends.mkldnn.enabled = True  # type: ignore[assignment]  # ExecuTorch turns it off on AMD processors
         start = time.process_time()
         prepared = prepare_qat_pt2e(module, quantizer)
         optimizer = torch.optim.Adam(prepared.parameters(), rate, fused=True)
@@ -116,15 +118,16 @@ def fashion_table(bench: Bench) -> None:
         bench.command("run", program, "--input", folder / "test.safetensors", "-o", outputs)
         return load_file(outputs)["output_0"], usage.cpu_seconds
 
-    training = ("--qat-data", folder / "pool.safetensors", "--qat-steps", str(STEPS))
-    rows = [
-        row("Float", expected, 0),
-        row("hexcast, untrained", *ours()),
-        row("hexcast, without labels", *ours(*training)),
-        row("hexcast, on labels", *ours(*training, "--loss", "cross-entropy")),
-        *(row(f"PyTorch, on labels, at {rate:g}", *in_own_process(pytorch_qat, folder, rate)) for rate in PEER_RATES),
-    ]
-    print_table(["Program", "Accuracy", "Loss", "SQNR against float", "Time"], rows)
+    def rows() -> Iterator[list[str]]:
+        training = ("--qat-data", folder / "pool.safetensors", "--qat-steps", str(STEPS))
+        yield row("Float", expected, 0)
+        yield row("hexcast, untrained", *ours())
+        yield row("hexcast, without labels", *ours(*training))
+        yield row("hexcast, on labels", *ours(*training, "--loss", "cross-entropy"))
+        for rate in PEER_RATES:
+            yield row(f"PyTorch, on labels, at {rate:g}", *pytorch_qat(folder, rate))
+
+    print_table(["Program", "Accuracy", "Loss", "SQNR against float", "Time"], rows())
 
 
 TABLES = {"fashion": fashion_table, "pretrained": pretrained_table}
