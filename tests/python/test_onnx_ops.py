@@ -5,7 +5,16 @@ import pytest
 from onnx import TensorProto
 
 import hexcast
-from onnx_conformance.difference import DRAWS, Draw, Fed, Graph, check_draws, check_results, compile_model
+from onnx_conformance.difference import (
+    DRAWS,
+    Draw,
+    Fed,
+    Graph,
+    check_draws,
+    check_results,
+    compile_model,
+    run_onnx_runtime,
+)
 
 BUILDERS = []
 LAST = np.iinfo(np.int64).max
@@ -439,6 +448,13 @@ def layers_along_a_selection(graph, draw):
 @pytest.mark.parametrize("build", BUILDERS, ids=lambda build: build.__name__)
 def test_an_operator_agrees_with_onnx_runtime(build, tmp_path):
     check_draws(build, DRAWS, tmp_path)
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_a_scale_that_changes_no_size_copies_the_image(mode, tmp_path):
+    graph, image = Graph(), Draw(0).floats(1, 2, 3, 3)
+    model = graph.model(graph("Resize", Fed(image), None, np.float32([1, 1, 1.25, 1.25]), mode=mode))
+    check_results(model, graph.feeds, run_onnx_runtime(model, graph.feeds), tmp_path)
 
 
 def test_the_phase_of_zero_is_zero(tmp_path):

@@ -261,6 +261,10 @@ static void resize(hx_call *call) {
                  "it needs scales if a length depends on the data");
     int changed = 0;
     for (int axis = 0; axis < x->shape.rank; axis++) changed |= !is_unchanged(&axes[axis]) << axis;
+    /* ONNX Runtime and PyTorch copy an image whose size stays the same, even if a scale is a little over 1. */
+    bool keeps_size = f.transform != CROP && !(changed & hx_bounded_axes(x));
+    for (int axis = 0; axis < x->shape.rank; axis++) keeps_size &= axes[axis].in == axes[axis].out;
+    if (keeps_size) changed = 0;
     hx_value *y = hx_tensor_read(b, x);
     hx_tensor result = *x;
     for (int axis = 0; axis < x->shape.rank; axis++)
