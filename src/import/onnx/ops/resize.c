@@ -65,6 +65,7 @@ static float step_of(const resized_axis *a) {
 static bool reads_alike(const resized_axis *a, enum hx_coordinates coordinates) {
     float step = step_of(a), offset = coordinates == HX_HALF_PIXEL ? 0.5f : 0;
     if (coordinates == HX_ALIGN_CORNERS) return a->filter->mode != HX_NEAREST && a->filter->transform == ALIGN_CORNERS;
+    if (is_unchanged(a)) return true;
     for (int64_t i = 0; i < a->out; i++) {
         bool agrees = a->filter->mode == HX_NEAREST
                           ? HX_MIN((int64_t)floorf(((float)i + offset) * step), a->in - 1) == nearest_to(a, i)
