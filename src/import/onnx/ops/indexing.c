@@ -61,9 +61,9 @@ static hx_tensors read_subscripts(hx_call *call, const hx_tensor *x, int64_t bat
                    batch_rank >= 0 && batch_rank <= last && indices->shape.dims[last] <= x->shape.rank - batch_rank,
                    "its indices do not fit the tensor's axes"))
         return (hx_tensors){0};
-    if (indices->lengths[last] || (hx_bounded_axes(indices) & ((1 << batch_rank) - 1)))
-        hx_refuse(call, "the number of its batches or coordinates depends on the data");
+    if (indices->lengths[last]) hx_refuse(call, "the number of its coordinates depends on the data");
     for (; count < batch_rank; count++) {
+        if (indices->lengths[count]) hx_refuse(call, "the length of a batch axis depends on the data");
         hx_expect(call, indices->shape.dims[count] == x->shape.dims[count], "its batch axes differ");
         subscripts[count] =
             hx_tensor_create(b, hx_laid_along(b, hx_iota(b, HX_I64, x->shape.dims[count]), count, last), HX_I64);

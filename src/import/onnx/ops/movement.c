@@ -109,7 +109,7 @@ enum { CONSTANT, REFLECT, EDGE, WRAP };
 /* Reflects or wraps an axis any number of times, where PyTorch does so at most once. */
 static hx_tensor *padded_repeatedly(hx_call *call, hx_tensor *x, int axis, int mode, int64_t before, int64_t after) {
     hx_builder *b = call->b;
-    int64_t size = x->shape.dims[axis], period = mode == WRAP ? size : HX_MAX(2 * size - 2, 1);
+    int64_t size = x->shape.dims[axis], period = HX_MAX(mode == WRAP ? size : 2 * size - 2, 1);
     if (x->lengths[axis] || size == 0 || HX_MIN(before, after) < 0 || HX_MAX(before, after) > HX_MAX_ELEMENTS)
         hx_refuse(call, "its padding is longer than axis %d can fill", axis);
     if (!hx_ok(call)) return x;

@@ -9,8 +9,7 @@
 
 /* Fails the call, as a fault of the model, unless the condition holds. Returns hx_ok(call). */
 #define hx_expect(call, condition, ...) \
-    hx_holds_and_ok(call, (condition) || (hx_builder_fail((call)->b, HX_BAD_MODEL, __VA_ARGS__), false))
-static inline bool hx_holds_and_ok(const hx_call *call, bool holds) { return holds && hx_ok(call); }
+    ((void)((condition) || hx_builder_fail((call)->b, HX_BAD_MODEL, __VA_ARGS__)), hx_ok(call))
 
 /* The position of a word among `choices`, which are separated by spaces. Any other word refuses the node, and gives
  * 0. */

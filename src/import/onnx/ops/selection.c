@@ -106,7 +106,7 @@ static void non_max_suppression(hx_call *call) {
     }
     hx_value **rows = hx_call_alloc(call, (size_t)lists, sizeof(hx_value *)),
              **flags = hx_call_alloc(call, (size_t)lists, sizeof(hx_value *));
-    hx_selection kept = {0};
+    hx_selection kept = {&b->poison, &b->poison};
     for (int64_t i = 0; i < lists && hx_ok(call); i++) {
         kept =
             suppress(b, &s, item_of(b, boxes, i / classes), item_of(b, item_of(b, scores, i / classes), i % classes));

@@ -141,7 +141,8 @@ static void yield_expanded(hx_call *call, hx_tensor *x, hx_numbers given) {
         bool keeps = size.value ? x->shape.dims[axis] != 1 || x->lengths[axis] : size.integer == 1;
         if (!hx_expect(call, size.value || size.integer >= 0, "one of its sizes is negative")) return;
         if (size.value && x->lengths[axis] && size.value != x->lengths[axis])
-            hx_assert(call->b, hx_max(call->b, hx_equal(call->b, size.value, x->lengths[axis]), hx_is(call->b, size.value, 1)),
+            hx_assert(call->b,
+                      hx_max(call->b, hx_equal(call->b, size.value, x->lengths[axis]), hx_is(call->b, size.value, 1)),
                       "Expand cannot repeat an axis whose length depends on the data");
         if (!keeps && x->lengths[axis])
             x = hx_conform(call->b, x, axis, (hx_extent){size.integer, hx_number_value(call->b, size, HX_I64)});
