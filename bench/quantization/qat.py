@@ -63,7 +63,7 @@ def float_model(folder: Path) -> nn.Module:
     model.load_state_dict(torch.export.load(folder / "model.pt2").state_dict)
     for block in list(model.modules()):
         if isinstance(block, nn.Sequential) and isinstance(block[-1], nn.BatchNorm2d):
-            block[0], block[1] = nn.utils.fuse_conv_bn_eval(block[0], block[1]), nn.Identity()  # type: ignore[attr-defined]
+            block[0], block[1] = nn.utils.fuse_conv_bn_eval(block[0], block[1]), nn.Identity()
     return model
 
 
@@ -85,7 +85,7 @@ def pytorch_qat(folder: Path, rate: float) -> tuple[torch.Tensor, float]:
         quantizer.set_default_quant_config(
             QuantDtype.use_16a4w, is_qat=True, is_conv_per_channel=True, is_linear_per_channel=True
         )
-        torch.backends.mkldnn.enabled = True  # type: ignore[assignment]  # ExecuTorch turns it off on AMD processors
+        torch.backends.mkldnn.enabled = True  # ExecuTorch turns it off on AMD processors
         start = time.process_time()
         prepared = prepare_qat_pt2e(module, quantizer)
         optimizer = torch.optim.Adam(prepared.parameters(), rate, fused=True)
