@@ -162,16 +162,15 @@ static hx_status replace_half(hx_arena *arena, hx_strings pins, hx_strings *out,
     return HX_OK;
 }
 
-/* The CPU predicts the NPU's integers well, and its fp16 only roughly. So pins to fp16 are also run on the NPU. If they
- * fall short there, the same layers are tried at w16a16. */
-static hx_status confirm_half(const hx_recompile *r, const hx_comparison *comparison, const hx_remote *remote,
-                              hx_strings raised, hx_fix *fix, hx_error *error) {
+/* The search scored the fix on the CPU, which only predicts the NPU. So it is run there too. If pins to fp16 fall short
+ * there, the same layers are tried at w16a16. */
+static hx_status confirm_on_npu(const hx_recompile *r, const hx_comparison *comparison, const hx_remote *remote,
+                                hx_strings raised, hx_fix *fix, hx_error *error) {
     hx_strings wide;
     HX_TRY(replace_half(comparison->arena, raised, &wide, error));
-    if (!wide.count) return HX_OK;
     double predicted_db = fix->expected_db;
     HX_TRY(try_on_npu(r, comparison, remote, true, fix, error));
-    if (!fix->is_enough) {
+    if (!fix->is_enough && wide.count) {
         hx_fix other = *fix;
         HX_TRY(hx_join_strings(comparison->arena, r->request.options.pins, wide, &other.options.pins, error));
         HX_TRY(try_on_npu(r, comparison, remote, true, &other, error));
@@ -206,7 +205,7 @@ static hx_status take_choice(const hx_recompile *r, const hx_comparison *compari
         fix->expected_db = fmin(fixed_db, program_db + fixed_db - unfixed_db) - choice->chosen.found.spread_db;
         fix->is_enough = choice->chosen.is_enough;
         HX_TRY(hx_join_strings(comparison->arena, fix->options.pins, choice->chosen.pins, &fix->options.pins, error));
-        HX_TRY(confirm_half(r, comparison, remote, choice->chosen.pins, fix, error));
+        if (choice->has_npu) HX_TRY(confirm_on_npu(r, comparison, remote, choice->chosen.pins, fix, error));
     }
     fix->is_found = fix->is_enough || fix->expected_db > program_db + MARGIN_DB;
     return HX_OK;
