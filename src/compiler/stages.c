@@ -25,6 +25,7 @@
 #include "passes/quantized_ports.h"
 #include "passes/rounded_layers.h"
 #include "passes/signals.h"
+#include "quantize/adopt.h"
 #include "quantize/rules.h"
 
 #define DEFAULT_EMULATOR_BUDGET_S 90.0
@@ -190,12 +191,18 @@ static hx_status optimize(hx_compilation *c, size_t index, hx_method *method, hx
     return hx_optimize(&method->graph, &options, error);
 }
 
+/* Rescaling a node for fp16 would part it from the encodings that it came with, so that is done only where needed. */
+static bool runs_in_fp16(const hx_compilation *c, const hx_graph *graph) {
+    bool has_fp16 = false;
+    for (size_t t = 0; t < c->settings.targets.count; t++) has_fp16 |= c->partitioners[t].has_fp16;
+    return c->options->precision == HX_PRECISION_FP16 && has_fp16 && !hx_encodes_every_result(graph);
+}
+
 static hx_status legalize(hx_compilation *c, size_t index, hx_method *method, hx_error *error) {
-    hx_precision precision = c->options->precision;
     hx_legalize_options options = {
         .samples = hx_measured_samples(&c->models.samples[index]),
         .threads = c->options->threads,
-        .for_half = precision == HX_PRECISION_FP16 || c->may_raise_to_float || c->settings.pins.count,
+        .for_half = runs_in_fp16(c, method->graph) || c->may_raise_to_float || c->settings.pins.count,
         .stays_on_cpu = hx_is_kept_off_npu,
         .user = &c->partitioner->options.skips,
         .extremes = &c->tones[index],

@@ -83,7 +83,7 @@ static hx_value *given_bias(hx_builder *b, const hx_node *node, hx_value *const 
     const size_t channels = (size_t)hx_count(node->in[2]), blocks = weight->block ? weight->scale_count / channels : 1;
     const size_t count = weight->scale_count / blocks;
     float *scales = hx_builder_scratch(b, count, sizeof *scales);
-    if (!scales) return NULL;
+    if (!scales || !count) return NULL;
     for (size_t i = 0; i < count; i++)
         scales[i] = hx_range_peak(hx_range_of(weight->scales + i * blocks, blocks)) / (blocks > 1 ? HX_BLOCK_STEPS : 1);
     /* HTP takes a norm's bias at any scale. */
@@ -208,6 +208,25 @@ static bool adopt_node(hx_builder *b, const hx_node *node, hx_value *const *in, 
     out[0] = computed_as(a, node->in[0], node->out[0]->type.quant);
     if (out[0]) hx_inherit_origins(b, out[0], node->in[0]->origins, NULL);
     return out[0] != NULL;
+}
+
+static bool computes_floats(const hx_node *node) {
+    return hx_is_float32(node->out[0]) && node->op != HX_OP_CAST && node->op != HX_OP_CLAMP &&
+           hx_rule_for(node) != HX_RULE_KEEPS;
+}
+
+bool hx_encodes_every_result(const hx_graph *graph) {
+    size_t computed = 0, encoded = 0;
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const hx_node *node = graph->nodes[n];
+        computed += node->output_count && computes_floats(node);
+        if (node->op != HX_OP_CAST || !node->out[0]->type.quant) continue;
+        const hx_value *source = node->in[0];
+        while (source->producer && (source->producer->op == HX_OP_CLAMP || only_rearranges(source->producer)))
+            source = source->producer->in[0];
+        encoded += source->producer && source->use_count == 1 && computes_floats(source->producer);
+    }
+    return computed > 0 && encoded == computed;
 }
 
 hx_status hx_adopt_encodings(hx_graph **graph, const hx_quantize_options *options, hx_error *error) {

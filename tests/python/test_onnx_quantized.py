@@ -122,6 +122,17 @@ def test_a_qdq_file_is_one_graph_on_a_chip_without_fp16(tmp_path, mode, network)
     assert sqnr_db(expected(path, inputs), compiled.run(inputs)) >= 28
 
 
+@needs_emulator
+@pytest.mark.parametrize("soc", ["SM8650", "QCS6490"])
+def test_numbers_beyond_fp16_stay_quantized(tmp_path, soc):
+    text = "net (float[4,32] x) => (float[4,32] y) { a = Mul(x, gain) y = Mul(a, a) }"
+    source = save(tmp_path / "float.onnx", text, gain=normal(32, deviation=300))
+    STATIC["qnn at 16 bits"](source, path := tmp_path / "model.onnx", Calls({"x": normal(4, 32)} for _ in range(8)))
+    compiled, inputs = compile_onnx(path, "--soc", soc, "--require-npu"), {"x": normal(4, 32)}
+    assert not compiled.float_ops
+    assert sqnr_db(expected(path, inputs), compiled.run(inputs)) >= 50
+
+
 @pytest.mark.parametrize("flags", TARGETS)
 @pytest.mark.parametrize("network", [convolutions, attention])
 @pytest.mark.parametrize("options", [{"per_channel": True}, {"weight_type": QuantType.QUInt8}])

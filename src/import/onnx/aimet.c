@@ -63,9 +63,9 @@ static int64_t read_int(reader *r, const hx_json *object, const char *key, int64
 
 /* Multiplies LPBQ's integer for each block by its channel's unit. The channels are every `run`-th of the integers. */
 static numbers block_scales(reader *r, numbers steps, numbers units, size_t run) {
-    require(r, run && units.all.count && steps.all.count % (run * units.all.count) == 0, "scales",
-            "for channels and for blocks do not match");
-    for (size_t i = 0; r->status == HX_OK && i < steps.all.count; i++)
+    const bool match = run && units.all.count && steps.all.count % (run * units.all.count) == 0;
+    require(r, match, "scales", "for channels and for blocks do not match");
+    for (size_t i = 0; match && i < steps.all.count; i++)
         steps.all.items[i] = (float)steps.all.items[i] * (float)units.all.items[i / run % units.all.count];
     return steps;
 }
