@@ -102,6 +102,13 @@ def test_a_layer_with_a_wide_range_has_no_offsets(export, uses):
     check_whole(export(lambda *xs: [nn.functional.linear(x, weight, bias) for x in xs], list(inputs)), V68, min_db=60)
 
 
+def test_a_weight_that_layers_share_is_stored_once(export):
+    layer = nn.Linear(256, 256)
+    case = export(nn.Sequential(*[layer, nn.Tanh(), layer, nn.ReLU()] * 4), torch.randn(4, 256))
+    report = case.compile("--soc", V68, "--precision", "w8a16", "--calib", case.inputs, "--no-estimate")
+    assert report["partitions"][0]["context_bytes"] < 4 * layer.weight.numel()
+
+
 @pytest.mark.parametrize("fill", [-torch.inf, torch.finfo(torch.float32).min])
 def test_a_float_mask_is_an_input(export, fill):
     mask = torch.full((12, 12), fill).triu(1)

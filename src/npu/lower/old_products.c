@@ -181,16 +181,20 @@ static bool can_split(const hx_net_op *op) {
            (op->in.count == 2 || has_static_bias(op));
 }
 
+/* Whether another of the ops reads the same static data as its second operand, in the same tensor or not. */
+static bool shares_weight(const hx_net_op *op, const hx_net_op *ops, size_t count) {
+    for (const hx_net_op *other = ops; other < ops + count; other++)
+        if (other != op && other->in.count > 1 && other->in.items[1]->data == op->in.items[1]->data) return true;
+    return false;
+}
+
 void hx_adapt_old_products(hx_lowering *l) {
     hx_netlist *net = l->net;
     bytes *splits = hx_net_alloc(net, net->tensors.count, sizeof *splits);
-    size_t *uses = hx_net_alloc(net, net->tensors.count, sizeof *uses); /* as a weight, by id */
     hx_net_op *ops = hx_net_alloc(net, net->ops.count, sizeof *ops);
     size_t count = net->ops.count;
-    if (!splits || !uses || !ops || count == 0) return;
+    if (!splits || !ops || count == 0) return;
     memcpy(ops, net->ops.items, count * sizeof *ops);
-    for (size_t i = 0; i < count; i++)
-        if (is_16_bit_product(&ops[i])) uses[ops[i].in.items[1]->id]++;
     net->ops.count = 0;
     for (hx_net_op *op = ops; op < ops + count && hx_net_ok(net); op++) {
         net->node = op->node;
@@ -199,7 +203,7 @@ void hx_adapt_old_products(hx_lowering *l) {
             continue;
         }
         if (is_16_bit_product(op) && op->in.items[1]->role == HX_NET_STATIC) {
-            bool is_shared = uses[op->in.items[1]->id] > 1 && strcmp(op->type, "DepthWiseConv2d") != 0;
+            bool is_shared = strcmp(op->type, "DepthWiseConv2d") != 0 && shares_weight(op, ops, count);
             (is_shared && has_static_bias(op) ? cancel_offsets : make_multipliers_exact)(l, op);
         }
         if (!HX_PUSH(&net->arena, &net->ops, *op)) hx_net_fail(net, HX_NO_MEMORY, "out of memory");
