@@ -33,9 +33,10 @@ def _renew_head(model: Any, class_count: int) -> str:
 
 def _load_model(request: Request) -> tuple[Any, str | None]:
     """The model, and the name of its new head if it gets one."""
-    options = {"num_labels": request.class_count, "ignore_mismatched_sizes": True} if request.class_count else {}
+    options = {"revision": request.revision, "dtype": torch.float32, "output_loading_info": True}
+    if request.class_count:
+        options |= {"num_labels": request.class_count, "ignore_mismatched_sizes": True}
     loader = transformers.AutoModelForImageClassification
-    options |= {"revision": request.revision, "dtype": torch.float32, "output_loading_info": True}
     model, findings = load_part(loader, "weights", request.source, **options)
     head = _renew_head(model, request.class_count) if request.class_count else None
     made_up = [*findings["missing_keys"], *(entry[0] for entry in findings["mismatched_keys"])]
