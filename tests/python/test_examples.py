@@ -23,6 +23,13 @@ def test_the_demo_keeps_its_accuracy_without_pytorch(tmp_path):
     assert exact > 90 and quantized >= exact - 1.5
     assert "200 calls of forward on the HTP emulator" in shown
 
+    def without_numbers(text):
+        return re.sub(r"\d[\d.]*", "N", text)
+
+    mark = "<!-- run by tests/python/test_examples.py -->\n```console\nbuild/demo"
+    quoted = (ROOT / "README.md").read_text().partition(mark)[2].partition("```")[0].split("...\n")
+    assert len(quoted) == 2 and all(without_numbers(part) in without_numbers(shown) for part in quoted)
+
 
 def test_without_an_emulator_the_demo_says_so_and_uses_the_cpu(tmp_path):
     shown = run_demo(tmp_path, QNN_SDK_ROOT=tmp_path)
