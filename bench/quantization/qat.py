@@ -25,6 +25,7 @@ PRETRAINED = {
 }
 HELD_OUT = {"minilm": 64, "distilbert": 96, "vit-base": 16, "dinov2": 16, "detr": 16}
 CALL_ROWS, STEP_ROWS, STEPS = 10, 40, 500  # hexcast takes four calls for each step on labels
+DEFAULT_STEPS = 2000
 PEER_RATES = (1e-4, 1e-3)
 
 
@@ -105,11 +106,11 @@ def fashion_table(bench: Bench) -> None:
     prepare_fashion(folder)
     expected = on_test_images(float_model(folder))
 
-    def row(title: str, outputs: torch.Tensor, seconds: float) -> list[str]:
+    def row(title: str, steps: int, outputs: torch.Tensor, seconds: float) -> list[str]:
         accuracy = (outputs.argmax(1) == labels).double().mean()
         loss = nn.functional.cross_entropy(outputs, labels)
         db = "" if outputs is expected else f"{sqnr_db(expected, outputs):.1f} dB"
-        return [title, f"{accuracy:.2%}", f"{loss:.3f}", db, f"{seconds:.1f} s" if seconds else ""]
+        return [title, str(steps or ""), f"{accuracy:.2%}", f"{loss:.3f}", db, f"{seconds:.1f} s" if seconds else ""]
 
     def ours(*flags: str | Path) -> tuple[torch.Tensor, float]:
         program, outputs = folder / "program.hxp", folder / "outputs.safetensors"
@@ -119,15 +120,16 @@ def fashion_table(bench: Bench) -> None:
         return load_file(outputs)["output_0"], usage.cpu_seconds
 
     def rows() -> Iterator[list[str]]:
-        training = ("--qat-data", folder / "pool.safetensors", "--qat-steps", str(STEPS))
-        yield row("Float", expected, 0)
-        yield row("hexcast, untrained", *ours())
-        yield row("hexcast, without labels", *ours(*training))
-        yield row("hexcast, on labels", *ours(*training, "--loss", "cross-entropy"))
+        training, labelled = ("--qat-data", folder / "pool.safetensors", "--qat-steps"), ("--loss", "cross-entropy")
+        yield row("Float", 0, expected, 0)
+        yield row("hexcast, untrained", 0, *ours())
+        yield row("hexcast, without labels", STEPS, *ours(*training, str(STEPS)))
+        for steps in (STEPS, DEFAULT_STEPS):
+            yield row("hexcast, on labels", steps, *ours(*training, str(steps), *labelled))
         for rate in PEER_RATES:
-            yield row(f"PyTorch, on labels, at {rate:g}", *pytorch_qat(folder, rate))
+            yield row(f"PyTorch, on labels, at a rate of {rate:g}", STEPS, *pytorch_qat(folder, rate))
 
-    print_table(["Program", "Accuracy", "Loss", "SQNR against float", "Time"], rows())
+    print_table(["Program", "Steps", "Accuracy", "Loss", "SQNR against float", "Time"], rows())
 
 
 TABLES = {"fashion": fashion_table, "pretrained": pretrained_table}
