@@ -87,6 +87,18 @@ def asserting(x, i):
     return x + 1
 
 
+def test_a_mask_selects_in_each_branch_and_after_them(export):
+    def body(x, mask):
+        chosen = torch.cond(x[0] > 0, lambda x, m: x[m].sum(), lambda x, m: -x[m].sum(), (x, mask))
+        return chosen, x[mask].prod()
+
+    mask = tensor([False, True, True])
+    case = export(body, (tensor([1.0, 2, 3]), mask))
+    case.check()
+    give(case, tensor([-1.0, 2, 3]), mask)
+    assert [result.tolist() for result in case.run().values()] == [-5, 6]
+
+
 def test_the_branch_not_taken_cannot_fail(export):
     def nested(x, i):
         return torch.cond(i.min() > 0, lambda x, i: x * x[i], lambda x, i: x + 2, (x, i))

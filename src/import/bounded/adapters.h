@@ -78,8 +78,7 @@ hx_tensor *hx_indices_within(hx_builder *b, hx_tensor *indices, hx_extent extent
 
 /* capacities.c */
 
-/* This node's --capacity, up to `most`: the last option whose pattern matches it, or else the last without a pattern.
- */
+/* This node's --capacity, up to `most`: the last one whose pattern matches, or else the last without a pattern. */
 int64_t hx_allowed_capacity(hx_call *call, int64_t most);
 /* The capacity for a size that depends on the data: its proven limit, or less by --capacity or by the range of its
  * declared size. A run fails if the size is larger. Refuses the node if no limit is known. */

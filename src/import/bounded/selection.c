@@ -25,21 +25,26 @@ hx_selection hx_select_all_true(hx_builder *b, hx_value *flags) {
     return emit_selection(b, HX_OP_NONZERO, &flags, (hx_attr){.selection.capacity = hx_count(flags)});
 }
 
-/* A mask that is used again keeps the capacity that its first use was given. */
+typedef struct known_selection {
+    hx_selection selection;
+    const hx_value *guard; /* of the branch that made it. It selects nothing when that branch is not taken */
+} known_selection;
+
+/* A mask that is used again keeps the capacity that its first use was given, unless that was in another branch. */
 hx_selection hx_select_true(hx_call *call, hx_tensor *mask) {
     hx_builder *b = call->b;
     hx_table *known = &call->state->importer->selections;
     hx_value *flags = hx_cast(b, hx_tensor_read(b, mask), HX_BOOL), *filled = hx_is_filled(b, mask, ~0);
     flags = hx_flatten(b, filled ? hx_min(b, flags, filled) : flags);
     if (hx_is_constant(flags)) return hx_select_all_true(b, flags);
-    hx_selection *selection = hx_table_get(known, (uintptr_t)flags);
-    if (selection) return *selection;
+    known_selection *entry = hx_table_get(known, (uintptr_t)flags);
+    if (entry && (!entry->guard || entry->guard == b->guard)) return entry->selection;
 
     hx_attr attr = {.selection.capacity = allowed_capacity(call, hx_count(flags))};
     hx_selection made = emit_selection(b, HX_OP_NONZERO, &flags, attr);
-    selection = hx_ok(call) ? hx_call_alloc(call, 1, sizeof made) : NULL;
-    if (selection) *selection = made;
-    if (selection && !hx_table_put(known, (uintptr_t)flags, selection)) hx_builder_fail_memory(b);
+    entry = hx_ok(call) ? hx_call_alloc(call, 1, sizeof *entry) : NULL;
+    if (entry) *entry = (known_selection){made, b->guard};
+    if (entry && !hx_table_put(known, (uintptr_t)flags, entry)) hx_builder_fail_memory(b);
     return made;
 }
 
