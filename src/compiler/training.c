@@ -143,6 +143,10 @@ hx_status hx_add_training(hx_models *models, hx_loss loss, bool targets_npu, hx_
     hx_arena *arena = &models->module.ir.arena;
     hx_method *method = &models->module.methods.items[0];
     hx_method_samples *own = &models->samples[0];
+    if (loss != HX_LOSS_MODEL && method->graph->output_count && method->outputs[0].flags & HX_TENSOR_BOUNDED)
+        return hx_fail(error, HX_UNSUPPORTED,
+                       "the length of the first output depends on the data, so this loss would count its padding. "
+                       "Compute the loss in the model, and use --loss model");
     HX_TRY(hx_cancel_layouts(&method->graph, error));
     joiner j = {models, loss, HX_NEW(arena, bool, method->graph->value_count)};
     joint_samples *samples = HX_NEW(arena, joint_samples, 1);

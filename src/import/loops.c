@@ -270,6 +270,11 @@ static bool maps_all_at_once(const hx_importer *importer, const hx_exported_grap
            is_pointwise(importer, region, first->items[0].value->rank);
 }
 
+/* In the method that trains, dropout draws by adding an input. */
+static int64_t count_draws(const hx_importer *importer) {
+    return importer->draw_count + (int64_t)importer->builder.inputs.count;
+}
+
 /* The arguments are (size, randomness). */
 static void vmap(hx_call *call) {
     hx_importer *importer = call->state->importer;
@@ -282,7 +287,7 @@ static void vmap(hx_call *call) {
         hx_refuse(call, "it needs a batch of a fixed size");
     region.size = size.number.integer;
     region.rows = hx_call_alloc(call, region.graph.node_count, sizeof *region.rows);
-    int64_t first_draw = importer->draw_count;
+    int64_t first_draw = count_draws(importer);
     if (hx_ok(call) && region.size == 0) {
         bind_empty_results(call, &region);
     } else if (hx_ok(call) && maps_all_at_once(importer, &region.graph)) {
@@ -294,7 +299,7 @@ static void vmap(hx_call *call) {
         for (hx_loop loop = hx_loop_begin(call, region.size); hx_loop_next(&loop, NULL);)
             walk_region(call, &region, loop.step);
     }
-    if (hx_ok(call) && importer->draw_count > first_draw && strcmp(all.items[1].text, "different") != 0)
+    if (hx_ok(call) && count_draws(importer) > first_draw && strcmp(all.items[1].text, "different") != 0)
         hx_refuse(call, "it draws random numbers, which needs randomness=\"different\"");
     importer->nodes_to_skip = region.graph.node_count + 1;
 }

@@ -73,8 +73,7 @@ void hx_carry_on(const hx_loop *loop, hx_carries *carries, hx_operands outputs) 
     for (int i = 0; hx_ok(call) && i < carries->results.count; i++) {
         hx_operand next = outputs.items[i], *result = &carries->results.items[i];
         *result = loop->is_running ? hx_choose_operand(call, loop->is_running, next, *result) : next;
-        /* Data stops changing when the loop ends, so that it cannot grow out of range in the steps that do not count.
-         */
+        /* Data is frozen once the loop ends, so that it cannot overflow in the steps that do not count. */
         carries->current.items[i] = is_known(call->b, next) ? next : *result;
     }
 }

@@ -3,10 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import nn, tensor
 
-from harness import NPU, hexcast_error, needs_emulator, sqnr_db
+from harness import NPU, hexcast, hexcast_error, needs_emulator, sqnr_db
 
 SAMPLE = tensor([2, 1, 3, 2, 1, 3])
 DURATIONS = tensor([[0, 4, 0, 0, 3, 0], [1, 1, 1, 1, 1, 2], [5, 6, 5, 6, 5, 5], [9, 0, 2, 0, 0, 9]])
@@ -129,3 +129,26 @@ def test_the_network_returns_to_the_npu_after_a_masked_write(export):
 
     report = export(Spline(), torch.randn(6, 8)).check(*NPU, min_db=35)
     assert not {"add", "tanh"} & {node["name"] for node in report["cpu_nodes"]}
+
+
+def test_a_loss_never_counts_the_padding(export):
+    class Stretch(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(8, 2)
+
+        def forward(self, x, durations):
+            frames = self.layer(x).repeat_interleave(durations, dim=0)
+            return frames, frames.square().mean()
+
+    model, x = Stretch(), torch.randn(6, 8)
+    case = export(model, (x, SAMPLE))
+    flags = ("--capacity", 40, "--train", "*", "--loss")
+    assert "count its padding" in hexcast_error("compile", case.model, "-o", case.program, *flags, "mse")["message"]
+
+    case.compile(*flags, "model")
+    give(case, x, DURATIONS[0])
+    weights = case.folder / "weights.safetensors"
+    hexcast("train", case.program, "--data", case.inputs, "-o", weights, "--optimizer", "sgd", "--lr", 1)
+    model(x, DURATIONS[0])[1].backward()
+    torch.testing.assert_close(load_file(weights), {name: p - p.grad for name, p in model.named_parameters()})

@@ -209,3 +209,13 @@ def test_training_draws_anew_for_each_batch_by_its_seed(export):
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.03
     assert np.array_equal(train(), one)
     assert not np.array_equal(train("--seed", 1), one)
+
+
+@pytest.mark.parametrize("flags", [(), ("--train", "*", "--loss", "mse")])
+def test_noise_that_a_vmap_shares_is_refused(export, flags):
+    class Shared(nn.Linear):
+        def forward(self, x):
+            return torch.vmap(lambda row: F.dropout(row * self.bias), randomness="same")(x)
+
+    case = export(Shared(3, 3), torch.ones(4, 3))
+    assert 'randomness="different"' in hexcast_error("compile", case.model, "-o", case.program, *flags)["message"]
