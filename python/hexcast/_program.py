@@ -168,7 +168,7 @@ class Program:
         """A classifier's class names, in the order of its scores. It is empty if the program has none."""
         size, program = ctypes.c_size_t(), self._open().loaded.handle
         address = _c.lib.hx_program_attachment(program.pointer, b"classes.txt", size)
-        return _c.decode(ctypes.string_at(address, size.value)).split("\n")[:-1] if address else []
+        return list(map(_c.decode, ctypes.string_at(address, size.value).splitlines())) if address else []
 
     @property
     def engine(self) -> str:

@@ -106,6 +106,40 @@ def test_the_top_classes_are_pytorchs(export, tmp_path, last, flags):
     np.testing.assert_allclose(actual, expected.values, atol=0.02 if flags else 1e-5)
 
 
+def test_probabilities_get_no_second_softmax(export):
+    def function(x):
+        return (x.softmax(1) + (x * 2).softmax(1)) / 2
+
+    x = torch.randn(3, 5)
+    case = export(function, x)
+    case.compile()
+    actual = [[each["probability"] for each in row["classes"]] for row in top(case.program, case.inputs)]
+    np.testing.assert_allclose(actual, function(x).topk(2).values, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x[x[:, 0] > 0], lambda x: torch.cat([x, -x])], ids=["bounded", "batch twice"]
+)
+def test_each_row_of_scores_goes_to_its_own_file(export, tmp_path, function):
+    files = {"a.npy": [[1.0, 2, 0], [-1, 0, 3]], "b.npy": [[1.0, 0, 4], [2, 5, 0]], "c.npy": [[-1.0, 1, 2], [-2, 3, 1]]}
+    (tmp_path / "data").mkdir()
+    for name, rows in files.items():
+        np.save(tmp_path / "data" / name, np.float32(rows))
+    bounded = len(function(torch.zeros(2, 3))) == 0
+    case = export(function, torch.ones(2 if bounded else 4, 3))
+    case.compile()
+    found = [(row["path"], row["classes"][0]["index"]) for row in top(case.program, tmp_path / "data")]
+    expected = [(name, int(row.argmax())) for name, rows in files.items() for row in function(torch.tensor(rows))]
+    assert sorted(found) == sorted(expected)
+
+
+def test_a_batch_of_single_scores_is_not_a_row_of_classes(export):
+    case = export(nn.Sequential(nn.Linear(3, 1), nn.Flatten(0)), torch.ones(4, 3))
+    case.compile()
+    error = hexcast_error("run", case.program, "--input", case.inputs, "--top", 2, status=2)
+    assert "[rows, classes]" in error["message"]
+
+
 @pytest.mark.parametrize(
     "saved", ["a\nb c\nö\nd", "\ufeffa\r\nb c\r\nö\r\nd\r\n", "a\rb c\rö\rd\r", " a \n\tb c\nö  \nd\n\n \n"]
 )
