@@ -85,7 +85,7 @@ def from_pretrained(
         classes=parsed.value("classes"),
         class_count=class_count.value,
         train=parsed.values("train"),
-        has_weights=bool(parsed.value("weights")),
+        weights=parsed.value("weights"),
         **samples,
     )
     scratch = Scratch()

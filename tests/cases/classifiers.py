@@ -13,7 +13,7 @@ import timm
 import torch
 import transformers
 from PIL import Image
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import hexcast
 
@@ -72,6 +72,24 @@ def test_the_guide_fine_tunes_a_resnet_whose_weights_timm_takes(tmp_path):
         expected = model(images).max(1)
     assert [row["classes"][0]["name"] for row in rows] == [sorted(FASHION)[index] for index in expected.indices]
     assert [row["classes"][0]["score"] for row in rows] == pytest.approx(expected.values.tolist(), abs=1e-3)
+
+
+def test_weights_without_a_head_keep_the_models_own_or_get_one_to_train(tmp_path):
+    settings = {"embedding_size": 4, "hidden_sizes": [4], "depths": [1], "id2label": {0: "a", 1: "b", 2: "c"}}
+    model = transformers.ResNetForImageClassification(transformers.ResNetConfig(**settings)).eval()
+    model.save_pretrained(tmp_path / "model")
+    transformers.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained(tmp_path / "model")
+    name, stem = next(model.named_parameters())
+    weights = tmp_path / "stem.safetensors"
+    save_file({name: stem.data.neg_()}, weights, {"hexcast.classes": "a\nb\nc\n"})
+
+    program, images = hexcast.from_pretrained(tmp_path / "model", weights=weights), torch.randn(1, 3, 16, 16)
+    torch.testing.assert_close(program(images)["logits"], model(images).logits)
+    assert program.classes == ["a", "b", "c"]
+
+    (tmp_path / "names.txt").write_text("x\ny\n")
+    program = hexcast.from_pretrained(tmp_path / "model", weights=weights, classes=tmp_path / "names.txt", batch=2)
+    assert set(program.state_dict()) == {"classifier.1.weight", "classifier.1.bias"}
 
 
 def test_a_backbone_gets_a_head_only_when_its_classes_are_named(tmp_path):

@@ -194,7 +194,7 @@ def prepare(request: Request, folder: Path) -> dict[str, Any]:
                 f"--context and --chunk are for a model that writes text, and {request.source} classifies images"
             )
         arguments = prepare_classifier(request, folder)
-    elif request.batch or request.classes or request.train or request.has_weights:
+    elif request.batch or request.classes or request.train or request.weights:
         raise bad_argument(
             f"--batch, --classes, --train and --weights are for an image classifier, which {request.source} is not"
         )

@@ -25,4 +25,4 @@ class Request:
     classes: str | None
     class_count: int  # of the names in `classes`, or else in the weights
     train: list[str]
-    has_weights: bool
+    weights: str | None

@@ -42,7 +42,7 @@ static void write_request(const hx_settings *settings, size_t class_count, hx_bu
     hx_json_add_int(json, "batch", settings->pretrained.batch);
     hx_json_add_text(json, "classes", settings->classes);
     hx_json_add_int(json, "class_count", (int64_t)class_count);
-    hx_json_add_int(json, "has_weights", settings->weights != NULL);
+    hx_json_add_text(json, "weights", settings->weights);
     add_strings(json, "train", settings->compile.trainable);
     add_strings(json, "calibration", settings->compile.calibration_paths);
     add_strings(json, "input", settings->compile.input_paths);
