@@ -160,6 +160,16 @@ def peers_table(bench: Bench) -> None:
     print_table(["Model", "Precision", "hexcast", *peers.PEERS, "Gain over the better peer"], rows)
 
 
+def fragile_table(bench: Bench) -> None:
+    """DETR is scored on its logits, and then on its boxes."""
+
+    def row(name: str, precision: str) -> list[str]:
+        bench.compile(name, bench.folder(name) / "calibration.safetensors", "--precision", precision, "--no-verify")
+        return [name, precision, ", ".join(f"{db:.1f} dB" for _, db in sorted(bench.scores(name).items()))]
+
+    print_table(["Model", "Precision", "SQNR"], [row("dinov2", "w8a8"), row("detr", "w8a16")])
+
+
 def ranges_table(bench: Bench) -> None:
     def row(name: str) -> list[str]:
         choices = [(), ("--range-method", "percentile"), ("--range-method", "minmax")]
@@ -278,6 +288,7 @@ def speed_table(bench: Bench) -> None:
 TABLES: dict[str, Callable[[Bench], None]] = {
     "fashion": fashion_table,
     "peers": peers_table,
+    "fragile": fragile_table,
     "ranges": ranges_table,
     "fix": fix_table,
     "auto": auto_table,

@@ -9,7 +9,7 @@
 #include "quantize/reform.h"
 
 /* If w8a16 scores under this SQNR on PLAIN_ROUNDING_CALLS samples, its weights get error-compensated rounding. */
-#define PLAIN_ROUNDING_DB 35.0
+#define PLAIN_ROUNDING_DB 32.0
 #define PLAIN_ROUNDING_CALLS 2
 
 static hx_status require_calibration(const hx_module *module, const hx_method_samples *samples, hx_error *error) {
