@@ -29,7 +29,7 @@ SOC = ("--soc", "SM8650", "--require-npu")
 TARGET_DB = 25
 COMPARED_SAMPLES = 8
 MENDED = [("detr", "w8a16", 30), ("detr", "w8a16", 40), ("dinov2", "w8a8", 20)]  # each with its floor in dB
-EMULATED_SAMPLES = {"resnet-50": 3, "vit-base": 1, "distilbert": 64, "minilm": 8}
+EMULATED_SAMPLES = {"resnet-50": 3, "minilm": 8, "dinov2": 2}
 
 
 def in_own_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -254,7 +254,7 @@ def emulator_table(bench: Bench) -> None:
         dbs = (f"{sqnr_db(expected, outputs):.1f} dB" for outputs in (predicted, emulated))
         return [name, precision, str(samples), str(report["npu_partitions"]), *dbs]
 
-    rows = (row(name, precision) for precision in PRECISIONS for name in PRETRAINED)
+    rows = [*(row(name, "w8a8") for name in EMULATED_SAMPLES), row("resnet-50", "w8a16")]
     print_table(["Model", "Precision", "Samples", "NPU graphs", "CPU", "Emulator"], rows)
 
 
