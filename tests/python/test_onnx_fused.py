@@ -94,7 +94,7 @@ def attention(graph, draw):
 @drawn
 def multi_head_attention(graph, draw):
     length, past, is_causal = draw.int(1, 4), draw.one_of(0, 0, 3), draw.int(0, 1)
-    keys = length if is_causal else draw.int(1, 4)
+    keys = length if is_causal and length > 1 else draw.int(1, 4)
     is_split = not past and draw.int(0, 2) == 0
     memory = [Fed(draw.floats(2, 2, keys, 4) if is_split else draw.floats(2, keys, 8)) for _ in range(2)]
     return graph(

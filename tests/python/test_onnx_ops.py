@@ -129,7 +129,9 @@ def resize_antialiased(graph, draw):
 def old_resize(graph, draw):
     graph.opset, op = draw.one_of((9, "Upsample"), (10, "Resize"))
     scales = np.array([1, 1, draw.one_of(1.5, 2, 3), draw.one_of(1, 2, 2.5)], np.float32)
-    return graph(op, Fed(draw.floats(1, 2, 3, 4)), scales, mode=draw.one_of("nearest", "linear"))
+    if op == "Resize":
+        scales[draw.int(2, 3)] = draw.one_of(0.3, 0.6, 0.75)
+    return graph(op, Fed(draw.floats(1, 2, 7, 9)), scales, mode=draw.one_of("nearest", "linear"))
 
 
 @drawn
@@ -167,7 +169,7 @@ def slices(graph, draw):
     axes = draw.axes(len(shape))
     steps = [draw.one_of(1, 1, 2, 3, -1, -2, -7) for _ in axes]
     starts = [draw.one_of(draw.int(-6, 6), 0, -1, LAST) for _ in axes]
-    ends = [draw.one_of(draw.int(-6, 6), LAST if step > 0 else -LAST - 1) for step in steps]
+    ends = [draw.one_of(draw.int(-6, 6), LAST, LAST if step > 0 else -LAST - 1) for step in steps]
     return graph("Slice", Fed(draw.floats(*shape)), starts, ends, axes, steps)
 
 
@@ -334,7 +336,7 @@ def recurrent(graph, draw):
     count, is_plain = 1 + (direction == "bidirectional"), draw.int(0, 1)
     operands = [Fed(draw.floats(steps, batch, 2)), draw.floats(count, gates * width, 2)]
     operands += [draw.floats(count, gates * width, width) / 2, draw.maybe(draw.floats(count, 2 * gates * width))]
-    operands += [None if is_plain else draw.maybe(Fed(draw.integers(batch, 1, steps, np.int32)))]
+    operands += [None if is_plain else draw.maybe(Fed(draw.integers(batch, 0, steps, np.int32)))]
     operands += [draw.maybe(Fed(draw.floats(count, batch, width))) for _ in range(1 + (op == "LSTM"))]
     attributes = {"linear_before_reset": draw.int(0, 1)} if op == "GRU" else {}
     if not is_plain:
@@ -357,6 +359,13 @@ def attention(graph, draw):
     operands += [Fed(draw.floats(2, groups, past, 4)) for _ in range(2 * (past > 0))]
     attributes = {"is_causal": draw.int(0, 1), "scale": draw.maybe(0.3), "softcap": draw.maybe(2.0)}
     return graph("Attention", *operands, q_num_heads=heads, kv_num_heads=groups, results=3 if past else 1, **attributes)
+
+
+@drawn
+def attention_scores(graph, draw):
+    graph.opset, operands = 23, [Fed(draw.floats(1, 2, length, 4)) for length in (2, 3, 3)]
+    attributes = {"softcap": draw.maybe(0.5), "qk_matmul_output_mode": draw.int(0, 3)}
+    return graph("Attention", *operands, Fed(draw.floats(2, 3)), results=4, **attributes)[::3]
 
 
 @drawn
@@ -457,10 +466,29 @@ def test_a_scale_that_changes_no_size_copies_the_image(mode, tmp_path):
     check_results(model, graph.feeds, run_onnx_runtime(model, graph.feeds), tmp_path)
 
 
-def test_the_phase_of_zero_is_zero(tmp_path):
-    graph, imaginary, real = Graph(), np.float32([0, 1, -2, 0]), np.float32([0, 0, 3, 4])
-    model = graph.model(graph("Atan", graph("Div", Fed(imaginary), Fed(real))))
-    check_results(model, graph.feeds, [np.arctan2(imaginary, real)], tmp_path)
+def test_zero_over_zero_has_a_phase_only_in_a_written_out_atan2(tmp_path):
+    graph, imaginary, real = Graph(), np.float32([0, 1, -2, 0, 1, -1]), np.float32([0, 0, 3, 4, -2, -2])
+    y, x, zero, pi = graph.name_of(Fed(imaginary)), graph.name_of(Fed(real)), np.float32(0), np.float32(np.pi)
+    angle = graph("Atan", graph("Div", y, x))
+    turned = graph("Where", graph("Greater", y, zero), graph("Add", angle, pi), graph("Sub", angle, pi))
+    is_left = graph("Less", x, zero)
+    model = graph.model([graph("Where", is_left, turned, angle), graph("Where", is_left, y, angle), angle])
+    _, *others = run_onnx_runtime(model, graph.feeds)
+    check_results(model, graph.feeds, [np.arctan2(imaginary, real), *others], tmp_path)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_window_at_a_position_that_is_an_input_never_wraps_around(step, tmp_path):
+    graph, table = Graph(), Draw(0).floats(6, 2)
+    start = graph.name_of(Fed(np.int64([0])))
+    with compile_model(
+        graph.model(graph("Slice", table, start, graph("Add", start, [3]), [0], [step])), tmp_path
+    ) as run:
+        for first in (-6, -4, 0, 3):
+            np.testing.assert_array_equal(run(np.int64([first])), table[first : first + 3 : step])
+        for first in (-7, -3, -2, -1, 4):
+            with pytest.raises(hexcast.Error, match=r"negative start|out of range"):
+                run(np.int64([first]))
 
 
 def test_a_window_at_a_position_that_is_an_input_keeps_its_length(tmp_path):

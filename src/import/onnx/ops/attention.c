@@ -37,7 +37,7 @@ static void attention(hx_call *call) {
                   .wanted = HX_SCORES_UNUSED};
     hx_arg_irrelevant(call, "softmax_precision"); /* it is never less than float32 */
     if (!hx_expect(call, stage >= 0 && stage < HX_SCORES_UNUSED, "its qk_matmul_output_mode is out of range")) return;
-    if (hx_result_is_needed(call, 3)) h.wanted = stage == 0 ? HX_SCORES_CAPPED : (enum hx_scores)stage;
+    if (hx_result_is_needed(call, 3)) h.wanted = (enum hx_scores)stage;
     if (hx_arg_bool(call, "is_causal", false)) h.after = 0;
     h.offset = hx_int_scalar(b, HX_I64, hx_dim(h.key, 2) - hx_dim(new_keys, 2));
     read_mask(call, &h);

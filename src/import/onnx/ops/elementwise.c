@@ -34,15 +34,29 @@ static void power(hx_call *call) {
     hx_yield_tensor(call, converted(call, y, x->dtype));
 }
 
-/* Exporters write atan2(y, x) around Atan(y / x). At 0 / 0 this gives 0, as atan2 does. Otherwise the phase of an empty
- * bin of a spectrum would be NaN, and so would all that a vocoder makes from it. */
-static void arc_tangent(hx_call *call) {
+/* Exporters write atan2(y, x) as Where(x < 0, Where(y > 0, a + pi, a - pi), a), with a = Atan(y / x). Returns the
+ * division if a Where's operands have that form, and otherwise NULL. */
+static const hx_node *atan2_slope(const hx_value *condition, const hx_value *chosen, const hx_value *other) {
+    const hx_node *angle = hx_made_by(other, HX_OP_ATAN), *is_left = hx_made_by(condition, HX_OP_LT);
+    const hx_node *slope = angle ? hx_made_by(angle->in[0], HX_OP_DIV) : NULL;
+    const hx_node *turned = hx_made_by(chosen, HX_OP_WHERE);
+    const hx_node *is_upper = turned ? hx_made_by(turned->in[0], HX_OP_LT) : NULL;
+    bool matches = slope && is_left && is_upper && is_left->in[0] == slope->in[1] && is_upper->in[1] == slope->in[0];
+    return matches ? slope : NULL;
+}
+
+/* A written-out atan2 gives 0 at the origin, as PyTorch's does. Otherwise the phase of an empty bin of a spectrum would
+ * be NaN, and so would all that a vocoder makes from it. */
+static void where(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_arg(call, "X");
-    const hx_node *quotient = hx_made_by(x, HX_OP_DIV);
-    if (quotient && !hx_is_constant(quotient->in[1]))
-        x = hx_replace(b, x, hx_min(b, hx_is(b, quotient->in[0], 0), hx_is(b, quotient->in[1], 0)), 0);
-    hx_yield_like(call, hx_aten_value(call, "atan", HX_ARG("self", x)), hx_arg_tensor(call, "X"));
+    hx_tensor *condition = hx_arg_tensor(call, "condition"), *x = hx_arg_tensor(call, "X"),
+              *y = hx_arg_tensor(call, "Y");
+    const hx_node *slope = atan2_slope(hx_tensor_read(b, condition), hx_tensor_read(b, x), hx_tensor_read(b, y));
+    if (slope) {
+        hx_value *is_origin = hx_min(b, hx_is(b, slope->in[0], 0), hx_is(b, slope->in[1], 0));
+        y = hx_tensor_like(b, y, hx_replace(b, hx_tensor_read(b, y), is_origin, 0), y->dtype);
+    }
+    hx_yield_aten(call, "where.self", HX_ARG("condition", condition), HX_ARG("self", x), HX_ARG("other", y));
 }
 
 enum { SUM, MEAN, LARGEST, SMALLEST };
@@ -100,6 +114,7 @@ const hx_onnx_op hx_onnx_elementwise_ops[] = {
     UNARY("Acosh", "acosh"),
     UNARY("Asin", "asin"),
     UNARY("Asinh", "asinh"),
+    UNARY("Atan", "atan"),
     UNARY("Atanh", "atanh"),
     UNARY("Ceil", "ceil"),
     UNARY("Cos", "cos"),
@@ -135,8 +150,7 @@ const hx_onnx_op hx_onnx_elementwise_ops[] = {
     BINARY("BitwiseAnd", "bitwise_and.Tensor"),
     BINARY("BitwiseOr", "bitwise_or.Tensor"),
     BINARY("BitwiseXor", "bitwise_xor.Tensor"),
-    SAME_AS("Where", "condition self other", "where.self"),
-    {"Atan", "X", arc_tangent, .takes_bounded = true},
+    {"Where", "condition X Y", where, .takes_bounded = true},
     {"Div", "A B", divide, .takes_bounded = true},
     {"Mod", "A B", modulo, .takes_bounded = true},
     {"BitShift", "A B", shift, .takes_bounded = true},

@@ -31,7 +31,11 @@ static void yield_attended(hx_call *call, hx_heads *h, int64_t past) {
     }
     h->offset = hx_int_scalar(b, HX_I64, past);
     h->before = -1;
-    h->after = hx_arg_bool(call, "unidirectional", false) ? 0 : -1;
+    /* A single query sees every key, even those that came with it instead of from a cache. */
+    int64_t queries = hx_dim(h->query, 2);
+    h->after = hx_arg_bool(call, "unidirectional", false) && queries > 1 ? 0 : -1;
+    HX_REFUSE_IF(call, h->after == 0 && hx_dim(h->key, 2) > past + queries,
+                 "if it is unidirectional, it cannot have more new keys than queries");
     h->scale = hx_arg_real(call, "scale", 0);
     hx_yield(call, hx_merge_heads(b, hx_attend(call, h)));
 }

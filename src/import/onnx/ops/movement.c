@@ -42,6 +42,8 @@ static int64_t clamped_bound(int64_t bound, int64_t size, int64_t lowest) {
 static hx_tensor *sliced_backward(hx_call *call, hx_tensor *x, int axis, hx_number start, hx_number end, int64_t step) {
     if (start.value || end.value) hx_refuse(call, "with a negative step, its bounds must be known when compiling");
     int64_t size = x->shape.dims[axis];
+    /* ONNX Runtime takes the largest integer to mean "to the end" in either direction. */
+    if (end.integer == INT32_MAX || end.integer == INT64_MAX) end.integer = INT64_MIN;
     if (x->lengths[axis]) {
         if (step != -1 || (start.integer != -1 && start.integer < size) || end.integer >= -size)
             hx_refuse(call, "an axis whose length depends on the data can be reversed only as a whole");
@@ -58,6 +60,8 @@ static hx_tensor *sliced_forward(hx_call *call, hx_tensor *x, int axis, hx_numbe
     int64_t distance;
     if (!x->lengths[axis] && !hx_bounded_axes(x) && hx_fixed_distance(start, end, &distance)) {
         shape.dims[axis] = distance ? (distance - 1) / step + 1 : 0;
+        hx_assert(b, hx_at_most(b, hx_is_below(b, start.value, 0), hx_is_below(b, end.value, 0)),
+                  "a Slice of fixed length has a negative start, and an end that is not negative");
         return hx_aten(call, "slice.Tensor", HX_ARG("self", x), HX_ARG("dim", axis), HX_ARG("start", start),
                        HX_ARG("end", end), HX_ARG("step", step), HX_RESULT_SHAPE(shape));
     }

@@ -228,7 +228,11 @@ static hx_value *run_unrolled(hx_call *call, layer *l) {
         hx_value *state[2] = {0};
         for (int s = 0; s < l->state_count; s++) state[s] = of_direction(b, l->states[s], d);
         outputs[d] = run_direction(call, l, d, state);
-        for (int s = 0; s < l->state_count; s++) last[s][d] = hx_unsqueeze(b, state[s], 0);
+        for (int s = 0; s < l->state_count; s++) {
+            /* As in ONNX Runtime, an empty sequence ends with zeros, and not with its initial state. */
+            if (l->lengths) state[s] = hx_replace(b, state[s], hx_is(b, l->lengths, 0), 0);
+            last[s][d] = hx_unsqueeze(b, state[s], 0);
+        }
     }
     for (int s = 0; s < l->state_count; s++) l->states[s] = hx_concat(b, last[s], l->direction_count, 0);
     return hx_concat(b, outputs, l->direction_count, 1);

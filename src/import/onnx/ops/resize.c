@@ -7,7 +7,7 @@
 
 enum { LONGEST_AXIS = 1 << 24 }; /* float32 holds every position up to here */
 enum transform { HALF_PIXEL, PYTORCH_HALF_PIXEL, SYMMETRIC, ALIGN_CORNERS, ASYMMETRIC, TF_HALF_PIXEL, CROP };
-enum rounding { HALF_DOWN, HALF_UP, DOWN, UP };
+enum rounding { HALF_DOWN, HALF_UP, DOWN, UP, UP_IF_SHRINKING };
 
 typedef struct filter {
     enum hx_interpolation mode;
@@ -48,6 +48,7 @@ static int64_t nearest_to(const resized_axis *a, int64_t i) {
     double source = source_of(a, i), halves = round(2 * source);
     if (fabs(2 * source - halves) < 1e-9) source = halves / 2;
     enum rounding rounding = a->filter->rounding;
+    if (rounding == UP_IF_SHRINKING) rounding = a->scale < 1 ? UP : DOWN;
     source = rounding == HALF_DOWN ? ceil(source - 0.5)
              : rounding == HALF_UP ? floor(source + 0.5)
              : rounding == DOWN    ? floor(source)
@@ -164,7 +165,7 @@ static hx_value *extrapolated(hx_builder *b, hx_value *y, int axis, const resize
 /* Upsample, and Resize in opset 10, have no attribute but `mode`. */
 static filter read_filter(hx_call *call) {
     static const enum hx_interpolation modes[] = {HX_NEAREST, HX_LINEAR, HX_CUBIC, HX_LINEAR};
-    filter f = {modes[hx_arg_choice(call, "mode", "nearest linear cubic bilinear")], ASYMMETRIC, DOWN};
+    filter f = {modes[hx_arg_choice(call, "mode", "nearest linear cubic bilinear")], ASYMMETRIC, UP_IF_SHRINKING};
     if (hx_onnx_opset(call) < 11) return f;
     f.transform = hx_arg_choice(call, "coordinate_transformation_mode",
                                 "half_pixel pytorch_half_pixel half_pixel_symmetric align_corners asymmetric "
