@@ -113,8 +113,8 @@ hx_status hx_onnx_choose_shapes(hx_archive *archive, hx_arena *lasting, const hx
     hx_arena *arena = &archive->unpacked.arena;
     chooser c = {.size_names.arena = arena, .named_sizes.values.arena = arena, .error = error};
     HX_TRY(list_inputs(&c, archive));
-    for (const hx_input_shape *given = options->shapes; given != options->shapes + options->shape_count; given++)
-        if (!find_input(&c, given->input)) HX_TRY(set_named_size(&c, given));
+    for (size_t i = 0; i < options->shape_count; i++)
+        if (!find_input(&c, options->shapes[i].input)) HX_TRY(set_named_size(&c, &options->shapes[i]));
     for (size_t i = 0; i < options->shape_count; i++) {
         hx_declared *input = find_input(&c, options->shapes[i].input);
         if (input) HX_TRY(set_shape(&c, input, &options->shapes[i].shape));

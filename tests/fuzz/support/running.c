@@ -8,6 +8,7 @@
 #include "passes/passes.h"
 #include "reference/reference.h"
 #include "runtime/program.h"
+#include "verify/made_up.h"
 
 enum { MOST_WORK = 1 << 22, MOST_BYTES = 4 << 20 };
 
@@ -117,7 +118,8 @@ void fuzz_run_model(const uint8_t *data, size_t size, const char *path, const hx
     hx_blob *file = hx_blob_borrow(host, data, size);
     hx_imported imported;
     hx_error error = {0};
-    if (fuzz_succeeded(hx_import(&module.ir, file, path, options, &imported, &error), &error))
+    if (fuzz_succeeded(hx_import(&module.ir, file, path, options, &imported, &error), &error) &&
+        (imported.sample || fuzz_succeeded(hx_make_up_sample(&imported, &error), &error)))
         fuzz_succeeded(simplify_and_run(&module, &imported.method, size, &error), &error);
     hx_imported_free(&imported);
     hx_module_free(&module);
