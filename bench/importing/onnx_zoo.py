@@ -11,6 +11,7 @@ import re
 import statistics
 import sys
 import tempfile
+import time
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,15 +20,17 @@ from typing import Any
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).parents[2]
-sys.path.append(str(ROOT / "tests/cases"))
+sys.path += [str(ROOT / "tests/cases"), str(ROOT / "python")]
 
 from check import hexcast, sqnr_db  # noqa: E402
+
+from hexcast import Program, load  # noqa: E402
 
 EXPORTERS = ("torchscript", "dynamo")
 PARTS = ("cpu", "npu")
 MIN_DB = 80
 MOST_RATIO = 1.05
-ROUNDS = 7
+ROUNDS = 25
 
 
 def export(folder: Path) -> None:
@@ -81,17 +84,24 @@ class Compiled:
             sqnr_db(y, actual[name]) for name, y in load_file(self.model.with_name("expected.safetensors")).items()
         )
 
-    def milliseconds(self) -> float:
-        return float(self.command("bench", self.program, "--input", self.data, "--threads", 1, "--runs", 3)["min_ms"])
-
     def cycles(self, soc: str) -> float:
         """Infinite unless the model is whole on the NPU."""
         report = self.command("compile", self.model, "-o", self.scratch / "npu.hxp", "--soc", soc, "--no-verify")
         return report["estimated_cycles"] if report["npu_partitions"] == 1 and not report["cpu_nodes"] else float("inf")
 
 
+def call_seconds(program: Program, inputs: dict[str, Any]) -> float:
+    start = time.process_time()
+    program(**inputs)
+    return time.process_time() - start
+
+
 def time_ratio(ours: Compiled, base: Compiled) -> float:
-    return statistics.median(ours.milliseconds() / base.milliseconds() for _ in range(ROUNDS))
+    """The median ratio of processor time, on one thread, over calls that take turns."""
+    inputs = load_file(base.data)
+    with load(ours.program, threads=1) as first, load(base.program, threads=1) as second:
+        seconds = [[call_seconds(program, inputs) for program in (first, second)] for _ in range(ROUNDS)]
+    return statistics.median(a / b for a, b in seconds)
 
 
 def compare(folder: Path, args: argparse.Namespace) -> bool:
