@@ -226,7 +226,7 @@ static void count_node(hx_onnx_reader *o) {
         hx_proto_fail(&o->proto, HX_UNSUPPORTED, "the graph is over the limit of %d nodes", HX_MAX_NODES);
 }
 
-static void read_node(hx_onnx_reader *o, hx_onnx_scope *scope, hx_message node, node_list *nodes);
+static void read_node(hx_onnx_reader *o, hx_onnx_scope *scope, hx_message message, node_list *nodes);
 
 static void inline_function(hx_onnx_reader *o, hx_onnx_scope *caller, hx_message call, const char *name,
                             hx_message function, node_list *nodes) {

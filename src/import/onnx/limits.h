@@ -8,7 +8,7 @@
 #define HX_MAX_GRAPH_NESTING 64
 /* Reading a graph and inlining its functions may take this many bytes, plus HX_MAX_GRAPH_GROWTH times the file's size.
  */
-#define HX_MAX_GRAPH_BYTES (256 * HX_MEGABYTE)
+#define HX_MAX_GRAPH_BYTES (128 * HX_MEGABYTE)
 #define HX_MAX_GRAPH_GROWTH 32
 
 #endif

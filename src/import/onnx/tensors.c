@@ -32,8 +32,8 @@ static hx_span new_bytes(hx_onnx_tensors *t, size_t size) {
         hx_proto_fail(t->reader, HX_UNSUPPORTED, "its tensors unpack to more than %d times the size of its files",
                       HX_MAX_EXPANSION);
     hx_blob *blob = hx_proto_ok(t->reader) ? hx_blob_create(owner->arena.host, size) : NULL;
-    if (hx_proto_allocated(t->reader, blob && HX_PUSH(&owner->arena, &owner->inflated, blob)))
-        return (hx_span){blob->data, size, blob};
+    if (blob && HX_PUSH(&owner->arena, &owner->inflated, blob)) return (hx_span){blob->data, size, blob};
+    hx_proto_allocated(t->reader, false);
     hx_blob_release(blob);
     return (hx_span){0};
 }
@@ -48,7 +48,7 @@ static hx_span read_typed(hx_onnx_tensors *t, hx_message tensor, hx_dtype dtype,
     if (width && hx_next_field(r, &first) && first.bytes.size == size &&
         !hx_next_field(r, &(hx_cursor){first.rest, number}))
         return (hx_span){first.bytes.data, size, t->file};
-    if (size / element > tensor.size) return (hx_span){0};
+    if (size > tensor.size * element) return (hx_span){0};
     hx_span bytes = new_bytes(t, size);
     HX_EACH_NUMBER(r, item, tensor, number, width) {
         if (done == size) return (hx_span){0};
