@@ -223,6 +223,17 @@ def test_sizes_by_input_and_by_name(save, shapes):
     assert agrees(save(parse(OPEN)), *(f"--shape={shape}" for shape in shapes), x=noise(2, 3), z=noise(2, 4))
 
 
+def test_a_size_is_never_rounded(save):
+    path = save(parse(OPEN.replace("length + 1", "length / 2")))
+    assert "--shape z=2x<length / 2>" in refusal(path, "--shape", "x=2x3")
+
+
+def test_two_files_joined_are_refused(save):
+    path = save(two_layers())
+    path.write_bytes(path.read_bytes() * 2)
+    assert "in several pieces" in refusal(path)
+
+
 def test_a_missing_size_says_what_to_type(save):
     path = save(parse(OPEN))
     assert "--shape x=2x<length> --shape z=2x<length + 1>" in refusal(path, "--shape", "batch=2")

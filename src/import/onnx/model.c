@@ -137,6 +137,11 @@ static void read_model(hx_onnx_reader *o, hx_message model) {
     if (!graph.data || (scope.opsets && scope.opsets->count == 0))
         hx_proto_fail(r, HX_BAD_FILE, "the ONNX file is corrupt or cut short: it has no %s",
                       graph.data ? "opset" : "graph");
+    HX_EACH_FIELD(r, piece, model, MODEL_GRAPH)
+        if (piece.bytes.data != graph.data)
+            hx_proto_fail(
+                r, HX_UNSUPPORTED,
+                "the file holds its graph in several pieces. Load it with the onnx package, and save it again");
 #define INDEX_FAMILY(family) index_ops(o, hx_onnx_##family##_ops);
     HX_ONNX_FAMILIES(INDEX_FAMILY)
     index_functions(o, model);

@@ -72,7 +72,8 @@ static bool settle(const chooser *c, hx_declared *input) {
     for (hx_size *size = input->sizes; size < input->sizes + input->rank; size++) {
         const double *named = size->expression ? hx_table_get_text(&c->named_sizes.values, size->expression) : NULL;
         double value = named ? *named : size->expression ? hx_evaluate(&c->named_sizes, size->expression) : NAN;
-        if (value >= 0 && value <= (double)HX_MAX_ELEMENTS) *size = (hx_size){NULL, (int64_t)value};
+        if (value >= 0 && value <= (double)HX_MAX_ELEMENTS && value == floor(value))
+            *size = (hx_size){NULL, (int64_t)value};
         is_known &= size->number >= 0;
     }
     return is_known;
