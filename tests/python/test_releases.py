@@ -4,6 +4,7 @@ A line leaves tests/releases/interface.txt only with an upgrade step in CHANGELO
 folder is ever changed.
 """
 
+import json
 import shutil
 
 import pytest
@@ -16,6 +17,11 @@ RELEASES = ROOT / "tests/releases"
 
 @pytest.fixture(params=sorted(folder.name for folder in RELEASES.glob("format_*")))
 def stored(request, tmp_path):
+    return shutil.copytree(RELEASES / request.param, tmp_path / "stored")
+
+
+@pytest.fixture(params=sorted(folder.name for folder in RELEASES.glob("format_*"))[1:])
+def stored_since_2(request, tmp_path):
     return shutil.copytree(RELEASES / request.param, tmp_path / "stored")
 
 
@@ -77,6 +83,36 @@ def test_a_stored_checkpoint_and_config_resume(stored):
     report = hexcast_json("train", "program.hxp", "--config", "config.json", "--steps", 4, "--resume", cwd=folder)
     assert report["resumed_from"] == 2
     assert_close(folder / "after_four_steps.safetensors", folder / "weights.safetensors", 80)
+
+
+@pytest.mark.parametrize(
+    ("name", "min_db", "flags"),
+    [
+        ("narrow_weights", 35, ()),
+        ("random", 120, ("--seed", 7)),
+        pytest.param("several_chips", 30, ("--soc", "SM8650"), marks=needs_emulator),
+        pytest.param("several_chips", 30, ("--soc", "QCS6490"), marks=needs_emulator),
+    ],
+)
+def test_a_stored_program_of_a_newer_kind_gives_its_results(stored_since_2, name, min_db, flags):
+    run(folder := stored_since_2 / name, *flags)
+    assert_close(folder / "expected.safetensors", folder / "out.safetensors", min_db)
+
+
+@pytest.mark.parametrize("name", ["cpu", pytest.param("npu", marks=needs_emulator)])
+def test_a_stored_generator_writes_pytorchs_text(stored_since_2, name):
+    expected = json.loads((stored_since_2 / "generators/expected.json").read_text())
+    flags = ("--prompt", expected["prompt"], "--max-tokens", len(expected["text"]))
+    assert hexcast_json("generate", stored_since_2 / f"generators/{name}.hxp", *flags)["text"] == expected["text"]
+
+
+def test_a_stored_classifier_trains_on_its_class_folders(stored_since_2):
+    folder = stored_since_2 / "classifier"
+    flags = ("--data", "photos", "-o", "weights.safetensors", "--optimizer", "sgd", "--lr", 0.1)
+    hexcast("train", "program.hxp", *flags, cwd=folder)
+    assert_close(folder / "after_one_step.safetensors", folder / "weights.safetensors", 80)
+    [row] = hexcast_json("run", "program.hxp", "--input", "photos/cat/0.png", "--top", 2, cwd=folder)["top"]
+    assert {each["name"] for each in row["classes"]} == {"cat", "dog"}
 
 
 @pytest.mark.parametrize("command", ["inspect", "bench"])

@@ -12,11 +12,14 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import nn
 
+import generators
 from custom_ops import EXAMPLE, build_plugin, load_example
 from harness import NPU, ROOT, export_case, hexcast
 
@@ -138,6 +141,48 @@ def store_custom_op(folder):
         store(folder, "custom_op", Custom(), (torch.randn(1, 2, 3, 4),), "--plugin", plugin)
 
 
+def store_generators(folder):
+    """Attachments, a KV cache, and for the NPU its shorter graphs, with the text that PyTorch writes."""
+    model, letters, prompt = generators.Decoder().requires_grad_(False), range(ord("a"), ord("z") + 1), "A lighthouse"
+    others = sorted(set(range(generators.VOCABULARY)) - set(letters))
+    stored = folder / "generators"
+    stored.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        exported = model.export(Path(scratch))
+        for name, flags in {"cpu": (), "npu": (*NPU, "--attention-lengths", 2)}.items():
+            program = Path(scratch, f"{name}.hxp")
+            generators.compile_generator(exported, program, "--no-cache", *flags, suppress_tokens=others)
+            shutil.copyfile(program, stored / program.name)
+    text = bytes(model.greedy(prompt.encode(), 24, letters)).decode()
+    (stored / "expected.json").write_text(json.dumps({"prompt": prompt, "text": text}) + "\n")
+
+
+def store_classifier(folder):
+    """Image options, class names and the gradients of convolution and pooling, with PyTorch's step on two images."""
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 2))
+    with tempfile.TemporaryDirectory() as scratch:
+        photos, images = Path(scratch, "photos"), []
+        for name in ("cat", "dog"):
+            (photos / name).mkdir(parents=True)
+            picture = Image.fromarray(torch.randint(256, (11, 13, 3), dtype=torch.uint8).numpy())
+            picture.save(photos / name / "0.png")
+            images.append(torch.tensor(np.asarray(picture.resize((8, 8), Image.Resampling.BICUBIC))))
+        x = torch.stack(images).permute(0, 3, 1, 2).contiguous() / 255 - 0.5
+        flags = ("--fit", "stretch", "--interpolation", "bicubic", "--mean", 0.5, "--classes", photos)
+        stored = store(folder, "classifier", model, (x,), "--train", "*", "--loss", "cross-entropy", *flags)
+        shutil.copytree(photos, stored / "photos")
+    F.cross_entropy(model(x), torch.arange(2)).backward()
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    safetensors.torch.save_file(model.state_dict(), stored / "after_one_step.safetensors")
+
+
+def store_random(folder):
+    """PyTorch has another generator, so the numbers for a seed are this release's own."""
+    stored = store(folder, "random", lambda x: x + torch.rand_like(x), (torch.zeros(16),))
+    inputs, expected = stored / "inputs.safetensors", stored / "expected.safetensors"
+    hexcast("run", stored / "program.hxp", "--input", inputs, "--seed", 7, "-o", expected)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -155,6 +200,11 @@ def main():
     store(folder, "npu_quantized", classifier(), image, *NPU, *calibrated, "--precision", "w8a8")
     store_state(folder)
     store_training(folder)
+    store_generators(folder)
+    store_classifier(folder)
+    store_random(folder)
+    store(folder, "several_chips", classifier(), image, *NPU, "--soc", "QCS6490", *calibrated, "--precision", "w8a16")
+    store(folder, "narrow_weights", classifier().bfloat16(), (image[0].bfloat16(),))
 
     graphs = "".join(hexcast("inspect", program, "--graph").stdout for program in folder.glob("*/program.hxp"))
     ops = re.findall(r'X\(\w+, +\d+, "(\w+)"', (ROOT / "src/ir/op.h").read_text())
