@@ -6,10 +6,10 @@
 #include "passes/rounded_layers.h"
 #include "verify/scoring.h"
 
-/* Two independent roundings have twice the noise of one. The rest is for chance. */
-#define ALLOWED_NOISE_RATIO 4.0
-/* Whatever the rounding costs, a program must do better than zeros, which score 0 dB. */
-#define LOWEST_FLOOR_DB 3.0
+/* How much two correct runs, which round differently, may differ in their noise by chance. */
+#define CHANCE_DB 1.0
+/* Under this much noise, a fault could not be told from the rounding. */
+#define LOWEST_FLOOR_DB 10.0
 
 /* Replaces a quantize and its dequantize by a clamp to the encoding's range. */
 static bool only_clamp(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
@@ -34,17 +34,18 @@ static hx_status score_instead(hx_trial *trial, const hx_subject *subject, hx_gr
     return hx_score_trial(trial, &(hx_subject){&module, subject->method, subject->threads}, error);
 }
 
-static void excuse(hx_score *score, const hx_score *own) {
-    const double allowance_db = 10 * log10(ALLOWED_NOISE_RATIO);
-    bool is_close = score->db >= fmin(score->floor.db, fmax(own->direct_db - allowance_db, LOWEST_FLOOR_DB)) &&
-                    score->slice.db >= fmin(score->floor.slice_db, own->slice.db - allowance_db);
-    if (score->shortfall == HX_SHORTFALL_UNEQUAL)
-        is_close = (double)score->unequal_count <= ALLOWED_NOISE_RATIO / 2 * (double)own->unequal_count;
-    if (score->shortfall == HX_SHORTFALL_KL)
-        is_close = hx_mean_kl(&score->divergence) <= ALLOWED_NOISE_RATIO * hx_mean_kl(&own->divergence);
-    if (!is_close || score->shortfall == HX_SHORTFALL_TOP1) return;
-    score->shortfall = HX_SHORTFALL_NONE;
-    score->is_within_own_rounding = true;
+/* `ours` and `own` compare the program and the model with the model that does not round. */
+static bool is_as_close(const hx_score *score, const hx_score *ours, const hx_score *own) {
+    switch (ours->shortfall) {
+    case HX_SHORTFALL_NONE: return true;
+    case HX_SHORTFALL_SQNR:
+        return ours->db >= own->direct_db - CHANCE_DB && ours->db >= LOWEST_FLOOR_DB &&
+               fmax(score->slice.db, ours->slice.db) >= ours->floor.slice_db && isfinite(own->direct_db);
+    case HX_SHORTFALL_KL:
+        return hx_mean_kl(&ours->divergence) <= pow(10, CHANCE_DB / 10) * hx_mean_kl(&own->divergence) &&
+               !hx_misses_sure_choices(&ours->divergence) && isfinite(hx_mean_kl(&own->divergence));
+    default: return false;
+    }
 }
 
 static bool misses_default(const hx_score *score) { return score->shortfall && !score->floor.is_asked; }
@@ -59,12 +60,19 @@ hx_status hx_allow_for_own_rounding(hx_trial *trial, const hx_subject *subject, 
     HX_TRY(hx_rewrite(reference, &(hx_rewriter){.node = only_clamp}, &smooth, error));
     hx_trial_options options = trial->options;
     options.thresholds = &(hx_thresholds){&(hx_threshold){NULL, -INFINITY}, 1};
-    hx_trial own;
+    hx_trial own, ours = {0};
     hx_status status = hx_trial_init(&own, reference, trial->samples, &options, error);
     if (status == HX_OK) status = hx_restate_rounded_layers(&smooth, true, error);
     if (status == HX_OK) status = score_instead(&own, subject, smooth, error);
-    for (size_t i = 0; status == HX_OK && i < reference->output_count; i++)
-        if (misses_default(&trial->scores[i])) excuse(&trial->scores[i], &own.scores[i]);
+    if (status == HX_OK) status = hx_trial_init(&ours, smooth, trial->samples, &trial->options, error);
+    if (status == HX_OK) status = hx_score_trial(&ours, subject, error);
+    for (size_t i = 0; status == HX_OK && own.scored_count && ours.scored_count && i < reference->output_count; i++) {
+        hx_score *score = &trial->scores[i];
+        if (!misses_default(score) || !is_as_close(score, &ours.scores[i], &own.scores[i])) continue;
+        score->shortfall = HX_SHORTFALL_NONE;
+        score->is_within_own_rounding = true;
+    }
+    hx_trial_free(&ours);
     hx_trial_free(&own);
     hx_graph_destroy(smooth);
     return status;

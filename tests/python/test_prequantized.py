@@ -129,6 +129,24 @@ def test_the_check_allows_for_a_models_own_rounding(export):
     case.compile(*NPU, "--min-sqnr", 20, status=3)
 
 
+@needs_emulator
+def test_a_models_own_rounding_hides_no_fault(export):
+    """fp16 loses the result's low bits beside a large offset. That is more noise than the model's rounding makes."""
+
+    class Offset(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(64, 64)
+            self.layer.weight.data[:, 0] = 0
+
+        def forward(self, x, offset):
+            return (self.layer(x) + offset).abs() - offset
+
+    ao.quantize_(net := Offset(), CONFIGS["8da8w"][0])
+    case = export(net, (torch.randn(8, 64).index_fill(1, torch.tensor(0), 100), 600 + torch.rand(8, 64)))
+    case.compile(*NPU, status=3)
+
+
 def test_a_module_after_qat_compiles_from_python(tmp_path):
     import hexcast as package
 

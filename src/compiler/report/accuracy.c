@@ -81,8 +81,8 @@ static double report_outputs(const reporter *r, size_t index, const hx_method_fi
         if (score) report_miss(r, method, name, score, false);
         if (score && score->is_within_own_rounding)
             hx_warn(r->warnings,
-                    "%s has an SQNR of only %.1f dB, but the model's own rounding of its activations changes it about "
-                    "as much",
+                    "%s has an SQNR of only %.1f dB because of the model's own rounding of its activations. With that "
+                    "rounding left out of the reference, the program is as close to it as the model is",
                     name, score->db);
         if (probed && !is_accepted && !(score && score->shortfall)) report_miss(r, method, name, probed, true);
         if (!score) continue;
