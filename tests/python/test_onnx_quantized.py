@@ -200,6 +200,42 @@ def test_gather_block_quantized(tmp_path, form, zero_points):
     assert f"int{bits}[10,64]{{block=32}}" in compiled.graph
 
 
+@pytest.mark.parametrize("shape", [(3, 1, 1), (3, 1, 3), (1, 3)])
+def test_the_scales_of_a_batch_of_matrices_broadcast(tmp_path, shape):
+    text = """net (uint8[3,3,3] x) => (uint8[3,3,3] y) {
+        y = QLinearMatMul(x, xs, xz, w, ws, wz, ys, xz)
+    }"""
+    w, wz = RANDOM.integers(-64, 64, (3, 3, 3), np.int8), RANDOM.integers(-9, 9, shape, np.int8)
+    ws, x = 0.002 + abs(normal(*shape, deviation=0.01)), RANDOM.integers(0, 256, (3, 3, 3), np.uint8)
+    path = save(
+        tmp_path / "model.onnx", text, xs=np.float32(0.02), xz=np.uint8(120), w=w, ws=ws, wz=wz, ys=np.float32(0.05)
+    )
+    levels = np.clip(np.rint((x - 120.0) * 0.02 @ ((w - wz) * ws) / 0.05) + 120, 0, 255)
+    assert abs(levels - compile_onnx(path).run({"x": x})).max() <= 1
+
+
+RARE_OPERATORS = {
+    "QLinearWhere": "c = Greater(x, z) y = com.microsoft.QLinearWhere(c, x, s, z, other, t, u, t, z)",
+    "QLinearReduceMean": "y = com.microsoft.QLinearReduceMean<axes=[1], keepdims=1>(x, s, z, t, u)",
+    "QAttention": "a = com.microsoft.QAttention<num_heads=2>(x, w, b, s, ws, ends, z, wz) y = QuantizeLinear(a, t, z)",
+}
+
+
+@pytest.mark.parametrize("op", RARE_OPERATORS)
+def test_an_operator_that_few_files_have(tmp_path, op):
+    text = f"net (uint8[2,4,8] x) => (uint8[2,n,8] y) {{ {RARE_OPERATORS[op]} }}"
+    weights = {"s": np.float32(0.02), "t": np.float32(0.03), "z": np.uint8(120), "u": np.uint8(100)}
+    weights |= {"other": RANDOM.integers(0, 256, 8, np.uint8), "b": normal(24), "ends": np.int32([4, 2])}
+    weights |= {"w": RANDOM.integers(0, 128, (8, 24), np.uint8), "wz": RANDOM.integers(60, 70, 24, np.uint8)}
+    weights["ws"] = 0.005 + abs(normal(24, deviation=0.002))
+    path, x = save(tmp_path / "model.onnx", text, **weights), RANDOM.integers(0, 256, (2, 4, 8), np.uint8)
+    if op == "QLinearReduceMean":  # ONNX Runtime has no kernel for it
+        levels = np.rint((x - 120.0).mean(1, keepdims=True) * 0.02 / 0.03) + 100
+    else:
+        levels = expected(path, {"x": x}).astype(int)
+    assert abs(levels - compile_onnx(path).run({"x": x})).max() <= 1
+
+
 def test_integer_ports_leave_the_layer_quantized(tmp_path):
     text = """net (uint8[4,32] x) => (uint8[4,8] y) {
         y = QLinearMatMul(x, xs, xz, w, ws, wz, ys, xz)

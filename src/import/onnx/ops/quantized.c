@@ -20,7 +20,10 @@ hx_grid hx_onnx_grid(hx_call *call, const hx_value *x, hx_level_type type, hx_te
     int bits = type.bits ? type.bits : 8 * (int)HX_MIN(hx_dtype_size(type.dtype), 4);
     hx_quant_limits(&(hx_quant){type.dtype, bits}, &g.lowest, &g.highest);
     bool has_one = hx_count(g.scale) == 1 && hx_count(g.zero_point) == 1;
-    g.block = hx_block_across(x, has_one ? -1 : hx_wrap_axis(call, axis, hx_rank(x)));
+    const hx_value *listed = hx_count(g.scale) > 1 ? g.scale : g.zero_point;
+    g.block = hx_block_across(x, has_one || hx_rank(listed) > 1 ? -1 : hx_wrap_axis(call, axis, hx_rank(x)));
+    for (int i = 1; hx_rank(listed) > 1 && i <= HX_MIN(hx_rank(listed), hx_rank(x)); i++)
+        if (hx_dim(listed, -i) != 1) g.block.dims[hx_rank(x) - i] = 1;
     return g;
 }
 
@@ -36,11 +39,7 @@ static hx_grid read_grid(hx_call *call, const hx_value *x, hx_level_type type) {
     const int64_t axis = hx_arg_int(call, "axis", 1), block = hx_arg_int(call, "block_size", 0);
     hx_grid g =
         hx_onnx_grid(call, x, type, hx_arg_tensor(call, "scale"), hx_arg_optional_tensor(call, "zero_point"), axis);
-    if (block == 0 || hx_count(g.scale) == 1) return g;
-    const int blocked = hx_wrap_axis(call, axis, hx_rank(x));
-    for (int i = 0; i < hx_rank(x); i++)
-        if (i == blocked || hx_rank(g.scale) != hx_rank(x) || hx_dim(g.scale, i) != 1)
-            g.block.dims[i] = i == blocked ? block : 1;
+    if (block != 0 && hx_count(g.scale) > 1) g.block.dims[hx_wrap_axis(call, axis, hx_rank(x))] = block;
     return g;
 }
 

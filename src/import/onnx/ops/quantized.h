@@ -11,8 +11,8 @@ typedef struct hx_level_type {
     int bits;
 } hx_level_type;
 
-/* The grid that two inputs give, for levels of this type in x's shape. Several scales lie along `axis`. The zero point
- * may be absent. */
+/* The grid that two inputs give, for levels of this type in x's shape. A vector of scales lies along `axis`, and
+ * scales with more axes broadcast to x. The zero point may be absent. */
 hx_grid hx_onnx_grid(hx_call *call, const hx_value *x, hx_level_type type, hx_tensor *scale, hx_tensor *zero_point,
                      int64_t axis);
 hx_value *hx_onnx_dequantize(hx_call *call, hx_tensor *levels, hx_tensor *scale, hx_tensor *zero_point, int64_t axis);
