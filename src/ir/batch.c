@@ -58,10 +58,11 @@ static bool mark_needed(prover *p) {
     for (size_t i = 0; i < p->result_count; i++) p->is_needed[flat_value(p, graph->outputs[i])->id] = true;
     spread_need(p);
     bool carries_state = false;
-    for (const hx_variable *v = graph->variables; v < graph->variables + graph->variable_count; v++)
-        carries_state |= v->update && p->is_needed[flat_value(p, v->value)->id];
-    for (const hx_variable *v = graph->variables; v < graph->variables + graph->variable_count; v++)
-        if (v->update) p->is_needed[flat_value(p, v->update)->id] = true;
+    const hx_variable *variables = graph->variables;
+    for (size_t i = 0; i < graph->variable_count; i++)
+        carries_state |= variables[i].update && p->is_needed[flat_value(p, variables[i].value)->id];
+    for (size_t i = 0; i < graph->variable_count; i++)
+        if (variables[i].update) p->is_needed[flat_value(p, variables[i].update)->id] = true;
     spread_need(p);
     return carries_state;
 }
