@@ -179,7 +179,8 @@ static hx_batch_kind test_hypothesis(prover *p) {
     if (!holds) return HX_BATCH_NONE;
 
     const hx_graph *graph = p->graph;
-    for (const hx_variable *v = graph->variables; v < graph->variables + graph->variable_count; v++) {
+    for (size_t k = 0; k < graph->variable_count; k++) {
+        const hx_variable *v = &graph->variables[k];
         if (!v->update) continue;
         if (facts_of(p, v->update)->stride) {
             p->state_with_rows = v->value->name;
@@ -257,8 +258,8 @@ static hx_batch_axis unit_axis(const hx_value *value, bool only_first) {
  * traced through reshapes, and it affects only how results are stacked, so it is guessed from the shapes. */
 static void record_single_row(hx_arena *arena, prover *p, hx_batch *out) {
     const hx_graph *graph = p->graph;
-    for (const hx_variable *v = graph->variables; v < graph->variables + graph->variable_count; v++)
-        if (v->update) p->state_with_rows = v->value->name;
+    for (size_t k = 0; k < graph->variable_count; k++)
+        if (graph->variables[k].update) p->state_with_rows = graph->variables[k].value->name;
     if (p->state_with_rows) {
         record(arena, p, HX_BATCH_NONE, out);
         return;
