@@ -142,6 +142,25 @@ def test_a_fused_operator_agrees_with_onnx_runtime(build, tmp_path):
     check_draws(build, DRAWS, tmp_path)
 
 
+def test_each_step_of_a_decoder_agrees_with_onnx_runtime(tmp_path):
+    """As ONNX Runtime's model builder writes a layer: the lengths come from the mask, and the cache grows."""
+    draw, caches = Draw(0), [np.zeros((1, 2, 0, 16), np.float32)] * 2
+    table, packed, angles = draw.floats(11, 32), draw.floats(32, 128) / 6, draw.floats(8, 8)
+    for length in (3, 1, 1):
+        graph, total = Graph(), caches[0].shape[2] + length
+        x = graph("Gather", table, Fed(draw.integers([1, length], 0, 10)))
+        mask = graph.name_of(Fed(np.ones((1, total), np.int64)))
+        last = graph("Cast", graph("Sub", graph("ReduceSum", mask, [1]), [1]), to=onnx.TensorProto.INT32)
+        size = graph("Cast", graph("Gather", graph("Shape", mask), np.int64(1)), to=onnx.TensorProto.INT32)
+        model = graph.model(graph(
+            MS + "GroupQueryAttention", graph("MatMul", x, packed), None, None, *map(Fed, caches), last, size,
+            np.cos(angles), np.sin(angles), num_heads=4, kv_num_heads=2, do_rotary=1, results=3,
+        ))  # fmt: skip
+        expected = run_onnx_runtime(model, graph.feeds)
+        check_results(model, graph.feeds, expected, tmp_path)
+        caches = expected[1:]
+
+
 def written_out(graph, op, x, draw):
     """The fused op on x [2, 3, 4, 8], and the same in ONNX's own ops."""
     scale, bias, skip = draw.floats(8), draw.floats(8), draw.floats(2, 3, 4, 8)

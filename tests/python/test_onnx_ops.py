@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto
 
 import hexcast
+from harness import needs_emulator
 from onnx_conformance.difference import (
     DRAWS,
     Draw,
@@ -487,7 +488,7 @@ def test_a_window_at_a_position_that_is_an_input_never_wraps_around(step, tmp_pa
         for first in (-6, -4, 0, 3):
             np.testing.assert_array_equal(run(np.int64([first])), table[first : first + 3 : step])
         for first in (-7, -3, -2, -1, 4):
-            with pytest.raises(hexcast.Error, match=r"negative start|out of range"):
+            with pytest.raises(hexcast.Error, match=f"index {first if first < 0 else 6} is out of range"):
                 run(np.int64([first]))
 
 
@@ -500,6 +501,24 @@ def test_a_window_at_a_position_that_is_an_input_keeps_its_length(tmp_path):
     check_results(model, graph.feeds, [table[4:7], np.arange(4, 7)], tmp_path)
     program = compile_model(model, tmp_path)
     assert [(output.shape, output.bounded_axis) for output in program.forward.outputs] == [((3, 2), None), ((3,), None)]
+
+
+@needs_emulator
+def test_a_window_at_a_position_that_is_an_input_runs_on_the_npu(tmp_path):
+    graph, draw = Graph(), Draw(0)
+    start = graph.name_of(Fed(np.int64([1])))
+    rows = graph("Slice", draw.floats(16, 8), start, graph("Add", start, [3]), [0])
+    model = graph.model(graph("MatMul", graph("Add", rows, Fed(draw.floats(3, 8))), draw.floats(8, 8)))
+    with compile_model(model, tmp_path, soc="SM8650", require_npu=True) as program:
+        np.testing.assert_allclose(program(*graph.feeds.values()), run_onnx_runtime(model, graph.feeds)[0], atol=0.02)
+        with pytest.raises(hexcast.Error, match="index -3 is out of range"):
+            program(np.int64([-3]), graph.feeds["input1"])
+
+
+def test_a_range_of_huge_integers_is_exact(tmp_path):
+    graph = Graph()
+    model = graph.model(graph("Add", Fed(np.int64(0)), graph("Range", *np.int64([2**60, 2**60 + 5, 2]))))
+    check_results(model, graph.feeds, [2**60 + np.int64([0, 2, 4])], tmp_path)
 
 
 def test_an_attribute_value_that_is_not_supported_is_refused_by_name(tmp_path):

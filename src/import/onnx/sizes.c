@@ -106,6 +106,9 @@ hx_tensor *hx_fold_known_sizes(hx_builder *b, hx_tensor *tensor) {
 }
 
 bool hx_fixed_distance(hx_number start, hx_number end, int64_t *out) {
+    if (!start.value && !end.value)
+        return start.dtype == HX_I64 && end.dtype == HX_I64 &&
+               !__builtin_sub_overflow(end.integer, start.integer, out) && *out >= 0;
     const hx_node *sum = start.value && end.value ? hx_made_by(end.value, HX_OP_ADD) : NULL;
     double distance;
     for (int side = 0; sum && side < 2; side++)

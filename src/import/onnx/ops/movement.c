@@ -54,19 +54,23 @@ static hx_tensor *sliced_backward(hx_call *call, hx_tensor *x, int axis, hx_numb
     return hx_view_slice(call->b, x, axis, length ? first : 0, length, length > 1 ? step : 1);
 }
 
+/* A slice of fixed length at a position that depends on the data. Where ONNX would give a shorter one, an index is out
+ * of range and the run fails. So the positions count from the end only if the slice's end does too. */
+static hx_tensor *window_at(hx_builder *b, hx_tensor *x, int axis, hx_value *start, hx_value *end, int64_t length,
+                            int64_t step) {
+    hx_value *wrapped = hx_plus(b, start, (double)x->shape.dims[axis]);
+    hx_value *first = hx_where(b, hx_min(b, hx_is_below(b, end, 0), hx_is_above(b, wrapped, -1)), wrapped, start);
+    hx_value *positions = hx_add(b, hx_mul(b, hx_iota(b, HX_I64, length), hx_int_scalar(b, HX_I64, step)), first);
+    return hx_tensor_like(b, x, hx_gather(b, hx_tensor_read(b, x), positions, axis), x->dtype);
+}
+
 static hx_tensor *sliced_forward(hx_call *call, hx_tensor *x, int axis, hx_number start, hx_number end, int64_t step) {
     hx_builder *b = call->b;
-    hx_shape shape = x->shape;
     int64_t distance;
-    if (!x->lengths[axis] && !hx_bounded_axes(x) && hx_fixed_distance(start, end, &distance)) {
-        shape.dims[axis] = distance ? (distance - 1) / step + 1 : 0;
-        hx_assert(b, hx_at_most(b, hx_is_below(b, start.value, 0), hx_is_below(b, end.value, 0)),
-                  "a Slice of fixed length has a negative start, and an end that is not negative");
-        return hx_aten(call, "slice.Tensor", HX_ARG("self", x), HX_ARG("dim", axis), HX_ARG("start", start),
-                       HX_ARG("end", end), HX_ARG("step", step), HX_RESULT_SHAPE(shape));
-    }
+    if (start.value && !hx_bounded_axes(x) && hx_fixed_distance(start, end, &distance))
+        return window_at(b, x, axis, start.value, end.value, distance ? (distance - 1) / step + 1 : 0, step);
     /* With limits on its start, the slice becomes one whose length depends on the data. */
-    double size = (double)shape.dims[axis];
+    double size = (double)x->shape.dims[axis];
     if (start.value)
         start.value = hx_binary_number(b, HX_OP_MIN, hx_binary_number(b, HX_OP_MAX, start.value, -size), size);
     return hx_aten(call, "slice.Tensor", HX_ARG("self", x), HX_ARG("dim", axis), HX_ARG("start", start),
