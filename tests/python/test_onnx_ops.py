@@ -29,7 +29,7 @@ def drawn(build):
 def window(draw, kernel, dilates=True):
     """Random strides, dilations and padding. ONNX Runtime computes SAME padding only for plain, overlapping windows."""
     count = len(kernel)
-    auto_pad = draw.one_of(None, None, None, "VALID", "SAME_UPPER", "SAME_LOWER")
+    auto_pad = draw.one_of(None, None, "", "VALID", "SAME_UPPER", "SAME_LOWER")
     is_same = auto_pad in ("SAME_UPPER", "SAME_LOWER")
     return {
         "auto_pad": auto_pad,

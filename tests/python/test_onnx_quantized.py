@@ -214,7 +214,14 @@ def test_the_scales_of_a_batch_of_matrices_broadcast(tmp_path, shape):
     assert abs(levels - compile_onnx(path).run({"x": x})).max() <= 1
 
 
+def test_scales_that_do_not_fit_their_blocks_are_refused(tmp_path):
+    text = "net (int8[4,4] x) => (float[4,4] y) { y = DequantizeLinear<axis=1, block_size=2>(x, s) }"
+    with pytest.raises(AssertionError, match="its scales do not fit its block_size"):
+        compile_onnx(save(tmp_path / "model.onnx", text, s=normal(2, 4)))
+
+
 RARE_OPERATORS = {
+    "QLinearSoftmax": "y = com.microsoft.QLinearSoftmax<opset=11>(x, s, z, step, zero)",
     "QLinearWhere": "c = Greater(x, z) y = com.microsoft.QLinearWhere(c, x, s, z, other, t, u, t, z)",
     "QLinearReduceMean": "y = com.microsoft.QLinearReduceMean<axes=[1], keepdims=1>(x, s, z, t, u)",
     "QAttention": "a = com.microsoft.QAttention<num_heads=2>(x, w, b, s, ws, ends, z, wz) y = QuantizeLinear(a, t, z)",
@@ -227,7 +234,7 @@ def test_an_operator_that_few_files_have(tmp_path, op):
     weights = {"s": np.float32(0.02), "t": np.float32(0.03), "z": np.uint8(120), "u": np.uint8(100)}
     weights |= {"other": RANDOM.integers(0, 256, 8, np.uint8), "b": normal(24), "ends": np.int32([4, 2])}
     weights |= {"w": RANDOM.integers(0, 128, (8, 24), np.uint8), "wz": RANDOM.integers(60, 70, 24, np.uint8)}
-    weights["ws"] = 0.005 + abs(normal(24, deviation=0.002))
+    weights |= {"ws": 0.005 + abs(normal(24, deviation=0.002)), "step": np.float32(1 / 256), "zero": np.uint8(0)}
     path, x = save(tmp_path / "model.onnx", text, **weights), RANDOM.integers(0, 256, (2, 4, 8), np.uint8)
     if op == "QLinearReduceMean":  # ONNX Runtime has no kernel for it
         levels = np.rint((x - 120.0).mean(1, keepdims=True) * 0.02 / 0.03) + 100

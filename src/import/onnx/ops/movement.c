@@ -47,7 +47,7 @@ static hx_tensor *sliced_backward(hx_call *call, hx_tensor *x, int axis, hx_numb
     if (x->lengths[axis]) {
         if (step != -1 || (start.integer != -1 && start.integer < size) || end.integer >= -size)
             hx_refuse(call, "an axis whose length depends on the data can be reversed only as a whole");
-        return hx_keep_lengths(call->b, hx_aten(call, "flip", HX_ARG("self", x), HX_ARG("dims", HX_INTS(axis))), x, ~0);
+        return hx_flipped(call, x, axis);
     }
     int64_t first = clamped_bound(start.integer, size, 0), last = clamped_bound(end.integer, size, -1);
     int64_t length = first > last ? 1 - (first - last - 1) / step : 0;

@@ -49,7 +49,8 @@ hx_tensor *hx_remove_unit_axes(hx_call *call, hx_tensor *x, int axes);
 hx_tensor *hx_swap_last_axes(hx_builder *b, hx_tensor *x);
 /* One element along an axis, which is removed. */
 hx_tensor *hx_take_item(hx_call *call, hx_tensor *x, int axis, int64_t index);
-/* Reverses an axis. */
+/* These reverse an axis. A tensor's may be bounded. */
+hx_tensor *hx_flipped(hx_call *call, hx_tensor *x, int axis);
 hx_value *hx_reversed(hx_builder *b, hx_value *x, int axis);
 
 #endif

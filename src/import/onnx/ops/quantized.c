@@ -4,8 +4,7 @@
 #include <float.h>
 #include <string.h>
 
-#include "import/core/axes.h"
-#include "import/onnx/ops/families.h"
+#include "import/onnx/ops/operands.h"
 #include "import/stages.h"
 
 static hx_value *as_reals(hx_call *call, hx_tensor *tensor) {
@@ -39,7 +38,13 @@ static hx_grid read_grid(hx_call *call, const hx_value *x, hx_level_type type) {
     const int64_t axis = hx_arg_int(call, "axis", 1), block = hx_arg_int(call, "block_size", 0);
     hx_grid g =
         hx_onnx_grid(call, x, type, hx_arg_tensor(call, "scale"), hx_arg_optional_tensor(call, "zero_point"), axis);
-    if (block != 0 && hx_count(g.scale) > 1) g.block.dims[hx_wrap_axis(call, axis, hx_rank(x))] = block;
+    if (block == 0 || hx_count(g.scale) == 1) return g;
+    const int blocked = hx_wrap_axis(call, axis, hx_rank(x));
+    g.block.dims[blocked] = block;
+    hx_expect(call,
+              block > 0 && hx_rank(g.scale) == hx_rank(x) &&
+                  hx_dim(g.scale, blocked) == (hx_dim(x, blocked) - 1) / block + 1,
+              "its scales do not fit its block_size");
     return g;
 }
 

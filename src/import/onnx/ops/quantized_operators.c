@@ -37,7 +37,9 @@ static void yield_op(hx_call *call, const char *op, hx_value **in, int count) {
     target t = read_target(call, hx_arg_tensor(call, "a")->dtype);
     bool is_channels_last = hx_arg_int(call, "channels_last", 0);
     if (is_channels_last) in[0] = hx_move_axis(b, in[0], -1, 1);
-    hx_value *y = hx_onnx_call(call, op, (int)hx_arg_int(call, "opset", USUAL_OPSET), in, count);
+    /* QLinearSoftmax's default axis is the last, whatever its opset. */
+    bool is_old = hx_arg_int(call, "opset", USUAL_OPSET) < USUAL_OPSET && hx_has_arg(call, "axis");
+    hx_value *y = hx_onnx_call(call, op, USUAL_OPSET - is_old, in, count);
     yield_as(call, is_channels_last ? hx_move_axis(b, y, 1, -1) : y, t);
 }
 

@@ -75,18 +75,14 @@ static void reduce(hx_call *call) {
                     hx_remove_unit_axes(call, reduced(call, call->variant, x, axes), keeps ? 0 : hx_axis_mask(axes)));
 }
 
-static hx_tensor *flipped(hx_call *call, hx_tensor *x, int axis) {
-    return hx_keep_lengths(call->b, hx_aten(call, "flip", HX_ARG("self", x), HX_ARG("dims", HX_INTS(axis))), x, ~0);
-}
-
 static void index_of_extreme(hx_call *call) {
     hx_builder *b = call->b;
     hx_tensor *x = hx_arg_tensor(call, "data");
     int axis = hx_arg_axis(call, "axis", x->shape.rank, 0);
     bool takes_last = hx_arg_bool(call, "select_last_index", false);
-    hx_tensor *y =
-        hx_aten(call, call->variant == LARGEST ? "argmax" : "argmin",
-                HX_ARG("self", takes_last ? flipped(call, x, axis) : x), HX_ARG("dim", axis), HX_ARG("keepdim", true));
+    hx_tensor *y = hx_aten(call, call->variant == LARGEST ? "argmax" : "argmin",
+                           HX_ARG("self", takes_last ? hx_flipped(call, x, axis) : x), HX_ARG("dim", axis),
+                           HX_ARG("keepdim", true));
     y = hx_keep_lengths(b, y, x, ~(1 << axis));
     if (takes_last)
         y = hx_tensor_like(b, y, hx_sub(b, hx_plus(b, hx_extent_of(b, x, axis).length, -1), hx_tensor_read(b, y)),
@@ -111,12 +107,12 @@ static void running_total(hx_call *call) {
     int axis = hx_arg_axis(call, "axis", x->shape.rank, 0);
     bool reverses = hx_arg_bool(call, "reverse", false);
     if (!hx_has_rank(call, x, 1, HX_MAX_RANK)) return;
-    hx_value *y = hx_tensor_read(b, reverses ? flipped(call, x, axis) : x);
+    hx_value *y = hx_tensor_read(b, reverses ? hx_flipped(call, x, axis) : x);
     if (hx_arg_bool(call, "exclusive", false))
         y = hx_slice(b, hx_pad(b, y, axis, 1, 0, call->variant == PRODUCT), axis, 0, x->shape.dims[axis], 1);
     const char *op = call->variant == SUM ? "cumsum" : call->variant == PRODUCT ? "cumprod" : "logcumsumexp";
     x = hx_tensor_like(b, x, hx_aten_value(call, op, HX_ARG("self", y), HX_ARG("dim", axis)), x->dtype);
-    hx_yield_tensor(call, reverses ? flipped(call, x, axis) : x);
+    hx_yield_tensor(call, reverses ? hx_flipped(call, x, axis) : x);
 }
 
 /* The axis of a log-softmax, as a mask, or 0 for any other node. In float64 it is x - log(sum(exp(x))). */

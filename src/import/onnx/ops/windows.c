@@ -39,7 +39,8 @@ static window read_window(hx_call *call, int count, const hx_tensor *weight, con
     if (!hx_expect(call, weight ? weight->shape.rank == count + 2 : hx_has_arg(call, kernel_name),
                    "its kernel does not fit its input"))
         return (window){0};
-    window w = {count, hx_arg_choice(call, "auto_pad", "NOTSET VALID SAME_UPPER SAME_LOWER")};
+    const char *mode = hx_arg_text(call, "auto_pad", ""); /* ONNX Runtime takes an empty one as NOTSET */
+    window w = {count, *mode ? hx_choice_of(call, "auto_pad", mode, "NOTSET VALID SAME_UPPER SAME_LOWER") : NOTSET};
     read_settings(call, kernel_name, count, 1, w.kernel);
     read_settings(call, "strides", count, 1, w.stride);
     read_settings(call, "dilations", count, 1, w.dilation);
