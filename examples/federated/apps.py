@@ -1,6 +1,7 @@
 """The Flower app: what each client runs, and what the server runs."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from flwr.app import Context
@@ -12,7 +13,7 @@ import hexcast
 import hexcast.flower
 
 BATCH = 32
-TRAINING = {"optimizer": "sgd", "lr": 0.02, "momentum": 0.5}
+TRAINING: dict[str, Any] = {"optimizer": "sgd", "lr": 0.02, "momentum": 0.5}
 
 
 def batches(path: str, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -148,8 +148,10 @@ hx_status hx_image_set_read(const hx_image_set *set, size_t call, void *const *b
     uint8_t *out = buffers[set->input];
     for (size_t i = 0; i < count; i++) HX_TRY(read_image(set, first + i, out + i * bytes, error));
     hx_repeat_to_fill(out, count * bytes, input->bytes);
-    for (size_t i = 0; set->labels && i < set->per_call; i++)
-        hx_store_real(set->options->inputs[set->label_input]->dtype, buffers[set->label_input], i,
-                      (double)set->labels[first + i % count]);
+    if (!set->labels) return HX_OK;
+    const hx_tensor_info *labels = set->options->inputs[set->label_input];
+    for (size_t i = 0; i < count; i++)
+        hx_store_real(labels->dtype, buffers[set->label_input], i, (double)set->labels[first + i]);
+    hx_repeat_to_fill(buffers[set->label_input], count * hx_dtype_size(labels->dtype), labels->bytes);
     return HX_OK;
 }

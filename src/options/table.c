@@ -345,10 +345,10 @@ const hx_option hx_option_table[] = {
 
 /* The options of `compile` that describe an export, its data or its custom ops. from-pretrained makes the export. */
 static bool describes_export(const hx_option *option) {
-    static const char *const names[] = {"calib",     "input",    "logits",      "shape",  "state",      "attach",
-                                        "define-op", "capacity", "frame-input", "plugin", "op-package", "qnn-op",
-                                        "loss",      "holdout",  "encodings",   "pad",    "port",       "qat",
-                                        "qat-data",  "qat-steps"};
+    static const char *const names[] = {"calib",      "input",     "logits",   "shape",       "state",
+                                        "attach",     "define-op", "capacity", "frame-input", "plugin",
+                                        "op-package", "qnn-op",    "loss",     "holdout",     "encodings",
+                                        "pad",        "port",      "qat",      "qat-data",    "qat-steps"};
     for (size_t i = 0; i < HX_COUNT(names); i++)
         if (strcmp(option->name, names[i]) == 0) return true;
     return option->commands == READS_IMAGES;
