@@ -1,4 +1,4 @@
-"""Compiles PyTorch models for the Hexagon NPU and the CPU, and runs them.
+"""Compiles PyTorch and ONNX models for the Hexagon NPU and the CPU, and runs them.
 
     program = hexcast.compile(model.eval(), (x,), soc="SM8650")
     y = program(x)

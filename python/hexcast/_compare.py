@@ -64,7 +64,7 @@ def _sources_of(program: Program, model: StrPath | None, weights: Any, define_op
     if model is None and program._sources and weights is None and define_op is None:
         return program._sources
     if model is None:
-        raise bad_argument("give model=, the .pt2 that the program was compiled from, with any weights= and define_op=")
+        raise bad_argument("give model=, the file that the program was compiled from, with any weights= and define_op=")
     sources = Sources()
     sources.add_model(None, Path(model))
     sources.set_weights(weights)
@@ -117,7 +117,7 @@ def compare(
 ) -> Comparison:
     """Compares every tensor of a program with its model's, on `input` or else on the example inputs.
 
-    A program from `compile` knows its model. One from `load` needs `model`, the .pt2 that it was compiled from, with
+    A program from `compile` knows its model. One from `load` needs `model`, the file that it was compiled from, with
     the same `weights` and `define_op`. `calibration` is the data that it was calibrated on, which makes the trial of a
     fix exact. The other keywords are the flags of `hexcast compare`.
 

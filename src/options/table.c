@@ -217,7 +217,7 @@ const hx_option hx_option_table[] = {
      "where --precision auto and --tune write their choices (default: PROGRAM.config.json)", HX_OPT_WRITES_FILE, .updates = "config"},
 
     {"input", "[METHOD=]DATA", HX_CMD_COMPARE, HX_OPT_LIST, AT(compare.input_paths),
-     "the samples to compare on (default: the one saved in the .pt2)", HX_OPT_READS_DATA},
+     "the samples to compare on (default: a .pt2's own, or a made-up one)", HX_OPT_READS_DATA},
     {"calib", "[METHOD=]DATA", HX_CMD_COMPARE, HX_OPT_LIST, AT(compare.calibration_paths),
      "the program's calibration data, for trying a fix (default: the inputs)", HX_OPT_READS_DATA},
     {"save-fix", "FILE", HX_CMD_COMPARE, HX_OPT_TEXT, AT(compare.fix_path),

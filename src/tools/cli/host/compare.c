@@ -170,7 +170,7 @@ static hx_status compare_command(cli_context *cli, hx_error *error) {
 const cli_command cli_compare_command = {
     .id = HX_CMD_COMPARE,
     .name = "compare",
-    .synopsis = "MODEL.pt2 PROGRAM.hxp [OPTION...]",
+    .synopsis = "MODEL PROGRAM.hxp [OPTION...]",
     .summary = "Find the layer where a program's numbers leave the model's",
     .example = "model.pt2 model.hxp --input photos/ --html report.html",
     .operand = "a model (.pt2 or .onnx) and a program (.hxp)",

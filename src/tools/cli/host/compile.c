@@ -64,7 +64,7 @@ static hx_status compile_command(cli_context *cli, hx_error *error) {
 const cli_command cli_compile_command = {
     .id = HX_CMD_COMPILE,
     .name = "compile",
-    .synopsis = "[METHOD=]MODEL.pt2... -o PROGRAM.hxp [OPTION...]",
+    .synopsis = "[METHOD=]MODEL... -o PROGRAM.hxp [OPTION...]",
     .summary = "Compile models saved by torch.export.save, and check the result",
     .example = "model.pt2 -o model.hxp --soc SM8650 --precision w8a8 --calib photos/",
     .operand = "a model (.pt2 or .onnx)",

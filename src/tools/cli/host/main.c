@@ -19,7 +19,7 @@ int main(int argc, char **argv) {
                                                   &cli_train_command,    &cli_fetch_command,   NULL};
     static const cli_program program = {
         .name = "hexcast",
-        .summary = "Compiles PyTorch models for Qualcomm's Hexagon NPU and for the CPU, and runs them.",
+        .summary = "Compiles PyTorch and ONNX models for Qualcomm's Hexagon NPU and for the CPU, and runs them.",
         .commands = commands,
         .formats = &hx_all_formats,
         .run = cli_run_on_host,
