@@ -110,6 +110,7 @@ static bool has_upper_clamp(const hx_value *value) {
 static bool can_be_divided(const hx_quantizer *q, const hx_value *value) {
     const hx_node *node = value->producer;
     if (!node || hx_notes(q, value)->is_result || q->nodes[node->id].float_reason) return false;
+    if (q->nodes[node->id].needs_16_bits) return false; /* its range is wider than its channels' statistics */
     if (hx_op_is_norm(node->op)) return hx_is_constant(node->in[1]);
     return commutes(node) || joins_channels(node) || hx_has_own_weight(q, node);
 }

@@ -13,6 +13,8 @@
 #define LEAST_NORM_DB 45
 /* 16 bits hold angles up to this size, with their headroom, to within 0.003. */
 #define LARGEST_ENCODED_ANGLE 128
+/* How many nodes may lie between a position and the angle that is computed from it. */
+#define MOST_ANGLE_STEPS 8
 
 /* Whether the node is a GRID_SAMPLE that the NPU takes in 16 bits, and not in fp16. HTP gets it wrong if the image is
  * one pixel wide. */
@@ -23,10 +25,26 @@ static bool samples_in_16_bits(const hx_quantizer *q, const hx_node *node) {
     return q->options.lacks_float || hx_rank(node->in[0]) == 5;
 }
 
+static bool is_arithmetic(const hx_node *node) {
+    return node && (hx_op_has(node->op, HX_POINTWISE | HX_MOVES) || node->op == HX_OP_MATMUL);
+}
+
+/* Whether the value grows with state or with an integer input. Calibration seldom sees the last positions. */
+static bool grows_with_position(const hx_value *value, int steps_left) {
+    const hx_node *node = value->producer;
+    hx_dtype dtype = value->type.dtype;
+    if (value->role == HX_STATE || (value->role == HX_INPUT && (dtype == HX_I32 || dtype == HX_I64))) return true;
+    if (!steps_left || dtype == HX_BOOL || !is_arithmetic(node)) return false;
+    for (int i = 0; i < (node->op == HX_OP_GATHER ? 1 : node->input_count); i++)
+        if (grows_with_position(node->in[i], steps_left - 1)) return true;
+    return false;
+}
+
 /* Whether the node is a sine or cosine that is better off in 16 bits on the NPU than in float on the CPU. */
 static bool turns_in_16_bits(const hx_quantizer *q, const hx_node *node) {
     return (node->op == HX_OP_SIN || node->op == HX_OP_COS) && q->options.lacks_float &&
-           hx_range_peak(hx_notes(q, node->in[0])->seen) <= LARGEST_ENCODED_ANGLE;
+           hx_range_peak(hx_notes(q, node->in[0])->seen) <= LARGEST_ENCODED_ANGLE &&
+           !grows_with_position(node->in[0], MOST_ANGLE_STEPS);
 }
 
 static const char *why_not_encoded(const hx_quantizer *q, const hx_value *value) {
@@ -109,9 +127,31 @@ static void widen_coordinates(hx_quantizer *q) {
         q->nodes[i].needs_16_bits |= samples_in_16_bits(q, node) || turns_in_16_bits(q, node);
         for (int j = node->op == HX_OP_GRID_SAMPLE; j < node->input_count && q->nodes[i].needs_16_bits; j++) {
             const hx_node *producer = node->in[j]->producer;
-            if (producer && (hx_op_has(producer->op, HX_POINTWISE | HX_MOVES) || producer->op == HX_OP_MATMUL))
-                q->nodes[producer->id].needs_16_bits = true;
+            if (is_arithmetic(producer)) q->nodes[producer->id].needs_16_bits = true;
         }
+    }
+}
+
+/* The range of the result, whatever values the operands take in their own ranges. Empty if that is not simple. */
+static hx_range possible_range(const hx_quantizer *q, const hx_node *node) {
+    if (node->op == HX_OP_SIN || node->op == HX_OP_COS) return (hx_range){-1, 1};
+    hx_range x = hx_notes(q, node->in[0])->seen, y = hx_notes(q, node->in[node->input_count - 1])->seen;
+    if (node->op == HX_OP_ADD) return (hx_range){x.lowest + y.lowest, x.highest + y.highest};
+    if (node->op == HX_OP_SUB) return (hx_range){x.lowest - y.highest, x.highest - y.lowest};
+    hx_range moved = HX_EMPTY_RANGE;
+    for (int i = 0; i < node->input_count && hx_op_has(node->op, HX_MOVES); i++)
+        if (hx_is_float32(node->in[i])) moved = hx_range_union(moved, hx_notes(q, node->in[i])->seen);
+    return moved;
+}
+
+/* A rotary angle is the sum of two lookups, and calibration at early positions reads only zeros from one of them. So
+ * angles and coordinates get room for more than was seen. */
+static void widen_coordinate_ranges(hx_quantizer *q) {
+    for (size_t i = 0; i < q->graph->node_count; i++) {
+        const hx_node *node = q->graph->nodes[i];
+        if (!q->nodes[i].needs_16_bits || q->nodes[i].float_reason || !hx_is_float32(node->out[0])) continue;
+        hx_value_notes *result = hx_notes(q, node->out[0]);
+        result->seen = hx_range_union(result->seen, possible_range(q, node));
     }
 }
 
@@ -199,6 +239,7 @@ hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error) {
     for (size_t i = 0; i < graph->node_count; i++) q->nodes[i].float_reason = why_not_quantized(q, graph->nodes[i]);
     keep_exact_arithmetic(q, exact_uses, by_node + 3 * graph->node_count);
     widen_coordinates(q);
+    widen_coordinate_ranges(q);
     keep_unlike_parts(q, marks, marks + graph->value_count);
     keep_decoding(q, by_node, by_node + graph->node_count, by_node + 2 * graph->node_count);
     for (size_t i = 0; i < graph->variable_count; i++)

@@ -8,10 +8,11 @@ import functools
 import pytest
 import torch
 from graphs import Graph
+from safetensors.torch import save_file
 from torch import nn
 from trials import try_graphs
 
-from harness import hexcast, needs_emulator
+from harness import hexcast, needs_emulator, sqnr_db
 
 pytestmark = needs_emulator
 V68, V69, V73_WITHOUT_FP16 = "QCS6490", "SM8450", "SM8635"
@@ -115,6 +116,23 @@ def test_a_float_mask_is_an_input(export, fill):
     mask[2] = -torch.inf if fill == -torch.inf else 0
     attend = nn.functional.scaled_dot_product_attention
     check_whole(export(lambda x, mask: attend(x, x, x, mask), (torch.randn(1, 2, 12, 16), mask)), V68, min_db=60)
+
+
+@pytest.mark.parametrize("is_rotary", [True, False])
+def test_an_angle_is_right_at_positions_that_calibration_did_not_see(export, is_rotary):
+    frequencies = torch.logspace(0, -2, 16)
+
+    def embed(x, positions):
+        column = positions.float()[:, None]
+        angles = column * frequencies if is_rotary else (column + 0.5) / (1 / frequencies)
+        return x + torch.cat([angles.sin(), angles.cos()], -1)
+
+    x, late = torch.randn(8, 32), torch.arange(8) + 300
+    case = export(embed, (x, torch.arange(8) * 6))
+    report = case.compile("--soc", V68, "--precision", "w8a16", "--calib", case.inputs, "--no-estimate")
+    assert bool(report["cpu_nodes"]) != is_rotary
+    save_file({"x_0": x, "x_1": late}, case.inputs)
+    assert sqnr_db(embed(x, late).numpy(), case.run()["output_0"]) > 60
 
 
 def test_each_chip_of_one_compile_gets_its_own_forms(export):
