@@ -220,6 +220,16 @@ def test_a_narrow_cache_is_not_converted_at_each_step(decoder, tmp_path, dtype, 
 
 
 @needs_emulator
+def test_the_config_of_auto_keeps_its_wide_cache(decoder, tmp_path):
+    flags, config = (*NPU, "--no-verify", "--no-estimate", *decoder().calibration(tmp_path)), tmp_path / "chosen.json"
+    auto = ("--precision", "auto", "--min-sqnr", 10, "--pin", "*=w8a16", "--save-config", config)
+    model = (decoder().path, "-o", tmp_path / "auto.hxp", *SHAPES)
+    chosen = hexcast_json("compile", *model, *flags, *auto, status=3)  # prefill has only one call
+    assert {state["dtype"] for state in chosen["state"]} == {"uint16"}
+    assert decoder().compile(tmp_path, *flags, "--config", config)[1]["state"] == chosen["state"]
+
+
+@needs_emulator
 def test_the_cpu_predicts_the_quantized_npu(decoder, tmp_path):
     flags = ("--precision", "w4a16", "--min-sqnr", 12, *decoder().calibration(tmp_path))
     program, _ = decoder().compile(tmp_path, *flags)

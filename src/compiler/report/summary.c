@@ -37,15 +37,12 @@ void hx_report_precision(const hx_module *module, bool is_delegated, json_object
         hx_json_put_text(report, "precision", is_delegated ? "as delegated" : hx_precision_text(floats));
 }
 
-static void put_config(const hx_compile_options *options, json_object *config) {
-    hx_json_put_text(config, "precision", hx_precision_text(options->precision));
+static void put_config(const hx_compile_options *options, json_object *report) {
+    json_object *config = hx_json_put(report, "config", hx_json_options(options));
     hx_json_put_text(config, "range-method", hx_range_method_text(options->range_method));
-    if (options->weight_block > 0) hx_json_put_int(config, "weight-block", options->weight_block);
-    if (options->weight_block < 0) hx_json_put_text(config, "weight-block", "channel");
     if (options->holdout > 0) hx_json_put_int(config, "holdout", options->holdout);
     hx_json_put_strings(config, "min-sqnr", options->min_sqnr);
     hx_json_array(config, "pin");
-    hx_json_put_strings(config, "pin", options->pins);
 }
 
 static void put_quantization(const hx_quantize_findings *found, const hx_compile_options *options,
@@ -72,7 +69,7 @@ void hx_report_quantization(const hx_quantize_findings *found, const hx_compile_
 
 void hx_report_search(const hx_search_result *search, const hx_compile_options *options, json_object *report) {
     hx_json_put_text(report, "precision", hx_precision_text(HX_PRECISION_AUTO));
-    put_config(options, hx_json_put(report, "config", json_object_new_object()));
+    put_config(options, report);
     if (options->precision == HX_PRECISION_FP16)
         put_quantization(&(hx_quantize_findings){.relative_cost = search->cost.relative}, options, report);
     json_object *entry = hx_json_put(report, "cross_validation", json_object_new_object());

@@ -130,8 +130,12 @@ static int choose_bits(const narrowing *n, const cache *c) {
     if (c->has_8_bit_product) return 8;
     if (!is_stored_narrow(n, c)) return 16;
     float step = hx_affine_for(scaled(c->range, HEADROOM_AT_8_BITS), 8, true).scale;
-    bool is_accurate = c->query_peak * step / sqrtf(12) <= MOST_SCORE_ERROR && !n->options->keeps_accuracy;
-    int choice = hx_choose(n->options->choices, HX_CHOICE_CACHE_BITS, is_accurate ? EIGHT_BITS : SIXTEEN_BITS);
+    bool is_accurate = c->query_peak * step / sqrtf(12) <= MOST_SCORE_ERROR;
+    hx_choices *choices = n->options->choices;
+    /* As a selection it goes into the report's config, which then gives the same program. */
+    if (is_accurate && n->options->keeps_accuracy && !choices->selected.is_set[HX_CHOICE_CACHE_BITS])
+        hx_select(&choices->selected, HX_CHOICE_CACHE_BITS, SIXTEEN_BITS);
+    int choice = hx_choose(choices, HX_CHOICE_CACHE_BITS, is_accurate ? EIGHT_BITS : SIXTEEN_BITS);
     return choice == EIGHT_BITS ? 8 : 16;
 }
 
