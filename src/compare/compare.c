@@ -25,7 +25,8 @@
 
 typedef struct debugger {
     hx_compare_options options;
-    hx_models models; /* the model, imported once for each method that came from it */
+    hx_strings outputs; /* the paths that it may write */
+    hx_models models;   /* the model, imported once for each method that came from it */
     hx_recipe recipe;
     hx_thresholds thresholds;
     hx_choices choices;
@@ -115,8 +116,7 @@ static hx_status import_model(debugger *d, hx_error *error) {
         HX_TRY(hx_restore_method(arena_of(d), method, &source, &d->recipe, error));
     }
     HX_TRY(hx_import_models(&d->models, &d->recipe, options->qnn_dir, error));
-    const char *const outputs[] = {options->csv_path, options->dot_path, options->html_path, options->dump_path};
-    HX_TRY(hx_add_external_files(&d->models, (hx_strings){outputs, HX_COUNT(outputs)}, &(hx_strings){0}, error));
+    HX_TRY(hx_add_external_files(&d->models, d->outputs, &(hx_strings){0}, error));
     HX_TRY(hx_write_image_recipe(&d->models.module, &d->recipe.images, error));
     HX_TRY(hx_parse_thresholds(arena_of(d), options->min_sqnr, &d->thresholds, error));
     return hx_check_thresholds(&d->thresholds, &d->models.module, error);
@@ -348,11 +348,13 @@ static hx_status check_options(debugger *d, hx_error *error) {
         return hx_fail(error, HX_BAD_ARGUMENT, "the reference is unknown, or tap_mb is negative");
     const char *const outputs[] = {options->csv_path, options->dot_path, options->html_path, options->dump_path,
                                    options->fix_path};
+    d->outputs =
+        (hx_strings){hx_arena_copy(arena_of(d), outputs, HX_COUNT(outputs), sizeof *outputs), HX_COUNT(outputs)};
+    if (!d->outputs.items) return hx_fail_memory(error);
     const char *const files[] = {options->model_path, options->program_path, options->weights_path};
     const hx_strings read[] = {
         {files, HX_COUNT(files)}, options->input_paths, options->op_bodies, options->calibration_paths};
-    return hx_check_outputs(arena_of(d), (hx_strings){outputs, HX_COUNT(outputs)}, read, HX_COUNT(read),
-                            options->custom_ops, error);
+    return hx_check_outputs(arena_of(d), d->outputs, read, HX_COUNT(read), options->custom_ops, error);
 }
 
 static void start_report(debugger *d) {

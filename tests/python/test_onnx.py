@@ -167,6 +167,10 @@ def test_external_weights_are_not_overwritten(save, tmp_path):
     weights, path = noise(9), save(with_external_weight("weights.bin"))
     weights.tofile(tmp_path / "weights.bin")
     assert "would overwrite" in hexcast_error("compile", path, "-o", tmp_path / "weights.bin", status=2)["message"]
+    hexcast_json("compile", path, "-o", tmp_path / "program.hxp")
+    for flag in ("--csv", "--save-fix"):
+        error = hexcast_error("compare", path, tmp_path / "program.hxp", flag, tmp_path / "weights.bin", status=2)
+        assert "would overwrite" in error["message"]
     assert (tmp_path / "weights.bin").read_bytes() == weights.tobytes()
 
 
