@@ -172,7 +172,8 @@ static hx_status confirm_on_npu(const hx_recompile *r, const hx_comparison *comp
     HX_TRY(try_on_npu(r, comparison, remote, true, fix, error));
     if (!fix->is_enough && wide.count) {
         hx_fix other = *fix;
-        HX_TRY(hx_join_strings(comparison->arena, r->request.options.pins, wide, &other.options.pins, error));
+        HX_TRY(hx_join_strings(comparison->arena, hx_pins_for(&r->request, fix->options.precision), wide,
+                               &other.options.pins, error));
         HX_TRY(try_on_npu(r, comparison, remote, true, &other, error));
         if (other.expected_db > fix->expected_db) *fix = other;
     }
@@ -196,6 +197,7 @@ static hx_status take_choice(const hx_recompile *r, const hx_comparison *compari
     fix->before = choice->first.start_cost;
     fix->after = choice->chosen.cost;
     fix->options.precision = choice->precision;
+    fix->options.pins = hx_pins_for(&r->request, choice->precision);
     if (choice->chosen.takes_half) {
         fix->options.pins = (hx_strings){0};
         HX_TRY(try_on_npu(r, comparison, remote, true, fix, error));

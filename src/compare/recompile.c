@@ -20,13 +20,14 @@ static hx_status read_strings(hx_arena *arena, const hx_json *object, const char
     return HX_OK;
 }
 
-/* A blanket pin overrules all the pins before it. */
-static void drop_blanket_pin(hx_recompile *r) {
-    hx_strings *pins = &r->request.options.pins;
-    for (size_t i = pins->count; i-- > 0 && !r->has_blanket_pin;) {
-        r->has_blanket_pin = strncmp(pins->items[i], "*=", 2) == 0 &&
-                             strcmp(pins->items[i] + 2, hx_precision_text(r->request.options.precision)) == 0;
-        if (r->has_blanket_pin) *pins = (hx_strings){pins->items + i + 1, pins->count - i - 1};
+/* Drops the pins that a blanket pin overrules. That pin stays, since it is not quite the same as --precision: at w4a16,
+ * it also gives 4 bits to a language model's head. */
+static void find_blanket_pin(hx_precision_request *request) {
+    hx_strings *pins = &request->options.pins;
+    for (size_t i = pins->count; i-- > 0 && !request->has_blanket_pin;) {
+        request->has_blanket_pin = strncmp(pins->items[i], "*=", 2) == 0 &&
+                                   strcmp(pins->items[i] + 2, hx_precision_text(request->options.precision)) == 0;
+        if (request->has_blanket_pin) *pins = (hx_strings){pins->items + i, pins->count - i};
     }
 }
 
@@ -48,7 +49,7 @@ static hx_status read_options(hx_recompile *r, hx_arena *arena, const hx_module 
     HX_TRY(read_strings(arena, stored, "pin", &options->pins, error));
     HX_TRY(read_strings(arena, stored, "skip-node", &options->skip_nodes, error));
     HX_TRY(read_strings(arena, stored, "skip-op", &options->skip_ops, error));
-    drop_blanket_pin(r);
+    find_blanket_pin(&r->request);
     return read_strings(arena, hx_json_member(report, "config"), "lowering", &options->lowering, error);
 }
 
@@ -105,7 +106,7 @@ json_object *hx_recompile_config(const hx_recompile *r, hx_arena *arena, const h
     hx_compile_options whole = *options;
     const char *blanket = hx_arena_printf(arena, "*=%s", hx_precision_text(options->precision));
     if (!blanket) return NULL;
-    bool needs_blanket = r->has_blanket_pin || options->precision != r->request.options.precision;
+    bool needs_blanket = options->precision != r->request.options.precision;
     if (needs_blanket && hx_join_strings(arena, (hx_strings){&blanket, 1}, options->pins, &whole.pins, NULL) != HX_OK)
         return NULL;
     json_object *config = hx_json_options(&whole);

@@ -8,7 +8,6 @@
 /* It points into itself, so do not move it. */
 typedef struct hx_recompile {
     hx_precision_request request;
-    bool has_blanket_pin; /* the precision was given as the pin "*=PRECISION", which is left out of the options */
     bool has_calibration; /* the user gave it; otherwise trials calibrate on the samples that are compared */
 
     hx_recipe recipe;

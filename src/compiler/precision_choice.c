@@ -43,7 +43,7 @@ static hx_status search_once(hx_arena *arena, hx_compilation *c, const hx_precis
     if (out->was_quantized) return HX_OK;
     hx_search_goal goal = request->goal;
     hx_plan_cost half_cost;
-    if (may_take_half(request, out)) {
+    if (may_take_half(request, out) && !c->options->qat) {
         HX_TRY(measure_half(*request, &half_cost, error));
         goal.half_cost = &half_cost;
     }
@@ -70,6 +70,7 @@ static bool seeks_uniform(const hx_precision_request *request, const hx_precisio
 static hx_status try_from(hx_arena *arena, hx_precision_request request, hx_precision precision,
                           hx_precision_choice *best, hx_error *error) {
     bool must_try = !best->chosen.is_enough || seeks_uniform(&request, best);
+    request.options.pins = hx_pins_for(&request, precision);
     request.options.precision = precision;
     request.is_later = true;
     request.goal.start_slack_db = best->first.start.slack_db;
@@ -99,6 +100,12 @@ hx_status hx_choose_precision(hx_arena *arena, const hx_precision_request *reque
     if (seeks_uniform(request, out) && !out->lacks_float)
         out->uniform = out->has_npu ? HX_PRECISION_FP16 : HX_PRECISION_FP32;
     return HX_OK;
+}
+
+hx_strings hx_pins_for(const hx_precision_request *request, hx_precision precision) {
+    hx_strings pins = request->options.pins;
+    bool drops_first = request->has_blanket_pin && precision != request->options.precision;
+    return drops_first ? (hx_strings){pins.items + 1, pins.count - 1} : pins;
 }
 
 hx_status hx_join_strings(hx_arena *arena, hx_strings first, hx_strings second, hx_strings *out, hx_error *error) {

@@ -10,7 +10,8 @@ typedef struct hx_precision_request {
     hx_compile_options options; /* its precision and pins are those to start from */
     const hx_recipe *recipe;    /* optional: see hx_start_trial */
     hx_search_goal goal;
-    bool is_later; /* set by hx_choose_precision, for the searches after the first */
+    bool has_blanket_pin; /* the first pin is "*=PRECISION", for the precision to start from */
+    bool is_later;        /* set by hx_choose_precision, for the searches after the first */
 } hx_precision_request;
 
 typedef struct hx_precision_choice {
@@ -27,6 +28,8 @@ typedef struct hx_precision_choice {
  * result is in `arena`. */
 hx_status hx_choose_precision(hx_arena *arena, const hx_precision_request *request, hx_precision_choice *out,
                               hx_error *error);
+/* The request's pins for a program of this precision. A blanket pin would overrule any precision but its own. */
+hx_strings hx_pins_for(const hx_precision_request *request, hx_precision precision);
 /* The texts of `first`, and then those of `second`. */
 hx_status hx_join_strings(hx_arena *arena, hx_strings first, hx_strings second, hx_strings *out, hx_error *error);
 

@@ -71,6 +71,18 @@ def test_pins_overrule_that_and_other_models_are_left_alone(export):
     assert wide_layers(export(language_model(outputs=3), tokens))[0] == set()
 
 
+def test_a_fix_raises_the_head_that_a_pin_kept_at_4_bits(export):
+    case = export(language_model(), torch.randint(VOCABULARY, (1, LENGTH)))
+    calib, compared, fix = (case.folder / name for name in ("calib.safetensors", "input.safetensors", "fix.json"))
+    for path in (calib, compared):
+        save_file({"input": torch.randint(VOCABULARY, (16, LENGTH)).numpy()}, path)
+    data = ("--calib", calib, "--input", compared)
+    floor = ("--min-sqnr", case.compile("--precision", "w4a16", "--pin", "*=w4a16", *data)["sqnr_db"] + 2)
+    report = hexcast_json("compare", case.model, case.program, *data, *floor, "--save-fix", fix, status=3)
+    fixed = case.compile(*data, *floor, "--config", fix)
+    assert fixed["sqnr_db"] == pytest.approx(report["fix_trial"]["fixed_sqnr_db"], abs=0.5)
+
+
 def correlated(rows, basis):
     return torch.randn(rows, len(basis)) @ basis + 0.01 * torch.randn(rows, basis.shape[1])
 

@@ -305,6 +305,14 @@ def test_other_forms_of_program_are_trained_too(export, dtype, flags):
     assert report["sqnr_db"] > report["qat"][0]["after"]["sqnr_db"] - 3
 
 
+@needs_emulator
+def test_auto_leaves_something_to_train_where_fp16_would_be_faster(export):
+    case = export(nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 8)), (torch.randn(4, 32),))
+    flags = (*NPU, "--precision", "auto", "--min-sqnr", 40, "--calib", data(case, "calibration", torch.randn(64, 32)))
+    assert case.compile(*flags, "--no-verify")["config"]["precision"] == "fp16"
+    assert case.compile(*flags, "--no-verify", "--qat-steps", 8)["qat"]
+
+
 def test_ctrl_c_stops_training_and_writes_nothing(export):
     case = export(convolutions(), (images(ROWS),))
     flags = (*COARSE, "--calib", data(case, "calibration", images(80)), "--qat-steps", 10**8)
