@@ -203,3 +203,28 @@ def test_a_running_total_comes_back_from_beyond_its_range(export, precision):
     actual = hexcast.load(case.program)(x)
     rounding = 48 * 1 / 255 + 24 / 255  # in 8 bits: half a step of each term, and a step of the result
     torch.testing.assert_close(actual[:, 36:], x.cumsum(1)[:, 36:], rtol=0, atol=rounding)
+
+
+class FaintChannels(torch.nn.Module):
+    """Each layer's channels fade by halves, from ordinary weights to 2^-47 of them."""
+
+    def __init__(self):
+        super().__init__()
+        self.wide, self.narrow = torch.nn.Linear(64, 48), torch.nn.Linear(16, 24)
+        self.dense, self.depthwise = torch.nn.Conv2d(64, 48, 3), torch.nn.Conv2d(64, 64, 3, groups=64)
+        self.transposed = torch.nn.ConvTranspose2d(64, 48, 2, 2, bias=False)
+        for layer in self.wide, self.narrow, self.dense, self.depthwise:
+            fading = 0.5 ** (torch.arange(len(layer.bias)) % 48)
+            layer.weight.data.movedim(0, -1).mul_(fading)
+            layer.bias.data.mul_(fading)
+        self.transposed.weight.data.movedim(1, -1).mul_(0.5 ** torch.arange(48))
+
+    def forward(self, x):
+        rows = x.flatten(2).mT
+        return self.wide(rows), self.narrow(rows[..., :16]), self.dense(x), self.depthwise(x), self.transposed(x)
+
+
+@pytest.mark.parametrize(("precision", "min_db"), [("w8a16", 38), ("w4a16", 14), ("w16a16", 50)])
+def test_nearly_dead_channels_stay_near_zero(export, precision, min_db):
+    case = export(FaintChannels(), torch.randn(1, 64, 8, 8))
+    case.check(*WHOLE, "--precision", precision, "--calib", case.inputs, min_db=min_db)

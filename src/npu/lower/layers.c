@@ -92,6 +92,7 @@ static hx_net_tensor *emit_convolution(hx_lowering *l, const hx_node *node, cons
     for (int axis = 0; axis < filter.rank; axis++) filter.dims[axis] = hx_dim(weight, (axis + 1) % filter.rank);
     hx_net_tensor *in[] = {window_operand(l, node), emit_filter(l, weight, filter, is_plain_2d),
                            node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL};
+    hx_coarsen_faint_channels(l, node, in);
     hx_window window = node->attr.window;
     in[1] = widen_lone_tap(l, node, in[1], &window);
     hx_net_tensor *result = hx_net_emit(l->net, type, in, node->input_count, hx_inner_type(node->out[0]));
@@ -125,6 +126,7 @@ static hx_net_tensor *emit_linear_as_conv(hx_lowering *l, const hx_node *node, i
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(1, 1, rows, hx_dim(weight, 1)))};
     in[1] = emit_filter(l, weight, HX_SHAPE(1, 1, hx_dim(weight, 1), hx_dim(weight, 0)), true);
     in[2] = node->input_count > 2 ? hx_operand(l, node->in[2]) : NULL;
+    hx_coarsen_faint_channels(l, node, in);
     hx_type image = hx_with_shape(hx_inner_type(node->out[0]), HX_SHAPE(1, 1, rows, hx_dim(weight, 0)));
     return hx_emit_pointwise_conv(l, in, node->input_count, image);
 }
@@ -140,6 +142,7 @@ hx_net_tensor *hx_lower_linear(hx_lowering *l, const hx_node *node) {
     if (is_narrow || (weight->type.quant && weight->type.quant->block)) return emit_linear_as_conv(l, node, rows);
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(rows, hx_dim(weight, 1)))};
     for (int i = 1; i < node->input_count; i++) in[i] = hx_operand(l, node->in[i]);
+    hx_coarsen_faint_channels(l, node, in);
     hx_type matrix = hx_with_shape(hx_inner_type(node->out[0]), HX_SHAPE(rows, hx_dim(weight, 0)));
     return hx_net_emit(l->net, "FullyConnected", in, node->input_count, matrix);
 }

@@ -98,6 +98,8 @@ hx_net_tensor *hx_emit_apart(hx_lowering *l, hx_net_tensor *x);
 hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes);
 /* A 1 by 1 Conv2d of an image, a filter and perhaps a bias. */
 hx_net_tensor *hx_emit_pointwise_conv(hx_lowering *l, hx_net_tensor *const *in, int input_count, hx_type result);
+/* Replaces in[1] and in[2], a layer's weight and bias, if a channel's scale is too fine for HTP's 16-bit kernels. */
+void hx_coarsen_faint_channels(hx_lowering *l, const hx_node *layer, hx_net_tensor **in);
 /* Broadcasts `x` to the shape of `result`, with a Tile op. */
 hx_net_tensor *hx_emit_tile(hx_lowering *l, hx_net_tensor *x, hx_type result);
 
