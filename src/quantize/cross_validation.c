@@ -1,6 +1,7 @@
 #include "quantize/cross_validation.h"
 
 #include "data/holdout.h"
+#include "data/prelude.h"
 
 /* There are as many folds as this many multiply-accumulates of calibration allow, but at least two. */
 #define FOLDS_MACS 1e11
@@ -30,11 +31,15 @@ static hx_status add_fold(hx_validator *v, const hx_method_samples *all, const h
     if (!samples) return hx_fail_memory(error);
     for (size_t m = 0; m < method_count(v); m++) {
         const hx_graph *graph = v->module->methods.items[m].graph;
-        size_t calls = all[m].calibration.count, parts = HX_MIN(count, calls);
+        /* A decoder's opening calls are in every fold's calibration, since nothing else shows it an empty cache. */
+        const hx_prelude *prelude = all[m].calibration.prelude;
+        size_t first = prelude ? HX_MIN(prelude->opening_count, all[m].calibration.count) : 0;
+        size_t calls = all[m].calibration.count - first, parts = HX_MIN(count, calls);
         if (!count && !all[m].check_is_given) samples[m].check = (hx_sample_set){0};
         if (count) samples[m].check = index ? (hx_sample_set){0} : all[m].calibration;
         if (parts > 1 && index < parts)
-            HX_TRY(hx_hold_out_run(&samples[m], graph, index * calls / parts, (index + 1) * calls / parts, error));
+            HX_TRY(hx_hold_out_run(&samples[m], graph, first + index * calls / parts,
+                                   first + (index + 1) * calls / parts, error));
         double most =
             fmax(SCORING_MACS / fmax(hx_graph_macs(graph), 1), ALWAYS_SCORED_CALLS) / (double)HX_MAX(count, 1);
         hx_sample_set *check = &samples[m].check;

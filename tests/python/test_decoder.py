@@ -220,11 +220,12 @@ def test_a_narrow_cache_is_not_converted_at_each_step(decoder, tmp_path, dtype, 
 
 
 @needs_emulator
-def test_the_config_of_auto_keeps_its_wide_cache(decoder, tmp_path):
+def test_auto_judges_a_decoder_fairly_and_its_config_keeps_the_wide_cache(decoder, tmp_path):
     flags, config = (*NPU, "--no-verify", "--no-estimate", *decoder().calibration(tmp_path)), tmp_path / "chosen.json"
     auto = ("--precision", "auto", "--min-sqnr", 10, "--pin", "*=w8a16", "--save-config", config)
     model = (decoder().path, "-o", tmp_path / "auto.hxp", *SHAPES)
     chosen = hexcast_json("compile", *model, *flags, *auto, status=3)  # prefill has only one call
+    assert chosen["cross_validation"]["sqnr_db"] > 30  # a fold with no call at position 0 would score 14
     assert {state["dtype"] for state in chosen["state"]} == {"uint16"}
     assert decoder().compile(tmp_path, *flags, "--config", config)[1]["state"] == chosen["state"]
 
