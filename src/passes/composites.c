@@ -107,30 +107,95 @@ static hx_value *activation(hx_builder *b, const hx_value *result, const hx_valu
     return whole;
 }
 
-static const hx_value *mean_operand(match *found, const hx_value *value) {
-    const hx_node *mean = take(found, value, HX_OP_MEAN);
-    return mean && mean->attr.reduce.axes == 1 << (hx_rank(value) - 1) ? mean->in[0] : NULL;
+/* The value before any reshapes that keep its last axis. Delaying reshapes leaves these around a norm's means. */
+static const hx_value *same_rows(const hx_value *value) {
+    const hx_node *reshape = hx_plainly_made_by(value, HX_OP_RESHAPE);
+    return reshape && hx_dim(reshape->in[0], -1) == hx_dim(value, -1) ? same_rows(reshape->in[0]) : value;
 }
 
-/* Matches x / sqrt(mean(x * x) + epsilon), where `spread` is the SQRT or RSQRT. It is a layer norm if x is centred. */
+static bool has_one_for_each_row(const hx_value *statistic, const hx_value *x) {
+    for (int i = -hx_rank(x); i < -1; i++)
+        if (hx_dim(statistic, i) != hx_dim(x, i)) return false;
+    return hx_rank(statistic) == hx_rank(x);
+}
+
+static const hx_value *mean_operand(match *found, const hx_value *value) {
+    const hx_node *mean = take(found, same_rows(value), HX_OP_MEAN);
+    bool is_of_rows = mean && hx_dim(mean->out[0], -1) == 1 && has_one_for_each_row(mean->out[0], mean->in[0]);
+    return is_of_rows ? same_rows(mean->in[0]) : NULL;
+}
+
+/* Matches a SQRT or RSQRT of mean(x * x) + epsilon, and returns x as same_rows gives it. Otherwise returns NULL. */
+static const hx_value *spread_of(match *found, const hx_value *spread, hx_op root_op, double *out_epsilon) {
+    const hx_node *root = take(found, same_rows(spread), root_op);
+    const hx_value *variance = root ? beside_scalar(take(found, root->in[0], HX_OP_ADD), out_epsilon) : NULL;
+    const hx_value *squares = variance ? mean_operand(found, variance) : NULL;
+    const hx_node *square = take(found, squares, HX_OP_MUL);
+    const hx_value *x = square ? same_rows(square->in[0]) : NULL;
+    return x && x == same_rows(square->in[1]) && hx_count(x) == hx_count(squares) ? x : NULL;
+}
+
+/* If the value is x - mean(x), adds those nodes to the match and returns the SUB. Otherwise returns NULL. */
+static const hx_node *take_centring(match *found, const hx_value *value) {
+    match longer = *found;
+    const hx_node *difference = take(&longer, value, HX_OP_SUB);
+    if (!difference || mean_operand(&longer, difference->in[1]) != same_rows(difference->in[0]) ||
+        !has_one_for_each_row(difference->in[1], difference->in[0]))
+        return NULL;
+    *found = longer;
+    return difference;
+}
+
+static hx_value *plain_norm(hx_builder *b, hx_op op, const hx_value *x, hx_shape shape, double epsilon) {
+    hx_shape channels = HX_SHAPE(hx_dim(x, -1));
+    hx_value *in[] = {hx_reshape(b, hx_mapped(b, x), shape), hx_full(b, HX_F32, channels, 1),
+                      hx_full(b, HX_F32, channels, 0)};
+    return hx_emit(b, op, in, op == HX_OP_LAYER_NORM ? 3 : 2, &(hx_attr){.norm = {(float)epsilon}});
+}
+
+/* Matches x / sqrt(mean(x * x) + epsilon), where `spread` is the SQRT or RSQRT. It is a layer norm if x is centred.
+ * If x is float64, it must have been cast from float32, and the result is float32. */
 static hx_value *norm(hx_builder *b, const hx_value *x, const hx_value *spread, hx_op root_op) {
     match found = {0};
     double epsilon;
-    const hx_node *root = take(&found, spread, root_op);
-    const hx_value *variance = root ? beside_scalar(take(&found, root->in[0], HX_OP_ADD), &epsilon) : NULL;
-    const hx_node *square = variance ? take(&found, mean_operand(&found, variance), HX_OP_MUL) : NULL;
-    if (!square || square->in[0] != x || square->in[1] != x || hx_rank(spread) != hx_rank(x)) return NULL;
-
-    match centring = {0};
-    const hx_node *difference = take(&centring, x, HX_OP_SUB);
-    bool centred = difference && mean_operand(&centring, difference->in[1]) == difference->in[0];
+    const hx_value *rows = spread_of(&found, spread, root_op, &epsilon);
+    if (!rows || rows != same_rows(x) || !has_one_for_each_row(spread, x)) return NULL;
+    const hx_node *widening = x->type.dtype == HX_F64 ? take(&found, rows, HX_OP_CAST) : NULL;
+    if (widening) rows = same_rows(widening->in[0]);
+    if (rows->type.dtype != HX_F32) return NULL;
+    const hx_node *difference = take_centring(&found, rows);
     absorb(b, &found);
-    if (centred) absorb(b, &centring);
-    hx_shape channels = HX_SHAPE(hx_dim(x, -1));
-    hx_value *ones = hx_full(b, HX_F32, channels, 1);
-    hx_value *in[] = {hx_mapped(b, centred ? difference->in[0] : x), ones, hx_full(b, HX_F32, channels, 0)};
-    return hx_emit(b, centred ? HX_OP_LAYER_NORM : HX_OP_RMS_NORM, in, 2 + centred,
-                   &(hx_attr){.norm = {(float)epsilon}});
+    return difference ? plain_norm(b, HX_OP_LAYER_NORM, difference->in[0], x->type.shape, epsilon)
+                      : plain_norm(b, HX_OP_RMS_NORM, rows, x->type.shape, epsilon);
+}
+
+/* Matches TensorFlow's layer norm: x * k + (bias - mean * k), where k is rsqrt(variance + epsilon) * weight. */
+static hx_value *distributed_norm(hx_builder *b, const hx_node *sum) {
+    match found = {0};
+    double epsilon;
+    const hx_node *scaled = take(&found, sum->in[0], HX_OP_MUL), *offset = take(&found, sum->in[1], HX_OP_SUB);
+    const hx_node *shift = scaled && offset ? take(&found, offset->in[1], HX_OP_MUL) : NULL;
+    if (!shift || shift->in[1] != scaled->in[1]) return NULL;
+    const hx_node *weighting = take(&found, scaled->in[1], HX_OP_MUL);
+    const hx_value *x = scaled->in[0], *mean = shift->in[0], *spread = weighting ? weighting->in[0] : scaled->in[1];
+    const hx_node *difference = take_centring(&found, spread_of(&found, spread, HX_OP_RSQRT, &epsilon));
+    if (!difference || same_rows(difference->in[0]) != same_rows(x) ||
+        same_rows(difference->in[1]) != same_rows(mean) || !has_one_for_each_row(mean, x) ||
+        !has_one_for_each_row(spread, x))
+        return NULL;
+    absorb(b, &found);
+    hx_value *y = plain_norm(b, HX_OP_LAYER_NORM, x, x->type.shape, epsilon);
+    return hx_add(b, weighting ? hx_mul(b, y, hx_mapped(b, weighting->in[1])) : y, hx_mapped(b, offset->in[0]));
+}
+
+/* Before opset 17, PyTorch writes an fp16 layer norm in float64. Float32 is as accurate, once rounded to fp16. */
+static hx_value *widened_norm(hx_builder *b, const hx_node *cast) {
+    match found = {0};
+    const hx_node *quotient = cast->in[0]->type.dtype == HX_F64 ? take(&found, cast->in[0], HX_OP_DIV) : NULL;
+    hx_value *whole = quotient ? norm(b, quotient->in[0], quotient->in[1], HX_OP_SQRT) : NULL;
+    if (!whole) return NULL;
+    absorb(b, &found);
+    return hx_cast(b, whole, HX_F16);
 }
 
 /* The matched pieces of softmax(query @ key * scale + masks) @ value. */
@@ -278,8 +343,11 @@ static hx_value *attention(hx_builder *b, const hx_node *node) {
 
 hx_value *hx_composite_rules(hx_builder *b, const hx_node *node, hx_value *const *in) {
     (void)in;
-    if (node->out[0]->type.dtype != HX_F32 || hx_count(node->out[0]) == 0) return NULL;
+    if (hx_count(node->out[0]) == 0) return NULL;
+    if (node->op == HX_OP_CAST && node->out[0]->type.dtype == HX_F16) return widened_norm(b, node);
+    if (node->out[0]->type.dtype != HX_F32) return NULL;
     if (node->op == HX_OP_MATMUL) return attention(b, node);
+    if (node->op == HX_OP_ADD) return distributed_norm(b, node);
     if (node->op != HX_OP_MUL && node->op != HX_OP_DIV) return NULL;
     hx_value *whole = norm(b, node->in[0], node->in[1], node->op == HX_OP_MUL ? HX_OP_RSQRT : HX_OP_SQRT);
     if (!whole && node->op == HX_OP_MUL) whole = norm(b, node->in[1], node->in[0], HX_OP_RSQRT);
