@@ -130,11 +130,13 @@ static hx_status read_joint_sample(void *user, size_t index, void *const *inputs
     for (size_t i = samples->model_inputs; i < samples->graph->input_count; i++) {
         const hx_value *input = samples->graph->inputs[i];
         size_t count = (size_t)hx_count(input);
-        if (strncmp(input->name, HX_NOISE_PREFIX, strlen(HX_NOISE_PREFIX)) == 0)
+        bool is_target = strcmp(input->name, HX_TARGET_INPUT) == 0;
+        /* With a target of zeros, a model that ends in a norm has no gradient but rounding error. */
+        if (is_target ? input->type.dtype == HX_F32
+                      : strncmp(input->name, HX_NOISE_PREFIX, strlen(HX_NOISE_PREFIX)) == 0)
             hx_fill_noise(inputs[i], count, (hx_random_state){0}, i);
         else
-            for (size_t k = 0; k < count; k++)
-                hx_store_int(input->type.dtype, inputs[i], k, strcmp(input->name, HX_TARGET_INPUT) != 0);
+            for (size_t k = 0; k < count; k++) hx_store_int(input->type.dtype, inputs[i], k, !is_target);
     }
     return hx_read_sample(&samples->model, index, inputs, info, error);
 }

@@ -12,7 +12,7 @@ bool hx_is_program_file(const void *data, size_t size) {
 static hx_status check_start(const hx_blob *file, hx_error *error) {
     if (!hx_is_program_file(file->data, file->size)) {
         bool is_zip = file->size >= 4 && memcmp(file->data, "PK\3\4", 4) == 0;
-        return hx_fail(error, HX_BAD_FILE, "%s: make one with `hexcast compile MODEL.pt2 -o PROGRAM.hxp`",
+        return hx_fail(error, HX_BAD_FILE, "%s: make one with `hexcast compile MODEL -o PROGRAM.hxp`",
                        is_zip       ? "this is an archive such as a .pt2, not a hexcast program"
                        : file->size ? "this is not a hexcast program"
                                     : "the file is empty, so it is not a hexcast program");

@@ -13,7 +13,9 @@ static hx_status choose_trainable(const hx_exported *exported, hx_weights *weigh
         hx_weight *weight = port->kind == HX_PORT_PARAMETER ? hx_table_get_text(&weights->by_name, port->target) : NULL;
         if (!weight || weight->stored->problem || !hx_dtype_is_float(weight->stored->type.dtype)) continue;
         hx_error_append(&unmatched, "%s %s", listed++ ? "," : "", port->target);
-        if (hx_glob_match(pattern, port->target)) matched = weight->is_trainable = weight->needed = true;
+        if (port->alias) hx_error_append(&unmatched, " (%s)", port->alias);
+        if (hx_glob_match(pattern, port->target) || (port->alias && hx_glob_match(pattern, port->alias)))
+            matched = weight->is_trainable = weight->needed = true;
     }
     return matched ? HX_OK : hx_fail(error, HX_BAD_ARGUMENT, "%s", unmatched.message);
 }

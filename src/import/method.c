@@ -194,6 +194,7 @@ static hx_status flag_unused_inputs(hx_arena *arena, hx_imported *out, hx_error 
     for (size_t i = 0; i < out->input_count; i++) {
         if (out->method.graph->inputs[i]->use_count > 0) continue;
         out->inputs[i].flags |= HX_TENSOR_UNUSED;
+        if (hx_count(out->method.graph->inputs[i]) == 0) continue; /* such as a decoder's cache before its prompt */
         const char *warning = hx_arena_printf(arena, "the model never reads its input '%s'", out->inputs[i].name);
         if (!warning || !HX_PUSH(arena, &out->warnings, warning)) return hx_fail_memory(error);
     }

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from PIL import Image
@@ -625,3 +626,17 @@ def test_class_folders_train_there_as_they_do_here(board, export, tmp_path):
     for names in (("--weights", tmp_path / "there"), ("--classes", tmp_path / "photos")):
         words = ("run", case.program, "--input", tmp_path / "photos", "--top", 2, *names)
         assert board.json(*words)["top"] == hexcast_json(*words)["top"]
+
+
+def test_an_onnx_model_with_a_converters_names(board, tmp_path):
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 18]> g (float[2,4] "a/x:0") => (float[2,4] "y:0") { "y:0" = Abs("a/x:0") }'
+    )
+    path, program, x = tmp_path / "model.onnx", tmp_path / "model.hxp", np.linspace(-1, 1, 8, dtype="f4").reshape(2, 4)
+    onnx.save(model, path)
+    np.savez(tmp_path / "data.npz", **{"a/x:0": x})
+    board.pose_as("SM8650")
+    board.hexcast("compile", path, "-o", program, "--soc", "auto", "--no-estimate")
+    assert sqnr_db(abs(x), board.run(program, tmp_path / "data.npz")) > 55
+    board.hexcast("compare", path, program)
+    shutil.rmtree(board.folder)

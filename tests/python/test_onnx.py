@@ -1,6 +1,7 @@
 """Reading ONNX files: their tensors, functions, sizes and names, and every command on them."""
 
 import os
+import shutil
 
 import ml_dtypes
 import numpy as np
@@ -199,6 +200,35 @@ def test_a_file_that_is_cut_short(save):
         assert "corrupt or cut short" in refusal(path)
 
 
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "bztar", "xztar"])
+def test_a_packed_model(save, tmp_path, kind):
+    packed = shutil.make_archive(tmp_path / "packed", kind, save(two_layers(), "folder/model.onnx").parent)
+    assert "Unpack it first" in refusal(tmp_path / packed)
+
+
+def test_files_that_only_stand_for_a_model(save, tmp_path):
+    path, options = save(two_layers()), onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "model.ort")
+    onnxruntime.InferenceSession(path, options)
+    assert ".ort format" in refusal(tmp_path / "model.ort")
+    pointer = "version https://git-lfs.github.com/spec/v1\n"
+    for text, advice in {pointer: "git lfs pull", "<!doctype html>": "web page", str(two_layers()): "as text"}.items():
+        path.write_text(text)
+        assert advice in refusal(path)
+    (tmp_path / "weights.bin").write_text(pointer)  # which is longer than the weight
+    assert "git lfs pull" in refusal(save(with_external_weight("weights.bin")))
+
+
+def test_a_file_that_was_optimized_for_one_processor(save):
+    model = parse("g (float[1,8,2,2] x) => (float[1,8,2,2] y) { y = com.microsoft.nchwc.ReorderInput(x) }")
+    assert "ORT_ENABLE_EXTENDED" in refusal(save(model))
+
+
+def test_an_empty_input_gets_no_warning(save):
+    path = save(parse("g (float[n,2] past, float[1,2] x) => (float[m,2] y) { y = Concat<axis=0>(past, x) }"))
+    assert hexcast("compile", path, "-o", path.with_suffix(".hxp"), "--shape", "n=0").stderr == ""
+
+
 def test_every_refusal_is_listed_at_once(save):
     model = parse("""g (float[2] x) => (float[2] y, float[2] z) {
         ["/a/First"] a = local.First(x)  b = local.First(a)  y = local.Second(b)  unused = local.Third(x)
@@ -303,6 +333,21 @@ def test_pins_compare_and_profiles_use_the_files_names(save, tmp_path):
     assert {"/body/act/Relu", "/head/MatMul"} <= {node["name"] for node in nodes}
     profile = hexcast("bench", path.with_suffix(".hxp"), "--profile").stdout
     assert "/body/fc.0" in profile and "/body/fc " not in profile
+
+
+@pytest.mark.parametrize("centre", ["mean", "other"])
+def test_tensorflows_layer_norm_is_recognised_and_a_lookalike_is_not(save, centre):
+    text = f"""g (float[6,8] x) => (float[2,3,8] y) {{
+        flat = MatMul(x, w)  h = Reshape(flat, shape)  mean = ReduceMean<axes=[2]>(h)  other = ReduceMean<axes=[1]>(h)
+        d = Sub(h, mean)  squares = Mul(d, d)  variance = GlobalAveragePool(squares)  padded = Add(variance, epsilon)
+        root = Sqrt(padded)  inverse = Reciprocal(root)  k = Mul(inverse, gamma)
+        scaled = Mul(h, k)  shift = Mul({centre}, k)  offset = Sub(beta, shift)  y = Add(scaled, offset) }}"""
+    weights = {"w": noise(8, 8), "gamma": noise(8), "beta": noise(8), "epsilon": np.float32(0.01)}
+    path, x = save(parse(text, 13, shape=np.array([2, 3, 8]), **weights)), noise(6, 8)
+    [expected] = onnxruntime.InferenceSession(path).run(None, {"x": x})
+    assert sqnr_db(expected, run(path, x=x)["output_0"]) > 100
+    graph = hexcast("inspect", path.with_suffix(".hxp"), "--graph").stdout
+    assert ("= layer_norm(" in graph, "= mul(" in graph) == (centre == "mean", centre != "mean")
 
 
 def test_training(save):

@@ -3,6 +3,8 @@
 #ifndef HX_IMPORT_CORE_EXPORTED_H
 #define HX_IMPORT_CORE_EXPORTED_H
 
+#include <string.h>
+
 #include "import/core/stored.h"
 #include "ir/origin.h"
 
@@ -99,7 +101,9 @@ typedef enum hx_port_kind {
 typedef struct hx_exported_port {
     hx_port_kind kind;
     const char *target; /* the name of the weight or input that the port reads or updates */
-    const char *alias;  /* for a user output, its path in the returned structure, such as "logits". May be NULL */
+    /* NULL, or another name: a user output's path in the returned structure, such as "logits", or the name in PyTorch
+     * of a parameter that an ONNX exporter has renamed. */
+    const char *alias;
 } hx_exported_port;
 
 typedef struct hx_size_range {
@@ -134,6 +138,12 @@ typedef struct hx_archive {
     bool has_chosen_shapes;           /* the reader has applied --shape itself */
     bool has_open_sizes; /* only in a survey: some input's sizes are -1, so no node that depends on it is lowered */
 } hx_archive;
+
+/* Whether a file is what Git leaves in place of a large one that it has not fetched. */
+static inline bool hx_is_lfs_pointer(const void *data, size_t size) {
+    static const char start[] = "version https://git-lfs";
+    return size >= sizeof start && memcmp(data, start, sizeof start - 1) == 0;
+}
 
 static inline void hx_archive_close(hx_archive *archive) { hx_unpacked_free(&archive->unpacked); }
 

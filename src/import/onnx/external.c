@@ -83,6 +83,10 @@ hx_span hx_read_external(hx_proto_reader *r, hx_external_reader *files, hx_messa
     uint64_t offset = read_number(r, tensor, "offset", 0), length = read_number(r, tensor, "length", 0);
     hx_blob *blob = open_file(r, files, location, name);
     if (!blob) return (hx_span){0};
+    if (hx_is_lfs_pointer(blob->data, blob->size)) {
+        hx_proto_fail(r, HX_BAD_FILE, "'%s' is a Git LFS pointer. Run `git lfs pull` to get the weights", location);
+        return (hx_span){0};
+    }
     if (length == 0) length = size;
     if (offset <= blob->size && length <= blob->size - offset)
         return (hx_span){(const uint8_t *)blob->data + offset, length, blob};

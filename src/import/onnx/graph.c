@@ -250,6 +250,9 @@ static void inline_function(hx_onnx_reader *o, hx_onnx_scope *caller, hx_message
 
 /* Why the node cannot be translated, or NULL. */
 static const char *find_refusal(hx_onnx_reader *o, const hx_exported_node *node, const char *domain) {
+    if (strcmp(domain, "com.microsoft.nchwc") == 0)
+        return "ONNX Runtime optimized this file for one processor. Use the original, or save it at the level "
+               "ORT_ENABLE_EXTENDED";
     if (!node->onnx) return "hexcast has no translation for this op";
     if (*domain || (node->opset >= HX_OLDEST_OPSET && node->opset <= HX_NEWEST_OPSET)) return NULL;
     return checked(o, hx_arena_printf(o->proto.arena,

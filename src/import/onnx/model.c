@@ -7,6 +7,7 @@
 
 #include "import/onnx/graph.h"
 #include "import/onnx/ops/families.h"
+#include "import/onnx/sources.h"
 #include "import/onnx/types.h"
 
 enum { MODEL_IR_VERSION = 1, MODEL_GRAPH = 7, MODEL_OPSET, MODEL_FUNCTION = 25 };
@@ -151,6 +152,7 @@ static void read_model(hx_onnx_reader *o, hx_message model) {
     read_outputs(o, graph);
     exported->graph.inputs = (hx_argument_list){o->inputs.items, (int)o->inputs.count};
     exported->inputs = o->input_ports.items;
+    hx_onnx_alias_weights(r, exported);
 }
 
 hx_status hx_onnx_open_archive(hx_blob *file, const char *path, hx_arena *lasting, hx_archive *out, hx_error *error) {

@@ -29,7 +29,6 @@ static const char *describe_foreign_zip(const hx_zip *zip) {
 
 static const char *describe_foreign_bytes(hx_span bytes) {
     if (bytes.size == 0) return "an empty file";
-    if (starts_with(bytes, 0, "version https://git-lfs")) return "a Git LFS pointer (run `git lfs pull`)";
     if (hx_is_program_file(bytes.data, bytes.size)) return "a program (.hxp) that is already compiled";
     if (starts_with(bytes, 0, "GGUF")) return "a GGUF file";
     if (starts_with(bytes, 4, "TFL3")) return "a TensorFlow Lite model";
@@ -40,6 +39,19 @@ static const char *describe_foreign_bytes(hx_span bytes) {
     if (bytes.size > 2 && bytes.data[0] == 0x80 && bytes.data[1] >= 2 && bytes.data[1] <= 5)
         return "a pickle, such as a state dict written by torch.save";
     return "a file of some other kind";
+}
+
+/* For a file that only stands for a model, or wraps one: what it is, and how to get the model. Otherwise NULL. */
+static const char *describe_stand_in(hx_span bytes) {
+    if (hx_is_lfs_pointer(bytes.data, bytes.size)) return "a Git LFS pointer. Run `git lfs pull` to get the model";
+    if (starts_with(bytes, 0, "<!") || starts_with(bytes, 0, "<html") || starts_with(bytes, 0, "<?xml"))
+        return "a web page. Download the model's file, and not the page about it";
+    if (starts_with(bytes, 0, "\x1f\x8b") || starts_with(bytes, 0, "BZh") || starts_with(bytes, 1, "7zXZ") ||
+        starts_with(bytes, 257, "ustar"))
+        return "a compressed file or a tar archive. Unpack it first";
+    if (starts_with(bytes, 4, "ORTM")) return "ONNX Runtime's .ort format. Give the .onnx file that it was made from";
+    if (starts_with(bytes, 0, "ir_version:")) return "ONNX as text. Load it with the onnx package, and save an .onnx";
+    return NULL;
 }
 
 static hx_status refuse_foreign(const char *description, hx_error *error) {
@@ -177,11 +189,17 @@ static hx_status check_node_count(hx_span json, hx_error *error) {
 hx_status hx_archive_open(hx_blob *file, hx_arena *lasting, hx_archive *out, hx_error *error) {
     *out = (hx_archive){.unpacked.arena.host = lasting->host};
     hx_span bytes = {file->data, file->size, file};
-    if (!hx_looks_like_zip(bytes)) return refuse_foreign(describe_foreign_bytes(bytes), error);
+    if (!hx_looks_like_zip(bytes)) {
+        const char *stand_in = describe_stand_in(bytes);
+        return stand_in ? hx_fail(error, HX_BAD_FILE, "this is %s", stand_in)
+                        : refuse_foreign(describe_foreign_bytes(bytes), error);
+    }
     hx_zip zip;
     HX_TRY(hx_zip_open(&out->unpacked, bytes, &zip, error));
     hx_zip_entry *flat = hx_zip_find(&zip, "serialized_exported_program.json");
     hx_zip_entry *graph = flat ? flat : find_matching(&zip, "models/*.json");
+    if (!graph && find_matching(&zip, "*.onnx"))
+        return hx_fail(error, HX_BAD_FILE, "this is a zip archive that holds an ONNX model. Unpack it first");
     if (!graph) return refuse_foreign(describe_foreign_zip(&zip), error);
     HX_TRY(check_lone_program(&zip, error));
     HX_TRY(hx_zip_read_within(&zip, graph, HX_MAX_JSON_BYTES, error));
