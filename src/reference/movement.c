@@ -3,6 +3,8 @@
 
 #include "reference/kernels.h"
 
+#define BAND_COLUMNS 32
+
 static void copy_row(char *to, const char *from, int64_t count, int64_t step, size_t size) {
     if (step == 1) {
         memcpy(to, from, count * size);
@@ -28,9 +30,15 @@ hx_status hx_plain_strided_copy(const hx_plain_call *call) {
     }
     hx_walk_start(&row, to);
     size_t size = hx_dtype_size(call->dtype);
-    for (int64_t first = 0; first < count; first += row.length, hx_walk_next(&row))
-        copy_row((char *)call->out[0] + first * size, (const char *)call->in[0] + row.offset[0] * size, row.length,
-                 row.step[0], size);
+    /* A transpose goes down a band of columns at a time, so that the lines that it reads stay in the cache. */
+    int64_t band = row.step[0] > BAND_COLUMNS ? BAND_COLUMNS : row.length;
+    for (int64_t column = 0; count && column < row.length; column += band) {
+        hx_walk at = row;
+        for (int64_t first = column; first < count; first += row.length, hx_walk_next(&at))
+            copy_row((char *)call->out[0] + first * size,
+                     (const char *)call->in[0] + (at.offset[0] + column * row.step[0]) * size,
+                     HX_MIN(band, row.length - column), row.step[0], size);
+    }
     return HX_OK;
 }
 

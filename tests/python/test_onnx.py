@@ -91,6 +91,15 @@ def test_sparse_weight(save, indices):
     assert agrees(save(model), x=noise(2, 5))
 
 
+@pytest.mark.parametrize("dtype", ["float", "int8"])
+def test_a_transposed_weight_with_several_bands_of_columns(save, dtype):
+    w = (noise(2, 70, 45) * 20).astype("f4" if dtype == "float" else "i1")
+    text = f"""g ({dtype}[2,45,1] x) => ({dtype}[2,45,71] y) {{
+        t = Transpose<perm=[0,2,1]>(w)  y = Concat<axis=2>(t, x) }}"""
+    result = run(save(parse(text, w=w)), x=np.zeros((2, 45, 1), w.dtype))["output_0"]
+    np.testing.assert_array_equal(result[..., :70], w.transpose(0, 2, 1))
+
+
 def test_weight_that_is_listed_as_an_input_too(save):
     model = parse("g (float[5] w, float[2,5] x) => (float[2,5] y) { y = Add(x, w) }", w=noise(5))
     assert agrees(save(model), x=noise(2, 5))
