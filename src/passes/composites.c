@@ -130,9 +130,10 @@ static const hx_value *spread_of(match *found, const hx_value *spread, hx_op roo
     const hx_node *root = take(found, same_rows(spread), root_op);
     const hx_value *variance = root ? beside_scalar(take(found, root->in[0], HX_OP_ADD), out_epsilon) : NULL;
     const hx_value *squares = variance ? mean_operand(found, variance) : NULL;
-    const hx_node *square = take(found, squares, HX_OP_MUL);
-    const hx_value *x = square ? same_rows(square->in[0]) : NULL;
-    return x && x == same_rows(square->in[1]) && hx_count(x) == hx_count(squares) ? x : NULL;
+    const hx_node *square = squares ? take(found, squares, HX_OP_MUL) : NULL;
+    if (!square) return NULL;
+    const hx_value *x = same_rows(square->in[0]);
+    return x == same_rows(square->in[1]) && hx_count(x) == hx_count(squares) ? x : NULL;
 }
 
 /* If the value is x - mean(x), adds those nodes to the match and returns the SUB. Otherwise returns NULL. */
