@@ -149,14 +149,14 @@ static bool sort_covariance(rounding *r) {
     int64_t n = r->size;
     float median = median_variance(r);
     if (!isfinite(r->order[n - 1].variance) || median == 0) return false;
-    float share = shrinkage(r, DAMPING * median);
+    float share = shrinkage(r, DAMPING * median), damping = DAMPING * (1 + r->covariance.distrust);
     sort_columns(r, r->block);
     for (int64_t i = 0; i < n; i++) {
         for (int64_t j = i + 1; j < n; j++) {
             int64_t a = r->order[i].column, b = r->order[j].column;
             r->factor[i * n + j] = r->covariance.numbers[HX_MIN(a, b) * n + HX_MAX(a, b)] / median;
         }
-        r->factor[i * n + i] = r->order[i].variance / median * (1 + share) + DAMPING;
+        r->factor[i * n + i] = r->order[i].variance / median * (1 + share) + damping;
     }
     return true;
 }

@@ -10,6 +10,11 @@
 /* At 4 bits, a channel's mean is not corrected for if it has less than this share of the channel's power. Such a mean
  * is negligible, or comes from a few huge rows, and correcting for those would add their error to every other row. */
 #define LEAST_MEAN_SHARE 0.02
+/* Compensation moves errors to the inputs that calibration saw as quiet, and makes them larger. Other data may wake
+ * those inputs, as other images wake other neurons. So at 8 bits, the damping is raised until the errors have at most
+ * this many times the power that plain rounding gives them. */
+#define MOST_ERROR_GROWTH 1.5f
+#define MOST_ATTEMPTS 6
 
 /* Some rows of a layer's weight, as equalized floats, and where their results go. */
 typedef struct part {
@@ -103,13 +108,36 @@ static void correct_bias(const hx_quantizer *q, const hx_node *node, const part 
     }
 }
 
+/* The mean squared error of `count` columns of an 8-bit weight, relative to plain rounding's 1/12 of a squared step. */
+static float error_growth(const part *p, int64_t first, int64_t count) {
+    double total = 0;
+    for (int64_t row = 0; row < p->w.rows; row++) {
+        float squares = 0, inverse = 1 / p->scales[row];
+        int64_t start = row * p->w.columns + first;
+#pragma omp simd reduction(+ : squares)
+        for (int64_t i = start; i < start + count; i++) {
+            float error = p->w.data[i] * inverse - (float)p->values[i];
+            squares += error * error;
+        }
+        total += squares;
+    }
+    return (float)(12 * total / (double)(p->w.rows * count));
+}
+
 /* Rounds the weight again, with error compensation. A covariance leaves out the input's mean, since correct_bias deals
  * with the error that the mean causes. */
 static hx_status compensate(const hx_moments_pass *pass, const hx_node *node, const part *p, hx_error *error) {
     const hx_moments *m = hx_moments_of(pass, node);
     for (int64_t first = 0; first < m->columns; first += m->span) {
-        hx_covariance covariance = hx_span_covariance(pass, m, first, hx_input_factors(pass->q, node));
-        HX_TRY(hx_round_compensated(pass->multiplier, &p->w, &p->quant, covariance, p->scales, p->values, error));
+        float distrust = 0;
+        for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+            hx_covariance covariance = hx_span_covariance(pass, m, first, hx_input_factors(pass->q, node));
+            covariance.distrust = distrust;
+            HX_TRY(hx_round_compensated(pass->multiplier, &p->w, &p->quant, covariance, p->scales, p->values, error));
+            float growth = p->quant.bits == 8 ? error_growth(p, first, covariance.size) : 1;
+            if (!(growth > MOST_ERROR_GROWTH)) break;
+            distrust = (1 + distrust) * 4 * growth;
+        }
     }
     return HX_OK;
 }

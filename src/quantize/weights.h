@@ -51,6 +51,7 @@ hx_status hx_multiply_columns(const hx_multiplier *multiplier, const float *a, c
 typedef struct hx_covariance {
     float *numbers; /* [size][size]; only the upper triangle is set */
     int64_t first, size, samples;
+    float distrust; /* this many times the usual damping is added to that damping */
 } hx_covariance;
 
 /* Rounds those columns of the weight again, one at a time, and offsets each error in the columns still to come. This
