@@ -50,7 +50,8 @@ static bool becomes_result(const encoder *e, const hx_value *value) {
 static hx_range range_at(const encoder *e, const hx_value *value, hx_scaling scaling, int bits) {
     const hx_value_notes *notes = hx_notes(e->q, value);
     if (notes->encoded_as) return range_at(e, notes->encoded_as, scaling, bits);
-    hx_range range = bits == 16 ? stretched(hx_full_range(e->q, value, scaling), HX_HEADROOM_AT_16_BITS)
+    float headroom = HX_HEADROOM_AT_16_BITS * (scaling == HX_EQUALIZED ? 1 + notes->extra_room : 1);
+    hx_range range = bits == 16 ? stretched(hx_full_range(e->q, value, scaling), headroom)
                                 : stretched(notes->ranges[scaling], becomes_result(e, value) ? HEADROOM_OF_RESULTS : 1);
     return hx_range_clip(range, natural_bounds(value));
 }

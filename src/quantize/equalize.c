@@ -7,11 +7,12 @@
  * after a norm as outlier smoothing. It works on a residual stream too.
  *
  * A channel's share is its peak divided by the widest channel's peak. Its factor is that share raised to an exponent,
- * which a model of the rounding noise picks. */
+ * which a model of the rounding noise picks. At w8a16 the factors are then adjusted for the sake of the readers'
+ * weights: see level_columns.c. */
 #include <string.h>
 
 #include "ir/constant.h"
-#include "quantize/quantizer.h"
+#include "quantize/level_columns.h"
 #include "quantize/sets.h"
 #include "quantize/weights.h"
 
@@ -21,6 +22,8 @@
 #define LEAST_GAIN 2
 /* A MUL that undoes the factors costs time. Each must remove at least this much relative noise power (-47 dB). */
 #define RESTORE_PENALTY 2e-5
+/* Levelled factors are fitted mostly to the weights, which do not change, so a smaller gain will do. */
+#define LEAST_LEVELLING_GAIN 1.1
 
 typedef struct group {
     HX_LIST(const hx_value *) members; /* the group's tensors that calibration observed */
@@ -40,6 +43,7 @@ typedef struct choice {
     float *shares;      /* the channel's peak, divided by the widest channel's */
     double *importance; /* how much an error in the channel disturbs the readers */
     float *weights;     /* scratch memory for one weight of each channel */
+    float extra_room;   /* as in hx_value_notes */
 } choice;
 
 static bool is_last_axis(const hx_node *node, int axis) { return axis == hx_rank(node->in[0]) - 1; }
@@ -160,7 +164,7 @@ static void follow_other_methods(const hx_quantizer *q, size_t *parents, group *
     }
 }
 
-/* Whether the group stays correct with factors that another method chose. A clamp with an upper bound, or a
+/* Whether the group stays correct with factors that were not chosen from its ranges. A clamp with an upper bound, or a
  * concatenation of channels, is correct only with factors that were chosen for it. */
 static bool takes_any_factors(const group *g) {
     for (size_t i = 0; i < g->members.count; i++)
@@ -224,19 +228,24 @@ static double mean_square(const hx_channel_statistics *channels, int64_t k) {
     return channels->square_sum[k] / channels->rows;
 }
 
+static hx_range stored_range(const hx_channel_statistics *channels, const float *factors) {
+    hx_range range = {0, 0};
+    for (int64_t k = 0; k < channels->count; k++)
+        range = hx_range_union(range, (hx_range){channels->lowest[k] / factors[k], channels->highest[k] / factors[k]});
+    return range;
+}
+
 /* The noise-to-signal ratio of rounding one tensor. The signal comes from the channels' mean amplitude, not their total
  * power, so that a few huge channels cannot hide the loss of all the others. */
 static double activation_noise(const choice *c, const hx_value *member, const float *factors) {
     const hx_channel_statistics *channels = &hx_notes(c->q, member)->channels;
-    hx_range range = {0, 0};
-    double gain = 0, amplitude = 0;
+    double span = hx_range_span(stored_range(channels, factors)) * (1 + c->extra_room), gain = 0, amplitude = 0;
     for (int64_t k = 0; k < c->channels; k++) {
-        range = hx_range_union(range, (hx_range){channels->lowest[k] / factors[k], channels->highest[k] / factors[k]});
         gain += c->importance[k] * factors[k] * factors[k];
         amplitude += sqrt(c->importance[k] * mean_square(channels, k));
     }
     if (amplitude == 0) return 0;
-    double noise = hx_rounding_noise(hx_range_span(range), c->q->options.precision == HX_PRECISION_W8A8 ? 8 : 16);
+    double noise = hx_rounding_noise(span, c->q->options.precision == HX_PRECISION_W8A8 ? 8 : 16);
     return noise * gain * (double)c->channels / (amplitude * amplitude);
 }
 
@@ -289,9 +298,36 @@ static void set_factors(const choice *c, float exponent, float *factors) {
         factors[k] = c->shares[k] > 0 ? ceilf(powf(c->shares[k], exponent) * FACTOR_STEPS) / FACTOR_STEPS : 1;
 }
 
-/* Sets *out_factors only if equalizing lowers the noise enough. The factors are allocated in the IR's arena, since
+/* Whether the group has 16 bits, and is read only by ungrouped layers with 8-bit weights. */
+static bool suits_levelling(const hx_quantizer *q, const group *g) {
+    bool suits = q->options.precision == HX_PRECISION_W8A16 && !q->options.weights_only && g->readers.count &&
+                 !g->restores && !g->spans_methods && takes_any_factors(g);
+    for (size_t i = 0; i < g->members.count && suits; i++)
+        suits = q->plan[g->members.items[i]->producer->id] != HX_PRECISION_W8A8;
+    for (size_t i = 0; i < g->readers.count && suits; i++) {
+        const hx_node *reader = g->readers.items[i];
+        suits = hx_weight_matrix_of(reader).inputs == hx_channel_count(reader->in[0]) &&
+                q->plan[reader->id] != HX_PRECISION_W8A8 && hx_weight_bits(q->plan[reader->id]) == 8;
+    }
+    return suits;
+}
+
+/* The share by which the ranges must widen, so that no channel saturates sooner with the factors `after` than with
+ * those `before`. */
+static float room_lost(const choice *c, const float *before, const float *after) {
+    float magnified = 0, narrowed = 0;
+    for (int64_t k = 0; k < c->channels; k++) magnified = fmaxf(magnified, before[k] / after[k]);
+    for (size_t i = 0; i < c->group->members.count; i++) {
+        const hx_channel_statistics *channels = &hx_notes(c->q, c->group->members.items[i])->channels;
+        float span = hx_range_span(stored_range(channels, after));
+        if (span > 0) narrowed = fmaxf(narrowed, hx_range_span(stored_range(channels, before)) / span);
+    }
+    return fmaxf(magnified * narrowed - 1, 0);
+}
+
+/* Sets out->factors only if equalizing lowers the noise enough. The factors are allocated in the IR's arena, since
  * origins and rounding records point to them. False when out of memory. */
-static bool choose_factors(hx_quantizer *q, const group *g, const float **out_factors) {
+static bool choose_factors(hx_quantizer *q, const group *g, hx_value_notes *out) {
     size_t channels = (size_t)hx_channel_count(g->members.items[0]);
     choice c = {q, g, (int64_t)channels, HX_NEW(&q->arena, float, channels), HX_NEW(&q->arena, double, channels)};
     float *best = HX_NEW(&q->graph->ir->arena, float, channels), *factors = HX_NEW(&q->arena, float, 3 * channels);
@@ -310,9 +346,19 @@ static bool choose_factors(hx_quantizer *q, const group *g, const float **out_fa
             noise = LEAST_GAIN * noise + RESTORE_PENALTY * g->restores;
             if (!(noise < least)) continue;
             least = noise;
-            *out_factors = memcpy(best, factors, channels * sizeof *best);
+            out->factors = memcpy(best, factors, channels * sizeof *best);
         }
     }
+    if (!suits_levelling(q, g)) return true;
+    for (size_t k = 0; k < channels && !out->factors; k++) best[k] = 1;
+    memcpy(factors, best, channels * sizeof *best);
+    least = group_noise(&c, best, factors + channels);
+    if (!hx_level_columns(q, g->readers.items, g->readers.count, factors)) return false;
+    for (size_t k = 0; k < channels; k++) factors[k] = ceilf(factors[k] * FACTOR_STEPS) / FACTOR_STEPS;
+    c.extra_room = room_lost(&c, best, factors);
+    if (!(LEAST_LEVELLING_GAIN * group_noise(&c, factors, factors + channels) < least)) return true;
+    out->factors = memcpy(best, factors, channels * sizeof *best);
+    out->extra_room = c.extra_room;
     return true;
 }
 
@@ -349,9 +395,13 @@ hx_status hx_equalize(hx_quantizer *q, hx_error *error) {
         if (g->spans_methods && !takes_any_factors(g)) continue;
         if (g->earlier)
             q->values[i].factors = *g->earlier;
-        else if (!choose_factors(q, g, &q->values[i].factors))
+        else if (!choose_factors(q, g, &q->values[i]))
             return hx_fail_memory(error);
     }
-    for (size_t i = 0; i < count; i++) q->values[i].factors = q->values[hx_find_root(parents, i)].factors;
+    for (size_t i = 0; i < count; i++) {
+        const hx_value_notes *root = &q->values[hx_find_root(parents, i)];
+        q->values[i].factors = root->factors;
+        q->values[i].extra_room = root->extra_room;
+    }
     return record_factors(q, error);
 }

@@ -43,6 +43,7 @@ typedef struct hx_value_notes {
     float lowest_peak;    /* if a softmax reads the value: the smallest maximum of any row that is not fully masked */
     hx_range limits;      /* clipping the value to this range changes no reader's result */
     const float *factors; /* the divisor of each channel, or NULL if the value is not equalized */
+    float extra_room;     /* the share by which the equalized 16-bit range is widened: see equalize.c */
     hx_range ranges[HX_SCALING_COUNT]; /* the range that an 8-bit encoding should cover, in each scaling */
     const hx_value *encoded_as;        /* set only for state: the computed value whose encoding the state shares */
 } hx_value_notes;

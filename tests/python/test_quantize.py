@@ -224,6 +224,23 @@ def test_w8a16_compensates_its_rounding_where_plain_rounding_is_too_coarse(expor
     assert case.compile("--pin", "*=w8a16", "--calib", calibration, "--input", case.inputs, status=None)["sqnr_db"] < 25
 
 
+def test_compensation_does_not_pile_errors_on_inputs_that_calibration_saw_as_quiet(export):
+    """In calibration most inputs faintly echo a few loud ones. Later they wake up. The pin turns compensation on."""
+    layer, loud = nn.Linear(128, 64), torch.randn(2048, 32)
+    calibration = export(layer, torch.cat([loud, 0.005 * loud @ torch.randn(32, 96)], 1)).inputs
+    case = export(layer, 0.4 * torch.randn(2048, 128))
+    flags = "--precision", "w8a16", "--calib", calibration, "--input", case.inputs
+    assert case.compile(*flags, "--pin", "linear=w8a16")["sqnr_db"] > case.compile(*flags)["sqnr_db"] - 3
+
+
+def test_a_16_bit_input_absorbs_an_outlying_column_of_weights(export):
+    """The column would set the scale of every row, and leave 32 dB."""
+    model = nn.Sequential(nn.LayerNorm(256), nn.Linear(256, 64, bias=False))
+    model[1].weight.data[:, 7] = 0.6
+    case, calibration = export(model, torch.randn(512, 256)), export(model, torch.randn(512, 256)).inputs
+    case.check("--precision", "w8a16", "--calib", calibration, min_db=42)
+
+
 @pytest.mark.parametrize("precision", ["w8a8", "w8a16"])
 def test_a_mask_of_whole_numbers_is_tested_exactly(export, precision):
     def hide(x, keep):
