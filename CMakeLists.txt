@@ -36,9 +36,11 @@ file(GLOB vectorized_sources src/reference/*.c src/train/*.c)
 set_source_files_properties(${vectorized_sources} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd")
 
 # An app's download matters on Arm. So code that runs only at load, or beside a far longer call to the NPU, is made small.
+# So is most of the interpreter, which runs only the few ops that have no step.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  file(GLOB cold_sources src/ir/*.c src/hxp/*.c src/qnn/*.c src/base/*.c src/runtime/*.c src/cpu/*.c)
-  list(FILTER cold_sources EXCLUDE REGEX "/(constant|guard|hash|number|pool|run|sliding|span|sqnr|strides|type)[.]c$")
+  file(GLOB cold_sources src/ir/*.c src/hxp/*.c src/qnn/*.c src/base/*.c src/runtime/*.c src/cpu/*.c
+    src/reference/*.c src/train/create.c)
+  list(FILTER cold_sources EXCLUDE REGEX "/(constant|contraction|guard|hash|number|pool|run|sliding|span|sqnr|strides|type)[.]c$")
   set_property(SOURCE ${cold_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
   # These save padding, copies of code and unwinding data. The kernels are not in this target, and keep their flags.
   target_compile_options(hexcast_runtime PRIVATE

@@ -16,6 +16,8 @@ endfunction()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # Each compiler's first scheduling pass reorders a tile's work until the tile no longer fits the registers.
   set(neon_flags $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns> "$<$<C_COMPILER_ID:Clang>:SHELL:-mllvm -enable-misched=false>")
+  # Unwinding data would add 18 kB to an app. A backtrace gets out of a kernel by its frame pointer or link register.
+  list(APPEND neon_flags "$<$<CONFIG:Release>:-fno-asynchronous-unwind-tables;-fno-unwind-tables>")
   hx_add_kernel_set(f32 neon ${neon_flags})
   hx_add_kernel_set(int neon ${neon_flags})
   hx_add_kernel_set(int dotprod ${neon_flags} -march=armv8.2-a+dotprod)

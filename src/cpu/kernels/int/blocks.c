@@ -169,7 +169,7 @@ HX_INLINE const uint8_t *first_block(const hx_block_product *p, int64_t panel) {
 }
 
 /* One row, as in decoding. The time goes to reading the weights, so several distant panels advance together. */
-HX_INLINE void multiply_one_row(bool nibbles, const hx_block_product *p) {
+HX_INLINE void multiply_one_row(bool nibbles, bool is_scaled, const hx_block_product *p) {
     const int64_t panels = hx_ceil_div(p->columns, HX_PANEL_COLUMNS), spacing = hx_ceil_div(panels, STREAMS);
     const int64_t apart = spacing * p->panel_bytes;
     for (int at = 0; at < STREAM_DISTANCE + HX_CACHE_LINE; at += HX_CACHE_LINE) {
@@ -202,7 +202,7 @@ HX_INLINE void multiply_one_row(bool nibbles, const hx_block_product *p) {
                 HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) {
                     hx_ints multipliers = multipliers_of(nibbles, weights + i * apart, v);
                     hx_floats sum = hx_as_floats(hx_end_sums(nibbles, sums[v], multipliers));
-                    if (p->scale_bytes) sum *= scales_of(nibbles, weights + i * apart, v);
+                    if (is_scaled) sum *= scales_of(nibbles, weights + i * apart, v);
                     add_block(&totals[i][v], sum, row);
                 }
             }
@@ -241,7 +241,8 @@ HX_INLINE void unpack_block(bool nibbles, const uint8_t *block, unpacked_block *
     }
 }
 
-HX_INLINE void multiply_tile(bool nibbles, const unpacked_block *weights, const void *rows, row_totals *totals) {
+HX_INLINE void multiply_tile(bool nibbles, bool is_scaled, const unpacked_block *weights, const void *rows,
+                             row_totals *totals) {
     hx_block_sums sums[HX_INTEGER_TILE_ROWS][HX_PANEL_VECTORS];
     HX_UNROLL for (int r = 0; r < HX_BLOCK_TILE_ROWS; r++) {
         HX_UNROLL for (int v = 0; v < HX_PANEL_VECTORS; v++) sums[r][v] =
@@ -268,7 +269,7 @@ HX_INLINE void multiply_tile(bool nibbles, const unpacked_block *weights, const 
         hx_floats column[HX_BLOCK_TILE_ROWS];
         HX_UNROLL for (int r = 0; r < HX_BLOCK_TILE_ROWS; r++) column[r] =
             hx_as_floats(hx_end_sums(nibbles, sums[r][v], weights->multipliers[v]));
-        if (weights->scales) {
+        if (is_scaled) {
             const hx_floats scales = (hx_floats)hx_load_bytes(weights->scales + v * HX_LANES);
             HX_UNROLL for (int r = 0; r < HX_BLOCK_TILE_ROWS; r++) column[r] *= scales;
         }
@@ -277,11 +278,11 @@ HX_INLINE void multiply_tile(bool nibbles, const unpacked_block *weights, const 
     }
 }
 
-HX_INLINE void multiply_tiles(bool nibbles, const unpacked_block *weights, const void *rows, int64_t count,
-                              row_totals *totals) {
+HX_INLINE void multiply_tiles(bool nibbles, bool is_scaled, const unpacked_block *weights, const void *rows,
+                              int64_t count, row_totals *totals) {
     for (int64_t row = 0; row < count; row += HX_BLOCK_TILE_ROWS) {
         HX_HOLD_NUMBER(weights); /* or the compiler loads them all before the loop, and spills */
-        multiply_tile(nibbles, weights, rounded_at(nibbles, rows, row), totals + row);
+        multiply_tile(nibbles, is_scaled, weights, rounded_at(nibbles, rows, row), totals + row);
     }
 }
 
@@ -300,10 +301,14 @@ __attribute__((noinline)) static void multiply_many_rows(const hx_block_product 
             unpack_block(false, block, &weights);
         for (int64_t term = i * p->terms; term < (i + 1) * p->terms; term++) {
             const void *rows = rounded_at(p->nibbles, p->rows, term * hx_padded_rows(p->row_count) + first);
-            if (p->nibbles && HX_KEEPS_NIBBLES)
-                multiply_tiles(true, &weights, rows, count, totals);
+            if (p->nibbles && HX_KEEPS_NIBBLES && weights.scales)
+                multiply_tiles(true, true, &weights, rows, count, totals);
+            else if (p->nibbles && HX_KEEPS_NIBBLES)
+                multiply_tiles(true, false, &weights, rows, count, totals);
+            else if (weights.scales)
+                multiply_tiles(false, true, &weights, rows, count, totals);
             else
-                multiply_tiles(false, &weights, rows, count, totals);
+                multiply_tiles(false, false, &weights, rows, count, totals);
         }
     }
     store_totals(p, panel, first, count, totals);
@@ -316,9 +321,13 @@ void HX_ENTRY(multiply_blocks)(const hx_block_product *product) {
             for (int64_t row = 0; row < p.row_count; row += GROUP_ROWS)
                 multiply_many_rows(&p, panel, row, HX_MIN(GROUP_ROWS, p.row_count - row));
         }
+    } else if (p.nibbles && p.scale_bytes) {
+        multiply_one_row(true, true, &p);
     } else if (p.nibbles) {
-        multiply_one_row(true, &p);
+        multiply_one_row(true, false, &p);
+    } else if (p.scale_bytes) {
+        multiply_one_row(false, true, &p);
     } else {
-        multiply_one_row(false, &p);
+        multiply_one_row(false, false, &p);
     }
 }
