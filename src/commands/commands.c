@@ -42,8 +42,7 @@ hx_status hx_compile_with(const hx_settings *settings, hx_report **out_report, h
 }
 
 hx_status hx_compare_options_of(const hx_settings *settings, hx_compare_options *out, hx_error *error) {
-    if (settings->operands.count != 2)
-        return hx_fail(error, HX_BAD_ARGUMENT, "compare needs a model and a program");
+    if (settings->operands.count != 2) return hx_fail(error, HX_BAD_ARGUMENT, "compare needs a model and a program");
     *out = settings->compare;
     out->size = sizeof *out;
     out->host = settings->arena->host;
