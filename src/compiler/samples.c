@@ -52,20 +52,6 @@ static hx_status add_target(const hx_graph *graph, hx_loss loss, hx_dataset_opti
                             hx_error *error) {
     hx_arena *arena = &graph->ir->arena;
     size_t count = options->input_count;
-    const hx_tensor_info **inputs = HX_NEW(arena, const hx_tensor_info *, count + 1);
-    hx_batch_axis *axes = HX_NEW(arena, hx_batch_axis, count + 1);
-    hx_tensor_info *target = HX_NEW(arena, hx_tensor_info, 1);
-    if (!inputs || !axes || !target) return hx_fail_memory(error);
-    for (size_t i = 0; i < count; i++) {
-        inputs[i] = options->inputs[i];
-        axes[i] = batch->inputs[i];
-    }
-    const hx_shape *output = &graph->outputs[0]->type.shape;
-    hx_type type = hx_target_type(loss, output);
-    *target = hx_type_info(&type, HX_TARGET_INPUT);
-    inputs[count] = target;
-    axes[count] = hx_target_axis(loss, output, batch->outputs[0]);
-    batch->inputs = axes;
     if (options->padding) { /* the target is never padded */
         hx_padding *padding = hx_arena_copy(arena, options->padding, 1, sizeof *padding);
         uint32_t *padded_axes = HX_NEW(arena, uint32_t, count + 1);
@@ -73,9 +59,10 @@ static hx_status add_target(const hx_graph *graph, hx_loss loss, hx_dataset_opti
         padding->input_axes = memcpy(padded_axes, padding->input_axes, count * sizeof *padded_axes);
         options->padding = padding;
     }
-    options->inputs = inputs;
-    options->input_count++;
-    return HX_OK;
+    const hx_shape *output = &graph->outputs[0]->type.shape;
+    hx_type type = hx_target_type(loss, output);
+    hx_batch_axis axis = hx_target_axis(loss, output, batch->outputs[0]);
+    return hx_append_target(arena, hx_type_info(&type, HX_TARGET_INPUT), axis, options, batch, error);
 }
 
 static hx_status open_for_method(hx_models *models, const hx_data_options *data, size_t method, const char *path,

@@ -4,30 +4,17 @@
 
 #include "data/data_files.h"
 #include "data/export.h"
+#include "data/target.h"
 #include "hxp/batch_note.h"
-#include "hxp/training.h"
 #include "runtime/program.h"
 
-/* Describes `forward`. Unless the model takes its labels itself, it gets one more input, with a label for each row. */
-static hx_status describe_labelled(cli_context *cli, const hx_module *program, hx_method_info *method, hx_batch *batch,
-                                   hx_error *error) {
-    const char *loss = hx_module_note(program, HX_LOSS_NOTE), *target = cli->settings.train.target;
-    size_t index;
-    HX_TRY(hx_module_find_method(program, "forward", &index, error));
-    HX_TRY(hx_describe_method(&cli->arena, &program->methods.items[index], method, error));
-    HX_TRY(hx_method_batch(&cli->arena, program, &program->methods.items[index], batch, error));
+/* Unless the model takes its labels itself, the data gets one more input, with a label for each row. */
+static hx_status add_labels(cli_context *cli, hx_dataset_options *options, hx_batch *batch, hx_error *error) {
+    const char *loss = hx_module_note(options->program, HX_LOSS_NOTE), *name = cli->settings.train.target;
     if (!loss || strcmp(loss, hx_loss_name(HX_LOSS_CROSS_ENTROPY)) != 0) return HX_OK;
-
-    size_t count = method->input_count;
-    const hx_tensor_info **inputs = HX_NEW(&cli->arena, const hx_tensor_info *, count + 1);
-    hx_batch_axis *axes = HX_NEW(&cli->arena, hx_batch_axis, count + 1);
-    hx_tensor_info *labels = HX_NEW(&cli->arena, hx_tensor_info, 1);
-    if (!inputs || !axes || !labels) return hx_fail_memory(error);
-    for (size_t i = 0; i < count; i++) inputs[i] = method->inputs[i], axes[i] = batch->inputs[i];
-    *labels = hx_type_info(&(hx_type){HX_I64, HX_SHAPE(HX_MAX(batch->rows, 1))}, target ? target : HX_TARGET_INPUT);
-    inputs[count] = labels, axes[count] = (hx_batch_axis){0, 1};
-    method->inputs = inputs, method->input_count++, batch->inputs = axes;
-    return HX_OK;
+    hx_type type = {HX_I64, HX_SHAPE(HX_MAX(batch->rows, 1))};
+    hx_tensor_info labels = hx_type_info(&type, name ? name : HX_TARGET_INPUT);
+    return hx_append_target(&cli->arena, labels, (hx_batch_axis){0, 1}, options, batch, error);
 }
 
 hx_status cli_stage_training_data(cli_context *cli, const hx_module *program, const char *data, hx_class_list *classes,
@@ -38,7 +25,10 @@ hx_status cli_stage_training_data(cli_context *cli, const hx_module *program, co
 
     hx_method_info method;
     hx_batch batch;
-    HX_TRY(describe_labelled(cli, program, &method, &batch, error));
+    size_t index;
+    HX_TRY(hx_module_find_method(program, "forward", &index, error));
+    HX_TRY(hx_describe_method(&cli->arena, &program->methods.items[index], &method, error));
+    HX_TRY(hx_method_batch(&cli->arena, program, &program->methods.items[index], &batch, error));
     hx_dataset_options options = {.host = &cli->host,
                                   .formats = cli->program->formats,
                                   .inputs = method.inputs,
@@ -50,6 +40,9 @@ hx_status cli_stage_training_data(cli_context *cli, const hx_module *program, co
                                   .classes = classes,
                                   .keeps_images = true,
                                   .threads = cli->settings.threads};
+    HX_TRY(add_labels(cli, &options, &batch, error));
+    method.inputs = options.inputs;
+    method.input_count = options.input_count;
     hx_dataset *dataset;
     HX_TRY(hx_dataset_open(data, &options, &dataset, error));
     hx_status status = hx_dataset_export(&cli->host, dataset, &method, folder, error);

@@ -81,23 +81,14 @@ static hx_status open_held_out(cli_training *training, cli_model *model, hx_aren
     hx_type target = hx_target_type(loss, &shape);
     out->target = hx_type_info(&target, training->settings->target ? training->settings->target : HX_TARGET_INPUT);
 
-    const hx_tensor_info **inputs = HX_NEW(arena, const hx_tensor_info *, count + 1);
-    hx_batch_axis *axes = HX_NEW(arena, hx_batch_axis, count + 1);
     out->buffers = HX_NEW(arena, void *, count + 1);
-    if (!inputs || !axes || !out->buffers || !(out->buffers[count] = hx_arena_alloc(arena, 1, out->target.bytes)))
+    if (!out->buffers || !(out->buffers[count] = hx_arena_alloc(arena, 1, out->target.bytes)))
         return hx_fail_memory(error);
-    for (size_t i = 0; i < count; i++) {
-        inputs[i] = model->selected.method->inputs[i];
-        axes[i] = out->batch.inputs[i];
-        out->buffers[i] = model->input_buffers[i];
-    }
-    inputs[count] = &out->target;
-    axes[count] = hx_target_axis(loss, &shape, out->batch.outputs[out->output]);
-    out->batch.inputs = axes;
+    for (size_t i = 0; i < count; i++) out->buffers[i] = model->input_buffers[i];
     hx_dataset_options options = {.host = &cli->host,
                                   .formats = cli->program->formats,
-                                  .inputs = inputs,
-                                  .input_count = count + (loss != HX_LOSS_MODEL),
+                                  .inputs = model->selected.method->inputs,
+                                  .input_count = count,
                                   .batch = &out->batch,
                                   .program = module,
                                   .drops_last =
@@ -106,6 +97,8 @@ static hx_status open_held_out(cli_training *training, cli_model *model, hx_aren
                                   .classes = &training->classes,
                                   .keeps_images = true,
                                   .threads = cli->settings.threads};
+    hx_batch_axis axis = hx_target_axis(loss, &shape, out->batch.outputs[out->output]);
+    if (loss != HX_LOSS_MODEL) HX_TRY(hx_append_target(arena, out->target, axis, &options, &out->batch, error));
     return hx_dataset_open(training->settings->eval, &options, &model->selected.data, error);
 }
 
