@@ -59,6 +59,12 @@ def test_checker_tells_refused_wrong_and_right_samples_apart(tmp_path):
     assert outcomes(folder) == [PASSED, REFUSED, WRONG]
 
 
+def test_sample_is_left_out_if_its_export_fails_in_pytorch(tmp_path):
+    masks = [torch.eye(3, dtype=torch.bool), torch.ones(3, 3, dtype=torch.bool)]
+    calls = [Call(torch.masked_select, (torch.rand(3), mask), {}) for mask in masks]
+    assert outcomes(export_entry("broadcast", calls, tmp_path)) == [PASSED]
+
+
 @pytest.mark.parametrize(
     ("function", "shape", "reason"),
     [

@@ -7,6 +7,7 @@ PYTHONPATH=tests/python python -m conformance build/hexcast --cache build/confor
 import argparse
 import contextlib
 import fnmatch
+import gc
 import io
 import json
 import logging
@@ -98,6 +99,7 @@ def selected_entries(args: argparse.Namespace, opinfo_names: list[str]) -> list[
 
 def main() -> int:
     os.environ["OMP_NUM_THREADS"] = "1"
+    gc.set_threshold(100_000)  # at the default, searching PyTorch's objects for cycles takes a sixth of the time
     args = parse_arguments()
     pytorch = survey_pytorch(args.cache)
     jobs = [(suite, name, args) for suite, name in selected_entries(args, pytorch["entries"])]

@@ -78,9 +78,25 @@ def evaluate(call: Call) -> Sample | None:
     return Sample(call, inputs, expected) if expected else None
 
 
-def is_traceable(sample: Sample) -> bool:
+def export_checked(module: torch.nn.Module, inputs: list[torch.Tensor]) -> torch.export.ExportedProgram:
+    """Exports the module, and raises if PyTorch's own run of the result fails an assertion that export added.
+
+    Export assumes that masked_select gives no more elements than its input has, which is false if the input is
+    broadcast. The rest of the graph may rely on such an assumption, so hexcast must fail where PyTorch does.
+    """
+    program = torch.export.export(module, tuple(tensor.clone() for tensor in inputs))
+    if any(node.target is torch.ops.aten._assert_scalar.default for node in program.graph.nodes):
+        try:
+            program.module()(*(tensor.clone() for tensor in inputs))
+        except Exception as error:
+            if "Runtime assertion failed" in str(error):
+                raise
+    return program
+
+
+def is_exportable(sample: Sample) -> bool:
     try:
-        torch.export.export(sample.call, tuple(sample.call.tensors()))
+        export_checked(sample.call, sample.inputs)
     except Exception:
         return False
     return True
@@ -102,7 +118,7 @@ def save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
 
 def write_group(samples: list[Sample], folder: Path, decompose: bool) -> dict:
     inputs = [tensor for sample in samples for tensor in sample.inputs]
-    program = torch.export.export(Group(samples), tuple(tensor.clone() for tensor in inputs))
+    program = export_checked(Group(samples), inputs)
     if decompose:
         program = program.run_decompositions()
     folder.mkdir(parents=True, exist_ok=True)
@@ -129,9 +145,9 @@ def export_entry(name: str, calls: list[Call], cache: Path, *, decompose=False, 
             groups.append(write_group(members, folder / str(len(groups)), decompose))
         except Exception:
             # One call that cannot be traced spoils the tracing of the next, so each has to be judged alone.
-            traceable = [sample for sample in members if is_traceable(sample)]
-            if len(traceable) < len(members):
-                pending += [traceable] if traceable else []
+            exportable = [sample for sample in members if is_exportable(sample)]
+            if len(exportable) < len(members):
+                pending += [exportable] if exportable else []
             elif half := len(members) // 2:
                 pending += [members[:half], members[half:]]
     index = {"name": name, "offered": len(calls), "values_defined": values_defined, "groups": groups}

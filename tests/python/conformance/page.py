@@ -1,6 +1,7 @@
 """Writes the supported-ops page from the verdicts of a full run."""
 
 import collections
+import re
 import textwrap
 
 from conformance.checking import ABSOLUTE_TOLERANCE, PASSED, REFUSED, RELATIVE_TOLERANCE, WRONG, Verdict
@@ -10,67 +11,69 @@ PARTLY, UNEXPORTED = "partly", "unexported"
 
 # Core ATen ops outside hexcast's scope, by what their names hold.
 OUT_OF_SCOPE = {
-    "_backward": "a backward op",
-    "rand": "random, which has [tests of its own](importing.md#random-numbers)",
-    "sym_": "a query of the shape, which a static export answers while tracing",
+    "_backward": "Backward ops, which a model does not call",
+    "rand": "[Random ops](importing.md#random-numbers), which have tests of their own",
+    "sym_": "Queries of a shape, which a static export answers while tracing",
 }
 
 PAGE = """\
 # Supported ops
 
-`make conformance` writes this page. It takes OpInfo, the database of sample calls that PyTorch {version} tests its own
-ops with, and exports, compiles and runs every float32, int64 and bool sample on the CPU. Each tensor is an input of the
-program, so none is folded away. To check one model instead, run `hexcast inspect model.pt2`.
+This page lists the PyTorch ops that hexcast supports. To check one model, run `hexcast inspect model.pt2`.
 
-| Entries | Default export | After `run_decompositions()` |
+`make conformance` writes the page from OpInfo, the sample calls with which PyTorch {version} tests its own ops. An
+*entry* is an op, or one variant of it. Its float32, int64 and bool samples are exported, compiled and run on the CPU,
+with every tensor as an input.
+
+| Entries | Default export ({samples:,} samples) | After `run_decompositions()` (up to {at_most} samples each) |
 |---|---|---|
 {counts}
 
-The default export takes all {samples:,} samples that torch.export accepts. The decomposed one takes up to {at_most} of
-each entry. Shapes, dtypes, integers, NaN and infinities must equal eager PyTorch's. A finite float may be off by
-{relative:.0e} of itself, plus {absolute:.0e} of the median size of its tensor's elements, or of 1 if that is more. The
-contents of `empty` tensors and random numbers are not compared. Where PyTorch leaves the choice among equal elements
-open, an index may point to any of them.
+A sample passes if its shapes, dtypes, integers, NaN and infinities equal eager PyTorch's. A finite float may differ by
+{relative:.0e} of its value, plus {absolute:.0e} of its tensor's median magnitude (at least {absolute:.0e}).
+The values of `empty` tensors and random numbers are not compared. An index may name any of several equal elements,
+unless PyTorch promises which. A sample is left out if `torch.export` rejects it, or if its export fails an assertion in
+PyTorch too.
 
-Core ATen has {core_count} overloads. Samples that pass hold {core_passed} of them. The rest:
+The passing samples cover {core_passed} of the {core_count} overloads in Core ATen. These are the rest:
 
 {core_rest}
 
 ## Where hexcast differs from PyTorch
 
 - float16 and bfloat16 ops compute in float32.
-- A singular matrix has an inverse of infinities or NaN, where PyTorch raises. An index out of range fails the run, as
-  does an integer division by zero.
-- `signbit` and `copysign` take every NaN as positive.
+- The inverse of a singular matrix holds infinities or NaN, where PyTorch raises an error.
+- `signbit` and `copysign` treat every NaN as positive.
 - Inverses, determinants and `linalg.solve` take matrices of up to 64 rows.
-- A mixture of experts computes every expert for every token, since shapes are fixed.
+- A mixture of experts computes every expert for every token, because shapes are fixed.
+
+As in PyTorch, an index out of range or an integer division by zero fails the run.
 
 ## Entries that pass
 
 {passed}
 
-In-place, `out=` and `_copy` forms follow from these. Further samples cover what OpInfo lacks: LSTM, GRU and RNN layers
-and cells, `fold`, `affine_grid`, antialiased bicubic resizing, fake quantization, and the grouped product of a mixture
-of experts. torchvision's `deform_conv2d`, `roi_align`, `nms` and `batched_nms` are tested where torchvision is
-installed.
+Their in-place, `out=` and `_copy` forms work too. So do these ops, which hexcast tests with its own samples: LSTM, GRU
+and RNN layers and cells, `fold`, `affine_grid`, antialiased bicubic resizing, fake quantization, the grouped product of
+a mixture of experts, and torchvision's `deform_conv2d`, `roi_align`, `nms` and `batched_nms`.
 
 ## Entries that pass in part
 
-The other samples are refused when compiling.
+The compile refuses their other samples.
 
-| Entry | Samples that pass | The commonest refusal |
+| Entry | Samples that pass | Most common reason for refusal |
 |---|---|---|
 {partly}
 
 ## Entries that are refused
 
-The message names the op, the node and its source line.
+The compile fails with a message that names the op, its node and its source line.
 
 {refused}
 
 ## Entries with no sample to check
 
-torch.export rejects their samples, or they give no tensor, or they take none of the three dtypes on a CPU.
+Either `torch.export` rejects their samples, or they return no tensor, or they take none of the three dtypes on a CPU.
 
 {unexported}
 """
@@ -106,7 +109,9 @@ def listing(names) -> str:
 
 def partial_row(name: str, verdicts: list[Verdict]) -> str:
     reasons = collections.Counter(verdict.detail for verdict in verdicts if verdict.outcome == REFUSED)
-    commonest = reasons.most_common(1)[0][0].splitlines()[0].split(". ")[0].replace("|", "\\|")
+    message = reasons.most_common(1)[0][0].splitlines()[0]
+    # A message is "`op`: reason", and may go on with a schema or with advice.
+    commonest = re.split(r": |\. ", re.sub(r"^`.*?`: ", "", message))[0].replace("|", "\\|")
     return f"| `{name}` | {len(verdicts) - reasons.total()} of {len(verdicts)} | {commonest} |"
 
 
@@ -124,7 +129,7 @@ def render(suites: dict[str, Results], version: str, core_ops: list[str], at_mos
     untested = untested_core_ops(core_ops, suites)
     by_reason = collections.defaultdict(list)
     for op, reason in untested.items():
-        by_reason[reason or "not covered"].append(f"`{op.removeprefix('aten.').removesuffix('.default')}`")
+        by_reason[reason or "Not covered"].append(f"`{op.removeprefix('aten.').removesuffix('.default')}`")
     return PAGE.format(
         version=version,
         counts="\n".join(f"| {title} | {counts[0][kind]} | {counts[1][kind]} |" for kind, title in titles.items()),
@@ -135,7 +140,7 @@ def render(suites: dict[str, Results], version: str, core_ops: list[str], at_mos
         core_count=len(core_ops),
         core_passed=len(core_ops) - len(untested),
         core_rest="\n".join(
-            textwrap.fill(f"- {reason[0].upper()}{reason[1:]}: {', '.join(ops)}", 120, subsequent_indent="  ")
+            textwrap.fill(f"- {reason}: {', '.join(ops)}", 120, subsequent_indent="  ")
             for reason, ops in sorted(by_reason.items())
         ),
         passed=listing(names[PASSED]),

@@ -182,6 +182,7 @@ def indices():
     yield call(lambda x, rows: x.take_along_dim(rows.unsqueeze(-1), 1), x, rows)
     yield call(F.one_hot, rows, 6)
     yield call(torch.isin, rows, 4)
+    yield call(torch.masked_select, torch.randn(6), torch.eye(4, 6, dtype=torch.bool))
 
 
 @torch.library.custom_op("transformers::grouped_mm_fallback", mutates_args=())
