@@ -49,17 +49,68 @@ static hx_tensor *enter_branch(hx_call *call, hx_tensor *tensor, hx_value *is_ta
     return hx_tensor_like(b, tensor, hx_where(b, is_taken, x, hx_unary(b, HX_OP_DETACH, x)), tensor->dtype);
 }
 
+static hx_operand enter_operand(hx_call *call, hx_operand operand, hx_value *is_taken) {
+    if (operand.kind == HX_OPERAND_TENSOR) operand.tensor = enter_branch(call, operand.tensor, is_taken);
+    if (operand.kind != HX_OPERAND_SEQUENCE) return operand;
+    hx_tensors entered = {hx_call_alloc(call, (size_t)operand.sequence.count, sizeof(hx_tensor *))};
+    for (; entered.items && entered.count < operand.sequence.count; entered.count++)
+        entered.items[entered.count] = enter_branch(call, operand.sequence.items[entered.count], is_taken);
+    operand.sequence = entered;
+    return operand;
+}
+
+/* A name that a subgraph reads from the graphs around it, as ONNX's subgraphs do, and what it stands for there. */
+typedef struct capture {
+    size_t id;
+    hx_operand outer;
+} capture;
+
+typedef struct captures {
+    hx_importer *importer;
+    hx_arena arena;
+    hx_table seen; /* by id: the names that the subgraph has defined or read so far */
+    HX_LIST(capture) all;
+} captures;
+
+static void find_captures(captures *c, const hx_exported_graph *graph);
+
+static void note_names(captures *c, hx_argument_list list, bool are_read) {
+    for (int i = 0; i < list.count; i++) {
+        const hx_argument *argument = &list.items[i];
+        if (argument->kind == HX_ARGUMENT_LIST) note_names(c, argument->list, are_read);
+        if (argument->kind == HX_ARGUMENT_GRAPH) find_captures(c, argument->graph);
+        if (argument->kind != HX_ARGUMENT_VALUE || hx_table_get(&c->seen, argument->value->id)) continue;
+        size_t id = argument->value->id;
+        if (!hx_table_put(&c->seen, id, c) ||
+            (are_read && !HX_PUSH(&c->arena, &c->all, (capture){id, c->importer->operands[id]})))
+            hx_builder_fail_memory(&c->importer->builder);
+    }
+}
+
+static void find_captures(captures *c, const hx_exported_graph *graph) {
+    note_names(c, graph->inputs, false);
+    for (size_t n = 0; n < graph->node_count; n++) {
+        note_names(c, graph->nodes[n].inputs, true);
+        note_names(c, graph->nodes[n].outputs, false);
+    }
+}
+
 static hx_operands walk_branch(hx_call *call, const hx_exported_graph *graph, hx_operands inputs, hx_value *is_taken) {
     hx_builder *b = call->b;
-    hx_operands given = hx_join_operands(call, inputs, (hx_operands){0});
-    for (int i = 0; i < given.count; i++)
-        if (given.items[i].kind == HX_OPERAND_TENSOR)
-            given.items[i].tensor = enter_branch(call, given.items[i].tensor, is_taken);
+    hx_operand *bound = call->state->importer->operands;
+    hx_operands given = hx_new_operands(call, inputs.count);
+    for (int i = 0; i < given.count; i++) given.items[i] = enter_operand(call, inputs.items[i], is_taken);
+    captures c = {call->state->importer, {.host = b->arena.host}, {.arena = &c.arena}};
+    find_captures(&c, graph);
+    for (size_t i = 0; i < c.all.count; i++)
+        bound[c.all.items[i].id] = enter_operand(call, c.all.items[i].outer, is_taken);
     size_t writes = count_writes(given);
     hx_value *outer_guard = b->guard;
     hx_set_branch_guard(b, outer_guard ? hx_min(b, outer_guard, is_taken) : is_taken);
     hx_operands results = walk_subgraph(call, graph, given);
     hx_set_branch_guard(b, outer_guard);
+    for (size_t i = 0; i < c.all.count; i++) bound[c.all.items[i].id] = c.all.items[i].outer;
+    hx_arena_free(&c.arena);
     if (count_writes(given) != writes)
         hx_refuse(call, "a branch writes to one of its operands. Return the new value from both branches instead");
     return results;

@@ -161,3 +161,36 @@ def test_random_ops_have_their_distributions(tmp_path):
     *_, y, mask = model.run(x=x, trains=np.array(False))
     assert np.array_equal(y, x)
     assert mask.all()
+
+
+@pytest.mark.parametrize(
+    "chooses",
+    [
+        """y = If(c) <then_branch = a () => (float[3] r) { r = Sqrt(h) },
+                      else_branch = b () => (float[3] r) { r = Identity(h) }>""",
+        """y = If(c) <then_branch = a () => (float[3] r) { root = Sqrt(x) r = Mul(root, w) },
+                      else_branch = b () => (float[3] r) { r = Mul(x, w) }>""",
+        """s = SequenceConstruct(h)
+           y = If(c) <then_branch = a () => (float[3] r) { all = ConcatFromSequence <axis = 0> (s) r = Sqrt(all) },
+                      else_branch = b () => (float[3] r) { r = Identity(h) }>""",
+        """y = Loop(once, c, h) <body = b (int64 i, bool on, float[3] last) => (bool again, float[3] r) {
+               again = Identity(on)
+               r = Sqrt(h)
+           }>""",
+    ],
+    ids=["activation", "weight", "sequence", "loop"],
+)
+def test_the_gradient_is_that_of_the_branch_taken(tmp_path, chooses):
+    model = Model(
+        tmp_path,
+        f"""g (float[3] x, bool c) => (float loss) <float[3] w = {{1, 2, 3}}, int64 once = {{1}}> {{
+            h = Mul(x, w)
+            {chooses}
+            both = Add(y, h)
+            loss = ReduceSum <keepdims = 0> (both)
+        }}""",
+    )
+    hexcast_json("compile", model.file, "-o", model.program, "--train", "w", "--loss", "model")
+    x = np.array([0, -1, 2], np.float32)
+    save_file({"x": x, "c": np.array(False), "train.scale": np.ones((), np.float32)}, model.data)
+    assert run_program(model.program, model.data, "--method", "train")["w"].tolist() == (2 * x).tolist()
