@@ -47,17 +47,32 @@ static float *start_weight(const hx_quantizer *q, const hx_node *node, const hx_
     return weight->values ? scales : NULL;
 }
 
+/* The largest bias that a channel can hold, as a multiple of its weight scale. */
+static float bias_room(const hx_quantizer *q, const hx_node *node) {
+    hx_range input = hx_notes(q, node->in[0])->ranges[hx_operand_scaling(q, node, 0)];
+    return hx_affine_for(input, 8, false).scale * 255 * BIAS_STEPS_PER_RANGE;
+}
+
+/* Whether a weight that was rounded for another layer has scales at which this layer's bias fits in 31 bits. Two layers
+ * that both start as zeros have equal weights, and any biases. */
+static bool holds_bias(const hx_quantizer *q, const hx_node *node, const hx_rounded_weight *weight, const float *bias) {
+    if (q->options.weights_only) return true; /* the bias stays in float */
+    float room = 2 * bias_room(q, node);
+    for (int64_t row = 0; row < hx_dim(node->in[1], 0); row++)
+        if (fabsf(bias[row]) / room > weight->channel_scales[row]) return false;
+    return true;
+}
+
 /* Chooses the part's scales, and rounds each number to the nearest level. */
 static void round_to_nearest(const hx_quantizer *q, const hx_node *node, const part *p, float *channel_scales) {
     const hx_weight_matrix *w = &p->w;
     int64_t block = p->quant.block ? p->quant.block : w->columns;
     /* A channel of tiny weights must not get a scale so small that its bias overflows. */
-    hx_range input = hx_notes(q, node->in[0])->ranges[hx_operand_scaling(q, node, 0)];
-    float bias_room = hx_affine_for(input, 8, false).scale * 255 * BIAS_STEPS_PER_RANGE;
+    float room = bias_room(q, node);
     for (int64_t row = 0; row < w->rows; row++)
         channel_scales[p->first_row + row] =
             hx_choose_row_scales(w->data + row * w->columns, w->columns, block, p->quant.bits,
-                                 fabsf(p->bias[row]) / bias_room, p->scales + row * (w->columns / block));
+                                 fabsf(p->bias[row]) / room, p->scales + row * (w->columns / block));
     hx_round_to_nearest(w, &p->quant, p->values);
 }
 
@@ -203,11 +218,12 @@ static hx_status round_layer(const hx_moments_pass *pass, const hx_node *node, h
         bias[row] = ((const float *)node->in[2]->data)[row] / factor_at(hx_notes(q, node->out[0])->factors, row);
 
     const hx_rounded_weight **shared = shared_slot(q, node);
+    if (*shared && !holds_bias(q, node, *shared, bias)) *shared = NULL;
     if (*shared) *weight = **shared;
     weight->bias = bias;
     float *scales = *shared ? NULL : start_weight(q, node, &w, weight);
     if (!*shared && !scales) return hx_fail_memory(error);
-    bool compensates = needs_covariance(q, node);
+    bool compensates = needs_covariance(q, node) && hx_moments_of(pass, node);
     HX_TRY(round_parts(pass, node, scales, compensates, error));
     if (scales && !compensates && weight->quant->bits == 8 && !note_rounding(q, node, &w, weight))
         return hx_fail_memory(error);

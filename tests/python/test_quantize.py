@@ -249,3 +249,20 @@ def test_a_mask_of_whole_numbers_is_tested_exactly(export, precision):
 
     case = export(hide, (torch.randn(4, 16), torch.randint(2, (4, 16))))
     case.check("--precision", precision, "--calib", case.inputs, min_db=35)
+
+
+@pytest.mark.parametrize("precision", ["w8a8", "w8a16", "w4a16"])
+def test_layers_with_equal_weights_keep_their_own_biases(export, precision):
+    class ZeroedBranches(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Linear(16, 16), nn.Linear(16, 16)
+            for parameter in (self.first.weight, self.first.bias, self.second.weight):
+                nn.init.zeros_(parameter)
+
+        def forward(self, input):
+            x = input + self.first(input)
+            return x + 3 * self.second(x.tanh())
+
+    case = export(ZeroedBranches(), (torch.randn(4, 16),))
+    case.check("--precision", precision, *calibration(case, 96, 16), min_db=30)
