@@ -12,7 +12,7 @@ typedef struct training {
     const hx_qat_stage *stage;
     hx_qat_options *options; /* by method, as are the findings */
     hx_qat_findings *findings;
-    bool has_run;
+    bool has_run, has_trained;
 } training;
 
 /* The calls that calibration must not see become the check's, unless the user gave that its own. */
@@ -63,14 +63,19 @@ static hx_status plan_method(const hx_qat_stage *stage, size_t index, hx_qat_opt
 static hx_status train_method(void *user, size_t method, const hx_quantizer *q, hx_graph **graph, hx_error *error) {
     training *t = user;
     const hx_qat_stage *stage = t->stage;
+    const char *name = stage->models->module.methods.items[method].name;
     t->has_run = true;
     hx_status status = hx_train_quantized(q, &t->options[method], graph, &t->findings[method], error);
     if (status == HX_UNSUPPORTED) hx_error_prefix(error, "--qat cannot train this model");
     HX_TRY(status);
+    if (!t->findings[method].steps) {
+        hx_warn(&stage->models->warnings, "--qat leaves %s untrained, since it has no quantized layer or norm", name);
+        return HX_OK;
+    }
+    t->has_trained = true;
     if (!t->findings[method].best_step) {
         hx_warn(&stage->models->warnings,
-                "training did not improve %s on the held-out calls, so it is left untrained. More data may help",
-                stage->models->module.methods.items[method].name);
+                "training did not improve %s on the held-out calls, so it is left untrained. More data may help", name);
         return HX_OK;
     }
     if (!stage->settings->options.loss) return HX_OK;
@@ -94,8 +99,12 @@ hx_status hx_quantize_with_training(const hx_qat_stage *stage, hx_quantize_optio
     if (!t.has_run)
         return hx_fail(error, HX_UNSUPPORTED,
                        "--qat trains only what hexcast quantizes, and this model came quantized or stays in float");
+    if (!t.has_trained && !stage->is_automatic)
+        return hx_fail(error, HX_UNSUPPORTED, "--qat cannot train this model: it has no quantized layer or norm");
+    hx_json_array(stage->report, "qat");
     for (size_t m = 0; m < count; m++)
-        hx_report_qat(&t.findings[m], stage->models->module.methods.items[m].name, stage->report);
+        if (t.findings[m].steps)
+            hx_report_qat(&t.findings[m], stage->models->module.methods.items[m].name, stage->report);
     if (*stage->reference) hx_json_put_text(stage->report, "reference", "trained");
     return HX_OK;
 }

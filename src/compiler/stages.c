@@ -237,7 +237,7 @@ static hx_status quantize(hx_compilation *c, hx_error *error) {
     hx_quantize_options options = hx_quantize_options_of(c);
     if (c->options->trainable.count) return hx_quantize_frozen(c->module, &options, error);
     hx_quantize_findings found;
-    hx_qat_stage training = {&c->models, &c->settings, c->report, &c->trained_reference};
+    hx_qat_stage training = {&c->models, &c->settings, c->report, &c->trained_reference, c->is_automatic};
     HX_TRY(c->options->qat && !c->is_trial
                ? hx_quantize_with_training(&training, options, &found, error)
                : hx_quantize(c->module, c->models.samples, &options, &c->models.warnings, &found, error));
@@ -317,7 +317,7 @@ static hx_status share_weights(hx_compilation *c, hx_error *error) { return hx_s
 
 static hx_status describe_lowering(hx_compilation *c, hx_error *error) {
     hx_optimize_options options = optimize_options(c);
-    hx_report_choices(&c->choices, c->report);
+    hx_report_choices(&c->module->ir.arena, &c->choices, c->report);
     return hx_store_lowering(c->module, &options, error);
 }
 

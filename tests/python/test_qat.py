@@ -313,6 +313,14 @@ def test_auto_leaves_something_to_train_where_fp16_would_be_faster(export):
     assert case.compile(*flags, "--no-verify", "--qat-steps", 8)["qat"]
 
 
+def test_auto_may_leave_nothing_to_train(export):
+    case = export(nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 4)), (torch.randn(4, 16),))
+    calibration = data(case, "calibration", torch.randn(96, 16))
+    report = case.check("--precision", "auto", "--min-sqnr", 120, "--qat", "--calib", calibration, min_db=120)
+    assert report["qat"] == []
+    assert any("leaves forward untrained" in warning for warning in report["warnings"])
+
+
 def test_ctrl_c_stops_training_and_writes_nothing(export):
     case = export(convolutions(), (images(ROWS),))
     flags = (*COARSE, "--calib", data(case, "calibration", images(80)), "--qat-steps", 10**8)

@@ -142,7 +142,7 @@ static int64_t default_steps(const trainer *t) {
     return (int64_t)fmax(fmin(steps, MOST_STEPS), FEWEST_STEPS);
 }
 
-static hx_status start_training(trainer *t, hx_error *error) {
+static hx_status find_learned(trainer *t, hx_error *error) {
     const hx_quantizer *q = t->q;
     hx_objective *objective = &t->objective;
     HX_TRY(hx_objective_init(objective, q->graph, t->options, error));
@@ -151,8 +151,12 @@ static hx_status start_training(trainer *t, hx_error *error) {
     /* Labels may need a wider range than the float model's outputs did. */
     hx_learning_options learned = {t->options->keeps_weights, t->options->loss != 0,
                                    t->options->loss ? 1 : objective->extra.count};
-    HX_TRY(hx_find_learned(q, t->start, learned, &t->learning, error));
-    if (!t->learning.all.count) return hx_fail(error, HX_UNSUPPORTED, "it has no quantized layer or norm");
+    return hx_find_learned(q, t->start, learned, &t->learning, error);
+}
+
+static hx_status start_training(trainer *t, hx_error *error) {
+    const hx_quantizer *q = t->q;
+    hx_objective *objective = &t->objective;
     HX_TRY(hx_descent_init(&t->descent, &t->learning, objective, q->options.threads, error));
     HX_TRY(hx_lessons_init(&t->lessons, q, objective, t->options, error));
     t->start_errors = HX_NEW(&objective->arena, double, objective->goals.count);
@@ -168,6 +172,8 @@ static hx_status start_training(trainer *t, hx_error *error) {
 }
 
 static hx_status train(trainer *t, hx_error *error) {
+    HX_TRY(find_learned(t, error));
+    if (!t->learning.all.count) return HX_OK;
     HX_TRY(start_training(t, error));
     int64_t steps = t->findings->steps = t->options->steps ? t->options->steps : default_steps(t);
     size_t calls = calls_per_step(t);

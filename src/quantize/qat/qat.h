@@ -7,7 +7,7 @@
 
 typedef struct hx_qat_findings {
     size_t training_calls, held_out_calls;
-    int64_t steps, best_step; /* `best_step` is 0 if training gained nothing */
+    int64_t steps, best_step; /* `steps` is 0 if there is nothing to learn, and `best_step` if nothing was gained */
     hx_qat_score before, after;
 } hx_qat_findings;
 
