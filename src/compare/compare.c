@@ -14,6 +14,7 @@
 #include "compiler/samples.h"
 #include "data/prelude.h"
 #include "hxp/image_recipe.h"
+#include "hxp/padding_note.h"
 #include "hxp/program_file.h"
 #include "hxp/training.h"
 #include "ir/rewrite.h"
@@ -100,6 +101,16 @@ static hx_status choose_methods(debugger *d, hx_error *error) {
                    d->options.program_path, d->options.model_path);
 }
 
+/* Lets the imported methods take data that is shorter than their length, as the program's do. */
+static hx_status copy_padding(debugger *d, hx_error *error) {
+    for (size_t i = 0; i < d->methods.count; i++) {
+        const hx_padding *padding;
+        HX_TRY(hx_method_padding(arena_of(d), &d->module, d->methods.items[i], &padding, error));
+        if (padding) HX_TRY(hx_write_padding_note(&d->models.module, i, padding, error));
+    }
+    return HX_OK;
+}
+
 /* Imports the model as it was imported for the program. */
 static hx_status import_model(debugger *d, hx_error *error) {
     const hx_compare_options *options = &d->options;
@@ -113,11 +124,12 @@ static hx_status import_model(debugger *d, hx_error *error) {
         hx_method_recipe source = {.model.path = options->model_path};
         if (hx_module_note(&d->module, HX_LOSS_NOTE)) source.mode = HX_IMPORT_EVALUATION;
         if (!options->method || strcmp(method->name, options->method) == 0) source.model.inputs = options->inputs;
-        HX_TRY(hx_restore_method(arena_of(d), method, &source, &d->recipe, error));
+        HX_TRY(hx_restore_method(arena_of(d), &d->module, method, &source, &d->recipe, error));
     }
     HX_TRY(hx_import_models(&d->models, &d->recipe, options->qnn_dir, error));
     HX_TRY(hx_add_external_files(&d->models, d->outputs, &(hx_strings){0}, error));
     HX_TRY(hx_write_image_recipe(&d->models.module, &d->recipe.images, error));
+    HX_TRY(copy_padding(d, error));
     HX_TRY(hx_parse_thresholds(arena_of(d), options->min_sqnr, &d->thresholds, error));
     return hx_check_thresholds(&d->thresholds, &d->models.module, error);
 }
@@ -309,8 +321,8 @@ static hx_status run_comparison(debugger *d, hx_comparison *comparison, hx_error
     trial.options.threads = d->options.threads;
     if (status == HX_OK) status = hx_score_trial(&trial, &subject, error);
     if (status == HX_OK) status = hx_comparison_measure(comparison, &trial, &subject, error);
+    if (status == HX_OK) status = hx_comparison_diagnose(comparison, error);
     if (status == HX_OK) {
-        hx_comparison_diagnose(comparison);
         comparison->scores = hx_arena_copy(arena_of(d), trial.scores, trial.reference->output_count, sizeof(hx_score));
         status = comparison->scores ? report_method(d, comparison, &trial, error) : hx_fail_memory(error);
     }

@@ -104,7 +104,7 @@ hx_status hx_measure_own_error(const hx_comparison *comparison, hx_site *site, i
 
 double hx_local_threshold_db(const hx_comparison *comparison, const hx_value *result);
 /* Gives each compared row its verdict. */
-void hx_comparison_diagnose(hx_comparison *comparison);
+hx_status hx_comparison_diagnose(hx_comparison *comparison, hx_error *error);
 /* Adds the rows to the report's "nodes", and sets "first_bad" unless an earlier method has. */
 void hx_comparison_report(const hx_comparison *comparison, json_object *report);
 

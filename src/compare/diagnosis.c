@@ -70,8 +70,9 @@ static const bool *find_chosen(hx_arena *arena, const hx_graph *graph) {
     return chosen;
 }
 
-void hx_comparison_diagnose(hx_comparison *comparison) {
+hx_status hx_comparison_diagnose(hx_comparison *comparison, hx_error *error) {
     const bool *chosen = find_chosen(comparison->arena, hx_comparison_reference(comparison));
+    if (!chosen) return hx_fail_memory(error);
     double least_db = comparison->options->min_node_sqnr != 0 ? comparison->options->min_node_sqnr : DEFAULT_NODE_DB;
     find_worst_sites(comparison);
     for (size_t i = 0; i < comparison->rows.count; i++) {
@@ -82,7 +83,7 @@ void hx_comparison_diagnose(hx_comparison *comparison) {
         row->passed = true;
         if (!hx_row_is_compared(row)) continue;
         bool is_sound = !row->worst_site || local_margin_db(comparison, row->worst_site, row->worst_result) >= 0;
-        bool may_differ = chosen && chosen[row->in_reference.value->id];
+        bool may_differ = chosen[row->in_reference.value->id];
         row->passed = is_sound && (may_differ || hx_sqnr_db(&row->difference.sqnr) >= least_db);
         row->tainted |= !row->passed;
         if (row->passed)
@@ -92,6 +93,7 @@ void hx_comparison_diagnose(hx_comparison *comparison) {
         else
             row->verdict = follows_failure ? "inherited" : explain_drift(comparison, row);
     }
+    return HX_OK;
 }
 
 static void put_histogram(const hx_chart *histogram, json_object *entry) {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "compiler/recipe_notes.h"
 #include "hxp/program_file.h"
 #include "hxp/training.h"
 #include "qnn/chip.h"
@@ -41,7 +42,7 @@ static hx_status read_options(hx_recompile *r, hx_arena *arena, const hx_module 
         if (hx_json_member_is(stored, "precision", hx_precision_text(precision))) options->precision = precision;
     if (!options->precision)
         return hx_fail(error, HX_UNSUPPORTED, "the program does not record its options: compile it again");
-    if (hx_json_member(report, "qat"))
+    if (hx_json_length(hx_json_member(report, "qat")))
         return hx_fail(error, HX_UNSUPPORTED, "the program was trained with --qat, which a trial does not repeat");
     for (hx_range_method method = HX_RANGE_MSE; method <= HX_RANGE_PERCENTILE; method++)
         if (hx_json_member_is(stored, "range-method", hx_range_method_text(method))) options->range_method = method;
@@ -67,6 +68,8 @@ hx_status hx_recompile_init(hx_recompile *r, const hx_comparison *comparison, co
     const hx_module *program = comparison->module;
     *r = (hx_recompile){.has_calibration = calibration->count > 0, .recipe = *recipe, .method = *method};
     if (hx_module_note(program, HX_LOSS_NOTE)) return hx_fail(error, HX_UNSUPPORTED, "the program is trainable");
+    if (hx_was_given_encodings(program))
+        return hx_fail(error, HX_UNSUPPORTED, "the program has its scales and precisions from --encodings");
     if (comparison->samples->prelude)
         return hx_fail(error, HX_UNSUPPORTED, "the method starts from state that the program's other methods leave");
 

@@ -34,17 +34,24 @@ static bool holds(hx_dtype dtype, double value) {
     return hx_dtype_is_float(dtype) || hx_load_real(dtype, &stored, 0) == value;
 }
 
-/* Applies one option to the method's input of that name, if it has one. */
+/* Reads "[:AXIS]=VALUE", which follows an input's name. The axis is -1 if it is left out. */
+static bool parse_padding(const char *text, long *out_axis, double *out_value) {
+    char *rest = (char *)text;
+    *out_axis = *rest == ':' && rest[1] >= '0' && rest[1] <= '9' ? strtol(rest + 1, &rest, 10) : -1;
+    return *rest == '=' && hx_parse_real(rest + 1, out_value);
+}
+
+/* Applies one option to the method's input of that name, if it has one. A name may hold colons, as "input:0" does. */
 static hx_status apply_option(proof *p, const char *text, bool *is_used, hx_error *error) {
-    size_t name_length = strcspn(text, ":=");
-    char *rest = (char *)text + name_length;
-    long axis = *rest == ':' && rest[1] >= '0' && rest[1] <= '9' ? strtol(rest + 1, &rest, 10) : -1;
+    const char *equals = strrchr(text, '=');
+    long axis;
     double value;
-    if (*rest != '=' || !hx_parse_real(rest + 1, &value))
+    if (!equals || !parse_padding(equals, &axis, &value))
         return hx_fail(error, HX_BAD_ARGUMENT, "--pad takes INPUT[:AXIS]=VALUE, such as input_ids=0, not '%s'", text);
     for (size_t i = 0; i < p->full->input_count; i++) {
         const hx_tensor_info *input = &p->full->inputs[i];
-        if (strncmp(input->name, text, name_length) != 0 || input->name[name_length]) continue;
+        size_t length = strlen(input->name);
+        if (strncmp(input->name, text, length) != 0 || !parse_padding(text + length, &axis, &value)) continue;
         if (axis < 0) axis = input->rank > 1;
         if (axis >= input->rank || !input->bytes || !holds(input->dtype, value))
             return hx_fail(error, HX_BAD_ARGUMENT, "--pad %s does not suit %s, which is %s", text, input->name,

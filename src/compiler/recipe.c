@@ -67,12 +67,12 @@ hx_status hx_parse_capacity(hx_arena *arena, const char *text, hx_recipe *recipe
                                                                                           : hx_fail_memory(error);
 }
 
-hx_status hx_parse_state(hx_arena *arena, const char *text, hx_recipe *recipe, hx_error *error) {
+hx_status hx_parse_state(hx_arena *arena, const char *text, bool names_method, hx_recipe *recipe, hx_error *error) {
     char *copy = hx_arena_printf(arena, "%s", text);
     if (!copy) return hx_fail_memory(error);
     char *equals = strchr(copy, '=');
     if (equals) *equals = '\0';
-    char *colon = find_method_end(copy);
+    char *colon = names_method ? strchr(copy, ':') : find_method_end(copy);
     if (colon) *colon = '\0';
     hx_state_pair pair = {colon ? copy : NULL, colon ? colon + 1 : copy, equals ? equals + 1 : "", text};
     if (!*pair.input || !*pair.output)
@@ -173,9 +173,10 @@ static hx_status plan_pte_methods(planner *p, const hx_model *model, hx_strings 
 static hx_status read_method_names(hx_arena *arena, const char *path, hx_strings *out, hx_error *error) {
     hx_blob *file;
     *out = (hx_strings){0};
-    if (hx_blob_map_file(arena->host, path, &file, NULL) != HX_OK) return HX_OK;
+    hx_status status = hx_blob_map_file(arena->host, path, &file, NULL);
+    if (status != HX_OK) return status == HX_NO_MEMORY ? hx_fail_memory(error) : HX_OK;
     const hx_front_end *front_end = hx_front_end_of(file);
-    hx_status status = front_end->list_methods ? front_end->list_methods(file, arena, out, error) : HX_OK;
+    if (front_end->list_methods) status = front_end->list_methods(file, arena, out, error);
     hx_blob_release(file);
     if (status != HX_OK) hx_error_prefix(error, "%s", path);
     return status;

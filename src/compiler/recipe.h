@@ -36,7 +36,8 @@ hx_status hx_plan_methods(hx_arena *arena, const hx_model *const *models, size_t
                           bool trains, hx_recipe *recipe, hx_error *error);
 /* Each of these adds one option's value to the recipe. */
 hx_status hx_parse_capacity(hx_arena *arena, const char *text, hx_recipe *recipe, hx_error *error);
-hx_status hx_parse_state(hx_arena *arena, const char *text, hx_recipe *recipe, hx_error *error);
 hx_status hx_parse_qnn_op(hx_arena *arena, const char *text, hx_recipe *recipe, hx_error *error);
+/* With `names_method`, the text is known to start with "METHOD:", so that "forward:0" is not taken for an input. */
+hx_status hx_parse_state(hx_arena *arena, const char *text, bool names_method, hx_recipe *recipe, hx_error *error);
 
 #endif

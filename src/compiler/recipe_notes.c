@@ -12,9 +12,29 @@
 #define FRAME_INPUT_NOTE "frame_input" /* an input's name */
 #define PORT_NOTE "port"               /* "[NAME=]FORM" */
 #define STATE_NOTE "state"             /* "METHOD:INPUT=OUTPUT" */
+#define ENCODINGS_NOTE "encodings"     /* is empty; the model was given --encodings */
+#define PTE_METHOD_NOTE "pte_method:"  /* followed by a method's name; the text is its index in the .pte, unless 0 */
 #define BODIES_NOTE "bodies:"          /* followed by a method's name; the text is its bodies_hash */
 
-static hx_status store_method(hx_models *models, size_t index, hx_error *error) {
+/* A number in a note of one method. 0 needs no note. */
+static hx_status store_number(hx_module *module, const char *prefix, const char *method, uint64_t number,
+                              hx_error *error) {
+    if (!number) return HX_OK;
+    hx_arena *arena = &module->ir.arena;
+    return hx_module_add_note(module, hx_arena_printf(arena, "%s%s", prefix, method),
+                              hx_arena_printf(arena, "%016" PRIx64, number), error);
+}
+
+static uint64_t stored_number(const hx_module *program, const char *prefix, const char *method) {
+    for (size_t i = 0; i < program->notes.count; i++) {
+        const hx_note *note = &program->notes.items[i];
+        if (strncmp(note->key, prefix, strlen(prefix)) == 0 && strcmp(note->key + strlen(prefix), method) == 0)
+            return strtoull(note->text, NULL, 16);
+    }
+    return 0;
+}
+
+static hx_status store_method(hx_models *models, const hx_recipe *recipe, size_t index, hx_error *error) {
     hx_module *module = &models->module;
     hx_arena *arena = &module->ir.arena;
     const char *name = module->methods.items[index].name;
@@ -23,15 +43,14 @@ static hx_status store_method(hx_models *models, size_t index, hx_error *error) 
         HX_TRY(hx_module_add_note(module, STATE_NOTE,
                                   hx_arena_printf(arena, "%s:%s=%s", name, pair->input, pair->output), error));
     }
-    uint64_t hash = models->imported[index].bodies_hash;
-    if (!hash) return HX_OK;
-    return hx_module_add_note(module, hx_arena_printf(arena, BODIES_NOTE "%s", name),
-                              hx_arena_printf(arena, "%016" PRIx64, hash), error);
+    HX_TRY(store_number(module, PTE_METHOD_NOTE, name, recipe->methods.items[index].pte_method, error));
+    return store_number(module, BODIES_NOTE, name, models->imported[index].bodies_hash, error);
 }
 
 hx_status hx_store_recipe(hx_models *models, const hx_recipe *recipe, hx_error *error) {
     hx_module *module = &models->module;
-    for (size_t m = 0; m < module->methods.count; m++) HX_TRY(store_method(models, m, error));
+    for (size_t m = 0; m < module->methods.count; m++) HX_TRY(store_method(models, recipe, m, error));
+    if (recipe->encodings_path) HX_TRY(hx_module_add_note(module, ENCODINGS_NOTE, "", error));
     /* The training method gets its batch axes later, once it has its loss. */
     for (size_t m = recipe->trainable.count ? 1 : 0; m < module->methods.count; m++)
         HX_TRY(hx_write_batch_note(module, &module->methods.items[m], error));
@@ -52,7 +71,7 @@ hx_status hx_restore_recipe(hx_arena *arena, const hx_module *program, hx_recipe
     recipe->reduced_precision = program->contexts.count > 0;
     for (const hx_note *note = program->notes.items; note < program->notes.items + program->notes.count; note++) {
         if (strcmp(note->key, CAPACITY_NOTE) == 0) HX_TRY(hx_parse_capacity(arena, note->text, recipe, error));
-        if (strcmp(note->key, STATE_NOTE) == 0) HX_TRY(hx_parse_state(arena, note->text, recipe, error));
+        if (strcmp(note->key, STATE_NOTE) == 0) HX_TRY(hx_parse_state(arena, note->text, true, recipe, error));
         if (strcmp(note->key, PORT_NOTE) == 0) HX_TRY(hx_parse_port(arena, note->text, &recipe->ports, error));
         if (strcmp(note->key, FRAME_INPUT_NOTE) == 0) frame_inputs[recipe->frame_inputs.count++] = note->text;
     }
@@ -86,10 +105,11 @@ static bool share_state(hx_arena *arena, const hx_value *state, hx_recipe *recip
     return HX_PUSH(arena, &recipe->shared_state, state);
 }
 
-hx_status hx_restore_method(hx_arena *arena, const hx_method *method, const hx_method_recipe *model, hx_recipe *recipe,
-                            hx_error *error) {
+hx_status hx_restore_method(hx_arena *arena, const hx_module *program, const hx_method *method,
+                            const hx_method_recipe *model, hx_recipe *recipe, hx_error *error) {
     hx_method_recipe restored = *model;
     restored.name = restored.stem = method->name;
+    restored.pte_method = (size_t)stored_number(program, PTE_METHOD_NOTE, method->name);
     bool added = true;
     for (size_t i = 0; added && i < hx_guarded_count(method->graph); i++) {
         const hx_value *value = hx_guarded_value(method->graph, i);
@@ -104,11 +124,7 @@ hx_status hx_restore_method(hx_arena *arena, const hx_method *method, const hx_m
 }
 
 bool hx_has_same_bodies(const hx_module *program, const char *method, const hx_imported *imported) {
-    for (size_t i = 0; i < program->notes.count; i++) {
-        const hx_note *note = &program->notes.items[i];
-        if (strncmp(note->key, BODIES_NOTE, strlen(BODIES_NOTE)) == 0 &&
-            strcmp(note->key + strlen(BODIES_NOTE), method) == 0)
-            return strtoull(note->text, NULL, 16) == imported->bodies_hash;
-    }
-    return imported->bodies_hash == 0;
+    return stored_number(program, BODIES_NOTE, method) == imported->bodies_hash;
 }
+
+bool hx_was_given_encodings(const hx_module *program) { return hx_module_note(program, ENCODINGS_NOTE) != NULL; }

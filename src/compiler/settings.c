@@ -127,7 +127,7 @@ static hx_status parse_recipe(hx_arena *arena, hx_settings *s, hx_error *error) 
     for (size_t i = 0; i < options->capacities.count; i++)
         HX_TRY(hx_parse_capacity(arena, options->capacities.items[i], recipe, error));
     for (size_t i = 0; i < options->states.count; i++)
-        HX_TRY(hx_parse_state(arena, options->states.items[i], recipe, error));
+        HX_TRY(hx_parse_state(arena, options->states.items[i], false, recipe, error));
     for (size_t i = 0; i < options->ports.count; i++) {
         HX_TRY(hx_parse_port(arena, options->ports.items[i], &recipe->ports, error));
         if (options->trainable.count || (s->writes_pte && recipe->ports.items[i].form == HX_PORT_QUANTIZED))

@@ -172,6 +172,15 @@ def test_methods_and_state(export):
     assert "--input" in hexcast_error("compare", case.model, case.program, "--method", "three")["message"]
 
 
+def test_state_that_was_an_onnx_input_named_by_a_number(tmp_path):
+    from onnx_quantized import compile_onnx, save
+
+    text = 'g (float[2] x, float[2] "1") => (float[2] y, float[2] z) { y = Add(x, "1") z = Tanh(y) }'
+    model = save(tmp_path / "model.onnx", text)
+    report = hexcast_json("compare", model, compile_onnx(model, "--state", "1=z").program)
+    assert [output["passed"] for output in report["methods"][0]["outputs"]] == [True]
+
+
 def test_a_program_from_another_model_is_refused(export):
     case, other = export(nn.Linear(4, 4), torch.randn(1, 4)), export(nn.Linear(4, 4), torch.randn(1, 4))
     case.compile()

@@ -61,6 +61,15 @@ def test_methods_are_chosen_by_shape_and_settings_are_read(worst_db, run, tmp_pa
     assert "decode encode get_width" in missing["message"]
 
 
+@pytest.mark.parametrize("method", ["encode", "decode"])
+def test_compare_pairs_each_method_with_its_own(tmp_path, method):
+    model, program = CASES / "read_methods/model.pte", tmp_path / "program.hxp"
+    hexcast("compile", model, "-o", program)
+    data = CASES / f"read_methods/{method}.inputs.safetensors"
+    (compared,) = hexcast_json("compare", model, program, "--method", method, "--input", data)["methods"]
+    assert min(output["sqnr_db"] for output in compared["outputs"]) >= 90
+
+
 def test_a_dynamic_input_has_its_bound_unless_it_is_given_a_shape(worst_db, tmp_path):
     program, fixed = CASES / "read_dynamic/model.pte", tmp_path / "fixed.hxp"
     report = hexcast_json("inspect", program)

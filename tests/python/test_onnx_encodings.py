@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from harness import NPU, hexcast_error, needs_emulator, sqnr_db
+from harness import NPU, hexcast_error, hexcast_json, needs_emulator, sqnr_db
 from onnx_quantized import compile_onnx, save
 
 RANDOM = np.random.default_rng(0)
@@ -127,6 +127,13 @@ def test_it_is_one_npu_graph(model, form):
     assert compiled.report["npu_partitions"] == 1
     assert not compiled.float_ops
     assert sqnr_db(reference(form), compiled.run({"x": X})) >= 55
+
+
+def test_compare_offers_no_fix_that_would_drop_the_encodings(model):
+    compile_onnx(model, "--encodings", write(model, version_2("channels")))
+    report = hexcast_json("compare", model, model.with_suffix(".hxp"), "--min-sqnr", 90, status=3)
+    assert report["fix"] is None
+    assert "from --encodings" in report["findings"][-1]
 
 
 def test_python_takes_the_file(model):

@@ -90,6 +90,13 @@ def test_lengths_that_do_not_fit_are_refused(encoder, tmp_path):
             hexcast.load(case.program)(**inputs)
 
 
+def test_compare_pads_its_inputs(encoder, tmp_path):
+    _, case = encoder
+    save_file(text(5), tmp_path / "in.safetensors")
+    report = hexcast_json("compare", case.model, case.program, "--input", tmp_path / "in.safetensors")
+    assert [method["outputs"][0]["passed"] for method in report["methods"]] == [True, True]
+
+
 def test_python_pads(encoder):
     model, case = encoder
     program = hexcast.compile(case.model, shape={"ids": [(2, 8), (2, 16)]}, pad={"ids": 0, "mask": 0})
@@ -159,3 +166,13 @@ def test_wrong_padding_is_refused(encoder, tmp_path, pads, message):
 def test_a_model_that_padding_changes_is_refused(tmp_path, options, message):
     _, case = exported(tmp_path, **options)
     assert message in hexcast_error("compile", case.model, "-o", case.program, *PADS, status=None)["message"]
+
+
+@pytest.mark.parametrize("pad", ["x:0=0", "x:0:1=0"])
+def test_an_onnx_name_may_hold_a_colon(tmp_path, pad):
+    from onnx_quantized import compile_onnx, save
+
+    model = save(tmp_path / "model.onnx", 'g (float[1,n] "x:0") => (float[1,n] y) { y = Neg("x:0") }')
+    x = np.arange(5, dtype=np.float32)[None]
+    (y,) = run(compile_onnx(model, "--shape", "n=8", "--pad", pad).program, {"x:0": x}, tmp_path)
+    assert y.tolist() == (-x).tolist()
