@@ -119,6 +119,14 @@ def test_the_table_and_the_docs_agree_with_qnn_about_fp16(case):
     assert listed == {name: (facts[1], facts[3]) for name, facts in CHIPS.items()}
 
 
+def test_the_whole_report_keeps_the_open_end_of_a_range(export):
+    case = export(nn.Softmax(-1), torch.randn(2, 8))
+    case.compile(*socs(*THREE[:2]), "--no-estimate", "--no-verify")
+    described = hexcast_json("inspect", case.program)
+    assert described["methods"][0]["inputs"][0]["range"][0] is None
+    assert described["methods"] == described["parts"][0]["methods"]
+
+
 def test_the_report_lists_each_part(three):
     program, report = three
     for described in (report, hexcast_json("inspect", program)):

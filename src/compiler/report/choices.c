@@ -2,21 +2,19 @@
 #include "compiler/report/report.h"
 
 /* Adds the selected choices to "config", beside any that --precision auto has put there. */
-static void put_config(const hx_selection *selected, json_object *report) {
+static void put_config(hx_arena *arena, const hx_selection *selected, json_object *report) {
     json_object *config = json_object_object_get(report, "config");
     json_object *texts =
         hx_json_array(config ? config : hx_json_put(report, "config", json_object_new_object()), "lowering");
-    hx_arena arena = {0};
     for (hx_choice choice = 0; choice < HX_CHOICE_COUNT; choice++) {
         if (!selected->is_set[choice]) continue;
-        const char *text = hx_choice_text(&arena, choice, selected->values[choice]);
+        const char *text = hx_choice_text(arena, choice, selected->values[choice]);
         hx_json_push(texts, text ? json_object_new_string(text) : NULL);
     }
-    hx_arena_free(&arena);
 }
 
-void hx_report_choices(const hx_choices *choices, json_object *report) {
-    put_config(&choices->selected, report);
+void hx_report_choices(hx_arena *arena, const hx_choices *choices, json_object *report) {
+    put_config(arena, &choices->selected, report);
     json_object *entries = hx_json_array(report, "lowering");
     for (hx_choice choice = 0; choice < HX_CHOICE_COUNT; choice++) {
         if (!choices->ruled[choice]) continue;

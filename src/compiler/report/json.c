@@ -28,6 +28,17 @@ json_object *hx_json_push(json_object *array, json_object *value) {
     return array && value && json_object_array_add(array, value) == 0 ? value : mark_incomplete(array, value);
 }
 
+static void push_null(json_object *array) {
+    if (array && json_object_array_add(array, NULL) != 0) mark_incomplete(array, NULL);
+}
+
+void hx_json_push_real(json_object *array, double number) {
+    if (isfinite(number))
+        hx_json_push(array, json_object_new_double(number));
+    else
+        push_null(array);
+}
+
 void hx_json_put_text(json_object *object, const char *key, const char *text) {
     if (text)
         hx_json_put(object, key, json_object_new_string(text));
@@ -81,7 +92,9 @@ json_object *hx_json_copy(const hx_json *json) {
             hx_json_put_text(copy, item->key, NULL);
         else if (item->key)
             hx_json_put(copy, item->key, hx_json_copy(item));
-        else if (item->kind != HX_JSON_NULL)
+        else if (item->kind == HX_JSON_NULL)
+            push_null(copy);
+        else
             hx_json_push(copy, hx_json_copy(item));
     }
     return copy;

@@ -19,6 +19,7 @@ json_object *hx_json_push(json_object *array, json_object *value);
 /* NULL text, and a number that is not finite, become null. */
 void hx_json_put_text(json_object *object, const char *key, const char *text);
 void hx_json_put_real(json_object *object, const char *key, double number);
+void hx_json_push_real(json_object *array, double number);
 void hx_json_put_int(json_object *object, const char *key, int64_t number);
 void hx_json_put_bool(json_object *object, const char *key, bool flag);
 /* Adds the texts to the array under `key`. With none, no array is made. */

@@ -76,7 +76,7 @@ static hx_status put_variables(const hx_graph *graph, hx_table *listed, json_obj
 
 static void put_channels(json_object *entry, const char *key, const float *values, int count) {
     json_object *array = count ? hx_json_array(entry, key) : NULL;
-    for (int i = 0; i < count; i++) hx_json_push(array, json_object_new_double(values[i]));
+    for (int i = 0; i < count; i++) hx_json_push_real(array, values[i]);
 }
 
 /* Adds "images": the image options that were given, under the names of their flags. */
@@ -167,9 +167,8 @@ static void put_guards(const hx_method *method, json_object *method_entry, json_
         json_object *entry = entry_named(entries, hx_guarded_value(method->graph, i)->name);
         if (!guard->is_checked || !entry) continue;
         json_object *range = hx_json_put(entry, "range", json_object_new_array());
-        const double ends[] = {guard->lowest, guard->highest};
-        for (size_t k = 0; range && k < HX_COUNT(ends); k++)
-            json_object_array_add(range, isfinite(ends[k]) ? json_object_new_double(ends[k]) : NULL);
+        hx_json_push_real(range, guard->lowest);
+        hx_json_push_real(range, guard->highest);
         if (guard->least_peak > 0) hx_json_put_real(entry, "least_peak", guard->least_peak);
     }
 }

@@ -58,7 +58,7 @@ json_object *hx_join_reports(hx_arena *arena, json_object *const *parts, size_t 
 /* choices.c */
 
 /* Adds "lowering": each choice that came up, with its values, what its rule gave, and what was selected instead. */
-void hx_report_choices(const struct hx_choices *choices, json_object *report);
+void hx_report_choices(hx_arena *arena, const struct hx_choices *choices, json_object *report);
 void hx_report_tuning(const hx_tune_findings *found, json_object *report);
 
 /* accuracy.c */
