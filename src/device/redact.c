@@ -1,6 +1,7 @@
-/* A path may hold spaces, so nothing in a message shows where one ends. Everything from the start of a clause's first
- * path to the end of its last is therefore left out. The paths that the user chose are known, so they go whole,
- * whatever their names hold. */
+/* A path may hold spaces, so a message does not show where one starts or ends. Each clause, which runs to the next ": "
+ * or "; ", therefore loses all from its first path to its last. The words before that stay only if the first path is
+ * absolute or known. The words after it stay only if the last path is known, or names one of the usual libraries. The
+ * known paths are those that the user chose, and they go whole, whatever their names hold. */
 #include "device/redact.h"
 
 #include <stdlib.h>
@@ -51,47 +52,93 @@ static size_t measure_match(const char *text, const char *path) {
 /* The length of the word or separator at the start of `text`. */
 static size_t measure_word(const char *text) { return HX_MAX(strcspn(text, SEPARATORS), 1); }
 
-/* The length of the path, or the piece of one, at the start of `text`. Otherwise 0. */
-static size_t measure_path(const path_list *known, const char *text) {
+static size_t measure_known(const path_list *known, const char *text) {
     size_t length = 0;
     for (size_t i = 0; i < known->count; i++) length = HX_MAX(length, measure_match(text, known->items[i]));
+    return length;
+}
+
+/* The length of the path, or the piece of one, at the start of `text`. Otherwise 0. */
+static size_t measure_path(const path_list *known, const char *text) {
+    size_t length = measure_known(known, text);
     if (length) return length + strcspn(text + length, SEPARATORS);
     length = measure_word(text);
     return memchr(text, '/', length) && !starts_with(text, "/dev/fastrpc") ? length : 0;
 }
 
-static void write_path(hx_buffer *out, const char *path, const char *end) {
+/* Whether the text from `path` to `end` is a known path, but for any punctuation after it. */
+static bool is_known(const path_list *known, const char *path, const char *end) {
+    for (size_t i = 0; i < known->count; i++) {
+        const char *rest = path + starts_with(path, known->items[i]);
+        if (rest > path && rest + strspn(rest, ":.)") >= end) return true;
+    }
+    return false;
+}
+
+/* If the text from `path` to `end` ends in the name of one of the usual libraries, returns that name. Else NULL. */
+static const char *find_library_name(const char *path, const char *end) {
     static const char *const libraries[] = {"/libQnn", "/libcdsprpc.so", "/libstdc++.so", "/libatomic.so", "/libc.so"};
     const char *slash = memrchr(path, '/', (size_t)(end - path));
     size_t length = slash ? (size_t)(end - slash) : 0;
     bool is_file = slash && measure_word(slash) == length && memmem(slash, length, ".so", strlen(".so"));
-    for (size_t i = 0; is_file && i < HX_COUNT(libraries); i++) {
-        if (!starts_with(slash, libraries[i])) continue;
-        hx_buffer_append(out, slash + 1, length - 1);
-        return;
-    }
-    hx_buffer_printf(out, "PATH%s", end[-1] == ':' ? ":" : "");
+    for (size_t i = 0; is_file && i < HX_COUNT(libraries); i++)
+        if (starts_with(slash, libraries[i])) return slash + 1;
+    return NULL;
 }
 
-/* Writes what is at the start of `text`, and returns where that ends. */
-static const char *write_next(const char *address, const path_list *known, const char *text, hx_buffer *out) {
+static size_t measure_address(const char *address, const char *text) {
     size_t length = starts_with(text, address);
-    if (length && strchr(NAME_ENDS, text[length])) {
-        hx_buffer_printf(out, "the device");
-        return text + length;
+    return strchr(NAME_ENDS, text[length]) ? length : 0;
+}
+
+typedef struct clause {
+    const char *start, *end;
+    const char *first_path, *last_path, *paths_end; /* NULL if it has no path */
+} clause;
+
+static clause read_clause(const char *address, const path_list *known, const char *text) {
+    clause found = {text, text};
+    for (const char *word = text; *word; word = found.end) {
+        bool is_in_path = found.paths_end && word < found.paths_end;
+        if (word > text && !is_in_path && *word == ' ' && strchr(":;", word[-1])) break;
+        size_t address_length = measure_address(address, word);
+        size_t path_length = address_length ? 0 : measure_path(known, word);
+        found.end += address_length ? address_length : measure_word(word);
+        if (!path_length || (is_in_path && word + path_length <= found.paths_end)) continue;
+        if (!found.first_path) found.first_path = word;
+        found.last_path = word;
+        found.paths_end = word + path_length;
     }
-    if (!measure_path(known, text)) {
-        hx_buffer_append(out, text, measure_word(text));
-        return text + measure_word(text);
+    return found;
+}
+
+/* Writes text that holds no path. */
+static void write_words(hx_buffer *out, const char *address, const char *text, const char *end) {
+    while (text < end) {
+        size_t length = measure_address(address, text);
+        if (length)
+            hx_buffer_printf(out, "the device");
+        else
+            hx_buffer_append(out, text, length = measure_word(text));
+        text += length;
     }
-    const char *end = text;
-    for (const char *word = text; *word; word += measure_word(word)) {
-        bool ends_clause = word > text && word >= end && *word == ' ' && strchr(":;", word[-1]);
-        if (ends_clause) break;
-        if ((length = measure_path(known, word))) end = HX_MAX(end, word + length);
+}
+
+static void write_clause(hx_buffer *out, const char *address, const path_list *known, clause c) {
+    if (!c.first_path) {
+        write_words(out, address, c.start, c.end);
+        return;
     }
-    write_path(out, text, end);
-    return end;
+    bool start_is_sure = *c.first_path == '/' || measure_known(known, c.first_path);
+    write_words(out, address, c.start, start_is_sure ? c.first_path : c.start + (*c.start == ' '));
+
+    const char *library = find_library_name(c.last_path, c.paths_end);
+    const char *end = library || is_known(known, c.last_path, c.paths_end) ? c.paths_end : c.end;
+    if (library)
+        hx_buffer_append(out, library, (size_t)(end - library));
+    else
+        hx_buffer_printf(out, "PATH%.*s", strchr(":;", end[-1]) ? 1 : 0, end - 1);
+    write_words(out, address, end, c.end);
 }
 
 const char *hx_redact(hx_device *device, const char *message) {
@@ -99,7 +146,10 @@ const char *hx_redact(hx_device *device, const char *message) {
     const char *line = hx_arena_text(&device->arena, message, strcspn(message, "\n"));
     if (!line || !list_known_paths(device, &known)) return NULL;
     hx_buffer out = {.host = device->arena.host};
-    while (*line) line = write_next(device->options.address, &known, line, &out);
+    for (clause next; *line; line = next.end) {
+        next = read_clause(device->options.address, &known, line);
+        write_clause(&out, device->options.address, &known, next);
+    }
     const char *redacted = out.failed ? NULL : hx_arena_printf(&device->arena, "%s", hx_buffer_text(&out));
     hx_buffer_free(&out);
     return redacted;

@@ -124,4 +124,20 @@ def test_no_word_of_a_path_is_in_the_report(board, tmp_path, monkeypatch):  # no
     for name in ("hexcast", "hexcast-qnn-worker"):
         shutil.copy(BUILD / name, project)
     folder = hexcast_json("doctor")["qnn_folder"]
-    assert reason("--qnn", folder, binary=project / "hexcast").startswith("the device needs the runner PATH Build it")
+    assert reason("--qnn", folder, binary=project / "hexcast") == "the device needs the runner PATH"
+
+
+def test_no_word_of_a_path_on_the_device_is_in_the_report(board, tmp_path):  # noqa: F811
+    """hexcast has never seen these paths, so it cannot tell where they start or end."""
+    clauses = {
+        "cannot use /opt/Acme Secret Plan": "cannot use PATH",
+        "/opt/Acme Secret (old) is not a folder": "PATH",
+        "no room in Acme Secret/models": "PATH",
+        f"it is in {board.folder.parent}/Acme Secret": "it is in PATH",
+        "/opt/Acme Secret/libQnnHtp.so is too old": "libQnnHtp.so is too old",
+        "may not open /dev/fastrpc-cdsp": "may not open /dev/fastrpc-cdsp",
+    }
+    (tmp_path / "error").write_text(f"hexcast: error 3 0 {json.dumps(': '.join(clauses))}\n")
+    write_script(tmp_path / "runner", f"cat {tmp_path}/error >&2; exit 1")
+    trial = board.json("doctor", "--runner", tmp_path / "runner", status=1)["report"]["trials"][-1]
+    assert trial["reason"] == ": ".join(["on the device", *clauses.values()])
