@@ -80,6 +80,7 @@ hx_status hx_device_scratch_path(hx_device *device, const char *name, const char
 
 hx_status hx_device_scratch_folder(hx_device *device, const char *name, const char **out_path, hx_error *error) {
     HX_TRY(hx_device_scratch_path(device, name, out_path, error));
+    hx_temporary_remove(*out_path);
     if (mkdir(*out_path, S_IRWXU) == 0) return HX_OK;
     return hx_fail(error, HX_IO_ERROR, "cannot create %s: %s", *out_path, strerror(errno));
 }

@@ -46,7 +46,7 @@ void hx_device_close(hx_device *device);
 /* A path on this machine, for a file or folder that lasts until the device is closed. */
 hx_status hx_device_scratch_path(hx_device *device, const char *name, const char **out_path, hx_error *error);
 
-/* Like hx_device_scratch_path, but also creates a folder at that path. */
+/* Like hx_device_scratch_path, but also creates an empty folder there, in place of any earlier one. */
 hx_status hx_device_scratch_folder(hx_device *device, const char *name, const char **out_path, hx_error *error);
 
 /* An x86-64 machine has no NPU, and runs Qualcomm's emulator. */

@@ -1,27 +1,13 @@
 #include "device/remote.h"
 
-#include <string.h>
-
 #include "data/export.h"
 #include "device/custom_ops.h"
-#include "hxp/batch_note.h"
 #include "hxp/program_file.h"
 #include "runtime/program.h"
 
-/* Drops the notes on batch axes. They describe the original outputs, and a method with tapped tensors has different
- * ones. */
-static bool leave_out_batch_notes(hx_arena *arena, const hx_module *module, hx_module *sent) {
-    memset(&sent->notes, 0, sizeof sent->notes);
-    for (size_t i = 0; i < module->notes.count; i++) {
-        hx_note note = module->notes.items[i];
-        bool is_kept = strncmp(note.key, HX_BATCH_NOTE_PREFIX, strlen(HX_BATCH_NOTE_PREFIX)) != 0;
-        if (is_kept && !HX_PUSH(arena, &sent->notes, note)) return false;
-    }
-    return true;
-}
-
 /* Writes a program that holds only this method. Its outputs lose their flags, so that `run` writes each of them in
- * full. The CPU fallback (--cpu-twin) is left out, because using it would measure the CPU instead of the NPU. */
+ * full, and the notes that describe them go too. The CPU fallback (--cpu-twin) is left out, because using it would
+ * measure the CPU instead of the NPU. */
 static hx_status write_program(hx_arena *arena, const hx_module *module, size_t index, const char *path,
                                hx_error *error) {
     hx_method method = module->methods.items[index];
@@ -34,39 +20,34 @@ static hx_status write_program(hx_arena *arena, const hx_module *module, size_t 
     sent.methods.count = 1;
     sent.cpu_twin = false;
     sent.omits_npu_weights = true;
-    sent.attachments.count = 0;
-    if (!method.outputs || !leave_out_batch_notes(arena, module, &sent)) return hx_fail_memory(error);
-    return hx_module_save(&sent, path, error);
+    sent.notes.count = sent.attachments.count = 0;
+    return method.outputs ? hx_module_save(&sent, path, error) : hx_fail_memory(error);
 }
 
-static hx_status stage_inputs(hx_device_remote *r, hx_arena *arena, const hx_method *method, const hx_samples *samples,
-                              hx_error *error) {
-    if (r->staged == samples) return HX_OK;
+/* Replaces the last run's samples. If they are the same, the device has them already, and they are not pushed again. */
+static hx_status stage_inputs(hx_device *device, hx_arena *arena, const hx_method *method, const hx_samples *samples,
+                              const char **out_folder, hx_error *error) {
     hx_method_info info;
     HX_TRY(hx_describe_method(arena, method, &info, error));
-    const char *name = hx_arena_printf(arena, "input%d", r->staged_count++);
-    if (!name) return hx_fail_memory(error);
-    HX_TRY(hx_device_scratch_folder(r->device, name, &r->inputs, error));
-    HX_TRY(hx_samples_export(arena->host, samples, &info, r->inputs, error));
-    r->staged = samples;
-    return HX_OK;
+    HX_TRY(hx_device_scratch_folder(device, "input", out_folder, error));
+    return hx_samples_export(arena->host, samples, &info, *out_folder, error);
 }
 
 static hx_status run_in(hx_arena *arena, hx_device_remote *r, const hx_module *module, size_t index,
                         const hx_samples *samples, hx_tensor_file *out_results, hx_error *error) {
     const hx_method *method = &module->methods.items[index];
-    const char *program, *results;
+    const char *program, *results, *inputs = NULL;
     HX_TRY(hx_device_scratch_path(r->device, "program", &program, error));
     HX_TRY(hx_device_scratch_path(r->device, "results", &results, error));
     HX_TRY(write_program(arena, module, index, program, error));
     bool has_inputs = method->graph->input_count > 0;
-    if (has_inputs) HX_TRY(stage_inputs(r, arena, method, samples, error));
+    if (has_inputs) HX_TRY(stage_inputs(r->device, arena, method, samples, &inputs, error));
 
     /* The program has its own bundle kind, so that the many tapped programs do not evict the user's programs from the
      * device's cache. */
     const hx_word command[] = {{"run"},     {program, HX_WORD_FILE, "compared"},
                                {"-o"},      {results, HX_WORD_OUTPUT, "output"},
-                               {"--input"}, {r->inputs, HX_WORD_FOLDER, "input"}};
+                               {"--input"}, {inputs, HX_WORD_FOLDER, "input"}};
     size_t own_count = HX_COUNT(command) - (has_inputs ? 0 : 2), count = own_count + r->flags.count;
     hx_word *words = HX_NEW(arena, hx_word, count);
     if (!words) return hx_fail_memory(error);

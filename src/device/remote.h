@@ -9,10 +9,6 @@ typedef struct hx_device_remote {
     hx_remote remote;
     hx_device *device;
     hx_words flags; /* the arguments that every run gets, such as --threads */
-
-    const hx_samples *staged; /* the samples that were last written to the local folder `inputs` */
-    const char *inputs;
-    int staged_count;
 } hx_device_remote;
 
 /* Do not copy or move `*remote` afterwards. It stays valid until the device is closed. */

@@ -9,7 +9,7 @@
 #include "ir/batch.h"
 
 static const char *note_key(hx_arena *arena, const hx_method *method) {
-    return hx_arena_printf(arena, HX_BATCH_NOTE_PREFIX "%s", method->name);
+    return hx_arena_printf(arena, "batch.%s", method->name);
 }
 
 /* Reads a number and the space after it. If the text is malformed or the number out of range, sets *cursor to NULL. */

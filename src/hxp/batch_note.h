@@ -9,8 +9,6 @@
 #include "hexcast/batch.h"
 #include "ir/module.h"
 
-#define HX_BATCH_NOTE_PREFIX "batch."
-
 /* Reads the method's batch axes from its note, or else finds them in its graph. The result lives in `arena` or in the
  * module. A method named `train` is treated as training only if the module has a loss note. */
 hx_status hx_method_batch(hx_arena *arena, const hx_module *module, const hx_method *method, hx_batch *out,

@@ -311,6 +311,16 @@ def test_compare_finds_there_what_it_finds_here(device, case, tmp_path):
     shutil.rmtree(device.folder)
 
 
+def test_compare_gives_each_method_its_own_data(board, export, tmp_path):
+    case = export(torch.nn.Tanh(), (torch.randn(1, 6, 4),))
+    hexcast("compile", f"a={case.model}", f"b={case.model}", "-o", case.program)
+    command = ["compare", case.model, case.program, "--threads", 1]
+    for seed, method in enumerate("ab"):
+        np.save(tmp_path / f"{method}.npy", np.random.default_rng(seed).random((1, 6, 4)))
+        command += ["--input", f"{method}={tmp_path / method}.npy"]
+    assert board.json(*command) == hexcast_json(*command)
+
+
 def test_each_side_gets_the_plugin_that_is_built_for_it(board, example, tmp_path):
     board.pose_as_arm()
     example.compile(*example.plugin, "--precision", "w8a8", "--calib", example.inputs)
