@@ -91,7 +91,10 @@ def check_output(path: StrPath, others: Iterable[object]) -> None:
     invoke(_c.lib.hx_check_output, None, os.fsencode(path), path_list(others), calls_back=False)
 
 
-def save_bytes(path: StrPath, contents: np.ndarray, private_as: Iterable[object] = ()) -> None:
+def copy_file(source: Path, path: Path, private_as: Iterable[object]) -> None:
+    if path.exists() and path.samefile(source):
+        return
+    contents = np.memmap(source, np.uint8, "r")
     arguments = (os.fsencode(path), contents.ctypes.data, contents.nbytes, path_list(private_as))
     invoke(_c.lib.hx_save_bytes, *arguments, calls_back=False)
 

@@ -14,7 +14,7 @@ import numpy as np
 from hexcast import _c, _generation, _options
 from hexcast._calls import invoke
 from hexcast._errors import Error, InputError, bad_argument
-from hexcast._files import HeldFile, StrPath, check_output, is_pte, read_tensors, save_bytes
+from hexcast._files import HeldFile, StrPath, check_output, copy_file, is_pte, read_tensors
 from hexcast._kernels import CustomOps, Plugins
 from hexcast._options import Repeated
 from hexcast._padding import least_padded
@@ -78,6 +78,8 @@ class Program:
         self, file: HeldFile, options: LoadOptions, report: dict[str, Any] | None = None, sources: Sources | None = None
     ) -> None:
         self._file: HeldFile | None = file
+        debug_file = Path(f"{file.path}.debug")
+        self._debug_file = HeldFile(debug_file) if _is_debug_file(debug_file) else None
         self._options, self._report, self._sources = options, report, sources
         self._session: Session | None = None
         self._weight_files: tuple[Path, ...] = ()  # weight files loaded later; a saved copy is as private as they are
@@ -181,17 +183,17 @@ class Program:
         if Path(path).suffix == (".hxp" if is_pte(source) else ".pte"):
             raise bad_argument(f"save does not convert between .hxp and .pte: compile with output={os.fspath(path)!r}")
         check_output(path, self._sources.paths() if self._sources else [])
-        debug_file, debug_copy = Path(f"{source}.debug"), Path(f"{os.fspath(path)}.debug")
-        if _is_debug_file(debug_file) and debug_copy.exists() and not _is_debug_file(debug_copy):
+        debug_file, debug_copy = self._debug_file and self._debug_file.path, Path(f"{os.fspath(path)}.debug")
+        if debug_file and debug_copy.exists() and not _is_debug_file(debug_copy):
             raise bad_argument(
                 f"the program's debug file would replace {debug_copy}: move that, or choose another path"
             )
         if self._session and self._session.has_own_weights:
             self._open().save_program(source, path, [source, *self._weight_files])
         else:
-            save_bytes(path, np.memmap(source, np.uint8, "r"), [source])
-        if _is_debug_file(debug_file):
-            save_bytes(debug_copy, np.memmap(debug_file, np.uint8, "r"), [debug_file, Path(path)])
+            copy_file(source, Path(path), [source])
+        if debug_file:
+            copy_file(debug_file, debug_copy, [debug_file, Path(path)])
         elif _is_debug_file(debug_copy):
             debug_copy.unlink()
 
@@ -216,15 +218,18 @@ class Program:
         self._open().reset_state()
 
     def clone(self) -> Program:
-        """A program that shares this one's constants, starts from a copy of its state, and runs beside it."""
-        session, twin = self._open(), object.__new__(Program)
-        vars(twin).update(vars(self), _session=session.copy(session.loaded), _lock=threading.Lock())
+        """A program that shares this one's constants, starts from a copy of its state, and runs beside it.
+
+        It draws random numbers of its own. After the same `set_seed`, the same clones draw the same ones again.
+        """
+        session, twin = self._open().clone(), object.__new__(Program)
+        vars(twin).update(vars(self), _session=session, _lock=threading.Lock())
         return twin
 
     def close(self) -> None:
         """Frees the program now, or when the calls under way have ended."""
         with self._lock:
-            self._file = self._session = self._sources = None
+            self._file = self._debug_file = self._session = self._sources = None
 
     def __enter__(self) -> Self:
         return self

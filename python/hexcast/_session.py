@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import sys
 import threading
@@ -126,7 +127,7 @@ class Session:
         options = _c.sized(_c.hx_session_options, threads=loaded.options.threads)
         invoke(lib.hx_session_create, loaded.handle.pointer, options, self.handle.pointer)
         self.has_own_weights = False  # true once training or load_state_dict has changed the weights
-        self.seed = 0
+        self.seed, self._clone_count = 0, 0
         self.optimizer_state: dict[str, np.ndarray] = {}
         self.trained_rows = 0
         self.lock = threading.RLock()
@@ -193,7 +194,7 @@ class Session:
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
             raise bad_argument(f"the seed is {seed!r}: give an integer from 0 to 2**64 - 1")
         self.invoke(lambda _error: lib.hx_session_set_seed(self.handle.pointer, int(seed)) or _c.HX_OK)
-        self.seed = seed
+        self.seed, self._clone_count = int(seed), 0
 
     def reset_state(self) -> None:
         self.invoke(lambda _error: lib.hx_session_reset_state(self.handle.pointer) or _c.HX_OK)
@@ -227,14 +228,21 @@ class Session:
         paths = (os.fsencode(source), os.fsencode(path), path_list(private_as))
         self.invoke(lib.hx_session_save_program, self.handle.pointer, *paths)
 
-    def copy(self, loaded: Loaded) -> Session:
+    def _copy(self, loaded: Loaded, seed: int) -> Session:
         twin = Session(loaded)
         twin.set_variables(self.get_variables(), strict=True)
-        twin.set_seed(self.seed)
+        twin.set_seed(seed)
         twin.has_own_weights, twin.optimizer_state = self.has_own_weights, self.optimizer_state
         return twin
+
+    def clone(self) -> Session:
+        """Each clone has its own seed, which follows from this session's and from the number of clones before it."""
+        with self.lock:
+            self._clone_count += 1
+            digest = hashlib.sha256(f"{self.seed} {self._clone_count}".encode()).digest()
+            return self._copy(self.loaded, int.from_bytes(digest[:8]))
 
     def after_fork(self, path: Path) -> Session:
         """Makes a new session in a forked child, which inherits the variables but not the threads or the QNN worker."""
         self.lock, self._is_running = threading.RLock(), False
-        return self.copy(Loaded(path, self.loaded.options))
+        return self._copy(Loaded(path, self.loaded.options), self.seed)

@@ -121,9 +121,23 @@ def test_the_session_owns_the_seed(export):
     assert np.array_equal(case.run("--seed", 7)["output_0"], seeded)
     program.reset_state()
     assert np.array_equal(program(x), seeded)
-    assert np.array_equal(program.clone()(x), seeded)
     with pytest.raises(package.Error, match="seed"):
         program.set_seed(-1)
+
+
+def test_each_clone_draws_its_own_numbers_which_the_seed_repeats(export):
+    case = export(lambda x: x + torch.randn_like(x), torch.zeros(100, 101))
+    case.compile()
+    x, program = np.zeros((100, 101), np.float32), package.load(case.program)
+
+    def draws():
+        first, second = program.clone(), program.clone()
+        return np.stack([each(x).ravel() for each in (program, first, second, first.clone())])
+
+    drawn = draws()
+    assert abs(np.corrcoef(drawn) - np.eye(4)).max() < 0.05
+    program.set_seed(0)
+    assert np.array_equal(draws(), drawn)
 
 
 def test_a_seed_gives_the_numbers_that_it_always_has(export):

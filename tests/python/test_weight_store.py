@@ -12,6 +12,7 @@ import torch
 from safetensors.numpy import save_file
 from torch import nn
 
+import hexcast as package
 from harness import NPU, hexcast_error, hexcast_json, needs_emulator, run_program, sqnr_db
 
 VOCABULARY, WIDTH, HIDDEN, LENGTH = 1024, 256, 2048, 8
@@ -109,6 +110,11 @@ def test_only_compare_reads_the_weights_that_a_context_also_holds(tied, tmp_path
     assert program.stat().st_size < 0.6 * LAYERS + 1.65 * TABLE + 100_000
     assert tied().first_bad(program) is None
 
+    loaded, debug_data = package.load(program), Path(f"{program}.debug").read_bytes()
+    for _ in range(2):
+        loaded.save(program)
+    assert Path(f"{program}.debug").read_bytes() == debug_data
+
     shutil.copy(program, moved)
     assert tied().score(moved) > 18
     assert "moved.hxp.debug" in hexcast_error("compare", tied().path, moved)["message"]
@@ -118,6 +124,8 @@ def test_only_compare_reads_the_weights_that_a_context_also_holds(tied, tmp_path
     tied().quantize(tmp_path, *NPU, "--cpu-twin", "--no-verify")
     assert not Path(f"{program}.debug").exists()
     assert tied().first_bad(program) is None
+    loaded.save(moved)
+    assert Path(f"{moved}.debug").read_bytes() == debug_data
 
     Path(f"{program}.debug").write_text("the user's own")
     with pytest.raises(AssertionError, match="would replace"):
