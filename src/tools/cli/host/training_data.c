@@ -7,6 +7,7 @@
 #include "data/target.h"
 #include "hxp/batch_note.h"
 #include "runtime/program.h"
+#include "tools/cli/train/training.h"
 
 /* Unless the model takes its labels itself, the data gets one more input, with a label for each row. */
 static hx_status add_labels(cli_context *cli, hx_dataset_options *options, hx_batch *batch, hx_error *error) {
@@ -29,17 +30,9 @@ hx_status cli_stage_training_data(cli_context *cli, const hx_module *program, co
     HX_TRY(hx_module_find_method(program, "forward", &index, error));
     HX_TRY(hx_describe_method(&cli->arena, &program->methods.items[index], &method, error));
     HX_TRY(hx_method_batch(&cli->arena, program, &program->methods.items[index], &batch, error));
-    hx_dataset_options options = {.host = &cli->host,
-                                  .formats = cli->program->formats,
-                                  .inputs = method.inputs,
-                                  .input_count = method.input_count,
-                                  .batch = &batch,
-                                  .program = program,
-                                  .drops_last = cli->settings.train.drop_last && batch.kind != HX_BATCH_INDEPENDENT,
-                                  .may_drop = true,
-                                  .classes = classes,
-                                  .keeps_images = true,
-                                  .threads = cli->settings.threads};
+    hx_dataset_options options = cli_training_data_options(cli, program, classes, &batch);
+    options.inputs = method.inputs;
+    options.input_count = method.input_count;
     HX_TRY(add_labels(cli, &options, &batch, error));
     method.inputs = options.inputs;
     method.input_count = options.input_count;

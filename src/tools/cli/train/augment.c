@@ -1,8 +1,8 @@
 /* Random flips and crops of a batch's images. They work on the model's input, so they serve any data on any device. */
 #include <math.h>
 
-#include "base/hash.h"
 #include "base/number.h"
+#include "reference/random.h"
 #include "tools/cli/train/training.h"
 
 enum { CROP_ATTEMPTS = 10 };
@@ -44,21 +44,18 @@ hx_status cli_augment_open(cli_training *training, hx_error *error) {
     return augmenter->source && augmenter->taps ? HX_OK : hx_fail_memory(error);
 }
 
-static double next_uniform(uint64_t *state) {
-    *state = hx_hash(state, sizeof *state, 0);
-    return ldexp((double)(*state >> 11), -53);
-}
-
 /* Draws a crop's area and shape as torchvision's RandomResizedCrop does. */
-static window draw_window(const hx_train_settings *settings, uint64_t state) {
-    bool is_flipped = next_uniform(&state) < 0.5 && settings->flip;
-    for (int attempt = 0; settings->random_crop && attempt < CROP_ATTEMPTS; attempt++) {
-        double area = 1 - next_uniform(&state) * (1 - settings->random_crop);
-        double ratio = pow(WIDEST_RATIO, 2 * next_uniform(&state) - 1);
+static window draw_window(const hx_train_settings *settings, uint64_t key, uint64_t image) {
+    enum { AREA, RATIO, LEFT, TOP, DRAWS };
+    float uniform[CROP_ATTEMPTS * DRAWS + 1];
+    hx_fill_uniform(uniform, HX_COUNT(uniform), (hx_random_state){key}, image);
+    bool is_flipped = settings->flip && uniform[HX_COUNT(uniform) - 1] < 0.5f;
+    for (size_t attempt = 0; settings->random_crop && attempt < CROP_ATTEMPTS; attempt++) {
+        const float *drawn = uniform + attempt * DRAWS;
+        double area = 1 - drawn[AREA] * (1 - settings->random_crop), ratio = pow(WIDEST_RATIO, 2 * drawn[RATIO] - 1);
         double width = sqrt(area * ratio), height = sqrt(area / ratio);
-        if (width > 1 || height > 1) continue;
-        double left = next_uniform(&state) * (1 - width), top = next_uniform(&state) * (1 - height);
-        return (window){left, top, width, height, is_flipped};
+        if (width <= 1 && height <= 1)
+            return (window){drawn[LEFT] * (1 - width), drawn[TOP] * (1 - height), width, height, is_flipped};
     }
     return (window){0, 0, 1, 1, is_flipped};
 }
@@ -100,7 +97,7 @@ void cli_augment(cli_training *training, uint64_t key) {
     for (uint64_t offset = 0; offset < input->bytes; offset += bytes) {
         char *image = (char *)training->batches.buffers[augmenter->input] + offset;
         hx_convert(HX_F32, augmenter->source, input->dtype, image, count);
-        resample(augmenter, draw_window(training->settings, hx_hash(&offset, sizeof offset, key)), result);
+        resample(augmenter, draw_window(training->settings, key, offset / bytes), result);
         for (size_t i = 0; !hx_dtype_is_float(input->dtype) && i < count; i++) result[i] = nearbyintf(result[i]);
         hx_convert(input->dtype, image, HX_F32, result, count);
     }

@@ -28,6 +28,19 @@ static bool has_only_rows(const cli_training *training) {
     return batch->rows > 1;
 }
 
+hx_dataset_options cli_training_data_options(cli_context *cli, const hx_module *program, hx_class_list *classes,
+                                             const hx_batch *batch) {
+    return (hx_dataset_options){.host = &cli->host,
+                                .formats = cli->program->formats,
+                                .batch = batch,
+                                .program = program,
+                                .drops_last = cli->settings.train.drop_last && batch->kind != HX_BATCH_INDEPENDENT,
+                                .may_drop = true,
+                                .classes = classes,
+                                .keeps_images = true,
+                                .threads = cli->settings.threads};
+}
+
 /* Opens the data as a list of items, `per_batch` of which make a batch. An item is a single row if `per_batch` is the
  * batch size, or a whole batch if it is 1. */
 static hx_status open_items(cli_training *training, int64_t per_batch, hx_error *error) {
@@ -51,17 +64,11 @@ static hx_status open_items(cli_training *training, int64_t per_batch, hx_error 
     }
     if (training->settings->target && hx_trainer_loss(training->trainer) != HX_LOSS_MODEL)
         items[batches->input_count - 1].name = training->settings->target;
-    hx_dataset_options options = {.host = &cli->host,
-                                  .formats = cli->program->formats,
-                                  .inputs = listed,
-                                  .input_count = batches->input_count,
-                                  .batch = &batch,
-                                  .program = &training->model.program->module,
-                                  .drops_last = training->settings->drop_last,
-                                  .may_drop = true,
-                                  .classes = &training->classes,
-                                  .keeps_images = true,
-                                  .threads = cli->settings.threads};
+    hx_dataset_options options =
+        cli_training_data_options(cli, &training->model.program->module, &training->classes, &batch);
+    options.inputs = listed;
+    options.input_count = batches->input_count;
+    options.drops_last = training->settings->drop_last; /* even where a short batch could be padded */
     HX_TRY(hx_dataset_open(training->settings->data, &options, &batches->data, error));
     batches->items = hx_dataset_samples(batches->data);
     batches->per_batch = (size_t)per_batch;

@@ -60,17 +60,16 @@ static hx_status find_output(const hx_method_info *method, hx_loss loss, size_t 
     return hx_fail(error, HX_BAD_FILE, "the program's forward method has no output for its loss");
 }
 
-/* The forward method's inputs, followed by the target of one of its outputs. */
-typedef struct held_out {
-    size_t output;
-    hx_tensor_info target;
-    hx_batch batch;
-    void **buffers;
-} held_out;
-
-static hx_status open_held_out(cli_training *training, cli_model *model, hx_arena *arena, held_out *out,
-                               hx_error *error) {
+static hx_status open_held_out(cli_training *training, hx_error *error) {
     cli_context *cli = training->cli;
+    hx_arena *arena = &cli->arena;
+    cli_held_out *out = &training->held_out;
+    cli_model *model = &out->model;
+    *model = (cli_model){.program = training->model.program, .session = training->model.session};
+    HX_TRY(hx_program_find_method(model->program, "forward", &model->selected.index, error));
+    model->selected.method = hx_program_method(model->program, model->selected.index);
+    HX_TRY(cli_model_allocate(arena, model, error));
+
     const hx_module *module = &model->program->module;
     hx_loss loss = hx_trainer_loss(training->trainer);
     size_t count = model->selected.method->input_count;
@@ -85,26 +84,17 @@ static hx_status open_held_out(cli_training *training, cli_model *model, hx_aren
     if (!out->buffers || !(out->buffers[count] = hx_arena_alloc(arena, 1, out->target.bytes)))
         return hx_fail_memory(error);
     for (size_t i = 0; i < count; i++) out->buffers[i] = model->input_buffers[i];
-    hx_dataset_options options = {.host = &cli->host,
-                                  .formats = cli->program->formats,
-                                  .inputs = model->selected.method->inputs,
-                                  .input_count = count,
-                                  .batch = &out->batch,
-                                  .program = module,
-                                  .drops_last =
-                                      training->settings->drop_last && out->batch.kind != HX_BATCH_INDEPENDENT,
-                                  .may_drop = true,
-                                  .classes = &training->classes,
-                                  .keeps_images = true,
-                                  .threads = cli->settings.threads};
+    hx_dataset_options options = cli_training_data_options(cli, module, &training->classes, &out->batch);
+    options.inputs = model->selected.method->inputs;
+    options.input_count = count;
     hx_batch_axis axis = hx_target_axis(loss, &shape, out->batch.outputs[out->output]);
     if (loss != HX_LOSS_MODEL) HX_TRY(hx_append_target(arena, out->target, axis, &options, &out->batch, error));
     return hx_dataset_open(training->settings->eval, &options, &model->selected.data, error);
 }
 
 /* Adds the loss of the call that was just made to the total, leaving out any padding rows. */
-static hx_status add_call(tally *total, hx_loss loss, const cli_model *model, const held_out *data, int64_t rows,
-                          hx_error *error) {
+static hx_status add_call(tally *total, hx_loss loss, const cli_held_out *data, int64_t rows, hx_error *error) {
+    const cli_model *model = &data->model;
     const hx_tensor_info *output = model->selected.method->outputs[data->output];
     const void *result = model->outputs[data->output].data,
                *target = data->buffers[model->selected.method->input_count];
@@ -124,50 +114,52 @@ static hx_status add_call(tally *total, hx_loss loss, const cli_model *model, co
     return HX_OK;
 }
 
-static hx_status measure(cli_training *training, cli_model *model, hx_arena *arena, tally *total, hx_error *error) {
-    held_out data;
-    HX_TRY(open_held_out(training, model, arena, &data, error));
-    hx_samples samples = hx_dataset_samples(model->selected.data);
+static hx_status measure(cli_training *training, tally *total, hx_error *error) {
+    cli_held_out *data = &training->held_out;
+    hx_samples samples = hx_dataset_samples(data->model.selected.data);
     for (size_t call = 0; call < samples.count; call++) {
         hx_sample_info info = {0};
         HX_TRY(hx_progress(&training->cli->host, "Evaluating", call, samples.count, error));
-        HX_TRY(samples.read(samples.user, call, data.buffers, &info, error));
-        HX_TRY(cli_model_call(model, error));
-        HX_TRY(add_call(total, hx_trainer_loss(training->trainer), model, &data, info.rows, error));
+        HX_TRY(samples.read(samples.user, call, data->buffers, &info, error));
+        HX_TRY(cli_model_call(&data->model, error));
+        HX_TRY(add_call(total, hx_trainer_loss(training->trainer), data, info.rows, error));
     }
     return HX_OK;
 }
 
-/* Evaluates, and then restores the session's state, so that held-out data does not affect further training. */
-static hx_status measure_apart(cli_training *training, cli_model *model, hx_arena *arena, tally *total,
-                               hx_error *error) {
-    size_t count = hx_program_variable_count(model->program);
-    void **live = model->session->variables, **saved = HX_NEW(arena, void *, count);
+/* Evaluates, and then restores the session's state and random numbers. So held-out data does not affect training, and
+ * a model that draws noise gets the same before training and after. */
+static hx_status measure_apart(cli_training *training, hx_arena *arena, tally *total, hx_error *error) {
+    hx_session *session = training->model.session;
+    size_t count = hx_program_variable_count(session->program);
+    void **saved = HX_NEW(arena, void *, count);
     if (!saved) return hx_fail_memory(error);
     for (size_t i = 0; i < count; i++) {
-        const hx_tensor_info *variable = hx_program_variable(model->program, i);
+        const hx_tensor_info *variable = hx_program_variable(session->program, i);
         if (variable->flags & HX_TENSOR_TRAINABLE) continue;
-        if (!(saved[i] = hx_arena_copy(arena, live[i], 1, variable->bytes))) return hx_fail_memory(error);
+        if (!(saved[i] = hx_arena_copy(arena, session->variables[i], 1, variable->bytes))) return hx_fail_memory(error);
     }
-    hx_status status = measure(training, model, arena, total, error);
+    hx_random_state random = session->random;
+    HX_TRY(measure(training, total, error));
+    session->random = random;
     for (size_t i = 0; i < count; i++)
-        if (saved[i]) memcpy(live[i], saved[i], hx_program_variable(model->program, i)->bytes);
-    return status;
+        if (saved[i]) memcpy(session->variables[i], saved[i], hx_program_variable(session->program, i)->bytes);
+    return HX_OK;
 }
 
 hx_status cli_evaluate(cli_training *training, cli_evaluation *out, hx_error *error) {
-    cli_model model = {.program = training->model.program, .session = training->model.session};
     hx_arena arena = {.host = &training->cli->host};
     tally total = {0};
-    HX_TRY(hx_program_find_method(model.program, "forward", &model.selected.index, error));
-    model.selected.method = hx_program_method(model.program, model.selected.index);
-    hx_status status = cli_model_allocate(&arena, &model, error);
-    if (status == HX_OK) status = measure_apart(training, &model, &arena, &total, error);
+    hx_status status = training->held_out.model.selected.data ? HX_OK : open_held_out(training, error);
+    if (status == HX_OK) status = measure_apart(training, &arena, &total, error);
     if (status != HX_OK) hx_error_prefix(error, "--eval");
-    hx_dataset_close(model.selected.data);
-    cli_model_release_buffers(&model);
     hx_arena_free(&arena);
     bool classifies = hx_trainer_loss(training->trainer) == HX_LOSS_CROSS_ENTROPY;
     *out = (cli_evaluation){total.loss / total.count, classifies ? total.right / total.count : NAN};
     return status;
+}
+
+void cli_held_out_close(cli_held_out *held_out) {
+    hx_dataset_close(held_out->model.selected.data);
+    cli_model_release_buffers(&held_out->model);
 }

@@ -166,6 +166,7 @@ static hx_status train_command(cli_context *cli, hx_error *error) {
     HX_TRY(cli_train_checkpoint_path(cli, &training.checkpoint_path, error));
     hx_status status = train(&training, error);
     hx_dataset_close(training.batches.data);
+    cli_held_out_close(&training.held_out);
     hx_trainer_destroy(training.trainer);
     cli_model_close(&training.model);
     return status;

@@ -25,6 +25,15 @@ typedef struct cli_augmenter {
     struct cli_tap *taps;
 } cli_augmenter;
 
+/* The data of --eval: the forward method's inputs, followed by the target of one of its outputs. */
+typedef struct cli_held_out {
+    cli_model model; /* it borrows the training's program and session */
+    size_t output;
+    hx_tensor_info target;
+    hx_batch batch;
+    void **buffers;
+} cli_held_out;
+
 typedef struct cli_training {
     cli_context *cli;
     const hx_train_settings *settings;
@@ -32,10 +41,15 @@ typedef struct cli_training {
     hx_trainer *trainer;
     cli_batches batches;
     cli_augmenter augmenter;
+    cli_held_out held_out;
     hx_class_list classes;
     const char *checkpoint_path;
     bool has_saved;
 } cli_training;
+
+/* How --data and --eval are opened, for calls of this batch. The caller adds the inputs. */
+hx_dataset_options cli_training_data_options(cli_context *cli, const hx_module *program, hx_class_list *classes,
+                                             const hx_batch *batch);
 
 hx_status cli_batches_open(cli_training *training, hx_error *error);
 /* Reads one batch into `inputs`. A short last batch is padded with rows from the start of the epoch. *out_rows is then
@@ -68,6 +82,8 @@ typedef struct cli_evaluation {
     double loss, accuracy; /* `accuracy` is NAN unless the loss is cross-entropy */
 } cli_evaluation;
 
+/* The first call opens --eval, which stays open until cli_held_out_close, so that its images are decoded once. */
 hx_status cli_evaluate(cli_training *training, cli_evaluation *out, hx_error *error);
+void cli_held_out_close(cli_held_out *held_out);
 
 #endif
