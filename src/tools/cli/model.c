@@ -40,7 +40,10 @@ static hx_status read_variable(hx_arena *arena, cli_model *model, const hx_store
     const hx_tensor_info *variable = hx_program_variable(model->program, index);
     hx_type type = hx_info_type(variable);
     HX_TRY(hx_stored_check_like(tensor, &type, error));
-    void *value = model->initial_state[index] = HX_NEW(arena, char, variable->bytes);
+    /* No call changes a parameter, so it is set once. State is kept aside, for each reset. */
+    void *value = model->session->variables[index];
+    if (!(variable->flags & HX_TENSOR_TRAINABLE))
+        value = model->initial_state[index] = HX_NEW(arena, char, variable->bytes);
     if (!value) return hx_fail_memory(error);
     return hx_stored_read(tensor, 0, (size_t)hx_shape_count(&type.shape), type.dtype, value, error);
 }

@@ -14,7 +14,7 @@ typedef struct cli_model {
     void **input_buffers;
     hx_input *inputs;
     hx_output *outputs;
-    void **initial_state;        /* for each variable, its value from --weights or --state-in, or NULL */
+    void **initial_state;        /* by variable: the state that --weights or --state-in gives, or NULL */
     const char *trained_classes; /* the class names in the --weights file, or NULL */
 } cli_model;
 
