@@ -115,6 +115,7 @@ def test_messages_advise_only_flags_that_exist():
         (["compile", "m.pt2", "-o"], ["-o needs a value"]),
         (["compile", "m.pt2", "--soc", "--no-verify"], ["--soc needs a value"]),
         (["compile", "m.pt2", "--soc="], ["empty"]),
+        (["generate", "p.hxp", "--prompt", "- a list", "--seed"], ["--seed needs a value"]),
         (["compile", "m.pt2", "--precison", "fp16"], ["did you mean '--precision'"]),
         (["compile", "m.pt2", "--calibration", "d"], ["did you mean '--calib'"]),
         (["compile", "m.pt2", "--precision", "int8"], ["w8a8, w8a16, w4a16, w16a16 or auto", "'int8'"]),

@@ -23,7 +23,10 @@ static bool is_number(const char *word) {
     return end != word && strspn(end, ",") == strlen(end);
 }
 
-static bool is_flag(const char *word) { return word[0] == '-' && word[1] && !is_number(word); }
+/* No flag's name holds a space, so a text such as "- first item" is a value. */
+static bool is_flag(const char *word) {
+    return word[0] == '-' && word[1] && !is_number(word) && strcspn(word, "=") <= strcspn(word, " \n");
+}
 
 /* Parses the flag at the cursor, with its values, and moves the cursor past them. */
 static hx_status parse_flag(cli_context *cli, char ***cursor, hx_error *error) {

@@ -69,7 +69,8 @@ static hx_status run_on(reply *r, hx_piece input, hx_error *error) {
         hx_device_run_with(remote->device, remote->module, remote->words->items, remote->words->count, &streams, error);
     if (r->failure.code != HX_OK) return hx_fail(error, r->failure.code, "%s", r->failure.message);
     HX_TRY(status);
-    return r->has_outcome ? HX_OK : hx_fail(error, HX_IO_ERROR, "the runner ended without saying how its text did");
+    return r->has_outcome ? HX_OK
+                          : hx_fail(error, HX_IO_ERROR, "the runner ended without reporting why its text stopped");
 }
 
 static hx_status send_prompt(reply *r, hx_error *error) {
