@@ -46,6 +46,11 @@ hx_status hx_session_run_padded(hx_session *session, size_t method, int64_t leng
         return hx_session_run(session, method, inputs, input_count, outputs, output_count, error);
 
     hx_tensor_info given;
+    /* The outputs are checked first, so that a refused call leaves the state as it was. */
+    for (size_t i = 0; i < output_count; i++)
+        if (outputs[i].data)
+            HX_TRY(check_short(info->outputs[i], padding->output_axes[i], length, outputs[i].data, outputs[i].bytes,
+                               &given, error));
     char *room = session->padded;
     for (size_t i = 0; i < input_count; i++) {
         const hx_tensor_info *full = info->inputs[i];
@@ -63,7 +68,7 @@ hx_status hx_session_run_padded(hx_session *session, size_t method, int64_t leng
     for (size_t i = 0; i < output_count; i++) {
         const hx_tensor_info *full = info->outputs[i];
         if (!outputs[i].data) continue;
-        HX_TRY(check_short(full, padding->output_axes[i], length, outputs[i].data, outputs[i].bytes, &given, error));
+        given = hx_tensor_at_length(full, padding->output_axes[i], length);
         hx_copy_overlap(&given, outputs[i].data, full, session->bound_outputs[i]);
         outputs[i].length = given.rank ? given.dims[0] : 1;
     }

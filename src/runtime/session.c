@@ -18,7 +18,6 @@ static void reset_variable(hx_session *session, size_t index) {
         memset(session->variables[index], 0, bytes);
     else if (bytes)
         memcpy(session->variables[index], variable->data, bytes);
-    if (variable->role == HX_PARAMETER) hx_blob_page_out(variable->blob, variable->data, bytes);
 }
 
 static hx_status allocate_buffers(hx_session *session, hx_error *error) {
