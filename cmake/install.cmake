@@ -20,7 +20,7 @@ if(HEXCAST_COMPILER)
   hx_install_pkg_config(hexcast-text "Runs language models on the Hexagon NPU and the CPU, from text to text")
   hx_install_pkg_config(hexcast-compiler "Compiles and runs PyTorch models for the Hexagon NPU and the CPU")
 else()
-  list(FILTER headers EXCLUDE REGEX "/(compiler|compare|files|generate|recording|tokenizer)\\.h$")
+  list(FILTER headers EXCLUDE REGEX "/(compiler|compare|config|files|generate|recording|tokenizer)\\.h$")
 endif()
 install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/hexcast)
 
