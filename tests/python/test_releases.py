@@ -7,7 +7,9 @@ folder is ever changed.
 import json
 import shutil
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import interface
 from harness import ROOT, hexcast, hexcast_error, hexcast_json, load_tensors, needs_emulator, sqnr_db
@@ -89,6 +91,10 @@ def test_a_stored_checkpoint_and_config_resume(stored):
     ("name", "min_db", "flags"),
     [
         ("narrow_weights", 35, ()),
+        ("block_scales", 18, ()),
+        ("padded", 80, ()),
+        pytest.param("omitted_weights", 18, (), marks=needs_emulator),
+        pytest.param("guarded", 40, (), marks=needs_emulator),
         ("random", 120, ("--seed", 7)),
         pytest.param("several_chips", 30, ("--soc", "SM8650"), marks=needs_emulator),
         pytest.param("several_chips", 30, ("--soc", "QCS6490"), marks=needs_emulator),
@@ -97,6 +103,17 @@ def test_a_stored_checkpoint_and_config_resume(stored):
 def test_a_stored_program_of_a_newer_kind_gives_its_results(stored_since_2, name, min_db, flags):
     run(folder := stored_since_2 / name, *flags)
     assert_close(folder / "expected.safetensors", folder / "out.safetensors", min_db)
+
+
+def test_stored_guards_keep_their_meaning(stored_since_2):
+    folder, no_qnn = stored_since_2 / "guarded", {"QNN_SDK_ROOT": stored_since_2}
+    inputs = load_file(folder / "inputs.safetensors")
+    inputs["cleaned"][:2] = np.nan, np.inf
+    save_file(inputs, folder / "inputs.safetensors")
+    assert run(folder, env=no_qnn)["calls"] == 1
+    inputs["divisor"][0] = 1e-9
+    save_file(inputs, folder / "inputs.safetensors")
+    assert "divisor comes within" in run(folder, env=no_qnn, status=1)["error"]["message"]
 
 
 @pytest.mark.parametrize("name", ["cpu", pytest.param("npu", marks=needs_emulator)])

@@ -92,14 +92,38 @@ class Custom(nn.Module):
         return example["clip_and_reduce"](example["mul3"](x), *example["CLIP_ARGUMENTS"])
 
 
+class Narrow(nn.Module):
+    """A float16 and a bfloat16 filter that compute in float32, and a layer that is bfloat16 on both sides."""
+
+    def __init__(self):
+        super().__init__()
+        self.filters = nn.ParameterList(torch.randn(32, 64, 3, 3).to(dtype) for dtype in (torch.half, torch.bfloat16))
+        self.conv = nn.Conv2d(64, 32, 3).bfloat16()
+
+    def forward(self, x):
+        return *(F.conv2d(x, weight.float()) for weight in self.filters), self.conv(x.bfloat16()).float()
+
+
+class Ratio(nn.Module):
+    """Its guards take NaN and infinity in one input, and keep another away from zero."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Conv2d(1, 2, 4, 2, 1)
+
+    def forward(self, x, divisor, cleaned):
+        y = self.stem(x)
+        return y / divisor, y + cleaned.nan_to_num(0, 1, -1)
+
+
 def classifier():
     features = nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten()
     return nn.Sequential(*features, nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 4)).eval()
 
 
-def store(folder, name, module, inputs, *flags):
+def store(folder, name, module, inputs, *flags, **export_options):
     with tempfile.TemporaryDirectory() as scratch:
-        case = export_case(scratch, module, inputs)
+        case = export_case(scratch, module, inputs, **export_options)
         case.compile("--no-cache", *(case.inputs if flag == "INPUTS" else flag for flag in flags))
         (folder / name).mkdir(parents=True)
         for file in (case.program, case.inputs, case.folder / "expected.safetensors"):
@@ -183,6 +207,37 @@ def store_random(folder):
     hexcast("run", stored / "program.hxp", "--input", inputs, "--seed", 7, "-o", expected)
 
 
+def store_weight_forms(folder):
+    """Each needs a layer that is large enough for it. A run does not need the debug file, so none is stored."""
+    torch.manual_seed(0)
+    store(folder, "narrow_weights", Narrow(), (torch.randn(1, 64, 4, 4),))
+    calibrated, x = ("--calib", "INPUTS", "--min-sqnr", 18), (torch.randn(4, 128),)
+    store(folder, "block_scales", nn.Linear(128, 96), x, *calibrated, "--precision", "w4a16")
+    layers = nn.Sequential(nn.ConvTranspose2d(32, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32 * 16, 1024))
+    flags = (*NPU, *calibrated, "--precision", "w8a16", "--pin", "3=w4a16")
+    store(folder, "omitted_weights", layers, (torch.randn(4, 32, 2, 2),), *flags)
+
+
+def store_input_rules(folder):
+    """Padding, for inputs that are shorter than the method's, the flags of guards, and a stem that moves blocks."""
+    torch.manual_seed(0)
+    flags, length = ("--shape", "input=1x8x4", "--pad", "input=0"), {1: torch.export.Dim("length")}
+    store(folder, "padded", nn.Linear(4, 3), (torch.randn(1, 5, 4),), *flags, dynamic_shapes=(length,))
+    inputs = torch.randn(1, 1, 64, 64), torch.rand(32) + 0.5, torch.randn(32)
+    store(
+        folder,
+        "guarded",
+        Ratio(),
+        inputs,
+        *NPU,
+        "--cpu-twin",
+        "--lowering",
+        "stem=wide-blocks",
+        "--skip-op",
+        "nan_to_num",
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -204,7 +259,8 @@ def main():
     store_classifier(folder)
     store_random(folder)
     store(folder, "several_chips", classifier(), image, *NPU, "--soc", "QCS6490", *calibrated, "--precision", "w8a16")
-    store(folder, "narrow_weights", classifier().bfloat16(), (image[0].bfloat16(),))
+    store_weight_forms(folder)
+    store_input_rules(folder)
 
     graphs = "".join(hexcast("inspect", program, "--graph").stdout for program in folder.glob("*/program.hxp"))
     ops = re.findall(r'X\(\w+, +\d+, "(\w+)"', (ROOT / "src/ir/op.h").read_text())
