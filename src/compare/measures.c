@@ -2,15 +2,12 @@
 
 #include "compare/comparison.h"
 #include "ir/constant.h"
-
-typedef struct range {
-    float lowest, highest;
-} range;
+#include "quantize/range.h"
 
 /* Whether a value masks attention, as -inf and -1e9 do. fp16 and integers replace it with a less negative number. */
 static bool is_mask(float value) { return value < -HX_F16_MAX; }
 
-static range widen(range bounds, const float *values, int64_t count) {
+static hx_range widen(hx_range bounds, const float *values, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         if (!isfinite(values[i]) || is_mask(values[i])) continue;
         bounds.lowest = HX_MIN(bounds.lowest, values[i]);
@@ -19,9 +16,7 @@ static range widen(range bounds, const float *values, int64_t count) {
     return bounds;
 }
 
-static const range NO_RANGE = {INFINITY, -INFINITY};
-
-static void fill_bins(int64_t *bins, range bounds, const float *values, int64_t count) {
+static void fill_bins(int64_t *bins, hx_range bounds, const float *values, int64_t count) {
     double width = ((double)bounds.highest - bounds.lowest) / HX_CHART_BINS;
     for (int64_t i = 0; i < count; i++)
         if (values[i] >= bounds.lowest && values[i] <= bounds.highest)
@@ -32,14 +27,14 @@ hx_status hx_measure_row(hx_arena *arena, hx_row *row, const float *expected, co
     const hx_shape *shape = hx_pytorch_shape(&row->in_reference);
     int64_t count = hx_shape_count(shape);
     int channel_axis = shape->rank >= 4 ? 1 : shape->rank - 1;
-    range ordinary = widen(NO_RANGE, expected, count);
+    hx_range ordinary = widen(HX_EMPTY_RANGE, expected, count);
     row->exceeds_half |= ordinary.highest > HX_F16_MAX;
     hx_difference *difference = &row->difference;
     if (!difference->channel_noise) {
         difference->channel_count = shape->rank ? shape->dims[channel_axis] : 1;
         difference->channel_noise = HX_NEW(arena, double, difference->channel_count);
         if (!difference->channel_noise) return hx_fail_memory(error);
-        range both = widen(ordinary, actual, count);
+        hx_range both = widen(ordinary, actual, count);
         row->histogram = (hx_chart){both.lowest, both.highest};
         fill_bins(row->histogram.expected, both, expected, count);
         fill_bins(row->histogram.actual, both, actual, count);
@@ -109,7 +104,7 @@ static bool exceeds(const float *values, int64_t count, float limit) {
 
 /* Whether the node overflows fp16. A norm squares its operand, so it overflows on a far smaller one. */
 static bool overflows_fp16(const hx_node *node, const hx_tap *tap, const float *exact, int64_t count) {
-    bool squares = node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM || node->op == HX_OP_GROUP_NORM;
+    bool squares = hx_op_is_norm(node->op);
     bool found = exceeds(exact, count, HX_F16_MAX);
     for (int i = 0; i < node->input_count; i++)
         if (hx_held_dtype(node->in[i]) == HX_F32)
@@ -142,12 +137,11 @@ static double sample_db(const float *expected, const float *actual, int64_t coun
 
 /* Adds up a node's error. Clipping counts only if PyTorch's values exceed the range, since it may be a fused ReLU. */
 static void tally(hx_own_error *own, const versions *v, const float *original, int64_t count) {
-    range bounds = {-INFINITY, INFINITY};
-    if (v->saturated) bounds = widen(original ? widen(NO_RANGE, original, count) : NO_RANGE, v->ideal, count);
+    hx_range bounds = HX_WHOLE_RANGE;
+    if (v->saturated)
+        bounds = widen(original ? widen(HX_EMPTY_RANGE, original, count) : HX_EMPTY_RANGE, v->ideal, count);
     for (int64_t i = 0; i < count; i++) {
-        float exact = v->exact[i] < bounds.lowest    ? bounds.lowest
-                      : v->exact[i] > bounds.highest ? bounds.highest
-                                                     : v->exact[i];
+        float exact = hx_clip(v->exact[i], bounds);
         if (hx_stands_for_infinity(exact, v->actual[i]) || isnan(exact)) continue;
         hx_sqnr_add(&own->actual, HX_F32, &exact, &v->actual[i], 1);
         hx_sqnr_add(&own->ideal, HX_F32, &exact, &v->ideal[i], 1);

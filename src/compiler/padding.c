@@ -234,10 +234,14 @@ static hx_status try_lengths(proof *p, hx_error *error) {
                         ". Padding is checked against shorter lengths, so export the model with that axis dynamic, "
                         "and pad every input that has it");
     HX_TRY(status);
-    if (full > 4 && (status = try_length(p, full / 2, &imports, error)) != HX_OK && (imports || is_fatal(status)))
-        return status;
-    for (int64_t length = 2; length < full / 2; length *= 2)
-        if (status = try_length(p, length, &imports, error), imports || is_fatal(status)) return status;
+    if (full > 4) {
+        status = try_length(p, full / 2, &imports, error);
+        if (imports || is_fatal(status)) HX_TRY(status);
+    }
+    for (int64_t length = 2; length < full / 2; length *= 2) {
+        status = try_length(p, length, &imports, error);
+        if (imports || is_fatal(status)) return status;
+    }
     return HX_OK;
 }
 

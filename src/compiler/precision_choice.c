@@ -34,8 +34,7 @@ static hx_status search_once(hx_arena *arena, hx_compilation *c, const hx_precis
     c->may_raise_to_float = true;
     HX_TRY(hx_start_trial(c, &request->options, request->recipe, error));
     choose_chip(c);
-    for (size_t m = 0; m < c->module->methods.count; m++)
-        out->was_quantized |= hx_graph_is_quantized(c->module->methods.items[m].graph);
+    out->was_quantized = hx_module_is_quantized(c->module);
     hx_quantize_options options = hx_quantize_options_of(c);
     out->has_npu = c->settings.targets_npu;
     out->lacks_float = options.lacks_float;

@@ -15,7 +15,7 @@ typedef struct training {
     bool has_run, has_trained;
 } training;
 
-/* The calls that calibration must not see become the check's, unless the user gave that its own. */
+/* Takes the held-out calls out of calibration. The check then uses them, unless --input gave it data. */
 static hx_status hold_out_of_calibration(const hx_qat_stage *stage, size_t method, size_t count, hx_error *error) {
     hx_method_samples *samples = &stage->models->samples[method], before = *samples;
     HX_TRY(hx_hold_out(samples, stage->models->module.methods.items[method].graph, count, error));

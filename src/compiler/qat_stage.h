@@ -8,7 +8,7 @@
 
 typedef struct hx_qat_stage {
     hx_models *models;
-    const hx_settings *settings;
+    const hx_compile_settings *settings;
     json_object *report;  /* gets "qat" */
     hx_graph **reference; /* gets the trained model in float if labels have changed it, and else NULL */
     bool is_automatic;    /* --precision auto chose the precisions, and may have left nothing to train */

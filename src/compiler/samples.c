@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/attachments.h"
+#include "compiler/training.h"
 #include "data/dataset.h"
 #include "data/target.h"
 #include "hxp/batch_note.h"
@@ -31,21 +32,6 @@ static hx_status append_samples(hx_arena *arena, hx_sample_set *samples, hx_samp
 }
 
 typedef enum purpose { FOR_CHECK, FOR_CALIBRATION, FOR_TRAINING } purpose;
-
-static hx_status check_takes_target(const hx_graph *graph, hx_loss loss, hx_error *error) {
-    const hx_value *output = graph->output_count ? graph->outputs[0] : NULL;
-    if (!output || !hx_has_float_dtype(output) || hx_count(output) == 0)
-        return hx_fail(error, HX_BAD_MODEL, "the first output is not floating-point, so it has no loss");
-    if (loss == HX_LOSS_CROSS_ENTROPY && hx_rank(output) < 2)
-        return hx_fail(error, HX_BAD_MODEL,
-                       "cross-entropy needs logits [batch, classes, ...] as the first output, not %s",
-                       hx_type_text(&output->type).text);
-    for (size_t i = 0; i < graph->input_count; i++)
-        if (strcmp(graph->inputs[i]->name, HX_TARGET_INPUT) == 0)
-            return hx_fail(error, HX_BAD_MODEL, "the model has an input called '%s', as the labels are: rename it",
-                           HX_TARGET_INPUT);
-    return HX_OK;
-}
 
 /* Has the data set read the target of the first output too, after the inputs. `batch` is the options' own. */
 static hx_status add_target(const hx_graph *graph, hx_loss loss, hx_dataset_options *options, hx_batch *batch,
@@ -168,7 +154,7 @@ static hx_status open_training(hx_models *models, const hx_data_options *data, h
         return hx_fail(
             error, HX_UNSUPPORTED,
             "--qat with --loss trains one method, since its weights change. Compile one, or leave out --loss");
-    if (data->loss) HX_TRY(check_takes_target(models->module.methods.items->graph, data->loss, error));
+    if (data->loss) HX_TRY(hx_check_takes_target(models->module.methods.items->graph, data->loss, error));
     first->training_is_calibration = data->loss && !data->training_paths.count && !first->training.count;
     hx_strings paths = first->training_is_calibration ? data->calibration_paths : data->training_paths;
     HX_TRY(data->loss == HX_LOSS_CROSS_ENTROPY ? open_with_classes(models, data, paths, error)

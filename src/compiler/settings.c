@@ -42,7 +42,7 @@ static hx_status check_values(const hx_compile_options *options, hx_error *error
     return HX_OK;
 }
 
-static hx_status check_pte(const hx_settings *s, hx_error *error) {
+static hx_status check_pte(const hx_compile_settings *s, hx_error *error) {
     if (!s->targets_npu)
         return hx_fail(error, HX_BAD_ARGUMENT, "a .pte is for the NPU: add --soc, or write a .hxp for the CPU");
     if (s->options.trainable.count || s->options.cpu_twin)
@@ -54,7 +54,7 @@ static hx_status check_pte(const hx_settings *s, hx_error *error) {
     return HX_OK;
 }
 
-static hx_status check_target(const hx_settings *s, const hx_module *module, hx_error *error) {
+static hx_status check_target(const hx_compile_settings *s, const hx_module *module, hx_error *error) {
     const hx_compile_options *options = &s->options;
     if (!s->targets_npu && options->precision == HX_PRECISION_FP16)
         return hx_fail(error, HX_BAD_ARGUMENT, "fp16 is for the NPU: add --soc, or use fp32 for the CPU");
@@ -78,7 +78,7 @@ static hx_status check_target(const hx_settings *s, const hx_module *module, hx_
     return HX_OK;
 }
 
-static hx_status add_soc(hx_arena *arena, hx_settings *s, const char *name, hx_error *error) {
+static hx_status add_soc(hx_arena *arena, hx_compile_settings *s, const char *name, hx_error *error) {
     hx_soc soc, wanted = {name, s->options.soc_id, s->options.htp_version, s->options.vtcm_mb};
     HX_TRY(hx_soc_resolve(&wanted, &soc, error));
     size_t t = 0;
@@ -90,7 +90,7 @@ static hx_status add_soc(hx_arena *arena, hx_settings *s, const char *name, hx_e
     return HX_PUSH(arena, target, soc) ? HX_OK : hx_fail_memory(error);
 }
 
-static hx_status parse_targets(hx_arena *arena, hx_settings *s, hx_error *error) {
+static hx_status parse_targets(hx_arena *arena, hx_compile_settings *s, hx_error *error) {
     const hx_compile_options *options = &s->options;
     if ((options->soc_id || options->htp_version) && options->socs.count + (options->soc != NULL) > 1)
         return hx_fail(error, HX_BAD_ARGUMENT, "--soc-id and --htp-version describe one chip, so give only one --soc");
@@ -105,7 +105,7 @@ static hx_status parse_targets(hx_arena *arena, hx_settings *s, hx_error *error)
     return HX_OK;
 }
 
-static hx_status parse_recipe(hx_arena *arena, hx_settings *s, hx_error *error) {
+static hx_status parse_recipe(hx_arena *arena, hx_compile_settings *s, hx_error *error) {
     const hx_compile_options *options = &s->options;
     hx_recipe *recipe = &s->recipe;
     /* A context from ExecuTorch has no graph, so nothing can calibrate, differentiate or check a model that has one. */
@@ -141,7 +141,7 @@ static hx_status parse_recipe(hx_arena *arena, hx_settings *s, hx_error *error) 
 
 /* In a quantized program, a pin for every node acts as --precision does, since more stages than the quantizer depend on
  * that. So a config can raise the precision even beside a --precision flag, which overrules its own. */
-static void follow_blanket_pins(hx_settings *s) {
+static void follow_blanket_pins(hx_compile_settings *s) {
     for (size_t i = 0; i < s->pins.count && hx_activation_bits(s->options.precision); i++) {
         const hx_pin *pin = &s->pins.items[i];
         bool is_all_half = pin->precision == HX_PRECISION_FP16 && s->targets_npu && i + 1 == s->pins.count;
@@ -150,11 +150,12 @@ static void follow_blanket_pins(hx_settings *s) {
     }
 }
 
-hx_status hx_parse_settings(const hx_compile_options *options, hx_module *module, hx_settings *out, hx_error *error) {
+hx_status hx_parse_settings(const hx_compile_options *options, hx_module *module, hx_compile_settings *out,
+                            hx_error *error) {
     HX_TRY(check_values(options, error));
     const char *suffix = strrchr(options->output_path, '.');
-    *out = (hx_settings){*options, options->soc || options->soc_id || options->socs.count,
-                         suffix && strcasecmp(suffix, ".pte") == 0};
+    *out = (hx_compile_settings){*options, options->soc || options->soc_id || options->socs.count,
+                                 suffix && strcasecmp(suffix, ".pte") == 0};
     if (!options->precision) out->options.precision = out->targets_npu ? HX_PRECISION_FP16 : HX_PRECISION_FP32;
     out->options.qat = asks_for_qat(options);
     if (out->options.qat) HX_TRY(check_qat(options, error));

@@ -77,9 +77,7 @@ static hx_status import(hx_compilation *c, hx_error *error) {
 
 /* A model that came with quantized activations needs no --precision. */
 static hx_status check_fp16(hx_compilation *c, hx_error *error) {
-    bool needs_fp16 = c->options->precision == HX_PRECISION_FP16;
-    for (size_t m = 0; m < c->module->methods.count; m++)
-        needs_fp16 &= !hx_graph_is_quantized(c->module->methods.items[m].graph);
+    bool needs_fp16 = c->options->precision == HX_PRECISION_FP16 && !hx_module_is_quantized(c->module);
     for (size_t t = 0; needs_fp16 && t < c->settings.targets.count; t++)
         if (!c->partitioners[t].has_fp16)
             return hx_fail(
@@ -223,7 +221,7 @@ hx_quantize_options hx_quantize_options_of(hx_compilation *c) {
         .weight_block = hx_weight_block(c->options),
         .range_method = c->options->range_method,
         .threads = c->options->threads,
-        .keeps_caches_in_float = !c->settings.targets_npu,
+        .targets_cpu = !c->settings.targets_npu,
         .lacks_float = c->settings.targets_npu && !c->partitioner->has_fp16,
         .choices = c->settings.targets_npu ? &c->choices : NULL,
         .lacks_cpu = c->settings.writes_pte,
@@ -387,7 +385,7 @@ static const stage FINISH[] = {
 };
 
 static hx_status run_stages(hx_compilation *c, const stage *stages, size_t count, hx_error *error) {
-    const hx_settings *s = &c->settings;
+    const hx_compile_settings *s = &c->settings;
     unsigned traits = (s->targets_npu ? NPU : 0) | (s->options.trainable.count ? TRAINS : INFERS) |
                       (s->writes_pte ? PTE : HXP) | (s->recipe.reduced_precision ? BELOW_FLOAT32 : 0) |
                       (s->recipe.ports.count ? PORTS : 0) | (c->is_trial ? 0 : FINAL);

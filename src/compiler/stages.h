@@ -8,7 +8,7 @@
 #include "compiler/settings.h"
 
 typedef struct hx_compilation {
-    hx_settings settings;
+    hx_compile_settings settings;
     const hx_compile_options *options; /* points into `settings` */
     hx_models models;
     hx_module *module;            /* points into `models` */

@@ -45,10 +45,6 @@ static hx_value *squared_errors(hx_builder *b, hx_value *prediction) {
 
 /* Each row's loss. Comparing the label with each class avoids a gather, and an ignored label matches none. */
 static hx_value *cross_entropies(hx_builder *b, hx_module *module, hx_value *logits) {
-    if (hx_rank(logits) < 2)
-        return hx_builder_fail(b, HX_BAD_MODEL,
-                               "cross-entropy needs logits [batch, classes, ...] as the first output, not %s",
-                               hx_type_text(&logits->type).text);
     logits = hx_move_axis(b, logits, 1, -1);
     int64_t classes = hx_builder_ok(b) ? hx_dim(logits, -1) : 0;
     hx_shape shape = logits->type.shape;
@@ -67,24 +63,15 @@ static hx_value *loss_terms(hx_builder *b, hx_module *module, hx_loss loss) {
     static const hx_source source = {"loss", "hexcast.loss", "", ""};
     hx_set_source(b, &source);
     add_note(b, module, HX_LOSS_NOTE, hx_loss_name(loss));
-    for (size_t i = 0; i < b->inputs.count; i++)
-        if (loss != HX_LOSS_MODEL && strcmp(b->inputs.items[i]->name, HX_TARGET_INPUT) == 0)
-            return hx_builder_fail(
-                b, HX_BAD_MODEL, "the model has an input called '%s': rename it, or use --loss model", HX_TARGET_INPUT);
+    if (loss == HX_LOSS_MSE) return squared_errors(b, hx_cast(b, b->outputs.items[0], HX_F32));
+    if (loss == HX_LOSS_CROSS_ENTROPY) return cross_entropies(b, module, hx_cast(b, b->outputs.items[0], HX_F32));
     for (size_t i = 0; i < b->outputs.count; i++) {
         hx_value *output = b->outputs.items[i];
-        bool fits = hx_dtype_is_float(output->type.dtype) && (loss == HX_LOSS_MODEL ? hx_count(output) == 1 : i == 0);
-        if (!fits) continue;
-        output = hx_cast(b, output, HX_F32);
-        return loss == HX_LOSS_MODEL ? output
-               : loss == HX_LOSS_MSE ? squared_errors(b, output)
-                                     : cross_entropies(b, module, output);
+        if (hx_has_float_dtype(output) && hx_count(output) == 1) return hx_cast(b, output, HX_F32);
     }
-    return hx_builder_fail(b, HX_BAD_MODEL, "%s",
-                           loss == HX_LOSS_MODEL
-                               ? "no output is a single number, to be the loss: export the model with its "
-                                 "labels, or use --loss mse or cross-entropy"
-                               : "the first output is not floating-point, so it has no loss");
+    return hx_builder_fail(b, HX_BAD_MODEL,
+                           "no output is a single number, to be the loss: export the model with its "
+                           "labels, or use --loss mse or cross-entropy");
 }
 
 static void add_port(hx_builder *b, joiner *j, hx_value *value, hx_port port) {
@@ -141,14 +128,35 @@ static hx_status read_joint_sample(void *user, size_t index, void *const *inputs
     return hx_read_sample(&samples->model, index, inputs, info, error);
 }
 
+hx_status hx_check_takes_target(const hx_graph *graph, hx_loss loss, hx_error *error) {
+    const hx_value *output = graph->output_count ? graph->outputs[0] : NULL;
+    if (!output || !hx_has_float_dtype(output) || hx_count(output) == 0)
+        return hx_fail(error, HX_BAD_MODEL, "the first output is not floating-point, so it has no loss");
+    if (loss == HX_LOSS_CROSS_ENTROPY && hx_rank(output) < 2)
+        return hx_fail(error, HX_BAD_MODEL,
+                       "cross-entropy needs logits [batch, classes, ...] as the first output, not %s",
+                       hx_type_text(&output->type).text);
+    for (size_t i = 0; i < graph->input_count; i++)
+        if (strcmp(graph->inputs[i]->name, HX_TARGET_INPUT) == 0)
+            return hx_fail(error, HX_BAD_MODEL, "the model has an input called '%s', as the labels are: rename it",
+                           HX_TARGET_INPUT);
+    return HX_OK;
+}
+
+static hx_status check_loss_applies(const hx_method *method, hx_loss loss, hx_error *error) {
+    hx_status status = hx_check_takes_target(method->graph, loss, error);
+    if (status == HX_OK && method->outputs[0].flags & HX_TENSOR_BOUNDED)
+        status = hx_fail(error, HX_UNSUPPORTED,
+                         "the length of the first output depends on the data, so this loss would count its padding");
+    if (status != HX_OK) hx_error_append(error, ". A model that computes its own loss takes --loss model");
+    return status;
+}
+
 hx_status hx_add_training(hx_models *models, hx_loss loss, bool targets_npu, hx_error *error) {
     hx_arena *arena = &models->module.ir.arena;
     hx_method *method = &models->module.methods.items[0];
     hx_method_samples *own = &models->samples[0];
-    if (loss != HX_LOSS_MODEL && method->graph->output_count && method->outputs[0].flags & HX_TENSOR_BOUNDED)
-        return hx_fail(error, HX_UNSUPPORTED,
-                       "the length of the first output depends on the data, so this loss would count its padding. "
-                       "Compute the loss in the model, and use --loss model");
+    if (loss != HX_LOSS_MODEL) HX_TRY(check_loss_applies(method, loss, error));
     HX_TRY(hx_cancel_layouts(&method->graph, error));
     joiner j = {models, loss, HX_NEW(arena, bool, method->graph->value_count)};
     joint_samples *samples = HX_NEW(arena, joint_samples, 1);

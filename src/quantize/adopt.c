@@ -76,19 +76,12 @@ static hx_value *given_weight(const adopter *a, const hx_node *layer) {
     return stored ? stored : hx_store_on_grid(b, weight, forms, NULL);
 }
 
-/* An int32 bias, or NULL if it does not fit. With a scale for each block, a channel's scale is its largest over 16. */
+/* An int32 bias, or NULL if it does not fit. */
 static hx_value *given_bias(hx_builder *b, const hx_node *node, hx_value *const *in) {
-    const hx_quant *weight = in[1]->type.quant;
     const float *bias = node->in[2]->data;
-    const size_t channels = (size_t)hx_count(node->in[2]), blocks = weight->block ? weight->scale_count / channels : 1;
-    const size_t count = weight->scale_count / blocks;
-    float *scales = hx_builder_scratch(b, count, sizeof *scales);
-    if (!scales || !count) return NULL;
-    for (size_t i = 0; i < count; i++)
-        scales[i] = hx_range_peak(hx_range_of(weight->scales + i * blocks, blocks)) / (blocks > 1 ? HX_BLOCK_STEPS : 1);
-    /* HTP takes a norm's bias at any scale. */
-    if (hx_op_is_norm(node->op))
-        scales[0] = fmaxf(scales[0], 0x1p-30f * hx_range_peak(hx_range_of(bias, channels)) / hx_scale_of(in[0]));
+    size_t channels = (size_t)hx_count(node->in[2]), count;
+    const float *scales = hx_scales_for_bias(b, node->op, in, bias, channels, &count);
+    if (!scales) return NULL;
     for (size_t i = 0; i < channels; i++) {
         float scale = hx_scale_of(in[0]) * scales[i % count];
         if (!isnormal(scale) || !(fabsf(bias[i]) / scale <= 0x1p31f)) return NULL;
@@ -230,7 +223,7 @@ bool hx_encodes_every_result(const hx_graph *graph) {
 }
 
 hx_status hx_adopt_encodings(hx_graph **graph, const hx_quantize_options *options, hx_error *error) {
-    adopter a = {.is_for_npu = !options->keeps_caches_in_float};
+    adopter a = {.is_for_npu = !options->targets_cpu};
     if (hx_graph_is_quantized(*graph)) {
         HX_TRY(hx_widen_constants(graph, error));
         HX_TRY(hx_rewrite_in_place(graph, &(hx_rewriter){.node = adopt_node, .user = &a}, error));

@@ -1,4 +1,4 @@
-/* The quantizers of all of a module's methods, calibrated together. quantize.c defines these functions. */
+/* The quantizers of all of a module's methods, calibrated together. */
 #ifndef HX_QUANTIZE_CALIBRATION_H
 #define HX_QUANTIZE_CALIBRATION_H
 

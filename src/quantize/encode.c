@@ -234,10 +234,10 @@ static int encode_operands(const encoder *e, const hx_node *node, int bits, cons
     }
     if (has_bias) {
         const float *bias = stored_numbers(e, node->in[2], HX_WHOLE_RANGE, hx_notes(e->q, node->out[0])->factors);
-        float scale = bias && hx_op_is_norm(node->op)
-                          ? hx_norm_bias_scale(bias, (size_t)hx_count(node->in[2]), in[0], in[1])
-                          : hx_scale_of(in[1]);
-        in[2] = hx_quantized_bias(e->b, bias, hx_count(node->in[2]), in[0], &scale, 1);
+        size_t channels = (size_t)hx_count(node->in[2]), count;
+        const float *scales =
+            hx_builder_ok(e->b) ? hx_scales_for_bias(e->b, node->op, in, bias, channels, &count) : NULL;
+        in[2] = scales ? hx_quantized_bias(e->b, bias, (int64_t)channels, in[0], scales, count) : &e->b->poison;
     }
     return node->input_count;
 }

@@ -58,7 +58,7 @@ static const char *why_not_quantized(const hx_quantizer *q, const hx_node *node)
     if (node->constraint.kind) return node->constraint.reason;
     if (q->options.lacks_float && hx_tests_mask_input(node)) return NULL;
     const hx_value *cached = node->op == HX_OP_ATTENTION ? node->in[1] : node->out[0];
-    if (q->options.keeps_caches_in_float && hx_is_float32(cached) && hx_shows_cache(cached))
+    if (q->options.targets_cpu && hx_is_float32(cached) && hx_shows_cache(cached))
         return "the CPU reads and writes a KV cache in place";
     if (hx_rule_for(node) == HX_RULE_NONE && !hx_is_package_op(node) && !samples_in_16_bits(q, node))
         return hx_custom_op_of(node) ? "a plug-in's kernel takes floats" : "the op cannot be quantized";

@@ -1,9 +1,11 @@
 /* In a trainable program only frozen weights are quantized. Activations and gradients stay in floating point, so no
  * calibration is needed. */
 #include "ir/rewrite.h"
+#include "quantize/constants.h"
 #include "quantize/quantize.h"
 #include "quantize/rules.h"
-#include "quantize/weights.h"
+
+#define LEAST_FP16 0x1p-24f
 
 typedef struct rounder {
     const hx_quantize_options *options;
@@ -12,22 +14,10 @@ typedef struct rounder {
 
 static hx_value *round_weight(hx_builder *b, const hx_node *layer, const hx_quantize_options *options) {
     const hx_value *floats = layer->in[1];
-    hx_weight_matrix w = {
-        .data = floats->data, .rows = hx_dim(floats, 0), .columns = hx_count(floats) / hx_dim(floats, 0)};
     int bits = hx_weight_bits(options->precision);
-    int64_t block = options->weight_block;
-    if (bits == 8 || hx_rank(floats) != 2 || !block || w.columns % block) block = w.columns;
-    size_t per_row = (size_t)(w.columns / block), count = per_row * (size_t)w.rows;
-    float *scales = HX_NEW(&b->ir->arena, float, count);
-    hx_quant *quant = HX_NEW(&b->ir->arena, hx_quant, 1);
-    if (!scales || !quant) return hx_builder_fail_memory(b);
-    for (int64_t row = 0; row < w.rows; row++)
-        hx_choose_row_scales(w.data + row * w.columns, w.columns, block, bits, 0x1p-24f, scales + row * per_row);
-    *quant = (hx_quant){HX_I8, bits, 0, per_row > 1 ? block : 0, 0, count, scales};
-    void *stored;
-    hx_value *weight = hx_new_constant(b, (hx_type){HX_I8, layer->in[1]->type.shape, quant}, &stored);
-    if (stored) hx_quantize_data(&weight->type, w.data, stored);
-    return weight;
+    int64_t columns = hx_count(floats) / hx_dim(floats, 0), block = options->weight_block;
+    if (bits == 8 || hx_rank(floats) != 2 || !block || columns % block) block = columns;
+    return hx_round_rows(b, floats, bits, block, LEAST_FP16);
 }
 
 /* With `keeps_weights`, as on the CPU, a LINEAR's gradient is a MATMUL with the same matrix. */

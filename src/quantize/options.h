@@ -36,7 +36,7 @@ typedef struct hx_quantize_options {
     hx_range_method range_method;
     int weight_block; /* 0: one scale for each channel */
     int threads;
-    bool keeps_caches_in_float; /* KV caches, and attention over them, stay in float for the CPU to use in place */
+    bool targets_cpu;           /* not an NPU. KV caches, and attention over them, then stay in float */
     bool lacks_float;           /* the target NPU has no fp16, so a node in float would run on the CPU */
     bool weights_only;          /* set by hx_quantize: only linear layers' weights are quantized, and no activation */
     bool lacks_cpu;             /* the program is a .pte, in which the NPU must run every node */

@@ -76,11 +76,11 @@ static bool prepare_node(hx_builder *b, const hx_node *node, hx_value *const *in
     const hx_quantize_options *options = user;
     if (node->op == HX_OP_OPAQUE || hx_count(node->out[0]) == 0) return false;
     if (node->constraint.kind) return false;
-    out[0] = hx_test_as_integers(b, node, options->keeps_caches_in_float ? HX_I64 : HX_I32);
+    out[0] = hx_test_as_integers(b, node, options->targets_cpu ? HX_I64 : HX_I32);
     if (out[0]) return true;
     switch (node->op) {
     case HX_OP_ATTENTION:
-        if (options->weights_only || (options->keeps_caches_in_float && hx_shows_cache(in[1]))) return false;
+        if (options->weights_only || (options->targets_cpu && hx_shows_cache(in[1]))) return false;
         out[0] = hx_expand_op(b, node->op, in, node->input_count, &node->attr);
         break;
     case HX_OP_CAST: out[0] = hx_is_float32(node->out[0]) ? hx_cast(b, unrounded(b, in[0]), HX_F32) : NULL; break;

@@ -20,6 +20,9 @@ typedef struct hx_quantize_findings {
     double relative_cost;
 } hx_quantize_findings;
 
+/* Whether any method has a quantized node. */
+bool hx_module_is_quantized(const hx_module *module);
+
 /* Calibrates and quantizes, if the options ask for any quantized node. A model that came quantized keeps its own
  * encodings. `samples` has an entry for each method; held-out samples are moved from calibration to verification. */
 hx_status hx_quantize(hx_module *module, hx_method_samples *samples, const hx_quantize_options *options,

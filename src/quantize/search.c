@@ -370,8 +370,7 @@ static hx_status run_search(search *s, hx_error *error) {
     take_steps(s, 0);
     HX_TRY(measure_cost(s, !goal->only_measures, &result->start_cost, error));
     result->cost = result->start_cost;
-    result->gave_up = goal->to_beat && hx_is_cheaper(*goal->to_beat, result->start_cost);
-    if (result->gave_up) return HX_OK;
+    if (goal->to_beat && hx_is_cheaper(*goal->to_beat, result->start_cost)) return HX_OK;
 
     HX_TRY(hx_validator_complete(&s->validator, error));
     result->folds = s->validator.fold_count;

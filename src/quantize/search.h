@@ -26,7 +26,7 @@ typedef struct hx_search_goal {
 } hx_search_goal;
 
 typedef struct hx_search_result {
-    bool gave_up, start_is_enough, is_enough;
+    bool start_is_enough, is_enough;
     bool is_spread;             /* most layers had to be raised, and none stands out */
     bool takes_half;            /* see `half_cost`; there are no pins then */
     hx_strings pins;            /* each "PATTERN=PRECISION": the layers that were raised */

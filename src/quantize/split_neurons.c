@@ -6,7 +6,6 @@
 
 #include "ir/constant.h"
 #include "quantize/forms.h"
-#include "quantize/weights.h"
 
 /* HTP works on tiles of this many channels. */
 #define TILE 32

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "ir/constant.h"
-#include "quantize/weights.h"
+#include "quantize/constants.h"
 
 /* A smaller table is quantized like any other constant, and an NPU looks it up itself. */
 #define FEWEST_TABLE_ELEMENTS ((int64_t)1 << 18)
@@ -56,42 +56,20 @@ static const hx_rounded_weight *shared_weight(const hx_quantizer *q, const hx_va
 
 /* An NPU context has its own copy of a tied head, so sharing saves nothing there. A 4-bit table saves much. */
 static int table_bits(const hx_quantizer *q, const hx_value *table) {
-    bool is_for_npu = !q->options.keeps_caches_in_float;
+    bool is_for_npu = !q->options.targets_cpu;
     int64_t columns = hx_dim(table, 1);
     bool has_blocks = columns > TABLE_BLOCK && columns % TABLE_BLOCK == 0;
     return is_for_npu && q->options.precision == HX_PRECISION_W4A16 && has_blocks ? 4 : 8;
-}
-
-static hx_value *round_table(hx_builder *b, const hx_value *table, int bits) {
-    int64_t rows = hx_dim(table, 0), columns = hx_dim(table, 1), block = bits == 4 ? TABLE_BLOCK : columns;
-    size_t blocks = (size_t)(columns / block);
-    hx_quant *quant = HX_NEW(&b->ir->arena, hx_quant, 1);
-    float *scales = HX_NEW(&b->ir->arena, float, (size_t)rows *blocks);
-    float *reals = hx_builder_scratch(b, (size_t)columns, sizeof *reals);
-    hx_blob *values = quant && scales && reals ? hx_blob_create(b->arena.host, (size_t)hx_count(table)) : NULL;
-    if (!values) return hx_builder_fail_memory(b);
-    for (int64_t row = 0; row < rows; row++) {
-        float *row_scales = scales + (size_t)row * blocks;
-        hx_read_reals(table, (size_t)(row * columns), (size_t)columns, reals);
-        hx_choose_row_scales(reals, columns, block, bits, 0, row_scales);
-        hx_round_to_nearest(&(hx_weight_matrix){reals, 1, columns, 1, columns, 1},
-                            &(hx_quant){HX_I8, bits, .scale_count = blocks, .scales = row_scales},
-                            (int8_t *)values->data + row * columns);
-    }
-    *quant = (hx_quant){HX_I8, bits, 0, blocks > 1 ? block : 0, 0, (size_t)rows * blocks, scales};
-    hx_value *rounded =
-        hx_add_constant(b, table->name, (hx_type){HX_I8, table->type.shape, quant}, values->data, values);
-    hx_blob_release(values);
-    return rounded;
 }
 
 hx_value *hx_look_up_rounded(hx_builder *b, const hx_quantizer *q, const hx_node *lookup, hx_value *indices) {
     const hx_value *table = lookup->in[0];
     int bits = table_bits(q, table);
     const hx_rounded_weight *shared = bits == 8 ? shared_weight(q, table) : NULL;
+    int64_t block = bits == 4 ? TABLE_BLOCK : hx_dim(table, 1);
     hx_value *in[] = {shared ? hx_add_constant(b, table->name, (hx_type){HX_I8, table->type.shape, shared->quant},
                                                shared->values->data, shared->values)
-                             : round_table(b, table, bits),
+                             : hx_round_rows(b, table, bits, block, 0),
                       indices};
     hx_constrain(b, lookup, HX_HOST_CHECK, NULL);
     return hx_emit(b, HX_OP_GATHER, in, 2, &lookup->attr);

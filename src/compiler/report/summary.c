@@ -29,11 +29,8 @@ json_object *hx_start_compile_report(const hx_compile_options *options) {
 }
 
 void hx_report_precision(const hx_module *module, bool is_delegated, json_object *report) {
-    bool is_quantized = false;
-    for (size_t m = 0; m < module->methods.count; m++)
-        is_quantized |= hx_graph_is_quantized(module->methods.items[m].graph);
     hx_precision floats = module->contexts.count ? HX_PRECISION_FP16 : HX_PRECISION_FP32;
-    if (is_delegated || !is_quantized)
+    if (is_delegated || !hx_module_is_quantized(module))
         hx_json_put_text(report, "precision", is_delegated ? "as delegated" : hx_precision_text(floats));
 }
 

@@ -1,23 +1,15 @@
 /* Learned ranges of 8-bit activations, as in LSQ+. Values whose encodings must agree share one range. */
 #include "quantize/constants.h"
 #include "quantize/qat/learned.h"
+#include "quantize/sets.h"
 
 #define LEVELS 255.0f
 
-/* A set of values, in a union-find. The flags are valid at the root. */
+/* The values that share a range. It is stored under the id of their set's root. */
 typedef struct group {
-    struct group *parent;
     bool is_kept, only_shrinks;
     hx_learned *range;
 } group;
-
-static group *root_of(group *g) {
-    while (g->parent) {
-        if (g->parent->parent) g->parent = g->parent->parent;
-        g = g->parent;
-    }
-    return g;
-}
 
 /* Whether the node multiplies by a number, and keeps the stored integers. */
 static bool only_rescales(const hx_node *node) {
@@ -54,22 +46,22 @@ static bool holds_clamp(const hx_table *clamps, const hx_node *node) {
     return false;
 }
 
-static void join_groups(const hx_graph *graph, group *groups) {
+static void join_groups(const hx_graph *graph, size_t *parents) {
+    for (size_t i = 0; i < graph->value_count; i++) parents[i] = i;
     for (size_t n = 0; n < graph->node_count; n++) {
         const hx_node *node = graph->nodes[n];
-        for (int i = 0; i < node->input_count; i++) {
-            group *operand = root_of(&groups[node->in[i]->id]), *result = root_of(&groups[node->out[0]->id]);
-            if (operand != result && shares_encoding(node, i)) result->parent = operand;
-        }
+        for (int i = 0; i < node->input_count; i++)
+            if (shares_encoding(node, i)) hx_join_sets(parents, node->out[0]->id, node->in[i]->id);
     }
 }
 
-static void flag_groups(const hx_learning *learning, const hx_table *clamps, size_t first_kept_output, group *groups) {
+static void flag_groups(const hx_learning *learning, const hx_table *clamps, size_t first_kept_output, size_t *parents,
+                        group *groups) {
     const hx_graph *graph = learning->graph;
     for (size_t i = 0; i < graph->value_count; i++) {
         const hx_value *value = graph->values[i];
         const hx_node *node = value->producer;
-        group *g = root_of(&groups[i]);
+        group *g = &groups[hx_find_root(parents, i)];
         if (hx_is_constant(value)) continue;
         g->is_kept |= !learning->varies[i] || !value->type.quant || value->type.quant->bits != 8 || node->opaque ||
                       hx_rule_for(node) == HX_RULE_FIXED || node->op == HX_OP_FLOOR || node->op == HX_OP_ROUND;
@@ -79,7 +71,7 @@ static void flag_groups(const hx_learning *learning, const hx_table *clamps, siz
     for (size_t i = first_kept_output; i < graph->output_count; i++) {
         const hx_value *value = graph->outputs[i];
         while (!value->type.quant && value->producer && value->producer->input_count) value = value->producer->in[0];
-        root_of(&groups[value->id])->is_kept = true;
+        groups[hx_find_root(parents, value->id)].is_kept = true;
     }
 }
 
@@ -87,19 +79,20 @@ hx_status hx_find_learned_ranges(hx_learning *learning, const hx_graph *float_gr
                                  hx_error *error) {
     const hx_graph *graph = learning->graph;
     group *groups = HX_NEW(&learning->arena, group, graph->value_count);
+    size_t *parents = HX_NEW(&learning->arena, size_t, graph->value_count);
     hx_table clamps = {.arena = &learning->arena};
     learning->ranges = HX_NEW(&learning->arena, hx_learned *, graph->value_count);
-    if (!groups || !learning->ranges || !index_clamps(float_graph, &clamps)) return hx_fail_memory(error);
-    join_groups(graph, groups);
-    flag_groups(learning, &clamps, first_kept_output, groups);
+    if (!groups || !parents || !learning->ranges || !index_clamps(float_graph, &clamps)) return hx_fail_memory(error);
+    join_groups(graph, parents);
+    flag_groups(learning, &clamps, first_kept_output, parents, groups);
     for (size_t i = 0; i < graph->value_count; i++) {
-        group *g = root_of(&groups[i]);
+        group *g = &groups[hx_find_root(parents, i)];
         if (g->is_kept || g->range || !graph->values[i]->producer) continue;
         g->range = hx_add_learned(learning, HX_LEARNED_RANGE, graph->values[i], 2);
         if (!g->range) return hx_fail_memory(error);
         g->range->only_shrinks = g->only_shrinks;
     }
-    for (size_t i = 0; i < graph->value_count; i++) learning->ranges[i] = root_of(&groups[i])->range;
+    for (size_t i = 0; i < graph->value_count; i++) learning->ranges[i] = groups[hx_find_root(parents, i)].range;
     return HX_OK;
 }
 

@@ -98,15 +98,10 @@ static hx_value *learned_constant(hx_builder *b, const hx_value *old, const hx_l
 
 /* A layer's bias is stored at its input's scale times its weight's. A norm's follows its input's scale too. */
 static hx_value *learned_bias(hx_builder *b, const hx_node *node, hx_value *const *in, const hx_learned *bias) {
-    const hx_quant *weight = in[1]->type.quant;
-    size_t count = node->in[2]->type.quant->scale_count, blocks = weight->scale_count / count;
-    float *scales = hx_builder_scratch(b, count, sizeof *scales);
-    if (!scales) return &b->poison;
-    for (size_t i = 0; i < count; i++)
-        scales[i] = hx_range_of(weight->scales + i * blocks, blocks).highest / (weight->block ? HX_BLOCK_STEPS : 1);
-    if (hx_op_is_norm(node->op))
-        scales[0] = hx_norm_bias_scale(bias->parameter.values, bias->parameter.count, in[0], in[1]);
-    return hx_quantized_bias(b, bias->parameter.values, hx_count(node->in[2]), in[0], scales, count);
+    const hx_parameter *p = &bias->parameter;
+    size_t count;
+    const float *scales = hx_scales_for_bias(b, node->op, in, p->values, p->count, &count);
+    return scales ? hx_quantized_bias(b, p->values, (int64_t)p->count, in[0], scales, count) : &b->poison;
 }
 
 typedef struct writer {
