@@ -229,10 +229,11 @@ GRAPH_TEST(test_thin_products) {
         if (i / 4 == 1 && i & 1) continue; /* a few rows that are not contiguous */
         assert_string_equal(check_matmul(t, HX_F32, sizes[i / 4], i % 4).text, "thin_gemm");
     }
-    for (int64_t columns = 1; columns <= 4; columns++) {
+    for (int64_t i = 0; i < 20; i++) {
+        const int64_t columns = i % 4 + 1, depth = i < 16 ? i / 4 + 1 : 50;
         b = test_build(t);
-        hx_value *x = test_input(t, HX_F32, HX_SHAPE(300, 50));
-        hx_value *y = hx_linear(b, x, operand(t, HX_SHAPE(columns, 50)), operand(t, HX_SHAPE(columns)));
+        hx_value *x = test_input(t, HX_F32, HX_SHAPE(300, depth));
+        hx_value *y = hx_linear(b, x, operand(t, HX_SHAPE(columns, depth)), operand(t, HX_SHAPE(columns)));
         test_check_cpu(t, test_finish(t, hx_add(b, y, test_input(t, HX_F32, y->type.shape))), NULL, CLOSE_DB);
     }
 }

@@ -1,4 +1,5 @@
 /* Matrix products for which packing, or a tile of mostly empty vectors, would cost more than the arithmetic. */
+#include "cpu/kernels/f32/indexing.h"
 #include "cpu/kernels/f32/small.h"
 #include "cpu/steps/f32/gemm.h"
 
@@ -14,16 +15,29 @@ typedef struct thin_step {
     bool is_transposed;
     int64_t few, many;
     int64_t few_stride, many_stride; /* between rows of the few, and of the many along their contiguous axis */
-    bool takes_dots;                 /* the many are contiguous along the depth */
+    bool takes_dots;                 /* the many are contiguous along the depth, and are multiplied as they lie */
+    bool turns_many; /* they are too short for that, as points in space are, so each block of them is transposed */
 } thin_step;
+
+/* Writes the transpose of `in`. */
+static void turn(const hx_float_kernels *kernels, const hx_block *out, hx_source_block in) {
+    kernels->indexing->copy_matrix(&(hx_matrix_copy){(char *)out->data,
+                                                     (const char *)in.data,
+                                                     out->rows,
+                                                     out->columns,
+                                                     sizeof(float),
+                                                     {out->stride, 1},
+                                                     {1, in.stride}});
+}
 
 static void run_thin(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const thin_step *step = state;
     const hx_cpu_gemm *gemm = &step->gemm;
     const hx_float_kernels *kernels = gemm->panels.kernels;
     const int64_t across = hx_ceil_div(step->many, THIN_BLOCK);
+    const bool needs_turning = step->is_transposed && step->few > 1;
     for (int64_t unit = first, units; unit < end; unit += units) {
-        units = step->is_transposed && step->few > 1 ? 1 : HX_MIN(across - unit % across, end - unit);
+        units = needs_turning || step->turns_many ? 1 : HX_MIN(across - unit % across, end - unit);
         const int64_t batch = unit / across, start = unit % across * THIN_BLOCK;
         const int64_t count = HX_MIN(units * THIN_BLOCK, step->many - start);
         const float *left = hx_cpu_batch_start(gemm, worker, &gemm->left, batch);
@@ -33,15 +47,21 @@ static void run_thin(const void *state, const hx_cpu_worker *worker, int64_t fir
         const hx_block out =
             hx_cpu_result_block(&gemm->epilogue, worker, row, column, step->is_transposed ? count : step->few,
                                 step->is_transposed ? step->few : count);
-        const bool needs_turning = step->is_transposed && step->few > 1;
-        const hx_thin_product product = {
+        hx_thin_product product = {
             .out = {needs_turning ? worker->scratch : out.data, needs_turning ? THIN_BLOCK : out.stride, step->few,
                     count},
             .depth = gemm->panels.depth,
             .left = {step->is_transposed ? right : left, step->few_stride},
-            .right = {(step->is_transposed ? left : right) + start * (step->takes_dots ? step->many_stride : 1),
+            .right = {(step->is_transposed ? left : right) +
+                          start * (step->takes_dots || step->turns_many ? step->many_stride : 1),
                       step->many_stride},
         };
+        if (step->turns_many) {
+            const hx_block turned = {(float *)worker->scratch + step->few * THIN_BLOCK, THIN_BLOCK, product.depth,
+                                     count};
+            turn(kernels, &turned, product.right);
+            product.right = (hx_source_block){turned.data, turned.stride};
+        }
         if (step->is_transposed && step->few == 1 && step->takes_dots && product.depth <= MOST_DOT_DEPTH) {
             kernels->multiply_small(&(hx_small_products){HX_F32,
                                                          1,
@@ -55,7 +75,7 @@ static void run_thin(const void *state, const hx_cpu_worker *worker, int64_t fir
         } else {
             (step->takes_dots ? kernels->multiply_by_rows : kernels->multiply_by_columns)(&product);
         }
-        if (needs_turning) kernels->transpose(&out, &(hx_source_block){product.out.data, THIN_BLOCK});
+        if (needs_turning) turn(kernels, &out, (hx_source_block){product.out.data, THIN_BLOCK});
         if (gemm->bias.base) {
             const bool is_column = step->is_transposed && step->few == 1; /* which takes its bias as one row */
             kernels->map_binary(HX_OP_ADD, is_column ? &product.out : &out, &(hx_source_block){out.data, out.stride},
@@ -82,9 +102,11 @@ static bool describe_thin(const hx_cpu_planner *planner, const hx_node *node, th
                             has_columns};
         return true;
     }
-    *step = (thin_step){*gemm, true, panels->columns, gemm->rows, panels->column_stride, gemm->left_stride, has_rows};
+    *step = (thin_step){*gemm, true, panels->columns, gemm->rows, panels->column_stride, gemm->left_stride};
+    step->turns_many = has_rows && panels->depth <= MOST_THIN_SIDE;
+    step->takes_dots = has_rows && !step->turns_many;
     return has_columns && 2 * step->few < panels->kernels->lanes && step->many >= panels->kernels->lanes &&
-           (panels->depth >= FEWEST_THIN_DEPTH || !has_rows);
+           (panels->depth >= FEWEST_THIN_DEPTH || !step->takes_dots);
 }
 
 static bool suits_thin(const hx_cpu_planner *planner, const hx_node *node) {
@@ -107,7 +129,7 @@ static void plan_thin(hx_cpu_planner *planner, const hx_node *node) {
                 .grain = step.takes_dots ? 1 : MOST_THIN_SIDE,
                 .cycles = (double)(batches * step.many * (step.few + 1)) * (double)gemm->panels.depth /
                           gemm->panels.kernels->lanes,
-                .scratch_bytes = step.is_transposed ? step.few * THIN_BLOCK * sizeof(float) : 0);
+                .scratch_bytes = step.is_transposed ? (step.few + MOST_THIN_SIDE) * THIN_BLOCK * sizeof(float) : 0);
 }
 
 const hx_cpu_family hx_thin_products = {hx_cpu_is_float_node, plan_thin, suits_thin};
