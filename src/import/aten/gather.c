@@ -57,8 +57,8 @@ static void lower_one_hot(hx_call *call) {
     hx_value *classes = hx_arg(call, "self");
     int64_t count = hx_arg_int(call, "num_classes", -1);
     if (count < 0) hx_refuse(call, "its shape depends on the data: give num_classes");
-    /* The gather returns the classes unchanged. It is there so that a class out of range fails the run. */
-    hx_value *all = hx_iota(b, classes->type.dtype, count);
+    /* The gather fails the run if a class is out of range. It also narrows the classes, which then compare faster. */
+    hx_value *all = hx_iota(b, count <= INT32_MAX ? HX_I32 : HX_I64, count);
     hx_yield(call, hx_equal(b, hx_unsqueeze(b, hx_gather(b, all, classes, 0), -1), all));
 }
 
