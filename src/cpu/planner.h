@@ -25,7 +25,7 @@ typedef struct hx_cpu_family {
     /* Looks only at the node, so lower.c can ask before planning, and gets the same answer on every processor. */
     bool (*takes)(const hx_node *node);
     void (*plan)(hx_cpu_planner *planner, const hx_node *node);
-    /* Optional. A second test, which may look at nearby nodes and the kernel set. Only float32 families have one. */
+    /* Optional. A second test, which may look at nearby nodes and the kernel set. It passes quantized nodes. */
     bool (*suits)(const hx_cpu_planner *planner, const hx_node *node);
     bool takes_two_results; /* without this, the family is not offered a node such as a max pool with indices */
 } hx_cpu_family;

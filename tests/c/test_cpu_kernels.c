@@ -470,6 +470,25 @@ static void test_movement(void **state) {
     }
 }
 
+/* The parts are in turn whole tensors, columns of a matrix, reversed, and one number repeated. */
+static void test_stacks_along_the_last_axis(void **state) {
+    test_context *t = *state;
+    for (int trial = 0; trial < 28; trial++) {
+        hx_builder *b = test_build(t);
+        const hx_dtype dtype = trial % 2 ? HX_I32 : HX_F32;
+        const int64_t length = trial < 14 ? pick(t, 2, 20) : pick(t, 500, 1600);
+        hx_value *parts[8];
+        for (int i = 0; i < 2 + trial % 7; i++) {
+            const int form = (trial + i) % 4;
+            parts[i] = test_input(t, dtype, HX_SHAPE(form == 3 ? 1 : length, form == 1 ? pick(t, 2, 3) : 1));
+            if (form == 1) parts[i] = hx_slice(b, parts[i], 1, 1, 1, 1);
+            if (form == 2) parts[i] = hx_slice(b, parts[i], 0, length - 1, length, -1);
+            if (form == 3) parts[i] = hx_expand(b, parts[i], HX_SHAPE(length, 1));
+        }
+        expect_kernels(t, hx_concat(b, parts, 2 + trial % 7, 1), EXACT_DB, "transpose");
+    }
+}
+
 static void test_pads_that_repeat_the_data(void **state) {
     test_context *t = *state;
     for (int trial = 0; trial < 60; trial++) {
@@ -513,6 +532,7 @@ int main(void) {
         TEST(test_maps),
         TEST(test_broadcasting_chains),
         TEST(test_movement),
+        TEST(test_stacks_along_the_last_axis),
         TEST(test_pads_that_repeat_the_data),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,9 +3,11 @@
 
 #include <string.h>
 
+#include "cpu/kernels/f32/indexing.h"
+
 /* A leaf's elements on their way into a dense buffer. */
 typedef struct gathering {
-    const hx_float_kernels *kernels;
+    const hx_index_kernels *kernels;
     const hx_cpu_leaf *leaf;
 } gathering;
 
@@ -16,8 +18,7 @@ static void gather_rows(const gathering *g, char *to, int64_t row_span, const ch
     const hx_shape *shape = &g->leaf->shape;
     const int64_t size = g->leaf->size, length = shape->dims[axis], stride = g->leaf->view.strides[axis];
     if (axis == shape->rank - 1) {
-        g->kernels->copy_typed(&(struct hx_typed_copy){
-            to, from, {row_span * size, size}, {row_stride * size, stride * size}, rows, length, size});
+        g->kernels->copy_matrix(&(hx_matrix_copy){to, from, rows, length, size, {row_span, 1}, {row_stride, stride}});
         return;
     }
     /* The kernel takes the longer of the two outer axes. */
@@ -35,8 +36,8 @@ static void gather(const gathering *g, char *to, const char *from, int axis, int
     const hx_shape *shape = &g->leaf->shape;
     const int64_t size = g->leaf->size, stride = g->leaf->view.strides[axis];
     if (axis == shape->rank - 1) {
-        g->kernels->copy_typed(
-            &(struct hx_typed_copy){to, from + index * stride * size, {0, size}, {0, stride * size}, 1, count, size});
+        g->kernels->copy_matrix(
+            &(hx_matrix_copy){to, from + index * stride * size, 1, count, size, {0, 1}, {0, stride}});
         return;
     }
     const int64_t span = hx_shape_span(shape, axis + 1, shape->rank);
@@ -77,7 +78,7 @@ static hx_operand read_leaf(hx_cpu_evaluator *evaluator, int term, int64_t index
     if (operand.data) return operand;
     index %= leaf->period;
     if (evaluator->held[term].index != index || evaluator->held[term].count < count) {
-        gather(&(gathering){evaluator->expression->kernels, leaf}, buffer, data, 0, index, count);
+        gather(&(gathering){evaluator->expression->kernels->indexing, leaf}, buffer, data, 0, index, count);
         evaluator->held[term].index = index;
         evaluator->held[term].count = count;
     }
@@ -98,7 +99,7 @@ const void *hx_cpu_evaluate(hx_cpu_evaluator *evaluator, int64_t index, int64_t 
         const char *data = start_of(terms->leaf, evaluator->worker);
         const hx_operand operand = in_place(terms->leaf, data, index, count);
         if (operand.data && !operand.repeats) return operand.data;
-        gather(&(gathering){expression->kernels, terms->leaf}, out, data, 0, index, count);
+        gather(&(gathering){expression->kernels->indexing, terms->leaf}, out, data, 0, index, count);
         return out;
     }
     const void *results[HX_MAX_TERMS];

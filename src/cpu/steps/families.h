@@ -11,11 +11,11 @@
     X(hx_float_planar) X(hx_small_matmuls) X(hx_thin_products) X(hx_float_band) X(hx_float_winograd) \
     X(hx_bfloat16_layers) X(hx_float_product) X(hx_float_attention) X(hx_float_rows) X(hx_reductions) \
     X(hx_float_group_norm) X(hx_float_resize) X(hx_float_transposed_conv) X(hx_float_inner_softmax) \
-    X(hx_float_fourier) X(hx_argmax) X(hx_float_rotary) X(hx_pointwise) X(hx_movement) X(hx_integer_maps) \
-    X(hx_integer_broadcasts) X(hx_integer_casts) X(hx_integer_windows) X(hx_integer_sums) X(hx_integer_layers) \
-    X(hx_integer_matmuls) X(hx_integer_rows) X(hx_integer_wide_maps) X(hx_block_layers) X(hx_tied_lookups) \
-    X(hx_float_messages) X(hx_float_bags) X(hx_gathers) X(hx_scatters) X(hx_top_k) X(hx_selections) \
-    X(hx_float_sampling) X(hx_cumsum)
+    X(hx_float_fourier) X(hx_argmax) X(hx_float_rotary) X(hx_pointwise) X(hx_stacks) X(hx_movement) \
+    X(hx_integer_maps) X(hx_integer_broadcasts) X(hx_integer_casts) X(hx_integer_windows) X(hx_integer_sums) \
+    X(hx_integer_layers) X(hx_integer_matmuls) X(hx_integer_rows) X(hx_integer_wide_maps) X(hx_block_layers) \
+    X(hx_tied_lookups) X(hx_float_messages) X(hx_float_bags) X(hx_gathers) X(hx_scatters) X(hx_top_k) \
+    X(hx_selections) X(hx_float_sampling) X(hx_cumsum)
 /* clang-format on */
 
 #define HX_DECLARE_FAMILY(family) extern const hx_cpu_family family;

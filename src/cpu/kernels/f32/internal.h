@@ -18,7 +18,7 @@
     X(sum_products) X(route_maxima) X(transform_gradient) X(scale_levels) \
     X(multiply) X(multiply_by_rows) X(multiply_by_columns) X(trim_below) X(map_unary) X(map_binary) \
     X(copy) X(transpose) X(window_row) X(softmax) X(normalize) X(reduce_rows) X(reduce_columns) \
-    X(map_typed) X(reduce_typed_rows) X(copy_typed) X(softmax_columns) X(standardize) \
+    X(map_typed) X(reduce_typed_rows) X(softmax_columns) X(standardize) \
     X(fourier) X(winograd_input) X(winograd_multiply) X(winograd_output) X(rotate) X(softmax_down) \
     X(multiply_small) X(multiply_planes) X(copy_spaced) \
     X(widen) X(multiply_narrow_row)
@@ -27,6 +27,35 @@ HX_ENTRIES(HX_DECLARE_ENTRY)
 
 HX_INLINE hx_floats hx_within(hx_floats v, hx_bounds bounds) {
     return hx_limit(v, hx_splat(bounds.lowest), hx_splat(bounds.highest));
+}
+
+/* Eight bytes that hold copies of an element. */
+HX_INLINE uint64_t hx_repeated(const void *element, size_t size) {
+    union {
+        uint8_t byte;
+        uint16_t half;
+        uint32_t word;
+        uint64_t whole;
+    } x;
+    switch (size) {
+    case 1: memcpy(&x, element, 1); return x.byte * UINT64_C(0x0101010101010101);
+    case 2: memcpy(&x, element, 2); return x.half * UINT64_C(0x0001000100010001);
+    case 4: memcpy(&x, element, 4); return x.word * UINT64_C(0x0000000100000001);
+    default: memcpy(&x, element, 8); return x.whole;
+    }
+}
+
+#if HX_LANES == 4
+#define HX_EVEN_THEN_ODD 0, 2, 5, 7
+#elif HX_LANES == 8
+#define HX_EVEN_THEN_ODD 0, 2, 4, 6, 9, 11, 13, 15
+#else
+#define HX_EVEN_THEN_ODD 0, 2, 4, 6, 8, 10, 12, 14, 17, 19, 21, 23, 25, 27, 29, 31
+#endif
+
+/* Loads from[0], from[2], from[4] and so on. The two loads overlap by one element, so nothing past the last is read. */
+HX_INLINE hx_floats hx_load_every_other(const float *from) {
+    return __builtin_shufflevector(hx_load(from), hx_load(from + HX_LANES - 1), HX_EVEN_THEN_ODD);
 }
 
 #endif

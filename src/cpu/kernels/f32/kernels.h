@@ -24,7 +24,6 @@ typedef struct hx_block {
 
 struct hx_typed_map;
 struct hx_typed_rows;
-struct hx_typed_copy;
 
 typedef struct hx_bounds {
     bool apply;
@@ -137,7 +136,6 @@ typedef struct hx_float_kernels {
     /* For any dtype: see typed.h. */
     void (*map_typed)(const struct hx_typed_map *map);
     void (*reduce_typed_rows)(const struct hx_typed_rows *rows);
-    void (*copy_typed)(const struct hx_typed_copy *copy);
 
     /* Both move any four-byte elements, not only floats. If in->data is NULL, `copy` writes zeros. */
     void (*copy)(const hx_block *out, const hx_source_block *in);

@@ -2,7 +2,9 @@
 #include "cpu/kernels/f32/indexing_entries.h"
 
 #define SQUARE_BYTES 16
-#define PIXEL_BYTES 32 /* the loops below have a fixed length, so that the compiler vectorizes them */
+#define LARGEST_PIECE 32
+#define MOST_BYTES_IN_PIECES 256 /* a longer row is worth a call to memcpy */
+#define PIXEL_BYTES 32           /* the loops below have a fixed length, so that the compiler vectorizes them */
 
 #define REVERSED_4 3, 2, 1, 0
 #define REVERSED_8 7, 6, 5, 4, REVERSED_4
@@ -142,33 +144,51 @@ static bool transposes_pixels(const hx_matrix_copy *c) {
     return true;
 }
 
-/* The SQUARE_BYTES that start at `from`, for words that are 0 or 2 apart. Nothing past the last is read. */
-HX_INLINE words4 spaced_words(const char *from, int step) {
-    words4 a, b;
-    if (step == 0) {
-        uint32_t one;
-        memcpy(&one, from, sizeof one);
-        return (words4){one, one, one, one};
-    }
-    memcpy(&a, from, sizeof a);
-    memcpy(&b, from + 3 * sizeof(uint32_t), sizeof b);
-    return __builtin_shufflevector(a, b, 0, 2, 5, 7);
-}
-
-HX_INLINE bytes16 spaced_bytes(const char *from, int step) {
-    bytes16 a = {0};
-    if (step == 0) return a + (uint8_t)*from;
-    memcpy(&a, from - (SQUARE_BYTES - 1), sizeof a);
-    return __builtin_shufflevector(a, a, REVERSED_16);
-}
-
-HX_INLINE void copy_spaced_rows(hx_matrix_copy c, int size, int step) {
+/* Writes rows of at least `piece` bytes. Each is a copy of a contiguous row, or is filled with one element. */
+HX_INLINE void write_in_pieces(hx_matrix_copy c, int64_t piece) {
+    typedef uint64_t longs __attribute__((vector_size(LARGEST_PIECE)));
+    const int64_t last = c.columns * c.size - piece;
     for (int64_t row = 0; row < c.rows; row++) {
-        char *to = c.to + row * c.to_steps[0] * size;
-        const char *from = c.from + row * c.from_steps[0] * size;
-        FOR_EACH_BLOCK(at, c.columns * size, SQUARE_BYTES) {
-            bytes16 v =
-                size == 1 ? spaced_bytes(from + at * step, step) : (bytes16)spaced_words(from + at * step, step);
+        char *to = c.to + row * c.to_steps[0] * c.size;
+        const char *from = c.from + row * c.from_steps[0] * c.size;
+        if (c.from_steps[1] == 0) {
+            const longs pattern = (longs){0} + hx_repeated(from, (size_t)c.size);
+            for (int64_t at = 0; at < last; at += piece) memcpy(to + at, &pattern, (size_t)piece);
+            memcpy(to + last, &pattern, (size_t)piece);
+        } else {
+            for (int64_t at = 0; at < last; at += piece) memcpy(to + at, from + at, (size_t)piece);
+            memcpy(to + last, from + last, (size_t)piece);
+        }
+    }
+}
+
+/* Copies every other element of rows of 4-byte elements, a vector at a time, or 4 at a time if the rows are shorter. */
+static void halve_word_rows(hx_matrix_copy c) {
+    for (int64_t row = 0; row < c.rows; row++) {
+        float *to = (float *)c.to + row * c.to_steps[0];
+        const float *from = (const float *)c.from + row * c.from_steps[0];
+        if (c.columns >= HX_LANES || HX_LANES == 4) {
+            FOR_EACH_BLOCK(at, c.columns, HX_LANES) hx_store(to + at, hx_load_every_other(from + 2 * at));
+            continue;
+        }
+        FOR_EACH_BLOCK(at, c.columns, 4) {
+            words4 a, b;
+            memcpy(&a, from + 2 * at, sizeof a);
+            memcpy(&b, from + 2 * at + 3, sizeof b);
+            a = __builtin_shufflevector(a, b, 0, 2, 5, 7);
+            memcpy(to + at, &a, sizeof a);
+        }
+    }
+}
+
+static void reverse_byte_rows(hx_matrix_copy c) {
+    for (int64_t row = 0; row < c.rows; row++) {
+        char *to = c.to + row * c.to_steps[0];
+        const char *from = c.from + row * c.from_steps[0] - (SQUARE_BYTES - 1);
+        FOR_EACH_BLOCK(at, c.columns, SQUARE_BYTES) {
+            bytes16 v;
+            memcpy(&v, from - at, sizeof v);
+            v = __builtin_shufflevector(v, v, REVERSED_16);
             memcpy(to + at, &v, sizeof v);
         }
     }
@@ -186,20 +206,25 @@ static void reverse_float_rows(hx_matrix_copy c) {
     }
 }
 
-/* Rows that are filled, reversed, or made of every other element. */
-static bool copies_spaced_rows(const hx_matrix_copy *c) {
-    int64_t step = c->from_steps[1];
-    if (c->columns * c->size < SQUARE_BYTES) return false;
-    if (c->size == 4 && step == 0)
-        copy_spaced_rows(*c, 4, 0);
-    else if (c->size == 4 && step == -1 && c->columns >= HX_LANES)
+/* Rows that are contiguous, filled, reversed, or made of every other element. False if no loop here suits them. */
+static bool copies_rows(const hx_matrix_copy *c) {
+    const int64_t step = c->from_steps[1], bytes = c->columns * c->size;
+    const bool takes_pieces = step == 0 || (step == 1 && bytes <= MOST_BYTES_IN_PIECES);
+    if (takes_pieces && bytes >= LARGEST_PIECE)
+        write_in_pieces(*c, LARGEST_PIECE);
+    else if (takes_pieces && bytes >= LARGEST_PIECE / 2)
+        write_in_pieces(*c, LARGEST_PIECE / 2);
+    else if (takes_pieces && bytes >= LARGEST_PIECE / 4)
+        write_in_pieces(*c, LARGEST_PIECE / 4);
+    else if (step == 1)
+        HX_ENTRY(move_runs)(&(hx_runs){c->to, c->from, c->to_steps[0] * c->size, c->from_steps[0] * c->size,
+                                       .count = c->rows, .bytes = bytes});
+    else if (step == 2 && c->size == 4 && bytes >= SQUARE_BYTES)
+        halve_word_rows(*c);
+    else if (step == -1 && c->size == 4 && c->columns >= HX_LANES)
         reverse_float_rows(*c);
-    else if (c->size == 4 && step == 2)
-        copy_spaced_rows(*c, 4, 2);
-    else if (c->size == 1 && step == 0)
-        copy_spaced_rows(*c, 1, 0);
-    else if (c->size == 1 && step == -1)
-        copy_spaced_rows(*c, 1, -1);
+    else if (step == -1 && c->size == 1 && bytes >= SQUARE_BYTES)
+        reverse_byte_rows(*c);
     else
         return false;
     return true;
@@ -207,14 +232,9 @@ static bool copies_spaced_rows(const hx_matrix_copy *c) {
 
 void HX_ENTRY(copy_matrix)(const hx_matrix_copy *c) {
     const int64_t size = c->size, *to = c->to_steps, *from = c->from_steps;
-    if (to[1] == 1 && from[1] == 1) {
-        HX_ENTRY(move_runs)
-        (&(hx_runs){c->to, c->from, to[0] * size, from[0] * size, .count = c->rows, .bytes = c->columns * size});
-        return;
-    }
-    if (to[1] == 1 && from[0] == 1 && ((from[1] != 0 && transposes_squares(c)) || transposes_pixels(c))) return;
-    if (to[1] == 1 && copies_spaced_rows(c)) return;
-
+    const bool transposes = to[1] == 1 && from[0] == 1 && from[1] != 1;
+    if (transposes && ((from[1] != 0 && transposes_squares(c)) || transposes_pixels(c))) return;
+    if (to[1] == 1 && copies_rows(c)) return;
     /* Element by element, along the rows unless they are very short. */
     const int along = c->columns >= HX_MIN(c->rows, SQUARE_BYTES), across = !along;
     hx_runs line = {.to_stride = to[along] * size,

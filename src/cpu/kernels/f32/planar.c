@@ -83,14 +83,6 @@ void HX_ENTRY(multiply_planes)(const hx_planar_product *p) {
     }
 }
 
-#if HX_LANES == 4
-#define EVEN_THEN_ODD 0, 2, 5, 7
-#elif HX_LANES == 8
-#define EVEN_THEN_ODD 0, 2, 4, 6, 9, 11, 13, 15
-#else
-#define EVEN_THEN_ODD 0, 2, 4, 6, 8, 10, 12, 14, 17, 19, 21, 23, 25, 27, 29, 31
-#endif
-
 /* A final partial vector is moved back to overlap the previous one. */
 void HX_ENTRY(copy_spaced)(const hx_spaced_copy *copy) {
     const hx_spaced_copy c = *copy;
@@ -102,11 +94,9 @@ void HX_ENTRY(copy_spaced)(const hx_spaced_copy *copy) {
             for (int64_t i = 0; i < last; i += HX_LANES) hx_store(to + i, hx_load(from + i));
             hx_store(to + last, hx_load(from + last));
         } else if (last >= 0 && c.out_step == 1 && c.in_step == 2) {
-            /* The two loads overlap by one element, so that the second ends at the last element that is wanted. */
             for (int64_t next = 0; next < c.out.columns; next += HX_LANES) {
                 const int64_t i = HX_MIN(next, last);
-                hx_store(to + i, __builtin_shufflevector(hx_load(from + 2 * i), hx_load(from + 2 * i + HX_LANES - 1),
-                                                         EVEN_THEN_ODD));
+                hx_store(to + i, hx_load_every_other(from + 2 * i));
             }
         } else {
             _Pragma("GCC unroll 4") for (int64_t i = 0; i < c.out.columns; i++) to[i * c.out_step] =

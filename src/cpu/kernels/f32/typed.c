@@ -1,5 +1,5 @@
-/* Pointwise ops, casts, row reductions and strided copies in any dtype. Most are plain loops of a fixed length, which
- * the compiler vectorizes. Integer arithmetic is unsigned, so that it wraps. */
+/* Pointwise ops, casts and row reductions in any dtype. Most are plain loops of a fixed length, which the compiler
+ * vectorizes. Integer arithmetic is unsigned, so that it wraps. */
 #include "cpu/kernels/f32/typed.h"
 
 #include "cpu/kernels/f32/internal.h"
@@ -281,22 +281,6 @@ APART void run_loop(const struct hx_typed_map *map, size_t result_size, const lo
         compute_one_by_one(map, *l);
 }
 
-/* Eight bytes that hold copies of an element. */
-HX_INLINE uint64_t repeated(const void *element, size_t size) {
-    union {
-        uint8_t byte;
-        uint16_t half;
-        uint32_t word;
-        uint64_t whole;
-    } x;
-    switch (size) {
-    case 1: memcpy(&x, element, 1); return x.byte * UINT64_C(0x0101010101010101);
-    case 2: memcpy(&x, element, 2); return x.half * UINT64_C(0x0001000100010001);
-    case 4: memcpy(&x, element, 4); return x.word * UINT64_C(0x0000000100000001);
-    default: memcpy(&x, element, 8); return x.whole;
-    }
-}
-
 static void fill_chunk(chunk *to, uint64_t pattern, size_t size) {
     typedef uint64_t longs __attribute__((vector_size(CHUNK)));
     const longs vector = (longs){0} + pattern;
@@ -324,7 +308,7 @@ void HX_ENTRY(map_typed)(const struct hx_typed_map *map) {
         body.in[i] = tail.in[i] = (const char *)&staged[i];
         if (!in.data) continue;
         const size_t bytes = map->op == HX_OP_WHERE && i == 0 ? 1 : size;
-        if (in.repeats || left) fill_chunk(&staged[i], repeated(in.data, bytes), bytes);
+        if (in.repeats || left) fill_chunk(&staged[i], hx_repeated(in.data, bytes), bytes);
         if (in.repeats) continue;
         body.in[i] = in.data;
         body.masks[i] = tail.masks[i] = SIZE_MAX;
@@ -402,50 +386,4 @@ void HX_ENTRY(reduce_typed_rows)(const struct hx_typed_rows *r) {
     for (int64_t row = 0; row < r->rows; row++)
         reduce_row(r->op, r->dtype, (char *)r->out + row * size, (const char *)r->in + row * r->columns * size,
                    r->columns);
-}
-
-/* Copies or fills contiguous rows of at least `piece` bytes. A row's last piece overlaps the one before it. */
-HX_INLINE void copy_pieces(struct hx_typed_copy c, size_t piece) {
-    typedef uint64_t longs __attribute__((vector_size(32)));
-    const int64_t last = c.columns * c.size - (int64_t)piece;
-    for (; c.rows > 0; c.rows--, c.to += c.to_steps[0], c.from += c.from_steps[0]) {
-        if (c.from_steps[1] == 0) {
-            const longs pattern = (longs){0} + repeated(c.from, (size_t)c.size);
-            for (int64_t at = 0; at < last; at += (int64_t)piece) memcpy(c.to + at, &pattern, piece);
-            memcpy(c.to + last, &pattern, piece);
-        } else {
-            for (int64_t at = 0; at < last; at += (int64_t)piece) memcpy(c.to + at, c.from + at, piece);
-            memcpy(c.to + last, c.from + last, piece);
-        }
-    }
-}
-
-/* Copies one element at a time, with the longer side in the inner loop. */
-HX_INLINE void copy_elements(const struct hx_typed_copy *c, size_t size) {
-    const bool by_row = c->columns >= HX_MIN(c->rows, 16);
-    const int64_t lines = by_row ? c->rows : c->columns, count = by_row ? c->columns : c->rows;
-    const int64_t to_step = c->to_steps[by_row], from_step = c->from_steps[by_row];
-    for (int64_t line = 0; line < lines; line++) {
-        char *to = c->to + line * c->to_steps[!by_row];
-        const char *from = c->from + line * c->from_steps[!by_row];
-        _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++)
-            memcpy(to + i * to_step, from + i * from_step, size);
-    }
-}
-
-void HX_ENTRY(copy_typed)(const struct hx_typed_copy *c) {
-    const bool has_runs = c->to_steps[1] == c->size && (c->from_steps[1] == 0 || c->from_steps[1] == c->size);
-    const int64_t run_bytes = has_runs ? c->columns * c->size : 0;
-    if (run_bytes >= 32)
-        copy_pieces(*c, 32);
-    else if (run_bytes >= 8)
-        copy_pieces(*c, 8);
-    else if (c->size == 1)
-        copy_elements(c, 1);
-    else if (c->size == 2)
-        copy_elements(c, 2);
-    else if (c->size == 4)
-        copy_elements(c, 4);
-    else
-        copy_elements(c, 8);
 }

@@ -32,13 +32,6 @@ struct hx_typed_rows {
     void *out;
 };
 
-/* A strided copy of a matrix of elements of 1, 2, 4 or 8 bytes. The steps are in bytes, for rows and then columns. */
-struct hx_typed_copy {
-    char *to;
-    const char *from;
-    int64_t to_steps[2], from_steps[2], rows, columns, size;
-};
-
 /* The dtype to compute `op` in. If it is not `dtype`, the operands must be cast to it, and the result back. */
 static inline hx_dtype hx_map_dtype(hx_op op, hx_dtype dtype) {
     if (dtype <= HX_BOOL || dtype == HX_I64) return dtype;

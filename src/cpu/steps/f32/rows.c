@@ -1,5 +1,5 @@
 /* Softmax along any axis, and the norms along the last. */
-#include "cpu/kernels/f32/typed.h"
+#include "cpu/kernels/f32/indexing.h"
 #include "cpu/steps/f32/chain.h"
 
 #define BLOCK_FLOATS 4096
@@ -85,12 +85,12 @@ static void run_short_softmax(const void *state, const hx_cpu_worker *worker, in
         const int64_t count = HX_MIN(step->block, end - outer), columns = count * step->inner;
         const char *in = (const char *)hx_cpu_address(worker, step->in) + outer * slab * size;
         char *out = (char *)hx_cpu_address(worker, step->out) + outer * slab * size;
-        step->kernels->copy_typed(
-            &(struct hx_typed_copy){worker->scratch, in, {count * size, size}, {size, slab * size}, slab, count, size});
+        step->kernels->indexing->copy_matrix(
+            &(hx_matrix_copy){worker->scratch, in, slab, count, size, {count, 1}, {1, slab}});
         step->kernels->softmax_columns(&(hx_block){worker->scratch, columns, step->length, columns},
                                        &(hx_source_block){worker->scratch, columns}, step->takes_log);
-        step->kernels->copy_typed(&(struct hx_typed_copy){
-            out, worker->scratch, {size, slab * size}, {count * size, size}, slab, count, size});
+        step->kernels->indexing->copy_matrix(
+            &(hx_matrix_copy){out, worker->scratch, count, slab, size, {slab, 1}, {1, count}});
     }
 }
 
