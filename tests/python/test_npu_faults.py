@@ -1,4 +1,4 @@
-"""The faults of HTP that docs/npu-ops.md lists: each graph must be right and whole with no help from the check.
+"""The faults of HTP that docs/htp-faults.md lists: each graph must be right and whole with no help from the check.
 
 The graphs are in the notation of tests/campaign, and all of one precision are compiled together.
 """
