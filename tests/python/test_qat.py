@@ -116,9 +116,8 @@ def test_the_commands_of_the_docs(export):
     case = export(pretrained(), (images(ROWS),))
     data(case, "inputs", x)
     data(case, "labelled", x, target=classes_of(x))
-    block = (
-        (ROOT / "docs/qat.md").read_text().split("<!-- run by tests/python/test_qat.py -->\n```sh\n")[1].split("```")[0]
-    )
+    page = (ROOT / "docs/quantization.md").read_text()
+    block = page.split("<!-- run by tests/python/test_qat.py -->\n```sh\n")[1].split("```")[0]
     for line in block.splitlines():
         assert "held-out calls" in hexcast(*line.split()[1:], cwd=case.folder).stdout
 
