@@ -58,8 +58,9 @@ const char *hx_class_names_text(hx_arena *arena, hx_strings names) {
 }
 
 /* Lists the class folder of each file. Files of one folder share one string. */
-static hx_status list_folders(hx_arena *arena, const hx_data_files *files, const char **out, hx_error *error) {
-    const char *previous = "";
+static hx_status list_folders(hx_arena *arena, const hx_data_files *files, const char ***out_folders, hx_error *error) {
+    const char *previous = "", **out = *out_folders = HX_NEW(arena, const char *, files->paths.count);
+    if (!out) return hx_fail_memory(error);
     for (size_t i = 0; i < files->paths.count; i++) {
         const char *path = files->paths.items[i] + files->folder_length, *slash = strchr(path, '/');
         if (!files->folder_length || !slash)
@@ -111,6 +112,19 @@ static hx_status name_after_folders(hx_arena *arena, const hx_data_files *files,
     return HX_OK;
 }
 
+/* A class without a folder of images would shift the labels of all the classes after it. */
+static hx_status check_folder_count(hx_strings folders, int64_t classes, hx_error *error) {
+    if (!classes)
+        return hx_fail(error, HX_BAD_INPUT,
+                       "the model does not show how many classes it has, so a missing folder would shift the labels. "
+                       "Name the classes with --classes, which takes this folder too");
+    if (hx_check_class_count(folders, classes, false, error) == HX_OK) return HX_OK;
+    if ((int64_t)folders.count < classes)
+        hx_error_append(error,
+                        ". Give each class a folder of images, or name the classes in their order with --classes");
+    return HX_BAD_INPUT;
+}
+
 static hx_status fail_unknown_folder(const char *folder, hx_strings names, hx_error *error) {
     const char *nearest = names.items[0];
     for (size_t i = 1; i < names.count; i++)
@@ -125,13 +139,13 @@ hx_status hx_label_by_folders(hx_class_list *classes, const hx_data_files *files
                               hx_error *error) {
     hx_arena *arena = classes->arena;
     hx_strings *names = &classes->names;
-    const char **folders = HX_NEW(arena, const char *, files->paths.count);
+    const char **folders;
     int64_t *labels = *out_labels = HX_NEW(arena, int64_t, files->paths.count);
-    if (!folders || !labels) return hx_fail_memory(error);
-    HX_TRY(list_folders(arena, files, folders, error));
+    if (!labels) return hx_fail_memory(error);
+    HX_TRY(list_folders(arena, files, &folders, error));
     if (!names->count) {
         HX_TRY(name_after_folders(arena, files, folders, names, error));
-        if (classes->required_count) HX_TRY(hx_check_class_count(*names, classes->required_count, false, error));
+        HX_TRY(check_folder_count(*names, classes->required_count, error));
     }
 
     /* A name maps to its place in the list. One that several classes share maps to the list's end. */
@@ -156,11 +170,10 @@ static hx_status read_names(hx_arena *arena, const char *path, hx_strings *out, 
     hx_status status;
     if (stat(path, &about) == 0 && S_ISDIR(about.st_mode)) {
         hx_data_files files;
-        int64_t *labels;
         HX_TRY(hx_data_files_find(arena, path, &files, error));
-        hx_class_list classes = {arena};
-        status = hx_label_by_folders(&classes, &files, &labels, error);
-        *out = classes.names;
+        const char **folders;
+        status = list_folders(arena, &files, &folders, error);
+        if (status == HX_OK) status = name_after_folders(arena, &files, folders, out, error);
     } else {
         hx_blob *file;
         HX_TRY(hx_blob_map_file(arena->host, path, &file, error));

@@ -19,7 +19,7 @@ const char *hx_class_names_text(hx_arena *arena, hx_strings names);
 typedef struct hx_class_list {
     hx_arena *arena;
     hx_strings names;
-    int64_t required_count; /* if not 0, how many folders there must be to fill it in */
+    int64_t required_count; /* how many folders there must be to fill it in; 0 if unknown, and then none can */
 } hx_class_list;
 
 /* Where a command may find names. Each may be NULL, and the first that has any gives them. */

@@ -171,6 +171,7 @@ def test_a_file_of_names_that_is_in_doubt_is_refused(case, tmp_path, saved, mess
         (["cat/1.png", "dog/1.png", "1.png"], "1.png has no label"),
         (["pets/cat/1.png", "pets/dog/1.png"], "one folder 'pets'"),
         (["train/cat/1.png", "train/dog/1.png", "val/cat/1.png"], "one level further down"),
+        ([f"{name}/1.png" for name in "abd"], "the model scores 4 classes. Give each class a folder"),
         ([f"{name}/1.png" for name in "abcde"], "5 class names, from 'a' to 'e', but the model scores 4"),
     ],
 )
@@ -205,6 +206,7 @@ def test_a_batch_norm_takes_whole_batches(tmp_path):
     case = trainable(tmp_path / "case", model.train())
     write_classes(tmp_path / "photos", dict(list(COLOURS.items())[:3]), 3)
     command = ("train", case.program, "--data", tmp_path / "photos", "-o", tmp_path / "w")
+    command += ("--classes", tmp_path / "photos")
     assert "--drop-last" in hexcast_error(*command)["message"]
     assert hexcast_json(*command, "--drop-last", "--eval", tmp_path / "photos")["steps"] == 2
 
@@ -222,8 +224,10 @@ def test_a_model_with_its_own_loss_gets_the_labels(case, export, tmp_path):
     images, labels = write_classes(tmp_path / "photos", COLOURS, 2)
     own = export(WithLoss(classifier()), (images[:BATCH].clone(), labels[:BATCH].clone()))
     own.compile("--train", "*", "--loss", "model", *NORMALIZE)
+    error = hexcast_error("train", own.program, "--data", tmp_path / "photos", "-o", tmp_path / "w")
+    assert "does not show how many classes" in error["message"]
     logs = [
-        train(each, tmp_path / "photos", tmp_path / f"w{i}", "--no-shuffle")["log"]
+        train(each, tmp_path / "photos", tmp_path / f"w{i}", "--no-shuffle", "--classes", tmp_path / "photos")["log"]
         for i, each in enumerate((case, own))
     ]
     np.testing.assert_allclose(*([entry["loss"] for entry in log] for log in logs), rtol=1e-5)

@@ -109,8 +109,8 @@ static hx_status stage_training(remote_run *r, hx_error *error) {
     cli_context *cli = r->cli;
     HX_TRY(hx_class_names_of(&cli->settings, &r->module, &r->classes.names, error));
     HX_TRY(hx_device_scratch_folder(&r->device, "data", &r->staged_data, error));
-    HX_TRY(cli_stage_training_data(cli, &r->module, cli->settings.train.data, &r->classes, r->staged_data, error));
-    return cli_settle_classes(&r->module, &r->classes, error);
+    HX_TRY(cli_settle_classes(&r->module, &r->classes, error));
+    return cli_stage_training_data(cli, &r->module, cli->settings.train.data, &r->classes, r->staged_data, error);
 }
 
 /* Hands the names over in a file, since the folders that they may come from stay here. */

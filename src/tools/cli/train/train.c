@@ -139,8 +139,8 @@ static hx_status start(cli_training *training, progress *run, hx_error *error) {
     HX_TRY(hx_trainer_create(training->model.session, &options, &training->trainer, error));
     HX_TRY(cli_augment_open(training, error));
     HX_TRY(cli_model_class_names(training->cli, &training->model, &training->classes.names, error));
-    HX_TRY(cli_batches_open(training, error));
     HX_TRY(cli_settle_classes(&training->model.program->module, &training->classes, error));
+    HX_TRY(cli_batches_open(training, error));
     run->steps_per_epoch = hx_ceil_div((int64_t)training->batches.count, HX_MAX(settings->accumulate, 1));
     run->total_steps = settings->steps ? settings->steps : HX_MAX(settings->epochs, 1) * run->steps_per_epoch;
     if (!settings->cosine) return HX_OK;

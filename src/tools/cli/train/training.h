@@ -56,8 +56,8 @@ hx_status cli_batches_open(cli_training *training, hx_error *error);
  * the number of real rows; for a full batch it is 0. */
 hx_status cli_batches_read(cli_training *training, size_t epoch, size_t batch, int64_t *out_rows, hx_error *error);
 
-/* Call this once --data is open. It checks that the model has a score for each name. If there are no names, the folders
- * of --eval must then cover every class, since a missing one would shift the labels. */
+/* Call this before the data is opened. It checks that the model has a score for each name. If there are no names, class
+ * folders must then cover every class, since a missing one would shift the labels. */
 hx_status cli_settle_classes(const hx_module *program, hx_class_list *classes, hx_error *error);
 
 hx_status cli_augment_open(cli_training *training, hx_error *error);
