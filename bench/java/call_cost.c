@@ -15,8 +15,11 @@ static hx_status time_calls(hx_session *session, hx_arena *arena, hx_error *erro
     size_t input_count = method->info.input_count;
     void **buffers = hx_buffers_for(arena, method->graph->inputs, input_count);
     hx_input *inputs = HX_NEW(arena, hx_input, input_count);
-    hx_output *outputs = hx_outputs_for(arena, method->graph);
-    if (!buffers || !inputs || !outputs) return hx_fail_memory(error);
+    void **results = hx_buffers_for(arena, method->graph->outputs, method->info.output_count);
+    hx_output *outputs = HX_NEW(arena, hx_output, method->info.output_count);
+    if (!buffers || !inputs || !results || !outputs) return hx_fail_memory(error);
+    for (size_t i = 0; i < method->info.output_count; i++)
+        outputs[i] = (hx_output){results[i], method->info.outputs[i]->bytes};
     for (size_t i = 0; i < input_count; i++) inputs[i] = (hx_input){buffers[i], method->info.inputs[i]->bytes};
     double microseconds[ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {

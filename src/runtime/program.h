@@ -80,9 +80,6 @@ hx_status hx_check_cancelled(const hx_session *session, hx_error *error);
 /* Fails unless a caller's buffer has the tensor's size, and is aligned to its elements. */
 hx_status hx_check_buffer(const hx_tensor_info *tensor, const void *data, size_t bytes, hx_error *error);
 
-/* Room for each of a graph's outputs, or NULL when out of memory. */
-hx_output *hx_outputs_for(hx_arena *arena, const hx_graph *graph);
-
 hx_status hx_module_find_method(const hx_module *module, const char *name, size_t *out_method, hx_error *error);
 hx_status hx_program_find_variable(const hx_program *program, const char *name, size_t *out_variable, hx_error *error);
 

@@ -108,14 +108,6 @@ void hx_session_destroy(hx_session *session) {
     hx_free(host, session);
 }
 
-hx_output *hx_outputs_for(hx_arena *arena, const hx_graph *graph) {
-    void **buffers = hx_buffers_for(arena, graph->outputs, graph->output_count);
-    hx_output *outputs = buffers ? HX_NEW(arena, hx_output, graph->output_count) : NULL;
-    for (size_t i = 0; outputs && i < graph->output_count; i++)
-        outputs[i] = (hx_output){buffers[i], hx_bytes(graph->outputs[i])};
-    return outputs;
-}
-
 hx_status hx_check_buffer(const hx_tensor_info *tensor, const void *data, size_t bytes, hx_error *error) {
     if (bytes != tensor->bytes) {
         hx_type type = {tensor->dtype, {tensor->rank}};

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "cpu/cores.h"
 #include "runtime/program.h"
+#include "support/outputs.h"
 #include "support/support.h"
 
 #define CORPUS TEST_CASES "/../fuzz/corpus/hxp/"
@@ -62,7 +63,7 @@ static void open_fixture(fixture *f, const char *path) {
     float *x = hx_arena_alloc(&f->arena, 1, hx_bytes(graph->inputs[0]));
     for (int64_t i = 0; i < hx_count(graph->inputs[0]); i++) x[i] = (float)(i % 5) / 5 + 0.1f;
     f->input = (hx_input){x, hx_bytes(graph->inputs[0])};
-    f->outputs = hx_outputs_for(&f->arena, graph);
+    f->outputs = outputs_for(&f->arena, graph);
     f->session->profile_user = f;
 }
 

@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "runtime/program.h"
+#include "support/outputs.h"
 #include "support/support.h"
 
 #define CORPUS TEST_CASES "/../fuzz/corpus/hxp/"
@@ -16,7 +17,7 @@ static uint64_t hash_results(hx_program *program) {
     float *x = hx_arena_alloc(&arena, 1, hx_bytes(graph->inputs[0]));
     for (int64_t i = 0; i < hx_count(graph->inputs[0]); i++) x[i] = (float)(i * 7 % 11) / 5 - 1;
     hx_input input = {x, hx_bytes(graph->inputs[0])};
-    hx_output *outputs = hx_outputs_for(&arena, graph);
+    hx_output *outputs = outputs_for(&arena, graph);
     hx_session *session;
     uint64_t hash =
         hx_session_create(program, &(hx_session_options){sizeof(hx_session_options), 2}, &session, NULL) == HX_OK;

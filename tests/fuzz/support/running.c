@@ -48,7 +48,9 @@ static void run_method(hx_session *session, size_t index, bool wild, uint64_t *r
     hx_input *inputs = HX_NEW(&arena, hx_input, method->info.input_count);
     for (size_t i = 0; inputs && i < method->info.input_count; i++)
         inputs[i] = make_input(&arena, method->info.inputs[i], wild, random);
-    hx_output *outputs = hx_outputs_for(&arena, method->graph);
+    hx_output *outputs = HX_NEW(&arena, hx_output, method->info.output_count);
+    for (size_t i = 0; outputs && i < method->info.output_count; i++)
+        outputs[i] = (hx_output){HX_NEW(&arena, char, method->info.outputs[i]->bytes), method->info.outputs[i]->bytes};
     hx_error error = {0};
     fuzz_succeeded(
         hx_session_run(session, index, inputs, method->info.input_count, outputs, method->info.output_count, &error),
