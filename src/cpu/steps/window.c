@@ -45,10 +45,14 @@ int64_t hx_cpu_transposed_shift(const hx_cpu_window_axis *axis, int64_t tap, int
 }
 
 bool hx_cpu_has_few_phases(const hx_node *node) {
-    const int64_t most_empty = 8;
+    const int64_t most_empty = 8, most_positions_per_input = 64;
     const hx_value *strided = node->op == HX_OP_CONV_TRANSPOSE ? node->out[0] : node->in[0];
+    int64_t inputs = 1, positions = 1; /* of one phase of a transposed convolution, which visits each with every tap */
     for (int i = 0; i < hx_rank(strided) - 2; i++) {
         if (node->attr.window.stride[i] > hx_dim(strided, i + 1) + most_empty) return false;
+        if (hx_dim(node->in[0], i + 1) == 1) continue;
+        inputs *= hx_dim(node->in[0], i + 1);
+        positions *= hx_dim(strided, i + 1) / node->attr.window.stride[i];
     }
-    return true;
+    return positions / most_positions_per_input <= inputs;
 }
