@@ -23,7 +23,7 @@ hx_status hx_hold_out_run(hx_method_samples *samples, const hx_graph *graph, siz
     if (!picks) return hx_fail_memory(error);
     for (size_t i = 0; i < kept->count + held->count; i++) {
         size_t call = i < first ? i : i < kept->count ? i + end - first : start + i - kept->count;
-        picks[i] = all.picks ? all.picks[call] : call;
+        picks[i] = hx_source_index(&all, call);
     }
     kept->picks = picks;
     held->picks = picks + kept->count;
@@ -39,7 +39,8 @@ hx_status hx_hold_out(hx_method_samples *samples, const hx_graph *graph, size_t 
     kept->count = all.count - count;
     /* Call i is held out when (i + 1) * count / all.count passes a whole number. */
     for (size_t i = 0, next_kept = 0, next_held = kept->count; i < all.count; i++)
-        picks[(i + 1) * count / all.count > i * count / all.count ? next_held++ : next_kept++] = i;
+        picks[(i + 1) * count / all.count > i * count / all.count ? next_held++ : next_kept++] =
+            hx_source_index(&all, i);
     kept->picks = picks;
     held->picks = picks + kept->count;
     held->count = count;

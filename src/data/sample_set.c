@@ -3,14 +3,14 @@
 #include "data/prelude.h"
 #include "ir/random.h"
 
-static size_t source_index(const hx_sample_set *samples, size_t index) {
+size_t hx_source_index(const hx_sample_set *samples, size_t index) {
     return samples->picks ? samples->picks[index] : index;
 }
 
 hx_status hx_read_sample(const hx_sample_set *samples, size_t index, void *const *inputs, hx_sample_info *out_info,
                          hx_error *error) {
     hx_sample_info info = {0};
-    HX_TRY(samples->source.read(samples->source.user, source_index(samples, index), inputs, &info, error));
+    HX_TRY(samples->source.read(samples->source.user, hx_source_index(samples, index), inputs, &info, error));
     info.starts_sequence |= index == 0;
     if (out_info) *out_info = info;
     return HX_OK;
@@ -20,7 +20,7 @@ hx_status hx_start_sequence(const hx_sample_set *samples, size_t index, const hx
                             hx_error *error) {
     hx_reset_variables(graph, variables);
     if (!samples->prelude) return HX_OK;
-    return hx_prelude_run(samples->prelude, source_index(samples, index), graph, variables, error);
+    return hx_prelude_run(samples->prelude, hx_source_index(samples, index), graph, variables, error);
 }
 
 void hx_seed_call(size_t index, const hx_graph *graph, void *const *variables) {

@@ -20,6 +20,8 @@ typedef struct hx_sample_set {
 /* All of a source's calls. */
 static inline hx_sample_set hx_sample_set_of(hx_samples source) { return (hx_sample_set){source, source.count}; }
 
+/* Which of the source's calls the set has at this index. */
+size_t hx_source_index(const hx_sample_set *samples, size_t index);
 /* Fills one buffer for each of the method's inputs. The first call always starts a sequence. `out_info` may be NULL. */
 hx_status hx_read_sample(const hx_sample_set *samples, size_t index, void *const *inputs, hx_sample_info *out_info,
                          hx_error *error);

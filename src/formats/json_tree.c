@@ -198,6 +198,24 @@ static hx_json read_value(parser *reader, int depth) {
     }
 }
 
+/* The mistake, if it is one that people make when they edit or save a file. Otherwise "". */
+static const char *usual_mistake(const parser *reader) {
+    const char *at = reader->at, *before = at;
+    while (before > reader->start && is_space(before[-1])) before--;
+    if (at == reader->end) return before == reader->start ? ": it is empty" : "";
+    if (at == reader->start && is_one_of(*at, "\xFE\xFF")) return ": it is in UTF-16, so save it as UTF-8";
+    if (is_one_of(*at, "/#")) return ": JSON has no comments";
+    bool follows_comma = before > reader->start && before[-1] == ',';
+    return follows_comma && is_one_of(*at, "]}") ? ": JSON has no comma after the last item" : "";
+}
+
+static hx_status fail_syntax(const parser *reader, hx_error *error) {
+    size_t line = 1;
+    for (const char *at = reader->start; at < reader->at; at++) line += *at == '\n';
+    return hx_fail(error, HX_BAD_FILE, "the file is corrupt: its JSON breaks off at byte %td, on line %zu%s",
+                   reader->at - reader->start, line, usual_mistake(reader));
+}
+
 static hx_status parse(parser *reader, const hx_json **out_root, hx_error *error) {
     *out_root = NULL;
     if ((uint64_t)(reader->end - reader->start) > HX_MAX_JSON_BYTES)
@@ -208,8 +226,7 @@ static hx_status parse(parser *reader, const hx_json **out_root, hx_error *error
     if (reader->too_deep)
         return hx_fail(error, HX_UNSUPPORTED, "its JSON is nested over the limit of %d levels", HX_MAX_NESTING);
     if (peek(reader) || reader->failed || (reader->at < reader->end && !reader->is_from_python))
-        return hx_fail(error, HX_BAD_FILE, "the file is corrupt: its JSON breaks off at byte %td",
-                       reader->at - reader->start);
+        return fail_syntax(reader, error);
     *out_root = hx_arena_copy(reader->arena, &root, 1, sizeof root);
     return *out_root ? HX_OK : hx_fail_memory(error);
 }

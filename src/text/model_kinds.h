@@ -6,6 +6,7 @@
 
 hx_status hx_read_bpe(hx_arena *arena, const hx_json *spec, hx_token_model *model, hx_error *error);
 hx_status hx_read_unigram(hx_arena *arena, const hx_json *spec, hx_token_model *model, hx_error *error);
+void hx_read_word_level(hx_token_model *model);
 hx_status hx_read_wordpiece(const hx_json *spec, hx_token_model *model, hx_error *error);
 
 #endif

@@ -11,9 +11,11 @@ static hx_status read_model(hx_tokenizer *t, const hx_json *spec, hx_error *erro
         return hx_read_bpe(&t->store.arena, spec, &t->model, error);
     if (has_type ? hx_spec_is(spec, "Unigram") : hx_json_is(hx_json_member(spec, "vocab"), HX_JSON_ARRAY))
         return hx_read_unigram(&t->store.arena, spec, &t->model, error);
-    if (!has_type || hx_spec_is(spec, "WordPiece") || hx_spec_is(spec, "WordLevel"))
+    if (has_type ? hx_spec_is(spec, "WordPiece") : hx_json_member(spec, "max_input_chars_per_word") != NULL)
         return hx_read_wordpiece(spec, &t->model, error);
-    return hx_refuse_step("model", spec, error);
+    if (has_type && !hx_spec_is(spec, "WordLevel")) return hx_refuse_step("model", spec, error);
+    hx_read_word_level(&t->model);
+    return HX_OK;
 }
 
 /* The file's ids are not used, since the tokenizers library too numbers added tokens in their order. */

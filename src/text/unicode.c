@@ -2,27 +2,20 @@
 
 #include <utf8proc.h>
 
+#include "formats/utf8.h"
+
 void hx_append_char(hx_buffer *buffer, int32_t code) {
     uint8_t bytes[4];
     hx_buffer_append(buffer, bytes, (size_t)utf8proc_encode_char(code, bytes));
 }
 
 size_t hx_find_ill_formed(hx_slice bytes, size_t *out_size) {
-    const uint8_t *data = (const uint8_t *)bytes.data;
     for (size_t at = 0; at < bytes.size; at++) {
-        unsigned lead = data[at];
-        if (lead < 0x80) continue;
-        /* The second byte's range excludes overlong forms, surrogates, and code points past U+10FFFF. */
-        unsigned least = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-        unsigned most = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-        size_t needed = lead < 0xC2 || lead > 0xF4 ? 0 : 2 + (lead >= 0xE0) + (lead >= 0xF0), found = 1;
-        for (; found < needed && at + found < bytes.size; found++, least = 0x80, most = 0xBF)
-            if (data[at + found] < least || data[at + found] > most) break;
-        if (found != needed) {
-            *out_size = found;
-            return at;
-        }
-        at += found - 1;
+        if (!(bytes.data[at] & 0x80)) continue;
+        bool is_whole;
+        *out_size = hx_utf8_scan(bytes.data + at, bytes.size - at, &is_whole);
+        if (!is_whole) return at;
+        at += *out_size - 1;
     }
     *out_size = 0;
     return bytes.size;

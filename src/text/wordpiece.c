@@ -34,11 +34,15 @@ static hx_status encode_whole(const hx_token_model *model, hx_slice word, hx_mod
     return HX_OK;
 }
 
+void hx_read_word_level(hx_token_model *model) { model->encode = encode_whole; }
+
 hx_status hx_read_wordpiece(const hx_json *spec, hx_token_model *model, hx_error *error) {
     const hx_json *longest_word = hx_json_member(spec, "max_input_chars_per_word");
-    model->encode = longest_word ? encode_pieces : encode_whole;
-    model->longest_word = hx_json_int(longest_word);
-    for (int32_t id = 0; longest_word && id < (int32_t)model->vocabulary->id_count; id++) {
+    if (!hx_json_is(longest_word, HX_JSON_INT) || longest_word->integer < 0)
+        return hx_fail(error, HX_BAD_FILE, "the WordPiece model's max_input_chars_per_word is not a whole number");
+    model->encode = encode_pieces;
+    model->longest_word = longest_word->integer;
+    for (int32_t id = 0; id < (int32_t)model->vocabulary->id_count; id++) {
         hx_slice text = model->vocabulary->tokens[id].text;
         if (!text.data || hx_vocabulary_find_ordinary(model->vocabulary, text) != id) continue;
         if (!hx_trie_add(&model->table, STARTS_WORD, text, id) ||

@@ -167,3 +167,18 @@ def test_the_file_is_not_overwritten(model):
     before = path.read_bytes()
     hexcast_error("compile", model, "-o", path, "--encodings", path, status=None)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (b'{"encodings": [\n{},\n]}', "line 3: JSON has no comma after the last item"),
+        (b'{\n// a note\n"encodings": []}', "line 2: JSON has no comments"),
+        ('{"encodings": []}'.encode("utf-16"), "UTF-16"),
+        (b" \n", "it is empty"),
+    ],
+)
+def test_a_file_that_is_not_json_is_refused_with_the_cause(model, tmp_path, saved, message):
+    (tmp_path / "saved.encodings").write_bytes(saved)
+    flags = "-o", tmp_path / "p.hxp", "--encodings", tmp_path / "saved.encodings"
+    assert message in hexcast_error("compile", model, *flags)["message"]

@@ -107,6 +107,7 @@ def splitting(regex):
         ("decoder", {"type": "CTC"}, "unsupported: .* decoder CTC"),
         ("post_processor", {"type": "Novel"}, "unsupported: .* post-processor Novel"),
         ("model", {"type": "Novel"}, "unsupported: .* model Novel"),
+        ("model", {"type": "WordPiece"}, "bad_file: .* max_input_chars_per_word"),
         ("model", {"dropout": 0.1}, "unsupported: .* dropout"),
         ("pre_tokenizer", splitting(r"a\h+"), r"unsupported: .* from \\h\+ on"),
         ("pre_tokenizer", splitting(r"[\p{L}&&[^a]]"), "unsupported: .* from &&"),
