@@ -2,6 +2,7 @@
 add_library(fuzz_support STATIC)
 hx_add_folders(fuzz_support support)
 target_include_directories(fuzz_support PUBLIC .)
+target_compile_definitions(fuzz_support PUBLIC FUZZ_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/corpus")
 target_link_libraries(fuzz_support PUBLIC hexcast_compiler hexcast_cli hx::nanopb)
 add_custom_target(fuzzers)
 
