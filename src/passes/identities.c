@@ -52,7 +52,7 @@ static hx_value *with_scalar(hx_builder *b, hx_op op, hx_value *x, double number
     case HX_OP_SUB: return number == 0 ? x : NULL;
     case HX_OP_MUL:
     case HX_OP_DIV: return number == 1 ? x : NULL;
-    case HX_OP_POW: return hx_cheap_power(b, x, number);
+    case HX_OP_POW: return fabs(number) == 0.5 ? NULL : hx_cheap_power(b, x, number); /* a root differs at -inf */
     case HX_OP_MAX: return is_real ? merge_clamps(b, x, (float)number, INFINITY) : is_flag && number == 0 ? x : NULL;
     case HX_OP_MIN: return is_real ? merge_clamps(b, x, -INFINITY, (float)number) : is_flag && number == 1 ? x : NULL;
     default: return NULL;

@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto
 
 import hexcast
+from harness import hexcast as command
 from harness import needs_emulator
 from onnx_conformance.difference import (
     DRAWS,
@@ -515,10 +516,65 @@ def test_a_window_at_a_position_that_is_an_input_runs_on_the_npu(tmp_path):
             program(np.int64([-3]), graph.feeds["input1"])
 
 
-def test_a_range_of_huge_integers_is_exact(tmp_path):
+@pytest.mark.parametrize("step", [2, -2])
+def test_a_range_of_huge_integers_is_exact(step, tmp_path):
+    graph, start = Graph(), 2**60
+    model = graph.model(graph("Add", Fed(np.int64(0)), graph("Range", *np.int64([start, start + 5 * step // 2, step]))))
+    check_results(model, graph.feeds, [start + step * np.arange(3)], tmp_path)
+
+
+def check_graph(graph, outputs, folder):
+    model = graph.model(outputs)
+    check_results(model, graph.feeds, run_onnx_runtime(model, graph.feeds), folder)
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 2, -1])
+def test_powers_of_infinities_and_zeros(exponent, tmp_path):
     graph = Graph()
-    model = graph.model(graph("Add", Fed(np.int64(0)), graph("Range", *np.int64([2**60, 2**60 + 5, 2]))))
-    check_results(model, graph.feeds, [2**60 + np.int64([0, 2, 4])], tmp_path)
+    x = Fed(np.float32([-np.inf, np.inf, -0.0, 0, 4, -4, np.nan]))
+    check_graph(graph, graph("Pow", x, np.float32(exponent)), tmp_path)
+
+
+def test_a_norm_that_is_written_with_powers_is_one_op(tmp_path):
+    graph = Graph()
+    x = graph.name_of(Fed(Draw(0).floats(3, 8)))
+    variance = graph("Add", graph("ReduceMean", graph("Pow", x, np.float32(2)), [-1]), np.float32(1e-6))
+    normalized = graph("Mul", x, graph("Pow", variance, np.float32(-0.5)))
+    compile_model(graph.model(graph("Mul", normalized, Draw(1).floats(8))), tmp_path).save(tmp_path / "p.hxp")
+    assert "= rms_norm(" in command("inspect", tmp_path / "p.hxp", "--graph").stdout
+
+
+def test_nan_is_not_above_a_threshold(tmp_path):
+    graph = Graph()
+    check_graph(graph, graph("ThresholdedRelu", Fed(np.float32([np.nan, 1, 2]))), tmp_path)
+
+
+def test_a_scalar_has_no_coordinates(tmp_path):
+    """The specification gives the shape [0, count] here, and ONNX Runtime [1, count]."""
+    graph = Graph()
+    check_results(graph.model(graph("NonZero", Fed(np.float32(3)))), graph.feeds, [np.zeros((0, 1), "i8")], tmp_path)
+
+
+@pytest.mark.parametrize("size", [0, 1e-39, 1e-37, 1, 1e37])
+def test_dynamic_quantization_at_any_scale(size, tmp_path):
+    graph = Graph()
+    check_graph(graph, graph("DynamicQuantizeLinear", Fed(np.float32([1, -2, 3, 0]) * size), results=3), tmp_path)
+
+
+@pytest.mark.parametrize("channels", [24, 128])
+@pytest.mark.parametrize("use", ["output", "sum", "also cast"])
+def test_integer_sums_are_exact(use, channels, tmp_path):
+    graph, draw = Graph(), Draw(0)
+    x, weight = (draw.integers((count, channels, 12, 12), 200, 255, np.uint8) for count in (1, 8))
+    sums = graph("ConvInteger", Fed(x), weight[:, :, :3, :3], np.uint8(1), np.uint8(2), pads=[1, 0, 1, 1])
+    product = graph("MatMulInteger", Fed(x.reshape(1, -1)), weight.reshape(-1, 8), np.uint8(1))
+    outputs = [graph("Add", sums, np.int32(1)) if use == "sum" else sums, product]
+    check_graph(graph, outputs + [graph("Cast", sums, to=TensorProto.FLOAT)] * (use == "also cast"), tmp_path)
+
+
+def test_a_transposed_kernel_that_dwarfs_its_input(tmp_path):
+    graph, draw = Graph(), Draw(0)
+    check_graph(graph, graph("ConvTranspose", Fed(draw.floats(1, 2, 4, 4)), draw.floats(2, 2, 1000, 15)), tmp_path)
 
 
 def test_an_attribute_value_that_is_not_supported_is_refused_by_name(tmp_path):

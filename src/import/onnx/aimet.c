@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "formats/json_tree.h"
+#include "formats/utf8.h"
 
 /* A number, or lists of numbers that nest evenly. */
 typedef struct numbers {
@@ -202,9 +203,8 @@ static void read_section(reader *r, const hx_json *section, hx_aimet_encodings *
 
 hx_status hx_read_aimet(hx_arena *arena, const void *text, size_t size, hx_aimet_encodings *out, hx_error *error) {
     static const char *const sections[] = {"activation_encodings", "param_encodings", "encodings"};
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
     *out = (hx_aimet_encodings){0};
-    size_t skipped = size >= 3 && memcmp(text, byte_order_mark, 3) == 0 ? 3 : 0;
+    size_t skipped = hx_byte_order_mark_length(text, size);
     const hx_json *root = NULL;
     HX_TRY(hx_json_parse(arena, size ? (const char *)text + skipped : "", size - skipped, &root, error));
     const char *version = hx_json_text(hx_json_member(root, "version"));

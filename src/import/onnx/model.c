@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "import/onnx/float_sums.h"
 #include "import/onnx/graph.h"
 #include "import/onnx/ops/families.h"
 #include "import/onnx/sources.h"
@@ -153,6 +154,7 @@ static void read_model(hx_onnx_reader *o, hx_message model) {
     exported->graph.inputs = (hx_argument_list){o->inputs.items, (int)o->inputs.count};
     exported->inputs = o->input_ports.items;
     hx_onnx_alias_weights(r, exported);
+    hx_onnx_allow_float_sums(r, exported);
 }
 
 hx_status hx_onnx_open_archive(hx_blob *file, const char *path, hx_arena *lasting, hx_archive *out, hx_error *error) {

@@ -12,7 +12,7 @@ typedef struct chooser {
     hx_error *error;
 } chooser;
 
-/* Appends a shape such as "batchx3x224x224", with N for a size that has no name. */
+/* Appends a shape such as "<batch>x3x224x224", with <size> for a size that has no name. */
 static void append_shape(const hx_declared *input, hx_error *text) {
     for (int axis = 0; axis < input->rank; axis++) {
         hx_size size = input->sizes[axis];

@@ -85,8 +85,7 @@ hx_value *hx_activate(hx_call *call, const hx_onnx_activation *activation, hx_va
     case ELU: return hx_aten_value(call, "elu", self, HX_ARG("alpha", alpha));
     case CELU: return hx_aten_value(call, "celu", self, HX_ARG("alpha", alpha));
     case SELU: return hx_aten_value(call, "elu", self, HX_ARG("alpha", alpha), HX_ARG("scale", beta));
-    case THRESHOLDED_RELU:
-        return hx_aten_value(call, "threshold", self, HX_ARG("threshold", alpha), HX_ARG("value", 0));
+    case THRESHOLDED_RELU: return hx_where(b, hx_is_above(b, x, alpha), x, hx_number_like(b, x, 0));
     case HARD_SIGMOID: return hx_clamp(b, hx_plus(b, hx_times(b, x, alpha), beta), 0, 1);
     case SWISH: return swish(b, x, alpha);
     case SHRINK: return shrink(b, x, alpha, beta);

@@ -23,12 +23,52 @@ static hx_tensor *converted(hx_call *call, hx_tensor *x, hx_dtype dtype) {
     return hx_keep_lengths(call->b, hx_aten(call, "_to_copy", HX_ARG("self", x), HX_DTYPE(dtype)), x, ~0);
 }
 
+/* Whether the ops that made x show that it is not negative, as they do for the variance in a written-out norm. */
+static bool is_never_negative(const hx_value *x, int depth) {
+    double number;
+    if (hx_as_scalar(x, &number)) return number >= 0;
+    const hx_node *node = x->producer;
+    if (!node || depth == 0) return false;
+    switch (node->op) {
+    case HX_OP_ABS:
+    case HX_OP_EXP: return true;
+    case HX_OP_CLAMP: return node->attr.clamp.lowest >= 0 && node->attr.clamp.highest >= 0;
+    case HX_OP_RESHAPE:
+    case HX_OP_PERMUTE:
+    case HX_OP_SUM:
+    case HX_OP_MEAN: return is_never_negative(node->in[0], depth - 1);
+    case HX_OP_CAST: return hx_has_float_dtype(x) && is_never_negative(node->in[0], depth - 1);
+    case HX_OP_ADD:
+    case HX_OP_MUL:
+    case HX_OP_DIV:
+        return hx_has_float_dtype(x) &&
+               ((node->op == HX_OP_MUL && node->in[0] == node->in[1]) ||
+                (is_never_negative(node->in[0], depth - 1) && is_never_negative(node->in[1], depth - 1)));
+    default: return false;
+    }
+}
+
+/* ATen's rule takes a square root for a power of 0.5 or -0.5. C's pow, which ONNX follows, differs from that at -inf
+ * and -0. */
+static bool differs_from_root(hx_value *base, hx_value *exponent) {
+    enum { MOST_DEPTH = 8 };
+    double number;
+    bool is_root = hx_rank(exponent) == 0 && hx_as_scalar(exponent, &number) && (number == 0.5 || number == -0.5);
+    return is_root && hx_has_float_dtype(base) && !is_never_negative(base, MOST_DEPTH);
+}
+
 /* The result has the dtype of X. An integer to a float's power is computed in float64. */
 static void power(hx_call *call) {
+    hx_builder *b = call->b;
     hx_tensor *x = hx_arg_tensor(call, "X"), *exponent = hx_arg_tensor(call, "Y");
     bool widens = !hx_dtype_is_float(x->dtype) && hx_dtype_is_float(exponent->dtype);
     if (hx_shape_count(&exponent->shape) == 1 && exponent->shape.rank <= x->shape.rank && !hx_bounded_axes(exponent))
-        exponent = hx_view_reshape(call->b, exponent, HX_SCALAR_SHAPE);
+        exponent = hx_view_reshape(b, exponent, HX_SCALAR_SHAPE);
+    hx_value *base = hx_tensor_read(b, x), *order = hx_tensor_read(b, exponent);
+    if (differs_from_root(base, order)) {
+        hx_yield_like(call, hx_binary(b, HX_OP_POW, base, hx_cast(b, order, base->type.dtype)), x);
+        return;
+    }
     hx_tensor *y = hx_aten(call, "pow", HX_ARG("self", x), HX_ARG("exponent", exponent),
                            HX_RESULT_DTYPE(widens ? HX_F64 : x->dtype));
     hx_yield_tensor(call, converted(call, y, x->dtype));

@@ -63,7 +63,7 @@ static void attention(hx_call *call) {
                           HX_ARG("weight", hx_transpose(b, hx_slice(b, weights, 1, start, width, 1), 0, 1)),
                           HX_ARG("bias", bias ? hx_slice(b, bias, 0, start, width, 1) : NULL));
         parts[i] = hx_as_heads(call, projected, heads);
-        if (past && i > 0) parts[i] = appended(b, hx_squeeze(b, hx_slice(b, past, 0, i - 1, 1, 1), 0), parts[i]);
+        if (past && i > 0) parts[i] = appended(b, hx_item_at(b, past, i - 1), parts[i]);
         if (!hx_ok(call)) return;
         start += width;
     }

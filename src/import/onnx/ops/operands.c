@@ -113,8 +113,3 @@ hx_tensor *hx_take_item(hx_call *call, hx_tensor *x, int axis, int64_t index) {
 hx_tensor *hx_flipped(hx_call *call, hx_tensor *x, int axis) {
     return hx_keep_lengths(call->b, hx_aten(call, "flip", HX_ARG("self", x), HX_ARG("dims", HX_INTS(axis))), x, ~0);
 }
-
-hx_value *hx_reversed(hx_builder *b, hx_value *x, int axis) {
-    int64_t length = hx_builder_ok(b) ? hx_dim(x, axis) : 0;
-    return length > 1 ? hx_slice(b, x, axis, length - 1, length, -1) : x;
-}

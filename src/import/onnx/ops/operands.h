@@ -47,10 +47,12 @@ hx_tensor *hx_add_unit_axes(hx_call *call, hx_tensor *x, int axes);
 hx_tensor *hx_remove_unit_axes(hx_call *call, hx_tensor *x, int axes);
 /* Transposes each matrix of a tensor of two axes or more. */
 hx_tensor *hx_swap_last_axes(hx_builder *b, hx_tensor *x);
-/* One element along an axis, which is removed. */
+/* These take one element along an axis, which is removed. A value's axis is its first. */
 hx_tensor *hx_take_item(hx_call *call, hx_tensor *x, int axis, int64_t index);
-/* These reverse an axis. A tensor's may be bounded. */
+static inline hx_value *hx_item_at(hx_builder *b, hx_value *x, int64_t index) {
+    return hx_squeeze(b, hx_slice(b, x, 0, index, 1, 1), 0);
+}
+/* Reverses an axis, which may be bounded. */
 hx_tensor *hx_flipped(hx_call *call, hx_tensor *x, int axis);
-hx_value *hx_reversed(hx_builder *b, hx_value *x, int axis);
 
 #endif

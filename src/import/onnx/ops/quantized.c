@@ -1,11 +1,8 @@
 /* QuantizeLinear and DequantizeLinear, and the products of dynamic quantization. */
 #include "import/onnx/ops/quantized.h"
 
-#include <float.h>
-#include <string.h>
-
+#include "import/onnx/ops/float_op.h"
 #include "import/onnx/ops/operands.h"
-#include "import/stages.h"
 
 static hx_value *as_reals(hx_call *call, hx_tensor *tensor) {
     hx_builder *b = call->b;
@@ -69,19 +66,22 @@ static void dequantize(hx_call *call) {
     hx_yield_tensor(call, hx_tensor_create(call->b, hx_dequantize_on(call->b, x, &g), dtype));
 }
 
-hx_grid hx_onnx_measured_grid(hx_builder *b, hx_value *x) {
-    hx_grid g = {.highest = UINT8_MAX, .block = hx_block_across(x, -1), .divides = true};
-    hx_fit_grid(b, x, HX_FIT_RANGE, FLT_MIN, &g);
-    hx_value *is_all_zeros = hx_binary_number(b, HX_OP_LE, g.scale, FLT_MIN);
-    g.scale = hx_reshape(b, hx_where(b, is_all_zeros, hx_f32(b, 1), g.scale), HX_SCALAR_SHAPE);
-    g.zero_point = hx_reshape(b, g.zero_point, HX_SCALAR_SHAPE);
-    return g;
+/* The grid of DynamicQuantizeLinear. Its formula would divide by zero if x is all zeros, so the scale is then 1. */
+static hx_grid measured_grid(hx_builder *b, hx_value *x) {
+    hx_value *least = hx_binary_number(b, HX_OP_MIN, hx_reduce(b, HX_OP_AMIN, x, hx_all_axes(x)), 0);
+    hx_value *most = hx_binary_number(b, HX_OP_MAX, hx_reduce(b, HX_OP_AMAX, x, hx_all_axes(x)), 0);
+    hx_value *scale = hx_over(b, hx_sub(b, most, least), UINT8_MAX);
+    scale = hx_replace(b, scale, hx_is(b, scale, 0), 1);
+    hx_value *zero_point = hx_taken_from(b, 0, hx_unary(b, HX_OP_ROUND, hx_div(b, least, scale)));
+    return (hx_grid){hx_reshape(b, scale, HX_SCALAR_SHAPE),
+                     hx_reshape(b, hx_clamp(b, zero_point, 0, UINT8_MAX), HX_SCALAR_SHAPE), .highest = UINT8_MAX,
+                     .block = hx_block_across(x, -1), .divides = true};
 }
 
 static void quantize_dynamically(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg_as(call, "x", HX_F32);
-    hx_grid g = hx_onnx_measured_grid(b, x);
+    hx_grid g = measured_grid(b, x);
     hx_yield_tensor(call, hx_tensor_create(b, hx_quantize_on(b, x, &g), HX_U8));
     hx_yield(call, g.scale);
     hx_yield_tensor(call, hx_tensor_create(b, g.zero_point, HX_U8));
@@ -104,56 +104,16 @@ static void multiply_integers(hx_call *call) {
     hx_yield_aten(call, "matmul", HX_ARG("self", x), HX_ARG("other", y));
 }
 
-/* Searches the families that have a float op for which there is a quantized one. */
-static const hx_onnx_op *find_op(const char *name) {
-    static const hx_onnx_op *const tables[] = {hx_onnx_activation_ops,      hx_onnx_elementwise_ops,
-                                               hx_onnx_fused_attention_ops, hx_onnx_products_ops,
-                                               hx_onnx_reduction_ops,       hx_onnx_windows_ops};
-    for (size_t i = 0; i < HX_COUNT(tables); i++)
-        for (const hx_onnx_op *op = tables[i]; op->name; op++)
-            if (hx_matches_one(op->name, name)) return op;
-    return NULL;
-}
-
-hx_value *hx_onnx_call(hx_call *call, const char *name, int opset, hx_value *const *operands, int count) {
-    hx_builder *b = call->b;
-    const hx_exported_node *outer = call->state->node;
-    hx_argument *arguments = hx_call_alloc(call, (size_t)(count + outer->inputs.count), sizeof *arguments);
-    hx_declared *names = hx_call_alloc(call, (size_t)count + 1, sizeof *names);
-    hx_operand *bound = hx_call_alloc(call, (size_t)count, sizeof *bound);
-    const hx_onnx_op *op = find_op(name);
-    if (!op) return hx_refuse(call, "hexcast has no translation for %s", name);
-    if (!hx_ok(call)) return &b->poison;
-    names[count] =
-        (hx_declared){.name = name, .is_tensor = true, .needed = true, .infers_shape = true, .infers_dtype = true};
-    hx_argument result = {"", HX_ARGUMENT_VALUE, .value = &names[count]};
-    hx_exported_node node = {outer->source,   {arguments}, {&result, 1},  true,
-                             .is_onnx = true, .onnx = op,  .opset = opset};
-    const char *inputs = op->inputs;
-    for (int i = 0; i < count; i++, inputs += strcspn(inputs, " "), inputs += *inputs == ' ') {
-        if (!operands[i]) continue;
-        const char *input = hx_arena_text(&b->scratch, inputs, strcspn(inputs, " "));
-        if (!input) return hx_builder_fail_memory(b);
-        bound[i] = (hx_operand){HX_OPERAND_TENSOR, hx_tensor_create(b, operands[i], operands[i]->type.dtype)};
-        names[i] = (hx_declared){.name = input, .is_tensor = true, .bound = &bound[i]};
-        arguments[node.inputs.count++] = (hx_argument){input, HX_ARGUMENT_VALUE, .value = &names[i]};
-    }
-    for (int i = 0; i < outer->inputs.count; i++) {
-        if (call->state->consumed[i] || outer->inputs.items[i].kind == HX_ARGUMENT_NONE) continue;
-        arguments[node.inputs.count++] = outer->inputs.items[i];
-        call->state->consumed[i] = true;
-    }
-    const hx_operand *results = hx_ok(call) ? hx_lower_within(call, &node) : NULL;
-    return results && results->tensor ? hx_tensor_read(b, results->tensor) : hx_refuse(call, "it has no result");
-}
-
-/* The sums are float32, and so exact only up to 2^24. */
+/* The variant is the dtype of the sums. */
 static void convolve_integers(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *in[] = {steps_of(call, "x", "x_zero_point", 1, HX_F32), steps_of(call, "w", "w_zero_point", 0, HX_F32)};
-    hx_value *sums = hx_unary(b, HX_OP_ROUND, hx_onnx_call(call, "Conv", hx_onnx_opset(call), in, 2));
-    hx_yield_tensor(call, hx_tensor_create(b, sums, HX_I32));
+    hx_dtype dtype = (hx_dtype)call->variant;
+    hx_value *in[] = {steps_of(call, "x", "x_zero_point", 1, dtype), steps_of(call, "w", "w_zero_point", 0, dtype)};
+    hx_value *sums = hx_onnx_call(call, "Conv", hx_onnx_opset(call), in, 2);
+    hx_yield_tensor(call, hx_tensor_create(b, dtype == HX_F32 ? hx_unary(b, HX_OP_ROUND, sums) : sums, HX_I32));
 }
+
+const hx_onnx_op hx_onnx_conv_integer_in_floats = {"ConvInteger", .lower = convolve_integers, .variant = HX_F32};
 
 static hx_value *dequantize_argument(hx_call *call, const char *name, const char *scale, const char *zero_point,
                                      int axis) {
@@ -167,7 +127,7 @@ static void multiply_to_floats(hx_call *call) {
     hx_value *x =
         call->variant ? hx_arg_as(call, "A", HX_F32) : dequantize_argument(call, "A", "a_scale", "a_zero_point", -1);
     if (call->variant) {
-        hx_grid g = hx_onnx_measured_grid(b, x);
+        hx_grid g = measured_grid(b, x);
         x = hx_dequantize_on(b, hx_quantize_on(b, x, &g), &g);
     }
     hx_value *weight = dequantize_argument(call, "B", "b_scale", "b_zero_point", -1);
@@ -188,7 +148,7 @@ const hx_onnx_op hx_onnx_quantized_ops[] = {
     {"DequantizeLinear com.microsoft.DequantizeLinear", "x scale zero_point", dequantize},
     {"DynamicQuantizeLinear", "x", quantize_dynamically},
     {"MatMulInteger com.microsoft.MatMulInteger16", "A B a_zero_point b_zero_point", multiply_integers},
-    {"ConvInteger", "x w x_zero_point w_zero_point", convolve_integers},
+    {"ConvInteger", "x w x_zero_point w_zero_point", convolve_integers, HX_I32},
     {"com.microsoft.MatMulIntegerToFloat", "A B a_scale b_scale a_zero_point b_zero_point bias", multiply_to_floats},
     {"com.microsoft.DynamicQuantizeMatMul", "A B b_scale b_zero_point bias", multiply_to_floats, true},
     {"com.microsoft.QAttention",

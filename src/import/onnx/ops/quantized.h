@@ -16,11 +16,8 @@ typedef struct hx_level_type {
 hx_grid hx_onnx_grid(hx_call *call, const hx_value *x, hx_level_type type, hx_tensor *scale, hx_tensor *zero_point,
                      int64_t axis);
 hx_value *hx_onnx_dequantize(hx_call *call, hx_tensor *levels, hx_tensor *scale, hx_tensor *zero_point, int64_t axis);
-/* The grid of DynamicQuantizeLinear. */
-hx_grid hx_onnx_measured_grid(hx_builder *b, hx_value *x);
 
-/* The first result of the ONNX op `name`, in this opset, with those arguments of the call that are still unread.
- * `operands` are its first inputs, and NULL for one that is omitted. */
-hx_value *hx_onnx_call(hx_call *call, const char *name, int opset, hx_value *const *operands, int count);
+/* A translation of ConvInteger whose sums are rounded as a float convolution's are: see onnx/float_sums.h. */
+extern const hx_onnx_op hx_onnx_conv_integer_in_floats;
 
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "import/onnx/ops/families.h"
+#include "import/onnx/ops/float_op.h"
 #include "import/onnx/ops/quantized.h"
 
 /* The opset whose meanings and attributes ONNX Runtime's ops follow. */

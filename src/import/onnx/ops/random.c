@@ -1,7 +1,5 @@
 /* Ops that draw random numbers. A node's `seed` is ignored, since the session's seed decides every draw. */
-#include "import/core/elementwise.h"
-#include "import/core/lengths.h"
-#include "import/onnx/ops/families.h"
+#include "import/onnx/ops/operands.h"
 
 /* Zeros with the result's dtype and shape, or with the input's. */
 static hx_tensor *read_template(hx_call *call) {
@@ -13,27 +11,25 @@ static hx_tensor *read_template(hx_call *call) {
     return hx_tensor_like(b, like ? like : call->state->importer->poison, zeros, dtype);
 }
 
-/* Yields a draw, which has the lengths of `like`. */
-static void yield_like(hx_call *call, hx_tensor *like, hx_tensor *drawn) {
-    hx_yield_tensor(call, hx_tensor_like(call->b, like, hx_tensor_read(call->b, drawn), like->dtype));
-}
-
 static void uniform(hx_call *call) {
     hx_tensor *like = read_template(call);
-    yield_like(call, like,
-               hx_aten(call, "uniform", HX_ARG("size", like->shape), HX_DTYPE(like->dtype),
-                       HX_ARG("from", hx_arg_real(call, "low", 0)), HX_ARG("to", hx_arg_real(call, "high", 1))));
+    hx_value *drawn =
+        hx_aten_value(call, "uniform", HX_ARG("size", like->shape), HX_DTYPE(like->dtype),
+                      HX_ARG("from", hx_arg_real(call, "low", 0)), HX_ARG("to", hx_arg_real(call, "high", 1)));
+    hx_yield_like(call, drawn, like);
 }
 
 static void normal(hx_call *call) {
     hx_tensor *like = read_template(call);
-    yield_like(call, like,
-               hx_aten(call, "normal", HX_ARG("size", like->shape), HX_DTYPE(like->dtype),
-                       HX_ARG("mean", hx_arg_real(call, "mean", 0)), HX_ARG("std", hx_arg_real(call, "scale", 1))));
+    hx_value *drawn =
+        hx_aten_value(call, "normal", HX_ARG("size", like->shape), HX_DTYPE(like->dtype),
+                      HX_ARG("mean", hx_arg_real(call, "mean", 0)), HX_ARG("std", hx_arg_real(call, "scale", 1)));
+    hx_yield_like(call, drawn, like);
 }
 
 static void bernoulli(hx_call *call) {
-    yield_like(call, read_template(call), hx_aten(call, "bernoulli.default", HX_ARG("self", hx_arg(call, "input"))));
+    hx_tensor *like = read_template(call);
+    hx_yield_like(call, hx_aten_value(call, "bernoulli.default", HX_ARG("self", hx_arg(call, "input"))), like);
 }
 
 /* The input holds logits. */
@@ -63,7 +59,7 @@ static void dropout(hx_call *call) {
         mask = trains.value ? hx_where(b, trains.value, survivors, mask) : survivors;
     }
     hx_arg_irrelevant(call, "ratio");
-    hx_yield_tensor(call, hx_tensor_like(b, x, y, x->dtype));
+    hx_yield_like(call, y, x);
     hx_dtype mask_dtype = hx_onnx_opset(call) < FIRST_OPSET_WITH_BOOL_MASK ? x->dtype : HX_BOOL;
     hx_yield_tensor(call, hx_tensor_like(b, x, mask, mask_dtype));
 }

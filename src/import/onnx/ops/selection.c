@@ -69,10 +69,6 @@ static hx_selection suppress(hx_builder *b, const suppression *s, hx_value *boxe
     return (hx_selection){candidates.positions ? hx_gather(b, candidates.positions, kept[0], 0) : kept[0], kept[1]};
 }
 
-static hx_value *item_of(hx_builder *b, hx_value *x, int64_t index) {
-    return hx_squeeze(b, hx_slice(b, x, 0, index, 1, 1), 0);
-}
-
 static hx_value *optional_scalar(hx_call *call, const char *name) {
     return hx_has_arg(call, name) && hx_count(hx_arg(call, name)) > 0 ? hx_arg_scalar(call, name) : NULL;
 }
@@ -108,8 +104,8 @@ static void non_max_suppression(hx_call *call) {
              **flags = hx_call_alloc(call, (size_t)lists, sizeof(hx_value *));
     hx_selection kept = {&b->poison, &b->poison};
     for (int64_t i = 0; i < lists && hx_ok(call); i++) {
-        kept =
-            suppress(b, &s, item_of(b, boxes, i / classes), item_of(b, item_of(b, scores, i / classes), i % classes));
+        kept = suppress(b, &s, hx_item_at(b, boxes, i / classes),
+                        hx_item_at(b, hx_item_at(b, scores, i / classes), i % classes));
         hx_value *list =
             hx_add_constant(b, NULL, (hx_type){HX_I64, HX_SHAPE(2)}, (int64_t[]){i / classes, i % classes}, NULL);
         int64_t capacity = hx_count(kept.positions);

@@ -1,4 +1,6 @@
 /* Ops that read a tensor's shape, change it, or make a tensor from one. */
+#include <stdlib.h>
+
 #include "import/onnx/ops/operands.h"
 #include "import/onnx/sizes.h"
 
@@ -175,9 +177,12 @@ static void range(hx_call *call) {
     hx_arg_irrelevant(call, "stash_type"); /* 16-bit floats are computed in float32 anyway */
     if (!hx_expect(call, step.value || step.real != 0, "its delta is 0")) return;
     int64_t distance;
-    if (hx_fixed_distance(start, end, &distance) && step.dtype == HX_I64 && !step.value && step.integer > 0) {
+    bool descends = step.integer < 0;
+    if (step.dtype == HX_I64 && !step.value &&
+        hx_fixed_distance(descends ? end : start, descends ? start : end, &distance)) {
+        int64_t count = distance ? llabs((distance - 1) / step.integer) + 1 : 0;
         hx_yield_aten(call, "arange", HX_ARG("start", start), HX_ARG("end", end), HX_ARG("step", step), HX_DTYPE(dtype),
-                      HX_RESULT_SHAPE(HX_SHAPE(distance ? (distance - 1) / step.integer + 1 : 0)));
+                      HX_RESULT_SHAPE(HX_SHAPE(count)));
         return;
     }
     bool is_empty = !start.value && !end.value && !step.value && (end.real - start.real) / step.real <= 0;
