@@ -33,10 +33,12 @@ random models: 20 for each family of operators, or as many as `HEXCAST_ONNX_DRAW
 
 - Sizes, axes, scales and `iou_threshold` must be known when compiling. They may be computed from the inputs' shapes.
   The sizes of `Reshape`, `Expand`, `ConstantOfShape`, `Range`, `Slice`, `Tile` and `TopK` may also come from a [length
-  that depends on the data](detection.md).
+  that depends on the data](detection.md#results-of-bounded-length).
 - A `Slice` of fixed length at a position that is an input, as in a cache, fails the run if it reaches past its axis, or
   if its start is negative and its end is not.
 - `ArgMax` and `ArgMin` fail the run if nothing was selected. `Sign` of NaN is 0.
+- `NonZero` of a scalar has the shape [0, count], as the specification says.
+- If a bound of `Clip` is omitted, an infinity on that side stays infinite, as it does in PyTorch.
 - The `Div`, `Atan` and two `Where` nodes that exporters write for `atan2` give 0 at the origin, as PyTorch does.
 - A linear or cubic `Resize` of integers rounds to the nearest, as the specification says.
 - `LinearAttention` and the recurrent layers are unrolled, and `GroupedMatMul` computes every expert for every row.
