@@ -6,6 +6,7 @@
 #include "ir/constant.h"
 #include "ir/custom_op.h"
 #include "npu/choices/choices.h"
+#include "npu/lower/direct.h"
 #include "quantize/constants.h"
 #include "quantize/quantizer.h"
 #include "quantize/tables.h"
@@ -170,7 +171,9 @@ static const hx_quant *result_quant(const encoder *e, const hx_node *node, const
     if (first && first->type.quant && target == node->out[0] && only_rescales(e, node, &multiplier))
         return unsigned_quant(e, (hx_affine){hx_scale_of(first) * (float)multiplier, first->type.quant->zero_point},
                               bits);
-    return quant_for(e, target, HX_EQUALIZED, bits, false);
+    const hx_quant *quant = quant_for(e, target, HX_EQUALIZED, bits, false);
+    if (!quant || node->op != HX_OP_SOFTMAX || bits != 8) return quant;
+    return unsigned_quant(e, (hx_affine){hx_qnn_softmax_scale(quant->scales[0]), quant->zero_point}, bits);
 }
 
 /* Encodes one operand of an equalized concatenation along the channels. All the operand's channels share a factor. */

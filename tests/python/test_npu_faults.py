@@ -149,6 +149,28 @@ CASES = {
     "gather_of_short_rows": (QUANTIZED, "x = normal(2, 6, 16); y = x[:, torch.arange(36) * 5 % 6]"),
     "embedding_of_two_rows": (WORDS, "i = integers(297, high=2); y = nn.Embedding(2, 8)(i)"),
     "scaled_embedding": (WORDS, "i = integers(1, 297, high=50); y = nn.Embedding(50, 64)(i) * 2"),
+    "reshaped_batch_of_single_rows": (
+        HALF,
+        "x = normal(16, 16); a = normal(1, 1, 16, 7); b = normal(1, 3, 16, 7); r = x.reshape(16, 1, 1, 16);"
+        "y = r @ a; z = r @ b",
+    ),
+    "computed_column_times_a_row": (QUANTIZED, "a = normal(48, 1); b = normal(48, 1); c = normal(40); y = (a + b) * c"),
+    "column_of_one_tile_times_a_row": (WORDS, "a = normal(8, 1); b = normal(8, 1); c = normal(40); y = (a + b) * c"),
+    "zeros_joined_to_a_norm": (
+        QUANTIZED,
+        "x = normal(16, 6); y = torch.cat([nn.LayerNorm(6)(x), torch.zeros(16, 3)], 1)",
+    ),
+    "number_joined_to_a_product": (
+        QUANTIZED,
+        "x = normal(65, 1); y = torch.cat([x.mean(0) @ weight(1, 56), torch.tensor([-2.0])])",
+    ),
+    "slices_of_joined_zeros": (
+        HALF,
+        "x = normal(9, 9, 2, 11); a = torch.cat([torch.zeros(9, 9, 2, 1), x, torch.zeros(9, 9, 2, 1)], 3);"
+        "y = (a[..., 1:] + a[..., :-1]) / 2",
+    ),
+    "log_softmax_of_wide_rows": (PRECISIONS, "x = normal(8, 64, std=300); y = x.log_softmax(1)"),
+    "softmax_of_flat_rows": (BYTES, "x = normal(16, 197, std=0.1); y = x.softmax(1)"),
 }
 
 

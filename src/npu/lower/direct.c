@@ -2,6 +2,8 @@
  * wrong or cannot prepare. The faults were seen on the emulator of QAIRT 2.51. */
 #include "npu/lower/direct.h"
 
+#include <math.h>
+
 #include "ir/sliding.h"
 #include "npu/lower/lower.h"
 
@@ -117,6 +119,8 @@ static bool has_unit_steps(const hx_node *slice) {
         if (slice->attr.slice.step[axis] != 1 && slice->attr.slice.length[axis] > 1) return false;
     return true;
 }
+
+float hx_qnn_softmax_scale(float scale) { return ceilf(scale * 0x1p16f) * 0x1p-16f; }
 
 bool hx_qnn_has_direct_form(const hx_node *node) {
     bool is_real = hx_is_float_or_quantized(node->out[0]);

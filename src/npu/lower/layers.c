@@ -147,8 +147,33 @@ hx_net_tensor *hx_lower_linear(hx_lowering *l, const hx_node *node) {
     return hx_net_emit(l->net, "FullyConnected", in, node->input_count, matrix);
 }
 
+/* Whether each entry of a float16 batch is one row, and all are multiplied by the same matrices. HTP gets that wrong if
+ * a reshape made the batch. */
+static bool multiplies_single_rows(const hx_node *node) {
+    const hx_value *rows = node->in[0];
+    return !rows->type.quant && hx_is_batched(&rows->type.shape) && hx_dim(rows, 1) == 1 && hx_dim(rows, 2) == 1 &&
+           !node->attr.matmul.transpose_a && hx_rank(node->out[0]) == 4 && hx_dim(node->in[1], -4) == 1;
+}
+
+/* Such rows become one matrix. If there are several matrices to multiply them by, they are repeated for each. */
+static hx_net_tensor *emit_product_of_single_rows(hx_lowering *l, const hx_node *node) {
+    int64_t batch = hx_dim(node->in[0], 0), depth = hx_dim(node->in[0], 3), matrices = hx_dim(node->in[1], -3);
+    hx_type product = hx_inner_type(node->out[0]);
+    hx_net_tensor *in[2];
+    if (matrices == 1) {
+        in[0] = hx_operand_as(l, node->in[0], HX_SHAPE(1, 1, batch, depth));
+        product.shape = HX_SHAPE(1, 1, batch, hx_dim(node->out[0], 3));
+    } else {
+        in[0] = hx_operand(l, node->in[0]);
+        in[0] = hx_emit_tile(l, in[0], hx_with_shape(in[0]->type, HX_SHAPE(batch, matrices, 1, depth)));
+    }
+    in[1] = hx_operand(l, node->in[1]);
+    return hx_net_emit(l->net, "MatMul", in, 2, product);
+}
+
 hx_net_tensor *hx_lower_matmul(hx_lowering *l, const hx_node *node) {
-    hx_net_tensor *result = hx_emit_direct(l, node, "MatMul");
+    hx_net_tensor *result =
+        multiplies_single_rows(node) ? emit_product_of_single_rows(l, node) : hx_emit_direct(l, node, "MatMul");
     hx_net_param_bool(l->net, "transpose_in0", node->attr.matmul.transpose_a);
     hx_net_param_bool(l->net, "transpose_in1", node->attr.matmul.transpose_b);
     return result;

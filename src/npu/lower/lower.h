@@ -84,6 +84,8 @@ static inline void hx_set_lowered(hx_lowering *l, const hx_value *value, hx_net_
 
 /* Emits one QNN op that takes all of the node's operands, and has the type of the node's first result. */
 hx_net_tensor *hx_emit_direct(hx_lowering *l, const hx_node *node, const char *type);
+/* Emits an unquantized binary op whose result has x's shape. `y` must broadcast to that shape. */
+hx_net_tensor *hx_emit_binary(hx_lowering *l, const char *type, hx_net_tensor *x, hx_net_tensor *y, hx_dtype result);
 /* These two return `x` itself if it has the shape or the dtype already. */
 hx_net_tensor *hx_emit_reshape(hx_lowering *l, hx_net_tensor *x, hx_shape shape);
 hx_net_tensor *hx_emit_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype dtype);

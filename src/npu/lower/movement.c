@@ -1,6 +1,8 @@
 /* Lowers the ops that move elements: reshapes, permutes, slices, concatenations, pads, gathers and scatters. */
 #include <math.h>
+#include <string.h>
 
+#include "ir/constant.h"
 #include "npu/lower/lower.h"
 
 enum { PAD_MIRROR_REFLECT = 2 };
@@ -174,39 +176,70 @@ static hx_shape as_one_row(hx_shape image) {
     return HX_SHAPE(image.dims[0], 1, image.dims[1] * image.dims[2], image.dims[3]);
 }
 
-hx_net_tensor *hx_lower_concat(hx_lowering *l, const hx_node *node) {
-    if (node->input_count == 1) return hx_lower_reshape(l, node);
-    bool joins_as_row = splits_a_tile(l, node);
-    hx_net_tensor **parts = hx_net_alloc(l->net, (size_t)node->input_count, sizeof(hx_net_tensor *));
-    if (!parts) return &l->net->poison;
-    for (int i = 0; i < node->input_count; i++) {
-        hx_shape shape = node->in[i]->type.shape;
-        parts[i] = hx_operand_as(l, node->in[i], joins_as_row ? as_one_row(shape) : shape);
-    }
-    hx_type result = hx_inner_type(node->out[0]);
-    if (joins_as_row) result.shape = as_one_row(result.shape);
-    return emit_concat(l, parts, node->input_count, joins_as_row ? 2 : node->attr.axis, result);
+/* Padding of this quantized type. HTP would turn a Concat with it into a Pad if their encodings were equal, so its
+ * scale is a little coarser, and represents `value` exactly. */
+static hx_net_tensor *quantized_margin(hx_lowering *l, hx_type type, float value) {
+    float scale = 1.5f * type.quant->scales[0], steps = floorf(fabsf(value) / scale);
+    if (steps >= 1 && steps <= UINT16_MAX) scale = fabsf(value) / steps;
+    type.quant = hx_new_encoding(l, type.dtype, scale, type.quant->zero_point);
+    return hx_static_full(l, type, value);
 }
 
 /* Builds the padding for one side of `x`, filled with `value`. HTP would turn a Concat with an ordinary constant back
- * into a Pad. To prevent that, quantized padding gets a different encoding, and float16 padding is computed, by
- * clamping an edge of `x` to `value`. */
+ * into a Pad. So float16 padding is computed, by clamping an edge of `x` to `value`. */
 static hx_net_tensor *emit_margin(hx_lowering *l, hx_net_tensor *x, int axis, int64_t width, float value) {
     hx_type type = x->type;
     type.shape.dims[axis] = width;
-    if (type.quant) {
-        /* Use a scale that is a little coarser than x's, and that represents `value` exactly. */
-        float scale = 1.5f * type.quant->scales[0], steps = floorf(fabsf(value) / scale);
-        if (steps >= 1 && steps <= UINT16_MAX) scale = fabsf(value) / steps;
-        type.quant = hx_new_encoding(l, type.dtype, scale, type.quant->zero_point);
-        return hx_static_full(l, type, value);
-    }
+    if (type.quant) return quantized_margin(l, type, value);
     hx_net_tensor *edge = emit_run(l, x, axis, 0, width <= x->type.shape.dims[axis] ? width : 1);
     for (int i = 0; i < 2; i++) {
         hx_net_tensor *in[] = {edge, hx_static_number(l, type.dtype, value)};
         edge = hx_net_emit(l->net, i ? "ElementWiseMinimum" : "ElementWiseMaximum", in, 2, edge->type);
     }
     return hx_emit_tile(l, edge, type);
+}
+
+/* Whether the value is a constant that repeats one real number, as padding does. */
+static bool is_margin(const hx_value *value) {
+    if (!hx_is_constant(value) || hx_real_dtype(&value->type) != HX_F32) return false;
+    if (value->type.quant && value->type.quant->axis >= 0) return false;
+    size_t size = hx_dtype_size(value->type.dtype);
+    return memcmp(value->data, (const char *)value->data + size, hx_bytes(value) - size) == 0;
+}
+
+/* If the concatenation only adds margins to one tensor, returns that tensor. Otherwise NULL. */
+static const hx_value *padded_by(const hx_node *concat) {
+    const hx_value *padded = NULL;
+    for (int i = 0; i < concat->input_count; i++) {
+        if (is_margin(concat->in[i])) continue;
+        if (padded) return NULL;
+        padded = concat->in[i];
+    }
+    return padded;
+}
+
+static hx_net_tensor *emit_part(hx_lowering *l, const hx_node *concat, const hx_value *part, const hx_value *padded) {
+    if (!padded || part == padded) return hx_operand(l, part);
+    float value = 0;
+    hx_read_reals(part, 0, 1, &value);
+    if (part->type.quant) return quantized_margin(l, part->type, value);
+    return emit_margin(l, hx_operand(l, padded), concat->attr.axis, hx_dim(part, concat->attr.axis), value);
+}
+
+hx_net_tensor *hx_lower_concat(hx_lowering *l, const hx_node *node) {
+    if (node->input_count == 1) return hx_lower_reshape(l, node);
+    bool joins_as_row = splits_a_tile(l, node);
+    const hx_value *padded = padded_by(node);
+    hx_net_tensor **parts = hx_net_alloc(l->net, (size_t)node->input_count, sizeof(hx_net_tensor *));
+    if (!parts) return &l->net->poison;
+    for (int i = 0; i < node->input_count; i++) {
+        const hx_value *part = node->in[i];
+        parts[i] =
+            joins_as_row ? hx_operand_as(l, part, as_one_row(part->type.shape)) : emit_part(l, node, part, padded);
+    }
+    hx_type result = hx_inner_type(node->out[0]);
+    if (joins_as_row) result.shape = as_one_row(result.shape);
+    return emit_concat(l, parts, node->input_count, joins_as_row ? 2 : node->attr.axis, result);
 }
 
 /* Pads one axis with a Concat. widths[0] elements go before `x`, and widths[1] after it. */

@@ -10,12 +10,6 @@ static hx_net_tensor *emit_unary(hx_lowering *l, const char *type, hx_net_tensor
     return hx_net_emit(l->net, type, &x, 1, x->type);
 }
 
-/* Emits a binary op whose result has x's shape. `y` must broadcast to that shape. */
-static hx_net_tensor *emit_binary(hx_lowering *l, const char *type, hx_net_tensor *x, hx_net_tensor *y,
-                                  hx_dtype result) {
-    return hx_net_emit(l->net, type, (hx_net_tensor *[]){x, y}, 2, (hx_type){result, x->type.shape});
-}
-
 static hx_net_tensor *emit_clamp(hx_lowering *l, hx_net_tensor *x, float lowest, float highest, hx_type result) {
     if (lowest == 0 && highest == INFINITY) return hx_net_emit(l->net, "Relu", &x, 1, result);
     float limit = HX_F16_MAX;
@@ -34,7 +28,7 @@ static hx_net_tensor *emit_half_exp(hx_lowering *l, hx_net_tensor *x) {
 /* HTP's round changes odd numbers from 1024 up. Every float16 that large is whole already, so it is passed through. */
 static hx_net_tensor *emit_half_round(hx_lowering *l, hx_net_tensor *x) {
     hx_net_tensor *size = emit_unary(l, "ElementWiseAbs", x);
-    hx_net_tensor *small = emit_binary(l, "ElementWiseLess", size, hx_static_number(l, HX_F16, 1024), HX_BOOL);
+    hx_net_tensor *small = hx_emit_binary(l, "ElementWiseLess", size, hx_static_number(l, HX_F16, 1024), HX_BOOL);
     hx_net_tensor *choice[] = {small, emit_unary(l, "ElementWiseRound", x), x};
     return hx_net_emit(l->net, "ElementWiseSelect", choice, 3, x->type);
 }
@@ -127,6 +121,13 @@ static bool is_outer_product(const hx_node *node) {
     return hx_count(node->in[0]) == hx_count(node->in[1]) && hx_count(node->in[0]) < hx_count(node->out[0]);
 }
 
+/* HTP splits the rows of a computed, quantized column into 8 groups, and then broadcasts a row against it wrongly. */
+static bool meets_column_with_row(const hx_node *node) {
+    const hx_value *column = node->in[0], *row = node->in[1];
+    return column->type.quant && hx_dim(column, -1) == 1 && hx_dim(column, -2) % HX_TILE_SIDE == 0 &&
+           hx_dim(row, -1) > 1 && hx_dim(row, -2) == 1;
+}
+
 /* HTP can get an 8-bit add of a scalar to many rows wrong: if the result is then added to a linear layer's output, only
  * the first column gets the scalar. */
 static bool adds_to_one_element(const hx_node *node) {
@@ -160,7 +161,7 @@ static bool drops_batch_axis(const hx_node *node) {
 /* HTP gives 0 for 0 to the power of 0, where PyTorch gives 1. So 1 is selected wherever the exponent is 0. */
 static hx_net_tensor *emit_half_power(hx_lowering *l, const hx_node *node) {
     hx_net_tensor *power = hx_lower_direct(l, node), *exponent = hx_operand(l, node->in[1]);
-    hx_net_tensor *is_zero = emit_binary(l, "ElementWiseEqual", exponent, hx_static_number(l, HX_F16, 0), HX_BOOL);
+    hx_net_tensor *is_zero = hx_emit_binary(l, "ElementWiseEqual", exponent, hx_static_number(l, HX_F16, 0), HX_BOOL);
     hx_net_tensor *choice[] = {is_zero, hx_static_number(l, HX_F16, 1), power};
     return hx_net_emit(l->net, "ElementWiseSelect", choice, 3, power->type);
 }
@@ -178,6 +179,7 @@ hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     }
     hx_net_tensor *x = hx_operand(l, node->in[0]), *y = hx_operand(l, node->in[1]);
     if (is_outer_product(node)) x = hx_emit_tile(l, x, hx_with_shape(x->type, result.shape));
+    if (meets_column_with_row(node)) y = hx_emit_tile(l, y, hx_with_shape(y->type, result.shape));
     if (adds_to_one_element(node)) {
         hx_type row = hx_with_shape(y->type, HX_SHAPE(hx_dim(node->in[0], -1)));
         y = hx_emit_tile(l, hx_emit_reshape(l, y, HX_SHAPE(1)), row);
@@ -202,7 +204,7 @@ static hx_net_tensor *emit_cast_to_encoding(hx_lowering *l, hx_net_tensor *x, co
 
 /* Rounds towards zero explicitly. HTP merges two Casts in a row, and loses the truncation that the first should do. */
 static hx_net_tensor *emit_truncate(hx_lowering *l, hx_net_tensor *x) {
-    hx_net_tensor *choice[3] = {emit_binary(l, "ElementWiseLess", x, hx_static_number(l, HX_F16, 0), HX_BOOL)};
+    hx_net_tensor *choice[3] = {hx_emit_binary(l, "ElementWiseLess", x, hx_static_number(l, HX_F16, 0), HX_BOOL)};
     choice[1] = emit_unary(l, "ElementWiseCeil", x);
     choice[2] = emit_unary(l, "ElementWiseFloor", x);
     return hx_net_emit(l->net, "ElementWiseSelect", choice, 3, x->type);
@@ -217,8 +219,9 @@ static hx_net_tensor *emit_plain_cast(hx_lowering *l, hx_net_tensor *x, hx_dtype
     if (x->type.dtype == HX_F32) x = hx_emit_cast(l, x, HX_F16);
     if (dtype != HX_BOOL && is_half(x)) x = emit_truncate(l, x);
     if (dtype != HX_BOOL || !is_half(x)) x = hx_emit_cast(l, x, HX_I32);
-    if (dtype == HX_BOOL) return emit_binary(l, "ElementWiseNotEqual", x, hx_static_number(l, x->type.dtype, 0), dtype);
-    if (dtype == HX_U8) x = emit_binary(l, "ElementWiseMod", x, hx_static_number(l, HX_I32, 256), HX_I32);
+    if (dtype == HX_BOOL)
+        return hx_emit_binary(l, "ElementWiseNotEqual", x, hx_static_number(l, x->type.dtype, 0), dtype);
+    if (dtype == HX_U8) x = hx_emit_binary(l, "ElementWiseMod", x, hx_static_number(l, HX_I32, 256), HX_I32);
     return hx_emit_cast(l, x, dtype);
 }
 
@@ -239,8 +242,8 @@ hx_net_tensor *hx_lower_cast(hx_lowering *l, const hx_node *node) {
     if (x->type.shape.rank > 4) x = hx_emit_reshape(l, x, hx_port_shape(result));
     if (type.quant) return emit_cast_to_encoding(l, x, type.quant);
     if (x->type.quant && type.dtype == HX_BOOL)
-        return emit_binary(l, "ElementWiseNotEqual", x, hx_static_full(l, hx_with_shape(x->type, HX_SHAPE(1)), 0),
-                           HX_BOOL);
+        return hx_emit_binary(l, "ElementWiseNotEqual", x, hx_static_full(l, hx_with_shape(x->type, HX_SHAPE(1)), 0),
+                              HX_BOOL);
     /* A graph output is cast straight to float32, which loses no precision and works on a chip without float16. */
     if (l->values[result->id].is_output && result->type.dtype == HX_F32) type.dtype = HX_F32;
     if (x->type.quant && type.dtype == HX_F32) x = fold_long_row(l, x);

@@ -133,6 +133,10 @@ hx_net_tensor *hx_emit_direct(hx_lowering *l, const hx_node *node, const char *t
     return hx_net_emit(l->net, type, in, node->input_count, hx_inner_type(node->out[0]));
 }
 
+hx_net_tensor *hx_emit_binary(hx_lowering *l, const char *type, hx_net_tensor *x, hx_net_tensor *y, hx_dtype result) {
+    return hx_net_emit(l->net, type, (hx_net_tensor *[]){x, y}, 2, (hx_type){result, x->type.shape});
+}
+
 hx_net_tensor *hx_emit_reshape(hx_lowering *l, hx_net_tensor *x, hx_shape shape) {
     if (hx_shape_equal(&x->type.shape, &shape)) return x;
     return hx_net_emit(l->net, "Reshape", &x, 1, hx_with_shape(x->type, shape));
