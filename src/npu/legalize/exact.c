@@ -74,10 +74,8 @@ static bool needs_every_bit(const hx_node *node) {
     return hx_half_limit(node, 0) < HX_F16_MAX || node->op == HX_OP_FLOOR || node->op == HX_OP_ROUND;
 }
 
-static bool compares(hx_op op) { return op == HX_OP_EQ || op == HX_OP_LT || op == HX_OP_LE; }
-
 static bool tests_for_nan_or_infinity(const survey *s, const hx_node *node) {
-    if (!compares(node->op)) return false;
+    if (!hx_compares(node->op)) return false;
     for (int i = 0; i < 2; i++) {
         double number = 0;
         bool is_test = node->in[0] == node->in[1] || (hx_as_scalar(node->in[1 - i], &number) && isinf(number));
@@ -88,7 +86,7 @@ static bool tests_for_nan_or_infinity(const survey *s, const hx_node *node) {
 
 /* Whether the node compares or subtracts two large whole numbers. Comparing with a mask's sentinel does not count. */
 static bool tells_neighbours_apart(const survey *s, const hx_node *node) {
-    if (!compares(node->op) && node->op != HX_OP_SUB) return false;
+    if (!hx_compares(node->op) && node->op != HX_OP_SUB) return false;
     for (int i = 0; i < 2; i++) {
         const hx_value *operand = node->in[i];
         if (!is_large_whole(s, operand)) return false;

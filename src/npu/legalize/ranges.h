@@ -48,6 +48,9 @@ hx_status hx_find_open_masks(const hx_graph *graph, hx_arena *scratch, hx_magnit
 void hx_find_sentinels(const hx_graph *graph, hx_magnitudes *ranges);
 /* Shrinks the mask values of an input, constant or variable to fit float16, provided that this changes no result. */
 hx_value *hx_shrink_sentinels(hx_builder *b, hx_value *value, const hx_magnitudes *range);
+/* A large constant that ordinary numbers are compared with or limited to, as in `depth < 65535`, must not shrink like a
+ * sentinel. If the old node's operand is such a bound, returns what to use for it. Otherwise NULL. */
+hx_value *hx_own_bound(hx_builder *b, const hx_node *node, int operand, const hx_magnitudes *ranges, bool for_half);
 
 /* Raises the measured peaks of long sums, and of values computed from them, to what they reach if no term cancels. */
 hx_status hx_allow_for_full_sums(const hx_graph *graph, hx_arena *scratch, hx_magnitudes *ranges, hx_error *error);

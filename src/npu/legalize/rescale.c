@@ -219,8 +219,9 @@ static hx_attr shifted_attr(const hx_node *node, int shift) {
 static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in, hx_value **out, void *user) {
     rescaling *r = user;
     hx_value **operands = (hx_value **)hx_builder_scratch(b, (size_t)node->input_count, sizeof *operands);
-    if (!operands || !(r->options->for_half || node->constraint.kind)) return false;
-    bool is_half = !stays_on_cpu(r, node);
+    if (!operands) return false;
+    bool for_half = r->options->for_half, is_float32 = for_half ? stays_on_cpu(r, node) : node->constraint.kind;
+    bool is_half = for_half && !is_float32;
     shift_plan plan = is_half ? plan_shifts(r, node) : (shift_plan){0};
     bool changed = plan.result != 0 || r->reasons[node->id];
     work_for(b, r, node);
@@ -233,7 +234,9 @@ static bool rescale_node(hx_builder *b, const hx_node *node, hx_value *const *in
         bool is_shifted = node->in[i]->producer || hx_is_constant(node->in[i]);
         if (is_half) check_fits(b, r, node, node->in[i], is_shifted ? shift : 0);
         operands[i] = at_shift(b, r, node->in[i], shift);
-        if (!is_half && hx_is_constant(node->in[i]) && r->ranges[node->in[i]->id].is_masked)
+        hx_value *bound = is_float32 ? NULL : hx_own_bound(b, node, i, r->ranges, for_half);
+        if (bound) operands[i] = bound;
+        if (is_float32 && hx_is_constant(node->in[i]) && r->ranges[node->in[i]->id].is_masked)
             operands[i] = hx_copy_constant(b, node->in[i]); /* a node in float32 gets the original mask */
         changed |= operands[i] != in[i];
     }

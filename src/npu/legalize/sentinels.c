@@ -3,6 +3,7 @@
  * smaller number has the same effect, so this file finds such sentinels and shrinks them. */
 #include <math.h>
 
+#include "ir/constant.h"
 #include "npu/legalize/ranges.h"
 #include "passes/float32.h"
 
@@ -42,6 +43,15 @@ static bool passes_on(const hx_node *node, int operand, const hx_magnitudes *ran
     }
 }
 
+/* Whether a comparison gives the same answers once the operand's sentinel has shrunk. It does if the bound is infinite,
+ * small, or that very sentinel, which shrinks alike. The samples may not show the sentinel. */
+static bool survives_comparison(const hx_node *node, int operand, const hx_magnitudes *ranges) {
+    const hx_value *other = node->in[1 - operand];
+    float bound = ranges[other->id].largest, sentinel = ranges[node->in[operand]->id].least_large;
+    if (!hx_is_constant(other) || bound < HX_MASK_SENTINEL) return true;
+    return bound >= HX_SURE_SENTINEL && (sentinel == 0 || sentinel == bound);
+}
+
 static bool absorbs(const hx_node *node, int operand, const hx_magnitudes *ranges) {
     const hx_magnitudes *result = &ranges[node->out[0]->id];
     /* A node that stays in float32 is given the original constant, so shrinking a mask cannot affect it. */
@@ -51,10 +61,10 @@ static bool absorbs(const hx_node *node, int operand, const hx_magnitudes *range
     case HX_OP_SIGMOID:
     case HX_OP_TANH:
     case HX_OP_EXP:
+    case HX_OP_ARGMAX: return true;
     case HX_OP_EQ:
     case HX_OP_LT:
-    case HX_OP_LE:
-    case HX_OP_ARGMAX: return true;
+    case HX_OP_LE: return survives_comparison(node, operand, ranges);
     case HX_OP_OPAQUE: return false;
     default:
         if (node->out[0]->type.dtype == HX_BOOL) return true;
@@ -139,4 +149,30 @@ hx_value *hx_shrink_sentinels(hx_builder *b, hx_value *value, const hx_magnitude
         ((float *)data)[i] = number;
     }
     return shrunk;
+}
+
+/* A copy of a constant in which no magnitude exceeds float16's largest. */
+static hx_value *saturated(hx_builder *b, const hx_value *constant) {
+    void *data = NULL;
+    hx_value *copy = hx_new_constant(b, constant->type, &data);
+    float *numbers = data;
+    if (numbers) hx_read_reals(constant, 0, (size_t)hx_count(constant), numbers);
+    for (int64_t i = 0; numbers && i < hx_count(constant); i++)
+        if (fabsf(numbers[i]) > HX_F16_MAX) numbers[i] = copysignf(HX_F16_MAX, numbers[i]);
+    return copy;
+}
+
+hx_value *hx_own_bound(hx_builder *b, const hx_node *node, int operand, const hx_magnitudes *ranges, bool for_half) {
+    const hx_value *bound = node->in[operand];
+    const hx_magnitudes *range = &ranges[bound->id];
+    if (!hx_compares(node->op) && node->op != HX_OP_MIN && node->op != HX_OP_MAX) return NULL;
+    if (!hx_is_constant(bound) || !range->measured) return NULL;
+    /* The quantizer takes a comparison with twice the sentinel for a test for infinity. So a real one stays as it is,
+     * and a model's own bound of that size moves by one float32 step. */
+    double number = 0;
+    if (!for_half && range->has_infinity) return NULL;
+    if (!for_half && node->op == HX_OP_LE && hx_as_scalar(bound, &number) && number == -2 * HX_MASK_SENTINEL)
+        return hx_full(b, HX_F32, bound->type.shape, nextafterf((float)number, 0));
+    bool meets_mask = ranges[node->in[1 - operand]->id].is_masked || ranges[node->out[0]->id].is_masked;
+    return range->is_masked && range->is_absorbed && !meets_mask ? saturated(b, bound) : NULL;
 }
