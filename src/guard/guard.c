@@ -3,7 +3,6 @@
 #include "guard/guard.h"
 
 #include <float.h>
-#include <string.h>
 
 #include "guard/range_search.h"
 #include "ir/random.h"
@@ -15,8 +14,6 @@
 #define CALIBRATION_ROOM 1.5
 /* The largest magnitude to try for an input that has no float16 limit itself, as when the CPU scales it down first. */
 #define LARGEST_SEARCHED 0x1p40
-/* A number in a sample at or below this is a mask value, and not data. */
-#define SURE_SENTINEL (-1e9)
 
 /* Whether the input needs a range. An integer that is also an index does not, since its table's size bounds it. */
 static bool can_go_wrong(const hx_value *value, const hx_value_limits *limits) {
@@ -24,26 +21,6 @@ static bool can_go_wrong(const hx_value *value, const hx_value_limits *limits) {
     if (hx_is_random_state(value)) return false;
     if (value->role == HX_STATE && value->type.quant) return false; /* each stored integer is a valid number */
     return limits->reaches_narrow && (hx_has_float_dtype(value) || (limits->reaches_real && !limits->reaches_index));
-}
-
-/* The span of each input over the samples, and of each variable at the start. */
-static hx_status scan_samples(const hx_graph *graph, const hx_guard_options *options, hx_arena *arena, hx_span *seen,
-                              hx_error *error) {
-    void **inputs = hx_buffers_for(arena, graph->inputs, graph->input_count);
-    if (!inputs) return hx_fail_memory(error);
-    for (size_t i = 0; i < hx_guarded_count(graph); i++) {
-        const hx_value *value = hx_guarded_value(graph, i);
-        seen[i] = hx_span_of(value->type.dtype, value->data, i < graph->input_count ? 0 : (size_t)hx_count(value));
-    }
-    size_t calls = options->samples->count;
-    if (!hx_graph_is_quantized(graph)) calls = HX_MIN(calls, HX_MEASURED_CALLS);
-    for (size_t call = 0; call < calls; call++) {
-        HX_TRY(hx_read_sample(options->samples, call, inputs, NULL, error));
-        for (size_t i = 0; i < graph->input_count; i++)
-            seen[i] = hx_span_join(
-                seen[i], hx_span_of(graph->inputs[i]->type.dtype, inputs[i], (size_t)hx_count(graph->inputs[i])));
-    }
-    return HX_OK;
 }
 
 /* The guard's own range if it has one, and else the dtype's. */
@@ -74,17 +51,19 @@ static hx_status find_guards(hx_method *method, hx_limited_graph *limited, const
     bool *is_searched = HX_NEW(arena, bool, count), searches = false;
     if (!method->guards) method->guards = HX_NEW(&graph->ir->arena, hx_guard, count);
     if (!seen || !is_searched || !method->guards) return hx_fail_memory(error);
-    HX_TRY(scan_samples(graph, options, arena, seen, error));
-    bool only_finite =
-        options->only_finite || hx_has_partition(graph); /* a partition with no body cannot be run here */
+    size_t calls = options->samples->count;
+    if (!hx_graph_is_quantized(graph)) calls = HX_MIN(calls, HX_MEASURED_CALLS);
+    HX_TRY(hx_scan_samples(graph, options->samples, calls, arena, seen, error));
+    /* A partition that was not inlined has no body, so the search could not run it. */
+    bool only_finite = options->only_finite || hx_has_partition(graph);
     for (size_t i = 0; i < count; i++) {
         const hx_value *value = hx_guarded_value(graph, i);
         const hx_value_limits *limits = &limited->values[value->id];
         if (!can_go_wrong(value, limits)) continue;
         hx_guard *guard = &method->guards[i];
         hx_span present = present_range(guard, value);
-        bool is_mask = seen[i].lowest <= (limits->ignores_low ? HX_MASK_SENTINEL : SURE_SENTINEL) &&
-                       seen[i].highest < -HX_MASK_SENTINEL;
+        bool is_mask = seen[i].lowest <= (limits->ignores_low ? HX_MASK_THRESHOLD : -HX_SURE_SENTINEL) &&
+                       seen[i].highest < -HX_MASK_THRESHOLD;
         /* If the model was quantized in PyTorch, any finite input is allowed: PyTorch clips it in the same way. */
         if (only_finite || (limits->is_quantized_soon && !options->are_calibration)) {
             *guard = guard_within(present, -INFINITY, INFINITY);

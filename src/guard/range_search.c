@@ -15,7 +15,7 @@
 #define MACS_PER_WATCHED_NUMBER 16
 #define FEWEST_RUNS_PER_GROUP 6
 #define MOST_RUNS 600
-#define MOST_GROUPS 8
+#define MOST_GROUPS 8 /* beyond these, a tensor gets a group of its own only if none has its ceilings */
 
 #define COARSEST_STEP_LOG2 4.0 /* the first steps multiply by 16, and so try 1, 16 and 256 (for pixels) */
 #define STEP_HALVINGS 5        /* the finest step widens a range by 9% */
@@ -34,7 +34,8 @@ typedef enum probe { ALL_HIGH, ALL_LOW, HIGH_OR_LOW, STRETCHED } probe;
 typedef struct group {
     hx_span seen;
     double ends[SIDES], ceilings[SIDES];
-    bool is_stuck[SIDES]; /* the end failed to move by a step of the current size */
+    double former_ends[SIDES]; /* before the step that is being tried */
+    bool is_stuck[SIDES];      /* the end failed to move by a step of the current size */
 } group;
 
 typedef struct search {
@@ -43,8 +44,9 @@ typedef struct search {
     hx_evaluator evaluator;
     void **sample;    /* a copy of one sample call's inputs and variables */
     group **group_of; /* each input's and variable's group; NULL if it is not searched */
-    group groups[MOST_GROUPS];
+    group *groups;
     size_t group_count;
+    bool stays_near; /* for now, the ends stay near the samples */
     bool has_encodings, has_divisors;
     int budget, runs_left;
     uint32_t random;
@@ -194,30 +196,30 @@ static bool ranges_pass(search *s, bool at_corners, const bool *moved_sides) {
            (!moved_sides[HIGH] || probe_passes(s, ALL_HIGH)) && (!moved_sides[LOW] || probe_passes(s, ALL_LOW));
 }
 
-/* Where an end moves next: to the next power of 2^step, but to at least `least` and at most the end's ceiling. */
-static double next_end(const group *g, int side, double step, double least) {
-    double from = fmax(g->ends[side], fmin(hx_span_peak(g->seen), 1) / 16);
-    double next = exp2(step * (floor(log2(from > 0 ? from : 0.5) / step + 1e-9) + 1));
-    return fmin(fmax(next, least), g->ceilings[side]);
+static double ceiling_of(const search *s, const group *g, int side) {
+    return s->stays_near ? fmin(g->ceilings[side], NEAR_REACH * fmax(hx_span_peak(g->seen), 1)) : g->ceilings[side];
 }
 
-static bool can_move(const group *g, int side) { return !g->is_stuck[side] && g->ends[side] < g->ceilings[side]; }
+/* Where an end moves next: to the next power of 2^step, but to at least `least`. */
+static double next_end(const group *g, int side, double step, double least) {
+    double from = fmax(g->ends[side], fmin(hx_span_peak(g->seen), 1) / 16);
+    return fmax(exp2(step * (floor(log2(from > 0 ? from : 0.5) / step + 1e-9) + 1)), least);
+}
 
 /* Moves the ends numbered `first` to `last` outwards by one step, and undoes the move if the new ranges fail their
  * test. The groups' high ends are numbered first, and then their low ends. */
 static bool try_step(search *s, size_t first, size_t last, double step, double least, bool at_corners) {
-    group before[MOST_GROUPS];
-    memcpy(before, s->groups, sizeof before);
+    for (group *g = s->groups; g < s->groups + s->group_count; g++) memcpy(g->former_ends, g->ends, sizeof g->ends);
     bool moved_sides[SIDES] = {false};
     for (size_t end = first; end <= last; end++) {
         group *g = &s->groups[end % s->group_count];
         int side = end < s->group_count ? HIGH : LOW;
-        if (!can_move(g, side)) continue;
-        g->ends[side] = next_end(g, side, step, least);
+        if (g->is_stuck[side] || g->ends[side] >= ceiling_of(s, g, side)) continue;
+        g->ends[side] = fmin(next_end(g, side, step, least), ceiling_of(s, g, side));
         moved_sides[side] = true;
     }
     if ((moved_sides[LOW] || moved_sides[HIGH]) && ranges_pass(s, at_corners, moved_sides)) return true;
-    memcpy(s->groups, before, sizeof before);
+    for (group *g = s->groups; g < s->groups + s->group_count; g++) memcpy(g->ends, g->former_ends, sizeof g->ends);
     return false;
 }
 
@@ -241,20 +243,15 @@ static void grow(search *s, bool at_corners) {
 }
 
 static void grow_near_samples(search *s, bool at_corners) {
-    group before[MOST_GROUPS];
-    memcpy(before, s->groups, sizeof before);
-    for (group *g = s->groups; g < s->groups + s->group_count; g++)
-        for (int side = 0; side < SIDES; side++)
-            g->ceilings[side] = fmin(g->ceilings[side], NEAR_REACH * fmax(hx_span_peak(g->seen), 1));
+    s->stays_near = true;
     grow(s, at_corners);
-    for (size_t i = 0; i < s->group_count; i++)
-        memcpy(s->groups[i].ceilings, before[i].ceilings, sizeof before[i].ceilings);
+    s->stays_near = false;
 }
 
 static void find_ranges(search *s) {
     for (group *g = s->groups; g < s->groups + s->group_count; g++) {
         /* A mask's huge negative numbers are not part of the range that is searched: only its other numbers are. */
-        bool holds_mask = g->seen.lowest <= HX_MASK_SENTINEL && isinf(g->ceilings[LOW]);
+        bool holds_mask = g->seen.lowest <= HX_MASK_THRESHOLD && isinf(g->ceilings[LOW]);
         if (holds_mask || g->seen.lowest > g->seen.highest) g->seen = (hx_span){0, fmax(g->seen.highest, 0), false};
         for (int side = 0; side < SIDES; side++) g->ends[side] = fmax(seen_end(g, side), 0);
         if (isinf(g->ceilings[LOW])) g->ceilings[LOW] = fmin(g->ceilings[HIGH], PIXEL_LEVEL);
@@ -326,7 +323,7 @@ static group *find_group(search *s, size_t index, const hx_guard *guard, bool sh
         if (shares && other->role == value->role && hx_type_equal(&other->type, &value->type)) return g;
         last_alike = g;
     }
-    if (s->group_count == MOST_GROUPS) return last_alike;
+    if (last_alike && s->group_count >= MOST_GROUPS) return last_alike;
     s->groups[s->group_count] = (group){HX_EMPTY_SPAN, .ceilings = {-guard->lowest, guard->highest}};
     return &s->groups[s->group_count++];
 }
@@ -337,7 +334,8 @@ static hx_status start(search *s, hx_arena *arena, int threads, const bool *is_s
     bool *observed = HX_NEW(arena, bool, graph->value_count);
     s->sample = HX_NEW(arena, void *, count);
     s->group_of = HX_NEW(arena, group *, count);
-    if (!observed || !s->sample || !s->group_of) return hx_fail_memory(s->error);
+    s->groups = HX_NEW(arena, group, count);
+    if (!observed || !s->sample || !s->group_of || !s->groups) return hx_fail_memory(s->error);
     for (size_t i = 0; i < count; i++) searched += is_searched[i];
     for (size_t i = 0; i < count; i++) {
         s->sample[i] = hx_arena_alloc(arena, 1, hx_bytes(hx_guarded_value(graph, i)));

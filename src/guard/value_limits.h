@@ -7,7 +7,7 @@
 #include "ir/graph.h"
 
 /* A number at or below this is taken for a mask value, which stands for minus infinity. */
-#define HX_MASK_SENTINEL (-1e4)
+#define HX_MASK_THRESHOLD (-1e4)
 
 typedef struct hx_value_limits {
     hx_span half;      /* outside this range, float16 overflows or loses digits that a reader needs */

@@ -306,6 +306,43 @@ def test_any_mask_runs_whatever_the_sample_hid(compiled, in_sample):
 
 
 @needs_emulator
+@pytest.mark.parametrize("bound", [40000, 65535, 1e9, math.inf])
+def test_a_large_bound_is_no_mask(compiled, bound):
+    def limit(x):
+        y = x @ torch.eye(4).flip(0)
+        return y < bound, y >= bound, y.minimum(tensor(bound))
+
+    program = compiled(limit, torch.rand(1, 4) * 1000, *FP16)
+    assert program.is_whole
+    program.check(tensor([[10.0, 16000, 32000, 48000]]))
+
+
+@needs_emulator
+@pytest.mark.parametrize(("fill", "bound"), [(-1e9, -20000), (-1e9, -1e8), (-3e38, -1e38), (-1e9, -1e30)])
+def test_a_mask_is_compared_with_a_bound_of_its_own(compiled, fill, bound):
+    mask = tensor([[0, fill, 0, fill]])
+    compiled(lambda x, mask: ((x + mask).softmax(1), mask < bound), (torch.randn(1, 4), mask), *FP16).check(
+        torch.randn(1, 4), mask.flip(1)
+    )
+
+
+@needs_emulator
+def test_a_models_own_bound_is_no_test_for_infinity(compiled):
+    x = tensor([[-45000.0, -35000, -25000, 9000]])
+    flags = "--soc", "QCS6490", "--precision", "w8a16", "--no-verify"
+    compiled(lambda x: x @ torch.eye(4).flip(0) <= -30000, x, *flags, calibration=[x]).check(x.flip(1))
+
+
+@needs_emulator
+def test_every_one_of_many_inputs_gets_a_range(compiled):
+    def many(*inputs):
+        return *(x + 1 for x in inputs[:-1]), (inputs[-1] * 60).softmax(0)
+
+    inputs = [torch.randn(length) for length in range(2, 11)]
+    assert "right only from" in compiled(many, inputs, *FP16).refusal(*inputs[:-1], inputs[-1].abs() * 5000)
+
+
+@needs_emulator
 def test_logits_may_hold_minus_infinity(compiled):
     program = compiled(lambda x: ((x / 0.7).softmax(-1), x.argmax(-1)), torch.randn(2, 8), *FP16)
     program.check(with_first(torch.randn(2, 8), -math.inf))
