@@ -71,6 +71,7 @@ const hx_generate_options *hx_config_generate_options(const hx_config *config) {
 
 hx_status hx_config_compile(const hx_config *config, const hx_custom_ops *custom_ops, hx_report **out_report,
                             hx_error *error) {
+    *out_report = NULL;
     hx_settings settings = config->settings;
     settings.custom_ops = *custom_ops;
     HX_TRY(hx_compile_with(&settings, out_report, error));
@@ -83,6 +84,7 @@ hx_status hx_config_compile(const hx_config *config, const hx_custom_ops *custom
 
 hx_status hx_config_compare(const hx_config *config, const hx_custom_ops *custom_ops, hx_metric_fn *metric,
                             hx_report **out_report, hx_error *error) {
+    *out_report = NULL;
     hx_compare_options options;
     HX_TRY(hx_compare_options_of(&config->settings, &options, error));
     options.custom_ops = custom_ops;

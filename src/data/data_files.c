@@ -71,6 +71,7 @@ static hx_status search_folder(search *s, const char *folder, const ancestor *se
     for (const ancestor *above = self->parent; above; above = above->parent)
         if (above->status.st_dev == self->status.st_dev && above->status.st_ino == self->status.st_ino) return HX_OK;
     DIR *stream = opendir(folder);
+    if (!stream && errno == ENOMEM) return hx_fail_memory(error);
     if (!stream) return hx_fail(error, HX_IO_ERROR, "cannot read the folder %s: %s", folder, strerror(errno));
     hx_status status = HX_OK;
     for (const struct dirent *entry; status == HX_OK && (entry = readdir(stream));)
