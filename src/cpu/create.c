@@ -161,7 +161,7 @@ static void plan_updates(hx_cpu_planner *planner) {
 
 static void note_user(hx_cpu_planner *planner, const hx_node *node) {
     /* A concatenation with an empty part goes to the interpreter, so its parts cannot be written into it directly. */
-    bool joins = node->op == HX_OP_CONCAT && hx_cpu_only_moves(node) && !hx_cpu_has_empty_tensor(node);
+    bool joins = node->op == HX_OP_CONCAT && hx_only_moves(node) && !hx_cpu_has_empty_tensor(node);
     int64_t start = 0;
     for (int i = 0; i < node->input_count; i++) {
         hx_cpu_usage *usage = &planner->usages.items[hx_cpu_slot_of(node->in[i])];

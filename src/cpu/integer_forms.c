@@ -40,7 +40,7 @@ static bool find_phases(const hx_node *node, phased_window *p) {
         const hx_cpu_window_axis *axis = &p->window.axes[i];
         p->taps[i] = hx_ceil_div(axis->kernel, axis->stride);
         growth *= (double)p->taps[i] * (double)axis->stride / (double)axis->kernel;
-        if (axis->dilation != 1 || axis->pad_before < 0 || growth > 2) return false;
+        if (axis->dilation != 1 || growth > 2) return false;
         p->all_taps *= p->taps[i];
         p->phases *= axis->stride;
     }

@@ -4,7 +4,7 @@
 
 #include "cpu/integer_forms.h"
 #include "cpu/steps/families.h"
-#include "cpu/strides.h"
+
 #include "ir/cache.h"
 #include "ir/constant.h"
 #include "ir/rewrite.h"
@@ -20,22 +20,13 @@ static bool runs_as_it_is(const hx_node *node) {
     if (hx_is_coded_lookup(node)) return true;
     const hx_type *in = &node->in[0]->type, *out = &node->out[0]->type;
     if (node->op == HX_OP_CAST) return in->dtype == HX_F32 || out->dtype == HX_F32;
-    if (node->op == HX_OP_GATHER || node->op == HX_OP_GATHER_ELEMENTS) {
-        return hx_quant_equal(in->quant, out->quant) && in->quant->axis < 0;
-    }
-    return (hx_op_has(node->op, HX_MOVES) && hx_cpu_only_moves(node)) || hx_writes_stored_rows(node);
+    return (hx_op_has(node->op, HX_MOVES) && hx_only_moves(node)) || hx_writes_stored_rows(node);
 }
 
 static hx_value *as_float(hx_builder *b, lowering_pass *pass, const hx_value *old) {
-    hx_value **real = &pass->reals[old->id];
-    if (!old->type.quant) return pass->copies[old->id];
-    if (*real) return *real;
-    if (!hx_is_constant(old) || (pass->observed && pass->observed[old->id])) {
-        return *real = hx_cast(b, pass->copies[old->id], HX_F32);
-    }
-    void *data;
-    *real = hx_new_constant(b, (hx_type){HX_F32, old->type.shape}, &data);
-    if (data) hx_dequantize_data(&old->type, old->data, data);
+    hx_value *copy = pass->copies[old->id], **real = &pass->reals[old->id];
+    const bool stays_visible = old->type.quant && pass->observed && pass->observed[old->id];
+    if (!*real) *real = stays_visible ? hx_cast(b, copy, HX_F32) : hx_dequantize(b, copy);
     return *real;
 }
 

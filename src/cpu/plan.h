@@ -91,10 +91,6 @@ typedef struct hx_cpu_planner {
 } hx_cpu_planner;
 
 static inline hx_cpu_slot hx_cpu_slot_of(const hx_value *value) { return value->id + 1; }
-static inline bool hx_cpu_is_observed(const hx_cpu_planner *planner, const hx_value *value) {
-    return planner->options.observed && planner->options.observed[value->id];
-}
-
 /* Whether the step is worth running on several threads. Waking them costs about a microsecond, with cold caches. */
 static inline bool hx_cpu_is_shared(const hx_cpu_entry *entry) {
     return entry->step.units > 1 && entry->step.cycles > 12000;

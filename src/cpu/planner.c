@@ -22,8 +22,8 @@ const hx_node *hx_cpu_node_after(const hx_cpu_planner *planner, const hx_node *n
     return node->id + 1 < graph->node_count ? graph->nodes[node->id + 1] : NULL;
 }
 
-bool hx_cpu_is_shown(const hx_cpu_planner *planner, const hx_value *value) {
-    return hx_cpu_is_observed(planner, value);
+bool hx_cpu_is_observed(const hx_cpu_planner *planner, const hx_value *value) {
+    return planner->options.observed && planner->options.observed[value->id];
 }
 
 bool hx_cpu_is_planned(const hx_cpu_planner *planner, const hx_node *node) { return planner->is_planned[node->id]; }

@@ -38,9 +38,10 @@ bool hx_cpu_uses_bfloat16(const hx_cpu_planner *planner); /* likewise */
 
 /* The node that uses `value`, if that is the value's only use and the node can still be absorbed. Otherwise NULL. */
 const hx_node *hx_cpu_only_user(const hx_cpu_planner *planner, const hx_value *value);
-/* For fusing a value with several uses: the next node in the graph, or NULL; and whether a debugger reads the value. */
+/* The next node in the graph, or NULL. */
 const hx_node *hx_cpu_node_after(const hx_cpu_planner *planner, const hx_node *node);
-bool hx_cpu_is_shown(const hx_cpu_planner *planner, const hx_value *value);
+/* True if the caller asked to see the value, which then may not be fused away. */
+bool hx_cpu_is_observed(const hx_cpu_planner *planner, const hx_value *value);
 bool hx_cpu_is_planned(const hx_cpu_planner *planner, const hx_node *node);
 void hx_cpu_absorb(hx_cpu_planner *planner, const hx_node *node);
 /* Absorbs the only user of `value`, then the only user of its result, and so on up to the node that makes `last`. */
@@ -77,15 +78,17 @@ hx_cpu_view hx_cpu_dense_view(const hx_value *value);
 /* Looks through as many reshapes, permutes, slices and expands as strides can express. */
 hx_cpu_view hx_cpu_view_of(const hx_cpu_planner *planner, const hx_value *value);
 
+/* A view of a permute's operand whose strides lead into the permute's dense result, for a step that writes it there. */
+hx_cpu_view hx_cpu_view_into(const hx_node *permute);
 static inline void hx_cpu_read_view(hx_cpu_planner *planner, hx_cpu_view *view) {
     view->slot = hx_cpu_read(planner, view->base);
 }
 
-/* A source that is not a constant, such as a weight in training, is packed in each run by a step of its own. */
+/* The slot of a weight in a kernel's layout. A constant is packed once. Any other source, such as a weight in training,
+ * is packed in each run by a step of its own. */
+hx_cpu_slot hx_cpu_pack(hx_cpu_planner *planner, const hx_cpu_packing *packing);
 /* Returns how often this was called for the value before. */
 int hx_cpu_count_use(hx_cpu_planner *planner, const hx_value *value);
-
-hx_cpu_slot hx_cpu_pack(hx_cpu_planner *planner, const hx_cpu_packing *packing);
 /* Zeroed memory that lasts as long as the plan, for small tables. NULL when out of memory. */
 void *hx_cpu_plan_memory(hx_cpu_planner *planner, size_t count, size_t size);
 

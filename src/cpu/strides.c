@@ -9,15 +9,6 @@ bool hx_cpu_has_empty_tensor(const hx_node *node) {
     return hx_count(node->out[0]) == 0;
 }
 
-bool hx_cpu_only_moves(const hx_node *node) {
-    const hx_quant *quant = node->out[0]->type.quant;
-    if (quant && quant->axis >= 0) return false;
-    for (int i = 0; i < node->input_count; i++) {
-        if (!hx_quant_equal(node->in[i]->type.quant, quant)) return false;
-    }
-    return true;
-}
-
 bool hx_cpu_normalizes_rows(const hx_node *node) {
     if (node->op == HX_OP_SOFTMAX || node->op == HX_OP_LOG_SOFTMAX) return node->attr.axis == hx_rank(node->in[0]) - 1;
     return node->op == HX_OP_LAYER_NORM || node->op == HX_OP_RMS_NORM;

@@ -5,9 +5,6 @@
 #include "ir/graph.h"
 
 bool hx_cpu_has_empty_tensor(const hx_node *node);
-/* True if a movement node only copies bytes: its tensors are unquantized, or all share one per-tensor encoding. */
-bool hx_cpu_only_moves(const hx_node *node);
-
 /* True for a softmax or a norm along the last axis. */
 bool hx_cpu_normalizes_rows(const hx_node *node);
 /* Describes a reduction's operand as [outer][length][inner]. False unless the reduced axes are adjacent. */

@@ -8,7 +8,7 @@
 bool hx_cpu_is_view_node(const hx_node *node) {
     bool is_strided = node->op == HX_OP_RESHAPE || node->op == HX_OP_PERMUTE || node->op == HX_OP_SLICE ||
                       node->op == HX_OP_EXPAND || node->op == HX_OP_DETACH;
-    return is_strided && hx_count(node->out[0]) > 0 && hx_cpu_only_moves(node);
+    return is_strided && hx_count(node->out[0]) > 0 && hx_only_moves(node);
 }
 
 hx_cpu_view hx_cpu_dense_view(const hx_value *value) {
@@ -45,4 +45,12 @@ static hx_cpu_view view_within(const hx_cpu_planner *planner, const hx_value *va
 
 hx_cpu_view hx_cpu_view_of(const hx_cpu_planner *planner, const hx_value *value) {
     return view_within(planner, value, MAX_VIEW_DEPTH);
+}
+
+hx_cpu_view hx_cpu_view_into(const hx_node *permute) {
+    const hx_cpu_view dense = hx_cpu_dense_view(permute->out[0]);
+    hx_cpu_view view = {.base = dense.base};
+    for (int axis = 0; axis < hx_rank(dense.base); axis++)
+        view.strides[permute->attr.permute.axes[axis]] = dense.strides[axis];
+    return view;
 }

@@ -362,9 +362,9 @@ int hx_emit_node(hx_builder *b, const hx_node_spec *spec, hx_value **out) {
         for (int i = 0; i < node->output_count; i++) out[i] = node->out[i];
         return node->output_count;
     }
-    bool has_indices =
-        spec->op == HX_OP_TOPK || (spec->op == HX_OP_MAX_POOL && spec->attr && spec->attr->window.with_indices);
-    size_t count = spec->opaque ? hx_opaque_result_count(spec->opaque) : 1u + has_indices;
+    bool has_two = spec->op == HX_OP_TOPK || hx_op_has(spec->op, HX_SELECTS) ||
+                   (spec->op == HX_OP_MAX_POOL && spec->attr && spec->attr->window.with_indices);
+    size_t count = spec->opaque ? hx_opaque_result_count(spec->opaque) : 1u + has_two;
     for (size_t i = 0; i < count; i++) out[i] = &b->poison;
     return 0;
 }

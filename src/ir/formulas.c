@@ -88,6 +88,15 @@ hx_value *hx_cast(hx_builder *b, hx_value *x, hx_dtype dtype) {
     return hx_emit(b, HX_OP_CAST, &x, 1, &(hx_attr){.cast.dtype = (int)dtype});
 }
 
+hx_value *hx_dequantize(hx_builder *b, hx_value *x) {
+    if (!x->type.quant) return x;
+    if (!hx_is_constant(x)) return hx_cast(b, x, HX_F32);
+    void *data;
+    hx_value *reals = hx_new_constant(b, hx_real_type(&x->type), &data);
+    if (data) hx_dequantize_data(&x->type, x->data, data);
+    return reals;
+}
+
 hx_value *hx_encode(hx_builder *b, hx_value *x, const hx_quant *quant) {
     if (hx_quant_equal(x->type.quant, quant)) return x;
     hx_value *out[HX_MAX_RESULTS];

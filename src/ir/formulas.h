@@ -37,6 +37,8 @@ hx_value *hx_where(hx_builder *b, hx_value *condition, hx_value *if_true, hx_val
 hx_value *hx_clamp(hx_builder *b, hx_value *x, float lowest, float highest);
 /* Converts to `dtype`. A quantized x is dequantized. */
 hx_value *hx_cast(hx_builder *b, hx_value *x, hx_dtype dtype);
+/* The float32 numbers of a quantized x. Unlike hx_cast, it converts a constant at once. Any other x is returned. */
+hx_value *hx_dequantize(hx_builder *b, hx_value *x);
 /* Quantizes or requantizes. */
 hx_value *hx_encode(hx_builder *b, hx_value *x, const hx_quant *quant);
 

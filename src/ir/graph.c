@@ -90,6 +90,13 @@ bool hx_node_is_quantized(const hx_node *node) {
     return false;
 }
 
+bool hx_only_moves(const hx_node *node) {
+    const hx_quant *quant = node->out[0]->type.quant;
+    for (int i = 0; i < (node->op == HX_OP_CONCAT ? node->input_count : 1); i++)
+        if (node->in[i]->narrow_data || !hx_quant_equal(node->in[i]->type.quant, quant)) return false;
+    return !quant || quant->axis < 0;
+}
+
 double hx_graph_macs(const hx_graph *graph) {
     double macs = 0;
     for (size_t i = 0; i < graph->node_count; i++) macs += hx_node_macs(graph->nodes[i]);

@@ -162,6 +162,9 @@ void hx_error_at_node(hx_error *error, const hx_node *node);
 double hx_node_macs(const hx_node *node);
 /* True if an operand or a result has an encoding. */
 bool hx_node_is_quantized(const hx_node *node);
+/* Whether a movement op can copy its data as it is held: none of it is narrow, and it has the result's encoding, which
+ * is per tensor or none. */
+bool hx_only_moves(const hx_node *node);
 /* hx_node_macs and hx_node_is_quantized over a whole graph, including the nodes inside NPU partitions. */
 double hx_graph_macs(const hx_graph *graph);
 bool hx_graph_is_quantized(const hx_graph *graph);

@@ -290,6 +290,11 @@ static inline bool hx_op_is_norm(hx_op op) {
     return op == HX_OP_LAYER_NORM || op == HX_OP_RMS_NORM || op == HX_OP_GROUP_NORM;
 }
 
+/* The binary op with which a reduction combines its terms. */
+static inline hx_op hx_op_combining(hx_op op) {
+    return op == HX_OP_PROD ? HX_OP_MUL : op == HX_OP_AMAX ? HX_OP_MAX : op == HX_OP_AMIN ? HX_OP_MIN : HX_OP_ADD;
+}
+
 /* Entry `index` of a field: an integer's value, or a float's bits. */
 int64_t hx_field_get(const hx_field *field, const hx_attr *attr, int index);
 void hx_field_set(const hx_field *field, hx_attr *attr, int index, int64_t bits);

@@ -158,18 +158,21 @@ void hx_read_scales(const hx_quant *quant, size_t first, size_t count, float *sc
     }
 }
 
-bool hx_split_block_scales(const hx_quant *quant, size_t channels, float *units, uint8_t *multipliers) {
+bool hx_split_block_scales(const hx_quant *quant, size_t channels, float slack, float *units, uint8_t *multipliers) {
     size_t blocks = quant->scale_count / channels;
     for (size_t channel = 0; channel < channels; channel++) {
         const float *scales = quant->scales + channel * blocks;
         float largest = 0;
         for (size_t i = 0; i < blocks; i++) largest = HX_MAX(largest, scales[i]);
-        float unit = units[channel] = largest / HX_BLOCK_STEPS;
+        const float unit = largest / HX_BLOCK_STEPS;
         if (!isnormal(unit)) return false;
+        if (units) units[channel] = unit;
         for (size_t i = 0; i < blocks; i++) {
-            if (scales[i] < 0) return false;
-            uint8_t multiplier = *multipliers++ = (uint8_t)(scales[i] / unit + 0.5f);
-            if (unit * (float)multiplier != scales[i]) return false;
+            const float ratio = scales[i] / unit;
+            if (!(ratio >= 0.5f)) return false;
+            const uint8_t multiplier = (uint8_t)(ratio + 0.5f);
+            if (unit * (float)multiplier != scales[i] && fabsf(ratio - (float)multiplier) >= slack) return false;
+            if (multipliers) *multipliers++ = multiplier;
         }
     }
     return true;

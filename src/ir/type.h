@@ -30,8 +30,7 @@ typedef struct hx_quant {
     int32_t zero_point;
     size_t scale_count;
     const float *scales;
-    /* The compact forms, which only a program file's constants have. hx_read_levels and hx_read_scales read any form.
-     */
+    /* Only a program file's constants have these compact forms. hx_read_levels and hx_read_scales read any form. */
     bool is_packed;             /* 4-bit values lie two to a byte, the first in the low half */
     const uint8_t *multipliers; /* by block. `scales` then has one unit for each channel, which these multiply */
     size_t channel_blocks;      /* with `multipliers`: the number of blocks in a channel */
@@ -79,8 +78,8 @@ void hx_dequantize_range(const hx_type *type, const void *stored, size_t first, 
 void hx_read_levels(const hx_type *type, const void *stored, size_t first, size_t count, int8_t *levels);
 void hx_read_scales(const hx_quant *quant, size_t first, size_t count, float *scales);
 /* Writes float block scales as `multipliers` and a unit for each channel: 1/HX_BLOCK_STEPS of its largest scale. False
- * if some scale is not exactly such a multiple. */
-bool hx_split_block_scales(const hx_quant *quant, size_t channels, float *units, uint8_t *multipliers);
+ * if some scale is further than `slack` units from such a multiple. Both arrays may be NULL. */
+bool hx_split_block_scales(const hx_quant *quant, size_t channels, float slack, float *units, uint8_t *multipliers);
 /* Whether the encoding has its scales, and has none of the compact forms. */
 static inline bool hx_quant_is_plain(const hx_quant *quant) {
     return quant->scales && !quant->is_packed && !quant->channel_blocks;

@@ -47,19 +47,11 @@ static hx_plain_fn *kernel_for(hx_op op) {
     }
 }
 
-/* True for a movement op whose operands and result share one per-tensor encoding, so it can copy the integers. */
-static bool keeps_encoding(const hx_node *node) {
-    const hx_quant *quant = node->out[0]->type.quant;
-    if (!quant || quant->axis >= 0 || !hx_op_has(node->op, HX_MOVES)) return false;
-    for (int i = 0; i < (node->op == HX_OP_CONCAT ? node->input_count : 1); i++)
-        if (!hx_quant_equal(quant, node->in[i]->type.quant)) return false;
-    return true;
-}
-
 static bool is_coded(const hx_value *value) { return value->type.quant || hx_is_narrow(value); }
 
 static bool converts(const hx_node *node) {
-    if (keeps_encoding(node) || hx_is_coded_lookup(node) || hx_writes_stored_rows(node)) return false;
+    if (hx_op_has(node->op, HX_MOVES) && hx_only_moves(node)) return false;
+    if (hx_is_coded_lookup(node) || hx_writes_stored_rows(node)) return false;
     for (int i = 0; i < node->input_count; i++)
         if (hx_is_narrow(node->in[i])) return true;
     return hx_node_is_quantized(node);

@@ -65,8 +65,8 @@ static void unary(const hx_plain_call *call, size_t count) {
 
 static void real_row(const hx_plain_call *call, const hx_walk *row, int64_t first) {
     const float *x = (const float *)call->in[0] + row->offset[0], *y = (const float *)call->in[1] + row->offset[1];
-    if (call->node->op == HX_OP_MUL && row->step[0] == 1 &&
-        row->step[1] == 0) { /* a fast path, for folding a norm into a weight */
+    /* A fast path, for folding a norm into a weight. */
+    if (call->node->op == HX_OP_MUL && row->step[0] == 1 && row->step[1] == 0) {
         float *out = (float *)call->out[0] + first, factor = *y;
 #pragma omp simd
         for (int64_t i = 0; i < row->length; i++) out[i] = x[i] * factor;

@@ -2,15 +2,6 @@
 
 #include "reference/kernels.h"
 
-static hx_op step_of(hx_op reduction) {
-    switch (reduction) {
-    case HX_OP_PROD: return HX_OP_MUL;
-    case HX_OP_AMAX: return HX_OP_MAX;
-    case HX_OP_AMIN: return HX_OP_MIN;
-    default: return HX_OP_ADD;
-    }
-}
-
 static double reduce_reals(hx_op step, hx_dtype dtype, const void *x, hx_walk row, int64_t count) {
     double total = step == HX_OP_ADD ? 0 : step == HX_OP_MUL ? 1 : hx_real_at(dtype, x, 0);
     for (int64_t first = 0; first < count; first += row.length, hx_walk_next(&row)) {
@@ -47,7 +38,7 @@ hx_status hx_plain_reduce(const hx_plain_call *call) {
     hx_walk_start(&results, kept);
     hx_walk_start(&terms, &reduced);
 
-    hx_op step = step_of(node->op);
+    hx_op step = hx_op_combining(node->op);
     int64_t count = hx_shape_count(&reduced), result_count = hx_shape_count(kept);
     for (int64_t first = 0; first < result_count; first += results.length, hx_walk_next(&results)) {
         for (int64_t i = 0; i < results.length; i++) {

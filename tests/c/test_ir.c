@@ -105,6 +105,14 @@ GRAPH_TEST(every_composite_equals_its_expansion) {
     hx_graph_destroy(expanded);
 }
 
+GRAPH_TEST(a_refused_selection_gives_poison_for_both_results) {
+    hx_value *numbers = test_input(t, HX_F32, HX_SHAPE(3)), *out[HX_MAX_RESULTS] = {0};
+    assert_int_equal(hx_emit_node(b, &(hx_node_spec){HX_OP_NONZERO, &numbers, 1}, out), 0);
+    assert_ptr_equal(out[0], &b->poison);
+    assert_ptr_equal(out[1], &b->poison);
+    hx_builder_discard(b);
+}
+
 GRAPH_TEST(poison_can_be_measured_from_its_end) {
     for (int axis = -HX_MAX_RANK; axis < 0; axis++) assert_int_equal(hx_dim(&b->poison, axis), 1);
     hx_add_output(b, test_input(t, HX_F32, HX_SHAPE(2)));
@@ -113,9 +121,13 @@ GRAPH_TEST(poison_can_be_measured_from_its_end) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_builder_folds_reuses_and_drops),  cmocka_unit_test(the_first_failure_sticks),
-        cmocka_unit_test(the_verifier_sees_a_wrong_type),      cmocka_unit_test(an_index_from_the_data_is_checked),
-        cmocka_unit_test(the_interpreter_can_round_as_an_npu), cmocka_unit_test(every_composite_equals_its_expansion),
+        cmocka_unit_test(the_builder_folds_reuses_and_drops),
+        cmocka_unit_test(the_first_failure_sticks),
+        cmocka_unit_test(the_verifier_sees_a_wrong_type),
+        cmocka_unit_test(an_index_from_the_data_is_checked),
+        cmocka_unit_test(the_interpreter_can_round_as_an_npu),
+        cmocka_unit_test(every_composite_equals_its_expansion),
+        cmocka_unit_test(a_refused_selection_gives_poison_for_both_results),
         cmocka_unit_test(poison_can_be_measured_from_its_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

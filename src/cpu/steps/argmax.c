@@ -49,8 +49,7 @@ static bool beats(const argmax_step *step, const void *next, const void *best) {
     return !(step->extreme == HX_OP_MAX ? x <= y : x >= y);
 }
 
-/* The source is [lanes][length], and a unit is a lane. Finds the block that holds its extreme, and searches only that.
- */
+/* The source is [lanes][length], and a unit is a lane. Only the block that holds its extreme is searched. */
 static void search_each_lane(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const argmax_step *step = state;
     const hx_cpu_expression *source = &step->source;

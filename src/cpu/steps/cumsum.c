@@ -69,17 +69,16 @@ static void scan_float_row(hx_op op, float *restrict out, const float *restrict 
         ((total_type *)s.totals)[column] = total;                             \
     }                                                                         \
     break
-#define PAIR(op, dtype) ((int)(op) * HX_DTYPE_COUNT + (int)(dtype))
 
 static void scan_lanes(hx_dtype dtype, scan s) {
     for (int64_t column = 0; column < s.columns; column++) {
-        switch (PAIR(s.op, dtype)) {
-        case PAIR(HX_OP_ADD, HX_F32): SCAN_LANE(float, double, total += x);
-        case PAIR(HX_OP_ADD, HX_F64): SCAN_LANE(double, double, total += x);
-        case PAIR(HX_OP_ADD, HX_I32): SCAN_LANE(uint32_t, uint32_t, total += x);
-        case PAIR(HX_OP_MUL, HX_F32): SCAN_LANE(float, double, total *= x);
-        case PAIR(HX_OP_MIN, HX_F32): SCAN_LANE(float, float, total = x <= total || isnan(x) ? x : total);
-        case PAIR(HX_OP_MAX, HX_F32): SCAN_LANE(float, float, total = x >= total || isnan(x) ? x : total);
+        switch (HX_PAIR(s.op, dtype)) {
+        case HX_PAIR(HX_OP_ADD, HX_F32): SCAN_LANE(float, double, total += x);
+        case HX_PAIR(HX_OP_ADD, HX_F64): SCAN_LANE(double, double, total += x);
+        case HX_PAIR(HX_OP_ADD, HX_I32): SCAN_LANE(uint32_t, uint32_t, total += x);
+        case HX_PAIR(HX_OP_MUL, HX_F32): SCAN_LANE(float, double, total *= x);
+        case HX_PAIR(HX_OP_MIN, HX_F32): SCAN_LANE(float, float, total = x <= total || isnan(x) ? x : total);
+        case HX_PAIR(HX_OP_MAX, HX_F32): SCAN_LANE(float, float, total = x >= total || isnan(x) ? x : total);
         default: SCAN_LANE(uint64_t, uint64_t, total += x);
         }
     }

@@ -66,7 +66,7 @@ HX_PLANS bool hx_cpu_plan_doubling_scan(hx_cpu_draft *draft, hx_cpu_planner *pla
         if (!w.width || hx_node_is_quantized(last)) return false;
         for (int i = 0; i < last->input_count; i++) open_uses -= is_matched(&d, last->in[i]);
         if (w.width >= length && last->out[0]->type.shape.dims[d.axis] == length) break;
-        if (hx_cpu_is_shown(planner, last->out[0])) return false;
+        if (hx_cpu_is_observed(planner, last->out[0])) return false;
         open_uses += last->out[0]->use_count;
         d.windows[d.count++] = w;
     }

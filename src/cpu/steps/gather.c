@@ -12,8 +12,7 @@ typedef struct gather_step {
     hx_cpu_view table;
     hx_cpu_slot out;
     int64_t size, out_stride;
-    int64_t prefetched_bytes; /* of the next outer's part of the table, which is read in an order that no processor
-                                 predicts */
+    int64_t prefetched_bytes; /* of the next outer's part of the table, since picks come in no predictable order */
 } gather_step;
 
 static void run_gather(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
@@ -46,10 +45,7 @@ static void run_gather(const void *state, const hx_cpu_worker *worker, int64_t f
 static bool takes_gather(const hx_node *node) {
     if ((node->op != HX_OP_GATHER && node->op != HX_OP_GATHER_ELEMENTS) || !hx_cpu_has_small_indices(node))
         return false;
-    const hx_quant *quant = node->out[0]->type.quant;
-    bool only_moves =
-        !hx_is_narrow(node->in[0]) && hx_quant_equal(node->in[0]->type.quant, quant) && (!quant || quant->axis < 0);
-    return only_moves || hx_is_coded_lookup(node);
+    return hx_only_moves(node) || hx_is_coded_lookup(node);
 }
 
 static void plan_gather(hx_cpu_planner *planner, const hx_node *node) {

@@ -249,7 +249,7 @@ static bool moves_blocks(const hx_node *node) {
 }
 
 static bool takes_movement(const hx_node *node) {
-    return (node->op == HX_OP_CONCAT || node->op == HX_OP_PAD || moves_blocks(node)) && hx_cpu_only_moves(node);
+    return (node->op == HX_OP_CONCAT || node->op == HX_OP_PAD || moves_blocks(node)) && hx_only_moves(node);
 }
 
 static void plan_movement(hx_cpu_planner *planner, const hx_node *node) {

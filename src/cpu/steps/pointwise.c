@@ -141,7 +141,7 @@ static bool is_closed(const group *g) {
         for (int later = i + 1; later < g->count; later++) {
             for (int k = 0; k < g->nodes[later]->input_count; k++) uses += g->nodes[later]->in[k] == value;
         }
-        if (uses != value->use_count || hx_cpu_is_shown(g->planner, value)) return false;
+        if (uses != value->use_count || hx_cpu_is_observed(g->planner, value)) return false;
     }
     return true;
 }

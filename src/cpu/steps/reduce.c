@@ -151,10 +151,6 @@ static int64_t cut_columns(reduce_step *step) {
     return step->outer * step->pieces * hx_ceil_div(step->inner, step->columns);
 }
 
-static hx_op binary_op_of(hx_op op) {
-    return op == HX_OP_PROD ? HX_OP_MUL : op == HX_OP_AMAX ? HX_OP_MAX : op == HX_OP_AMIN ? HX_OP_MIN : HX_OP_ADD;
-}
-
 /* A product of floats is made in float64, as in the interpreter, so that it does not overflow on the way. */
 static hx_dtype working_dtype(hx_op op, hx_dtype dtype) {
     if (dtype == HX_F32) return op == HX_OP_PROD ? HX_F64 : HX_F32;
@@ -180,7 +176,7 @@ HX_PLANS void hx_cpu_add_reduction(hx_cpu_draft *draft, const hx_node *node) {
     if (last->leaf && last->dtype == HX_BOOL) last->dtype = HX_U8; /* the largest byte is true if any byte is */
     hx_cpu_draft_cast(draft, dtype);
     for (int axes = node->attr.reduce.axes;;) {
-        reduce_step step = {.op = binary_op_of(node->op), .result = dtype};
+        reduce_step step = {.op = hx_op_combining(node->op), .result = dtype};
         const int now = axes_to_reduce_first(draft, axes);
         int order[HX_MAX_RANK];
         hx_type parts = {dtype, draft->shape};

@@ -16,12 +16,10 @@ bool hx_cpu_is_swapped(const hx_cpu_planner *planner, const hx_value *value, con
 
 const hx_value *hx_cpu_swapped_result(const hx_cpu_planner *planner, const hx_value *value, const hx_shape *shape) {
     const hx_node *user = hx_cpu_only_user(planner, value);
-    while (user && user->op == HX_OP_RESHAPE && hx_cpu_only_moves(user)) user = hx_cpu_only_user(planner, user->out[0]);
-    if (!user || user->op != HX_OP_PERMUTE || !hx_cpu_only_moves(user)) return NULL;
-    int64_t dense[HX_MAX_RANK], strides[HX_MAX_RANK] = {0};
-    hx_shape_strides(&user->out[0]->type.shape, dense);
-    for (int axis = 0; axis < hx_rank(user->out[0]); axis++) strides[user->attr.permute.axes[axis]] = dense[axis];
-    return has_swapped_strides(&user->in[0]->type.shape, strides, shape) ? user->out[0] : NULL;
+    while (user && user->op == HX_OP_RESHAPE && hx_only_moves(user)) user = hx_cpu_only_user(planner, user->out[0]);
+    if (!user || user->op != HX_OP_PERMUTE || !hx_only_moves(user)) return NULL;
+    hx_cpu_view view = hx_cpu_view_into(user);
+    return has_swapped_strides(&user->in[0]->type.shape, view.strides, shape) ? user->out[0] : NULL;
 }
 
 void hx_cpu_add_swap(hx_cpu_planner *planner, const hx_shape *shape, hx_cpu_slot from, hx_cpu_slot to,

@@ -14,7 +14,7 @@ const hx_quant *hx_compact_encoding(hx_arena *arena, const hx_type *type) {
     float *units = HX_NEW(arena, float, channels);
     uint8_t *multipliers = HX_NEW(arena, uint8_t, quant->scale_count);
     if (!units || !multipliers) return NULL;
-    if (hx_split_block_scales(quant, channels, units, multipliers)) {
+    if (hx_split_block_scales(quant, channels, 0, units, multipliers)) {
         compact->scales = units;
         compact->multipliers = multipliers;
         compact->channel_blocks = quant->scale_count / channels;

@@ -43,15 +43,6 @@ static hx_form_fn *alternative(hx_op op, int index) {
     return hx_op_has(op, HX_POINTWISE) ? hx_form_full_operands : NULL;
 }
 
-/* Dequantizes an operand. A weight is dequantized here and now, since HTP cannot dequantize with per-channel scales. */
-static hx_value *dequantize(hx_builder *b, hx_value *x) {
-    if (!hx_is_constant(x)) return hx_cast(b, x, HX_F32);
-    void *reals = NULL;
-    hx_value *plain = hx_new_constant(b, (hx_type){HX_F32, x->type.shape}, &reals);
-    if (reals) hx_dequantize_data(&x->type, x->data, reals);
-    return plain;
-}
-
 /* Builds the form as a small graph, and legalizes it. The node's non-constant operands become that graph's inputs, and
  * are listed in `computed`. A quantized node's form runs in float. *out_graph stays NULL if the form does not apply. */
 static hx_status build_form(hx_builder *outer, const hx_node *node, hx_value *const *in, hx_form_fn *form,
@@ -63,7 +54,7 @@ static hx_status build_form(hx_builder *outer, const hx_node *node, hx_value *co
     for (int i = 0; operands && i < node->input_count; i++) {
         if (!hx_is_constant(in[i])) computed[b.inputs.count] = in[i];
         hx_value *operand = hx_is_constant(in[i]) ? hx_copy_constant(&b, in[i]) : hx_add_input(&b, "", in[i]->type);
-        operands[i] = operand->type.quant ? dequantize(&b, operand) : operand;
+        operands[i] = hx_dequantize(&b, operand); /* HTP cannot dequantize a weight with per-channel scales itself */
     }
     hx_value *result = hx_builder_ok(&b) ? form(&b, node, operands) : &b.poison;
     if (!result) {

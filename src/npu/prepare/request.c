@@ -36,22 +36,10 @@ static uint32_t dtype_code(const hx_net_tensor *tensor) {
     return QNN_DTYPE(class, 8 * hx_dtype_size(dtype));
 }
 
-/* Whether each block's scale is 1 to 16 times 1/16 of its channel's largest. If so, and if `steps` is not NULL, writes
- * that step for each channel and the multiplier for each block. */
+/* Whether each block's scale is about 1 to 16 times 1/16 of its channel's largest. If so, and if `steps` is not NULL,
+ * writes that step for each channel and the multiplier for each block. */
 static bool has_stepped_scales(const hx_type *type, float *steps, uint8_t *multipliers) {
-    const hx_quant *quant = type->quant;
-    size_t channel_count = (size_t)type->shape.dims[quant->axis], run_count = quant->scale_count / channel_count;
-    for (size_t channel = 0; channel < channel_count; channel++) {
-        const float *scales = quant->scales + channel * run_count;
-        float step = 0;
-        for (size_t run = 0; run < run_count; run++) step = fmaxf(step, scales[run] / HX_BLOCK_STEPS);
-        for (size_t run = 0; run < run_count; run++) {
-            float ratio = scales[run] / step, whole = roundf(ratio);
-            if (!(whole >= 1 && fabsf(ratio - whole) < 1e-3f)) return false;
-            if (steps) steps[channel] = step, multipliers[channel * run_count + run] = (uint8_t)whole;
-        }
-    }
-    return true;
+    return hx_split_block_scales(type->quant, (size_t)type->shape.dims[0], 1e-3f, steps, multipliers);
 }
 
 static void add_stepped_scales(hx_request_body *body, const hx_type *type, size_t channel_count) {

@@ -3,22 +3,13 @@
 #include "quantize/constants.h"
 #include "quantize/qat/kernels.h"
 
-static hx_value *as_float(hx_builder *b, hx_value *value) {
-    if (!value->type.quant) return value;
-    if (!hx_is_constant(value)) return hx_cast(b, value, HX_F32);
-    void *data;
-    hx_value *reals = hx_new_constant(b, hx_real_type(&value->type), &data);
-    if (data) hx_dequantize_data(&value->type, value->data, data);
-    return reals;
-}
-
 /* Computes the node in float, on its first `count` operands. */
 static void emit_in_float(hx_builder *b, const hx_node *node, hx_value *const *in, int count, hx_value **out) {
     hx_value **reals = (hx_value **)hx_builder_scratch(b, (size_t)count, sizeof *reals);
     const hx_quant **none = (const hx_quant **)hx_builder_scratch(b, (size_t)node->output_count, sizeof *none);
     for (int i = 0; i < node->output_count; i++) out[i] = &b->poison;
     if (!reals || !none) return;
-    for (int i = 0; i < count; i++) reals[i] = as_float(b, in[i]);
+    for (int i = 0; i < count; i++) reals[i] = hx_dequantize(b, in[i]);
     if (!hx_builder_ok(b)) return;
     if (node->opaque && node->opaque->body)
         hx_inline(b, node->opaque->body, reals, out);
@@ -53,7 +44,7 @@ static bool unround_node(hx_builder *b, const hx_node *node, hx_value *const *in
 
 static hx_value *unround_constant(hx_builder *b, const hx_value *old, hx_value *copy, void *user) {
     (void)old, (void)user;
-    return as_float(b, copy);
+    return hx_dequantize(b, copy);
 }
 
 hx_status hx_unrounded_graph(const hx_graph *quantized, hx_graph **out_graph, hx_error *error) {

@@ -90,15 +90,3 @@ bool HX_ENTRY(transform_gradient)(hx_gradient_transform kind, const hx_block *ou
     if (kind == HX_TILE_TO_POINTS) return transform(HX_TILE_TO_POINTS, 4, SIDE, out, from, offset);
     return transform(HX_POINTS_TO_TAPS, SIDE, 3, out, from, offset);
 }
-
-void HX_ENTRY(scale_levels)(float *restrict out, const int8_t *restrict levels, int64_t count, const float *scales,
-                            int64_t first_run, int64_t run) {
-    enum { BLOCK = 32 }; /* -O2 vectorizes only loops of a known length */
-    for (int64_t done = 0, end = first_run; done < count; end += run) {
-        const float scale = *scales++;
-        const int64_t stop = HX_MIN(end, count);
-        for (; done + BLOCK <= stop; done += BLOCK)
-            for (int i = 0; i < BLOCK; i++) out[done + i] = (float)levels[done + i] * scale;
-        for (; done < stop; done++) out[done] = (float)levels[done] * scale;
-    }
-}

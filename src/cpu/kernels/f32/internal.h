@@ -15,19 +15,21 @@
 #define HX_DECLARE_ENTRY(name) __typeof__(*hx_float_kernels_portable.name) HX_ENTRY(name);
 /* clang-format off */
 #define HX_ENTRIES(X) \
-    X(sum_products) X(route_maxima) X(transform_gradient) X(scale_levels) \
-    X(multiply) X(multiply_by_rows) X(multiply_by_columns) X(trim_below) X(map_unary) X(map_binary) \
-    X(copy) X(transpose) X(window_row) X(softmax) X(normalize) X(reduce_rows) X(reduce_columns) \
-    X(map_typed) X(reduce_typed_rows) X(softmax_columns) X(standardize) \
-    X(fourier) X(winograd_input) X(winograd_multiply) X(winograd_output) X(rotate) X(softmax_down) \
-    X(multiply_small) X(multiply_planes) X(copy_spaced) \
-    X(widen) X(multiply_narrow_row)
+    X(multiply) X(widen) X(multiply_lone_row) X(multiply_by_rows) X(multiply_by_columns) X(trim_below) \
+    X(map_unary) X(map_binary) X(rotate) X(map_typed) X(reduce_typed_rows) X(copy) X(transpose) X(window_row) \
+    X(softmax) X(softmax_down) X(softmax_columns) X(normalize) X(standardize) X(reduce_rows) X(sum_columns) \
+    X(fourier) X(multiply_small) X(multiply_planes) X(copy_spaced) X(winograd_input) X(winograd_multiply) \
+    X(winograd_output) X(sum_products) X(route_maxima) X(transform_gradient) X(scale_levels)
 /* clang-format on */
 HX_ENTRIES(HX_DECLARE_ENTRY)
 
 HX_INLINE hx_floats hx_within(hx_floats v, hx_bounds bounds) {
     return hx_limit(v, hx_splat(bounds.lowest), hx_splat(bounds.highest));
 }
+
+/* The minimum and maximum of two floats, which pass NaN on. */
+#define HX_LESSER(x, y) ((((x) < (y)) | ((x) != (x))) ? (x) : (y))
+#define HX_GREATER(x, y) ((((x) > (y)) | ((x) != (x))) ? (x) : (y))
 
 /* Eight bytes that hold copies of an element. */
 HX_INLINE uint64_t hx_repeated(const void *element, size_t size) {

@@ -116,10 +116,10 @@ typedef struct hx_float_kernels {
     int tile_rows;                           /* the rows that `multiply` computes at once for such a panel */
     const struct hx_index_kernels *indexing; /* see indexing.h */
     void (*multiply)(const hx_product *product);
-    /* For 16-bit panels. `widen` converts whole vectors. The other multiplies one contiguous row by any number of
-     * panels of the greatest width, at a depth of at most HX_MOST_FLOAT_TERMS. */
-    void (*widen)(float *to, const uint16_t *from, int64_t count, hx_dtype dtype);
-    void (*multiply_narrow_row)(const hx_product *product, const uint16_t *panels, hx_dtype dtype);
+    void (*widen)(float *to, const uint16_t *from, int64_t count, hx_dtype dtype); /* takes only whole vectors */
+    /* Multiplies one contiguous row by any number of panels of the greatest width, at a depth of at most
+     * HX_MOST_FLOAT_TERMS. The panels are float32, float16 or bfloat16. */
+    void (*multiply_lone_row)(const hx_product *product, const uint16_t *panels, hx_dtype dtype);
     void (*multiply_by_rows)(const hx_thin_product *product);    /* out = left * right transposed */
     void (*multiply_by_columns)(const hx_thin_product *product); /* out = left * right */
     /* The length of the row after dropping the trailing elements that are at most `bound`. */
@@ -148,8 +148,8 @@ typedef struct hx_float_kernels {
     void (*softmax_columns)(const hx_block *out, const hx_source_block *in, bool takes_log);
     void (*normalize)(const hx_norm_rows *rows);
     void (*standardize)(const hx_standard_scores *scores);
-    void (*reduce_rows)(const hx_reduction *reduction);    /* one result for each row */
-    void (*reduce_columns)(const hx_reduction *reduction); /* one for each column */
+    void (*reduce_rows)(const hx_reduction *reduction); /* one result for each row */
+    void (*sum_columns)(const hx_reduction *sum);       /* one SUM for each column, whose terms are added one by one */
     void (*fourier)(const hx_fourier_rows *rows);
 
     void (*multiply_small)(const hx_small_products *products);

@@ -26,8 +26,7 @@ HX_INLINE void start_sums(tile_sums sums, const hx_product *p, int rows, int vec
     }
 }
 
-/* A partial last vector goes through `edge` in a plain loop. Unrolled for every size of tile, it would double the code.
- */
+/* A partial last vector goes through `edge` in a plain loop. Unrolling that for every tile would double the code. */
 HX_INLINE void add_addend(tile_sums sums, const hx_product *p, int64_t row, int rows, int vectors) {
     const float *addend = p->addend.data + row * p->addend.stride, *last = addend + (vectors - 1) * HX_LANES;
     const int64_t stride = p->addend.stride, lanes = lanes_in(vectors - 1, vectors, p->out.columns);

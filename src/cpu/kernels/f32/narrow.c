@@ -1,4 +1,4 @@
-/* Panels of weights that are kept as float16 or bfloat16, and the product of one row with panels of any dtype. */
+/* Widens weights that are kept in 16 bits or as integers, and multiplies one row by panels of 16 or 32 bits. */
 #include "cpu/kernels/f32/internal.h"
 
 enum { STREAMS = 4, STREAM_DISTANCE = 1024, PANEL_COLUMNS = HX_PANEL_VECTORS * HX_LANES };
@@ -64,11 +64,23 @@ HX_INLINE void multiply_row(const hx_product *product, const uint16_t *panels, h
     }
 }
 
-void HX_ENTRY(multiply_narrow_row)(const hx_product *product, const uint16_t *panels, hx_dtype dtype) {
+void HX_ENTRY(multiply_lone_row)(const hx_product *product, const uint16_t *panels, hx_dtype dtype) {
     if (dtype == HX_F32)
         multiply_row(product, panels, HX_F32);
     else if (dtype == HX_F16)
         multiply_row(product, panels, HX_F16);
     else
         multiply_row(product, panels, HX_BF16);
+}
+
+void HX_ENTRY(scale_levels)(float *restrict out, const int8_t *restrict levels, int64_t count, const float *scales,
+                            int64_t first_run, int64_t run) {
+    enum { BLOCK = 32 }; /* -O2 vectorizes only loops of a known length */
+    for (int64_t done = 0, end = first_run; done < count; end += run) {
+        const float scale = *scales++;
+        const int64_t stop = HX_MIN(end, count);
+        for (; done + BLOCK <= stop; done += BLOCK)
+            for (int i = 0; i < BLOCK; i++) out[done + i] = (float)levels[done + i] * scale;
+        for (; done < stop; done++) out[done] = (float)levels[done] * scale;
+    }
 }

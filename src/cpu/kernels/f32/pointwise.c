@@ -109,3 +109,20 @@ void HX_ENTRY(map_unary)(hx_op op, const hx_attr *attr, const hx_block *out, con
 void HX_ENTRY(map_binary)(hx_op op, const hx_block *out, const hx_source_block *x, const hx_source_block *y) {
     map_block(op, (map_attr){0}, out, x, y);
 }
+
+void HX_ENTRY(rotate)(const hx_block *result, const hx_source_block *in, const hx_source_block *cosines,
+                      const hx_source_block *sines) {
+    const hx_block out = *result;
+    const int64_t half = out.columns / 2;
+    for (int64_t row = 0; row < out.rows; row++) {
+        const float *x = in->data + row * in->stride, *cos = cosines->data + row * cosines->stride,
+                    *sin = sines->data + row * sines->stride;
+        float *to = out.data + row * out.stride;
+        for (int64_t at = 0, later = half, left = half; left > 0; at += HX_LANES, later += HX_LANES, left -= HX_LANES) {
+            const hx_floats a = hx_load_up_to(x + at, left), b = hx_load_up_to(x + later, left);
+            hx_store_up_to(to + at, a * hx_load_up_to(cos + at, left) - b * hx_load_up_to(sin + at, left), left);
+            hx_store_up_to(to + later, b * hx_load_up_to(cos + later, left) + a * hx_load_up_to(sin + later, left),
+                           left);
+        }
+    }
+}

@@ -299,42 +299,26 @@ void HX_ENTRY(reduce_rows)(const hx_reduction *reduction) {
     }
 }
 
-/* Reduces up to RUN_LENGTH rows and combines the result with `out`, which holds the result for the earlier rows. */
-HX_INLINE void reduce_run(const hx_reduction *r, int64_t first_row, int64_t column, int vectors, int64_t left) {
-    const bool is_sum = r->op == HX_OP_SUM;
-    const float sign = sign_of(r->op);
-    const int64_t end_row = HX_MIN(first_row + RUN_LENGTH, r->rows);
+HX_INLINE void sum_down(const hx_reduction *r, int64_t column, int vectors, int64_t left) {
     hx_floats totals[COLUMN_VECTORS], centers[COLUMN_VECTORS];
     HX_UNROLL for (int v = 0; v < vectors; v++) {
-        totals[v] = hx_splat(is_sum ? 0 : -INFINITY);
+        totals[v] = hx_zeros();
         centers[v] = r->centers ? hx_load_up_to(r->centers + column + v * HX_LANES, left) : hx_zeros();
     }
-    for (int64_t row = first_row; row < end_row; row++) {
+    for (int64_t row = 0; row < r->rows; row++) {
         HX_UNROLL for (int v = 0; v < vectors; v++) {
             hx_floats x = hx_load_up_to(r->in.data + row * r->in.stride + column + v * HX_LANES, left);
-            if (r->centers)
-                totals[v] = hx_fma(x - centers[v], x - centers[v], totals[v]);
-            else
-                totals[v] = is_sum ? totals[v] + x : hx_maximum(totals[v], x * sign);
+            totals[v] = r->centers ? add_term(totals[v], x - centers[v], true) : totals[v] + x;
         }
     }
-    HX_UNROLL for (int v = 0; v < vectors; v++) {
-        float *out = r->out + column + v * HX_LANES;
-        if (first_row > 0) {
-            hx_floats before = hx_load_up_to(out, left);
-            totals[v] = is_sum ? totals[v] + before : hx_maximum(totals[v], before);
-        }
-        hx_store_up_to(out, end_row == r->rows ? totals[v] * (sign * r->scale) : totals[v], left);
-    }
+    HX_UNROLL for (int v = 0; v < vectors; v++)
+        hx_store_up_to(r->out + column + v * HX_LANES, totals[v] * r->scale, left);
 }
 
-void HX_ENTRY(reduce_columns)(const hx_reduction *reduction) {
+void HX_ENTRY(sum_columns)(const hx_reduction *reduction) {
     const hx_reduction r = *reduction;
-    for (int64_t row = 0; row < r.rows; row += RUN_LENGTH) {
-        int64_t column = 0;
-        for (; column + COLUMN_VECTORS * HX_LANES <= r.columns; column += COLUMN_VECTORS * HX_LANES) {
-            reduce_run(&r, row, column, COLUMN_VECTORS, HX_LANES);
-        }
-        for (; column < r.columns; column += HX_LANES) reduce_run(&r, row, column, 1, r.columns - column);
-    }
+    int64_t column = 0;
+    for (; column + COLUMN_VECTORS * HX_LANES <= r.columns; column += COLUMN_VECTORS * HX_LANES)
+        sum_down(&r, column, COLUMN_VECTORS, HX_LANES);
+    for (; column < r.columns; column += HX_LANES) sum_down(&r, column, 1, r.columns - column);
 }

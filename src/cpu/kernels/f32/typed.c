@@ -1,4 +1,4 @@
-/* Pointwise ops, casts and row reductions in any dtype. Most are plain loops of a fixed length, which the compiler
+/* Pointwise ops and casts in any dtype. Most are plain loops of a fixed length, which the compiler
  * vectorizes. Integer arithmetic is unsigned, so that it wraps. */
 #include "cpu/kernels/f32/typed.h"
 
@@ -51,7 +51,6 @@ HX_INLINE bool advance(loop *l, size_t step, size_t result_size, size_t first_si
 #define BINARY(result, type, formula) \
     LOOP(result, type, type, formula, const type x = OPERAND(type, 0)[k], y = OPERAND(type, 1)[k])
 
-#define PAIR(first, second) ((int)(first) * HX_DTYPE_COUNT + (int)(second))
 /* Keeps a function of many loops apart from code that makes calls, so that it saves no registers and stays small. */
 #define APART static __attribute__((noinline))
 
@@ -88,42 +87,42 @@ static void truncate_floats(hx_dtype to, loop l) {
 
 APART void cast(hx_dtype from, hx_dtype to, const loop *given) {
     loop l = *given;
-    switch (PAIR(from, to == HX_I8 ? HX_U8 : to == HX_U16 ? HX_I16 : to)) {
-    case PAIR(HX_F32, HX_F16):
+    switch (HX_PAIR(from, to == HX_I8 ? HX_U8 : to == HX_U16 ? HX_I16 : to)) {
+    case HX_PAIR(HX_F32, HX_F16):
         do hx_store_f16((uint16_t *)l.out, hx_load(OPERAND(float, 0)));
         while (advance(&l, HX_LANES, sizeof(uint16_t), sizeof(float), 0));
         break;
-    case PAIR(HX_F16, HX_F32):
+    case HX_PAIR(HX_F16, HX_F32):
         do hx_store((float *)l.out, hx_load_f16(OPERAND(uint16_t, 0)));
         while (advance(&l, HX_LANES, sizeof(float), sizeof(uint16_t), 0));
         break;
-    case PAIR(HX_F32, HX_BF16): UNARY(uint16_t, uint32_t, to_bfloat16(x));
-    case PAIR(HX_BF16, HX_F32): UNARY(uint32_t, uint16_t, (uint32_t)x << 16);
-    case PAIR(HX_F32, HX_BOOL): UNARY(uint8_t, float, x != 0);
-    case PAIR(HX_F32, HX_F64): UNARY(double, float, x);
-    case PAIR(HX_F64, HX_F32): UNARY(float, double, x);
-    case PAIR(HX_F64, HX_BOOL): UNARY(uint8_t, double, x != 0);
-    case PAIR(HX_F64, HX_I64): UNARY(int64_t, double, to_int64(x));
-    case PAIR(HX_BOOL, HX_U8):
-    case PAIR(HX_U8, HX_BOOL): UNARY(uint8_t, uint8_t, x != 0);
-    case PAIR(HX_BOOL, HX_F32): UNARY(float, uint8_t, (uint8_t)HX_MIN(x, 1));
-    case PAIR(HX_BOOL, HX_I32): UNARY(int32_t, uint8_t, (uint8_t)HX_MIN(x, 1));
-    case PAIR(HX_BOOL, HX_I64): UNARY(int64_t, uint8_t, (uint8_t)HX_MIN(x, 1));
-    case PAIR(HX_U8, HX_F32): UNARY(float, uint8_t, x);
-    case PAIR(HX_U8, HX_I32): UNARY(int32_t, uint8_t, x);
-    case PAIR(HX_I8, HX_I32): UNARY(int32_t, int8_t, x);
-    case PAIR(HX_I16, HX_I32): UNARY(int32_t, int16_t, x);
-    case PAIR(HX_U16, HX_I32): UNARY(int32_t, uint16_t, x);
-    case PAIR(HX_I32, HX_BOOL): UNARY(uint8_t, int32_t, x != 0);
-    case PAIR(HX_I32, HX_U8): UNARY(uint8_t, int32_t, x);
-    case PAIR(HX_I32, HX_I16): UNARY(uint16_t, int32_t, x);
-    case PAIR(HX_I32, HX_I64): UNARY(int64_t, int32_t, x);
-    case PAIR(HX_I32, HX_F32): UNARY(float, int32_t, x);
-    case PAIR(HX_I32, HX_F64): UNARY(double, int32_t, x);
-    case PAIR(HX_I64, HX_BOOL): UNARY(uint8_t, int64_t, x != 0);
-    case PAIR(HX_I64, HX_I32): UNARY(uint32_t, int64_t, x);
-    case PAIR(HX_I64, HX_F32): UNARY(float, int64_t, to_double(x));
-    case PAIR(HX_I64, HX_F64): UNARY(double, int64_t, to_double(x));
+    case HX_PAIR(HX_F32, HX_BF16): UNARY(uint16_t, uint32_t, to_bfloat16(x));
+    case HX_PAIR(HX_BF16, HX_F32): UNARY(uint32_t, uint16_t, (uint32_t)x << 16);
+    case HX_PAIR(HX_F32, HX_BOOL): UNARY(uint8_t, float, x != 0);
+    case HX_PAIR(HX_F32, HX_F64): UNARY(double, float, x);
+    case HX_PAIR(HX_F64, HX_F32): UNARY(float, double, x);
+    case HX_PAIR(HX_F64, HX_BOOL): UNARY(uint8_t, double, x != 0);
+    case HX_PAIR(HX_F64, HX_I64): UNARY(int64_t, double, to_int64(x));
+    case HX_PAIR(HX_BOOL, HX_U8):
+    case HX_PAIR(HX_U8, HX_BOOL): UNARY(uint8_t, uint8_t, x != 0);
+    case HX_PAIR(HX_BOOL, HX_F32): UNARY(float, uint8_t, (uint8_t)HX_MIN(x, 1));
+    case HX_PAIR(HX_BOOL, HX_I32): UNARY(int32_t, uint8_t, (uint8_t)HX_MIN(x, 1));
+    case HX_PAIR(HX_BOOL, HX_I64): UNARY(int64_t, uint8_t, (uint8_t)HX_MIN(x, 1));
+    case HX_PAIR(HX_U8, HX_F32): UNARY(float, uint8_t, x);
+    case HX_PAIR(HX_U8, HX_I32): UNARY(int32_t, uint8_t, x);
+    case HX_PAIR(HX_I8, HX_I32): UNARY(int32_t, int8_t, x);
+    case HX_PAIR(HX_I16, HX_I32): UNARY(int32_t, int16_t, x);
+    case HX_PAIR(HX_U16, HX_I32): UNARY(int32_t, uint16_t, x);
+    case HX_PAIR(HX_I32, HX_BOOL): UNARY(uint8_t, int32_t, x != 0);
+    case HX_PAIR(HX_I32, HX_U8): UNARY(uint8_t, int32_t, x);
+    case HX_PAIR(HX_I32, HX_I16): UNARY(uint16_t, int32_t, x);
+    case HX_PAIR(HX_I32, HX_I64): UNARY(int64_t, int32_t, x);
+    case HX_PAIR(HX_I32, HX_F32): UNARY(float, int32_t, x);
+    case HX_PAIR(HX_I32, HX_F64): UNARY(double, int32_t, x);
+    case HX_PAIR(HX_I64, HX_BOOL): UNARY(uint8_t, int64_t, x != 0);
+    case HX_PAIR(HX_I64, HX_I32): UNARY(uint32_t, int64_t, x);
+    case HX_PAIR(HX_I64, HX_F32): UNARY(float, int64_t, to_double(x));
+    case HX_PAIR(HX_I64, HX_F64): UNARY(double, int64_t, to_double(x));
     default: break;
     }
 }
@@ -206,21 +205,17 @@ static void compute_one_by_one(const struct hx_typed_map *map, loop l) {
     } while (advance(&l, 1, sizeof(int64_t), sizeof(int64_t), sizeof(int64_t)));
 }
 
-#define ORDERED_CASES(dtype, type)                             \
-    case PAIR(HX_OP_LT, dtype): BINARY(uint8_t, type, x < y);  \
-    case PAIR(HX_OP_LE, dtype): BINARY(uint8_t, type, x <= y); \
-    case PAIR(HX_OP_EQ, dtype): BINARY(uint8_t, type, x == y)
+#define ORDERED_CASES(dtype, type)                                \
+    case HX_PAIR(HX_OP_LT, dtype): BINARY(uint8_t, type, x < y);  \
+    case HX_PAIR(HX_OP_LE, dtype): BINARY(uint8_t, type, x <= y); \
+    case HX_PAIR(HX_OP_EQ, dtype): BINARY(uint8_t, type, x == y)
 
-#define INTEGER_CASES(dtype, type, unsigned_type)                                  \
-    case PAIR(HX_OP_ADD, dtype): BINARY(unsigned_type, unsigned_type, x + y);      \
-    case PAIR(HX_OP_SUB, dtype): BINARY(unsigned_type, unsigned_type, x - y);      \
-    case PAIR(HX_OP_MUL, dtype): BINARY(unsigned_type, unsigned_type, 1U * x * y); \
-    case PAIR(HX_OP_MIN, dtype): BINARY(type, type, HX_MIN(x, y));                 \
-    case PAIR(HX_OP_MAX, dtype): BINARY(type, type, HX_MAX(x, y)); ORDERED_CASES(dtype, type)
-
-/* These pass NaN on. */
-#define LESSER(x, y) ((((x) < (y)) | ((x) != (x))) ? (x) : (y))
-#define GREATER(x, y) ((((x) > (y)) | ((x) != (x))) ? (x) : (y))
+#define INTEGER_CASES(dtype, type, unsigned_type)                                     \
+    case HX_PAIR(HX_OP_ADD, dtype): BINARY(unsigned_type, unsigned_type, x + y);      \
+    case HX_PAIR(HX_OP_SUB, dtype): BINARY(unsigned_type, unsigned_type, x - y);      \
+    case HX_PAIR(HX_OP_MUL, dtype): BINARY(unsigned_type, unsigned_type, 1U * x * y); \
+    case HX_PAIR(HX_OP_MIN, dtype): BINARY(type, type, HX_MIN(x, y));                 \
+    case HX_PAIR(HX_OP_MAX, dtype): BINARY(type, type, HX_MAX(x, y)); ORDERED_CASES(dtype, type)
 
 /* False if the op has no loop here. */
 APART bool compute(const struct hx_typed_map *map, const loop *given) {
@@ -231,37 +226,37 @@ APART bool compute(const struct hx_typed_map *map, const loop *given) {
     /* A bitwise op treats each byte alike, so one loop serves all the integers. */
     const bool is_bitwise = map->op == HX_OP_BIT_AND || map->op == HX_OP_BIT_OR || map->op == HX_OP_BIT_XOR;
     const bool takes_bytes = map->from == HX_I8 || (is_bitwise && map->from != HX_BOOL);
-    switch (PAIR(map->op, takes_bytes ? HX_U8 : map->from == HX_U16 ? HX_I16 : map->from)) {
+    switch (HX_PAIR(map->op, takes_bytes ? HX_U8 : map->from == HX_U16 ? HX_I16 : map->from)) {
         INTEGER_CASES(HX_U8, uint8_t, uint8_t);
         INTEGER_CASES(HX_I16, int16_t, uint16_t);
         INTEGER_CASES(HX_I32, int32_t, uint32_t);
         INTEGER_CASES(HX_I64, int64_t, uint64_t);
         ORDERED_CASES(HX_F32, float);
         ORDERED_CASES(HX_F64, double);
-    case PAIR(HX_OP_BIT_AND, HX_U8): BINARY(uint8_t, uint8_t, x &y);
-    case PAIR(HX_OP_BIT_OR, HX_U8): BINARY(uint8_t, uint8_t, x | y);
-    case PAIR(HX_OP_BIT_XOR, HX_U8): BINARY(uint8_t, uint8_t, x ^ y);
-    case PAIR(HX_OP_ABS, HX_I32): UNARY(uint32_t, int32_t, x < 0 ? 0 - (uint32_t)x : (uint32_t)x);
-    case PAIR(HX_OP_ABS, HX_I64): UNARY(uint64_t, int64_t, x < 0 ? 0 - (uint64_t)x : (uint64_t)x);
-    case PAIR(HX_OP_MIN, HX_BOOL):
-    case PAIR(HX_OP_BIT_AND, HX_BOOL): BINARY(uint8_t, uint8_t, (x != 0) & (y != 0));
-    case PAIR(HX_OP_MAX, HX_BOOL):
-    case PAIR(HX_OP_BIT_OR, HX_BOOL): BINARY(uint8_t, uint8_t, (x | y) != 0);
-    case PAIR(HX_OP_BIT_XOR, HX_BOOL):
-    case PAIR(HX_OP_EQ, HX_BOOL): BINARY(uint8_t, uint8_t, (x != 0) ^ (y != 0) ^ is_equality);
-    case PAIR(HX_OP_LT, HX_BOOL): BINARY(uint8_t, uint8_t, (x == 0) & (y != 0));
-    case PAIR(HX_OP_LE, HX_BOOL): BINARY(uint8_t, uint8_t, (x == 0) | (y != 0));
-    case PAIR(HX_OP_ABS, HX_F64): UNARY(double, double, fabs(x));
-    case PAIR(HX_OP_SQRT, HX_F64): UNARY(double, double, sqrt(x));
-    case PAIR(HX_OP_CLAMP, HX_F64):
+    case HX_PAIR(HX_OP_BIT_AND, HX_U8): BINARY(uint8_t, uint8_t, x &y);
+    case HX_PAIR(HX_OP_BIT_OR, HX_U8): BINARY(uint8_t, uint8_t, x | y);
+    case HX_PAIR(HX_OP_BIT_XOR, HX_U8): BINARY(uint8_t, uint8_t, x ^ y);
+    case HX_PAIR(HX_OP_ABS, HX_I32): UNARY(uint32_t, int32_t, x < 0 ? 0 - (uint32_t)x : (uint32_t)x);
+    case HX_PAIR(HX_OP_ABS, HX_I64): UNARY(uint64_t, int64_t, x < 0 ? 0 - (uint64_t)x : (uint64_t)x);
+    case HX_PAIR(HX_OP_MIN, HX_BOOL):
+    case HX_PAIR(HX_OP_BIT_AND, HX_BOOL): BINARY(uint8_t, uint8_t, (x != 0) & (y != 0));
+    case HX_PAIR(HX_OP_MAX, HX_BOOL):
+    case HX_PAIR(HX_OP_BIT_OR, HX_BOOL): BINARY(uint8_t, uint8_t, (x | y) != 0);
+    case HX_PAIR(HX_OP_BIT_XOR, HX_BOOL):
+    case HX_PAIR(HX_OP_EQ, HX_BOOL): BINARY(uint8_t, uint8_t, (x != 0) ^ (y != 0) ^ is_equality);
+    case HX_PAIR(HX_OP_LT, HX_BOOL): BINARY(uint8_t, uint8_t, (x == 0) & (y != 0));
+    case HX_PAIR(HX_OP_LE, HX_BOOL): BINARY(uint8_t, uint8_t, (x == 0) | (y != 0));
+    case HX_PAIR(HX_OP_ABS, HX_F64): UNARY(double, double, fabs(x));
+    case HX_PAIR(HX_OP_SQRT, HX_F64): UNARY(double, double, sqrt(x));
+    case HX_PAIR(HX_OP_CLAMP, HX_F64):
         LOOP(double, double, double, y > highest ? highest : y, const double x = OPERAND(double, 0)[k],
              y = x < lowest ? lowest : x);
-    case PAIR(HX_OP_ADD, HX_F64): BINARY(double, double, x + y);
-    case PAIR(HX_OP_SUB, HX_F64): BINARY(double, double, x - y);
-    case PAIR(HX_OP_MUL, HX_F64): BINARY(double, double, x *y);
-    case PAIR(HX_OP_DIV, HX_F64): BINARY(double, double, x / y);
-    case PAIR(HX_OP_MIN, HX_F64): BINARY(double, double, LESSER(x, y));
-    case PAIR(HX_OP_MAX, HX_F64): BINARY(double, double, GREATER(x, y));
+    case HX_PAIR(HX_OP_ADD, HX_F64): BINARY(double, double, x + y);
+    case HX_PAIR(HX_OP_SUB, HX_F64): BINARY(double, double, x - y);
+    case HX_PAIR(HX_OP_MUL, HX_F64): BINARY(double, double, x *y);
+    case HX_PAIR(HX_OP_DIV, HX_F64): BINARY(double, double, x / y);
+    case HX_PAIR(HX_OP_MIN, HX_F64): BINARY(double, double, HX_LESSER(x, y));
+    case HX_PAIR(HX_OP_MAX, HX_F64): BINARY(double, double, HX_GREATER(x, y));
     default: return false;
     }
     return true;
@@ -318,72 +313,4 @@ void HX_ENTRY(map_typed)(const struct hx_typed_map *map) {
     if (!left) return;
     run_loop(map, result_size, &tail);
     memcpy(body.end, &result, left * result_size);
-}
-
-/* The loop of a fixed length is vectorized. */
-#define REDUCE(type, start, formula)                                             \
-    {                                                                            \
-        const type *x = row;                                                     \
-        const int length = sizeof(type) == 1 ? 4 * CHUNK : 8 * STEP(type, type); \
-        type total = start;                                                      \
-        for (; count >= length; count -= length, x += length) {                  \
-            type part = start;                                                   \
-            for (int k = 0; k < length; k++) part = formula(part, x[k]);         \
-            total = formula(total, part);                                        \
-        }                                                                        \
-        for (; count > 0; count--, x++) total = formula(total, *x);              \
-        *(type *)out = total;                                                    \
-    }                                                                            \
-    break
-#define PLUS(x, y) ((x) + (y))
-
-HX_INLINE double accumulate_doubles(const double *x, int64_t count, bool is_product) {
-    typedef double doubles __attribute__((vector_size(CHUNK), aligned(sizeof(double))));
-    enum { LANES = CHUNK / sizeof(double), VECTORS = 4 };
-    doubles parts[VECTORS];
-    HX_UNROLL for (int v = 0; v < VECTORS; v++) parts[v] = (doubles){0} + (double)is_product;
-    for (; count >= VECTORS * LANES; count -= VECTORS * LANES, x += VECTORS * LANES) {
-        HX_UNROLL for (int v = 0; v < VECTORS; v++) {
-            const doubles next = *(const doubles *)(x + v * LANES);
-            parts[v] = is_product ? parts[v] * next : parts[v] + next;
-        }
-    }
-    HX_UNROLL for (int v = 1; v < VECTORS; v++) parts[0] = is_product ? parts[0] * parts[v] : parts[0] + parts[v];
-    double total = parts[0][0];
-    HX_UNROLL for (int k = 1; k < LANES; k++) total = is_product ? total * parts[0][k] : total + parts[0][k];
-    for (; count > 0; count--, x++) total = is_product ? total * *x : total + *x;
-    return total;
-}
-
-APART void reduce_row(hx_op op, hx_dtype dtype, void *out, const void *row, int64_t count) {
-    switch (PAIR(op, dtype)) {
-    case PAIR(HX_OP_MIN, HX_U8): REDUCE(uint8_t, UINT8_MAX, HX_MIN);
-    case PAIR(HX_OP_MAX, HX_U8): REDUCE(uint8_t, 0, HX_MAX);
-    case PAIR(HX_OP_ADD, HX_I32): REDUCE(uint32_t, 0, PLUS);
-    case PAIR(HX_OP_MIN, HX_I32): REDUCE(int32_t, INT32_MAX, HX_MIN);
-    case PAIR(HX_OP_MAX, HX_I32): REDUCE(int32_t, INT32_MIN, HX_MAX);
-    case PAIR(HX_OP_ADD, HX_I64): REDUCE(uint64_t, 0, PLUS);
-    case PAIR(HX_OP_MIN, HX_I64): REDUCE(int64_t, INT64_MAX, HX_MIN);
-    case PAIR(HX_OP_MAX, HX_I64): REDUCE(int64_t, INT64_MIN, HX_MAX);
-    case PAIR(HX_OP_ADD, HX_F64): *(double *)out = accumulate_doubles(row, count, false); break;
-    case PAIR(HX_OP_MUL, HX_F64): *(double *)out = accumulate_doubles(row, count, true); break;
-    default: {
-        const double *x = row;
-        double total = x[0];
-        for (int64_t i = 1; i < count; i++) total = op == HX_OP_MIN ? LESSER(total, x[i]) : GREATER(total, x[i]);
-        *(double *)out = total;
-    }
-    }
-}
-
-void HX_ENTRY(reduce_typed_rows)(const struct hx_typed_rows *r) {
-    if (r->dtype == HX_F32) {
-        const hx_op op = r->op == HX_OP_ADD ? HX_OP_SUM : r->op == HX_OP_MIN ? HX_OP_AMIN : HX_OP_AMAX;
-        HX_ENTRY(reduce_rows)(&(hx_reduction){op, {r->in, r->columns}, r->rows, r->columns, NULL, 1, r->out});
-        return;
-    }
-    const int64_t size = (int64_t)hx_dtype_size(r->dtype);
-    for (int64_t row = 0; row < r->rows; row++)
-        reduce_row(r->op, r->dtype, (char *)r->out + row * size, (const char *)r->in + row * r->columns * size,
-                   r->columns);
 }

@@ -5,6 +5,8 @@
 #include "ir/op.h"
 
 #define HX_MAX_OPERANDS 3
+/* One number to switch on, for an op and a dtype, or for two dtypes. */
+#define HX_PAIR(first, dtype) ((int)(first) * HX_DTYPE_COUNT + (int)(dtype))
 
 typedef struct hx_operand {
     const void *data;

@@ -2,8 +2,8 @@
  * a part is one int32 lane of each row, and one vector of weights for each HX_LANES columns.
  *
  * Each kind of instruction set below defines:
- *   HX_KEEPS_NIBBLES                     1 if 4-bit weights multiply faster than bytes, as they can be summed in 16
- * bits HX_WIDENS_BYTES                      1 if 8-bit weights are widened to 16 bits, and multiply rows of 16 bits
+ *   HX_KEEPS_NIBBLES                     1 if 4-bit weights are summed in 16 bits, and so multiply faster than bytes
+ *   HX_WIDENS_BYTES                      1 if 8-bit weights are widened to 16 bits, and multiply rows of 16 bits
  *   hx_block_sums                        the sums of one row and one vector of columns
  *   hx_start_sums(nibbles, row)
  *   hx_add_part(nibbles, sums, weights, row, part)   for all the vectors of a panel

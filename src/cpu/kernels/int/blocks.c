@@ -218,8 +218,8 @@ typedef struct unpacked_block {
     const float *scales; /* or NULL */
 } unpacked_block;
 
-/* Turns biased nibbles into the bytes weight * multiplier, which fit since no multiplier is over 16. No byte carries.
- */
+/* Turns biased nibbles into the bytes weight * multiplier, which fit since no multiplier is over 16. No byte carries
+ * into the next. */
 HX_INLINE hx_u8s multiplied(hx_u8s nibbles, hx_ints multipliers) {
     hx_bits m = (hx_bits)multipliers;
     return hx_centre((hx_u8s)((hx_bits)nibbles * m + (128 - HX_NIBBLE_BIAS * m) * 0x01010101U));

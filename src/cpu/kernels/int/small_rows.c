@@ -88,8 +88,7 @@ static bool split_run(splitter *s, const uint8_t *x, int64_t at, int64_t count) 
 }
 
 /* Gives up when the outliers would cost more than is saved: `saved_cycles` for each step of a row and each panel. A
- * quarter of that allowance is there from the start, and the rest grows with the rows, so bad rows are noticed early.
- */
+ * quarter of that allowance is there from the start, and the rest grows with the rows, to notice bad rows early. */
 static bool split_rows(splitter *s, int64_t panels, int64_t saved_cycles, struct hx_outlier *outliers) {
     const hx_byte_rows *r = &s->rows;
     const int64_t allowed =

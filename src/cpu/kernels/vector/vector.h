@@ -28,8 +28,7 @@
 #define HX_UNROLL _Pragma("GCC unroll 32")
 #endif
 
-/* Promises that a loop's iterations do not depend on each other, so that it is vectorized although pointers may alias.
- */
+/* Promises that a loop's iterations are independent, so that it is vectorized although pointers may alias. */
 #if defined(__clang__)
 #define HX_INDEPENDENT _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
 #else

@@ -86,8 +86,8 @@ static void attend(const attention_step *step, const hx_cpu_worker *worker, int6
     hx_block out = {hx_head_row(worker, &step->in.out, batch, head, first), step->in.out.strides[2], rows,
                     step->values.columns};
     hx_source_block queries = {hx_head_row(worker, &step->in.query, batch, head, first), step->in.query.strides[2]};
-    hx_cpu_panels whole_keys =
-        step->keys; /* the rows of scores have room for whole vectors, which are faster to store */
+    /* The rows of scores have room for whole vectors, which are faster to store. */
+    hx_cpu_panels whole_keys = step->keys;
     whole_keys.columns = (int64_t)hx_round_up(key_count, step->keys.kernels->lanes);
     multiply_packed(&whole_keys, keys, 0, step->keys.depth, queries, scores);
 
@@ -160,14 +160,11 @@ static void run_attention(const void *state, const hx_cpu_worker *worker, int64_
 
 static hx_cpu_view write_result(hx_cpu_planner *planner, const hx_value *result) {
     const hx_node *user = hx_cpu_only_user(planner, result);
-    if (!user || user->op != HX_OP_PERMUTE || user->attr.permute.axes[3] != 3 || !hx_cpu_is_float_node(user)) {
-        hx_cpu_view view = hx_cpu_dense_view(result);
-        view.slot = hx_cpu_write(planner, result);
-        return view;
-    }
-    hx_cpu_absorb(planner, user);
-    hx_cpu_view permuted = hx_cpu_dense_view(user->out[0]), view = {.slot = hx_cpu_write(planner, user->out[0])};
-    for (int axis = 0; axis < 4; axis++) view.strides[user->attr.permute.axes[axis]] = permuted.strides[axis];
+    const bool permutes =
+        user && user->op == HX_OP_PERMUTE && user->attr.permute.axes[3] == 3 && hx_cpu_is_float_node(user);
+    if (permutes) hx_cpu_absorb(planner, user);
+    hx_cpu_view view = permutes ? hx_cpu_view_into(user) : hx_cpu_dense_view(result);
+    view.slot = hx_cpu_write(planner, view.base);
     return view;
 }
 

@@ -3,8 +3,7 @@
  * - A gather, then perhaps a product with weights, and a sum. That is an embedding bag, or interpolation among points.
  * - A product with a constant matrix whose rows are zero outside a narrow band.
  *
- * Antialiased resizes and adaptive pools are imported as either, with constant indices, and those become a resampling.
- */
+ * Antialiased resizes and adaptive pools take either form. Their indices are constant, so they become a resampling. */
 #include <math.h>
 
 #include "cpu/steps/f32/resample.h"
@@ -89,7 +88,7 @@ static void plan_bags(hx_cpu_planner *planner, const hx_node *node) {
 
 const hx_cpu_family hx_float_bags = {hx_cpu_is_float_gather, plan_bags, suits_bags};
 
-/* The same with constant indices and weights, after a pad that appends the zero which unused taps read. */
+/* Summed gathers with constant indices and weights, after a pad that appends the zero which unused taps read */
 
 /* A parameter or state has data too, but that is only its initial contents. */
 static bool is_known(const hx_value *value) { return value && hx_is_constant(value) && value->data; }

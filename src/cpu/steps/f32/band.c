@@ -5,7 +5,7 @@
  * A unit is one output row, or a part of a long row, as in audio. Each call recomputes the few input lines that it
  * shares with the call above it. A 3-D window takes each of its output planes as an image. */
 #include "cpu/kernels/f32/window.h"
-#include "cpu/steps/f32/gemm.h"
+#include "cpu/steps/f32/winograd_tiling.h"
 
 /* Tuned with `make bench` on Zen 5. */
 #define LARGE_TENSOR_BYTES (384 * 1024)

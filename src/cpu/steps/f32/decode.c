@@ -17,12 +17,11 @@ static void decode_levels(const hx_float_kernels *kernels, const hx_value *weigh
 
 void hx_cpu_decode(const hx_float_kernels *kernels, const hx_value *constant, const void *held, int64_t first,
                    int64_t count, float *to) {
-    const hx_quant *quant = constant->type.quant;
     int64_t done = 0;
     if (hx_is_narrow(constant)) {
         done = count - count % kernels->lanes;
         kernels->widen(to, (const uint16_t *)held + first, done, constant->narrow_dtype);
-    } else if (quant->storage == HX_I8 && quant->axis == 0 && quant->zero_point == 0) {
+    } else if (hx_has_symmetric_rows(constant->type.quant)) {
         for (; done < count; done += LEVELS_AT_A_TIME)
             decode_levels(kernels, constant, held, first + done, HX_MIN(LEVELS_AT_A_TIME, count - done), to + done);
     }

@@ -205,7 +205,7 @@ static void run_lone_row(const hx_cpu_gemm *gemm, const hx_cpu_worker *worker, i
                           .bounds = epilogue->bounds};
     const void *panels =
         hx_cpu_matrix_at(&gemm->panels, hx_cpu_address(worker, gemm->right.slot), column * product.depth);
-    gemm->panels.kernels->multiply_narrow_row(&product, panels, (hx_dtype)gemm->panels.dtype);
+    gemm->panels.kernels->multiply_lone_row(&product, panels, (hx_dtype)gemm->panels.dtype);
     hx_cpu_finish_block(epilogue, worker, &product.out, 0, column);
 }
 

@@ -60,9 +60,9 @@ static void measure_pieces(const void *state, const hx_cpu_worker *worker, int64
         float *means = (float *)hx_cpu_address(worker, step->moments) + piece * 2 * width + column;
         hx_reduction sum = {HX_OP_SUM, {in + column, width}, rows, HX_MIN(PIECE_COLUMNS, width - column),
                             NULL,      1 / (float)rows,      means};
-        step->epilogue.kernels->reduce_columns(&sum);
+        step->epilogue.kernels->sum_columns(&sum);
         sum.centers = means, sum.scale = 1, sum.out = means + width;
-        step->epilogue.kernels->reduce_columns(&sum);
+        step->epilogue.kernels->sum_columns(&sum);
     }
 }
 

@@ -152,8 +152,7 @@ static void run_cast(const void *state, const hx_cpu_worker *worker, int64_t fir
 }
 
 static bool is_quantized_by_rows(const hx_value *weight) {
-    const hx_quant *quant = weight->type.quant;
-    return quant && hx_is_constant(weight) && quant->storage == HX_I8 && quant->axis == 0 && quant->zero_point == 0;
+    return hx_is_constant(weight) && hx_has_symmetric_rows(weight->type.quant);
 }
 
 static bool takes_streamed(const hx_node *node) {

@@ -154,8 +154,7 @@ static void plan_transposed_conv(hx_cpu_planner *planner, const hx_node *node) {
     };
     for (int i = 0; i < HX_MAX_SPATIAL; i++) {
         hx_cpu_window_axis *axis = &step.window.axes[i];
-        /* With one input, as in a generator's first layer, any stride gives the same result. This one needs no padding.
-         */
+        /* With one input, as in a generator's first layer, all strides are alike. This one needs no padding. */
         if (axis->length == 1) axis->stride = axis->out_length;
         step.lengths[i] = hx_ceil_div(axis->out_length, axis->stride);
         step.positions *= step.lengths[i];

@@ -1,6 +1,5 @@
 /* Shared by the steps for the gradients of a convolution's weight and of a max pool. An anchor is one position of the
- * window, and so one pixel of the result's gradient, g. A line is one row of anchors, counted through all the images.
- */
+ * window, and so one pixel of the result's gradient, g. A line is one row of anchors, counted through all images. */
 #ifndef HX_CPU_STEPS_F32_WINDOW_GRADIENTS_H
 #define HX_CPU_STEPS_F32_WINDOW_GRADIENTS_H
 

@@ -9,39 +9,11 @@
  * which are needed to recompute tiles that hold an infinity or NaN.
  *
  * A unit is one block of one group's tiles, or if blocks are few, one panel of output channels for a block. */
-#include "cpu/kernels/f32/winograd.h"
-
-#include <math.h>
 #include <string.h>
 
-#include "cpu/steps/f32/gemm.h"
+#include "cpu/steps/f32/winograd_tiling.h"
 
-/* Tuned on Zen 3. A block holds as many tiles as fit CACHED_FLOATS, within the other limits. */
-#define CACHED_FLOATS (72 * 1024)
-#define FEWEST_BLOCK_TILES 60
-#define MOST_BLOCK_TILES 96
-#define MOST_BLOCK_FLOATS (640 * 1024)
-#define FEWEST_WHOLE_BLOCKS 16
-
-/* How tiles cover one axis. An axis that is not transformed has 1 for all of taps, outputs and spacing. */
-typedef struct tiled_axis {
-    int64_t taps, outputs; /* of one piece and one tile */
-    int64_t spacing;       /* between a tile's outputs */
-    int64_t tiles;
-} tiled_axis;
-
-typedef struct tiling {
-    tiled_axis axes[HX_MAX_SPATIAL];
-    int outer, inner; /* the axes along a tile's columns and rows; for a line, `outer` is not transformed */
-    bool is_square;
-    int64_t points, pieces, tiles, blocks, block_tiles;
-    double cycles;
-} tiling;
-
-typedef struct window_piece {
-    int64_t first_tap[HX_MAX_SPATIAL];
-    int64_t taps[HX_MOST_TILE_TAPS]; /* positions in the whole window, or -1 beyond it */
-} window_piece;
+#define FEWEST_WHOLE_BLOCKS 16 /* with this many, threads share out whole blocks. Tuned on Zen 3 */
 
 /* A tile's first output. */
 typedef struct tile_place {
@@ -51,8 +23,8 @@ typedef struct tile_place {
 typedef struct winograd_step {
     hx_cpu_gemm gemm; /* its epilogue has no links, which `epilogue` applies once a block is complete */
     hx_cpu_epilogue epilogue;
-    tiling tiling;
-    const window_piece *pieces;
+    hx_tiling tiling;
+    const hx_window_piece *pieces;
     int64_t pixel_steps[HX_MAX_SPATIAL]; /* in the result */
     int64_t slices, slice_channels;      /* the channels are multiplied a slice at a time */
     int64_t panels, unit_panels;
@@ -71,7 +43,7 @@ typedef struct tile_block {
 static tile_place place_of(const winograd_step *step, int64_t tile) {
     tile_place place = {0};
     for (int i = HX_MAX_SPATIAL - 1; i >= 0; i--) {
-        const tiled_axis *axis = &step->tiling.axes[i];
+        const hx_tiled_axis *axis = &step->tiling.axes[i];
         int64_t number = tile % axis->tiles;
         tile /= axis->tiles;
         place.at[i] = number / axis->spacing * axis->spacing * axis->outputs + number % axis->spacing;
@@ -84,7 +56,7 @@ static tile_place place_of(const winograd_step *step, int64_t tile) {
 
 /* Within a row of tiles, the next place follows without dividing. */
 static void list_places(const tile_block *block, int64_t first_tile) {
-    const tiled_axis *axis = &block->step->tiling.axes[2];
+    const hx_tiled_axis *axis = &block->step->tiling.axes[2];
     for (int64_t i = 0, number = first_tile % axis->tiles; i < block->tiles; i++, number++) {
         tile_place *place = &block->places[i];
         if (number == axis->tiles) number = 0;
@@ -100,7 +72,7 @@ static void list_places(const tile_block *block, int64_t first_tile) {
 
 /* How many of a tile's outputs along an axis lie inside the result. */
 static int64_t outputs_inside(const winograd_step *step, const tile_place *place, int i) {
-    const tiled_axis *axis = &step->tiling.axes[i];
+    const hx_tiled_axis *axis = &step->tiling.axes[i];
     int64_t left = step->gemm.window.axes[i].out_length - place->at[i];
     return left > (axis->outputs - 1) * axis->spacing ? axis->outputs : hx_ceil_div(left, axis->spacing);
 }
@@ -110,15 +82,12 @@ static int64_t slice_start(const winograd_step *step, int64_t slice) {
     return HX_MIN(hx_ceil_div(channels, lanes) * slice / step->slices * lanes, channels);
 }
 
-/* The kernel cannot take every number of tiles.  The extra ones repeat the last. */
-static int64_t padded_tiles(int64_t tiles) { return tiles == 7 ? 8 : HX_MAX(tiles, HX_FEWEST_TILES); }
-
 /* Lists the pixels of the patch that a piece reads for a tile. Padding points to zeros. */
-static void find_pixels(const tile_block *block, const tile_place *place, const window_piece *piece,
+static void find_pixels(const tile_block *block, const tile_place *place, const hx_window_piece *piece,
                         const float **pixels) {
     const winograd_step *step = block->step;
     const hx_cpu_window *window = &step->gemm.window;
-    const tiling *t = &step->tiling;
+    const hx_tiling *t = &step->tiling;
     const int side = t->is_square ? HX_SQUARE_SIDE : HX_LINE_POINTS;
     int64_t offsets[HX_MAX_SPATIAL][HX_LINE_POINTS], stride = window->channels; /* an offset is -1 in the padding */
     for (int i = HX_MAX_SPATIAL - 1; i >= 0; i--) {
@@ -149,7 +118,7 @@ static void transform_inputs(const tile_block *block) {
     const winograd_step *step = block->step;
     hx_winograd_input input = {.is_square = step->tiling.is_square, .point_stride = step->point_stride};
     for (int64_t piece = 0; piece < step->tiling.pieces; piece++) {
-        for (int64_t tile = 0; tile < padded_tiles(block->tiles); tile++) {
+        for (int64_t tile = 0; tile < hx_padded_tiles(block->tiles); tile++) {
             find_pixels(block, &block->places[HX_MIN(tile, block->tiles - 1)], &step->pieces[piece], input.pixels);
             input.first_channel = 0;
             for (int64_t slice = 0; slice < step->slices; slice++, input.first_channel += input.channels) {
@@ -167,7 +136,7 @@ static void transform_inputs(const tile_block *block) {
 static void find_taps(const tile_block *block, int64_t part, const float **taps) {
     const winograd_step *step = block->step;
     const hx_cpu_gemm *gemm = &step->gemm;
-    const window_piece *piece = &step->pieces[part / step->slices % step->tiling.pieces];
+    const hx_window_piece *piece = &step->pieces[part / step->slices % step->tiling.pieces];
     int64_t column = part / step->slices / step->tiling.pieces % step->panels * gemm->panels.width;
     int64_t pitch = hx_cpu_panel_pitch(&gemm->panels, column);
     const int64_t first = block->group * gemm->right.strides[0] + column * gemm->panels.depth +
@@ -193,14 +162,14 @@ static void widen_taps(const tile_block *block, hx_winograd_product *product) {
 
 static void multiply_panel(const tile_block *block, int64_t panel) {
     const winograd_step *step = block->step;
-    const tiling *t = &step->tiling;
+    const hx_tiling *t = &step->tiling;
     float *scratch = block->worker->scratch;
     hx_winograd_product product = {
         .is_square = t->is_square,
         .zeros = scratch,
         .tap_count = (int)(t->axes[t->outer].taps * t->axes[t->inner].taps),
         .pitch = hx_cpu_panel_pitch(&step->gemm.panels, panel * step->gemm.panels.width),
-        .tiles = padded_tiles(block->tiles),
+        .tiles = hx_padded_tiles(block->tiles),
         .point_stride = step->point_stride,
         .tile_stride = step->slice_channels,
         .sums = scratch + step->sums_offset,
@@ -226,7 +195,7 @@ static void multiply_panel(const tile_block *block, int64_t panel) {
 static void visit_pixels(const tile_block *block, const tile_place *first, int64_t count, int64_t column,
                          int64_t columns, bool convolves) {
     const winograd_step *step = block->step;
-    const tiled_axis *axes = step->tiling.axes, *x = &axes[2];
+    const hx_tiled_axis *axes = step->tiling.axes, *x = &axes[2];
     const int64_t result_column = block->group * step->gemm.panels.columns + column;
     const int64_t rows = outputs_inside(step, first, 1), lines = outputs_inside(step, first, 0) * rows;
     for (const tile_place *place = first, *end = first + count; place < end;) {
@@ -258,7 +227,7 @@ static void visit_pixels(const tile_block *block, const tile_place *first, int64
 static void write_panel(const tile_block *block, int64_t column) {
     const winograd_step *step = block->step;
     const hx_cpu_gemm *gemm = &step->gemm;
-    const tiling *t = &step->tiling;
+    const hx_tiling *t = &step->tiling;
     const int64_t result_column = block->group * gemm->panels.columns + column;
     const hx_block out = hx_cpu_result_block(&gemm->epilogue, block->worker, 0, result_column, 0, 0);
     const hx_source_block addend = hx_cpu_addend_block(&gemm->epilogue, block->worker, 0, result_column);
@@ -288,7 +257,7 @@ static void write_panel(const tile_block *block, int64_t column) {
 
 static void run_winograd(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
     const winograd_step *step = state;
-    const tiling *t = &step->tiling;
+    const hx_tiling *t = &step->tiling;
     const hx_cpu_panels *panels = &step->gemm.panels;
     float *scratch = memset(worker->scratch, 0, step->zero_floats * sizeof(float));
     tile_block block = {step, worker, .places = (tile_place *)(scratch + step->places_offset)};
@@ -312,108 +281,16 @@ static void run_winograd(const void *state, const hx_cpu_worker *worker, int64_t
     }
 }
 
-static int64_t panel_width(const hx_float_kernels *kernels) {
-    return HX_WINOGRAD_VECTORS(kernels->lanes, kernels->panel_vectors) * kernels->lanes;
-}
-
-static bool starts_piece(const hx_cpu_window_axis *axis, int64_t piece_taps, int64_t tap) {
-    return tap / axis->stride % piece_taps == 0;
-}
-
-/* Square tiles if `outer_taps` is above 1. */
-static tiling tile_window(const hx_cpu_gemm *gemm, int outer, int64_t outer_taps, int inner, int64_t inner_taps) {
-    const hx_cpu_window *window = &gemm->window;
-    tiling t = {.outer = outer, .inner = inner, .is_square = outer_taps > 1, .pieces = 1, .tiles = window->images};
-    t.points = t.is_square ? HX_MOST_POINTS : HX_LINE_POINTS;
-    int64_t products = 1; /* for a tile and a pair of channels; a piece that lacks its last tap skips a point */
-    for (int i = 0; i < HX_MAX_SPATIAL; i++) {
-        const hx_cpu_window_axis *axis = &window->axes[i];
-        int64_t taps = i == inner ? inner_taps : i == outer ? outer_taps : 1;
-        int64_t outputs = taps == 1 ? 1 : (t.is_square ? HX_SQUARE_SIDE : HX_LINE_POINTS) + 1 - taps;
-        int64_t spacing = taps == 1 ? 1 : axis->dilation, span = outputs * spacing, reach = taps * axis->stride;
-        t.axes[i] = (tiled_axis){taps, outputs, spacing,
-                                 axis->out_length / span * spacing + HX_MIN(axis->out_length % span, spacing)};
-        t.tiles *= t.axes[i].tiles;
-        const int64_t whole = axis->kernel / reach * axis->stride, rest = axis->kernel % reach;
-        const int64_t pieces = whole + HX_MIN(rest, axis->stride),
-                      short_pieces = pieces - whole - HX_MAX(rest - reach + axis->stride, 0);
-        t.pieces *= pieces;
-        products *= pieces * (taps + outputs - 1) - short_pieces;
-    }
-    const int64_t lanes = gemm->panels.kernels->lanes, depth = t.pieces * window->group_channels;
-    int64_t most = HX_MIN(HX_MAX(CACHED_FLOATS / (t.points * depth), FEWEST_BLOCK_TILES), MOST_BLOCK_TILES);
-    most = HX_MAX(HX_MIN(most, MOST_BLOCK_FLOATS / (t.points * depth)), 2 * HX_MOST_TILES);
-    t.blocks = hx_ceil_div(t.tiles, most + most / 8);
-    t.block_tiles = hx_ceil_div(t.tiles, t.blocks);
-
-    /* Cycles for each point and vector, on Zen 3. */
-    const double for_input = 4, for_pixel = 4, for_filter = 1.7, for_product = 0.55, for_output = 4.5;
-    const double tiles = (double)padded_tiles(t.block_tiles);
-    const double inputs =
-        (double)t.pieces * ((double)hx_ceil_div(window->group_channels, lanes) * for_input + for_pixel);
-    const double outputs = (double)hx_round_up(gemm->panels.columns, panel_width(gemm->panels.kernels)) / (double)lanes;
-    const double multiplying = (double)(products * window->group_channels) * (for_filter + tiles * for_product);
-    t.cycles = (double)(gemm->panels.matrices * t.blocks) *
-               ((double)t.points * tiles * (inputs + outputs * for_output) + outputs * multiplying);
-    if (depth > HX_MOST_FLOAT_TERMS) t.cycles = INFINITY;
-    return t;
-}
-
-static tiling best_tiling(const hx_cpu_gemm *gemm) {
-    tiling best = {.cycles = INFINITY};
-    if (gemm->left_kind != HX_LEFT_PATCHES) return best;
-    if (gemm->window.group_channels < gemm->panels.kernels->lanes) return best;
-    const hx_cpu_window_axis *axes = gemm->window.axes;
-    for (int inner = HX_MAX_SPATIAL - 1; inner >= 0; inner--) {
-        const int64_t most_taps = HX_MIN(hx_ceil_div(axes[inner].kernel, axes[inner].stride), HX_MOST_LINE_TAPS);
-        /* Tiles for two taps would lose too many bits. They take a tile for three, and skip its point at infinity. */
-        for (int64_t taps = 3; most_taps > 1 && taps <= HX_MAX(most_taps, 3); taps++) {
-            tiling line = tile_window(gemm, inner == 0, 1, inner, taps);
-            if (line.cycles < best.cycles) best = line;
-        }
-        for (int outer = 0; outer < inner && most_taps > 1; outer++) {
-            tiling square = tile_window(gemm, outer, HX_SQUARE_TAPS, inner, HX_SQUARE_TAPS);
-            if (square.cycles < best.cycles) best = square;
-        }
-    }
-    return best;
-}
-
-double hx_cpu_winograd_cycles(const hx_cpu_gemm *gemm) { return best_tiling(gemm).cycles; }
-
-bool hx_cpu_suits_winograd(const hx_cpu_gemm *gemm) { return hx_cpu_winograd_cycles(gemm) < hx_cpu_gemm_cycles(gemm); }
-
 static bool suits_winograd(const hx_cpu_planner *planner, const hx_node *node) {
     hx_cpu_gemm gemm;
     return node->op == HX_OP_CONV && hx_cpu_describe_gemm(planner, node, &gemm) && hx_cpu_suits_winograd(&gemm);
 }
 
-static const window_piece *list_pieces(hx_cpu_planner *planner, const hx_cpu_window_axis *axes, const tiling *t) {
-    window_piece *pieces = hx_cpu_plan_memory(planner, t->pieces, sizeof *pieces), *piece = pieces;
-    const int64_t steps[] = {axes[1].kernel * axes[2].kernel, axes[2].kernel, 1}, across = t->axes[t->inner].taps;
-    for (int64_t tap = 0; pieces && piece < pieces + t->pieces; tap++) {
-        bool starts = true;
-        for (int i = 0; i < HX_MAX_SPATIAL; i++) {
-            piece->first_tap[i] = tap / steps[i] % axes[i].kernel;
-            starts &= starts_piece(&axes[i], t->axes[i].taps, piece->first_tap[i]);
-        }
-        for (int i = 0; i < HX_MOST_TILE_TAPS; i++) {
-            int64_t y = i / across * axes[t->outer].stride, x = i % across * axes[t->inner].stride;
-            bool is_inside = i / across < t->axes[t->outer].taps &&
-                             piece->first_tap[t->outer] + y < axes[t->outer].kernel &&
-                             piece->first_tap[t->inner] + x < axes[t->inner].kernel;
-            piece->taps[i] = is_inside ? tap + y * steps[t->outer] + x * steps[t->inner] : -1;
-        }
-        piece += starts;
-    }
-    return pieces;
-}
-
 /* Strides get one more cache line, so that a tile's points fall in different sets of the cache. */
 static size_t lay_out_scratch(winograd_step *step) {
-    const tiling *t = &step->tiling;
+    const hx_tiling *t = &step->tiling;
     const int64_t lanes = step->gemm.panels.kernels->lanes, width = step->gemm.panels.width;
-    const int64_t channels = step->gemm.window.group_channels, tiles = HX_MAX(padded_tiles(t->block_tiles), 4);
+    const int64_t channels = step->gemm.window.group_channels, tiles = HX_MAX(hx_padded_tiles(t->block_tiles), 4);
     const int64_t side = t->is_square ? HX_SQUARE_SIDE : HX_LINE_POINTS, vectors = hx_ceil_div(channels, lanes);
     const int64_t line = hx_aligned_floats(1);
     step->slices = hx_ceil_div(vectors, HX_MAX(HX_FILTER_POINT_FLOATS / side / width / lanes, 1));
@@ -435,9 +312,9 @@ static void plan_winograd(hx_cpu_planner *planner, const hx_node *node) {
     winograd_step step;
     hx_cpu_gemm *gemm = &step.gemm;
     hx_cpu_describe_gemm(planner, node, gemm);
-    const tiling *t = &step.tiling;
-    step.tiling = best_tiling(gemm);
-    gemm->panels.width = panel_width(gemm->panels.kernels);
+    const hx_tiling *t = &step.tiling;
+    step.tiling = hx_best_tiling(gemm);
+    gemm->panels.width = hx_winograd_panel_width(gemm->panels.kernels);
     gemm->is_packed = true;
     gemm->block_rows = HX_LINE_POINTS;
     hx_cpu_take_gemm(planner, gemm, true);
@@ -445,7 +322,7 @@ static void plan_winograd(hx_cpu_planner *planner, const hx_node *node) {
     gemm->epilogue.link_count = 0;
 
     const hx_cpu_window_axis *axes = gemm->window.axes;
-    step.pieces = list_pieces(planner, axes, t);
+    step.pieces = hx_list_pieces(planner, axes, t);
     step.pixel_steps[2] = 1;
     for (int i = 2; i > 0; i--) step.pixel_steps[i - 1] = step.pixel_steps[i] * axes[i].out_length;
     const int64_t blocks = gemm->panels.matrices * t->blocks;

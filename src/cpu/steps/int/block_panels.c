@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "cpu/steps/f32/decode.h"
 
 enum {
     QUAD = 4,
@@ -14,27 +15,26 @@ enum {
 #define LOW_NIBBLES 0x0f0f0f0fU
 #define NIBBLE_SIGNS 0x88888888U
 
-/* A column's unit, and the multiplier of each of the encoding's blocks. False if the scales have no such form. */
-static bool split_scales(const hx_value *weight, int64_t column, float *out_unit, uint8_t multipliers[MOST_BLOCKS]) {
+/* A column's unit, and the multiplier of each of its blocks. Only for a weight that does not need block scales. */
+static void split_scales(const hx_value *weight, int64_t column, float *out_unit, uint8_t multipliers[MOST_BLOCKS]) {
     hx_quant quant = *weight->type.quant;
     size_t count = quant.scale_count / (size_t)hx_dim(weight, 0);
     if (quant.block && !quant.multipliers) {
         quant.scales += (size_t)column * count;
         quant.scale_count = count;
-        return hx_split_block_scales(&quant, 1, out_unit, multipliers);
+        hx_split_block_scales(&quant, 1, 0, out_unit, multipliers);
+        return;
     }
     *out_unit = quant.scales[column];
     if (quant.block)
         memcpy(multipliers, quant.multipliers + (size_t)column * count, count);
     else
         multipliers[0] = 1;
-    return true;
 }
 
 bool hx_fits_block_panels(const hx_value *weight) {
     const hx_quant *quant = weight->type.quant;
-    if (!hx_is_constant(weight) || !weight->data || hx_rank(weight) != 2 || !quant) return false;
-    if (quant->storage != HX_I8 || quant->zero_point != 0 || quant->axis != 0) return false;
+    if (!hx_is_constant(weight) || !weight->data || hx_rank(weight) != 2 || !hx_has_symmetric_rows(quant)) return false;
     return hx_dim(weight, 1) <= HX_INTEGER_MAX_DEPTH && quant->block % HX_BLOCK == 0;
 }
 
@@ -42,10 +42,8 @@ bool hx_fits_block_panels(const hx_value *weight) {
 static bool needs_block_scales(const hx_value *weight) {
     const hx_quant *quant = weight->type.quant;
     if (!quant->block) return false;
-    bool splits = quant->bits == 4;
-    for (int64_t column = 0; splits && !quant->multipliers && column < hx_dim(weight, 0); column++)
-        splits = split_scales(weight, column, &(float){0}, (uint8_t[MOST_BLOCKS]){0});
-    return !splits;
+    if (quant->bits != 4) return true;
+    return !quant->multipliers && !hx_split_block_scales(quant, (size_t)hx_dim(weight, 0), 0, NULL, NULL);
 }
 
 static int64_t block_pitch(const hx_block_panels *layout) {

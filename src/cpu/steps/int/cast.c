@@ -62,7 +62,7 @@ static void run_image(const void *state, const hx_cpu_worker *worker, int64_t fi
 
 static bool moves_few_channels_last(const hx_node *node) {
     int rank = hx_rank(node->in[0]);
-    if (rank < 3 || hx_dim(node->in[0], 1) > 4 || !hx_cpu_only_moves(node)) return false;
+    if (rank < 3 || hx_dim(node->in[0], 1) > 4 || !hx_only_moves(node)) return false;
     for (int axis = 1; axis < rank - 1; axis++) {
         if (node->attr.permute.axes[axis] != axis + 1) return false;
     }

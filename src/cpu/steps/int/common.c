@@ -58,3 +58,12 @@ double hx_layer_bias(const hx_node *node, int64_t channel) {
     const hx_quant *out = node->out[0]->type.quant;
     return (node->input_count > 2 ? hx_channel_real(node->in[2], channel) / out->scales[0] : 0) + out->zero_point;
 }
+
+double hx_sum_scale(const hx_node *node, int64_t divisor) {
+    return (double)hx_coding_of(node->in[0]).scale / hx_coding_of(node->out[0]).scale / (double)divisor;
+}
+
+bool hx_can_sum(const hx_node *node, int64_t count, int64_t divisor) {
+    return count <= INT32_MAX / (UINT8_MAX + 1) &&
+           hx_can_requantize((double)count * UINT8_MAX, hx_sum_scale(node, divisor), UINT8_MAX);
+}

@@ -30,6 +30,10 @@ bool hx_is_integer_layer(const hx_node *node);
 double hx_layer_scale(const hx_node *node, int64_t channel);
 double hx_layer_bias(const hx_node *node, int64_t channel);
 
+/* The scale that requantizes a plain sum divided by `divisor`, and whether the kernels can do so for `count` terms. */
+double hx_sum_scale(const hx_node *node, int64_t divisor);
+bool hx_can_sum(const hx_node *node, int64_t count, int64_t divisor);
+
 /* Tells apart the packed copies of weights that have the same integers but other scales. */
 static inline uint64_t hx_scales_hash(const hx_quant *quant) {
     return hx_hash(quant->scales, hx_stored_scale_count(quant) * sizeof(float), (uintptr_t)quant->multipliers);

@@ -1,4 +1,4 @@
-/* 8-bit depthwise convolutions, pools, and sums over the axes before the channels.
+/* 8-bit depthwise convolutions and pools.
  *
  * For each output row, a thread first merges the input rows under the window into padded lines. A convolution or
  * average interleaves them four at a time, and a max pool takes their maximum. The window then slides along those lines
@@ -7,9 +7,8 @@
 
 #include "cpu/steps/int/epilogue.h"
 #include "cpu/steps/window.h"
-#include "cpu/strides.h"
 
-enum { MOST_JOINED_PIXELS = 8, LARGEST_LINES = 1 << 26, MOST_SUMMED = INT32_MAX / (UINT8_MAX + 1) };
+enum { MOST_JOINED_PIXELS = 8, LARGEST_LINES = 1 << 26 };
 
 typedef struct window_step {
     const hx_integer_kernels *kernels;
@@ -94,31 +93,17 @@ static window_step describe_window(const hx_node *node) {
     return step;
 }
 
-/* The requantization scale of a sum or an average, which has no weights. */
-static double plain_scale(const hx_node *node, int64_t divisor) {
-    return (double)hx_coding_of(node->in[0]).scale / hx_coding_of(node->out[0]).scale / (double)divisor;
-}
-
-static bool can_sum(const hx_node *node, int64_t count, int64_t divisor) {
-    return count <= MOST_SUMMED && hx_can_requantize((double)count * UINT8_MAX, plain_scale(node, divisor), UINT8_MAX);
-}
-
 static bool takes_window(const hx_node *node) {
     if (node->op != HX_OP_CONV && node->op != HX_OP_MAX_POOL && node->op != HX_OP_AVG_POOL) return false;
     if (hx_rank(node->in[0]) != 4 || !hx_is_u8(node->in[0]) || !hx_is_u8(node->out[0])) return false;
     window_step step = describe_window(node);
     const hx_window *window = &node->attr.window;
-    bool padded = false;
-    for (int axis = 0; axis < 2; axis++) {
-        if (window->pad_before[axis] < 0 || window->pad_after[axis] < 0 || window->stride[axis] > LARGEST_LINES)
-            return false;
-        padded = padded || window->pad_before[axis] || window->pad_after[axis];
-    }
+    const bool padded = window->pad_before[0] || window->pad_after[0] || window->pad_before[1] || window->pad_after[1];
     if ((double)step.height.kernel * (double)step.line_pixels * (double)step.channels > LARGEST_LINES) return false;
 
     int64_t taps = step.height.kernel * step.width.kernel;
     if (node->op == HX_OP_MAX_POOL) return hx_quant_equal(node->in[0]->type.quant, node->out[0]->type.quant);
-    if (node->op == HX_OP_AVG_POOL) return (window->counts_padding || !padded) && can_sum(node, taps, taps);
+    if (node->op == HX_OP_AVG_POOL) return (window->counts_padding || !padded) && hx_can_sum(node, taps, taps);
     return window->groups == step.channels && hx_dim(node->out[0], 3) == step.channels && hx_is_integer_layer(node);
 }
 
@@ -131,7 +116,7 @@ static const struct hx_filter *make_filters(hx_cpu_planner *planner, const hx_no
     float *biases = scales + step->channels;
     bool convolves = node->op == HX_OP_CONV;
     for (int64_t channel = 0; channel < step->channels; channel++) {
-        scales[channel] = (float)(convolves ? hx_layer_scale(node, channel) : plain_scale(node, height * width));
+        scales[channel] = (float)(convolves ? hx_layer_scale(node, channel) : hx_sum_scale(node, height * width));
         biases[channel] = (float)hx_layer_bias(node, channel);
     }
     hx_filter_source source = {
@@ -181,51 +166,3 @@ static void plan_window(hx_cpu_planner *planner, const hx_node *node) {
 }
 
 const hx_cpu_family hx_integer_windows = {takes_window, plan_window};
-
-/* The input is [outer][rows][columns]. A unit is HX_WIDEST_VECTOR columns. */
-typedef struct sum_step {
-    const hx_integer_kernels *kernels;
-    hx_cpu_slot in, out;
-    int64_t outer, rows, columns;
-    int32_t zero_point;
-    float scale, bias;
-} sum_step;
-
-static void run_sum(const void *state, const hx_cpu_worker *worker, int64_t first, int64_t end) {
-    const sum_step *step = state;
-    int64_t across = hx_ceil_div(step->columns, HX_WIDEST_VECTOR);
-    for (int64_t unit = first; unit < end; unit++) {
-        int64_t outer = unit / across, column = unit % across * HX_WIDEST_VECTOR;
-        hx_byte_rows rows = {
-            (uint8_t *)hx_cpu_address(worker, step->out) + outer * step->columns + column,
-            (const uint8_t *)hx_cpu_address(worker, step->in) + outer * step->rows * step->columns + column,
-            .x_stride = step->columns, .rows = step->rows, .columns = HX_MIN(step->columns - column, HX_WIDEST_VECTOR)};
-        step->kernels->sum_down(&rows, step->zero_point, step->scale, step->bias);
-    }
-}
-
-/* False unless the reduced axes are adjacent, and more than one column follows them. */
-static bool describe_sum(const hx_node *node, sum_step *step) {
-    if (!hx_cpu_split_reduction(node, &step->outer, &step->rows, &step->columns)) return false;
-    int64_t divisor = node->op == HX_OP_MEAN ? step->rows : 1;
-    step->zero_point = hx_coding_of(node->in[0]).zero_point;
-    step->scale = (float)plain_scale(node, divisor);
-    step->bias = (float)hx_coding_of(node->out[0]).zero_point;
-    return step->columns > 1 && can_sum(node, step->rows, divisor);
-}
-
-static bool takes_sum(const hx_node *node) {
-    sum_step step;
-    return (node->op == HX_OP_SUM || node->op == HX_OP_MEAN) && hx_is_u8(node->in[0]) && hx_is_u8(node->out[0]) &&
-           describe_sum(node, &step);
-}
-
-static void plan_sum(hx_cpu_planner *planner, const hx_node *node) {
-    sum_step step = {hx_integer_kernels_of(planner), hx_cpu_read(planner, node->in[0]),
-                     hx_cpu_write(planner, node->out[0])};
-    describe_sum(node, &step);
-    HX_ADD_STEP(planner, "int8_sum", run_sum, &step, .units = step.outer * hx_ceil_div(step.columns, HX_WIDEST_VECTOR),
-                .cycles = (double)hx_count(node->in[0]) / 32);
-}
-
-const hx_cpu_family hx_integer_sums = {takes_sum, plan_sum};

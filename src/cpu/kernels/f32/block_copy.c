@@ -1,30 +1,5 @@
-/* Rotary embeddings and copies over a block. */
+/* Copies and transposes of a block of floats, for the steps that stage their operands. */
 #include "cpu/kernels/f32/internal.h"
-
-HX_INLINE hx_floats read_operand(const hx_source_block *operand, int64_t row, int64_t column, int64_t left) {
-    const float *start = operand->data + row * operand->stride;
-    return operand->repeats ? hx_splat(*start) : hx_load_up_to(start + column, left);
-}
-
-#define FOR_EACH_VECTOR(out)                     \
-    for (int64_t row = 0; row < out.rows; row++) \
-        for (int64_t column = 0, left = out.columns; left > 0; column += HX_LANES, left -= HX_LANES)
-
-void HX_ENTRY(rotate)(const hx_block *result, const hx_source_block *in, const hx_source_block *cosines,
-                      const hx_source_block *sines) {
-    const hx_block half = {result->data, result->stride, result->rows, result->columns / 2};
-    const hx_source_block x = {in->data, in->stride}, cos = {cosines->data, cosines->stride},
-                          sin = {sines->data, sines->stride};
-    FOR_EACH_VECTOR(half) {
-        const int64_t later = column + half.columns;
-        hx_floats a = read_operand(&x, row, column, left), b = read_operand(&x, row, later, left);
-        float *out = half.data + row * half.stride;
-        hx_store_up_to(out + column,
-                       a * read_operand(&cos, row, column, left) - b * read_operand(&sin, row, column, left), left);
-        hx_store_up_to(out + later, b * read_operand(&cos, row, later, left) + a * read_operand(&sin, row, later, left),
-                       left);
-    }
-}
 
 static void copy_spaced(float *to, int64_t to_step, const float *from, int64_t from_step, int64_t count) {
     _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i++)
@@ -50,9 +25,12 @@ void HX_ENTRY(copy)(const hx_block *result, const hx_source_block *in) {
             copy_spaced(out.data + i, out.stride, first.data + i, first.stride, out.rows);
         return;
     }
-    FOR_EACH_VECTOR(out) {
-        hx_floats x = first.data ? read_operand(&first, row, column, left) : hx_zeros();
-        hx_store_up_to(out.data + row * out.stride + column, x, left);
+    for (int64_t row = 0; row < out.rows; row++) {
+        const float *from = first.data ? first.data + row * first.stride : NULL;
+        for (int64_t column = 0, left = out.columns; left > 0; column += HX_LANES, left -= HX_LANES) {
+            hx_floats x = !from ? hx_zeros() : first.repeats ? hx_splat(*from) : hx_load_up_to(from + column, left);
+            hx_store_up_to(out.data + row * out.stride + column, x, left);
+        }
     }
 }
 
