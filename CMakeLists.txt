@@ -73,7 +73,7 @@ if(HEXCAST_COMPILER)
     PRIVATE hx::nanopb hx::jpeg hx::png hx::webp hx::sndfile hx::samplerate)
 endif()
 
-foreach(folder src/cpu src/compare src/tools bench/speed bench/decode bench/npu)
+foreach(folder src/cpu src/compare src/tools bench/decode bench/npu)
   add_subdirectory(${folder})
 endforeach()
 

@@ -55,7 +55,7 @@ demo: setup release ## compile a classifier for a Snapdragon, and run it on the 
 example: ## NAME=resnet50, detector, audio, decoder or federated; FLAGS=--help lists its options
 	@$(MAKE) --no-print-directory --file examples/examples.mk $(NAME)
 
-bench: ## NAME=cpu (the default), ops, models, onnx, speech, npu, npu-decoder, older-chips, tuning, latency, quantization, qat, prequantized, language, training, decode, large, fourier, tokenizer, java or arm; takes FLAGS too
+bench: ## NAME=cpu (the default), or another that docs/benchmarks/README.md lists; takes FLAGS too
 	@$(MAKE) --no-print-directory --file bench/benchmarks.mk $(or $(NAME),cpu)
 
 ##@ Test
@@ -77,7 +77,7 @@ test-arm:
 	@ctest --test-dir build/aarch64 --output-on-failure --no-tests=error --parallel $(JOBS)
 	@$(call build,aarch64-clang)
 	@ctest --test-dir build/aarch64-clang --output-on-failure --no-tests=error --parallel $(JOBS)
-	@python3 bench/arm/inner_loops.py --build build/aarch64-clang
+	@python3 -m bench.arm.inner_loops --only-spills --build build/aarch64-clang
 
 test-avx512: ## the AVX-512 and VNNI kernels' tests, on any processor with AVX2
 	@scripts/setup build cmocka simde
@@ -134,10 +134,12 @@ conformance: setup release ## check every op against PyTorch's OpInfo samples, a
 	@scripts/setup test
 	@PYTHONPATH=tests/python .venv/bin/python -m conformance build/hexcast --cache build/conformance --jobs $(JOBS) \
 	    --page docs/ops.md
+	@python3 -m bench.headlines
 
 onnx-conformance: setup release ## run ONNX's own node tests, and write docs/onnx-ops.md
 	@scripts/setup test
 	@PYTHONPATH=python:tests/python .venv/bin/python -m onnx_conformance --page docs/onnx-ops.md
+	@python3 -m bench.headlines
 
 fuzz: setup release ## fuzz each parser for FUZZ_SECONDS (600); FUZZERS='pt2 hxp' picks some
 	@scripts/setup cmocka test clang

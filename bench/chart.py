@@ -2,19 +2,19 @@
 
 import re
 import statistics
-from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
+from bench import ROOT, pages
+
 SETS = {"Models used in tuning": "#2563a8", "Held-out models": "#e08a1e"}
 TICKS = [0.75, 1, 1.5, 2, 3, 5]
 
 
-def speeds(page: str, section: str, column: str) -> dict[str, float]:
-    """A column of the section's table, by model. A model that has no figure there is left out."""
-    text = (DOCS / page).read_text().partition(f"\n### {section}\n")[2].partition("\n#")[0]
+def speeds(region: str, column: str) -> dict[str, float]:
+    """The first column of that name in the region's table, by model. A model with no figure there is left out."""
+    text = pages.read(region)
     header, _, *rows = (re.split(r" *\| *", line)[1:-1] for line in text.splitlines() if line.startswith("|"))
     return {row[0]: float(row[header.index(column)]) for row in rows if row[header.index(column)] != "-"}
 
@@ -39,14 +39,14 @@ def draw(axes: Any, title: str, sets: list[dict[str, float]]) -> None:
 
 
 def main() -> None:
-    npu = [speeds("peers.md", section, "Speed") for section in ("The zoo", "Held-out models")]
-    cpu = [speeds("cpu-speed.md", section, "Speed-up, C") for section in ("Tuned models", "Held-out models")]
+    npu = [speeds(region, "Speed-up") for region in ("npu-zoo", "npu-held-out")]
+    cpu = [speeds(region, "Speed-up, C") for region in ("models-tuned", "models-held-out")]
     figure = Figure(figsize=(10, 4), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=[sum(map(len, sets)) for sets in (npu, cpu)])
     draw(left, "NPU, in simulated cycles, over ExecuTorch and ONNX Runtime", npu)
-    draw(right, "x86-64 CPU, fp32, over ONNX Runtime and PyTorch", cpu)
+    draw(right, "One x86-64 core, fp32, over ONNX Runtime and PyTorch", cpu)
     left.legend(frameon=False, loc="upper left")
-    figure.savefig(DOCS / "images/speed.png", dpi=130, metadata={"Software": None})
+    figure.savefig(ROOT / "docs/images/speed.png", dpi=130, metadata={"Software": None})
 
 
 if __name__ == "__main__":

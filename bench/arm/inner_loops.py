@@ -4,13 +4,17 @@ The limit is llvm-mca's time for the loop's multiplies alone. Its model has no c
 """
 
 import argparse
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+from bench import BUILD, pages
+
 # llvm-mca has models of the Neoverse cores, which are these phone cores' twins. LLVM 19 has all three.
 CORES = {"Cortex-A710": "neoverse-n2", "Cortex-X1": "neoverse-v1", "Cortex-X3": "neoverse-v2"}
+MCA = os.environ.get("LLVM_MCA", "llvm-mca-19")
 ITERATIONS = 300
 # The kernel set, a function of it, its multiply, and whether the loop unpacks nibbles, which takes an `and`.
 LOOPS = {
@@ -55,8 +59,8 @@ def only(loop: list[str], mnemonic: str) -> list[str]:
     return [line for line in loop if line.split()[0] == mnemonic]
 
 
-def cycles(mca: str, core: str, loop: list[str]) -> int:
-    command = [mca, "-mtriple=aarch64", f"-mcpu={core}", "-mattr=+i8mm", f"-iterations={ITERATIONS}"]
+def cycles(core: str, loop: list[str]) -> int:
+    command = [MCA, "-mtriple=aarch64", f"-mcpu={core}", "-mattr=+i8mm", f"-iterations={ITERATIONS}"]
     report = subprocess.run(command, input="\n".join(loop), check=True, capture_output=True, text=True).stdout
     return int(re.findall(r"Total Cycles: *(\d+)", report)[0])
 
@@ -71,33 +75,27 @@ def spills(loop: list[str]) -> int:
     return sum("[sp" in line for line in loop)
 
 
-def print_row(*cells: object) -> None:
-    print(f"| {' | '.join(map(str, cells))} |")
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build/aarch64"))
-    parser.add_argument("--mca", help="llvm-mca, 19 or later; without it, only spills are counted")
+    parser.add_argument("--build", type=Path, default=BUILD / "aarch64")
+    parser.add_argument("--only-spills", action="store_true", help="needs no llvm-mca")
     args = parser.parse_args()
-    cores = CORES if args.mca else {}
-    print_row("loop", "instructions", "multiplies", "spills", *cores)
-    print_row(*["---"] * (4 + len(cores)))
-    all_spills = 0
+    cores = {} if args.only_spills else CORES
+    tiles, blocks, all_spills = [], [], 0
     for title, description in LOOPS.items():
         loop = find_loop(args.build, *description)
         multiplies = only(loop, description[2])
-        shares = [f"{cycles(args.mca, core, multiplies) / cycles(args.mca, core, loop):.0%}" for core in cores.values()]
-        print_row(title, len(loop), len(multiplies), spills(loop), *shares)
+        shares = [f"{cycles(core, multiplies) / cycles(core, loop):.0%}" for core in cores.values()]
+        tiles.append([title, len(loop), len(multiplies), spills(loop), *shares])
         all_spills += spills(loop)
-    print()
-    print_row("loop", "instructions", "spills", *cores)
-    print_row(*["---"] * (3 + len(cores)))
     for title, (description, products) in BLOCK_LOOPS.items():
         loop = find_loop(args.build, *description)
-        rates = [f"{products * ITERATIONS / cycles(args.mca, core, loop):.0f}" for core in cores.values()]
-        print_row(title, len(loop), spills(loop), *rates)
+        rates = [f"{products * ITERATIONS / cycles(core, loop):.0f}" for core in cores.values()]
+        blocks.append([title, len(loop), spills(loop), *rates])
         all_spills += spills(loop)
+    header = ["Loop", "Instructions", "Multiplies", "Spills", *cores]
+    pages.publish("arm-tiles", pages.table(header, tiles), names_processor=False)
+    pages.publish("arm-blocks", pages.table(["Loop", "Instructions", "Spills", *cores], blocks), names_processor=False)
     return 1 if all_spills else 0
 
 

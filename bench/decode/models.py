@@ -1,7 +1,7 @@
-"""The models that are compared, as hexcast programs and as GGUF files. Each file is made once, and kept."""
+"""The models that are compared, as hexcast programs and as GGUF files."""
 
 import functools
-import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import hexcast
-import peer
+from bench import cache
+from bench.decode import peer
 
-CONTEXT = 2048
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CONTEXT, NPU_CONTEXT = 2048, 1024
 # The formats of llama.cpp that each precision is compared with.
 FORMATS = {"w4a16": ("Q4_0", "Q4_K_M"), "w8a16": ("Q8_0",)}
 
@@ -38,15 +38,14 @@ def write_wide_layers(folder: Path) -> None:
 @dataclass
 class Model:
     title: str
-    folder: Path
     name: str | None  # on Hugging Face; None for the random layers
-    long_prompt: int
 
     @functools.cached_property
     def source(self) -> str:
-        if not self.name and not (self.folder / "source/tokenizer.json").exists():
-            write_wide_layers(self.folder / "source")
-        return self.name or str(self.folder / "source")
+        return self.name or str(cache.folder("decode/random-layers", self.key(), write_wide_layers))
+
+    def key(self, *more: object) -> str:
+        return cache.key_of(self.name, Path(__file__), cache.versions("torch", "transformers"), *more)
 
     def load(self) -> Any:
         import torch
@@ -56,41 +55,48 @@ class Model:
 
     def step_bytes(self, precision: str, position: int) -> float:
         """What one of hexcast's decode steps must read: the layers' weights, an 8-bit head, and the cache."""
-        config = json.loads((self.folder / "config.json").read_text())
+        import transformers
+
+        config = transformers.AutoConfig.from_pretrained(self.source).to_dict()
         width, layers = config["hidden_size"], config["num_hidden_layers"]
         key_width = config["num_key_value_heads"] * config["head_dim"]
         weights = layers * width * (2 * width + 2 * key_width + 3 * config["intermediate_size"])
         weight_bytes = weights * (17 / 32 if precision == "w4a16" else 1) + width * config["vocab_size"]
         return float(weight_bytes + layers * 2 * key_width * 4 * position)
 
-    def path(self, kind: str) -> Path:
-        """The file for one of hexcast's precisions, or one of llama.cpp's formats."""
-        path = self.folder / f"{kind}.{'hxp' if kind in FORMATS else 'gguf'}"
-        if path.exists():
-            return path
-        print(f"Making {path}", flush=True)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        if kind in FORMATS:
-            # Random weights have no accuracy to keep, so any text calibrates them.
-            texts = None if self.name else ["The quick brown fox jumps over the lazy dog. " * 3]
-            hexcast.from_pretrained(
-                self.source, path, context=CONTEXT, precision=kind, calibration=texts, no_verify=True
-            ).close()
-        else:
-            floats = self.folder / "float32.gguf"
-            model = self.load()
-            model.config.to_json_file(self.folder / "config.json")
-            peer.write_gguf(model, floats)
-            peer.quantize(floats, path, kind)
-            floats.unlink()
-        return path
+    def program(self, precision: str, soc: str | None = None) -> Path:
+        """With from_pretrained's default quantization. A program for an SoC has a CPU twin."""
+        options: dict[str, Any] = {"context": CONTEXT, "precision": precision, "no_verify": True}
+        if soc:
+            options |= {"soc": soc, "context": NPU_CONTEXT, "cpu_twin": True, "no_estimate": True}
+        if not self.name:  # random weights have no accuracy to keep, so any text calibrates them
+            options["calibration"] = ["The quick brown fox jumps over the lazy dog. " * 3]
+
+        def write(folder: Path) -> None:
+            print(f"compiling {folder.name}", file=sys.stderr)
+            hexcast.from_pretrained(self.source, folder / "model.hxp", **options).close()
+
+        name = f"decode/{self.title}.{precision}.{soc or 'cpu'}"
+        return cache.folder(name, self.key(cache.build_key()), write) / "model.hxp"
+
+    def gguf(self, format_name: str) -> Path:
+        def write(folder: Path) -> None:
+            peer.write_gguf(self.load(), folder / "float32.gguf")
+            peer.quantize(folder / "float32.gguf", folder / "model.gguf", format_name)
+            (folder / "float32.gguf").unlink()
+
+        return cache.folder(f"decode/{self.title}.{format_name}", self.key(Path(peer.__file__)), write) / "model.gguf"
+
+
+SMOLLM2 = Model("SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct")
+WIDE_LAYERS = Model("Wide layers", None)
 
 
 class Hexcast:
-    """A program with the interface of peer.Llama."""
+    """A program with the interface of peer.Llama. It is shown no QNN libraries, so one for an SoC runs on its twin."""
 
     def __init__(self, path: Path, threads: int) -> None:
-        self.program = hexcast.load(path, threads=threads)
+        self.program = hexcast.load(path, threads=threads, qnn=cache.scratch("empty"))
         self.chunk = self.program.prefill.inputs[0].shape[1]
         self.position = 0
 

@@ -12,29 +12,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bench import cache, pages
+
 VERSION = "0.3.38"
 BINDINGS_NEED = "diskcache==5.6.3"
 UNBUILT_PARTS = ("COMMON", "TESTS", "TOOLS", "EXAMPLES", "SERVER", "APP")
+SOURCE = f"llama_cpp_python-{VERSION}"
 
 
-def set_up(folder: Path) -> None:
-    """Builds the library in `folder` unless it is there, and makes `llama_cpp` and `gguf` importable."""
-    source, build, packages = folder / f"llama_cpp_python-{VERSION}", folder / "native", folder / "packages"
+def build(folder: Path) -> None:
     pip = [sys.executable, "-m", "pip", "--quiet"]
-    if not source.exists():
-        release = ["--no-binary", "llama-cpp-python", f"llama-cpp-python=={VERSION}"]
-        subprocess.run([*pip, "download", "--no-deps", "--dest", str(folder), *release], check=True)
-        with tarfile.open(folder / f"{source.name}.tar.gz") as archive:
-            archive.extractall(folder, filter="data")
-    if not packages.exists():
-        subprocess.run([*pip, "install", "--no-deps", "--target", str(packages), BINDINGS_NEED], check=True)
-    if not (build / "bin/libllama.so").exists():
-        flags = ["-GNinja", "-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DBUILD_SHARED_LIBS=ON"]
-        flags += [f"-DLLAMA_BUILD_{part}=OFF" for part in UNBUILT_PARTS]
-        subprocess.run(["cmake", "-S", str(source / "vendor/llama.cpp"), "-B", str(build), *flags], check=True)
-        subprocess.run(["cmake", "--build", str(build), "--target", "llama"], check=True)
-    os.environ["LLAMA_CPP_LIB_PATH"] = str(build / "bin")
-    sys.path += [str(source), str(source / "vendor/llama.cpp/gguf-py"), str(packages)]
+    release = ["--no-binary", "llama-cpp-python", f"llama-cpp-python=={VERSION}"]
+    subprocess.run([*pip, "download", "--no-deps", "--dest", str(folder), *release], check=True)
+    with tarfile.open(folder / f"{SOURCE}.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    subprocess.run([*pip, "install", "--no-deps", "--target", str(folder / "packages"), BINDINGS_NEED], check=True)
+    flags = ["-GNinja", "-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DBUILD_SHARED_LIBS=ON"]
+    flags += [f"-DLLAMA_BUILD_{part}=OFF" for part in UNBUILT_PARTS]
+    subprocess.run(["cmake", "-S", f"{SOURCE}/vendor/llama.cpp", "-B", "native", *flags], cwd=folder, check=True)
+    subprocess.run(["cmake", "--build", "native", "--target", "llama"], cwd=folder, check=True)
+
+
+def set_up() -> None:
+    """Builds the library for this processor unless it is kept, and makes `llama_cpp` and `gguf` importable."""
+    folder = cache.folder("decode/llama.cpp", cache.key_of(VERSION, pages.processor()), build)
+    os.environ["LLAMA_CPP_LIB_PATH"] = str(folder / "native/bin")
+    sys.path += [str(folder / part) for part in (SOURCE, f"{SOURCE}/vendor/llama.cpp/gguf-py", "packages")]
 
 
 def _api() -> Any:

@@ -1,17 +1,14 @@
-"""`make bench NAME=fourier`: the CPU's Fourier transforms beside PyTorch's, on one thread. Times are the best."""
+"""Times the CPU's Fourier transforms beside PyTorch's, on one thread. Times are the best."""
 
-import argparse
-import json
-import subprocess
-import tempfile
 import timeit
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-ROOT = Path(__file__).resolve().parents[2]
+from bench import cache, pages
+from bench.command import hexcast
+
 RUNS = 100
 WINDOW, FILTERS = torch.hann_window(400), torch.rand(80, 201)
 
@@ -49,26 +46,23 @@ class Function(torch.nn.Module):
         return self.function(x)
 
 
-def hexcast_ms(hexcast: Path, module: Function, x: Tensor, folder: Path) -> float:
-    source, program = folder / "model.pt2", folder / "model.hxp"
-    torch.export.save(torch.export.export(module, (x,)), source)
-    subprocess.check_output([hexcast, "compile", source, "-o", program, "--min-sqnr", "100"])
-    timed = subprocess.check_output([hexcast, "bench", program, "--threads", "1", "--runs", str(RUNS), "--json"])
-    return float(json.loads(timed)["min_ms"])
+def row(name: str, function: Callable[[Tensor], Tensor], shape: tuple[int, ...]) -> list[str]:
+    x, source, program = (
+        torch.randn(shape),
+        cache.scratch("fourier") / "model.pt2",
+        cache.scratch("fourier") / "model.hxp",
+    )
+    torch.export.save(torch.export.export(Function(function), (x,)), source)
+    hexcast("compile", source, "-o", program, "--min-sqnr", 100)
+    ours = hexcast("bench", program, "--threads", 1, "--runs", RUNS)["min_ms"]
+    theirs = 1000 * min(timeit.repeat("f(x)", number=1, repeat=RUNS, globals={"f": function, "x": x}))
+    return [name, f"{ours:.3g}", f"{theirs:.3g}", f"{theirs / ours:.2f}"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hexcast", type=Path, default=ROOT / "build" / "hexcast")
-    hexcast = parser.parse_args().hexcast
     torch.set_num_threads(1)
-    print("| Work | hexcast, ms | PyTorch, ms | Times as fast |\n|---|---|---|---|")
-    for name, (function, shape) in CASES.items():
-        x = torch.randn(shape)
-        with tempfile.TemporaryDirectory() as folder:
-            ours = hexcast_ms(hexcast, Function(function), x, Path(folder))
-        theirs = 1000 * min(timeit.repeat("f(x)", number=1, repeat=RUNS, globals={"f": function, "x": x}))
-        print(f"| {name} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.2f} |", flush=True)
+    rows = (row(name, *case) for name, case in CASES.items())
+    pages.publish("fourier", pages.table(["Work", "hexcast, ms", "PyTorch, ms", "Speed-up"], rows))
 
 
 if __name__ == "__main__":

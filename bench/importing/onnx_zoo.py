@@ -1,16 +1,16 @@
 """Compiles the zoo from ONNX, as both of PyTorch's exporters write it, and compares that with compiling its .pt2.
 
 Exits 1 unless each is right at 80 dB, is one NPU graph with no CPU node, and takes at most 5% more simulated cycles and
-CPU time. A file that gives the same graph as the .pt2 is neither timed nor simulated.
+CPU time. A model whose files give the same graph as its .pt2 is neither timed nor simulated.
 """
 
 import argparse
 import functools
-import json
+import importlib
+import math
 import re
 import statistics
 import sys
-import tempfile
 import time
 import warnings
 from dataclasses import dataclass
@@ -19,32 +19,31 @@ from typing import Any
 
 from safetensors.numpy import load_file
 
-ROOT = Path(__file__).parents[2]
-sys.path += [str(ROOT / "tests/cases"), str(ROOT / "python")]
-
-from check import hexcast, sqnr_db  # noqa: E402
-
-from hexcast import Program, load  # noqa: E402
+from bench import cache, exports, pages
+from bench.command import hexcast
+from bench.measures import MIN_FP32_DB, sqnr_db
+from hexcast import Program, load
 
 EXPORTERS = ("torchscript", "dynamo")
-PARTS = ("cpu", "npu")
-MIN_DB = 80
+SOC = "SM8650"
 MOST_RATIO = 1.05
 ROUNDS = 25
 
 
-def export(folder: Path) -> None:
-    import torch
-    from case import write_case
-    from zoo import CASES
+def onnx_files(name: str) -> list[Path]:
+    case = exports.case(name)
 
-    torch.manual_seed(0)
-    model, inputs = CASES[folder.name]()
-    names = write_case(folder, model, inputs)
-    for exporter in EXPORTERS:
-        with warnings.catch_warnings(action="ignore"):
-            path = folder / f"{exporter}.onnx"
-            torch.onnx.export(model, inputs, path, input_names=names, dynamo=exporter == "dynamo", verbose=False)
+    def export(folder: Path) -> None:
+        import torch
+
+        (model, inputs), names = exports.build("zoo", name), exports.input_names(case)
+        for exporter in EXPORTERS:
+            with warnings.catch_warnings(action="ignore"):
+                path = folder / f"{exporter}.onnx"
+                torch.onnx.export(model, inputs, path, input_names=names, dynamo=exporter == "dynamo", verbose=False)
+
+    folder = cache.folder(f"onnx/{name}", cache.key_of(exports.model_key(case), cache.versions("onnx")), export)
+    return [folder / f"{exporter}.onnx" for exporter in EXPORTERS]
 
 
 def canonical_graph(text: str) -> list[int]:
@@ -63,31 +62,27 @@ def canonical_graph(text: str) -> list[int]:
 class Compiled:
     """One file of one model, compiled for the CPU and for the NPU."""
 
-    binary: str
     model: Path
-    scratch: Path
+    case: Path
 
     def __post_init__(self) -> None:
-        self.program = self.scratch / f"{self.model.stem}.hxp"
-        self.data = self.model.with_name("inputs.safetensors")
-        self.command("compile", self.model, "-o", self.program, "--no-verify")
-        self.graph = canonical_graph(self.command("inspect", self.program, "--graph")["methods"][0]["graph"])
-
-    def command(self, *arguments: object) -> dict[str, Any]:
-        return dict(json.loads(hexcast(self.binary, *arguments, "--json")))
+        self.program, self.data = cache.scratch("onnx") / f"{self.model.stem}.hxp", self.case / "inputs.safetensors"
+        hexcast("compile", self.model, "-o", self.program, "--no-verify")
+        self.graph = canonical_graph(hexcast("inspect", self.program, "--graph")["methods"][0]["graph"])
 
     def score_db(self) -> float:
-        result = self.scratch / "result.safetensors"
-        self.command("run", self.program, "--input", self.data, "-o", result)
+        result = self.program.with_suffix(".safetensors")
+        hexcast("run", self.program, "--input", self.data, "-o", result)
         actual = load_file(result)
-        return min(
-            sqnr_db(y, actual[name]) for name, y in load_file(self.model.with_name("expected.safetensors")).items()
-        )
+        return min(sqnr_db(y, actual[name]) for name, y in load_file(self.case / "expected.safetensors").items())
 
-    def cycles(self, soc: str) -> float:
-        """Infinite unless the model is whole on the NPU."""
-        report = self.command("compile", self.model, "-o", self.scratch / "npu.hxp", "--soc", soc, "--no-verify")
-        return report["estimated_cycles"] if report["npu_partitions"] == 1 and not report["cpu_nodes"] else float("inf")
+    @functools.cached_property
+    def cycles(self) -> int:
+        flags = ("--soc", SOC, "--no-verify")
+        report = hexcast("compile", self.model, "-o", self.program.with_name("npu.hxp"), *flags)
+        if report["npu_partitions"] != 1 or report["cpu_nodes"]:
+            sys.exit(f"{self.model} is not one NPU graph")
+        return int(report["estimated_cycles"])
 
 
 def call_seconds(program: Program, inputs: dict[str, Any]) -> float:
@@ -104,47 +99,32 @@ def time_ratio(ours: Compiled, base: Compiled) -> float:
     return statistics.median(a / b for a, b in seconds)
 
 
-def compare(folder: Path, args: argparse.Namespace) -> bool:
-    """Prints a row of the table."""
-    cells, passed = [folder.name], True
-    with tempfile.TemporaryDirectory() as scratch:
-        base = Compiled(args.binary, folder / "model.pt2", Path(scratch))
-        base_cycles = functools.cache(base.cycles)
-        for exporter in EXPORTERS:
-            ours = Compiled(args.binary, folder / f"{exporter}.onnx", Path(scratch))
-            score, is_same = ours.score_db(), ours.graph == base.graph
-            ratios = {}
-            if not is_same and "cpu" in args.only:
-                ratios["cpu"] = time_ratio(ours, base)
-            if not is_same and "npu" in args.only:
-                ratios["npu"] = ours.cycles(args.soc) / base_cycles(args.soc)
-            cells.append(f"{score:.0f}")
-            cells += [f"{ratios[part]:.3f}" if part in ratios else "same" if is_same else "" for part in PARTS]
-            passed &= score >= MIN_DB and all(ratio <= MOST_RATIO for ratio in ratios.values())
-    print(f"| {' | '.join(cells)} |{'' if passed else ' FAIL'}", flush=True)
-    return passed
-
-
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help="default: the whole zoo")
-    parser.add_argument("--binary", default=str(ROOT / "build/hexcast"))
-    parser.add_argument("--cache", type=Path, default=ROOT / "build/bench-onnx", help="where the exports are kept")
-    parser.add_argument("--soc", default="SM8650")
-    parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS, help="what to measure, besides accuracy")
+    parser.add_argument("--prepare", action="store_true", help="only export the models")
     args = parser.parse_args()
-    if not args.models:
-        from zoo import CASES
-
-        args.models = list(CASES)
-    print(f"| Model | {' | '.join(f'{name}: dB | CPU time | Cycles' for name in EXPORTERS)} |\n|---|{'--:|' * 6}")
-    results = []
-    for folder in (args.cache / name for name in args.models):
-        if not (folder / f"{EXPORTERS[-1]}.onnx").exists():
-            export(folder)
-        results.append(compare(folder, args))
-    return 0 if all(results) else 1
+    files = {name: onnx_files(name) for name in args.models or importlib.import_module("zoo").CASES}
+    if args.prepare:
+        return
+    scores, rows, ratios = [], [], []
+    for name, paths in files.items():
+        case = exports.case(name)
+        base, *others = (Compiled(path, case) for path in (case / "model.pt2", *paths))
+        scores += [each.score_db() for each in others]
+        print(name, *(f"{score:.0f} dB" for score in scores[-len(others) :]), file=sys.stderr)
+        if any(each.graph != base.graph for each in others):
+            columns = [each.cycles / base.cycles for each in others], [time_ratio(each, base) for each in others]
+            rows.append([f"`{name}`", *(", ".join(f"{ratio:.3f}" for ratio in column) for column in columns)])
+            ratios += [*columns[0], *columns[1]]
+    summary = (
+        f"All {len(scores)} files score {math.floor(min(scores))} dB or more against PyTorch. "
+        f"Of the {len(files)} models, {len(files) - len(rows)} give the same graph as their `.pt2`."
+    )
+    pages.publish("onnx", summary, pages.table(["Model", f"Simulated cycles on {SOC}, fp16", "Processor time"], rows))
+    if min(scores) < MIN_FP32_DB or max(ratios, default=0) > MOST_RATIO:
+        sys.exit(f"a file is under {MIN_FP32_DB} dB, or costs over {MOST_RATIO} times as much as its .pt2")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

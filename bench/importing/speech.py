@@ -5,22 +5,16 @@ The noise scales are 0, so that both compute the same sound. Exits 1 unless they
 
 import json
 import sys
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
 
-ROOT = Path(__file__).parents[2]
-sys.path += [str(ROOT / "python"), str(ROOT / "tests/cases")]
-
-from check import sqnr_db  # noqa: E402
-
-import hexcast  # noqa: E402
+import hexcast
+from bench import pages
+from bench.measures import least_ms, sqnr_db
 
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 MOST_IDS, MOST_FRAMES, MIN_DB = 128, 320, 60
@@ -31,16 +25,7 @@ PHRASES = {
 }
 
 
-def least_ms(call: Callable[[], Any]) -> float:
-    times = []
-    for _ in range(5):
-        start = time.process_time()
-        call()
-        times.append(time.process_time() - start)
-    return min(times) * 1e3
-
-
-def main() -> int:
+def main() -> None:
     model, settings = (hf_hub_download("rhasspy/piper-voices", VOICE + suffix) for suffix in ("", ".json"))
     table = json.loads(Path(settings).read_text(encoding="utf-8"))["phoneme_id_map"]
     options = onnxruntime.SessionOptions()
@@ -48,19 +33,20 @@ def main() -> int:
     peer = onnxruntime.InferenceSession(model, options)
     program = hexcast.compile(model, shape=f"input=1x{MOST_IDS}", capacity=MOST_FRAMES, threads=1)
 
-    print("| Text | Samples | SQNR | hexcast | ONNX Runtime |\n|---|---|---|---|---|")
-    worst = np.inf
+    rows = []
     for text, phonemes in PHRASES.items():
         ids = np.array([[table[symbol][0] for symbol in f"^_{'_'.join(phonemes)}_$"]])
         inputs = {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.array([0, 1, 0], np.float32)}
         padded = inputs | {"input": np.pad(ids, ((0, 0), (0, MOST_IDS - ids.size)))}
         ours, theirs = partial(program, **padded), partial(peer.run, None, inputs)
         (expected,) = theirs()
-        score = sqnr_db(expected, np.asarray(ours()))
-        worst = min(worst, score)
-        print(f"| {text} | {expected.size:,} | {score:.0f} dB | {least_ms(ours):.0f} ms | {least_ms(theirs):.0f} ms |")
-    return int(worst < MIN_DB)
+        if (score := sqnr_db(expected, ours())) < MIN_DB:
+            sys.exit(f"the sounds for {text!r} agree only to {score:.0f} dB")
+        rows.append([text, f"{expected.size:,}", f"{score:.0f} dB", *(f"{ms:.0f} ms" for ms in least_ms(ours, theirs))])
+    pages.publish(
+        "speech", pages.table(["Text", "Samples", "SQNR against ONNX Runtime", "hexcast", "ONNX Runtime"], rows)
+    )
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -3,6 +3,7 @@ import hexcast.Cancellation;
 import hexcast.Program;
 import hexcast.Tensor;
 import java.util.Arrays;
+import java.util.Locale;
 
 /** Times a program's first method on zeros, on one thread, as call_cost.c does from C. */
 final class CallCost {
@@ -17,10 +18,8 @@ final class CallCost {
             for (int i = 0; i < CALLS; i++) call.run();
             microseconds[round] = (System.nanoTime() - start) / 1e3 / CALLS;
         }
-        double first = microseconds[0];
         Arrays.sort(microseconds);
-        System.out.printf("%s: %.2f us a call, and %.2f us in the first round%n", title, microseconds[ROUNDS / 2],
-                          first);
+        System.out.printf(Locale.ROOT, "%s: %.2f%n", title, microseconds[ROUNDS / 2]);
     }
 
     public static void main(String[] arguments) {

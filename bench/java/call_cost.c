@@ -29,7 +29,7 @@ static hx_status time_calls(hx_session *session, hx_arena *arena, hx_error *erro
         microseconds[round] = (hx_now_ms() - start_ms) * 1e3 / CALLS;
     }
     qsort(microseconds, ROUNDS, sizeof *microseconds, compare);
-    printf("C: %.2f us a call\n", microseconds[ROUNDS / 2]);
+    printf("C: %.2f\n", microseconds[ROUNDS / 2]);
     return HX_OK;
 }
 

@@ -5,35 +5,24 @@ command's processes together, mapped files included.
 """
 
 import argparse
-import os
-import subprocess
-import sys
-import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from bench import ROOT, cache, pages
+from bench.command import Usage, measured
+
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CALIBRATION_CHARACTERS = 8000
-POLL_S = 0.2
+TARGETS = {"cpu": [], "SM8650": ["--soc", "SM8650", "--no-cache"]}
+CALIBRATION_CHARACTERS, PROMPT_CHARACTERS = 8000, 2000
 
 
-@dataclass
-class Cost:
-    wall_s: float
-    processor_s: float
-    peak_bytes: int
-
-    def __str__(self) -> str:
-        return f"{self.wall_s:.0f} s, {self.processor_s:.0f} s of processor time, {self.peak_bytes / 1e6:.0f} MB"
-
-
-def make_model(folder: Path, layers: int, vocabulary: int) -> None:
+def make_model(layers: int, folder: Path) -> None:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
     config = LlamaConfig(
-        vocab_size=vocabulary,
+        vocab_size=128256,
         hidden_size=2048,
         intermediate_size=8192,
         num_hidden_layers=layers,
@@ -47,59 +36,34 @@ def make_model(folder: Path, layers: int, vocabulary: int) -> None:
     AutoTokenizer.from_pretrained(TOKENIZER).save_pretrained(folder)
 
 
-def resident_bytes(pid: int) -> int:
-    """The resident size of a process and its descendants."""
-    try:
-        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-    except OSError:  # it has just ended
-        return 0
-    return own + sum(resident_bytes(int(child)) for child in children.split())
+def row(work: str, usage: Usage, program: Path) -> list[str]:
+    return [work, f"{usage.cpu_seconds:.0f} s", f"{usage.peak_mb:,.0f} MB", f"{program.stat().st_size / 1e6:,.0f} MB"]
 
 
-def measure(*command: object) -> Cost:
-    start, peak = time.monotonic(), 0
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # for the Python that exports the model
-    environment = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT / "python")}
-    pid = os.posix_spawn(str(command[0]), list(map(str, command)), environment)
-    while not (ended := os.wait4(pid, os.WNOHANG))[0]:
-        peak = max(peak, resident_bytes(pid))
-        time.sleep(POLL_S)
-    _, status, usage = ended
-    if status:
-        sys.exit(f"{command[1]} failed")
-    # Polling can miss a short peak, but the kernel knows that of the largest process.
-    return Cost(time.monotonic() - start, usage.ru_utime + usage.ru_stime, max(peak, usage.ru_maxrss * 1024))
+def rows(layers: int, targets: list[str]) -> Iterator[list[str]]:
+    model = cache.folder("large", cache.key_of(layers, Path(__file__)), partial(make_model, layers))
+    text, program = cache.scratch("large") / "calibration.txt", cache.scratch("large") / "model.hxp"
+    text.write_text((ROOT / "LICENSE").read_text()[:CALIBRATION_CHARACTERS])
+    for target in targets:
+        flags = ["--context", 2048, "--precision", "w4a16", "--calib", text, "--no-verify", *TARGETS[target]]
+        _, usage = measured("from-pretrained", model, "-o", program, *flags)
+        yield row(f"Compiling for {'the CPU' if target == 'cpu' else target}", usage, program)
+        if target == "cpu":
+            _, usage = measured(
+                "generate", program, "--prompt", text.read_text()[:PROMPT_CHARACTERS], "--max-tokens", 64
+            )
+            yield row("Generating on the CPU", usage, program)
+        program.unlink()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, default=ROOT / "build" / "large")
     parser.add_argument("--layers", type=int, default=16)
-    parser.add_argument("--vocabulary", type=int, default=128256)
-    parser.add_argument("--target", choices=("SM8650", "cpu"), action="append")
-    parser.add_argument("--only-make-model", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    model = options.folder / f"llama-{options.layers}-{options.vocabulary}"
-    if options.only_make_model:
-        make_model(model, options.layers, options.vocabulary)
-        return
-    if not (model / "tokenizer.json").exists():  # in another process, so that this one stays small
-        subprocess.run([sys.executable, *sys.argv, "--only-make-model"], check=True)
-    text = options.folder / "calibration.txt"
-    text.write_text((ROOT / "docs" / "architecture.md").read_text()[:CALIBRATION_CHARACTERS])
-
-    hexcast = ROOT / "build" / "hexcast"
-    for target in options.target or ("SM8650", "cpu"):
-        program = options.folder / f"{target}.hxp"
-        flags = ["--context", 2048, "--precision", "w4a16", "--calib", text, "--no-verify"]
-        flags += [] if target == "cpu" else ["--soc", target, "--no-cache"]
-        cost = measure(hexcast, "from-pretrained", model, "-o", program, *flags)
-        size = program.stat().st_size
-        print(f"compiling for {target}: {cost}; the program has {size / 1e6:.0f} MB", flush=True)
-        if target == "cpu":
-            cost = measure(hexcast, "generate", program, "--prompt", text.read_text()[:2000], "--max-tokens", 64)
-            print(f"\ngenerating: {cost}, which is {cost.peak_bytes / size:.2f} times the program", flush=True)
+    parser.add_argument("--target", nargs="+", choices=TARGETS, default=list(TARGETS))
+    args = parser.parse_args()
+    pages.publish(
+        "large", pages.table(["Work", "Processor time", "Peak memory", "File"], rows(args.layers, args.target))
+    )
 
 
 if __name__ == "__main__":

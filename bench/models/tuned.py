@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from zoo import pictures, vision
 
-from blocks import Residual, conv_norm, example, mlp
+from bench.models.blocks import Residual, conv_norm, example, mlp
 
 
 class SqueezeExcite3d(nn.Module):

@@ -5,21 +5,20 @@ model is rebuilt as it was measured there: it takes an NHWC image, normalizes it
 quantized. None of hexcast's own rewrites is applied, since Qualcomm's graphs do not have them.
 """
 
-import argparse
 import csv
 import itertools
-import json
 import statistics
-import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import save_file
 
-sys.path.append(str(Path(__file__).parents[2] / "tests/cases"))
-from zoo import enliven, pictures
+from bench import cache, pages
+from bench.command import hexcast
+from bench.npu import sdk
 
 STAND_INS = {"QCS9075": "SA8255", "QCS8550": "SA8255", "SM8650": "SA8797", "SM8750": "SA8797", "SM8850": "SA8797"}
 SIZE = 224
@@ -30,6 +29,7 @@ Point = tuple[str, float, float]  # the model, its millions of cycles, and its p
 class Normalized(torch.nn.Module):
     def __init__(self, name: str) -> None:
         import torchvision
+        from zoo import enliven
 
         super().__init__()
         self.is_inception = name in ("googlenet", "inception_v3")
@@ -43,19 +43,18 @@ class Normalized(torch.nn.Module):
         return self.model(2 * image - 1 if self.is_inception else (image - self.mean) / self.std)
 
 
-def simulate(hexcast: Path, work: Path, precision: str, soc: str, choices: list[str]) -> Any:
-    command: list[str | Path] = [hexcast, "compile", work / "model.pt2", "-o", work / "model.hxp", "--json"]
-    command += ["--soc", soc, "--vtcm-mb", "8", "--precision", precision, "--port", "channels-last", "--threads", "1"]
-    command += ["--no-verify", "--no-cache", *(f"--lowering={choice}" for choice in choices)]
+def simulate(work: Path, precision: str, soc: str, choices: list[str]) -> Any:
+    flags: list[object] = ["--soc", soc, "--vtcm-mb", 8, "--precision", precision, "--port", "channels-last"]
+    flags += ["--threads", 1, "--no-verify", "--no-cache", *(f"--lowering={choice}" for choice in choices)]
     if precision != "fp16":
-        command += ["--calib", work / "image.safetensors", "--port", "quantized"]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        flags += ["--calib", work / "image.safetensors", "--port", "quantized"]
+    return hexcast("compile", work / "model.pt2", "-o", work / "model.hxp", *flags)
 
 
-def plain_cycles(hexcast: Path, work: Path, precision: str, soc: str, choices: list[str]) -> int:
+def plain_cycles(work: Path, precision: str, soc: str, choices: list[str]) -> int:
     """Adds to `choices` the plain value of each choice that comes up. That is its first, but Qualcomm fuses."""
     while True:
-        report = simulate(hexcast, work, precision, soc, choices)
+        report = simulate(work, precision, soc, choices)
         plain = [(each, each["values"][-1 if each["costs_accuracy"] else 0]) for each in report["lowering"]]
         added = [
             f"{each['name']}={value}" for each, value in plain if not each["selected"] and each["by_rule"] != [value]
@@ -65,24 +64,26 @@ def plain_cycles(hexcast: Path, work: Path, precision: str, soc: str, choices: l
         choices += added
 
 
-def measure(rows: list[dict[str, str]], hexcast: Path, work: Path) -> dict[str, int]:
-    """Cycles by "MODEL PRECISION STAND_IN". They are kept in the work folder, so that a run can be resumed."""
-    work.mkdir(parents=True, exist_ok=True)
-    kept = work / "cycles.json"
-    cycles: dict[str, int] = json.loads(kept.read_text()) if kept.exists() else {}
+def measure_model(name: str, precisions: list[str], choices: list[str]) -> dict[str, int]:
+    from zoo import pictures
+
+    print(f"simulating {name}", file=sys.stderr)
+    torch.manual_seed(0)
+    work, image = cache.scratch("latency"), pictures(1, SIZE).sigmoid()
+    torch.export.save(torch.export.export(Normalized(name).eval(), (image,)), work / "model.pt2")
+    save_file({"image": image.permute(0, 2, 3, 1).contiguous()}, work / "image.safetensors")
+    wanted = itertools.product(precisions, sorted(set(STAND_INS.values())))
+    return {f"{name} {precision} {soc}": plain_cycles(work, precision, soc, choices) for precision, soc in wanted}
+
+
+def measure(rows: list[dict[str, str]]) -> dict[str, int]:
+    """Cycles by "MODEL PRECISION STAND_IN"."""
+    cycles: dict[str, int] = {}
     choices: list[str] = []
     for name, group in itertools.groupby(rows, key=lambda row: row["model"]):
-        wanted = [(row["precision"], soc) for row in group for soc in sorted(set(STAND_INS.values()))]
-        if all(f"{name} {precision} {soc}" in cycles for precision, soc in wanted):
-            continue
-        print(f"simulating {name}", file=sys.stderr)
-        torch.manual_seed(0)
-        image = pictures(1, SIZE).sigmoid()
-        torch.export.save(torch.export.export(Normalized(name).eval(), (image,)), work / "model.pt2")
-        save_file({"image": image.permute(0, 2, 3, 1).contiguous()}, work / "image.safetensors")
-        for precision, soc in wanted:
-            cycles[f"{name} {precision} {soc}"] = plain_cycles(hexcast, work, precision, soc, choices)
-        kept.write_text(json.dumps(cycles))
+        precisions = [row["precision"] for row in group]
+        key = cache.key_of(cache.build_key(), sdk.version(), precisions, Path(__file__))
+        cycles |= cache.result(f"latency/{name}", key, partial(measure_model, name, precisions, choices))
     return cycles
 
 
@@ -103,24 +104,18 @@ def errors_left_out(points: list[Point]) -> list[tuple[float, str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hexcast", type=Path, default=Path("build/hexcast"))
-    parser.add_argument("--work", type=Path, default=Path("build/latency"), help="for the models and their cycles")
-    args = parser.parse_args()
     rows = list(csv.DictReader(Path(__file__).with_name("published_ms.csv").read_text().splitlines()))
-    cycles = measure(rows, args.hexcast, args.work)
-    print("| Chip | Simulated as | ms per call | ms per million cycles | Median error | 9 in 10 within | Worst |")
-    print("|---|---|--:|--:|--:|--:|---|")
+    cycles, lines = measure(rows), []
     for chip, soc in STAND_INS.items():
         points = [
             (row["model"], cycles[f"{row['model']} {row['precision']} {soc}"] / 1e6, float(row[chip])) for row in rows
         ]
         (constant, slope), errors = fit(points), errors_left_out(points)
         median, (worst, model) = statistics.median(error for error, _ in errors), errors[-1]
-        print(
-            f"| {chip} | {soc} | {constant:.3f} | {slope:.3f} | {median:.0%} "
-            f"| {errors[len(errors) * 9 // 10][0]:.0%} | {worst:.0%} ({model}) |"
-        )
+        shares = f"{median:.0%}", f"{errors[len(errors) * 9 // 10][0]:.0%}", f"{worst:.0%} ({model})"
+        lines.append([chip, soc, f"{constant:.3f}", f"{slope:.3f}", *shares])
+    header = ["Chip", "Simulated as", "ms per call", "ms per million cycles", "Median error", "9 in 10 within", "Worst"]
+    pages.publish("latency", pages.table(header, lines), names_processor=False)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,8 @@
 /* A libQnnHtp.so that hands out the real one, RECORDER_REAL, and prints what a compiler asks of it to RECORDER_FILE:
- * each graph's options, ports, ops and simulated cycles, and the time spent in Qualcomm's code. So every contender is
- * measured alike. */
+ * each graph's options, ports, ops and simulated cycles. So every contender is measured alike. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
 #include "qnn/abi.h"
 
@@ -14,33 +11,6 @@ __attribute__((visibility("default"))) qnn_providers_fn QnnInterface_getProvider
 static qnn_interface real;
 static FILE *record;
 static qnn_handle backend;
-static double cpu_seconds, wall_seconds; /* since the last report */
-
-static double seconds_on(clockid_t clock) {
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-static void start_timing(void) {
-    cpu_seconds -= seconds_on(CLOCK_PROCESS_CPUTIME_ID);
-    wall_seconds -= seconds_on(CLOCK_MONOTONIC);
-}
-
-static qnn_result stop_timing(qnn_result result) {
-    cpu_seconds += seconds_on(CLOCK_PROCESS_CPUTIME_ID);
-    wall_seconds += seconds_on(CLOCK_MONOTONIC);
-    return result;
-}
-
-#define TIMED(call) (start_timing(), stop_timing(real.call))
-
-static qnn_result report_time(qnn_result result) {
-    fprintf(record, "seconds %f %f\n", cpu_seconds, wall_seconds);
-    fflush(record);
-    cpu_seconds = wall_seconds = 0;
-    return result;
-}
 
 static void print_type(const qnn_tensor *tensor) {
     static const char *const classes[] = {"i", "u", "f", "qi", "qu", "bool"};
@@ -81,7 +51,7 @@ static qnn_result graph_create(qnn_handle context, const char *name, const qnn_c
         if (option->option == QNN_GRAPH_OPTIMIZATION) fprintf(record, "=%g", (double)option->setting);
     }
     fputc('\n', record);
-    return TIMED(graph_create(context, name, config, out_graph));
+    return real.graph_create(context, name, config, out_graph);
 }
 
 static qnn_result tensor_create(qnn_handle graph, qnn_tensor *tensor) {
@@ -90,7 +60,7 @@ static qnn_result tensor_create(qnn_handle graph, qnn_tensor *tensor) {
         print_type(tensor);
         fputc('\n', record);
     }
-    return TIMED(tensor_create(graph, tensor));
+    return real.tensor_create(graph, tensor);
 }
 
 static qnn_result graph_add(qnn_handle graph, qnn_op op) {
@@ -99,7 +69,7 @@ static qnn_result graph_add(qnn_handle graph, qnn_op op) {
     fputs(" ->", record);
     print_tensors(op.outputs, op.output_count);
     fputc('\n', record);
-    return TIMED(graph_add(graph, op));
+    return real.graph_add(graph, op);
 }
 
 static void print_cycles(const uint64_t *events, uint32_t count) {
@@ -117,24 +87,13 @@ static void print_cycles(const uint64_t *events, uint32_t count) {
 static qnn_result graph_finalize(qnn_handle graph, qnn_handle given, qnn_handle signal) {
     qnn_handle profile = given;
     if (!given) real.profile_create(backend, QNN_PROFILE_BASIC, &profile);
-    qnn_result result = TIMED(graph_finalize(graph, profile, signal));
+    qnn_result result = real.graph_finalize(graph, profile, signal);
     const uint64_t *events = NULL;
     uint32_t count = 0;
     if (result == 0 && real.profile_events(profile, &events, &count) == 0) print_cycles(events, count);
     if (!given) real.profile_free(profile);
-    return report_time(result);
-}
-
-static qnn_result context_binary_size(qnn_handle context, uint64_t *out_bytes) {
-    return TIMED(context_binary_size(context, out_bytes));
-}
-
-static qnn_result context_binary(qnn_handle context, void *buffer, uint64_t capacity, uint64_t *out_bytes) {
-    return TIMED(context_binary(context, buffer, capacity, out_bytes));
-}
-
-static qnn_result context_free(qnn_handle context, qnn_handle profile) {
-    return report_time(TIMED(context_free(context, profile)));
+    fflush(record);
+    return result;
 }
 
 /* In place, because the table is longer than the part of it that abi.h declares. */
@@ -146,9 +105,6 @@ static void intercept(qnn_interface *table) {
     table->tensor_create = tensor_create;
     table->graph_add = graph_add;
     table->graph_finalize = graph_finalize;
-    table->context_binary_size = context_binary_size;
-    table->context_binary = context_binary;
-    table->context_free = context_free;
 }
 
 qnn_result QnnInterface_getProviders(const qnn_interface ***out_providers, uint32_t *out_count) {

@@ -1,20 +1,23 @@
 """Compiles models with hexcast, ExecuTorch and ONNX Runtime on the same QNN libraries, and compares simulated cycles.
 
-Prints Markdown tables. Each result is kept as it ends, and measured again only when its contender, model or libraries
-change.
+Each result is kept as it ends, and measured again only when its contender, model or libraries change. Exits 1 unless
+hexcast puts every model on the NPU whole.
 """
 
 import argparse
 import math
 import re
-import statistics
+import subprocess
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
-from measure import FLOAT_ONLY, HELD_OUT, ROOT, SUFFIXES, ZOO, Bench, Cell, Figures
+from bench import ROOT, pages
+from bench.command import measured
+from bench.npu import sdk
+from bench.npu.cells import FLOAT_ONLY, HELD_OUT, ZOO, Cell, Figures
 
 PEERS = ["executorch", "onnxruntime"]
+CONTENDERS = ["hexcast", *PEERS]
 
 Row = dict[str, Figures]  # by contender, of those that were measured
 Rows = dict[str, Row]  # by model and precision
@@ -48,7 +51,7 @@ def speed(row: Row) -> float | None:
 
 def compile_speed(row: Row) -> float | None:
     ours, theirs = compiled(row, "hexcast"), compiled(row, "executorch")
-    return theirs.cpu_s / ours.cpu_s if ours and theirs else None
+    return theirs.cpu_seconds / ours.cpu_seconds if ours and theirs else None
 
 
 def cycles(row: Row, contender: str) -> str:
@@ -59,65 +62,57 @@ def cycles(row: Row, contender: str) -> str:
 
 def seconds(row: Row, contender: str) -> str:
     figures = compiled(row, contender)
-    return f"{figures.cpu_s:.{1 if figures.cpu_s < 10 else 0}f}" if figures else "-"
+    return f"{figures.cpu_seconds:.{1 if figures.cpu_seconds < 10 else 0}f}" if figures else "-"
 
 
-def table(rows: Rows) -> list[str]:
-    lines = [
-        "| Model | hexcast | ExecuTorch | ONNX Runtime | Speed | SQNR, dB | Compile, s |",
-        "|---|--:|--:|--:|--:|--:|---|",
+def cells_of(row: Row) -> list[str]:
+    ratio, ours = speed(row), compiled(row, "hexcast")
+    return [
+        *(cycles(row, contender) for contender in CONTENDERS),
+        f"{ratio:.2f}" if ratio else "-",
+        f"{ours.sqnr_db:.1f}" if ours and ours.sqnr_db is not None else "?",
+        " / ".join(seconds(row, contender) for contender in CONTENDERS),
     ]
-    for name, row in rows.items():
-        ratio, ours = speed(row), compiled(row, "hexcast")
-        cells = [
-            *(cycles(row, contender) for contender in SUFFIXES),
-            f"{ratio:.2f}" if ratio else "-",
-            f"{ours.sqnr_db:.1f}" if ours and ours.sqnr_db is not None else "?",
-            " / ".join(seconds(row, contender) for contender in SUFFIXES),
-        ]
-        lines.append(f"| {name} | {' | '.join(cells)} |")
-    return lines
 
 
-def summary(subject: str, rows: Rows, ratio_of: Callable[[Row], float | None]) -> str:
-    ratios = {name: ratio for name, row in rows.items() if (ratio := ratio_of(row))}
-    if not ratios:
-        return f"- {subject}: not measured."
-    mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
-    return (
-        f"- {subject}: **{mean:.3g}** in the geometric mean of {len(ratios)} cases, "
-        f"and {ratios[worst]:.3g} at worst ({worst})."
+def publish(region: str, rows: Rows) -> None:
+    def summary(subject: str, ratio_of: Callable[[Row], float | None]) -> str:
+        return pages.summary(subject, {name: ratio for name, row in rows.items() if (ratio := ratio_of(row))})
+
+    summaries = (
+        summary("Speed over the better peer", speed),
+        summary("Speed of compiling, over ExecuTorch", compile_speed),
     )
+    header = ["Model", "hexcast", "ExecuTorch", "ONNX Runtime", "Speed-up", "SQNR, dB", "Compile, s"]
+    pages.publish(region, "\n".join(summaries), pages.table(header, [[name, *cells_of(rows[name])] for name in rows]))
 
 
-def section(title: str, rows: Rows) -> str:
-    summaries = [
-        summary("Speed over the better peer", rows, speed),
-        summary("Speed of compiling, over ExecuTorch", rows, compile_speed),
-    ]
-    return "\n".join([f"### {title}", "", *summaries, "", *table(rows), ""])
+def measure_peer(peer: str, cells: list[Cell]) -> None:
+    if missing := [f"{cell.model}:{cell.precision}" for cell in cells if cell.contender == peer and not cell.kept()]:
+        command = [sys.executable, "-m", "bench.npu.peer", peer, *missing]
+        subprocess.run(command, cwd=ROOT, env=sdk.environment(), check=True)
 
 
-def replace_results(page: Path, results: str) -> None:
-    before, heading, rest = page.read_text().partition("## Results\n")
-    if not heading:
-        sys.exit(f"{page} has no section named Results")
-    _, next_heading, after = rest.partition("\n## ")
-    page.write_text(f"{before}{heading}\n{results}{next_heading}{after}")
-
-
-def measure(cells: list[Cell], verifies: bool) -> None:
-    """Verifying is slow, so it waits until everything is compiled."""
-    for cell in cells:
-        figures = cell.kept()
-        if not figures or (figures.ran_out_of_time and figures.wall_s < cell.bench.limit_s):
-            print(f"compiling {cell.model} {cell.precision} with {cell.contender}", file=sys.stderr)
-            cell.compile()
-    for cell in cells if verifies else []:
-        figures = cell.kept()
-        if cell.contender == "hexcast" and figures and not figures.failure and figures.sqnr_db is None:
+def measure_hexcast(cell: Cell, verifies: bool) -> None:
+    """Times a compile without the check. The cycles are a default compile's, whose check may change the graph."""
+    calibration = [] if cell.precision == "fp16" else ["--calib", cell.calibration()]
+    command = ["compile", cell.case() / "model.pt2", "-o", cell.file("hxp"), *sdk.TARGET, "--threads", "1"]
+    command += ["--precision", cell.precision, *calibration, "--no-cache"]
+    try:
+        if not (figures := cell.kept()) or figures.failure:
+            print(f"compiling {cell.model} {cell.precision} with hexcast", file=sys.stderr)
+            environment = sdk.environment() | sdk.recording_to(cell.file("graphs"))
+            report, usage = measured(*command, "--no-verify", "--qnn", sdk.LIBRARIES, environment=environment)
+            cell.keep(figures := cell.recorded(report["npu_partitions"], len(report["cpu_nodes"]), usage.cpu_seconds))
+        if verifies and figures.sqnr_db is None:
             print(f"verifying {cell.model} {cell.precision}", file=sys.stderr)
-            cell.verify(figures)
+            report, _ = measured(*command, "--qnn", sdk.wheel())
+            figures.graphs, figures.cpu_nodes = report["npu_partitions"], len(report["cpu_nodes"])
+            figures.cycles, figures.sqnr_db = report["estimated_cycles"], report["sqnr_db"]
+            cell.keep(figures)
+    except RuntimeError as failure:
+        cell.keep(Figures(failure=str(failure)))
+    cell.file("hxp").unlink(missing_ok=True)
 
 
 def kept_rows(cells: list[Cell]) -> Rows:
@@ -135,40 +130,38 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=ZOO + HELD_OUT, help="default: the zoo and the held-out models")
     parser.add_argument("--precision", nargs="+", choices=["fp16", "w8a8"], default=["fp16", "w8a8"])
-    parser.add_argument("--measure", nargs="*", choices=SUFFIXES, default=SUFFIXES, help="the rest show what is kept")
+    parser.add_argument(
+        "--measure", nargs="*", choices=CONTENDERS, default=CONTENDERS, help="the rest show what is kept"
+    )
+    parser.add_argument("--prepare", action="store_true", help="only export the models and measure the peers")
     parser.add_argument("--no-sqnr", action="store_true", help="run nothing on the emulator")
-    parser.add_argument("--limit", type=float, default=1200, help="seconds for each compile")
-    parser.add_argument("--build", type=Path, default=Path("build"), help="holds hexcast and recorder/")
-    parser.add_argument("--cases", type=Path, default=Path("build/zoo"), help="holds a folder for each model")
-    parser.add_argument("--cache", type=Path, default=Path("build/npu-cache"), help="for logs and results")
-    parser.add_argument("--page", type=Path, help="a page, such as docs/peers.md, whose Results section is replaced")
     return parser.parse_args()
 
 
 def main() -> None:
     args = parse_arguments()
-    wheel = next(ROOT.glob(".venv/lib/*/site-packages/onnxruntime_qnn"), None)
-    if not wheel:
-        sys.exit("Qualcomm's libraries are missing: run `make setup`")
-    bench = Bench(args.build.resolve(), args.cases.resolve(), args.cache.resolve(), wheel.resolve(), args.limit)
-    bench.lay_out_sdk()
     cells = [
-        Cell(bench, model, precision, contender)
+        Cell(model, precision, contender)
         for precision in args.precision
         for model in args.models
         if precision == "fp16" or model not in FLOAT_ONLY
-        for contender in SUFFIXES
+        for contender in CONTENDERS
     ]
-    measure([cell for cell in cells if cell.contender in args.measure], not args.no_sqnr)
-
-    groups = {
-        "The zoo": kept_rows([cell for cell in cells if cell.model not in HELD_OUT]),
-        "Held-out models": kept_rows([cell for cell in cells if cell.model in HELD_OUT]),
-    }
-    results = "\n".join(section(title, rows) for title, rows in groups.items() if rows)
-    print(results, end="")
-    if args.page:
-        replace_results(args.page, results)
+    for peer in PEERS:
+        if peer in args.measure:
+            measure_peer(peer, cells)
+    if args.prepare:
+        return
+    ours = [cell for cell in cells if cell.contender == "hexcast" and "hexcast" in args.measure]
+    for cell in ours:
+        measure_hexcast(cell, verifies=not args.no_sqnr)
+    zoo = kept_rows([cell for cell in cells if cell.model not in HELD_OUT])
+    held_out = kept_rows([cell for cell in cells if cell.model in HELD_OUT])
+    for region, rows in (("npu-zoo", zoo), ("npu-held-out", held_out)):
+        if rows:
+            publish(region, rows)
+    if behind := [name for name, row in (zoo | held_out).items() if ours and not whole(row, "hexcast")]:
+        sys.exit(f"not whole on the NPU: {', '.join(behind)}")
 
 
 if __name__ == "__main__":

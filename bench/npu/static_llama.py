@@ -4,15 +4,14 @@ The weights are random, since simulated cycles do not depend on them. decoder.py
 """
 
 import argparse
-import ctypes
 import importlib.util
 import sys
-from pathlib import Path
 from typing import Any
 
 import torch
 
-SOC, VTCM_MB = "SA8797", 8
+from bench.npu import sdk
+
 SHAPE = {"dim": 576, "hidden_dim": 1536, "n_heads": 9, "n_kv_heads": 3, "vocab_size": 49152}
 # Its recipe for SmolLM2 has 8-bit weights and a 16-bit cache. That for Llama 3.2 1B has 4-bit weights in blocks of 32,
 # and an 8-bit cache, head and first four down projections.
@@ -49,7 +48,7 @@ def quantize(model: Any, inputs: tuple[torch.Tensor, ...], recipe: Any) -> Any:
     from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    quantizer = QnnQuantizer(soc_model=QcomChipset[SOC])
+    quantizer = QnnQuantizer(soc_model=QcomChipset[sdk.SOC])
     quantizer.set_recipe(recipe.recipe)
     observed = prepare_pt2e(torch.export.export(model, inputs, strict=True).module(), quantizer)
     observed(*inputs)
@@ -76,9 +75,8 @@ def lower(model: Any, inputs: tuple[torch.Tensor, ...], cache_bits: int) -> None
     passes = manager.get_capture_program_passes()
     passes[TagQuantIO][constants.QCOM_PASS_ACTIVATE_KEY] = True
     passes[TagQuantIO][constants.QCOM_PASS_ARGS_KWARGS_DEFAULTS_KEY]["get_quant_io_dtype_fn"] = port_dtype
-    qc_schema._soc_info_table[qc_schema.QcomChipset[SOC]].htp_info.vtcm_size_in_mb = VTCM_MB  # it has no option
     options = utils.generate_htp_compiler_spec(use_fp16=False)
-    spec = utils.generate_qnn_executorch_compiler_spec(qc_schema.QcomChipset[SOC], options, use_mha2sha=True)
+    spec = utils.generate_qnn_executorch_compiler_spec(qc_schema.QcomChipset[sdk.SOC], options, use_mha2sha=True)
     order = manager.get_passes_dependency_for_capture_program()
     utils.to_edge_transform_and_lower_to_qnn(model, inputs, spec, dep_table=order, passes_job=passes)
 
@@ -88,9 +86,8 @@ def main() -> None:
     parser.add_argument("precision", choices=RECIPES)
     parser.add_argument("layers", type=int)
     parser.add_argument("context", type=int)
-    parser.add_argument("--qnn", type=Path, required=True, help="the folder of libraries")
     arguments = parser.parse_args()
-    ctypes.CDLL(str(arguments.qnn / "libQnnHtp.so"))  # ExecuTorch asks by bare name, and gets the first that was loaded
+    sdk.import_executorch()
     skip_initializer("executorch.examples.qualcomm.oss_scripts.llama")  # which needs torchtune, to read checkpoints
     from executorch.examples.qualcomm.oss_scripts.llama import static_llm_quant_recipe
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 import torchvision
-from case import write_case
 from safetensors.torch import save_file
 from torch import nn
 
-from eager_onnx import write_onnx
-from formula import Case, Layer, Tensor
-from peers_int8 import quantize_onnx
-from runtimes import Infer
+from bench import exports
+from bench.ops.formula import Case, Layer, Tensor
+from bench.speed.eager_onnx import write_onnx
+from bench.speed.peers import quantize_onnx
+from bench.speed.runtimes import Infer
 
 NAMES = {
     "torch": torch,
@@ -58,25 +58,24 @@ def with_gradients(module: Formula) -> Infer:
     return infer
 
 
-def export(case: Case, folder: Path) -> list[str]:
-    """Writes the case, and model.onnx if PyTorch can convert it. Returns the names that the inputs have in both."""
+def export(case: Case, folder: Path) -> None:
+    """Writes the case, and model.onnx if PyTorch can convert it."""
     warnings.simplefilter("ignore")
     module = Formula(case)
-    inputs = dict(zip(write_case(folder, module, module.samples), module.samples, strict=True))
+    inputs = dict(zip(exports.write(folder, module, module.samples), module.samples, strict=True))
     if case.trains:  # see src/hxp/training.h for the inputs and outputs
         inputs["train.scale"] = torch.ones(())
         save_file(inputs, folder / "inputs.safetensors")
         results = with_gradients(module)()
         save_file({f"output_{i}": each.contiguous() for i, each in enumerate(results)}, folder / "expected.safetensors")
-        return list(inputs)
+        return
     try:
         write_onnx(module, inputs, folder / "model.onnx")
         if case.precision != "fp32":
-            quantize_onnx(folder / "model.onnx", inputs)
+            quantize_onnx(folder / "model.onnx", folder / "model.onnx", inputs)
     except Exception as failure:
         (folder / "model.onnx").unlink(missing_ok=True)
         print(f"{case.name} has no ONNX form: {type(failure).__name__}")
-    return list(inputs)
 
 
 def load(case: Case, threads: int) -> Infer:

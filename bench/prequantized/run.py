@@ -1,23 +1,20 @@
-"""Times models that another tool has quantized, on one thread, beside that tool's own runtime."""
+"""Runs models that another tool has quantized, on one thread, and compares them with that tool's own results."""
 
-import argparse
 import copy
-import sys
-import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import prequantized as cases
 import torch
 import torchao.quantization as ao
 import transformers
 from torch import nn
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "tests/cases"))
-import prequantized as cases
-from prequantized import hexcast, session_of, sqnr_db
+import hexcast
+from bench import cache, pages
+from bench.measures import least_ms, sqnr_db
 
 CONFIGS = {
     "8-bit weights": ao.Int8WeightOnlyConfig(),
@@ -27,42 +24,25 @@ CONFIGS = {
 }
 
 
-def milliseconds(*functions: Callable[[], object]) -> list[float]:
-    """The least processor time of each function. They take turns, so that a busy machine slows them alike."""
-    best = [float("inf")] * len(functions)
-    for _ in range(5):
-        for index, function in enumerate(functions):
-            for _ in range(3):
-                start = time.thread_time()
-                function()
-                best[index] = min(best[index], 1000 * (time.thread_time() - start))
-    return best
+def on_one_thread(program: Any) -> tuple[Any, float]:
+    """The program loaded again, and its size in MB."""
+    program.save(path := cache.scratch("prequantized") / "model.hxp")
+    return hexcast.load(path, threads=1), path.stat().st_size / 1e6
 
 
-def report(name: str, program: Any, call: dict[str, Any], peer: Callable[[], object], agreement: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        program.save(path := Path(folder) / "program.hxp")
-        loaded, megabytes = hexcast.load(path, threads=1), path.stat().st_size / 1e6
-        ours, theirs = milliseconds(lambda: loaded(**call), peer)
-    print(
-        f"| {name} | {megabytes:.1f} MB | {ours:.2f} | {theirs:.2f} | {theirs / ours:.1f} | {agreement} |", flush=True
-    )
+def onnx_row(name: str, path: Path, program: Any, calls: list[dict[str, Any]]) -> list[str]:
+    session, (loaded, megabytes) = cases.session_of(path, fuses=True), on_one_thread(program)
+    ours, theirs = least_ms(partial(loaded, **calls[0]), partial(session.run, None, calls[0]), calls=3)
+    scores = (f"{db:.1f} dB" for db in cases.agreement(path, loaded, calls))
+    return [name, f"{megabytes:.1f} MB", f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}", *scores]
 
 
-def time_onnx(name: str, path: Path, program: Any, calls: list[dict[str, Any]]) -> None:
-    session, (ours, fused) = session_of(path, fuses=True), cases.agreement(path, program, calls)
-    report(name, program, calls[0], lambda: session.run(None, calls[0]), f"{ours:.1f} dB | {fused:.1f} dB")
-
-
-def onnx_files() -> None:
+def onnx_rows() -> Iterator[list[str]]:
     path = cases.quantized_resnet()
-    time_onnx("ResNet-50, QDQ", path, hexcast.compile(path, no_verify=True), cases.photographs("test", 5))
-    for name in cases.quantized_minilm_files():
-        for length in (32, 128):
-            path, calls = cases.minilm_file(name), cases.sentences(length)
-            time_onnx(
-                f"MiniLM's {name}, {length} tokens", path, cases.compile_minilm(path, calls, no_verify=True), calls
-            )
+    yield onnx_row("ResNet-50, QDQ", path, hexcast.compile(path, no_verify=True), cases.photographs("test", 5))
+    for length in (32, 128):
+        path, calls = cases.minilm_file("model_quantized.onnx"), cases.sentences(length)
+        yield onnx_row(f"MiniLM, {length} tokens", path, cases.compile_minilm(path, calls, no_verify=True), calls)
 
 
 class Encoder(nn.Module):
@@ -74,15 +54,18 @@ class Encoder(nn.Module):
         return self.model(input).last_hidden_state
 
 
-def time_torchao(name: str, model: nn.Module, x: torch.Tensor, unquantized: torch.Tensor) -> None:
-    program = hexcast.compile(model, (x,), no_verify=True)
-    ours, theirs = np.asarray(program(x.numpy())), model(x).numpy()
-    scores = sqnr_db(theirs, ours), sqnr_db(unquantized.numpy(), ours), sqnr_db(unquantized.numpy(), theirs)
-    report(name, program, {"input": x.numpy()}, lambda: model(x), " | ".join(f"{db:.1f} dB" for db in scores))
+def torchao_cells(model: nn.Module, config: Any, x: torch.Tensor) -> list[str]:
+    """PyTorch is not timed, since torchao is meant to be fast only under torch.compile."""
+    quantized = copy.deepcopy(model)
+    ao.quantize_(quantized, config)
+    run = partial(on_one_thread(hexcast.compile(quantized, (x,), no_verify=True))[0], x.numpy())
+    ours, theirs, exact = run(), quantized(x), model(x)
+    [ms] = least_ms(run, calls=3)
+    against_float = ", ".join(f"{sqnr_db(exact, each):.1f} dB" for each in (ours, theirs))
+    return [f"{ms:.2f}", f"{sqnr_db(theirs, ours):.1f} dB", against_float]
 
 
-@torch.no_grad()
-def torchao_models() -> None:
+def torchao_rows() -> Iterator[list[str]]:
     torch.manual_seed(0)
     layers = nn.Sequential(nn.Linear(2048, 4096), nn.SiLU(), nn.Linear(4096, 2048))
     models = {
@@ -91,16 +74,24 @@ def torchao_models() -> None:
     }
     for name, (model, x) in models.items():
         for label, config in CONFIGS.items():
-            quantized = copy.deepcopy(model).eval()
-            ao.quantize_(quantized, config)
-            time_torchao(f"{name} | {label}", quantized, x, model.eval()(x))
+            yield [name, label, *torchao_cells(model.eval(), config, x)]
+
+
+@torch.no_grad()
+def main() -> None:
+    torch.set_num_threads(1)
+    scores = ["hexcast's SQNR", "That of ONNX Runtime's optimized graph"]
+    header = ["Model", "Program", "hexcast, ms", "ONNX Runtime, ms", "Speed-up", *scores]
+    pages.publish("prequantized-onnx", pages.table(header, onnx_rows()))
+    header = [
+        "Model",
+        "Quantization",
+        "hexcast, ms",
+        "SQNR against PyTorch",
+        "Against the float model: hexcast, PyTorch",
+    ]
+    pages.publish("prequantized-torchao", pages.table(header, torchao_rows()))
 
 
 if __name__ == "__main__":
-    tables = {"onnx": onnx_files, "torchao": torchao_models}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--table", choices=tables, help="print only this table")
-    chosen = parser.parse_args().table
-    torch.set_num_threads(1)
-    for table in [chosen] if chosen else tables:
-        tables[table]()
+    main()

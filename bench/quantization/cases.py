@@ -11,14 +11,13 @@ import transformers
 from safetensors.torch import save_file
 from torch import nn
 
-import corpora
-import fashion
-from peers import batches
+from bench import cache, exports
+from bench.quantization import corpora, fashion
+from bench.quantization.peers import batches
 
 Tensors = dict[str, torch.Tensor]
 
 TEXT_COUNT, TEXT_TOKENS = 128, 64
-WINDOW_TOKENS = 250
 POOL_CROPS, POOL_TEXTS = 280, 4096
 
 
@@ -71,22 +70,6 @@ class SentenceEmbedding(Wrapper):
         return nn.functional.normalize((states * weights).sum(1) / weights.sum(1), dim=-1)
 
 
-class TokenLoss(nn.Module):
-    def forward(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return -logits.log_softmax(-1).gather(-1, targets.unsqueeze(-1))
-
-
-class NextTokenLoss(Wrapper):
-    """Returns each token's loss, since the logits of 20,000 tokens would fill 4 GB."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self.loss = TokenLoss()
-
-    def forward(self, input_ids: torch.Tensor, targets: torch.Tensor) -> Any:
-        return self.loss(self.model(input_ids, use_cache=False).logits, targets)
-
-
 def fashion_case(build: Callable[[], nn.Module], epochs: int) -> Case:
     images, labels = corpora.fashion_mnist("t10k")
     calibration = corpora.fashion_mnist("train")[0][:500]
@@ -116,18 +99,10 @@ def text_case(name: str, loader: Any, wrapper: type[Wrapper]) -> Case:
     return Case(model, tokens("calibration"), tokens("test"), pool=pool)
 
 
-def language_case(name: str) -> Case:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-
-    def windows(split: corpora.Split, count: int) -> Tensors:
-        stream = torch.tensor(tokenizer("\n".join(corpora.fortunes(split)[:2000]))["input_ids"][: count + 1])
-        return {
-            "input_ids": stream[:-1].reshape(-1, WINDOW_TOKENS).clone(),
-            "targets": stream[1:].reshape(-1, WINDOW_TOKENS).clone(),
-        }
-
-    model = NextTokenLoss(transformers.AutoModelForCausalLM.from_pretrained(name))
-    return Case(model, windows("calibration", 8000), windows("test", 20000))
+def text_recognizer() -> Case:
+    """The zoo's, with random weights and inputs."""
+    model, _ = exports.build("zoo", "text_recognizer")
+    return Case(model, {"pixels": torch.randn(8, 3, 32, 128)}, {"pixels": torch.randn(8, 3, 32, 128)})
 
 
 CASES: dict[str, Callable[[], Case]] = {
@@ -150,26 +125,33 @@ CASES: dict[str, Callable[[], Case]] = {
         TextLogits,
     ),
     "minilm": partial(text_case, "sentence-transformers/all-MiniLM-L6-v2", transformers.AutoModel, SentenceEmbedding),
-    "gpt2": partial(language_case, "openai-community/gpt2"),
+    "text_recognizer": text_recognizer,
 }
 
 
-def prepare(name: str, folder: Path) -> None:
-    """Writes model.pt2, calibration.safetensors, test.safetensors and, last, PyTorch's expected.safetensors."""
+def write(name: str, to: Path) -> None:
+    """Writes model.pt2, calibration.safetensors, test.safetensors and PyTorch's expected.safetensors."""
     torch.manual_seed(0)
     case = CASES[name]()
     model = case.model.eval()
-    folder.mkdir(parents=True, exist_ok=True)
     sample = tuple(tensor.clone() for tensor in batches(case.calibration, case.batch_size)[0])
-    torch.export.save(torch.export.export(model, sample), folder / "model.pt2")
-    save_file(case.calibration, folder / "calibration.safetensors")
-    save_file(case.test, folder / "test.safetensors")
+    torch.export.save(torch.export.export(model, sample), to / "model.pt2")
+    save_file(case.calibration, to / "calibration.safetensors")
+    save_file(case.test, to / "test.safetensors")
     if case.pool:
-        save_file(case.pool, folder / "pool.safetensors")
+        save_file(case.pool, to / "pool.safetensors")
     with torch.no_grad():
         calls = [model(*batch) for batch in batches(case.test, case.batch_size)]
     outputs = zip(*calls, strict=True) if isinstance(calls[0], tuple) else [calls]
     expected = {f"output_{index}": torch.cat(parts) for index, parts in enumerate(outputs)}
     if case.labels is not None:
         expected["labels"] = case.labels
-    save_file(expected, folder / "expected.safetensors")
+    save_file(expected, to / "expected.safetensors")
+
+
+def key() -> str:
+    return exports.key(*(Path(__file__).with_name(f"{name}.py") for name in ("cases", "corpora", "fashion")))
+
+
+def folder(name: str) -> Path:
+    return cache.folder(f"quantization/{name}", key(), partial(write, name))

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from corpora import fashion_mnist
+from bench.quantization.corpora import fashion_mnist
 
 
 def convolution(inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> nn.Sequential:

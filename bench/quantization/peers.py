@@ -3,17 +3,15 @@
 Both get per-channel 8-bit weights, which is better than their defaults, and otherwise their default settings.
 """
 
-import os
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from safetensors.torch import load_file
+
+from bench.npu import sdk
 
 
 def batches(data: dict[str, torch.Tensor], batch_size: int = 1) -> list[tuple[torch.Tensor, ...]]:
@@ -30,53 +28,35 @@ def load_program(folder: Path) -> tuple[Any, list[str]]:
     return program, [str(name) for name in program.graph_signature.user_inputs]
 
 
-@contextmanager
-def qnn_sdk_root() -> Iterator[None]:
-    """ExecuTorch downloads Qualcomm's SDK unless one is named, so the wheel's libraries are laid out as one."""
-    wheel = next(Path(__file__).parents[2].glob(".venv/lib/*/site-packages/onnxruntime_qnn"), None)
-    if not wheel:
-        raise FileNotFoundError("Qualcomm's libraries are missing: run `make setup`")
-    with tempfile.TemporaryDirectory() as root, patch.dict(os.environ, QNN_SDK_ROOT=root):
-        (Path(root) / "lib").mkdir()
-        (Path(root) / "lib/x86_64-linux-clang").symlink_to(wheel.resolve())
-        yield
+def qnn_quantizer(precision: str, **options: object) -> Any:
+    sdk.show_to_executorch()
+    from executorch.backends.qualcomm.quantizer.quantizer import QnnQuantizer, QuantDtype
+
+    dtypes = {"w8a8": QuantDtype.use_8a8w, "w8a16": QuantDtype.use_16a8w, "w4a16": QuantDtype.use_16a4w}
+    quantizer = QnnQuantizer()
+    quantizer.set_default_quant_config(
+        dtypes[precision], is_conv_per_channel=True, is_linear_per_channel=True, **options
+    )
+    return quantizer
 
 
-def executorch_quantize(
-    program: Any, precision: str, calibration: list[tuple[torch.Tensor, ...]], min_max: bool = False
-) -> tuple[Any, float]:
-    """Returns the converted model, and the CPU seconds that prepare, calibrate and convert took."""
-    with qnn_sdk_root():
-        from executorch.backends.qualcomm.quantizer.quantizer import QnnQuantizer, QuantDtype
-        from torchao.quantization.pt2e import MinMaxObserver, MovingAverageMinMaxObserver
-        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+def executorch_quantize(program: Any, precision: str, calibration: list[tuple[torch.Tensor, ...]]) -> Any:
+    from torchao.quantization.pt2e import MovingAverageMinMaxObserver
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-        quantizer = QnnQuantizer()
-        quantizer.set_default_quant_config(
-            {"w8a8": QuantDtype.use_8a8w, "w8a16": QuantDtype.use_16a8w}[precision],
-            is_conv_per_channel=True,
-            is_linear_per_channel=True,
-            act_observer=MinMaxObserver if min_max else MovingAverageMinMaxObserver,
-        )
-        module = program.module(check_guards=False)
-        start = time.process_time()
-        prepared = prepare_pt2e(module, quantizer)
-        with torch.no_grad():
-            for batch in calibration:
-                prepared(*batch)
-        return convert_pt2e(prepared), time.process_time() - start
+    quantizer = qnn_quantizer(precision, act_observer=MovingAverageMinMaxObserver)
+    prepared = prepare_pt2e(program.module(check_guards=False), quantizer)
+    with torch.no_grad():
+        for batch in calibration:
+            prepared(*batch)
+    return convert_pt2e(prepared)
 
 
 def executorch(folder: Path, precision: str) -> torch.Tensor:
     program, names = load_program(folder)
-    model, _ = executorch_quantize(program, precision, load_batches(folder, "calibration", names))
+    model = executorch_quantize(program, precision, load_batches(folder, "calibration", names))
     with torch.no_grad():
         return torch.cat([model(*batch) for batch in load_batches(folder, "test", names)])
-
-
-def executorch_seconds(folder: Path, calibration: Path) -> float:
-    torch.set_num_threads(1)
-    return executorch_quantize(load_program(folder)[0], "w8a8", batches(load_file(calibration)), min_max=True)[1]
 
 
 def onnx_feeds(names: list[str], calls: list[tuple[torch.Tensor, ...]]) -> Iterator[dict[str, Any]]:

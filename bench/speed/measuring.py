@@ -1,7 +1,6 @@
-"""What the CPU benchmarks share: reading a case, compiling it, timing calls, scoring outputs and printing tables."""
+"""What the CPU benchmarks share: reading a case, compiling it, timing calls and scoring outputs."""
 
 import ctypes
-import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +10,9 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import load_file
 
-from runtimes import Infer, Inputs, aligned_copy
-
-EXACT_DB = 999
-MIN_FP32_DB = 80
+from bench.command import hexcast
+from bench.measures import sqnr_db
+from bench.speed.runtimes import Infer, Inputs, aligned_copy
 
 
 def read_case(folder: Path, input_names: Sequence[str]) -> tuple[Inputs, list[np.ndarray]]:
@@ -24,20 +22,10 @@ def read_case(folder: Path, input_names: Sequence[str]) -> tuple[Inputs, list[np
     return {name: aligned_copy(inputs[name]) for name in input_names}, outputs
 
 
-def compile_case(build: Path, folder: Path, precision: str, program: Path, *more: str) -> None:
+def compile_case(folder: Path, precision: str, program: Path, *more: str) -> Path:
     flags = [] if precision == "fp32" else ["--precision", precision, "--calib", folder / "inputs.safetensors"]
-    command: list[Any] = [
-        build / "hexcast",
-        "compile",
-        folder / "model.pt2",
-        "-o",
-        program,
-        "--no-verify",
-        *flags,
-        *more,
-    ]
-    if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-        raise RuntimeError(done.stderr.strip())
+    hexcast("compile", folder / "model.pt2", "-o", program, "--no-verify", *flags, *more)
+    return program
 
 
 def keep_freed_memory() -> None:
@@ -62,28 +50,6 @@ def as_array(output: Any) -> np.ndarray:
     return output.float().numpy().astype(ml_dtypes.bfloat16) if is_torch_bfloat16 else np.asarray(output)
 
 
-def sqnr_db(expected: np.ndarray, actual: np.ndarray) -> float:
-    """Integers and infinities must match exactly, or the score is 0."""
-    if expected.shape != actual.shape:
-        return 0
-    if expected.dtype.kind in "biu":
-        return EXACT_DB if np.array_equal(expected, actual) else 0
-    signal, result = expected.astype(np.float64), actual.astype(np.float64)
-    finite = np.isfinite(signal)
-    if not np.array_equal(signal[~finite], result[~finite], equal_nan=True) or not np.isfinite(result[finite]).all():
-        return 0
-    noise = np.square(signal[finite] - result[finite]).sum()
-    return float(10 * np.log10(np.square(signal[finite]).sum() / noise)) if noise else EXACT_DB
-
-
 def lowest_sqnr_db(expected: list[np.ndarray], outputs: Any) -> float:
     outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
     return min(sqnr_db(wanted, as_array(output)) for wanted, output in zip(expected, outputs, strict=True))
-
-
-def table_row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def table_head(*titles: str) -> str:
-    return f"{table_row(*titles)}\n|{'---|' * len(titles)}"

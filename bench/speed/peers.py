@@ -1,83 +1,75 @@
 """Converts a case to the peers' own formats, each as its documentation advises.
 
-Writes STEM.onnx and STEM.pte, unless they exist or the peer fails, and then STEM.json with the order of the inputs and
-the amount of arithmetic.
+For w8a8, each peer's own static quantizer has weights by channel, and calibrates on the inputs that hexcast gets.
 """
 
-import argparse
-import json
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
-from torch.utils.flop_counter import FlopCounterMode
 
-from peers_int8 import quantize_for_xnnpack, quantize_onnx
+from bench import exports
 
 Inputs = dict[str, torch.Tensor]
-Writer = Callable[[torch.export.ExportedProgram, Inputs, Path], None]
 
 
-def write_onnx(program: torch.export.ExportedProgram, inputs: Inputs, path: Path) -> None:
-    torch.onnx.export(program, (), path, input_names=list(inputs), external_data=False, verbose=False)
+def read_inputs(case: Path) -> Inputs:
+    tensors = load_file(case / "inputs.safetensors")
+    return {name: tensors[name] for name in exports.input_names(case)}
 
 
-def write_executorch(program: torch.export.ExportedProgram, inputs: Inputs, path: Path) -> None:
+def write_onnx(case: Path, path: Path) -> None:
+    program = torch.export.load(case / "model.pt2")
+    torch.onnx.export(program, (), path, input_names=exports.input_names(case), external_data=False, verbose=False)
+
+
+def quantize_onnx(source: Path, path: Path, calibration: Inputs) -> None:
+    """To the QDQ form with unsigned activations, which is what ONNX Runtime's VNNI kernels take."""
+    from onnxruntime import quantization
+
+    class Reader:
+        def __init__(self) -> None:
+            self.calls = iter([{name: tensor.numpy() for name, tensor in calibration.items()}])
+
+        def get_next(self) -> dict[str, Any] | None:
+            return next(self.calls, None)
+
+    quantization.quant_pre_process(source, path, skip_symbolic_shape=True)
+    quantization.quantize_static(
+        path,
+        path,
+        Reader(),
+        quant_format=quantization.QuantFormat.QDQ,
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        weight_type=quantization.QuantType.QInt8,
+    )
+
+
+def quantize_for_xnnpack(module: Any, inputs: tuple[torch.Tensor, ...]) -> Any:
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    quantizer = xnnpack_quantizer.XNNPACKQuantizer()
+    quantizer.set_global(xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=True))
+    if not all(tensor.is_floating_point() for tensor in inputs):
+        # This step turns every scalar operand into a float tensor, which breaks arithmetic on indices.
+        quantizer.transform_for_annotation = lambda model: model
+    observed = prepare_pt2e(module, quantizer)
+    with torch.no_grad():
+        observed(*inputs)
+    return convert_pt2e(observed)
+
+
+def write_executorch(case: Path, precision: str, path: Path) -> None:
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
+    module, inputs = torch.export.load(case / "model.pt2").module(check_guards=False), tuple(read_inputs(case).values())
     lowered = to_edge_transform_and_lower(
-        torch.export.export(program.module(check_guards=False), tuple(inputs.values())),
+        torch.export.export(module if precision == "fp32" else quantize_for_xnnpack(module, inputs), inputs),
         partitioner=[XnnpackPartitioner()],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
     )
     path.write_bytes(lowered.to_executorch().buffer)
-
-
-def write_onnx_int8(program: torch.export.ExportedProgram, inputs: Inputs, path: Path) -> None:
-    write_onnx(program, inputs, path)
-    quantize_onnx(path, inputs)
-
-
-def write_executorch_int8(program: torch.export.ExportedProgram, inputs: Inputs, path: Path) -> None:
-    write_executorch(quantize_for_xnnpack(program, inputs), inputs, path)
-
-
-WRITERS: dict[str, dict[str, Writer]] = {
-    "fp32": {"onnx": write_onnx, "pte": write_executorch},
-    "w8a8": {"onnx": write_onnx_int8, "pte": write_executorch_int8},
-}
-
-
-def count_gflop(program: torch.export.ExportedProgram, inputs: Inputs) -> float:
-    """Of the contractions. The counter sees attention only in its plain form."""
-    plain_attention = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
-    with plain_attention, FlopCounterMode(display=False) as counter:
-        program.module()(*inputs.values())
-    return counter.get_total_flops() / 1e9
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", type=Path)
-    parser.add_argument("precision", choices=WRITERS)
-    parser.add_argument("stem")
-    args = parser.parse_args()
-    program, tensors = torch.export.load(args.case / "model.pt2"), load_file(args.case / "inputs.safetensors")
-    inputs = {name: tensors[name] for name in program.graph_signature.user_inputs}
-    facts = {"inputs": list(inputs), "gflop": count_gflop(program, inputs)}
-    for suffix, write in WRITERS[args.precision].items():
-        path, unfinished = Path(f"{args.stem}.{suffix}"), Path(f"{args.stem}.unfinished.{suffix}")
-        if path.exists():
-            continue
-        try:
-            write(torch.export.load(args.case / "model.pt2"), inputs, unfinished)
-            unfinished.replace(path)
-        except Exception as failure:
-            print(f"{path.name} cannot be made: {type(failure).__name__}: {str(failure)[:300]}")
-    Path(f"{args.stem}.json").write_text(json.dumps(facts))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,38 +1,29 @@
-"""Figures that are saved as they are measured, so that a run can resume, and the tables that show them."""
+"""The options, the saved figures and the tables' cells of the benchmarks that time whole models."""
 
 import argparse
-import json
-import platform
-import re
-import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 
-from worker import Figures
+from bench import cache
+from bench.speed.worker import Figures
 
 Row = dict[str, Figures]  # by runtime
+Table = dict[str, dict[int, Row]]  # by model and thread count
 
 
-class Results:
-    def __init__(self, path: Path, resumes: bool) -> None:
-        self.path = path
-        self.rows = json.loads(path.read_text()) if resumes and path.exists() else {}
-
-    def get(self, key: str, measure: Callable[[], Row]) -> Row:
-        if key not in self.rows:
-            self.rows[key] = {runtime: asdict(figures) for runtime, figures in measure().items()}
-            self.path.write_text(json.dumps(self.rows))
-        return {runtime: Figures(**figures) for runtime, figures in self.rows[key].items()}
-
-
-def add_common_arguments(parser: argparse.ArgumentParser, cache: str) -> None:
-    parser.add_argument("--build", type=Path, default=Path("build"), help="holds hexcast and libhexcast_bench.so")
-    parser.add_argument("--cache", type=Path, default=Path(cache), help="for the converted models and the figures")
+def add_common_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=5, help="how many turns each runtime gets")
-    parser.add_argument("--resume", action="store_true", help="keep the figures that the last run measured")
-    parser.add_argument("--page", type=Path, help="a page, such as docs/cpu-speed.md, whose tables are replaced")
+    parser.add_argument("--rounds", type=int, default=3, help="how many turns each runtime gets")
+    parser.add_argument("--prepare", action="store_true", help="only export and convert the models")
+    parser.add_argument("--resume", action="store_true", help="keep the figures that this build already has")
+
+
+def resumable(name: str, args: argparse.Namespace, measure: Callable[[], Mapping[int, Row]]) -> dict[int, Row]:
+    """Saves a model's figures as soon as they are measured."""
+    name, key = f"times/{name}", cache.key_of(cache.build_key(), args.threads, args.rounds)
+    if not args.resume or not cache.load(name, key):
+        cache.store(name, key, {n: {each: asdict(row[each]) for each in row} for n, row in measure().items()})
+    return {int(n): {each: Figures(**row[each]) for each in row} for n, row in cache.load(name, key).items()}
 
 
 def speedup(row: Row, own: str = "hexcast") -> float:
@@ -41,8 +32,8 @@ def speedup(row: Row, own: str = "hexcast") -> float:
     return min(peers_ms, default=float("nan")) / row[own].median_ms
 
 
-def mean_cell(speedups: Iterable[float]) -> str:
-    return f"**{statistics.geometric_mean(speedups):.2f}**"
+def speedups(table: Table, own: str = "hexcast") -> dict[str, float]:
+    return {f"{name}, {threads_text(n)}": speedup(row, own) for name, rows in table.items() for n, row in rows.items()}
 
 
 def figures_cell(row: Row, runtimes: Sequence[str], field: str, digits: int) -> str:
@@ -54,18 +45,5 @@ def times_cell(row: Row, runtimes: Sequence[str]) -> str:
     return figures_cell(row, runtimes, "median_ms", 4 if own_ms < 0.1 else 2 if own_ms < 10 else 1)
 
 
-def times_title(threads: int) -> str:
-    return f"ms, {threads} thread{'s' if threads > 1 else ''}"
-
-
-def publish(title: str, text: str, page: Path | None) -> None:
-    """Prints a section, which also replaces what the page has under that third-level heading."""
-    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    section = f"### {title}\n\n{text}\n\nProcessor: {found[1] if found else platform.machine()}.\n"
-    print(section, flush=True)
-    if page:
-        pattern = rf"^### {re.escape(title)}\n.*?(?=^\n##|\Z)"
-        replaced, count = re.subn(pattern, lambda _: section, page.read_text(), flags=re.M | re.S)
-        if not count:
-            raise SystemExit(f"{page} has no section named {title}")
-        page.write_text(replaced)
+def threads_text(threads: int) -> str:
+    return f"{threads} thread{'s' if threads > 1 else ''}"

@@ -11,6 +11,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from bench import BUILD
+
 Inputs = dict[str, np.ndarray]
 Infer = Callable[[], Any]  # gives an array or a torch tensor, or a list or tuple of them
 
@@ -68,9 +70,8 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
 class Hexcast:
     """Through the C API, with buffers that are reused."""
 
-    def __init__(self, build: Path) -> None:
-        self.library = ctypes.CDLL(str(build / "libhexcast_bench.so"))
-        self.library.hx_bench_peak_gflops.restype = ctypes.c_double
+    def __init__(self) -> None:
+        self.library = ctypes.CDLL(str(BUILD / "libhexcast.so"))
         self.library.hx_program_method.restype = POINTER(MethodInfo)
         self.error = Error()
 
@@ -111,9 +112,6 @@ class Hexcast:
         self.library.hx_session_destroy(session)
         self.library.hx_program_destroy(program)
 
-    def peak_gflops(self) -> float:
-        return max(self.library.hx_bench_peak_gflops() for _ in range(100))
-
 
 class OnnxRuntime:
     def __init__(self) -> None:
@@ -146,7 +144,7 @@ class ExecuTorch:
 
 
 class HexcastInPython:
-    """Through the Python package, which must be on the path, with NumPy arrays."""
+    """Through the Python package, with NumPy arrays."""
 
     def __init__(self) -> None:
         import hexcast

@@ -1,9 +1,7 @@
 """Runtimes that take turns, each in a process of its own, so that its memory and its threads are its own too."""
 
-import ctypes
 import multiprocessing
 import os
-import re
 import signal
 import statistics
 import sys
@@ -15,8 +13,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from measuring import lowest_sqnr_db, read_case, time_calls
-from runtimes import Runtime
+from bench import exports
+from bench.measures import MemoryMeter, forget_peak_memory
+from bench.speed.measuring import lowest_sqnr_db, read_case, time_calls
+from bench.speed.runtimes import Runtime
 
 TURN_SECONDS = 0.12
 
@@ -26,7 +26,6 @@ Maker = Callable[[], Runtime]  # is called in the worker's process, so it must p
 @dataclass
 class Job:
     case: Path
-    input_names: list[str]
     files: dict[str, Path]  # by runtime
     threads: int
 
@@ -39,16 +38,6 @@ class Figures:
     peak_mb: float = 0  # above what the process held before loading; meaningful only for a worker's first job
 
 
-def memory_mb(field: str) -> float:
-    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    assert found
-    return int(found[1]) / 1024
-
-
-def forget_peak_memory() -> None:
-    Path("/proc/self/clear_refs").write_text("5")
-
-
 class Server:
     """What a worker's process does. Each method is a request."""
 
@@ -56,16 +45,14 @@ class Server:
         self.name, self.runtime = name, make()
 
     def load(self, job: Job) -> Figures:
-        inputs, expected = read_case(job.case, job.input_names)
+        inputs, expected = read_case(job.case, exports.input_names(job.case))
         with job.files[self.name].open("rb") as file:  # every runtime starts with its file in the page cache
             while file.read(1 << 20):
                 pass
-        ctypes.CDLL(None).malloc_trim(0)  # or what importing freed would hide what loading takes
-        forget_peak_memory()
-        self.baseline_mb, start = memory_mb("VmRSS"), time.perf_counter()
+        self.memory, start = MemoryMeter(), time.perf_counter()
         self.infer = self.runtime.load(job.files[self.name], job.threads, inputs, expected)
         outputs = self.infer()
-        first_ms, self.first_peak_mb = 1000 * (time.perf_counter() - start), memory_mb("VmHWM")
+        first_ms, self.first_peak_mb = 1000 * (time.perf_counter() - start), self.memory.peak_mb()
         figures = Figures(first_ms, lowest_sqnr_db(expected, outputs))
         forget_peak_memory()  # scoring takes memory too
         return figures
@@ -77,7 +64,7 @@ class Server:
     def unload(self) -> float:
         """Returns the peak memory, in MB."""
         del self.infer
-        return max(self.first_peak_mb, memory_mb("VmHWM")) - self.baseline_mb
+        return max(self.first_peak_mb, self.memory.peak_mb())
 
 
 def serve(name: str, make: Maker, channel: Connection) -> None:
@@ -128,7 +115,7 @@ def start_workers(makers: Mapping[str, Maker]) -> Iterator[dict[str, Worker]]:
 
 
 def measure(workers: dict[str, Worker], job: Job, rounds: int) -> dict[str, Figures]:
-    """A peer that cannot run the model is left out. With no rounds, the outputs are only checked."""
+    """A peer that cannot run the model is left out."""
     figures: dict[str, Figures] = {}
     for name, worker in workers.items():
         try:
@@ -139,6 +126,6 @@ def measure(workers: dict[str, Worker], job: Job, rounds: int) -> dict[str, Figu
             print(f"{name} cannot run {job.case.name}: {failure}", file=sys.stderr)
     turns = [{name: workers[name].ask("take_turn") for name in figures} for _ in range(rounds)]
     for name, each in figures.items():
-        each.median_ms = statistics.median(ms for turn in turns for ms in turn[name]) if turns else 0
+        each.median_ms = statistics.median(ms for turn in turns for ms in turn[name])
         each.peak_mb = workers[name].ask("unload")
     return figures

@@ -87,14 +87,8 @@ def export(name: str, folder: Path) -> None:
     task = make(name)
     batches = [task.batch() for _ in range(BATCHES)]
     sample, *target = batches[0]
-    folder.mkdir(parents=True, exist_ok=True)
     torch.export.save(torch.export.export(task.model, (sample,)), folder / "model.pt2")
     keys = [next(iter(inspect.signature(task.model.forward).parameters)), *(["target"] if target else [])]
     columns = zip(*batches, strict=True)
     np.savez(folder / "batches.npz", **{key: torch.stack(c).numpy() for key, c in zip(keys, columns, strict=True)})
     (folder / "flags").write_text(f"--train {task.pattern} --loss {'cross-entropy' if target else 'model'}")
-
-
-if __name__ == "__main__":
-    for path in map(Path, sys.argv[1:]):
-        export(path.name, path)

@@ -3,35 +3,28 @@
 Each measurement is a process of its own, and hexcast's never imports PyTorch.
 """
 
-import ctypes
 import json
-import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 
+from bench.measures import MemoryMeter
+
 RATE = 1e-4
-
-
-def memory_mb(field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 class Meter:
     def __init__(self) -> None:
         self.losses: list[float] = []
         self.ends: list[float] = []
-        self.baseline_mb = self.peak_mb = 0.0
 
     def start(self) -> None:
         """Call it when the runtime has started up, before the model is loaded."""
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-        self.baseline_mb = memory_mb("VmRSS")
+        self.memory = MemoryMeter()
 
     def note_step(self, loss: float) -> None:
         self.losses.append(loss)
@@ -39,28 +32,29 @@ class Meter:
 
     def report(self) -> dict[str, object]:
         step_ms = 1000 * float(np.median(np.diff(self.ends)))
-        return {"losses": self.losses, "step_ms": step_ms, "peak_mb": memory_mb("VmHWM") - self.baseline_mb}
+        return {"losses": self.losses, "step_ms": step_ms, "peak_mb": self.memory.peak_mb()}
 
 
-def train_in_hexcast(folder: Path, threads: int, batches: Iterator[dict[str, np.ndarray]], meter: Meter) -> None:
+def train_in_hexcast(program: Path, threads: int, batches: Iterator[dict[str, np.ndarray]], meter: Meter) -> None:
     import hexcast
 
     meter.start()
-    program = hexcast.load(folder / "model.hxp", threads=threads)
-    hexcast.train(program, batches, lr=RATE, on_step=lambda _, loss: meter.note_step(loss))
+    hexcast.train(
+        hexcast.load(program, threads=threads), batches, lr=RATE, on_step=lambda _, loss: meter.note_step(loss)
+    )
 
 
-def train_in_pytorch(folder: Path, threads: int, batches: Iterator[dict[str, np.ndarray]], meter: Meter) -> None:
+def train_in_pytorch(name: str, threads: int, batches: Iterator[dict[str, np.ndarray]], meter: Meter) -> None:
     import torch
 
-    import networks
+    from bench.training import networks
 
     torch.set_num_threads(threads)
-    networks.import_libraries(folder.name)
-    torch.optim.AdamW([torch.nn.Parameter(torch.zeros(1))]).step()  # imports more, on first use
+    networks.import_libraries(name)
+    torch.optim.AdamW([torch.nn.Parameter(torch.zeros(1))], fused=True).step()  # imports more, on first use
     meter.start()
-    model = networks.make(folder.name).model
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], RATE)
+    model = networks.make(name).model
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], RATE, fused=True)
     for batch in batches:
         optimizer.zero_grad()
         inputs, *target = map(torch.from_numpy, batch.values())
@@ -70,16 +64,17 @@ def train_in_pytorch(folder: Path, threads: int, batches: Iterator[dict[str, np.
         meter.note_step(loss.item())
 
 
-TRAINERS: dict[str, Callable[..., None]] = {"hexcast": train_in_hexcast, "pytorch": train_in_pytorch}
-
-
-def main(runtime: str, folder: Path, threads: int, steps: int) -> None:
+def main(folder: Path, program: str, threads: int, steps: int) -> None:
+    """With no program, PyTorch trains."""
     data = dict(np.load(folder / "batches.npz"))
     batches = [dict(zip(data, arrays, strict=True)) for arrays in zip(*data.values(), strict=True)]
     meter = Meter()
-    TRAINERS[runtime](folder, threads, islice(cycle(batches), steps), meter)
+    if program:
+        train_in_hexcast(Path(program), threads, islice(cycle(batches), steps), meter)
+    else:
+        train_in_pytorch(folder.name, threads, islice(cycle(batches), steps), meter)
     print(json.dumps(meter.report()))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
+    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))

@@ -1,9 +1,9 @@
-"""Checks the gradients of whole models, all taken together, against PyTorch's autograd in float64."""
+"""Checks the gradients of whole models, all taken together, against PyTorch's autograd in float64.
+
+`make bench NAME=training` runs it.
+"""
 
 import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 import torch
 import torchvision
@@ -57,13 +57,3 @@ def score(hexcast, folder, model, x, target):
     signal = sum(p.grad.square().sum() for p in model.parameters())
     noise = sum((p.grad - actual[name]).square().sum() for name, p in model.named_parameters())
     return float(10 * torch.log10(signal / noise))
-
-
-if __name__ == "__main__":
-    scores = []
-    for name, make in MODELS.items():
-        torch.manual_seed(0)
-        with tempfile.TemporaryDirectory() as scratch:
-            scores.append(score(Path(sys.argv[1]).resolve(), Path(scratch), *make()))
-        print(f"{name}: {scores[-1]:.0f} dB", flush=True)
-    sys.exit(min(scores) < MIN_DB)

@@ -12,9 +12,9 @@ from onnxruntime.quantization import QuantType, quantize_static
 from onnxruntime.quantization.shape_inference import quant_pre_process
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path += [str(ROOT / folder) for folder in ("python", "tests/python", "bench/quantization")]
+sys.path += [str(ROOT / folder) for folder in (".", "python", "tests/python")]
 import hexcast  # noqa: E402
-from corpora import photograph_crops  # noqa: E402
+from bench.quantization.corpora import photograph_crops  # noqa: E402
 from harness import NPU, sqnr_db  # noqa: E402
 from onnx_quantized import Calls, compile_onnx, session_of  # noqa: E402
 

@@ -21,7 +21,9 @@ def test_the_whole_runtime_is_under_750_kb(tmp_path):
 
 
 def test_no_main_inner_loop_spills():
-    subprocess.run([sys.executable, ROOT / "bench/arm/inner_loops.py", "--build", ARM], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "bench.arm.inner_loops", "--only-spills", "--build", ARM], cwd=ROOT, check=True
+    )
 
 
 @pytest.mark.parametrize(("precision", "min_db"), [("fp32", 100), ("w8a8", 40), ("w4a16", 70)])

@@ -31,11 +31,12 @@ from torch import nn
 
 from harness import BUILD, ROOT, hexcast, needs_emulator, run_program, sqnr_db
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
 BLOCK = re.compile(r"^(?:<!-- (?P<mark>[^\n]*) -->\n)?```(?P<language>\w*)\n(?P<code>.*?)^```$", re.M | re.S)
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 COMMANDS = ("doctor", "compile", "from-pretrained", "inspect", "run", "generate", "bench", "compare", "train")
-OTHER_FLAGS = {"--version", "--no-sqnr"}  # the second is bench/npu/run.py's
+OTHER_FLAGS = {"--version"}
+REGION_MARK = re.compile(r"^<!-- (?:figures: [\w-]+|end) -->$", re.M)  # see bench/pages.py
 ANDROID_HEADER = """
 #include <unistd.h>
 typedef struct AAsset { int descriptor; } AAsset;
@@ -138,7 +139,8 @@ def run_shell(code, names):
     start = 'set -e -o pipefail\n: >recipes\nmake() { command make --dry-run -C "$CHECKOUT" "$@" >>recipes; }\n'
     hexcast("-c", start + code.replace(" && ", "\n"), binary="bash", env=env)  # -e passes over a failure before &&
     recipes = Path("recipes").read_text().replace("\\\n", "")
-    for script, arguments in re.findall(r"python3? ([\w/]+\.py)(.*)", recipes):
+    for script, module, arguments in re.findall(r"python3? (?:([\w/]+\.py)|-m (bench[\w.]+))([^&\n]*)", recipes):
+        script = script or module.replace(".", "/") + ".py"
         source = (ROOT / script).read_text()
         if "add_common_arguments(" in source:
             source += (ROOT / "bench/speed/results.py").read_text()
@@ -251,7 +253,7 @@ def flags_of(command):
 
 @each(PAGES)
 def test_no_block_is_passed_over_without_cause(page):
-    prose, name = BLOCK.sub("", page.read_text()), str(page.relative_to(ROOT))
+    prose, name = REGION_MARK.sub("", BLOCK.sub("", page.read_text())), str(page.relative_to(ROOT))
     assert not re.search(r"\n\n    \S|```|~~~|<!--", prose), "fence each block at the margin, right under any mark"
     for mark, language, code in (block.groups() for block in blocks(page)):
         if language == "text":

@@ -1,6 +1,6 @@
 """Float32 convolutions, pools, matrix products, attention, recurrent layers and Fourier transforms."""
 
-from formula import Case, Layer, layer, layouts, mask, normal, spatial_layer
+from bench.ops.formula import Case, Layer, layer, layouts, mask, normal, spatial_layer
 
 IMAGE, CLIP = normal(1, 64, 56, 56), normal(1, 32, 8, 28, 28)
 

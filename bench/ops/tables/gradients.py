@@ -1,6 +1,6 @@
 """A loss and its gradients, beside PyTorch's forward and backward passes."""
 
-from formula import Case, Layer, normal
+from bench.ops.formula import Case, Layer, normal
 
 # The layers and their input. A layer that follows another also passes a gradient back.
 NETWORKS = {

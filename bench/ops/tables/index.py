@@ -1,6 +1,6 @@
 """Gathers, scatters, sorting, selection, data movement and resampling."""
 
-from formula import Case, Tensor, constant, distinct, integers, layer, layouts, mask, normal, pixels, uniform
+from bench.ops.formula import Case, Tensor, constant, distinct, integers, layer, layouts, mask, normal, pixels, uniform
 
 X, IMAGE, NODES = normal(256, 1024), normal(1, 32, 128, 128), normal(5000, 64)
 EDGES, MESSAGES, COLUMNS = integers(0, 5000, 20000), normal(20000, 64), integers(0, 1024, 256, 1024)

@@ -1,6 +1,6 @@
 """PyTorch ops that become several IR ops, so that their speed depends on the importer and the passes."""
 
-from formula import Case, Layer, Tensor, constant, integers, layer, layouts, normal
+from bench.ops.formula import Case, Layer, Tensor, constant, integers, layer, layouts, normal
 
 IMAGE, X = normal(1, 32, 64, 64), normal(256, 1024)
 OFFSETS = Tensor((512,), "torch.arange(0, 10240, 20)", "int64")

@@ -1,6 +1,18 @@
 """Pointwise ops, casts, reductions, softmaxes, norms and scans."""
 
-from formula import Case, constant, distinct, integers, layer, layouts, mask, normal, pixels, spatial_layer, uniform
+from bench.ops.formula import (
+    Case,
+    constant,
+    distinct,
+    integers,
+    layer,
+    layouts,
+    mask,
+    normal,
+    pixels,
+    spatial_layer,
+    uniform,
+)
 
 X, POSITIVE, IMAGE = normal(256, 1024), uniform(0.1, 4, 256, 1024), normal(1, 64, 56, 56)
 INT64, INT32 = integers(1, 1000, 512, 1024), integers(1, 1000, 512, 1024, dtype="int32")

@@ -1,6 +1,6 @@
 """Layers with 16-bit weights, and layers quantized to w8a8, where PyTorch's time is that of float32."""
 
-from formula import layer, normal, spatial_layer
+from bench.ops.formula import layer, normal, spatial_layer
 
 IMAGE = normal(1, 64, 56, 56)
 
