@@ -6,7 +6,8 @@
 #define MOST_THIN_SIDE 4
 #define THIN_BLOCK 256 /* results of one unit, along the long side */
 #define FEWEST_THIN_DEPTH 32
-#define MOST_DOT_DEPTH 128 /* up to this depth, one column is computed a dot product at a time */
+#define MOST_TURNED_COLUMNS 3 /* of a shallow product; with more, transposing the result costs too much */
+#define MOST_DOT_DEPTH 128    /* up to this depth, one column is computed a dot product at a time */
 
 /* A product with a few rows and a right matrix that is not constant, or with a few columns, as for a matrix times a
  * vector. The second is computed as its transpose. A unit is a block of the long side of one product. */
@@ -75,12 +76,13 @@ static void run_thin(const void *state, const hx_cpu_worker *worker, int64_t fir
         } else {
             (step->takes_dots ? kernels->multiply_by_rows : kernels->multiply_by_columns)(&product);
         }
-        if (needs_turning) turn(kernels, &out, (hx_source_block){product.out.data, THIN_BLOCK});
-        if (gemm->bias.base) {
-            const bool is_column = step->is_transposed && step->few == 1; /* which takes its bias as one row */
-            kernels->map_binary(HX_OP_ADD, is_column ? &product.out : &out, &(hx_source_block){out.data, out.stride},
-                                &(hx_source_block){hx_cpu_bias_from(&gemm->bias, worker, column), 0, is_column});
+        if (gemm->bias.base) { /* a transposed product has one bias for each of its rows */
+            const hx_source_block bias = {hx_cpu_bias_from(&gemm->bias, worker, column), step->is_transposed,
+                                          step->is_transposed};
+            kernels->map_binary(HX_OP_ADD, &product.out, &(hx_source_block){product.out.data, product.out.stride},
+                                &bias);
         }
+        if (needs_turning) turn(kernels, &out, (hx_source_block){product.out.data, THIN_BLOCK});
         hx_cpu_finish_block(&gemm->epilogue, worker, &out, row, column);
     }
 }
@@ -103,7 +105,7 @@ static bool describe_thin(const hx_cpu_planner *planner, const hx_node *node, th
         return true;
     }
     *step = (thin_step){*gemm, true, panels->columns, gemm->rows, panels->column_stride, gemm->left_stride};
-    step->turns_many = has_rows && panels->depth <= MOST_THIN_SIDE;
+    step->turns_many = has_rows && panels->depth <= MOST_THIN_SIDE && step->few <= MOST_TURNED_COLUMNS;
     step->takes_dots = has_rows && !step->turns_many;
     return has_columns && 2 * step->few < panels->kernels->lanes && step->many >= panels->kernels->lanes &&
            (panels->depth >= FEWEST_THIN_DEPTH || !step->takes_dots);
