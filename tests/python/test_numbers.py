@@ -96,6 +96,12 @@ def test_float64_tables_leave_no_float64_node(export):
     assert "float64" not in hexcast_json("inspect", case.program, "--graph")["methods"][0]["graph"]
 
 
+def test_python_floats_that_only_scale_float32_data_leave_no_float64_node(export):
+    case = export(lambda x, t: x * (1 - t.item() * 0.5) - (-t.item() + 2), (torch.randn(8), torch.tensor(0.3)))
+    case.check(min_db=120)
+    assert "float64" not in hexcast_json("inspect", case.program, "--graph")["methods"][0]["graph"]
+
+
 @needs_emulator
 def test_float64_tables_stay_on_the_npu(export):
     report = export(Tables(), (torch.randn(4, 8), torch.tensor([3, 0, 0, 1]))).check(*NPU, min_db=40)

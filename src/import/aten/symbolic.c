@@ -1,5 +1,6 @@
 /* Python numbers in the graph: sizes, `.item()`, and arithmetic on them. Once shapes are fixed, nearly all of them are
- * known, and are computed here in double precision. A number that depends on the data becomes a scalar in the IR. */
+ * known, and are computed here. A number that depends on the data becomes a scalar in the IR. Either way, a float is
+ * computed in float64, as in Python: int(90 * 0.7) is 62 there, and 63 in float32. */
 #include <math.h>
 
 #include "import/aten/families.h"
@@ -32,18 +33,31 @@ static void yield_known(hx_call *call, hx_dtype dtype, double result) {
 
 static hx_value *compute(hx_builder *b, hx_sym_operator which, hx_value *x, hx_value *y) {
     static const hx_op ops[HX_SYM_OPERATOR_COUNT] = {
-        [HX_SYM_EQUAL] = HX_OP_EQ,     [HX_SYM_AT_MOST] = HX_OP_LE,   [HX_SYM_LESS] = HX_OP_LT,
-        [HX_SYM_ADD] = HX_OP_ADD,      [HX_SYM_SUBTRACT] = HX_OP_SUB, [HX_SYM_POWER] = HX_OP_POW,
-        [HX_SYM_MULTIPLY] = HX_OP_MUL, [HX_SYM_DIVIDE] = HX_OP_DIV,   [HX_SYM_MINIMUM] = HX_OP_MIN,
-        [HX_SYM_MAXIMUM] = HX_OP_MAX,  [HX_SYM_AND] = HX_OP_MIN,      [HX_SYM_OR] = HX_OP_MAX};
+        [HX_SYM_EQUAL] = HX_OP_EQ,   [HX_SYM_AT_MOST] = HX_OP_LE,   [HX_SYM_LESS] = HX_OP_LT,
+        [HX_SYM_ADD] = HX_OP_ADD,    [HX_SYM_SUBTRACT] = HX_OP_SUB, [HX_SYM_MULTIPLY] = HX_OP_MUL,
+        [HX_SYM_DIVIDE] = HX_OP_DIV, [HX_SYM_MINIMUM] = HX_OP_MIN,  [HX_SYM_MAXIMUM] = HX_OP_MAX,
+        [HX_SYM_AND] = HX_OP_MIN,    [HX_SYM_OR] = HX_OP_MAX};
+    double exponent;
     switch (which) {
     case HX_SYM_UNEQUAL: return hx_not(b, hx_equal(b, x, y));
     case HX_SYM_AT_LEAST: return hx_at_most(b, y, x);
     case HX_SYM_GREATER: return hx_less(b, y, x);
     case HX_SYM_MODULO: return hx_floor_remainder(b, x, y);
     case HX_SYM_FLOOR_DIVIDE: return hx_floor_divide(b, x, y);
+    case HX_SYM_POWER: return hx_as_scalar(y, &exponent) ? hx_power(b, x, exponent) : hx_binary(b, HX_OP_POW, x, y);
     default: return hx_binary(b, ops[which], x, y);
     }
+}
+
+static bool comes_from_float32(hx_number x) { return !x.value || x.in_float32 || x.value->type.dtype == HX_F32; }
+
+/* Yields a number that depends on the data. `dtype` is the one to compute it in. */
+static void yield_computed(hx_call *call, hx_sym_operator which, hx_number x, hx_number y, hx_dtype dtype) {
+    hx_builder *b = call->b;
+    hx_number result = hx_number_of(b, compute(b, which, hx_number_value(b, x, dtype), hx_number_value(b, y, dtype)));
+    if (result.dtype == HX_F64 && comes_from_float32(x) && comes_from_float32(y))
+        result.in_float32 = compute(b, which, hx_number_value(b, x, HX_F32), hx_number_value(b, y, HX_F32));
+    hx_yield_number(call, result);
 }
 
 /* The variant is the hx_sym_operator. */
@@ -57,8 +71,7 @@ static void binary(hx_call *call) {
         hx_op op = which == HX_SYM_AND ? HX_OP_BIT_AND : HX_OP_BIT_OR;
         hx_yield(call, hx_binary(b, op, hx_number_value(b, x, HX_I64), hx_number_value(b, y, HX_I64)));
     } else if (x.value || y.value) {
-        hx_dtype dtype = is_logical ? HX_BOOL : is_real ? b->real : HX_I64;
-        hx_yield(call, compute(b, which, hx_number_value(b, x, dtype), hx_number_value(b, y, dtype)));
+        yield_computed(call, which, x, y, is_logical ? HX_BOOL : is_real ? HX_F64 : HX_I64);
     } else {
         yield_known(call,
                     which <= HX_SYM_GREATER ? HX_BOOL
@@ -76,18 +89,21 @@ static void shift(hx_call *call) {
 /* Unary plus and minus. The variant is 1 or -1. */
 static void sign(hx_call *call) {
     hx_number x = read_number(call);
+    hx_dtype dtype = x.dtype == HX_F64 ? HX_F64 : HX_I64;
     if (x.value)
-        hx_yield(call, hx_mul_number(call->b, x.value, call->variant));
+        yield_computed(call, HX_SYM_MULTIPLY, x, hx_int_number(call->variant), dtype);
     else
-        yield_known(call, x.dtype == HX_F64 ? HX_F64 : HX_I64, x.real * call->variant);
+        yield_known(call, dtype, x.real * call->variant);
 }
 
 /* float(x) and int(x). The variant is the dtype to convert to. */
 static void convert(hx_call *call) {
     hx_number x = read_number(call);
     hx_dtype dtype = (hx_dtype)call->variant;
-    if (x.value)
-        hx_yield(call, hx_cast(call->b, x.value, hx_working_dtype(call->b, dtype)));
+    if (x.dtype == dtype)
+        hx_yield_number(call, x);
+    else if (x.value)
+        hx_yield(call, hx_cast(call->b, x.value, dtype));
     else
         yield_known(call, dtype, dtype == HX_F64 ? x.real : trunc(x.real));
 }
@@ -103,7 +119,7 @@ static void negate_truth(hx_call *call) {
 static void square_root(hx_call *call) {
     hx_number x = read_number(call);
     if (x.value)
-        hx_yield(call, hx_unary(call->b, HX_OP_SQRT, hx_number_value(call->b, x, call->b->real)));
+        yield_computed(call, HX_SYM_POWER, x, hx_real_number(0.5), HX_F64);
     else
         yield_known(call, HX_F64, sqrt(x.real));
 }
@@ -116,7 +132,7 @@ static void round_toward(hx_call *call) {
         yield_known(call, HX_I64, floor(x.real * call->variant) * call->variant);
         return;
     }
-    hx_value *floored = hx_unary(b, HX_OP_FLOOR, hx_mul_number(b, hx_number_value(b, x, b->real), call->variant));
+    hx_value *floored = hx_unary(b, HX_OP_FLOOR, hx_mul_number(b, hx_number_value(b, x, HX_F64), call->variant));
     hx_yield(call, hx_cast(b, hx_mul_number(b, floored, call->variant), HX_I64));
 }
 
@@ -124,7 +140,7 @@ static void choose(hx_call *call) {
     hx_builder *b = call->b;
     hx_number none = hx_int_number(0), truth = hx_arg_number(call, "b", none);
     hx_number if_true = hx_arg_number(call, "t", none), if_false = hx_arg_number(call, "f", none);
-    hx_dtype dtype = hx_working_dtype(b, if_true.dtype);
+    hx_dtype dtype = if_true.dtype;
     if (truth.value)
         hx_yield(call,
                  hx_where(b, truth.value, hx_number_value(b, if_true, dtype), hx_number_value(b, if_false, dtype)));

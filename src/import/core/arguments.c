@@ -64,6 +64,7 @@ hx_number hx_number_of(hx_builder *b, hx_value *value) {
 }
 
 hx_value *hx_number_value(hx_builder *b, hx_number number, hx_dtype dtype) {
+    if (number.in_float32 && dtype == HX_F32) return number.in_float32;
     if (number.value) return hx_cast(b, number.value, dtype);
     return number.dtype == HX_F64 ? hx_scalar(b, dtype, number.real) : hx_int_scalar(b, dtype, number.integer);
 }
@@ -277,9 +278,7 @@ static void promote_with(const hx_call *call, const hx_argument *argument, hx_dt
     if (operand.kind != HX_OPERAND_TENSOR && operand.kind != HX_OPERAND_NUMBER) return;
     int standing = operand.kind == HX_OPERAND_NUMBER ? NUMBERS : operand.tensor->shape.rank ? WITH_AXES : WITHOUT_AXES;
     hx_dtype dtype = torch_dtype(operand);
-    /* A Python float counts as float32, unless it was taken from float64 data. */
-    if (standing == NUMBERS && dtype == HX_F64)
-        dtype = operand.number.value ? operand.number.value->type.dtype : HX_F32;
+    if (standing == NUMBERS && dtype == HX_F64) dtype = HX_F32; /* a Python float counts as the default dtype */
     best[standing] = promote_types(best[standing], dtype);
 }
 

@@ -118,10 +118,11 @@ void hx_yield(hx_call *call, hx_value *value);
 
 /* A Python int, float or bool. */
 typedef struct hx_number {
-    hx_dtype dtype;  /* HX_I64, HX_F64 or HX_BOOL */
-    int64_t integer; /* not set for a float */
-    double real;     /* set for every dtype */
-    hx_value *value; /* a scalar that replaces `integer` and `real` if the number depends on the data */
+    hx_dtype dtype;       /* HX_I64, HX_F64 or HX_BOOL */
+    int64_t integer;      /* not set for a float */
+    double real;          /* set for every dtype */
+    hx_value *value;      /* a scalar that replaces `integer` and `real` if the number depends on the data */
+    hx_value *in_float32; /* optional: a float64 `value` computed again in float32, which the NPU can do */
 } hx_number;
 
 static inline hx_number hx_int_number(int64_t integer) { return (hx_number){HX_I64, integer, (double)integer}; }
