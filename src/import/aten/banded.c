@@ -1,12 +1,18 @@
 #include "import/aten/banded.h"
 
 #include "import/core/axes.h"
+#include "import/core/gradients.h"
+#include "import/core/importer.h"
 
 #define LARGEST_DENSE_ELEMENTS (1 << 18)
 #define FEWEST_SPARSE_WIDTHS 16 /* a matrix is sparse only if a row is over this many times its band's width */
 
-/* A dense product is faster on every back end, unless it is large and mostly zeros. */
-static bool is_sparse(const hx_band *band) {
+/* A dense product spreads an infinity or a NaN over the whole axis, since 0 * inf is NaN. So float32 inference, which
+ * must keep those in their own windows, gathers instead. Elsewhere the product is faster, unless it is large and mostly
+ * zeros. */
+static bool is_sparse(const hx_call *call, const hx_band *band, const hx_value *x) {
+    if (!call->state->importer->settings.reduced_precision && !hx_will_differentiate(call) && !hx_is_constant(x))
+        return true;
     return (double)band->rows * (double)band->columns > LARGEST_DENSE_ELEMENTS &&
            band->columns / FEWEST_SPARSE_WIDTHS > band->width;
 }
@@ -48,14 +54,16 @@ static hx_value *sparse_product(hx_builder *b, const hx_band *band, hx_value *x,
     return hx_squeeze(b, hx_along(b, HX_OP_SUM, terms, axis + 1), axis + 1);
 }
 
-hx_value *hx_apply_band(hx_builder *b, const hx_band *band, hx_value *x, int axis) {
+hx_value *hx_apply_band(hx_call *call, const hx_band *band, hx_value *x, int axis) {
+    hx_builder *b = call->b;
     if (!hx_builder_ok(b)) return x;
+    bool gathers = is_sparse(call, band, x);
     if (axis == hx_rank(x) - 1)
-        return is_sparse(band) ? sparse_product(b, band, x, axis) : hx_linear(b, x, weights_of(b, band, true), NULL);
+        return gathers ? sparse_product(b, band, x, axis) : hx_linear(b, x, weights_of(b, band, true), NULL);
     hx_shape shape = x->type.shape;
     x = hx_reshape(
         b, x, HX_SHAPE(hx_shape_span(&shape, 0, axis), band->columns, hx_shape_span(&shape, axis + 1, shape.rank)));
-    x = is_sparse(band) ? sparse_product(b, band, x, 1) : hx_matmul(b, weights_of(b, band, true), x, false, false);
+    x = gathers ? sparse_product(b, band, x, 1) : hx_matmul(b, weights_of(b, band, true), x, false, false);
     shape.dims[axis] = band->rows;
     return hx_reshape(b, x, shape);
 }

@@ -12,6 +12,6 @@ typedef struct hx_band {
 } hx_band;
 
 /* Applies the band along `axis`, which goes from `columns` to `rows` elements. */
-hx_value *hx_apply_band(hx_builder *b, const hx_band *band, hx_value *x, int axis);
+hx_value *hx_apply_band(hx_call *call, const hx_band *band, hx_value *x, int axis);
 
 #endif

@@ -119,10 +119,10 @@ static double band_weight(const hx_band *band, int64_t row, int64_t column) {
 static int64_t widest_window(int64_t in, int64_t out) { return out > 0 ? hx_ceil_div(in, out) + (in % out != 0) : 1; }
 
 /* Adaptive average pooling of one axis to `out` elements, where the windows may differ in width. */
-static hx_value *average_along(hx_builder *b, hx_value *x, int axis, int64_t out) {
+static hx_value *average_along(hx_call *call, hx_value *x, int axis, int64_t out) {
     int64_t in = hx_dim(x, axis);
     if (in == out) return x;
-    return hx_apply_band(b, &(hx_band){out, in, widest_window(in, out), band_start, band_weight}, x, axis);
+    return hx_apply_band(call, &(hx_band){out, in, widest_window(in, out), band_start, band_weight}, x, axis);
 }
 
 static void adaptive_average_pool(hx_call *call) {
@@ -141,7 +141,7 @@ static void adaptive_average_pool(hx_call *call) {
     else if (pool.is_even && !is_identity)
         x = average(b, x, pool.window);
     else
-        for (int axis = 0; axis < count; axis++) x = average_along(b, x, axis + 1, pool.sizes[axis]);
+        for (int axis = 0; axis < count; axis++) x = average_along(call, x, axis + 1, pool.sizes[axis]);
     hx_yield(call, hx_from_channels_last(b, pool.spatial, x));
 }
 

@@ -109,11 +109,11 @@ static double antialias_weight(const hx_band *band, int64_t row, int64_t column)
     return filter_weight(a->filter, fabs((double)column + 0.5 - a->step * ((double)row + 0.5)) / a->stretch);
 }
 
-static hx_value *antialias_last_axis(hx_builder *b, hx_value *x, enum filter filter, int64_t size, double step) {
+static hx_value *antialias_last_axis(hx_call *call, hx_value *x, enum filter filter, int64_t size, double step) {
     antialias a = {filter, step, fmax(step, 1)};
     int64_t length = hx_dim(x, -1), width = (int64_t)fmin(2 * reach_of(&a) + 2, (double)length);
     hx_band band = {size, length, width, antialias_start, antialias_weight, &a};
-    return hx_apply_band(b, &band, x, hx_rank(x) - 1);
+    return hx_apply_band(call, &band, x, hx_rank(x) - 1);
 }
 
 static void lower_antialiased(hx_call *call) {
@@ -122,10 +122,11 @@ static void lower_antialiased(hx_call *call) {
     resizing to;
     if (!hx_needs_rank(call, x, 4, 4) || !read_resizing(call, x, &to)) return;
     if (b->real == HX_F64 && !hx_is_constant(x)) hx_refuse(call, "it is not supported in float64: call .float() first");
-    if (to.size[1] != hx_dim(x, 3)) x = antialias_last_axis(b, x, call->variant, to.size[1], to.step[1]);
-    if (hx_ok(call) && to.size[0] != hx_dim(x, 2))
-        x = hx_transpose(b, antialias_last_axis(b, hx_transpose(b, x, 2, 3), call->variant, to.size[0], to.step[0]), 2,
-                         3);
+    if (to.size[1] != hx_dim(x, 3)) x = antialias_last_axis(call, x, call->variant, to.size[1], to.step[1]);
+    if (hx_ok(call) && to.size[0] != hx_dim(x, 2)) {
+        x = antialias_last_axis(call, hx_transpose(b, x, 2, 3), call->variant, to.size[0], to.step[0]);
+        x = hx_transpose(b, x, 2, 3);
+    }
     hx_yield(call, x);
 }
 

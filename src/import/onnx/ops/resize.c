@@ -143,10 +143,11 @@ static double band_weight(const hx_band *band, int64_t row, int64_t column) {
     return weight;
 }
 
-static hx_value *resized_along(hx_builder *b, hx_value *x, int axis, const resized_axis *a) {
+static hx_value *resized_along(hx_call *call, hx_value *x, int axis, const resized_axis *a) {
+    hx_builder *b = call->b;
     if (a->filter->mode != HX_NEAREST) {
         int64_t width = (int64_t)fmin(2 * reach_of(a) + 2, (double)a->in);
-        return hx_apply_band(b, &(hx_band){a->out, a->in, width, band_start, band_weight, a}, x, axis);
+        return hx_apply_band(call, &(hx_band){a->out, a->in, width, band_start, band_weight, a}, x, axis);
     }
     void *data = NULL;
     hx_value *indices = hx_new_constant(b, (hx_type){HX_I32, HX_SHAPE(a->out)}, &data);
@@ -222,14 +223,15 @@ static bool read_axes(hx_call *call, const hx_shape *shape, const filter *f, res
     return hx_ok(call);
 }
 
-static hx_value *resized(hx_builder *b, hx_value *x, const resized_axis *axes, double outside) {
+static hx_value *resized(hx_call *call, hx_value *x, const resized_axis *axes, double outside) {
+    hx_builder *b = call->b;
     hx_shape shape = x->type.shape;
     for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = axes[axis].out;
     if (!hx_shape_is_valid(&shape) || hx_shape_count(&shape) == 0) return hx_full(b, x->type.dtype, shape, 0);
     hx_value *direct = resized_directly(b, x, axes);
     if (direct) return direct;
     for (int axis = shape.rank - 1; axis >= 0; axis--)
-        if (!is_unchanged(&axes[axis])) x = resized_along(b, x, axis, &axes[axis]);
+        if (!is_unchanged(&axes[axis])) x = resized_along(call, x, axis, &axes[axis]);
     for (int axis = 0; axis < shape.rank; axis++)
         if (axes[axis].filter->transform == CROP && !is_unchanged(&axes[axis]))
             x = extrapolated(b, x, axis, &axes[axis], outside);
@@ -274,7 +276,7 @@ static void resize(hx_call *call) {
             y = prepare_bounded(call, y, axis, &axes[axis], &result.lengths[axis]);
     if (!hx_ok(call)) return;
     bool rounds = changed && f.mode != HX_NEAREST && !hx_has_float_dtype(y);
-    if (changed) y = resized(b, rounds ? hx_cast(b, y, b->real) : y, axes, outside);
+    if (changed) y = resized(call, rounds ? hx_cast(b, y, b->real) : y, axes, outside);
     if (rounds) {
         hx_value *lowest = hx_cast(b, hx_extreme_number(b, x->dtype, true), b->real);
         hx_value *highest = hx_cast(b, hx_extreme_number(b, x->dtype, false), b->real);
