@@ -8,6 +8,7 @@
 #include "base/host.h"
 #include "data/batching.h"
 #include "ir/rewrite.h"
+#include "passes/ports.h"
 
 enum { MOST_CHANNELS = 4 };
 
@@ -23,16 +24,8 @@ bool hx_is_frame_input(hx_strings frame_inputs, const char *name) {
     return false;
 }
 
-static hx_shape frame_shape(hx_shape shape) {
-    int64_t *dims = shape.dims + shape.rank - 3, channels = dims[0];
-    dims[0] = dims[1];
-    dims[1] = dims[2];
-    dims[2] = channels;
-    return shape;
-}
-
 hx_shape hx_shape_before_frames(const hx_shape *frame) {
-    return frame->rank < 3 ? *frame : frame_shape(frame_shape(*frame));
+    return frame->rank < 3 ? *frame : hx_with_axis_moved(*frame, frame->rank - 1, frame->rank - 3);
 }
 
 /* A channel's mean, on the scale of 0 to 255. */
@@ -71,12 +64,9 @@ static hx_value *enter_frame(hx_builder *b, const hx_value *old, hx_value *copy,
     size_t index = 0;
     while (index < f->imported->input_count && f->imported->method.graph->inputs[index] != old) index++;
     if (index == f->imported->input_count || !f->is_frame[index] || !hx_builder_ok(b)) return copy;
-    hx_source fields = {old->name, "hexcast.frame_input", "", ""};
-    const hx_source *source = hx_arena_copy(&b->ir->arena, &fields, 1, sizeof fields);
-    if (!source) return hx_builder_fail_memory(b);
-    hx_set_source(b, source);
-
-    copy->type = (hx_type){HX_U8, frame_shape(old->type.shape)}; /* retyping is safe: no node reads it yet */
+    if (!hx_build_for_port(b, old->name, "hexcast.frame_input")) return copy;
+    hx_shape frame = hx_with_axis_moved(old->type.shape, hx_rank(old) - 3, hx_rank(old) - 1);
+    copy->type = (hx_type){HX_U8, frame}; /* retyping is safe: no node reads it yet */
     copy->origins = NULL;
     float offsets[MOST_CHANNELS], factors[MOST_CHANNELS];
     hx_type per_channel = {HX_F32, HX_SHAPE(f->images.channel_count > 1 ? hx_dim(copy, -1) : 1)};

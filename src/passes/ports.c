@@ -6,6 +6,8 @@
 
 #include "ir/rewrite.h"
 
+#define PORT_OP "hexcast.port"
+
 static const char *const FORM_NAMES[] = {"channels-last", "fp16", "quantized"};
 
 hx_status hx_parse_port(hx_arena *arena, const char *text, hx_port_options *options, hx_error *error) {
@@ -55,7 +57,7 @@ hx_status hx_check_ports_used(const hx_port_options *options, hx_error *error) {
     return HX_OK;
 }
 
-static hx_shape with_axis_moved(hx_shape shape, int from, int to) {
+hx_shape hx_with_axis_moved(hx_shape shape, int from, int to) {
     int64_t moved = shape.dims[from];
     for (int step = to > from ? 1 : -1; from != to; from += step) shape.dims[from] = shape.dims[from + step];
     shape.dims[to] = moved;
@@ -65,7 +67,7 @@ static hx_shape with_axis_moved(hx_shape shape, int from, int to) {
 hx_shape hx_shape_before_port(const hx_port_options *options, const hx_method *method, const hx_value *input) {
     hx_port port = hx_input_port(method, input);
     bool was_moved = input->role == HX_INPUT && hx_port_wants(options, HX_PORT_CHANNELS_LAST, &port, &input->type);
-    return was_moved ? with_axis_moved(input->type.shape, hx_rank(input) - 1, 1) : input->type.shape;
+    return was_moved ? hx_with_axis_moved(input->type.shape, hx_rank(input) - 1, 1) : input->type.shape;
 }
 
 typedef struct conversion {
@@ -88,8 +90,8 @@ static conversion input_conversion(const converter *c, const hx_value *input) {
     return conversion_of(c->options, &port, &input->type);
 }
 
-static bool start_port(hx_builder *b, const char *name) {
-    hx_source fields = {name, "hexcast.port", "", ""};
+bool hx_build_for_port(hx_builder *b, const char *name, const char *op) {
+    hx_source fields = {name, op, "", ""};
     const hx_source *source = hx_arena_copy(&b->ir->arena, &fields, 1, sizeof fields);
     if (source)
         hx_set_source(b, source);
@@ -101,9 +103,10 @@ static bool start_port(hx_builder *b, const char *name) {
 static hx_value *enter_port(hx_builder *b, const hx_value *old, hx_value *copy, void *user) {
     if (old->role != HX_INPUT) return copy;
     conversion wanted = input_conversion(user, old);
-    if ((!wanted.moves_channels && wanted.dtype == old->type.dtype) || !start_port(b, old->name)) return copy;
+    if ((!wanted.moves_channels && wanted.dtype == old->type.dtype) || !hx_build_for_port(b, old->name, PORT_OP))
+        return copy;
     copy->type.dtype = wanted.dtype; /* retyping is safe: no node reads it yet */
-    if (wanted.moves_channels) copy->type.shape = with_axis_moved(old->type.shape, 1, hx_rank(old) - 1);
+    if (wanted.moves_channels) copy->type.shape = hx_with_axis_moved(old->type.shape, 1, hx_rank(old) - 1);
     copy->origins = NULL;
     hx_value *x = hx_cast(b, copy, old->type.dtype);
     return wanted.moves_channels ? hx_move_axis(b, x, -1, 1) : x;
@@ -111,7 +114,8 @@ static hx_value *enter_port(hx_builder *b, const hx_value *old, hx_value *copy, 
 
 static void leave_ports(hx_builder *b, void *user) {
     const converter *c = user;
-    for (size_t i = 0; i < c->imported->output_count && start_port(b, c->imported->method.outputs[i].name); i++) {
+    for (size_t i = 0; i < c->imported->output_count && hx_builder_ok(b); i++) {
+        hx_build_for_port(b, c->imported->method.outputs[i].name, PORT_OP);
         hx_value **output = &b->outputs.items[i];
         conversion wanted = conversion_of(c->options, &c->imported->method.outputs[i], &(*output)->type);
         if (wanted.moves_channels) *output = hx_move_axis(b, *output, 1, -1);

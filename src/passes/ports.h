@@ -3,6 +3,7 @@
 #define HX_PASSES_PORTS_H
 
 #include "import/import.h"
+#include "ir/builder.h"
 
 typedef enum hx_port_form { HX_PORT_CHANNELS_LAST, HX_PORT_FP16, HX_PORT_QUANTIZED } hx_port_form;
 
@@ -29,5 +30,10 @@ hx_status hx_check_ports_used(const hx_port_options *options, hx_error *error);
 hx_status hx_convert_ports(hx_imported *imported, const hx_port_options *options, hx_error *error);
 /* The shape of the model's own input, given the program's. */
 hx_shape hx_shape_before_port(const hx_port_options *options, const hx_method *method, const hx_value *input);
+
+/* frames.c, which converts inputs too, shares these two. */
+hx_shape hx_with_axis_moved(hx_shape shape, int from, int to);
+/* Attributes new nodes to a made-up PyTorch node, which has the port's name. Returns hx_builder_ok(b). */
+bool hx_build_for_port(hx_builder *b, const char *name, const char *op);
 
 #endif
