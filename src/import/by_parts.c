@@ -33,7 +33,7 @@ static const char ADJOINTS[] = "mH matrix_H adjoint";
 static const char REAL_FACTORIES[] = "ones ones_like new_ones eye";
 static const char PRODUCTS[] = "mul multiply matmul linalg_matmul mm bmm mv dot outer ger kron einsum tensordot inner"
                                " linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d convolution";
-static const char OF_MAGNITUDES[] = "linalg_vector_norm norm frobenius_norm count_nonzero isnan isinf isfinite";
+static const char OF_MAGNITUDES[] = "linalg_vector_norm norm frobenius_norm count_nonzero";
 /* The arguments that hold a linear op's data. A real tensor among them is treated as complex with a zero imaginary
  * part. Other arguments, such as masks and indices, are passed unchanged to both calls. */
 static const char DATA[] = "self other tensors src source values value fill_value s prepend append";

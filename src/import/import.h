@@ -1,4 +1,5 @@
-/* Turns a .pt2, or one method of a .pte, into an IR graph with no views, mutation, type promotion or negative axes. */
+/* Turns a .pt2, an ONNX model or one method of a .pte into an IR graph, which has no views, mutation, type promotion or
+ * negative axes. */
 #ifndef HX_IMPORT_IMPORT_H
 #define HX_IMPORT_IMPORT_H
 
@@ -65,7 +66,8 @@ typedef struct hx_imported {
     hx_external_files external_files; /* with a reference to each blob */
 } hx_imported;
 
-/* Imports the model in `file`. The graph's constants may keep references to `file`. `path` is only for messages. */
+/* Imports the model in `file`. The graph's constants may keep references to `file`. `path` is for messages, and
+ * for finding an ONNX model's external weights. */
 hx_status hx_import(hx_ir *ir, hx_blob *file, const char *path, const hx_import_options *options, hx_imported *out,
                     hx_error *error);
 /* The `source_hash` that importing the file would give its method. */

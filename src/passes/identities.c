@@ -83,9 +83,26 @@ static hx_value *simpler_pointwise(hx_builder *b, const hx_node *node, hx_value 
     }
 }
 
+/* Whether the node can tell -0 from 0 in an operand that is x + 0. Models add 0 for that reason: it turns -0 into 0. */
+static bool needs_added_zero(const hx_node *node, int operand) {
+    enum { MOST_MOVES = 8 };
+    const hx_value *x = node->in[operand];
+    bool reads_sign = node->op == HX_OP_ATAN2 || node->op == HX_OP_RSQRT || (node->op == HX_OP_DIV && operand == 1);
+    if (!reads_sign || !hx_has_float_dtype(x)) return false;
+    for (int i = 0; i < MOST_MOVES && x->producer && hx_op_has(x->producer->op, HX_MOVES); i++) {
+        if (x->producer->op == HX_OP_CONCAT) return false;
+        x = x->producer->in[0];
+    }
+    const hx_node *sum = hx_plainly_made_by(x, HX_OP_ADD);
+    return sum && (is_all(sum->in[0], 0) || is_all(sum->in[1], 0));
+}
+
 static hx_value *pointwise(hx_builder *b, const hx_node *node, hx_value *const *in) {
     hx_value *compact[3] = {&b->poison, &b->poison, &b->poison};
-    for (int i = 0; i < node->input_count; i++) compact[i] = without_repeats(b, in[i]);
+    for (int i = 0; i < node->input_count; i++) {
+        compact[i] = without_repeats(b, in[i]);
+        if (needs_added_zero(node, i)) compact[i] = hx_add_number(b, compact[i], 0); /* with_scalar dropped it */
+    }
     hx_value *result = simpler_pointwise(b, node, compact);
     if (!result) result = hx_emit(b, node->op, compact, node->input_count, &node->attr);
     return hx_expand(b, result, node->out[0]->type.shape);

@@ -21,12 +21,12 @@ static hx_value *bounded(hx_builder *b, hx_value *x, hx_value *lowest, hx_value 
 }
 
 static hx_value *bound_arg(hx_call *call, const char *name) {
-    return hx_has_arg(call, name) ? hx_arg_as(call, name, hx_result_dtype(call, 0)) : NULL;
+    return hx_has_arg(call, name) ? hx_arg_as(call, name, hx_pointwise_dtype(call)) : NULL;
 }
 
 static void lower_clamp(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = hx_arg_as(call, "self", hx_result_dtype(call, 0));
+    hx_value *x = hx_arg_as(call, "self", hx_pointwise_dtype(call));
     hx_value *lowest = bound_arg(call, "min"), *highest = bound_arg(call, "max"), *y = bounded(b, x, lowest, highest);
     hx_yield(call, hx_has_old_tie_gradients(call) ? hx_with_closed_bounds(call, y, x) : y);
 }

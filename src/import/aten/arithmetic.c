@@ -1,10 +1,10 @@
-/* Arithmetic on two or three broadcast operands. Each is first cast to the result's dtype. */
+/* Arithmetic on two or three broadcast operands. Each is first cast to the op's dtype. */
 #include <math.h>
 #include <string.h>
 
 #include "import/aten/families.h"
 
-static hx_value *operand(hx_call *call, const char *name) { return hx_arg_as(call, name, hx_result_dtype(call, 0)); }
+static hx_value *operand(hx_call *call, const char *name) { return hx_arg_as(call, name, hx_pointwise_dtype(call)); }
 
 /* For ops that map directly to one IR op, which is the variant. */
 static void lower_binary(hx_call *call) {
@@ -46,16 +46,27 @@ static void lower_remainder(hx_call *call) {
 
 static void lower_pow(hx_call *call) {
     hx_builder *b = call->b;
-    hx_dtype dtype = hx_result_dtype(call, 0) == HX_BOOL ? HX_I32 : hx_result_dtype(call, 0);
+    hx_dtype dtype = hx_result_dtype(call, 0) == HX_BOOL ? HX_I32 : hx_pointwise_dtype(call);
     hx_value *x = hx_arg_as(call, "self", dtype), *exponent = hx_arg_as(call, "exponent", dtype);
     double number;
     bool is_number = hx_rank(exponent) == 0 && hx_as_scalar(exponent, &number);
     hx_yield(call, is_number ? hx_power(b, x, number) : hx_binary(b, HX_OP_POW, x, exponent));
 }
 
+static hx_value *times_two_to(hx_builder *b, hx_value *x, hx_value *exponent) {
+    return hx_mul(b, x, hx_binary(b, HX_OP_POW, hx_real(b, 2), exponent));
+}
+
+/* An integer exponent is applied in two halves, since 2 to its power may overflow where the result does not. */
 static void lower_ldexp(hx_call *call) {
     hx_builder *b = call->b;
-    hx_yield(call, hx_mul(b, hx_real_self(call), hx_binary(b, HX_OP_POW, hx_real(b, 2), operand(call, "other"))));
+    hx_value *x = hx_real_self(call), *exponent = operand(call, "other");
+    if (!hx_dtype_is_float(hx_arg_torch_dtype(call, "other"))) {
+        hx_value *half = hx_unary(b, HX_OP_FLOOR, hx_times(b, exponent, 0.5));
+        x = times_two_to(b, x, half);
+        exponent = hx_sub(b, exponent, half);
+    }
+    hx_yield(call, times_two_to(b, x, exponent));
 }
 
 /* fmin and fmax, which return the other operand if one is NaN. */

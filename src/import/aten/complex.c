@@ -154,6 +154,21 @@ static void lower_equal(hx_call *call) {
     hx_yield(call, call->variant ? equal : hx_not(b, equal));
 }
 
+enum part_test { IS_NAN, IS_INFINITE, IS_FINITE };
+
+static hx_value *test_part(hx_builder *b, hx_value *x, enum part_test test) {
+    if (test == IS_INFINITE) return hx_is(b, hx_abs(b, x), INFINITY);
+    return test == IS_NAN ? hx_is_nan(b, x) : hx_is_finite(b, x);
+}
+
+/* A complex number is NaN or infinite if either part is, and finite if both are. */
+static void lower_test(hx_call *call) {
+    hx_builder *b = call->b;
+    hx_complex z = self(call);
+    hx_value *real = test_part(b, z.real, call->variant), *imag = test_part(b, hx_imag_part(b, z), call->variant);
+    hx_yield(call, call->variant == IS_FINITE ? hx_min(b, real, imag) : hx_max(b, real, imag));
+}
+
 static void lower_isreal(hx_call *call) { hx_yield(call, hx_is(call->b, hx_imag_part(call->b, self(call)), 0)); }
 static void lower_conj_physical(hx_call *call) { hx_yield_complex(call, hx_conjugate(call->b, self(call))); }
 static void lower_conj(hx_call *call) {
@@ -198,6 +213,9 @@ const hx_rule hx_complex_arithmetic[] = {
     {"sgn", lower_sgn},
     {"eq", lower_equal, true},
     {"ne not_equal", lower_equal},
+    {"isnan", lower_test, IS_NAN},
+    {"isinf", lower_test, IS_INFINITE},
+    {"isfinite", lower_test, IS_FINITE},
     {"isreal", lower_isreal},
     {"conj _conj", lower_conj},
     {"conj_physical", lower_conj_physical},

@@ -234,6 +234,23 @@ static bool parse_equation(const char *text, term *terms, int count, labels *out
     return count > 0 && parse_output(text, terms, count, output);
 }
 
+/* An equation that sums over nothing, such as "ii->i" or "ij->ji", gives a view of its one operand. */
+static hx_tensor *rearranged(hx_builder *b, hx_tensor *x, labels axes, const labels *output) {
+    while (axes.count > output->count && hx_builder_ok(b)) {
+        int second = 0;
+        while (position_of(&axes, axes.of[second]) == second) second++;
+        int label = axes.of[second], first = position_of(&axes, label), kept = 0;
+        x = hx_view_diagonal(b, x, first, second, 0);
+        for (int i = 0; i < axes.count; i++)
+            if (i != first && i != second) axes.of[kept++] = axes.of[i];
+        axes.of[kept] = label;
+        axes.count--;
+    }
+    int order[HX_MAX_RANK] = {0};
+    for (int i = 0; i < output->count; i++) order[i] = position_of(&axes, output->of[i]);
+    return hx_view_permute(b, x, order);
+}
+
 #define MOST_OPERANDS 64 /* choosing the order of n operands takes O(n^4) time */
 
 static void lower_einsum(hx_call *call) {
@@ -246,10 +263,13 @@ static void lower_einsum(hx_call *call) {
     for (int i = 0; i < operands.count; i++)
         terms[i].value = hx_cast(call->b, operands.items[i], hx_result_dtype(call, 0));
     labels output = {0};
-    if (parse_equation(equation, terms, operands.count, &output))
-        hx_yield(call, contract(call->b, terms, operands.count, &output));
-    else
+    hx_tensors tensors = hx_arg_tensors(call, "tensors");
+    if (!hx_ok(call) || !parse_equation(equation, terms, operands.count, &output))
         hx_builder_fail(call->b, HX_BAD_MODEL, "the equation '%s' does not fit its operands", equation);
+    else if (tensors.count == 1 && set_of(&terms[0].axes) == set_of(&output))
+        hx_yield_tensor(call, rearranged(call->b, tensors.items[0], terms[0].axes, &output));
+    else
+        hx_yield(call, contract(call->b, terms, operands.count, &output));
 }
 
 /* Labels the value's axes `first`, `first` + 1, and so on. */

@@ -11,6 +11,13 @@ static hx_shape read_shape(hx_call *call) {
     return hx_has_arg(call, "size") ? hx_arg_shape(call, "size") : like;
 }
 
+/* Rounds a constant to the result's dtype, if that has 16 bits. In bfloat16, arange(1000) ends with 1000. */
+static hx_value *rounded(hx_call *call, hx_value *x) {
+    hx_dtype dtype = hx_result_torch_dtype(call);
+    bool rounds = hx_is_constant(x) && x->type.dtype == HX_F32 && hx_computed_dtype(dtype) != dtype;
+    return rounds ? hx_cast(call->b, hx_cast(call->b, x, dtype), HX_F32) : x;
+}
+
 static void constant(hx_call *call) {
     hx_arg_irrelevant(call, "stride physical_layout"); /* `empty_*` ops have these; the declared strides suffice */
     hx_yield(call, hx_full(call->b, read_dtype(call), read_shape(call), call->variant));
@@ -18,7 +25,7 @@ static void constant(hx_call *call) {
 
 static void full(hx_call *call) {
     const char *name = hx_has_arg(call, "s") ? "s" : hx_has_arg(call, "value") ? "value" : "fill_value";
-    hx_yield(call, hx_expand(call->b, hx_arg_as(call, name, read_dtype(call)), read_shape(call)));
+    hx_yield(call, hx_expand(call->b, rounded(call, hx_arg_as(call, name, read_dtype(call))), read_shape(call)));
 }
 
 static void copy(hx_call *call) {
@@ -64,7 +71,7 @@ static void arange(hx_call *call) {
     hx_value *result = hx_new_constant(b, (hx_type){dtype, HX_SHAPE(length)}, &data);
     for (int64_t i = 0; data && i < length; i++)
         hx_store_real(dtype, data, (size_t)i, start.real + (double)i * step.real);
-    hx_yield(call, result);
+    hx_yield(call, rounded(call, result));
 }
 
 enum { EVENLY, AS_POWERS };
@@ -94,7 +101,7 @@ static void linspace(hx_call *call) {
     const double *base = call->variant == AS_POWERS ? &(double){hx_arg_real(call, "base", 10)} : NULL;
     int64_t count = hx_arg_int(call, "steps", 0);
     if (!start.value && !end.value) {
-        hx_yield(call, known_points(b, start.real, end.real, count, base, dtype));
+        hx_yield(call, rounded(call, known_points(b, start.real, end.real, count, base, dtype)));
         return;
     }
     if (!hx_dtype_is_float(dtype)) hx_refuse(call, "an integer result needs ends that are known when compiling");
@@ -140,7 +147,7 @@ static void window(hx_call *call) {
     for (int64_t i = 0; data && i < length; i++)
         hx_store_real(dtype, data, (size_t)i,
                       length == 1 ? 1 : window_height(call->variant, 2 * (double)i / period - 1, alpha, beta));
-    hx_yield(call, result);
+    hx_yield(call, rounded(call, result));
 }
 
 const hx_rule hx_factory_rules[] = {

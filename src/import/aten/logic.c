@@ -24,10 +24,11 @@ static void lower_compare(hx_call *call) {
 static void lower_isclose(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call), *y = hx_arg_as(call, "other", b->real);
-    hx_value *allowed = hx_times(b, hx_abs(b, y), hx_arg_real(call, "rtol", 1e-5));
-    allowed = hx_plus(b, allowed, hx_arg_real(call, "atol", 1e-8));
-    hx_value *gap = hx_abs(b, hx_sub(b, x, y));
-    hx_value *close = hx_max(b, hx_equal(b, x, y), hx_min(b, hx_is_finite(b, gap), hx_at_most(b, gap, allowed)));
+    double relative = hx_arg_real(call, "rtol", 1e-5), absolute = hx_arg_real(call, "atol", 1e-8);
+    hx_value *allowed = hx_plus(b, hx_times(b, hx_abs(b, y), relative), absolute), *gap = hx_abs(b, hx_sub(b, x, y));
+    hx_value *close = hx_equal(b, hx_arg(call, "self"), hx_arg(call, "other")); /* exact for large integers too */
+    if (relative != 0 || absolute != 0)
+        close = hx_max(b, close, hx_min(b, hx_is_finite(b, gap), hx_at_most(b, gap, allowed)));
     if (hx_arg_bool(call, "equal_nan", false)) close = hx_max(b, close, hx_min(b, hx_is_nan(b, x), hx_is_nan(b, y)));
     hx_yield(call, close);
 }
@@ -81,7 +82,7 @@ enum direction { LEFT, RIGHT };
 /* A count that is negative or too large shifts every bit out. */
 static void lower_shift(hx_call *call) {
     hx_builder *b = call->b;
-    hx_dtype dtype = hx_result_dtype(call, 0);
+    hx_dtype dtype = hx_pointwise_dtype(call);
     hx_value *x = hx_arg_as(call, "self", dtype), *count = hx_arg_as(call, "other", dtype);
     bool keeps_sign = call->variant == RIGHT && dtype != HX_U8 && dtype != HX_U16;
     int bits = 8 * (int)hx_dtype_size(dtype) - keeps_sign;

@@ -156,11 +156,16 @@ static void cartesian_product(hx_call *call) {
     hx_builder *b = call->b;
     hx_values factors = hx_arg_list(call, "tensors");
     HX_REFUSE_IF(call, factors.count > HX_MAX_RANK, "more than %d factors are not supported", HX_MAX_RANK);
+    if (factors.count == 1) { /* PyTorch returns the tensor itself */
+        hx_tensors lone = hx_arg_tensors(call, "tensors");
+        if (lone.count) hx_yield_tensor(call, lone.items[0]);
+        return;
+    }
     hx_shape grid = {factors.count};
     for (int i = 0; i < grid.rank; i++) grid.dims[i] = hx_count(factors.items[i]);
     for (int i = 0; i < grid.rank; i++) {
         hx_value *column = hx_flatten(b, hx_expand(b, hx_laid_along(b, factors.items[i], i, grid.rank), grid));
-        factors.items[i] = grid.rank == 1 ? column : hx_unsqueeze(b, column, 1);
+        factors.items[i] = hx_unsqueeze(b, column, 1);
     }
     hx_yield(call, hx_concat(b, factors.items, factors.count, -1));
 }

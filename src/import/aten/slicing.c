@@ -147,23 +147,13 @@ static void tensor_split(hx_call *call) {
 }
 
 static void diagonal(hx_call *call) {
-    hx_builder *b = call->b;
     hx_tensor *whole = read_whole(call);
     bool is_linalg = hx_has_arg(call, "A");
-    int rank = whole->shape.rank;
-    int row_axis = hx_arg_axis(call, "dim1", rank, is_linalg ? -2 : 0),
-        column_axis = hx_arg_axis(call, "dim2", rank, is_linalg ? -1 : 1);
-    int64_t offset = hx_arg_int(call, "offset", 0), rows = whole->shape.dims[row_axis],
-            columns = whole->shape.dims[column_axis];
+    int row_axis = hx_arg_axis(call, "dim1", whole->shape.rank, is_linalg ? -2 : 0);
+    int column_axis = hx_arg_axis(call, "dim2", whole->shape.rank, is_linalg ? -1 : 1);
+    int64_t offset = hx_arg_int(call, "offset", 0);
     HX_REFUSE_IF(call, row_axis == column_axis, "its two axes are the same");
-
-    hx_tensor *matrices = hx_view_move_axis(b, whole, row_axis, rank - 1);
-    matrices = hx_view_move_axis(b, matrices, column_axis - (column_axis > row_axis), rank - 1);
-    hx_shape flat = matrices->shape;
-    flat.dims[--flat.rank - 1] = rows * columns;
-    int64_t length = HX_MAX(offset >= 0 ? HX_MIN(rows, columns - offset) : HX_MIN(rows + offset, columns), 0);
-    int64_t start = length == 0 ? 0 : offset >= 0 ? offset : -offset * columns;
-    yield_part(call, whole, hx_view_slice(b, hx_view_reshape(b, matrices, flat), rank - 2, start, length, columns + 1));
+    yield_part(call, whole, hx_view_diagonal(call->b, whole, row_axis, column_axis, offset));
 }
 
 /* The shortest block worth gathering as a whole. */

@@ -36,6 +36,13 @@ static void adapt_batch(hx_call *call, const hx_rule *rule, int batched) {
     rule->lower(call);
 }
 
+/* A class out of range fails the run, so the padding must hold a valid one. */
+static void adapt_classes(hx_call *call, const hx_rule *rule, int setting) {
+    (void)setting;
+    hx_substitute_padding(call, "self", ~0, hx_real(call->b, 0));
+    rule->lower(call);
+}
+
 typedef struct adapter {
     const char *names;    /* glob patterns for rule names, separated by spaces */
     hx_adapter_fn *adapt; /* NULL if padding cannot reach real elements, or the rule handles lengths itself */
@@ -49,7 +56,7 @@ static const adapter ADAPTERS[] = {
      "unsqueeze squeeze atleast_?d permute transpose swapaxes swapdims t mT numpy_T movedim moveaxis meshgrid "
      "alias positive detach clone lift_fresh contiguous to type_as _to_copy view.dtype *dropout "
      "rand_like randn_like randint_like random uniform normal_functional log_normal exponential geometric cauchy "
-     "zero zeros_like ones_like empty_like full_like one_hot prelu _prelu_kernel tril triu "
+     "zero zeros_like ones_like empty_like full_like prelu _prelu_kernel tril triu "
      "layer_norm native_layer_norm rms_norm cumsum cumprod cummax cummin logcumsumexp",
      NULL},
     {"div divide floor_divide fmod remainder", adapt_broadcast, HX_DIVIDES},
@@ -105,6 +112,7 @@ static const adapter ADAPTERS[] = {
     {"scatter scatter_add scatter_reduce index_add index_copy index_fill index_reduce", hx_adapt_indices_along,
      HX_WRITES},
     {"embedding", hx_adapt_embedding},
+    {"one_hot", adapt_classes},
 };
 
 static const adapter *find_adapter(const hx_rule *rule) {

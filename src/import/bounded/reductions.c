@@ -11,6 +11,14 @@ static hx_value *neutral_for(hx_builder *b, hx_dtype dtype, int neutral) {
 }
 
 static void neutralize(hx_call *call, int axes, int neutral) {
+    /* An integer cannot hold the -inf that softmax and logsumexp need, so it is converted first, as they would do. */
+    hx_tensor_args self = hx_list_tensor_args(call, "self");
+    hx_dtype dtype = hx_result_dtype(call, 0);
+    if (self.count && neutral == HX_NEUTRAL_LOWEST && hx_dtype_is_float(dtype)) {
+        hx_tensor *x = self.items[0].tensor;
+        if (!hx_dtype_is_float(x->dtype))
+            hx_substitute_tensor(call, self.items, hx_tensor_like(call->b, x, hx_tensor_read(call->b, x), dtype));
+    }
     hx_substitute_padding(call, "self", axes, neutral_for(call->b, hx_arg_torch_dtype(call, "self"), neutral));
 }
 
@@ -36,7 +44,7 @@ void hx_adapt_extreme(hx_call *call, const hx_rule *rule, int neutral) {
 void hx_adapt_index_of_extreme(hx_call *call, const hx_rule *rule, int neutral) {
     /* Without `dim` the result is a flat index, which padding on any axis but the first would shift. */
     int inner = hx_bounded_axes(hx_arg_tensor(call, "self")) & ~1;
-    if (!hx_has_arg(call, "dim") && inner) hx_refuse_bounded_axis(call, __builtin_ctz((unsigned)inner));
+    if (!hx_has_arg(call, "dim")) hx_refuse_any_of(call, inner);
     hx_adapt_extreme(call, rule, neutral);
 }
 

@@ -2,6 +2,14 @@
 
 #include <math.h>
 
+static bool is_integer(hx_dtype dtype) { return dtype != HX_BOOL && !hx_dtype_is_float(dtype); }
+
+hx_dtype hx_pointwise_dtype(const hx_call *call) {
+    hx_dtype result = hx_result_dtype(call, 0), promoted = HX_PROMOTED(call, "self", "other", "exponent", "min", "max");
+    bool is_wider = is_integer(result) && is_integer(promoted) && hx_dtype_size(promoted) > hx_dtype_size(result);
+    return is_wider ? promoted : result;
+}
+
 hx_value *hx_is_nan(hx_builder *b, hx_value *x) {
     return hx_has_float_dtype(x) ? hx_not(b, hx_equal(b, x, x)) : hx_full(b, HX_BOOL, x->type.shape, 0);
 }

@@ -177,6 +177,19 @@ hx_tensor *hx_view_slice(hx_builder *b, hx_tensor *base, int axis, int64_t start
     return add_view(b, base, (hx_tensor){.step = HX_OP_SLICE, .axis = axis, .attr.slice = {{start}, {step}, {length}}});
 }
 
+hx_tensor *hx_view_diagonal(hx_builder *b, hx_tensor *base, int row_axis, int column_axis, int64_t offset) {
+    int last = base->shape.rank - 1;
+    int64_t rows = base->shape.dims[row_axis], columns = base->shape.dims[column_axis];
+    hx_tensor *matrices = hx_view_move_axis(b, base, row_axis, last);
+    matrices = hx_view_move_axis(b, matrices, column_axis - (column_axis > row_axis), last);
+    hx_shape flat = matrices->shape;
+    flat.rank = last;
+    flat.dims[last - 1] = rows * columns;
+    int64_t length = HX_MAX(offset >= 0 ? HX_MIN(rows, columns - offset) : HX_MIN(rows + offset, columns), 0);
+    int64_t start = length == 0 ? 0 : offset >= 0 ? offset : -offset * columns;
+    return hx_view_slice(b, hx_view_reshape(b, matrices, flat), last - 1, start, length, columns + 1);
+}
+
 hx_tensor *hx_view_gather(hx_builder *b, hx_tensor *base, int axis, hx_value *indices, bool may_repeat) {
     return add_view(b, base,
                     (hx_tensor){.step = HX_OP_GATHER,

@@ -57,6 +57,8 @@ hx_tensor *hx_view_permute(hx_builder *b, hx_tensor *base, const int *axes);
 hx_tensor *hx_view_move_axis(hx_builder *b, hx_tensor *base, int from, int to);
 hx_tensor *hx_view_expand(hx_builder *b, hx_tensor *base, hx_shape shape);
 hx_tensor *hx_view_slice(hx_builder *b, hx_tensor *base, int axis, int64_t start, int64_t length, int64_t step);
+/* torch.diagonal, of two different axes. The diagonal becomes the last axis. */
+hx_tensor *hx_view_diagonal(hx_builder *b, hx_tensor *base, int row_axis, int column_axis, int64_t offset);
 /* Indices may be negative. */
 hx_tensor *hx_view_gather(hx_builder *b, hx_tensor *base, int axis, hx_value *indices, bool may_repeat);
 /* The complex conjugate. `base` has real and imaginary parts along its last axis. */

@@ -1,5 +1,6 @@
 """Samples that OpInfo lacks: recurrent layers, awkward values, and overloads that only decomposed graphs hold."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -93,6 +94,53 @@ def integer_arithmetic():
 
 
 @entry
+def in_place_with_wider_integers():
+    x, wide = torch.tensor([0, 2, 44, 200, 255], dtype=torch.uint8), torch.tensor([300, -3, 300, 256, 1000])
+    yield call(lambda x, y: x.clone().remainder_(y), x, wide)
+    yield call(lambda x, y: x.clone().floor_divide_(y), x, wide)
+    yield call(lambda x, y: x.clone().clamp_(max=y), x, wide)
+    yield call(lambda x, y: torch.maximum(x, -y, out=torch.empty_like(x)), x, wide)
+
+
+@entry
+def python_floats():
+    """They are float64, but count as float32 beside a tensor."""
+    yield call(lambda n: n * 0 + torch.sym_int(n.item() * 0.7), torch.tensor(90))
+    yield call(lambda n: n * 0 + torch.sym_int(n.item() / 1), torch.tensor(2**31 + 5))
+    yield call(lambda x: x * 0 + torch.sym_int(x.item() * 100), torch.tensor(0.29))
+    yield call(lambda n: torch.arange(120) < n.item() * 1.1, torch.tensor(90))
+
+
+@entry
+def edges_of_number_formats():
+    x = awkward_values()
+    yield call(torch.ldexp, torch.tensor([1e-30, 1e30, 3.0]), torch.tensor([140, -160, 5]))
+    yield call(torch.isclose, torch.tensor([2**40, 7]), torch.tensor([2**40 + 1, 7]), rtol=0, atol=0)
+    yield call(lambda x: x + torch.arange(1000, dtype=torch.bfloat16).float(), torch.zeros(1))
+    yield call(lambda x: x + torch.full((2,), 0.1, dtype=torch.bfloat16).float(), torch.zeros(1))
+    yield call(lambda y, x: torch.atan2((y + 0.0).T, x), torch.tensor([[-0.0, 0.0], [1.0, -0.0]]), -torch.ones(2, 2))
+    for test in (torch.isnan, torch.isinf, torch.isfinite):
+        yield call(lambda x, y, test=test: test(torch.complex(x, y)), x[:, None] * 3e18, x * 3e18)
+
+
+@entry
+def results_that_share_memory():
+    def after_writing_through(view):
+        return lambda x: (y := x.clone(), view(y).add_(1))[0]
+
+    for equation in ("iji->ji", "iii->i", "ijk->kij"):
+        yield call(after_writing_through(functools.partial(torch.einsum, equation)), torch.randn(3, 3, 3))
+    yield call(after_writing_through(torch.cartesian_prod), torch.randn(3))
+
+
+@entry
+def padding_of_a_selection():
+    labels = torch.tensor([-100, 1, 2, -100, 0])
+    yield call(lambda x: F.one_hot(x[x >= 0], 3), labels)
+    yield call(lambda x: x.byte()[x >= 0].softmax(0, dtype=torch.float32), labels)
+
+
+@entry
 def order_with_nan():
     x = torch.tensor([[3.0, math.nan, -1.0, 7.0, 0.5], [2.0, 9.0, -math.inf, 4.0, 1.0]])
     for function in (torch.sort, torch.max, torch.min, torch.median, torch.nanmedian, torch.cummax, torch.logsumexp):
@@ -155,6 +203,10 @@ def images():
         yield call(F.interpolate, x, size, mode=mode, antialias=True)
     for mode in ("nearest", "nearest-exact", "bilinear", "bicubic"):
         yield call(F.interpolate, x, scale_factor=(1.05, 2.05), mode=mode)
+    holed = x.clone()
+    holed[0, 0, 0, 0], holed[1, 1, -1, -1] = math.nan, math.inf
+    yield call(F.interpolate, holed, (4, 5), mode="area")
+    yield call(F.interpolate, holed, (4, 5), mode="bilinear", antialias=True)
     yield call(F.interpolate, torch.randn(1, 1, 9, 120), scale_factor=(1.05, 1.0))
     yield call(F.interpolate, (x * 40).abs().to(torch.uint8), (5, 20))
     for align_corners in (False, True):
