@@ -30,10 +30,13 @@ const hx_match *hx_find_origin(const hx_table *index, const char *node_name, int
     return hx_table_get(index, key_of(node_name, output));
 }
 
+static const hx_origin_step *steps_of(const hx_match *match) {
+    return match && match->origin ? match->origin->steps : NULL;
+}
+
 const hx_shape *hx_pytorch_shape(const hx_match *match) {
     const hx_shape *shape = &match->value->type.shape;
-    for (const hx_origin_step *step = match->origin ? match->origin->steps : NULL; step; step = step->next)
-        shape = &step->shape;
+    for (const hx_origin_step *step = steps_of(match); step; step = step->next) shape = &step->shape;
     return shape;
 }
 
@@ -61,34 +64,52 @@ float *hx_permute_reals(hx_arena *arena, const float *reals, const hx_shape *sha
                                                                                                          : NULL;
 }
 
-static void scale(float *reals, const hx_origin_step *step, bool divides) {
-    int axis = step->axes[0];
-    int64_t count = hx_shape_count(&step->shape), run = hx_shape_span(&step->shape, axis + 1, step->shape.rank);
-    for (int64_t i = 0; i < count; i++) {
-        float factor = step->factors[i / run % step->shape.dims[axis]];
-        reals[i] = divides ? reals[i] / factor : reals[i] * factor;
-    }
+static hx_value *along_axis(hx_builder *b, const hx_origin_step *step) {
+    hx_shape shape = {step->shape.rank};
+    for (int i = 0; i < shape.rank; i++) shape.dims[i] = i == step->axes[0] ? step->shape.dims[i] : 1;
+    return hx_add_constant(b, NULL, (hx_type){HX_F32, shape}, step->factors, NULL);
 }
 
-float *hx_to_pytorch(hx_arena *arena, const hx_match *match, float *reals) {
-    const hx_shape *shape = &match->value->type.shape;
-    for (const hx_origin_step *step = match->origin ? match->origin->steps : NULL; step && reals; step = step->next) {
-        if (step->kind == HX_STEP_PERMUTE) reals = hx_permute_reals(arena, reals, shape, step->axes);
-        if (step->kind == HX_STEP_SCALE) scale(reals, step, false);
-        shape = &step->shape;
+static hx_value *take_steps(hx_builder *b, hx_value *x, const hx_origin_step *step) {
+    for (; step && hx_builder_ok(b); step = step->next) {
+        int64_t kept = hx_shape_count(&step->shape);
+        if (kept < hx_count(x)) x = hx_slice(b, hx_reshape(b, x, HX_SHAPE(hx_count(x))), 0, 0, kept, 1);
+        x = step->kind == HX_STEP_RESHAPE   ? hx_reshape(b, x, step->shape)
+            : step->kind == HX_STEP_PERMUTE ? hx_permute(b, x, step->axes)
+                                            : hx_mul(b, x, along_axis(b, step));
     }
-    return reals;
+    return x;
 }
 
-static float *undo_steps(hx_arena *arena, const hx_origin_step *step, float *reals) {
-    if (!step || !(reals = undo_steps(arena, step->next, reals))) return reals;
-    if (step->kind == HX_STEP_SCALE) scale(reals, step, true);
-    if (step->kind != HX_STEP_PERMUTE) return reals;
+/* The inverse of take_steps, for steps that start from a tensor of this shape. */
+static hx_value *undo_steps(hx_builder *b, hx_value *x, const hx_origin_step *step, hx_shape shape) {
+    if (!step) return x;
+    x = undo_steps(b, x, step->next, step->shape);
+    if (step->kind == HX_STEP_RESHAPE) return hx_reshape(b, x, shape);
+    if (step->kind == HX_STEP_SCALE) return hx_div(b, x, along_axis(b, step));
     int inverse[HX_MAX_RANK] = {0};
-    for (int i = 0; i < step->shape.rank; i++) inverse[step->axes[i]] = i;
-    return hx_permute_reals(arena, reals, &step->shape, inverse);
+    for (int i = 0; i < shape.rank; i++) inverse[step->axes[i]] = i;
+    return hx_permute(b, x, inverse);
 }
 
-float *hx_from_pytorch(hx_arena *arena, const hx_match *match, float *reals) {
-    return reals ? undo_steps(arena, match->origin ? match->origin->steps : NULL, reals) : NULL;
+hx_value *hx_build_conversion(hx_builder *b, hx_value *x, const hx_match *from, const hx_match *to) {
+    x = take_steps(b, x, steps_of(from));
+    return to ? undo_steps(b, x, steps_of(to), to->value->type.shape) : x;
+}
+
+float *hx_convert_reals(hx_arena *arena, float *reals, const hx_match *from, const hx_match *to) {
+    if (!reals || (!steps_of(from) && !steps_of(to))) return reals;
+    hx_ir ir = {.arena.host = arena->host};
+    hx_error ignored;
+    hx_builder b;
+    hx_builder_init(&b, &ir, &ignored);
+    hx_value *x = hx_add_input(&b, "reals", (hx_type){HX_F32, from->value->type.shape});
+    hx_add_output(&b, hx_build_conversion(&b, x, from, to));
+    hx_graph *graph = NULL;
+    void *converted = hx_builder_finish(&b, &graph) == HX_OK ? HX_NEW(arena, float, hx_count(graph->outputs[0])) : NULL;
+    hx_reference_call call = {(const void *[]){reals}, &converted};
+    if (converted && hx_reference_run(graph, &call, &ignored) != HX_OK) converted = NULL;
+    hx_graph_destroy(graph);
+    hx_ir_free(&ir);
+    return converted;
 }

@@ -56,9 +56,8 @@ static hx_status fetch_counterpart(void *user, const hx_value *value, hx_arena *
     const review *r = user;
     const pair *both = &r->pairs[value->id];
     const hx_value *tapped = both->in_program.value;
-    float *reals =
-        hx_to_pytorch(arena, &both->in_program, hx_reals_of(arena, &tapped->type, hx_tap_data(&r->tap, tapped)));
-    *out = (hx_counterpart){hx_from_pytorch(arena, &both->in_reference, reals),
+    float *reals = hx_reals_of(arena, &tapped->type, hx_tap_data(&r->tap, tapped));
+    *out = (hx_counterpart){hx_convert_reals(arena, reals, &both->in_program, &both->in_reference),
                             tapped->type.quant ? tapped->type.quant->scales[0] : 0};
     return out->reals ? HX_OK : hx_fail_memory(error);
 }

@@ -86,37 +86,8 @@ static hx_status find_layers(builder_state *s, hx_error *error) {
 
 /* The exposed graph. */
 
-static hx_value *along_axis(hx_builder *b, const hx_origin_step *step) {
-    hx_shape shape = {step->shape.rank};
-    for (int i = 0; i < shape.rank; i++) shape.dims[i] = i == step->axes[0] ? step->shape.dims[i] : 1;
-    return hx_add_constant(b, NULL, (hx_type){HX_F32, shape}, step->factors, NULL);
-}
-
-static hx_value *take_steps(hx_builder *b, hx_value *x, const hx_origin_step *step) {
-    for (; step && hx_builder_ok(b); step = step->next) {
-        int64_t kept = hx_shape_count(&step->shape);
-        if (kept < hx_count(x)) x = hx_slice(b, hx_reshape(b, x, HX_SHAPE(hx_count(x))), 0, 0, kept, 1);
-        x = step->kind == HX_STEP_RESHAPE   ? hx_reshape(b, x, step->shape)
-            : step->kind == HX_STEP_PERMUTE ? hx_permute(b, x, step->axes)
-                                            : hx_mul(b, x, along_axis(b, step));
-    }
-    return x;
-}
-
-/* The inverse of take_steps, for steps that start from a tensor of this shape. */
-static hx_value *undo_steps(hx_builder *b, hx_value *x, const hx_origin_step *step, hx_shape shape) {
-    if (!step) return x;
-    x = undo_steps(b, x, step->next, step->shape);
-    if (step->kind == HX_STEP_RESHAPE) return hx_reshape(b, x, shape);
-    if (step->kind == HX_STEP_SCALE) return hx_div(b, x, along_axis(b, step));
-    int inverse[HX_MAX_RANK] = {0};
-    for (int i = 0; i < shape.rank; i++) inverse[step->axes[i]] = i;
-    return hx_permute(b, x, inverse);
-}
-
 static hx_value *in_reference_layout(hx_builder *b, const hx_point *point, hx_value *x) {
-    return undo_steps(b, take_steps(b, x, point->in_subject.origin->steps), point->in_reference.origin->steps,
-                      point->in_reference.value->type.shape);
+    return hx_build_conversion(b, x, &point->in_subject, &point->in_reference);
 }
 
 static hx_value *as_reals(hx_builder *b, hx_value *x) {
