@@ -46,21 +46,6 @@ hx_net_tensor *hx_lower_permute(hx_lowering *l, const hx_node *node) {
     return result;
 }
 
-hx_net_tensor *hx_emit_tile(hx_lowering *l, hx_net_tensor *x, hx_type result) {
-    hx_shape raised = result.shape;
-    int64_t multiples[HX_MAX_RANK] = {0};
-    int added = result.shape.rank - x->type.shape.rank;
-    for (int axis = 0; axis < raised.rank; axis++) {
-        raised.dims[axis] = axis < added ? 1 : x->type.shape.dims[axis - added];
-        multiples[axis] = result.shape.dims[axis] / raised.dims[axis];
-    }
-    x = hx_emit_reshape(l, x, raised);
-    if (hx_type_equal(&x->type, &result)) return x;
-    hx_net_tensor *tiled = hx_net_emit(l->net, "Tile", &x, 1, result);
-    hx_net_param_uints(l->net, "multiples", HX_SHAPE(raised.rank), multiples);
-    return tiled;
-}
-
 hx_net_tensor *hx_lower_expand(hx_lowering *l, const hx_node *node) {
     return hx_emit_tile(l, hx_operand(l, node->in[0]), hx_inner_type(node->out[0]));
 }

@@ -1,4 +1,4 @@
-/* The rewrites that hx_optimize_transformers runs, in order. */
+/* The rewrites for transformers, in the order in which hx_optimize runs them. */
 #ifndef HX_NPU_OPTIMIZE_TRANSFORMERS_H
 #define HX_NPU_OPTIMIZE_TRANSFORMERS_H
 
