@@ -170,6 +170,7 @@ CASES = {
         "y = (a[..., 1:] + a[..., :-1]) / 2",
     ),
     "log_softmax_of_wide_rows": (PRECISIONS, "x = normal(8, 64, std=300); y = x.log_softmax(1)"),
+    "log_beyond_float16": (WORDS, "x = normal(64, 64, std=300); y = (x * x + 1000).log()"),
     "softmax_of_flat_rows": (BYTES, "x = normal(16, 197, std=0.1); y = x.softmax(1)"),
 }
 

@@ -57,12 +57,14 @@ static hx_net_tensor *static_16_bit_number(hx_lowering *l, float number) {
     return hx_static_full(l, (hx_type){HX_U16, HX_SHAPE(1), quant}, number);
 }
 
-/* HTP's 16-bit logarithm is wrong if the operand's step is under about 1/1000, so it runs in float16. On a chip without
- * that, the operand is multiplied up to a coarser step, and the logarithm of the factor is subtracted. */
+/* HTP's 16-bit logarithm is wrong if the operand's step is under about 1/1000, so it runs in float16. If the chip lacks
+ * that, or it cannot hold the operand, the operand is multiplied to get a suitable step, and the logarithm of the
+ * factor is subtracted. */
 static hx_net_tensor *emit_16_bit_log(hx_lowering *l, hx_net_tensor *x, const hx_quant *quant) {
-    if (l->has_fp16 || !quant)
+    float own_step = x->type.quant->scales[0], highest = own_step * (float)(UINT16_MAX - x->type.quant->zero_point);
+    if (!quant || (l->has_fp16 && own_step >= 0x1p-24f && highest <= HX_F16_MAX))
         return hx_emit_quantize(l, emit_unary(l, l->op_type, hx_emit_dequantize(l, x, HX_F16)), quant);
-    const float step = 0x1p-6f, factor = step / x->type.quant->scales[0];
+    const float step = 0x1p-6f, factor = step / own_step;
     hx_type type = {HX_U16, x->type.shape, hx_new_encoding(l, HX_U16, step, x->type.quant->zero_point)};
     x = hx_net_emit(l->net, "ElementWiseMultiply", (hx_net_tensor *[]){x, static_16_bit_number(l, factor)}, 2, type);
     type.quant = hx_encoding_of_range(l, logf(step / 2), logf(step * UINT16_MAX));
@@ -76,7 +78,8 @@ hx_net_tensor *hx_lower_unary(hx_lowering *l, const hx_node *node) {
     hx_net_tensor *x = hx_operand_as(l, node->in[0], unary_shape(node));
     if (node->op == HX_OP_EXP && is_half(x)) return emit_half_exp(l, x);
     if (node->op == HX_OP_ROUND && is_half(x)) return emit_half_round(l, x);
-    if (node->op == HX_OP_LOG && x->type.dtype == HX_U16) return emit_16_bit_log(l, x, node->out[0]->type.quant);
+    if (node->op == HX_OP_LOG && x->type.quant && x->type.dtype == HX_U16)
+        return emit_16_bit_log(l, x, node->out[0]->type.quant);
     bool is_curve = node->op == HX_OP_TANH || node->op == HX_OP_SIGMOID || node->op == HX_OP_GELU;
     l->net->exact_activations |= is_curve && is_half(x);
     if (silu_is_wrong(l, node)) x = hx_emit_apart(l, x);
