@@ -55,7 +55,8 @@ def row(name: str, target: str, draws: int) -> list[str]:
     trials = [kept(__file__, f"{name}.{target}.{seed}", partial(trial, name, target, seed)) for seed in range(draws)]
     dbs, costs, seconds = ([each[key] for each in trials] for key in ("db", "cost", "seconds"))
     choices = {each["choice"] + (", with exit status 3" if each["missed"] else "") for each in trials}
-    cells = [f"{sum(db >= TARGET_DB for db in dbs)} of {draws}", f"{span(dbs, '.1f')} dB", " or ".join(sorted(choices))]
+    scores = "Not predicted" if choices == {"`fp16`"} else f"{span(dbs, '.1f')} dB"  # the twin computes in float32
+    cells = [f"{sum(db >= TARGET_DB for db in dbs)} of {draws}", scores, " or ".join(sorted(choices))]
     if target == "npu":
         cells += [span(costs, ",.0f"), kept(__file__, f"{name}.uniform", partial(cheapest_uniform, name))]
     else:
