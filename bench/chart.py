@@ -44,7 +44,7 @@ def main() -> None:
     figure = Figure(figsize=(10, 4), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=[sum(map(len, sets)) for sets in (npu, cpu)])
     draw(left, "NPU, in simulated cycles, over ExecuTorch and ONNX Runtime", npu)
-    draw(right, "One x86-64 core, fp32, over ONNX Runtime and PyTorch", cpu)
+    draw(right, "CPU core, fp32, over ONNX Runtime and PyTorch", cpu)
     left.legend(frameon=False, loc="upper left")
     figure.savefig(ROOT / "docs/images/speed.png", dpi=130, metadata={"Software": None})
 
