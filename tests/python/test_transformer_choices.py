@@ -67,6 +67,20 @@ class Cosine(Windows):
         return (scores + mask).softmax(-1) @ v
 
 
+class Unfolded(nn.Module):
+    """Gives each place in a 2 by 3 patch a sequence of its own, while the image is channels-first, and undoes that."""
+
+    def __init__(self):
+        super().__init__()
+        self.before, self.mix, self.after = nn.Conv2d(8, 16, 1), nn.Linear(16, 16), nn.Conv2d(16, 8, 3)
+        self.places = nn.Parameter(torch.randn(12, 20, 1))
+
+    def forward(self, x):
+        patches = self.before(x).reshape(-1, 2, 4, 3).transpose(1, 2).reshape(2, 16, 20, 6).transpose(1, 3)
+        tokens = self.mix(patches.reshape(12, 20, 16) + self.places).view(2, 6, 20, 16)
+        return self.after(tokens.transpose(1, 3).reshape(-1, 4, 2, 3).transpose(1, 2).reshape(2, 16, 10, 12))
+
+
 class Patches(nn.Module):
     """Merges patches of pixels into channels, column by column, in both of the ways that Swin is written."""
 
@@ -98,6 +112,7 @@ CASES = {
     "shifted_windows": (lambda: (Windows(9, 3, 1), torch.randn(1, 9, 9, 64)), "merge-windows"),
     "many_windows": (lambda: (Windows(18, 6, 3), torch.randn(1, 18, 18, 64)), "split-heads"),
     "cosine": (lambda: (Cosine(8, 4, 2), torch.randn(1, 8, 8, 64)), "cosine-as-norms merge-windows"),
+    "unfolded": (lambda: (Unfolded(), torch.randn(2, 8, 10, 12)), "merge-transposes"),
     "patches": (lambda: (Patches(), torch.randn(1, 18, 20, 32)), "merge-patches"),
     "narrow_patches": (lambda: (Patches(), torch.randn(2, 6, 12, 3)), "merge-patches"),
     "long": (lambda: (Rotary(32, 1), torch.randn(1, 1030, 32)), "token-grid query-blocks"),

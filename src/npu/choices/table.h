@@ -1,6 +1,6 @@
 /* Every lowering choice: a place where there are several right ways to give a model to the NPU, and the fastest one
  * depends on the model. A general rule makes each choice, unless `--lowering NAME=VALUE` does. docs/npu-ops.md lists
- * the rules. */
+ * the choices. */
 #ifndef HX_NPU_CHOICES_TABLE_H
 #define HX_NPU_CHOICES_TABLE_H
 
@@ -39,6 +39,8 @@
       "fold attention's scale into the constants that make its queries") \
     X(COSINE_AS_NORMS, "cosine-as-norms", HX_OFF_ON, false, \
       "normalize the queries and keys of cosine attention with RmsNorm") \
+    X(MERGE_TRANSPOSES, "merge-transposes", HX_OFF_ON, false, \
+      "merge transposes that move the channels away from the last axis and back") \
     X(MERGE_PATCHES, "merge-patches", HX_OFF_ON, false, "move each patch of pixels into channels with one op") \
     X(MERGE_WINDOWS, "merge-windows", HX_OFF_ON, false, \
       "turn attention within the windows of a small image into one masked attention") \

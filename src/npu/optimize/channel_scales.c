@@ -41,8 +41,8 @@ static bool scale_by_convolution(hx_builder *b, const hx_node *node, hx_value *c
     (void)in;
     const hx_optimize_options *options = user;
     const hx_node *add = node->op == HX_OP_ADD ? node : NULL;
-    const hx_value *x = image_of(node, add ? HX_OP_ADD : HX_OP_MUL);
-    if (!x || !hx_may_rewrite(options, node) || !follows_spatial_op(x)) return false;
+    const hx_value *x = hx_may_rewrite(options, node) ? image_of(node, add ? HX_OP_ADD : HX_OP_MUL) : NULL;
+    if (!x || !follows_spatial_op(x)) return false;
     const hx_node *multiply = add ? hx_sole_producer(options, x) : node;
     if (!image_of(multiply, HX_OP_MUL)) multiply = NULL;
     if (!hx_choose(options->choices, HX_CHOICE_CHANNEL_SCALE, options->precision == HX_PRECISION_FP16)) return false;

@@ -1,10 +1,5 @@
 #include "npu/optimize/convolutions.h"
 
-hx_status hx_rewrite_with_options(hx_graph **graph, hx_rewrite_fn *rewrite, const hx_optimize_options *options,
-                                  hx_error *error) {
-    return hx_rewrite_in_place(graph, &(hx_rewriter){.node = rewrite, .user = (void *)options}, error);
-}
-
 bool hx_is_plain_conv(const hx_node *node) {
     return node->op == HX_OP_CONV && hx_rank(node->in[0]) == 4 && node->attr.window.groups == 1 &&
            hx_count(node->in[0]) > 0 && hx_count(node->out[0]) > 0 && hx_is_constant(node->in[1]) &&
@@ -18,11 +13,6 @@ bool hx_is_pointwise_conv(const hx_node *node) {
         if (hx_dim(node->in[1], i + 1) != 1 || window->stride[i] != 1 || window->pad_before[i] || window->pad_after[i])
             return false;
     return true;
-}
-
-const hx_node *hx_sole_producer(const hx_optimize_options *options, const hx_value *value) {
-    return value->producer && value->use_count == 1 && hx_may_rewrite(options, value->producer) ? value->producer
-                                                                                                : NULL;
 }
 
 hx_value *hx_bias_or_zeros(hx_builder *b, const hx_node *conv) {

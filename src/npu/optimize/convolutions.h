@@ -4,16 +4,10 @@
 
 #include "npu/optimize/rewrites.h"
 
-/* Rewrites the graph in place, and passes the options to `rewrite` as its user data. */
-hx_status hx_rewrite_with_options(hx_graph **graph, hx_rewrite_fn *rewrite, const hx_optimize_options *options,
-                                  hx_error *error);
-
 /* Whether the node is a 2-D CONV without groups, whose weight and bias are constants. */
 bool hx_is_plain_conv(const hx_node *node);
 /* Whether it is also 1 by 1, with no stride or padding, so that it treats each pixel alone. */
 bool hx_is_pointwise_conv(const hx_node *node);
-/* The producer of an old graph's value, if nothing else reads the value and hx_may_rewrite holds. Otherwise NULL. */
-const hx_node *hx_sole_producer(const hx_optimize_options *options, const hx_value *value);
 /* During a rewrite: the bias of an old graph's convolution. */
 hx_value *hx_bias_or_zeros(hx_builder *b, const hx_node *conv);
 /* x * scale + shift on a channels-last image, as a 1 by 1 depthwise convolution. */

@@ -3,7 +3,7 @@
  * since a vector's length needs several to stay inside float16. */
 #include <math.h>
 
-#include "npu/optimize/transformers.h"
+#include "npu/optimize/rewrites.h"
 
 #define LARGEST_EPSILON 1e-9f
 
@@ -35,6 +35,6 @@ static bool write_as_norm(hx_builder *b, const hx_node *node, hx_value *const *i
 hx_status hx_cosine_as_norms(hx_graph **graph, const hx_optimize_options *options, hx_error *error) {
     for (size_t i = 0; i < (*graph)->node_count; i++)
         if ((*graph)->nodes[i]->op == HX_OP_ATTENTION)
-            return hx_rewrite_in_place(graph, &(hx_rewriter){.node = write_as_norm, .user = (void *)options}, error);
+            return hx_rewrite_with_options(graph, write_as_norm, options, error);
     return HX_OK;
 }

@@ -3,8 +3,8 @@
  * channels only picks tiles. */
 #include "npu/optimize/heads.h"
 #include "ir/cache.h"
+#include "npu/optimize/rewrites.h"
 #include "npu/optimize/rows.h"
-#include "npu/optimize/transformers.h"
 
 #define DEEPEST 8 /* how many nodes before the attention are done by head too */
 

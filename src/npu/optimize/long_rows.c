@@ -6,8 +6,8 @@
 
 #include "base/number.h"
 #include "npu/lower/lower.h"
+#include "npu/optimize/rewrites.h"
 #include "npu/optimize/rows.h"
-#include "npu/optimize/transformers.h"
 
 #define SHORTEST_ROW 512
 #define MOST_LINES 32

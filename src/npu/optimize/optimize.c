@@ -1,6 +1,6 @@
 #include "npu/optimize/optimize.h"
 
-#include "npu/optimize/transformers.h"
+#include "npu/optimize/rewrites.h"
 
 static hx_optimization_fn *const REWRITES[] = {
     /* For convolutional networks. */
@@ -10,6 +10,7 @@ static hx_optimization_fn *const REWRITES[] = {
     hx_optimize_channel_scales,
     hx_optimize_averages,
     /* For transformers. */
+    hx_merge_transposes,
     hx_merge_patches,
     hx_split_projections,
     hx_cosine_as_norms,

@@ -1,7 +1,7 @@
 /* Finds where an image's patches of pixels are moved into its channels, as between the stages of Swin, and does that
  * with SPACE_TO_DEPTH. Models write it as a concatenation of strided slices, which are very slow on HTP, or as a
  * transpose. */
-#include "npu/optimize/transformers.h"
+#include "npu/optimize/rewrites.h"
 
 #define MOST_PIXELS 16 /* in a patch */
 
@@ -75,5 +75,5 @@ static bool merge_patches(hx_builder *b, const hx_node *node, hx_value *const *i
 }
 
 hx_status hx_merge_patches(hx_graph **graph, const hx_optimize_options *options, hx_error *error) {
-    return hx_rewrite_in_place(graph, &(hx_rewriter){.node = merge_patches, .user = (void *)options}, error);
+    return hx_rewrite_with_options(graph, merge_patches, options, error);
 }

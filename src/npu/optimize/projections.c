@@ -2,8 +2,8 @@
  * Each part gets a layer of its own, with a slice of the weight. That spares HTP the slices, and gives each part its
  * own encoding. */
 #include "npu/lower/images.h"
+#include "npu/optimize/rewrites.h"
 #include "npu/optimize/rows.h"
-#include "npu/optimize/transformers.h"
 
 typedef struct splitter {
     const hx_optimize_options *options;

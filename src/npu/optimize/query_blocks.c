@@ -1,8 +1,8 @@
 /* Computes attention for one block of queries at a time, where the scores of all the queries would not stay in VTCM.
  * The queries must be laid out as an image, and a block is a band of whole tiles. */
 #include "npu/lower/lower.h"
+#include "npu/optimize/rewrites.h"
 #include "npu/optimize/rows.h"
-#include "npu/optimize/transformers.h"
 
 #define MOST_SCORES ((int64_t)1 << 20) /* in one piece */
 #define FEWEST_KEYS 1024               /* with fewer, HTP cuts the scores up as well by itself */
@@ -52,5 +52,5 @@ static bool cut_into_blocks(hx_builder *b, const hx_node *node, hx_value *const 
 }
 
 hx_status hx_block_queries(hx_graph **graph, const hx_optimize_options *options, hx_error *error) {
-    return hx_rewrite_in_place(graph, &(hx_rewriter){.node = cut_into_blocks, .user = (void *)options}, error);
+    return hx_rewrite_with_options(graph, cut_into_blocks, options, error);
 }

@@ -1,7 +1,7 @@
 /* Folds attention's scale into the constants that make its queries: the weight of their projection, or the tables of a
  * rotary embedding. Otherwise the scale costs a pass over the queries. */
 #include "npu/lower/lower.h"
-#include "npu/optimize/transformers.h"
+#include "npu/optimize/rewrites.h"
 
 #define DEEPEST 8 /* how many nodes to look back through */
 
@@ -69,5 +69,5 @@ static bool fold_scale(hx_builder *b, const hx_node *node, hx_value *const *in, 
 }
 
 hx_status hx_fold_query_scales(hx_graph **graph, const hx_optimize_options *options, hx_error *error) {
-    return hx_rewrite_in_place(graph, &(hx_rewriter){.node = fold_scale, .user = (void *)options}, error);
+    return hx_rewrite_with_options(graph, fold_scale, options, error);
 }

@@ -8,8 +8,8 @@
 #include <math.h>
 
 #include "npu/lower/lower.h"
+#include "npu/optimize/rewrites.h"
 #include "npu/optimize/rows.h"
-#include "npu/optimize/transformers.h"
 
 #define LEAST_IMAGE_SIDE 5 /* fills more than half of a tile */
 #define FEWEST_TOKENS_IN_8_BITS 17

@@ -7,8 +7,8 @@
 #include <math.h>
 
 #include "npu/optimize/heads.h"
+#include "npu/optimize/rewrites.h"
 #include "npu/optimize/rows.h"
-#include "npu/optimize/transformers.h"
 
 #define MOST_TOKENS 256
 
