@@ -171,6 +171,10 @@ CASES = {
     ),
     "log_softmax_of_wide_rows": (PRECISIONS, "x = normal(8, 64, std=300); y = x.log_softmax(1)"),
     "log_beyond_float16": (WORDS, "x = normal(64, 64, std=300); y = (x * x + 1000).log()"),
+    "broadcast_between_group_norms": (
+        QUANTIZED,
+        "x = normal(1, 8, 6, 128); c = normal(1, 8, 1, 128); y = nn.GroupNorm(2, 8)(nn.GroupNorm(2, 8)(x) + c)",
+    ),
     "softmax_of_flat_rows": (BYTES, "x = normal(16, 197, std=0.1); y = x.softmax(1)"),
 }
 

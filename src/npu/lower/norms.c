@@ -138,12 +138,16 @@ hx_net_tensor *hx_lower_norm(hx_lowering *l, const hx_node *node) {
     return normalized;
 }
 
+/* The image on which to run a GroupNorm. HTP regroups a quantized one's pixels into 8 rows, with LayerNorm's fault. */
+static hx_shape group_norm_shape(const hx_lowering *l, const hx_value *x) {
+    int64_t pixels = hx_shape_span(&x->type.shape, 1, hx_rank(x) - 1);
+    int64_t height = hx_rank(x) > 2 ? pixels / hx_dim(x, -2) : 1;
+    if (x->type.quant && l->values[x->id].follows_broadcast && pixels % 8 == 0 && height % 8 != 0) height = 8;
+    return HX_SHAPE(hx_dim(x, 0), height, pixels / height, hx_dim(x, -1));
+}
+
 hx_net_tensor *hx_lower_group_norm(hx_lowering *l, const hx_node *node) {
-    const hx_value *x = node->in[0];
-    int rank = hx_rank(x);
-    int64_t width = rank > 2 ? hx_dim(x, -2) : 1;
-    hx_shape image = HX_SHAPE(hx_dim(x, 0), hx_shape_span(&x->type.shape, 1, rank - 1) / width, width, hx_dim(x, -1));
-    hx_net_tensor *normalized = emit_norm(l, node, "GroupNorm", image);
+    hx_net_tensor *normalized = emit_norm(l, node, "GroupNorm", group_norm_shape(l, node->in[0]));
     hx_net_param_uint(l->net, "group", node->attr.norm.groups);
     return normalized;
 }
