@@ -18,6 +18,7 @@ from bench.npu.cells import FLOAT_ONLY, HELD_OUT, ZOO, Cell, Figures
 
 PEERS = ["executorch", "onnxruntime"]
 CONTENDERS = ["hexcast", *PEERS]
+TUNED_ON = {"mobilevit"}  # held-out models that a rule was later written for
 
 Row = dict[str, Figures]  # by contender, of those that were measured
 Rows = dict[str, Row]  # by model and precision
@@ -155,8 +156,9 @@ def main() -> None:
     ours = [cell for cell in cells if cell.contender == "hexcast" and "hexcast" in args.measure]
     for cell in ours:
         measure_hexcast(cell, verifies=not args.no_sqnr)
-    zoo = kept_rows([cell for cell in cells if cell.model not in HELD_OUT])
-    held_out = kept_rows([cell for cell in cells if cell.model in HELD_OUT])
+    untuned = set(HELD_OUT) - TUNED_ON
+    zoo = kept_rows([cell for cell in cells if cell.model not in untuned])
+    held_out = kept_rows([cell for cell in cells if cell.model in untuned])
     for region, rows in (("npu-zoo", zoo), ("npu-held-out", held_out)):
         if rows:
             publish(region, rows)
