@@ -157,6 +157,7 @@ static void build(hx_importer *importer, hx_weights *weights, const hx_import_op
     hx_index_rules(importer, hx_loop_rules);
     hx_bind_inputs(importer, options);
     hx_bind_weights(importer, weights);
+    hx_plan_rounding(importer);
     hx_walk(importer, &exported->graph);
     if (hx_builder_ok(b)) add_outputs(importer, weights);
     if (hx_builder_ok(b)) hx_update_state(importer, weights);

@@ -105,6 +105,14 @@ hx_operand *hx_lower_within(hx_call *outer, const hx_exported_node *node);
 /* Binds a name of the exported graph to an operand. Fails if the dtype or shape is not what the file declares. */
 void hx_bind(hx_importer *importer, const hx_declared *name, hx_operand operand);
 
+/* rounding.c */
+
+/* Finds the 16-bit results that must be rounded as in PyTorch. Call it before the walk. */
+void hx_plan_rounding(hx_importer *importer);
+bool hx_must_round(const hx_importer *importer, const hx_exported_node *node);
+/* Rounds the tensors that the rule has yielded to their dtypes. */
+void hx_round_results(hx_call *call);
+
 /* trained.c */
 
 /* Whether a gradient could pass from any of these arguments to a trainable parameter. */

@@ -166,7 +166,9 @@ hx_operand *hx_lower_within(hx_call *outer, const hx_exported_node *node) {
 
 static void call_rule(hx_importer *importer, const hx_exported_node *node, const hx_rule *rule,
                       hx_derivation derivation) {
-    struct hx_call_state state = {importer, node, .position = (size_t)(node - importer->graph->nodes)};
+    struct hx_call_state state = {importer, node, .position = (size_t)(node - importer->graph->nodes),
+                                  .rounds = hx_must_round(importer, node)};
+    state.takes_gradient = importer->options->mode == HX_IMPORT_TRAINING && hx_takes_gradient(importer, node->inputs);
     hx_call call = start_call(&state, rule);
     if (!state.consumed || !state.results) return;
 
@@ -177,6 +179,7 @@ static void call_rule(hx_importer *importer, const hx_exported_node *node, const
             state.consumed[i] = true;
         }
     apply_rule(&call, rule);
+    if (hx_ok(&call) && state.rounds) hx_round_results(&call);
     if (hx_ok(&call) && derivation == HX_COPYING) copy_results(&call);
     if (hx_ok(&call) && target) write_result(&call, target);
     bind_results(&call);

@@ -89,3 +89,24 @@ def test_resizing_a_long_signal_has_a_gradient_of_its_own_size(export):
     case = export(AtPoints(formulas, points), phase)
     assert wrong_gradients(case, formulas, points, phase) == {}
     assert largest_tensor(case) <= 4 * points.numel()
+
+
+def test_a_nan_in_pooled_data_stays_in_its_windows(export):
+    """As when a depth map with holes is scaled down to be a target."""
+    depth = torch.randn(1, 1, 7, 7)
+    depth[0, 0, 0, 0] = torch.nan
+
+    class Fit(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.guess = nn.Parameter(torch.zeros(3, 3))
+
+        def forward(self, depth):
+            target = F.adaptive_avg_pool2d(depth, 3) + F.interpolate(depth, 3, mode="bilinear", antialias=True)
+            return (self.guess - target.nan_to_num()).square().sum()
+
+    model = Fit()
+    case = export(model, depth)
+    case.compile("--train", "*", "--loss", "model")
+    model(depth).backward()
+    np.testing.assert_allclose(gradients_of(case, depth=depth)["guess"], model.guess.grad.numpy(), atol=1e-5)

@@ -1,5 +1,7 @@
 """Numbers that float32 would get wrong: float64, wide integers, long sums, extremes, and 16-bit comparisons."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -207,6 +209,74 @@ def test_narrow_floats_are_compared_as_rounded(export, dtype):
         "threshold": lambda x: torch.threshold(x, 0.1, 5) == 5,
     }
     assert mismatches(export, formulas, (torch.tensor([0.1, 1, 3, 2048], dtype=dtype),), rtol=0) == {}
+
+
+def scaled_through_a_view(x, y):
+    z = x.clone()
+    z[::2] *= 10.3
+    z[1::2] = y[1::2] * 7.7
+    return z.long()
+
+
+STEPS = {
+    "cast": lambda x, y: (x * 10).long(),
+    "floor": lambda x, y: (x * y + 0.3).floor(),
+    "ceil": lambda x, y: (0.7 - x / 0.3).ceil(),
+    "round": lambda x, y: (x.abs() ** 1.3 * 9).round(),
+    "trunc": lambda x, y: torch.cat([x * 3.3, y / x]).trunc(),
+    "widened": lambda x, y: ((x * 10).float() * 3).int(),
+    "pixels": lambda x, y: ((x / 9 + 0.5).clamp(0, 1) * 255).to(torch.uint8),
+    "integer_operand": lambda x, y: (x * (y * 900).int() / 512).floor(),
+    "compared": lambda x, y: x * 0.1 + y - y > x * 0.1,
+    "remainder": lambda x, y: (x * 7) % 0.3,
+    "floor_divide": lambda x, y: (x * 1.1) // 0.3,
+    "truncated_quotient": lambda x, y: torch.div(x * 5, y, rounding_mode="trunc"),
+    "buckets": lambda x, y: torch.bucketize(x * 1.7 + 0.1, torch.arange(-8, 8, 0.25, dtype=x.dtype)),
+    "layer": lambda x, y: F.linear(x[:, None], y[:3, None]).long(),
+    "view": scaled_through_a_view,
+    "branch": lambda x, y: torch.cond(y[0] > 0, lambda z: z * 3.3, lambda z: z * 5.1, (x * 1.1,)).long(),
+    "copy": lambda x, y: torch.empty_like(x).copy_(x.float() * 1.1).float(),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_narrow_floats_are_rounded_on_the_way_to_a_step(export, dtype):
+    x, y = (3 * torch.randn(2, 4096, generator=torch.Generator().manual_seed(0))).to(dtype)
+    assert mismatches(export, STEPS, (x.clone(), y.clone()), rtol=0) == {}
+
+
+def test_narrow_floats_are_not_rounded_before_the_last_layer(export):
+    weight = torch.randn(8, 8).half()
+    case = export(lambda x: F.linear(F.linear(x * 3, weight).tanh() + x, weight).floor(), torch.randn(2, 8).half())
+    case.compile()
+    graph = hexcast_json("inspect", case.program, "--graph")["methods"][0]["graph"]
+    assert graph.count("cast") == 4  # the input, the output, and there and back before floor
+
+
+def test_writing_in_place_rounds_only_the_result(export):
+    formulas = {
+        "sub": lambda x, t: x.clone().sub_(t),
+        "remainder": lambda x, t: x.clone().remainder_(t / 1e6),
+        "addcmul": lambda x, t: x.clone().addcmul_(t, torch.ones_like(t), value=-1),
+        "out": lambda x, t: torch.sin(t, out=torch.empty_like(x)),
+    }
+    t = 1e6 + torch.rand(16, dtype=torch.float64)
+    assert mismatches(export, formulas, (t.float(), t), rtol=1e-6) == {}
+
+
+def test_integer_arguments_beyond_a_double_are_exact(export):
+    formulas = {"hardtanh": lambda n: F.hardtanh(n, -(2**60) - 1, 2**60 + 3), "pow": lambda n: n ** (2**60 + 1)}
+    assert mismatches(export, formulas, (torch.tensor([-1, 3, 2**60 + 1, 2**61, -(2**61)]),), rtol=0) == {}
+
+
+def test_bags_may_end_before_their_indices_do(export):
+    def bags(mode, dtype, padding):
+        options = {"mode": mode, "padding_idx": padding, "include_last_offset": True}
+        return lambda weight, rows, offsets: F.embedding_bag(rows, weight.to(dtype), offsets, **options)
+
+    kinds = itertools.product(("sum", "mean", "max"), (torch.float32, torch.float64), (None, 1))
+    inputs = torch.randn(9, 4), torch.randperm(9), torch.tensor([0, 2, 2, 5])
+    assert mismatches(export, {kind: bags(*kind) for kind in kinds}, inputs, rtol=1e-6, atol=1e-6) == {}
 
 
 @pytest.mark.parametrize(("precision", "trained", "fix"), [("w8a8", "0.*", "w8a16"), ("w8a16", "*", "leave it out")])

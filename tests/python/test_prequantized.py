@@ -176,6 +176,13 @@ def test_a_bfloat16_model_keeps_its_quantized_weights(export):
     assert weight_types(case) == ["int4{block=32}"] * 2
 
 
+@pytest.mark.parametrize("name", ["uneven 8da8w", "8da4w before convert"])
+def test_a_bfloat16_model_still_quantizes_inside_its_layers(export, name):
+    case = export(mlp(CONFIGS[name][0], torch.bfloat16), torch.randn(4, 64, dtype=torch.bfloat16))
+    case.check(min_db=33)
+    assert graph_of(case).count("rounds_input=3") == 2
+
+
 class Language(nn.Module):
     def __init__(self):
         super().__init__()

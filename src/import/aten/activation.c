@@ -34,8 +34,9 @@ static void lower_clamp(hx_call *call) {
 static void lower_hardtanh(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_arg(call, "self");
-    double lowest = hx_arg_real(call, "min_val", -1), highest = hx_arg_real(call, "max_val", 1);
-    hx_yield(call, bounded(b, x, hx_number_like(b, x, lowest), hx_number_like(b, x, highest)));
+    hx_value *lowest = hx_number_value(b, hx_arg_number(call, "min_val", hx_int_number(-1)), x->type.dtype);
+    hx_value *highest = hx_number_value(b, hx_arg_number(call, "max_val", hx_int_number(1)), x->type.dtype);
+    hx_yield(call, bounded(b, x, lowest, highest));
 }
 
 /* The variant is the upper bound, or 0 for none. */

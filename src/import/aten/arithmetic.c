@@ -3,53 +3,74 @@
 #include <string.h>
 
 #include "import/aten/families.h"
+#include "import/core/importer.h"
 
 static hx_value *operand(hx_call *call, const char *name) { return hx_arg_as(call, name, hx_pointwise_dtype(call)); }
 
+/* An operand of a basic op. PyTorch first rounds it to the op's dtype, so in float16 `x + 0.1` adds 0.09998. */
+static hx_value *term(hx_call *call, const char *name) {
+    hx_dtype dtype = hx_promoted_pointwise(call);
+    return call->state->rounds && hx_dtype_is_float(dtype) ? hx_arg_rounded(call, name, dtype) : operand(call, name);
+}
+
+/* The second operand of a product or a quotient. PyTorch keeps it in float32 if it is a single number. */
+static hx_value *factor(hx_call *call) {
+    hx_value *y = operand(call, "other");
+    return hx_count(y) == 1 ? y : term(call, "other");
+}
+
 /* For ops that map directly to one IR op, which is the variant. */
 static void lower_binary(hx_call *call) {
-    hx_yield(call, hx_binary(call->b, call->variant, operand(call, "self"), operand(call, "other")));
+    hx_yield(call, hx_binary(call->b, call->variant, term(call, "self"), term(call, "other")));
 }
 
 static void lower_add(hx_call *call) {
-    hx_yield(call, hx_any_sum(call->b, operand(call, "self"), hx_scaled_by_arg(call, operand(call, "other"), "alpha")));
+    hx_yield(call, hx_any_sum(call->b, term(call, "self"), hx_scaled_by_arg(call, term(call, "other"), "alpha")));
 }
 
 static void lower_sub(hx_call *call) {
     bool reversed = call->variant;
-    hx_value *x = operand(call, reversed ? "other" : "self"), *y = operand(call, reversed ? "self" : "other");
+    hx_value *x = term(call, reversed ? "other" : "self"), *y = term(call, reversed ? "self" : "other");
     hx_yield(call, hx_sub(call->b, x, hx_scaled_by_arg(call, y, "alpha")));
 }
 
-static void lower_mul(hx_call *call) {
-    hx_yield(call, hx_any_product(call->b, operand(call, "self"), operand(call, "other")));
+static void lower_mul(hx_call *call) { hx_yield(call, hx_any_product(call->b, term(call, "self"), factor(call))); }
+
+static hx_value *truncated_quotient(hx_call *call, hx_value *x, hx_value *y) {
+    hx_builder *b = call->b;
+    hx_value *quotient = hx_div(b, x, y);
+    if (!hx_has_float_dtype(x)) return quotient;
+    if (call->state->rounds && hx_count(y) != 1)
+        quotient = hx_cast(b, hx_cast(b, quotient, hx_promoted_pointwise(call)), x->type.dtype);
+    return hx_trunc(b, quotient);
 }
 
 /* The variant is true for floor_divide. */
 static void lower_div(hx_call *call) {
     hx_builder *b = call->b;
-    hx_value *x = operand(call, "self"), *y = operand(call, "other");
+    hx_value *x = term(call, "self"), *y = factor(call);
     const char *rounding = hx_arg_text(call, "rounding_mode", call->variant ? "floor" : NULL);
     if (!rounding)
         hx_yield(call, hx_div(b, x, y));
     else if (!strcmp(rounding, "floor"))
         hx_yield(call, hx_floor_divide(b, x, y));
     else if (!strcmp(rounding, "trunc"))
-        hx_yield(call, hx_has_float_dtype(x) ? hx_trunc(b, hx_div(b, x, y)) : hx_div(b, x, y));
+        hx_yield(call, truncated_quotient(call, x, y));
     else
         hx_refuse(call, "rounding_mode '%s' is not supported", rounding);
 }
 
 static void lower_remainder(hx_call *call) {
-    hx_yield(call, hx_floor_remainder(call->b, operand(call, "self"), operand(call, "other")));
+    hx_yield(call, hx_floor_remainder(call->b, term(call, "self"), term(call, "other")));
 }
 
 static void lower_pow(hx_call *call) {
     hx_builder *b = call->b;
-    hx_dtype dtype = hx_result_dtype(call, 0) == HX_BOOL ? HX_I32 : hx_pointwise_dtype(call);
-    hx_value *x = hx_arg_as(call, "self", dtype), *exponent = hx_arg_as(call, "exponent", dtype);
-    double number;
-    bool is_number = hx_rank(exponent) == 0 && hx_as_scalar(exponent, &number);
+    bool is_bool = hx_result_dtype(call, 0) == HX_BOOL;
+    hx_value *x = is_bool ? hx_arg_as(call, "self", HX_I32) : term(call, "self");
+    hx_value *exponent = is_bool ? hx_arg_as(call, "exponent", HX_I32) : term(call, "exponent");
+    double number; /* it holds an integer exactly only below 2^53 */
+    bool is_number = hx_rank(exponent) == 0 && hx_as_scalar(exponent, &number) && fabs(number) < 0x1p53;
     hx_yield(call, is_number ? hx_power(b, x, number) : hx_binary(b, HX_OP_POW, x, exponent));
 }
 
@@ -80,8 +101,8 @@ static void lower_nan_extreme(hx_call *call) {
 }
 
 static void lower_add_combined(hx_call *call) {
-    hx_value *term = hx_binary(call->b, call->variant, operand(call, "tensor1"), operand(call, "tensor2"));
-    hx_yield(call, hx_add(call->b, operand(call, "self"), hx_scaled_by_arg(call, term, "value")));
+    hx_value *combined = hx_binary(call->b, call->variant, operand(call, "tensor1"), operand(call, "tensor2"));
+    hx_yield(call, hx_add(call->b, operand(call, "self"), hx_scaled_by_arg(call, combined, "value")));
 }
 
 /* Interpolates from the nearer end, so that weights of 0 and 1 give `start` and `end` exactly. */

@@ -1,17 +1,16 @@
 #include "import/aten/banded.h"
 
 #include "import/core/axes.h"
-#include "import/core/gradients.h"
 #include "import/core/importer.h"
 
 #define LARGEST_DENSE_ELEMENTS (1 << 18)
 #define FEWEST_SPARSE_WIDTHS 16 /* a matrix is sparse only if a row is over this many times its band's width */
 
-/* A dense product spreads an infinity or a NaN over the whole axis, since 0 * inf is NaN. So float32 inference, which
- * must keep those in their own windows, gathers instead. Elsewhere the product is faster, unless it is large and mostly
- * zeros. */
+/* A dense product spreads an infinity or a NaN over the whole axis, since 0 * inf is NaN. So float32 graphs gather
+ * instead, except on the way to a gradient, which one NaN spoils in any case. Elsewhere the product is faster, unless
+ * it is large and mostly zeros. */
 static bool is_sparse(const hx_call *call, const hx_band *band, const hx_value *x) {
-    if (!call->state->importer->settings.reduced_precision && !hx_will_differentiate(call) && !hx_is_constant(x))
+    if (!call->state->importer->settings.reduced_precision && !call->state->takes_gradient && !hx_is_constant(x))
         return true;
     return (double)band->rows * (double)band->columns > LARGEST_DENSE_ELEMENTS &&
            band->columns / FEWEST_SPARSE_WIDTHS > band->width;

@@ -28,8 +28,11 @@ static void full(hx_call *call) {
     hx_yield(call, hx_expand(call->b, rounded(call, hx_arg_as(call, name, read_dtype(call))), read_shape(call)));
 }
 
+/* A copy from another dtype is a cast, so it rounds to a 16-bit float as `to` does. */
 static void copy(hx_call *call) {
-    hx_value *source = hx_arg(call, "src");
+    hx_dtype dtype = hx_result_torch_dtype(call);
+    bool converts = hx_arg_torch_dtype(call, "src") != dtype && hx_computed_dtype(dtype) != dtype;
+    hx_value *source = converts ? hx_arg_rounded(call, "src", dtype) : hx_arg(call, "src");
     hx_shape shape = read_shape(call);
     while (hx_rank(source) > shape.rank) source = hx_squeeze(call->b, source, 0);
     hx_yield(call, hx_expand(call->b, hx_cast(call->b, source, hx_result_dtype(call, 0)), shape));

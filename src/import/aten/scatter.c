@@ -183,13 +183,19 @@ static void lower_embedding_bag(hx_call *call) {
                     .averages = mode == MEAN,
                     .ignores_old = mode != SUM};
     if (scales) s.updates = hx_mul(b, s.updates, hx_unsqueeze(b, hx_flatten(b, scales), 1));
-    /* Entries equal to `padding_idx`, and entries after the last offset, go to a spare bag that is then dropped. */
-    if (hx_has_arg(call, "padding_idx")) {
-        int64_t padding = hx_arg_int(call, "padding_idx", -1);
-        bool wraps = call->variant;
-        if (padding < 0 && wraps) padding += hx_dim(weight, 0);
-        s.indices = hx_replace(b, s.indices, hx_is(b, indices, (double)padding), (double)bag_count);
+    int64_t padding = hx_arg_int(call, "padding_idx", -1);
+    bool wraps = call->variant && hx_has_arg(call, "padding_idx");
+    if (padding < 0 && wraps) padding += hx_dim(weight, 0);
+    /* Entries after the last offset are now in a spare bag, which is dropped. That suits only the sums of PyTorch's
+     * fast CPU kernel. Its other kernel puts them in the last bag, and with either kernel a mean counts them there. */
+    bool is_fast =
+        mode != MAX && padding < 0 && b->real == HX_F32 && hx_arg_tensor(call, "weight")->layout.strides[1] == 1;
+    if (bag_count > 0 && bag_count < hx_count(offsets) && !(is_fast && mode == SUM)) {
+        if (is_fast)
+            s.updates = hx_replace(b, s.updates, hx_unsqueeze(b, hx_is(b, s.indices, (double)bag_count), 1), 0);
+        s.indices = hx_binary_number(b, HX_OP_MIN, s.indices, (double)bag_count - 1);
     }
+    if (padding >= 0) s.indices = hx_replace(b, s.indices, hx_is(b, indices, (double)padding), (double)bag_count);
     hx_value *bags = scatter_reduced(b, &s, hx_full(b, b->real, HX_SHAPE(bag_count + 1, hx_dim(weight, 1)), 0));
     hx_yield(call, hx_slice(b, bags, 0, 0, bag_count, 1));
 }

@@ -295,6 +295,10 @@ hx_dtype hx_promoted(const hx_call *call, const char *const *names) {
     return settle_promotion(best);
 }
 
+hx_dtype hx_promoted_pointwise(const hx_call *call) {
+    return HX_PROMOTED(call, "self", "other", "exponent", "min", "max", "tensor1", "tensor2");
+}
+
 static bool has_tensor(const hx_call *call, const hx_argument *argument) {
     for (int i = 0; argument->kind == HX_ARGUMENT_LIST && i < argument->list.count; i++)
         if (has_tensor(call, &argument->list.items[i])) return true;
@@ -313,6 +317,9 @@ hx_dtype hx_real_dtype_for(const hx_call *call) {
     const hx_exported_node *node = call->state->node;
     /* Quantizing ops hold their scales in float64, and compute in float32. */
     if (strstr(node->source->op, "quantize")) return HX_F32;
+    /* `x_float32 += y_float64` adds in float64, and rounds only the sum. */
+    if ((hx_op_is_in_place(node->source->op) || hx_has_arg(call, "out")) && hx_promoted_pointwise(call) == HX_F64)
+        return HX_F64;
     for (int i = 0; i < node->outputs.count; i++) {
         const hx_argument *result = &node->outputs.items[i];
         if (result->kind == HX_ARGUMENT_VALUE && result->value->is_tensor && !result->value->infers_dtype &&

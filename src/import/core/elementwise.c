@@ -5,7 +5,8 @@
 static bool is_integer(hx_dtype dtype) { return dtype != HX_BOOL && !hx_dtype_is_float(dtype); }
 
 hx_dtype hx_pointwise_dtype(const hx_call *call) {
-    hx_dtype result = hx_result_dtype(call, 0), promoted = HX_PROMOTED(call, "self", "other", "exponent", "min", "max");
+    hx_dtype result = hx_result_dtype(call, 0), promoted = hx_promoted_pointwise(call);
+    if (result == HX_F32 && promoted == HX_F64) return call->b->real;
     bool is_wider = is_integer(result) && is_integer(promoted) && hx_dtype_size(promoted) > hx_dtype_size(result);
     return is_wider ? promoted : result;
 }

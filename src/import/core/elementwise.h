@@ -8,7 +8,7 @@
 static inline hx_value *hx_number_like(hx_builder *b, const hx_value *x, double number) {
     return hx_scalar(b, x->type.dtype, number);
 }
-/* The dtype that a pointwise op computes in. It is the result's, unless the op writes in place to a narrower integer:
+/* The dtype that a pointwise op computes in. It is the result's, unless the op writes in place to a narrower dtype:
  * `x_uint8 %= y_int64` takes the remainder in int64. */
 hx_dtype hx_pointwise_dtype(const hx_call *call);
 /* The lowest or the highest scalar of a dtype. For a float, that is an infinity. */

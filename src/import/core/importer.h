@@ -46,6 +46,7 @@ typedef struct hx_importer {
     hx_tensor **inputs;        /* parallel to out->inputs */
     hx_value **output_lengths; /* parallel to out->outputs; NULL for an output of fixed shape */
     HX_LIST(bool) is_trained;  /* by value id: whether it depends on a trainable parameter. Filled on demand */
+    struct hx_need *needs;     /* by value id, or NULL: see rounding.c */
     hx_status first_refusal;
     size_t nodes_to_skip; /* set by a rule that has lowered the nodes after its own */
     bool doubts_shapes;   /* stop checking shapes: the file was found to declare some of them wrongly */
@@ -63,6 +64,8 @@ struct hx_call_state {
     bool *consumed; /* for each argument, whether the rule has read it */
     hx_operand *results;
     int yielded;
+    bool takes_gradient;                /* when training: an argument depends on a trainable parameter */
+    bool rounds;                        /* a 16-bit result must be PyTorch's to the last bit */
     size_t position;                    /* the node's index in importer->graph */
     HX_LIST(hx_substitute) substitutes; /* if an argument has several, the last one applies */
 };

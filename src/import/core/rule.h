@@ -104,6 +104,8 @@ int hx_arg_axes(hx_call *call, const char *name, int rank);
  * inside lists, and consumes nothing. The result may be a 16-bit float. */
 #define HX_PROMOTED(call, ...) hx_promoted(call, (const char *const[]){__VA_ARGS__, NULL})
 hx_dtype hx_promoted(const hx_call *call, const char *const *names);
+/* HX_PROMOTED of the operands of any pointwise op. */
+hx_dtype hx_promoted_pointwise(const hx_call *call);
 
 /* The number of results. Each tensor of a returned list counts as one. */
 int hx_result_count(const hx_call *call);
