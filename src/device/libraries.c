@@ -176,8 +176,8 @@ static hx_status choose(hx_device *device, hx_device_qnn *qnn, hx_error *error) 
     if (named) {
         HX_TRY(use_path(device, named, "--device-qnn", qnn, error));
         if (qnn->files.count) return HX_OK;
-        hx_error_set(error, HX_QNN_MISSING, "%s has no " HX_QNN_LIBRARY " for %s on Arm", named,
-                     *device->android ? "Android" : "Linux");
+        hx_error_set(error, HX_QNN_MISSING, "there is no " HX_QNN_LIBRARY " for %s on Arm in %s",
+                     *device->android ? "Android" : "Linux", named);
         return advise(device, qnn->release, error);
     }
     HX_TRY(use_path(device, device->options.sdk_dir, "--qnn", qnn, error));

@@ -1,9 +1,10 @@
-/* A path may hold spaces, so a message does not show where one starts or ends. Each clause, which runs to the next ": "
- * or "; ", therefore loses all from its first path to its last. The words before that stay only if the first path is
- * absolute or known. The words after it stay only if the last path is known, or names one of the usual libraries. The
- * known paths are those that the user chose, and they go whole, whatever their names hold. */
+/* A path may hold any text, so a message does not show where one starts or ends. It therefore loses everything from its
+ * first path on, and the words before that too unless the path is absolute or known. Only two endings are put back: the
+ * name of one of the usual libraries with what follows it, or the system's text for an error. The known paths are those
+ * that the user chose. */
 #include "device/redact.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,23 +67,14 @@ static size_t measure_path(const path_list *known, const char *text) {
     return memchr(text, '/', length) && !starts_with(text, "/dev/fastrpc") ? length : 0;
 }
 
-/* Whether the text from `path` to `end` is a known path, but for any punctuation after it. */
-static bool is_known(const path_list *known, const char *path, const char *end) {
-    for (size_t i = 0; i < known->count; i++) {
-        const char *rest = path + starts_with(path, known->items[i]);
-        if (rest > path && rest + strspn(rest, ":.)") >= end) return true;
-    }
-    return false;
-}
-
-/* If the text from `path` to `end` ends in the name of one of the usual libraries, returns that name. Else NULL. */
+/* If the text from `path` to `end` ends in the name of one of the usual libraries, returns the slash before it. */
 static const char *find_library_name(const char *path, const char *end) {
     static const char *const libraries[] = {"/libQnn", "/libcdsprpc.so", "/libstdc++.so", "/libatomic.so", "/libc.so"};
     const char *slash = memrchr(path, '/', (size_t)(end - path));
     size_t length = slash ? (size_t)(end - slash) : 0;
     bool is_file = slash && measure_word(slash) == length && memmem(slash, length, ".so", strlen(".so"));
     for (size_t i = 0; is_file && i < HX_COUNT(libraries); i++)
-        if (starts_with(slash, libraries[i])) return slash + 1;
+        if (starts_with(slash, libraries[i])) return slash;
     return NULL;
 }
 
@@ -91,25 +83,28 @@ static size_t measure_address(const char *address, const char *text) {
     return strchr(NAME_ENDS, text[length]) ? length : 0;
 }
 
-typedef struct clause {
-    const char *start, *end;
-    const char *first_path, *last_path, *paths_end; /* NULL if it has no path */
-} clause;
+typedef struct paths {
+    const char *first, *last, *end; /* NULL if there is no path */
+} paths;
 
-static clause read_clause(const char *address, const path_list *known, const char *text) {
-    clause found = {text, text};
-    for (const char *word = text; *word; word = found.end) {
-        bool is_in_path = found.paths_end && word < found.paths_end;
-        if (word > text && !is_in_path && *word == ' ' && strchr(":;", word[-1])) break;
-        size_t address_length = measure_address(address, word);
-        size_t path_length = address_length ? 0 : measure_path(known, word);
-        found.end += address_length ? address_length : measure_word(word);
-        if (!path_length || (is_in_path && word + path_length <= found.paths_end)) continue;
-        if (!found.first_path) found.first_path = word;
-        found.last_path = word;
-        found.paths_end = word + path_length;
+static paths find_paths(const char *address, const path_list *known, const char *text) {
+    paths found = {0};
+    while (*text) {
+        size_t address_length = measure_address(address, text);
+        size_t path_length = address_length ? 0 : measure_path(known, text);
+        if (path_length && (!found.end || text + path_length > found.end))
+            found = (paths){found.first ? found.first : text, text, text + path_length};
+        text += address_length ? address_length : measure_word(text);
     }
     return found;
+}
+
+/* Where the line's ending starts, if that is a colon and the system's text for an error. Else the line's end. */
+static const char *find_system_error(const char *line) {
+    const char *colon = strrchr(line, ':');
+    for (int code = 1; colon && colon[1] == ' ' && code <= EHWPOISON; code++)
+        if (strcmp(colon + 2, strerror(code)) == 0) return colon;
+    return line + strlen(line);
 }
 
 /* Writes text that holds no path. */
@@ -124,33 +119,26 @@ static void write_words(hx_buffer *out, const char *address, const char *text, c
     }
 }
 
-static void write_clause(hx_buffer *out, const char *address, const path_list *known, clause c) {
-    if (!c.first_path) {
-        write_words(out, address, c.start, c.end);
-        return;
+static void write_redacted(hx_buffer *out, const char *address, const path_list *known, const char *text) {
+    paths found = find_paths(address, known, text);
+    const char *rest = text;
+    if (found.first) {
+        if (*found.first == '/' || measure_known(known, found.first)) write_words(out, address, text, found.first);
+        hx_buffer_printf(out, "PATH");
+        rest = find_library_name(found.last, found.end);
     }
-    bool start_is_sure = *c.first_path == '/' || measure_known(known, c.first_path);
-    write_words(out, address, c.start, start_is_sure ? c.first_path : c.start + (*c.start == ' '));
-
-    const char *library = find_library_name(c.last_path, c.paths_end);
-    const char *end = library || is_known(known, c.last_path, c.paths_end) ? c.paths_end : c.end;
-    if (library)
-        hx_buffer_append(out, library, (size_t)(end - library));
-    else
-        hx_buffer_printf(out, "PATH%.*s", strchr(":;", end[-1]) ? 1 : 0, end - 1);
-    write_words(out, address, end, c.end);
+    if (rest) write_words(out, address, rest, rest + strlen(rest));
 }
 
 const char *hx_redact(hx_device *device, const char *message) {
     path_list known = {0};
     const char *line = hx_arena_text(&device->arena, message, strcspn(message, "\n"));
-    if (!line || !list_known_paths(device, &known)) return NULL;
+    const char *cause = line ? find_system_error(line) : NULL;
+    const char *text = line ? hx_arena_text(&device->arena, line, (size_t)(cause - line)) : NULL;
+    if (!text || !list_known_paths(device, &known)) return NULL;
     hx_buffer out = {.host = device->arena.host};
-    for (clause next; *line; line = next.end) {
-        next = read_clause(device->options.address, &known, line);
-        write_clause(&out, device->options.address, &known, next);
-    }
-    const char *redacted = out.failed ? NULL : hx_arena_printf(&device->arena, "%s", hx_buffer_text(&out));
+    write_redacted(&out, device->options.address, &known, text);
+    const char *redacted = out.failed ? NULL : hx_arena_printf(&device->arena, "%s%s", hx_buffer_text(&out), cause);
     hx_buffer_free(&out);
     return redacted;
 }

@@ -105,9 +105,9 @@ def test_the_text_ends_with_the_report_even_if_nothing_runs(board, tmp_path):  #
     folder.mkdir()
     (folder / "libQnnHtp.so").write_bytes(ARM_LIBRARY)
     block = report("--device-qnn", folder)
-    assert "failed: libQnnSystem.so is missing" in block and "King" not in block
+    assert "failed: PATH/libQnnSystem.so is missing" in block and "King" not in block
     (folder / "libQnnHtp.so").unlink()
-    assert "failed: PATH has no libQnnHtp.so" in report("--device-qnn", folder)
+    assert "failed: there is no libQnnHtp.so for Linux on Arm in PATH" in report("--device-qnn", folder)
 
 
 def test_no_word_of_a_path_is_in_the_report(board, tmp_path, monkeypatch):  # noqa: F811
@@ -120,7 +120,7 @@ def test_no_word_of_a_path_is_in_the_report(board, tmp_path, monkeypatch):  # no
     (project / "qnn").mkdir(parents=True)
     (project / "qnn/libQnnHtp.so").write_bytes(ARM_LIBRARY)
     monkeypatch.chdir(project)
-    assert reason("--runner", BUILD / "hexcast-run", "--device-qnn", "qnn").startswith("libQnnSystem.so is missing")
+    assert reason("--runner", BUILD / "hexcast-run", "--device-qnn", "qnn").startswith("PATH/libQnnSystem.so is")
     for name in ("hexcast", "hexcast-qnn-worker"):
         shutil.copy(BUILD / name, project)
     folder = hexcast_json("doctor")["qnn_folder"]
@@ -129,15 +129,17 @@ def test_no_word_of_a_path_is_in_the_report(board, tmp_path, monkeypatch):  # no
 
 def test_no_word_of_a_path_on_the_device_is_in_the_report(board, tmp_path):  # noqa: F811
     """hexcast has never seen these paths, so it cannot tell where they start or end."""
-    clauses = {
-        "cannot use /opt/Acme Secret Plan": "cannot use PATH",
-        "/opt/Acme Secret (old) is not a folder": "PATH",
-        "no room in Acme Secret/models": "PATH",
-        f"it is in {board.folder.parent}/Acme Secret": "it is in PATH",
-        "/opt/Acme Secret/libQnnHtp.so is too old": "libQnnHtp.so is too old",
-        "may not open /dev/fastrpc-cdsp": "may not open /dev/fastrpc-cdsp",
+    messages = {
+        "cannot use /opt/Acme Secret Plan": "on the device: cannot use PATH",
+        "/opt/Acme: Secret; Plan (old) is not a folder": "on the device: PATH",
+        "no room in Acme: Secret/models": "PATH",
+        f"it is in {board.folder} Secret": "on the device: it is in PATH",
+        "/opt/Acme: Secret/libQnnHtp.so is too old": "on the device: PATH/libQnnHtp.so is too old",
+        "cannot read /opt/Acme: Secret: Permission denied": "on the device: cannot read PATH: Permission denied",
+        "may not open /dev/fastrpc-cdsp": "on the device: may not open /dev/fastrpc-cdsp",
     }
-    (tmp_path / "error").write_text(f"hexcast: error 3 0 {json.dumps(': '.join(clauses))}\n")
     write_script(tmp_path / "runner", f"cat {tmp_path}/error >&2; exit 1")
-    trial = board.json("doctor", "--runner", tmp_path / "runner", status=1)["report"]["trials"][-1]
-    assert trial["reason"] == ": ".join(["on the device", *clauses.values()])
+    for message, reason in messages.items():
+        (tmp_path / "error").write_text(f"hexcast: error 3 0 {json.dumps(message)}\n")
+        report = board.json("doctor", "--runner", tmp_path / "runner", status=1)["report"]
+        assert report["trials"][-1]["reason"] == reason
