@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/limits.h"
+#include "base/temporary.h"
 
 _Static_assert(sizeof(hx_blob) <= HX_ALIGNMENT, "a blob's own data follows it, aligned");
 
@@ -37,10 +38,11 @@ hx_blob *hx_blob_create_zeros(const hx_host *host, size_t size) {
 }
 
 hx_blob *hx_blob_create_pageable(const hx_host *host, size_t size) {
-    FILE *file = tmpfile();
-    bool has_room = file && posix_fallocate(fileno(file), 0, (off_t)size) == 0;
-    void *mapping = has_room ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(file), 0) : MAP_FAILED;
-    if (file) fclose(file);
+    char path[HX_MAX_PATH];
+    int file = hx_temporary_create(hx_temporary_folder(), S_IRUSR | S_IWUSR, path);
+    bool has_room = file >= 0 && unlink(path) == 0 && posix_fallocate(file, 0, (off_t)size) == 0;
+    void *mapping = has_room ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+    if (file >= 0) close(file);
     return mapping == MAP_FAILED ? hx_blob_create(host, size) : own_mapping(host, mapping, size);
 }
 

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -15,8 +16,13 @@
 
 enum { MOST_ATTEMPTS = 10000, OPEN_FOLDERS = 4 };
 
+const char *hx_temporary_folder(void) {
+    const char *folder = getenv("TMPDIR");
+    return folder && *folder ? folder : "/tmp";
+}
+
 static int create(const char *path, mode_t mode) {
-    if (!S_ISDIR(mode)) return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (!S_ISDIR(mode)) return open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (mkdir(path, mode & ~(mode_t)S_IFMT) != 0) return -1;
     int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0 && errno == ENOENT)

@@ -9,6 +9,8 @@
 
 #define HX_MAX_PATH 4096
 
+/* The folder that TMPDIR names, or else /tmp. */
+const char *hx_temporary_folder(void);
 /* Creates a file, or with S_IFDIR in `mode` a folder, and writes its path. Returns a descriptor that holds the lock
  * until it is closed, or -1 with errno set. */
 int hx_temporary_create(const char *folder, mode_t mode, char out_path[HX_MAX_PATH]);

@@ -1,5 +1,4 @@
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,8 +15,7 @@ struct hx_scratch {
 
 hx_status hx_scratch_create(const hx_host *host, const char *parent, hx_scratch **out_scratch, hx_error *error) {
     if (!out_scratch) return hx_fail(error, HX_BAD_ARGUMENT, "out_scratch is NULL");
-    if (!parent) parent = getenv("TMPDIR");
-    if (!parent || !*parent) parent = "/tmp";
+    if (!parent || !*parent) parent = hx_temporary_folder();
     hx_scratch *scratch = *out_scratch = hx_alloc(host, 1, sizeof *scratch);
     if (!scratch) return hx_fail_memory(error);
     hx_remove_abandoned(parent);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ir/formulas.h"
+#include "reference/random.h"
 
 enum { LAYERS = 4 };
 
@@ -11,14 +12,13 @@ static const float activation_scale = 1.0f / 32;
 static const hx_quant activations = {
     .storage = HX_U8, .bits = 8, .axis = -1, .zero_point = 128, .scale_count = 1, .scales = &activation_scale};
 
-/* Uniform in -1..1. */
-static float random_at(uint64_t index, uint64_t seed) {
-    return ldexpf((float)(hx_hash(&index, sizeof index, seed) >> 40), -23) - 1;
+/* Uniform between -limit and limit. */
+static void fill_random(float *out, size_t count, float limit, uint64_t seed) {
+    hx_fill_uniform(out, count, (hx_random_state){.seed = seed}, 0);
+    for (size_t i = 0; i < count; i++) out[i] = limit * (2 * out[i] - 1);
 }
 
-void hx_make_trial_input(float *input, size_t count) {
-    for (size_t i = 0; i < count; i++) input[i] = sqrtf(3) * random_at(i, 0);
-}
+void hx_make_trial_input(float *input, size_t count) { fill_random(input, count, sqrtf(3), 0); }
 
 /* A weight whose first axis is the output channel. It is 8-bit if `x` is. */
 static hx_value *add_weight(hx_builder *b, const hx_value *x, hx_shape shape, uint64_t seed) {
@@ -33,12 +33,10 @@ static hx_value *add_weight(hx_builder *b, const hx_value *x, hx_shape shape, ui
     }
     void *data;
     hx_value *weight = hx_new_constant(b, type, &data);
-    for (size_t i = 0; data && i < count; i++) {
-        if (type.quant)
-            ((int8_t *)data)[i] = (int8_t)lrintf(INT8_MAX * random_at(i, seed));
-        else
-            ((float *)data)[i] = limit * random_at(i, seed);
-    }
+    float *reals = type.quant ? hx_builder_scratch(b, count, sizeof *reals) : data;
+    if (!data || !reals) return weight;
+    fill_random(reals, count, type.quant ? INT8_MAX : limit, seed);
+    for (size_t i = 0; type.quant && i < count; i++) ((int8_t *)data)[i] = (int8_t)lrintf(reals[i]);
     return weight;
 }
 

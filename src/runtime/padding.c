@@ -46,7 +46,7 @@ hx_status hx_session_run_padded(hx_session *session, size_t method, int64_t leng
         return hx_session_run(session, method, inputs, input_count, outputs, output_count, error);
 
     hx_tensor_info given;
-    /* The outputs are checked first, so that a refused call leaves the state as it was. */
+    /* The outputs are checked first, so that a refused call writes none of them. */
     for (size_t i = 0; i < output_count; i++)
         if (outputs[i].data)
             HX_TRY(check_short(info->outputs[i], padding->output_axes[i], length, outputs[i].data, outputs[i].bytes,

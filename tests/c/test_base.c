@@ -103,6 +103,24 @@ static void a_discarded_output_leaves_the_old_file_and_no_other(void **state) {
     assert_non_null(strstr(error.message, "No space"));
 }
 
+static void a_pageable_blob_is_an_unnamed_file_in_tmpdir(void **state) {
+    (void)state;
+    char folder[] = "pageable-XXXXXX", line[4096];
+    assert_non_null(mkdtemp(folder));
+    setenv("TMPDIR", folder, 1);
+    hx_blob *blob = hx_blob_create_pageable(NULL, HX_MEGABYTE);
+    unsetenv("TMPDIR");
+    memset(blob->data, 1, blob->size);
+
+    bool is_mapped = false;
+    FILE *mappings = fopen("/proc/self/maps", "r");
+    assert_non_null(mappings);
+    while (fgets(line, sizeof line, mappings)) is_mapped |= strstr(line, folder) != NULL;
+    assert_true(is_mapped);
+    assert_int_equal(fclose(mappings) | rmdir(folder), 0);
+    hx_blob_release(blob);
+}
+
 static void names_are_matched(void **state) {
     (void)state;
     assert_true(hx_glob_match("*.lora_?.*", "layer.0.lora_A.weight") && hx_glob_match("a**", "a"));
@@ -127,6 +145,7 @@ int main(void) {
         cmocka_unit_test(a_long_message_is_cut_between_characters),
         cmocka_unit_test(options_of_other_releases_are_read_or_refused),
         cmocka_unit_test(a_discarded_output_leaves_the_old_file_and_no_other),
+        cmocka_unit_test(a_pageable_blob_is_an_unnamed_file_in_tmpdir),
         cmocka_unit_test(names_are_matched),
         cmocka_unit_test(sqnr_counts_only_what_is_finite),
     };

@@ -11,6 +11,7 @@ from torch import nn
 import hexcast
 from harness import NPU, export_case, hexcast_error, hexcast_json, needs_emulator, run_program, sqnr_db
 from hexcast import _c
+from hexcast._tensors import as_structs
 
 PADS = ("--pad", "ids=0", "--pad", "mask=0")
 LENGTHS = ("--shape", "ids=2x8", "--shape", "ids=2x16")
@@ -115,6 +116,21 @@ def test_c_finds_the_method_for_a_length(encoder):
 
     for start in (0, 1):
         assert [method_for(length, start) for length in (0, 1, 8, 9, 16, 17)] == [None, 0, 0, 1, 1, None]
+
+
+def test_c_refuses_a_short_output_buffer_before_it_writes_any(encoder):
+    model, case = encoder
+    program, inputs = hexcast.load(case.program), text(3)
+    outputs = [np.zeros_like(result) for result in program(**inputs).values()]
+
+    def run_into(buffers):
+        given = as_structs(_c.hx_input, list(inputs.values())), 2, as_structs(_c.hx_output, buffers), len(buffers)
+        return _c.lib.hx_session_run_padded(program._open().handle.pointer, 0, 3, *given, None)
+
+    assert run_into([*outputs[:-1], outputs[-1][:-1]]) != _c.HX_OK
+    assert not any(output.any() for output in outputs)
+    assert run_into(outputs) == _c.HX_OK
+    assert_matches(model, inputs, outputs)
 
 
 def test_short_data_calibrates(encoder, tmp_path):

@@ -1,13 +1,12 @@
 /* The `bench` command. It times calls of one method, and restores the state before each, outside the timing. */
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/hash.h"
 #include "base/number.h"
 #include "formats/json.h"
 #include "options/table.h"
+#include "reference/random.h"
 #include "runtime/program.h"
 #include "tools/cli/chip.h"
 #include "tools/cli/profile.h"
@@ -23,9 +22,12 @@ typedef struct timing {
  * nothing. Integers are 0, which is always a valid index. */
 static void make_up_input(const hx_tensor_info *info, void *data) {
     size_t count = info->bytes / hx_dtype_size(info->dtype);
-    for (uint64_t i = 0; i < count; i++) {
-        double random = ldexp((double)(hx_hash(&i, sizeof i, 0) >> 40), -24);
-        hx_store_real(info->dtype, data, i, hx_dtype_is_float(info->dtype) ? random : info->dtype == HX_BOOL);
+    float random[256];
+    for (size_t i = 0; i < count; i++) {
+        size_t next = i % HX_COUNT(random);
+        if (next == 0) hx_fill_uniform(random, HX_COUNT(random), (hx_random_state){0}, i);
+        hx_store_real(info->dtype, data, i,
+                      hx_dtype_is_float(info->dtype) ? (double)random[next] : info->dtype == HX_BOOL);
     }
 }
 
