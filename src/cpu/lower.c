@@ -4,7 +4,6 @@
 
 #include "cpu/integer_forms.h"
 #include "cpu/steps/families.h"
-
 #include "ir/cache.h"
 #include "ir/constant.h"
 #include "ir/rewrite.h"

@@ -32,9 +32,8 @@ void hx_cpu_taps_inside(const hx_cpu_window_axis *axis, int64_t position, int64_
  * Returns the shift, which never rises from one tap to the next. */
 int64_t hx_cpu_transposed_shift(const hx_cpu_window_axis *axis, int64_t tap, int64_t *out_phase);
 
-/* False if a loop over the phases would take far longer than the node needs: either a stride is so much longer than the
- * tensors that most phases are empty, or a transposed kernel is so much larger than its input that most of a phase is.
- */
+/* False if a loop over the phases would mostly find nothing to do. That is so if a stride is far longer than the
+ * tensors, or if a transposed convolution's kernel is far larger than its input. */
 bool hx_cpu_has_few_phases(const hx_node *node);
 
 /* How many input positions lie under the windows of `count` neighbouring outputs, padding included. */

@@ -43,6 +43,7 @@ void hx_cpu_choose_blocks(hx_cpu_gemm *gemm);
 void hx_cpu_add_gemm_step(hx_cpu_planner *planner, const hx_cpu_gemm *gemm);
 size_t hx_cpu_gemm_scratch_bytes(const hx_cpu_gemm *gemm);
 double hx_cpu_gemm_cycles(const hx_cpu_gemm *gemm);
+
 typedef struct hx_cpu_gemm_part {
     int64_t batch, row, column; /* where the part starts; `column` is the first column of a panel */
     hx_block out;               /* must end at the last column of a panel */
