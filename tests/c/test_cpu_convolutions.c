@@ -3,14 +3,12 @@
 #include <string.h>
 
 #include "support/cpu_check.h"
+#include "support/pick.h"
 
 #define CLOSE_DB 110
 #define WINOGRAD_DB 105
 #define DOUBLE_DB 250
 #define EXACT_DB 999
-
-static int64_t pick(test_context *t, int64_t lowest, int64_t highest) { return test_random_int(t, lowest, highest); }
-static bool coin(test_context *t) { return pick(t, 0, 1); }
 
 static hx_value *operand(test_context *t, hx_shape shape) {
     return pick(t, 0, 2) ? test_random_constant(t, shape) : test_input(t, HX_F32, shape);

@@ -5,13 +5,12 @@
 #include "base/sqnr.h"
 #include "cpu/isa.h"
 #include "support/cpu_check.h"
+#include "support/pick.h"
 
 #define CLOSE_DB 110
 
 static const hx_dtype NUMBERS[] = {HX_F32, HX_F64, HX_I8, HX_U8, HX_I16, HX_U16, HX_I32, HX_I64};
 
-static int64_t pick(test_context *t, int64_t lowest, int64_t highest) { return test_random_int(t, lowest, highest); }
-static bool coin(test_context *t) { return pick(t, 0, 1); }
 #define ONE_OF(t, array) (array)[pick(t, 0, HX_COUNT(array) - 1)]
 
 /* The first half is small numbers, which take the fast paths. The rest has every magnitude, and the special values. */

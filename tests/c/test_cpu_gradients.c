@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "support/cpu_check.h"
+#include "support/pick.h"
 
 #define CLOSE_DB 110
 #define WINOGRAD_DB 100
 
-static int64_t pick(test_context *t, int64_t lowest, int64_t highest) { return test_random_int(t, lowest, highest); }
 static hx_value *input(test_context *t, hx_shape shape) { return test_input(t, HX_F32, shape); }
 
 static void expect_kernel(test_context *t, hx_value *result, double min_db, const char *kernel) {

@@ -5,6 +5,7 @@
 #include "cpu/isa.h"
 #include "cpu/kernels/f32/kernels.h"
 #include "support/cpu_check.h"
+#include "support/pick.h"
 
 #define CLOSE_DB 110
 #define WINOGRAD_DB 100
@@ -22,8 +23,6 @@ static int tear_down(void **state) {
     return 0;
 }
 
-static int64_t pick(test_context *t, int64_t lowest, int64_t highest) { return test_random_int(t, lowest, highest); }
-static bool coin(test_context *t) { return pick(t, 0, 1); }
 static hx_value *input(test_context *t, hx_shape shape) { return test_input(t, HX_F32, shape); }
 static hx_value *weight(test_context *t, hx_shape shape) {
     return pick(t, 0, 3) ? test_random_constant(t, shape) : input(t, shape);

@@ -1,29 +1,13 @@
 /* Makes each allocation of the tokenizer fail in turn. A call must then say so or give its usual result, and leak
  * nothing. The tokenizers and texts are the fuzzer's seeds. */
 #include <glob.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/blob.h"
 #include "base/hash.h"
 #include "hexcast/tokenizer.h"
+#include "support/allocator.h"
 #include "support/support.h"
-
-typedef struct allocator {
-    size_t calls, failing_call, held;
-} allocator;
-
-static void *allocate(void *user, size_t bytes, size_t alignment) {
-    allocator *a = user;
-    void *memory = NULL;
-    if (++a->calls != a->failing_call && posix_memalign(&memory, alignment, bytes) == 0) a->held++;
-    return memory;
-}
-
-static void release(void *user, void *memory) {
-    ((allocator *)user)->held--;
-    free(memory);
-}
 
 static hx_status hash_decoded(const hx_tokenizer *tokenizer, hx_tokens tokens, uint64_t *hash) {
     hx_detokenizer *detokenizer;
@@ -40,20 +24,18 @@ static hx_status hash_decoded(const hx_tokenizer *tokenizer, hx_tokens tokens, u
 }
 
 /* Encodes and decodes the seed's text, which follows a line of JSON. */
-static hx_status round_trip(const hx_blob *seed, allocator *a, uint64_t *out_hash) {
+static hx_status round_trip(const hx_blob *seed, const hx_host *host, uint64_t *out_hash) {
     const char *text = memchr(seed->data, '\n', seed->size);
     size_t json_size = (size_t)(text - (const char *)seed->data);
     hx_text_piece pieces[] = {{"<s>", 3, true}, {text, seed->size - json_size}};
     hx_tokenizer *tokenizer;
     hx_tokens tokens = {0};
-    hx_status status =
-        hx_tokenizer_create(seed->data, json_size, &(hx_host){sizeof(hx_host), a, allocate, release}, &tokenizer, NULL);
+    hx_status status = hx_tokenizer_create(seed->data, json_size, host, &tokenizer, NULL);
     if (status == HX_OK) status = hx_tokenizer_encode(tokenizer, pieces, HX_COUNT(pieces), true, &tokens, NULL);
     *out_hash = 0;
     if (status == HX_OK) status = hash_decoded(tokenizer, tokens, out_hash);
     hx_tokens_release(tokenizer, &tokens);
     hx_tokenizer_destroy(tokenizer);
-    assert_int_equal(a->held, 0);
     return status;
 }
 
@@ -63,12 +45,16 @@ static void any_allocation_may_fail(void **state) {
     assert_int_equal(glob(TEST_CASES "/../fuzz/corpus/tokenizer/*.seed", 0, NULL, &seeds), 0);
     for (size_t i = 0; i < seeds.gl_pathc; i++) {
         hx_blob *seed;
-        allocator usual = {0};
+        test_allocator allocator;
+        hx_host host = test_counting_host(&allocator);
         uint64_t expected, actual;
         assert_int_equal(hx_blob_map_file(NULL, seeds.gl_pathv[i], &seed, NULL), HX_OK);
-        assert_int_equal(round_trip(seed, &usual, &expected), HX_OK);
-        for (size_t call = 1; call <= usual.calls; call++) {
-            hx_status status = round_trip(seed, &(allocator){.failing_call = call}, &actual);
+        assert_int_equal(round_trip(seed, &host, &expected), HX_OK);
+        assert_int_equal(allocator.alive, 0);
+        for (size_t call = 1, calls = allocator.made; call <= calls; call++) {
+            allocator = (test_allocator){.failing = call};
+            hx_status status = round_trip(seed, &host, &actual);
+            assert_int_equal(allocator.alive, 0);
             if (status != HX_NO_MEMORY && (status != HX_OK || actual != expected))
                 fail_msg("%s: allocation %zu gives %s", seeds.gl_pathv[i], call, hx_status_name(status));
         }

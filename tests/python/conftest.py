@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "devices")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and tests run side by side
 
 # Under nohup, or in a shell's background, these are ignored, and the commands that tests signal would inherit that.
 for number in (signal.SIGINT, signal.SIGHUP):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+from devices import board, device, phone  # noqa: E402, F401 (fixtures; NumPy must load after the lines above)
 
 
 @pytest.fixture(scope="session", autouse=True)

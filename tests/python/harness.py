@@ -10,6 +10,7 @@ import pty
 import re
 import signal
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +57,25 @@ def hexcast_json(*arguments, **options):
 def hexcast_error(*arguments, status=1, **options):
     """The `code` and `message` of a command that must fail."""
     return hexcast_json(*arguments, status=status, **options)["error"]
+
+
+def children():
+    """The ids of this process's children, including those that have ended and were not waited for."""
+    found = set()
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            if int(path.read_text().rpartition(") ")[2].split()[1]) == os.getpid():
+                found.add(int(path.parent.name))
+        except OSError:
+            continue
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
 
 
 def interrupt_at(progress, *arguments, env=None):
@@ -129,6 +149,10 @@ class Case:
 
     def run(self, *flags):
         return run_program(self.program, self.inputs, *flags)
+
+    def run_failure(self):
+        """The message of a run that must fail."""
+        return hexcast_error("run", self.program, "--input", self.inputs, "-o", self.folder / "out")["message"]
 
     def check(self, *flags, min_db=80):
         """Compiles with `flags`, runs, and holds every output to `min_db` against PyTorch. Returns the report."""

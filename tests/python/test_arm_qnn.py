@@ -19,7 +19,6 @@ import pytest
 import torch
 
 from harness import BUILD, ROOT, export_case, hexcast, hexcast_error, hexcast_json, needs_emulator
-from test_device import board  # noqa: F401
 
 pytestmark = needs_emulator
 
@@ -169,7 +168,7 @@ def test_a_chip_that_the_libraries_refuse(machine, programs, libraries):
     assert "QAIRT 2.51.0 do not support this chip" in message and "--device-qnn own" in message
 
 
-def test_a_board_needs_no_sdk(board, machine, libraries, cache_folder):  # noqa: F811
+def test_a_board_needs_no_sdk(board, machine, libraries, cache_folder):
     """It has only the versioned FastRPC library, and its login names a skel of its own."""
     machine.install_fastrpc("libcdsprpc.so.1")
     board.pose_as("QCS6490")

@@ -14,6 +14,7 @@ from safetensors.numpy import load_file, save_file
 from torch import nn
 
 from harness import NPU, hexcast, hexcast_error, hexcast_json, needs_emulator, sqnr_db
+from onnx_quantized import compile_onnx, save
 
 HOSTILE = '=1+1 </script><img src=x onerror="document.title=`run`"> & \\N'
 
@@ -173,8 +174,6 @@ def test_methods_and_state(export):
 
 
 def test_state_that_was_an_onnx_input_named_by_a_number(tmp_path):
-    from onnx_quantized import compile_onnx, save
-
     text = 'g (float[2] x, float[2] "1") => (float[2] y, float[2] z) { y = Add(x, "1") z = Tanh(y) }'
     model = save(tmp_path / "model.onnx", text)
     report = hexcast_json("compare", model, compile_onnx(model, "--state", "1=z").program)

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn, tensor
 
-from harness import NPU, ROOT, hexcast_error, hexcast_json, needs_emulator
+from harness import NPU, ROOT, hexcast_json, needs_emulator
 
 sys.path.append(str(ROOT / "examples" / "detector"))
 import torchvision_ops
@@ -23,7 +23,7 @@ def give(case, *inputs):
 
 def failure(case, *inputs):
     give(case, *inputs)
-    return hexcast_error("run", case.program, "--input", case.inputs, "-o", case.folder / "out.safetensors")["message"]
+    return case.run_failure()
 
 
 class Asserting(nn.Module):

@@ -9,8 +9,9 @@ import subprocess
 
 import pytest
 
+from devices import ARM_LIBRARY, write_script
 from harness import BUILD, ROOT, hexcast_json, needs_emulator
-from test_device import ARM_LIBRARY, board, case, write_script  # noqa: F401
+from test_device import case  # noqa: F401
 
 pytestmark = needs_emulator
 
@@ -33,7 +34,7 @@ def device_runner(tmp_path_factory):
 
 
 @pytest.fixture
-def chip(board, device_runner, _wrapper_folder, tmp_path):  # noqa: F811
+def chip(board, device_runner, _wrapper_folder, tmp_path):
     """Makes the board an SM8650 with these settings of the wrapper's, and gives the flags that reach it."""
     wrapper, real = _wrapper_folder
     board.pose_as("SM8650")
@@ -55,12 +56,12 @@ def chip(board, device_runner, _wrapper_folder, tmp_path):  # noqa: F811
     return apply
 
 
-def assert_private(text, board):  # noqa: F811
+def assert_private(text, board):
     for secret in ("127.0.0.1", f"{getpass.getuser()}@", board.root.name, str(ROOT), "it's"):
         assert secret not in text
 
 
-def test_each_feature_is_tried_whatever_the_others_do(board, chip):  # noqa: F811
+def test_each_feature_is_tried_whatever_the_others_do(board, chip):
     """The emulator behind the wrapper crashes on shared weights. --qnn names libraries for the device alone."""
     result = board.json("doctor", *chip(), status=1)
     report = result["report"]
@@ -91,7 +92,7 @@ def test_libraries_older_than_the_program_name_their_wheel(board, chip, case):  
     assert "pip install onnxruntime-qnn==2.3.0" in message
 
 
-def test_the_text_ends_with_the_report_even_if_nothing_runs(board, tmp_path):  # noqa: F811
+def test_the_text_ends_with_the_report_even_if_nothing_runs(board, tmp_path):
     def report(*flags):
         block = re.search(r"```\n(.*)```\n$", board.hexcast("doctor", *flags, status=1).stdout, re.DOTALL)[1]
         assert_private(block, board)
@@ -110,7 +111,7 @@ def test_the_text_ends_with_the_report_even_if_nothing_runs(board, tmp_path):  #
     assert "failed: there is no libQnnHtp.so for Linux on Arm in PATH" in report("--device-qnn", folder)
 
 
-def test_no_word_of_a_path_is_in_the_report(board, tmp_path, monkeypatch):  # noqa: F811
+def test_no_word_of_a_path_is_in_the_report(board, tmp_path, monkeypatch):
     def reason(*flags, **options):
         return board.json("doctor", *flags, status=1, **options)["report"]["trials"][-1]["reason"]
 
@@ -127,7 +128,7 @@ def test_no_word_of_a_path_is_in_the_report(board, tmp_path, monkeypatch):  # no
     assert reason("--qnn", folder, binary=project / "hexcast") == "the device needs the runner PATH"
 
 
-def test_no_word_of_a_path_on_the_device_is_in_the_report(board, tmp_path):  # noqa: F811
+def test_no_word_of_a_path_on_the_device_is_in_the_report(board, tmp_path):
     """hexcast has never seen these paths, so it cannot tell where they start or end."""
     messages = {
         "cannot use /opt/Acme Secret Plan": "on the device: cannot use PATH",

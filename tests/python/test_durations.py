@@ -30,7 +30,7 @@ def check(export, model, *flags, min_db=80, **options):
 
 def failure(case, durations):
     give(case, torch.randn(6, 8), tensor(durations))
-    return hexcast_error("run", case.program, "--input", case.inputs, "-o", case.folder / "out.safetensors")["message"]
+    return case.run_failure()
 
 
 class Repeats(nn.Module):

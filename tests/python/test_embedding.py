@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, NPU, ROOT, hexcast, hexcast_json, needs_emulator
+from harness import BUILD, NPU, ROOT, children, hexcast, hexcast_json, needs_emulator
 
 MODEL = ROOT / "tests/cases/torch_versions/torch_2.13/model.pt2"
 PIXELS, RESULTS = 3 * 6 * 9, 5
@@ -87,18 +87,6 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
     assert not list(tmp_path.iterdir())
-
-
-def children():
-    """Those that have ended and were not waited for, too."""
-    found = set()
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            if int(path.read_text().rpartition(") ")[2].split()[1]) == os.getpid():
-                found.add(int(path.parent.name))
-        except OSError:
-            continue
-    return found
 
 
 def resident_kb():

@@ -28,7 +28,6 @@ from generators import (
     compile_generator,
 )
 from harness import BUILD, HEXCAST, NPU, ROOT, hexcast, hexcast_error, hexcast_json, needs_emulator
-from test_device import board, device, phone  # noqa: F401 (fixtures)
 
 LETTERS = range(ord("a"), ord("z") + 1)
 TEXT = "A lighthouse is a tower with a bright lamp at the top, which warns the ships."
@@ -229,7 +228,7 @@ def test_the_c_example_streams_a_reply(speller, tmp_path):
 
 
 @needs_emulator
-def test_a_device_writes_the_same_text(speller, listener, tmp_path, device):  # noqa: F811
+def test_a_device_writes_the_same_text(speller, listener, tmp_path, device):
     arguments = ("generate", speller, "--chat", "--prompt", "secret", "--temperature", 2, "--seed", 3)
     done = device.hexcast(*arguments)
     assert done.stdout == hexcast(*arguments).stdout and "is full" in done.stderr

@@ -6,12 +6,12 @@ import torch
 from safetensors.torch import save_file
 from torch import nn, tensor
 
-from harness import NPU, hexcast_error, hexcast_json, needs_emulator
+from harness import NPU, hexcast_json, needs_emulator
 
 
 def failure(case, inputs):
     save_file(inputs, case.inputs)
-    return hexcast_error("run", case.program, "--input", case.inputs, "-o", case.folder / "out.safetensors")["message"]
+    return case.run_failure()
 
 
 class Spreads(nn.Module):

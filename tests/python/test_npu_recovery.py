@@ -4,7 +4,6 @@ import math
 import os
 import signal
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness import HEXCAST, NPU, export_case, hexcast, hexcast_error, hexcast_json, needs_emulator
+from harness import HEXCAST, NPU, export_case, hexcast, hexcast_error, hexcast_json, needs_emulator, wait_until
 
 pytestmark = needs_emulator
 LONG_CHAIN = 500
@@ -150,13 +149,6 @@ def test_require_npu_names_the_node_and_the_cause(short_chain, wrap_qnn, tmp_pat
     assert error["code"] == "not_on_npu"
     assert all(words in error["message"] for words in ("sin_3", "torch.sin(y)", "met the culprit"))
     assert not (tmp_path / "p.hxp").exists()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def has_ended(pid):

@@ -13,7 +13,6 @@ from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from html import unescape
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +23,7 @@ from torch.testing import assert_close
 
 import harness
 import hexcast
-from harness import needs_emulator, sqnr_db
+from harness import children, needs_emulator, sqnr_db
 
 pytestmark = pytest.mark.filterwarnings(
     "error::hexcast.HexcastWarning", "error::pytest.PytestUnraisableExceptionWarning"
@@ -54,10 +53,6 @@ def python(code, *arguments):
     command = [sys.executable, "-c", code, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300, check=False)
     assert (done.returncode, done.stderr) == (0, "")
-
-
-def children():
-    return {pid for task in Path("/proc/self/task").iterdir() for pid in (task / "children").read_text().split()}
 
 
 # Compiling and calling

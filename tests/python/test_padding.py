@@ -12,6 +12,7 @@ import hexcast
 from harness import NPU, export_case, hexcast_error, hexcast_json, needs_emulator, run_program, sqnr_db
 from hexcast import _c
 from hexcast._tensors import as_structs
+from onnx_quantized import compile_onnx, save
 
 PADS = ("--pad", "ids=0", "--pad", "mask=0")
 LENGTHS = ("--shape", "ids=2x8", "--shape", "ids=2x16")
@@ -186,8 +187,6 @@ def test_a_model_that_padding_changes_is_refused(tmp_path, options, message):
 
 @pytest.mark.parametrize("pad", ["x:0=0", "x:0:1=0"])
 def test_an_onnx_name_may_hold_a_colon(tmp_path, pad):
-    from onnx_quantized import compile_onnx, save
-
     model = save(tmp_path / "model.onnx", 'g (float[1,n] "x:0") => (float[1,n] y) { y = Neg("x:0") }')
     x = np.arange(5, dtype=np.float32)[None]
     (y,) = run(compile_onnx(model, "--shape", "n=8", "--pad", pad).program, {"x:0": x}, tmp_path)

@@ -100,8 +100,7 @@ def test_what_cannot_be_drawn_never_is(export):
     assert halves.max() < 1
 
     save_file({"x_0": torch.zeros(500, 7), "x_1": chances}, case.inputs)
-    error = hexcast_error("run", case.program, "--input", case.inputs, "-o", case.folder / "out.safetensors")
-    assert "a row of zeros" in error["message"]
+    assert "a row of zeros" in case.run_failure()
 
 
 def test_the_session_owns_the_seed(export):
