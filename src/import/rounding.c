@@ -1,7 +1,7 @@
 /* Decides which float16 and bfloat16 results are rounded as PyTorch rounds them.
  *
  * Arithmetic on those dtypes stays in float32, which is faster and differs only in the last bits. But an op such as
- * floor turns a last bit into a whole step. So each result on the way to such an op is rounded, back to the nearest
+ * floor turns a last bit into a whole step. So each result on each path to such an op is rounded, back to the nearest
  * layer. Going further would gain nothing, since a layer adds its terms in another order than PyTorch does. */
 #include <string.h>
 
@@ -14,6 +14,7 @@
     "_local_scalar_dense"
 #define CASTS "to _to_copy type_as copy"
 #define LAYERS "*linear *conv* *mm matmul *mv einsum tensordot *attention* *embedding* *lstm* gru* rnn*"
+#define LOOPS "higher_order*while_loop* higher_order*scan*"
 #define QUANTIZER_STEPS "round add sub mul div clamp* " CASTS " " VIEWS
 #define SHAPE_READERS "*_like new_*"
 #define VIEWS                                                                                                    \
@@ -98,6 +99,21 @@ static bool must_match(hx_need *all, const hx_exported_node *node) {
     return any_must_match(all, node->outputs) || (is_discontinuous(node) && !quantizes(all, node));
 }
 
+static void mark_graph(hx_need *all, const hx_exported_graph *graph);
+
+/* Marks the graphs that a node runs. Returns whether an input of any of them must match. */
+static bool mark_subgraphs(hx_need *all, const hx_exported_node *node, bool outputs_match) {
+    bool inputs_match = false;
+    for (int i = 0; i < node->inputs.count; i++) {
+        const hx_argument *item = &node->inputs.items[i];
+        if (item->kind != HX_ARGUMENT_GRAPH) continue;
+        if (outputs_match) mark(all, item->graph->outputs);
+        mark_graph(all, item->graph);
+        inputs_match |= any_must_match(all, item->graph->inputs);
+    }
+    return inputs_match;
+}
+
 static void mark_graph(hx_need *all, const hx_exported_graph *graph) {
     for (size_t i = 0; i < graph->node_count; i++) link_views(all, &graph->nodes[i]);
     for (size_t i = graph->node_count; i-- > 0;) {
@@ -106,11 +122,11 @@ static void mark_graph(hx_need *all, const hx_exported_graph *graph) {
         trace_layer_inputs(all, node);
         bool matches = must_match(all, node);
         bool passes_on = matches && is_one_of(node, "*") && !is_one_of(node, LAYERS " " SHAPE_READERS);
-        for (int j = 0; j < read.count; j++) {
-            if (read.items[j].kind != HX_ARGUMENT_GRAPH) continue;
-            if (matches) mark(all, read.items[j].graph->outputs);
-            mark_graph(all, read.items[j].graph);
-            passes_on |= any_must_match(all, read.items[j].graph->inputs);
+        passes_on |= mark_subgraphs(all, node, matches);
+        /* What one turn of a loop reads, the turn before it has computed. */
+        if (passes_on && !matches && hx_matches_one(LOOPS, node->source->op)) {
+            mark(all, node->outputs);
+            if (any_must_match(all, node->outputs)) mark_subgraphs(all, node, true);
         }
         /* `type_as` and its like read only the dtype or shape of their second tensor. */
         if (passes_on && is_one_of(node, "*_as")) read.count = HX_MIN(read.count, 1);

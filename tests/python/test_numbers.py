@@ -98,10 +98,28 @@ def test_float64_tables_leave_no_float64_node(export):
     assert "float64" not in hexcast_json("inspect", case.program, "--graph")["methods"][0]["graph"]
 
 
-def test_python_floats_that_only_scale_float32_data_leave_no_float64_node(export):
+def test_python_floats_keep_their_range_and_digits(export):
+    formulas = {
+        "large": lambda x, t: x * (t.item() * 1e30 * 1e30 / 1e55),
+        "small": lambda x, t: x * (t.item() * 1e-30 * 1e-30 * 1e30 * 1e30),
+        "cancelled": lambda x, t: x * (t.item() + 1e9 - 1e9),
+    }
+    assert mismatches(export, formulas, (torch.randn(8), torch.tensor(0.3)), rtol=1e-6) == {}
+
+
+@needs_emulator
+def test_python_floats_that_only_scale_float32_data_stay_on_the_npu(export):
     case = export(lambda x, t: x * (1 - t.item() * 0.5) - (-t.item() + 2), (torch.randn(8), torch.tensor(0.3)))
-    case.check(min_db=120)
-    assert "float64" not in hexcast_json("inspect", case.program, "--graph")["methods"][0]["graph"]
+    assert case.check(*NPU, min_db=50)["cpu_nodes"] == []
+
+
+@pytest.mark.parametrize(("dtype", "reach"), [(torch.float32, 420), (torch.float64, 3200)])
+def test_ldexp_takes_any_integer_exponent(export, dtype, reach):
+    info = torch.finfo(dtype)
+    least = info.tiny * info.eps
+    x = torch.tensor([0, least, info.tiny, 1, -1.7, info.max, -torch.inf, torch.nan], dtype=dtype)
+    inputs = [t.contiguous() for t in torch.broadcast_tensors(x[:, None], torch.arange(-reach, reach))]
+    assert mismatches(export, {"ldexp": torch.ldexp}, inputs, rtol=0, atol=least) == {}
 
 
 @needs_emulator
@@ -218,6 +236,13 @@ def scaled_through_a_view(x, y):
     return z.long()
 
 
+def steps_inside_a_loop(x, y):
+    def turn(i, z, total):
+        return i + 1, z * 1.3, total + z.long()
+
+    return torch.while_loop(lambda i, *_: i < 4, turn, (torch.tensor(0), x.clone(), y.long()))[2]
+
+
 STEPS = {
     "cast": lambda x, y: (x * 10).long(),
     "floor": lambda x, y: (x * y + 0.3).floor(),
@@ -235,6 +260,7 @@ STEPS = {
     "layer": lambda x, y: F.linear(x[:, None], y[:3, None]).long(),
     "view": scaled_through_a_view,
     "branch": lambda x, y: torch.cond(y[0] > 0, lambda z: z * 3.3, lambda z: z * 5.1, (x * 1.1,)).long(),
+    "loop": steps_inside_a_loop,
     "copy": lambda x, y: torch.empty_like(x).copy_(x.float() * 1.1).float(),
 }
 

@@ -74,20 +74,21 @@ static void lower_pow(hx_call *call) {
     hx_yield(call, is_number ? hx_power(b, x, number) : hx_binary(b, HX_OP_POW, x, exponent));
 }
 
-static hx_value *times_two_to(hx_builder *b, hx_value *x, hx_value *exponent) {
-    return hx_mul(b, x, hx_binary(b, HX_OP_POW, hx_real(b, 2), exponent));
-}
+static hx_value *two_to(hx_builder *b, hx_value *exponent) { return hx_binary(b, HX_OP_POW, hx_real(b, 2), exponent); }
 
-/* An integer exponent is applied in two halves, since 2 to its power may overflow where the result does not. */
+/* An integer exponent is applied in thirds, since 2 to its power may overflow where the result does not. Past `limit`,
+ * every number has already reached zero or infinity. */
 static void lower_ldexp(hx_call *call) {
     hx_builder *b = call->b;
     hx_value *x = hx_real_self(call), *exponent = operand(call, "other");
     if (!hx_dtype_is_float(hx_arg_torch_dtype(call, "other"))) {
-        hx_value *half = hx_unary(b, HX_OP_FLOOR, hx_times(b, exponent, 0.5));
-        x = times_two_to(b, x, half);
-        exponent = hx_sub(b, exponent, half);
+        float limit = b->real == HX_F64 ? 2100 : 300;
+        exponent = hx_clamp(b, exponent, -limit, limit);
+        hx_value *third = hx_trunc(b, hx_times(b, exponent, 1.0 / 3)), *step = two_to(b, third);
+        x = hx_mul(b, hx_mul(b, x, step), step);
+        exponent = hx_sub(b, exponent, hx_times(b, third, 2));
     }
-    hx_yield(call, times_two_to(b, x, exponent));
+    hx_yield(call, hx_mul(b, x, two_to(b, exponent)));
 }
 
 /* fmin and fmax, which return the other operand if one is NaN. */

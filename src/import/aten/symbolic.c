@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "import/aten/families.h"
+#include "import/core/importer.h"
 
 enum { SIZE, STRIDE, ELEMENT_COUNT, OFFSET };
 
@@ -49,13 +50,18 @@ static hx_value *compute(hx_builder *b, hx_sym_operator which, hx_value *x, hx_v
     }
 }
 
-static bool comes_from_float32(hx_number x) { return !x.value || x.in_float32 || x.value->type.dtype == HX_F32; }
+/* Whether a number comes from float32 data, or is a constant within float32's range. */
+static bool fits_float32(hx_number x) {
+    if (x.value) return x.in_float32 || x.value->type.dtype == HX_F32;
+    return fpclassify((float)x.real) == fpclassify(x.real);
+}
 
 /* Yields a number that depends on the data. `dtype` is the one to compute it in. */
 static void yield_computed(hx_call *call, hx_sym_operator which, hx_number x, hx_number y, hx_dtype dtype) {
     hx_builder *b = call->b;
     hx_number result = hx_number_of(b, compute(b, which, hx_number_value(b, x, dtype), hx_number_value(b, y, dtype)));
-    if (result.dtype == HX_F64 && comes_from_float32(x) && comes_from_float32(y))
+    bool may_narrow = call->state->importer->settings.reduced_precision && result.dtype == HX_F64;
+    if (may_narrow && fits_float32(x) && fits_float32(y))
         result.in_float32 = compute(b, which, hx_number_value(b, x, HX_F32), hx_number_value(b, y, HX_F32));
     hx_yield_number(call, result);
 }
