@@ -16,6 +16,9 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "python"))
+from harness import sqnr_db
+
 
 class Mismatch(Exception):
     pass
@@ -28,15 +31,12 @@ def hexcast(binary: str, *arguments: object) -> str:
     return done.stdout
 
 
-def sqnr_db(expected: np.ndarray, actual: np.ndarray) -> float:
+def score(expected: np.ndarray, actual: np.ndarray) -> float:
     if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
         raise Mismatch(f"got {actual.dtype}{actual.shape}, expected {expected.dtype}{expected.shape}")
-    if np.array_equal(expected, actual):
-        return np.inf
-    if expected.dtype.kind != "f" or not np.isfinite(actual).all():
-        return -np.inf
-    signal = expected.astype(np.float64)
-    return float(10 * np.log10(np.square(signal).sum() / np.square(signal - actual).sum()))
+    if not (np.isfinite(actual).all() or np.array_equal(expected, actual)):
+        raise Mismatch("an output is not finite")
+    return sqnr_db(expected, actual)
 
 
 def run_case(binary: str, case: Path, flags: list[str]) -> tuple[float, dict]:
@@ -48,7 +48,7 @@ def run_case(binary: str, case: Path, flags: list[str]) -> tuple[float, dict]:
         actual, expected = load_file(result), load_file(case / "expected.safetensors")
     if actual.keys() != expected.keys():
         raise Mismatch(f"got outputs {sorted(actual)}, expected {sorted(expected)}")
-    return min(sqnr_db(expected[name], actual[name]) for name in expected), report
+    return min(score(expected[name], actual[name]) for name in expected), report
 
 
 def main() -> int:

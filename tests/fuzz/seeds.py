@@ -18,11 +18,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-import test_onnx_fused
-import test_onnx_ops
 from conformance import opinfo, supplement
 from conformance.exporting import Call, Group, evaluate
-from onnx_conformance import checking, difference
+from onnx_conformance import checking, difference, fused_graphs, standard_graphs
 
 CALLS_PER_MODEL = 6
 MOST_ELEMENTS = 400
@@ -180,7 +178,7 @@ def write_onnx(folder):
     models = {}
     for case in checking.all_cases():
         models[case.name], _ = checking.with_constants(case, checking.setting_names(case.model.graph.node[0]))
-    for build, seed in itertools.product(test_onnx_ops.BUILDERS + test_onnx_fused.BUILDERS, range(4)):
+    for build, seed in itertools.product(standard_graphs.BUILDERS + fused_graphs.BUILDERS, range(4)):
         graph = difference.Graph()
         models[f"{build.__name__}_{seed}"] = graph.model(build(graph, difference.Draw(seed)))
     for name, model in models.items():

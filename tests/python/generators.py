@@ -10,6 +10,7 @@ from harness import hexcast
 CONTEXT, CHUNK, WIDTH = 72, 32, 32
 END, USER, VOCABULARY = 256, 257, 262
 ENGLISH, GERMAN, TASK, NO_TIMESTAMPS = range(258, 262)
+LETTERS = range(ord("a"), ord("z") + 1)
 RATE, WINDOW, BEEP = 8000, 48000, 4000
 
 
@@ -123,3 +124,12 @@ def compile_generator(exported, program, *flags, **settings):
         flags += ("--attach", f"{name}={path}")
     hexcast("compile", *exported, "-o", program, "--no-verify", *flags)
     return program
+
+
+def all_but(allowed):
+    return sorted(set(range(VOCABULARY)) - set(allowed))
+
+
+def compile_speller(exported):
+    """A program that writes only letters, and never stops by itself."""
+    return compile_generator(exported, exported[0].with_name("speller.hxp"), suppress_tokens=all_but(LETTERS))

@@ -4,6 +4,7 @@ A case is a folder with model.pt2, inputs.safetensors and the expected.safetenso
 """
 
 import json
+import math
 import os
 import platform
 import pty
@@ -11,13 +12,15 @@ import re
 import signal
 import subprocess
 import time
+from base64 import b64decode
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 import ml_dtypes
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HEXCAST_BUILD", ROOT / "build")).resolve()
@@ -57,6 +60,27 @@ def hexcast_json(*arguments, **options):
 def hexcast_error(*arguments, status=1, **options):
     """The `code` and `message` of a command that must fail."""
     return hexcast_json(*arguments, status=status, **options)["error"]
+
+
+def link_wrapping(function, output, *sources):
+    """Builds a program in which the sources replace one of the library's functions."""
+    archives = BUILD / "src/tools/libhexcast_cli.a", BUILD / "libhexcast_data.a", BUILD / "libhexcast.a"
+    flags = [f"-Wl,--wrap={function}", "-lm", "-ldl", "-pthread", *os.environ.get("LDFLAGS", "").split()]
+    subprocess.run(["cc", "-Isrc", "-Iinclude", *sources, *archives, *flags, "-o", output], cwd=ROOT, check=True)
+    return output
+
+
+def in_chromium(page, script):
+    """What the script returns, once the page has loaded. The browser can resolve no name."""
+    probe = page.with_name("probe.html")
+    show = (
+        f"<script>document.body.textContent = btoa(encodeURIComponent(JSON.stringify((() => {{{script}}})())))</script>"
+    )
+    probe.write_text(page.read_text(encoding="utf-8").replace("</body>", show + "</body>"), encoding="utf-8")
+    command = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
+    command += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={page.parent}/profile"]
+    dom = subprocess.run([*command, "--dump-dom", probe.as_uri()], capture_output=True, text=True, check=True).stdout
+    return json.loads(unquote(b64decode(dom.split("<body>")[1].split("</body>")[0]).decode()))
 
 
 def children():
@@ -164,6 +188,19 @@ class Case:
         extra = [name for name in actual if name.startswith("output_")]
         assert not extra, f"PyTorch gave no {extra}"
         return report
+
+
+def gradients_of(case, **inputs):
+    """The outputs of the `train` method, by name."""
+    data = case.folder / "batch.safetensors"
+    save_file({"train.scale": np.ones((), np.float32)} | {name: x.numpy() for name, x in inputs.items()}, data)
+    return run_program(case.program, data, "--method", "train")
+
+
+def largest_tensor(case):
+    """In elements, over all the values in the program's graphs."""
+    text = "".join(method["graph"] for method in hexcast_json("inspect", case.program, "--graph")["methods"])
+    return max(math.prod(map(int, dims.split(","))) for dims in re.findall(r"(?:float|int|bool)\d*\[([\d,]+)\]", text))
 
 
 def export_case(folder, module, args, kwargs=None, *, dynamic_shapes=None, decompose=False):

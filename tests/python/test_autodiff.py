@@ -2,14 +2,12 @@
 
 import re
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from safetensors.numpy import save_file
 from torch import nn, special
 
-from harness import hexcast_error, run_program, sqnr_db
+from harness import gradients_of, hexcast_error, sqnr_db
 
 M, IMAGE, VOLUME = (4, 6), (2, 4, 7, 6), (1, 2, 4, 5, 3)
 INDICES = torch.tensor([[2, 0, 2], [3, 1, 0]])
@@ -149,12 +147,6 @@ class Formulas(nn.Module):
     def forward(self, phase):
         results = [formula(*operands) for formula, operands in zip(self.formulas, self.operands.values(), strict=True)]
         return sum((y * (torch.arange(y.numel()).reshape(y.shape) + phase).sin()).sum() for y in results)
-
-
-def gradients_of(case, **inputs):
-    data = case.folder / "batch.safetensors"
-    save_file({"train.scale": np.ones((), np.float32)} | {name: x.numpy() for name, x in inputs.items()}, data)
-    return run_program(case.program, data, "--method", "train")
 
 
 @pytest.mark.parametrize(

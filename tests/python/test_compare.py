@@ -4,8 +4,6 @@ import csv
 import json
 import math
 import subprocess
-from base64 import b64decode
-from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -13,7 +11,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 from torch import nn
 
-from harness import NPU, hexcast, hexcast_error, hexcast_json, needs_emulator, sqnr_db
+from harness import NPU, hexcast, hexcast_error, hexcast_json, in_chromium, needs_emulator, sqnr_db
 from onnx_quantized import compile_onnx, save
 
 HOSTILE = '=1+1 </script><img src=x onerror="document.title=`run`"> & \\N'
@@ -216,19 +214,6 @@ def test_names_stay_text_in_dot(hostile):
     name, files, _ = hostile
     drawn = json.loads(subprocess.run(["dot", "-Tjson", files["dot"]], capture_output=True, check=True).stdout)
     assert name in [step.get("text") for step in drawn["objects"][0]["_ldraw_"]]
-
-
-def in_chromium(page, script):
-    """What the script returns, once the page has loaded. The browser can resolve no name."""
-    probe = page.with_name("probe.html")
-    show = (
-        f"<script>document.body.textContent = btoa(encodeURIComponent(JSON.stringify((() => {{{script}}})())))</script>"
-    )
-    probe.write_text(page.read_text(encoding="utf-8").replace("</body>", show + "</body>"), encoding="utf-8")
-    command = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
-    command += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={page.parent}/profile"]
-    dom = subprocess.run([*command, "--dump-dom", probe.as_uri()], capture_output=True, text=True, check=True).stdout
-    return json.loads(unquote(b64decode(dom.split("<body>")[1].split("</body>")[0]).decode()))
 
 
 def test_the_page_at_3000_nodes_with_hostile_names(hostile):

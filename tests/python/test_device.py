@@ -16,8 +16,6 @@ from custom_ops import EXAMPLE, PROVIDER, build_plugin
 from devices import ARM_LIBRARY, AWKWARD, write_script
 from harness import (
     BUILD,
-    NPU,
-    export_case,
     hexcast,
     hexcast_json,
     interrupt_at,
@@ -27,27 +25,14 @@ from harness import (
     sqnr_db,
     wait_until,
 )
+from toy_programs import compile_accumulator, compile_trainable
 
 pytestmark = needs_emulator  # the stand-ins are x86-64 machines too
 
 
-class Accumulator(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv = torch.nn.Conv2d(3, 4, 3)
-        self.register_buffer("total", torch.zeros(2, 4, 6, 6))
-
-    def forward(self, x):
-        return self.total.add_(self.conv(x).relu()) * 2
-
-
 @pytest.fixture(scope="module")
 def case(tmp_path_factory):
-    torch.manual_seed(0)
-    case = export_case(tmp_path_factory.mktemp("case") / AWKWARD, Accumulator().eval(), (torch.randn(2, 3, 8, 8),))
-    hexcast("compile", case.model, "-o", case.folder / "npu.hxp", *NPU)
-    case.compile()
-    return case
+    return compile_accumulator(tmp_path_factory.mktemp("case") / AWKWARD)
 
 
 @pytest.fixture
@@ -384,12 +369,7 @@ def test_progress_streams_back_and_ctrl_c_stops_the_runner(device, case):
 
 @pytest.fixture(scope="module")
 def trainable(tmp_path_factory):
-    torch.manual_seed(0)
-    case = export_case(tmp_path_factory.mktemp("trainable"), torch.nn.Linear(6, 3), (torch.randn(8, 6),))
-    case.compile("--train", "*", "--loss", "cross-entropy")
-    x = np.random.default_rng(0).standard_normal((27, 6))
-    np.savez_compressed(case.folder / "data.npz", input=x, target=x[:, :3].argmax(1).astype("u4"), note=["text"])
-    return case
+    return compile_trainable(tmp_path_factory.mktemp("trainable"))
 
 
 def train_command(case, weights, steps):

@@ -2,16 +2,14 @@
 
 import getpass
 import json
-import os
 import re
 import shutil
-import subprocess
 
 import pytest
 
-from devices import ARM_LIBRARY, write_script
-from harness import BUILD, ROOT, hexcast_json, needs_emulator
-from test_device import case  # noqa: F401
+from devices import ARM_LIBRARY, AWKWARD, write_script
+from harness import BUILD, ROOT, hexcast_json, link_wrapping, needs_emulator
+from toy_programs import compile_accumulator
 
 pytestmark = needs_emulator
 
@@ -19,12 +17,9 @@ MODELS = ["linear w8a8", "conv 3x3 w8a8", "separable w8a8", "linear fp16"]
 CLOCKS = [f"clocks {mode}" for mode in ("system", "burst", "sustained", "balanced", "saver")]
 
 
-def link_wrapping(function, output, *sources):
-    """Builds a program in which the sources replace one of the library's functions."""
-    archives = BUILD / "src/tools/libhexcast_cli.a", BUILD / "libhexcast_data.a", BUILD / "libhexcast.a"
-    flags = [f"-Wl,--wrap={function}", "-lm", "-ldl", "-pthread", *os.environ.get("LDFLAGS", "").split()]
-    subprocess.run(["cc", "-Isrc", "-Iinclude", *sources, *archives, *flags, "-o", output], cwd=ROOT, check=True)
-    return output
+@pytest.fixture(scope="module")
+def case(tmp_path_factory):
+    return compile_accumulator(tmp_path_factory.mktemp("case") / AWKWARD)
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +72,7 @@ def test_each_feature_is_tried_whatever_the_others_do(board, chip):
     assert_private(json.dumps(report), board)
 
 
-def test_bench_asks_for_burst_and_shares_its_buffers(board, chip, case):  # noqa: F811
+def test_bench_asks_for_burst_and_shares_its_buffers(board, chip, case):
     def bench(*flags, **settings):
         npu = board.json("bench", case.folder / "npu.hxp", *flags, *chip(**settings))["npu"]
         return npu["power"], npu["copied_fraction"]
@@ -87,7 +82,7 @@ def test_bench_asks_for_burst_and_shares_its_buffers(board, chip, case):  # noqa
     assert bench(no_votes=1, no_rpcmem=1) == ("system", 1)
 
 
-def test_libraries_older_than_the_program_name_their_wheel(board, chip, case):  # noqa: F811
+def test_libraries_older_than_the_program_name_their_wheel(board, chip, case):
     message = board.failure("bench", case.folder / "npu.hxp", *chip(build_id="v2.47.0.260601"))
     assert "pip install onnxruntime-qnn==2.3.0" in message
 

@@ -8,8 +8,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import hexcast as package
-from harness import NPU, hexcast, hexcast_json, needs_emulator, run_program, sqnr_db
-from test_compare import in_chromium
+from harness import NPU, hexcast, hexcast_json, in_chromium, needs_emulator, run_program, sqnr_db
 
 WIDTH = 64
 

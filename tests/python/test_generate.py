@@ -17,25 +17,22 @@ from generators import (
     END,
     ENGLISH,
     GERMAN,
+    LETTERS,
     NO_TIMESTAMPS,
     RATE,
     SPEECH,
     TASK,
     USER,
-    VOCABULARY,
     Decoder,
     Listener,
+    all_but,
     compile_generator,
+    compile_speller,
 )
 from harness import BUILD, HEXCAST, NPU, ROOT, hexcast, hexcast_error, hexcast_json, needs_emulator
 
-LETTERS = range(ord("a"), ord("z") + 1)
 TEXT = "A lighthouse is a tower with a bright lamp at the top, which warns the ships."
 MODEL = Decoder().requires_grad_(False)
-
-
-def all_but(allowed):
-    return sorted(set(range(VOCABULARY)) - set(allowed))
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +42,7 @@ def exported(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def speller(exported):
-    """A program that writes only letters, and never stops by itself."""
-    return compile_generator(exported, exported[0].with_name("speller.hxp"), suppress_tokens=all_but(LETTERS))
+    return compile_speller(exported)
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn, special
 
-from test_autodiff import gradients_of
-from test_growth import largest_tensor
+from harness import gradients_of, largest_tensor
 
 POINTS = torch.tensor([[-3.0, -1, -0.5, 0, 0, 0.5, 1, 1, 3, 3, 6, 6], [6, 0, 0, 0, 1, 1, 1, -1, -1, -1, 0.5, 6]])
 UNARY = (

@@ -1,22 +1,15 @@
 """Ops whose plain form is quadratic. Their graphs are measured, not timed."""
 
 import math
-import re
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import linalg
 
-from harness import hexcast_json
+from harness import largest_tensor
 
 N = 3000
-
-
-def largest_tensor(case):
-    """In elements, over all the values in the program's graphs."""
-    text = "".join(method["graph"] for method in hexcast_json("inspect", case.program, "--graph")["methods"])
-    return max(math.prod(map(int, dims.split(","))) for dims in re.findall(r"(?:float|int|bool)\d*\[([\d,]+)\]", text))
 
 
 def with_gaps(x):
