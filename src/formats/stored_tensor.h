@@ -2,8 +2,7 @@
 #ifndef HX_FORMATS_STORED_TENSOR_H
 #define HX_FORMATS_STORED_TENSOR_H
 
-#include "base/arena.h"
-#include "base/blob.h"
+#include "base/hash.h"
 #include "ir/type.h"
 
 typedef struct hx_stored_tensor {
@@ -28,6 +27,7 @@ typedef struct hx_tensor_file {
     hx_blob *mapping;
     HX_LIST(hx_blob *) unpacked; /* the memory of the members that were inflated from a .npz */
     HX_LIST(hx_stored_tensor) tensors;
+    hx_table by_name;
     hx_metadata metadata;
 } hx_tensor_file;
 

@@ -27,11 +27,22 @@ static hx_status parse(hx_tensor_file *file, const hx_data_formats *formats, hx_
                    "safetensors.torch.save_file({\"name\": tensor}, path)");
 }
 
+/* It goes backwards, so that the first of several tensors with one name is the one that is found. */
+static hx_status index_names(hx_tensor_file *file, hx_error *error) {
+    file->by_name.arena = &file->arena;
+    for (size_t i = file->tensors.count; i-- > 0;) {
+        hx_stored_tensor *tensor = &file->tensors.items[i];
+        if (!hx_table_put_text(&file->by_name, tensor->name, tensor)) return hx_fail_memory(error);
+    }
+    return HX_OK;
+}
+
 hx_status hx_tensor_file_open_unchecked(const hx_host *host, const hx_data_formats *formats, const char *path,
                                         hx_tensor_file *out_file, hx_error *error) {
     *out_file = (hx_tensor_file){.arena = {.host = host}};
     HX_TRY(hx_blob_map_file(host, path, &out_file->mapping, error));
     hx_status status = parse(out_file, formats, error);
+    if (status == HX_OK) status = index_names(out_file, error);
     if (status != HX_OK) {
         hx_error_prefix(error, "%s", path);
         hx_tensor_file_close(out_file);
@@ -75,9 +86,7 @@ void hx_tensor_file_page_out(const hx_tensor_file *file) {
 }
 
 const hx_stored_tensor *hx_tensor_file_find(const hx_tensor_file *file, const char *name) {
-    for (size_t i = 0; i < file->tensors.count; i++)
-        if (strcmp(file->tensors.items[i].name, name) == 0) return &file->tensors.items[i];
-    return NULL;
+    return hx_table_get_text(&file->by_name, name);
 }
 
 void hx_tensor_file_list(const hx_tensor_file *file, hx_error *error) {
