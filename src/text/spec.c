@@ -34,6 +34,20 @@ hx_status hx_read_spec_char(hx_spec_store *store, const hx_json *object, const c
     return hx_fail(error, HX_BAD_FILE, "\"%s\" is not one character", key);
 }
 
+hx_status hx_check_spec_flags(const hx_json *object, hx_error *error) {
+    static const char *const flags[] = {
+        "add_prefix_space", "byte_fallback",     "clean_text", "cleanup",   "fuse_unk",      "handle_chinese_chars",
+        "ignore_merges",    "individual_digits", "invert",     "lowercase", "lstrip",        "normalized",
+        "rstrip",           "single_word",       "special",    "split",     "strip_accents", "strip_left",
+        "strip_right",      "use_regex"};
+    for (size_t i = 0; i < HX_COUNT(flags); i++) {
+        const hx_json *member = hx_json_member(object, flags[i]);
+        if (member && member->kind != HX_JSON_BOOL && member->kind != HX_JSON_INT)
+            return hx_fail(error, HX_BAD_FILE, "\"%s\" must be true or false, without quotes", flags[i]);
+    }
+    return HX_OK;
+}
+
 bool hx_spec_flag(const hx_json *object, const char *key, bool if_missing) {
     const hx_json *member = hx_json_member(object, key);
     return member ? hx_json_int(member) != 0 : if_missing;
@@ -42,6 +56,7 @@ bool hx_spec_flag(const hx_json *object, const char *key, bool if_missing) {
 hx_status hx_read_spec_steps(const hx_json *section, const char *key, hx_step_reader *read_step, void *user,
                              hx_error *error) {
     if (!section) return HX_OK;
+    HX_TRY(hx_check_spec_flags(section, error));
     if (!hx_spec_is(section, "Sequence")) return read_step(user, section, error);
     const hx_json *steps = hx_json_member(section, key);
     if (!hx_json_is(steps, HX_JSON_ARRAY)) return hx_fail(error, HX_BAD_FILE, "a Sequence has no list of %s", key);

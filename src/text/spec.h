@@ -25,6 +25,8 @@ hx_status hx_read_spec_text(hx_spec_store *store, const hx_json *object, const c
 hx_status hx_read_spec_char(hx_spec_store *store, const hx_json *object, const char *key, hx_slice *out,
                             hx_error *error);
 
+/* Fails if a step, the model or an added token has a flag that hx_spec_flag cannot read, such as the string "true". */
+hx_status hx_check_spec_flags(const hx_json *object, hx_error *error);
 bool hx_spec_flag(const hx_json *object, const char *key, bool if_missing);
 static inline bool hx_spec_is(const hx_json *object, const char *type) {
     return hx_json_member_is(object, "type", type);

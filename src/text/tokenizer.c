@@ -99,6 +99,8 @@ static hx_status read_post_processor(void *user, const hx_json *spec, hx_error *
 static hx_status read_tokenizer(hx_tokenizer *t, const hx_json *root, hx_error *error) {
     const hx_json *model = hx_json_member(root, "model"), *added = hx_json_member(root, "added_tokens");
     size_t added_count = hx_json_length(added);
+    HX_TRY(hx_check_spec_flags(model, error));
+    for (size_t i = 0; i < added_count; i++) HX_TRY(hx_check_spec_flags(hx_json_item(added, i), error));
     HX_TRY(hx_read_vocabulary(&t->store.arena, hx_json_member(model, "vocab"), added_count, &t->vocabulary, error));
     HX_TRY(hx_read_normalizer(&t->store, hx_json_member(root, "normalizer"), &t->normalizer, error));
     HX_TRY(hx_read_pretokenizer(&t->store, hx_json_member(root, "pre_tokenizer"), &t->pretokenizer, error));

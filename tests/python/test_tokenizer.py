@@ -115,6 +115,8 @@ def splitting(regex):
         ("pre_tokenizer", splitting("(a"), "unsupported: .* parenthesis"),
         ("model", {"merges": ["never seen"]}, "bad_file: .* merge 0"),
         ("model", {"vocab": {"a": -1}}, "bad_file: .* entry 0"),
+        ("model", {"byte_fallback": "true"}, 'bad_file: .*"byte_fallback" must be true or false'),
+        ("pre_tokenizer", {"type": "ByteLevel", "use_regex": "true"}, 'bad_file: .*"use_regex" must be true or false'),
         ("model", {"vocab": None}, "bad_file: .* not a tokenizer.json"),
         ("normalizer", {"type": "Precompiled", "precompiled_charsmap": "AAAB"}, "bad_file: .* corrupt"),
     ],
