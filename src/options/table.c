@@ -32,10 +32,10 @@ static const hx_option_choice range_methods[] = {
     {"mse", HX_RANGE_MSE}, {"minmax", HX_RANGE_MINMAX}, {"percentile", HX_RANGE_PERCENTILE}, {0}};
 static const hx_option_choice sharings[] = {
     {"auto", HX_SHARING_AUTO}, {"always", HX_SHARING_ALWAYS}, {"never", HX_SHARING_NEVER}, {0}};
-static const hx_option_choice fits[] = {
+const hx_option_choice hx_image_fits[] = {
     {"crop", HX_FIT_CROP}, {"stretch", HX_FIT_STRETCH}, {"letterbox", HX_FIT_LETTERBOX}, {0}};
-static const hx_option_choice channel_orders[] = {{"rgb", HX_CHANNELS_RGB}, {"bgr", HX_CHANNELS_BGR}, {0}};
-static const hx_option_choice interpolations[] = {
+const hx_option_choice hx_channel_orders[] = {{"rgb", HX_CHANNELS_RGB}, {"bgr", HX_CHANNELS_BGR}, {0}};
+const hx_option_choice hx_interpolations[] = {
     {"bilinear", HX_INTERPOLATION_BILINEAR}, {"bicubic", HX_INTERPOLATION_BICUBIC}, {0}};
 static const hx_option_choice whole_channel[] = {{"channel", -1}, {0}};
 
@@ -296,13 +296,13 @@ const hx_option hx_option_table[] = {
      "continue from the checkpoint beside the output, if there is one"},
 
     {"fit", "HOW", READS_IMAGES, HX_OPT_CHOICE, AT(images.fit),
-     "how an image gets the input's size: crop, stretch or letterbox", HX_OPT_HOST_ONLY, .choices = fits},
+     "how an image gets the input's size: crop, stretch or letterbox", HX_OPT_HOST_ONLY, .choices = hx_image_fits},
     {"fill", "LEVEL", READS_IMAGES, HX_OPT_COUNT, AT(fill),
      "the grey of a letterbox's bars, up to 255 (default: 0)", HX_OPT_HOST_ONLY, .choices = zero_is_none},
     {"channel-order", "ORDER", READS_IMAGES, HX_OPT_CHOICE, AT(images.channel_order),
-     "rgb (the default), or bgr; --mean and --std follow it", HX_OPT_HOST_ONLY, .choices = channel_orders},
+     "rgb (the default), or bgr; --mean and --std follow it", HX_OPT_HOST_ONLY, .choices = hx_channel_orders},
     {"interpolation", "FILTER", READS_IMAGES, HX_OPT_CHOICE, AT(images.interpolation),
-     "how an image is scaled: bilinear (the default) or bicubic", HX_OPT_HOST_ONLY, .choices = interpolations},
+     "how an image is scaled: bilinear (the default) or bicubic", HX_OPT_HOST_ONLY, .choices = hx_interpolations},
     {"resize", "N", READS_IMAGES, HX_OPT_COUNT, AT(images.resize),
      "scale an image's shorter side to this (default: just cover the input)", HX_OPT_HOST_ONLY},
     {"crop", "N", READS_IMAGES, HX_OPT_COUNT, AT(images.crop),
@@ -357,4 +357,9 @@ static bool describes_export(const hx_option *option) {
 bool hx_option_applies(const hx_settings *settings, const hx_option *option) {
     if (settings->command == HX_CMD_PRETRAINED && option->commands & HX_CMD_COMPILE) return !describes_export(option);
     return option->commands & settings->command && !(settings->is_runner && option->flags & HX_OPT_HOST_ONLY);
+}
+
+const char *hx_name_of_choice(const hx_option_choice *choices, int value) {
+    while (choices->name && choices->value != value) choices++;
+    return choices->name;
 }

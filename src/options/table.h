@@ -47,7 +47,9 @@ typedef struct hx_option {
 
 extern const hx_option hx_option_table[]; /* ends with a NULL name */
 
-extern const hx_option_choice hx_power_modes[];
+extern const hx_option_choice hx_power_modes[], hx_image_fits[], hx_channel_orders[], hx_interpolations[];
+/* NULL if no choice has this value. */
+const char *hx_name_of_choice(const hx_option_choice *choices, int value);
 
 /* Whether the command that is being parsed takes this option. */
 bool hx_option_applies(const hx_settings *settings, const hx_option *option);

@@ -6,6 +6,7 @@
 #include "hxp/image_recipe.h"
 #include "ir/random.h"
 #include "ir/text.h"
+#include "options/table.h"
 #include "runtime/program.h"
 
 static hx_status put_graph_text(const hx_graph *graph, json_object *entry, hx_error *error) {
@@ -81,17 +82,16 @@ static void put_channels(json_object *entry, const char *key, const float *value
 
 /* Adds "images": the image options that were given, under the names of their flags. */
 static hx_status put_image_recipe(const hx_module *module, json_object *report, hx_error *error) {
-    static const char *const fits[] = {NULL, "crop", "stretch", "letterbox"}, *const orders[] = {NULL, "rgb", "bgr"};
     hx_image_options recipe;
     HX_TRY(hx_image_recipe(module, NULL, HX_F32, &recipe, error));
     json_object *entry = hx_json_put(report, "images", json_object_new_object());
-    if (recipe.fit) hx_json_put_text(entry, "fit", fits[recipe.fit]);
+    if (recipe.fit) hx_json_put_text(entry, "fit", hx_name_of_choice(hx_image_fits, (int)recipe.fit));
     if (recipe.resize) hx_json_put_int(entry, "resize", recipe.resize);
     if (recipe.fill) hx_json_put_int(entry, "fill", recipe.fill);
-    if (recipe.channel_order) hx_json_put_text(entry, "channel-order", orders[recipe.channel_order]);
+    if (recipe.channel_order)
+        hx_json_put_text(entry, "channel-order", hx_name_of_choice(hx_channel_orders, (int)recipe.channel_order));
     if (recipe.interpolation)
-        hx_json_put_text(entry, "interpolation",
-                         recipe.interpolation == HX_INTERPOLATION_BICUBIC ? "bicubic" : "bilinear");
+        hx_json_put_text(entry, "interpolation", hx_name_of_choice(hx_interpolations, (int)recipe.interpolation));
     put_channels(entry, "mean", recipe.mean, recipe.channel_count);
     put_channels(entry, "std", recipe.std, recipe.channel_count);
     return HX_OK;
