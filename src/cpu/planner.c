@@ -60,8 +60,15 @@ void hx_cpu_nest(hx_cpu_planner *planner, hx_cpu_slot slot, hx_cpu_slot parent, 
     planner->plan->places.items[slot].offset = offset;
 }
 
+/* Links each slot on the way to its grandparent, at the same address, so that a long chain is not walked many times. */
 hx_cpu_slot hx_cpu_root(const hx_cpu_planner *planner, hx_cpu_slot slot) {
-    while (planner->usages.items[slot].parent) slot = planner->usages.items[slot].parent;
+    hx_cpu_usage *usages = planner->usages.items;
+    hx_cpu_place *places = planner->plan->places.items;
+    for (hx_cpu_slot parent; (parent = usages[slot].parent); slot = usages[slot].parent) {
+        if (!usages[parent].parent) continue;
+        usages[slot].parent = usages[parent].parent;
+        places[slot].offset += places[parent].offset;
+    }
     return slot;
 }
 

@@ -131,6 +131,15 @@ static void test_views_and_concatenations_copy_nothing(void **state) {
     assert_string_equal(test_check_cpu(t, test_finish(t, result), NULL, CLOSE_DB).text, "gemm gemm gemm");
 }
 
+static void test_nested_concatenations_keep_their_places(void **state) {
+    test_context *t = *state;
+    hx_builder *b = test_build(t);
+    hx_value *x = test_input(t, HX_F32, HX_SHAPE(1, 4)), *joined = x;
+    for (int i = 0; i < 20; i++)
+        joined = hx_concat(b, (hx_value *[]){hx_add_number(b, x, i + 1), joined, hx_mul_number(b, x, i + 2)}, 3, 0);
+    test_check_cpu(t, test_finish(t, joined), NULL, CLOSE_DB);
+}
+
 static void test_residual_blocks_need_two_tensors(void **state) {
     test_context *t = *state;
     hx_builder *b = test_build(t);
@@ -380,6 +389,7 @@ int main(void) {
         TEST(test_random_graphs),
         TEST(test_outputs_of_every_kind),
         TEST(test_views_and_concatenations_copy_nothing),
+        TEST(test_nested_concatenations_keep_their_places),
         TEST(test_residual_blocks_need_two_tensors),
         TEST(test_every_read_sees_the_old_state),
         TEST(test_cache_is_written_in_place),
