@@ -260,6 +260,7 @@ static hx_status launch(hx_worker *worker, char *const *arguments, hx_error *err
         if (sockets[end] >= 0) close(sockets[end]);
         if (output[end] >= 0) close(output[end]);
     }
+    if (failure == ENOMEM) return hx_fail_memory(error);
     if (failure) return hx_fail(error, HX_IO_ERROR, "cannot start %s: %s", arguments[0], strerror(failure));
     worker->pid = pid;
     worker->socket = sockets[0];

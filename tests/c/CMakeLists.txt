@@ -25,6 +25,7 @@ endforeach()
 
 if(HEXCAST_COMPILER)
   target_link_libraries(test_recording PRIVATE hx::sndfile) # to write its recordings
+  target_compile_definitions(test_exhaustion PRIVATE QNN_WRAPPER="${PROJECT_BINARY_DIR}/qnn_wrapper")
 endif()
 
 add_subdirectory(qnn_wrapper)

@@ -2,7 +2,8 @@
  * ran out, or give what it gives otherwise, and leak nothing.
  *
  * Under ASan every small object is an allocation, so by default only the first beneath each call in the code fails.
- * With --all, each does. Models named on the command line take the corpus's place. */
+ * With --all, each does. The NPU's stages are slow, so there only a sample of those fails, and a
+ * larger one with --all. Models named on the command line take the corpus's place. */
 #include <errno.h>
 #include <execinfo.h>
 #include <glob.h>
@@ -12,10 +13,20 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "generate/settings.h"
+#include "guard/guard.h"
 #include "hexcast/config.h"
 #include "hexcast/files.h"
+#include "hxp/program_file.h"
+#include "npu/legalize/legalize.h"
+#include "npu/lower/lowering.h"
+#include "npu/optimize/optimize.h"
+#include "npu/partition/host_ops.h"
+#include "npu/prepare/request.h"
+#include "qnn/search.h"
 #include "runtime/program.h"
-#include "support/support.h"
+#include "support/op_cases.h"
+#include "support/outputs.h"
 
 #define MODEL TEST_CASES "/torch_versions/torch_2.13/model.pt2"
 #define CORPUS TEST_CASES "/../fuzz/corpus/"
@@ -24,6 +35,8 @@
 #define STRINGS(...) {(const char *const[]){__VA_ARGS__}, HX_COUNT(((const char *const[]){__VA_ARGS__}))}
 
 enum { MOST_ALLOCATIONS = 1 << 20, MOST_FRAMES = 64, PIXELS = 3 * 6 * 9, BLOCK_NUMBERS = 4 * 16 };
+enum { WINDOW_SAMPLES = 16000 };
+enum { SAMPLE_GROWTH = 25 }; /* with --all */
 
 static struct {
     bool is_counting, fails_all;
@@ -108,13 +121,16 @@ static hx_status attempt(work_fn *work, const void *argument, size_t failing, ui
     return status;
 }
 
-static void exhaust(work_fn *work, const void *argument) {
+/* Fails at most `most` of the chosen allocations, evenly spread. */
+static void exhaust_some(work_fn *work, const void *argument, size_t most) {
     uint64_t expected = 0;
     if (attempt(work, argument, 0, &expected) != HX_OK) fail_msg("%s", error.message);
-    size_t total = heap.made, tried = 0;
+    size_t total = heap.made, tried = 0, chosen = 0, passed = 0;
     assert_in_range(total, 1, MOST_ALLOCATIONS - 1);
+    for (size_t i = 1; i <= total; i++) chosen += heap.is_chosen[i];
+    size_t stride = chosen / most + 1;
     for (size_t failing = 1; failing <= total; failing++) {
-        if (!heap.is_chosen[failing]) continue;
+        if (!heap.is_chosen[failing] || passed++ % stride != stride / 2) continue;
         uint64_t actual = 0;
         hx_status status = attempt(work, argument, failing, &actual);
         if (status == HX_OK ? actual != expected : status != HX_NO_MEMORY || error.code != status)
@@ -122,6 +138,16 @@ static void exhaust(work_fn *work, const void *argument) {
         tried++;
     }
     print_message("failed %zu of %zu allocations\n", tried, total);
+}
+
+static void exhaust(work_fn *work, const void *argument) { exhaust_some(work, argument, SIZE_MAX); }
+
+/* The sample is always taken from the first allocations beneath each call, so that rare calls have their share. */
+static void exhaust_sample(work_fn *work, const void *argument, size_t size) {
+    bool failed_all = heap.fails_all;
+    heap.fails_all = false;
+    exhaust_some(work, argument, failed_all ? size * SAMPLE_GROWTH : size);
+    heap.fails_all = failed_all;
 }
 
 static hx_status hash_report(hx_status status, hx_report *const *report, uint64_t *out_hash) {
@@ -157,6 +183,101 @@ static hx_status compile(const void *argument, uint64_t *out_hash) {
     hx_report *report;
     unlink(program_path); /* replacing a file waits for the disk */
     return hash_report(hx_compile(&options, &report, &error), &report, out_hash);
+}
+
+/* The report has the times of this one compile, so the program's file is hashed instead. */
+static hx_status compile_for_npu(const void *argument, uint64_t *out_hash) {
+    compile_job job = *(const compile_job *)argument;
+    job.options.soc = "SM8650";
+    job.options.no_cache = true;
+    HX_TRY(compile(&job, out_hash));
+    hx_blob *file;
+    HX_TRY(hx_blob_map_file(&HOST, program_path, &file, &error));
+    *out_hash = hx_hash(file->data, file->size, 0);
+    hx_blob_release(file);
+    return HX_OK;
+}
+
+/* A run that QNN cannot express adds nothing to the hash. */
+static hx_status hash_lowered(hx_ir *ir, hx_node_run run, const hx_htp_traits *htp, uint64_t *hash) {
+    hx_body body;
+    hx_netlist net;
+    hx_request_body request = {.arena.host = &HOST, .error = &error};
+    hx_net_init(&net, &HOST, &error);
+    hx_status status = hx_body_extract(ir, run, NULL, &body, &error);
+    if (status == HX_OK) status = hx_qnn_lower(body.graph, htp, &net);
+    for (size_t i = 0; status == HX_OK && i < net.ops.count; i++) net.ops.items[i].label = "op";
+    if (status == HX_OK) hx_request_add_graph(&request, "body", &net);
+    if (status == HX_OK) status = request.status;
+    if (status == HX_OK) *hash = hx_request_hash(&request, *hash);
+    hx_arena_free(&request.arena);
+    hx_net_free(&net);
+    hx_body_free(&body);
+    return status == HX_UNSUPPORTED ? HX_OK : status;
+}
+
+/* Puts every node on the NPU, and hashes what Qualcomm's compiler would be sent. */
+static hx_status partition(hx_method *method, const hx_htp_traits *htp, uint64_t *hash) {
+    HX_TRY(hx_add_host_ops(&method->graph, &error));
+    hx_placement p;
+    hx_status status = hx_placement_init(&p, method->name, method->graph, &error);
+    method->graph = NULL;
+    if (status == HX_OK) hx_place_host_ops(&p, htp->has_fp16);
+    if (status == HX_OK) status = hx_placement_group(&p, &error);
+    for (size_t i = 0; status == HX_OK && i < p.partitions.count; i++)
+        status = hash_lowered(p.graph->ir, p.partitions.items[i].run, htp, hash);
+    if (status == HX_OK) status = hx_placement_assemble(&p, &method->graph, &error);
+    hx_placement_free(&p);
+    return status;
+}
+
+/* The stages of a compile for the NPU that need none of Qualcomm's libraries, with each choice at its last value. */
+static hx_status run_npu_stages(hx_method *method, const hx_sample_set *samples, uint64_t *hash) {
+    hx_choices choices = {0};
+    for (hx_choice choice = 0; choice < HX_CHOICE_COUNT; choice++)
+        for (int value = 0; hx_choice_info_of(choice)->values[value]; value++)
+            hx_select(&choices.selected, choice, value);
+    HX_TRY(hx_optimize(&method->graph, &(hx_optimize_options){&choices, HX_PRECISION_FP16}, &error));
+    HX_TRY(hx_legalize(&method->graph, &(hx_legalize_options){samples, 1, true, .choices = &choices}, NULL, &error));
+    HX_TRY(partition(method, &(hx_htp_traits){75, true, &choices}, hash));
+    HX_TRY(hx_find_guards(method, &(hx_guard_options){samples, .threads = 1}, &error));
+    for (size_t i = 0; method->guards && i < hx_guarded_count(method->graph); i++) {
+        const hx_guard *guard = &method->guards[i];
+        *hash = hx_hash((double[]){guard->lowest, guard->highest, guard->least_peak}, 3 * sizeof(double), *hash);
+    }
+    return HX_OK;
+}
+
+static hx_status lower_family(const void *family, uint64_t *out_hash) {
+    heap.is_counting = false;
+    test_context t;
+    test_begin(&t, 1);
+    t.ir.arena.host = &HOST;
+    hx_method method = {"forward", test_build_family(&t, family)};
+    hx_sample_set samples = test_one_sample(&t, method.graph, test_random_inputs(&t, method.graph));
+    heap.is_counting = true;
+    hx_status status = run_npu_stages(&method, &samples, out_hash);
+    hx_graph_destroy(method.graph);
+    test_end(&t);
+    return status;
+}
+
+/* Takes the graphs of a program for the CPU. */
+static hx_status lower_program(const void *path, uint64_t *out_hash) {
+    hx_program *program;
+    heap.is_counting = false;
+    hx_status status = hx_program_load_file(path, &(hx_load_options){sizeof(hx_load_options), &HOST}, &program, &error);
+    heap.is_counting = true;
+    HX_TRY(status);
+    program->module.ir.fold = hx_reference_fold;
+    for (size_t m = 0; status == HX_OK && m < program->module.methods.count; m++) {
+        hx_method method = {"forward"};
+        status = hx_rewrite(program->module.methods.items[m].graph, &(hx_rewriter){0}, &method.graph, &error);
+        if (status == HX_OK) status = run_npu_stages(&method, &(hx_sample_set){0}, out_hash);
+        hx_graph_destroy(method.graph);
+    }
+    hx_program_destroy(program);
+    return status;
 }
 
 static hx_status inspect(const void *path, uint64_t *out_hash) {
@@ -230,6 +351,47 @@ static hx_status write_text(hx_session *session, uint64_t *out_hash) {
         status = hx_generate_chat(generator, &(hx_chat_message){HX_CHAT_USER, "Hi", 2}, 1, &options, &result, &error);
     if (status == HX_OK) *out_hash += hx_hash_text(result->text);
     hx_generator_destroy(generator);
+    return status;
+}
+
+static hx_status read_tone(void *left, float *samples, size_t capacity, size_t *out_count, hx_error *unused) {
+    (void)unused;
+    *out_count = HX_MIN(capacity, *(size_t *)left);
+    *(size_t *)left -= *out_count;
+    for (size_t i = 0; i < *out_count; i++) samples[i] = sinf((float)i);
+    return HX_OK;
+}
+
+static hx_status transcribe(hx_session *session, uint64_t *out_hash) {
+    static const hx_generate_options options = {sizeof options, .temperature = -1};
+    hx_generator *generator;
+    HX_TRY(hx_generator_create(session, &generator, &error));
+    const hx_generation *result;
+    hx_status status =
+        hx_transcribe(generator, read_tone, &(size_t){WINDOW_SAMPLES * 3 / 2}, &options, &result, &error);
+    if (status == HX_OK) *out_hash = hx_hash_text(result->text);
+    hx_generator_destroy(generator);
+    return status;
+}
+
+/* Runs the first method on waves. */
+static hx_status run_once(hx_session *session, uint64_t *out_hash) {
+    const hx_graph *graph = session->program->module.methods.items[0].graph;
+    hx_arena arena = {.host = &HOST};
+    void **buffers = hx_buffers_for(&arena, graph->inputs, graph->input_count);
+    hx_input *inputs = HX_NEW(&arena, hx_input, graph->input_count);
+    hx_output *outputs = outputs_for(&arena, graph);
+    hx_status status = buffers && inputs && outputs ? HX_OK : hx_fail_memory(&error);
+    for (size_t i = 0; status == HX_OK && i < graph->input_count; i++) {
+        inputs[i] = (hx_input){buffers[i], hx_bytes(graph->inputs[i])};
+        if (graph->inputs[i]->type.dtype == HX_F32)
+            read_waves(&(size_t){(size_t)hx_count(graph->inputs[i])}, 0, &buffers[i], NULL, NULL);
+    }
+    if (status == HX_OK)
+        status = hx_session_run(session, 0, inputs, graph->input_count, outputs, graph->output_count, &error);
+    for (size_t i = 0; status == HX_OK && i < graph->output_count; i++)
+        *out_hash = hx_hash(outputs[i].data, outputs[i].bytes, *out_hash);
+    hx_arena_free(&arena);
     return status;
 }
 
@@ -320,6 +482,64 @@ static void generating_text(void **state) {
     exhaust(load, &(load_job){STORED "generators/cpu.hxp", write_text});
 }
 
+/* Makes a speech model of the stored language model, by giving it an encoder and other settings. */
+GRAPH_TEST(transcribing) {
+    static const char settings[] = "{\"context\": 72, \"sample_rate\": 16000, \"start_token_id\": 1, \"languages\": "
+                                   "{\"en\": 2, \"de\": 3}, \"transcribe_token_id\": 4, \"no_timestamps_token_id\": 5}";
+    hx_program *program;
+    EXPECT_OK(t, hx_program_load_file(STORED "generators/cpu.hxp", NULL, &program, &t->error));
+    hx_module *module = &program->module;
+    hx_attachment *generation = (hx_attachment *)hx_module_attachment(module, HX_GENERATION_ATTACHMENT);
+    *generation = (hx_attachment){generation->name, settings, strlen(settings), generation->blob};
+    hx_value *samples = hx_add_input(b, "samples", (hx_type){HX_F32, HX_SHAPE(1, WINDOW_SAMPLES)});
+    hx_method encode = {"encode", test_finish(t, hx_add(b, samples, samples)), &(hx_port){"output_0"}, "", ""};
+    assert_true(HX_PUSH(&module->ir.arena, &module->methods, encode));
+    hx_output_file file;
+    EXPECT_OK(t, hx_output_open(&file, program_path, &t->error));
+    EXPECT_OK(t, hx_module_write(module, &file, &t->error));
+    EXPECT_OK(t, hx_output_commit(&file, &t->error));
+    module->methods.count--;
+    hx_graph_destroy(encode.graph);
+    hx_program_destroy(program);
+    exhaust(load, &(load_job){program_path, transcribe});
+}
+
+static void npu_stages_without_qnn(void **state) {
+    (void)state;
+    for (size_t i = 0; test_op_family_at(i); i++) exhaust_sample(lower_family, test_op_family_at(i), 20);
+    exhaust_sample(lower_program, STORED "generators/cpu.hxp", 40);
+    exhaust_sample(lower_program, STORED "quantized/program.hxp", 40);
+}
+
+static void compiling_for_the_npu(void **state) {
+    (void)state;
+    exhaust_sample(compile_for_npu, &(compile_job){MODEL}, 2);
+    exhaust_sample(compile_for_npu, &(compile_job){MODEL, {.precision = HX_PRECISION_W8A16}, &SAMPLES}, 2);
+    exhaust_sample(compile_for_npu, &(compile_job){CORPUS "pt2/model_decode.pt2", {.attention_lengths = 2}}, 2);
+}
+
+/* The stand-in for Qualcomm's library miscomputes the softmax, so the check has to find that node and replace it. */
+static void repairing_a_program(void **state) {
+    (void)state;
+    hx_qnn_location real;
+    assert_int_equal(hx_qnn_find_libraries(NULL, &real, &error), HX_OK);
+    setenv("WRAPPED_QNN", real.folder, 1);
+    setenv("WRAPPER_MISCOMPUTE", "*:Softmax", 1);
+    compile_job job = {MODEL, {.qnn_dir = QNN_WRAPPER, .no_estimate = true}};
+    exhaust_sample(compile_for_npu, &job, 2);
+    hx_report *report;
+    assert_int_equal(compile_for_npu(&job, &(uint64_t){0}), HX_OK);
+    assert_int_equal(hx_inspect(program_path, &(hx_inspect_options){sizeof(hx_inspect_options)}, &report, &error),
+                     HX_OK);
+    assert_non_null(strstr(hx_report_json(report), "the emulator computes it wrongly"));
+    hx_report_destroy(report);
+}
+
+static void running_on_the_npu(void **state) {
+    (void)state;
+    exhaust_sample(load, &(load_job){STORED "npu/program.hxp", run_once}, 4);
+}
+
 static void programs_for_several_chips(void **state) {
     (void)state;
     exhaust(inspect, STORED "several_chips/program.hxp");
@@ -334,6 +554,7 @@ static void other_kinds_of_model(void **state) {
         print_message("%s\n", *path);
         exhaust_compile((compile_job){*path});
         exhaust_load((load_job){program_path});
+        exhaust_sample(lower_program, program_path, 10);
     }
     globfree(&corpus);
 }
@@ -346,6 +567,11 @@ int main(int argc, char **argv) {
         cmocka_unit_test(transformers_and_their_ports),
         cmocka_unit_test(reading_data),
         cmocka_unit_test(generating_text),
+        cmocka_unit_test(transcribing),
+        cmocka_unit_test(npu_stages_without_qnn),
+        cmocka_unit_test(compiling_for_the_npu),
+        cmocka_unit_test(repairing_a_program),
+        cmocka_unit_test(running_on_the_npu),
         cmocka_unit_test(programs_for_several_chips),
         cmocka_unit_test(other_kinds_of_model),
     };

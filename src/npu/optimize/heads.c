@@ -42,6 +42,7 @@ static hx_value *mask_of(hx_builder *b, hx_value *mask, int64_t head) {
 /* Takes q, k and v, and gives the result, as [batch, tokens, heads, features] or a reshape of that. */
 static hx_value *split(hx_builder *b, const hx_optimize_options *options, const hx_node *node, hx_value *const *qkv,
                        hx_value *mask) {
+    if (!hx_builder_ok(b)) return &b->poison;
     int64_t heads = hx_dim(qkv[0], 2), heads_per_key = heads / hx_dim(qkv[1], 2);
     hx_value **results = (hx_value **)hx_builder_scratch(b, (size_t)heads, sizeof *results), *blind = NULL;
     bool masks_alike = !mask || hx_dim(mask, -3) == 1;
