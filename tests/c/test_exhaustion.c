@@ -524,6 +524,7 @@ static void repairing_a_program(void **state) {
     hx_qnn_location real;
     assert_int_equal(hx_qnn_find_libraries(NULL, &real, &error), HX_OK);
     setenv("WRAPPED_QNN", real.folder, 1);
+    setenv("WRAPPER_LOG", "/dev/null", 1);
     setenv("WRAPPER_MISCOMPUTE", "*:Softmax", 1);
     compile_job job = {MODEL, {.qnn_dir = QNN_WRAPPER, .no_estimate = true}};
     exhaust_sample(compile_for_npu, &job, 2);
