@@ -39,7 +39,7 @@ static uint32_t dtype_code(const hx_net_tensor *tensor) {
 /* Whether each block's scale is about 1 to 16 times 1/16 of its channel's largest. If so, and if `steps` is not NULL,
  * writes that step for each channel and the multiplier for each block. */
 static bool has_stepped_scales(const hx_type *type, float *steps, uint8_t *multipliers) {
-    return hx_split_block_scales(type->quant, (size_t)type->shape.dims[0], 1e-3f, steps, multipliers);
+    return hx_split_block_scales(type->quant, (size_t)type->shape.dims[type->quant->axis], 1e-3f, steps, multipliers);
 }
 
 static void add_stepped_scales(hx_request_body *body, const hx_type *type, size_t channel_count) {
