@@ -34,7 +34,9 @@ def conformance_row() -> list[str]:
 
 
 def table() -> str:
-    return pages.table(["Measure", "Result", "Measured on"], [*(benchmark_row(*row) for row in ROWS), conformance_row()])
+    return pages.table(
+        ["Measure", "Result", "Measured on"], [*(benchmark_row(*row) for row in ROWS), conformance_row()]
+    )
 
 
 if __name__ == "__main__":

@@ -114,10 +114,10 @@ static void a_pageable_blob_is_an_unnamed_file_in_tmpdir(void **state) {
 
     bool is_mapped = false;
     FILE *mappings = fopen("/proc/self/maps", "r");
-    assert_non_null(mappings);
-    while (fgets(line, sizeof line, mappings)) is_mapped |= strstr(line, folder) != NULL;
+    while (mappings && fgets(line, sizeof line, mappings)) is_mapped |= strstr(line, folder) != NULL;
+    if (mappings) assert_int_equal(fclose(mappings), 0);
     assert_true(is_mapped);
-    assert_int_equal(fclose(mappings) | rmdir(folder), 0);
+    assert_int_equal(rmdir(folder), 0);
     hx_blob_release(blob);
 }
 

@@ -305,9 +305,9 @@ static hx_status compare(const void *unused, uint64_t *out_hash) {
 static hx_status compile_by_config(const void *config_text, uint64_t *out_hash) {
     char paths[64];
     snprintf(paths, sizeof paths, "{\"output\": \"%s\", \"threads\": 1}", program_path);
+    hx_strings model = STRINGS(CORPUS "onnx/classifier.onnx"), layers = STRINGS(paths, config_text);
     hx_config *config;
-    HX_TRY(hx_config_create(&HOST, "compile", (hx_strings)STRINGS(CORPUS "onnx/classifier.onnx"),
-                            (hx_strings)STRINGS(paths, config_text), &config, &error));
+    HX_TRY(hx_config_create(&HOST, "compile", model, layers, &config, &error));
     hx_report *report;
     unlink(program_path);
     hx_status status = hx_config_compile(config, &(hx_custom_ops){sizeof(hx_custom_ops)}, &report, &error);

@@ -42,7 +42,8 @@ static void write_facts(cli_context *cli, const hx_checkup *checkup, const hx_qn
     write_fact(cli, "compiler_qnn_version", "  by QAIRT", compiler->qairt_version);
     write_fact(cli, "libraries", "libraries", device->qnn.source);
     write_fact(cli, "qnn_version", "  QAIRT", hx_json_text(hx_json_member(checkup->npu, "qnn_version")));
-    write_fact(cli, "fastrpc", "  FastRPC", *device->fastrpc ? hx_redact(device, device->fastrpc) : "not found");
+    const char *slash = strrchr(device->fastrpc, '/');
+    write_fact(cli, "fastrpc", "  FastRPC", slash ? slash + 1 : "not found");
 }
 
 static void write_trial_json(const hx_trial *trial, hx_buffer *out) {
