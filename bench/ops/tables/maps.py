@@ -33,6 +33,8 @@ POINTWISE = [
     Case("gelu/tanh", "F.gelu(x, approximate='tanh')", x=X),
     Case("glu", "F.glu(x, 1)", x=X),
     Case("atan2", "torch.atan2(x, y)", x=normal(257, 1000), y=normal(257, 1000)),
+    # Every draw is under 2, so the results can be compared.
+    Case("rand", "torch.where(torch.rand_like(x) < 2, x, 0)", x=X),
     Case("where", "torch.where(c, x, y)", c=mask(0.5, 256, 1024), x=X, y=X),
     Case("masked_fill", "x.masked_fill(c, -1e4)", x=normal(1, 12, 128, 128), c=mask(0.2, 1, 1, 1, 128)),
     Case("nan_to_num", "x.nan_to_num()", x=X),
