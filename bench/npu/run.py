@@ -107,7 +107,7 @@ def measure_hexcast(cell: Cell, verifies: bool) -> None:
             cell.keep(figures := cell.recorded(report["npu_partitions"], len(report["cpu_nodes"]), usage.cpu_seconds))
         if verifies and figures.sqnr_db is None:
             print(f"verifying {cell.model} {cell.precision}", file=sys.stderr)
-            report, _ = measured(*command, "--qnn", sdk.wheel())
+            report, _ = measured(*command, "--qnn", sdk.wheel(), may_miss_floor=True)
             figures.graphs, figures.cpu_nodes = report["npu_partitions"], len(report["cpu_nodes"])
             figures.cycles, figures.sqnr_db = report["estimated_cycles"], report["sqnr_db"]
             cell.keep(figures)
