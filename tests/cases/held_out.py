@@ -1,4 +1,4 @@
-"""Ten more whole models, with seeded random weights, on which no lowering choice was tuned.
+"""Ten more whole models, with seeded random weights, that were chosen before any lowering choice was tuned.
 
 The NPU benchmark measures them apart from the zoo, to show whether the default rules carry over.
 """

@@ -25,8 +25,8 @@ typedef struct latency_line {
 } latency_line;
 
 static latency_line line_of(const hx_soc *target) {
-    static const latency_line qcs9075 = {0.171, 0.606}, qcs8550 = {0.194, 0.447}, sm8650 = {0.071, 0.728},
-                              sm8750 = {0.033, 0.583}, sm8850 = {0.027, 0.493};
+    static const latency_line qcs9075 = {0.124, 0.668}, qcs8550 = {0.149, 0.495}, sm8650 = {0.055, 0.778},
+                              sm8750 = {0.031, 0.587}, sm8850 = {0.027, 0.494};
     if (target->htp_version <= LAST_HTP_LIKE_SA8255) return hx_stand_in(target)->id == target->id ? qcs9075 : qcs8550;
     return target->htp_version <= 75 ? sm8650 : target->htp_version <= 79 ? sm8750 : sm8850;
 }
