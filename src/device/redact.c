@@ -123,7 +123,8 @@ static void write_redacted(hx_buffer *out, const char *address, const path_list 
     paths found = find_paths(address, known, text);
     const char *rest = text;
     if (found.first) {
-        if (*found.first == '/' || measure_known(known, found.first)) write_words(out, address, text, found.first);
+        bool is_absolute = *found.first == '/' || starts_with(found.first, "file:///");
+        if (is_absolute || measure_known(known, found.first)) write_words(out, address, text, found.first);
         hx_buffer_printf(out, "PATH");
         rest = find_library_name(found.last, found.end);
     }

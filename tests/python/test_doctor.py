@@ -132,6 +132,7 @@ def test_no_word_of_a_path_on_the_device_is_in_the_report(board, tmp_path):
         f"it is in {board.folder} Secret": "on the device: it is in PATH",
         "/opt/Acme: Secret/libQnnHtp.so is too old": "on the device: PATH/libQnnHtp.so is too old",
         "cannot read /opt/Acme: Secret: Permission denied": "on the device: cannot read PATH: Permission denied",
+        "cannot load file:///opt/Acme Secret/libQnnHtp.so": "on the device: cannot load PATH/libQnnHtp.so",
         "may not open /dev/fastrpc-cdsp": "on the device: may not open /dev/fastrpc-cdsp",
     }
     write_script(tmp_path / "runner", f"cat {tmp_path}/error >&2; exit 1")
