@@ -88,7 +88,7 @@ def main() -> None:
             model.program(precision)
     if args.prepare_peer:
         return
-    pages.publish("decode-accuracy", accuracy.table(), names_processor=False)
+    pages.publish("decode-accuracy", accuracy.table())
     if args.prepare:
         return
     prefill, decode = Results(), Results()

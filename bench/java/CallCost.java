@@ -7,7 +7,7 @@ import java.util.Locale;
 
 /** Times a program's first method on zeros, on one thread, as call_cost.c does from C. */
 final class CallCost {
-    private static final int ROUNDS = 41, CALLS = 10_000;
+    private static final int ROUNDS = 41, CALLS = 10_000, WARM_UP_CALLS = 4_000_000;
 
     private CallCost() {}
 
@@ -26,6 +26,7 @@ final class CallCost {
         Call call = Program.load(arguments[0]).newSession(1).newCall(0);
         call.getInputs().forEach(Tensor::getBuffer);
         Cancellation cancellation = new Cancellation();
+        for (int i = 0; i < WARM_UP_CALLS; i++) call.run();
         time("Java", call::run);
         time("Java, with a Cancellation", () -> call.run(cancellation));
     }
