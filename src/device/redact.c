@@ -59,12 +59,17 @@ static size_t measure_known(const path_list *known, const char *text) {
     return length;
 }
 
+/* The paths of FastRPC's device and of doctor's own trial programs hold none of the user's words. */
+static bool is_public_path(const char *text) {
+    return starts_with(text, "/dev/fastrpc") || starts_with(text, "../hexcast-cache/trial/");
+}
+
 /* The length of the path, or the piece of one, at the start of `text`. Otherwise 0. */
 static size_t measure_path(const path_list *known, const char *text) {
     size_t length = measure_known(known, text);
     if (length) return length + strcspn(text + length, SEPARATORS);
     length = measure_word(text);
-    return memchr(text, '/', length) && !starts_with(text, "/dev/fastrpc") ? length : 0;
+    return memchr(text, '/', length) && !is_public_path(text) ? length : 0;
 }
 
 /* If the text from `path` to `end` ends in the name of one of the usual libraries, returns the slash before it. */
