@@ -304,4 +304,6 @@ int hx_field_length(const hx_field *field, const hx_attr *attr);
 bool hx_attr_equal(hx_op op, const hx_attr *a, const hx_attr *b);
 uint64_t hx_attr_hash(hx_op op, const hx_attr *attr, uint64_t seed);
 
+static inline bool hx_op_compares(hx_op op) { return op == HX_OP_EQ || op == HX_OP_LT || op == HX_OP_LE; }
+
 #endif

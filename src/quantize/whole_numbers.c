@@ -53,7 +53,7 @@ static hx_value *as_integers(copier *c, const hx_value *value) {
 }
 
 hx_value *hx_test_as_integers(hx_builder *b, const hx_node *node, hx_dtype dtype) {
-    bool compares = node->op == HX_OP_EQ || node->op == HX_OP_LT || node->op == HX_OP_LE;
+    bool compares = hx_op_compares(node->op);
     bool casts = node->op == HX_OP_CAST && node->out[0]->type.dtype == HX_BOOL;
     if (!(compares || casts) || !hx_is_float32(node->in[0])) return NULL;
     return repeat_on_integers(&(copier){b, dtype, MOST_NODES}, node);

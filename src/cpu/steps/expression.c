@@ -130,7 +130,7 @@ void hx_cpu_evaluate_into(hx_cpu_evaluator *evaluator, int64_t index, int64_t co
 
 void hx_cpu_combine(const hx_float_kernels *kernels, hx_op op, hx_dtype dtype, void *out, const void *x, hx_operand y,
                     int64_t count) {
-    const hx_dtype to = op == HX_OP_EQ || op == HX_OP_LT || op == HX_OP_LE ? HX_BOOL : dtype;
+    const hx_dtype to = hx_op_compares(op) ? HX_BOOL : dtype;
     kernels->map_typed(&(struct hx_typed_map){op, dtype, to, NULL, out, count, {{x, false}, y}});
 }
 

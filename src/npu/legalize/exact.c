@@ -75,7 +75,7 @@ static bool needs_every_bit(const hx_node *node) {
 }
 
 static bool tests_for_nan_or_infinity(const survey *s, const hx_node *node) {
-    if (!hx_compares(node->op)) return false;
+    if (!hx_op_compares(node->op)) return false;
     for (int i = 0; i < 2; i++) {
         double number = 0;
         bool is_test = node->in[0] == node->in[1] || (hx_as_scalar(node->in[1 - i], &number) && isinf(number));
@@ -86,7 +86,7 @@ static bool tests_for_nan_or_infinity(const survey *s, const hx_node *node) {
 
 /* Whether the node compares or subtracts two large whole numbers. Comparing with a mask's sentinel does not count. */
 static bool tells_neighbours_apart(const survey *s, const hx_node *node) {
-    if (!hx_compares(node->op) && node->op != HX_OP_SUB) return false;
+    if (!hx_op_compares(node->op) && node->op != HX_OP_SUB) return false;
     for (int i = 0; i < 2; i++) {
         const hx_value *operand = node->in[i];
         if (!is_large_whole(s, operand)) return false;

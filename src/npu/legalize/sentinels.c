@@ -165,7 +165,7 @@ static hx_value *saturated(hx_builder *b, const hx_value *constant) {
 hx_value *hx_own_bound(hx_builder *b, const hx_node *node, int operand, const hx_magnitudes *ranges, bool for_half) {
     const hx_value *bound = node->in[operand];
     const hx_magnitudes *range = &ranges[bound->id];
-    if (!hx_compares(node->op) && node->op != HX_OP_MIN && node->op != HX_OP_MAX) return NULL;
+    if (!hx_op_compares(node->op) && node->op != HX_OP_MIN && node->op != HX_OP_MAX) return NULL;
     if (!hx_is_constant(bound) || !range->measured) return NULL;
     /* The quantizer takes a comparison with twice the sentinel for a test for infinity. So a real one stays as it is,
      * and a model's own bound of that size moves by one float32 step. */

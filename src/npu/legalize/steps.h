@@ -57,8 +57,6 @@ const hx_node *hx_quotient_for_sign(const hx_node *comparison);
 /* Marks, by value id, each value that depends on a product, a convolution or a custom op. NULL when out of memory. */
 bool *hx_find_layer_results(hx_arena *arena, const hx_graph *graph);
 
-static inline bool hx_compares(hx_op op) { return op == HX_OP_EQ || op == HX_OP_LT || op == HX_OP_LE; }
-
 static inline bool hx_stays_on_cpu(const hx_legalize_options *options, const hx_node *node) {
     return options->stays_on_cpu && options->stays_on_cpu(options->user, node);
 }
