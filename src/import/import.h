@@ -52,9 +52,9 @@ typedef struct hx_refusal {
 
 /* The result of an import. Everything except the graph and the sample's blobs is allocated in the hx_ir's arena. */
 typedef struct hx_imported {
-    hx_method method; /* has no name yet. The caller owns its graph, which is NULL if any node was refused */
-    const char *torch_version;
-    hx_blob **sample; /* the example data of each input, or NULL if the file has none of the right shapes */
+    hx_method method;          /* has no name yet. The caller owns its graph, which is NULL if any node was refused */
+    const char *torch_version; /* NULL unless the model is a .pt2 */
+    hx_blob **sample;          /* the example data of each input, or NULL if the file has none of the right shapes */
     size_t input_count, output_count;
     hx_tensor_info *inputs, *outputs; /* set even if nodes were refused */
     int64_t parameter_count;          /* in elements; tied parameters count once */

@@ -113,12 +113,12 @@ CASES = {
     "read_dynamic": Case(models.dynamic, portable, min_db=KERNELS_DB, is_kept=True),
     "read_ports": Case(models.ports, partial(portable, emit_stacktrace=True), min_db=KERNELS_DB),
     "read_unplanned": Case(models.cnn, unplanned, min_db=KERNELS_DB),
-    "read_pointwise": Case(models.pointwise, portable, min_db=KERNELS_DB),
-    "read_movement": Case(models.movement, portable, min_db=KERNELS_DB),
-    "read_layers": Case(models.layers, portable, min_db=KERNELS_DB),
+    "read_pointwise": Case(models.pointwise, portable, min_db=KERNELS_DB, is_kept=True),
+    "read_movement": Case(models.movement, portable, min_db=KERNELS_DB, is_kept=True),
+    "read_layers": Case(models.layers, portable, min_db=KERNELS_DB, is_kept=True),
     "read_cnn_int8": Case(models.cnn, partial(portable, quantized=True), min_db=KERNELS_DB, is_kept=True),
     "read_quantized_kernels": Case(models.quantized_kernels, portable, min_db=KERNELS_DB, is_kept=True),
-    "read_mixed_kernels": Case(models.mixed_kernels, portable, min_db=KERNELS_DB),
+    "read_mixed_kernels": Case(models.mixed_kernels, portable, min_db=KERNELS_DB, is_kept=True),
     "read_transformer": Case(models.transformer, portable, min_db=KERNELS_DB),
     "read_changed_input": Case(models.changed_input, portable, min_db=KERNELS_DB),
     "read_decoder": Case(models.decoder, portable, min_db=KERNELS_DB),
@@ -189,6 +189,8 @@ class Checker:
             key: value for key, value in os.environ.items() if key not in ("QNN_SDK_ROOT", "LD_LIBRARY_PATH")
         }
         done = subprocess.run([self.hexcast, *arguments, "--json"], env=environment, capture_output=True, check=False)
+        if done.returncode < 0:
+            raise ChildProcessError(f"hexcast died of signal {-done.returncode}")
         report = json.loads(done.stdout)
         if "error" in report:
             raise HexcastError(report["error"]["message"])

@@ -37,9 +37,11 @@ def worst_db(run):
     return score
 
 
-@pytest.mark.parametrize(
-    "name", ["cnn", "cnn_int8", "channels_last", "stream", "cache", "branches", "quantized_kernels"]
-)
+MODELS = ["cnn", "cnn_int8", "channels_last", "stream", "cache", "branches"]
+KERNEL_FAMILIES = ["pointwise", "movement", "layers", "quantized_kernels", "mixed_kernels"]
+
+
+@pytest.mark.parametrize("name", MODELS + KERNEL_FAMILIES)
 def test_kernels_give_executorchs_results(worst_db, name):
     assert worst_db(f"read_{name}") >= 90
 

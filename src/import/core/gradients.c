@@ -8,9 +8,10 @@
 bool hx_will_differentiate(const hx_call *call) { return call->state->importer->settings.mode == HX_IMPORT_TRAINING; }
 
 bool hx_has_old_tie_gradients(const hx_call *call) {
+    const char *version = call->state->importer->archive->exported.torch_version;
+    if (!hx_will_differentiate(call) || !version) return false;
     char *rest;
-    long major = strtol(call->state->importer->archive->exported.torch_version, &rest, 10);
-    return hx_will_differentiate(call) && major == 2 && *rest == '.' && strtol(rest + 1, NULL, 10) < 14;
+    return strtol(version, &rest, 10) == 2 && *rest == '.' && strtol(rest + 1, NULL, 10) < 14;
 }
 
 hx_value *hx_with_closed_bounds(hx_call *call, hx_value *y, hx_value *x) {

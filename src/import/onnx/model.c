@@ -159,7 +159,7 @@ static void read_model(hx_onnx_reader *o, hx_message model) {
 
 hx_status hx_onnx_open_archive(hx_blob *file, const char *path, hx_arena *lasting, hx_archive *out, hx_error *error) {
     *out = (hx_archive){.unpacked = {.arena.host = lasting->host, .entry_bytes = file->size},
-                        .exported = {.torch_version = "", .input_tree = "", .output_tree = ""}};
+                        .exported = {.input_tree = "", .output_tree = ""}};
     hx_arena *arena = &out->unpacked.arena;
     hx_onnx_reader o = {.proto = {arena, HX_OK, error, HX_MAX_GRAPH_BYTES + HX_MAX_GRAPH_GROWTH * file->size},
                         .tensors = {&o.proto, file, {path, out, {.arena = arena}}},
