@@ -92,7 +92,11 @@ def test_a_stored_checkpoint_and_config_resume(stored):
     [
         ("narrow_weights", 35, ()),
         ("block_scales", 18, ()),
+        ("rounded_inputs", 20, ()),
         ("padded", 80, ()),
+        ("op_bodies", 80, ()),
+        pytest.param("foreign", 80, (), marks=needs_emulator),
+        pytest.param("debug_file", 18, (), marks=needs_emulator),
         pytest.param("omitted_weights", 18, (), marks=needs_emulator),
         pytest.param("guarded", 40, (), marks=needs_emulator),
         ("random", 120, ("--seed", 7)),
@@ -103,6 +107,23 @@ def test_a_stored_checkpoint_and_config_resume(stored):
 def test_a_stored_program_of_a_newer_kind_gives_its_results(stored_since_2, name, min_db, flags):
     run(folder := stored_since_2 / name, *flags)
     assert_close(folder / "expected.safetensors", folder / "out.safetensors", min_db)
+
+
+@needs_emulator
+def test_a_stored_debug_file_serves_compare(stored_since_2):
+    folder = stored_since_2 / "debug_file"
+    command = ("compare", "model.pt2", "program.hxp", "--input", "inputs.safetensors")
+    assert hexcast_json(*command, cwd=folder)["first_bad"] is None
+    (folder / "program.hxp.debug").unlink()
+    assert "program.hxp.debug" in hexcast_error(*command, cwd=folder)["message"]
+
+
+@needs_emulator
+def test_stored_methods_still_share_their_weights(stored_since_2):
+    folder = stored_since_2 / "shared_weights"
+    flags = ("--method", "forward", "--input", "inputs.safetensors", "-o", "out.safetensors")
+    assert "share their weights" in hexcast("run", "program.hxp", *flags, cwd=folder).stderr  # so the CPU twin runs
+    assert_close(folder / "expected.safetensors", folder / "out.safetensors", 80)
 
 
 def test_stored_guards_keep_their_meaning(stored_since_2):

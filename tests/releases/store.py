@@ -10,6 +10,7 @@ import re
 import runpy
 import shutil
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -208,7 +209,7 @@ def store_random(folder):
 
 
 def store_weight_forms(folder):
-    """Each needs a layer that is large enough for it. A run does not need the debug file, so none is stored."""
+    """Each needs a layer that is large enough for it."""
     torch.manual_seed(0)
     store(folder, "narrow_weights", Narrow(), (torch.randn(1, 64, 4, 4),))
     calibrated, x = ("--calib", "INPUTS", "--min-sqnr", 18), (torch.randn(4, 128),)
@@ -238,6 +239,55 @@ def store_input_rules(folder):
     )
 
 
+def store_opaque_nodes(folder):
+    """Custom ops with their bodies, a context that ExecuTorch made, and one whose methods share their weights."""
+    example, x = load_example(), torch.randn(1, 2, 3, 4)
+    bodies = {
+        "mul3": torch.export.export(example["Mul3Body"](), (x,)),
+        "clip_and_reduce": torch.export.export(example["ClipAndReduceBody"](), (x, *example["CLIP_ARGUMENTS"])),
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, body in bodies.items():
+            torch.export.save(body, Path(scratch, f"{name}.pt2"))
+        flags = [f"--define-op=my_ops::{name}={scratch}/{name}.pt2" for name in bodies]
+        store(folder, "op_bodies", Custom(), (x,), *flags)
+
+    (stored := folder / "foreign").mkdir()
+    delegated = ROOT / "tests/cases/pte/read_qnn_split"
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copyfile(delegated / "model.pte", Path(scratch, "model.pte"))
+        hexcast("compile", "model.pte", "-o", stored.resolve() / "program.hxp", cwd=scratch)
+    for name in ("inputs.safetensors", "expected.safetensors"):
+        shutil.copyfile(delegated / f"forward.{name}", stored / name)
+
+    flags = ("--shape", "forward:input=2x64", "--shape", "many:input=8x64", "--weight-sharing", "always", "--cpu-twin")
+    rows = {0: torch.export.Dim("rows")}
+    store(folder, "shared_weights", nn.Linear(64, 64), (torch.randn(2, 64),), *NPU, *flags, dynamic_shapes=(rows,))
+
+
+def store_debug_file(folder):
+    """With the model, for `compare`. Its weight repeats a few rows, so that its archive compresses well."""
+    layer, stored = nn.Linear(512, 1024), folder / "debug_file"
+    layer.weight.data = layer.weight.data[:8].repeat(128, 1)
+    stored.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        case = export_case(scratch, layer, (torch.randn(2, 512),))
+        with zipfile.ZipFile(case.model) as plain:
+            members = {name: plain.read(name) for name in plain.namelist()}
+        with zipfile.ZipFile(case.model, "w", zipfile.ZIP_DEFLATED) as compressed:
+            for name, contents in members.items():
+                compressed.writestr(name, contents)
+        case.compile(*NPU, "--no-cache", "--calib", case.inputs, "--precision", "w4a16", "--min-sqnr", 18)
+        for name in ("model.pt2", "program.hxp", "program.hxp.debug", "inputs.safetensors", "expected.safetensors"):
+            shutil.copyfile(case.folder / name, stored / name)
+
+
+def store_rounded_inputs(folder):
+    """A quantized decoder for the CPU, whose layers round their float inputs."""
+    inputs = torch.randint(256, (1, 8)), torch.arange(8), torch.tensor([7])
+    store(folder, "rounded_inputs", generators.Decoder(), inputs, "--calib", "INPUTS", "--precision", "w8a16")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -261,6 +311,9 @@ def main():
     store(folder, "several_chips", classifier(), image, *NPU, "--soc", "QCS6490", *calibrated, "--precision", "w8a16")
     store_weight_forms(folder)
     store_input_rules(folder)
+    store_opaque_nodes(folder)
+    store_debug_file(folder)
+    store_rounded_inputs(folder)
 
     graphs = "".join(hexcast("inspect", program, "--graph").stdout for program in folder.glob("*/program.hxp"))
     ops = re.findall(r'X\(\w+, +\d+, "(\w+)"', (ROOT / "src/ir/op.h").read_text())
