@@ -516,6 +516,19 @@ static void compiling_for_the_npu(void **state) {
     exhaust_sample(compile_for_npu, &(compile_job){MODEL}, 2);
     exhaust_sample(compile_for_npu, &(compile_job){MODEL, {.precision = HX_PRECISION_W8A16}, &SAMPLES}, 2);
     exhaust_sample(compile_for_npu, &(compile_job){CORPUS "pt2/model_decode.pt2", {.attention_lengths = 2}}, 2);
+    hx_compile_options sharing = {.shapes = STRINGS("few:n=2", "many:n=4"), .weight_sharing = HX_SHARING_ALWAYS};
+    exhaust_sample(compile_for_npu, &(compile_job){BLOCK, sharing}, 2);
+}
+
+/* The search skips a candidate that runs out of memory, so any program is a right result. */
+static hx_status tune(const void *unused, uint64_t *unchanged) {
+    (void)unused, (void)unchanged;
+    return compile_for_npu(&(compile_job){BLOCK, {.shapes = STRINGS("n=4"), .tune_s = 1000}}, &(uint64_t){0});
+}
+
+static void tuning(void **state) {
+    (void)state;
+    exhaust_sample(tune, NULL, 2);
 }
 
 /* The stand-in for Qualcomm's library miscomputes the softmax, so the check has to find that node and replace it. */
@@ -571,6 +584,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(transcribing),
         cmocka_unit_test(npu_stages_without_qnn),
         cmocka_unit_test(compiling_for_the_npu),
+        cmocka_unit_test(tuning),
         cmocka_unit_test(repairing_a_program),
         cmocka_unit_test(running_on_the_npu),
         cmocka_unit_test(programs_for_several_chips),
