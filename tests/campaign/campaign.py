@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python"))
 
 import torch
 from graphs import Graph
+from pairs import PAIR_COUNT, pair_graph
 from shrink import shrink
 from trials import FAULTS, PRECISIONS, VERDICTS, try_graphs
 from vocabulary import random_graph
@@ -25,6 +26,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seeds", type=int, default=300, help="how many graphs to try")
+    parser.add_argument("--pairs", action="store_true", help=f"two ops in a row; {PAIR_COUNT} seeds cover each pair")
     parser.add_argument("--graphs", type=Path, help="try the graphs in this file, one on each line, and no seeds")
     parser.add_argument("--precision", action="append", choices=PRECISIONS, help="may be repeated; the default is all")
     parser.add_argument("--soc", default="SM8650", help="the chip; one without fp16 needs --precision")
@@ -39,7 +41,8 @@ def parse_options() -> argparse.Namespace:
 def named_graphs(options: argparse.Namespace) -> Iterable[tuple[str, Graph]]:
     if options.graphs:
         return [(f"line {i}", Graph.parse(text)) for i, text in enumerate(options.graphs.read_text().splitlines(), 1)]
-    return ((f"seed {seed}", random_graph(seed)) for seed in range(options.first, options.first + options.seeds))
+    draw = pair_graph if options.pairs else random_graph
+    return ((f"seed {seed}", draw(seed)) for seed in range(options.first, options.first + options.seeds))
 
 
 def summary(counts: Counter[str]) -> str:

@@ -5,6 +5,7 @@ import shrink
 import torch
 from graphs import Graph, Network
 from judge import find_fault
+from pairs import PAIR_COUNT, STEPS, pair_graph
 from trials import PRECISIONS, Outcome, try_graphs
 from vocabulary import random_graph
 
@@ -19,6 +20,13 @@ def test_random_graphs_are_right(seeds, verify):
         allowed = ("right", "lossy", "exit 3") if precision == "w8a8" else ("right",)
         for graph, outcome in zip(graphs, outcomes, strict=True):
             assert outcome.verdict in allowed, f"{precision}: {outcome}\n{graph}"
+
+
+def test_every_step_of_the_pairs_keeps_its_shape():
+    for seed in range(0, PAIR_COUNT, len(STEPS) + 1):
+        graph = pair_graph(seed)
+        inputs = [line.draw(1)[0] for line in graph.inputs]
+        assert [y.shape for y in Network(graph)(*inputs)] == [inputs[0].shape], graph
 
 
 def test_a_printed_graph_is_the_same_graph():
